@@ -1,0 +1,1 @@
+//! Writes a Plan into a disk image.

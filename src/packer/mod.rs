@@ -1,0 +1,1 @@
+//! The Packer post-processor.

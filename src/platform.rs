@@ -1,0 +1,38 @@
+//! What kind of machine a node is. The spec states these, or `bake` reads them from the base.
+
+/// An enum that is written as one of a few fixed words, in the spec and in messages alike.
+macro_rules! keywords {
+    ($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        pub enum $name {
+            $($(#[$meta])* #[serde(rename = $word)] $variant),+
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$variant => $word),+ })
+            }
+        }
+    };
+}
+
+pub(crate) use keywords;
+
+keywords! { Os { Linux = "linux", Windows = "windows" } }
+
+keywords! { Arch { Amd64 = "amd64", Arm64 = "arm64" } }
+
+keywords! { OsFamily { Debian = "debian", Redhat = "redhat", Other = "other" } }
+
+keywords! { InitSystem { Systemd = "systemd", Sysvinit = "sysvinit" } }
+
+keywords! {
+    NetworkManager {
+        Networkd = "networkd",
+        Nm = "network-manager",
+        Ifupdown = "ifupdown",
+        NetworkScripts = "network-scripts",
+    }
+}

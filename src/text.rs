@@ -1,0 +1,32 @@
+//! Reads the text files that people write.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::error::{bad_input, refuse};
+
+const MAX_MIB: u64 = 8;
+
+/// The file's text with LF line ends. It may be UTF-8, or UTF-16 with a byte order mark.
+pub fn read(path: &Path) -> Result<String> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes))
+        .map_err(|error| bad_input!("{name}: cannot read it: {error}"))?;
+    if bytes.len() as u64 > MAX_MIB << 20 {
+        refuse!("{name}: it is larger than the limit of {MAX_MIB} MiB");
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let suspect = |c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER);
+    if let Some(line) = text.lines().position(|line| line.contains(suspect)) {
+        refuse!(
+            "{name}:{}: this is not UTF-8 text; save the file as UTF-8",
+            line + 1
+        );
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
