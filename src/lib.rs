@@ -1,6 +1,7 @@
 //! nodebake renders Kubernetes node files offline and bakes them into disk images.
 
 mod disk;
+mod document;
 mod error;
 mod facts;
 mod inventory;
@@ -9,6 +10,8 @@ mod overlay;
 mod packer;
 mod plan;
 mod platform;
+mod release;
 mod report;
 mod rootfs;
+mod spec;
 mod text;

@@ -1,0 +1,194 @@
+//! YAML and JSON as a tree that remembers where each value came from, so that layers can be
+//! merged and a mistake still be reported at its own file and line.
+
+mod de;
+mod setting;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub use de::{OneOrMore, Overrides};
+pub use setting::apply_setting;
+pub use yaml::{parse, read, to_yaml};
+
+/// A file and line, or an option such as `--set a=b`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub source: Arc<str>,
+    pub line: Option<u64>,
+}
+
+impl Origin {
+    pub fn new(source: impl Into<Arc<str>>, line: Option<u64>) -> Self {
+        Self {
+            source: source.into(),
+            line,
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}:{line}", self.source),
+            None => f.write_str(&self.source),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tree {
+    pub origin: Origin,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Null,
+    /// A typed field parses `text`, so `0755` and `1.10` survive. A free-form one takes `value`.
+    Scalar {
+        text: String,
+        value: Value,
+    },
+    List(Vec<Tree>),
+    Map(BTreeMap<String, Tree>),
+}
+
+impl Tree {
+    pub fn from_value(value: Value, origin: &Origin) -> Self {
+        let child = |value| Self::from_value(value, origin);
+        let kind = match value {
+            Value::Null => Kind::Null,
+            Value::Array(items) => Kind::List(items.into_iter().map(child).collect()),
+            Value::Object(map) => Kind::Map(map.into_iter().map(|(k, v)| (k, child(v))).collect()),
+            Value::String(text) => Kind::Scalar {
+                value: text.as_str().into(),
+                text,
+            },
+            value => Kind::Scalar {
+                text: value.to_string(),
+                value,
+            },
+        };
+        Self {
+            origin: origin.clone(),
+            kind,
+        }
+    }
+
+    pub fn empty_map(origin: &Origin) -> Self {
+        Self {
+            origin: origin.clone(),
+            kind: Kind::Map(BTreeMap::new()),
+        }
+    }
+
+    /// This tree at the end of a chain of maps.
+    pub fn under(self, keys: &[&str]) -> Self {
+        keys.iter().rev().fold(self, |tree, key| Self {
+            origin: tree.origin.clone(),
+            kind: Kind::Map([((*key).to_owned(), tree)].into()),
+        })
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        match &self.kind {
+            Kind::Map(map) => map.get(key),
+            Kind::List(items) => items.get(key.parse::<usize>().ok()?),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Scalar { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Where the value at `keys` was written, or else the nearest value above it.
+    pub fn locate(&self, keys: &[&str]) -> &Origin {
+        match keys
+            .split_first()
+            .and_then(|(key, rest)| Some((self.get(key)?, rest)))
+        {
+            Some((child, rest)) => child.locate(rest),
+            None => &self.origin,
+        }
+    }
+
+    /// Maps merge, `files` merge by path, and anything else replaces. A null stays as a
+    /// tombstone: it unsets a typed key, and in [`Overrides`] it drops one of nodebake's own.
+    pub fn merge(&mut self, upper: Self) {
+        match (&mut self.kind, upper.kind) {
+            (Kind::Map(lower), Kind::Map(upper)) => {
+                for (key, value) in upper {
+                    match lower.get_mut(&key) {
+                        Some(below) if key == "files" => below.merge_by_path(value),
+                        Some(below) => below.merge(value),
+                        None => drop(lower.insert(key, value)),
+                    }
+                }
+            }
+            (_, kind) => {
+                *self = Self {
+                    origin: upper.origin,
+                    kind,
+                }
+            }
+        }
+    }
+
+    fn merge_by_path(&mut self, mut upper: Self) {
+        fn path(file: &Tree) -> Option<&str> {
+            file.get("path")?.text()
+        }
+        if let (Kind::List(lower), Kind::List(files)) = (&mut self.kind, &mut upper.kind) {
+            lower.retain(|old| {
+                path(old).is_some() && files.iter().all(|new| path(new) != path(old))
+            });
+            files.splice(0..0, lower.drain(..));
+        }
+        self.merge(upper);
+    }
+}
+
+/// Keys as `--set` takes them: `nodes["w1.example.org"].files[0].path`.
+pub fn display_keys<S: AsRef<str>>(keys: impl IntoIterator<Item = S>) -> String {
+    let mut path = String::new();
+    for key in keys {
+        let key = key.as_ref();
+        path += &if key.parse::<usize>().is_ok() {
+            format!("[{key}]")
+        } else if key.is_empty() || key.contains(|c: char| ".[]= \"".contains(c) || c.is_control())
+        {
+            format!("[{key:?}]")
+        } else if path.is_empty() {
+            key.to_owned()
+        } else {
+            format!(".{key}")
+        };
+    }
+    path
+}
+
+/// Merges `patch` into `base` as RFC 7396 does: maps merge, null deletes, the rest replaces.
+pub fn merge_patch(base: &mut Value, patch: &Value) {
+    let Value::Object(patch) = patch else {
+        return base.clone_from(patch);
+    };
+    if !base.is_object() {
+        *base = Value::Object(serde_json::Map::new());
+    }
+    let Value::Object(base) = base else { return };
+    for (key, value) in patch {
+        match value {
+            Value::Null => drop(base.remove(key)),
+            value => merge_patch(base.entry(key).or_insert(Value::Null), value),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! YAML, and so JSON, to and from text.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::{Spanned, UserMessageFormatter};
+
+use super::{Kind, Origin, Tree};
+use crate::error::bad_input;
+
+pub fn read(path: &Path) -> Result<Tree> {
+    parse(&crate::text::read(path)?, &path.display().to_string())
+}
+
+/// `source` names the text in messages.
+pub fn parse(text: &str, source: &str) -> Result<Tree> {
+    // A snippet could show a secret from a neighbouring line.
+    let options = serde_saphyr::options! { with_snippet: false };
+    let source: Arc<str> = source.into();
+    let root: Spanned<Raw> =
+        serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+            let origin = Origin::new(source.clone(), error.location().map(|at| at.line()));
+            let cause = error.render_with_formatter(&UserMessageFormatter);
+            bad_input!("{origin}: this is not valid YAML: {cause}")
+        })?;
+    let line = root.referenced.line();
+    Ok(to_tree(root, line, text, &source))
+}
+
+pub fn to_yaml(value: &impl serde::Serialize) -> Result<String> {
+    // Folding long lines would make flags and certificates hard to search for.
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+    Ok(serde_saphyr::to_string_with_options(value, options)?)
+}
+
+fn to_tree(raw: Spanned<Raw>, line: u64, text: &str, source: &Arc<str>) -> Tree {
+    let kind = match raw.value {
+        Raw::Scalar(Value::Null) => Kind::Null,
+        Raw::Scalar(Value::String(text)) => Kind::Scalar {
+            value: text.as_str().into(),
+            text,
+        },
+        Raw::Scalar(value) => {
+            let written = as_written(raw.defined.span(), text);
+            Kind::Scalar {
+                text: written.map_or_else(|| value.to_string(), str::to_owned),
+                value,
+            }
+        }
+        Raw::List(items) => Kind::List(
+            items
+                .into_iter()
+                .map(|item| (item.referenced.line(), item))
+                .map(|(line, item)| to_tree(item, line, text, source))
+                .collect(),
+        ),
+        Raw::Map(entries) => Kind::Map(
+            entries
+                .into_iter()
+                .map(|(key, value)| {
+                    (
+                        key.value,
+                        to_tree(value, key.referenced.line(), text, source),
+                    )
+                })
+                .collect::<BTreeMap<_, _>>(),
+        ),
+    };
+    Tree {
+        origin: Origin::new(source.clone(), Some(line.max(1))),
+        kind,
+    }
+}
+
+fn as_written(span: serde_saphyr::Span, text: &str) -> Option<&str> {
+    let start = usize::try_from(span.byte_offset()?).ok()?;
+    let length = usize::try_from(span.byte_len()?).ok()?;
+    text.get(start..start + length)
+}
+
+enum Raw {
+    Scalar(Value),
+    List(Vec<Spanned<Raw>>),
+    Map(Vec<(Spanned<String>, Spanned<Raw>)>),
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(RawVisitor)
+    }
+}
+
+struct RawVisitor;
+
+macro_rules! visit_scalars {
+    ($($method:ident: $type:ty),*) => {
+        $(fn $method<E>(self, value: $type) -> Result<Raw, E> {
+            Ok(Raw::Scalar(value.into()))
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for RawVisitor {
+    type Value = Raw;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map, a list, text or a number")
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Raw, E> {
+        Ok(Raw::Scalar(Value::Null))
+    }
+
+    fn visit_none<E>(self) -> Result<Raw, E> {
+        Ok(Raw::Scalar(Value::Null))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Raw, A::Error> {
+        std::iter::from_fn(|| seq.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Raw::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Raw, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Raw::Map)
+    }
+}

@@ -1,0 +1,5 @@
+//! What varies by Kubernetes release.
+
+mod version;
+
+pub use version::{Span, Version};

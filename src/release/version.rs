@@ -1,0 +1,137 @@
+//! Three-part versions, and ranges of Kubernetes minors.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// The suffix (`-rc.1`, `-eks-x`, `+build`) is kept for names, and ignored by every comparison.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub major: u64,
+    pub minor: u64,
+    pub patch: u64,
+    bare: String,
+}
+
+impl Version {
+    pub fn triple(&self) -> (u64, u64, u64) {
+        (self.major, self.minor, self.patch)
+    }
+
+    /// Without the leading `v`.
+    pub fn bare(&self) -> &str {
+        &self.bare
+    }
+
+    /// Image tags cannot hold `+`, and Kubernetes writes `_` in its place.
+    pub fn image_tag(&self) -> String {
+        self.to_string().replace('+', "_")
+    }
+}
+
+impl FromStr for Version {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bare = text.strip_prefix(['v', 'V']).unwrap_or(text);
+        let semver::Version {
+            major,
+            minor,
+            patch,
+            ..
+        } = bare.parse().map_err(|_| {
+            format!("{text:?} is not a version; write all three parts, as in v1.34.3")
+        })?;
+        Ok(Self {
+            major,
+            minor,
+            patch,
+            bare: bare.to_owned(),
+        })
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}", self.bare)
+    }
+}
+
+/// The releases from 1.`from`.0 up to, but not including, 1.`before`.0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    from: Option<u64>,
+    before: Option<u64>,
+}
+
+impl Span {
+    pub const ALL: Self = Self {
+        from: None,
+        before: None,
+    };
+
+    pub const fn since(minor: u64) -> Self {
+        Self {
+            from: Some(minor),
+            before: None,
+        }
+    }
+
+    pub const fn before(minor: u64) -> Self {
+        Self {
+            from: None,
+            before: Some(minor),
+        }
+    }
+
+    pub const fn between(from: u64, before: u64) -> Self {
+        Self {
+            from: Some(from),
+            before: Some(before),
+        }
+    }
+
+    pub fn contains(self, version: &Version) -> bool {
+        self.from
+            .is_none_or(|minor| version.triple() >= (1, minor, 0))
+            && self
+                .before
+                .is_none_or(|minor| version.triple() < (1, minor, 0))
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.from, self.before) {
+            (None, None) => f.write_str("any version"),
+            (Some(from), None) => write!(f, ">=1.{from}.0"),
+            (None, Some(before)) => write!(f, "<1.{before}.0"),
+            (Some(from), Some(before)) => write!(f, ">=1.{from}.0 <1.{before}.0"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exactly_one_of_two_opposite_gates_fires_whatever_the_suffix() {
+        for (text, is_new) in [
+            ("v1.35.0-rc.1", true),
+            ("v1.35.0-eks-abc", true),
+            ("1.35.0+vmware.1", true),
+            ("v1.34.99", false),
+        ] {
+            let version = text.parse().unwrap();
+            assert_eq!(Span::since(35).contains(&version), is_new, "{text}");
+            assert_eq!(Span::before(35).contains(&version), !is_new, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_version_has_three_parts() {
+        for text in ["1.34", "v1", "latest", "", "1.34.3.1", "1.34.x"] {
+            assert!(text.parse::<Version>().is_err(), "{text}");
+        }
+    }
+}

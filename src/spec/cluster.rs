@@ -1,0 +1,152 @@
+//! The settings that all nodes share.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use ipnet::Ipv4Net;
+
+use super::section::{record, section};
+use super::values::{
+    Address, DnsName, Endpoint, Lifetime, Name, PlainPath, PortRange, Reference, San, Subnet,
+};
+use crate::document::OneOrMore;
+use crate::platform::keywords;
+use crate::release::Version;
+
+keywords! { Bootstrap { Static = "static", Kubeadm = "kubeadm" } }
+
+keywords! { KubeletServing { Verified = "verified", SelfSigned = "selfSigned" } }
+
+keywords! { NetworkPlugin { None = "none", Bridge = "bridge", Calico = "calico" } }
+
+record! {
+    Kubernetes {
+        /// From 1.17 to 1.37, in three parts, with or without `v`. Gates ignore a suffix.
+        version: Version,
+        /// `static`: nodebake writes the whole node. `kubeadm`: kubeadm finishes it after boot.
+        #[serde(default = "static_bootstrap")]
+        bootstrap: Bootstrap,
+        /// Where the Kubernetes, pause, etcd and CoreDNS images are.
+        #[serde(default = "default_repository")]
+        image_repository: Reference,
+        /// Accepts a minor newer than nodebake knows, under the newest known rules.
+        #[serde(default)]
+        allow_newer_version: bool,
+        /// Whole image names, in place of the release's.
+        #[serde(default)]
+        images: Images,
+    }
+}
+
+fn static_bootstrap() -> Bootstrap {
+    Bootstrap::Static
+}
+
+pub fn default_repository() -> Reference {
+    Reference("registry.k8s.io".into())
+}
+
+section! {
+    Images {
+        /// The sandbox image, for both the runtime and the preload.
+        pause: Option<Reference>,
+        /// etcd. Its flags follow the version in this tag, unless `cluster.etcd.version` is set.
+        etcd: Option<Reference>,
+        /// CoreDNS.
+        coredns: Option<Reference>,
+        /// The workers' local balancer. It needs nginx's stream module.
+        nginx: Reference = Reference("docker.io/library/nginx:1.30.1-alpine".into()),
+    }
+}
+
+section! {
+    ClusterSpec {
+        /// Names the cluster in kubeconfigs.
+        name: Name = Name("kubernetes".into()),
+        /// The DNS domain of Services.
+        dns_domain: DnsName = DnsName("cluster.local".into()),
+        /// One subnet, or an IPv4 and an IPv6 one. The first one's family is the cluster's primary.
+        service_subnet: OneOrMore<Subnet> = default_subnet(0),
+        /// The same families as `serviceSubnet`, in the same order.
+        pod_subnet: OneOrMore<Subnet> = default_subnet(64),
+        /// The prefix length of each node's IPv4 pod range.
+        node_prefix_ipv4: u8 = 24,
+        /// The prefix length of each node's IPv6 pod range.
+        node_prefix_ipv6: u8 = 64,
+        /// The ports of NodePort Services, which the kernel is told to keep free.
+        node_port_range: PortRange = PortRange(30000, 32767),
+        /// The port of the API servers, and of the workers' local balancer.
+        api_port: u16 = 6443,
+        /// `HOST:PORT` of an external balancer. Without one, Linux workers run a local nginx.
+        endpoint: Option<Endpoint>,
+        /// More names and addresses for the API servers' certificates.
+        api_sans: Vec<San>,
+        /// Whether the API server checks kubelets' certificates. The default is `verified`, or `selfSigned` when a node joins by token.
+        kubelet_serving: Option<KubeletServing>,
+        /// `none` leaves pod networking to an add-on.
+        network_plugin: NetworkPlugin = NetworkPlugin::None,
+        /// Settings of the Calico plugin.
+        calico: Calico,
+        /// Lets the scheduler place a pod in another zone than its volume.
+        cross_zone_volumes: bool,
+        /// Feature gates for every component. nodebake does not check their names.
+        feature_gates: BTreeMap<Name, bool>,
+        /// Cluster DNS.
+        dns: Dns,
+        /// Manifest files, or folders of them, that the control plane applies at first boot.
+        addons: Vec<PathBuf>,
+        /// The cluster's store.
+        etcd: Etcd,
+        /// How long a new bootstrap token lasts.
+        token_lifetime: Lifetime = Lifetime::days(1),
+    }
+}
+
+fn default_subnet(third: u8) -> OneOrMore<Subnet> {
+    OneOrMore(vec![Subnet(
+        Ipv4Net::new_assert(Ipv4Addr::new(10, 233, third, 0), 18).into(),
+    )])
+}
+
+section! {
+    Calico {
+        /// Also places `calico` where the kubelet's old exec plugins were.
+        exec_plugin: bool,
+    }
+}
+
+section! {
+    Dns {
+        /// Whether the control plane applies CoreDNS.
+        coredns: bool = true,
+        /// The resolver that pods get. The default is address 10 of the service subnet.
+        address: Option<Address>,
+        /// Where CoreDNS sends other names. The default is the node's own resolvers.
+        upstreams: Vec<Address>,
+    }
+}
+
+section! {
+    Etcd {
+        /// The default is the one that kubeadm pairs with the Kubernetes release.
+        version: Option<Version>,
+        /// Where each member keeps its data.
+        data_dir: PlainPath = PlainPath("/var/lib/etcd".into()),
+        /// An etcd of your own, in place of one on each control-plane node.
+        external: Option<ExternalEtcd>,
+    }
+}
+
+record! {
+    ExternalEtcd {
+        /// `HOST:PORT` of each member, reached over TLS.
+        endpoints: Vec<Endpoint>,
+        /// The PEM file of the CA that signed the members' certificates.
+        ca: PathBuf,
+        /// The PEM file of the API servers' client certificate.
+        cert: PathBuf,
+        /// The PEM file of its key.
+        key: PathBuf,
+    }
+}

@@ -1,0 +1,132 @@
+//! Merges the spec file, the inventory, var files and `--set`, in that order.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{ApiVersion, NodeSpec, Spec};
+use crate::document::{self, Kind, Origin, Tree};
+use crate::error::refuse;
+use crate::report::Reporter;
+
+pub const DEFAULT_FILE: &str = "nodebake.yaml";
+const MAX_NODES: usize = 10_000;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Spec")]
+pub struct Layers {
+    /// The spec, in YAML or JSON [default: nodebake.yaml]
+    #[arg(short = 'f', long = "file", value_name = "SPEC")]
+    pub spec: Option<PathBuf>,
+
+    /// An Ansible inventory, in INI or YAML, laid over the spec
+    #[arg(short, long, value_name = "FILE")]
+    pub inventory: Option<PathBuf>,
+
+    /// Change one setting, such as kubernetes.version=v1.34.3 (repeatable)
+    #[arg(long, value_name = "PATH=VALUE")]
+    pub set: Vec<String>,
+}
+
+impl Layers {
+    pub fn load(&self, report: &dyn Reporter) -> Result<Spec> {
+        let file = self.spec_file()?;
+        let mut tree = match file {
+            Some(file) => read_spec(file)?,
+            None => Tree::from_value(
+                json!({"apiVersion": ApiVersion::V1}),
+                &Origin::new("the spec", None),
+            ),
+        };
+        if let Some(inventory) = &self.inventory {
+            let layer = crate::inventory::read(inventory, report)?;
+            if file.is_none() {
+                tree.origin = layer.origin.clone();
+            }
+            tree.merge(layer);
+        }
+        for setting in &self.set {
+            document::apply_setting(&mut tree, "--set", setting)?;
+        }
+        let dir = file.or(self.inventory.as_deref()).and_then(Path::parent);
+        Spec::from_tree(tree, dir.unwrap_or(Path::new("")).to_owned())
+    }
+
+    fn spec_file(&self) -> Result<Option<&Path>> {
+        let default = Path::new(DEFAULT_FILE);
+        match &self.spec {
+            Some(file) => Ok(Some(file)),
+            None if default.exists() => Ok(Some(default)),
+            None if self.inventory.is_some() => Ok(None),
+            None => refuse!(
+                "{DEFAULT_FILE}: there is no such file here; run `nodebake init`, or name a spec with -f"
+            ),
+        }
+    }
+}
+
+fn read_spec(file: &Path) -> Result<Tree> {
+    let mut tree = document::read(file)?;
+    // First, as another version's keys would only give misleading errors.
+    match tree.get("apiVersion") {
+        Some(version) => drop(version.typed::<ApiVersion>(&["apiVersion"])?),
+        None => refuse!(
+            "{}: this is not a nodebake spec; it must have `apiVersion: {}`",
+            tree.origin,
+            ApiVersion::V1
+        ),
+    }
+    // There is no lower layer for a bare `name:` to delete from, so it is a node with no settings.
+    for node in nodes(&mut tree).filter(|node| node.kind == Kind::Null) {
+        *node = Tree::empty_map(&node.origin);
+    }
+    Ok(tree)
+}
+
+fn nodes(tree: &mut Tree) -> impl Iterator<Item = &mut Tree> {
+    let nodes = match &mut tree.kind {
+        Kind::Map(root) => root.get_mut("nodes").map(|nodes| &mut nodes.kind),
+        _ => None,
+    };
+    match nodes {
+        Some(Kind::Map(nodes)) => Some(nodes.values_mut()),
+        _ => None,
+    }
+    .into_iter()
+    .flatten()
+}
+
+impl Spec {
+    pub fn from_tree(mut tree: Tree, dir: PathBuf) -> Result<Self> {
+        if nodes(&mut tree).count() > MAX_NODES {
+            refuse!(
+                "{}: there are more nodes than the limit of {MAX_NODES}",
+                tree.locate(&["nodes"])
+            );
+        }
+        if let Some(defaults) = tree
+            .get("defaults")
+            .filter(|tree| tree.kind != Kind::Null)
+            .cloned()
+        {
+            defaults.typed::<NodeSpec>(&["defaults"])?;
+            for node in nodes(&mut tree).filter(|node| node.kind != Kind::Null) {
+                let origin = node.origin.clone();
+                let own = std::mem::replace(
+                    node,
+                    Tree {
+                        origin,
+                        ..defaults.clone()
+                    },
+                );
+                node.merge(own);
+            }
+        }
+        Ok(Self {
+            settings: tree.typed(&[])?,
+            tree,
+            dir,
+        })
+    }
+}

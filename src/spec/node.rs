@@ -1,0 +1,247 @@
+//! The settings of one node. `defaults` takes the same keys.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::section::{record, section};
+use super::values::{Address, FilePath, InterfaceAddress, Line, Mode, Name, PlainPath, Taint};
+use super::windows::WindowsSpec;
+use crate::document::{OneOrMore, Overrides};
+use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily, keywords};
+use crate::release::Version;
+
+/// Flags without their dashes. A list repeats the flag, and null drops one of nodebake's.
+pub type ExtraArgs = Overrides<OneOrMore<Line>>;
+
+/// Merged into the configuration that nodebake builds.
+pub type Config = Overrides<Value>;
+
+keywords! { Role { ControlPlane = "control-plane", Worker = "worker" } }
+
+keywords! { Runtime { Containerd = "containerd", Crio = "crio", Docker = "docker", DockerEe = "docker-ee" } }
+
+keywords! { CgroupDriver { Systemd = "systemd", Cgroupfs = "cgroupfs" } }
+
+keywords! { Join { Certificate = "certificate", Token = "token" } }
+
+keywords! { ProxyMode { Iptables = "iptables", Ipvs = "ipvs", Nftables = "nftables" } }
+
+impl Runtime {
+    pub fn is_docker(self) -> bool {
+        matches!(self, Self::Docker | Self::DockerEe)
+    }
+}
+
+section! {
+    NodeSpec {
+        /// A control-plane node that is not also a worker registers tainted.
+        roles: Vec<Role> = vec![Role::Worker],
+        /// One address or a dual-stack pair. It only identifies the node. Without one, the image is generic.
+        address: OneOrMore<Address>,
+        /// The default is `certificate` for a Linux node with an address, and `token` for any other.
+        join: Option<Join>,
+        /// A file on the node, written by cloud-init for example, that holds the bootstrap token. The image then holds none.
+        token_file: Option<PlainPath>,
+        /// This node's own Kubernetes release.
+        kubernetes: NodeKubernetes,
+        /// The operating system.
+        os: Os = Os::Linux,
+        /// Read from the base by `bake`. For `render` the default is `debian`.
+        os_family: Option<OsFamily>,
+        /// Read from the base by `bake`. For `render` the default is `systemd`.
+        init_system: Option<InitSystem>,
+        /// Read from the base by `bake`. For `render` the default is `amd64`.
+        arch: Option<Arch>,
+        /// The container runtime. `docker-ee` is another name for `docker`.
+        runtime: Runtime = Runtime::Containerd,
+        /// For both the kubelet and the runtime. The default is `systemd`, or `cgroupfs` under sysvinit.
+        cgroup_driver: Option<CgroupDriver>,
+        /// Labels that the kubelet registers with.
+        labels: BTreeMap<String, String>,
+        /// Taints that the kubelet registers with, each as `KEY[=VALUE]:EFFECT`.
+        taints: Vec<Taint>,
+        /// A static address for one interface. Without it the base's networking is left alone.
+        network: Option<Network>,
+        /// Directories in a Linux image.
+        paths: Paths,
+        /// The `kube` system account.
+        user: User,
+        /// Kernel modules and sysctls.
+        kernel: Kernel,
+        /// The kubelet.
+        kubelet: Kubelet,
+        /// kube-proxy.
+        kube_proxy: KubeProxy,
+        /// kube-apiserver, on control-plane nodes.
+        api_server: StaticPod,
+        /// kube-controller-manager, on control-plane nodes.
+        controller_manager: StaticPod,
+        /// kube-scheduler, on control-plane nodes.
+        scheduler: Scheduler,
+        /// etcd, on control-plane nodes.
+        etcd: StaticPod,
+        /// containerd.
+        containerd: super::runtime::Containerd,
+        /// CRI-O. Its `config` is merged into a drop-in of `crio.conf.d`.
+        crio: super::runtime::RuntimeConfig,
+        /// Docker. Its `config` is merged into `daemon.json`.
+        docker: super::runtime::RuntimeConfig,
+        /// Your own files. Layers merge them by path.
+        files: Vec<FileSpec>,
+        /// Settings for `os: windows`.
+        windows: WindowsSpec,
+    }
+}
+
+impl NodeSpec {
+    pub fn is_control_plane(&self) -> bool {
+        self.roles.contains(&Role::ControlPlane)
+    }
+
+    pub fn is_generic(&self) -> bool {
+        self.address.is_empty()
+    }
+
+    pub fn joins_by_token(&self) -> bool {
+        self.join == Some(Join::Token)
+            || self.is_generic()
+            || self.os == Os::Windows
+            || (self.token_file.is_some() && self.join.is_none() && !self.is_control_plane())
+    }
+}
+
+section! {
+    NodeKubernetes {
+        /// In place of `kubernetes.version`, within the skew that Kubernetes supports.
+        version: Option<Version>,
+    }
+}
+
+record! {
+    Network {
+        /// The interface's name.
+        interface: Name,
+        /// Addresses with their prefix lengths, such as `10.0.0.5/24`.
+        addresses: OneOrMore<InterfaceAddress>,
+        /// The default route, one for each family.
+        #[serde(default)]
+        gateway: OneOrMore<Address>,
+        /// DNS servers.
+        #[serde(default)]
+        nameservers: Vec<Address>,
+        /// Read from the base by `bake`. Otherwise `networkd`, or under sysvinit the family's own scripts.
+        manager: Option<NetworkManager>,
+    }
+}
+
+section! {
+    Paths {
+        /// Configuration files and kubeconfigs.
+        config: PlainPath = PlainPath("/etc/kubernetes".into()),
+        /// Static pods. The default is `manifests` below `config`.
+        manifests: Option<PlainPath>,
+        /// Certificates and keys. The default is `ssl` below `config`.
+        certs: Option<PlainPath>,
+        /// Binaries and scripts.
+        bin: PlainPath = PlainPath("/usr/local/bin".into()),
+        /// CNI plugins. The default is where the base has them, or else `/opt/cni/bin`.
+        cni_bin: Option<PlainPath>,
+        /// CNI configuration.
+        cni_config: PlainPath = PlainPath("/etc/cni/net.d".into()),
+        /// The local balancer's configuration.
+        nginx: PlainPath = PlainPath("/etc/nginx".into()),
+        /// Image archives, and the marks that first-boot work leaves.
+        data: PlainPath = PlainPath("/var/lib/nodebake".into()),
+    }
+}
+
+section! {
+    User {
+        /// The user's number.
+        uid: u32 = 144,
+        /// The group's number.
+        gid: u32 = 144,
+    }
+}
+
+section! {
+    Kernel {
+        /// More modules to load at boot.
+        modules: Vec<Name>,
+        /// More sysctls. Null drops one of nodebake's.
+        sysctls: Overrides<Line>,
+    }
+}
+
+section! {
+    Kubelet {
+        /// Flags.
+        extra_args: ExtraArgs,
+        /// Merged into the `KubeletConfiguration`.
+        config: Config,
+        /// Users who may read the kubelet's certificates, keys and kubeconfig, by POSIX ACL.
+        readers: Vec<Name>,
+    }
+}
+
+section! {
+    KubeProxy {
+        /// Turn it off for a network plugin that replaces it.
+        enabled: bool = true,
+        /// On Linux. `nftables` needs Kubernetes 1.29.
+        mode: ProxyMode = ProxyMode::Iptables,
+        /// Flags.
+        extra_args: ExtraArgs,
+        /// Merged into the `KubeProxyConfiguration`.
+        config: Config,
+    }
+}
+
+section! {
+    StaticPod {
+        /// Flags.
+        extra_args: ExtraArgs,
+        /// More of the node's paths for the pod to see, such as an audit policy and its log.
+        mounts: Vec<Mount>,
+    }
+}
+
+section! {
+    Scheduler {
+        /// Flags.
+        extra_args: ExtraArgs,
+        /// Merged into the `KubeSchedulerConfiguration`.
+        config: Config,
+    }
+}
+
+record! {
+    Mount {
+        /// The path, on the node and in the pod alike.
+        path: PlainPath,
+        /// A writable path is a directory, and is made if it is missing.
+        #[serde(default)]
+        writable: bool,
+    }
+}
+
+record! {
+    FileSpec {
+        /// Where in the image it goes.
+        path: FilePath,
+        /// The file's text. Give one of `content`, `source` and `link`.
+        content: Option<String>,
+        /// A file to copy, or a folder to copy with all below it.
+        source: Option<PathBuf>,
+        /// The target of a symbolic link.
+        link: Option<Line>,
+        /// Octal. The default is `0644`, or `0755` for a `source` that is executable. A file that others may not read counts as a secret.
+        mode: Option<Mode>,
+        /// `root` (the default), `kube` or a number.
+        owner: Option<Name>,
+        /// `root` (the default), `kube` or a number.
+        group: Option<Name>,
+    }
+}

@@ -1,0 +1,345 @@
+//! Values that are parsed once, when the spec is read.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use ipnet::IpNet;
+
+use crate::plan::ImagePath;
+use crate::release::Version;
+
+/// Gives a type with `FromStr` and `Display` its place in the spec and the schema, as text.
+macro_rules! written_as_text {
+    ($($type:ty),+) => {$(
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+                <String as serde::Deserialize>::deserialize(reader)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, writer: S) -> Result<S::Ok, S::Error> {
+                writer.collect_str(self)
+            }
+        }
+
+        impl schemars::JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string"})
+            }
+        }
+    )+};
+}
+
+pub(crate) use written_as_text;
+
+written_as_text!(
+    Version,
+    Address,
+    Subnet,
+    InterfaceAddress,
+    PortRange,
+    Endpoint,
+    Mode,
+    Lifetime,
+    FilePath,
+    Taint
+);
+
+/// Text that passes `$valid`, and is otherwise refused as not being `$what`.
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $valid:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub struct $name(pub String);
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let valid: fn(&str) -> bool = $valid;
+                match valid(text) {
+                    true => Ok(Self(text.to_owned())),
+                    false => Err(format!("{text:?} is not {}", $what)),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        $crate::spec::values::written_as_text!($name);
+    };
+}
+
+pub(crate) use checked_text;
+
+checked_text!(
+    DnsName,
+    "a DNS name: use lower-case letters, digits, `-` and `.`, with a letter or digit at each end",
+    is_dns_name
+);
+checked_text!(San, "an IP address or a lower-case DNS name", |text| {
+    text.parse::<IpAddr>().is_ok() || is_dns_name(text.strip_prefix("*.").unwrap_or(text))
+});
+checked_text!(
+    /// The name of a user, a module, an interface or a file.
+    Name,
+    "a plain name: use letters, digits, `_`, `-` and `.`, starting with a letter or digit",
+    |text| text.len() <= 64 && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_') && only(text, "_-.")
+);
+checked_text!(
+    /// A path that is safe, unquoted, in every file that names it.
+    PlainPath,
+    "a plain absolute path: start with `/`, and use letters, digits and `_-.+/`, with no `..`",
+    |text| only(text, "_-.+/") && text.parse::<ImagePath>().is_ok()
+);
+checked_text!(
+    Reference,
+    "an image or registry name, such as registry.example.org/k8s/pause:3.10",
+    |text| {
+        text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && only(text, "_-./:@")
+            && !text.contains("://")
+    }
+);
+checked_text!(
+    /// One line of text.
+    Line,
+    "one line of text: remove the control character (a YAML `>` or `|` block ends in a line break; `>-` does not)",
+    |text| !text.contains(|c: char| c.is_control() || "\u{2028}\u{2029}".contains(c))
+);
+
+/// Whether `text` has nothing but ASCII letters, digits and the `punctuation`.
+pub fn only(text: &str, punctuation: &str) -> bool {
+    !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+fn is_dns_name(text: &str) -> bool {
+    let is_label = |label: &str| {
+        label.len() <= 63 && only(label, "-") && !label.starts_with('-') && !label.ends_with('-')
+    };
+    text.len() <= 253 && !text.contains(char::is_uppercase) && text.split('.').all(is_label)
+}
+
+/// A label's key, or a taint's: a name, with or without a DNS prefix.
+pub fn is_label_key(text: &str) -> bool {
+    let name = match text.split_once('/') {
+        Some((prefix, name)) if is_dns_name(prefix) => name,
+        _ => text,
+    };
+    !name.is_empty() && is_label_value(name)
+}
+
+pub fn is_label_value(text: &str) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    text.is_empty()
+        || (text.len() <= 63 && only(text, "_-.") && text.starts_with(edge) && text.ends_with(edge))
+}
+
+/// A wrapper with its own parser, which shows as what it wraps.
+macro_rules! parsed {
+    ($(#[$doc:meta])* $name:ident($inner:ty), $parse:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct $name(pub $inner);
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let parse: fn(&str) -> Result<$inner, String> = $parse;
+                parse(text).map(Self)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+parsed!(FilePath(ImagePath), str::parse);
+
+parsed!(Address(IpAddr), |text| match text.parse::<IpAddr>() {
+    Ok(address) if address.is_unspecified() || address.is_multicast() => {
+        Err(format!("{text} cannot be one machine's address"))
+    }
+    Ok(address) => Ok(address),
+    Err(_) => Err(format!(
+        "{text:?} is not an IP address; write it with no prefix length, and a pair as a list"
+    )),
+});
+
+parsed!(InterfaceAddress(IpNet), |text| {
+    text.parse().map_err(|_| {
+        format!("{text:?} is not an address with its prefix length, such as 10.0.0.5/24")
+    })
+});
+
+parsed!(Subnet(IpNet), |text| match text.parse::<IpNet>() {
+    Ok(net) if net == net.trunc() => Ok(net),
+    Ok(net) => Err(format!(
+        "{text} is not the start of its subnet; did you mean `{}`?",
+        net.trunc()
+    )),
+    Err(_) => Err(format!(
+        "{text:?} is not a subnet, such as 10.233.0.0/18; write a pair as a list"
+    )),
+});
+
+parsed!(
+    Lifetime(humantime::Duration),
+    |text| match text.parse::<humantime::Duration>() {
+        Ok(span) if (1..=100 * 366 * 86_400).contains(&span.as_secs()) => Ok(span),
+        _ => Err(format!(
+            "{text:?} is not a time from 1s to 100y; give a unit, as in 24h or 365d"
+        )),
+    }
+);
+
+impl Lifetime {
+    pub fn days(days: u64) -> Self {
+        Self(std::time::Duration::from_secs(days * 86_400).into())
+    }
+}
+
+parsed!(Taint(String), |text| {
+    let (pair, effect) = text.rsplit_once(':').unwrap_or_default();
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    let known = ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect);
+    match known && is_label_key(key) && is_label_value(value) {
+        true => Ok(text.to_owned()),
+        false => Err(format!(
+            "{text:?} is not a taint; write KEY[=VALUE]:NoSchedule, :PreferNoSchedule or :NoExecute"
+        )),
+    }
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortRange(pub u16, pub u16);
+
+impl FromStr for PortRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let port = |text: &str| text.trim().parse().ok().filter(|port| *port > 0);
+        match text
+            .split_once('-')
+            .and_then(|(low, high)| port(low).zip(port(high)))
+        {
+            Some((low, high)) if low <= high => Ok(Self(low, high)),
+            Some((high, low)) => Err(format!(
+                "the port range {text} is reversed; write {low}-{high}"
+            )),
+            None => Err(format!(
+                "{text:?} is not a range of ports from 1 to 65535, such as 30000-32767"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.0, self.1)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// A DNS name or an address, without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Endpoint {
+    pub fn new(host: impl ToString, port: u16) -> Self {
+        Self {
+            host: host.to_string(),
+            port,
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{self}")
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bare = text
+            .strip_prefix("https://")
+            .unwrap_or(text)
+            .trim_end_matches('/')
+            .to_lowercase();
+        if let Ok(socket) = bare.parse::<std::net::SocketAddr>() {
+            return Ok(Self::new(socket.ip(), socket.port()));
+        }
+        bare.rsplit_once(':')
+            .filter(|(host, _)| is_dns_name(host))
+            .and_then(|(host, port)| Some(Self::new(host, port.parse().ok()?)))
+            .ok_or_else(|| {
+                format!(
+                    "{text:?} is not HOST:PORT, such as api.example.org:6443 or \"[fd00::1]:6443\""
+                )
+            })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+/// Always octal, quoted or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode(pub u32);
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        u32::from_str_radix(text.strip_prefix("0o").unwrap_or(text), 8)
+            .ok()
+            .filter(|mode| *mode <= 0o7777)
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not an octal mode, such as \"0644\""))
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04o}", self.0)
+    }
+}
