@@ -29,7 +29,8 @@ unlisted() {
         ;;
     kube-proxy) echo cleanup-iptables cleanup-ipvs conntrack-max resource-container ;;
     kube-apiserver)
-        echo address deserialization-cache-size enable-swagger-ui etcd-quorum-read experimental-bootstrap-token-auth \
+        echo address basic-auth-file deserialization-cache-size enable-swagger-ui etcd-quorum-read \
+            experimental-bootstrap-token-auth \
             experimental-encryption-provider-config experimental-keystone-ca-file experimental-keystone-url \
             insecure-bind-address insecure-port kubelet-port kubelet-read-only-port port public-address-override \
             repair-malformed-updates service-account-api-audiences ssh-keyfile ssh-user storage-version \
@@ -37,7 +38,7 @@ unlisted() {
         ;;
     kube-scheduler) echo failure-domains ;;
     kube-controller-manager)
-        echo allow-untagged-cloud azure-container-registry-config cloud-provider-gce-lb-src-cidrs deleting-pods-burst \
+        echo allow-untagged-cloud cloud-provider-gce-lb-src-cidrs deleting-pods-burst \
             deleting-pods-qps horizontal-pod-autoscaler-downscale-delay \
             horizontal-pod-autoscaler-upscale-delay horizontal-pod-autoscaler-use-rest-clients \
             insecure-experimental-approve-all-kubelet-csrs-for-group node-sync-period register-retry-count
