@@ -1,1 +1,128 @@
 //! Writes a Plan as a directory or an archive.
+
+mod contents;
+mod gzip;
+pub mod tar;
+#[cfg(test)]
+mod tests;
+mod zip;
+
+use std::fs::{self, File, Permissions};
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::error::refuse;
+use crate::output::{self, Scratch};
+use crate::plan::Plan;
+use crate::report::Reporter;
+use crate::rootfs::{self, Directory};
+
+/// The time in archives without `SOURCE_DATE_EPOCH`: the start of 1980, the earliest that zip holds.
+const FIXED_TIME: u64 = 315_532_800;
+const BUFFER: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Archive {
+    Tar,
+    TarGz,
+    Zip,
+}
+
+/// Refuses an output that [`write`] would refuse whatever the Plan.
+pub fn check(output: &Path, force: bool) -> Result<()> {
+    output::source_date()?;
+    match archive(output)? {
+        Some(_) => output::check_file(output, force),
+        None => output::check_directory(output, force),
+    }
+}
+
+/// Writes a directory, or the kind of archive that the extension of `output` names.
+pub fn write(plan: &Plan, output: &Path, force: bool, report: &dyn Reporter) -> Result<()> {
+    check(output, force)?;
+    let writing = || format!("writing {}", output.display());
+    let overlay = contents::of(plan)?;
+    let scratch = Scratch::beside(output)?;
+    let draft = scratch.path().join("overlay");
+    let Some(archive) = archive(output)? else {
+        write_directory(overlay, &draft, report).with_context(writing)?;
+        report.cancellation().check()?;
+        output::publish_directory(&draft, output, force)?;
+        if plan.holds_secrets() {
+            let name = output.display();
+            report.notice(&format!(
+                "{name} holds private keys or tokens; keep it private"
+            ));
+        }
+        return Ok(());
+    };
+    let file = output::create(&draft, plan.holds_secrets()).with_context(writing)?;
+    write_archive(&overlay, archive, file, report).with_context(writing)?;
+    report.cancellation().check()?;
+    output::publish_file(&draft, output, force)?;
+    if plan.holds_secrets() {
+        output::announce_secrets(output, report);
+    }
+    Ok(())
+}
+
+/// `None` for a directory.
+fn archive(output: &Path) -> Result<Option<Archive>> {
+    let name = output.file_name().unwrap_or_default();
+    let name = name.to_string_lossy().to_lowercase();
+    let shown = output.display();
+    if shown.to_string() == "-" {
+        refuse!("an overlay cannot go to standard output; name a directory or an archive");
+    }
+    Ok(match name.rsplit_once('.').map_or("", |it| it.1) {
+        "tar" => Some(Archive::Tar),
+        "tgz" => Some(Archive::TarGz),
+        "gz" if name.ends_with(".tar.gz") => Some(Archive::TarGz),
+        "zip" => Some(Archive::Zip),
+        _ if shown.to_string().ends_with('/') => None,
+        "gz" | "xz" | "txz" | "bz2" | "tbz2" | "zst" | "7z" => refuse!(
+            "{shown}: nodebake does not write this kind of archive; use .tar, .tar.gz or .zip"
+        ),
+        "qcow2" | "raw" | "img" | "vmdk" | "vhdx" => {
+            refuse!("{shown} names a disk image; make one with `nodebake bake`")
+        }
+        _ => None,
+    })
+}
+
+fn write_directory(mut overlay: Plan, root: &Path, report: &dyn Reporter) -> Result<()> {
+    contents::drop_named_readers(&mut overlay, report);
+    fs::create_dir(root)?;
+    // Inherited from the host, a default ACL would be copied on to the node. There is rarely one.
+    for attribute in ["system.posix_acl_default", rootfs::Acl::ATTRIBUTE] {
+        let _ = rustix::fs::removexattr(root, attribute);
+    }
+    // Copying the overlay gives this mode to the node's `/`. Each secret has its own mode.
+    fs::set_permissions(root, Permissions::from_mode(0o755))?;
+    let actions: Vec<_> = overlay.actions().collect();
+    rootfs::apply(&mut Directory::new(root), &overlay, &actions, report)?;
+    Ok(())
+}
+
+fn write_archive(
+    overlay: &Plan,
+    archive: Archive,
+    file: File,
+    report: &dyn Reporter,
+) -> Result<()> {
+    let time = output::source_date()?.unwrap_or(FIXED_TIME);
+    let mut out = BufWriter::with_capacity(BUFFER, file);
+    match archive {
+        Archive::Tar => tar::write(overlay, time, &mut out, report)?,
+        Archive::TarGz => {
+            let mut gzip = gzip::Writer::new(&mut out);
+            tar::write(overlay, time, &mut gzip, report)?;
+            gzip.finish()?;
+        }
+        Archive::Zip => zip::write(overlay, time, &mut out, report)?,
+    }
+    Ok(out.flush()?)
+}

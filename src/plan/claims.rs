@@ -15,10 +15,10 @@ impl Plan {
             Os::Linux => path.to_string(),
             Os::Windows => path.as_str().to_lowercase(),
         };
-        let claims = self.entries.iter().filter_map(|entry| match &entry.action {
-            Action::Remove { .. } => None,
-            action => Some((action.path()?, entry)),
-        });
+        let claims = self
+            .entries
+            .iter()
+            .filter_map(|entry| Some((entry.action.claim()?, entry)));
         let mut owners: HashMap<String, &Entry> = HashMap::new();
         for (path, entry) in claims.clone() {
             if let Some(first) = owners.insert(key(path), entry) {

@@ -1,11 +1,11 @@
 //! The Plan: everything that one image gets, as plain data.
 
 mod claims;
+mod content;
 mod path;
+pub mod windows;
 
-use std::fmt;
-use std::path::PathBuf;
-
+pub use content::{Content, HostFile};
 pub use path::ImagePath;
 
 use crate::platform::Os;
@@ -13,7 +13,8 @@ use crate::platform::Os;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     pub os: Os,
-    /// In the order of the steps. Writers apply removals first, and parents before their children.
+    /// In the order of the steps. Writers keep their own order: accounts, packages, files, scripts,
+    /// and last the cleaning (removals and edits), which spares whatever the Plan itself writes.
     pub entries: Vec<Entry>,
     /// Bytes that first boot will need on top of the files, and where: unpacked container images.
     pub headroom: Vec<(ImagePath, u64)>,
@@ -44,11 +45,29 @@ pub enum Action {
         target: String,
     },
     /// Removes, with all below them, the entries of `dir` whose names match one of the globs.
+    /// A glob may go deeper, as `*/.ssh/authorized_keys` does, but never through a link.
     Remove {
         dir: ImagePath,
         names: Vec<String>,
     },
+    /// Clears the regular files at any depth below `dir`, and keeps the directories. Those whose
+    /// names match one of the globs are removed, and the others emptied.
+    Clear {
+        dir: ImagePath,
+        remove: Vec<String>,
+    },
     Account(Account),
+    /// Removes a user with their group, home, mail, crontab and sudo rules, where there are any.
+    RemoveAccount(String),
+    /// Installs `.deb` or `.rpm` files with the image's own package manager, in one transaction.
+    Packages(Vec<HostFile>),
+    /// Runs a script inside the image, as root and with no network. `/bin/sh -e` runs one that has
+    /// no `#!` line. Messages call it by `name`.
+    Run {
+        name: String,
+        script: Content,
+    },
+    Windows(windows::Action),
     /// Changes a file of the base, which keeps its owner and mode. An overlay cannot hold this.
     Edit {
         path: ImagePath,
@@ -75,38 +94,6 @@ impl Access {
             readers: Vec::new(),
         }
     }
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub enum Content {
-    Bytes(Vec<u8>),
-    Host(HostFile),
-}
-
-impl Content {
-    pub fn size(&self) -> u64 {
-        match self {
-            Self::Bytes(bytes) => bytes.len() as u64,
-            Self::Host(file) => file.size,
-        }
-    }
-}
-
-/// Shows no bytes, as they may be a key.
-impl fmt::Debug for Content {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bytes(bytes) => write!(f, "{} bytes", bytes.len()),
-            Self::Host(file) => file.fmt(f),
-        }
-    }
-}
-
-/// A file on the machine that runs nodebake. It is streamed, never loaded whole.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct HostFile {
-    pub path: PathBuf,
-    pub size: u64,
 }
 
 /// A system user, and a group of the same name.
@@ -136,8 +123,52 @@ impl Action {
             | Self::File { path, .. }
             | Self::Link { path, .. }
             | Self::Edit { path, .. }
-            | Self::Remove { dir: path, .. } => Some(path),
-            Self::Account(_) => None,
+            | Self::Remove { dir: path, .. }
+            | Self::Clear { dir: path, .. } => Some(path),
+            Self::Windows(action) => action.path(),
+            Self::Account(_) | Self::RemoveAccount(_) | Self::Packages(_) | Self::Run { .. } => {
+                None
+            }
+        }
+    }
+
+    /// The path that no other action may write.
+    pub fn claim(&self) -> Option<&ImagePath> {
+        match self {
+            Self::Remove { .. } | Self::Clear { .. } => None,
+            action => action.path(),
+        }
+    }
+
+    /// An overlay only adds files, so it leaves out what changes a base.
+    pub fn fits_overlay(&self) -> bool {
+        matches!(
+            self,
+            Self::Directory { .. } | Self::File { .. } | Self::Link { .. } | Self::Account(_)
+        )
+    }
+
+    /// Whether this runs the image's own programs.
+    pub fn runs_guest_code(&self) -> bool {
+        matches!(self, Self::Packages(_) | Self::Run { .. })
+    }
+
+    pub fn is_secret(&self) -> bool {
+        matches!(self, Self::File { secret: true, .. })
+    }
+
+    pub fn host_files(&self) -> &[HostFile] {
+        match self {
+            Self::File {
+                content: Content::Host(file),
+                ..
+            }
+            | Self::Run {
+                script: Content::Host(file),
+                ..
+            } => std::slice::from_ref(file),
+            Self::Packages(files) => files,
+            _ => &[],
         }
     }
 }
@@ -156,17 +187,10 @@ impl Plan {
     }
 
     pub fn holds_secrets(&self) -> bool {
-        self.actions()
-            .any(|action| matches!(action, Action::File { secret: true, .. }))
+        self.actions().any(Action::is_secret)
     }
 
     pub fn host_files(&self) -> impl Iterator<Item = &HostFile> {
-        self.actions().filter_map(|action| match action {
-            Action::File {
-                content: Content::Host(file),
-                ..
-            } => Some(file),
-            _ => None,
-        })
+        self.actions().flat_map(Action::host_files)
     }
 }

@@ -1,6 +1,7 @@
 //! Paths inside an image.
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::Result;
@@ -22,6 +23,10 @@ impl ImagePath {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    pub fn as_path(&self) -> &Path {
+        Path::new(&self.0)
     }
 
     pub fn names(&self) -> impl DoubleEndedIterator<Item = &str> {

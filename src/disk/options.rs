@@ -1,0 +1,77 @@
+//! The flags of `bake`.
+
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+
+/// Far above any node's disk, and within what every output format holds.
+const MAX_TIB: u64 = 16;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Options {
+    /// What writes into the image
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub engine: EngineName,
+
+    /// Grow the disk, its root partition and that filesystem to this size, such as 20G
+    #[arg(long)]
+    pub size: Option<Size>,
+
+    /// Compress the image (qcow2 or vmdk)
+    #[arg(long)]
+    pub compress: bool,
+
+    /// Write each node as a small qcow2 over an image that nodes like it share
+    #[arg(long)]
+    pub thin: bool,
+
+    /// How many images to write at once [default: the number of processors]
+    #[arg(long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+
+    /// Let the base refer to other files, such as a qcow2 backing file or VMDK extents
+    #[arg(long)]
+    pub allow_backing_file: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum EngineName {
+    /// libguestfs, which handles every base
+    #[default]
+    Guestfs,
+    /// libext2fs, for plain ext4 bases: much faster, as it starts no virtual machine
+    Direct,
+}
+
+/// A disk's size in bytes, a whole number of mebibytes. Units are powers of 1024, as in qemu-img.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_lowercase();
+        let number = lower.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        let mebibytes = match lower.strip_prefix(number) {
+            Some("m" | "mb" | "mi" | "mib") => Some(1.0),
+            Some("g" | "gb" | "gi" | "gib") => Some(1024.0),
+            Some("t" | "tb" | "ti" | "tib") => Some(1024.0 * 1024.0),
+            _ => None,
+        };
+        let number =
+            Some(number.trim_end()).filter(|it| it.starts_with(|c: char| c.is_ascii_digit()));
+        let number = number.and_then(|it| it.parse::<f64>().ok());
+        match number
+            .zip(mebibytes)
+            .map(|(number, unit)| (number * unit).ceil() as u64)
+        {
+            None | Some(0) => Err(format!(
+                "`{text}` is not a disk size; write the whole size with a unit, such as 20G or 20480M"
+            )),
+            Some(size) if size > MAX_TIB << 20 => {
+                Err(format!("`{text}` is larger than the limit of {MAX_TIB}T"))
+            }
+            Some(size) => Ok(Self(size << 20)),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Private working directories that no crash leaves behind for long.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+
+const PREFIX: &str = ".nodebake-tmp-";
+const ATTEMPTS: usize = 20;
+
+/// A directory that is removed when dropped. It stays locked while its process lives, so one that
+/// is not locked was left by a killed run, and the next run in the same place removes it.
+pub struct Scratch {
+    path: PathBuf,
+    /// The directories that were made to hold this one, deepest first.
+    made: Vec<PathBuf>,
+    _lock: File,
+}
+
+impl Scratch {
+    /// On the filesystem that `output` will be on.
+    pub fn beside(output: &Path) -> Result<Self> {
+        Self::within(super::parent(output))
+    }
+
+    pub fn within(dir: &Path) -> Result<Self> {
+        let making = || format!("making a working directory in {}", dir.display());
+        let dir = std::path::absolute(dir).with_context(making)?;
+        let made: Vec<_> = dir
+            .ancestors()
+            .take_while(|dir| !dir.exists())
+            .map(Path::to_owned)
+            .collect();
+        clear_leftovers(&dir);
+        // Another run that is clearing up can take a new directory before it is locked.
+        let mut attempt = make_locked(&dir);
+        for _ in 1..ATTEMPTS {
+            match &attempt {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    attempt = make_locked(&dir);
+                }
+                _ => break,
+            }
+        }
+        let (path, _lock) = attempt.with_context(making)?;
+        Ok(Self { path, made, _lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        remove_tree(&self.path);
+        for dir in &self.made {
+            // This fails, as it should, once an output is there.
+            let _ = fs::remove_dir(dir);
+        }
+    }
+}
+
+fn make_locked(dir: &Path) -> io::Result<(PathBuf, File)> {
+    fs::create_dir_all(dir)?;
+    let path = tempfile::Builder::new()
+        .prefix(PREFIX)
+        .rand_bytes(8)
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir_in(dir)?
+        .keep();
+    let lock = File::open(&path)?;
+    // Where the filesystem has no locks, no run can lock a leftover either, and so none is removed.
+    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    fs::symlink_metadata(&path)?;
+    Ok((path, lock))
+}
+
+/// Looks at each directory once per process, as a fleet puts thousands of outputs in one.
+fn clear_leftovers(dir: &Path) {
+    static SEEN: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    if !SEEN.lock().is_ok_and(|mut seen| seen.insert(dir.into())) {
+        return;
+    }
+    let me = rustix::process::geteuid().as_raw();
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry
+                .metadata()
+                .is_ok_and(|it| it.is_dir() && it.uid() == me)
+            && let Ok(lock) = File::open(entry.path())
+            && lock.try_lock().is_ok()
+        {
+            remove_tree(&entry.path());
+        }
+    }
+}
+
+fn remove_tree(path: &Path) {
+    if fs::remove_dir_all(path).is_err() {
+        unlock_directories(path);
+        let _ = fs::remove_dir_all(path);
+    }
+}
+
+/// An overlay may hold directories that even their owner cannot change.
+fn unlock_directories(dir: &Path) {
+    let _ = fs::set_permissions(dir, Permissions::from_mode(0o700));
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            unlock_directories(&entry.path());
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What of a Plan an overlay holds.
+
+use anyhow::Result;
+
+use crate::plan::{Access, Account, Action, Content, Entry, ImagePath, Plan};
+use crate::report::Reporter;
+
+/// The Plan as nothing but directories, files and links, each after its parents. Accounts become
+/// `sysusers.d` files, and readers that are such accounts become numbers.
+pub fn of(plan: &Plan) -> Result<Plan> {
+    let uid = |name: &str| match name {
+        "root" => Some(0),
+        _ => plan.actions().find_map(|action| match action {
+            Action::Account(account) if account.name == name => Some(account.uid),
+            _ => None,
+        }),
+    };
+    let mut overlay = Plan::new(plan.os);
+    for entry in plan.entries.iter().filter(|it| it.action.fits_overlay()) {
+        let mut action = match &entry.action {
+            Action::Account(account) => sysusers(account)?,
+            action => action.clone(),
+        };
+        if let Action::Directory { access, .. } | Action::File { access, .. } = &mut action {
+            for reader in &mut access.readers {
+                if let Some(uid) = uid(reader) {
+                    *reader = uid.to_string();
+                }
+            }
+        }
+        overlay.entries.push(Entry {
+            step: entry.step,
+            action,
+        });
+    }
+    overlay.check_claims()?;
+    overlay
+        .entries
+        .sort_by_cached_key(|it| it.action.path().map(|path| path.as_path().to_owned()));
+    Ok(overlay)
+}
+
+/// An ACL on a directory's files holds numbers, and only the base knows those of its users.
+pub fn drop_named_readers(overlay: &mut Plan, report: &dyn Reporter) {
+    for entry in &mut overlay.entries {
+        if let Action::Directory { path, access } | Action::File { path, access, .. } =
+            &mut entry.action
+        {
+            for name in access
+                .readers
+                .extract_if(.., |it| it.parse::<u32>().is_err())
+            {
+                report.warn(&format!(
+                    "`{name}` is left out of the readers of {path}, as only the base knows that user's number; give the number, render a tar, or bake"
+                ));
+            }
+        }
+    }
+}
+
+fn sysusers(account: &Account) -> Result<Action> {
+    let Account { name, uid, gid, .. } = account;
+    let [home, shell] = [&account.home, &account.shell].map(|path| quoted(path));
+    let lines = format!("g {name} {gid}\nu {name} {uid}:{gid} - {home} {shell}\n");
+    Ok(Action::File {
+        path: ImagePath::new(format!("/usr/lib/sysusers.d/nodebake-{name}.conf"))?,
+        access: Access::root(0o644),
+        content: Content::Bytes(lines.into()),
+        secret: false,
+    })
+}
+
+fn quoted(field: &str) -> String {
+    let field = field.replace('%', "%%");
+    if !field.contains([' ', '"', '\'', '\\']) {
+        return field;
+    }
+    format!("\"{}\"", field.replace('\\', r"\\").replace('"', "\\\""))
+}

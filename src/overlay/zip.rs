@@ -1,0 +1,54 @@
+//! An overlay as a zip archive.
+
+use std::io::{Seek, Write};
+
+use anyhow::Result;
+use zip::ZipWriter;
+use zip::write::SimpleFileOptions;
+
+use crate::plan::{Action, Plan};
+use crate::report::Reporter;
+
+/// `overlay` holds only directories, files and links, each after its parents.
+pub fn write(
+    overlay: &Plan,
+    time: u64,
+    out: impl Write + Seek,
+    report: &dyn Reporter,
+) -> Result<()> {
+    let time = time::OffsetDateTime::from_unix_timestamp(time as i64)?;
+    let time = zip::DateTime::from_date_and_time(
+        time.year() as u16,
+        time.month().into(),
+        time.day(),
+        time.hour(),
+        time.minute(),
+        time.second(),
+    );
+    let options = SimpleFileOptions::default().last_modified_time(time.unwrap_or_default());
+    let mut zip = ZipWriter::new(out);
+    for action in overlay.actions() {
+        let name = action
+            .path()
+            .map_or("", |it| it.as_str().trim_start_matches('/'));
+        match action {
+            Action::Directory { access, .. } => {
+                zip.add_directory(name, options.unix_permissions(access.mode))?;
+            }
+            Action::File {
+                access, content, ..
+            } => {
+                let large = content.size() > u64::from(u32::MAX / 2);
+                zip.start_file(
+                    name,
+                    options.unix_permissions(access.mode).large_file(large),
+                )?;
+                content.copy_to(&mut zip, report.cancellation())?;
+            }
+            Action::Link { target, .. } => zip.add_symlink(name, target, options)?,
+            _ => {}
+        }
+    }
+    zip.finish()?;
+    Ok(())
+}

@@ -1,0 +1,216 @@
+//! Users and groups, in `/etc/passwd` and its companions.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::edits::{append_line, lines};
+use super::removals::Cleaner;
+use super::stage::Stage;
+use super::{Kind, ReadFs, sudoers};
+use crate::error::refuse;
+use crate::plan::Account;
+
+const PASSWD: &str = "/etc/passwd";
+const GROUP: &str = "/etc/group";
+const SHADOW: &str = "/etc/shadow";
+const GSHADOW: &str = "/etc/gshadow";
+
+/// Directories that hold a file named after each user.
+const SPOOLS: [&str; 6] = [
+    "/var/mail",
+    "/var/spool/mail",
+    "/var/spool/cron",
+    "/var/spool/cron/crontabs",
+    "/var/lib/systemd/linger",
+    "/etc/ssh/authorized_keys",
+];
+
+/// A line of an account file.
+struct Record(Vec<String>);
+
+impl Record {
+    fn parse(line: &[u8]) -> Self {
+        let line = String::from_utf8_lossy(line);
+        Self(line.trim_end().split(':').map(str::to_owned).collect())
+    }
+
+    fn field(&self, index: usize) -> &str {
+        self.0.get(index).map_or("", String::as_str)
+    }
+
+    fn name(&self) -> &str {
+        self.field(0)
+    }
+
+    /// A user's uid, or a group's gid.
+    fn id(&self) -> Option<u32> {
+        self.field(2).parse().ok()
+    }
+
+    fn primary_group(&self) -> Option<u32> {
+        self.field(3).parse().ok()
+    }
+
+    fn home(&self) -> &Path {
+        Path::new(self.field(5))
+    }
+}
+
+fn records(fs: &dyn ReadFs, file: &str) -> Result<Vec<Record>> {
+    let bytes = fs.bytes(file)?.unwrap_or_default();
+    let lines = lines(&bytes).filter(|line| !line.starts_with(b"#"));
+    Ok(lines.map(Record::parse).collect())
+}
+
+/// The uid of a user who is given by name or number.
+pub fn uid(fs: &dyn ReadFs, user: &str) -> Result<Option<u32>> {
+    if let Ok(uid) = user.parse() {
+        return Ok(Some(uid));
+    }
+    let users = records(fs, PASSWD)?;
+    Ok(users
+        .iter()
+        .find(|it| it.name() == user)
+        .and_then(Record::id))
+}
+
+/// Adds what is missing of an account. One that is already there with the same IDs is left alone.
+pub fn add(stage: &mut Stage, account: &Account) -> Result<()> {
+    let Account {
+        name,
+        uid,
+        gid,
+        home,
+        shell,
+    } = account;
+    if [name, home, shell]
+        .iter()
+        .any(|it| it.contains([':', '\n']))
+    {
+        refuse!("the account {name:?} has a colon or a line break in its name, home or shell");
+    }
+    let users = records(stage.view(), PASSWD)?;
+    check_clash(&users, PASSWD, "uid", name, *uid)?;
+    check_clash(&records(stage.view(), GROUP)?, GROUP, "gid", name, *gid)?;
+    if let Some(user) = users.iter().find(|it| it.name() == name)
+        && user.primary_group() != Some(*gid)
+    {
+        refuse!(
+            "{PASSWD} in the base gives `{name}` the gid {}, not {gid}; use that gid in the spec",
+            user.field(3)
+        );
+    }
+    for (file, line, required) in [
+        (
+            PASSWD,
+            format!("{name}:x:{uid}:{gid}::{home}:{shell}"),
+            true,
+        ),
+        (GROUP, format!("{name}:x:{gid}:"), true),
+        (SHADOW, format!("{name}:!*:::::::"), false),
+        (GSHADOW, format!("{name}:!*::"), false),
+    ] {
+        let Some(mut bytes) = stage.view().bytes(file)?.or(required.then(Vec::new)) else {
+            continue;
+        };
+        if !lines(&bytes).any(|line| Record::parse(line).name() == name) {
+            append_line(&mut bytes, &line);
+            stage.set_bytes(file, bytes)?;
+        }
+    }
+    Ok(())
+}
+
+fn check_clash(records: &[Record], file: &str, what: &str, name: &str, id: u32) -> Result<()> {
+    let named = records.iter().find(|it| it.name() == name);
+    match (named, records.iter().find(|it| it.id() == Some(id))) {
+        (Some(named), _) if named.id() != Some(id) => refuse!(
+            "{file} in the base gives `{name}` the {what} {}, not {id}; use that {what} in the spec, or another name",
+            named.field(2)
+        ),
+        (None, Some(other)) => refuse!(
+            "{file} in the base gives the {what} {id} to `{}`, so `{name}` cannot have it; choose another {what} in the spec",
+            other.name()
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// Removes every trace of a user that would let anyone log in or gain rights.
+pub fn remove(stage: &mut Stage, cleaner: &Cleaner, name: &str) -> Result<()> {
+    if name.is_empty() || name.starts_with('.') || name.contains('/') {
+        refuse!("{name:?} cannot be removed, as it is not a user name");
+    }
+    let (named, others): (Vec<_>, Vec<_>) = records(stage.view(), PASSWD)?
+        .into_iter()
+        .partition(|it| it.name() == name);
+    if named.iter().any(|user| user.id() == Some(0)) {
+        refuse!("`{name}` has the uid 0 in the base, and cannot be removed");
+    }
+    for user in &named {
+        // A system account may have `/` or `/var` for a home.
+        if let Some((home, stat)) = stage.view().find(user.home())?
+            && stat.kind == Kind::Directory
+            && Some(stat.uid) == user.id()
+            && !others.iter().any(|it| it.home().starts_with(user.home()))
+        {
+            cleaner.remove(stage, &home)?;
+        }
+    }
+    for spool in SPOOLS {
+        if let Some((file, stat)) = stage.view().find(Path::new(spool).join(name))?
+            && stat.kind == Kind::File
+            && file.ends_with(name)
+        {
+            cleaner.remove(stage, &file)?;
+        }
+    }
+    let groups = records(stage.view(), GROUP)?;
+    let group_goes = groups.iter().any(|group| {
+        group.name() == name
+            && named.iter().any(|it| it.primary_group() == group.id())
+            && others.iter().all(|it| it.primary_group() != group.id())
+            && group.field(3).split(',').all(|it| ["", name].contains(&it))
+    });
+    for (file, drop_record, lists) in [
+        (PASSWD, true, &[][..]),
+        (SHADOW, true, &[]),
+        ("/etc/subuid", true, &[]),
+        ("/etc/subgid", true, &[]),
+        (GROUP, group_goes, &[3]),
+        (GSHADOW, group_goes, &[2, 3]),
+    ] {
+        // The backups hold the password's hash too.
+        for file in [file.to_owned(), format!("{file}-")] {
+            if let Some(bytes) = stage.view().bytes(&file)? {
+                stage.set_bytes(&file, without(&bytes, name, drop_record, lists))?;
+            }
+        }
+    }
+    sudoers::remove_rules(stage, cleaner, name, group_goes)
+}
+
+/// An account file without `name` in the fields that are `lists`, and perhaps without its record.
+fn without(bytes: &[u8], name: &str, drop_record: bool, lists: &[usize]) -> Vec<u8> {
+    let mut new = Vec::new();
+    for line in lines(bytes) {
+        let mut record = Record::parse(line);
+        let is_member = |&list: &usize| record.field(list).split(',').any(|it| it == name);
+        if drop_record && record.name() == name {
+            continue;
+        }
+        if !lists.iter().any(is_member) {
+            new.extend(line);
+            continue;
+        }
+        for &list in lists {
+            if let Some(members) = record.0.get_mut(list) {
+                let rest: Vec<_> = members.split(',').filter(|it| *it != name).collect();
+                *members = rest.join(",");
+            }
+        }
+        append_line(&mut new, &record.0.join(":"));
+    }
+    new
+}

@@ -1,0 +1,95 @@
+//! Takes things out of a base, but never what the Plan itself writes.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use globset::{Glob, GlobSet};
+
+use super::stage::Stage;
+use super::{Kind, ReadFs};
+use crate::plan::{Action, ImagePath, Plan};
+
+pub struct Cleaner {
+    /// The real paths that the Plan writes, and the directories above them.
+    spared: HashSet<PathBuf>,
+}
+
+impl Cleaner {
+    pub fn sparing(fs: &dyn ReadFs, plan: &Plan) -> Result<Self> {
+        let written = plan.actions().filter(|action| action.fits_overlay());
+        let mut spared = HashSet::new();
+        for path in written.filter_map(Action::path) {
+            let real = fs.resolve_parent(path.as_path())?;
+            spared.extend(real.ancestors().map(Path::to_owned));
+        }
+        Ok(Self { spared })
+    }
+
+    pub fn remove_matches(
+        &self,
+        stage: &mut Stage,
+        dir: &ImagePath,
+        globs: &[String],
+    ) -> Result<()> {
+        let top = stage.view().resolve(dir.as_path())?;
+        for glob in globs {
+            let mut matches = vec![top.clone()];
+            for part in glob.split('/') {
+                let part = Glob::new(part)?.compile_matcher();
+                let mut deeper = Vec::new();
+                for dir in matches {
+                    if dir == top || is_directory(stage, &dir)? {
+                        deeper.extend(stage.view().entries(dir)?);
+                    }
+                }
+                deeper.retain(|path| path.file_name().is_some_and(|name| part.is_match(name)));
+                matches = deeper;
+            }
+            for path in matches {
+                self.remove(stage, &path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes something that exists, or as much of it as is not spared.
+    pub fn remove(&self, stage: &mut Stage, real: &Path) -> Result<()> {
+        if !self.spared.contains(real) {
+            stage.remove(real);
+        } else if is_directory(stage, real)? {
+            for entry in stage.view().entries(real)? {
+                self.remove(stage, &entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn clear(&self, stage: &mut Stage, dir: &ImagePath, remove: &[String]) -> Result<()> {
+        let globs: Result<Vec<_>, _> = remove.iter().map(|glob| Glob::new(glob)).collect();
+        let globs = GlobSet::new(globs?)?;
+        let mut pending = stage.view().entries(dir.as_path())?;
+        while let Some(path) = pending.pop() {
+            match stage.stat(&path)? {
+                Some(stat) if stat.kind == Kind::Directory => {
+                    pending.extend(stage.view().entries(&path)?);
+                }
+                Some(stat) if stat.kind == Kind::File && !self.spared.contains(&path) => {
+                    if path.file_name().is_some_and(|name| globs.is_match(name)) {
+                        stage.remove(&path);
+                    } else if stat.size > 0 {
+                        stage.empty(&path);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_directory(stage: &Stage, real: &Path) -> Result<bool> {
+    Ok(stage
+        .stat(real)?
+        .is_some_and(|it| it.kind == Kind::Directory))
+}
