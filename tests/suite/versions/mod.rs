@@ -1,1 +1,153 @@
-//! versions
+//! The real components of each release judge what nodebake renders for it.
+
+mod judge;
+mod launch;
+mod shapes;
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::support::{Project, has_lab, has_tools};
+use judge::{judge, scheduler_config};
+use launch::Launch;
+
+const MINORS: [u32; 14] = [17, 18, 20, 21, 22, 23, 24, 25, 29, 30, 31, 32, 33, 34];
+
+fn available(minor: &str) -> bool {
+    has_tools(&["unshare", "ip"]) && has_lab(&[&format!("kubernetes/{minor}")])
+}
+
+fn launch(project: &Project, component: &str) -> Launch {
+    let mut all = Launch::all(&project.path("out/cp1")).into_iter();
+    all.find(|launch| launch.component == component).unwrap()
+}
+
+/// What the minor's components refuse, over all shapes.
+fn refusals(number: u32) -> Vec<String> {
+    let minor = format!("1.{number}");
+    let mut refused = Vec::new();
+    if !available(&minor) {
+        return refused;
+    }
+    let mut judged = 0;
+    for shape in shapes::ALL.iter().filter(|shape| shape.since <= number) {
+        let project = shape.render(&minor);
+        for node in fs::read_dir(project.path("out")).unwrap() {
+            let node = node.unwrap();
+            let launches = Launch::all(&node.path());
+            let expected = if node.file_name() == "cp1" { 5 } else { 2 };
+            assert_eq!(launches.len(), expected, "components of {node:?}");
+            for launch in launches {
+                judged += 1;
+                if let Err(output) = judge(&minor, &launch) {
+                    let (component, node) = (launch.component, node.file_name());
+                    refused.push(format!(
+                        "== {component} {minor} refuses {node:?} of '{}':\n{output}",
+                        shape.name
+                    ));
+                }
+            }
+        }
+    }
+    check_cross_zone_volumes(&minor);
+    println!("{minor}: {judged} judged, {} refused", refused.len());
+    refused
+}
+
+/// The scheduler ignores a misspelt plugin among the disabled, so ask it what is left.
+fn check_cross_zone_volumes(minor: &str) {
+    let project = shapes::CROSS_ZONE.render(minor);
+    if minor == "1.17" {
+        let policy = project.read("out/cp1/etc/kubernetes/kube-scheduler-policy.yaml");
+        assert!(policy.contains("NoDiskConflict") && !policy.contains("NoVolumeZoneConflict"));
+        return;
+    }
+    // 1.18 prints only what it was given, not the defaults.
+    let expected_by_default = minor != "1.18";
+    for (project, expected) in [
+        (shapes::PLAIN.render(minor), expected_by_default),
+        (project, false),
+    ] {
+        let text = scheduler_config(minor, &launch(&project, "kube-scheduler"));
+        let config: Value = serde_saphyr::from_str(&text).unwrap();
+        let plugins = &config["profiles"][0]["plugins"];
+        let enabled = ["filter", "multiPoint"]
+            .iter()
+            .filter_map(|point| plugins[point]["enabled"].as_array())
+            .flatten()
+            .any(|plugin| plugin["name"] == "VolumeZone");
+        assert_eq!(enabled, expected, "VolumeZone on {minor}:\n{text}");
+    }
+}
+
+#[track_caller]
+fn assert_accepted(minors: &[u32]) {
+    let refused: Vec<_> = minors.iter().flat_map(|minor| refusals(*minor)).collect();
+    assert!(refused.is_empty(), "{}", refused.join("\n\n"));
+}
+
+#[test]
+fn accepted_by_1_22() {
+    assert_accepted(&[22]);
+}
+
+#[test]
+fn accepted_by_1_24() {
+    assert_accepted(&[24]);
+}
+
+#[test]
+fn accepted_by_1_34() {
+    assert_accepted(&[34]);
+}
+
+#[test]
+#[ignore = "make test-matrix"]
+fn every_minor() {
+    assert_accepted(&MINORS);
+}
+
+#[test]
+fn the_judge_refuses_a_bad_flag() {
+    if !available("1.34") {
+        return;
+    }
+    let project = shapes::PLAIN.render("1.34");
+    for mut launch in Launch::all(&project.path("out/cp1")) {
+        launch.args.push("--logtostderr=true".into());
+        let output = judge("1.34", &launch).unwrap_err();
+        assert!(output.contains("unknown flag: --logtostderr"), "{output}");
+    }
+}
+
+#[test]
+fn the_judge_refuses_a_bad_field() {
+    for minor in ["1.22", "1.34"].into_iter().filter(|m| available(m)) {
+        let project = shapes::PLAIN.render(minor);
+        for component in ["kubelet", "kube-proxy", "kube-scheduler"] {
+            let launch = launch(&project, component);
+            let file = format!("out/cp1{}", launch.flag("config").unwrap());
+            project.write(&file, project.read(&file) + "noSuchField: 1\n");
+            let output = judge(minor, &launch).unwrap_err();
+            assert!(output.contains("noSuchField"), "{component}: {output}");
+        }
+    }
+}
+
+#[test]
+fn the_judge_refuses_the_files_of_an_older_minor() {
+    if !available("1.22") || !available("1.34") {
+        return;
+    }
+    let project = shapes::PLAIN.render("1.22");
+    for (component, reason) in [
+        ("kubelet", "unknown flag: --container-runtime"),
+        ("kube-scheduler", "kubescheduler.config.k8s.io"),
+    ] {
+        let mut launch = launch(&project, component);
+        launch.args.retain(|arg| arg != "--port=0");
+        let output = judge("1.34", &launch).unwrap_err();
+        assert!(output.contains(reason), "{component}: {output}");
+    }
+}
