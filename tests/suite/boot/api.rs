@@ -1,0 +1,115 @@
+//! A cluster as its administrator sees it: the real kubectl, with the kubeconfig that nodebake gives.
+
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::site::Site;
+use crate::support::{Outcome, Project, Run, lab};
+
+/// Prints the cluster's nodes, pods and events when dropped by a failing test.
+pub struct Api<'a> {
+    site: &'a Site,
+    project: &'a Project,
+    kubectl: PathBuf,
+    started: Instant,
+    /// How long one wait may take.
+    pub patience: Duration,
+    /// The control-plane address to ask, if not the kubeconfig's own.
+    pub server: Option<&'a str>,
+}
+
+impl<'a> Api<'a> {
+    /// Times are counted from here, so call it just before the nodes boot.
+    pub fn new(site: &'a Site, project: &'a Project, minor: &str) -> Self {
+        project.write("admin.yaml", project.ok(&["kubeconfig"]));
+        Self {
+            site,
+            project,
+            kubectl: lab::binaries(minor).join("kubectl"),
+            started: Instant::now(),
+            patience: Duration::from_secs(300),
+            server: None,
+        }
+    }
+
+    /// Runs kubectl with space-separated arguments.
+    pub fn kubectl(&self, args: &str) -> Outcome {
+        let mut command = self.site.network.command(&self.kubectl);
+        command.current_dir(self.project.root());
+        command.env_clear().env("HOME", self.project.root());
+        command.args(["--kubeconfig=admin.yaml", "--request-timeout=20s"]);
+        command.args(self.server.map(|ip| format!("--server=https://{ip}:6443")));
+        command.args(args.split(' ')).outcome()
+    }
+
+    /// Repeats a kubectl command until it succeeds with output that is `good`, and returns that output.
+    #[track_caller]
+    pub fn wait(&self, milestone: &str, args: &str, good: impl Fn(&str) -> bool) -> String {
+        let deadline = Instant::now() + self.patience;
+        loop {
+            let outcome = self.kubectl(args);
+            if outcome.code == Some(0) && good(&outcome.stdout) {
+                println!("{:>4} s  {milestone}", self.started.elapsed().as_secs());
+                return outcome.stdout;
+            }
+            assert!(
+                Instant::now() < deadline,
+                "never reached: {milestone}\nkubectl {args}: {outcome}"
+            );
+            thread::sleep(Duration::from_secs(2));
+        }
+    }
+
+    #[track_caller]
+    pub fn apply(&self, name: &str, object: &Value) {
+        self.project
+            .write(&format!("{name}.json"), object.to_string());
+        let args = format!("apply --validate=false --filename={name}.json");
+        self.wait(&format!("{name} created"), &args, |_| true);
+    }
+
+    #[track_caller]
+    pub fn wait_for_nodes(&self, names: &[&str]) {
+        self.wait("API ready", "get --raw=/readyz", |text| text == "ok");
+        for name in names {
+            self.wait_for_node(name, "True");
+        }
+    }
+
+    /// Waits for a status of the node's Ready condition.
+    #[track_caller]
+    pub fn wait_for_node(&self, name: &str, status: &str) {
+        const READY: &str = r#"{.status.conditions[?(@.type=="Ready")].status}"#;
+        let args = format!("get node {name} --output=jsonpath={READY}");
+        self.wait(&format!("{name} Ready={status}"), &args, |now| {
+            now == status
+        });
+    }
+
+    /// Routes each node's pod range to it, as a site's router or a real network plugin would.
+    pub fn route_pods(&self) {
+        let nodes = self.kubectl("get nodes --output=json").stdout;
+        let nodes: Value = serde_json::from_str(&nodes).unwrap();
+        for node in nodes["items"].as_array().unwrap() {
+            let range = node["spec"]["podCIDR"].as_str().unwrap();
+            let address = node["status"]["addresses"][0]["address"].as_str().unwrap();
+            (self.site.network).ip(&format!("route replace {range} via {address}"));
+        }
+    }
+}
+
+impl Drop for Api<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            for args in [
+                "get nodes,pods,csr --all-namespaces --output=wide",
+                "get events --all-namespaces --field-selector=type=Warning",
+            ] {
+                eprintln!("===== kubectl {args}: {}", self.kubectl(args));
+            }
+        }
+    }
+}

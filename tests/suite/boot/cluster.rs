@@ -1,0 +1,64 @@
+//! Three control-plane nodes and three workers, under systemd-nspawn.
+
+use serde_json::json;
+
+use super::api::Api;
+use super::container::Container;
+use super::roots::{self, addressed};
+use super::site::Site;
+use super::workload;
+
+const MINOR: &str = "1.34";
+
+#[test]
+#[ignore = "make test-cluster"]
+fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
+    if !roots::can_boot(MINOR) {
+        return;
+    }
+    let nodes = json!({
+        "cp1": addressed("control-plane", "10.77.0.11"),
+        "cp2": addressed("control-plane", "10.77.0.12"),
+        "cp3": addressed("control-plane", "10.77.0.13"),
+        "w1": addressed("worker", "10.77.0.21"),
+        "pool": {},
+    });
+    let project = roots::project(MINOR, nodes);
+    let [cp1, cp2, cp3, w1] = ["cp1", "cp2", "cp3", "w1"].map(|n| roots::unpacked(&project, n));
+    let pool = roots::baked(&project, "pool");
+    let [clone1, clone2] = ["clone1", "clone2"].map(|name| roots::clone(&pool, name));
+
+    let site = Site::create();
+    let workers = [
+        Container::boot(&site, "w1", w1, None),
+        Container::boot(&site, "clone1", clone1, Some("10.77.0.31")),
+        Container::boot(&site, "clone2", clone2, Some("10.77.0.32")),
+    ];
+    // The workers must already be trying, and failing, to reach the API.
+    for worker in &workers {
+        let wait = "until systemctl --quiet is-active kubelet; do sleep 1; done";
+        let outcome = worker.shell(&format!("timeout 300 sh -c '{wait}'"));
+        assert_eq!(outcome.code, Some(0), "{outcome}");
+    }
+    let mut control_plane = [("cp1", cp1), ("cp2", cp2), ("cp3", cp3)]
+        .map(|(name, root)| Container::boot(&site, name, root, None));
+    let mut api = Api::new(&site, &project, MINOR);
+    api.wait_for_nodes(&["cp1", "cp2", "cp3", "w1", "clone1", "clone2"]);
+    let [_, first, second] = workers.each_ref().map(|w| w.shell("cat /etc/machine-id"));
+    assert_ne!(first.stdout, second.stdout, "the clones share an identity");
+
+    api.route_pods();
+    workload::serve(&api, "w1");
+    workload::visit(&api, "visitor", "clone1");
+
+    control_plane[0].stop();
+    api.server = Some("10.77.0.12");
+    api.wait_for_node("cp1", "Unknown");
+    workload::visit(&api, "survivor", "clone2");
+
+    // Its API server is ready only once its own etcd member has caught up.
+    control_plane[0].start();
+    api.server = Some("10.77.0.11");
+    api.wait_for_nodes(&["cp1"]);
+    api.wait("cp1 knows the new pod", "get pod survivor", |_| true);
+}

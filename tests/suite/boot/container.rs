@@ -1,0 +1,104 @@
+//! A node booted under systemd-nspawn, by `tests/lab/node.sh`.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+
+use super::site::{GATEWAY, Site};
+use crate::support::{Outcome, Run, repository};
+
+const DIAGNOSIS: &str = r#"
+    systemctl --failed --no-legend
+    ip -brief address
+    journalctl --boot --no-pager --output cat --lines 15 --unit 'nodebake-*'
+    journalctl --boot --no-pager --output cat --unit containerd | grep -E 'level=(error|fatal)' | tail -n 5
+    journalctl --boot --no-pager --output cat --unit kubelet | grep -vE '^[IW][0-9]' | tail -n 25
+    for log in /var/log/pods/*/*/*.log; do echo "--- $log"; tail -n 6 "$log"; done
+"#;
+
+/// Killed when dropped; prints its logs first if the test is failing.
+pub struct Container<'a> {
+    site: &'a Site,
+    name: String,
+    root: PathBuf,
+    lease: Option<String>,
+    running: Option<Running>,
+}
+
+struct Running {
+    script: Child,
+    init: String,
+}
+
+impl<'a> Container<'a> {
+    /// Boots a directory or a raw disk. `lease` is the address that DHCP would give a generic node.
+    pub fn boot(site: &'a Site, name: &str, root: PathBuf, lease: Option<&str>) -> Self {
+        let mut container = Self {
+            site,
+            name: name.to_owned(),
+            root,
+            lease: lease.map(str::to_owned),
+            running: None,
+        };
+        container.start();
+        container
+    }
+
+    pub fn start(&mut self) {
+        let console = self.root.with_extension("console");
+        let mut command = self.site.network.command("unshare");
+        command.arg("--mount").arg(repository("tests/lab/node.sh"));
+        command.arg(&self.name).arg(&self.root);
+        if let Some(address) = &self.lease {
+            command.arg(format!("{address}/24")).arg(GATEWAY);
+        }
+        // In its own process group, Ctrl-C cannot interrupt the script's clean-up.
+        let mut script = command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(File::create(&console).unwrap())
+            .spawn()
+            .unwrap();
+        let line = BufReader::new(script.stdout.take().unwrap()).lines().next();
+        let Some(Ok(init)) = line else {
+            script.wait().unwrap();
+            let output = fs::read_to_string(console).unwrap();
+            panic!("{} did not boot:\n{output}", self.name);
+        };
+        self.running = Some(Running { script, init });
+    }
+
+    /// Like a power cut: nothing gets to shut down.
+    pub fn stop(&mut self) {
+        if let Some(mut running) = self.running.take() {
+            drop(running.script.stdin.take());
+            let _ = running.script.wait();
+        }
+    }
+
+    /// Runs a shell script inside the node.
+    pub fn shell(&self, script: &str) -> Outcome {
+        let running = self.running.as_ref().expect("the node is stopped");
+        Command::new("nsenter")
+            .args(["--all", "--target", &running.init, "sh", "-c", script])
+            .env_clear()
+            .env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+            .outcome()
+    }
+}
+
+impl Drop for Container<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() && self.running.is_some() {
+            eprintln!("===== {}", self.name);
+            for line in self.shell(DIAGNOSIS).to_string().lines() {
+                eprintln!("{line:.400}");
+            }
+        }
+        self.stop();
+    }
+}

@@ -1,0 +1,55 @@
+//! One control-plane node and one worker, under systemd-nspawn.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::api::Api;
+use super::container::Container;
+use super::site::Site;
+use super::{roots, workload};
+use crate::support::Project;
+
+/// The worker is generic: it joins by token, through its own nginx, under the name that it gets at boot.
+fn runs_pods(minor: &str, control_plane: fn(&Project, &str) -> PathBuf) {
+    if !roots::can_boot(minor) {
+        return;
+    }
+    let nodes = json!({"cp1": roots::addressed("control-plane", "10.77.0.11"), "pool": {}});
+    let project = roots::project(minor, nodes);
+    let (cp1, pool) = (
+        control_plane(&project, "cp1"),
+        roots::unpacked(&project, "pool"),
+    );
+
+    let site = Site::create();
+    let worker = Container::boot(&site, "clone1", pool, Some("10.77.0.31"));
+    let control_plane = Container::boot(&site, "cp1", cp1, None);
+    let api = Api::new(&site, &project, minor);
+    api.wait_for_nodes(&["cp1", "clone1"]);
+    api.route_pods();
+    workload::serve(&api, "cp1");
+    workload::visit(&api, "visitor", "clone1");
+
+    let taints = api.kubectl("get node cp1 --output=jsonpath={.spec.taints[*].key}");
+    assert!(
+        taints.stdout.contains("node-role.kubernetes.io/"),
+        "{taints}"
+    );
+    for node in [&control_plane, &worker] {
+        assert_eq!(node.shell("systemctl --failed --no-legend").stdout, "");
+        assert_eq!(node.shell("id -u kube").stdout, "144\n");
+        let reserved = node.shell("sysctl -n net.ipv4.ip_local_reserved_ports");
+        assert_eq!(reserved.stdout, "30000-32767\n");
+    }
+}
+
+#[test]
+fn a_baked_1_34_control_plane_and_a_worker_run_pods() {
+    runs_pods("1.34", roots::baked);
+}
+
+#[test]
+fn overlays_for_1_22_run_pods() {
+    runs_pods("1.22", roots::unpacked);
+}

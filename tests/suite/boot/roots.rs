@@ -1,0 +1,84 @@
+//! Specs for the lab's nodes, and the root filesystems made from them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::site::GATEWAY;
+use crate::support::{Project, Run, has_lab, has_root, has_tools, lab};
+
+pub fn can_boot(minor: &str) -> bool {
+    has_root()
+        && has_tools(&["systemd-nspawn", "nsenter", "ip"])
+        && has_lab(&["base", &format!("images/{minor}")])
+}
+
+/// A node with a static address on the container's interface.
+pub fn addressed(role: &str, address: &str) -> Value {
+    json!({
+        "roles": [role],
+        "address": address,
+        "network": {"interface": "host0", "addresses": format!("{address}/24"), "gateway": GATEWAY},
+    })
+}
+
+/// A cluster of these nodes, with the settings that running in a container calls for.
+pub fn project(minor: &str, nodes: Value) -> Project {
+    let spec = json!({
+        "apiVersion": "nodebake/v1",
+        "kubernetes": {"version": lab::version(minor)},
+        "cluster": {"networkPlugin": "bridge", "etcd": {"version": "3.4.23"}},
+        "artifacts": {"binaries": lab::binaries(minor), "images": [lab::images(minor)]},
+        "defaults": {
+            // The container may lack CAP_SYS_RESOURCE, and it sees the host's swap and disk.
+            "containerd": {"config": {"plugins": {"io.containerd.grpc.v1.cri": {"restrict_oom_score_adj": true}}}},
+            "kubelet": {"config": {
+                "oomScoreAdj": 0, "maxOpenFiles": 4096, "failSwapOn": false,
+                "evictionHard": {"nodefs.available": "100Mi", "imagefs.available": "100Mi"},
+            }},
+            // The size of the connection table is machine-wide.
+            "kubeProxy": {"config": {"oomScoreAdj": 0, "conntrack": {"maxPerCore": 0, "min": 0}}},
+        },
+        "nodes": nodes,
+    });
+    Project::new(&spec.to_string())
+}
+
+/// The node, baked into the lab's base as a raw disk.
+pub fn baked(project: &Project, node: &str) -> PathBuf {
+    let (base, disk) = (lab::base("raw"), format!("{node}.raw"));
+    project
+        .command(&["bake", "--node", node, "-o", &disk, "--base"])
+        .arg(base)
+        .succeeds();
+    project.path(&disk)
+}
+
+/// The node's overlay, unpacked over the base's files.
+pub fn unpacked(project: &Project, node: &str) -> PathBuf {
+    let (root, overlay) = (project.path(node), format!("{node}.tar"));
+    project.ok(&["render", "--node", node, "-o", &overlay]);
+    fs::create_dir(&root).unwrap();
+    for archive in [lab::base("tar"), project.path(&overlay)] {
+        Command::new("tar")
+            .args(["--extract", "--keep-directory-symlink", "--numeric-owner"])
+            .arg("--file")
+            .arg(archive)
+            .current_dir(&root)
+            .succeeds();
+    }
+    fs::remove_file(project.path(&overlay)).unwrap();
+    root
+}
+
+/// A copy of a generic node's disk or directory.
+pub fn clone(image: &Path, name: &str) -> PathBuf {
+    let copy = image.with_file_name(name);
+    Command::new("cp")
+        .args(["--archive", "--sparse=always"])
+        .args([image, &copy])
+        .succeeds();
+    copy
+}

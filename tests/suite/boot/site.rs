@@ -1,0 +1,68 @@
+//! The network that nodes boot on: a bridge in a namespace with no route out.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::thread;
+
+use walkdir::WalkDir;
+
+use crate::support::{Namespace, Run};
+
+pub const GATEWAY: &str = "10.77.0.1";
+
+/// When dropped, asserts that the nodes left this machine's kernel settings as they were.
+pub struct Site {
+    pub network: Namespace,
+    settings: BTreeMap<PathBuf, String>,
+}
+
+impl Site {
+    pub fn create() -> Self {
+        let network = Namespace::create();
+        network.ip("link add br0 address 02:00:00:00:00:01 type bridge");
+        network.ip(&format!("address add {GATEWAY}/24 dev br0"));
+        network.ip("link set br0 up");
+        network
+            .command("sh")
+            .args(["-c", "echo 1 >/proc/sys/net/ipv4/ip_forward"])
+            .succeeds();
+        Self {
+            network,
+            settings: host_settings(),
+        }
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let now = host_settings();
+        let changed: Vec<_> = (self.settings.iter())
+            .filter_map(|(path, before)| Some((path, before, now.get(path)?)))
+            .filter(|(_, before, after)| before != after)
+            .collect();
+        if thread::panicking() {
+            eprintln!("settings of the host that changed: {changed:?}");
+        } else {
+            assert!(changed.is_empty(), "the host changed: {changed:?}");
+        }
+    }
+}
+
+fn host_settings() -> BTreeMap<PathBuf, String> {
+    const SET_BY_THE_KERNEL: [&str; 4] = [
+        "ns_last_pid",
+        "perf_event_max_sample_rate",
+        "tainted",
+        "tcp_fastopen_key",
+    ];
+    ["/proc/sys", "/sys/module/nf_conntrack/parameters"]
+        .into_iter()
+        .flat_map(WalkDir::new)
+        .flatten()
+        .map(|entry| entry.path().to_owned())
+        .filter(|path| !SET_BY_THE_KERNEL.iter().any(|name| path.ends_with(name)))
+        .filter(|path| fs::metadata(path).is_ok_and(|m| !m.permissions().readonly()))
+        .filter_map(|path| Some((path.clone(), fs::read_to_string(path).ok()?)))
+        .collect()
+}
