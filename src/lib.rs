@@ -1,17 +1,32 @@
 //! nodebake renders Kubernetes node files offline and bakes them into disk images.
+//!
+//! The library offers only the entry points of its programs. Script against the command line.
 
+mod artifacts;
+mod cli;
 mod disk;
 mod document;
 mod error;
 mod facts;
 mod inventory;
+mod job;
+mod node;
 mod output;
 mod overlay;
 mod packer;
+mod pki;
 mod plan;
 mod platform;
 mod release;
 mod report;
 mod rootfs;
 mod spec;
+mod state;
+mod steps;
+mod templates;
 mod text;
+
+/// Runs the `nodebake` command with this process's arguments.
+pub fn cli_main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -2,10 +2,12 @@
 
 mod claims;
 mod content;
+mod describe;
 mod path;
 pub mod windows;
 
 pub use content::{Content, HostFile};
+pub use describe::Description;
 pub use path::ImagePath;
 
 use crate::platform::Os;

@@ -1,6 +1,6 @@
 //! What only a Windows image can hold.
 
-use super::ImagePath;
+use super::{Description, ImagePath};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -9,6 +9,17 @@ pub enum Action {
 }
 
 impl Action {
+    /// Completes `plain`, which has the step and the path.
+    pub fn describe<'a>(&self, plain: Description<'a>) -> Description<'a> {
+        match self {
+            Self::DirectoryLink { target, .. } => Description {
+                kind: "link",
+                detail: format!("-> {target}"),
+                ..plain
+            },
+        }
+    }
+
     /// The path that the action writes.
     pub fn path(&self) -> Option<&ImagePath> {
         match self {

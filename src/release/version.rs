@@ -90,6 +90,22 @@ impl Span {
         }
     }
 
+    /// The releases before this span starts.
+    pub const fn until(self) -> Self {
+        Self {
+            from: None,
+            before: self.from,
+        }
+    }
+
+    /// The releases after this span ends.
+    pub const fn after(self) -> Self {
+        Self {
+            from: self.before,
+            before: None,
+        }
+    }
+
     pub fn contains(self, version: &Version) -> bool {
         self.from
             .is_none_or(|minor| version.triple() >= (1, minor, 0))

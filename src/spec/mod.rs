@@ -19,12 +19,12 @@ use serde_json::Value;
 
 pub use artifacts::*;
 pub use cluster::*;
-pub use layers::Layers;
+pub use layers::{DEFAULT_FILE, Layers};
 pub use node::*;
 pub use pki::*;
 pub use windows::*;
 
-use crate::document::{Tree, display_keys};
+use crate::document::{Origin, Tree, display_keys};
 use crate::error::bad_input;
 use crate::platform::keywords;
 use values::DnsName;
@@ -77,9 +77,13 @@ impl Spec {
         self.dir.join(path)
     }
 
+    pub fn origin(&self, keys: &[&str]) -> &Origin {
+        self.tree.locate(keys)
+    }
+
     /// `file:line: the.keys`, to begin a message with.
     pub fn place(&self, keys: &[&str]) -> String {
-        format!("{}: {}", self.tree.locate(keys), display_keys(keys))
+        format!("{}: {}", self.origin(keys), display_keys(keys))
     }
 
     /// Bad input at `keys`.

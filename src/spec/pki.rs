@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::Role;
 use super::section::{record, section};
 use super::values::{Endpoint, FilePath, Lifetime, Line, Name, San};
+use super::{NodeSpec, Role};
 use crate::platform::keywords;
 
 keywords! {
@@ -56,6 +56,12 @@ section! {
         readers: Vec<Name>,
         /// A kubeconfig that embeds the certificate and its key.
         kubeconfig: Option<ExtraKubeconfig>,
+    }
+}
+
+impl ExtraCertificate {
+    pub fn is_for(&self, node: &NodeSpec) -> bool {
+        self.roles.iter().any(|role| node.roles.contains(role))
     }
 }
 

@@ -1,0 +1,277 @@
+//! Reads what a docker-archive or OCI archive holds, without unpacking its layers.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+use super::normalize;
+use crate::plan::HostFile;
+use crate::platform::{Arch, Os};
+use crate::spec::values::Reference;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const MAX_DOCUMENT: u64 = 4 << 20;
+const MAX_METADATA: u64 = 32 << 20;
+const MAX_MEMBERS: usize = 20_000;
+const MAX_DESCRIPTORS: usize = 4_096;
+/// Image layers shrink to about a third; far more than that is a decompression bomb.
+const MAX_EXPANSION: u64 = 200;
+
+#[derive(Clone, Debug)]
+pub struct ImageArchive {
+    pub file: HostFile,
+    pub gzipped: bool,
+    pub images: Vec<Image>,
+    /// An estimate of what a runtime stores for it: each layer as it is, and again unpacked.
+    pub imported_size: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    /// As a runtime names it on import.
+    pub name: String,
+    pub variants: Vec<Variant>,
+}
+
+/// An image's build for one platform.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Variant {
+    /// The digest of its configuration, which runtimes show as the image's ID.
+    #[serde(skip)]
+    pub id: String,
+    #[serde(default)]
+    pub os: String,
+    #[serde(default)]
+    pub architecture: String,
+    #[serde(rename = "os.version")]
+    pub os_version: Option<String>,
+}
+
+impl ImageArchive {
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = File::open(path)
+            .context("cannot read it; correct the path, which is relative to the spec")?;
+        let size = file.metadata()?.len();
+        let mut reader = BufReader::new(file);
+        let gzipped = reader.fill_buf()?.starts_with(&GZIP_MAGIC);
+        let contents = match gzipped {
+            true => {
+                let limit = size.saturating_mul(MAX_EXPANSION).max(MAX_METADATA);
+                Contents::read(
+                    tar::Archive::new(flate2::bufread::MultiGzDecoder::new(reader)).entries()?,
+                    limit,
+                )
+            }
+            false => Contents::read(tar::Archive::new(reader).entries_with_seek()?, size),
+        };
+        let contents =
+            contents.context("it is not a whole tar archive of images; save it again")?;
+        Ok(Self {
+            file: HostFile {
+                path: path.to_owned(),
+                size,
+            },
+            gzipped,
+            images: contents.images()?,
+            imported_size: contents.imported_size,
+        })
+    }
+
+    /// Keeps each image's builds for the platform, and refuses an image that has none.
+    pub fn for_platform(mut self, os: Os, arch: Arch) -> Result<Self> {
+        let wanted = format!("{os}/{arch}");
+        for Image { name, variants } in &mut self.images {
+            let platform = |variant: &Variant| format!("{}/{}", variant.os, variant.architecture);
+            let found: Vec<_> = variants.iter().map(platform).collect();
+            variants.retain(|variant| platform(variant) == wanted);
+            ensure!(
+                !variants.is_empty(),
+                "it holds {name} for [{}], but the node is {wanted}; save that platform's image",
+                found.join(", ")
+            );
+        }
+        Ok(self)
+    }
+}
+
+/// An archive's JSON members, by path.
+#[derive(Default)]
+struct Contents {
+    documents: HashMap<String, Vec<u8>>,
+    imported_size: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct DockerImage {
+    config: String,
+    repo_tags: Option<Vec<String>>,
+}
+
+/// An OCI index or manifest.
+#[derive(Deserialize)]
+struct OciDocument {
+    #[serde(default)]
+    manifests: Vec<Descriptor>,
+    config: Option<Descriptor>,
+}
+
+#[derive(Deserialize)]
+struct Descriptor {
+    digest: String,
+    #[serde(default)]
+    annotations: HashMap<String, String>,
+}
+
+impl Descriptor {
+    fn member(&self) -> String {
+        format!("blobs/{}", self.digest.replace(':', "/"))
+    }
+}
+
+impl Contents {
+    /// No member may end past `limit`: that is a cut archive, or a bomb.
+    fn read(entries: tar::Entries<impl Read>, limit: u64) -> Result<Self> {
+        let mut contents = Self::default();
+        let mut kept = 0;
+        for (count, entry) in entries.enumerate() {
+            ensure!(
+                count < MAX_MEMBERS,
+                "it has more members than the limit of {MAX_MEMBERS}"
+            );
+            let mut entry = entry?;
+            let size = entry.size();
+            ensure!(
+                entry.raw_file_position().saturating_add(size) <= limit,
+                "it is cut short, or expands more than {MAX_EXPANSION} times"
+            );
+            let mut bytes = Vec::new();
+            entry.by_ref().take(2).read_to_end(&mut bytes)?;
+            let copies = if bytes == GZIP_MAGIC { 4 } else { 2 };
+            contents.imported_size = contents
+                .imported_size
+                .saturating_add(size.saturating_mul(copies));
+            if size <= MAX_DOCUMENT && matches!(bytes.first(), Some(b'{' | b'[')) {
+                kept += size;
+                ensure!(
+                    kept <= MAX_METADATA,
+                    "its metadata is larger than the limit of {} MiB",
+                    MAX_METADATA >> 20
+                );
+                entry.read_to_end(&mut bytes)?;
+                let path = entry
+                    .path()?
+                    .to_string_lossy()
+                    .trim_start_matches("./")
+                    .to_owned();
+                contents.documents.insert(path, bytes);
+            }
+        }
+        Ok(contents)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, member: &str) -> Result<T> {
+        let bytes = self
+            .documents
+            .get(member)
+            .with_context(|| format!("its member {member} is missing; save it again"))?;
+        serde_json::from_slice(bytes)
+            .with_context(|| format!("its member {member} is malformed; save it again"))
+    }
+
+    /// Where an archive is in both formats, containerd reads the OCI one.
+    fn images(&self) -> Result<Vec<Image>> {
+        let mut images = Vec::new();
+        if self.documents.contains_key("index.json") {
+            let mut budget = MAX_DESCRIPTORS;
+            for descriptor in self.parse::<OciDocument>("index.json")?.manifests {
+                let annotation = |key| {
+                    descriptor
+                        .annotations
+                        .get(key)
+                        .filter(|name| name.contains(['/', ':', '@']))
+                };
+                if let Some(name) = annotation("io.containerd.image.name")
+                    .or(annotation("org.opencontainers.image.ref.name"))
+                {
+                    images.push(Image {
+                        name: name.clone(),
+                        variants: self.oci_variants(descriptor.member(), &mut budget)?,
+                    });
+                }
+            }
+        } else if self.documents.contains_key("manifest.json") {
+            for image in self.parse::<Vec<DockerImage>>("manifest.json")? {
+                let variant = self.variant(&image.config)?;
+                let names = image.repo_tags.into_iter().flatten();
+                images.extend(names.map(|name| Image {
+                    name: normalize(&name),
+                    variants: vec![variant.clone()],
+                }));
+                ensure!(
+                    images.len() <= MAX_DESCRIPTORS,
+                    "it has more images than the limit of {MAX_DESCRIPTORS}"
+                );
+            }
+        } else {
+            bail!(
+                "it is neither a docker-archive nor an OCI archive; make one with `docker save`, `ctr images export` or `skopeo copy`"
+            );
+        }
+        ensure!(
+            !images.is_empty(),
+            "no image in it has a full name; save it with one, such as example.org/app:1.0"
+        );
+        for image in &images {
+            image
+                .name
+                .parse::<Reference>()
+                .map_err(anyhow::Error::msg)?;
+        }
+        Ok(images)
+    }
+
+    /// An index often lists platforms whose blobs were not saved; those are left out.
+    fn oci_variants(&self, root: String, budget: &mut usize) -> Result<Vec<Variant>> {
+        let (mut pending, mut variants) = (vec![root], Vec::new());
+        while let Some(member) = pending.pop() {
+            *budget = budget.checked_sub(1).with_context(|| {
+                format!("it has more manifests than the limit of {MAX_DESCRIPTORS}")
+            })?;
+            if self.documents.contains_key(&member) {
+                let document: OciDocument = self.parse(&member)?;
+                pending.extend(
+                    document
+                        .manifests
+                        .iter()
+                        .take(*budget + 1)
+                        .map(Descriptor::member),
+                );
+                let config = document.config.map(|config| config.member());
+                if let Some(config) = config.filter(|config| self.documents.contains_key(config)) {
+                    variants.push(self.variant(&config)?);
+                }
+            }
+        }
+        Ok(variants)
+    }
+
+    fn variant(&self, config: &str) -> Result<Variant> {
+        let digest = Sha256::digest(
+            self.documents
+                .get(config)
+                .map(Vec::as_slice)
+                .unwrap_or_default(),
+        );
+        Ok(Variant {
+            id: format!("sha256:{}", hex::encode(digest)),
+            ..self.parse(config)?
+        })
+    }
+}

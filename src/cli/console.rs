@@ -1,0 +1,104 @@
+//! Progress and messages on stderr: a live line on a terminal, plain lines elsewhere.
+
+use std::io::{IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use console::{Style, StyledObject};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::report::{Cancellation, Reporter};
+
+pub struct Console {
+    bar: Option<ProgressBar>,
+    started: Instant,
+    cancellation: Cancellation,
+}
+
+impl Console {
+    pub fn new() -> Self {
+        let is_live = std::io::stderr().is_terminal()
+            && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let style =
+            ProgressStyle::with_template("{spinner} [{elapsed:>3}] {prefix} {wide_msg}").ok();
+        let bar = style
+            .filter(|_| is_live)
+            .map(|style| ProgressBar::new_spinner().with_style(style));
+        Self {
+            bar,
+            started: Instant::now(),
+            cancellation: Cancellation::default(),
+        }
+    }
+
+    /// While `work` runs, Ctrl-C cancels it, so that it cleans up. Afterwards it ends the process.
+    pub fn cancellable<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let is_done = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register(signal, self.cancellation.flag())?;
+            signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_done))?;
+        }
+        let result = work();
+        is_done.store(true, Ordering::SeqCst);
+        self.finish();
+        result
+    }
+
+    pub fn finish(&self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+
+    pub fn error(&self, error: &anyhow::Error) {
+        self.line(Style::new().red().apply_to("error:"), &format!("{error:#}"));
+    }
+
+    fn line(&self, label: StyledObject<&str>, message: &str) {
+        // A closed stderr must not stop the work.
+        let print = || {
+            drop(writeln!(
+                std::io::stderr(),
+                "{} {message}",
+                label.for_stderr()
+            ))
+        };
+        match &self.bar {
+            Some(bar) => bar.suspend(print),
+            None => print(),
+        }
+    }
+}
+
+impl Reporter for Console {
+    fn stage(&self, what: &str) {
+        let Some(bar) = &self.bar else {
+            return self.line(
+                Style::new().apply_to(&format!("[{:5.1}s]", self.started.elapsed().as_secs_f64())),
+                what,
+            );
+        };
+        bar.set_prefix(what.to_owned());
+        bar.set_message("");
+        bar.enable_steady_tick(Duration::from_millis(120));
+    }
+
+    fn progress(&self, done: u64, total: u64) {
+        if let Some(bar) = &self.bar {
+            bar.set_message(format!("{} of {}", HumanBytes(done), HumanBytes(total)));
+        }
+    }
+
+    fn notice(&self, message: &str) {
+        self.line(Style::new().cyan().apply_to("note:"), message);
+    }
+
+    fn warn(&self, message: &str) {
+        self.line(Style::new().yellow().apply_to("warning:"), message);
+    }
+
+    fn cancellation(&self) -> &Cancellation {
+        &self.cancellation
+    }
+}

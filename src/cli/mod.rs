@@ -1,0 +1,150 @@
+//! The command line.
+
+mod certs;
+mod console;
+mod init;
+mod kubeconfig;
+mod plan;
+mod token;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::document::to_yaml;
+use crate::job::{Bake, Render, Summary};
+use crate::node::Cluster;
+use crate::spec::{self, Layers};
+use crate::{disk, error};
+use console::Console;
+
+/// Bakes Kubernetes node images offline, without booting them.
+#[derive(Parser)]
+#[command(name = "nodebake", version, max_term_width = 110)]
+#[command(after_help = "Exit status: 0 done, 1 failed, 2 bad usage or bad input.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a commented starter spec
+    Init(init::Init),
+    /// Print the effective spec, with its layers merged and its defaults filled in
+    Spec {
+        /// Print the spec's JSON Schema instead
+        #[arg(long)]
+        schema: bool,
+        #[command(flatten)]
+        format: Format,
+        #[command(flatten)]
+        layers: Layers,
+    },
+    /// Show each step, run or skipped and why, and each path
+    Plan(plan::Plan),
+    /// Write a node as an overlay: a directory or an archive
+    Render {
+        #[command(flatten)]
+        format: Format,
+        #[command(flatten)]
+        job: Render,
+    },
+    /// Write a node into a copy of a disk image
+    Bake {
+        #[command(flatten)]
+        format: Format,
+        #[command(flatten)]
+        job: Bake,
+    },
+    /// List, issue and renew certificates
+    Certs(certs::Certs),
+    /// Show or rotate the bootstrap token
+    Token(token::Token),
+    /// Print an admin kubeconfig for the cluster
+    Kubeconfig(kubeconfig::Kubeconfig),
+    /// Check that this machine can bake, and say how to mend what it lacks
+    Doctor,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+struct Format {
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let console = Console::new();
+    let result = command.run(&console, &mut io::stdout().lock());
+    console.finish();
+    match result {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        // As after `| head`.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+                && error.chain().len() == 1 =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            console.error(&error);
+            error::exit_status(&error).into()
+        }
+    }
+}
+
+impl Command {
+    /// `false` when the command ran, and what it checks is at fault.
+    fn run(self, console: &Console, out: &mut dyn Write) -> Result<bool> {
+        match self {
+            Self::Init(init) => init.run(console)?,
+            Self::Spec { schema: true, .. } => writeln!(out, "{:#}", spec::schema().as_value())?,
+            Self::Spec { format, layers, .. } => {
+                let spec = Cluster::new(layers.load(console)?)?.spec.effective()?;
+                match format.json {
+                    true => writeln!(out, "{spec:#}")?,
+                    false => write!(out, "{}", to_yaml(&spec)?)?,
+                }
+            }
+            Self::Plan(plan) => plan.run(console, out)?,
+            Self::Render { format, job } => {
+                format.print(&console.cancellable(|| job.run(console))?, out)?
+            }
+            Self::Bake { format, job } => {
+                format.print(&console.cancellable(|| job.run(console))?, out)?
+            }
+            Self::Certs(certs) => certs.run(console, out)?,
+            Self::Token(token) => token.run(console, out)?,
+            Self::Kubeconfig(kubeconfig) => kubeconfig.run(console, out)?,
+            Self::Doctor => return disk::doctor(out),
+        }
+        Ok(true)
+    }
+}
+
+impl Format {
+    fn print(self, summary: &Summary, out: &mut dyn Write) -> Result<()> {
+        if self.json {
+            return Ok(writeln!(out, "{:#}", summary.to_json()?)?);
+        }
+        Ok(summary
+            .outputs
+            .iter()
+            .try_for_each(|output| writeln!(out, "{}", output.path.display()))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definitions_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

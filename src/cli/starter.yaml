@@ -1,0 +1,37 @@
+# A nodebake spec. `nodebake spec` prints it with every default filled in,
+# and `nodebake plan` shows what it would write. Paths are relative to this file.
+apiVersion: nodebake/v1
+
+kubernetes:
+  version: v1.34.3
+  # static: nodebake writes the whole node. kubeadm: kubeadm finishes it after boot.
+  bootstrap: static
+
+cluster:
+  serviceSubnet: 10.233.0.0/18
+  podSubnet: 10.233.64.0/18
+  # bridge is enough for one node. Across nodes it needs routes between their pod
+  # ranges; or choose none, and list a network plugin's manifest under `addons`.
+  networkPlugin: bridge
+  # endpoint: api.example.org:6443   # an external balancer; without one, workers run a local nginx
+  # addons: [addons]
+
+# artifacts:
+#   binaries: bin                    # a folder with kubelet and kubectl
+#   images: [images]                 # docker-archive or OCI archives, or folders of them
+
+# defaults:                          # any node setting, for every node
+#   kubelet:
+#     extraArgs: {v: "4"}
+#     config: {maxPods: 200}
+
+nodes:
+  node1:
+    roles: [control-plane, worker]
+    # The address only identifies the node. `network` gives it to an interface.
+    address: 10.77.0.11
+    # network: {interface: eth0, addresses: 10.77.0.11/24, gateway: 10.77.0.1}
+    # files:
+    #   - {path: /etc/motd, content: "baked by nodebake\n"}
+
+  # pool: {roles: [worker]}          # no address: one image for any number of clones

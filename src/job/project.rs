@@ -1,0 +1,160 @@
+//! A spec with its state and templates: everything needed to plan its nodes.
+
+use std::collections::HashSet;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use crate::artifacts::{Artifacts, Lookup, UserFiles};
+use crate::facts::Facts;
+use crate::node::{Cluster, Node};
+use crate::report::Reporter;
+use crate::spec::{KubeletServing, Layers, Spec};
+use crate::state::{Credentials, Needs, Renewal, State, StateOptions, Store};
+use crate::steps::{self, Context, Planned, TagFilter};
+use crate::templates::Templates;
+
+/// What every command that plans takes.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Inputs {
+    #[command(flatten)]
+    pub layers: Layers,
+
+    #[command(flatten)]
+    pub filter: TagFilter,
+
+    /// A folder of templates that take the place of the built-in ones of the same name
+    #[arg(long, value_name = "DIR", help_heading = "Steps")]
+    pub templates: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub state: StateOptions,
+}
+
+/// What to do about credentials that the state lacks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Issue {
+    /// Plan with stand-ins, and write nothing.
+    Nothing,
+    WhatIsMissing,
+}
+
+pub struct Project {
+    pub cluster: Cluster,
+    pub store: Store,
+    filter: TagFilter,
+    templates: Templates,
+}
+
+impl Project {
+    pub fn open(inputs: &Inputs, report: &dyn Reporter) -> Result<Self> {
+        Self::of(inputs.layers.load(report)?, inputs)
+    }
+
+    pub fn of(spec: Spec, inputs: &Inputs) -> Result<Self> {
+        inputs.filter.check()?;
+        Ok(Self {
+            store: Store::new(&inputs.state, &spec.dir),
+            cluster: Cluster::new(spec)?,
+            filter: inputs.filter.clone(),
+            templates: Templates::new(steps::templates(), inputs.templates.as_deref())?,
+        })
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.cluster
+            .spec
+            .nodes
+            .keys()
+            .map(ToString::to_string)
+            .collect()
+    }
+
+    pub fn nodes<'a>(&'a self, names: &[String], facts: &'a Facts) -> Result<Vec<Node<'a>>> {
+        names
+            .iter()
+            .map(|name| self.cluster.node(name, facts))
+            .collect()
+    }
+
+    /// One result for each node. State is written only once every node is known to plan.
+    pub fn plan(
+        &self,
+        nodes: &[Node],
+        lookup: Lookup,
+        issue: Issue,
+        report: &dyn Reporter,
+    ) -> Result<Vec<Planned>> {
+        let lookup = if self.filter.wants_artifacts() {
+            lookup
+        } else {
+            Lookup::NamesOnly
+        };
+        let mut artifacts = BTreeMap::new();
+        for node in nodes {
+            if let Entry::Vacant(slot) = artifacts.entry(artifacts_key(node)) {
+                slot.insert(Artifacts::find(node, lookup)?);
+            }
+        }
+        let needs = Needs::of(&self.cluster.spec, nodes)?;
+        let plan_with = |state: &State| {
+            let plan = |node: &Node| {
+                report.cancellation().check()?;
+                let (files, credentials) = (
+                    UserFiles::read(node)?,
+                    Credentials::of(node, &needs, state)?,
+                );
+                let artifacts = &artifacts[&artifacts_key(node)];
+                steps::run(
+                    &Context::new(node, artifacts, &files, &credentials, &self.templates),
+                    &self.filter,
+                )
+            };
+            // Collected in order first, so that the error shown is always the first node's.
+            nodes
+                .par_iter()
+                .map(plan)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .collect::<Result<Vec<_>>>()
+        };
+        let mut state = needs.read(&self.store)?;
+        let mut planned = plan_with(&state)?;
+        if issue == Issue::WhatIsMissing {
+            if !needs.are_met(&state, Renewal::None)? {
+                state = needs.issue(&self.store, Renewal::None)?;
+                planned = plan_with(&state)?;
+            }
+            needs.check_expiry(&state)?;
+            if let Some(token) = state.token.as_ref().filter(|_| needs.token) {
+                report.notice(&token.expiry_notice());
+            }
+        }
+        Ok(planned)
+    }
+
+    /// Shows each distinct warning once.
+    pub fn warn(&self, planned: &[Planned], report: &dyn Reporter) {
+        let cluster = &self.cluster;
+        if cluster.spec.cluster.kubelet_serving.is_none()
+            && cluster.kubelet_serving() == KubeletServing::SelfSigned
+        {
+            report.warn("some nodes join by token, so the API server will not verify kubelets' certificates; set cluster.kubeletServing to selfSigned to accept that, or to verified if you run an approver");
+        }
+        let mut seen = HashSet::new();
+        for warning in planned
+            .iter()
+            .flat_map(|planned| &planned.warnings)
+            .filter(|warning| seen.insert(*warning))
+        {
+            report.warn(warning);
+        }
+    }
+}
+
+/// Nodes with the same key use the same artifacts.
+fn artifacts_key(node: &Node) -> impl Ord + Sync + use<> {
+    (node.spec.os, node.arch, node.version.to_string())
+}

@@ -1,0 +1,66 @@
+//! `render`: nodes as overlays.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::selection::in_new_folders;
+use super::summary::Output;
+use super::{Inputs, Issue, Project, Selection, Summary};
+use crate::artifacts::Lookup;
+use crate::facts::Facts;
+use crate::overlay;
+use crate::report::Reporter;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct Render {
+    /// A directory, or a .tar, .tar.gz or .zip file; with --all, the folder for each node's directory
+    #[arg(short, long, value_name = "PATH")]
+    pub output: PathBuf,
+
+    /// Replace an existing output
+    #[arg(long)]
+    pub force: bool,
+
+    #[command(flatten)]
+    pub selection: Selection,
+
+    #[command(flatten)]
+    pub inputs: Inputs,
+}
+
+impl Render {
+    pub fn run(&self, report: &dyn Reporter) -> Result<Summary> {
+        let started = Instant::now();
+        let project = Project::open(&self.inputs, report)?;
+        let names = self.selection.names(&project)?;
+        let facts = Facts::default();
+        let nodes = project.nodes(&names, &facts)?;
+        let paths = self.selection.outputs(&names, &self.output, "");
+        let (planned, planning) = in_new_folders(&paths, || {
+            paths
+                .iter()
+                .try_for_each(|path| overlay::check(path, self.force))?;
+            let planned = project.plan(&nodes, Lookup::Complete, Issue::WhatIsMissing, report)?;
+            project.warn(&planned, report);
+            let planning = started.elapsed();
+            planned
+                .par_iter()
+                .zip(&paths)
+                .try_for_each(|(node, path)| {
+                    overlay::write(&node.plan, path, self.force, report)
+                })?;
+            Ok((planned, planning))
+        })?;
+        let outputs = Output::list(names, paths, planned.iter().map(|node| &node.plan));
+        Ok(Summary {
+            outputs,
+            shared: Vec::new(),
+            planning,
+            started,
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! Which nodes a command works on.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use globset::Glob;
+
+use super::Project;
+use crate::error::{bad_input, refuse};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct OneNode {
+    /// The node; it may be left out when the spec has only one
+    #[arg(short, long, value_name = "NAME", help_heading = "Nodes")]
+    pub node: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Nodes")]
+pub struct Selection {
+    #[command(flatten)]
+    pub one: OneNode,
+
+    /// Every node, each named after itself in the output folder
+    #[arg(long, conflicts_with = "node")]
+    pub all: bool,
+
+    /// With --all, only the nodes whose names match; commas join globs, and a leading ! excludes
+    #[arg(long, value_name = "PATTERN", requires = "all", value_delimiter = ',')]
+    pub limit: Vec<String>,
+
+    /// With --all, only every Nth node, starting from the Ith; I counts from 1
+    #[arg(long, value_name = "I/N", requires = "all")]
+    pub shard: Option<Shard>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shard {
+    index: usize,
+    count: usize,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.split_once('/')
+            .and_then(|(index, count)| {
+                Some(Self {
+                    index: index.parse().ok()?,
+                    count: count.parse().ok()?,
+                })
+            })
+            .filter(|shard| (1..=shard.count).contains(&shard.index))
+            .ok_or("expected I/N with I from 1 to N, such as 2/3")
+    }
+}
+
+impl OneNode {
+    pub fn name(&self, project: &Project) -> Result<String> {
+        match (&self.node, project.names().as_slice()) {
+            (Some(name), _) | (None, [name]) => Ok(name.clone()),
+            (None, names) => {
+                let some = names.iter().take(8).cloned().collect::<Vec<_>>().join(", ");
+                refuse!(
+                    "the spec has {} nodes; choose one with --node, such as {some}",
+                    names.len()
+                )
+            }
+        }
+    }
+}
+
+impl Selection {
+    /// In order of name. A shard may be empty.
+    pub fn names(&self, project: &Project) -> Result<Vec<String>> {
+        if !self.all {
+            return Ok(vec![self.one.name(project)?]);
+        }
+        let names = self.limited(project.names())?;
+        Ok(match self.shard {
+            Some(Shard { index, count }) => {
+                names.into_iter().skip(index - 1).step_by(count).collect()
+            }
+            None => names,
+        })
+    }
+
+    fn limited(&self, mut names: Vec<String>) -> Result<Vec<String>> {
+        let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
+        for pattern in &self.limit {
+            let (list, glob) = match pattern.strip_prefix('!') {
+                Some(glob) => (&mut unwanted, glob),
+                None => (&mut wanted, pattern.as_str()),
+            };
+            list.push(
+                Glob::new(glob)
+                    .map_err(|error| bad_input!("--limit: {error}"))?
+                    .compile_matcher(),
+            );
+        }
+        names.retain(|name| {
+            (wanted.is_empty() || wanted.iter().any(|glob| glob.is_match(name)))
+                && !unwanted.iter().any(|glob| glob.is_match(name))
+        });
+        if names.is_empty() {
+            refuse!(
+                "--limit {} matches no node; `nodebake spec` lists them",
+                self.limit.join(",")
+            );
+        }
+        Ok(names)
+    }
+
+    /// Each node's output: `output` itself, or with `--all` the node's name and `extension` in it.
+    pub fn outputs(&self, names: &[String], output: &Path, extension: &str) -> Vec<PathBuf> {
+        names
+            .iter()
+            .map(|name| {
+                if self.all {
+                    output.join(format!("{name}{extension}"))
+                } else {
+                    output.to_owned()
+                }
+            })
+            .collect()
+    }
+}
+
+/// Makes the folders that are to hold `outputs`, runs `work`, and removes the new ones if it fails.
+pub fn in_new_folders<T>(outputs: &[PathBuf], work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let parent = outputs
+        .first()
+        .map_or(Path::new("."), |output| crate::output::parent(output));
+    let new: Vec<_> = parent
+        .ancestors()
+        .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists())
+        .collect();
+    std::fs::create_dir_all(parent)
+        .with_context(|| format!("making the folder {}", parent.display()))
+        .and_then(|()| work())
+        .inspect_err(|_| new.iter().for_each(|dir| drop(std::fs::remove_dir(dir))))
+}

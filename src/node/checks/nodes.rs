@@ -1,0 +1,246 @@
+//! Roles, identities, versions and labels.
+
+use anyhow::Result;
+
+use super::require;
+use crate::platform::{InitSystem, Os};
+use crate::release::{Release, Version, rules};
+use crate::spec::values::{is_label_key, is_label_value};
+use crate::spec::{Bootstrap, CgroupDriver, ExtraCertificate, Join, NodeSpec, Spec};
+
+pub fn nodes(spec: &Spec) -> Result<()> {
+    let kubernetes = &spec.kubernetes;
+    let known = |version, keys: &[&str]| {
+        Release::of(version, kubernetes.allow_newer_version)
+            .map_err(|cause| spec.fault(keys, cause))
+    };
+    known(&kubernetes.version, &["kubernetes", "version"])?;
+    require!(
+        !spec.nodes.is_empty(),
+        spec,
+        ["nodes"],
+        "there is no node; add one"
+    );
+    let mut api_minors: Vec<_> = spec
+        .nodes
+        .values()
+        .filter(|node| node.is_control_plane())
+        .map(|node| version(spec, node).minor)
+        .collect();
+    control_plane_count(spec, api_minors.len())?;
+    api_minors.sort_unstable();
+    let api_minor = |minor: Option<&u64>| minor.copied().unwrap_or(kubernetes.version.minor);
+    for (name, node) in &spec.nodes {
+        known(
+            version(spec, node),
+            &["nodes", name, "kubernetes", "version"],
+        )?;
+        skew(
+            spec,
+            name,
+            node,
+            api_minor(api_minors.first()),
+            api_minor(api_minors.last()),
+        )?;
+        identity(spec, name, node)?;
+        labels(spec, name, node)?;
+        for (certificate, settings) in &spec.pki.certificates {
+            extra_certificate(spec, name, node, certificate, settings)?;
+        }
+        require!(
+            node.init_system != Some(InitSystem::Sysvinit)
+                || node.cgroup_driver != Some(CgroupDriver::Systemd),
+            spec,
+            ["nodes", name, "cgroupDriver"],
+            "a sysvinit node has no systemd to manage cgroups; use cgroupfs"
+        );
+    }
+    Ok(())
+}
+
+fn version<'a>(spec: &'a Spec, node: &'a NodeSpec) -> &'a Version {
+    node.kubernetes
+        .version
+        .as_ref()
+        .unwrap_or(&spec.kubernetes.version)
+}
+
+fn control_plane_count(spec: &Spec, count: usize) -> Result<()> {
+    if spec.kubernetes.bootstrap == Bootstrap::Kubeadm {
+        return Ok(());
+    }
+    require!(
+        count > 0 || spec.cluster.endpoint.is_some(),
+        spec,
+        ["nodes"],
+        "the workers have no API server to join; add a control-plane node, set cluster.endpoint, or set kubernetes.bootstrap to kubeadm"
+    );
+    match &spec.cluster.etcd.external {
+        Some(etcd) => {
+            let keys = ["cluster", "etcd", "external", "endpoints"];
+            require!(
+                !etcd.endpoints.is_empty(),
+                spec,
+                keys,
+                "the list is empty; name each etcd member"
+            );
+        }
+        None => {
+            require!(
+                [0, 1, 3, 5].contains(&count),
+                spec,
+                ["nodes"],
+                "there are {count} control-plane nodes, but stacked etcd needs one, three or five; change their number, or set cluster.etcd.external"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn skew(spec: &Spec, name: &str, node: &NodeSpec, oldest_api: u64, newest_api: u64) -> Result<()> {
+    let version = version(spec, node);
+    let (behind, newest) = match node.is_control_plane() {
+        true => (1, newest_api),
+        false if rules::THREE_MINOR_SKEW.span.contains(version) => (3, oldest_api),
+        false => (2, oldest_api),
+    };
+    require!(
+        (newest_api.saturating_sub(behind)..=newest).contains(&version.minor),
+        spec,
+        ["nodes", name, "kubernetes", "version"],
+        "{version} is outside the supported skew: this node may be no newer than 1.{newest}, and at most {behind} minors behind 1.{newest_api}"
+    );
+    require!(
+        spec.cluster.service_subnet.len() == 1 || rules::DUAL_STACK.span.contains(version),
+        spec,
+        ["cluster", "serviceSubnet"],
+        "dual stack needs Kubernetes {}, and node {name} has {version}; give one subnet",
+        rules::DUAL_STACK.span
+    );
+    Ok(())
+}
+
+fn identity(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
+    let at = |key| ["nodes", name, key];
+    require!(
+        !node.roles.is_empty(),
+        spec,
+        at("roles"),
+        "the list is empty; give control-plane, worker or both"
+    );
+    require!(
+        node.os == Os::Linux || !node.is_control_plane(),
+        spec,
+        at("roles"),
+        "a Windows node can only be a worker; remove control-plane"
+    );
+    require!(
+        node.network.is_none() || !node.is_generic(),
+        spec,
+        at("network"),
+        "every clone of this generic node would get the same static address; give the node an `address`, or remove `network`"
+    );
+    if spec.kubernetes.bootstrap == Bootstrap::Kubeadm {
+        return Ok(());
+    }
+    require!(
+        !node.is_control_plane() || !node.is_generic(),
+        spec,
+        at("roles"),
+        "a control-plane node holds private keys, so it cannot be generic; give it an `address`"
+    );
+    require!(
+        !node.is_control_plane() || !node.joins_by_token(),
+        spec,
+        at("join"),
+        "a control-plane node cannot join by token; set `join: certificate` on it"
+    );
+    require!(
+        node.join != Some(Join::Certificate) || !node.joins_by_token(),
+        spec,
+        at("join"),
+        "only a Linux node with an `address` can hold a baked certificate and its private key; give it one, or join by token"
+    );
+    Ok(())
+}
+
+fn labels(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
+    for (key, value) in &node.labels {
+        let keys = ["nodes", name, "labels", key];
+        require!(
+            is_label_key(key) && is_label_value(value),
+            spec,
+            keys,
+            "this is not a label: a name or value has up to 63 letters, digits, `-`, `_` and `.`"
+        );
+        require!(
+            kubelet_may_set(key),
+            spec,
+            keys,
+            "the kubelet refuses to start with this label; use another prefix, or set it with kubectl after the node has joined"
+        );
+    }
+    Ok(())
+}
+
+fn kubelet_may_set(label: &str) -> bool {
+    const ALLOWED: [&str; 10] = [
+        "kubernetes.io/hostname",
+        "kubernetes.io/arch",
+        "kubernetes.io/os",
+        "beta.kubernetes.io/arch",
+        "beta.kubernetes.io/os",
+        "beta.kubernetes.io/instance-type",
+        "failure-domain.beta.kubernetes.io/region",
+        "failure-domain.beta.kubernetes.io/zone",
+        "topology.kubernetes.io/region",
+        "topology.kubernetes.io/zone",
+    ];
+    let prefix = format!(".{}", label.split_once('/').unwrap_or_default().0);
+    let within = |domains: [&str; 2]| domains.iter().any(|domain| prefix.ends_with(domain));
+    !within([".kubernetes.io", ".k8s.io"])
+        || within([".kubelet.kubernetes.io", ".node.kubernetes.io"])
+        || ALLOWED.contains(&label)
+}
+
+fn extra_certificate(
+    spec: &Spec,
+    name: &str,
+    node: &NodeSpec,
+    certificate: &str,
+    settings: &ExtraCertificate,
+) -> Result<()> {
+    if !settings.is_for(node) {
+        return Ok(());
+    }
+    let keys = ["pki", "certificates", certificate];
+    require!(
+        spec.kubernetes.bootstrap == Bootstrap::Static,
+        spec,
+        keys,
+        "with `bootstrap: kubeadm` an image holds no secret; remove the certificate"
+    );
+    require!(
+        !node.is_generic() && node.os == Os::Linux,
+        spec,
+        keys,
+        "node {name} is generic or runs Windows, so it cannot hold a private key; narrow `roles`, or give a Linux node an address"
+    );
+    let user = settings.common_name.as_deref().unwrap_or(certificate);
+    let group = settings.organization.as_deref().unwrap_or_default();
+    let is_admin = ["system:masters", "kubeadm:cluster-admins"].contains(&group)
+        || [
+            "system:kube-controller-manager",
+            "system:kube-scheduler",
+            "kube-apiserver-kubelet-client",
+        ]
+        .contains(&user)
+        || user.starts_with("system:serviceaccount:kube-system:");
+    require!(
+        !is_admin || node.is_control_plane(),
+        spec,
+        keys,
+        "this would give admin rights to the worker {name}; set `roles: [control-plane]`"
+    );
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! The checked spec, and what follows from it for the cluster as a whole.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+
+use super::checks;
+use crate::spec::values::{Endpoint, Subnet};
+use crate::spec::{Bootstrap, KubeletServing, NodeSpec, Spec};
+
+pub struct Cluster {
+    pub spec: Spec,
+    /// In the order of their names.
+    pub control_planes: Vec<Member>,
+    pub has_token_joins: bool,
+    /// The `kubernetes` Service's address in each family.
+    pub api_service_addresses: Vec<IpAddr>,
+    pub dns_address: IpAddr,
+}
+
+pub struct Member {
+    pub name: String,
+    /// In the cluster's primary family.
+    pub address: IpAddr,
+}
+
+impl Cluster {
+    pub fn new(spec: Spec) -> Result<Self> {
+        checks::networks(&spec)?;
+        checks::nodes(&spec)?;
+        let services = &spec.cluster.service_subnet;
+        let control_planes = spec
+            .nodes
+            .iter()
+            .filter(|(_, node)| node.is_control_plane())
+            .filter_map(|(name, node)| {
+                Some(Member {
+                    name: name.to_string(),
+                    address: *addresses(&spec, node).first()?,
+                })
+            })
+            .collect();
+        let dns_address = match &spec.cluster.dns.address {
+            Some(address) => Some(address.0),
+            None => services.first().and_then(|subnet| nth_address(subnet, 10)),
+        };
+        Ok(Self {
+            control_planes,
+            has_token_joins: spec.kubernetes.bootstrap == Bootstrap::Static
+                && spec.nodes.values().any(NodeSpec::joins_by_token),
+            api_service_addresses: services
+                .iter()
+                .filter_map(|subnet| nth_address(subnet, 1))
+                .collect(),
+            dns_address: dns_address.ok_or_else(|| {
+                spec.fault(
+                    &["cluster", "serviceSubnet"],
+                    "it is too small; give it at least 16 addresses",
+                )
+            })?,
+            spec,
+        })
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.spec.kubernetes.bootstrap == Bootstrap::Static
+    }
+
+    pub fn has_ipv6(&self) -> bool {
+        self.spec
+            .cluster
+            .service_subnet
+            .iter()
+            .any(|subnet| subnet.0.addr().is_ipv6())
+    }
+
+    pub fn is_primarily_ipv6(&self) -> bool {
+        is_primarily_ipv6(&self.spec)
+    }
+
+    pub fn is_dual_stack(&self) -> bool {
+        self.spec.cluster.service_subnet.len() > 1
+    }
+
+    pub fn kubelet_serving(&self) -> KubeletServing {
+        let default = match self.has_token_joins {
+            true => KubeletServing::SelfSigned,
+            false => KubeletServing::Verified,
+        };
+        self.spec.cluster.kubelet_serving.unwrap_or(default)
+    }
+
+    pub fn api_servers(&self) -> impl Iterator<Item = Endpoint> {
+        self.control_planes
+            .iter()
+            .map(|member| Endpoint::new(member.address, self.spec.cluster.api_port))
+    }
+
+    /// How the API is reached with no local balancer: the endpoint, or else the first API server.
+    pub fn outside_endpoint(&self) -> Result<Endpoint> {
+        self.spec.cluster.endpoint.clone().or_else(|| self.api_servers().next()).ok_or_else(|| {
+            let message = "there is no API server to reach; add a control-plane node with an address, or set cluster.endpoint";
+            self.spec.fault(&["nodes"], message)
+        })
+    }
+}
+
+pub(super) fn is_primarily_ipv6(spec: &Spec) -> bool {
+    spec.cluster
+        .service_subnet
+        .first()
+        .is_some_and(|subnet| subnet.0.addr().is_ipv6())
+}
+
+/// The node's addresses, the cluster's primary family first.
+pub(super) fn addresses(spec: &Spec, node: &NodeSpec) -> Vec<IpAddr> {
+    let mut addresses: Vec<_> = node.address.iter().map(|address| address.0).collect();
+    addresses.sort_by_key(|address| address.is_ipv6() != is_primarily_ipv6(spec));
+    addresses
+}
+
+fn nth_address(subnet: &Subnet, offset: u32) -> Option<IpAddr> {
+    let address = match subnet.0.network() {
+        IpAddr::V4(first) => IpAddr::V4(u32::from(first).checked_add(offset)?.into()),
+        IpAddr::V6(first) => IpAddr::V6(u128::from(first).checked_add(offset.into())?.into()),
+    };
+    subnet.0.contains(&address).then_some(address)
+}

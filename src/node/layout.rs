@@ -1,0 +1,66 @@
+//! Where things are in a Linux image.
+
+use crate::facts::Facts;
+use crate::spec::values::PlainPath;
+use crate::spec::{NetworkPlugin, Paths};
+
+#[derive(serde::Serialize)]
+pub struct Layout {
+    pub config: String,
+    pub manifests: String,
+    pub certs: String,
+    pub bin: String,
+    pub cni_bin: String,
+    pub cni_config: String,
+    pub nginx: String,
+    pub data: String,
+}
+
+impl Layout {
+    pub(super) fn new(paths: &Paths, plugin: NetworkPlugin, facts: &Facts) -> Self {
+        let dir = |path: &PlainPath| path.trim_end_matches('/').to_owned();
+        let config = dir(&paths.config);
+        // Calico's own pod installs into /opt/cni/bin, wherever the base has its plugins.
+        let found_cni_bin = facts
+            .cni_bin_dir
+            .clone()
+            .filter(|_| plugin != NetworkPlugin::Calico);
+        Self {
+            manifests: paths
+                .manifests
+                .as_ref()
+                .map_or_else(|| format!("{config}/manifests"), dir),
+            certs: paths
+                .certs
+                .as_ref()
+                .map_or_else(|| format!("{config}/ssl"), dir),
+            config,
+            bin: dir(&paths.bin),
+            cni_bin: paths
+                .cni_bin
+                .as_ref()
+                .map(dir)
+                .or(found_cni_bin)
+                .unwrap_or_else(|| "/opt/cni/bin".into()),
+            cni_config: dir(&paths.cni_config),
+            nginx: dir(&paths.nginx),
+            data: dir(&paths.data),
+        }
+    }
+
+    pub fn config_file(&self, name: &str) -> String {
+        format!("{}/{name}", self.config)
+    }
+
+    pub fn program(&self, name: &str) -> String {
+        format!("{}/{name}", self.bin)
+    }
+
+    pub fn cert(&self, name: &str) -> String {
+        format!("{}/{name}.pem", self.certs)
+    }
+
+    pub fn key(&self, name: &str) -> String {
+        format!("{}/{name}-key.pem", self.certs)
+    }
+}

@@ -1,0 +1,173 @@
+//! One node, with every default settled from the spec and the facts of its base.
+
+mod checks;
+mod cluster;
+mod images;
+mod layout;
+
+use std::fmt::Display;
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::Result;
+
+pub use cluster::Cluster;
+pub use images::Images;
+pub use layout::Layout;
+
+use crate::document::Origin;
+use crate::error::did_you_mean;
+use crate::facts::Facts;
+use crate::platform::{Arch, InitSystem, Os, OsFamily};
+use crate::release::{Release, Version};
+use crate::spec::values::Endpoint;
+use crate::spec::{CgroupDriver, ClusterSpec, KubeletServing, NodeSpec};
+
+pub struct Node<'a> {
+    pub name: &'a str,
+    pub cluster: &'a Cluster,
+    pub spec: &'a NodeSpec,
+    pub facts: &'a Facts,
+    pub version: &'a Version,
+    pub release: &'static Release,
+    /// The cluster's primary family first. Empty on a generic node.
+    pub addresses: Vec<IpAddr>,
+    pub arch: Arch,
+    pub os_family: OsFamily,
+    pub init_system: InitSystem,
+    pub layout: Layout,
+    pub images: Images,
+}
+
+impl Cluster {
+    pub fn node<'a>(&'a self, name: &str, facts: &'a Facts) -> Result<Node<'a>> {
+        let kubernetes = &self.spec.kubernetes;
+        let Some((name, spec)) = name
+            .parse()
+            .ok()
+            .and_then(|name| self.spec.nodes.get_key_value(&name))
+        else {
+            let nearest = did_you_mean(name, self.spec.nodes.keys().map(|name| &**name));
+            return Err(self
+                .spec
+                .fault(&["nodes"], format!("there is no node `{name}`{nearest}")));
+        };
+        let version = spec
+            .kubernetes
+            .version
+            .as_ref()
+            .unwrap_or(&kubernetes.version);
+        let release = Release::of(version, kubernetes.allow_newer_version)
+            .map_err(|cause| self.spec.fault(&["kubernetes", "version"], cause))?;
+        self.settle(name, "os", Some(spec.os), facts.os)?;
+        Ok(Node {
+            name,
+            cluster: self,
+            spec,
+            facts,
+            version,
+            release,
+            addresses: cluster::addresses(&self.spec, spec),
+            arch: self
+                .settle(name, "arch", spec.arch, facts.arch)?
+                .unwrap_or(Arch::Amd64),
+            os_family: self
+                .settle(name, "osFamily", spec.os_family, facts.os_family)?
+                .unwrap_or(OsFamily::Debian),
+            init_system: self
+                .settle(name, "initSystem", spec.init_system, facts.init_system)?
+                .unwrap_or(InitSystem::Systemd),
+            layout: Layout::new(&spec.paths, self.spec.cluster.network_plugin, facts),
+            images: Images::new(&self.spec, version, release),
+        })
+    }
+
+    fn settle<T: PartialEq + Display>(
+        &self,
+        node: &str,
+        key: &str,
+        stated: Option<T>,
+        found: Option<T>,
+    ) -> Result<Option<T>> {
+        match (stated, found) {
+            (Some(stated), Some(found)) if stated != found => Err(self.spec.fault(
+                &["nodes", node, key],
+                format!("the node is {stated}, but the base image is {found}; correct the spec, or use another base"),
+            )),
+            (stated, found) => Ok(stated.or(found)),
+        }
+    }
+}
+
+impl Node<'_> {
+    /// The spec's `cluster` section.
+    pub fn shared(&self) -> &ClusterSpec {
+        &self.cluster.spec.cluster
+    }
+
+    pub fn is_linux(&self) -> bool {
+        self.spec.os == Os::Linux
+    }
+
+    /// Where a setting was written, which nodes that take it from `defaults` share.
+    pub fn origin(&self, keys: &[&str]) -> &Origin {
+        self.cluster
+            .spec
+            .origin(&[&["nodes", self.name], keys].concat())
+    }
+
+    /// `file:line: nodes.NAME.the.keys`, to begin a message with.
+    pub fn place(&self, keys: &[&str]) -> String {
+        self.cluster
+            .spec
+            .place(&[&["nodes", self.name], keys].concat())
+    }
+
+    /// Bad input at `keys` of this node's settings.
+    pub fn fault(&self, keys: &[&str], message: impl Display) -> anyhow::Error {
+        self.cluster
+            .spec
+            .fault(&[&["nodes", self.name], keys].concat(), message)
+    }
+
+    /// The address in the cluster's primary family.
+    pub fn address(&self) -> Result<IpAddr> {
+        self.addresses
+            .first()
+            .copied()
+            .ok_or_else(|| self.fault(&["address"], "this node needs an address"))
+    }
+
+    pub fn cgroup_driver(&self) -> CgroupDriver {
+        self.spec.cgroup_driver.unwrap_or(match self.init_system {
+            InitSystem::Systemd => CgroupDriver::Systemd,
+            InitSystem::Sysvinit => CgroupDriver::Cgroupfs,
+        })
+    }
+
+    pub fn has_local_balancer(&self) -> bool {
+        self.is_linux() && !self.spec.is_control_plane() && self.shared().endpoint.is_none()
+    }
+
+    /// Where this node's components reach the API.
+    pub fn api_endpoint(&self) -> Result<Endpoint> {
+        match self.spec.is_control_plane() || self.has_local_balancer() {
+            true => Ok(Endpoint::new(Ipv4Addr::LOCALHOST, self.shared().api_port)),
+            false => self.cluster.outside_endpoint(),
+        }
+    }
+
+    /// Whether the image holds the bootstrap token: to join with, or to apply as a Secret.
+    pub fn holds_token(&self) -> bool {
+        self.cluster.has_token_joins
+            && (self.spec.is_control_plane()
+                || (self.spec.joins_by_token() && self.spec.token_file.is_none()))
+    }
+
+    /// A node that joins by token gets a key only where the API server would otherwise refuse it.
+    pub fn has_serving_certificate(&self) -> bool {
+        let could_hold_one =
+            self.is_linux() && !self.spec.is_generic() && self.spec.token_file.is_none();
+        !self.spec.joins_by_token()
+            || (could_hold_one && self.cluster.kubelet_serving() == KubeletServing::Verified)
+    }
+}

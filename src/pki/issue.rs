@@ -1,0 +1,146 @@
+//! Makes keys and signs certificates.
+
+use anyhow::{Context, Result, ensure};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
+};
+use rsa::pkcs8::EncodePrivateKey;
+use sha2::{Digest, Sha256};
+use time::{Duration, OffsetDateTime};
+
+use super::requests::Usage;
+use super::{Authority, Pair, Request};
+use crate::spec::{KeyAlgorithm, Pki};
+
+/// A node may boot with its clock in local time, or otherwise behind, before it finds a time server.
+const BACKDATE: Duration = Duration::days(1);
+
+/// In PKCS #8 PEM.
+pub fn new_key(algorithm: KeyAlgorithm) -> Result<String> {
+    let rsa = |bits| -> Result<String> {
+        let key = rsa::PrivateKey::new(&mut getrandom::SysRng, bits)?;
+        Ok(key.to_pkcs8_pem(rsa::pkcs8::LineEnding::LF)?.to_string())
+    };
+    match algorithm {
+        KeyAlgorithm::EcdsaP256 => {
+            Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem())
+        }
+        KeyAlgorithm::EcdsaP384 => {
+            Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384)?.serialize_pem())
+        }
+        KeyAlgorithm::Rsa2048 => rsa(2048),
+        KeyAlgorithm::Rsa3072 => rsa(3072),
+        KeyAlgorithm::Rsa4096 => rsa(4096),
+    }
+}
+
+pub fn public_key(key: &str) -> Result<String> {
+    Ok(KeyPair::from_pem(key)?.public_key_pem())
+}
+
+pub fn expiry(cert: &str) -> Result<OffsetDateTime> {
+    let block = pem::parse(cert)?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(block.contents())?;
+    Ok(certificate.validity().not_after.to_datetime())
+}
+
+pub fn new_authority(authority: Authority, pki: &Pki, now: OffsetDateTime) -> Result<Pair> {
+    let name = match authority {
+        Authority::Cluster => "kubernetes".to_owned(),
+        other => other.to_string(),
+    };
+    let mut params = params(Vec::new(), &name, None, now, now + *pki.ca_lifetime.0)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params
+        .key_usages
+        .extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
+    let key = new_key(pki.key_algorithm)?;
+    Ok(Pair {
+        cert: params.self_signed(&KeyPair::from_pem(&key)?)?.pem(),
+        key,
+    })
+}
+
+/// A CA, ready to sign.
+pub struct Signer {
+    issuer: Issuer<'static, KeyPair>,
+    pub expiry: OffsetDateTime,
+    /// Tells whether a stored leaf came from this CA.
+    pub fingerprint: String,
+}
+
+impl Signer {
+    pub fn new(ca: &Pair) -> Result<Self> {
+        Ok(Self {
+            issuer: Issuer::from_ca_cert_pem(&ca.cert, KeyPair::from_pem(&ca.key)?)?,
+            expiry: expiry(&ca.cert)?,
+            fingerprint: hex::encode(Sha256::digest(pem::parse(&ca.cert)?.contents())),
+        })
+    }
+
+    pub fn issue(&self, request: &Request, now: OffsetDateTime) -> Result<Pair> {
+        ensure!(self.expiry > now, "its CA has expired");
+        let lifetime = Duration::seconds(request.lifetime_seconds.try_into()?);
+        let until = now
+            .checked_add(lifetime)
+            .context("its lifetime is too long")?
+            .min(self.expiry);
+        let sans = request.sans.iter().cloned().collect();
+        let mut params = params(
+            sans,
+            &request.common_name,
+            request.organization.as_deref(),
+            now,
+            until,
+        )?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        if !matches!(
+            request.key_algorithm,
+            KeyAlgorithm::EcdsaP256 | KeyAlgorithm::EcdsaP384
+        ) {
+            params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
+        }
+        if request.usage != Usage::Client {
+            params
+                .extended_key_usages
+                .push(ExtendedKeyUsagePurpose::ServerAuth);
+        }
+        if request.usage != Usage::Server {
+            params
+                .extended_key_usages
+                .push(ExtendedKeyUsagePurpose::ClientAuth);
+        }
+        let key = new_key(request.key_algorithm)?;
+        Ok(Pair {
+            cert: params
+                .signed_by(&KeyPair::from_pem(&key)?, &self.issuer)?
+                .pem(),
+            key,
+        })
+    }
+}
+
+fn params(
+    sans: Vec<String>,
+    common_name: &str,
+    organization: Option<&str>,
+    now: OffsetDateTime,
+    until: OffsetDateTime,
+) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(sans)?;
+    params.distinguished_name = DistinguishedName::new();
+    if let Some(organization) = organization {
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, organization);
+    }
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
+    params.not_before = now - BACKDATE;
+    params.not_after = until;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    Ok(params)
+}

@@ -1,0 +1,206 @@
+//! The leaf certificates that each node needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Authority;
+use crate::node::Node;
+use crate::platform::keywords;
+use crate::spec::{KeyAlgorithm, Pki};
+
+/// Each is written as `NAME.pem` and `NAME-key.pem`.
+pub mod names {
+    pub const KUBELET_SERVER: &str = "kubelet-server";
+    pub const KUBE_PROXY: &str = "kube-proxy";
+    pub const APISERVER: &str = "apiserver";
+    pub const APISERVER_KUBELET_CLIENT: &str = "apiserver-kubelet-client";
+    pub const APISERVER_ETCD_CLIENT: &str = "apiserver-etcd-client";
+    pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
+    pub const SCHEDULER: &str = "kube-scheduler";
+    pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+    pub const ADMIN: &str = "admin";
+    pub const ETCD_SERVER: &str = "etcd-server";
+    pub const ETCD_PEER: &str = "etcd-peer";
+    pub const SERVICE_ACCOUNT: &str = "service-account";
+
+    /// The keys that no worker may hold.
+    pub const CONTROL_PLANE: [&str; 11] = [
+        "ca",
+        APISERVER,
+        APISERVER_KUBELET_CLIENT,
+        APISERVER_ETCD_CLIENT,
+        FRONT_PROXY_CLIENT,
+        SCHEDULER,
+        CONTROLLER_MANAGER,
+        ADMIN,
+        ETCD_SERVER,
+        ETCD_PEER,
+        SERVICE_ACCOUNT,
+    ];
+}
+
+keywords! { Usage { Client = "client", Server = "server", Both = "both" } }
+
+/// All that goes into a leaf. A stored leaf is reused for as long as its request is the same.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    pub authority: Authority,
+    pub usage: Usage,
+    pub common_name: String,
+    pub organization: Option<String>,
+    pub sans: BTreeSet<String>,
+    pub key_algorithm: KeyAlgorithm,
+    pub lifetime_seconds: u64,
+}
+
+impl Request {
+    fn client(pki: &Pki, common_name: &str) -> Self {
+        Self {
+            authority: Authority::Cluster,
+            usage: Usage::Client,
+            common_name: common_name.to_owned(),
+            organization: None,
+            sans: BTreeSet::new(),
+            key_algorithm: pki.key_algorithm,
+            lifetime_seconds: pki.leaf_lifetime.0.as_secs(),
+        }
+    }
+
+    fn in_group(self, group: Option<&str>) -> Self {
+        Self {
+            organization: group.map(str::to_owned),
+            ..self
+        }
+    }
+
+    fn by(self, authority: Authority) -> Self {
+        Self { authority, ..self }
+    }
+
+    fn serving(self, usage: Usage, sans: impl IntoIterator<Item = String>) -> Self {
+        Self {
+            usage,
+            sans: sans.into_iter().collect(),
+            ..self
+        }
+    }
+}
+
+pub fn admin_request(pki: &Pki) -> Request {
+    Request::client(pki, "kubernetes-admin").in_group(Some("system:masters"))
+}
+
+pub fn kubelet_client(node: &Node) -> String {
+    format!("node-{}", node.name)
+}
+
+/// By name. No leaf names another node, so a change to one node reissues only its own.
+pub fn requests(node: &Node) -> Result<BTreeMap<String, Request>> {
+    let spec = &node.cluster.spec;
+    let client = |common_name: &str| Request::client(&spec.pki, common_name);
+    let mut leaves = BTreeMap::new();
+    if !node.cluster.is_static() {
+        return Ok(leaves);
+    }
+    if !node.spec.joins_by_token() {
+        let user = format!("system:node:{}", node.name);
+        leaves.insert(
+            kubelet_client(node),
+            client(&user).in_group(Some("system:nodes")),
+        );
+        leaves.insert(names::KUBE_PROXY.into(), client("system:kube-proxy"));
+    }
+    if node.has_serving_certificate() {
+        leaves.insert(
+            names::KUBELET_SERVER.into(),
+            client(node.name).serving(Usage::Server, own_names(node)),
+        );
+    }
+    if node.spec.is_control_plane() {
+        leaves.extend(
+            control_plane(node)
+                .into_iter()
+                .map(|(name, request)| (name.to_owned(), request)),
+        );
+    }
+    for (name, extra) in spec
+        .pki
+        .certificates
+        .iter()
+        .filter(|(_, extra)| extra.is_for(node.spec))
+    {
+        let request = client(extra.common_name.as_deref().unwrap_or(name))
+            .in_group(extra.organization.as_deref())
+            .serving(Usage::Both, extra.sans.iter().map(ToString::to_string));
+        if names::CONTROL_PLANE.contains(&&**name)
+            || leaves.insert(name.to_string(), request).is_some()
+        {
+            return Err(spec.fault(
+                &["pki", "certificates", name],
+                "nodebake has a certificate of this name; choose another",
+            ));
+        }
+    }
+    Ok(leaves)
+}
+
+fn own_names(node: &Node) -> impl Iterator<Item = String> {
+    node.addresses
+        .iter()
+        .map(ToString::to_string)
+        .chain([node.name.to_owned()])
+}
+
+fn control_plane(node: &Node) -> Vec<(&'static str, Request)> {
+    let (pki, shared) = (&node.cluster.spec.pki, node.shared());
+    let client = |common_name: &str| Request::client(pki, common_name);
+    let local = || own_names(node).chain(["localhost", "127.0.0.1", "::1"].map(String::from));
+    let api_names = local()
+        .chain(["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(String::from))
+        .chain([format!("kubernetes.default.svc.{}", shared.dns_domain)])
+        .chain(
+            node.cluster
+                .api_service_addresses
+                .iter()
+                .map(ToString::to_string),
+        )
+        .chain(shared.endpoint.iter().map(|endpoint| endpoint.host.clone()))
+        .chain(shared.api_sans.iter().map(ToString::to_string));
+    let mut leaves = vec![
+        (
+            names::APISERVER,
+            client("kube-apiserver").serving(Usage::Server, api_names),
+        ),
+        (
+            names::APISERVER_KUBELET_CLIENT,
+            client("kube-apiserver-kubelet-client"),
+        ),
+        (
+            names::FRONT_PROXY_CLIENT,
+            client("front-proxy-client").by(Authority::FrontProxy),
+        ),
+        (names::SCHEDULER, client("system:kube-scheduler")),
+        (
+            names::CONTROLLER_MANAGER,
+            client("system:kube-controller-manager"),
+        ),
+        (names::ADMIN, admin_request(pki)),
+    ];
+    if shared.etcd.external.is_none() {
+        let member = client(node.name)
+            .by(Authority::Etcd)
+            .serving(Usage::Both, local());
+        leaves.extend([
+            (
+                names::APISERVER_ETCD_CLIENT,
+                client("kube-apiserver-etcd-client").by(Authority::Etcd),
+            ),
+            (names::ETCD_SERVER, member.clone()),
+            (names::ETCD_PEER, member),
+        ]);
+    }
+    leaves
+}

@@ -1,0 +1,227 @@
+//! Brings the state up to what a set of nodes needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use time::OffsetDateTime;
+
+use super::{Leaf, State, Store, Token, now, timestamp};
+use crate::error::refuse;
+use crate::node::Node;
+use crate::pki::{self, Authority, Pair, Request, Signer};
+use crate::spec::Spec;
+
+/// What must be in the state.
+pub struct Needs<'a> {
+    spec: &'a Spec,
+    own_ca: Option<Pair>,
+    authorities: BTreeSet<Authority>,
+    leaves: BTreeMap<String, Request>,
+    service_account_key: bool,
+    pub token: bool,
+}
+
+/// Which leaves to issue again although their requests are unchanged.
+#[derive(Clone, Copy)]
+pub enum Renewal {
+    None,
+    ExpiringBy(OffsetDateTime),
+    All,
+}
+
+impl<'a> Needs<'a> {
+    pub fn of(spec: &'a Spec, nodes: &[Node]) -> Result<Self> {
+        let mut needs = Self {
+            spec,
+            own_ca: spec
+                .pki
+                .ca
+                .as_ref()
+                .map(|files| pki::read_own_ca(spec, files))
+                .transpose()?,
+            authorities: BTreeSet::new(),
+            leaves: BTreeMap::new(),
+            service_account_key: false,
+            token: false,
+        };
+        for node in nodes.iter().filter(|node| node.cluster.is_static()) {
+            needs.authorities.insert(Authority::Cluster);
+            needs.service_account_key |= node.spec.is_control_plane();
+            needs.token |= node.holds_token();
+            for (name, request) in pki::requests(node)? {
+                needs.add_leaf(format!("{}/{name}", node.name), request);
+            }
+        }
+        Ok(needs)
+    }
+
+    /// Adds the certificate behind `nodebake kubeconfig`.
+    pub fn with_admin(mut self) -> Self {
+        self.add_leaf(
+            pki::names::ADMIN.to_owned(),
+            pki::admin_request(&self.spec.pki),
+        );
+        self
+    }
+
+    /// Adds the token even where no image holds it, for nodes that read it from a file.
+    pub fn with_token(self, wanted: bool) -> Self {
+        Self {
+            token: self.token || wanted,
+            ..self
+        }
+    }
+
+    fn add_leaf(&mut self, id: String, request: Request) {
+        self.authorities.insert(request.authority);
+        self.leaves.insert(id, request);
+    }
+
+    pub fn authority<'s>(&'s self, state: &'s State, authority: Authority) -> Option<&'s Pair> {
+        let own = self
+            .own_ca
+            .as_ref()
+            .filter(|_| authority == Authority::Cluster);
+        own.or(state.authorities.get(&authority))
+    }
+
+    /// The state as it is. Nodes that kubeadm finishes need none, so for them none is looked for.
+    pub fn read(&self, store: &Store) -> Result<State> {
+        match self.authorities.is_empty() {
+            true => Ok(State::default()),
+            false => Ok(store.read()?.unwrap_or_default()),
+        }
+    }
+
+    pub fn are_met(&self, state: &State, renewal: Renewal) -> Result<bool> {
+        Ok(self
+            .authorities
+            .iter()
+            .all(|authority| self.authority(state, *authority).is_some())
+            && (!self.service_account_key || state.service_account_key.is_some())
+            && (!self.token || state.token.is_some())
+            && self
+                .stale_leaves(state, &self.signers(state)?, renewal)
+                .is_empty())
+    }
+
+    pub fn issue(&self, store: &Store, renewal: Renewal) -> Result<State> {
+        store.update(|state| self.fill(state, renewal))
+    }
+
+    /// The state with all that is needed. It is locked and written only if something is missing.
+    pub fn satisfy(&self, store: &Store, renewal: Renewal) -> Result<State> {
+        let state = self.read(store)?;
+        if self.are_met(&state, renewal)? {
+            Ok(state)
+        } else {
+            self.issue(store, renewal)
+        }
+    }
+
+    /// An image with an expired certificate or token would boot and never join.
+    pub fn check_expiry(&self, state: &State) -> Result<()> {
+        let now = now();
+        for (id, leaf) in self
+            .leaves
+            .keys()
+            .filter_map(|id| state.leaves.get_key_value(id))
+        {
+            if leaf.expires <= now {
+                refuse!(
+                    "the certificate {id} expired at {}; run `nodebake certs renew`",
+                    timestamp(leaf.expires)
+                );
+            }
+        }
+        state
+            .token
+            .iter()
+            .filter(|_| self.token)
+            .try_for_each(Token::check_expiry)
+    }
+
+    fn signers(&self, state: &State) -> Result<BTreeMap<Authority, Signer>> {
+        let signer = |authority: &Authority| {
+            let pair = self.authority(state, *authority)?;
+            Some(
+                Signer::new(pair)
+                    .map(|signer| (*authority, signer))
+                    .with_context(|| format!("loading {authority} from the state")),
+            )
+        };
+        self.authorities.iter().filter_map(signer).collect()
+    }
+
+    fn stale_leaves(
+        &self,
+        state: &State,
+        signers: &BTreeMap<Authority, Signer>,
+        renewal: Renewal,
+    ) -> Vec<(&String, &Request)> {
+        let is_good = |leaf: &Leaf, request: &Request| {
+            leaf.request == *request
+                && signers
+                    .get(&request.authority)
+                    .is_some_and(|signer| signer.fingerprint == leaf.issuer)
+                && match renewal {
+                    Renewal::None => true,
+                    Renewal::ExpiringBy(time) => leaf.expires > time,
+                    Renewal::All => false,
+                }
+        };
+        self.leaves
+            .iter()
+            .filter(|(id, request)| {
+                !state
+                    .leaves
+                    .get(*id)
+                    .is_some_and(|leaf| is_good(leaf, request))
+            })
+            .collect()
+    }
+
+    fn fill(&self, state: &mut State, renewal: Renewal) -> Result<()> {
+        let (now, settings) = (now(), &self.spec.pki);
+        for authority in &self.authorities {
+            if self.authority(state, *authority).is_none() {
+                state
+                    .authorities
+                    .insert(*authority, pki::new_authority(*authority, settings, now)?);
+            }
+        }
+        if self.service_account_key && state.service_account_key.is_none() {
+            state.service_account_key = Some(pki::new_key(settings.key_algorithm)?);
+        }
+        if self.token && state.token.is_none() {
+            state.token = Some(Token::new(now + *self.spec.cluster.token_lifetime.0)?);
+        }
+        let signers = self.signers(state)?;
+        let issue = |(id, request): (&String, &Request)| {
+            let signer = signers
+                .get(&request.authority)
+                .context("a leaf's CA is missing")?;
+            let pair = signer
+                .issue(request, now)
+                .with_context(|| format!("issuing the certificate {id}"))?;
+            let (issuer, expires) = (signer.fingerprint.clone(), pki::expiry(&pair.cert)?);
+            Ok((
+                id.clone(),
+                Leaf {
+                    request: request.clone(),
+                    issuer,
+                    expires,
+                    pair,
+                },
+            ))
+        };
+        let issued: Result<Vec<_>> = self
+            .stale_leaves(state, &signers, renewal)
+            .into_par_iter()
+            .map(issue)
+            .collect();
+        state.leaves.extend(issued?);
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! kube-apiserver.
+
+use anyhow::Result;
+
+use super::{ON_CONTROL_PLANE, common_args, etcd};
+use crate::pki::{Authority, names};
+use crate::release::{Component, rules};
+use crate::spec::KubeletServing;
+use crate::steps::kubernetes::{Args, Pod, Probes, joined, kubelet};
+use crate::steps::linux::pki::{write_pair, write_public};
+use crate::steps::{Builder, Context, Gate, Step};
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "control-plane-keys",
+        summary: "The service-account key and the front proxy's CA certificate",
+        tags: &[
+            "control-plane",
+            "pki",
+            "kube-apiserver",
+            "kube-controller-manager",
+        ],
+        gate: Gate::when(ON_CONTROL_PLANE),
+        run: shared_keys,
+    },
+    Step {
+        name: "kube-apiserver-pod",
+        summary: "`kube-apiserver.manifest` and its certificates",
+        tags: &["control-plane", "kube-apiserver"],
+        gate: Gate::when(ON_CONTROL_PLANE),
+        run: pod,
+    },
+];
+
+fn shared_keys(cx: &Context, out: &mut Builder) -> Result<()> {
+    write_public(cx, out, &Authority::FrontProxy.to_string())?;
+    write_pair(cx, out, names::SERVICE_ACCOUNT, &[])
+}
+
+fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    for leaf in [
+        names::APISERVER,
+        names::APISERVER_KUBELET_CLIENT,
+        names::FRONT_PROXY_CLIENT,
+    ] {
+        write_pair(cx, out, leaf, &[])?;
+    }
+    let settings = &node.spec.api_server;
+    let args = args(cx)?.with_extra(
+        cx,
+        "apiServer",
+        Some(Component::ApiServer),
+        &settings.extra_args,
+    )?;
+    let (live, ready) = if cx.under(&rules::STARTUP_PROBES) {
+        ("/livez", Some("/readyz"))
+    } else {
+        ("/healthz", None)
+    };
+    Pod::new(
+        "kube-apiserver",
+        node.images.of(Component::ApiServer),
+        "kube-apiserver",
+        &args,
+    )
+    .requests("250m", "256Mi")
+    .probes(Probes {
+        scheme: "HTTPS",
+        port: node.shared().api_port,
+        live,
+        ready,
+    })
+    .reads_directory(&node.layout.certs)
+    .host_trust(node.os_family)
+    .mounts(&settings.mounts)
+    .write(cx, out, "kube-apiserver.manifest")
+}
+
+fn args(cx: &Context) -> Result<Args> {
+    let (node, layout, shared) = (cx.node, &cx.node.layout, cx.node.shared());
+    let ca = |authority: Authority| layout.cert(&authority.to_string());
+    let has_issuer = cx.under(&rules::SERVICE_ACCOUNT_ISSUER);
+    let mut args = common_args(cx);
+    args.set("advertise-address", node.address()?)
+        .set(
+            "bind-address",
+            if node.cluster.has_ipv6() {
+                "::"
+            } else {
+                "0.0.0.0"
+            },
+        )
+        .set("secure-port", shared.api_port)
+        .set_if(
+            cx.under(&rules::APISERVER_INSECURE_PORT),
+            "insecure-port",
+            0,
+        )
+        .set("allow-privileged", true)
+        .set("authorization-mode", "Node,RBAC")
+        .set("enable-admission-plugins", "NodeRestriction")
+        .set("enable-bootstrap-token-auth", true)
+        .set("client-ca-file", ca(Authority::Cluster))
+        .set("tls-cipher-suites", joined(kubelet::CIPHER_SUITES))
+        .set("etcd-servers", etcd::servers(node))
+        .set("etcd-cafile", ca(Authority::Etcd))
+        .set(
+            "kubelet-preferred-address-types",
+            "InternalIP,ExternalIP,Hostname",
+        )
+        .set_if(
+            node.cluster.kubelet_serving() == KubeletServing::Verified,
+            "kubelet-certificate-authority",
+            ca(Authority::Cluster),
+        )
+        .set("requestheader-client-ca-file", ca(Authority::FrontProxy))
+        .set("requestheader-allowed-names", names::FRONT_PROXY_CLIENT)
+        .set("requestheader-username-headers", "X-Remote-User")
+        .set("requestheader-group-headers", "X-Remote-Group")
+        .set("requestheader-extra-headers-prefix", "X-Remote-Extra-")
+        .set(
+            "service-account-key-file",
+            layout.cert(names::SERVICE_ACCOUNT),
+        )
+        .set_if(
+            has_issuer,
+            "service-account-signing-key-file",
+            layout.key(names::SERVICE_ACCOUNT),
+        )
+        .set_if(
+            has_issuer,
+            "service-account-issuer",
+            format!("https://kubernetes.default.svc.{}", shared.dns_domain),
+        )
+        .set(
+            "service-cluster-ip-range",
+            joined(shared.service_subnet.iter()),
+        )
+        .set("service-node-port-range", shared.node_port_range);
+    for (leaf, cert_flag, key_flag) in [
+        (names::APISERVER, "tls-cert-file", "tls-private-key-file"),
+        (
+            names::APISERVER_ETCD_CLIENT,
+            "etcd-certfile",
+            "etcd-keyfile",
+        ),
+        (
+            names::APISERVER_KUBELET_CLIENT,
+            "kubelet-client-certificate",
+            "kubelet-client-key",
+        ),
+        (
+            names::FRONT_PROXY_CLIENT,
+            "proxy-client-cert-file",
+            "proxy-client-key-file",
+        ),
+    ] {
+        args.set(cert_flag, layout.cert(leaf))
+            .set(key_flag, layout.key(leaf));
+    }
+    Ok(args)
+}

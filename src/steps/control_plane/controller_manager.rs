@@ -1,0 +1,101 @@
+//! kube-controller-manager.
+
+use anyhow::Result;
+
+use super::{Client, ON_CONTROL_PLANE};
+use crate::pki::{Authority, names};
+use crate::release::{Component, rules};
+use crate::steps::kubernetes::{Pod, Probes, joined};
+use crate::steps::{Builder, Context, Gate, Step};
+
+pub const STEPS: &[Step] = &[Step {
+    name: "kube-controller-manager-pod",
+    summary: "`kube-controller-manager.manifest`, its kubeconfig, and the CA key that it signs with",
+    tags: &["control-plane", "kube-controller-manager"],
+    gate: Gate::when(ON_CONTROL_PLANE),
+    run: pod,
+}];
+
+fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, layout, shared) = (cx.node, &cx.node.layout, cx.node.shared());
+    let Client {
+        mut args,
+        kubeconfig,
+        files,
+    } = Client::write(cx, out, names::CONTROLLER_MANAGER)?;
+    let ca = Authority::Cluster.to_string();
+    let front_proxy_ca = layout.cert(&Authority::FrontProxy.to_string());
+    out.secret(layout.key(&ca), cx.credentials.key(&ca)?)?;
+    let dual_stack = node.cluster.is_dual_stack();
+    let only_prefix = if node.cluster.has_ipv6() {
+        shared.node_prefix_ipv6
+    } else {
+        shared.node_prefix_ipv4
+    };
+    args.set("kubeconfig", kubeconfig)
+        .set_if(
+            cx.under(&rules::CONTROLLER_MANAGER_INSECURE_PORT),
+            "port",
+            0,
+        )
+        .set("cluster-name", &shared.name)
+        .set("controllers", "*,tokencleaner")
+        .set("leader-elect", true)
+        .set("use-service-account-credentials", true)
+        .set("terminated-pod-gc-threshold", 12_500)
+        .set("allocate-node-cidrs", true)
+        .set("cluster-cidr", joined(shared.pod_subnet.iter()))
+        .set(
+            "service-cluster-ip-range",
+            joined(shared.service_subnet.iter()),
+        )
+        .set_if(!dual_stack, "node-cidr-mask-size", only_prefix)
+        .set_if(
+            dual_stack,
+            "node-cidr-mask-size-ipv4",
+            shared.node_prefix_ipv4,
+        )
+        .set_if(
+            dual_stack,
+            "node-cidr-mask-size-ipv6",
+            shared.node_prefix_ipv6,
+        )
+        .set("client-ca-file", layout.cert(&ca))
+        .set("root-ca-file", layout.cert(&ca))
+        .set("cluster-signing-cert-file", layout.cert(&ca))
+        .set("cluster-signing-key-file", layout.key(&ca))
+        .set("requestheader-client-ca-file", &front_proxy_ca)
+        .set(
+            "service-account-private-key-file",
+            layout.key(names::SERVICE_ACCOUNT),
+        );
+    let settings = &node.spec.controller_manager;
+    let args = args.with_extra(
+        cx,
+        "controllerManager",
+        Some(Component::ControllerManager),
+        &settings.extra_args,
+    )?;
+    Pod::new(
+        "kube-controller-manager",
+        node.images.of(Component::ControllerManager),
+        "kube-controller-manager",
+        &args,
+    )
+    .requests("100m", "100Mi")
+    .probes(Probes {
+        scheme: "HTTPS",
+        port: 10257,
+        live: "/healthz",
+        ready: None,
+    })
+    .reads(files)
+    .reads([
+        layout.key(&ca),
+        front_proxy_ca,
+        layout.key(names::SERVICE_ACCOUNT),
+    ])
+    .host_trust(node.os_family)
+    .mounts(&settings.mounts)
+    .write(cx, out, "kube-controller-manager.manifest")
+}

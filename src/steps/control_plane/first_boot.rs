@@ -1,0 +1,213 @@
+//! The API objects that a cluster needs, and the script that applies them once the API is up.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{ON_CONTROL_PLANE, coredns};
+use crate::document::to_yaml;
+use crate::pki::names;
+use crate::platform::InitSystem;
+use crate::release::rules;
+use crate::state::BOOTSTRAP_GROUP;
+use crate::steps::gate::conditions;
+use crate::steps::kubernetes::kubeconfig;
+use crate::steps::linux::install_unit;
+use crate::steps::linux::pki::write_pair;
+use crate::steps::when::{CONTROL_PLANE, STATIC};
+use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+
+const OBJECTS_DIR: &str = "first-boot";
+const SCRIPT: &str = "nodebake-apply";
+
+conditions! {
+    TOKEN_JOINS: "nodes that join by token", |node| node.cluster.has_token_joins;
+    COREDNS: "CoreDNS on", |node| node.shared().dns.coredns;
+    ADDONS: "`cluster.addons`", |node| !node.shared().addons.is_empty();
+}
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "kubectl-binary",
+        summary: "kubectl, which applies the objects",
+        tags: &["control-plane", "first-boot", ARTIFACTS],
+        gate: Gate::when(ON_CONTROL_PLANE),
+        run: |cx, out| {
+            out.copy(
+                cx.node.layout.program("kubectl"),
+                0o755,
+                cx.binary("kubectl")?,
+            )
+        },
+    },
+    Step {
+        name: "apply",
+        summary: "The admin kubeconfig, and the script that applies `first-boot/` until it succeeds",
+        tags: &["control-plane", "first-boot"],
+        gate: Gate::when(ON_CONTROL_PLANE),
+        run: apply,
+    },
+    Step {
+        name: "rbac",
+        summary: "Lets the API server reach kubelets, and kubelets renew their client certificates",
+        tags: &["control-plane", "first-boot"],
+        gate: Gate::when(ON_CONTROL_PLANE),
+        run: rbac,
+    },
+    Step {
+        name: "bootstrap-token",
+        summary: "The token's Secret, and the bindings that let its holders join",
+        tags: &["control-plane", "first-boot"],
+        gate: Gate::when(&[STATIC, CONTROL_PLANE, TOKEN_JOINS]),
+        run: bootstrap_token,
+    },
+    Step {
+        name: "coredns",
+        summary: "CoreDNS and the `kube-dns` Service",
+        tags: &["control-plane", "first-boot"],
+        gate: Gate::when(&[STATIC, CONTROL_PLANE, COREDNS]),
+        run: |cx, out| {
+            out.file(
+                path(cx, "30-coredns.yaml"),
+                0o600,
+                documents(&coredns::objects(cx)?)?,
+            )
+        },
+    },
+    Step {
+        name: "addons",
+        summary: "The spec's add-on manifests",
+        tags: &["control-plane", "first-boot"],
+        gate: Gate::when(&[STATIC, CONTROL_PLANE, ADDONS]),
+        run: addons,
+    },
+];
+
+fn path(cx: &Context, name: &str) -> String {
+    cx.node.layout.config_file(&format!("{OBJECTS_DIR}/{name}"))
+}
+
+fn documents(objects: &[Value]) -> Result<String> {
+    Ok(objects
+        .iter()
+        .map(to_yaml)
+        .collect::<Result<Vec<_>>>()?
+        .join("---\n"))
+}
+
+/// Binds a ClusterRole to a user or a group.
+pub fn binding(name: &str, role: &str, subject: Value) -> Value {
+    json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": format!("nodebake:{name}")},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        "subjects": [subject],
+    })
+}
+
+fn subject(kind: &str, name: &str) -> Value {
+    json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name})
+}
+
+fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, layout) = (cx.node, &cx.node.layout);
+    let kubeconfig = layout.config_file("admin-kubeconfig.yaml");
+    write_pair(cx, out, names::ADMIN, &[])?;
+    out.file(
+        &kubeconfig,
+        0o600,
+        kubeconfig::for_leaf(node, names::ADMIN)?,
+    )?;
+    let objects = layout.config_file(OBJECTS_DIR);
+    out.directory(&objects, 0o700)?;
+    out.remove(&objects, ["*"])?;
+    // A kubelet may not give its own node a role.
+    let roles = [
+        (&rules::MASTER_LABEL, "master"),
+        (&rules::CONTROL_PLANE_LABEL, "control-plane"),
+    ];
+    let labels = roles
+        .iter()
+        .filter(|(rule, _)| cx.under(rule))
+        .map(|(_, role)| format!("node-role.kubernetes.io/{role}="));
+    let values = json!({
+        "script": layout.program(SCRIPT),
+        "kubectl": layout.program("kubectl"),
+        "kubeconfig": kubeconfig,
+        "objects": objects,
+        "mark": format!("{}/applied", layout.data),
+        "node": node.name,
+        "labels": labels.collect::<Vec<_>>(),
+    });
+    out.file(
+        layout.program(SCRIPT),
+        0o755,
+        cx.render(SCRIPT, values.clone())?,
+    )?;
+    match node.init_system {
+        InitSystem::Systemd => install_unit(cx, out, "nodebake-apply.service", values),
+        InitSystem::Sysvinit => Ok(()),
+    }
+}
+
+fn rbac(cx: &Context, out: &mut Builder) -> Result<()> {
+    let renew = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient";
+    let objects = [
+        binding(
+            "kubelet-api",
+            "system:kubelet-api-admin",
+            subject("User", "kube-apiserver-kubelet-client"),
+        ),
+        binding(
+            "renew-node-certificates",
+            renew,
+            subject("Group", "system:nodes"),
+        ),
+    ];
+    out.file(path(cx, "10-rbac.yaml"), 0o600, documents(&objects)?)
+}
+
+fn bootstrap_token(cx: &Context, out: &mut Builder) -> Result<()> {
+    let approve = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
+    let objects = [
+        // kube-proxy borrows the kubelet's certificate. The token itself must not open this role.
+        binding(
+            "node-proxier",
+            "system:node-proxier",
+            subject("Group", "system:nodes"),
+        ),
+        binding(
+            "request-node-certificates",
+            "system:node-bootstrapper",
+            subject("Group", BOOTSTRAP_GROUP),
+        ),
+        binding(
+            "approve-node-certificates",
+            approve,
+            subject("Group", BOOTSTRAP_GROUP),
+        ),
+    ];
+    out.file(
+        path(cx, "20-bootstrap-rbac.yaml"),
+        0o600,
+        documents(&objects)?,
+    )?;
+    out.secret(
+        path(cx, "21-bootstrap-token.yaml"),
+        to_yaml(&cx.credentials.token()?.api_object())?,
+    )
+}
+
+/// An add-on may hold a Secret, so each is treated as one.
+fn addons(cx: &Context, out: &mut Builder) -> Result<()> {
+    for (index, (name, text)) in cx.user_files.addons.iter().enumerate() {
+        let stem = name
+            .rsplit_once('.')
+            .map_or(name.as_str(), |(stem, _)| stem);
+        out.secret(
+            path(cx, &format!("50-{index:03}-{stem}.yaml")),
+            text.as_str(),
+        )?;
+    }
+    Ok(())
+}

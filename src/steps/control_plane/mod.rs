@@ -1,0 +1,66 @@
+//! The steps of a control-plane node.
+
+mod api_server;
+mod controller_manager;
+mod coredns;
+mod etcd;
+mod first_boot;
+mod scheduler;
+
+use anyhow::Result;
+
+use super::gate::Condition;
+use super::kubernetes::{Args, feature_gates, kubeconfig};
+use super::linux::pki::write_pair;
+use super::when::{CONTROL_PLANE, STATIC};
+use super::{Builder, Context, Step};
+use crate::pki::Authority;
+
+pub const STEPS: &[&[Step]] = &[
+    etcd::STEPS,
+    api_server::STEPS,
+    controller_manager::STEPS,
+    scheduler::STEPS,
+    first_boot::STEPS,
+];
+
+const ON_CONTROL_PLANE: &[Condition] = &[STATIC, CONTROL_PLANE];
+
+fn common_args(cx: &Context) -> Args {
+    let mut args = Args::default();
+    args.set("v", 2)
+        .set("profiling", false)
+        .set_feature_gates(&feature_gates(cx.node, []));
+    args
+}
+
+/// What the scheduler and the controller manager both need, as clients of the local API server.
+struct Client {
+    args: Args,
+    kubeconfig: String,
+    files: Vec<String>,
+}
+
+impl Client {
+    fn write(cx: &Context, out: &mut Builder, name: &str) -> Result<Self> {
+        let layout = &cx.node.layout;
+        let kubeconfig = layout.config_file(&format!("{name}-kubeconfig.yaml"));
+        write_pair(cx, out, name, &[])?;
+        out.file(&kubeconfig, 0o600, kubeconfig::for_leaf(cx.node, name)?)?;
+        let mut args = common_args(cx);
+        args.set("bind-address", "127.0.0.1")
+            .set("authentication-kubeconfig", &kubeconfig)
+            .set("authorization-kubeconfig", &kubeconfig);
+        let files = vec![
+            kubeconfig.clone(),
+            layout.cert(&Authority::Cluster.to_string()),
+            layout.cert(name),
+            layout.key(name),
+        ];
+        Ok(Self {
+            args,
+            kubeconfig,
+            files,
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! kube-scheduler.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Client, ON_CONTROL_PLANE};
+use crate::document::to_yaml;
+use crate::pki::names;
+use crate::release::{Component, rules};
+use crate::steps::gate::conditions;
+use crate::steps::kubernetes::{Pod, Probes, merged};
+use crate::steps::when::{CONTROL_PLANE, STATIC};
+use crate::steps::{Builder, Context, Gate, Step};
+
+const CONFIG_FILE: &str = "kube-scheduler-config.yaml";
+const POLICY_FILE: &str = "kube-scheduler-policy.yaml";
+
+/// A Policy replaces the default list. This is that of 1.17, less `NoVolumeZoneConflict`.
+const PREDICATES: [&str; 10] = [
+    "CheckNodeUnschedulable",
+    "CheckVolumeBinding",
+    "GeneralPredicates",
+    "MatchInterPodAffinity",
+    "MaxAzureDiskVolumeCount",
+    "MaxCSIVolumeCountPred",
+    "MaxEBSVolumeCount",
+    "MaxGCEPDVolumeCount",
+    "NoDiskConflict",
+    "PodToleratesNodeTaints",
+];
+
+conditions! {
+    CROSS_ZONE: "`crossZoneVolumes`", |node| node.shared().cross_zone_volumes;
+}
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "kube-scheduler-policy",
+        summary: "`kube-scheduler-policy.yaml`, a Policy without the volume zone check",
+        tags: &["control-plane", "kube-scheduler"],
+        gate: Gate::when(&[STATIC, CONTROL_PLANE, CROSS_ZONE])
+            .within(rules::SCHEDULER_PROFILES.span.until()),
+        run: policy,
+    },
+    Step {
+        name: "kube-scheduler-pod",
+        summary: "`kube-scheduler.manifest`, its kubeconfig and its configuration",
+        tags: &["control-plane", "kube-scheduler"],
+        gate: Gate::when(ON_CONTROL_PLANE),
+        run: pod,
+    },
+];
+
+fn policy(cx: &Context, out: &mut Builder) -> Result<()> {
+    let policy = json!({"apiVersion": "v1", "kind": "Policy", "predicates": PREDICATES.map(|name| json!({"name": name}))});
+    out.file(
+        cx.node.layout.config_file(POLICY_FILE),
+        0o600,
+        to_yaml(&policy)?,
+    )
+}
+
+fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, layout) = (cx.node, &cx.node.layout);
+    let Client {
+        mut args,
+        kubeconfig,
+        files,
+    } = Client::write(cx, out, names::SCHEDULER)?;
+    let config_file = layout.config_file(CONFIG_FILE);
+    let needs_policy = node.shared().cross_zone_volumes && !cx.under(&rules::SCHEDULER_PROFILES);
+    let policy_file = needs_policy.then(|| layout.config_file(POLICY_FILE));
+    out.file(
+        &config_file,
+        0o600,
+        to_yaml(&config(cx, &kubeconfig, policy_file.as_deref())?)?,
+    )?;
+    args.set("config", &config_file)
+        .set_if(cx.under(&rules::SCHEDULER_PORT_FLAG), "port", 0);
+    let args = args.with_extra(
+        cx,
+        "scheduler",
+        Some(Component::Scheduler),
+        &node.spec.scheduler.extra_args,
+    )?;
+    let (live, ready) = if cx.under(&rules::SCHEDULER_LIVEZ) {
+        ("/livez", Some("/readyz"))
+    } else {
+        ("/healthz", None)
+    };
+    Pod::new(
+        "kube-scheduler",
+        node.images.of(Component::Scheduler),
+        "kube-scheduler",
+        &args,
+    )
+    .requests("80m", "100Mi")
+    .probes(Probes {
+        scheme: "HTTPS",
+        port: 10259,
+        live,
+        ready,
+    })
+    .reads(files.into_iter().chain([config_file]).chain(policy_file))
+    .write(cx, out, "kube-scheduler.manifest")
+}
+
+/// With `--config`, the scheduler ignores its flags for the kubeconfig, profiling and the old port.
+fn config(cx: &Context, kubeconfig: &str, policy_file: Option<&str>) -> Result<Value> {
+    let node = cx.node;
+    let old_port = cx
+        .under(&rules::SCHEDULER_INSECURE_PORT)
+        .then_some("127.0.0.1:10251");
+    let ours = json!({
+        "apiVersion": format!("kubescheduler.config.k8s.io/{}", node.release.scheduler_api),
+        "kind": "KubeSchedulerConfiguration",
+        "algorithmSource": policy_file.map(|path| json!({"policy": {"file": {"path": path}}})),
+        "clientConnection": {"kubeconfig": kubeconfig},
+        "enableProfiling": false,
+        "healthzBindAddress": old_port,
+        "metricsBindAddress": old_port,
+        "leaderElection": {"leaderElect": true},
+    });
+    let mut config = merged(ours, &node.spec.scheduler.config)?;
+    if node.shared().cross_zone_volumes && policy_file.is_none() {
+        let point = if cx.under(&rules::SCHEDULER_MULTI_POINT) {
+            "multiPoint"
+        } else {
+            "filter"
+        };
+        disable_volume_zone(&mut config, point).ok_or_else(|| {
+            node.fault(
+                &["scheduler", "config", "profiles"],
+                "this is not a list of scheduler profiles",
+            )
+        })?;
+    }
+    Ok(config)
+}
+
+/// In every profile, the user's included: a merge would let their list replace ours.
+fn disable_volume_zone(config: &mut Value, point: &str) -> Option<()> {
+    fn child<'a>(parent: &'a mut Value, key: &str, default: Value) -> Option<&'a mut Value> {
+        Some(parent.as_object_mut()?.entry(key).or_insert(default))
+    }
+    for profile in child(
+        config,
+        "profiles",
+        json!([{"schedulerName": "default-scheduler"}]),
+    )?
+    .as_array_mut()?
+    {
+        let point = child(child(profile, "plugins", json!({}))?, point, json!({}))?;
+        child(point, "disabled", json!([]))?
+            .as_array_mut()?
+            .push(json!({"name": "VolumeZone"}));
+    }
+    Some(())
+}

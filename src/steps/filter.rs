@@ -1,0 +1,54 @@
+//! `--tags` and `--skip-tags`.
+
+use anyhow::Result;
+
+use super::Step;
+use crate::error::{did_you_mean, refuse};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Steps")]
+pub struct TagFilter {
+    /// Run only the steps with one of these tags or names
+    #[arg(long, value_name = "TAG", value_delimiter = ',')]
+    pub tags: Vec<String>,
+
+    /// Leave out the steps with one of these tags or names; `artifacts` leaves the configuration alone
+    #[arg(long, value_name = "TAG", value_delimiter = ',')]
+    pub skip_tags: Vec<String>,
+}
+
+impl Step {
+    fn all_tags(&self) -> impl Iterator<Item = &'static str> {
+        self.tags.iter().copied().chain([self.name])
+    }
+}
+
+impl TagFilter {
+    pub fn check(&self) -> Result<()> {
+        let known = || super::all().flat_map(Step::all_tags);
+        for tag in self.tags.iter().chain(&self.skip_tags) {
+            if !known().any(|known| known == tag) {
+                refuse!(
+                    "no step has the tag `{tag}` (`nodebake plan` lists them){}",
+                    did_you_mean(tag, known())
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Why the step is left out, if it is.
+    pub fn exclusion(&self, step: &Step) -> Option<String> {
+        let has = |tag: &&String| step.all_tags().any(|own| own == *tag);
+        if let Some(tag) = self.skip_tags.iter().find(has) {
+            return Some(format!("left out by --skip-tags {tag}"));
+        }
+        (!self.tags.is_empty() && !self.tags.iter().any(|tag| has(&tag)))
+            .then(|| "not among --tags".into())
+    }
+
+    pub fn wants_artifacts(&self) -> bool {
+        super::all()
+            .any(|step| step.tags.contains(&super::ARTIFACTS) && self.exclusion(step).is_none())
+    }
+}

@@ -1,0 +1,123 @@
+//! The kubelet's flags and configuration, as far as they are the same on every OS.
+
+use serde_json::{Value, json};
+
+use super::{Args, feature_gates, joined};
+use crate::release::rules;
+use crate::spec::{KubeletServing, Role};
+use crate::steps::Context;
+
+/// The suites of TLS 1.2 with forward secrecy and authenticated encryption.
+pub const CIPHER_SUITES: [&str; 6] = [
+    "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
+    "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+    "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384",
+    "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+    "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305",
+    "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305",
+];
+
+pub fn uses_dockershim(cx: &Context) -> bool {
+    cx.node.spec.runtime.is_docker() && cx.under(&rules::DOCKERSHIM)
+}
+
+/// The flags that say who the node is and how it reaches its runtime, at `endpoint`.
+pub fn args(cx: &Context, endpoint: &str) -> Args {
+    let node = cx.node;
+    let remote = !uses_dockershim(cx);
+    let labels = joined(
+        node.spec
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}")),
+    );
+    let taints = joined(taints(cx));
+    let mut args = Args::default();
+    args.set("v", 2)
+        .set_if(!node.spec.is_generic(), "hostname-override", node.name)
+        .set_if(!node.spec.is_generic(), "node-ip", joined(&node.addresses))
+        .set_if(!labels.is_empty(), "node-labels", labels)
+        .set_if(
+            !taints.is_empty() && !cx.under(&rules::TAINTS_IN_CONFIG),
+            "register-with-taints",
+            taints,
+        )
+        .set_if(
+            cx.under(&rules::PAUSE_FLAG),
+            "pod-infra-container-image",
+            &node.images.pause,
+        )
+        .set_if(!remote, "network-plugin", "cni")
+        .set_if(
+            remote && cx.under(&rules::REMOTE_RUNTIME_FLAG),
+            "container-runtime",
+            "remote",
+        )
+        .set_if(
+            remote && !cx.under(&rules::RUNTIME_ENDPOINT_IN_CONFIG),
+            "container-runtime-endpoint",
+            endpoint,
+        );
+    args
+}
+
+/// A null in the result stands for a key to leave out, which `merged` does.
+pub fn config(cx: &Context, endpoint: &str, ca_file: &str) -> Value {
+    let node = cx.node;
+    let taints: Vec<_> = taints(cx).iter().map(|taint| taint_object(taint)).collect();
+    let has_cri_dockerd = node.spec.runtime.is_docker() && cx.under(&rules::CRI_DOCKERD_WEBSOCKETS);
+    let gates = feature_gates(
+        node,
+        has_cri_dockerd.then_some(("ExtendWebSocketsToKubelet", false)),
+    );
+    let asks_for_certificate = !node.has_serving_certificate()
+        && node.cluster.kubelet_serving() == KubeletServing::Verified;
+    json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "address": node.cluster.has_ipv6().then_some("::"),
+        "authentication": {
+            "anonymous": {"enabled": false},
+            "webhook": {"enabled": true},
+            "x509": {"clientCAFile": ca_file},
+        },
+        "authorization": {"mode": "Webhook"},
+        "clusterDNS": [node.cluster.dns_address],
+        "clusterDomain": node.shared().dns_domain,
+        "containerRuntimeEndpoint": cx.under(&rules::RUNTIME_ENDPOINT_IN_CONFIG).then_some(endpoint),
+        "featureGates": (!gates.is_empty()).then_some(gates),
+        "readOnlyPort": 0,
+        "registerWithTaints": (!taints.is_empty() && cx.under(&rules::TAINTS_IN_CONFIG)).then_some(taints),
+        // Also what lets the kubelet start the local balancer before its bootstrap is done.
+        "rotateCertificates": true,
+        "serverTLSBootstrap": asks_for_certificate.then_some(true),
+        "tlsCipherSuites": CIPHER_SUITES,
+    })
+}
+
+fn taints(cx: &Context) -> Vec<String> {
+    let spec = cx.node.spec;
+    let mut taints: Vec<_> = spec.taints.iter().map(ToString::to_string).collect();
+    if !spec.roles.contains(&Role::Worker) {
+        for (rule, role) in [
+            (&rules::MASTER_TAINT, "master"),
+            (&rules::CONTROL_PLANE_TAINT, "control-plane"),
+        ] {
+            taints.extend(
+                cx.under(rule)
+                    .then(|| format!("node-role.kubernetes.io/{role}:NoSchedule")),
+            );
+        }
+    }
+    taints.sort();
+    taints.dedup();
+    taints
+}
+
+fn taint_object(taint: &str) -> Value {
+    let (pair, effect) = taint.rsplit_once(':').unwrap_or_default();
+    match pair.split_once('=') {
+        Some((key, value)) => json!({"key": key, "value": value, "effect": effect}),
+        None => json!({"key": pair, "effect": effect}),
+    }
+}

@@ -1,0 +1,11 @@
+//! Kubernetes' own formats, built as data for the steps of every OS.
+
+mod args;
+mod config;
+pub mod kubeconfig;
+pub mod kubelet;
+mod pod;
+
+pub use args::Args;
+pub use config::{feature_gates, joined, merged};
+pub use pod::{Pod, Probes};

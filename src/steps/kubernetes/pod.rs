@@ -1,0 +1,214 @@
+//! Static pods.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{Args, merged};
+use crate::document::to_yaml;
+use crate::platform::OsFamily;
+use crate::release::rules;
+use crate::spec::{Config, Mount};
+use crate::steps::{Builder, Context};
+
+/// One container on the host's network, in kube-system. It sees host paths under their own names.
+pub struct Pod {
+    name: &'static str,
+    image: String,
+    command: Vec<String>,
+    requests: Value,
+    volumes: Vec<Volume>,
+    probes: Option<Probes>,
+    privileged: bool,
+}
+
+struct Volume {
+    host: String,
+    inside: String,
+    kind: &'static str,
+    writable: bool,
+}
+
+/// Health paths, on 127.0.0.1.
+pub struct Probes {
+    pub scheme: &'static str,
+    pub port: u16,
+    pub live: &'static str,
+    pub ready: Option<&'static str>,
+}
+
+impl Pod {
+    pub fn new(name: &'static str, image: impl Into<String>, program: &str, args: &Args) -> Self {
+        // The kubelet would expand `$(NAME)`, and reads `$$` as one dollar sign.
+        let words = args.words().into_iter().map(|word| word.replace('$', "$$"));
+        let command = std::iter::once(program.to_owned()).chain(words).collect();
+        Self {
+            name,
+            image: image.into(),
+            command,
+            requests: json!({}),
+            volumes: Vec::new(),
+            probes: None,
+            privileged: false,
+        }
+    }
+
+    pub fn requests(self, cpu: &str, memory: &str) -> Self {
+        Self {
+            requests: json!({"cpu": cpu, "memory": memory}),
+            ..self
+        }
+    }
+
+    pub fn probes(self, probes: Probes) -> Self {
+        Self {
+            probes: Some(probes),
+            ..self
+        }
+    }
+
+    pub fn privileged(self) -> Self {
+        Self {
+            privileged: true,
+            ..self
+        }
+    }
+
+    /// `kind` is a hostPath type; an empty one makes no check.
+    pub fn volume(mut self, host: &str, inside: &str, kind: &'static str, writable: bool) -> Self {
+        self.volumes.retain(|volume| volume.inside != inside);
+        self.volumes.push(Volume {
+            host: host.to_owned(),
+            inside: inside.to_owned(),
+            kind,
+            writable,
+        });
+        self
+    }
+
+    pub fn reads(self, files: impl IntoIterator<Item = String>) -> Self {
+        files
+            .into_iter()
+            .fold(self, |pod, file| pod.volume(&file, &file, "File", false))
+    }
+
+    pub fn reads_directory(self, path: &str) -> Self {
+        self.volume(path, path, "DirectoryOrCreate", false)
+    }
+
+    pub fn mounts(self, mounts: &[Mount]) -> Self {
+        mounts.iter().fold(self, |pod, Mount { path, writable }| {
+            pod.volume(
+                path,
+                path,
+                if *writable { "DirectoryOrCreate" } else { "" },
+                *writable,
+            )
+        })
+    }
+
+    /// Lets the pod trust the CAs that the node does, for OIDC and webhooks.
+    pub fn host_trust(self, family: OsFamily) -> Self {
+        let stores: &[_] = match family {
+            OsFamily::Debian => &[
+                "/etc/ssl/certs",
+                "/usr/share/ca-certificates",
+                "/usr/local/share/ca-certificates",
+            ],
+            OsFamily::Redhat => &["/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust"],
+            OsFamily::Other => &["/etc/ssl/certs"],
+        };
+        stores
+            .iter()
+            .fold(self, |pod, store| pod.reads_directory(store))
+    }
+
+    /// Call this after adding the files that the pod reads.
+    pub fn write(self, cx: &Context, out: &mut Builder, file_name: &str) -> Result<()> {
+        let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
+        for (index, volume) in self.volumes.iter().enumerate() {
+            let name = format!("host-{index}");
+            volumes.push(
+                json!({"name": name, "hostPath": {"path": volume.host, "type": volume.kind}}),
+            );
+            mounts.push(
+                json!({"name": name, "mountPath": volume.inside, "readOnly": !volume.writable}),
+            );
+        }
+        let mut container = json!({
+            "name": self.name,
+            "image": self.image,
+            "imagePullPolicy": "IfNotPresent",
+            "command": self.command,
+            "resources": {"requests": self.requests},
+            "securityContext": self.privileged.then(|| json!({"privileged": true})),
+            "volumeMounts": mounts,
+        });
+        if let Some(probes) = &self.probes {
+            crate::document::merge_patch(&mut container, &probes.fields(cx));
+        }
+        let confined = !self.privileged && cx.under(&rules::SECCOMP_FIELD);
+        let without_nulls = |value| merged(value, &Config::default());
+        let pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": self.name,
+                "namespace": "kube-system",
+                "labels": {"k8s-app": self.name, "component": self.name},
+                "annotations": {"nodebake/inputs": self.inputs_digest(out)},
+            },
+            "spec": {
+                "hostNetwork": true,
+                "priorityClassName": "system-node-critical",
+                "securityContext": confined.then(|| json!({"seccompProfile": {"type": "RuntimeDefault"}})),
+                "containers": [without_nulls(container)?],
+                "volumes": volumes,
+            },
+        });
+        out.file(
+            format!("{}/{file_name}", cx.node.layout.manifests),
+            0o600,
+            to_yaml(&without_nulls(pod)?)?,
+        )
+    }
+
+    /// Changes with any file that the pod reads, so an overlay on a running node restarts the pod.
+    fn inputs_digest(&self, out: &Builder) -> String {
+        let is_mounted = |path: &str| {
+            self.volumes
+                .iter()
+                .any(|volume| std::path::Path::new(path).starts_with(&volume.host))
+        };
+        let inputs = out.open_files().filter(|(path, _)| is_mounted(path));
+        format!(
+            "sha256:{}",
+            hex::encode(
+                inputs
+                    .fold(Sha256::new(), |digest, (_, bytes)| digest
+                        .chain_update(bytes))
+                    .finalize()
+            )
+        )
+    }
+}
+
+impl Probes {
+    fn fields(&self, cx: &Context) -> Value {
+        let probe = |path: &str, period: u32, failures: u32| {
+            json!({
+                "httpGet": {"host": "127.0.0.1", "port": self.port, "scheme": self.scheme, "path": path},
+                "periodSeconds": period,
+                "timeoutSeconds": 15,
+                "failureThreshold": failures,
+            })
+        };
+        // With no startup probe, liveness alone has to allow for a slow start.
+        let has_startup = cx.under(&rules::STARTUP_PROBES);
+        json!({
+            "startupProbe": has_startup.then(|| probe(self.live, 5, 120)),
+            "livenessProbe": probe(self.live, 10, if has_startup { 8 } else { 24 }),
+            "readinessProbe": self.ready.map(|path| probe(path, 5, 3)),
+        })
+    }
+}

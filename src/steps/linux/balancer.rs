@@ -1,0 +1,37 @@
+//! The nginx on each worker that spreads its API connections over the control-plane nodes.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::steps::gate::conditions;
+use crate::steps::kubernetes::{Args, Pod};
+use crate::steps::when::{LINUX, STATIC};
+use crate::steps::{Builder, Context, Gate, Step};
+
+conditions! {
+    LOCAL_BALANCER: "a worker with no `cluster.endpoint`", |node| node.has_local_balancer();
+}
+
+pub const STEPS: &[Step] = &[Step {
+    name: "nginx-proxy",
+    summary: "`nginx.conf` and `nginx-proxy.yml`: the local API balancer",
+    tags: &["nginx"],
+    gate: Gate::when(&[LINUX, STATIC, LOCAL_BALANCER]),
+    run: nginx,
+}];
+
+fn nginx(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let dir = &node.layout.nginx;
+    let values = json!({"listen": node.api_endpoint()?, "api_servers": node.cluster.api_servers().collect::<Vec<_>>()});
+    out.directory(dir, 0o700)?;
+    out.file(
+        format!("{dir}/nginx.conf"),
+        0o644,
+        cx.render("nginx.conf", values)?,
+    )?;
+    Pod::new("nginx-proxy", &node.images.nginx, "nginx", &Args::default())
+        .requests("25m", "32Mi")
+        .volume(dir, "/etc/nginx", "Directory", false)
+        .write(cx, out, "nginx-proxy.yml")
+}

@@ -1,0 +1,105 @@
+//! Starts the kubelet at boot, under systemd or sysvinit.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::identity::{IDENTIFY_SCRIPT, IDENTITY_FILE};
+use super::kubelet::ENV_FILE;
+use super::runtime;
+use super::system::MODULES_FILE;
+use crate::facts::SYSCTL_FILE;
+use crate::platform::OsFamily;
+use crate::steps::when::{LINUX, STATIC, SYSTEMD, SYSVINIT};
+use crate::steps::{Builder, Context, Gate, Step};
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "kubelet-unit",
+        summary: "`kubelet.service`, enabled",
+        tags: &["kubelet", "init"],
+        gate: Gate::when(&[LINUX, STATIC, SYSTEMD]),
+        run: |cx, out| install_unit(cx, out, "kubelet.service", values(cx)),
+    },
+    Step {
+        name: "kubelet-init-script",
+        summary: "`/etc/init.d/kubelet` in its Debian or Red Hat form, with its rc links",
+        tags: &["kubelet", "init"],
+        gate: Gate::when(&[LINUX, STATIC, SYSVINIT]),
+        run: |cx, out| {
+            install_init_script(
+                cx,
+                out,
+                "kubelet",
+                &format!("kubelet.{}.init", cx.node.os_family),
+                95,
+            )
+        },
+    },
+    Step {
+        name: "prepare-init-script",
+        summary: "The init script that does what units do under systemd: kernel settings, images and first-boot work",
+        tags: &["init"],
+        gate: Gate::when(&[LINUX, STATIC, SYSVINIT]),
+        run: prepare,
+    },
+];
+
+/// Writes the unit from the template of its name, and enables it.
+pub fn install_unit(cx: &Context, out: &mut Builder, unit: &str, values: Value) -> Result<()> {
+    let path = format!("/etc/systemd/system/{unit}");
+    out.file(&path, 0o644, cx.render(unit, values)?)?;
+    out.link(
+        format!("/etc/systemd/system/multi-user.target.wants/{unit}"),
+        path,
+    )
+}
+
+fn values(cx: &Context) -> Value {
+    let layout = &cx.node.layout;
+    json!({
+        "paths": layout,
+        "kubelet": layout.program("kubelet"),
+        "env_file": layout.config_file(ENV_FILE),
+        "identify": cx.node.spec.is_generic().then(|| layout.program(IDENTIFY_SCRIPT)),
+        "identity_file": IDENTITY_FILE,
+        "runtime_services": runtime::services(cx),
+        "control_plane": cx.node.spec.is_control_plane(),
+        "modules_file": MODULES_FILE,
+        "sysctl_file": SYSCTL_FILE,
+    })
+}
+
+fn prepare(cx: &Context, out: &mut Builder) -> Result<()> {
+    // Debian starts only the scripts that this file lists, and without it follows the rc links.
+    out.remove("/etc/init.d", [".depend.start", ".depend.stop"])?;
+    install_init_script(cx, out, "nodebake-prepare", "nodebake-prepare.init", 94)
+}
+
+fn install_init_script(
+    cx: &Context,
+    out: &mut Builder,
+    name: &str,
+    template: &str,
+    order: u8,
+) -> Result<()> {
+    let rc_parent = match cx.node.os_family {
+        OsFamily::Debian => "/etc",
+        OsFamily::Redhat => "/etc/rc.d",
+        OsFamily::Other => {
+            let message =
+                "nodebake has init scripts only for the debian and redhat families; use systemd";
+            return Err(cx.node.fault(&["initSystem"], message));
+        }
+    };
+    let script = format!("/etc/init.d/{name}");
+    out.file(&script, 0o755, cx.render(template, values(cx))?)?;
+    for level in 0..=6 {
+        let link = if (2..=5).contains(&level) {
+            format!("S{order}")
+        } else {
+            format!("K{:02}", 100 - order)
+        };
+        out.link(format!("{rc_parent}/rc{level}.d/{link}{name}"), &script)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,211 @@
+//! The kubelet: its binary, flags, configuration and credentials.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::pki::{write_pair, write_private};
+use super::runtime;
+use crate::document::{merge_patch, to_yaml};
+use crate::pki::{self, Authority, names};
+use crate::platform::InitSystem;
+use crate::release::{Component, rules};
+use crate::steps::gate::conditions;
+use crate::steps::kubernetes::{kubeconfig, kubelet, merged};
+use crate::steps::when::{LINUX, STATIC};
+use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+
+pub const ENV_FILE: &str = "kubelet.env";
+const CONFIG_FILE: &str = "kubelet-config.yaml";
+const KUBECONFIG: &str = "node-kubeconfig.yaml";
+const BOOTSTRAP_KUBECONFIG: &str = "bootstrap-kubeconfig.yaml";
+
+conditions! {
+    BY_CERTIFICATE: "joining by certificate", |node| !node.spec.joins_by_token();
+    BY_TOKEN: "joining by token", |node| node.spec.joins_by_token();
+    SERVING: "a baked serving certificate", |node| node.has_serving_certificate();
+}
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "kubelet-binary",
+        summary: "The kubelet",
+        tags: &["kubelet", ARTIFACTS],
+        gate: Gate::when(&[LINUX]),
+        run: |cx, out| {
+            out.copy(
+                cx.node.layout.program("kubelet"),
+                0o755,
+                cx.binary("kubelet")?,
+            )
+        },
+    },
+    Step {
+        name: "kubelet-env",
+        summary: "`kubelet.env`, with the kubelet's flags",
+        tags: &["kubelet"],
+        gate: Gate::when(&[LINUX, STATIC]),
+        run: environment,
+    },
+    Step {
+        name: "kubelet-config",
+        summary: "`kubelet-config.yaml`",
+        tags: &["kubelet"],
+        gate: Gate::when(&[LINUX, STATIC]),
+        run: config,
+    },
+    Step {
+        name: "kubelet-kubeconfig",
+        summary: "The node's client certificate, and `node-kubeconfig.yaml`",
+        tags: &["kubelet", "pki"],
+        gate: Gate::when(&[LINUX, STATIC, BY_CERTIFICATE]),
+        run: node_kubeconfig,
+    },
+    Step {
+        name: "kubelet-bootstrap",
+        summary: "`bootstrap-kubeconfig.yaml`, with the token or the name of its file",
+        tags: &["kubelet", "pki"],
+        gate: Gate::when(&[LINUX, STATIC, BY_TOKEN]),
+        run: bootstrap_kubeconfig,
+    },
+    Step {
+        name: "kubelet-serving",
+        summary: "The kubelet's serving certificate",
+        tags: &["kubelet", "pki"],
+        gate: Gate::when(&[LINUX, STATIC, SERVING]),
+        run: |cx, out| {
+            write_pair(
+                cx,
+                out,
+                names::KUBELET_SERVER,
+                &cx.node.spec.kubelet.readers,
+            )
+        },
+    },
+];
+
+fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, layout) = (cx.node, &cx.node.layout);
+    let dockershim = kubelet::uses_dockershim(cx);
+    let mut args = kubelet::args(cx, runtime::endpoint(node));
+    args.set("config", layout.config_file(CONFIG_FILE))
+        .set("kubeconfig", layout.config_file(KUBECONFIG))
+        .set_if(
+            node.spec.joins_by_token(),
+            "bootstrap-kubeconfig",
+            layout.config_file(BOOTSTRAP_KUBECONFIG),
+        )
+        .set_if(dockershim, "cni-bin-dir", &layout.cni_bin)
+        .set_if(dockershim, "cni-conf-dir", &layout.cni_config);
+    let mut args = args.with_extra(
+        cx,
+        "kubelet",
+        Some(Component::Kubelet),
+        &node.spec.kubelet.extra_args,
+    )?;
+    for (flag, ours, setting) in [
+        (
+            "cgroup-driver",
+            node.cgroup_driver().to_string(),
+            "cgroupDriver",
+        ),
+        (
+            "pod-infra-container-image",
+            node.images.pause.clone(),
+            "kubernetes.images.pause",
+        ),
+    ] {
+        if args.get(flag).is_some_and(|theirs| theirs != ours) {
+            return Err(disagrees(cx, &["kubelet", "extraArgs", flag], setting));
+        }
+    }
+    let values = json!({
+        "log_level": args.take("v"),
+        "hostname": args.take("hostname-override"),
+        "address": args.take("node-ip"),
+        "args": args.words(),
+        "sysvinit": node.init_system == InitSystem::Sysvinit,
+    });
+    out.file(
+        layout.config_file(ENV_FILE),
+        0o600,
+        cx.render(ENV_FILE, values)?,
+    )
+}
+
+fn disagrees(cx: &Context, keys: &[&str], setting: &str) -> anyhow::Error {
+    cx.node.fault(keys, format!("this must agree with the container runtime; remove it, and set {setting}, which drives both"))
+}
+
+fn config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, layout) = (cx.node, &cx.node.layout);
+    let serves = node.has_serving_certificate();
+    let driver = json!(node.cgroup_driver());
+    // Pods cannot reach systemd-resolved's stub on 127.0.0.53, so they get the servers behind it.
+    let resolv_conf = if node.facts.systemd_resolved {
+        "/run/systemd/resolve/resolv.conf"
+    } else {
+        "/etc/resolv.conf"
+    };
+    let may_have_cgroup_v1 =
+        node.init_system == InitSystem::Sysvinit && cx.under(&rules::CGROUP_V1_OPT_IN);
+    let mut ours = kubelet::config(
+        cx,
+        runtime::endpoint(node),
+        &layout.cert(&Authority::Cluster.to_string()),
+    );
+    merge_patch(
+        &mut ours,
+        &json!({
+            "cgroupDriver": driver,
+            "failCgroupV1": may_have_cgroup_v1.then_some(false),
+            "kubeReserved": {"cpu": "100m", "memory": "256Mi"},
+            "resolvConf": resolv_conf,
+            "staticPodPath": layout.manifests,
+            "tlsCertFile": serves.then(|| layout.cert(names::KUBELET_SERVER)),
+            "tlsPrivateKeyFile": serves.then(|| layout.key(names::KUBELET_SERVER)),
+        }),
+    );
+    let config = merged(ours, &node.spec.kubelet.config)?;
+    if config.get("cgroupDriver") != Some(&driver) {
+        return Err(disagrees(
+            cx,
+            &["kubelet", "config", "cgroupDriver"],
+            "cgroupDriver",
+        ));
+    }
+    if node.spec.joins_by_token()
+        && node.has_local_balancer()
+        && config.get("rotateCertificates") != Some(&Value::Bool(true))
+    {
+        let message = "without it the kubelet waits for the API before it starts the balancer that leads there; leave it true, or set cluster.endpoint";
+        return Err(node.fault(&["kubelet", "config", "rotateCertificates"], message));
+    }
+    out.file(layout.config_file(CONFIG_FILE), 0o600, to_yaml(&config)?)
+}
+
+fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, layout) = (cx.node, &cx.node.layout);
+    let (leaf, readers) = (pki::kubelet_client(node), &node.spec.kubelet.readers);
+    write_pair(cx, out, &leaf, readers)?;
+    let text = kubeconfig::with_files(node, "kubelet", &layout.cert(&leaf), &layout.key(&leaf))?;
+    write_private(out, &layout.config_file(KUBECONFIG), &text, readers, false)
+}
+
+fn bootstrap_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, layout) = (cx.node, &cx.node.layout);
+    let token_file = node.spec.token_file.as_deref();
+    let text = kubeconfig::for_bootstrap(
+        cx,
+        &layout.cert(&Authority::Cluster.to_string()),
+        token_file,
+    )?;
+    // The kubelet writes this one itself, and would keep to another node's that the base held.
+    out.remove(&layout.config, [KUBECONFIG])?;
+    write_private(
+        out,
+        &layout.config_file(BOOTSTRAP_KUBECONFIG),
+        &text,
+        &node.spec.kubelet.readers,
+        token_file.is_none(),
+    )
+}

@@ -1,0 +1,152 @@
+//! A static address.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use crate::node::Node;
+use crate::platform::{InitSystem, NetworkManager, OsFamily};
+use crate::spec::Network;
+use crate::steps::gate::conditions;
+use crate::steps::when::LINUX;
+use crate::steps::{Builder, Context, Gate, Step};
+
+conditions! {
+    HAS_NETWORK: "`network` set", |node| node.spec.network.is_some();
+}
+
+pub const STEPS: &[Step] = &[Step {
+    name: "static-address",
+    summary: "One interface's addresses, routes and DNS servers",
+    tags: &["network"],
+    gate: Gate::when(&[LINUX, HAS_NETWORK]),
+    run: static_address,
+}];
+
+fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let Some(network) = &node.spec.network else {
+        return Ok(());
+    };
+    if let Some(address) = node.addresses.iter().find(|own| {
+        network
+            .addresses
+            .iter()
+            .all(|given| given.0.addr() != **own)
+    }) {
+        cx.warn(format!(
+            "{}: the node's address {address} is not among them",
+            node.place(&["network", "addresses"])
+        ));
+    }
+    let interface = &network.interface;
+    let families: Vec<_> = [false, true]
+        .into_iter()
+        .filter_map(|ipv6| family(node, network, ipv6))
+        .collect();
+    let values =
+        json!({"interface": interface, "families": families, "nameservers": network.nameservers});
+    match manager(node, network) {
+        NetworkManager::Networkd => {
+            // The first matching file wins, and netplan's and cloud-init's start with 10.
+            out.file(
+                "/etc/systemd/network/05-nodebake.network",
+                0o644,
+                cx.render("nodebake.network", values)?,
+            )?;
+            out.link(
+                "/etc/systemd/system/multi-user.target.wants/systemd-networkd.service",
+                "/lib/systemd/system/systemd-networkd.service",
+            )?;
+        }
+        NetworkManager::Nm => {
+            let profile = cx.render("nodebake.nmconnection", values)?;
+            out.file(
+                "/etc/NetworkManager/system-connections/nodebake.nmconnection",
+                0o600,
+                profile,
+            )?;
+        }
+        NetworkManager::Ifupdown => out.file(
+            "/etc/network/interfaces",
+            0o644,
+            cx.render("interfaces", values)?,
+        )?,
+        NetworkManager::NetworkScripts => {
+            let scripts = "/etc/sysconfig/network-scripts";
+            out.file(
+                format!("{scripts}/ifcfg-{interface}"),
+                0o644,
+                cx.render("ifcfg", values)?,
+            )?;
+            for (file, ipv6) in [("route", false), ("route6", true)] {
+                if let Some(subnet) = service_route(node, network, ipv6) {
+                    out.file(
+                        format!("{scripts}/{file}-{interface}"),
+                        0o644,
+                        format!("{subnet} dev {interface}\n"),
+                    )?;
+                }
+            }
+        }
+    }
+    out.file(
+        "/etc/cloud/cloud.cfg.d/99-nodebake-network.cfg",
+        0o644,
+        "network: {config: disabled}\n",
+    )
+}
+
+fn manager(node: &Node, network: &Network) -> NetworkManager {
+    network.manager.or(node.facts.network_manager).unwrap_or(
+        match (node.init_system, node.os_family) {
+            (InitSystem::Systemd, _) => NetworkManager::Networkd,
+            (InitSystem::Sysvinit, OsFamily::Redhat) => NetworkManager::NetworkScripts,
+            (InitSystem::Sysvinit, _) => NetworkManager::Ifupdown,
+        },
+    )
+}
+
+fn family(node: &Node, network: &Network, ipv6: bool) -> Option<Value> {
+    let addresses: Vec<_> = network
+        .addresses
+        .iter()
+        .map(|address| address.0)
+        .filter(|net| net.addr().is_ipv6() == ipv6)
+        .collect();
+    let nameservers: Vec<_> = network
+        .nameservers
+        .iter()
+        .filter(|server| server.0.is_ipv6() == ipv6)
+        .collect();
+    (!addresses.is_empty()).then(|| {
+        json!({
+            "ipv6": ipv6,
+            "addresses": addresses,
+            "gateway": gateway(network, ipv6),
+            "service_route": service_route(node, network, ipv6),
+            "nameservers": nameservers,
+        })
+    })
+}
+
+fn gateway(network: &Network, ipv6: bool) -> Option<IpAddr> {
+    network
+        .gateway
+        .iter()
+        .map(|gateway| gateway.0)
+        .find(|gateway| gateway.is_ipv6() == ipv6)
+}
+
+/// With no default route, the kernel refuses a Service's address before kube-proxy can translate it.
+fn service_route(node: &Node, network: &Network, ipv6: bool) -> Option<IpNet> {
+    let subnet = node
+        .shared()
+        .service_subnet
+        .iter()
+        .map(|subnet| subnet.0)
+        .find(|net| net.addr().is_ipv6() == ipv6);
+    subnet.filter(|_| gateway(network, ipv6).is_none())
+}

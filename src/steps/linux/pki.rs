@@ -1,0 +1,137 @@
+//! Certificates and keys on the node.
+
+use anyhow::Result;
+
+use crate::pki::{Authority, names};
+use crate::plan::{Access, Content};
+use crate::spec::values::Name;
+use crate::steps::gate::conditions;
+use crate::steps::kubernetes::kubeconfig;
+use crate::steps::when::{LINUX, STATIC};
+use crate::steps::{Builder, Context, Gate, Step};
+
+conditions! {
+    WORKER_ONLY: "not control plane", |node| !node.spec.is_control_plane();
+    HAS_EXTRA: "`pki.certificates` for its roles", |node| node.cluster.spec.pki.certificates.values().any(|extra| extra.is_for(node.spec));
+}
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "cluster-ca",
+        summary: "The cluster CA's certificate",
+        tags: &[
+            "pki",
+            "kubelet",
+            "kube-proxy",
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kube-scheduler",
+        ],
+        gate: Gate::when(&[LINUX, STATIC]),
+        run: |cx, out| write_public(cx, out, &Authority::Cluster.to_string()),
+    },
+    Step {
+        name: "worker-only",
+        summary: "Removes the control plane's keys and pods, in case the base was baked as one",
+        tags: &["pki"],
+        gate: Gate::when(&[LINUX, STATIC, WORKER_ONLY]),
+        run: worker_only,
+    },
+    Step {
+        name: "extra-certificates",
+        summary: "The spec's own certificates and their kubeconfigs",
+        tags: &["pki"],
+        gate: Gate::when(&[LINUX, STATIC, HAS_EXTRA]),
+        run: extra_certificates,
+    },
+];
+
+/// A CA's certificate, or a public key.
+pub fn write_public(cx: &Context, out: &mut Builder, name: &str) -> Result<()> {
+    out.file(cx.node.layout.cert(name), 0o644, cx.credentials.cert(name)?)
+}
+
+pub fn write_pair(cx: &Context, out: &mut Builder, name: &str, readers: &[Name]) -> Result<()> {
+    let layout = &cx.node.layout;
+    write_private(
+        out,
+        &layout.cert(name),
+        cx.credentials.cert(name)?,
+        readers,
+        false,
+    )?;
+    write_private(
+        out,
+        &layout.key(name),
+        cx.credentials.key(name)?,
+        readers,
+        true,
+    )
+}
+
+/// A file for root and the `readers` alone.
+pub fn write_private(
+    out: &mut Builder,
+    path: &str,
+    text: &str,
+    readers: &[Name],
+    secret: bool,
+) -> Result<()> {
+    let access = Access {
+        readers: readers.iter().map(Name::to_string).collect(),
+        ..Access::root(0o600)
+    };
+    out.file_with(path, access, Content::Bytes(text.into()), secret)
+}
+
+fn worker_only(cx: &Context, out: &mut Builder) -> Result<()> {
+    let layout = &cx.node.layout;
+    let keys = names::CONTROL_PLANE.map(|name| format!("{name}-key.pem"));
+    out.remove(
+        &layout.certs,
+        keys.into_iter()
+            .chain(["node-*.pem", "kube-proxy*.pem", "kubelet-server*.pem"].map(String::from)),
+    )?;
+    out.remove(&layout.config, ["first-boot"])?;
+    out.remove(
+        "/etc/systemd/system",
+        [
+            "nodebake-apply.service",
+            "multi-user.target.wants/nodebake-apply.service",
+        ],
+    )?;
+    out.remove(
+        &layout.manifests,
+        ["{etcd,kube-apiserver,kube-controller-manager,kube-scheduler}.manifest"],
+    )
+}
+
+fn extra_certificates(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, credentials) = (cx.node, cx.credentials);
+    for (name, extra) in node
+        .cluster
+        .spec
+        .pki
+        .certificates
+        .iter()
+        .filter(|(_, extra)| extra.is_for(node.spec))
+    {
+        write_pair(cx, out, name, &extra.readers)?;
+        let Some(file) = &extra.kubeconfig else {
+            continue;
+        };
+        let text = kubeconfig::embedding(
+            &node.shared().name,
+            &file
+                .server
+                .clone()
+                .map_or_else(|| node.api_endpoint(), Ok)?,
+            credentials.cert(&Authority::Cluster.to_string())?,
+            extra.common_name.as_deref().unwrap_or(name),
+            credentials.cert(name)?,
+            credentials.key(name)?,
+        )?;
+        write_private(out, file.path.0.as_str(), &text, &extra.readers, true)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! CRI-O's and Docker's configuration, and what all runtimes share.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::node::Node;
+use crate::release::rules;
+use crate::spec::Runtime;
+use crate::steps::gate::conditions;
+use crate::steps::kubernetes::merged;
+use crate::steps::when::{LINUX, SYSTEMD};
+use crate::steps::{Builder, Context, Gate, Step};
+
+conditions! {
+    CRIO: "CRI-O", |node| node.spec.runtime == Runtime::Crio;
+    DOCKER: "Docker", |node| node.spec.runtime.is_docker();
+}
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "crio-config",
+        summary: "A drop-in with the kubelet's cgroup driver and pause image",
+        tags: &["runtime", "crio"],
+        gate: Gate::when(&[LINUX, CRIO]),
+        run: crio,
+    },
+    Step {
+        name: "docker-config",
+        summary: "`daemon.json`, with the kubelet's cgroup driver",
+        tags: &["runtime", "docker"],
+        gate: Gate::when(&[LINUX, DOCKER]),
+        run: docker,
+    },
+    Step {
+        name: "cri-dockerd-config",
+        summary: "Gives cri-dockerd the pause image and the CNI directories",
+        tags: &["runtime", "docker"],
+        gate: Gate::when(&[LINUX, DOCKER, SYSTEMD]).within(rules::DOCKERSHIM.span.after()),
+        run: cri_dockerd,
+    },
+];
+
+pub fn endpoint(node: &Node) -> &'static str {
+    match node.spec.runtime {
+        Runtime::Containerd => "unix:///run/containerd/containerd.sock",
+        Runtime::Crio => "unix:///var/run/crio/crio.sock",
+        Runtime::Docker | Runtime::DockerEe => "unix:///var/run/cri-dockerd.sock",
+    }
+}
+
+/// The services that must be up before the kubelet, without `.service`.
+pub fn services(cx: &Context) -> &'static [&'static str] {
+    match cx.node.spec.runtime {
+        Runtime::Containerd => &["containerd"],
+        Runtime::Crio => &["crio"],
+        Runtime::Docker | Runtime::DockerEe if cx.under(&rules::DOCKERSHIM) => &["docker"],
+        Runtime::Docker | Runtime::DockerEe => &["docker", "cri-docker"],
+    }
+}
+
+pub fn check_installed(cx: &Context, program: &str) {
+    let facts = cx.node.facts;
+    if facts.os.is_some() && !facts.runtime_programs.iter().any(|found| found == program) {
+        cx.warn(format!(
+            "the base image has no {program}, and the node can run no pod until it does"
+        ));
+    }
+}
+
+/// Refuses an override at `keys` of a runtime's `config` that would set it apart from the kubelet.
+pub fn require_same(
+    node: &Node,
+    section: &str,
+    keys: &[&str],
+    ours: &Value,
+    merged: &Value,
+    setting: &str,
+) -> Result<()> {
+    let at = |config| {
+        keys.iter()
+            .try_fold(config, |value: &Value, key| value.get(key))
+    };
+    if at(ours) != at(merged) {
+        let message = format!(
+            "this must agree with the kubelet; remove it, and set {setting}, which drives both"
+        );
+        return Err(node.fault(&[&[section, "config"], keys].concat(), message));
+    }
+    Ok(())
+}
+
+pub fn to_toml(node: &Node, section: &str, config: &Value) -> Result<String> {
+    toml::to_string(config).map_err(|error| {
+        node.fault(
+            &[section, "config"],
+            format!("TOML cannot hold this: {error}"),
+        )
+    })
+}
+
+fn crio(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    check_installed(cx, "crio");
+    let archives = cx.artifacts.archives.iter().flatten();
+    let pinned: Vec<_> = archives
+        .flat_map(|archive| super::preload::names(node, archive))
+        .collect();
+    let ours = json!({"crio": {
+        "runtime": {"cgroup_manager": node.cgroup_driver(), "conmon_cgroup": "pod"},
+        "image": {"pause_image": node.images.pause, "pinned_images": (!pinned.is_empty()).then_some(pinned)},
+        "network": {"network_dir": node.layout.cni_config, "plugin_dirs": [node.layout.cni_bin]},
+    }});
+    let config = merged(ours.clone(), &node.spec.crio.config)?;
+    require_same(
+        node,
+        "crio",
+        &["crio", "runtime", "cgroup_manager"],
+        &ours,
+        &config,
+        "cgroupDriver",
+    )?;
+    require_same(
+        node,
+        "crio",
+        &["crio", "image", "pause_image"],
+        &ours,
+        &config,
+        "kubernetes.images.pause",
+    )?;
+    out.file(
+        "/etc/crio/crio.conf.d/90-nodebake.conf",
+        0o644,
+        to_toml(node, "crio", &config)?,
+    )
+}
+
+fn docker(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    check_installed(cx, "dockerd");
+    let ours = json!({
+        "exec-opts": [format!("native.cgroupdriver={}", node.cgroup_driver())],
+        "log-driver": "json-file",
+        "log-opts": {"max-size": "10m", "max-file": "5"},
+    });
+    let config = merged(ours.clone(), &node.spec.docker.config)?;
+    require_same(
+        node,
+        "docker",
+        &["exec-opts"],
+        &ours,
+        &config,
+        "cgroupDriver",
+    )?;
+    out.file("/etc/docker/daemon.json", 0o644, format!("{config:#}\n"))
+}
+
+fn cri_dockerd(cx: &Context, out: &mut Builder) -> Result<()> {
+    let drop_in = cx.render(
+        "cri-docker.conf",
+        json!({"paths": cx.node.layout, "pause": cx.node.images.pause}),
+    )?;
+    out.file(
+        "/etc/systemd/system/cri-docker.service.d/10-nodebake.conf",
+        0o644,
+        drop_in,
+    )
+}

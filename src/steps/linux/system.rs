@@ -1,0 +1,190 @@
+//! The account, directories, kernel settings and swap.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use crate::facts::SYSCTL_FILE;
+use crate::plan::{Account, Action, Edit};
+use crate::platform::{InitSystem, OsFamily};
+use crate::spec::ProxyMode;
+use crate::spec::values::only;
+use crate::steps::when::{LINUX, STATIC};
+use crate::steps::{Builder, Context, Gate, Step};
+
+pub const MODULES_FILE: &str = "/etc/modules-load.d/nodebake.conf";
+const RESERVED_PORTS: &str = "net.ipv4.ip_local_reserved_ports";
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "account",
+        summary: "The `kube` user and group",
+        tags: &["system"],
+        gate: Gate::when(&[LINUX, STATIC]),
+        run: account,
+    },
+    Step {
+        name: "directories",
+        summary: "The manifest directory, cleared of backups that the kubelet would run",
+        tags: &["system", "kubelet"],
+        gate: Gate::when(&[LINUX]),
+        run: directories,
+    },
+    Step {
+        name: "kernel-modules",
+        summary: "Modules for the runtime, bridges and kube-proxy's mode",
+        tags: &["system", "kernel"],
+        gate: Gate::when(&[LINUX]),
+        run: modules,
+    },
+    Step {
+        name: "sysctls",
+        summary: "Forwarding, the kubelet's kernel settings, and the NodePorts as reserved ports",
+        tags: &["system", "kernel"],
+        gate: Gate::when(&[LINUX]),
+        run: sysctls,
+    },
+    Step {
+        name: "swap",
+        summary: "Turns swap off",
+        tags: &["system"],
+        gate: Gate::when(&[LINUX]),
+        run: swap,
+    },
+];
+
+fn account(cx: &Context, out: &mut Builder) -> Result<()> {
+    let user = &cx.node.spec.user;
+    if user.uid == 0 || user.gid == 0 {
+        return Err(cx
+            .node
+            .fault(&["user"], "0 is root's number; choose another"));
+    }
+    let shell = match cx.node.os_family {
+        OsFamily::Debian => "/usr/sbin/nologin",
+        OsFamily::Redhat | OsFamily::Other => "/sbin/nologin",
+    };
+    out.add(Action::Account(Account {
+        name: "kube".into(),
+        uid: user.uid,
+        gid: user.gid,
+        home: "/".into(),
+        shell: shell.into(),
+    }));
+    Ok(())
+}
+
+fn directories(cx: &Context, out: &mut Builder) -> Result<()> {
+    let manifests = &cx.node.layout.manifests;
+    out.directory(manifests, 0o755)?;
+    out.remove(
+        manifests,
+        [
+            "*[-._]{bak,backup,old,orig,save,tmp}*",
+            "*~",
+            "*.rpm{new,save,orig}",
+            "*.dpkg-*",
+        ],
+    )
+}
+
+fn modules(cx: &Context, out: &mut Builder) -> Result<()> {
+    let spec = cx.node.spec;
+    let for_proxy: &[_] = match spec.kube_proxy.mode {
+        _ if !spec.kube_proxy.enabled => &[],
+        ProxyMode::Iptables => &["nf_conntrack"],
+        ProxyMode::Ipvs => &["nf_conntrack", "ip_vs", "ip_vs_rr", "ip_vs_wrr", "ip_vs_sh"],
+        ProxyMode::Nftables => &["nf_conntrack", "nf_tables"],
+    };
+    let own = spec.kernel.modules.iter().map(|module| &**module);
+    let modules = ["overlay", "br_netfilter"]
+        .iter()
+        .chain(for_proxy)
+        .copied()
+        .chain(own);
+    out.file(
+        MODULES_FILE,
+        0o644,
+        modules
+            .map(|module| format!("{module}\n"))
+            .collect::<String>(),
+    )
+}
+
+fn sysctls(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let mut values = BTreeMap::from([
+        ("net.bridge.bridge-nf-call-arptables", "1"),
+        ("net.bridge.bridge-nf-call-ip6tables", "1"),
+        ("net.bridge.bridge-nf-call-iptables", "1"),
+        ("net.ipv4.ip_forward", "1"),
+        // The kubelet would set these itself, and with protectKernelDefaults insists on finding them.
+        ("kernel.keys.root_maxbytes", "25000000"),
+        ("kernel.keys.root_maxkeys", "1000000"),
+        ("kernel.panic", "10"),
+        ("kernel.panic_on_oops", "1"),
+        ("vm.overcommit_memory", "1"),
+        ("vm.panic_on_oom", "0"),
+    ]);
+    // Forwarding makes the kernel ignore router advertisements, so it is on only where it may be needed.
+    if node.cluster.has_ipv6() || !node.cluster.is_static() {
+        values.extend([
+            ("net.ipv6.conf.all.forwarding", "1"),
+            ("net.ipv6.conf.all.disable_ipv6", "0"),
+        ]);
+    }
+    let reserved = reserved_ports(cx);
+    values.insert(RESERVED_PORTS, &reserved);
+    for (key, value) in &node.spec.kernel.sysctls.0 {
+        match value {
+            _ if !only(key, "_-./*") => {
+                return Err(node.fault(
+                    &["kernel", "sysctls", key],
+                    "this is not a sysctl's name, such as vm.max_map_count",
+                ));
+            }
+            Some(_) if key == RESERVED_PORTS => {}
+            Some(value) => drop(values.insert(key, value)),
+            None => drop(values.remove(key.as_str())),
+        }
+    }
+    out.file(
+        SYSCTL_FILE,
+        0o644,
+        values
+            .iter()
+            .map(|(key, value)| format!("{key} = {value}\n"))
+            .collect::<String>(),
+    )
+}
+
+/// The kernel keeps only the last value written, so the base's and the user's are merged in.
+fn reserved_ports(cx: &Context) -> String {
+    let node = cx.node;
+    let own = node
+        .spec
+        .kernel
+        .sysctls
+        .0
+        .get(RESERVED_PORTS)
+        .and_then(Option::as_deref);
+    let mut ports = node.facts.reserved_ports.clone();
+    ports.extend(
+        own.into_iter()
+            .flat_map(|list| list.split(','))
+            .map(|item| item.trim().to_owned()),
+    );
+    ports.push(node.shared().node_port_range.to_string());
+    ports.retain(|item| !item.is_empty());
+    ports.sort();
+    ports.dedup();
+    ports.join(",")
+}
+
+fn swap(cx: &Context, out: &mut Builder) -> Result<()> {
+    // The mask also stops swap that systemd finds by itself, and works in an overlay.
+    if cx.node.init_system == InitSystem::Systemd {
+        out.link("/etc/systemd/system/swap.target", "/dev/null")?;
+    }
+    out.edit("/etc/fstab", Edit::DisableSwap)
+}

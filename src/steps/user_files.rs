@@ -1,0 +1,148 @@
+//! The user's `files`.
+
+use anyhow::Result;
+
+use super::{Builder, Context, Gate, Step};
+use crate::artifacts::Source;
+use crate::plan::{Access, Action, Content, ImagePath};
+use crate::spec::FileSpec;
+use crate::spec::values::Name;
+
+pub const STEPS: &[Step] = &[Step {
+    name: "files",
+    summary: "The spec's own `files`",
+    tags: &[],
+    gate: Gate::when(&[]),
+    run: files,
+}];
+
+fn files(cx: &Context, out: &mut Builder) -> Result<()> {
+    for (index, (file, sources)) in cx
+        .node
+        .spec
+        .files
+        .iter()
+        .zip(&cx.user_files.sources)
+        .enumerate()
+    {
+        let index = index.to_string();
+        let fault = |message: String| cx.node.fault(&["files", &index], message);
+        let path = &file.path.0;
+        if let Some(entry) = out
+            .plan
+            .entries
+            .iter()
+            .find(|entry| conflicts(&entry.action, path))
+        {
+            let step = entry.step;
+            return Err(fault(format!(
+                "step `{step}` writes {path} too; choose another path, or leave it out with --skip-tags {step}"
+            )));
+        }
+        let user = &cx.node.spec.user;
+        let owner = (
+            number(&file.owner, user.uid).map_err(fault)?,
+            number(&file.group, user.gid).map_err(fault)?,
+        );
+        match (&file.content, &file.source, &file.link) {
+            (Some(text), None, None) => place(
+                out,
+                file,
+                path.as_str(),
+                owner,
+                false,
+                Content::Bytes(text.clone().into()),
+            )?,
+            (None, Some(_), None) => copy(out, file, owner, sources)?,
+            (None, None, Some(target)) if !target.is_empty() => {
+                out.link(path.as_str(), target.to_string())?
+            }
+            _ => {
+                return Err(fault(
+                    "give exactly one of `content`, `source` and `link`".into(),
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A folder may be copied into a directory that a step makes.
+fn conflicts(action: &Action, path: &ImagePath) -> bool {
+    action.claim() == Some(path) && !matches!(action, Action::Directory { .. })
+}
+
+/// An overlay has no base in which to look up other names.
+fn number(name: &Option<Name>, kube: u32) -> Result<u32, String> {
+    match name.as_deref() {
+        None | Some("root") => Ok(0),
+        Some("kube") => Ok(kube),
+        Some(other) => other.parse().map_err(|_| {
+            format!("nodebake does not know the number of `{other}`; give root, kube or a number")
+        }),
+    }
+}
+
+fn copy(
+    out: &mut Builder,
+    file: &FileSpec,
+    (uid, gid): (u32, u32),
+    sources: &[(String, Source)],
+) -> Result<()> {
+    for (below, source) in sources {
+        let path = ImagePath::new(format!("{}/{below}", file.path))?;
+        match source {
+            Source::Directory
+                if out
+                    .plan
+                    .actions()
+                    .any(|action| action.claim() == Some(&path)) => {}
+            Source::Directory => out.add(Action::Directory {
+                path,
+                access: Access {
+                    uid,
+                    gid,
+                    ..Access::root(0o755)
+                },
+            }),
+            Source::Link(target) => out.link(path.as_str(), target)?,
+            Source::File {
+                file: host,
+                executable,
+            } => {
+                place(
+                    out,
+                    file,
+                    path.as_str(),
+                    (uid, gid),
+                    *executable,
+                    Content::Host(host.clone()),
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn place(
+    out: &mut Builder,
+    file: &FileSpec,
+    path: &str,
+    (uid, gid): (u32, u32),
+    executable: bool,
+    content: Content,
+) -> Result<()> {
+    let mode = file
+        .mode
+        .map_or(if executable { 0o755 } else { 0o644 }, |mode| mode.0);
+    out.file_with(
+        path,
+        Access {
+            uid,
+            gid,
+            ..Access::root(mode)
+        },
+        content,
+        mode & 0o004 == 0,
+    )
+}

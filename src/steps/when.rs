@@ -1,0 +1,17 @@
+//! The conditions that several steps share.
+
+use super::gate::conditions;
+use crate::platform::InitSystem;
+use crate::spec::Runtime;
+
+conditions! {
+    pub LINUX: "Linux", |node| node.is_linux();
+    pub STATIC: "static bootstrap", |node| node.cluster.is_static();
+    pub CONTROL_PLANE: "control plane", |node| node.spec.is_control_plane();
+    pub ADDRESSED: "an address", |node| !node.spec.is_generic();
+    pub GENERIC: "no address", |node| node.spec.is_generic();
+    pub SYSTEMD: "systemd", |node| node.init_system == InitSystem::Systemd;
+    pub SYSVINIT: "sysvinit", |node| node.init_system == InitSystem::Sysvinit;
+    pub CONTAINERD: "containerd", |node| node.spec.runtime == Runtime::Containerd;
+    pub KUBE_PROXY: "kube-proxy enabled", |node| node.spec.kube_proxy.enabled;
+}

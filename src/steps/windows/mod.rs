@@ -1,0 +1,8 @@
+//! The steps of a Windows worker.
+
+use super::Step;
+use crate::templates::Embedded;
+
+pub const STEPS: &[&[Step]] = &[];
+
+pub const TEMPLATES: &[Embedded] = &[];

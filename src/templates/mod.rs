@@ -1,0 +1,94 @@
+//! Renders units, scripts and other text. The templates are embedded, and can be overridden by name.
+
+pub mod quote;
+
+use std::path::Path;
+
+use anyhow::Result;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+
+use crate::error::{bad_input, did_you_mean, refuse};
+
+/// Far more instructions than any template needs, yet spent within a second.
+const FUEL: u64 = 2_000_000;
+
+/// A file name, which is that of the file it becomes with `.j2` added, and the template's text.
+pub type Embedded = (&'static str, &'static str);
+
+/// Embeds templates from a folder at the top of the crate.
+macro_rules! embed {
+    ($folder:literal: $($name:literal),+ $(,)?) => {
+        &[$((concat!($name, ".j2"), include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", $folder, "/", $name, ".j2")))),+]
+    };
+}
+
+pub(crate) use embed;
+
+pub struct Templates(Environment<'static>);
+
+impl Templates {
+    pub fn new(embedded: Vec<Embedded>, overrides: Option<&Path>) -> Result<Self> {
+        let mut engine = Environment::new();
+        engine.set_syntax(
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .lstrip_blocks(true)
+                .keep_trailing_newline(true)
+                .build()?,
+        );
+        engine.set_undefined_behavior(UndefinedBehavior::Strict);
+        engine.set_auto_escape_callback(|_| AutoEscape::None);
+        engine.set_fuel(Some(FUEL));
+        engine.set_debug(false);
+        quote::add_filters(&mut engine);
+        if let Some(folder) = overrides {
+            add_overrides(&mut engine, folder, &embedded)?;
+        }
+        engine.set_loader(move |name: &str| {
+            Ok(embedded
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(_, text)| (*text).to_owned()))
+        });
+        Ok(Self(engine))
+    }
+
+    /// `name` is without `.j2`.
+    pub fn render(&self, name: &str, values: &serde_json::Value) -> Result<String> {
+        let template = self.0.get_template(&format!("{name}.j2"));
+        template
+            .and_then(|template| template.render(Serde(values)))
+            .map_err(|error| bad_input!("template {name}.j2: {error}"))
+    }
+}
+
+fn add_overrides(engine: &mut Environment, folder: &Path, embedded: &[Embedded]) -> Result<()> {
+    let unreadable = |error| {
+        bad_input!(
+            "--templates {}: cannot read the folder: {error}",
+            folder.display()
+        )
+    };
+    for entry in std::fs::read_dir(folder).map_err(unreadable)? {
+        let entry = entry.map_err(unreadable)?;
+        let (path, file_name) = (
+            entry.path(),
+            entry.file_name().to_string_lossy().into_owned(),
+        );
+        let name = format!("{}.j2", file_name.trim_end_matches(".j2"));
+        if embedded.iter().any(|(known, _)| *known == name) {
+            engine
+                .add_template_owned(name, crate::text::read(&path)?)
+                .map_err(|error| bad_input!("{}: {error}", path.display()))?;
+        } else if file_name == name {
+            let nearest = did_you_mean(&name, embedded.iter().map(|(known, _)| *known));
+            refuse!(
+                "{}: nodebake has no template of this name to override{nearest}",
+                path.display()
+            );
+        }
+    }
+    Ok(())
+}
