@@ -3,10 +3,15 @@
 mod bake;
 mod boot;
 mod cli;
+mod direct;
+mod faults;
+mod fetch;
 mod init_systems;
 mod inventory;
+mod kubeadm;
 mod overlay;
 mod packer;
 mod support;
+mod verify;
 mod versions;
 mod windows;

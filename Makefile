@@ -1,0 +1,75 @@
+# Every target installs what it needs, into the lab's cache outside the checkout.
+
+# Where the set-up puts Rust on a machine that has none, and where Debian keeps its disk tools.
+export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+
+SETUP := tests/lab/setup.sh
+SLOW := cargo test --locked --test suite -- --ignored --nocapture --test-threads=1
+
+.PHONY: build demo lint test test-boot test-cluster test-matrix test-disk test-windows test-packer \
+	test-kubeadm test-faults bench fuzz docs dist install-plugin
+
+build:
+	cargo build --locked --release
+
+demo:
+	scripts/demo.sh
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck -x .ci/run $$(git ls-files '*.sh')
+
+test:
+	$(SETUP)
+	cargo test --locked
+
+test-boot:
+	$(SETUP)
+	$(SLOW) boot::qemu
+
+test-cluster:
+	$(SETUP)
+	$(SLOW) boot::cluster
+
+test-matrix:
+	$(SETUP) matrix
+	$(SLOW) every_minor
+
+test-disk:
+	$(SETUP)
+	$(SLOW) bake::slow
+
+test-windows:
+	$(SETUP)
+	$(SETUP) wine
+	$(SLOW) windows::
+
+test-packer:
+	$(SETUP)
+	$(SLOW) packer::
+
+test-kubeadm:
+	$(SETUP)
+	$(SETUP) kubeadm
+	$(SLOW) kubeadm::join
+
+test-faults:
+	$(SETUP)
+	$(SLOW) faults::
+
+bench:
+	scripts/bench.sh
+
+fuzz:
+	scripts/fuzz.sh
+
+# Rewrites the pages of docs/ that are made from the code. `make test` fails while one is stale.
+docs:
+	NODEBAKE_WRITE_DOCS=1 cargo test --locked --lib manual::
+
+dist:
+	scripts/dist.sh
+
+install-plugin:
+	scripts/install-plugin.sh
