@@ -8,6 +8,7 @@ mod disk;
 mod document;
 mod error;
 mod facts;
+mod fetch;
 mod inventory;
 mod job;
 mod node;

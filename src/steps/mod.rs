@@ -5,6 +5,7 @@ mod context;
 mod control_plane;
 mod filter;
 mod gate;
+mod kubeadm;
 mod kubernetes;
 mod linux;
 mod user_files;
@@ -41,15 +42,17 @@ pub fn all() -> impl Iterator<Item = &'static Step> {
     let groups = [
         linux::STEPS,
         control_plane::STEPS,
+        kubeadm::STEPS,
         windows::STEPS,
         &[user_files::STEPS],
         linux::LATE_STEPS,
+        kubeadm::LATE_STEPS,
     ];
     groups.into_iter().flatten().copied().flatten()
 }
 
 pub fn templates() -> Vec<Embedded> {
-    [linux::TEMPLATES, windows::TEMPLATES].concat()
+    [linux::TEMPLATES, kubeadm::TEMPLATES, windows::TEMPLATES].concat()
 }
 
 /// What the engine made of one node.

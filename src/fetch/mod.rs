@@ -1,0 +1,1 @@
+//! Downloads artifacts into a content-addressed cache.
