@@ -4,6 +4,7 @@
 
 mod artifacts;
 mod cli;
+mod diff;
 mod disk;
 mod document;
 mod error;
@@ -11,6 +12,8 @@ mod facts;
 mod fetch;
 mod inventory;
 mod job;
+#[cfg(test)]
+mod manual;
 mod node;
 mod output;
 mod overlay;
@@ -18,6 +21,7 @@ mod packer;
 mod pki;
 mod plan;
 mod platform;
+mod provenance;
 mod release;
 mod report;
 mod rootfs;
@@ -26,6 +30,7 @@ mod state;
 mod steps;
 mod templates;
 mod text;
+mod verify;
 
 /// Runs the `nodebake` command with this process's arguments.
 pub fn cli_main() -> std::process::ExitCode {

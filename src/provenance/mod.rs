@@ -1,0 +1,1 @@
+//! The files that say what an image was made from.
