@@ -108,7 +108,9 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         let dir = kubelet_cert_dir(cx);
         let pair = format!("{dir}/kubelet-client-current.pem");
         (
-            pod.reads_directory(dir),
+            // Holds the pod back until the node has joined; a crash loop would take longer to leave.
+            pod.reads_directory(dir)
+                .volume(&pair, "/run/joined", "File", false),
             kubeconfig::with_files(node, "kubelet", &pair, &pair)?,
         )
     } else {

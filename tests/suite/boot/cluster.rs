@@ -35,26 +35,21 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
         Container::boot(&site, "clone2", clone2, Some("10.77.0.32")),
     ];
     // The workers must already be trying, and failing, to reach the API.
-    for worker in &workers {
-        let wait = "until systemctl --quiet is-active kubelet; do sleep 1; done";
-        let outcome = worker.shell(&format!("timeout 300 sh -c '{wait}'"));
-        assert_eq!(outcome.code, Some(0), "{outcome}");
-    }
+    let [w1, clone1, clone2] = workers.each_ref().map(Container::node_name);
+    assert_ne!(clone1, clone2);
     let mut control_plane = [("cp1", cp1), ("cp2", cp2), ("cp3", cp3)]
         .map(|(name, root)| Container::boot(&site, name, root, None));
     let mut api = Api::new(&site, &project, MINOR);
-    api.wait_for_nodes(&["cp1", "cp2", "cp3", "w1", "clone1", "clone2"]);
-    let [_, first, second] = workers.each_ref().map(|w| w.shell("cat /etc/machine-id"));
-    assert_ne!(first.stdout, second.stdout, "the clones share an identity");
+    api.wait_for_nodes(&["cp1", "cp2", "cp3", &w1, &clone1, &clone2]);
 
     api.route_pods();
-    workload::serve(&api, "w1");
-    workload::visit(&api, "visitor", "clone1");
+    workload::serve(&api, &w1);
+    workload::visit(&api, "visitor", &clone1);
 
     control_plane[0].stop();
     api.server = Some("10.77.0.12");
     api.wait_for_node("cp1", "Unknown");
-    workload::visit(&api, "survivor", "clone2");
+    workload::visit(&api, "survivor", &clone2);
 
     // Its API server is ready only once its own etcd member has caught up.
     control_plane[0].start();

@@ -80,6 +80,15 @@ impl<'a> Container<'a> {
         }
     }
 
+    /// Waits for the kubelet to start, by when a generic node has named itself.
+    #[track_caller]
+    pub fn node_name(&self) -> String {
+        let wait = "until systemctl --quiet is-active kubelet; do sleep 1; done";
+        let outcome = self.shell(&format!("timeout 300 sh -c '{wait}' && uname -n"));
+        assert_eq!(outcome.code, Some(0), "no kubelet on {}", self.name);
+        outcome.stdout.trim().to_owned()
+    }
+
     /// Runs a shell script inside the node.
     pub fn shell(&self, script: &str) -> Outcome {
         let running = self.running.as_ref().expect("the node is stopped");

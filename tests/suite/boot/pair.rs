@@ -10,12 +10,16 @@ use super::site::Site;
 use super::{roots, workload};
 use crate::support::Project;
 
-/// The worker is generic: it joins by token, through its own nginx, under the name that it gets at boot.
+/// Reaches the API through `kubelet.env`, systemd and the kubelet.
+const AWKWARD: &str = r#"lab://it's "$HOME" `id` \n %n; #"#;
+
+/// The worker is generic: it joins by token, through its own nginx, under the name that it takes at boot.
 fn runs_pods(minor: &str, control_plane: fn(&Project, &str) -> PathBuf) {
     if !roots::can_boot(minor) {
         return;
     }
-    let nodes = json!({"cp1": roots::addressed("control-plane", "10.77.0.11"), "pool": {}});
+    let pool = json!({"kubelet": {"extraArgs": {"provider-id": AWKWARD}}});
+    let nodes = json!({"cp1": roots::addressed("control-plane", "10.77.0.11"), "pool": pool});
     let project = roots::project(minor, nodes);
     let (cp1, pool) = (
         control_plane(&project, "cp1"),
@@ -26,11 +30,16 @@ fn runs_pods(minor: &str, control_plane: fn(&Project, &str) -> PathBuf) {
     let worker = Container::boot(&site, "clone1", pool, Some("10.77.0.31"));
     let control_plane = Container::boot(&site, "cp1", cp1, None);
     let api = Api::new(&site, &project, minor);
-    api.wait_for_nodes(&["cp1", "clone1"]);
+    let clone = worker.node_name();
+    api.wait_for_nodes(&["cp1", &clone]);
     api.route_pods();
     workload::serve(&api, "cp1");
-    workload::visit(&api, "visitor", "clone1");
+    workload::visit(&api, "visitor", &clone);
 
+    let id = api.kubectl(&format!(
+        "get node {clone} --output=jsonpath={{.spec.providerID}}"
+    ));
+    assert_eq!(id.stdout, AWKWARD);
     let taints = api.kubectl("get node cp1 --output=jsonpath={.spec.taints[*].key}");
     assert!(
         taints.stdout.contains("node-role.kubernetes.io/"),

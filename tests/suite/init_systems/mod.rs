@@ -1,1 +1,6 @@
-//! init_systems
+//! Units, init scripts and boot-time scripts, run and checked by the real tools.
+
+mod guest;
+mod images;
+mod lint;
+mod sysvinit;

@@ -72,7 +72,7 @@ fn run(minor: &str, launch: &Launch, extra: &[&str], accepted: &[&str]) -> Resul
         let lower = line.to_lowercase();
         // Usage text and the echo of every flag would bury the reason.
         if !line.starts_with("  ") && !line.contains("] FLAG: ") && !line.is_empty() {
-            output.push(format!("{line:.500}"));
+            output.push(line);
         }
         // An unknown field is only a warning, that decoding fell back to being lenient.
         if lower.contains("lenient") {

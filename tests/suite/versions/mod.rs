@@ -130,7 +130,7 @@ fn the_judge_refuses_a_bad_field() {
             let file = format!("out/cp1{}", launch.flag("config").unwrap());
             project.write(&file, project.read(&file) + "noSuchField: 1\n");
             let output = judge(minor, &launch).unwrap_err();
-            assert!(output.contains("noSuchField"), "{component}: {output}");
+            assert!(output.contains("strict decod"), "{component}: {output}");
         }
     }
 }

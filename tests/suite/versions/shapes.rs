@@ -39,7 +39,7 @@ pub const CROSS_ZONE: Shape = Shape {
     since: 17,
     settings: || {
         json!({
-            "cluster": {"crossZoneVolumes": true, "networkPlugin": "bridge"},
+            "cluster": {"crossZoneVolumes": true},
             "nodes": {
                 "cp1": {"roles": ["control-plane", "worker"], "address": "10.77.0.11"},
                 "generic": {"labels": {"example.org/pool": "a"}, "taints": ["example.org/slow=yes:NoSchedule"]},

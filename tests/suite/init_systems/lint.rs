@@ -1,0 +1,67 @@
+//! shellcheck over every rendered script, and systemd-analyze over every unit.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+use walkdir::WalkDir;
+
+use super::guest::{Guest, project};
+use crate::support::{Run, has_lab, has_tools};
+
+#[test]
+fn every_script_passes_shellcheck() {
+    if !has_tools(&["shellcheck"]) || !has_lab(&["images/1.34"]) {
+        return;
+    }
+    let mut checked = 0;
+    for (family, runtime) in [("debian", "containerd"), ("redhat", "crio")] {
+        let generic = json!({"initSystem": "sysvinit", "osFamily": family, "runtime": runtime});
+        let mut control_plane = generic.clone();
+        control_plane["roles"] = json!(["control-plane"]);
+        control_plane["address"] = json!("10.77.0.12");
+        control_plane["runtime"] = json!("docker");
+        for node in [generic, control_plane] {
+            let project = project(node);
+            project.ok(&["render", "--node", "n", "-o", "out"]);
+            let scripts: Vec<_> = (WalkDir::new(project.path("out")).into_iter())
+                .map(|entry| entry.unwrap().path().to_owned())
+                .filter(|path| {
+                    fs::symlink_metadata(path).is_ok_and(|m| m.is_file() && m.len() < 1 << 16)
+                })
+                .filter(|path| fs::read(path).unwrap().starts_with(b"#!"))
+                .collect();
+            Command::new("shellcheck").args(&scripts).succeeds();
+            checked += scripts.len();
+        }
+    }
+    // On each node: two init scripts, the image import, and one to identify or to apply.
+    assert_eq!(checked, 16);
+}
+
+#[test]
+fn every_unit_passes_systemd_analyze() {
+    const VERIFY: &str = "cd /etc/systemd/system && echo kubelet.service nodebake-*.service && \
+        systemd-analyze verify --man=no kubelet.service nodebake-*.service 2>&1";
+    for (node, units) in [
+        (
+            json!({}),
+            "nodebake-host-keys.service nodebake-images.service",
+        ),
+        (
+            json!({"roles": ["control-plane"], "address": "10.77.0.12"}),
+            "nodebake-apply.service nodebake-images.service",
+        ),
+    ] {
+        let Some(guest) = Guest::new(node) else {
+            return;
+        };
+        // A misspelt key is only a warning, so any output at all is a fault.
+        assert_eq!(guest.succeeds(VERIFY), format!("kubelet.service {units}\n"));
+
+        let unit = "root/etc/systemd/system/kubelet.service";
+        let misspelt = guest.0.read(unit).replace("RestartSec", "RestartSecs");
+        guest.0.write(unit, misspelt);
+        assert!(guest.shell(VERIFY).stdout.contains("RestartSecs"));
+    }
+}
