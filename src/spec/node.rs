@@ -28,6 +28,16 @@ keywords! { Join { Certificate = "certificate", Token = "token" } }
 
 keywords! { ProxyMode { Iptables = "iptables", Ipvs = "ipvs", Nftables = "nftables" } }
 
+keywords! {
+    Leftover {
+        AuthorizedKeys = "authorizedKeys",
+        Caches = "caches",
+        CloudInit = "cloudInit",
+        Logs = "logs",
+        Network = "network",
+    }
+}
+
 impl Runtime {
     pub fn is_docker(self) -> bool {
         matches!(self, Self::Docker | Self::DockerEe)
@@ -90,6 +100,12 @@ section! {
         docker: super::runtime::RuntimeConfig,
         /// Your own files. Layers merge them by path.
         files: Vec<FileSpec>,
+        /// `.deb` or `.rpm` files, or folders of them, that `bake` installs before it writes any file. There is no network, so include what they depend on.
+        packages: OneOrMore<PathBuf>,
+        /// Scripts that `bake` runs in the image, in order, after the files are written: as root, with no network and no service running.
+        run: Vec<Script>,
+        /// The cleaning that ends the bake of a generic Linux image.
+        sysprep: Sysprep,
         /// Settings for `os: windows`.
         windows: WindowsSpec,
     }
@@ -243,5 +259,23 @@ record! {
         owner: Option<Name>,
         /// `root` (the default), `kube` or a number.
         group: Option<Name>,
+    }
+}
+
+section! {
+    Script {
+        /// The script's text. Without a `#!` line, `/bin/sh -e` runs it. Give one of `content` and `source`.
+        content: Option<String>,
+        /// A file that holds the script.
+        source: Option<PathBuf>,
+    }
+}
+
+section! {
+    Sysprep {
+        /// The account that built the base, or several. Each is removed with its home, keys and sudo rules.
+        user: OneOrMore<Name>,
+        /// What to leave as the base has it. `cloudInit` is its state and what installers add to its settings, and `network` is the files that it or an installer generated.
+        keep: Vec<Leftover>,
     }
 }
