@@ -1,5 +1,7 @@
 //! What steps need to know about a base image.
 
+pub mod linux;
+
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily};
 
 /// `None` and empty mean "not known", which is all of it when there is no base.

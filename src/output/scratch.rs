@@ -53,6 +53,12 @@ impl Scratch {
     pub fn path(&self) -> &Path {
         &self.path
     }
+
+    /// The random part of its name.
+    pub fn id(&self) -> String {
+        let name = self.path.file_name().unwrap_or_default();
+        name.to_string_lossy().replace(PREFIX, "").to_lowercase()
+    }
 }
 
 impl Drop for Scratch {

@@ -155,6 +155,13 @@ impl Action {
         matches!(self, Self::Packages(_) | Self::Run { .. })
     }
 
+    pub fn removes(&self) -> bool {
+        matches!(
+            self,
+            Self::Remove { .. } | Self::Clear { .. } | Self::RemoveAccount(_)
+        )
+    }
+
     pub fn is_secret(&self) -> bool {
         matches!(self, Self::File { secret: true, .. })
     }

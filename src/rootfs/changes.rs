@@ -31,13 +31,7 @@ pub fn changes(fs: &dyn ReadFs, plan: &Plan, actions: &[&Action]) -> Result<Chan
 }
 
 fn clean(stage: &mut Stage, plan: &Plan, actions: &[&Action]) -> Result<()> {
-    let cleans = |action: &&Action| {
-        matches!(
-            action,
-            Action::Remove { .. } | Action::Clear { .. } | Action::RemoveAccount(_)
-        )
-    };
-    if !actions.iter().any(cleans) {
+    if !actions.iter().any(|action| action.removes()) {
         return Ok(());
     }
     let cleaner = Cleaner::sparing(stage.view(), plan)?;

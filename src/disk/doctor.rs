@@ -1,0 +1,67 @@
+//! Says whether this machine can bake, and what to do if it cannot.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+
+use super::guestfs::sys::{Handle, LIBRARY};
+use super::guestfs::{Appliance, host};
+use super::image::Image;
+use super::{qemu_img, sys};
+use crate::report::{Cancellation, Reporter};
+
+/// Prints a line for each thing that `bake` needs. Returns whether the default engine works.
+pub fn run(out: &mut dyn Write) -> Result<bool> {
+    let mut line = |name: &str, found: Result<String>| -> Result<bool> {
+        match &found {
+            Ok(detail) => writeln!(out, "ok       {name:<11} {detail}")?,
+            Err(remedy) => writeln!(out, "missing  {name:<11} {remedy:#}")?,
+        }
+        out.flush()?;
+        Ok(found.is_ok())
+    };
+    line("render", Ok("needs nothing but nodebake".into()))?;
+    let formats = line("qemu-img", qemu_img::version())?;
+    let library = line("libguestfs", Handle::new().map(|_| LIBRARY.into()))?;
+    if !library {
+        return Ok(false);
+    }
+    let kernel = host::kernel().map(|kernel| match kernel {
+        Some(path) => path.display().to_string(),
+        None => "chosen by libguestfs".into(),
+    });
+    Ok(line("kernel", kernel)? && line("appliance", try_appliance())? && formats)
+}
+
+/// Only a launch shows that qemu, the kernel and KVM work together.
+fn try_appliance() -> Result<String> {
+    let blank = Image::new(sys::memory_file()?, 1 << 20);
+    blank.set_filled(true);
+    let started = Instant::now();
+    let appliance = Appliance::launch(&Arc::new(blank), &Silent::default())?;
+    let seconds = started.elapsed().as_secs_f32();
+    appliance
+        .sh("true")
+        .map_err(|error| anyhow!("it starts, but runs no commands: {error}"))?;
+    Ok(match appliance.emulated {
+        None => format!("starts in {seconds:.0} s, with KVM"),
+        Some(reason) => format!("starts in {seconds:.0} s, emulated: {reason}"),
+    })
+}
+
+#[derive(Default)]
+struct Silent(Cancellation);
+
+impl Reporter for Silent {
+    fn stage(&self, _what: &str) {}
+
+    fn notice(&self, _message: &str) {}
+
+    fn warn(&self, _message: &str) {}
+
+    fn cancellation(&self) -> &Cancellation {
+        &self.0
+    }
+}

@@ -1,0 +1,197 @@
+//! A running libguestfs appliance, with the image as its first drive.
+
+use std::ops::Deref;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::host;
+use super::machine::Machine;
+use super::payload::{self, Payload};
+use super::sys::Handle;
+use crate::disk::image::Image;
+use crate::plan::{Content, HostFile};
+use crate::report::Reporter;
+
+/// Where the appliance mounts the image. Paths given to libguestfs are below it.
+pub const SYSROOT: &str = "/sysroot";
+
+/// Smaller files cross the serial channel sooner than `dd` starts.
+const BULK: u64 = 256 << 10;
+const PAGE: u64 = 4096;
+
+/// Under emulation the defences against speculative execution defend nothing, and cost much.
+const EMULATED_KERNEL_ARGUMENTS: &str = "mitigations=off";
+
+pub struct Appliance {
+    // The handle is dropped before the machine.
+    handle: Handle,
+    machine: Machine,
+    payload: Arc<Payload>,
+    /// Why it is emulated, if it is.
+    pub emulated: Option<&'static str>,
+}
+
+impl Appliance {
+    pub fn launch(image: &Arc<Image>, report: &dyn Reporter) -> Result<Self> {
+        let mut emulated = host::why_emulate(&Handle::new()?);
+        host::kernel()?;
+        report.stage("Starting the libguestfs appliance");
+        loop {
+            if let Some(reason) = emulated {
+                report.notice(&format!(
+                    "{reason}, so the appliance is emulated, which is slower"
+                ));
+            }
+            let appliance = Self::prepare(image, emulated, report)?;
+            let Err(error) = appliance.handle.launch() else {
+                return Ok(appliance);
+            };
+            report.cancellation().check()?;
+            if appliance.machine.has_stalled() {
+                host::remember_stall(&appliance);
+                emulated = Some(host::KVM_STALLS);
+            } else if emulated.is_none() && !image.has_failed() {
+                emulated = Some("the appliance did not start with KVM");
+            } else {
+                let cause = appliance.explain(error).to_string();
+                let cause = cause.lines().next().unwrap_or_default();
+                return Err(anyhow!(
+                    "the libguestfs appliance did not start: {cause} Run again with LIBGUESTFS_DEBUG=1 to see why"
+                ));
+            }
+        }
+    }
+
+    fn prepare(
+        image: &Arc<Image>,
+        emulated: Option<&'static str>,
+        report: &dyn Reporter,
+    ) -> Result<Self> {
+        let handle = Handle::new()?;
+        // Under libvirt, qemu would be another user's process, and might outlive this one.
+        handle.set_backend("direct")?;
+        handle.set_autosync(false)?;
+        if emulated.is_some() {
+            handle.set_backend_setting("force_tcg", "1")?;
+            if std::env::var_os("LIBGUESTFS_APPEND").is_none() {
+                handle.set_append(EMULATED_KERNEL_ARGUMENTS)?;
+            }
+        }
+        let payload = Arc::default();
+        let patience = emulated.is_none().then_some(host::KVM_PATIENCE);
+        let machine = Machine::start(&handle, image, &payload, patience, report.cancellation())?;
+        handle.set_tmpdir(machine.scratch.path())?;
+        Ok(Self {
+            handle,
+            machine,
+            payload,
+            emulated,
+        })
+    }
+
+    /// A private directory of the host, for as long as the appliance runs.
+    pub fn scratch(&self) -> &Path {
+        self.machine.scratch.path()
+    }
+
+    /// Puts the true cause in the place of an error that only says that the appliance is gone.
+    pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        match self.machine.fault() {
+            Some(fault) => anyhow!("working on the image: {fault}"),
+            None => error,
+        }
+    }
+
+    /// Runs a script with the appliance's own shell and tools, and returns what it prints.
+    ///
+    /// Most calls of libguestfs that run a tool also wait for udev, which under emulation takes
+    /// several times as long as the tool does.
+    pub fn sh(&self, script: &str) -> Result<String> {
+        self.debug("sh", &[script]).map_err(|error| {
+            let message = error.to_string();
+            anyhow!("{}", message.trim_start_matches("debug: ").trim_end())
+        })
+    }
+
+    /// Makes a file in the mounted image, or gives new bytes to the inode that is there.
+    /// `progress` hears, now and then, how many bytes of a large file are done.
+    pub fn put(
+        &self,
+        path: &Path,
+        content: &Content,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<()> {
+        match content {
+            Content::Bytes(bytes) => self.write_file(path, bytes),
+            Content::Host(file) if file.size >= BULK => self.copy_in(path, file, progress),
+            Content::Host(_) => {
+                let mut bytes = Vec::new();
+                content.copy_to(&mut bytes, &Default::default())?;
+                self.write_file(path, &bytes)
+            }
+        }
+        .with_context(|| format!("writing {}", path.display()))
+    }
+
+    /// With direct I/O the guest's processor never touches the bytes, so emulation costs little.
+    fn copy_in(&self, path: &Path, file: &HostFile, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
+        let dd = format!(
+            "dd if=/dev/disk/guestfs/{} of={} bs=8M count={} iflag=direct,count_bytes status=none",
+            payload::LABEL,
+            in_sysroot(path),
+            file.size.next_multiple_of(PAGE)
+        );
+        let payload = &self.payload;
+        payload.show(file, || {
+            std::thread::scope(|scope| {
+                let (_running, ended) = channel::<()>();
+                scope.spawn(move || {
+                    while ended.recv_timeout(Duration::from_millis(200))
+                        == Err(RecvTimeoutError::Timeout)
+                    {
+                        progress(payload.served().min(file.size));
+                    }
+                });
+                // Not every filesystem has direct I/O.
+                self.sh(&format!("{dd} oflag=direct 2>/dev/null || {dd}"))
+            })
+        })?;
+        self.truncate_size(path, file.size.try_into()?)
+    }
+}
+
+impl Deref for Appliance {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.handle
+    }
+}
+
+impl Drop for Appliance {
+    fn drop(&mut self) {
+        self.machine.kill();
+    }
+}
+
+/// One word of the appliance's shell, whatever bytes it holds.
+pub fn quote(word: impl AsRef<Path>) -> String {
+    let mut quoted = String::from("'");
+    for chunk in word.as_ref().as_os_str().as_bytes().utf8_chunks() {
+        quoted.push_str(&chunk.valid().replace('\'', r"'\''"));
+        for byte in chunk.invalid() {
+            quoted.push_str(&format!(r#"'"$(printf '\{byte:o}')"'"#));
+        }
+    }
+    quoted + "'"
+}
+
+/// A real path of the image, as a word of the appliance's shell.
+pub fn in_sysroot(path: &Path) -> String {
+    format!("{SYSROOT}{}", quote(path))
+}

@@ -1,0 +1,188 @@
+//! The files of whatever the appliance has mounted.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::Appliance;
+use super::sys::unless;
+use crate::output;
+use crate::report::Reporter;
+use crate::rootfs::{Acl, Body, Changes, Creation, Kind, ReadFs, RootFs, Space, Stat};
+
+/// The protocol's limit on a message is 4 MiB.
+const PIECE: usize = 2 << 20;
+
+/// Remembers what it has read, as each call takes milliseconds. Make a new one after any mount, and
+/// after any write that went past it.
+pub struct Files<'a> {
+    appliance: &'a Appliance,
+    mount_points: Vec<PathBuf>,
+    stats: RefCell<HashMap<PathBuf, Option<Stat>>>,
+    links: RefCell<HashMap<PathBuf, PathBuf>>,
+    pieces: RefCell<HashMap<(PathBuf, usize), Vec<u8>>>,
+}
+
+fn remembered<K: std::hash::Hash + Eq, V: Clone>(
+    memory: &RefCell<HashMap<K, V>>,
+    key: K,
+    read: impl FnOnce() -> Result<V>,
+) -> Result<V> {
+    if let Some(value) = memory.borrow().get(&key) {
+        return Ok(value.clone());
+    }
+    let value = read()?;
+    memory.borrow_mut().insert(key, value.clone());
+    Ok(value)
+}
+
+impl<'a> Files<'a> {
+    pub fn new(appliance: &'a Appliance, mount_points: Vec<PathBuf>) -> Self {
+        Self {
+            appliance,
+            mount_points,
+            stats: RefCell::default(),
+            links: RefCell::default(),
+            pieces: RefCell::default(),
+        }
+    }
+
+    fn read_uncached(&self, path: &Path, offset: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while bytes.len() < length {
+            let wanted = PIECE.min(length - bytes.len());
+            let piece = self
+                .appliance
+                .read_piece(path, offset + bytes.len() as u64, wanted)?;
+            bytes.extend_from_slice(&piece);
+            if piece.len() < wanted {
+                break;
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn remove(&self, path: &Path) -> Result<()> {
+        match self.stat(path)? {
+            // This starts a program, and so takes ten times as long.
+            Some(stat) if stat.kind == Kind::Directory => self.appliance.rm_rf(path),
+            _ => self.appliance.rm(path),
+        }
+    }
+
+    fn create(&self, new: &Creation, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
+        let Creation {
+            path,
+            uid,
+            gid,
+            mode,
+            body,
+        } = new;
+        match body {
+            Body::Directory => self.appliance.mkdir(path)?,
+            Body::File(content) => self.appliance.put(path, content, progress)?,
+            Body::Link(target) => self.appliance.ln_s(target, path)?,
+        }
+        // The owner goes first, as changing it clears the setuid bit.
+        self.appliance
+            .lchown(uid.cast_signed(), gid.cast_signed(), path)?;
+        match body {
+            Body::Link(_) => Ok(()),
+            _ => self.appliance.chmod(mode.cast_signed(), path),
+        }
+    }
+}
+
+impl ReadFs for Files<'_> {
+    fn stat(&self, path: &Path) -> Result<Option<Stat>> {
+        remembered(&self.stats, path.to_owned(), || {
+            let found = unless(&[libc::ENOENT, libc::ENOTDIR], self.appliance.lstatns(path))?;
+            Ok(found.map(|[_, _, mode, _, uid, gid, _, size, ..]| {
+                Stat::new(mode as u32, uid as u32, gid as u32, size as u64)
+            }))
+        })
+    }
+
+    fn list(&self, dir: &Path) -> Result<Vec<OsString>> {
+        self.appliance.ls(dir)
+    }
+
+    fn read_link(&self, path: &Path) -> Result<PathBuf> {
+        remembered(&self.links, path.to_owned(), || {
+            Ok(self.appliance.readlink(path)?.into())
+        })
+    }
+
+    fn read_at(&self, path: &Path, offset: u64, length: usize) -> Result<Vec<u8>> {
+        const SMALL: usize = 64 << 10;
+        let read = || self.read_uncached(path, offset, length);
+        match (offset, length) {
+            (0, ..=SMALL) => remembered(&self.pieces, (path.to_owned(), length), read),
+            _ => read(),
+        }
+    }
+
+    fn acl(&self, path: &Path) -> Result<Option<Acl>> {
+        let value = self.appliance.attribute(path, Acl::ATTRIBUTE);
+        let value = unless(&[libc::ENODATA, libc::EOPNOTSUPP], value)?;
+        value.as_deref().map(Acl::from_attribute).transpose()
+    }
+}
+
+impl RootFs for Files<'_> {
+    fn space(&self) -> Result<Vec<Space>> {
+        let space = |mount_point: &PathBuf| {
+            let fields = self.appliance.statvfs(mount_point)?.map(i64::cast_unsigned);
+            let [
+                _,
+                block_size,
+                blocks,
+                free,
+                available,
+                inodes,
+                free_inodes,
+                ..,
+            ] = fields;
+            // ext4 counts as free a reserve that not even root may use.
+            let for_root = free.saturating_sub((blocks / 50).min(4096));
+            Ok(Space {
+                mount_point: mount_point.clone(),
+                block_size,
+                free_bytes: for_root.max(available).saturating_mul(block_size),
+                free_inodes: (inodes > 0).then_some(free_inodes),
+            })
+        };
+        self.mount_points.iter().map(space).collect()
+    }
+
+    fn write(&mut self, changes: &Changes, report: &dyn Reporter) -> Result<()> {
+        for path in &changes.removals {
+            self.remove(path)?;
+        }
+        *self = Self::new(self.appliance, std::mem::take(&mut self.mount_points));
+        let total = changes.creations.iter().map(|new| new.body.size()).sum();
+        let mut done = 0;
+        for new in &changes.creations {
+            self.create(new, &|bytes| report.progress(done + bytes, total))?;
+            done += new.body.size();
+            report.progress(done, total);
+        }
+        for (path, bytes) in &changes.rewrites {
+            self.appliance.write_file(path, bytes)?;
+        }
+        for (path, acl) in &changes.acls {
+            self.appliance
+                .acl_set_file(path, "access", &acl.to_string())
+                .with_context(|| format!("giving {} its readers", path.display()))?;
+        }
+        if let Some(time) = output::source_date()?.map(u64::cast_signed) {
+            for new in &changes.creations {
+                self.appliance.utimens(&new.path, time, 0, time, 0)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! The host's side of one qemu process: its drives, and a watch that ends it when it must end.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+
+use super::nbd::{self, Disk};
+use super::payload::{self, Payload};
+use super::sys::Handle;
+use crate::disk::image::Image;
+use crate::disk::sys::peer;
+use crate::output::Scratch;
+use crate::report::Cancellation;
+
+pub const DISK_LABEL: &str = "disk";
+const POLL: Duration = Duration::from_millis(20);
+const SECTOR: usize = 512;
+
+pub struct Machine {
+    state: Arc<State>,
+    sockets: Vec<PathBuf>,
+    threads: Vec<JoinHandle<()>>,
+    pub scratch: Scratch,
+}
+
+#[derive(Default)]
+struct State {
+    qemu: OnceLock<Qemu>,
+    /// The guest's kernel has come as far as to read a drive.
+    guest_runs: AtomicBool,
+    stalled: AtomicBool,
+    /// Why the host could not serve a drive.
+    fault: OnceLock<String>,
+    over: AtomicBool,
+}
+
+struct Qemu {
+    pid: Pid,
+    /// Unlike the number, this cannot come to mean another process. Old kernels have none.
+    pidfd: Option<OwnedFd>,
+    started: Instant,
+}
+
+impl Machine {
+    /// Gives `handle` its drives. A guest that has read none within `patience` is stopped.
+    pub fn start(
+        handle: &Handle,
+        image: &Arc<Image>,
+        payload: &Arc<Payload>,
+        patience: Option<Duration>,
+        cancellation: &Cancellation,
+    ) -> Result<Self> {
+        let mut machine = Self {
+            state: Arc::default(),
+            sockets: Vec::new(),
+            threads: Vec::new(),
+            scratch: Scratch::within(&socket_dir())?,
+        };
+        let disk = Watched {
+            image: Arc::clone(image),
+            state: Arc::clone(&machine.state),
+        };
+        machine.add_drive(handle, DISK_LABEL, Arc::new(disk))?;
+        machine.add_drive(handle, payload::LABEL, Arc::clone(payload) as _)?;
+        let (state, image, cancellation) = (
+            Arc::clone(&machine.state),
+            Arc::clone(image),
+            cancellation.clone(),
+        );
+        machine.threads.push(std::thread::spawn(move || {
+            while !state.over.load(Ordering::SeqCst) {
+                if patience.is_some_and(|patience| state.is_late(patience)) {
+                    state.stalled.store(true, Ordering::SeqCst);
+                    state.kill();
+                } else if cancellation.is_cancelled() || image.has_failed() {
+                    state.kill();
+                }
+                std::thread::sleep(POLL);
+            }
+        }));
+        Ok(machine)
+    }
+
+    pub fn has_stalled(&self) -> bool {
+        self.state.stalled.load(Ordering::SeqCst)
+    }
+
+    pub fn fault(&self) -> Option<&String> {
+        self.state.fault.get()
+    }
+
+    /// Nothing is lost by this, as a drive's writes are done by the time the guest hears so.
+    pub fn kill(&self) {
+        self.state.kill();
+    }
+
+    fn add_drive(
+        &mut self,
+        handle: &Handle,
+        label: &str,
+        disk: Arc<dyn Disk + Send + Sync>,
+    ) -> Result<()> {
+        let path = self.scratch.path().join(label);
+        let listener = UnixListener::bind(&path)
+            .with_context(|| format!("making the socket {}", path.display()))?;
+        handle.add_nbd_drive(&path.to_string_lossy(), label)?;
+        self.sockets.push(path);
+        let state = Arc::clone(&self.state);
+        self.threads.push(std::thread::spawn(move || {
+            if let Ok((socket, _)) = listener.accept() {
+                drop(listener);
+                state.serve(&socket, disk.as_ref());
+            }
+        }));
+        Ok(())
+    }
+}
+
+/// To be dropped after the handle is closed, which waits for qemu to end.
+impl Drop for Machine {
+    fn drop(&mut self) {
+        self.state.over.store(true, Ordering::SeqCst);
+        for socket in &self.sockets {
+            // Wakes a thread that no qemu ever came to.
+            let _ = UnixStream::connect(socket);
+        }
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl State {
+    fn serve(&self, socket: &UnixStream, disk: &dyn Disk) {
+        if self.over.load(Ordering::SeqCst) {
+            return;
+        }
+        if let Some(pid) = peer(socket) {
+            self.qemu.get_or_init(|| Qemu {
+                pid,
+                pidfd: pidfd_open(pid, PidfdFlags::empty()).ok(),
+                started: Instant::now(),
+            });
+        }
+        if let Err(error) = nbd::serve(socket, disk) {
+            let _ = self.fault.set(error.to_string());
+            self.kill();
+        }
+    }
+
+    fn is_late(&self, patience: Duration) -> bool {
+        let waited = self.qemu.get().map(|qemu| qemu.started.elapsed());
+        !self.guest_runs.load(Ordering::SeqCst) && waited.is_some_and(|it| it > patience)
+    }
+
+    fn kill(&self) {
+        let _ = match self.qemu.get() {
+            Some(Qemu {
+                pidfd: Some(pidfd), ..
+            }) => pidfd_send_signal(pidfd, Signal::KILL),
+            Some(Qemu { pid, .. }) => kill_process(*pid, Signal::KILL),
+            None => Ok(()),
+        };
+    }
+}
+
+/// A socket's path is short, and qemu gives a meaning to commas and colons in it.
+fn socket_dir() -> PathBuf {
+    let dir = std::env::temp_dir();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
+    match dir.to_str() {
+        Some(text) if dir.is_absolute() && text.len() <= 70 && text.chars().all(is_plain) => dir,
+        _ => Path::new("/tmp").to_owned(),
+    }
+}
+
+/// The image, as a drive that notices the guest's first read.
+struct Watched {
+    image: Arc<Image>,
+    state: Arc<State>,
+}
+
+impl Disk for Watched {
+    fn size(&self) -> u64 {
+        self.image.size()
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        // As it starts, qemu reads the first sector to guess a geometry that nothing uses. The true
+        // answer would hold up the launch until the base is copied. Linux reads whole pages.
+        if offset == 0 && buffer.len() == SECTOR && !self.state.guest_runs.load(Ordering::SeqCst) {
+            buffer.fill(0);
+            return Ok(());
+        }
+        self.state.guest_runs.store(true, Ordering::SeqCst);
+        self.image.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.image.write_at(bytes, offset)
+    }
+
+    fn zero(&self, range: Range<u64>) -> io::Result<()> {
+        self.image.zero(range)
+    }
+}

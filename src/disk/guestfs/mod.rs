@@ -1,0 +1,55 @@
+//! The engine that works through libguestfs, and so handles every base.
+
+mod appliance;
+mod files;
+pub mod host;
+mod linux;
+mod machine;
+mod mounts;
+mod nbd;
+mod payload;
+pub mod sys;
+mod volumes;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub use appliance::Appliance;
+pub use volumes::Volume;
+
+use super::engine::Engine;
+use super::image::Image;
+use super::windows;
+use crate::error::refuse;
+use crate::report::Reporter;
+
+pub fn open(image: &Arc<Image>, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
+    let appliance = Appliance::launch(image, report)?;
+    report.stage("Reading the base");
+    let volumes = volumes::list(&appliance).map_err(|error| appliance.explain(error))?;
+    let tree =
+        mounts::Tree::find(&appliance, &volumes, name).map_err(|error| appliance.explain(error))?;
+    if let Some(tree) = tree {
+        return Ok(Box::new(linux::Linux::new(appliance, tree, volumes)));
+    }
+    let has = |kind: &str| volumes.iter().any(|volume| volume.kind == kind);
+    if has("ntfs") || has("BitLocker") {
+        return windows::open(appliance, &volumes, name, report);
+    }
+    if has("crypto_LUKS") {
+        refuse!("{name} is encrypted with LUKS, which nodebake cannot open; use a plain base");
+    }
+    let found = volumes.iter().filter(|volume| !volume.kind.is_empty());
+    let found: Vec<_> = found
+        .map(|it| format!("{} on {}", it.kind, it.device))
+        .collect();
+    let found = if found.is_empty() {
+        "no filesystem".to_owned()
+    } else {
+        found.join(", ")
+    };
+    refuse!(
+        "{name} has no operating system: it holds {found}, and no /etc/os-release or /etc/fstab; use the image of an installed system"
+    )
+}

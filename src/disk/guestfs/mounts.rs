@@ -1,0 +1,241 @@
+//! Finds a Linux root, and mounts what its fstab names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::appliance::{SYSROOT, in_sysroot, quote};
+use super::files::Files;
+use super::{Appliance, Volume};
+use crate::disk::fstab::{self, Line, Source};
+use crate::error::{bad_input, refuse};
+use crate::facts;
+use crate::rootfs::{Kind, ReadFs};
+
+const LINUX_FILESYSTEMS: [&str; 6] = ["ext4", "ext3", "ext2", "xfs", "btrfs", "f2fs"];
+
+/// A Linux system's tree of filesystems.
+pub struct Tree {
+    pub root: Volume,
+    /// The commands that mount it, in order.
+    commands: Vec<String>,
+    pub mount_points: Vec<PathBuf>,
+    /// Where something that is not on this disk is mounted at boot.
+    pub covered: Vec<PathBuf>,
+}
+
+impl Tree {
+    /// Leaves the tree mounted. `None`, with nothing mounted, if no volume is a Linux root.
+    pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Option<Self>> {
+        let candidates: Vec<_> = volumes.iter().filter(|it| is_linux(it)).collect();
+        let mut roots = Vec::new();
+        let mut failure = None;
+        let mut mounted = None;
+        for volume in candidates {
+            if mounted.take().is_some() {
+                unmount(appliance)?;
+            }
+            let command = mount_command(volume, None, Path::new("/"));
+            if let Err(error) = appliance.sh(&command) {
+                failure = Some((volume, error));
+                continue;
+            }
+            roots.extend(root_on(appliance, volume)?.map(|command| (volume, command)));
+            mounted = Some(command);
+        }
+        let wanted = roots.first().map(|(_, command)| command);
+        if mounted.as_ref() != wanted {
+            if mounted.is_some() {
+                unmount(appliance)?;
+            }
+            wanted.map(|command| appliance.sh(command)).transpose()?;
+        }
+        let (root, command) = match (roots.as_slice(), failure) {
+            ([only], _) => only.clone(),
+            ([], None) => return Ok(None),
+            ([], Some((volume, error))) => return Err(unmountable(appliance, name, volume, error)),
+            ([(first, _), (second, _), ..], _) => refuse!(
+                "{name} holds more than one operating system, on {} and {}; use a base with one",
+                first.device,
+                second.device
+            ),
+        };
+        let mut tree = Self {
+            root: root.clone(),
+            commands: vec![command],
+            mount_points: vec!["/".into()],
+            covered: Vec::new(),
+        };
+        let text = view(&Files::new(appliance, Vec::new())).text("/etc/fstab")?;
+        for line in fstab::parse(&text.unwrap_or_default()) {
+            tree.add(appliance, volumes, &line, name)?;
+        }
+        Ok(Some(tree))
+    }
+
+    pub fn mount(&self, appliance: &Appliance) -> Result<()> {
+        appliance
+            .sh(&self.commands.join(" && "))
+            .context("mounting the image")
+            .map(drop)
+    }
+
+    fn add(
+        &mut self,
+        appliance: &Appliance,
+        volumes: &[Volume],
+        line: &Line,
+        name: &str,
+    ) -> Result<()> {
+        let files = Files::new(appliance, Vec::new());
+        let directory = |path: &Path| -> Result<_> {
+            let found = view(&files).find(path)?;
+            Ok(found
+                .filter(|(_, stat)| stat.kind == Kind::Directory)
+                .map(|(real, _)| real))
+        };
+        let target = view(&files).resolve(&line.target)?;
+        let volume = volume_of(appliance, volumes, &line.source)?;
+        let command = match (&line.source, volume) {
+            (Source::Bind(source), _) => directory(source)?.map(|source| {
+                format!(
+                    "mount --bind {} {}",
+                    in_sysroot(&source),
+                    in_sysroot(&target)
+                )
+            }),
+            (_, Some(volume)) if is_linux(volume) || volume.kind == "vfat" => {
+                let subvolume = line.options.iter().find(|it| it.starts_with("subvol"));
+                Some(mount_command(
+                    volume,
+                    subvolume.map(String::as_str),
+                    &target,
+                ))
+            }
+            _ => None,
+        };
+        // systemd makes a mount point that is missing.
+        let make = format!("mkdir -p {} && ", in_sysroot(&target));
+        let make = if directory(&target)?.is_some() {
+            ""
+        } else {
+            &make
+        };
+        let mounted = command
+            .as_ref()
+            .map(|command| appliance.sh(&format!("{make}{command}")));
+        match (mounted, volume) {
+            (Some(Ok(_)), _) => {
+                self.commands.extend(command);
+                self.mount_points.push(target);
+            }
+            (Some(Err(error)), Some(volume)) if is_linux(volume) => {
+                return Err(unmountable(appliance, name, volume, error));
+            }
+            _ => self.covered.push(target),
+        }
+        Ok(())
+    }
+}
+
+pub fn unmount(appliance: &Appliance) -> Result<()> {
+    appliance
+        .sh(&format!("umount -R {SYSROOT}"))
+        .context("unmounting the image")
+        .map(drop)
+}
+
+fn view<'a>(files: &'a Files) -> &'a dyn ReadFs {
+    files
+}
+
+fn is_linux(volume: &Volume) -> bool {
+    LINUX_FILESYSTEMS.contains(&volume.kind.as_str())
+}
+
+fn mount_command(volume: &Volume, option: Option<&str>, target: &Path) -> String {
+    // Left to itself, ext4 would fill unused inode tables with zeros, in the background.
+    let lazy = (volume.kind == "ext4").then_some("noinit_itable");
+    let options: Vec<_> = [Some("noatime"), lazy, option]
+        .into_iter()
+        .flatten()
+        .collect();
+    let [kind, options, node] = [&volume.kind, &options.join(","), &volume.node].map(quote);
+    format!(
+        "mount -i -t {kind} -o {options} {node} {}",
+        in_sysroot(target)
+    )
+}
+
+/// The command that mounts the Linux root that is on the mounted `volume`, if there is one.
+fn root_on(appliance: &Appliance, volume: &Volume) -> Result<Option<String>> {
+    let files = Files::new(appliance, Vec::new());
+    let top = Path::new("/");
+    if facts::linux::is_root(&files, top)? {
+        return Ok(Some(mount_command(volume, None, top)));
+    }
+    if volume.kind == "btrfs" {
+        for dir in view(&files).entries(top)? {
+            if facts::linux::is_root(&files, &dir)? {
+                return Ok(Some(mount_command(
+                    volume,
+                    Some(&format!("subvol={}", dir.display())),
+                    top,
+                )));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn volume_of<'a>(
+    appliance: &Appliance,
+    volumes: &'a [Volume],
+    source: &Source,
+) -> Result<Option<&'a Volume>> {
+    let mapped = |name: &str| {
+        let node = format!("/dev/mapper/{name}");
+        volumes.iter().find(|it| it.node == node)
+    };
+    Ok(match source {
+        Source::Tag(tag, id) if tag == "DM_UUID" => {
+            let names = appliance.sh("dmsetup info -c --noheadings -o uuid,name")?;
+            let mut names = names.lines().filter_map(|line| line.split_once(':'));
+            names
+                .find(|(uuid, _)| uuid == id)
+                .and_then(|(_, name)| mapped(name))
+        }
+        Source::Tag(tag, value) => volumes.iter().find(|volume| {
+            let found = volume.tags.get(tag);
+            found.is_some_and(|it| {
+                it == value || (tag.ends_with("UUID") && it.eq_ignore_ascii_case(value))
+            })
+        }),
+        Source::Partition(number) => volumes.iter().find(|it| it.partition() == Some(*number)),
+        Source::Mapped(name) => mapped(name),
+        Source::Bind(_) | Source::Elsewhere => None,
+    })
+}
+
+/// Blames the base, unless the appliance itself is gone.
+fn unmountable(
+    appliance: &Appliance,
+    name: &str,
+    volume: &Volume,
+    error: anyhow::Error,
+) -> anyhow::Error {
+    if appliance.sh("true").is_err() {
+        return error;
+    }
+    bad_input!(
+        "{name}: cannot mount the {} filesystem on {}: {}; it is damaged, or newer than this machine's kernel",
+        volume.kind,
+        volume.device,
+        error
+            .to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches('.')
+    )
+}

@@ -1,0 +1,184 @@
+//! Rust values as libguestfs takes and gives them.
+
+use std::ffi::{CStr, CString, OsString, c_char, c_int};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::ptr::NonNull;
+
+use anyhow::Result;
+
+/// Strings and paths are `const char *`, lists of strings `char *const *`, and `bool` is `int`.
+pub trait Argument {
+    /// What has to live during the call.
+    type Held;
+    type C;
+
+    fn hold(self) -> Result<Self::Held>;
+    fn lend(held: &Self::Held) -> Self::C;
+}
+
+macro_rules! as_they_are {
+    ($($type:ty $(where $generic:ident)? => $c:ty),+) => {$(
+        impl$(<$generic>)? Argument for $type {
+            type Held = $c;
+            type C = $c;
+
+            fn hold(self) -> Result<$c> {
+                Ok(self.into())
+            }
+
+            fn lend(held: &$c) -> $c {
+                *held
+            }
+        }
+    )+};
+}
+
+as_they_are!(bool => c_int, i32 => i32, i64 => i64, usize => usize);
+as_they_are!(*const T where T => *const T, *mut T where T => *mut T);
+
+impl Argument for &Path {
+    type Held = CString;
+    type C = *const c_char;
+
+    fn hold(self) -> Result<CString> {
+        Ok(CString::new(self.as_os_str().as_bytes())?)
+    }
+
+    fn lend(held: &CString) -> Self::C {
+        held.as_ptr()
+    }
+}
+
+impl Argument for &str {
+    type Held = CString;
+    type C = *const c_char;
+
+    fn hold(self) -> Result<CString> {
+        Path::new(self).hold()
+    }
+
+    fn lend(held: &CString) -> Self::C {
+        held.as_ptr()
+    }
+}
+
+impl Argument for &[&str] {
+    type Held = (Vec<CString>, Vec<*const c_char>);
+    type C = *const *const c_char;
+
+    fn hold(self) -> Result<Self::Held> {
+        let strings = self
+            .iter()
+            .map(|it| it.hold())
+            .collect::<Result<Vec<_>>>()?;
+        let pointers = strings
+            .iter()
+            .map(|it| it.as_ptr())
+            .chain([std::ptr::null()])
+            .collect();
+        Ok((strings, pointers))
+    }
+
+    fn lend(held: &Self::Held) -> Self::C {
+        held.1.as_ptr()
+    }
+}
+
+/// `()`, `bool` and `i32` are `int`; strings are `char *`; lists of strings are `char **`.
+pub trait Returned: Sized {
+    type C;
+
+    /// `None` if the value stands for an error.
+    ///
+    /// # Safety
+    /// `value` must come straight from a call that hands it to the caller to free.
+    unsafe fn take(value: Self::C) -> Option<Self>;
+}
+
+macro_rules! numbers {
+    ($($type:ty: $c:ty = $convert:expr),+) => {$(
+        impl Returned for $type {
+            type C = $c;
+
+            unsafe fn take(value: $c) -> Option<Self> {
+                Some(value).filter(|value| *value != -1).map($convert)
+            }
+        }
+    )+};
+}
+
+numbers!((): c_int = drop, bool: c_int = |it| it != 0, i32: c_int = i32::from, i64: i64 = i64::from);
+
+/// The caller frees it.
+impl<T> Returned for NonNull<T> {
+    type C = *mut T;
+
+    unsafe fn take(value: *mut T) -> Option<Self> {
+        Self::new(value)
+    }
+}
+
+/// A struct that is nothing but `N` fields of `int64_t`, as `guestfs_statns` is.
+impl<const N: usize> Returned for [i64; N] {
+    type C = *mut Self;
+
+    unsafe fn take(value: *mut Self) -> Option<Self> {
+        // SAFETY: such a struct owns nothing, and so is one block from `malloc`.
+        unsafe {
+            let fields = NonNull::new(value)?.read();
+            libc::free(value.cast());
+            Some(fields)
+        }
+    }
+}
+
+impl Returned for OsString {
+    type C = *mut c_char;
+
+    unsafe fn take(value: *mut c_char) -> Option<Self> {
+        let start = NonNull::new(value.cast())?;
+        // SAFETY: a returned string ends with NUL, and comes from `malloc`.
+        let bytes = unsafe { take_buffer(start, CStr::from_ptr(value).count_bytes()) };
+        Some(Self::from_vec(bytes))
+    }
+}
+
+impl Returned for String {
+    type C = *mut c_char;
+
+    unsafe fn take(value: *mut c_char) -> Option<Self> {
+        // SAFETY: the caller's promise is passed on.
+        let text = unsafe { OsString::take(value) }?;
+        Some(text.to_string_lossy().into_owned())
+    }
+}
+
+impl<T: Returned<C = *mut c_char>> Returned for Vec<T> {
+    type C = *mut *mut c_char;
+
+    unsafe fn take(value: Self::C) -> Option<Self> {
+        let list = NonNull::new(value)?;
+        // SAFETY: a returned list ends with a null pointer, and it and each string come from `malloc`.
+        unsafe {
+            let items = (0..)
+                .map_while(|index| T::take(list.add(index).read()))
+                .collect();
+            libc::free(value.cast());
+            Some(items)
+        }
+    }
+}
+
+/// Copies and frees a buffer.
+///
+/// # Safety
+/// `start` must point to `length` bytes from `malloc` that nothing else uses.
+pub unsafe fn take_buffer(start: NonNull<u8>, length: usize) -> Vec<u8> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let bytes = std::slice::from_raw_parts(start.as_ptr(), length).to_vec();
+        libc::free(start.as_ptr().cast());
+        bytes
+    }
+}

@@ -1,0 +1,114 @@
+//! What was written over a disk, cluster by cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use super::{View, sparse};
+
+/// qcow2's usual cluster size, so that a layer can be saved as it is.
+pub const CLUSTER: u64 = 64 << 10;
+
+pub struct Layer {
+    store: File,
+    stored: u64,
+    /// By a cluster's offset on the disk, its offset in `store`, or `None` if it is all zeros.
+    clusters: BTreeMap<u64, Option<u64>>,
+}
+
+/// Cuts a range at the clusters' borders.
+pub fn pieces(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let starts = (start_of(range.start)..range.end).step_by(CLUSTER as usize);
+    starts
+        .map(move |start| start.max(range.start)..(start + CLUSTER).min(range.end))
+        .filter(|piece| !piece.is_empty())
+}
+
+fn start_of(offset: u64) -> u64 {
+    offset - offset % CLUSTER
+}
+
+impl Layer {
+    pub(super) fn new(dir: &Path) -> io::Result<Self> {
+        Ok(Self {
+            store: tempfile::tempfile_in(dir)?,
+            stored: 0,
+            clusters: BTreeMap::new(),
+        })
+    }
+
+    /// The offsets of the clusters that the layer holds, in order.
+    pub fn offsets(&self) -> impl Iterator<Item = u64> {
+        self.clusters.keys().copied()
+    }
+
+    pub fn holds(&self, offset: u64) -> bool {
+        self.clusters.contains_key(&start_of(offset))
+    }
+
+    /// Reads within one cluster that the layer holds.
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        match self.clusters.get(&start_of(offset)) {
+            Some(Some(at)) => self.store.read_exact_at(buffer, at + offset % CLUSTER),
+            _ => {
+                buffer.fill(0);
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn write_at(&mut self, bytes: &[u8], offset: u64, below: &View) -> io::Result<()> {
+        let mut rest = bytes;
+        for piece in pieces(offset..offset + bytes.len() as u64) {
+            let (part, after) = rest.split_at((piece.end - piece.start) as usize);
+            let start = start_of(piece.start);
+            let at = match self.clusters.get(&start) {
+                Some(Some(at)) => *at,
+                _ => {
+                    let at = self.stored;
+                    if (part.len() as u64) < CLUSTER {
+                        let mut old = vec![0; CLUSTER as usize];
+                        below.read_under(Some(self), &mut old, start)?;
+                        self.store.write_all_at(&old, at)?;
+                    }
+                    self.stored += CLUSTER;
+                    self.clusters.insert(start, Some(at));
+                    at
+                }
+            };
+            self.store.write_all_at(part, at + piece.start - start)?;
+            rest = after;
+        }
+        Ok(())
+    }
+
+    /// Leaves alone what is zero already, so that trimming free space adds little to the layer.
+    pub(super) fn zero(&mut self, range: Range<u64>, below: &View) -> io::Result<()> {
+        let span = start_of(range.start)..range.end;
+        let mut used = BTreeSet::new();
+        for layer in below.layers.iter().map(AsRef::as_ref).chain([&*self]) {
+            used.extend(layer.clusters.range(span.clone()).map(|(start, _)| *start));
+        }
+        for data in sparse::data_ranges(&below.file, range.clone())? {
+            used.extend(pieces(data).map(|piece| start_of(piece.start)));
+        }
+        for start in used {
+            let piece = start.max(range.start)..(start + CLUSTER).min(range.end);
+            let mut bytes = vec![0; (piece.end - piece.start) as usize];
+            below.read_under(Some(self), &mut bytes, piece.start)?;
+            if sparse::is_zero(&bytes) {
+                continue;
+            }
+            if bytes.len() as u64 == CLUSTER {
+                self.clusters.insert(start, None);
+            } else {
+                bytes.fill(0);
+                self.write_at(&bytes, piece.start, below)?;
+            }
+        }
+        Ok(())
+    }
+}

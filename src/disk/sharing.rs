@@ -1,0 +1,87 @@
+//! Works out what the images of a fleet have in common, and so need be written only once.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::plan::{Action, Entry, ImagePath, Plan};
+
+/// The Plans' indices, in groups of those that have the same steps and the same host files.
+pub fn groups(plans: &[Plan]) -> Vec<Vec<usize>> {
+    /// A node's own small files should not set it apart from the others of its role.
+    const WORTH_SHARING: u64 = 1 << 20;
+    let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    for (index, plan) in plans.iter().enumerate() {
+        let steps: BTreeSet<_> = plan.entries.iter().map(|entry| entry.step).collect();
+        let files: BTreeSet<_> = plan
+            .host_files()
+            .filter(|it| it.size >= WORTH_SHARING)
+            .collect();
+        groups.entry((steps, files)).or_default().push(index);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort();
+    groups
+}
+
+/// What can be written for all of `plans` first, and leave each image as if it were written alone.
+/// It holds no secret. `None` if there are no Plans.
+pub fn common(plans: &[&Plan]) -> Option<Plan> {
+    let first = plans.first()?;
+    let indexes: Vec<_> = plans.iter().map(|plan| Index::of(plan)).collect();
+    let in_all = |action: &Action| indexes.iter().all(|index| index.has(action));
+    let actions = || plans.iter().flat_map(|plan| plan.actions());
+    let mut common = Plan::new(first.os);
+    if plans.iter().all(|plan| plan.headroom == first.headroom) {
+        common.headroom.clone_from(&first.headroom);
+    }
+    // Accounts come before packages, and packages before everything else.
+    let goes_first = |action: &&Action| matches!(action, Action::Account(_) | Action::Packages(_));
+    if !actions().filter(goes_first).all(in_all) {
+        return Some(common);
+    }
+    let has_scripts = actions().any(|action| matches!(action, Action::Run { .. }));
+    let mut own_directories = BTreeSet::new();
+    for action in actions() {
+        if let Action::Directory { path, .. } = action
+            && !own_directories.contains(path)
+            && !in_all(action)
+        {
+            own_directories.insert(path);
+        }
+    }
+    // Written early, such a path would give its directory the default owner and mode.
+    let is_below_own = |path: &ImagePath| path.ancestors().any(|it| own_directories.contains(&it));
+    let can_share = |entry: &&Entry| match &entry.action {
+        Action::Run { .. } | Action::Windows(_) => false,
+        // Cleaning follows the scripts, which see each node's own files.
+        action if has_scripts && !action.fits_overlay() && !goes_first(&action) => false,
+        action => !action.is_secret() && in_all(action) && !action.path().is_some_and(is_below_own),
+    };
+    common.entries = first.entries.iter().filter(can_share).cloned().collect();
+    Some(common)
+}
+
+/// The actions of `plan` that are not in `written`.
+pub fn rest<'a>(plan: &'a Plan, written: &Plan) -> Vec<&'a Action> {
+    let written = Index::of(written);
+    plan.actions()
+        .filter(|action| !written.has(action))
+        .collect()
+}
+
+struct Index<'a>(HashMap<Option<&'a ImagePath>, Vec<&'a Action>>);
+
+impl<'a> Index<'a> {
+    fn of(plan: &'a Plan) -> Self {
+        let mut index: HashMap<_, Vec<_>> = HashMap::new();
+        for action in plan.actions() {
+            index.entry(action.path()).or_default().push(action);
+        }
+        Self(index)
+    }
+
+    fn has(&self, action: &Action) -> bool {
+        self.0
+            .get(&action.path())
+            .is_some_and(|it| it.contains(&action))
+    }
+}

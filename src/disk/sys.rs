@@ -1,0 +1,58 @@
+//! The few system calls that have no safe wrapper.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_signal};
+
+/// Has the kernel kill the command when the thread that starts it ends, even by SIGKILL.
+pub fn end_with_this_thread(command: &mut Command) {
+    let parent = getpid();
+    let arrange = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        match getppid() == Some(parent) {
+            true => Ok(()),
+            false => Err(io::ErrorKind::Interrupted.into()),
+        }
+    };
+    // SAFETY: `arrange` makes two system calls and allocates nothing, which is safe after a fork.
+    unsafe { command.pre_exec(arrange) };
+}
+
+/// The process at the other end of a socket.
+pub fn peer(socket: &UnixStream) -> Option<Pid> {
+    let mut credentials = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let mut length = size_of_val(&credentials) as libc::socklen_t;
+    // SAFETY: the pointer and the length describe `credentials`, which outlives the call.
+    let status = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut credentials).cast(),
+            &raw mut length,
+        )
+    };
+    Pid::from_raw(credentials.pid).filter(|_| status == 0)
+}
+
+/// A file that needs no directory, and so no free space on any disk.
+pub fn memory_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("nodebake", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}
+
+/// Starts writing a file to the disk and does not wait, so that a later sync has less to do.
+pub fn start_writeback(file: &File) {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
