@@ -1,13 +1,134 @@
-//! Reads Ansible inventories.
+//! Reads the Ansible inventory of a kubespray cluster as a layer of the spec.
+//!
+//! `ini`, `yaml` and `vars_dirs` fill a `model`, `scope` evaluates one host's variables, and
+//! `layer` turns them into settings with the tables of `cluster` and `node`.
 
-use std::path::Path;
+mod cluster;
+mod filters;
+mod ini;
+mod layer;
+mod literal;
+mod model;
+mod node;
+mod pattern;
+mod scope;
+mod settings;
+mod vars_dirs;
+mod yaml;
+
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::document::{self, Tree};
+use crate::document::{Origin, Tree};
+use crate::error::refuse;
 use crate::report::Reporter;
+use model::Inventory;
 
-/// The inventory as a layer of the spec.
-pub fn read(path: &Path, _report: &dyn Reporter) -> Result<Tree> {
-    document::read(path)
+/// How every file and value that ansible-vault has encrypted begins.
+const VAULT: &str = "$ANSIBLE_VAULT;";
+
+/// `path` is an inventory file, or a folder of them.
+pub fn read(path: &Path, report: &dyn Reporter) -> Result<Tree> {
+    let mut inventory = Inventory::new(Origin::new(path.display().to_string(), None));
+    let files = match path.is_dir() {
+        true => vars_dirs::inventory_files(path)?,
+        false => vec![path.to_owned()],
+    };
+    for file in files {
+        add(&mut inventory, &crate::text::read(&file)?, &file)?;
+    }
+    layer::build(inventory, Some(&folder(path)), report)
+}
+
+/// The folder that holds `group_vars` and `host_vars`.
+pub fn folder(path: &Path) -> PathBuf {
+    match path.parent() {
+        Some(parent) if !path.is_dir() => parent.to_owned(),
+        _ => path.to_owned(),
+    }
+}
+
+/// Like [`read`], with no file system. `name` picks the format.
+#[cfg(test)]
+pub fn parse(text: &str, name: &str, report: &dyn Reporter) -> Result<Tree> {
+    let mut inventory = Inventory::new(Origin::new(name, None));
+    add(&mut inventory, text, Path::new(name))?;
+    layer::build(inventory, None, report)
+}
+
+fn add(inventory: &mut Inventory, text: &str, file: &Path) -> Result<()> {
+    let name = file.display().to_string();
+    if text.starts_with(VAULT) {
+        refuse!(
+            "{name}:1: this file is encrypted; give nodebake the output of `ansible-vault view`"
+        );
+    }
+    if text.starts_with("#!") {
+        refuse!(
+            "{name}:1: nodebake runs no inventory script; {}",
+            yaml::EXPORT
+        );
+    }
+    match is_yaml(text, file) {
+        true => yaml::parse(inventory, text, &name),
+        false => ini::parse(inventory, text, &name),
+    }
+}
+
+fn is_yaml(text: &str, file: &Path) -> bool {
+    let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
+    let first = text
+        .lines()
+        .map(|line| line.split('#').next().unwrap_or_default().trim())
+        .find(|line| !line.is_empty() && !line.starts_with(';'))
+        .unwrap_or_default();
+    match extension.to_str() {
+        Some("yml" | "yaml" | "json") => true,
+        Some("ini") => false,
+        _ => {
+            let word = first.split_whitespace().next().unwrap_or_default();
+            word.starts_with("---") || word.starts_with(['{', '%']) || word.ends_with(':')
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::exit_status;
+    use crate::report::Recorder;
+
+    #[test]
+    fn damaged_inventories_are_read_or_refused() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let pieces = [
+            "[", "]", ":", "'", "\"", "\\", "{{", "}}", "{%", "\n", "=", "é", "9", "#", " ",
+        ];
+        for (name, sample) in [
+            (
+                "hosts.ini",
+                include_str!("../../examples/inventory/hosts.ini"),
+            ),
+            (
+                "hosts.yaml",
+                "kube_node:\n  hosts:\n    w[1:2]: {ip: '10.0.0.{{ inventory_hostname[1:] }}'}\n",
+            ),
+        ] {
+            parse(sample, name, &Recorder::default()).unwrap();
+            for _ in 0..500 {
+                let mut text = sample.to_owned();
+                for _ in 0..3 {
+                    let at = random.usize(..text.len());
+                    if text.is_char_boundary(at) {
+                        text.insert_str(at, random.choice(pieces).unwrap());
+                    }
+                }
+                if let Err(error) = parse(&text, name, &Recorder::default()) {
+                    assert_eq!(exit_status(&error), 2, "{error}");
+                    assert!(error.to_string().starts_with(name), "{error}");
+                }
+            }
+        }
+    }
 }

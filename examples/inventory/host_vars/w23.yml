@@ -1,0 +1,2 @@
+node_taints: ["gpu=true:NoSchedule"]
+kubelet_max_pods: 50

@@ -1,0 +1,197 @@
+//! The variables that have one value for the whole cluster.
+
+use anyhow::Result;
+
+use super::scope::Scope;
+use super::settings::Shape::{Gates, List, Number, Switch, Text};
+use super::settings::{Row, Setting, Settings, list, switch, text};
+use crate::document::Tree;
+use crate::error::refuse;
+use crate::spec::Images;
+use crate::spec::values::Endpoint;
+
+#[rustfmt::skip]
+const ROWS: &[Row] = &[
+    ("kube_image_repo", "kubernetes.imageRepository", Text),
+    ("cluster_name", "cluster.name", Text),
+    ("cluster_name", "cluster.dnsDomain", Text),
+    ("dns_domain", "cluster.dnsDomain", Text),
+    ("kube_network_node_prefix", "cluster.nodePrefixIpv4", Number),
+    ("kube_apiserver_node_port_range", "cluster.nodePortRange", Text),
+    ("kube_apiserver_port", "cluster.apiPort", Number),
+    ("supplementary_addresses_in_ssl_keys", "cluster.apiSans", List),
+    ("volume_cross_zone_attachment", "cluster.crossZoneVolumes", Switch),
+    ("kube_feature_gates", "cluster.featureGates", Gates),
+    ("upstream_dns_servers", "cluster.dns.upstreams", List),
+    ("etcd_data_dir", "cluster.etcd.dataDir", Text),
+];
+
+/// Switches that change how a cluster behaves, and what nodebake does without them.
+#[rustfmt::skip]
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("enable_nodelocaldns", "pods ask CoreDNS directly"),
+    ("kube_encrypt_secret_data", "Secrets are not encrypted at rest unless `apiServer.extraArgs` says so"),
+    ("kubernetes_audit", "there is no audit log unless `apiServer.extraArgs` says so"),
+    ("kube_oidc_auth", "there is no OIDC login unless `apiServer.extraArgs` says so"),
+    ("kube_token_auth", "no static tokens are made"),
+    ("kube_vip_enabled", "nothing announces the virtual address unless you add its pod with `files`"),
+];
+
+/// `first_server` is the first control-plane host's address.
+pub fn settings(scope: &Scope, first_server: Option<&str>) -> Result<Vec<Setting>> {
+    let mut settings = Settings::new(scope);
+    settings.take(ROWS)?;
+    subnets(&mut settings)?;
+    endpoint(&mut settings, first_server)?;
+    dns(&mut settings)?;
+    images(&mut settings)?;
+    if let Some((plugin, from)) = settings.text("kube_network_plugin")? {
+        let plugin = if plugin == "calico" { "calico" } else { "none" };
+        settings.set(
+            "kube_network_plugin",
+            "cluster.networkPlugin",
+            plugin,
+            &from,
+        );
+    }
+    Ok(settings.found)
+}
+
+pub fn warnings(scope: &Scope) -> Result<Vec<String>> {
+    let settings = Settings::new(scope);
+    let mut warnings = Vec::new();
+    for (name, consequence) in UNSUPPORTED {
+        if let Some(tree) = scope.stated(name)?
+            && switch(name, &tree)?
+        {
+            warnings.push(format!(
+                "{}: {name} is not supported: {consequence}",
+                tree.origin
+            ));
+        }
+    }
+    if let Some((plugin, from)) = settings.text("kube_network_plugin")?
+        && !["calico", "cni", "none"].contains(&plugin.as_str())
+    {
+        warnings.push(format!(
+            "{}: kube_network_plugin: nodebake does not install `{plugin}`; put its manifest in `cluster.addons`",
+            from.origin
+        ));
+    }
+    Ok(warnings)
+}
+
+fn subnets(settings: &mut Settings) -> Result<()> {
+    let scope = settings.scope;
+    let ipv6 = match settings.is_on("ipv6_stack")? {
+        true => scope.first_stated(&["ipv6_stack", "enable_dual_stack_networks"])?,
+        false => None,
+    };
+    for (joined, ipv4, path) in [
+        (
+            "kube_service_subnets",
+            "kube_service_addresses",
+            "cluster.serviceSubnet",
+        ),
+        ("kube_pods_subnets", "kube_pods_subnet", "cluster.podSubnet"),
+    ] {
+        if let Some(from) = scope.first_stated(&[joined, ipv4])?.or(ipv6.clone())
+            && let Some(subnets) = scope.stated_or_default(joined)?
+        {
+            settings.set(ipv4, path, list(joined, &subnets)?, &from);
+        }
+    }
+    if let Some(from) = ipv6 {
+        // kubespray's IPv6 pod range is too small for nodebake's default prefix.
+        let name = "kube_network_node_prefix_ipv6";
+        let from = scope.stated(name)?.unwrap_or(from);
+        settings.set(
+            name,
+            "cluster.nodePrefixIpv6",
+            settings.text_or_default(name)?,
+            &from,
+        );
+    }
+    Ok(())
+}
+
+fn endpoint(settings: &mut Settings, first_server: Option<&str>) -> Result<()> {
+    const EXTERNAL: &str = "loadbalancer_apiserver";
+    const LOCAL: &str = "loadbalancer_apiserver_localhost";
+    let scope = settings.scope;
+    let api_port = || scope.stated_or_default("kube_apiserver_port");
+    let (variable, host, port, from) = if let Some(from) = scope.stated(EXTERNAL)? {
+        let domain = scope.stated("apiserver_loadbalancer_domain_name")?;
+        let Some(host) = domain.as_ref().or(from.get("address")) else {
+            refuse!(
+                "{}: {EXTERNAL}: expected a map with `address` and `port`",
+                from.origin
+            );
+        };
+        let port = from.get("port").cloned().or(api_port()?);
+        (EXTERNAL, text(EXTERNAL, host)?, port, from)
+    } else if let (Some(from), Some(server)) = (scope.stated(LOCAL)?, first_server)
+        && !switch(LOCAL, &from)?
+    {
+        (LOCAL, server.to_owned(), api_port()?, from)
+    } else {
+        return Ok(());
+    };
+    if let Some(port) = port {
+        let endpoint = Endpoint::new(host, port.typed(&[variable, "port"])?);
+        settings.set(variable, "cluster.endpoint", endpoint.to_string(), &from);
+    }
+    Ok(())
+}
+
+/// The balancer's address, where the endpoint is its name, for the API servers' certificates.
+pub fn balancer_address(scope: &Scope) -> Result<Option<Tree>> {
+    let balancer = scope.stated("loadbalancer_apiserver")?;
+    Ok(
+        match balancer.as_ref().and_then(|tree| tree.get("address")) {
+            Some(address)
+                if scope
+                    .stated("apiserver_loadbalancer_domain_name")?
+                    .is_some() =>
+            {
+                Some(address.clone())
+            }
+            _ => None,
+        },
+    )
+}
+
+fn dns(settings: &mut Settings) -> Result<()> {
+    let mut server = "skydns_server";
+    if let Some((mode, from)) = settings.text("dns_mode")? {
+        if mode == "manual" {
+            server = "manual_dns_server";
+        }
+        let coredns = !["manual", "none"].contains(&mode.as_str());
+        settings.set("dns_mode", "cluster.dns.coredns", coredns, &from);
+    }
+    settings.take(&[(server, "cluster.dns.address", Text)])
+}
+
+fn images(settings: &mut Settings) -> Result<()> {
+    let scope = settings.scope;
+    if let Some(tag) = scope.first_stated(&["pod_infra_image_tag", "pod_infra_version"])? {
+        let name = "pod_infra_image_tag";
+        let repository = settings.text_or_default("pod_infra_image_repo")?;
+        let image = format!("{repository}:{}", text(name, &tag)?);
+        settings.set(name, "kubernetes.images.pause", image, &tag);
+    }
+    if let Some(from) =
+        scope.first_stated(&["nginx_image_repo", "nginx_image_tag", "docker_image_repo"])?
+    {
+        let default = Images::default().nginx;
+        let tag = settings.text("nginx_image_tag")?.map(|(tag, _)| tag);
+        let tag = tag
+            .as_deref()
+            .or(default.rsplit(':').next())
+            .unwrap_or_default();
+        let image = format!("{}:{tag}", settings.text_or_default("nginx_image_repo")?);
+        settings.set("nginx_image_repo", "kubernetes.images.nginx", image, &from);
+    }
+    Ok(())
+}

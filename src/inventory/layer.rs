@@ -1,0 +1,286 @@
+//! Assembles the hosts' settings into one layer of the spec.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::model::{CONTROL_PLANE, Inventory, Name, WORKERS};
+use super::scope::{Evaluator, Scope};
+use super::settings::{Setting, Settings, merge_into};
+use super::{cluster, node, vars_dirs};
+use crate::document::{Kind, Origin, Tree};
+use crate::error::refuse;
+use crate::report::Reporter;
+use crate::spec::values::Endpoint;
+
+const ETCD_PORT: u16 = 2379;
+
+pub fn build(
+    mut inventory: Inventory,
+    folder: Option<&Path>,
+    report: &dyn Reporter,
+) -> Result<Tree> {
+    inventory.complete()?;
+    if let Some(folder) = folder {
+        vars_dirs::attach(&mut inventory, folder, report)?;
+    }
+    inventory.inherit()?;
+    let evaluator = Evaluator::new(inventory)?;
+    let inventory = &evaluator.inventory;
+    let mut hosts = inventory.members(CONTROL_PLANE);
+    let servers: BTreeSet<_> = hosts.iter().cloned().collect();
+    hosts.extend((inventory.members(WORKERS).into_iter()).filter(|host| !servers.contains(host)));
+    let Some(first) = hosts.first() else {
+        refuse!(
+            "{}: no host is in the group {CONTROL_PLANE} (once kube-master) or {WORKERS}; list the nodes there",
+            inventory.origin
+        );
+    };
+    let mut builder = Builder::new(&evaluator, first)?;
+    for host in &hosts {
+        builder.add(&evaluator.scope(host))?;
+    }
+    let mut layer = builder.finish(report);
+    if let Some(endpoints) = external_etcd(&evaluator, &servers, report)? {
+        layer.merge(endpoints.under(&["cluster", "etcd", "external", "endpoints"]));
+    }
+    report_ignored(&evaluator, &hosts, report);
+    Ok(layer)
+}
+
+/// Every host is compared with the first, which is of the control plane if there is one.
+struct Builder {
+    origin: Origin,
+    first: Name,
+    first_server: Option<String>,
+    cluster: BTreeMap<&'static str, Setting>,
+    version: Option<Tree>,
+    api_names: Vec<Tree>,
+    nodes: BTreeMap<String, Tree>,
+    warnings: BTreeSet<String>,
+    without_address: Vec<Name>,
+    behind_nat: Vec<Name>,
+}
+
+impl Builder {
+    fn new(evaluator: &Arc<Evaluator>, first: &Name) -> Result<Self> {
+        let scope = evaluator.scope(first);
+        let first_server = first_address(&scope)?.filter(|_| scope.is_in(CONTROL_PLANE));
+        Ok(Self {
+            origin: evaluator.inventory.origin.clone(),
+            first: first.clone(),
+            cluster: by_path(cluster::settings(&scope, first_server.as_deref())?),
+            first_server,
+            version: scope.stated("kube_version")?,
+            api_names: cluster::balancer_address(&scope)?.into_iter().collect(),
+            nodes: BTreeMap::new(),
+            warnings: BTreeSet::new(),
+            without_address: Vec::new(),
+            behind_nat: Vec::new(),
+        })
+    }
+
+    fn add(&mut self, scope: &Scope) -> Result<()> {
+        self.check_agreement(scope)?;
+        self.warnings.extend(cluster::warnings(scope)?);
+        let entry = scope.entry().map_or(&self.origin, |host| &host.origin);
+        let (name, origin) = match Settings::new(scope).text("kube_override_hostname")? {
+            Some((name, from)) => (name, from.origin),
+            None => (scope.host.to_string(), entry.clone()),
+        };
+        let mut node = node::settings(scope, &origin)?;
+        match (scope.stated("kube_version")?, &self.version) {
+            (Some(own), shared)
+                if shared.as_ref().map(bare_version) != Some(bare_version(&own)) =>
+            {
+                node.merge(own.under(&["kubernetes", "version"]));
+            }
+            (None, Some(shared)) => refuse!(
+                "{}: kube_version: this is set for `{}` but not for `{}`; set it for every node",
+                shared.origin,
+                self.first,
+                scope.host
+            ),
+            _ => {}
+        }
+        if node.get("address").is_none() {
+            self.without_address.push(scope.host.clone());
+        }
+        if let (Some(own), Some(access)) = (scope.stated("ip")?, scope.stated("access_ip")?)
+            && own.text() != access.text()
+        {
+            self.behind_nat.push(scope.host.clone());
+            self.api_names
+                .extend(scope.is_in(CONTROL_PLANE).then_some(access));
+        }
+        if let Some(other) = self.nodes.get(&name) {
+            refuse!(
+                "{origin}: `{}` takes the node name `{name}`, as does the host at {}; give each its own kube_override_hostname",
+                scope.host,
+                other.origin
+            );
+        }
+        self.nodes.insert(name, node);
+        Ok(())
+    }
+
+    /// A worker need not repeat what the control plane states, but must not contradict it.
+    fn check_agreement(&self, scope: &Scope) -> Result<()> {
+        let own = by_path(cluster::settings(scope, self.first_server.as_deref())?);
+        let must_state = scope.is_in(CONTROL_PLANE) || self.first_server.is_none();
+        let shared = self.cluster.values().filter(|_| must_state);
+        for Setting {
+            variable,
+            path,
+            value,
+        } in own.values().chain(shared)
+        {
+            let (own, shared) = (own.get(path), self.cluster.get(path));
+            let plain =
+                |setting: Option<&Setting>| setting.and_then(|s| s.value.typed::<Value>(&[]).ok());
+            if plain(own) != plain(shared) {
+                let place = |setting: Option<&Setting>| {
+                    setting.map_or("not set".into(), |s| s.value.origin.to_string())
+                };
+                refuse!(
+                    "{}: {variable}: a cluster has one value for this, but `{}` ({}) differs from `{}` ({}); set it once, for the group all",
+                    value.origin,
+                    scope.host,
+                    place(own),
+                    self.first,
+                    place(shared)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, report: &dyn Reporter) -> Tree {
+        let origin = self.origin;
+        self.warnings
+            .iter()
+            .for_each(|warning| report.warn(warning));
+        if !self.without_address.is_empty() {
+            report.warn(&format!(
+                "{origin}: no address for {}; set `ip`, or the node is generic unless the spec gives it one",
+                some_of(&self.without_address)
+            ));
+        }
+        if !self.behind_nat.is_empty() {
+            report.warn(&format!(
+                "{origin}: access_ip differs from ip for {}; nodes reach each other at ip",
+                some_of(&self.behind_nat)
+            ));
+        }
+        let mut layer = Tree::empty_map(&origin);
+        if let Some(Kind::List(stated)) =
+            self.cluster.remove("cluster.apiSans").map(|s| s.value.kind)
+        {
+            self.api_names.splice(0..0, stated);
+        }
+        merge_into(&mut layer, self.cluster.into_values());
+        if let Some(origin) = self.api_names.first().map(|name| name.origin.clone()) {
+            let kind = Kind::List(self.api_names);
+            layer.merge(Tree { origin, kind }.under(&["cluster", "apiSans"]));
+        }
+        if let Some(version) = self.version {
+            layer.merge(version.under(&["kubernetes", "version"]));
+        }
+        let kind = Kind::Map(self.nodes);
+        layer.merge(Tree { origin, kind }.under(&["nodes"]));
+        layer
+    }
+}
+
+fn by_path(settings: Vec<Setting>) -> BTreeMap<&'static str, Setting> {
+    settings.into_iter().map(|s| (s.path, s)).collect()
+}
+
+fn bare_version(tree: &Tree) -> Option<&str> {
+    tree.text().map(|text| text.trim_start_matches('v'))
+}
+
+fn first_address(scope: &Scope) -> Result<Option<String>> {
+    let addresses = node::addresses(scope)?;
+    let first = addresses.as_ref().map(|tree| tree.get("0").unwrap_or(tree));
+    Ok(first.and_then(Tree::text).map(str::to_owned))
+}
+
+/// The endpoints, if the group etcd is made of machines that are not nodes.
+fn external_etcd(
+    evaluator: &Arc<Evaluator>,
+    servers: &BTreeSet<Name>,
+    report: &dyn Reporter,
+) -> Result<Option<Tree>> {
+    let inventory = &evaluator.inventory;
+    let members = inventory.members("etcd");
+    let Some(group) = inventory.groups.get("etcd").filter(|_| !members.is_empty()) else {
+        return Ok(None);
+    };
+    let set = members.iter().cloned().collect();
+    let odd: Vec<_> = servers.symmetric_difference(&set).cloned().collect();
+    if odd.is_empty() {
+        return Ok(None);
+    }
+    let mut endpoints = Vec::new();
+    for scope in members.iter().map(|host| evaluator.scope(host)) {
+        if scope.is_in(CONTROL_PLANE) || scope.is_in(WORKERS) {
+            refuse!(
+                "{}: the groups etcd and {CONTROL_PLANE} differ in {}; nodebake runs etcd on exactly the control-plane nodes, so make the groups equal, or list only machines that are not nodes under etcd",
+                group.origin,
+                some_of(&odd)
+            );
+        }
+        let host = match Settings::new(&scope).text("access_ip")? {
+            Some((address, _)) => address,
+            None => first_address(&scope)?.unwrap_or_else(|| scope.host.to_string()),
+        };
+        endpoints.push(Endpoint::new(host, ETCD_PORT).to_string());
+    }
+    report.notice(&format!(
+        "{}: the group etcd is apart from the control plane, so it is an external etcd: nodebake makes no image for {}, and needs `ca`, `cert` and `key` under `cluster.etcd.external` in the spec",
+        group.origin,
+        some_of(&members)
+    ));
+    Ok(Some(Tree::from_value(endpoints.into(), &group.origin)))
+}
+
+fn report_ignored(evaluator: &Evaluator, nodes: &[Name], report: &dyn Reporter) {
+    let inventory = &evaluator.inventory;
+    let origin = &inventory.origin;
+    let others: Vec<_> = (inventory.hosts.iter())
+        .filter(|(_, host)| {
+            [CONTROL_PLANE, WORKERS, "etcd"]
+                .iter()
+                .all(|group| !host.groups.contains(*group))
+        })
+        .map(|(name, _)| name.clone())
+        .collect();
+    if !others.is_empty() {
+        report.warn(&format!(
+            "{origin}: ignored hosts, which are in neither {CONTROL_PLANE} nor {WORKERS}: {}",
+            some_of(&others)
+        ));
+    }
+    let (used, mut seen) = (evaluator.used(), BTreeSet::new());
+    let ignored: BTreeSet<&str> = (nodes.iter().filter_map(|name| inventory.hosts.get(name)))
+        .flat_map(|host| &host.layers)
+        .filter(|vars| seen.insert(Arc::as_ptr(vars)))
+        .flat_map(|vars| vars.keys().map(String::as_str))
+        .filter(|name| !used.contains(*name))
+        .collect();
+    if !ignored.is_empty() {
+        let names = Vec::from_iter(ignored).join(", ");
+        report.notice(&format!("{origin}: ignored variables: {names}"));
+    }
+}
+
+fn some_of(names: &[Name]) -> String {
+    match names.split_at_checked(8) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}

@@ -1,0 +1,290 @@
+//! Hosts and groups, and the order in which Ansible lays their variables over each other.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::pattern;
+use crate::document::{Origin, Tree};
+use crate::error::refuse;
+
+pub const MAX_HOSTS: usize = 10_000;
+const MAX_GROUPS: usize = 2_000;
+const MAX_GROUP_DEPTH: usize = 32;
+/// Each time a host is listed in a group, or is reached through one, counts.
+const MAX_MEMBERSHIPS: usize = 500_000;
+
+pub const ALL: &str = "all";
+pub const UNGROUPED: &str = "ungrouped";
+pub const CONTROL_PLANE: &str = "kube_control_plane";
+pub const WORKERS: &str = "kube_node";
+const CLUSTER: &str = "k8s_cluster";
+
+pub type Name = Arc<str>;
+pub type Vars = BTreeMap<String, Tree>;
+
+#[derive(Debug)]
+pub struct Inventory {
+    pub origin: Origin,
+    pub hosts: BTreeMap<Name, Host>,
+    pub groups: BTreeMap<Name, Group>,
+    memberships: usize,
+}
+
+#[derive(Debug)]
+pub struct Host {
+    pub origin: Origin,
+    /// Lowest precedence first. Only the host's own, until [`Inventory::inherit`].
+    pub layers: Vec<Arc<Vars>>,
+    /// Only those that list the host, until [`Inventory::inherit`].
+    pub groups: BTreeSet<Name>,
+}
+
+#[derive(Debug)]
+pub struct Group {
+    pub origin: Origin,
+    /// From `group_vars`.
+    pub file_vars: Arc<Vars>,
+    vars: Arc<Vars>,
+    hosts: Vec<Name>,
+    children: Vec<Name>,
+    parents: BTreeSet<Name>,
+    position: usize,
+    depth: usize,
+    priority: i64,
+}
+
+impl Host {
+    pub fn variable(&self, name: &str) -> Option<&Tree> {
+        self.layers.iter().rev().find_map(|vars| vars.get(name))
+    }
+}
+
+impl Inventory {
+    pub fn new(origin: Origin) -> Self {
+        Self {
+            origin,
+            hosts: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            memberships: 0,
+        }
+    }
+
+    /// The group of this name, made if it is new.
+    pub fn group(&mut self, name: &str, origin: &Origin) -> Result<&mut Group> {
+        let position = self.groups.len();
+        if position >= MAX_GROUPS && !self.groups.contains_key(name) {
+            refuse!("{origin}: there are more groups than the limit of {MAX_GROUPS}");
+        }
+        Ok(self.groups.entry(name.into()).or_insert_with(|| Group {
+            origin: origin.clone(),
+            file_vars: Arc::default(),
+            vars: Arc::default(),
+            hosts: Vec::new(),
+            children: Vec::new(),
+            parents: BTreeSet::new(),
+            position,
+            depth: 0,
+            priority: 1,
+        }))
+    }
+
+    pub fn add_child(&mut self, parent: &str, child: &str, origin: &Origin) -> Result<()> {
+        if self.group(child, origin)?.parents.insert(parent.into()) {
+            self.group(parent, origin)?.children.push(child.into());
+        }
+        Ok(())
+    }
+
+    pub fn set_group_variable(&mut self, group: &str, name: &str, value: Tree) -> Result<()> {
+        let group = self.group(group, &value.origin)?;
+        if name != "ansible_group_priority" {
+            Arc::make_mut(&mut group.vars).insert(name.to_owned(), value);
+        } else if let Some(priority) = value.text().and_then(|text| text.parse().ok()) {
+            group.priority = priority;
+        } else {
+            refuse!("{}: {name}: expected a whole number", value.origin);
+        }
+        Ok(())
+    }
+
+    pub fn add_hosts(&mut self, group: &str, hosts: &str, vars: Vars, at: &Origin) -> Result<()> {
+        let (group, vars) = (Name::from(group), Arc::new(vars));
+        for name in pattern::expand(hosts, at)? {
+            let name = Name::from(name);
+            count_membership(&mut self.memberships, at)?;
+            let host = self.hosts.entry(name.clone()).or_insert_with(|| Host {
+                origin: at.clone(),
+                layers: Vec::new(),
+                groups: BTreeSet::new(),
+            });
+            if !vars.is_empty() {
+                host.layers.push(vars.clone());
+            }
+            if self.hosts.len() > MAX_HOSTS {
+                refuse!("{at}: there are more hosts than the limit of {MAX_HOSTS}");
+            }
+            self.enrol(&name, &group, at)?;
+        }
+        Ok(())
+    }
+
+    fn enrol(&mut self, name: &Name, group: &Name, origin: &Origin) -> Result<()> {
+        if let Some(host) = self.hosts.get_mut(name)
+            && host.groups.insert(group.clone())
+        {
+            self.group(group, origin)?.hosts.push(name.clone());
+        }
+        Ok(())
+    }
+
+    /// A group's hosts in Ansible's order: its own, then its children's, level by level.
+    pub fn members(&self, group: &str) -> Vec<Name> {
+        self.members_and_work(group).0
+    }
+
+    /// The members, and how many entries were looked at to find them.
+    pub fn members_and_work(&self, group: &str) -> (Vec<Name>, usize) {
+        let mut work = 0;
+        let (mut members, mut hosts, mut groups) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        let mut queue = VecDeque::from([group]);
+        while let Some(group) = queue.pop_front().and_then(|name| self.groups.get(name)) {
+            work += group.hosts.len() + group.children.len();
+            members.extend(group.hosts.iter().filter(|h| hosts.insert(*h)).cloned());
+            let children = group.children.iter().filter(|child| groups.insert(*child));
+            queue.extend(children.map(AsRef::as_ref));
+        }
+        (members, work)
+    }
+
+    /// Adds the groups that Ansible and kubespray imply, and puts every group below `all`.
+    pub fn complete(&mut self) -> Result<()> {
+        let origin = self.origin.clone();
+        for (from, to) in self.aliases() {
+            self.copy_members(&from, to)?;
+        }
+        for from in [CONTROL_PLANE, WORKERS] {
+            self.copy_members(from, CLUSTER)?;
+        }
+        self.group(UNGROUPED, &origin)?.hosts.clear();
+        let mut ungrouped = Vec::new();
+        for (name, host) in &mut self.hosts {
+            host.groups.remove(UNGROUPED);
+            if host.groups.iter().all(|group| &**group == ALL) {
+                ungrouped.push(name.clone());
+            }
+        }
+        for name in ungrouped {
+            self.enrol(&name, &UNGROUPED.into(), &origin)?;
+        }
+        let mut roots: Vec<_> = (self.groups.iter())
+            .filter(|(name, group)| group.parents.is_empty() && &***name != ALL)
+            .map(|(name, group)| (&**name != UNGROUPED, group.position, name.clone()))
+            .collect();
+        roots.sort();
+        for (_, _, name) in roots {
+            self.add_child(ALL, &name, &origin)?;
+        }
+        self.measure_depths()
+    }
+
+    /// Older and other spellings of the groups that give roles.
+    fn aliases(&self) -> Vec<(Name, &'static str)> {
+        let alias = |name: &Name| match name.to_lowercase().replace('-', "_").as_str() {
+            "kube_master" | CONTROL_PLANE => Some((name.clone(), CONTROL_PLANE)),
+            WORKERS => Some((name.clone(), WORKERS)),
+            "etcd" => Some((name.clone(), "etcd")),
+            _ => None,
+        };
+        self.groups.keys().filter_map(alias).collect()
+    }
+
+    fn copy_members(&mut self, from: &str, to: &str) -> Result<()> {
+        let Some(origin) = self.groups.get(from).map(|group| group.origin.clone()) else {
+            return Ok(());
+        };
+        let (present, to): (BTreeSet<_>, _) = (self.members(to).into_iter().collect(), to.into());
+        let mut absent = self.members(from);
+        absent.retain(|host| !present.contains(host));
+        (absent.iter()).try_for_each(|host| self.enrol(host, &to, &origin))
+    }
+
+    /// A group's depth is its longest path from `all`. One that no path reaches is in a loop.
+    fn measure_depths(&mut self) -> Result<()> {
+        let mut waiting: BTreeMap<_, _> = (self.groups.iter())
+            .map(|(name, group)| (name.clone(), group.parents.len()))
+            .collect();
+        for depth in 0.. {
+            let ready: Vec<_> = (waiting.iter())
+                .filter(|(_, parents)| **parents == 0)
+                .map(|(name, _)| name.clone())
+                .collect();
+            if ready.is_empty() {
+                break;
+            }
+            for name in ready {
+                waiting.remove(&name);
+                let Some(group) = self.groups.get_mut(&name) else {
+                    continue;
+                };
+                if depth > MAX_GROUP_DEPTH {
+                    refuse!(
+                        "{}: the group `{name}` is nested deeper than the limit of {MAX_GROUP_DEPTH}",
+                        group.origin
+                    );
+                }
+                group.depth = depth;
+                for child in &group.children {
+                    waiting.entry(child.clone()).and_modify(|left| *left -= 1);
+                }
+            }
+        }
+        // Climbing from any group that is left leads into the loop itself.
+        let above = |name: &&Name| {
+            let parents = &self.groups.get(*name)?.parents;
+            parents.iter().find(|name| waiting.contains_key(*name))
+        };
+        let looped = std::iter::successors(waiting.keys().next(), above).nth(waiting.len());
+        match looped.and_then(|name| self.groups.get_key_value(name)) {
+            Some((name, group)) => refuse!(
+                "{}: the group `{name}` is among its own children; break the loop",
+                group.origin
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives each host all the groups above it, and their variables below its own.
+    pub fn inherit(&mut self) -> Result<()> {
+        for host in self.hosts.values_mut() {
+            let mut pending: Vec<_> = host.groups.iter().cloned().collect();
+            let mut groups = Vec::new();
+            while let Some((name, group)) =
+                pending.pop().and_then(|n| self.groups.get_key_value(&n))
+            {
+                groups.push((name, group));
+                for parent in &group.parents {
+                    count_membership(&mut self.memberships, &host.origin)?;
+                    if host.groups.insert(parent.clone()) {
+                        pending.push(parent.clone());
+                    }
+                }
+            }
+            groups.sort_by_key(|(name, group)| (group.depth, group.priority, *name));
+            let inline = groups.iter().map(|(_, group)| &group.vars);
+            let files = groups.iter().map(|(_, group)| &group.file_vars);
+            let inherited = inline.chain(files).filter(|vars| !vars.is_empty());
+            host.layers.splice(0..0, inherited.cloned());
+        }
+        Ok(())
+    }
+}
+
+fn count_membership(count: &mut usize, origin: &Origin) -> Result<()> {
+    *count += 1;
+    if *count > MAX_MEMBERSHIPS {
+        refuse!("{origin}: hosts are in groups more often than the limit of {MAX_MEMBERSHIPS}");
+    }
+    Ok(())
+}

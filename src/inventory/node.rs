@@ -1,0 +1,197 @@
+//! The variables that may differ from host to host.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::model::{CONTROL_PLANE, WORKERS};
+use super::scope::Scope;
+use super::settings::Shape::{
+    Flags, Gates, Joined, List, Map, Negated, Number, Switch, Text, TextMap,
+};
+use super::settings::{Row, Settings, merge_into, text};
+use crate::document::{Kind, Origin, Tree};
+use crate::error::refuse;
+use crate::spec::values::Address;
+
+#[rustfmt::skip]
+const EVERY_NODE: &[Row] = &[
+    ("kube_config_dir", "paths.config", Text),
+    ("kube_manifest_dir", "paths.manifests", Text),
+    ("kube_cert_dir", "paths.certs", Text),
+    ("bin_dir", "paths.bin", Text),
+    ("nginx_config_dir", "paths.nginx", Text),
+    ("container_manager", "runtime", Text),
+    ("init_system", "initSystem", Text),
+    ("host_architecture", "arch", Text),
+    ("node_labels", "labels", TextMap),
+    ("node_taints", "taints", List),
+    ("kubelet_cgroup_driver", "cgroupDriver", Text),
+    ("kube_log_level", "kubelet.extraArgs.v", Text),
+    ("kubelet_custom_flags", "kubelet.extraArgs", Flags),
+    ("kubelet_bind_address", "kubelet.config.address", Text),
+    ("kubelet_max_pods", "kubelet.config.maxPods", Number),
+    ("kubelet_pod_pids_limit", "kubelet.config.podPidsLimit", Number),
+    ("kubelet_fail_swap_on", "kubelet.config.failSwapOn", Switch),
+    ("kubelet_fail_cgroup_v1", "kubelet.config.failCgroupV1", Switch),
+    ("kubelet_status_update_frequency", "kubelet.config.nodeStatusUpdateFrequency", Text),
+    ("kubelet_logfiles_max_nr", "kubelet.config.containerLogMaxFiles", Number),
+    ("kubelet_logfiles_max_size", "kubelet.config.containerLogMaxSize", Text),
+    ("kubelet_feature_gates", "kubelet.config.featureGates", Gates),
+    ("kube_read_only_port", "kubelet.config.readOnlyPort", Number),
+    ("kube_resolv_conf", "kubelet.config.resolvConf", Text),
+    ("kubelet_cpu_limit", "kubelet.config.kubeReserved.cpu", Text),
+    ("kubelet_memory_limit", "kubelet.config.kubeReserved.memory", Text),
+    ("kube_cpu_reserved", "kubelet.config.kubeReserved.cpu", Text),
+    ("kube_memory_reserved", "kubelet.config.kubeReserved.memory", Text),
+    ("kube_ephemeral_storage_reserved", "kubelet.config.kubeReserved.ephemeral-storage", Text),
+    ("kube_pid_reserved", "kubelet.config.kubeReserved.pid", Text),
+    ("system_cpu_reserved", "kubelet.config.systemReserved.cpu", Text),
+    ("system_memory_reserved", "kubelet.config.systemReserved.memory", Text),
+    ("system_ephemeral_storage_reserved", "kubelet.config.systemReserved.ephemeral-storage", Text),
+    ("system_pid_reserved", "kubelet.config.systemReserved.pid", Text),
+    ("eviction_hard", "kubelet.config.evictionHard", TextMap),
+    ("kubelet_config_extra_args", "kubelet.config", Map),
+    ("kube_log_level", "kubeProxy.extraArgs.v", Text),
+    ("kube_proxy_remove", "kubeProxy.enabled", Negated),
+    ("kube_proxy_mode", "kubeProxy.mode", Text),
+    ("kube_proxy_masquerade_all", "kubeProxy.config.iptables.masqueradeAll", Switch),
+    ("kube_proxy_scheduler", "kubeProxy.config.ipvs.scheduler", Text),
+    ("kube_proxy_strict_arp", "kubeProxy.config.ipvs.strictARP", Switch),
+    ("kube_proxy_metrics_bind_address", "kubeProxy.config.metricsBindAddress", Text),
+    ("kube_proxy_nodeport_addresses", "kubeProxy.config.nodePortAddresses", List),
+    ("kube_proxy_feature_gates", "kubeProxy.config.featureGates", Gates),
+];
+
+#[rustfmt::skip]
+const CONTROL_PLANE_NODE: &[Row] = &[
+    ("kube_log_level", "apiServer.extraArgs.v", Text),
+    ("kube_apiserver_bind_address", "apiServer.extraArgs.bind-address", Text),
+    ("kube_api_anonymous_auth", "apiServer.extraArgs.anonymous-auth", Switch),
+    ("authorization_modes", "apiServer.extraArgs.authorization-mode", Joined),
+    ("kubelet_preferred_address_types", "apiServer.extraArgs.kubelet-preferred-address-types", Joined),
+    ("kube_apiserver_enable_admission_plugins", "apiServer.extraArgs.enable-admission-plugins", Joined),
+    ("kube_apiserver_disable_admission_plugins", "apiServer.extraArgs.disable-admission-plugins", Joined),
+    ("kube_apiserver_feature_gates", "apiServer.extraArgs.feature-gates", Joined),
+    ("event_ttl_duration", "apiServer.extraArgs.event-ttl", Text),
+    ("apiserver_custom_flags", "apiServer.extraArgs", Flags),
+    ("kube_kubeadm_apiserver_extra_args", "apiServer.extraArgs", TextMap),
+    ("kube_log_level", "controllerManager.extraArgs.v", Text),
+    ("kube_controller_node_monitor_grace_period", "controllerManager.extraArgs.node-monitor-grace-period", Text),
+    ("kube_controller_node_monitor_period", "controllerManager.extraArgs.node-monitor-period", Text),
+    ("kube_controller_feature_gates", "controllerManager.extraArgs.feature-gates", Joined),
+    ("controller_mgr_custom_flags", "controllerManager.extraArgs", Flags),
+    ("kube_kubeadm_controller_extra_args", "controllerManager.extraArgs", TextMap),
+    ("kube_log_level", "scheduler.extraArgs.v", Text),
+    ("kube_scheduler_feature_gates", "scheduler.extraArgs.feature-gates", Joined),
+    ("scheduler_custom_flags", "scheduler.extraArgs", Flags),
+    ("kube_kubeadm_scheduler_extra_args", "scheduler.extraArgs", TextMap),
+];
+
+pub fn settings(scope: &Scope, origin: &Origin) -> Result<Tree> {
+    let mut settings = Settings::new(scope);
+    settings.take(EVERY_NODE)?;
+    if scope.is_in(CONTROL_PLANE) {
+        settings.take(CONTROL_PLANE_NODE)?;
+    }
+    if let Some((family, from)) = settings.text("ansible_os_family")? {
+        let family = family.to_lowercase();
+        let known = ["debian", "redhat"].contains(&family.as_str());
+        settings.set(
+            "ansible_os_family",
+            "osFamily",
+            if known { &family } else { "other" },
+            &from,
+        );
+    }
+    if let Some((provider, from)) = settings.text("cloud_provider")? {
+        if provider != "external" {
+            refuse!(
+                "{}: cloud_provider: only `external` is supported; use the provider's cloud controller manager",
+                from.origin
+            );
+        }
+        settings.set(
+            "cloud_provider",
+            "kubelet.extraArgs.cloud-provider",
+            provider,
+            &from,
+        );
+    }
+    if let Some(sysctls) = scope.stated("additional_sysctl")? {
+        settings.set(
+            "additional_sysctl",
+            "kernel.sysctls",
+            sysctl_map(&sysctls)?,
+            &sysctls,
+        );
+    }
+    let roles: Vec<_> = [(CONTROL_PLANE, "control-plane"), (WORKERS, "worker")]
+        .into_iter()
+        .filter_map(|(group, role)| scope.is_in(group).then_some(role))
+        .collect();
+    let mut node = Tree::from_value(json!({"roles": roles}), origin);
+    if let Some(address) = addresses(scope)? {
+        node.merge(address.under(&["address"]));
+    }
+    merge_into(&mut node, settings.found);
+    Ok(node)
+}
+
+fn sysctl_map(tree: &Tree) -> Result<Value> {
+    let items = match &tree.kind {
+        Kind::List(items) => items.as_slice(),
+        _ => std::slice::from_ref(tree),
+    };
+    let entry = |item: &Tree| match (item.get("name").and_then(Tree::text), item.get("value")) {
+        (Some(name), Some(value)) => Ok((name.to_owned(), text("additional_sysctl", value)?)),
+        _ => refuse!(
+            "{}: additional_sysctl: write each item as {{name: NAME, value: VALUE}}",
+            item.origin
+        ),
+    };
+    items.iter().map(entry).collect()
+}
+
+/// One address, or a list of two.
+pub fn addresses(scope: &Scope) -> Result<Option<Tree>> {
+    let settings = Settings::new(scope);
+    let (has_ipv4, has_ipv6) = (settings.is_on("ipv4_stack")?, settings.is_on("ipv6_stack")?);
+    let mut found = Vec::new();
+    for (wanted, is_ipv6, names) in [
+        (has_ipv4, false, ["ip", "access_ip"]),
+        (has_ipv6, true, ["ip6", "access_ip6"]),
+    ] {
+        if !wanted {
+            continue;
+        }
+        if let Some(tree) = scope.first_stated(&names)? {
+            tree.typed::<Address>(&[&names.join(" or ")])?;
+            found.push(tree);
+        } else if let Some((address, origin)) = ssh_address(scope)?
+            && address.is_ipv6() == is_ipv6
+        {
+            found.push(Tree::from_value(address.to_string().into(), &origin));
+        }
+    }
+    Ok(match found.as_slice() {
+        [first, _] => Some(Tree {
+            origin: first.origin.clone(),
+            kind: Kind::List(found),
+        }),
+        _ => found.pop(),
+    })
+}
+
+/// Where Ansible connects to, if that is an address which other machines could use.
+fn ssh_address(scope: &Scope) -> Result<Option<(IpAddr, Origin)>> {
+    let stated = scope.first_stated(&["ansible_host", "ansible_ssh_host"])?;
+    let (text, origin) = match (&stated, scope.entry()) {
+        (Some(tree), _) => (tree.text().unwrap_or_default(), &tree.origin),
+        (None, Some(host)) => (&*scope.host, &host.origin),
+        (None, None) => return Ok(None),
+    };
+    let address = text.parse::<IpAddr>().ok().filter(|ip| !ip.is_loopback());
+    Ok(address.map(|address| (address, origin.clone())))
+}

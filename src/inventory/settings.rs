@@ -1,0 +1,219 @@
+//! Collects spec settings from a host's variables, each in the shape that the spec wants.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::scope::Scope;
+use crate::document::{Kind, Tree};
+use crate::error::refuse;
+
+/// A variable, the dotted path of its setting, and how its value is read.
+pub type Row = (&'static str, &'static str, Shape);
+
+/// Ansible prints values into templates, so `"110"` and `110` are the same to it. They are not
+/// to the kubelet.
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Text,
+    Number,
+    Switch,
+    /// The opposite of the variable.
+    Negated,
+    /// A list, or text with commas.
+    List,
+    /// A list as text with commas.
+    Joined,
+    Map,
+    /// A map whose values are all text.
+    TextMap,
+    /// `Name=true` items, as a map.
+    Gates,
+    /// `--name=value` items, as a map.
+    Flags,
+}
+
+impl Shape {
+    pub fn read(self, name: &str, tree: Tree) -> Result<Tree> {
+        let value = match self {
+            Self::Text => text(name, &tree)?.into(),
+            Self::Number => match tree.text().and_then(|text| text.parse::<i64>().ok()) {
+                Some(number) => number.into(),
+                None => refuse!("{}: {name}: expected a whole number", tree.origin),
+            },
+            Self::Switch => switch(name, &tree)?.into(),
+            Self::Negated => (!switch(name, &tree)?).into(),
+            Self::List => list(name, &tree)?.into(),
+            Self::Joined => list(name, &tree)?.join(",").into(),
+            Self::Map => return tree.typed::<BTreeMap<String, Value>>(&[name]).map(|_| tree),
+            Self::TextMap => return text_map(name, tree),
+            Self::Gates => gates(name, &tree)?,
+            Self::Flags => flags(name, &tree)?,
+        };
+        Ok(Tree::from_value(value, &tree.origin))
+    }
+}
+
+pub fn text(name: &str, tree: &Tree) -> Result<String> {
+    match &tree.kind {
+        Kind::Scalar {
+            value: Value::Bool(value),
+            ..
+        } => Ok(value.to_string()),
+        _ => Ok(tree.typed::<String>(&[name])?.trim().to_owned()),
+    }
+}
+
+pub fn switch(name: &str, tree: &Tree) -> Result<bool> {
+    match tree.text() {
+        Some("0") => Ok(false),
+        Some("1") => Ok(true),
+        _ => tree.typed(&[name]),
+    }
+}
+
+pub fn list(name: &str, tree: &Tree) -> Result<Vec<String>> {
+    let mut items: Vec<_> = match &tree.kind {
+        Kind::List(items) => items
+            .iter()
+            .map(|item| text(name, item))
+            .collect::<Result<_>>()?,
+        _ => (text(name, tree)?
+            .split(',')
+            .map(|item| item.trim().to_owned()))
+        .collect(),
+    };
+    items.retain(|item| !item.is_empty());
+    Ok(items)
+}
+
+fn text_map(name: &str, mut tree: Tree) -> Result<Tree> {
+    let Kind::Map(map) = &mut tree.kind else {
+        refuse!(
+            "{}: {name}: expected a map of `key: value` lines",
+            tree.origin
+        );
+    };
+    for item in map.values_mut() {
+        let value = match item.kind {
+            Kind::Null => String::new(),
+            _ => text(name, item)?,
+        };
+        *item = Tree::from_value(value.into(), &item.origin);
+    }
+    Ok(tree)
+}
+
+fn gates(name: &str, tree: &Tree) -> Result<Value> {
+    let gate = |item: String| {
+        let (gate, value) = item.split_once('=').unwrap_or_default();
+        match value.trim().to_lowercase().parse::<bool>() {
+            Ok(value) => Ok((gate.trim().to_owned(), value)),
+            Err(_) => refuse!(
+                "{}: {name}: write each gate as Name=true or Name=false",
+                tree.origin
+            ),
+        }
+    };
+    list(name, tree)?.into_iter().map(gate).collect()
+}
+
+fn flags(name: &str, tree: &Tree) -> Result<Value> {
+    let lines = match &tree.kind {
+        Kind::List(_) => list(name, tree)?,
+        _ => vec![text(name, tree)?],
+    };
+    let mut flags = BTreeMap::<String, Vec<String>>::new();
+    for line in lines {
+        let Some(words) = shlex::split(&line) else {
+            refuse!("{}: {name}: a quote is not closed", tree.origin);
+        };
+        let mut words = words.into_iter().peekable();
+        while let Some(word) = words.next() {
+            let Some(flag) = word.strip_prefix("--").or(word.strip_prefix('-')) else {
+                refuse!("{}: {name}: write each flag as --name=value", tree.origin);
+            };
+            let (flag, value) = match flag.split_once('=') {
+                Some((flag, value)) => (flag, Some(value.to_owned())),
+                None => (flag, words.next_if(|next| !next.starts_with('-'))),
+            };
+            let values = flags.entry(flag.to_owned()).or_default();
+            values.push(value.unwrap_or_else(|| "true".into()));
+        }
+    }
+    Ok(flags.into_iter().collect())
+}
+
+pub struct Setting {
+    pub variable: &'static str,
+    pub path: &'static str,
+    pub value: Tree,
+}
+
+pub struct Settings<'a> {
+    pub scope: &'a Scope,
+    /// A later one merges over an earlier one.
+    pub found: Vec<Setting>,
+}
+
+impl<'a> Settings<'a> {
+    pub fn new(scope: &'a Scope) -> Self {
+        let found = Vec::new();
+        Self { scope, found }
+    }
+
+    pub fn take(&mut self, rows: &[Row]) -> Result<()> {
+        for &(variable, path, shape) in rows {
+            if let Some(tree) = self.scope.stated(variable)? {
+                let value = shape.read(variable, tree)?;
+                self.found.push(Setting {
+                    variable,
+                    path,
+                    value,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// A value worked out from `variable`, which was stated as `from`.
+    pub fn set(
+        &mut self,
+        variable: &'static str,
+        path: &'static str,
+        value: impl Into<Value>,
+        from: &Tree,
+    ) {
+        let value = Tree::from_value(value.into(), &from.origin);
+        self.found.push(Setting {
+            variable,
+            path,
+            value,
+        });
+    }
+
+    /// The variable as text, and as it was stated.
+    pub fn text(&self, name: &str) -> Result<Option<(String, Tree)>> {
+        let stated = self.scope.stated(name)?;
+        stated
+            .map(|tree| Ok((text(name, &tree)?, tree)))
+            .transpose()
+    }
+
+    pub fn text_or_default(&self, name: &str) -> Result<String> {
+        let value = self.scope.stated_or_default(name)?;
+        value.map_or(Ok(String::new()), |tree| text(name, &tree))
+    }
+
+    pub fn is_on(&self, name: &str) -> Result<bool> {
+        let value = self.scope.stated_or_default(name)?;
+        value.map_or(Ok(false), |tree| switch(name, &tree))
+    }
+}
+
+pub fn merge_into(tree: &mut Tree, settings: impl IntoIterator<Item = Setting>) {
+    for Setting { path, value, .. } in settings {
+        tree.merge(value.under(&path.split('.').collect::<Vec<_>>()));
+    }
+}
