@@ -26,15 +26,16 @@ const ROWS: &[Row] = &[
     ("etcd_data_dir", "cluster.etcd.dataDir", Text),
 ];
 
-/// Switches that change how a cluster behaves, and what nodebake does without them.
+/// Switches that change how a cluster behaves, the position that nodebake lacks, and what it does instead.
 #[rustfmt::skip]
-const UNSUPPORTED: &[(&str, &str)] = &[
-    ("enable_nodelocaldns", "pods ask CoreDNS directly"),
-    ("kube_encrypt_secret_data", "Secrets are not encrypted at rest unless `apiServer.extraArgs` says so"),
-    ("kubernetes_audit", "there is no audit log unless `apiServer.extraArgs` says so"),
-    ("kube_oidc_auth", "there is no OIDC login unless `apiServer.extraArgs` says so"),
-    ("kube_token_auth", "no static tokens are made"),
-    ("kube_vip_enabled", "nothing announces the virtual address unless you add its pod with `files`"),
+const UNSUPPORTED: &[(&str, bool, &str)] = &[
+    ("enable_nodelocaldns", true, "pods ask CoreDNS directly"),
+    ("kube_encrypt_secret_data", true, "Secrets are not encrypted at rest unless `apiServer.extraArgs` says so"),
+    ("kubernetes_audit", true, "there is no audit log unless `apiServer.extraArgs` says so"),
+    ("kube_oidc_auth", true, "there is no OIDC login unless `apiServer.extraArgs` says so"),
+    ("kube_token_auth", true, "no static tokens are made"),
+    ("kube_api_anonymous_auth", false, "the API server's probes need anonymous access to its health"),
+    ("kube_vip_enabled", true, "nothing announces the virtual address unless you add its pod with `files`"),
 ];
 
 /// `first_server` is the first control-plane host's address.
@@ -60,12 +61,12 @@ pub fn settings(scope: &Scope, first_server: Option<&str>) -> Result<Vec<Setting
 pub fn warnings(scope: &Scope) -> Result<Vec<String>> {
     let settings = Settings::new(scope);
     let mut warnings = Vec::new();
-    for (name, consequence) in UNSUPPORTED {
+    for (name, position, consequence) in UNSUPPORTED {
         if let Some(tree) = scope.stated(name)?
-            && switch(name, &tree)?
+            && switch(name, &tree)? == *position
         {
             warnings.push(format!(
-                "{}: {name} is not supported: {consequence}",
+                "{}: {name}={position} is not supported: {consequence}",
                 tree.origin
             ));
         }
@@ -75,6 +76,14 @@ pub fn warnings(scope: &Scope) -> Result<Vec<String>> {
     {
         warnings.push(format!(
             "{}: kube_network_plugin: nodebake does not install `{plugin}`; put its manifest in `cluster.addons`",
+            from.origin
+        ));
+    }
+    if let Some((address, from)) = settings.text("kube_apiserver_bind_address")?
+        && !["0.0.0.0", "::"].contains(&address.as_str())
+    {
+        warnings.push(format!(
+            "{}: kube_apiserver_bind_address is not supported: the API server listens on every address, as its own node reaches it at 127.0.0.1",
             from.origin
         ));
     }

@@ -10,7 +10,7 @@ use super::scope::Scope;
 use super::settings::Shape::{
     Flags, Gates, Joined, List, Map, Negated, Number, Switch, Text, TextMap,
 };
-use super::settings::{Row, Settings, merge_into, text};
+use super::settings::{Row, Settings, list, merge_into, text};
 use crate::document::{Kind, Origin, Tree};
 use crate::error::refuse;
 use crate::spec::values::Address;
@@ -67,11 +67,8 @@ const EVERY_NODE: &[Row] = &[
 #[rustfmt::skip]
 const CONTROL_PLANE_NODE: &[Row] = &[
     ("kube_log_level", "apiServer.extraArgs.v", Text),
-    ("kube_apiserver_bind_address", "apiServer.extraArgs.bind-address", Text),
-    ("kube_api_anonymous_auth", "apiServer.extraArgs.anonymous-auth", Switch),
     ("authorization_modes", "apiServer.extraArgs.authorization-mode", Joined),
     ("kubelet_preferred_address_types", "apiServer.extraArgs.kubelet-preferred-address-types", Joined),
-    ("kube_apiserver_enable_admission_plugins", "apiServer.extraArgs.enable-admission-plugins", Joined),
     ("kube_apiserver_disable_admission_plugins", "apiServer.extraArgs.disable-admission-plugins", Joined),
     ("kube_apiserver_feature_gates", "apiServer.extraArgs.feature-gates", Joined),
     ("event_ttl_duration", "apiServer.extraArgs.event-ttl", Text),
@@ -93,6 +90,7 @@ pub fn settings(scope: &Scope, origin: &Origin) -> Result<Tree> {
     let mut settings = Settings::new(scope);
     settings.take(EVERY_NODE)?;
     if scope.is_in(CONTROL_PLANE) {
+        admission_plugins(&mut settings)?;
         settings.take(CONTROL_PLANE_NODE)?;
     }
     if let Some((family, from)) = settings.text("ansible_os_family")? {
@@ -137,6 +135,29 @@ pub fn settings(scope: &Scope, origin: &Origin) -> Result<Tree> {
     }
     merge_into(&mut node, settings.found);
     Ok(node)
+}
+
+/// The flag replaces nodebake's own, and asking for one more plugin must not lose NodeRestriction.
+fn admission_plugins(settings: &mut Settings) -> Result<()> {
+    const NAME: &str = "kube_apiserver_enable_admission_plugins";
+    const DISABLED: &str = "kube_apiserver_disable_admission_plugins";
+    let Some(from) = settings.scope.stated(NAME)? else {
+        return Ok(());
+    };
+    let mut plugins = list(NAME, &from)?;
+    let disabled = settings.scope.stated(DISABLED)?;
+    let disabled = disabled.map_or(Ok(Vec::new()), |tree| list(DISABLED, &tree))?;
+    let restriction = "NodeRestriction".to_owned();
+    if !plugins.contains(&restriction) && !disabled.contains(&restriction) {
+        plugins.insert(0, restriction);
+    }
+    settings.set(
+        NAME,
+        "apiServer.extraArgs.enable-admission-plugins",
+        plugins.join(","),
+        &from,
+    );
+    Ok(())
 }
 
 fn sysctl_map(tree: &Tree) -> Result<Value> {
