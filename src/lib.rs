@@ -30,6 +30,7 @@ mod state;
 mod steps;
 mod templates;
 mod text;
+mod var_file;
 mod verify;
 
 /// Runs the `nodebake` command with this process's arguments.

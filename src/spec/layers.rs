@@ -8,7 +8,9 @@ use serde_json::json;
 use super::{ApiVersion, NodeSpec, Spec};
 use crate::document::{self, Kind, Origin, Tree};
 use crate::error::refuse;
+use crate::inventory;
 use crate::report::Reporter;
+use crate::var_file::VarFiles;
 
 pub const DEFAULT_FILE: &str = "nodebake.yaml";
 const MAX_NODES: usize = 10_000;
@@ -20,9 +22,13 @@ pub struct Layers {
     #[arg(short = 'f', long = "file", value_name = "SPEC")]
     pub spec: Option<PathBuf>,
 
-    /// An Ansible inventory, in INI or YAML, laid over the spec
+    /// An Ansible inventory (INI, YAML, or a folder of them), laid over the spec
     #[arg(short, long, value_name = "FILE")]
     pub inventory: Option<PathBuf>,
+
+    /// A JSON variable file of image-builder, laid over the inventory (repeatable; later ones win)
+    #[arg(long = "var-file", value_name = "FILE")]
+    pub var_files: Vec<PathBuf>,
 
     /// Change one setting, such as kubernetes.version=v1.34.3 (repeatable)
     #[arg(long, value_name = "PATH=VALUE")]
@@ -39,18 +45,40 @@ impl Layers {
                 &Origin::new("the spec", None),
             ),
         };
-        if let Some(inventory) = &self.inventory {
-            let layer = crate::inventory::read(inventory, report)?;
+        let mut lay = |layer: Tree| {
             if file.is_none() {
                 tree.origin = layer.origin.clone();
             }
             tree.merge(layer);
+        };
+        if let Some(path) = &self.inventory {
+            lay(inventory::read(path, report)?);
+        }
+        let var_files = VarFiles::read(&self.var_files)?;
+        if !self.var_files.is_empty() {
+            lay(var_files.layer(file.is_none() && self.inventory.is_none())?);
         }
         for setting in &self.set {
             document::apply_setting(&mut tree, "--set", setting)?;
         }
-        let dir = file.or(self.inventory.as_deref()).and_then(Path::parent);
-        Spec::from_tree(tree, dir.unwrap_or(Path::new("")).to_owned())
+        if file.is_none() && (tree.get("kubernetes").and_then(|k| k.get("version"))).is_none() {
+            refuse!(
+                "{}: no Kubernetes version is given; set {}, or add --set kubernetes.version=v1.34.3",
+                tree.origin,
+                match self.var_files.is_empty() {
+                    true => "kube_version",
+                    false => "kubernetes_semver",
+                }
+            );
+        }
+        let dir = match (file.and_then(Path::parent), &self.inventory) {
+            (Some(dir), _) => dir.to_owned(),
+            (None, Some(path)) => inventory::folder(path),
+            (None, None) => PathBuf::new(),
+        };
+        let spec = Spec::from_tree(tree, dir)?;
+        var_files.review(&spec, report)?;
+        Ok(spec)
     }
 
     fn spec_file(&self) -> Result<Option<&Path>> {
@@ -58,7 +86,7 @@ impl Layers {
         match &self.spec {
             Some(file) => Ok(Some(file)),
             None if default.exists() => Ok(Some(default)),
-            None if self.inventory.is_some() => Ok(None),
+            None if self.inventory.is_some() || !self.var_files.is_empty() => Ok(None),
             None => refuse!(
                 "{DEFAULT_FILE}: there is no such file here; run `nodebake init`, or name a spec with -f"
             ),

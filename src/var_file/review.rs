@@ -1,0 +1,93 @@
+//! Tells the user what became of each key, once every layer has had its say.
+
+use anyhow::Result;
+
+use super::{Stated, VarFiles, keys};
+use crate::release::{Release, Version};
+use crate::report::Reporter;
+use crate::spec::Spec;
+
+const PACKAGE_VERSIONS: [&str; 2] = ["kubernetes_deb_version", "kubernetes_rpm_version"];
+
+impl VarFiles {
+    pub fn review(&self, spec: &Spec, report: &dyn Reporter) -> Result<()> {
+        self.review_versions(&spec.kubernetes.version, report);
+        self.review_pause(spec, report)?;
+        self.review_source(spec, report)?;
+        let (mut used, mut irrelevant) = (Vec::new(), Vec::new());
+        for (key, tree) in &self.keys {
+            let origin = &tree.origin;
+            if self.used.borrow().contains(key) {
+                used.push(key.as_str());
+            } else if let Some(remedy) = self.remedy(key) {
+                report.warn(&format!("{origin}: unsupported key {key}: {remedy}"));
+            } else if let Some(meant) = keys::misspelling_of(key) {
+                report.warn(&format!(
+                    "{origin}: unsupported key {key}: did you mean `{meant}`?"
+                ));
+            } else {
+                irrelevant.push(key.as_str());
+            }
+        }
+        for (verdict, keys) in [("used", used), ("irrelevant", irrelevant)] {
+            if !keys.is_empty() {
+                report.notice(&format!("var files: {verdict} keys: {}", keys.join(", ")));
+            }
+        }
+        Ok(())
+    }
+
+    /// In image-builder the package's version is what gets installed, whatever `kubernetes_semver` says.
+    fn review_versions(&self, version: &Version, report: &dyn Reporter) {
+        let (major, minor, patch) = version.triple();
+        let wanted = format!("{major}.{minor}.{patch}");
+        let stated: Vec<_> = (PACKAGE_VERSIONS.iter())
+            .filter_map(|key| Some((key, self.peek(key).ok()??)))
+            .collect();
+        let agrees = |value: &Stated| value.text.split('-').next() == Some(&wanted);
+        if let Some((key, value)) = stated.first()
+            && !stated.iter().any(|(_, value)| agrees(value))
+        {
+            report.warn(&format!(
+                "{}: {key} names another release than {version}, which is the one that nodebake uses",
+                value.origin
+            ));
+        }
+    }
+
+    /// People raise `kubernetes_semver` and leave `pause_image` at image-builder's default.
+    fn review_pause(&self, spec: &Spec, report: &dyn Reporter) -> Result<()> {
+        let kubernetes = &spec.kubernetes;
+        let (Some(stated), Ok(release)) = (
+            self.get("pause_image")?,
+            Release::of(&kubernetes.version, true),
+        ) else {
+            return Ok(());
+        };
+        let expected = format!("{}/pause:{}", kubernetes.image_repository, release.pause);
+        if kubernetes.images.pause.as_deref() == Some(&stated.text) && stated.text != expected {
+            report.warn(&format!(
+                "{}: pause_image is {}, but kubeadm {} asks for {expected}; set it to that, or to null",
+                stated.origin, stated.text, kubernetes.version
+            ));
+        }
+        Ok(())
+    }
+
+    fn review_source(&self, spec: &Spec, report: &dyn Reporter) -> Result<()> {
+        let origin = match self.get("kubernetes_source_type")? {
+            Some(source) => (source.text == "pkg").then_some(source.origin),
+            // image-builder's default source is `pkg`.
+            None => (PACKAGE_VERSIONS.iter().find_map(|key| self.keys.get(*key)))
+                .map(|tree| tree.origin.clone()),
+        };
+        if let Some(origin) = origin
+            && !spec.nodes.is_empty()
+        {
+            report.notice(&format!(
+                "{origin}: this asks for Kubernetes from packages, and none are supplied; the release binaries are used"
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! The keys that become settings.
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+
+use super::{Stated, VarFiles};
+use crate::document::{Origin, Tree};
+use crate::error::{bad_input, refuse};
+
+/// Keys whose text is the setting.
+const PLAIN: &[(&str, &str)] = &[
+    ("kubernetes_semver", "kubernetes.version"),
+    (
+        "kubernetes_container_registry",
+        "kubernetes.imageRepository",
+    ),
+    ("pause_image", "kubernetes.images.pause"),
+    ("kubernetes_apiserver_port", "cluster.apiPort"),
+    ("containerd_version", "artifacts.versions.containerd"),
+    ("runc_version", "artifacts.versions.runc"),
+    ("crictl_version", "artifacts.versions.crictl"),
+    ("kubernetes_cni_semver", "artifacts.versions.cni"),
+    ("runtime", "defaults.runtime"),
+    ("windows_service_manager", "defaults.windows.serviceManager"),
+];
+
+pub fn keys() -> impl Iterator<Item = &'static str> {
+    let others = [
+        "additional_registry_images",
+        "additional_registry_images_list",
+        "containerd_additional_settings",
+        "kubernetes_cni_http_source",
+        "kubernetes_http_source",
+        "load_additional_components",
+    ];
+    PLAIN.iter().map(|(key, _)| *key).chain(others)
+}
+
+struct Layer(Tree);
+
+impl Layer {
+    fn set(&mut self, path: &str, value: impl Into<Value>, origin: &Origin) {
+        let keys: Vec<_> = path.split('.').collect();
+        (self.0).merge(Tree::from_value(value.into(), origin).under(&keys));
+    }
+}
+
+impl VarFiles {
+    /// `alone` is for when no spec or inventory lies below.
+    pub fn layer(&self, alone: bool) -> Result<Tree> {
+        self.refuse_roles()?;
+        let mut layer = Layer(Tree::empty_map(&self.origin));
+        if alone {
+            layer.set("kubernetes.bootstrap", "kubeadm", &self.origin);
+            layer.set("nodes.worker.roles", json!(["worker"]), &self.origin);
+        }
+        for (key, path) in PLAIN {
+            if let Some(Stated { text, origin }) = self.get_public(key)? {
+                layer.set(path, text, &origin);
+            }
+        }
+        self.platform(&mut layer)?;
+        self.containerd(&mut layer)?;
+        self.downloads(&mut layer)?;
+        Ok(layer.0)
+    }
+
+    /// For a value that messages and the lock file will show.
+    fn get_public(&self, key: &str) -> Result<Option<Stated>> {
+        let value = self.get(key)?;
+        if let Some(Stated { text, origin }) = &value
+            && text.split(',').any(has_credentials)
+        {
+            refuse!(
+                "{origin}: {key}: remove the credentials from this address, as it is shown in messages and recorded"
+            );
+        }
+        Ok(value)
+    }
+
+    fn platform(&self, layer: &mut Layer) -> Result<()> {
+        for key in ["arch", "distro_arch", "kubernetes_goarch"] {
+            if let Some(Stated { text, origin }) = self.get(key)? {
+                let arch = match text.as_str() {
+                    "x86_64" => "amd64",
+                    "aarch64" => "arm64",
+                    other => other,
+                };
+                layer.set("defaults.arch", arch, &origin);
+            }
+        }
+        if let Some(Stated { origin, .. }) = self.get("windows_service_manager")? {
+            layer.set("defaults.os", "windows", &origin);
+        }
+        if let Some(Stated { text, origin }) = self.get("distro_name")? {
+            match text.to_lowercase().as_str() {
+                "windows" => layer.set("defaults.os", "windows", &origin),
+                "ubuntu" | "debian" => layer.set("defaults.osFamily", "debian", &origin),
+                "almalinux" | "centos" | "rhel" | "rockylinux" => {
+                    layer.set("defaults.osFamily", "redhat", &origin)
+                }
+                _ => {}
+            }
+        }
+        if let Some(Stated { text, origin }) = self.get("sysusr_prefix")? {
+            let folder = format!("{}/bin", text.trim_end_matches('/'));
+            layer.set("defaults.paths.bin", folder, &origin);
+        }
+        Ok(())
+    }
+
+    fn containerd(&self, layer: &mut Layer) -> Result<()> {
+        const KEY: &str = "containerd_additional_settings";
+        let version = self.get("containerd_version")?;
+        // image-builder sets the timeout for containerd 2 only.
+        if version.is_none_or(|version| !version.text.trim_start_matches('v').starts_with("1."))
+            && let Some(Stated { text, origin }) =
+                self.get("containerd_image_pull_progress_timeout")?
+        {
+            let images =
+                json!({"io.containerd.cri.v1.images": {"image_pull_progress_timeout": text}});
+            layer.set("defaults.containerd.config.plugins", images, &origin);
+        }
+        let Some(Stated { text, origin }) = self.get(KEY)? else {
+            return Ok(());
+        };
+        let toml = (BASE64_STANDARD
+            .decode(text.split_whitespace().collect::<String>())
+            .ok())
+        .and_then(|bytes| String::from_utf8(bytes).ok())
+        .ok_or_else(|| {
+            bad_input!(
+                "{origin}: {KEY}: this is not text in base64; encode the TOML with `base64 -w0`"
+            )
+        })?;
+        // The parser's own message would quote the line, which may hold a registry's password.
+        let table: toml::Table = toml::from_str(&toml).map_err(|error| {
+            let before = error.span().and_then(|span| toml.get(..span.start));
+            let line = before.unwrap_or_default().matches('\n').count() + 1;
+            bad_input!("{origin}: {KEY}: line {line} of the decoded text is not valid TOML; correct it and encode it again")
+        })?;
+        layer.set(
+            "defaults.containerd.config",
+            serde_json::to_value(table)?,
+            &origin,
+        );
+        Ok(())
+    }
+
+    fn downloads(&self, layer: &mut Layer) -> Result<()> {
+        if self.is_on("load_additional_components")?
+            && self.is_on("additional_registry_images")?
+            && let Some(Stated { text, origin }) =
+                self.get_public("additional_registry_images_list")?
+        {
+            let images = text
+                .split(',')
+                .map(str::trim)
+                .filter(|image| !image.is_empty());
+            layer.set("artifacts.pull", images.collect::<Value>(), &origin);
+        }
+        Ok(())
+    }
+}
+
+/// `user:password@host`, as against an image's `name@sha256:digest`.
+fn has_credentials(address: &str) -> bool {
+    (address.split('@').skip(1)).any(|after| !after.starts_with("sha256:"))
+}
