@@ -16,3 +16,10 @@ pub fn open(
 ) -> Result<Box<dyn Engine>> {
     refuse!("{name} is a Windows disk, which this build cannot bake")
 }
+
+/// One way in which an image is not as its Plan says.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Difference {
+    pub subject: String,
+    pub problem: String,
+}
