@@ -54,6 +54,19 @@ pub struct Variant {
 }
 
 impl ImageArchive {
+    /// Takes the place of an image that has not been downloaded.
+    pub(super) fn stand_in(name: &str) -> Self {
+        Self {
+            file: super::stand_in(name),
+            gzipped: false,
+            images: vec![Image {
+                name: name.to_owned(),
+                variants: Vec::new(),
+            }],
+            imported_size: 0,
+        }
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let file = File::open(path)
             .context("cannot read it; correct the path, which is relative to the spec")?;

@@ -7,12 +7,13 @@ use std::path::Path;
 use crate::plan::HostFile;
 use crate::platform::{Arch, Os};
 
+#[derive(Clone)]
 pub struct Program {
     file: HostFile,
     format: Format,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 enum Format {
     /// The architecture is `None` for one that nodebake does not know.
     Native(Os, Option<Arch>),
@@ -34,6 +35,11 @@ impl Program {
             },
             format,
         })
+    }
+
+    /// Tells a program from the licence or README beside it.
+    pub fn is_program(&self) -> bool {
+        self.format != Format::Unknown
     }
 
     pub fn for_platform(&self, os: Os, arch: Arch) -> Result<HostFile, String> {

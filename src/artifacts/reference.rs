@@ -12,6 +12,11 @@ pub fn normalize(name: &str) -> String {
     } else {
         ""
     };
+    // As in a runtime, a digest makes the tag void.
+    if let Some((tagged, digest)) = path.split_once('@') {
+        let path = tagged.split_once(':').map_or(tagged, |(path, _)| path);
+        return format!("{registry}/{library}{path}@{digest}");
+    }
     let tag = if path.contains(':') { "" } else { ":latest" };
     format!("{registry}/{library}{path}{tag}")
 }
@@ -26,7 +31,7 @@ mod tests {
             ("calico/node:v3", "docker.io/calico/node:v3"),
             ("localhost:5000/pause", "localhost:5000/pause:latest"),
             (
-                "registry.k8s.io/pause@sha256:ab",
+                "registry.k8s.io/pause:3.10@sha256:ab",
                 "registry.k8s.io/pause@sha256:ab",
             ),
         ] {

@@ -3,26 +3,37 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::section::section;
-use super::values::Reference;
+use super::section::{record, section};
+use super::values::{Reference, checked_text, only};
 use crate::document::OneOrMore;
-use crate::platform::{Arch, Os};
+use crate::platform::{Arch, Os, keywords};
+use crate::release::Version;
 
 section! {
     ArtifactsSpec {
-        /// A folder with `kubelet`, `kubectl` and other programs. `{version}` in the path stands for the node's Kubernetes version.
+        /// A folder with `kubelet`, `kubectl` and other programs, and the CNI plugins in its subfolder `cni`. `{version}` in the path stands for the node's Kubernetes version. With it, nothing is downloaded but what `download` and `pull` list.
         binaries: Option<PathBuf>,
-        /// docker-archive or OCI archives, or folders of them. `{version}` works here too.
+        /// docker-archive or OCI archives, or folders of them. `{version}` works here too. With it, even as `[]`, no image is downloaded but what `download` and `pull` list.
         images: Option<OneOrMore<PathBuf>>,
+        /// What to download although `binaries` or `images` is set.
+        download: Vec<Downloadable>,
+        /// More container images to download and preload on Linux nodes, by tag or by digest.
+        pull: Vec<Reference>,
+        /// The releases to download. Each default suits the node's Kubernetes version. containerd's is the node setting `containerd.version`.
+        versions: Versions,
+        /// Servers to download from in place of the makers' own.
+        mirrors: Mirrors,
+        /// A PEM file of CA certificates that downloads trust besides this machine's own.
+        ca: Option<PathBuf>,
         /// Gives imported images a second name: each key is a registry or repository, and its value takes its place.
         retag: BTreeMap<Reference, Reference>,
-        /// In place of `binaries` and `images`, for this platform.
+        /// In place of `binaries`, `images` and `pull`, for this platform.
         #[serde(rename = "linux/amd64")]
         linux_amd64: PlatformArtifacts,
-        /// In place of `binaries` and `images`, for this platform.
+        /// In place of `binaries`, `images` and `pull`, for this platform.
         #[serde(rename = "linux/arm64")]
         linux_arm64: PlatformArtifacts,
-        /// In place of `binaries` and `images`, for this platform.
+        /// In place of `binaries`, `images` and `pull`, for this platform.
         #[serde(rename = "windows/amd64")]
         windows_amd64: PlatformArtifacts,
     }
@@ -34,7 +45,82 @@ section! {
         binaries: Option<PathBuf>,
         /// Image archives, or folders of them.
         images: Option<OneOrMore<PathBuf>>,
+        /// More container images to download and preload.
+        pull: Option<Vec<Reference>>,
     }
+}
+
+keywords! {
+    Downloadable {
+        Kubernetes = "kubernetes",
+        Containerd = "containerd",
+        Runc = "runc",
+        Crictl = "crictl",
+        Cni = "cni",
+        Images = "images",
+    }
+}
+
+section! {
+    Versions {
+        /// runc's version.
+        runc: Option<Version>,
+        /// crictl's version.
+        crictl: Option<Version>,
+        /// The version of the CNI plugins.
+        cni: Option<Version>,
+    }
+}
+
+section! {
+    Mirrors {
+        /// In place of `https://dl.k8s.io/release`.
+        kubernetes: Option<Url>,
+        /// In place of `https://github.com/containerd/containerd/releases/download`.
+        containerd: Option<Url>,
+        /// In place of `https://github.com/opencontainers/runc/releases/download`.
+        runc: Option<Url>,
+        /// In place of `https://github.com/kubernetes-sigs/cri-tools/releases/download`.
+        crictl: Option<Url>,
+        /// In place of `https://github.com/containernetworking/plugins/releases/download`.
+        cni: Option<Url>,
+        /// For a registry such as `docker.io`, the URL to download its images from. A path in the URL goes before each repository's name. Images keep their own names on the node.
+        registries: BTreeMap<Registry, Url>,
+    }
+}
+
+record! {
+    BaseSpec {
+        /// Where to download the disk image from.
+        url: Url,
+        /// `sha256:HEX` or `sha512:HEX`, or the URL of a list of checksums such as `SHA256SUMS`.
+        checksum: Checksum,
+    }
+}
+
+checked_text!(
+    Url,
+    "an http:// or https:// URL with no user name or password in it",
+    is_url
+);
+checked_text!(
+    Registry,
+    "a registry's host, such as docker.io or registry.example.org:5000",
+    |text| only(text, "-.:")
+);
+checked_text!(
+    Checksum,
+    "a checksum: write sha256:HEX, sha512:HEX or the URL of a list of checksums",
+    |text| is_url(text) || text.parse::<crate::fetch::Digest>().is_ok()
+);
+
+fn is_url(text: &str) -> bool {
+    text.parse::<ureq::http::Uri>().is_ok_and(|url| {
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && url
+                .authority()
+                .is_some_and(|host| !host.host().is_empty() && !host.as_str().contains('@'))
+    })
 }
 
 impl ArtifactsSpec {

@@ -47,6 +47,9 @@ section::record! {
         /// Binaries and container images.
         #[serde(default)]
         artifacts: ArtifactsSpec,
+        /// The disk image that `bake` downloads and starts from, unless `--base` names one.
+        #[serde(default)]
+        base: Option<BaseSpec>,
         /// Any node setting, for every node.
         #[serde(default, skip_serializing)]
         defaults: NodeSpec,

@@ -1,0 +1,134 @@
+//! Checksums: parsed, computed, and found in the lists that makers publish.
+
+use std::fmt;
+use std::str::FromStr;
+
+use ring::digest::{Context, SHA256, SHA512};
+
+/// SHA-256 or SHA-512, in lower-case hex, so that it is safe as a file name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Digest(String);
+
+crate::spec::values::written_as_text!(Digest);
+
+impl Digest {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self(hex::encode(ring::digest::digest(&SHA256, bytes.as_ref())))
+    }
+
+    pub fn algorithm(&self) -> &'static str {
+        if self.0.len() == 64 {
+            "sha256"
+        } else {
+            "sha512"
+        }
+    }
+
+    pub fn hex(&self) -> &str {
+        &self.0
+    }
+
+    /// Where the cache, a bundle and an OCI archive keep the content.
+    pub fn member(&self) -> String {
+        format!("blobs/{}/{}", self.algorithm(), self.0)
+    }
+
+    /// Computes a digest that can be compared with this one.
+    pub fn hasher(&self) -> Hasher {
+        let is_short = self.algorithm() == "sha256";
+        Hasher(Context::new(if is_short { &SHA256 } else { &SHA512 }))
+    }
+
+    /// `file`'s digest in a list as `sha256sum` or its `--tag` writes it, or a digest on its own.
+    pub fn listed(list: &str, file: &str) -> Option<Self> {
+        let list = list.trim_start_matches('\u{feff}').trim();
+        let in_line = |line: &str| {
+            let words: Vec<_> = line.split_whitespace().collect();
+            let (digest, name) = match words[..] {
+                [digest, name] => (digest, name.trim_start_matches('*')),
+                [_, name, "=", digest] => (digest, name.trim_matches(['(', ')'])),
+                _ => return None,
+            };
+            let is_named = name.rsplit('/').next() == Some(file);
+            digest.parse().ok().filter(|_| is_named)
+        };
+        list.parse().ok().or_else(|| list.lines().find_map(in_line))
+    }
+}
+
+impl FromStr for Digest {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.to_ascii_lowercase();
+        let (algorithm, hex) = lower.split_once(':').unwrap_or(("", &lower));
+        let fits = matches!(
+            (algorithm, hex.len()),
+            ("sha256" | "", 64) | ("sha512" | "", 128)
+        );
+        match fits && hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            true => Ok(Self(hex.to_owned())),
+            false => Err(format!("{text:?} is not a SHA-256 or SHA-512 digest")),
+        }
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.algorithm(), self.0)
+    }
+}
+
+pub struct Hasher(Context);
+
+impl Hasher {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> Digest {
+        Digest(hex::encode(self.0.finish()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Digest;
+
+    #[test]
+    fn each_makers_list_gives_the_named_files_digest() {
+        let (right, wrong) = (Digest::of("right"), Digest::of("wrong"));
+        let (r, w) = (right.hex(), wrong.hex());
+        for list in [
+            r.to_owned(),
+            format!("\u{feff}{}\r\n", r.to_uppercase()),
+            format!("{r}  runc.amd64\n"),
+            format!("{w} *runc.amd64.asc\r\n{r} *runc.amd64\r\n"),
+            format!("{r}  _output/runc.amd64\n"),
+            format!(
+                "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{w}  runc.arm64\n{r}  runc.amd64\n"
+            ),
+            format!("# runc.amd64: 12 bytes\nSHA256 (runc.amd64) = {r}\n"),
+        ] {
+            assert_eq!(
+                Digest::listed(&list, "runc.amd64"),
+                Some(right.clone()),
+                "{list}"
+            );
+        }
+        for list in ["", "<html>", &format!("{w}  runc.arm64\n")] {
+            assert_eq!(Digest::listed(list, "runc.amd64"), None);
+        }
+    }
+
+    #[test]
+    fn a_digest_is_never_a_path() {
+        let dots = "../".repeat(21) + "a";
+        for text in [
+            format!("sha256:{dots}"),
+            format!("sha512:{}", "a".repeat(64)),
+        ] {
+            assert!(text.parse::<Digest>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What can be downloaded.
+
+use std::fmt;
+
+use super::Digest;
+use crate::platform::{Arch, Os};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Want {
+    File(Download),
+    Image(Pull),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Download {
+    /// The makers' own URL, which names it in the lock file whichever mirror serves it.
+    pub name: String,
+    pub url: String,
+    pub checksum: Checksum,
+    /// Whether it is a `.tar.gz` of programs, to be unpacked.
+    pub is_archive: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Checksum {
+    Stated(Digest),
+    /// In the file at this URL.
+    Listed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pull {
+    /// In full, with its registry and its tag or digest.
+    pub name: String,
+    pub os: Os,
+    pub arch: Arch,
+}
+
+impl Download {
+    pub fn file_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+impl Pull {
+    pub fn platform(&self) -> String {
+        format!("{}/{}", self.os, self.arch)
+    }
+}
+
+impl fmt::Display for Want {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(download) => f.write_str(&download.name),
+            Self::Image(pull) => write!(f, "{} for {}", pull.name, pull.platform()),
+        }
+    }
+}
