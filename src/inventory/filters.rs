@@ -22,6 +22,7 @@ pub fn environment() -> Result<Environment<'static>> {
     env.set_undefined_behavior(UndefinedBehavior::Strict);
     // Debug output would show the values of variables, which may be secret.
     env.set_debug(false);
+    env.remove_global("debug");
     env.set_fuel(Some(MAX_FUEL));
     env.set_recursion_limit(16);
     env.set_unknown_method_callback(python_method);

@@ -11,6 +11,7 @@ use crate::error::refuse;
 
 pub const MAX_HOSTS: usize = 10_000;
 const MAX_GROUPS: usize = 2_000;
+const MAX_CHILDREN: usize = 20_000;
 const MAX_GROUP_DEPTH: usize = 32;
 /// Each time a host is listed in a group, or is reached through one, counts.
 const MAX_MEMBERSHIPS: usize = 500_000;
@@ -30,6 +31,7 @@ pub struct Inventory {
     pub hosts: BTreeMap<Name, Host>,
     pub groups: BTreeMap<Name, Group>,
     memberships: usize,
+    children: usize,
 }
 
 #[derive(Debug)]
@@ -68,6 +70,7 @@ impl Inventory {
             hosts: BTreeMap::new(),
             groups: BTreeMap::new(),
             memberships: 0,
+            children: 0,
         }
     }
 
@@ -91,6 +94,10 @@ impl Inventory {
     }
 
     pub fn add_child(&mut self, parent: &str, child: &str, origin: &Origin) -> Result<()> {
+        self.children += 1;
+        if self.children > MAX_CHILDREN {
+            refuse!("{origin}: groups have more children than the limit of {MAX_CHILDREN}");
+        }
         if self.group(child, origin)?.parents.insert(parent.into()) {
             self.group(parent, origin)?.children.push(child.into());
         }

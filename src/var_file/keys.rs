@@ -6,7 +6,7 @@ use super::{VarFiles, switch};
 use crate::error::refuse;
 
 /// Keys that change what image-builder puts in an image, the values at which they ask for nothing
-/// (as do empty and false ones), and what to do here.
+/// (as do empty and false ones; one that ends in `/` is a prefix), and what to do here.
 #[rustfmt::skip]
 const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("additional_executables", &[], "place them with `files`"),
@@ -20,9 +20,9 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("containerd_enable_limit_no_file", &[], "add a drop-in for containerd.service with `files`"),
     ("containerd_gvisor_runtime", &[], "place runsc with `files`, and declare it in `containerd.config`"),
     ("containerd_sha256", &[], "the published checksum is used, and recorded in nodebake.lock"),
-    ("containerd_url", &[], "use `artifacts.mirrors`"),
+    ("containerd_url", &["https://github.com/containerd/"], "use `artifacts.mirrors`"),
     ("containerd_wasm_shims_runtimes", &[], "place the shims with `files`, and declare them in `containerd.config`"),
-    ("crictl_url", &[], "use `artifacts.mirrors`"),
+    ("crictl_url", &["https://github.com/kubernetes-sigs/"], "use `artifacts.mirrors`"),
     ("debug_tools", &[], "list the tools' files in `packages`"),
     ("disable_public_repos", &[], "change the repositories with `run`"),
     ("disk_compression", &[], "pass --compress to `bake`"),
@@ -36,14 +36,14 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("https_proxy", &[], "set it in nodebake's environment"),
     ("immutable_data_partition", &[], "partition the base"),
     ("immutable_read_only_root", &[], "prepare the base that way"),
-    ("iso_url", &[], "nodebake runs no installer; give `bake` a cloud image with --base"),
+    ("iso_url", &[], "only a disk image at a URL is used, and no installer; give `bake` an image with --base"),
     ("kubeadm_template", &["etc/kubeadm.yml"], "place kubeadm's configuration with `files`"),
     ("kubernetes_base_url", &[], "use `artifacts.mirrors`"),
     ("kubernetes_enable_automatic_resource_sizing", &[], "reserve resources in kubeadm's configuration"),
     ("netplan_removal_excludes", &[], "place the netplan files with `files`"),
     ("no_proxy", &[], "set it in nodebake's environment"),
     ("pip_conf_file", &[], "place it with `files`"),
-    ("runc_url", &[], "use `artifacts.mirrors`"),
+    ("runc_url", &["https://github.com/opencontainers/"], "use `artifacts.mirrors`"),
     ("systemd_prefix", &["/usr/lib/systemd"], "units go in /etc/systemd/system"),
     ("sysusrlocal_prefix", &["/usr/local"], "use `paths.bin`"),
     ("windows_updates_categories", &[], "update the base"),
@@ -88,8 +88,11 @@ impl VarFiles {
             let text = self.text_or_template(key);
             text.is_empty() || switch(&text) == Some(false)
         };
+        let text = self.text_or_template(key);
+        let is_harmless =
+            |value: &&str| text == *value || (value.ends_with('/') && text.starts_with(value));
         let idle = switched_off(key)
-            || harmless.contains(&self.text_or_template(key).as_str())
+            || harmless.iter().any(is_harmless)
             || (key.starts_with("additional_") && switched_off("load_additional_components"));
         (!idle).then_some(remedy)
     }

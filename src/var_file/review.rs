@@ -82,7 +82,7 @@ impl VarFiles {
                 .map(|tree| tree.origin.clone()),
         };
         if let Some(origin) = origin
-            && !spec.nodes.is_empty()
+            && spec.nodes.values().any(|node| node.packages.is_empty())
         {
             report.notice(&format!(
                 "{origin}: this asks for Kubernetes from packages, and none are supplied; the release binaries are used"

@@ -18,7 +18,7 @@ const PLAIN: &[(&str, &str)] = &[
     ),
     ("pause_image", "kubernetes.images.pause"),
     ("kubernetes_apiserver_port", "cluster.apiPort"),
-    ("containerd_version", "artifacts.versions.containerd"),
+    ("containerd_version", "defaults.containerd.version"),
     ("runc_version", "artifacts.versions.runc"),
     ("crictl_version", "artifacts.versions.crictl"),
     ("kubernetes_cni_semver", "artifacts.versions.cni"),
@@ -26,16 +26,26 @@ const PLAIN: &[(&str, &str)] = &[
     ("windows_service_manager", "defaults.windows.serviceManager"),
 ];
 
+/// Download servers, and image-builder's default for each, which leaves the spec's mirror alone.
+#[rustfmt::skip]
+const SOURCES: &[(&str, &str, &str)] = &[
+    ("kubernetes_http_source", "artifacts.mirrors.kubernetes", "https://dl.k8s.io/release"),
+    ("kubernetes_cni_http_source", "artifacts.mirrors.cni", "https://github.com/containernetworking/plugins/releases/download"),
+];
+
 pub fn keys() -> impl Iterator<Item = &'static str> {
     let others = [
         "additional_registry_images",
         "additional_registry_images_list",
         "containerd_additional_settings",
-        "kubernetes_cni_http_source",
-        "kubernetes_http_source",
         "load_additional_components",
     ];
-    PLAIN.iter().map(|(key, _)| *key).chain(others)
+    let sources = SOURCES.iter().map(|(key, ..)| *key);
+    PLAIN
+        .iter()
+        .map(|(key, _)| *key)
+        .chain(sources)
+        .chain(others)
 }
 
 struct Layer(Tree);
@@ -64,6 +74,7 @@ impl VarFiles {
         self.platform(&mut layer)?;
         self.containerd(&mut layer)?;
         self.downloads(&mut layer)?;
+        self.base(&mut layer)?;
         Ok(layer.0)
     }
 
@@ -114,6 +125,9 @@ impl VarFiles {
     fn containerd(&self, layer: &mut Layer) -> Result<()> {
         const KEY: &str = "containerd_additional_settings";
         let version = self.get("containerd_version")?;
+        if let Some(Stated { origin, .. }) = &version {
+            layer.set("defaults.containerd.install", true, origin);
+        }
         // image-builder sets the timeout for containerd 2 only.
         if version.is_none_or(|version| !version.text.trim_start_matches('v').starts_with("1."))
             && let Some(Stated { text, origin }) =
@@ -149,7 +163,46 @@ impl VarFiles {
         Ok(())
     }
 
+    fn base(&self, layer: &mut Layer) -> Result<()> {
+        // image-builder deletes the account that it logs in with.
+        if let Some(Stated { text, origin }) = self.get("ssh_username")?
+            && !["root", "Administrator"].contains(&text.as_str())
+        {
+            layer.set("defaults.sysprep.user", text, &origin);
+        }
+        // Without `disk_image` the URL is that of an installer. A local image is for `--base`.
+        let is_download = |url: Stated| url.text.starts_with("http");
+        if !self.is_on("disk_image")? || !self.peek("iso_url")?.is_some_and(is_download) {
+            return Ok(());
+        }
+        let Some(url) = self.get_public("iso_url")? else {
+            return Ok(());
+        };
+        let Some(Stated { text, origin }) = self.get_public("iso_checksum")? else {
+            refuse!(
+                "{}: iso_url: a base needs its checksum; set iso_checksum",
+                url.origin
+            );
+        };
+        let checksum = match self.get("iso_checksum_type")? {
+            _ if text.contains(':') => text.trim_start_matches("file:").to_owned(),
+            Some(kind) => format!("{}:{text}", kind.text),
+            None if text.len() == 128 => format!("sha512:{text}"),
+            None => format!("sha256:{text}"),
+        };
+        layer.set("base.url", url.text, &url.origin);
+        layer.set("base.checksum", checksum, &origin);
+        Ok(())
+    }
+
     fn downloads(&self, layer: &mut Layer) -> Result<()> {
+        for (key, path, default) in SOURCES {
+            if let Some(Stated { text, origin }) = self.get_public(key)?
+                && text.trim_end_matches('/') != *default
+            {
+                layer.set(path, text, &origin);
+            }
+        }
         if self.is_on("load_additional_components")?
             && self.is_on("additional_registry_images")?
             && let Some(Stated { text, origin }) =

@@ -2,6 +2,7 @@
 
 mod ansible;
 mod refusals;
+mod var_files;
 mod variables;
 
 use serde_json::Value;

@@ -92,6 +92,10 @@ fn each_limit_is_a_refusal() {
         ("w[0:99999999999999]".into(), "limit of 10000"),
         ("w[0:999]x[0:999]y[0:999]".into(), "limit of 10000"),
         ("w[1:6000]\nx[1:6000]".into(), "limit of 10000"),
+        (
+            "[g:children]\n".to_owned() + &"kube_node\n".repeat(20_001),
+            "limit of 20000",
+        ),
         ("w[1:9000]\n".repeat(60), "limit of 500000"),
         (lines(2001, &|n| format!("[g{n}]\n")), "limit of 2000"),
         (
