@@ -137,6 +137,11 @@ impl Component {
         }
     }
 
+    #[cfg(test)]
+    pub fn probed_minors(self) -> &'static [u64] {
+        &self.table().probed
+    }
+
     /// `flag` is without its dashes.
     pub fn flag_status(self, flag: &str, minor: u64, on_windows: bool) -> FlagStatus {
         let table = self.table();

@@ -1,0 +1,69 @@
+use super::{keep_current, table};
+use crate::release::{Component, RELEASES, rules};
+use crate::steps;
+
+#[test]
+fn the_steps_are_listed() {
+    let rows = steps::all().map(|step| {
+        [
+            format!("`{}`", step.name),
+            step.summary.into(),
+            step.gate.to_string(),
+            step.tags.join(", "),
+        ]
+    });
+    keep_current(
+        "steps.md",
+        "steps",
+        &table(["Step", "What it does", "Gate", "Tags"], rows),
+    );
+}
+
+#[test]
+fn the_rules_are_listed() {
+    let rows = rules::ALL
+        .iter()
+        .map(|rule| [format!("`{}`", rule.span), rule.effect.into()]);
+    keep_current("steps.md", "rules", &table(["Kubernetes", "Rule"], rows));
+}
+
+#[test]
+fn the_releases_are_listed() {
+    let rows = RELEASES.iter().map(|release| {
+        let evidence = if Component::Kubelet.probed_minors().contains(&release.minor) {
+            "run"
+        } else {
+            "only read"
+        };
+        [
+            &format!("1.{}", release.minor),
+            evidence,
+            release.pause,
+            release.etcd,
+            release.coredns,
+            release.scheduler_api,
+        ]
+        .map(String::from)
+    });
+    keep_current(
+        "steps.md",
+        "releases",
+        &table(
+            [
+                "Minor",
+                "Evidence",
+                "pause",
+                "etcd",
+                "CoreDNS",
+                "Scheduler API",
+            ],
+            rows,
+        ),
+    );
+}
+
+#[test]
+fn no_two_steps_share_a_name() {
+    let names: std::collections::BTreeSet<_> = steps::all().map(|step| step.name).collect();
+    assert_eq!(names.len(), steps::all().count());
+}
