@@ -1,0 +1,158 @@
+//! `init`, `spec`, `plan`, tags and templates, and the examples.
+
+use serde_json::{Value, json};
+
+use super::{CLUSTER, assert_has, render, with_settings};
+use crate::support::{Project, repository};
+
+#[test]
+fn the_starter_spec_renders_and_is_not_overwritten() {
+    let project = Project::empty();
+    project.ok(&["init"]);
+    project.ok(&["render", "--skip-tags", "artifacts", "-o", "node"]);
+    assert_eq!(project.read("node/etc/hostname"), "node1\n");
+    assert_has(&project.refused(&["init"]), &["--force"]);
+}
+
+#[test]
+fn the_effective_spec_reads_back_as_itself() {
+    let project = Project::new(
+        &std::fs::read_to_string(repository("examples/cluster/nodebake.yaml")).unwrap(),
+    );
+    let first = project.ok(&["spec", "--set", "defaults.kubelet.extraArgs.v=null"]);
+    assert_has(&first, &["v: null", "maxPods: 200"]);
+    project.write("effective.yaml", &first);
+    assert_eq!(project.ok(&["spec", "-f", "effective.yaml"]), first);
+    render(&project, &[]);
+    assert_eq!(project.read("out/w1/etc/motd"), "edge node\n");
+}
+
+#[test]
+fn layers_merge_and_values_keep_their_text() {
+    let project = Project::new(&format!(
+        "{CLUSTER}  w2:
+    kubelet: {{extraArgs: {{a: null, c: 1.10}}}}
+    taints: [b:NoExecute]
+    files: [{{path: /a, content: own, mode: 0750}}]
+  w3:
+defaults:
+  kubelet: {{extraArgs: {{a: x, b: no}}}}
+  taints: [a:NoSchedule]
+  files: [{{path: /a, content: shared}}, {{path: /b, content: 007}}]
+"
+    ));
+    let args = with_settings(
+        &["spec", "--json"],
+        &[
+            "cluster.name=010",
+            "nodes.w1=null",
+            "nodes.w2.kubelet.config.maxPods=9",
+        ],
+    );
+    let spec: Value = serde_json::from_str(&project.ok(&args)).unwrap();
+    let node = &spec["nodes"]["w2"];
+    assert_eq!(
+        node["kubelet"]["extraArgs"],
+        json!({"a": null, "b": "no", "c": "1.10"})
+    );
+    assert_eq!(node["kubelet"]["config"], json!({"maxPods": 9}));
+    assert_eq!(node["taints"], json!(["b:NoExecute"]));
+    assert_eq!(
+        node["files"],
+        json!([{"path": "/b", "content": "007"}, {"path": "/a", "content": "own", "mode": "0750"}])
+    );
+    assert_eq!(spec["cluster"]["name"], "010");
+    assert_eq!(
+        spec["nodes"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .collect::<Vec<_>>(),
+        ["cp1", "pool", "w2", "w3"]
+    );
+}
+
+#[test]
+fn plan_explains_each_step_and_writes_nothing() {
+    let project = Project::new(CLUSTER);
+    let args = [
+        "plan",
+        "--json",
+        "--node",
+        "cp1",
+        "--skip-tags",
+        "etcd",
+        "--set",
+        "cluster.crossZoneVolumes=true",
+    ];
+    let plan: Value = serde_json::from_str(&project.ok(&args)).unwrap();
+    let find = |list: &str, key: &str, value: &str| {
+        plan["nodes"][0][list]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|item| item[key] == value)
+            .unwrap()
+    };
+    assert_eq!(
+        find("steps", "name", "kube-scheduler-policy")["reason"],
+        "needs Kubernetes <1.18.0"
+    );
+    assert_eq!(
+        find("steps", "name", "etcd-pod")["reason"],
+        "left out by --skip-tags etcd"
+    );
+    assert_eq!(find("steps", "name", "kube-apiserver-pod")["ran"], true);
+    let key = find("entries", "path", "/etc/kubernetes/ssl/ca-key.pem");
+    assert_eq!(
+        (&key["mode"], &key["secret"]),
+        (&json!("0600"), &json!(true))
+    );
+    assert_eq!(project.root().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn tags_select_steps() {
+    let project = Project::new(CLUSTER);
+    project.ok(&["render", "-n", "w1", "--tags", "kube-proxy", "-o", "out"]);
+    assert!(
+        project
+            .path("out/etc/kubernetes/manifests/kube-proxy.manifest")
+            .exists()
+    );
+    assert!(project.path("out/etc/kubernetes/ssl/ca.pem").exists());
+    assert!(!project.path("out/etc/kubernetes/kubelet.env").exists());
+}
+
+#[test]
+fn templates_are_overridden_by_name() {
+    let project = Project::new(CLUSTER);
+    let args = [
+        "render",
+        "-n",
+        "w1",
+        "--tags",
+        "kubelet-unit",
+        "--templates",
+        "mine",
+        "--force",
+        "-o",
+        "out",
+    ];
+    project.write(
+        "mine/kubelet.service.j2",
+        "ExecStart={{ kubelet | unit }}\r\n",
+    );
+    project.ok(&args);
+    assert_eq!(
+        project.read("out/etc/systemd/system/kubelet.service"),
+        "ExecStart=/usr/local/bin/kubelet\n"
+    );
+    project.write("mine/kubelet.service.j2", "\n{{ kublet }}");
+    assert_has(
+        &project.refused(&args),
+        &["kubelet.service.j2:2", "undefined"],
+    );
+    project.write("mine/kubelet.servce.j2", "");
+    assert_has(&project.refused(&args), &["`kubelet.service.j2`"]);
+}
