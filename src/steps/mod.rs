@@ -47,6 +47,7 @@ pub fn all() -> impl Iterator<Item = &'static Step> {
         &[user_files::STEPS],
         linux::LATE_STEPS,
         kubeadm::LATE_STEPS,
+        windows::LATE_STEPS,
     ];
     groups.into_iter().flatten().copied().flatten()
 }
@@ -91,6 +92,7 @@ pub fn run(cx: &Context, filter: &TagFilter) -> Result<Planned> {
             rules: cx.rules.take(),
         });
     }
+    windows::finish(cx, &mut out)?;
     out.plan.check_claims()?;
     Ok(Planned {
         plan: out.plan,
