@@ -218,7 +218,12 @@ impl VarFiles {
     }
 }
 
-/// `user:password@host`, as against an image's `name@sha256:digest`.
+/// `user:password@host`, as against an image's `name@sha256:digest`, or a signed URL.
 fn has_credentials(address: &str) -> bool {
+    let (_, query) = address.split_once('?').unwrap_or_default();
+    let query = query.to_lowercase();
     (address.split('@').skip(1)).any(|after| !after.starts_with("sha256:"))
+        || ["sig", "token", "key", "pass"]
+            .iter()
+            .any(|word| query.contains(word))
 }

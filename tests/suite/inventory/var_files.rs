@@ -188,6 +188,7 @@ fn bad_files_are_refused_without_showing_a_value() {
         (json!({"pause_image": ["hunter2"]}).to_string(), "pause_image: expected text"),
         (json!({"pause_image": "me:hunter2@r.test/pause:1"}).to_string(), "remove the credentials"),
         (json!({"kubernetes_http_source": "https://me:hunter2@m.test"}).to_string(), "remove the credentials"),
+        (json!({"disk_image": "true", "iso_url": "https://m.test/a?X-Amz-Signature=hunter2"}).to_string(), "remove the credentials"),
         (json!({"pause_image": "{{user `nowhere`}}"}).to_string(), "`nowhere`, which no var file sets"),
         (json!({"pause_image": "{{user `pause_image`}}"}).to_string(), "refers to itself"),
         (json!({"pause_image": "{{timestamp}}"}).to_string(), "`timestamp`"),
