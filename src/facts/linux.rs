@@ -152,7 +152,7 @@ fn network_manager(fs: &dyn ReadFs, init: Option<InitSystem>) -> Result<Option<N
     })
 }
 
-fn has_program(fs: &dyn ReadFs, name: &str) -> Result<bool> {
+pub fn has_program(fs: &dyn ReadFs, name: &str) -> Result<bool> {
     for dir in PROGRAM_DIRS {
         if fs.exists(Path::new(dir).join(name))? {
             return Ok(true);

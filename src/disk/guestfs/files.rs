@@ -50,6 +50,10 @@ impl<'a> Files<'a> {
         }
     }
 
+    pub fn view(&self) -> &dyn ReadFs {
+        self
+    }
+
     fn read_uncached(&self, path: &Path, offset: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         while bytes.len() < length {

@@ -1,22 +1,27 @@
 //! A Linux base in the appliance.
 
-use anyhow::{Result, bail};
+use std::cell::RefCell;
+
+use anyhow::Result;
 
 use super::appliance::in_sysroot;
 use super::files::Files;
+use super::guest::{self, Guest};
 use super::mounts::{self, Tree};
-use super::{Appliance, Volume};
+use super::selinux::{self, Labeller, Policy};
+use super::{Appliance, Volume, grow};
 use crate::disk::engine::{Engine, Part};
 use crate::facts::{self, Facts};
-use crate::plan::Plan;
+use crate::plan::{Action, Plan};
 use crate::report::Reporter;
-use crate::rootfs::{self, ReadFs};
+use crate::rootfs::{self, Changes, ReadFs};
 
 pub struct Linux {
     appliance: Appliance,
     tree: Tree,
     volumes: Vec<Volume>,
     mounted: bool,
+    labeller: RefCell<Labeller>,
 }
 
 impl Linux {
@@ -27,6 +32,7 @@ impl Linux {
             tree,
             volumes,
             mounted: true,
+            labeller: RefCell::default(),
         }
     }
 
@@ -45,22 +51,77 @@ impl Linux {
         Files::new(&self.appliance, self.tree.mount_points.clone())
     }
 
-    fn apply(&self, part: &Part, report: &dyn Reporter) -> Result<()> {
-        let changes = rootfs::apply(&mut self.files(), part.plan, part.actions, report)?;
-        for covered in &self.tree.covered {
-            if let Some(new) = changes
-                .creations
+    fn write_labelled(&self, part: &Part, report: &dyn Reporter) -> Result<()> {
+        let before = Policy::find(&self.files())?;
+        let changes = match part.actions.iter().any(|action| action.runs_guest_code()) {
+            true => self.write_with_guest_code(part, report).map(|()| None)?,
+            false => Some(self.apply(part.plan, part.actions, report)?),
+        };
+        let Some(policy) = Policy::find(&self.files())? else {
+            return Ok(());
+        };
+        // A package that brings rules of its own may change the labels of files that were there.
+        let is_new = before.as_ref() != Some(&policy);
+        let items = match changes {
+            Some(changes) if !is_new => selinux::written(&changes),
+            _ => selinux::search(&self.appliance, &self.tree.mount_points, is_new)?,
+        };
+        self.labeller
+            .borrow_mut()
+            .label(&self.appliance, &self.files(), &policy, &items, report)
+    }
+
+    /// Accounts come first, before a package can take their IDs. Cleaning is done again at the end.
+    fn write_with_guest_code(&self, part: &Part, report: &dyn Reporter) -> Result<()> {
+        let apply = |wanted: fn(&Action) -> bool| {
+            let actions: Vec<_> = part
+                .actions
                 .iter()
-                .rfind(|it| it.path.starts_with(covered) && it.path != *covered)
-            {
+                .copied()
+                .filter(|it| wanted(it))
+                .collect();
+            self.apply(part.plan, &actions, report)
+        };
+        let guest = Guest {
+            appliance: &self.appliance,
+            mount_points: &self.tree.mount_points,
+        };
+        let packages = part
+            .actions
+            .iter()
+            .filter(|it| matches!(it, Action::Packages(_)));
+        let packages: Vec<_> = packages.flat_map(|it| it.host_files()).cloned().collect();
+        selinux::start_clock(&self.appliance)?;
+        if !packages.is_empty() {
+            report.stage("Installing the packages");
+            apply(|it| matches!(it, Action::Account(_)))?;
+            guest.install(&packages)?;
+            report.stage("Writing the files");
+        }
+        // A script may still need the build user.
+        apply(|it| !matches!(it, Action::RemoveAccount(_)))?;
+        for action in part.actions {
+            if let Action::Run { name, script } = action {
+                report.stage(&format!("Running {name}"));
+                guest.run(name, script)?;
+            }
+        }
+        apply(|it| it.removes() || matches!(it, Action::Edit { .. })).map(drop)
+    }
+
+    fn apply(&self, plan: &Plan, actions: &[&Action], report: &dyn Reporter) -> Result<Changes> {
+        let changes = rootfs::apply(&mut self.files(), plan, actions, report)?;
+        for covered in &self.tree.covered {
+            let mut paths = changes.creations.iter().map(|new| &new.path);
+            if let Some(path) = paths.rfind(|it| it.starts_with(covered) && *it != covered) {
                 report.warn(&format!(
                     "{} will be hidden at boot, as the base's fstab mounts something on {} that is not on this disk",
-                    new.path.display(),
+                    path.display(),
                     covered.display()
                 ));
             }
         }
-        Ok(())
+        Ok(changes)
     }
 
     /// Blocks count as free only once the journal says so. Not every filesystem can be trimmed.
@@ -86,19 +147,19 @@ impl Engine for Linux {
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
-        if plan.actions().any(|action| action.runs_guest_code()) {
-            bail!("this build cannot install packages or run scripts");
+        match plan.actions().any(Action::runs_guest_code) {
+            true => self.mounted(|linux| guest::check(&linux.files(), plan)),
+            false => Ok(()),
         }
-        Ok(())
     }
 
     fn grow(&mut self) -> Result<()> {
-        bail!("this build cannot grow a disk")
+        self.mounted(|linux| grow::root(&linux.appliance, &linux.tree.root, &linux.volumes))
     }
 
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
         self.mounted(|linux| {
-            linux.apply(part, report)?;
+            linux.write_labelled(part, report)?;
             if part.trim {
                 linux.trim()?;
             }

@@ -2,12 +2,15 @@
 
 mod appliance;
 mod files;
+pub mod grow;
+mod guest;
 pub mod host;
 mod linux;
 mod machine;
 mod mounts;
 mod nbd;
 mod payload;
+mod selinux;
 pub mod sys;
 mod volumes;
 

@@ -10,7 +10,7 @@ use super::{Appliance, Volume};
 use crate::disk::fstab::{self, Line, Source};
 use crate::error::{bad_input, refuse};
 use crate::facts;
-use crate::rootfs::{Kind, ReadFs};
+use crate::rootfs::Kind;
 
 const LINUX_FILESYSTEMS: [&str; 6] = ["ext4", "ext3", "ext2", "xfs", "btrfs", "f2fs"];
 
@@ -66,7 +66,9 @@ impl Tree {
             mount_points: vec!["/".into()],
             covered: Vec::new(),
         };
-        let text = view(&Files::new(appliance, Vec::new())).text("/etc/fstab")?;
+        let text = Files::new(appliance, Vec::new())
+            .view()
+            .text("/etc/fstab")?;
         for line in fstab::parse(&text.unwrap_or_default()) {
             tree.add(appliance, volumes, &line, name)?;
         }
@@ -89,12 +91,12 @@ impl Tree {
     ) -> Result<()> {
         let files = Files::new(appliance, Vec::new());
         let directory = |path: &Path| -> Result<_> {
-            let found = view(&files).find(path)?;
+            let found = files.view().find(path)?;
             Ok(found
                 .filter(|(_, stat)| stat.kind == Kind::Directory)
                 .map(|(real, _)| real))
         };
-        let target = view(&files).resolve(&line.target)?;
+        let target = files.view().resolve(&line.target)?;
         let volume = volume_of(appliance, volumes, &line.source)?;
         let command = match (&line.source, volume) {
             (Source::Bind(source), _) => directory(source)?.map(|source| {
@@ -145,10 +147,6 @@ pub fn unmount(appliance: &Appliance) -> Result<()> {
         .map(drop)
 }
 
-fn view<'a>(files: &'a Files) -> &'a dyn ReadFs {
-    files
-}
-
 fn is_linux(volume: &Volume) -> bool {
     LINUX_FILESYSTEMS.contains(&volume.kind.as_str())
 }
@@ -175,7 +173,7 @@ fn root_on(appliance: &Appliance, volume: &Volume) -> Result<Option<String>> {
         return Ok(Some(mount_command(volume, None, top)));
     }
     if volume.kind == "btrfs" {
-        for dir in view(&files).entries(top)? {
+        for dir in files.view().entries(top)? {
             if facts::linux::is_root(&files, &dir)? {
                 return Ok(Some(mount_command(
                     volume,

@@ -36,8 +36,6 @@ calls! {
     pub fn rm(path: &Path) -> ();
     pub fn rm_rf(path: &Path) -> ();
 
-    pub fn part_expand_gpt(device: &str) -> ();
-
     fn add_drive_opts_argv(name: &str, options: *const DriveOptions) -> ();
     fn pread(path: &Path, count: i32, offset: i64, length: *mut usize) -> NonNull<u8>;
     fn lgetxattr(path: &Path, name: &str, length: *mut usize) -> NonNull<u8>;

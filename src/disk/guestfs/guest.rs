@@ -1,0 +1,267 @@
+//! Runs the image's own programs: its package manager, and the user's scripts.
+//!
+//! The appliance has no network. Each run has its own mount and process namespaces, so whatever it
+//! leaves running or mounted ends with it. `/run` is in memory, and holds the scripts.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::Appliance;
+use super::appliance::{SYSROOT, in_sysroot, quote};
+use super::files::Files;
+use crate::error::refuse;
+use crate::facts;
+use crate::plan::{Action, Content, HostFile, ImagePath, Plan};
+use crate::platform::Arch;
+use crate::rootfs::{self, Changes, Kind, ReadFs};
+
+const ENVIRONMENT: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1";
+const PACKAGE_DIR: &str = "/var/tmp/nodebake-packages";
+/// Debian's packages ask this program whether they may start a service.
+const SERVICE_POLICY: &str = "/usr/sbin/policy-rc.d";
+const MACHINE_IDS: [&str; 2] = ["/etc/machine-id", "/var/lib/dbus/machine-id"];
+const OUTPUT_LINES: usize = 20;
+
+/// apt, unlike dpkg, orders packages that pre-depend on one another. It is given no sources.
+const INSTALL_DEBS: &str = r#"if command -v apt-get >/dev/null; then
+    apt-get install --yes --quiet --no-install-recommends --no-remove --allow-downgrades --allow-change-held-packages \
+        -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts=/dev/null -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= \
+        -o APT::Sandbox::User=root -o Dpkg::Use-Pty=0 \
+        -o Dpkg::Options::=--force-confold -o Dpkg::Options::=--force-unsafe-io "$@"
+else
+    dpkg --install --force-confold --force-unsafe-io "$@"
+fi"#;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Packaging {
+    Deb,
+    Rpm,
+}
+
+impl Packaging {
+    fn of(file: &HostFile) -> Result<Self> {
+        let mut magic = Vec::new();
+        file.open()?.take(8).read_to_end(&mut magic)?;
+        match magic.as_slice() {
+            b"!<arch>\n" => Ok(Self::Deb),
+            [0xed, 0xab, 0xee, 0xdb, ..] => Ok(Self::Rpm),
+            _ => refuse!(
+                "{} is neither a .deb nor an .rpm package",
+                file.path.display()
+            ),
+        }
+    }
+
+    fn program(self) -> &'static str {
+        match self {
+            Self::Deb => "dpkg",
+            Self::Rpm => "rpm",
+        }
+    }
+
+    /// Prints the KiB that each package takes once it is installed.
+    fn measure(self) -> &'static str {
+        match self {
+            Self::Deb => r#"for it; do dpkg-deb --field "$it" Installed-Size; done"#,
+            Self::Rpm => {
+                r#"for it in $(rpm -qp --qf '%{LONGSIZE} ' "$@"); do echo $((it / 1024)); done"#
+            }
+        }
+    }
+
+    fn install(self) -> &'static str {
+        match self {
+            Self::Deb => INSTALL_DEBS,
+            Self::Rpm => r#"rpm --upgrade --replacepkgs --oldpackage "$@""#,
+        }
+    }
+}
+
+/// Refuses packages and scripts that cannot run in this base, on this machine.
+pub fn check(fs: &dyn ReadFs, plan: &Plan) -> Result<()> {
+    let host = if cfg!(target_arch = "aarch64") {
+        Arch::Arm64
+    } else {
+        Arch::Amd64
+    };
+    if let Some(arch) = facts::linux::arch(fs)?.filter(|arch| *arch != host) {
+        refuse!(
+            "packages and scripts run the base's own programs, which are for {arch}, and this machine is {host}; bake on an {arch} machine, or leave them out and bake files only"
+        );
+    }
+    if !fs.exists("/bin/sh")? {
+        refuse!("packages and scripts need /bin/sh, and the base has none; leave them out");
+    }
+    for action in plan
+        .actions()
+        .filter(|it| matches!(it, Action::Packages(_)))
+    {
+        for file in action.host_files() {
+            let program = Packaging::of(file)?.program();
+            if !facts::linux::has_program(fs, program)? {
+                refuse!(
+                    "{} needs {program} to install it, and the base has none; use a package for the base's own distribution",
+                    file.path.display()
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+pub struct Guest<'a> {
+    pub appliance: &'a Appliance,
+    pub mount_points: &'a [PathBuf],
+}
+
+impl Guest<'_> {
+    pub fn install(&self, packages: &[HostFile]) -> Result<()> {
+        let dir = self.real(PACKAGE_DIR)?;
+        let copies = (
+            ImagePath::new(PACKAGE_DIR)?,
+            packages.iter().map(|it| it.size).sum(),
+        );
+        rootfs::check_space(&self.files(), &Changes::default(), &[copies])?;
+        self.appliance
+            .sh(&format!("mkdir -p {}", in_sysroot(&dir)))?;
+        for packaging in [Packaging::Deb, Packaging::Rpm] {
+            let mut arguments = String::from("set --");
+            for (index, file) in packages.iter().enumerate() {
+                if Packaging::of(file)? == packaging {
+                    // apt takes only a name that ends in .deb for a file.
+                    let name = file.path.file_stem().unwrap_or_default().to_string_lossy();
+                    let extension = if packaging == Packaging::Deb {
+                        "deb"
+                    } else {
+                        "rpm"
+                    };
+                    let path = dir.join(format!("{index}-{name}.{extension}"));
+                    self.appliance
+                        .put(&path, &Content::Host(file.clone()), &drop)?;
+                    arguments += &format!(" {}", quote(path));
+                }
+            }
+            if arguments == "set --" {
+                continue;
+            }
+            let run = |commands| {
+                let script = Content::Bytes(format!("{arguments}\n{commands}\n").into());
+                self.run("installing the packages", &script)
+            };
+            let sizes = run(packaging.measure())?;
+            let kibibytes = sizes.lines().filter_map(|it| it.trim().parse::<u32>().ok());
+            let unpacked = (
+                ImagePath::new("/usr")?,
+                kibibytes.map(u64::from).sum::<u64>() << 10,
+            );
+            rootfs::check_space(&self.files(), &Changes::default(), &[unpacked])?;
+            run(packaging.install())?;
+        }
+        self.appliance.rm_rf(&dir)
+    }
+
+    /// Returns the end of what the script printed. A failure's message starts with `what`.
+    pub fn run(&self, what: &str, script: &Content) -> Result<String> {
+        let appliance = self.appliance;
+        let unset_ids = self.unset_machine_ids()?;
+        let [run, proc, sys, dev] = ["/run", "/proc", "/sys", "/dev"].map(|dir| self.real(dir));
+        let script_path = self.real("/run")?.join("nodebake-script");
+        let [run, proc, sys, dev] = [run?, proc?, sys?, dev?].map(|dir| in_sysroot(&dir));
+        appliance.sh(&format!(
+            "mkdir -p {run} {proc} {sys} {dev} && mount -t tmpfs -o mode=755 tmpfs {run} && mkdir -m 1777 {run}/lock"
+        ))?;
+        appliance.put(&script_path, script, &drop)?;
+        appliance.chmod(0o700, &script_path)?;
+        let shell = match appliance.read_piece(&script_path, 0, 4)?.as_slice() {
+            [b'#', b'!', ..] | b"\x7fELF" => "",
+            _ => "/bin/sh -e",
+        };
+        let (policy, own_policy) = self.service_policy()?;
+        let inside = format!(
+            "{policy} mount -t proc proc {proc}; mount -t sysfs -o ro sysfs {sys}; mount --rbind /dev {dev}
+            umask 022; env -i {ENVIRONMENT} chroot {SYSROOT} {shell} {}; exit",
+            quote(&script_path)
+        );
+        let report = appliance.sh(&format!(
+            "{{ unshare --mount --pid --fork sh -ec {} </dev/null 2>&1; echo $? >/tmp/status; }} | tail -c 65536 >/tmp/output
+            umount {run} && cat /tmp/status && tr -d '\\0' </tmp/output",
+            quote(inside)
+        ))?;
+        let (status, output) = report
+            .split_once('\n')
+            .context("the script left no status")?;
+        if status != "0" {
+            let mut lines: Vec<_> = output.lines().rev().take(OUTPUT_LINES).collect();
+            lines.reverse();
+            let lines: String = lines.iter().map(|line| format!("\n  | {line}")).collect();
+            bail!(
+                "{what} failed with exit status {status} inside the image, where there is no network{lines}"
+            );
+        }
+        own_policy.map(|path| appliance.rm_rf(&path)).transpose()?;
+        self.unset_again(&unset_ids)?;
+        Ok(output.to_owned())
+    }
+
+    /// Forbids starting services. Returns the commands that do so inside, and a file to remove after.
+    fn service_policy(&self) -> Result<(String, Option<PathBuf>)> {
+        const FORBID: &str = "#!/bin/sh\nexit 101\n";
+        let files = self.files();
+        let path = self.real(SERVICE_POLICY)?;
+        if files.stat(&path)?.is_some() {
+            let cover = format!(
+                "printf %s {} >/tmp/policy; chmod 755 /tmp/policy; mount --bind /tmp/policy {};",
+                quote(FORBID),
+                in_sysroot(&path)
+            );
+            return Ok((cover, None));
+        }
+        if !files.view().exists("/usr/sbin")? {
+            return Ok((String::new(), None));
+        }
+        self.appliance.write_file(&path, FORBID.as_bytes())?;
+        self.appliance.chmod(0o755, &path)?;
+        Ok((String::new(), Some(path)))
+    }
+
+    /// The files that hold no machine ID, each with whether it exists.
+    fn unset_machine_ids(&self) -> Result<Vec<(PathBuf, bool)>> {
+        let files = self.files();
+        let mut unset = Vec::new();
+        for path in MACHINE_IDS {
+            let text = files.view().text(path)?;
+            if text
+                .as_ref()
+                .is_none_or(|it| ["", "uninitialized"].contains(&it.trim()))
+            {
+                unset.push((files.view().resolve_parent(path)?, text.is_some()));
+            }
+        }
+        Ok(unset)
+    }
+
+    /// The packages of systemd and D-Bus make up an ID, which every clone would then share.
+    fn unset_again(&self, unset: &[(PathBuf, bool)]) -> Result<()> {
+        for (path, existed) in unset {
+            const ID_LENGTH: u64 = 32;
+            let stat = self.files().stat(path)?;
+            if stat.is_some_and(|it| it.kind == Kind::File && it.size >= ID_LENGTH) {
+                match *existed || path.starts_with("/etc") {
+                    true => self.appliance.truncate(path)?,
+                    false => self.appliance.rm(path)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn files(&self) -> Files<'_> {
+        Files::new(self.appliance, self.mount_points.to_vec())
+    }
+
+    fn real(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        self.files().view().resolve(path)
+    }
+}

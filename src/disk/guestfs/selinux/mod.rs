@@ -1,0 +1,154 @@
+//! Labels what was written, from the image's own policy. None of the image's programs run for
+//! this, so it works across architectures.
+
+mod sys;
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use base64::Engine as _;
+
+use super::Appliance;
+use super::appliance::{SYSROOT, in_sysroot};
+use super::sys::unless;
+use crate::facts::linux::setting;
+use crate::report::Reporter;
+use crate::rootfs::{Body, Changes, Kind, ReadFs};
+
+const SUFFIXES: [&str; 5] = ["", ".homedirs", ".local", ".subs", ".subs_dist"];
+
+/// A path, and the type bits of its mode.
+pub type Item = (PathBuf, u32);
+
+/// The image's `file_contexts` and its companions: each one's suffix, real path and size.
+#[derive(Clone, PartialEq)]
+pub struct Policy(Vec<(&'static str, PathBuf, u64)>);
+
+impl Policy {
+    /// `None` if the image does not use SELinux.
+    pub fn find(fs: &dyn ReadFs) -> Result<Option<Self>> {
+        let config = fs.text("/etc/selinux/config")?.unwrap_or_default();
+        if setting(&config, "SELINUX").is_none_or(|mode| mode.eq_ignore_ascii_case("disabled")) {
+            return Ok(None);
+        }
+        let name = setting(&config, "SELINUXTYPE").unwrap_or("targeted");
+        let mut files = Vec::new();
+        for suffix in SUFFIXES {
+            match fs.find(format!(
+                "/etc/selinux/{name}/contexts/files/file_contexts{suffix}"
+            ))? {
+                Some((real, stat)) if stat.kind == Kind::File => {
+                    files.push((suffix, real, stat.size))
+                }
+                _ if suffix.is_empty() => return Ok(None),
+                _ => {}
+            }
+        }
+        Ok(Some(Self(files)))
+    }
+}
+
+/// Keeps the policy that it read last, which the next node of a fleet is likely to have too.
+#[derive(Default)]
+pub struct Labeller(Option<(Policy, Option<sys::Contexts>)>);
+
+impl Labeller {
+    pub fn label(
+        &mut self,
+        appliance: &Appliance,
+        fs: &dyn ReadFs,
+        policy: &Policy,
+        items: &[Item],
+        report: &dyn Reporter,
+    ) -> Result<()> {
+        if self.0.as_ref().is_none_or(|(known, _)| known != policy) {
+            let dir = tempfile::tempdir_in(appliance.scratch())?;
+            for (suffix, path, _) in &policy.0 {
+                let mut copy = File::create(dir.path().join(format!("file_contexts{suffix}")))?;
+                std::io::Write::write_all(&mut copy, &fs.bytes(path)?.unwrap_or_default())?;
+            }
+            let contexts = sys::Contexts::open(&dir.path().join("file_contexts")).inspect_err(|cause| {
+                report.warn(&format!(
+                    "the new files have no SELinux labels ({cause:#}), so /.autorelabel makes the first boot label them and restart"
+                ));
+            });
+            self.0 = Some((policy.clone(), contexts.ok()));
+        }
+        let Some((_, Some(contexts))) = &self.0 else {
+            return appliance.write_file(Path::new("/.autorelabel"), b"");
+        };
+        for (path, kind) in items {
+            if let Some(label) = contexts.label(path, *kind)? {
+                // FAT holds no labels.
+                let set = appliance.set_text_attribute(path, "security.selinux", &label);
+                unless(&[libc::EOPNOTSUPP], set)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn written(changes: &Changes) -> Vec<Item> {
+    let created = changes.creations.iter().map(|new| {
+        let kind = match new.body {
+            Body::Directory => libc::S_IFDIR,
+            Body::File(_) => libc::S_IFREG,
+            Body::Link(_) => libc::S_IFLNK,
+        };
+        (new.path.clone(), kind)
+    });
+    let rewritten = changes
+        .rewrites
+        .iter()
+        .map(|(path, _)| (path.clone(), libc::S_IFREG));
+    created.chain(rewritten).collect()
+}
+
+/// Notes the time, for [`search`]. It is set back a little, as some filesystems keep whole seconds.
+pub fn start_clock(appliance: &Appliance) -> Result<()> {
+    appliance
+        .sh("touch -d '2 seconds ago' /tmp/started")
+        .map(drop)
+}
+
+/// What has changed since [`start_clock`], or with `all`, everything.
+pub fn search(appliance: &Appliance, mount_points: &[PathBuf], all: bool) -> Result<Vec<Item>> {
+    /// An answer must be text, and under 4 MiB.
+    const PAGE: usize = 2 << 20;
+    let tops: Vec<_> = mount_points.iter().map(|it| in_sysroot(it)).collect();
+    let test = if all { "" } else { "-cnewer /tmp/started" };
+    appliance.sh(&format!(
+        r"find {} -xdev {test} -printf '%y%p\0' >/tmp/found",
+        tops.join(" ")
+    ))?;
+    let mut list = Vec::new();
+    for page in 0.. {
+        let text = appliance.sh(&format!(
+            "dd if=/tmp/found bs={PAGE} skip={page} count=1 status=none | base64 -w0"
+        ))?;
+        base64::engine::general_purpose::STANDARD.decode_vec(text.trim(), &mut list)?;
+        if list.len() < (page + 1) * PAGE {
+            break;
+        }
+    }
+    let items = list.split(|&byte| byte == 0).filter_map(|record| {
+        let (letter, path) = record.split_first()?;
+        let kind = match letter {
+            b'd' => libc::S_IFDIR,
+            b'l' => libc::S_IFLNK,
+            b'c' => libc::S_IFCHR,
+            b'b' => libc::S_IFBLK,
+            b'p' => libc::S_IFIFO,
+            b's' => libc::S_IFSOCK,
+            _ => libc::S_IFREG,
+        };
+        Some((
+            OsStr::from_bytes(path.strip_prefix(SYSROOT.as_bytes())?).into(),
+            kind,
+        ))
+    });
+    Ok(items.collect())
+}
