@@ -27,6 +27,11 @@ pub trait Engine {
     /// The engine must keep none of the disk's content in mind, as the bake may then take the
     /// Image back to an earlier state, for the next node.
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()>;
+
+    /// How a Windows disk differs from `plan`, down to its descriptors and registry. Writes nothing.
+    fn windows_differences(&mut self, _plan: &Plan) -> Result<Vec<super::windows::Difference>> {
+        crate::error::refuse!("the image holds linux, but the node is windows; name another node")
+    }
 }
 
 /// What goes into one image, or into one layer that several images share.

@@ -13,19 +13,22 @@ use anyhow::{Context, Result, anyhow};
 use super::engine::{Engine, Part};
 use super::image::Image;
 use super::outputs::{Outputs, Save};
-use super::sharing;
+use super::{Observer, sharing};
 use crate::plan::{Action, Plan};
 use crate::report::{Cancellation, Reporter};
 
 /// Leaves a draft of each output, and returns where the shared images of thin ones will be.
 pub fn write(
-    mut engine: Box<dyn Engine>,
+    engine: Box<dyn Engine>,
     image: &Image,
     plans: &[Plan],
     outputs: &Outputs,
+    observer: Option<&Observer>,
     report: &dyn Reporter,
 ) -> Result<Vec<PathBuf>> {
     let cancellation = report.cancellation();
+    let mut engine = Observed { engine, observer };
+    engine.show(&(0..plans.len()).collect::<Vec<_>>())?;
     if let ([plan], false) = (plans, outputs.options().thin) {
         report.stage("Writing the files");
         let actions = &plan.actions().collect::<Vec<_>>();
@@ -35,6 +38,7 @@ pub fn write(
                 actions,
                 trim: true,
             },
+            &[0],
             report,
         )?;
         drop(engine);
@@ -86,8 +90,40 @@ fn save_all(
     }
 }
 
-struct Fleet<'a> {
+struct Observed<'a> {
     engine: Box<dyn Engine>,
+    observer: Option<&'a Observer<'a>>,
+}
+
+impl Observed<'_> {
+    fn show(&mut self, nodes: &[usize]) -> Result<()> {
+        match self.observer {
+            Some(observer) => self.engine.read(&mut |fs| observer(nodes, fs)),
+            None => Ok(()),
+        }
+    }
+
+    /// Writes a part of the images of `nodes`.
+    fn write(&mut self, part: &Part, nodes: &[usize], report: &dyn Reporter) -> Result<()> {
+        self.engine.write(part, report)?;
+        if self.observer.is_some() && part.actions.iter().any(|it| it.runs_guest_code()) {
+            self.show(nodes)?;
+            // Only a write leaves the filesystems closed.
+            self.engine.write(
+                &Part {
+                    plan: part.plan,
+                    actions: &[],
+                    trim: false,
+                },
+                report,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+struct Fleet<'a> {
+    engine: Observed<'a>,
     image: &'a Image,
     outputs: &'a Outputs<'a>,
     saves: SyncSender<Save>,
@@ -105,7 +141,8 @@ impl Fleet<'_> {
             actions: &for_all.actions().collect::<Vec<_>>(),
             trim: true,
         };
-        self.engine.write(&part, self.report)?;
+        self.engine
+            .write(&part, &(0..plans.len()).collect::<Vec<_>>(), self.report)?;
         let bottom = self.image.view();
         let mut shared = Vec::new();
         let bottom_file = self.outputs.shared_path("all");
@@ -126,7 +163,7 @@ impl Fleet<'_> {
             self.image.return_to(&bottom);
             if !actions.is_empty() {
                 self.report.stage("Writing what nodes of one kind share");
-                self.write_layer(&for_group, &actions)?;
+                self.write_layer(&for_group, &actions, &group)?;
                 if let Some(path) = self.outputs.shared_path(&format!("kind{}", number + 1))
                     && let Some(backing) = backing.replace(path.clone())
                 {
@@ -146,7 +183,7 @@ impl Fleet<'_> {
                 self.report
                     .stage(&format!("Writing {name} ({done} of {})", plans.len()));
                 self.image.return_to(&middle);
-                self.write_layer(plan, &sharing::rest(plan, &for_group))
+                self.write_layer(plan, &sharing::rest(plan, &for_group), &[index])
                     .with_context(|| format!("baking {name}"))?;
                 let (view, backing) = (self.image.view(), backing.clone());
                 self.save(Save::Node {
@@ -160,7 +197,7 @@ impl Fleet<'_> {
         Ok(shared)
     }
 
-    fn write_layer(&mut self, plan: &Plan, actions: &[&Action]) -> Result<()> {
+    fn write_layer(&mut self, plan: &Plan, actions: &[&Action], nodes: &[usize]) -> Result<()> {
         self.report.cancellation().check()?;
         self.image.begin_layer(self.outputs.work_dir())?;
         // Trimming takes longer than a node's few files do, and they free next to nothing.
@@ -173,6 +210,7 @@ impl Fleet<'_> {
                 actions,
                 trim,
             },
+            nodes,
             self.report,
         )
     }

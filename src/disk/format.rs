@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::error::refuse;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Raw,
     Qcow2,

@@ -17,7 +17,7 @@ mod outputs;
 mod qemu_img;
 mod sharing;
 mod sys;
-mod windows;
+pub mod windows;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,16 +29,18 @@ use indicatif::HumanBytes;
 use base::Base;
 pub use doctor::run as doctor;
 pub use engine::Engine;
-use format::Format;
+pub use format::Format;
 use image::Image;
-pub use options::{EngineName, Options, Size};
+pub use options::{EngineName, Options};
 use outputs::Outputs;
 
 use crate::error::refuse;
 use crate::facts::Facts;
 use crate::output::{self, Scratch};
 use crate::plan::{HostFile, Plan};
+use crate::platform::Os;
 use crate::report::Reporter;
+use crate::rootfs::ReadFs;
 
 /// After a libguestfs bake that took longer, the direct engine is worth a mention.
 const SLOW: Duration = Duration::from_secs(10);
@@ -51,7 +53,12 @@ pub struct Request<'a> {
     /// The host files that the Plans are expected to name. They are read ahead.
     pub payload: &'a [HostFile],
     pub options: &'a Options,
+    pub observer: Option<&'a Observer<'a>>,
 }
+
+/// Is shown the files of the Linux outputs with these indices: first those of the base, and again
+/// after each write in which packages or scripts ran.
+pub type Observer<'a> = dyn Fn(&[usize], &dyn ReadFs) -> Result<()> + Sync + 'a;
 
 #[derive(Debug)]
 pub struct Baked {
@@ -112,7 +119,8 @@ pub fn bake(
             plan.check_claims()?;
             engine.check(plan)?;
         }
-        let shared = fleet::write(engine, image, &plans, &outputs, report)?;
+        let observer = request.observer.filter(|_| facts.os == Some(Os::Linux));
+        let shared = fleet::write(engine, image, &plans, &outputs, observer, report)?;
         let was_slow = options.engine == EngineName::Guestfs && started.elapsed() > SLOW;
         if was_slow && size == base.size && direct::would_do(image, &plans) {
             report.notice("--engine direct can do this bake too, many times faster");

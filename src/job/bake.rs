@@ -27,6 +27,10 @@ pub struct Bake {
     #[arg(short, long, value_name = "PATH")]
     pub output: PathBuf,
 
+    /// With --all, the format of the images [default: qcow2]
+    #[arg(long, value_enum, requires = "all", ignore_case = true)]
+    pub format: Option<disk::Format>,
+
     /// Replace an existing output
     #[arg(long)]
     pub force: bool,
@@ -56,13 +60,15 @@ impl Bake {
         if names.is_empty() {
             return Ok(summary);
         }
-        let outputs = self.selection.outputs(&names, &self.output, ".qcow2");
+        let extension = format!(".{}", self.format.unwrap_or(disk::Format::Qcow2).name());
+        let outputs = self.selection.outputs(&names, &self.output, &extension);
         let request = disk::Request {
             base: &self.base,
             outputs: &outputs,
             force: self.force,
             payload: &payload,
             options: &self.disk,
+            observer: None,
         };
         let plans = |facts: &Facts| {
             let planned = project.plan(

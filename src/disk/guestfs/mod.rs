@@ -18,7 +18,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-pub use appliance::Appliance;
+pub use appliance::{Appliance, in_sysroot, quote};
+pub use files::Files;
 pub use volumes::Volume;
 
 use super::engine::Engine;
