@@ -1,20 +1,149 @@
-//! The engine that writes ext4 through libext2fs.
+//! The engine that writes ext4 through libext2fs, with no virtual machine, root or mount.
 
+mod grow;
+mod layout;
+mod partitions;
+mod superblock;
+mod sys;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod writer;
+
+use std::fmt::Display;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Result;
 
-use super::engine::Engine;
-use super::image::Image;
-use crate::error::refuse;
-use crate::plan::Plan;
-use crate::report::Reporter;
+use layout::Layout;
+pub use sys::version;
+use tree::Tree;
 
-pub fn open(_image: &Arc<Image>, name: &str, _report: &dyn Reporter) -> Result<Box<dyn Engine>> {
-    refuse!("{name}: this build has no direct engine; use --engine guestfs")
+use super::engine::{Engine, Part};
+use super::image::Image;
+use crate::error::{bad_input, refuse};
+use crate::facts::{self, Facts};
+use crate::output;
+use crate::plan::{Action, Plan};
+use crate::report::{Cancellation, Reporter};
+use crate::rootfs::{self, ReadFs};
+
+struct Direct {
+    image: Arc<Image>,
+    layout: Layout,
+    cancellation: Cancellation,
+    /// Whether the base is known to be safe to write.
+    checked: bool,
+}
+
+/// Refuses a base that it cannot read. Whether it can write one is left to [`Engine::check`].
+pub fn open(image: &Arc<Image>, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
+    version()?;
+    report.stage("Reading the base");
+    let direct = Direct::new(image, name, report.cancellation().clone())?;
+    Ok(Box::new(direct))
 }
 
 /// Whether this engine could have written `plans` into `image`, which is not changed.
-pub fn would_do(_image: &Arc<Image>, _plans: &[Plan]) -> bool {
-    false
+pub fn would_do(image: &Arc<Image>, plans: &[Plan]) -> bool {
+    let rehearse = || -> Result<()> {
+        let mut direct = Direct::new(image, "", Cancellation::default())?;
+        for plan in plans {
+            direct.check(plan)?;
+            let actions: Vec<_> = plan.actions().collect();
+            rootfs::changes(&Tree::to_read(&direct.layout)?, plan, &actions)?;
+        }
+        Ok(())
+    };
+    rehearse().is_ok()
+}
+
+/// The refusal of a base that needs the other engine. `cause` follows the base's name.
+fn unsupported(name: &str, cause: impl Display) -> anyhow::Error {
+    bad_input!("{name} {cause}, which the direct engine cannot handle; use --engine guestfs")
+}
+
+fn now() -> Result<u64> {
+    let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Ok(output::source_date()?.unwrap_or(clock.as_secs()))
+}
+
+impl Direct {
+    fn new(image: &Arc<Image>, name: &str, cancellation: Cancellation) -> Result<Self> {
+        Ok(Self {
+            image: Arc::clone(image),
+            layout: Layout::find(image, name)?,
+            cancellation,
+            checked: false,
+        })
+    }
+
+    fn check_base(&mut self) -> Result<()> {
+        if self.checked {
+            return Ok(());
+        }
+        let name = &self.layout.name;
+        for (_, volume) in self.layout.volumes() {
+            if let Some(obstacle) = volume.superblock()?.obstacle() {
+                return Err(volume.refusal(name, obstacle));
+            }
+        }
+        // This is where the library refuses features that it can read but not write.
+        let tree: &dyn ReadFs = &Tree::to_write(&self.layout, now()?)?;
+        let selinux = tree.text("/etc/selinux/config")?.unwrap_or_default();
+        let mode = facts::linux::setting(&selinux, "SELINUX");
+        if mode.is_some_and(|mode| !mode.eq_ignore_ascii_case("disabled")) {
+            return Err(unsupported(name, "needs SELinux labels on new files"));
+        }
+        self.checked = true;
+        Ok(())
+    }
+}
+
+impl Engine for Direct {
+    fn read(&mut self, work: &mut dyn FnMut(&dyn ReadFs) -> Result<()>) -> Result<()> {
+        work(&Tree::to_read(&self.layout)?)
+    }
+
+    fn facts(&mut self) -> Result<Facts> {
+        facts::linux::read(&Tree::to_read(&self.layout)?)
+    }
+
+    fn check(&mut self, plan: &Plan) -> Result<()> {
+        for action in plan.actions() {
+            let work = match action {
+                Action::Packages(_) => "install packages".to_owned(),
+                Action::Run { name, .. } => format!("run the script {name}"),
+                _ => continue,
+            };
+            refuse!(
+                "the direct engine cannot {work}, as it runs none of the image's programs; use --engine guestfs"
+            );
+        }
+        self.check_base()
+    }
+
+    fn grow(&mut self) -> Result<()> {
+        self.check_base()?;
+        grow::grow(&self.image, &self.layout, now()?, &self.cancellation)?;
+        self.layout = Layout::find(&self.image, &self.layout.name)?;
+        Ok(())
+    }
+
+    fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
+        let mut tree = Tree::to_write(&self.layout, now()?)?;
+        let changes = rootfs::apply(&mut tree, part.plan, part.actions, report)?;
+        for covered in &self.layout.covered {
+            let mut paths = changes.creations.iter().map(|new| &new.path);
+            if let Some(path) = paths.rfind(|it| it.starts_with(covered) && *it != covered) {
+                report.warn(&format!(
+                    "{} will be hidden at boot, as the base's fstab mounts something on {} that is not on this disk",
+                    path.display(),
+                    covered.display()
+                ));
+            }
+        }
+        tree.close(part.trim)
+    }
 }

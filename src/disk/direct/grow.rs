@@ -1,0 +1,121 @@
+//! Grows the root filesystem with resize2fs, whose work is not a part of libext2fs.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::layout::Layout;
+use super::partitions::{self, Window};
+use super::sys::Filesystem;
+use super::unsupported;
+use crate::disk::image::{Image, sparse};
+use crate::output::{self, Scratch};
+use crate::report::Cancellation;
+
+const PIECE: usize = 1 << 20;
+
+/// `layout` is out of date afterwards.
+pub fn grow(
+    image: &Arc<Image>,
+    layout: &Layout,
+    now: u64,
+    cancellation: &Cancellation,
+) -> Result<()> {
+    let (name, root) = (&layout.name, &layout.root);
+    let disk = Window::new(image, 0..image.size());
+    let mut end = image.size();
+    if let Some(partition) = &root.partition {
+        let others = partitions::list(&disk, name)?;
+        if others.iter().any(|it| it.range.end > partition.range.end) {
+            return Err(unsupported(name, "has a partition after its root"));
+        }
+        end = partitions::extend(&disk, partition, name)?;
+    }
+    let window = Window::new(image, root.window.range.start..end);
+    // resize2fs cuts a file to the size of the filesystem, even one that starts at an offset. So it
+    // gets a copy of the blocks that are in use.
+    let dir = std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty());
+    let scratch = Scratch::within(Path::new(&dir.unwrap_or("/var/tmp".into())))?;
+    let path = scratch.path().join("root");
+    let file = output::create(&path, true)?;
+    file.set_len(window.size())?;
+    let superblock = root.superblock()?;
+    let mut free = Filesystem::open_to_write(&window, now)?.free_ranges(superblock.blocks())?;
+    free.push(superblock.size()..superblock.size());
+    let mut start = 0;
+    for gap in free {
+        copy_out(&window, start..gap.start, &file, cancellation)
+            .with_context(|| format!("writing {}", path.display()))?;
+        start = gap.end;
+    }
+    resize2fs(&path, now)?;
+    copy_back(&file, &window, cancellation)
+}
+
+fn pieces(range: std::ops::Range<u64>) -> impl Iterator<Item = (u64, usize)> {
+    let offsets = range.clone().step_by(PIECE);
+    offsets.map(move |offset| (offset, (range.end - offset).min(PIECE as u64) as usize))
+}
+
+fn copy_out(
+    from: &Window,
+    range: std::ops::Range<u64>,
+    to: &File,
+    cancellation: &Cancellation,
+) -> Result<()> {
+    let mut buffer = vec![0; PIECE];
+    for (offset, length) in pieces(range) {
+        cancellation.check()?;
+        let piece = buffer.split_at_mut(length).0;
+        from.read_at(piece, offset)?;
+        if !sparse::is_zero(piece) {
+            to.write_all_at(piece, offset)?;
+        }
+    }
+    Ok(())
+}
+
+fn copy_back(from: &File, to: &Window, cancellation: &Cancellation) -> Result<()> {
+    let mut buffer = vec![0; PIECE];
+    let mut done = 0;
+    for data in sparse::data_ranges(from, 0..to.size())? {
+        to.zero(done..data.start)?;
+        done = data.end;
+        for (offset, length) in pieces(data) {
+            cancellation.check()?;
+            let piece = buffer.split_at_mut(length).0;
+            sparse::read_at(from, piece, offset)?;
+            to.update(piece, offset)?;
+        }
+    }
+    Ok(to.zero(done..to.size())?)
+}
+
+fn resize2fs(path: &Path, now: u64) -> Result<()> {
+    // Debian leaves /sbin out of the PATH of users other than root.
+    for program in ["resize2fs", "/sbin/resize2fs"] {
+        let mut command = Command::new(program);
+        // It would otherwise ask for an e2fsck of any filesystem that was mounted since its last.
+        command.arg("-f").arg(path).stdin(Stdio::null());
+        command.env("E2FSPROGS_FAKE_TIME", now.to_string());
+        // The new inode tables are left for Linux to zero, as it does when it grows a filesystem.
+        command.env("RESIZE2FS_FORCE_LAZY_ITABLE_INIT", "1");
+        crate::disk::sys::end_with_this_thread(&mut command);
+        let ran = match command.output() {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            ran => ran.context("running resize2fs")?,
+        };
+        ensure!(
+            ran.status.success(),
+            "growing the root filesystem: {}",
+            String::from_utf8_lossy(&ran.stderr).trim()
+        );
+        return Ok(());
+    }
+    bail!("--size needs resize2fs; install e2fsprogs, or use --engine guestfs")
+}

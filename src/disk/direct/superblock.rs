@@ -1,0 +1,142 @@
+//! What is on a partition, and whether it is safe to touch.
+
+use std::io;
+use std::ops::Range;
+
+use super::partitions::{Record, Window};
+
+const COMPATIBLE: usize = 0x5c;
+const INCOMPATIBLE: usize = 0x60;
+const READ_ONLY: usize = 0x64;
+
+/// A field of the superblock, and a bit in it.
+type Feature = (usize, u64);
+
+const NEEDS_RECOVERY: Feature = (INCOMPATIBLE, 0x4);
+const EXTENTS: Feature = (INCOMPATIBLE, 0x40);
+const WIDE: Feature = (INCOMPATIBLE, 0x80);
+const HAS_ORPHANS: Feature = (READ_ONLY, 0x1_0000);
+const ATTRIBUTES: Feature = (COMPATIBLE, 0x8);
+
+/// libext2fs opens these, but leaves keeping them right to its caller.
+const NOT_WRITTEN: [(Feature, &str); 10] = [
+    ((INCOMPATIBLE, 0x100), "mmp"),
+    ((INCOMPATIBLE, 0x400), "ea_inode"),
+    ((INCOMPATIBLE, 0x8000), "inline_data"),
+    ((INCOMPATIBLE, 0x1_0000), "encrypt"),
+    ((INCOMPATIBLE, 0x2_0000), "casefold"),
+    ((READ_ONLY, 0x100), "quota"),
+    ((READ_ONLY, 0x200), "bigalloc"),
+    ((READ_ONLY, 0x1000), "read-only"),
+    ((READ_ONLY, 0x4000), "shared_blocks"),
+    ((READ_ONLY, 0x8000), "verity"),
+];
+
+/// What may hold a part of the system, and so cannot be passed over.
+const OTHERS: [(usize, &[u8], &str); 8] = [
+    (512, b"LABELONE", "LVM"),
+    (0, b"LUKS\xba\xbe", "LUKS"),
+    (4096, b"\xfc\x4e\x2b\xa9", "RAID"),
+    (0, b"XFSB", "xfs"),
+    (0x1_0040, b"_BHRfS_M", "btrfs"),
+    (1024, b"\x10\x20\xf5\xf2", "f2fs"),
+    (3, b"NTFS    ", "NTFS"),
+    (3, b"-FVE-FS-", "BitLocker"),
+];
+
+pub enum Contents {
+    Ext,
+    Other(&'static str),
+    /// Such as FAT, swap or a boot loader.
+    Unknown,
+}
+
+pub fn probe(window: &Window) -> io::Result<Contents> {
+    let head = window.record(0, 68 << 10)?;
+    let superblock = Superblock::read(window)?;
+    Ok(match OTHERS.iter().find(|(at, it, _)| head.has(*at, it)) {
+        Some((.., name)) => Contents::Other(name),
+        None if superblock.0.has(0x38, b"\x53\xef") => Contents::Ext,
+        None => Contents::Unknown,
+    })
+}
+
+/// That of ext2, ext3 or ext4. It is read here as libext2fs has no calls for most of its fields.
+pub struct Superblock(Record);
+
+impl Superblock {
+    pub fn read(window: &Window) -> io::Result<Self> {
+        window.record(1024, 1024).map(Self)
+    }
+
+    /// Without its dashes.
+    pub fn uuid(&self) -> String {
+        hex::encode(self.0.bytes(0x68, 16))
+    }
+
+    pub fn label(&self) -> &[u8] {
+        let mut parts = self.0.bytes(0x78, 16).split(|byte| *byte == 0);
+        parts.next().unwrap_or_default()
+    }
+
+    pub fn block_size(&self) -> u64 {
+        1024 << self.0.number(0x18, 4).min(6)
+    }
+
+    /// The blocks that the bitmaps cover.
+    pub fn blocks(&self) -> Range<u64> {
+        self.0.number(0x14, 4)..self.wide_number(0x4, 0x150)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.blocks().end.saturating_mul(self.block_size())
+    }
+
+    pub fn free_blocks(&self) -> u64 {
+        self.wide_number(0xc, 0x158)
+    }
+
+    pub fn free_inodes(&self) -> u64 {
+        self.0.number(0x10, 4)
+    }
+
+    pub fn has_extents(&self) -> bool {
+        self.has(EXTENTS)
+    }
+
+    /// Why what is on the disk cannot be taken at its word, if it cannot.
+    pub fn doubt(&self) -> Option<&'static str> {
+        const CLEAN: u64 = 1;
+        const ERRORS: u64 = 2;
+        let (state, first_orphan) = (self.0.number(0x3a, 2), self.0.number(0xe8, 4));
+        if self.has(NEEDS_RECOVERY) {
+            Some("has a journal that needs recovery")
+        } else if state & ERRORS != 0 {
+            Some("is marked as having errors")
+        } else if state & CLEAN == 0 || first_orphan != 0 || self.has(HAS_ORPHANS) {
+            Some("was not cleanly unmounted")
+        } else {
+            None
+        }
+    }
+
+    /// What stands in the way of writing, if anything does.
+    pub fn obstacle(&self) -> Option<String> {
+        let found = NOT_WRITTEN.iter().find(|(feature, _)| self.has(*feature));
+        let found = found.map(|(_, name)| format!("has the feature {name}"));
+        found.or_else(|| (!self.has(ATTRIBUTES)).then(|| "lacks the feature ext_attr".to_owned()))
+    }
+
+    fn has(&self, (field, bit): Feature) -> bool {
+        self.0.number(field, 4) & bit != 0
+    }
+
+    fn wide_number(&self, low: usize, high: usize) -> u64 {
+        let high = if self.has(WIDE) {
+            self.0.number(high, 4)
+        } else {
+            0
+        };
+        high << 32 | self.0.number(low, 4)
+    }
+}

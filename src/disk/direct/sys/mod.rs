@@ -1,0 +1,388 @@
+//! `libext2fs.so.2`, loaded at run time, so that everything else works where it is absent.
+
+#![allow(unsafe_code)]
+
+mod channel;
+mod inode;
+mod library;
+
+use std::cell::RefCell;
+use std::ffi::{CString, OsStr, OsString, c_char, c_int, c_long, c_uint, c_ulong, c_void};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::ptr::{NonNull, null, null_mut};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail};
+
+use channel::Device;
+pub use inode::{Ino, Inode};
+pub use library::version;
+use library::{Code, Library};
+
+use super::partitions::Window;
+
+const READ_WRITE: c_int = 0x1;
+const WIDE_BITMAPS: c_int = 0x2_0000;
+const ALLOCATE_INITIALISED: c_int = 0x2;
+const ONLY_LOOK_AT_DATA_BLOCKS: c_int = 0x4 | 0x8;
+const ANYWHERE: u64 = u64::MAX;
+
+const NOT_FOUND: Code = libc::ENOENT as Code;
+const DIRECTORY_IS_FULL: Code = 2_133_571_366;
+const NO_DIRECTORY: Code = 2_133_571_402;
+const NO_SUCH_FILE: Code = 2_133_571_404;
+const NO_SUCH_ATTRIBUTE: Code = 2_133_571_490;
+const NO_ATTRIBUTES: Code = 2_133_571_492;
+
+/// The start of `struct struct_ext2_filsys`.
+#[repr(C)]
+struct Raw {
+    _magic: Code,
+    _io: *mut c_void,
+    _flags: c_int,
+    _name_and_superblock: [*mut c_void; 2],
+    block_size: c_uint,
+    _fragment_size_and_groups: [c_uint; 2],
+    _descriptor_blocks: c_ulong,
+    _descriptors: *mut c_void,
+    _inode_blocks_per_group: c_uint,
+    _inode_map: *mut c_void,
+    block_map: *mut c_void,
+    _hooks_and_lists: [*mut c_void; 7],
+    _stride: u32,
+    _original_superblock_and_image_header: [*mut c_void; 2],
+    _umask: u32,
+    now: c_long,
+}
+
+/// An open filesystem. Dropping it writes nothing.
+pub struct Filesystem {
+    raw: NonNull<Raw>,
+    library: &'static Library,
+    device: Rc<Device>,
+}
+
+/// Calls a function of the library with the filesystem as its first argument.
+macro_rules! call {
+    ($fs:expr, $function:ident $(, $argument:expr)*) => {
+        // SAFETY: the filesystem is open, the declaration is that of `ext2fs.h`, and each caller
+        // passes pointers to values of the declared types that outlive the call.
+        unsafe { ($fs.library.$function)($fs.raw.as_ptr().cast() $(, $argument)*) }
+    };
+}
+
+impl Filesystem {
+    pub fn open_to_read(window: &Window) -> Result<Self> {
+        Self::open(window, 0)
+    }
+
+    /// `now` is the time that the library stamps on what it writes.
+    pub fn open_to_write(window: &Window, now: u64) -> Result<Self> {
+        let fs = Self::open(window, READ_WRITE)?;
+        // SAFETY: nothing else refers to the structure between calls. Zero would mean "the clock".
+        unsafe { (*fs.raw.as_ptr()).now = now.max(1).try_into()? };
+        fs.check(call!(fs, ext2fs_check_desc))?;
+        fs.check(call!(fs, ext2fs_read_bitmaps))?;
+        Ok(fs)
+    }
+
+    fn open(window: &Window, flags: c_int) -> Result<Self> {
+        let library = library::load()?;
+        let device = Rc::new(Device {
+            window: window.clone(),
+            fault: RefCell::default(),
+        });
+        let mut raw = null_mut();
+        let code = channel::offering(&device, |manager| {
+            let (name, flags) = (c"image".as_ptr(), flags | WIDE_BITMAPS);
+            // SAFETY: the name and the manager are static, and `raw` outlives the call.
+            unsafe { (library.ext2fs_open2)(name, null(), flags, 0, 0, manager, &raw mut raw) }
+        });
+        check(library, &device, code)?;
+        Ok(Self {
+            raw: NonNull::new(raw.cast()).context("libext2fs opened nothing")?,
+            library,
+            device,
+        })
+    }
+
+    fn check(&self, code: Code) -> Result<()> {
+        check(self.library, &self.device, code)
+    }
+
+    /// Whether a call worked, where failing with one of `absent` is no error.
+    fn found(&self, code: Code, absent: &[Code]) -> Result<bool> {
+        let is_absent = absent.contains(&code);
+        self.check(if is_absent { 0 } else { code })?;
+        Ok(!is_absent)
+    }
+
+    pub fn window(&self) -> &Window {
+        &self.device.window
+    }
+
+    pub fn block_size(&self) -> u64 {
+        // SAFETY: the filesystem is open.
+        unsafe { self.raw.as_ref() }.block_size.into()
+    }
+
+    /// Writes the bitmaps, the group descriptors and the superblock.
+    pub fn flush(&self) -> Result<()> {
+        self.check(call!(self, ext2fs_flush))
+    }
+
+    pub fn inode(&self, ino: Ino) -> Result<Inode> {
+        let mut inode = Inode::default();
+        let (to, size) = (&raw mut inode, size_of::<Inode>() as c_int);
+        self.check(call!(self, ext2fs_read_inode_full, ino, to, size))?;
+        Ok(inode)
+    }
+
+    pub fn set_inode(&self, ino: Ino, mut inode: Inode) -> Result<()> {
+        let (from, size) = (&raw mut inode, size_of::<Inode>() as c_int);
+        self.check(call!(self, ext2fs_write_inode_full, ino, from, size))
+    }
+
+    /// Like [`Self::set_inode`], and clears the extended attributes that the inode held.
+    pub fn reset_inode(&self, ino: Ino, mut inode: Inode) -> Result<()> {
+        self.check(call!(self, ext2fs_write_new_inode, ino, &raw mut inode))
+    }
+
+    pub fn set_size(&self, inode: &mut Inode, size: u64) -> Result<()> {
+        let size = size.try_into()?;
+        self.check(call!(self, ext2fs_inode_size_set, inode, size))
+    }
+
+    /// A number that is free, and stays so until something is made with it.
+    pub fn free_ino(&self, near: Ino) -> Result<Ino> {
+        let mut ino = 0;
+        let to = &raw mut ino;
+        self.check(call!(self, ext2fs_new_inode, near, 0, null_mut(), to))?;
+        Ok(ino)
+    }
+
+    pub fn count_inode(&self, ino: Ino, in_use: bool, is_directory: bool) {
+        let (change, is_directory) = (if in_use { 1 } else { -1 }, is_directory.into());
+        call!(self, ext2fs_inode_alloc_stats2, ino, change, is_directory);
+    }
+
+    /// The new directory is not yet an entry of `parent`, though it counts as a link to it.
+    pub fn make_directory(&self, parent: Ino, ino: Ino) -> Result<()> {
+        self.check(call!(self, ext2fs_mkdir, parent, ino, null()))
+    }
+
+    /// The new link is not yet an entry of `parent`.
+    pub fn make_link(&self, parent: Ino, ino: Ino, target: &OsStr) -> Result<()> {
+        let target = CString::new(target.as_bytes())?;
+        let target = target.as_ptr();
+        self.check(call!(self, ext2fs_symlink, parent, ino, null(), target))
+    }
+
+    pub fn lookup(&self, dir: Ino, name: &OsStr) -> Result<Option<Ino>> {
+        let (text, length) = (name.as_bytes().as_ptr().cast(), name.len().try_into()?);
+        let mut ino = 0;
+        let to = &raw mut ino;
+        let code = call!(self, ext2fs_lookup, dir, text, length, null_mut(), to);
+        let found = self.found(code, &[NO_SUCH_FILE, NO_DIRECTORY])?;
+        Ok(found.then_some(ino))
+    }
+
+    /// Without `.` and `..`.
+    pub fn entries(&self, dir: Ino) -> Result<Vec<(OsString, Ino)>> {
+        unsafe extern "C" fn collect(
+            entry: *mut u8,
+            _offset: c_int,
+            _block_size: c_int,
+            _block: *mut c_char,
+            list: *mut c_void,
+        ) -> c_int {
+            // SAFETY: `list` is the one below. `entry` is a `struct ext2_dir_entry`, whose name
+            // the library has found to lie within its block.
+            unsafe {
+                let length = entry.add(6).cast::<u16>().read_unaligned() & 0xff;
+                let name = std::slice::from_raw_parts(entry.add(8), length.into());
+                let ino = entry.cast::<Ino>().read_unaligned();
+                (*list.cast::<Vec<(OsString, Ino)>>()).push((OsStr::from_bytes(name).into(), ino));
+            }
+            0
+        }
+        let mut list: Vec<(OsString, Ino)> = Vec::new();
+        let to = (&raw mut list).cast();
+        let code = call!(self, ext2fs_dir_iterate, dir, 0, null_mut(), collect, to);
+        self.check(code)?;
+        list.retain(|(name, _)| name != "." && name != "..");
+        Ok(list)
+    }
+
+    pub fn add_entry(&self, dir: Ino, name: &OsStr, ino: Ino) -> Result<()> {
+        let (name, kind) = (
+            CString::new(name.as_bytes())?,
+            self.inode(ino)?.entry_type(),
+        );
+        if name.count_bytes() > 255 {
+            bail!("the name is longer than 255 bytes");
+        }
+        let link = || call!(self, ext2fs_link, dir, name.as_ptr(), ino, kind);
+        match link() {
+            // An indexed directory grows by itself, as far as it can.
+            DIRECTORY_IS_FULL if !self.inode(dir)?.is_indexed() => {
+                self.check(call!(self, ext2fs_expand_dir, dir))?;
+                self.check(link())
+            }
+            code => self.check(code),
+        }
+    }
+
+    pub fn remove_entry(&self, dir: Ino, name: &OsStr) -> Result<()> {
+        let name = CString::new(name.as_bytes())?;
+        self.check(call!(self, ext2fs_unlink, dir, name.as_ptr(), 0, 0))
+    }
+
+    /// Fills as much of `buffer` as the file can, and returns how much that is.
+    pub fn read(&self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let (mut file, mut read, wanted) = (null_mut(), 0, buffer.len().try_into()?);
+        self.check(call!(self, ext2fs_file_open, ino, 0, &raw mut file))?;
+        let library = self.library;
+        // SAFETY: `file` is open until the last call, and `buffer` has room for `wanted` bytes.
+        let codes = unsafe {
+            [
+                (library.ext2fs_file_llseek)(file, offset, libc::SEEK_SET, null_mut()),
+                (library.ext2fs_file_read)(file, buffer.as_mut_ptr(), wanted, &raw mut read),
+                (library.ext2fs_file_close)(file),
+            ]
+        };
+        codes.into_iter().try_for_each(|code| self.check(code))?;
+        Ok(read as usize)
+    }
+
+    /// Gives blocks to a file that has none, and returns where its bytes go, in order. Until they
+    /// are written, the blocks hold whatever they held.
+    pub fn allocate(&self, ino: Ino, blocks: u64) -> Result<Vec<Range<u64>>> {
+        unsafe extern "C" fn collect(
+            _fs: *mut c_void,
+            block: *mut u64,
+            _index: i64,
+            _parent: u64,
+            _offset: c_int,
+            runs: *mut c_void,
+        ) -> c_int {
+            // SAFETY: `runs` is the list below, and `block` points at a block's number.
+            let (runs, block) = unsafe { (&mut *runs.cast::<Vec<Range<u64>>>(), *block) };
+            match runs.last_mut() {
+                Some(run) if run.end == block => run.end += 1,
+                _ => runs.push(block..block + 1),
+            }
+            0
+        }
+        let (how, own) = (ALLOCATE_INITIALISED, null_mut());
+        let code = call!(self, ext2fs_fallocate, how, ino, own, ANYWHERE, 0, blocks);
+        self.check(code)?;
+        let mut runs: Vec<Range<u64>> = Vec::new();
+        let (how, own, to) = (ONLY_LOOK_AT_DATA_BLOCKS, null_mut(), (&raw mut runs).cast());
+        let code = call!(self, ext2fs_block_iterate3, ino, how, own, collect, to);
+        self.check(code)?;
+        if runs.iter().map(|run| run.end - run.start).sum::<u64>() != blocks {
+            bail!("libext2fs did not allocate the {blocks} blocks that were asked for");
+        }
+        Ok(runs.into_iter().map(|run| self.in_bytes(run)).collect())
+    }
+
+    /// Frees the blocks that hold a file's bytes, if it is of a kind that has any.
+    pub fn free_blocks(&self, ino: Ino) -> Result<()> {
+        let mut inode = self.inode(ino)?;
+        if call!(self, ext2fs_inode_has_valid_blocks2, &raw mut inode) == 0 {
+            return Ok(());
+        }
+        let code = call!(self, ext2fs_punch, ino, null_mut(), null_mut(), 0, u64::MAX);
+        self.check(code)
+    }
+
+    /// The bytes of those among `blocks` that are free.
+    pub fn free_ranges(&self, blocks: Range<u64>) -> Result<Vec<Range<u64>>> {
+        // SAFETY: the filesystem is open.
+        let map = unsafe { self.raw.as_ref() }.block_map;
+        let first = |find: library::FindBit, from: u64| -> Result<u64> {
+            let mut block = blocks.end;
+            if from < blocks.end {
+                // SAFETY: the library checks the map, and that the range lies in it.
+                let code = unsafe { find(map, from, blocks.end - 1, &raw mut block) };
+                self.found(code, &[NOT_FOUND])?;
+            }
+            Ok(block)
+        };
+        let (mut ranges, mut end) = (Vec::new(), blocks.start);
+        while end < blocks.end {
+            let start = first(self.library.ext2fs_find_first_zero_block_bitmap2, end)?;
+            end = first(self.library.ext2fs_find_first_set_block_bitmap2, start)?;
+            ranges.extend((start < end).then(|| self.in_bytes(start..end)));
+        }
+        Ok(ranges)
+    }
+
+    fn in_bytes(&self, blocks: Range<u64>) -> Range<u64> {
+        let size = self.block_size();
+        blocks.start.saturating_mul(size)..blocks.end.saturating_mul(size)
+    }
+
+    /// An extended attribute, in the form that Linux gives it to programs.
+    pub fn attribute(&self, ino: Ino, name: &str) -> Result<Option<Vec<u8>>> {
+        let (name, mut bytes) = (CString::new(name)?, Vec::new());
+        // SAFETY: `handle` is open, and on success `value` is `length` bytes from malloc.
+        let code = self.with_attributes(ino, |handle| unsafe {
+            let (mut value, mut length) = (null_mut(), 0);
+            let get = self.library.ext2fs_xattr_get;
+            let code = get(handle, name.as_ptr(), &raw mut value, &raw mut length);
+            if code == 0 && !value.is_null() {
+                bytes = std::slice::from_raw_parts(value, length).to_vec();
+                libc::free(value.cast());
+            }
+            code
+        });
+        let found = self.found(code, &[NO_SUCH_ATTRIBUTE, NO_ATTRIBUTES])?;
+        Ok(found.then_some(bytes))
+    }
+
+    pub fn set_attribute(&self, ino: Ino, name: &str, value: &[u8]) -> Result<()> {
+        let name = CString::new(name)?;
+        // SAFETY: `handle` is open, and the library copies the name and the value.
+        self.check(self.with_attributes(ino, |handle| unsafe {
+            (self.library.ext2fs_xattr_set)(handle, name.as_ptr(), value.as_ptr(), value.len())
+        }))
+    }
+
+    /// Lets go of the block that holds the attributes for which the inode has no room.
+    pub fn free_attributes(&self, ino: Ino) -> Result<()> {
+        self.check(call!(self, ext2fs_free_ext_attr, ino, null_mut()))
+    }
+
+    fn with_attributes(&self, ino: Ino, work: impl FnOnce(*mut c_void) -> Code) -> Code {
+        let mut handle = null_mut();
+        let mut code = call!(self, ext2fs_xattrs_open, ino, &raw mut handle);
+        if code == 0 {
+            // SAFETY: `handle` is open.
+            code = match unsafe { (self.library.ext2fs_xattrs_read)(handle) } {
+                0 => work(handle),
+                code => code,
+            };
+            // SAFETY: `handle` is open, and not used again.
+            unsafe { (self.library.ext2fs_xattrs_close)(&raw mut handle) };
+        }
+        code
+    }
+}
+
+impl Drop for Filesystem {
+    fn drop(&mut self) {
+        call!(self, ext2fs_free);
+    }
+}
+
+/// The library drops some failures of the device, so one counts whatever the code says.
+fn check(library: &Library, device: &Device, code: Code) -> Result<()> {
+    match (device.fault.take(), code) {
+        (Some(fault), _) => Err(fault.into()),
+        (None, 0) => Ok(()),
+        (None, code) => bail!("{}", library.message(code)),
+    }
+}

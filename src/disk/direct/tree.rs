@@ -1,0 +1,258 @@
+//! The filesystems of a [`Layout`], open and joined into one tree.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::layout::Layout;
+use super::superblock::Superblock;
+use super::sys::{Filesystem, Ino, Inode};
+use super::unsupported;
+use super::writer::Writer;
+use crate::report::Reporter;
+use crate::rootfs::{Acl, Changes, ReadFs, RootFs, Space, Stat};
+
+const MAX_LINK: usize = 4096;
+
+pub struct Tree<'a> {
+    layout: &'a Layout,
+    mounts: Vec<Mount<'a>>,
+    /// The paths that were found to exist, as a lookup reads a whole directory.
+    known: RefCell<HashMap<PathBuf, Ino>>,
+    /// The time to give to what is written.
+    now: u64,
+}
+
+struct Mount<'a> {
+    point: &'a Path,
+    fs: Filesystem,
+    /// As it was when the filesystem was opened.
+    superblock: Superblock,
+}
+
+impl<'a> Tree<'a> {
+    pub fn to_read(layout: &'a Layout) -> Result<Self> {
+        Self::open(layout, None)
+    }
+
+    /// Opening writes nothing, and the filesystems are not whole again until [`Self::close`].
+    pub fn to_write(layout: &'a Layout, now: u64) -> Result<Self> {
+        Self::open(layout, Some(now))
+    }
+
+    fn open(layout: &'a Layout, now: Option<u64>) -> Result<Self> {
+        let mut mounts = Vec::new();
+        for (point, volume) in layout.volumes() {
+            let fs = match now {
+                Some(now) => Filesystem::open_to_write(&volume.window, now),
+                None => Filesystem::open_to_read(&volume.window),
+            };
+            let cause = |error| format!("libext2fs cannot open ({error})");
+            mounts.push(Mount {
+                point,
+                fs: fs.map_err(|error| volume.refusal(&layout.name, cause(error)))?,
+                superblock: volume.superblock()?,
+            });
+        }
+        Ok(Self {
+            layout,
+            mounts,
+            known: RefCell::default(),
+            now: now.unwrap_or_default(),
+        })
+    }
+
+    /// With `trim`, free blocks are zeroed, so that nothing that was removed can be read.
+    pub fn close(self, trim: bool) -> Result<()> {
+        for Mount { fs, superblock, .. } in &self.mounts {
+            fs.flush()?;
+            if trim {
+                for range in fs.free_ranges(superblock.blocks())? {
+                    fs.window().zero(range)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn attribute(&self, path: &Path, name: &str) -> Result<Option<Vec<u8>>> {
+        self.at(path, |fs, ino| fs.attribute(ino, name))
+    }
+
+    fn mount(&self, path: &Path) -> Result<&Mount<'a>> {
+        let above = self.mounts.iter().filter(|it| path.starts_with(it.point));
+        let mount = above.max_by_key(|it| it.point);
+        mount.context("the path is not absolute")
+    }
+
+    fn check_within_reach(&self, dir: &Path) -> Result<()> {
+        match self.layout.foreign.iter().find(|it| dir.starts_with(it)) {
+            Some(point) => Err(unsupported(
+                &self.layout.name,
+                format!("mounts something other than ext4 on {}", point.display()),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn ino(&self, path: &Path) -> Result<Option<Ino>> {
+        let mount = self.mount(path)?;
+        let known = |path: &Path| match path == mount.point {
+            true => Some(Inode::ROOT),
+            false => self.known.borrow().get(path).copied(),
+        };
+        let mut nearest = path.ancestors().filter_map(|it| Some((it, known(it)?)));
+        let (start, mut ino) = nearest.next().context("the path has no root")?;
+        let mut real = start.to_owned();
+        for name in path.strip_prefix(start)? {
+            self.check_within_reach(&real)?;
+            real.push(name);
+            match mount.fs.lookup(ino, name)? {
+                Some(found) => ino = found,
+                None => return Ok(None),
+            }
+            self.known.borrow_mut().insert(real.clone(), ino);
+        }
+        Ok(Some(ino))
+    }
+
+    /// Reads something of a path that exists.
+    fn at<T>(&self, path: &Path, read: impl FnOnce(&Filesystem, Ino) -> Result<T>) -> Result<T> {
+        let found = self.ino(path).and_then(|it| it.context("it is missing"));
+        found
+            .and_then(|ino| read(&self.mount(path)?.fs, ino))
+            .with_context(|| format!("reading {}", path.display()))
+    }
+
+    /// Changes a path, given its directory and its name in that.
+    fn change(
+        &self,
+        path: &Path,
+        work: impl FnOnce(&Writer, Ino, &OsStr) -> Result<()>,
+    ) -> Result<()> {
+        let change = || {
+            let mount = self.mount(path)?;
+            let writer = Writer {
+                fs: &mount.fs,
+                extents: mount.superblock.has_extents(),
+                now: self.now,
+            };
+            match path.parent().zip(path.file_name()) {
+                Some((dir, name)) if path != mount.point => {
+                    let dir = self.ino(dir)?.context("its directory is missing")?;
+                    work(&writer, dir, name)
+                }
+                _ => work(&writer, Inode::ROOT, OsStr::new(".")),
+            }
+        };
+        change().with_context(|| format!("writing {}", path.display()))
+    }
+}
+
+impl ReadFs for Tree<'_> {
+    fn stat(&self, path: &Path) -> Result<Option<Stat>> {
+        let found = self.ino(path);
+        let found = found.with_context(|| format!("reading {}", path.display()))?;
+        let stat = |_| self.at(path, |fs, ino| Ok(fs.inode(ino)?.stat()));
+        found.map(stat).transpose()
+    }
+
+    fn list(&self, dir: &Path) -> Result<Vec<OsString>> {
+        self.check_within_reach(dir)?;
+        let entries = self.at(dir, Filesystem::entries)?;
+        let mut known = self.known.borrow_mut();
+        let mut names = Vec::new();
+        for (name, ino) in entries {
+            ensure!(
+                Path::new(&name).file_name() == Some(&name),
+                "{} has a damaged entry; repair the image with e2fsck",
+                dir.display()
+            );
+            known.insert(dir.join(&name), ino);
+            names.push(name);
+        }
+        Ok(names)
+    }
+
+    fn read_link(&self, path: &Path) -> Result<PathBuf> {
+        let target = match self.at(path, Filesystem::inode)?.short_target() {
+            Some(target) => target.to_vec(),
+            None => self.read_at(path, 0, MAX_LINK)?,
+        };
+        Ok(OsString::from_vec(target).into())
+    }
+
+    fn read_at(&self, path: &Path, offset: u64, length: usize) -> Result<Vec<u8>> {
+        self.at(path, |fs, ino| {
+            let left = fs.inode(ino)?.stat().size.saturating_sub(offset);
+            let mut bytes = vec![0; left.min(length as u64) as usize];
+            let read = fs.read(ino, offset, &mut bytes)?;
+            bytes.truncate(read);
+            Ok(bytes)
+        })
+    }
+
+    fn acl(&self, path: &Path) -> Result<Option<Acl>> {
+        let value = self.attribute(path, Acl::ATTRIBUTE)?;
+        value.as_deref().map(Acl::from_attribute).transpose()
+    }
+}
+
+impl RootFs for Tree<'_> {
+    fn space(&self) -> Result<Vec<Space>> {
+        let space = |mount: &Mount| {
+            let superblock = &mount.superblock;
+            // Linux keeps a reserve that not even root may use.
+            let reserve = (superblock.blocks().end / 50).min(4096);
+            let free = superblock.free_blocks().saturating_sub(reserve);
+            Space {
+                mount_point: mount.point.to_owned(),
+                block_size: superblock.block_size(),
+                free_bytes: free.saturating_mul(superblock.block_size()),
+                free_inodes: Some(superblock.free_inodes()),
+            }
+        };
+        Ok(self.mounts.iter().map(space).collect())
+    }
+
+    fn write(&mut self, changes: &Changes, report: &dyn Reporter) -> Result<()> {
+        let points = self.mounts.iter().map(|mount| mount.point);
+        for point in points.chain(self.layout.foreign.iter().map(PathBuf::as_path)) {
+            ensure!(
+                !changes.removals.iter().any(|it| point.starts_with(it)),
+                "cannot remove {}, as a filesystem is mounted there",
+                point.display()
+            );
+        }
+        for new in &changes.creations {
+            self.check_within_reach(&new.path)?;
+        }
+        for path in &changes.removals {
+            self.change(path, |writer, dir, name| writer.remove(dir, name))?;
+        }
+        self.known.get_mut().clear();
+        let total = changes.creations.iter().map(|new| new.body.size()).sum();
+        let mut done = 0;
+        let mut advance = |bytes: u64| {
+            done += bytes;
+            report.progress(done, total);
+            report.cancellation().check()
+        };
+        for new in &changes.creations {
+            self.change(&new.path, |writer, dir, name| {
+                writer.create(dir, name, new, &mut advance)
+            })?;
+        }
+        for (path, bytes) in &changes.rewrites {
+            self.change(path, |writer, dir, name| writer.rewrite(dir, name, bytes))?;
+        }
+        for (path, acl) in &changes.acls {
+            self.change(path, |writer, dir, name| writer.set_acl(dir, name, acl))?;
+        }
+        Ok(())
+    }
+}
