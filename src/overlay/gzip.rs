@@ -1,28 +1,192 @@
-//! gzip, with the same bytes on every run.
+//! gzip on every processor, with the same bytes however many there are.
+//!
+//! The input is cut into blocks of a fixed size. Each is compressed apart, with the end of the one
+//! before it as its dictionary, and ends on a byte's border. Joined, they are one deflate stream.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::thread::{self, JoinHandle};
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
+use flate2::{Compress, Compression, Crc, FlushCompress, Status};
 
-pub struct Writer<W: Write>(GzEncoder<W>);
+const BLOCK: usize = 512 << 10;
+/// As far back as deflate can refer.
+const DICTIONARY: usize = 32 << 10;
+/// Each block under way takes about a mebibyte.
+const MOST_UNDER_WAY: usize = 64;
+/// Deflate, with no name and no time, from an unknown system.
+const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
+
+pub struct Writer<W: Write> {
+    out: W,
+    block: Block,
+    under_way: VecDeque<JoinHandle<io::Result<Vec<u8>>>>,
+    most_under_way: usize,
+    sum: Crc,
+}
+
+struct Block {
+    /// Empty for the first block alone.
+    dictionary: Vec<u8>,
+    bytes: Vec<u8>,
+}
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W) -> Self {
-        Self(GzEncoder::new(out, Compression::default()))
+        // Twice the processors, so that none idles while the oldest block is still at work.
+        let processors = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        Self::with_threads(out, (processors * 2).min(MOST_UNDER_WAY))
     }
 
-    pub fn finish(self) -> io::Result<W> {
-        self.0.finish()
+    fn with_threads(out: W, most_under_way: usize) -> Self {
+        Self {
+            out,
+            block: Block::after(&[]),
+            under_way: VecDeque::new(),
+            most_under_way,
+            sum: Crc::new(),
+        }
+    }
+
+    pub fn finish(mut self) -> io::Result<W> {
+        let last = self.block.compress(FlushCompress::Finish)?;
+        self.write_all_but(0)?;
+        self.out.write_all(&last)?;
+        self.out.write_all(&self.sum.sum().to_le_bytes())?;
+        self.out.write_all(&self.sum.amount().to_le_bytes())?;
+        Ok(self.out)
+    }
+
+    /// Waits for the oldest blocks and writes them, until no more than `kept` are under way.
+    fn write_all_but(&mut self, kept: usize) -> io::Result<()> {
+        let due = self.under_way.len().saturating_sub(kept);
+        for thread in self.under_way.drain(..due) {
+            let compressed = thread.join();
+            let compressed = compressed.map_err(|_| io::Error::other("compressing failed"))??;
+            self.out.write_all(&compressed)?;
+        }
+        Ok(())
     }
 }
 
 impl<W: Write> Write for Writer<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
+        if self.block.bytes.len() == BLOCK {
+            self.write_all_but(self.most_under_way - 1)?;
+            let next = Block::after(&self.block.bytes);
+            let full = std::mem::replace(&mut self.block, next);
+            let work = move || full.compress(FlushCompress::Sync);
+            self.under_way
+                .push_back(thread::Builder::new().spawn(work)?);
+        }
+        let room = BLOCK - self.block.bytes.len();
+        let taken = bytes.get(..room).unwrap_or(bytes);
+        self.block.bytes.extend_from_slice(taken);
+        self.sum.update(taken);
+        Ok(taken.len())
     }
 
+    /// The block that is being filled is kept back, as ending it early would change the bytes.
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.write_all_but(0)?;
+        self.out.flush()
+    }
+}
+
+impl Block {
+    fn after(before: &[u8]) -> Self {
+        let dictionary = before.rchunks(DICTIONARY).next().unwrap_or_default();
+        Self {
+            dictionary: dictionary.to_vec(),
+            bytes: Vec::with_capacity(BLOCK),
+        }
+    }
+
+    fn compress(&self, end: FlushCompress) -> io::Result<Vec<u8>> {
+        let mut deflate = Compress::new(Compression::default(), false);
+        // More than deflate ever needs, so that one call does it all.
+        let mut out = Vec::with_capacity(self.bytes.len() / 4 * 5 + 1024);
+        if self.dictionary.is_empty() {
+            out.extend(HEADER);
+        } else {
+            deflate.set_dictionary(&self.dictionary)?;
+        }
+        let status = deflate.compress_vec(&self.bytes, &mut out, end)?;
+        let is_whole = match end {
+            FlushCompress::Finish => status == Status::StreamEnd,
+            _ => deflate.total_in() == self.bytes.len() as u64 && out.len() < out.capacity(),
+        };
+        match is_whole {
+            true => Ok(out),
+            false => Err(io::Error::other("a block did not fit once compressed")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Seek};
+    use std::process::Command;
+
+    use super::*;
+
+    fn compress(bytes: &[u8], threads: usize, piece: usize) -> Vec<u8> {
+        let mut writer = Writer::with_threads(Vec::new(), threads);
+        for piece in bytes.chunks(piece) {
+            writer.write_all(piece).unwrap();
+        }
+        writer.finish().unwrap()
+    }
+
+    fn gunzip(compressed: &[u8]) -> Vec<u8> {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(compressed).unwrap();
+        file.rewind().unwrap();
+        let ran = Command::new("gzip").arg("-d").stdin(file).output().unwrap();
+        assert!(ran.status.success(), "{:?}", ran.status);
+        ran.stdout
+    }
+
+    /// Noise, with stretches that repeat what came a little before.
+    fn sample(length: usize) -> Vec<u8> {
+        let mut random = fastrand::Rng::with_seed(length as u64);
+        let mut bytes = Vec::new();
+        while bytes.len() < length {
+            bytes.extend((0..random.usize(1..2000)).map(|_| random.u8(..)));
+            let from = bytes.len().saturating_sub(random.usize(1..40_000));
+            bytes.extend_from_within(from..);
+        }
+        bytes.truncate(length);
+        bytes
+    }
+
+    #[test]
+    fn gzip_reads_every_length_around_a_block() {
+        for length in [0, 1, BLOCK - 1, BLOCK, BLOCK + 1, 2 * BLOCK] {
+            let bytes = sample(length);
+            assert!(gunzip(&compress(&bytes, 2, 70_000)) == bytes, "{length}");
+        }
+    }
+
+    #[test]
+    fn threads_and_the_sizes_of_writes_change_no_byte() {
+        let bytes = sample(5 * BLOCK + 17);
+        let alone = compress(&bytes, 1, usize::MAX);
+        for (threads, piece) in [(2, 511), (3, BLOCK), (64, 8192)] {
+            assert!(compress(&bytes, threads, piece) == alone, "{threads}");
+        }
+        // This reader stops after one member.
+        let mut read = Vec::new();
+        let mut decoder = flate2::read::GzDecoder::new(alone.as_slice());
+        decoder.read_to_end(&mut read).unwrap();
+        assert!(read == bytes);
+    }
+
+    #[test]
+    fn noise_fits() {
+        let mut bytes = vec![0; 2 * BLOCK];
+        fastrand::Rng::with_seed(1).fill(&mut bytes);
+        assert!(gunzip(&compress(&bytes, 2, BLOCK)) == bytes);
     }
 }
