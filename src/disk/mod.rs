@@ -17,6 +17,8 @@ mod outputs;
 mod qemu_img;
 mod sharing;
 mod sys;
+#[cfg(test)]
+mod tests;
 pub mod windows;
 
 use std::path::{Path, PathBuf};

@@ -1,6 +1,8 @@
 //! What steps need to know about a base image.
 
 pub mod linux;
+#[cfg(test)]
+mod tests;
 
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily};
 

@@ -9,6 +9,8 @@ mod acl;
 mod changes;
 mod directory;
 mod edits;
+#[cfg(test)]
+pub mod fixture;
 mod read;
 mod removals;
 mod space;

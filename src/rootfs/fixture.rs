@@ -1,0 +1,141 @@
+//! Trees and Plans for tests, written as text.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use super::{Directory, Kind, ReadFs};
+use crate::plan::{Access, Account, Action, Content, Entry, ImagePath, Plan};
+use crate::platform::Os;
+
+/// A tree from entries such as `etc/`, `root/ 700`, `lib -> usr/lib`, `motd = hello` and
+/// `key 600 = secret`. Parents are made as needed.
+pub fn tree(entries: &[&str]) -> (TempDir, Directory) {
+    let dir = TempDir::new().unwrap();
+    for entry in entries {
+        let (head, content) = entry.split_once(" = ").unwrap_or((entry, ""));
+        let (name, rest) = head.split_once(' ').unwrap_or((head, ""));
+        let path = dir.path().join(name);
+        for parent in path.ancestors().skip(1).collect::<Vec<_>>().iter().rev() {
+            if fs::create_dir(parent).is_ok() {
+                set_mode(parent, 0o755);
+            }
+        }
+        let mode = |usual| u32::from_str_radix(rest, 8).unwrap_or(usual);
+        if let Some(target) = rest.strip_prefix("-> ") {
+            symlink(target, path).unwrap();
+        } else if name.ends_with('/') {
+            fs::create_dir(&path).unwrap();
+            set_mode(&path, mode(0o755));
+        } else {
+            fs::write(&path, content).unwrap();
+            set_mode(&path, mode(0o644));
+        }
+    }
+    let directory = Directory::new(dir.path());
+    (dir, directory)
+}
+
+fn set_mode(path: &Path, mode: u32) {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+}
+
+/// A tree in the words of [`tree`], sorted, without the parents that go without saying.
+pub fn listing(fs: &dyn ReadFs) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut pending = fs.entries("/").unwrap();
+    while let Some(path) = pending.pop() {
+        let stat = fs.stat(&path).unwrap().unwrap();
+        let name = path.strip_prefix("/").unwrap().display();
+        let mode = |usual| match stat.mode == usual {
+            true => String::new(),
+            false => format!(" {:o}", stat.mode),
+        };
+        match stat.kind {
+            Kind::Link => lines.push(format!(
+                "{name} -> {}",
+                fs.read_link(&path).unwrap().display()
+            )),
+            Kind::Directory => {
+                let entries = fs.entries(&path).unwrap();
+                if entries.is_empty() || stat.mode != 0o755 {
+                    lines.push(format!("{name}/{}", mode(0o755)));
+                }
+                pending.extend(entries);
+            }
+            _ => lines.push(format!(
+                "{name}{} = {}",
+                mode(0o644),
+                fs.text(&path).unwrap().unwrap()
+            )),
+        }
+    }
+    lines.sort();
+    lines
+}
+
+pub fn plan(actions: impl IntoIterator<Item = Action>) -> Plan {
+    let entries = actions.into_iter().map(|action| Entry {
+        step: "test",
+        action,
+    });
+    Plan {
+        entries: entries.collect(),
+        ..Plan::new(Os::Linux)
+    }
+}
+
+pub fn path(path: &str) -> ImagePath {
+    ImagePath::new(path).unwrap()
+}
+
+pub fn file(at: &str, text: &str) -> Action {
+    file_with(at, text, Access::root(0o644))
+}
+
+/// It is a secret if others may not read it.
+pub fn file_with(at: &str, text: &str, access: Access) -> Action {
+    Action::File {
+        path: path(at),
+        secret: access.mode & 0o004 == 0,
+        access,
+        content: Content::Bytes(text.into()),
+    }
+}
+
+pub fn directory(at: &str, mode: u32) -> Action {
+    Action::Directory {
+        path: path(at),
+        access: Access::root(mode),
+    }
+}
+
+pub fn link(at: &str, target: &str) -> Action {
+    Action::Link {
+        path: path(at),
+        target: target.into(),
+    }
+}
+
+pub fn readable_by(mode: u32, readers: &[&str]) -> Access {
+    Access {
+        readers: strings(readers),
+        ..Access::root(mode)
+    }
+}
+
+pub fn kube() -> Action {
+    Action::Account(Account {
+        name: "kube".into(),
+        uid: 144,
+        gid: 144,
+        home: "/".into(),
+        shell: "/sbin/nologin".into(),
+    })
+}
+
+pub fn strings(words: &[&str]) -> Vec<String> {
+    words.iter().map(|word| word.to_string()).collect()
+}
