@@ -23,7 +23,7 @@ pub use releases::containerd_version;
 pub use user_files::{Source, UserFiles};
 
 use crate::error::bad_input;
-use crate::fetch::{Download, Pull, Want};
+use crate::fetch::{Download, Downloads, Fetched, Pull, Want};
 use crate::node::Node;
 use crate::plan::HostFile;
 use crate::spec::Downloadable;
@@ -211,10 +211,10 @@ impl Artifacts {
         wanted.unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Takes what was wanted from `paths`, which says where each download lies.
-    pub fn supply(&mut self, paths: &BTreeMap<Want, PathBuf>) -> Result<()> {
+    /// Takes what was wanted from `downloads`.
+    pub fn supply(&mut self, downloads: &Downloads) -> Result<()> {
         for want in self.wanted() {
-            let Some(path) = paths.get(&want) else {
+            let Some(Fetched { path, .. }) = downloads.get(&want) else {
                 continue;
             };
             match want {

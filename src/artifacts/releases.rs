@@ -14,6 +14,8 @@ const RUNTIMES: [(u64, &str, &str); 4] = [
     (36, "2.3.2", "1.4.3"),
 ];
 const CNI: &str = "1.8.0";
+/// Earlier minors were published with no checksum files.
+const OLDEST_CRICTL: u64 = 21;
 
 /// A project that publishes programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +74,7 @@ impl Maker {
             Self::Kubernetes => node.version.bare().to_owned(),
             Self::Containerd => or(&node.spec.containerd.version, containerd),
             Self::Runc => or(&stated.runc, runc),
-            Self::Crictl => or(&stated.crictl, &format!("1.{minor}.0")),
+            Self::Crictl => or(&stated.crictl, &format!("1.{}.0", minor.max(OLDEST_CRICTL))),
             Self::Cni => or(&stated.cni, CNI),
         }
     }

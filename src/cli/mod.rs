@@ -2,6 +2,7 @@
 
 mod certs;
 mod console;
+mod fetch;
 mod init;
 mod kubeconfig;
 mod plan;
@@ -59,6 +60,8 @@ enum Command {
         #[command(flatten)]
         job: Bake,
     },
+    /// Download what the nodes need into the cache, and record it in nodebake.lock
+    Fetch(fetch::Fetch),
     /// List, issue and renew certificates
     Certs(certs::Certs),
     /// Show or rotate the bootstrap token
@@ -120,6 +123,7 @@ impl Command {
             Self::Bake { format, job } => {
                 format.print(&console.cancellable(|| job.run(console))?, out)?
             }
+            Self::Fetch(fetch) => fetch.run(console, out)?,
             Self::Certs(certs) => certs.run(console, out)?,
             Self::Token(token) => token.run(console, out)?,
             Self::Kubeconfig(kubeconfig) => kubeconfig.run(console, out)?,

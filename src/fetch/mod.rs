@@ -1,7 +1,233 @@
-//! Downloads artifacts into a content-addressed cache.
+//! Downloads artifacts into a content-addressed cache, and pins them in the lock file.
 
+mod bundle;
+mod cache;
+mod credentials;
 mod digest;
+mod http;
+mod image;
+mod lock;
+mod options;
+mod pack;
+mod registry;
+mod retry;
+mod session;
+mod unpack;
+mod url;
 mod want;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use rayon::prelude::*;
+
 pub use digest::Digest;
+pub use options::FetchOptions;
+pub use session::Fetched;
 pub use want::{Checksum, Download, Pull, Want};
+
+use crate::error::{bad_input, refuse};
+use crate::report::Reporter;
+use crate::spec::Spec;
+use cache::Cache;
+use http::Http;
+use lock::Pins;
+use session::{Missing, Session};
+
+const PARALLEL: usize = 4;
+
+pub type Downloads = BTreeMap<Want, Fetched>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Trusts a cached file that has not been written to.
+    Use,
+    /// Checks all that is cached against its digest.
+    Check,
+    /// Also asks the servers for every digest anew, and drops what is not wanted from the lock file.
+    Update,
+}
+
+pub struct Fetcher<'a> {
+    pub spec: &'a Spec,
+    pub options: &'a FetchOptions,
+    pub report: &'a dyn Reporter,
+}
+
+impl Fetcher<'_> {
+    /// Gets everything or fails, and records it in the lock file.
+    pub fn get(&self, wants: &BTreeSet<Want>, mode: Mode) -> Result<Downloads> {
+        let lock_path = self.lock_path();
+        if mode == Mode::Update && self.options.is_offline() {
+            refuse!("--update needs the network; unset NODEBAKE_OFFLINE");
+        }
+        let locked = match mode {
+            Mode::Update => Pins::default(),
+            _ if wants.is_empty() => return Ok(Downloads::new()),
+            _ => Pins::read(&lock_path)?,
+        };
+        let is_locked = |want: &Want| {
+            let pinned = locked.get(want);
+            pinned.is_some_and(|pinned| want.stated().is_none_or(|stated| stated == *pinned))
+        };
+        let unlocked: Vec<_> = wants.iter().filter(|want| !is_locked(want)).collect();
+        if self.options.locked && !unlocked.is_empty() {
+            refuse!(
+                "{}: --locked forbids adding these; run `nodebake fetch` without it, and commit the file:{}",
+                lock_path.display(),
+                listed(&unlocked)
+            );
+        }
+        let cache = self.cache(mode)?;
+        let bundle = self.options.bundle.as_ref();
+        let bundled = bundle.map(|path| bundle::read(path, &cache)).transpose()?;
+        let pinned = |want: &Want| {
+            locked
+                .get(want)
+                .or(bundled.as_ref().and_then(|pins| pins.get(want)))
+                .cloned()
+        };
+        let downloads = self.get_all(wants, &cache, pinned)?;
+        match mode {
+            Mode::Update if downloads.is_empty() && !lock_path.exists() => {}
+            Mode::Update => pins(&downloads).write(&lock_path)?,
+            _ if unlocked.is_empty() => {}
+            _ => pins(&downloads).add_to(&lock_path)?,
+        }
+        Ok(downloads)
+    }
+
+    /// What is both locked and cached. It uses no network, and changes no lock file.
+    pub fn peek(&self, wants: &BTreeSet<Want>) -> Result<Downloads> {
+        if wants.is_empty() {
+            return Ok(Downloads::new());
+        }
+        let locked = Pins::read(&self.lock_path())?;
+        let peek = |want: &Want| {
+            let pinned = locked.get(want)?.clone();
+            let cache = self.cache(Mode::Use).ok()?;
+            let session = Session::new(want, &cache, None, &self.spec.artifacts.mirrors);
+            Some((want.clone(), session.get(Some(pinned)).ok()?))
+        };
+        Ok(wants.iter().filter_map(peek).collect())
+    }
+
+    pub fn write_bundle(&self, downloads: &Downloads, path: &Path, force: bool) -> Result<()> {
+        self.report.stage("Writing the bundle");
+        let blobs = downloads.values().flat_map(|fetched| fetched.blobs.clone());
+        bundle::write(
+            path,
+            force,
+            &pins(downloads),
+            &blobs.collect(),
+            &self.cache(Mode::Use)?,
+        )
+    }
+
+    fn get_all(
+        &self,
+        wants: &BTreeSet<Want>,
+        cache: &Cache,
+        pinned: impl Fn(&Want) -> Option<Digest> + Sync,
+    ) -> Result<Downloads> {
+        let http = match self.options.is_offline() {
+            true => None,
+            false => Some(Http::new(self.private_roots()?, self.report)),
+        };
+        // The platforms of one image go in turn, so that its tag is looked up once.
+        let wants: Vec<_> = wants.iter().collect();
+        let groups: Vec<_> = wants.chunk_by(|a, b| a.name() == b.name()).collect();
+        let has_failed = AtomicBool::new(false);
+        let get_group = |group: &&[&Want]| {
+            let (mut results, mut settled) = (Vec::new(), None);
+            for &want in group
+                .iter()
+                .take_while(|_| !has_failed.load(Ordering::Relaxed))
+            {
+                let session =
+                    Session::new(want, cache, http.as_ref(), &self.spec.artifacts.mirrors);
+                let result = session.get(pinned(want).or(settled.clone()));
+                match &result {
+                    Ok(fetched) => settled = Some(fetched.digest.clone()),
+                    Err(error) if error.is::<Missing>() => {}
+                    Err(_) => has_failed.store(true, Ordering::Relaxed),
+                }
+                results.push((want.clone(), result));
+            }
+            results
+        };
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(PARALLEL)
+            .build()?;
+        let results: Vec<_> =
+            pool.install(|| groups.par_iter().with_max_len(1).map(get_group).collect());
+        let (mut downloads, mut missing) = (Downloads::new(), Vec::new());
+        for (want, result) in results.into_iter().flatten() {
+            match result {
+                Ok(fetched) => drop(downloads.insert(want, fetched)),
+                Err(error) if error.is::<Missing>() => missing.push(want),
+                Err(error) => return Err(error),
+            }
+        }
+        match (listed(&missing), &self.options.bundle) {
+            _ if missing.is_empty() => Ok(downloads),
+            (list, Some(bundle)) => refuse!(
+                "{} lacks these; make it again with `nodebake fetch --output`, from the same spec and lock file:{list}",
+                bundle.display()
+            ),
+            (list, None) => refuse!(
+                "nodebake is offline, and the cache lacks these; run `nodebake fetch` online, name them under `artifacts`, or leave them out with --skip-tags artifacts:{list}"
+            ),
+        }
+    }
+
+    fn lock_path(&self) -> PathBuf {
+        self.spec.host_path(lock::FILE)
+    }
+
+    fn cache(&self, mode: Mode) -> Result<Cache<'_>> {
+        Cache::new(
+            &self.options.cache_dir()?,
+            mode != Mode::Use,
+            self.report.cancellation(),
+        )
+    }
+
+    fn private_roots(&self) -> Result<Vec<Vec<u8>>> {
+        let Some(path) = &self.spec.artifacts.ca else {
+            return Ok(Vec::new());
+        };
+        let (place, path) = (
+            self.spec.place(&["artifacts", "ca"]),
+            self.spec.host_path(path),
+        );
+        let text = crate::text::read(&path).map_err(|error| bad_input!("{place}: {error}"))?;
+        let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
+        let roots = blocks.filter(|block| block.tag() == "CERTIFICATE");
+        let roots: Vec<_> = roots.map(pem::Pem::into_contents).collect();
+        if roots.is_empty() {
+            refuse!(
+                "{place}: {} holds no certificate; save the CA's in PEM format",
+                path.display()
+            );
+        }
+        Ok(roots)
+    }
+}
+
+fn pins(downloads: &Downloads) -> Pins {
+    let mut pins = Pins::default();
+    for (want, fetched) in downloads {
+        pins.set(want, fetched.digest.clone());
+    }
+    pins
+}
+
+fn listed(wants: &[impl std::fmt::Display]) -> String {
+    wants
+        .iter()
+        .flat_map(|want| ["\n  ".to_owned(), want.to_string()])
+        .collect()
+}

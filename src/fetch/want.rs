@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use super::Digest;
+use super::registry::Name;
+use super::{Digest, url};
 use crate::platform::{Arch, Os};
+use crate::spec::BaseSpec;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Want {
@@ -34,6 +36,36 @@ pub struct Pull {
     pub name: String,
     pub os: Os,
     pub arch: Arch,
+}
+
+impl Want {
+    pub fn base(base: &BaseSpec) -> Self {
+        let listed = |_| Checksum::Listed(base.checksum.to_string());
+        Self::File(Download {
+            name: url::shown(&base.url).to_owned(),
+            url: base.url.to_string(),
+            checksum: base.checksum.parse().map_or_else(listed, Checksum::Stated),
+            is_archive: false,
+        })
+    }
+
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::File(download) => &download.name,
+            Self::Image(pull) => &pull.name,
+        }
+    }
+
+    /// The digest that the spec itself gives, which outranks the lock file's.
+    pub(super) fn stated(&self) -> Option<Digest> {
+        match self {
+            Self::File(download) => match &download.checksum {
+                Checksum::Stated(digest) => Some(digest.clone()),
+                Checksum::Listed(_) => None,
+            },
+            Self::Image(pull) => Name::parse(&pull.name)?.digest(),
+        }
+    }
 }
 
 impl Download {

@@ -1,7 +1,7 @@
 //! A spec with its state and templates: everything needed to plan its nodes.
 
-use std::collections::HashSet;
 use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -9,7 +9,9 @@ use rayon::prelude::*;
 
 use crate::artifacts::{Artifacts, Lookup, UserFiles};
 use crate::facts::Facts;
+use crate::fetch::{FetchOptions, Fetcher, Mode, Want};
 use crate::node::{Cluster, Node};
+use crate::platform::{Arch, Os};
 use crate::report::Reporter;
 use crate::spec::{KubeletServing, Layers, Spec};
 use crate::state::{Credentials, Needs, Renewal, State, StateOptions, Store};
@@ -31,6 +33,9 @@ pub struct Inputs {
 
     #[command(flatten)]
     pub state: StateOptions,
+
+    #[command(flatten)]
+    pub fetch: FetchOptions,
 }
 
 /// What to do about credentials that the state lacks.
@@ -45,6 +50,7 @@ pub struct Project {
     pub cluster: Cluster,
     pub store: Store,
     filter: TagFilter,
+    fetch: FetchOptions,
     templates: Templates,
 }
 
@@ -59,6 +65,7 @@ impl Project {
             store: Store::new(&inputs.state, &spec.dir),
             cluster: Cluster::new(spec)?,
             filter: inputs.filter.clone(),
+            fetch: inputs.fetch.clone(),
             templates: Templates::new(steps::templates(), inputs.templates.as_deref())?,
         })
     }
@@ -79,7 +86,8 @@ impl Project {
             .collect()
     }
 
-    /// One result for each node. State is written only once every node is known to plan.
+    /// One result for each node. Nothing is downloaded, and no state is written, until every node
+    /// is known to plan.
     pub fn plan(
         &self,
         nodes: &[Node],
@@ -87,41 +95,21 @@ impl Project {
         issue: Issue,
         report: &dyn Reporter,
     ) -> Result<Vec<Planned>> {
-        let lookup = if self.filter.wants_artifacts() {
-            lookup
-        } else {
-            Lookup::NamesOnly
-        };
-        let mut artifacts = BTreeMap::new();
-        for node in nodes {
-            if let Entry::Vacant(slot) = artifacts.entry(artifacts_key(node)) {
-                slot.insert(Artifacts::find(node, lookup)?);
-            }
-        }
+        let mut artifacts = self.find_artifacts(nodes, lookup)?;
         let needs = Needs::of(&self.cluster.spec, nodes)?;
-        let plan_with = |state: &State| {
-            let plan = |node: &Node| {
-                report.cancellation().check()?;
-                let (files, credentials) = (
-                    UserFiles::read(node)?,
-                    Credentials::of(node, &needs, state)?,
-                );
-                let artifacts = &artifacts[&artifacts_key(node)];
-                steps::run(
-                    &Context::new(node, artifacts, &files, &credentials, &self.templates),
-                    &self.filter,
-                )
-            };
-            // Collected in order first, so that the error shown is always the first node's.
-            nodes
-                .par_iter()
-                .map(plan)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .collect::<Result<Vec<_>>>()
-        };
         let mut state = needs.read(&self.store)?;
-        let mut planned = plan_with(&state)?;
+        let mut planned = self.run_steps(nodes, &artifacts, &needs, &state, report)?;
+        let downloads = match lookup {
+            Lookup::Complete => self.fetcher(report).get(&wanted(&artifacts), Mode::Use)?,
+            Lookup::Local | Lookup::NamesOnly => self.fetcher(report).peek(&wanted(&artifacts))?,
+        };
+        for artifacts in artifacts.values_mut() {
+            artifacts.supply(&downloads)?;
+        }
+        let plan_with = |state: &State| self.run_steps(nodes, &artifacts, &needs, state, report);
+        if !downloads.is_empty() {
+            planned = plan_with(&state)?;
+        }
         if issue == Issue::WhatIsMissing {
             if !needs.are_met(&state, Renewal::None)? {
                 state = needs.issue(&self.store, Renewal::None)?;
@@ -133,6 +121,66 @@ impl Project {
             }
         }
         Ok(planned)
+    }
+
+    /// The downloads that the nodes' steps ask for.
+    pub fn wants(&self, nodes: &[Node], report: &dyn Reporter) -> Result<BTreeSet<Want>> {
+        let artifacts = self.find_artifacts(nodes, Lookup::Local)?;
+        let needs = Needs::of(&self.cluster.spec, nodes)?;
+        self.run_steps(nodes, &artifacts, &needs, &needs.read(&self.store)?, report)?;
+        Ok(wanted(&artifacts))
+    }
+
+    pub fn fetcher<'a>(&'a self, report: &'a dyn Reporter) -> Fetcher<'a> {
+        Fetcher {
+            spec: &self.cluster.spec,
+            options: &self.fetch,
+            report,
+        }
+    }
+
+    /// The spec's base image, downloaded if need be.
+    pub fn base(&self, report: &dyn Reporter) -> Result<Option<PathBuf>> {
+        let wants = self.cluster.spec.base.iter().map(Want::base).collect();
+        let downloads = self.fetcher(report).get(&wants, Mode::Use)?;
+        Ok(downloads.into_values().next().map(|base| base.path))
+    }
+
+    fn find_artifacts(&self, nodes: &[Node], lookup: Lookup) -> Result<Shared> {
+        let lookup = match self.filter.wants_artifacts() {
+            true => lookup,
+            false => Lookup::NamesOnly,
+        };
+        let mut artifacts = BTreeMap::new();
+        for node in nodes {
+            if let Entry::Vacant(slot) = artifacts.entry(artifacts_key(node)) {
+                slot.insert(Artifacts::find(node, lookup)?);
+            }
+        }
+        Ok(artifacts)
+    }
+
+    fn run_steps(
+        &self,
+        nodes: &[Node],
+        artifacts: &Shared,
+        needs: &Needs,
+        state: &State,
+        report: &dyn Reporter,
+    ) -> Result<Vec<Planned>> {
+        let plan = |node: &Node| {
+            report.cancellation().check()?;
+            let (files, credentials) =
+                (UserFiles::read(node)?, Credentials::of(node, needs, state)?);
+            let artifacts = &artifacts[&artifacts_key(node)];
+            steps::run(
+                &Context::new(node, artifacts, &files, &credentials, &self.templates),
+                &self.filter,
+            )
+        };
+        // Collected in order first, so that the error shown is always the first node's.
+        let planned: Vec<_> = nodes.par_iter().map(plan).collect();
+        planned.into_iter().collect()
     }
 
     /// Shows each distinct warning once.
@@ -155,6 +203,12 @@ impl Project {
 }
 
 /// Nodes with the same key use the same artifacts.
-fn artifacts_key(node: &Node) -> impl Ord + Sync + use<> {
+type Shared = BTreeMap<(Os, Arch, String), Artifacts>;
+
+fn wanted(artifacts: &Shared) -> BTreeSet<Want> {
+    artifacts.values().flat_map(Artifacts::wanted).collect()
+}
+
+fn artifacts_key(node: &Node) -> (Os, Arch, String) {
     (node.spec.os, node.arch, node.version.to_string())
 }

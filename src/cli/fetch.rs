@@ -1,0 +1,92 @@
+//! `nodebake fetch`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::Format;
+use super::console::Console;
+use crate::facts::Facts;
+use crate::fetch::{Downloads, Mode, Want};
+use crate::job::{Inputs, Project};
+use crate::report::Reporter;
+
+#[derive(clap::Args)]
+pub struct Fetch {
+    #[command(flatten)]
+    format: Format,
+
+    /// The node [default: every node]
+    #[arg(short, long, value_name = "NAME")]
+    node: Option<String>,
+
+    /// Also write it all into one bundle, a tar file for --bundle to read
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Replace an existing bundle
+    #[arg(long, requires = "output")]
+    force: bool,
+
+    /// Look up every tag and checksum again, and drop what no node needs from nodebake.lock
+    #[arg(long, conflicts_with_all = ["node", "tags", "skip_tags", "locked", "offline", "bundle"])]
+    update: bool,
+
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+impl Fetch {
+    pub fn run(self, console: &Console, out: &mut dyn Write) -> Result<()> {
+        let downloads = console.cancellable(|| self.fetch(console))?;
+        if !self.format.json {
+            for (want, fetched) in &downloads {
+                writeln!(out, "{}  {want}", fetched.digest)?;
+            }
+            return Ok(());
+        }
+        let artifacts = downloads.iter().map(|(want, fetched)| match want {
+            Want::File(file) => json!({"kind": "file", "name": file.name, "digest": fetched.digest}),
+            Want::Image(pull) => json!({
+                "kind": "image", "name": pull.name, "platform": pull.platform(), "digest": fetched.digest,
+            }),
+        });
+        let artifacts: Vec<_> = artifacts.collect();
+        Ok(writeln!(
+            out,
+            "{:#}",
+            json!({"version": 1, "artifacts": artifacts})
+        )?)
+    }
+
+    fn fetch(&self, report: &dyn Reporter) -> Result<Downloads> {
+        let project = Project::open(&self.inputs, report)?;
+        if let Some(path) = &self.output {
+            crate::output::check_file(path, self.force)?;
+        }
+        let names = self
+            .node
+            .clone()
+            .map_or_else(|| project.names(), |name| vec![name]);
+        let mut wants = project.wants(&project.nodes(&names, &Facts::default())?, report)?;
+        wants.extend(project.cluster.spec.base.as_ref().map(Want::base));
+        if wants.is_empty() {
+            report.notice("there is nothing to download; artifacts.download lists what to fetch beside local artifacts");
+        }
+        let fetcher = project.fetcher(report);
+        let downloads = fetcher.get(
+            &wants,
+            if self.update {
+                Mode::Update
+            } else {
+                Mode::Check
+            },
+        )?;
+        if let Some(path) = &self.output {
+            fetcher.write_bundle(&downloads, path, self.force)?;
+        }
+        Ok(downloads)
+    }
+}

@@ -1,0 +1,70 @@
+//! A bundle: one tar of `bundle.toml`, in the lock file's format, and of the blobs that it needs.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::Digest;
+use super::cache::{CHUNK, Cache, WrongDigest};
+use super::lock::Pins;
+use super::pack::Packer;
+use crate::error::{bad_input, refuse};
+use crate::output::{self, Scratch};
+
+const INDEX: &str = "bundle.toml";
+const MAX_INDEX: u64 = 8 << 20;
+const REMEDY: &str = "copy it again, or make one with `nodebake fetch --output`";
+
+pub fn write(
+    path: &Path,
+    force: bool,
+    pins: &Pins,
+    blobs: &BTreeSet<Digest>,
+    cache: &Cache,
+) -> Result<()> {
+    let scratch = Scratch::beside(path)?;
+    let draft = scratch.path().join("bundle");
+    let mut bundle = Packer::create(&draft)?;
+    bundle
+        .text(INDEX, &pins.to_text()?)
+        .and_then(|()| bundle.finish(blobs, cache))
+        .with_context(|| format!("writing {}", path.display()))?;
+    output::publish_file(&draft, path, force)
+}
+
+/// Puts the bundle's blobs into the cache, checking each, and returns its index.
+pub fn read(path: &Path, cache: &Cache) -> Result<Pins> {
+    let name = path.display();
+    let damaged = || bad_input!("{name}: this is not a whole bundle; {REMEDY}");
+    let file = File::open(path).map_err(|error| bad_input!("{name}: cannot read it: {error}"))?;
+    let length = file.metadata()?.len();
+    let mut archive = tar::Archive::new(BufReader::with_capacity(CHUNK, file));
+    let mut entries = archive.entries_with_seek().map_err(|_| damaged())?;
+    let index = entries.next().and_then(Result::ok);
+    let index = index.filter(|entry| *entry.path_bytes() == *INDEX.as_bytes());
+    let mut text = String::new();
+    let mut index = index.ok_or_else(damaged)?.take(MAX_INDEX);
+    index.read_to_string(&mut text).map_err(|_| damaged())?;
+    let pins = Pins::parse(&text, &path.join(INDEX), REMEDY)?;
+    for entry in entries {
+        let entry = entry.map_err(|_| damaged())?;
+        let member = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let is_whole = entry.header().entry_type().is_file()
+            && entry.raw_file_position().saturating_add(entry.size()) <= length;
+        let digest = member
+            .rsplit('/')
+            .next()
+            .and_then(|hex| hex.parse::<Digest>().ok());
+        let digest = digest.filter(|_| is_whole).ok_or_else(damaged)?;
+        match cache.store(&digest, entry) {
+            Err(error) if error.is::<WrongDigest>() => {
+                refuse!("{name}: {member}: {error}; {REMEDY}")
+            }
+            other => other?,
+        }
+    }
+    Ok(pins)
+}

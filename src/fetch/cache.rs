@@ -1,0 +1,265 @@
+//! The cache: blobs named by their digests, and what is made from them.
+//!
+//! Everything enters by a rename, once it is checked and synced. It is then given a fixed time of
+//! modification, so that a later write shows without reading it all again.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Digest;
+use super::digest::Hasher;
+use crate::output::{self, Scratch};
+use crate::report::Cancellation;
+
+const LAYOUT: &str = "v1";
+const SEALED: Duration = Duration::from_secs(1_000_000_000);
+pub const CHUNK: usize = 256 << 10;
+
+pub struct Cache<'a> {
+    root: PathBuf,
+    /// Checks every blob again, and makes everything else again.
+    is_wary: bool,
+    pub cancellation: &'a Cancellation,
+}
+
+/// A blob on its way in. Dropped, it leaves nothing.
+pub struct Draft {
+    file: File,
+    hasher: Hasher,
+    pub size: u64,
+    expected: Digest,
+    scratch: Scratch,
+}
+
+impl<'a> Cache<'a> {
+    pub fn new(dir: &Path, is_wary: bool, cancellation: &'a Cancellation) -> Result<Self> {
+        Ok(Self {
+            root: std::path::absolute(dir)?.join(LAYOUT),
+            is_wary,
+            cancellation,
+        })
+    }
+
+    pub fn path(&self, digest: &Digest) -> PathBuf {
+        self.root.join(digest.member())
+    }
+
+    /// A damaged blob counts as absent.
+    pub fn has(&self, digest: &Digest) -> Result<bool> {
+        let path = self.path(digest);
+        if !self.is_wary && is_sealed(&path) {
+            return Ok(true);
+        }
+        let Ok(mut file) = File::open(&path) else {
+            return Ok(false);
+        };
+        let mut hasher = digest.hasher();
+        let read = self.each_chunk(&mut file, |chunk| {
+            hasher.update(chunk);
+            Ok(())
+        });
+        read.with_context(|| format!("reading {}", path.display()))?;
+        let is_whole = hasher.finish() == *digest;
+        // The cache may be read-only.
+        let _ = match is_whole {
+            true => file.set_modified(SystemTime::UNIX_EPOCH + SEALED),
+            false => file.set_modified(SystemTime::now()),
+        };
+        Ok(is_whole)
+    }
+
+    /// Makes sure of a blob. If it is absent, one thread of one process runs `fill` to write it.
+    pub fn ensure(
+        &self,
+        digest: &Digest,
+        fill: impl FnOnce(&mut Draft) -> Result<()>,
+    ) -> Result<()> {
+        if self.has(digest)? {
+            return Ok(());
+        }
+        let _turn = self.wait_for_turn(digest)?;
+        if self.has(digest)? {
+            return Ok(());
+        }
+        let scratch = self.scratch()?;
+        let mut draft = Draft {
+            file: output::create(&scratch.path().join("blob"), false)?,
+            hasher: digest.hasher(),
+            size: 0,
+            expected: digest.clone(),
+            scratch,
+        };
+        fill(&mut draft)?;
+        let found = draft.hasher.finish();
+        ensure!(
+            found == *digest,
+            WrongDigest {
+                found,
+                expected: digest.clone()
+            }
+        );
+        self.publish(&draft.scratch.path().join("blob"), &self.path(digest))
+    }
+
+    pub fn store(&self, digest: &Digest, mut content: impl Read) -> Result<()> {
+        self.ensure(digest, |draft| {
+            self.each_chunk(&mut content, |chunk| draft.write(chunk))
+        })
+    }
+
+    /// A file or flat folder that depends only on `key`. If it is absent, `make` makes it at the
+    /// path that it is given.
+    pub fn derive(
+        &self,
+        kind: &str,
+        key: &Digest,
+        make: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let path = self.root.join(kind).join(key.hex());
+        let is_ready = || !self.is_wary && is_sealed(&path);
+        if is_ready() {
+            return Ok(path);
+        }
+        let _turn = self.wait_for_turn(key)?;
+        if !is_ready() {
+            let scratch = self.scratch()?;
+            let draft = scratch.path().join(kind);
+            make(&draft)?;
+            self.publish(&draft, &path)?;
+        }
+        Ok(path)
+    }
+
+    /// Notes the digest that a name had, for an offline run with no lock file.
+    pub fn remember(&self, name: &str, digest: &Digest) -> Result<()> {
+        let path = self.name_file(name);
+        self.make_folder(output::parent(&path))?;
+        output::write_file(&path, digest.to_string().as_bytes(), 0o644, true)
+    }
+
+    pub fn recall(&self, name: &str) -> Option<Digest> {
+        fs::read_to_string(self.name_file(name)).ok()?.parse().ok()
+    }
+
+    fn name_file(&self, name: &str) -> PathBuf {
+        self.root.join("names").join(Digest::of(name).hex())
+    }
+
+    fn each_chunk(
+        &self,
+        content: &mut impl Read,
+        mut take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut buffer = Vec::with_capacity(CHUNK);
+        while content.take(CHUNK as u64).read_to_end(&mut buffer)? > 0 {
+            self.cancellation.check()?;
+            take(&buffer)?;
+            buffer.clear();
+        }
+        Ok(())
+    }
+
+    /// A folder's files are replaced one by one, as another process may be reading them.
+    fn publish(&self, draft: &Path, path: &Path) -> Result<()> {
+        let writing = || format!("writing {}", path.display());
+        if !draft.is_dir() {
+            self.make_folder(output::parent(path))?;
+            fs::set_permissions(draft, Permissions::from_mode(0o444)).with_context(writing)?;
+            return seal(draft)
+                .and_then(|()| fs::rename(draft, path))
+                .with_context(writing);
+        }
+        self.make_folder(path)?;
+        for entry in fs::read_dir(path)? {
+            let entry = entry?;
+            if !draft.join(entry.file_name()).exists() {
+                fs::remove_file(entry.path()).with_context(writing)?;
+            }
+        }
+        for entry in fs::read_dir(draft)?.collect::<io::Result<Vec<_>>>()? {
+            self.publish(&entry.path(), &path.join(entry.file_name()))?;
+        }
+        seal(path).with_context(writing)
+    }
+
+    fn wait_for_turn(&self, digest: &Digest) -> Result<File> {
+        let dir = self.root.join("locks");
+        self.make_folder(&dir)?;
+        let path = dir.join(digest.hex());
+        let locking = || format!("locking {}", path.display());
+        let file = File::create(&path).with_context(locking)?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
+                Err(TryLockError::Error(error)) => return Err(error).with_context(locking),
+            }
+            self.cancellation.check()?;
+        }
+    }
+
+    fn scratch(&self) -> Result<Scratch> {
+        let dir = self.root.join("tmp");
+        self.make_folder(&dir)?;
+        Scratch::within(&dir)
+    }
+
+    fn make_folder(&self, dir: &Path) -> Result<()> {
+        fs::create_dir_all(dir)
+            .with_context(|| format!("making {} (--cache names another place)", dir.display()))
+    }
+}
+
+impl Draft {
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file
+            .write_all(bytes)
+            .with_context(|| format!("writing in {}", self.scratch.path().display()))?;
+        self.hasher.update(bytes);
+        self.size += bytes.len() as u64;
+        Ok(())
+    }
+
+    pub fn restart(&mut self) -> Result<()> {
+        self.file.set_len(0)?;
+        io::Seek::rewind(&mut self.file)?;
+        (self.hasher, self.size) = (self.expected.hasher(), 0);
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+pub struct WrongDigest {
+    pub found: Digest,
+    pub expected: Digest,
+}
+
+impl std::fmt::Display for WrongDigest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { found, expected } = self;
+        write!(
+            f,
+            "its digest is {found}, not {expected}, so it was not kept"
+        )
+    }
+}
+
+fn seal(path: &Path) -> io::Result<()> {
+    let file = File::open(path)?;
+    file.set_modified(SystemTime::UNIX_EPOCH + SEALED)?;
+    file.sync_all()
+}
+
+fn is_sealed(path: &Path) -> bool {
+    walkdir::WalkDir::new(path).into_iter().all(|entry| {
+        let modified = entry
+            .ok()
+            .and_then(|entry| entry.metadata().ok()?.modified().ok());
+        modified == Some(SystemTime::UNIX_EPOCH + SEALED)
+    })
+}

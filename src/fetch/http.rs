@@ -1,0 +1,316 @@
+//! One HTTP request, with its redirects. Failures that may pass are [`Transient`].
+
+use std::fmt;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use ureq::http::{StatusCode, Uri};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Body};
+
+use super::cache::{CHUNK, Draft};
+use super::retry::{Transient, retry_after};
+use super::url;
+use crate::report::Reporter;
+
+const MAX_REDIRECTS: usize = 10;
+const MAX_DOCUMENT: u64 = 4 << 20;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+type Response = ureq::http::Response<Body>;
+
+pub struct Http<'a> {
+    agent: Agent,
+    pub report: &'a dyn Reporter,
+    /// Bytes received and announced, over all downloads.
+    done: AtomicU64,
+    total: AtomicU64,
+}
+
+/// Has no `Debug`, as it may hold a secret.
+#[derive(Clone, Copy, Default)]
+pub struct Request<'a> {
+    pub url: &'a str,
+    pub accept: Option<&'a str>,
+    /// Sent to the origin of `url` only.
+    pub authorization: Option<&'a str>,
+    /// Makes it a POST, which follows no redirect.
+    pub form: Option<&'a [(&'a str, &'a str)]>,
+    /// Asks for the content from this byte on.
+    pub offset: u64,
+}
+
+pub struct Reply {
+    response: Response,
+    /// The URL asked for, fit to be shown.
+    shown: String,
+    /// Whether it came from the origin that was asked, and not from one that a redirect led to.
+    pub is_first_hand: bool,
+}
+
+/// An answer that asking again will not change.
+#[derive(Debug)]
+pub struct Refused {
+    pub status: StatusCode,
+    shown: String,
+}
+
+impl<'a> Request<'a> {
+    pub fn get(url: &'a str) -> Self {
+        Self {
+            url,
+            ..Self::default()
+        }
+    }
+}
+
+impl<'a> Http<'a> {
+    pub fn new(private_roots: Vec<Vec<u8>>, report: &'a dyn Reporter) -> Self {
+        let native = rustls_native_certs::load_native_certs().certs;
+        let roots = native
+            .iter()
+            .map(|der| &der[..])
+            .chain(private_roots.iter().map(|der| &der[..]));
+        let roots: Vec<_> = roots
+            .map(|der| Certificate::from_der(der).to_owned())
+            .collect();
+        #[allow(
+            deprecated,
+            reason = "it lacks only post-quantum key exchange, and certificates use ring already"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::new_with_certs(&roots))
+            .unversioned_rustls_crypto_provider(provider);
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .user_agent(concat!("nodebake/", env!("CARGO_PKG_VERSION")))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None)
+            .timeout_connect(Some(PATIENCE))
+            .timeout_per_read(Some(PATIENCE))
+            .timeout_per_write(Some(PATIENCE));
+        Self {
+            agent: config.build().new_agent(),
+            report,
+            done: AtomicU64::new(0),
+            total: AtomicU64::new(0),
+        }
+    }
+
+    pub fn send(&self, request: Request) -> Result<Reply> {
+        let shown = url::shown(request.url).to_owned();
+        let mut uri = url::parse(request.url)?;
+        let first = url::origin(&uri);
+        for _ in 0..=MAX_REDIRECTS {
+            let is_first_hand = url::origin(&uri) == first;
+            let authorization = request.authorization.filter(|_| is_first_hand);
+            let response = self
+                .call(
+                    &uri,
+                    url::proxy(&uri)?,
+                    Request {
+                        authorization,
+                        ..request
+                    },
+                )
+                .map_err(|error| match is_first_hand {
+                    true => explain(&shown, &error),
+                    false => explain(&format!("{shown}, at {}", url::origin(&uri)), &error),
+                })?;
+            let is_redirect = response.status().is_redirection() && request.form.is_none();
+            let Some(location) = header(&response, "location").filter(|_| is_redirect) else {
+                return Ok(Reply {
+                    response,
+                    shown,
+                    is_first_hand,
+                });
+            };
+            let next = url::follow(&uri, location)?;
+            ensure!(
+                url::is_secure(&next) || !url::is_secure(&uri),
+                "{shown} redirects from HTTPS to plain HTTP, which is not followed"
+            );
+            uri = next;
+        }
+        bail!("{shown} redirects more than {MAX_REDIRECTS} times")
+    }
+
+    /// Whether the server answers TLS with something else.
+    pub fn is_plain(&self, secure_url: &Uri) -> bool {
+        let error = self.call(secure_url, None, Request::default()).err();
+        matches!(
+            error.as_ref().and_then(tls_fault),
+            Some(rustls::Error::InvalidMessage(_))
+        )
+    }
+
+    fn call(
+        &self,
+        uri: &Uri,
+        proxy: Option<ureq::Proxy>,
+        request: Request,
+    ) -> Result<Response, ureq::Error> {
+        if let Some(form) = request.form {
+            let call = self.agent.post(uri).config().proxy(proxy).build();
+            return call.send_form(form.iter().copied());
+        }
+        let mut call = self.agent.get(uri).config().proxy(proxy).build();
+        let range = (request.offset > 0).then(|| format!("bytes={}-", request.offset));
+        for (name, value) in [
+            ("accept", request.accept),
+            ("authorization", request.authorization),
+            ("range", range.as_deref()),
+        ] {
+            if let Some(value) = value {
+                call = call.header(name, value);
+            }
+        }
+        call.call()
+    }
+
+    /// Writes the reply to a request from `draft.size` on. A server may send it all instead.
+    pub fn receive(&self, reply: Reply, draft: &mut Draft, limit: u64) -> Result<()> {
+        let resumed = format!("bytes {}-", draft.size);
+        let status = reply.status();
+        let is_resumed = status == StatusCode::PARTIAL_CONTENT
+            && reply
+                .header("content-range")
+                .is_some_and(|range| range.starts_with(&resumed));
+        if !is_resumed && (status.is_success() || status == StatusCode::RANGE_NOT_SATISFIABLE) {
+            self.done.fetch_sub(draft.size, Relaxed);
+            self.total.fetch_sub(draft.size, Relaxed);
+            draft.restart()?;
+            if status != StatusCode::OK {
+                return Err(transient(&reply.shown, "the server sent the wrong range"));
+            }
+        }
+        let Reply {
+            response, shown, ..
+        } = reply.successful()?;
+        let too_large = || anyhow!("{shown} is larger than the limit of {limit} bytes");
+        let mut left = response.body().content_length().unwrap_or(0);
+        ensure!(left.saturating_add(draft.size) <= limit, too_large());
+        self.total.fetch_add(left, Relaxed);
+        let (mut body, mut buffer) = (response.into_body().into_reader(), vec![0; CHUNK]);
+        loop {
+            self.report.cancellation().check()?;
+            let count = body.read(&mut buffer).map_err(|error| {
+                self.total.fetch_sub(left, Relaxed);
+                cut(&shown, &error)
+            })?;
+            let Some(chunk) = buffer.get(..count).filter(|chunk| !chunk.is_empty()) else {
+                return Ok(());
+            };
+            draft.write(chunk)?;
+            ensure!(draft.size <= limit, too_large());
+            let count = count as u64;
+            let unannounced = count.saturating_sub(left);
+            left = left.saturating_sub(count);
+            let total = self.total.fetch_add(unannounced, Relaxed) + unannounced;
+            self.report
+                .progress(self.done.fetch_add(count, Relaxed) + count, total);
+        }
+    }
+}
+
+impl Reply {
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        header(&self.response, name)
+    }
+
+    /// The whole of a small document.
+    pub fn bytes(self) -> Result<Vec<u8>> {
+        let Self {
+            response, shown, ..
+        } = self.successful()?;
+        let mut bytes = Vec::new();
+        let mut body = response.into_body().into_reader().take(MAX_DOCUMENT + 1);
+        body.read_to_end(&mut bytes)
+            .map_err(|error| cut(&shown, &error))?;
+        ensure!(
+            bytes.len() as u64 <= MAX_DOCUMENT,
+            "{shown} is larger than the limit of {} MiB",
+            MAX_DOCUMENT >> 20
+        );
+        Ok(bytes)
+    }
+
+    fn successful(self) -> Result<Self> {
+        let status = self.status();
+        if status.is_success() {
+            return Ok(self);
+        }
+        let now = time::OffsetDateTime::now_utc();
+        let wait = self
+            .header("retry-after")
+            .and_then(|header| retry_after(header, now));
+        let refused = Refused {
+            status,
+            shown: self.shown,
+        };
+        Err(match status.as_u16() {
+            408 | 429 | 500 | 502..=504 => Transient {
+                cause: refused.to_string(),
+                wait,
+            }
+            .into(),
+            _ => refused.into(),
+        })
+    }
+}
+
+impl Refused {
+    pub fn status_of(error: &anyhow::Error) -> Option<u16> {
+        error
+            .downcast_ref::<Self>()
+            .map(|refused| refused.status.as_u16())
+    }
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} answers {}", self.shown, self.status)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+fn tls_fault(error: &ureq::Error) -> Option<&rustls::Error> {
+    match error {
+        ureq::Error::Rustls(fault) => Some(fault),
+        ureq::Error::Io(error) => error.get_ref()?.downcast_ref(),
+        _ => None,
+    }
+}
+
+fn explain(shown: &str, error: &ureq::Error) -> anyhow::Error {
+    match tls_fault(error) {
+        Some(fault @ rustls::Error::InvalidCertificate(_)) => {
+            anyhow!("{shown}: {fault}; for a private CA, name its certificate in artifacts.ca")
+        }
+        Some(fault) => anyhow!("{shown}: {fault}; if the server has no TLS, use an http:// mirror"),
+        None => transient(shown, error),
+    }
+}
+
+fn cut(shown: &str, error: &io::Error) -> anyhow::Error {
+    transient(shown, format!("the download was cut short ({error})"))
+}
+
+fn transient(shown: &str, cause: impl fmt::Display) -> anyhow::Error {
+    let cause = format!("{shown}: {cause}");
+    Transient { cause, wait: None }.into()
+}

@@ -1,0 +1,95 @@
+//! `nodebake.lock`: the digest of each download. A bundle's index has the same format.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Want};
+use crate::error::{bad_input, refuse};
+
+pub const FILE: &str = "nodebake.lock";
+const VERSION: u64 = 1;
+const HEADING: &str = "# Written by nodebake. Commit it; `nodebake fetch --update` renews it.\n";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pins {
+    version: u64,
+    /// By the makers' URL.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    files: BTreeMap<String, Digest>,
+    /// By name. The digest is the index's where there is one, so it holds for every platform.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    images: BTreeMap<String, Digest>,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+impl Pins {
+    /// Empty if there is no such file.
+    pub fn read(path: &Path) -> Result<Self> {
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        let remedy = "restore it, or run `nodebake fetch --update`";
+        Self::parse(&crate::text::read(path)?, path, remedy)
+    }
+
+    pub fn parse(text: &str, path: &Path, remedy: &str) -> Result<Self> {
+        let name = path.display();
+        let malformed = |error: toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start));
+            let line = before.unwrap_or_default().matches('\n').count() + 1;
+            bad_input!("{name}:{line}: {}; {remedy}", error.message())
+        };
+        let Versioned { version } = toml::from_str(text).map_err(malformed)?;
+        if version != VERSION {
+            refuse!("{name}: its format is version {version}, not {VERSION}; upgrade nodebake");
+        }
+        toml::from_str(text).map_err(malformed)
+    }
+
+    pub fn to_text(&self) -> Result<String> {
+        Ok(toml::to_string(&Self {
+            version: VERSION,
+            ..self.clone()
+        })?)
+    }
+
+    pub fn get(&self, want: &Want) -> Option<&Digest> {
+        match want {
+            Want::File(download) => self.files.get(&download.name),
+            Want::Image(pull) => self.images.get(&pull.name),
+        }
+    }
+
+    pub fn set(&mut self, want: &Want, digest: Digest) {
+        match want {
+            Want::File(download) => self.files.insert(download.name.clone(), digest),
+            Want::Image(pull) => self.images.insert(pull.name.clone(), digest),
+        };
+    }
+
+    /// Adds these to the file, keeping what other runs have written meanwhile.
+    pub fn add_to(&self, path: &Path) -> Result<()> {
+        let dir = crate::output::parent(path);
+        let folder = File::open(dir).with_context(|| format!("opening {}", dir.display()))?;
+        // Some network filesystems cannot lock a folder. The file is whole either way.
+        let _ = folder.lock();
+        let mut all = Self::read(path)?;
+        all.files.extend(self.files.clone());
+        all.images.extend(self.images.clone());
+        all.write(path)
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let text = format!("{HEADING}{}", self.to_text()?);
+        crate::output::write_file(path, text.as_bytes(), 0o644, true)
+    }
+}

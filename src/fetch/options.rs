@@ -1,0 +1,55 @@
+//! The flags that govern downloads.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::error::bad_input;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Downloads")]
+pub struct FetchOptions {
+    /// Use no network, and name what the cache lacks; NODEBAKE_OFFLINE=true does the same
+    #[arg(long)]
+    pub offline: bool,
+
+    /// Refuse anything that would change nodebake.lock
+    #[arg(long)]
+    pub locked: bool,
+
+    /// Take downloads from this bundle, which `fetch --output` wrote, and use no network
+    #[arg(long, value_name = "FILE")]
+    pub bundle: Option<PathBuf>,
+
+    /// Where downloads are kept [default: $NODEBAKE_CACHE, or nodebake in $XDG_CACHE_HOME or ~/.cache]
+    #[arg(long, value_name = "DIR")]
+    pub cache: Option<PathBuf>,
+}
+
+impl FetchOptions {
+    pub fn is_offline(&self) -> bool {
+        let is_on = |value: String| !["0", "false", "no", "off"].contains(&&*value.to_lowercase());
+        self.offline || self.bundle.is_some() || variable("NODEBAKE_OFFLINE").is_some_and(is_on)
+    }
+
+    pub(super) fn cache_dir(&self) -> Result<PathBuf> {
+        let under = |name, rest| Some(path_variable(name)?.join(rest));
+        self.cache
+            .clone()
+            .or_else(|| path_variable("NODEBAKE_CACHE"))
+            .or_else(|| under("XDG_CACHE_HOME", "nodebake"))
+            .or_else(|| under("HOME", ".cache/nodebake"))
+            .ok_or_else(|| bad_input!("HOME is not set; name a folder for downloads with --cache"))
+    }
+}
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn path_variable(name: &str) -> Option<PathBuf> {
+    let value = env::var_os(name).filter(|value| !value.is_empty());
+    value.map(PathBuf::from)
+}

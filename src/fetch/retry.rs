@@ -1,0 +1,79 @@
+//! Trying again after a failure that may pass.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc2822;
+
+use crate::report::Reporter;
+
+const ATTEMPTS: u32 = 5;
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+#[derive(Debug)]
+pub struct Transient {
+    pub cause: String,
+    /// What the server asked for.
+    pub wait: Option<Duration>,
+}
+
+impl fmt::Display for Transient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Transient {}
+
+/// Runs `attempt` until it succeeds, fails with anything but a [`Transient`], or has had its tries.
+pub fn retrying<T>(report: &dyn Reporter, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut tries = 0;
+    loop {
+        report.cancellation().check()?;
+        let Transient { cause, wait } = match attempt() {
+            Ok(done) => return Ok(done),
+            Err(error) => error.downcast()?,
+        };
+        let wait = wait.unwrap_or(FIRST_WAIT * (1 << tries));
+        let shown = humantime::format_duration(wait);
+        tries += 1;
+        anyhow::ensure!(tries < ATTEMPTS, "{cause}, after {ATTEMPTS} tries");
+        anyhow::ensure!(
+            wait <= LONGEST_WAIT,
+            "{cause}, and asks for a wait of {shown}; try again then"
+        );
+        report.warn(&format!("{cause}; trying again in {shown}"));
+        let started = Instant::now();
+        while started.elapsed() < wait && !report.cancellation().is_cancelled() {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+/// A `Retry-After` header holds seconds or a date.
+pub fn retry_after(header: &str, now: OffsetDateTime) -> Option<Duration> {
+    let until = |date: OffsetDateTime| (date - now).whole_seconds().try_into().unwrap_or(0);
+    let date = || OffsetDateTime::parse(header, &Rfc2822).ok().map(until);
+    header.parse().ok().or_else(date).map(Duration::from_secs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = OffsetDateTime::from_unix_timestamp(1_445_412_480).unwrap();
+        for (header, seconds) in [
+            ("7", Some(7)),
+            ("Wed, 21 Oct 2015 07:28:30 GMT", Some(30)),
+            ("Wed, 21 Oct 2015 07:00:00 GMT", Some(0)),
+            ("soon", None),
+        ] {
+            assert_eq!(retry_after(header, now), seconds.map(Duration::from_secs));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! URLs: following a redirect, choosing a proxy, and showing one without its secrets.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use ureq::Proxy;
+use ureq::http::Uri;
+
+use super::options::variable;
+use crate::error::bad_input;
+
+/// A query may be a signature that grants access.
+pub fn shown(url: &str) -> &str {
+    url.split(['?', '#']).next().unwrap_or(url)
+}
+
+pub fn parse(url: &str) -> Result<Uri> {
+    let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
+    let uri = url.parse().ok().filter(is_web);
+    uri.with_context(|| format!("{:?} is not an HTTP URL", shown(url)))
+}
+
+pub fn is_secure(url: &Uri) -> bool {
+    url.scheme_str() == Some("https")
+}
+
+/// The scheme, host and port.
+pub fn origin(url: &Uri) -> String {
+    let scheme = url.scheme_str().unwrap_or_default();
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    format!("{scheme}://{}", authority.to_lowercase())
+}
+
+/// Where a `Location` header leads.
+pub fn follow(from: &Uri, location: &str) -> Result<Uri> {
+    let folder = from.path().rsplit_once('/').unwrap_or_default().0;
+    parse(&match location {
+        _ if shown(location).contains("://") => location.to_owned(),
+        _ if location.starts_with("//") => {
+            format!("{}:{location}", from.scheme_str().unwrap_or_default())
+        }
+        _ if location.starts_with('/') => format!("{}{location}", origin(from)),
+        _ => format!("{}{folder}/{location}", origin(from)),
+    })
+}
+
+pub fn is_loopback(url: &Uri) -> bool {
+    url.host() == Some("localhost") || address(url).is_some_and(|address| address.is_loopback())
+}
+
+fn address(url: &Uri) -> Option<IpAddr> {
+    url.host()?.trim_matches(['[', ']']).parse().ok()
+}
+
+/// The proxy that the environment names for this URL. Loopback never has one.
+pub fn proxy(url: &Uri) -> Result<Option<Proxy>> {
+    let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase()));
+    if is_loopback(url) || either_case("no_proxy").is_some_and(|list| is_listed(url, &list)) {
+        return Ok(None);
+    }
+    let own = if is_secure(url) {
+        "https_proxy"
+    } else {
+        "http_proxy"
+    };
+    let chosen = [own, "all_proxy"]
+        .into_iter()
+        .find_map(|name| Some((name, either_case(name)?)));
+    let Some((name, value)) = chosen else {
+        return Ok(None);
+    };
+    // The value may hold a password.
+    let proxy = Proxy::new(&value)
+        .ok()
+        .filter(|_| !value.starts_with("socks"));
+    proxy.map(Some).ok_or_else(|| {
+        bad_input!("{name} is not an HTTP proxy; write it as http://proxy.example.org:3128")
+    })
+}
+
+/// Reads `no_proxy` as curl and Go do: a name covers its subdomains, and a subnet its addresses.
+fn is_listed(url: &Uri, list: &str) -> bool {
+    let host = format!(".{}", url.host().unwrap_or_default().to_lowercase());
+    let port = url
+        .port_u16()
+        .unwrap_or(if is_secure(url) { 443 } else { 80 });
+    list.split([',', ' ']).any(|entry| {
+        let subnet = entry.parse::<IpNet>().ok();
+        if let Some(subnet) = subnet.or(entry.parse::<IpAddr>().ok().map(IpNet::from)) {
+            return address(url).is_some_and(|address| subnet.contains(&address));
+        }
+        let suffix = format!(".{}", entry.trim_start_matches(['*', '.']).to_lowercase());
+        entry == "*" || host.ends_with(&suffix) || format!("{host}:{port}").ends_with(&suffix)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_covers_subdomains_ports_and_subnets() {
+        for (url, list, expected) in [
+            ("https://a.example.org/x", "other, example.org", true),
+            ("https://example.org", ".example.org", true),
+            ("https://a.example.org", "*.Example.org", true),
+            ("https://notexample.org", "example.org,", false),
+            ("https://example.org", "example.org:443", true),
+            ("http://example.org", "example.org:443", false),
+            ("http://10.1.2.3:5000", "10.0.0.0/8", true),
+            ("http://[fd00::1]", "fd00::1", true),
+            ("http://11.1.2.3", "10.0.0.0/8", false),
+            ("http://anything", "*", true),
+        ] {
+            assert_eq!(
+                is_listed(&parse(url).unwrap(), list),
+                expected,
+                "{url} {list}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_location_may_be_relative() {
+        let from = parse("https://a.example/b/c?old").unwrap();
+        for (location, expected) in [
+            ("https://x.example/y", "https://x.example/y"),
+            ("//x.example/y", "https://x.example/y"),
+            ("/y?to=http://z", "https://a.example/y?to=http://z"),
+            ("y", "https://a.example/b/y"),
+        ] {
+            assert_eq!(follow(&from, location).unwrap().to_string(), expected);
+        }
+        assert!(follow(&from, "file:///etc/passwd").is_err());
+    }
+}
