@@ -13,6 +13,7 @@ use crate::artifacts::{ImageArchive, normalize};
 use crate::node::Node;
 use crate::plan::ImagePath;
 use crate::platform::InitSystem;
+use crate::release::Component;
 use crate::spec::Runtime;
 use crate::steps::when::LINUX;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
@@ -21,7 +22,7 @@ const SCRIPT: &str = "nodebake-images";
 
 pub const STEPS: &[Step] = &[Step {
     name: "images",
-    summary: "Image archives, and the script that imports and pins them before the kubelet starts",
+    summary: "Image archives, and the script that imports and pins them before the kubelet starts. Workers do not get the control plane's",
     tags: &[ARTIFACTS],
     gate: Gate::when(&[LINUX]),
     run: images,
@@ -36,7 +37,7 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
     }
     let mut entries = Vec::new();
     let mut placed = BTreeSet::new();
-    for archive in archives {
+    for archive in archives.iter().filter(|archive| is_of_use(node, archive)) {
         let path = format!("{}/images/{}", node.layout.data, file_name(archive));
         if placed.insert(path.clone()) {
             entries.push(entry(node, archive, &path));
@@ -66,6 +67,24 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
         ),
         InitSystem::Sysvinit => Ok(()),
     }
+}
+
+/// A worker is spared the control plane's own images, which are most of the set. Under kubeadm its role is not yet known.
+fn is_of_use(node: &Node, archive: &ImageArchive) -> bool {
+    if node.spec.is_control_plane() || !node.cluster.is_static() {
+        return true;
+    }
+    let control_plane = [
+        node.images.of(Component::ApiServer),
+        node.images.of(Component::ControllerManager),
+        node.images.of(Component::Scheduler),
+        node.images.etcd.clone(),
+    ]
+    .map(|name| normalize(&name));
+    !archive.images.iter().all(|image| {
+        let aliases = aliases(node, &image.name);
+        (control_plane.iter()).any(|name| *name == image.name || aliases.contains(name))
+    })
 }
 
 fn store(node: &Node) -> &'static str {

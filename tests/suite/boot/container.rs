@@ -15,7 +15,7 @@ const DIAGNOSIS: &str = r#"
     ip -brief address
     journalctl --boot --no-pager --output cat --lines 15 --unit 'nodebake-*'
     journalctl --boot --no-pager --output cat --unit containerd | grep -E 'level=(error|fatal)' | tail -n 5
-    journalctl --boot --no-pager --output cat --unit kubelet | grep -vE '^[IW][0-9]' | tail -n 25
+    journalctl --boot --no-pager --output cat --unit kubelet | grep -vE '^[IW][0-9]|Error getting node' | tail -n 12
     for log in /var/log/pods/*/*/*.log; do echo "--- $log"; tail -n 6 "$log"; done
 "#;
 

@@ -45,6 +45,10 @@ fn runs_pods(minor: &str, control_plane: fn(&Project, &str) -> PathBuf) {
         taints.stdout.contains("node-role.kubernetes.io/"),
         "{taints}"
     );
+    let images = worker.shell("ctr --namespace k8s.io images list").stdout;
+    assert!(!images.contains("kube-apiserver"), "{images}");
+    let mut pause = images.lines().filter(|line| line.contains("/pause:"));
+    assert!(pause.any(|line| line.contains("pinned=pinned")), "{images}");
     for node in [&control_plane, &worker] {
         assert_eq!(node.shell("systemctl --failed --no-legend").stdout, "");
         assert_eq!(node.shell("id -u kube").stdout, "144\n");

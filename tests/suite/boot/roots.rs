@@ -59,7 +59,9 @@ pub fn baked(project: &Project, node: &str) -> PathBuf {
 /// The node's overlay, unpacked over the base's files.
 pub fn unpacked(project: &Project, node: &str) -> PathBuf {
     let (root, overlay) = (project.path(node), format!("{node}.tar"));
-    project.ok(&["render", "--node", node, "-o", &overlay]);
+    // Only a bake can see where the base keeps its CNI plugins.
+    let plugins = "--set=defaults.paths.cniBin=/usr/lib/cni";
+    project.ok(&["render", "--node", node, "-o", &overlay, plugins]);
     fs::create_dir(&root).unwrap();
     for archive in [lab::base("tar"), project.path(&overlay)] {
         Command::new("tar")
