@@ -8,6 +8,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use crate::artifacts::{Artifacts, Lookup, UserFiles};
+use crate::error::bad_input;
 use crate::facts::Facts;
 use crate::fetch::{FetchOptions, Fetcher, Mode, Want};
 use crate::node::{Cluster, Node};
@@ -140,10 +141,22 @@ impl Project {
     }
 
     /// The spec's base image, downloaded if need be.
-    pub fn base(&self, report: &dyn Reporter) -> Result<Option<PathBuf>> {
+    pub fn base(&self, report: &dyn Reporter) -> Result<PathBuf> {
         let wants = self.cluster.spec.base.iter().map(Want::base).collect();
         let downloads = self.fetcher(report).get(&wants, Mode::Use)?;
-        Ok(downloads.into_values().next().map(|base| base.path))
+        let base = downloads.into_values().next().map(|base| base.path);
+        base.ok_or_else(|| {
+            bad_input!("there is no base image; name one with --base, or set base.url and base.checksum in the spec")
+        })
+    }
+
+    /// Whether the spec alone settles what these nodes download. If not, the base has a say.
+    pub fn knows_downloads(&self, names: &[String]) -> Result<bool> {
+        let is_settled = |node: &Node| {
+            node.spec.arch.is_some()
+                && (self.cluster.is_static() || node.spec.containerd.install.is_some())
+        };
+        Ok(self.nodes(names, &Facts::default())?.iter().all(is_settled))
     }
 
     fn find_artifacts(&self, nodes: &[Node], lookup: Lookup) -> Result<Shared> {
