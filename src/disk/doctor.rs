@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use super::guestfs::sys::{Handle, LIBRARY};
 use super::guestfs::{Appliance, host};
 use super::image::Image;
-use super::{qemu_img, sys};
+use super::{direct, qemu_img, sys};
 use crate::report::{Cancellation, Reporter};
 
 /// Prints a line for each thing that `bake` needs. Returns whether the default engine works.
@@ -24,6 +24,7 @@ pub fn run(out: &mut dyn Write) -> Result<bool> {
     };
     line("render", Ok("needs nothing but nodebake".into()))?;
     let formats = line("qemu-img", qemu_img::version())?;
+    line("libext2fs", direct::version())?;
     let library = line("libguestfs", Handle::new().map(|_| LIBRARY.into()))?;
     if !library {
         return Ok(false);

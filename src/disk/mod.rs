@@ -35,6 +35,7 @@ pub use format::Format;
 use image::Image;
 pub use options::{EngineName, Options};
 use outputs::Outputs;
+pub use outputs::check_output;
 
 use crate::error::refuse;
 use crate::facts::Facts;
@@ -124,7 +125,7 @@ pub fn bake(
         let observer = request.observer.filter(|_| facts.os == Some(Os::Linux));
         let shared = fleet::write(engine, image, &plans, &outputs, observer, report)?;
         let was_slow = options.engine == EngineName::Guestfs && started.elapsed() > SLOW;
-        if was_slow && size == base.size && direct::would_do(image, &plans) {
+        if was_slow && direct::would_do(image, &plans) {
             report.notice("--engine direct can do this bake too, many times faster");
         }
         Ok(Baked {

@@ -302,22 +302,29 @@ impl<'a> Outputs<'a> {
 
 fn check(path: &Path, first: &Path, request: &Request, base: &Base) -> Result<()> {
     let name = path.display();
-    let Options { thin, compress, .. } = *request.options;
     if base.is_at(path) {
         refuse!("{name} is the base, which is never written; name another output");
     }
+    if request.options.thin && path.parent() != first.parent() {
+        refuse!("--thin needs all outputs in one directory, and {name} is not beside the first");
+    }
+    check_output(path, request.options, request.force)?;
+    if path == first && Format::of_output(path)? != Format::Raw {
+        qemu_img::version()?;
+    }
+    Ok(())
+}
+
+/// What can be said against an output before there is a base. Writes nothing.
+pub fn check_output(path: &Path, options: &Options, force: bool) -> Result<()> {
+    let name = path.display();
+    let Options { thin, compress, .. } = *options;
     let format = Format::of_output(path)?;
     if thin && format != Format::Qcow2 {
         refuse!("--thin writes qcow2 only, so {name} needs the extension .qcow2");
     }
-    if thin && path.parent() != first.parent() {
-        refuse!("--thin needs all outputs in one directory, and {name} is not beside the first");
-    }
     if compress && !matches!(format, Format::Qcow2 | Format::Vmdk) {
         refuse!("--compress is for .qcow2 and .vmdk, and {name} is neither");
     }
-    if format != Format::Raw && path == first {
-        qemu_img::version()?;
-    }
-    output::check_file(path, request.force)
+    output::check_file(path, force)
 }

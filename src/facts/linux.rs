@@ -55,6 +55,11 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
             runtime_programs.push(name.to_owned());
         }
     }
+    // A baked image must give the same facts as its base did, or it would get another Plan.
+    let unit = fs.text("/etc/systemd/system/containerd.service")?;
+    if unit.is_some_and(|unit| unit.starts_with("# Installed by nodebake.")) {
+        runtime_programs.retain(|name| name != "containerd");
+    }
     let init_system = init_system(fs)?;
     Ok(Facts {
         os: Some(Os::Linux),

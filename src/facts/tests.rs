@@ -124,5 +124,10 @@ fn runtimes_and_plugins_are_found_where_distributions_put_them() {
         "usr/lib/cni/bridge",
     ]]);
     assert_eq!(found.runtime_programs, ["containerd"]);
+    let own = [
+        "usr/bin/containerd",
+        "etc/systemd/system/containerd.service = # Installed by nodebake.\n",
+    ];
+    assert!(facts(&[&own]).runtime_programs.is_empty());
     assert_eq!(found.cni_bin_dir.as_deref(), Some("/usr/lib/cni"));
 }

@@ -40,6 +40,16 @@ pub fn of(plan: &Plan) -> Result<Plan> {
     Ok(overlay)
 }
 
+/// Edits and removals are routine and pass in silence. These are what a user asks for by name.
+pub fn warn_of_omissions(plan: &Plan, report: &dyn Reporter) {
+    if plan
+        .actions()
+        .any(|it| it.runs_guest_code() || matches!(it, Action::RemoveAccount(_)))
+    {
+        report.warn("an overlay only adds files, so `packages`, `run` and `sysprep.user` are left out; `nodebake bake` does them");
+    }
+}
+
 /// An ACL on a directory's files holds numbers, and only the base knows those of its users.
 pub fn drop_named_readers(overlay: &mut Plan, report: &dyn Reporter) {
     for entry in &mut overlay.entries {

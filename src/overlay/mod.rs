@@ -45,6 +45,7 @@ pub fn write(plan: &Plan, output: &Path, force: bool, report: &dyn Reporter) -> 
     check(output, force)?;
     let writing = || format!("writing {}", output.display());
     let overlay = contents::of(plan)?;
+    contents::warn_of_omissions(plan, report);
     let scratch = Scratch::beside(output)?;
     let draft = scratch.path().join("overlay");
     let Some(archive) = archive(output)? else {
