@@ -9,8 +9,8 @@ mod kube_proxy;
 mod kubelet;
 mod network;
 pub(super) mod pki;
-mod preload;
-mod runtime;
+pub(super) mod preload;
+pub(super) mod runtime;
 mod system;
 
 pub(super) use init::install_unit;

@@ -96,7 +96,7 @@ fn store(node: &Node) -> &'static str {
 }
 
 /// Named after its content, so that a changed archive is imported again and two cannot clash.
-fn file_name(archive: &ImageArchive) -> String {
+pub fn file_name(archive: &ImageArchive) -> String {
     let mut digest = Sha256::new();
     for image in &archive.images {
         digest.update(&image.name);
@@ -118,7 +118,7 @@ fn file_name(archive: &ImageArchive) -> String {
     )
 }
 
-fn entry(node: &Node, archive: &ImageArchive, path: &str) -> Value {
+pub fn entry(node: &Node, archive: &ImageArchive, path: &str) -> Value {
     let tags = archive.images.iter().flat_map(|image| {
         aliases(node, &image.name)
             .into_iter()
@@ -166,7 +166,7 @@ fn aliases(node: &Node, name: &str) -> BTreeSet<String> {
     aliases
 }
 
-fn check_coverage(cx: &Context, out: &Builder, archives: &[ImageArchive]) -> Result<()> {
+pub fn check_coverage(cx: &Context, out: &Builder, archives: &[ImageArchive]) -> Result<()> {
     static IMAGE_LINE: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
         Regex::new(r#"(?m)^[^#\n]*?(?-u:\b)image"?: *["']?([a-zA-Z0-9][a-zA-Z0-9_./:@-]*)"#)
     });

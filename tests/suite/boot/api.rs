@@ -24,7 +24,11 @@ pub struct Api<'a> {
 impl<'a> Api<'a> {
     /// Times are counted from here, so call it just before the nodes boot.
     pub fn new(site: &'a Site, project: &'a Project, minor: &str) -> Self {
-        project.write("admin.yaml", project.ok(&["kubeconfig"]));
+        Self::with_kubeconfig(site, project, minor, &project.ok(&["kubeconfig"]))
+    }
+
+    pub fn with_kubeconfig(site: &'a Site, project: &'a Project, minor: &str, text: &str) -> Self {
+        project.write("admin.yaml", text);
         Self {
             site,
             project,

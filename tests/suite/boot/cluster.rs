@@ -24,8 +24,8 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
         "pool": {},
     });
     let project = roots::project(MINOR, nodes);
-    let [cp1, cp2, cp3, w1] = ["cp1", "cp2", "cp3", "w1"].map(|n| roots::unpacked(&project, n));
-    let pool = roots::baked(&project, "pool");
+    let [cp1, cp2, cp3, w1, pool] =
+        ["cp1", "cp2", "cp3", "w1", "pool"].map(|node| roots::baked(&project, node, "direct"));
     let [clone1, clone2] = ["clone1", "clone2"].map(|name| roots::clone(&pool, name));
 
     let site = Site::create();

@@ -1,10 +1,10 @@
 //! Nodes that really boot, with real Kubernetes, in a network with no route out.
 
-mod api;
+pub mod api;
 mod cluster;
-mod container;
+pub mod container;
 mod pair;
-mod qemu;
-mod roots;
-mod site;
-mod workload;
+pub mod qemu;
+pub mod roots;
+pub mod site;
+pub mod workload;

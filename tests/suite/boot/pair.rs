@@ -14,17 +14,14 @@ use crate::support::Project;
 const AWKWARD: &str = r#"lab://it's "$HOME" `id` \n %n; #"#;
 
 /// The worker is generic: it joins by token, through its own nginx, under the name that it takes at boot.
-fn runs_pods(minor: &str, control_plane: fn(&Project, &str) -> PathBuf) {
+fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     if !roots::can_boot(minor) {
         return;
     }
     let pool = json!({"kubelet": {"extraArgs": {"provider-id": AWKWARD}}});
     let nodes = json!({"cp1": roots::addressed("control-plane", "10.77.0.11"), "pool": pool});
     let project = roots::project(minor, nodes);
-    let (cp1, pool) = (
-        control_plane(&project, "cp1"),
-        roots::unpacked(&project, "pool"),
-    );
+    let [cp1, pool] = ["cp1", "pool"].map(|node| make_root(&project, node));
 
     let site = Site::create();
     let worker = Container::boot(&site, "clone1", pool, Some("10.77.0.31"));
@@ -58,8 +55,11 @@ fn runs_pods(minor: &str, control_plane: fn(&Project, &str) -> PathBuf) {
 }
 
 #[test]
-fn a_baked_1_34_control_plane_and_a_worker_run_pods() {
-    runs_pods("1.34", roots::baked);
+fn images_for_1_34_from_both_engines_run_pods() {
+    runs_pods("1.34", |project, node| {
+        let engine = if node == "cp1" { "guestfs" } else { "direct" };
+        roots::baked(project, node, engine)
+    });
 }
 
 #[test]

@@ -14,13 +14,14 @@ const MINOR: &str = "1.34";
 const NETWORK: &str = "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:6443-:6443";
 
 /// Killed when dropped; prints the end of its console first if the test is failing.
-struct Machine<'a> {
+pub struct Machine<'a> {
     qemu: Child,
     project: &'a Project,
 }
 
 impl<'a> Machine<'a> {
-    fn boot(site: &Site, project: &'a Project, disk: &str) -> Self {
+    /// The API is forwarded to 127.0.0.1 of the site. `extra` holds more arguments for qemu.
+    pub fn boot(site: &Site, project: &'a Project, disk: &str, extra: &[&str]) -> Self {
         // Emulation works everywhere, which KVM inside a virtual machine does not.
         let qemu = (site.network.command("qemu-system-x86_64"))
             .args(["-accel", "tcg,thread=multi", "-machine", "q35"])
@@ -28,6 +29,7 @@ impl<'a> Machine<'a> {
             .args(["-drive", &format!("file={disk},if=virtio,cache=unsafe")])
             .args(["-nic", NETWORK])
             .args(["-device", "virtio-rng-pci", "-serial", "file:console.log"])
+            .args(extra)
             .current_dir(project.root())
             .stdin(Stdio::null())
             .spawn()
@@ -65,7 +67,7 @@ fn the_demo_image_boots_and_runs_pods() {
     println!("baked in {} s", started.elapsed().as_secs());
 
     let site = Site::create();
-    let _machine = Machine::boot(&site, &project, "demo.qcow2");
+    let _machine = Machine::boot(&site, &project, "demo.qcow2", &[]);
     let mut api = Api::new(&site, &project, MINOR);
     api.server = Some("127.0.0.1");
     api.patience = Duration::from_secs(1200);

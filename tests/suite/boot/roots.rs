@@ -47,10 +47,11 @@ pub fn project(minor: &str, nodes: Value) -> Project {
 }
 
 /// The node, baked into the lab's base as a raw disk.
-pub fn baked(project: &Project, node: &str) -> PathBuf {
+pub fn baked(project: &Project, node: &str, engine: &str) -> PathBuf {
     let (base, disk) = (lab::base("raw"), format!("{node}.raw"));
     project
-        .command(&["bake", "--node", node, "-o", &disk, "--base"])
+        .command(&["bake", "--node", node, "-o", &disk])
+        .args(["--engine", engine, "--base"])
         .arg(base)
         .succeeds();
     project.path(&disk)

@@ -1,6 +1,7 @@
 //! `--inventory` and `--var-file`.
 
 mod ansible;
+mod components;
 mod refusals;
 mod var_files;
 mod variables;

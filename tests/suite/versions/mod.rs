@@ -1,7 +1,7 @@
 //! The real components of each release judge what nodebake renders for it.
 
-mod judge;
-mod launch;
+pub mod judge;
+pub mod launch;
 mod shapes;
 
 use std::fs;
