@@ -1,5 +1,8 @@
 //! The files of the user's own that a node's spec names.
 
+mod packages;
+mod toml_file;
+
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -7,9 +10,13 @@ use anyhow::Result;
 use serde::de::IgnoredAny;
 
 use super::{file_name, files_in, unreadable};
+use crate::document::display_keys;
 use crate::error::bad_input;
 use crate::node::Node;
 use crate::plan::HostFile;
+use crate::spec::Script;
+use packages::Package;
+use toml_file::TomlFile;
 
 #[derive(Default)]
 pub struct UserFiles {
@@ -19,6 +26,11 @@ pub struct UserFiles {
     pub addons: Vec<(String, String)>,
     /// The external etcd's CA certificate, client certificate and key.
     pub etcd_client: Option<[String; 3]>,
+    pub packages: Vec<Package>,
+    /// Each `run` script's name and text.
+    pub scripts: Vec<(String, String)>,
+    /// `containerd.configFile`.
+    pub containerd: Option<TomlFile>,
 }
 
 pub enum Source {
@@ -30,7 +42,16 @@ pub enum Source {
 impl UserFiles {
     pub fn read(node: &Node) -> Result<Self> {
         let spec = &node.cluster.spec;
-        let mut files = Self::default();
+        let containerd = node.spec.containerd.config_file.as_ref().map(|path| {
+            let place = node.place(&["containerd", "configFile"]);
+            TomlFile::read(&spec.host_path(path), &place)
+        });
+        let mut files = Self {
+            packages: packages::read(node)?,
+            scripts: scripts(node)?,
+            containerd: containerd.transpose()?,
+            ..Self::default()
+        };
         for (index, file) in node.spec.files.iter().enumerate() {
             let place = || node.place(&["files", &index.to_string(), "source"]);
             let source = file
@@ -61,6 +82,27 @@ impl UserFiles {
         }
         Ok(files)
     }
+
+    /// Whether a package's file name starts with `name`.
+    pub fn has_package(&self, name: &str) -> bool {
+        let mut files = self.packages.iter().map(|package| &package.file);
+        files.any(|file| file_name(&file.path).starts_with(name))
+    }
+}
+
+/// A script is read as text, since a shell takes a CR or a byte order mark for part of a command.
+fn scripts(node: &Node) -> Result<Vec<(String, String)>> {
+    let read = |(index, script): (usize, &Script)| {
+        let keys = ["run", &index.to_string()];
+        match (&script.content, &script.source) {
+            (Some(text), None) => Ok((display_keys(keys), text.replace("\r\n", "\n"))),
+            (None, Some(path)) => crate::text::read(&node.cluster.spec.host_path(path))
+                .map(|text| (path.display().to_string(), text))
+                .map_err(|error| node.fault(&keys, error)),
+            _ => Err(node.fault(&keys, "give exactly one of `content` and `source`")),
+        }
+    };
+    node.spec.run.iter().enumerate().map(read).collect()
 }
 
 /// Links inside a folder are copied as links, so nothing outside the folder is read.

@@ -1,6 +1,8 @@
 //! The steps, and the engine that runs them. A step does no I/O: it turns a node into Plan entries.
 
+mod base;
 mod builder;
+mod containerd;
 mod context;
 mod control_plane;
 mod filter;
@@ -41,19 +43,26 @@ pub struct Step {
 pub fn all() -> impl Iterator<Item = &'static Step> {
     let groups = [
         linux::STEPS,
+        base::STEPS,
         control_plane::STEPS,
         kubeadm::STEPS,
         windows::STEPS,
         &[user_files::STEPS],
         linux::LATE_STEPS,
-        kubeadm::LATE_STEPS,
         windows::LATE_STEPS,
+        base::LAST_STEPS,
     ];
     groups.into_iter().flatten().copied().flatten()
 }
 
 pub fn templates() -> Vec<Embedded> {
-    [linux::TEMPLATES, kubeadm::TEMPLATES, windows::TEMPLATES].concat()
+    [
+        linux::TEMPLATES,
+        base::TEMPLATES,
+        kubeadm::TEMPLATES,
+        windows::TEMPLATES,
+    ]
+    .concat()
 }
 
 /// What the engine made of one node.

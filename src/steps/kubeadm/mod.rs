@@ -1,10 +1,47 @@
-//! The steps of an image that kubeadm finishes, and those that work on the base itself.
+//! The steps of an image that kubeadm finishes after boot.
 
-use super::Step;
-use crate::templates::Embedded;
+mod images;
+mod kubelet;
+mod reset;
+mod settings;
 
-pub const STEPS: &[&[Step]] = &[];
+use super::base::install_program;
+use super::gate::conditions;
+use super::when::LINUX;
+use super::{ARTIFACTS, Gate, Step};
+use crate::templates::{Embedded, embed};
 
-pub const LATE_STEPS: &[&[Step]] = &[];
+conditions! {
+    KUBEADM: "kubeadm bootstrap", |node| !node.cluster.is_static();
+}
 
-pub const TEMPLATES: &[Embedded] = &[];
+pub const STEPS: &[&[Step]] = &[settings::STEPS, PROGRAMS, kubelet::STEPS, reset::STEPS];
+
+pub const TEMPLATES: &[Embedded] = embed!("templates":
+    "10-kubeadm.conf",
+    "kubelet.default",
+    "kubelet.kubeadm.service",
+);
+
+const PROGRAMS: &[Step] = &[
+    Step {
+        name: "kubeadm-binaries",
+        summary: "kubeadm and kubectl",
+        tags: &["kubeadm", ARTIFACTS],
+        gate: Gate::when(&[LINUX, KUBEADM]),
+        run: |cx, out| {
+            install_program(cx, out, "kubeadm")?;
+            install_program(cx, out, "kubectl")
+        },
+    },
+    Step {
+        name: "kubernetes-version",
+        summary: "`/etc/kubernetes-version`",
+        tags: &["kubeadm"],
+        gate: Gate::when(&[LINUX, KUBEADM]),
+        run: |cx, out| {
+            let text = format!("{}\n", cx.node.version);
+            out.file("/etc/kubernetes-version", 0o644, text)
+        },
+    },
+];

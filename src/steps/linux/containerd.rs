@@ -1,70 +1,80 @@
 //! containerd's configuration.
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::cni::BRIDGE_TEMPLATE;
-use super::runtime::{check_installed, require_same, to_toml};
-use crate::spec::{CgroupDriver, NetworkPlugin};
-use crate::steps::kubernetes::merged;
+use super::runtime::check_installed;
+use crate::node::Node;
+use crate::release::Version;
+use crate::spec::NetworkPlugin;
+use crate::steps::containerd::{self, CRI, RUNC, uses_systemd};
+use crate::steps::gate::conditions;
 use crate::steps::when::{CONTAINERD, LINUX};
 use crate::steps::{Builder, Context, Gate, Step};
 
-const CRI: &str = "io.containerd.grpc.v1.cri";
+const CONFIG_FILE: &str = "/etc/containerd/config.toml";
+const HOSTS_DIR: &str = "/etc/containerd/certs.d";
 
-pub const STEPS: &[Step] = &[Step {
-    name: "containerd-config",
-    summary: "`config.toml`, with the kubelet's cgroup driver and pause image",
-    tags: &["runtime", "containerd"],
-    gate: Gate::when(&[LINUX, CONTAINERD]),
-    run: config,
-}];
+conditions! {
+    MIRRORS: "`containerd.mirrors`", |node| !node.spec.containerd.mirrors.is_empty();
+}
 
-/// Format 2 suits every containerd from 1.3 on.
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "containerd-config",
+        summary: "`config.toml` in the format of containerd's version, with the kubelet's cgroup driver and pause image",
+        tags: &["runtime", "containerd"],
+        gate: Gate::when(&[LINUX, CONTAINERD]),
+        run: config,
+    },
+    Step {
+        name: "containerd-mirrors",
+        summary: "A `hosts.toml` for each registry that has mirrors",
+        tags: &["runtime", "containerd"],
+        gate: Gate::when(&[LINUX, CONTAINERD, MIRRORS]),
+        run: mirrors,
+    },
+];
+
+fn version(node: &Node) -> Option<Version> {
+    match node.installs_containerd() {
+        true => crate::artifacts::containerd_version(node),
+        false => node.spec.containerd.version.clone(),
+    }
+}
+
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    check_installed(cx, "containerd");
-    let has_bridge = node.shared().network_plugin == NetworkPlugin::Bridge;
-    let ours = json!({
-        "version": 2,
-        "plugins": {CRI: {
-            "sandbox_image": node.images.pause,
-            "cni": {
-                "bin_dir": node.layout.cni_bin,
-                "conf_dir": node.layout.cni_config,
-                "conf_template": has_bridge.then_some(BRIDGE_TEMPLATE),
-            },
-            "containerd": {"runtimes": {"runc": {
-                "runtime_type": "io.containerd.runc.v2",
-                "options": {"SystemdCgroup": node.cgroup_driver() == CgroupDriver::Systemd},
-            }}},
-        }},
-    });
-    let config = merged(ours.clone(), &node.spec.containerd.config)?;
-    let same =
-        |keys: &[&str], setting| require_same(node, "containerd", keys, &ours, &config, setting);
-    same(
-        &["plugins", CRI, "sandbox_image"],
-        "kubernetes.images.pause",
-    )?;
-    same(
-        &[
-            "plugins",
-            CRI,
-            "containerd",
-            "runtimes",
-            "runc",
-            "options",
-            "SystemdCgroup",
-        ],
-        "cgroupDriver",
-    )?;
-    if config.get("imports").is_some() {
-        cx.warn("containerd.config has `imports`: before containerd 2, an imported file that sets anything of a plugin resets the rest of it, the pause image and cgroup driver included");
+    if !node.installs_containerd() && !cx.user_files.has_package("containerd") {
+        check_installed(cx, "containerd");
     }
-    out.file(
-        "/etc/containerd/config.toml",
-        0o644,
-        to_toml(node, "containerd", &config)?,
-    )
+    let config = containerd::config(cx, version(node).as_ref(), &ours(node), HOSTS_DIR)?;
+    match config.has_credentials {
+        true => out.secret(CONFIG_FILE, config.text),
+        false => out.file(CONFIG_FILE, 0o644, config.text),
+    }
+}
+
+fn mirrors(cx: &Context, out: &mut Builder) -> Result<()> {
+    for (registry, text) in containerd::hosts_files(cx.node, version(cx.node).as_ref())? {
+        out.file(format!("{HOSTS_DIR}/{registry}/hosts.toml"), 0o644, text)?;
+    }
+    Ok(())
+}
+
+fn ours(node: &Node) -> Value {
+    let has_bridge = node.shared().network_plugin == NetworkPlugin::Bridge;
+    json!({"plugins": {CRI: {
+        "sandbox_image": node.images.pause,
+        "cni": {
+            "bin_dir": node.layout.cni_bin,
+            "conf_dir": node.layout.cni_config,
+            "conf_template": has_bridge.then_some(BRIDGE_TEMPLATE),
+        },
+        "containerd": {"runtimes": {"runc": {
+            "runtime_type": RUNC,
+            "options": {"SystemdCgroup": uses_systemd(node)},
+        }}},
+    }}})
 }

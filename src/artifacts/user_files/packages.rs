@@ -1,0 +1,86 @@
+//! The files of `packages`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::artifacts::{file_name, files_in, unreadable};
+use crate::error::{bad_input, refuse};
+use crate::node::Node;
+use crate::plan::HostFile;
+use crate::platform::{OsFamily, keywords};
+
+keywords! { PackageKind { Deb = ".deb", Rpm = ".rpm" } }
+
+pub struct Package {
+    pub file: HostFile,
+    pub kind: PackageKind,
+}
+
+impl PackageKind {
+    pub fn suits(self, family: OsFamily) -> bool {
+        !matches!(
+            (self, family),
+            (Self::Deb, OsFamily::Redhat) | (Self::Rpm, OsFamily::Debian)
+        )
+    }
+}
+
+/// Each file once, however often it is named.
+pub fn read(node: &Node) -> Result<Vec<Package>> {
+    let mut packages = BTreeMap::new();
+    for (index, path) in node.spec.packages.iter().enumerate() {
+        let place = node.place(&["packages", &index.to_string()]);
+        let path = node.cluster.spec.host_path(path);
+        let mut files = vec![path.clone()];
+        if path.is_dir() {
+            files = files_in(&path).map_err(|error| unreadable(&place, &path, &error))?;
+            files.retain(|file| {
+                let name = file_name(file).to_lowercase();
+                name.ends_with(".deb") || name.ends_with(".rpm")
+            });
+        }
+        if files.is_empty() {
+            refuse!(
+                "{place}: {} holds no .deb or .rpm file; put them directly in it",
+                path.display()
+            );
+        }
+        for file in files {
+            let real = file.canonicalize();
+            let real = real.map_err(|error| unreadable(&place, &file, &error))?;
+            packages.insert(real, package(&file, &place)?);
+        }
+    }
+    Ok(packages.into_values().collect())
+}
+
+fn package(path: &Path, place: &str) -> Result<Package> {
+    let failed = |error| unreadable(place, path, &error);
+    let (metadata, mut magic) = (path.metadata().map_err(failed)?, Vec::new());
+    if metadata.is_file() {
+        let read = File::open(path).and_then(|file| file.take(32).read_to_end(&mut magic));
+        read.map_err(failed)?;
+    }
+    let kinds: [(&[u8], _); 2] = [
+        (b"!<arch>\ndebian-binary", PackageKind::Deb),
+        (b"\xed\xab\xee\xdb", PackageKind::Rpm),
+    ];
+    let kind = kinds.iter().find(|(start, _)| magic.starts_with(start));
+    let (_, kind) = kind.ok_or_else(|| {
+        bad_input!(
+            "{place}: {} is not a .deb or .rpm package; download it again",
+            path.display()
+        )
+    })?;
+    Ok(Package {
+        file: HostFile {
+            path: path.to_owned(),
+            size: metadata.len(),
+        },
+        kind: *kind,
+    })
+}

@@ -1,0 +1,73 @@
+//! The user's `packages` and `run` scripts.
+
+use anyhow::Result;
+
+use crate::plan::{Action, Content};
+use crate::platform::OsFamily;
+use crate::steps::gate::conditions;
+use crate::steps::when::LINUX;
+use crate::steps::{Builder, Context, Gate, Step};
+
+conditions! {
+    PACKAGES: "`packages`", |node| !node.spec.packages.is_empty();
+    SCRIPTS: "`run`", |node| !node.spec.run.is_empty();
+}
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "packages",
+        summary: "Installs the spec's `.deb` or `.rpm` files, with no network and no service started",
+        tags: &["guest-code"],
+        gate: Gate::when(&[LINUX, PACKAGES]),
+        run: packages,
+    },
+    Step {
+        name: "run",
+        summary: "Runs the spec's scripts inside the image, after its files are written",
+        tags: &["guest-code"],
+        gate: Gate::when(&[LINUX, SCRIPTS]),
+        run: scripts,
+    },
+];
+
+fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, packages) = (cx.node, &cx.user_files.packages);
+    let family = node.facts.os_family.or(node.spec.os_family);
+    for package in packages {
+        let other = packages.iter().find(|it| it.kind != package.kind);
+        let clash = match (family, other) {
+            (Some(family), _) if !package.kind.suits(family) => {
+                format!("the node is of the {family} family")
+            }
+            (None | Some(OsFamily::Other), Some(other)) => {
+                format!("{} is not", other.file.path.display())
+            }
+            _ => continue,
+        };
+        let (path, kind) = (package.file.path.display(), package.kind);
+        let message = format!(
+            "{path} is a {kind} package, but {clash}; name packages of one kind, the base's"
+        );
+        return Err(node.fault(&["packages"], message));
+    }
+    if cx.user_files.has_package("kubelet") {
+        cx.warn(format!(
+            "{}: the node runs the kubelet of the artifacts, in {}, and not that of the package",
+            node.origin(&["packages"]),
+            node.layout.bin
+        ));
+    }
+    let files = packages.iter().map(|package| package.file.clone());
+    out.add(Action::Packages(files.collect()));
+    Ok(())
+}
+
+fn scripts(cx: &Context, out: &mut Builder) -> Result<()> {
+    for (name, text) in &cx.user_files.scripts {
+        out.add(Action::Run {
+            name: name.clone(),
+            script: Content::Bytes(text.clone().into()),
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,17 @@
+//! The steps that turn a stock base into a node's, in either mode: its runtime, the user's packages
+//! and scripts, and sysprep.
+
+mod customize;
+mod runtime;
+mod sysprep;
+
+pub(super) use runtime::install_program;
+
+use super::Step;
+use crate::templates::{Embedded, embed};
+
+pub const STEPS: &[&[Step]] = &[runtime::STEPS];
+
+pub const LAST_STEPS: &[&[Step]] = &[customize::STEPS, sysprep::STEPS];
+
+pub const TEMPLATES: &[Embedded] = embed!("templates": "containerd.service");

@@ -1,0 +1,114 @@
+//! containerd, runc, crictl and the CNI plugins, from the artifacts.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::document::to_yaml;
+use crate::node::Node;
+use crate::platform::InitSystem;
+use crate::spec::{NetworkPlugin, Runtime};
+use crate::steps::gate::conditions;
+use crate::steps::kubernetes::kubelet::uses_dockershim;
+use crate::steps::linux::{install_unit, runtime};
+use crate::steps::when::LINUX;
+use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+
+conditions! {
+    INSTALL: "`containerd.install`", |node| node.installs_containerd();
+    CRICTL: "`containerd.install` or kubeadm bootstrap",
+        |node| node.installs_containerd() || !node.cluster.is_static();
+}
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "containerd-binaries",
+        summary: "containerd, its shims, `ctr` and runc",
+        tags: &["runtime", "containerd", ARTIFACTS],
+        gate: Gate::when(&[LINUX, INSTALL]),
+        run: binaries,
+    },
+    Step {
+        name: "containerd-unit",
+        summary: "`containerd.service`, enabled",
+        tags: &["runtime", "containerd", "init"],
+        gate: Gate::when(&[LINUX, INSTALL]),
+        run: unit,
+    },
+    Step {
+        name: "cni-plugins",
+        summary: "The standard CNI plugins",
+        tags: &["runtime", "network", "cni", ARTIFACTS],
+        gate: Gate::when(&[LINUX, INSTALL]),
+        run: cni_plugins,
+    },
+    Step {
+        name: "crictl-binary",
+        summary: "crictl",
+        tags: &["runtime", ARTIFACTS],
+        gate: Gate::when(&[LINUX, CRICTL]),
+        run: |cx, out| install_program(cx, out, "crictl"),
+    },
+    Step {
+        name: "crictl-config",
+        summary: "`/etc/crictl.yaml`, with the runtime's socket",
+        tags: &["runtime"],
+        gate: Gate::when(&[LINUX, CRICTL]),
+        run: crictl_config,
+    },
+];
+
+impl Node<'_> {
+    /// A stated version is installed even over the base's own, which might not read its format.
+    pub fn installs_containerd(&self) -> bool {
+        let settings = &self.spec.containerd;
+        let base_has_it = self
+            .facts
+            .runtime_programs
+            .iter()
+            .any(|it| it == "containerd");
+        let by_default = !self.cluster.is_static() && (!base_has_it || settings.version.is_some());
+        self.is_linux()
+            && self.spec.runtime == Runtime::Containerd
+            && settings.install.unwrap_or(by_default)
+    }
+}
+
+pub fn install_program(cx: &Context, out: &mut Builder, name: &str) -> Result<()> {
+    out.copy(cx.node.layout.program(name), 0o755, cx.binary(name)?)
+}
+
+fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
+    for (name, file) in cx.artifacts.containerd(cx.node)? {
+        out.copy(cx.node.layout.program(&name), 0o755, file)?;
+    }
+    install_program(cx, out, "runc")
+}
+
+fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    if node.init_system != InitSystem::Systemd {
+        let message = "nodebake installs containerd only under systemd; set this to false, and use a base or a package that brings containerd with its init script";
+        return Err(node.fault(&["containerd", "install"], message));
+    }
+    install_unit(cx, out, "containerd.service", json!({"paths": node.layout}))
+}
+
+fn cni_plugins(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let has_calico = node.shared().network_plugin == NetworkPlugin::Calico;
+    for (name, file) in cx.artifacts.cni_plugins(node)? {
+        if !(has_calico && name.starts_with("calico")) {
+            out.copy(format!("{}/{name}", node.layout.cni_bin), 0o755, file)?;
+        }
+    }
+    Ok(())
+}
+
+fn crictl_config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let endpoint = match uses_dockershim(cx) {
+        true => "unix:///var/run/dockershim.sock",
+        false => runtime::endpoint(cx.node),
+    };
+    let config = json!({"runtime-endpoint": endpoint, "image-endpoint": endpoint});
+    out.file("/etc/crictl.yaml", 0o644, to_yaml(&config)?)
+}

@@ -1,0 +1,176 @@
+//! Takes out of a generic image what its base gathered while it was built or booted.
+//! The machine ID, host name and host keys have their steps among the Linux ones.
+
+use anyhow::Result;
+
+use crate::node::Node;
+use crate::plan::{Action, ImagePath};
+use crate::spec::Leftover;
+use crate::steps::gate::conditions;
+use crate::steps::when::{GENERIC, LINUX};
+use crate::steps::{Builder, Context, Gate, Step};
+
+const TAGS: &[&str] = &["sysprep"];
+
+/// Directories, each with the globs of what to remove from it.
+type Removals = &'static [(&'static str, &'static [&'static str])];
+
+conditions! {
+    USER: "`sysprep.user`", |node| !node.spec.sysprep.user.is_empty();
+    KEYS: "`authorizedKeys` not kept", |node| cleans(node, Leftover::AuthorizedKeys);
+    CLOUD_INIT: "`cloudInit` not kept", |node| cleans(node, Leftover::CloudInit);
+    NETWORK: "`network` not kept", |node| cleans(node, Leftover::Network);
+    LOGS: "`logs` not kept", |node| cleans(node, Leftover::Logs);
+    CACHES: "`caches` not kept", |node| cleans(node, Leftover::Caches);
+}
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "sysprep-user",
+        summary: "Removes the build user, with their home, keys and sudo rules",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX, USER]),
+        run: users,
+    },
+    Step {
+        name: "sysprep-authorized-keys",
+        summary: "Removes the base's authorized SSH keys. Those in `files` stay",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX, GENERIC, KEYS]),
+        run: |_, out| remove(out, AUTHORIZED_KEYS),
+    },
+    Step {
+        name: "sysprep-cloud-init",
+        summary: "Removes cloud-init's state, and the installer's settings that make it ignore user data",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX, GENERIC, CLOUD_INIT]),
+        run: |_, out| remove(out, CLOUD_INIT_STATE),
+    },
+    Step {
+        name: "sysprep-network",
+        summary: "Removes DHCP leases, and the network files that cloud-init or an installer generated",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX, GENERIC, NETWORK]),
+        run: |_, out| remove(out, GENERATED_NETWORK),
+    },
+    Step {
+        name: "sysprep-secrets",
+        summary: "Removes the random seed, systemd's credential key and the installer's answers",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX, GENERIC]),
+        run: |_, out| remove(out, SECRETS),
+    },
+    Step {
+        name: "sysprep-logs",
+        summary: "Empties the logs, and removes rotated ones, the journal and shell histories",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX, GENERIC, LOGS]),
+        run: logs,
+    },
+    Step {
+        name: "sysprep-caches",
+        summary: "Removes package caches and lists, and temporary files",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX, GENERIC, CACHES]),
+        run: |_, out| remove(out, CACHE_FILES),
+    },
+];
+
+const AUTHORIZED_KEYS: Removals = &[
+    ("/root", &[".ssh/authorized_keys*"]),
+    ("/home", &["*/.ssh/authorized_keys*"]),
+];
+
+/// `scripts` and `handlers` in /var/lib/cloud are the user's own.
+const CLOUD_INIT_STATE: Removals = &[
+    ("/var/lib/cloud", &["{data,instance,instances,seed,sem}"]),
+    ("/etc/cloud", &["cloud-init.disabled"]),
+    (
+        "/etc/cloud/cloud.cfg.d",
+        &["99-installer.cfg", "curtin-preserve-sources.cfg"],
+    ),
+];
+
+const GENERATED_NETWORK: Removals = &[
+    (
+        "/etc/cloud/cloud.cfg.d",
+        &[
+            "50-curtin-networking.cfg",
+            "90-installer-network.cfg",
+            "*subiquity-disable-cloudinit-networking.cfg",
+        ],
+    ),
+    (
+        "/etc/netplan",
+        &["00-installer-config*.yaml", "50-cloud-init.yaml"],
+    ),
+    ("/etc/network/interfaces.d", &["50-cloud-init*"]),
+    ("/etc/systemd/network", &["10-cloud-init-*"]),
+    ("/etc/NetworkManager/system-connections", &["cloud-init-*"]),
+    ("/etc/udev/rules.d", &["70-persistent-net.rules"]),
+    ("/var/lib/dhclient", &["*.lease*"]),
+    ("/var/lib/dhcp", &["dhclient*.lease*"]),
+    ("/var/lib/dhcpcd", &["*.lease*", "duid", "secret"]),
+    ("/var/lib/NetworkManager", &["*.lease", "secret_key"]),
+];
+
+/// An installer's answers hold the build user's password hash.
+const SECRETS: Removals = &[
+    ("/var/lib/systemd", &["random-seed", "credential.secret"]),
+    ("/var/lib", &["random-seed", "urandom/random-seed"]),
+    ("/boot", &["loader/random-seed", "efi/loader/random-seed"]),
+    ("/root", &["anaconda-ks.cfg", "original-ks.cfg"]),
+    ("/var/log", &["anaconda", "installer"]),
+];
+
+const LOG_FILES: Removals = &[
+    ("/var/log", &["{containers,journal,pods}/*"]),
+    ("/root", &[".*_history"]),
+    ("/home", &["*/.*_history"]),
+];
+
+const ROTATED_LOGS: [&str; 4] = [
+    "*.{gz,xz,zst,old}",
+    "*.[0-9]",
+    "*.[0-9][0-9]",
+    "*-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]",
+];
+
+const CACHE_FILES: Removals = &[
+    ("/var/cache/apt", &["*.bin", "archives/*.deb"]),
+    ("/var/lib/apt/lists", &["*_*"]),
+    ("/var/cache", &["{dnf,libdnf5,tdnf,yum,zypp}/*"]),
+    ("/tmp", &["*"]),
+    ("/var/tmp", &["*"]),
+];
+
+fn cleans(node: &Node, leftover: Leftover) -> bool {
+    !node.spec.sysprep.keep.contains(&leftover)
+}
+
+fn remove(out: &mut Builder, removals: Removals) -> Result<()> {
+    let mut removals = removals.iter();
+    removals.try_for_each(|(dir, globs)| out.remove(dir, globs.iter().copied()))
+}
+
+fn users(cx: &Context, out: &mut Builder) -> Result<()> {
+    let keys = ["sysprep", "user"];
+    for user in cx.node.spec.sysprep.user.iter() {
+        let is_made = |action: &Action| matches!(action, Action::Account(it) if it.name == user.0);
+        if user.0 == "root" || out.plan.actions().any(is_made) {
+            let message = format!("the node needs `{user}`; name the account that built the base");
+            return Err(cx.node.fault(&keys, message));
+        }
+        out.add(Action::RemoveAccount(user.to_string()));
+    }
+    Ok(())
+}
+
+fn logs(_: &Context, out: &mut Builder) -> Result<()> {
+    remove(out, LOG_FILES)?;
+    out.add(Action::Clear {
+        dir: ImagePath::new("/var/log")?,
+        remove: ROTATED_LOGS.map(String::from).into(),
+    });
+    Ok(())
+}

@@ -1,0 +1,226 @@
+//! The two layouts of `config.toml`. Format 3 spreads the keys of format 2's one CRI plugin over three.
+
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use crate::release::Version;
+
+pub const CRI: &str = "io.containerd.grpc.v1.cri";
+pub const IMAGES: &str = "io.containerd.cri.v1.images";
+pub const RUNTIME: &str = "io.containerd.cri.v1.runtime";
+
+/// The keys that stay where they were.
+const SERVER_KEYS: [&str; 6] = [
+    "disable_tcp_service",
+    "enable_tls_streaming",
+    "stream_idle_timeout",
+    "stream_server_address",
+    "stream_server_port",
+    "x509_key_pair_streaming",
+];
+
+/// The keys that move to the image plugin, as format 2 and format 3 name them. The rest move to
+/// the runtime plugin.
+const IMAGE_KEYS: [(&[&str], &[&str]); 10] = [
+    (&["sandbox_image"], &["pinned_images", "sandbox"]),
+    (&["containerd", "snapshotter"], &["snapshotter"]),
+    (
+        &["containerd", "disable_snapshot_annotations"],
+        &["disable_snapshot_annotations"],
+    ),
+    (
+        &["containerd", "discard_unpacked_layers"],
+        &["discard_unpacked_layers"],
+    ),
+    (&["image_decryption"], &["image_decryption"]),
+    (
+        &["image_pull_progress_timeout"],
+        &["image_pull_progress_timeout"],
+    ),
+    (&["image_pull_with_sync_fs"], &["image_pull_with_sync_fs"]),
+    (&["max_concurrent_downloads"], &["max_concurrent_downloads"]),
+    (&["registry"], &["registry"]),
+    (&["stats_collect_period"], &["stats_collect_period"]),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Two,
+    /// From containerd 2.1, `cni.bin_dirs` takes the place of `cni.bin_dir`.
+    Three {
+        has_bin_dirs: bool,
+    },
+}
+
+/// What is wrong with a key of the user's, which is named as they wrote it.
+#[derive(Debug)]
+pub struct Fault {
+    keys: Vec<String>,
+    message: String,
+}
+
+impl Fault {
+    pub fn at(keys: &[&str], message: impl Into<String>) -> Self {
+        Self {
+            keys: keys.iter().map(|key| (*key).to_owned()).collect(),
+            message: message.into(),
+        }
+    }
+
+    pub fn keys(&self) -> Vec<&str> {
+        self.keys.iter().map(String::as_str).collect()
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Fault {}
+
+impl Format {
+    /// Format 2 suits every containerd from 1.3 on.
+    pub fn of(version: Option<&Version>) -> Self {
+        match version.filter(|version| version.major >= 2) {
+            Some(version) => Self::Three {
+                has_bin_dirs: version.triple() >= (2, 1, 0),
+            },
+            None => Self::Two,
+        }
+    }
+
+    pub fn number(self) -> u8 {
+        if self == Self::Two { 2 } else { 3 }
+    }
+
+    pub fn runtime_plugin(self) -> &'static str {
+        if self == Self::Two { CRI } else { RUNTIME }
+    }
+
+    pub fn image_plugin(self) -> &'static str {
+        if self == Self::Two { CRI } else { IMAGES }
+    }
+
+    /// Moves the keys of a merge patch in either format to their places in this one.
+    pub fn relocate(self, patch: &Value) -> Result<Value, Fault> {
+        let mut moved = json!({});
+        for (keys, value) in leaves(patch) {
+            if let Some((keys, value)) = self.relocate_one(&keys, value)? {
+                put(&mut moved, &keys, value);
+            }
+        }
+        Ok(moved)
+    }
+
+    fn relocate_one<'a>(
+        self,
+        keys: &[&'a str],
+        value: &Value,
+    ) -> Result<Option<(Vec<&'a str>, Value)>, Fault> {
+        let is_empty = value.as_object().is_some_and(|table| table.is_empty());
+        let too_new = |since| {
+            let message = format!(
+                "only containerd {since} and later have this; remove it, or set containerd.version to the release that the node runs"
+            );
+            Fault::at(keys, message)
+        };
+        let (plugin, rest) = match keys {
+            ["version"] => return Ok(None),
+            ["plugins", CRI | IMAGES | RUNTIME] if is_empty => return Ok(None),
+            ["plugins", plugin @ (CRI | IMAGES | RUNTIME), rest @ ..] => (*plugin, rest),
+            _ => return Ok(Some((keys.to_vec(), value.clone()))),
+        };
+        let (plugin, mut rest) = match (self, plugin) {
+            (Self::Two, IMAGES) => match swap(rest, IMAGE_KEYS.map(|(two, three)| (three, two))) {
+                Some(rest) => (CRI, rest),
+                None if is_empty => return Ok(None),
+                None => return Err(too_new("2.0")),
+            },
+            (Self::Two, _) => (CRI, rest.to_vec()),
+            (Self::Three { .. }, CRI) => match swap(rest, IMAGE_KEYS) {
+                Some(rest) => (IMAGES, rest),
+                None if SERVER_KEYS.iter().any(|key| rest.starts_with(&[key])) => {
+                    (CRI, rest.to_vec())
+                }
+                None => (RUNTIME, rest.to_vec()),
+            },
+            (Self::Three { .. }, _) => (plugin, rest.to_vec()),
+        };
+        let has_bin_dirs = self == Self::Three { has_bin_dirs: true };
+        let mut value = value.clone();
+        match rest.as_mut_slice() {
+            [
+                "containerd",
+                "runtimes",
+                _,
+                key @ ("sandbox_mode" | "sandboxer"),
+            ] => {
+                *key = match self {
+                    Self::Two => "sandbox_mode",
+                    Self::Three { .. } => "sandboxer",
+                }
+            }
+            // `containerd config default` writes an empty `bin_dir` beside `bin_dirs`.
+            ["cni", "bin_dir"] if value == "" => return Ok(None),
+            ["cni", key @ "bin_dir"] if has_bin_dirs => {
+                *key = "bin_dirs";
+                if !value.is_null() {
+                    value = json!([value]);
+                }
+            }
+            ["cni", key @ "bin_dirs"] if !has_bin_dirs => {
+                *key = "bin_dir";
+                value = match value.as_array().map(Vec::as_slice) {
+                    Some([only]) => only.clone(),
+                    Some(_) => return Err(too_new("2.1")),
+                    None => value,
+                };
+            }
+            _ => {}
+        }
+        Ok(Some(([vec!["plugins", plugin], rest].concat(), value)))
+    }
+}
+
+/// Replaces the first of a pair, at the start of `keys`, with the second.
+fn swap<'a>(
+    keys: &[&'a str],
+    pairs: impl IntoIterator<Item = (&'static [&'static str], &'static [&'static str])>,
+) -> Option<Vec<&'a str>> {
+    let mut pairs = pairs.into_iter();
+    pairs.find_map(|(from, to)| Some([to, keys.strip_prefix(from)?].concat()))
+}
+
+/// Every value that is not a table with something in it, and the keys that lead there.
+pub fn leaves(table: &Value) -> Vec<(Vec<&str>, &Value)> {
+    let mut found = Vec::new();
+    for (key, value) in table.as_object().into_iter().flatten() {
+        match leaves(value) {
+            below if below.is_empty() => found.push((vec![key.as_str()], value)),
+            below => found.extend(below.into_iter().map(|(mut keys, leaf)| {
+                keys.insert(0, key);
+                (keys, leaf)
+            })),
+        }
+    }
+    found
+}
+
+/// Unlike a merge, this keeps a null.
+fn put(table: &mut Value, keys: &[&str], value: Value) {
+    let Some((key, rest)) = keys.split_first() else {
+        if !(table.is_object() && value.is_object()) {
+            *table = value;
+        }
+        return;
+    };
+    if !table.is_object() {
+        *table = json!({});
+    }
+    if let Value::Object(table) = table {
+        put(table.entry(*key).or_insert(Value::Null), rest, value);
+    }
+}

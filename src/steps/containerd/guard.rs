@@ -1,0 +1,79 @@
+//! Refuses settings, in either format, that would set containerd apart from the kubelet.
+
+use serde_json::Value;
+
+use super::format::{CRI, Fault, IMAGES, RUNTIME, leaves};
+use super::uses_systemd;
+use crate::artifacts::normalize;
+use crate::node::Node;
+
+const SOCKETS: [&str; 2] = [
+    "/run/containerd/containerd.sock",
+    "/var/run/containerd/containerd.sock",
+];
+
+/// Replacing a table on the way to one of these would lose it.
+const NEEDED: [&[&str]; 4] = [
+    &["plugins", CRI, "sandbox_image"],
+    &["plugins", IMAGES, "pinned_images", "sandbox"],
+    &["plugins", CRI, "containerd", "runtimes", "runc", "options"],
+    &[
+        "plugins",
+        RUNTIME,
+        "containerd",
+        "runtimes",
+        "runc",
+        "options",
+    ],
+];
+
+pub fn check(node: &Node, patch: &Value) -> Result<(), Fault> {
+    for (keys, value) in leaves(patch) {
+        if let Some(message) = objection(node, &keys, value) {
+            return Err(Fault::at(&keys, message));
+        }
+    }
+    Ok(())
+}
+
+fn objection(node: &Node, keys: &[&str], value: &Value) -> Option<String> {
+    let disagrees = |setting| {
+        format!("this must agree with the kubelet; remove it, and set {setting}, which drives both")
+    };
+    let is_pause = |name| normalize(name) == normalize(&node.images.pause);
+    let is_cri = |name: &Value| ["cri", CRI, IMAGES, RUNTIME].iter().any(|cri| name == cri);
+    match keys {
+        ["version"] => (value != 2 && value != 3)
+            .then(|| "nodebake merges formats 2 and 3; write the settings in one of those".into()),
+        ["plugins", name, ..] if !name.contains('.') => Some(format!(
+            "`{name}` is a plugin's name in format 1; write its full name, as in plugins.\"{CRI}\""
+        )),
+        ["disabled_plugins"] => (value.as_array()?.iter().any(is_cri))
+            .then(|| "the kubelet needs the CRI plugin; remove it from the list".into()),
+        ["grpc", "address"] if node.is_linux() => {
+            (!SOCKETS.contains(&value.as_str()?)).then(|| {
+                "the kubelet and the import of images use the default socket; remove this".into()
+            })
+        }
+        ["plugins", CRI, "sandbox_image"] | ["plugins", IMAGES, "pinned_images", "sandbox"] => {
+            (!value.as_str().is_some_and(is_pause)).then(|| disagrees("kubernetes.images.pause"))
+        }
+        ["plugins", CRI | RUNTIME, "systemd_cgroup"] => {
+            (value == true).then(|| disagrees("cgroupDriver"))
+        }
+        [
+            "plugins",
+            CRI | RUNTIME,
+            "containerd",
+            "runtimes",
+            _,
+            "options",
+            key,
+        ] if key.eq_ignore_ascii_case("SystemdCgroup") => {
+            (value != uses_systemd(node)).then(|| disagrees("cgroupDriver"))
+        }
+        _ => (!value.is_object() && NEEDED.iter().any(|needed| needed.starts_with(keys))).then(
+            || "this table holds what the kubelet depends on; set single keys within it".into(),
+        ),
+    }
+}

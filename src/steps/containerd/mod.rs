@@ -1,0 +1,91 @@
+//! containerd's configuration, built as data for the steps of every OS.
+
+mod format;
+mod guard;
+mod mirrors;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+pub use format::CRI;
+pub use mirrors::hosts_files;
+
+use super::Context;
+use super::linux::runtime::to_toml;
+use crate::document::merge_patch;
+use crate::error::bad_input;
+use crate::node::Node;
+use crate::release::Version;
+use crate::spec::CgroupDriver;
+use format::Format;
+
+pub const RUNC: &str = "io.containerd.runc.v2";
+
+/// `config.toml`.
+pub struct Config {
+    pub text: String,
+    pub has_credentials: bool,
+}
+
+/// Merges the user's settings over `ours`, which is in format 2, in the format for `version`.
+/// `hosts_dir` is where the node keeps the [`hosts_files`].
+pub fn config(
+    cx: &Context,
+    version: Option<&Version>,
+    ours: &Value,
+    hosts_dir: &str,
+) -> Result<Config> {
+    let node = cx.node;
+    let format = Format::of(version);
+    let mut config = json!({"version": format.number()});
+    merge_patch(&mut config, &format.relocate(ours)?);
+    if let Some(file) = &cx.user_files.containerd {
+        merge(node, format, &mut config, &file.value)
+            .map_err(|fault| bad_input!("{}: {fault}", file.place(&fault.keys())))?;
+    }
+    let inline = serde_json::to_value(&node.spec.containerd.config)?;
+    merge(node, format, &mut config, &inline).map_err(|fault| {
+        let keys = [vec!["containerd", "config"], fault.keys()].concat();
+        node.fault(&keys, &fault)
+    })?;
+    share_cgroup_driver(node, format, &mut config);
+    mirrors::settle(node, format, hosts_dir, &mut config)?;
+    if format == Format::Two && config.get("imports").is_some() {
+        cx.warn("containerd's configuration has `imports`: before containerd 2, an imported file that sets anything of a plugin resets the rest of it, the pause image and cgroup driver included; name that file as containerd.configFile instead");
+    }
+    Ok(Config {
+        text: to_toml(node, "containerd", &config)?,
+        has_credentials: mirrors::has_credentials(format, &config),
+    })
+}
+
+pub fn uses_systemd(node: &Node) -> bool {
+    node.cgroup_driver() == CgroupDriver::Systemd
+}
+
+fn merge(
+    node: &Node,
+    format: Format,
+    config: &mut Value,
+    theirs: &Value,
+) -> Result<(), format::Fault> {
+    guard::check(node, theirs)?;
+    merge_patch(config, &format.relocate(theirs)?);
+    Ok(())
+}
+
+/// A runtime that the user adds, such as NVIDIA's, would otherwise fall back to cgroupfs.
+fn share_cgroup_driver(node: &Node, format: Format, config: &mut Value) {
+    let runtimes = config
+        .pointer_mut(&format!(
+            "/plugins/{}/containerd/runtimes",
+            format.runtime_plugin()
+        ))
+        .and_then(Value::as_object_mut);
+    for runtime in runtimes.into_iter().flat_map(|all| all.values_mut()) {
+        if runtime.get("runtime_type").is_some_and(|kind| kind == RUNC) {
+            let driver = json!({"options": {"SystemdCgroup": uses_systemd(node)}});
+            merge_patch(runtime, &driver);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The images that kubeadm asks for. Under static bootstrap there are none.
+
+use crate::node::Node;
+use crate::release::{Component, Span};
+
+/// kubeadm left k8s.gcr.io in 1.25, and in late patches of the three minors before.
+const OLD_REGISTRY: Span = Span::before(25);
+const OFFICIAL_REGISTRIES: [&str; 2] = ["registry.k8s.io", "k8s.gcr.io"];
+
+impl Node<'_> {
+    /// The list of `kubeadm config images list`, in `kubernetes.imageRepository`.
+    pub fn kubeadm_images(&self) -> Vec<String> {
+        if self.cluster.is_static() || !self.is_linux() {
+            return Vec::new();
+        }
+        let components = [
+            Component::ApiServer,
+            Component::ControllerManager,
+            Component::Scheduler,
+            Component::KubeProxy,
+        ];
+        let images = &self.images;
+        let mut names = components.map(|component| images.of(component)).to_vec();
+        names.extend([
+            self.kubeadm_pause(),
+            images.etcd.clone(),
+            images.coredns.clone(),
+        ]);
+        names
+    }
+
+    /// kubeadm's preflight pulls this one, whichever the runtime uses.
+    pub(super) fn kubeadm_pause(&self) -> String {
+        let repository = &self.cluster.spec.kubernetes.image_repository;
+        let repository = repository.trim_end_matches('/');
+        format!("{repository}/pause:{}", self.release.pause)
+    }
+
+    /// Every name under which an older kubeadm may look for one of its images. It depends on the
+    /// patch release, and on whether Cluster API names a registry.
+    pub fn kubeadm_aliases(&self, image: &str) -> Vec<String> {
+        let official = image
+            .split_once('/')
+            .filter(|(registry, _)| OFFICIAL_REGISTRIES.contains(registry))
+            .filter(|_| OLD_REGISTRY.contains(self.version))
+            .filter(|_| self.kubeadm_images().iter().any(|own| own == image));
+        let Some((_, path)) = official else {
+            return Vec::new();
+        };
+        let mut paths = vec![path.trim_start_matches("coredns/").to_owned()];
+        // The tags gained their `v` when the image moved to its subdirectory.
+        let nested = paths.iter().filter(|path| path.starts_with("coredns:v"));
+        paths.extend(Vec::from_iter(nested.map(|path| format!("coredns/{path}"))));
+        OFFICIAL_REGISTRIES
+            .iter()
+            .flat_map(|registry| paths.iter().map(move |path| format!("{registry}/{path}")))
+            .collect()
+    }
+}

@@ -1,0 +1,122 @@
+//! The kubelet, waiting for the configuration that kubeadm will write.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::KUBEADM;
+use crate::document::to_yaml;
+use crate::node::Node;
+use crate::platform::{InitSystem, OsFamily};
+use crate::release::{Component, Span};
+use crate::steps::gate::conditions;
+use crate::steps::kubernetes::{Args, feature_gates, joined, merged};
+use crate::steps::linux::runtime;
+use crate::steps::when::LINUX;
+use crate::steps::{Builder, Context, Gate, Step};
+
+/// The releases whose kubelet merges drop-ins into its configuration by default.
+pub const DROP_INS: Span = Span::since(30);
+const DROP_IN_DIR: &str = "/etc/kubernetes/kubelet.conf.d";
+const UNITS: &str = "/etc/systemd/system";
+
+conditions! {
+    HAS_CONFIG: "`kubelet.config`", |node| !node.spec.kubelet.config.0.is_empty();
+}
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "kubeadm-kubelet-unit",
+        summary: "`kubelet.service`, enabled, and the drop-in that reads kubeadm's files",
+        tags: &["kubeadm", "kubelet", "init"],
+        gate: Gate::when(&[LINUX, KUBEADM]),
+        run: unit,
+    },
+    Step {
+        name: "kubeadm-kubelet-flags",
+        summary: "`/etc/default/kubelet` or `/etc/sysconfig/kubelet`, with the cgroup driver, labels, taints and `extraArgs`",
+        tags: &["kubeadm", "kubelet"],
+        gate: Gate::when(&[LINUX, KUBEADM]),
+        run: flags,
+    },
+    Step {
+        name: "kubeadm-kubelet-config",
+        summary: "`kubelet.config`, as a drop-in over the configuration that kubeadm writes",
+        tags: &["kubeadm", "kubelet"],
+        gate: Gate::when(&[LINUX, KUBEADM, HAS_CONFIG]).within(DROP_INS),
+        run: config,
+    },
+];
+
+fn flags_file(node: &Node) -> &'static str {
+    match node.os_family {
+        OsFamily::Redhat => "/etc/sysconfig/kubelet",
+        OsFamily::Debian | OsFamily::Other => "/etc/default/kubelet",
+    }
+}
+
+fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    if node.init_system != InitSystem::Systemd {
+        let message = "kubeadm drives the kubelet through systemd; use a base that has it, or `bootstrap: static`";
+        return Err(node.fault(&["initSystem"], message));
+    }
+    let values = json!({
+        "kubelet": node.layout.program("kubelet"),
+        "runtime_services": runtime::services(cx),
+        "flags_file": flags_file(node),
+    });
+    let unit = format!("{UNITS}/kubelet.service");
+    let text = cx.render("kubelet.kubeadm.service", values.clone())?;
+    out.file(&unit, 0o644, text)?;
+    let drop_in = cx.render("10-kubeadm.conf", values)?;
+    out.file(format!("{unit}.d/10-kubeadm.conf"), 0o644, drop_in)?;
+    out.link(
+        format!("{UNITS}/multi-user.target.wants/kubelet.service"),
+        unit,
+    )
+}
+
+fn flags(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, spec) = (cx.node, cx.node.spec);
+    let labels = joined(spec.labels.iter().map(|(key, it)| format!("{key}={it}")));
+    let taints = joined(&spec.taints);
+    let has_drop_in = (HAS_CONFIG.holds)(node) && DROP_INS.contains(node.version);
+    let driver = node.cgroup_driver().to_string();
+    let mut args = Args::default();
+    // kubeadm takes the driver from the cluster's configuration, which knows nothing of this runtime.
+    args.set("cgroup-driver", &driver)
+        .set_if(has_drop_in, "config-dir", DROP_IN_DIR)
+        .set_if(!spec.is_generic(), "node-ip", joined(&node.addresses))
+        .set_if(!labels.is_empty(), "node-labels", labels)
+        .set_if(!taints.is_empty(), "register-with-taints", taints)
+        .set_feature_gates(&feature_gates(node, None));
+    let extra = &spec.kubelet.extra_args;
+    let args = args.with_extra(cx, "kubelet", Some(Component::Kubelet), extra)?;
+    if args.get("cgroup-driver").is_some_and(|it| it != driver) {
+        return Err(disagrees(node, &["kubelet", "extraArgs", "cgroup-driver"]));
+    }
+    if has_drop_in && args.get("config-dir") != Some(DROP_IN_DIR) {
+        let message = "the kubelet would then not read kubelet.config; remove one of the two";
+        return Err(node.fault(&["kubelet", "extraArgs", "config-dir"], message));
+    }
+    let text = cx.render("kubelet.default", json!({"args": args.words()}))?;
+    out.file(flags_file(node), 0o644, text)
+}
+
+fn config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let header =
+        json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
+    let config = merged(header, &node.spec.kubelet.config)?;
+    let driver = json!(node.cgroup_driver());
+    if config.get("cgroupDriver").is_some_and(|it| *it != driver) {
+        return Err(disagrees(node, &["kubelet", "config", "cgroupDriver"]));
+    }
+    let path = format!("{DROP_IN_DIR}/10-nodebake.conf");
+    out.file(path, 0o644, to_yaml(&config)?)
+}
+
+fn disagrees(node: &Node, keys: &[&str]) -> anyhow::Error {
+    let message = "this must agree with the container runtime; remove it, and set cgroupDriver, which drives both";
+    node.fault(keys, message)
+}

@@ -1,0 +1,49 @@
+//! Takes out what a base holds from having been a node, whether kubeadm's or a static one.
+
+use anyhow::Result;
+
+use super::KUBEADM;
+use crate::steps::when::LINUX;
+use crate::steps::{Builder, Context, Gate, Step};
+
+pub const STEPS: &[Step] = &[Step {
+    name: "kubeadm-reset",
+    summary: "Removes the base's PKI, kubeconfigs, manifests, etcd data and kubelet state",
+    tags: &["kubeadm", "pki"],
+    gate: Gate::when(&[LINUX, KUBEADM]),
+    run: reset,
+}];
+
+/// By name, since a cloud provider's settings and an audit policy live here too.
+const IN_ETC_KUBERNETES: [&str; 7] = [
+    "{admin,super-admin,controller-manager,scheduler,kubelet,bootstrap-kubelet}.conf",
+    "{pki,tmp}",
+    "manifests/*",
+    "kubelet.conf.d/10-nodebake.conf",
+    "{ssl,first-boot,kubelet.env}",
+    "*-kubeconfig.yaml",
+    "{kubelet,kube-proxy,kube-scheduler}-config.yaml",
+];
+
+/// `config.json` and `seccomp` are the user's own.
+const KUBELET_STATE: [&str; 3] = [
+    "{config.yaml,instance-config.yaml,kubeadm-flags.env}",
+    "{pki,pods}",
+    "*_state",
+];
+
+fn reset(cx: &Context, out: &mut Builder) -> Result<()> {
+    out.remove("/etc/kubernetes", IN_ETC_KUBERNETES)?;
+    out.remove("/var/lib/kubelet", KUBELET_STATE)?;
+    out.remove("/var/lib/etcd", ["member"])?;
+    out.remove("/root", [".kube"])?;
+    out.remove("/home", ["*/.kube"])?;
+    out.remove(&cx.node.layout.data, ["applied"])?;
+    out.remove(
+        "/etc/systemd/system",
+        [
+            "nodebake-apply.service",
+            "multi-user.target.wants/nodebake-apply.service",
+        ],
+    )
+}
