@@ -47,7 +47,13 @@ pub const STEPS: &[Step] = &[
 /// Writes the unit from the template of its name, and enables it.
 pub fn install_unit(cx: &Context, out: &mut Builder, unit: &str, values: Value) -> Result<()> {
     let path = format!("/etc/systemd/system/{unit}");
-    out.file(&path, 0o644, cx.render(unit, values)?)?;
+    // The CIS benchmark wants the kubelet's unit private.
+    let mode = if unit == "kubelet.service" {
+        0o600
+    } else {
+        0o644
+    };
+    out.file(&path, mode, cx.render(unit, values)?)?;
     out.link(
         format!("/etc/systemd/system/multi-user.target.wants/{unit}"),
         path,

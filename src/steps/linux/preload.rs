@@ -30,8 +30,7 @@ pub const STEPS: &[Step] = &[Step {
 
 fn images(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    let archives = cx.artifacts.archives.as_deref().unwrap_or_default();
-    check_coverage(cx, out, archives)?;
+    let archives = archives(cx, out)?;
     if archives.is_empty() {
         return Ok(());
     }
@@ -162,47 +161,66 @@ fn aliases(node: &Node, name: &str) -> BTreeSet<String> {
     let retagged =
         retagged.flat_map(|alias| [alias.replace("/coredns/coredns:", "/coredns:"), alias]);
     let mut aliases: BTreeSet<_> = retagged.chain([full.clone()]).collect();
+    let for_kubeadm = aliases.iter().flat_map(|alias| node.kubeadm_aliases(alias));
+    aliases.extend(Vec::from_iter(for_kubeadm));
     aliases.remove(name);
     aliases
 }
 
-pub fn check_coverage(cx: &Context, out: &Builder, archives: &[ImageArchive]) -> Result<()> {
-    static IMAGE_LINE: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
-        Regex::new(r#"(?m)^[^#\n]*?(?-u:\b)image"?: *["']?([a-zA-Z0-9][a-zA-Z0-9_./:@-]*)"#)
-    });
-
-    let (node, layout) = (cx.node, &cx.node.layout);
-    let held: BTreeSet<_> = archives
-        .iter()
-        .flat_map(|archive| names(node, archive))
-        .collect();
-    let pause = normalize(&node.images.pause);
-    if cx.artifacts.archives.is_some() && !held.contains(&pause) {
+/// The local archives, and the downloads of what the node needs and they lack.
+pub fn archives(cx: &Context, out: &Builder) -> Result<Vec<ImageArchive>> {
+    let node = cx.node;
+    let held = |archives: &[ImageArchive]| -> BTreeSet<_> {
+        let all = archives.iter().flat_map(|archive| names(node, archive));
+        all.collect()
+    };
+    let local = cx.artifacts.archives.as_deref().unwrap_or_default();
+    let mut needed = needed(cx, out)?;
+    let archives = cx
+        .artifacts
+        .images(node, needed.difference(&held(local)).cloned());
+    let (held, pause) = (held(&archives), normalize(&node.images.pause));
+    if !local.is_empty() && !held.contains(&pause) {
         let message = format!(
-            "no archive holds the pause image {pause}, without which no pod starts; add it, or set kubernetes.images.pause to one that is there"
+            "no archive holds the pause image {pause}, without which no pod starts; add it, set kubernetes.images.pause to one that is there, or add `images` to artifacts.download"
         );
         return Err(node.cluster.spec.fault(&["artifacts", "images"], message));
     }
-    let pattern = IMAGE_LINE.as_ref().map_err(Clone::clone)?;
-    let manifests = out.open_files().filter(|(path, _)| {
-        path.starts_with(&layout.manifests) || path.starts_with(&layout.config)
-    });
-    let texts = manifests
-        .filter_map(|(_, bytes)| str::from_utf8(bytes).ok())
-        .chain(cx.user_files.addons.iter().map(|(_, text)| &**text));
-    let named = texts.flat_map(|text| {
-        pattern
-            .captures_iter(text)
-            .filter_map(|found| Some(normalize(found.get(1)?.as_str())))
-    });
-    for image in named
-        .chain([pause])
-        .collect::<BTreeSet<_>>()
-        .difference(&held)
-    {
+    // An add-on may run on any node, so its images are only downloaded through `artifacts.pull`.
+    let addons = cx.user_files.addons.iter().map(|(_, text)| &**text);
+    needed.extend(named_in(addons)?);
+    for image in needed.difference(&held) {
         cx.warn(format!(
             "no archive holds {image}, so the node will have to pull it"
         ));
     }
-    Ok(())
+    Ok(archives)
+}
+
+/// The images of the sandbox, of the static pods so far, and of CoreDNS, which may run on any node.
+fn needed(cx: &Context, out: &Builder) -> Result<BTreeSet<String>> {
+    let node = cx.node;
+    let manifests = out
+        .open_files()
+        .filter(|(path, _)| path.starts_with(&node.layout.manifests))
+        .filter_map(|(_, bytes)| str::from_utf8(bytes).ok());
+    let mut needed = named_in(manifests)?;
+    needed.insert(normalize(&node.images.pause));
+    needed.extend(node.kubeadm_images().iter().map(|name| normalize(name)));
+    if node.is_linux() && node.cluster.is_static() && node.shared().dns.coredns {
+        needed.insert(normalize(&node.images.coredns));
+    }
+    Ok(needed)
+}
+
+fn named_in<'a>(manifests: impl Iterator<Item = &'a str>) -> Result<BTreeSet<String>> {
+    static IMAGE_LINE: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+        Regex::new(r#"(?m)^[^#\n]*?(?-u:\b)image"?: *["']?([a-zA-Z0-9][a-zA-Z0-9_./:@-]*)"#)
+    });
+
+    let pattern = IMAGE_LINE.as_ref().map_err(Clone::clone)?;
+    Ok(manifests
+        .flat_map(|text| pattern.captures_iter(text))
+        .filter_map(|found| Some(normalize(found.get(1)?.as_str())))
+        .collect())
 }

@@ -41,6 +41,7 @@ fn every_script_passes_shellcheck() {
 
 #[test]
 fn every_unit_passes_systemd_analyze() {
+    const PRIVATE: &str = "kubelet.service is marked world-inaccessible";
     const VERIFY: &str = "cd /etc/systemd/system && echo kubelet.service nodebake-*.service && \
         systemd-analyze verify --man=no kubelet.service nodebake-*.service 2>&1";
     for (node, units) in [
@@ -56,8 +57,13 @@ fn every_unit_passes_systemd_analyze() {
         let Some(guest) = Guest::new(node) else {
             return;
         };
-        // A misspelt key is only a warning, so any output at all is a fault.
-        assert_eq!(guest.succeeds(VERIFY), format!("kubelet.service {units}\n"));
+        // A misspelt key is only a warning, so any other output is a fault.
+        let report = guest.succeeds(VERIFY);
+        let lines: Vec<_> = report
+            .lines()
+            .filter(|line| !line.contains(PRIVATE))
+            .collect();
+        assert_eq!(lines, [format!("kubelet.service {units}")]);
 
         let unit = "root/etc/systemd/system/kubelet.service";
         let misspelt = guest.0.read(unit).replace("RestartSec", "RestartSecs");

@@ -58,6 +58,8 @@ impl Project {
         command.args(args).current_dir(self.root());
         command.env_remove("RUST_BACKTRACE");
         command.env_remove("SOURCE_DATE_EPOCH");
+        command.env("NODEBAKE_OFFLINE", "true");
+        command.env("NODEBAKE_CACHE", self.path(".cache"));
         command
     }
 
