@@ -21,5 +21,5 @@ if [[ -n $(find /boot -maxdepth 1 -name 'vmlinuz-*' ! -perm -o=r) ]]; then
 fi
 
 packages acl attr debian-archive-keyring dosfstools e2fsprogs extlinux fdisk file guestfish iproute2 jq \
-    libguestfs-xfs libguestfs0 lvm2 mmdebstrap openssl qemu-system-x86 qemu-utils shellcheck syslinux-common \
+    libguestfs-xfs libguestfs0 lvm2 mmdebstrap openssl procps qemu-system-x86 qemu-utils shellcheck syslinux-common \
     systemd systemd-container time unzip xfsprogs xz-utils zstd

@@ -1,4 +1,6 @@
-//! Three control-plane nodes and three workers, under systemd-nspawn.
+//! Clusters under systemd-nspawn that take too long for every run.
+
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -40,6 +42,7 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
     let mut control_plane = [("cp1", cp1), ("cp2", cp2), ("cp3", cp3)]
         .map(|(name, root)| Container::boot(&site, name, root, None));
     let mut api = Api::new(&site, &project, MINOR);
+    api.patience = Duration::from_secs(600);
     api.wait_for_nodes(&["cp1", "cp2", "cp3", &w1, &clone1, &clone2]);
 
     api.route_pods();
@@ -56,4 +59,35 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
     api.server = Some("10.77.0.11");
     api.wait_for_nodes(&["cp1"]);
     api.wait("cp1 knows the new pod", "get pod survivor", |_| true);
+}
+
+#[test]
+#[ignore = "make test-cluster"]
+fn an_ipv6_worker_joins_once_it_is_given_the_token() {
+    if !roots::can_boot(MINOR) {
+        return;
+    }
+    let nodes = json!({
+        "cp1": addressed("control-plane", "fd00:77::11"),
+        "pool": {"tokenFile": "/run/token"},
+    });
+    let project = roots::project(MINOR, nodes);
+    roots::amend(&project, |spec| {
+        spec["cluster"]["serviceSubnet"] = json!("fd00:1::/112");
+        spec["cluster"]["podSubnet"] = json!("fd00:2::/56");
+    });
+    let [cp1, pool] = ["cp1", "pool"].map(|node| roots::baked(&project, node, "direct"));
+
+    let site = Site::create();
+    let worker = Container::boot(&site, "clone1", pool, Some("fd00:77::31"));
+    let _control_plane = Container::boot(&site, "cp1", cp1, None);
+    let api = Api::new(&site, &project, MINOR);
+    let clone = worker.node_name();
+    api.wait_for_nodes(&["cp1"]);
+    let token = project.ok(&["token", "show"]);
+    worker.shell(&format!("echo {} >/run/token", token.trim()));
+    api.wait_for_nodes(&[&clone]);
+    api.route_pods();
+    workload::serve(&api, "cp1");
+    workload::visit(&api, "visitor", &clone);
 }

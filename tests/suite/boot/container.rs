@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 
-use super::site::{GATEWAY, Site};
+use super::site::{Site, lease};
 use crate::support::{Outcome, Run, repository};
 
 const DIAGNOSIS: &str = r#"
@@ -53,7 +53,7 @@ impl<'a> Container<'a> {
         command.arg("--mount").arg(repository("tests/lab/node.sh"));
         command.arg(&self.name).arg(&self.root);
         if let Some(address) = &self.lease {
-            command.arg(format!("{address}/24")).arg(GATEWAY);
+            command.args(lease(address));
         }
         // In its own process group, Ctrl-C cannot interrupt the script's clean-up.
         let mut script = command

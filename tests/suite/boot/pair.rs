@@ -13,6 +13,17 @@ use crate::support::Project;
 /// Reaches the API through `kubelet.env`, systemd and the kubelet.
 const AWKWARD: &str = r#"lab://it's "$HOME" `id` \n %n; #"#;
 
+/// The first object cannot be applied until the second has been.
+const ADDON: &str = "
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: settings, namespace: addon}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: addon}
+";
+
 /// The worker is generic: it joins by token, through its own nginx, under the name that it takes at boot.
 fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     if !roots::can_boot(minor) {
@@ -21,6 +32,10 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     let pool = json!({"kubelet": {"extraArgs": {"provider-id": AWKWARD}}});
     let nodes = json!({"cp1": roots::addressed("control-plane", "10.77.0.11"), "pool": pool});
     let project = roots::project(minor, nodes);
+    project.write("addon.yaml", ADDON);
+    roots::amend(&project, |spec| {
+        spec["cluster"]["addons"] = json!(["addon.yaml"])
+    });
     let [cp1, pool] = ["cp1", "pool"].map(|node| make_root(&project, node));
 
     let site = Site::create();
@@ -33,6 +48,11 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     workload::serve(&api, "cp1");
     workload::visit(&api, "visitor", &clone);
 
+    api.wait(
+        "add-on applied",
+        "get configmap settings --namespace=addon",
+        |_| true,
+    );
     let id = api.kubectl(&format!(
         "get node {clone} --output=jsonpath={{.spec.providerID}}"
     ));

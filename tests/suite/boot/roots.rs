@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::site::GATEWAY;
+use super::site::lease;
 use crate::support::{Project, Run, has_lab, has_root, has_tools, lab};
 
 pub fn can_boot(minor: &str) -> bool {
@@ -17,10 +17,11 @@ pub fn can_boot(minor: &str) -> bool {
 
 /// A node with a static address on the container's interface.
 pub fn addressed(role: &str, address: &str) -> Value {
+    let [with_prefix, gateway] = lease(address);
     json!({
         "roles": [role],
         "address": address,
-        "network": {"interface": "host0", "addresses": format!("{address}/24"), "gateway": GATEWAY},
+        "network": {"interface": "host0", "addresses": with_prefix, "gateway": gateway},
     })
 }
 
@@ -44,6 +45,13 @@ pub fn project(minor: &str, nodes: Value) -> Project {
         "nodes": nodes,
     });
     Project::new(&spec.to_string())
+}
+
+/// Changes the project's spec.
+pub fn amend(project: &Project, change: impl FnOnce(&mut Value)) {
+    let mut spec = serde_json::from_str(&project.read("nodebake.yaml")).unwrap();
+    change(&mut spec);
+    project.write("nodebake.yaml", spec.to_string());
 }
 
 /// The node, baked into the lab's base as a raw disk.

@@ -10,6 +10,16 @@ use walkdir::WalkDir;
 use crate::support::{Namespace, Run};
 
 pub const GATEWAY: &str = "10.77.0.1";
+const GATEWAY_IPV6: &str = "fd00:77::1";
+
+/// An address of the site with its prefix length, and its gateway.
+pub fn lease(address: &str) -> [String; 2] {
+    if address.contains(':') {
+        [format!("{address}/64"), GATEWAY_IPV6.into()]
+    } else {
+        [format!("{address}/24"), GATEWAY.into()]
+    }
+}
 
 /// When dropped, asserts that the nodes left this machine's kernel settings as they were.
 pub struct Site {
@@ -22,10 +32,11 @@ impl Site {
         let network = Namespace::create();
         network.ip("link add br0 address 02:00:00:00:00:01 type bridge");
         network.ip(&format!("address add {GATEWAY}/24 dev br0"));
+        network.ip(&format!("address add {GATEWAY_IPV6}/64 dev br0 nodad"));
         network.ip("link set br0 up");
         network
-            .command("sh")
-            .args(["-c", "echo 1 >/proc/sys/net/ipv4/ip_forward"])
+            .command("sysctl")
+            .args(["net.ipv4.ip_forward=1", "net.ipv6.conf.all.forwarding=1"])
             .succeeds();
         Self {
             network,

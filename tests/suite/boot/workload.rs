@@ -49,8 +49,13 @@ pub fn serve(api: &Api, node: &str) {
 pub fn visit(api: &Api, name: &str, node: &str) {
     let service = "get service web --output=jsonpath={.spec.clusterIP}";
     let address = api.wait("web has an address", service, |ip| !ip.is_empty());
+    let address = if address.contains(':') {
+        format!("[{address}]")
+    } else {
+        address
+    };
     let script = format!(
-        r#"for host in {address} web; do
+        r#"for host in '{address}' web; do
             until page=$(timeout 8 wget -q -O - "http://$host/"); do sleep 1; done
             echo "$host: $page"
         done
