@@ -26,7 +26,16 @@ pub fn parse(text: &str, source: &str) -> Result<Tree> {
         serde_saphyr::from_str_with_options(text, options).map_err(|error| {
             let origin = Origin::new(source.clone(), error.location().map(|at| at.line()));
             let cause = error.render_with_formatter(&UserMessageFormatter);
-            bad_input!("{origin}: this is not valid YAML: {cause}")
+            // It looks like a space, comes with text pasted from a page, and upsets a later line.
+            let hint = (text.lines().position(|line| line.contains('\u{a0}')))
+                .map(|index| {
+                    format!(
+                        "; line {} has a no-break space, so retype its spaces",
+                        index + 1
+                    )
+                })
+                .unwrap_or_default();
+            bad_input!("{origin}: this is not valid YAML: {cause}{hint}")
         })?;
     let line = root.referenced.line();
     Ok(to_tree(root, line, text, &source))

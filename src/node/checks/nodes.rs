@@ -44,6 +44,7 @@ pub fn nodes(spec: &Spec) -> Result<()> {
         )?;
         identity(spec, name, node)?;
         labels(spec, name, node)?;
+        unquoted_config(spec, name, node)?;
         for (certificate, settings) in &spec.pki.certificates {
             extra_certificate(spec, name, node, certificate, settings)?;
         }
@@ -117,6 +118,27 @@ fn skew(spec: &Spec, name: &str, node: &NodeSpec, oldest_api: u64, newest_api: u
         "dual stack needs Kubernetes {}, and node {name} has {version}; give one subnet",
         rules::DUAL_STACK.span
     );
+    Ok(())
+}
+
+/// The kubelet will not start on `maxPods: "200"`, and would say so only after boot.
+fn unquoted_config(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
+    const DIGITS_AS_TEXT: [&str; 3] = ["containerLogMaxSize", "providerID", "reservedSystemCPUs"];
+    for (key, value) in &node.kubelet.config.0 {
+        let text = value
+            .as_ref()
+            .and_then(|value| value.as_str())
+            .unwrap_or_default();
+        // "0" is also a duration.
+        let is_number = text.parse::<i64>().is_ok_and(|number| number != 0)
+            && !DIGITS_AS_TEXT.contains(&key.as_str());
+        require!(
+            !is_number && text.parse::<bool>().is_err(),
+            spec,
+            ["nodes", name, "kubelet", "config", key],
+            "the kubelet takes no text here; write {text} without quotes"
+        );
+    }
     Ok(())
 }
 
