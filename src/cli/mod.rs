@@ -2,11 +2,13 @@
 
 mod certs;
 mod console;
+mod diff;
 mod fetch;
 mod init;
 mod kubeconfig;
 mod plan;
 mod token;
+mod verify;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -60,6 +62,10 @@ enum Command {
         #[command(flatten)]
         job: Bake,
     },
+    /// Check a cold image or a directory, against the spec if there is one
+    Verify(verify::Verify),
+    /// Show what a change would do to a node's files, and which gate is behind each difference
+    Diff(diff::Diff),
     /// Download what the nodes need into the cache, and record it in nodebake.lock
     Fetch(fetch::Fetch),
     /// List, issue and renew certificates
@@ -124,6 +130,8 @@ impl Command {
                 format.print(&console.cancellable(|| job.run(console))?, out)?
             }
             Self::Fetch(fetch) => fetch.run(console, out)?,
+            Self::Verify(verify) => return console.cancellable(|| verify.run(console, out)),
+            Self::Diff(diff) => diff.run(console, out)?,
             Self::Certs(certs) => certs.run(console, out)?,
             Self::Token(token) => token.run(console, out)?,
             Self::Kubeconfig(kubeconfig) => kubeconfig.run(console, out)?,

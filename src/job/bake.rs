@@ -14,14 +14,16 @@ use crate::disk;
 use crate::facts::Facts;
 use crate::plan::HostFile;
 use crate::platform::Arch;
+use crate::provenance::{self, Inventory};
 use crate::report::Reporter;
+use crate::rootfs::ReadFs;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Bake {
-    /// The disk image to start from, in raw, qcow2, vmdk or vhdx; it is never written
+    /// The disk image to start from, in raw, qcow2, vmdk or vhdx; it is never written [default: the spec's `base`]
     #[arg(long, value_name = "IMAGE")]
-    pub base: PathBuf,
+    pub base: Option<PathBuf>,
 
     /// The new image, whose extension picks its format; with --all, the folder for each NODE.qcow2
     #[arg(short, long, value_name = "PATH")]
@@ -34,6 +36,10 @@ pub struct Bake {
     /// Replace an existing output
     #[arg(long)]
     pub force: bool,
+
+    /// Write no checksum file, manifest or SBOM beside the image
+    #[arg(long)]
+    pub no_provenance: bool,
 
     #[command(flatten)]
     pub disk: disk::Options,
@@ -50,25 +56,45 @@ impl Bake {
         let started = Instant::now();
         let project = Project::open(&self.inputs, report)?;
         let names = self.selection.names(&project)?;
-        let payload = rehearse(&project, &names, report)?;
+        let mut payload = rehearse(&project, &names, Lookup::Local, report)?;
         let mut summary = Summary {
             outputs: Vec::new(),
             shared: Vec::new(),
-            planning: started.elapsed(),
+            digests: Default::default(),
             started,
+            planned: started.elapsed(),
+            written: started.elapsed(),
         };
         if names.is_empty() {
             return Ok(summary);
         }
         let extension = format!(".{}", self.format.unwrap_or(disk::Format::Qcow2).name());
         let outputs = self.selection.outputs(&names, &self.output, &extension);
+        let base = match &self.base {
+            Some(base) => base.clone(),
+            None => {
+                // Before a long download.
+                for path in &outputs {
+                    crate::output::check_file(path, self.force)?;
+                }
+                project.base(report)?
+            }
+        };
+        if project.knows_downloads(&names)? {
+            payload = rehearse(&project, &names, Lookup::Complete, report)?;
+        }
+        let inventory = Inventory::default();
+        let observe = |outputs: &[usize], fs: &dyn ReadFs| {
+            inventory.observe(outputs, fs);
+            Ok(())
+        };
         let request = disk::Request {
-            base: &self.base,
+            base: &base,
             outputs: &outputs,
             force: self.force,
             payload: &payload,
             options: &self.disk,
-            observer: None,
+            observer: (!self.no_provenance).then_some(&observe),
         };
         let plans = |facts: &Facts| {
             let planned = project.plan(
@@ -81,7 +107,34 @@ impl Bake {
             Ok(planned.into_iter().map(|node| node.plan).collect())
         };
         let baked = in_new_folders(&outputs, || disk::bake(&request, report, &plans))?;
+        summary.written = started.elapsed();
+        outputs
+            .iter()
+            .try_for_each(|path| provenance::remove(path))?;
+        let nodes = project.nodes(&names, &baked.facts)?;
         summary.outputs = Output::list(names, outputs, baked.plans.iter());
+        if !self.no_provenance {
+            let bake = provenance::Bake {
+                base: &base,
+                shared: &baked.shared,
+            };
+            let images = nodes
+                .iter()
+                .zip(&baked.plans)
+                .zip(&summary.outputs)
+                .enumerate()
+                .map(|(index, ((node, plan), output))| provenance::Image {
+                    node,
+                    plan,
+                    path: &output.path,
+                    installed: inventory.of(index, node.spec.os),
+                });
+            summary.digests = provenance::write(&bake, &images.collect::<Vec<_>>(), report)?;
+            summary
+                .outputs
+                .iter_mut()
+                .for_each(|output| output.provenance = provenance::files(&output.path).into());
+        }
         summary.shared = baked.shared;
         Ok(summary)
     }
@@ -89,24 +142,26 @@ impl Bake {
     /// Finds what is wrong with the spec, without the base and without writing anything.
     pub fn validate(&self, report: &dyn Reporter) -> Result<()> {
         let project = Project::open(&self.inputs, report)?;
-        rehearse(&project, &self.selection.names(&project)?, report).map(drop)
+        let names = self.selection.names(&project)?;
+        rehearse(&project, &names, Lookup::Local, report).map(drop)
     }
 }
 
 /// Plans before the base is opened, so that bad input is refused at once, and returns the payload.
 /// The base may turn out to have either architecture, so passing under one of them is enough.
-fn rehearse(project: &Project, names: &[String], report: &dyn Reporter) -> Result<Vec<HostFile>> {
+fn rehearse(
+    project: &Project,
+    names: &[String],
+    lookup: Lookup,
+    report: &dyn Reporter,
+) -> Result<Vec<HostFile>> {
     let under = |arch| {
         let facts = Facts {
             arch,
             ..Facts::default()
         };
-        project.plan(
-            &project.nodes(names, &facts)?,
-            Lookup::Local,
-            Issue::Nothing,
-            report,
-        )
+        let nodes = project.nodes(names, &facts)?;
+        project.plan(&nodes, lookup, Issue::Nothing, report)
     };
     let planned = under(None).or_else(|error| under(Some(Arch::Arm64)).map_err(|_| error))?;
     let files = planned

@@ -59,8 +59,10 @@ impl Render {
         Ok(Summary {
             outputs,
             shared: Vec::new(),
-            planning,
+            digests: Default::default(),
             started,
+            planned: planning,
+            written: started.elapsed(),
         })
     }
 }

@@ -13,13 +13,18 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::plan::Plan;
+use crate::provenance::Digests;
 
 pub struct Summary {
     pub outputs: Vec<Output>,
     /// The images that thin outputs lie over.
     pub shared: Vec<PathBuf>,
-    pub planning: Duration,
+    /// Those that the bake has measured already, for its checksum files.
+    pub digests: Digests,
     pub started: Instant,
+    /// Each from `started`, to the end of that stage.
+    pub planned: Duration,
+    pub written: Duration,
 }
 
 pub struct Output {
@@ -28,6 +33,8 @@ pub struct Output {
     pub holds_secrets: bool,
     /// The steps that put something in it.
     pub steps: Vec<&'static str>,
+    /// Its checksum file, manifest and SBOM.
+    pub provenance: Vec<PathBuf>,
 }
 
 impl Output {
@@ -36,15 +43,12 @@ impl Output {
         paths: Vec<PathBuf>,
         plans: impl Iterator<Item = &'a Plan>,
     ) -> Vec<Self> {
-        let output = |((node, path), plan): (_, &Plan)| {
-            let mut steps: Vec<_> = plan.entries.iter().map(|entry| entry.step).collect();
-            steps.dedup();
-            Self {
-                node,
-                path,
-                holds_secrets: plan.holds_secrets(),
-                steps,
-            }
+        let output = |((node, path), plan): (_, &Plan)| Self {
+            node,
+            path,
+            holds_secrets: plan.holds_secrets(),
+            steps: plan.steps(),
+            provenance: Vec::new(),
         };
         names
             .into_iter()
@@ -58,10 +62,14 @@ impl Output {
 impl Summary {
     /// Reads every output, for its digest.
     pub fn to_json(&self) -> Result<Value> {
-        let writing = self.started.elapsed().saturating_sub(self.planning);
         let describe = |output: &Output| {
-            let mut value = describe(&output.path)?;
-            let more = json!({"node": output.node, "holdsSecrets": output.holds_secrets, "steps": output.steps});
+            let mut value = self.describe(&output.path)?;
+            let more = json!({
+                "node": output.node,
+                "holdsSecrets": output.holds_secrets,
+                "steps": output.steps,
+                "provenance": output.provenance.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
+            });
             crate::document::merge_patch(&mut value, &more);
             Ok(value)
         };
@@ -73,7 +81,7 @@ impl Summary {
         let shared = self
             .shared
             .iter()
-            .map(|path| self::describe(path))
+            .map(|path| self.describe(path))
             .collect::<Result<Vec<_>>>()?;
         let total = self.started.elapsed();
         Ok(json!({
@@ -81,24 +89,26 @@ impl Summary {
             "outputs": outputs,
             "shared": shared,
             "seconds": {
-                "planning": self.planning.as_secs_f64(),
-                "writing": writing.as_secs_f64(),
-                "checksums": total.saturating_sub(self.planning + writing).as_secs_f64(),
+                "planning": self.planned.as_secs_f64(),
+                "writing": self.written.saturating_sub(self.planned).as_secs_f64(),
+                "checksums": total.saturating_sub(self.written).as_secs_f64(),
                 "total": total.as_secs_f64(),
             },
         }))
     }
-}
 
-fn describe(path: &Path) -> Result<Value> {
-    let measured = if path.is_dir() {
-        directory_digest(path)
-    } else {
-        file_digest(path)
-    };
-    let (digest, size) =
-        measured.with_context(|| format!("reading {} for its digest", path.display()))?;
-    Ok(json!({"path": path.to_string_lossy(), "digest": format!("sha256:{digest}"), "size": size}))
+    fn describe(&self, path: &Path) -> Result<Value> {
+        let measured = match self.digests.of(path) {
+            Ok(known) => Ok(known.clone()),
+            Err(_) if path.is_dir() => directory_digest(path),
+            Err(_) => file_digest(path),
+        };
+        let (digest, size) =
+            measured.with_context(|| format!("reading {} for its digest", path.display()))?;
+        Ok(
+            json!({"path": path.to_string_lossy(), "digest": format!("sha256:{digest}"), "size": size}),
+        )
+    }
 }
 
 /// The SHA-256 in hex, and the size.

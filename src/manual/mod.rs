@@ -1,5 +1,6 @@
 //! The parts of the manual that are made from the code. `make docs` rewrites them.
 
+mod checks;
 mod commands;
 mod spec;
 mod steps;

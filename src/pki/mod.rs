@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub use issue::{Signer, expiry, new_authority, new_key, public_key};
-pub use own_ca::read_own_ca;
+pub use own_ca::{raw_public_key, read_own_ca};
 pub use requests::{Request, admin_request, kubelet_client, names, requests};
 
 use crate::platform::keywords;

@@ -18,6 +18,13 @@ pub fn read_own_ca(spec: &Spec, files: &OwnCa) -> Result<Pair> {
     checked(&read_pem(spec, &CERT, &files.cert)?, key).map_err(|error| spec.fault(&CERT, error))
 }
 
+/// The public half of a PEM private key, as a certificate holds it.
+pub fn raw_public_key(text: &str) -> Result<Vec<u8>> {
+    Ok(KeyPair::from_pem(&to_pkcs8(text)?)?
+        .public_key_raw()
+        .to_vec())
+}
+
 /// kubeadm, cfssl and older OpenSSL write PKCS #1 and SEC 1.
 fn to_pkcs8(text: &str) -> Result<String> {
     const UNUSABLE: &str = "nodebake cannot use this key; give an unencrypted RSA or ECDSA key, converted if need be with `openssl pkcs8 -topk8 -nocrypt`";
@@ -59,8 +66,7 @@ fn checked(text: &str, key: String) -> Result<Pair> {
         "this certificate is not a CA's; give one with CA:TRUE"
     );
     ensure!(
-        *certificate.public_key().subject_public_key.data
-            == *KeyPair::from_pem(&key)?.public_key_raw(),
+        *certificate.public_key().subject_public_key.data == *raw_public_key(&key)?,
         "this certificate does not belong to pki.ca.key; give a matching pair"
     );
     let pair = Pair {

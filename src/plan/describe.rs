@@ -114,6 +114,15 @@ impl<'a> Description<'a> {
     }
 }
 
+impl super::Plan {
+    /// The steps that put something in the Plan, in order.
+    pub fn steps(&self) -> Vec<&'static str> {
+        let mut steps: Vec<_> = self.entries.iter().map(|entry| entry.step).collect();
+        steps.dedup();
+        steps
+    }
+}
+
 impl fmt::Display for Description<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:<9}", self.kind)?;

@@ -1,6 +1,6 @@
 //! The commands that need no disk image.
 
-mod artifacts;
+pub mod artifacts;
 mod bad_input;
 mod commands;
 mod node_files;

@@ -1,0 +1,62 @@
+//! `nodebake diff`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::artifacts::Lookup;
+use crate::diff::{self, Side};
+use crate::facts::Facts;
+use crate::job::{Inputs, Issue, OneNode, Project};
+use crate::report::Reporter;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").args(["to", "to_spec"]).required(true).multiple(true))]
+pub struct Diff {
+    /// The change, as --set takes it (repeatable)
+    #[arg(long, value_name = "PATH=VALUE")]
+    to: Vec<String>,
+
+    /// Another spec to compare with, under the same inventory, var files and --set
+    #[arg(long, value_name = "SPEC")]
+    to_spec: Option<PathBuf>,
+
+    #[command(flatten)]
+    node: OneNode,
+
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+impl Diff {
+    pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
+        let old = Project::open(&self.inputs, report)?;
+        let mut inputs = self.inputs;
+        inputs.layers.spec = self.to_spec.or(inputs.layers.spec);
+        inputs.layers.set.extend(self.to);
+        // Both sides read one state, or every certificate would differ.
+        inputs.state.state = Some(old.store.dir().to_owned());
+        let new = Project::open(&inputs, report)?;
+
+        let (name, facts) = (self.node.name(&old)?, Facts::default());
+        let (old_nodes, new_nodes) = (
+            [old.cluster.node(&name, &facts)?],
+            [new.cluster.node(&name, &facts)?],
+        );
+        let before = old.plan(&old_nodes, Lookup::NamesOnly, Issue::Nothing, report)?;
+        let after = new.plan(&new_nodes, Lookup::NamesOnly, Issue::Nothing, report)?;
+        let side = |(node, planned)| Side { node, planned };
+        for (old, new) in old_nodes
+            .iter()
+            .zip(&before)
+            .map(side)
+            .zip(new_nodes.iter().zip(&after).map(side))
+        {
+            if !diff::write(&old, &new, out)? {
+                report.notice(&format!("nothing changes on {name}"));
+            }
+        }
+        Ok(())
+    }
+}

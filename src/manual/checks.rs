@@ -1,0 +1,17 @@
+use super::{keep_current, table};
+
+#[test]
+fn the_checks_are_listed() {
+    let rows = crate::verify::checks().map(|check| {
+        [
+            format!("`{}`", check.name),
+            check.severity.to_string(),
+            check.summary.into(),
+        ]
+    });
+    keep_current(
+        "verify.md",
+        "checks",
+        &table(["Check", "Severity", "Passes when"], rows),
+    );
+}

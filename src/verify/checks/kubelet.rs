@@ -1,0 +1,220 @@
+//! Whether the kubelet will start, and agree with its runtime.
+
+use serde_json::Value;
+
+use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
+use crate::platform::Os;
+use crate::release::{Component, FlagStatus, Version, rules};
+
+pub const CHECKS: &[Check] = &[
+    Check {
+        name: "kubelet-service",
+        severity: Severity::Error,
+        summary: "The kubelet is installed and enabled, and the files that it and its static pods name are there",
+        remedy: "Add what is missing, and enable the service",
+        run: service,
+    },
+    Check {
+        name: "kubelet-flags",
+        severity: Severity::Error,
+        summary: "The installed kubelet's version takes each of its flags",
+        remedy: "Remove the flag, or move its setting to the kubelet's configuration",
+        run: flags,
+    },
+    Check {
+        name: "version-skew",
+        severity: Severity::Error,
+        summary: "The kubelet, kubeadm, kubectl and the Kubernetes images are of versions that work together",
+        remedy: "Take the binaries and the images from one release",
+        run: skew,
+    },
+    Check {
+        name: "cgroup-driver",
+        severity: Severity::Error,
+        summary: "The kubelet and containerd use the same cgroup driver",
+        remedy: "Make containerd's `SystemdCgroup` agree with the kubelet's `cgroupDriver`",
+        run: cgroup_driver,
+    },
+];
+
+fn service(survey: &Survey) -> Outcome {
+    let Some(kubelet) = survey.find_kubelet()? else {
+        return Ok(vec![Finding::new(
+            "kubelet",
+            "has no unit, init script or Windows service",
+        )]);
+    };
+    let mut needed = Vec::from_iter(survey.has_artifacts.then(|| kubelet.program.clone()));
+    if !kubelet.awaits_kubeadm() {
+        needed.extend(kubelet.path("config", ""));
+        needed.extend(kubelet.path("client-ca-file", "/authentication/x509/clientCAFile"));
+        needed.extend(kubelet.path("tls-cert-file", "/tlsCertFile"));
+        needed.extend(kubelet.path("tls-private-key-file", "/tlsPrivateKeyFile"));
+        let kubeconfig = kubelet.path("kubeconfig", "");
+        if kubeconfig
+            .as_ref()
+            .map(|path| survey.fs.exists(path))
+            .transpose()?
+            != Some(true)
+        {
+            needed.extend(kubelet.path("bootstrap-kubeconfig", "").or(kubeconfig));
+        }
+        needed.extend(
+            survey
+                .manifests()?
+                .iter()
+                .flat_map(|manifest| manifest.needs.clone()),
+        );
+    }
+    // These are made at boot.
+    needed
+        .retain(|path| !path.starts_with("/run") && !path.ends_with("kubelet-client-current.pem"));
+    needed.sort();
+    needed.dedup();
+    let mut findings = Vec::from_iter(
+        (!kubelet.is_enabled).then(|| Finding::new("kubelet", "is not enabled at boot")),
+    );
+    for path in needed {
+        if !survey.fs.exists(&path)? {
+            findings.push(Finding::new(path.display(), "is missing"));
+        }
+    }
+    Ok(findings)
+}
+
+fn flags(survey: &Survey) -> Outcome {
+    let minor = survey.kubelet_version()?.minor;
+    let refused = |(flag, _): &(String, String)| match Component::Kubelet.flag_status(
+        flag,
+        minor,
+        survey.os == Os::Windows,
+    ) {
+        FlagStatus::Refused(why) => Some(Finding::new(format!("--{flag}"), why)),
+        FlagStatus::Accepted | FlagStatus::Doubtful(_) => None,
+    };
+    Ok(survey.kubelet()?.flags.iter().filter_map(refused).collect())
+}
+
+fn skew(survey: &Survey) -> Outcome {
+    let (kubelet, version) = (survey.kubelet()?, survey.kubelet_version()?);
+    let behind = if rules::THREE_MINOR_SKEW.span.contains(version) {
+        3
+    } else {
+        2
+    };
+    let mut others: Vec<(String, Version, u64, u64)> = Vec::new();
+    for (name, older, newer) in [
+        ("kubeadm", 0, behind),
+        ("kubectl", 1, 1),
+        ("kube-proxy", behind, behind),
+    ] {
+        let program = kubelet
+            .program
+            .with_file_name(name)
+            .with_extension(kubelet.program.extension().unwrap_or_default());
+        others.extend(
+            survey
+                .version_of(&program)?
+                .map(|version| (program.display().to_string(), version, older, newer)),
+        );
+    }
+    // Where there are static pods, other preloaded versions are only spares.
+    let mut images: Vec<_> = survey
+        .manifests()?
+        .iter()
+        .flat_map(|manifest| &manifest.images)
+        .collect();
+    if images.is_empty() {
+        images.extend(
+            survey
+                .preloaded()
+                .into_iter()
+                .flat_map(|preloaded| preloaded.names()),
+        );
+    }
+    for image in images {
+        let (name, tag) = image
+            .rsplit('/')
+            .next()
+            .and_then(|last| last.split_once(':'))
+            .unwrap_or_default();
+        let (older, newer) = match name {
+            "kube-apiserver" => (0, behind),
+            "kube-controller-manager" | "kube-scheduler" => (1, behind),
+            "kube-proxy" => (behind, behind),
+            _ => continue,
+        };
+        others.extend(
+            tag.replace('_', "+")
+                .parse()
+                .ok()
+                .map(|version| (image.clone(), version, older, newer)),
+        );
+    }
+    others.retain(|(_, other, older, newer)| {
+        !(version.minor.saturating_sub(*older)..=version.minor.saturating_add(*newer))
+            .contains(&other.minor)
+    });
+    Ok(others
+        .iter()
+        .map(|(name, other, ..)| {
+            Finding::new(
+                name,
+                format!("is {other}, which does not go with the kubelet's {version}"),
+            )
+        })
+        .collect())
+}
+
+/// A setting of containerd's CRI plugin, under its key in format 2 or in the later ones.
+pub fn containerd_setting<'a>(configs: &'a [Value], pointers: [&str; 2]) -> Option<&'a Value> {
+    // Before containerd 2, a file that has a plugin's section replaces the whole of it.
+    let has_old_section = |config: &&Value| {
+        config
+            .pointer("/plugins/io.containerd.grpc.v1.cri")
+            .is_some()
+    };
+    let old = configs
+        .iter()
+        .rev()
+        .find(has_old_section)
+        .and_then(|config| config.pointer(pointers[0]));
+    configs
+        .iter()
+        .rev()
+        .find_map(|config| config.pointer(pointers[1]))
+        .or(old)
+}
+
+fn cgroup_driver(survey: &Survey) -> Outcome {
+    let (kubelet, configs) = (survey.kubelet()?, survey.containerd()?);
+    let default = if kubelet.awaits_kubeadm() {
+        "systemd"
+    } else {
+        "cgroupfs"
+    };
+    if kubelet.config.is_none() && !kubelet.awaits_kubeadm() && kubelet.flag("config").is_some() {
+        return Err(NotRun::skip("the kubelet's configuration is missing"));
+    }
+    let driver = kubelet
+        .text("cgroup-driver", "/cgroupDriver")
+        .unwrap_or_else(|| default.into());
+    let systemd = containerd_setting(
+        &configs,
+        [
+            "/plugins/io.containerd.grpc.v1.cri/containerd/runtimes/runc/options/SystemdCgroup",
+            "/plugins/io.containerd.cri.v1.runtime/containerd/runtimes/runc/options/SystemdCgroup",
+        ],
+    );
+    let theirs = if systemd == Some(&Value::Bool(true)) {
+        "systemd"
+    } else {
+        "cgroupfs"
+    };
+    Ok(Vec::from_iter((driver != theirs).then(|| {
+        Finding::new(
+            "containerd",
+            format!("uses {theirs}, but the kubelet uses {driver}"),
+        )
+    })))
+}

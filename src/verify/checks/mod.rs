@@ -1,0 +1,93 @@
+//! The named checks. Each is a value, so listing and documenting them comes free.
+
+mod cis;
+mod credentials;
+mod kubelet;
+mod pods;
+mod system;
+
+use std::fmt::Display;
+
+use super::survey::Survey;
+use crate::platform::keywords;
+
+/// The one check that compares with a spec, and so is not run on a [`Survey`].
+pub const SPEC: &str = "spec";
+
+keywords! { Severity { Error = "error", Warning = "warning" } }
+
+#[derive(serde::Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub severity: Severity,
+    /// What holds when the check passes.
+    pub summary: &'static str,
+    pub remedy: &'static str,
+    #[serde(skip)]
+    run: fn(&Survey) -> Outcome,
+}
+
+/// No findings is a pass.
+pub type Outcome = Result<Vec<Finding>, NotRun>;
+
+#[derive(Debug, serde::Serialize)]
+pub struct Finding {
+    pub subject: String,
+    pub problem: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum NotRun {
+    /// The check is not for this kind of image.
+    Skipped(String),
+    /// It is, but something could not be read.
+    Broken(String),
+}
+
+const AGAINST_SPEC: &[Check] = &[Check {
+    name: SPEC,
+    severity: Severity::Error,
+    summary: "Every file, owner, mode, link, service and registry value is as the spec gives it",
+    remedy: "Bake the image again, or verify it with the spec, state and options that it was baked with",
+    run: |_| Err(NotRun::skip("there is no spec")),
+}];
+
+pub fn all() -> impl Iterator<Item = &'static Check> {
+    [
+        AGAINST_SPEC,
+        kubelet::CHECKS,
+        pods::CHECKS,
+        credentials::CHECKS,
+        system::CHECKS,
+        cis::CHECKS,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+impl Check {
+    pub(super) fn run(&self, survey: &Survey) -> Outcome {
+        (self.run)(survey)
+    }
+}
+
+impl Finding {
+    pub fn new(subject: impl Display, problem: impl Display) -> Self {
+        Self {
+            subject: subject.to_string(),
+            problem: problem.to_string(),
+        }
+    }
+}
+
+impl NotRun {
+    pub fn skip(reason: &str) -> Self {
+        Self::Skipped(reason.to_owned())
+    }
+}
+
+impl From<anyhow::Error> for NotRun {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Broken(format!("{error:#}"))
+    }
+}

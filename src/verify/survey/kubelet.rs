@@ -1,0 +1,100 @@
+//! The kubelet as an image would start it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::Survey;
+use super::service::{self, image_path};
+use crate::platform::Os;
+
+pub struct Kubelet {
+    pub program: PathBuf,
+    /// Names without dashes, in order. A flag with no value is `true`.
+    pub flags: Vec<(String, String)>,
+    pub unit_files: Vec<PathBuf>,
+    pub is_enabled: bool,
+    /// `None` if there is no `--config`, or the file is not there yet.
+    pub config: Option<Value>,
+}
+
+impl Kubelet {
+    pub(super) fn read(survey: &Survey) -> Result<Option<Self>> {
+        let service = match survey.os {
+            Os::Linux => service::linux(survey.fs)?,
+            Os::Windows => service::windows(survey.fs, survey.windows_service.as_deref())?,
+        };
+        let Some(service) = service else {
+            return Ok(None);
+        };
+        let Some((program, args)) = service.words.split_first() else {
+            return Ok(None);
+        };
+        let mut kubelet = Self {
+            program: image_path(program),
+            flags: flags(args),
+            unit_files: service.unit_files,
+            is_enabled: service.is_enabled,
+            config: None,
+        };
+        if let Some(path) = kubelet.path("config", "")
+            && let Some(text) = survey.fs.text(&path)?
+        {
+            kubelet.config =
+                Some(crate::document::parse(&text, &path.to_string_lossy())?.typed(&[])?);
+        }
+        Ok(Some(kubelet))
+    }
+
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        self.flags
+            .iter()
+            .rev()
+            .find(|(flag, _)| flag == name)
+            .map(|(_, value)| value.as_str())
+    }
+
+    /// A setting from its flag, which wins, or from `pointer` in the configuration.
+    pub fn text(&self, flag: &str, pointer: &str) -> Option<String> {
+        let configured = || match self.config.as_ref()?.pointer(pointer)? {
+            Value::String(text) => Some(text.clone()),
+            Value::Null | Value::Object(_) => None,
+            value => Some(value.to_string()),
+        };
+        self.flag(flag).map(str::to_owned).or_else(configured)
+    }
+
+    pub fn path(&self, flag: &str, pointer: &str) -> Option<PathBuf> {
+        self.text(flag, pointer)
+            .filter(|path| !path.is_empty())
+            .map(|path| image_path(&path))
+    }
+
+    /// Whether kubeadm has yet to write the configuration.
+    pub fn awaits_kubeadm(&self) -> bool {
+        self.config.is_none()
+            && self
+                .path("config", "")
+                .is_some_and(|path| path.ends_with("var/lib/kubelet/config.yaml"))
+    }
+}
+
+fn flags(args: &[String]) -> Vec<(String, String)> {
+    let mut flags = Vec::new();
+    let mut args = args.iter().peekable();
+    while let Some(arg) = args.next() {
+        let Some(flag) = arg.strip_prefix("--") else {
+            continue;
+        };
+        let (name, value) = flag.split_once('=').unwrap_or_else(|| {
+            (
+                flag,
+                args.next_if(|next| !next.starts_with('-'))
+                    .map_or("true", String::as_str),
+            )
+        });
+        flags.push((name.replace('_', "-"), value.to_owned()));
+    }
+    flags
+}

@@ -1,0 +1,203 @@
+//! What an image holds, whoever built it. Each part is read when a check first asks for it.
+
+mod credentials;
+mod kubelet;
+mod manifests;
+mod preloaded;
+mod programs;
+mod service;
+
+use std::cell::OnceCell;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::Value;
+
+pub use credentials::{Certificate, Credentials};
+pub use kubelet::Kubelet;
+pub use manifests::Manifest;
+pub use preloaded::Preloaded;
+
+use super::checks::NotRun;
+use crate::facts::Facts;
+use crate::platform::Os;
+use crate::release::Version;
+use crate::rootfs::{ReadFs, Stat};
+
+type Lazy<T> = OnceCell<Result<T, NotRun>>;
+
+pub struct Survey<'a> {
+    pub fs: &'a dyn ReadFs,
+    pub facts: &'a Facts,
+    pub os: Os,
+    /// Whoever rendered a directory without being root, and so owns all of it.
+    renderer: Option<(u32, u32)>,
+    /// The command line in a Windows disk's registry.
+    windows_service: Option<Vec<String>>,
+    stated_generic: Option<bool>,
+    /// False when the spec's steps for binaries and images were left out.
+    pub has_artifacts: bool,
+    kubelet: Lazy<Option<Kubelet>>,
+    kubelet_version: Lazy<Version>,
+    manifests: Lazy<Vec<Manifest>>,
+    credentials: Lazy<Credentials>,
+    preloaded: Lazy<Preloaded>,
+}
+
+fn lazy<T>(cell: &Lazy<T>, read: impl FnOnce() -> Result<T, NotRun>) -> Result<&T, NotRun> {
+    cell.get_or_init(read).as_ref().map_err(Clone::clone)
+}
+
+impl<'a> Survey<'a> {
+    pub fn of_disk(
+        fs: &'a dyn ReadFs,
+        facts: &'a Facts,
+        windows_service: Option<Vec<String>>,
+    ) -> Self {
+        Self {
+            fs,
+            facts,
+            os: facts.os.unwrap_or(Os::Linux),
+            renderer: None,
+            windows_service,
+            stated_generic: None,
+            has_artifacts: true,
+            kubelet: Lazy::new(),
+            kubelet_version: Lazy::new(),
+            manifests: Lazy::new(),
+            credentials: Lazy::new(),
+            preloaded: Lazy::new(),
+        }
+    }
+
+    pub fn of_directory(fs: &'a dyn ReadFs, facts: &'a Facts, os: Os) -> Result<Self> {
+        let renderer = fs
+            .find("/etc")?
+            .map(|(_, stat)| (stat.uid, stat.gid))
+            .filter(|(uid, _)| *uid != 0);
+        Ok(Self {
+            os,
+            renderer,
+            ..Self::of_disk(fs, facts, None)
+        })
+    }
+
+    /// Takes from a spec what would otherwise be guessed.
+    pub fn expect(&mut self, is_generic: bool, has_artifacts: bool) {
+        self.stated_generic = Some(is_generic);
+        self.has_artifacts = has_artifacts;
+    }
+
+    pub fn has_owner(&self, stat: Stat, uid: u32, gid: u32) -> bool {
+        (stat.uid, stat.gid) == self.renderer.unwrap_or((uid, gid))
+    }
+
+    pub fn linux_only(&self) -> Result<(), NotRun> {
+        if self.os == Os::Linux {
+            Ok(())
+        } else {
+            Err(NotRun::skip("this is Windows"))
+        }
+    }
+
+    pub fn find_kubelet(&self) -> Result<Option<&Kubelet>, NotRun> {
+        lazy(&self.kubelet, || Ok(Kubelet::read(self)?)).map(Option::as_ref)
+    }
+
+    pub fn kubelet(&self) -> Result<&Kubelet, NotRun> {
+        self.find_kubelet()?
+            .ok_or(NotRun::skip("there is no kubelet service"))
+    }
+
+    pub fn kubelet_version(&self) -> Result<&Version, NotRun> {
+        lazy(&self.kubelet_version, || {
+            let program = &self.kubelet()?.program;
+            if !self.fs.exists(program)? {
+                return Err(NotRun::skip("the kubelet is not installed"));
+            }
+            self.version_of(program)?.ok_or_else(|| {
+                NotRun::Broken(format!("{} does not tell its version", program.display()))
+            })
+        })
+    }
+
+    pub fn version_of(&self, program: &Path) -> Result<Option<Version>> {
+        programs::version(self.fs, program)
+    }
+
+    pub fn manifests(&self) -> Result<&[Manifest], NotRun> {
+        lazy(&self.manifests, || {
+            let dir = self
+                .find_kubelet()?
+                .and_then(|kubelet| kubelet.path("pod-manifest-path", "/staticPodPath"));
+            Ok(manifests::read(
+                self.fs,
+                &dir.unwrap_or_else(|| "/etc/kubernetes/manifests".into()),
+            )?)
+        })
+        .map(Vec::as_slice)
+    }
+
+    pub fn credentials(&self) -> Result<&Credentials, NotRun> {
+        lazy(&self.credentials, || {
+            Ok(Credentials::read(self.fs, self.find_kubelet()?)?)
+        })
+    }
+
+    pub fn preloaded(&self) -> Result<&Preloaded, NotRun> {
+        self.linux_only()?;
+        if !self.has_artifacts {
+            return Err(NotRun::skip("artifacts are left out"));
+        }
+        lazy(&self.preloaded, || {
+            Ok(Preloaded::read(self.fs, &self.kubelet()?.program)?)
+        })
+    }
+
+    /// containerd's configuration with its imports, if that is the kubelet's runtime.
+    pub fn containerd(&self) -> Result<Vec<Value>, NotRun> {
+        self.linux_only()?;
+        let endpoint = self
+            .kubelet()?
+            .text("container-runtime-endpoint", "/containerRuntimeEndpoint");
+        let is_installed = self
+            .facts
+            .runtime_programs
+            .iter()
+            .any(|program| program == "containerd");
+        let configs = programs::containerd_configs(self.fs)?;
+        let is_used = match endpoint {
+            Some(endpoint) => endpoint.contains("containerd"),
+            None => {
+                (is_installed || !configs.is_empty())
+                    && !self.fs.exists("/etc/docker/daemon.json")?
+            }
+        };
+        if is_used {
+            Ok(configs)
+        } else {
+            Err(NotRun::skip("the runtime is not containerd"))
+        }
+    }
+
+    pub fn is_control_plane(&self) -> Result<bool, NotRun> {
+        let mut images = self
+            .manifests()?
+            .iter()
+            .flat_map(|manifest| &manifest.images);
+        Ok(images.any(|image| image.contains("kube-apiserver") || image.contains("hyperkube")))
+    }
+
+    /// With no spec: an image whose kubelet has been given neither a name nor credentials.
+    pub fn is_generic(&self) -> Result<bool, NotRun> {
+        if let Some(stated) = self.stated_generic {
+            return Ok(stated);
+        }
+        let kubelet = self.kubelet()?;
+        let has_kubeconfig = kubelet
+            .path("kubeconfig", "")
+            .map(|path| self.fs.exists(path))
+            .transpose()?;
+        Ok(kubelet.flag("hostname-override").is_none() && has_kubeconfig != Some(true))
+    }
+}

@@ -1,0 +1,220 @@
+//! Works out the kubelet's command line from its unit, its init script or its Windows start script.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::rootfs::ReadFs;
+
+const UNIT_DIRS: [&str; 4] = [
+    "/etc/systemd/system",
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+    "/lib/systemd/system",
+];
+const INIT_SCRIPT: &str = "/etc/init.d/kubelet";
+const MAX_VALUE: usize = 1 << 20;
+
+pub struct Service {
+    pub words: Vec<String>,
+    /// The unit and its drop-ins. An init script has none.
+    pub unit_files: Vec<PathBuf>,
+    pub is_enabled: bool,
+}
+
+pub fn linux(fs: &dyn ReadFs) -> Result<Option<Service>> {
+    for dir in UNIT_DIRS {
+        let unit = Path::new(dir).join("kubelet.service");
+        if fs.bytes(&unit)?.is_some() {
+            return systemd(fs, unit).map(Some);
+        }
+    }
+    fs.text(INIT_SCRIPT)?
+        .map(|script| sysvinit(fs, &script))
+        .transpose()
+}
+
+fn systemd(fs: &dyn ReadFs, unit: PathBuf) -> Result<Service> {
+    let mut drop_ins = BTreeMap::new();
+    for dir in UNIT_DIRS {
+        for file in fs.entries(format!("{dir}/kubelet.service.d"))? {
+            if file
+                .extension()
+                .is_some_and(|extension| extension == "conf")
+            {
+                drop_ins
+                    .entry(file.file_name().map(ToOwned::to_owned))
+                    .or_insert(file);
+            }
+        }
+    }
+    let unit_files: Vec<_> = std::iter::once(unit)
+        .chain(drop_ins.into_values())
+        .collect();
+    let (mut variables, mut environment_files, mut command) =
+        (Variables::default(), Vec::new(), String::new());
+    for file in &unit_files {
+        let text = fs.text(file)?.unwrap_or_default().replace("\\\n", " ");
+        for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
+            match (key.trim(), value.trim()) {
+                ("Environment", value) => split(value)
+                    .iter()
+                    .filter_map(|word| word.split_once('='))
+                    .for_each(|(name, value)| variables.set(name, value)),
+                ("EnvironmentFile", "") => environment_files.clear(),
+                ("EnvironmentFile", path) => {
+                    environment_files.push(path.trim_start_matches('-').to_owned())
+                }
+                ("ExecStart", value) => value
+                    .trim_start_matches(['-', '+', '!'])
+                    .clone_into(&mut command),
+                _ => {}
+            }
+        }
+    }
+    // Files win over `Environment=`, wherever they are named.
+    for path in environment_files {
+        variables.read(&fs.text(path)?.unwrap_or_default());
+    }
+    let expand = |word: String| match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
+        Some(name) => split(variables.get(name)),
+        None => vec![variables.expand(&word)],
+    };
+    let mut is_enabled = false;
+    for dir in UNIT_DIRS {
+        is_enabled |= fs.exists(format!("{dir}/multi-user.target.wants/kubelet.service"))?;
+    }
+    Ok(Service {
+        words: split(&command).into_iter().flat_map(expand).collect(),
+        unit_files,
+        is_enabled,
+    })
+}
+
+/// Init scripts take the flags from `DAEMON_ARGS`, in a file that they source.
+fn sysvinit(fs: &dyn ReadFs, script: &str) -> Result<Service> {
+    let mut variables = Variables::default();
+    variables.read(script);
+    for line in script.lines() {
+        if let [verb, path] = split(line).as_slice()
+            && [".", "source"].contains(&verb.as_str())
+        {
+            variables.read(&fs.text(variables.expand(path))?.unwrap_or_default());
+        }
+    }
+    let program = ["kubelet", "DAEMON", "exec"]
+        .map(|name| variables.get(name))
+        .into_iter()
+        .find(|value| value.starts_with('/'));
+    let mut words = vec![program.unwrap_or("/usr/local/bin/kubelet").to_owned()];
+    words.extend(split(&variables.expand(variables.get("DAEMON_ARGS"))));
+    let links = [fs.entries("/etc/rc2.d")?, fs.entries("/etc/rc.d/rc3.d")?].concat();
+    let mut names = links.iter().filter_map(|link| link.file_name()?.to_str());
+    Ok(Service {
+        words,
+        unit_files: Vec::new(),
+        is_enabled: names.any(|name| name.starts_with('S') && name.ends_with("kubelet")),
+    })
+}
+
+/// The service may start a log runner, or PowerShell with a script. A tree has only scripts.
+pub fn windows(fs: &dyn ReadFs, registered: Option<&[String]>) -> Result<Option<Service>> {
+    let is_kubelet = |word: &String| word.to_lowercase().ends_with("kubelet.exe");
+    let service = |words| {
+        Some(Service {
+            words,
+            unit_files: Vec::new(),
+            is_enabled: true,
+        })
+    };
+    let words = registered.unwrap_or_default();
+    if words.iter().any(is_kubelet) {
+        return Ok(service(
+            words
+                .iter()
+                .skip_while(|word| !is_kubelet(word))
+                .cloned()
+                .collect(),
+        ));
+    }
+    let named = words
+        .iter()
+        .filter(|word| word.to_lowercase().ends_with(".ps1"))
+        .map(|word| image_path(word));
+    for script in named.chain(["/k/StartKubelet.ps1", "/nodebake/apply.ps1"].map(PathBuf::from)) {
+        let text = fs.text(script)?.unwrap_or_default();
+        let words = text.split(|c: char| c.is_whitespace() || "'\"".contains(c));
+        let flags: Vec<_> = words
+            .filter(|word| word.starts_with("--"))
+            .map(str::to_owned)
+            .collect();
+        if !flags.is_empty() {
+            return Ok(service(
+                std::iter::once("/k/kubelet.exe".to_owned())
+                    .chain(flags)
+                    .collect(),
+            ));
+        }
+    }
+    Ok(None)
+}
+
+/// A path as either OS writes it, as one inside the image.
+pub fn image_path(path: &str) -> PathBuf {
+    match path.split_once(':') {
+        Some((drive, rest)) if drive.len() == 1 => rest.replace('\\', "/").into(),
+        _ => Path::new("/").join(path),
+    }
+}
+
+fn split(text: &str) -> Vec<String> {
+    shlex::split(text).unwrap_or_else(|| text.split_whitespace().map(str::to_owned).collect())
+}
+
+#[derive(Default)]
+struct Variables(HashMap<String, String>);
+
+impl Variables {
+    fn set(&mut self, name: &str, value: &str) {
+        self.0.insert(name.to_owned(), value.to_owned());
+    }
+
+    fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    fn read(&mut self, text: &str) {
+        for (name, value) in text
+            .replace("\\\n", "")
+            .lines()
+            .filter_map(|line| line.trim().split_once('='))
+        {
+            let value = value.trim();
+            match value.starts_with(['"', '\'']) {
+                true => self.set(name, &split(value).join(" ")),
+                false => self.set(name, value),
+            }
+        }
+    }
+
+    /// `$NAME`, `${NAME}` and `${NAME:-}`, one level deep.
+    fn expand(&self, text: &str) -> String {
+        let mut parts = text.split('$');
+        let mut expanded = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let (name, rest) = match part.strip_prefix('{').and_then(|part| part.split_once('}')) {
+                Some((name, rest)) => (name.split(':').next().unwrap_or(name), rest),
+                None => part.split_at(
+                    part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                        .unwrap_or(part.len()),
+                ),
+            };
+            if expanded.len() < MAX_VALUE {
+                expanded += self.get(name);
+            }
+            expanded += rest;
+        }
+        expanded
+    }
+}

@@ -1,0 +1,293 @@
+//! Each named check fires on its own fault, planted in an image that passes them all.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{findings, good, plant, program, project};
+use crate::cli::assert_has;
+use crate::support::{Run, has_tools};
+
+const WHOLE_ROOT: &str = "mkdir -p image/usr/bin image/bin image/sbin; echo root:x:0:0::/root:/bin/sh >image/etc/passwd; echo ID=debian >image/etc/os-release; cp bin/kubelet image/bin/sh; touch image/etc/fstab";
+
+/// The check, the node, the fault, and what the finding must say.
+const FAULTS: &[(&str, &str, &str, &str)] = &[
+    (
+        "kubelet-service",
+        "w1",
+        "rm image/etc/systemd/system/multi-user.target.wants/kubelet.service",
+        "not enabled",
+    ),
+    (
+        "kubelet-service",
+        "pool",
+        "rm $k/bootstrap-kubeconfig.yaml",
+        "bootstrap-kubeconfig.yaml: is missing",
+    ),
+    (
+        "kubelet-service",
+        "w1",
+        "rm $k/kube-proxy-config.yaml",
+        "kube-proxy-config.yaml: is missing",
+    ),
+    (
+        "kubelet-flags",
+        "w1",
+        "sed -i 's/--v=2/& --network-plugin cni/' $k/kubelet.env",
+        "removed in Kubernetes 1.24",
+    ),
+    (
+        "kubelet-flags",
+        "w1",
+        "cp new-kubelet image/usr/local/bin/kubelet",
+        "--pod-infra-container-image",
+    ),
+    (
+        "version-skew",
+        "cp1",
+        "cp old-kubectl image/usr/local/bin/kubectl",
+        "kubectl: is v1.30.0",
+    ),
+    (
+        "version-skew",
+        "cp1",
+        "sed -i s/v1.34.3/v1.33.4/ $k/manifests/kube-apiserver.manifest image/usr/local/bin/nodebake-images",
+        "is v1.33.4",
+    ),
+    (
+        "cgroup-driver",
+        "w1",
+        "sed -i 's/SystemdCgroup = true/SystemdCgroup = false/' image/etc/containerd/config.toml",
+        "uses cgroupfs",
+    ),
+    (
+        "cgroup-driver",
+        "w1",
+        r#"cd image/etc/containerd; sed -i '1i imports = ["mirror*.toml"]' config.toml; printf '[plugins."io.containerd.grpc.v1.cri"]\nsandbox_image = "registry.k8s.io/pause:3.10.1"\n' >mirror.toml"#,
+        "uses cgroupfs",
+    ),
+    (
+        "manifest-directory",
+        "cp1",
+        "cp -p $k/manifests/kube-apiserver.manifest $k/manifests/kube-apiserver.yaml-bak",
+        "defines kube-system/kube-apiserver",
+    ),
+    (
+        "manifest-directory",
+        "w1",
+        "mv $k/manifests/nginx-proxy.yml $k/manifests/nginx-proxy.yml~",
+        "is a backup",
+    ),
+    (
+        "pause-image",
+        "w1",
+        "rm image/var/lib/nodebake/images/pause-*",
+        "pause:3.10.1: is not preloaded",
+    ),
+    (
+        "manifest-images",
+        "cp1",
+        "rm image/var/lib/nodebake/images/etcd-*",
+        "etcd.manifest runs it",
+    ),
+    (
+        "certificate-dates",
+        "w1",
+        "cp expired.pem $k/ssl/",
+        "expired at 2001",
+    ),
+    (
+        "certificate-dates",
+        "w1",
+        "cp future.pem $k/ssl/",
+        "not valid until 2200",
+    ),
+    (
+        "certificate-match",
+        "w1",
+        "cp $k/ssl/kube-proxy-key.pem $k/ssl/node-w1-key.pem",
+        "node-w1.pem: does not go with",
+    ),
+    (
+        "certificate-match",
+        "w1",
+        "cp other-cp1/etc/kubernetes/ssl/ca.pem $k/ssl/",
+        "another CA",
+    ),
+    (
+        "readable-keys",
+        "cp1",
+        "chmod 644 $k/first-boot/21-bootstrap-token.yaml",
+        "has mode 0644",
+    ),
+    (
+        "worker-privilege",
+        "w1",
+        "cp -p cp1/etc/kubernetes/ssl/ca-key.pem $k/spare",
+        "the key of the CA",
+    ),
+    (
+        "worker-privilege",
+        "w1",
+        "mkdir -p image/root/.kube; cp -p admin image/root/.kube/config",
+        "admin credentials",
+    ),
+    (
+        "generic-identity",
+        "pool",
+        "echo 0123456789abcdef0123456789abcdef >image/etc/machine-id",
+        "a machine ID",
+    ),
+    (
+        "generic-identity",
+        "pool",
+        "mkdir image/etc/ssh; touch image/etc/ssh/ssh_host_ed25519_key",
+        "a private key",
+    ),
+    (
+        "cloud-init",
+        "pool",
+        "mkdir -p image/etc/cloud/cloud.cfg.d; touch image/etc/cloud/cloud.cfg.d/99-installer.cfg",
+        "99-installer.cfg",
+    ),
+    (
+        "swap",
+        "w1",
+        "printf '# swap\\n/swap.img none swap sw 0 0\\n' >image/etc/fstab",
+        "/etc/fstab:2",
+    ),
+    (
+        "resolver",
+        "w1",
+        "sed -i 's|/etc/resolv.conf|/run/systemd/resolve/resolv.conf|' $k/kubelet-config.yaml",
+        "systemd-resolved is off",
+    ),
+    (
+        "cis-file-permissions",
+        "w1",
+        "chmod 644 $k/kubelet-config.yaml",
+        "more than 0600",
+    ),
+    (
+        "cis-kubelet",
+        "w1",
+        "sed -i 's/readOnlyPort: 0/readOnlyPort: 10255/' $k/kubelet-config.yaml",
+        "readOnlyPort",
+    ),
+    (
+        "cis-kubelet",
+        "w1",
+        "sed -i 's/--v=2/& --anonymous-auth/' $k/kubelet.env",
+        "authentication.anonymous.enabled",
+    ),
+];
+
+fn certificate(from: i32, to: i32) -> String {
+    let mut params = rcgen::CertificateParams::default();
+    (params.not_before, params.not_after) = (
+        rcgen::date_time_ymd(from, 1, 1),
+        rcgen::date_time_ymd(to, 1, 1),
+    );
+    params
+        .self_signed(&rcgen::KeyPair::generate().unwrap())
+        .unwrap()
+        .pem()
+}
+
+#[test]
+fn each_fault_fires_its_check_and_no_other() {
+    let project = project();
+    project.ok(&["render", "--all", "-o", "."]);
+    project.ok(&["render", "-n", "cp1", "--state", "other", "-o", "other-cp1"]);
+    project.ok(&["kubeconfig", "-o", "admin"]);
+    project.write("new-kubelet", program("v1.35.0-rc.1"));
+    project.write("old-kubectl", program("v1.30.0"));
+    project.write("expired.pem", certificate(2000, 2001));
+    project.write("future.pem", certificate(2200, 2201));
+    for (check, node, fault, says) in FAULTS {
+        plant(
+            &project,
+            &format!("rm -rf image; cp -a {node} image; {WHOLE_ROOT}"),
+        );
+        assert_eq!(
+            findings(&project, &["--no-spec", "image"]),
+            Default::default(),
+            "{node}"
+        );
+        plant(&project, fault);
+        let found = findings(&project, &["--no-spec", "image"]);
+        assert_eq!(Vec::from_iter(found.keys()), [check], "{fault}: {found:?}");
+        assert_has(&found[*check], &[says]);
+    }
+}
+
+#[test]
+fn every_check_has_a_planted_fault() {
+    let list: Value = serde_json::from_str(&project().ok(&["verify", "--list", "--json"])).unwrap();
+    let listed: BTreeSet<_> = list["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|check| check["name"].as_str().unwrap())
+        .collect();
+    assert_eq!(
+        listed,
+        FAULTS
+            .iter()
+            .map(|(check, ..)| *check)
+            .chain(["spec"])
+            .collect()
+    );
+}
+
+#[test]
+fn other_shapes_of_our_own_pass_too() {
+    for settings in [
+        &["defaults.initSystem=sysvinit"][..],
+        &["defaults.runtime=crio"],
+        &["defaults.kubelet.readers=[kube]"],
+    ] {
+        assert_eq!(
+            findings(&good("w1", settings), &["--no-spec", "image"]),
+            Default::default(),
+            "{settings:?}"
+        );
+    }
+}
+
+#[test]
+fn warnings_fail_only_when_strict_and_junit_says_the_same() {
+    if !has_tools(&["xmllint"]) {
+        return;
+    }
+    let project = good("w1", &[]);
+    let count = |args: &[&str], code, what: &str| {
+        assert_eq!(
+            project
+                .run(
+                    &[
+                        &["verify", "--no-spec", "image", "--junit", "junit.xml"],
+                        args
+                    ]
+                    .concat()
+                )
+                .code,
+            Some(code)
+        );
+        let query = format!("count(//testcase/{what})");
+        std::process::Command::new("xmllint")
+            .args(["--xpath", &query])
+            .arg(project.path("junit.xml"))
+            .succeeds()
+            .trim()
+            .to_owned()
+    };
+    plant(&project, "chmod 644 $k/kubelet-config.yaml");
+    assert_eq!(count(&[], 0, "failure"), "0");
+    assert_eq!(count(&["--strict"], 1, "failure"), "1");
+    project.write("image/etc/kubernetes/manifests/<&\u{1}\"", "");
+    assert_eq!(count(&[], 1, "failure"), "1");
+    assert_eq!(count(&["--skip", "manifest-directory"], 0, "failure"), "0");
+    plant(&project, "echo '[' >image/etc/containerd/config.toml");
+    assert_eq!(count(&[], 1, "error"), "2");
+}

@@ -1,0 +1,90 @@
+//! `nodebake diff`.
+
+use crate::cli::{CLUSTER, assert_has, rendered};
+use crate::support::{Project, Run};
+
+#[test]
+fn an_upgrade_shows_files_steps_and_their_gates_and_needs_nothing() {
+    let project = Project::new(&format!(
+        "{}defaults: {{runtime: docker}}\nartifacts: {{binaries: gone}}\n",
+        CLUSTER.replace("v1.34.3", "v1.23.6")
+    ));
+    let args = ["diff", "--node", "w1", "--to", "kubernetes.version=v1.24.3"];
+    let text = project.ok(&args);
+    assert_has(
+        &text,
+        &[
+            "# release table: pause 3.6 -> 3.7",
+            "# step cri-dockerd-config comes",
+            "Kubernetes >=1.24.0",
+            "# gate <1.24.0 no longer applies: The kubelet drives Docker itself",
+            "--- a/etc/kubernetes/kubelet.env\n+++ b/etc/kubernetes/kubelet.env\n@@",
+            "--- /dev/null\n+++ b/etc/systemd/system/cri-docker.service.d/10-nodebake.conf",
+        ],
+    );
+    assert!(!text.contains('\u{1b}'));
+    assert_has(
+        &project
+            .command(&args)
+            .env_remove("NO_COLOR")
+            .env("CLICOLOR_FORCE", "1")
+            .succeeds(),
+        &["\u{1b}[32m+KUBELET_ARGS"],
+    );
+    assert_eq!(project.root().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn patch_turns_the_old_tree_into_the_new_one() {
+    let project = rendered(&[]);
+    let change = "cluster.serviceSubnet=10.96.0.0/16";
+    project.write(
+        "change.diff",
+        project.ok(&[
+            "diff",
+            "-n",
+            "w1",
+            "--to",
+            change,
+            "--to",
+            "defaults.kubeProxy.mode=ipvs",
+        ]),
+    );
+    project.ok(&[
+        "render",
+        "-n",
+        "w1",
+        "--skip-tags",
+        "artifacts",
+        "--set",
+        change,
+        "--set",
+        "defaults.kubeProxy.mode=ipvs",
+        "-o",
+        "new",
+    ]);
+    super::plant(
+        &project,
+        "! diff -rq --no-dereference out/w1 new; patch -d out/w1 -p1 <change.diff; diff -r --no-dereference out/w1 new",
+    );
+}
+
+#[test]
+fn another_spec_is_compared_under_the_same_state() {
+    let project = rendered(&[]);
+    let state = project.read(".nodebake/state.json");
+    project.write("next/spec.yaml", CLUSTER);
+    assert_eq!(
+        project.ok(&["diff", "-n", "w1", "--to-spec", "next/spec.yaml"]),
+        ""
+    );
+    project.write(
+        "next/spec.yaml",
+        CLUSTER.replace("10.77.0.21", "10.77.0.22"),
+    );
+    assert_has(
+        &project.ok(&["diff", "-n", "w1", "--to-spec", "next/spec.yaml"]),
+        &["# certificate kubelet-server would be issued again"],
+    );
+    assert_eq!(project.read(".nodebake/state.json"), state);
+}
