@@ -1,22 +1,139 @@
 //! What only a Windows image can hold.
 
+mod command;
+mod tree;
+
+use std::fmt;
+
+use serde::Serialize;
+
+pub use command::{command_line, variable_in};
+pub use tree::{Item, Shape, tree};
+
 use super::{Description, ImagePath};
 
-#[derive(Clone, Debug, PartialEq)]
+/// Windows Setup runs this file once, as SYSTEM, when a generalised image has first booted.
+pub const SETUP_COMPLETE: &str = "/Windows/Setup/Scripts/SetupComplete.cmd";
+
+/// The most UTF-16 units in a registry string. A longer one needs a kind of cell that hivex cannot write.
+pub const MAX_REGISTRY_TEXT: usize = 8171;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Action {
-    /// An NTFS directory link.
-    DirectoryLink { path: ImagePath, target: ImagePath },
+    /// An NTFS directory link. The target is a Windows path, with its drive.
+    DirectoryLink {
+        path: ImagePath,
+        target: String,
+    },
+    /// These directories get their descriptors even if the base has them. Any other keeps its own.
+    Protect {
+        directories: Vec<ImagePath>,
+    },
+    Service(Service),
+    /// Allows inbound TCP.
+    FirewallRule {
+        name: &'static str,
+        port: u16,
+    },
+    /// Adds a directory to the machine's PATH.
+    SearchPath {
+        directory: String,
+    },
+    /// Values of a key below the current control set.
+    Registry {
+        key: String,
+        values: Vec<(&'static str, Value)>,
+    },
+    /// A line for the start of [`SETUP_COMPLETE`], whose own lines follow it.
+    AfterSetup {
+        line: String,
+    },
+    /// Names something that the first-boot script does. Writers have nothing to do for it.
+    Deferred {
+        work: String,
+    },
+}
+
+/// It runs as LocalSystem, starts at boot, and is restarted whenever it fails.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Service {
+    pub name: &'static str,
+    pub command_line: String,
+    pub depends_on: Vec<&'static str>,
+    /// Whether kubeadm's flags follow the command line once the node has joined.
+    pub takes_kubeadm_flags: bool,
+}
+
+impl Service {
+    pub const RESTART_DELAY_MS: u32 = 10_000;
+    /// How long it must run before its failures are forgotten.
+    pub const RESET_SECONDS: u32 = 86_400;
+}
+
+/// The variants have PowerShell's names for the registry's types.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "type", content = "data")]
+pub enum Value {
+    String(String),
+    ExpandString(String),
+    MultiString(Vec<String>),
+    DWord(u32),
+    Binary(Vec<u8>),
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::String(text) | Self::ExpandString(text) => f.write_str(text),
+            Self::MultiString(texts) => f.write_str(&texts.join(", ")),
+            Self::DWord(number) => number.fmt(f),
+            Self::Binary(bytes) => f.write_str(&hex::encode(bytes)),
+        }
+    }
 }
 
 impl Action {
     /// Completes `plain`, which has the step and the path.
     pub fn describe<'a>(&self, plain: Description<'a>) -> Description<'a> {
-        match self {
-            Self::DirectoryLink { target, .. } => Description {
-                kind: "link",
-                detail: format!("-> {target}"),
-                ..plain
-            },
+        let (kind, detail) = match self {
+            Self::DirectoryLink { target, .. } => ("link", format!("-> {target}")),
+            Self::Protect { directories } => {
+                let names: Vec<_> = directories.iter().map(ImagePath::as_str).collect();
+                ("protect", names.join(" "))
+            }
+            Self::Service(service) => {
+                let after = match service.depends_on.as_slice() {
+                    [] => String::new(),
+                    others => format!(", after {}", others.join(" and ")),
+                };
+                let Service {
+                    name, command_line, ..
+                } = service;
+                ("service", format!("{name}{after}: {command_line}"))
+            }
+            Self::FirewallRule { name, port } => {
+                ("firewall", format!("{name}: allow inbound TCP {port}"))
+            }
+            Self::SearchPath { directory } => ("path", format!("add {directory}")),
+            Self::Registry { key, values } => {
+                let pair = |(name, value): &(&str, Value)| match *name {
+                    "" => value.to_string(),
+                    name => format!("{name}={value}"),
+                };
+                let values: Vec<_> = values.iter().map(pair).collect();
+                ("registry", format!("{key}: {}", values.join("; ")))
+            }
+            Self::AfterSetup { line } => ("edit", format!("{SETUP_COMPLETE} begin with {line}")),
+            Self::Deferred { work } => ("task", work.clone()),
+        };
+        Description {
+            kind,
+            detail,
+            // `apply.ps1` does the rest, and runs the first-boot script itself.
+            bake_only: matches!(self, Self::AfterSetup { .. }),
+            deferred: matches!(self, Self::Deferred { .. }),
+            ..plain
         }
     }
 
@@ -24,6 +141,16 @@ impl Action {
     pub fn path(&self) -> Option<&ImagePath> {
         match self {
             Self::DirectoryLink { path, .. } => Some(path),
+            _ => None,
         }
+    }
+}
+
+impl super::Plan {
+    pub fn windows_actions(&self) -> impl Iterator<Item = &Action> {
+        self.actions().filter_map(|action| match action {
+            super::Action::Windows(action) => Some(action),
+            _ => None,
+        })
     }
 }

@@ -47,4 +47,8 @@ rules! {
     SCHEDULER_LIVEZ: Span::since(31), "The scheduler is probed at `/livez` and `/readyz`";
     COREDNS_SUBDIRECTORY: Span::since(21), "In registry.k8s.io the CoreDNS image is `coredns/coredns`";
     THREE_MINOR_SKEW: Span::since(25), "A kubelet may be three minors older than the API server, not only two";
+    WINDOWS_PAUSE: Span::since(21), "The default pause image has Windows builds. Before that, a Windows node gets a warning";
+    WINDOWS_PKI_LINK: Span::before(23), "The Windows kubelet looks for its CA below `\\var\\lib\\kubelet`, where a link leads to `\\etc\\kubernetes\\pki`";
+    WINDOWS_LOG_RUNNER: Span::since(26), "`--log-file` is gone, so a native Windows service logs through `kube-log-runner.exe`";
+    WINDOWS_PROXY_SERVICE_FIELD: Span::since(31), "As a native Windows service, kube-proxy needs `windowsRunAsService` in its configuration";
 }

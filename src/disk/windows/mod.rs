@@ -1,25 +1,239 @@
 //! Windows bases, through libguestfs.
 
-use anyhow::Result;
+mod caseless;
+mod hive;
+mod installation;
+mod ntfs;
+mod registry;
+mod survey;
+mod sys;
+#[cfg(test)]
+mod tests;
+mod volume;
 
-use super::engine::Engine;
-use super::guestfs::{Appliance, Volume};
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+pub use caseless::Caseless;
+use hive::Hive;
+use installation::Installation;
+use survey::Survey;
+
+use super::engine::{Engine, Part};
+use super::guestfs::{Appliance, Files, Volume, grow, quote};
 use crate::error::refuse;
+use crate::facts::Facts;
+use crate::plan::{Action, ImagePath, Plan, windows};
 use crate::report::Reporter;
-
-/// For a disk with NTFS or BitLocker among its `volumes` and no Linux root. Nothing is mounted.
-pub fn open(
-    _appliance: Appliance,
-    _volumes: &[Volume],
-    name: &str,
-    _report: &dyn Reporter,
-) -> Result<Box<dyn Engine>> {
-    refuse!("{name} is a Windows disk, which this build cannot bake")
-}
+use crate::rootfs::{self, ReadFs, RootFs};
 
 /// One way in which an image is not as its Plan says.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Difference {
     pub subject: String,
     pub problem: String,
+}
+
+/// How a rendered tree differs from `plan`. For a disk there is [`Engine::windows_differences`].
+pub fn tree_differences(fs: &dyn ReadFs, plan: &Plan) -> Result<Vec<Difference>> {
+    let survey = Survey {
+        files: &Caseless::new(fs),
+        appliance: None,
+        is_written: &|_| false,
+    };
+    Ok(survey.run(plan)?.differences)
+}
+
+/// For a disk with NTFS or BitLocker among its `volumes` and no Linux root. Nothing is mounted.
+pub fn open(
+    appliance: Appliance,
+    volumes: &[Volume],
+    name: &str,
+    _report: &dyn Reporter,
+) -> Result<Box<dyn Engine>> {
+    let found = volume::find(&appliance, volumes, name)
+        .and_then(|volume| Ok((volume, Installation::read(&appliance, name)?)));
+    let (volume, installation) = found.map_err(|error| appliance.explain(error))?;
+    Ok(Box::new(Windows {
+        appliance,
+        volume,
+        installation,
+        name: name.to_owned(),
+        is_mounted: true,
+    }))
+}
+
+struct Windows {
+    appliance: Appliance,
+    volume: Volume,
+    installation: Installation,
+    name: String,
+    /// Between calls it is mounted read-only, or not at all.
+    is_mounted: bool,
+}
+
+impl Windows {
+    fn reading<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let mounted = match std::mem::replace(&mut self.is_mounted, true) {
+            true => Ok(()),
+            false => volume::mount(&self.appliance, &self.volume, false),
+        };
+        let result = mounted.and_then(|()| work(self));
+        result.map_err(|error| self.appliance.explain(error))
+    }
+
+    fn unmounted(&mut self, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let unmounted = match std::mem::replace(&mut self.is_mounted, false) {
+            true => volume::unmount(&self.appliance, &self.volume),
+            false => Ok(()),
+        };
+        let result = unmounted.and_then(|()| work(self));
+        result.map_err(|error| self.appliance.explain(error))
+    }
+
+    fn files(&self) -> Files<'_> {
+        Files::new(&self.appliance, vec!["/".into()])
+    }
+
+    fn registry_edits(&self, plan: &Plan) -> Result<Vec<registry::Edit>> {
+        if plan.windows_actions().next().is_none() {
+            return Ok(Vec::new());
+        }
+        let hive = Hive::open(&self.appliance, &self.installation.system, false)?;
+        registry::edits(&hive, &self.installation.control_set, plan)
+    }
+
+    fn write_files(&self, part: &Part, report: &dyn Reporter) -> Result<()> {
+        let mut files = self.files();
+        let caseless = Caseless::new(&files);
+        let pending: HashSet<_> = part.actions.iter().filter_map(|it| it.claim()).collect();
+        let survey = Survey {
+            files: &caseless,
+            appliance: Some(&self.appliance),
+            is_written: &|path: &ImagePath| {
+                !pending.contains(path) && path.as_str() != windows::SETUP_COMPLETE
+            },
+        };
+        let mut found = survey.run(part.plan)?;
+        if let Some(Difference { subject, problem }) = found.obstacle {
+            refuse!(
+                "{}: {subject} {problem}; change it in the base, or choose another path",
+                self.name
+            );
+        }
+        found.changes.removals.extend(removals(&caseless, part)?);
+        rootfs::check_space(&files, &found.changes, &part.plan.headroom)?;
+        report.cancellation().check()?;
+        files.write(&found.changes, report)?;
+        ntfs::write(&self.appliance, &found.attributes)
+    }
+
+    fn write_registry(&self, plan: &Plan) -> Result<()> {
+        let edits = self.registry_edits(plan)?;
+        if edits.is_empty() {
+            return Ok(());
+        }
+        let hive = Hive::open(&self.appliance, &self.installation.system, true)?;
+        edits.iter().try_for_each(|edit| edit.make(&hive))?;
+        hive.save()?;
+        ensure!(
+            self.registry_edits(plan)?.is_empty(),
+            "the registry does not read back as it was written; install a newer hivex"
+        );
+        Ok(())
+    }
+}
+
+fn removals(files: &Caseless, part: &Part) -> Result<Vec<PathBuf>> {
+    let removes = part.actions.iter().copied().filter(|it| it.removes());
+    let paths = rootfs::changes(files, part.plan, &removes.collect::<Vec<_>>())?.removals;
+    paths.iter().map(|path| Ok(files.locate(path)?.0)).collect()
+}
+
+impl Engine for Windows {
+    fn read(&mut self, work: &mut dyn FnMut(&dyn ReadFs) -> Result<()>) -> Result<()> {
+        self.reading(|windows| work(&Caseless::new(&windows.files())))
+    }
+
+    fn facts(&mut self) -> Result<Facts> {
+        Ok(self.installation.facts.clone())
+    }
+
+    fn check(&mut self, plan: &Plan) -> Result<()> {
+        let fits = |action: &Action| {
+            use Action::{Directory, File, Remove, Windows};
+            matches!(
+                action,
+                Directory { .. } | File { .. } | Remove { .. } | Windows(_)
+            )
+        };
+        match plan.entries.iter().find(|entry| !fits(&entry.action)) {
+            Some(entry) => refuse!(
+                "step `{0}` does what a Windows disk cannot take; leave it out with --skip-tags {0}",
+                entry.step
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn grow(&mut self) -> Result<()> {
+        self.unmounted(
+            |Self {
+                 appliance, volume, ..
+             }| {
+                grow::partition(appliance, &[volume])?;
+                // It also has Windows check the volume at its next boot.
+                let resize = format!(
+                    "ntfsresize --force --force --no-progress-bar {}",
+                    quote(&volume.node)
+                );
+                appliance
+                    .sh(&resize)
+                    .context("growing the NTFS volume")
+                    .map(drop)
+            },
+        )
+    }
+
+    fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
+        let hooks =
+            |it: &&Action| matches!(it, Action::Windows(windows::Action::AfterSetup { .. }));
+        if self.installation.is_set_up && part.actions.iter().any(hooks) {
+            self.installation.is_set_up = false;
+            report.warn(&format!(
+                r"{} is not generalised, so Windows will not run the first-boot script by itself; run sysprep in the base, or \nodebake\first-boot.ps1 on the node",
+                self.name
+            ));
+        }
+        self.unmounted(|windows| {
+            let Self {
+                appliance, volume, ..
+            } = windows;
+            volume::mount(appliance, volume, true)?;
+            windows.write_files(part, report)?;
+            windows.write_registry(part.plan)?;
+            if part.trim {
+                // Only the size of the output suffers where this fails.
+                appliance.sh("fstrim /sysroot || true")?;
+            }
+            volume::unmount(appliance, volume)
+        })
+    }
+
+    fn windows_differences(&mut self, plan: &Plan) -> Result<Vec<Difference>> {
+        self.reading(|windows| {
+            let files = windows.files();
+            let survey = Survey {
+                files: &Caseless::new(&files),
+                appliance: Some(&windows.appliance),
+                is_written: &|_| false,
+            };
+            let mut differences = survey.run(plan)?.differences;
+            let edits = windows.registry_edits(plan)?;
+            differences.extend(edits.iter().map(registry::Edit::difference));
+            Ok(differences)
+        })
+    }
 }

@@ -1,17 +1,54 @@
 //! The steps of a Windows worker.
 
+mod apply;
+mod checks;
+mod first_boot;
+mod kube_proxy;
+mod kubelet;
+mod layout;
+mod runtime;
+mod service;
+
 use anyhow::Result;
+use serde_json::Value;
 
+pub use checks::finish;
+
+use super::gate::conditions;
 use super::{Builder, Context, Step};
-use crate::templates::Embedded;
+use crate::plan::{self, windows::Action};
+use crate::templates::{Embedded, embed};
 
-pub const STEPS: &[&[Step]] = &[];
+conditions! {
+    WINDOWS: "Windows", |node| !node.is_linux();
+}
 
-pub const LATE_STEPS: &[&[Step]] = &[];
+pub const STEPS: &[&[Step]] = &[
+    layout::STEPS,
+    runtime::STEPS,
+    kubelet::STEPS,
+    kube_proxy::STEPS,
+    first_boot::STEPS,
+];
 
-pub const TEMPLATES: &[Embedded] = &[];
+/// `apply.ps1` is made from all that the other steps planned.
+pub const LATE_STEPS: &[&[Step]] = &[apply::STEPS];
 
-/// Checks what no tag may turn off.
-pub fn finish(_cx: &Context, _out: &mut Builder) -> Result<()> {
-    Ok(())
+pub const TEMPLATES: &[Embedded] = embed!("windows":
+    "RestartKubelet.ps1",
+    "Start.ps1",
+    "apply.ps1",
+    "first-boot.ps1",
+    "kubeadm-flags.ps1",
+    "set-service.ps1",
+);
+
+fn add(out: &mut Builder, action: Action) {
+    out.add(plan::Action::Windows(action));
+}
+
+/// Without a byte order mark, Windows PowerShell reads a script in the machine's old code page.
+fn script(cx: &Context, template: &str, values: Value) -> Result<String> {
+    let text = cx.render(template, values)?;
+    Ok(format!("\u{feff}{}", text.replace('\n', "\r\n")))
 }

@@ -8,7 +8,6 @@ POWERSHELL_RELEASE=7.5.4
 
 get_powershell() {
     if has_conda; then
-        # The prefix's path is written into some files, so only relocatable ones are kept.
         conda "$SCRATCH/conda" powershell
         cp -a "$SCRATCH/conda/." .
     else

@@ -1,0 +1,138 @@
+//! A registry hive of the mounted volume.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::Caseless;
+use super::ntfs::utf16;
+use crate::disk::guestfs::Appliance;
+use crate::error::{bad_input, refuse};
+use crate::plan::windows::Value;
+use crate::rootfs::{Kind, ReadFs};
+
+pub const SYSTEM: &str = "/Windows/System32/config/SYSTEM";
+pub const SOFTWARE: &str = "/Windows/System32/config/SOFTWARE";
+
+/// A value's type and bytes.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Data(i64, Vec<u8>);
+
+impl From<&Value> for Data {
+    fn from(value: &Value) -> Self {
+        let ended = |text: &str| utf16(&format!("{text}\0"));
+        match value {
+            Value::String(text) => Self(1, ended(text)),
+            Value::ExpandString(text) => Self(2, ended(text)),
+            Value::Binary(bytes) => Self(3, bytes.clone()),
+            Value::DWord(number) => Self(4, number.to_le_bytes().into()),
+            Value::MultiString(texts) => Self(7, ended(&format!("{}\0", texts.join("\0")))),
+        }
+    }
+}
+
+impl Data {
+    pub fn text(&self) -> String {
+        let (text, _) = encoding_rs::UTF_16LE.decode_without_bom_handling(&self.1);
+        text.split('\0').next().unwrap_or_default().to_owned()
+    }
+
+    pub fn number(&self) -> Option<u32> {
+        self.1.first_chunk().map(|bytes| u32::from_le_bytes(*bytes))
+    }
+}
+
+/// The appliance holds one at a time. Keys have `\` between their names, in any letter case.
+pub struct Hive<'a> {
+    appliance: &'a Appliance,
+    root: i64,
+}
+
+/// The hive's real path, once its header is known to be whole and clean. Messages call the disk `name`.
+pub fn find(files: &Caseless, path: &str, name: &str) -> Result<PathBuf> {
+    let (real, stat) = files.locate(Path::new(path))?;
+    if stat.is_none_or(|it| it.kind != Kind::File) {
+        refuse!("{name} has no registry hive {path}; use the image of an installed Windows");
+    }
+    let header = files.read_at(&real, 0, 512)?;
+    let words = header.as_chunks().0.iter();
+    let words: Vec<_> = words.map(|it| u32::from_le_bytes(*it)).collect();
+    match words.as_slice() {
+        [_, begun, ended, ..] if header.starts_with(b"regf") && begun != ended => refuse!(
+            "{name}: the registry hive {path} is dirty, with changes still in its logs that an edit would lose; boot the image, and shut it down with `shutdown /s /t 0`"
+        ),
+        [summed @ .., sum] if header.starts_with(b"regf") && checksum(summed) == *sum => Ok(real),
+        _ => Err(damaged(name, &real)),
+    }
+}
+
+fn checksum(words: &[u32]) -> u32 {
+    words
+        .iter()
+        .fold(0, |sum, it| sum ^ it)
+        .clamp(1, u32::MAX - 1)
+}
+
+pub fn damaged(name: &str, path: &Path) -> anyhow::Error {
+    bad_input!(
+        "{name}: the registry hive {} is damaged; boot the image so that Windows repairs it, or use another base",
+        path.display()
+    )
+}
+
+impl<'a> Hive<'a> {
+    pub fn open(appliance: &'a Appliance, real: &Path, for_writing: bool) -> Result<Self> {
+        appliance.open_hive(real, for_writing)?;
+        let root = appliance.hivex_root()?;
+        Ok(Self { appliance, root })
+    }
+
+    fn node(&self, key: &str, make: bool) -> Result<Option<i64>> {
+        let mut node = self.root;
+        for name in key.split('\\') {
+            node = match self.appliance.hivex_node_get_child(node, name)? {
+                0 if make => self.appliance.hivex_node_add_child(node, name)?,
+                0 => return Ok(None),
+                child => child,
+            };
+        }
+        Ok(Some(node))
+    }
+
+    pub fn has(&self, key: &str) -> Result<bool> {
+        Ok(self.node(key, false)?.is_some())
+    }
+
+    pub fn get(&self, key: &str, name: &str) -> Result<Option<Data>> {
+        let Some(node) = self.node(key, false)? else {
+            return Ok(None);
+        };
+        let value = self.appliance.hivex_node_get_value(node, name)?;
+        if value == 0 {
+            return Ok(None);
+        }
+        let kind = self.appliance.hivex_value_type(value)?;
+        Ok(Some(Data(kind, self.appliance.hive_data(value)?)))
+    }
+
+    pub fn text(&self, key: &str, name: &str) -> Result<Option<String>> {
+        Ok(self.get(key, name)?.as_ref().map(Data::text))
+    }
+
+    pub fn set(&self, key: &str, name: &str, Data(kind, bytes): &Data) -> Result<()> {
+        match self.node(key, true)? {
+            Some(node) => self.appliance.set_hive_data(node, name, *kind, bytes),
+            None => Ok(()),
+        }
+    }
+
+    pub fn save(self) -> Result<()> {
+        self.appliance.save_hive()
+    }
+}
+
+impl Drop for Hive<'_> {
+    fn drop(&mut self) {
+        let _ = self.appliance.hivex_close();
+    }
+}

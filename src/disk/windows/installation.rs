@@ -1,0 +1,80 @@
+//! What the registry says about the Windows on a volume.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Caseless;
+use super::hive::{self, Hive};
+use super::registry::ENVIRONMENT;
+use crate::disk::guestfs::{Appliance, Files};
+use crate::error::refuse;
+use crate::facts::Facts;
+use crate::platform::{Arch, Os};
+
+pub struct Installation {
+    pub facts: Facts,
+    /// The real path of the SYSTEM hive.
+    pub system: PathBuf,
+    /// The key that Windows will call `CurrentControlSet`.
+    pub control_set: String,
+    /// Windows Setup is over, and will not run again unless sysprep generalises the image.
+    pub is_set_up: bool,
+}
+
+impl Installation {
+    /// Messages call the disk `name`.
+    pub fn read(appliance: &Appliance, name: &str) -> Result<Self> {
+        let files = Files::new(appliance, Vec::new());
+        let files = Caseless::new(&files);
+        let system = hive::find(&files, hive::SYSTEM, name)?;
+        let software = hive::find(&files, hive::SOFTWARE, name)?;
+        let open = |real| Hive::open(appliance, real, false).map_err(|_| hive::damaged(name, real));
+
+        let hive = open(&software)?;
+        let build = hive.text(r"Microsoft\Windows NT\CurrentVersion", "CurrentBuildNumber")?;
+        let state = hive.text(
+            r"Microsoft\Windows\CurrentVersion\Setup\State",
+            "ImageState",
+        )?;
+        drop(hive);
+
+        let hive = open(&system)?;
+        let current = hive.get("Select", "Current")?.and_then(|it| it.number());
+        let control_set = format!("ControlSet{:03}", current.unwrap_or_default());
+        if !hive.has(&control_set)? {
+            return Err(hive::damaged(name, &system));
+        }
+        let processor = hive.text(
+            &format!(r"{control_set}\{ENVIRONMENT}"),
+            "PROCESSOR_ARCHITECTURE",
+        )?;
+        let arch = match processor.map(|it| it.to_lowercase()).as_deref() {
+            None => None,
+            Some("amd64") => Some(Arch::Amd64),
+            Some("arm64") => Some(Arch::Arm64),
+            Some(other) => refuse!(
+                "{name} holds Windows for {other}, on which Kubernetes does not run; use a 64-bit base"
+            ),
+        };
+        let mut runtime_programs = Vec::new();
+        for (service, program) in [("containerd", "containerd"), ("docker", "dockerd")] {
+            if hive.has(&format!(r"{control_set}\Services\{service}"))? {
+                runtime_programs.push(program.to_owned());
+            }
+        }
+        runtime_programs.extend(files.view().exists("/k/nssm.exe")?.then(|| "nssm".into()));
+        Ok(Self {
+            facts: Facts {
+                os: Some(Os::Windows),
+                arch,
+                runtime_programs,
+                windows_build: build.and_then(|it| it.parse().ok()),
+                ..Facts::default()
+            },
+            system,
+            control_set,
+            is_set_up: state.as_deref() == Some("IMAGE_STATE_COMPLETE"),
+        })
+    }
+}

@@ -1,0 +1,231 @@
+//! Compares a Plan's paths with a volume's. What `verify` reports is what `bake` would change.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use sha2::{Digest, Sha256};
+
+use super::ntfs::{self, Attribute, DESCRIPTOR, REPARSE_POINT};
+use super::{Caseless, Difference};
+use crate::disk::guestfs::{Appliance, in_sysroot};
+use crate::plan::windows::{Item, Shape, tree};
+use crate::plan::{Content, ImagePath, Plan};
+use crate::rootfs::{Body, Changes, Creation, Kind, ReadFs, Stat};
+
+/// Hashing a larger file in the appliance is quicker than fetching it.
+const SMALL: u64 = 256 << 10;
+
+#[derive(Default)]
+pub struct Findings {
+    pub differences: Vec<Difference>,
+    /// The first of the differences that a bake must not put right.
+    pub obstacle: Option<Difference>,
+    pub changes: Changes,
+    /// To set once the changes are made.
+    pub attributes: Vec<Attribute>,
+}
+
+pub struct Survey<'a> {
+    pub files: &'a Caseless<'a>,
+    /// `None` for a rendered tree, which holds only directories and files.
+    pub appliance: Option<&'a Appliance>,
+    /// Whether a file is known to have its content already.
+    pub is_written: &'a dyn Fn(&ImagePath) -> bool,
+}
+
+enum Verdict {
+    Right,
+    /// What is there, if anything, makes way for this.
+    Replace(&'static str, Body),
+    Rewrite(&'static str, Vec<u8>),
+    Obstacle(&'static str),
+}
+
+impl Survey<'_> {
+    pub fn run(&self, plan: &Plan) -> Result<Findings> {
+        let mut found = Findings::default();
+        let mut files_alone = Plan::new(plan.os);
+        let plan = match self.appliance {
+            Some(_) => plan,
+            None => {
+                let entries = plan.entries.iter().filter(|it| it.action.fits_overlay());
+                files_alone.entries.extend(entries.cloned());
+                &files_alone
+            }
+        };
+        for (path, item) in tree(plan)? {
+            let (real, stat) = self.files.locate(path.as_path())?;
+            let difference = |problem: &str| Difference {
+                subject: path.to_string(),
+                problem: problem.to_owned(),
+            };
+            match self.judge(&path, &item, &real, stat)? {
+                Verdict::Right => {
+                    if item.enforced && !self.has(&real, DESCRIPTOR, &ntfs::descriptor(&item))? {
+                        let problem = format!("has other rights than {}", item.sddl());
+                        found.differences.push(difference(&problem));
+                        found.protect(real, &item);
+                    }
+                }
+                Verdict::Replace(problem, body) => {
+                    found.differences.push(difference(problem));
+                    found.changes.removals.extend(stat.map(|_| real.clone()));
+                    found.create(real, &item, body);
+                }
+                Verdict::Rewrite(problem, bytes) => {
+                    found.differences.push(difference(problem));
+                    found.changes.rewrites.push((real, bytes));
+                }
+                Verdict::Obstacle(problem) => {
+                    found.differences.push(difference(problem));
+                    found.obstacle.get_or_insert(difference(problem));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn judge(
+        &self,
+        path: &ImagePath,
+        item: &Item,
+        real: &Path,
+        stat: Option<Stat>,
+    ) -> Result<Verdict> {
+        use Verdict::{Obstacle, Replace, Right};
+        const MISSING: &str = "is missing";
+        let kind = stat.map(|it| it.kind);
+        let content = match (item.shape, kind) {
+            (Shape::Directory | Shape::Link(_), None) => {
+                return Ok(Replace(MISSING, Body::Directory));
+            }
+            (Shape::Directory, Some(Kind::Directory)) => return Ok(Right),
+            (Shape::Directory, Some(Kind::Link)) => {
+                return Ok(Obstacle("is a link or a junction, not a directory"));
+            }
+            (Shape::Directory, Some(_)) => return Ok(Obstacle("is a file, not a directory")),
+            (Shape::Link(target), Some(kind)) => return self.judge_link(real, kind, target),
+            (Shape::Batch(line, None), Some(_)) => return self.judge_batch(real, kind, line),
+            (_, Some(Kind::Directory)) => return Ok(Obstacle("is a directory, not a file")),
+            (Shape::File(content), _) => Cow::Borrowed(content),
+            (Shape::Batch(line, content), _) => {
+                let mut bytes = with_line(line, &[]);
+                if let Some(content) = content {
+                    content.copy_to(&mut bytes, &Default::default())?;
+                }
+                Cow::Owned(Content::Bytes(bytes))
+            }
+        };
+        let problem = match stat {
+            None => MISSING,
+            // So is a file that CompactOS compressed. A write through it would land in a stray file.
+            Some(stat) if stat.kind != Kind::File => "is a link, or is compressed by Windows",
+            Some(stat) if stat.size != content.size() => "has other content",
+            Some(_) if (self.is_written)(path) || self.holds(real, &content)? => return Ok(Right),
+            Some(_) => "has other content",
+        };
+        Ok(Replace(problem, Body::File(content.into_owned())))
+    }
+
+    fn judge_link(&self, real: &Path, kind: Kind, target: &str) -> Result<Verdict> {
+        Ok(match kind {
+            Kind::Link if self.has(real, REPARSE_POINT, &ntfs::link(target))? => Verdict::Right,
+            // ntfs-3g would make it a link all the same, and hide its files.
+            Kind::Directory if !self.files.list(real)?.is_empty() => {
+                Verdict::Obstacle("is a directory with files in it, not a link")
+            }
+            _ => Verdict::Replace(
+                "is not the directory link that it should be",
+                Body::Directory,
+            ),
+        })
+    }
+
+    fn judge_batch(&self, real: &Path, kind: Option<Kind>, line: &str) -> Result<Verdict> {
+        if kind != Some(Kind::File) {
+            return Ok(Verdict::Obstacle(
+                "is not a plain file, or is compressed by Windows (`compact /u` undoes that)",
+            ));
+        }
+        let theirs = self.files.view().bytes(real)?.unwrap_or_default();
+        Ok(if theirs.contains(&0) {
+            Verdict::Obstacle("is UTF-16 text, which cmd.exe cannot run")
+        } else if String::from_utf8_lossy(&theirs)
+            .lines()
+            .any(|it| it == line)
+        {
+            Verdict::Right
+        } else {
+            Verdict::Rewrite(
+                "does not run the first-boot script",
+                with_line(line, &theirs),
+            )
+        })
+    }
+
+    fn has(&self, real: &Path, name: &str, value: &[u8]) -> Result<bool> {
+        match self.appliance {
+            Some(appliance) => Ok(ntfs::read(appliance, real, name)?.as_deref() == Some(value)),
+            None => Ok(true),
+        }
+    }
+
+    fn holds(&self, real: &Path, content: &Content) -> Result<bool> {
+        let wanted = sha256(|out| content.copy_to(out, &Default::default()))?;
+        let found = match self.appliance.filter(|_| content.size() > SMALL) {
+            Some(appliance) => appliance.sh(&format!("sha256sum <{}", in_sysroot(real)))?,
+            None => sha256(|out| self.files.copy_out(real, out))?,
+        };
+        Ok(found.starts_with(&wanted))
+    }
+}
+
+impl Findings {
+    fn protect(&mut self, path: PathBuf, item: &Item) {
+        let (name, value) = (DESCRIPTOR, ntfs::descriptor(item));
+        self.attributes.push(Attribute { path, name, value });
+    }
+
+    fn create(&mut self, path: PathBuf, item: &Item, body: Body) {
+        self.protect(path.clone(), item);
+        if let Shape::Link(target) = item.shape {
+            let (path, name, value) = (path.clone(), REPARSE_POINT, ntfs::link(target));
+            self.attributes.push(Attribute { path, name, value });
+        }
+        // ntfs-3g ignores the owner and the mode.
+        let (uid, gid, mode) = (0, 0, 0o777);
+        self.changes.creations.push(Creation {
+            path,
+            uid,
+            gid,
+            mode,
+            body,
+        });
+    }
+}
+
+/// The line goes first, as the others may end with `exit` or a reboot.
+fn with_line(line: &str, others: &[u8]) -> Vec<u8> {
+    let others = others.strip_prefix("\u{feff}".as_bytes()).unwrap_or(others);
+    [line.as_bytes(), b"\r\n", others].concat()
+}
+
+struct Hasher(Sha256);
+
+impl std::io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+fn sha256(fill: impl FnOnce(&mut Hasher) -> Result<()>) -> Result<String> {
+    let mut hasher = Hasher(Sha256::new());
+    fill(&mut hasher)?;
+    Ok(hex::encode(hasher.0.finalize()))
+}

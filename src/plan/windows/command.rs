@@ -1,0 +1,53 @@
+//! Windows hands a program one line of text, which the program splits into arguments itself.
+
+/// The line that a C or Go program splits back into exactly these words.
+pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let words: Vec<_> = words.into_iter().map(|it| quote(it.as_ref())).collect();
+    words.join(" ")
+}
+
+/// Backslashes are special only before a quotation mark, where they are read in pairs.
+fn quote(word: &str) -> String {
+    if !word.is_empty() && !word.contains([' ', '\t', '"']) {
+        return word.to_owned();
+    }
+    let mut quoted = String::from('"');
+    let mut backslashes = 0;
+    for c in word.chars() {
+        if c == '"' {
+            quoted.push_str(&"\\".repeat(backslashes + 1));
+        }
+        quoted.push(c);
+        backslashes = if c == '\\' { backslashes + 1 } else { 0 };
+    }
+    quoted + &"\\".repeat(backslashes) + "\""
+}
+
+/// The first `%NAME%` that the service manager could take for a variable. Nothing escapes one.
+pub fn variable_in(line: &str) -> Option<&str> {
+    let (_, rest) = line.split_once('%')?;
+    let (between, _) = rest.rsplit_once('%')?;
+    let in_name = |c: char| c.is_alphanumeric() || "_-.()".contains(c);
+    between
+        .split('%')
+        .find(|name| !name.is_empty() && name.chars().all(in_name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_words_that_need_it_are_quoted() {
+        assert_eq!(
+            command_line([r"C:\k\a.exe", "--b=", "", r"c d\", r#"e\"f"#]),
+            r#"C:\k\a.exe --b= "" "c d\\" "e\\\"f""#
+        );
+    }
+
+    #[test]
+    fn percentages_are_not_variables() {
+        assert_eq!(variable_in("memory<5%,nodefs<10% --a=7%"), None);
+        assert_eq!(variable_in("a<5% --b=%Temp%"), Some("Temp"));
+    }
+}

@@ -1,0 +1,103 @@
+//! Every path of a Windows Plan, parents included, and who may use each.
+//!
+//! Nothing inherits its rights. A directory's descriptor does not spread to what is written
+//! offline, and the root of a drive lets any user change what is below it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::{Action, SETUP_COMPLETE};
+use crate::plan::{self, Access, Content, ImagePath, Plan};
+
+pub struct Item<'a> {
+    pub shape: Shape<'a>,
+    /// Ordinary users may do nothing with it. Otherwise they may read and run it.
+    pub private: bool,
+    /// It gets its descriptor even where the base has it already.
+    pub enforced: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape<'a> {
+    Directory,
+    File(&'a Content),
+    Link(&'a str),
+    /// A batch file that holds this line first, and then the Plan's content or else the base's.
+    Batch(&'a str, Option<&'a Content>),
+}
+
+impl Item<'_> {
+    pub fn is_directory(&self) -> bool {
+        matches!(self.shape, Shape::Directory | Shape::Link(_))
+    }
+
+    /// Its descriptor: owned by Administrators, with full control for them and for SYSTEM.
+    pub fn sddl(&self) -> String {
+        let flags = if self.is_directory() { "OICI" } else { "" };
+        let users = match self.private {
+            true => String::new(),
+            false => format!("(A;{flags};0x1200a9;;;BU)"),
+        };
+        format!("O:BAG:SYD:PAI(A;{flags};FA;;;SY)(A;{flags};FA;;;BA){users}")
+    }
+}
+
+/// Each path comes after its parent.
+pub fn tree(plan: &Plan) -> Result<BTreeMap<ImagePath, Item<'_>>> {
+    let item = |shape, access: Option<&Access>| Item {
+        shape,
+        private: access.is_some_and(|access| access.mode & 0o004 == 0),
+        enforced: matches!(shape, Shape::File(_) | Shape::Link(_)),
+    };
+    let mut tree = BTreeMap::new();
+    for action in plan.actions() {
+        let (path, shape, access) = match action {
+            plan::Action::Directory { path, access } => (path, Shape::Directory, Some(access)),
+            plan::Action::File {
+                path,
+                access,
+                content,
+                ..
+            } => (path, Shape::File(content), Some(access)),
+            plan::Action::Windows(Action::DirectoryLink { path, target }) => {
+                (path, Shape::Link(target), None)
+            }
+            _ => continue,
+        };
+        tree.insert(path.clone(), item(shape, access));
+    }
+    for action in plan.windows_actions() {
+        if let Action::AfterSetup { line } = action {
+            let batch = tree.entry(ImagePath::new(SETUP_COMPLETE)?);
+            let batch = batch.or_insert(item(Shape::Directory, None));
+            batch.shape = match batch.shape {
+                Shape::File(content) => Shape::Batch(line, Some(content)),
+                _ => Shape::Batch(line, None),
+            };
+        }
+    }
+    let parents: Vec<_> = tree.keys().flat_map(ImagePath::ancestors).collect();
+    for parent in parents {
+        tree.entry(parent).or_insert(item(Shape::Directory, None));
+    }
+    let protected = plan.windows_actions().flat_map(|action| match action {
+        Action::Protect { directories } => directories.as_slice(),
+        _ => &[],
+    });
+    for path in protected {
+        if let Some(item) = tree.get_mut(path) {
+            item.enforced = true;
+        }
+    }
+    // Windows lets anyone through a directory that they may not read, so its files must say no too.
+    let mut private = Vec::new();
+    for (path, item) in &mut tree {
+        if path.ancestors().any(|it| private.contains(&&it)) {
+            item.private = true;
+        } else if item.private && item.is_directory() {
+            private.push(path);
+        }
+    }
+    Ok(tree)
+}

@@ -1,0 +1,58 @@
+//! `apply.ps1`: the part of the Plan that a tree of files cannot hold.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::layout::{KUBEADM_FLAGS, OPEN, native};
+use super::{WINDOWS, checks, first_boot, script};
+use crate::plan::windows::{Action, Service, Shape, tree};
+use crate::steps::{Builder, Context, Gate, Step};
+
+const SCRIPT: &str = "/nodebake/apply.ps1";
+
+pub const STEPS: &[Step] = &[Step {
+    name: "windows-apply",
+    summary: "`apply.ps1`, which finishes a rendered tree on a running Windows: descriptors, link, services, firewall rule and PATH",
+    tags: &[
+        "kubelet",
+        "kube-proxy",
+        "pki",
+        "runtime",
+        "containerd",
+        "first-boot",
+    ],
+    gate: Gate::when(&[WINDOWS]),
+    run: apply,
+}];
+
+fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
+    checks::respell(&mut out.plan)?;
+    // The script protects itself too, so it is planned before its text is known.
+    let mut with_script = Builder::new(out.plan.os);
+    with_script.plan = out.plan.clone();
+    with_script.file(SCRIPT, OPEN, "")?;
+    let plan = &with_script.plan;
+
+    let (mut descriptors, mut links) = (Vec::new(), Vec::new());
+    for (path, item) in tree(plan)? {
+        let path = native(cx, path.as_str());
+        match item.shape {
+            Shape::Link(target) => links.push(json!({"path": path, "target": target})),
+            _ if item.enforced => descriptors.push(json!({"path": path, "sddl": item.sddl()})),
+            _ => {}
+        }
+    }
+    let mut actions = plan.windows_actions();
+    let has_first_boot = actions.any(|action| matches!(action, Action::AfterSetup { .. }));
+    let values = json!({
+        "drive": native(cx, ""),
+        "descriptors": descriptors,
+        "links": links,
+        "actions": plan.windows_actions().collect::<Vec<_>>(),
+        "restart_delay": Service::RESTART_DELAY_MS,
+        "reset_seconds": Service::RESET_SECONDS,
+        "kubeadm_flags": native(cx, KUBEADM_FLAGS),
+        "first_boot": has_first_boot.then(|| native(cx, first_boot::SCRIPT)),
+    });
+    out.file(SCRIPT, OPEN, script(cx, "apply.ps1", values)?)
+}

@@ -1,0 +1,119 @@
+//! What a Windows node cannot be given. No tag turns these checks off.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+
+use crate::node::Node;
+use crate::plan::windows::SETUP_COMPLETE;
+use crate::plan::{Action, ImagePath, Plan};
+use crate::spec::Runtime;
+use crate::steps::{Builder, Context};
+
+/// Windows' `MAX_PATH`, less the drive and the final NUL.
+const MAX_PATH: usize = 257;
+const DEVICES: [&str; 6] = ["con", "prn", "aux", "nul", "conin$", "conout$"];
+const NTFS_OWN: &str =
+    "$attrdef $badclus $bitmap $boot $extend $logfile $mft $mftmirr $secure $upcase $volume";
+
+pub fn finish(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    if node.is_linux() {
+        return Ok(());
+    }
+    settings(node)?;
+    for action in out.plan.actions() {
+        let Some(path) = action.claim() else { continue };
+        let fault = match action {
+            Action::Link { .. } => Some(format!(
+                "{path} is a link, and nodebake makes none of your own on Windows; copy the file instead"
+            )),
+            _ => path_fault(path).map(|fault| format!("Windows forbids the path {path}: {fault}")),
+        };
+        if let Some(fault) = fault {
+            let mut files = node.spec.files.iter();
+            let index = files.rposition(|it| path.as_path().starts_with(it.path.0.as_path()));
+            return Err(node.fault(&["files", &index.unwrap_or(0).to_string()], fault));
+        }
+    }
+    respell(&mut out.plan)
+}
+
+fn settings(node: &Node) -> Result<()> {
+    let spec = node.spec;
+    let linux_only = [
+        (
+            "runtime",
+            spec.runtime == Runtime::Crio,
+            "use containerd or docker",
+        ),
+        (
+            "network",
+            spec.network.is_some(),
+            "remove it, and set the address in the base or its answer file",
+        ),
+        (
+            "packages",
+            !spec.packages.is_empty(),
+            "set it to [] on this node",
+        ),
+        ("run", !spec.run.is_empty(), "set it to [] on this node"),
+    ];
+    match linux_only.iter().find(|(_, is_set, _)| *is_set) {
+        Some((key, _, remedy)) => {
+            Err(node.fault(&[key], format!("this is for Linux nodes only; {remedy}")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The cause and the remedy.
+fn path_fault(path: &ImagePath) -> Option<String> {
+    if path.as_str().encode_utf16().count() > MAX_PATH {
+        return Some(format!(
+            "it is longer than {MAX_PATH} characters; shorten it"
+        ));
+    }
+    path.names().enumerate().find_map(|(depth, name)| {
+        let lower = name.to_lowercase();
+        let stem = lower.split('.').next().unwrap_or_default().trim_end();
+        let port = stem.strip_prefix("com").or(stem.strip_prefix("lpt"));
+        let is_port =
+            port.is_some_and(|it| it.chars().count() == 1 && "0123456789¹²³".contains(it));
+        if name.contains('\\') {
+            Some("a name cannot hold `\\`; put `/` between the names".into())
+        } else if let Some(c) = name.chars().find(|c| "<>:\"|?*".contains(*c)) {
+            Some(format!("a name cannot hold `{c}`; rename it"))
+        } else if name.ends_with(['.', ' ']) {
+            Some("a name cannot end in a dot or a space; rename it".into())
+        } else if is_port || DEVICES.contains(&stem) {
+            Some(format!("`{stem}` is the name of a device; rename it"))
+        } else {
+            let is_own = depth == 0 && NTFS_OWN.split(' ').any(|it| it == lower);
+            is_own.then(|| format!("`{name}` belongs to NTFS itself; rename it"))
+        }
+    })
+}
+
+/// Gives each name the letter case that it first had, lest `/K` be made beside `/k`.
+pub fn respell(plan: &mut Plan) -> Result<()> {
+    let mut spellings = HashMap::new();
+    let mut respell = |path: &ImagePath| {
+        ImagePath::new(path.names().fold(String::new(), |parent, name| {
+            let path = format!("{parent}/{name}");
+            spellings.entry(path.to_lowercase()).or_insert(path).clone()
+        }))
+    };
+    respell(&ImagePath::new(SETUP_COMPLETE)?)?;
+    for entry in &mut plan.entries {
+        if let Action::Directory { path, .. } | Action::File { path, .. } = &mut entry.action {
+            *path = respell(path)?;
+        }
+    }
+    let mut directories = HashSet::new();
+    plan.entries.retain(|entry| match &entry.action {
+        Action::Directory { path, .. } => directories.insert(path.clone()),
+        _ => true,
+    });
+    Ok(())
+}

@@ -1,0 +1,198 @@
+//! The kubelet: its programs, service, firewall rule, configuration and credentials.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::layout::{
+    BIN, CA, CNI_BIN, CNI_CONFIG, CONFIG, KUBEADM_FLAGS, KUBELET_PKI, MANIFESTS, OPEN, native,
+    portable,
+};
+use super::service::{self, LOG_RUNNER, NSSM, Program};
+use super::{WINDOWS, add, runtime, script};
+use crate::document::{merge_patch, to_yaml};
+use crate::pki::Authority;
+use crate::plan::windows::Action;
+use crate::release::Component;
+use crate::steps::kubernetes::{Args, joined, kubeconfig, kubelet, merged};
+use crate::steps::when::STATIC;
+use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+
+// These are kubeadm's names, so that one service suits both kinds of bootstrap.
+const CONFIG_FILE: &str = "/var/lib/kubelet/config.yaml";
+const KUBECONFIG: &str = "kubelet.conf";
+const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
+const PORT: u16 = 10250;
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "windows-binaries",
+        summary: "The programs in `\\k`: the kubelet, what its service needs, kubeadm for `bootstrap: kubeadm`, and kubectl if it is supplied",
+        tags: &["kubelet", ARTIFACTS],
+        gate: Gate::when(&[WINDOWS]),
+        run: binaries,
+    },
+    Step {
+        name: "windows-kubelet-service",
+        summary: "The `kubelet` service, and the script that adds kubeadm's flags: `RestartKubelet.ps1`, or under nssm `StartKubelet.ps1`",
+        tags: &["kubelet"],
+        gate: Gate::when(&[WINDOWS]),
+        run: service,
+    },
+    Step {
+        name: "windows-firewall",
+        summary: "The firewall rule `kubelet`, which lets the API server reach TCP port 10250",
+        tags: &["kubelet"],
+        gate: Gate::when(&[WINDOWS]),
+        run: firewall,
+    },
+    Step {
+        name: "windows-kubelet-config",
+        summary: "The kubelet's `config.yaml`",
+        tags: &["kubelet"],
+        gate: Gate::when(&[WINDOWS, STATIC]),
+        run: config,
+    },
+    Step {
+        name: "windows-kubelet-bootstrap",
+        summary: "The cluster CA's certificate, and `bootstrap-kubelet.conf` with the token or the name of its file",
+        tags: &["kubelet", "pki"],
+        gate: Gate::when(&[WINDOWS, STATIC]),
+        run: bootstrap,
+    },
+];
+
+fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let needed = [
+        ("kubelet.exe", true),
+        ("kubeadm.exe", !node.cluster.is_static()),
+        ("kubectl.exe", false),
+        (LOG_RUNNER, service::uses_log_runner(cx)),
+    ];
+    for (name, is_needed) in needed {
+        let file = match is_needed {
+            true => Some(cx.binary(name)?),
+            false => cx.artifacts.optional_binary(node, name)?,
+        };
+        if let Some(file) = file {
+            out.copy(format!("{BIN}/{name}"), OPEN, file)?;
+        }
+    }
+    if service::is_native(cx) {
+        return Ok(());
+    }
+    let path = format!("{BIN}/{NSSM}");
+    let is_a_file = |path: &str| {
+        let mut files = node.spec.files.iter();
+        files.any(|file| file.path.0.as_str().eq_ignore_ascii_case(path))
+    };
+    let lack = format!("nssm needs {}", native(cx, &path));
+    let remedy = "put nssm.exe among the binaries, or use windows_service";
+    match cx.artifacts.optional_binary(node, NSSM)? {
+        Some(file) => out.copy(path, OPEN, file)?,
+        None if is_a_file(&path) || node.facts.runtime_programs.iter().any(|it| it == "nssm") => {}
+        None if node.facts.os.is_some() => {
+            let message = format!("{lack}, which the base does not have; {remedy}");
+            return Err(node.fault(&["windows", "serviceManager"], message));
+        }
+        None => cx.warn(format!("{lack}; unless the machine has it, {remedy}")),
+    }
+    Ok(())
+}
+
+fn args(cx: &Context) -> Args {
+    let (node, endpoint) = (cx.node, runtime::endpoint(cx));
+    let dockershim = kubelet::uses_dockershim(cx);
+    let mut args = kubelet::args(cx, endpoint);
+    args.set("config", portable(cx, CONFIG_FILE))
+        .set(
+            "kubeconfig",
+            portable(cx, &format!("{CONFIG}/{KUBECONFIG}")),
+        )
+        .set("bootstrap-kubeconfig", portable(cx, BOOTSTRAP_KUBECONFIG))
+        .set("cert-dir", portable(cx, KUBELET_PKI))
+        // Flags, because kubeadm hands every node the configuration of a Linux one.
+        .set("cgroups-per-qos", false)
+        .set("enforce-node-allocatable", "")
+        .set("resolv-conf", "")
+        .set_if(dockershim, "image-pull-progress-deadline", "20m")
+        .set_if(dockershim, "cni-bin-dir", portable(cx, CNI_BIN))
+        .set_if(dockershim, "cni-conf-dir", portable(cx, CNI_CONFIG));
+    if !node.cluster.is_static() {
+        let taints = joined(&node.spec.taints);
+        args.set_if(!dockershim, "container-runtime-endpoint", endpoint)
+            .set_if(!taints.is_empty(), "register-with-taints", taints);
+    }
+    args
+}
+
+fn service(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let program = Program {
+        component: Component::Kubelet,
+        name: "kubelet",
+        section: "kubelet",
+        extra_args: &node.spec.kubelet.extra_args,
+        depends_on: runtime::service(cx),
+        start_script: "StartKubelet.ps1",
+    };
+    let args = program.args(cx, args(cx))?;
+    let pause_flag = "pod-infra-container-image";
+    if args
+        .get(pause_flag)
+        .is_some_and(|it| it != node.images.pause)
+    {
+        let message = "this must agree with the container runtime; remove it, and set kubernetes.images.pause, which drives both";
+        return Err(node.fault(&["kubelet", "extraArgs", pause_flag], message));
+    }
+    if !node.cluster.is_static() && !node.spec.kubelet.config.0.is_empty() {
+        cx.warn(format!(
+            "{}: kubeadm writes the configuration of a Windows kubelet, so this is not used; give kubelet.extraArgs",
+            node.origin(&["kubelet", "config"])
+        ));
+    }
+    let service = program.install(cx, out, &args)?;
+    if !service.takes_kubeadm_flags {
+        return Ok(());
+    }
+    let values = json!({"service": service, "kubeadm_flags": native(cx, KUBEADM_FLAGS)});
+    let name = "RestartKubelet.ps1";
+    out.file(format!("{BIN}/{name}"), OPEN, script(cx, name, values)?)
+}
+
+fn firewall(_: &Context, out: &mut Builder) -> Result<()> {
+    let (name, port) = ("kubelet", PORT);
+    add(out, Action::FirewallRule { name, port });
+    Ok(())
+}
+
+fn config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let mut ours = kubelet::config(cx, runtime::endpoint(cx), &portable(cx, CA));
+    merge_patch(
+        &mut ours,
+        &json!({"staticPodPath": portable(cx, MANIFESTS)}),
+    );
+    let config = merged(ours, &cx.node.spec.kubelet.config)?;
+    out.file(CONFIG_FILE, 0o600, to_yaml(&config)?)
+}
+
+fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    if node.shared().endpoint.is_none() {
+        cx.warn(format!(
+            "Windows has no local balancer, so Windows nodes reach the API at {} alone; set cluster.endpoint to outlast the loss of that node",
+            node.api_endpoint()?
+        ));
+    }
+    let ca = cx.credentials.cert(&Authority::Cluster.to_string())?;
+    out.file(CA, 0o600, ca)?;
+    // The kubelet writes these itself, and would keep to another node's that the base held.
+    out.remove(CONFIG, [KUBECONFIG])?;
+    out.remove(KUBELET_PKI, ["kubelet*"])?;
+    let token_file = node.spec.token_file.as_ref().map(|it| portable(cx, it));
+    let text = kubeconfig::for_bootstrap(cx, &portable(cx, CA), token_file.as_deref())?;
+    match token_file {
+        Some(_) => out.file(BOOTSTRAP_KUBECONFIG, 0o600, text),
+        None => out.secret(BOOTSTRAP_KUBECONFIG, text),
+    }
+}

@@ -1,0 +1,107 @@
+//! Where things are on the system drive.
+
+use anyhow::Result;
+
+use super::{WINDOWS, add};
+use crate::plan::ImagePath;
+use crate::plan::windows::Action;
+use crate::release::rules;
+use crate::steps::{Builder, Context, Gate, Step};
+
+pub const BIN: &str = "/k";
+pub const CONFIG: &str = "/etc/kubernetes";
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const PKI: &str = "/etc/kubernetes/pki";
+pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
+pub const KUBEADM_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+pub const CNI_BIN: &str = "/opt/cni/bin";
+pub const CNI_CONFIG: &str = "/etc/cni/net.d";
+pub const CONTAINERD: &str = "/Program Files/containerd";
+pub const OWN: &str = "/nodebake";
+pub const POWERSHELL_DIR: &str = r"%SystemRoot%\System32\WindowsPowerShell\v1.0";
+
+/// Ordinary users may read and run what is there.
+pub const OPEN: u32 = 0o755;
+pub const PRIVATE: u32 = 0o700;
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "windows-directories",
+        summary: "The directories of Kubernetes and CNI, which ordinary users may not change, and `\\k` on the machine's PATH",
+        tags: &["kubelet", "kube-proxy"],
+        gate: Gate::when(&[WINDOWS]),
+        run: base_directories,
+    },
+    Step {
+        name: "windows-pki-link",
+        summary: "`\\var\\lib\\kubelet\\etc\\kubernetes\\pki`, a directory link to `\\etc\\kubernetes\\pki`",
+        tags: &["kubelet", "pki"],
+        gate: Gate::when(&[WINDOWS]).within(rules::WINDOWS_PKI_LINK.span),
+        run: pki_link,
+    },
+];
+
+/// A path as Windows writes it: `C:\k`.
+pub fn native(cx: &Context, path: &str) -> String {
+    portable(cx, path).replace('/', "\\")
+}
+
+/// A path for Kubernetes' flags and files, in which it needs no escapes: `C:/k`.
+pub fn portable(cx: &Context, path: &str) -> String {
+    format!("{}{path}", cx.node.spec.windows.system_drive.prefix())
+}
+
+/// Directories that are nodebake's to protect, even where the base has them.
+pub fn own_directories(out: &mut Builder, directories: &[(&str, u32)]) -> Result<()> {
+    for (path, mode) in directories {
+        out.directory(path, *mode)?;
+    }
+    let directories = directories.iter().map(|(path, _)| ImagePath::new(path));
+    let directories = directories.collect::<Result<_>>()?;
+    add(out, Action::Protect { directories });
+    Ok(())
+}
+
+fn base_directories(cx: &Context, out: &mut Builder) -> Result<()> {
+    own_directories(
+        out,
+        &[
+            (BIN, OPEN),
+            (OWN, OPEN),
+            ("/etc", OPEN),
+            (CONFIG, PRIVATE),
+            (MANIFESTS, PRIVATE),
+            (PKI, PRIVATE),
+            ("/etc/cni", OPEN),
+            (CNI_CONFIG, OPEN),
+            ("/opt", OPEN),
+            ("/opt/cni", OPEN),
+            (CNI_BIN, OPEN),
+            ("/var", OPEN),
+            ("/var/lib", OPEN),
+            // Pods that do not run as an administrator have their volumes here.
+            ("/var/lib/kubelet", OPEN),
+            (KUBELET_PKI, PRIVATE),
+            ("/var/log", OPEN),
+            ("/var/log/kubelet", PRIVATE),
+        ],
+    )?;
+    let directory = native(cx, BIN);
+    add(out, Action::SearchPath { directory });
+    Ok(())
+}
+
+fn pki_link(cx: &Context, out: &mut Builder) -> Result<()> {
+    own_directories(
+        out,
+        &[
+            ("/var/lib/kubelet/etc", PRIVATE),
+            ("/var/lib/kubelet/etc/kubernetes", PRIVATE),
+        ],
+    )?;
+    let path = ImagePath::new(format!("/var/lib/kubelet{PKI}"))?;
+    let target = native(cx, &format!("{PKI}/"));
+    add(out, Action::DirectoryLink { path, target });
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! The container runtime: containerd where its programs are supplied, and otherwise the base's.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::layout::{CNI_BIN, CNI_CONFIG, CONTAINERD, OPEN, native, own_directories, portable};
+use super::{WINDOWS, add};
+use crate::artifacts::containerd_version;
+use crate::plan::windows::{Action, Service, Value, command_line};
+use crate::release::rules;
+use crate::spec::Downloadable;
+use crate::steps::containerd::{self, CRI};
+use crate::steps::kubernetes::kubelet;
+use crate::steps::linux::runtime::check_installed;
+use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step, when};
+
+const DAEMON: &str = "containerd.exe";
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "windows-runtime",
+        summary: "Warns of a runtime that the base lacks, or a pause image with no Windows build",
+        tags: &["runtime"],
+        gate: Gate::when(&[WINDOWS]),
+        run: check,
+    },
+    Step {
+        name: "windows-containerd",
+        summary: "If `containerd.exe` is among the binaries, or with `containerd.install`: containerd in `\\Program Files\\containerd`, on the PATH, and its service",
+        tags: &["runtime", "containerd", ARTIFACTS],
+        gate: Gate::when(&[WINDOWS, when::CONTAINERD]),
+        run: install,
+    },
+    Step {
+        name: "windows-containerd-config",
+        summary: "If containerd is supplied or has settings: `config.toml`, with the pause image and the CNI directories, and the mirrors",
+        tags: &["runtime", "containerd"],
+        gate: Gate::when(&[WINDOWS, when::CONTAINERD]),
+        run: config,
+    },
+];
+
+pub fn endpoint(cx: &Context) -> &'static str {
+    match cx.node.spec.runtime.is_docker() {
+        true => "npipe:////./pipe/cri-dockerd",
+        false => "npipe:////./pipe/containerd-containerd",
+    }
+}
+
+pub fn service(cx: &Context) -> &'static str {
+    match cx.node.spec.runtime.is_docker() {
+        true => "docker",
+        false => "containerd",
+    }
+}
+
+fn is_supplied(cx: &Context) -> Result<bool> {
+    let node = cx.node;
+    let downloads = &node.cluster.spec.artifacts.download;
+    match node.spec.containerd.install {
+        Some(install) => Ok(install),
+        None if downloads.contains(&Downloadable::Containerd) => Ok(true),
+        None => Ok(cx.artifacts.optional_binary(node, DAEMON)?.is_some()),
+    }
+}
+
+fn check(cx: &Context, _: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    if node.spec.runtime.is_docker() {
+        check_installed(cx, "dockerd");
+        if !kubelet::uses_dockershim(cx) {
+            cx.warn(format!(
+                "Kubernetes {} reaches Docker only through cri-dockerd, which the base must run at {}",
+                node.version,
+                endpoint(cx)
+            ));
+        }
+    } else if !is_supplied(cx)? {
+        check_installed(cx, "containerd");
+    }
+    if node.cluster.spec.kubernetes.images.pause.is_none() && !cx.under(&rules::WINDOWS_PAUSE) {
+        cx.warn(format!(
+            "{} has no Windows build; set kubernetes.images.pause to version 3.6 or later",
+            node.images.pause
+        ));
+    }
+    Ok(())
+}
+
+fn install(cx: &Context, out: &mut Builder) -> Result<()> {
+    if !is_supplied(cx)? {
+        return Ok(());
+    }
+    own_directories(out, &[(CONTAINERD, OPEN)])?;
+    for (name, file) in cx.artifacts.containerd(cx.node)? {
+        out.copy(format!("{CONTAINERD}/{name}"), OPEN, file)?;
+    }
+    if let Some(crictl) = cx.artifacts.optional_binary(cx.node, "crictl.exe")? {
+        out.copy(format!("{CONTAINERD}/crictl.exe"), OPEN, crictl)?;
+    }
+    let directory = native(cx, CONTAINERD);
+    let service = Service {
+        name: "containerd",
+        command_line: command_line([&format!(r"{directory}\{DAEMON}"), "--run-service"]),
+        depends_on: Vec::new(),
+        takes_kubeadm_flags: false,
+    };
+    add(out, Action::SearchPath { directory });
+    add(out, Action::Service(service));
+    // Without this, Windows Server 2019 gives containerd's pods no DNS settings of their own.
+    let key = r"Services\hns\State".into();
+    let values = vec![("EnableCompartmentNamespace", Value::DWord(1))];
+    add(out, Action::Registry { key, values });
+    Ok(())
+}
+
+/// containerd's own defaults for Windows settle the rest.
+fn config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let settings = &node.spec.containerd;
+    let has_settings = !settings.config.0.is_empty()
+        || settings.config_file.is_some()
+        || !settings.mirrors.is_empty();
+    let version = match is_supplied(cx)? {
+        true => containerd_version(node),
+        false if has_settings => settings.version.clone(),
+        false => return Ok(()),
+    };
+    let ours = json!({"plugins": {CRI: {
+        "sandbox_image": node.images.pause,
+        "cni": {"bin_dir": portable(cx, CNI_BIN), "conf_dir": portable(cx, CNI_CONFIG)},
+    }}});
+    let hosts = format!("{CONTAINERD}/certs.d");
+    for (registry, text) in containerd::hosts_files(node, version.as_ref())? {
+        // No name can hold a colon, so containerd looks for a registry's directory without it.
+        let directory = registry.replace(':', "");
+        out.file(format!("{hosts}/{directory}/hosts.toml"), 0o644, text)?;
+    }
+    let config = containerd::config(cx, version.as_ref(), &ours, &native(cx, &hosts))?;
+    let path = format!("{CONTAINERD}/config.toml");
+    match config.has_credentials {
+        true => out.secret(path, config.text),
+        false => out.file(path, 0o644, config.text),
+    }
+}
