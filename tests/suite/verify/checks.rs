@@ -51,7 +51,7 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
     (
         "version-skew",
         "cp1",
-        "sed -i s/v1.34.3/v1.33.4/ $k/manifests/kube-apiserver.manifest image/usr/local/bin/nodebake-images",
+        "sed -i s/apiserver:v1.34.3/apiserver:v1.33.4/g $k/manifests/kube-apiserver.manifest image/usr/local/bin/nodebake-images",
         "is v1.33.4",
     ),
     (
