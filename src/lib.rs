@@ -37,3 +37,8 @@ mod verify;
 pub fn cli_main() -> std::process::ExitCode {
     cli::main()
 }
+
+/// Runs `packer-plugin-nodebake` with this process's arguments.
+pub fn packer_plugin_main() -> std::process::ExitCode {
+    packer::main()
+}

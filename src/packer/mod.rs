@@ -1,1 +1,86 @@
-//! The Packer post-processor.
+//! The Packer plugin, which speaks Packer's API 5.0.
+//!
+//! From the bottom up: `transport` carries channels over one socket, `rpc` carries calls over a
+//! channel, `service` answers Packer's calls, and `post_processor` does the work.
+
+mod artifact;
+mod config;
+mod hcl;
+mod input;
+mod post_processor;
+mod rpc;
+mod service;
+mod transport;
+mod ui;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::json;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::error::{self, refuse};
+use crate::report::Cancellation;
+use hcl::Encoding;
+use transport::{Broker, Listener};
+
+/// Gives the post-processor the plugin's own name.
+const DEFAULT_NAME: &str = "-packer-default-plugin-name-";
+const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const USAGE: &str = "this is a plugin, which only Packer starts. Install it with
+
+    packer plugins install --path /path/to/packer-plugin-nodebake nodebake.local/nodebake/nodebake
+
+and use it as `post-processor \"nodebake\"`.";
+
+pub fn main() -> ExitCode {
+    let args: Vec<_> = std::env::args_os().skip(1).collect();
+    let args: Vec<_> = args.iter().map(|arg| arg.to_str().unwrap_or("")).collect();
+    match run(&args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            error::exit_status(&error).into()
+        }
+    }
+}
+
+fn run(args: &[&str]) -> Result<()> {
+    match args {
+        ["describe"] => print(&json!({
+            "version": VERSION,
+            "api_version": "x5.0",
+            "protocol_version": "v2",
+            "builders": [],
+            "post_processors": [DEFAULT_NAME],
+            "provisioners": [],
+            "datasources": [],
+        })),
+        ["start", "post-processor", DEFAULT_NAME] => start(Encoding::Gob),
+        ["start", "post-processor", "--protobuf", DEFAULT_NAME] => start(Encoding::Protobuf),
+        ["--version" | "-V"] => print(&format!("packer-plugin-nodebake {VERSION}")),
+        ["--help" | "-h"] => print(&format!("packer-plugin-nodebake: {USAGE}")),
+        _ => refuse!("{USAGE}"),
+    }
+}
+
+fn start(encoding: Encoding) -> Result<()> {
+    if std::env::var_os("PACKER_PLUGIN_MAGIC_COOKIE").is_none_or(|cookie| cookie != COOKIE) {
+        refuse!("{USAGE}");
+    }
+    let listener = Listener::bind()?;
+    print(&format!("5|0|unix|{}", listener.path().display()))?;
+    let broker = Broker::new(listener.accept()?)?;
+    // Ctrl-C reaches the whole process group. The plugin must live to clean up and to answer.
+    let cancellation = Cancellation::default();
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, cancellation.flag())?;
+    }
+    service::serve(&broker, encoding, &cancellation)
+}
+
+fn print(line: &dyn std::fmt::Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{line}")?)
+}

@@ -1,0 +1,70 @@
+//! The block's attributes, which are the options of `nodebake bake` under Packer's kind of name.
+
+use clap::{Arg, ArgAction, Args, Command};
+
+use crate::job::Bake;
+use crate::packer::hcl::{Attribute, Kind};
+
+/// The other names are the option's, with underscores.
+const RENAMED: [(&str, &str); 2] = [("file", "spec"), ("var-file", "var_files")];
+
+/// The option that the input artifact gives.
+pub const BASE: &str = "base";
+
+pub struct BakeOption {
+    pub long: String,
+    pub attribute: Attribute,
+}
+
+pub fn command() -> Command {
+    let command = Command::new("nodebake").no_binary_name(true);
+    Bake::augment_args(command.disable_help_flag(true))
+}
+
+/// In order of name.
+pub fn options() -> Vec<BakeOption> {
+    let mut options: Vec<_> = command().get_arguments().filter_map(option).collect();
+    options.sort_by(|a, b| a.attribute.name.cmp(&b.attribute.name));
+    options
+}
+
+pub fn attributes() -> Vec<Attribute> {
+    options().into_iter().map(|it| it.attribute).collect()
+}
+
+fn option(arg: &Arg) -> Option<BakeOption> {
+    let long = arg.get_long().filter(|long| *long != BASE)?;
+    let renamed = RENAMED.iter().find(|(from, _)| *from == long);
+    let kind = match arg.get_action() {
+        _ if long == "set" => Kind::Map,
+        ArgAction::Append => Kind::List,
+        action if action.takes_values() => Kind::String,
+        _ => Kind::Bool,
+    };
+    Some(BakeOption {
+        long: long.to_owned(),
+        attribute: Attribute {
+            name: renamed.map_or_else(|| long.replace('-', "_"), |(_, to)| (*to).to_owned()),
+            kind,
+            is_required: arg.is_required_set(),
+        },
+    })
+}
+
+/// Adds the attribute behind each option that the message names.
+pub fn explain(error: anyhow::Error) -> anyhow::Error {
+    let message = format!("{error:#}");
+    let words = || message.split(|c: char| !c.is_alphanumeric() && c != '-');
+    let hints: Vec<_> = options()
+        .into_iter()
+        .filter(|option| words().any(|word| word.strip_prefix("--") == Some(&option.long)))
+        .map(|BakeOption { long, attribute }| match long.as_str() {
+            "force" => "--force is `packer build -force` or `force`".to_owned(),
+            _ => format!("--{long} is `{}`", attribute.name),
+        })
+        .collect();
+    if hints.is_empty() {
+        return error;
+    }
+    anyhow::anyhow!("{message} (in Packer, {})", hints.join(", "))
+}

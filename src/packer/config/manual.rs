@@ -1,0 +1,23 @@
+//! Holds the table in docs/packer.md to the attributes. `make docs` rewrites it.
+
+use super::attributes::{BakeOption, command, options};
+use crate::manual::{keep_current, table};
+
+#[test]
+fn the_page_lists_every_attribute() {
+    let command = command();
+    let row = |BakeOption { long, attribute }| {
+        let mut args = command.get_arguments();
+        let arg = args.find(|arg| arg.get_long() == Some(&long)).unwrap();
+        let required = ["", ", required"][usize::from(attribute.is_required)];
+        [
+            format!("`{}`", attribute.name),
+            format!("{}{required}", attribute.kind),
+            format!("`--{long}`"),
+            arg.get_help().unwrap().to_string(),
+        ]
+    };
+    let heading = ["Attribute", "Type", "Option", "Meaning"];
+    let text = table(heading, options().into_iter().map(row));
+    keep_current("packer.md", "attributes", &text);
+}

@@ -1,0 +1,102 @@
+//! The user's block, from Packer's `Configure` call to a bake job.
+
+mod attributes;
+mod legacy;
+#[cfg(test)]
+mod manual;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use anyhow::{Context, Result};
+use serde_json::{Map, Value as Json};
+
+use super::rpc::{Value, field};
+use crate::error::refuse;
+pub use attributes::{attributes, explain};
+use legacy::Functions;
+pub use settings::Settings;
+
+/// What Packer puts in the place of a string that it does not know yet.
+const UNKNOWN: &str = "<unknown>";
+
+#[derive(Clone)]
+pub struct Config {
+    block: Map<String, Json>,
+    /// `packer_force`, `packer_build_name` and the like.
+    packer: Map<String, Json>,
+    /// In a legacy JSON template, the plugin must expand `{{ }}`.
+    is_legacy: bool,
+}
+
+impl Config {
+    pub fn decode(argument: &Value) -> Result<Self> {
+        let parts = field(argument, "Configs").and_then(Value::as_array);
+        let (block, packer, is_legacy) = match parts.map(Vec::as_slice) {
+            Some([packer, Value::Binary(typed), ..]) => {
+                let mut typed: Map<_, _> =
+                    serde_json::from_slice(typed).context("reading the block that Packer sent")?;
+                (typed.remove("value").unwrap_or_default(), packer, false)
+            }
+            Some([block, packer, ..]) => (to_json(block), packer, true),
+            _ => anyhow::bail!("Packer sent its configuration in an unknown form"),
+        };
+        let object = |value| match value {
+            Json::Object(map) => map,
+            _ => Map::new(),
+        };
+        Ok(Self {
+            block: object(block),
+            packer: object(to_json(packer)),
+            is_legacy,
+        })
+    }
+
+    /// Values that only the builder can give are left out, and named in [`Settings::unknown`].
+    pub fn before_the_build(&self) -> Result<Settings> {
+        self.settings(None)
+    }
+
+    pub fn after_the_build(&self, generated: &[(Value, Value)]) -> Result<Settings> {
+        let settings = self.settings(Some(&to_json(&Value::Map(generated.to_vec()))))?;
+        if let Some(name) = settings.unknown.first() {
+            refuse!("`{name}` uses a build value that this builder does not give; use a variable");
+        }
+        Ok(settings)
+    }
+
+    fn settings(&self, generated: Option<&Json>) -> Result<Settings> {
+        let functions = Functions::new(&self.packer, generated)?;
+        let mut block = self.block.clone();
+        for (name, value) in &mut block {
+            // Other post-processors take `{{.BuildName}}` in an HCL template's `output` too.
+            if self.is_legacy || name == "output" {
+                (functions.expand_all(value)).with_context(|| format!("`{name}`"))?;
+            }
+        }
+        if self.packer.get("packer_force").and_then(settings::boolean) == Some(true) {
+            block.insert("force".to_owned(), true.into());
+        }
+        Settings::read(&block)
+    }
+}
+
+fn to_json(value: &Value) -> Json {
+    let text = |value: &Value| String::from_utf8_lossy(value.as_slice().unwrap_or_default()).into();
+    match value {
+        Value::Nil | Value::Ext(..) => Json::Null,
+        Value::Boolean(value) => (*value).into(),
+        Value::Integer(number) => number.as_i64().into(),
+        // A legacy template's numbers all arrive as floats.
+        Value::F32(_) | Value::F64(_) => match value.as_f64() {
+            Some(number) if number == (number as i64) as f64 => (number as i64).into(),
+            number => number.into(),
+        },
+        Value::String(_) | Value::Binary(_) => Json::String(text(value)),
+        Value::Array(items) => items.iter().map(to_json).collect(),
+        Value::Map(entries) => {
+            let entries = entries.iter().map(|(key, it)| (text(key), to_json(it)));
+            Json::Object(entries.collect())
+        }
+    }
+}

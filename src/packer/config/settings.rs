@@ -1,0 +1,141 @@
+//! A block as the arguments of `nodebake bake`, so that both are held to the same rules.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::Result;
+use clap::FromArgMatches;
+use serde_json::{Map, Value as Json};
+
+use super::UNKNOWN;
+use super::attributes::{BASE, BakeOption, command, options};
+use crate::error::{bad_input, did_you_mean, refuse};
+use crate::job::Bake;
+use crate::packer::hcl::Kind;
+
+/// The attributes that name the files of the spec.
+const LAYERS: [&str; 3] = ["spec", "inventory", "var_files"];
+
+#[derive(Debug, Default)]
+pub struct Settings {
+    pub(super) arguments: Vec<String>,
+    /// The attributes that hold a value not known yet.
+    pub unknown: Vec<String>,
+    /// Such paths in `set`.
+    unknown_paths: Vec<String>,
+}
+
+impl Settings {
+    pub fn read(block: &Map<String, Json>) -> Result<Self> {
+        let options = options();
+        let mut settings = Self::default();
+        for (name, value) in block.iter().filter(|(_, value)| !value.is_null()) {
+            match options.iter().find(|option| option.attribute.name == *name) {
+                Some(option) => settings.add(option, value)?,
+                None if name == BASE => refuse!(
+                    "there is no `base`, as the base is the input artifact; name an image with the `artifice` post-processor"
+                ),
+                None => {
+                    let names = options.iter().map(|it| it.attribute.name.as_str());
+                    refuse!("unknown key `{name}`{}", did_you_mean(name, names))
+                }
+            }
+        }
+        Ok(settings)
+    }
+
+    fn add(&mut self, option: &BakeOption, value: &Json) -> Result<()> {
+        let BakeOption { long, attribute } = option;
+        let wrong_type = || bad_input!("`{}` must be a {}", attribute.name, attribute.kind);
+        let scalar = |value| text(value).ok_or_else(wrong_type);
+        let values = match (attribute.kind, value) {
+            // A variable that was left empty is how a legacy template leaves an attribute out.
+            (_, Json::String(text)) if text.is_empty() => Vec::new(),
+            (Kind::Bool, _) => {
+                let is_set = boolean(value).ok_or_else(wrong_type)?;
+                self.arguments.extend(is_set.then(|| format!("--{long}")));
+                Vec::new()
+            }
+            (Kind::Map, Json::Object(map)) => pairs(map),
+            (Kind::Map, _) => return Err(wrong_type()),
+            (Kind::List, Json::Array(items)) => {
+                let items = items.iter().filter(|item| !item.is_null());
+                items.map(scalar).collect::<Result<_>>()?
+            }
+            (Kind::List | Kind::String, _) => vec![scalar(value)?],
+        };
+        for value in values {
+            if !value.contains(UNKNOWN) {
+                self.arguments.push(format!("--{long}={value}"));
+                continue;
+            }
+            if !self.unknown.contains(&attribute.name) {
+                self.unknown.push(attribute.name.clone());
+            }
+            if attribute.is_required {
+                self.arguments.push(format!("--{long}=unknown.qcow2"));
+            } else if attribute.kind == Kind::Map {
+                let path = value.split('=').next().map(str::to_owned);
+                self.unknown_paths.extend(path);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn job(&self, base: &Path) -> Result<Bake> {
+        let mut base_argument = OsString::from(format!("--{BASE}="));
+        base_argument.push(base);
+        let arguments = self.arguments.iter().map(OsString::from);
+        command()
+            .try_get_matches_from(arguments.chain([base_argument]))
+            .and_then(|matches| Bake::from_arg_matches(&matches))
+            .map_err(|error| {
+                // What follows the first paragraph is about the command line.
+                let message = error.to_string();
+                let lines = message.trim_start_matches("error: ").lines().map(str::trim);
+                let cause: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                bad_input!("{}", cause.join(" "))
+            })
+    }
+
+    pub fn knows_the_layers(&self) -> bool {
+        !(self.unknown.iter()).any(|name| LAYERS.contains(&name.as_str()))
+    }
+
+    /// Whether the fault names a key that `set` is yet to give a value.
+    pub fn may_mend(&self, fault: &str) -> bool {
+        fn words(text: &str) -> impl Iterator<Item = &str> {
+            let words = text.split(|c: char| !c.is_alphanumeric());
+            words.filter(|word| !word.is_empty())
+        }
+        let mut keys = self.unknown_paths.iter().flat_map(|path| words(path));
+        keys.any(|key| words(fault).any(|word| word == key))
+    }
+}
+
+/// `PATH=VALUE`, in order, so that a path comes before the paths below it. Null is no setting.
+fn pairs(map: &Map<String, Json>) -> Vec<String> {
+    let sorted: BTreeMap<_, _> = map.iter().filter(|(_, value)| !value.is_null()).collect();
+    let pair = |(path, value): (_, &Json)| {
+        let value = text(value).unwrap_or_else(|| value.to_string());
+        format!("{path}={value}")
+    };
+    sorted.into_iter().map(pair).collect()
+}
+
+pub fn text(value: &Json) -> Option<String> {
+    match value {
+        Json::String(text) => Some(text.clone()),
+        Json::Bool(_) | Json::Number(_) => Some(value.to_string()),
+        Json::Null | Json::Array(_) | Json::Object(_) => None,
+    }
+}
+
+pub fn boolean(value: &Json) -> Option<bool> {
+    match text(value)?.to_lowercase().as_str() {
+        "true" | "1" => Some(true),
+        "false" | "0" => Some(false),
+        _ => None,
+    }
+}

@@ -1,0 +1,83 @@
+//! What the post-processor does: check a block, and bake an artifact.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::artifact::Artifact;
+use super::config::{Config, Settings};
+use super::input::{Input, list};
+use crate::disk;
+use crate::job::{Bake, Project};
+use crate::report::Reporter;
+
+pub struct Outcome {
+    pub artifact: Artifact,
+    /// The input must be kept, even against `keep_input_artifact = false`.
+    pub needs_input: bool,
+}
+
+/// Finds all that it can before the builder runs, as Packer deletes the builder's work when its
+/// first post-processor fails. Writes nothing.
+pub fn validate(config: &Config, report: &dyn Reporter) -> Result<()> {
+    let settings = config.before_the_build()?;
+    let job = settings.job(Path::new("base"))?;
+    if settings.unknown.iter().any(|name| name == "set") {
+        return check_around_unknown_settings(&job, &settings, report);
+    }
+    match settings.unknown.as_slice() {
+        [] => job
+            .validate(report)
+            .and_then(|()| check_outputs(&job, report)),
+        [name] if name == "output" => job.validate(report),
+        _ if settings.knows_the_layers() => job.inputs.layers.load(report).map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// Only the spec's form can be judged, and only away from the paths whose values are yet to come.
+fn check_around_unknown_settings(
+    job: &Bake,
+    settings: &Settings,
+    report: &dyn Reporter,
+) -> Result<()> {
+    match job.inputs.layers.load(report) {
+        Err(error) if settings.knows_the_layers() && !settings.may_mend(&format!("{error:#}")) => {
+            Err(error)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_outputs(job: &Bake, report: &dyn Reporter) -> Result<()> {
+    let project = Project::open(&job.inputs, report)?;
+    let names = job.selection.names(&project)?;
+    let extension = format!(".{}", job.format.unwrap_or(disk::Format::Qcow2).name());
+    let outputs = job.selection.outputs(&names, &job.output, &extension);
+    (outputs.iter()).try_for_each(|path| disk::check_output(path, &job.disk, job.force))
+}
+
+pub fn run(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outcome> {
+    let base = input.disk()?;
+    let job = config
+        .after_the_build(&input.generated_data())?
+        .job(&base)?;
+    report.stage(&format!("Baking from {}", base.display()));
+    let summary = job.run(report)?;
+    let artifact = Artifact::new(&summary, input, &base, job.disk.size.map(|size| size.0));
+    let reason = if !artifact.passed_on.is_empty() {
+        Some(format!("the result includes {}", list(&artifact.passed_on)))
+    } else {
+        let inside = artifact.own.iter().find(|file| input.surrounds(file));
+        inside.map(|file| format!("{} is in the input's folder", file.display()))
+    };
+    if let Some(reason) = &reason {
+        report.notice(&format!(
+            "the input is kept, whatever keep_input_artifact says, as {reason}"
+        ));
+    }
+    Ok(Outcome {
+        artifact,
+        needs_input: reason.is_some(),
+    })
+}

@@ -1,0 +1,65 @@
+//! The socket that Packer connects to, once.
+
+use std::fs::Permissions;
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The protocol does not authenticate the peer, so the socket is in a private directory.
+pub struct Listener {
+    socket: UnixListener,
+    path: PathBuf,
+    _dir: TempDir,
+}
+
+impl Listener {
+    pub fn bind() -> Result<Self> {
+        // A socket's path holds about 100 bytes, which a CI runner's TMPDIR can exceed.
+        Self::bind_in(&std::env::temp_dir())
+            .or_else(|error| Self::bind_in(Path::new("/tmp")).map_err(|_| error))
+            .context("making a socket for Packer; set TMPDIR to a short, writable path")
+    }
+
+    fn bind_in(parent: &Path) -> Result<Self> {
+        let dir = tempfile::Builder::new()
+            .prefix("nodebake-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(parent)?;
+        let path = dir.path().join("socket");
+        Ok(Self {
+            socket: UnixListener::bind(&path)?,
+            path,
+            _dir: dir,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Gives up in the end, so that a Packer that was killed leaves no plugin behind.
+    pub fn accept(self) -> Result<UnixStream> {
+        self.socket.set_nonblocking(true)?;
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            match self.socket.accept() {
+                Ok((socket, _)) => {
+                    socket.set_nonblocking(false)?;
+                    return Ok(socket);
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                Err(error) => return Err(error).context("waiting for Packer to connect"),
+            }
+        }
+        bail!("Packer did not connect within {PATIENCE:?}")
+    }
+}

@@ -1,0 +1,72 @@
+//! Progress and messages, through Packer's UI.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use indicatif::HumanBytes;
+
+use super::rpc::Client;
+use crate::report::{Cancellation, Reporter};
+
+/// Progress is told in lines, as Packer draws bars only on a terminal.
+const BETWEEN_PROGRESS: Duration = Duration::from_secs(10);
+
+pub struct Ui<'a> {
+    packer: Option<&'a Client>,
+    cancellation: &'a Cancellation,
+    last_progress: Mutex<Instant>,
+}
+
+impl<'a> Ui<'a> {
+    pub fn new(packer: &'a Client, cancellation: &'a Cancellation) -> Self {
+        Self {
+            packer: Some(packer),
+            ..Self::silent(cancellation)
+        }
+    }
+
+    /// For `packer validate`, which gives a plugin no UI.
+    pub fn silent(cancellation: &'a Cancellation) -> Self {
+        Self {
+            packer: None,
+            cancellation,
+            last_progress: Mutex::new(Instant::now()),
+        }
+    }
+
+    fn show(&self, method: &str, line: &str) {
+        if let Some(packer) = self.packer {
+            // A Packer that is gone cancels the bake by hanging up.
+            let _ = packer.call(method, line);
+        }
+    }
+
+    fn last_progress(&self) -> std::sync::MutexGuard<'_, Instant> {
+        (self.last_progress.lock()).unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Reporter for Ui<'_> {
+    fn stage(&self, what: &str) {
+        *self.last_progress() = Instant::now();
+        self.show("Ui.Say", what);
+    }
+
+    fn progress(&self, done: u64, total: u64) {
+        if self.last_progress().elapsed() >= BETWEEN_PROGRESS {
+            self.stage(&format!("{} of {}", HumanBytes(done), HumanBytes(total)));
+        }
+    }
+
+    fn notice(&self, message: &str) {
+        self.show("Ui.Say", &format!("note: {message}"));
+    }
+
+    fn warn(&self, message: &str) {
+        self.show("Ui.Error", &format!("warning: {message}"));
+    }
+
+    fn cancellation(&self) -> &Cancellation {
+        self.cancellation
+    }
+}
