@@ -1,0 +1,54 @@
+# Copy to .github/workflows/images.yml, with pipeline.sh and the spec at the top of the repository.
+# It needs the secret NODEBAKE_STATE_KEY, and the variables NODEBAKE_DEB_URL and NODEBAKE_DEB_SHA256.
+name: Node images
+
+on:
+  push:
+    branches: [main]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+env:
+  NODEBAKE_DEB_URL: ${{ vars.NODEBAKE_DEB_URL }}
+  NODEBAKE_DEB_SHA256: ${{ vars.NODEBAKE_DEB_SHA256 }}
+  NODEBAKE_CACHE: ${{ github.workspace }}/.cache/nodebake
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: sudo --preserve-env=NODEBAKE_DEB_URL,NODEBAKE_DEB_SHA256 ./pipeline.sh install
+      - run: ./pipeline.sh check
+        env:
+          NODEBAKE_STATE_KEY: ${{ secrets.NODEBAKE_STATE_KEY }}
+
+  bake:
+    needs: check
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        kubernetes: [v1.33.4, v1.34.3]
+        shard: [1, 2, 3]
+    steps:
+      - uses: actions/checkout@v4
+      - run: sudo --preserve-env=NODEBAKE_DEB_URL,NODEBAKE_DEB_SHA256 ./pipeline.sh install
+      - uses: actions/cache@v4
+        with:
+          path: .cache/nodebake
+          key: nodebake-${{ matrix.kubernetes }}-${{ matrix.shard }}-${{ hashFiles('nodebake.yaml', 'nodebake.lock') }}
+          restore-keys: nodebake-${{ matrix.kubernetes }}-
+      - run: ./pipeline.sh bake "$KUBERNETES" "$SHARD/3" --size 20G --compress
+        env:
+          KUBERNETES: ${{ matrix.kubernetes }}
+          SHARD: ${{ matrix.shard }}
+          NODEBAKE_STATE_KEY: ${{ secrets.NODEBAKE_STATE_KEY }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: images-${{ matrix.kubernetes }}-${{ matrix.shard }}
+          path: out
+          compression-level: 0
+          retention-days: 7
