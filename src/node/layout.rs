@@ -1,8 +1,9 @@
 //! Where things are in a Linux image.
 
+use super::Cluster;
 use crate::facts::Facts;
 use crate::spec::values::PlainPath;
-use crate::spec::{NetworkPlugin, Paths};
+use crate::spec::{NetworkPlugin, NodeSpec};
 
 #[derive(serde::Serialize)]
 pub struct Layout {
@@ -17,14 +18,16 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub(super) fn new(paths: &Paths, plugin: NetworkPlugin, facts: &Facts) -> Self {
+    pub(super) fn new(node: &NodeSpec, cluster: &Cluster, facts: &Facts) -> Self {
+        let paths = &node.paths;
         let dir = |path: &PlainPath| path.trim_end_matches('/').to_owned();
         let config = dir(&paths.config);
-        // Calico's own pod installs into /opt/cni/bin, wherever the base has its plugins.
-        let found_cni_bin = facts
-            .cni_bin_dir
-            .clone()
-            .filter(|_| plugin != NetworkPlugin::Calico);
+        // Calico's own pod installs into /opt/cni/bin, wherever the base has its plugins. So do the
+        // add-ons of a kubeadm cluster, and plugins from the artifacts must not replace a package's.
+        let follows_base = cluster.spec.cluster.network_plugin != NetworkPlugin::Calico
+            && cluster.is_static()
+            && node.containerd.install != Some(true);
+        let found_cni_bin = facts.cni_bin_dir.clone().filter(|_| follows_base);
         Self {
             manifests: paths
                 .manifests

@@ -76,7 +76,7 @@ impl Cluster {
             init_system: self
                 .settle(name, "initSystem", spec.init_system, facts.init_system)?
                 .unwrap_or(InitSystem::Systemd),
-            layout: Layout::new(&spec.paths, self.spec.cluster.network_plugin, facts),
+            layout: Layout::new(spec, self, facts),
             images: Images::new(&self.spec, version, release),
         })
     }
