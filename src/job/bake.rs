@@ -30,7 +30,8 @@ pub struct Bake {
     pub output: PathBuf,
 
     /// With --all, the format of the images [default: qcow2]
-    #[arg(long, value_enum, requires = "all", ignore_case = true)]
+    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(requires = "all", conflicts_with = "node")]
     pub format: Option<disk::Format>,
 
     /// Replace an existing output

@@ -27,11 +27,12 @@ pub struct Selection {
     pub all: bool,
 
     /// With --all, only the nodes whose names match; commas join globs, and a leading ! excludes
-    #[arg(long, value_name = "PATTERN", requires = "all", value_delimiter = ',')]
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    #[arg(requires = "all", conflicts_with = "node")]
     pub limit: Vec<String>,
 
     /// With --all, only every Nth node, starting from the Ith; I counts from 1
-    #[arg(long, value_name = "I/N", requires = "all")]
+    #[arg(long, value_name = "I/N", requires = "all", conflicts_with = "node")]
     pub shard: Option<Shard>,
 }
 
