@@ -38,6 +38,7 @@ test-matrix:
 
 test-disk:
 	$(SETUP)
+	$(SETUP) disks
 	$(SLOW) bake::slow
 
 test-windows:
@@ -47,6 +48,7 @@ test-windows:
 
 test-packer:
 	$(SETUP)
+	$(SETUP) kubeadm
 	$(SLOW) packer::
 
 test-kubeadm:
