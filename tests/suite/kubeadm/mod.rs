@@ -3,7 +3,10 @@
 mod containerd;
 mod customize;
 mod images;
+mod join;
+mod machine;
 mod node;
+mod qemu;
 mod sysprep;
 
 use serde_json::{Value, json};

@@ -123,6 +123,7 @@ fn a_generic_image_keeps_nothing_of_its_bases_past() {
         "--format=raw",
         "--output=out",
         "--skip-tags=artifacts",
+        "--engine=direct",
     ]);
 
     for node in ["capi", "keeper", "named"] {
