@@ -67,9 +67,9 @@ fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
     });
     let unit = format!("{UNITS}/kubelet.service");
     let text = cx.render("kubelet.kubeadm.service", values.clone())?;
-    out.file(&unit, 0o644, text)?;
+    out.file(&unit, 0o600, text)?;
     let drop_in = cx.render("10-kubeadm.conf", values)?;
-    out.file(format!("{unit}.d/10-kubeadm.conf"), 0o644, drop_in)?;
+    out.file(format!("{unit}.d/10-kubeadm.conf"), 0o600, drop_in)?;
     out.link(
         format!("{UNITS}/multi-user.target.wants/kubelet.service"),
         unit,
@@ -100,7 +100,7 @@ fn flags(cx: &Context, out: &mut Builder) -> Result<()> {
         return Err(node.fault(&["kubelet", "extraArgs", "config-dir"], message));
     }
     let text = cx.render("kubelet.default", json!({"args": args.words()}))?;
-    out.file(flags_file(node), 0o644, text)
+    out.file(flags_file(node), 0o600, text)
 }
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -113,7 +113,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         return Err(disagrees(node, &["kubelet", "config", "cgroupDriver"]));
     }
     let path = format!("{DROP_IN_DIR}/10-nodebake.conf");
-    out.file(path, 0o644, to_yaml(&config)?)
+    out.file(path, 0o600, to_yaml(&config)?)
 }
 
 fn disagrees(node: &Node, keys: &[&str]) -> anyhow::Error {
