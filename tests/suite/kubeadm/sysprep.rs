@@ -99,6 +99,9 @@ fn make_base(project: &Project) {
     let mut mke2fs = Command::new("mke2fs");
     mke2fs.args(["-q", "-t", "ext4", "-d", "root", "base.raw", "64M"]);
     mke2fs.current_dir(project.root()).succeeds();
+    let mut debugfs = Command::new("debugfs");
+    debugfs.args(["-w", "-R", "sif /home/builder uid 1000", "base.raw"]);
+    debugfs.current_dir(project.root()).succeeds();
 }
 
 #[test]
