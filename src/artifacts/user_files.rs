@@ -83,10 +83,8 @@ impl UserFiles {
         Ok(files)
     }
 
-    /// Whether a package's file name starts with `name`.
-    pub fn has_package(&self, name: &str) -> bool {
-        let mut files = self.packages.iter().map(|package| &package.file);
-        files.any(|file| file_name(&file.path).starts_with(name))
+    pub fn package(&self, name: &str) -> Option<&Package> {
+        self.packages.iter().find(|package| package.is_named(name))
     }
 }
 

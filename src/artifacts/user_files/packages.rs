@@ -12,12 +12,31 @@ use crate::error::{bad_input, refuse};
 use crate::node::Node;
 use crate::plan::HostFile;
 use crate::platform::{OsFamily, keywords};
+use crate::release::Version;
 
 keywords! { PackageKind { Deb = ".deb", Rpm = ".rpm" } }
 
 pub struct Package {
     pub file: HostFile,
     pub kind: PackageKind,
+}
+
+/// A package's file is named `NAME_VERSION…` or `NAME-VERSION…`.
+impl Package {
+    pub fn is_named(&self, name: &str) -> bool {
+        let file = file_name(&self.file.path);
+        let rest = file.strip_prefix(name);
+        let version = rest.and_then(|rest| rest.strip_prefix(['_', '-']));
+        rest == Some(&self.kind.to_string())
+            || version.is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()))
+    }
+
+    pub fn is_of(&self, version: &Version) -> bool {
+        let (major, minor, patch) = version.triple();
+        let wanted = format!("{major}.{minor}.{patch}");
+        let file = file_name(&self.file.path);
+        file.split(['_', '-', '~', '+']).any(|part| part == wanted)
+    }
 }
 
 impl PackageKind {

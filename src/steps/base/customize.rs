@@ -50,12 +50,21 @@ fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
         );
         return Err(node.fault(&["packages"], message));
     }
-    if cx.user_files.has_package("kubelet") {
-        cx.warn(format!(
-            "{}: the node runs the kubelet of the artifacts, in {}, and not that of the package",
-            node.origin(&["packages"]),
-            node.layout.bin
-        ));
+    for name in ["kubeadm", "kubelet"] {
+        let Some(package) = cx.user_files.package(name) else {
+            continue;
+        };
+        let (origin, version) = (node.origin(&["packages"]), node.version);
+        if node.cluster.is_static() {
+            cx.warn(format!(
+                "{origin}: under static bootstrap the node uses the artifacts, not the package {name}"
+            ));
+        } else if !package.is_of(version) {
+            cx.warn(format!(
+                "{origin}: {} does not seem to be of {version}, for which the images are chosen",
+                package.file.path.display()
+            ));
+        }
     }
     let files = packages.iter().map(|package| package.file.clone());
     out.add(Action::Packages(files.collect()));

@@ -2,10 +2,11 @@
 //! and scripts, and sysprep.
 
 mod customize;
+mod programs;
 mod runtime;
 mod sysprep;
 
-pub(super) use runtime::install_program;
+pub(super) use programs::{install_program, program_path};
 
 use super::Step;
 use crate::templates::{Embedded, embed};

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
+use super::programs::{install_program, is_packaged};
 use crate::document::to_yaml;
 use crate::node::Node;
 use crate::platform::InitSystem;
@@ -17,6 +18,10 @@ conditions! {
     INSTALL: "`containerd.install`", |node| node.installs_containerd();
     CRICTL: "`containerd.install` or kubeadm bootstrap",
         |node| node.installs_containerd() || !node.cluster.is_static();
+    PLUGINS: "`containerd.install`, or kubeadm bootstrap on a base that lacks them", |node| {
+        let base_has_them = node.facts.cni_bin_dir.as_ref() == Some(&node.layout.cni_bin);
+        node.installs_containerd() || !(node.cluster.is_static() || base_has_them)
+    };
 }
 
 pub const STEPS: &[Step] = &[
@@ -38,7 +43,7 @@ pub const STEPS: &[Step] = &[
         name: "cni-plugins",
         summary: "The standard CNI plugins",
         tags: &["runtime", "network", "cni", ARTIFACTS],
-        gate: Gate::when(&[LINUX, INSTALL]),
+        gate: Gate::when(&[LINUX, PLUGINS]),
         run: cni_plugins,
     },
     Step {
@@ -73,10 +78,6 @@ impl Node<'_> {
     }
 }
 
-pub fn install_program(cx: &Context, out: &mut Builder, name: &str) -> Result<()> {
-    out.copy(cx.node.layout.program(name), 0o755, cx.binary(name)?)
-}
-
 fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
     for (name, file) in cx.artifacts.containerd(cx.node)? {
         out.copy(cx.node.layout.program(&name), 0o755, file)?;
@@ -95,6 +96,9 @@ fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn cni_plugins(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
+    if is_packaged(cx, "kubernetes-cni") {
+        return Ok(());
+    }
     let has_calico = node.shared().network_plugin == NetworkPlugin::Calico;
     for (name, file) in cx.artifacts.cni_plugins(node)? {
         if !(has_calico && name.starts_with("calico")) {

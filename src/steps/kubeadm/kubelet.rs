@@ -8,6 +8,7 @@ use crate::document::to_yaml;
 use crate::node::Node;
 use crate::platform::{InitSystem, OsFamily};
 use crate::release::{Component, Span};
+use crate::steps::base::program_path;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::{Args, feature_gates, joined, merged};
 use crate::steps::linux::runtime;
@@ -61,7 +62,7 @@ fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
         return Err(node.fault(&["initSystem"], message));
     }
     let values = json!({
-        "kubelet": node.layout.program("kubelet"),
+        "kubelet": program_path(cx, "kubelet"),
         "runtime_services": runtime::services(cx),
         "flags_file": flags_file(node),
     });

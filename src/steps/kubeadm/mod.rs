@@ -26,7 +26,7 @@ pub const TEMPLATES: &[Embedded] = embed!("templates":
 const PROGRAMS: &[Step] = &[
     Step {
         name: "kubeadm-binaries",
-        summary: "kubeadm and kubectl",
+        summary: "kubeadm and kubectl, unless `packages` has them",
         tags: &["kubeadm", ARTIFACTS],
         gate: Gate::when(&[LINUX, KUBEADM]),
         run: |cx, out| {

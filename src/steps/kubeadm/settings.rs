@@ -17,6 +17,8 @@ pub const STEPS: &[Step] = &[Step {
     run: warn,
 }];
 
+const ON_THE_PATH: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
+
 const NO_EFFECT: &str = "has no effect";
 
 /// The keys of `cluster` that an image honours. Any other is kubeadm's, a new one included.
@@ -73,6 +75,13 @@ fn warn(cx: &Context, _: &mut Builder) -> Result<()> {
         if is_too_old || NODE_KEYS.iter().any(|key| is_within(&path, key)) {
             tell(node.origin(&keys), &path);
         }
+    }
+    if node.is_linux() && !ON_THE_PATH.contains(&node.layout.bin.as_str()) {
+        cx.warn(format!(
+            "{}: cloud-init and kubeadm look for programs on the PATH, which lacks {}",
+            node.origin(&["paths", "bin"]),
+            node.layout.bin
+        ));
     }
     if node.is_linux() && node.images.pause != node.kubeadm_pause() {
         cx.warn(format!(

@@ -46,7 +46,9 @@ fn version(node: &Node) -> Option<Version> {
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    if !node.installs_containerd() && !cx.user_files.has_package("containerd") {
+    let names = ["containerd", "containerd.io"];
+    let is_packaged = names.iter().any(|it| cx.user_files.package(it).is_some());
+    if !node.installs_containerd() && !is_packaged {
         check_installed(cx, "containerd");
     }
     let config = containerd::config(cx, version(node).as_ref(), &ours(node), HOSTS_DIR)?;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{assert_refused, project, spec};
+use super::{RENDER, assert_refused, project, spec};
 use crate::support::Project;
 
 const DEB: &[u8] = b"!<arch>\ndebian-binary   ";
@@ -61,4 +61,34 @@ fn a_script_has_one_source() {
 fn root_is_no_build_user() {
     let node = json!({"sysprep": {"user": "root"}});
     assert_refused(node, &["sysprep.user", "needs `root`"]);
+}
+
+#[test]
+fn kubernetes_own_packages_take_the_place_of_its_binaries() {
+    let project = with_files(json!({"packages": "debs"}));
+    for name in [
+        "kubelet_1.34.3-1.1",
+        "kubeadm_1.34.30-1.1",
+        "cri-tools_1.34.0-1.1",
+    ] {
+        project.write(&format!("debs/{name}_amd64.deb"), DEB);
+    }
+    let plan = project.run(&["plan"]);
+    for (name, is_placed) in [
+        ("kubelet", false),
+        ("kubeadm", false),
+        ("crictl", false),
+        ("kubectl", true),
+    ] {
+        let path = format!("/usr/local/bin/{name} ");
+        assert_eq!(plan.stdout.contains(&path), is_placed, "{name}: {plan}");
+    }
+    assert_eq!(plan.stderr.matches("warning").count(), 1, "{}", plan.stderr);
+    assert!(
+        plan.stderr
+            .contains("kubeadm_1.34.30-1.1_amd64.deb does not seem to be of v1.34.3")
+    );
+    project.ok(&RENDER);
+    let drop_in = project.read("out/etc/systemd/system/kubelet.service.d/10-kubeadm.conf");
+    assert!(drop_in.contains("ExecStart=/usr/bin/kubelet "), "{drop_in}");
 }

@@ -1,0 +1,31 @@
+//! Programs that come from the artifacts, or under kubeadm from Kubernetes' own packages.
+
+use anyhow::Result;
+
+use crate::steps::{Builder, Context};
+
+pub(super) fn is_packaged(cx: &Context, package: &str) -> bool {
+    !cx.node.cluster.is_static() && cx.user_files.package(package).is_some()
+}
+
+fn comes_in_a_package(cx: &Context, program: &str) -> bool {
+    match program {
+        "crictl" => is_packaged(cx, "cri-tools"),
+        "kubeadm" | "kubectl" | "kubelet" => is_packaged(cx, program),
+        _ => false,
+    }
+}
+
+pub fn program_path(cx: &Context, name: &str) -> String {
+    match comes_in_a_package(cx, name) {
+        true => format!("/usr/bin/{name}"),
+        false => cx.node.layout.program(name),
+    }
+}
+
+pub fn install_program(cx: &Context, out: &mut Builder, name: &str) -> Result<()> {
+    match comes_in_a_package(cx, name) {
+        true => Ok(()),
+        false => out.copy(program_path(cx, name), 0o755, cx.binary(name)?),
+    }
+}
