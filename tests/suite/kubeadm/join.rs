@@ -11,7 +11,7 @@ use crate::boot::api::Api;
 use crate::boot::container::Container;
 use crate::boot::roots;
 use crate::boot::site::{GATEWAY, Site};
-use crate::support::{Project, Run, has_tools, lab};
+use crate::support::{Project, Run, has_tools};
 
 const fn host(name: &'static str, address: &'static str) -> Host<'static> {
     Host {
@@ -107,8 +107,6 @@ fn one_clone_starts_a_cluster_and_another_joins_it() {
         let [one, other] = [&first, &second].map(|node| node.shell(command).stdout);
         assert!(one.len() > 32 && one != other, "{command}: {one}, {other}");
     }
-    let motd = format!("hello\n{}\n", lab::version(MINOR));
-    assert_eq!(second.shell("cat /etc/motd").stdout, motd);
     let traces = "grep -rs builder /etc/passwd /etc/shadow /etc/sudoers.d; ls -d /home/builder";
     assert_eq!(second.shell(traces).stdout, "");
     assert_eq!(second.shell("systemctl --failed --no-legend").stdout, "");

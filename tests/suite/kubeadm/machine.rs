@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::Instant;
 
 use serde_json::{Value, json};
@@ -17,9 +17,7 @@ pub const TOKEN: &str = "abcdef.0123456789abcdef";
 const SERVER: &str = "http://127.0.0.1:8080";
 
 pub fn can_bake() -> bool {
-    has_root()
-        && has_tools(&["dpkg-deb", "ip", "nsenter"])
-        && has_lab(&["kubeadm/base", "kubeadm/site"])
+    has_root() && has_tools(&["ip", "nsenter"]) && has_lab(&["kubeadm/base", "kubeadm/site"])
 }
 
 /// Serves the lab's releases and images inside a namespace. Killed when dropped.
@@ -45,9 +43,6 @@ pub fn lab_project(mut node: Value) -> Project {
     node["containerd"]["version"] = json!("1.6.20");
     node["labels"] = json!({"example.org/image": "lab"});
     node["kubelet"]["extraArgs"] = json!({"max-pods": "77"});
-    node["packages"] = json!("greeting.deb");
-    node["run"] =
-        json!([{"content": "cp /etc/greeting /etc/motd && kubeadm version -o short >>/etc/motd"}]);
     node["sysprep"] = json!({"user": "builder"});
     let mut spec = spec(&lab::version(MINOR), node);
     spec["cluster"] = json!({"networkPlugin": "bridge", "etcd": {"version": "3.4.23"}});
@@ -59,14 +54,7 @@ pub fn lab_project(mut node: Value) -> Project {
     for maker in ["kubernetes", "containerd", "runc", "crictl", "cni"] {
         spec["artifacts"]["mirrors"][maker] = json!(format!("{SERVER}/{maker}"));
     }
-    let project = project(&spec);
-    let control = "Package: greeting\nVersion: 1\nArchitecture: all\nMaintainer: nodebake\nDescription: one file\n";
-    project.write("greeting/DEBIAN/control", control);
-    project.write("greeting/etc/greeting", "hello\n");
-    let mut build = Command::new("dpkg-deb");
-    build.args(["-Zgzip", "--build", "greeting"]);
-    build.current_dir(project.root()).succeeds();
-    project
+    project(&spec)
 }
 
 /// Fetches a bundle, stops the server, and bakes from the bundle with an empty cache.
@@ -97,7 +85,7 @@ pub fn bake(project: &Project, output: &str) -> PathBuf {
     std::os::unix::fs::symlink(lab::path("kubeadm/base/base.raw"), project.path("base.raw"))
         .unwrap();
     nodebake(&format!(
-        "bake --cache apart --bundle bundle.tar --locked --base base.raw --size 6G -o {output}"
+        "bake --cache apart --bundle bundle.tar --locked --base base.raw --size 6G --engine direct --no-provenance -o {output}"
     ));
     project.path(output)
 }

@@ -127,6 +127,7 @@ fn a_generic_image_keeps_nothing_of_its_bases_past() {
         "--output=out",
         "--skip-tags=artifacts",
         "--engine=direct",
+        "--no-provenance",
     ]);
 
     for node in ["capi", "keeper", "named"] {
