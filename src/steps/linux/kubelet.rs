@@ -9,6 +9,7 @@ use crate::document::{merge_patch, to_yaml};
 use crate::pki::{self, Authority, names};
 use crate::platform::InitSystem;
 use crate::release::{Component, rules};
+use crate::steps::base::install_program;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::{kubeconfig, kubelet, merged};
 use crate::steps::when::{LINUX, STATIC};
@@ -31,13 +32,7 @@ pub const STEPS: &[Step] = &[
         summary: "The kubelet",
         tags: &["kubelet", ARTIFACTS],
         gate: Gate::when(&[LINUX]),
-        run: |cx, out| {
-            out.copy(
-                cx.node.layout.program("kubelet"),
-                0o755,
-                cx.binary("kubelet")?,
-            )
-        },
+        run: |cx, out| install_program(cx, out, "kubelet"),
     },
     Step {
         name: "kubelet-env",
