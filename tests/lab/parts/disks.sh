@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # A base laid out like an enterprise one, and packages to install in it: disks/{lvm.qcow2,probe.rpm}.
 # It has GPT, /boot on ext4, / and /var on xfs on LVM, and Debian's SELinux policy. It does not boot.
+# On request.
 
 need tools
 

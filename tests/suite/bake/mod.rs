@@ -1,1 +1,62 @@
-//! bake
+//! `bake` with the libguestfs engine, judged by e2fsprogs, sfdisk and qemu-img.
+//!
+//! Each launch of the appliance is slow, so a test checks many things about one bake.
+
+mod faults;
+mod fleet;
+mod refusals;
+mod single;
+mod slow;
+mod small;
+
+use std::process::Command;
+
+use crate::support::{Project, Run, has_tools};
+
+fn can_bake() -> bool {
+    has_tools(&[
+        "guestfish",
+        "qemu-img",
+        "sfdisk",
+        "mke2fs",
+        "debugfs",
+        "e2fsck",
+    ])
+}
+
+/// A project with this YAML after the spec's first lines.
+fn project(rest: &str) -> Project {
+    Project::new(&format!(
+        "apiVersion: nodebake/v1\nkubernetes: {{version: v1.34.3}}\n{rest}"
+    ))
+}
+
+/// `nodebake bake` with space-separated arguments, for the configuration alone.
+fn bake(project: &Project, arguments: &str) -> Command {
+    let mut command = project.command(&["bake", "--skip-tags", "artifacts"]);
+    command.args(arguments.split(' '));
+    command
+}
+
+/// Runs a script in the project, and returns what it prints.
+#[track_caller]
+fn sh(project: &Project, script: &str) -> String {
+    let mut command = Command::new("bash");
+    command
+        .args(["-euo", "pipefail", "-c", script])
+        .current_dir(project.root())
+        .succeeds()
+}
+
+/// Asserts the exit status, that stderr has `words`, and that nothing new is left but the state.
+#[track_caller]
+fn fails(project: &Project, command: &mut Command, code: i32, words: &str) {
+    let files = || sh(project, "find . -path ./.nodebake -prune -o -print | sort");
+    let before = files();
+    let outcome = command.outcome();
+    assert!(
+        outcome.code == Some(code) && outcome.stderr.contains(words),
+        "{command:?}: {outcome}"
+    );
+    assert_eq!(files(), before);
+}

@@ -1,0 +1,83 @@
+//! Bases that are made in a moment, as they hold no programs, and a reader for what is baked of them.
+
+use std::process::Command;
+
+use super::sh;
+use crate::support::{Project, Run};
+
+/// Makes `tree/`, the files of a Debian with a merged `/usr`.
+const TREE: &str = r#"
+umask 022
+mkdir -p tree/{boot,etc/containerd,usr/{bin,sbin,lib/systemd},var}
+cd tree
+ln -s usr/bin usr/sbin usr/lib .
+head -c 64 /bin/sh >usr/bin/sh
+touch usr/bin/containerd usr/lib/systemd/systemd etc/machine-id
+ln -s /lib/systemd/systemd usr/sbin/init
+echo ID=debian >usr/lib/os-release
+ln -s ../usr/lib/os-release etc/
+echo root:x:0:0::/root:/bin/sh >etc/passwd
+echo root:x:0: >etc/group
+echo 'root:*:1::::::' >etc/shadow
+chmod 640 etc/shadow
+chmod 750 etc/containerd
+"#;
+
+pub fn tree(project: &Project) {
+    sh(project, TREE);
+}
+
+/// Makes `base.raw`: a bare ext4 filesystem of 64 MiB.
+pub fn bare(project: &Project) {
+    tree(project);
+    sh(
+        project,
+        "mke2fs -q -t ext4 -b 4096 -d tree base.raw 64M; chmod 644 base.raw",
+    );
+}
+
+/// An ext4 filesystem in a raw image, as e2fsprogs names it.
+pub struct Ext4(String);
+
+impl Ext4 {
+    /// Asserts that the filesystem at this many MiB into the image is sound and cleanly closed.
+    #[track_caller]
+    pub fn open(project: &Project, image: &str, offset: u64) -> Self {
+        let ext4 = Self(format!(
+            "{}?offset={}",
+            project.path(image).display(),
+            offset << 20
+        ));
+        Command::new("e2fsck").args(["-fn", &ext4.0]).succeeds();
+        assert!(!ext4.ask("stats -h").contains("needs_recovery"));
+        ext4
+    }
+
+    /// What debugfs answers, which is nothing for a missing file.
+    pub fn ask(&self, request: &str) -> String {
+        Command::new("debugfs")
+            .args(["-R", request, &self.0])
+            .succeeds()
+    }
+
+    pub fn text(&self, path: &str) -> String {
+        self.ask(&format!("cat {path}"))
+    }
+
+    /// Such as `regular 0644 0:0`.
+    #[track_caller]
+    pub fn stat(&self, path: &str) -> String {
+        let text = self.ask(&format!("stat {path}"));
+        let field = |name| {
+            let mut words = text.split_whitespace().skip_while(|word| *word != name);
+            words.nth(1).unwrap_or_else(|| panic!("{path} is missing"))
+        };
+        format!(
+            "{} {} {}:{}",
+            field("Type:"),
+            field("Mode:"),
+            field("User:"),
+            field("Group:")
+        )
+    }
+}
