@@ -142,7 +142,7 @@ impl Tree {
 
 pub fn unmount(appliance: &Appliance) -> Result<()> {
     appliance
-        .sh(&format!("umount -R {SYSROOT}"))
+        .sh(&format!("exec umount -inR {SYSROOT}"))
         .context("unmounting the image")
         .map(drop)
 }
@@ -152,15 +152,20 @@ fn is_linux(volume: &Volume) -> bool {
 }
 
 fn mount_command(volume: &Volume, option: Option<&str>, target: &Path) -> String {
-    // Left to itself, ext4 would fill unused inode tables with zeros, in the background.
-    let lazy = (volume.kind == "ext4").then_some("noinit_itable");
-    let options: Vec<_> = [Some("noatime"), lazy, option]
+    let own = match volume.kind.as_str() {
+        // Left to itself, ext4 would fill unused inode tables with zeros, in the background.
+        "ext4" => Some("noinit_itable"),
+        // FAT has no owners or modes, and setting them is to be no error.
+        "vfat" => Some("quiet"),
+        _ => None,
+    };
+    let options: Vec<_> = [Some("noatime"), own, option]
         .into_iter()
         .flatten()
         .collect();
     let [kind, options, node] = [&volume.kind, &options.join(","), &volume.node].map(quote);
     format!(
-        "mount -i -t {kind} -o {options} {node} {}",
+        "mount -in -t {kind} -o {options} {node} {}",
         in_sysroot(target)
     )
 }

@@ -27,13 +27,13 @@ fn can_bake() -> bool {
 /// A project with this YAML after the spec's first lines.
 fn project(rest: &str) -> Project {
     Project::new(&format!(
-        "apiVersion: nodebake/v1\nkubernetes: {{version: v1.34.3}}\n{rest}"
+        "apiVersion: nodebake/v1\nkubernetes: {{version: v1.34.3}}\ncluster: {{endpoint: \"api.example.org:6443\"}}\n{rest}"
     ))
 }
 
 /// `nodebake bake` with space-separated arguments, for the configuration alone.
 fn bake(project: &Project, arguments: &str) -> Command {
-    let mut command = project.command(&["bake", "--skip-tags", "artifacts"]);
+    let mut command = project.command(&["bake", "--no-provenance", "--skip-tags", "artifacts"]);
     command.args(arguments.split(' '));
     command
 }

@@ -51,7 +51,7 @@ fn bake_unprivileged(project: &Project) -> (String, u64) {
     // The build directory may be out of another user's reach.
     fs::copy(env!("CARGO_BIN_EXE_nodebake"), project.path("nodebake")).unwrap();
     let mut script =
-        "./nodebake bake --skip-tags artifacts --offline --base base.img --size 1G -o out.raw"
+        "./nodebake bake --no-provenance --skip-tags artifacts --offline --base base.img --size 1G -o out.raw"
             .to_owned();
     if rustix::process::geteuid().is_root() {
         sh(project, "chown -R 65534 .");

@@ -16,7 +16,6 @@ calls! {
     pub fn set_tmpdir(dir: &Path) -> ();
     pub fn set_autosync(on: bool) -> ();
     pub fn set_append(kernel_arguments: &str) -> ();
-    pub fn config(qemu_option: &str, value: &str) -> ();
     pub fn launch() -> ();
     pub fn debug(command: &str, arguments: &[&str]) -> String;
 
