@@ -32,6 +32,11 @@ pub trait Engine {
     fn windows_differences(&mut self, _plan: &Plan) -> Result<Vec<super::windows::Difference>> {
         crate::error::refuse!("the image holds linux, but the node is windows; name another node")
     }
+
+    /// The words of the command that a service of a Windows disk runs. Under nssm, it is nssm's child.
+    fn windows_service(&mut self, _name: &str) -> Result<Option<Vec<String>>> {
+        Ok(None)
+    }
 }
 
 /// What goes into one image, or into one layer that several images share.
