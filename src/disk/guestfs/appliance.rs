@@ -107,7 +107,8 @@ impl Appliance {
         }
     }
 
-    /// Runs a script with the appliance's own shell and tools, and returns what it prints.
+    /// Runs a script with the appliance's own shell and tools, and returns what it prints, on
+    /// either stream and without the last line end.
     ///
     /// Most calls of libguestfs that run a tool also wait for udev, which under emulation takes
     /// several times as long as the tool does.

@@ -71,14 +71,13 @@ pub fn partition<'a>(appliance: &Appliance, candidates: &[&'a Volume]) -> Result
     let json = appliance.sh(&format!(
         "sfdisk --json $(readlink -f /dev/disk/guestfs/{DISK_LABEL})"
     ))?;
-    // Remarks about the table, such as that the disk has grown, may come first.
+    // Remarks about the table, such as that the disk has grown, may come before and after.
     let json = json
         .find('{')
         .and_then(|start| json.get(start..))
         .unwrap_or_default();
-    let table = serde_json::from_str::<Dump>(json)
-        .context("reading the partition table")?
-        .partitiontable;
+    let dump = Dump::deserialize(&mut serde_json::Deserializer::from_str(json));
+    let table = dump.context("reading the partition table")?.partitiontable;
     let last = table
         .partitions
         .iter()

@@ -6,7 +6,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::Appliance;
 use super::appliance::{SYSROOT, in_sysroot, quote};
@@ -189,9 +189,7 @@ impl Guest<'_> {
             umount {run} && cat /tmp/status && tr -d '\\0' </tmp/output",
             quote(inside)
         ))?;
-        let (status, output) = report
-            .split_once('\n')
-            .context("the script left no status")?;
+        let (status, output) = report.split_once('\n').unwrap_or((&report, ""));
         if status != "0" {
             let mut lines: Vec<_> = output.lines().rev().take(OUTPUT_LINES).collect();
             lines.reverse();
