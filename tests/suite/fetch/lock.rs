@@ -1,0 +1,230 @@
+//! The lock file, `--locked`, `--offline` and bundles.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::content::{Image, digest, members, program, sha256, tar};
+use super::site::{KUBELET, KUBELET_URL, PAUSE, PLATFORMS, Site, assert_says, kubelet};
+use crate::support::{Project, Run, repository};
+
+#[test]
+fn the_lock_holds_a_moved_tag_until_it_is_updated() {
+    let site = Site::new();
+    let old = digest(Image::multi_platform(PAUSE, &PLATFORMS).root());
+    assert_says(
+        &site.ok(&["fetch"]),
+        &[&format!("{old}  {PAUSE} for linux/amd64")],
+    );
+    let lock = site.project.read("nodebake.lock");
+    assert_says(
+        &lock,
+        &[
+            &old,
+            &format!("\"{KUBELET_URL}\" = \"{}\"", digest(kubelet())),
+        ],
+    );
+    assert!(!lock.contains("127.0.0.1"), "{lock}");
+
+    let moved = Image::multi_platform("moved", &PLATFORMS);
+    site.mirror.image(PAUSE, &moved);
+    site.clear_cache();
+    assert_says(&site.ok(&["fetch", "--locked"]), &[&old]);
+    assert_eq!(site.project.read("nodebake.lock"), lock);
+
+    site.project.write(
+        "nodebake.lock",
+        format!("{lock}\"a.example/unused:1\" = \"{old}\"\n"),
+    );
+    let listed: Value = serde_json::from_str(&site.ok(&["fetch", "--update", "--json"])).unwrap();
+    let new = digest(moved.root());
+    assert_eq!(
+        listed["artifacts"][2],
+        json!({"kind": "image", "name": PAUSE, "platform": "linux/amd64", "digest": new})
+    );
+    assert_eq!(site.project.read("nodebake.lock"), lock.replace(&old, &new));
+}
+
+#[test]
+fn a_file_replaced_with_its_checksum_is_caught_by_the_lock() {
+    let site = Site::new();
+    site.ok(&["fetch"]);
+    site.clear_cache();
+    site.mirror.kubernetes(
+        "1.34.3",
+        "linux/amd64",
+        "kubelet",
+        &program("swapped", "linux/amd64"),
+    );
+    assert_says(
+        &site.exits(1, &["fetch"]),
+        &[KUBELET_URL, "nodebake.lock records"],
+    );
+}
+
+#[test]
+fn locked_refuses_any_change_before_using_the_network() {
+    let site = Site::new();
+    assert_says(
+        &site.exits(2, &["render", "-o", "out", "--locked"]),
+        &["--locked", KUBELET_URL, PAUSE],
+    );
+    assert!(site.mirror.server.requests("").is_empty());
+    site.ok(&["fetch", KUBELET[0], KUBELET[1]]);
+    let lock = site.project.read("nodebake.lock");
+    let stderr = site.exits(2, &["fetch", "--locked"]);
+    assert!(
+        stderr.contains(PAUSE) && !stderr.contains(KUBELET_URL),
+        "{stderr}"
+    );
+    assert_eq!(site.project.read("nodebake.lock"), lock);
+}
+
+#[test]
+fn offline_names_all_that_is_missing_and_uses_what_is_cached() {
+    let site = Site::new();
+    let stderr = site.exits(2, &["render", "-o", "out", "--offline"]);
+    assert_says(
+        &stderr,
+        &[KUBELET_URL, PAUSE, "kube-proxy:v1.34.3 for linux/amd64"],
+    );
+    let outcome = site
+        .command(&["fetch"])
+        .env("NODEBAKE_OFFLINE", "1")
+        .outcome();
+    assert_eq!(outcome.code, Some(2), "{outcome}");
+    assert!(site.mirror.server.requests("").is_empty() && !site.project.path(".nodebake").exists());
+
+    site.ok(&["fetch"]);
+    let (lock, asked) = (
+        site.project.read("nodebake.lock"),
+        site.mirror.server.requests("").len(),
+    );
+    site.ok(&["render", "-o", "warm"]);
+    fs::remove_file(site.project.path("nodebake.lock")).unwrap();
+    site.ok(&["render", "-o", "out", "--offline"]);
+    assert_eq!(site.project.read("nodebake.lock"), lock);
+    assert_eq!(site.mirror.server.requests("").len(), asked);
+}
+
+#[test]
+fn a_bundle_gives_the_same_bytes_with_the_servers_stopped() {
+    let site = Site::new();
+    site.ok(&["fetch", "-o", "bundle.tar"]);
+    site.ok(&["render", "-o", "online.tar"]);
+    site.clear_cache();
+    assert_says(&site.exits(2, &["fetch", "-o", "bundle.tar"]), &["--force"]);
+    site.ok(&["fetch", "-o", "again.tar"]);
+    site.clear_cache();
+    let Site {
+        project, mirror, ..
+    } = site;
+    drop(mirror);
+    let render = ["render", "--bundle", "bundle.tar", "-o", "offline.tar"];
+    super::online(&project, &render).arg("--locked").succeeds();
+    let read = |name| fs::read(project.path(name)).unwrap();
+    assert!(read("bundle.tar") == read("again.tar") && read("online.tar") == read("offline.tar"));
+
+    let stderr = project.refused(&[
+        "fetch",
+        "--bundle",
+        "bundle.tar",
+        "--set",
+        "nodes.w1.arch=arm64",
+    ]);
+    assert_says(
+        &stderr,
+        &[
+            "bundle.tar lacks",
+            "linux/arm64/kubelet",
+            "pause:3.10.1 for linux/arm64",
+        ],
+    );
+}
+
+#[test]
+fn a_damaged_bundle_is_refused() {
+    let site = Site::new();
+    site.ok(&["fetch", "-o", "bundle.tar", KUBELET[0], KUBELET[1]]);
+    site.clear_cache();
+    let whole = fs::read(site.project.path("bundle.tar")).unwrap();
+    let mut flipped = whole.clone();
+    flipped[4096] ^= 1;
+    let index = members(&site.project.path("bundle.tar"))["bundle.toml"].clone();
+    for (bytes, cause) in [
+        (whole[..4096].to_vec(), "not a whole bundle"),
+        (flipped, "its digest is"),
+        (Vec::new(), "not a whole bundle"),
+        (
+            tar(&[("bundle.toml", index), ("../x", kubelet())]),
+            "not a whole bundle",
+        ),
+        (
+            tar(&[("bundle.toml", b"version = 2".to_vec())]),
+            "upgrade nodebake",
+        ),
+    ] {
+        site.project.write("bad.tar", bytes);
+        assert_says(
+            &site.exits(2, &["fetch", "--bundle", "bad.tar"]),
+            &["bad.tar", cause],
+        );
+        assert!(site.files(".cache/v1/blobs").is_empty());
+    }
+}
+
+#[test]
+fn a_bad_lock_file_is_refused_with_its_line_and_a_resaved_one_is_read() {
+    let site = Site::new();
+    site.ok(&["fetch"]);
+    let lock = site.project.read("nodebake.lock");
+    site.project.write(
+        "nodebake.lock",
+        format!("\u{feff}{}", lock.replace('\n', "\r\n")),
+    );
+    site.ok(&["fetch", "--locked"]);
+    for (text, cause) in [
+        (
+            lock.replace("version = 1", "version = 2\nmore = true"),
+            "upgrade nodebake",
+        ),
+        (lock.replace("[files]", "<<<<<<< HEAD"), "nodebake.lock:4:"),
+        (lock.replace(&sha256(kubelet()), "../x"), "nodebake.lock:5:"),
+    ] {
+        site.project.write("nodebake.lock", &text);
+        assert_says(&site.exits(2, &["fetch"]), &[cause]);
+        assert_eq!(site.project.read("nodebake.lock"), text);
+    }
+    site.ok(&["fetch", "--update"]);
+    assert_eq!(site.project.read("nodebake.lock"), lock);
+}
+
+/// The stored files are those that the first release wrote. They must never be written again.
+#[test]
+fn a_version_1_lock_and_bundle_still_work() {
+    let stored = repository("tests/suite/fetch/version-1");
+    let read = |name| fs::read_to_string(stored.join(name)).unwrap();
+    let bundle = stored.join("bundle.tar");
+    for has_lock in [true, false] {
+        let project = Project::new(&read("nodebake.yaml"));
+        let mut render =
+            project.command(&["render", "-o", "out", "--tags", "artifacts", "--bundle"]);
+        render
+            .arg(&bundle)
+            .arg("--cache")
+            .arg(project.path("cache"));
+        if has_lock {
+            project.write("nodebake.lock", read("nodebake.lock"));
+            render.arg("--locked");
+        }
+        render.succeeds();
+        assert_eq!(project.read("nodebake.lock"), read("nodebake.lock"));
+        assert!(fs::read(project.path("out/usr/local/bin/kubelet")).unwrap() == kubelet());
+        assert_eq!(
+            fs::read_dir(project.path("out/var/lib/nodebake/images"))
+                .unwrap()
+                .count(),
+            2
+        );
+    }
+}

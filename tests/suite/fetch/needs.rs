@@ -1,0 +1,417 @@
+//! What is downloaded, and what never is.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha512};
+
+use super::content::{Image, digest, members, program};
+use super::mirror::Mirror;
+use super::server::{Fault, Response};
+use super::site::{KUBELET_URL, PAUSE, PLATFORMS, Site, assert_says, kubelet};
+use crate::support::{Project, has_lab, has_tools, lab};
+
+const CONTAINERD: [&str; 4] = [
+    "containerd",
+    "containerd-shim-runc-v2",
+    "ctr",
+    "containerd-stress",
+];
+
+/// The default releases for Kubernetes 1.34.
+pub fn stock_runtime(mirror: &Mirror, platform: &str) {
+    let named = |name| (name, program(name, platform));
+    mirror.containerd("2.1.5", platform, &CONTAINERD.map(named));
+    mirror.runc(
+        "1.3.3",
+        &["amd64", "arm64"].map(|arch| (arch, program("runc", &format!("linux/{arch}")))),
+    );
+    mirror.crictl("1.34.0", platform, program("crictl", platform));
+    mirror.cni("1.8.0", platform, &["bridge", "loopback"].map(named));
+}
+
+/// What `fetch` would download, from the list that `--offline` gives.
+fn wanted(project: &Project, args: &[&str]) -> Vec<String> {
+    let outcome = project.run(&[&["fetch", "--offline"], args].concat());
+    let lines = outcome
+        .stderr
+        .lines()
+        .filter_map(|line| line.strip_prefix("  "));
+    let wanted: Vec<_> = lines.map(str::to_owned).collect();
+    assert_eq!(
+        outcome.code,
+        Some(if wanted.is_empty() { 0 } else { 2 }),
+        "{outcome}"
+    );
+    wanted
+}
+
+#[test]
+fn the_makers_urls_and_images_follow_from_each_nodes_steps() {
+    let project = Project::new(
+        "apiVersion: nodebake/v1
+kubernetes: {version: v1.34.3, images: {nginx: 'nginx:1.27'}}
+nodes:
+  cp1: {roles: [control-plane], address: 10.77.0.11}
+  w1: {roles: [worker], address: 10.77.0.21, arch: arm64, containerd: {install: true}}
+",
+    );
+    assert_eq!(
+        wanted(&project, &["-n", "w1"]),
+        [
+            "https://dl.k8s.io/release/v1.34.3/bin/linux/arm64/kubelet",
+            "https://github.com/containerd/containerd/releases/download/v2.1.5/containerd-2.1.5-linux-arm64.tar.gz",
+            "https://github.com/containernetworking/plugins/releases/download/v1.8.0/cni-plugins-linux-arm64-v1.8.0.tgz",
+            "https://github.com/kubernetes-sigs/cri-tools/releases/download/v1.34.0/crictl-v1.34.0-linux-arm64.tar.gz",
+            "https://github.com/opencontainers/runc/releases/download/v1.3.3/runc.arm64",
+            "docker.io/library/nginx:1.27 for linux/arm64",
+            "registry.k8s.io/coredns/coredns:v1.12.1 for linux/arm64",
+            "registry.k8s.io/kube-proxy:v1.34.3 for linux/arm64",
+            "registry.k8s.io/pause:3.10.1 for linux/arm64",
+        ]
+    );
+    let control_plane = wanted(&project, &["-n", "cp1"]).join("\n");
+    assert_says(
+        &control_plane,
+        &[
+            "amd64/kubectl",
+            "/etcd:3.6.5-0",
+            "/kube-apiserver:",
+            "/kube-scheduler:",
+        ],
+    );
+    assert!(
+        !control_plane.contains("nginx") && !control_plane.contains("github"),
+        "{control_plane}"
+    );
+    assert_eq!(
+        wanted(&project, &["-n", "cp1", "--tags", "kubelet"]),
+        [KUBELET_URL]
+    );
+
+    let versions = [
+        "defaults.containerd.version=1.7.20",
+        "artifacts.versions.runc=v1.1.14",
+        "artifacts.versions.crictl=1.33.0",
+        "artifacts.versions.cni=1.5.1",
+    ];
+    let chosen = wanted(
+        &project,
+        &versions.map(|setting| ["--set", setting]).concat(),
+    )
+    .join("\n");
+    assert_says(
+        &chosen,
+        &[
+            "/containerd-1.7.20-",
+            "/v1.1.14/runc",
+            "/crictl-v1.33.0-",
+            "-v1.5.1.tgz",
+        ],
+    );
+}
+
+#[test]
+fn a_kubeadm_node_gets_everything_for_its_architecture() {
+    for (arch, platform) in [("amd64", "linux/amd64"), ("arm64", "linux/arm64")] {
+        let mut site = Site::new();
+        site.set("kubernetes bootstrap", json!("kubeadm"));
+        site.set("cluster", json!({}));
+        site.set(
+            "nodes",
+            json!({"pool": {"roles": ["worker"], "arch": arch}}),
+        );
+        stock_runtime(&site.mirror, platform);
+        for name in ["kubelet", "kubeadm", "kubectl"] {
+            site.mirror
+                .kubernetes("1.34.3", platform, name, &program(name, platform));
+        }
+        for name in [
+            "kube-apiserver:v1.34.3",
+            "kube-controller-manager:v1.34.3",
+            "kube-scheduler:v1.34.3",
+            "etcd:3.6.5-0",
+            "coredns/coredns:v1.12.1",
+        ] {
+            site.mirror.image(
+                &format!("registry.k8s.io/{name}"),
+                &Image::multi_platform(name, &PLATFORMS),
+            );
+        }
+        site.ok(&["render", "-o", "out"]);
+        let files = site.files("out");
+        for name in [
+            "kubelet",
+            "kubeadm",
+            "kubectl",
+            "containerd",
+            "containerd-shim-runc-v2",
+            "ctr",
+            "runc",
+            "crictl",
+            "bridge",
+            "loopback",
+        ] {
+            let is_it = |file: &std::path::PathBuf| {
+                file.ends_with(name) && fs::read(file).unwrap() == program(name, platform)
+            };
+            assert!(files.iter().any(is_it), "{name} for {platform}");
+        }
+        assert!(
+            !files
+                .iter()
+                .any(|file| file.ends_with("LICENSE") || file.ends_with("containerd-stress"))
+        );
+        assert_eq!(site.files("out/var/lib/nodebake/images").len(), 7);
+    }
+}
+
+#[test]
+fn a_windows_node_gets_its_programs_and_a_sandbox_for_each_windows() {
+    let mut site = Site::new();
+    let platform = "windows/amd64";
+    site.set("nodes w1 os", json!("windows"));
+    site.set("artifacts pull", json!(["docker.io/library/for-linux:1"]));
+    for name in [
+        "kubelet.exe",
+        "kube-proxy.exe",
+        "kubectl.exe",
+        "kubeadm.exe",
+        "kube-log-runner.exe",
+    ] {
+        site.mirror
+            .kubernetes("1.34.3", platform, name, &program(name, platform));
+    }
+    let named = |name| (name, program(name, platform));
+    site.mirror.containerd(
+        "2.1.5",
+        platform,
+        &["containerd.exe", "containerd-shim-runhcs-v1.exe", "ctr.exe"].map(named),
+    );
+    site.mirror
+        .crictl("1.34.0", platform, program("crictl.exe", platform));
+    site.mirror
+        .cni("1.8.0", platform, &[named("win-bridge.exe")]);
+    let builds = [
+        "linux/amd64",
+        "windows/amd64/10.0.17763.1",
+        "windows/amd64/10.0.20348.1",
+    ];
+    site.mirror
+        .image(PAUSE, &Image::multi_platform("pause", &builds));
+
+    // Old Windows base layers are served from elsewhere.
+    let mut foreign = Image::new("foreign", platform);
+    foreign.manifests[0]["layers"][0]["urls"] =
+        json!([format!("{}/layer", site.mirror.server.url())]);
+    let layer = foreign.blobs.pop().unwrap();
+    site.mirror.put("/layer", &layer);
+    site.mirror.image("docker.io/library/foreign:1", &foreign);
+    site.set("artifacts windows/amd64 pull", json!(["foreign:1"]));
+
+    site.ok(&["render", "-o", "out"]);
+    for name in [
+        "kubelet.exe",
+        "kube-proxy.exe",
+        "containerd.exe",
+        "containerd-shim-runhcs-v1.exe",
+    ] {
+        assert!(site.holds("out", &program(name, platform)), "{name}");
+    }
+    let held: Vec<_> = members(&site.find("out", "pause-")).into_values().collect();
+    assert_eq!(
+        builds.map(|build| held.contains(&Image::new("pause", build).blobs[1])),
+        [false, true, true]
+    );
+    assert!(
+        members(&site.find("out", "foreign-"))
+            .into_values()
+            .any(|blob| blob == layer)
+    );
+}
+
+#[test]
+fn plan_spec_and_skipped_artifacts_download_nothing() {
+    let mut site = Site::new();
+    site.set(
+        "base",
+        json!({"url": format!("{}/base", site.mirror.server.url()), "checksum": digest("")}),
+    );
+    let plan = site.ok(&["plan"]);
+    assert_says(&plan, &["bin/kubelet", "images/pause-3.10.1"]);
+    site.ok(&["spec"]);
+    let stderr = site.exits(0, &["render", "-o", "out", "--skip-tags", "artifacts"]);
+    assert!(!stderr.contains("pull"), "{stderr}");
+    assert!(site.mirror.server.requests("").is_empty());
+    assert!(!site.project.path(".cache").exists() && !site.project.path("nodebake.lock").exists());
+
+    site.ok(&["render", "-o", "whole"]);
+    let archive = site.find("whole", "pause-");
+    assert_says(
+        &site.ok(&["plan"]),
+        &[archive.file_name().unwrap().to_str().unwrap()],
+    );
+}
+
+#[test]
+fn what_the_spec_names_never_falls_back_to_a_download() {
+    let mut site = Site::new();
+    site.set("artifacts binaries", json!("bin"));
+    assert_says(
+        &site.exits(2, &["render", "-o", "out"]),
+        &["artifacts.binaries", "cannot read"],
+    );
+    site.project.write("bin/other", "");
+    assert_says(
+        &site.exits(2, &["render", "-o", "out"]),
+        &["has no `kubelet`", "`kubernetes` to artifacts.download"],
+    );
+    let own = program("my kubelet", "linux/amd64");
+    site.project.write("bin/kubelet", &own);
+    assert_says(
+        &site.exits(0, &["render", "-o", "out"]),
+        &["the node will have to pull it"],
+    );
+
+    site.set("nodes w1 containerd install", json!(true));
+    for name in CONTAINERD.iter().chain(&["runc", "crictl"]) {
+        site.project
+            .write(&format!("bin/{name}"), program(name, "linux/amd64"));
+    }
+    assert_says(
+        &site.exits(2, &["render", "-o", "runtime"]),
+        &["no subfolder `cni`"],
+    );
+    site.project
+        .write("bin/cni/mine", program("mine", "linux/amd64"));
+    site.ok(&["render", "-o", "runtime"]);
+    assert!(site.project.path("runtime/opt/cni/bin/mine").exists());
+    site.set("artifacts images", json!(["absent.tar"]));
+    assert_says(&site.exits(2, &["fetch"]), &["absent.tar"]);
+    assert!(
+        site.mirror.server.requests("").is_empty() && !site.project.path("nodebake.lock").exists()
+    );
+
+    site.set("artifacts images", Value::Null);
+    site.set("artifacts download", json!(["images", "cni"]));
+    stock_runtime(&site.mirror, "linux/amd64");
+    assert_eq!(site.ok(&["fetch"]).lines().count(), 3);
+    site.ok(&["render", "-o", "mixed"]);
+    assert!(site.holds("mixed", &own) && site.project.path("mixed/opt/cni/bin/bridge").exists());
+}
+
+#[test]
+fn local_images_are_completed_only_when_asked() {
+    let mut site = Site::new();
+    site.ok(&["render", "-o", "out"]);
+    site.project
+        .write("pause.tar", fs::read(site.find("out", "pause-")).unwrap());
+    site.clear_cache();
+    site.set("artifacts images", json!([]));
+    assert_eq!(wanted(&site.project, &[]), [KUBELET_URL]);
+    site.set("artifacts images", json!("pause.tar"));
+    site.set("artifacts pull", json!(["busybox", PAUSE]));
+    assert_eq!(
+        wanted(&site.project, &[]),
+        [
+            KUBELET_URL,
+            "docker.io/library/busybox:latest for linux/amd64"
+        ]
+    );
+    site.set("artifacts pull", json!([]));
+    site.set("artifacts download", json!(["images"]));
+    assert_eq!(
+        wanted(&site.project, &[]),
+        [
+            KUBELET_URL,
+            "registry.k8s.io/kube-proxy:v1.34.3 for linux/amd64"
+        ]
+    );
+}
+
+#[test]
+fn the_base_is_checked_against_a_stated_or_listed_checksum() {
+    let mut site = Site::new();
+    let (url, disk) = (site.mirror.server.url(), b"a disk image");
+    let sha512 = hex::encode(Sha512::digest(disk));
+    site.mirror.put("/cloud.qcow2", disk);
+    site.mirror.put(
+        "/SHA512SUMS",
+        format!("{}  other.qcow2\n{sha512}  cloud.qcow2\n", "0".repeat(128)),
+    );
+    site.set(
+        "base url",
+        json!(format!("{url}/cloud.qcow2?signature=hunter2")),
+    );
+    site.set("base checksum", json!(digest("another")));
+    site.mirror.server.fail(
+        "hunter2",
+        Fault::Answer(Response::status(503).with("Retry-After", 0)),
+    );
+    let stderr = site.exits(1, &["fetch"]);
+    assert!(
+        stderr.contains("base.checksum") && !stderr.contains("hunter2"),
+        "{stderr}"
+    );
+
+    site.set("base checksum", json!(format!("{url}/SHA512SUMS")));
+    site.ok(&["fetch", "-o", "bundle.tar"]);
+    assert_says(
+        &site.project.read("nodebake.lock"),
+        &[&format!("/cloud.qcow2\" = \"sha512:{sha512}\"")],
+    );
+    site.clear_cache();
+    site.ok(&["fetch", "--bundle", "bundle.tar"]);
+    assert!(site.holds(".cache", disk));
+
+    site.set("base checksum", json!(digest(disk).to_uppercase()));
+    site.exits(2, &["fetch", "--locked"]);
+    assert_says(&site.ok(&["fetch"]), &[&digest(disk)]);
+    for (key, value) in [("checksum", "md5:0123"), ("url", "ftp://a.example/b")] {
+        assert_says(
+            &site.exits(2, &["spec", "--set", &format!("base.{key}={value}")]),
+            &[&format!("base.{key}")],
+        );
+    }
+    let stderr = site.exits(
+        2,
+        &[
+            "spec",
+            "-f",
+            site.project
+                .write(
+                    "login.yaml",
+                    site.project
+                        .read("nodebake.yaml")
+                        .replace("http://", "http://me:hunter2@"),
+                )
+                .to_str()
+                .unwrap(),
+        ],
+    );
+    assert!(
+        stderr.contains("password") && !stderr.contains("hunter2"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn bake_starts_from_the_specs_base() {
+    let mut site = Site::new();
+    assert_says(
+        &site.exits(2, &["bake", "-o", "node.qcow2"]),
+        &["--base", "base.url"],
+    );
+    if !has_tools(&["guestfish"]) || !has_lab(&["base"]) {
+        return;
+    }
+    let disk = fs::read(lab::base("qcow2")).unwrap();
+    site.set(
+        "base",
+        json!({"url": format!("{}/base", site.mirror.server.url()), "checksum": digest(&disk)}),
+    );
+    site.mirror.put("/base", disk);
+    site.ok(&["bake", "-o", "node.qcow2", "--engine", "direct"]);
+    site.ok(&["verify", "node.qcow2", "--offline"]);
+    assert!(site.holds(".cache/v1/blobs", &kubelet()));
+}
