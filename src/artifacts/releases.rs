@@ -1,14 +1,14 @@
 //! Which release of each program a node gets, and where its makers publish it.
 
-use crate::fetch::{Checksum, Download};
+use crate::fetch::Download;
 use crate::node::Node;
-use crate::platform::Os;
+use crate::platform::{Os, OsFamily};
 use crate::release::Version;
-use crate::spec::{Downloadable, Url};
+use crate::spec::{Checksum, Downloadable, Url};
 
 /// From each Kubernetes minor on: a containerd that its project pairs with it, and a runc for that.
 const RUNTIMES: [(u64, &str, &str); 4] = [
-    (0, "1.6.38", "1.2.8"),
+    (0, "1.6.38", "1.3.3"),
     (26, "1.7.29", "1.3.3"),
     (32, "2.1.5", "1.3.3"),
     (36, "2.3.2", "1.4.3"),
@@ -96,6 +96,9 @@ impl Maker {
         let (version, os, arch) = (self.version(node), node.spec.os, node.arch);
         let file = match self {
             Self::Kubernetes => format!("bin/{os}/{arch}/{program}"),
+            Self::Containerd if needs_static_containerd(node) => {
+                format!("containerd-static-{version}-{os}-{arch}.tar.gz")
+            }
             Self::Containerd => format!("containerd-{version}-{os}-{arch}.tar.gz"),
             Self::Runc => format!("runc.{arch}"),
             Self::Crictl => format!("crictl-v{version}-{os}-{arch}.tar.gz"),
@@ -107,7 +110,10 @@ impl Maker {
             Self::Kubernetes | Self::Crictl | Self::Cni => format!("{file}.sha256"),
         };
         let (home, mirror) = self.home(node);
-        let server = mirror.as_deref().unwrap_or(&home).trim_end_matches('/');
+        let server = mirror
+            .as_ref()
+            .map_or(&home, |mirror| &mirror.0)
+            .trim_end_matches('/');
         Download {
             name: format!("{home}/v{version}/{file}"),
             url: format!("{server}/v{version}/{file}"),
@@ -124,6 +130,12 @@ pub fn containerd_version(node: &Node) -> Option<Version> {
         true => Maker::Containerd.version(node).parse().ok(),
         false => node.spec.containerd.version.clone(),
     }
+}
+
+/// From 1.7, the usual build wants a newer glibc than Enterprise Linux has, and there is a static one.
+fn needs_static_containerd(node: &Node) -> bool {
+    let is_recent = containerd_version(node).is_some_and(|version| version.triple() >= (1, 7, 0));
+    node.is_linux() && node.os_family != OsFamily::Debian && is_recent
 }
 
 /// The programs without which containerd runs no pod, or imports no image.

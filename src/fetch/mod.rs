@@ -26,7 +26,7 @@ use rayon::prelude::*;
 pub use digest::Digest;
 pub use options::FetchOptions;
 pub use session::Fetched;
-pub use want::{Checksum, Download, Pull, Want};
+pub use want::{Download, Pull, Want};
 
 use crate::error::{bad_input, refuse};
 use crate::report::Reporter;

@@ -75,7 +75,7 @@ impl<'a> Repository<'a> {
             .iter()
             .find(|(registry, _)| ***registry == *name.registry);
         let server = match (mirror, name.registry) {
-            (Some((_, mirror)), _) => url::parse(mirror)?,
+            (Some((_, mirror)), _) => url::parse(&mirror.0)?,
             (None, "docker.io") => url::parse(&format!("https://{DOCKER_HUB}"))?,
             (None, host) => {
                 let secure = url::parse(&format!("https://{host}/v2/"))?;

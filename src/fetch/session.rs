@@ -12,9 +12,9 @@ use super::http::{Http, Refused, Request};
 use super::image::{Descriptor, Image, Parts};
 use super::registry::{Name, Repository};
 use super::retry::retrying;
-use super::{Checksum, Digest, Download, Pull, Want, lock, unpack, url};
+use super::{Digest, Download, Pull, Want, lock, unpack, url};
 use crate::error::bad_input;
-use crate::spec::Mirrors;
+use crate::spec::{Checksum, Mirrors};
 
 const MAX_FILE: u64 = 256 << 30;
 

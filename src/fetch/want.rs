@@ -5,7 +5,7 @@ use std::fmt;
 use super::registry::Name;
 use super::{Digest, url};
 use crate::platform::{Arch, Os};
-use crate::spec::BaseSpec;
+use crate::spec::{BaseSpec, Checksum};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Want {
@@ -24,13 +24,6 @@ pub struct Download {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Checksum {
-    Stated(Digest),
-    /// In the file at this URL.
-    Listed(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pull {
     /// In full, with its registry and its tag or digest.
     pub name: String,
@@ -40,11 +33,10 @@ pub struct Pull {
 
 impl Want {
     pub fn base(base: &BaseSpec) -> Self {
-        let listed = |_| Checksum::Listed(base.checksum.to_string());
         Self::File(Download {
-            name: url::shown(&base.url).to_owned(),
+            name: url::shown(&base.url.0).to_owned(),
             url: base.url.to_string(),
-            checksum: base.checksum.parse().map_or_else(listed, Checksum::Stated),
+            checksum: base.checksum.clone(),
             is_archive: false,
         })
     }

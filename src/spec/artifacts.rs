@@ -1,11 +1,14 @@
 //! Where binaries and container images come from.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use super::section::{record, section};
-use super::values::{Reference, checked_text, only};
+use super::values::{Reference, checked_text, only, written_as_text};
 use crate::document::OneOrMore;
+use crate::fetch::Digest;
 use crate::platform::{Arch, Os, keywords};
 use crate::release::Version;
 
@@ -47,6 +50,17 @@ section! {
         images: Option<OneOrMore<PathBuf>>,
         /// More container images to download and preload.
         pull: Option<Vec<Reference>>,
+    }
+}
+
+impl ArtifactsSpec {
+    pub fn for_platform(&self, os: Os, arch: Arch) -> Option<&PlatformArtifacts> {
+        match (os, arch) {
+            (Os::Linux, Arch::Amd64) => Some(&self.linux_amd64),
+            (Os::Linux, Arch::Arm64) => Some(&self.linux_arm64),
+            (Os::Windows, Arch::Amd64) => Some(&self.windows_amd64),
+            (Os::Windows, Arch::Arm64) => None,
+        }
     }
 }
 
@@ -99,37 +113,65 @@ record! {
 }
 
 checked_text!(
-    Url,
-    "an http:// or https:// URL with no user name or password in it",
-    is_url
-);
-checked_text!(
     Registry,
     "a registry's host, such as docker.io or registry.example.org:5000",
     |text| only(text, "-.:")
 );
-checked_text!(
-    Checksum,
-    "a checksum: write sha256:HEX, sha512:HEX or the URL of a list of checksums",
-    |text| is_url(text) || text.parse::<crate::fetch::Digest>().is_ok()
-);
 
-fn is_url(text: &str) -> bool {
-    text.parse::<ureq::http::Uri>().is_ok_and(|url| {
-        matches!(url.scheme_str(), Some("http" | "https"))
-            && url
-                .authority()
-                .is_some_and(|host| !host.host().is_empty() && !host.as_str().contains('@'))
-    })
-}
+/// What is wrong with one is said without quoting it, as it may hold a password.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Url(pub String);
 
-impl ArtifactsSpec {
-    pub fn for_platform(&self, os: Os, arch: Arch) -> Option<&PlatformArtifacts> {
-        match (os, arch) {
-            (Os::Linux, Arch::Amd64) => Some(&self.linux_amd64),
-            (Os::Linux, Arch::Arm64) => Some(&self.linux_arm64),
-            (Os::Windows, Arch::Amd64) => Some(&self.windows_amd64),
-            (Os::Windows, Arch::Arm64) => None,
+impl FromStr for Url {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let url = text.parse::<ureq::http::Uri>().unwrap_or_default();
+        match (url.scheme_str(), url.authority()) {
+            (_, Some(host)) if host.as_str().contains('@') => Err(
+                "a URL here cannot hold a user name or password; for a registry, use `docker login`",
+            ),
+            (Some("http" | "https"), Some(host)) if !host.host().is_empty() => {
+                Ok(Self(text.to_owned()))
+            }
+            _ => Err("this is not a URL; start with http:// or https://, and write a space as %20"),
         }
     }
 }
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Checksum {
+    Stated(Digest),
+    /// In the file at this URL.
+    Listed(String),
+}
+
+impl FromStr for Checksum {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.contains("://") {
+            return Ok(Self::Listed(text.parse::<Url>()?.0));
+        }
+        text.parse().map(Self::Stated).map_err(|cause| {
+            format!("{cause}; write sha256:HEX, sha512:HEX or the URL of a list of checksums")
+        })
+    }
+}
+
+impl fmt::Display for Checksum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stated(digest) => digest.fmt(f),
+            Self::Listed(url) => f.pad(url),
+        }
+    }
+}
+
+written_as_text!(Url, Checksum);
