@@ -5,12 +5,12 @@
 unpack_programs() {
     local package program
     apt_get update >/dev/null 2>&1 || true
-    (cd "$SCRATCH" && quietly apt_get download docker-registry containerd docker.io)
+    (cd "$SCRATCH" && quietly apt_get download docker-registry containerd docker.io runc)
     for package in "$SCRATCH"/*.deb; do
         dpkg-deb --extract "$package" "$SCRATCH/root"
     done
     mkdir bin
-    for program in docker-registry containerd ctr dockerd; do
+    for program in docker-registry containerd ctr dockerd runc; do
         cp "$(find "$SCRATCH"/root/usr/{bin,sbin} -name "$program" -print -quit)" bin/
     done
 }

@@ -89,6 +89,12 @@ nodes:
         [KUBELET_URL]
     );
 
+    let redhat = wanted(&project, &["--set", "nodes.w1.osFamily=redhat"]).join("\n");
+    assert_says(
+        &redhat,
+        &["/v2.1.5/containerd-static-2.1.5-linux-arm64.tar.gz"],
+    );
+
     let versions = [
         "defaults.containerd.version=1.7.20",
         "artifacts.versions.runc=v1.1.14",

@@ -187,7 +187,11 @@ fn authority() -> CertifiedIssuer<'static, KeyPair> {
     params
         .distinguished_name
         .push(rcgen::DnType::CommonName, "test CA");
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+    CertifiedIssuer::self_signed(
+        params,
+        KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
+    )
+    .unwrap()
 }
 
 /// Signs a token for the service and scope asked for, so the registry judges how they were passed.

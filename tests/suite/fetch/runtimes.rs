@@ -19,13 +19,13 @@ TOML
 echo "{\"deprecated-key-path\": \"$PWD/key.json\"}" >daemon.json
 containerd --config containerd.toml 2>containerd.log &
 daemons=$!
-trap 'kill $daemons; wait; tail -n 5 ./*.log >&2' EXIT
+trap 'tail -n 5 ./*.log >&2; kill $daemons; wait' EXIT
 ctr version >/dev/null
 dockerd --config-file daemon.json --data-root "$PWD/dockerd" --containerd /run/containerd/containerd.sock \
     --storage-driver vfs --bridge none --iptables=false --ip-forward=false --group 0 2>dockerd.log &
 daemons="$! $daemons"
 docker() { curl --silent --show-error --fail --noproxy '*' --unix-socket /run/docker.sock "$@"; }
-docker --retry 30 --retry-delay 1 --retry-all-errors http://localhost/_ping >/dev/null 2>&1
+docker --retry 20 --retry-delay 1 --retry-all-errors http://localhost/_ping >/dev/null 2>&1
 for archive in out/var/lib/nodebake/images/*.tar; do
     ctr -n k8s.io images import --snapshotter native - <"$archive"
     docker --header 'Content-Type: application/x-tar' --data-binary "@$archive" http://localhost/images/load
