@@ -153,8 +153,11 @@ impl Project {
     /// Whether the spec alone settles what these nodes download. If not, the base has a say.
     pub fn knows_downloads(&self, names: &[String]) -> Result<bool> {
         let is_settled = |node: &Node| {
-            node.spec.arch.is_some()
-                && (self.cluster.is_static() || node.spec.containerd.install.is_some())
+            let runtime_is_settled = match node.spec.containerd.install {
+                Some(install) => !install || !node.is_linux() || node.spec.os_family.is_some(),
+                None => self.cluster.is_static(),
+            };
+            node.spec.arch.is_some() && runtime_is_settled
         };
         Ok(self.nodes(names, &Facts::default())?.iter().all(is_settled))
     }

@@ -177,6 +177,7 @@ fn a_windows_node_gets_its_programs_and_a_sandbox_for_each_windows() {
     let mut site = Site::new();
     let platform = "windows/amd64";
     site.set("nodes w1 os", json!("windows"));
+    site.set("nodes w1 containerd install", json!(true));
     site.set("artifacts pull", json!(["docker.io/library/for-linux:1"]));
     for name in [
         "kubelet.exe",
@@ -194,10 +195,6 @@ fn a_windows_node_gets_its_programs_and_a_sandbox_for_each_windows() {
         platform,
         &["containerd.exe", "containerd-shim-runhcs-v1.exe", "ctr.exe"].map(named),
     );
-    site.mirror
-        .crictl("1.34.0", platform, program("crictl.exe", platform));
-    site.mirror
-        .cni("1.8.0", platform, &[named("win-bridge.exe")]);
     let builds = [
         "linux/amd64",
         "windows/amd64/10.0.17763.1",
