@@ -30,6 +30,8 @@ pub struct ImageArchive {
     pub images: Vec<Image>,
     /// An estimate of what a runtime stores for it: each layer as it is, and again unpacked.
     pub imported_size: u64,
+    /// For a download, its digest in the lock file, which is known even when the cache is empty.
+    pub pin: Option<crate::fetch::Digest>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +66,7 @@ impl ImageArchive {
                 variants: Vec::new(),
             }],
             imported_size: 0,
+            pin: None,
         }
     }
 
@@ -93,6 +96,7 @@ impl ImageArchive {
             gzipped,
             images: contents.images()?,
             imported_size: contents.imported_size,
+            pin: None,
         })
     }
 

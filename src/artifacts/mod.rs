@@ -214,11 +214,12 @@ impl Artifacts {
     /// Takes what was wanted from `downloads`.
     pub fn supply(&mut self, downloads: &Downloads) -> Result<()> {
         for want in self.wanted() {
-            let Some(Fetched { path, .. }) = downloads.get(&want) else {
+            let Some(Fetched { path, digest, .. }) = downloads.get(&want) else {
                 continue;
             };
-            match want {
-                Want::File(download) => {
+            match (want, path) {
+                (Want::File(_), None) => {}
+                (Want::File(download), Some(path)) => {
                     let place = download.name.clone();
                     let folder = match download.is_archive {
                         true => Folder::read(path.clone(), place)?,
@@ -226,10 +227,14 @@ impl Artifacts {
                     };
                     self.releases.insert(download, folder);
                 }
-                Want::Image(pull) => {
-                    let archive = ImageArchive::read(path)
-                        .and_then(|archive| archive.for_platform(pull.os, pull.arch))
-                        .with_context(|| format!("reading the download of {}", pull.name))?;
+                (Want::Image(pull), path) => {
+                    let mut archive = match path {
+                        Some(path) => ImageArchive::read(path)
+                            .and_then(|archive| archive.for_platform(pull.os, pull.arch))
+                            .with_context(|| format!("reading the download of {}", pull.name))?,
+                        None => ImageArchive::stand_in(&pull.name),
+                    };
+                    archive.pin = Some(digest.clone());
                     self.pulled.insert(pull, archive);
                 }
             }

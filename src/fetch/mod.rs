@@ -99,17 +99,25 @@ impl Fetcher<'_> {
         Ok(downloads)
     }
 
-    /// What is both locked and cached. It uses no network, and changes no lock file.
+    /// What is locked, and where it is if it is cached. It uses no network, and changes no lock file.
     pub fn peek(&self, wants: &BTreeSet<Want>) -> Result<Downloads> {
         if wants.is_empty() {
             return Ok(Downloads::new());
         }
         let locked = Pins::read(&self.lock_path())?;
+        let cache = self.cache(Mode::Use).ok();
         let peek = |want: &Want| {
-            let pinned = locked.get(want)?.clone();
-            let cache = self.cache(Mode::Use).ok()?;
-            let session = Session::new(want, &cache, None, &self.spec.artifacts.mirrors);
-            Some((want.clone(), session.get(Some(pinned)).ok()?))
+            let digest = locked.get(want)?.clone();
+            let cached = cache.as_ref().and_then(|cache| {
+                let session = Session::new(want, cache, None, &self.spec.artifacts.mirrors);
+                session.get(Some(digest.clone())).ok()
+            });
+            let fetched = cached.unwrap_or(Fetched {
+                digest,
+                path: None,
+                blobs: BTreeSet::new(),
+            });
+            Some((want.clone(), fetched))
         };
         Ok(wants.iter().filter_map(peek).collect())
     }

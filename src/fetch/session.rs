@@ -22,8 +22,9 @@ const MAX_FILE: u64 = 256 << 30;
 pub struct Fetched {
     /// What the lock file records.
     pub digest: Digest,
-    /// The file, the folder that it unpacks to, or the image's archive.
-    pub path: PathBuf,
+    /// The file, the folder that it unpacks to, or the image's archive. `None` for what was only
+    /// looked for, and is not cached.
+    pub path: Option<PathBuf>,
     /// What a bundle must hold for it.
     pub blobs: BTreeSet<Digest>,
 }
@@ -138,7 +139,7 @@ impl<'a> Session<'a> {
         Ok(Fetched {
             blobs: [digest.clone()].into(),
             digest,
-            path,
+            path: Some(path),
         })
     }
 
@@ -194,7 +195,7 @@ impl<'a> Session<'a> {
         blobs.insert(digest.clone());
         Ok(Fetched {
             digest,
-            path,
+            path: Some(path),
             blobs,
         })
     }

@@ -144,7 +144,7 @@ impl Project {
     pub fn base(&self, report: &dyn Reporter) -> Result<PathBuf> {
         let wants = self.cluster.spec.base.iter().map(Want::base).collect();
         let downloads = self.fetcher(report).get(&wants, Mode::Use)?;
-        let base = downloads.into_values().next().map(|base| base.path);
+        let base = downloads.into_values().find_map(|base| base.path);
         base.ok_or_else(|| {
             bad_input!("there is no base image; name one with --base, or set base.url and base.checksum in the spec")
         })

@@ -99,10 +99,10 @@ pub fn file_name(archive: &ImageArchive) -> String {
     let mut digest = Sha256::new();
     for image in &archive.images {
         digest.update(&image.name);
-        image
-            .variants
-            .iter()
-            .for_each(|variant| digest.update(&variant.id));
+        match &archive.pin {
+            Some(pin) => digest.update(pin.hex()),
+            None => (image.variants.iter()).for_each(|variant| digest.update(&variant.id)),
+        }
     }
     let first = archive
         .images

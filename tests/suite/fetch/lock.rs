@@ -207,8 +207,14 @@ fn a_version_1_lock_and_bundle_still_work() {
     let bundle = stored.join("bundle.tar");
     for has_lock in [true, false] {
         let project = Project::new(&read("nodebake.yaml"));
-        let mut render =
-            project.command(&["render", "-o", "out", "--tags", "artifacts", "--bundle"]);
+        let mut render = project.command(&[
+            "render",
+            "-o",
+            "out",
+            "--tags",
+            "artifacts,kube-proxy",
+            "--bundle",
+        ]);
         render
             .arg(&bundle)
             .arg("--cache")

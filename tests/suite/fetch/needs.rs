@@ -9,7 +9,7 @@ use super::content::{Image, digest, members, program};
 use super::mirror::Mirror;
 use super::server::{Fault, Response};
 use super::site::{KUBELET_URL, PAUSE, PLATFORMS, Site, assert_says, kubelet};
-use crate::support::{Project, has_lab, has_tools, lab};
+use crate::support::{Project, has_lab, lab};
 
 const CONTAINERD: [&str; 4] = [
     "containerd",
@@ -405,7 +405,7 @@ fn bake_starts_from_the_specs_base() {
         &site.exits(2, &["bake", "-o", "node.qcow2"]),
         &["--base", "base.url"],
     );
-    if !has_tools(&["guestfish"]) || !has_lab(&["base"]) {
+    if !has_lab(&["base"]) {
         return;
     }
     let disk = fs::read(lab::base("qcow2")).unwrap();
@@ -414,7 +414,27 @@ fn bake_starts_from_the_specs_base() {
         json!({"url": format!("{}/base", site.mirror.server.url()), "checksum": digest(&disk)}),
     );
     site.mirror.put("/base", disk);
-    site.ok(&["bake", "-o", "node.qcow2", "--engine", "direct"]);
-    site.ok(&["verify", "node.qcow2", "--offline"]);
-    assert!(site.holds(".cache/v1/blobs", &kubelet()));
+    site.ok(&[
+        "bake",
+        "-o",
+        "node.qcow2",
+        "--engine",
+        "direct",
+        "--no-provenance",
+    ]);
+
+    // The lock file is enough to verify by. The mirror's kubelet has no version to tell.
+    for is_cached in [true, false] {
+        let report = site.ok(&[
+            "verify",
+            "node.qcow2",
+            "--skip",
+            "kubelet-flags,version-skew",
+        ]);
+        assert_says(&report, &["ok   spec", "ok   pause-image"]);
+        if is_cached {
+            site.clear_cache();
+        }
+    }
+    assert_eq!(site.mirror.server.requests("/kubelet").len(), 1);
 }
