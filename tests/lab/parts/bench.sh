@@ -1,0 +1,5 @@
+# shellcheck shell=bash
+# On request. The programs that `make bench` measures nodebake against, and what it works on.
+
+need base images
+packages guestfs-tools pigz
