@@ -1,0 +1,200 @@
+//! Random Plans, judged by e2fsck and by comparing the trees that they give.
+
+mod bases;
+mod plans;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::layout::Layout;
+use super::tree::Tree;
+use super::writer::DEFAULT_ACL;
+use crate::disk::image::Image;
+use crate::disk::{self, EngineName, Options, Request};
+use crate::plan::{Access, Action, Content, Entry, ImagePath, Plan};
+use crate::platform::Os;
+use crate::report::Recorder;
+use crate::rootfs::{Kind, ReadFs};
+use bases::SHAPES;
+
+const SEEDS: u64 = 6;
+
+fn has_tools(names: &[&str]) -> bool {
+    let is_missing = |name: &&&str| bases::command(name).arg("-V").output().is_err();
+    let Some(name) = names.iter().find(is_missing) else {
+        return true;
+    };
+    let reason = format!("{name} is not on PATH; run tests/lab/setup.sh");
+    assert!(
+        !std::env::var("CI").is_ok_and(|ci| ci == "true"),
+        "{reason}"
+    );
+    // Unlike eprintln, this is not captured by the test runner.
+    let _ = writeln!(
+        std::io::stderr(),
+        "\nSKIPPED a direct engine test: {reason}"
+    );
+    false
+}
+
+fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
+    let name = |seed| base.with_extension(format!("{engine:?}.{seed}.raw"));
+    let outputs: Vec<_> = (0..plans.len()).map(name).collect();
+    let request = Request {
+        base,
+        outputs: &outputs,
+        force: false,
+        payload: &[],
+        options: &Options {
+            engine,
+            ..Options::default()
+        },
+        observer: None,
+    };
+    disk::bake(&request, &Recorder::default(), &|_| Ok(plans.to_vec())).unwrap();
+    outputs
+}
+
+fn image(path: &Path) -> Arc<Image> {
+    let file = File::open(path).unwrap();
+    let size = file.metadata().unwrap().len();
+    let image = Image::new(file, size);
+    image.set_filled(true);
+    Arc::new(image)
+}
+
+/// All that is to be seen of each path, but for its times.
+fn describe(disk: &Path) -> BTreeMap<PathBuf, String> {
+    let layout = Layout::find(&image(disk), "the disk").unwrap();
+    let tree = Tree::to_read(&layout).unwrap();
+    let mut found = BTreeMap::new();
+    let mut pending = <dyn ReadFs>::entries(&tree, "/").unwrap();
+    while let Some(path) = pending.pop() {
+        let stat = tree.stat(&path).unwrap().unwrap();
+        let body = match stat.kind {
+            Kind::Directory if path.ends_with("lost+found") => continue,
+            Kind::Directory => {
+                pending.extend(<dyn ReadFs>::entries(&tree, &path).unwrap());
+                String::new()
+            }
+            Kind::File => {
+                let mut bytes = Vec::new();
+                tree.copy_out(&path, &mut bytes).unwrap();
+                format!("{} bytes, sum {}", bytes.len(), crc32fast::hash(&bytes))
+            }
+            Kind::Link => tree.read_link(&path).unwrap().display().to_string(),
+            Kind::Other => String::new(),
+        };
+        let acl = tree.acl(&path).unwrap().map(|acl| acl.to_string());
+        let [default, note] =
+            [DEFAULT_ACL, "user.note"].map(|it| tree.attribute(&path, it).unwrap());
+        // The owner of a filesystem's top is mke2fs's choice.
+        if path != Path::new("/var") {
+            let text = format!(
+                "{:?} {}:{} {:o} {body} acl {acl:?} default {default:?} note {note:?}",
+                stat.kind, stat.uid, stat.gid, stat.mode
+            );
+            found.insert(path, text);
+        }
+    }
+    found
+}
+
+/// Bakes the Plans into the first shape with `judge`, and then directly into each of `shapes`.
+fn compare(judge: EngineName, shapes: &[bases::Shape]) {
+    let dir = tempfile::tempdir().unwrap();
+    let root = dir.path().join("root");
+    bases::make_root(&root);
+    let plans: Vec<_> = (0..SEEDS).map(|seed| plans::random(seed, &root)).collect();
+
+    // As a fleet, all the Plans take one launch.
+    let base = SHAPES[0].make(&root);
+    let judged = bake(judge, &base, &plans);
+    let expected: Vec<_> = judged.iter().map(|disk| describe(disk)).collect();
+    judged.iter().for_each(|it| SHAPES[0].e2fsck("-fn", it));
+    check_variety(&describe(&base), &expected);
+
+    for shape in shapes {
+        let outputs = bake(EngineName::Direct, &shape.make(&root), &plans);
+        for (seed, (output, expected)) in outputs.iter().zip(&expected).enumerate() {
+            shape.e2fsck("-fn", output);
+            let (name, found) = (shape.name, describe(output));
+            for path in found.keys().chain(expected.keys()) {
+                assert_eq!(
+                    found.get(path),
+                    expected.get(path),
+                    "{name}, seed {seed}, {path:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn random_plans_give_the_same_tree_on_every_shape_of_disk() {
+    if has_tools(&["mke2fs", "sfdisk"]) {
+        compare(EngineName::Direct, &SHAPES[1..]);
+    }
+}
+
+/// Two trees would also be the same if the Plans did nothing, or the reader saw nothing.
+fn check_variety(base: &BTreeMap<PathBuf, String>, trees: &[BTreeMap<PathBuf, String>]) {
+    let new = trees
+        .iter()
+        .flatten()
+        .filter(|(path, _)| !base.contains_key(*path));
+    let signs = [
+        "3000000:",
+        " 4755 ",
+        "1100000 bytes",
+        "acl Some",
+        "default Some",
+        "ttt",
+    ];
+    for sign in signs {
+        assert!(
+            new.clone().any(|(_, text)| text.contains(sign)),
+            "no {sign}"
+        );
+    }
+    for path in ["/home/builder", "/srv/c/twin", "/var/lib/c/a"].map(Path::new) {
+        assert!(base.contains_key(path));
+        assert!(
+            trees.iter().any(|it| !it.contains_key(path)),
+            "{path:?} always stays"
+        );
+    }
+}
+
+#[test]
+fn the_hint_is_given_only_for_what_this_engine_can_do() {
+    if !has_tools(&["mke2fs", "sfdisk"]) {
+        return;
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let root = dir.path().join("root");
+    bases::make_root(&root);
+    // This makes /boot the mount point of the partition that holds no ext filesystem.
+    std::fs::write(root.join("etc/fstab"), "/dev/sda1 /boot vfat defaults\n").unwrap();
+    std::fs::create_dir(root.join("boot")).unwrap();
+    let image = image(&SHAPES[0].make(&root));
+    let would_do = |action| {
+        let mut plan = Plan::new(Os::Linux);
+        plan.entries.push(Entry { step: "", action });
+        super::would_do(&image, &[plan])
+    };
+    let directory = |path| Action::Directory {
+        path: ImagePath::new(path).unwrap(),
+        access: Access::root(0o755),
+    };
+    assert!(would_do(directory("/etc/new")));
+    assert!(!would_do(directory("/boot/new")));
+    assert!(!would_do(Action::Packages(Vec::new())));
+    assert!(!would_do(Action::Run {
+        name: "script".to_owned(),
+        script: Content::Bytes(Vec::new()),
+    }));
+}

@@ -1,0 +1,136 @@
+//! Bakes that work.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+
+use super::{BARE, GPT, MBR, SPEC, Site};
+use crate::support::Run;
+
+impl Site {
+    fn convert(&self, from: &str, to: &str) {
+        let format = to.rsplit('.').next().unwrap();
+        let arguments = ["convert", "-O", format, from, to];
+        self.tool("qemu-img").args(arguments).succeeds();
+    }
+}
+
+#[test]
+fn every_format_in_and_out() {
+    let Some(site) = Site::new(GPT) else { return };
+    site.format(&[]);
+    for (from, to) in [("qcow2", "vmdk"), ("vmdk", "vhdx"), ("vhdx", "qcow2")] {
+        site.convert("base.raw", &format!("base.{from}"));
+        let flags = format!("--node w1 --base base.{from} -o out.{to}");
+        site.command(&flags).succeeds();
+        site.convert(&format!("out.{to}"), "seen.raw");
+        site.assert_is_node("seen.raw", "w1");
+    }
+}
+
+#[test]
+fn a_thin_fleet() {
+    let Some(site) = Site::new(MBR) else { return };
+    site.format(&[]);
+    site.command("--all --thin --base base.raw -o nodes")
+        .succeeds();
+    for name in ["cp", "w1"] {
+        let node = format!("nodes/{name}.qcow2");
+        assert!(site.bytes(&node).len() < 2 << 20);
+        site.convert(&node, "seen.raw");
+        site.assert_is_node("seen.raw", name);
+    }
+}
+
+#[test]
+fn size_grows_the_partition_and_the_filesystem() {
+    for table in [MBR, GPT, BARE] {
+        let Some(site) = Site::new(table) else { return };
+        site.format(&[]);
+        site.assert_bakes("--size 20G");
+        let summary = site.debugfs("out.raw", "stats -h");
+        let blocks = summary
+            .lines()
+            .find_map(|it| it.strip_prefix("Block count:"));
+        let size = blocks.unwrap().trim().parse::<u64>().unwrap() * 4096;
+        assert!(size > (20 << 30) - (16 << 20), "{summary}");
+        let output = fs::metadata(site.project.path("out.raw")).unwrap();
+        assert!(output.len() == 20 << 30 && output.blocks() * 512 < 32 << 20);
+        if table != BARE {
+            let checked = site.tool("sfdisk").args(["--verify", "out.raw"]).outcome();
+            assert!(
+                checked.stdout.contains("No errors") && checked.stderr.is_empty(),
+                "{checked}"
+            );
+        }
+        // A base that has grown once is read again without complaint.
+        site.command("--node w1 --base out.raw -o again.raw")
+            .succeeds();
+    }
+}
+
+#[test]
+fn what_is_removed_leaves_no_trace() {
+    const KEY: &[u8] = b"the private host key of the base";
+    let Some(site) = Site::new(MBR) else { return };
+    site.project
+        .write("root/etc/ssh/ssh_host_rsa_key", KEY.repeat(30_000));
+    site.format(&[]);
+    let generic = SPEC.replace(", address: 10.0.0.2", "");
+    site.project.write("nodebake.yaml", generic);
+    let outcome = site.bake("");
+    assert!(outcome.code == Some(0), "{outcome}");
+    site.assert_clean("out.raw");
+    let holds_key = |disk| site.bytes(disk).chunks(KEY.len()).any(|it| it == KEY);
+    assert!(holds_key("base.raw") && !holds_key("out.raw"));
+}
+
+#[test]
+fn source_date_epoch_fixes_every_byte() {
+    let Some(site) = Site::new(GPT) else { return };
+    site.format(&[]);
+    for (output, epoch) in [
+        ("a", "1700000000"),
+        ("b", "1700000000"),
+        ("late", "4000000000"),
+    ] {
+        site.command(&format!("--node w1 --base base.raw -o {output}.raw"))
+            .env("SOURCE_DATE_EPOCH", epoch)
+            .succeeds();
+    }
+    assert!(site.bytes("a.raw") == site.bytes("b.raw"));
+    for (disk, time) in [("a.raw", "Nov 1"), ("late.raw", " 2096")] {
+        let stat = site.debugfs(disk, "stat /etc/hostname");
+        let mut lines = stat.lines();
+        assert!(
+            lines.any(|it| it.contains("mtime") && it.contains(time)),
+            "{stat}"
+        );
+    }
+}
+
+#[test]
+fn needs_no_root_and_no_other_program() {
+    const NOBODY: u32 = 65_534;
+    let Some(site) = Site::new(MBR) else { return };
+    site.format(&[]);
+    // The build directory may be closed to other users.
+    let program = site.project.path("nodebake");
+    site.tool("cp")
+        .arg(env!("CARGO_BIN_EXE_nodebake"))
+        .arg(&program)
+        .succeeds();
+    fs::set_permissions(site.project.root(), Permissions::from_mode(0o777)).unwrap();
+    let mut command = site.tool(program.to_str().unwrap());
+    command.args(
+        site.command("--node w1 --base base.raw -o out.raw")
+            .get_args(),
+    );
+    if rustix::process::geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.env_clear().env("PATH", "/nowhere").succeeds();
+    site.assert_is_node("out.raw", "w1");
+    let stat = site.debugfs("out.raw", "stat /etc/hostname");
+    assert!(stat.contains("User:     0   Group:     0"), "{stat}");
+}
