@@ -4,6 +4,7 @@ mod certs;
 mod console;
 mod diff;
 mod fetch;
+mod generate;
 mod init;
 mod kubeconfig;
 mod plan;
@@ -76,6 +77,14 @@ enum Command {
     Kubeconfig(kubeconfig::Kubeconfig),
     /// Check that this machine can bake, and say how to mend what it lacks
     Doctor,
+    /// Print the script that completes nodebake's commands in a shell
+    Completions {
+        /// The shell
+        shell: generate::Shell,
+    },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { dir: std::path::PathBuf },
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -136,6 +145,8 @@ impl Command {
             Self::Token(token) => token.run(console, out)?,
             Self::Kubeconfig(kubeconfig) => kubeconfig.run(console, out)?,
             Self::Doctor => return disk::doctor(out),
+            Self::Completions { shell } => generate::completions(shell, out)?,
+            Self::ManPages { dir } => generate::man_pages(&dir)?,
         }
         Ok(true)
     }
