@@ -78,7 +78,7 @@ bake() {
         encrypt "$image" "$image.gpg"
         rm "$image"
     done <"$work/secret"
-    jq --arg stage "$stage/" '(.outputs[], .shared[]).path |= ltrimstr($stage)' "$work/result.json" \
+    jq --arg stage "$stage/" '(.outputs[].path, .outputs[].provenance[], .shared[].path) |= ltrimstr($stage)' "$work/result.json" \
         >"$stage/shard-${shard%/*}.json"
     mkdir -p "out/$version"
     (cd "$stage" && cp --recursive --link --force . "../out/$version")

@@ -1,1 +1,10 @@
-//! packer
+//! The plugin under real Packer, the CI pipelines, and the ways to install.
+
+mod cancel;
+mod chains;
+mod ci;
+mod harness;
+mod install;
+mod shards;
+mod templates;
+mod validate;

@@ -1,0 +1,152 @@
+//! examples/ci: the script, and the two pipelines around it.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::harness::{Disk, has_disk_tools, in_project, path_with, tiny_base, tree};
+use crate::support::{Project, Run, has_lab, has_tools, lab, repository};
+
+const KEY: &str = "a passphrase for this test, 'with' $pecial characters";
+const QUICK: &str = "--base base --engine direct --skip-tags artifacts";
+
+fn example(name: &str) -> String {
+    fs::read_to_string(repository("examples/ci").join(name)).unwrap()
+}
+
+/// The example as a repository of its own, with a state.
+fn checkout() -> Option<Project> {
+    if !has_tools(&["gpg", "jq"]) || !has_disk_tools() {
+        return None;
+    }
+    let project = Project::new(&example("nodebake.yaml"));
+    fs::copy(
+        repository("examples/ci/pipeline.sh"),
+        project.path("pipeline.sh"),
+    )
+    .unwrap();
+    fs::create_dir(project.path("tmp")).unwrap();
+    tiny_base(&project.path("base"));
+    shell(&project, "./pipeline.sh new").succeeds();
+    Some(project)
+}
+
+fn shell(project: &Project, line: &str) -> Command {
+    let programs = Path::new(env!("CARGO_BIN_EXE_nodebake")).parent().unwrap();
+    let mut command = in_project(project, "bash");
+    command.args(["-c", line]).env("PATH", path_with(programs));
+    command.env("NODEBAKE_STATE_KEY", KEY);
+    command.env("TMPDIR", project.path("tmp"));
+    command
+}
+
+#[test]
+fn the_workflow_passes_actionlint() {
+    if has_lab(&["actionlint"]) && has_tools(&["shellcheck"]) {
+        let workflow = repository("examples/ci/github-actions.yml");
+        let actionlint = lab::path("actionlint/actionlint");
+        assert_eq!(Command::new(actionlint).arg(workflow).succeeds(), "");
+    }
+}
+
+#[test]
+fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
+    let Some(project) = checkout() else {
+        return;
+    };
+    let [github, gitlab] = ["github-actions.yml", "gitlab-ci.yml"]
+        .map(|name| serde_saphyr::from_str::<Value>(&example(name)).unwrap());
+    let [check, bake] = ["check", "bake"].map(|job| {
+        let line = &gitlab[job]["script"][0];
+        let steps = github["jobs"][job]["steps"].as_array().unwrap();
+        assert!(steps.iter().any(|step| step["run"] == *line), "{job}");
+        line.as_str().unwrap()
+    });
+    let matrix = &gitlab["bake"]["parallel"]["matrix"][0];
+    let same = &github["jobs"]["bake"]["strategy"]["matrix"];
+    assert_eq!(same["kubernetes"], matrix["KUBERNETES"]);
+    assert_eq!(
+        same["shard"].to_string(),
+        matrix["SHARD"].to_string().replace('"', "")
+    );
+
+    let state = fs::read(project.path("state.tar.gpg")).unwrap();
+    shell(&project, check).succeeds();
+    // The tiny base stays tiny.
+    let bake = format!("{} {QUICK}", bake.replace("20G", "80M"));
+    let texts = |list: &Value| serde_json::from_value::<Vec<String>>(list.clone()).unwrap();
+    for version in texts(&matrix["KUBERNETES"]) {
+        let mut images = Vec::new();
+        for shard in texts(&matrix["SHARD"]) {
+            let variables = [("KUBERNETES", &version), ("SHARD", &shard)];
+            shell(&project, &bake).envs(variables).succeeds();
+            let result = project.read(&format!("out/{version}/shard-{shard}.json"));
+            let result: Value = serde_json::from_str(&result).unwrap();
+            let outputs = result["outputs"].as_array().unwrap().iter();
+            images.extend(outputs.map(|it| it["path"].as_str().unwrap().to_owned()));
+        }
+        images.sort();
+        assert_eq!(images, ["cp1.qcow2", "w1.qcow2", "w2.qcow2", "w3.qcow2"]);
+        let published = tree(&project.path(&format!("out/{version}")));
+        let is_sealed = |it| published.contains(&format!("{it}.gpg")) && !published.contains(it);
+        assert!(images.iter().all(is_sealed), "{published:?}");
+
+        let decrypt = format!("./pipeline.sh decrypt out/{version}/cp1.qcow2.gpg >cp1.qcow2");
+        shell(&project, &decrypt).succeeds();
+        let disk = Disk::bare(project.path("cp1.qcow2"));
+        let manifest = disk.text("/etc/kubernetes/manifests/kube-apiserver.manifest");
+        assert!(
+            manifest.contains(&format!("kube-apiserver:{version}")),
+            "{manifest}"
+        );
+    }
+    assert_eq!(fs::read(project.path("state.tar.gpg")).unwrap(), state);
+    assert!(tree(&project.path("tmp")).is_empty());
+    assert!(
+        !tree(project.root())
+            .iter()
+            .any(|name| name.starts_with('.'))
+    );
+}
+
+#[test]
+fn the_state_changes_only_by_hand_and_keeps_its_ca() {
+    let Some(project) = checkout() else {
+        return;
+    };
+    let refused = |line: &str, cause: &str| {
+        let outcome = shell(&project, line).outcome();
+        assert!(
+            outcome.code == Some(2) && outcome.stderr.contains(cause),
+            "{line}: {outcome}"
+        );
+    };
+    let kubeconfig = shell(&project, "./pipeline.sh run kubeconfig").succeeds();
+    refused("./pipeline.sh new", "another cluster's");
+    refused(
+        "NODEBAKE_STATE_KEY= ./pipeline.sh check",
+        "set NODEBAKE_STATE_KEY",
+    );
+    refused("NODEBAKE_STATE_KEY+=x ./pipeline.sh check", "not its key");
+
+    let grown = example("nodebake.yaml") + "  w4: {roles: [worker], address: 10.77.0.24}\n";
+    project.write("nodebake.yaml", grown);
+    refused("./pipeline.sh check", "would have to change");
+    refused(
+        &format!("./pipeline.sh bake v1.34.3 1/1 {QUICK}"),
+        "would have to change",
+    );
+    shell(&project, "./pipeline.sh update && ./pipeline.sh check").succeeds();
+    assert_eq!(
+        shell(&project, "./pipeline.sh run kubeconfig").succeeds(),
+        kubeconfig
+    );
+
+    refused(
+        "rm state.tar.gpg; ./pipeline.sh bake v1.34.3 1/3",
+        "no state.tar.gpg",
+    );
+    assert!(tree(&project.path("tmp")).is_empty() && !project.path("out").exists());
+}

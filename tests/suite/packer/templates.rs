@@ -1,0 +1,149 @@
+//! The templates in packer/, on real bases.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+
+use super::harness::{Disk, Packer, chain, step};
+use crate::support::{Run, has_lab, has_tools, lab, repository};
+
+fn copy_templates(packer: &Packer) {
+    let mut copy = packer.program("cp");
+    copy.arg("-R").arg(repository("packer")).arg(".").succeeds();
+}
+
+/// The templates, and variables that take the artifacts from the lab.
+fn prepare(packer: &Packer, mut variables: serde_json::Value) {
+    copy_templates(packer);
+    variables["kubernetes_version"] = lab::version("1.34").into();
+    variables["set"]["artifacts.binaries"] = json!(lab::binaries("1.34"));
+    variables["set"]["artifacts.images"] = json!(lab::images("1.34"));
+    packer.write("lab.pkrvars.json", variables.to_string());
+}
+
+fn run(packer: &Packer, command: &str, template: &str) -> Command {
+    packer.packer(&[command, "-var-file=lab.pkrvars.json", template])
+}
+
+fn assert_baked(packer: &Packer) -> Disk {
+    let mut check = packer.program("sha256sum");
+    let sums = packer.read("out/SHA256SUMS").replace('\t', "  ");
+    check.arg("--check").arg(packer.write("sums", sums));
+    let checked = check.current_dir(packer.path("out")).succeeds();
+    assert_eq!(checked, "node.qcow2: OK\n");
+    let files = packer.manifest_files("out/packer-manifest.json");
+    assert_eq!(files, ["out/node.qcow2", "out/SHA256SUMS"]);
+
+    let disk = Disk::partitioned(packer.path("out/node.qcow2"));
+    let kubelet = fs::read(lab::binaries("1.34").join("kubelet")).unwrap();
+    assert!(disk.bytes("/usr/bin/kubelet") == kubelet);
+    disk
+}
+
+#[test]
+fn the_image_template_bakes_a_real_base_through_libguestfs() {
+    let is_ready = has_lab(&["base", "images/1.34"]) && has_tools(&["guestfish"]);
+    let Some(packer) = Packer::new("1.15").filter(|_| is_ready) else {
+        return;
+    };
+    // A link, so that no mistake can delete the lab's file.
+    std::os::unix::fs::symlink(lab::base("qcow2"), packer.path("debian")).unwrap();
+    let set = json!({"nodes.pool.files": "[{path: /etc/motd, content: by Packer}]"});
+    prepare(
+        &packer,
+        json!({"image": "debian", "size": "5G", "set": set}),
+    );
+    packer
+        .packer(&["fmt", "-check", "-recursive", "packer"])
+        .succeeds();
+    run(&packer, "validate", "packer/image").succeeds();
+    let said = run(&packer, "build", "packer/image").succeeds();
+    assert!(said.contains("(nodebake): Growing the disk"), "{said}");
+    assert_eq!(assert_baked(&packer).text("/etc/motd"), "by Packer");
+    assert!(packer.path("debian").exists());
+}
+
+#[test]
+fn the_other_templates_are_valid() {
+    let (Some(new), Some(old)) = (Packer::new("1.15"), Packer::new("1.9")) else {
+        return;
+    };
+    let template = |name| repository("packer").join(name).join("node.pkr.hcl");
+    let mut windows = new.packer(&["validate", "-var=image=server.vhdx"]);
+    windows.arg(template("windows")).succeeds();
+    if has_tools(&["ssh-keygen"]) {
+        make_key(&old);
+        let mut qemu = old.packer(&["validate", "-var=ssh_key=key", "-var=image=base"]);
+        qemu.arg("-var=image_checksum=none");
+        qemu.arg(template("qemu")).succeeds();
+    }
+}
+
+fn make_key(packer: &Packer) {
+    let mut keygen = packer.program("ssh-keygen");
+    keygen
+        .args(["-q", "-t", "ed25519", "-N", "", "-f", "key"])
+        .succeeds();
+}
+
+#[test]
+#[ignore = "boots a virtual machine; make test-packer"]
+fn the_qemu_template_runs_with_the_real_builder() {
+    let is_ready = has_lab(&["kubeadm/base", "images/1.34"])
+        && has_tools(&[
+            "guestfish",
+            "qemu-system-x86_64",
+            "genisoimage",
+            "ssh-keygen",
+        ]);
+    let Some(packer) = Packer::new("1.9").filter(|_| is_ready) else {
+        return;
+    };
+    // The lab's base is as an installer leaves it, with cloud-init turned off.
+    let mut copy = packer.program("cp");
+    copy.arg(lab::path("kubeadm/base/base.raw"))
+        .arg("cloud.raw")
+        .succeeds();
+    for file in ["cloud-init.disabled", "cloud.cfg.d/99-installer.cfg"] {
+        let remove = format!("rm /etc/cloud/{file}");
+        let mut debugfs = packer.program("debugfs");
+        debugfs
+            .args(["-w", "-R", &remove, "cloud.raw?offset=1048576"])
+            .succeeds();
+    }
+    make_key(&packer);
+    let variables = json!({
+        "image": "cloud.raw", "image_checksum": "none", "ssh_key": "key", "accelerator": "tcg",
+        "size": "4G", "commands": ["echo provisioned >/etc/motd"],
+        "set": {"nodes.pool.containerd.install": "false"},
+    });
+    prepare(&packer, variables);
+    // A second chain asks for the input to go, with its own image inside the builder's folder.
+    let attributes = "node = \"w1\"\nengine = \"direct\"\ntags = [\"files\"]\n\
+        output = \"output-base/inside.qcow2\"\nkeep_input_artifact = false";
+    let template = packer.read("packer/qemu/node.pkr.hcl");
+    let open = template.trim_end().strip_suffix('}').unwrap();
+    let more = chain(&[step("nodebake", attributes)]);
+    packer.write("packer/qemu/node.pkr.hcl", format!("{open}{more}}}\n"));
+
+    // In a network namespace, so that the guest reaches nothing.
+    let mut build = packer.program("unshare");
+    build.args(["--map-root-user", "--net", "sh", "-c"]);
+    build.arg(
+        "ip link set lo up && packer build -var-file=lab.pkrvars.json packer/qemu/node.pkr.hcl",
+    );
+    let said = build.succeeds();
+    assert!(
+        said.contains("Baking from output-base/packer-base"),
+        "{said}"
+    );
+    assert!(
+        said.contains("inside.qcow2 is in the input's folder"),
+        "{said}"
+    );
+    let disk = assert_baked(&packer);
+    assert_eq!(disk.text("/etc/motd"), "provisioned\n");
+    let accounts = disk.text("/etc/passwd");
+    assert!(accounts.contains("root:") && !accounts.contains("builder"));
+}
