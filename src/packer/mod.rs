@@ -5,6 +5,8 @@
 
 mod artifact;
 mod config;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod hcl;
 mod input;
 mod post_processor;

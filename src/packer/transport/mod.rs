@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, ensure};
 
+#[cfg(fuzzing)]
+pub use frame::Frame;
 pub use listener::Listener;
 use session::Session;
 pub use session::Stream;

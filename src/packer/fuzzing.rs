@@ -1,0 +1,21 @@
+//! Reads any bytes as frames and as messages. Compiled only by cargo-fuzz.
+
+use std::path::Path;
+
+use super::config::Config;
+use super::rpc::Message;
+use super::transport::Frame;
+
+pub fn read(data: &[u8]) {
+    let mut input = data;
+    while let Ok(Some(frame)) = Frame::decode(&mut input) {
+        let again = Frame::decode(&mut frame.encode().as_slice());
+        assert_eq!(again.unwrap(), Some(frame));
+    }
+    let mut input = data;
+    while let Ok(Some(message)) = Message::decode(&mut input) {
+        message.encode().unwrap();
+        let settings = Config::decode(&message.body).and_then(|it| it.before_the_build());
+        drop(settings.and_then(|it| it.job(Path::new("base"))));
+    }
+}
