@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub use command::{command_line, variable_in};
+pub use command::{command_line, variable_in, words};
 pub use tree::{Item, Shape, tree};
 
 use super::{Description, ImagePath};

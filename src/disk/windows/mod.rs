@@ -222,6 +222,13 @@ impl Engine for Windows {
         })
     }
 
+    fn windows_service(&mut self, name: &str) -> Result<Option<Vec<String>>> {
+        self.reading(|windows| {
+            let hive = Hive::open(&windows.appliance, &windows.installation.system, false)?;
+            registry::command(&hive, &windows.installation.control_set, name)
+        })
+    }
+
     fn windows_differences(&mut self, plan: &Plan) -> Result<Vec<Difference>> {
         self.reading(|windows| {
             let files = windows.files();

@@ -6,7 +6,7 @@ use super::Difference;
 use super::hive::{Data, Hive};
 use crate::error::refuse;
 use crate::plan::Plan;
-use crate::plan::windows::{Action, MAX_REGISTRY_TEXT, Service, Value};
+use crate::plan::windows::{Action, MAX_REGISTRY_TEXT, Service, Value, words};
 
 pub const ENVIRONMENT: &str = r"Control\Session Manager\Environment";
 const FIREWALL: &str = r"Services\SharedAccess\Parameters\FirewallPolicy\FirewallRules";
@@ -93,6 +93,20 @@ pub fn edits(hive: &Hive, control_set: &str, plan: &Plan) -> Result<Vec<Edit>> {
         }
     }
     Ok(edits)
+}
+
+/// What a service runs. That of nssm is the program that nssm runs.
+pub fn command(hive: &Hive, control_set: &str, name: &str) -> Result<Option<Vec<String>>> {
+    let key = format!(r"{control_set}\Services\{name}");
+    let own = hive.text(&key, "ImagePath")?.as_deref().map(words);
+    let program = own.iter().flatten().next();
+    if !program.is_some_and(|it| it.to_lowercase().ends_with("nssm.exe")) {
+        return Ok(own);
+    }
+    let key = format!(r"{key}\Parameters");
+    let arguments = words(&hive.text(&key, "AppParameters")?.unwrap_or_default());
+    let program = hive.text(&key, "Application")?;
+    Ok(program.map(|program| [vec![program], arguments].concat()))
 }
 
 fn service(service: &Service) -> Vec<(&'static str, Value)> {

@@ -23,6 +23,29 @@ fn quote(word: &str) -> String {
     quoted + &"\\".repeat(backslashes) + "\""
 }
 
+/// The reverse of [`command_line`].
+pub fn words(line: &str) -> Vec<String> {
+    let (mut words, mut word) = (Vec::new(), None::<String>);
+    let (mut backslashes, mut is_quoted) = (0_usize, false);
+    for c in line.chars() {
+        match c {
+            ' ' | '\t' if !is_quoted => words.extend(word.take()),
+            '"' => {
+                let word = word.get_or_insert_default();
+                word.truncate(word.len() - backslashes.div_ceil(2));
+                match backslashes % 2 {
+                    0 => is_quoted = !is_quoted,
+                    _ => word.push(c),
+                }
+            }
+            _ => word.get_or_insert_default().push(c),
+        }
+        backslashes = if c == '\\' { backslashes + 1 } else { 0 };
+    }
+    words.extend(word);
+    words
+}
+
 /// The first `%NAME%` that the service manager could take for a variable. Nothing escapes one.
 pub fn variable_in(line: &str) -> Option<&str> {
     let (_, rest) = line.split_once('%')?;
@@ -43,6 +66,18 @@ mod tests {
             command_line([r"C:\k\a.exe", "--b=", "", r"c d\", r#"e\"f"#]),
             r#"C:\k\a.exe --b= "" "c d\\" "e\\\"f""#
         );
+    }
+
+    #[test]
+    fn a_line_splits_back_into_its_words() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let given = [0; 3].map(|_| {
+                let length = random.usize(..6);
+                String::from_iter((0..length).filter_map(|_| random.choice(['\\', '"', ' ', 'é'])))
+            });
+            assert_eq!(words(&command_line(&given)), given);
+        }
     }
 
     #[test]

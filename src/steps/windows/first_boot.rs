@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::layout::{BIN, CONTAINERD, OPEN, POWERSHELL_DIR, native};
 use super::{WINDOWS, add, runtime, script};
-use crate::artifacts::{ImageArchive, normalize};
+use crate::artifacts::ImageArchive;
 use crate::plan::ImagePath;
 use crate::plan::windows::Action;
 use crate::spec::values::PortRange;
@@ -16,7 +16,6 @@ use crate::steps::linux::preload;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
 pub const SCRIPT: &str = "/nodebake/first-boot.ps1";
-const IMAGES: &str = "/nodebake/images";
 const IMAGES_STEP: &str = "windows-images";
 
 pub const STEPS: &[Step] = &[
@@ -36,48 +35,16 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-fn holds_pause(cx: &Context, archives: &[ImageArchive]) -> bool {
-    let pause = normalize(&cx.node.images.pause);
-    let mut names = archives.iter().map(|it| preload::names(cx.node, it));
-    names.any(|names| names.contains(&pause))
-}
-
-/// The spec's own and those downloaded, by their paths in the image.
-fn archives(cx: &Context) -> BTreeMap<String, ImageArchive> {
-    let local = cx.artifacts.archives.as_deref().unwrap_or_default();
-    let needed = (!holds_pause(cx, local)).then(|| cx.node.images.pause.clone());
-    let archives = cx.artifacts.images(cx.node, needed).into_iter();
-    let place = |archive| {
-        (
-            format!("{IMAGES}/{}", preload::file_name(&archive)),
-            archive,
-        )
-    };
-    archives.map(place).collect()
+/// By their paths in the image.
+fn archives(cx: &Context, out: &Builder) -> Result<BTreeMap<String, ImageArchive>> {
+    let path = |archive: &_| format!("/nodebake/images/{}", preload::file_name(archive));
+    let archives = preload::archives(cx, out)?.into_iter();
+    Ok(archives.map(|archive| (path(&archive), archive)).collect())
 }
 
 fn images(cx: &Context, out: &mut Builder) -> Result<()> {
-    let (paths, archives): (Vec<_>, Vec<_>) = archives(cx).into_iter().unzip();
-    if !holds_pause(cx, &archives) {
-        let lack = format!(
-            "no archive holds the pause image {} for Windows",
-            cx.node.images.pause
-        );
-        if cx
-            .artifacts
-            .archives
-            .as_ref()
-            .is_some_and(|local| !local.is_empty())
-        {
-            let message = format!(
-                "{lack}, without which no pod starts; add it, or set kubernetes.images.pause to one that is there"
-            );
-            return Err(cx.node.cluster.spec.fault(&["artifacts"], message));
-        }
-        cx.warn(format!("{lack}, so the node will have to pull it"));
-    }
     let store = ImagePath::new(format!("/ProgramData/{}", runtime::service(cx)))?;
-    for (path, archive) in paths.iter().zip(archives) {
+    for (path, archive) in archives(cx, out)? {
         check_builds(cx, &archive);
         let room = (store.clone(), archive.imported_size);
         out.plan.headroom.push(room);
@@ -147,7 +114,7 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
         .iter()
         .any(|entry| entry.step == IMAGES_STEP);
     let archives = if has_images {
-        archives(cx)
+        archives(cx, out)?
     } else {
         BTreeMap::new()
     };

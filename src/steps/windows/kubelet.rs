@@ -13,7 +13,7 @@ use crate::document::{merge_patch, to_yaml};
 use crate::pki::Authority;
 use crate::plan::windows::Action;
 use crate::release::Component;
-use crate::steps::kubernetes::{Args, joined, kubeconfig, kubelet, merged};
+use crate::steps::kubernetes::{Args, feature_gates, joined, kubeconfig, kubelet, merged};
 use crate::steps::when::STATIC;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
@@ -121,7 +121,8 @@ fn args(cx: &Context) -> Args {
     if !node.cluster.is_static() {
         let taints = joined(&node.spec.taints);
         args.set_if(!dockershim, "container-runtime-endpoint", endpoint)
-            .set_if(!taints.is_empty(), "register-with-taints", taints);
+            .set_if(!taints.is_empty(), "register-with-taints", taints)
+            .set_feature_gates(&feature_gates(node, []));
     }
     args
 }
