@@ -96,7 +96,7 @@ fn check_link(volume: &Volume, is_wanted: bool) {
         assert!(lines.iter().any(|it| it == line), "{line}: {details}");
     }
     assert!(
-        details.contains("$I30") && details.contains("FILE_ATTRIBUTE_REPARSE_POINT"),
+        details.contains("$I30") && details.contains("FILE_ATTRIBUTE_FLAG_REPARSE_POINT"),
         "{details}"
     );
 }
