@@ -105,7 +105,8 @@ impl Windows {
         registry::edits(&hive, &self.installation.control_set, plan)
     }
 
-    fn write_files(&self, part: &Part, report: &dyn Reporter) -> Result<()> {
+    /// Returns whether it removed or replaced anything.
+    fn write_files(&self, part: &Part, report: &dyn Reporter) -> Result<bool> {
         let mut files = self.files();
         let caseless = Caseless::new(&files);
         let pending: HashSet<_> = part.actions.iter().filter_map(|it| it.claim()).collect();
@@ -127,7 +128,8 @@ impl Windows {
         rootfs::check_space(&files, &found.changes, &part.plan.headroom)?;
         report.cancellation().check()?;
         files.write(&found.changes, report)?;
-        ntfs::write(&self.appliance, &found.attributes)
+        ntfs::write(&self.appliance, &found.attributes)?;
+        Ok(!found.changes.removals.is_empty())
     }
 
     fn write_registry(&self, plan: &Plan) -> Result<()> {
@@ -212,10 +214,10 @@ impl Engine for Windows {
                 appliance, volume, ..
             } = windows;
             volume::mount(appliance, volume, true)?;
-            windows.write_files(part, report)?;
+            let has_removed = windows.write_files(part, report)?;
             windows.write_registry(part.plan)?;
-            if part.trim {
-                // Only the size of the output suffers where this fails.
+            // What was removed may be another node's key. Not every ntfs-3g can trim.
+            if part.trim && has_removed {
                 appliance.sh("fstrim /sysroot || true")?;
             }
             volume::unmount(appliance, volume)
