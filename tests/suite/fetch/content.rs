@@ -113,33 +113,9 @@ impl Image {
         all
     }
 
-    /// The first image of an uncompressed docker-archive or OCI archive.
-    pub fn from_archive(path: &Path) -> Self {
-        let members = members(path);
-        let member = |name: &Value| members[name.as_str().unwrap()].clone();
-        let blob = |entry: &Value| {
-            member(&json!(format!(
-                "blobs/{}",
-                entry["digest"].as_str().unwrap().replace(':', "/")
-            )))
-        };
-        let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
-        let each = |list: &Value, read: &dyn Fn(&Value) -> Vec<u8>| {
-            list.as_array().unwrap().iter().map(read).collect()
-        };
-        if let Some(list) = members.get("manifest.json") {
-            let image = &parse(list)[0];
-            return Self::of(member(&image["Config"]), each(&image["Layers"], &member));
-        }
-        let manifest = parse(&blob(&parse(&members["index.json"])["manifests"][0]));
-        Self::of(blob(&manifest["config"]), each(&manifest["layers"], &blob))
-    }
-
     fn of(config: Vec<u8>, layers: Vec<Vec<u8>>) -> Self {
-        let layer = |bytes: &Vec<u8>| match bytes.starts_with(&[0x1f, 0x8b]) {
-            true => descriptor("application/vnd.oci.image.layer.v1.tar+gzip", bytes),
-            false => descriptor("application/vnd.oci.image.layer.v1.tar", bytes),
-        };
+        let layer =
+            |bytes: &Vec<u8>| descriptor("application/vnd.oci.image.layer.v1.tar+gzip", bytes);
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": OCI_MANIFEST,

@@ -121,7 +121,9 @@ fn a_bundle_gives_the_same_bytes_with_the_servers_stopped() {
     } = site;
     drop(mirror);
     let render = ["render", "--bundle", "bundle.tar", "-o", "offline.tar"];
-    super::online(&project, &render).arg("--locked").succeeds();
+    super::site::online(&project, &render)
+        .arg("--locked")
+        .succeeds();
     let read = |name| fs::read(project.path(name)).unwrap();
     assert!(read("bundle.tar") == read("again.tar") && read("online.tar") == read("offline.tar"));
 

@@ -1,15 +1,14 @@
 //! Downloads, against servers on loopback.
 
-pub mod content;
+mod base;
+mod content;
 mod faults;
 mod lock;
 mod logins;
-pub mod mirror;
+mod mirror;
 mod needs;
 mod real_registry;
 mod registry;
 mod runtimes;
-pub mod server;
+mod server;
 mod site;
-
-pub use site::online;

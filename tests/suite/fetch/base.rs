@@ -1,0 +1,118 @@
+//! The base image, when the spec gives its URL.
+
+use std::fs;
+
+use serde_json::json;
+use sha2::{Digest, Sha512};
+
+use super::content::digest;
+use super::server::{Fault, Response};
+use super::site::{Site, assert_says};
+use crate::support::{has_lab, lab};
+
+#[test]
+fn the_base_is_checked_against_a_stated_or_listed_checksum() {
+    let mut site = Site::new();
+    let (url, disk) = (site.mirror.server.url(), b"a disk image");
+    let sha512 = hex::encode(Sha512::digest(disk));
+    site.mirror.put("/cloud.qcow2", disk);
+    site.mirror.put(
+        "/SHA512SUMS",
+        format!("{}  other.qcow2\n{sha512}  cloud.qcow2\n", "0".repeat(128)),
+    );
+    site.set(
+        "base url",
+        json!(format!("{url}/cloud.qcow2?signature=hunter2")),
+    );
+    site.set("base checksum", json!(digest("another")));
+    site.mirror.server.fail(
+        "hunter2",
+        Fault::Answer(Response::status(503).with("Retry-After", 0)),
+    );
+    let stderr = site.exits(1, &["fetch"]);
+    assert!(
+        stderr.contains("base.checksum") && !stderr.contains("hunter2"),
+        "{stderr}"
+    );
+
+    site.set("base checksum", json!(format!("{url}/SHA512SUMS")));
+    site.ok(&["fetch", "-o", "bundle.tar"]);
+    assert_says(
+        &site.project.read("nodebake.lock"),
+        &[&format!("/cloud.qcow2\" = \"sha512:{sha512}\"")],
+    );
+    site.clear_cache();
+    site.ok(&["fetch", "--bundle", "bundle.tar"]);
+    assert!(site.holds(".cache", disk));
+
+    site.set("base checksum", json!(digest(disk).to_uppercase()));
+    site.exits(2, &["fetch", "--locked"]);
+    assert_says(&site.ok(&["fetch"]), &[&digest(disk)]);
+    for (key, value) in [("checksum", "md5:0123"), ("url", "ftp://a.example/b")] {
+        assert_says(
+            &site.exits(2, &["spec", "--set", &format!("base.{key}={value}")]),
+            &[&format!("base.{key}")],
+        );
+    }
+    let stderr = site.exits(
+        2,
+        &[
+            "spec",
+            "-f",
+            site.project
+                .write(
+                    "login.yaml",
+                    site.project
+                        .read("nodebake.yaml")
+                        .replace("http://", "http://me:hunter2@"),
+                )
+                .to_str()
+                .unwrap(),
+        ],
+    );
+    assert!(
+        stderr.contains("password") && !stderr.contains("hunter2"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn bake_starts_from_the_specs_base() {
+    let mut site = Site::new();
+    assert_says(
+        &site.exits(2, &["bake", "-o", "node.qcow2"]),
+        &["--base", "base.url"],
+    );
+    if !has_lab(&["base"]) {
+        return;
+    }
+    let disk = fs::read(lab::base("qcow2")).unwrap();
+    site.set(
+        "base",
+        json!({"url": format!("{}/base", site.mirror.server.url()), "checksum": digest(&disk)}),
+    );
+    site.mirror.put("/base", disk);
+    site.ok(&[
+        "bake",
+        "-o",
+        "node.qcow2",
+        "--engine",
+        "direct",
+        "--no-provenance",
+    ]);
+
+    // The lock file is enough to verify by. The mirror's kubelet has no version to tell.
+    for is_cached in [true, false] {
+        let report = site.ok(&[
+            "verify",
+            "node.qcow2",
+            "--skip",
+            "kubelet-flags,version-skew",
+        ]);
+        assert_says(&report, &["ok   spec", "ok   pause-image"]);
+        if is_cached {
+            site.clear_cache();
+        }
+    }
+    assert_eq!(site.mirror.server.requests("/kubelet").len(), 1);
+}
