@@ -47,7 +47,7 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
     base.write("K/KUBELET.EXE", "an older one");
     base.write("etc/kubernetes/kubelet.conf", "another node's");
     base.build(&project.path("base.raw"));
-    let before = Volume(project.path("base.raw"));
+    let before = Volume::of(project.path("base.raw"));
     let base_bytes = fs::read(&before.0).unwrap();
 
     project.ok(&[
@@ -55,7 +55,7 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
     ]);
     assert!(fs::read(&before.0).unwrap() == base_bytes);
     for (name, version, manager, runtime) in FLEET {
-        let volume = Volume(project.path(&format!("out/{name}.raw")));
+        let volume = Volume::of(project.path(&format!("out/{name}.raw")));
         check_link(&volume, version == "v1.22.8");
         check_registry(&volume, &before, manager, runtime);
         assert!(volume.read("/k/kubelet.exe") == kubelet);
@@ -66,7 +66,7 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         paths.sort();
         assert!(paths.windows(2).all(|pair| pair[0] != pair[1]), "{paths:?}");
     }
-    check_descriptors(&Volume(project.path("out/a.raw")), &before);
+    check_descriptors(&Volume::of(project.path("out/a.raw")), &before);
 
     project.ok(&[
         "bake",
@@ -224,7 +224,7 @@ fn a_grown_disk_gets_containerd_and_hears_of_a_pause_image_for_another_build() {
     }
     assert!(!outcome.stderr.contains("example.org/app"), "{outcome}");
 
-    let volume = Volume(project.path("out.raw"));
+    let volume = Volume::of(project.path("out.raw"));
     assert!(volume.size() > 185 << 20);
     assert_eq!(volume.text(SETUP_COMPLETE), HOOK);
     assert_eq!(volume.descriptor(SETUP_COMPLETE), OPEN_FILE);

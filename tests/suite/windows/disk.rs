@@ -231,7 +231,7 @@ pub fn encrypt(disk: &Path) {
 
 /// Gives NTFS's journal a restart page that says that Windows still has it open.
 pub fn cut_power(disk: &Path) {
-    let (offset, size) = Volume(disk.to_owned()).extent("/$LogFile");
+    let (offset, size) = Volume::of(disk.to_owned()).extent("/$LogFile");
     let sequence_bits = 67 - (size.ilog2() + 1);
     let mut page = vec![0; 4096];
     put(

@@ -1,5 +1,6 @@
 //! Reads a baked disk with The Sleuth Kit, libfsntfs and reglookup, which share no code with the writer.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
@@ -8,7 +9,7 @@ use super::disk::{START, SYSTEM};
 use crate::support::{Project, Run};
 
 /// The Windows volume of a raw disk. Paths are found in any letter case.
-pub struct Volume(pub PathBuf);
+pub struct Volume(pub PathBuf, OnceCell<Vec<(String, String)>>);
 
 /// The word after `label` in a tool's report.
 fn field<'a>(report: &'a str, label: &str) -> Option<&'a str> {
@@ -21,6 +22,10 @@ fn field<'a>(report: &'a str, label: &str) -> Option<&'a str> {
 }
 
 impl Volume {
+    pub fn of(disk: PathBuf) -> Self {
+        Self(disk, OnceCell::new())
+    }
+
     fn sleuth(&self, tool: &str, options: &[&str]) -> Command {
         let mut command = Command::new(tool);
         command
@@ -31,21 +36,24 @@ impl Volume {
     }
 
     /// Each path as it is spelled, with its number in the file table.
-    fn numbers(&self) -> Vec<(String, String)> {
-        let listing = self.sleuth("fls", &["-rpu"]).succeeds();
-        let lines = listing.lines().filter_map(|line| line.split_once(":\t"));
-        let entry = |(head, path): (&str, &str)| (format!("/{path}"), head[4..].to_owned());
-        lines.map(entry).collect()
+    fn numbers(&self) -> &[(String, String)] {
+        self.1.get_or_init(|| {
+            let listing = self.sleuth("fls", &["-rpu"]).succeeds();
+            let lines = listing.lines().filter_map(|line| line.split_once(":\t"));
+            let entry = |(head, path): (&str, &str)| (format!("/{path}"), head[4..].to_owned());
+            lines.map(entry).collect()
+        })
     }
 
     fn number(&self, path: &str) -> String {
         let found = self
             .numbers()
-            .into_iter()
+            .iter()
             .find(|(it, _)| it.eq_ignore_ascii_case(path));
         found
             .unwrap_or_else(|| panic!("no {path} in {}", self.0.display()))
             .1
+            .clone()
     }
 
     fn entry(&self, path: &str) -> String {
@@ -54,7 +62,7 @@ impl Volume {
 
     /// Less those of NTFS itself.
     pub fn paths(&self) -> Vec<String> {
-        let paths = self.numbers().into_iter().map(|(path, _)| path);
+        let paths = self.numbers().iter().map(|(path, _)| path.clone());
         paths.filter(|path| !path.starts_with("/$")).collect()
     }
 

@@ -107,7 +107,7 @@ fn the_baked_service_starts_the_kubelet_with_exactly_its_arguments() {
     wine.run("wine wineboot --init; wineserver -k || true; wineserver -w");
     let boot = |name: &str| {
         wine.boot(
-            &Volume(project.path(&format!("out/{name}.raw"))),
+            &Volume::of(project.path(&format!("out/{name}.raw"))),
             "kubelet.exe",
         )
     };
