@@ -36,7 +36,8 @@ pub fn exit_status(error: &anyhow::Error) -> u8 {
 
 /// "; did you mean `x`?" for the candidate that `word` is most likely a misspelling of, or nothing.
 pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    let word = word.to_lowercase();
+    // Comparing takes time and memory by the product of two lengths.
+    let word = word.chars().take(256).collect::<String>().to_lowercase();
     candidates
         .into_iter()
         .map(|name| {

@@ -20,7 +20,12 @@ pub fn read(path: &Path) -> Result<String> {
     if bytes.len() as u64 > MAX_MIB << 20 {
         refuse!("{name}: it is larger than the limit of {MAX_MIB} MiB");
     }
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    decode(&bytes, &name.to_string())
+}
+
+/// Like [`read`], for bytes that `name` stands for in messages.
+pub fn decode(bytes: &[u8], name: &str) -> Result<String> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     let suspect = |c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER);
     if let Some(line) = text.lines().position(|line| line.contains(suspect)) {
         refuse!(

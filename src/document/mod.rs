@@ -2,15 +2,18 @@
 //! merged and a mistake still be reported at its own file and line.
 
 mod de;
+mod limits;
 mod setting;
+mod toml;
 mod yaml;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use self::toml::to_toml;
 pub use de::{OneOrMore, Overrides};
 pub use setting::apply_setting;
 pub use yaml::{parse, read, to_yaml};
@@ -110,6 +113,16 @@ impl Tree {
         }
     }
 
+    /// Its text, and a fixed amount for each value: a measure of what a copy costs.
+    pub fn weight(&self) -> usize {
+        64 + match &self.kind {
+            Kind::Null => 0,
+            Kind::Scalar { text, .. } => text.len(),
+            Kind::List(items) => items.iter().map(Self::weight).sum(),
+            Kind::Map(map) => map.iter().map(|(key, it)| key.len() + it.weight()).sum(),
+        }
+    }
+
     /// Where the value at `keys` was written, or else the nearest value above it.
     pub fn locate(&self, keys: &[&str]) -> &Origin {
         match keys
@@ -148,9 +161,8 @@ impl Tree {
             file.get("path")?.text()
         }
         if let (Kind::List(lower), Kind::List(files)) = (&mut self.kind, &mut upper.kind) {
-            lower.retain(|old| {
-                path(old).is_some() && files.iter().all(|new| path(new) != path(old))
-            });
+            let replaced: BTreeSet<_> = files.iter().filter_map(path).collect();
+            lower.retain(|old| path(old).is_some_and(|path| !replaced.contains(path)));
             files.splice(0..0, lower.drain(..));
         }
         self.merge(upper);

@@ -10,7 +10,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-use super::{Kind, Origin, Tree};
+use super::{Kind, Origin, Tree, limits};
 use crate::error::bad_input;
 
 pub fn read(path: &Path) -> Result<Tree> {
@@ -19,12 +19,13 @@ pub fn read(path: &Path) -> Result<Tree> {
 
 /// `source` names the text in messages.
 pub fn parse(text: &str, source: &str) -> Result<Tree> {
-    // A snippet could show a secret from a neighbouring line.
-    let options = serde_saphyr::options! { with_snippet: false };
     let source: Arc<str> = source.into();
     let root: Spanned<Raw> =
-        serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        serde_saphyr::from_str_with_options(text, limits::options()).map_err(|error| {
             let origin = Origin::new(source.clone(), error.location().map(|at| at.line()));
+            if let Some(limit) = limits::passed(&error) {
+                return bad_input!("{origin}: {limit}");
+            }
             let cause = error.render_with_formatter(&UserMessageFormatter);
             // It looks like a space, comes with text pasted from a page, and upsets a later line.
             let hint = (text.lines().position(|line| line.contains('\u{a0}')))

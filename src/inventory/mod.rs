@@ -23,6 +23,7 @@ use anyhow::Result;
 use crate::document::{Origin, Tree};
 use crate::error::refuse;
 use crate::report::Reporter;
+use crate::templates::on_deep_stack;
 use model::Inventory;
 
 /// How every file and value that ansible-vault has encrypted begins.
@@ -38,7 +39,7 @@ pub fn read(path: &Path, report: &dyn Reporter) -> Result<Tree> {
     for file in files {
         add(&mut inventory, &crate::text::read(&file)?, &file)?;
     }
-    layer::build(inventory, Some(&folder(path)), report)
+    on_deep_stack(|| layer::build(inventory, Some(&folder(path)), report))
 }
 
 /// The folder that holds `group_vars` and `host_vars`.
@@ -50,11 +51,11 @@ pub fn folder(path: &Path) -> PathBuf {
 }
 
 /// Like [`read`], with no file system. `name` picks the format.
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub fn parse(text: &str, name: &str, report: &dyn Reporter) -> Result<Tree> {
     let mut inventory = Inventory::new(Origin::new(name, None));
     add(&mut inventory, text, Path::new(name))?;
-    layer::build(inventory, None, report)
+    on_deep_stack(|| layer::build(inventory, None, report))
 }
 
 fn add(inventory: &mut Inventory, text: &str, file: &Path) -> Result<()> {

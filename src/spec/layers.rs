@@ -14,6 +14,8 @@ use crate::var_file::VarFiles;
 
 pub const DEFAULT_FILE: &str = "nodebake.yaml";
 const MAX_NODES: usize = 10_000;
+/// Of `defaults`, times the nodes that each get a copy.
+const MAX_DEFAULTS_MIB: usize = 256;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Spec")]
@@ -127,7 +129,8 @@ fn nodes(tree: &mut Tree) -> impl Iterator<Item = &mut Tree> {
 
 impl Spec {
     pub fn from_tree(mut tree: Tree, dir: PathBuf) -> Result<Self> {
-        if nodes(&mut tree).count() > MAX_NODES {
+        let count = nodes(&mut tree).count();
+        if count > MAX_NODES {
             refuse!(
                 "{}: there are more nodes than the limit of {MAX_NODES}",
                 tree.locate(&["nodes"])
@@ -138,6 +141,12 @@ impl Spec {
             .filter(|tree| tree.kind != Kind::Null)
             .cloned()
         {
+            if defaults.weight().saturating_mul(count) > MAX_DEFAULTS_MIB << 20 {
+                refuse!(
+                    "{}: defaults: copied to {count} nodes, these are larger than the limit of {MAX_DEFAULTS_MIB} MiB; give long files as `source`, not `content`",
+                    defaults.origin
+                );
+            }
             defaults.typed::<NodeSpec>(&["defaults"])?;
             for node in nodes(&mut tree).filter(|node| node.kind != Kind::Null) {
                 let origin = node.origin.clone();

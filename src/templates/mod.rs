@@ -7,12 +7,16 @@ use std::path::Path;
 use anyhow::Result;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 
 use crate::error::{bad_input, did_you_mean, refuse};
 
-/// Far more instructions than any template needs, yet spent within a second.
-const FUEL: u64 = 2_000_000;
+/// One instruction, or 64 bytes of text made or read, takes one step. So this bounds memory too.
+const MAX_STEPS: u64 = 200_000;
+/// Compiling a chain of operators takes time by the square of its length.
+const MAX_KIB: usize = 16;
+/// Address space, of which only what is used takes memory.
+const DEEP_STACK: usize = 256 << 20;
 
 /// A file name, which is that of the file it becomes with `.j2` added, and the template's text.
 pub type Embedded = (&'static str, &'static str);
@@ -26,7 +30,10 @@ macro_rules! embed {
 
 pub(crate) use embed;
 
-pub struct Templates(Environment<'static>);
+pub struct Templates {
+    engine: Environment<'static>,
+    has_overrides: bool,
+}
 
 impl Templates {
     pub fn new(embedded: Vec<Embedded>, overrides: Option<&Path>) -> Result<Self> {
@@ -40,11 +47,11 @@ impl Templates {
         );
         engine.set_undefined_behavior(UndefinedBehavior::Strict);
         engine.set_auto_escape_callback(|_| AutoEscape::None);
-        engine.set_fuel(Some(FUEL));
+        engine.set_fuel(Some(MAX_STEPS));
         engine.set_debug(false);
         quote::add_filters(&mut engine);
         if let Some(folder) = overrides {
-            add_overrides(&mut engine, folder, &embedded)?;
+            on_deep_stack(|| add_overrides(&mut engine, folder, &embedded))?;
         }
         engine.set_loader(move |name: &str| {
             Ok(embedded
@@ -52,16 +59,42 @@ impl Templates {
                 .find(|(known, _)| *known == name)
                 .map(|(_, text)| (*text).to_owned()))
         });
-        Ok(Self(engine))
+        Ok(Self {
+            engine,
+            has_overrides: overrides.is_some(),
+        })
     }
 
     /// `name` is without `.j2`.
     pub fn render(&self, name: &str, values: &serde_json::Value) -> Result<String> {
-        let template = self.0.get_template(&format!("{name}.j2"));
+        match self.has_overrides {
+            true => on_deep_stack(|| self.render_here(name, values)),
+            false => self.render_here(name, values),
+        }
+    }
+
+    fn render_here(&self, name: &str, values: &serde_json::Value) -> Result<String> {
+        let template = self.engine.get_template(&format!("{name}.j2"));
         template
             .and_then(|template| template.render(Serde(values)))
-            .map_err(|error| bad_input!("template {name}.j2: {error}"))
+            .map_err(|error| match error.kind() {
+                ErrorKind::OutOfFuel => bad_input!(
+                    "template {name}.j2:{}: this takes more work than the limit of {MAX_STEPS} steps",
+                    error.line().unwrap_or(1)
+                ),
+                _ => bad_input!("template {name}.j2: {error}"),
+            })
     }
+}
+
+/// For users' templates. Within its limits one can still nest lists or sums thousands deep,
+/// and minijinja compiles and frees those by recursion.
+pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let builder = std::thread::Builder::new().stack_size(DEEP_STACK);
+        let ended = builder.spawn_scoped(scope, work)?.join();
+        ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 fn add_overrides(engine: &mut Environment, folder: &Path, embedded: &[Embedded]) -> Result<()> {
@@ -79,8 +112,15 @@ fn add_overrides(engine: &mut Environment, folder: &Path, embedded: &[Embedded])
         );
         let name = format!("{}.j2", file_name.trim_end_matches(".j2"));
         if embedded.iter().any(|(known, _)| *known == name) {
+            let text = crate::text::read(&path)?;
+            if text.len() > MAX_KIB << 10 {
+                refuse!(
+                    "{}: it is larger than the limit of {MAX_KIB} KiB for a template",
+                    path.display()
+                );
+            }
             engine
-                .add_template_owned(name, crate::text::read(&path)?)
+                .add_template_owned(name, text)
                 .map_err(|error| bad_input!("{}: {error}", path.display()))?;
         } else if file_name == name {
             let nearest = did_you_mean(&name, embedded.iter().map(|(known, _)| *known));
