@@ -127,8 +127,13 @@ checked_text!(
     /// One line of text.
     Line,
     "one line of text: remove the control character (a YAML `>` or `|` block ends in a line break; `>-` does not)",
-    |text| !text.contains(|c: char| c.is_control() || "\u{2028}\u{2029}".contains(c))
+    |text| !text.contains(|c: char| c.is_control() || "\u{2028}\u{2029}".contains(c) || is_noncharacter(c))
 );
+
+/// systemd takes these for broken UTF-8, and then reads nothing of an environment file.
+fn is_noncharacter(c: char) -> bool {
+    ('\u{fdd0}'..='\u{fdef}').contains(&c) || u32::from(c) & 0xfffe == 0xfffe
+}
 
 /// Whether `text` has nothing but ASCII letters, digits and the `punctuation`.
 pub fn only(text: &str, punctuation: &str) -> bool {

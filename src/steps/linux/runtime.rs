@@ -90,7 +90,7 @@ pub fn require_same(
 }
 
 pub fn to_toml(node: &Node, section: &str, config: &Value) -> Result<String> {
-    toml::to_string(config).map_err(|error| {
+    crate::document::to_toml(config).map_err(|error| {
         node.fault(
             &[section, "config"],
             format!("TOML cannot hold this: {error}"),
