@@ -1,7 +1,7 @@
 //! The state directory. All of the state is one file, so every change is one atomic rename.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -113,14 +113,21 @@ impl Store {
             .with_context(|| format!("locking the state in {dir}"))?;
         let mut state = self.read()?.unwrap_or_default();
         change(&mut state)?;
-        output::write_file(
-            &self.file(),
-            &serde_json::to_vec_pretty(&state)?,
-            0o600,
-            true,
-        )
-        .with_context(|| format!("writing the state in {dir}"))?;
+        self.write(&state)
+            .with_context(|| format!("writing the state in {dir}"))?;
         Ok(state)
+    }
+
+    /// The lock makes one name enough for the draft, so the next write replaces a killed run's.
+    fn write(&self, state: &State) -> Result<()> {
+        let draft = self.dir.join("state.json.new");
+        let _ = fs::remove_file(&draft);
+        let publish = || {
+            let mut file = output::create(&draft, true)?;
+            file.write_all(&serde_json::to_vec_pretty(state)?)?;
+            output::publish_file(&draft, &self.file(), true)
+        };
+        publish().inspect_err(|_| drop(fs::remove_file(&draft)))
     }
 
     fn lock(&self) -> Result<File> {
@@ -132,9 +139,13 @@ impl Store {
             .mode(0o700)
             .create(&self.dir)?;
         // A folder that holds other things, as with `--state .`, keeps its mode and its place in git.
-        let is_ours = fs::read_dir(&self.dir)?
-            .flatten()
-            .all(|entry| entry.file_name() == "lock");
+        // A run that was killed here, or found the disk full, has left these two empty.
+        let is_ours = fs::read_dir(&self.dir)?.flatten().all(|entry| {
+            ["lock", ".gitignore"]
+                .map(Some)
+                .contains(&entry.file_name().to_str())
+                && entry.metadata().is_ok_and(|it| it.len() == 0)
+        });
         let lock = File::options()
             .create(true)
             .append(true)
@@ -143,7 +154,12 @@ impl Store {
         lock.lock()?;
         if is_ours {
             fs::set_permissions(&self.dir, fs::Permissions::from_mode(0o700))?;
-            fs::write(self.dir.join(".gitignore"), "*\n")?;
+            // Not truncated, as another run may have written it since, and stored keys.
+            let mut options = File::options();
+            let options = options.create(true).write(true).truncate(false);
+            options
+                .open(self.dir.join(".gitignore"))?
+                .write_all(b"*\n")?;
         }
         Ok(lock)
     }
