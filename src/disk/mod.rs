@@ -57,6 +57,8 @@ pub struct Request<'a> {
     pub payload: &'a [HostFile],
     pub options: &'a Options,
     pub observer: Option<&'a Observer<'a>>,
+    /// Called when every image is ready, and none is in place yet.
+    pub before_publishing: &'a (dyn Fn() -> Result<()> + Sync),
 }
 
 /// Is shown the files of the Linux outputs with these indices: first those of the base, and again

@@ -155,6 +155,7 @@ impl<'a> Outputs<'a> {
     pub fn publish(&self, plans: &[Plan], shared: &[PathBuf], report: &dyn Reporter) -> Result<()> {
         let Request { outputs, force, .. } = *self.request;
         report.cancellation().check()?;
+        (self.request.before_publishing)()?;
         for path in outputs {
             output::check_file(path, force)?;
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -12,6 +13,7 @@ use super::{Inputs, Issue, Project, Selection, Summary};
 use crate::artifacts::Lookup;
 use crate::disk;
 use crate::facts::Facts;
+use crate::output::{self, Scratch};
 use crate::plan::HostFile;
 use crate::platform::Arch;
 use crate::provenance::{self, Inventory};
@@ -76,7 +78,7 @@ impl Bake {
             None => {
                 // Before a long download.
                 for path in &outputs {
-                    crate::output::check_file(path, self.force)?;
+                    output::check_file(path, self.force)?;
                 }
                 project.base(report)?
             }
@@ -89,6 +91,14 @@ impl Bake {
             inventory.observe(outputs, fs);
             Ok(())
         };
+        // An image never lies beside another's records, whoever is killed or bakes it too.
+        let turn = OnceLock::new();
+        let before_publishing = || {
+            let folder = output::parent(outputs.first().unwrap_or(&self.output));
+            let _ = turn.set(Scratch::exclusive(folder, report.cancellation())?);
+            (outputs.iter()).try_for_each(|path| output::check_file(path, self.force))?;
+            outputs.iter().try_for_each(|path| provenance::remove(path))
+        };
         let request = disk::Request {
             base: &base,
             outputs: &outputs,
@@ -96,6 +106,7 @@ impl Bake {
             payload: &payload,
             options: &self.disk,
             observer: (!self.no_provenance).then_some(&observe),
+            before_publishing: &before_publishing,
         };
         let plans = |facts: &Facts| {
             let planned = project.plan(
@@ -109,11 +120,8 @@ impl Bake {
         };
         let baked = in_new_folders(&outputs, || disk::bake(&request, report, &plans))?;
         summary.written = started.elapsed();
-        outputs
-            .iter()
-            .try_for_each(|path| provenance::remove(path))?;
         let nodes = project.nodes(&names, &baked.facts)?;
-        summary.outputs = Output::list(names, outputs, baked.plans.iter());
+        summary.outputs = Output::list(names, outputs.clone(), baked.plans.iter());
         if !self.no_provenance {
             let bake = provenance::Bake {
                 base: &base,

@@ -3,11 +3,16 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::report::Cancellation;
 
 const PREFIX: &str = ".nodebake-tmp-";
 const ATTEMPTS: usize = 20;
@@ -50,6 +55,30 @@ impl Scratch {
         Ok(Self { path, made, _lock })
     }
 
+    /// One that only one of this user's runs can hold in `dir` at a time. Waits for its turn.
+    pub fn exclusive(dir: &Path, cancellation: &Cancellation) -> Result<Self> {
+        let path = dir.join(format!(
+            "{PREFIX}turn-{}",
+            rustix::process::geteuid().as_raw()
+        ));
+        loop {
+            cancellation.check()?;
+            match take_turn(&path) {
+                Ok(Some(_lock)) => {
+                    return Ok(Self {
+                        path,
+                        made: Vec::new(),
+                        _lock,
+                    });
+                }
+                Ok(None) => std::thread::sleep(Duration::from_millis(20)),
+                Err(error) => {
+                    return Err(error).with_context(|| format!("making {}", path.display()));
+                }
+            }
+        }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -88,6 +117,27 @@ fn make_locked(dir: &Path) -> io::Result<(PathBuf, File)> {
     Ok((path, lock))
 }
 
+/// `None` while another run holds `path`, or if that run has just removed it.
+fn take_turn(path: &Path) -> io::Result<Option<File>> {
+    match fs::DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+        _ => {}
+    }
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let lock = match rustix::fs::open(path, flags, Mode::empty()) {
+        Err(Errno::NOENT) => return Ok(None),
+        opened => File::from(opened?),
+    };
+    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        return Ok(None);
+    }
+    Ok(is_at(&lock, path).then_some(lock))
+}
+
+fn is_at(dir: &File, path: &Path) -> bool {
+    matches!((dir.metadata(), fs::symlink_metadata(path)), (Ok(a), Ok(b)) if a.ino() == b.ino())
+}
+
 /// Looks at each directory once per process, as a fleet puts thousands of outputs in one.
 fn clear_leftovers(dir: &Path) {
     static SEEN: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
@@ -102,6 +152,7 @@ fn clear_leftovers(dir: &Path) {
                 .is_ok_and(|it| it.is_dir() && it.uid() == me)
             && let Ok(lock) = File::open(entry.path())
             && lock.try_lock().is_ok()
+            && is_at(&lock, &entry.path())
         {
             remove_tree(&entry.path());
         }

@@ -53,6 +53,7 @@ fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
             ..Options::default()
         },
         observer: None,
+        before_publishing: &|| Ok(()),
     };
     disk::bake(&request, &Recorder::default(), &|_| Ok(plans.to_vec())).unwrap();
     outputs
