@@ -10,6 +10,8 @@ mod document;
 mod error;
 mod facts;
 mod fetch;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod inventory;
 mod job;
 #[cfg(test)]
@@ -30,6 +32,7 @@ mod state;
 mod steps;
 mod templates;
 mod text;
+mod untar;
 mod var_file;
 mod verify;
 

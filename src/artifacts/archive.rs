@@ -1,5 +1,6 @@
 //! Reads what a docker-archive or OCI archive holds, without unpacking its layers.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -14,10 +15,13 @@ use super::normalize;
 use crate::plan::HostFile;
 use crate::platform::{Arch, Os};
 use crate::spec::values::Reference;
+use crate::untar::Meter;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_DOCUMENT: u64 = 4 << 20;
 const MAX_METADATA: u64 = 32 << 20;
+/// A document counts each time that it is referred to, and a configuration once for each name.
+const MAX_PARSED: u64 = 2 * MAX_METADATA;
 const MAX_MEMBERS: usize = 20_000;
 const MAX_DESCRIPTORS: usize = 4_096;
 /// Image layers shrink to about a third; far more than that is a decompression bomb.
@@ -76,15 +80,17 @@ impl ImageArchive {
         let size = file.metadata()?.len();
         let mut reader = BufReader::new(file);
         let gzipped = reader.fill_buf()?.starts_with(&GZIP_MAGIC);
+        let meter = Meter::default();
         let contents = match gzipped {
             true => {
                 let limit = size.saturating_mul(MAX_EXPANSION).max(MAX_METADATA);
-                Contents::read(
-                    tar::Archive::new(flate2::bufread::MultiGzDecoder::new(reader)).entries()?,
-                    limit,
-                )
+                let reader = meter.on(flate2::bufread::MultiGzDecoder::new(reader));
+                Contents::read(meter.entries(tar::Archive::new(reader).entries()?), limit)
             }
-            false => Contents::read(tar::Archive::new(reader).entries_with_seek()?, size),
+            false => {
+                let mut archive = tar::Archive::new(meter.on(reader));
+                Contents::read(meter.entries(archive.entries_with_seek()?), size)
+            }
         };
         let contents =
             contents.context("it is not a whole tar archive of images; save it again")?;
@@ -122,6 +128,7 @@ impl ImageArchive {
 struct Contents {
     documents: HashMap<String, Vec<u8>>,
     imported_size: u64,
+    parsed: Cell<u64>,
 }
 
 #[derive(Deserialize)]
@@ -154,7 +161,10 @@ impl Descriptor {
 
 impl Contents {
     /// No member may end past `limit`: that is a cut archive, or a bomb.
-    fn read(entries: tar::Entries<impl Read>, limit: u64) -> Result<Self> {
+    fn read<'a, R: Read + 'a>(
+        entries: impl Iterator<Item = std::io::Result<tar::Entry<'a, R>>>,
+        limit: u64,
+    ) -> Result<Self> {
         let mut contents = Self::default();
         let mut kept = 0;
         for (count, entry) in entries.enumerate() {
@@ -198,8 +208,19 @@ impl Contents {
             .documents
             .get(member)
             .with_context(|| format!("its member {member} is missing; save it again"))?;
+        self.spend(bytes.len())?;
         serde_json::from_slice(bytes)
             .with_context(|| format!("its member {member} is malformed; save it again"))
+    }
+
+    fn spend(&self, bytes: usize) -> Result<()> {
+        self.parsed.set(self.parsed.get() + bytes as u64);
+        ensure!(
+            self.parsed.get() <= MAX_PARSED,
+            "it refers to more metadata than the limit of {} MiB",
+            MAX_PARSED >> 20
+        );
+        Ok(())
     }
 
     /// Where an archive is in both formats, containerd reads the OCI one.
@@ -226,15 +247,17 @@ impl Contents {
         } else if self.documents.contains_key("manifest.json") {
             for image in self.parse::<Vec<DockerImage>>("manifest.json")? {
                 let variant = self.variant(&image.config)?;
-                let names = image.repo_tags.into_iter().flatten();
-                images.extend(names.map(|name| Image {
-                    name: normalize(&name),
-                    variants: vec![variant.clone()],
-                }));
-                ensure!(
-                    images.len() <= MAX_DESCRIPTORS,
-                    "it has more images than the limit of {MAX_DESCRIPTORS}"
-                );
+                for name in image.repo_tags.into_iter().flatten() {
+                    self.spend(self.documents.get(&image.config).map_or(0, Vec::len))?;
+                    ensure!(
+                        images.len() < MAX_DESCRIPTORS,
+                        "it has more images than the limit of {MAX_DESCRIPTORS}"
+                    );
+                    images.push(Image {
+                        name: normalize(&name),
+                        variants: vec![variant.clone()],
+                    });
+                }
             }
         } else {
             bail!(

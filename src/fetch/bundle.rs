@@ -13,6 +13,7 @@ use super::lock::Pins;
 use super::pack::Packer;
 use crate::error::{bad_input, refuse};
 use crate::output::{self, Scratch};
+use crate::untar::Meter;
 
 const INDEX: &str = "bundle.toml";
 const MAX_INDEX: u64 = 8 << 20;
@@ -41,8 +42,9 @@ pub fn read(path: &Path, cache: &Cache) -> Result<Pins> {
     let damaged = || bad_input!("{name}: this is not a whole bundle; {REMEDY}");
     let file = File::open(path).map_err(|error| bad_input!("{name}: cannot read it: {error}"))?;
     let length = file.metadata()?.len();
-    let mut archive = tar::Archive::new(BufReader::with_capacity(CHUNK, file));
-    let mut entries = archive.entries_with_seek().map_err(|_| damaged())?;
+    let meter = Meter::default();
+    let mut archive = tar::Archive::new(meter.on(BufReader::with_capacity(CHUNK, file)));
+    let mut entries = meter.entries(archive.entries_with_seek().map_err(|_| damaged())?);
     let index = entries.next().and_then(Result::ok);
     let index = index.filter(|entry| *entry.path_bytes() == *INDEX.as_bytes());
     let mut text = String::new();

@@ -7,6 +7,8 @@ use std::path::{Component, Path};
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::MultiGzDecoder;
 
+use crate::untar::Meter;
+
 const MAX_MEMBERS: usize = 1_000;
 /// Programs shrink to about a third; far more than that is a decompression bomb.
 const MAX_EXPANSION: u64 = 50;
@@ -21,8 +23,10 @@ pub fn unpack(archive: &Path, dir: &Path) -> Result<()> {
         .saturating_mul(MAX_EXPANSION)
         .max(ALWAYS_ALLOWED);
     fs::create_dir(dir)?;
-    let mut archive = tar::Archive::new(MultiGzDecoder::new(BufReader::new(file)).take(limit));
-    for (count, entry) in archive.entries()?.enumerate() {
+    let meter = Meter::default();
+    let mut archive =
+        tar::Archive::new(meter.on(MultiGzDecoder::new(BufReader::new(file)).take(limit)));
+    for (count, entry) in meter.entries(archive.entries()?).enumerate() {
         ensure!(
             count < MAX_MEMBERS,
             "it has more members than the limit of {MAX_MEMBERS}"

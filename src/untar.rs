@@ -1,0 +1,66 @@
+//! Bounds what the tar crate loads whole: long names and extended headers.
+
+use std::cell::Cell;
+use std::io::{self, Read, Seek, SeekFrom};
+
+const MAX_HEADERS_MIB: u64 = 1;
+
+/// Shared by a reader and by the archive's entries: how far to read before the next entry is due.
+#[derive(Default)]
+pub struct Meter {
+    end: Cell<u64>,
+}
+
+pub struct Metered<'a, R> {
+    inner: R,
+    position: u64,
+    meter: &'a Meter,
+}
+
+impl Meter {
+    /// `inner` must be at the start of the archive.
+    pub fn on<R>(&self, inner: R) -> Metered<'_, R> {
+        Metered {
+            inner,
+            position: 0,
+            meter: self,
+        }
+    }
+
+    pub fn entries<'a, R: Read>(
+        &self,
+        entries: tar::Entries<'a, R>,
+    ) -> impl Iterator<Item = io::Result<tar::Entry<'a, R>>> {
+        entries.inspect(|entry| {
+            if let Ok(entry) = entry {
+                // A sparse member is larger than what is stored of it.
+                let stored = match entry.header().entry_type().is_gnu_sparse() {
+                    true => entry.header().entry_size().unwrap_or(0),
+                    false => entry.size(),
+                };
+                self.end
+                    .set(entry.raw_file_position().saturating_add(stored));
+            }
+        })
+    }
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.position.saturating_sub(self.meter.end.get()) > MAX_HEADERS_MIB << 20 {
+            return Err(io::Error::other(format!(
+                "a member's headers are larger than the limit of {MAX_HEADERS_MIB} MiB"
+            )));
+        }
+        let count = self.inner.read(buffer)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl<R: Seek> Seek for Metered<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = self.inner.seek(to)?;
+        Ok(self.position)
+    }
+}
