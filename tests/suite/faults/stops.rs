@@ -1,0 +1,218 @@
+//! A render, a bake and a state write that are killed, told to stop, or refused space, at any point.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::Value;
+
+use super::sweep::{Density, Fault};
+use super::{BAKE, RENDER, SPEC, assert_no_leftovers, digest, names, nodebake, outputs, with_base};
+use crate::support::{Project, Run, has_tools};
+
+/// The files that describe an image. Each may be absent, but never be another image's.
+const RECORDS: [&str; 3] = [".sha256", ".manifest.json", ".cdx.json"];
+
+/// Replaces older outputs in `out/` with newer ones, and is struck on the way.
+fn replace(project: &Project, arguments: &str, density: Density) {
+    let out = project.path("out");
+    let version = |label| {
+        let setting = format!("--force --set defaults.labels.version={label}");
+        nodebake(project, &format!("{arguments} {setting}"))
+    };
+    version("old").succeeds();
+    let old = outputs(&out);
+    let inputs = || {
+        ["base.raw", ".nodebake"]
+            .map(|it| project.path(it))
+            .map(|it| it.exists().then(|| digest(&it)))
+    };
+    let before = inputs();
+    let faults = Fault::all(project, &version("new"), density);
+    let new = outputs(&out);
+    assert_ne!(old, new);
+    version("old").succeeds();
+    let mut struck = 0;
+    for fault in &faults {
+        let outcome = fault.strike(project, &version("new"));
+        let found = outputs(&out);
+        let is_record = |name: &&String| RECORDS.iter().any(|it| name.ends_with(it));
+        for name in old.keys().filter(|name| !is_record(name)) {
+            let whole = [&old, &new]
+                .into_iter()
+                .find(|it| it.get(name) == found.get(name));
+            let whole = whole.unwrap_or_else(|| panic!("{fault}: {name} is neither old nor new"));
+            for record in RECORDS.map(|suffix| format!("{name}{suffix}")) {
+                let fits = found
+                    .get(&record)
+                    .is_none_or(|it| Some(it) == whole.get(&record));
+                assert!(fits, "{fault}: {record} is another image's");
+            }
+        }
+        assert!(
+            found.keys().all(|name| old.contains_key(name)),
+            "{fault}: {found:?}"
+        );
+        if outcome.as_ref().is_none_or(|it| it.code == Some(0)) {
+            assert_eq!(found, new, "{fault} passed for a success");
+        }
+        if !fault.is_fatal() {
+            assert_no_leftovers(&out, &fault.to_string());
+        }
+        version("old").succeeds();
+        assert_eq!(outputs(&out), old, "the run after {fault}");
+        assert_no_leftovers(&out, &format!("the run after {fault}"));
+        struck += usize::from(outcome.is_some());
+    }
+    assert_eq!(inputs(), before);
+    report(arguments, struck, faults.len());
+    fs::remove_dir_all(out).unwrap();
+}
+
+/// Makes an output where there was none. What it leaves never stands in the next run's way.
+fn create(project: &Project, arguments: &str, output: &str, density: Density) {
+    let out = project.path("out");
+    let command = || nodebake(project, &format!("{arguments} -o out/{output}"));
+    command().succeeds();
+    fs::remove_dir_all(&out).unwrap();
+    let faults = Fault::all(project, &command(), density);
+    let whole = outputs(&out);
+    let mut struck = 0;
+    for fault in &faults {
+        fs::remove_dir_all(&out).unwrap();
+        struck += usize::from(fault.strike(project, &command()).is_some());
+        let found = outputs(&out);
+        assert!(
+            found.iter().all(|(name, it)| whole.get(name) == Some(it)),
+            "{fault}"
+        );
+        command()
+            .args(found.contains_key(output).then_some("--force"))
+            .succeeds();
+        assert_eq!(outputs(&out), whole, "the run after {fault}");
+        assert_no_leftovers(&out, &format!("the run after {fault}"));
+    }
+    report(&format!("{arguments} -o {output}"), struck, faults.len());
+    fs::remove_dir_all(out).unwrap();
+}
+
+/// With `is_first`, each run starts with no state.
+fn write_state(arguments: &str, is_first: bool, density: Density) {
+    let project = Project::new(SPEC);
+    let dir = project.path(".nodebake");
+    let authorities = || {
+        let state: Value = serde_json::from_slice(&fs::read(dir.join("state.json")).ok()?).unwrap();
+        Some(state["authorities"].clone())
+    };
+    let command = || nodebake(&project, arguments);
+    if !is_first {
+        project.ok(&["certs", "issue"]);
+    }
+    let faults = Fault::all(&project, &command(), density);
+    let original = authorities();
+    let mut struck = 0;
+    for fault in &faults {
+        if is_first {
+            fs::remove_dir_all(&dir).unwrap();
+        }
+        struck += usize::from(fault.strike(&project, &command()).is_some());
+        let stored = authorities();
+        assert!(is_first || stored == original, "{fault}");
+        command().succeeds();
+        assert!(
+            stored.is_none() || stored == authorities(),
+            "{fault}: a second CA"
+        );
+        assert_eq!(names(&dir), [".gitignore", "lock", "state.json"], "{fault}");
+        assert_eq!(project.read(".nodebake/.gitignore"), "*\n", "{fault}");
+        let modes = [&dir, &dir.join("state.json")]
+            .map(|it| fs::metadata(it).unwrap().permissions().mode() & 0o777);
+        assert_eq!(modes, [0o700, 0o600], "{fault}");
+    }
+    report(arguments, struck, faults.len());
+}
+
+fn report(arguments: &str, struck: usize, tried: usize) {
+    println!("{struck} faults struck: nodebake {arguments}");
+    assert!(
+        struck >= 3 && struck * 2 > tried,
+        "only {struck} of {tried} faults struck"
+    );
+}
+
+#[test]
+fn a_killed_render_leaves_the_old_directory_or_the_new() {
+    if has_tools(&["strace"]) {
+        replace(
+            &Project::new(SPEC),
+            &format!("{RENDER} -n w1 -o out/w1"),
+            Density::Ends,
+        );
+    }
+}
+
+#[test]
+fn a_killed_bake_leaves_the_old_image_or_the_new() {
+    if let Some(project) = with_base("true").filter(|_| has_tools(&["strace"])) {
+        replace(
+            &project,
+            &format!("{BAKE} -n w1 -o out/w1.raw"),
+            Density::Ends,
+        );
+    }
+}
+
+#[test]
+fn a_killed_first_run_leaves_no_state_or_a_whole_one() {
+    if has_tools(&["strace"]) {
+        write_state("certs issue", true, Density::Throughout);
+    }
+}
+
+#[test]
+#[ignore = "hundreds of runs: make test-faults"]
+fn a_render_is_struck_throughout() {
+    if !has_tools(&["strace"]) {
+        return;
+    }
+    let project = Project::new(SPEC);
+    for output in [
+        "--all -o out",
+        "-n cp1 -o out/cp1.tar.gz",
+        "-n w1 -o out/w1.zip",
+    ] {
+        replace(&project, &format!("{RENDER} {output}"), Density::Throughout);
+    }
+    create(
+        &project,
+        &format!("{RENDER} -n w1"),
+        "w1.tar",
+        Density::Throughout,
+    );
+}
+
+#[test]
+#[ignore = "hundreds of runs: make test-faults"]
+fn a_bake_is_struck_throughout() {
+    if let Some(project) = with_base("true").filter(|_| has_tools(&["strace"])) {
+        create(
+            &project,
+            &format!("{BAKE} -n w1"),
+            "w1.raw",
+            Density::Throughout,
+        );
+        replace(
+            &project,
+            &format!("{BAKE} --all -o out"),
+            Density::Throughout,
+        );
+    }
+}
+
+#[test]
+#[ignore = "hundreds of runs: make test-faults"]
+fn a_change_of_the_state_is_struck_throughout() {
+    if has_tools(&["strace"]) {
+        write_state("certs renew", false, Density::Throughout);
+        write_state("token rotate", false, Density::Throughout);
+    }
+}
