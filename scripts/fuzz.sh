@@ -36,7 +36,7 @@ seed_packer() {
 	local call='\x82\xadServiceMethod\xb7PostProcessor.Configure\xa3Seq\x01\x81\xa7Configs\x92'
 	local packer='\x81\xb1packer_build_name\xa1a'
 	printf '%b' "$call$packer"'\xc4\x24{"value":{"output":"{{.BuildName}}"}}' >"$1/hcl"
-	printf '%b' "$call"'\x82\xa6output\xb2{{ build_name }}.x\xa4tags\x91\xac{{user `a`}}'"$packer" >"$1/legacy"
+	printf '%b' "$call"'\x82\xa6output\xb2{{ build_name }}.x\xa4tags\x91\xac{{user "a"}}'"$packer" >"$1/legacy"
 	printf '%b' '\0\x01\0\x01\0\0\0\x01\0\0\0\0' '\0\0\0\0\0\0\0\x01\0\0\0\x04abcd' >"$1/frames"
 }
 
