@@ -41,7 +41,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "sysprep-cloud-init",
-        summary: "Removes cloud-init's state, and the installer's settings that make it ignore user data",
+        summary: "Removes cloud-init's state and sudo rules, and the installer's settings that make it ignore user data",
         tags: TAGS,
         gate: Gate::when(&[LINUX, GENERIC, CLOUD_INIT]),
         run: |_, out| remove(out, CLOUD_INIT_STATE),
@@ -84,6 +84,7 @@ const AUTHORIZED_KEYS: Removals = &[
 /// `scripts` and `handlers` in /var/lib/cloud are the user's own.
 const CLOUD_INIT_STATE: Removals = &[
     ("/var/lib/cloud", &["{data,instance,instances,seed,sem}"]),
+    ("/etc/sudoers.d", &["90-cloud-init-users"]),
     ("/etc/cloud", &["cloud-init.disabled"]),
     (
         "/etc/cloud/cloud.cfg.d",

@@ -109,5 +109,7 @@ fn one_clone_starts_a_cluster_and_another_joins_it() {
     }
     let traces = "grep -rs builder /etc/passwd /etc/shadow /etc/sudoers.d; ls -d /home/builder";
     assert_eq!(second.shell(traces).stdout, "");
-    assert_eq!(second.shell("systemctl --failed --no-legend").stdout, "");
+    let failed = second.shell("systemctl --failed --no-legend").stdout;
+    let log = second.shell("grep -A8 WARNING /var/log/cloud-init.log");
+    assert_eq!(failed, "", "{log}");
 }

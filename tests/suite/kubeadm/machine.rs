@@ -113,6 +113,7 @@ impl Host<'_> {
         );
         let user_data = json!({
             "growpart": {"mode": "off"},
+            "locale": false,
             "resize_rootfs": false,
             "ssh_genkeytypes": ["ed25519"],
             "write_files": [

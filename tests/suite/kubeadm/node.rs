@@ -22,7 +22,7 @@ const PROGRAMS: [&str; 10] = [
     "cni/loopback",
 ];
 
-fn add_programs(project: &Project) {
+pub fn add_programs(project: &Project) {
     for name in PROGRAMS {
         project.write(&format!("bin/{name}"), format!("#!/bin/sh\necho {name}\n"));
     }

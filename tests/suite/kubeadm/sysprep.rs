@@ -6,11 +6,13 @@ use std::process::Command;
 
 use serde_json::json;
 
+use super::node::add_programs;
 use super::{project, spec};
 use crate::support::{Project, Run, has_tools};
 
 /// Each with the word of `sysprep.keep` that spares it, if any does.
-const LEFTOVERS: [(&str, &str); 22] = [
+const LEFTOVERS: [(&str, &str); 23] = [
+    ("etc/sudoers.d/90-cloud-init-users", "cloudInit"),
     ("etc/cloud/cloud-init.disabled", "cloudInit"),
     ("etc/cloud/cloud.cfg.d/99-installer.cfg", "cloudInit"),
     ("var/lib/cloud/instances/i-1/user-data.txt", "cloudInit"),
@@ -52,12 +54,13 @@ const CLUSTER_STATE: [&str; 11] = [
     "var/lib/kubelet/pki/kubelet-client-current.pem",
 ];
 
-const THE_USERS_OWN: [&str; 8] = [
+const THE_USERS_OWN: [&str; 9] = [
     "etc/cloud/cloud.cfg.d/90_dpkg.cfg",
     "etc/kubernetes/cloud.conf",
     "etc/netplan/60-storage.yaml",
     "etc/ssh/sshd_config",
     "home/ops/.profile",
+    "usr/lib/cni/bridge",
     "var/lib/apt/lists/lock",
     "var/lib/cloud/scripts/per-boot/tune",
     "var/lib/kubelet/config.json",
@@ -77,7 +80,7 @@ const ACCOUNTS: [(&str, &str); 4] = [
         "root:*:1::::::\nbuilder:$6$hash:1::::::\nops:*:1::::::\n",
     ),
     (
-        "etc/sudoers.d/90-cloud-init-users",
+        "etc/sudoers.d/admins",
         "builder ALL=(ALL) NOPASSWD:ALL\nops ALL=(ALL) ALL\n",
     ),
 ];
@@ -117,7 +120,9 @@ fn a_generic_image_keeps_nothing_of_its_bases_past() {
     });
     spec["nodes"]["keeper"] = json!({"sysprep": {"keep": keep}});
     spec["nodes"]["named"] = json!({"address": "10.0.0.5"});
+    spec["artifacts"] = json!({"binaries": "bin"});
     let project = project(&spec);
+    add_programs(&project);
     make_base(&project);
     project.ok(&[
         "bake",
@@ -125,7 +130,6 @@ fn a_generic_image_keeps_nothing_of_its_bases_past() {
         "--base=base.raw",
         "--format=raw",
         "--output=out",
-        "--skip-tags=artifacts",
         "--engine=direct",
         "--no-provenance",
     ]);
@@ -149,6 +153,7 @@ fn a_generic_image_keeps_nothing_of_its_bases_past() {
             assert!(text.contains("ops") && !text.contains("builder"), "{text}");
         }
         assert!(!has("home/builder"));
+        assert!(has("opt/cni/bin/bridge") && has("usr/local/bin/containerd"));
         assert_eq!(read("root/.ssh/authorized_keys2"), "mine\n");
         for (path, word) in LEFTOVERS {
             let is_kept = match node {
@@ -162,4 +167,25 @@ fn a_generic_image_keeps_nothing_of_its_bases_past() {
     for path in EMPTIED {
         assert_eq!(project.read(&format!("capi/{path}")), "", "{path}");
     }
+
+    // The programs here are stand-ins, and there are no images.
+    let skip = [
+        "--skip=kubelet-flags",
+        "--skip=version-skew",
+        "--skip=pause-image",
+    ];
+    let verify = [&["verify", "--node=capi", "out/capi.raw"][..], &skip].concat();
+    project.ok(&verify);
+    let mut debugfs = Command::new("debugfs");
+    let plant = "cd /etc/cloud/cloud.cfg.d\nwrite nodebake.yaml 99-installer.cfg\n";
+    debugfs
+        .args(["-w", "-f"])
+        .arg(project.write("plant", plant));
+    debugfs
+        .arg("out/capi.raw")
+        .current_dir(project.root())
+        .succeeds();
+    let outcome = project.run(&verify);
+    assert_eq!(outcome.code, Some(1), "{outcome}");
+    assert!(outcome.stdout.contains("99-installer.cfg"), "{outcome}");
 }
