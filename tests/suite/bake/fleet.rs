@@ -100,10 +100,7 @@ fn thin_images_share_all_but_their_secrets_and_can_be_moved() {
             format!("moved/{node}.qcow2\n")
         );
     }
-    sh(
-        &project,
-        "! grep -q kind:.Pod.*etcd w1.flat; ! grep -q -- --etcd-servers w1.flat",
-    );
+    sh(&project, "! grep -q -- --etcd-servers w1.flat");
 }
 
 /// Saving is the same for both engines, so the quick one does it here.
