@@ -1,4 +1,4 @@
-//! Where a root filesystem differs from a Plan. No finding quotes a file, which may be a secret.
+//! Where a Linux root filesystem differs from a Plan. No finding quotes a file, which may be a secret.
 
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
@@ -9,7 +9,6 @@ use super::Expected;
 use super::checks::Finding;
 use super::survey::Survey;
 use crate::plan::{Access, Action, Content, ImagePath};
-use crate::platform::Os;
 use crate::rootfs::{self, Acl, Kind, ReadFs, Stat};
 
 pub struct Comparison<'a> {
@@ -129,10 +128,7 @@ impl<'a> Comparison<'a> {
             Some(stat) if stat.kind == Kind::File => stat,
             other => return Ok(wrong_kind(other, Kind::File).into_iter().collect()),
         };
-        let mut problems = match self.survey.os {
-            Os::Linux => self.access(&real, stat, access)?,
-            Os::Windows => Vec::new(),
-        };
+        let mut problems = self.access(&real, stat, access)?;
         let is_credential =
             secret || path.as_str().ends_with(".pem") || path.as_str().ends_with(".crt");
         if (self.expected.has_credentials || !is_credential)

@@ -14,6 +14,7 @@ pub use report::Report;
 
 use crate::artifacts::Lookup;
 use crate::disk;
+use crate::disk::windows::{Caseless, Difference, tree_differences};
 use crate::facts::{self, Facts};
 use crate::job::{Issue, Project};
 use crate::plan::Plan;
@@ -44,30 +45,7 @@ struct Expected {
 
 pub fn run(request: &Request, report: &dyn Reporter) -> Result<Report> {
     if request.target.is_dir() {
-        let fs: &dyn ReadFs = &Directory::new(request.target);
-        let is_whole_root = fs.exists("/etc/passwd")? && facts::linux::is_root(fs, Path::new("/"))?;
-        let facts = if is_whole_root {
-            facts::linux::read(fs)?
-        } else {
-            Facts::default()
-        };
-        let mut expected = request.expect(&facts, report)?;
-        if let Some(expected) = expected.as_mut().filter(|_| !is_whole_root) {
-            expected
-                .plan
-                .entries
-                .retain(|entry| entry.action.fits_overlay());
-        }
-        let os = if fs.exists("/nodebake/apply.ps1")? || fs.exists("/k/kubelet.exe")? {
-            Os::Windows
-        } else {
-            Os::Linux
-        };
-        let survey = Survey::of_directory(fs, &facts, os)?;
-        let differences = expected
-            .as_ref()
-            .map(|expected| Comparison::new(&survey, expected).differences());
-        return Ok(request.judge(survey, expected.as_ref(), differences));
+        return directory(request, report);
     }
     disk::read(
         request.target,
@@ -76,13 +54,19 @@ pub fn run(request: &Request, report: &dyn Reporter) -> Result<Report> {
         |engine| {
             let facts = engine.facts()?;
             let expected = request.expect(&facts, report)?;
-            let mut result = Report::default();
             report.stage("Checking the image");
+            let service = engine.windows_service("kubelet")?;
+            let windows_plan = expected
+                .as_ref()
+                .map(|expected| &expected.plan)
+                .filter(|plan| plan.os == Os::Windows);
+            let mut on_windows =
+                windows_plan.map(|plan| engine.windows_differences(plan).map(findings));
+            let mut result = Report::default();
             engine.read(&mut |fs| {
-                let survey = Survey::of_disk(fs, &facts, None);
-                let differences = expected
-                    .as_ref()
-                    .map(|expected| Comparison::new(&survey, expected).differences());
+                let survey = Survey::of_disk(fs, &facts, service.clone());
+                let on_linux = || Some(Comparison::new(&survey, expected.as_ref()?).differences());
+                let differences = on_windows.take().or_else(on_linux);
                 result = request.judge(survey, expected.as_ref(), differences);
                 Ok(())
             })?;
@@ -90,6 +74,41 @@ pub fn run(request: &Request, report: &dyn Reporter) -> Result<Report> {
             Ok(result)
         },
     )
+}
+
+fn directory(request: &Request, report: &dyn Reporter) -> Result<Report> {
+    let exact: &dyn ReadFs = &Directory::new(request.target);
+    let caseless: &dyn ReadFs = &Caseless::new(exact);
+    let is_windows = exact.exists("/nodebake/apply.ps1")? || caseless.exists("/k/kubelet.exe")?;
+    let (fs, os) = if is_windows {
+        (caseless, Os::Windows)
+    } else {
+        (exact, Os::Linux)
+    };
+    let is_whole_root = fs.exists("/etc/passwd")? && facts::linux::is_root(fs, Path::new("/"))?;
+    let facts = if is_whole_root {
+        facts::linux::read(fs)?
+    } else {
+        Facts::default()
+    };
+    let mut expected = request.expect(&facts, report)?;
+    if let Some(expected) = expected.as_mut().filter(|_| !is_whole_root) {
+        expected
+            .plan
+            .entries
+            .retain(|entry| entry.action.fits_overlay());
+    }
+    let survey = Survey::of_directory(fs, &facts, os)?;
+    let differences = expected.as_ref().map(|expected| match expected.plan.os {
+        Os::Linux => Comparison::new(&survey, expected).differences(),
+        Os::Windows => tree_differences(exact, &expected.plan).map(findings),
+    });
+    Ok(request.judge(survey, expected.as_ref(), differences))
+}
+
+fn findings(differences: Vec<Difference>) -> Vec<Finding> {
+    let finding = |Difference { subject, problem }| Finding { subject, problem };
+    differences.into_iter().map(finding).collect()
 }
 
 impl Request<'_> {

@@ -14,6 +14,11 @@ const UNIT_DIRS: [&str; 4] = [
     "/lib/systemd/system",
 ];
 const INIT_SCRIPT: &str = "/etc/init.d/kubelet";
+const TREE_SCRIPTS: [&str; 3] = [
+    "/k/StartKubelet.ps1",
+    "/k/RestartKubelet.ps1",
+    "/nodebake/apply.ps1",
+];
 const MAX_VALUE: usize = 1 << 20;
 
 pub struct Service {
@@ -142,9 +147,15 @@ pub fn windows(fs: &dyn ReadFs, registered: Option<&[String]>) -> Result<Option<
         .iter()
         .filter(|word| word.to_lowercase().ends_with(".ps1"))
         .map(|word| image_path(word));
-    for script in named.chain(["/k/StartKubelet.ps1", "/nodebake/apply.ps1"].map(PathBuf::from)) {
+    for script in named.chain(TREE_SCRIPTS.map(PathBuf::from)) {
         let text = fs.text(script)?.unwrap_or_default();
-        let words = text.split(|c: char| c.is_whitespace() || "'\"".contains(c));
+        // A script may set up other services too, each on a line of its own.
+        let own_line = text
+            .lines()
+            .find(|line| line.contains("kubelet.exe") && line.contains("--"));
+        let words = own_line
+            .unwrap_or(&text)
+            .split(|c: char| c.is_whitespace() || "'\"".contains(c));
         let flags: Vec<_> = words
             .filter(|word| word.starts_with("--"))
             .map(str::to_owned)

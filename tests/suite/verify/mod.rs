@@ -5,6 +5,7 @@ mod checks;
 mod diff;
 mod foreign;
 mod provenance;
+mod windows;
 
 use std::collections::BTreeMap;
 
