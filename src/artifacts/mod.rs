@@ -22,7 +22,7 @@ pub use reference::normalize;
 pub use releases::containerd_version;
 pub use user_files::{Source, UserFiles};
 
-use crate::error::bad_input;
+use crate::error::{bad_input, refuse};
 use crate::fetch::{Download, Downloads, Fetched, Pull, Want};
 use crate::node::Node;
 use crate::plan::HostFile;
@@ -300,7 +300,14 @@ fn archives(
                     .iter()
                     .any(|end| name.ends_with(end))
             };
-            files.extend(all.into_iter().filter(is_archive));
+            let found: Vec<_> = all.into_iter().filter(is_archive).collect();
+            if found.is_empty() {
+                let folder = path.display();
+                refuse!(
+                    "{place}: {folder} holds no .tar, .tar.gz, .tgz or .oci file, so not even the pause image; add the archives, or write `images: []` to preload none"
+                );
+            }
+            files.extend(found);
         } else {
             files.push(path);
         }

@@ -70,6 +70,11 @@ fn a_missing_or_foreign_artifact_is_refused_at_its_line() {
             Some(b"<html>404".to_vec()),
             &["nodebake.yaml:9", "not a program"],
         ),
+        (
+            "images/pause.tar",
+            None,
+            &["nodebake.yaml:10", "the pause image"],
+        ),
         ("bin/kubelet", None, &["nodebake.yaml:9", "no `kubelet`"]),
         (
             "images/pause.tar",
