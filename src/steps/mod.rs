@@ -75,6 +75,7 @@ pub struct Planned {
 #[derive(Serialize)]
 pub struct Outcome {
     pub name: &'static str,
+    pub summary: &'static str,
     pub tags: &'static [&'static str],
     pub ran: bool,
     pub reason: String,
@@ -95,6 +96,7 @@ pub fn run(cx: &Context, filter: &TagFilter) -> Result<Planned> {
         }
         steps.push(Outcome {
             name: step.name,
+            summary: step.summary,
             tags: step.tags,
             ran: skipped.is_none(),
             reason: skipped.unwrap_or_else(|| step.gate.to_string()),
