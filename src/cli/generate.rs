@@ -1,11 +1,12 @@
 //! Shell completions and man pages, made from the definitions of the commands.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 pub use clap_complete::Shell;
+use clap_mangen::Man;
 
 use super::Cli;
 
@@ -18,7 +19,16 @@ pub fn completions(shell: Shell, out: &mut dyn Write) -> Result<()> {
 
 /// Writes `nodebake.1`, and a page such as `nodebake-bake.1` for each command.
 pub fn man_pages(dir: &Path) -> Result<()> {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
     std::fs::create_dir_all(dir)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), dir))
+        .and_then(|()| write_pages(&command, dir))
         .with_context(|| format!("writing man pages in {}", dir.display()))
+}
+
+fn write_pages(command: &Command, dir: &Path) -> io::Result<()> {
+    let source = concat!("nodebake ", env!("CARGO_PKG_VERSION"));
+    Man::new(command.clone()).source(source).generate_to(dir)?;
+    let mut shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+    shown.try_for_each(|subcommand| write_pages(subcommand, dir))
 }

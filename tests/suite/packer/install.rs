@@ -30,7 +30,9 @@ fn completions_and_man_pages_come_from_the_commands() {
     assert!(pages.contains("nodebake.1") && pages.contains("nodebake-certs-issue.1"));
     if has_tools(&["man"]) {
         let mut man = in_project(&project, "man");
-        let page = man.args(["--local-file", "man/nodebake-bake.1"]).succeeds();
+        let page = man
+            .args(["--nj", "--nh", "--local-file", "man/nodebake-bake.1"])
+            .succeeds();
         assert!(
             page.contains("nodebake bake") && page.contains("engine"),
             "{page}"
