@@ -56,9 +56,9 @@ package() {
     mv "$usr/share/doc/nodebake/LICENSE" "$usr/share/doc/nodebake/copyright"
     # dpkg-shlibdeps works only inside a source package.
     install -D /dev/null "$work/debian/control"
-    libraries=$(cd "$work" && dpkg-shlibdeps -O "$bin/nodebake" "$bin/packer-plugin-nodebake")
-    size=$(du -sk --apparent-size "$usr" | cut -f1)
     mkdir "$work/root/DEBIAN"
+    libraries=$(cd "$work" && dpkg-shlibdeps -O root/usr/bin/*)
+    size=$(du -sk --apparent-size "$usr" | cut -f1)
     (cd "$work/root" && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
     cat >"$work/root/DEBIAN/control" <<CONTROL
 Package: nodebake
