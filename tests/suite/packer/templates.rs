@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::harness::{Disk, Packer, chain, step};
 use crate::support::{Run, has_lab, has_tools, lab, repository};
+use crate::windows;
 
 fn copy_templates(packer: &Packer) {
     let mut copy = packer.program("cp");
@@ -78,6 +79,38 @@ fn the_other_templates_are_valid() {
         qemu.arg("-var=image_checksum=none");
         qemu.arg(template("qemu")).succeeds();
     }
+}
+
+#[test]
+#[ignore = "starts an appliance; make test-packer"]
+fn the_windows_template_bakes_a_synthetic_windows() {
+    let Some(packer) = Packer::new("1.15").filter(|_| windows::disk::has_disk_tools()) else {
+        return;
+    };
+    windows::disk::Base::new(1).build(&packer.path("server"));
+    windows::site::add_programs(&packer, &windows::site::PROGRAMS);
+    windows::site::add_programs(&packer, &windows::site::CONTAINERD);
+    let binaries = packer.path("bin").display().to_string();
+    let variables = json!({"image": "server", "set": {"artifacts.binaries": binaries}});
+    packer.write("lab.pkrvars.json", variables.to_string());
+    copy_templates(&packer);
+    run(&packer, "build", "packer/windows").succeeds();
+    assert_eq!(
+        packer.manifest_files("out/packer-manifest.json"),
+        ["out/windows.vhdx"]
+    );
+
+    let mut convert = packer.program("qemu-img");
+    convert
+        .args(["convert", "-f", "vhdx", "out/windows.vhdx", "out.raw"])
+        .succeeds();
+    let sector = (windows::disk::START / 512).to_string();
+    let mut fcat = packer.program("fcat");
+    let kubelet = fcat
+        .args(["-o", &sector, "/k/kubelet.exe", "out.raw"])
+        .output()
+        .unwrap();
+    assert_eq!(kubelet.stdout, windows::site::program("kubelet"));
 }
 
 fn make_key(packer: &Packer) {
