@@ -11,6 +11,7 @@ use crate::support::Project;
 
 const SETUP_COMPLETE: &str = "/Windows/Setup/Scripts/SetupComplete.cmd";
 const THEIR_SETUP: &str = "@echo off\r\necho theirs\r\nexit /b 0\r\n";
+const OWN_SETUP: &str = "echo from the spec\r\n";
 const HOOK: &str = "@\"%SystemRoot%\\System32\\WindowsPowerShell\\v1.0\\powershell.exe\" -ExecutionPolicy Bypass -NoProfile -NonInteractive -File %SystemDrive%\\nodebake\\first-boot.ps1\r\n";
 
 /// Each node's name, version, service manager and runtime.
@@ -27,7 +28,7 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         return;
     }
     let nodes = FLEET.map(|(name, version, manager, runtime)| {
-        let node = json!({
+        let mut node = json!({
             "kubernetes": {"version": version},
             "windows": {"serviceManager": manager},
             "runtime": runtime,
@@ -36,6 +37,9 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
                 {"path": "/ETC/Kubernetes/cloud.conf", "content": "password"},
             ],
         });
+        if name == "d" {
+            node["files"][1] = json!({"path": SETUP_COMPLETE.to_lowercase(), "content": OWN_SETUP});
+        }
         (name.to_owned(), node)
     });
     let project = site::cluster("v1.23.0", "static", nodes.into_iter().collect());
@@ -60,7 +64,8 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         check_registry(&volume, &before, manager, runtime);
         assert!(volume.read("/k/kubelet.exe") == kubelet);
         assert_eq!(volume.text("/Windows/Temp/o'clock.txt"), name);
-        assert_eq!(volume.text(SETUP_COMPLETE), format!("{HOOK}{THEIR_SETUP}"));
+        let setup = if name == "d" { OWN_SETUP } else { THEIR_SETUP };
+        assert_eq!(volume.text(SETUP_COMPLETE), format!("{HOOK}{setup}"));
         let mut paths: Vec<_> = volume.paths().iter().map(|it| it.to_lowercase()).collect();
         assert!(!paths.contains(&"/etc/kubernetes/kubelet.conf".into()));
         paths.sort();

@@ -135,6 +135,18 @@ fn files_that_the_link_would_hide() {
 
 #[test]
 #[ignore = "make test-windows"]
+fn a_link_on_the_way_to_a_planned_path() {
+    let link =
+        |base: &Base| std::os::unix::fs::symlink("WINDOWS", base.0.path("tree/Opt")).unwrap();
+    refuses_base(
+        link,
+        |_| (),
+        &["/opt is a link or a junction", "change it in the base"],
+    );
+}
+
+#[test]
+#[ignore = "make test-windows"]
 fn nssm_that_neither_the_binaries_nor_the_base_have() {
     if !has_disk_tools() {
         return;

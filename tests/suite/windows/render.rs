@@ -65,6 +65,31 @@ fn the_example_renders_the_same_tree_as_a_directory_and_as_a_zip() {
 }
 
 #[test]
+fn the_bases_containerd_is_configured_only_on_request() {
+    let config = "out/Program Files/containerd/config.toml";
+    assert!(
+        !site::rendered("v1.34.3", "kubeadm", json!({}))
+            .path(config)
+            .exists()
+    );
+
+    let mirrors = json!({"example.org:5000": "https://mirror.example.org"});
+    let project = site::rendered(
+        "v1.34.3",
+        "kubeadm",
+        json!({"containerd": {"mirrors": mirrors}}),
+    );
+    assert!(
+        project
+            .read(config)
+            .contains(r"C:\Program Files\containerd\certs.d")
+    );
+    let hosts = project.read("out/Program Files/containerd/certs.d/example.org5000/hosts.toml");
+    assert!(hosts.contains("https://mirror.example.org"), "{hosts}");
+    assert_eq!(site::planned(&project, "service").len(), 1);
+}
+
+#[test]
 fn the_link_is_planned_below_1_23_only() {
     for (version, links) in [("v1.22.8", 1), ("v1.23.0-rc.1", 0), ("v1.23.0", 0)] {
         let project = site::node(version, "kubeadm", json!({}));
