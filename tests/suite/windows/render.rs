@@ -82,7 +82,7 @@ fn the_bases_containerd_is_configured_only_on_request() {
     assert!(
         project
             .read(config)
-            .contains(r"C:\Program Files\containerd\certs.d")
+            .contains(r"C:\\Program Files\\containerd\\certs.d")
     );
     let hosts = project.read("out/Program Files/containerd/certs.d/example.org5000/hosts.toml");
     assert!(hosts.contains("https://mirror.example.org"), "{hosts}");
