@@ -63,7 +63,8 @@ impl<'a> Api<'a> {
                 Instant::now() < deadline,
                 "never reached: {milestone}\nkubectl {args}: {outcome}"
             );
-            thread::sleep(Duration::from_secs(2));
+            // A slow cluster is asked less often, as each question slows it further.
+            thread::sleep(self.patience / 150);
         }
     }
 

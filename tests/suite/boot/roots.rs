@@ -59,7 +59,7 @@ pub fn baked(project: &Project, node: &str, engine: &str) -> PathBuf {
     let (base, disk) = (lab::base("raw"), format!("{node}.raw"));
     project
         .command(&["bake", "--node", node, "-o", &disk])
-        .args(["--engine", engine, "--base"])
+        .args(["--no-provenance", "--engine", engine, "--base"])
         .arg(base)
         .succeeds();
     project.path(&disk)
