@@ -141,6 +141,13 @@ fn random_plans_give_the_same_tree_on_every_shape_of_disk() {
     }
 }
 
+#[test]
+fn random_plans_give_the_same_tree_through_both_engines() {
+    if has_tools(&["mke2fs", "sfdisk", "guestfish"]) {
+        compare(EngineName::Guestfs, &SHAPES[..1]);
+    }
+}
+
 /// Two trees would also be the same if the Plans did nothing, or the reader saw nothing.
 fn check_variety(base: &BTreeMap<PathBuf, String>, trees: &[BTreeMap<PathBuf, String>]) {
     let new = trees
