@@ -46,6 +46,9 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
                 .push((ImagePath::new(store(node))?, archive.imported_size));
         }
     }
+    if node.spec.runtime == Runtime::Crio {
+        pin_for_crio(node, &archives, out)?;
+    }
     let runtime = if node.spec.runtime.is_docker() {
         Runtime::Docker
     } else {
@@ -66,6 +69,17 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
         ),
         InitSystem::Sysvinit => Ok(()),
     }
+}
+
+/// It sorts before the drop-in with the user's settings, so that a list of theirs wins.
+fn pin_for_crio(node: &Node, archives: &[ImageArchive], out: &mut Builder) -> Result<()> {
+    let pinned: BTreeSet<_> = archives
+        .iter()
+        .flat_map(|archive| names(node, archive))
+        .collect();
+    let config = json!({"crio": {"image": {"pinned_images": pinned}}});
+    let text = runtime::to_toml(node, "crio", &config)?;
+    out.file("/etc/crio/crio.conf.d/80-nodebake-pinned.conf", 0o644, text)
 }
 
 /// A worker is spared the control plane's own images, which are most of the set. Under kubeadm its role is not yet known.

@@ -101,13 +101,9 @@ pub fn to_toml(node: &Node, section: &str, config: &Value) -> Result<String> {
 fn crio(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
     check_installed(cx, "crio");
-    let archives = cx.artifacts.archives.iter().flatten();
-    let pinned: Vec<_> = archives
-        .flat_map(|archive| super::preload::names(node, archive))
-        .collect();
     let ours = json!({"crio": {
         "runtime": {"cgroup_manager": node.cgroup_driver(), "conmon_cgroup": "pod"},
-        "image": {"pause_image": node.images.pause, "pinned_images": (!pinned.is_empty()).then_some(pinned)},
+        "image": {"pause_image": node.images.pause},
         "network": {"network_dir": node.layout.cni_config, "plugin_dirs": [node.layout.cni_bin]},
     }});
     let config = merged(ours.clone(), &node.spec.crio.config)?;

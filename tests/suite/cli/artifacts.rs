@@ -163,3 +163,12 @@ fn calicos_binaries_go_where_asked() {
     ]));
     assert!(project.path(legacy).exists());
 }
+
+#[test]
+fn crio_pins_what_is_preloaded() {
+    let project = project();
+    project.ok(&render(&["defaults.runtime=crio"]));
+    let drop_in = project.read("out/etc/crio/crio.conf.d/80-nodebake-pinned.conf");
+    let config: serde_json::Value = toml::from_str(&drop_in).unwrap();
+    assert_eq!(config["crio"]["image"]["pinned_images"], json!([PAUSE]));
+}

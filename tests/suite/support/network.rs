@@ -28,11 +28,6 @@ impl Namespace {
         namespace
     }
 
-    /// Unique on this machine.
-    pub fn name(&self) -> &str {
-        &self.0
-    }
-
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
         command.arg(format!("--net=/run/netns/{}", self.0));
