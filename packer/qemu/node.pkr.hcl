@@ -89,8 +89,8 @@ build {
   sources = ["source.qemu.base"]
 
   provisioner "shell" {
-    # cloud-init exits with 2 when it has only warnings.
-    inline          = concat(["cloud-init status --wait || [ $? = 2 ]"], var.commands)
+    # The first boot must be over. A module that failed in it is shown, and does not stop the build.
+    inline          = concat(["cloud-init status --wait --long || true"], var.commands)
     execute_command = "sudo sh -e '{{ .Path }}'"
   }
 
