@@ -17,8 +17,18 @@ fn copy_templates(packer: &Packer) {
 /// The templates, and variables that take the artifacts from the lab.
 fn prepare(packer: &Packer, mut variables: serde_json::Value) {
     copy_templates(packer);
+    let mut link = packer.program("cp");
+    link.arg("-Rs")
+        .arg(lab::binaries("1.34"))
+        .arg("bin")
+        .succeeds();
+    // The lab has neither of these, and nothing here runs them.
+    fs::create_dir(packer.path("bin/cni")).unwrap();
+    for stand_in in ["bin/crictl", "bin/cni/loopback"] {
+        fs::copy("/bin/true", packer.path(stand_in)).unwrap();
+    }
     variables["kubernetes_version"] = lab::version("1.34").into();
-    variables["set"]["artifacts.binaries"] = json!(lab::binaries("1.34"));
+    variables["set"]["artifacts.binaries"] = json!(packer.path("bin"));
     variables["set"]["artifacts.images"] = json!(lab::images("1.34"));
     packer.write("lab.pkrvars.json", variables.to_string());
 }
@@ -38,7 +48,7 @@ fn assert_baked(packer: &Packer) -> Disk {
 
     let disk = Disk::partitioned(packer.path("out/node.qcow2"));
     let kubelet = fs::read(lab::binaries("1.34").join("kubelet")).unwrap();
-    assert!(disk.bytes("/usr/bin/kubelet") == kubelet);
+    assert!(disk.bytes("/usr/local/bin/kubelet") == kubelet);
     disk
 }
 
