@@ -61,7 +61,7 @@ source "qemu" "base" {
   iso_url          = var.image
   iso_checksum     = var.image_checksum
   disk_image       = true
-  disk_size        = var.size
+  skip_resize_disk = true
   accelerator      = var.accelerator
   memory           = 1024
   headless         = true
@@ -105,6 +105,7 @@ build {
       spec   = "${path.root}/../nodebake.yaml"
       node   = "pool"
       output = var.output
+      size   = var.size
       set = merge({
         "kubernetes.version"      = var.kubernetes_version
         "nodes.pool.sysprep.user" = local.user
