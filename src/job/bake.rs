@@ -157,22 +157,29 @@ impl Bake {
 }
 
 /// Plans before the base is opened, so that bad input is refused at once, and returns the payload.
-/// The base may turn out to have either architecture, so passing under one of them is enough.
+/// The base may have either architecture, and a runtime or none, so passing as one of those is enough.
 fn rehearse(
     project: &Project,
     names: &[String],
     lookup: Lookup,
     report: &dyn Reporter,
 ) -> Result<Vec<HostFile>> {
-    let under = |arch| {
+    let under = |arch, has_runtime: bool| {
         let facts = Facts {
             arch,
+            runtime_programs: Vec::from_iter(has_runtime.then(|| "containerd".to_owned())),
+            cni_bin_dir: has_runtime.then(|| "/opt/cni/bin".to_owned()),
             ..Facts::default()
         };
         let nodes = project.nodes(names, &facts)?;
         project.plan(&nodes, lookup, Issue::Nothing, report)
     };
-    let planned = under(None).or_else(|error| under(Some(Arch::Arm64)).map_err(|_| error))?;
+    let arm = Some(Arch::Arm64);
+    let planned = under(None, false).or_else(|error| {
+        let mut others = [(None, true), (arm, false), (arm, true)].into_iter();
+        let passed = others.find_map(|(arch, has_runtime)| under(arch, has_runtime).ok());
+        passed.ok_or(error)
+    })?;
     let files = planned
         .iter()
         .flat_map(|node| node.plan.host_files())
