@@ -1,6 +1,7 @@
 //! An overlay as a zip archive.
 
 use std::io::{Seek, Write};
+use std::mem::ManuallyDrop;
 
 use anyhow::Result;
 use zip::ZipWriter;
@@ -26,7 +27,8 @@ pub fn write(
         time.second(),
     );
     let options = SimpleFileOptions::default().last_modified_time(time.unwrap_or_default());
-    let mut zip = ZipWriter::new(out);
+    // Dropping it would try to finish the archive, which after a failed write it cannot do.
+    let mut zip = ManuallyDrop::new(ZipWriter::new(out));
     for action in overlay.actions() {
         let name = action
             .path()
@@ -43,12 +45,12 @@ pub fn write(
                     name,
                     options.unix_permissions(access.mode).large_file(large),
                 )?;
-                content.copy_to(&mut zip, report.cancellation())?;
+                content.copy_to(&mut *zip, report.cancellation())?;
             }
             Action::Link { target, .. } => zip.add_symlink(name, target, options)?,
             _ => {}
         }
     }
-    zip.finish()?;
+    ManuallyDrop::into_inner(zip).finish()?;
     Ok(())
 }

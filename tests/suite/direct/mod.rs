@@ -95,7 +95,7 @@ impl Site {
 
     /// `flags` are words with no spaces in them.
     fn command(&self, flags: &str) -> Command {
-        let words = format!("bake --engine direct --skip-tags artifacts {flags}");
+        let words = format!("bake --engine direct --no-provenance --skip-tags artifacts {flags}");
         self.project.command(&words.split(' ').collect::<Vec<_>>())
     }
 
