@@ -24,8 +24,11 @@ pub const SYSROOT: &str = "/sysroot";
 const BULK: u64 = 256 << 10;
 const PAGE: u64 = 4096;
 
-/// Under emulation the defences against speculative execution defend nothing, and cost much.
-const EMULATED_KERNEL_ARGUMENTS: &str = "mitigations=off";
+/// Under emulation the defences against speculative execution defend nothing, and cost much. And
+/// qemu reuses its translation of a program only if that is loaded at the same address again.
+const EMULATED_KERNEL_ARGUMENTS: &str = "mitigations=off norandmaps";
+/// A second emulated processor shortens the launch, in which udev works in parallel.
+const EMULATED_PROCESSORS: usize = 2;
 
 pub struct Appliance {
     // The handle is dropped before the machine.
@@ -78,6 +81,8 @@ impl Appliance {
         handle.set_autosync(false)?;
         if emulated.is_some() {
             handle.set_backend_setting("force_tcg", "1")?;
+            let processors = std::thread::available_parallelism().map_or(1, usize::from);
+            handle.set_smp(processors.min(EMULATED_PROCESSORS).try_into()?)?;
             if std::env::var_os("LIBGUESTFS_APPEND").is_none() {
                 handle.set_append(EMULATED_KERNEL_ARGUMENTS)?;
             }

@@ -16,6 +16,7 @@ calls! {
     pub fn set_tmpdir(dir: &Path) -> ();
     pub fn set_autosync(on: bool) -> ();
     pub fn set_append(kernel_arguments: &str) -> ();
+    pub fn set_smp(processors: i32) -> ();
     pub fn launch() -> ();
     pub fn debug(command: &str, arguments: &[&str]) -> String;
 
