@@ -99,7 +99,7 @@ impl Certs {
             } => (
                 common,
                 node,
-                Some(within.map_or(Renewal::All, |time| Renewal::ExpiringBy(now() + *time.0))),
+                Some(within.map_or(Renewal::All, |time| Renewal::ExpiringBy(now() + time.0))),
             ),
         };
         let project = common.inputs.open(report)?;

@@ -54,7 +54,7 @@ impl Token {
                 let lifetime = lifetime
                     .as_ref()
                     .unwrap_or(&project.cluster.spec.cluster.token_lifetime);
-                let token = state::Token::new(now() + *lifetime.0)?;
+                let token = state::Token::new(now() + lifetime.0)?;
                 let mut old = None;
                 project.store.update(|state| {
                     old = state.token.replace(token.clone());

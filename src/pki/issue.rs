@@ -50,7 +50,7 @@ pub fn new_authority(authority: Authority, pki: &Pki, now: OffsetDateTime) -> Re
         Authority::Cluster => "kubernetes".to_owned(),
         other => other.to_string(),
     };
-    let mut params = params(Vec::new(), &name, None, now, now + *pki.ca_lifetime.0)?;
+    let mut params = params(Vec::new(), &name, None, now, now + pki.ca_lifetime.0)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params
         .key_usages

@@ -195,7 +195,7 @@ impl<'a> Needs<'a> {
             state.service_account_key = Some(pki::new_key(settings.key_algorithm)?);
         }
         if self.token && state.token.is_none() {
-            state.token = Some(Token::new(now + *self.spec.cluster.token_lifetime.0)?);
+            state.token = Some(Token::new(now + self.spec.cluster.token_lifetime.0)?);
         }
         let signers = self.signers(state)?;
         let issue = |(id, request): (&String, &Request)| {
