@@ -6,13 +6,6 @@ use crate::platform::{Os, OsFamily};
 use crate::release::Version;
 use crate::spec::{Checksum, Downloadable, Url};
 
-/// From each Kubernetes minor on: a containerd that its project pairs with it, and a runc for that.
-const RUNTIMES: [(u64, &str, &str); 4] = [
-    (0, "1.6.38", "1.3.3"),
-    (26, "1.7.29", "1.3.3"),
-    (32, "2.1.5", "1.3.3"),
-    (36, "2.3.2", "1.4.3"),
-];
 const CNI: &str = "1.8.0";
 /// Earlier minors were published with no checksum files.
 const OLDEST_CRICTL: u64 = 21;
@@ -64,16 +57,13 @@ impl Maker {
     /// Without the leading `v`.
     fn version(self, node: &Node) -> String {
         let (stated, minor) = (&node.cluster.spec.artifacts.versions, node.release.minor);
-        let [oldest, ..] = &RUNTIMES;
-        let row = RUNTIMES.iter().rfind(|(from, ..)| *from <= minor);
-        let (_, containerd, runc) = row.unwrap_or(oldest);
         let or = |stated: &Option<Version>, default: &str| {
             stated.as_ref().map_or(default, Version::bare).to_owned()
         };
         match self {
             Self::Kubernetes => node.version.bare().to_owned(),
-            Self::Containerd => or(&node.spec.containerd.version, containerd),
-            Self::Runc => or(&stated.runc, runc),
+            Self::Containerd => or(&node.spec.containerd.version, node.release.containerd),
+            Self::Runc => or(&stated.runc, node.release.runc),
             Self::Crictl => or(&stated.crictl, &format!("1.{}.0", minor.max(OLDEST_CRICTL))),
             Self::Cni => or(&stated.cni, CNI),
         }

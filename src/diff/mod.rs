@@ -79,6 +79,8 @@ fn release_lines(old: &Side, new: &Side) -> Vec<String> {
             ("release table: etcd", release.etcd.into()),
             ("release table: CoreDNS", release.coredns.into()),
             ("release table: scheduler API", release.scheduler_api.into()),
+            ("release table: containerd", release.containerd.into()),
+            ("release table: runc", release.runc.into()),
         ]
     };
     let changed = row(old)

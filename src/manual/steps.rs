@@ -42,6 +42,8 @@ fn the_releases_are_listed() {
             release.etcd,
             release.coredns,
             release.scheduler_api,
+            release.containerd,
+            release.runc,
         ]
         .map(String::from)
     });
@@ -56,6 +58,8 @@ fn the_releases_are_listed() {
                 "etcd",
                 "CoreDNS",
                 "Scheduler API",
+                "containerd",
+                "runc",
             ],
             rows,
         ),

@@ -3,7 +3,9 @@
 mod checks;
 mod cluster;
 mod images;
+mod kubeadm;
 mod layout;
+mod rights;
 
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr};
@@ -13,6 +15,7 @@ use anyhow::Result;
 pub use cluster::Cluster;
 pub use images::Images;
 pub use layout::Layout;
+pub use rights::is_admin;
 
 use crate::document::Origin;
 use crate::error::did_you_mean;
@@ -20,7 +23,7 @@ use crate::facts::Facts;
 use crate::platform::{Arch, InitSystem, Os, OsFamily};
 use crate::release::{Release, Version};
 use crate::spec::values::Endpoint;
-use crate::spec::{CgroupDriver, ClusterSpec, KubeletServing, NodeSpec};
+use crate::spec::{CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, Runtime};
 
 pub struct Node<'a> {
     pub name: &'a str,
@@ -142,6 +145,20 @@ impl Node<'_> {
             InitSystem::Systemd => CgroupDriver::Systemd,
             InitSystem::Sysvinit => CgroupDriver::Cgroupfs,
         })
+    }
+
+    /// A stated version is installed even over the base's own, which might not read its format.
+    pub fn installs_containerd(&self) -> bool {
+        let settings = &self.spec.containerd;
+        let base_has_it = self
+            .facts
+            .runtime_programs
+            .iter()
+            .any(|it| it == "containerd");
+        let by_default = !self.cluster.is_static() && (!base_has_it || settings.version.is_some());
+        self.is_linux()
+            && self.spec.runtime == Runtime::Containerd
+            && settings.install.unwrap_or(by_default)
     }
 
     pub fn has_local_balancer(&self) -> bool {

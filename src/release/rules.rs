@@ -46,6 +46,8 @@ rules! {
     SCHEDULER_MULTI_POINT: Span::since(23), "Scheduler plugins are disabled under `multiPoint`, not `filter`";
     SCHEDULER_LIVEZ: Span::since(31), "The scheduler is probed at `/livez` and `/readyz`";
     COREDNS_SUBDIRECTORY: Span::since(21), "In registry.k8s.io the CoreDNS image is `coredns/coredns`";
+    KUBEADM_OLD_REGISTRY: Span::before(25), "kubeadm may look for its images in k8s.gcr.io, so each gets that name too";
+    KUBELET_DROP_INS: Span::since(30), "The kubelet merges drop-ins into its configuration, so `kubelet.config` works under kubeadm";
     THREE_MINOR_SKEW: Span::since(25), "A kubelet may be three minors older than the API server, not only two";
     WINDOWS_PAUSE: Span::since(21), "The default pause image has Windows builds. Before that, a Windows node gets a warning";
     WINDOWS_PKI_LINK: Span::before(23), "The Windows kubelet looks for its CA below `\\var\\lib\\kubelet`, where a link leads to `\\etc\\kubernetes\\pki`";

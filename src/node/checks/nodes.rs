@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::require;
+use crate::node::is_admin;
 use crate::platform::{InitSystem, Os};
 use crate::release::{Release, Version, rules};
 use crate::spec::values::{is_label_key, is_label_value};
@@ -249,17 +250,9 @@ fn extra_certificate(
         "node {name} is generic or runs Windows, so it cannot hold a private key; narrow `roles`, or give a Linux node an address"
     );
     let user = settings.common_name.as_deref().unwrap_or(certificate);
-    let group = settings.organization.as_deref().unwrap_or_default();
-    let is_admin = ["system:masters", "kubeadm:cluster-admins"].contains(&group)
-        || [
-            "system:kube-controller-manager",
-            "system:kube-scheduler",
-            "kube-apiserver-kubelet-client",
-        ]
-        .contains(&user)
-        || user.starts_with("system:serviceaccount:kube-system:");
+    let groups = Vec::from_iter(settings.organization.as_deref().map(str::to_owned));
     require!(
-        !is_admin || node.is_control_plane(),
+        !is_admin(user, &groups) || node.is_control_plane(),
         spec,
         keys,
         "this would give admin rights to the worker {name}; set `roles: [control-plane]`"

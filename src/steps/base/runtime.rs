@@ -5,9 +5,8 @@ use serde_json::json;
 
 use super::programs::{install_program, is_packaged};
 use crate::document::to_yaml;
-use crate::node::Node;
 use crate::platform::InitSystem;
-use crate::spec::{NetworkPlugin, Runtime};
+use crate::spec::NetworkPlugin;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::kubelet::uses_dockershim;
 use crate::steps::linux::{install_unit, runtime};
@@ -61,22 +60,6 @@ pub const STEPS: &[Step] = &[
         run: crictl_config,
     },
 ];
-
-impl Node<'_> {
-    /// A stated version is installed even over the base's own, which might not read its format.
-    pub fn installs_containerd(&self) -> bool {
-        let settings = &self.spec.containerd;
-        let base_has_it = self
-            .facts
-            .runtime_programs
-            .iter()
-            .any(|it| it == "containerd");
-        let by_default = !self.cluster.is_static() && (!base_has_it || settings.version.is_some());
-        self.is_linux()
-            && self.spec.runtime == Runtime::Containerd
-            && settings.install.unwrap_or(by_default)
-    }
-}
 
 fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
     for (name, file) in cx.artifacts.containerd(cx.node)? {

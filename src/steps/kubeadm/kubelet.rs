@@ -7,7 +7,8 @@ use super::KUBEADM;
 use crate::document::to_yaml;
 use crate::node::Node;
 use crate::platform::{InitSystem, OsFamily};
-use crate::release::{Component, Span};
+use crate::release::Component;
+use crate::release::rules::KUBELET_DROP_INS;
 use crate::steps::base::program_path;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::{Args, feature_gates, joined, merged};
@@ -15,8 +16,6 @@ use crate::steps::linux::runtime;
 use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
 
-/// The releases whose kubelet merges drop-ins into its configuration by default.
-pub const DROP_INS: Span = Span::since(30);
 const DROP_IN_DIR: &str = "/etc/kubernetes/kubelet.conf.d";
 const UNITS: &str = "/etc/systemd/system";
 
@@ -43,7 +42,7 @@ pub const STEPS: &[Step] = &[
         name: "kubeadm-kubelet-config",
         summary: "`kubelet.config`, as a drop-in over the configuration that kubeadm writes",
         tags: &["kubeadm", "kubelet"],
-        gate: Gate::when(&[LINUX, KUBEADM, HAS_CONFIG]).within(DROP_INS),
+        gate: Gate::when(&[LINUX, KUBEADM, HAS_CONFIG]).within(KUBELET_DROP_INS.span),
         run: config,
     },
 ];
@@ -81,7 +80,7 @@ fn flags(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, spec) = (cx.node, cx.node.spec);
     let labels = joined(spec.labels.iter().map(|(key, it)| format!("{key}={it}")));
     let taints = joined(&spec.taints);
-    let has_drop_in = (HAS_CONFIG.holds)(node) && DROP_INS.contains(node.version);
+    let has_drop_in = (HAS_CONFIG.holds)(node) && cx.under(&KUBELET_DROP_INS);
     let driver = node.cgroup_driver().to_string();
     let mut args = Args::default();
     // kubeadm takes the driver from the cluster's configuration, which knows nothing of this runtime.

@@ -1,6 +1,5 @@
 //! The steps of an image that kubeadm finishes after boot.
 
-mod images;
 mod kubelet;
 mod reset;
 mod settings;

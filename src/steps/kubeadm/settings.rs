@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::KUBEADM;
-use super::kubelet::DROP_INS;
 use crate::document::display_keys;
+use crate::release::rules::KUBELET_DROP_INS;
 use crate::spec::{ClusterSpec, NodeSpec, Pki};
 use crate::steps::{Builder, Context, Gate, Step};
 
@@ -71,7 +71,7 @@ fn warn(cx: &Context, _: &mut Builder) -> Result<()> {
     for keys in changed(&own, &serde_json::to_value(NodeSpec::default())?) {
         let path = display_keys(&keys);
         let is_too_old =
-            path == "kubelet.config" && node.is_linux() && !DROP_INS.contains(node.version);
+            path == "kubelet.config" && node.is_linux() && !cx.under(&KUBELET_DROP_INS);
         if is_too_old || NODE_KEYS.iter().any(|key| is_within(&path, key)) {
             tell(node.origin(&keys), &path);
         }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
+use crate::node::is_admin;
 use crate::state::{now, timestamp};
 use crate::verify::survey::Certificate;
 
@@ -135,13 +136,9 @@ fn privilege(survey: &Survey) -> Outcome {
     let credentials = survey.credentials()?;
     let mut findings = Vec::new();
     for certificate in &credentials.certificates {
-        let is_admin = certificate
-            .groups
-            .iter()
-            .any(|group| ["system:masters", "kubeadm:cluster-admins"].contains(&group.as_str()));
         if let Some(key) = credentials
             .key_of(certificate)
-            .filter(|_| certificate.is_ca || is_admin)
+            .filter(|_| certificate.is_ca || is_admin(&certificate.user, &certificate.groups))
         {
             let what = if certificate.is_ca {
                 "the key of the CA"

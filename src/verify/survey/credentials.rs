@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
+use x509_parser::x509::AttributeTypeAndValue;
 
 use super::Kubelet;
 use crate::rootfs::{Kind, ReadFs, Stat};
@@ -33,6 +34,7 @@ pub struct Credentials {
 pub struct Certificate {
     pub path: PathBuf,
     pub subject: String,
+    pub user: String,
     pub groups: Vec<String>,
     pub is_ca: bool,
     pub not_before: OffsetDateTime,
@@ -133,12 +135,10 @@ impl Credentials {
                 self.certificates.push(Certificate {
                     path: path.to_owned(),
                     subject: parsed.subject().to_string(),
-                    groups: parsed
-                        .subject()
-                        .iter_organization()
-                        .filter_map(|group| group.as_str().ok())
-                        .map(str::to_owned)
-                        .collect(),
+                    user: texts(parsed.subject().iter_common_name())
+                        .pop()
+                        .unwrap_or_default(),
+                    groups: texts(parsed.subject().iter_organization()),
                     is_ca: parsed.is_ca(),
                     not_before: parsed.validity().not_before.to_datetime(),
                     not_after: parsed.validity().not_after.to_datetime(),
@@ -186,4 +186,9 @@ impl Certificate {
 
 fn unquoted(text: &str) -> &str {
     text.trim_matches([' ', '\t', '"', '\'', ','])
+}
+
+fn texts<'a>(attributes: impl Iterator<Item = &'a AttributeTypeAndValue<'a>>) -> Vec<String> {
+    let texts = attributes.filter_map(|it| it.as_str().ok());
+    texts.map(str::to_owned).collect()
 }

@@ -133,6 +133,12 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
         "admin credentials",
     ),
     (
+        "worker-privilege",
+        "w1",
+        "cp -p cp1/etc/kubernetes/ssl/kube-scheduler*.pem $k/ssl",
+        "CN=system:kube-scheduler",
+    ),
+    (
         "generic-identity",
         "pool",
         "echo 0123456789abcdef0123456789abcdef >image/etc/machine-id",

@@ -1,10 +1,8 @@
 //! The images that kubeadm asks for. Under static bootstrap there are none.
 
-use crate::node::Node;
-use crate::release::{Component, Span};
+use super::Node;
+use crate::release::{Component, rules};
 
-/// kubeadm left k8s.gcr.io in 1.25, and in late patches of the three minors before.
-const OLD_REGISTRY: Span = Span::before(25);
 const OFFICIAL_REGISTRIES: [&str; 2] = ["registry.k8s.io", "k8s.gcr.io"];
 
 impl Node<'_> {
@@ -30,7 +28,7 @@ impl Node<'_> {
     }
 
     /// kubeadm's preflight pulls this one, whichever the runtime uses.
-    pub(super) fn kubeadm_pause(&self) -> String {
+    pub fn kubeadm_pause(&self) -> String {
         let repository = &self.cluster.spec.kubernetes.image_repository;
         let repository = repository.trim_end_matches('/');
         format!("{repository}/pause:{}", self.release.pause)
@@ -42,7 +40,7 @@ impl Node<'_> {
         let official = image
             .split_once('/')
             .filter(|(registry, _)| OFFICIAL_REGISTRIES.contains(registry))
-            .filter(|_| OLD_REGISTRY.contains(self.version))
+            .filter(|_| rules::KUBEADM_OLD_REGISTRY.span.contains(self.version))
             .filter(|_| self.kubeadm_images().iter().any(|own| own == image));
         let Some((_, path)) = official else {
             return Vec::new();
