@@ -27,6 +27,7 @@ mod provenance;
 mod release;
 mod report;
 mod rootfs;
+mod sparse;
 mod spec;
 mod state;
 mod steps;

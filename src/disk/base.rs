@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::format::Format;
-use super::image::sparse;
 use super::qemu_img;
 use crate::error::{bad_input, refuse};
 use crate::report::Cancellation;
+use crate::sparse;
 
 /// Enough to hold every signature below.
 const HEAD: usize = 68 << 10;

@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use crate::report::Reporter;
+use crate::rootfs::Changes;
+
 /// The types that hold no disk of the image, and so need no thought.
 const UNRELATED: [&str; 5] = ["swap", "proc", "sysfs", "devpts", "ignore"];
 
@@ -36,6 +39,20 @@ pub fn parse(text: &str) -> Vec<Line> {
         )
     });
     lines
+}
+
+/// Warns of what was written below `covered`, where something from elsewhere is mounted at boot.
+pub fn warn_of_hidden(changes: &Changes, covered: &[PathBuf], report: &dyn Reporter) {
+    for dir in covered {
+        let mut paths = changes.creations.iter().map(|new| &new.path);
+        if let Some(path) = paths.rfind(|it| it.starts_with(dir) && *it != dir) {
+            report.warn(&format!(
+                "{} will be hidden at boot, as the base's fstab mounts something on {} that is not on this disk",
+                path.display(),
+                dir.display()
+            ));
+        }
+    }
 }
 
 fn line(text: &str) -> Option<Line> {

@@ -154,9 +154,7 @@ pub fn read<T>(
 ) -> Result<T> {
     let base = Base::open(path, allow_backing_file, report.cancellation())?;
     let name = path.display().to_string();
-    // `/tmp` is often in memory, and too small for a disk.
-    let dir = std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty());
-    let scratch = Scratch::within(Path::new(&dir.unwrap_or("/var/tmp".into())))?;
+    let scratch = Scratch::roomy()?;
     let look = |image: &Arc<Image>| {
         // Mounting writes to a filesystem, if only to replay its journal.
         image.begin_layer(scratch.path())?;

@@ -11,12 +11,13 @@ use anyhow::{Context, Result, anyhow};
 use super::base::Base;
 use super::format::Format;
 use super::image::qcow2::{self, Backing};
-use super::image::{CLUSTER, View, sparse};
+use super::image::{CLUSTER, View};
 use super::{Options, Request, qemu_img};
 use crate::error::refuse;
 use crate::output::{self, Scratch};
 use crate::plan::Plan;
 use crate::report::{Cancellation, Reporter};
+use crate::sparse;
 
 /// The folder, beside thin outputs, of the images that they lie over.
 const SHARED: &str = "shared";

@@ -10,4 +10,4 @@ pub use bake::Bake;
 pub use project::{Inputs, Issue, Project};
 pub use render::Render;
 pub use selection::{OneNode, Selection};
-pub use summary::{Summary, file_digest};
+pub use summary::Summary;

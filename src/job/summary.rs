@@ -1,19 +1,16 @@
 //! What a render or a bake made, as `--json` prints it.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
+use crate::output::{directory_digest, file_digest};
 use crate::plan::Plan;
 use crate::provenance::Digests;
+use crate::report::Cancellation;
 
 pub struct Summary {
     pub outputs: Vec<Output>,
@@ -98,10 +95,12 @@ impl Summary {
     }
 
     fn describe(&self, path: &Path) -> Result<Value> {
+        // The job is over, so a signal now ends the process by itself.
+        let never = &Cancellation::default();
         let measured = match self.digests.of(path) {
             Ok(known) => Ok(known.clone()),
-            Err(_) if path.is_dir() => directory_digest(path),
-            Err(_) => file_digest(path),
+            Err(_) if path.is_dir() => directory_digest(path, never),
+            Err(_) => file_digest(path, never),
         };
         let (digest, size) =
             measured.with_context(|| format!("reading {} for its digest", path.display()))?;
@@ -109,43 +108,4 @@ impl Summary {
             json!({"path": path.to_string_lossy(), "digest": format!("sha256:{digest}"), "size": size}),
         )
     }
-}
-
-/// The SHA-256 in hex, and the size.
-pub fn file_digest(path: &Path) -> io::Result<(String, u64)> {
-    let mut reader = BufReader::with_capacity(1 << 20, File::open(path)?);
-    let (mut digest, mut size) = (Sha256::new(), 0);
-    while let bytes @ [_, ..] = reader.fill_buf()? {
-        let length = bytes.len();
-        digest.update(bytes);
-        reader.consume(length);
-        size += length as u64;
-    }
-    Ok((hex::encode(digest.finalize()), size))
-}
-
-/// Over each entry's path, mode, and content or target, in order of name.
-fn directory_digest(root: &Path) -> io::Result<(String, u64)> {
-    let (mut digest, mut total) = (Sha256::new(), 0);
-    for entry in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {
-        let entry = entry?;
-        let path = entry.path();
-        let metadata = path.symlink_metadata()?;
-        digest.update(
-            path.strip_prefix(root)
-                .unwrap_or(path)
-                .as_os_str()
-                .as_bytes(),
-        );
-        digest.update(format!("\0{:o}\0", metadata.mode()));
-        if metadata.is_symlink() {
-            digest.update(path.read_link()?.as_os_str().as_bytes());
-        } else if metadata.is_file() {
-            let (content, size) = file_digest(path)?;
-            digest.update(content);
-            total += size;
-        }
-        digest.update("\0");
-    }
-    Ok((hex::encode(digest.finalize()), total))
 }

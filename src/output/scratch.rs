@@ -32,6 +32,12 @@ impl Scratch {
         Self::within(super::parent(output))
     }
 
+    /// With room for a disk image, which `/tmp` may lack, as it is often in memory.
+    pub fn roomy() -> Result<Self> {
+        let dir = std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty());
+        Self::within(Path::new(&dir.unwrap_or("/var/tmp".into())))
+    }
+
     pub fn within(dir: &Path) -> Result<Self> {
         let making = || format!("making a working directory in {}", dir.display());
         let dir = std::path::absolute(dir).with_context(making)?;

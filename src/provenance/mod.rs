@@ -18,7 +18,6 @@ use time::OffsetDateTime;
 use packages::Installed;
 pub use packages::Inventory;
 
-use crate::job::file_digest;
 use crate::node::Node;
 use crate::output;
 use crate::plan::Plan;
@@ -72,11 +71,10 @@ pub fn write(bake: &Bake, images: &[Image], report: &dyn Reporter) -> Result<Dig
             .chain([bake.base]),
     );
     let measure = |path: &Path| {
+        let measured = output::file_digest(path, report.cancellation());
         report.cancellation().check()?;
-        Ok((
-            path.to_owned(),
-            file_digest(path).with_context(|| format!("reading {}", path.display()))?,
-        ))
+        let measured = measured.with_context(|| format!("reading {}", path.display()))?;
+        Ok((path.to_owned(), measured))
     };
     let digests = Digests(paths.into_par_iter().map(measure).collect::<Result<_>>()?);
     let created = match output::source_date()? {
@@ -90,6 +88,7 @@ pub fn write(bake: &Bake, images: &[Image], report: &dyn Reporter) -> Result<Dig
     {
         report.warn(&format!("the SBOM lacks the base's packages: {gap}"));
     }
+    let archives = sbom::Archives::read(images)?;
     images.par_iter().try_for_each(|image| {
         let write = |suffix, text: String| {
             output::write_file(&beside(image.path, suffix), text.as_bytes(), 0o644, true)
@@ -105,7 +104,7 @@ pub fn write(bake: &Bake, images: &[Image], report: &dyn Reporter) -> Result<Dig
             SBOM,
             format!(
                 "{:#}\n",
-                sbom::of(bake, image, &digests, &timestamp(created))?
+                sbom::of(bake, image, &digests, &archives, &timestamp(created))?
             ),
         )?;
         write(

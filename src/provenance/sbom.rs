@@ -1,6 +1,7 @@
 //! The SBOM, in CycloneDX 1.5.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -8,10 +9,52 @@ use serde_json::{Value, json};
 use super::packages::Package;
 use super::{Bake, Digests, Image, file_name};
 use crate::artifacts::ImageArchive;
-use crate::plan::{Action, Content, HostFile, ImagePath};
+use crate::plan::{Action, Content, Entry, HostFile, ImagePath, Plan};
 use crate::steps;
 
-pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Result<Value> {
+/// The image archives of a whole bake, each read once: a gzipped one has to be unpacked for it.
+pub struct Archives<'a>(BTreeMap<&'a Path, ImageArchive>);
+
+impl<'a> Archives<'a> {
+    pub fn read(images: &[Image<'a>]) -> Result<Self> {
+        let is_archive = |path: &ImagePath| {
+            let name = path.names().next_back().unwrap_or_default();
+            [".tar", ".tar.gz"].iter().any(|end| name.ends_with(end))
+        };
+        let files: BTreeSet<_> = (images.iter())
+            .flat_map(|image| artifacts(image.plan))
+            .filter(|(path, _)| is_archive(path))
+            .map(|(_, file)| file.path.as_path())
+            .collect();
+        let read = |path| Ok((path, ImageArchive::read(path)?));
+        files.into_iter().map(read).collect::<Result<_>>().map(Self)
+    }
+}
+
+/// The binaries and image archives that a Plan places.
+fn artifacts(plan: &Plan) -> impl Iterator<Item = (&ImagePath, &HostFile)> {
+    let is_artifact = |entry: &&Entry| {
+        steps::all().any(|step| step.name == entry.step && step.tags.contains(&steps::ARTIFACTS))
+    };
+    let entries = plan.entries.iter().filter(is_artifact);
+    entries.filter_map(|entry| match &entry.action {
+        Action::File {
+            path,
+            content: Content::Host(file),
+            secret: false,
+            ..
+        } => Some((path, file)),
+        _ => None,
+    })
+}
+
+pub fn of(
+    bake: &Bake,
+    image: &Image,
+    digests: &Digests,
+    archives: &Archives,
+    created: &str,
+) -> Result<Value> {
     let installed = &image.installed;
     let mut components = vec![json!({
         "bom-ref": "base",
@@ -26,26 +69,13 @@ pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Resul
             .iter()
             .map(|package| self::package(package, &installed.distribution, &installed.release)),
     );
-    for entry in &image.plan.entries {
-        let is_artifact = steps::all()
-            .any(|step| step.name == entry.step && step.tags.contains(&steps::ARTIFACTS));
-        match &entry.action {
-            Action::Packages(files) => {
-                for file in files {
-                    let name = file_name(&file.path);
-                    components.push(json!({"bom-ref": format!("package:{name}"), "type": "file", "name": name, "hashes": hashes(&digests.of(&file.path)?.0)}));
-                }
-            }
-            Action::File {
-                path,
-                content: Content::Host(file),
-                secret: false,
-                ..
-            } if is_artifact => {
-                components.extend(artifact(image, path, file, digests)?);
-            }
-            _ => {}
-        }
+    let packages = (image.plan.actions()).filter(|action| matches!(action, Action::Packages(_)));
+    for file in packages.flat_map(Action::host_files) {
+        let name = file_name(&file.path);
+        components.push(json!({"bom-ref": format!("package:{name}"), "type": "file", "name": name, "hashes": hashes(&digests.of(&file.path)?.0)}));
+    }
+    for (path, file) in artifacts(image.plan) {
+        components.extend(artifact(image, path, file, digests, archives)?);
     }
     // References must be unique, and one image may be in two archives.
     let components: BTreeMap<_, _> = components
@@ -114,10 +144,11 @@ fn artifact(
     path: &ImagePath,
     file: &HostFile,
     digests: &Digests,
+    archives: &Archives,
 ) -> Result<Vec<Value>> {
     let name = path.names().next_back().unwrap_or_default();
     let location = json!([{"name": "nodebake:path", "value": path}]);
-    if ![".tar", ".tar.gz"].iter().any(|end| name.ends_with(end)) {
+    let Some(archive) = archives.0.get(file.path.as_path()) else {
         let mut program = json!({"bom-ref": path, "type": "application", "name": name, "hashes": hashes(&digests.of(&file.path)?.0), "properties": location});
         if name.starts_with("kube") {
             let purl = format!(
@@ -130,9 +161,10 @@ fn artifact(
             );
         }
         return Ok(vec![program]);
-    }
-    let archive =
-        ImageArchive::read(&file.path)?.for_platform(image.node.spec.os, image.node.arch)?;
+    };
+    let archive = archive
+        .clone()
+        .for_platform(image.node.spec.os, image.node.arch)?;
     let builds = archive.images.iter().flat_map(|image| {
         image
             .variants

@@ -13,9 +13,10 @@ use super::layout::Layout;
 use super::partitions::{self, Window};
 use super::sys::Filesystem;
 use super::unsupported;
-use crate::disk::image::{Image, sparse};
+use crate::disk::image::Image;
 use crate::output::{self, Scratch};
 use crate::report::Cancellation;
+use crate::sparse;
 
 const PIECE: usize = 1 << 20;
 
@@ -39,8 +40,7 @@ pub fn grow(
     let window = Window::new(image, root.window.range.start..end);
     // resize2fs cuts a file to the size of the filesystem, even one that starts at an offset. So it
     // gets a copy of the blocks that are in use.
-    let dir = std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty());
-    let scratch = Scratch::within(Path::new(&dir.unwrap_or("/var/tmp".into())))?;
+    let scratch = Scratch::roomy()?;
     let path = scratch.path().join("root");
     let file = output::create(&path, true)?;
     file.set_len(window.size())?;
@@ -57,11 +57,6 @@ pub fn grow(
     copy_back(&file, &window, cancellation)
 }
 
-fn pieces(range: std::ops::Range<u64>) -> impl Iterator<Item = (u64, usize)> {
-    let offsets = range.clone().step_by(PIECE);
-    offsets.map(move |offset| (offset, (range.end - offset).min(PIECE as u64) as usize))
-}
-
 fn copy_out(
     from: &Window,
     range: std::ops::Range<u64>,
@@ -69,7 +64,7 @@ fn copy_out(
     cancellation: &Cancellation,
 ) -> Result<()> {
     let mut buffer = vec![0; PIECE];
-    for (offset, length) in pieces(range) {
+    for (offset, length) in sparse::pieces(range, PIECE) {
         cancellation.check()?;
         let piece = buffer.split_at_mut(length).0;
         from.read_at(piece, offset)?;
@@ -86,7 +81,7 @@ fn copy_back(from: &File, to: &Window, cancellation: &Cancellation) -> Result<()
     for data in sparse::data_ranges(from, 0..to.size())? {
         to.zero(done..data.start)?;
         done = data.end;
-        for (offset, length) in pieces(data) {
+        for (offset, length) in sparse::pieces(data, PIECE) {
             cancellation.check()?;
             let piece = buffer.split_at_mut(length).0;
             sparse::read_at(from, piece, offset)?;

@@ -21,6 +21,7 @@ pub use sys::version;
 use tree::Tree;
 
 use super::engine::{Engine, Part};
+use super::fstab;
 use super::image::Image;
 use crate::error::{bad_input, refuse};
 use crate::facts::{self, Facts};
@@ -134,16 +135,7 @@ impl Engine for Direct {
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
         let mut tree = Tree::to_write(&self.layout, now()?)?;
         let changes = rootfs::apply(&mut tree, part.plan, part.actions, report)?;
-        for covered in &self.layout.covered {
-            let mut paths = changes.creations.iter().map(|new| &new.path);
-            if let Some(path) = paths.rfind(|it| it.starts_with(covered) && *it != covered) {
-                report.warn(&format!(
-                    "{} will be hidden at boot, as the base's fstab mounts something on {} that is not on this disk",
-                    path.display(),
-                    covered.display()
-                ));
-            }
-        }
+        fstab::warn_of_hidden(&changes, &self.layout.covered, report);
         tree.close(part.trim)
     }
 }

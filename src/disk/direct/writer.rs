@@ -6,9 +6,9 @@ use std::io::Read;
 use anyhow::{Context, Result, ensure};
 
 use super::sys::{Filesystem, Ino, Inode};
-use crate::disk::image::sparse;
 use crate::plan::Content;
 use crate::rootfs::{Acl, Body, Creation};
+use crate::sparse;
 
 pub const DEFAULT_ACL: &str = "system.posix_acl_default";
 

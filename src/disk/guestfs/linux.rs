@@ -11,6 +11,7 @@ use super::mounts::{self, Tree};
 use super::selinux::{self, Labeller, Policy};
 use super::{Appliance, Volume, grow};
 use crate::disk::engine::{Engine, Part};
+use crate::disk::fstab;
 use crate::facts::{self, Facts};
 use crate::plan::{Action, Plan};
 use crate::report::Reporter;
@@ -111,16 +112,7 @@ impl Linux {
 
     fn apply(&self, plan: &Plan, actions: &[&Action], report: &dyn Reporter) -> Result<Changes> {
         let changes = rootfs::apply(&mut self.files(), plan, actions, report)?;
-        for covered in &self.tree.covered {
-            let mut paths = changes.creations.iter().map(|new| &new.path);
-            if let Some(path) = paths.rfind(|it| it.starts_with(covered) && *it != covered) {
-                report.warn(&format!(
-                    "{} will be hidden at boot, as the base's fstab mounts something on {} that is not on this disk",
-                    path.display(),
-                    covered.display()
-                ));
-            }
-        }
+        fstab::warn_of_hidden(&changes, &self.tree.covered, report);
         Ok(changes)
     }
 

@@ -7,6 +7,8 @@ use std::io::{self, BufReader, Read, Write};
 use std::ops::Range;
 use std::os::unix::net::UnixStream;
 
+use crate::sparse;
+
 const GREETING: &[u8] = b"NBDMAGICIHAVEOPT\x00\x03";
 const CLIENT_WANTS_NO_PADDING: u32 = 2;
 const OPTION_REPLY: u64 = 0x0003_e889_0455_65a9;
@@ -24,7 +26,7 @@ const WRITE_ZEROS: u16 = 6;
 const INVALID: u32 = 22;
 
 /// Requests are passed on in pieces that stay in the processor's cache.
-const PIECE: u64 = 256 << 10;
+const PIECE: usize = 256 << 10;
 
 pub trait Disk {
     fn size(&self) -> u64;
@@ -97,7 +99,7 @@ impl Client<'_> {
     }
 
     fn transmit(&mut self, disk: &dyn Disk) -> Result<(), End> {
-        let mut buffer = vec![0; PIECE as usize];
+        let mut buffer = vec![0; PIECE];
         while u32::from_be_bytes(self.take()?) == REQUEST {
             self.take::<2>()?;
             let command = u16::from_be_bytes(self.take()?);
@@ -106,8 +108,7 @@ impl Client<'_> {
             let end = start.saturating_add(u32::from_be_bytes(self.take()?).into());
             let reply =
                 |error: u32| [&REPLY.to_be_bytes()[..], &error.to_be_bytes(), &cookie].concat();
-            let offsets = (start..end).step_by(PIECE as usize);
-            let pieces = offsets.map(|offset| (offset, (end - offset).min(PIECE) as usize));
+            let pieces = sparse::pieces(start..end, PIECE);
             match command {
                 READ => {
                     self.send(&reply(0))?;

@@ -7,7 +7,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::{View, sparse};
+use super::View;
+use crate::sparse;
 
 /// qcow2's usual cluster size, so that a layer can be saved as it is.
 pub const CLUSTER: u64 = 64 << 10;

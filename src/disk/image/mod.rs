@@ -5,7 +5,6 @@
 
 mod layer;
 pub mod qcow2;
-pub mod sparse;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +16,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use layer::{CLUSTER, Layer};
+
+use crate::sparse;
 
 pub struct Image {
     size: u64,

@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{CLUSTER, Layer, sparse};
+use super::{CLUSTER, Layer};
+use crate::sparse;
 
 const ENTRIES_PER_TABLE: u64 = CLUSTER / 8;
 const COUNTS_PER_BLOCK: u64 = CLUSTER / 2;

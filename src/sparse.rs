@@ -9,13 +9,18 @@ use anyhow::Result;
 use rustix::fs::{FallocateFlags, SeekFrom, fallocate, ioctl_ficlone, seek};
 use rustix::io::Errno;
 
-use super::CLUSTER;
 use crate::report::Cancellation;
 
-static ZEROS: [u8; CLUSTER as usize] = [0; CLUSTER as usize];
+static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
 
 /// How much is read at once when copying.
 const PIECE: usize = 1 << 20;
+
+/// Cuts a range into offsets and lengths, of `most` bytes but for the last.
+pub fn pieces(range: Range<u64>, most: usize) -> impl Iterator<Item = (u64, usize)> {
+    let offsets = range.clone().step_by(most);
+    offsets.map(move |offset| (offset, (range.end - offset).min(most as u64) as usize))
+}
 
 pub fn is_zero(bytes: &[u8]) -> bool {
     bytes.chunks(ZEROS.len()).all(|it| ZEROS.starts_with(it))
@@ -63,12 +68,10 @@ pub fn zero(file: &File, range: Range<u64>) -> io::Result<()> {
     if range.is_empty() || fallocate(file, punch, range.start, range.end - range.start).is_ok() {
         return Ok(());
     }
-    for piece in data_ranges(file, range)?
-        .into_iter()
-        .flat_map(super::layer::pieces)
-    {
-        let zeros = ZEROS.split_at((piece.end - piece.start) as usize).0;
-        file.write_all_at(zeros, piece.start)?;
+    for data in data_ranges(file, range)? {
+        for (offset, length) in pieces(data, ZEROS.len()) {
+            file.write_all_at(ZEROS.split_at(length).0, offset)?;
+        }
     }
     Ok(())
 }
@@ -82,9 +85,8 @@ pub fn copy(from: &File, to: &File, cancellation: &Cancellation) -> Result<()> {
     to.set_len(size)?;
     let mut buffer = vec![0; PIECE];
     for data in data_ranges(from, 0..size)? {
-        for offset in data.clone().step_by(PIECE) {
+        for (offset, length) in pieces(data, PIECE) {
             cancellation.check()?;
-            let length = (data.end - offset).min(PIECE as u64) as usize;
             let piece = buffer.split_at_mut(length).0;
             read_at(from, piece, offset)?;
             if !is_zero(piece) {
@@ -93,4 +95,50 @@ pub fn copy(from: &File, to: &File, cancellation: &Cancellation) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Hands all of a file to `take`, in order, and returns its size. Holes are not read, as the kernel
+/// would fill its cache with their zeros.
+pub fn stream(file: &File, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<u64> {
+    let size = seek(file, SeekFrom::End(0))?;
+    let mut buffer = vec![0; size.min(PIECE as u64) as usize];
+    let mut done = 0;
+    let end = std::iter::once(size..size);
+    for data in data_ranges(file, 0..size)?.into_iter().chain(end) {
+        for (_, length) in pieces(done..data.start, ZEROS.len()) {
+            take(ZEROS.split_at(length).0)?;
+        }
+        done = data.end;
+        for (offset, length) in pieces(data, PIECE) {
+            let piece = buffer.split_at_mut(length).0;
+            file.read_exact_at(piece, offset)?;
+            take(piece)?;
+        }
+    }
+    Ok(size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_streams_whole_wherever_its_holes_are() {
+        const SIZE: usize = 3 * PIECE + 5;
+        for written in [&[][..], &[0], &[PIECE + 1], &[7, SIZE - 4]] {
+            let (file, mut expected) = (tempfile::tempfile().unwrap(), vec![0; SIZE]);
+            file.set_len(SIZE as u64).unwrap();
+            for &offset in written {
+                file.write_all_at(b"data", offset as u64).unwrap();
+                expected[offset..][..4].copy_from_slice(b"data");
+            }
+            let mut streamed = Vec::<u8>::new();
+            let size = stream(&file, |piece| {
+                streamed.extend(piece);
+                Ok(())
+            });
+            assert_eq!(size.unwrap(), SIZE as u64);
+            assert!(streamed == expected, "{written:?}");
+        }
+    }
 }
