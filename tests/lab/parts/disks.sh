@@ -4,12 +4,12 @@
 # On request.
 
 need tools
+# shellcheck source=tests/lab/debian.sh
+source "$LAB_SOURCE/debian.sh"
 
 make_lvm_base() {
     local root=$SCRATCH/root
-    quietly mmdebstrap --variant=apt --include='selinux-policy-default policycoreutils rpm' \
-        --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
-        --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt=force-unsafe-io bookworm "$root"
+    debian_root "$root" apt selinux-policy-default policycoreutils rpm
 
     cat >"$root/tmp/probe.spec" <<SPEC
 Name: probe
@@ -65,4 +65,4 @@ SCRIPT
     qemu-img convert -f raw -O qcow2 "$SCRATCH/lvm.raw" lvm.qcow2
 }
 
-entry disks make_lvm_base
+RECIPE=$(declare -f debian_root) entry disks make_lvm_base
