@@ -232,6 +232,12 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let (items, numbered) = match &self.tree.kind {
             Kind::List(items) => (items.as_slice(), true),
+            // What `--set files[0].mode=0600` makes where there are no files.
+            Kind::Map(map) if map.keys().any(|key| key.parse::<usize>().is_ok()) => {
+                return Err(de::Error::custom(
+                    "there is no list here to index; set the whole list, such as [a, b]",
+                ));
+            }
             _ if self.one_is_a_list => (std::slice::from_ref(self.tree), false),
             _ => return Err(self.expected("a list, such as [a, b]")),
         };

@@ -188,7 +188,9 @@ pub fn addresses(scope: &Scope) -> Result<Option<Tree>> {
             continue;
         }
         if let Some(tree) = scope.first_stated(&names)? {
-            tree.typed::<Address>(&[&names.join(" or ")])?;
+            let [own, access] = names;
+            let name = scope.first_stated(&[own])?.map_or(access, |_| own);
+            tree.typed::<Address>(&[name])?;
             found.push(tree);
         } else if let Some((address, origin)) = ssh_address(scope)?
             && address.is_ipv6() == is_ipv6

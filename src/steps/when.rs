@@ -9,7 +9,7 @@ conditions! {
     pub STATIC: "static bootstrap", |node| node.cluster.is_static();
     pub CONTROL_PLANE: "control plane", |node| node.spec.is_control_plane();
     pub ADDRESSED: "an address", |node| !node.spec.is_generic();
-    pub GENERIC: "no address", |node| node.spec.is_generic();
+    pub GENERIC: "a generic node", |node| node.spec.is_generic();
     pub SYSTEMD: "systemd", |node| node.init_system == InitSystem::Systemd;
     pub SYSVINIT: "sysvinit", |node| node.init_system == InitSystem::Sysvinit;
     pub CONTAINERD: "containerd", |node| node.spec.runtime == Runtime::Containerd;

@@ -258,6 +258,10 @@ fn mistakes_on_the_command_line_name_the_nearest_choice() {
         &project.refused(&["plan", "--set", "kubernetes"]),
         &["PATH=VALUE"],
     );
+    assert_has(
+        &project.refused(&["plan", "--set", "nodes.cp1.files[0].mode=0600"]),
+        &["nodes.cp1.files", "no list here to index"],
+    );
     assert_has(&Project::empty().refused(&["plan"]), &["nodebake init"]);
 }
 

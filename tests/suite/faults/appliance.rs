@@ -22,6 +22,8 @@ fn bake(project: &Project) -> Command {
     let mut command = nodebake(project, BAKE);
     command.env("LIBGUESTFS_BACKEND_SETTINGS", "force_tcg");
     command.env("TMPDIR", project.path("tmp"));
+    // The cached appliance would follow TMPDIR, and is meant to stay.
+    command.env("LIBGUESTFS_CACHEDIR", "/var/tmp");
     command
 }
 

@@ -18,7 +18,7 @@ fn mistakes_in_an_ini_file() {
     let table: &[(&str, &[&str])] = &[
         ("w1 ip=10.0.0.1", &["hosts:", "10.0.0.1", "cp1"]),
         ("W_1 ip=10.0.0.2", &["hosts:4", "not a DNS name"]),
-        ("w1 ip=10.0.0", &["hosts:4", "not an IP address"]),
+        ("w1 ip=10.0.0", &["hosts:4: ip:", "not an IP address"]),
         ("w1 kube_override_hostname=cp1", &["hosts:4", "node name `cp1`", "hosts:2"]),
         ("w[1:9]\n[all:vars]\nkube_pods_subnet=10.1.0.0/22", &["hosts:6", "podSubnet"]),
         ("w1 kube_pods_subnet=10.1.0.0/16", &["hosts:4: kube_pods_subnet", "`w1` (hosts:4) differs from `cp1` (not set)"]),
