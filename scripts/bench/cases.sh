@@ -22,7 +22,7 @@ bake_round() {
     peer 1 "raw, guestfish second drive" second-drive base.raw payload
     peer 3 "qcow2, floor" floor base.qcow2 payload
     bake 3 "qcow2, nodebake direct" direct base.qcow2
-    bake 1 "qcow2, nodebake guestfs" guestfs base.qcow2
+    bake 3 "qcow2, nodebake guestfs" guestfs base.qcow2
     peer 1 "qcow2, virt-customize" virt-customize base.qcow2 payload
 }
 
@@ -47,7 +47,7 @@ fleet_round() {
     local workers
     for workers in 1 10 100; do
         fleet 3 "$workers thin, nodebake direct" direct "$workers" --thin
-        fleet 1 "$workers thin, nodebake guestfs" guestfs "$workers" --thin
+        fleet $((workers == 100 ? 3 : 1)) "$workers thin, nodebake guestfs" guestfs "$workers" --thin
     done
     fleet 1 "10 standalone, nodebake direct" direct 10
 }

@@ -18,6 +18,8 @@ Release: 1
 Summary: A file and a script
 License: none
 BuildArch: noarch
+# Its script needs a shell, of which the empty rpm database of a Debian knows nothing.
+Provides: /bin/sh
 %description
 %install
 mkdir -p %{buildroot}/usr/share && echo rpm >%{buildroot}/usr/share/probe-rpm

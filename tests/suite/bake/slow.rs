@@ -100,7 +100,9 @@ fn an_rpm_is_installed_once_for_a_fleet_and_scripts_run_for_each_node() {
     if !can_bake() || !has_lab(&["disks"]) {
         return;
     }
-    let disguise = project("nodes: {w1: {files: [{path: /etc/os-release, content: ID=rocky}]}}");
+    let disguise = project(
+        r#"nodes: {w1: {files: [{path: /etc/os-release, content: "ID=rocky\nID_LIKE=rhel"}]}}"#,
+    );
     let base = lab::path("disks/lvm.qcow2");
     bake(
         &disguise,
