@@ -75,8 +75,12 @@ fn thin_images_share_all_but_their_secrets_and_can_be_moved() {
     }
     let project = fleet();
     sh(&project, "qemu-img convert -O vmdk base.raw base.vmdk");
-    let outcome = bake(&project, "--all --thin --compress --base base.vmdk -o out").outcome();
+    let outcome = bake(&project, "--all --thin --compress --base base.vmdk -o out")
+        .env("LIBGUESTFS_TRACE", "1")
+        .outcome();
     assert_eq!(outcome.code, Some(0), "{outcome}");
+    let log = &outcome.stderr;
+    assert!(log.contains("trace: chmod") && !log.contains("PRIVATE KEY"));
     assert_eq!(outcome.stderr.matches("Starting the libguestfs").count(), 1);
     sh(
         &project,

@@ -36,6 +36,8 @@ calls! {
     pub fn rm(path: &Path) -> ();
     pub fn rm_rf(path: &Path) -> ();
 
+    fn get_trace() -> bool;
+    fn set_trace(on: bool) -> ();
     fn add_drive_opts_argv(name: &str, options: *const DriveOptions) -> ();
     fn pread(path: &Path, count: i32, offset: i64, length: *mut usize) -> NonNull<u8>;
     fn lgetxattr(path: &Path, name: &str, length: *mut usize) -> NonNull<u8>;
@@ -90,7 +92,8 @@ impl Handle {
     /// Up to `count` bytes of a file, which must be under the protocol's limit of 4 MiB.
     pub fn read_piece(&self, path: &Path, offset: u64, count: usize) -> Result<Vec<u8>> {
         let mut length = 0;
-        let start = self.pread(path, count.try_into()?, offset.try_into()?, &raw mut length)?;
+        let (count, offset) = (count.try_into()?, offset.try_into()?);
+        let start = self.untraced(|| self.pread(path, count, offset, &raw mut length))?;
         // SAFETY: the call gave this buffer and its length, for the caller to free.
         Ok(unsafe { take_buffer(start, length) })
     }
@@ -110,6 +113,17 @@ impl Handle {
 
     /// Makes a file, or gives new bytes to the inode that is there.
     pub fn write_file(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        self.write(path, bytes.as_ptr(), bytes.len())
+        self.untraced(|| self.write(path, bytes.as_ptr(), bytes.len()))
+    }
+
+    /// `LIBGUESTFS_TRACE` prints the first 256 bytes of a buffer, which is a whole private key.
+    fn untraced<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.get_trace()? {
+            return call();
+        }
+        self.set_trace(false)?;
+        let result = call();
+        self.set_trace(true)?;
+        result
     }
 }
