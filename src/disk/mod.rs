@@ -105,11 +105,6 @@ pub fn bake(
     let baked = with_copy(&base, &work, size, report, ahead, |image| {
         let mut engine = engine::open(options.engine, image, &name, report)?;
         let facts = engine.facts()?;
-        if facts.os == Some(Os::Linux) && facts.init_system.is_none() {
-            report.warn(&format!(
-                "{name} has neither systemd nor sysvinit, so it may not start the kubelet"
-            ));
-        }
         if size > base.size {
             report.stage("Growing the disk");
             engine.grow()?;

@@ -15,7 +15,7 @@ use crate::disk;
 use crate::facts::Facts;
 use crate::output::{self, Scratch};
 use crate::plan::HostFile;
-use crate::platform::Arch;
+use crate::platform::{Arch, Os};
 use crate::provenance::{self, Inventory};
 use crate::report::Reporter;
 use crate::rootfs::ReadFs;
@@ -109,6 +109,12 @@ impl Bake {
             before_publishing: &before_publishing,
         };
         let plans = |facts: &Facts| {
+            if facts.os == Some(Os::Linux) && facts.init_system.is_none() {
+                report.warn(&format!(
+                    "{} has neither systemd nor sysvinit, so it may not start the kubelet",
+                    base.display()
+                ));
+            }
             let planned = project.plan(
                 &project.nodes(&names, facts)?,
                 Lookup::Complete,
