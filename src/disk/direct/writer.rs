@@ -140,9 +140,9 @@ impl Writer<'_> {
         let mut buffer = vec![0; (blocks * fs.block_size()).min(PIECE as u64) as usize];
         let mut left = size;
         for run in fs.allocate(ino, blocks)? {
-            for offset in run.clone().step_by(PIECE) {
-                let length = (run.end - offset).min(PIECE as u64);
-                let piece = buffer.split_at_mut(length as usize).0;
+            for (offset, length) in sparse::pieces(run, PIECE) {
+                let piece = buffer.split_at_mut(length).0;
+                let length = length as u64;
                 let taken = left.min(length);
                 let (data, padding) = piece.split_at_mut(taken as usize);
                 from.read_exact(data)?;
