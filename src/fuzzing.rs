@@ -13,19 +13,19 @@ use crate::artifacts::ImageArchive;
 use crate::document::{self, Tree};
 use crate::error::exit_status;
 use crate::facts::Facts;
+use crate::load::var_file::VarFiles;
 use crate::node::Cluster;
 use crate::platform::{Arch, Os};
 use crate::release::Version;
 use crate::report::{Cancellation, Reporter};
 use crate::spec::Spec;
-use crate::var_file::VarFiles;
 
 const BELOW: &str = "{apiVersion: nodebake/v1, kubernetes: {version: v1.34.3}}";
 
 /// An INI or YAML inventory.
 pub fn inventory(data: &[u8]) {
     with_text(data, |text| {
-        let layer = crate::inventory::parse(text, "hosts", &Silent::default())?;
+        let layer = crate::load::inventory::parse(text, "hosts", &Silent::default())?;
         settle(over_a_spec(layer)?).map(drop)
     });
 }

@@ -5,6 +5,7 @@
 mod artifacts;
 mod cli;
 mod diff;
+mod digest;
 mod disk;
 mod document;
 mod error;
@@ -12,18 +13,19 @@ mod facts;
 mod fetch;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod inventory;
 mod job;
+mod load;
 #[cfg(test)]
 mod manual;
 mod node;
-mod output;
+mod oci;
 mod overlay;
 mod packer;
 mod pki;
 mod plan;
 mod platform;
 mod provenance;
+mod publish;
 mod release;
 mod report;
 mod rootfs;
@@ -34,7 +36,7 @@ mod steps;
 mod templates;
 mod text;
 mod untar;
-mod var_file;
+mod values;
 mod verify;
 
 /// Runs the `nodebake` command with this process's arguments.

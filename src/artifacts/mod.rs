@@ -1,12 +1,10 @@
 //! The binaries and container images that steps place.
 //!
 //! Local ones are found before any step runs. For a download, the first run of the steps gets a
-//! stand-in and leaves a [`Want`]; once those are supplied, the steps run again.
+//! stand-in and leaves a [`NeededDownload`]; once those are supplied, the steps run again.
 
-mod archive;
 mod folder;
 mod program;
-mod reference;
 mod releases;
 mod user_files;
 
@@ -16,14 +14,13 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
-pub use archive::ImageArchive;
+pub use crate::oci::normalize;
 pub use folder::Programs;
-pub use reference::normalize;
 pub use releases::containerd_version;
 pub use user_files::{Source, UserFiles};
 
 use crate::error::{bad_input, refuse};
-use crate::fetch::{Download, Downloads, Fetched, Pull, Want};
+use crate::fetch::{Download, Downloads, Fetched, NeededDownload, Pull};
 use crate::node::Node;
 use crate::plan::HostFile;
 use crate::spec::Downloadable;
@@ -52,7 +49,7 @@ pub struct Artifacts {
     pub archives: Option<Vec<ImageArchive>>,
     releases: BTreeMap<Download, Folder>,
     pulled: BTreeMap<Pull, ImageArchive>,
-    wanted: Mutex<BTreeSet<Want>>,
+    wanted: Mutex<BTreeSet<NeededDownload>>,
 }
 
 impl Artifacts {
@@ -198,7 +195,7 @@ impl Artifacts {
             let (os, arch) = (node.spec.os, node.arch);
             let pull = Pull { name, os, arch };
             self.pulled.get(&pull).cloned().unwrap_or_else(|| {
-                self.want(Want::Image(pull.clone()));
+                self.want(NeededDownload::Image(pull.clone()));
                 ImageArchive::stand_in(&pull.name)
             })
         });
@@ -206,7 +203,7 @@ impl Artifacts {
     }
 
     /// What the steps have asked for so far, and got a stand-in for.
-    pub fn wanted(&self) -> BTreeSet<Want> {
+    pub fn wanted(&self) -> BTreeSet<NeededDownload> {
         let wanted = self.wanted.lock();
         wanted.unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -218,8 +215,8 @@ impl Artifacts {
                 continue;
             };
             match (want, path) {
-                (Want::File(_), None) => {}
-                (Want::File(download), Some(path)) => {
+                (NeededDownload::File(_), None) => {}
+                (NeededDownload::File(download), Some(path)) => {
                     let place = download.name.clone();
                     let folder = match download.is_archive {
                         true => Folder::read(path.clone(), place)?,
@@ -227,7 +224,7 @@ impl Artifacts {
                     };
                     self.releases.insert(download, folder);
                 }
-                (Want::Image(pull), path) => {
+                (NeededDownload::Image(pull), path) => {
                     let mut archive = match path {
                         Some(path) => ImageArchive::read(path)
                             .and_then(|archive| archive.for_platform(pull.os, pull.arch))
@@ -247,12 +244,12 @@ impl Artifacts {
         let download = maker.download(node, program);
         let release = self.releases.get(&download);
         if release.is_none() {
-            self.want(Want::File(download));
+            self.want(NeededDownload::File(download));
         }
         release
     }
 
-    fn want(&self, want: Want) {
+    fn want(&self, want: NeededDownload) {
         if self.lookup != Lookup::NamesOnly {
             let wanted = self.wanted.lock();
             wanted.unwrap_or_else(PoisonError::into_inner).insert(want);
@@ -343,4 +340,64 @@ fn unreadable(place: &str, path: &Path, error: &dyn std::error::Error) -> anyhow
         "{place}: cannot read {}: {error}; correct the path, which is relative to the spec",
         path.display()
     )
+}
+
+#[derive(Clone, Debug)]
+pub struct ImageArchive {
+    pub file: HostFile,
+    pub contents: crate::oci::Archive,
+    /// For a download, its digest in the lock file, which is known even when the cache is empty.
+    pub pin: Option<crate::digest::Digest>,
+}
+
+impl std::ops::Deref for ImageArchive {
+    type Target = crate::oci::Archive;
+
+    fn deref(&self) -> &Self::Target {
+        &self.contents
+    }
+}
+
+impl ImageArchive {
+    fn stand_in(name: &str) -> Self {
+        let images = vec![crate::oci::ContainerImage {
+            name: name.to_owned(),
+            variants: Vec::new(),
+        }];
+        let contents = crate::oci::Archive {
+            gzipped: false,
+            images,
+            imported_size: 0,
+        };
+        Self {
+            file: stand_in(name),
+            contents,
+            pin: None,
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = std::fs::File::open(path)
+            .context("cannot read it; correct the path, which is relative to the spec")?;
+        let size = file.metadata()?.len();
+        Ok(Self {
+            file: HostFile {
+                path: path.to_owned(),
+                size,
+            },
+            contents: crate::oci::Archive::read(file)?,
+            pin: None,
+        })
+    }
+
+    pub fn for_platform(
+        self,
+        os: crate::platform::Os,
+        arch: crate::platform::Arch,
+    ) -> Result<Self> {
+        Ok(Self {
+            contents: self.contents.for_platform(os, arch)?,
+            ..self
+        })
+    }
 }

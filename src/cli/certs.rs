@@ -9,11 +9,11 @@ use time::OffsetDateTime;
 use super::Format;
 use crate::facts::Facts;
 use crate::job::{Inputs, Project};
+use crate::load::Layers;
 use crate::pki::{self, Authority};
 use crate::report::Reporter;
-use crate::spec::Layers;
-use crate::spec::values::Lifetime;
 use crate::state::{Needs, Renewal, State, StateOptions, now, timestamp};
+use crate::values::Lifetime;
 
 /// What the commands that only touch the state take.
 #[derive(clap::Args)]

@@ -44,8 +44,8 @@ impl Diff {
             [old.cluster.node(&name, &facts)?],
             [new.cluster.node(&name, &facts)?],
         );
-        let before = old.plan(&old_nodes, Lookup::NamesOnly, Issue::Nothing, report)?;
-        let after = new.plan(&new_nodes, Lookup::NamesOnly, Issue::Nothing, report)?;
+        let before = old.plan_nodes(&old_nodes, Lookup::NamesOnly, Issue::Nothing, report)?;
+        let after = new.plan_nodes(&new_nodes, Lookup::NamesOnly, Issue::Nothing, report)?;
         let side = |(node, planned)| Side { node, planned };
         for (old, new) in old_nodes
             .iter()

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Format;
 use super::console::Console;
 use crate::facts::Facts;
-use crate::fetch::{Downloads, Mode, Want};
+use crate::fetch::{Downloads, Mode, NeededDownload};
 use crate::job::{Inputs, Project};
 use crate::report::Reporter;
 
@@ -48,8 +48,8 @@ impl Fetch {
             return Ok(());
         }
         let artifacts = downloads.iter().map(|(want, fetched)| match want {
-            Want::File(file) => json!({"kind": "file", "name": file.name, "digest": fetched.digest}),
-            Want::Image(pull) => json!({
+            NeededDownload::File(file) => json!({"kind": "file", "name": file.name, "digest": fetched.digest}),
+            NeededDownload::Image(pull) => json!({
                 "kind": "image", "name": pull.name, "platform": pull.platform(), "digest": fetched.digest,
             }),
         });
@@ -64,14 +64,14 @@ impl Fetch {
     fn fetch(&self, report: &dyn Reporter) -> Result<Downloads> {
         let project = Project::open(&self.inputs, report)?;
         if let Some(path) = &self.output {
-            crate::output::check_file(path, self.force)?;
+            crate::publish::check_file(path, self.force)?;
         }
         let names = self
             .node
             .clone()
             .map_or_else(|| project.names(), |name| vec![name]);
         let mut wants = project.wants(&project.nodes(&names, &Facts::default())?, report)?;
-        wants.extend(project.cluster.spec.base.as_ref().map(Want::base));
+        wants.extend(project.cluster.spec.base.as_ref().map(NeededDownload::base));
         if wants.is_empty() {
             report.notice("there is nothing to download; artifacts.download lists what to fetch beside local artifacts");
         }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::output;
+use crate::load::DEFAULT_FILE;
+use crate::publish;
 use crate::report::Reporter;
-use crate::spec::DEFAULT_FILE;
 
 #[derive(clap::Args)]
 pub struct Init {
@@ -21,7 +21,7 @@ pub struct Init {
 
 impl Init {
     pub fn run(self, report: &dyn Reporter) -> Result<()> {
-        output::write_file(
+        publish::write_file(
             &self.file,
             include_bytes!("starter.yaml"),
             0o644,

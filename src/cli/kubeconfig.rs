@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::certs::StateInputs;
-use crate::output;
 use crate::pki::{Authority, names};
+use crate::publish;
 use crate::report::Reporter;
-use crate::spec::values::Endpoint;
 use crate::state::{Needs, Renewal, now};
 use crate::steps::kubeconfig;
+use crate::values::Endpoint;
 
 #[derive(clap::Args)]
 pub struct Kubeconfig {
@@ -65,7 +65,7 @@ impl Kubeconfig {
             &admin.pair.key,
         )?;
         match &self.output {
-            Some(path) => output::write_file(path, text.as_bytes(), 0o600, self.force),
+            Some(path) => publish::write_file(path, text.as_bytes(), 0o600, self.force),
             None => Ok(out.write_all(text.as_bytes())?),
         }
     }

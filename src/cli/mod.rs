@@ -19,8 +19,9 @@ use clap::{Parser, Subcommand};
 
 use crate::document::to_yaml;
 use crate::job::{Bake, Render, Summary};
+use crate::load::Layers;
 use crate::node::Cluster;
-use crate::spec::{self, Layers};
+use crate::spec;
 use crate::{disk, error};
 use console::Console;
 

@@ -36,7 +36,7 @@ impl Plan {
             &self.node.map_or_else(|| project.names(), |name| vec![name]),
             &facts,
         )?;
-        let planned = project.plan(&nodes, Lookup::Local, Issue::Nothing, report)?;
+        let planned = project.plan_nodes(&nodes, Lookup::Local, Issue::Nothing, report)?;
         project.warn(&planned, report);
         let mut pairs = nodes.iter().zip(&planned);
         if !self.format.json {

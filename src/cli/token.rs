@@ -8,8 +8,8 @@ use super::certs::StateInputs;
 use crate::document::to_yaml;
 use crate::error::bad_input;
 use crate::report::Reporter;
-use crate::spec::values::Lifetime;
 use crate::state::{self, now};
+use crate::values::Lifetime;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

@@ -9,9 +9,9 @@ use serde_json::json;
 use super::Format;
 use crate::error::{did_you_mean, refuse};
 use crate::job::{Inputs, OneNode, Project};
+use crate::load::DEFAULT_FILE;
 use crate::report::Reporter;
-use crate::spec::DEFAULT_FILE;
-use crate::{output, verify};
+use crate::{publish, verify};
 
 #[derive(clap::Args)]
 pub struct Verify {
@@ -93,7 +93,7 @@ impl Verify {
         let mut result = verify::run(&request, report)?;
         result.strict = self.strict;
         if let Some(path) = &self.junit {
-            output::write_file(
+            publish::write_file(
                 path,
                 result.to_junit(&target.to_string_lossy()).as_bytes(),
                 0o644,
@@ -147,7 +147,7 @@ impl Verify {
 }
 
 fn is_within(path: &Path, target: &Path) -> bool {
-    let real = output::parent(path)
+    let real = publish::parent(path)
         .canonicalize()
         .map(|parent| parent.join(path.file_name().unwrap_or_default()));
     real.is_ok_and(|real| {

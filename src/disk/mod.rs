@@ -39,9 +39,9 @@ pub use outputs::check_output;
 
 use crate::error::refuse;
 use crate::facts::Facts;
-use crate::output::{self, Scratch};
 use crate::plan::{HostFile, Plan};
 use crate::platform::Os;
+use crate::publish::{self, Scratch};
 use crate::report::Reporter;
 use crate::rootfs::ReadFs;
 
@@ -175,7 +175,8 @@ fn with_copy<T>(
     then: impl FnOnce() + Send,
     work: impl FnOnce(&Arc<Image>) -> Result<T>,
 ) -> Result<T> {
-    let file = output::create(path, false).with_context(|| format!("making {}", path.display()))?;
+    let file =
+        publish::create(path, false).with_context(|| format!("making {}", path.display()))?;
     let image = Arc::new(Image::new(file.try_clone()?, size));
     let mut copied = Ok(());
     let worked = std::thread::scope(|scope| {

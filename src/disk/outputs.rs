@@ -14,8 +14,8 @@ use super::image::qcow2::{self, Backing};
 use super::image::{CLUSTER, View};
 use super::{Options, Request, qemu_img};
 use crate::error::refuse;
-use crate::output::{self, Scratch};
 use crate::plan::Plan;
+use crate::publish::{self, Scratch};
 use crate::report::{Cancellation, Reporter};
 use crate::sparse;
 
@@ -68,8 +68,8 @@ impl<'a> Outputs<'a> {
         }
         let work = Scratch::beside(first)?;
         let mut others = BTreeMap::new();
-        for dir in request.outputs.iter().map(|path| output::parent(path)) {
-            if dir != output::parent(first) && !others.contains_key(dir) {
+        for dir in request.outputs.iter().map(|path| publish::parent(path)) {
+            if dir != publish::parent(first) && !others.contains_key(dir) {
                 others.insert(dir, Scratch::within(dir)?);
             }
         }
@@ -158,17 +158,17 @@ impl<'a> Outputs<'a> {
         report.cancellation().check()?;
         (self.request.before_publishing)()?;
         for path in outputs {
-            output::check_file(path, force)?;
+            publish::check_file(path, force)?;
         }
         let publish = |path: &Path, secret: bool| {
             let draft = self.draft(path);
             if secret || self.private_base {
                 fs::set_permissions(&draft, Permissions::from_mode(0o600))?;
             }
-            output::publish_file(&draft, path, force)
+            publish::publish_file(&draft, path, force)
         };
         for path in shared {
-            fs::create_dir_all(output::parent(path))?;
+            fs::create_dir_all(publish::parent(path))?;
             publish(path, false)?;
         }
         let mut secret = Vec::new();
@@ -178,7 +178,7 @@ impl<'a> Outputs<'a> {
         }
         match secret.as_slice() {
             [] => {}
-            [path] => output::announce_secrets(path, report),
+            [path] => publish::announce_secrets(path, report),
             many => report.notice(&format!(
                 "{} of the images hold private keys or tokens, so only you can read them (mode 0600)",
                 many.len()
@@ -196,7 +196,7 @@ impl<'a> Outputs<'a> {
 
     /// It has the output's own name, which a VMDK records.
     fn draft(&self, path: &Path) -> PathBuf {
-        let scratch = self.others.get(output::parent(path)).unwrap_or(&self.work);
+        let scratch = self.others.get(publish::parent(path)).unwrap_or(&self.work);
         scratch
             .path()
             .join("drafts")
@@ -205,8 +205,8 @@ impl<'a> Outputs<'a> {
 
     fn new_draft(&self, path: &Path) -> Result<(PathBuf, File)> {
         let draft = self.draft(path);
-        fs::create_dir_all(output::parent(&draft))?;
-        let file = output::create(&draft, false)?;
+        fs::create_dir_all(publish::parent(&draft))?;
+        let file = publish::create(&draft, false)?;
         Ok((draft, file))
     }
 
@@ -328,5 +328,5 @@ pub fn check_output(path: &Path, options: &Options, force: bool) -> Result<()> {
     if compress && !matches!(format, Format::Qcow2 | Format::Vmdk) {
         refuse!("--compress is for .qcow2 and .vmdk, and {name} is neither");
     }
-    output::check_file(path, force)
+    publish::check_file(path, force)
 }

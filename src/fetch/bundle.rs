@@ -7,12 +7,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::Digest;
 use super::cache::{CHUNK, Cache, WrongDigest};
 use super::lock::Pins;
 use super::pack::Packer;
+use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
-use crate::output::{self, Scratch};
+use crate::publish::{self, Scratch};
 use crate::untar::Meter;
 
 const INDEX: &str = "bundle.toml";
@@ -33,7 +33,7 @@ pub fn write(
         .text(INDEX, &pins.to_text()?)
         .and_then(|()| bundle.finish(blobs, cache))
         .with_context(|| format!("writing {}", path.display()))?;
-    output::publish_file(&draft, path, force)
+    publish::publish_file(&draft, path, force)
 }
 
 /// Puts the bundle's blobs into the cache, checking each, and returns its index.

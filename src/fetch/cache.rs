@@ -11,9 +11,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Digest;
-use super::digest::Hasher;
-use crate::output::{self, Scratch};
+use crate::digest::Digest;
+use crate::digest::Hasher;
+use crate::publish::{self, Scratch};
 use crate::report::Cancellation;
 
 const LAYOUT: &str = "v1";
@@ -88,7 +88,7 @@ impl<'a> Cache<'a> {
         }
         let scratch = self.scratch()?;
         let mut draft = Draft {
-            file: output::create(&scratch.path().join("blob"), false)?,
+            file: publish::create(&scratch.path().join("blob"), false)?,
             hasher: digest.hasher(),
             size: 0,
             expected: digest.clone(),
@@ -138,8 +138,8 @@ impl<'a> Cache<'a> {
     /// Notes the digest that a name had, for an offline run with no lock file.
     pub fn remember(&self, name: &str, digest: &Digest) -> Result<()> {
         let path = self.name_file(name);
-        self.make_folder(output::parent(&path))?;
-        output::write_file(&path, digest.to_string().as_bytes(), 0o644, true)
+        self.make_folder(publish::parent(&path))?;
+        publish::write_file(&path, digest.to_string().as_bytes(), 0o644, true)
     }
 
     pub fn recall(&self, name: &str) -> Option<Digest> {
@@ -168,7 +168,7 @@ impl<'a> Cache<'a> {
     fn publish(&self, draft: &Path, path: &Path) -> Result<()> {
         let writing = || format!("writing {}", path.display());
         if !draft.is_dir() {
-            self.make_folder(output::parent(path))?;
+            self.make_folder(publish::parent(path))?;
             fs::set_permissions(draft, Permissions::from_mode(0o444)).with_context(writing)?;
             return seal(draft)
                 .and_then(|()| fs::rename(draft, path))

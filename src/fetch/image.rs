@@ -9,9 +9,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::Pull;
 use super::cache::Cache;
 use super::pack::Packer;
-use super::{Digest, Pull};
+use crate::digest::Digest;
 use crate::platform::Os;
 
 const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";

@@ -7,7 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Want};
+use super::NeededDownload;
+use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
 
 pub const FILE: &str = "nodebake.lock";
@@ -62,23 +63,23 @@ impl Pins {
         })?)
     }
 
-    pub fn get(&self, want: &Want) -> Option<&Digest> {
+    pub fn get(&self, want: &NeededDownload) -> Option<&Digest> {
         match want {
-            Want::File(download) => self.files.get(&download.name),
-            Want::Image(pull) => self.images.get(&pull.name),
+            NeededDownload::File(download) => self.files.get(&download.name),
+            NeededDownload::Image(pull) => self.images.get(&pull.name),
         }
     }
 
-    pub fn set(&mut self, want: &Want, digest: Digest) {
+    pub fn set(&mut self, want: &NeededDownload, digest: Digest) {
         match want {
-            Want::File(download) => self.files.insert(download.name.clone(), digest),
-            Want::Image(pull) => self.images.insert(pull.name.clone(), digest),
+            NeededDownload::File(download) => self.files.insert(download.name.clone(), digest),
+            NeededDownload::Image(pull) => self.images.insert(pull.name.clone(), digest),
         };
     }
 
     /// Adds these to the file, keeping what other runs have written meanwhile.
     pub fn add_to(&self, path: &Path) -> Result<()> {
-        let dir = crate::output::parent(path);
+        let dir = crate::publish::parent(path);
         let folder = File::open(dir).with_context(|| format!("opening {}", dir.display()))?;
         // Some network filesystems cannot lock a folder. The file is whole either way.
         let _ = folder.lock();
@@ -90,6 +91,6 @@ impl Pins {
 
     pub fn write(&self, path: &Path) -> Result<()> {
         let text = format!("{HEADING}{}", self.to_text()?);
-        crate::output::write_file(path, text.as_bytes(), 0o644, true)
+        crate::publish::write_file(path, text.as_bytes(), 0o644, true)
     }
 }

@@ -3,10 +3,10 @@
 mod bundle;
 mod cache;
 mod credentials;
-mod digest;
 mod http;
 mod image;
 mod lock;
+mod needed;
 mod options;
 mod pack;
 mod registry;
@@ -14,7 +14,6 @@ mod retry;
 mod session;
 mod unpack;
 mod url;
-mod want;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -23,11 +22,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use rayon::prelude::*;
 
-pub use digest::Digest;
+pub use needed::{Download, NeededDownload, Pull};
 pub use options::FetchOptions;
 pub use session::Fetched;
-pub use want::{Download, Pull, Want};
 
+use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
 use crate::report::Reporter;
 use crate::spec::Spec;
@@ -38,7 +37,7 @@ use session::{Missing, Session};
 
 const PARALLEL: usize = 4;
 
-pub type Downloads = BTreeMap<Want, Fetched>;
+pub type Downloads = BTreeMap<NeededDownload, Fetched>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -58,7 +57,7 @@ pub struct Fetcher<'a> {
 
 impl Fetcher<'_> {
     /// Gets everything or fails, and records it in the lock file.
-    pub fn get(&self, wants: &BTreeSet<Want>, mode: Mode) -> Result<Downloads> {
+    pub fn get(&self, wants: &BTreeSet<NeededDownload>, mode: Mode) -> Result<Downloads> {
         let lock_path = self.lock_path();
         if mode == Mode::Update && self.options.is_offline() {
             refuse!("--update needs the network; unset NODEBAKE_OFFLINE");
@@ -68,7 +67,7 @@ impl Fetcher<'_> {
             _ if wants.is_empty() => return Ok(Downloads::new()),
             _ => Pins::read(&lock_path)?,
         };
-        let is_locked = |want: &Want| {
+        let is_locked = |want: &NeededDownload| {
             let pinned = locked.get(want);
             pinned.is_some_and(|pinned| want.stated().is_none_or(|stated| stated == *pinned))
         };
@@ -83,7 +82,7 @@ impl Fetcher<'_> {
         let cache = self.cache(mode)?;
         let bundle = self.options.bundle.as_ref();
         let bundled = bundle.map(|path| bundle::read(path, &cache)).transpose()?;
-        let pinned = |want: &Want| {
+        let pinned = |want: &NeededDownload| {
             locked
                 .get(want)
                 .or(bundled.as_ref().and_then(|pins| pins.get(want)))
@@ -100,13 +99,13 @@ impl Fetcher<'_> {
     }
 
     /// What is locked, and where it is if it is cached. It uses no network, and changes no lock file.
-    pub fn peek(&self, wants: &BTreeSet<Want>) -> Result<Downloads> {
+    pub fn peek(&self, wants: &BTreeSet<NeededDownload>) -> Result<Downloads> {
         if wants.is_empty() {
             return Ok(Downloads::new());
         }
         let locked = Pins::read(&self.lock_path())?;
         let cache = self.cache(Mode::Use).ok();
-        let peek = |want: &Want| {
+        let peek = |want: &NeededDownload| {
             let digest = locked.get(want)?.clone();
             let cached = cache.as_ref().and_then(|cache| {
                 let session = Session::new(want, cache, None, &self.spec.artifacts.mirrors);
@@ -136,9 +135,9 @@ impl Fetcher<'_> {
 
     fn get_all(
         &self,
-        wants: &BTreeSet<Want>,
+        wants: &BTreeSet<NeededDownload>,
         cache: &Cache,
-        pinned: impl Fn(&Want) -> Option<Digest> + Sync,
+        pinned: impl Fn(&NeededDownload) -> Option<Digest> + Sync,
     ) -> Result<Downloads> {
         let http = match self.options.is_offline() {
             true => None,
@@ -148,7 +147,7 @@ impl Fetcher<'_> {
         let wants: Vec<_> = wants.iter().collect();
         let groups: Vec<_> = wants.chunk_by(|a, b| a.name() == b.name()).collect();
         let has_failed = AtomicBool::new(false);
-        let get_group = |group: &&[&Want]| {
+        let get_group = |group: &&[&NeededDownload]| {
             let (mut results, mut settled) = (Vec::new(), None);
             for &want in group
                 .iter()

@@ -7,14 +7,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::Digest;
 use super::cache::{CHUNK, Cache};
+use crate::digest::Digest;
 
 pub struct Packer(tar::Builder<BufWriter<File>>);
 
 impl Packer {
     pub fn create(path: &Path) -> Result<Self> {
-        let file = crate::output::create(path, false)
+        let file = crate::publish::create(path, false)
             .with_context(|| format!("writing {}", path.display()))?;
         Ok(Self(tar::Builder::new(BufWriter::with_capacity(
             CHUNK, file,

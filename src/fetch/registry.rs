@@ -11,7 +11,8 @@ use super::cache::{Draft, WrongDigest};
 use super::credentials::{self, DOCKER_HUB, Login};
 use super::http::{Http, Refused, Reply, Request};
 use super::retry::retrying;
-use super::{Digest, url};
+use super::url;
+use crate::digest::Digest;
 use crate::spec::Mirrors;
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \

@@ -12,7 +12,8 @@ use super::http::{Http, Refused, Request};
 use super::image::{Descriptor, Image, Parts};
 use super::registry::{Name, Repository};
 use super::retry::retrying;
-use super::{Digest, Download, Pull, Want, lock, unpack, url};
+use super::{Download, NeededDownload, Pull, lock, unpack, url};
+use crate::digest::Digest;
 use crate::error::bad_input;
 use crate::spec::{Checksum, Mirrors};
 
@@ -40,7 +41,7 @@ impl fmt::Display for Missing {
 }
 
 pub struct Session<'a> {
-    want: &'a Want,
+    want: &'a NeededDownload,
     cache: &'a Cache<'a>,
     /// `None` when offline.
     http: Option<&'a Http<'a>>,
@@ -56,7 +57,7 @@ struct ImageSource<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(
-        want: &'a Want,
+        want: &'a NeededDownload,
         cache: &'a Cache<'a>,
         http: Option<&'a Http<'a>>,
         mirrors: &'a Mirrors,
@@ -80,8 +81,8 @@ impl<'a> Session<'a> {
         };
         let known = self.want.stated().or(pinned).or_else(recalled);
         let fetched = match self.want {
-            Want::File(download) => self.file(download, known, is_pinned),
-            Want::Image(pull) => self.image(pull, known),
+            NeededDownload::File(download) => self.file(download, known, is_pinned),
+            NeededDownload::Image(pull) => self.image(pull, known),
         };
         let fetched = fetched.with_context(|| self.want.to_string())?;
         if self.is_announced.get() {

@@ -1,6 +1,5 @@
 //! `bake`: nodes as disk images.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Instant;
@@ -9,14 +8,12 @@ use anyhow::Result;
 
 use super::selection::in_new_folders;
 use super::summary::Output;
-use super::{Inputs, Issue, Project, Selection, Summary};
-use crate::artifacts::Lookup;
+use super::{Inputs, Project, Selection, Summary};
 use crate::disk;
 use crate::facts::Facts;
-use crate::output::{self, Scratch};
-use crate::plan::HostFile;
-use crate::platform::{Arch, Os};
+use crate::platform::Os;
 use crate::provenance::{self, Inventory};
+use crate::publish::{self, Scratch};
 use crate::report::Reporter;
 use crate::rootfs::ReadFs;
 
@@ -59,7 +56,7 @@ impl Bake {
         let started = Instant::now();
         let project = Project::open(&self.inputs, report)?;
         let names = self.selection.names(&project)?;
-        let mut payload = rehearse(&project, &names, Lookup::Local, report)?;
+        project.check_without_base(&names, report)?;
         let mut summary = Summary {
             outputs: Vec::new(),
             shared: Vec::new(),
@@ -78,14 +75,11 @@ impl Bake {
             None => {
                 // Before a long download.
                 for path in &outputs {
-                    output::check_file(path, self.force)?;
+                    publish::check_file(path, self.force)?;
                 }
                 project.base(report)?
             }
         };
-        if project.knows_downloads(&names)? {
-            payload = rehearse(&project, &names, Lookup::Complete, report)?;
-        }
         let inventory = Inventory::default();
         let observe = |outputs: &[usize], fs: &dyn ReadFs| {
             inventory.observe(outputs, fs);
@@ -94,16 +88,16 @@ impl Bake {
         // An image never lies beside another's records, whoever is killed or bakes it too.
         let turn = OnceLock::new();
         let before_publishing = || {
-            let folder = output::parent(outputs.first().unwrap_or(&self.output));
+            let folder = publish::parent(outputs.first().unwrap_or(&self.output));
             let _ = turn.set(Scratch::exclusive(folder, report.cancellation())?);
-            (outputs.iter()).try_for_each(|path| output::check_file(path, self.force))?;
+            (outputs.iter()).try_for_each(|path| publish::check_file(path, self.force))?;
             outputs.iter().try_for_each(|path| provenance::remove(path))
         };
         let request = disk::Request {
             base: &base,
             outputs: &outputs,
             force: self.force,
-            payload: &payload,
+            payload: &[],
             options: &self.disk,
             observer: (!self.no_provenance).then_some(&observe),
             before_publishing: &before_publishing,
@@ -115,14 +109,8 @@ impl Bake {
                     base.display()
                 ));
             }
-            let planned = project.plan(
-                &project.nodes(&names, facts)?,
-                Lookup::Complete,
-                Issue::WhatIsMissing,
-                report,
-            )?;
-            project.warn(&planned, report);
-            Ok(planned.into_iter().map(|node| node.plan).collect())
+            let planned = project.plan(&names, Some(facts), report)?;
+            Ok(project.resolve(planned, report)?.plans)
         };
         let baked = in_new_folders(&outputs, || disk::bake(&request, report, &plans))?;
         summary.written = started.elapsed();
@@ -158,41 +146,6 @@ impl Bake {
     pub fn validate(&self, report: &dyn Reporter) -> Result<()> {
         let project = Project::open(&self.inputs, report)?;
         let names = self.selection.names(&project)?;
-        rehearse(&project, &names, Lookup::Local, report).map(drop)
+        project.check_without_base(&names, report)
     }
-}
-
-/// Plans before the base is opened, so that bad input is refused at once, and returns the payload.
-/// The base may have either architecture, and a runtime or none, so passing as one of those is enough.
-fn rehearse(
-    project: &Project,
-    names: &[String],
-    lookup: Lookup,
-    report: &dyn Reporter,
-) -> Result<Vec<HostFile>> {
-    let under = |arch, has_runtime: bool| {
-        let facts = Facts {
-            arch,
-            runtime_programs: Vec::from_iter(has_runtime.then(|| "containerd".to_owned())),
-            cni_bin_dir: has_runtime.then(|| "/opt/cni/bin".to_owned()),
-            ..Facts::default()
-        };
-        let nodes = project.nodes(names, &facts)?;
-        project.plan(&nodes, lookup, Issue::Nothing, report)
-    };
-    let arm = Some(Arch::Arm64);
-    let planned = under(None, false).or_else(|error| {
-        let mut others = [(None, true), (arm, false), (arm, true)].into_iter();
-        let passed = others.find_map(|(arch, has_runtime)| under(arch, has_runtime).ok());
-        passed.ok_or(error)
-    })?;
-    let files = planned
-        .iter()
-        .flat_map(|node| node.plan.host_files())
-        .filter(|file| file.size > 0);
-    Ok(files
-        .cloned()
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect())
 }

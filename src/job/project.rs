@@ -10,11 +10,12 @@ use rayon::prelude::*;
 use crate::artifacts::{Artifacts, Lookup, UserFiles};
 use crate::error::bad_input;
 use crate::facts::Facts;
-use crate::fetch::{FetchOptions, Fetcher, Mode, Want};
+use crate::fetch::{FetchOptions, Fetcher, Mode, NeededDownload};
+use crate::load::Layers;
 use crate::node::{Cluster, Node};
 use crate::platform::{Arch, Os};
 use crate::report::Reporter;
-use crate::spec::{KubeletServing, Layers, Spec};
+use crate::spec::{KubeletServing, Spec};
 use crate::state::{Credentials, Needs, Renewal, State, StateOptions, Store};
 use crate::steps::{self, Context, Planned, TagFilter};
 use crate::templates::Templates;
@@ -89,7 +90,7 @@ impl Project {
 
     /// One result for each node. Nothing is downloaded, and no state is written, until every node
     /// is known to plan.
-    pub fn plan(
+    pub fn plan_nodes(
         &self,
         nodes: &[Node],
         lookup: Lookup,
@@ -125,7 +126,7 @@ impl Project {
     }
 
     /// The downloads that the nodes' steps ask for.
-    pub fn wants(&self, nodes: &[Node], report: &dyn Reporter) -> Result<BTreeSet<Want>> {
+    pub fn wants(&self, nodes: &[Node], report: &dyn Reporter) -> Result<BTreeSet<NeededDownload>> {
         let artifacts = self.find_artifacts(nodes, Lookup::Local)?;
         let needs = Needs::of(&self.cluster.spec, nodes)?;
         self.run_steps(nodes, &artifacts, &needs, &needs.read(&self.store)?, report)?;
@@ -142,24 +143,18 @@ impl Project {
 
     /// The spec's base image, downloaded if need be.
     pub fn base(&self, report: &dyn Reporter) -> Result<PathBuf> {
-        let wants = self.cluster.spec.base.iter().map(Want::base).collect();
+        let wants = self
+            .cluster
+            .spec
+            .base
+            .iter()
+            .map(NeededDownload::base)
+            .collect();
         let downloads = self.fetcher(report).get(&wants, Mode::Use)?;
         let base = downloads.into_values().find_map(|base| base.path);
         base.ok_or_else(|| {
             bad_input!("there is no base image; name one with --base, or set base.url and base.checksum in the spec")
         })
-    }
-
-    /// Whether the spec alone settles what these nodes download. If not, the base has a say.
-    pub fn knows_downloads(&self, names: &[String]) -> Result<bool> {
-        let is_settled = |node: &Node| {
-            let runtime_is_settled = match node.spec.containerd.install {
-                Some(install) => !install || !node.is_linux() || node.spec.os_family.is_some(),
-                None => self.cluster.is_static(),
-            };
-            node.spec.arch.is_some() && runtime_is_settled
-        };
-        Ok(self.nodes(names, &Facts::default())?.iter().all(is_settled))
     }
 
     fn find_artifacts(&self, nodes: &[Node], lookup: Lookup) -> Result<Shared> {
@@ -221,10 +216,63 @@ impl Project {
 /// Nodes with the same key use the same artifacts.
 type Shared = BTreeMap<(Os, Arch, String), Artifacts>;
 
-fn wanted(artifacts: &Shared) -> BTreeSet<Want> {
+fn wanted(artifacts: &Shared) -> BTreeSet<NeededDownload> {
     artifacts.values().flat_map(Artifacts::wanted).collect()
 }
 
 fn artifacts_key(node: &Node) -> (Os, Arch, String) {
     (node.spec.os, node.arch, node.version.to_string())
+}
+
+#[expect(dead_code, reason = "provenance reads the nodes")]
+pub struct Resolved<'a> {
+    pub nodes: Vec<Node<'a>>,
+    /// One for each node.
+    pub plans: Vec<crate::plan::Plan>,
+}
+
+impl Project {
+    /// `facts` is `None` where there is no base.
+    pub fn plan<'a>(
+        &'a self,
+        names: &[String],
+        facts: Option<&'a Facts>,
+        _: &dyn Reporter,
+    ) -> Result<Vec<Node<'a>>> {
+        static UNKNOWN: std::sync::LazyLock<Facts> = std::sync::LazyLock::new(Facts::default);
+        self.nodes(names, facts.unwrap_or(&UNKNOWN))
+    }
+
+    pub fn resolve<'a>(
+        &'a self,
+        nodes: Vec<Node<'a>>,
+        report: &dyn Reporter,
+    ) -> Result<Resolved<'a>> {
+        let planned = self.plan_nodes(&nodes, Lookup::Complete, Issue::WhatIsMissing, report)?;
+        self.warn(&planned, report);
+        let plans = planned.into_iter().map(|node| node.plan).collect();
+        Ok(Resolved { nodes, plans })
+    }
+
+    /// Plans before the base is opened, so that bad input is refused at once.
+    pub fn check_without_base(&self, names: &[String], report: &dyn Reporter) -> Result<()> {
+        let (project, lookup) = (self, Lookup::Local);
+        let under = |arch, has_runtime: bool| {
+            let facts = Facts {
+                arch,
+                runtime_programs: Vec::from_iter(has_runtime.then(|| "containerd".to_owned())),
+                cni_bin_dir: has_runtime.then(|| "/opt/cni/bin".to_owned()),
+                ..Facts::default()
+            };
+            let nodes = project.nodes(names, &facts)?;
+            project.plan_nodes(&nodes, lookup, Issue::Nothing, report)
+        };
+        let arm = Some(Arch::Arm64);
+        under(None, false).or_else(|error| {
+            let mut others = [(None, true), (arm, false), (arm, true)].into_iter();
+            let passed = others.find_map(|(arch, has_runtime)| under(arch, has_runtime).ok());
+            passed.ok_or(error)
+        })?;
+        Ok(())
+    }
 }

@@ -8,9 +8,7 @@ use rayon::prelude::*;
 
 use super::selection::in_new_folders;
 use super::summary::Output;
-use super::{Inputs, Issue, Project, Selection, Summary};
-use crate::artifacts::Lookup;
-use crate::facts::Facts;
+use super::{Inputs, Project, Selection, Summary};
 use crate::overlay;
 use crate::report::Reporter;
 
@@ -37,25 +35,21 @@ impl Render {
         let started = Instant::now();
         let project = Project::open(&self.inputs, report)?;
         let names = self.selection.names(&project)?;
-        let facts = Facts::default();
-        let nodes = project.nodes(&names, &facts)?;
         let paths = self.selection.outputs(&names, &self.output, "");
         let (planned, planning) = in_new_folders(&paths, || {
             paths
                 .iter()
                 .try_for_each(|path| overlay::check(path, self.force))?;
-            let planned = project.plan(&nodes, Lookup::Complete, Issue::WhatIsMissing, report)?;
-            project.warn(&planned, report);
+            let planned = project.plan(&names, None, report)?;
+            let planned = project.resolve(planned, report)?.plans;
             let planning = started.elapsed();
             planned
                 .par_iter()
                 .zip(&paths)
-                .try_for_each(|(node, path)| {
-                    overlay::write(&node.plan, path, self.force, report)
-                })?;
+                .try_for_each(|(plan, path)| overlay::write(plan, path, self.force, report))?;
             Ok((planned, planning))
         })?;
-        let outputs = Output::list(names, paths, planned.iter().map(|node| &node.plan));
+        let outputs = Output::list(names, paths, planned.iter());
         Ok(Summary {
             outputs,
             shared: Vec::new(),

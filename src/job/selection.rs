@@ -133,7 +133,7 @@ impl Selection {
 pub fn in_new_folders<T>(outputs: &[PathBuf], work: impl FnOnce() -> Result<T>) -> Result<T> {
     let parent = outputs
         .first()
-        .map_or(Path::new("."), |output| crate::output::parent(output));
+        .map_or(Path::new("."), |output| crate::publish::parent(output));
     let new: Vec<_> = parent
         .ancestors()
         .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists())

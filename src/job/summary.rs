@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::output::{directory_digest, file_digest};
+use crate::digest::Digest;
 use crate::plan::Plan;
 use crate::provenance::Digests;
 use crate::report::Cancellation;
@@ -98,14 +98,12 @@ impl Summary {
         // The job is over, so a signal now ends the process by itself.
         let never = &Cancellation::default();
         let measured = match self.digests.of(path) {
-            Ok(known) => Ok(known.clone()),
-            Err(_) if path.is_dir() => directory_digest(path, never),
-            Err(_) => file_digest(path, never),
+            Ok((hex, size)) => Ok((hex.parse().map_err(anyhow::Error::msg)?, *size)),
+            Err(_) if path.is_dir() => Digest::of_directory(path, never),
+            Err(_) => Digest::of_file(&std::fs::File::open(path)?, never),
         };
         let (digest, size) =
             measured.with_context(|| format!("reading {} for its digest", path.display()))?;
-        Ok(
-            json!({"path": path.to_string_lossy(), "digest": format!("sha256:{digest}"), "size": size}),
-        )
+        Ok(json!({"path": path.to_string_lossy(), "digest": digest, "size": size}))
     }
 }

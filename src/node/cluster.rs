@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use anyhow::Result;
 
 use super::checks;
-use crate::spec::values::{Endpoint, Subnet};
 use crate::spec::{Bootstrap, KubeletServing, NodeSpec, Spec};
+use crate::values::{Endpoint, Subnet};
 
 pub struct Cluster {
     pub spec: Spec,

@@ -1,8 +1,8 @@
 //! The names of the container images that a node runs. They are the names that kubeadm would use.
 
 use crate::release::{Component, Release, Version, rules};
-use crate::spec::values::Reference;
 use crate::spec::{Spec, default_repository};
+use crate::values::Reference;
 
 pub struct Images {
     pub pause: String,

@@ -2,8 +2,8 @@
 
 use super::Cluster;
 use crate::facts::Facts;
-use crate::spec::values::PlainPath;
 use crate::spec::{NetworkPlugin, NodeSpec};
+use crate::values::PlainPath;
 
 #[derive(serde::Serialize)]
 pub struct Layout {

@@ -22,8 +22,8 @@ use crate::error::did_you_mean;
 use crate::facts::Facts;
 use crate::platform::{Arch, InitSystem, Os, OsFamily};
 use crate::release::{Release, Version};
-use crate::spec::values::Endpoint;
 use crate::spec::{CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, Runtime};
+use crate::values::Endpoint;
 
 pub struct Node<'a> {
     pub name: &'a str,

@@ -15,8 +15,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::error::refuse;
-use crate::output::{self, Scratch};
 use crate::plan::Plan;
+use crate::publish::{self, Scratch};
 use crate::report::Reporter;
 use crate::rootfs::{self, Directory};
 
@@ -33,10 +33,10 @@ enum Archive {
 
 /// Refuses an output that [`write`] would refuse whatever the Plan.
 pub fn check(output: &Path, force: bool) -> Result<()> {
-    output::source_date()?;
+    publish::source_date()?;
     match archive(output)? {
-        Some(_) => output::check_file(output, force),
-        None => output::check_directory(output, force),
+        Some(_) => publish::check_file(output, force),
+        None => publish::check_directory(output, force),
     }
 }
 
@@ -51,7 +51,7 @@ pub fn write(plan: &Plan, output: &Path, force: bool, report: &dyn Reporter) -> 
     let Some(archive) = archive(output)? else {
         write_directory(overlay, &draft, report).with_context(writing)?;
         report.cancellation().check()?;
-        output::publish_directory(&draft, output, force)?;
+        publish::publish_directory(&draft, output, force)?;
         if plan.holds_secrets() {
             let name = output.display();
             report.notice(&format!(
@@ -60,12 +60,12 @@ pub fn write(plan: &Plan, output: &Path, force: bool, report: &dyn Reporter) -> 
         }
         return Ok(());
     };
-    let file = output::create(&draft, plan.holds_secrets()).with_context(writing)?;
+    let file = publish::create(&draft, plan.holds_secrets()).with_context(writing)?;
     write_archive(&overlay, archive, file, report).with_context(writing)?;
     report.cancellation().check()?;
-    output::publish_file(&draft, output, force)?;
+    publish::publish_file(&draft, output, force)?;
     if plan.holds_secrets() {
-        output::announce_secrets(output, report);
+        publish::announce_secrets(output, report);
     }
     Ok(())
 }
@@ -114,7 +114,7 @@ fn write_archive(
     file: File,
     report: &dyn Reporter,
 ) -> Result<()> {
-    let time = output::source_date()?.unwrap_or(FIXED_TIME);
+    let time = publish::source_date()?.unwrap_or(FIXED_TIME);
     let mut out = BufWriter::with_capacity(BUFFER, file);
     match archive {
         Archive::Tar => tar::write(overlay, time, &mut out, report)?,

@@ -102,7 +102,7 @@ impl Input {
 
     /// Whether deleting this artifact may take `path` with it. qemu's removes its whole folder.
     pub fn surrounds(&self, path: &Path) -> bool {
-        let folder = |file: &Path| crate::output::parent(file).canonicalize().ok();
+        let folder = |file: &Path| crate::publish::parent(file).canonicalize().ok();
         !DELETES_ONLY_ITS_FILES.contains(&self.builder_id.as_str())
             && folder(path).is_some_and(|inner| {
                 let mut folders = self.files.iter().filter_map(|file| folder(file));

@@ -6,11 +6,11 @@ use rcgen::{
     Issuer, KeyPair, KeyUsagePurpose,
 };
 use rsa::pkcs8::EncodePrivateKey;
-use sha2::{Digest, Sha256};
 use time::{Duration, OffsetDateTime};
 
 use super::requests::Usage;
 use super::{Authority, Pair, Request};
+use crate::digest::Digest;
 use crate::spec::{KeyAlgorithm, Pki};
 
 /// A node may boot with its clock in local time, or otherwise behind, before it finds a time server.
@@ -75,7 +75,9 @@ impl Signer {
         Ok(Self {
             issuer: Issuer::from_ca_cert_pem(&ca.cert, KeyPair::from_pem(&ca.key)?)?,
             expiry: expiry(&ca.cert)?,
-            fingerprint: hex::encode(Sha256::digest(pem::parse(&ca.cert)?.contents())),
+            fingerprint: Digest::of(pem::parse(&ca.cert)?.contents())
+                .hex()
+                .to_owned(),
         })
     }
 

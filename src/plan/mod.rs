@@ -3,14 +3,13 @@
 mod claims;
 mod content;
 mod describe;
-mod path;
 pub mod windows;
 
 pub use content::{Content, HostFile};
 pub use describe::Description;
-pub use path::ImagePath;
 
 use crate::platform::Os;
+pub use crate::values::ImagePath;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {

@@ -12,15 +12,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use sha2::{Digest, Sha256};
 use time::OffsetDateTime;
 
 use packages::Installed;
 pub use packages::Inventory;
 
+use crate::digest::Digest;
 use crate::node::Node;
-use crate::output;
 use crate::plan::Plan;
+use crate::publish;
 use crate::report::Reporter;
 use crate::state::{now, timestamp};
 
@@ -71,13 +71,15 @@ pub fn write(bake: &Bake, images: &[Image], report: &dyn Reporter) -> Result<Dig
             .chain([bake.base]),
     );
     let measure = |path: &Path| {
-        let measured = output::file_digest(path, report.cancellation());
+        let measured = (std::fs::File::open(path).map_err(anyhow::Error::from))
+            .and_then(|file| Digest::of_file(&file, report.cancellation()))
+            .map(|(digest, size)| (digest.hex().to_owned(), size));
         report.cancellation().check()?;
         let measured = measured.with_context(|| format!("reading {}", path.display()))?;
         Ok((path.to_owned(), measured))
     };
     let digests = Digests(paths.into_par_iter().map(measure).collect::<Result<_>>()?);
-    let created = match output::source_date()? {
+    let created = match publish::source_date()? {
         Some(seconds) => OffsetDateTime::from_unix_timestamp(seconds.try_into()?)?,
         None => now(),
     };
@@ -91,7 +93,7 @@ pub fn write(bake: &Bake, images: &[Image], report: &dyn Reporter) -> Result<Dig
     let archives = sbom::Archives::read(images)?;
     images.par_iter().try_for_each(|image| {
         let write = |suffix, text: String| {
-            output::write_file(&beside(image.path, suffix), text.as_bytes(), 0o644, true)
+            publish::write_file(&beside(image.path, suffix), text.as_bytes(), 0o644, true)
         };
         write(
             MANIFEST,
@@ -148,5 +150,5 @@ fn file_name(path: &Path) -> String {
 }
 
 fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(Sha256::digest(bytes))
+    Digest::of(bytes).hex().to_owned()
 }

@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
 use super::{Acl, Body, Changes, Creation, ReadFs, RootFs, Space, Stat};
-use crate::output;
+use crate::publish;
 use crate::report::Reporter;
 
 /// Only root can give files away. For anyone else, all that is written belongs to them.
@@ -42,7 +42,7 @@ impl Directory {
             }
             Body::Link(target) => self.at(&new.path, |at| symlink(target, at)),
             Body::File(content) => {
-                let mut file = self.at(&new.path, |at| output::create(at, true))?;
+                let mut file = self.at(&new.path, |at| publish::create(at, true))?;
                 content.copy_to(&mut file, report.cancellation())
             }
         }
@@ -111,7 +111,7 @@ impl RootFs for Directory {
         for (path, bytes) in &changes.rewrites {
             self.at(path, |at| fs::write(at, bytes))?;
         }
-        let time = output::source_date()?;
+        let time = publish::source_date()?;
         let as_root = rustix::process::geteuid().is_root();
         // Children go first, as a directory's mode may shut out even its owner.
         for new in changes.creations.iter().rev() {

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::section::{record, section};
-use super::values::{Reference, checked_text, only, written_as_text};
+use crate::digest::Digest;
 use crate::document::OneOrMore;
-use crate::fetch::Digest;
 use crate::platform::{Arch, Os, keywords};
 use crate::release::Version;
+use crate::values::{Reference, checked_text, only, written_as_text};
 
 section! {
     ArtifactsSpec {

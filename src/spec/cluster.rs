@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use ipnet::Ipv4Net;
 
 use super::section::{record, section};
-use super::values::{
-    Address, DnsName, Endpoint, Lifetime, Name, PlainPath, PortRange, Reference, San, Subnet,
-};
 use crate::document::OneOrMore;
 use crate::platform::keywords;
 use crate::release::Version;
+use crate::values::{
+    Address, DnsName, Endpoint, Lifetime, Name, PlainPath, PortRange, Reference, San, Subnet,
+};
 
 keywords! { Bootstrap { Static = "static", Kubeadm = "kubeadm" } }
 

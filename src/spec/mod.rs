@@ -2,12 +2,11 @@
 
 mod artifacts;
 mod cluster;
-mod layers;
 mod node;
+mod parse;
 mod pki;
 mod runtime;
 mod section;
-pub mod values;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -19,15 +18,15 @@ use serde_json::Value;
 
 pub use artifacts::*;
 pub use cluster::*;
-pub use layers::{DEFAULT_FILE, Layers};
 pub use node::*;
+pub use parse::node_trees;
 pub use pki::*;
 pub use windows::*;
 
 use crate::document::{Origin, Tree, display_keys};
 use crate::error::bad_input;
 use crate::platform::keywords;
-use values::DnsName;
+use crate::values::DnsName;
 
 keywords! { ApiVersion { V1 = "nodebake/v1" } }
 

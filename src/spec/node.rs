@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::section::{record, section};
-use super::values::{Address, FilePath, InterfaceAddress, Line, Mode, Name, PlainPath, Taint};
 use super::windows::WindowsSpec;
 use crate::document::{OneOrMore, Overrides};
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily, keywords};
 use crate::release::Version;
+use crate::values::{Address, FilePath, InterfaceAddress, Line, Mode, Name, PlainPath, Taint};
 
 /// Flags without their dashes. A list repeats the flag, and null drops one of nodebake's.
 pub type ExtraArgs = Overrides<OneOrMore<Line>>;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::section::{record, section};
-use super::values::{Endpoint, FilePath, Lifetime, Line, Name, San};
 use super::{NodeSpec, Role};
 use crate::platform::keywords;
+use crate::values::{Endpoint, FilePath, Lifetime, Line, Name, San};
 
 keywords! {
     KeyAlgorithm {

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use super::Config;
 use super::section::section;
-use super::values::{checked_text, only};
 use crate::document::OneOrMore;
 use crate::release::Version;
+use crate::values::{checked_text, only};
 
 checked_text!(
     Registry,

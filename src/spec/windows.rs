@@ -1,8 +1,8 @@
 //! The settings of a Windows node.
 
 use super::section::section;
-use super::values::{PortRange, checked_text};
 use crate::platform::keywords;
+use crate::values::{PortRange, checked_text};
 
 keywords! { ServiceManager { WindowsService = "windows_service", Nssm = "nssm" } }
 

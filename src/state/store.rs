@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::{FORMAT_VERSION, State};
 use crate::error::{bad_input, refuse};
-use crate::output;
+use crate::publish;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "State")]
@@ -123,9 +123,9 @@ impl Store {
         let draft = self.dir.join("state.json.new");
         let _ = fs::remove_file(&draft);
         let publish = || {
-            let mut file = output::create(&draft, true)?;
+            let mut file = publish::create(&draft, true)?;
             file.write_all(&serde_json::to_vec_pretty(state)?)?;
-            output::publish_file(&draft, &self.file(), true)
+            publish::publish_file(&draft, &self.file(), true)
         };
         publish().inspect_err(|_| drop(fs::remove_file(&draft)))
     }

@@ -6,7 +6,7 @@ use super::{Builder, Context, Gate, Step};
 use crate::artifacts::Source;
 use crate::plan::{Access, Action, Content, ImagePath};
 use crate::spec::FileSpec;
-use crate::spec::values::Name;
+use crate::values::Name;
 
 pub const STEPS: &[Step] = &[Step {
     name: "files",

@@ -2,7 +2,7 @@
 
 use minijinja::{Environment, Error, ErrorKind};
 
-use crate::spec::values::only;
+use crate::values::only;
 
 pub(super) fn add_filters(engine: &mut Environment) {
     engine.add_filter("sh", |text: String| {

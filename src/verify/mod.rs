@@ -123,7 +123,7 @@ impl Request<'_> {
             report.notice("the state lacks this node's credentials, so the content of keys and certificates is not compared with it");
         }
         let planned = project
-            .plan(&nodes, Lookup::Local, Issue::Nothing, report)?
+            .plan_nodes(&nodes, Lookup::Local, Issue::Nothing, report)?
             .pop();
         Ok(planned.map(|planned| Expected {
             is_generic: nodes.iter().all(|node| node.spec.is_generic()),

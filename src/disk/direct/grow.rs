@@ -14,7 +14,7 @@ use super::partitions::{self, Window};
 use super::sys::Filesystem;
 use super::unsupported;
 use crate::disk::image::Image;
-use crate::output::{self, Scratch};
+use crate::publish::{self, Scratch};
 use crate::report::Cancellation;
 use crate::sparse;
 
@@ -42,7 +42,7 @@ pub fn grow(
     // gets a copy of the blocks that are in use.
     let scratch = Scratch::roomy()?;
     let path = scratch.path().join("root");
-    let file = output::create(&path, true)?;
+    let file = publish::create(&path, true)?;
     file.set_len(window.size())?;
     let superblock = root.superblock()?;
     let mut free = Filesystem::open_to_write(&window, now)?.free_ranges(superblock.blocks())?;

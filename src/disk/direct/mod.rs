@@ -25,8 +25,8 @@ use super::fstab;
 use super::image::Image;
 use crate::error::{bad_input, refuse};
 use crate::facts::{self, Facts};
-use crate::output;
 use crate::plan::{Action, Plan};
+use crate::publish;
 use crate::report::{Cancellation, Reporter};
 use crate::rootfs::{self, ReadFs};
 
@@ -67,7 +67,7 @@ fn unsupported(name: &str, cause: impl Display) -> anyhow::Error {
 
 fn now() -> Result<u64> {
     let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Ok(output::source_date()?.unwrap_or(clock.as_secs()))
+    Ok(publish::source_date()?.unwrap_or(clock.as_secs()))
 }
 
 impl Direct {

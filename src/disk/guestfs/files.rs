@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::Appliance;
 use super::sys::unless;
-use crate::output;
+use crate::publish;
 use crate::report::Reporter;
 use crate::rootfs::{Acl, Body, Changes, Creation, Kind, ReadFs, RootFs, Space, Stat};
 
@@ -182,7 +182,7 @@ impl RootFs for Files<'_> {
                 .acl_set_file(path, "access", &acl.to_string())
                 .with_context(|| format!("giving {} its readers", path.display()))?;
         }
-        if let Some(time) = output::source_date()?.map(u64::cast_signed) {
+        if let Some(time) = publish::source_date()?.map(u64::cast_signed) {
             for new in &changes.creations {
                 self.appliance.utimens(&new.path, time, 0, time, 0)?;
             }

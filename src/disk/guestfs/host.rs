@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::sys::Handle;
-use crate::output;
+use crate::publish;
 
 /// With a KVM that works, the appliance's kernel reads its first drive after about a second.
 pub const KVM_PATIENCE: Duration = Duration::from_secs(4);
@@ -38,7 +38,7 @@ pub fn why_emulate(handle: &Handle) -> Option<&'static str> {
 /// Spares the next bakes the wait, until this machine is restarted.
 pub fn remember_stall(handle: &Handle) {
     if let Some((path, note)) = stall_note(handle) {
-        let _ = output::write_file(&path, note.as_bytes(), 0o644, true);
+        let _ = publish::write_file(&path, note.as_bytes(), 0o644, true);
     }
 }
 

@@ -18,7 +18,7 @@ use super::payload::{self, Payload};
 use super::sys::Handle;
 use crate::disk::image::Image;
 use crate::disk::sys::peer;
-use crate::output::Scratch;
+use crate::publish::Scratch;
 use crate::report::Cancellation;
 
 pub const DISK_LABEL: &str = "disk";

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use sha2::{Digest, Sha256};
 
 use super::ntfs::{self, Attribute, DESCRIPTOR, REPARSE_POINT};
 use super::{Caseless, Difference};
+use crate::digest::Hasher;
 use crate::disk::guestfs::{Appliance, in_sysroot};
 use crate::plan::windows::{Item, Shape, tree};
 use crate::plan::{Content, ImagePath, Plan};
@@ -211,21 +211,8 @@ fn with_line(line: &str, others: &[u8]) -> Vec<u8> {
     [line.as_bytes(), b"\r\n", others].concat()
 }
 
-struct Hasher(Sha256);
-
-impl std::io::Write for Hasher {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.update(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
 fn sha256(fill: impl FnOnce(&mut Hasher) -> Result<()>) -> Result<String> {
-    let mut hasher = Hasher(Sha256::new());
+    let mut hasher = Hasher::default();
     fill(&mut hasher)?;
-    Ok(hex::encode(hasher.0.finalize()))
+    Ok(hasher.finish().hex().to_owned())
 }

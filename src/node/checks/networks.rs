@@ -9,8 +9,8 @@ use ipnet::IpNet;
 use super::require;
 use crate::node::cluster::is_primarily_ipv6;
 use crate::release::rules;
-use crate::spec::values::Subnet;
 use crate::spec::{Bootstrap, Spec};
+use crate::values::Subnet;
 
 const SERVICES: [&str; 2] = ["cluster", "serviceSubnet"];
 const PODS: [&str; 2] = ["cluster", "podSubnet"];

@@ -6,8 +6,8 @@ use super::require;
 use crate::node::is_admin;
 use crate::platform::{InitSystem, Os};
 use crate::release::{Release, Version, rules};
-use crate::spec::values::{is_label_key, is_label_value};
 use crate::spec::{Bootstrap, CgroupDriver, ExtraCertificate, Join, NodeSpec, Spec};
+use crate::values::{is_label_key, is_label_value};
 
 pub fn nodes(spec: &Spec) -> Result<()> {
     let kubernetes = &spec.kubernetes;

@@ -74,7 +74,7 @@ impl<'a> Functions<'a> {
             ("pwd", "", _) => absolute(Path::new(".")),
             ("template_dir", "", _) => {
                 let template = packer("packer_template_path");
-                absolute(crate::output::parent(Path::new(&template)))
+                absolute(crate::publish::parent(Path::new(&template)))
             }
             _ => refuse!(
                 "cannot expand {{{{{action}}}}}; nodebake knows user, build, build_name, build_type, template_dir, pwd and timestamp, so compute it in a variable"

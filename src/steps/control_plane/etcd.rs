@@ -7,12 +7,12 @@ use anyhow::Result;
 use crate::node::Node;
 use crate::pki::{Authority, names};
 use crate::release::Version;
-use crate::spec::values::Endpoint;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::{Args, Pod, Probes, joined};
 use crate::steps::linux::pki::{write_pair, write_public};
 use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
+use crate::values::Endpoint;
 
 const CLIENT_PORT: u16 = 2379;
 const PEER_PORT: u16 = 2380;

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use crate::release::{Component, FlagStatus};
 use crate::spec::ExtraArgs;
-use crate::spec::values::only;
 use crate::steps::Context;
+use crate::values::only;
 
 /// By name, without dashes. A flag with several values is repeated.
 #[derive(Default)]

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use crate::document::to_yaml;
 use crate::node::Node;
 use crate::pki::Authority;
-use crate::spec::values::Endpoint;
 use crate::steps::Context;
+use crate::values::Endpoint;
 
 /// Names the files of a client certificate and its key, and so holds no secret.
 pub fn with_files(node: &Node, user: &str, cert: &str, key: &str) -> Result<String> {

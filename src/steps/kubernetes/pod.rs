@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::{Args, merged};
+use crate::digest::Hasher;
 use crate::document::to_yaml;
 use crate::platform::OsFamily;
 use crate::release::rules;
@@ -181,15 +181,9 @@ impl Pod {
                 .any(|volume| std::path::Path::new(path).starts_with(&volume.host))
         };
         let inputs = out.open_files().filter(|(path, _)| is_mounted(path));
-        format!(
-            "sha256:{}",
-            hex::encode(
-                inputs
-                    .fold(Sha256::new(), |digest, (_, bytes)| digest
-                        .chain_update(bytes))
-                    .finalize()
-            )
-        )
+        let mut hasher = Hasher::default();
+        inputs.for_each(|(_, bytes)| hasher.update(bytes));
+        hasher.finish().to_string()
     }
 }
 

@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use crate::pki::{Authority, names};
 use crate::plan::{Access, Content};
-use crate::spec::values::Name;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::kubeconfig;
 use crate::steps::when::{LINUX, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
+use crate::values::Name;
 
 conditions! {
     WORKER_ONLY: "not control plane", |node| !node.spec.is_control_plane();

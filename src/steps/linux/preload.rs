@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::Regex;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::{install_unit, runtime};
 use crate::artifacts::{ImageArchive, normalize};
+use crate::digest::Hasher;
 use crate::node::Node;
 use crate::plan::ImagePath;
 use crate::platform::InitSystem;
@@ -110,7 +110,7 @@ fn store(node: &Node) -> &'static str {
 
 /// Named after its content, so that a changed archive is imported again and two cannot clash.
 pub fn file_name(archive: &ImageArchive) -> String {
-    let mut digest = Sha256::new();
+    let mut digest = Hasher::default();
     for image in &archive.images {
         digest.update(&image.name);
         match &archive.pin {
@@ -124,7 +124,7 @@ pub fn file_name(archive: &ImageArchive) -> String {
         .and_then(|image| image.name.rsplit('/').next())
         .unwrap_or_default();
     let stem: String = first.replace([':', '@'], "-").chars().take(64).collect();
-    let digest: String = hex::encode(digest.finalize()).chars().take(12).collect();
+    let digest: String = digest.finish().hex().chars().take(12).collect();
     format!(
         "{stem}-{digest}.tar{}",
         if archive.gzipped { ".gz" } else { "" }

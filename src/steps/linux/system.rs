@@ -8,9 +8,9 @@ use crate::facts::SYSCTL_FILE;
 use crate::plan::{Account, Action, Edit};
 use crate::platform::{InitSystem, OsFamily};
 use crate::spec::ProxyMode;
-use crate::spec::values::only;
 use crate::steps::when::{LINUX, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
+use crate::values::only;
 
 pub const MODULES_FILE: &str = "/etc/modules-load.d/nodebake.conf";
 const RESERVED_PORTS: &str = "net.ipv4.ip_local_reserved_ports";

@@ -10,10 +10,10 @@ use super::{WINDOWS, add, runtime, script};
 use crate::artifacts::ImageArchive;
 use crate::plan::ImagePath;
 use crate::plan::windows::Action;
-use crate::spec::values::PortRange;
 use crate::steps::kubernetes::kubelet;
 use crate::steps::linux::preload;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+use crate::values::PortRange;
 
 pub const SCRIPT: &str = "/nodebake/first-boot.ps1";
 const IMAGES_STEP: &str = "windows-images";

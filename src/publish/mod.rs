@@ -2,7 +2,6 @@
 //!
 //! An output is built in a [`Scratch`] directory beside it, and then renamed into place.
 
-mod digest;
 mod directory;
 mod scratch;
 #[cfg(test)]
@@ -17,7 +16,6 @@ use anyhow::{Context, Result};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-pub use digest::{directory_digest, file_digest};
 pub use directory::{check_directory, publish_directory};
 pub use scratch::Scratch;
 

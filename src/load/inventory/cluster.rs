@@ -8,7 +8,7 @@ use super::settings::{Row, Setting, Settings, list, switch, text};
 use crate::document::Tree;
 use crate::error::refuse;
 use crate::spec::Images;
-use crate::spec::values::Endpoint;
+use crate::values::Endpoint;
 
 #[rustfmt::skip]
 const ROWS: &[Row] = &[

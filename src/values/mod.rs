@@ -1,5 +1,7 @@
 //! Values that are parsed once, when the spec is read.
 
+mod path;
+
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -7,7 +9,8 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::plan::ImagePath;
+pub use path::ImagePath;
+
 use crate::release::Version;
 
 /// Gives a type with `FromStr` and `Display` its place in the spec and the schema, as text.
@@ -89,7 +92,7 @@ macro_rules! checked_text {
             }
         }
 
-        $crate::spec::values::written_as_text!($name);
+        $crate::values::written_as_text!($name);
     };
 }
 

@@ -13,7 +13,7 @@ use super::settings::Shape::{
 use super::settings::{Row, Settings, list, merge_into, text};
 use crate::document::{Kind, Origin, Tree};
 use crate::error::refuse;
-use crate::spec::values::Address;
+use crate::values::Address;
 
 #[rustfmt::skip]
 const EVERY_NODE: &[Row] = &[

@@ -3,12 +3,13 @@
 use std::fmt;
 
 use super::registry::Name;
-use super::{Digest, url};
+use super::url;
+use crate::digest::Digest;
 use crate::platform::{Arch, Os};
 use crate::spec::{BaseSpec, Checksum};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Want {
+pub enum NeededDownload {
     File(Download),
     Image(Pull),
 }
@@ -31,7 +32,7 @@ pub struct Pull {
     pub arch: Arch,
 }
 
-impl Want {
+impl NeededDownload {
     pub fn base(base: &BaseSpec) -> Self {
         Self::File(Download {
             name: url::shown(&base.url.0).to_owned(),
@@ -72,7 +73,7 @@ impl Pull {
     }
 }
 
-impl fmt::Display for Want {
+impl fmt::Display for NeededDownload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(download) => f.write_str(&download.name),

@@ -4,18 +4,16 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
 
 use super::normalize;
-use crate::plan::HostFile;
+use crate::digest::Digest;
 use crate::platform::{Arch, Os};
-use crate::spec::values::Reference;
 use crate::untar::Meter;
+use crate::values::Reference;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_DOCUMENT: u64 = 4 << 20;
@@ -28,18 +26,15 @@ const MAX_DESCRIPTORS: usize = 4_096;
 const MAX_EXPANSION: u64 = 200;
 
 #[derive(Clone, Debug)]
-pub struct ImageArchive {
-    pub file: HostFile,
+pub struct Archive {
     pub gzipped: bool,
-    pub images: Vec<Image>,
+    pub images: Vec<ContainerImage>,
     /// An estimate of what a runtime stores for it: each layer as it is, and again unpacked.
     pub imported_size: u64,
-    /// For a download, its digest in the lock file, which is known even when the cache is empty.
-    pub pin: Option<crate::fetch::Digest>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Image {
+pub struct ContainerImage {
     /// As a runtime names it on import.
     pub name: String,
     pub variants: Vec<Variant>,
@@ -59,24 +54,8 @@ pub struct Variant {
     pub os_version: Option<String>,
 }
 
-impl ImageArchive {
-    /// Takes the place of an image that has not been downloaded.
-    pub(super) fn stand_in(name: &str) -> Self {
-        Self {
-            file: super::stand_in(name),
-            gzipped: false,
-            images: vec![Image {
-                name: name.to_owned(),
-                variants: Vec::new(),
-            }],
-            imported_size: 0,
-            pin: None,
-        }
-    }
-
-    pub fn read(path: &Path) -> Result<Self> {
-        let file = File::open(path)
-            .context("cannot read it; correct the path, which is relative to the spec")?;
+impl Archive {
+    pub fn read(file: File) -> Result<Self> {
         let size = file.metadata()?.len();
         let mut reader = BufReader::new(file);
         let gzipped = reader.fill_buf()?.starts_with(&GZIP_MAGIC);
@@ -95,21 +74,16 @@ impl ImageArchive {
         let contents =
             contents.context("it is not a whole tar archive of images; save it again")?;
         Ok(Self {
-            file: HostFile {
-                path: path.to_owned(),
-                size,
-            },
             gzipped,
             images: contents.images()?,
             imported_size: contents.imported_size,
-            pin: None,
         })
     }
 
     /// Keeps each image's builds for the platform, and refuses an image that has none.
     pub fn for_platform(mut self, os: Os, arch: Arch) -> Result<Self> {
         let wanted = format!("{os}/{arch}");
-        for Image { name, variants } in &mut self.images {
+        for ContainerImage { name, variants } in &mut self.images {
             let platform = |variant: &Variant| format!("{}/{}", variant.os, variant.architecture);
             let found: Vec<_> = variants.iter().map(platform).collect();
             variants.retain(|variant| platform(variant) == wanted);
@@ -224,7 +198,7 @@ impl Contents {
     }
 
     /// Where an archive is in both formats, containerd reads the OCI one.
-    fn images(&self) -> Result<Vec<Image>> {
+    fn images(&self) -> Result<Vec<ContainerImage>> {
         let mut images = Vec::new();
         if self.documents.contains_key("index.json") {
             let mut budget = MAX_DESCRIPTORS;
@@ -238,7 +212,7 @@ impl Contents {
                 if let Some(name) = annotation("io.containerd.image.name")
                     .or(annotation("org.opencontainers.image.ref.name"))
                 {
-                    images.push(Image {
+                    images.push(ContainerImage {
                         name: name.clone(),
                         variants: self.oci_variants(descriptor.member(), &mut budget)?,
                     });
@@ -253,7 +227,7 @@ impl Contents {
                         images.len() < MAX_DESCRIPTORS,
                         "it has more images than the limit of {MAX_DESCRIPTORS}"
                     );
-                    images.push(Image {
+                    images.push(ContainerImage {
                         name: normalize(&name),
                         variants: vec![variant.clone()],
                     });
@@ -303,14 +277,14 @@ impl Contents {
     }
 
     fn variant(&self, config: &str) -> Result<Variant> {
-        let digest = Sha256::digest(
+        let digest = Digest::of(
             self.documents
                 .get(config)
                 .map(Vec::as_slice)
                 .unwrap_or_default(),
         );
         Ok(Variant {
-            id: format!("sha256:{}", hex::encode(digest)),
+            id: digest.to_string(),
             ..self.parse(config)?
         })
     }

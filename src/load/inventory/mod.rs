@@ -109,7 +109,7 @@ mod tests {
         for (name, sample) in [
             (
                 "hosts.ini",
-                include_str!("../../examples/inventory/hosts.ini"),
+                include_str!("../../../examples/inventory/hosts.ini"),
             ),
             (
                 "hosts.yaml",

@@ -1,19 +1,59 @@
 //! Checksums: parsed, computed, and found in the lists that makers publish.
 
 use std::fmt;
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::str::FromStr;
 
+use anyhow::Result;
 use ring::digest::{Context, SHA256, SHA512};
 
+use crate::report::Cancellation;
+use crate::sparse;
+
 /// SHA-256 or SHA-512, in lower-case hex, so that it is safe as a file name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(String);
 
-crate::spec::values::written_as_text!(Digest);
+crate::values::written_as_text!(Digest);
 
 impl Digest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(hex::encode(ring::digest::digest(&SHA256, bytes.as_ref())))
+    }
+
+    /// The digest and the size of a file.
+    pub fn of_file(file: &File, cancellation: &Cancellation) -> Result<(Self, u64)> {
+        let mut hasher = Hasher::default();
+        let size = sparse::stream(file, |bytes| {
+            hasher.update(bytes);
+            cancellation.check()
+        })?;
+        Ok((hasher.finish(), size))
+    }
+
+    /// Over each entry's path, mode, and content or target, in order of name; and the files' size.
+    pub fn of_directory(root: &Path, cancellation: &Cancellation) -> Result<(Self, u64)> {
+        let (mut hasher, mut total) = (Hasher::default(), 0);
+        for entry in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {
+            let entry = entry?;
+            let path = entry.path();
+            let metadata = path.symlink_metadata()?;
+            hasher.update(path.strip_prefix(root)?.as_os_str().as_bytes());
+            hasher.update(format!("\0{:o}\0", metadata.mode()));
+            if metadata.is_symlink() {
+                hasher.update(path.read_link()?.as_os_str().as_bytes());
+            } else if metadata.is_file() {
+                let (content, size) = Self::of_file(&File::open(path)?, cancellation)?;
+                hasher.update(content.hex());
+                total += size;
+            }
+            hasher.update("\0");
+        }
+        Ok((hasher.finish(), total))
     }
 
     pub fn algorithm(&self) -> &'static str {
@@ -79,11 +119,29 @@ impl fmt::Display for Digest {
     }
 }
 
+/// Computes SHA-256, unless it comes from [`Digest::hasher`].
 pub struct Hasher(Context);
 
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(Context::new(&SHA256))
+    }
+}
+
+impl io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Hasher {
-    pub fn update(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
+    pub fn update(&mut self, bytes: impl AsRef<[u8]>) {
+        self.0.update(bytes.as_ref());
     }
 
     pub fn finish(self) -> Digest {

@@ -14,7 +14,7 @@ use super::{cluster, node, vars_dirs};
 use crate::document::{Kind, Origin, Tree};
 use crate::error::refuse;
 use crate::report::Reporter;
-use crate::spec::values::Endpoint;
+use crate::values::Endpoint;
 
 const ETCD_PORT: u16 = 2379;
 

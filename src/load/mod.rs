@@ -1,21 +1,20 @@
 //! Merges the spec file, the inventory, var files and `--set`, in that order.
 
+pub mod inventory;
+pub mod var_file;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
 
-use super::{ApiVersion, NodeSpec, Spec};
 use crate::document::{self, Kind, Origin, Tree};
 use crate::error::refuse;
-use crate::inventory;
 use crate::report::Reporter;
-use crate::var_file::VarFiles;
+use crate::spec::{ApiVersion, Spec, node_trees};
+use var_file::VarFiles;
 
 pub const DEFAULT_FILE: &str = "nodebake.yaml";
-const MAX_NODES: usize = 10_000;
-/// Of `defaults`, times the nodes that each get a copy.
-const MAX_DEFAULTS_MIB: usize = 256;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Spec")]
@@ -108,62 +107,8 @@ fn read_spec(file: &Path) -> Result<Tree> {
         ),
     }
     // There is no lower layer for a bare `name:` to delete from, so it is a node with no settings.
-    for node in nodes(&mut tree).filter(|node| node.kind == Kind::Null) {
+    for node in node_trees(&mut tree).filter(|node| node.kind == Kind::Null) {
         *node = Tree::empty_map(&node.origin);
     }
     Ok(tree)
-}
-
-fn nodes(tree: &mut Tree) -> impl Iterator<Item = &mut Tree> {
-    let nodes = match &mut tree.kind {
-        Kind::Map(root) => root.get_mut("nodes").map(|nodes| &mut nodes.kind),
-        _ => None,
-    };
-    match nodes {
-        Some(Kind::Map(nodes)) => Some(nodes.values_mut()),
-        _ => None,
-    }
-    .into_iter()
-    .flatten()
-}
-
-impl Spec {
-    pub fn from_tree(mut tree: Tree, dir: PathBuf) -> Result<Self> {
-        let count = nodes(&mut tree).count();
-        if count > MAX_NODES {
-            refuse!(
-                "{}: there are more nodes than the limit of {MAX_NODES}",
-                tree.locate(&["nodes"])
-            );
-        }
-        if let Some(defaults) = tree
-            .get("defaults")
-            .filter(|tree| tree.kind != Kind::Null)
-            .cloned()
-        {
-            if defaults.weight().saturating_mul(count) > MAX_DEFAULTS_MIB << 20 {
-                refuse!(
-                    "{}: defaults: copied to {count} nodes, these are larger than the limit of {MAX_DEFAULTS_MIB} MiB; give long files as `source`, not `content`",
-                    defaults.origin
-                );
-            }
-            defaults.typed::<NodeSpec>(&["defaults"])?;
-            for node in nodes(&mut tree).filter(|node| node.kind != Kind::Null) {
-                let origin = node.origin.clone();
-                let own = std::mem::replace(
-                    node,
-                    Tree {
-                        origin,
-                        ..defaults.clone()
-                    },
-                );
-                node.merge(own);
-            }
-        }
-        Ok(Self {
-            settings: tree.typed(&[])?,
-            tree,
-            dir,
-        })
-    }
 }
