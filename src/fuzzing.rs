@@ -4,15 +4,14 @@
 
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::artifacts::ImageArchive;
 use crate::document::{self, Tree};
 use crate::error::exit_status;
-use crate::facts::Facts;
+use crate::facts::BaseFacts;
 use crate::load::var_file::VarFiles;
 use crate::node::Cluster;
 use crate::platform::{Arch, Os};
@@ -67,7 +66,7 @@ pub fn image_archive(data: &[u8]) {
     }
     .unwrap();
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    if let Ok(archive) = ImageArchive::read(Path::new(&path)) {
+    if let Ok(archive) = crate::oci::Archive::read(std::fs::File::open(path).unwrap()) {
         assert!(!archive.images.is_empty());
         drop(archive.for_platform(Os::Linux, Arch::Amd64));
     }
@@ -104,7 +103,7 @@ fn over_a_spec(layer: Tree) -> Result<Tree> {
 fn settle(tree: Tree) -> Result<Cluster> {
     let cluster = Cluster::new(Spec::from_tree(tree, PathBuf::new())?)?;
     for name in cluster.spec.nodes.keys().take(8) {
-        crate::pki::requests(&cluster.node(name, &Facts::default())?)?;
+        crate::pki::requests(&cluster.node(name, BaseFacts::NoBase)?)?;
     }
     Ok(cluster)
 }

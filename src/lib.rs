@@ -2,7 +2,6 @@
 //!
 //! The library offers only the entry points of its programs. Script against the command line.
 
-mod artifacts;
 mod cli;
 mod diff;
 mod digest;
@@ -13,6 +12,7 @@ mod facts;
 mod fetch;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod inputs;
 mod job;
 mod load;
 #[cfg(test)]
@@ -26,8 +26,10 @@ mod plan;
 mod platform;
 mod provenance;
 mod publish;
+mod record;
 mod release;
 mod report;
+mod resolve;
 mod rootfs;
 mod sparse;
 mod spec;

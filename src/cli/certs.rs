@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::Format;
-use crate::facts::Facts;
+use super::Printing;
+use crate::facts::BaseFacts;
 use crate::job::{Inputs, Project};
 use crate::load::Layers;
 use crate::pki::{self, Authority};
@@ -51,7 +51,7 @@ pub struct Certs {
 #[derive(clap::Args)]
 struct Common {
     #[command(flatten)]
-    format: Format,
+    printing: Printing,
 
     #[command(flatten)]
     inputs: StateInputs,
@@ -103,29 +103,24 @@ impl Certs {
             ),
         };
         let project = common.inputs.open(report)?;
-        let (cluster, store, facts) = (&project.cluster, &project.store, Facts::default());
-        let nodes = project.nodes(
-            &node
-                .clone()
-                .map_or_else(|| project.names(), |name| vec![name]),
-            &facts,
-        )?;
+        let (cluster, store) = (&project.cluster, &project.store);
+        let nodes = project.nodes(&project.one_or_all(node.as_deref()), BaseFacts::NoBase)?;
         let mut needs = Needs::of(&cluster.spec, &nodes)?.with_token(cluster.has_token_joins);
         if node.is_none() && cluster.is_static() {
             needs = needs.with_admin();
         }
         let state = match renewal {
             None => store.read_existing()?,
-            Some(Renewal::None) => needs.satisfy(store, Renewal::None)?,
+            Some(Renewal::None) => needs.satisfy(store, Renewal::None, report)?,
             Some(renewal) => store
                 .read_existing()
-                .and_then(|_| needs.satisfy(store, renewal))?,
+                .and_then(|_| needs.satisfy(store, renewal, report))?,
         };
         if let Some(token) = &state.token {
             report.notice(&token.expiry_notice());
         }
         let rows = rows(&needs, &state)?;
-        if common.format.json {
+        if common.printing.json {
             return Ok(writeln!(
                 out,
                 "{:#}",

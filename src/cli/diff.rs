@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::artifacts::Lookup;
-use crate::diff::{self, Side};
-use crate::facts::Facts;
-use crate::job::{Inputs, Issue, OneNode, Project};
+use crate::diff;
+use crate::facts::BaseFacts;
+use crate::job::{Inputs, Loaded, OneNode, Project};
 use crate::report::Reporter;
 
 #[derive(clap::Args)]
@@ -39,21 +38,17 @@ impl Diff {
         inputs.state.state = Some(old.store.dir().to_owned());
         let new = Project::open(&inputs, report)?;
 
-        let (name, facts) = (self.node.name(&old)?, Facts::default());
-        let (old_nodes, new_nodes) = (
-            [old.cluster.node(&name, &facts)?],
-            [new.cluster.node(&name, &facts)?],
-        );
-        let before = old.plan_nodes(&old_nodes, Lookup::NamesOnly, Issue::Nothing, report)?;
-        let after = new.plan_nodes(&new_nodes, Lookup::NamesOnly, Issue::Nothing, report)?;
-        let side = |(node, planned)| Side { node, planned };
-        for (old, new) in old_nodes
+        let name = self.node.name(&old)?;
+        let load = |project| {
+            Loaded::new(project, vec![name.clone()], report).map(Loaded::without_artifacts)
+        };
+        let (old, new) = (load(&old)?, load(&new)?);
+        let before = old.plan_without_base(BaseFacts::NoBase)?;
+        for (old, new) in before
             .iter()
-            .zip(&before)
-            .map(side)
-            .zip(new_nodes.iter().zip(&after).map(side))
+            .zip(&new.plan_without_base(BaseFacts::NoBase)?)
         {
-            if !diff::write(&old, &new, out)? {
+            if !diff::write(old, new, out)? {
                 report.notice(&format!("nothing changes on {name}"));
             }
         }

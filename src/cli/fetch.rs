@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::Format;
+use super::Printing;
 use super::console::Console;
-use crate::facts::Facts;
+use crate::facts::BaseFacts;
 use crate::fetch::{Downloads, Mode, NeededDownload};
-use crate::job::{Inputs, Project};
+use crate::job::{Inputs, Loaded, Project};
 use crate::report::Reporter;
 
 #[derive(clap::Args)]
 pub struct Fetch {
     #[command(flatten)]
-    format: Format,
+    printing: Printing,
 
     /// The node [default: every node]
     #[arg(short, long, value_name = "NAME")]
@@ -41,13 +41,13 @@ pub struct Fetch {
 impl Fetch {
     pub fn run(self, console: &Console, out: &mut dyn Write) -> Result<()> {
         let downloads = console.cancellable(|| self.fetch(console))?;
-        if !self.format.json {
-            for (want, fetched) in &downloads {
-                writeln!(out, "{}  {want}", fetched.digest)?;
+        if !self.printing.json {
+            for (needed, fetched) in &downloads {
+                writeln!(out, "{}  {needed}", fetched.digest)?;
             }
             return Ok(());
         }
-        let artifacts = downloads.iter().map(|(want, fetched)| match want {
+        let artifacts = downloads.iter().map(|(needed, fetched)| match needed {
             NeededDownload::File(file) => json!({"kind": "file", "name": file.name, "digest": fetched.digest}),
             NeededDownload::Image(pull) => json!({
                 "kind": "image", "name": pull.name, "platform": pull.platform(), "digest": fetched.digest,
@@ -66,18 +66,15 @@ impl Fetch {
         if let Some(path) = &self.output {
             crate::publish::check_file(path, self.force)?;
         }
-        let names = self
-            .node
-            .clone()
-            .map_or_else(|| project.names(), |name| vec![name]);
-        let mut wants = project.wants(&project.nodes(&names, &Facts::default())?, report)?;
-        wants.extend(project.cluster.spec.base.as_ref().map(NeededDownload::base));
-        if wants.is_empty() {
+        let loaded = Loaded::new(&project, project.one_or_all(self.node.as_deref()), report)?;
+        let mut needed = loaded.needed_downloads(&loaded.plan_without_base(BaseFacts::NoBase)?)?;
+        needed.extend(project.cluster.spec.base.as_ref().map(NeededDownload::base));
+        if needed.is_empty() {
             report.notice("there is nothing to download; artifacts.download lists what to fetch beside local artifacts");
         }
         let fetcher = project.fetcher(report);
         let downloads = fetcher.get(
-            &wants,
+            &needed,
             if self.update {
                 Mode::Update
             } else {

@@ -47,7 +47,7 @@ impl Kubeconfig {
         }
         let server = self.server.map_or_else(|| cluster.outside_endpoint(), Ok)?;
         let needs = Needs::of(spec, &[])?.with_admin();
-        let state = needs.satisfy(&project.store, Renewal::ExpiringBy(now()))?;
+        let state = needs.satisfy(&project.store, Renewal::ExpiringBy(now()), report)?;
         let ca = needs
             .authority(&state, Authority::Cluster)
             .context("the state has no CA")?;

@@ -44,7 +44,7 @@ enum Command {
         #[arg(long)]
         schema: bool,
         #[command(flatten)]
-        format: Format,
+        printing: Printing,
         #[command(flatten)]
         layers: Layers,
     },
@@ -53,14 +53,14 @@ enum Command {
     /// Write a node as an overlay: a directory or an archive
     Render {
         #[command(flatten)]
-        format: Format,
+        printing: Printing,
         #[command(flatten)]
         job: Render,
     },
     /// Write a node into a copy of a disk image
     Bake {
         #[command(flatten)]
-        format: Format,
+        printing: Printing,
         #[command(flatten)]
         job: Bake,
     },
@@ -89,7 +89,7 @@ enum Command {
 }
 
 #[derive(Clone, Copy, clap::Args)]
-struct Format {
+struct Printing {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -125,26 +125,28 @@ impl Command {
         match self {
             Self::Init(init) => init.run(console)?,
             Self::Spec { schema: true, .. } => writeln!(out, "{:#}", spec::schema().as_value())?,
-            Self::Spec { format, layers, .. } => {
+            Self::Spec {
+                printing, layers, ..
+            } => {
                 let spec = Cluster::new(layers.load(console)?)?.spec.effective()?;
-                match format.json {
+                match printing.json {
                     true => writeln!(out, "{spec:#}")?,
                     false => write!(out, "{}", to_yaml(&spec)?)?,
                 }
             }
             Self::Plan(plan) => plan.run(console, out)?,
-            Self::Render { format, job } => {
-                format.print(&console.cancellable(|| job.run(console))?, out)?
+            Self::Render { printing, job } => {
+                printing.print(&console.cancellable(|| job.run(console))?, out)?
             }
-            Self::Bake { format, job } => {
-                format.print(&console.cancellable(|| job.run(console))?, out)?
+            Self::Bake { printing, job } => {
+                printing.print(&console.cancellable(|| job.run(console))?, out)?
             }
             Self::Fetch(fetch) => fetch.run(console, out)?,
             Self::Verify(verify) => return console.cancellable(|| verify.run(console, out)),
             Self::Diff(diff) => diff.run(console, out)?,
-            Self::Certs(certs) => certs.run(console, out)?,
-            Self::Token(token) => token.run(console, out)?,
-            Self::Kubeconfig(kubeconfig) => kubeconfig.run(console, out)?,
+            Self::Certs(certs) => console.cancellable(|| certs.run(console, out))?,
+            Self::Token(token) => console.cancellable(|| token.run(console, out))?,
+            Self::Kubeconfig(kubeconfig) => console.cancellable(|| kubeconfig.run(console, out))?,
             Self::Doctor => return disk::doctor(out),
             Self::Completions { shell } => generate::completions(shell, out)?,
             Self::ManPages { dir } => generate::man_pages(&dir)?,
@@ -153,7 +155,7 @@ impl Command {
     }
 }
 
-impl Format {
+impl Printing {
     fn print(self, summary: &Summary, out: &mut dyn Write) -> Result<()> {
         if self.json {
             return Ok(writeln!(out, "{:#}", summary.to_json()?)?);

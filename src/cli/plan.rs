@@ -6,11 +6,9 @@ use anyhow::Result;
 use console::style;
 use serde_json::json;
 
-use super::Format;
-use crate::artifacts::Lookup;
-use crate::facts::Facts;
-use crate::job::{Inputs, Issue, Project};
-use crate::node::Node;
+use super::Printing;
+use crate::facts::BaseFacts;
+use crate::job::{Inputs, Loaded, Project};
 use crate::plan::Description;
 use crate::report::Reporter;
 use crate::steps::Planned;
@@ -18,7 +16,7 @@ use crate::steps::Planned;
 #[derive(clap::Args)]
 pub struct Plan {
     #[command(flatten)]
-    format: Format,
+    printing: Printing,
 
     /// The node [default: every node]
     #[arg(short, long, value_name = "NAME")]
@@ -31,36 +29,39 @@ pub struct Plan {
 impl Plan {
     pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
         let project = Project::open(&self.inputs, report)?;
-        let facts = Facts::default();
-        let nodes = project.nodes(
-            &self.node.map_or_else(|| project.names(), |name| vec![name]),
-            &facts,
-        )?;
-        let planned = project.plan_nodes(&nodes, Lookup::Local, Issue::Nothing, report)?;
-        project.warn(&planned, report);
-        let mut pairs = nodes.iter().zip(&planned);
-        if !self.format.json {
-            return pairs.try_for_each(|(node, planned)| print(node, planned, out));
+        let loaded = Loaded::new(&project, project.one_or_all(self.node.as_deref()), report)?;
+        let planned = loaded.preview(BaseFacts::NoBase)?;
+        loaded.warn(&planned);
+        if !self.printing.json {
+            return planned.iter().try_for_each(|it| print(it, out));
         }
-        let describe = |(node, planned): (&Node, &Planned)| {
+        let describe = |planned @ Planned { node, .. }: &Planned| {
             json!({
                 "name": node.name,
                 "kubernetesVersion": node.version,
                 "os": node.spec.os,
                 "arch": node.arch,
                 "steps": planned.steps,
-                "entries": planned.plan.entries.iter().map(Description::of).collect::<Vec<_>>(),
+                "entries": entries(planned),
             })
         };
         Ok(writeln!(
             out,
             "{:#}",
-            json!({"version": 1, "nodes": pairs.map(describe).collect::<Vec<_>>()})
+            json!({"version": 1, "nodes": planned.iter().map(describe).collect::<Vec<_>>()})
         )?)
     }
 }
 
-fn print(node: &Node, planned: &Planned, out: &mut dyn Write) -> Result<()> {
+/// In the order of the steps, with each step's references after its other entries.
+fn entries<'a>(planned: &'a Planned) -> Vec<Description<'a>> {
+    let mut entries: Vec<_> = planned.draft.descriptions().collect();
+    entries.sort_by_cached_key(|entry| planned.steps.iter().position(|it| it.name == entry.step));
+    entries
+}
+
+fn print(planned: &Planned, out: &mut dyn Write) -> Result<()> {
+    let (node, entries) = (&planned.node, entries(planned));
     let title = format!(
         "{}: Kubernetes {} on {}/{}",
         node.name, node.version, node.spec.os, node.arch
@@ -80,13 +81,8 @@ fn print(node: &Node, planned: &Planned, out: &mut dyn Write) -> Result<()> {
             style(tags).dim(),
             style(format!("({})", step.reason)).dim()
         )?;
-        for entry in planned
-            .plan
-            .entries
-            .iter()
-            .filter(|entry| entry.step == step.name)
-        {
-            writeln!(out, "         {}", Description::of(entry))?;
+        for entry in entries.iter().filter(|entry| entry.step == step.name) {
+            writeln!(out, "         {entry}")?;
         }
     }
     for step in planned.steps.iter().filter(|step| !step.ran) {

@@ -55,11 +55,9 @@ impl Token {
                     .as_ref()
                     .unwrap_or(&project.cluster.spec.cluster.token_lifetime);
                 let token = state::Token::new(now() + lifetime.0)?;
-                let mut old = None;
-                project.store.update(|state| {
-                    old = state.token.replace(token.clone());
-                    Ok(())
-                })?;
+                let mut change = project.store.change(report)?;
+                let old = change.state.token.replace(token.clone());
+                change.commit()?;
                 report.notice(&format!(
                     "{}; for a running cluster, pipe this into `kubectl apply -f -`",
                     token.expiry_notice()

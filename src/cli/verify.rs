@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::json;
 
-use super::Format;
+use super::Printing;
 use crate::error::{did_you_mean, refuse};
-use crate::job::{Inputs, OneNode, Project};
+use crate::job::{Inputs, OneNode, Project, Verification};
 use crate::load::DEFAULT_FILE;
 use crate::report::Reporter;
 use crate::{publish, verify};
@@ -44,7 +44,7 @@ pub struct Verify {
     allow_backing_file: bool,
 
     #[command(flatten)]
-    format: Format,
+    printing: Printing,
 
     #[command(flatten)]
     node: OneNode,
@@ -84,13 +84,13 @@ impl Verify {
             .as_ref()
             .map(|project| self.node.name(project).map(|name| (project, name)))
             .transpose()?;
-        let request = verify::Request {
+        let verification = Verification {
             target,
             allow_backing_file: self.allow_backing_file,
             expected,
             skip: &self.skip,
         };
-        let mut result = verify::run(&request, report)?;
+        let mut result = verification.run(report)?;
         result.strict = self.strict;
         if let Some(path) = &self.junit {
             publish::write_file(
@@ -100,7 +100,7 @@ impl Verify {
                 true,
             )?;
         }
-        let text = if self.format.json {
+        let text = if self.printing.json {
             format!("{:#}\n", result.to_json())
         } else {
             result.to_text()
@@ -122,7 +122,7 @@ impl Verify {
     }
 
     fn list(&self, out: &mut dyn Write) -> Result<()> {
-        if self.format.json {
+        if self.printing.json {
             return Ok(writeln!(
                 out,
                 "{:#}",

@@ -7,52 +7,79 @@ use anyhow::Result;
 use console::style;
 use similar::TextDiff;
 
-use crate::node::Node;
 use crate::pki;
-use crate::plan::{Action, Content, Description, Entry};
+use crate::plan::{Action, Content, Description, FileKind, Reference};
 use crate::steps::{self, Outcome, Planned};
 
-pub struct Side<'a> {
-    pub node: &'a Node<'a>,
-    pub planned: &'a Planned,
+/// An entry, or a reference that stands in its place.
+struct Item<'a> {
+    description: Description<'a>,
+    action: Option<&'a Action>,
+    is_unissued: bool,
 }
 
-impl Side<'_> {
-    /// Entries with a path of their own are paired by it, and the others by what they say.
-    fn entries(&self) -> BTreeMap<String, &Entry> {
-        let key = |entry: &Entry| match entry.action.claim() {
-            Some(path) => path.to_string(),
-            None => Description::of(entry).to_string(),
-        };
-        self.planned
-            .plan
-            .entries
-            .iter()
-            .map(|entry| (key(entry), entry))
-            .collect()
-    }
+/// Items with a path of their own are paired by it, and the others by what they say.
+fn items<'a>(side: &'a Planned) -> BTreeMap<String, Item<'a>> {
+    let known = side.draft.plan.entries.iter().map(|it| {
+        let description = Description::of(it);
+        (
+            it.action.claim(),
+            Item {
+                description,
+                action: Some(&it.action),
+                is_unissued: false,
+            },
+        )
+    });
+    let unresolved = side.draft.unresolved.iter().map(|it| {
+        let (description, is_unissued) = (
+            Description::of_unresolved(it),
+            it.reference == Reference::Credential,
+        );
+        (
+            it.claim(),
+            Item {
+                description,
+                action: None,
+                is_unissued,
+            },
+        )
+    });
+    let keyed = |(path, item): (Option<_>, Item<'a>)| {
+        (
+            path.map_or_else(|| item.description.to_string(), ToString::to_string),
+            item,
+        )
+    };
+    known.chain(unresolved).map(keyed).collect()
+}
 
-    fn step(&self, name: &str) -> Option<&Outcome> {
-        self.planned.steps.iter().find(|step| step.name == name)
+/// A credential that is still to be issued can differ only in who may read it.
+fn is_same(was: &Item, is: &Item) -> bool {
+    match was.is_unissued || is.is_unissued {
+        true => was.description.access == is.description.access,
+        false => was.action == is.action && was.description == is.description,
     }
 }
 
 /// Returns whether anything differs.
-pub fn write(old: &Side, new: &Side, out: &mut dyn Write) -> Result<bool> {
+pub fn write(old: &Planned, new: &Planned, out: &mut dyn Write) -> Result<bool> {
     let mut lines = Vec::new();
     lines.extend(release_lines(old, new));
     lines.extend(step_lines(old, new));
     lines.extend(certificate_lines(old, new)?);
-    let (before, after) = (old.entries(), new.entries());
+    let (before, after) = (items(old), items(new));
     for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
-        let (was, is) = (before.get(key).copied(), after.get(key).copied());
-        if let Some(entry) = is
+        let (was, is) = (before.get(key), after.get(key));
+        let has_changed = was.zip(is).is_none_or(|(was, is)| !is_same(was, is));
+        if let Some(step) = is
             .or(was)
-            .filter(|_| was.map(|entry| &entry.action) != is.map(|entry| &entry.action))
+            .map(|it| it.description.step)
+            .filter(|_| has_changed)
         {
             lines.push(String::new());
-            lines.push(format!("# {key} (step {})", entry.step));
-            lines.extend(reasons(old, new, entry.step));
+            lines.push(format!("# {key} (step {step})"));
+            lines.extend(reasons(old, new, step));
             lines.extend(entry_lines(key, was, is));
         }
     }
@@ -70,8 +97,8 @@ pub fn write(old: &Side, new: &Side, out: &mut dyn Write) -> Result<bool> {
     Ok(!lines.is_empty())
 }
 
-fn release_lines(old: &Side, new: &Side) -> Vec<String> {
-    let row = |Side { node, .. }: &Side| {
+fn release_lines(old: &Planned, new: &Planned) -> Vec<String> {
+    let row = |Planned { node, .. }: &Planned| {
         let release = node.release;
         [
             ("Kubernetes", node.version.to_string()),
@@ -92,8 +119,8 @@ fn release_lines(old: &Side, new: &Side) -> Vec<String> {
         .collect()
 }
 
-fn step_lines(old: &Side, new: &Side) -> Vec<String> {
-    let outcomes = old.planned.steps.iter().zip(&new.planned.steps);
+fn step_lines(old: &Planned, new: &Planned) -> Vec<String> {
+    let outcomes = old.steps.iter().zip(&new.steps);
     let changed = steps::all()
         .zip(outcomes)
         .filter(|(_, (was, is))| was.ran != is.ran);
@@ -112,9 +139,9 @@ fn step_lines(old: &Side, new: &Side) -> Vec<String> {
     changed.map(line).collect()
 }
 
-/// The state has only the old ones, so their files look unchanged.
-fn certificate_lines(old: &Side, new: &Side) -> Result<Vec<String>> {
-    let (before, after) = (pki::requests(old.node)?, pki::requests(new.node)?);
+/// The state has only the old ones, so their files cannot be compared.
+fn certificate_lines(old: &Planned, new: &Planned) -> Result<Vec<String>> {
+    let (before, after) = (pki::requests(&old.node)?, pki::requests(&new.node)?);
     let changed = after
         .iter()
         .filter(|(name, request)| before.get(*name).is_some_and(|old| old != *request));
@@ -124,10 +151,10 @@ fn certificate_lines(old: &Side, new: &Side) -> Result<Vec<String>> {
 }
 
 /// The rules that the step asked about, and got another answer for.
-fn reasons(old: &Side, new: &Side, step: &str) -> BTreeSet<String> {
+fn reasons(old: &Planned, new: &Planned, step: &str) -> BTreeSet<String> {
     let asked = [old, new]
         .into_iter()
-        .filter_map(|side| side.step(step))
+        .filter_map(|side| side.steps.iter().find(|it| it.name == step))
         .flat_map(|step| &step.rules);
     let flipped = asked.filter(|rule| {
         rule.span.contains(old.node.version) != rule.span.contains(new.node.version)
@@ -151,8 +178,8 @@ fn reasons(old: &Side, new: &Side, step: &str) -> BTreeSet<String> {
         .collect()
 }
 
-fn entry_lines(path: &str, was: Option<&Entry>, is: Option<&Entry>) -> Vec<String> {
-    let describe = |entry: Option<&Entry>| entry.map(|entry| Description::of(entry).to_string());
+fn entry_lines(path: &str, was: Option<&Item>, is: Option<&Item>) -> Vec<String> {
+    let describe = |entry: Option<&Item>| entry.map(|entry| entry.description.to_string());
     let mut lines = Vec::new();
     if describe(was) != describe(is) {
         lines.extend(describe(was).map(|text| format!("# was: {text}")));
@@ -160,7 +187,7 @@ fn entry_lines(path: &str, was: Option<&Entry>, is: Option<&Entry>) -> Vec<Strin
     }
     match (text(was), text(is)) {
         (Some(before), Some(after)) => {
-            let name = |side, entry: Option<&Entry>| {
+            let name = |side, entry: Option<&Item>| {
                 entry.map_or("/dev/null".into(), |_| format!("{side}{path}"))
             };
             let diff = TextDiff::from_lines(before, after)
@@ -176,14 +203,14 @@ fn entry_lines(path: &str, was: Option<&Entry>, is: Option<&Entry>) -> Vec<Strin
 }
 
 /// A file's text, if it may be shown. An entry that is not there has an empty one.
-fn text(entry: Option<&Entry>) -> Option<&str> {
-    match entry.map(|entry| &entry.action) {
+fn text<'a>(item: Option<&Item<'a>>) -> Option<&'a str> {
+    match item.map(|item| item.action) {
         None => Some(""),
-        Some(Action::File {
+        Some(Some(Action::File {
             content: Content::Bytes(bytes),
-            secret: false,
+            kind: FileKind::Configuration,
             ..
-        }) => str::from_utf8(bytes).ok(),
+        })) => str::from_utf8(bytes).ok(),
         Some(_) => None,
     }
 }

@@ -56,8 +56,13 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
         }
     }
     // A baked image must give the same facts as its base did, or it would get another Plan.
-    let unit = fs.text("/etc/systemd/system/containerd.service")?;
-    if unit.is_some_and(|unit| unit.starts_with("# Installed by nodebake.")) {
+    let record = super::record(fs, Os::Linux)?;
+    let is_ours = match &record {
+        Some(record) => record.services.contains_key("containerd.service"),
+        None => (fs.text("/etc/systemd/system/containerd.service")?)
+            .is_some_and(|unit| unit.starts_with("# Installed by nodebake.")),
+    };
+    if is_ours {
         runtime_programs.retain(|name| name != "containerd");
     }
     let init_system = init_system(fs)?;
@@ -71,7 +76,8 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
         reserved_ports: reserved_ports(fs)?,
         cni_bin_dir: cni_bin_dir(fs)?,
         runtime_programs,
-        ..Facts::default()
+        windows_build: None,
+        record,
     })
 }
 

@@ -10,7 +10,7 @@ use super::selection::in_new_folders;
 use super::summary::Output;
 use super::{Inputs, Project, Selection, Summary};
 use crate::disk;
-use crate::facts::Facts;
+use crate::facts::{BaseFacts, Facts};
 use crate::platform::Os;
 use crate::provenance::{self, Inventory};
 use crate::publish::{self, Scratch};
@@ -56,7 +56,8 @@ impl Bake {
         let started = Instant::now();
         let project = Project::open(&self.inputs, report)?;
         let names = self.selection.names(&project)?;
-        project.check_without_base(&names, report)?;
+        let loaded = super::Loaded::new(&project, names.clone(), report)?;
+        loaded.plan_without_base(BaseFacts::Unknown)?;
         let mut summary = Summary {
             outputs: Vec::new(),
             shared: Vec::new(),
@@ -109,12 +110,11 @@ impl Bake {
                     base.display()
                 ));
             }
-            let planned = project.plan(&names, Some(facts), report)?;
-            Ok(project.resolve(planned, report)?.plans)
+            Ok(loaded.resolve(loaded.plan(BaseFacts::Known(facts))?)?.plans)
         };
         let baked = in_new_folders(&outputs, || disk::bake(&request, report, &plans))?;
         summary.written = started.elapsed();
-        let nodes = project.nodes(&names, &baked.facts)?;
+        let nodes = project.nodes(&names, BaseFacts::Known(&baked.facts))?;
         summary.outputs = Output::list(names, outputs.clone(), baked.plans.iter());
         if !self.no_provenance {
             let bake = provenance::Bake {
@@ -146,6 +146,8 @@ impl Bake {
     pub fn validate(&self, report: &dyn Reporter) -> Result<()> {
         let project = Project::open(&self.inputs, report)?;
         let names = self.selection.names(&project)?;
-        project.check_without_base(&names, report)
+        super::Loaded::new(&project, names, report)?
+            .plan_without_base(BaseFacts::Unknown)
+            .map(drop)
     }
 }

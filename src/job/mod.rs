@@ -1,13 +1,17 @@
 //! Whole jobs, from options to outputs. The CLI and the Packer plugin both call these.
 
 mod bake;
+mod planning;
 mod project;
 mod render;
 mod selection;
 mod summary;
+mod verify;
 
 pub use bake::Bake;
-pub use project::{Inputs, Issue, Project};
+pub use planning::Loaded;
+pub use project::{Inputs, Project};
 pub use render::Render;
 pub use selection::{OneNode, Selection};
 pub use summary::Summary;
+pub use verify::Verification;

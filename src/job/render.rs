@@ -40,8 +40,11 @@ impl Render {
             paths
                 .iter()
                 .try_for_each(|path| overlay::check(path, self.force))?;
-            let planned = project.plan(&names, None, report)?;
-            let planned = project.resolve(planned, report)?.plans;
+            let loaded = super::Loaded::new(&project, names.clone(), report)?;
+            loaded.plan_without_base(crate::facts::BaseFacts::NoBase)?;
+            let planned = loaded
+                .resolve(loaded.plan(crate::facts::BaseFacts::NoBase)?)?
+                .plans;
             let planning = started.elapsed();
             planned
                 .par_iter()

@@ -1,5 +1,9 @@
 //! The names of the container images that a node runs. They are the names that kubeadm would use.
 
+use std::collections::BTreeSet;
+
+use super::Node;
+use crate::oci::normalize;
 use crate::release::{Component, Release, Version, rules};
 use crate::spec::{Spec, default_repository};
 use crate::values::Reference;
@@ -46,5 +50,52 @@ impl Images {
 
     pub fn of(&self, component: Component) -> String {
         format!("{}/{component}:{}", self.repository, self.tag)
+    }
+}
+
+impl Node<'_> {
+    /// The images that the node needs besides its static pods': the sandbox's, kubeadm's, and
+    /// CoreDNS's, which may run on any node.
+    pub fn basic_images(&self) -> impl Iterator<Item = String> {
+        let runs_dns = self.is_linux() && self.cluster.is_static() && self.shared().dns.coredns;
+        let mut names = self.kubeadm_images();
+        names.push(self.images.pause.clone());
+        names.extend(runs_dns.then(|| self.images.coredns.clone()));
+        names.into_iter().map(|name| normalize(&name))
+    }
+
+    /// Every name that these images have once they are imported.
+    pub fn imported_names<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> BTreeSet<String> {
+        let all = |name: &str| self.aliases(name).into_iter().chain([name.to_owned()]);
+        names.into_iter().flat_map(all).collect()
+    }
+
+    /// The other names that an image gets when the node imports it.
+    pub fn aliases(&self, name: &str) -> BTreeSet<String> {
+        let mut full = normalize(name);
+        // Kubernetes' release archives carry the architecture in the name, which no manifest does.
+        if full.contains("/kube-") {
+            full = full.replace(&format!("-{}:", self.arch), ":");
+        }
+        let retagged = self
+            .cluster
+            .spec
+            .artifacts
+            .retag
+            .iter()
+            .filter_map(|(from, to)| {
+                let rest = full
+                    .strip_prefix(from.trim_end_matches('/'))
+                    .filter(|rest| rest.is_empty() || rest.starts_with(['/', ':']))?;
+                Some(normalize(&format!("{}{rest}", to.trim_end_matches('/'))))
+            });
+        // In any registry but Kubernetes' own, kubeadm looks for CoreDNS one level higher.
+        let retagged =
+            retagged.flat_map(|alias| [alias.replace("/coredns/coredns:", "/coredns:"), alias]);
+        let mut aliases: BTreeSet<_> = retagged.chain([full.clone()]).collect();
+        let for_kubeadm = aliases.iter().flat_map(|alias| self.kubeadm_aliases(alias));
+        aliases.extend(Vec::from_iter(for_kubeadm));
+        aliases.remove(name);
+        aliases
     }
 }

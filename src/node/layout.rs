@@ -18,7 +18,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub(super) fn new(node: &NodeSpec, cluster: &Cluster, facts: &Facts) -> Self {
+    pub(super) fn new(node: &NodeSpec, cluster: &Cluster, facts: Option<&Facts>) -> Self {
         let paths = &node.paths;
         let dir = |path: &PlainPath| path.trim_end_matches('/').to_owned();
         let config = dir(&paths.config);
@@ -27,7 +27,9 @@ impl Layout {
         let follows_base = cluster.spec.cluster.network_plugin != NetworkPlugin::Calico
             && cluster.is_static()
             && node.containerd.install != Some(true);
-        let found_cni_bin = facts.cni_bin_dir.clone().filter(|_| follows_base);
+        let found_cni_bin = facts
+            .filter(|_| follows_base)
+            .and_then(|it| it.cni_bin_dir.clone());
         Self {
             manifests: paths
                 .manifests

@@ -5,6 +5,7 @@ mod cluster;
 mod images;
 mod kubeadm;
 mod layout;
+mod maker;
 mod rights;
 
 use std::fmt::Display;
@@ -15,21 +16,24 @@ use anyhow::Result;
 pub use cluster::Cluster;
 pub use images::Images;
 pub use layout::Layout;
+pub use maker::Maker;
 pub use rights::is_admin;
 
 use crate::document::Origin;
 use crate::error::did_you_mean;
-use crate::facts::Facts;
+use crate::facts::BaseFacts;
 use crate::platform::{Arch, InitSystem, Os, OsFamily};
 use crate::release::{Release, Version};
-use crate::spec::{CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, Runtime};
+use crate::spec::{
+    CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, PlatformArtifacts, Runtime,
+};
 use crate::values::Endpoint;
 
 pub struct Node<'a> {
     pub name: &'a str,
     pub cluster: &'a Cluster,
     pub spec: &'a NodeSpec,
-    pub facts: &'a Facts,
+    pub base: BaseFacts<'a>,
     pub version: &'a Version,
     pub release: &'static Release,
     /// The cluster's primary family first. Empty on a generic node.
@@ -42,7 +46,7 @@ pub struct Node<'a> {
 }
 
 impl Cluster {
-    pub fn node<'a>(&'a self, name: &str, facts: &'a Facts) -> Result<Node<'a>> {
+    pub fn node<'a>(&'a self, name: &str, base: BaseFacts<'a>) -> Result<Node<'a>> {
         let kubernetes = &self.spec.kubernetes;
         let Some((name, spec)) = name
             .parse()
@@ -61,23 +65,34 @@ impl Cluster {
             .unwrap_or(&kubernetes.version);
         let release = Release::of(version, kubernetes.allow_newer_version)
             .map_err(|cause| self.spec.fault(&["kubernetes", "version"], cause))?;
-        self.settle(name, "os", Some(spec.os), facts.os)?;
+        let facts = base.known();
+        self.settle(name, "os", Some(spec.os), facts.and_then(|it| it.os))?;
         Ok(Node {
             name,
             cluster: self,
             spec,
-            facts,
+            base,
             version,
             release,
             addresses: cluster::addresses(&self.spec, spec),
             arch: self
-                .settle(name, "arch", spec.arch, facts.arch)?
+                .settle(name, "arch", spec.arch, facts.and_then(|it| it.arch))?
                 .unwrap_or(Arch::Amd64),
             os_family: self
-                .settle(name, "osFamily", spec.os_family, facts.os_family)?
+                .settle(
+                    name,
+                    "osFamily",
+                    spec.os_family,
+                    facts.and_then(|it| it.os_family),
+                )?
                 .unwrap_or(OsFamily::Debian),
             init_system: self
-                .settle(name, "initSystem", spec.init_system, facts.init_system)?
+                .settle(
+                    name,
+                    "initSystem",
+                    spec.init_system,
+                    facts.and_then(|it| it.init_system),
+                )?
                 .unwrap_or(InitSystem::Systemd),
             layout: Layout::new(spec, self, facts),
             images: Images::new(&self.spec, version, release),
@@ -109,6 +124,18 @@ impl Node<'_> {
 
     pub fn is_linux(&self) -> bool {
         self.spec.os == Os::Linux
+    }
+
+    /// `None` while a base that has not been opened may still be of another architecture.
+    pub fn settled_arch(&self) -> Option<Arch> {
+        let is_open = matches!(self.base, BaseFacts::Unknown) && self.spec.arch.is_none();
+        (!is_open || !self.is_linux()).then_some(self.arch)
+    }
+
+    /// The spec's artifacts for this node's platform alone.
+    pub fn own_artifacts(&self) -> Option<&PlatformArtifacts> {
+        let artifacts = &self.cluster.spec.artifacts;
+        artifacts.for_platform(self.spec.os, self.arch)
     }
 
     /// Where a setting was written, which nodes that take it from `defaults` share.
@@ -150,12 +177,8 @@ impl Node<'_> {
     /// A stated version is installed even over the base's own, which might not read its format.
     pub fn installs_containerd(&self) -> bool {
         let settings = &self.spec.containerd;
-        let base_has_it = self
-            .facts
-            .runtime_programs
-            .iter()
-            .any(|it| it == "containerd");
-        let by_default = !self.cluster.is_static() && (!base_has_it || settings.version.is_some());
+        let base_lacks_it = self.base.lacks(|it| it.has_program("containerd"));
+        let by_default = !self.cluster.is_static() && (base_lacks_it || settings.version.is_some());
         self.is_linux()
             && self.spec.runtime == Runtime::Containerd
             && settings.install.unwrap_or(by_default)

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::plan::{Access, Account, Action, Content, Entry, ImagePath, Plan};
+use crate::plan::{Access, Account, Action, Content, Entry, FileKind, ImagePath, Plan};
 use crate::report::Reporter;
 
 /// The Plan as nothing but directories, files and links, each after its parents. Accounts become
@@ -76,7 +76,7 @@ fn sysusers(account: &Account) -> Result<Action> {
         path: ImagePath::new(format!("/usr/lib/sysusers.d/nodebake-{name}.conf"))?,
         access: Access::root(0o644),
         content: Content::Bytes(lines.into()),
-        secret: false,
+        kind: FileKind::Configuration,
     })
 }
 

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{check, write};
-use crate::plan::{Access, Action, Content, Edit, HostFile};
+use crate::plan::{Access, Action, Content, Edit, FileKind};
 use crate::report::{Recorder, Reporter};
 use crate::rootfs::Directory;
+use crate::rootfs::fixture::host_file;
 use crate::rootfs::fixture::*;
 
 fn sh(dir: &Path, script: &str) -> String {
@@ -117,11 +118,8 @@ fn a_failure_or_a_cancellation_leaves_nothing() {
     let host = |size| Action::File {
         path: path("/tool"),
         access: Access::root(0o755),
-        content: Content::Host(HostFile {
-            path: source.path().join("tool"),
-            size,
-        }),
-        secret: false,
+        content: Content::Host(host_file(source.path().join("tool"), size)),
+        kind: FileKind::Configuration,
     };
     let (dir, root) = tree(&[]);
     let cancelled = Recorder::default();

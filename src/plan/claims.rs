@@ -4,47 +4,73 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::{Action, Entry, ImagePath, Plan};
+use super::{Action, Draft, ImagePath, Plan};
 use crate::error::refuse;
 use crate::platform::Os;
 
+#[derive(Clone, Copy)]
+pub struct Claim<'a> {
+    pub path: &'a ImagePath,
+    pub step: &'static str,
+    pub is_directory: bool,
+}
+
 impl Plan {
-    /// Refuses two claims on one path, and a path below a file or a link.
+    fn claims(&self) -> impl Iterator<Item = Claim<'_>> + Clone {
+        self.entries.iter().filter_map(|entry| {
+            Some(Claim {
+                path: entry.action.claim()?,
+                step: entry.step,
+                is_directory: matches!(entry.action, Action::Directory { .. }),
+            })
+        })
+    }
+
     pub fn check_claims(&self) -> Result<()> {
-        let key = |path: &ImagePath| match self.os {
-            Os::Linux => path.to_string(),
-            Os::Windows => path.as_str().to_lowercase(),
-        };
-        let claims = self
-            .entries
-            .iter()
-            .filter_map(|entry| Some((entry.action.claim()?, entry)));
-        let mut owners: HashMap<String, &Entry> = HashMap::new();
-        for (path, entry) in claims.clone() {
-            if let Some(first) = owners.insert(key(path), entry) {
+        check(self.os, self.claims())
+    }
+}
+
+impl Draft {
+    pub fn claims(&self) -> impl Iterator<Item = Claim<'_>> + Clone {
+        let unresolved = self.unresolved.iter().filter_map(|it| {
+            Some(Claim {
+                path: it.claim()?,
+                step: it.step,
+                is_directory: false,
+            })
+        });
+        unresolved.chain(self.plan.claims())
+    }
+
+    pub fn check_claims(&self) -> Result<()> {
+        check(self.plan.os, self.claims())
+    }
+}
+
+/// Refuses two claims on one path, and a path below a file or a link.
+fn check<'a>(os: Os, claims: impl Iterator<Item = Claim<'a>> + Clone) -> Result<()> {
+    let key = |path: &ImagePath| match os {
+        Os::Linux => path.to_string(),
+        Os::Windows => path.as_str().to_lowercase(),
+    };
+    let mut owners = HashMap::new();
+    for claim @ Claim { path, step, .. } in claims.clone() {
+        if let Some(Claim { step: first, .. }) = owners.insert(key(path), claim) {
+            refuse!(
+                "steps `{first}` and `{step}` both write {path}; choose another path, or leave one step out with --skip-tags {first}"
+            );
+        }
+    }
+    for Claim { path, step, .. } in claims {
+        for parent in path.ancestors() {
+            if let Some(owner) = owners.get(&key(&parent)).filter(|it| !it.is_directory) {
                 refuse!(
-                    "steps `{0}` and `{1}` both write {path}; choose another path, or leave one step out with --skip-tags {0}",
-                    first.step,
-                    entry.step
+                    "step `{step}` writes {path}, but step `{}` makes {parent} something other than a directory; choose another path",
+                    owner.step
                 );
             }
         }
-        for (path, entry) in claims {
-            for parent in path.ancestors() {
-                match owners.get(&key(&parent)) {
-                    None
-                    | Some(Entry {
-                        action: Action::Directory { .. },
-                        ..
-                    }) => {}
-                    Some(owner) => refuse!(
-                        "step `{}` writes {path}, but step `{}` makes {parent} something other than a directory; choose another path",
-                        entry.step,
-                        owner.step
-                    ),
-                }
-            }
-        }
-        Ok(())
     }
+    Ok(())
 }

@@ -1,12 +1,16 @@
 //! What a file holds.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
 
+use crate::digest::Digest;
 use crate::error::bad_input;
 use crate::report::Cancellation;
 
@@ -62,18 +66,67 @@ impl fmt::Debug for Content {
 pub struct HostFile {
     pub path: PathBuf,
     pub size: u64,
+    /// When its inode last changed. Unlike the time of its last write, no program can set this back.
+    changed: (i64, i64),
 }
 
 impl HostFile {
-    /// Fails if the file no longer has the size that the Plan gives it.
+    pub fn new(path: impl Into<PathBuf>, metadata: &Metadata) -> Self {
+        Self {
+            path: path.into(),
+            size: metadata.len(),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
     pub fn open(&self) -> Result<File> {
-        let name = self.path.display();
         let file = File::open(&self.path)
-            .map_err(|error| bad_input!("{name}: cannot read it: {error}"))?;
-        ensure!(
-            file.metadata()?.len() == self.size,
-            "{name} changed while nodebake was running; run it again"
-        );
+            .map_err(|error| bad_input!("{}: cannot read it: {error}", self.path.display()))?;
+        self.check_unchanged()?;
         Ok(file)
+    }
+
+    /// Fails if the file was written, replaced or removed since it was first seen.
+    pub fn check_unchanged(&self) -> Result<()> {
+        ensure!(
+            (self.path.metadata()).is_ok_and(|now| Self::new(&self.path, &now) == *self),
+            "{} changed while nodebake was running; run it again",
+            self.path.display()
+        );
+        Ok(())
+    }
+}
+
+/// The digests of host files, each of which is read once however many nodes get it.
+#[derive(Default)]
+pub struct Digests(HashMap<HostFile, Digest>);
+
+impl Digests {
+    pub fn measure<'a>(
+        files: impl Iterator<Item = &'a HostFile>,
+        cancellation: &Cancellation,
+    ) -> Result<Self> {
+        let measure = |file: &HostFile| {
+            let (digest, _) = Digest::of_file(&file.open()?, cancellation)?;
+            Ok((file.clone(), digest))
+        };
+        let files: BTreeSet<_> = files.collect();
+        files
+            .into_par_iter()
+            .map(measure)
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
+    pub fn of_file(&self, file: &HostFile) -> Result<Digest> {
+        let digest = self.0.get(file).cloned();
+        digest.with_context(|| format!("{} was not measured", file.path.display()))
+    }
+
+    pub fn of(&self, content: &Content) -> Result<Digest> {
+        match content {
+            Content::Bytes(bytes) => Ok(Digest::of(bytes)),
+            Content::Host(file) => self.of_file(file),
+        }
     }
 }

@@ -4,13 +4,18 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Access, Action, Content, Edit, Entry, ImagePath};
+use super::{
+    Access, Action, Content, Edit, Entry, FileKind, ImagePath, Phase, Unresolved, windows,
+};
 
-#[derive(Default, Serialize)]
+#[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Description<'a> {
     pub step: &'static str,
+    pub phase: Phase,
     pub kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_kind: Option<FileKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<&'a ImagePath>,
     #[serde(flatten)]
@@ -25,7 +30,7 @@ pub struct Description<'a> {
     pub deferred: bool,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub struct Permissions<'a> {
     mode: String,
     uid: u32,
@@ -47,70 +52,72 @@ impl<'a> Permissions<'a> {
 impl<'a> Description<'a> {
     pub fn of(entry: &'a Entry) -> Self {
         let action = &entry.action;
-        let plain = Self {
-            step: entry.step,
-            path: action.path(),
-            secret: action.is_secret(),
-            bake_only: !action.fits_overlay(),
-            ..Self::default()
-        };
-        let (kind, access, detail) = match action {
-            Action::Directory { access, .. } => {
-                ("directory", Permissions::of(access), String::new())
+        let (kind, detail) = match action {
+            Action::Directory { .. } => ("directory", String::new()),
+            Action::File { content, .. } => match content {
+                Content::Bytes(_) => ("file", String::new()),
+                Content::Host(file) => ("file", format!("from {}", file.path.display())),
+            },
+            Action::Link { target, .. } => ("link", format!("-> {target}")),
+            Action::Remove { names, .. } => ("remove", names.join(" ")),
+            Action::Clear { .. } => ("clear", String::new()),
+            Action::Account(it) => ("account", format!("{} {}:{}", it.name, it.uid, it.gid)),
+            Action::RemoveAccount(name) => ("remove-account", name.clone()),
+            Action::Packages(files) => {
+                let paths = files.iter().map(|file| file.path.to_string_lossy());
+                ("packages", paths.collect::<Vec<_>>().join(" "))
             }
-            Action::File {
-                access,
-                content: Content::Bytes(_),
-                ..
-            } => ("file", Permissions::of(access), String::new()),
-            Action::File {
-                access,
-                content: Content::Host(file),
-                ..
-            } => (
-                "file",
-                Permissions::of(access),
-                format!("from {}", file.path.display()),
-            ),
-            Action::Link { target, .. } => ("link", None, format!("-> {target}")),
-            Action::Remove { names, .. } => ("remove", None, names.join(" ")),
-            Action::Clear { .. } => ("clear", None, String::new()),
-            Action::Account(account) => (
-                "account",
-                None,
-                format!("{} {}:{}", account.name, account.uid, account.gid),
-            ),
-            Action::RemoveAccount(name) => ("remove-account", None, name.clone()),
-            Action::Packages(files) => (
-                "packages",
-                None,
-                files
-                    .iter()
-                    .map(|file| file.path.to_string_lossy())
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            ),
-            Action::Run { name, .. } => ("run", None, name.clone()),
-            Action::Edit {
-                edit: Edit::DisableSwap,
-                ..
-            } => ("edit", None, "comment out swap".into()),
-            Action::Edit {
-                edit: Edit::Truncate,
-                ..
-            } => ("edit", None, "empty it".into()),
-            Action::Edit {
-                edit: Edit::Block(lines),
-                ..
-            } => ("edit", None, format!("add {}", lines.join("; "))),
-            Action::Windows(action) => return action.describe(plain),
+            Action::Run { name, .. } => ("run", name.clone()),
+            Action::Edit { edit, .. } => match edit {
+                Edit::DisableSwap => ("edit", "comment out swap".into()),
+                Edit::Truncate => ("edit", "empty it".into()),
+                Edit::Block(lines) => ("edit", format!("add {}", lines.join("; "))),
+            },
+            Action::Windows(action) => action.describe(),
         };
         Self {
+            step: entry.step,
+            phase: action.phase(),
             kind,
-            access,
+            file_kind: action.file_kind(),
+            path: action.path(),
+            access: match action {
+                Action::Directory { access, .. } | Action::File { access, .. } => {
+                    Permissions::of(access)
+                }
+                _ => None,
+            },
             detail,
-            ..plain
+            secret: action.is_secret(),
+            bake_only: match action {
+                // `apply.ps1` does the others, and runs the first-boot script itself.
+                Action::Windows(action) => matches!(action, windows::Action::AfterSetup { .. }),
+                action => !action.fits_overlay(),
+            },
+            deferred: action.phase() == Phase::FirstBoot,
         }
+    }
+
+    pub fn of_unresolved(file: &'a Unresolved) -> Self {
+        Self {
+            step: file.step,
+            phase: Phase::Files,
+            kind: file.claim().map_or("files", |_| "file"),
+            file_kind: Some(file.kind),
+            path: Some(&file.path),
+            access: Permissions::of(&file.access),
+            detail: format!("(needs {})", file.reference),
+            secret: file.kind == FileKind::Secret,
+            bake_only: false,
+            deferred: false,
+        }
+    }
+}
+
+impl super::Draft {
+    pub fn descriptions(&self) -> impl Iterator<Item = Description<'_>> {
+        let known = self.plan.entries.iter().map(Description::of);
+        known.chain(self.unresolved.iter().map(Description::of_unresolved))
     }
 }
 

@@ -3,22 +3,51 @@
 mod claims;
 mod content;
 mod describe;
+mod draft;
+mod images;
 pub mod windows;
 
-pub use content::{Content, HostFile};
-pub use describe::Description;
+use std::collections::BTreeMap;
 
-use crate::platform::Os;
+pub use content::{Content, Digests, HostFile};
+pub use describe::Description;
+pub use draft::{Draft, Reference, Unresolved};
+pub use images::{HeldImage, ImageArchive, Preload};
+
+use crate::platform::{Os, keywords};
 pub use crate::values::ImagePath;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     pub os: Os,
-    /// In the order of the steps. Writers keep their own order: accounts, packages, files, scripts,
-    /// and last the cleaning (removals and edits), which spares whatever the Plan itself writes.
+    /// In the order of the steps. Writers go by [`Phase`].
     pub entries: Vec<Entry>,
     /// Bytes that first boot will need on top of the files, and where: unpacked container images.
     pub headroom: Vec<(ImagePath, u64)>,
+    /// What each file of the kind [`FileKind::ImageArchive`] holds.
+    pub archives: BTreeMap<ImagePath, Vec<HeldImage>>,
+}
+
+keywords! {
+    /// When an entry takes effect, in order. Cleaning spares whatever the Plan itself writes.
+    Phase {
+        Accounts = "accounts",
+        Packages = "packages",
+        Files = "files",
+        Scripts = "scripts",
+        Cleaning = "cleaning",
+        FirstBoot = "first-boot",
+    }
+}
+
+keywords! {
+    /// No plan, diff, log or record shows a secret, or its digest.
+    FileKind {
+        Program = "program",
+        ImageArchive = "image-archive",
+        Secret = "secret",
+        Configuration = "configuration",
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,7 +67,7 @@ pub enum Action {
         path: ImagePath,
         access: Access,
         content: Content,
-        secret: bool,
+        kind: FileKind,
     },
     /// A symbolic link. The target is written as given.
     Link {
@@ -133,6 +162,29 @@ impl Action {
         }
     }
 
+    pub fn phase(&self) -> Phase {
+        match self {
+            Self::Account(_) => Phase::Accounts,
+            Self::Packages(_) => Phase::Packages,
+            Self::Windows(windows::Action::Deferred { .. }) => Phase::FirstBoot,
+            Self::Directory { .. } | Self::File { .. } | Self::Link { .. } | Self::Windows(_) => {
+                Phase::Files
+            }
+            Self::Run { .. } => Phase::Scripts,
+            Self::Remove { .. }
+            | Self::Clear { .. }
+            | Self::RemoveAccount(_)
+            | Self::Edit { .. } => Phase::Cleaning,
+        }
+    }
+
+    pub fn file_kind(&self) -> Option<FileKind> {
+        match self {
+            Self::File { kind, .. } => Some(*kind),
+            _ => None,
+        }
+    }
+
     /// The path that no other action may write.
     pub fn claim(&self) -> Option<&ImagePath> {
         match self {
@@ -162,7 +214,7 @@ impl Action {
     }
 
     pub fn is_secret(&self) -> bool {
-        matches!(self, Self::File { secret: true, .. })
+        self.file_kind() == Some(FileKind::Secret)
     }
 
     pub fn host_files(&self) -> &[HostFile] {
@@ -187,6 +239,7 @@ impl Plan {
             os,
             entries: Vec::new(),
             headroom: Vec::new(),
+            archives: BTreeMap::new(),
         }
     }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 pub use command::{command_line, variable_in, words};
 pub use tree::{Item, Shape, tree};
 
-use super::{Description, ImagePath};
+use super::ImagePath;
 
 /// Windows Setup runs this file once, as SYSTEM, when a generalised image has first booted.
 pub const SETUP_COMPLETE: &str = "/Windows/Setup/Scripts/SetupComplete.cmd";
@@ -94,9 +94,9 @@ impl fmt::Display for Value {
 }
 
 impl Action {
-    /// Completes `plain`, which has the step and the path.
-    pub fn describe<'a>(&self, plain: Description<'a>) -> Description<'a> {
-        let (kind, detail) = match self {
+    /// Its kind and its detail, as `plan` shows them.
+    pub fn describe(&self) -> (&'static str, String) {
+        match self {
             Self::DirectoryLink { target, .. } => ("link", format!("-> {target}")),
             Self::Protect { directories } => {
                 let names: Vec<_> = directories.iter().map(ImagePath::as_str).collect();
@@ -126,14 +126,6 @@ impl Action {
             }
             Self::AfterSetup { line } => ("edit", format!("{SETUP_COMPLETE} begin with {line}")),
             Self::Deferred { work } => ("task", work.clone()),
-        };
-        Description {
-            kind,
-            detail,
-            // `apply.ps1` does the rest, and runs the first-boot script itself.
-            bake_only: matches!(self, Self::AfterSetup { .. }),
-            deferred: matches!(self, Self::Deferred { .. }),
-            ..plain
         }
     }
 

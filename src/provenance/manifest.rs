@@ -55,7 +55,7 @@ pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Resul
 fn describe(entry: &Entry, digests: &Digests) -> Result<Value> {
     let mut value = serde_json::to_value(Description::of(entry))?;
     let more = match &entry.action {
-        Action::File { secret: true, .. } => json!({"detail": null}),
+        action if action.is_secret() => json!({"detail": null}),
         Action::File { content, .. } => {
             let digest = match content {
                 Content::Bytes(bytes) => sha256(bytes),

@@ -90,7 +90,6 @@ pub fn write(bake: &Bake, images: &[Image], report: &dyn Reporter) -> Result<Dig
     {
         report.warn(&format!("the SBOM lacks the base's packages: {gap}"));
     }
-    let archives = sbom::Archives::read(images)?;
     images.par_iter().try_for_each(|image| {
         let write = |suffix, text: String| {
             publish::write_file(&beside(image.path, suffix), text.as_bytes(), 0o644, true)
@@ -106,7 +105,7 @@ pub fn write(bake: &Bake, images: &[Image], report: &dyn Reporter) -> Result<Dig
             SBOM,
             format!(
                 "{:#}\n",
-                sbom::of(bake, image, &digests, &archives, &timestamp(created))?
+                sbom::of(bake, image, &digests, &timestamp(created))?
             ),
         )?;
         write(

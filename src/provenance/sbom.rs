@@ -1,60 +1,16 @@
 //! The SBOM, in CycloneDX 1.5.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::packages::Package;
 use super::{Bake, Digests, Image, file_name};
-use crate::artifacts::ImageArchive;
-use crate::plan::{Action, Content, Entry, HostFile, ImagePath, Plan};
-use crate::steps;
+use crate::node::Maker;
+use crate::plan::{Action, Content, FileKind, ImagePath};
 
-/// The image archives of a whole bake, each read once: a gzipped one has to be unpacked for it.
-pub struct Archives<'a>(BTreeMap<&'a Path, ImageArchive>);
-
-impl<'a> Archives<'a> {
-    pub fn read(images: &[Image<'a>]) -> Result<Self> {
-        let is_archive = |path: &ImagePath| {
-            let name = path.names().next_back().unwrap_or_default();
-            [".tar", ".tar.gz"].iter().any(|end| name.ends_with(end))
-        };
-        let files: BTreeSet<_> = (images.iter())
-            .flat_map(|image| artifacts(image.plan))
-            .filter(|(path, _)| is_archive(path))
-            .map(|(_, file)| file.path.as_path())
-            .collect();
-        let read = |path| Ok((path, ImageArchive::read(path)?));
-        files.into_iter().map(read).collect::<Result<_>>().map(Self)
-    }
-}
-
-/// The binaries and image archives that a Plan places.
-fn artifacts(plan: &Plan) -> impl Iterator<Item = (&ImagePath, &HostFile)> {
-    let is_artifact = |entry: &&Entry| {
-        steps::all().any(|step| step.name == entry.step && step.tags.contains(&steps::ARTIFACTS))
-    };
-    let entries = plan.entries.iter().filter(is_artifact);
-    entries.filter_map(|entry| match &entry.action {
-        Action::File {
-            path,
-            content: Content::Host(file),
-            secret: false,
-            ..
-        } => Some((path, file)),
-        _ => None,
-    })
-}
-
-pub fn of(
-    bake: &Bake,
-    image: &Image,
-    digests: &Digests,
-    archives: &Archives,
-    created: &str,
-) -> Result<Value> {
+pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Result<Value> {
     let installed = &image.installed;
     let mut components = vec![json!({
         "bom-ref": "base",
@@ -74,8 +30,24 @@ pub fn of(
         let name = file_name(&file.path);
         components.push(json!({"bom-ref": format!("package:{name}"), "type": "file", "name": name, "hashes": hashes(&digests.of(&file.path)?.0)}));
     }
-    for (path, file) in artifacts(image.plan) {
-        components.extend(artifact(image, path, file, digests, archives)?);
+    for action in image.plan.actions() {
+        if let Action::File {
+            path,
+            content: Content::Host(file),
+            kind: FileKind::Program,
+            ..
+        } = action
+        {
+            components.push(program(image, path, &digests.of(&file.path)?.0));
+        }
+    }
+    for (path, images) in &image.plan.archives {
+        for (name, id) in images
+            .iter()
+            .flat_map(|it| it.ids.iter().map(|id| (&it.name, id)))
+        {
+            components.push(json!({"bom-ref": format!("{name}#{id}"), "type": "container", "name": name, "version": id, "hashes": hashes(id), "properties": location(path)}));
+        }
     }
     // References must be unique, and one image may be in two archives.
     let components: BTreeMap<_, _> = components
@@ -139,38 +111,20 @@ fn purl_part(text: &str) -> String {
     text.bytes().map(escape).collect()
 }
 
-fn artifact(
-    image: &Image,
-    path: &ImagePath,
-    file: &HostFile,
-    digests: &Digests,
-    archives: &Archives,
-) -> Result<Vec<Value>> {
+fn location(path: &ImagePath) -> Value {
+    json!([{"name": "nodebake:path", "value": path}])
+}
+
+fn program(image: &Image, path: &ImagePath, digest: &str) -> Value {
     let name = path.names().next_back().unwrap_or_default();
-    let location = json!([{"name": "nodebake:path", "value": path}]);
-    let Some(archive) = archives.0.get(file.path.as_path()) else {
-        let mut program = json!({"bom-ref": path, "type": "application", "name": name, "hashes": hashes(&digests.of(&file.path)?.0), "properties": location});
-        if name.starts_with("kube") {
-            let purl = format!(
-                "pkg:golang/k8s.io/kubernetes@{}",
-                purl_part(&image.node.version.to_string())
-            );
-            crate::document::merge_patch(
-                &mut program,
-                &json!({"version": image.node.version, "purl": purl}),
-            );
-        }
-        return Ok(vec![program]);
-    };
-    let archive = archive
-        .clone()
-        .for_platform(image.node.spec.os, image.node.arch)?;
-    let builds = archive.images.iter().flat_map(|image| {
-        image
-            .variants
-            .iter()
-            .map(|variant| (&image.name, &variant.id))
-    });
-    let container = |(name, id): (&String, &String)| json!({"bom-ref": format!("{name}#{id}"), "type": "container", "name": name, "version": id, "hashes": hashes(id), "properties": location});
-    Ok(builds.map(container).collect())
+    let mut program = json!({"bom-ref": path, "type": "application", "name": name, "hashes": hashes(digest), "properties": location(path)});
+    if Maker::of(name) == Some(Maker::Kubernetes) {
+        let version = image.node.version;
+        let purl = format!(
+            "pkg:golang/k8s.io/kubernetes@{}",
+            purl_part(&version.to_string())
+        );
+        crate::document::merge_patch(&mut program, &json!({"version": version, "purl": purl}));
+    }
+    program
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::{Directory, Kind, ReadFs};
-use crate::plan::{Access, Account, Action, Content, Entry, ImagePath, Plan};
+use crate::plan::{Access, Account, Action, Content, Entry, FileKind, HostFile, ImagePath, Plan};
 use crate::platform::Os;
 
 /// A tree from entries such as `etc/`, `root/ 700`, `lib -> usr/lib`, `motd = hello` and
@@ -99,10 +99,24 @@ pub fn file(at: &str, text: &str) -> Action {
 pub fn file_with(at: &str, text: &str, access: Access) -> Action {
     Action::File {
         path: path(at),
-        secret: access.mode & 0o004 == 0,
+        kind: match access.mode & 0o004 {
+            0 => FileKind::Secret,
+            _ => FileKind::Configuration,
+        },
         access,
         content: Content::Bytes(text.into()),
     }
+}
+
+/// As a file of that size would be, whether or not it is there.
+pub fn host_file(path: impl AsRef<std::path::Path>, size: u64) -> HostFile {
+    let path = path.as_ref();
+    let mut file = HostFile::new(
+        path,
+        &path.metadata().or_else(|_| std::fs::metadata("/")).unwrap(),
+    );
+    file.size = size;
+    file
 }
 
 pub fn directory(at: &str, mode: u32) -> Action {

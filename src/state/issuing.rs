@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use time::OffsetDateTime;
 
-use super::{Leaf, State, Store, Token, now, timestamp};
+use super::{Change, Leaf, State, Store, Token, now, timestamp};
 use crate::error::refuse;
 use crate::node::Node;
 use crate::pki::{self, Authority, Pair, Request, Signer};
+use crate::report::Reporter;
 use crate::spec::Spec;
 
 /// What must be in the state.
@@ -86,15 +87,20 @@ impl<'a> Needs<'a> {
         own.or(state.authorities.get(&authority))
     }
 
-    /// The state as it is. Nodes that kubeadm finishes need none, so for them none is looked for.
+    /// The stored state, less the certificates that no longer suit the spec. Nodes that kubeadm
+    /// finishes need none, so for them none is looked for.
     pub fn read(&self, store: &Store) -> Result<State> {
-        match self.authorities.is_empty() {
-            true => Ok(State::default()),
-            false => Ok(store.read()?.unwrap_or_default()),
+        if self.authorities.is_empty() {
+            return Ok(State::default());
         }
+        let mut state = store.read()?.unwrap_or_default();
+        for (id, _) in self.stale_leaves(&state, &self.signers(&state)?, Renewal::None) {
+            state.leaves.remove(id);
+        }
+        Ok(state)
     }
 
-    pub fn are_met(&self, state: &State, renewal: Renewal) -> Result<bool> {
+    fn are_met(&self, state: &State, renewal: Renewal) -> Result<bool> {
         Ok(self
             .authorities
             .iter()
@@ -106,18 +112,27 @@ impl<'a> Needs<'a> {
                 .is_empty())
     }
 
-    pub fn issue(&self, store: &Store, renewal: Renewal) -> Result<State> {
-        store.update(|state| self.fill(state, renewal))
+    /// Issues what `stored` lacks, in memory. If it lacks nothing, the state is not even locked.
+    pub fn issue<'s>(
+        &self,
+        stored: &State,
+        store: &'s Store,
+        renewal: Renewal,
+        report: &dyn Reporter,
+    ) -> Result<Option<Change<'s>>> {
+        if self.are_met(stored, renewal)? {
+            return Ok(None);
+        }
+        let mut change = store.change(report)?;
+        self.fill(&mut change.state, renewal, report)?;
+        Ok(Some(change))
     }
 
-    /// The state with all that is needed. It is locked and written only if something is missing.
-    pub fn satisfy(&self, store: &Store, renewal: Renewal) -> Result<State> {
-        let state = self.read(store)?;
-        if self.are_met(&state, renewal)? {
-            Ok(state)
-        } else {
-            self.issue(store, renewal)
-        }
+    /// The state with all that is needed, as it is now stored.
+    pub fn satisfy(&self, store: &Store, renewal: Renewal, report: &dyn Reporter) -> Result<State> {
+        let stored = self.read(store)?;
+        self.issue(&stored, store, renewal, report)?
+            .map_or(Ok(stored), Change::commit)
     }
 
     /// An image with an expired certificate or token would boot and never join.
@@ -182,7 +197,7 @@ impl<'a> Needs<'a> {
             .collect()
     }
 
-    fn fill(&self, state: &mut State, renewal: Renewal) -> Result<()> {
+    fn fill(&self, state: &mut State, renewal: Renewal, report: &dyn Reporter) -> Result<()> {
         let (now, settings) = (now(), &self.spec.pki);
         for authority in &self.authorities {
             if self.authority(state, *authority).is_none() {
@@ -199,6 +214,7 @@ impl<'a> Needs<'a> {
         }
         let signers = self.signers(state)?;
         let issue = |(id, request): (&String, &Request)| {
+            report.cancellation().check()?;
             let signer = signers
                 .get(&request.authority)
                 .context("a leaf's CA is missing")?;

@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 
 pub use credentials::Credentials;
 pub use issuing::{Needs, Renewal};
-pub use store::{StateOptions, Store};
+pub use store::{Change, StateOptions, Store};
 pub use token::{BOOTSTRAP_GROUP, Token};
 
 use crate::pki::{Authority, Pair, Request};

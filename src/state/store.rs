@@ -1,9 +1,10 @@
 //! The state directory. All of the state is one file, so every change is one atomic rename.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -11,6 +12,7 @@ use serde::Deserialize;
 use super::{FORMAT_VERSION, State};
 use crate::error::{bad_input, refuse};
 use crate::publish;
+use crate::report::Reporter;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "State")]
@@ -31,6 +33,36 @@ pub struct StateOptions {
 pub struct Store {
     dir: PathBuf,
     options: StateOptions,
+}
+
+/// The state in memory, while its lock is held. Dropped, it leaves the stored state as it was.
+pub struct Change<'a> {
+    pub state: State,
+    lock: Lock<'a>,
+}
+
+struct Lock<'a> {
+    store: &'a Store,
+    made_dir: bool,
+    _file: File,
+}
+
+impl Change<'_> {
+    pub fn commit(self) -> Result<State> {
+        let store = self.lock.store;
+        (store.make_private().and_then(|()| store.write(&self.state)))
+            .with_context(|| format!("writing the state in {}", store.dir.display()))?;
+        Ok(self.state)
+    }
+}
+
+impl Drop for Lock<'_> {
+    fn drop(&mut self) {
+        if self.made_dir && !self.store.file().exists() {
+            let _ = fs::remove_file(self.store.dir.join("lock"));
+            let _ = fs::remove_dir(&self.store.dir);
+        }
+    }
 }
 
 impl Store {
@@ -99,23 +131,31 @@ impl Store {
         )
     }
 
-    /// Changes the state under its lock, and returns it as it was stored.
-    pub fn update(&self, change: impl FnOnce(&mut State) -> Result<()>) -> Result<State> {
+    /// Waits for the state's lock, and reads the state anew.
+    pub fn change(&self, report: &dyn Reporter) -> Result<Change<'_>> {
         let dir = self.dir.display();
-        self.read()?;
         if self.options.read_only_state {
             refuse!(
                 "{dir}: the state would have to change, but --read-only-state is set; run `nodebake certs issue` on it first"
             );
         }
-        let _lock = self
-            .lock()
-            .with_context(|| format!("locking the state in {dir}"))?;
-        let mut state = self.read()?.unwrap_or_default();
-        change(&mut state)?;
-        self.write(&state)
-            .with_context(|| format!("writing the state in {dir}"))?;
-        Ok(state)
+        let started = Instant::now();
+        let mut has_told = false;
+        loop {
+            report.cancellation().check()?;
+            let locked = self.try_lock();
+            if let Some(lock) = locked.with_context(|| format!("locking the state in {dir}"))? {
+                let state = self.read()?.unwrap_or_default();
+                return Ok(Change { state, lock });
+            }
+            if !has_told && started.elapsed() > Duration::from_secs(2) {
+                has_told = true;
+                report.notice(&format!(
+                    "waiting for another run that is changing the state in {dir}"
+                ));
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
     }
 
     /// The lock makes one name enough for the draft, so the next write replaces a killed run's.
@@ -130,15 +170,44 @@ impl Store {
         publish().inspect_err(|_| drop(fs::remove_file(&draft)))
     }
 
-    fn lock(&self) -> Result<File> {
-        if let Some(parent) = self.dir.parent() {
-            fs::create_dir_all(parent)?;
+    /// `None` while another run holds it, or if that run has just taken its new folder away.
+    fn try_lock(&self) -> Result<Option<Lock<'_>>> {
+        fs::create_dir_all(publish::parent(&self.dir))?;
+        let made_dir = match DirBuilder::new().mode(0o700).create(&self.dir) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
+            made => made.is_ok(),
+        };
+        let path = self.dir.join("lock");
+        let file = match File::options()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(&path)
+        {
+            Err(error)
+                if error.kind() == ErrorKind::NotFound
+                    && !self.dir.is_symlink()
+                    && !path.is_symlink() =>
+            {
+                return Ok(None);
+            }
+            opened => opened?,
+        };
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            locked => locked?,
         }
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.dir)?;
-        // A folder that holds other things, as with `--state .`, keeps its mode and its place in git.
+        let inode = file.metadata()?.ino();
+        let is_current = path.metadata().is_ok_and(|it| it.ino() == inode);
+        Ok(is_current.then(|| Lock {
+            store: self,
+            made_dir,
+            _file: file,
+        }))
+    }
+
+    /// A folder that holds other things, as with `--state .`, keeps its mode and its place in git.
+    fn make_private(&self) -> Result<()> {
         // A run that was killed here, or found the disk full, has left these two empty.
         let is_ours = fs::read_dir(&self.dir)?.flatten().all(|entry| {
             ["lock", ".gitignore"]
@@ -146,21 +215,10 @@ impl Store {
                 .contains(&entry.file_name().to_str())
                 && entry.metadata().is_ok_and(|it| it.len() == 0)
         });
-        let lock = File::options()
-            .create(true)
-            .append(true)
-            .mode(0o600)
-            .open(self.dir.join("lock"))?;
-        lock.lock()?;
         if is_ours {
             fs::set_permissions(&self.dir, fs::Permissions::from_mode(0o700))?;
-            // Not truncated, as another run may have written it since, and stored keys.
-            let mut options = File::options();
-            let options = options.create(true).write(true).truncate(false);
-            options
-                .open(self.dir.join(".gitignore"))?
-                .write_all(b"*\n")?;
+            fs::write(self.dir.join(".gitignore"), "*\n")?;
         }
-        Ok(lock)
+        Ok(())
     }
 }

@@ -2,24 +2,22 @@
 
 use anyhow::Result;
 
-use crate::plan::{Access, Action, Content, Edit, Entry, HostFile, ImagePath, Plan};
-use crate::platform::Os;
+use crate::plan::{
+    Access, Action, Content, Draft, Edit, Entry, FileKind, ImagePath, Reference, Unresolved,
+    windows,
+};
 
-pub struct Builder {
-    pub plan: Plan,
+pub struct Builder<'a> {
+    pub draft: &'a mut Draft,
     pub(super) step: &'static str,
 }
 
-impl Builder {
-    pub(super) fn new(os: Os) -> Self {
-        Self {
-            plan: Plan::new(os),
-            step: "",
-        }
-    }
-
+impl Builder<'_> {
     pub fn add(&mut self, action: Action) {
-        self.plan.entries.push(Entry {
+        if let Action::Windows(windows::Action::Service(service)) = &action {
+            self.draft.services.insert(service.name.into(), None);
+        }
+        self.draft.plan.entries.push(Entry {
             step: self.step,
             action,
         });
@@ -47,41 +45,96 @@ impl Builder {
         mode: u32,
         bytes: impl Into<Vec<u8>>,
     ) -> Result<()> {
-        self.file_with(
-            path,
-            Access::root(mode),
-            Content::Bytes(bytes.into()),
-            false,
-        )
+        let content = Content::Bytes(bytes.into());
+        self.file_with(path, Access::root(mode), FileKind::Configuration, content)
     }
 
     /// A file that only root can read, and that no plan, diff or log shows.
     pub fn secret(&mut self, path: impl AsRef<str>, bytes: impl Into<Vec<u8>>) -> Result<()> {
-        self.file_with(
-            path,
-            Access::root(0o600),
-            Content::Bytes(bytes.into()),
-            true,
-        )
-    }
-
-    pub fn copy(&mut self, path: impl AsRef<str>, mode: u32, file: HostFile) -> Result<()> {
-        self.file_with(path, Access::root(mode), Content::Host(file), false)
+        let content = Content::Bytes(bytes.into());
+        self.file_with(path, Access::root(0o600), FileKind::Secret, content)
     }
 
     pub fn file_with(
         &mut self,
         path: impl AsRef<str>,
         access: Access,
+        kind: FileKind,
         content: Content,
-        secret: bool,
     ) -> Result<()> {
         self.add_at(path, |path| Action::File {
             path,
             access,
             content,
-            secret,
+            kind,
         })
+    }
+
+    /// A file that is made from credentials. It has no `text` if the state lacks one of them.
+    pub fn credential(
+        &mut self,
+        path: impl AsRef<str>,
+        access: Access,
+        kind: FileKind,
+        text: Option<impl Into<Vec<u8>>>,
+    ) -> Result<()> {
+        match text {
+            Some(text) => self.file_with(path, access, kind, Content::Bytes(text.into())),
+            None => self.refer_with(path, access, kind, Reference::Credential),
+        }
+    }
+
+    /// The program with this file name, from the artifacts.
+    pub fn program(&mut self, path: impl AsRef<str>, name: &str) -> Result<()> {
+        self.programs(path, Reference::Program(name.into()))
+    }
+
+    pub fn programs(&mut self, path: impl AsRef<str>, reference: Reference) -> Result<()> {
+        self.refer(path, 0o755, FileKind::Program, reference)
+    }
+
+    pub fn refer(
+        &mut self,
+        path: impl AsRef<str>,
+        mode: u32,
+        kind: FileKind,
+        reference: Reference,
+    ) -> Result<()> {
+        self.refer_with(path, Access::root(mode), kind, reference)
+    }
+
+    fn refer_with(
+        &mut self,
+        path: impl AsRef<str>,
+        access: Access,
+        kind: FileKind,
+        reference: Reference,
+    ) -> Result<()> {
+        let (step, path) = (self.step, ImagePath::new(path)?);
+        self.draft.unresolved.push(Unresolved {
+            step,
+            path,
+            access,
+            kind,
+            reference,
+        });
+        Ok(())
+    }
+
+    /// A script that lists other files. It has no `text` while one of their names is not known.
+    pub fn listing(&mut self, path: impl AsRef<str>, text: Option<String>) -> Result<()> {
+        match text {
+            Some(text) => self.file(path, 0o755, text),
+            None => self.refer(path, 0o755, FileKind::Configuration, Reference::Listing),
+        }
+    }
+
+    /// Writes the file that defines a service which starts at boot.
+    pub fn service(&mut self, name: &str, path: &str, mode: u32, text: String) -> Result<()> {
+        self.draft
+            .services
+            .insert(name.into(), Some(ImagePath::new(path)?));
+        self.file(path, mode, text)
     }
 
     pub fn link(&mut self, path: impl AsRef<str>, target: impl Into<String>) -> Result<()> {
@@ -108,11 +161,11 @@ impl Builder {
 
     /// The files so far whose bytes the Plan holds, less the secret ones.
     pub fn open_files(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.plan.actions().filter_map(|action| match action {
+        self.draft.plan.actions().filter_map(|action| match action {
             Action::File {
                 path,
                 content: Content::Bytes(bytes),
-                secret: false,
+                kind: FileKind::Configuration,
                 ..
             } => Some((path.as_str(), &bytes[..])),
             _ => None,

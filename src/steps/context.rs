@@ -1,44 +1,43 @@
 //! What a step is handed.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::artifacts::{Artifacts, UserFiles};
+use crate::inputs::UserFiles;
 use crate::node::Node;
-use crate::plan::HostFile;
+use crate::plan::Preload;
 use crate::release::rules::Rule;
 use crate::state::Credentials;
 use crate::templates::Templates;
 
 pub struct Context<'a> {
     pub node: &'a Node<'a>,
-    pub artifacts: &'a Artifacts,
     pub user_files: &'a UserFiles,
+    /// For the steps that run before `resolve`.
     pub credentials: &'a Credentials,
-    templates: &'a Templates,
+    /// The names of the programs in the spec's `binaries`, for those steps too.
+    pub supplied: &'a BTreeSet<&'a str>,
+    /// For the steps that run after it.
+    pub preloads: &'a [Preload],
+    pub(super) templates: &'a Templates,
     pub(super) rules: RefCell<Vec<&'static Rule>>,
     pub(super) warnings: RefCell<Vec<String>>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(
-        node: &'a Node<'a>,
-        artifacts: &'a Artifacts,
-        user_files: &'a UserFiles,
-        credentials: &'a Credentials,
-        templates: &'a Templates,
-    ) -> Self {
-        let (rules, warnings) = Default::default();
+    pub fn new(node: &'a Node<'a>, user_files: &'a UserFiles, templates: &'a Templates) -> Self {
         Self {
             node,
-            artifacts,
             user_files,
-            credentials,
+            credentials: const { &Credentials::NONE },
+            supplied: const { &BTreeSet::new() },
+            preloads: &[],
             templates,
-            rules,
-            warnings,
+            rules: RefCell::default(),
+            warnings: RefCell::default(),
         }
     }
 
@@ -58,9 +57,5 @@ impl<'a> Context<'a> {
 
     pub fn render(&self, template: &str, values: Value) -> Result<String> {
         self.templates.render(template, &values)
-    }
-
-    pub fn binary(&self, name: &str) -> Result<HostFile> {
-        self.artifacts.binary(self.node, name)
     }
 }

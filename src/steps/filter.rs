@@ -43,12 +43,7 @@ impl TagFilter {
         if let Some(tag) = self.skip_tags.iter().find(has) {
             return Some(format!("left out by --skip-tags {tag}"));
         }
-        (!self.tags.is_empty() && !self.tags.iter().any(|tag| has(&tag)))
-            .then(|| "not among --tags".into())
-    }
-
-    pub fn wants_artifacts(&self) -> bool {
-        super::all()
-            .any(|step| step.tags.contains(&super::ARTIFACTS) && self.exclusion(step).is_none())
+        let is_chosen = self.tags.is_empty() || self.tags.iter().any(|tag| has(&tag));
+        (!is_chosen && !step.tags.contains(&super::ALWAYS)).then(|| "not among --tags".into())
     }
 }

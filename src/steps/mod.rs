@@ -10,25 +10,30 @@ mod gate;
 mod kubeadm;
 mod kubernetes;
 mod linux;
+mod planner;
+mod preload;
 mod user_files;
 mod when;
 mod windows;
 
 use anyhow::Result;
-use serde::Serialize;
 
 use builder::Builder;
-pub use context::Context;
+use context::Context;
 pub use filter::TagFilter;
 use gate::Gate;
 pub use kubernetes::kubeconfig;
+pub use planner::{Outcome, Planned, Planner};
 
-use crate::plan::Plan;
-use crate::release::rules::Rule;
+use crate::plan::{FileKind, Reference};
+use crate::record::Record;
 use crate::templates::Embedded;
 
 /// The tag of every step that places a binary or a container image.
 pub const ARTIFACTS: &str = "artifacts";
+
+/// The tag of a step that `--tags` does not leave out.
+const ALWAYS: &str = "always";
 
 pub struct Step {
     /// Also works as a tag.
@@ -39,8 +44,24 @@ pub struct Step {
     run: fn(&Context, &mut Builder) -> Result<()>,
 }
 
-/// In the order in which they run. The preload is late, as it looks at the manifests before it.
+const RECORD: &[Step] = &[Step {
+    name: "record",
+    summary: "The record of what the other steps put in the image, for `verify` and later bakes",
+    tags: &[ALWAYS],
+    gate: Gate::when(&[]),
+    run: |cx, out| {
+        let path = Record::path(cx.node.spec.os);
+        out.refer(path, 0o600, FileKind::Configuration, Reference::Record)
+    },
+}];
+
+/// In the order in which they run.
 pub fn all() -> impl Iterator<Item = &'static Step> {
+    naming().chain(listing())
+}
+
+/// These name programs and images by reference.
+fn naming() -> impl Iterator<Item = &'static Step> {
     let groups = [
         linux::STEPS,
         base::STEPS,
@@ -48,14 +69,18 @@ pub fn all() -> impl Iterator<Item = &'static Step> {
         kubeadm::STEPS,
         windows::STEPS,
         &[user_files::STEPS],
-        linux::LATE_STEPS,
-        windows::LATE_STEPS,
         base::LAST_STEPS,
     ];
     groups.into_iter().flatten().copied().flatten()
 }
 
-pub fn templates() -> Vec<Embedded> {
+/// These list files, and so run once the references have been resolved.
+fn listing() -> impl Iterator<Item = &'static Step> {
+    let groups = [linux::LISTING_STEPS, windows::LISTING_STEPS, &[RECORD]];
+    groups.into_iter().flatten().copied().flatten()
+}
+
+fn templates() -> Vec<Embedded> {
     [
         linux::TEMPLATES,
         base::TEMPLATES,
@@ -63,51 +88,4 @@ pub fn templates() -> Vec<Embedded> {
         windows::TEMPLATES,
     ]
     .concat()
-}
-
-/// What the engine made of one node.
-pub struct Planned {
-    pub plan: Plan,
-    pub steps: Vec<Outcome>,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Serialize)]
-pub struct Outcome {
-    pub name: &'static str,
-    pub summary: &'static str,
-    pub tags: &'static [&'static str],
-    pub ran: bool,
-    pub reason: String,
-    /// The release rules that the step asked about.
-    #[serde(skip)]
-    pub rules: Vec<&'static Rule>,
-}
-
-pub fn run(cx: &Context, filter: &TagFilter) -> Result<Planned> {
-    let mut out = Builder::new(cx.node.spec.os);
-    let mut steps = Vec::new();
-    for step in all() {
-        let unmet = step.gate.unmet(cx.node).map(|need| format!("needs {need}"));
-        let skipped = unmet.or_else(|| filter.exclusion(step));
-        if skipped.is_none() {
-            out.step = step.name;
-            (step.run)(cx, &mut out)?;
-        }
-        steps.push(Outcome {
-            name: step.name,
-            summary: step.summary,
-            tags: step.tags,
-            ran: skipped.is_none(),
-            reason: skipped.unwrap_or_else(|| step.gate.to_string()),
-            rules: cx.rules.take(),
-        });
-    }
-    windows::finish(cx, &mut out)?;
-    out.plan.check_claims()?;
-    Ok(Planned {
-        plan: out.plan,
-        steps,
-        warnings: cx.warnings.take(),
-    })
 }

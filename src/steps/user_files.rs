@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::{Builder, Context, Gate, Step};
-use crate::artifacts::Source;
-use crate::plan::{Access, Action, Content, ImagePath};
+use crate::inputs::{Source, images_in};
+use crate::plan::{Access, Action, Content, FileKind, ImagePath};
 use crate::spec::FileSpec;
 use crate::values::Name;
 
@@ -28,13 +28,13 @@ fn files(cx: &Context, out: &mut Builder) -> Result<()> {
         let index = index.to_string();
         let fault = |message: String| cx.node.fault(&["files", &index], message);
         let path = &file.path.0;
-        if let Some(entry) = out
-            .plan
-            .entries
-            .iter()
-            .find(|entry| conflicts(&entry.action, path))
+        // A folder may be copied into a directory that a step makes.
+        if let Some(claim) = out
+            .draft
+            .claims()
+            .find(|it| it.path == path && !it.is_directory)
         {
-            let step = entry.step;
+            let step = claim.step;
             return Err(fault(format!(
                 "step `{step}` writes {path} too; choose another path, or leave it out with --skip-tags {step}"
             )));
@@ -63,13 +63,14 @@ fn files(cx: &Context, out: &mut Builder) -> Result<()> {
                 ));
             }
         }
+        let is_open = file.mode.is_none_or(|mode| mode.0 & 0o004 != 0);
+        if cx.node.is_linux() && is_open && path.as_path().starts_with(&cx.node.layout.manifests) {
+            out.draft
+                .images
+                .extend(file.content.iter().flat_map(|text| images_in(text)));
+        }
     }
     Ok(())
-}
-
-/// A folder may be copied into a directory that a step makes.
-fn conflicts(action: &Action, path: &ImagePath) -> bool {
-    action.claim() == Some(path) && !matches!(action, Action::Directory { .. })
 }
 
 /// An overlay has no base in which to look up other names.
@@ -92,11 +93,7 @@ fn copy(
     for (below, source) in sources {
         let path = ImagePath::new(format!("{}/{below}", file.path))?;
         match source {
-            Source::Directory
-                if out
-                    .plan
-                    .actions()
-                    .any(|action| action.claim() == Some(&path)) => {}
+            Source::Directory if out.draft.claims().any(|claim| *claim.path == path) => {}
             Source::Directory => out.add(Action::Directory {
                 path,
                 access: Access {
@@ -135,14 +132,14 @@ fn place(
     let mode = file
         .mode
         .map_or(if executable { 0o755 } else { 0o644 }, |mode| mode.0);
-    out.file_with(
-        path,
-        Access {
-            uid,
-            gid,
-            ..Access::root(mode)
-        },
-        content,
-        mode & 0o004 == 0,
-    )
+    let access = Access {
+        uid,
+        gid,
+        ..Access::root(mode)
+    };
+    let kind = match mode & 0o004 {
+        0 => FileKind::Secret,
+        _ => FileKind::Configuration,
+    };
+    out.file_with(path, access, kind, content)
 }

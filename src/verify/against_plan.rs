@@ -1,42 +1,86 @@
-//! Where a Linux root filesystem differs from a Plan. No finding quotes a file, which may be a secret.
+//! Where an image differs from a Draft. No finding quotes a file, which may be a secret.
 
-use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::Expected;
-use super::checks::Finding;
+use super::outcome::Finding;
 use super::survey::Survey;
-use crate::plan::{Access, Action, Content, ImagePath};
-use crate::rootfs::{self, Acl, Kind, ReadFs, Stat};
+use crate::digest::Digest;
+use crate::disk::windows::Difference;
+use crate::plan::{Access, Action, Content, Draft, ImagePath, Reference, Unresolved};
+use crate::platform::Os;
+use crate::rootfs::{self, Acl, Kind, Stat};
 
 pub struct Comparison<'a> {
-    survey: &'a Survey<'a>,
-    fs: &'a dyn ReadFs,
-    expected: &'a Expected,
+    pub survey: &'a Survey<'a>,
+    pub draft: &'a Draft,
 }
 
-impl<'a> Comparison<'a> {
-    pub(super) fn new(survey: &'a Survey<'a>, expected: &'a Expected) -> Self {
-        Self {
-            survey,
-            fs: survey.fs,
-            expected,
+impl Comparison<'_> {
+    pub fn differences(&self, on_windows: Option<Result<Vec<Difference>>>) -> Result<Vec<Finding>> {
+        let mut findings = match on_windows {
+            Some(found) => Vec::from_iter(
+                found?
+                    .iter()
+                    .map(|it| Finding::new(&it.subject, &it.problem)),
+            ),
+            None => self.on_linux()?,
+        };
+        for file in self.unresolved() {
+            let Some(path) = file.claim() else { continue };
+            let problems = self.file(path, &file.access, |_| match &file.reference {
+                Reference::LockedProgram(_, locked) => {
+                    Ok(self.survey.digest(path.as_str())?.as_ref() != Some(locked))
+                }
+                _ => Ok(false),
+            })?;
+            findings.extend(problems.iter().map(|problem| Finding::new(path, problem)));
         }
+        Ok(findings)
     }
 
-    pub fn differences(&self) -> Result<Vec<Finding>> {
+    /// The files whose content the spec, the state and the lock file do not settle.
+    pub fn not_compared(&self) -> Vec<Finding> {
+        let unknown = self
+            .unresolved()
+            .filter(|it| !matches!(it.reference, Reference::LockedProgram(..)));
+        let unknown =
+            unknown.map(|it| Finding::new(&it.path, format!("that needs {}", it.reference)));
+        let problem = "their annotation nodebake/inputs is a digest of those credentials";
+        let pods = self.lacks_credentials() && self.survey.os == Os::Linux;
+        unknown
+            .chain(pods.then(|| Finding::new("static pods", problem)))
+            .collect()
+    }
+
+    fn lacks_credentials(&self) -> bool {
+        self.unresolved()
+            .any(|it| it.reference == Reference::Credential)
+    }
+
+    /// The record is left out: the last release wrote none, and it has a check of its own.
+    fn unresolved(&self) -> impl Iterator<Item = &Unresolved> {
+        self.draft
+            .unresolved
+            .iter()
+            .filter(|it| it.reference != Reference::Record)
+    }
+
+    fn on_linux(&self) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
-        for action in self.expected.plan.actions() {
+        for action in self.draft.plan.actions() {
             let (path, problems) = match action {
                 Action::Directory { path, .. } => (path, self.directory(path)?),
                 Action::File {
                     path,
                     access,
                     content,
-                    secret,
-                } => (path, self.file(path, access, content, *secret)?),
+                    ..
+                } => (
+                    path,
+                    self.file(path, access, |stat| self.differs(path, stat, content))?,
+                ),
                 Action::Link { path, target } => (path, self.link(path, target)?),
                 // These leave nothing that the Plan could name, or are Windows' to compare.
                 Action::Packages(_) | Action::Run { .. } | Action::Windows(_) => continue,
@@ -57,22 +101,27 @@ impl<'a> Comparison<'a> {
     /// Edits, removals and accounts change nothing the second time, unless something has undone them.
     fn undone(&self, action: &Action) -> Result<Vec<Finding>> {
         if let Action::Account(account) = action
-            && self.fs.exists(format!(
+            && self.survey.fs.exists(format!(
                 "/usr/lib/sysusers.d/nodebake-{}.conf",
                 account.name
             ))?
         {
             return Ok(Vec::new());
         }
-        let changes = match rootfs::changes(self.fs, &self.expected.plan, &[action]) {
+        let changes = match rootfs::changes(self.survey.fs, &self.draft.plan, &[action]) {
             Err(error) if error.is::<crate::error::BadInput>() => {
                 return Ok(vec![Finding::new("the image", error)]);
             }
             changes => changes?,
         };
+        let mut expected = Vec::new();
+        for path in self.draft.unresolved.iter().filter_map(Unresolved::claim) {
+            expected.push(self.survey.fs.resolve_parent(path.as_path())?);
+        }
         let unwanted = changes
             .removals
             .iter()
+            .filter(|path| !expected.iter().any(|it| it.starts_with(path)))
             .map(|path| Finding::new(path.display(), "should not be there"));
         let edited = changes
             .rewrites
@@ -88,16 +137,16 @@ impl<'a> Comparison<'a> {
 
     /// A directory of the base keeps its own owner and mode, so those are not compared.
     fn directory(&self, path: &ImagePath) -> Result<Vec<String>> {
-        let stat = self.fs.find(path.as_path())?.map(|(_, stat)| stat);
+        let stat = self.survey.fs.find(path.as_path())?.map(|(_, stat)| stat);
         Ok(wrong_kind(stat, Kind::Directory).into_iter().collect())
     }
 
     fn link(&self, path: &ImagePath, target: &str) -> Result<Vec<String>> {
-        let real = self.fs.resolve_parent(path.as_path())?;
+        let real = self.survey.fs.resolve_parent(path.as_path())?;
         if let Some(problem) = wrong_kind(self.stat(&real)?, Kind::Link) {
             return Ok(vec![problem]);
         }
-        let found = self.fs.read_link(&real)?;
+        let found = self.survey.fs.read_link(&real)?;
         Ok((found != Path::new(target))
             .then(|| format!("leads to {}, not {target}", found.display()))
             .into_iter()
@@ -107,11 +156,11 @@ impl<'a> Comparison<'a> {
     fn stat(&self, real: &Path) -> Result<Option<Stat>> {
         let parent = real
             .parent()
-            .map(|parent| self.fs.find(parent))
+            .map(|parent| self.survey.fs.find(parent))
             .transpose()?
             .flatten();
         match parent {
-            Some((_, stat)) if stat.kind == Kind::Directory => self.fs.stat(real),
+            Some((_, stat)) if stat.kind == Kind::Directory => self.survey.fs.stat(real),
             _ => Ok(None),
         }
     }
@@ -120,20 +169,18 @@ impl<'a> Comparison<'a> {
         &self,
         path: &ImagePath,
         access: &Access,
-        content: &Content,
-        secret: bool,
+        differs: impl FnOnce(Stat) -> Result<bool>,
     ) -> Result<Vec<String>> {
-        let real = self.fs.resolve_parent(path.as_path())?;
+        let real = self.survey.fs.resolve_parent(path.as_path())?;
         let stat = match self.stat(&real)? {
             Some(stat) if stat.kind == Kind::File => stat,
             other => return Ok(wrong_kind(other, Kind::File).into_iter().collect()),
         };
-        let mut problems = self.access(&real, stat, access)?;
-        let is_credential =
-            secret || path.as_str().ends_with(".pem") || path.as_str().ends_with(".crt");
-        if (self.expected.has_credentials || !is_credential)
-            && !self.has_content(&real, stat, content)?
-        {
+        let mut problems = match self.survey.os {
+            Os::Linux => self.access(&real, stat, access)?,
+            Os::Windows => Vec::new(),
+        };
+        if differs(stat)? {
             problems.push("has other content".into());
         }
         Ok(problems)
@@ -155,6 +202,7 @@ impl<'a> Comparison<'a> {
         }
         let mode = acl.mode() | access.mode & 0o7000;
         let found = self
+            .survey
             .fs
             .acl(real)?
             .unwrap_or_else(|| Acl::from_mode(stat.mode));
@@ -171,15 +219,11 @@ impl<'a> Comparison<'a> {
     }
 
     fn uid(&self, user: &str) -> Result<Option<u32>> {
-        let planned = self
-            .expected
-            .plan
-            .actions()
-            .find_map(|action| match action {
-                Action::Account(account) if account.name == user => Some(account.uid),
-                _ => None,
-            });
-        let passwd = self.fs.text("/etc/passwd")?.unwrap_or_default();
+        let planned = self.draft.plan.actions().find_map(|action| match action {
+            Action::Account(account) if account.name == user => Some(account.uid),
+            _ => None,
+        });
+        let passwd = self.survey.fs.text("/etc/passwd")?.unwrap_or_default();
         let listed = passwd.lines().find_map(|line| {
             line.strip_prefix(user)?
                 .strip_prefix(':')?
@@ -189,33 +233,17 @@ impl<'a> Comparison<'a> {
         Ok(planned.or(listed.unwrap_or(user).parse().ok()))
     }
 
-    fn has_content(&self, real: &Path, stat: Stat, content: &Content) -> Result<bool> {
-        match content {
-            // A stand-in for something that has not been downloaded.
-            Content::Host(file)
-                if file.size == 0 && !file.path.is_absolute() && !file.path.exists() =>
-            {
-                Ok(true)
+    fn differs(&self, path: &ImagePath, stat: Stat, content: &Content) -> Result<bool> {
+        let expected = match content {
+            _ if stat.size != content.size() => return Ok(true),
+            Content::Bytes(bytes) if self.lacks_credentials() => {
+                let found = self.survey.fs.bytes(path.as_path())?.unwrap_or_default();
+                return Ok(less_credentials(&found).ne(less_credentials(bytes)));
             }
-            Content::Bytes(bytes)
-                if !self.expected.has_credentials && stat.size == content.size() =>
-            {
-                Ok(less_credentials(&self.fs.bytes(real)?.unwrap_or_default())
-                    .eq(less_credentials(bytes)))
-            }
-            _ if stat.size != content.size() => Ok(false),
-            Content::Bytes(bytes) => self.matches(real, bytes.as_slice()),
-            Content::Host(file) => self.matches(real, BufReader::new(file.open()?)),
-        }
-    }
-
-    fn matches(&self, real: &Path, expected: impl Read) -> Result<bool> {
-        let mut comparer = Comparer {
-            expected,
-            is_same: true,
+            Content::Bytes(bytes) => Digest::of(bytes),
+            Content::Host(file) => Digest::of_file(&file.open()?, &Default::default())?.0,
         };
-        self.fs.copy_out(real, &mut comparer)?;
-        Ok(comparer.is_same)
+        Ok(self.survey.digest(path.as_str())? != Some(expected))
     }
 }
 
@@ -237,23 +265,5 @@ fn wrong_kind(stat: Option<Stat>, wanted: Kind) -> Option<String> {
         Some(stat) => {
             (stat.kind != wanted).then(|| format!("is {}, not {}", name(stat.kind), name(wanted)))
         }
-    }
-}
-
-struct Comparer<R> {
-    expected: R,
-    is_same: bool,
-}
-
-impl<R: Read> Write for Comparer<R> {
-    fn write(&mut self, found: &[u8]) -> io::Result<usize> {
-        let mut expected = vec![0; found.len()];
-        self.expected.read_exact(&mut expected)?;
-        self.is_same &= expected == found;
-        Ok(found.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

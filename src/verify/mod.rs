@@ -2,6 +2,7 @@
 
 mod against_plan;
 mod checks;
+mod outcome;
 mod report;
 mod survey;
 
@@ -12,148 +13,109 @@ use anyhow::Result;
 pub use checks::{Check, all as checks};
 pub use report::Report;
 
-use crate::artifacts::Lookup;
-use crate::disk;
+use crate::disk::Engine;
 use crate::disk::windows::{Caseless, Difference, tree_differences};
-use crate::facts::{self, Facts};
-use crate::job::{Issue, Project};
-use crate::plan::Plan;
+use crate::facts::{self, BaseFacts, Facts};
 use crate::platform::Os;
-use crate::report::Reporter;
 use crate::rootfs::{Directory, ReadFs};
-use crate::state::{Needs, Renewal};
+use crate::steps::{ARTIFACTS, Planned};
 use against_plan::Comparison;
-use checks::{Finding, NotRun, SPEC};
+use checks::SPEC;
+use outcome::NotRun;
 use survey::Survey;
 
-pub struct Request<'a> {
-    pub target: &'a Path,
-    pub allow_backing_file: bool,
-    /// The spec and the name of the node that the target should be.
-    pub expected: Option<(&'a Project, String)>,
-    pub skip: &'a [String],
+pub fn check_disk(
+    engine: &mut dyn Engine,
+    facts: &Facts,
+    expected: Option<Planned>,
+    skip: &[String],
+) -> Result<Report> {
+    let service = engine.windows_service("kubelet")?;
+    let plan = expected.as_ref().map(|it| &it.draft.plan);
+    let on_windows = plan.filter(|plan| plan.os == Os::Windows);
+    let mut on_windows = on_windows.map(|plan| engine.windows_differences(plan));
+    let mut report = Report::default();
+    engine.read(&mut |fs| {
+        let survey = Survey::of_disk(fs, facts, service.clone());
+        report = judge(survey, expected.as_ref(), on_windows.take(), skip);
+        Ok(())
+    })?;
+    Ok(report)
 }
 
-/// What the spec says that the target should hold.
-struct Expected {
-    plan: Plan,
-    is_generic: bool,
-    has_artifacts: bool,
-    /// Whether the state has this node's credentials, so that they can be compared too.
-    has_credentials: bool,
+/// A directory: an overlay, or a whole root filesystem.
+pub struct Tree {
+    files: Directory,
+    os: Os,
+    /// `None` for an overlay.
+    facts: Option<Facts>,
 }
 
-pub fn run(request: &Request, report: &dyn Reporter) -> Result<Report> {
-    if request.target.is_dir() {
-        return directory(request, report);
+impl Tree {
+    pub fn open(path: &Path) -> Result<Self> {
+        let files = Directory::new(path);
+        let fs: &dyn ReadFs = &files;
+        let is_windows = fs.exists("/nodebake/apply.ps1")?
+            || (&Caseless::new(fs) as &dyn ReadFs).exists("/k/kubelet.exe")?;
+        let is_root = fs.exists("/etc/passwd")? && facts::linux::is_root(fs, Path::new("/"))?;
+        let facts = is_root.then(|| facts::linux::read(fs)).transpose()?;
+        let os = if is_windows { Os::Windows } else { Os::Linux };
+        Ok(Self { files, os, facts })
     }
-    disk::read(
-        request.target,
-        request.allow_backing_file,
-        report,
-        |engine| {
-            let facts = engine.facts()?;
-            let expected = request.expect(&facts, report)?;
-            report.stage("Checking the image");
-            let service = engine.windows_service("kubelet")?;
-            let windows_plan = expected
-                .as_ref()
-                .map(|expected| &expected.plan)
-                .filter(|plan| plan.os == Os::Windows);
-            let mut on_windows =
-                windows_plan.map(|plan| engine.windows_differences(plan).map(findings));
-            let mut result = Report::default();
-            engine.read(&mut |fs| {
-                let survey = Survey::of_disk(fs, &facts, service.clone());
-                let on_linux = || Some(Comparison::new(&survey, expected.as_ref()?).differences());
-                let differences = on_windows.take().or_else(on_linux);
-                result = request.judge(survey, expected.as_ref(), differences);
-                Ok(())
-            })?;
-            report.cancellation().check()?;
-            Ok(result)
-        },
-    )
-}
 
-fn directory(request: &Request, report: &dyn Reporter) -> Result<Report> {
-    let exact: &dyn ReadFs = &Directory::new(request.target);
-    let caseless: &dyn ReadFs = &Caseless::new(exact);
-    let is_windows = exact.exists("/nodebake/apply.ps1")? || caseless.exists("/k/kubelet.exe")?;
-    let (fs, os) = if is_windows {
-        (caseless, Os::Windows)
-    } else {
-        (exact, Os::Linux)
-    };
-    let is_whole_root = fs.exists("/etc/passwd")? && facts::linux::is_root(fs, Path::new("/"))?;
-    let facts = if is_whole_root {
-        facts::linux::read(fs)?
-    } else {
-        Facts::default()
-    };
-    let mut expected = request.expect(&facts, report)?;
-    if let Some(expected) = expected.as_mut().filter(|_| !is_whole_root) {
-        expected
-            .plan
-            .entries
-            .retain(|entry| entry.action.fits_overlay());
+    pub fn base(&self) -> BaseFacts<'_> {
+        self.facts
+            .as_ref()
+            .map_or(BaseFacts::NoBase, BaseFacts::Known)
     }
-    let survey = Survey::of_directory(fs, &facts, os)?;
-    let differences = expected.as_ref().map(|expected| match expected.plan.os {
-        Os::Linux => Comparison::new(&survey, expected).differences(),
-        Os::Windows => tree_differences(exact, &expected.plan).map(findings),
-    });
-    Ok(request.judge(survey, expected.as_ref(), differences))
-}
 
-fn findings(differences: Vec<Difference>) -> Vec<Finding> {
-    let finding = |Difference { subject, problem }| Finding { subject, problem };
-    differences.into_iter().map(finding).collect()
-}
-
-impl Request<'_> {
-    fn expect(&self, facts: &Facts, report: &dyn Reporter) -> Result<Option<Expected>> {
-        let Some((project, name)) = &self.expected else {
-            return Ok(None);
+    pub fn check(&self, mut expected: Option<Planned>, skip: &[String]) -> Result<Report> {
+        let mut plan = expected.as_mut().map(|it| &mut it.draft.plan);
+        if let Some(plan) = plan.as_mut().filter(|_| self.facts.is_none()) {
+            plan.entries.retain(|entry| entry.action.fits_overlay());
+        }
+        let on_windows = plan.filter(|plan| plan.os == Os::Windows);
+        let on_windows = on_windows.map(|plan| tree_differences(&self.files, plan));
+        let fs: &dyn ReadFs = match self.os {
+            Os::Linux => &self.files,
+            Os::Windows => &Caseless::new(&self.files),
         };
-        let nodes = [project.cluster.node(name, facts)?];
-        let needs = Needs::of(&project.cluster.spec, &nodes)?;
-        let has_credentials = needs.are_met(&needs.read(&project.store)?, Renewal::None)?;
-        if !has_credentials {
-            report.notice("the state lacks this node's credentials, so the content of keys and certificates is not compared with it");
-        }
-        let planned = project
-            .plan_nodes(&nodes, Lookup::Local, Issue::Nothing, report)?
-            .pop();
-        Ok(planned.map(|planned| Expected {
-            is_generic: nodes.iter().all(|node| node.spec.is_generic()),
-            has_artifacts: planned
-                .steps
-                .iter()
-                .any(|step| step.ran && step.tags.contains(&crate::steps::ARTIFACTS)),
-            plan: planned.plan,
-            has_credentials,
-        }))
+        let survey = Survey::of_directory(fs, self.facts.as_ref(), self.os)?;
+        Ok(judge(survey, expected.as_ref(), on_windows, skip))
     }
+}
 
-    fn judge(
-        &self,
-        mut survey: Survey,
-        expected: Option<&Expected>,
-        mut differences: Option<Result<Vec<Finding>>>,
-    ) -> Report {
-        if let Some(expected) = expected {
-            survey.expect(expected.is_generic, expected.has_artifacts);
-        }
-        let mut outcome = |check: &Check| match check.name {
-            name if self.skip.iter().any(|skipped| skipped == name) => {
-                Err(NotRun::skip("left out by --skip"))
+/// `on_windows` has what a Windows engine found by comparing the Plan itself.
+fn judge(
+    mut survey: Survey,
+    expected: Option<&Planned>,
+    mut on_windows: Option<Result<Vec<Difference>>>,
+    skip: &[String],
+) -> Report {
+    if let Some(Planned { node, steps, .. }) = expected {
+        let has_artifacts = steps
+            .iter()
+            .any(|it| it.ran && it.tags.contains(&ARTIFACTS));
+        survey.expect(node.spec.is_generic(), has_artifacts);
+    }
+    let mut report = Report::default();
+    for check in checks() {
+        match expected {
+            _ if skip.iter().any(|name| name == check.name) => {
+                report.add(check, Err(NotRun::skip("left out by --skip")), Vec::new())
             }
-            SPEC => Ok(differences
-                .take()
-                .ok_or(NotRun::skip("there is no spec"))??),
-            _ => check.run(&survey),
-        };
-        checks().map(|check| (check, outcome(check))).collect()
+            Some(Planned { draft, .. }) if check.name == SPEC => {
+                let comparison = Comparison {
+                    survey: &survey,
+                    draft,
+                };
+                let findings = comparison
+                    .differences(on_windows.take())
+                    .map_err(NotRun::from);
+                report.add(check, findings, comparison.not_compared());
+            }
+            _ => report.add(check, check.run(&survey), Vec::new()),
+        }
     }
+    report
 }

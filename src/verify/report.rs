@@ -6,10 +6,20 @@ use console::style;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::checks::{Check, Finding, NotRun, Outcome, Severity};
+use super::checks::{Check, Severity};
+use super::outcome::{Finding, NotRun, Outcome};
 use crate::platform::keywords;
 
-keywords! { Status { Passed = "passed", Failed = "failed", Skipped = "skipped", Broken = "broken" } }
+keywords! {
+    Status {
+        Passed = "passed",
+        /// It found nothing, but could not compare everything.
+        Incomplete = "incomplete",
+        Failed = "failed",
+        Skipped = "skipped",
+        Broken = "broken",
+    }
+}
 
 #[derive(Default)]
 pub struct Report {
@@ -19,6 +29,7 @@ pub struct Report {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Row {
     name: &'static str,
     severity: Severity,
@@ -27,31 +38,7 @@ struct Row {
     reason: Option<String>,
     remedy: &'static str,
     findings: Vec<Finding>,
-}
-
-impl FromIterator<(&'static Check, Outcome)> for Report {
-    fn from_iter<I: IntoIterator<Item = (&'static Check, Outcome)>>(outcomes: I) -> Self {
-        let row = |(check, outcome): (&Check, Outcome)| {
-            let (status, reason, findings) = match outcome {
-                Ok(findings) if findings.is_empty() => (Status::Passed, None, findings),
-                Ok(findings) => (Status::Failed, None, findings),
-                Err(NotRun::Skipped(reason)) => (Status::Skipped, Some(reason), Vec::new()),
-                Err(NotRun::Broken(reason)) => (Status::Broken, Some(reason), Vec::new()),
-            };
-            Row {
-                name: check.name,
-                severity: check.severity,
-                status,
-                reason,
-                remedy: check.remedy,
-                findings,
-            }
-        };
-        Self {
-            rows: outcomes.into_iter().map(row).collect(),
-            strict: false,
-        }
-    }
+    not_compared: Vec<Finding>,
 }
 
 impl Row {
@@ -62,11 +49,35 @@ impl Row {
             .iter()
             .map(|finding| format!("{}: {}", finding.subject, finding.problem));
         let remedy = (self.status == Status::Failed).then(|| format!("remedy: {}", self.remedy));
-        lines.chain(remedy).map(|line| printable(&line))
+        let gaps = (self.not_compared.iter())
+            .map(|it| format!("not compared: {}: {}", it.subject, it.problem));
+        lines.chain(remedy).chain(gaps).map(|line| printable(&line))
     }
 }
 
 impl Report {
+    pub(super) fn add(&mut self, check: &Check, outcome: Outcome, not_compared: Vec<Finding>) {
+        let (status, reason, findings) = match outcome {
+            Ok(findings) if !findings.is_empty() => (Status::Failed, None, findings),
+            Ok(findings) if not_compared.is_empty() => (Status::Passed, None, findings),
+            Ok(findings) => {
+                let reason = format!("{} not compared", not_compared.len());
+                (Status::Incomplete, Some(reason), findings)
+            }
+            Err(NotRun::Skipped(reason)) => (Status::Skipped, Some(reason), Vec::new()),
+            Err(NotRun::Broken(reason)) => (Status::Broken, Some(reason), Vec::new()),
+        };
+        self.rows.push(Row {
+            name: check.name,
+            severity: check.severity,
+            status,
+            reason,
+            remedy: check.remedy,
+            findings,
+            not_compared,
+        });
+    }
+
     fn is_fault(&self, row: &Row) -> bool {
         matches!(row.status, Status::Failed | Status::Broken)
             && (self.strict || row.severity == Severity::Error)
@@ -90,6 +101,7 @@ impl Report {
         for row in &self.rows {
             let label = match row.status {
                 Status::Passed => style("ok  ").green(),
+                Status::Incomplete => style("part").yellow(),
                 Status::Skipped => style("skip").dim(),
                 _ if self.is_fault(row) => style("FAIL").red(),
                 _ => style("warn").yellow(),
@@ -108,15 +120,16 @@ impl Report {
             row.details()
                 .for_each(|line| text += &format!("       {line}\n"));
         }
-        let [passed, failed, broken, skipped] = [
+        let [passed, incomplete, failed, broken, skipped] = [
             Status::Passed,
+            Status::Incomplete,
             Status::Failed,
             Status::Broken,
             Status::Skipped,
         ]
         .map(|status| self.count(status));
         text + &format!(
-            "checks: {passed} ok, {failed} with findings, {broken} unable to run, {skipped} skipped\n"
+            "checks: {passed} ok, {incomplete} incomplete, {failed} with findings, {broken} unable to run, {skipped} skipped\n"
         )
     }
 
@@ -133,6 +146,9 @@ impl Report {
             let body = match row.status {
                 Status::Passed => String::new(),
                 Status::Skipped => format!("<skipped message=\"{reason}\"/>"),
+                Status::Incomplete => {
+                    format!("<skipped message=\"{reason}\"/><system-out>{details}</system-out>")
+                }
                 _ if !self.is_fault(row) => format!("<system-out>{reason}{details}</system-out>"),
                 Status::Failed => {
                     failures += 1;
@@ -157,7 +173,7 @@ impl Report {
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"{}\" tests=\"{}\" failures=\"{failures}\" errors=\"{errors}\" skipped=\"{}\">\n{cases}  </testsuite>\n</testsuites>\n",
             xml(suite),
             self.rows.len(),
-            self.count(Status::Skipped),
+            self.count(Status::Skipped) + self.count(Status::Incomplete),
         )
     }
 }

@@ -1,7 +1,7 @@
 use std::fs;
 
 use super::{Caseless, tree_differences};
-use crate::plan::{Access, Action, Content, Entry, ImagePath, Plan, windows};
+use crate::plan::{Access, Action, Content, Entry, FileKind, ImagePath, Plan, windows};
 use crate::platform::Os;
 use crate::rootfs::Directory;
 
@@ -31,7 +31,7 @@ fn a_tree_is_judged_by_its_files_alone() {
         path: ImagePath::new(path).unwrap(),
         access: Access::root(0o600),
         content: Content::Bytes(text.into()),
-        secret: false,
+        kind: FileKind::Configuration,
     };
     let link = Action::Windows(windows::Action::DirectoryLink {
         path: ImagePath::new("/other/link").unwrap(),

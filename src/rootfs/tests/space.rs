@@ -3,8 +3,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::plan::{Access, Action, Content, HostFile, Plan};
+use crate::plan::{Access, Action, Content, FileKind, Plan};
 use crate::report::Reporter;
+use crate::rootfs::fixture::host_file;
 use crate::rootfs::fixture::*;
 use crate::rootfs::{Acl, Changes, Directory, ReadFs, RootFs, Space, Stat, changes, check_space};
 
@@ -55,11 +56,8 @@ fn big(at: &str, mebibytes: u64) -> Action {
     Action::File {
         path: path(at),
         access: Access::root(0o644),
-        content: Content::Host(HostFile {
-            path: "unread".into(),
-            size: mebibytes * MIB,
-        }),
-        secret: false,
+        content: Content::Host(host_file("unread", mebibytes * MIB)),
+        kind: FileKind::Configuration,
     }
 }
 

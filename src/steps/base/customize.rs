@@ -32,7 +32,11 @@ pub const STEPS: &[Step] = &[
 
 fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, packages) = (cx.node, &cx.user_files.packages);
-    let family = node.facts.os_family.or(node.spec.os_family);
+    let family = node
+        .base
+        .known()
+        .and_then(|it| it.os_family)
+        .or(node.spec.os_family);
     for package in packages {
         let other = packages.iter().find(|it| it.kind != package.kind);
         let clash = match (family, other) {
@@ -75,7 +79,7 @@ fn scripts(cx: &Context, out: &mut Builder) -> Result<()> {
     for (name, text) in &cx.user_files.scripts {
         out.add(Action::Run {
             name: name.clone(),
-            script: Content::Bytes(text.clone().into()),
+            script: Content::Bytes(text.as_bytes().into()),
         });
     }
     Ok(())

@@ -26,6 +26,6 @@ pub fn program_path(cx: &Context, name: &str) -> String {
 pub fn install_program(cx: &Context, out: &mut Builder, name: &str) -> Result<()> {
     match comes_in_a_package(cx, name) {
         true => Ok(()),
-        false => out.copy(program_path(cx, name), 0o755, cx.binary(name)?),
+        false => out.program(program_path(cx, name), name),
     }
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::programs::{install_program, is_packaged};
 use crate::document::to_yaml;
+use crate::plan::Reference;
 use crate::platform::InitSystem;
 use crate::spec::NetworkPlugin;
 use crate::steps::gate::conditions;
@@ -18,8 +19,8 @@ conditions! {
     CRICTL: "`containerd.install` or kubeadm bootstrap",
         |node| node.installs_containerd() || !node.cluster.is_static();
     PLUGINS: "`containerd.install`, or kubeadm bootstrap on a base that lacks them", |node| {
-        let base_has_them = node.facts.cni_bin_dir.as_ref() == Some(&node.layout.cni_bin);
-        node.installs_containerd() || !(node.cluster.is_static() || base_has_them)
+        let base_lacks_them = node.base.lacks(|it| it.cni_bin_dir.as_ref() == Some(&node.layout.cni_bin));
+        node.installs_containerd() || (!node.cluster.is_static() && base_lacks_them)
     };
 }
 
@@ -62,10 +63,11 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
-    for (name, file) in cx.artifacts.containerd(cx.node)? {
-        out.copy(cx.node.layout.program(&name), 0o755, file)?;
+    const SHIM: &str = "containerd-shim-runc-v2";
+    for name in ["containerd", SHIM, "ctr", "runc"] {
+        install_program(cx, out, name)?;
     }
-    install_program(cx, out, "runc")
+    out.programs(&cx.node.layout.bin, Reference::Shims { besides: SHIM })
 }
 
 fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -83,12 +85,8 @@ fn cni_plugins(cx: &Context, out: &mut Builder) -> Result<()> {
         return Ok(());
     }
     let has_calico = node.shared().network_plugin == NetworkPlugin::Calico;
-    for (name, file) in cx.artifacts.cni_plugins(node)? {
-        if !(has_calico && name.starts_with("calico")) {
-            out.copy(format!("{}/{name}", node.layout.cni_bin), 0o755, file)?;
-        }
-    }
-    Ok(())
+    let except = has_calico.then_some("calico");
+    out.programs(&node.layout.cni_bin, Reference::CniPlugins { except })
 }
 
 fn crictl_config(cx: &Context, out: &mut Builder) -> Result<()> {

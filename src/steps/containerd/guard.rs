@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::format::{CRI, Fault, IMAGES, RUNTIME, leaves};
 use super::uses_systemd;
-use crate::artifacts::normalize;
 use crate::node::Node;
+use crate::oci::normalize;
 
 const SOCKETS: [&str; 2] = [
     "/run/containerd/containerd.sock",

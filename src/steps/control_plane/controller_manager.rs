@@ -6,6 +6,7 @@ use super::{Client, ON_CONTROL_PLANE};
 use crate::pki::{Authority, names};
 use crate::release::{Component, rules};
 use crate::steps::kubernetes::{Pod, Probes, joined};
+use crate::steps::linux::pki::write_key;
 use crate::steps::{Builder, Context, Gate, Step};
 
 pub const STEPS: &[Step] = &[Step {
@@ -25,7 +26,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     } = Client::write(cx, out, names::CONTROLLER_MANAGER)?;
     let ca = Authority::Cluster.to_string();
     let front_proxy_ca = layout.cert(&Authority::FrontProxy.to_string());
-    out.secret(layout.key(&ca), cx.credentials.key(&ca)?)?;
+    write_key(cx, out, &ca, &[])?;
     let dual_stack = node.cluster.is_dual_stack();
     let only_prefix = if node.cluster.has_ipv6() {
         shared.node_prefix_ipv6

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::first_boot::binding;
+use super::binding;
 use crate::steps::Context;
 
 /// Tools find cluster DNS by this label and Service name, whichever server is behind them.

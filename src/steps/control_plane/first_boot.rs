@@ -3,16 +3,17 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{ON_CONTROL_PLANE, coredns};
+use super::{ON_CONTROL_PLANE, binding, coredns};
 use crate::document::to_yaml;
 use crate::pki::names;
+use crate::plan::FileKind;
 use crate::platform::InitSystem;
 use crate::release::rules;
 use crate::state::BOOTSTRAP_GROUP;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::kubeconfig;
 use crate::steps::linux::install_unit;
-use crate::steps::linux::pki::write_pair;
+use crate::steps::linux::pki::{private, write_pair};
 use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
@@ -31,13 +32,7 @@ pub const STEPS: &[Step] = &[
         summary: "kubectl, which applies the objects",
         tags: &["control-plane", "first-boot", ARTIFACTS],
         gate: Gate::when(ON_CONTROL_PLANE),
-        run: |cx, out| {
-            out.copy(
-                cx.node.layout.program("kubectl"),
-                0o755,
-                cx.binary("kubectl")?,
-            )
-        },
+        run: |cx, out| out.program(cx.node.layout.program("kubectl"), "kubectl"),
     },
     Step {
         name: "apply",
@@ -92,17 +87,6 @@ fn documents(objects: &[Value]) -> Result<String> {
         .map(to_yaml)
         .collect::<Result<Vec<_>>>()?
         .join("---\n"))
-}
-
-/// Binds a ClusterRole to a user or a group.
-pub fn binding(name: &str, role: &str, subject: Value) -> Value {
-    json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1",
-        "kind": "ClusterRoleBinding",
-        "metadata": {"name": format!("nodebake:{name}")},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
-        "subjects": [subject],
-    })
 }
 
 fn subject(kind: &str, name: &str) -> Value {
@@ -192,21 +176,21 @@ fn bootstrap_token(cx: &Context, out: &mut Builder) -> Result<()> {
         0o600,
         documents(&objects)?,
     )?;
-    out.secret(
-        path(cx, "21-bootstrap-token.yaml"),
-        to_yaml(&cx.credentials.token()?.api_object())?,
-    )
+    let secret = cx.credentials.token()?.map(|it| to_yaml(&it.api_object()));
+    let path = path(cx, "21-bootstrap-token.yaml");
+    out.credential(path, private(&[]), FileKind::Secret, secret.transpose()?)
 }
 
 /// An add-on may hold a Secret, so each is treated as one.
 fn addons(cx: &Context, out: &mut Builder) -> Result<()> {
-    for (index, (name, text)) in cx.user_files.addons.iter().enumerate() {
+    for (index, addon) in cx.user_files.addons.iter().enumerate() {
+        let name = &addon.name;
         let stem = name
             .rsplit_once('.')
             .map_or(name.as_str(), |(stem, _)| stem);
         out.secret(
             path(cx, &format!("50-{index:03}-{stem}.yaml")),
-            text.as_str(),
+            addon.text.as_str(),
         )?;
     }
     Ok(())

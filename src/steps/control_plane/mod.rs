@@ -8,6 +8,7 @@ mod first_boot;
 mod scheduler;
 
 use anyhow::Result;
+use serde_json::{Value, json};
 
 use super::gate::Condition;
 use super::kubernetes::{Args, feature_gates, kubeconfig};
@@ -63,4 +64,15 @@ impl Client {
             files,
         })
     }
+}
+
+/// Binds a ClusterRole to a user or a group.
+fn binding(name: &str, role: &str, subject: Value) -> Value {
+    json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": format!("nodebake:{name}")},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        "subjects": [subject],
+    })
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::document::to_yaml;
 use crate::node::Node;
 use crate::pki::Authority;
+use crate::plan::FileKind;
 use crate::steps::Context;
 use crate::values::Endpoint;
 
@@ -30,14 +31,26 @@ pub fn for_leaf(node: &Node, name: &str) -> Result<String> {
 
 /// For TLS bootstrap, with the token itself unless the node reads it from a file.
 /// `ca_file` and `token_file` are as the node's OS writes them.
-pub fn for_bootstrap(cx: &Context, ca_file: &str, token_file: Option<&str>) -> Result<String> {
+pub fn for_bootstrap(
+    cx: &Context,
+    ca_file: &str,
+    token_file: Option<&str>,
+) -> Result<(FileKind, Option<String>)> {
     let cluster =
         json!({"server": cx.node.api_endpoint()?.url(), "certificate-authority": ca_file});
-    let user = match token_file {
-        Some(file) => json!({"tokenFile": file}),
-        None => json!({"token": cx.credentials.token()?.bearer()}),
+    let (kind, user) = match token_file {
+        Some(file) => (FileKind::Configuration, Some(json!({"tokenFile": file}))),
+        None => {
+            let token = cx.credentials.token()?;
+            (
+                FileKind::Secret,
+                token.map(|it| json!({"token": it.bearer()})),
+            )
+        }
     };
-    document(&cx.node.shared().name, cluster, "kubelet-bootstrap", user)
+    let text =
+        user.map(|user| document(&cx.node.shared().name, cluster, "kubelet-bootstrap", user));
+    Ok((kind, text.transpose()?))
 }
 
 /// Holds everything, the key included.

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{Args, merged};
 use crate::digest::Hasher;
 use crate::document::to_yaml;
+use crate::oci::normalize;
 use crate::platform::OsFamily;
 use crate::release::rules;
 use crate::spec::{Config, Mount};
@@ -166,6 +167,7 @@ impl Pod {
                 "volumes": volumes,
             },
         });
+        out.draft.images.insert(normalize(&self.image));
         out.file(
             format!("{}/{file_name}", cx.node.layout.manifests),
             0o600,

@@ -36,12 +36,9 @@ pub const STEPS: &[Step] = &[
         summary: "`calico` in the kubelet's old directory of exec plugins",
         tags: &["network", "cni", "calico", ARTIFACTS],
         gate: Gate::when(&[LINUX, CALICO, EXEC_PLUGIN]),
-        run: |cx, out| {
-            out.copy(
-                "/usr/libexec/kubernetes/kubelet-plugins/net/exec/calico/calico",
-                0o755,
-                cx.binary("calico")?,
-            )
+        run: |_, out| {
+            let path = "/usr/libexec/kubernetes/kubelet-plugins/net/exec/calico/calico";
+            out.program(path, "calico")
         },
     },
 ];
@@ -62,11 +59,7 @@ fn bridge(cx: &Context, out: &mut Builder) -> Result<()> {
 /// Calico builds both from one program, which tells them apart by its name.
 fn calico(cx: &Context, out: &mut Builder) -> Result<()> {
     let dir = &cx.node.layout.cni_bin;
-    let calico = cx.binary("calico")?;
-    let ipam = cx
-        .artifacts
-        .optional_binary(cx.node, "calico-ipam")?
-        .unwrap_or_else(|| calico.clone());
-    out.copy(format!("{dir}/calico"), 0o755, calico)?;
-    out.copy(format!("{dir}/calico-ipam"), 0o755, ipam)
+    let ipam = cx.supplied.get("calico-ipam").unwrap_or(&"calico");
+    out.program(format!("{dir}/calico"), "calico")?;
+    out.program(format!("{dir}/calico-ipam"), ipam)
 }

@@ -39,7 +39,7 @@ pub const STEPS: &[Step] = &[
 
 fn version(node: &Node) -> Option<Version> {
     match node.installs_containerd() {
-        true => crate::artifacts::containerd_version(node),
+        true => node.containerd_version(),
         false => node.spec.containerd.version.clone(),
     }
 }

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::identity::{IDENTIFY_SCRIPT, IDENTITY_FILE};
 use super::kubelet::ENV_FILE;
-use super::runtime;
 use super::system::MODULES_FILE;
+use super::{install_unit, runtime};
 use crate::facts::SYSCTL_FILE;
 use crate::platform::OsFamily;
 use crate::steps::when::{LINUX, STATIC, SYSTEMD, SYSVINIT};
@@ -43,22 +43,6 @@ pub const STEPS: &[Step] = &[
         run: prepare,
     },
 ];
-
-/// Writes the unit from the template of its name, and enables it.
-pub fn install_unit(cx: &Context, out: &mut Builder, unit: &str, values: Value) -> Result<()> {
-    let path = format!("/etc/systemd/system/{unit}");
-    // The CIS benchmark wants the kubelet's unit private.
-    let mode = if unit == "kubelet.service" {
-        0o600
-    } else {
-        0o644
-    };
-    out.file(&path, mode, cx.render(unit, values)?)?;
-    out.link(
-        format!("/etc/systemd/system/multi-user.target.wants/{unit}"),
-        path,
-    )
-}
 
 fn values(cx: &Context) -> Value {
     let layout = &cx.node.layout;
@@ -98,7 +82,7 @@ fn install_init_script(
         }
     };
     let script = format!("/etc/init.d/{name}");
-    out.file(&script, 0o755, cx.render(template, values(cx))?)?;
+    out.service(name, &script, 0o755, cx.render(template, values(cx))?)?;
     for level in 0..=6 {
         let link = if (2..=5).contains(&level) {
             format!("S{order}")

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::pki::{write_pair, write_private};
+use super::pki::{private, write_pair};
 use super::runtime;
 use crate::document::{merge_patch, to_yaml};
 use crate::pki::{self, Authority, names};
+use crate::plan::FileKind;
 use crate::platform::InitSystem;
 use crate::release::{Component, rules};
 use crate::steps::base::install_program;
@@ -136,7 +137,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let serves = node.has_serving_certificate();
     let driver = json!(node.cgroup_driver());
     // Pods cannot reach systemd-resolved's stub on 127.0.0.53, so they get the servers behind it.
-    let resolv_conf = if node.facts.systemd_resolved {
+    let resolv_conf = if node.base.known().is_some_and(|it| it.systemd_resolved) {
         "/run/systemd/resolve/resolv.conf"
     } else {
         "/etc/resolv.conf"
@@ -183,24 +184,24 @@ fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
     let (leaf, readers) = (pki::kubelet_client(node), &node.spec.kubelet.readers);
     write_pair(cx, out, &leaf, readers)?;
     let text = kubeconfig::with_files(node, "kubelet", &layout.cert(&leaf), &layout.key(&leaf))?;
-    write_private(out, &layout.config_file(KUBECONFIG), &text, readers, false)
+    out.credential(
+        layout.config_file(KUBECONFIG),
+        private(readers),
+        FileKind::Configuration,
+        Some(text),
+    )
 }
 
 fn bootstrap_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout) = (cx.node, &cx.node.layout);
     let token_file = node.spec.token_file.as_deref();
-    let text = kubeconfig::for_bootstrap(
+    let (kind, text) = kubeconfig::for_bootstrap(
         cx,
         &layout.cert(&Authority::Cluster.to_string()),
         token_file,
     )?;
     // The kubelet writes this one itself, and would keep to another node's that the base held.
     out.remove(&layout.config, [KUBECONFIG])?;
-    write_private(
-        out,
-        &layout.config_file(BOOTSTRAP_KUBECONFIG),
-        &text,
-        &node.spec.kubelet.readers,
-        token_file.is_none(),
-    )
+    let access = private(&node.spec.kubelet.readers);
+    out.credential(layout.config_file(BOOTSTRAP_KUBECONFIG), access, kind, text)
 }

@@ -9,11 +9,12 @@ mod kube_proxy;
 mod kubelet;
 mod network;
 pub(super) mod pki;
-pub(super) mod preload;
+mod preload;
 pub(super) mod runtime;
 mod system;
+mod unit;
 
-pub(super) use init::install_unit;
+pub(super) use unit::install_unit;
 
 use super::Step;
 use crate::templates::{Embedded, embed};
@@ -32,7 +33,7 @@ pub const STEPS: &[&[Step]] = &[
     balancer::STEPS,
 ];
 
-pub const LATE_STEPS: &[&[Step]] = &[preload::STEPS];
+pub const LISTING_STEPS: &[&[Step]] = &[preload::STEPS];
 
 pub const TEMPLATES: &[Embedded] = embed!("templates":
     "Corefile",

@@ -100,13 +100,15 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn manager(node: &Node, network: &Network) -> NetworkManager {
-    network.manager.or(node.facts.network_manager).unwrap_or(
-        match (node.init_system, node.os_family) {
+    let found = node.base.known().and_then(|it| it.network_manager);
+    network
+        .manager
+        .or(found)
+        .unwrap_or(match (node.init_system, node.os_family) {
             (InitSystem::Systemd, _) => NetworkManager::Networkd,
             (InitSystem::Sysvinit, OsFamily::Redhat) => NetworkManager::NetworkScripts,
             (InitSystem::Sysvinit, _) => NetworkManager::Ifupdown,
-        },
-    )
+        })
 }
 
 fn family(node: &Node, network: &Network, ipv6: bool) -> Option<Value> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::pki::{Authority, names};
-use crate::plan::{Access, Content};
+use crate::plan::{Access, FileKind};
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::kubeconfig;
 use crate::steps::when::{LINUX, STATIC};
@@ -48,40 +48,27 @@ pub const STEPS: &[Step] = &[
 
 /// A CA's certificate, or a public key.
 pub fn write_public(cx: &Context, out: &mut Builder, name: &str) -> Result<()> {
-    out.file(cx.node.layout.cert(name), 0o644, cx.credentials.cert(name)?)
+    let (path, text) = (cx.node.layout.cert(name), cx.credentials.cert(name)?);
+    out.credential(path, Access::root(0o644), FileKind::Configuration, text)
+}
+
+pub fn write_key(cx: &Context, out: &mut Builder, name: &str, readers: &[Name]) -> Result<()> {
+    let (path, text) = (cx.node.layout.key(name), cx.credentials.key(name)?);
+    out.credential(path, private(readers), FileKind::Secret, text)
 }
 
 pub fn write_pair(cx: &Context, out: &mut Builder, name: &str, readers: &[Name]) -> Result<()> {
-    let layout = &cx.node.layout;
-    write_private(
-        out,
-        &layout.cert(name),
-        cx.credentials.cert(name)?,
-        readers,
-        false,
-    )?;
-    write_private(
-        out,
-        &layout.key(name),
-        cx.credentials.key(name)?,
-        readers,
-        true,
-    )
+    let (path, text) = (cx.node.layout.cert(name), cx.credentials.cert(name)?);
+    out.credential(path, private(readers), FileKind::Configuration, text)?;
+    write_key(cx, out, name, readers)
 }
 
-/// A file for root and the `readers` alone.
-pub fn write_private(
-    out: &mut Builder,
-    path: &str,
-    text: &str,
-    readers: &[Name],
-    secret: bool,
-) -> Result<()> {
-    let access = Access {
+/// For root and the `readers` alone.
+pub fn private(readers: &[Name]) -> Access {
+    Access {
         readers: readers.iter().map(Name::to_string).collect(),
         ..Access::root(0o600)
-    };
-    out.file_with(path, access, Content::Bytes(text.into()), secret)
+    }
 }
 
 fn worker_only(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -120,18 +107,22 @@ fn extra_certificates(cx: &Context, out: &mut Builder) -> Result<()> {
         let Some(file) = &extra.kubeconfig else {
             continue;
         };
-        let text = kubeconfig::embedding(
-            &node.shared().name,
-            &file
-                .server
-                .clone()
-                .map_or_else(|| node.api_endpoint(), Ok)?,
-            credentials.cert(&Authority::Cluster.to_string())?,
-            extra.common_name.as_deref().unwrap_or(name),
-            credentials.cert(name)?,
-            credentials.key(name)?,
+        let server = file
+            .server
+            .clone()
+            .map_or_else(|| node.api_endpoint(), Ok)?;
+        let user = extra.common_name.as_deref().unwrap_or(name);
+        let ca = credentials.cert(&Authority::Cluster.to_string())?;
+        let pair = credentials.cert(name)?.zip(credentials.key(name)?);
+        let text = ca.zip(pair).map(|(ca, (cert, key))| {
+            kubeconfig::embedding(&node.shared().name, &server, ca, user, cert, key)
+        });
+        out.credential(
+            file.path.0.as_str(),
+            private(&extra.readers),
+            FileKind::Secret,
+            text.transpose()?,
         )?;
-        write_private(out, file.path.0.as_str(), &text, &extra.readers, true)?;
     }
     Ok(())
 }

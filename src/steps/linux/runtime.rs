@@ -59,8 +59,12 @@ pub fn services(cx: &Context) -> &'static [&'static str] {
 }
 
 pub fn check_installed(cx: &Context, program: &str) {
-    let facts = cx.node.facts;
-    if facts.os.is_some() && !facts.runtime_programs.iter().any(|found| found == program) {
+    if cx
+        .node
+        .base
+        .known()
+        .is_some_and(|it| !it.has_program(program))
+    {
         cx.warn(format!(
             "the base image has no {program}, and the node can run no pod until it does"
         ));

@@ -168,7 +168,10 @@ fn reserved_ports(cx: &Context) -> String {
         .0
         .get(RESERVED_PORTS)
         .and_then(Option::as_deref);
-    let mut ports = node.facts.reserved_ports.clone();
+    let mut ports = node
+        .base
+        .known()
+        .map_or(Vec::new(), |it| it.reserved_ports.clone());
     ports.extend(
         own.into_iter()
             .flat_map(|list| list.split(','))

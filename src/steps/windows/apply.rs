@@ -3,9 +3,10 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::layout::{KUBEADM_FLAGS, OPEN, native};
+use super::layout::{KUBEADM_FLAGS, native};
 use super::{WINDOWS, checks, first_boot, script};
 use crate::plan::windows::{Action, Service, Shape, tree};
+use crate::plan::{Content, Draft, Unresolved};
 use crate::steps::{Builder, Context, Gate, Step};
 
 const SCRIPT: &str = "/nodebake/apply.ps1";
@@ -26,12 +27,22 @@ pub const STEPS: &[Step] = &[Step {
 }];
 
 fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
-    checks::respell(&mut out.plan)?;
-    // The script protects itself too, so it is planned before its text is known.
-    let mut with_script = Builder::new(out.plan.os);
-    with_script.plan = out.plan.clone();
-    with_script.file(SCRIPT, OPEN, "")?;
-    let plan = &with_script.plan;
+    checks::respell(&mut out.draft.plan)?;
+    let text = out.draft.knows_paths().then(|| text(cx, out.draft));
+    out.listing(SCRIPT, text.transpose()?)
+}
+
+fn text(cx: &Context, draft: &Draft) -> Result<String> {
+    // Only paths and rights matter here, and the script protects itself too.
+    let mut all = draft.clone();
+    Builder {
+        draft: &mut all,
+        step: "",
+    }
+    .listing(SCRIPT, None)?;
+    let empty = |file: &Unresolved| file.entry(file.path.clone(), Content::Bytes(Vec::new()));
+    all.plan.entries.extend(all.unresolved.iter().map(empty));
+    let plan = &all.plan;
 
     let (mut descriptors, mut links) = (Vec::new(), Vec::new());
     for (path, item) in tree(plan)? {
@@ -54,5 +65,5 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
         "kubeadm_flags": native(cx, KUBEADM_FLAGS),
         "first_boot": has_first_boot.then(|| native(cx, first_boot::SCRIPT)),
     });
-    out.file(SCRIPT, OPEN, script(cx, "apply.ps1", values)?)
+    script(cx, "apply.ps1", values)
 }

@@ -8,7 +8,6 @@ use crate::node::Node;
 use crate::plan::windows::SETUP_COMPLETE;
 use crate::plan::{Action, ImagePath, Plan};
 use crate::spec::Runtime;
-use crate::steps::{Builder, Context};
 
 /// Windows' `MAX_PATH`, less the drive and the final NUL.
 const MAX_PATH: usize = 257;
@@ -16,13 +15,12 @@ const DEVICES: [&str; 6] = ["con", "prn", "aux", "nul", "conin$", "conout$"];
 const NTFS_OWN: &str =
     "$attrdef $badclus $bitmap $boot $extend $logfile $mft $mftmirr $secure $upcase $volume";
 
-pub fn finish(cx: &Context, out: &mut Builder) -> Result<()> {
-    let node = cx.node;
+pub fn finish(node: &Node, plan: &mut Plan) -> Result<()> {
     if node.is_linux() {
         return Ok(());
     }
     settings(node)?;
-    for action in out.plan.actions() {
+    for action in plan.actions() {
         let Some(path) = action.claim() else { continue };
         let fault = match action {
             Action::Link { .. } => Some(format!(
@@ -36,7 +34,7 @@ pub fn finish(cx: &Context, out: &mut Builder) -> Result<()> {
             return Err(node.fault(&["files", &index.unwrap_or(0).to_string()], fault));
         }
     }
-    respell(&mut out.plan)
+    respell(plan)
 }
 
 fn settings(node: &Node) -> Result<()> {

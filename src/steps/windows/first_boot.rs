@@ -1,26 +1,22 @@
 //! What only a running Windows can do.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use serde_json::json;
 
-use super::layout::{BIN, CONTAINERD, OPEN, POWERSHELL_DIR, native};
+use super::layout::{BIN, CONTAINERD, POWERSHELL_DIR, native};
 use super::{WINDOWS, add, runtime, script};
-use crate::artifacts::ImageArchive;
-use crate::plan::ImagePath;
 use crate::plan::windows::Action;
+use crate::plan::{ImageArchive, Preload};
 use crate::steps::kubernetes::kubelet;
-use crate::steps::linux::preload;
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step, preload};
 use crate::values::PortRange;
 
 pub const SCRIPT: &str = "/nodebake/first-boot.ps1";
-const IMAGES_STEP: &str = "windows-images";
+const IMAGES: &str = "/nodebake/images";
 
 pub const STEPS: &[Step] = &[
     Step {
-        name: IMAGES_STEP,
+        name: "windows-images",
         summary: "Image archives, for first boot to import. `bake` warns of an image that has no build for the base's Windows",
         tags: &[ARTIFACTS],
         gate: Gate::when(&[WINDOWS]),
@@ -35,30 +31,21 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-/// By their paths in the image.
-fn archives(cx: &Context, out: &Builder) -> Result<BTreeMap<String, ImageArchive>> {
-    let path = |archive: &_| format!("/nodebake/images/{}", preload::file_name(archive));
-    let archives = preload::archives(cx, out)?.into_iter();
-    Ok(archives.map(|archive| (path(&archive), archive)).collect())
-}
-
 fn images(cx: &Context, out: &mut Builder) -> Result<()> {
-    let store = ImagePath::new(format!("/ProgramData/{}", runtime::service(cx)))?;
-    for (path, archive) in archives(cx, out)? {
-        check_builds(cx, &archive);
-        let room = (store.clone(), archive.imported_size);
-        out.plan.headroom.push(room);
-        out.copy(path, 0o644, archive.file)?;
-    }
-    Ok(())
+    preload::check(cx, out)?;
+    let archives = cx.preloads.iter().filter_map(Preload::archive);
+    archives.for_each(|archive| check_builds(cx, archive));
+    let store = format!("/ProgramData/{}", runtime::service(cx));
+    preload::place(cx.node, out, cx.preloads.iter(), IMAGES, &store)
 }
 
 /// An image's `os.version`, such as `10.0.20348.2700`, names the Windows build that it was made for.
 fn check_builds(cx: &Context, archive: &ImageArchive) {
-    let Some(guest) = cx.node.facts.windows_build.map(|it| it.to_string()) else {
+    let build = cx.node.base.known().and_then(|it| it.windows_build);
+    let Some(guest) = build.map(|it| it.to_string()) else {
         return;
     };
-    for image in &archive.images {
+    for image in &archive.contents.images {
         // An image for HostProcess containers names no version, and runs on any.
         let variants = image.variants.iter();
         let builds = variants.map(|it| it.os_version.as_ref()?.split('.').nth(2));
@@ -108,35 +95,31 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
     let ports @ PortRange(first, last) = dynamic_ports(cx)?;
     let exclusions = excluded_programs(cx);
     let host_network = kubelet::uses_dockershim(cx);
-    let has_images = out
-        .plan
-        .entries
-        .iter()
-        .any(|entry| entry.step == IMAGES_STEP);
-    let archives = if has_images {
-        archives(cx, out)?
-    } else {
-        BTreeMap::new()
-    };
 
     let mut tasks = vec![format!("set the dynamic ports to {ports}")];
     if !exclusions.is_empty() {
         tasks.push(format!("exclude from Defender: {}", exclusions.join(", ")));
     }
     tasks.extend(host_network.then(|| "make Docker's NAT network `host`".into()));
-    let images = archives.values().flat_map(|archive| &archive.images);
-    tasks.extend(images.map(|image| format!("import {}", image.name)));
+    let images = cx.preloads.iter().flat_map(Preload::names);
+    tasks.extend(images.map(|image| format!("import {image}")));
 
-    let entry = |(path, archive): (&String, _)| preload::entry(cx.node, archive, &native(cx, path));
-    let values = json!({
-        "ports": {"first": first, "count": last - first + 1},
-        "exclusions": exclusions,
-        "runtime": runtime::service(cx),
-        "containerd_dir": native(cx, CONTAINERD),
-        "host_network": host_network,
-        "archives": archives.iter().map(entry).collect::<Vec<_>>(),
+    let text = preload::by_path(cx.preloads.iter(), IMAGES).map(|mut archives| {
+        archives.sort_by(|a, b| a.0.cmp(&b.0));
+        let entries = archives
+            .iter()
+            .map(|(path, it)| preload::entry(cx.node, it, &native(cx, path)));
+        let values = json!({
+            "ports": {"first": first, "count": last - first + 1},
+            "exclusions": exclusions,
+            "runtime": runtime::service(cx),
+            "containerd_dir": native(cx, CONTAINERD),
+            "host_network": host_network,
+            "archives": Vec::from_iter(entries),
+        });
+        script(cx, "first-boot.ps1", values)
     });
-    out.file(SCRIPT, OPEN, script(cx, "first-boot.ps1", values)?)?;
+    out.listing(SCRIPT, text.transpose()?)?;
     let line = format!(
         r#"@"{POWERSHELL_DIR}\powershell.exe" -ExecutionPolicy Bypass -NoProfile -NonInteractive -File %SystemDrive%{}"#,
         SCRIPT.replace('/', "\\")

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::WINDOWS;
-use super::layout::{BIN, CA, KUBELET_PKI, OPEN, PRIVATE, own_directories, portable};
+use super::layout::{BIN, CA, KUBELET_PKI, PRIVATE, own_directories, portable};
 use super::service::{self, Program};
 use crate::document::to_yaml;
 use crate::release::{Component, rules};
@@ -22,7 +22,7 @@ pub const STEPS: &[Step] = &[
         summary: "`kube-proxy.exe`",
         tags: &["kube-proxy", ARTIFACTS],
         gate: Gate::when(&[WINDOWS, STATIC, KUBE_PROXY]),
-        run: |cx, out| out.copy(format!("{BIN}/{PROGRAM}"), OPEN, cx.binary(PROGRAM)?),
+        run: |_, out| out.program(format!("{BIN}/{PROGRAM}"), PROGRAM),
     },
     Step {
         name: "windows-kube-proxy-config",

@@ -12,6 +12,7 @@ use super::{WINDOWS, add, runtime, script};
 use crate::document::{merge_patch, to_yaml};
 use crate::pki::Authority;
 use crate::plan::windows::Action;
+use crate::plan::{Access, FileKind};
 use crate::release::Component;
 use crate::steps::kubernetes::{Args, feature_gates, joined, kubeconfig, kubelet, merged};
 use crate::steps::when::STATIC;
@@ -70,12 +71,8 @@ fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
         (LOG_RUNNER, service::uses_log_runner(cx)),
     ];
     for (name, is_needed) in needed {
-        let file = match is_needed {
-            true => Some(cx.binary(name)?),
-            false => cx.artifacts.optional_binary(node, name)?,
-        };
-        if let Some(file) = file {
-            out.copy(format!("{BIN}/{name}"), OPEN, file)?;
+        if is_needed || cx.supplied.contains(name) {
+            out.program(format!("{BIN}/{name}"), name)?;
         }
     }
     if service::is_native(cx) {
@@ -88,10 +85,11 @@ fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
     };
     let lack = format!("nssm needs {}", native(cx, &path));
     let remedy = "put nssm.exe among the binaries, or use windows_service";
-    match cx.artifacts.optional_binary(node, NSSM)? {
-        Some(file) => out.copy(path, OPEN, file)?,
-        None if is_a_file(&path) || node.facts.runtime_programs.iter().any(|it| it == "nssm") => {}
-        None if node.facts.os.is_some() => {
+    match node.base.known() {
+        _ if cx.supplied.contains(NSSM) => out.program(path, NSSM)?,
+        _ if is_a_file(&path) => {}
+        Some(facts) if facts.has_program("nssm") => {}
+        Some(_) => {
             let message = format!("{lack}, which the base does not have; {remedy}");
             return Err(node.fault(&["windows", "serviceManager"], message));
         }
@@ -186,14 +184,11 @@ fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
         ));
     }
     let ca = cx.credentials.cert(&Authority::Cluster.to_string())?;
-    out.file(CA, 0o600, ca)?;
+    out.credential(CA, Access::root(0o600), FileKind::Configuration, ca)?;
     // The kubelet writes these itself, and would keep to another node's that the base held.
     out.remove(CONFIG, [KUBECONFIG])?;
     out.remove(KUBELET_PKI, ["kubelet*"])?;
     let token_file = node.spec.token_file.as_ref().map(|it| portable(cx, it));
-    let text = kubeconfig::for_bootstrap(cx, &portable(cx, CA), token_file.as_deref())?;
-    match token_file {
-        Some(_) => out.file(BOOTSTRAP_KUBECONFIG, 0o600, text),
-        None => out.secret(BOOTSTRAP_KUBECONFIG, text),
-    }
+    let (kind, text) = kubeconfig::for_bootstrap(cx, &portable(cx, CA), token_file.as_deref())?;
+    out.credential(BOOTSTRAP_KUBECONFIG, Access::root(0o600), kind, text)
 }

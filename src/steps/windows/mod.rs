@@ -28,11 +28,10 @@ pub const STEPS: &[&[Step]] = &[
     runtime::STEPS,
     kubelet::STEPS,
     kube_proxy::STEPS,
-    first_boot::STEPS,
 ];
 
 /// `apply.ps1` is made from all that the other steps planned.
-pub const LATE_STEPS: &[&[Step]] = &[apply::STEPS];
+pub const LISTING_STEPS: &[&[Step]] = &[first_boot::STEPS, apply::STEPS];
 
 pub const TEMPLATES: &[Embedded] = embed!("windows":
     "RestartKubelet.ps1",

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::layout::{CNI_BIN, CNI_CONFIG, CONTAINERD, OPEN, native, own_directories, portable};
 use super::{WINDOWS, add};
-use crate::artifacts::containerd_version;
+use crate::plan::Reference;
 use crate::plan::windows::{Action, Service, Value, command_line};
 use crate::release::rules;
 use crate::spec::Downloadable;
@@ -15,6 +15,7 @@ use crate::steps::linux::runtime::check_installed;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step, when};
 
 const DAEMON: &str = "containerd.exe";
+const SHIM: &str = "containerd-shim-runhcs-v1.exe";
 
 pub const STEPS: &[Step] = &[
     Step {
@@ -54,14 +55,10 @@ pub fn service(cx: &Context) -> &'static str {
     }
 }
 
-fn is_supplied(cx: &Context) -> Result<bool> {
-    let node = cx.node;
-    let downloads = &node.cluster.spec.artifacts.download;
-    match node.spec.containerd.install {
-        Some(install) => Ok(install),
-        None if downloads.contains(&Downloadable::Containerd) => Ok(true),
-        None => Ok(cx.artifacts.optional_binary(node, DAEMON)?.is_some()),
-    }
+fn is_supplied(cx: &Context) -> bool {
+    let downloads = &cx.node.cluster.spec.artifacts.download;
+    let by_default = downloads.contains(&Downloadable::Containerd) || cx.supplied.contains(DAEMON);
+    cx.node.spec.containerd.install.unwrap_or(by_default)
 }
 
 fn check(cx: &Context, _: &mut Builder) -> Result<()> {
@@ -75,7 +72,7 @@ fn check(cx: &Context, _: &mut Builder) -> Result<()> {
                 endpoint(cx)
             ));
         }
-    } else if !is_supplied(cx)? {
+    } else if !is_supplied(cx) {
         check_installed(cx, "containerd");
     }
     if node.cluster.spec.kubernetes.images.pause.is_none() && !cx.under(&rules::WINDOWS_PAUSE) {
@@ -88,16 +85,15 @@ fn check(cx: &Context, _: &mut Builder) -> Result<()> {
 }
 
 fn install(cx: &Context, out: &mut Builder) -> Result<()> {
-    if !is_supplied(cx)? {
+    if !is_supplied(cx) {
         return Ok(());
     }
     own_directories(out, &[(CONTAINERD, OPEN)])?;
-    for (name, file) in cx.artifacts.containerd(cx.node)? {
-        out.copy(format!("{CONTAINERD}/{name}"), OPEN, file)?;
+    let crictl = cx.supplied.get("crictl.exe");
+    for name in [DAEMON, SHIM, "ctr.exe"].iter().chain(crictl) {
+        out.program(format!("{CONTAINERD}/{name}"), name)?;
     }
-    if let Some(crictl) = cx.artifacts.optional_binary(cx.node, "crictl.exe")? {
-        out.copy(format!("{CONTAINERD}/crictl.exe"), OPEN, crictl)?;
-    }
+    out.programs(CONTAINERD, Reference::Shims { besides: SHIM })?;
     let directory = native(cx, CONTAINERD);
     let service = Service {
         name: "containerd",
@@ -121,8 +117,8 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let has_settings = !settings.config.0.is_empty()
         || settings.config_file.is_some()
         || !settings.mirrors.is_empty();
-    let version = match is_supplied(cx)? {
-        true => containerd_version(node),
+    let version = match is_supplied(cx) {
+        true => node.containerd_version(),
         false if has_settings => settings.version.clone(),
         false => return Ok(()),
     };

@@ -4,10 +4,10 @@ mod cis;
 mod credentials;
 mod kubelet;
 mod pods;
+mod record;
 mod system;
 
-use std::fmt::Display;
-
+use super::outcome::{Finding, NotRun, Outcome};
 use super::survey::Survey;
 use crate::platform::keywords;
 
@@ -27,23 +27,6 @@ pub struct Check {
     run: fn(&Survey) -> Outcome,
 }
 
-/// No findings is a pass.
-pub type Outcome = Result<Vec<Finding>, NotRun>;
-
-#[derive(Debug, serde::Serialize)]
-pub struct Finding {
-    pub subject: String,
-    pub problem: String,
-}
-
-#[derive(Clone, Debug)]
-pub enum NotRun {
-    /// The check is not for this kind of image.
-    Skipped(String),
-    /// It is, but something could not be read.
-    Broken(String),
-}
-
 const AGAINST_SPEC: &[Check] = &[Check {
     name: SPEC,
     severity: Severity::Error,
@@ -55,6 +38,7 @@ const AGAINST_SPEC: &[Check] = &[Check {
 pub fn all() -> impl Iterator<Item = &'static Check> {
     [
         AGAINST_SPEC,
+        record::CHECKS,
         kubelet::CHECKS,
         pods::CHECKS,
         credentials::CHECKS,
@@ -68,26 +52,5 @@ pub fn all() -> impl Iterator<Item = &'static Check> {
 impl Check {
     pub(super) fn run(&self, survey: &Survey) -> Outcome {
         (self.run)(survey)
-    }
-}
-
-impl Finding {
-    pub fn new(subject: impl Display, problem: impl Display) -> Self {
-        Self {
-            subject: subject.to_string(),
-            problem: problem.to_string(),
-        }
-    }
-}
-
-impl NotRun {
-    pub fn skip(reason: &str) -> Self {
-        Self::Skipped(reason.to_owned())
-    }
-}
-
-impl From<anyhow::Error> for NotRun {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Broken(format!("{error:#}"))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::kubelet::containerd_setting;
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
-use crate::artifacts::normalize;
+use crate::oci::normalize;
 
 pub const CHECKS: &[Check] = &[
     Check {

@@ -152,11 +152,10 @@ fn swap(survey: &Survey) -> Outcome {
 fn resolver(survey: &Survey) -> Outcome {
     survey.linux_only()?;
     let kubelet = survey.kubelet()?;
-    if survey.facts.os.is_none() || kubelet.awaits_kubeadm() {
-        return Err(NotRun::skip(
-            "the base or the kubelet's configuration is not here",
-        ));
-    }
+    let facts = survey.facts.filter(|_| !kubelet.awaits_kubeadm());
+    let facts = facts.ok_or(NotRun::skip(
+        "the base or the kubelet's configuration is not here",
+    ))?;
     let path = kubelet
         .text("resolv-conf", "/resolvConf")
         .unwrap_or_else(|| "/etc/resolv.conf".into());
@@ -165,7 +164,7 @@ fn resolver(survey: &Survey) -> Outcome {
     } else {
         survey.fs.resolve(&path)?
     };
-    let problem = match survey.facts.systemd_resolved {
+    let problem = match facts.systemd_resolved {
         false if leads_to.starts_with("/run/systemd/resolve") => {
             Some("will be missing, as systemd-resolved is off")
         }

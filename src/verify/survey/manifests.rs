@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::artifacts::normalize;
+use crate::oci::normalize;
 use crate::rootfs::ReadFs;
 
 /// A file that the kubelet would read, whatever its extension.

@@ -7,8 +7,9 @@ mod preloaded;
 mod programs;
 mod service;
 
-use std::cell::OnceCell;
-use std::path::Path;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -18,17 +19,20 @@ pub use kubelet::Kubelet;
 pub use manifests::Manifest;
 pub use preloaded::Preloaded;
 
-use super::checks::NotRun;
-use crate::facts::Facts;
+use super::outcome::NotRun;
+use crate::digest::{Digest, Hasher};
+use crate::facts::{self, Facts};
 use crate::platform::Os;
+use crate::record::Record;
 use crate::release::Version;
-use crate::rootfs::{ReadFs, Stat};
+use crate::rootfs::{Kind, ReadFs, Stat};
 
 type Lazy<T> = OnceCell<Result<T, NotRun>>;
 
 pub struct Survey<'a> {
     pub fs: &'a dyn ReadFs,
-    pub facts: &'a Facts,
+    /// `None` for an overlay.
+    pub facts: Option<&'a Facts>,
     pub os: Os,
     /// Whoever rendered a directory without being root, and so owns all of it.
     renderer: Option<(u32, u32)>,
@@ -42,6 +46,8 @@ pub struct Survey<'a> {
     manifests: Lazy<Vec<Manifest>>,
     credentials: Lazy<Credentials>,
     preloaded: Lazy<Preloaded>,
+    record: Lazy<Option<Record>>,
+    digests: RefCell<HashMap<PathBuf, Digest>>,
 }
 
 fn lazy<T>(cell: &Lazy<T>, read: impl FnOnce() -> Result<T, NotRun>) -> Result<&T, NotRun> {
@@ -55,11 +61,18 @@ impl<'a> Survey<'a> {
         windows_service: Option<Vec<String>>,
     ) -> Self {
         Self {
+            windows_service,
+            ..Self::new(fs, Some(facts), facts.os.unwrap_or(Os::Linux))
+        }
+    }
+
+    fn new(fs: &'a dyn ReadFs, facts: Option<&'a Facts>, os: Os) -> Self {
+        Self {
             fs,
             facts,
-            os: facts.os.unwrap_or(Os::Linux),
+            os,
             renderer: None,
-            windows_service,
+            windows_service: None,
             stated_generic: None,
             has_artifacts: true,
             kubelet: Lazy::new(),
@@ -67,18 +80,19 @@ impl<'a> Survey<'a> {
             manifests: Lazy::new(),
             credentials: Lazy::new(),
             preloaded: Lazy::new(),
+            record: Lazy::new(),
+            digests: RefCell::default(),
         }
     }
 
-    pub fn of_directory(fs: &'a dyn ReadFs, facts: &'a Facts, os: Os) -> Result<Self> {
+    pub fn of_directory(fs: &'a dyn ReadFs, facts: Option<&'a Facts>, os: Os) -> Result<Self> {
         let renderer = fs
             .find("/etc")?
             .map(|(_, stat)| (stat.uid, stat.gid))
             .filter(|(uid, _)| *uid != 0);
         Ok(Self {
-            os,
             renderer,
-            ..Self::of_disk(fs, facts, None)
+            ..Self::new(fs, facts, os)
         })
     }
 
@@ -98,6 +112,24 @@ impl<'a> Survey<'a> {
         } else {
             Err(NotRun::skip("this is Windows"))
         }
+    }
+
+    pub fn record(&self) -> Result<Option<&Record>, NotRun> {
+        lazy(&self.record, || Ok(facts::record(self.fs, self.os)?)).map(Option::as_ref)
+    }
+
+    /// `None` if `path` leads to no regular file. Each file is read once, as programs are large.
+    pub fn digest(&self, path: &str) -> Result<Option<Digest>> {
+        let Some((real, _)) = self.fs.find(path)?.filter(|(_, it)| it.kind == Kind::File) else {
+            return Ok(None);
+        };
+        let mut known = self.digests.borrow_mut();
+        if !known.contains_key(&real) {
+            let mut hasher = Hasher::default();
+            self.fs.copy_out(&real, &mut hasher)?;
+            known.insert(real.clone(), hasher.finish());
+        }
+        Ok(known.get(&real).cloned())
     }
 
     pub fn find_kubelet(&self) -> Result<Option<&Kubelet>, NotRun> {
@@ -150,7 +182,11 @@ impl<'a> Survey<'a> {
             return Err(NotRun::skip("artifacts are left out"));
         }
         lazy(&self.preloaded, || {
-            Ok(Preloaded::read(self.fs, &self.kubelet()?.program)?)
+            Ok(Preloaded::read(
+                self.fs,
+                self.record()?,
+                &self.kubelet()?.program,
+            )?)
         })
     }
 
@@ -160,11 +196,7 @@ impl<'a> Survey<'a> {
         let endpoint = self
             .kubelet()?
             .text("container-runtime-endpoint", "/containerRuntimeEndpoint");
-        let is_installed = self
-            .facts
-            .runtime_programs
-            .iter()
-            .any(|program| program == "containerd");
+        let is_installed = self.facts.is_some_and(|it| it.has_program("containerd"));
         let configs = programs::containerd_configs(self.fs)?;
         let is_used = match endpoint {
             Some(endpoint) => endpoint.contains("containerd"),

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::record::Record;
 use crate::rootfs::ReadFs;
 
 /// Where containerd, CRI-O and Docker record the names of their images.
@@ -16,29 +17,25 @@ const STORES: [&str; 3] = [
 const MAX_STORE: usize = 64 << 20;
 
 pub struct Preloaded {
-    /// What `nodebake-images` will import from archives that are there.
+    /// What the record says will be imported, from archives that are there.
     imported: BTreeSet<String>,
     stores: Vec<Vec<u8>>,
 }
 
 impl Preloaded {
-    pub(super) fn read(fs: &dyn ReadFs, kubelet: &Path) -> Result<Self> {
-        let script = fs
-            .text(kubelet.with_file_name("nodebake-images"))?
-            .unwrap_or_default();
+    pub(super) fn read(fs: &dyn ReadFs, record: Option<&Record>, kubelet: &Path) -> Result<Self> {
         let mut imported = BTreeSet::new();
-        for line in script.lines().filter_map(|line| {
-            line.strip_prefix("if ! is_imported ")?
-                .strip_suffix("; then")
-        }) {
-            if let Some([archive, names @ ..]) = shlex::split(line).as_deref()
-                && fs.exists(archive)?
-            {
-                imported.extend(names.iter().cloned());
+        for (name, archive) in record.iter().flat_map(|record| &record.images) {
+            if fs.exists(archive)? {
+                imported.insert(name.clone());
             }
         }
+        // An image that nodebake baked before it kept records has the names in this script alone.
+        let script = record
+            .is_none()
+            .then(|| kubelet.with_file_name("nodebake-images"));
         let mut stores = Vec::new();
-        for store in STORES {
+        for store in STORES.iter().map(Path::new).chain(script.as_deref()) {
             if let Some((real, stat)) = fs.find(store)? {
                 stores.push(fs.read_at(&real, 0, usize::try_from(stat.size)?.min(MAX_STORE))?);
             }

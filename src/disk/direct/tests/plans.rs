@@ -6,7 +6,9 @@ use std::path::Path;
 use fastrand::Rng;
 
 use super::bases::long_name;
-use crate::plan::{Access, Account, Action, Content, Edit, Entry, HostFile, ImagePath, Plan};
+use crate::plan::{
+    Access, Account, Action, Content, Edit, Entry, FileKind, HostFile, ImagePath, Plan,
+};
 use crate::platform::Os;
 use crate::rootfs::{self, Directory};
 
@@ -65,7 +67,7 @@ pub fn random(seed: u64, root: &Path) -> Plan {
             path: ImagePath::new(format!("{crowded}/{}", long_name(number))).unwrap(),
             access: Access::root(0o644),
             content: Content::Bytes(Vec::new()),
-            secret: false,
+            kind: FileKind::Configuration,
         })
     }));
     plan
@@ -108,10 +110,7 @@ impl Random {
             return Content::Bytes(bytes);
         }
         fs::write(host, &bytes).unwrap();
-        Content::Host(HostFile {
-            path: host.to_owned(),
-            size: bytes.len() as u64,
-        })
+        Content::Host(HostFile::new(host, &host.metadata().unwrap()))
     }
 
     fn action(&mut self, host: &Path) -> Action {
@@ -120,7 +119,7 @@ impl Random {
                 path: self.path(1),
                 access: self.access(),
                 content: self.content(host),
-                secret: false,
+                kind: FileKind::Configuration,
             },
             8..11 => Action::Directory {
                 path: self.path(0),

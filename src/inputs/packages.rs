@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::artifacts::{file_name, files_in, unreadable};
+use super::host::{ReadOnce, file_name, files_at, unreadable};
 use crate::error::{bad_input, refuse};
 use crate::node::Node;
 use crate::plan::HostFile;
@@ -49,19 +50,12 @@ impl PackageKind {
 }
 
 /// Each file once, however often it is named.
-pub fn read(node: &Node) -> Result<Vec<Package>> {
+pub fn read(node: &Node, known: &ReadOnce<PathBuf, Package>) -> Result<Vec<Arc<Package>>> {
     let mut packages = BTreeMap::new();
     for (index, path) in node.spec.packages.iter().enumerate() {
         let place = node.place(&["packages", &index.to_string()]);
         let path = node.cluster.spec.host_path(path);
-        let mut files = vec![path.clone()];
-        if path.is_dir() {
-            files = files_in(&path).map_err(|error| unreadable(&place, &path, &error))?;
-            files.retain(|file| {
-                let name = file_name(file).to_lowercase();
-                name.ends_with(".deb") || name.ends_with(".rpm")
-            });
-        }
+        let files = files_at(&path, &[".deb", ".rpm"], &place)?;
         if files.is_empty() {
             refuse!(
                 "{place}: {} holds no .deb or .rpm file; put them directly in it",
@@ -71,7 +65,7 @@ pub fn read(node: &Node) -> Result<Vec<Package>> {
         for file in files {
             let real = file.canonicalize();
             let real = real.map_err(|error| unreadable(&place, &file, &error))?;
-            packages.insert(real, package(&file, &place)?);
+            packages.insert(real, known.get(file, |file| package(file, &place))?);
         }
     }
     Ok(packages.into_values().collect())
@@ -96,10 +90,7 @@ fn package(path: &Path, place: &str) -> Result<Package> {
         )
     })?;
     Ok(Package {
-        file: HostFile {
-            path: path.to_owned(),
-            size: metadata.len(),
-        },
+        file: HostFile::new(path, &metadata),
         kind: *kind,
     })
 }

@@ -4,17 +4,18 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::node::Node;
 use crate::plan::HostFile;
 use crate::platform::{Arch, Os};
 
 #[derive(Clone)]
 pub struct Program {
     file: HostFile,
-    format: Format,
+    header: Header,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Format {
+enum Header {
     /// The architecture is `None` for one that nodebake does not know.
     Native(Os, Option<Arch>),
     Script,
@@ -24,33 +25,31 @@ enum Format {
 impl Program {
     pub fn read(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
-        let size = file.metadata()?.len();
-        let mut header = Vec::new();
-        file.take(4096).read_to_end(&mut header)?;
-        let format = format(&header).unwrap_or(Format::Unknown);
+        let mut start = Vec::new();
+        (&file).take(4096).read_to_end(&mut start)?;
         Ok(Self {
-            file: HostFile {
-                path: path.to_owned(),
-                size,
-            },
-            format,
+            file: HostFile::new(path, &file.metadata()?),
+            header: header_of(&start).unwrap_or(Header::Unknown),
         })
     }
 
     /// Tells a program from the licence or README beside it.
     pub fn is_program(&self) -> bool {
-        self.format != Format::Unknown
+        self.header != Header::Unknown
     }
 
-    pub fn for_platform(&self, os: Os, arch: Arch) -> Result<HostFile, String> {
-        let found = match self.format {
-            Format::Native(its_os, its_arch) if (its_os, its_arch) == (os, Some(arch)) => {
+    pub fn for_node(&self, node: &Node) -> Result<HostFile, String> {
+        let (os, arch) = (node.spec.os, node.arch);
+        let found = match self.header {
+            Header::Native(its_os, Some(its_arch))
+                if its_os == os && node.settled_arch().is_none_or(|arch| arch == its_arch) =>
+            {
                 return Ok(self.file.clone());
             }
-            Format::Script if os == Os::Linux => return Ok(self.file.clone()),
-            Format::Native(os, Some(arch)) => format!("is built for {os}/{arch}"),
-            Format::Native(os, None) => format!("is built for {os} on another architecture"),
-            Format::Script | Format::Unknown => "is not a program".to_owned(),
+            Header::Script if os == Os::Linux => return Ok(self.file.clone()),
+            Header::Native(os, Some(arch)) => format!("is built for {os}/{arch}"),
+            Header::Native(os, None) => format!("is built for {os} on another architecture"),
+            Header::Script | Header::Unknown => "is not a program".to_owned(),
         };
         Err(format!(
             "{} {found}, but the node is {os}/{arch}; use that platform's build",
@@ -59,7 +58,7 @@ impl Program {
     }
 }
 
-fn format(header: &[u8]) -> Option<Format> {
+fn header_of(header: &[u8]) -> Option<Header> {
     let u16_at = |offset: usize| Some(u16::from_le_bytes(*header.get(offset..)?.first_chunk()?));
     let arch = |machine, amd64, arm64| {
         [(amd64, Arch::Amd64), (arm64, Arch::Arm64)]
@@ -68,12 +67,12 @@ fn format(header: &[u8]) -> Option<Format> {
             .map(|(_, arch)| arch)
     };
     match header {
-        [0x7f, b'E', b'L', b'F', ..] => Some(Format::Native(Os::Linux, arch(u16_at(18)?, 62, 183))),
-        [b'M', b'Z', ..] => Some(Format::Native(
+        [0x7f, b'E', b'L', b'F', ..] => Some(Header::Native(Os::Linux, arch(u16_at(18)?, 62, 183))),
+        [b'M', b'Z', ..] => Some(Header::Native(
             Os::Windows,
             arch(u16_at(usize::from(u16_at(0x3c)?) + 4)?, 0x8664, 0xaa64),
         )),
-        [b'#', b'!', ..] => Some(Format::Script),
+        [b'#', b'!', ..] => Some(Header::Script),
         _ => None,
     }
 }

@@ -1,36 +1,52 @@
 //! The files of the user's own that a node's spec names.
 
+pub mod host;
+mod manifests;
 mod packages;
 mod toml_file;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
-use serde::de::IgnoredAny;
 
-use super::{file_name, files_in, unreadable};
+pub use manifests::images_in;
+
 use crate::document::display_keys;
 use crate::error::bad_input;
 use crate::node::Node;
 use crate::plan::HostFile;
 use crate::spec::Script;
+use host::{ReadOnce, files_at, unreadable};
+use manifests::Addon;
 use packages::Package;
 use toml_file::TomlFile;
 
 #[derive(Default)]
 pub struct UserFiles {
     /// For each item of `files`, what its `source` holds, by path below it. The source's own is empty.
-    pub sources: Vec<Vec<(String, Source)>>,
-    /// Each add-on manifest's name and text, in the order to apply them.
-    pub addons: Vec<(String, String)>,
+    pub sources: Vec<Arc<Vec<(String, Source)>>>,
+    /// In the order to apply them.
+    pub addons: Vec<Arc<Addon>>,
     /// The external etcd's CA certificate, client certificate and key.
-    pub etcd_client: Option<[String; 3]>,
-    pub packages: Vec<Package>,
+    pub etcd_client: Option<[Arc<String>; 3]>,
+    pub packages: Vec<Arc<Package>>,
     /// Each `run` script's name and text.
-    pub scripts: Vec<(String, String)>,
+    pub scripts: Vec<(String, Arc<String>)>,
     /// `containerd.configFile`.
-    pub containerd: Option<TomlFile>,
+    pub containerd: Option<Arc<TomlFile>>,
+}
+
+/// Reads the files of any number of nodes, each file once.
+#[derive(Default)]
+pub struct Reader {
+    sources: ReadOnce<PathBuf, Vec<(String, Source)>>,
+    addons: ReadOnce<PathBuf, Addon>,
+    pems: ReadOnce<PathBuf, String>,
+    packages: ReadOnce<PathBuf, Package>,
+    scripts: ReadOnce<PathBuf, String>,
+    tomls: ReadOnce<PathBuf, TomlFile>,
 }
 
 pub enum Source {
@@ -40,40 +56,56 @@ pub enum Source {
 }
 
 impl UserFiles {
-    pub fn read(node: &Node) -> Result<Self> {
+    pub fn package(&self, name: &str) -> Option<&Arc<Package>> {
+        self.packages.iter().find(|package| package.is_named(name))
+    }
+}
+
+impl Reader {
+    pub fn read(&self, node: &Node) -> Result<UserFiles> {
         let spec = &node.cluster.spec;
         let containerd = node.spec.containerd.config_file.as_ref().map(|path| {
             let place = node.place(&["containerd", "configFile"]);
-            TomlFile::read(&spec.host_path(path), &place)
+            self.tomls
+                .get(spec.host_path(path), |path| TomlFile::read(path, &place))
         });
-        let mut files = Self {
-            packages: packages::read(node)?,
-            scripts: scripts(node)?,
+        let mut files = UserFiles {
+            packages: packages::read(node, &self.packages)?,
+            scripts: self.scripts(node)?,
             containerd: containerd.transpose()?,
-            ..Self::default()
+            ..UserFiles::default()
         };
         for (index, file) in node.spec.files.iter().enumerate() {
             let place = || node.place(&["files", &index.to_string(), "source"]);
-            let source = file
-                .source
-                .as_ref()
-                .map(|source| walk(&spec.host_path(source), &place()));
-            files.sources.push(source.transpose()?.unwrap_or_default());
+            let read = |source| {
+                self.sources
+                    .get(spec.host_path(source), |it| walk(it, &place()))
+            };
+            files.sources.push(
+                file.source
+                    .as_ref()
+                    .map(read)
+                    .transpose()?
+                    .unwrap_or_default(),
+            );
         }
         if !node.spec.is_control_plane() || !node.cluster.is_static() {
             return Ok(files);
         }
         for (index, path) in spec.cluster.addons.iter().enumerate() {
             let place = spec.place(&["cluster", "addons", &index.to_string()]);
-            for manifest in manifests(spec.host_path(path), &place)? {
+            for path in files_at(&spec.host_path(path), &[".yaml", ".yml", ".json"], &place)? {
                 files
                     .addons
-                    .push((file_name(&manifest), read_manifest(&manifest, &place)?));
+                    .push(self.addons.get(path, |path| Addon::read(path, &place))?);
             }
         }
         if let Some(etcd) = &spec.cluster.etcd.external {
-            let pem =
-                |key, path| crate::pki::read_pem(spec, &["cluster", "etcd", "external", key], path);
+            let pem = |key, path: &PathBuf| {
+                let keys = ["cluster", "etcd", "external", key];
+                self.pems
+                    .get(path.clone(), |path| crate::pki::read_pem(spec, &keys, path))
+            };
             files.etcd_client = Some([
                 pem("ca", &etcd.ca)?,
                 pem("cert", &etcd.cert)?,
@@ -83,24 +115,23 @@ impl UserFiles {
         Ok(files)
     }
 
-    pub fn package(&self, name: &str) -> Option<&Package> {
-        self.packages.iter().find(|package| package.is_named(name))
+    /// A script is read as text, since a shell takes a CR or a byte order mark for part of a command.
+    fn scripts(&self, node: &Node) -> Result<Vec<(String, Arc<String>)>> {
+        let read = |(index, script): (usize, &Script)| {
+            let keys = ["run", &index.to_string()];
+            match (&script.content, &script.source) {
+                (Some(text), None) => Ok((display_keys(keys), text.replace("\r\n", "\n").into())),
+                (None, Some(path)) => (self.scripts)
+                    .get(node.cluster.spec.host_path(path), |it| {
+                        crate::text::read(it)
+                    })
+                    .map(|text| (path.display().to_string(), text))
+                    .map_err(|error| node.fault(&keys, error)),
+                _ => Err(node.fault(&keys, "give exactly one of `content` and `source`")),
+            }
+        };
+        node.spec.run.iter().enumerate().map(read).collect()
     }
-}
-
-/// A script is read as text, since a shell takes a CR or a byte order mark for part of a command.
-fn scripts(node: &Node) -> Result<Vec<(String, String)>> {
-    let read = |(index, script): (usize, &Script)| {
-        let keys = ["run", &index.to_string()];
-        match (&script.content, &script.source) {
-            (Some(text), None) => Ok((display_keys(keys), text.replace("\r\n", "\n"))),
-            (None, Some(path)) => crate::text::read(&node.cluster.spec.host_path(path))
-                .map(|text| (path.display().to_string(), text))
-                .map_err(|error| node.fault(&keys, error)),
-            _ => Err(node.fault(&keys, "give exactly one of `content` and `source`")),
-        }
-    };
-    node.spec.run.iter().enumerate().map(read).collect()
 }
 
 /// Links inside a folder are copied as links, so nothing outside the folder is read.
@@ -123,13 +154,10 @@ fn walk(root: &Path, place: &str) -> Result<Vec<(String, Source)>> {
         } else if metadata.is_symlink() {
             Source::Link(text(&path.read_link().map_err(failed)?)?)
         } else if metadata.is_file() {
-            std::fs::File::open(path).map_err(failed)?;
-            let file = HostFile {
-                path: path.to_owned(),
-                size: metadata.len(),
-            };
+            let readable = rustix::fs::access(path, rustix::fs::Access::READ_OK);
+            readable.map_err(|error| failed(error.into()))?;
             Source::File {
-                file,
+                file: HostFile::new(path, &metadata),
                 executable: metadata.permissions().mode() & 0o100 != 0,
             }
         } else {
@@ -145,26 +173,4 @@ fn walk(root: &Path, place: &str) -> Result<Vec<(String, Source)>> {
         .into_iter()
         .map(describe)
         .collect()
-}
-
-fn manifests(path: PathBuf, place: &str) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path]);
-    }
-    let mut files = files_in(&path).map_err(|error| unreadable(place, &path, &error))?;
-    files.retain(|file| {
-        [".yaml", ".yml", ".json"]
-            .iter()
-            .any(|end| file_name(file).to_lowercase().ends_with(end))
-    });
-    Ok(files)
-}
-
-/// A manifest that does not parse would keep first boot retrying for ever.
-fn read_manifest(path: &Path, place: &str) -> Result<String> {
-    let text = crate::text::read(path).map_err(|error| bad_input!("{place}: {error}"))?;
-    let options = serde_saphyr::options! { with_snippet: false };
-    serde_saphyr::from_str_multiple_with_options::<IgnoredAny, Vec<_>>(&text, options)
-        .map_err(|error| bad_input!("{place}: {} is not valid YAML: {error}", path.display()))?;
-    Ok(text)
 }

@@ -1,0 +1,42 @@
+//! `verify`: open, plan, and compare. Nothing is downloaded, issued or written.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{Loaded, Project};
+use crate::disk;
+use crate::facts::BaseFacts;
+use crate::report::Reporter;
+use crate::steps::Planned;
+use crate::verify::{self, Report, Tree};
+
+pub struct Verification<'a> {
+    pub target: &'a Path,
+    pub allow_backing_file: bool,
+    /// The spec and the name of the node that the target should be.
+    pub expected: Option<(&'a Project, String)>,
+    pub skip: &'a [String],
+}
+
+impl Verification<'_> {
+    pub fn run(self, report: &dyn Reporter) -> Result<Report> {
+        let load = |(project, name)| Loaded::new(project, vec![name], report);
+        let loaded = self.expected.map(load).transpose()?;
+        if self.target.is_dir() {
+            let tree = Tree::open(self.target)?;
+            return tree.check(preview(loaded.as_ref(), tree.base())?, self.skip);
+        }
+        disk::read(self.target, self.allow_backing_file, report, |engine| {
+            let facts = engine.facts()?;
+            let expected = preview(loaded.as_ref(), BaseFacts::Known(&facts))?;
+            report.stage("Checking the image");
+            let result = verify::check_disk(engine, &facts, expected, self.skip)?;
+            report.cancellation().check().map(|()| result)
+        })
+    }
+}
+
+fn preview<'a>(loaded: Option<&'a Loaded>, base: BaseFacts<'a>) -> Result<Option<Planned<'a>>> {
+    loaded.map_or(Ok(None), |loaded| Ok(loaded.preview(base)?.pop()))
+}

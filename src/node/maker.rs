@@ -1,0 +1,80 @@
+//! Who publishes each program, and which of their releases a node gets.
+
+use super::Node;
+use crate::release::Version;
+use crate::spec::Downloadable;
+
+const CNI: &str = "1.8.0";
+/// Earlier minors were published with no checksum files.
+const OLDEST_CRICTL: u64 = 21;
+
+/// A project that publishes programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Maker {
+    Kubernetes,
+    Containerd,
+    Runc,
+    Crictl,
+    Cni,
+}
+
+impl Maker {
+    pub fn of(program: &str) -> Option<Self> {
+        match program.trim_end_matches(".exe") {
+            "kubelet" | "kubeadm" | "kubectl" | "kube-proxy" | "kube-log-runner" => {
+                Some(Self::Kubernetes)
+            }
+            "ctr" => Some(Self::Containerd),
+            name if name.starts_with("containerd") => Some(Self::Containerd),
+            "runc" => Some(Self::Runc),
+            "crictl" => Some(Self::Crictl),
+            _ => None,
+        }
+    }
+
+    /// Its word in `artifacts.download`.
+    pub fn key(self) -> Downloadable {
+        match self {
+            Self::Kubernetes => Downloadable::Kubernetes,
+            Self::Containerd => Downloadable::Containerd,
+            Self::Runc => Downloadable::Runc,
+            Self::Crictl => Downloadable::Crictl,
+            Self::Cni => Downloadable::Cni,
+        }
+    }
+
+    /// Whether the node's programs of this maker are downloaded, rather than taken from `binaries`.
+    pub fn is_downloaded(self, node: &Node) -> bool {
+        let artifacts = &node.cluster.spec.artifacts;
+        let own = node.own_artifacts();
+        let is_local =
+            artifacts.binaries.is_some() || own.is_some_and(|own| own.binaries.is_some());
+        !is_local || artifacts.download.contains(&self.key())
+    }
+
+    /// Without the leading `v`.
+    pub fn version(self, node: &Node) -> String {
+        let (stated, minor) = (&node.cluster.spec.artifacts.versions, node.release.minor);
+        let or = |stated: &Option<Version>, default: &str| {
+            stated.as_ref().map_or(default, Version::bare).to_owned()
+        };
+        match self {
+            Self::Kubernetes => node.version.bare().to_owned(),
+            Self::Containerd => or(&node.spec.containerd.version, node.release.containerd),
+            Self::Runc => or(&stated.runc, node.release.runc),
+            Self::Crictl => or(&stated.crictl, &format!("1.{}.0", minor.max(OLDEST_CRICTL))),
+            Self::Cni => or(&stated.cni, CNI),
+        }
+    }
+}
+
+impl Node<'_> {
+    /// The version of the containerd that nodebake installs. It follows from the spec alone, and is
+    /// `None` for one in `binaries` whose version the spec does not state.
+    pub fn containerd_version(&self) -> Option<Version> {
+        match Maker::Containerd.is_downloaded(self) {
+            true => Maker::Containerd.version(self).parse().ok(),
+            false => self.spec.containerd.version.clone(),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A Plan in the making. What it only names so far is kept apart from the Plan, so that no writer
+//! can be handed it, and `verify` cannot take it for a file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use super::{Access, Action, Content, Entry, FileKind, ImagePath, Plan};
+use crate::digest::Digest;
+
+#[derive(Clone)]
+pub struct Draft {
+    pub plan: Plan,
+    pub unresolved: Vec<Unresolved>,
+    /// The container images that the node runs, by their full names.
+    pub images: BTreeSet<String>,
+    /// The services that start at boot, each with the file that defines it, if a file does.
+    pub services: BTreeMap<String, Option<ImagePath>>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Unresolved {
+    pub step: &'static str,
+    /// The file's path, or the directory's if the reference does not settle the files' names.
+    pub path: ImagePath,
+    pub access: Access,
+    pub kind: FileKind,
+    pub reference: Reference,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Reference {
+    /// By its file name, such as `kubelet`.
+    Program(String),
+    /// A program that the cache lacks, with its digest from the lock file.
+    LockedProgram(String, Digest),
+    /// The shims that lie beside containerd, but for the one that is named.
+    Shims { besides: &'static str },
+    /// The CNI plugins, but for those whose names start with `except`.
+    CniPlugins { except: Option<&'static str> },
+    /// A container image that the cache lacks. Its digest in the lock file names its archive.
+    LockedImage(String),
+    /// A container image whose digest is not known either.
+    Image(String),
+    /// A certificate, key or token that the state lacks.
+    Credential,
+    /// A script that lists files whose names are not known.
+    Listing,
+    /// The record, which needs every other file's digest.
+    Record,
+}
+
+impl Draft {
+    pub fn new(plan: Plan) -> Self {
+        Self {
+            plan,
+            unresolved: Vec::new(),
+            images: BTreeSet::new(),
+            services: BTreeMap::new(),
+        }
+    }
+
+    /// Whether every file's path is known.
+    pub fn knows_paths(&self) -> bool {
+        self.unresolved.iter().all(|it| it.claim().is_some())
+    }
+}
+
+impl Unresolved {
+    /// The path that nothing else may write, if it is known.
+    pub fn claim(&self) -> Option<&ImagePath> {
+        match self.reference {
+            Reference::Shims { .. } | Reference::CniPlugins { .. } | Reference::Image(_) => None,
+            _ => Some(&self.path),
+        }
+    }
+
+    /// The entry for one of the files that this stands for.
+    pub fn entry(&self, path: ImagePath, content: Content) -> Entry {
+        Entry {
+            step: self.step,
+            action: Action::File {
+                path,
+                access: self.access.clone(),
+                content,
+                kind: self.kind,
+            },
+        }
+    }
+}
+
+/// Completes "the file needs …".
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Program(name) | Self::LockedProgram(name, _) => write!(f, "the program {name}"),
+            Self::Image(name) | Self::LockedImage(name) => write!(f, "the image {name}"),
+            Self::Shims { .. } => f.write_str("containerd's other shims"),
+            Self::CniPlugins { .. } => f.write_str("the CNI plugins"),
+            Self::Credential => f.write_str("a credential that the state lacks"),
+            Self::Listing => f.write_str("the names of the artifacts"),
+            Self::Record => f.write_str("the other files' digests"),
+        }
+    }
+}

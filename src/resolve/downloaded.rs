@@ -1,0 +1,63 @@
+//! The downloads, opened: releases as folders of programs, and images as archives.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+
+use super::folder::Folder;
+use super::local::{narrowed, read_archive};
+use crate::digest::Digest;
+use crate::fetch::{Download, Downloads, Fetched, NeededDownload, Pull};
+use crate::plan::Preload;
+
+#[derive(Default)]
+pub struct Downloaded {
+    pub releases: BTreeMap<Download, Folder>,
+    /// The digests of the bare programs that are locked, and not in the cache.
+    pub locked: BTreeMap<Download, Digest>,
+    pub images: BTreeMap<Pull, Preload>,
+}
+
+impl Downloaded {
+    pub fn open(downloads: Downloads) -> Result<Self> {
+        let mut opened = Self::default();
+        for (needed, Fetched { path, digest, .. }) in downloads {
+            match (needed, path) {
+                (NeededDownload::File(download), None) if download.is_archive => {}
+                (NeededDownload::File(download), None) => {
+                    _ = opened.locked.insert(download, digest)
+                }
+                (NeededDownload::File(download), Some(path)) => {
+                    let (name, place) = (program_name(&download), download.name.clone());
+                    let folder = match download.is_archive {
+                        true => Folder::read(&path, place)?,
+                        false => Folder::of([(name.to_owned(), path.clone())], &path, place)?,
+                    };
+                    opened.releases.insert(download, folder);
+                }
+                (NeededDownload::Image(pull), None) => {
+                    opened
+                        .images
+                        .insert(pull.clone(), Preload::Locked(pull.name, digest));
+                }
+                (NeededDownload::Image(pull), Some(path)) => {
+                    let archive = read_archive(&path)
+                        .and_then(|archive| narrowed(&archive, pull.os, Some(pull.arch)))
+                        .with_context(|| format!("reading the download of {}", pull.name))?;
+                    opened
+                        .images
+                        .insert(pull, Preload::Downloaded(archive, digest));
+                }
+            }
+        }
+        Ok(opened)
+    }
+}
+
+/// runc's file is named after its architecture.
+fn program_name(download: &Download) -> &str {
+    match download.file_name() {
+        name if name.starts_with("runc.") => "runc",
+        name => name,
+    }
+}

@@ -1,0 +1,177 @@
+//! Turns the references of a Draft into files: the spec's local artifacts, or downloads.
+
+mod downloaded;
+mod folder;
+mod local;
+mod program;
+mod releases;
+mod seal;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow};
+
+pub use downloaded::Downloaded;
+pub use local::{Local, LocalArtifacts};
+pub use seal::{Resolved, seal};
+
+use crate::error::bad_input;
+use crate::fetch::{Download, NeededDownload, Pull};
+use crate::node::{Maker, Node};
+use crate::oci::normalize;
+use crate::plan::{Content, Draft, Entry, ImagePath, Preload, Reference, Unresolved};
+use crate::spec::Downloadable;
+use folder::Folder;
+
+const SKIP: &str = "leave binaries out with --skip-tags artifacts";
+
+/// Resolves the references of one node.
+pub struct Resolver<'a> {
+    pub node: &'a Node<'a>,
+    pub local: &'a Local,
+}
+
+impl Resolver<'_> {
+    /// The releases that hold the Draft's programs.
+    pub fn needed_releases(&self, draft: &Draft) -> impl Iterator<Item = NeededDownload> {
+        let releases = draft
+            .unresolved
+            .iter()
+            .filter_map(|it| self.release(&it.reference));
+        releases.map(NeededDownload::File)
+    }
+
+    /// Those of `artifacts.pull`, and, where the spec lets images be downloaded, those that the
+    /// node runs. None is in a local archive.
+    pub fn needed_images(&self, draft: &Draft) -> impl Iterator<Item = Pull> {
+        let (node, local) = (self.node, self.local);
+        let artifacts = &node.cluster.spec.artifacts;
+        let archives = local.archives.iter().flatten();
+        let held = archives
+            .flat_map(|it| &it.contents.images)
+            .map(|it| &*it.name);
+        let listed = node.own_artifacts().and_then(|own| own.pull.as_ref());
+        let listed = listed.or(node.is_linux().then_some(&artifacts.pull));
+        let mut names: BTreeSet<_> = listed
+            .into_iter()
+            .flatten()
+            .map(|it| normalize(it))
+            .collect();
+        let is_local = local.binaries.is_some() || local.archives.is_some();
+        if !is_local || artifacts.download.contains(&Downloadable::Images) {
+            names.extend(&draft.images - &node.imported_names(held.clone()));
+        }
+        held.for_each(|name| _ = names.remove(name));
+        let (os, arch) = (node.spec.os, node.arch);
+        names.into_iter().map(move |name| Pull { name, os, arch })
+    }
+
+    /// The local archives, and then one for each image that is downloaded.
+    pub fn preloads(&self, draft: &Draft, downloaded: &Downloaded) -> Vec<Preload> {
+        let local = self.local.archives.iter().flatten().cloned();
+        let pulled = self.needed_images(draft).map(|pull| {
+            let found = downloaded.images.get(&pull).cloned();
+            found.unwrap_or(Preload::Named(pull.name))
+        });
+        local.map(Preload::Local).chain(pulled).collect()
+    }
+
+    /// Moves each program that is at hand into the Plan. The others stay unresolved.
+    pub fn place_programs(&self, draft: &mut Draft, downloaded: &Downloaded) -> Result<()> {
+        for mut file in std::mem::take(&mut draft.unresolved) {
+            let release = self.release(&file.reference);
+            let folder = match (&release, &file.reference) {
+                (Some(release), _) => downloaded.releases.get(release),
+                (None, Reference::CniPlugins { .. }) => self.local_plugins()?,
+                (None, Reference::Program(_) | Reference::Shims { .. }) => {
+                    self.local.binaries.as_deref()
+                }
+                (None, _) => None,
+            };
+            if let Some(folder) = folder {
+                draft.plan.entries.extend(self.expand(&file, folder)?);
+                continue;
+            }
+            if let Reference::Program(name) = &file.reference
+                && let Some(digest) = release.and_then(|it| downloaded.locked.get(&it))
+            {
+                file.reference = Reference::LockedProgram(name.clone(), digest.clone());
+            }
+            draft.unresolved.push(file);
+        }
+        Ok(())
+    }
+
+    /// `None` for what is not downloaded.
+    fn release(&self, reference: &Reference) -> Option<Download> {
+        let maker = maker(reference).filter(|maker| maker.is_downloaded(self.node))?;
+        Some(match reference {
+            Reference::Program(name) => releases::download(maker, self.node, name),
+            _ => releases::download(maker, self.node, ""),
+        })
+    }
+
+    fn local_plugins(&self) -> Result<Option<&Folder>> {
+        let plugins = self.local.plugins.as_deref();
+        let plugins = plugins.filter(|it| it.programs.values().any(|it| it.is_program()));
+        match (plugins, &self.local.binaries) {
+            (None, Some(binaries)) => {
+                let what = format!("subfolder `{}` of CNI plugins", local::CNI_FOLDER);
+                Err(lacks(binaries, &what, Some(Maker::Cni)))
+            }
+            _ => Ok(plugins),
+        }
+    }
+
+    fn expand(&self, file: &Unresolved, folder: &Folder) -> Result<Vec<Entry>> {
+        let reference = &file.reference;
+        let programs = folder.pick(self.node, |name, program| match reference {
+            Reference::Program(wanted) => name == wanted,
+            _ if !program.is_program() => false,
+            Reference::Shims { besides } => name.starts_with("containerd-shim") && name != *besides,
+            Reference::CniPlugins { except } => except.is_none_or(|it| !name.starts_with(it)),
+            _ => false,
+        })?;
+        let is_downloaded = self.release(reference).is_some();
+        match reference {
+            _ if !programs.is_empty() => {}
+            Reference::Program(name) if is_downloaded => {
+                return Err(anyhow!("{} holds no `{name}`", folder.place));
+            }
+            Reference::Program(name) => {
+                return Err(lacks(folder, &format!("`{name}`"), maker(reference)));
+            }
+            Reference::CniPlugins { .. } if is_downloaded => {
+                return Err(anyhow!("the downloaded CNI release holds no plugin"));
+            }
+            _ => {}
+        }
+        let entry = |(name, program)| {
+            let path = match file.claim() {
+                Some(path) => path.clone(),
+                None => ImagePath::new(format!("{}/{name}", file.path))?,
+            };
+            Ok(file.entry(path, Content::Host(program)))
+        };
+        programs.into_iter().map(entry).collect()
+    }
+}
+
+fn maker(reference: &Reference) -> Option<Maker> {
+    match reference {
+        Reference::Program(name) => Maker::of(name),
+        Reference::Shims { .. } => Some(Maker::Containerd),
+        Reference::CniPlugins { .. } => Some(Maker::Cni),
+        _ => None,
+    }
+}
+
+fn lacks(folder: &Folder, what: &str, maker: Option<Maker>) -> anyhow::Error {
+    let download = maker.map(|maker| format!(" add `{}` to artifacts.download,", maker.key()));
+    bad_input!(
+        "{}: {} has no {what}; put it there,{} or {SKIP}",
+        folder.place,
+        folder.path.display(),
+        download.unwrap_or_default()
+    )
+}

@@ -1,0 +1,57 @@
+//! Where the makers publish their releases.
+
+use crate::fetch::Download;
+use crate::node::{Maker, Node};
+use crate::platform::OsFamily;
+use crate::spec::{Checksum, Url};
+
+fn home<'a>(maker: Maker, node: &Node<'a>) -> (String, &'a Option<Url>) {
+    let mirrors = &node.cluster.spec.artifacts.mirrors;
+    let github = |project| format!("https://github.com/{project}/releases/download");
+    match maker {
+        Maker::Kubernetes => ("https://dl.k8s.io/release".into(), &mirrors.kubernetes),
+        Maker::Containerd => (github("containerd/containerd"), &mirrors.containerd),
+        Maker::Runc => (github("opencontainers/runc"), &mirrors.runc),
+        Maker::Crictl => (github("kubernetes-sigs/cri-tools"), &mirrors.crictl),
+        Maker::Cni => (github("containernetworking/plugins"), &mirrors.cni),
+    }
+}
+
+/// The file of the maker's release that is, or holds, `program`.
+pub fn download(maker: Maker, node: &Node, program: &str) -> Download {
+    let (version, os, arch) = (maker.version(node), node.spec.os, node.arch);
+    let file = match maker {
+        Maker::Kubernetes => format!("bin/{os}/{arch}/{program}"),
+        Maker::Containerd if needs_static_containerd(node) => {
+            format!("containerd-static-{version}-{os}-{arch}.tar.gz")
+        }
+        Maker::Containerd => format!("containerd-{version}-{os}-{arch}.tar.gz"),
+        Maker::Runc => format!("runc.{arch}"),
+        Maker::Crictl => format!("crictl-v{version}-{os}-{arch}.tar.gz"),
+        Maker::Cni => format!("cni-plugins-{os}-{arch}-v{version}.tgz"),
+    };
+    let checksums = match maker {
+        Maker::Containerd => format!("{file}.sha256sum"),
+        Maker::Runc => "runc.sha256sum".to_owned(),
+        Maker::Kubernetes | Maker::Crictl | Maker::Cni => format!("{file}.sha256"),
+    };
+    let (home, mirror) = home(maker, node);
+    let server = mirror
+        .as_ref()
+        .map_or(&home, |mirror| &mirror.0)
+        .trim_end_matches('/');
+    Download {
+        name: format!("{home}/v{version}/{file}"),
+        url: format!("{server}/v{version}/{file}"),
+        checksum: Checksum::Listed(format!("{server}/v{version}/{checksums}")),
+        is_archive: !matches!(maker, Maker::Kubernetes | Maker::Runc),
+    }
+}
+
+/// From 1.7, the usual build wants a newer glibc than Enterprise Linux has, and there is a static one.
+fn needs_static_containerd(node: &Node) -> bool {
+    let is_recent = node
+        .containerd_version()
+        .is_some_and(|version| version.triple() >= (1, 7, 0));
+    node.is_linux() && node.os_family != OsFamily::Debian && is_recent
+}

@@ -1,0 +1,158 @@
+//! Runs the steps whose gates a node passes.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{ARTIFACTS, Builder, Context, Step, TagFilter, listing, naming, windows};
+use crate::inputs::UserFiles;
+use crate::node::Node;
+use crate::plan::{Draft, Plan, Preload};
+use crate::release::rules::Rule;
+use crate::state::Credentials;
+use crate::templates::Templates;
+
+pub struct Planner {
+    filter: TagFilter,
+    templates: Templates,
+    /// How many times a step has run, for each node.
+    #[cfg(test)]
+    pub runs: std::sync::Mutex<std::collections::BTreeMap<(String, &'static str), usize>>,
+}
+
+/// What the steps have made of one node.
+pub struct Planned<'a> {
+    pub node: Node<'a>,
+    user_files: &'a UserFiles,
+    pub draft: Draft,
+    pub steps: Vec<Outcome>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub tags: &'static [&'static str],
+    pub ran: bool,
+    pub reason: String,
+    /// The release rules that the step asked about.
+    #[serde(skip)]
+    pub rules: Vec<&'static Rule>,
+}
+
+impl Planner {
+    /// `overrides` is a folder of templates that take the place of the built-in ones.
+    pub fn new(filter: &TagFilter, overrides: Option<&Path>) -> Result<Self> {
+        filter.check()?;
+        Ok(Self {
+            filter: filter.clone(),
+            templates: Templates::new(super::templates(), overrides)?,
+            #[cfg(test)]
+            runs: Default::default(),
+        })
+    }
+
+    /// Whether the tags let any program or image be placed.
+    pub fn places_artifacts(&self) -> bool {
+        super::all()
+            .any(|step| step.tags.contains(&ARTIFACTS) && self.filter.exclusion(step).is_none())
+    }
+
+    pub fn preloads_images(&self, node: &Node) -> bool {
+        listing().any(|step| step.tags.contains(&ARTIFACTS) && self.skip(step, node).is_none())
+    }
+
+    /// `supplied` has the names of the programs in the spec's `binaries`.
+    pub fn plan<'a>(
+        &self,
+        node: Node<'a>,
+        user_files: &'a UserFiles,
+        credentials: &Credentials,
+        supplied: &BTreeSet<&str>,
+    ) -> Result<Planned<'a>> {
+        let mut draft = Draft::new(Plan::new(node.spec.os));
+        draft.images.extend(node.basic_images());
+        let cx = Context {
+            credentials,
+            supplied,
+            ..Context::new(&node, user_files, &self.templates)
+        };
+        let steps = self.run(naming(), &cx, &mut draft)?;
+        let warnings = cx.warnings.take();
+        Ok(Planned {
+            node,
+            user_files,
+            draft,
+            steps,
+            warnings,
+        })
+    }
+
+    /// Runs the steps that list what `resolve` has found.
+    pub fn list(&self, planned: &mut Planned, preloads: &[Preload]) -> Result<()> {
+        let Planned {
+            node,
+            user_files,
+            draft,
+            steps,
+            warnings,
+        } = planned;
+        let position = |name| steps.iter().position(|step| step.name == name);
+        draft
+            .plan
+            .entries
+            .sort_by_cached_key(|entry| position(entry.step));
+        let cx = Context {
+            preloads,
+            ..Context::new(node, user_files, &self.templates)
+        };
+        steps.extend(self.run(listing(), &cx, draft)?);
+        warnings.extend(cx.warnings.take());
+        Ok(())
+    }
+
+    fn skip(&self, step: &Step, node: &Node) -> Option<String> {
+        let unmet = step.gate.unmet(node).map(|need| format!("needs {need}"));
+        unmet.or_else(|| self.filter.exclusion(step))
+    }
+
+    fn run(
+        &self,
+        steps: impl Iterator<Item = &'static Step>,
+        cx: &Context,
+        draft: &mut Draft,
+    ) -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::new();
+        for step in steps {
+            let skipped = self.skip(step, cx.node);
+            if skipped.is_none() {
+                #[cfg(test)]
+                {
+                    let key = (cx.node.name.into(), step.name);
+                    *self.runs.lock().unwrap().entry(key).or_default() += 1;
+                }
+                (step.run)(
+                    cx,
+                    &mut Builder {
+                        draft,
+                        step: step.name,
+                    },
+                )?;
+            }
+            outcomes.push(Outcome {
+                name: step.name,
+                summary: step.summary,
+                tags: step.tags,
+                ran: skipped.is_none(),
+                reason: skipped.unwrap_or_else(|| step.gate.to_string()),
+                rules: cx.rules.take(),
+            });
+        }
+        windows::finish(cx.node, &mut draft.plan)?;
+        draft.check_claims()?;
+        Ok(outcomes)
+    }
+}

@@ -1,0 +1,119 @@
+//! What preloading container images involves on either OS.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Builder, Context};
+use crate::digest::Hasher;
+use crate::node::Node;
+use crate::oci::{ContainerImage, normalize};
+use crate::plan::{Access, Content, FileKind, HeldImage, ImagePath, Preload, Reference};
+
+/// Refuses local archives without the pause image, and warns of other images that are lacking.
+pub fn check(cx: &Context, out: &Builder) -> Result<()> {
+    let node = cx.node;
+    let held = node.imported_names(cx.preloads.iter().flat_map(Preload::names));
+    let pause = normalize(&node.images.pause);
+    if cx.preloads.iter().any(|it| matches!(it, Preload::Local(_))) && !held.contains(&pause) {
+        let message = format!(
+            "no archive holds the pause image {pause}, without which no pod starts; add it, set kubernetes.images.pause to one that is there, or add `images` to artifacts.download"
+        );
+        return Err(node.cluster.spec.fault(&["artifacts", "images"], message));
+    }
+    // An add-on may run on any node, so its images are only downloaded through `artifacts.pull`.
+    let addons = cx.user_files.addons.iter().flat_map(|addon| &addon.images);
+    let needed: BTreeSet<_> = out.draft.images.iter().chain(addons).collect();
+    for image in needed.into_iter().filter(|image| !held.contains(*image)) {
+        cx.warn(format!(
+            "no archive holds {image}, so the node will have to pull it"
+        ));
+    }
+    Ok(())
+}
+
+/// Puts the archives into `dir`, and keeps room in the runtime's `store` for importing them.
+pub fn place<'a>(
+    node: &Node,
+    out: &mut Builder,
+    preloads: impl Iterator<Item = &'a Preload>,
+    dir: &str,
+    store: &str,
+) -> Result<()> {
+    const KIND: FileKind = FileKind::ImageArchive;
+    let held = |image: &ContainerImage| HeldImage {
+        name: image.name.clone(),
+        aliases: node.aliases(&image.name),
+        ids: image.variants.iter().map(|it| it.id.clone()).collect(),
+    };
+    for preload in preloads {
+        let path = ImagePath::new(path(preload, dir).as_deref().unwrap_or(dir))?;
+        match preload {
+            Preload::Named(name) => out.refer(dir, 0o644, KIND, Reference::Image(name.clone()))?,
+            Preload::Locked(name, _) => out.refer(
+                path.as_str(),
+                0o644,
+                KIND,
+                Reference::LockedImage(name.clone()),
+            )?,
+            _ if out.draft.plan.archives.contains_key(&path) => {}
+            Preload::Local(archive) | Preload::Downloaded(archive, _) => {
+                let content = Content::Host(archive.file.clone());
+                out.file_with(path.as_str(), Access::root(0o644), KIND, content)?;
+                let (plan, contents) = (&mut out.draft.plan, &archive.contents);
+                plan.headroom
+                    .push((ImagePath::new(store)?, contents.imported_size));
+                plan.archives
+                    .insert(path, contents.images.iter().map(held).collect());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each archive once, with its path in `dir`. `None` if a path is not known.
+pub fn by_path<'a>(
+    preloads: impl Iterator<Item = &'a Preload>,
+    dir: &str,
+) -> Option<Vec<(String, &'a Preload)>> {
+    let paths = preloads.map(|preload| Some((path(preload, dir)?, preload)));
+    let (mut archives, mut seen) = (paths.collect::<Option<Vec<_>>>()?, HashSet::new());
+    archives.retain(|(path, _)| seen.insert(path.clone()));
+    Some(archives)
+}
+
+/// Named after its content, so that a changed archive is imported again and two cannot clash.
+fn path(preload: &Preload, dir: &str) -> Option<String> {
+    let (mut hasher, names) = (Hasher::default(), preload.names());
+    match preload {
+        Preload::Named(_) => return None,
+        Preload::Local(archive) => {
+            for image in &archive.contents.images {
+                hasher.update(&image.name);
+                image.variants.iter().for_each(|it| hasher.update(&it.id));
+            }
+        }
+        Preload::Downloaded(_, pin) | Preload::Locked(_, pin) => {
+            names
+                .iter()
+                .for_each(|name| hasher.update(format!("{name}{}", pin.hex())));
+        }
+    }
+    let stem = names.first()?.rsplit('/').next()?.replace([':', '@'], "-");
+    let is_gzipped = preload.archive().is_some_and(|it| it.contents.gzipped);
+    let ending = if is_gzipped { "tar.gz" } else { "tar" };
+    Some(format!(
+        "{dir}/{stem:.64}-{:.12}.{ending}",
+        hasher.finish().hex()
+    ))
+}
+
+/// An archive as the import scripts take it.
+pub fn entry(node: &Node, preload: &Preload, path: &str) -> Value {
+    let tags = preload.names().into_iter().flat_map(|name| {
+        let aliases = node.aliases(name).into_iter();
+        aliases.map(move |alias| json!({"from": name, "to": alias}))
+    });
+    json!({"path": path, "tags": Vec::from_iter(tags), "names": node.imported_names(preload.names())})
+}
