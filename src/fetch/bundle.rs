@@ -1,15 +1,15 @@
 //! A bundle: one tar of `bundle.toml`, in the lock file's format, and of the blobs that it needs.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::Downloads;
 use super::cache::{CHUNK, Cache, WrongDigest};
 use super::lock::Pins;
-use super::pack::Packer;
+use super::pack::TarWriter;
 use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
 use crate::publish::{self, Scratch};
@@ -19,19 +19,14 @@ const INDEX: &str = "bundle.toml";
 const MAX_INDEX: u64 = 8 << 20;
 const REMEDY: &str = "copy it again, or make one with `nodebake fetch --output`";
 
-pub fn write(
-    path: &Path,
-    force: bool,
-    pins: &Pins,
-    blobs: &BTreeSet<Digest>,
-    cache: &Cache,
-) -> Result<()> {
+pub fn write(path: &Path, force: bool, downloads: &Downloads, cache: &Cache) -> Result<()> {
+    let blobs = downloads.values().flat_map(|fetched| fetched.blobs.clone());
     let scratch = Scratch::beside(path)?;
     let draft = scratch.path().join("bundle");
-    let mut bundle = Packer::create(&draft)?;
+    let mut bundle = TarWriter::create(&draft)?;
     bundle
-        .text(INDEX, &pins.to_text()?)
-        .and_then(|()| bundle.finish(blobs, cache))
+        .text(INDEX, &Pins::of(downloads).to_text()?)
+        .and_then(|()| bundle.finish(&blobs.collect(), cache))
         .with_context(|| format!("writing {}", path.display()))?;
     publish::publish_file(&draft, path, force)
 }

@@ -11,8 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::digest::Digest;
-use crate::digest::Hasher;
+use crate::digest::{Digest, Hasher};
 use crate::publish::{self, Scratch};
 use crate::report::Cancellation;
 
@@ -95,14 +94,8 @@ impl<'a> Cache<'a> {
             scratch,
         };
         fill(&mut draft)?;
-        let found = draft.hasher.finish();
-        ensure!(
-            found == *digest,
-            WrongDigest {
-                found,
-                expected: digest.clone()
-            }
-        );
+        let (found, expected) = (draft.hasher.finish(), draft.expected);
+        ensure!(found == expected, WrongDigest { found, expected });
         self.publish(&draft.scratch.path().join("blob"), &self.path(digest))
     }
 
@@ -233,20 +226,11 @@ impl Draft {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("its digest is {found}, not {expected}, so it was not kept")]
 pub struct WrongDigest {
     pub found: Digest,
     pub expected: Digest,
-}
-
-impl std::fmt::Display for WrongDigest {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { found, expected } = self;
-        write!(
-            f,
-            "its digest is {found}, not {expected}, so it was not kept"
-        )
-    }
 }
 
 fn seal(path: &Path) -> io::Result<()> {

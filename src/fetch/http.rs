@@ -1,18 +1,19 @@
 //! One HTTP request, with its redirects. Failures that may pass are [`Transient`].
 
-use std::fmt;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use ::url::Url;
 use anyhow::{Result, anyhow, bail, ensure};
-use ureq::http::{StatusCode, Uri};
+use derive_more::{Display, Error};
+use ureq::http::StatusCode;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+use ureq::{Agent, Body, Proxy};
 
 use super::cache::{CHUNK, Draft};
-use super::retry::{Transient, retry_after};
+use super::retry::{Transient, retry_after, retrying};
 use super::url;
 use crate::report::Reporter;
 
@@ -30,9 +31,9 @@ pub struct Http<'a> {
     total: AtomicU64,
 }
 
-/// Has no `Debug`, as it may hold a secret.
+/// What to ask a server for. Has no `Debug`, as it may hold a secret.
 #[derive(Clone, Copy, Default)]
-pub struct Request<'a> {
+pub struct Call<'a> {
     pub url: &'a str,
     pub accept: Option<&'a str>,
     /// Sent to the origin of `url` only.
@@ -52,13 +53,14 @@ pub struct Reply {
 }
 
 /// An answer that asking again will not change.
-#[derive(Debug)]
+#[derive(Debug, Display, Error)]
+#[display("{shown} answers {status}")]
 pub struct Refused {
     pub status: StatusCode,
     shown: String,
 }
 
-impl<'a> Request<'a> {
+impl<'a> Call<'a> {
     pub fn get(url: &'a str) -> Self {
         Self {
             url,
@@ -70,20 +72,16 @@ impl<'a> Request<'a> {
 impl<'a> Http<'a> {
     pub fn new(private_roots: Vec<Vec<u8>>, report: &'a dyn Reporter) -> Self {
         let native = rustls_native_certs::load_native_certs().certs;
-        let roots = native
-            .iter()
-            .map(|der| &der[..])
-            .chain(private_roots.iter().map(|der| &der[..]));
-        let roots: Vec<_> = roots
-            .map(|der| Certificate::from_der(der).to_owned())
-            .collect();
+        let private = private_roots.iter().map(Vec::as_slice);
+        let roots = native.iter().map(|der| &der[..]).chain(private);
+        let roots = roots.map(|der| Certificate::from_der(der).to_owned());
         #[allow(
             deprecated,
             reason = "it lacks only post-quantum key exchange, and certificates use ring already"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
-            .root_certs(RootCerts::new_with_certs(&roots))
+            .root_certs(RootCerts::from(roots))
             .unversioned_rustls_crypto_provider(provider);
         let config = Agent::config_builder()
             .tls_config(tls.build())
@@ -102,27 +100,20 @@ impl<'a> Http<'a> {
         }
     }
 
-    pub fn send(&self, request: Request) -> Result<Reply> {
-        let shown = url::shown(request.url).to_owned();
-        let mut uri = url::parse(request.url)?;
-        let first = url::origin(&uri);
+    pub fn send(&self, mut call: Call) -> Result<Reply> {
+        let shown = url::shown(call.url).to_owned();
+        let mut uri = url::parse(call.url)?;
+        let (first, authorization) = (uri.origin(), call.authorization);
         for _ in 0..=MAX_REDIRECTS {
-            let is_first_hand = url::origin(&uri) == first;
-            let authorization = request.authorization.filter(|_| is_first_hand);
-            let response = self
-                .call(
-                    &uri,
-                    url::proxy(&uri)?,
-                    Request {
-                        authorization,
-                        ..request
-                    },
-                )
-                .map_err(|error| match is_first_hand {
-                    true => explain(&shown, &error),
-                    false => explain(&format!("{shown}, at {}", url::origin(&uri)), &error),
-                })?;
-            let is_redirect = response.status().is_redirection() && request.form.is_none();
+            let is_first_hand = uri.origin() == first;
+            call.authorization = authorization.filter(|_| is_first_hand);
+            let place = match is_first_hand {
+                true => shown.clone(),
+                false => format!("{shown}, at {}", uri.origin().ascii_serialization()),
+            };
+            let response = self.send_once(&uri, url::proxy(&uri)?, call);
+            let response = response.map_err(|error| explain(&place, &error))?;
+            let is_redirect = response.status().is_redirection() && call.form.is_none();
             let Some(location) = header(&response, "location").filter(|_| is_redirect) else {
                 return Ok(Reply {
                     response,
@@ -141,40 +132,55 @@ impl<'a> Http<'a> {
     }
 
     /// Whether the server answers TLS with something else.
-    pub fn is_plain(&self, secure_url: &Uri) -> bool {
-        let error = self.call(secure_url, None, Request::default()).err();
+    pub fn is_plain(&self, secure_url: &Url) -> bool {
+        let error = self.send_once(secure_url, None, Call::default()).err();
         matches!(
             error.as_ref().and_then(tls_fault),
             Some(rustls::Error::InvalidMessage(_))
         )
     }
 
-    fn call(
+    fn send_once(
         &self,
-        uri: &Uri,
-        proxy: Option<ureq::Proxy>,
-        request: Request,
+        uri: &Url,
+        proxy: Option<Proxy>,
+        call: Call,
     ) -> Result<Response, ureq::Error> {
-        if let Some(form) = request.form {
-            let call = self.agent.post(uri).config().proxy(proxy).build();
-            return call.send_form(form.iter().copied());
+        if let Some(form) = call.form {
+            let post = self.agent.post(uri.as_str()).config().proxy(proxy).build();
+            return post.send_form(form.iter().copied());
         }
-        let mut call = self.agent.get(uri).config().proxy(proxy).build();
-        let range = (request.offset > 0).then(|| format!("bytes={}-", request.offset));
+        let mut get = self.agent.get(uri.as_str()).config().proxy(proxy).build();
+        let range = (call.offset > 0).then(|| format!("bytes={}-", call.offset));
         for (name, value) in [
-            ("accept", request.accept),
-            ("authorization", request.authorization),
+            ("accept", call.accept),
+            ("authorization", call.authorization),
             ("range", range.as_deref()),
         ] {
             if let Some(value) = value {
-                call = call.header(name, value);
+                get = get.header(name, value);
             }
         }
-        call.call()
+        get.call()
+    }
+
+    /// Fills `draft` from `url`, and after a failure goes on from where it stopped.
+    pub fn download(
+        &self,
+        url: &str,
+        draft: &mut Draft,
+        limit: u64,
+        send: impl Fn(Call) -> Result<Reply>,
+    ) -> Result<()> {
+        let mut call = Call::get(url);
+        retrying(self.report, || {
+            call.offset = draft.size;
+            self.receive(send(call)?, draft, limit)
+        })
     }
 
     /// Writes the reply to a request from `draft.size` on. A server may send it all instead.
-    pub fn receive(&self, reply: Reply, draft: &mut Draft, limit: u64) -> Result<()> {
+    fn receive(&self, reply: Reply, draft: &mut Draft, limit: u64) -> Result<()> {
         let resumed = format!("bytes {}-", draft.size);
         let status = reply.status();
         let is_resumed = status == StatusCode::PARTIAL_CONTENT
@@ -189,14 +195,12 @@ impl<'a> Http<'a> {
                 return Err(transient(&reply.shown, "the server sent the wrong range"));
             }
         }
-        let Reply {
-            response, shown, ..
-        } = reply.successful()?;
+        let (body, shown) = reply.successful()?;
         let too_large = || anyhow!("{shown} is larger than the limit of {limit} bytes");
-        let mut left = response.body().content_length().unwrap_or(0);
+        let mut left = body.content_length().unwrap_or(0);
         ensure!(left.saturating_add(draft.size) <= limit, too_large());
         self.total.fetch_add(left, Relaxed);
-        let (mut body, mut buffer) = (response.into_body().into_reader(), vec![0; CHUNK]);
+        let (mut body, mut buffer) = (body.into_reader(), vec![0; CHUNK]);
         loop {
             self.report.cancellation().check()?;
             let count = body.read(&mut buffer).map_err(|error| {
@@ -229,11 +233,9 @@ impl Reply {
 
     /// The whole of a small document.
     pub fn bytes(self) -> Result<Vec<u8>> {
-        let Self {
-            response, shown, ..
-        } = self.successful()?;
+        let (body, shown) = self.successful()?;
         let mut bytes = Vec::new();
-        let mut body = response.into_body().into_reader().take(MAX_DOCUMENT + 1);
+        let mut body = body.into_reader().take(MAX_DOCUMENT + 1);
         body.read_to_end(&mut bytes)
             .map_err(|error| cut(&shown, &error))?;
         ensure!(
@@ -244,45 +246,29 @@ impl Reply {
         Ok(bytes)
     }
 
-    fn successful(self) -> Result<Self> {
-        let status = self.status();
+    /// The body and the URL to show, or the error that the status stands for.
+    fn successful(self) -> Result<(Body, String)> {
+        let (status, shown) = (self.status(), self.shown);
         if status.is_success() {
-            return Ok(self);
+            return Ok((self.response.into_body(), shown));
         }
+        let refused = Refused { status, shown };
+        ensure!(
+            matches!(status.as_u16(), 408 | 429 | 500 | 502..=504),
+            refused
+        );
         let now = time::OffsetDateTime::now_utc();
-        let wait = self
-            .header("retry-after")
-            .and_then(|header| retry_after(header, now));
-        let refused = Refused {
-            status,
-            shown: self.shown,
-        };
-        Err(match status.as_u16() {
-            408 | 429 | 500 | 502..=504 => Transient {
-                cause: refused.to_string(),
-                wait,
-            }
-            .into(),
-            _ => refused.into(),
-        })
+        let wait = header(&self.response, "retry-after").and_then(|text| retry_after(text, now));
+        let cause = refused.to_string();
+        Err(Transient { cause, wait }.into())
     }
 }
 
 impl Refused {
     pub fn status_of(error: &anyhow::Error) -> Option<u16> {
-        error
-            .downcast_ref::<Self>()
-            .map(|refused| refused.status.as_u16())
+        Some(error.downcast_ref::<Self>()?.status.as_u16())
     }
 }
-
-impl fmt::Display for Refused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} answers {}", self.shown, self.status)
-    }
-}
-
-impl std::error::Error for Refused {}
 
 fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
@@ -310,7 +296,7 @@ fn cut(shown: &str, error: &io::Error) -> anyhow::Error {
     transient(shown, format!("the download was cut short ({error})"))
 }
 
-fn transient(shown: &str, cause: impl fmt::Display) -> anyhow::Error {
+fn transient(shown: &str, cause: impl std::fmt::Display) -> anyhow::Error {
     let cause = format!("{shown}: {cause}");
     Transient { cause, wait: None }.into()
 }

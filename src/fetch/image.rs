@@ -1,23 +1,22 @@
-//! An image's documents: which builds suit a platform, and the archive that holds them.
+//! An image from a registry: which builds suit a platform, and the archive that holds them.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Pull;
 use super::cache::Cache;
-use super::pack::Packer;
+use super::pack::TarWriter;
 use crate::digest::Digest;
+use crate::oci::{Descriptor, Document, MAX_DOCUMENT, Platform};
 use crate::platform::Os;
 
 const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-const MAX_DOCUMENT: u64 = 4 << 20;
 const MAX_BUILDS: usize = 16;
 
 /// Puts an image's parts into the cache.
@@ -26,40 +25,8 @@ pub trait Parts {
     fn blob(&self, blob: &Descriptor) -> Result<()>;
 }
 
-#[derive(Deserialize)]
-pub struct Descriptor {
-    pub digest: Digest,
-    pub size: u64,
-    /// Where a layer is that registries may not hold, as Windows' base layers once were.
-    #[serde(default)]
-    pub urls: Vec<String>,
-    platform: Option<Platform>,
-}
-
-/// As both an index and an image's configuration give it.
-#[derive(Deserialize)]
-struct Platform {
-    #[serde(default)]
-    os: String,
-    #[serde(default)]
-    architecture: String,
-    variant: Option<String>,
-    #[serde(rename = "os.version")]
-    os_version: Option<String>,
-}
-
-/// An index or a manifest.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Document {
-    media_type: Option<String>,
-    manifests: Option<Vec<Descriptor>>,
-    config: Option<Descriptor>,
-    layers: Option<Vec<Descriptor>>,
-}
-
 /// An image for one platform, with all of its parts in the cache.
-pub struct Image {
+pub struct PulledImage {
     /// One on Linux. On Windows, one for each release of Windows.
     builds: Vec<Build>,
 }
@@ -72,24 +39,7 @@ struct Build {
     layers: Vec<Digest>,
 }
 
-impl Platform {
-    fn suits(&self, pull: &Pull) -> bool {
-        self.name() == pull.platform()
-    }
-
-    fn name(&self) -> String {
-        format!("{}/{}", self.os, self.architecture)
-            .escape_default()
-            .to_string()
-    }
-
-    /// Whether every processor of the architecture runs it.
-    fn is_baseline(&self) -> bool {
-        matches!(self.variant.as_deref(), None | Some("" | "v1" | "v8"))
-    }
-}
-
-impl Image {
+impl PulledImage {
     pub fn gather(pull: &Pull, root: &Digest, parts: &impl Parts, cache: &Cache) -> Result<Self> {
         parts.manifest(root)?;
         let manifests = match read::<Document>(cache, root)?.manifests {
@@ -102,19 +52,14 @@ impl Image {
     }
 
     pub fn blobs(&self) -> BTreeSet<Digest> {
-        let of = |build: &Build| {
-            [
-                &build.layers[..],
-                &[build.manifest.clone(), build.config.clone()],
-            ]
-            .concat()
-        };
-        self.builds.iter().flat_map(of).collect()
+        let builds = self.builds.iter();
+        let blobs = builds.flat_map(|it| it.layers.iter().chain([&it.manifest, &it.config]));
+        blobs.cloned().collect()
     }
 
     /// An OCI archive, with the `manifest.json` that `docker load` reads beside its index.
     pub fn write_archive(&self, name: &str, path: &Path, cache: &Cache) -> Result<()> {
-        let mut archive = Packer::create(path)?;
+        let mut archive = TarWriter::create(path)?;
         let index = |manifests: Vec<&Value>| {
             json!({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": manifests}).to_string()
         };
@@ -133,11 +78,7 @@ impl Image {
             root.insert("annotations".into(), names);
         }
         // Docker cannot give a loaded image a name that is a digest.
-        let tags = if name.contains('@') {
-            vec![]
-        } else {
-            vec![name]
-        };
+        let tags = Vec::from_iter(Some(name).filter(|name| !name.contains('@')));
         let for_docker = self.builds.iter().map(|build| {
             let layers: Vec<_> = build.layers.iter().map(Digest::member).collect();
             json!({"Config": build.config.member(), "RepoTags": tags, "Layers": layers})
@@ -152,31 +93,21 @@ impl Image {
 impl Build {
     fn gather(pull: &Pull, manifest: Digest, parts: &impl Parts, cache: &Cache) -> Result<Self> {
         parts.manifest(&manifest)?;
-        let Document {
-            media_type,
-            config: Some(config),
-            layers,
-            ..
-        } = read(cache, &manifest)?
-        else {
-            bail!(
-                "its manifest is neither OCI nor Docker schema 2; push it again with a current tool"
-            );
-        };
+        let document: Document = read(cache, &manifest)?;
+        let config = document.config.context(
+            "its manifest is neither OCI nor Docker schema 2; push it again with a current tool",
+        )?;
         parts.blob(&config)?;
         let platform: Platform = read(cache, &config.digest)?;
-        ensure!(
-            platform.suits(pull),
-            "it is built only for [{}]",
-            platform.name()
-        );
-        let layers = layers.unwrap_or_default();
+        let suits = platform.to_string() == pull.platform();
+        ensure!(suits, "it is built only for [{platform}]");
+        let layers = document.layers.unwrap_or_default();
         layers.iter().try_for_each(|layer| parts.blob(layer))?;
         let mut runs_on = vec![("os", platform.os), ("architecture", platform.architecture)];
         runs_on.extend(platform.os_version.map(|version| ("os.version", version)));
         Ok(Self {
             descriptor: json!({
-                "mediaType": media_type.as_deref().unwrap_or(OCI_MANIFEST),
+                "mediaType": document.media_type.as_deref().unwrap_or(OCI_MANIFEST),
                 "digest": manifest,
                 "size": fs::metadata(cache.path(&manifest))?.len(),
                 "platform": Value::from_iter(runs_on),
@@ -189,20 +120,17 @@ impl Build {
 }
 
 fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<Digest>> {
-    let builds = listed
-        .iter()
-        .filter_map(|entry| Some((entry.platform.as_ref()?, &entry.digest)));
-    let mut suitable: Vec<_> = builds
-        .clone()
-        .filter(|(platform, _)| platform.suits(pull))
-        .collect();
-    let others: BTreeSet<_> = builds.map(|(platform, _)| platform.name()).collect();
-    ensure!(
-        !suitable.is_empty(),
-        "it is built only for [{}]",
-        Vec::from_iter(others).join(", ")
-    );
-    suitable.sort_by_key(|(platform, _)| !platform.is_baseline());
+    let mut others = BTreeSet::new();
+    let mut suitable = Vec::new();
+    for entry in listed {
+        match &entry.platform {
+            Some(platform) if platform.to_string() == pull.platform() => suitable.push(entry),
+            other => others.extend(other.as_ref().map(Platform::to_string)),
+        }
+    }
+    let others = Vec::from_iter(others).join(", ");
+    ensure!(!suitable.is_empty(), "it is built only for [{others}]");
+    suitable.sort_by_key(|entry| !entry.platform.as_ref().is_some_and(Platform::is_baseline));
     if pull.os == Os::Linux {
         suitable.truncate(1);
     }
@@ -210,10 +138,7 @@ fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<Digest>> {
         suitable.len() <= MAX_BUILDS,
         "it has more builds than the limit of {MAX_BUILDS}"
     );
-    Ok(suitable
-        .into_iter()
-        .map(|(_, digest)| digest.clone())
-        .collect())
+    Ok(suitable.iter().map(|entry| entry.digest.clone()).collect())
 }
 
 fn read<T: DeserializeOwned>(cache: &Cache, digest: &Digest) -> Result<T> {

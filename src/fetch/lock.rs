@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::NeededDownload;
+use super::{Downloads, NeededDownload};
 use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
 
@@ -63,18 +63,23 @@ impl Pins {
         })?)
     }
 
-    pub fn get(&self, want: &NeededDownload) -> Option<&Digest> {
-        match want {
+    pub fn get(&self, needed: &NeededDownload) -> Option<&Digest> {
+        match needed {
             NeededDownload::File(download) => self.files.get(&download.name),
             NeededDownload::Image(pull) => self.images.get(&pull.name),
         }
     }
 
-    pub fn set(&mut self, want: &NeededDownload, digest: Digest) {
-        match want {
-            NeededDownload::File(download) => self.files.insert(download.name.clone(), digest),
-            NeededDownload::Image(pull) => self.images.insert(pull.name.clone(), digest),
-        };
+    pub fn of(downloads: &Downloads) -> Self {
+        let mut pins = Self::default();
+        for (needed, fetched) in downloads {
+            let table = match needed {
+                NeededDownload::File(_) => &mut pins.files,
+                NeededDownload::Image(_) => &mut pins.images,
+            };
+            table.insert(needed.name().to_owned(), fetched.digest.clone());
+        }
+        pins
     }
 
     /// Adds these to the file, keeping what other runs have written meanwhile.

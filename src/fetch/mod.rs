@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rayon::prelude::*;
 
 pub use needed::{Download, NeededDownload, Pull};
@@ -27,7 +27,7 @@ pub use options::FetchOptions;
 pub use session::Fetched;
 
 use crate::digest::Digest;
-use crate::error::{bad_input, refuse};
+use crate::error::refuse;
 use crate::report::Reporter;
 use crate::spec::Spec;
 use cache::Cache;
@@ -45,7 +45,7 @@ pub enum Mode {
     Use,
     /// Checks all that is cached against its digest.
     Check,
-    /// Also asks the servers for every digest anew, and drops what is not wanted from the lock file.
+    /// Also asks the servers for every digest anew, and drops what is not needed from the lock file.
     Update,
 }
 
@@ -57,21 +57,24 @@ pub struct Fetcher<'a> {
 
 impl Fetcher<'_> {
     /// Gets everything or fails, and records it in the lock file.
-    pub fn get(&self, wants: &BTreeSet<NeededDownload>, mode: Mode) -> Result<Downloads> {
+    pub fn get(&self, all_needed: &BTreeSet<NeededDownload>, mode: Mode) -> Result<Downloads> {
         let lock_path = self.lock_path();
         if mode == Mode::Update && self.options.is_offline() {
             refuse!("--update needs the network; unset NODEBAKE_OFFLINE");
         }
         let locked = match mode {
             Mode::Update => Pins::default(),
-            _ if wants.is_empty() => return Ok(Downloads::new()),
+            _ if all_needed.is_empty() => return Ok(Downloads::new()),
             _ => Pins::read(&lock_path)?,
         };
-        let is_locked = |want: &NeededDownload| {
-            let pinned = locked.get(want);
-            pinned.is_some_and(|pinned| want.stated().is_none_or(|stated| stated == *pinned))
+        let is_locked = |needed: &NeededDownload| {
+            let pinned = locked.get(needed);
+            pinned.is_some_and(|pinned| needed.stated().is_none_or(|stated| stated == *pinned))
         };
-        let unlocked: Vec<_> = wants.iter().filter(|want| !is_locked(want)).collect();
+        let unlocked: Vec<_> = all_needed
+            .iter()
+            .filter(|needed| !is_locked(needed))
+            .collect();
         if self.options.locked && !unlocked.is_empty() {
             refuse!(
                 "{}: --locked forbids adding these; run `nodebake fetch` without it, and commit the file:{}",
@@ -81,34 +84,29 @@ impl Fetcher<'_> {
         }
         let cache = self.cache(mode)?;
         let bundle = self.options.bundle.as_ref();
-        let bundled = bundle.map(|path| bundle::read(path, &cache)).transpose()?;
-        let pinned = |want: &NeededDownload| {
-            locked
-                .get(want)
-                .or(bundled.as_ref().and_then(|pins| pins.get(want)))
-                .cloned()
-        };
-        let downloads = self.get_all(wants, &cache, pinned)?;
+        let bundled = bundle.map_or(Ok(Pins::default()), |path| bundle::read(path, &cache))?;
+        let pinned = |needed: &_| locked.get(needed).or(bundled.get(needed)).cloned();
+        let downloads = self.get_all(all_needed, &cache, pinned)?;
         match mode {
             Mode::Update if downloads.is_empty() && !lock_path.exists() => {}
-            Mode::Update => pins(&downloads).write(&lock_path)?,
+            Mode::Update => Pins::of(&downloads).write(&lock_path)?,
             _ if unlocked.is_empty() => {}
-            _ => pins(&downloads).add_to(&lock_path)?,
+            _ => Pins::of(&downloads).add_to(&lock_path)?,
         }
         Ok(downloads)
     }
 
     /// What is locked, and where it is if it is cached. It uses no network, and changes no lock file.
-    pub fn peek(&self, wants: &BTreeSet<NeededDownload>) -> Result<Downloads> {
-        if wants.is_empty() {
+    pub fn peek(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
+        if all_needed.is_empty() {
             return Ok(Downloads::new());
         }
         let locked = Pins::read(&self.lock_path())?;
         let cache = self.cache(Mode::Use).ok();
-        let peek = |want: &NeededDownload| {
-            let digest = locked.get(want)?.clone();
+        let peek = |needed: &NeededDownload| {
+            let digest = locked.get(needed)?.clone();
             let cached = cache.as_ref().and_then(|cache| {
-                let session = Session::new(want, cache, None, &self.spec.artifacts.mirrors);
+                let session = Session::new(needed, cache, None, &self.spec.artifacts.mirrors);
                 session.get(Some(digest.clone())).ok()
             });
             let fetched = cached.unwrap_or(Fetched {
@@ -116,26 +114,19 @@ impl Fetcher<'_> {
                 path: None,
                 blobs: BTreeSet::new(),
             });
-            Some((want.clone(), fetched))
+            Some((needed.clone(), fetched))
         };
-        Ok(wants.iter().filter_map(peek).collect())
+        Ok(all_needed.iter().filter_map(peek).collect())
     }
 
     pub fn write_bundle(&self, downloads: &Downloads, path: &Path, force: bool) -> Result<()> {
         self.report.stage("Writing the bundle");
-        let blobs = downloads.values().flat_map(|fetched| fetched.blobs.clone());
-        bundle::write(
-            path,
-            force,
-            &pins(downloads),
-            &blobs.collect(),
-            &self.cache(Mode::Use)?,
-        )
+        bundle::write(path, force, downloads, &self.cache(Mode::Use)?)
     }
 
     fn get_all(
         &self,
-        wants: &BTreeSet<NeededDownload>,
+        all_needed: &BTreeSet<NeededDownload>,
         cache: &Cache,
         pinned: impl Fn(&NeededDownload) -> Option<Digest> + Sync,
     ) -> Result<Downloads> {
@@ -144,24 +135,24 @@ impl Fetcher<'_> {
             false => Some(Http::new(self.private_roots()?, self.report)),
         };
         // The platforms of one image go in turn, so that its tag is looked up once.
-        let wants: Vec<_> = wants.iter().collect();
-        let groups: Vec<_> = wants.chunk_by(|a, b| a.name() == b.name()).collect();
+        let all_needed: Vec<_> = all_needed.iter().collect();
+        let groups: Vec<_> = all_needed.chunk_by(|a, b| a.name() == b.name()).collect();
         let has_failed = AtomicBool::new(false);
         let get_group = |group: &&[&NeededDownload]| {
             let (mut results, mut settled) = (Vec::new(), None);
-            for &want in group
+            for &needed in group
                 .iter()
                 .take_while(|_| !has_failed.load(Ordering::Relaxed))
             {
                 let session =
-                    Session::new(want, cache, http.as_ref(), &self.spec.artifacts.mirrors);
-                let result = session.get(pinned(want).or(settled.clone()));
+                    Session::new(needed, cache, http.as_ref(), &self.spec.artifacts.mirrors);
+                let result = session.get(pinned(needed).or(settled.clone()));
                 match &result {
                     Ok(fetched) => settled = Some(fetched.digest.clone()),
                     Err(error) if error.is::<Missing>() => {}
                     Err(_) => has_failed.store(true, Ordering::Relaxed),
                 }
-                results.push((want.clone(), result));
+                results.push((needed.clone(), result));
             }
             results
         };
@@ -171,10 +162,10 @@ impl Fetcher<'_> {
         let results: Vec<_> =
             pool.install(|| groups.par_iter().with_max_len(1).map(get_group).collect());
         let (mut downloads, mut missing) = (Downloads::new(), Vec::new());
-        for (want, result) in results.into_iter().flatten() {
+        for (needed, result) in results.into_iter().flatten() {
             match result {
-                Ok(fetched) => drop(downloads.insert(want, fetched)),
-                Err(error) if error.is::<Missing>() => missing.push(want),
+                Ok(fetched) => drop(downloads.insert(needed, fetched)),
+                Err(error) if error.is::<Missing>() => missing.push(needed),
                 Err(error) => return Err(error),
             }
         }
@@ -206,35 +197,23 @@ impl Fetcher<'_> {
         let Some(path) = &self.spec.artifacts.ca else {
             return Ok(Vec::new());
         };
-        let (place, path) = (
-            self.spec.place(&["artifacts", "ca"]),
-            self.spec.host_path(path),
-        );
-        let text = crate::text::read(&path).map_err(|error| bad_input!("{place}: {error}"))?;
+        let fault = |cause| self.spec.fault(&["artifacts", "ca"], cause);
+        let path = self.spec.host_path(path);
+        let text = crate::text::read(&path).map_err(fault)?;
         let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
         let roots = blocks.filter(|block| block.tag() == "CERTIFICATE");
         let roots: Vec<_> = roots.map(pem::Pem::into_contents).collect();
         if roots.is_empty() {
-            refuse!(
-                "{place}: {} holds no certificate; save the CA's in PEM format",
+            let remedy = "save the CA's in PEM format";
+            return Err(fault(anyhow!(
+                "{} holds no certificate; {remedy}",
                 path.display()
-            );
+            )));
         }
         Ok(roots)
     }
 }
 
-fn pins(downloads: &Downloads) -> Pins {
-    let mut pins = Pins::default();
-    for (want, fetched) in downloads {
-        pins.set(want, fetched.digest.clone());
-    }
-    pins
-}
-
-fn listed(wants: &[impl std::fmt::Display]) -> String {
-    wants
-        .iter()
-        .flat_map(|want| ["\n  ".to_owned(), want.to_string()])
-        .collect()
+fn listed(items: &[impl std::fmt::Display]) -> String {
+    items.iter().map(|item| format!("\n  {item}")).collect()
 }

@@ -1,20 +1,21 @@
 //! What can be downloaded.
 
-use std::fmt;
+use derive_more::Display;
 
-use super::registry::Name;
 use super::url;
 use crate::digest::Digest;
+use crate::oci::ImageName;
 use crate::platform::{Arch, Os};
 use crate::spec::{BaseSpec, Checksum};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub enum NeededDownload {
     File(Download),
     Image(Pull),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{name}")]
 pub struct Download {
     /// The makers' own URL, which names it in the lock file whichever mirror serves it.
     pub name: String,
@@ -24,7 +25,8 @@ pub struct Download {
     pub is_archive: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{name} for {os}/{arch}")]
 pub struct Pull {
     /// In full, with its registry and its tag or digest.
     pub name: String,
@@ -56,7 +58,7 @@ impl NeededDownload {
                 Checksum::Stated(digest) => Some(digest.clone()),
                 Checksum::Listed(_) => None,
             },
-            Self::Image(pull) => Name::parse(&pull.name)?.digest(),
+            Self::Image(pull) => ImageName(pull.name.clone()).digest(),
         }
     }
 }
@@ -70,14 +72,5 @@ impl Download {
 impl Pull {
     pub fn platform(&self) -> String {
         format!("{}/{}", self.os, self.arch)
-    }
-}
-
-impl fmt::Display for NeededDownload {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File(download) => f.write_str(&download.name),
-            Self::Image(pull) => write!(f, "{} for {}", pull.name, pull.platform()),
-        }
     }
 }

@@ -10,9 +10,9 @@ use anyhow::{Context, Result};
 use super::cache::{CHUNK, Cache};
 use crate::digest::Digest;
 
-pub struct Packer(tar::Builder<BufWriter<File>>);
+pub struct TarWriter(tar::Builder<BufWriter<File>>);
 
-impl Packer {
+impl TarWriter {
     pub fn create(path: &Path) -> Result<Self> {
         let file = crate::publish::create(path, false)
             .with_context(|| format!("writing {}", path.display()))?;

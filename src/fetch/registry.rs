@@ -3,97 +3,64 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 
+use ::url::Url;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use ureq::http::{StatusCode, Uri};
 
 use super::cache::{Draft, WrongDigest};
 use super::credentials::{self, DOCKER_HUB, Login};
-use super::http::{Http, Refused, Reply, Request};
+use super::http::{Call, Http, Refused, Reply};
 use super::retry::retrying;
 use super::url;
 use crate::digest::Digest;
-use crate::spec::Mirrors;
+use crate::oci::ImageName;
+use crate::spec::{Mirrors, Registry};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 
-/// The parts of an image's full name.
-pub struct Name<'a> {
-    pub registry: &'a str,
-    pub repository: &'a str,
-    /// A tag or a digest.
-    pub reference: &'a str,
-}
-
 pub struct Repository<'a> {
     http: &'a Http<'a>,
-    server: Uri,
+    server: Url,
+    /// As it was written, since Docker keeps a login for `host:443` apart from one for `host`.
+    host: String,
     path: String,
     login: OnceCell<Option<Login>>,
     authorization: RefCell<Option<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Token {
     token: Option<String>,
     access_token: Option<String>,
 }
 
-impl<'a> Name<'a> {
-    pub fn parse(full: &'a str) -> Option<Self> {
-        let (registry, rest) = full.split_once('/')?;
-        let (repository, reference) = rest.split_once('@').or_else(|| rest.split_once(':'))?;
-        let is_word =
-            |word: &str| word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
-        let is_valid = repository.split('/').all(is_word)
-            && !repository.contains(|c: char| c.is_uppercase() || c == ':')
-            && match rest.contains('@') {
-                true => reference.contains(':') && reference.parse::<Digest>().is_ok(),
-                false => is_word(reference) && !reference.contains(['/', ':']),
-            };
-        is_valid.then_some(Self {
-            registry,
-            repository,
-            reference,
-        })
-    }
-
-    pub fn digest(&self) -> Option<Digest> {
-        self.reference
-            .parse()
-            .ok()
-            .filter(|_| self.reference.contains(':'))
-    }
-}
-
 impl<'a> Repository<'a> {
-    pub fn new(http: &'a Http<'a>, name: &Name, mirrors: &Mirrors) -> Result<Self> {
-        let mirror = mirrors
-            .registries
-            .iter()
-            .find(|(registry, _)| ***registry == *name.registry);
-        let server = match (mirror, name.registry) {
-            (Some((_, mirror)), _) => url::parse(&mirror.0)?,
-            (None, "docker.io") => url::parse(&format!("https://{DOCKER_HUB}"))?,
+    pub fn new(http: &'a Http<'a>, name: &ImageName, mirrors: &Mirrors) -> Result<Self> {
+        let mirror = mirrors.registries.get(&Registry(name.registry().into()));
+        let written = match (mirror, name.registry()) {
+            (Some(mirror), _) => mirror.to_string(),
+            (None, "docker.io") => format!("https://{DOCKER_HUB}"),
             (None, host) => {
                 let secure = url::parse(&format!("https://{host}/v2/"))?;
                 // As in Docker, a registry on this machine need not have TLS.
                 match url::is_loopback(&secure) && http.is_plain(&secure) {
-                    true => url::parse(&format!("http://{host}"))?,
-                    false => secure,
+                    true => format!("http://{host}"),
+                    false => format!("https://{host}"),
                 }
             }
         };
+        let (server, repository) = (url::parse(&written)?, name.repository());
         let prefix = server.path().split('/').filter(|part| !part.is_empty());
-        let path = prefix
-            .skip_while(|part| *part == "v2")
-            .chain([name.repository]);
+        let path = prefix.skip_while(|part| *part == "v2");
+        let host = written.parse::<Uri>()?.into_parts().authority;
         Ok(Self {
             http,
-            path: path.collect::<Vec<_>>().join("/"),
+            path: Vec::from_iter(path.chain([&*repository])).join("/"),
+            host: host.context("the registry has no host")?.to_string(),
             server,
             login: OnceCell::new(),
             authorization: RefCell::default(),
@@ -103,12 +70,10 @@ impl<'a> Repository<'a> {
     /// The manifest or index that a tag or digest names.
     pub fn manifest(&self, reference: &str) -> Result<Vec<u8>> {
         let url = self.url("manifests", reference);
-        let request = Request {
-            accept: Some(MANIFEST_TYPES),
-            ..Request::get(&url)
-        };
+        let mut call = Call::get(&url);
+        call.accept = Some(MANIFEST_TYPES);
         let result = retrying(self.http.report, || {
-            let reply = self.send(request)?;
+            let reply = self.send(call)?;
             let claimed = reply
                 .header("docker-content-digest")
                 .and_then(|text| text.parse::<Digest>().ok());
@@ -124,29 +89,17 @@ impl<'a> Repository<'a> {
 
     pub fn blob(&self, digest: &Digest, size: u64, draft: &mut Draft) -> Result<()> {
         let url = self.url("blobs", &digest.to_string());
-        retrying(self.http.report, || {
-            let request = Request {
-                offset: draft.size,
-                ..Request::get(&url)
-            };
-            self.http.receive(self.send(request)?, draft, size)
-        })
+        self.http
+            .download(&url, draft, size, |call| self.send(call))
     }
 
     fn url(&self, kind: &str, reference: &str) -> String {
-        format!(
-            "{}/v2/{}/{kind}/{reference}",
-            url::origin(&self.server),
-            self.path
-        )
-    }
-
-    fn host(&self) -> &str {
-        self.server.authority().map_or("", |host| host.as_str())
+        let origin = self.server.origin().ascii_serialization();
+        format!("{origin}/v2/{}/{kind}/{reference}", self.path)
     }
 
     fn advise(&self, error: anyhow::Error) -> anyhow::Error {
-        let host = self.host();
+        let host = &self.host;
         let advice = match (Refused::status_of(&error), self.login.get()) {
             (Some(401 | 403), Some(Some(_))) => {
                 format!("check the name, and that the login for {host} may read it")
@@ -159,12 +112,12 @@ impl<'a> Repository<'a> {
     }
 
     /// Answers one challenge, which also renews a token that has expired.
-    fn send(&self, request: Request) -> Result<Reply> {
+    fn send(&self, call: Call) -> Result<Reply> {
         let send = || {
             let authorization = self.authorization.borrow();
-            self.http.send(Request {
+            self.http.send(Call {
                 authorization: authorization.as_deref(),
-                ..request
+                ..call
             })
         };
         let reply = send()?;
@@ -187,7 +140,7 @@ impl<'a> Repository<'a> {
         if let Some(known) = self.login.get() {
             return Ok(known.as_ref());
         }
-        let found = credentials::login(self.host(), self.http.report)?;
+        let found = credentials::login(&self.host, self.http.report)?;
         Ok(self.login.get_or_init(|| found).as_ref())
     }
 
@@ -195,60 +148,37 @@ impl<'a> Repository<'a> {
         let realm = challenge
             .get("realm")
             .context("the registry names no token server")?;
+        let mut server = url::parse(realm)?;
         ensure!(
-            url::is_secure(&url::parse(realm)?) || !url::is_secure(&self.server),
+            url::is_secure(&server) || !url::is_secure(&self.server),
             "the registry's token server {} has no TLS, so it is not asked",
             url::shown(realm)
         );
         let scope = format!("repository:{}:pull", self.path);
         let mut fields = vec![("scope", challenge.get("scope").unwrap_or(&scope).as_str())];
-        fields.extend(
-            challenge
-                .get("service")
-                .map(|service| ("service", service.as_str())),
-        );
-        let reply = match login {
-            Some(Login::IdentityToken(token)) => {
-                fields.extend([
-                    ("grant_type", "refresh_token"),
-                    ("refresh_token", token),
-                    ("client_id", "nodebake"),
-                ]);
-                self.http.send(Request {
-                    form: Some(&fields),
-                    ..Request::get(realm)
-                })
-            }
-            Some(Login::Basic(header)) => self.http.send(Request {
-                authorization: Some(header),
-                ..Request::get(&with_query(realm, &fields))
-            }),
-            None => self.http.send(Request::get(&with_query(realm, &fields))),
-        };
-        let token = serde_json::from_slice(&reply?.bytes()?)
-            .ok()
-            .and_then(|reply: Token| {
-                [reply.token, reply.access_token]
-                    .into_iter()
-                    .flatten()
-                    .find(|token| !token.is_empty())
-            });
+        let service = challenge.get("service");
+        fields.extend(service.map(|service| ("service", service.as_str())));
+        let mut call = Call::get(realm);
+        if let Some(Login::IdentityToken(token)) = login {
+            fields.extend([
+                ("grant_type", "refresh_token"),
+                ("refresh_token", token),
+                ("client_id", "nodebake"),
+            ]);
+            call.form = Some(&fields);
+        } else {
+            server.query_pairs_mut().extend_pairs(&fields);
+            call.url = server.as_str();
+        }
+        if let Some(Login::Basic(header)) = login {
+            call.authorization = Some(header);
+        }
+        let reply = self.http.send(call)?.bytes()?;
+        let reply: Token = serde_json::from_slice(&reply).unwrap_or_default();
+        let mut tokens = [reply.token, reply.access_token].into_iter().flatten();
+        let token = tokens.find(|token| !token.is_empty());
         token.with_context(|| format!("{} sent no token", url::shown(realm)))
     }
-}
-
-fn with_query(url: &str, fields: &[(&str, &str)]) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    fields.iter().fold(url.to_owned(), |url, (name, value)| {
-        let joint = if url.contains('?') { '&' } else { '?' };
-        format!(
-            "{url}{joint}{name}={}",
-            value.bytes().map(escape).collect::<String>()
-        )
-    })
 }
 
 /// The scheme and the parameters of a `WWW-Authenticate` header, with names in lower case.
@@ -282,19 +212,5 @@ mod tests {
         assert_eq!(found["realm"], "https://a.example/t?x=1");
         assert_eq!(found["service"], "b");
         assert_eq!(found["scope"], "repository:c:pull,push");
-    }
-
-    #[test]
-    fn a_name_cannot_leave_its_repository() {
-        assert!(Name::parse("a.example:5000/b/c:v1.0_x").is_some());
-        for name in [
-            "a.example/../b:1",
-            "a.example/b:1/../x",
-            "a.example/B:1",
-            "a.example/b@sha256:ab",
-            "a.example/b:",
-        ] {
-            assert!(Name::parse(name).is_none(), "{name}");
-        }
     }
 }

@@ -1,9 +1,9 @@
 //! Trying again after a failure that may pass.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use derive_more::{Display, Error};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc2822;
 
@@ -13,20 +13,13 @@ const ATTEMPTS: u32 = 5;
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
-#[derive(Debug)]
+#[derive(Debug, Display, Error)]
+#[display("{cause}")]
 pub struct Transient {
     pub cause: String,
     /// What the server asked for.
     pub wait: Option<Duration>,
 }
-
-impl fmt::Display for Transient {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.cause)
-    }
-}
-
-impl std::error::Error for Transient {}
 
 /// Runs `attempt` until it succeeds, fails with anything but a [`Transient`], or has had its tries.
 pub fn retrying<T>(report: &dyn Reporter, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {

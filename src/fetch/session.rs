@@ -1,20 +1,20 @@
-//! Gets one want: from the cache where it can, and from the network where it may.
+//! Gets one download: from the cache where it can, and from the network where it may.
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 
 use super::cache::{Cache, Draft, WrongDigest};
-use super::http::{Http, Refused, Request};
-use super::image::{Descriptor, Image, Parts};
-use super::registry::{Name, Repository};
+use super::http::{Call, Http, Refused};
+use super::image::{Parts, PulledImage};
+use super::registry::Repository;
 use super::retry::retrying;
 use super::{Download, NeededDownload, Pull, lock, unpack, url};
 use crate::digest::Digest;
-use crate::error::bad_input;
+use crate::error::refuse;
+use crate::oci::{Descriptor, ImageName};
 use crate::spec::{Checksum, Mirrors};
 
 const MAX_FILE: u64 = 256 << 30;
@@ -31,62 +31,51 @@ pub struct Fetched {
 }
 
 /// The cache lacks it, and the network may not be used.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("it is not in the cache")]
 pub struct Missing;
 
-impl fmt::Display for Missing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("it is not in the cache")
-    }
-}
-
 pub struct Session<'a> {
-    want: &'a NeededDownload,
+    needed: &'a NeededDownload,
     cache: &'a Cache<'a>,
     /// `None` when offline.
     http: Option<&'a Http<'a>>,
     mirrors: &'a Mirrors,
     is_announced: Cell<bool>,
-}
-
-struct ImageSource<'a> {
-    session: &'a Session<'a>,
-    name: Name<'a>,
+    /// An image's, once the network is needed.
     repository: OnceCell<Repository<'a>>,
 }
 
 impl<'a> Session<'a> {
     pub fn new(
-        want: &'a NeededDownload,
+        needed: &'a NeededDownload,
         cache: &'a Cache<'a>,
         http: Option<&'a Http<'a>>,
         mirrors: &'a Mirrors,
     ) -> Self {
         Self {
-            want,
+            needed,
             cache,
             http,
             mirrors,
             is_announced: Cell::new(false),
+            repository: OnceCell::new(),
         }
     }
 
     /// Without a `pinned` digest, the server says which one to expect.
     pub fn get(&self, pinned: Option<Digest>) -> Result<Fetched> {
         let is_pinned = pinned.is_some();
-        let recalled = || {
-            self.cache
-                .recall(self.want.name())
-                .filter(|_| self.http.is_none())
-        };
-        let known = self.want.stated().or(pinned).or_else(recalled);
-        let fetched = match self.want {
+        let name = self.needed.name();
+        let recalled = || self.cache.recall(name).filter(|_| self.http.is_none());
+        let known = self.needed.stated().or(pinned).or_else(recalled);
+        let fetched = match self.needed {
             NeededDownload::File(download) => self.file(download, known, is_pinned),
             NeededDownload::Image(pull) => self.image(pull, known),
         };
-        let fetched = fetched.with_context(|| self.want.to_string())?;
+        let fetched = fetched.with_context(|| self.needed.to_string())?;
         if self.is_announced.get() {
-            self.cache.remember(self.want.name(), &fetched.digest)?;
+            self.cache.remember(name, &fetched.digest)?;
         }
         Ok(fetched)
     }
@@ -94,7 +83,7 @@ impl<'a> Session<'a> {
     fn network(&self) -> Result<&'a Http<'a>> {
         let http = self.http.ok_or_else(|| anyhow!(Missing))?;
         if !self.is_announced.replace(true) {
-            http.report.stage(&format!("Downloading {}", self.want));
+            http.report.stage(&format!("Downloading {}", self.needed));
         }
         Ok(http)
     }
@@ -146,7 +135,7 @@ impl<'a> Session<'a> {
 
     fn published(&self, download: &Download, list: &str) -> Result<Digest> {
         let http = self.network()?;
-        let bytes = retrying(http.report, || http.send(Request::get(list))?.bytes());
+        let bytes = retrying(http.report, || http.send(Call::get(list))?.bytes());
         let bytes = bytes.map_err(|error| match Refused::status_of(&error) {
             Some(404) => anyhow!(
                 "{error}; check that this release exists, and that a mirror holds its checksums too"
@@ -161,34 +150,26 @@ impl<'a> Session<'a> {
 
     fn download(&self, url: &str, draft: &mut Draft, limit: u64) -> Result<()> {
         let http = self.network()?;
-        retrying(http.report, || {
-            let request = Request {
-                offset: draft.size,
-                ..Request::get(url)
-            };
-            http.receive(http.send(request)?, draft, limit)
-        })
+        http.download(url, draft, limit, |call| http.send(call))
     }
 
-    fn image(&'a self, pull: &'a Pull, known: Option<Digest>) -> Result<Fetched> {
-        let name = Name::parse(&pull.name).ok_or_else(|| {
-            bad_input!("this is not an image's name; write REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:HEX, with the name in lower case")
-        })?;
-        let source = ImageSource {
-            session: self,
-            name,
-            repository: OnceCell::new(),
-        };
+    fn image(&self, pull: &Pull, known: Option<Digest>) -> Result<Fetched> {
+        let name = ImageName(pull.name.clone());
+        if !name.can_be_pulled() {
+            refuse!(
+                "this is not an image's name; write REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:HEX, with the name in lower case"
+            );
+        }
         let digest = match known {
             Some(digest) => digest,
             None => {
-                let bytes = source.repository()?.manifest(source.name.reference)?;
+                let bytes = self.repository()?.manifest(name.tag_or_digest())?;
                 let digest = Digest::of(&bytes);
                 self.cache.store(&digest, &bytes[..])?;
                 digest
             }
         };
-        let image = Image::gather(pull, &digest, &source, self.cache)?;
+        let image = PulledImage::gather(pull, &digest, self, self.cache)?;
         let key = Digest::of(format!("{} {} {digest}", pull.name, pull.platform()));
         let write = |path: &_| image.write_archive(&pull.name, path, self.cache);
         let path = self.cache.derive("images", &key, write)?;
@@ -200,36 +181,36 @@ impl<'a> Session<'a> {
             blobs,
         })
     }
-}
 
-impl<'a> ImageSource<'a> {
     fn repository(&self) -> Result<&Repository<'a>> {
         if let Some(repository) = self.repository.get() {
             return Ok(repository);
         }
-        let repository =
-            Repository::new(self.session.network()?, &self.name, self.session.mirrors)?;
+        let name = ImageName(self.needed.name().to_owned());
+        let repository = Repository::new(self.network()?, &name, self.mirrors)?;
         Ok(self.repository.get_or_init(|| repository))
     }
 }
 
-impl Parts for ImageSource<'_> {
+impl Parts for Session<'_> {
     fn manifest(&self, digest: &Digest) -> Result<()> {
-        self.session.ensure(digest, |draft| {
+        self.ensure(digest, |draft| {
             draft.write(&self.repository()?.manifest(&digest.to_string())?)
         })
     }
 
     fn blob(&self, blob: &Descriptor) -> Result<()> {
-        let size = blob.size.min(MAX_FILE);
-        let ensured = self.session.ensure(&blob.digest, |draft| {
+        let size = blob
+            .size
+            .context("one of its parts has no size")?
+            .min(MAX_FILE);
+        let elsewhere = blob.urls.iter().flatten().next();
+        let ensured = self.ensure(&blob.digest, |draft| {
             match (
                 self.repository()?.blob(&blob.digest, size, draft),
-                blob.urls.first(),
+                elsewhere,
             ) {
-                (Err(error), Some(url)) if error.is::<Refused>() => {
-                    self.session.download(url, draft, size)
-                }
+                (Err(error), Some(url)) if error.is::<Refused>() => self.download(url, draft, size),
                 (result, _) => result,
             }
         });

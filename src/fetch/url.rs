@@ -5,69 +5,51 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use ureq::Proxy;
-use ureq::http::Uri;
+use url::{Host, Url};
 
 use super::options::variable;
 use crate::error::bad_input;
+use crate::values::web_url;
 
-/// A query may be a signature that grants access.
+/// A query may be a signature that grants access. The rest stays as written, as lock files hold it.
 pub fn shown(url: &str) -> &str {
     url.split(['?', '#']).next().unwrap_or(url)
 }
 
-pub fn parse(url: &str) -> Result<Uri> {
-    let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
-    let uri = url.parse().ok().filter(is_web);
-    uri.with_context(|| format!("{:?} is not an HTTP URL", shown(url)))
+pub fn parse(url: &str) -> Result<Url> {
+    web_url(url).with_context(|| format!("{:?} is not an HTTP URL", shown(url)))
 }
 
-pub fn is_secure(url: &Uri) -> bool {
-    url.scheme_str() == Some("https")
-}
-
-/// The scheme, host and port.
-pub fn origin(url: &Uri) -> String {
-    let scheme = url.scheme_str().unwrap_or_default();
-    let authority = url.authority().map_or("", |authority| authority.as_str());
-    format!("{scheme}://{}", authority.to_lowercase())
+pub fn is_secure(url: &Url) -> bool {
+    url.scheme() == "https"
 }
 
 /// Where a `Location` header leads.
-pub fn follow(from: &Uri, location: &str) -> Result<Uri> {
-    let folder = from.path().rsplit_once('/').unwrap_or_default().0;
-    parse(&match location {
-        _ if shown(location).contains("://") => location.to_owned(),
-        _ if location.starts_with("//") => {
-            format!("{}:{location}", from.scheme_str().unwrap_or_default())
-        }
-        _ if location.starts_with('/') => format!("{}{location}", origin(from)),
-        _ => format!("{}{folder}/{location}", origin(from)),
-    })
+pub fn follow(from: &Url, location: &str) -> Result<Url> {
+    parse(from.join(location).as_ref().map_or(location, Url::as_str))
 }
 
-pub fn is_loopback(url: &Uri) -> bool {
-    url.host() == Some("localhost") || address(url).is_some_and(|address| address.is_loopback())
+pub fn is_loopback(url: &Url) -> bool {
+    url.domain() == Some("localhost") || address(url).is_some_and(|address| address.is_loopback())
 }
 
-fn address(url: &Uri) -> Option<IpAddr> {
-    url.host()?.trim_matches(['[', ']']).parse().ok()
+fn address(url: &Url) -> Option<IpAddr> {
+    match url.host()? {
+        Host::Domain(_) => None,
+        Host::Ipv4(address) => Some(address.into()),
+        Host::Ipv6(address) => Some(address.into()),
+    }
 }
 
 /// The proxy that the environment names for this URL. Loopback never has one.
-pub fn proxy(url: &Uri) -> Result<Option<Proxy>> {
+pub fn proxy(url: &Url) -> Result<Option<Proxy>> {
     let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase()));
     if is_loopback(url) || either_case("no_proxy").is_some_and(|list| is_listed(url, &list)) {
         return Ok(None);
     }
-    let own = if is_secure(url) {
-        "https_proxy"
-    } else {
-        "http_proxy"
-    };
-    let chosen = [own, "all_proxy"]
-        .into_iter()
-        .find_map(|name| Some((name, either_case(name)?)));
-    let Some((name, value)) = chosen else {
+    let own = format!("{}_proxy", url.scheme());
+    let named = |name| Some((name, either_case(name)?));
+    let Some((name, value)) = named(&own).or_else(|| named("all_proxy")) else {
         return Ok(None);
     };
     // The value may hold a password.
@@ -80,11 +62,9 @@ pub fn proxy(url: &Uri) -> Result<Option<Proxy>> {
 }
 
 /// Reads `no_proxy` as curl and Go do: a name covers its subdomains, and a subnet its addresses.
-fn is_listed(url: &Uri, list: &str) -> bool {
-    let host = format!(".{}", url.host().unwrap_or_default().to_lowercase());
-    let port = url
-        .port_u16()
-        .unwrap_or(if is_secure(url) { 443 } else { 80 });
+fn is_listed(url: &Url, list: &str) -> bool {
+    let host = format!(".{}", url.host_str().unwrap_or_default());
+    let port = url.port_or_known_default().unwrap_or_default();
     list.split([',', ' ']).any(|entry| {
         let subnet = entry.parse::<IpNet>().ok();
         if let Some(subnet) = subnet.or(entry.parse::<IpAddr>().ok().map(IpNet::from)) {
@@ -129,6 +109,7 @@ mod tests {
             ("//x.example/y", "https://x.example/y"),
             ("/y?to=http://z", "https://a.example/y?to=http://z"),
             ("y", "https://a.example/b/y"),
+            ("../y", "https://a.example/y"),
         ] {
             assert_eq!(follow(&from, location).unwrap().to_string(), expected);
         }

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::Node;
-use crate::oci::normalize;
+use crate::oci::{ImageName, normalize};
 use crate::release::{Component, Release, Version, rules};
 use crate::spec::{Spec, default_repository};
-use crate::values::Reference;
 
 pub struct Images {
     pub pause: String,
@@ -21,10 +20,10 @@ impl Images {
     pub(super) fn new(spec: &Spec, version: &Version, release: &Release) -> Self {
         let chosen = &spec.kubernetes.images;
         let repository = spec.kubernetes.image_repository.trim_end_matches('/');
-        let image = |chosen: &Option<Reference>, name: &str, tag: &str| {
+        let image = |chosen: &Option<ImageName>, name: &str, tag: &str| {
             chosen.as_ref().map_or_else(
                 || format!("{repository}/{name}:{tag}"),
-                Reference::to_string,
+                ImageName::to_string,
             )
         };
         let etcd_tag = match spec.cluster.etcd.version.as_ref().map(Version::bare) {

@@ -9,14 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::normalize;
+use super::{Descriptor, Document, ImageName, MAX_DOCUMENT, Platform, normalize};
 use crate::digest::Digest;
 use crate::platform::{Arch, Os};
 use crate::untar::Meter;
-use crate::values::Reference;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-const MAX_DOCUMENT: u64 = 4 << 20;
 const MAX_METADATA: u64 = 32 << 20;
 /// A document counts each time that it is referred to, and a configuration once for each name.
 const MAX_PARSED: u64 = 2 * MAX_METADATA;
@@ -41,16 +39,12 @@ pub struct ContainerImage {
 }
 
 /// An image's build for one platform.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Variant {
     /// The digest of its configuration, which runtimes show as the image's ID.
-    #[serde(skip)]
     pub id: String,
-    #[serde(default)]
     pub os: String,
-    #[serde(default)]
     pub architecture: String,
-    #[serde(rename = "os.version")]
     pub os_version: Option<String>,
 }
 
@@ -82,14 +76,14 @@ impl Archive {
 
     /// Keeps each image's builds for the platform, and refuses an image that has none.
     pub fn for_platform(mut self, os: Os, arch: Arch) -> Result<Self> {
-        let wanted = format!("{os}/{arch}");
+        let needed = format!("{os}/{arch}");
         for ContainerImage { name, variants } in &mut self.images {
             let platform = |variant: &Variant| format!("{}/{}", variant.os, variant.architecture);
             let found: Vec<_> = variants.iter().map(platform).collect();
-            variants.retain(|variant| platform(variant) == wanted);
+            variants.retain(|variant| platform(variant) == needed);
             ensure!(
                 !variants.is_empty(),
-                "it holds {name} for [{}], but the node is {wanted}; save that platform's image",
+                "it holds {name} for [{}], but the node is {needed}; save that platform's image",
                 found.join(", ")
             );
         }
@@ -112,25 +106,8 @@ struct DockerImage {
     repo_tags: Option<Vec<String>>,
 }
 
-/// An OCI index or manifest.
-#[derive(Deserialize)]
-struct OciDocument {
-    #[serde(default)]
-    manifests: Vec<Descriptor>,
-    config: Option<Descriptor>,
-}
-
-#[derive(Deserialize)]
-struct Descriptor {
-    digest: String,
-    #[serde(default)]
-    annotations: HashMap<String, String>,
-}
-
-impl Descriptor {
-    fn member(&self) -> String {
-        format!("blobs/{}", self.digest.replace(':', "/"))
-    }
+fn member_of(descriptor: &Descriptor<String>) -> String {
+    format!("blobs/{}", descriptor.digest.replace(':', "/"))
 }
 
 impl Contents {
@@ -166,22 +143,21 @@ impl Contents {
                     MAX_METADATA >> 20
                 );
                 entry.read_to_end(&mut bytes)?;
-                let path = entry
-                    .path()?
-                    .to_string_lossy()
-                    .trim_start_matches("./")
-                    .to_owned();
+                let path = entry.path()?.to_string_lossy().into_owned();
+                let path = path.trim_start_matches("./").to_owned();
                 contents.documents.insert(path, bytes);
             }
         }
         Ok(contents)
     }
 
+    fn bytes(&self, member: &str) -> Result<&Vec<u8>> {
+        let bytes = self.documents.get(member);
+        bytes.with_context(|| format!("its member {member} is missing; save it again"))
+    }
+
     fn parse<T: DeserializeOwned>(&self, member: &str) -> Result<T> {
-        let bytes = self
-            .documents
-            .get(member)
-            .with_context(|| format!("its member {member} is missing; save it again"))?;
+        let bytes = self.bytes(member)?;
         self.spend(bytes.len())?;
         serde_json::from_slice(bytes)
             .with_context(|| format!("its member {member} is malformed; save it again"))
@@ -202,19 +178,18 @@ impl Contents {
         let mut images = Vec::new();
         if self.documents.contains_key("index.json") {
             let mut budget = MAX_DESCRIPTORS;
-            for descriptor in self.parse::<OciDocument>("index.json")?.manifests {
+            let index: Document<String> = self.parse("index.json")?;
+            for descriptor in index.manifests.iter().flatten() {
                 let annotation = |key| {
-                    descriptor
-                        .annotations
-                        .get(key)
-                        .filter(|name| name.contains(['/', ':', '@']))
+                    let name = descriptor.annotations.as_ref()?.get(key);
+                    name.filter(|name| name.contains(['/', ':', '@']))
                 };
                 if let Some(name) = annotation("io.containerd.image.name")
                     .or(annotation("org.opencontainers.image.ref.name"))
                 {
                     images.push(ContainerImage {
                         name: name.clone(),
-                        variants: self.oci_variants(descriptor.member(), &mut budget)?,
+                        variants: self.oci_variants(member_of(descriptor), &mut budget)?,
                     });
                 }
             }
@@ -222,7 +197,7 @@ impl Contents {
             for image in self.parse::<Vec<DockerImage>>("manifest.json")? {
                 let variant = self.variant(&image.config)?;
                 for name in image.repo_tags.into_iter().flatten() {
-                    self.spend(self.documents.get(&image.config).map_or(0, Vec::len))?;
+                    self.spend(self.bytes(&image.config)?.len())?;
                     ensure!(
                         images.len() < MAX_DESCRIPTORS,
                         "it has more images than the limit of {MAX_DESCRIPTORS}"
@@ -242,11 +217,8 @@ impl Contents {
             !images.is_empty(),
             "no image in it has a full name; save it with one, such as example.org/app:1.0"
         );
-        for image in &images {
-            image
-                .name
-                .parse::<Reference>()
-                .map_err(anyhow::Error::msg)?;
+        for ContainerImage { name, .. } in &images {
+            name.parse::<ImageName>().map_err(anyhow::Error::msg)?;
         }
         Ok(images)
     }
@@ -259,15 +231,10 @@ impl Contents {
                 format!("it has more manifests than the limit of {MAX_DESCRIPTORS}")
             })?;
             if self.documents.contains_key(&member) {
-                let document: OciDocument = self.parse(&member)?;
-                pending.extend(
-                    document
-                        .manifests
-                        .iter()
-                        .take(*budget + 1)
-                        .map(Descriptor::member),
-                );
-                let config = document.config.map(|config| config.member());
+                let document: Document<String> = self.parse(&member)?;
+                let listed = document.manifests.iter().flatten();
+                pending.extend(listed.take(*budget + 1).map(member_of));
+                let config = document.config.as_ref().map(member_of);
                 if let Some(config) = config.filter(|config| self.documents.contains_key(config)) {
                     variants.push(self.variant(&config)?);
                 }
@@ -277,15 +244,12 @@ impl Contents {
     }
 
     fn variant(&self, config: &str) -> Result<Variant> {
-        let digest = Digest::of(
-            self.documents
-                .get(config)
-                .map(Vec::as_slice)
-                .unwrap_or_default(),
-        );
+        let platform: Platform = self.parse(config)?;
         Ok(Variant {
-            id: digest.to_string(),
-            ..self.parse(config)?
+            id: Digest::of(self.bytes(config)?).to_string(),
+            os: platform.os,
+            architecture: platform.architecture,
+            os_version: platform.os_version,
         })
     }
 }

@@ -1,7 +1,9 @@
-//! Container images: their names, and the archives that hold them.
+//! Container images: their names, their documents, and the archives that hold them.
 
 mod archive;
-mod reference;
+mod documents;
+mod name;
 
 pub use archive::{Archive, ContainerImage};
-pub use reference::normalize;
+pub use documents::{Descriptor, Document, MAX_DOCUMENT, Platform};
+pub use name::{ImageName, normalize};

@@ -1,16 +1,18 @@
 //! Where binaries and container images come from.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+
+use derive_more::Display;
 
 use super::section::{record, section};
 use crate::digest::Digest;
 use crate::document::OneOrMore;
+use crate::oci::ImageName;
 use crate::platform::{Arch, Os, keywords};
 use crate::release::Version;
-use crate::values::{Reference, checked_text, only, written_as_text};
+use crate::values::{checked_text, only, parsed, web_url, written_as_text};
 
 section! {
     ArtifactsSpec {
@@ -21,7 +23,7 @@ section! {
         /// What to download although `binaries` or `images` is set.
         download: Vec<Downloadable>,
         /// More container images to download and preload on Linux nodes, by tag or by digest.
-        pull: Vec<Reference>,
+        pull: Vec<ImageName>,
         /// The releases to download. Each default suits the node's Kubernetes version. containerd's is the node setting `containerd.version`.
         versions: Versions,
         /// Servers to download from in place of the makers' own.
@@ -29,7 +31,7 @@ section! {
         /// A PEM file of CA certificates that downloads trust besides this machine's own.
         ca: Option<PathBuf>,
         /// Gives imported images a second name: each key is a registry or repository, and its value takes its place.
-        retag: BTreeMap<Reference, Reference>,
+        retag: BTreeMap<ImageName, ImageName>,
         /// In place of `binaries`, `images` and `pull`, for this platform.
         #[serde(rename = "linux/amd64")]
         linux_amd64: PlatformArtifacts,
@@ -49,7 +51,7 @@ section! {
         /// Image archives, or folders of them.
         images: Option<OneOrMore<PathBuf>>,
         /// More container images to download and preload.
-        pull: Option<Vec<Reference>>,
+        pull: Option<Vec<ImageName>>,
     }
 }
 
@@ -118,34 +120,21 @@ checked_text!(
     |text| only(text, "-.:")
 );
 
-/// What is wrong with one is said without quoting it, as it may hold a password.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Url(pub String);
+parsed!(Url(String), |text| checked_url(text).map_err(Into::into));
 
-impl FromStr for Url {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let url = text.parse::<ureq::http::Uri>().unwrap_or_default();
-        match (url.scheme_str(), url.authority()) {
-            (_, Some(host)) if host.as_str().contains('@') => Err(
-                "a URL here cannot hold a user name or password; for a registry, use `docker login`",
-            ),
-            (Some("http" | "https"), Some(host)) if !host.host().is_empty() => {
-                Ok(Self(text.to_owned()))
-            }
-            _ => Err("this is not a URL; start with http:// or https://, and write a space as %20"),
-        }
+/// What is wrong with a URL is said without quoting it, as it may hold a password.
+fn checked_url(text: &str) -> Result<String, &'static str> {
+    let url = web_url(text)
+        .ok_or("this is not a URL; start with http:// or https://, and write a space as %20")?;
+    match url.authority().contains('@') {
+        true => Err(
+            "a URL here cannot hold a user name or password; for a registry, use `docker login`",
+        ),
+        false => Ok(text.to_owned()),
     }
 }
 
-impl fmt::Display for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub enum Checksum {
     Stated(Digest),
     /// In the file at this URL.
@@ -157,7 +146,7 @@ impl FromStr for Checksum {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if text.contains("://") {
-            return Ok(Self::Listed(text.parse::<Url>()?.0));
+            return Ok(Self::Listed(checked_url(text)?));
         }
         text.parse().map(Self::Stated).map_err(|cause| {
             format!("{cause}; write sha256:HEX, sha512:HEX or the URL of a list of checksums")
@@ -165,13 +154,4 @@ impl FromStr for Checksum {
     }
 }
 
-impl fmt::Display for Checksum {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stated(digest) => digest.fmt(f),
-            Self::Listed(url) => f.pad(url),
-        }
-    }
-}
-
-written_as_text!(Url, Checksum);
+written_as_text!(Checksum);

@@ -8,10 +8,11 @@ use ipnet::Ipv4Net;
 
 use super::section::{record, section};
 use crate::document::OneOrMore;
+use crate::oci::ImageName;
 use crate::platform::keywords;
 use crate::release::Version;
 use crate::values::{
-    Address, DnsName, Endpoint, Lifetime, Name, PlainPath, PortRange, Reference, San, Subnet,
+    Address, DnsName, Endpoint, Lifetime, Name, PlainPath, PortRange, San, Subnet,
 };
 
 keywords! { Bootstrap { Static = "static", Kubeadm = "kubeadm" } }
@@ -29,7 +30,7 @@ record! {
         bootstrap: Bootstrap,
         /// Where the Kubernetes, pause, etcd and CoreDNS images are.
         #[serde(default = "default_repository")]
-        image_repository: Reference,
+        image_repository: ImageName,
         /// Accepts a minor newer than nodebake knows, under the newest known rules.
         #[serde(default)]
         allow_newer_version: bool,
@@ -43,20 +44,20 @@ fn static_bootstrap() -> Bootstrap {
     Bootstrap::Static
 }
 
-pub fn default_repository() -> Reference {
-    Reference("registry.k8s.io".into())
+pub fn default_repository() -> ImageName {
+    ImageName("registry.k8s.io".into())
 }
 
 section! {
     Images {
         /// The sandbox image, for both the runtime and the preload.
-        pause: Option<Reference>,
+        pause: Option<ImageName>,
         /// etcd. Its flags follow the version in this tag, unless `cluster.etcd.version` is set.
-        etcd: Option<Reference>,
+        etcd: Option<ImageName>,
         /// CoreDNS.
-        coredns: Option<Reference>,
+        coredns: Option<ImageName>,
         /// The workers' local balancer. It needs nginx's stream module.
-        nginx: Reference = Reference("docker.io/library/nginx:1.30.1-alpine".into()),
+        nginx: ImageName = ImageName("docker.io/library/nginx:1.30.1-alpine".into()),
     }
 }
 

@@ -58,20 +58,13 @@ section::record! {
 }
 
 /// The settings, with `defaults` merged into each node, and where each of them was written.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref)]
 pub struct Spec {
+    #[deref]
     settings: Settings,
     tree: Tree,
     /// What the spec's paths are relative to.
     pub dir: PathBuf,
-}
-
-impl std::ops::Deref for Spec {
-    type Target = Settings;
-
-    fn deref(&self) -> &Settings {
-        &self.settings
-    }
 }
 
 impl Spec {

@@ -7,22 +7,17 @@ use super::Config;
 use super::section::section;
 use crate::document::OneOrMore;
 use crate::release::Version;
-use crate::values::{checked_text, only};
+use crate::values::{checked_text, only, web_url};
 
 checked_text!(
-    Registry,
+    MirroredRegistry,
     "a registry's host, such as docker.io or registry.example.org:5000, or `_default`",
     |text| text == "_default" || is_host(text)
 );
 checked_text!(
     MirrorUrl,
     "a mirror's URL with no password or query, such as https://mirror.example.org",
-    |text| {
-        let rest = ["https://", "http://"].map(|scheme| text.strip_prefix(scheme));
-        rest.into_iter()
-            .flatten()
-            .any(|rest| is_host(rest.split('/').next().unwrap_or(rest)) && only(rest, "-.:[]_/~"))
-    }
+    |text| text.starts_with("http") && only(text, "-.:[]_/~") && web_url(text).is_some()
 );
 
 fn is_host(text: &str) -> bool {
@@ -36,7 +31,7 @@ section! {
         /// The release to install, or else the one that the base has. From 2.0 on, `config.toml` is in format 3. Before that, or when the version is not known, it is in format 2, which containerd 2 reads too.
         version: Option<Version>,
         /// For each registry, such as `docker.io`, the URLs to try before it, in order. `_default` stands for every other registry, from containerd 1.7.
-        mirrors: BTreeMap<Registry, OneOrMore<MirrorUrl>>,
+        mirrors: BTreeMap<MirroredRegistry, OneOrMore<MirrorUrl>>,
         /// A TOML file in format 2 or 3, merged into `config.toml` key by key.
         config_file: Option<PathBuf>,
         /// Merged into `config.toml`, after `configFile`. The keys of either format work.

@@ -1,14 +1,17 @@
 //! Values that are parsed once, when the spec is read.
 
 mod path;
+mod url;
 
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use derive_more::Display;
 use ipnet::IpNet;
 
+pub use self::url::web_url;
 pub use path::ImagePath;
 
 use crate::release::Version;
@@ -44,51 +47,21 @@ macro_rules! written_as_text {
     )+};
 }
 
-pub(crate) use written_as_text;
+written_as_text!(Version, PortRange, Endpoint, Mode, Lifetime);
 
-written_as_text!(
-    Version,
-    Address,
-    Subnet,
-    InterfaceAddress,
-    PortRange,
-    Endpoint,
-    Mode,
-    Lifetime,
-    FilePath,
-    Taint
-);
-
-/// Text that passes `$valid`, and is otherwise refused as not being `$what`.
-macro_rules! checked_text {
-    ($(#[$doc:meta])* $name:ident, $what:literal, $valid:expr) => {
+/// A wrapper with its own parser, which shows as what it wraps.
+macro_rules! parsed {
+    ($(#[$doc:meta])* $name:ident($inner:ty), $parse:expr) => {
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub struct $name(pub String);
+        pub struct $name(pub $inner);
 
         impl std::str::FromStr for $name {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                let valid: fn(&str) -> bool = $valid;
-                match valid(text) {
-                    true => Ok(Self(text.to_owned())),
-                    false => Err(format!("{text:?} is not {}", $what)),
-                }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(&self.0)
-            }
-        }
-
-        impl std::ops::Deref for $name {
-            type Target = str;
-
-            fn deref(&self) -> &str {
-                &self.0
+                let parse: fn(&str) -> Result<$inner, String> = $parse;
+                parse(text).map(Self)
             }
         }
 
@@ -96,7 +69,26 @@ macro_rules! checked_text {
     };
 }
 
-pub(crate) use checked_text;
+/// Text that passes `$valid`, and is otherwise refused as not being `$what`.
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $valid:expr) => {
+        $crate::values::parsed!(
+            $(#[$doc])*
+            #[derive(derive_more::Deref)]
+            #[deref(forward)]
+            $name(String),
+            |text| {
+                let valid: fn(&str) -> bool = $valid;
+                match valid(text) {
+                    true => Ok(text.to_owned()),
+                    false => Err(format!("{text:?} is not {}", $what)),
+                }
+            }
+        );
+    };
+}
+
+pub(crate) use {checked_text, parsed, written_as_text};
 
 checked_text!(
     DnsName,
@@ -117,15 +109,6 @@ checked_text!(
     PlainPath,
     "a plain absolute path: start with `/`, and use letters, digits and `_-.+/`, with no `..`",
     |text| only(text, "_-.+/") && text.parse::<ImagePath>().is_ok()
-);
-checked_text!(
-    Reference,
-    "an image or registry name, such as registry.example.org/k8s/pause:3.10",
-    |text| {
-        text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && only(text, "_-./:@")
-            && !text.contains("://")
-    }
 );
 checked_text!(
     /// One line of text.
@@ -167,30 +150,6 @@ pub fn is_label_value(text: &str) -> bool {
     let edge = |c: char| c.is_ascii_alphanumeric();
     text.is_empty()
         || (text.len() <= 63 && only(text, "_-.") && text.starts_with(edge) && text.ends_with(edge))
-}
-
-/// A wrapper with its own parser, which shows as what it wraps.
-macro_rules! parsed {
-    ($(#[$doc:meta])* $name:ident($inner:ty), $parse:expr) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq)]
-        pub struct $name(pub $inner);
-
-        impl FromStr for $name {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                let parse: fn(&str) -> Result<$inner, String> = $parse;
-                parse(text).map(Self)
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    };
 }
 
 parsed!(FilePath(ImagePath), str::parse);
@@ -271,7 +230,8 @@ parsed!(Taint(String), |text| {
     }
 });
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("{_0}-{_1}")]
 pub struct PortRange(pub u16, pub u16);
 
 impl FromStr for PortRange {
@@ -291,12 +251,6 @@ impl FromStr for PortRange {
                 "{text:?} is not a range of ports from 1 to 65535, such as 30000-32767"
             )),
         }
-    }
-}
-
-impl fmt::Display for PortRange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.0, self.1)
     }
 }
 
@@ -353,7 +307,8 @@ impl fmt::Display for Endpoint {
 }
 
 /// Always octal, quoted or not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("{_0:04o}")]
 pub struct Mode(pub u32);
 
 impl FromStr for Mode {
@@ -365,11 +320,5 @@ impl FromStr for Mode {
             .filter(|mode| *mode <= 0o7777)
             .map(Self)
             .ok_or_else(|| format!("{text:?} is not an octal mode, such as \"0644\""))
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04o}", self.0)
     }
 }

@@ -1,10 +1,10 @@
 //! Paths inside an image.
 
-use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::Result;
+use derive_more::Display;
 
 use crate::error::bad_input;
 
@@ -13,7 +13,7 @@ const MAX_NAME: usize = 255;
 
 /// An absolute path below the image's root, with `/` between its names and no `.` or `..`.
 /// On Windows the root is the system drive.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, serde::Serialize)]
 pub struct ImagePath(String);
 
 impl ImagePath {
@@ -67,11 +67,5 @@ impl FromStr for ImagePath {
             return Ok(Self(format!("/{}", names.join("/"))));
         };
         Err(format!("the path {path:?} {fault}"))
-    }
-}
-
-impl fmt::Display for ImagePath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
     }
 }

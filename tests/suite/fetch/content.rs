@@ -82,14 +82,14 @@ pub fn members(archive: &Path) -> BTreeMap<String, Vec<u8>> {
 
 /// What a registry holds of an image.
 #[derive(Clone, Default)]
-pub struct Image {
+pub struct ServedImage {
     /// The one that a tag names is last.
     pub manifests: Vec<Value>,
     /// Each configuration, followed by its layers.
     pub blobs: Vec<Vec<u8>>,
 }
 
-impl Image {
+impl ServedImage {
     /// One layer, whose file says what it is. A platform may end in `/VARIANT` or `/OS-VERSION`.
     pub fn new(label: &str, platform: &str) -> Self {
         let layer = tar(&[("label", format!("{label} {platform}").into_bytes())]);

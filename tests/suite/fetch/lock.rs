@@ -4,14 +4,14 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::content::{Image, digest, members, program, sha256, tar};
+use super::content::{ServedImage, digest, members, program, sha256, tar};
 use super::site::{KUBELET, KUBELET_URL, PAUSE, PLATFORMS, Site, assert_says, kubelet};
 use crate::support::{Project, Run, repository};
 
 #[test]
 fn the_lock_holds_a_moved_tag_until_it_is_updated() {
     let site = Site::new();
-    let old = digest(Image::multi_platform(PAUSE, &PLATFORMS).root());
+    let old = digest(ServedImage::multi_platform(PAUSE, &PLATFORMS).root());
     assert_says(
         &site.ok(&["fetch"]),
         &[&format!("{old}  {PAUSE} for linux/amd64")],
@@ -26,7 +26,7 @@ fn the_lock_holds_a_moved_tag_until_it_is_updated() {
     );
     assert!(!lock.contains("127.0.0.1"), "{lock}");
 
-    let moved = Image::multi_platform("moved", &PLATFORMS);
+    let moved = ServedImage::multi_platform("moved", &PLATFORMS);
     site.mirror.image(PAUSE, &moved);
     site.clear_cache();
     assert_says(&site.ok(&["fetch", "--locked"]), &[&old]);

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use super::content::{Image, digest};
+use super::content::{ServedImage, digest};
 use super::real_registry::{PASSWORD, REFRESH_TOKEN, Registry, auth};
 use super::registry::{log_in, site_with, use_registry};
 use super::server::{Fault, Response, Server};
@@ -48,7 +48,7 @@ fn a_password_comes_from_the_docker_config_or_a_helper() {
     if !has_lab(&["registry"]) {
         return;
     }
-    let mut site = site_with(&Image::new("app", "linux/amd64"));
+    let mut site = site_with(&ServedImage::new("app", "linux/amd64"));
     let registry = Registry::with_password(&site.project);
     use_registry(&mut site, &registry.url());
     let host = &registry.host;
@@ -120,7 +120,7 @@ fn tokens_are_asked_for_with_no_login_a_password_or_an_identity_token() {
     if !has_lab(&["registry"]) {
         return;
     }
-    let image = Image::multi_platform("app", &["linux/amd64", "linux/arm64"]);
+    let image = ServedImage::multi_platform("app", &["linux/amd64", "linux/arm64"]);
     let mut site = site_with(&image);
     Registry::open(&site.project).push("public/team/app:1.0", &image);
     let (registry, tokens) = Registry::with_tokens(&site.project);
@@ -146,7 +146,7 @@ fn a_redirect_to_another_server_carries_no_login() {
     if !has_lab(&["registry"]) {
         return;
     }
-    let image = Image::new("app", "linux/amd64");
+    let image = ServedImage::new("app", "linux/amd64");
     let mut site = site_with(&image);
     let registry = Registry::with_password(&site.project);
     let (relay, layer) = (registry.relay(), image.blobs[1].clone());

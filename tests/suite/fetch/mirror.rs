@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use super::content::{Image, digest, gzip, sha256, tar};
+use super::content::{ServedImage, digest, gzip, sha256, tar};
 use super::server::{Response, Server};
 
 /// Versions are given without their `v`, and platforms as `linux/amd64`. Stops when dropped.
@@ -103,7 +103,7 @@ impl Mirror {
     }
 
     /// `name` is in full, such as `registry.k8s.io/pause:3.10` or `docker.io/library/nginx:1`.
-    pub fn image(&self, name: &str, image: &Image) {
+    pub fn image(&self, name: &str, image: &ServedImage) {
         let (repository, tag) = name.rsplit_once(':').unwrap();
         self.put(&format!("/v2/{repository}/manifests/{tag}"), image.root());
         for manifest in image.manifests.iter().map(Value::to_string) {

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::content::{Image, digest, members, program};
+use super::content::{ServedImage, digest, members, program};
 use super::mirror::Mirror;
 use super::site::{KUBELET_URL, PAUSE, PLATFORMS, Site, assert_says};
 use crate::support::Project;
@@ -139,7 +139,7 @@ fn a_kubeadm_node_gets_everything_for_its_architecture() {
         ] {
             site.mirror.image(
                 &format!("registry.k8s.io/{name}"),
-                &Image::multi_platform(name, &PLATFORMS),
+                &ServedImage::multi_platform(name, &PLATFORMS),
             );
         }
         site.ok(&["render", "-o", "out"]);
@@ -199,10 +199,10 @@ fn a_windows_node_gets_its_programs_and_a_sandbox_for_each_windows() {
         "windows/amd64/10.0.20348.1",
     ];
     site.mirror
-        .image(PAUSE, &Image::multi_platform("pause", &builds));
+        .image(PAUSE, &ServedImage::multi_platform("pause", &builds));
 
     // Old Windows base layers are served from elsewhere.
-    let mut foreign = Image::new("foreign", platform);
+    let mut foreign = ServedImage::new("foreign", platform);
     foreign.manifests[0]["layers"][0]["urls"] =
         json!([format!("{}/layer", site.mirror.server.url())]);
     let layer = foreign.blobs.pop().unwrap();
@@ -221,7 +221,7 @@ fn a_windows_node_gets_its_programs_and_a_sandbox_for_each_windows() {
     }
     let held: Vec<_> = members(&site.find("out", "pause-")).into_values().collect();
     assert_eq!(
-        builds.map(|build| held.contains(&Image::new("pause", build).blobs[1])),
+        builds.map(|build| held.contains(&ServedImage::new("pause", build).blobs[1])),
         [false, true, true]
     );
     assert!(

@@ -12,8 +12,8 @@ use rcgen::{CertificateParams, CertifiedIssuer, KeyPair};
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use serde_json::{Value, json};
 
-use super::content::{Image, digest};
-use super::server::{Request, Response, Server};
+use super::content::{ServedImage, digest};
+use super::server::{Received, Response, Server};
 use crate::support::{Project, lab};
 
 pub const PASSWORD: &str = "correct-horse";
@@ -100,7 +100,7 @@ impl Registry {
     }
 
     /// Needs an open registry. `name` is `REPOSITORY:TAG`.
-    pub fn push(&self, name: &str, image: &Image) {
+    pub fn push(&self, name: &str, image: &ServedImage) {
         let (repository, tag) = name.split_once(':').unwrap();
         let (agent, base) = (agent(true), format!("{}/v2/{repository}", self.url()));
         for blob in &image.blobs {
@@ -195,7 +195,7 @@ fn authority() -> CertifiedIssuer<'static, KeyPair> {
 }
 
 /// Signs a token for the service and scope asked for, so the registry judges how they were passed.
-fn issue(request: &Request, ca: &CertifiedIssuer<KeyPair>) -> Response {
+fn issue(request: &Received, ca: &CertifiedIssuer<KeyPair>) -> Response {
     let query = request
         .path
         .split_once('?')

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::content::{Image, digest, members};
+use super::content::{ServedImage, digest, members};
 use super::real_registry::{Registry, auth};
 use super::server::{Fault, Response};
 use super::site::{Site, assert_says};
@@ -18,7 +18,7 @@ const BUILDS: [&str; 5] = [
 ];
 
 /// A site that pulls only `APP`, with the image in its registry's storage.
-pub fn site_with(image: &Image) -> Site {
+pub fn site_with(image: &ServedImage) -> Site {
     let mut site = Site::new();
     site.set("artifacts images", json!([]));
     site.set("artifacts pull", json!([APP]));
@@ -43,7 +43,7 @@ fn each_node_gets_its_own_platform_from_an_index() {
     if !has_lab(&["registry"]) {
         return;
     }
-    let image = Image::multi_platform("app", &BUILDS);
+    let image = ServedImage::multi_platform("app", &BUILDS);
     let mut site = site_with(&image);
     let registry = Registry::with_password(&site.project);
     use_registry(&mut site, &registry.url());
@@ -57,7 +57,7 @@ fn each_node_gets_its_own_platform_from_an_index() {
         let held: Vec<_> = members(&site.find(&format!("out/{node}"), "app-1.0"))
             .into_values()
             .collect();
-        let has = |build: &&str| held.contains(&Image::new("app", build).blobs[1]);
+        let has = |build: &&str| held.contains(&ServedImage::new("app", build).blobs[1]);
         assert_eq!(
             BUILDS.into_iter().filter(has).collect::<Vec<_>>(),
             [platform]
@@ -67,7 +67,7 @@ fn each_node_gets_its_own_platform_from_an_index() {
         &site.project.read("nodebake.lock"),
         &[&format!("\"{APP}\" = \"{}\"", digest(image.root()))],
     );
-    assert!(!site.holds(".cache", &Image::new("app", "linux/arm/v7").blobs[1]));
+    assert!(!site.holds(".cache", &ServedImage::new("app", "linux/arm/v7").blobs[1]));
 }
 
 #[test]
@@ -75,12 +75,12 @@ fn an_absent_platform_tag_or_name_is_explained() {
     if !has_lab(&["registry"]) {
         return;
     }
-    let mut site = site_with(&Image::multi_platform(
+    let mut site = site_with(&ServedImage::multi_platform(
         "app",
         &["linux/s390x", "linux/arm64"],
     ));
     let registry = Registry::open(&site.project);
-    registry.push("team/app:arm", &Image::new("app", "linux/arm64"));
+    registry.push("team/app:arm", &ServedImage::new("app", "linux/arm64"));
     for (name, code, cause) in [
         (
             "team/app:1.0",
@@ -110,7 +110,7 @@ fn a_pull_survives_cuts_and_errors_but_never_a_wrong_digest() {
     if !has_lab(&["registry"]) {
         return;
     }
-    let image = Image::multi_platform("app", &["linux/amd64"]);
+    let image = ServedImage::multi_platform("app", &["linux/amd64"]);
     let mut site = site_with(&image);
     let registry = Registry::with_password(&site.project);
     let relay = registry.relay();
@@ -165,7 +165,7 @@ fn a_private_ca_is_trusted_only_when_named() {
     if !has_lab(&["registry"]) {
         return;
     }
-    let mut site = site_with(&Image::new("app", "linux/amd64"));
+    let mut site = site_with(&ServedImage::new("app", "linux/amd64"));
     let registry = Registry::with_tls(&site.project);
     log_in(&site, &registry.host);
     site.set(

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::content::{Image, digest};
+use super::content::{ServedImage, digest};
 use super::real_registry::Registry;
 use super::registry::{APP, site_with, use_registry};
 use super::site::assert_says;
@@ -38,16 +38,16 @@ fn containerd_and_docker_load_pulled_images() {
     if !has_lab(&["registry"]) || !has_tools(&["unshare", "curl"]) {
         return;
     }
-    let mut site = site_with(&Image::multi_platform(
+    let mut site = site_with(&ServedImage::multi_platform(
         "app",
         &["linux/386", "linux/amd64", "linux/arm64"],
     ));
     let registry = Registry::open(&site.project);
-    let pinned = Image::multi_platform("pinned", &["linux/amd64", "linux/arm64"]);
+    let pinned = ServedImage::multi_platform("pinned", &["linux/amd64", "linux/arm64"]);
     registry.push("pinned:1", &pinned);
     registry.push(
         "classic:1",
-        &Image::new("classic", "linux/amd64").in_docker_format(),
+        &ServedImage::new("classic", "linux/amd64").in_docker_format(),
     );
     use_registry(&mut site, &registry.url());
     let (classic, index) = ("registry.example.org/classic:1", digest(pinned.root()));

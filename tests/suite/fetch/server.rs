@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct Received {
     pub method: String,
     pub path: String,
     /// By name in lower case.
@@ -36,12 +36,12 @@ pub enum Fault {
     IgnoreRange,
 }
 
-type Handler = Box<dyn Fn(&Request) -> Response + Send + Sync>;
+type Handler = Box<dyn Fn(&Received) -> Response + Send + Sync>;
 
 struct Shared {
     handler: Handler,
     faults: Mutex<Vec<(String, Fault)>>,
-    requests: Mutex<Vec<Request>>,
+    requests: Mutex<Vec<Received>>,
     is_stopped: AtomicBool,
 }
 
@@ -75,7 +75,7 @@ impl Response {
 }
 
 impl Server {
-    pub fn start(handler: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
+    pub fn start(handler: impl Fn(&Received) -> Response + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let shared = Arc::new(Shared {
             handler: Box::new(handler),
@@ -114,7 +114,7 @@ impl Server {
     }
 
     /// The requests so far whose paths end in `end`.
-    pub fn requests(&self, end: &str) -> Vec<Request> {
+    pub fn requests(&self, end: &str) -> Vec<Received> {
         let mut all = self.shared.requests.lock().unwrap().clone();
         all.retain(|request| request.path.ends_with(end));
         all
@@ -178,7 +178,7 @@ impl Shared {
     }
 }
 
-fn read_request(reader: &mut impl BufRead) -> io::Result<Request> {
+fn read_request(reader: &mut impl BufRead) -> io::Result<Received> {
     let mut lines = reader.lines();
     let first = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
     let [method, path, _] = first.split(' ').collect::<Vec<_>>()[..] else {
@@ -194,7 +194,7 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Request> {
         .get("content-length")
         .map_or(0, |size| size.parse().unwrap());
     let body = io::read_to_string(reader.take(size))?;
-    Ok(Request {
+    Ok(Received {
         method: method.to_owned(),
         path: path.to_owned(),
         headers,

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::content::{Image, program};
+use super::content::{ServedImage, program};
 use super::mirror::Mirror;
 use crate::support::{Project, Run};
 
@@ -40,7 +40,7 @@ impl Site {
         let mirror = Mirror::start();
         mirror.kubernetes("1.34.3", "linux/amd64", "kubelet", &kubelet());
         for name in [PAUSE, "registry.k8s.io/kube-proxy:v1.34.3"] {
-            mirror.image(name, &Image::multi_platform(name, &PLATFORMS));
+            mirror.image(name, &ServedImage::multi_platform(name, &PLATFORMS));
         }
         let spec = json!({
             "apiVersion": "nodebake/v1",
