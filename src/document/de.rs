@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Deref;
 
+use derive_more::{Deref, Display};
 use schemars::JsonSchema;
-use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 use serde::{Deserialize, Serialize};
+use serde_path_to_error::Segment;
 
-use super::{Kind, Origin, Tree, display_keys};
+use super::{Kind, Tree, display_keys};
 use crate::error::{bad_input, did_you_mean};
 
 /// A list, which may be written as its only item.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deref, Deserialize)]
+#[deref(forward)]
 pub struct OneOrMore<T>(pub Vec<T>);
 
 /// Changes to values of nodebake's own: a map in which null means "drop it".
@@ -29,14 +32,6 @@ impl<T> Default for OneOrMore<T> {
 impl<T> Default for Overrides<T> {
     fn default() -> Self {
         Self(BTreeMap::new())
-    }
-}
-
-impl<T> Deref for OneOrMore<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.0
     }
 }
 
@@ -67,31 +62,37 @@ impl<T: JsonSchema> JsonSchema for OneOrMore<T> {
 impl Tree {
     /// `keys` is this tree's own place in the document, for messages.
     pub fn typed<T: DeserializeOwned>(&self, keys: &[&str]) -> anyhow::Result<T> {
-        T::deserialize(Reader::of(self)).map_err(|error| {
-            let inner = error.keys.iter().rev().map(String::as_str);
-            let path = display_keys(keys.iter().copied().chain(inner));
-            let origin = error.origin.as_ref().unwrap_or(&self.origin);
+        serde_path_to_error::deserialize(self.into_deserializer()).map_err(|error| {
+            let steps = error.path().iter().filter_map(|segment| match segment {
+                Segment::Seq { index } => Some(index.to_string()),
+                Segment::Map { key } => Some(key.clone()),
+                _ => None,
+            });
+            let steps: Vec<_> = steps.chain(error.inner().key.clone()).collect();
+            let (mut tree, mut path) = (self, keys.to_vec());
+            for step in &steps {
+                // A list that is written as its only item has no index to show.
+                if let Some(child) = tree.get(step) {
+                    tree = child;
+                    path.push(step);
+                }
+            }
+            let (path, cause) = (display_keys(path), error.inner());
             let colon = if path.is_empty() { "" } else { ": " };
-            bad_input!("{origin}: {path}{colon}{error}")
+            bad_input!("{}: {path}{colon}{cause}", tree.origin)
         })
     }
 }
 
-#[derive(Debug)]
-struct Error {
+#[derive(Debug, Display, derive_more::Error)]
+#[display("{message}")]
+pub struct Error {
     message: String,
-    origin: Option<Origin>,
-    /// Innermost first.
-    keys: Vec<String>,
+    /// The key at fault, where that is below the value that was being read.
+    key: Option<String>,
 }
 
 impl Error {
-    fn within(mut self, key: &str, tree: &Tree) -> Self {
-        self.origin.get_or_insert_with(|| tree.origin.clone());
-        self.keys.push(key.to_owned());
-        self
-    }
-
     fn unknown(what: &str, word: &str, known: &[&str]) -> Self {
         let mut remedy = did_you_mean(word, known.iter().copied());
         if remedy.is_empty() {
@@ -101,25 +102,10 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}
-
 impl de::Error for Error {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Self {
-            message: message.to_string(),
-            origin: None,
-            keys: Vec::new(),
-        }
-    }
-
-    fn unknown_field(field: &str, known: &'static [&'static str]) -> Self {
-        Self::unknown("key", field, known)
+        let message = message.to_string();
+        Self { message, key: None }
     }
 
     fn unknown_variant(variant: &str, known: &'static [&'static str]) -> Self {
@@ -132,21 +118,13 @@ impl de::Error for Error {
 }
 
 #[derive(Clone, Copy)]
-struct Reader<'a> {
+pub struct Reader<'a> {
     tree: &'a Tree,
     keep_nulls: bool,
     one_is_a_list: bool,
 }
 
 impl<'a> Reader<'a> {
-    fn of(tree: &'a Tree) -> Self {
-        Self {
-            tree,
-            keep_nulls: false,
-            one_is_a_list: false,
-        }
-    }
-
     fn expected(self, what: &str) -> Error {
         let found = match &self.tree.kind {
             Kind::Null => "nothing".to_owned(),
@@ -230,21 +208,18 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let (items, numbered) = match &self.tree.kind {
-            Kind::List(items) => (items.as_slice(), true),
+        let items = match &self.tree.kind {
+            Kind::List(items) => items.as_slice(),
             // What `--set files[0].mode=0600` makes where there are no files.
             Kind::Map(map) if map.keys().any(|key| key.parse::<usize>().is_ok()) => {
                 return Err(de::Error::custom(
                     "there is no list here to index; set the whole list, such as [a, b]",
                 ));
             }
-            _ if self.one_is_a_list => (std::slice::from_ref(self.tree), false),
+            _ if self.one_is_a_list => std::slice::from_ref(self.tree),
             _ => return Err(self.expected("a list, such as [a, b]")),
         };
-        visitor.visit_seq(Items {
-            items: items.iter().enumerate(),
-            numbered,
-        })
+        visitor.visit_seq(SeqDeserializer::new(items.iter()))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -254,10 +229,8 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         let entries = map
             .iter()
             .filter(|(_, tree)| self.keep_nulls || tree.kind != Kind::Null);
-        visitor.visit_map(Entries {
-            entries,
-            current: None,
-        })
+        let entries = entries.map(|(key, tree)| (key.as_str(), tree));
+        visitor.visit_map(MapDeserializer::new(entries))
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -268,9 +241,11 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     ) -> Result<V::Value, Error> {
         // Checked here so that a misspelt key is caught even when its value is null.
         if let Kind::Map(map) = &self.tree.kind
-            && let Some((key, tree)) = map.iter().find(|(key, _)| !fields.contains(&key.as_str()))
+            && let Some(key) = map.keys().find(|key| !fields.contains(&key.as_str()))
         {
-            return Err(Error::unknown("key", key, fields).within(key, tree));
+            let mut error = Error::unknown("key", key, fields);
+            error.key = Some(key.clone());
+            return Err(error);
         }
         self.deserialize_map(visitor)
     }
@@ -290,57 +265,14 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     }
 }
 
-struct Items<I> {
-    items: I,
-    numbered: bool,
-}
+impl<'a> IntoDeserializer<'_, Error> for &'a Tree {
+    type Deserializer = Reader<'a>;
 
-impl<'de, 'a, I: Iterator<Item = (usize, &'a Tree)>> de::SeqAccess<'de> for Items<I> {
-    type Error = Error;
-
-    fn next_element_seed<T: DeserializeSeed<'de>>(
-        &mut self,
-        seed: T,
-    ) -> Result<Option<T::Value>, Error> {
-        let Some((index, tree)) = self.items.next() else {
-            return Ok(None);
-        };
-        seed.deserialize(Reader::of(tree))
-            .map(Some)
-            .map_err(|error| match self.numbered {
-                true => error.within(&index.to_string(), tree),
-                false => error,
-            })
-    }
-}
-
-struct Entries<'a, I> {
-    entries: I,
-    current: Option<(&'a String, &'a Tree)>,
-}
-
-impl<'de, 'a, I: Iterator<Item = (&'a String, &'a Tree)>> de::MapAccess<'de> for Entries<'a, I> {
-    type Error = Error;
-
-    fn next_key_seed<K: DeserializeSeed<'de>>(
-        &mut self,
-        seed: K,
-    ) -> Result<Option<K::Value>, Error> {
-        self.current = self.entries.next();
-        let Some((key, tree)) = self.current else {
-            return Ok(None);
-        };
-        let key_reader = de::value::StrDeserializer::<Error>::new(key);
-        seed.deserialize(key_reader)
-            .map(Some)
-            .map_err(|error| error.within(key, tree))
-    }
-
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
-        let (key, tree) = self
-            .current
-            .ok_or_else(|| de::Error::custom("a value without a key"))?;
-        seed.deserialize(Reader::of(tree))
-            .map_err(|error| error.within(key, tree))
+    fn into_deserializer(self) -> Reader<'a> {
+        Reader {
+            tree: self,
+            keep_nulls: false,
+            one_is_a_list: false,
+        }
     }
 }

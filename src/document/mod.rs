@@ -15,11 +15,13 @@ use serde_json::Value;
 
 pub use self::toml::to_toml;
 pub use de::{OneOrMore, Overrides};
+/// Merges as RFC 7396 does: maps merge, null deletes, the rest replaces.
+pub use json_patch::merge as merge_patch;
 pub use setting::apply_setting;
 pub use yaml::{parse, read, to_yaml};
 
 /// A file and line, or an option such as `--set a=b`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     pub source: Arc<str>,
     pub line: Option<u64>,
@@ -84,10 +86,7 @@ impl Tree {
     }
 
     pub fn empty_map(origin: &Origin) -> Self {
-        Self {
-            origin: origin.clone(),
-            kind: Kind::Map(BTreeMap::new()),
-        }
+        Self::from_value(Value::Object(serde_json::Map::new()), origin)
     }
 
     /// This tree at the end of a chain of maps.
@@ -96,6 +95,16 @@ impl Tree {
             origin: tree.origin.clone(),
             kind: Kind::Map([((*key).to_owned(), tree)].into()),
         })
+    }
+
+    /// Merges `value` at a path such as `cluster.name`, whose keys hold no dots.
+    pub fn merge_at(&mut self, path: &str, value: Self) {
+        self.merge(value.under(&Vec::from_iter(path.split('.'))));
+    }
+
+    /// Like [`Self::merge_at`], for a plain value that comes from `origin`.
+    pub fn set(&mut self, path: &str, value: impl Into<Value>, origin: &Origin) {
+        self.merge_at(path, Self::from_value(value.into(), origin));
     }
 
     pub fn get(&self, key: &str) -> Option<&Self> {
@@ -125,13 +134,8 @@ impl Tree {
 
     /// Where the value at `keys` was written, or else the nearest value above it.
     pub fn locate(&self, keys: &[&str]) -> &Origin {
-        match keys
-            .split_first()
-            .and_then(|(key, rest)| Some((self.get(key)?, rest)))
-        {
-            Some((child, rest)) => child.locate(rest),
-            None => &self.origin,
-        }
+        let below = |(key, rest): (&&str, _)| Some(self.get(key)?.locate(rest));
+        keys.split_first().and_then(below).unwrap_or(&self.origin)
     }
 
     /// Maps merge, `files` merge by path, and anything else replaces. A null stays as a
@@ -186,21 +190,4 @@ pub fn display_keys<S: AsRef<str>>(keys: impl IntoIterator<Item = S>) -> String 
         };
     }
     path
-}
-
-/// Merges `patch` into `base` as RFC 7396 does: maps merge, null deletes, the rest replaces.
-pub fn merge_patch(base: &mut Value, patch: &Value) {
-    let Value::Object(patch) = patch else {
-        return base.clone_from(patch);
-    };
-    if !base.is_object() {
-        *base = Value::Object(serde_json::Map::new());
-    }
-    let Value::Object(base) = base else { return };
-    for (key, value) in patch {
-        match value {
-            Value::Null => drop(base.remove(key)),
-            value => merge_patch(base.entry(key).or_insert(Value::Null), value),
-        }
-    }
 }

@@ -1,6 +1,5 @@
 //! YAML, and so JSON, to and from text.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{Spanned, UserMessageFormatter};
+use serde_saphyr::{Location, Spanned, UserMessageFormatter};
 
 use super::{Kind, Origin, Tree, limits};
 use crate::error::bad_input;
@@ -49,12 +48,12 @@ pub fn to_yaml(value: &impl serde::Serialize) -> Result<String> {
 }
 
 fn to_tree(raw: Spanned<Raw>, line: u64, text: &str, source: &Arc<str>) -> Tree {
+    let origin = Origin::new(source.clone(), Some(line.max(1)));
+    let child = |at: Location, raw| to_tree(raw, at.line(), text, source);
     let kind = match raw.value {
-        Raw::Scalar(Value::Null) => Kind::Null,
-        Raw::Scalar(Value::String(text)) => Kind::Scalar {
-            value: text.as_str().into(),
-            text,
-        },
+        Raw::Scalar(value @ (Value::Null | Value::String(_))) => {
+            return Tree::from_value(value, &origin);
+        }
         Raw::Scalar(value) => {
             let written = as_written(raw.defined.span(), text);
             Kind::Scalar {
@@ -62,29 +61,16 @@ fn to_tree(raw: Spanned<Raw>, line: u64, text: &str, source: &Arc<str>) -> Tree 
                 value,
             }
         }
-        Raw::List(items) => Kind::List(
-            items
-                .into_iter()
-                .map(|item| (item.referenced.line(), item))
-                .map(|(line, item)| to_tree(item, line, text, source))
-                .collect(),
-        ),
-        Raw::Map(entries) => Kind::Map(
-            entries
-                .into_iter()
-                .map(|(key, value)| {
-                    (
-                        key.value,
-                        to_tree(value, key.referenced.line(), text, source),
-                    )
-                })
-                .collect::<BTreeMap<_, _>>(),
-        ),
+        Raw::List(items) => {
+            let items = items.into_iter().map(|item| child(item.referenced, item));
+            Kind::List(items.collect())
+        }
+        Raw::Map(entries) => {
+            let entry = |(key, value): (Spanned<_>, _)| (key.value, child(key.referenced, value));
+            Kind::Map(entries.into_iter().map(entry).collect())
+        }
     };
-    Tree {
-        origin: Origin::new(source.clone(), Some(line.max(1))),
-        kind,
-    }
+    Tree { origin, kind }
 }
 
 fn as_written(span: serde_saphyr::Span, text: &str) -> Option<&str> {

@@ -47,15 +47,9 @@ impl Spec {
             }
             defaults.typed::<NodeSpec>(&["defaults"])?;
             for node in node_trees(&mut tree).filter(|node| node.kind != Kind::Null) {
+                let kind = std::mem::replace(&mut node.kind, defaults.kind.clone());
                 let origin = node.origin.clone();
-                let own = std::mem::replace(
-                    node,
-                    Tree {
-                        origin,
-                        ..defaults.clone()
-                    },
-                );
-                node.merge(own);
+                node.merge(Tree { origin, kind });
             }
         }
         Ok(Self {

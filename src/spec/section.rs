@@ -3,11 +3,10 @@
 /// A key without `= default` takes its type's.
 macro_rules! section {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $key:ident: $type:ty $(= $default:expr)?),* $(,)? }) => {
-        $(#[$meta])*
-        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-        #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-        pub struct $name {
-            $($(#[$doc])* pub $key: $type),*
+        $crate::spec::section::record! {
+            $(#[$meta])*
+            #[serde(default)]
+            $name { $($(#[$doc])* $key: $type),* }
         }
 
         #[allow(clippy::derivable_impls, reason = "only some sections name a default")]
@@ -24,8 +23,8 @@ macro_rules! section {
 /// A section that has required keys, and so no default.
 macro_rules! record {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $key:ident: $type:ty),* $(,)? }) => {
-        $(#[$meta])*
         #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        $(#[$meta])*
         #[serde(rename_all = "camelCase", deny_unknown_fields)]
         pub struct $name {
             $($(#[$doc])* pub $key: $type),*
