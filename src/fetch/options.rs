@@ -29,7 +29,7 @@ pub struct FetchOptions {
 
 impl FetchOptions {
     pub fn is_offline(&self) -> bool {
-        let is_on = |value: String| !["0", "false", "no", "off"].contains(&&*value.to_lowercase());
+        let is_on = |value: String| crate::values::switch(&value) != Some(false);
         self.offline || self.bundle.is_some() || variable("NODEBAKE_OFFLINE").is_some_and(is_on)
     }
 

@@ -130,6 +130,15 @@ pub fn only(text: &str, punctuation: &str) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
+/// A truth value as Ansible, Packer and the environment write one.
+pub fn switch(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
+
 fn is_dns_name(text: &str) -> bool {
     let is_label = |label: &str| {
         label.len() <= 63 && only(label, "-") && !label.starts_with('-') && !label.ends_with('-')

@@ -1,9 +1,10 @@
 //! The variables that have one value for the whole cluster.
 
 use anyhow::Result;
+use serde_json::Value;
 
 use super::scope::Scope;
-use super::settings::Shape::{Gates, List, Number, Switch, Text};
+use super::settings::Shape::{Custom, Gates, List, Number, Switch, Text};
 use super::settings::{Row, Setting, Settings, list, switch, text};
 use crate::document::Tree;
 use crate::error::refuse;
@@ -24,6 +25,8 @@ const ROWS: &[Row] = &[
     ("kube_feature_gates", "cluster.featureGates", Gates),
     ("upstream_dns_servers", "cluster.dns.upstreams", List),
     ("etcd_data_dir", "cluster.etcd.dataDir", Text),
+    ("dns_mode", "cluster.dns.coredns", Custom(runs_coredns)),
+    ("kube_network_plugin", "cluster.networkPlugin", Custom(network_plugin)),
 ];
 
 /// Switches that change how a cluster behaves, the position that nodebake lacks, and what it does instead.
@@ -39,27 +42,29 @@ const UNSUPPORTED: &[(&str, bool, &str)] = &[
 ];
 
 /// `first_server` is the first control-plane host's address.
-pub fn settings(scope: &Scope, first_server: Option<&str>) -> Result<Vec<Setting>> {
-    let mut settings = Settings::new(scope);
-    settings.take(ROWS)?;
-    subnets(&mut settings)?;
-    endpoint(&mut settings, first_server)?;
-    dns(&mut settings)?;
-    images(&mut settings)?;
-    if let Some((plugin, from)) = settings.text("kube_network_plugin")? {
-        let plugin = if plugin == "calico" { "calico" } else { "none" };
-        settings.set(
-            "kube_network_plugin",
-            "cluster.networkPlugin",
-            plugin,
-            &from,
-        );
-    }
-    Ok(settings.found)
+pub fn settings(scope: &Scope, first_server: Option<&str>) -> Result<Settings> {
+    let mut settings = scope.settings(ROWS)?;
+    subnets(scope, &mut settings)?;
+    settings.extend(endpoint(scope, first_server)?.map(|it| ("cluster.endpoint", it)));
+    let resolver = match scope.text("dns_mode")? {
+        Some((mode, _)) if mode == "manual" => "manual_dns_server",
+        _ => "skydns_server",
+    };
+    settings.extend(scope.settings(&[(resolver, "cluster.dns.address", Text)])?);
+    images(scope, &mut settings)?;
+    Ok(settings)
+}
+
+fn runs_coredns(name: &str, mode: &Tree) -> Result<Value> {
+    Ok((!["manual", "none"].contains(&&*text(name, mode)?)).into())
+}
+
+fn network_plugin(name: &str, plugin: &Tree) -> Result<Value> {
+    let is_calico = text(name, plugin)? == "calico";
+    Ok(if is_calico { "calico" } else { "none" }.into())
 }
 
 pub fn warnings(scope: &Scope) -> Result<Vec<String>> {
-    let settings = Settings::new(scope);
     let mut warnings = Vec::new();
     for (name, position, consequence) in UNSUPPORTED {
         if let Some(tree) = scope.stated(name)?
@@ -71,7 +76,7 @@ pub fn warnings(scope: &Scope) -> Result<Vec<String>> {
             ));
         }
     }
-    if let Some((plugin, from)) = settings.text("kube_network_plugin")?
+    if let Some((plugin, from)) = scope.text("kube_network_plugin")?
         && !["calico", "cni", "none"].contains(&plugin.as_str())
     {
         warnings.push(format!(
@@ -79,7 +84,7 @@ pub fn warnings(scope: &Scope) -> Result<Vec<String>> {
             from.origin
         ));
     }
-    if let Some((address, from)) = settings.text("kube_apiserver_bind_address")?
+    if let Some((address, from)) = scope.text("kube_apiserver_bind_address")?
         && !["0.0.0.0", "::"].contains(&address.as_str())
     {
         warnings.push(format!(
@@ -90,9 +95,8 @@ pub fn warnings(scope: &Scope) -> Result<Vec<String>> {
     Ok(warnings)
 }
 
-fn subnets(settings: &mut Settings) -> Result<()> {
-    let scope = settings.scope;
-    let ipv6 = match settings.is_on("ipv6_stack")? {
+fn subnets(scope: &Scope, settings: &mut Settings) -> Result<()> {
+    let ipv6 = match scope.is_on("ipv6_stack")? {
         true => scope.first_stated(&["ipv6_stack", "enable_dual_stack_networks"])?,
         false => None,
     };
@@ -107,27 +111,22 @@ fn subnets(settings: &mut Settings) -> Result<()> {
         if let Some(from) = scope.first_stated(&[joined, ipv4])?.or(ipv6.clone())
             && let Some(subnets) = scope.stated_or_default(joined)?
         {
-            settings.set(ipv4, path, list(joined, &subnets)?, &from);
+            settings.push((path, Setting::new(ipv4, list(joined, &subnets)?, &from)));
         }
     }
     if let Some(from) = ipv6 {
         // kubespray's IPv6 pod range is too small for nodebake's default prefix.
         let name = "kube_network_node_prefix_ipv6";
         let from = scope.stated(name)?.unwrap_or(from);
-        settings.set(
-            name,
-            "cluster.nodePrefixIpv6",
-            settings.text_or_default(name)?,
-            &from,
-        );
+        let prefix = Setting::new(name, scope.text_or_default(name)?, &from);
+        settings.push(("cluster.nodePrefixIpv6", prefix));
     }
     Ok(())
 }
 
-fn endpoint(settings: &mut Settings, first_server: Option<&str>) -> Result<()> {
+fn endpoint(scope: &Scope, first_server: Option<&str>) -> Result<Option<Setting>> {
     const EXTERNAL: &str = "loadbalancer_apiserver";
     const LOCAL: &str = "loadbalancer_apiserver_localhost";
-    let scope = settings.scope;
     let api_port = || scope.stated_or_default("kube_apiserver_port");
     let (variable, host, port, from) = if let Some(from) = scope.stated(EXTERNAL)? {
         let domain = scope.stated("apiserver_loadbalancer_domain_name")?;
@@ -144,63 +143,38 @@ fn endpoint(settings: &mut Settings, first_server: Option<&str>) -> Result<()> {
     {
         (LOCAL, server.to_owned(), api_port()?, from)
     } else {
-        return Ok(());
+        return Ok(None);
     };
-    if let Some(port) = port {
-        let endpoint = Endpoint::new(host, port.typed(&[variable, "port"])?);
-        settings.set(variable, "cluster.endpoint", endpoint.to_string(), &from);
-    }
-    Ok(())
+    let port = port.map(|it| it.typed(&[variable, "port"])).transpose()?;
+    Ok(port.map(|port| Setting::new(variable, Endpoint::new(host, port).to_string(), &from)))
 }
 
 /// The balancer's address, where the endpoint is its name, for the API servers' certificates.
 pub fn balancer_address(scope: &Scope) -> Result<Option<Tree>> {
     let balancer = scope.stated("loadbalancer_apiserver")?;
-    Ok(
-        match balancer.as_ref().and_then(|tree| tree.get("address")) {
-            Some(address)
-                if scope
-                    .stated("apiserver_loadbalancer_domain_name")?
-                    .is_some() =>
-            {
-                Some(address.clone())
-            }
-            _ => None,
-        },
-    )
+    let Some(address) = balancer.as_ref().and_then(|tree| tree.get("address")) else {
+        return Ok(None);
+    };
+    let domain = scope.stated("apiserver_loadbalancer_domain_name")?;
+    Ok(domain.map(|_| address.clone()))
 }
 
-fn dns(settings: &mut Settings) -> Result<()> {
-    let mut server = "skydns_server";
-    if let Some((mode, from)) = settings.text("dns_mode")? {
-        if mode == "manual" {
-            server = "manual_dns_server";
-        }
-        let coredns = !["manual", "none"].contains(&mode.as_str());
-        settings.set("dns_mode", "cluster.dns.coredns", coredns, &from);
-    }
-    settings.take(&[(server, "cluster.dns.address", Text)])
-}
-
-fn images(settings: &mut Settings) -> Result<()> {
-    let scope = settings.scope;
+fn images(scope: &Scope, settings: &mut Settings) -> Result<()> {
     if let Some(tag) = scope.first_stated(&["pod_infra_image_tag", "pod_infra_version"])? {
         let name = "pod_infra_image_tag";
-        let repository = settings.text_or_default("pod_infra_image_repo")?;
+        let repository = scope.text_or_default("pod_infra_image_repo")?;
         let image = format!("{repository}:{}", text(name, &tag)?);
-        settings.set(name, "kubernetes.images.pause", image, &tag);
+        settings.push(("kubernetes.images.pause", Setting::new(name, image, &tag)));
     }
     if let Some(from) =
         scope.first_stated(&["nginx_image_repo", "nginx_image_tag", "docker_image_repo"])?
     {
         let default = Images::default().nginx;
-        let tag = settings.text("nginx_image_tag")?.map(|(tag, _)| tag);
-        let tag = tag
-            .as_deref()
-            .or(default.rsplit(':').next())
-            .unwrap_or_default();
-        let image = format!("{}:{tag}", settings.text_or_default("nginx_image_repo")?);
-        settings.set("nginx_image_repo", "kubernetes.images.nginx", image, &from);
+        let tag = scope.text("nginx_image_tag")?.map(|(tag, _)| tag);
+        let tag = tag.as_deref().unwrap_or(default.tag_or_digest());
+        let name = "nginx_image_repo";
+        let image = format!("{}:{tag}", scope.text_or_default(name)?);
+        settings.push(("kubernetes.images.nginx", Setting::new(name, image, &from)));
     }
     Ok(())
 }

@@ -8,6 +8,8 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Rest, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
+use crate::values::switch;
+
 const MAX_FUEL: u64 = 50_000;
 
 pub fn environment() -> Result<Environment<'static>> {
@@ -50,7 +52,7 @@ fn boolean(value: Value) -> Result<bool, Error> {
     if value.is_undefined() {
         return Err(ErrorKind::UndefinedError.into());
     }
-    Ok(["true", "yes", "on", "1"].contains(&value.to_string().to_lowercase().as_str()))
+    Ok(switch(&value.to_string()) == Some(true))
 }
 
 fn python_method(

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::model::{CONTROL_PLANE, Inventory, Name, WORKERS};
 use super::scope::{Evaluator, Scope};
-use super::settings::{Setting, Settings, merge_into};
+use super::settings::Setting;
 use super::{cluster, node, vars_dirs};
 use crate::document::{Kind, Origin, Tree};
 use crate::error::refuse;
@@ -45,13 +45,14 @@ pub fn build(
     }
     let mut layer = builder.finish(report);
     if let Some(endpoints) = external_etcd(&evaluator, &servers, report)? {
-        layer.merge(endpoints.under(&["cluster", "etcd", "external", "endpoints"]));
+        layer.merge_at("cluster.etcd.external.endpoints", endpoints);
     }
     report_ignored(&evaluator, &hosts, report);
     Ok(layer)
 }
 
 /// Every host is compared with the first, which is of the control plane if there is one.
+#[derive(Default)]
 struct Builder {
     origin: Origin,
     first: Name,
@@ -72,14 +73,11 @@ impl Builder {
         Ok(Self {
             origin: evaluator.inventory.origin.clone(),
             first: first.clone(),
-            cluster: by_path(cluster::settings(&scope, first_server.as_deref())?),
+            cluster: BTreeMap::from_iter(cluster::settings(&scope, first_server.as_deref())?),
             first_server,
             version: scope.stated("kube_version")?,
             api_names: cluster::balancer_address(&scope)?.into_iter().collect(),
-            nodes: BTreeMap::new(),
-            warnings: BTreeSet::new(),
-            without_address: Vec::new(),
-            behind_nat: Vec::new(),
+            ..Self::default()
         })
     }
 
@@ -87,7 +85,7 @@ impl Builder {
         self.check_agreement(scope)?;
         self.warnings.extend(cluster::warnings(scope)?);
         let entry = scope.entry().map_or(&self.origin, |host| &host.origin);
-        let (name, origin) = match Settings::new(scope).text("kube_override_hostname")? {
+        let (name, origin) = match scope.text("kube_override_hostname")? {
             Some((name, from)) => (name, from.origin),
             None => (scope.host.to_string(), entry.clone()),
         };
@@ -96,7 +94,7 @@ impl Builder {
             (Some(own), shared)
                 if shared.as_ref().map(bare_version) != Some(bare_version(&own)) =>
             {
-                node.merge(own.under(&["kubernetes", "version"]));
+                node.merge_at("kubernetes.version", own);
             }
             (None, Some(shared)) => refuse!(
                 "{}: kube_version: this is set for `{}` but not for `{}`; set it for every node",
@@ -129,15 +127,10 @@ impl Builder {
 
     /// A worker need not repeat what the control plane states, but must not contradict it.
     fn check_agreement(&self, scope: &Scope) -> Result<()> {
-        let own = by_path(cluster::settings(scope, self.first_server.as_deref())?);
+        let own = BTreeMap::from_iter(cluster::settings(scope, self.first_server.as_deref())?);
         let must_state = scope.is_in(CONTROL_PLANE) || self.first_server.is_none();
-        let shared = self.cluster.values().filter(|_| must_state);
-        for Setting {
-            variable,
-            path,
-            value,
-        } in own.values().chain(shared)
-        {
+        let shared = self.cluster.iter().filter(|_| must_state);
+        for (path, Setting { variable, value }) in own.iter().chain(shared) {
             let (own, shared) = (own.get(path), self.cluster.get(path));
             let plain =
                 |setting: Option<&Setting>| setting.and_then(|s| s.value.typed::<Value>(&[]).ok());
@@ -181,22 +174,20 @@ impl Builder {
         {
             self.api_names.splice(0..0, stated);
         }
-        merge_into(&mut layer, self.cluster.into_values());
+        for (path, setting) in self.cluster {
+            layer.merge_at(path, setting.value);
+        }
         if let Some(origin) = self.api_names.first().map(|name| name.origin.clone()) {
             let kind = Kind::List(self.api_names);
-            layer.merge(Tree { origin, kind }.under(&["cluster", "apiSans"]));
+            layer.merge_at("cluster.apiSans", Tree { origin, kind });
         }
         if let Some(version) = self.version {
-            layer.merge(version.under(&["kubernetes", "version"]));
+            layer.merge_at("kubernetes.version", version);
         }
         let kind = Kind::Map(self.nodes);
-        layer.merge(Tree { origin, kind }.under(&["nodes"]));
+        layer.merge_at("nodes", Tree { origin, kind });
         layer
     }
-}
-
-fn by_path(settings: Vec<Setting>) -> BTreeMap<&'static str, Setting> {
-    settings.into_iter().map(|s| (s.path, s)).collect()
 }
 
 fn bare_version(tree: &Tree) -> Option<&str> {
@@ -234,7 +225,7 @@ fn external_etcd(
                 some_of(&odd)
             );
         }
-        let host = match Settings::new(&scope).text("access_ip")? {
+        let host = match scope.text("access_ip")? {
             Some((address, _)) => address,
             None => first_address(&scope)?.unwrap_or_else(|| scope.host.to_string()),
         };

@@ -25,7 +25,7 @@ const CLUSTER: &str = "k8s_cluster";
 pub type Name = Arc<str>;
 pub type Vars = BTreeMap<String, Tree>;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Inventory {
     pub origin: Origin,
     pub hosts: BTreeMap<Name, Host>,
@@ -34,7 +34,7 @@ pub struct Inventory {
     children: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Host {
     pub origin: Origin,
     /// Lowest precedence first. Only the host's own, until [`Inventory::inherit`].
@@ -43,7 +43,7 @@ pub struct Host {
     pub groups: BTreeSet<Name>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Group {
     pub origin: Origin,
     /// From `group_vars`.
@@ -67,10 +67,7 @@ impl Inventory {
     pub fn new(origin: Origin) -> Self {
         Self {
             origin,
-            hosts: BTreeMap::new(),
-            groups: BTreeMap::new(),
-            memberships: 0,
-            children: 0,
+            ..Self::default()
         }
     }
 
@@ -82,14 +79,9 @@ impl Inventory {
         }
         Ok(self.groups.entry(name.into()).or_insert_with(|| Group {
             origin: origin.clone(),
-            file_vars: Arc::default(),
-            vars: Arc::default(),
-            hosts: Vec::new(),
-            children: Vec::new(),
-            parents: BTreeSet::new(),
             position,
-            depth: 0,
             priority: 1,
+            ..Group::default()
         }))
     }
 
@@ -123,8 +115,7 @@ impl Inventory {
             count_membership(&mut self.memberships, at)?;
             let host = self.hosts.entry(name.clone()).or_insert_with(|| Host {
                 origin: at.clone(),
-                layers: Vec::new(),
-                groups: BTreeSet::new(),
+                ..Host::default()
             });
             if !vars.is_empty() {
                 host.layers.push(vars.clone());

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::model::{CONTROL_PLANE, WORKERS};
 use super::scope::Scope;
 use super::settings::Shape::{
-    Flags, Gates, Joined, List, Map, Negated, Number, Switch, Text, TextMap,
+    Custom, Flags, Gates, Joined, List, Map, Negated, Number, Switch, Text, TextMap,
 };
-use super::settings::{Row, Settings, list, merge_into, text};
+use super::settings::{Row, list, text};
 use crate::document::{Kind, Origin, Tree};
 use crate::error::refuse;
 use crate::values::Address;
@@ -62,6 +62,9 @@ const EVERY_NODE: &[Row] = &[
     ("kube_proxy_metrics_bind_address", "kubeProxy.config.metricsBindAddress", Text),
     ("kube_proxy_nodeport_addresses", "kubeProxy.config.nodePortAddresses", List),
     ("kube_proxy_feature_gates", "kubeProxy.config.featureGates", Gates),
+    ("ansible_os_family", "osFamily", Custom(os_family)),
+    ("cloud_provider", "kubelet.extraArgs.cloud-provider", Custom(cloud_provider)),
+    ("additional_sysctl", "kernel.sysctls", Custom(sysctl_map)),
 ];
 
 #[rustfmt::skip]
@@ -87,88 +90,69 @@ const CONTROL_PLANE_NODE: &[Row] = &[
 ];
 
 pub fn settings(scope: &Scope, origin: &Origin) -> Result<Tree> {
-    let mut settings = Settings::new(scope);
-    settings.take(EVERY_NODE)?;
-    if scope.is_in(CONTROL_PLANE) {
-        admission_plugins(&mut settings)?;
-        settings.take(CONTROL_PLANE_NODE)?;
-    }
-    if let Some((family, from)) = settings.text("ansible_os_family")? {
-        let family = family.to_lowercase();
-        let known = ["debian", "redhat"].contains(&family.as_str());
-        settings.set(
-            "ansible_os_family",
-            "osFamily",
-            if known { &family } else { "other" },
-            &from,
-        );
-    }
-    if let Some((provider, from)) = settings.text("cloud_provider")? {
-        if provider != "external" {
-            refuse!(
-                "{}: cloud_provider: only `external` is supported; use the provider's cloud controller manager",
-                from.origin
-            );
-        }
-        settings.set(
-            "cloud_provider",
-            "kubelet.extraArgs.cloud-provider",
-            provider,
-            &from,
-        );
-    }
-    if let Some(sysctls) = scope.stated("additional_sysctl")? {
-        settings.set(
-            "additional_sysctl",
-            "kernel.sysctls",
-            sysctl_map(&sysctls)?,
-            &sysctls,
-        );
-    }
     let roles: Vec<_> = [(CONTROL_PLANE, "control-plane"), (WORKERS, "worker")]
         .into_iter()
         .filter_map(|(group, role)| scope.is_in(group).then_some(role))
         .collect();
     let mut node = Tree::from_value(json!({"roles": roles}), origin);
     if let Some(address) = addresses(scope)? {
-        node.merge(address.under(&["address"]));
+        node.merge_at("address", address);
     }
-    merge_into(&mut node, settings.found);
+    let mut settings = scope.settings(EVERY_NODE)?;
+    if scope.is_in(CONTROL_PLANE) {
+        admission_plugins(scope, &mut node)?;
+        settings.extend(scope.settings(CONTROL_PLANE_NODE)?);
+    }
+    for (path, setting) in settings {
+        node.merge_at(path, setting.value);
+    }
     Ok(node)
 }
 
+fn os_family(name: &str, tree: &Tree) -> Result<Value> {
+    let family = text(name, tree)?.to_lowercase();
+    let is_known = ["debian", "redhat"].contains(&family.as_str());
+    Ok(if is_known { &family } else { "other" }.into())
+}
+
+fn cloud_provider(name: &str, tree: &Tree) -> Result<Value> {
+    if text(name, tree)? != "external" {
+        refuse!(
+            "{}: {name}: only `external` is supported; use the provider's cloud controller manager",
+            tree.origin
+        );
+    }
+    Ok("external".into())
+}
+
 /// The flag replaces nodebake's own, and asking for one more plugin must not lose NodeRestriction.
-fn admission_plugins(settings: &mut Settings) -> Result<()> {
+fn admission_plugins(scope: &Scope, node: &mut Tree) -> Result<()> {
     const NAME: &str = "kube_apiserver_enable_admission_plugins";
     const DISABLED: &str = "kube_apiserver_disable_admission_plugins";
-    let Some(from) = settings.scope.stated(NAME)? else {
+    let Some(from) = scope.stated(NAME)? else {
         return Ok(());
     };
     let mut plugins = list(NAME, &from)?;
-    let disabled = settings.scope.stated(DISABLED)?;
+    let disabled = scope.stated(DISABLED)?;
     let disabled = disabled.map_or(Ok(Vec::new()), |tree| list(DISABLED, &tree))?;
     let restriction = "NodeRestriction".to_owned();
     if !plugins.contains(&restriction) && !disabled.contains(&restriction) {
         plugins.insert(0, restriction);
     }
-    settings.set(
-        NAME,
-        "apiServer.extraArgs.enable-admission-plugins",
-        plugins.join(","),
-        &from,
-    );
+    let path = "apiServer.extraArgs.enable-admission-plugins";
+    node.set(path, plugins.join(","), &from.origin);
     Ok(())
 }
 
-fn sysctl_map(tree: &Tree) -> Result<Value> {
+fn sysctl_map(variable: &str, tree: &Tree) -> Result<Value> {
     let items = match &tree.kind {
         Kind::List(items) => items.as_slice(),
         _ => std::slice::from_ref(tree),
     };
     let entry = |item: &Tree| match (item.get("name").and_then(Tree::text), item.get("value")) {
-        (Some(name), Some(value)) => Ok((name.to_owned(), text("additional_sysctl", value)?)),
+        (Some(name), Some(value)) => Ok((name.to_owned(), text(variable, value)?)),
         _ => refuse!(
-            "{}: additional_sysctl: write each item as {{name: NAME, value: VALUE}}",
+            "{}: {variable}: write each item as {{name: NAME, value: VALUE}}",
             item.origin
         ),
     };
@@ -177,14 +161,12 @@ fn sysctl_map(tree: &Tree) -> Result<Value> {
 
 /// One address, or a list of two.
 pub fn addresses(scope: &Scope) -> Result<Option<Tree>> {
-    let settings = Settings::new(scope);
-    let (has_ipv4, has_ipv6) = (settings.is_on("ipv4_stack")?, settings.is_on("ipv6_stack")?);
     let mut found = Vec::new();
-    for (wanted, is_ipv6, names) in [
-        (has_ipv4, false, ["ip", "access_ip"]),
-        (has_ipv6, true, ["ip6", "access_ip6"]),
+    for (stack, is_ipv6, names) in [
+        ("ipv4_stack", false, ["ip", "access_ip"]),
+        ("ipv6_stack", true, ["ip6", "access_ip6"]),
     ] {
-        if !wanted {
+        if !scope.is_on(stack)? {
             continue;
         }
         if let Some(tree) = scope.first_stated(&names)? {

@@ -285,10 +285,27 @@ impl Scope {
                 let names = groups.iter().filter(|group| &***group != ALL);
                 names.cloned().collect::<Vec<_>>().into()
             }
-            "groups" => Value::from_object(Groups(self.clone())),
-            "hostvars" => Value::from_object(HostVars(self.clone())),
+            "groups" => Value::from_object(ByName(self.clone(), Self::members)),
+            "hostvars" => Value::from_object(ByName(self.clone(), Self::variables_of)),
             _ => return None,
         })
+    }
+
+    fn members(&self, group: &str) -> Option<Value> {
+        let inventory = &self.evaluator.inventory;
+        inventory.groups.get(group)?;
+        let (members, work) = inventory.members_and_work(group);
+        Some(match self.spend(work as u64) {
+            true => members.into(),
+            false => Error::from(ErrorKind::OutOfFuel).into(),
+        })
+    }
+
+    fn variables_of(&self, host: &str) -> Option<Value> {
+        let mut scope = self.clone();
+        scope.host = host.into();
+        scope.entry()?;
+        Some(Value::from_object(scope))
     }
 }
 
@@ -322,36 +339,13 @@ impl Object for Scope {
     }
 }
 
+/// A map whose values are worked out only when a template names one.
 #[derive(Debug)]
-struct Groups(Scope);
+struct ByName(Scope, fn(&Scope, &str) -> Option<Value>);
 
-impl Object for Groups {
+impl Object for ByName {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let inventory = &self.0.evaluator.inventory;
-        let (name, _) = inventory.groups.get_key_value(key.as_str()?)?;
-        let (members, work) = inventory.members_and_work(name);
-        Some(match self.0.spend(work as u64) {
-            true => members.into(),
-            false => Error::from(ErrorKind::OutOfFuel).into(),
-        })
-    }
-
-    fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::NonEnumerable
-    }
-}
-
-#[derive(Debug)]
-struct HostVars(Scope);
-
-impl Object for HostVars {
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let hosts = &self.0.evaluator.inventory.hosts;
-        let host = hosts.get_key_value(key.as_str()?)?.0.clone();
-        Some(Value::from_object(Scope {
-            host,
-            ..self.0.clone()
-        }))
+        self.1(&self.0, key.as_str()?)
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {

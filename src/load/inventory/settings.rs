@@ -1,4 +1,4 @@
-//! Collects spec settings from a host's variables, each in the shape that the spec wants.
+//! Collects spec settings from a host's variables, each in the shape that the spec takes.
 
 use std::collections::BTreeMap;
 
@@ -32,6 +32,8 @@ pub enum Shape {
     Gates,
     /// `--name=value` items, as a map.
     Flags,
+    /// What this function makes of the variable's name and value.
+    Custom(fn(&str, &Tree) -> Result<Value>),
 }
 
 impl Shape {
@@ -50,6 +52,7 @@ impl Shape {
             Self::TextMap => return text_map(name, tree),
             Self::Gates => gates(name, &tree)?,
             Self::Flags => flags(name, &tree)?,
+            Self::Custom(read) => read(name, &tree)?,
         };
         Ok(Tree::from_value(value, &tree.origin))
     }
@@ -66,11 +69,8 @@ pub fn text(name: &str, tree: &Tree) -> Result<String> {
 }
 
 pub fn switch(name: &str, tree: &Tree) -> Result<bool> {
-    match tree.text() {
-        Some("0") => Ok(false),
-        Some("1") => Ok(true),
-        _ => tree.typed(&[name]),
-    }
+    let known = tree.text().and_then(crate::values::switch);
+    known.map_or_else(|| tree.typed(&[name]), Ok)
 }
 
 pub fn list(name: &str, tree: &Tree) -> Result<Vec<String>> {
@@ -147,73 +147,45 @@ fn flags(name: &str, tree: &Tree) -> Result<Value> {
 
 pub struct Setting {
     pub variable: &'static str,
-    pub path: &'static str,
     pub value: Tree,
 }
 
-pub struct Settings<'a> {
-    pub scope: &'a Scope,
-    /// A later one merges over an earlier one.
-    pub found: Vec<Setting>,
+impl Setting {
+    /// A value worked out from `variable`, which was stated as `from`.
+    pub fn new(variable: &'static str, value: impl Into<Value>, from: &Tree) -> Self {
+        let value = Tree::from_value(value.into(), &from.origin);
+        Self { variable, value }
+    }
 }
 
-impl<'a> Settings<'a> {
-    pub fn new(scope: &'a Scope) -> Self {
-        let found = Vec::new();
-        Self { scope, found }
-    }
+/// Each with its dotted path. A later one merges over an earlier one.
+pub type Settings = Vec<(&'static str, Setting)>;
 
-    pub fn take(&mut self, rows: &[Row]) -> Result<()> {
+impl Scope {
+    pub fn settings(&self, rows: &[Row]) -> Result<Settings> {
+        let mut found = Settings::new();
         for &(variable, path, shape) in rows {
-            if let Some(tree) = self.scope.stated(variable)? {
+            if let Some(tree) = self.stated(variable)? {
                 let value = shape.read(variable, tree)?;
-                self.found.push(Setting {
-                    variable,
-                    path,
-                    value,
-                });
+                found.push((path, Setting { variable, value }));
             }
         }
-        Ok(())
-    }
-
-    /// A value worked out from `variable`, which was stated as `from`.
-    pub fn set(
-        &mut self,
-        variable: &'static str,
-        path: &'static str,
-        value: impl Into<Value>,
-        from: &Tree,
-    ) {
-        let value = Tree::from_value(value.into(), &from.origin);
-        self.found.push(Setting {
-            variable,
-            path,
-            value,
-        });
+        Ok(found)
     }
 
     /// The variable as text, and as it was stated.
     pub fn text(&self, name: &str) -> Result<Option<(String, Tree)>> {
-        let stated = self.scope.stated(name)?;
-        stated
-            .map(|tree| Ok((text(name, &tree)?, tree)))
-            .transpose()
+        let with_text = |tree| Ok((text(name, &tree)?, tree));
+        self.stated(name)?.map(with_text).transpose()
     }
 
     pub fn text_or_default(&self, name: &str) -> Result<String> {
-        let value = self.scope.stated_or_default(name)?;
+        let value = self.stated_or_default(name)?;
         value.map_or(Ok(String::new()), |tree| text(name, &tree))
     }
 
     pub fn is_on(&self, name: &str) -> Result<bool> {
-        let value = self.scope.stated_or_default(name)?;
+        let value = self.stated_or_default(name)?;
         value.map_or(Ok(false), |tree| switch(name, &tree))
-    }
-}
-
-pub fn merge_into(tree: &mut Tree, settings: impl IntoIterator<Item = Setting>) {
-    for Setting { path, value, .. } in settings {
-        tree.merge(value.under(&path.split('.').collect::<Vec<_>>()));
     }
 }

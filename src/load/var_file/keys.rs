@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
-use super::{VarFiles, switch};
+use super::VarFiles;
 use crate::error::refuse;
+use crate::values::switch;
 
 /// Keys that change what image-builder puts in an image, the values at which they ask for nothing
 /// (as do empty and false ones; one that ends in `/` is a prefix), and what to do here.

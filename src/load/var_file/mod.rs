@@ -14,6 +14,7 @@ use serde::de::IgnoredAny;
 
 use crate::document::{self, Kind, Origin, Tree};
 use crate::error::{bad_input, refuse};
+use crate::values::switch;
 
 const MAX_KEYS: usize = 10_000;
 const MAX_REFERENCES: usize = 16;
@@ -129,14 +130,6 @@ impl VarFiles {
                 "{origin}: {key}: expected text in quotes; Packer takes no list or object here"
             ),
         }
-    }
-}
-
-fn switch(text: &str) -> Option<bool> {
-    match text.to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Some(true),
-        "false" | "no" | "off" | "0" => Some(false),
-        _ => None,
     }
 }
 

@@ -6,7 +6,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::{Stated, VarFiles};
-use crate::document::{Origin, Tree};
+use crate::document::Tree;
 use crate::error::{bad_input, refuse};
 
 /// Keys whose text is the setting.
@@ -48,20 +48,11 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
         .chain(others)
 }
 
-struct Layer(Tree);
-
-impl Layer {
-    fn set(&mut self, path: &str, value: impl Into<Value>, origin: &Origin) {
-        let keys: Vec<_> = path.split('.').collect();
-        (self.0).merge(Tree::from_value(value.into(), origin).under(&keys));
-    }
-}
-
 impl VarFiles {
     /// `alone` is for when no spec or inventory lies below.
     pub fn layer(&self, alone: bool) -> Result<Tree> {
         self.refuse_roles()?;
-        let mut layer = Layer(Tree::empty_map(&self.origin));
+        let mut layer = Tree::empty_map(&self.origin);
         if alone {
             layer.set("kubernetes.bootstrap", "kubeadm", &self.origin);
             layer.set("nodes.worker.roles", json!(["worker"]), &self.origin);
@@ -75,7 +66,7 @@ impl VarFiles {
         self.containerd(&mut layer)?;
         self.downloads(&mut layer)?;
         self.base(&mut layer)?;
-        Ok(layer.0)
+        Ok(layer)
     }
 
     /// For a value that messages and the lock file will show.
@@ -91,7 +82,7 @@ impl VarFiles {
         Ok(value)
     }
 
-    fn platform(&self, layer: &mut Layer) -> Result<()> {
+    fn platform(&self, layer: &mut Tree) -> Result<()> {
         for key in ["arch", "distro_arch", "kubernetes_goarch"] {
             if let Some(Stated { text, origin }) = self.get(key)? {
                 let arch = match text.as_str() {
@@ -122,7 +113,7 @@ impl VarFiles {
         Ok(())
     }
 
-    fn containerd(&self, layer: &mut Layer) -> Result<()> {
+    fn containerd(&self, layer: &mut Tree) -> Result<()> {
         const KEY: &str = "containerd_additional_settings";
         let version = self.get("containerd_version")?;
         if let Some(Stated { origin, .. }) = &version {
@@ -163,7 +154,7 @@ impl VarFiles {
         Ok(())
     }
 
-    fn base(&self, layer: &mut Layer) -> Result<()> {
+    fn base(&self, layer: &mut Tree) -> Result<()> {
         // image-builder deletes the account that it logs in with.
         if let Some(Stated { text, origin }) = self.get("ssh_username")?
             && !["root", "Administrator"].contains(&text.as_str())
@@ -195,7 +186,7 @@ impl VarFiles {
         Ok(())
     }
 
-    fn downloads(&self, layer: &mut Layer) -> Result<()> {
+    fn downloads(&self, layer: &mut Tree) -> Result<()> {
         for (key, path, default) in SOURCES {
             if let Some(Stated { text, origin }) = self.get_public(key)?
                 && text.trim_end_matches('/') != *default
