@@ -1,9 +1,10 @@
 //! Makes keys and signs certificates.
 
 use anyhow::{Context, Result, ensure};
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
 use rsa::pkcs8::EncodePrivateKey;
 use time::{Duration, OffsetDateTime};
@@ -22,13 +23,10 @@ pub fn new_key(algorithm: KeyAlgorithm) -> Result<String> {
         let key = rsa::PrivateKey::new(&mut getrandom::SysRng, bits)?;
         Ok(key.to_pkcs8_pem(rsa::pkcs8::LineEnding::LF)?.to_string())
     };
+    let ecdsa = |curve| Ok(KeyPair::generate_for(curve)?.serialize_pem());
     match algorithm {
-        KeyAlgorithm::EcdsaP256 => {
-            Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem())
-        }
-        KeyAlgorithm::EcdsaP384 => {
-            Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384)?.serialize_pem())
-        }
+        KeyAlgorithm::EcdsaP256 => ecdsa(&rcgen::PKCS_ECDSA_P256_SHA256),
+        KeyAlgorithm::EcdsaP384 => ecdsa(&rcgen::PKCS_ECDSA_P384_SHA384),
         KeyAlgorithm::Rsa2048 => rsa(2048),
         KeyAlgorithm::Rsa3072 => rsa(3072),
         KeyAlgorithm::Rsa4096 => rsa(4096),
@@ -104,16 +102,11 @@ impl Signer {
         ) {
             params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
         }
-        if request.usage != Usage::Client {
-            params
-                .extended_key_usages
-                .push(ExtendedKeyUsagePurpose::ServerAuth);
-        }
-        if request.usage != Usage::Server {
-            params
-                .extended_key_usages
-                .push(ExtendedKeyUsagePurpose::ClientAuth);
-        }
+        params.extended_key_usages = match request.usage {
+            Usage::Client => vec![ClientAuth],
+            Usage::Server => vec![ServerAuth],
+            Usage::Both => vec![ServerAuth, ClientAuth],
+        };
         let key = new_key(request.key_algorithm)?;
         Ok(Pair {
             cert: params
@@ -132,15 +125,12 @@ fn params(
     until: OffsetDateTime,
 ) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(sans)?;
-    params.distinguished_name = DistinguishedName::new();
+    let mut subject = DistinguishedName::new();
     if let Some(organization) = organization {
-        params
-            .distinguished_name
-            .push(DnType::OrganizationName, organization);
+        subject.push(DnType::OrganizationName, organization);
     }
-    params
-        .distinguished_name
-        .push(DnType::CommonName, common_name);
+    subject.push(DnType::CommonName, common_name);
+    params.distinguished_name = subject;
     params.not_before = now - BACKDATE;
     params.not_after = until;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];

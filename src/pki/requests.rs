@@ -41,6 +41,16 @@ pub mod names {
     ];
 }
 
+/// A leaf's name, the user that it stands for, and its CA.
+#[rustfmt::skip]
+const CONTROL_PLANE_CLIENTS: [(&str, &str, Authority); 5] = [
+    (names::APISERVER_KUBELET_CLIENT, "kube-apiserver-kubelet-client", Authority::Cluster),
+    (names::APISERVER_ETCD_CLIENT, "kube-apiserver-etcd-client", Authority::Etcd),
+    (names::FRONT_PROXY_CLIENT, "front-proxy-client", Authority::FrontProxy),
+    (names::SCHEDULER, "system:kube-scheduler", Authority::Cluster),
+    (names::CONTROLLER_MANAGER, "system:kube-controller-manager", Authority::Cluster),
+];
+
 keywords! { Usage { Client = "client", Server = "server", Both = "both" } }
 
 /// All that goes into a leaf. A stored leaf is reused for as long as its request is the same.
@@ -105,33 +115,23 @@ pub fn requests(node: &Node) -> Result<BTreeMap<String, Request>> {
     if !node.cluster.is_static() {
         return Ok(leaves);
     }
+    let mut add = |name: &str, request| drop(leaves.insert(name.to_owned(), request));
     if !node.spec.joins_by_token() {
-        let user = format!("system:node:{}", node.name);
-        leaves.insert(
-            kubelet_client(node),
-            client(&user).in_group(Some("system:nodes")),
-        );
-        leaves.insert(names::KUBE_PROXY.into(), client("system:kube-proxy"));
+        let user = client(&format!("system:node:{}", node.name));
+        add(&kubelet_client(node), user.in_group(Some("system:nodes")));
+        add(names::KUBE_PROXY, client("system:kube-proxy"));
     }
     if node.has_serving_certificate() {
-        leaves.insert(
-            names::KUBELET_SERVER.into(),
-            client(node.name).serving(Usage::Server, own_names(node)),
-        );
+        let serving = client(node.name).serving(Usage::Server, own_names(node));
+        add(names::KUBELET_SERVER, serving);
     }
     if node.spec.is_control_plane() {
-        leaves.extend(
-            control_plane(node)
-                .into_iter()
-                .map(|(name, request)| (name.to_owned(), request)),
-        );
+        control_plane(node, add);
     }
-    for (name, extra) in spec
-        .pki
-        .certificates
-        .iter()
-        .filter(|(_, extra)| extra.is_for(node.spec))
-    {
+    for (name, extra) in &spec.pki.certificates {
+        if !extra.is_for(node.spec) {
+            continue;
+        }
         let request = client(extra.common_name.as_deref().unwrap_or(name))
             .in_group(extra.organization.as_deref())
             .serving(Usage::Both, extra.sans.iter().map(ToString::to_string));
@@ -154,7 +154,7 @@ fn own_names(node: &Node) -> impl Iterator<Item = String> {
         .chain([node.name.to_owned()])
 }
 
-fn control_plane(node: &Node) -> Vec<(&'static str, Request)> {
+fn control_plane(node: &Node, mut add: impl FnMut(&str, Request)) {
     let (pki, shared) = (&node.cluster.spec.pki, node.shared());
     let client = |common_name: &str| Request::client(pki, common_name);
     let local = || own_names(node).chain(["localhost", "127.0.0.1", "::1"].map(String::from));
@@ -169,38 +169,18 @@ fn control_plane(node: &Node) -> Vec<(&'static str, Request)> {
         )
         .chain(shared.endpoint.iter().map(|endpoint| endpoint.host.clone()))
         .chain(shared.api_sans.iter().map(ToString::to_string));
-    let mut leaves = vec![
-        (
-            names::APISERVER,
-            client("kube-apiserver").serving(Usage::Server, api_names),
-        ),
-        (
-            names::APISERVER_KUBELET_CLIENT,
-            client("kube-apiserver-kubelet-client"),
-        ),
-        (
-            names::FRONT_PROXY_CLIENT,
-            client("front-proxy-client").by(Authority::FrontProxy),
-        ),
-        (names::SCHEDULER, client("system:kube-scheduler")),
-        (
-            names::CONTROLLER_MANAGER,
-            client("system:kube-controller-manager"),
-        ),
-        (names::ADMIN, admin_request(pki)),
-    ];
-    if shared.etcd.external.is_none() {
-        let member = client(node.name)
-            .by(Authority::Etcd)
-            .serving(Usage::Both, local());
-        leaves.extend([
-            (
-                names::APISERVER_ETCD_CLIENT,
-                client("kube-apiserver-etcd-client").by(Authority::Etcd),
-            ),
-            (names::ETCD_SERVER, member.clone()),
-            (names::ETCD_PEER, member),
-        ]);
+    let api_server = client("kube-apiserver").serving(Usage::Server, api_names);
+    add(names::APISERVER, api_server);
+    for (name, user, authority) in CONTROL_PLANE_CLIENTS {
+        if authority != Authority::Etcd || shared.etcd.external.is_none() {
+            add(name, client(user).by(authority));
+        }
     }
-    leaves
+    add(names::ADMIN, admin_request(pki));
+    if shared.etcd.external.is_none() {
+        let member = client(node.name).by(Authority::Etcd);
+        for name in [names::ETCD_SERVER, names::ETCD_PEER] {
+            add(name, member.clone().serving(Usage::Both, local()));
+        }
+    }
 }

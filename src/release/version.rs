@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 /// The suffix (`-rc.1`, `-eks-x`, `+build`) is kept for names, and ignored by every comparison.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("v{bare}")]
 pub struct Version {
     pub major: u64,
     pub minor: u64,
@@ -33,26 +34,15 @@ impl FromStr for Version {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let bare = text.strip_prefix(['v', 'V']).unwrap_or(text);
-        let semver::Version {
-            major,
-            minor,
-            patch,
-            ..
-        } = bare.parse().map_err(|_| {
+        let parsed: semver::Version = bare.parse().map_err(|_| {
             format!("{text:?} is not a version; write all three parts, as in v1.34.3")
         })?;
         Ok(Self {
-            major,
-            minor,
-            patch,
+            major: parsed.major,
+            minor: parsed.minor,
+            patch: parsed.patch,
             bare: bare.to_owned(),
         })
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v{}", self.bare)
     }
 }
 
@@ -64,54 +54,37 @@ pub struct Span {
 }
 
 impl Span {
-    pub const ALL: Self = Self {
-        from: None,
-        before: None,
-    };
+    pub const ALL: Self = Self::new(None, None);
+
+    const fn new(from: Option<u64>, before: Option<u64>) -> Self {
+        Self { from, before }
+    }
 
     pub const fn since(minor: u64) -> Self {
-        Self {
-            from: Some(minor),
-            before: None,
-        }
+        Self::new(Some(minor), None)
     }
 
     pub const fn before(minor: u64) -> Self {
-        Self {
-            from: None,
-            before: Some(minor),
-        }
+        Self::new(None, Some(minor))
     }
 
     pub const fn between(from: u64, before: u64) -> Self {
-        Self {
-            from: Some(from),
-            before: Some(before),
-        }
+        Self::new(Some(from), Some(before))
     }
 
     /// The releases before this span starts.
     pub const fn until(self) -> Self {
-        Self {
-            from: None,
-            before: self.from,
-        }
+        Self::new(None, self.from)
     }
 
     /// The releases after this span ends.
     pub const fn after(self) -> Self {
-        Self {
-            from: self.before,
-            before: None,
-        }
+        Self::new(self.before, None)
     }
 
     pub fn contains(self, version: &Version) -> bool {
-        self.from
-            .is_none_or(|minor| version.triple() >= (1, minor, 0))
-            && self
-                .before
-                .is_none_or(|minor| version.triple() < (1, minor, 0))
+        let has_reached = |minor| version.triple() >= (1, minor, 0);
+        self.from.is_none_or(has_reached) && !self.before.is_some_and(has_reached)
     }
 }
 

@@ -18,12 +18,14 @@ pub(super) fn add_filters(engine: &mut Environment) {
 
 /// Reads the same to sh and to systemd, both in an environment file and when `$NAME` is split.
 fn double_quoted(text: &str) -> String {
-    let escaped = ['\\', '"', '$', '`']
-        .iter()
-        .fold(text.to_owned(), |text, c| {
-            text.replace(*c, &format!("\\{c}"))
-        });
+    let escaped = escape(text, "\\\"$`", |_| '\\');
     format!("\"{escaped}\"")
+}
+
+/// Puts its `mark` before each of the `special` characters.
+fn escape(text: &str, special: &str, mark: fn(char) -> char) -> String {
+    let marked = |c| special.contains(c).then(|| mark(c)).into_iter().chain([c]);
+    text.chars().flat_map(marked).collect()
 }
 
 fn is_plain(word: &str) -> bool {
@@ -47,21 +49,12 @@ fn unit(word: &str) -> String {
     if is_plain(word) {
         return word.to_owned();
     }
-    format!(
-        "\"{}\"",
-        word.replace('\\', "\\\\")
-            .replace('"', "\\\"")
-            .replace('%', "%%")
-            .replace('$', "$$")
-    )
+    let mark = |c| if "%$".contains(c) { c } else { '\\' };
+    format!("\"{}\"", escape(word, "\\\"%$", mark))
 }
 
 /// PowerShell also ends a string at the typographic single quotes.
 fn powershell(text: &str) -> String {
-    let quotes = ['\'', '\u{2018}', '\u{2019}', '\u{201a}', '\u{201b}'];
-    format!(
-        "'{}'",
-        quotes.iter().fold(text.to_owned(), |text, c| text
-            .replace(*c, &format!("{c}{c}")))
-    )
+    let quotes = "'\u{2018}\u{2019}\u{201a}\u{201b}";
+    format!("'{}'", escape(text, quotes, |quote| quote))
 }
