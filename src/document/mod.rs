@@ -34,6 +34,14 @@ impl Origin {
             line,
         }
     }
+
+    /// `excess` begins the message, as in "there are more hosts".
+    pub fn check_limit(&self, count: usize, limit: usize, excess: &str) -> anyhow::Result<()> {
+        if count > limit {
+            crate::error::refuse!("{self}: {excess} than the limit of {limit}");
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Origin {

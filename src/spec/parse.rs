@@ -28,12 +28,8 @@ pub fn node_trees(tree: &mut Tree) -> impl Iterator<Item = &mut Tree> {
 impl Spec {
     pub fn from_tree(mut tree: Tree, dir: PathBuf) -> Result<Self> {
         let count = node_trees(&mut tree).count();
-        if count > MAX_NODES {
-            refuse!(
-                "{}: there are more nodes than the limit of {MAX_NODES}",
-                tree.locate(&["nodes"])
-            );
-        }
+        let origin = tree.locate(&["nodes"]);
+        origin.check_limit(count, MAX_NODES, "there are more nodes")?;
         if let Some(defaults) = tree
             .get("defaults")
             .filter(|tree| tree.kind != Kind::Null)

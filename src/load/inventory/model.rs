@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::pattern;
+use super::pattern::{self, MAX_HOSTS};
 use crate::document::{Origin, Tree};
 use crate::error::refuse;
 
-pub const MAX_HOSTS: usize = 10_000;
 const MAX_GROUPS: usize = 2_000;
 const MAX_CHILDREN: usize = 20_000;
 const MAX_GROUP_DEPTH: usize = 32;
@@ -74,9 +73,8 @@ impl Inventory {
     /// The group of this name, made if it is new.
     pub fn group(&mut self, name: &str, origin: &Origin) -> Result<&mut Group> {
         let position = self.groups.len();
-        if position >= MAX_GROUPS && !self.groups.contains_key(name) {
-            refuse!("{origin}: there are more groups than the limit of {MAX_GROUPS}");
-        }
+        let count = position + usize::from(!self.groups.contains_key(name));
+        origin.check_limit(count, MAX_GROUPS, "there are more groups")?;
         Ok(self.groups.entry(name.into()).or_insert_with(|| Group {
             origin: origin.clone(),
             position,
@@ -87,9 +85,7 @@ impl Inventory {
 
     pub fn add_child(&mut self, parent: &str, child: &str, origin: &Origin) -> Result<()> {
         self.children += 1;
-        if self.children > MAX_CHILDREN {
-            refuse!("{origin}: groups have more children than the limit of {MAX_CHILDREN}");
-        }
+        origin.check_limit(self.children, MAX_CHILDREN, "groups have more children")?;
         if self.group(child, origin)?.parents.insert(parent.into()) {
             self.group(parent, origin)?.children.push(child.into());
         }
@@ -120,9 +116,7 @@ impl Inventory {
             if !vars.is_empty() {
                 host.layers.push(vars.clone());
             }
-            if self.hosts.len() > MAX_HOSTS {
-                refuse!("{at}: there are more hosts than the limit of {MAX_HOSTS}");
-            }
+            at.check_limit(self.hosts.len(), MAX_HOSTS, "there are more hosts")?;
             self.enrol(&name, &group, at)?;
         }
         Ok(())
@@ -226,12 +220,8 @@ impl Inventory {
                 let Some(group) = self.groups.get_mut(&name) else {
                     continue;
                 };
-                if depth > MAX_GROUP_DEPTH {
-                    refuse!(
-                        "{}: the group `{name}` is nested deeper than the limit of {MAX_GROUP_DEPTH}",
-                        group.origin
-                    );
-                }
+                let excess = format!("the group `{name}` is nested deeper");
+                group.origin.check_limit(depth, MAX_GROUP_DEPTH, &excess)?;
                 group.depth = depth;
                 for child in &group.children {
                     waiting.entry(child.clone()).and_modify(|left| *left -= 1);
@@ -281,8 +271,5 @@ impl Inventory {
 
 fn count_membership(count: &mut usize, origin: &Origin) -> Result<()> {
     *count += 1;
-    if *count > MAX_MEMBERSHIPS {
-        refuse!("{origin}: hosts are in groups more often than the limit of {MAX_MEMBERSHIPS}");
-    }
-    Ok(())
+    origin.check_limit(*count, MAX_MEMBERSHIPS, "hosts are in groups more often")
 }

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::model::MAX_HOSTS;
 use crate::document::Origin;
 use crate::error::{bad_input, refuse};
 
+pub const MAX_HOSTS: usize = 10_000;
 const MAX_LENGTH: usize = 300;
 const LETTERS: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
@@ -31,9 +31,8 @@ pub fn expand(pattern: &str, origin: &Origin) -> Result<Vec<String>> {
                 "{origin}: this host range is not valid; write it rising, as in [1:9], [01:20], [a:f] or [0:10:2]"
             )
         })?;
-        if names.len() * items.len() > MAX_HOSTS {
-            refuse!("{origin}: this range has more hosts than the limit of {MAX_HOSTS}");
-        }
+        let count = names.len() * items.len();
+        origin.check_limit(count, MAX_HOSTS, "this range has more hosts")?;
         names = (names.iter())
             .flat_map(|name| items.iter().map(move |item| format!("{name}{head}{item}")))
             .collect();

@@ -35,7 +35,7 @@ fn has_known_extension(entry: &DirEntry) -> bool {
 }
 
 /// Files in the order of their names, without hidden ones and editors' backups.
-fn walk(walk: WalkDir, wanted: impl Fn(&DirEntry) -> bool) -> Result<Vec<PathBuf>> {
+fn walk(walk: WalkDir, keep: impl Fn(&DirEntry) -> bool) -> Result<Vec<PathBuf>> {
     let visible = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
         !name.starts_with('.') && !name.ends_with('~')
@@ -43,7 +43,7 @@ fn walk(walk: WalkDir, wanted: impl Fn(&DirEntry) -> bool) -> Result<Vec<PathBuf
     let entries = walk.follow_links(true).sort_by_file_name().into_iter();
     let mut files = Vec::new();
     for (count, entry) in
-        (entries.filter_entry(|e| e.depth() == 0 || (visible(e) && wanted(e)))).enumerate()
+        (entries.filter_entry(|e| e.depth() == 0 || (visible(e) && keep(e)))).enumerate()
     {
         let entry = entry.map_err(|error| bad_input!("cannot read the inventory: {error}"))?;
         if count > MAX_FILES {

@@ -76,10 +76,8 @@ impl VarFiles {
         }
         self.keys.extend(keys);
         self.origin = Origin::new(source, None);
-        if self.keys.len() > MAX_KEYS {
-            refuse!("{source}: there are more keys than the limit of {MAX_KEYS}");
-        }
-        Ok(())
+        self.origin
+            .check_limit(self.keys.len(), MAX_KEYS, "there are more keys")
     }
 
     /// The key's value, which counts as used. Null and empty text are no value.

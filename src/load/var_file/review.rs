@@ -40,11 +40,11 @@ impl VarFiles {
     /// In image-builder the package's version is what gets installed, whatever `kubernetes_semver` says.
     fn review_versions(&self, version: &Version, report: &dyn Reporter) {
         let (major, minor, patch) = version.triple();
-        let wanted = format!("{major}.{minor}.{patch}");
+        let release = format!("{major}.{minor}.{patch}");
         let stated: Vec<_> = (PACKAGE_VERSIONS.iter())
             .filter_map(|key| Some((key, self.peek(key).ok()??)))
             .collect();
-        let agrees = |value: &Stated| value.text.split('-').next() == Some(&wanted);
+        let agrees = |value: &Stated| value.text.split('-').next() == Some(&release);
         if let Some((key, value)) = stated.first()
             && !stated.iter().any(|(_, value)| agrees(value))
         {

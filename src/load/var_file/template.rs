@@ -47,9 +47,9 @@ impl<'a> Parser<'a> {
         (self.rest.strip_prefix(mark).map(|rest| self.rest = rest)).is_some()
     }
 
-    fn take(&mut self, wanted: fn(char) -> bool) -> &'a str {
+    fn take(&mut self, belongs: fn(char) -> bool) -> &'a str {
         let start = self.rest.trim_start();
-        self.rest = start.trim_start_matches(wanted);
+        self.rest = start.trim_start_matches(belongs);
         start.strip_suffix(self.rest).unwrap_or_default()
     }
 

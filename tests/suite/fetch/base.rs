@@ -116,3 +116,23 @@ fn bake_starts_from_the_specs_base() {
     }
     assert_eq!(site.mirror.server.requests("/kubelet").len(), 1);
 }
+
+#[test]
+fn a_url_that_only_a_browser_would_take_is_refused_without_being_quoted() {
+    let site = Site::new();
+    for (url, cause) in [
+        ("http://me:hunter2@127.0.0.1/b", "user name or password"),
+        ("http://hunter2@127.0.0.1/b", "user name or password"),
+        ("http://127.0.0.1/a hunter2", "not a URL"),
+        ("http://127.0.0.1\\hunter2", "not a URL"),
+        ("http:127.0.0.1/hunter2", "not a URL"),
+        ("http:///127.0.0.1/hunter2", "not a URL"),
+    ] {
+        let setting = format!("artifacts.mirrors.runc={url}");
+        let stderr = site.exits(2, &["spec", "--set", &setting]);
+        assert!(
+            stderr.contains(cause) && !stderr.contains("hunter2"),
+            "{url}: {stderr}"
+        );
+    }
+}
