@@ -11,6 +11,7 @@ mod inventory;
 mod kubeadm;
 mod overlay;
 mod packer;
+mod released;
 mod support;
 mod verify;
 mod versions;

@@ -7,7 +7,7 @@ mod fleet;
 mod refusals;
 mod single;
 mod slow;
-mod small;
+pub mod small;
 
 use std::process::Command;
 

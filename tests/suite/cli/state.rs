@@ -176,29 +176,3 @@ fn a_damaged_or_newer_state_is_refused_and_kept() {
         assert_eq!(project.read(".nodebake/state.json"), text);
     }
 }
-
-/// The fixture's keys are of no cluster, and its certificates last a hundred years.
-#[test]
-fn a_spec_and_state_of_format_1_still_open_whole() {
-    let project = Project::new(include_str!("format-1/nodebake.yaml"));
-    let stored = include_str!("format-1/state.json");
-    project.write(".nodebake/state.json", stored);
-    project.ok(&[
-        "render",
-        "--all",
-        "--skip-tags",
-        "artifacts",
-        "--read-only-state",
-        "-o",
-        "out",
-    ]);
-    let stored: Value = serde_json::from_str(stored).unwrap();
-    assert_eq!(
-        stored["leaves"]["cp1/apiserver"]["key"],
-        project.read("out/cp1/etc/kubernetes/ssl/apiserver-key.pem")
-    );
-    assert_has(
-        &project.ok(&["token", "show"]),
-        &[stored["token"]["secret"].as_str().unwrap()],
-    );
-}

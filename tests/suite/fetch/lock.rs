@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::content::{ServedImage, digest, members, program, sha256, tar};
 use super::site::{KUBELET, KUBELET_URL, PAUSE, PLATFORMS, Site, assert_says, kubelet};
-use crate::support::{Project, Run, repository};
+use crate::support::Run;
 
 #[test]
 fn the_lock_holds_a_moved_tag_until_it_is_updated() {
@@ -199,40 +199,4 @@ fn a_bad_lock_file_is_refused_with_its_line_and_a_resaved_one_is_read() {
     }
     site.ok(&["fetch", "--update"]);
     assert_eq!(site.project.read("nodebake.lock"), lock);
-}
-
-/// The stored files are those that the first release wrote. They must never be written again.
-#[test]
-fn a_version_1_lock_and_bundle_still_work() {
-    let stored = repository("tests/suite/fetch/version-1");
-    let read = |name| fs::read_to_string(stored.join(name)).unwrap();
-    let bundle = stored.join("bundle.tar");
-    for has_lock in [true, false] {
-        let project = Project::new(&read("nodebake.yaml"));
-        let mut render = project.command(&[
-            "render",
-            "-o",
-            "out",
-            "--tags",
-            "artifacts,kube-proxy",
-            "--bundle",
-        ]);
-        render
-            .arg(&bundle)
-            .arg("--cache")
-            .arg(project.path("cache"));
-        if has_lock {
-            project.write("nodebake.lock", read("nodebake.lock"));
-            render.arg("--locked");
-        }
-        render.succeeds();
-        assert_eq!(project.read("nodebake.lock"), read("nodebake.lock"));
-        assert!(fs::read(project.path("out/usr/local/bin/kubelet")).unwrap() == kubelet());
-        assert_eq!(
-            fs::read_dir(project.path("out/var/lib/nodebake/images"))
-                .unwrap()
-                .count(),
-            2
-        );
-    }
 }
