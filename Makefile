@@ -4,10 +4,11 @@
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SETUP := tests/lab/setup.sh
+# Runs the ignored tests whose names hold the next word. `make test` fails while no target runs one of them.
 SLOW := cargo test --locked --test suite -- --ignored --nocapture --test-threads=1
 
 .PHONY: build demo lint test test-boot test-cluster test-matrix test-disk test-windows test-packer \
-	test-kubeadm test-faults bench fuzz docs dist install-plugin
+	test-kubeadm test-kubeadm-boot test-faults bench fuzz docs dist install-plugin
 
 build:
 	cargo build --locked --release
@@ -16,6 +17,8 @@ demo:
 	scripts/demo.sh
 
 lint:
+	$(SETUP) lint
+	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck -x .ci/run $$(git ls-files '*.sh')
@@ -55,6 +58,11 @@ test-kubeadm:
 	$(SETUP)
 	$(SETUP) kubeadm
 	$(SLOW) kubeadm::join
+
+test-kubeadm-boot:
+	$(SETUP)
+	$(SETUP) kubeadm
+	$(SLOW) kubeadm::qemu
 
 test-faults:
 	$(SETUP)

@@ -9,6 +9,7 @@ mod fetch;
 mod init_systems;
 mod inventory;
 mod kubeadm;
+mod makefile;
 mod overlay;
 mod packer;
 mod released;

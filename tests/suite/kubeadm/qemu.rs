@@ -38,7 +38,7 @@ fn console_with(project: &Project, started: Instant, texts: &[&str]) -> String {
 }
 
 #[test]
-#[ignore = "see docs/kubeadm.md"]
+#[ignore = "make test-kubeadm-boot"]
 fn cloud_init_starts_a_cluster_from_a_nocloud_disk() {
     if !machine::can_bake() || !has_tools(&["qemu-system-x86_64", "genisoimage"]) {
         return;
