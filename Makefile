@@ -7,8 +7,8 @@ SETUP := tests/lab/setup.sh
 # Runs the ignored tests whose names hold the next word. `make test` fails while no target runs one of them.
 SLOW := cargo test --locked --test suite -- --ignored --nocapture --test-threads=1
 
-.PHONY: build demo lint test test-boot test-cluster test-matrix test-disk test-windows test-packer \
-	test-kubeadm test-kubeadm-boot test-faults bench fuzz docs dist install-plugin
+.PHONY: build demo lint test test-boot test-cluster test-tutorial test-matrix test-disk test-windows \
+	test-packer test-kubeadm test-kubeadm-boot test-faults bench fuzz docs dist install-plugin
 
 build:
 	cargo build --locked --release
@@ -34,6 +34,10 @@ test-boot:
 test-cluster:
 	$(SETUP)
 	$(SLOW) boot::cluster
+
+test-tutorial:
+	$(SETUP)
+	$(SLOW) boot::tutorial
 
 test-matrix:
 	$(SETUP) matrix

@@ -7,4 +7,6 @@ mod pair;
 pub mod qemu;
 pub mod roots;
 pub mod site;
+mod terminal;
+mod tutorial;
 pub mod workload;

@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 use super::site::lease;
 use crate::support::{Project, Run, has_lab, has_root, has_tools, lab};
 
+/// Of the etcd in the lab's image.
+pub const ETCD_VERSION: &str = "3.4.23";
+
 pub fn can_boot(minor: &str) -> bool {
     has_root()
         && has_tools(&["systemd-nspawn", "nsenter", "ip"])
@@ -25,23 +28,28 @@ pub fn addressed(role: &str, address: &str) -> Value {
     })
 }
 
-/// A cluster of these nodes, with the settings that running in a container calls for.
+/// The `config` of each component that running in a container calls for.
+pub fn container_settings() -> Value {
+    json!({
+        // The container may lack CAP_SYS_RESOURCE, and it sees the host's swap and disk.
+        "containerd": {"config": {"plugins": {"io.containerd.grpc.v1.cri": {"restrict_oom_score_adj": true}}}},
+        "kubelet": {"config": {
+            "oomScoreAdj": 0, "maxOpenFiles": 4096, "failSwapOn": false,
+            "evictionHard": {"nodefs.available": "100Mi", "imagefs.available": "100Mi"},
+        }},
+        // The size of the connection table is machine-wide.
+        "kubeProxy": {"config": {"oomScoreAdj": 0, "conntrack": {"maxPerCore": 0, "min": 0}}},
+    })
+}
+
+/// A cluster of these nodes, ready to run in containers.
 pub fn project(minor: &str, nodes: Value) -> Project {
     let spec = json!({
         "apiVersion": "nodebake/v1",
         "kubernetes": {"version": lab::version(minor)},
-        "cluster": {"networkPlugin": "bridge", "etcd": {"version": "3.4.23"}},
+        "cluster": {"networkPlugin": "bridge", "etcd": {"version": ETCD_VERSION}},
         "artifacts": {"binaries": lab::binaries(minor), "images": [lab::images(minor)]},
-        "defaults": {
-            // The container may lack CAP_SYS_RESOURCE, and it sees the host's swap and disk.
-            "containerd": {"config": {"plugins": {"io.containerd.grpc.v1.cri": {"restrict_oom_score_adj": true}}}},
-            "kubelet": {"config": {
-                "oomScoreAdj": 0, "maxOpenFiles": 4096, "failSwapOn": false,
-                "evictionHard": {"nodefs.available": "100Mi", "imagefs.available": "100Mi"},
-            }},
-            // The size of the connection table is machine-wide.
-            "kubeProxy": {"config": {"oomScoreAdj": 0, "conntrack": {"maxPerCore": 0, "min": 0}}},
-        },
+        "defaults": container_settings(),
         "nodes": nodes,
     });
     Project::new(&spec.to_string())

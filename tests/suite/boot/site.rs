@@ -29,7 +29,8 @@ pub struct Site {
 
 impl Site {
     pub fn create() -> Self {
-        let network = Namespace::create();
+        let site = Self::without_bridge();
+        let network = &site.network;
         network.ip("link add br0 address 02:00:00:00:00:01 type bridge");
         network.ip(&format!("address add {GATEWAY}/24 dev br0"));
         network.ip(&format!("address add {GATEWAY_IPV6}/64 dev br0 nodad"));
@@ -38,8 +39,13 @@ impl Site {
             .command("sysctl")
             .args(["net.ipv4.ip_forward=1", "net.ipv6.conf.all.forwarding=1"])
             .succeeds();
+        site
+    }
+
+    /// For a test that makes `br0` itself.
+    pub fn without_bridge() -> Self {
         Self {
-            network,
+            network: Namespace::create(),
             settings: host_settings(),
         }
     }
