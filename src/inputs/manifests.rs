@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::host::file_name;
 use crate::error::bad_input;
-use crate::oci::normalize;
+use crate::oci::ImageName;
 
 pub struct Addon {
     pub name: String,
@@ -37,11 +37,7 @@ pub fn images_in(manifest: &str) -> BTreeSet<String> {
     let (mut pending, mut images) = (documents(manifest).unwrap_or_default(), BTreeSet::new());
     while let Some(value) = pending.pop() {
         let image = Value::get(&value, "image").and_then(Value::as_str);
-        images.extend(
-            image
-                .filter(|it| it.parse::<crate::values::Reference>().is_ok())
-                .map(normalize),
-        );
+        images.extend(image.and_then(|it| Some(it.parse::<ImageName>().ok()?.full())));
         match value {
             Value::Array(items) => pending.extend(items),
             Value::Object(map) => pending.extend(map.into_values()),

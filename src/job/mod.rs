@@ -6,6 +6,8 @@ mod project;
 mod render;
 mod selection;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 pub use bake::Bake;

@@ -23,6 +23,8 @@ use context::Context;
 pub use filter::TagFilter;
 use gate::Gate;
 pub use kubernetes::kubeconfig;
+#[cfg(test)]
+pub use planner::RUNS;
 pub use planner::{Outcome, Planned, Planner};
 
 use crate::plan::{FileKind, Reference};

@@ -14,12 +14,13 @@ use crate::release::rules::Rule;
 use crate::state::Credentials;
 use crate::templates::Templates;
 
+/// The node and the step of each run, for tests to count.
+#[cfg(test)]
+pub static RUNS: std::sync::Mutex<Vec<(String, &str)>> = std::sync::Mutex::new(Vec::new());
+
 pub struct Planner {
     filter: TagFilter,
     templates: Templates,
-    /// How many times a step has run, for each node.
-    #[cfg(test)]
-    pub runs: std::sync::Mutex<std::collections::BTreeMap<(String, &'static str), usize>>,
 }
 
 /// What the steps have made of one node.
@@ -50,8 +51,6 @@ impl Planner {
         Ok(Self {
             filter: filter.clone(),
             templates: Templates::new(super::templates(), overrides)?,
-            #[cfg(test)]
-            runs: Default::default(),
         })
     }
 
@@ -130,10 +129,7 @@ impl Planner {
             let skipped = self.skip(step, cx.node);
             if skipped.is_none() {
                 #[cfg(test)]
-                {
-                    let key = (cx.node.name.into(), step.name);
-                    *self.runs.lock().unwrap().entry(key).or_default() += 1;
-                }
+                RUNS.lock().unwrap().push((cx.node.name.into(), step.name));
                 (step.run)(
                     cx,
                     &mut Builder {

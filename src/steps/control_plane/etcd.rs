@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 
 use crate::node::Node;
+use crate::oci::ImageName;
 use crate::pki::{Authority, names};
 use crate::release::Version;
 use crate::steps::gate::conditions;
@@ -64,12 +65,8 @@ fn client(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn version(node: &Node) -> Result<(u64, u64, u64)> {
     let from_tag = || {
-        node.images
-            .etcd
-            .split('@')
-            .next()?
-            .rsplit_once(':')?
-            .1
+        ImageName(node.images.etcd.clone())
+            .tag()?
             .parse::<Version>()
             .ok()
     };

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
+use crate::oci::ImageName;
 use crate::platform::Os;
 use crate::release::{Component, FlagStatus, Version, rules};
 
@@ -133,11 +134,9 @@ fn skew(survey: &Survey) -> Outcome {
         );
     }
     for image in images {
-        let (name, tag) = image
-            .rsplit('/')
-            .next()
-            .and_then(|last| last.split_once(':'))
-            .unwrap_or_default();
+        let parsed = ImageName(image.clone());
+        let (repository, tag) = (parsed.repository(), parsed.tag().unwrap_or_default());
+        let name = repository.rsplit('/').next().unwrap_or_default();
         let (older, newer) = match name {
             "kube-apiserver" => (0, behind),
             "kube-controller-manager" | "kube-scheduler" => (1, behind),

@@ -1,6 +1,6 @@
 //! Which container images a node has without pulling.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
@@ -17,25 +17,25 @@ const STORES: [&str; 3] = [
 const MAX_STORE: usize = 64 << 20;
 
 pub struct Preloaded {
-    /// What the record says will be imported, from archives that are there.
+    /// What will be imported from archives that are there.
     imported: BTreeSet<String>,
     stores: Vec<Vec<u8>>,
 }
 
 impl Preloaded {
     pub(super) fn read(fs: &dyn ReadFs, record: Option<&Record>, kubelet: &Path) -> Result<Self> {
-        let mut imported = BTreeSet::new();
-        for (name, archive) in record.iter().flat_map(|record| &record.images) {
-            if fs.exists(archive)? {
-                imported.insert(name.clone());
+        let mut images = match record {
+            Some(record) => record.images.clone(),
+            None => before_records(fs, kubelet)?,
+        };
+        for archive in BTreeSet::from_iter(images.values().cloned()) {
+            if !fs.exists(&archive)? {
+                images.retain(|_, it| *it != archive);
             }
         }
-        // An image that nodebake baked before it kept records has the names in this script alone.
-        let script = record
-            .is_none()
-            .then(|| kubelet.with_file_name("nodebake-images"));
+        let imported = images.into_keys().collect();
         let mut stores = Vec::new();
-        for store in STORES.iter().map(Path::new).chain(script.as_deref()) {
+        for store in STORES {
             if let Some((real, stat)) = fs.find(store)? {
                 stores.push(fs.read_at(&real, 0, usize::try_from(stat.size)?.min(MAX_STORE))?);
             }
@@ -59,4 +59,19 @@ impl Preloaded {
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.imported.iter()
     }
+}
+
+/// Each image's archive, in a disk of release 0.1.0. That wrote no record, but only its script.
+fn before_records(fs: &dyn ReadFs, kubelet: &Path) -> Result<BTreeMap<String, String>> {
+    let script = fs.text(kubelet.with_file_name("nodebake-images"))?;
+    let mut images = BTreeMap::new();
+    for line in script.iter().flat_map(|it| it.lines()) {
+        let words = line
+            .strip_prefix("if ! is_imported ")
+            .and_then(|it| it.strip_suffix("; then"));
+        if let Some([archive, names @ ..]) = words.and_then(shlex::split).as_deref() {
+            images.extend(names.iter().map(|name| (name.clone(), archive.clone())));
+        }
+    }
+    Ok(images)
 }

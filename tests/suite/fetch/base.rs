@@ -109,7 +109,12 @@ fn bake_starts_from_the_specs_base() {
             "--skip",
             "kubelet-flags,version-skew",
         ]);
-        assert_says(&report, &["ok   spec", "ok   pause-image"]);
+        let spec = if is_cached {
+            "ok   spec"
+        } else {
+            "part spec: 2 not compared"
+        };
+        assert_says(&report, &[spec, "ok   record", "ok   pause-image"]);
         if is_cached {
             site.clear_cache();
         }

@@ -1,6 +1,7 @@
 //! Downloads, against servers on loopback.
 
 mod base;
+mod cold_cache;
 mod content;
 mod faults;
 mod lock;

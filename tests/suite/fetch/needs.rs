@@ -239,7 +239,13 @@ fn plan_spec_and_skipped_artifacts_download_nothing() {
         json!({"url": format!("{}/base", site.mirror.server.url()), "checksum": digest("")}),
     );
     let plan = site.ok(&["plan"]);
-    assert_says(&plan, &["bin/kubelet", "images/pause-3.10.1"]);
+    assert_says(
+        &plan,
+        &[
+            "bin/kubelet",
+            "needs the image registry.k8s.io/pause:3.10.1",
+        ],
+    );
     site.ok(&["spec"]);
     let stderr = site.exits(0, &["render", "-o", "out", "--skip-tags", "artifacts"]);
     assert!(!stderr.contains("pull"), "{stderr}");

@@ -47,6 +47,10 @@ fn it_works_without_state_and_makes_none() {
         findings(&project, &["-n", "cp1", "image"]),
         Default::default()
     );
+    assert_has(
+        &project.ok(&["verify", "-n", "cp1", "image"]),
+        &["part spec", "not compared: /etc/kubernetes/ssl/ca-key.pem"],
+    );
     let found = findings(
         &project,
         &[

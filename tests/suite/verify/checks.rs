@@ -13,6 +13,18 @@ const WHOLE_ROOT: &str = "mkdir -p image/usr/bin image/bin image/sbin; echo root
 /// The check, the node, the fault, and what the finding must say.
 const FAULTS: &[(&str, &str, &str, &str)] = &[
     (
+        "record",
+        "cp1",
+        "echo >>image/usr/local/bin/kubectl",
+        "kubectl: has other content than was baked",
+    ),
+    (
+        "record",
+        "w1",
+        "rm image/var/lib/nodebake/images/coredns-*",
+        ".tar: is missing",
+    ),
+    (
         "kubelet-service",
         "w1",
         "rm image/etc/systemd/system/multi-user.target.wants/kubelet.service",
@@ -221,6 +233,12 @@ fn each_fault_fires_its_check_and_no_other() {
             "{node}"
         );
         plant(&project, fault);
+        // Each other check must see its fault with no record too, as in the last release's images.
+        if *check != "record" {
+            let with_record = findings(&project, &["--no-spec", "image"]);
+            assert_has(&with_record[*check], &[says]);
+            plant(&project, "rm image/etc/nodebake/record.json");
+        }
         let found = findings(&project, &["--no-spec", "image"]);
         assert_eq!(Vec::from_iter(found.keys()), [check], "{fault}: {found:?}");
         assert_has(&found[*check], &[says]);

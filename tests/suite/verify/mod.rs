@@ -5,6 +5,7 @@ mod checks;
 mod diff;
 mod foreign;
 mod provenance;
+mod record;
 mod windows;
 
 use std::collections::BTreeMap;

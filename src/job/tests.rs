@@ -1,0 +1,54 @@
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use super::{Bake, Render};
+use crate::report::Recorder;
+use crate::steps::RUNS;
+
+const PROJECT: &str = r#"mkdir -p tree/{etc,bin}; head -c 64 /bin/sh >tree/bin/sh; touch tree/etc/fstab
+echo root:x:0:0::/root:/bin/sh >tree/etc/passwd; echo root:x:0: >tree/etc/group
+PATH=$PATH:/sbin:/usr/sbin mke2fs -q -t ext4 -b 4096 -d tree base.raw 16M
+echo '{apiVersion: nodebake/v1, kubernetes: {version: v1.34.3}, nodes: {
+  counted1: {roles: [control-plane], address: 10.0.0.1}, counted2: {}}}' >nodebake.yaml"#;
+
+#[derive(clap::Parser)]
+enum Job {
+    Bake(Bake),
+    Render(Render),
+}
+
+#[test]
+fn a_step_runs_at_most_twice_for_a_node() {
+    for words in [
+        "bake --engine direct --format raw --base DIR/base.raw",
+        "render",
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        let made = Command::new("bash")
+            .args(["-ec", PROJECT])
+            .current_dir(&dir)
+            .status();
+        assert!(made.unwrap().success(), "this test needs mke2fs");
+        let words =
+            format!("nodebake {words} --all -f DIR/nodebake.yaml -o DIR/out --skip-tags artifacts");
+        let words = words
+            .split(' ')
+            .map(|it| it.replace("DIR", dir.path().to_str().unwrap()));
+        match clap::Parser::parse_from(words) {
+            Job::Bake(bake) => bake.run(&Recorder::default()).unwrap(),
+            Job::Render(render) => render.run(&Recorder::default()).unwrap(),
+        };
+        let mut counts = BTreeMap::<_, usize>::new();
+        for run in RUNS
+            .lock()
+            .unwrap()
+            .extract_if(.., |(node, _)| node.starts_with("counted"))
+        {
+            *counts.entry(run).or_default() += 1;
+        }
+        assert!(
+            counts.len() > 40 && counts.values().all(|it| *it <= 2),
+            "{counts:?}"
+        );
+    }
+}

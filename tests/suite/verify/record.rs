@@ -1,0 +1,119 @@
+//! The record in each image.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{findings, good, plant, project};
+use crate::bake::small::{self, Ext4};
+use crate::cli::assert_has;
+use crate::support::{Project, has_tools};
+
+const RECORD: &str = "/etc/nodebake/record.json";
+
+fn record_of(project: &Project, image: &str) -> Value {
+    serde_json::from_str(&Ext4::open(project, image, 0).text(RECORD)).unwrap()
+}
+
+#[test]
+fn it_describes_every_file_and_no_secret() {
+    let secret = "defaults.files=[{path: /etc/pin, content: '1234', mode: '0600'}]";
+    let project = good("cp1", &[secret]);
+    let text = project.read(&format!("image{RECORD}"));
+    let record: Value = serde_json::from_str(&text).unwrap();
+    let (root, mut secrets) = (project.path("image"), 0);
+    for entry in walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap) {
+        let path = format!("/{}", entry.path().strip_prefix(&root).unwrap().display());
+        // An overlay's own file stands for an account.
+        if entry.path_is_symlink() {
+            assert_eq!(
+                record["links"][&path],
+                json!(entry.path().read_link().unwrap())
+            );
+        } else if entry.file_type().is_file() && path != RECORD && !path.contains("sysusers.d") {
+            let bytes = fs::read(entry.path()).unwrap();
+            let digest = hex::encode(Sha256::digest(&bytes));
+            let content = String::from_utf8_lossy(&bytes);
+            if content.contains("PRIVATE KEY")
+                || content.contains("token-secret")
+                || path == "/etc/pin"
+            {
+                assert_eq!(record["files"][&path], json!({"kind": "secret"}), "{path}");
+                assert!(!text.contains(&digest), "{path}");
+                secrets += 1;
+            } else {
+                assert_eq!(
+                    record["files"][&path]["digest"],
+                    format!("sha256:{digest}"),
+                    "{path}"
+                );
+            }
+        }
+    }
+    assert!(secrets > 10);
+    assert_eq!(record["version"], 1);
+    assert_eq!(record["versions"]["kubernetes"], "1.34.3");
+    assert_eq!(record["files"]["/usr/local/bin/kubelet"]["kind"], "program");
+    assert_eq!(
+        record["services"]["kubelet.service"],
+        "/etc/systemd/system/kubelet.service"
+    );
+    let archive = record["images"]["registry.k8s.io/pause:3.10.1"]
+        .as_str()
+        .unwrap();
+    assert_eq!(record["files"][archive]["kind"], "image-archive");
+}
+
+#[test]
+fn a_later_bake_keeps_what_it_leaves_alone_and_drops_what_it_removes() {
+    if !has_tools(&["mke2fs", "debugfs", "e2fsck"]) {
+        return;
+    }
+    let project = project();
+    small::bare(&project);
+    let bake = |words: &str| {
+        let words = format!("bake --engine direct --no-provenance {words}");
+        project.ok(&Vec::from_iter(words.split(' ')))
+    };
+    bake("-n cp1 --base base.raw -o cp1.raw");
+    bake("-n w1 --base cp1.raw -o w1.raw --skip-tags artifacts");
+    let (first, second) = (
+        record_of(&project, "cp1.raw"),
+        record_of(&project, "w1.raw"),
+    );
+    let kubelet = "/usr/local/bin/kubelet";
+    assert!(second["files"][kubelet].is_object());
+    assert_eq!(second["files"][kubelet], first["files"][kubelet]);
+    assert_eq!(second["images"], first["images"]);
+    assert_ne!(
+        second["files"]["/etc/hostname"],
+        first["files"]["/etc/hostname"]
+    );
+    assert!(first["services"]["nodebake-apply.service"].is_string());
+    assert!(second["services"]["nodebake-apply.service"].is_null());
+    let disk = Ext4::open(&project, "w1.raw", 0);
+    for path in second["files"].as_object().unwrap().keys() {
+        assert!(disk.stat(path).starts_with("regular"), "{path}");
+    }
+    assert_eq!(
+        findings(&project, &["--no-spec", "w1.raw"]),
+        Default::default()
+    );
+}
+
+#[test]
+fn an_image_without_one_passes_and_a_damaged_or_newer_one_does_not() {
+    let project = good("w1", &[]);
+    let verify = || findings(&project, &["-n", "w1", "image"]);
+    project.write(&format!("image{RECORD}"), r#"{"version": 2}"#);
+    assert_has(&verify()["record"], &["format 2", "upgrade nodebake"]);
+    project.write(&format!("image{RECORD}"), "{\n\n");
+    assert_has(&verify()["record"], &["record.json:3", "damaged"]);
+    plant(&project, "rm -r image/etc/nodebake");
+    assert_eq!(verify(), Default::default());
+    assert_has(
+        &project.ok(&["verify", "-n", "w1", "image"]),
+        &["ok   spec", "skip record"],
+    );
+}
