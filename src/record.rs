@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
-use crate::plan::{Action, Digests, Draft, FileKind};
+use crate::plan::{Action, Digests, FileKind, Outline};
 use crate::platform::Os;
 
 const FORMAT_VERSION: u32 = 1;
@@ -44,18 +44,18 @@ impl Record {
         }
     }
 
-    /// What an image holds once `draft` is written over a base with the `earlier` record.
+    /// What an image holds once `outline` is written over a base with the `earlier` record.
     pub fn of(
-        draft: &Draft,
+        outline: &Outline,
         digests: &Digests,
         versions: BTreeMap<String, String>,
         earlier: Option<&Self>,
     ) -> Result<Self> {
-        let kept = earlier.map(|earlier| earlier.kept_by(draft));
+        let kept = earlier.map(|earlier| earlier.kept_by(outline));
         let mut record = kept.transpose()?.unwrap_or_default();
         record.version = FORMAT_VERSION;
         record.versions.extend(versions);
-        for action in draft.plan.actions() {
+        for action in outline.plan.actions() {
             match action {
                 Action::File {
                     path,
@@ -80,12 +80,12 @@ impl Record {
                 _ => {}
             }
         }
-        for (name, file) in &draft.services {
+        for (name, file) in &outline.services {
             record
                 .services
                 .insert(name.clone(), file.as_ref().map(ToString::to_string));
         }
-        for (path, images) in &draft.plan.archives {
+        for (path, images) in &outline.plan.archives {
             let names = images
                 .iter()
                 .flat_map(|it| it.aliases.iter().chain([&it.name]));
@@ -96,10 +96,10 @@ impl Record {
         Ok(record)
     }
 
-    /// The part of this record that `draft` neither writes over nor removes.
-    fn kept_by(&self, draft: &Draft) -> Result<Self> {
+    /// The part of this record that `outline` neither writes over nor removes.
+    fn kept_by(&self, outline: &Outline) -> Result<Self> {
         let mut removals: Vec<(&Path, GlobMatcher)> = Vec::new();
-        for action in draft.plan.actions() {
+        for action in outline.plan.actions() {
             if let Action::Remove { dir, names } = action {
                 for name in names {
                     let glob = GlobBuilder::new(name).literal_separator(true).build()?;
@@ -107,7 +107,7 @@ impl Record {
                 }
             }
         }
-        let written: HashSet<_> = draft.claims().map(|claim| claim.path.as_str()).collect();
+        let written: HashSet<_> = outline.claims().map(|claim| claim.path.as_str()).collect();
         let stays = |path: &str| {
             let is_removed = |(dir, glob): &(&Path, GlobMatcher)| {
                 let below = Path::new(path).strip_prefix(dir);

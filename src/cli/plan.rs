@@ -55,7 +55,7 @@ impl Plan {
 
 /// In the order of the steps, with each step's references after its other entries.
 fn entries<'a>(planned: &'a Planned) -> Vec<Description<'a>> {
-    let mut entries: Vec<_> = planned.draft.descriptions().collect();
+    let mut entries: Vec<_> = planned.outline.descriptions().collect();
     entries.sort_by_cached_key(|entry| planned.steps.iter().position(|it| it.name == entry.step));
     entries
 }

@@ -20,7 +20,7 @@ struct Item<'a> {
 
 /// Items with a path of their own are paired by it, and the others by what they say.
 fn items<'a>(side: &'a Planned) -> BTreeMap<String, Item<'a>> {
-    let known = side.draft.plan.entries.iter().map(|it| {
+    let known = side.outline.plan.entries.iter().map(|it| {
         let description = Description::of(it);
         (
             it.action.claim(),
@@ -31,7 +31,7 @@ fn items<'a>(side: &'a Planned) -> BTreeMap<String, Item<'a>> {
             },
         )
     });
-    let unresolved = side.draft.unresolved.iter().map(|it| {
+    let unresolved = side.outline.unresolved.iter().map(|it| {
         let (description, is_unissued) = (
             Description::of_unresolved(it),
             it.reference == Reference::Credential,

@@ -30,7 +30,7 @@ pub struct Loaded<'a> {
     report: &'a dyn Reporter,
 }
 
-/// The nodes' Drafts, with the change to the state that their new credentials need.
+/// The nodes' Outlines, with the change to the state that their new credentials need.
 pub struct Issued<'a> {
     planned: Vec<Planned<'a>>,
     change: Option<Change<'a>>,
@@ -116,14 +116,14 @@ impl<'a> Loaded<'a> {
 
     pub fn needed_downloads(&self, planned: &[Planned]) -> Result<BTreeSet<NeededDownload>> {
         let mut needed = BTreeSet::new();
-        for Planned { node, draft, .. } in planned {
+        for Planned { node, outline, .. } in planned {
             let resolver = Resolver {
                 node,
                 local: &*self.local(node)?,
             };
-            needed.extend(resolver.needed_releases(draft));
+            needed.extend(resolver.needed_releases(outline));
             if self.project.planner.preloads_images(node) {
-                needed.extend(resolver.needed_images(draft).map(NeededDownload::Image));
+                needed.extend(resolver.needed_images(outline).map(NeededDownload::Image));
             }
         }
         Ok(needed)
@@ -172,15 +172,15 @@ impl<'a> Loaded<'a> {
     ) -> Result<Vec<Planned<'s>>> {
         let (planner, downloaded) = (&self.project.planner, Downloaded::open(downloads)?);
         self.for_each(planned.into_par_iter(), |mut planned| {
-            let Planned { node, draft, .. } = &mut planned;
+            let Planned { node, outline, .. } = &mut planned;
             let resolver = Resolver {
                 node,
                 local: &*self.local(node)?,
             };
-            resolver.place_programs(draft, &downloaded)?;
+            resolver.place_programs(outline, &downloaded)?;
             let preloads = planner
                 .preloads_images(node)
-                .then(|| resolver.preloads(draft, &downloaded));
+                .then(|| resolver.preloads(outline, &downloaded));
             planner.list(&mut planned, &preloads.unwrap_or_default())?;
             Ok(planned)
         })

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::{Action, Draft, ImagePath, Plan};
+use super::{Action, ImagePath, Outline, Plan};
 use crate::error::refuse;
 use crate::platform::Os;
 
@@ -31,7 +31,7 @@ impl Plan {
     }
 }
 
-impl Draft {
+impl Outline {
     pub fn claims(&self) -> impl Iterator<Item = Claim<'_>> + Clone {
         let unresolved = self.unresolved.iter().filter_map(|it| {
             Some(Claim {

@@ -114,7 +114,7 @@ impl<'a> Description<'a> {
     }
 }
 
-impl super::Draft {
+impl super::Outline {
     pub fn descriptions(&self) -> impl Iterator<Item = Description<'_>> {
         let known = self.plan.entries.iter().map(Description::of);
         known.chain(self.unresolved.iter().map(Description::of_unresolved))

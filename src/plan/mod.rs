@@ -3,16 +3,16 @@
 mod claims;
 mod content;
 mod describe;
-mod draft;
 mod images;
+mod outline;
 pub mod windows;
 
 use std::collections::BTreeMap;
 
 pub use content::{Content, Digests, HostFile};
 pub use describe::Description;
-pub use draft::{Draft, Reference, Unresolved};
 pub use images::{HeldImage, ImageArchive, Preload};
+pub use outline::{Outline, Reference, Unresolved};
 
 use crate::platform::{Os, keywords};
 pub use crate::values::ImagePath;

@@ -1,4 +1,4 @@
-//! Turns the references of a Draft into files: the spec's local artifacts, or downloads.
+//! Turns the references of an Outline into files: the spec's local artifacts, or downloads.
 
 mod downloaded;
 mod folder;
@@ -19,7 +19,7 @@ use crate::error::bad_input;
 use crate::fetch::{Download, NeededDownload, Pull};
 use crate::node::{Maker, Node};
 use crate::oci::normalize;
-use crate::plan::{Content, Draft, Entry, ImagePath, Preload, Reference, Unresolved};
+use crate::plan::{Content, Entry, ImagePath, Outline, Preload, Reference, Unresolved};
 use crate::spec::Downloadable;
 use folder::Folder;
 
@@ -32,9 +32,9 @@ pub struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    /// The releases that hold the Draft's programs.
-    pub fn needed_releases(&self, draft: &Draft) -> impl Iterator<Item = NeededDownload> {
-        let releases = draft
+    /// The releases that hold the Outline's programs.
+    pub fn needed_releases(&self, outline: &Outline) -> impl Iterator<Item = NeededDownload> {
+        let releases = outline
             .unresolved
             .iter()
             .filter_map(|it| self.release(&it.reference));
@@ -43,7 +43,7 @@ impl Resolver<'_> {
 
     /// Those of `artifacts.pull`, and, where the spec lets images be downloaded, those that the
     /// node runs. None is in a local archive.
-    pub fn needed_images(&self, draft: &Draft) -> impl Iterator<Item = Pull> {
+    pub fn needed_images(&self, outline: &Outline) -> impl Iterator<Item = Pull> {
         let (node, local) = (self.node, self.local);
         let artifacts = &node.cluster.spec.artifacts;
         let archives = local.archives.iter().flatten();
@@ -59,7 +59,7 @@ impl Resolver<'_> {
             .collect();
         let is_local = local.binaries.is_some() || local.archives.is_some();
         if !is_local || artifacts.download.contains(&Downloadable::Images) {
-            names.extend(&draft.images - &node.imported_names(held.clone()));
+            names.extend(&outline.images - &node.imported_names(held.clone()));
         }
         held.for_each(|name| _ = names.remove(name));
         let (os, arch) = (node.spec.os, node.arch);
@@ -67,9 +67,9 @@ impl Resolver<'_> {
     }
 
     /// The local archives, and then one for each image that is downloaded.
-    pub fn preloads(&self, draft: &Draft, downloaded: &Downloaded) -> Vec<Preload> {
+    pub fn preloads(&self, outline: &Outline, downloaded: &Downloaded) -> Vec<Preload> {
         let local = self.local.archives.iter().flatten().cloned();
-        let pulled = self.needed_images(draft).map(|pull| {
+        let pulled = self.needed_images(outline).map(|pull| {
             let found = downloaded.images.get(&pull).cloned();
             found.unwrap_or(Preload::Named(pull.name))
         });
@@ -77,8 +77,8 @@ impl Resolver<'_> {
     }
 
     /// Moves each program that is at hand into the Plan. The others stay unresolved.
-    pub fn place_programs(&self, draft: &mut Draft, downloaded: &Downloaded) -> Result<()> {
-        for mut file in std::mem::take(&mut draft.unresolved) {
+    pub fn place_programs(&self, outline: &mut Outline, downloaded: &Downloaded) -> Result<()> {
+        for mut file in std::mem::take(&mut outline.unresolved) {
             let release = self.release(&file.reference);
             let folder = match (&release, &file.reference) {
                 (Some(release), _) => downloaded.releases.get(release),
@@ -89,7 +89,7 @@ impl Resolver<'_> {
                 (None, _) => None,
             };
             if let Some(folder) = folder {
-                draft.plan.entries.extend(self.expand(&file, folder)?);
+                outline.plan.entries.extend(self.expand(&file, folder)?);
                 continue;
             }
             if let Reference::Program(name) = &file.reference
@@ -97,7 +97,7 @@ impl Resolver<'_> {
             {
                 file.reference = Reference::LockedProgram(name.clone(), digest.clone());
             }
-            draft.unresolved.push(file);
+            outline.unresolved.push(file);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The end of `resolve`: Drafts become Plans, each with its record.
+//! The end of `resolve`: Outlines become Plans, each with its record.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::SKIP;
 use crate::node::{Maker, Node};
-use crate::plan::{Action, Content, Digests, Draft, FileKind, Plan, Reference, Unresolved};
+use crate::plan::{Action, Content, Digests, FileKind, Outline, Plan, Reference, Unresolved};
 use crate::record::Record;
 use crate::report::Cancellation;
 use crate::steps::Planned;
@@ -30,8 +30,8 @@ impl Resolved<'_> {
 
 /// Fails if anything but the record is still unresolved.
 pub fn seal<'a>(planned: Vec<Planned<'a>>, cancellation: &Cancellation) -> Result<Resolved<'a>> {
-    for Planned { node, draft, .. } in &planned {
-        for file in &draft.unresolved {
+    for Planned { node, outline, .. } in &planned {
+        for file in &outline.unresolved {
             match &file.reference {
                 Reference::Record => {}
                 Reference::Program(name) => {
@@ -45,14 +45,16 @@ pub fn seal<'a>(planned: Vec<Planned<'a>>, cancellation: &Cancellation) -> Resul
             }
         }
     }
-    let actions = planned.iter().flat_map(|it| it.draft.plan.actions());
+    let actions = planned.iter().flat_map(|it| it.outline.plan.actions());
     let files = actions
         .filter(|it| !it.is_secret())
         .flat_map(Action::host_files);
     let digests = Digests::measure(files, cancellation)?;
-    let sealed = planned.into_par_iter().map(|Planned { node, draft, .. }| {
-        with_record(&node, draft, &digests).map(|plan| (node, plan))
-    });
+    let sealed = planned
+        .into_par_iter()
+        .map(|Planned { node, outline, .. }| {
+            with_record(&node, outline, &digests).map(|plan| (node, plan))
+        });
     let (nodes, plans) = sealed.collect::<Result<_>>()?;
     Ok(Resolved {
         nodes,
@@ -61,19 +63,19 @@ pub fn seal<'a>(planned: Vec<Planned<'a>>, cancellation: &Cancellation) -> Resul
     })
 }
 
-fn with_record(node: &Node, draft: Draft, digests: &Digests) -> Result<Plan> {
+fn with_record(node: &Node, outline: Outline, digests: &Digests) -> Result<Plan> {
     let earlier = node.base.known().and_then(|it| it.record.as_ref());
-    let text = Record::of(&draft, digests, versions(node, &draft), earlier)?.to_text()?;
+    let text = Record::of(&outline, digests, versions(node, &outline), earlier)?.to_text()?;
     let entry =
         |file: &Unresolved| file.entry(file.path.clone(), Content::Bytes(text.clone().into()));
-    let mut plan = draft.plan;
-    plan.entries.extend(draft.unresolved.iter().map(entry));
+    let mut plan = outline.plan;
+    plan.entries.extend(outline.unresolved.iter().map(entry));
     Ok(plan)
 }
 
 /// A local program's version is known only where the spec states it.
-fn versions(node: &Node, draft: &Draft) -> BTreeMap<String, String> {
-    let programs = draft
+fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
+    let programs = outline
         .plan
         .actions()
         .filter(|it| it.file_kind() == Some(FileKind::Program));

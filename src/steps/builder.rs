@@ -3,21 +3,21 @@
 use anyhow::Result;
 
 use crate::plan::{
-    Access, Action, Content, Draft, Edit, Entry, FileKind, ImagePath, Reference, Unresolved,
+    Access, Action, Content, Edit, Entry, FileKind, ImagePath, Outline, Reference, Unresolved,
     windows,
 };
 
 pub struct Builder<'a> {
-    pub draft: &'a mut Draft,
+    pub outline: &'a mut Outline,
     pub(super) step: &'static str,
 }
 
 impl Builder<'_> {
     pub fn add(&mut self, action: Action) {
         if let Action::Windows(windows::Action::Service(service)) = &action {
-            self.draft.services.insert(service.name.into(), None);
+            self.outline.services.insert(service.name.into(), None);
         }
-        self.draft.plan.entries.push(Entry {
+        self.outline.plan.entries.push(Entry {
             step: self.step,
             action,
         });
@@ -111,7 +111,7 @@ impl Builder<'_> {
         reference: Reference,
     ) -> Result<()> {
         let (step, path) = (self.step, ImagePath::new(path)?);
-        self.draft.unresolved.push(Unresolved {
+        self.outline.unresolved.push(Unresolved {
             step,
             path,
             access,
@@ -131,7 +131,7 @@ impl Builder<'_> {
 
     /// Writes the file that defines a service which starts at boot.
     pub fn service(&mut self, name: &str, path: &str, mode: u32, text: String) -> Result<()> {
-        self.draft
+        self.outline
             .services
             .insert(name.into(), Some(ImagePath::new(path)?));
         self.file(path, mode, text)
@@ -161,14 +161,17 @@ impl Builder<'_> {
 
     /// The files so far whose bytes the Plan holds, less the secret ones.
     pub fn open_files(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.draft.plan.actions().filter_map(|action| match action {
-            Action::File {
-                path,
-                content: Content::Bytes(bytes),
-                kind: FileKind::Configuration,
-                ..
-            } => Some((path.as_str(), &bytes[..])),
-            _ => None,
-        })
+        self.outline
+            .plan
+            .actions()
+            .filter_map(|action| match action {
+                Action::File {
+                    path,
+                    content: Content::Bytes(bytes),
+                    kind: FileKind::Configuration,
+                    ..
+                } => Some((path.as_str(), &bytes[..])),
+                _ => None,
+            })
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{ARTIFACTS, Builder, Context, Step, TagFilter, listing, naming, windows};
 use crate::inputs::UserFiles;
 use crate::node::Node;
-use crate::plan::{Draft, Plan, Preload};
+use crate::plan::{Outline, Plan, Preload};
 use crate::release::rules::Rule;
 use crate::state::Credentials;
 use crate::templates::Templates;
@@ -27,7 +27,7 @@ pub struct Planner {
 pub struct Planned<'a> {
     pub node: Node<'a>,
     user_files: &'a UserFiles,
-    pub draft: Draft,
+    pub outline: Outline,
     pub steps: Vec<Outcome>,
     pub warnings: Vec<String>,
 }
@@ -72,19 +72,19 @@ impl Planner {
         credentials: &Credentials,
         supplied: &BTreeSet<&str>,
     ) -> Result<Planned<'a>> {
-        let mut draft = Draft::new(Plan::new(node.spec.os));
-        draft.images.extend(node.basic_images());
+        let mut outline = Outline::new(Plan::new(node.spec.os));
+        outline.images.extend(node.basic_images());
         let cx = Context {
             credentials,
             supplied,
             ..Context::new(&node, user_files, &self.templates)
         };
-        let steps = self.run(naming(), &cx, &mut draft)?;
+        let steps = self.run(naming(), &cx, &mut outline)?;
         let warnings = cx.warnings.take();
         Ok(Planned {
             node,
             user_files,
-            draft,
+            outline,
             steps,
             warnings,
         })
@@ -95,12 +95,12 @@ impl Planner {
         let Planned {
             node,
             user_files,
-            draft,
+            outline,
             steps,
             warnings,
         } = planned;
         let position = |name| steps.iter().position(|step| step.name == name);
-        draft
+        outline
             .plan
             .entries
             .sort_by_cached_key(|entry| position(entry.step));
@@ -108,7 +108,7 @@ impl Planner {
             preloads,
             ..Context::new(node, user_files, &self.templates)
         };
-        steps.extend(self.run(listing(), &cx, draft)?);
+        steps.extend(self.run(listing(), &cx, outline)?);
         warnings.extend(cx.warnings.take());
         Ok(())
     }
@@ -122,7 +122,7 @@ impl Planner {
         &self,
         steps: impl Iterator<Item = &'static Step>,
         cx: &Context,
-        draft: &mut Draft,
+        outline: &mut Outline,
     ) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::new();
         for step in steps {
@@ -133,7 +133,7 @@ impl Planner {
                 (step.run)(
                     cx,
                     &mut Builder {
-                        draft,
+                        outline,
                         step: step.name,
                     },
                 )?;
@@ -147,8 +147,8 @@ impl Planner {
                 rules: cx.rules.take(),
             });
         }
-        windows::finish(cx.node, &mut draft.plan)?;
-        draft.check_claims()?;
+        windows::finish(cx.node, &mut outline.plan)?;
+        outline.check_claims()?;
         Ok(outcomes)
     }
 }

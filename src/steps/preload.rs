@@ -24,7 +24,7 @@ pub fn check(cx: &Context, out: &Builder) -> Result<()> {
     }
     // An add-on may run on any node, so its images are only downloaded through `artifacts.pull`.
     let addons = cx.user_files.addons.iter().flat_map(|addon| &addon.images);
-    let needed: BTreeSet<_> = out.draft.images.iter().chain(addons).collect();
+    let needed: BTreeSet<_> = out.outline.images.iter().chain(addons).collect();
     for image in needed.into_iter().filter(|image| !held.contains(*image)) {
         cx.warn(format!(
             "no archive holds {image}, so the node will have to pull it"
@@ -57,11 +57,11 @@ pub fn place<'a>(
                 KIND,
                 Reference::LockedImage(name.clone()),
             )?,
-            _ if out.draft.plan.archives.contains_key(&path) => {}
+            _ if out.outline.plan.archives.contains_key(&path) => {}
             Preload::Local(archive) | Preload::Downloaded(archive, _) => {
                 let content = Content::Host(archive.file.clone());
                 out.file_with(path.as_str(), Access::root(0o644), KIND, content)?;
-                let (plan, contents) = (&mut out.draft.plan, &archive.contents);
+                let (plan, contents) = (&mut out.outline.plan, &archive.contents);
                 plan.headroom
                     .push((ImagePath::new(store)?, contents.imported_size));
                 plan.archives

@@ -30,7 +30,7 @@ fn files(cx: &Context, out: &mut Builder) -> Result<()> {
         let path = &file.path.0;
         // A folder may be copied into a directory that a step makes.
         if let Some(claim) = out
-            .draft
+            .outline
             .claims()
             .find(|it| it.path == path && !it.is_directory)
         {
@@ -65,7 +65,7 @@ fn files(cx: &Context, out: &mut Builder) -> Result<()> {
         }
         let is_open = file.mode.is_none_or(|mode| mode.0 & 0o004 != 0);
         if cx.node.is_linux() && is_open && path.as_path().starts_with(&cx.node.layout.manifests) {
-            out.draft
+            out.outline
                 .images
                 .extend(file.content.iter().flat_map(|text| images_in(text)));
         }
@@ -93,7 +93,7 @@ fn copy(
     for (below, source) in sources {
         let path = ImagePath::new(format!("{}/{below}", file.path))?;
         match source {
-            Source::Directory if out.draft.claims().any(|claim| *claim.path == path) => {}
+            Source::Directory if out.outline.claims().any(|claim| *claim.path == path) => {}
             Source::Directory => out.add(Action::Directory {
                 path,
                 access: Access {

@@ -1,4 +1,4 @@
-//! Where an image differs from a Draft. No finding quotes a file, which may be a secret.
+//! Where an image differs from an Outline. No finding quotes a file, which may be a secret.
 
 use std::path::Path;
 
@@ -8,13 +8,13 @@ use super::outcome::Finding;
 use super::survey::Survey;
 use crate::digest::Digest;
 use crate::disk::windows::Difference;
-use crate::plan::{Access, Action, Content, Draft, ImagePath, Reference, Unresolved};
+use crate::plan::{Access, Action, Content, ImagePath, Outline, Reference, Unresolved};
 use crate::platform::Os;
 use crate::rootfs::{self, Acl, Kind, Stat};
 
 pub struct Comparison<'a> {
     pub survey: &'a Survey<'a>,
-    pub draft: &'a Draft,
+    pub outline: &'an Outline,
 }
 
 impl Comparison<'_> {
@@ -61,7 +61,7 @@ impl Comparison<'_> {
 
     /// The record is left out: the last release wrote none, and it has a check of its own.
     fn unresolved(&self) -> impl Iterator<Item = &Unresolved> {
-        self.draft
+        self.outline
             .unresolved
             .iter()
             .filter(|it| it.reference != Reference::Record)
@@ -69,7 +69,7 @@ impl Comparison<'_> {
 
     fn on_linux(&self) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
-        for action in self.draft.plan.actions() {
+        for action in self.outline.plan.actions() {
             let (path, problems) = match action {
                 Action::Directory { path, .. } => (path, self.directory(path)?),
                 Action::File {
@@ -108,14 +108,14 @@ impl Comparison<'_> {
         {
             return Ok(Vec::new());
         }
-        let changes = match rootfs::changes(self.survey.fs, &self.draft.plan, &[action]) {
+        let changes = match rootfs::changes(self.survey.fs, &self.outline.plan, &[action]) {
             Err(error) if error.is::<crate::error::BadInput>() => {
                 return Ok(vec![Finding::new("the image", error)]);
             }
             changes => changes?,
         };
         let mut expected = Vec::new();
-        for path in self.draft.unresolved.iter().filter_map(Unresolved::claim) {
+        for path in self.outline.unresolved.iter().filter_map(Unresolved::claim) {
             expected.push(self.survey.fs.resolve_parent(path.as_path())?);
         }
         let unwanted = changes
@@ -219,7 +219,7 @@ impl Comparison<'_> {
     }
 
     fn uid(&self, user: &str) -> Result<Option<u32>> {
-        let planned = self.draft.plan.actions().find_map(|action| match action {
+        let planned = self.outline.plan.actions().find_map(|action| match action {
             Action::Account(account) if account.name == user => Some(account.uid),
             _ => None,
         });

@@ -31,7 +31,7 @@ pub fn check_disk(
     skip: &[String],
 ) -> Result<Report> {
     let service = engine.windows_service("kubelet")?;
-    let plan = expected.as_ref().map(|it| &it.draft.plan);
+    let plan = expected.as_ref().map(|it| &it.outline.plan);
     let on_windows = plan.filter(|plan| plan.os == Os::Windows);
     let mut on_windows = on_windows.map(|plan| engine.windows_differences(plan));
     let mut report = Report::default();
@@ -70,7 +70,7 @@ impl Tree {
     }
 
     pub fn check(&self, mut expected: Option<Planned>, skip: &[String]) -> Result<Report> {
-        let mut plan = expected.as_mut().map(|it| &mut it.draft.plan);
+        let mut plan = expected.as_mut().map(|it| &mut it.outline.plan);
         if let Some(plan) = plan.as_mut().filter(|_| self.facts.is_none()) {
             plan.entries.retain(|entry| entry.action.fits_overlay());
         }
@@ -104,10 +104,10 @@ fn judge(
             _ if skip.iter().any(|name| name == check.name) => {
                 report.add(check, Err(NotRun::skip("left out by --skip")), Vec::new())
             }
-            Some(Planned { draft, .. }) if check.name == SPEC => {
+            Some(Planned { outline, .. }) if check.name == SPEC => {
                 let comparison = Comparison {
                     survey: &survey,
-                    draft,
+                    outline,
                 };
                 let findings = comparison
                     .differences(on_windows.take())

@@ -158,7 +158,7 @@ fn users(cx: &Context, out: &mut Builder) -> Result<()> {
     let keys = ["sysprep", "user"];
     for user in cx.node.spec.sysprep.user.iter() {
         let is_made = |action: &Action| matches!(action, Action::Account(it) if it.name == user.0);
-        if user.0 == "root" || out.draft.plan.actions().any(is_made) {
+        if user.0 == "root" || out.outline.plan.actions().any(is_made) {
             let message = format!("the node needs `{user}`; name the account that built the base");
             return Err(cx.node.fault(&keys, message));
         }

@@ -167,7 +167,7 @@ impl Pod {
                 "volumes": volumes,
             },
         });
-        out.draft.images.insert(normalize(&self.image));
+        out.outline.images.insert(normalize(&self.image));
         out.file(
             format!("{}/{file_name}", cx.node.layout.manifests),
             0o600,

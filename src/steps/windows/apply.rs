@@ -6,7 +6,7 @@ use serde_json::json;
 use super::layout::{KUBEADM_FLAGS, native};
 use super::{WINDOWS, checks, first_boot, script};
 use crate::plan::windows::{Action, Service, Shape, tree};
-use crate::plan::{Content, Draft, Unresolved};
+use crate::plan::{Content, Outline, Unresolved};
 use crate::steps::{Builder, Context, Gate, Step};
 
 const SCRIPT: &str = "/nodebake/apply.ps1";
@@ -27,16 +27,16 @@ pub const STEPS: &[Step] = &[Step {
 }];
 
 fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
-    checks::respell(&mut out.draft.plan)?;
-    let text = out.draft.knows_paths().then(|| text(cx, out.draft));
+    checks::respell(&mut out.outline.plan)?;
+    let text = out.outline.knows_paths().then(|| text(cx, out.outline));
     out.listing(SCRIPT, text.transpose()?)
 }
 
-fn text(cx: &Context, draft: &Draft) -> Result<String> {
+fn text(cx: &Context, outline: &Outline) -> Result<String> {
     // Only paths and rights matter here, and the script protects itself too.
-    let mut all = draft.clone();
+    let mut all = outline.clone();
     Builder {
-        draft: &mut all,
+        outline: &mut all,
         step: "",
     }
     .listing(SCRIPT, None)?;

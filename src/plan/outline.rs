@@ -8,7 +8,7 @@ use super::{Access, Action, Content, Entry, FileKind, ImagePath, Plan};
 use crate::digest::Digest;
 
 #[derive(Clone)]
-pub struct Draft {
+pub struct Outline {
     pub plan: Plan,
     pub unresolved: Vec<Unresolved>,
     /// The container images that the node runs, by their full names.
@@ -49,7 +49,7 @@ pub enum Reference {
     Record,
 }
 
-impl Draft {
+impl Outline {
     pub fn new(plan: Plan) -> Self {
         Self {
             plan,
