@@ -9,6 +9,7 @@ mod digest;
 mod disk;
 mod document;
 mod error;
+mod export;
 mod facts;
 mod fetch;
 #[cfg(fuzzing)]

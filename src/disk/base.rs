@@ -1,84 +1,38 @@
 //! The base image, which is only ever read.
 
 use std::fs::{self, File, Metadata};
+use std::io::Read;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 
-use super::format::Format;
-use super::qemu_img;
+use super::cut_short;
+use super::device::{BlockDevice, RawFile};
+use super::options::MAX_TIB;
+use super::qemu_img::{self, Info};
+use super::qemu_nbd::ServedImage;
+use super::signatures::{self, HEAD, InputFormat};
+use super::window::{Record, Window};
 use crate::error::{bad_input, refuse};
 use crate::report::Cancellation;
 use crate::sparse;
 
-/// Enough to hold every signature below.
-const HEAD: usize = 68 << 10;
-const MAX_TIB: u64 = 16;
-
-type Signature = (usize, &'static [u8]);
-
-/// A partition table or boot sector, ext4, xfs, btrfs, LVM and LUKS.
-const DISKS: [Signature; 6] = [
-    (510, b"\x55\xaa"),
-    (1080, b"\x53\xef"),
-    (0, b"XFSB"),
-    (0x1_0040, b"_BHRfS_M"),
-    (512, b"LABELONE"),
-    (0, b"LUKS"),
-];
-
-/// What people take for a disk image, and what to do about it.
-const MISTAKES: [(Signature, &str); 10] = [
-    ((0, b"\xfd7zXZ\0"), "is compressed; unpack it with `xz -d`"),
-    (
-        (0, b"\x1f\x8b\x08"),
-        "is compressed; unpack it with `gzip -d`",
-    ),
-    (
-        (0, b"\x28\xb5\x2f\xfd"),
-        "is compressed; unpack it with `zstd -d`",
-    ),
-    ((0, b"BZh"), "is compressed; unpack it with `bzip2 -d`"),
-    (
-        (0, b"PK\x03\x04"),
-        "is a zip archive; unpack the disk image in it",
-    ),
-    (
-        (257, b"ustar"),
-        "is a tar archive or an OVA; unpack the disk image in it",
-    ),
-    (
-        (0x8001, b"CD001"),
-        "is an ISO image; use an installed disk, such as a cloud image",
-    ),
-    (
-        (64, b"\x7f\x10\xda\xbe"),
-        "is a VDI image; convert it with `qemu-img convert -O qcow2`",
-    ),
-    (
-        (0, b"conectix"),
-        "is a VHD image; convert it with `qemu-img convert -O qcow2`",
-    ),
-    (
-        (0, b"version https://git-lfs"),
-        "is a Git LFS pointer; run `git lfs pull`",
-    ),
-];
-
 pub struct Base {
     pub path: PathBuf,
-    pub format: Format,
+    format: InputFormat,
     /// Of the disk, not of the file.
     pub size: u64,
-    pub file: File,
-    metadata: Metadata,
-    /// The other files that it is made of.
-    parts: Vec<PathBuf>,
+    /// Only its owner can read it. Such a base may hold secrets, and so its copies are private too.
+    pub is_private: bool,
+    /// Each file that it is made of, as it was when the base was examined.
+    files: Vec<(PathBuf, Metadata)>,
 }
 
 impl Base {
-    pub fn open(
+    /// Refuses a file that is no whole disk. This takes a moment, as it starts no engine.
+    pub fn examine(
         path: &Path,
         allow_backing_file: bool,
         cancellation: &Cancellation,
@@ -89,42 +43,61 @@ impl Base {
         if !metadata.is_file() && !metadata.file_type().is_block_device() {
             refuse!("{name} is not a disk image, as it is no regular file");
         }
-        let file = File::open(path).map_err(unreadable)?;
-        let mut head = vec![0; HEAD];
-        sparse::read_at(&file, &mut head, 0).map_err(unreadable)?;
+        let (file, mut head) = (File::open(path).map_err(unreadable)?, Record(Vec::new()));
+        (&file)
+            .take(HEAD)
+            .read_to_end(&mut head.0)
+            .map_err(unreadable)?;
         let mut base = Self {
             path: path.to_owned(),
-            format: Format::of_content(&head),
+            format: InputFormat::of(&head),
             size: rustix::fs::seek(&file, rustix::fs::SeekFrom::End(0))?.next_multiple_of(512),
-            file,
-            metadata,
-            parts: Vec::new(),
+            is_private: metadata.mode() & 0o044 == 0,
+            files: vec![(path.to_owned(), metadata)],
         };
-        match base.format {
-            Format::Raw => base.check_is_disk(&head)?,
-            _ => base.examine(&head, allow_backing_file, cancellation)?,
+        if base.format != InputFormat::Raw {
+            base.describe(&head, allow_backing_file, cancellation)?;
         }
         if base.size > MAX_TIB << 40 {
             refuse!("{name} holds a disk that is larger than the limit of {MAX_TIB} TiB");
         }
+        base.check_is_disk(&Window::whole(base.device(cancellation)?))?;
         Ok(base)
     }
 
     /// Whether writing `path` would change the base.
     pub fn is_at(&self, path: &Path) -> bool {
-        let id = |metadata: &Metadata| (metadata.dev(), metadata.ino());
-        let parts = self.parts.iter().filter_map(|part| fs::metadata(part).ok());
-        let mut files = parts.chain([self.metadata.clone()]);
-        fs::metadata(path).is_ok_and(|other| files.any(|file| id(&file) == id(&other)))
+        fs::metadata(path).is_ok_and(|other| self.files.iter().any(|(_, it)| id(it) == id(&other)))
     }
 
-    /// Such a base may hold secrets, and so its copies are private too.
-    pub fn is_private(&self) -> bool {
-        self.metadata.mode() & 0o044 == 0
+    /// A copy or a digest of the base is true only if this passes once it is made.
+    pub fn check_unchanged(&self) -> Result<()> {
+        // Unlike the time of modification, that of the last change cannot be set back.
+        let stamp = |it: &Metadata| (id(it), it.len(), it.ctime(), it.ctime_nsec());
+        for (path, before) in &self.files {
+            ensure!(
+                fs::metadata(path).is_ok_and(|now| stamp(&now) == stamp(before)),
+                "{} changed while nodebake was running; run it again",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+
+    /// The disk, to be read in place.
+    pub(super) fn device(&self, cancellation: &Cancellation) -> Result<Arc<dyn BlockDevice>> {
+        let Self { path, size, .. } = self;
+        Ok(match self.format {
+            InputFormat::Raw => Arc::new(RawFile {
+                file: File::open(path)?,
+                size: *size,
+            }),
+            format => Arc::new(ServedImage::open(path, format, *size, cancellation)?),
+        })
     }
 
     /// Copies the disk into the empty file `raw`, which is at `path`, and extends it to `size`.
-    pub fn copy_to(
+    pub(super) fn copy_to(
         &self,
         raw: &File,
         path: &Path,
@@ -132,61 +105,82 @@ impl Base {
         cancellation: &Cancellation,
     ) -> Result<()> {
         let copying = || format!("copying {}", self.path.display());
-        if self.format == Format::Raw {
-            sparse::copy(&self.file, raw, cancellation).with_context(copying)?;
-        } else {
-            let from = (self.path.as_path(), self.format);
-            qemu_img::convert(from, (path, Format::Raw), false, cancellation)
-                .with_context(copying)?;
-            let mut head = vec![0; HEAD];
-            sparse::read_at(raw, &mut head, 0)?;
-            self.check_is_disk(&head)?;
+        let arguments = ["convert", "-f", self.format.name(), "-O", "raw"];
+        if self.format == InputFormat::Raw {
+            let base = File::open(&self.path).with_context(copying)?;
+            sparse::copy(&base, raw, cancellation).with_context(copying)?;
+        } else if let Err(said) = qemu_img::run(&arguments, &[&self.path, path], cancellation)? {
+            cut_short::check_complaint(&self.path, &said)?;
+            return Err(anyhow!(said).context(copying()));
         }
+        self.check_unchanged()?;
         raw.set_len(size).with_context(copying)
     }
 
-    fn check_is_disk(&self, head: &[u8]) -> Result<()> {
-        let has =
-            |(offset, magic): Signature| head.get(offset..).is_some_and(|it| it.starts_with(magic));
+    fn check_is_disk(&self, disk: &Window) -> Result<()> {
         let name = self.path.display();
-        if let Some((_, advice)) = MISTAKES.iter().find(|(signature, _)| has(*signature)) {
+        let head = disk
+            .record(0, HEAD)
+            .with_context(|| format!("reading {name}"))?;
+        if let Some(advice) = signatures::mistake(&head) {
             refuse!("{name} is not a disk image: it {advice}");
         }
-        if !DISKS.into_iter().any(has) {
+        if !signatures::has_table_or_filesystem(&head) {
             refuse!(
                 "{name} is not a disk image with an operating system: it has no partition table and no filesystem; use a raw, qcow2, vmdk or vhdx image of an installed system"
             );
         }
-        Ok(())
+        cut_short::check_disk(&self.path, disk)
     }
 
     /// Finds the disk's size, and the other files that it refers to. An image from elsewhere could
     /// name any file of this machine, which would then end up in the output.
-    fn examine(&mut self, head: &[u8], allowed: bool, cancellation: &Cancellation) -> Result<()> {
-        let name = self.path.display();
+    fn describe(
+        &mut self,
+        head: &Record,
+        allowed: bool,
+        cancellation: &Cancellation,
+    ) -> Result<()> {
+        let (name, format) = (self.path.display(), self.format.name());
         let not_allowed = |other: &str| {
             bad_input!("{name} refers to {other}; if you trust it, pass --allow-backing-file")
         };
-        let is_set = |range| head.get(range).is_some_and(|it| !sparse::is_zero(it));
         // qemu-img opens these kinds of file even to describe the image.
         let opens_others = match self.format {
-            Format::Qcow2 => head.get(7) == Some(&3) && head.get(79).is_some_and(|it| it & 4 != 0),
-            Format::Vmdk => !head.starts_with(b"KDMV") || !is_set(12..20),
-            Format::Raw | Format::Vhdx => false,
+            InputFormat::Qcow2 => head.number(7, 1) == 3 && head.number(79, 1) & 4 != 0,
+            InputFormat::Vmdk => !head.has(0, b"KDMV") || head.number(12, 8) == 0,
+            InputFormat::Raw | InputFormat::Vhdx => false,
         };
         if opens_others && !allowed {
             return Err(not_allowed("other files for its data"));
         }
-        let chain = qemu_img::info(&self.path, self.format, allowed, cancellation)?;
-        let info = chain.first().context("qemu-img described no image")?;
+        let mut arguments = vec!["info", "--output=json", "-f", format];
+        arguments.extend(allowed.then_some("--backing-chain"));
+        let json = qemu_img::run(&arguments, &[&self.path], cancellation)?.or_else(|said| {
+            cut_short::check_complaint(&self.path, &said)?;
+            refuse!("{name} is not a usable {format} disk image: {said}")
+        })?;
+        let json = if allowed { json } else { format!("[{json}]") };
+        let chain: Vec<Info> = serde_json::from_str(&json).context("reading qemu-img's info")?;
+        let (info, backing_files) = chain.split_first().context("qemu-img described no image")?;
         if let Some(backing) = info.backing_filename.as_ref().filter(|_| !allowed) {
             return Err(not_allowed(&format!("the backing file {backing:?}")));
         }
         if info.encrypted {
             refuse!("{name} is encrypted; decrypt it with `qemu-img convert`");
         }
+        cut_short::check_image(&self.path, info, cancellation)?;
+        for info in backing_files {
+            cut_short::check_image(&info.filename, info, cancellation)?;
+        }
         self.size = info.virtual_size;
-        self.parts = chain.iter().flat_map(qemu_img::Info::files).collect();
+        let parts = chain.iter().flat_map(Info::files);
+        self.files
+            .extend(parts.filter_map(|part| Some((part.clone(), part.metadata().ok()?))));
         Ok(())
     }
+}
+
+fn id(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
 }

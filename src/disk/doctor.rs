@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 
+use super::device::RawFile;
 use super::guestfs::sys::{Handle, LIBRARY};
 use super::guestfs::{Appliance, host};
-use super::image::Image;
+use super::working::WorkingDisk;
 use super::{direct, qemu_img, sys};
 use crate::report::{Cancellation, Reporter};
 
@@ -23,7 +24,8 @@ pub fn run(out: &mut dyn Write) -> Result<bool> {
         Ok(found.is_ok())
     };
     line("render", Ok("needs nothing but nodebake".into()))?;
-    let formats = line("qemu-img", qemu_img::version())?;
+    let formats = line("qemu-img", qemu_img::version("qemu-img"))?
+        & line("qemu-nbd", qemu_img::version("qemu-nbd"))?;
     line("libext2fs", direct::version())?;
     let library = line("libguestfs", Handle::new().map(|_| LIBRARY.into()))?;
     if !library {
@@ -38,8 +40,8 @@ pub fn run(out: &mut dyn Write) -> Result<bool> {
 
 /// Only a launch shows that qemu, the kernel and KVM work together.
 fn try_appliance() -> Result<String> {
-    let blank = Image::new(sys::memory_file()?, 1 << 20);
-    blank.set_filled(true);
+    let (file, size) = (sys::memory_file()?, 1 << 20);
+    let blank = WorkingDisk::new(Arc::new(RawFile { file, size }));
     let started = Instant::now();
     let appliance = Appliance::launch(&Arc::new(blank), &Silent::default())?;
     let seconds = started.elapsed().as_secs_f32();

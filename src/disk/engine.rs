@@ -1,11 +1,7 @@
-//! What a bake asks of the code that understands the filesystems on an [`Image`].
-
-use std::sync::Arc;
+//! What a bake asks of the code that understands the filesystems on a disk.
 
 use anyhow::Result;
 
-use super::image::Image;
-use super::{EngineName, direct, guestfs};
 use crate::facts::Facts;
 use crate::plan::{Action, Plan};
 use crate::report::Reporter;
@@ -23,13 +19,13 @@ pub trait Engine {
     /// Grows the root filesystem, and what holds it, to the end of the disk.
     fn grow(&mut self) -> Result<()>;
 
-    /// Writes `part`. On return the [`Image`] holds all of it, with its filesystems cleanly closed.
+    /// Writes `part`. On return the disk holds all of it, with its filesystems cleanly closed.
     /// The engine must keep none of the disk's content in mind, as the bake may then take the
-    /// Image back to an earlier state, for the next node.
+    /// disk back to an earlier state, for the next node.
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()>;
 
     /// How a Windows disk differs from `plan`, down to its descriptors and registry. Writes nothing.
-    fn windows_differences(&mut self, _plan: &Plan) -> Result<Vec<super::windows::Difference>> {
+    fn windows_differences(&mut self, _plan: &Plan) -> Result<Vec<Difference>> {
         crate::error::refuse!("the image holds linux, but the node is windows; name another node")
     }
 
@@ -45,19 +41,13 @@ pub struct Part<'a> {
     pub plan: &'a Plan,
     /// Those of the Plan's actions that are not written yet.
     pub actions: &'a [&'a Action],
-    /// Whether to zero the free space afterwards, with [`Image::zero`].
+    /// Whether to zero the free space afterwards.
     pub trim: bool,
 }
 
-/// Finds the operating system on `image`. Messages call the disk by `name`.
-pub fn open(
-    engine: EngineName,
-    image: &Arc<Image>,
-    name: &str,
-    report: &dyn Reporter,
-) -> Result<Box<dyn Engine>> {
-    match engine {
-        EngineName::Guestfs => guestfs::open(image, name, report),
-        EngineName::Direct => direct::open(image, name, report),
-    }
+/// One way in which an image is not as its Plan says.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Difference {
+    pub subject: String,
+    pub problem: String,
 }

@@ -1,13 +1,12 @@
-//! The flags of `bake`.
+//! The flags of `bake` that say how the disk is written.
 
-use std::num::NonZeroUsize;
 use std::str::FromStr;
 
 /// Far above any node's disk, and within what every output format holds.
-const MAX_TIB: u64 = 16;
+pub const MAX_TIB: u64 = 16;
 
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct Options {
+pub struct DiskOptions {
     /// What writes into the image
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub engine: EngineName,
@@ -15,22 +14,6 @@ pub struct Options {
     /// Grow the disk, its root partition and that filesystem to this size, such as 20G
     #[arg(long)]
     pub size: Option<Size>,
-
-    /// Compress the image (qcow2 or vmdk)
-    #[arg(long)]
-    pub compress: bool,
-
-    /// Write each node as a small qcow2 over an image that nodes like it share
-    #[arg(long)]
-    pub thin: bool,
-
-    /// How many images to write at once [default: the number of processors]
-    #[arg(long, value_name = "N")]
-    pub jobs: Option<NonZeroUsize>,
-
-    /// Let the base refer to other files, such as a qcow2 backing file or VMDK extents
-    #[arg(long)]
-    pub allow_backing_file: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

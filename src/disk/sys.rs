@@ -5,11 +5,10 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_signal};
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
 /// Has the kernel kill the command when the thread that starts it ends, even by SIGKILL.
 pub fn end_with_this_thread(command: &mut Command) {
@@ -23,27 +22,6 @@ pub fn end_with_this_thread(command: &mut Command) {
     };
     // SAFETY: `arrange` makes two system calls and allocates nothing, which is safe after a fork.
     unsafe { command.pre_exec(arrange) };
-}
-
-/// The process at the other end of a socket.
-pub fn peer(socket: &UnixStream) -> Option<Pid> {
-    let mut credentials = libc::ucred {
-        pid: 0,
-        uid: 0,
-        gid: 0,
-    };
-    let mut length = size_of_val(&credentials) as libc::socklen_t;
-    // SAFETY: the pointer and the length describe `credentials`, which outlives the call.
-    let status = unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut credentials).cast(),
-            &raw mut length,
-        )
-    };
-    Pid::from_raw(credentials.pid).filter(|_| status == 0)
 }
 
 /// A file that needs no directory, and so no free space on any disk.

@@ -1,10 +1,10 @@
-use super::fstab::{self, Source};
 use super::options::Size;
 use super::sharing::{common, rest};
 use crate::plan::{Access, Action, Content, Edit, Plan};
 use crate::report::Recorder;
 use crate::rootfs::apply;
 use crate::rootfs::fixture::*;
+use crate::rootfs::fstab::{self, Source};
 
 #[test]
 fn sizes_are_read_as_people_write_them() {
@@ -34,12 +34,12 @@ fn fstab_names_volumes_in_many_ways() {
         ("server:/export", Source::Elsewhere),
     ] {
         assert_eq!(
-            fstab::parse(&format!("{spec}\t/x ext4\r\n"))[0].source,
+            fstab::mounts(&format!("{spec}\t/x ext4\r\n"))[0].source,
             source
         );
     }
     let text = "a /var/log xfs\n#a /no xfs\na / xfs\na none swap sw\na /cd udf ro,noauto\n/var/d /d none bind\na /var xfs\n";
-    let targets: Vec<_> = fstab::parse(text)
+    let targets: Vec<_> = fstab::mounts(text)
         .iter()
         .map(|it| it.target.display().to_string())
         .collect();

@@ -1,6 +1,7 @@
 //! What steps need to know about a base image.
 
 pub mod linux;
+pub mod packages;
 #[cfg(test)]
 mod tests;
 

@@ -1,21 +1,15 @@
 //! `bake`: nodes as disk images.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
-use std::time::Instant;
 
 use anyhow::Result;
 
-use super::selection::in_new_folders;
-use super::summary::Output;
 use super::{Inputs, Project, Selection, Summary};
-use crate::disk;
-use crate::facts::Facts;
-use crate::platform::Os;
-use crate::provenance::{self, Inventory};
-use crate::publish::{self, Scratch};
+use crate::disk::{self, Base, DiskOptions, OpenBase};
+use crate::export::{ExportOptions, Exporter, OutputFormat, QCOW2};
+use crate::provenance;
+use crate::publish::{self, Drafts};
 use crate::report::Reporter;
-use crate::rootfs::ReadFs;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -31,7 +25,7 @@ pub struct Bake {
     /// With --all, the format of the images [default: qcow2]
     #[arg(long, value_enum, ignore_case = true)]
     #[arg(requires = "all", conflicts_with = "node")]
-    pub format: Option<disk::Format>,
+    pub format: Option<OutputFormat>,
 
     /// Replace an existing output
     #[arg(long)]
@@ -42,7 +36,14 @@ pub struct Bake {
     pub no_provenance: bool,
 
     #[command(flatten)]
-    pub disk: disk::Options,
+    pub disk: DiskOptions,
+
+    #[command(flatten)]
+    pub export: ExportOptions,
+
+    /// Let the base refer to other files, such as a qcow2 backing file or VMDK extents
+    #[arg(long)]
+    pub allow_backing_file: bool,
 
     #[command(flatten)]
     pub selection: Selection,
@@ -53,99 +54,70 @@ pub struct Bake {
 
 impl Bake {
     pub fn run(&self, report: &dyn Reporter) -> Result<Summary> {
-        let started = Instant::now();
-        let project = Project::open(&self.inputs, report)?;
-        let names = self.selection.names(&project)?;
-        project.check_without_base(&names, report)?;
-        let mut summary = Summary {
-            outputs: Vec::new(),
-            shared: Vec::new(),
-            digests: Default::default(),
-            started,
-            planned: started.elapsed(),
-            written: started.elapsed(),
-        };
-        if names.is_empty() {
+        let mut summary = Summary::start();
+        // Load.
+        let (project, names) = self.load(report)?;
+        let outputs = self.checked_outputs(&names)?;
+        summary.planned = summary.started.elapsed();
+        let Some(first) = outputs.first() else {
             return Ok(summary);
-        }
-        let extension = format!(".{}", self.format.unwrap_or(disk::Format::Qcow2).name());
-        let outputs = self.selection.outputs(&names, &self.output, &extension);
-        let base = match &self.base {
-            Some(base) => base.clone(),
-            None => {
-                // Before a long download.
-                for path in &outputs {
-                    publish::check_file(path, self.force)?;
-                }
-                project.base(report)?
-            }
         };
-        let inventory = Inventory::default();
-        let observe = |outputs: &[usize], fs: &dyn ReadFs| {
-            inventory.observe(outputs, fs);
-            Ok(())
-        };
-        // An image never lies beside another's records, whoever is killed or bakes it too.
-        let turn = OnceLock::new();
-        let before_publishing = || {
-            let folder = publish::parent(outputs.first().unwrap_or(&self.output));
-            let _ = turn.set(Scratch::exclusive(folder, report.cancellation())?);
-            (outputs.iter()).try_for_each(|path| publish::check_file(path, self.force))?;
-            outputs.iter().try_for_each(|path| provenance::remove(path))
-        };
-        let request = disk::Request {
-            base: &base,
-            outputs: &outputs,
-            force: self.force,
-            payload: &[],
-            options: &self.disk,
-            observer: (!self.no_provenance).then_some(&observe),
-            before_publishing: &before_publishing,
-        };
-        let plans = |facts: &Facts| {
-            if facts.os == Some(Os::Linux) && facts.init_system.is_none() {
-                report.warn(&format!(
-                    "{} has neither systemd nor sysvinit, so it may not start the kubelet",
-                    base.display()
-                ));
-            }
-            let planned = project.plan(&names, Some(facts), report)?;
-            Ok(project.resolve(planned, report)?.plans)
-        };
-        let baked = in_new_folders(&outputs, || disk::bake(&request, report, &plans))?;
-        summary.written = started.elapsed();
-        let nodes = project.nodes(&names, &baked.facts)?;
-        summary.outputs = Output::list(names, outputs.clone(), baked.plans.iter());
+        // Open.
+        let base = self.find_base(&project, report)?;
+        let drafts = Drafts::beside(first, self.force)?;
+        let exporter = Exporter::new(&base, &outputs, &self.export, &drafts)?;
+        let purpose = exporter.purpose(!self.no_provenance);
+        let OpenBase { facts, copy } = disk::open(&base, &self.disk, &purpose, report)?;
+        // Plan, and resolve.
+        let planned = project.plan(&names, Some(&facts), report)?;
+        let resolved = project.resolve(planned, report)?;
+        let (nodes, plans) = (&resolved.nodes, &resolved.plans);
+        // Write, and export.
+        let disks = copy.write(plans, &names, report)?;
+        let exported = exporter.export(disks, report)?;
+        summary.written = summary.started.elapsed();
+        // Provenance.
         if !self.no_provenance {
-            let bake = provenance::Bake {
-                base: &base,
-                shared: &baked.shared,
-            };
-            let images = nodes
-                .iter()
-                .zip(&baked.plans)
-                .zip(&summary.outputs)
-                .enumerate()
-                .map(|(index, ((node, plan), output))| provenance::Image {
-                    node,
-                    plan,
-                    path: &output.path,
-                    installed: inventory.of(index, node.spec.os),
-                });
-            summary.digests = provenance::write(&bake, &images.collect::<Vec<_>>(), report)?;
-            summary
-                .outputs
-                .iter_mut()
-                .for_each(|output| output.provenance = provenance::files(&output.path).into());
+            summary.digests = provenance::draft(&base, nodes, plans, &exported, &drafts, report)?;
         }
-        summary.shared = baked.shared;
+        // Publish. An earlier image's records go even if there are no new ones.
+        let records: Vec<_> = outputs
+            .iter()
+            .flat_map(|it| provenance::files(it))
+            .collect();
+        drafts.publish(&exported.drafts(), &records, report)?;
+        summary.list(&names, &outputs, plans);
+        summary.shared = exported.shared;
         Ok(summary)
     }
 
-    /// Finds what is wrong with the spec, without the base and without writing anything.
-    pub fn validate(&self, report: &dyn Reporter) -> Result<()> {
+    /// Finds the nodes and what is wrong with the spec, without the base and without writing anything.
+    pub fn load(&self, report: &dyn Reporter) -> Result<(Project, Vec<String>)> {
         let project = Project::open(&self.inputs, report)?;
         let names = self.selection.names(&project)?;
-        project.check_without_base(&names, report)
+        project.check_without_base(&names, report)?;
+        Ok((project, names))
+    }
+
+    /// Each node's image, once nothing stands in the way of it or of its records. Writes nothing.
+    pub fn checked_outputs(&self, names: &[String]) -> Result<Vec<PathBuf>> {
+        let extension = format!(".{}", self.format.unwrap_or(QCOW2).name);
+        let outputs = self.selection.outputs(names, &self.output, &extension);
+        for output in &outputs {
+            self.export.check(output)?;
+            publish::check_file(output, self.force)?;
+            for record in provenance::files(output)
+                .iter()
+                .filter(|_| !self.no_provenance)
+            {
+                publish::check_file(record, true)?;
+            }
+        }
+        Ok(outputs)
+    }
+
+    fn find_base(&self, project: &Project, report: &dyn Reporter) -> Result<Base> {
+        let path = self.base.clone().map_or_else(|| project.base(report), Ok)?;
+        Base::examine(&path, self.allow_backing_file, report.cancellation())
     }
 }

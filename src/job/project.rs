@@ -224,7 +224,6 @@ fn artifacts_key(node: &Node) -> (Os, Arch, String) {
     (node.spec.os, node.arch, node.version.to_string())
 }
 
-#[expect(dead_code, reason = "provenance reads the nodes")]
 pub struct Resolved<'a> {
     pub nodes: Vec<Node<'a>>,
     /// One for each node.

@@ -1,15 +1,13 @@
 //! `render`: nodes as overlays.
 
 use std::path::PathBuf;
-use std::time::Instant;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::selection::in_new_folders;
-use super::summary::Output;
 use super::{Inputs, Project, Selection, Summary};
 use crate::overlay;
+use crate::publish::Drafts;
 use crate::report::Reporter;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -32,31 +30,26 @@ pub struct Render {
 
 impl Render {
     pub fn run(&self, report: &dyn Reporter) -> Result<Summary> {
-        let started = Instant::now();
+        let mut summary = Summary::start();
         let project = Project::open(&self.inputs, report)?;
         let names = self.selection.names(&project)?;
-        let paths = self.selection.outputs(&names, &self.output, "");
-        let (planned, planning) = in_new_folders(&paths, || {
-            paths
-                .iter()
-                .try_for_each(|path| overlay::check(path, self.force))?;
-            let planned = project.plan(&names, None, report)?;
-            let planned = project.resolve(planned, report)?.plans;
-            let planning = started.elapsed();
-            planned
-                .par_iter()
-                .zip(&paths)
-                .try_for_each(|(plan, path)| overlay::write(plan, path, self.force, report))?;
-            Ok((planned, planning))
-        })?;
-        let outputs = Output::list(names, paths, planned.iter());
-        Ok(Summary {
-            outputs,
-            shared: Vec::new(),
-            digests: Default::default(),
-            started,
-            planned: planning,
-            written: started.elapsed(),
-        })
+        let outputs = self.selection.outputs(&names, &self.output, "");
+        let Some(first) = outputs.first() else {
+            return Ok(summary);
+        };
+        (outputs.iter()).try_for_each(|path| overlay::check(path, self.force))?;
+
+        let planned = project.plan(&names, None, report)?;
+        let plans = project.resolve(planned, report)?.plans;
+        summary.planned = summary.started.elapsed();
+
+        let drafts = Drafts::beside(first, self.force)?;
+        let overlays = (plans.par_iter().zip(&outputs))
+            .map(|(plan, output)| overlay::draft(plan, output, &drafts, report))
+            .collect::<Result<Vec<_>>>()?;
+        drafts.publish(&overlays, &[], report)?;
+        summary.written = summary.started.elapsed();
+        summary.list(&names, &outputs, &plans);
+        Ok(summary)
     }
 }

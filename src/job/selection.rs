@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use globset::Glob;
 
 use super::Project;
@@ -127,19 +127,4 @@ impl Selection {
             })
             .collect()
     }
-}
-
-/// Makes the folders that are to hold `outputs`, runs `work`, and removes the new ones if it fails.
-pub fn in_new_folders<T>(outputs: &[PathBuf], work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let parent = outputs
-        .first()
-        .map_or(Path::new("."), |output| crate::publish::parent(output));
-    let new: Vec<_> = parent
-        .ancestors()
-        .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists())
-        .collect();
-    std::fs::create_dir_all(parent)
-        .with_context(|| format!("making the folder {}", parent.display()))
-        .and_then(|()| work())
-        .inspect_err(|_| new.iter().for_each(|dir| drop(std::fs::remove_dir(dir))))
 }

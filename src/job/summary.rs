@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::digest::Digest;
 use crate::plan::Plan;
-use crate::provenance::Digests;
+use crate::provenance::{self, Digests};
 use crate::report::Cancellation;
 
 pub struct Summary {
@@ -30,42 +30,46 @@ pub struct Output {
     pub holds_secrets: bool,
     /// The steps that put something in it.
     pub steps: Vec<&'static str>,
-    /// Its checksum file, manifest and SBOM.
-    pub provenance: Vec<PathBuf>,
-}
-
-impl Output {
-    pub fn list<'a>(
-        names: Vec<String>,
-        paths: Vec<PathBuf>,
-        plans: impl Iterator<Item = &'a Plan>,
-    ) -> Vec<Self> {
-        let output = |((node, path), plan): (_, &Plan)| Self {
-            node,
-            path,
-            holds_secrets: plan.holds_secrets(),
-            steps: plan.steps(),
-            provenance: Vec::new(),
-        };
-        names
-            .into_iter()
-            .zip(paths)
-            .zip(plans)
-            .map(output)
-            .collect()
-    }
 }
 
 impl Summary {
+    pub(super) fn start() -> Self {
+        Self {
+            outputs: Vec::new(),
+            shared: Vec::new(),
+            digests: Digests::default(),
+            started: Instant::now(),
+            planned: Duration::ZERO,
+            written: Duration::ZERO,
+        }
+    }
+
+    /// There is one name, one path and one Plan for each output.
+    pub(super) fn list(&mut self, names: &[String], paths: &[PathBuf], plans: &[Plan]) {
+        let outputs = names.iter().zip(paths).zip(plans);
+        self.outputs
+            .extend(outputs.map(|((node, path), plan)| Output {
+                node: node.clone(),
+                path: path.clone(),
+                holds_secrets: plan.holds_secrets(),
+                steps: plan.steps(),
+            }));
+    }
+
     /// Reads every output, for its digest.
     pub fn to_json(&self) -> Result<Value> {
         let describe = |output: &Output| {
             let mut value = self.describe(&output.path)?;
+            // Only an image that has its checksum file, manifest and SBOM was measured.
+            let measured = self.digests.of(&output.path);
+            let records = measured
+                .iter()
+                .flat_map(|_| provenance::files(&output.path));
             let more = json!({
                 "node": output.node,
                 "holdsSecrets": output.holds_secrets,
                 "steps": output.steps,
-                "provenance": output.provenance.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
+                "provenance": records.map(|path| path.display().to_string()).collect::<Vec<_>>(),
             });
             crate::document::merge_patch(&mut value, &more);
             Ok(value)

@@ -2,12 +2,12 @@
 
 mod contents;
 mod gzip;
-pub mod tar;
+mod tar;
 #[cfg(test)]
 mod tests;
 mod zip;
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 
 use crate::error::refuse;
 use crate::plan::Plan;
-use crate::publish::{self, Scratch};
+use crate::publish::{self, Draft, Drafts};
 use crate::report::Reporter;
 use crate::rootfs::{self, Directory};
 
@@ -31,7 +31,7 @@ enum Archive {
     Zip,
 }
 
-/// Refuses an output that [`write`] would refuse whatever the Plan.
+/// Refuses an output that [`draft`] would refuse whatever the Plan.
 pub fn check(output: &Path, force: bool) -> Result<()> {
     publish::source_date()?;
     match archive(output)? {
@@ -40,34 +40,16 @@ pub fn check(output: &Path, force: bool) -> Result<()> {
     }
 }
 
-/// Writes a directory, or the kind of archive that the extension of `output` names.
-pub fn write(plan: &Plan, output: &Path, force: bool, report: &dyn Reporter) -> Result<()> {
-    check(output, force)?;
-    let writing = || format!("writing {}", output.display());
-    let overlay = contents::of(plan)?;
+/// Drafts a directory, or the kind of archive that the extension of `output` names.
+pub fn draft(plan: &Plan, output: &Path, drafts: &Drafts, report: &dyn Reporter) -> Result<Draft> {
+    let (overlay, path) = (contents::of(plan)?, drafts.path(output));
     contents::warn_of_omissions(plan, report);
-    let scratch = Scratch::beside(output)?;
-    let draft = scratch.path().join("overlay");
-    let Some(archive) = archive(output)? else {
-        write_directory(overlay, &draft, report).with_context(writing)?;
-        report.cancellation().check()?;
-        publish::publish_directory(&draft, output, force)?;
-        if plan.holds_secrets() {
-            let name = output.display();
-            report.notice(&format!(
-                "{name} holds private keys or tokens; keep it private"
-            ));
-        }
-        return Ok(());
-    };
-    let file = publish::create(&draft, plan.holds_secrets()).with_context(writing)?;
-    write_archive(&overlay, archive, file, report).with_context(writing)?;
-    report.cancellation().check()?;
-    publish::publish_file(&draft, output, force)?;
-    if plan.holds_secrets() {
-        publish::announce_secrets(output, report);
+    match archive(output)? {
+        None => write_directory(overlay, &path, report),
+        Some(archive) => write_archive(&overlay, archive, &path, report),
     }
-    Ok(())
+    .with_context(|| format!("writing {}", output.display()))?;
+    Ok(Draft::new(output, plan.holds_secrets()))
 }
 
 /// `None` for a directory.
@@ -111,10 +93,11 @@ fn write_directory(mut overlay: Plan, root: &Path, report: &dyn Reporter) -> Res
 fn write_archive(
     overlay: &Plan,
     archive: Archive,
-    file: File,
+    path: &Path,
     report: &dyn Reporter,
 ) -> Result<()> {
     let time = publish::source_date()?.unwrap_or(FIXED_TIME);
+    let file = publish::create(path, overlay.holds_secrets())?;
     let mut out = BufWriter::with_capacity(BUFFER, file);
     match archive {
         Archive::Tar => tar::write(overlay, time, &mut out, report)?,

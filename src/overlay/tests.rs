@@ -4,11 +4,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::{check, write};
-use crate::plan::{Access, Action, Content, Edit, HostFile};
+use super::{check, draft};
+use crate::plan::{Access, Action, Content, Edit, HostFile, Plan};
+use crate::publish::Drafts;
 use crate::report::{Recorder, Reporter};
 use crate::rootfs::Directory;
 use crate::rootfs::fixture::*;
+
+fn write(plan: &Plan, output: &Path, report: &dyn Reporter) -> anyhow::Result<()> {
+    let drafts = Drafts::beside(output, false)?;
+    drafts.publish(&[draft(plan, output, &drafts, report)?], &[], report)
+}
 
 fn sh(dir: &Path, script: &str) -> String {
     let output = Command::new("sh")
@@ -39,7 +45,7 @@ fn a_tar_unpacks_to_the_same_tree_as_the_directory() {
     ]);
     let report = Recorder::default();
     for name in ["dir", "o.tar", "o.TGZ"] {
-        write(&plan, &dir.path().join(name), false, &report).unwrap();
+        write(&plan, &dir.path().join(name), &report).unwrap();
     }
     sh(
         dir.path(),
@@ -94,7 +100,6 @@ fn unpacking_over_a_root_keeps_its_links_and_modes_and_opens_no_key() {
     write(
         &plan([file("/lib/x", "x"), key]),
         &tar,
-        false,
         &Recorder::default(),
     )
     .unwrap();
@@ -128,9 +133,9 @@ fn a_failure_or_a_cancellation_leaves_nothing() {
     cancelled.cancellation().cancel();
     for name in ["new/dir", "o.tar", "o.tar.gz", "o.zip"] {
         let output = dir.path().join(name);
-        let error = write(&plan([host(5)]), &output, false, &Recorder::default()).unwrap_err();
+        let error = write(&plan([host(5)]), &output, &Recorder::default()).unwrap_err();
         assert!(format!("{error:#}").contains("changed while"), "{error:#}");
-        assert!(write(&plan([host(4)]), &output, false, &cancelled).is_err());
+        assert!(write(&plan([host(4)]), &output, &cancelled).is_err());
     }
     assert_eq!(listing(&root), [""; 0]);
 }

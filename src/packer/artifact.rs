@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::input::{Input, list};
+use super::input::{BUILDER_ID, Input, list};
 use super::rpc::{Message, Value};
-use crate::disk::Format;
+use crate::export::OutputFormat;
 use crate::job::Summary;
-
-pub const BUILDER_ID: &str = "packer.post-processor.nodebake";
 
 pub struct Artifact {
     id: String,
@@ -75,7 +73,7 @@ impl Artifact {
 /// As the qemu builder sets them.
 fn disk_keys(image: &Path) -> [(&'static str, Value); 3] {
     let name = image.file_name().unwrap_or_default().to_string_lossy();
-    let format = Format::of_output(image).map_or("", Format::name);
+    let format = OutputFormat::of(image).map_or("", |format| format.name);
     let paths = Value::Array(vec![image.to_string_lossy().into()]);
     [
         ("diskName", name.into()),

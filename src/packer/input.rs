@@ -8,7 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::rpc::{Client, Value};
+use crate::disk;
 use crate::error::refuse;
+
+/// That of nodebake's own artifacts.
+pub const BUILDER_ID: &str = "packer.post-processor.nodebake";
 
 const STATE_KEYS: [&str; 5] = [
     "diskPaths",
@@ -19,29 +23,8 @@ const STATE_KEYS: [&str; 5] = [
 ];
 
 /// The only makers of artifacts that are known to delete just the files that they list.
-const DELETES_ONLY_ITS_FILES: [&str; 3] = [
-    "packer.file",
-    "packer.post-processor.artifice",
-    super::artifact::BUILDER_ID,
-];
-
-/// An offset, and the bytes there.
-type Signature = (usize, &'static [u8]);
-
-const DISKS: [Signature; 7] = [
-    (0, b"QFI\xfb"),
-    (0, b"KDMV"),
-    (0, b"# Disk DescriptorFile"),
-    (0, b"vhdxfile"),
-    // An MBR, or the one that protects a GPT.
-    (510, b"\x55\xaa"),
-    // A bare ext4 or XFS.
-    (1080, b"\x53\xef"),
-    (0, b"XFSB"),
-];
-
-/// An installer's ISO and a FAT seed for cloud-init end their first sector as an MBR does.
-const OTHER_MEDIA: [Signature; 3] = [(0x8001, b"CD001"), (54, b"FAT1"), (82, b"FAT32")];
+const DELETES_ONLY_ITS_FILES: [&str; 3] =
+    ["packer.file", "packer.post-processor.artifice", BUILDER_ID];
 
 #[derive(Default)]
 pub struct Input {
@@ -125,9 +108,8 @@ fn is_disk(file: &Path) -> io::Result<bool> {
         return Ok(false);
     }
     let mut head = Vec::new();
-    File::open(file)?.take(64 << 10).read_to_end(&mut head)?;
-    let has = |(at, bytes): &Signature| head.get(*at..).is_some_and(|it| it.starts_with(bytes));
-    Ok(DISKS.iter().any(has) && !OTHER_MEDIA.iter().any(has))
+    File::open(file)?.take(disk::HEAD).read_to_end(&mut head)?;
+    Ok(disk::could_be_base(head))
 }
 
 fn paths(list: &Value) -> Vec<PathBuf> {
@@ -143,6 +125,18 @@ pub fn list(files: &[PathBuf]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    type Signature = (usize, &'static [u8]);
+
+    const DISKS: [Signature; 7] = [
+        (0, b"QFI\xfb"),
+        (0, b"KDMV"),
+        (0, b"# Disk DescriptorFile"),
+        (0, b"vhdxfile"),
+        (510, b"\x55\xaa"),
+        (1080, b"\x53\xef"),
+        (0, b"XFSB"),
+    ];
 
     /// An artifact whose files each carry these signatures.
     fn artifact(dir: &Path, files: &[(&str, &[Signature])]) -> Input {

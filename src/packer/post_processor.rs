@@ -7,8 +7,7 @@ use anyhow::Result;
 use super::artifact::Artifact;
 use super::config::{Config, Settings};
 use super::input::{Input, list};
-use crate::disk;
-use crate::job::{Bake, Project};
+use crate::job::Bake;
 use crate::report::Reporter;
 
 pub struct Outcome {
@@ -26,10 +25,8 @@ pub fn validate(config: &Config, report: &dyn Reporter) -> Result<()> {
         return check_around_unknown_settings(&job, &settings, report);
     }
     match settings.unknown.as_slice() {
-        [] => job
-            .validate(report)
-            .and_then(|()| check_outputs(&job, report)),
-        [name] if name == "output" => job.validate(report),
+        [] => job.checked_outputs(&job.load(report)?.1).map(drop),
+        [name] if name == "output" => job.load(report).map(drop),
         _ if settings.knows_the_layers() => job.inputs.layers.load(report).map(drop),
         _ => Ok(()),
     }
@@ -47,14 +44,6 @@ fn check_around_unknown_settings(
         }
         _ => Ok(()),
     }
-}
-
-fn check_outputs(job: &Bake, report: &dyn Reporter) -> Result<()> {
-    let project = Project::open(&job.inputs, report)?;
-    let names = job.selection.names(&project)?;
-    let extension = format!(".{}", job.format.unwrap_or(disk::Format::Qcow2).name());
-    let outputs = job.selection.outputs(&names, &job.output, &extension);
-    (outputs.iter()).try_for_each(|path| disk::check_output(path, &job.disk, job.force))
 }
 
 pub fn run(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outcome> {

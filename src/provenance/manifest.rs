@@ -6,16 +6,15 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Bake, Digests, Image, file_name, sha256};
+use super::{Bake, BakedImage, Digests, file_name};
+use crate::digest::Digest;
 use crate::document::merge_patch;
 use crate::plan::{Action, Content, Description, Entry};
 
 const FORMAT_VERSION: u32 = 1;
 
-pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Result<Value> {
-    let Image {
-        node, plan, path, ..
-    } = image;
+pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
+    let (node, plan, digests) = (image.node, image.plan, &bake.digests);
     let file = |path: &Path| {
         let (digest, size) = digests.of(path)?;
         anyhow::Ok(
@@ -30,7 +29,7 @@ pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Resul
     Ok(json!({
         "version": FORMAT_VERSION,
         "nodebake": env!("CARGO_PKG_VERSION"),
-        "created": created,
+        "created": bake.created,
         "node": {
             "name": node.name,
             "roles": node.spec.roles,
@@ -39,7 +38,7 @@ pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Resul
             "kubernetesVersion": node.version,
             "bootstrap": node.cluster.spec.kubernetes.bootstrap,
         },
-        "output": file(path)?,
+        "output": file(image.path)?,
         "holdsSecrets": plan.holds_secrets(),
         "shared": bake.shared.iter().map(|layer| file(layer)).collect::<Result<Vec<_>>>()?,
         "inputs": {
@@ -58,7 +57,7 @@ fn describe(entry: &Entry, digests: &Digests) -> Result<Value> {
         Action::File { secret: true, .. } => json!({"detail": null}),
         Action::File { content, .. } => {
             let digest = match content {
-                Content::Bytes(bytes) => sha256(bytes),
+                Content::Bytes(bytes) => Digest::of(bytes).hex().to_owned(),
                 Content::Host(file) => digests.of(&file.path)?.0.clone(),
             };
             json!({"detail": null, "digest": format!("sha256:{digest}"), "size": content.size()})

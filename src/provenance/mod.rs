@@ -1,46 +1,43 @@
 //! The files beside an image that say what it was made from. None of them holds a secret.
 
 mod manifest;
-mod packages;
-mod rpm;
 mod sbom;
 
-use std::collections::{BTreeSet, HashMap};
-use std::io::ErrorKind;
+use std::collections::{BTreeMap, HashMap};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use time::OffsetDateTime;
 
-use packages::Installed;
-pub use packages::Inventory;
-
 use crate::digest::Digest;
+use crate::disk::Base;
+use crate::export::Exported;
+use crate::facts::packages::Installed;
 use crate::node::Node;
 use crate::plan::Plan;
-use crate::publish;
+use crate::publish::{self, Draft, Drafts};
 use crate::report::Reporter;
 use crate::state::{now, timestamp};
 
-const CHECKSUM: &str = ".sha256";
-const MANIFEST: &str = ".manifest.json";
-const SBOM: &str = ".cdx.json";
-
 /// One image of a bake.
-pub struct Image<'a> {
-    pub node: &'a Node<'a>,
-    pub plan: &'a Plan,
-    pub path: &'a Path,
-    pub installed: Arc<Installed>,
+struct BakedImage<'a> {
+    node: &'a Node<'a>,
+    plan: &'a Plan,
+    path: &'a Path,
+    /// `None` on a system whose packages nodebake cannot list.
+    installed: Option<&'a Installed>,
 }
 
-/// What all the images of a bake share.
-pub struct Bake<'a> {
-    pub base: &'a Path,
+/// What the records of all the images of a bake share.
+struct Bake<'a> {
+    base: &'a Path,
     /// The layers under thin images.
-    pub shared: &'a [PathBuf],
+    shared: &'a [PathBuf],
+    digests: Digests,
+    archives: sbom::Archives<'a>,
+    created: String,
 }
 
 /// The SHA-256, in hex, and the size of each file that the records name.
@@ -55,90 +52,106 @@ impl Digests {
     }
 }
 
-pub fn write(bake: &Bake, images: &[Image], report: &dyn Reporter) -> Result<Digests> {
+/// Drafts the [`files`] of each exported image. There is one node and one Plan for each.
+pub fn draft(
+    base: &Base,
+    nodes: &[Node],
+    plans: &[Plan],
+    exported: &Exported,
+    drafts: &Drafts,
+    report: &dyn Reporter,
+) -> Result<Digests> {
     report.stage("Writing checksums, manifests and SBOMs");
+    let images: Vec<_> = (nodes.iter().zip(plans).zip(&exported.images))
+        .map(|((node, plan), (draft, installed))| BakedImage {
+            node,
+            plan,
+            path: &draft.output,
+            installed: installed.as_deref(),
+        })
+        .collect();
+    let created = match publish::source_date()? {
+        Some(seconds) => OffsetDateTime::from_unix_timestamp(seconds.try_into()?)?,
+        None => now(),
+    };
+    let bake = Bake {
+        base: &base.path,
+        shared: &exported.shared,
+        digests: measure(base, &images, exported, drafts, report)?,
+        archives: sbom::Archives::read(&images)?,
+        created: timestamp(created),
+    };
+    if let Some(gap) = images
+        .iter()
+        .find_map(|image| image.installed?.gap.as_ref())
+    {
+        report.warn(&format!("the SBOM lacks the base's packages: {gap}"));
+    }
+    images.par_iter().try_for_each(|image| {
+        let [checksum, manifest, sbom] = files(image.path);
+        drafts.write(
+            &checksum,
+            &checksum_line(&bake.digests.of(image.path)?.0, image.path),
+        )?;
+        drafts.write(
+            &manifest,
+            format!("{:#}\n", manifest::of(&bake, image)?).as_bytes(),
+        )?;
+        drafts.write(&sbom, format!("{:#}\n", sbom::of(&bake, image)?).as_bytes())
+    })?;
+    Ok(bake.digests)
+}
+
+fn measure(
+    base: &Base,
+    images: &[BakedImage],
+    exported: &Exported,
+    drafts: &Drafts,
+    report: &dyn Reporter,
+) -> Result<Digests> {
     let inputs = images
         .iter()
         .flat_map(|image| image.plan.actions())
         .filter(|action| !action.is_secret())
         .flat_map(|action| action.host_files());
-    let mut paths: BTreeSet<_> = inputs.map(|file| file.path.as_path()).collect();
-    paths.extend(
-        images
-            .iter()
-            .map(|image| image.path)
-            .chain(bake.shared.iter().map(PathBuf::as_path))
-            .chain([bake.base]),
-    );
-    let measure = |path: &Path| {
-        let measured = (std::fs::File::open(path).map_err(anyhow::Error::from))
+    let inputs = inputs.map(|file| &file.path).chain([&base.path]);
+    // Each path that the records name, and where its bytes are now.
+    let mut paths: BTreeMap<_, _> = inputs.map(|path| (path.clone(), path.clone())).collect();
+    for Draft { output, .. } in exported.drafts() {
+        paths.insert(output.clone(), drafts.path(&output));
+    }
+    let measure = |(path, file): (PathBuf, PathBuf)| {
+        let measured = (std::fs::File::open(file).map_err(anyhow::Error::from))
             .and_then(|file| Digest::of_file(&file, report.cancellation()))
             .map(|(digest, size)| (digest.hex().to_owned(), size));
         report.cancellation().check()?;
         let measured = measured.with_context(|| format!("reading {}", path.display()))?;
-        Ok((path.to_owned(), measured))
+        Ok((path, measured))
     };
-    let digests = Digests(paths.into_par_iter().map(measure).collect::<Result<_>>()?);
-    let created = match publish::source_date()? {
-        Some(seconds) => OffsetDateTime::from_unix_timestamp(seconds.try_into()?)?,
-        None => now(),
-    };
-    if let Some(gap) = images
-        .iter()
-        .filter(|image| image.node.is_linux())
-        .find_map(|image| image.installed.gap.as_ref())
-    {
-        report.warn(&format!("the SBOM lacks the base's packages: {gap}"));
-    }
-    let archives = sbom::Archives::read(images)?;
-    images.par_iter().try_for_each(|image| {
-        let write = |suffix, text: String| {
-            publish::write_file(&beside(image.path, suffix), text.as_bytes(), 0o644, true)
-        };
-        write(
-            MANIFEST,
-            format!(
-                "{:#}\n",
-                manifest::of(bake, image, &digests, &timestamp(created))?
-            ),
-        )?;
-        write(
-            SBOM,
-            format!(
-                "{:#}\n",
-                sbom::of(bake, image, &digests, &archives, &timestamp(created))?
-            ),
-        )?;
-        write(
-            CHECKSUM,
-            format!("{}  {}\n", digests.of(image.path)?.0, file_name(image.path)),
-        )
-    })?;
-    Ok(digests)
-}
-
-/// Removes the records of an earlier image at `path`, which would describe the new one wrongly.
-pub fn remove(path: &Path) -> Result<()> {
-    for file in files(path) {
-        match std::fs::remove_file(&file) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                return Err(error).with_context(|| format!("removing {}", file.display()));
-            }
-            _ => {}
-        }
-    }
-    Ok(())
+    let digests = paths.into_par_iter().map(measure).collect::<Result<_>>();
+    base.check_unchanged().and(digests).map(Digests)
 }
 
 /// Where the records of the image at `path` go.
 pub fn files(path: &Path) -> [PathBuf; 3] {
-    [CHECKSUM, MANIFEST, SBOM].map(|suffix| beside(path, suffix))
+    [".sha256", ".manifest.json", ".cdx.json"].map(|suffix| {
+        let mut name = path.as_os_str().to_owned();
+        name.push(suffix);
+        name.into()
+    })
 }
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
+/// As `sha256sum` writes it: a line starts with a backslash if its name has an escape.
+fn checksum_line(hex: &str, path: &Path) -> Vec<u8> {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    let escaped = name.iter().flat_map(|byte| match byte {
+        b'\\' => br"\\",
+        b'\n' => br"\n",
+        _ => std::slice::from_ref(byte),
+    });
+    let escaped: Vec<_> = escaped.copied().collect();
+    let sign = if escaped == name { "" } else { r"\" };
+    [format!("{sign}{hex}  ").as_bytes(), &escaped, b"\n"].concat()
 }
 
 /// Records name files without their folders, which belong to the machine that baked them.
@@ -147,8 +160,4 @@ fn file_name(path: &Path) -> String {
         .unwrap_or_default()
         .to_string_lossy()
         .into_owned()
-}
-
-fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    Digest::of(bytes).hex().to_owned()
 }

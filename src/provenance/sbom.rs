@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::packages::Package;
-use super::{Bake, Digests, Image, file_name};
+use super::{Bake, BakedImage, file_name};
 use crate::artifacts::ImageArchive;
+use crate::facts::packages::{Installed, Package};
 use crate::plan::{Action, Content, Entry, HostFile, ImagePath, Plan};
 use crate::steps;
 
@@ -16,7 +16,7 @@ use crate::steps;
 pub struct Archives<'a>(BTreeMap<&'a Path, ImageArchive>);
 
 impl<'a> Archives<'a> {
-    pub fn read(images: &[Image<'a>]) -> Result<Self> {
+    pub(super) fn read(images: &[BakedImage<'a>]) -> Result<Self> {
         let is_archive = |path: &ImagePath| {
             let name = path.names().next_back().unwrap_or_default();
             [".tar", ".tar.gz"].iter().any(|end| name.ends_with(end))
@@ -48,14 +48,9 @@ fn artifacts(plan: &Plan) -> impl Iterator<Item = (&ImagePath, &HostFile)> {
     })
 }
 
-pub fn of(
-    bake: &Bake,
-    image: &Image,
-    digests: &Digests,
-    archives: &Archives,
-    created: &str,
-) -> Result<Value> {
-    let installed = &image.installed;
+pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
+    let unlisted = Installed::unlisted(image.node.spec.os);
+    let (installed, digests) = (image.installed.unwrap_or(&unlisted), &bake.digests);
     let mut components = vec![json!({
         "bom-ref": "base",
         "type": "operating-system",
@@ -75,7 +70,7 @@ pub fn of(
         components.push(json!({"bom-ref": format!("package:{name}"), "type": "file", "name": name, "hashes": hashes(&digests.of(&file.path)?.0)}));
     }
     for (path, file) in artifacts(image.plan) {
-        components.extend(artifact(image, path, file, digests, archives)?);
+        components.extend(artifact(bake, image, path, file)?);
     }
     // References must be unique, and one image may be in two archives.
     let components: BTreeMap<_, _> = components
@@ -87,7 +82,7 @@ pub fn of(
         "specVersion": "1.5",
         "version": 1,
         "metadata": {
-            "timestamp": created,
+            "timestamp": bake.created,
             "tools": {"components": [{"type": "application", "name": "nodebake", "version": env!("CARGO_PKG_VERSION")}]},
             "component": {
                 "bom-ref": "image",
@@ -140,16 +135,15 @@ fn purl_part(text: &str) -> String {
 }
 
 fn artifact(
-    image: &Image,
+    bake: &Bake,
+    image: &BakedImage,
     path: &ImagePath,
     file: &HostFile,
-    digests: &Digests,
-    archives: &Archives,
 ) -> Result<Vec<Value>> {
     let name = path.names().next_back().unwrap_or_default();
     let location = json!([{"name": "nodebake:path", "value": path}]);
-    let Some(archive) = archives.0.get(file.path.as_path()) else {
-        let mut program = json!({"bom-ref": path, "type": "application", "name": name, "hashes": hashes(&digests.of(&file.path)?.0), "properties": location});
+    let Some(archive) = bake.archives.0.get(file.path.as_path()) else {
+        let mut program = json!({"bom-ref": path, "type": "application", "name": name, "hashes": hashes(&bake.digests.of(&file.path)?.0), "properties": location});
         if name.starts_with("kube") {
             let purl = format!(
                 "pkg:golang/k8s.io/kubernetes@{}",

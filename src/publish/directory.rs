@@ -5,20 +5,18 @@
 
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use rustix::fs::{CWD, RenameFlags, XattrFlags, lgetxattr, lsetxattr, renameat_with};
-use rustix::io::Errno;
+use anyhow::Result;
+use rustix::fs::{XattrFlags, lgetxattr, lsetxattr};
 
-use super::{already_exists, existing, parent, write_file};
+use super::{already_exists, existing, parent};
 use crate::error::refuse;
 
 const ATTRIBUTE: &str = "user.nodebake";
 
-/// Refuses a path that [`publish_directory`] would refuse. An empty directory is as good as none.
+/// Refuses a path that no directory may be published at. An empty directory is as good as none.
 pub fn check_directory(path: &Path, force: bool) -> Result<()> {
     let name = path.display();
     let Some(found) = existing(path)? else {
@@ -45,42 +43,15 @@ pub fn check_directory(path: &Path, force: bool) -> Result<()> {
     }
 }
 
-/// Renames `draft` to `path`. What it replaces is left beside `draft`, in the scratch directory.
-pub fn publish_directory(draft: &Path, path: &Path, force: bool) -> Result<()> {
-    let writing = || format!("writing {}", path.display());
-    let mark = mark(&fs::metadata(draft).with_context(writing)?);
-    let marked = lsetxattr(draft, ATTRIBUTE, mark.as_bytes(), XattrFlags::empty()).is_ok();
-    match fs::rename(draft, path) {
-        Ok(()) => {}
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::AlreadyExists
-            ) =>
-        {
-            check_directory(path, force)?;
-            exchange(draft, path).with_context(writing)?;
-        }
-        Err(error) => return Err(error).with_context(writing),
-    }
-    if !marked {
-        write_file(&mark_file(path), mark.as_bytes(), 0o644, true)?;
-    }
-    Ok(())
-}
-
-fn exchange(draft: &Path, path: &Path) -> io::Result<()> {
-    match renameat_with(CWD, draft, CWD, path, RenameFlags::EXCHANGE) {
-        Err(Errno::INVAL | Errno::NOSYS) => {
-            fs::rename(path, draft.with_extension("old"))?;
-            fs::rename(draft, path)
-        }
-        exchanged => Ok(exchanged?),
-    }
+/// Marks the draft of `output`. If it cannot hold the mark, returns the file that must, and its text.
+pub fn mark(draft: &Path, output: &Path) -> Result<Option<(PathBuf, String)>> {
+    let mark = mark_of(&fs::metadata(draft)?);
+    let marked = lsetxattr(draft, ATTRIBUTE, mark.as_bytes(), XattrFlags::empty());
+    Ok(marked.is_err().then(|| (mark_file(output), mark)))
 }
 
 /// The birth time tells a directory from a later one that was given the same inode.
-fn mark(dir: &Metadata) -> String {
+fn mark_of(dir: &Metadata) -> String {
     let born = dir.created().ok();
     let born = born.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
     format!("v1 {} {}", dir.ino(), born.unwrap_or_default().as_nanos())
@@ -96,7 +67,7 @@ fn mark_file(path: &Path) -> PathBuf {
 
 fn is_marked(path: &Path) -> bool {
     let marked = || {
-        let expected = mark(&fs::symlink_metadata(path).ok()?);
+        let expected = mark_of(&fs::symlink_metadata(path).ok()?);
         let mut buffer = [0; 64];
         let found = match lgetxattr(path, ATTRIBUTE, &mut buffer) {
             Ok(length) => buffer.get(..length)?.to_vec(),

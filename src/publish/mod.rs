@@ -3,6 +3,7 @@
 //! An output is built in a [`Scratch`] directory beside it, and then renamed into place.
 
 mod directory;
+mod drafts;
 mod scratch;
 #[cfg(test)]
 mod tests;
@@ -16,24 +17,28 @@ use anyhow::{Context, Result};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-pub use directory::{check_directory, publish_directory};
+pub use directory::check_directory;
+pub use drafts::{Draft, Drafts};
 pub use scratch::Scratch;
 
 use crate::error::{bad_input, refuse};
-use crate::report::Reporter;
+
+/// As on Linux's usual filesystems.
+const MAX_NAME: usize = 255;
 
 /// Writes a small file, atomically and durably. Its mode is `mode`, whatever the umask.
 pub fn write_file(path: &Path, bytes: &[u8], mode: u32, force: bool) -> Result<()> {
     check_file(path, force)?;
     let scratch = Scratch::beside(path)?;
     let draft = scratch.path().join("file");
-    create(&draft, true)
-        .and_then(|mut file| {
-            file.write_all(bytes)?;
-            file.set_permissions(Permissions::from_mode(mode))
-        })
-        .with_context(|| format!("writing {}", path.display()))?;
+    create_holding(&draft, bytes, mode).with_context(|| format!("writing {}", path.display()))?;
     publish_file(&draft, path, force)
+}
+
+fn create_holding(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let mut file = create(path, true)?;
+    file.write_all(bytes)?;
+    file.set_permissions(Permissions::from_mode(mode))
 }
 
 /// A new file that only its owner can read if it is `secret`, and that follows the umask if not.
@@ -80,16 +85,13 @@ pub fn publish_file(draft: &Path, path: &Path, force: bool) -> Result<()> {
         }
         other => other.with_context(writing)?,
     }
-    // Some network filesystems cannot sync a directory, and the output is whole either way.
-    let _ = File::open(parent(path)).and_then(|dir| dir.sync_all());
+    sync_directory(parent(path));
     Ok(())
 }
 
-pub fn announce_secrets(path: &Path, report: &dyn Reporter) {
-    report.notice(&format!(
-        "{} holds private keys or tokens, so only you can read it (mode 0600)",
-        path.display()
-    ));
+/// Some network filesystems cannot do this, and the outputs are whole either way.
+fn sync_directory(dir: &Path) {
+    let _ = File::open(dir).and_then(|dir| dir.sync_all());
 }
 
 /// The time that `SOURCE_DATE_EPOCH` gives, in seconds since 1970.
@@ -119,6 +121,9 @@ fn existing(path: &Path) -> Result<Option<Metadata>> {
     let Some(last) = path.file_name() else {
         refuse!("`{name}` cannot be an output; name a new file or directory");
     };
+    if last.len() > MAX_NAME {
+        refuse!("{name} would have a name of more than {MAX_NAME} bytes; choose a shorter output");
+    }
     let nearest = parent(path).ancestors().find(|dir| dir.exists());
     let nearest = nearest.unwrap_or(Path::new("."));
     if !nearest.is_dir() {
@@ -151,7 +156,7 @@ fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
         // NFS has no such rename, and some shared folders have no hard links either.
         Err(Errno::INVAL | Errno::NOSYS) => match fs::hard_link(from, to) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => fs::rename(from, to),
-            linked => linked,
+            linked => linked.and_then(|()| fs::remove_file(from)),
         },
         renamed => Ok(renamed?),
     }

@@ -38,6 +38,18 @@ impl Scratch {
         Self::within(Path::new(&dir.unwrap_or("/var/tmp".into())))
     }
 
+    /// A socket's path holds about 100 bytes, and qemu gives a meaning to commas and colons in it.
+    pub fn for_sockets() -> Result<Self> {
+        let dir = std::env::temp_dir();
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
+        let fits = |text: &str| dir.is_absolute() && text.len() <= 70 && text.chars().all(is_plain);
+        Self::within(if dir.to_str().is_some_and(fits) {
+            &dir
+        } else {
+            Path::new("/tmp")
+        })
+    }
+
     pub fn within(dir: &Path) -> Result<Self> {
         let making = || format!("making a working directory in {}", dir.display());
         let dir = std::path::absolute(dir).with_context(making)?;
@@ -62,7 +74,7 @@ impl Scratch {
     }
 
     /// One that only one of this user's runs can hold in `dir` at a time. Waits for its turn.
-    pub fn exclusive(dir: &Path, cancellation: &Cancellation) -> Result<Self> {
+    pub(super) fn exclusive(dir: &Path, cancellation: &Cancellation) -> Result<Self> {
         let path = dir.join(format!(
             "{PREFIX}turn-{}",
             rustix::process::geteuid().as_raw()

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::error::exit_status;
+use crate::report::Recorder;
 
 fn names(dir: &Path) -> Vec<String> {
     let entries = fs::read_dir(dir).unwrap();
@@ -19,11 +20,10 @@ fn names(dir: &Path) -> Vec<String> {
 
 fn make_directory(path: &Path, file: &str, force: bool) -> Result<()> {
     check_directory(path, force)?;
-    let scratch = Scratch::beside(path)?;
-    let draft = scratch.path().join("draft");
-    fs::create_dir(&draft)?;
-    fs::write(draft.join(file), file)?;
-    publish_directory(&draft, path, force)
+    let drafts = Drafts::beside(path, force)?;
+    fs::create_dir(drafts.path(path))?;
+    fs::write(drafts.path(path).join(file), file)?;
+    drafts.publish(&[Draft::new(path, false)], &[], &Recorder::default())
 }
 
 #[track_caller]

@@ -23,12 +23,17 @@ impl Acl {
     pub const ATTRIBUTE: &str = "system.posix_acl_access";
 
     pub fn from_mode(mode: u32) -> Self {
-        let entries = [(OWNER, 6), (OWNING_GROUP, 3), (OTHER, 0)];
-        Self(
-            entries
-                .map(|(tag, shift)| ((tag, NO_ID), (mode >> shift & 7) as u16))
-                .into(),
-        )
+        Self(BTreeMap::new()).with_mode(mode)
+    }
+
+    /// As `chmod` leaves it, which gives the group's bits to the mask if there is one.
+    pub fn with_mode(mut self, mode: u32) -> Self {
+        let has_mask = self.0.contains_key(&(MASK, NO_ID));
+        let group = if has_mask { MASK } else { OWNING_GROUP };
+        for (tag, shift) in [(OWNER, 6), (group, 3), (OTHER, 0)] {
+            self.0.insert((tag, NO_ID), (mode >> shift & 7) as u16);
+        }
+        self
     }
 
     /// Lets a user read, and search if this is a directory's ACL. Nobody else gains anything.

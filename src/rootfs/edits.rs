@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::Kind;
+use super::fstab::Line;
 use super::stage::Stage;
 use crate::error::refuse;
 use crate::plan::{Edit, ImagePath};
@@ -52,8 +53,7 @@ pub fn append_line(bytes: &mut Vec<u8>, line: &str) {
 fn without_swap(fstab: &[u8]) -> Vec<u8> {
     let mut new = Vec::new();
     for line in lines(fstab) {
-        let text = String::from_utf8_lossy(line);
-        if !text.trim_start().starts_with('#') && text.split_whitespace().nth(2) == Some("swap") {
+        if Line::parse(&String::from_utf8_lossy(line)).is_some_and(|it| it.is_swap()) {
             new.extend(b"# ");
         }
         new.extend(line);

@@ -11,6 +11,7 @@ mod directory;
 mod edits;
 #[cfg(test)]
 pub mod fixture;
+pub mod fstab;
 mod read;
 mod removals;
 mod space;

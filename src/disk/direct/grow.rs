@@ -1,47 +1,40 @@
 //! Grows the root filesystem with resize2fs, whose work is not a part of libext2fs.
 
 use std::fs::File;
-use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 
 use super::layout::Layout;
-use super::partitions::{self, Window};
 use super::sys::Filesystem;
 use super::unsupported;
-use crate::disk::image::Image;
+use crate::disk::partitions;
+use crate::disk::tool::Running;
+use crate::disk::window::Window;
 use crate::publish::{self, Scratch};
 use crate::report::Cancellation;
 use crate::sparse;
 
 const PIECE: usize = 1 << 20;
+const COPY: &str = "root";
 
 /// `layout` is out of date afterwards.
-pub fn grow(
-    image: &Arc<Image>,
-    layout: &Layout,
-    now: u64,
-    cancellation: &Cancellation,
-) -> Result<()> {
+pub fn grow(disk: &Window, layout: &Layout, now: u64, cancellation: &Cancellation) -> Result<()> {
     let (name, root) = (&layout.name, &layout.root);
-    let disk = Window::new(image, 0..image.size());
-    let mut end = image.size();
+    let mut end = disk.size();
     if let Some(partition) = &root.partition {
-        let others = partitions::list(&disk, name)?;
-        if others.iter().any(|it| it.range.end > partition.range.end) {
+        if partitions::last(disk)? != *partition {
             return Err(unsupported(name, "has a partition after its root"));
         }
-        end = partitions::extend(&disk, partition, name)?;
+        end = partitions::extend(disk, partition)?;
     }
-    let window = Window::new(image, root.window.range.start..end);
+    let window = disk.moved_to(root.window.range.start..end);
     // resize2fs cuts a file to the size of the filesystem, even one that starts at an offset. So it
     // gets a copy of the blocks that are in use.
     let scratch = Scratch::roomy()?;
-    let path = scratch.path().join("root");
+    let path = scratch.path().join(COPY);
     let file = publish::create(&path, true)?;
     file.set_len(window.size())?;
     let superblock = root.superblock()?;
@@ -53,7 +46,7 @@ pub fn grow(
             .with_context(|| format!("writing {}", path.display()))?;
         start = gap.end;
     }
-    resize2fs(&path, now)?;
+    resize2fs(scratch.path(), now, cancellation)?;
     copy_back(&file, &window, cancellation)
 }
 
@@ -91,26 +84,21 @@ fn copy_back(from: &File, to: &Window, cancellation: &Cancellation) -> Result<()
     Ok(to.zero(done..to.size())?)
 }
 
-fn resize2fs(path: &Path, now: u64) -> Result<()> {
+fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<()> {
+    let mut command = Command::new("resize2fs");
     // Debian leaves /sbin out of the PATH of users other than root.
-    for program in ["resize2fs", "/sbin/resize2fs"] {
-        let mut command = Command::new(program);
-        // It would otherwise ask for an e2fsck of any filesystem that was mounted since its last.
-        command.arg("-f").arg(path).stdin(Stdio::null());
-        command.env("E2FSPROGS_FAKE_TIME", now.to_string());
-        // The new inode tables are left for Linux to zero, as it does when it grows a filesystem.
-        command.env("RESIZE2FS_FORCE_LAZY_ITABLE_INIT", "1");
-        crate::disk::sys::end_with_this_thread(&mut command);
-        let ran = match command.output() {
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            ran => ran.context("running resize2fs")?,
-        };
-        ensure!(
-            ran.status.success(),
-            "growing the root filesystem: {}",
-            String::from_utf8_lossy(&ran.stderr).trim()
-        );
-        return Ok(());
-    }
-    bail!("--size needs resize2fs; install e2fsprogs, or use --engine guestfs")
+    let mut search_path = std::env::var_os("PATH").unwrap_or_default();
+    search_path.push(":/sbin");
+    command.env("PATH", search_path);
+    // It takes what follows a `?` for options, so it is not told the directory's name.
+    command.current_dir(dir);
+    // It would otherwise ask for an e2fsck of any filesystem that was mounted since its last.
+    command.args(["-f", COPY]);
+    command.env("E2FSPROGS_FAKE_TIME", now.to_string());
+    // The new inode tables are left for Linux to zero, as it does when it grows a filesystem.
+    command.env("RESIZE2FS_FORCE_LAZY_ITABLE_INIT", "1");
+    let remedy = "--size needs it, so install e2fsprogs, or use --engine guestfs";
+    let said = Running::start(&mut command, remedy)?.finish(cancellation)?;
+    said.map(drop)
+        .map_err(|said| anyhow!("growing the root filesystem: {said}"))
 }

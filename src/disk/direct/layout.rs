@@ -1,20 +1,16 @@
-//! Finds the Linux root, and the other filesystems that its fstab mounts.
+//! The ext filesystems of a disk, and where each is mounted.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::partitions::{self, Partition, Window};
-use super::superblock::{self, Contents, Superblock};
 use super::sys::Filesystem;
-use super::tree::Tree;
 use super::unsupported;
-use crate::disk::fstab::{self, Line, Source};
-use crate::disk::image::Image;
+use crate::disk::partitions::Partition;
+use crate::disk::superblock::Superblock;
+use crate::disk::window::Window;
 use crate::error::refuse;
-use crate::facts;
-use crate::rootfs::{Kind, ReadFs};
+use crate::rootfs::fstab::Source;
 
 /// An ext2, ext3 or ext4 filesystem.
 #[derive(Clone)]
@@ -38,99 +34,11 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn find(image: &Arc<Image>, name: &str) -> Result<Self> {
-        let (volumes, has_unknown) = volumes(image, name)?;
-        let mut roots = Vec::new();
-        for volume in &volumes {
-            volume.check_readable(name)?;
-            let layout = Self {
-                name: name.to_owned(),
-                root: volume.clone(),
-                mounts: Vec::new(),
-                foreign: Vec::new(),
-                covered: Vec::new(),
-            };
-            if facts::linux::is_root(&Tree::to_read(&layout)?, Path::new("/"))? {
-                roots.push(layout);
-            }
-        }
-        let mut layout = match roots.as_slice() {
-            [] => return Err(unsupported(name, "has no Linux root on ext4")),
-            [only] => only.clone(),
-            [first, second, ..] => refuse!(
-                "{name} holds more than one operating system, on {} and {}; use a base with one",
-                first.root,
-                second.root
-            ),
-        };
-        let text = <dyn ReadFs>::text(&Tree::to_read(&layout)?, "/etc/fstab")?;
-        for line in fstab::parse(&text.unwrap_or_default()) {
-            layout.add(&line, &volumes, has_unknown)?;
-        }
-        Ok(layout)
-    }
-
     /// With their real paths, the root first.
     pub fn volumes(&self) -> impl Iterator<Item = (&Path, &Volume)> {
         let others = self.mounts.iter().map(|(at, it)| (at.as_path(), it));
         [(Path::new("/"), &self.root)].into_iter().chain(others)
     }
-
-    fn add(&mut self, line: &Line, volumes: &[Volume], has_unknown: bool) -> Result<()> {
-        let shown = line.target.display();
-        let refusal = |what: &str| unsupported(&self.name, format!("mounts {shown} {what}"));
-        if self.foreign.iter().any(|it| line.target.starts_with(it)) {
-            return Ok(());
-        }
-        let (target, found) = {
-            let tree: &dyn ReadFs = &Tree::to_read(self)?;
-            (tree.resolve(&line.target)?, tree.find(&line.target)?)
-        };
-        let mut named = None;
-        for volume in volumes {
-            named = named.or(volume.is(&line.source)?.then_some(volume));
-        }
-        match (&line.source, named) {
-            (Source::Bind(_), _) => return Err(refusal("from another directory")),
-            (_, Some(volume)) => {
-                if found.is_none_or(|(_, stat)| stat.kind != Kind::Directory) {
-                    return Err(refusal("where there is no directory"));
-                }
-                if self.volumes().any(|it| it.1.partition == volume.partition) {
-                    return Err(refusal("from a filesystem that is also mounted elsewhere"));
-                }
-                self.mounts.push((target, volume.clone()));
-            }
-            (Source::Tag(..) | Source::Partition(_), None) if has_unknown => {
-                self.foreign.push(target);
-            }
-            _ => self.covered.push(target),
-        }
-        Ok(())
-    }
-}
-
-/// The disk's ext filesystems, and whether it has partitions that hold something unknown.
-fn volumes(image: &Arc<Image>, name: &str) -> Result<(Vec<Volume>, bool)> {
-    let disk = Window::new(image, 0..image.size());
-    let (mut volumes, mut has_unknown) = (Vec::new(), false);
-    let partitions = partitions::list(&disk, name)?.into_iter().map(Some);
-    for partition in partitions.chain([None]) {
-        let window = match &partition {
-            Some(partition) => Window::new(image, partition.range.clone()),
-            None if volumes.is_empty() => disk.clone(),
-            None => break,
-        };
-        let volume = Volume { window, partition };
-        match superblock::probe(&volume.window)? {
-            Contents::Ext => volumes.push(volume),
-            Contents::Other(kind) => {
-                return Err(unsupported(name, format!("has {kind} on {volume}")));
-            }
-            Contents::Unknown => has_unknown = true,
-        }
-    }
-    Ok((volumes, has_unknown))
 }
 
 impl Volume {
@@ -142,7 +50,7 @@ impl Volume {
         unsupported(name, format!("has a filesystem on {self} that {cause}"))
     }
 
-    fn check_readable(&self, name: &str) -> Result<()> {
+    pub fn check_readable(&self, name: &str) -> Result<()> {
         let superblock = self.superblock()?;
         if let Some(doubt) = superblock.doubt() {
             return Err(self.refusal(name, doubt));
@@ -158,7 +66,7 @@ impl Volume {
     }
 
     /// Whether fstab means this one by `source`.
-    fn is(&self, source: &Source) -> Result<bool> {
+    pub fn is(&self, source: &Source) -> Result<bool> {
         let (superblock, partition) = (self.superblock()?, self.partition.as_ref());
         Ok(match source {
             Source::Partition(number) => partition.is_some_and(|it| it.number == *number),

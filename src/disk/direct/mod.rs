@@ -1,9 +1,8 @@
 //! The engine that writes ext4 through libext2fs, with no virtual machine, root or mount.
 
+mod find;
 mod grow;
 mod layout;
-mod partitions;
-mod superblock;
 mod sys;
 #[cfg(test)]
 mod tests;
@@ -11,7 +10,6 @@ mod tree;
 mod writer;
 
 use std::fmt::Display;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -21,17 +19,16 @@ pub use sys::version;
 use tree::Tree;
 
 use super::engine::{Engine, Part};
-use super::fstab;
-use super::image::Image;
+use super::window::Window;
 use crate::error::{bad_input, refuse};
 use crate::facts::{self, Facts};
 use crate::plan::{Action, Plan};
 use crate::publish;
 use crate::report::{Cancellation, Reporter};
-use crate::rootfs::{self, ReadFs};
+use crate::rootfs::{self, ReadFs, fstab};
 
 struct Direct {
-    image: Arc<Image>,
+    disk: Window,
     layout: Layout,
     cancellation: Cancellation,
     /// Whether the base is known to be safe to write.
@@ -39,25 +36,22 @@ struct Direct {
 }
 
 /// Refuses a base that it cannot read. Whether it can write one is left to [`Engine::check`].
-pub fn open(image: &Arc<Image>, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
+pub fn open(disk: Window, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
     version()?;
     report.stage("Reading the base");
-    let direct = Direct::new(image, name, report.cancellation().clone())?;
+    let direct = Direct::new(disk, name, report.cancellation().clone())?;
     Ok(Box::new(direct))
 }
 
-/// Whether this engine could have written `plans` into `image`, which is not changed.
-pub fn would_do(image: &Arc<Image>, plans: &[Plan]) -> bool {
-    let rehearse = || -> Result<()> {
-        let mut direct = Direct::new(image, "", Cancellation::default())?;
-        for plan in plans {
-            direct.check(plan)?;
-            let actions: Vec<_> = plan.actions().collect();
-            rootfs::changes(&Tree::to_read(&direct.layout)?, plan, &actions)?;
-        }
-        Ok(())
-    };
-    rehearse().is_ok()
+/// Fails unless this engine could have written `plans` into `disk`, which is not changed.
+pub fn check_would_do(disk: Window, plans: &[Plan]) -> Result<()> {
+    let mut direct = Direct::new(disk, "", Cancellation::default())?;
+    for plan in plans {
+        direct.check(plan)?;
+        let actions: Vec<_> = plan.actions().collect();
+        rootfs::changes(&Tree::to_read(&direct.layout)?, plan, &actions)?;
+    }
+    Ok(())
 }
 
 /// The refusal of a base that needs the other engine. `cause` follows the base's name.
@@ -71,10 +65,10 @@ fn now() -> Result<u64> {
 }
 
 impl Direct {
-    fn new(image: &Arc<Image>, name: &str, cancellation: Cancellation) -> Result<Self> {
+    fn new(disk: Window, name: &str, cancellation: Cancellation) -> Result<Self> {
         Ok(Self {
-            image: Arc::clone(image),
-            layout: Layout::find(image, name)?,
+            layout: Layout::find(&disk, name)?,
+            disk,
             cancellation,
             checked: false,
         })
@@ -127,8 +121,8 @@ impl Engine for Direct {
 
     fn grow(&mut self) -> Result<()> {
         self.check_base()?;
-        grow::grow(&self.image, &self.layout, now()?, &self.cancellation)?;
-        self.layout = Layout::find(&self.image, &self.layout.name)?;
+        grow::grow(&self.disk, &self.layout, now()?, &self.cancellation)?;
+        self.layout = Layout::find(&self.disk, &self.layout.name)?;
         Ok(())
     }
 

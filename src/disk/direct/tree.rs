@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::layout::Layout;
-use super::superblock::Superblock;
 use super::sys::{Filesystem, Ino, Inode};
 use super::unsupported;
 use super::writer::Writer;
+use crate::disk::superblock::Superblock;
 use crate::report::Reporter;
 use crate::rootfs::{Acl, Changes, ReadFs, RootFs, Space, Stat};
 

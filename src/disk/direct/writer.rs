@@ -169,7 +169,7 @@ impl Writer<'_> {
         if new.body == Body::Directory {
             self.fs.set_attribute(ino, DEFAULT_ACL, &default)?;
         }
-        let acl = with_mode(default, new.mode)?;
+        let acl = Acl::from_attribute(&default)?.with_mode(new.mode);
         if acl != Acl::from_mode(new.mode) {
             self.fs
                 .set_attribute(ino, Acl::ATTRIBUTE, &acl.to_attribute())?;
@@ -184,29 +184,4 @@ fn check_countable(links: u16) -> Result<()> {
         "its directory has more subdirectories than the direct engine can count; use --engine guestfs"
     );
     Ok(())
-}
-
-/// The access ACL of a file that inherited `default`, once `chmod` has given it `mode`.
-fn with_mode(mut default: Vec<u8>, mode: u32) -> Result<Acl> {
-    const OWNER: u8 = 0x01;
-    const OWNING_GROUP: u8 = 0x04;
-    const MASK: u8 = 0x10;
-    const OTHER: u8 = 0x20;
-    let entries = default
-        .get_mut(4..)
-        .unwrap_or_default()
-        .as_chunks_mut::<8>()
-        .0;
-    let has_mask = entries.iter().any(|[tag, ..]| *tag == MASK);
-    for [tag, _, permissions, ..] in entries {
-        let shift = match *tag {
-            OWNER => 6,
-            MASK => 3,
-            OWNING_GROUP if !has_mask => 3,
-            OTHER => 0,
-            _ => continue,
-        };
-        *permissions = (mode >> shift & 7) as u8;
-    }
-    Acl::from_attribute(&default)
 }

@@ -13,7 +13,8 @@ use super::host;
 use super::machine::Machine;
 use super::payload::{self, Payload};
 use super::sys::Handle;
-use crate::disk::image::Image;
+use crate::disk::window::Window;
+use crate::disk::working::WorkingDisk;
 use crate::plan::{Content, HostFile};
 use crate::report::Reporter;
 
@@ -35,12 +36,14 @@ pub struct Appliance {
     handle: Handle,
     machine: Machine,
     payload: Arc<Payload>,
+    /// The first drive, as the host sees it.
+    pub disk: Window,
     /// Why it is emulated, if it is.
     pub emulated: Option<&'static str>,
 }
 
 impl Appliance {
-    pub fn launch(image: &Arc<Image>, report: &dyn Reporter) -> Result<Self> {
+    pub fn launch(image: &Arc<WorkingDisk>, report: &dyn Reporter) -> Result<Self> {
         let mut emulated = host::why_emulate(&Handle::new()?);
         host::kernel()?;
         report.stage("Starting the libguestfs appliance");
@@ -71,7 +74,7 @@ impl Appliance {
     }
 
     fn prepare(
-        image: &Arc<Image>,
+        image: &Arc<WorkingDisk>,
         emulated: Option<&'static str>,
         report: &dyn Reporter,
     ) -> Result<Self> {
@@ -95,6 +98,7 @@ impl Appliance {
             handle,
             machine,
             payload,
+            disk: image.window(),
             emulated,
         })
     }

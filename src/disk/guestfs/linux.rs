@@ -11,11 +11,10 @@ use super::mounts::{self, Tree};
 use super::selinux::{self, Labeller, Policy};
 use super::{Appliance, Volume, grow};
 use crate::disk::engine::{Engine, Part};
-use crate::disk::fstab;
 use crate::facts::{self, Facts};
 use crate::plan::{Action, Plan};
 use crate::report::Reporter;
-use crate::rootfs::{self, Changes, ReadFs};
+use crate::rootfs::{self, Changes, ReadFs, fstab};
 
 pub struct Linux {
     appliance: Appliance,

@@ -4,20 +4,21 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::net::{UCred, sockopt};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
-use super::nbd::{self, Disk};
 use super::payload::{self, Payload};
 use super::sys::Handle;
-use crate::disk::image::Image;
-use crate::disk::sys::peer;
+use crate::disk::device::BlockDevice;
+use crate::disk::nbd;
+use crate::disk::working::WorkingDisk;
 use crate::publish::Scratch;
 use crate::report::Cancellation;
 
@@ -54,7 +55,7 @@ impl Machine {
     /// Gives `handle` its drives. A guest that has read none within `patience` is stopped.
     pub fn start(
         handle: &Handle,
-        image: &Arc<Image>,
+        image: &Arc<WorkingDisk>,
         payload: &Arc<Payload>,
         patience: Option<Duration>,
         cancellation: &Cancellation,
@@ -63,7 +64,7 @@ impl Machine {
             state: Arc::default(),
             sockets: Vec::new(),
             threads: Vec::new(),
-            scratch: Scratch::within(&socket_dir())?,
+            scratch: Scratch::for_sockets()?,
         };
         let disk = Watched {
             image: Arc::clone(image),
@@ -107,7 +108,7 @@ impl Machine {
         &mut self,
         handle: &Handle,
         label: &str,
-        disk: Arc<dyn Disk + Send + Sync>,
+        disk: Arc<dyn BlockDevice>,
     ) -> Result<()> {
         let path = self.scratch.path().join(label);
         let listener = UnixListener::bind(&path)
@@ -140,11 +141,11 @@ impl Drop for Machine {
 }
 
 impl State {
-    fn serve(&self, socket: &UnixStream, disk: &dyn Disk) {
+    fn serve(&self, socket: &UnixStream, disk: &dyn BlockDevice) {
         if self.over.load(Ordering::SeqCst) {
             return;
         }
-        if let Some(pid) = peer(socket) {
+        if let Ok(UCred { pid, .. }) = sockopt::socket_peercred(socket) {
             self.qemu.get_or_init(|| Qemu {
                 pid,
                 pidfd: pidfd_open(pid, PidfdFlags::empty()).ok(),
@@ -173,23 +174,13 @@ impl State {
     }
 }
 
-/// A socket's path is short, and qemu gives a meaning to commas and colons in it.
-fn socket_dir() -> PathBuf {
-    let dir = std::env::temp_dir();
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
-    match dir.to_str() {
-        Some(text) if dir.is_absolute() && text.len() <= 70 && text.chars().all(is_plain) => dir,
-        _ => Path::new("/tmp").to_owned(),
-    }
-}
-
 /// The image, as a drive that notices the guest's first read.
 struct Watched {
-    image: Arc<Image>,
+    image: Arc<WorkingDisk>,
     state: Arc<State>,
 }
 
-impl Disk for Watched {
+impl BlockDevice for Watched {
     fn size(&self) -> u64 {
         self.image.size()
     }

@@ -8,7 +8,6 @@ pub mod host;
 mod linux;
 mod machine;
 mod mounts;
-mod nbd;
 mod payload;
 mod selinux;
 pub mod sys;
@@ -23,13 +22,13 @@ pub use files::Files;
 pub use volumes::Volume;
 
 use super::engine::Engine;
-use super::image::Image;
 use super::windows;
+use super::working::WorkingDisk;
 use crate::error::refuse;
 use crate::report::Reporter;
 
-pub fn open(image: &Arc<Image>, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
-    let appliance = Appliance::launch(image, report)?;
+pub fn open(disk: &Arc<WorkingDisk>, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
+    let appliance = Appliance::launch(disk, report)?;
     report.stage("Reading the base");
     let volumes = volumes::list(&appliance).map_err(|error| appliance.explain(error))?;
     let tree =
@@ -39,7 +38,7 @@ pub fn open(image: &Arc<Image>, name: &str, report: &dyn Reporter) -> Result<Box
     }
     let has = |kind: &str| volumes.iter().any(|volume| volume.kind == kind);
     if has("ntfs") || has("BitLocker") {
-        return windows::open(appliance, &volumes, name, report);
+        return windows::open(appliance, &volumes, name);
     }
     if has("crypto_LUKS") {
         refuse!("{name} is encrypted with LUKS, which nodebake cannot open; use a plain base");

@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use super::appliance::{SYSROOT, in_sysroot, quote};
 use super::files::Files;
 use super::{Appliance, Volume};
-use crate::disk::fstab::{self, Line, Source};
 use crate::error::{bad_input, refuse};
 use crate::facts;
 use crate::rootfs::Kind;
+use crate::rootfs::fstab::{self, Line, Source};
 
 const LINUX_FILESYSTEMS: [&str; 6] = ["ext4", "ext3", "ext2", "xfs", "btrfs", "f2fs"];
 
@@ -69,7 +69,7 @@ impl Tree {
         let text = Files::new(appliance, Vec::new())
             .view()
             .text("/etc/fstab")?;
-        for line in fstab::parse(&text.unwrap_or_default()) {
+        for line in fstab::mounts(&text.unwrap_or_default()) {
             tree.add(appliance, volumes, &line, name)?;
         }
         Ok(Some(tree))

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
 
-use super::nbd::Disk;
+use crate::disk::device::BlockDevice;
 use crate::plan::HostFile;
 
 pub const LABEL: &str = "payload";
@@ -57,7 +56,7 @@ impl Payload {
     }
 }
 
-impl Disk for Payload {
+impl BlockDevice for Payload {
     fn size(&self) -> u64 {
         SIZE
     }
@@ -76,15 +75,5 @@ impl Disk for Payload {
         }
         self.served.fetch_add(data.len() as u64, Ordering::Relaxed);
         Ok(())
-    }
-
-    fn write_at(&self, _bytes: &[u8], _offset: u64) -> io::Result<()> {
-        Err(io::Error::other(
-            "the appliance wrote to the drive of host files",
-        ))
-    }
-
-    fn zero(&self, range: Range<u64>) -> io::Result<()> {
-        self.write_at(&[], range.start)
     }
 }

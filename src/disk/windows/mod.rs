@@ -21,6 +21,7 @@ use hive::Hive;
 use installation::Installation;
 use survey::Survey;
 
+pub use super::engine::Difference;
 use super::engine::{Engine, Part};
 use super::guestfs::{Appliance, Files, Volume, grow, quote};
 use crate::error::refuse;
@@ -28,13 +29,6 @@ use crate::facts::Facts;
 use crate::plan::{Action, ImagePath, Plan, windows};
 use crate::report::Reporter;
 use crate::rootfs::{self, ReadFs, RootFs};
-
-/// One way in which an image is not as its Plan says.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Difference {
-    pub subject: String,
-    pub problem: String,
-}
 
 /// How a rendered tree differs from `plan`. For a disk there is [`Engine::windows_differences`].
 pub fn tree_differences(fs: &dyn ReadFs, plan: &Plan) -> Result<Vec<Difference>> {
@@ -47,12 +41,7 @@ pub fn tree_differences(fs: &dyn ReadFs, plan: &Plan) -> Result<Vec<Difference>>
 }
 
 /// For a disk with NTFS or BitLocker among its `volumes` and no Linux root. Nothing is mounted.
-pub fn open(
-    appliance: Appliance,
-    volumes: &[Volume],
-    name: &str,
-    _report: &dyn Reporter,
-) -> Result<Box<dyn Engine>> {
+pub fn open(appliance: Appliance, volumes: &[Volume], name: &str) -> Result<Box<dyn Engine>> {
     let found = volume::find(&appliance, volumes, name)
         .and_then(|volume| Ok((volume, Installation::read(&appliance, name)?)));
     let (volume, installation) = found.map_err(|error| appliance.explain(error))?;

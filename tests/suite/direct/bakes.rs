@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 
-use super::{BARE, GPT, MBR, SPEC, Site};
+use super::{BARE, GPT, LOGICAL, MBR, SPEC, Site};
 use crate::support::Run;
 
 impl Site {
@@ -44,7 +44,7 @@ fn a_thin_fleet() {
 
 #[test]
 fn size_grows_the_partition_and_the_filesystem() {
-    for table in [MBR, GPT, BARE] {
+    for table in [MBR, GPT, LOGICAL, BARE] {
         let Some(site) = Site::new(table) else { return };
         site.format(&[]);
         site.assert_bakes("--size 20G");

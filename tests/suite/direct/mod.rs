@@ -21,6 +21,7 @@ nodes:
 /// Tables for sfdisk whose last partition is the one that [`Site::format`] fills.
 const MBR: &str = "start=8MiB,size=32MiB";
 const GPT: &str = "label: gpt\nstart=1MiB,size=1MiB\nstart=8MiB,size=32MiB";
+const LOGICAL: &str = "start=1MiB,size=40MiB,type=5\nstart=2MiB,size=1MiB\nstart=8MiB,size=32MiB";
 const BARE: &str = "";
 const OFFSET: u64 = 8 << 20;
 

@@ -2,6 +2,7 @@
 
 mod appliance;
 mod full_disk;
+mod inputs;
 mod known;
 mod limits;
 mod links;

@@ -17,11 +17,13 @@ fn race(project: &Project, arguments: impl Fn(usize) -> String) -> Vec<Outcome> 
     })
 }
 
-/// Each racer writes something else, and they all start with no state.
+/// Each racer writes something else, and they all start with no state. With no `output`, each
+/// writes every node.
 fn assert_one_wins_whole(project: &Project, command: &str, output: &str, force: bool) {
+    let nodes = if output.is_empty() { "--all" } else { "-n w1" };
     let arguments = |racer, dir| {
         let force = if force { "--force" } else { "" };
-        format!("{command} -n w1 -o {dir}/{output} {force} --set defaults.labels.racer=r{racer}")
+        format!("{command} {nodes} -o {dir}/{output} {force} --set defaults.labels.racer=r{racer}")
     };
     let outcomes = race(project, |racer| arguments(racer, "out"));
     let winners: Vec<_> = (0..RACERS)
@@ -64,6 +66,21 @@ fn of_racing_bakes_one_wins_with_its_own_records() {
     for force in [false, true] {
         if let Some(project) = with_base("true") {
             assert_one_wins_whole(&project, BAKE, "w1.raw", force);
+        }
+    }
+}
+
+#[test]
+fn of_racing_fleets_one_wins_whole() {
+    let more: String = (2..9)
+        .map(|n| format!("  w{n}: {{address: 10.77.0.2{n}}}\n"))
+        .collect();
+    for force in [false, false, false, true] {
+        assert_one_wins_whole(&Project::new(&format!("{SPEC}{more}")), RENDER, "", force);
+    }
+    for force in [false, true] {
+        if let Some(project) = with_base("true") {
+            assert_one_wins_whole(&project, &format!("{BAKE} --format raw"), "", force);
         }
     }
 }

@@ -162,6 +162,35 @@ fn a_killed_bake_leaves_the_old_image_or_the_new() {
 }
 
 #[test]
+fn a_rename_that_fails_leaves_all_that_was_there_and_nothing_else() {
+    let Some(project) = with_base("true").filter(|_| has_tools(&["strace"])) else {
+        return;
+    };
+    let out = project.path("out");
+    project.ok(&["certs", "issue"]);
+    for command in [RENDER, &format!("{BAKE} --format raw")] {
+        let version = |label| {
+            let setting = format!("--force --set defaults.labels.version={label}");
+            nodebake(&project, &format!("{command} --all -o out {setting}"))
+        };
+        // One node is replaced, and the other is new.
+        version("old").args(["--limit", "cp1"]).succeeds();
+        let old = outputs(&out);
+        let faults = Fault::all(&project, &version("new"), Density::Renames);
+        fs::remove_dir_all(&out).unwrap();
+        version("old").args(["--limit", "cp1"]).succeeds();
+        assert!(faults.len() >= 3);
+        for fault in &faults {
+            let outcome = fault.strike(&project, &version("new")).unwrap();
+            assert_eq!(outcome.code, Some(1), "{fault}: {outcome}");
+            assert_eq!(outputs(&out), old, "{fault}");
+            assert_no_leftovers(&out, &fault.to_string());
+        }
+        fs::remove_dir_all(&out).unwrap();
+    }
+}
+
+#[test]
 fn a_killed_first_run_leaves_no_state_or_a_whole_one() {
     if has_tools(&["strace"]) {
         write_state("certs issue", true, Density::Throughout);

@@ -19,6 +19,8 @@ pub enum Density {
     Ends,
     /// Up to eight of each call, evenly spread, with every kind of fault.
     Throughout,
+    /// Each rename, refused for want of space.
+    Renames,
 }
 
 /// What happens at the `nth` time that a thread makes a call.
@@ -53,7 +55,9 @@ impl Fault {
         let (points, effects): (_, &[_]) = match density {
             Density::Ends => (1, &["signal=KILL"]),
             Density::Throughout => (8, &["signal=KILL", "signal=TERM", "error=ENOSPC"]),
+            Density::Renames => (usize::MAX, &["error=ENOSPC"]),
         };
+        counts.retain(|call, _| density != Density::Renames || call.starts_with("rename"));
         let mut faults = Vec::new();
         for (call, count) in counts {
             for nth in (1..=count).rev().step_by(count.div_ceil(points)) {

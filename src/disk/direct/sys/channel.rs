@@ -8,8 +8,10 @@ use std::io;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
 
-use super::Window;
-use super::library::Code;
+use crate::disk::window::Window;
+
+/// An `errcode_t`: zero, an errno or one of the library's own.
+pub type Code = c_long;
 
 const CHANNEL_MAGIC: Code = 2_133_571_333;
 const MANAGER_MAGIC: Code = 2_133_571_335;

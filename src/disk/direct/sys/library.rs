@@ -1,12 +1,12 @@
 //! The functions of `ext2fs.h` that are used.
 
-use std::ffi::{CStr, c_char, c_int, c_long, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow};
 
-use super::channel::Manager;
+use super::channel::{Code, Manager};
 use super::{Ino, Inode};
 
 const NAME: &str = "libext2fs.so.2";
@@ -15,8 +15,6 @@ const REMEDY: &str =
 /// Older ones cannot add to an indexed directory.
 const OLDEST: [u32; 2] = [1, 46];
 
-/// An `errcode_t`: zero, an errno or one of the library's own.
-pub type Code = c_long;
 pub type FindBit = unsafe extern "C" fn(Opaque, u64, u64, *mut u64) -> Code;
 type Opaque = *mut c_void;
 type Text = *const c_char;

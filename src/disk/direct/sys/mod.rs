@@ -15,12 +15,12 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 
-use channel::Device;
+use channel::{Code, Device};
 pub use inode::{Ino, Inode};
+use library::Library;
 pub use library::version;
-use library::{Code, Library};
 
-use super::partitions::Window;
+use crate::disk::window::Window;
 
 const READ_WRITE: c_int = 0x1;
 const WIDE_BITMAPS: c_int = 0x2_0000;

@@ -12,11 +12,16 @@ use std::sync::Arc;
 use super::layout::Layout;
 use super::tree::Tree;
 use super::writer::DEFAULT_ACL;
-use crate::disk::image::Image;
-use crate::disk::{self, EngineName, Options, Request};
+use crate::digest::Digest;
+use crate::disk::device::RawFile;
+use crate::disk::options::EngineName;
+use crate::disk::window::Window;
+use crate::disk::{self, Base, DiskOptions};
+use crate::export::{ExportOptions, Exporter};
 use crate::plan::{Access, Action, Content, Entry, ImagePath, Plan};
 use crate::platform::Os;
-use crate::report::Recorder;
+use crate::publish::Drafts;
+use crate::report::{Recorder, Reporter};
 use crate::rootfs::{Kind, ReadFs};
 use bases::SHAPES;
 
@@ -43,28 +48,23 @@ fn has_tools(names: &[&str]) -> bool {
 fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
     let name = |seed| base.with_extension(format!("{engine:?}.{seed}.raw"));
     let outputs: Vec<_> = (0..plans.len()).map(name).collect();
-    let request = Request {
-        base,
-        outputs: &outputs,
-        force: false,
-        payload: &[],
-        options: &Options {
-            engine,
-            ..Options::default()
-        },
-        observer: None,
-        before_publishing: &|| Ok(()),
-    };
-    disk::bake(&request, &Recorder::default(), &|_| Ok(plans.to_vec())).unwrap();
+    let (report, options) = (&Recorder::default(), ExportOptions::default());
+    let base = Base::examine(base, false, report.cancellation()).unwrap();
+    let drafts = Drafts::beside(&base.path, false).unwrap();
+    let exporter = Exporter::new(&base, &outputs, &options, &drafts).unwrap();
+    let options = DiskOptions { engine, size: None };
+    let opened = disk::open(&base, &options, &exporter.purpose(false), report).unwrap();
+    let names = vec![String::new(); plans.len()];
+    let disks = opened.copy.write(plans, &names, report).unwrap();
+    let exported = exporter.export(disks, report).unwrap();
+    drafts.publish(&exported.drafts(), &[], report).unwrap();
     outputs
 }
 
-fn image(path: &Path) -> Arc<Image> {
+fn image(path: &Path) -> Window {
     let file = File::open(path).unwrap();
     let size = file.metadata().unwrap().len();
-    let image = Image::new(file, size);
-    image.set_filled(true);
-    Arc::new(image)
+    Window::whole(Arc::new(RawFile { file, size }))
 }
 
 /// All that is to be seen of each path, but for its times.
@@ -84,7 +84,7 @@ fn describe(disk: &Path) -> BTreeMap<PathBuf, String> {
             Kind::File => {
                 let mut bytes = Vec::new();
                 tree.copy_out(&path, &mut bytes).unwrap();
-                format!("{} bytes, sum {}", bytes.len(), crc32fast::hash(&bytes))
+                format!("{} bytes, {}", bytes.len(), Digest::of(&bytes))
             }
             Kind::Link => tree.read_link(&path).unwrap().display().to_string(),
             Kind::Other => String::new(),
@@ -192,7 +192,7 @@ fn the_hint_is_given_only_for_what_this_engine_can_do() {
     let would_do = |action| {
         let mut plan = Plan::new(Os::Linux);
         plan.entries.push(Entry { step: "", action });
-        super::would_do(&image, &[plan])
+        super::check_would_do(image.clone(), &[plan]).is_ok()
     };
     let directory = |path| Action::Directory {
         path: ImagePath::new(path).unwrap(),

@@ -22,12 +22,12 @@ struct Setting {
 }
 
 type Open = unsafe extern "C" fn(c_uint, *const Setting, c_uint) -> *mut c_void;
-type Lookup = unsafe extern "C" fn(*mut c_void, *mut *mut c_char, *const c_char, c_int) -> c_int;
+type FindLabel = unsafe extern "C" fn(*mut c_void, *mut *mut c_char, *const c_char, c_int) -> c_int;
 type Close = unsafe extern "C" fn(*mut c_void);
 
 pub struct Contexts {
     handle: NonNull<c_void>,
-    lookup: Lookup,
+    lookup: FindLabel,
     close: Close,
 }
 

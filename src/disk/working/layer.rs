@@ -93,7 +93,7 @@ impl Layer {
         for layer in below.layers.iter().map(AsRef::as_ref).chain([&*self]) {
             used.extend(layer.clusters.range(span.clone()).map(|(start, _)| *start));
         }
-        for data in sparse::data_ranges(&below.file, range.clone())? {
+        for data in below.bottom.data_ranges(range.clone())? {
             used.extend(pieces(data).map(|piece| start_of(piece.start)));
         }
         for start in used {

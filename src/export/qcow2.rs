@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{CLUSTER, Layer};
+use crate::disk::{CLUSTER, Layer};
 use crate::sparse;
 
 const ENTRIES_PER_TABLE: u64 = CLUSTER / 8;

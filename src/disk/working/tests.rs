@@ -1,13 +1,15 @@
 use std::fs::{self, File};
 use std::process::Command;
+use std::sync::Arc;
 
-use super::qcow2::{self, Backing};
-use super::{CLUSTER, Image};
+use super::{CLUSTER, WorkingDisk};
+use crate::disk::device::{BlockDevice, RawFile};
+use crate::export::qcow2::{self, Backing};
 
 /// Not a whole number of clusters.
 const SIZE: u64 = 20 * CLUSTER + 1536;
 
-fn scribble(random: &mut fastrand::Rng, image: &Image, model: &mut [u8]) {
+fn scribble(random: &mut fastrand::Rng, image: &WorkingDisk, model: &mut [u8]) {
     for _ in 0..12 {
         let start = random.u64(..SIZE);
         let end = SIZE.min(start + random.u64(..3 * CLUSTER));
@@ -22,7 +24,7 @@ fn scribble(random: &mut fastrand::Rng, image: &Image, model: &mut [u8]) {
     }
 }
 
-fn content(image: &Image) -> Vec<u8> {
+fn content(image: &WorkingDisk) -> Vec<u8> {
     let mut bytes = vec![1; SIZE as usize];
     image.read_at(&mut bytes, 0).unwrap();
     bytes
@@ -48,8 +50,7 @@ fn layers_read_back_as_written_and_qemu_agrees() {
         let dir = tempfile::tempdir().unwrap();
         let file = File::create_new(dir.path().join("bottom.raw")).unwrap();
         file.set_len(SIZE).unwrap();
-        let image = Image::new(file, SIZE);
-        image.set_filled(true);
+        let image = WorkingDisk::new(Arc::new(RawFile { file, size: SIZE }));
         let mut model = vec![0; SIZE as usize];
         scribble(&mut random, &image, &mut model);
         let (bottom, bottom_model) = (image.view(), model.clone());
@@ -79,11 +80,8 @@ fn layers_read_back_as_written_and_qemu_agrees() {
 fn a_huge_disk_gets_tables_of_several_clusters() {
     const HUGE: u64 = 6 << 40;
     let dir = tempfile::tempdir().unwrap();
-    let image = Image::new(
-        File::create_new(dir.path().join("bottom.raw")).unwrap(),
-        HUGE,
-    );
-    image.set_filled(true);
+    let file = File::create_new(dir.path().join("bottom.raw")).unwrap();
+    let image = WorkingDisk::new(Arc::new(RawFile { file, size: HUGE }));
     image.begin_layer(dir.path()).unwrap();
     image.write_at(&[7; 512], HUGE - 512).unwrap();
     let thin = File::create(dir.path().join("thin.qcow2")).unwrap();

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use super::partitions::{Record, Window};
+use super::window::{Record, Window};
 
 const COMPATIBLE: usize = 0x5c;
 const INCOMPATIBLE: usize = 0x60;

@@ -4,19 +4,19 @@
 //! host files that were not known at its launch. qemu never opens the base or an output.
 
 use std::io::{self, BufReader, Read, Write};
-use std::ops::Range;
 use std::os::unix::net::UnixStream;
 
+use super::device::BlockDevice;
 use crate::sparse;
 
-const GREETING: &[u8] = b"NBDMAGICIHAVEOPT\x00\x03";
-const CLIENT_WANTS_NO_PADDING: u32 = 2;
+pub const GREETING: &[u8] = b"NBDMAGICIHAVEOPT\x00\x03";
+pub const CLIENT_WANTS_NO_PADDING: u32 = 2;
 const OPTION_REPLY: u64 = 0x0003_e889_0455_65a9;
-const OPTION_EXPORT_NAME: u32 = 1;
+pub const OPTION_EXPORT_NAME: u32 = 1;
 const UNSUPPORTED: u32 = 0x8000_0001;
 /// There are flags, and the disk takes trims and writes of zeros.
 const ABILITIES: u16 = 1 | 1 << 5 | 1 << 6;
-const REQUEST: u32 = 0x2560_9513;
+pub const REQUEST: u32 = 0x2560_9513;
 const REPLY: u32 = 0x6744_6698;
 const READ: u16 = 0;
 const WRITE: u16 = 1;
@@ -28,16 +28,9 @@ const INVALID: u32 = 22;
 /// Requests are passed on in pieces that stay in the processor's cache.
 const PIECE: usize = 256 << 10;
 
-pub trait Disk {
-    fn size(&self) -> u64;
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
-    fn zero(&self, range: Range<u64>) -> io::Result<()>;
-}
-
 /// Serves one client until it leaves. An error is the disk's, and the client is not told of it:
 /// qemu would pause for ever on a full disk, and a guest might shrug off any other fault.
-pub fn serve(socket: &UnixStream, disk: &dyn Disk) -> io::Result<()> {
+pub fn serve(socket: &UnixStream, disk: &dyn BlockDevice) -> io::Result<()> {
     let mut client = Client(BufReader::new(socket));
     match client
         .greet(disk.size())
@@ -98,7 +91,7 @@ impl Client<'_> {
         }
     }
 
-    fn transmit(&mut self, disk: &dyn Disk) -> Result<(), End> {
+    fn transmit(&mut self, disk: &dyn BlockDevice) -> Result<(), End> {
         let mut buffer = vec![0; PIECE];
         while u32::from_be_bytes(self.take()?) == REQUEST {
             self.take::<2>()?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::packages::Package;
+use super::Package;
 use crate::rootfs::ReadFs;
 
 const NAME: u32 = 1000;

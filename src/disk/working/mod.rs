@@ -1,55 +1,59 @@
-//! The disk that engines work on: a raw file, with copy-on-write layers over it.
+//! The disk that engines work on: a base or its raw copy, with copy-on-write layers over it.
 //!
 //! Engines see only bytes. Disk formats, the base itself, and what the nodes of a fleet share are
 //! dealt with on this side, and so in the same way for every engine.
 
 mod layer;
-pub mod qcow2;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-pub use layer::{CLUSTER, Layer};
+pub use layer::{CLUSTER, Layer, pieces};
 
-use crate::sparse;
+use super::device::BlockDevice;
+use super::window::Window;
 
-pub struct Image {
+pub struct WorkingDisk {
     size: u64,
-    /// Set once the file holds the base, to whether that worked.
+    /// Set once the bottom holds the base, to whether that worked.
     filled: OnceLock<bool>,
     stack: Mutex<Stack>,
 }
 
 struct Stack {
     below: View,
-    /// Takes the writes. Without one, they go to the file.
+    /// Takes the writes. Without one, they go to the bottom.
     top: Option<Layer>,
 }
 
-/// The disk as it was at one time. It stays true as long as the file itself is not written.
+/// The disk as it was at one time. It stays true as long as the bottom is not written.
 #[derive(Clone)]
 pub struct View {
-    file: Arc<File>,
+    bottom: Arc<dyn BlockDevice>,
     /// Lowest first.
     layers: Vec<Arc<Layer>>,
 }
 
-impl Image {
+impl WorkingDisk {
+    pub fn new(bottom: Arc<dyn BlockDevice>) -> Self {
+        let disk = Self::being_filled(bottom);
+        disk.set_filled(true);
+        disk
+    }
+
     /// Reads and writes wait for [`Self::set_filled`], so an engine can start while the base is
     /// still being copied.
-    pub fn new(file: File, size: u64) -> Self {
+    pub fn being_filled(bottom: Arc<dyn BlockDevice>) -> Self {
         let below = View {
-            file: Arc::new(file),
+            bottom,
             layers: Vec::new(),
         };
         Self {
-            size,
+            size: below.size(),
             filled: OnceLock::new(),
             stack: Mutex::new(Stack { below, top: None }),
         }
@@ -64,31 +68,8 @@ impl Image {
         self.filled.get() == Some(&false)
     }
 
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-
-    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let stack = self.access(offset, buffer.len() as u64)?;
-        stack.below.read_under(stack.top.as_ref(), buffer, offset)
-    }
-
-    pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let Stack { below, top } = &mut *self.access(offset, bytes.len() as u64)?;
-        match top {
-            Some(layer) => layer.write_at(bytes, offset, below),
-            None => below.file.write_all_at(bytes, offset),
-        }
-    }
-
-    /// Makes a range read as zeros, and gives back its space.
-    pub fn zero(&self, range: Range<u64>) -> io::Result<()> {
-        let length = range.end.saturating_sub(range.start);
-        let Stack { below, top } = &mut *self.access(range.start, length)?;
-        match top {
-            Some(layer) => layer.zero(range, below),
-            None => sparse::zero(&below.file, range),
-        }
+    pub fn window(self: &Arc<Self>) -> Window {
+        Window::whole(self.clone())
     }
 
     /// Sends later writes to a new layer, kept in an unnamed file in `dir`.
@@ -130,9 +111,44 @@ impl Image {
     }
 }
 
+impl BlockDevice for WorkingDisk {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let stack = self.access(offset, buffer.len() as u64)?;
+        stack.below.read_under(stack.top.as_ref(), buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let Stack { below, top } = &mut *self.access(offset, bytes.len() as u64)?;
+        match top {
+            Some(layer) => layer.write_at(bytes, offset, below),
+            None => below.bottom.write_at(bytes, offset),
+        }
+    }
+
+    fn zero(&self, range: Range<u64>) -> io::Result<()> {
+        let length = range.end.saturating_sub(range.start);
+        let Stack { below, top } = &mut *self.access(range.start, length)?;
+        match top {
+            Some(layer) => layer.zero(range, below),
+            None => below.bottom.zero(range),
+        }
+    }
+}
+
 impl View {
-    pub fn file(&self) -> &File {
-        &self.file
+    pub fn size(&self) -> u64 {
+        self.bottom.size()
+    }
+
+    /// The disk as it was when it had only so many layers.
+    pub fn with_layers(&self, count: usize) -> Self {
+        let mut earlier = self.clone();
+        earlier.layers.truncate(count);
+        earlier
     }
 
     pub fn layers(&self) -> &[Arc<Layer>] {
@@ -141,17 +157,17 @@ impl View {
 
     fn read_under(&self, top: Option<&Layer>, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         if top.is_none() && self.layers.is_empty() {
-            return sparse::read_at(&self.file, buffer, offset);
+            return self.bottom.read_at(buffer, offset);
         }
         let mut rest = buffer;
-        for piece in layer::pieces(offset..offset + rest.len() as u64) {
+        for piece in pieces(offset..offset + rest.len() as u64) {
             let (part, after) = rest.split_at_mut((piece.end - piece.start) as usize);
             let mut layers = top
                 .into_iter()
                 .chain(self.layers.iter().rev().map(Arc::as_ref));
             match layers.find(|layer| layer.holds(piece.start)) {
                 Some(layer) => layer.read_at(part, piece.start)?,
-                None => sparse::read_at(&self.file, part, piece.start)?,
+                None => self.bottom.read_at(part, piece.start)?,
             }
             rest = after;
         }

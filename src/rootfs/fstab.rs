@@ -1,9 +1,9 @@
-//! What a base mounts at boot.
+//! `/etc/fstab`: what a base mounts at boot, and its swap.
 
 use std::path::PathBuf;
 
+use super::Changes;
 use crate::report::Reporter;
-use crate::rootfs::Changes;
 
 /// The types that hold no disk of the image, and so need no thought.
 const UNRELATED: [&str; 5] = ["swap", "proc", "sysfs", "devpts", "ignore"];
@@ -12,6 +12,7 @@ const UNRELATED: [&str; 5] = ["swap", "proc", "sysfs", "devpts", "ignore"];
 pub struct Line {
     pub source: Source,
     pub target: PathBuf,
+    kind: String,
     pub options: Vec<String>,
 }
 
@@ -29,9 +30,42 @@ pub enum Source {
     Elsewhere,
 }
 
+impl Line {
+    /// `None` for a comment, or a line with no target.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.split_whitespace().map(|it| it.replace(r"\040", " "));
+        let spec = fields.next().filter(|spec| !spec.starts_with('#'))?;
+        let (target, kind) = (fields.next()?.into(), fields.next().unwrap_or_default());
+        let options = fields.next().unwrap_or_default();
+        let options: Vec<_> = options.split(',').map(str::to_owned).collect();
+        let source = match options.iter().any(|it| it == "bind" || it == "rbind") {
+            true => Source::Bind(spec.into()),
+            false => source(&spec).unwrap_or(Source::Elsewhere),
+        };
+        Some(Self {
+            source,
+            target,
+            kind,
+            options,
+        })
+    }
+
+    pub fn is_swap(&self) -> bool {
+        self.kind == "swap"
+    }
+
+    pub fn is_used_at_boot(&self) -> bool {
+        !self.options.iter().any(|option| option == "noauto")
+    }
+}
+
 /// The lines other than the root's that are mounted at boot, parents first.
-pub fn parse(text: &str) -> Vec<Line> {
-    let mut lines: Vec<_> = text.lines().filter_map(line).collect();
+pub fn mounts(text: &str) -> Vec<Line> {
+    let mut lines: Vec<_> = text.lines().filter_map(Line::parse).collect();
+    lines.retain(|line| {
+        let is_below_root = line.target.is_absolute() && line.target.parent().is_some();
+        is_below_root && line.is_used_at_boot() && !UNRELATED.contains(&line.kind.as_str())
+    });
     lines.sort_by_key(|line| {
         (
             matches!(line.source, Source::Bind(_)),
@@ -53,34 +87,6 @@ pub fn warn_of_hidden(changes: &Changes, covered: &[PathBuf], report: &dyn Repor
             ));
         }
     }
-}
-
-fn line(text: &str) -> Option<Line> {
-    let mut fields = text
-        .split_whitespace()
-        .map(|field| field.replace(r"\040", " "));
-    let (spec, target) = (fields.next()?, PathBuf::from(fields.next()?));
-    let kind = fields.next().unwrap_or_default();
-    let options = fields.next().unwrap_or_default();
-    let options: Vec<_> = options.split(',').map(str::to_owned).collect();
-    let has = |option: &str| options.iter().any(|it| it == option);
-    let is_below_root = target.is_absolute() && target.parent().is_some();
-    if spec.starts_with('#')
-        || UNRELATED.contains(&kind.as_str())
-        || has("noauto")
-        || !is_below_root
-    {
-        return None;
-    }
-    let source = match has("bind") || has("rbind") {
-        true => Source::Bind(spec.into()),
-        false => source(&spec).unwrap_or(Source::Elsewhere),
-    };
-    Some(Line {
-        source,
-        target,
-        options,
-    })
 }
 
 fn source(spec: &str) -> Option<Source> {

@@ -1,44 +1,12 @@
 //! The packages that a base has, from its package manager's database.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+mod rpm;
 
 use anyhow::{Result, bail};
 
-use super::rpm;
-use crate::facts::linux::setting;
+use super::linux::setting;
 use crate::platform::Os;
 use crate::rootfs::ReadFs;
-
-/// What each output of a bake had installed when it was last looked at.
-#[derive(Default)]
-pub struct Inventory(Mutex<HashMap<usize, Arc<Installed>>>);
-
-impl Inventory {
-    pub fn observe(&self, outputs: &[usize], fs: &dyn ReadFs) {
-        let installed = Arc::new(Installed::read(fs));
-        let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        seen.extend(outputs.iter().map(|index| (*index, Arc::clone(&installed))));
-    }
-
-    pub fn of(&self, output: usize, os: Os) -> Arc<Installed> {
-        let seen = self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(&output)
-            .cloned();
-        seen.unwrap_or_else(|| {
-            let gap = Some(format!("nodebake cannot list those of {os}"));
-            Arc::new(Installed {
-                distribution: os.to_string(),
-                release: "unknown".into(),
-                packages: Vec::new(),
-                gap,
-            })
-        })
-    }
-}
 
 pub struct Installed {
     pub distribution: String,
@@ -60,8 +28,17 @@ pub struct Package {
 }
 
 impl Installed {
+    pub fn unlisted(os: Os) -> Self {
+        Self {
+            distribution: os.to_string(),
+            release: "unknown".into(),
+            packages: Vec::new(),
+            gap: Some(format!("nodebake cannot list those of {os}")),
+        }
+    }
+
     /// Never fails: an unreadable database must not cost the image.
-    fn read(fs: &dyn ReadFs) -> Self {
+    pub fn read(fs: &dyn ReadFs) -> Self {
         let os_release = ["/etc/os-release", "/usr/lib/os-release"]
             .into_iter()
             .find_map(|path| fs.text(path).ok()?)

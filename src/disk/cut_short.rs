@@ -1,0 +1,88 @@
+//! Finds that a base lacks its end, as a broken download leaves it. qemu would read zeros there.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::partitions;
+use super::qemu_img::{self, Info};
+use super::superblock::{self, Contents, Superblock};
+use super::window::Window;
+use crate::error::bad_input;
+use crate::report::Cancellation;
+
+/// How qemu-img says so of a qcow2, a sparse VMDK, a VHDX, a VMDK stream and a compressed cluster.
+const COMPLAINTS: [&str; 5] = [
+    "exceeding the end of the file",
+    "points after EOF",
+    "truncated",
+    "Invalid footer",
+    "error while reading",
+];
+
+/// One line of `qemu-img map`.
+#[derive(Deserialize)]
+struct Extent {
+    length: u64,
+    depth: u32,
+    /// Its place in the file, unless it is compressed or not stored.
+    offset: Option<u64>,
+}
+
+fn refusal(file: &Path, cause: &str) -> anyhow::Error {
+    bad_input!(
+        "{} is cut short: {cause}; fetch or build it again",
+        file.display()
+    )
+}
+
+pub fn check_complaint(file: &Path, complaint: &str) -> Result<()> {
+    match COMPLAINTS.iter().any(|words| complaint.contains(words)) {
+        true => Err(refusal(file, "some of its data is missing or unreadable")),
+        false => Ok(()),
+    }
+}
+
+/// Whether the image's tables lie within its file. Their other faults do not hinder reading.
+pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Result<()> {
+    let run = |command| {
+        let arguments = [command, "--output=json", "-f", &info.format];
+        qemu_img::run(&arguments, &[file], cancellation)
+    };
+    let (Some(cluster), Ok(metadata)) = (info.cluster_size, file.metadata()) else {
+        return Ok(());
+    };
+    run("check")?
+        .map(drop)
+        .or_else(|said| check_complaint(file, &said))?;
+    // That check passes a file that ends within its last cluster.
+    if !metadata.len().is_multiple_of(cluster)
+        && info.files().iter().all(|it| *it == info.filename)
+        && let Ok(json) = run("map")?
+    {
+        let extents: Vec<Extent> = serde_json::from_str(&json).context("reading qemu-img's map")?;
+        let own = extents.iter().filter(|it| it.depth == 0);
+        let mut ends = own.filter_map(|it| it.offset?.checked_add(it.length));
+        if ends.any(|end| end > metadata.len()) {
+            return Err(refusal(file, "its last cluster is not whole"));
+        }
+    }
+    Ok(())
+}
+
+/// Whether the partitions, or a bare ext filesystem, lie within the disk, before that is grown.
+pub fn check_disk(file: &Path, disk: &Window) -> Result<()> {
+    let partitions = partitions::list(disk)?.unwrap_or_default();
+    if let Some(cut) = partitions.iter().find(|it| it.range.end > disk.size()) {
+        return Err(refusal(
+            file,
+            &format!("partition {} ends after the disk does", cut.number),
+        ));
+    }
+    let is_bare = partitions.is_empty() && matches!(superblock::probe(disk)?, Contents::Ext);
+    if is_bare && Superblock::read(disk)?.size() > disk.size() {
+        return Err(refusal(file, "its filesystem is larger than the disk"));
+    }
+    Ok(())
+}

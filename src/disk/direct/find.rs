@@ -1,0 +1,106 @@
+//! Finds the Linux root, and the other filesystems that its fstab mounts.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::layout::{Layout, Volume};
+use super::tree::Tree;
+use super::unsupported;
+use crate::disk::partitions;
+use crate::disk::superblock::{self, Contents};
+use crate::disk::window::Window;
+use crate::error::refuse;
+use crate::facts;
+use crate::rootfs::fstab::{self, Line, Source};
+use crate::rootfs::{Kind, ReadFs};
+
+impl Layout {
+    pub fn find(disk: &Window, name: &str) -> Result<Self> {
+        let (volumes, has_unknown) = volumes(disk, name)?;
+        let mut roots = Vec::new();
+        for volume in &volumes {
+            volume.check_readable(name)?;
+            let layout = Self {
+                name: name.to_owned(),
+                root: volume.clone(),
+                mounts: Vec::new(),
+                foreign: Vec::new(),
+                covered: Vec::new(),
+            };
+            if facts::linux::is_root(&Tree::to_read(&layout)?, Path::new("/"))? {
+                roots.push(layout);
+            }
+        }
+        let mut layout = match roots.as_slice() {
+            [] => return Err(unsupported(name, "has no Linux root on ext4")),
+            [only] => only.clone(),
+            [first, second, ..] => refuse!(
+                "{name} holds more than one operating system, on {} and {}; use a base with one",
+                first.root,
+                second.root
+            ),
+        };
+        let text = <dyn ReadFs>::text(&Tree::to_read(&layout)?, "/etc/fstab")?;
+        for line in fstab::mounts(&text.unwrap_or_default()) {
+            layout.add(&line, &volumes, has_unknown)?;
+        }
+        Ok(layout)
+    }
+
+    fn add(&mut self, line: &Line, volumes: &[Volume], has_unknown: bool) -> Result<()> {
+        let shown = line.target.display();
+        let refusal = |what: &str| unsupported(&self.name, format!("mounts {shown} {what}"));
+        if self.foreign.iter().any(|it| line.target.starts_with(it)) {
+            return Ok(());
+        }
+        let (target, found) = {
+            let tree: &dyn ReadFs = &Tree::to_read(self)?;
+            (tree.resolve(&line.target)?, tree.find(&line.target)?)
+        };
+        let mut named = None;
+        for volume in volumes {
+            named = named.or(volume.is(&line.source)?.then_some(volume));
+        }
+        match (&line.source, named) {
+            (Source::Bind(_), _) => return Err(refusal("from another directory")),
+            (_, Some(volume)) => {
+                if found.is_none_or(|(_, stat)| stat.kind != Kind::Directory) {
+                    return Err(refusal("where there is no directory"));
+                }
+                if self.volumes().any(|it| it.1.partition == volume.partition) {
+                    return Err(refusal("from a filesystem that is also mounted elsewhere"));
+                }
+                self.mounts.push((target, volume.clone()));
+            }
+            (Source::Tag(..) | Source::Partition(_), None) if has_unknown => {
+                self.foreign.push(target);
+            }
+            _ => self.covered.push(target),
+        }
+        Ok(())
+    }
+}
+
+/// The disk's ext filesystems, and whether it has partitions that hold something unknown.
+fn volumes(disk: &Window, name: &str) -> Result<(Vec<Volume>, bool)> {
+    let (mut volumes, mut has_unknown) = (Vec::new(), false);
+    let partitions =
+        partitions::list(disk)?.ok_or_else(|| unsupported(name, "has a damaged GPT"))?;
+    for partition in partitions.into_iter().map(Some).chain([None]) {
+        let window = match &partition {
+            Some(partition) => disk.moved_to(partition.range.clone()),
+            None if volumes.is_empty() => disk.clone(),
+            None => break,
+        };
+        let volume = Volume { window, partition };
+        match superblock::probe(&volume.window)? {
+            Contents::Ext => volumes.push(volume),
+            Contents::Other(kind) => {
+                return Err(unsupported(name, format!("has {kind} on {volume}")));
+            }
+            Contents::Unknown => has_unknown = true,
+        }
+    }
+    Ok((volumes, has_unknown))
+}

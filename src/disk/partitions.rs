@@ -1,0 +1,196 @@
+//! MBR and GPT partition tables, for both engines.
+//!
+//! Only the crates' headers are used. Their types for whole tables panic on some damaged ones, and
+//! gptman's takes the backup of a damaged GPT without a word.
+
+use std::io;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use gptman::{GPTHeader, GPTPartitionEntry};
+use mbrman::{CHS, MBRHeader};
+
+use super::window::{Cursor, Window};
+use crate::error::refuse;
+
+const SECTOR: u64 = 512;
+const PROTECTIVE: u8 = 0xee;
+const MAX_LOGICAL: usize = 256;
+/// gptman panics on entries of another size.
+const GPT_ENTRY: u32 = 128;
+const MAX_GPT_ENTRIES: u32 = 8192;
+/// Partitions are made to end on a multiple of this.
+const ALIGNMENT: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Partition {
+    pub number: u32,
+    pub range: Range<u64>,
+    /// What blkid calls `PARTUUID`, without its dashes.
+    pub uuid: String,
+    pub label: String,
+    /// Its own entry in an MBR, after those that enclose it if it is a logical one.
+    mbr_entries: Vec<MbrEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct MbrEntry {
+    /// The offset of the table that holds it.
+    table: u64,
+    slot: usize,
+    range: Range<u64>,
+}
+
+/// Empty if the disk has no table, and `None` if its GPT is damaged.
+pub fn list(disk: &Window) -> io::Result<Option<Vec<Partition>>> {
+    let Some(mbr) = mbr_at(disk, 0)? else {
+        return Ok(Some(Vec::new()));
+    };
+    match mbr.iter().any(|(_, entry)| entry.sys == PROTECTIVE) {
+        true => Ok(Gpt::read(disk).map(|gpt| gpt.partitions())),
+        false => mbr_partitions(disk, &mbr).map(Some),
+    }
+}
+
+pub fn last(disk: &Window) -> Result<Partition> {
+    let all = list(disk)?.context("the disk has a damaged GPT")?;
+    let last = all.into_iter().max_by_key(|it| it.range.end);
+    last.context("the disk has no partitions")
+}
+
+/// Moves the end of the last partition to that of the disk, and returns where that is. Its number,
+/// type and IDs stay as they are, and so does the boot code.
+pub fn extend(disk: &Window, partition: &Partition) -> Result<u64> {
+    if partition.mbr_entries.is_empty() {
+        let gpt = Gpt::read(disk).context("the disk has a damaged GPT")?;
+        return gpt.extend(disk, partition);
+    }
+    if disk.size() / SECTOR > u32::MAX.into() {
+        refuse!("the base has an MBR partition table, which ends below 2T; give a smaller --size");
+    }
+    for MbrEntry { table, slot, range } in &partition.mbr_entries {
+        let mut mbr = mbr_at(disk, *table)?.context("the MBR is damaged")?;
+        // The last cylinder, head and sector, which say "use the count".
+        mbr[*slot].last_chs = CHS::new(1023, 254, 63);
+        mbr[*slot].sectors = (disk.size().saturating_sub(range.start) / SECTOR) as u32;
+        mbr.write_into(&mut Cursor(&disk.moved_to(*table..disk.size()), 0))?;
+    }
+    Ok(disk.size())
+}
+
+/// `None` if the sector is no partition table. Those of logical partitions have the same form.
+fn mbr_at(disk: &Window, offset: u64) -> io::Result<Option<MBRHeader>> {
+    let sector = disk.record(offset, SECTOR)?.0;
+    Ok(MBRHeader::read_from(&mut io::Cursor::new(sector)).ok())
+}
+
+fn mbr_partitions(disk: &Window, mbr: &MBRHeader) -> io::Result<Vec<Partition>> {
+    // An entry counts its sectors from `origin`.
+    let entry = |header: &MBRHeader, table, slot: usize, origin: u64| {
+        let start = origin + u64::from(header[slot].starting_lba) * SECTOR;
+        let range = start..start + u64::from(header[slot].sectors) * SECTOR;
+        Some(MbrEntry { table, slot, range }).filter(|it| !it.range.is_empty())
+    };
+    let partition = |number: usize, own: MbrEntry, enclosing: &[MbrEntry]| Partition {
+        number: number as u32,
+        range: own.range.clone(),
+        uuid: format!("{:08x}{number:02x}", u32::from_le_bytes(mbr.disk_signature)),
+        label: String::new(),
+        mbr_entries: [enclosing, &[own]].concat(),
+    };
+    let (mut primary, mut logical) = (Vec::new(), Vec::new());
+    for outer in (1..=4).filter_map(|slot| entry(mbr, 0, slot, 0)) {
+        let mut link = mbr[outer.slot].is_extended().then(|| outer.clone());
+        let before = logical.len();
+        for _ in 0..MAX_LOGICAL {
+            let Some(this) = link else { break };
+            let table = this.range.start;
+            let Some(header) = mbr_at(disk, table)? else {
+                break;
+            };
+            if let Some(own) = entry(&header, table, 1, table) {
+                logical.push(partition(5 + logical.len(), own, &[outer.clone(), this]));
+            }
+            link = entry(&header, table, 2, outer.range.start);
+        }
+        // An extended partition that is empty still stands in the way of one that grows.
+        if logical.len() == before {
+            primary.push(partition(outer.slot, outer, &[]));
+        }
+    }
+    Ok([primary, logical].concat())
+}
+
+struct Gpt {
+    sector: u64,
+    header: GPTHeader,
+    entries: Vec<GPTPartitionEntry>,
+}
+
+impl Gpt {
+    fn read(disk: &Window) -> Option<Self> {
+        [SECTOR, 4096].into_iter().find_map(|sector| {
+            let header = GPTHeader::read_from(&mut Cursor(disk, sector)).ok()?;
+            let is_sound = header.size_of_partition_entry == GPT_ENTRY
+                && header.number_of_partition_entries <= MAX_GPT_ENTRIES
+                && header.partition_entry_lba < disk.size() / sector;
+            let entries = is_sound.then(|| header.read_partitions(&mut Cursor(disk, 0), sector));
+            Some(Self {
+                sector,
+                entries: entries?.ok()?,
+                header,
+            })
+        })
+    }
+
+    fn partitions(&self) -> Vec<Partition> {
+        let offset = |sector: u64| sector.saturating_mul(self.sector);
+        let used = (1..).zip(&self.entries).filter(|(_, it)| it.is_used());
+        used.map(|(number, entry)| {
+            // The first three fields of a GUID are stored with their lowest byte first.
+            let [a, b, c, d, e, f, g, h, rest @ ..] = entry.unique_partition_guid;
+            Partition {
+                number,
+                range: offset(entry.starting_lba)..offset(entry.ending_lba.saturating_add(1)),
+                uuid: hex::encode([[d, c, b, a, f, e, h, g], rest].concat()),
+                label: entry.partition_name.to_string(),
+                mbr_entries: Vec::new(),
+            }
+        })
+        .collect()
+    }
+
+    fn extend(mut self, disk: &Window, partition: &Partition) -> Result<u64> {
+        let (sector, mut header) = (self.sector, self.header);
+        let last = disk.size() / sector - 1;
+        let length = u64::from(header.number_of_partition_entries * GPT_ENTRY);
+        let spare_entries = last.saturating_sub(length.div_ceil(sector));
+        let limit = spare_entries * sector;
+        ensure!(partition.range.end <= limit, "the GPT has no room");
+        let end = (limit - limit % ALIGNMENT).max(partition.range.end);
+        if (partition.range.end / sector..last).contains(&header.backup_lba) {
+            disk.zero(header.backup_lba * sector..(header.backup_lba + 1) * sector)?;
+        }
+        self.entries[partition.number as usize - 1].ending_lba = end / sector - 1;
+        header.last_usable_lba = spare_entries - 1;
+        for places in [
+            (1, last, header.partition_entry_lba),
+            (last, 1, spare_entries),
+        ] {
+            (
+                header.primary_lba,
+                header.backup_lba,
+                header.partition_entry_lba,
+            ) = places;
+            header.write_into(&mut Cursor(disk, 0), sector, &self.entries)?;
+        }
+        // A hybrid MBR has entries of its own, and is left as it is.
+        if let Some(mut mbr) = mbr_at(disk, 0)?
+            && mbr.iter().map(|(_, it)| it.sys).eq([PROTECTIVE, 0, 0, 0])
+        {
+            mbr.partition_1.sectors = last.try_into().unwrap_or(u32::MAX);
+            mbr.write_into(&mut Cursor(disk, 0))?;
+        }
+        Ok(end)
+    }
+}

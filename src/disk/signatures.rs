@@ -1,0 +1,111 @@
+//! What the first bytes of a file or of a disk say about it.
+
+use super::window::Record;
+
+/// Enough to hold every signature below.
+pub const HEAD: u64 = 68 << 10;
+
+/// An offset, and the bytes there.
+type Signature = (usize, &'static [u8]);
+
+/// The formats that a base may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InputFormat {
+    Raw,
+    Qcow2,
+    Vmdk,
+    Vhdx,
+}
+
+const FORMATS: [(&[u8], InputFormat); 4] = [
+    (b"QFI\xfb", InputFormat::Qcow2),
+    (b"KDMV", InputFormat::Vmdk),
+    (b"# Disk DescriptorFile", InputFormat::Vmdk),
+    (b"vhdxfile", InputFormat::Vhdx),
+];
+
+/// A FAT seed for cloud-init ends its first sector as an MBR does.
+const FAT: [Signature; 2] = [(54, b"FAT1"), (82, b"FAT32")];
+
+/// A partition table or boot sector, ext4, xfs, btrfs, LVM and LUKS.
+const DISKS: [Signature; 6] = [
+    (510, b"\x55\xaa"),
+    (1080, b"\x53\xef"),
+    (0, b"XFSB"),
+    (0x1_0040, b"_BHRfS_M"),
+    (512, b"LABELONE"),
+    (0, b"LUKS"),
+];
+
+/// What people take for a disk image, and what to do about it.
+const MISTAKES: [(Signature, &str); 10] = [
+    ((0, b"\xfd7zXZ\0"), "is compressed; unpack it with `xz -d`"),
+    (
+        (0, b"\x1f\x8b\x08"),
+        "is compressed; unpack it with `gzip -d`",
+    ),
+    (
+        (0, b"\x28\xb5\x2f\xfd"),
+        "is compressed; unpack it with `zstd -d`",
+    ),
+    ((0, b"BZh"), "is compressed; unpack it with `bzip2 -d`"),
+    (
+        (0, b"PK\x03\x04"),
+        "is a zip archive; unpack the disk image in it",
+    ),
+    (
+        (257, b"ustar"),
+        "is a tar archive or an OVA; unpack the disk image in it",
+    ),
+    (
+        (0x8001, b"CD001"),
+        "is an ISO image; use an installed disk, such as a cloud image",
+    ),
+    (
+        (64, b"\x7f\x10\xda\xbe"),
+        "is a VDI image; convert it with `qemu-img convert -O qcow2`",
+    ),
+    (
+        (0, b"conectix"),
+        "is a VHD image; convert it with `qemu-img convert -O qcow2`",
+    ),
+    (
+        (0, b"version https://git-lfs"),
+        "is a Git LFS pointer; run `git lfs pull`",
+    ),
+];
+
+impl InputFormat {
+    /// A file's name is no guide: Ubuntu's `.img` is qcow2.
+    pub fn of(head: &Record) -> Self {
+        let found = FORMATS.iter().find(|(magic, _)| head.has(0, magic));
+        found.map_or(Self::Raw, |(_, format)| *format)
+    }
+
+    /// As qemu spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Raw => "raw",
+            Self::Qcow2 => "qcow2",
+            Self::Vmdk => "vmdk",
+            Self::Vhdx => "vhdx",
+        }
+    }
+}
+
+/// What a raw disk that starts with `head` is instead, if it is a known mistake.
+pub fn mistake(head: &Record) -> Option<&'static str> {
+    let found = MISTAKES.iter().find(|((at, it), _)| head.has(*at, it));
+    found.map(|(_, advice)| *advice)
+}
+
+pub fn has_table_or_filesystem(head: &Record) -> bool {
+    DISKS.iter().any(|(at, magic)| head.has(*at, magic))
+}
+
+/// Whether a file that starts with these [`HEAD`] bytes could be a base.
+pub fn could_be_base(head: Vec<u8>) -> bool {
+    let head = &Record(head);
+    let is_other = mistake(head).is_some() || FAT.iter().any(|(at, it)| head.has(*at, it));
+    InputFormat::of(head) != InputFormat::Raw || has_table_or_filesystem(head) && !is_other
+}

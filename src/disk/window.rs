@@ -1,0 +1,125 @@
+//! A disk or one of its partitions, with checks on every offset that the disk itself names.
+
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::device::BlockDevice;
+
+/// A range of a disk, which is addressed from its own start and cannot be left.
+#[derive(Clone)]
+pub struct Window {
+    device: Arc<dyn BlockDevice>,
+    pub range: Range<u64>,
+}
+
+impl Window {
+    pub fn whole(device: Arc<dyn BlockDevice>) -> Self {
+        let range = 0..device.size();
+        Self { device, range }
+    }
+
+    /// As much of another range of the same disk as there is.
+    pub fn moved_to(&self, range: Range<u64>) -> Self {
+        let (device, size) = (Arc::clone(&self.device), self.device.size());
+        let range = range.start.min(size)..range.end.min(size);
+        Self { device, range }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.range.end.saturating_sub(self.range.start)
+    }
+
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let at = self.locate(offset, buffer.len() as u64)?;
+        self.device.read_at(buffer, at)
+    }
+
+    /// Zeros stand for what lies past the end.
+    pub fn record(&self, offset: u64, length: u64) -> io::Result<Record> {
+        let mut bytes = vec![0; length.min(self.size().saturating_sub(offset)) as usize];
+        self.read_at(&mut bytes, offset.min(self.size()))?;
+        bytes.resize(length as usize, 0);
+        Ok(Record(bytes))
+    }
+
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let at = self.locate(offset, bytes.len() as u64)?;
+        self.device.write_at(bytes, at)
+    }
+
+    /// Writes unless the bytes are there already.
+    pub fn update(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut old = vec![0; bytes.len()];
+        self.read_at(&mut old, offset)?;
+        match old == bytes {
+            true => Ok(()),
+            false => self.write_at(bytes, offset),
+        }
+    }
+
+    pub fn zero(&self, range: Range<u64>) -> io::Result<()> {
+        let length = range.end.saturating_sub(range.start);
+        let at = self.locate(range.start, length)?;
+        self.device.zero(at..at + length)
+    }
+
+    fn locate(&self, offset: u64, length: u64) -> io::Result<u64> {
+        match offset.checked_add(length) {
+            Some(end) if end <= self.size() => Ok(self.range.start + offset),
+            _ => Err(io::Error::other("it points past the end of its partition")),
+        }
+    }
+}
+
+/// A place in a window, for code that wants a stream.
+pub struct Cursor<'a>(pub &'a Window, pub u64);
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1)?;
+        self.1 += buffer.len() as u64;
+        Ok(buffer.len())
+    }
+}
+
+impl Write for Cursor<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write_at(bytes, self.1)?;
+        self.1 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for Cursor<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.1 = match to {
+            SeekFrom::Start(offset) => offset,
+            SeekFrom::Current(step) => self.1.saturating_add_signed(step),
+            SeekFrom::End(step) => self.0.size().saturating_add_signed(step),
+        };
+        Ok(self.1)
+    }
+}
+
+/// Bytes of the disk, with little-endian fields. What lies outside them reads as nothing.
+pub struct Record(pub Vec<u8>);
+
+impl Record {
+    pub fn bytes(&self, at: usize, length: usize) -> &[u8] {
+        self.0.get(at..at + length).unwrap_or_default()
+    }
+
+    pub fn has(&self, at: usize, magic: &[u8]) -> bool {
+        self.bytes(at, magic.len()) == magic
+    }
+
+    pub fn number(&self, at: usize, length: usize) -> u64 {
+        let bytes = self.bytes(at, length).iter().rev();
+        bytes.fold(0, |number, byte| number << 8 | u64::from(*byte))
+    }
+}

@@ -1,0 +1,202 @@
+//! The outputs of one run, which are put in place together or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use super::directory::{self, check_directory};
+use super::scratch::Scratch;
+use super::{check_file, create_holding, parent, rename_new, sync_directory};
+use crate::report::Reporter;
+
+/// A private directory in the outputs' folder, in which they are made.
+pub struct Drafts {
+    scratch: Scratch,
+    force: bool,
+}
+
+/// A file or directory that is ready at [`Drafts::path`].
+#[derive(Clone)]
+pub struct Draft {
+    pub output: PathBuf,
+    pub holds_secrets: bool,
+}
+
+/// One step of publishing, with what is needed to undo it.
+enum Move {
+    Renamed(PathBuf, PathBuf),
+    Swapped(PathBuf, PathBuf),
+}
+
+impl Draft {
+    pub fn new(output: &Path, holds_secrets: bool) -> Self {
+        let output = output.to_owned();
+        Self {
+            output,
+            holds_secrets,
+        }
+    }
+}
+
+impl Drafts {
+    /// The folders that this makes go again unless something is published.
+    pub fn beside(output: &Path, force: bool) -> Result<Self> {
+        let scratch = Scratch::beside(output)?;
+        let dir = scratch.path().join("drafts");
+        fs::create_dir(&dir).with_context(|| format!("making {}", dir.display()))?;
+        Ok(Self { scratch, force })
+    }
+
+    /// For other files, which are never published.
+    pub fn work_dir(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// A word that no other run has.
+    pub fn id(&self) -> String {
+        self.scratch.id()
+    }
+
+    /// Where to make `output`. It has the output's own name, which a VMDK records.
+    pub fn path(&self, output: &Path) -> PathBuf {
+        let name = output.file_name().unwrap_or_default();
+        self.work_dir().join("drafts").join(name)
+    }
+
+    /// Drafts a small file that everyone may read.
+    pub fn write(&self, output: &Path, bytes: &[u8]) -> Result<()> {
+        create_holding(&self.path(output), bytes, 0o644).with_context(|| writing(output))
+    }
+
+    /// Puts the drafts in place, in order. `companions` are the files that describe them. The old
+    /// ones go first and the drafted ones come last, so that not even a run that is killed leaves
+    /// an output beside another's.
+    pub fn publish(
+        &self,
+        drafts: &[Draft],
+        companions: &[PathBuf],
+        report: &dyn Reporter,
+    ) -> Result<()> {
+        let mut companions = companions.to_vec();
+        let outputs: Vec<_> = drafts.iter().map(|draft| &draft.output).collect();
+        for output in outputs.iter().filter(|it| self.path(it).is_dir()) {
+            if let Some((file, mark)) = directory::mark(&self.path(output), output)? {
+                self.write(&file, mark.as_bytes())?;
+                companions.push(file);
+            }
+        }
+        let drafted = companions.iter().filter(|it| self.path(it).exists());
+        let all: Vec<_> = outputs.iter().copied().chain(drafted).collect();
+        let files = all.par_iter().filter(|it| self.path(it).is_file());
+        files.try_for_each(|output| {
+            let synced = File::open(self.path(output)).and_then(|file| file.sync_all());
+            synced.with_context(|| writing(output))
+        })?;
+        let folder = parent(self.work_dir());
+        let _turn = Scratch::exclusive(folder, report.cancellation())?;
+        for output in outputs {
+            match self.path(output).is_dir() {
+                true => check_directory(output, self.force)?,
+                false => check_file(output, self.force)?,
+            }
+        }
+        let mut moves = Vec::new();
+        let placed = self.place(&companions, &all, &mut moves);
+        if placed.is_err() {
+            moves.iter().rev().for_each(Move::undo);
+        }
+        sync_directory(folder);
+        placed.map(|()| announce_secrets(drafts, report))
+    }
+
+    fn place(
+        &self,
+        companions: &[PathBuf],
+        outputs: &[&PathBuf],
+        moves: &mut Vec<Move>,
+    ) -> Result<()> {
+        for old in companions.iter().filter(|it| it.symlink_metadata().is_ok()) {
+            check_file(old, true)?;
+            let aside = self.work_dir().join(format!("old-{}", moves.len()));
+            fs::rename(old, &aside).with_context(|| format!("removing {}", old.display()))?;
+            moves.push(Move::Renamed(old.clone(), aside));
+        }
+        for output in outputs {
+            moves.push(self.put(output).with_context(|| writing(output))?);
+        }
+        Ok(())
+    }
+
+    /// A link at `output` is replaced, never followed.
+    fn put(&self, output: &Path) -> io::Result<Move> {
+        let draft = self.path(output);
+        fs::create_dir_all(parent(output))?;
+        // An empty directory is as good as none, and a plain rename replaces no other.
+        let renamed = match draft.is_dir() {
+            true => fs::rename(&draft, output),
+            false => rename_new(&draft, output),
+        };
+        match renamed.as_ref().map_err(io::Error::kind) {
+            Err(ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty) if self.force => {
+                swap(&draft, output).map(|()| Move::Swapped(draft, output.to_owned()))
+            }
+            _ => renamed.map(|()| Move::Renamed(draft, output.to_owned())),
+        }
+    }
+}
+
+impl Move {
+    /// The failure that led here is the one to report, so this does what it can and no more.
+    fn undo(&self) {
+        let _ = match self {
+            Self::Swapped(draft, output) => swap(draft, output),
+            // A folder that was made for this output alone goes with it.
+            Self::Renamed(from, to) => {
+                fs::rename(to, from).and_then(|()| fs::remove_dir(parent(to)))
+            }
+        };
+    }
+}
+
+fn swap(draft: &Path, output: &Path) -> io::Result<()> {
+    match renameat_with(CWD, draft, CWD, output, RenameFlags::EXCHANGE) {
+        // NFS has no such rename. With a hard link, a file is still never absent.
+        Err(Errno::INVAL | Errno::NOSYS) => {
+            let aside = parent(parent(draft)).join("swapped");
+            fs::hard_link(output, &aside).or_else(|_| fs::rename(output, &aside))?;
+            fs::rename(draft, output).inspect_err(|_| drop(fs::rename(&aside, output)))?;
+            fs::rename(aside, draft)
+        }
+        swapped => Ok(swapped?),
+    }
+}
+
+fn announce_secrets(drafts: &[Draft], report: &dyn Reporter) {
+    let secret = drafts.iter().filter(|draft| draft.holds_secrets);
+    let (dirs, files): (Vec<_>, Vec<_>) = secret.map(|it| &it.output).partition(|it| it.is_dir());
+    for name in dirs.iter().map(|dir| dir.display()) {
+        report.notice(&format!(
+            "{name} holds private keys or tokens; keep it private"
+        ));
+    }
+    match files.as_slice() {
+        [] => {}
+        [file] => report.notice(&format!(
+            "{} holds private keys or tokens, so only you can read it (mode 0600)",
+            file.display()
+        )),
+        many => report.notice(&format!(
+            "{} of the images hold private keys or tokens, so only you can read them (mode 0600)",
+            many.len()
+        )),
+    }
+}
+
+fn writing(output: &Path) -> String {
+    format!("writing {}", output.display())
+}
