@@ -5,8 +5,7 @@ mod options;
 pub mod qcow2;
 mod save;
 
-use std::fs::Permissions;
-use std::num::NonZeroUsize;
+use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -59,11 +58,8 @@ impl<'a> Exporter<'a> {
         options: &'a ExportOptions,
         drafts: &'a Drafts,
     ) -> Result<Self> {
-        if let Some(name) = outputs
-            .iter()
-            .find(|it| base.is_at(it))
-            .map(|it| it.display())
-        {
+        if let Some(output) = outputs.iter().find(|it| base.is_at(it)) {
+            let name = output.display();
             refuse!("{name} is the base, which is never written; name another output");
         }
         let is_raw = |path: &PathBuf| OutputFormat::of(path).is_ok_and(|it| it.is(&format::RAW));
@@ -102,11 +98,7 @@ impl<'a> Exporter<'a> {
             template: Default::default(),
         };
         let processors = std::thread::available_parallelism().ok();
-        let jobs = self
-            .options
-            .jobs
-            .or(processors)
-            .map_or(1, NonZeroUsize::get);
+        let jobs = self.options.jobs.or(processors).map_or(1, usize::from);
         let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs.min(self.outputs.len() + 1));
         let (tasks, queue) = sync_channel(0);
         let mut saved = Ok(());
@@ -122,6 +114,7 @@ impl<'a> Exporter<'a> {
         saved.and(exported)
     }
 
+    /// Asks for each disk in turn, and hands the savers its drafts, with any shared ones that are new.
     fn hand_out(
         &self,
         disks: impl Iterator<Item = Result<WrittenDisk>>,
@@ -138,16 +131,12 @@ impl<'a> Exporter<'a> {
         };
         let (mut images, mut shared) = (Vec::new(), Vec::new());
         for disk in disks {
-            let WrittenDisk {
-                node,
-                kind,
-                view,
-                holds_secrets,
-                packages,
-            } = disk?;
+            let disk = disk?;
+            let (node, view) = (disk.node, disk.view);
             let output = self.outputs.get(node).context("a plan has no output")?;
             let mut backing = None;
-            let levels = (0..view.layers().len()).zip(["all".into(), format!("kind{}", kind + 1)]);
+            let levels =
+                (0..view.layers().len()).zip(["all".into(), format!("kind{}", disk.kind + 1)]);
             for (layers, level) in levels.filter(|_| self.options.thin) {
                 // The name is new with each bake, as replacing a shared image would ruin the images
                 // of an earlier bake that still lie over it.
@@ -159,8 +148,9 @@ impl<'a> Exporter<'a> {
                 }
                 backing = Some(path);
             }
-            send(Draft::new(output, holds_secrets), view, backing)?;
-            images.push((node, (Draft::new(output, holds_secrets), packages)));
+            let draft = Draft::new(output, disk.holds_secrets);
+            send(draft.clone(), view, backing)?;
+            images.push((node, (draft, disk.packages)));
         }
         report.stage(if images.len() == 1 {
             "Saving the image"
@@ -173,13 +163,7 @@ impl<'a> Exporter<'a> {
     }
 
     fn save(&self, saver: &Saver, task: &Task) -> Result<()> {
-        let (
-            Draft {
-                output,
-                holds_secrets,
-            },
-            disk,
-        ) = (&task.draft, &task.disk);
+        let (output, disk) = (&task.draft.output, &task.disk);
         let path = &self.drafts.path(output);
         let file = publish::create(path, false)?;
         if let Some(backing) = &task.backing {
@@ -196,8 +180,8 @@ impl<'a> Exporter<'a> {
             compressed.unwrap_or(format.plain)(saver, disk, path)?;
         }
         // The working file may have taken the place of the one that was made above.
-        let file = std::fs::File::open(path)?;
-        if *holds_secrets || self.is_private {
+        let file = File::open(path)?;
+        if task.draft.holds_secrets || self.is_private {
             file.set_permissions(Permissions::from_mode(0o600))?;
         }
         Ok(file.sync_all()?)

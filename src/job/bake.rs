@@ -81,10 +81,7 @@ impl Bake {
             summary.digests = provenance::draft(&base, nodes, plans, &exported, &drafts, report)?;
         }
         // Publish. An earlier image's records go even if there are no new ones.
-        let records: Vec<_> = outputs
-            .iter()
-            .flat_map(|it| provenance::files(it))
-            .collect();
+        let records = Vec::from_iter(outputs.iter().flat_map(|it| provenance::files(it)));
         drafts.publish(&exported.drafts(), &records, report)?;
         summary.list(&names, &outputs, plans);
         summary.shared = exported.shared;
@@ -106,10 +103,8 @@ impl Bake {
         for output in &outputs {
             self.export.check(output)?;
             publish::check_file(output, self.force)?;
-            for record in provenance::files(output)
-                .iter()
-                .filter(|_| !self.no_provenance)
-            {
+            let records = provenance::files(output);
+            for record in records.iter().filter(|_| !self.no_provenance) {
                 publish::check_file(record, true)?;
             }
         }

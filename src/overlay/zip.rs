@@ -18,14 +18,7 @@ pub fn write(
     report: &dyn Reporter,
 ) -> Result<()> {
     let time = time::OffsetDateTime::from_unix_timestamp(time as i64)?;
-    let time = zip::DateTime::from_date_and_time(
-        time.year() as u16,
-        time.month().into(),
-        time.day(),
-        time.hour(),
-        time.minute(),
-        time.second(),
-    );
+    let time = zip::DateTime::try_from(time::PrimitiveDateTime::new(time.date(), time.time()));
     let options = SimpleFileOptions::default().last_modified_time(time.unwrap_or_default());
     // Dropping it would try to finish the archive, which after a failed write it cannot do.
     let mut zip = ManuallyDrop::new(ZipWriter::new(out));

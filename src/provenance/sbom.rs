@@ -7,13 +7,13 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Bake, BakedImage, file_name};
-use crate::artifacts::ImageArchive;
 use crate::facts::packages::{Installed, Package};
+use crate::oci::Archive;
 use crate::plan::{Action, Content, Entry, HostFile, ImagePath, Plan};
 use crate::steps;
 
 /// The image archives of a whole bake, each read once: a gzipped one has to be unpacked for it.
-pub struct Archives<'a>(BTreeMap<&'a Path, ImageArchive>);
+pub struct Archives<'a>(BTreeMap<&'a Path, Archive>);
 
 impl<'a> Archives<'a> {
     pub(super) fn read(images: &[BakedImage<'a>]) -> Result<Self> {
@@ -26,7 +26,7 @@ impl<'a> Archives<'a> {
             .filter(|(path, _)| is_archive(path))
             .map(|(_, file)| file.path.as_path())
             .collect();
-        let read = |path| Ok((path, ImageArchive::read(path)?));
+        let read = |path| Ok((path, Archive::read(std::fs::File::open(path)?)?));
         files.into_iter().map(read).collect::<Result<_>>().map(Self)
     }
 }

@@ -1,5 +1,6 @@
 //! The outputs of one run, which are put in place together or not at all.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -97,8 +98,7 @@ impl Drafts {
             let synced = File::open(self.path(output)).and_then(|file| file.sync_all());
             synced.with_context(|| writing(output))
         })?;
-        let folder = parent(self.work_dir());
-        let _turn = Scratch::exclusive(folder, report.cancellation())?;
+        let _turn = Scratch::exclusive(parent(self.work_dir()), report.cancellation())?;
         for output in outputs {
             match self.path(output).is_dir() {
                 true => check_directory(output, self.force)?,
@@ -110,7 +110,8 @@ impl Drafts {
         if placed.is_err() {
             moves.iter().rev().for_each(Move::undo);
         }
-        sync_directory(folder);
+        let folders: BTreeSet<_> = all.iter().map(|output| parent(output)).collect();
+        folders.into_iter().for_each(sync_directory);
         placed.map(|()| announce_secrets(drafts, report))
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -43,11 +43,10 @@ impl Scratch {
         let dir = std::env::temp_dir();
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
         let fits = |text: &str| dir.is_absolute() && text.len() <= 70 && text.chars().all(is_plain);
-        Self::within(if dir.to_str().is_some_and(fits) {
-            &dir
-        } else {
-            Path::new("/tmp")
-        })
+        let chosen = dir.to_str().is_some_and(fits).then(|| Self::within(&dir));
+        chosen
+            .and_then(Result::ok)
+            .map_or_else(|| Self::within(Path::new("/tmp")), Ok)
     }
 
     pub fn within(dir: &Path) -> Result<Self> {
@@ -59,18 +58,21 @@ impl Scratch {
             .map(Path::to_owned)
             .collect();
         clear_leftovers(&dir);
-        // Another run that is clearing up can take a new directory before it is locked.
-        let mut attempt = make_locked(&dir);
-        for _ in 1..ATTEMPTS {
-            match &attempt {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    attempt = make_locked(&dir);
+        for _ in 0..ATTEMPTS {
+            let path = dir.join(format!("{PREFIX}{:08x}", getrandom::u32()?));
+            if path.symlink_metadata().is_ok() {
+                continue;
+            }
+            // Another run that is clearing up can take a new directory before it is locked.
+            match fs::create_dir_all(&dir).and_then(|()| make_locked(&path)) {
+                Ok(Some(_lock)) => return Ok(Self { path, made, _lock }),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(error).with_context(making);
                 }
-                _ => break,
+                _ => {}
             }
         }
-        let (path, _lock) = attempt.with_context(making)?;
-        Ok(Self { path, made, _lock })
+        bail!("{}: other runs keep removing it", making())
     }
 
     /// One that only one of this user's runs can hold in `dir` at a time. Waits for its turn.
@@ -81,19 +83,12 @@ impl Scratch {
         ));
         loop {
             cancellation.check()?;
-            match take_turn(&path) {
-                Ok(Some(_lock)) => {
-                    return Ok(Self {
-                        path,
-                        made: Vec::new(),
-                        _lock,
-                    });
-                }
-                Ok(None) => std::thread::sleep(Duration::from_millis(20)),
-                Err(error) => {
-                    return Err(error).with_context(|| format!("making {}", path.display()));
-                }
+            let making = || format!("making {}", path.display());
+            if let Some(_lock) = make_locked(&path).with_context(making)? {
+                let made = Vec::new();
+                return Ok(Self { path, made, _lock });
             }
+            std::thread::sleep(Duration::from_millis(20));
         }
     }
 
@@ -104,7 +99,7 @@ impl Scratch {
     /// The random part of its name.
     pub fn id(&self) -> String {
         let name = self.path.file_name().unwrap_or_default();
-        name.to_string_lossy().replace(PREFIX, "").to_lowercase()
+        name.to_string_lossy().replace(PREFIX, "")
     }
 }
 
@@ -118,25 +113,8 @@ impl Drop for Scratch {
     }
 }
 
-fn make_locked(dir: &Path) -> io::Result<(PathBuf, File)> {
-    fs::create_dir_all(dir)?;
-    let path = tempfile::Builder::new()
-        .prefix(PREFIX)
-        .rand_bytes(8)
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir_in(dir)?
-        .keep();
-    let lock = File::open(&path)?;
-    // Where the filesystem has no locks, no run can lock a leftover either, and so none is removed.
-    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-        return Err(io::ErrorKind::NotFound.into());
-    }
-    fs::symlink_metadata(&path)?;
-    Ok((path, lock))
-}
-
 /// `None` while another run holds `path`, or if that run has just removed it.
-fn take_turn(path: &Path) -> io::Result<Option<File>> {
+fn make_locked(path: &Path) -> io::Result<Option<File>> {
     match fs::DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
         _ => {}
@@ -146,6 +124,7 @@ fn take_turn(path: &Path) -> io::Result<Option<File>> {
         Err(Errno::NOENT) => return Ok(None),
         opened => File::from(opened?),
     };
+    // Where the filesystem has no locks, no run can lock a leftover either, and so none is removed.
     if let Err(TryLockError::WouldBlock) = lock.try_lock() {
         return Ok(None);
     }

@@ -1,6 +1,6 @@
 //! A filesystem as it will be once the changes so far are made.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -14,9 +14,9 @@ use crate::plan::{Access, Content};
 pub struct Stage<'a> {
     base: &'a dyn ReadFs,
     removed: BTreeSet<PathBuf>,
-    created: HashMap<PathBuf, Creation>,
-    rewritten: HashMap<PathBuf, Vec<u8>>,
-    acls: HashMap<PathBuf, Acl>,
+    created: BTreeMap<PathBuf, Creation>,
+    rewritten: BTreeMap<PathBuf, Vec<u8>>,
+    acls: BTreeMap<PathBuf, Acl>,
 }
 
 impl<'a> Stage<'a> {
@@ -24,9 +24,9 @@ impl<'a> Stage<'a> {
         Self {
             base,
             removed: BTreeSet::new(),
-            created: HashMap::new(),
-            rewritten: HashMap::new(),
-            acls: HashMap::new(),
+            created: BTreeMap::new(),
+            rewritten: BTreeMap::new(),
+            acls: BTreeMap::new(),
         }
     }
 
@@ -103,16 +103,12 @@ impl<'a> Stage<'a> {
             .retain(|path, _| self.created.contains_key(path) || !is_removed(path));
         let removals = self.removed.iter();
         let removals = removals.filter(|path| !path.parent().is_some_and(is_removed));
-        let mut changes = Changes {
+        Changes {
             removals: removals.cloned().collect(),
             creations: self.created.into_values().collect(),
             rewrites: self.rewritten.into_iter().collect(),
             acls: self.acls.into_iter().collect(),
-        };
-        changes.creations.sort_by(|a, b| a.path.cmp(&b.path));
-        changes.rewrites.sort();
-        changes.acls.sort_by(|a, b| a.0.cmp(&b.0));
-        changes
+        }
     }
 
     /// Whether the base has nothing to say about `path`.

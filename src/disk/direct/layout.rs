@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::sys::Filesystem;
 use super::unsupported;
 use crate::disk::partitions::Partition;
 use crate::disk::superblock::Superblock;
@@ -60,9 +59,7 @@ impl Volume {
                 "{name} is cut short: its filesystem is larger than {self}; fetch or build it again"
             );
         }
-        Filesystem::open_to_read(&self.window)
-            .map(drop)
-            .map_err(|error| self.refusal(name, format!("libext2fs cannot open ({error})")))
+        Ok(())
     }
 
     /// Whether fstab means this one by `source`.

@@ -1,14 +1,13 @@
 //! The socket that Packer connects to, once.
 
-use std::fs::Permissions;
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use tempfile::TempDir;
+
+use crate::publish::Scratch;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -16,25 +15,16 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Listener {
     socket: UnixListener,
     path: PathBuf,
-    _dir: TempDir,
+    _dir: Scratch,
 }
 
 impl Listener {
     pub fn bind() -> Result<Self> {
-        // A socket's path holds about 100 bytes, which a CI runner's TMPDIR can exceed.
-        Self::bind_in(&std::env::temp_dir())
-            .or_else(|error| Self::bind_in(Path::new("/tmp")).map_err(|_| error))
-            .context("making a socket for Packer; set TMPDIR to a short, writable path")
-    }
-
-    fn bind_in(parent: &Path) -> Result<Self> {
-        let dir = tempfile::Builder::new()
-            .prefix("nodebake-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(parent)?;
+        let making = "making a socket for Packer; set TMPDIR to a short, writable path";
+        let dir = Scratch::for_sockets().context(making)?;
         let path = dir.path().join("socket");
         Ok(Self {
-            socket: UnixListener::bind(&path)?,
+            socket: UnixListener::bind(&path).context(making)?,
             path,
             _dir: dir,
         })
