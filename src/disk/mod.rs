@@ -30,6 +30,7 @@ mod write;
 
 pub use base::Base;
 pub use doctor::run as doctor;
+pub use engine::Engine;
 pub use open::{OpenBase, Purpose, WORK_FILE, open, read};
 pub use options::DiskOptions;
 pub use signatures::{HEAD, could_be_base};

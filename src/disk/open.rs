@@ -9,11 +9,10 @@ use indicatif::HumanBytes;
 
 use super::base::Base;
 use super::device::RawFile;
-use super::engine::Engine;
 use super::options::{DiskOptions, EngineName};
 use super::working::WorkingDisk;
 use super::write::WorkingCopy;
-use super::{direct, guestfs, sys};
+use super::{Engine, direct, guestfs, sys};
 use crate::error::refuse;
 use crate::facts::Facts;
 use crate::platform::Os;
