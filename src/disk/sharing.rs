@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::plan::{Action, Entry, ImagePath, Plan};
+use crate::plan::{Action, Entry, ImagePath, Phase, Plan};
 
 /// The Plans' indices, in groups of those that have the same steps and the same host files.
 pub fn groups(plans: &[Plan]) -> Vec<Vec<usize>> {
@@ -33,12 +33,11 @@ pub fn common(plans: &[&Plan]) -> Option<Plan> {
     if plans.iter().all(|plan| plan.headroom == first.headroom) {
         common.headroom.clone_from(&first.headroom);
     }
-    // Accounts come before packages, and packages before everything else.
-    let goes_first = |action: &&Action| matches!(action, Action::Account(_) | Action::Packages(_));
+    let goes_first = |action: &&Action| action.phase() < Phase::Files;
     if !actions().filter(goes_first).all(in_all) {
         return Some(common);
     }
-    let has_scripts = actions().any(|action| matches!(action, Action::Run { .. }));
+    let has_scripts = actions().any(|action| action.phase() == Phase::Scripts);
     let mut own_directories = BTreeSet::new();
     for action in actions() {
         if let Action::Directory { path, .. } = action
@@ -53,7 +52,7 @@ pub fn common(plans: &[&Plan]) -> Option<Plan> {
     let can_share = |entry: &&Entry| match &entry.action {
         Action::Run { .. } | Action::Windows(_) => false,
         // Cleaning follows the scripts, which see each node's own files.
-        action if has_scripts && !action.fits_overlay() && !goes_first(&action) => false,
+        action if has_scripts && action.phase() == Phase::Cleaning => false,
         action => !action.is_secret() && in_all(action) && !action.path().is_some_and(is_below_own),
     };
     common.entries = first.entries.iter().filter(can_share).cloned().collect();

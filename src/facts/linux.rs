@@ -67,7 +67,7 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
     }
     let init_system = init_system(fs)?;
     Ok(Facts {
-        os: Some(Os::Linux),
+        os: Os::Linux,
         arch: arch(fs)?,
         os_family: Some(os_family(fs)?),
         init_system,

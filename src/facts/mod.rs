@@ -1,6 +1,7 @@
 //! What steps need to know about a base image.
 
 pub mod linux;
+pub mod packages;
 #[cfg(test)]
 mod tests;
 
@@ -25,9 +26,9 @@ pub enum BaseFacts<'a> {
 }
 
 /// What was found in a base. `None` and empty mean that it has none, or does not tell.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Facts {
-    pub os: Option<Os>,
+    pub os: Os,
     pub arch: Option<Arch>,
     pub os_family: Option<OsFamily>,
     pub init_system: Option<InitSystem>,

@@ -1,15 +1,14 @@
 //! `render`: nodes as overlays.
 
 use std::path::PathBuf;
-use std::time::Instant;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::selection::in_new_folders;
-use super::summary::Output;
 use super::{Inputs, Project, Selection, Summary};
+use crate::facts::BaseFacts;
 use crate::overlay;
+use crate::publish::Drafts;
 use crate::report::Reporter;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -32,34 +31,25 @@ pub struct Render {
 
 impl Render {
     pub fn run(&self, report: &dyn Reporter) -> Result<Summary> {
-        let started = Instant::now();
+        let mut summary = Summary::start();
         let project = Project::open(&self.inputs, report)?;
-        let names = self.selection.names(&project)?;
-        let paths = self.selection.outputs(&names, &self.output, "");
-        let (planned, planning) = in_new_folders(&paths, || {
-            paths
-                .iter()
-                .try_for_each(|path| overlay::check(path, self.force))?;
-            let loaded = super::Loaded::new(&project, names.clone(), report)?;
-            loaded.plan_without_base(crate::facts::BaseFacts::NoBase)?;
-            let planned = loaded
-                .resolve(loaded.plan(crate::facts::BaseFacts::NoBase)?)?
-                .plans;
-            let planning = started.elapsed();
-            planned
-                .par_iter()
-                .zip(&paths)
-                .try_for_each(|(plan, path)| overlay::write(plan, path, self.force, report))?;
-            Ok((planned, planning))
-        })?;
-        let outputs = Output::list(names, paths, planned.iter());
-        Ok(Summary {
-            outputs,
-            shared: Vec::new(),
-            digests: Default::default(),
-            started,
-            planned: planning,
-            written: started.elapsed(),
-        })
+        let loaded = self.selection.load(&project, BaseFacts::NoBase, report)?;
+        let outputs = self.selection.outputs(&loaded.names, &self.output, "");
+        let Some(first) = outputs.first() else {
+            return Ok(summary);
+        };
+        (outputs.iter()).try_for_each(|path| overlay::check(path, self.force))?;
+
+        let resolved = loaded.resolve(loaded.plan(BaseFacts::NoBase)?)?;
+        summary.planned = summary.started.elapsed();
+
+        let drafts = Drafts::beside(first, self.force)?;
+        let overlays = (resolved.plans.par_iter().zip(&outputs))
+            .map(|(plan, output)| overlay::draft(plan, output, &drafts, report))
+            .collect::<Result<Vec<_>>>()?;
+        resolved.check_sources_unchanged()?;
+        drafts.publish(&overlays, &[], report)?;
+        summary.written = summary.started.elapsed();
+        Ok(summary.listing(&resolved, outputs))
     }
 }

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use globset::Glob;
 
-use super::Project;
+use super::{Loaded, Project};
 use crate::error::{bad_input, refuse};
+use crate::facts::BaseFacts;
+use crate::report::Reporter;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct OneNode {
@@ -74,8 +76,20 @@ impl OneNode {
 }
 
 impl Selection {
+    /// The selected nodes, each of which is known to plan without a base.
+    pub(super) fn load<'a>(
+        &self,
+        project: &'a Project,
+        base: BaseFacts<'a>,
+        report: &'a dyn Reporter,
+    ) -> Result<Loaded<'a>> {
+        let loaded = Loaded::new(project, self.names(project)?, report)?;
+        loaded.plan_without_base(base)?;
+        Ok(loaded)
+    }
+
     /// In order of name. A shard may be empty.
-    pub fn names(&self, project: &Project) -> Result<Vec<String>> {
+    fn names(&self, project: &Project) -> Result<Vec<String>> {
         if !self.all {
             return Ok(vec![self.one.name(project)?]);
         }
@@ -127,19 +141,4 @@ impl Selection {
             })
             .collect()
     }
-}
-
-/// Makes the folders that are to hold `outputs`, runs `work`, and removes the new ones if it fails.
-pub fn in_new_folders<T>(outputs: &[PathBuf], work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let parent = outputs
-        .first()
-        .map_or(Path::new("."), |output| crate::publish::parent(output));
-    let new: Vec<_> = parent
-        .ancestors()
-        .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists())
-        .collect();
-    std::fs::create_dir_all(parent)
-        .with_context(|| format!("making the folder {}", parent.display()))
-        .and_then(|()| work())
-        .inspect_err(|_| new.iter().for_each(|dir| drop(std::fs::remove_dir(dir))))
 }

@@ -8,16 +8,16 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use crate::digest::Digest;
-use crate::plan::Plan;
-use crate::provenance::Digests;
+use crate::provenance::{self, Measured};
 use crate::report::Cancellation;
+use crate::resolve::Resolved;
 
 pub struct Summary {
     pub outputs: Vec<Output>,
     /// The images that thin outputs lie over.
     pub shared: Vec<PathBuf>,
     /// Those that the bake has measured already, for its checksum files.
-    pub digests: Digests,
+    pub measured: Measured,
     pub started: Instant,
     /// Each from `started`, to the end of that stage.
     pub planned: Duration,
@@ -30,42 +30,49 @@ pub struct Output {
     pub holds_secrets: bool,
     /// The steps that put something in it.
     pub steps: Vec<&'static str>,
-    /// Its checksum file, manifest and SBOM.
-    pub provenance: Vec<PathBuf>,
-}
-
-impl Output {
-    pub fn list<'a>(
-        names: Vec<String>,
-        paths: Vec<PathBuf>,
-        plans: impl Iterator<Item = &'a Plan>,
-    ) -> Vec<Self> {
-        let output = |((node, path), plan): (_, &Plan)| Self {
-            node,
-            path,
-            holds_secrets: plan.holds_secrets(),
-            steps: plan.steps(),
-            provenance: Vec::new(),
-        };
-        names
-            .into_iter()
-            .zip(paths)
-            .zip(plans)
-            .map(output)
-            .collect()
-    }
 }
 
 impl Summary {
+    pub(super) fn start() -> Self {
+        Self {
+            outputs: Vec::new(),
+            shared: Vec::new(),
+            measured: Measured::new(),
+            started: Instant::now(),
+            planned: Duration::ZERO,
+            written: Duration::ZERO,
+        }
+    }
+
+    /// There is one path for each node.
+    pub(super) fn listing(self, resolved: &Resolved, paths: Vec<PathBuf>) -> Self {
+        let outputs = resolved.nodes.iter().zip(&resolved.plans).zip(paths);
+        let outputs = outputs.map(|((node, plan), path)| Output {
+            node: node.name.to_owned(),
+            path,
+            holds_secrets: plan.holds_secrets(),
+            steps: plan.steps(),
+        });
+        Self {
+            outputs: outputs.collect(),
+            ..self
+        }
+    }
+
     /// Reads every output, for its digest.
     pub fn to_json(&self) -> Result<Value> {
         let describe = |output: &Output| {
             let mut value = self.describe(&output.path)?;
+            // Only an image that has its checksum file, manifest and SBOM was measured.
+            let measured = self.measured.get(&output.path);
+            let files = measured
+                .iter()
+                .flat_map(|_| provenance::files(&output.path));
             let more = json!({
                 "node": output.node,
                 "holdsSecrets": output.holds_secrets,
                 "steps": output.steps,
-                "provenance": output.provenance.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
+                "provenance": files.map(|path| path.display().to_string()).collect::<Vec<_>>(),
             });
             crate::document::merge_patch(&mut value, &more);
             Ok(value)
@@ -97,10 +104,10 @@ impl Summary {
     fn describe(&self, path: &Path) -> Result<Value> {
         // The job is over, so a signal now ends the process by itself.
         let never = &Cancellation::default();
-        let measured = match self.digests.of(path) {
-            Ok((hex, size)) => Ok((hex.parse().map_err(anyhow::Error::msg)?, *size)),
-            Err(_) if path.is_dir() => Digest::of_directory(path, never),
-            Err(_) => Digest::of_file(&std::fs::File::open(path)?, never),
+        let measured = match self.measured.get(path) {
+            Some(known) => Ok(known.clone()),
+            None if path.is_dir() => Digest::of_directory(path, never),
+            None => Digest::of_file(&std::fs::File::open(path)?, never),
         };
         let (digest, size) =
             measured.with_context(|| format!("reading {} for its digest", path.display()))?;

@@ -66,7 +66,7 @@ impl Cluster {
         let release = Release::of(version, kubernetes.allow_newer_version)
             .map_err(|cause| self.spec.fault(&["kubernetes", "version"], cause))?;
         let facts = base.known();
-        self.settle(name, "os", Some(spec.os), facts.and_then(|it| it.os))?;
+        self.settle(name, "os", Some(spec.os), facts.map(|it| it.os))?;
         Ok(Node {
             name,
             cluster: self,

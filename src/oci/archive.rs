@@ -42,7 +42,7 @@ pub struct ContainerImage {
 #[derive(Clone, Debug)]
 pub struct Variant {
     /// The digest of its configuration, which runtimes show as the image's ID.
-    pub id: String,
+    pub id: Digest,
     pub os: String,
     pub architecture: String,
     pub os_version: Option<String>,
@@ -246,7 +246,7 @@ impl Contents {
     fn variant(&self, config: &str) -> Result<Variant> {
         let platform: Platform = self.parse(config)?;
         Ok(Variant {
-            id: Digest::of(self.bytes(config)?).to_string(),
+            id: Digest::of(self.bytes(config)?),
             os: platform.os,
             architecture: platform.architecture,
             os_version: platform.os_version,

@@ -28,7 +28,7 @@ pub struct HeldImage {
     /// The other names that it gets on the node.
     pub aliases: BTreeSet<String>,
     /// The digests of its configurations: one, or on Windows one for each build.
-    pub ids: Vec<String>,
+    pub ids: Vec<Digest>,
 }
 
 impl Preload {

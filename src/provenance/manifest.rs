@@ -6,31 +6,31 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Bake, Digests, Image, file_name, sha256};
+use super::{Bake, BakedImage, file_name};
+use crate::digest::Digest;
 use crate::document::merge_patch;
-use crate::plan::{Action, Content, Description, Entry};
+use crate::plan::{Action, Description, Digests, Entry, HostFile};
 
 const FORMAT_VERSION: u32 = 1;
 
-pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Result<Value> {
-    let Image {
-        node, plan, path, ..
-    } = image;
+pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
+    let (node, plan) = (image.node, image.plan);
+    // A file's folder belongs to the machine that baked it, and so is left out.
+    let named = |path: &Path, digest: &Digest, size: u64| json!({"name": file_name(path), "digest": digest, "size": size});
     let file = |path: &Path| {
-        let (digest, size) = digests.of(path)?;
-        anyhow::Ok(
-            json!({"name": file_name(path), "digest": format!("sha256:{digest}"), "size": size}),
-        )
+        bake.measure_of(path)
+            .map(|(digest, size)| named(path, digest, *size))
     };
+    let source = |it: &HostFile| Ok(named(&it.path, &bake.sources.of_file(it)?, it.size));
     let sources = plan
         .actions()
         .filter(|action| !action.is_secret())
         .flat_map(Action::host_files);
-    let sources: BTreeSet<_> = sources.map(|source| source.path.as_path()).collect();
+    let sources: BTreeSet<_> = sources.collect();
     Ok(json!({
         "version": FORMAT_VERSION,
         "nodebake": env!("CARGO_PKG_VERSION"),
-        "created": created,
+        "created": bake.created,
         "node": {
             "name": node.name,
             "roles": node.spec.roles,
@@ -39,15 +39,15 @@ pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Resul
             "kubernetesVersion": node.version,
             "bootstrap": node.cluster.spec.kubernetes.bootstrap,
         },
-        "output": file(path)?,
+        "output": file(image.path)?,
         "holdsSecrets": plan.holds_secrets(),
         "shared": bake.shared.iter().map(|layer| file(layer)).collect::<Result<Vec<_>>>()?,
         "inputs": {
             "base": file(bake.base)?,
-            "files": sources.into_iter().map(file).collect::<Result<Vec<_>>>()?,
+            "files": sources.into_iter().map(source).collect::<Result<Vec<_>>>()?,
         },
         "steps": plan.steps(),
-        "entries": plan.entries.iter().map(|entry| describe(entry, digests)).collect::<Result<Vec<_>>>()?,
+        "entries": plan.entries.iter().map(|entry| describe(entry, bake.sources)).collect::<Result<Vec<_>>>()?,
     }))
 }
 
@@ -57,11 +57,7 @@ fn describe(entry: &Entry, digests: &Digests) -> Result<Value> {
     let more = match &entry.action {
         action if action.is_secret() => json!({"detail": null}),
         Action::File { content, .. } => {
-            let digest = match content {
-                Content::Bytes(bytes) => sha256(bytes),
-                Content::Host(file) => digests.of(&file.path)?.0.clone(),
-            };
-            json!({"detail": null, "digest": format!("sha256:{digest}"), "size": content.size()})
+            json!({"detail": null, "digest": digests.of(content)?, "size": content.size()})
         }
         Action::Packages(files) => {
             json!({"detail": files.iter().map(|file| file_name(&file.path)).collect::<Vec<_>>().join(" ")})

@@ -1,153 +1,149 @@
 //! The files beside an image that say what it was made from. None of them holds a secret.
 
 mod manifest;
-mod packages;
-mod rpm;
 mod sbom;
 
-use std::collections::{BTreeSet, HashMap};
-use std::io::ErrorKind;
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use time::OffsetDateTime;
 
-use packages::Installed;
-pub use packages::Inventory;
-
 use crate::digest::Digest;
+use crate::disk::Base;
+use crate::export::Exported;
+use crate::facts::packages::Installed;
+use crate::inputs::host::file_name;
 use crate::node::Node;
-use crate::plan::Plan;
-use crate::publish;
+use crate::plan::{Digests, Plan};
+use crate::publish::{self, Draft, Drafts};
 use crate::report::Reporter;
+use crate::resolve::Resolved;
 use crate::state::{now, timestamp};
 
-const CHECKSUM: &str = ".sha256";
-const MANIFEST: &str = ".manifest.json";
-const SBOM: &str = ".cdx.json";
-
 /// One image of a bake.
-pub struct Image<'a> {
-    pub node: &'a Node<'a>,
-    pub plan: &'a Plan,
-    pub path: &'a Path,
-    pub installed: Arc<Installed>,
+struct BakedImage<'a> {
+    node: &'a Node<'a>,
+    plan: &'a Plan,
+    path: &'a Path,
+    /// `None` on a system whose packages nodebake cannot list.
+    installed: Option<&'a Installed>,
 }
 
 /// What all the images of a bake share.
-pub struct Bake<'a> {
-    pub base: &'a Path,
+struct Bake<'a> {
+    base: &'a Path,
     /// The layers under thin images.
-    pub shared: &'a [PathBuf],
+    shared: &'a [PathBuf],
+    measured: Measured,
+    /// Of the host files that the Plans name.
+    sources: &'a Digests,
+    created: String,
 }
 
-/// The SHA-256, in hex, and the size of each file that the records name.
-#[derive(Default)]
-pub struct Digests(HashMap<PathBuf, (String, u64)>);
+/// The digest and the size of the base, and of each image by the path that it will have.
+pub type Measured = HashMap<PathBuf, (Digest, u64)>;
 
-impl Digests {
-    pub fn of(&self, path: &Path) -> Result<&(String, u64)> {
-        self.0
-            .get(path)
-            .with_context(|| format!("{} was not measured", path.display()))
+impl Bake<'_> {
+    fn measure_of(&self, path: &Path) -> Result<&(Digest, u64)> {
+        let measured = self.measured.get(path);
+        measured.with_context(|| format!("{} was not measured", path.display()))
     }
 }
 
-pub fn write(bake: &Bake, images: &[Image], report: &dyn Reporter) -> Result<Digests> {
+/// Drafts the [`files`] of each exported image.
+pub fn draft(
+    base: &Base,
+    resolved: &Resolved,
+    exported: &Exported,
+    drafts: &Drafts,
+    report: &dyn Reporter,
+) -> Result<Measured> {
     report.stage("Writing checksums, manifests and SBOMs");
-    let inputs = images
+    let images: Vec<_> = (resolved
+        .nodes
         .iter()
-        .flat_map(|image| image.plan.actions())
-        .filter(|action| !action.is_secret())
-        .flat_map(|action| action.host_files());
-    let mut paths: BTreeSet<_> = inputs.map(|file| file.path.as_path()).collect();
-    paths.extend(
-        images
-            .iter()
-            .map(|image| image.path)
-            .chain(bake.shared.iter().map(PathBuf::as_path))
-            .chain([bake.base]),
-    );
-    let measure = |path: &Path| {
-        let measured = (std::fs::File::open(path).map_err(anyhow::Error::from))
-            .and_then(|file| Digest::of_file(&file, report.cancellation()))
-            .map(|(digest, size)| (digest.hex().to_owned(), size));
-        report.cancellation().check()?;
-        let measured = measured.with_context(|| format!("reading {}", path.display()))?;
-        Ok((path.to_owned(), measured))
-    };
-    let digests = Digests(paths.into_par_iter().map(measure).collect::<Result<_>>()?);
+        .zip(&resolved.plans)
+        .zip(&exported.images))
+    .map(|((node, plan), (draft, installed))| BakedImage {
+        node,
+        plan,
+        path: &draft.output,
+        installed: installed.as_deref(),
+    })
+    .collect();
     let created = match publish::source_date()? {
         Some(seconds) => OffsetDateTime::from_unix_timestamp(seconds.try_into()?)?,
         None => now(),
     };
+    let bake = Bake {
+        base: &base.path,
+        shared: &exported.shared,
+        measured: measure(base, exported, drafts, report)?,
+        sources: &resolved.digests,
+        created: timestamp(created),
+    };
     if let Some(gap) = images
         .iter()
-        .filter(|image| image.node.is_linux())
-        .find_map(|image| image.installed.gap.as_ref())
+        .find_map(|image| image.installed?.gap.as_ref())
     {
         report.warn(&format!("the SBOM lacks the base's packages: {gap}"));
     }
     images.par_iter().try_for_each(|image| {
-        let write = |suffix, text: String| {
-            publish::write_file(&beside(image.path, suffix), text.as_bytes(), 0o644, true)
-        };
-        write(
-            MANIFEST,
-            format!(
-                "{:#}\n",
-                manifest::of(bake, image, &digests, &timestamp(created))?
-            ),
+        let [checksum, manifest, sbom] = files(image.path);
+        drafts.write(
+            &checksum,
+            &checksum_line(bake.measure_of(image.path)?.0.hex(), image.path),
         )?;
-        write(
-            SBOM,
-            format!(
-                "{:#}\n",
-                sbom::of(bake, image, &digests, &timestamp(created))?
-            ),
+        drafts.write(
+            &manifest,
+            format!("{:#}\n", manifest::of(&bake, image)?).as_bytes(),
         )?;
-        write(
-            CHECKSUM,
-            format!("{}  {}\n", digests.of(image.path)?.0, file_name(image.path)),
-        )
+        drafts.write(&sbom, format!("{:#}\n", sbom::of(&bake, image)?).as_bytes())
     })?;
-    Ok(digests)
+    Ok(bake.measured)
 }
 
-/// Removes the records of an earlier image at `path`, which would describe the new one wrongly.
-pub fn remove(path: &Path) -> Result<()> {
-    for file in files(path) {
-        match std::fs::remove_file(&file) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                return Err(error).with_context(|| format!("removing {}", file.display()));
-            }
-            _ => {}
-        }
-    }
-    Ok(())
+fn measure(
+    base: &Base,
+    exported: &Exported,
+    drafts: &Drafts,
+    report: &dyn Reporter,
+) -> Result<Measured> {
+    let images = exported.drafts().into_iter();
+    let images = images.map(|Draft { output, .. }| (drafts.path(&output), output));
+    let files = Vec::from_iter(images.chain([(base.path.clone(), base.path.clone())]));
+    let measure = |(file, path): (PathBuf, PathBuf)| {
+        let file = std::fs::File::open(file).map_err(anyhow::Error::from);
+        let measured = file.and_then(|file| Digest::of_file(&file, report.cancellation()));
+        report.cancellation().check()?;
+        let measured = measured.with_context(|| format!("reading {}", path.display()))?;
+        Ok((path, measured))
+    };
+    let measured = files.into_par_iter().map(measure).collect();
+    base.check_unchanged().and(measured)
 }
 
-/// Where the records of the image at `path` go.
+/// Where the provenance of the image at `path` goes.
 pub fn files(path: &Path) -> [PathBuf; 3] {
-    [CHECKSUM, MANIFEST, SBOM].map(|suffix| beside(path, suffix))
+    [".sha256", ".manifest.json", ".cdx.json"].map(|suffix| {
+        let mut name = path.as_os_str().to_owned();
+        name.push(suffix);
+        name.into()
+    })
 }
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
-/// Records name files without their folders, which belong to the machine that baked them.
-fn file_name(path: &Path) -> String {
-    path.file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
-}
-
-fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    Digest::of(bytes).hex().to_owned()
+/// As `sha256sum` writes it: a line starts with a backslash if its name has an escape.
+fn checksum_line(hex: &str, path: &Path) -> Vec<u8> {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    let escaped = name.iter().flat_map(|byte| match byte {
+        b'\\' => br"\\",
+        b'\n' => br"\n",
+        _ => std::slice::from_ref(byte),
+    });
+    let escaped: Vec<_> = escaped.copied().collect();
+    let sign = if escaped == name { "" } else { r"\" };
+    [format!("{sign}{hex}  ").as_bytes(), &escaped, b"\n"].concat()
 }

@@ -5,19 +5,21 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::packages::Package;
-use super::{Bake, Digests, Image, file_name};
+use super::{Bake, BakedImage, file_name};
+use crate::digest::Digest;
+use crate::facts::packages::{Installed, Package};
 use crate::node::Maker;
-use crate::plan::{Action, Content, FileKind, ImagePath};
+use crate::plan::{Action, FileKind, ImagePath};
 
-pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Result<Value> {
-    let installed = &image.installed;
+pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
+    let unlisted = Installed::unlisted(image.node.spec.os);
+    let installed = image.installed.unwrap_or(&unlisted);
     let mut components = vec![json!({
         "bom-ref": "base",
         "type": "operating-system",
         "name": installed.distribution,
         "version": installed.release,
-        "hashes": hashes(&digests.of(bake.base)?.0),
+        "hashes": hashes(&bake.measure_of(bake.base)?.0),
     })];
     components.extend(
         installed
@@ -28,17 +30,17 @@ pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Resul
     let packages = (image.plan.actions()).filter(|action| matches!(action, Action::Packages(_)));
     for file in packages.flat_map(Action::host_files) {
         let name = file_name(&file.path);
-        components.push(json!({"bom-ref": format!("package:{name}"), "type": "file", "name": name, "hashes": hashes(&digests.of(&file.path)?.0)}));
+        components.push(json!({"bom-ref": format!("package:{name}"), "type": "file", "name": name, "hashes": hashes(&bake.sources.of_file(file)?)}));
     }
     for action in image.plan.actions() {
         if let Action::File {
             path,
-            content: Content::Host(file),
+            content,
             kind: FileKind::Program,
             ..
         } = action
         {
-            components.push(program(image, path, &digests.of(&file.path)?.0));
+            components.push(program(image, path, &bake.sources.of(content)?));
         }
     }
     for (path, images) in &image.plan.archives {
@@ -59,14 +61,14 @@ pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Resul
         "specVersion": "1.5",
         "version": 1,
         "metadata": {
-            "timestamp": created,
+            "timestamp": bake.created,
             "tools": {"components": [{"type": "application", "name": "nodebake", "version": env!("CARGO_PKG_VERSION")}]},
             "component": {
                 "bom-ref": "image",
                 "type": "platform",
                 "name": image.node.name,
                 "version": image.node.version,
-                "hashes": hashes(&digests.of(image.path)?.0),
+                "hashes": hashes(&bake.measure_of(image.path)?.0),
             },
         },
         "components": components.into_values().collect::<Vec<_>>(),
@@ -74,8 +76,8 @@ pub fn of(bake: &Bake, image: &Image, digests: &Digests, created: &str) -> Resul
     }))
 }
 
-fn hashes(sha256: &str) -> Value {
-    json!([{"alg": "SHA-256", "content": sha256.trim_start_matches("sha256:")}])
+fn hashes(digest: &Digest) -> Value {
+    json!([{"alg": "SHA-256", "content": digest.hex()}])
 }
 
 fn package(package: &Package, distribution: &str, release: &str) -> Value {
@@ -115,7 +117,7 @@ fn location(path: &ImagePath) -> Value {
     json!([{"name": "nodebake:path", "value": path}])
 }
 
-fn program(image: &Image, path: &ImagePath, digest: &str) -> Value {
+fn program(image: &BakedImage, path: &ImagePath, digest: &Digest) -> Value {
     let name = path.names().next_back().unwrap_or_default();
     let mut program = json!({"bom-ref": path, "type": "application", "name": name, "hashes": hashes(digest), "properties": location(path)});
     if Maker::of(name) == Some(Maker::Kubernetes) {

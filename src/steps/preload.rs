@@ -91,7 +91,10 @@ fn path(preload: &Preload, dir: &str) -> Option<String> {
         Preload::Local(archive) => {
             for image in &archive.contents.images {
                 hasher.update(&image.name);
-                image.variants.iter().for_each(|it| hasher.update(&it.id));
+                image
+                    .variants
+                    .iter()
+                    .for_each(|it| hasher.update(it.id.to_string()));
             }
         }
         Preload::Downloaded(_, pin) | Preload::Locked(_, pin) => {

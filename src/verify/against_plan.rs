@@ -14,7 +14,7 @@ use crate::rootfs::{self, Acl, Kind, Stat};
 
 pub struct Comparison<'a> {
     pub survey: &'a Survey<'a>,
-    pub outline: &'an Outline,
+    pub outline: &'a Outline,
 }
 
 impl Comparison<'_> {

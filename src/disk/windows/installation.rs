@@ -9,7 +9,7 @@ use super::hive::{self, Hive};
 use super::registry::ENVIRONMENT;
 use crate::disk::guestfs::{Appliance, Files};
 use crate::error::refuse;
-use crate::facts::Facts;
+use crate::facts::{self, Facts};
 use crate::platform::{Arch, Os};
 
 pub struct Installation {
@@ -66,11 +66,17 @@ impl Installation {
         runtime_programs.extend(files.view().exists("/k/nssm.exe")?.then(|| "nssm".into()));
         Ok(Self {
             facts: Facts {
-                os: Some(Os::Windows),
+                os: Os::Windows,
                 arch,
                 runtime_programs,
                 windows_build: build.and_then(|it| it.parse().ok()),
-                ..Facts::default()
+                record: facts::record(files.view(), Os::Windows)?,
+                os_family: None,
+                init_system: None,
+                network_manager: None,
+                systemd_resolved: false,
+                reserved_ports: Vec::new(),
+                cni_bin_dir: None,
             },
             system,
             control_set,

@@ -5,7 +5,6 @@ use anyhow::Result;
 
 use crate::plan::{Access, Action, Content, FileKind, Plan};
 use crate::report::Reporter;
-use crate::rootfs::fixture::host_file;
 use crate::rootfs::fixture::*;
 use crate::rootfs::{Acl, Changes, Directory, ReadFs, RootFs, Space, Stat, changes, check_space};
 

@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
+use crate::inputs::host::file_name;
+use crate::rootfs::fstab;
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -43,13 +45,6 @@ fn generic_only(survey: &Survey) -> Result<(), NotRun> {
     }
 }
 
-fn name(path: &Path) -> String {
-    path.file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
-}
-
 fn identity(survey: &Survey) -> Outcome {
     generic_only(survey)?;
     let fs = survey.fs;
@@ -77,9 +72,9 @@ fn identity(survey: &Survey) -> Outcome {
         }
     }
     let host_keys = [fs.entries("/etc/ssh")?, fs.entries("/ProgramData/ssh")?].concat();
-    let host_keys = host_keys
-        .iter()
-        .filter(|path| name(path).starts_with("ssh_host_") && name(path).ends_with("_key"));
+    let host_keys = host_keys.iter().filter(|path| {
+        file_name(path).starts_with("ssh_host_") && file_name(path).ends_with("_key")
+    });
     let keys = host_keys.chain(survey.credentials()?.keys.iter().map(|key| &key.path));
     findings.extend(keys.map(|path| Finding::new(path.display(), "holds a private key")));
     Ok(findings)
@@ -96,7 +91,7 @@ fn cloud_init(survey: &Survey) -> Outcome {
     let is_leftover = |name: &str| {
         name == "cloud-init.disabled" || name.contains("installer") || name.contains("subiquity")
     };
-    let leftovers = files.iter().filter(|path| is_leftover(&name(path)));
+    let leftovers = files.iter().filter(|path| is_leftover(&file_name(path)));
     Ok(leftovers
         .map(|path| Finding::new(path.display(), "overrides or disables cloud-init"))
         .collect())
@@ -113,18 +108,9 @@ fn swap(survey: &Survey) -> Outcome {
         return Err(NotRun::skip("the kubelet allows swap"));
     }
     let mut findings = Vec::new();
-    for (index, line) in survey
-        .fs
-        .text("/etc/fstab")?
-        .unwrap_or_default()
-        .lines()
-        .enumerate()
-    {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        let is_manual = fields
-            .get(3)
-            .is_some_and(|options| options.split(',').any(|option| option == "noauto"));
-        if matches!(fields[..], [source, _, "swap", ..] if !source.starts_with('#')) && !is_manual {
+    let fstab = survey.fs.text("/etc/fstab")?.unwrap_or_default();
+    for (index, line) in fstab.lines().map(fstab::Line::parse).enumerate() {
+        if line.is_some_and(|line| line.is_swap() && line.is_used_at_boot()) {
             findings.push(Finding::new(
                 format!("/etc/fstab:{}", index + 1),
                 "turns swap on",
@@ -142,7 +128,7 @@ fn swap(survey: &Survey) -> Outcome {
         findings.extend(
             units
                 .iter()
-                .filter(|unit| name(unit).ends_with(".swap"))
+                .filter(|unit| file_name(unit).ends_with(".swap"))
                 .map(|unit| Finding::new(unit.display(), "turns swap on")),
         );
     }

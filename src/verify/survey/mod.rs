@@ -62,7 +62,7 @@ impl<'a> Survey<'a> {
     ) -> Self {
         Self {
             windows_service,
-            ..Self::new(fs, Some(facts), facts.os.unwrap_or(Os::Linux))
+            ..Self::new(fs, Some(facts), facts.os)
         }
     }
 

@@ -2,10 +2,12 @@
 
 mod appliance;
 mod full_disk;
+mod inputs;
 mod known;
 mod limits;
 mod links;
 mod races;
+mod sources;
 mod stops;
 mod strings;
 mod sweep;

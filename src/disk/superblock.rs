@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use super::partitions::{Record, Window};
+use super::window::{Fields, Window};
 
 const COMPATIBLE: usize = 0x5c;
 const INCOMPATIBLE: usize = 0x60;
@@ -52,7 +52,7 @@ pub enum Contents {
 }
 
 pub fn probe(window: &Window) -> io::Result<Contents> {
-    let head = window.record(0, 68 << 10)?;
+    let head = window.fields(0, 68 << 10)?;
     let superblock = Superblock::read(window)?;
     Ok(match OTHERS.iter().find(|(at, it, _)| head.has(*at, it)) {
         Some((.., name)) => Contents::Other(name),
@@ -62,11 +62,11 @@ pub fn probe(window: &Window) -> io::Result<Contents> {
 }
 
 /// That of ext2, ext3 or ext4. It is read here as libext2fs has no calls for most of its fields.
-pub struct Superblock(Record);
+pub struct Superblock(Fields);
 
 impl Superblock {
     pub fn read(window: &Window) -> io::Result<Self> {
-        window.record(1024, 1024).map(Self)
+        window.fields(1024, 1024).map(Self)
     }
 
     /// Without its dashes.

@@ -1,0 +1,186 @@
+//! Holds `src/` to the rows of docs/architecture.md, and its files to one direction.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use regex::Regex;
+
+/// Highest first. A folder imports only from later rows, or from later in its own row.
+const ROWS: [&str; 8] = [
+    "cli packer",
+    "job",
+    "provenance export verify diff",
+    "resolve fetch overlay disk",
+    "steps inputs state pki",
+    "load node facts rootfs",
+    "record plan spec",
+    "templates publish oci digest values document release platform sparse untar text report error",
+];
+
+/// These stand outside the program: its entry points, and what only tests and fuzzers build.
+const OUTSIDE: [&str; 5] = ["lib", "bin", "tests", "manual", "fuzzing"];
+
+/// A module's path from the crate's root, such as `["disk", "base"]`.
+type Module = Vec<String>;
+
+/// Each file's module, with the full path of everything that it names.
+struct Imports(BTreeMap<Module, Vec<Module>>);
+
+impl Imports {
+    fn of_source() -> Self {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+        let files = walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap);
+        let files = files.filter(|file| file.path().extension().is_some_and(|it| it == "rs"));
+        Self::of(files.map(|file| {
+            let name = file.path().strip_prefix(&root).unwrap();
+            let text = fs::read_to_string(file.path()).unwrap();
+            (name.to_str().unwrap().to_owned(), text)
+        }))
+    }
+
+    fn of(files: impl Iterator<Item = (String, String)>) -> Self {
+        let uses = Regex::new(r"(?m)^\s*(?:pub(?:\(.*?\))? )?use ([^;]+);").unwrap();
+        let inline = Regex::new(r"\b(?:crate|super)(?:::\w+)+").unwrap();
+        let comments = Regex::new(r"(?m)^\s*//.*").unwrap();
+        let mut imports = BTreeMap::new();
+        for (name, text) in files {
+            let name = name.trim_end_matches(".rs").trim_end_matches("/mod");
+            let module: Module = name.split('/').map(String::from).collect();
+            if module.iter().any(|name| OUTSIDE.contains(&name.as_str())) {
+                continue;
+            }
+            let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            let code = comments.replace_all(code, "");
+            let mut paths: Vec<_> =
+                (uses.captures_iter(&code).flat_map(|it| expand(&it[1]))).collect();
+            let rest = uses.replace_all(&code, "");
+            paths.extend(inline.find_iter(&rest).map(|it| it.as_str().to_owned()));
+            let paths = paths.iter().map(|path| absolute(&module, path)).collect();
+            imports.insert(module, paths);
+        }
+        Self(imports)
+    }
+
+    /// The file that defines `path`. A re-export is followed, so that it cannot hide a circle.
+    fn file_of(&self, path: &[String]) -> Option<Module> {
+        let depth = (1..=path.len()).rfind(|depth| self.0.contains_key(&path[..*depth]))?;
+        let (module, item) = (&path[..depth], path.get(depth));
+        let passed_on = self.0[module]
+            .iter()
+            .filter(|it| it.last() == item && *it != path);
+        let found = passed_on
+            .filter_map(|it| self.file_of(it))
+            .find(|it| it != module);
+        Some(found.unwrap_or_else(|| module.to_vec()))
+    }
+
+    fn edges(&self) -> BTreeSet<(Module, Module)> {
+        let mut edges = BTreeSet::new();
+        for (from, paths) in &self.0 {
+            let targets = paths.iter().filter_map(|path| self.file_of(path));
+            let is_family = |to: &Module| to.starts_with(from) || from.starts_with(to);
+            edges.extend(
+                targets
+                    .filter(|to| !is_family(to))
+                    .map(|to| (from.clone(), to)),
+            );
+        }
+        edges
+    }
+
+    /// The imports that lie on a circle, or between two.
+    fn circles(&self) -> Vec<String> {
+        let mut edges = self.edges();
+        loop {
+            let (starts, ends): (BTreeSet<_>, BTreeSet<_>) = edges.iter().cloned().unzip();
+            let before = edges.len();
+            edges.retain(|(from, to)| ends.contains(from) && starts.contains(to));
+            if edges.len() == before {
+                return edges.iter().map(shown).collect();
+            }
+        }
+    }
+}
+
+/// The paths of a `use` tree: `a::{b, c::d}` gives `a::b` and `a::c::d`.
+fn expand(tree: &str) -> Vec<String> {
+    let (mut prefixes, mut path, mut paths) = (vec![String::new()], String::new(), Vec::new());
+    for c in tree.chars().chain([',']) {
+        if c == '{' {
+            prefixes.push(format!("{}{}", prefixes.last().unwrap(), path.trim()));
+        } else if c == ',' || c == '}' {
+            let name = path.split_whitespace().next();
+            paths.extend(name.map(|name| format!("{}{name}", prefixes.last().unwrap())));
+            prefixes.truncate(prefixes.len() - usize::from(c == '}'));
+        } else {
+            path.push(c);
+            continue;
+        }
+        path.clear();
+    }
+    paths
+}
+
+fn absolute(module: &Module, path: &str) -> Module {
+    let mut full = module.clone();
+    for name in path.split("::") {
+        match name {
+            "crate" => full.clear(),
+            "super" => drop(full.pop()),
+            "self" | "*" => {}
+            name => full.push(name.to_owned()),
+        }
+    }
+    full
+}
+
+fn shown((from, to): &(Module, Module)) -> String {
+    format!("{} -> {}", from.join("/"), to.join("/"))
+}
+
+#[test]
+fn folders_import_only_from_below() {
+    let order: Vec<_> = ROWS.iter().flat_map(|row| row.split(' ')).collect();
+    let rank = |module: &Module| order.iter().position(|folder| *folder == module[0]);
+    let imports = Imports::of_source();
+    let folders: BTreeSet<_> = imports.0.keys().map(|module| &*module[0]).collect();
+    let mut upward = Vec::new();
+    for (from, paths) in &imports.0 {
+        let is_above = |to: &&Module| !to.is_empty() && rank(to) < rank(from);
+        upward.extend(
+            paths
+                .iter()
+                .filter(is_above)
+                .map(|to| shown(&(from.clone(), to.clone()))),
+        );
+    }
+    assert!(upward.is_empty(), "these import from above: {upward:#?}");
+    assert_eq!(
+        folders,
+        order.iter().copied().collect(),
+        "each folder needs a row"
+    );
+}
+
+#[test]
+fn no_files_import_one_another_in_a_circle() {
+    let circles = Imports::of_source().circles();
+    assert!(circles.is_empty(), "{circles:#?}");
+}
+
+#[test]
+fn a_circle_is_found_through_a_re_export_and_a_parent_is_no_circle() {
+    let files = [
+        ("a/mod.rs", "pub use b::B;\nuse c::C;"),
+        ("a/b.rs", "use super::{Own, c::{self, C}};"),
+        ("a/c.rs", "fn f(_: crate::a::B) {}"),
+        ("a/d.rs", "use super::{B, Own};"),
+    ];
+    let imports = Imports::of(
+        files
+            .map(|(name, text)| (name.into(), text.into()))
+            .into_iter(),
+    );
+    assert_eq!(imports.circles(), ["a/b -> a/c", "a/c -> a/b"]);
+}
