@@ -1,18 +1,8 @@
 //! The line between the user's mistakes (exit status 2) and everything else (1).
 
-use std::fmt;
-
 /// Input that the user must correct. The message names the place, the cause and the remedy.
-#[derive(Debug)]
-pub struct BadInput(pub String);
-
-impl fmt::Display for BadInput {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for BadInput {}
+#[derive(Debug, derive_more::Display, derive_more::Error)]
+pub struct BadInput(#[error(ignore)] pub String);
 
 /// Like `anyhow!`, for an error that is a [`BadInput`].
 macro_rules! bad_input {

@@ -16,7 +16,7 @@ use crate::load::var_file::VarFiles;
 use crate::node::Cluster;
 use crate::platform::{Arch, Os};
 use crate::release::Version;
-use crate::report::{Cancellation, Reporter};
+use crate::report::Recorder;
 use crate::spec::Spec;
 
 const BELOW: &str = "{apiVersion: nodebake/v1, kubernetes: {version: v1.34.3}}";
@@ -24,7 +24,7 @@ const BELOW: &str = "{apiVersion: nodebake/v1, kubernetes: {version: v1.34.3}}";
 /// An INI or YAML inventory.
 pub fn inventory(data: &[u8]) {
     with_text(data, |text| {
-        let layer = crate::load::inventory::parse(text, "hosts", &Silent::default())?;
+        let layer = crate::load::inventory::parse(text, "hosts", &Recorder::default())?;
         settle(over_a_spec(layer)?).map(drop)
     });
 }
@@ -35,7 +35,7 @@ pub fn var_files(data: &[u8]) {
         let mut files = VarFiles::new(|name| Some(name.to_lowercase()));
         files.add(text, "vars.json")?;
         let cluster = settle(over_a_spec(files.layer(true)?)?)?;
-        files.review(&cluster.spec, &Silent::default())
+        files.review(&cluster.spec, &Recorder::default())
     });
 }
 
@@ -106,19 +106,4 @@ fn settle(tree: Tree) -> Result<Cluster> {
         crate::pki::requests(&cluster.node(name, BaseFacts::NoBase)?)?;
     }
     Ok(cluster)
-}
-
-#[derive(Default)]
-struct Silent(Cancellation);
-
-impl Reporter for Silent {
-    fn stage(&self, _what: &str) {}
-
-    fn notice(&self, _message: &str) {}
-
-    fn warn(&self, _message: &str) {}
-
-    fn cancellation(&self) -> &Cancellation {
-        &self.0
-    }
 }

@@ -8,7 +8,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::error::{bad_input, refuse};
+use crate::document::versioned_json;
 use crate::plan::{Action, Digests, FileKind, Outline};
 use crate::platform::Os;
 
@@ -126,24 +126,8 @@ impl Record {
 
     /// Messages call the file by `name`.
     pub fn parse(bytes: &[u8], name: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-
-        let damaged = |error: serde_json::Error| {
-            bad_input!(
-                "{name}:{} in the image: nodebake's record is damaged; remove it, or bake the image again",
-                error.line()
-            )
-        };
-        let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
-        if version != FORMAT_VERSION {
-            refuse!(
-                "{name} in the image has format {version}, and this nodebake reads {FORMAT_VERSION}; upgrade nodebake"
-            );
-        }
-        serde_json::from_slice(bytes).map_err(damaged)
+        let (what, remedy) = ("the image's record", "remove it, or bake the image again");
+        versioned_json(bytes, FORMAT_VERSION, name, what, remedy)
     }
 
     pub fn to_text(&self) -> Result<String> {

@@ -1,7 +1,7 @@
 //! How long-running work talks to whoever started it: a terminal, a CI log or Packer.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
 
@@ -44,20 +44,18 @@ impl Cancellation {
     }
 }
 
-/// Keeps warnings and notices for a test to look at.
-#[cfg(test)]
+/// Shows nothing, and keeps the warnings and notices.
 #[derive(Default)]
 pub struct Recorder {
-    pub messages: std::sync::Mutex<Vec<String>>,
+    pub messages: Mutex<Vec<String>>,
     cancellation: Cancellation,
 }
 
-#[cfg(test)]
 impl Reporter for Recorder {
     fn stage(&self, _what: &str) {}
 
     fn notice(&self, message: &str) {
-        self.messages.lock().unwrap().push(message.to_owned());
+        let _ = (self.messages.lock()).map(|mut kept| kept.push(message.to_owned()));
     }
 
     fn warn(&self, message: &str) {

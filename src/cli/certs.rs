@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::Printing;
+use super::{Printing, print_json};
 use crate::facts::BaseFacts;
 use crate::job::{Inputs, Project};
 use crate::load::Layers;
@@ -121,11 +121,7 @@ impl Certs {
         }
         let rows = rows(&needs, &state)?;
         if common.printing.json {
-            return Ok(writeln!(
-                out,
-                "{:#}",
-                serde_json::json!({"version": 1, "certificates": rows})
-            )?);
+            return print_json(out, "certificates", rows);
         }
         let width = rows
             .iter()

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::Printing;
 use super::console::Console;
+use super::{Printing, print_json};
 use crate::facts::BaseFacts;
 use crate::fetch::{Downloads, Mode, NeededDownload};
 use crate::job::{Inputs, Loaded, Project};
@@ -53,12 +53,7 @@ impl Fetch {
                 "kind": "image", "name": pull.name, "platform": pull.platform(), "digest": fetched.digest,
             }),
         });
-        let artifacts: Vec<_> = artifacts.collect();
-        Ok(writeln!(
-            out,
-            "{:#}",
-            json!({"version": 1, "artifacts": artifacts})
-        )?)
+        print_json(out, "artifacts", Vec::from_iter(artifacts))
     }
 
     fn fetch(&self, report: &dyn Reporter) -> Result<Downloads> {

@@ -155,6 +155,15 @@ impl Command {
     }
 }
 
+/// Prints `value` under `key`, with the version of the format.
+fn print_json(out: &mut dyn Write, key: &str, value: impl serde::Serialize) -> Result<()> {
+    Ok(writeln!(
+        out,
+        "{:#}",
+        serde_json::json!({"version": 1, key: value})
+    )?)
+}
+
 impl Printing {
     fn print(self, summary: &Summary, out: &mut dyn Write) -> Result<()> {
         if self.json {

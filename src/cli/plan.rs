@@ -6,12 +6,12 @@ use anyhow::Result;
 use console::style;
 use serde_json::json;
 
-use super::Printing;
+use super::{Printing, print_json};
 use crate::facts::BaseFacts;
 use crate::job::{Inputs, Loaded, Project};
 use crate::plan::Description;
 use crate::report::Reporter;
-use crate::steps::Planned;
+use crate::steps::{Outcome, Planned};
 
 #[derive(clap::Args)]
 pub struct Plan {
@@ -45,18 +45,19 @@ impl Plan {
                 "entries": entries(planned),
             })
         };
-        Ok(writeln!(
-            out,
-            "{:#}",
-            json!({"version": 1, "nodes": planned.iter().map(describe).collect::<Vec<_>>()})
-        )?)
+        print_json(out, "nodes", Vec::from_iter(planned.iter().map(describe)))
     }
 }
 
 /// In the order of the steps, with each step's references after its other entries.
 fn entries<'a>(planned: &'a Planned) -> Vec<Description<'a>> {
     let mut entries: Vec<_> = planned.outline.descriptions().collect();
-    entries.sort_by_cached_key(|entry| planned.steps.iter().position(|it| it.name == entry.step));
+    entries.sort_by_cached_key(|entry| {
+        planned
+            .steps
+            .iter()
+            .position(|it| it.step.name == entry.step)
+    });
     entries
 }
 
@@ -67,32 +68,17 @@ fn print(planned: &Planned, out: &mut dyn Write) -> Result<()> {
         node.name, node.version, node.spec.os, node.arch
     );
     writeln!(out, "{}", style(title).bold())?;
-    for step in planned.steps.iter().filter(|step| step.ran) {
-        let tags = if step.tags.is_empty() {
-            String::new()
-        } else {
-            format!(" [{}]", step.tags.join(", "))
-        };
-        writeln!(
-            out,
-            "  {}  {}{} {}",
-            style("run").green(),
-            step.name,
-            style(tags).dim(),
-            style(format!("({})", step.reason)).dim()
-        )?;
+    let (run, skipped): (Vec<_>, Vec<_>) = planned.steps.iter().partition(|it| it.ran);
+    for Outcome { step, reason, .. } in run {
+        let tags = (!step.tags.is_empty()).then(|| format!(" [{}]", step.tags.join(", ")));
+        let why = style(format!("{} ({reason})", tags.unwrap_or_default())).dim();
+        writeln!(out, "  {}  {}{why}", style("run").green(), step.name)?;
         for entry in entries.iter().filter(|entry| entry.step == step.name) {
             writeln!(out, "         {entry}")?;
         }
     }
-    for step in planned.steps.iter().filter(|step| !step.ran) {
-        writeln!(
-            out,
-            "  {} {}: {}",
-            style("skip").yellow(),
-            step.name,
-            step.reason
-        )?;
+    for Outcome { step, reason, .. } in skipped {
+        writeln!(out, "  {} {}: {reason}", style("skip").yellow(), step.name)?;
     }
     Ok(writeln!(out)?)
 }

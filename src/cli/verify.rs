@@ -4,9 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::json;
 
-use super::Printing;
+use super::{Printing, print_json};
 use crate::error::{did_you_mean, refuse};
 use crate::job::{Inputs, OneNode, Project, Verification};
 use crate::load::DEFAULT_FILE;
@@ -123,11 +122,7 @@ impl Verify {
 
     fn list(&self, out: &mut dyn Write) -> Result<()> {
         if self.printing.json {
-            return Ok(writeln!(
-                out,
-                "{:#}",
-                json!({"version": 1, "checks": Vec::from_iter(verify::checks())})
-            )?);
+            return print_json(out, "checks", Vec::from_iter(verify::checks()));
         }
         for verify::Check {
             name,

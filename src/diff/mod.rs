@@ -9,7 +9,7 @@ use similar::TextDiff;
 
 use crate::pki;
 use crate::plan::{Action, Content, Description, FileKind, Reference};
-use crate::steps::{self, Outcome, Planned};
+use crate::steps::{Outcome, Planned};
 
 /// An entry, or a reference that stands in its place.
 struct Item<'a> {
@@ -121,10 +121,8 @@ fn release_lines(old: &Planned, new: &Planned) -> Vec<String> {
 
 fn step_lines(old: &Planned, new: &Planned) -> Vec<String> {
     let outcomes = old.steps.iter().zip(&new.steps);
-    let changed = steps::all()
-        .zip(outcomes)
-        .filter(|(_, (was, is))| was.ran != is.ran);
-    let line = |(step, (was, is)): (&steps::Step, (&Outcome, &Outcome))| match is.ran {
+    let changed = outcomes.filter(|(was, is)| was.ran != is.ran);
+    let line = |(was, is @ Outcome { step, .. }): (&Outcome, &Outcome)| match is.ran {
         true => format!(
             "# step {} comes: before, it {} (gate: {})",
             step.name,
@@ -154,7 +152,7 @@ fn certificate_lines(old: &Planned, new: &Planned) -> Result<Vec<String>> {
 fn reasons(old: &Planned, new: &Planned, step: &str) -> BTreeSet<String> {
     let asked = [old, new]
         .into_iter()
-        .filter_map(|side| side.steps.iter().find(|it| it.name == step))
+        .filter_map(|side| side.steps.iter().find(|it| it.step.name == step))
         .flat_map(|step| &step.rules);
     let flipped = asked.filter(|rule| {
         rule.span.contains(old.node.version) != rule.span.contains(new.node.version)

@@ -11,7 +11,7 @@ use super::guestfs::sys::{Handle, LIBRARY};
 use super::guestfs::{Appliance, host};
 use super::working::WorkingDisk;
 use super::{direct, qemu_img, sys};
-use crate::report::{Cancellation, Reporter};
+use crate::report::Recorder;
 
 /// Prints a line for each thing that `bake` needs. Returns whether the default engine works.
 pub fn run(out: &mut dyn Write) -> Result<bool> {
@@ -43,7 +43,7 @@ fn try_appliance() -> Result<String> {
     let (file, size) = (sys::memory_file()?, 1 << 20);
     let blank = WorkingDisk::new(Arc::new(RawFile { file, size }));
     let started = Instant::now();
-    let appliance = Appliance::launch(&Arc::new(blank), &Silent::default())?;
+    let appliance = Appliance::launch(&Arc::new(blank), &Recorder::default())?;
     let seconds = started.elapsed().as_secs_f32();
     appliance
         .sh("true")
@@ -52,19 +52,4 @@ fn try_appliance() -> Result<String> {
         None => format!("starts in {seconds:.0} s, with KVM"),
         Some(reason) => format!("starts in {seconds:.0} s, emulated: {reason}"),
     })
-}
-
-#[derive(Default)]
-struct Silent(Cancellation);
-
-impl Reporter for Silent {
-    fn stage(&self, _what: &str) {}
-
-    fn notice(&self, _message: &str) {}
-
-    fn warn(&self, _message: &str) {}
-
-    fn cancellation(&self) -> &Cancellation {
-        &self.0
-    }
 }

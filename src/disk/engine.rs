@@ -1,11 +1,11 @@
 //! What a bake asks of the code that understands the filesystems on a disk.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::facts::Facts;
 use crate::plan::{Action, Plan};
 use crate::report::Reporter;
-use crate::rootfs::ReadFs;
+use crate::rootfs::{Finding, ReadFs};
 
 pub trait Engine {
     /// Calls `work` once, with the image's files.
@@ -25,7 +25,7 @@ pub trait Engine {
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()>;
 
     /// How a Windows disk differs from `plan`, down to its descriptors and registry. Writes nothing.
-    fn windows_differences(&mut self, _plan: &Plan) -> Result<Vec<Difference>> {
+    fn windows_differences(&mut self, _plan: &Plan) -> Result<Vec<Finding>> {
         crate::error::refuse!("the image holds linux, but the node is windows; name another node")
     }
 
@@ -45,9 +45,14 @@ pub struct Part<'a> {
     pub trim: bool,
 }
 
-/// One way in which an image is not as its Plan says.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Difference {
-    pub subject: String,
-    pub problem: String,
+impl dyn Engine + '_ {
+    /// What `work` makes of the image's files.
+    pub fn with_files<T>(&mut self, work: impl FnOnce(&dyn ReadFs) -> T) -> Result<T> {
+        let (mut work, mut result) = (Some(work), None);
+        self.read(&mut |fs| {
+            result = work.take().map(|work| work(fs));
+            Ok(())
+        })?;
+        result.context("the engine read nothing")
+    }
 }

@@ -117,12 +117,7 @@ impl WorkingCopy {
     }
 
     pub(super) fn list_packages(&mut self) -> Result<Arc<Installed>> {
-        let mut installed = None;
-        self.engine.read(&mut |fs| {
-            installed = Some(Arc::new(Installed::read(fs)));
-            Ok(())
-        })?;
-        installed.context("the engine read nothing")
+        self.engine.with_files(|fs| Arc::new(Installed::read(fs)))
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {

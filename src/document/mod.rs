@@ -199,3 +199,30 @@ pub fn display_keys<S: AsRef<str>>(keys: impl IntoIterator<Item = S>) -> String 
     }
     path
 }
+
+/// Parses stored JSON, once its `version` is known to be this one. No message quotes the file.
+pub fn versioned_json<T: serde::de::DeserializeOwned>(
+    bytes: &[u8],
+    version: u32,
+    name: &str,
+    what: &str,
+    remedy: &str,
+) -> anyhow::Result<T> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+
+    let damaged = |error: serde_json::Error| {
+        crate::error::bad_input!("{name}:{}: {what} is damaged; {remedy}", error.line())
+    };
+    let found = serde_json::from_slice::<Versioned>(bytes)
+        .map_err(damaged)?
+        .version;
+    if found != version {
+        crate::error::refuse!(
+            "{name}: {what} has format {found}, and this nodebake reads {version}; upgrade nodebake"
+        );
+    }
+    serde_json::from_slice(bytes).map_err(damaged)
+}

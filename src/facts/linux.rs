@@ -88,11 +88,15 @@ pub fn setting<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     Some(value.trim().trim_matches(['"', '\'']))
 }
 
+pub fn os_release(fs: &dyn ReadFs) -> Result<String> {
+    match fs.text("/etc/os-release")? {
+        Some(text) => Ok(text),
+        None => Ok(fs.text("/usr/lib/os-release")?.unwrap_or_default()),
+    }
+}
+
 fn os_family(fs: &dyn ReadFs) -> Result<OsFamily> {
-    let release = match fs.text("/etc/os-release")? {
-        Some(text) => text,
-        None => fs.text("/usr/lib/os-release")?.unwrap_or_default(),
-    };
+    let release = os_release(fs)?;
     let ids = ["ID", "ID_LIKE"].map(|key| setting(&release, key).unwrap_or_default());
     let family = ids
         .iter()

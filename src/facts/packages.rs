@@ -4,7 +4,7 @@ mod rpm;
 
 use anyhow::{Result, bail};
 
-use super::linux::setting;
+use super::linux::{os_release, setting};
 use crate::platform::Os;
 use crate::rootfs::ReadFs;
 
@@ -39,10 +39,7 @@ impl Installed {
 
     /// Never fails: an unreadable database must not cost the image.
     pub fn read(fs: &dyn ReadFs) -> Self {
-        let os_release = ["/etc/os-release", "/usr/lib/os-release"]
-            .into_iter()
-            .find_map(|path| fs.text(path).ok()?)
-            .unwrap_or_default();
+        let os_release = os_release(fs).unwrap_or_default();
         let (packages, gap) = match packages(fs) {
             Ok(packages) => (packages, None),
             Err(error) => (Vec::new(), Some(format!("{error:#}"))),

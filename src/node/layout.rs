@@ -65,6 +65,11 @@ impl Layout {
         format!("{}/{name}.pem", self.certs)
     }
 
+    /// The cluster CA's certificate.
+    pub fn ca(&self) -> String {
+        self.cert("ca")
+    }
+
     pub fn key(&self, name: &str) -> String {
         format!("{}/{name}-key.pem", self.certs)
     }

@@ -2,7 +2,6 @@
 //! can be handed it, and `verify` cannot take it for a file.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use super::{Access, Action, Content, Entry, FileKind, ImagePath, Plan};
 use crate::digest::Digest;
@@ -27,25 +26,35 @@ pub struct Unresolved {
     pub reference: Reference,
 }
 
-#[derive(Clone, PartialEq)]
+/// Shown, it completes "the file needs …".
+#[derive(Clone, PartialEq, derive_more::Display)]
 pub enum Reference {
     /// By its file name, such as `kubelet`.
+    #[display("the program {_0}")]
     Program(String),
     /// A program that the cache lacks, with its digest from the lock file.
+    #[display("the program {_0}")]
     LockedProgram(String, Digest),
     /// The shims that lie beside containerd, but for the one that is named.
+    #[display("containerd's other shims")]
     Shims { besides: &'static str },
     /// The CNI plugins, but for those whose names start with `except`.
+    #[display("the CNI plugins")]
     CniPlugins { except: Option<&'static str> },
     /// A container image that the cache lacks. Its digest in the lock file names its archive.
+    #[display("the image {_0}")]
     LockedImage(String),
     /// A container image whose digest is not known either.
+    #[display("the image {_0}")]
     Image(String),
     /// A certificate, key or token that the state lacks.
+    #[display("a credential that the state lacks")]
     Credential,
     /// A script that lists files whose names are not known.
+    #[display("the names of the artifacts")]
     Listing,
     /// The record, which needs every other file's digest.
+    #[display("the other files' digests")]
     Record,
 }
 
@@ -84,21 +93,6 @@ impl Unresolved {
                 content,
                 kind: self.kind,
             },
-        }
-    }
-}
-
-/// Completes "the file needs …".
-impl fmt::Display for Reference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Program(name) | Self::LockedProgram(name, _) => write!(f, "the program {name}"),
-            Self::Image(name) | Self::LockedImage(name) => write!(f, "the image {name}"),
-            Self::Shims { .. } => f.write_str("containerd's other shims"),
-            Self::CniPlugins { .. } => f.write_str("the CNI plugins"),
-            Self::Credential => f.write_str("a credential that the state lacks"),
-            Self::Listing => f.write_str("the names of the artifacts"),
-            Self::Record => f.write_str("the other files' digests"),
         }
     }
 }

@@ -21,6 +21,7 @@ mod sudoers;
 mod tests;
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -157,6 +158,22 @@ impl Body {
         match self {
             Self::File(content) => content.size(),
             Self::Directory | Self::Link(_) => 0,
+        }
+    }
+}
+
+/// One way in which an image is not as it should be.
+#[derive(Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Finding {
+    pub subject: String,
+    pub problem: String,
+}
+
+impl Finding {
+    pub fn new(subject: impl Display, problem: impl Display) -> Self {
+        Self {
+            subject: subject.to_string(),
+            problem: problem.to_string(),
         }
     }
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
 
 use super::{FORMAT_VERSION, State};
+use crate::document::versioned_json;
 use crate::error::{bad_input, refuse};
 use crate::publish;
 use crate::report::Reporter;
@@ -87,13 +87,8 @@ impl Store {
 
     /// `None` when there is no state yet.
     pub fn read(&self) -> Result<Option<State>> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-
         let file = self.file();
-        let name = file.display();
+        let name = file.display().to_string();
         let bytes = match fs::read(&file) {
             Ok(bytes) => bytes,
             Err(error) if error.kind() != ErrorKind::NotFound => {
@@ -104,20 +99,8 @@ impl Store {
             }
             Err(_) => return Ok(None),
         };
-        // serde's own message could quote a key.
-        let damaged = |error: serde_json::Error| {
-            bad_input!(
-                "{name}:{}: the state is damaged; restore it from a backup, as a new one would be another cluster's",
-                error.line()
-            )
-        };
-        let Versioned { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if version != FORMAT_VERSION {
-            refuse!(
-                "{name}: the state has format {version}, and this nodebake reads {FORMAT_VERSION}; upgrade nodebake"
-            );
-        }
-        serde_json::from_slice(&bytes).map(Some).map_err(damaged)
+        let remedy = "restore it from a backup, as a new one would be another cluster's";
+        versioned_json(&bytes, FORMAT_VERSION, &name, "the state", remedy).map(Some)
     }
 
     pub fn read_existing(&self) -> Result<State> {

@@ -49,6 +49,11 @@ impl Builder<'_> {
         self.file_with(path, Access::root(mode), FileKind::Configuration, content)
     }
 
+    /// Kubernetes' own configuration, which only root may read.
+    pub fn yaml(&mut self, path: impl AsRef<str>, value: &serde_json::Value) -> Result<()> {
+        self.file(path, 0o600, crate::document::to_yaml(value)?)
+    }
+
     /// A file that only root can read, and that no plan, diff or log shows.
     pub fn secret(&mut self, path: impl AsRef<str>, bytes: impl Into<Vec<u8>>) -> Result<()> {
         let content = Content::Bytes(bytes.into());
@@ -80,7 +85,7 @@ impl Builder<'_> {
     ) -> Result<()> {
         match text {
             Some(text) => self.file_with(path, access, kind, Content::Bytes(text.into())),
-            None => self.refer_with(path, access, kind, Reference::Credential),
+            None => self.refer(path, access, kind, Reference::Credential),
         }
     }
 
@@ -90,20 +95,10 @@ impl Builder<'_> {
     }
 
     pub fn programs(&mut self, path: impl AsRef<str>, reference: Reference) -> Result<()> {
-        self.refer(path, 0o755, FileKind::Program, reference)
+        self.refer(path, Access::root(0o755), FileKind::Program, reference)
     }
 
     pub fn refer(
-        &mut self,
-        path: impl AsRef<str>,
-        mode: u32,
-        kind: FileKind,
-        reference: Reference,
-    ) -> Result<()> {
-        self.refer_with(path, Access::root(mode), kind, reference)
-    }
-
-    fn refer_with(
         &mut self,
         path: impl AsRef<str>,
         access: Access,
@@ -125,7 +120,12 @@ impl Builder<'_> {
     pub fn listing(&mut self, path: impl AsRef<str>, text: Option<String>) -> Result<()> {
         match text {
             Some(text) => self.file(path, 0o755, text),
-            None => self.refer(path, 0o755, FileKind::Configuration, Reference::Listing),
+            None => self.refer(
+                path,
+                Access::root(0o755),
+                FileKind::Configuration,
+                Reference::Listing,
+            ),
         }
     }
 

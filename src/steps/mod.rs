@@ -27,7 +27,7 @@ pub use kubernetes::kubeconfig;
 pub use planner::RUNS;
 pub use planner::{Outcome, Planned, Planner};
 
-use crate::plan::{FileKind, Reference};
+use crate::plan::{Access, FileKind, Reference};
 use crate::record::Record;
 use crate::templates::Embedded;
 
@@ -37,12 +37,15 @@ pub const ARTIFACTS: &str = "artifacts";
 /// The tag of a step that `--tags` does not leave out.
 const ALWAYS: &str = "always";
 
+#[derive(serde::Serialize)]
 pub struct Step {
     /// Also works as a tag.
     pub name: &'static str,
     pub summary: &'static str,
     pub tags: &'static [&'static str],
+    #[serde(skip)]
     pub gate: Gate,
+    #[serde(skip)]
     run: fn(&Context, &mut Builder) -> Result<()>,
 }
 
@@ -53,7 +56,12 @@ const RECORD: &[Step] = &[Step {
     gate: Gate::when(&[]),
     run: |cx, out| {
         let path = Record::path(cx.node.spec.os);
-        out.refer(path, 0o600, FileKind::Configuration, Reference::Record)
+        out.refer(
+            path,
+            Access::root(0o600),
+            FileKind::Configuration,
+            Reference::Record,
+        )
     },
 }];
 

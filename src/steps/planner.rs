@@ -34,9 +34,8 @@ pub struct Planned<'a> {
 
 #[derive(Serialize)]
 pub struct Outcome {
-    pub name: &'static str,
-    pub summary: &'static str,
-    pub tags: &'static [&'static str],
+    #[serde(flatten)]
+    pub step: &'static Step,
     pub ran: bool,
     pub reason: String,
     /// The release rules that the step asked about.
@@ -99,7 +98,7 @@ impl Planner {
             steps,
             warnings,
         } = planned;
-        let position = |name| steps.iter().position(|step| step.name == name);
+        let position = |name| steps.iter().position(|it| it.step.name == name);
         outline
             .plan
             .entries
@@ -139,9 +138,7 @@ impl Planner {
                 )?;
             }
             outcomes.push(Outcome {
-                name: step.name,
-                summary: step.summary,
-                tags: step.tags,
+                step,
                 ran: skipped.is_none(),
                 reason: skipped.unwrap_or_else(|| step.gate.to_string()),
                 rules: cx.rules.take(),

@@ -49,18 +49,15 @@ pub fn place<'a>(
     };
     for preload in preloads {
         let path = ImagePath::new(path(preload, dir).as_deref().unwrap_or(dir))?;
+        let (at, access) = (path.as_str(), Access::root(0o644));
         match preload {
-            Preload::Named(name) => out.refer(dir, 0o644, KIND, Reference::Image(name.clone()))?,
-            Preload::Locked(name, _) => out.refer(
-                path.as_str(),
-                0o644,
-                KIND,
-                Reference::LockedImage(name.clone()),
-            )?,
+            Preload::Named(name) => out.refer(at, access, KIND, Reference::Image(name.clone()))?,
+            Preload::Locked(name, _) => {
+                out.refer(at, access, KIND, Reference::LockedImage(name.clone()))?
+            }
             _ if out.outline.plan.archives.contains_key(&path) => {}
             Preload::Local(archive) | Preload::Downloaded(archive, _) => {
-                let content = Content::Host(archive.file.clone());
-                out.file_with(path.as_str(), Access::root(0o644), KIND, content)?;
+                out.file_with(at, access, KIND, Content::Host(archive.file.clone()))?;
                 let (plan, contents) = (&mut out.outline.plan, &archive.contents);
                 plan.headroom
                     .push((ImagePath::new(store)?, contents.imported_size));

@@ -7,7 +7,6 @@ use anyhow::Result;
 use super::outcome::Finding;
 use super::survey::Survey;
 use crate::digest::Digest;
-use crate::disk::windows::Difference;
 use crate::plan::{Access, Action, Content, ImagePath, Outline, Reference, Unresolved};
 use crate::platform::Os;
 use crate::rootfs::{self, Acl, Kind, Stat};
@@ -18,15 +17,8 @@ pub struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    pub fn differences(&self, on_windows: Option<Result<Vec<Difference>>>) -> Result<Vec<Finding>> {
-        let mut findings = match on_windows {
-            Some(found) => Vec::from_iter(
-                found?
-                    .iter()
-                    .map(|it| Finding::new(&it.subject, &it.problem)),
-            ),
-            None => self.on_linux()?,
-        };
+    pub fn differences(&self, on_windows: Option<Result<Vec<Finding>>>) -> Result<Vec<Finding>> {
+        let mut findings = on_windows.unwrap_or_else(|| self.on_linux())?;
         for file in self.unresolved() {
             let Some(path) = file.claim() else { continue };
             let problems = self.file(path, &file.access, |_| match &file.reference {

@@ -14,14 +14,14 @@ pub use checks::{Check, all as checks};
 pub use report::Report;
 
 use crate::disk::Engine;
-use crate::disk::windows::{Caseless, Difference, tree_differences};
+use crate::disk::windows::{Caseless, tree_differences};
 use crate::facts::{self, BaseFacts, Facts};
 use crate::platform::Os;
 use crate::rootfs::{Directory, ReadFs};
 use crate::steps::{ARTIFACTS, Planned};
 use against_plan::Comparison;
 use checks::SPEC;
-use outcome::NotRun;
+use outcome::{Finding, NotRun};
 use survey::Survey;
 
 pub fn check_disk(
@@ -33,14 +33,11 @@ pub fn check_disk(
     let service = engine.windows_service("kubelet")?;
     let plan = expected.as_ref().map(|it| &it.outline.plan);
     let on_windows = plan.filter(|plan| plan.os == Os::Windows);
-    let mut on_windows = on_windows.map(|plan| engine.windows_differences(plan));
-    let mut report = Report::default();
-    engine.read(&mut |fs| {
-        let survey = Survey::of_disk(fs, facts, service.clone());
-        report = judge(survey, expected.as_ref(), on_windows.take(), skip);
-        Ok(())
-    })?;
-    Ok(report)
+    let on_windows = on_windows.map(|plan| engine.windows_differences(plan));
+    engine.with_files(|fs| {
+        let survey = Survey::of_disk(fs, facts, service);
+        judge(survey, expected.as_ref(), on_windows, skip)
+    })
 }
 
 /// A directory: an overlay, or a whole root filesystem.
@@ -89,13 +86,13 @@ impl Tree {
 fn judge(
     mut survey: Survey,
     expected: Option<&Planned>,
-    mut on_windows: Option<Result<Vec<Difference>>>,
+    mut on_windows: Option<Result<Vec<Finding>>>,
     skip: &[String],
 ) -> Report {
     if let Some(Planned { node, steps, .. }) = expected {
         let has_artifacts = steps
             .iter()
-            .any(|it| it.ran && it.tags.contains(&ARTIFACTS));
+            .any(|it| it.ran && it.step.tags.contains(&ARTIFACTS));
         survey.expect(node.spec.is_generic(), has_artifacts);
     }
     let mut report = Report::default();

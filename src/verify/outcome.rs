@@ -1,15 +1,9 @@
 //! What a check comes to.
 
-use std::fmt::Display;
+pub use crate::rootfs::Finding;
 
 /// No findings is a pass.
 pub type Outcome = Result<Vec<Finding>, NotRun>;
-
-#[derive(Debug, serde::Serialize)]
-pub struct Finding {
-    pub subject: String,
-    pub problem: String,
-}
 
 #[derive(Clone, Debug)]
 pub enum NotRun {
@@ -17,15 +11,6 @@ pub enum NotRun {
     Skipped(String),
     /// It is, but something could not be read.
     Broken(String),
-}
-
-impl Finding {
-    pub fn new(subject: impl Display, problem: impl Display) -> Self {
-        Self {
-            subject: subject.to_string(),
-            problem: problem.to_string(),
-        }
-    }
 }
 
 impl NotRun {

@@ -21,17 +21,16 @@ use hive::Hive;
 use installation::Installation;
 use survey::Survey;
 
-pub use super::engine::Difference;
 use super::engine::{Engine, Part};
 use super::guestfs::{Appliance, Files, Volume, grow, quote};
 use crate::error::refuse;
 use crate::facts::Facts;
 use crate::plan::{Action, ImagePath, Plan, windows};
 use crate::report::Reporter;
-use crate::rootfs::{self, ReadFs, RootFs};
+use crate::rootfs::{self, Finding, ReadFs, RootFs};
 
 /// How a rendered tree differs from `plan`. For a disk there is [`Engine::windows_differences`].
-pub fn tree_differences(fs: &dyn ReadFs, plan: &Plan) -> Result<Vec<Difference>> {
+pub fn tree_differences(fs: &dyn ReadFs, plan: &Plan) -> Result<Vec<Finding>> {
     let survey = Survey {
         files: &Caseless::new(fs),
         appliance: None,
@@ -107,7 +106,7 @@ impl Windows {
             },
         };
         let mut found = survey.run(part.plan)?;
-        if let Some(Difference { subject, problem }) = found.obstacle {
+        if let Some(Finding { subject, problem }) = found.obstacle {
             refuse!(
                 "{}: {subject} {problem}; change it in the base, or choose another path",
                 self.name
@@ -220,7 +219,7 @@ impl Engine for Windows {
         })
     }
 
-    fn windows_differences(&mut self, plan: &Plan) -> Result<Vec<Difference>> {
+    fn windows_differences(&mut self, plan: &Plan) -> Result<Vec<Finding>> {
         self.reading(|windows| {
             let files = windows.files();
             let survey = Survey {

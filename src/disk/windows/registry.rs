@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use super::Difference;
 use super::hive::{Data, Hive};
 use crate::error::refuse;
 use crate::plan::Plan;
 use crate::plan::windows::{Action, MAX_REGISTRY_TEXT, Service, Value, words};
+use crate::rootfs::Finding;
 
 pub const ENVIRONMENT: &str = r"Control\Session Manager\Environment";
 const FIREWALL: &str = r"Services\SharedAccess\Parameters\FirewallPolicy\FirewallRules";
@@ -20,7 +20,7 @@ pub struct Edit {
 }
 
 impl Edit {
-    pub fn difference(&self) -> Difference {
+    pub fn difference(&self) -> Finding {
         let name = if self.name.is_empty() {
             "(default)"
         } else {
@@ -31,7 +31,7 @@ impl Edit {
         } else {
             "differs"
         };
-        Difference {
+        Finding {
             subject: format!(r"HKLM\SYSTEM\{}\{name}", self.key),
             problem: format!("{state}; it should be {}", self.value),
         }

@@ -5,22 +5,22 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::Caseless;
 use super::ntfs::{self, Attribute, DESCRIPTOR, REPARSE_POINT};
-use super::{Caseless, Difference};
 use crate::digest::Hasher;
 use crate::disk::guestfs::{Appliance, in_sysroot};
 use crate::plan::windows::{Item, Shape, tree};
 use crate::plan::{Content, ImagePath, Plan};
-use crate::rootfs::{Body, Changes, Creation, Kind, ReadFs, Stat};
+use crate::rootfs::{Body, Changes, Creation, Finding, Kind, ReadFs, Stat};
 
 /// Hashing a larger file in the appliance is quicker than fetching it.
 const SMALL: u64 = 256 << 10;
 
 #[derive(Default)]
 pub struct Findings {
-    pub differences: Vec<Difference>,
+    pub differences: Vec<Finding>,
     /// The first of the differences that a bake must not put right.
-    pub obstacle: Option<Difference>,
+    pub obstacle: Option<Finding>,
     pub changes: Changes,
     /// To set once the changes are made.
     pub attributes: Vec<Attribute>,
@@ -56,10 +56,7 @@ impl Survey<'_> {
         };
         for (path, item) in tree(plan)? {
             let (real, stat) = self.files.locate(path.as_path())?;
-            let difference = |problem: &str| Difference {
-                subject: path.to_string(),
-                problem: problem.to_owned(),
-            };
+            let difference = |problem: &str| Finding::new(&path, problem);
             match self.judge(&path, &item, &real, stat)? {
                 Verdict::Right => {
                     if item.enforced && !self.has(&real, DESCRIPTOR, &ntfs::descriptor(&item))? {

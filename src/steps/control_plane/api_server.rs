@@ -6,7 +6,7 @@ use super::{ON_CONTROL_PLANE, common_args, etcd};
 use crate::pki::{Authority, names};
 use crate::release::{Component, rules};
 use crate::spec::KubeletServing;
-use crate::steps::kubernetes::{Args, Pod, Probes, joined, kubelet};
+use crate::steps::kubernetes::{Args, Pod, Probes, any_address, joined, kubelet};
 use crate::steps::linux::pki::{write_pair, write_public};
 use crate::steps::{Builder, Context, Gate, Step};
 
@@ -46,35 +46,14 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     ] {
         write_pair(cx, out, leaf, &[])?;
     }
-    let settings = &node.spec.api_server;
-    let args = args(cx)?.with_extra(
-        cx,
-        "apiServer",
-        Some(Component::ApiServer),
-        &settings.extra_args,
-    )?;
-    let (live, ready) = if cx.under(&rules::STARTUP_PROBES) {
-        ("/livez", Some("/readyz"))
-    } else {
-        ("/healthz", None)
-    };
-    Pod::new(
-        "kube-apiserver",
-        node.images.of(Component::ApiServer),
-        "kube-apiserver",
-        &args,
-    )
-    .requests("250m", "256Mi")
-    .probes(Probes {
-        scheme: "HTTPS",
-        port: node.shared().api_port,
-        live,
-        ready,
-    })
-    .reads_directory(&node.layout.certs)
-    .host_trust(node.os_family)
-    .mounts(&settings.mounts)
-    .write(cx, out, "kube-apiserver.manifest")
+    let has_livez = cx.under(&rules::STARTUP_PROBES);
+    Pod::of(cx, Component::ApiServer, args(cx)?)?
+        .requests("250m", "256Mi")
+        .probes(Probes::https(node.shared().api_port, has_livez))
+        .reads_directory(&node.layout.certs)
+        .host_trust(node.os_family)
+        .mounts(&node.spec.api_server.mounts)
+        .write(cx, out, "kube-apiserver.manifest")
 }
 
 fn args(cx: &Context) -> Result<Args> {
@@ -83,14 +62,7 @@ fn args(cx: &Context) -> Result<Args> {
     let has_issuer = cx.under(&rules::SERVICE_ACCOUNT_ISSUER);
     let mut args = common_args(cx);
     args.set("advertise-address", node.address()?)
-        .set(
-            "bind-address",
-            if node.cluster.has_ipv6() {
-                "::"
-            } else {
-                "0.0.0.0"
-            },
-        )
+        .set("bind-address", any_address(node.cluster.has_ipv6()))
         .set("secure-port", shared.api_port)
         .set_if(
             cx.under(&rules::APISERVER_INSECURE_PORT),

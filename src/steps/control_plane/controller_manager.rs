@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Client, ON_CONTROL_PLANE};
+use super::{ON_CONTROL_PLANE, client};
 use crate::pki::{Authority, names};
 use crate::release::{Component, rules};
 use crate::steps::kubernetes::{Pod, Probes, joined};
@@ -19,11 +19,8 @@ pub const STEPS: &[Step] = &[Step {
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout, shared) = (cx.node, &cx.node.layout, cx.node.shared());
-    let Client {
-        mut args,
-        kubeconfig,
-        files,
-    } = Client::write(cx, out, names::CONTROLLER_MANAGER)?;
+    let (mut args, files) = client(cx, out, names::CONTROLLER_MANAGER)?;
+    let [kubeconfig, ..] = &files;
     let ca = Authority::Cluster.to_string();
     let front_proxy_ca = layout.cert(&Authority::FrontProxy.to_string());
     write_key(cx, out, &ca, &[])?;
@@ -70,33 +67,16 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             "service-account-private-key-file",
             layout.key(names::SERVICE_ACCOUNT),
         );
-    let settings = &node.spec.controller_manager;
-    let args = args.with_extra(
-        cx,
-        "controllerManager",
-        Some(Component::ControllerManager),
-        &settings.extra_args,
-    )?;
-    Pod::new(
-        "kube-controller-manager",
-        node.images.of(Component::ControllerManager),
-        "kube-controller-manager",
-        &args,
-    )
-    .requests("100m", "100Mi")
-    .probes(Probes {
-        scheme: "HTTPS",
-        port: 10257,
-        live: "/healthz",
-        ready: None,
-    })
-    .reads(files)
-    .reads([
-        layout.key(&ca),
-        front_proxy_ca,
-        layout.key(names::SERVICE_ACCOUNT),
-    ])
-    .host_trust(node.os_family)
-    .mounts(&settings.mounts)
-    .write(cx, out, "kube-controller-manager.manifest")
+    Pod::of(cx, Component::ControllerManager, args)?
+        .requests("100m", "100Mi")
+        .probes(Probes::https(10257, false))
+        .reads(files)
+        .reads([
+            layout.key(&ca),
+            front_proxy_ca,
+            layout.key(names::SERVICE_ACCOUNT),
+        ])
+        .host_trust(node.os_family)
+        .mounts(&node.spec.controller_manager.mounts)
+        .write(cx, out, "kube-controller-manager.manifest")
 }

@@ -156,7 +156,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         "etcd",
         &node.images.etcd,
         "etcd",
-        &args.with_extra(cx, "etcd", None, &node.spec.etcd.extra_args)?,
+        &args.with_extra_for_etcd(cx)?,
     )
     .requests("100m", "100Mi")
     .probes(Probes {

@@ -11,9 +11,8 @@ use crate::platform::InitSystem;
 use crate::release::rules;
 use crate::state::BOOTSTRAP_GROUP;
 use crate::steps::gate::conditions;
-use crate::steps::kubernetes::kubeconfig;
 use crate::steps::linux::install_unit;
-use crate::steps::linux::pki::{private, write_pair};
+use crate::steps::linux::pki::{private, write_client};
 use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
@@ -60,13 +59,7 @@ pub const STEPS: &[Step] = &[
         summary: "CoreDNS and the `kube-dns` Service",
         tags: &["control-plane", "first-boot"],
         gate: Gate::when(&[STATIC, CONTROL_PLANE, COREDNS]),
-        run: |cx, out| {
-            out.file(
-                path(cx, "30-coredns.yaml"),
-                0o600,
-                documents(&coredns::objects(cx)?)?,
-            )
-        },
+        run: |cx, out| write(cx, out, "30-coredns.yaml", &coredns::objects(cx)?),
     },
     Step {
         name: "addons",
@@ -81,12 +74,9 @@ fn path(cx: &Context, name: &str) -> String {
     cx.node.layout.config_file(&format!("{OBJECTS_DIR}/{name}"))
 }
 
-fn documents(objects: &[Value]) -> Result<String> {
-    Ok(objects
-        .iter()
-        .map(to_yaml)
-        .collect::<Result<Vec<_>>>()?
-        .join("---\n"))
+fn write(cx: &Context, out: &mut Builder, name: &str, objects: &[Value]) -> Result<()> {
+    let documents = objects.iter().map(to_yaml).collect::<Result<Vec<_>>>()?;
+    out.file(path(cx, name), 0o600, documents.join("---\n"))
 }
 
 fn subject(kind: &str, name: &str) -> Value {
@@ -96,12 +86,7 @@ fn subject(kind: &str, name: &str) -> Value {
 fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout) = (cx.node, &cx.node.layout);
     let kubeconfig = layout.config_file("admin-kubeconfig.yaml");
-    write_pair(cx, out, names::ADMIN, &[])?;
-    out.file(
-        &kubeconfig,
-        0o600,
-        kubeconfig::for_leaf(node, names::ADMIN)?,
-    )?;
+    write_client(cx, out, names::ADMIN, &kubeconfig)?;
     let objects = layout.config_file(OBJECTS_DIR);
     out.directory(&objects, 0o700)?;
     out.remove(&objects, ["*"])?;
@@ -148,7 +133,7 @@ fn rbac(cx: &Context, out: &mut Builder) -> Result<()> {
             subject("Group", "system:nodes"),
         ),
     ];
-    out.file(path(cx, "10-rbac.yaml"), 0o600, documents(&objects)?)
+    write(cx, out, "10-rbac.yaml", &objects)
 }
 
 fn bootstrap_token(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -171,11 +156,7 @@ fn bootstrap_token(cx: &Context, out: &mut Builder) -> Result<()> {
             subject("Group", BOOTSTRAP_GROUP),
         ),
     ];
-    out.file(
-        path(cx, "20-bootstrap-rbac.yaml"),
-        0o600,
-        documents(&objects)?,
-    )?;
+    write(cx, out, "20-bootstrap-rbac.yaml", &objects)?;
     let secret = cx.credentials.token()?.map(|it| to_yaml(&it.api_object()));
     let path = path(cx, "21-bootstrap-token.yaml");
     out.credential(path, private(&[]), FileKind::Secret, secret.transpose()?)

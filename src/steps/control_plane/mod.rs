@@ -11,11 +11,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::gate::Condition;
-use super::kubernetes::{Args, feature_gates, kubeconfig};
-use super::linux::pki::write_pair;
+use super::kubernetes::{Args, feature_gates};
+use super::linux::pki::write_client;
 use super::when::{CONTROL_PLANE, STATIC};
 use super::{Builder, Context, Step};
-use crate::pki::Authority;
 
 pub const STEPS: &[&[Step]] = &[
     etcd::STEPS,
@@ -35,35 +34,18 @@ fn common_args(cx: &Context) -> Args {
     args
 }
 
-/// What the scheduler and the controller manager both need, as clients of the local API server.
-struct Client {
-    args: Args,
-    kubeconfig: String,
-    files: Vec<String>,
-}
-
-impl Client {
-    fn write(cx: &Context, out: &mut Builder, name: &str) -> Result<Self> {
-        let layout = &cx.node.layout;
-        let kubeconfig = layout.config_file(&format!("{name}-kubeconfig.yaml"));
-        write_pair(cx, out, name, &[])?;
-        out.file(&kubeconfig, 0o600, kubeconfig::for_leaf(cx.node, name)?)?;
-        let mut args = common_args(cx);
-        args.set("bind-address", "127.0.0.1")
-            .set("authentication-kubeconfig", &kubeconfig)
-            .set("authorization-kubeconfig", &kubeconfig);
-        let files = vec![
-            kubeconfig.clone(),
-            layout.cert(&Authority::Cluster.to_string()),
-            layout.cert(name),
-            layout.key(name),
-        ];
-        Ok(Self {
-            args,
-            kubeconfig,
-            files,
-        })
-    }
+/// What the scheduler and the controller manager both need, as clients of the local API server:
+/// their flags, and the files that they read. The kubeconfig comes first.
+fn client(cx: &Context, out: &mut Builder, name: &str) -> Result<(Args, [String; 4])> {
+    let kubeconfig = cx
+        .node
+        .layout
+        .config_file(&format!("{name}-kubeconfig.yaml"));
+    let mut args = common_args(cx);
+    args.set("bind-address", "127.0.0.1")
+        .set("authentication-kubeconfig", &kubeconfig)
+        .set("authorization-kubeconfig", &kubeconfig);
+    Ok((args, write_client(cx, out, name, &kubeconfig)?))
 }
 
 /// Binds a ClusterRole to a user or a group.

@@ -3,8 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Client, ON_CONTROL_PLANE};
-use crate::document::to_yaml;
+use super::{ON_CONTROL_PLANE, client};
 use crate::pki::names;
 use crate::release::{Component, rules};
 use crate::steps::gate::conditions;
@@ -53,56 +52,27 @@ pub const STEPS: &[Step] = &[
 
 fn policy(cx: &Context, out: &mut Builder) -> Result<()> {
     let policy = json!({"apiVersion": "v1", "kind": "Policy", "predicates": PREDICATES.map(|name| json!({"name": name}))});
-    out.file(
-        cx.node.layout.config_file(POLICY_FILE),
-        0o600,
-        to_yaml(&policy)?,
-    )
+    out.yaml(cx.node.layout.config_file(POLICY_FILE), &policy)
 }
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout) = (cx.node, &cx.node.layout);
-    let Client {
-        mut args,
-        kubeconfig,
-        files,
-    } = Client::write(cx, out, names::SCHEDULER)?;
+    let (mut args, files) = client(cx, out, names::SCHEDULER)?;
+    let [kubeconfig, ..] = &files;
     let config_file = layout.config_file(CONFIG_FILE);
     let needs_policy = node.shared().cross_zone_volumes && !cx.under(&rules::SCHEDULER_PROFILES);
     let policy_file = needs_policy.then(|| layout.config_file(POLICY_FILE));
-    out.file(
+    out.yaml(
         &config_file,
-        0o600,
-        to_yaml(&config(cx, &kubeconfig, policy_file.as_deref())?)?,
+        &config(cx, kubeconfig, policy_file.as_deref())?,
     )?;
     args.set("config", &config_file)
         .set_if(cx.under(&rules::SCHEDULER_PORT_FLAG), "port", 0);
-    let args = args.with_extra(
-        cx,
-        "scheduler",
-        Some(Component::Scheduler),
-        &node.spec.scheduler.extra_args,
-    )?;
-    let (live, ready) = if cx.under(&rules::SCHEDULER_LIVEZ) {
-        ("/livez", Some("/readyz"))
-    } else {
-        ("/healthz", None)
-    };
-    Pod::new(
-        "kube-scheduler",
-        node.images.of(Component::Scheduler),
-        "kube-scheduler",
-        &args,
-    )
-    .requests("80m", "100Mi")
-    .probes(Probes {
-        scheme: "HTTPS",
-        port: 10259,
-        live,
-        ready,
-    })
-    .reads(files.into_iter().chain([config_file]).chain(policy_file))
-    .write(cx, out, "kube-scheduler.manifest")
+    Pod::of(cx, Component::Scheduler, args)?
+        .requests("80m", "100Mi")
+        .probes(Probes::https(10259, cx.under(&rules::SCHEDULER_LIVEZ)))
+        .reads(files.into_iter().chain([config_file]).chain(policy_file))
+        .write(cx, out, "kube-scheduler.manifest")
 }
 
 /// With `--config`, the scheduler ignores its flags for the kubeconfig, profiling and the old port.

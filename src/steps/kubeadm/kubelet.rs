@@ -4,20 +4,18 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::KUBEADM;
-use crate::document::to_yaml;
 use crate::node::Node;
 use crate::platform::{InitSystem, OsFamily};
 use crate::release::Component;
 use crate::release::rules::KUBELET_DROP_INS;
 use crate::steps::base::program_path;
 use crate::steps::gate::conditions;
-use crate::steps::kubernetes::{Args, feature_gates, joined, merged};
-use crate::steps::linux::runtime;
+use crate::steps::kubernetes::{Args, feature_gates, kubelet, merged};
+use crate::steps::linux::{enable_unit, runtime};
 use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
 
 const DROP_IN_DIR: &str = "/etc/kubernetes/kubelet.conf.d";
-const UNITS: &str = "/etc/systemd/system";
 
 conditions! {
     HAS_CONFIG: "`kubelet.config`", |node| !node.spec.kubelet.config.0.is_empty();
@@ -65,36 +63,32 @@ fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
         "runtime_services": runtime::services(cx),
         "flags_file": flags_file(node),
     });
-    let unit = format!("{UNITS}/kubelet.service");
-    let text = cx.render("kubelet.kubeadm.service", values.clone())?;
-    out.file(&unit, 0o600, text)?;
-    let drop_in = cx.render("10-kubeadm.conf", values)?;
-    out.file(format!("{unit}.d/10-kubeadm.conf"), 0o600, drop_in)?;
-    out.link(
-        format!("{UNITS}/multi-user.target.wants/kubelet.service"),
-        unit,
+    let drop_in = cx.render("10-kubeadm.conf", values.clone())?;
+    out.file(
+        "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
+        0o600,
+        drop_in,
+    )?;
+    enable_unit(
+        out,
+        "kubelet.service",
+        cx.render("kubelet.kubeadm.service", values)?,
     )
 }
 
 fn flags(cx: &Context, out: &mut Builder) -> Result<()> {
-    let (node, spec) = (cx.node, cx.node.spec);
-    let labels = joined(spec.labels.iter().map(|(key, it)| format!("{key}={it}")));
-    let taints = joined(&spec.taints);
+    let node = cx.node;
     let has_drop_in = (HAS_CONFIG.holds)(node) && cx.under(&KUBELET_DROP_INS);
-    let driver = node.cgroup_driver().to_string();
     let mut args = Args::default();
     // kubeadm takes the driver from the cluster's configuration, which knows nothing of this runtime.
-    args.set("cgroup-driver", &driver)
+    args.set("cgroup-driver", node.cgroup_driver())
         .set_if(has_drop_in, "config-dir", DROP_IN_DIR)
-        .set_if(!spec.is_generic(), "node-ip", joined(&node.addresses))
-        .set_if(!labels.is_empty(), "node-labels", labels)
-        .set_if(!taints.is_empty(), "register-with-taints", taints)
+        .set_list("node-ip", &node.addresses)
+        .set_list("node-labels", kubelet::labels(node))
+        .set_list("register-with-taints", &node.spec.taints)
         .set_feature_gates(&feature_gates(node, None));
-    let extra = &spec.kubelet.extra_args;
-    let args = args.with_extra(cx, "kubelet", Some(Component::Kubelet), extra)?;
-    if args.get("cgroup-driver").is_some_and(|it| it != driver) {
-        return Err(disagrees(node, &["kubelet", "extraArgs", "cgroup-driver"]));
-    }
+    let args = args.with_extra(cx, Component::Kubelet)?;
+    kubelet::check_driver_flag(node, &args)?;
     if has_drop_in && args.get("config-dir") != Some(DROP_IN_DIR) {
         let message = "the kubelet would then not read kubelet.config; remove one of the two";
         return Err(node.fault(&["kubelet", "extraArgs", "config-dir"], message));
@@ -109,14 +103,8 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
     let config = merged(header, &node.spec.kubelet.config)?;
     let driver = json!(node.cgroup_driver());
-    if config.get("cgroupDriver").is_some_and(|it| *it != driver) {
-        return Err(disagrees(node, &["kubelet", "config", "cgroupDriver"]));
-    }
+    let agrees = config.get("cgroupDriver").is_none_or(|it| *it == driver);
+    kubelet::must_agree(node, agrees, ["config", "cgroupDriver"], "cgroupDriver")?;
     let path = format!("{DROP_IN_DIR}/10-nodebake.conf");
-    out.file(path, 0o600, to_yaml(&config)?)
-}
-
-fn disagrees(node: &Node, keys: &[&str]) -> anyhow::Error {
-    let message = "this must agree with the container runtime; remove it, and set cgroupDriver, which drives both";
-    node.fault(keys, message)
+    out.yaml(path, &config)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use crate::release::{Component, FlagStatus};
-use crate::spec::ExtraArgs;
+use crate::spec::{ExtraArgs, NodeSpec};
 use crate::steps::Context;
 use crate::values::only;
 
@@ -24,16 +24,34 @@ impl Args {
     }
 
     pub fn set_feature_gates(&mut self, gates: &BTreeMap<String, bool>) -> &mut Self {
-        let list: Vec<_> = gates
-            .iter()
-            .map(|(name, on)| format!("{name}={on}"))
-            .collect();
-        self.set_if(!list.is_empty(), "feature-gates", list.join(","))
+        self.set_list(
+            "feature-gates",
+            gates.iter().map(|(name, on)| format!("{name}={on}")),
+        )
     }
 
-    /// Lays the user's `extraArgs` over these. `section` is their key in the node's settings.
-    /// With a `component`, each flag is checked against the node's release.
-    pub fn with_extra(
+    /// With commas between the items. With no items, the flag is left out.
+    pub fn set_list(
+        &mut self,
+        name: &str,
+        items: impl IntoIterator<Item = impl ToString>,
+    ) -> &mut Self {
+        let list = super::joined(items);
+        self.set_if(!list.is_empty(), name, list)
+    }
+
+    /// Lays the user's `extraArgs` for the component over these, each checked against the release.
+    pub fn with_extra(self, cx: &Context, component: Component) -> Result<Self> {
+        let (section, extra) = section(cx.node.spec, component);
+        self.with(cx, section, Some(component), extra)
+    }
+
+    /// etcd's flags are not known by release, and so are not checked.
+    pub fn with_extra_for_etcd(self, cx: &Context) -> Result<Self> {
+        self.with(cx, "etcd", None, &cx.node.spec.etcd.extra_args)
+    }
+
+    fn with(
         mut self,
         cx: &Context,
         section: &str,
@@ -83,5 +101,16 @@ impl Args {
             .iter()
             .flat_map(|(name, values)| values.iter().map(move |value| format!("--{name}={value}")))
             .collect()
+    }
+}
+
+/// A component's key in a node's settings, and the `extraArgs` there.
+pub fn section(node: &NodeSpec, component: Component) -> (&'static str, &ExtraArgs) {
+    match component {
+        Component::Kubelet => ("kubelet", &node.kubelet.extra_args),
+        Component::KubeProxy => ("kubeProxy", &node.kube_proxy.extra_args),
+        Component::ApiServer => ("apiServer", &node.api_server.extra_args),
+        Component::Scheduler => ("scheduler", &node.scheduler.extra_args),
+        Component::ControllerManager => ("controllerManager", &node.controller_manager.extra_args),
     }
 }

@@ -19,25 +19,23 @@ pub fn merged(ours: Value, theirs: &Config) -> Result<Value> {
 
 /// The cluster's feature gates, over any that nodebake itself needs for one component.
 pub fn feature_gates<'a>(
-    node: &Node,
+    node: &'a Node,
     needed: impl IntoIterator<Item = (&'a str, bool)>,
 ) -> BTreeMap<String, bool> {
-    let needed = needed.into_iter().map(|(name, on)| (name.to_owned(), on));
-    needed
-        .chain(
-            node.shared()
-                .feature_gates
-                .iter()
-                .map(|(name, on)| (name.to_string(), *on)),
-        )
-        .collect()
+    let stated = node
+        .shared()
+        .feature_gates
+        .iter()
+        .map(|(name, on)| (&**name, *on));
+    let all = needed.into_iter().chain(stated);
+    all.map(|(name, on)| (name.to_owned(), on)).collect()
 }
 
 /// With commas between, as flags take lists.
 pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items
-        .into_iter()
-        .map(|item| item.to_string())
-        .collect::<Vec<_>>()
-        .join(",")
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(",")
+}
+
+pub fn any_address(is_ipv6: bool) -> &'static str {
+    if is_ipv6 { "::" } else { "0.0.0.0" }
 }

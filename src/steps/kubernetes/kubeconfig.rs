@@ -7,26 +7,23 @@ use serde_json::{Value, json};
 
 use crate::document::to_yaml;
 use crate::node::Node;
-use crate::pki::Authority;
 use crate::plan::FileKind;
 use crate::steps::Context;
 use crate::values::Endpoint;
 
 /// Names the files of a client certificate and its key, and so holds no secret.
-pub fn with_files(node: &Node, user: &str, cert: &str, key: &str) -> Result<String> {
-    let ca = node.layout.cert(&Authority::Cluster.to_string());
-    let cluster = json!({"server": node.api_endpoint()?.url(), "certificate-authority": ca});
-    document(
-        &node.shared().name,
-        cluster,
+pub fn with_files(node: &Node, ca: &str, user: &str, cert: &str, key: &str) -> Result<String> {
+    on_node(
+        node,
+        ca,
         user,
         json!({"client-certificate": cert, "client-key": key}),
     )
 }
 
-/// For the leaf called `name` in the node's certificate directory.
-pub fn for_leaf(node: &Node, name: &str) -> Result<String> {
-    with_files(node, name, &node.layout.cert(name), &node.layout.key(name))
+fn on_node(node: &Node, ca_file: &str, user_name: &str, user: Value) -> Result<String> {
+    let cluster = json!({"server": node.api_endpoint()?.url(), "certificate-authority": ca_file});
+    document(&node.shared().name, cluster, user_name, user)
 }
 
 /// For TLS bootstrap, with the token itself unless the node reads it from a file.
@@ -36,8 +33,6 @@ pub fn for_bootstrap(
     ca_file: &str,
     token_file: Option<&str>,
 ) -> Result<(FileKind, Option<String>)> {
-    let cluster =
-        json!({"server": cx.node.api_endpoint()?.url(), "certificate-authority": ca_file});
     let (kind, user) = match token_file {
         Some(file) => (FileKind::Configuration, Some(json!({"tokenFile": file}))),
         None => {
@@ -48,8 +43,7 @@ pub fn for_bootstrap(
             )
         }
     };
-    let text =
-        user.map(|user| document(&cx.node.shared().name, cluster, "kubelet-bootstrap", user));
+    let text = user.map(|user| on_node(cx.node, ca_file, "kubelet-bootstrap", user));
     Ok((kind, text.transpose()?))
 }
 
@@ -68,12 +62,7 @@ pub fn embedding(
     document(cluster_name, cluster, user, pair)
 }
 
-pub fn document(
-    cluster_name: &str,
-    cluster: Value,
-    user_name: &str,
-    user: Value,
-) -> Result<String> {
+fn document(cluster_name: &str, cluster: Value, user_name: &str, user: Value) -> Result<String> {
     let context = format!("{user_name}@{cluster_name}");
     to_yaml(&json!({
         "apiVersion": "v1",

@@ -1,8 +1,10 @@
 //! The kubelet's flags and configuration, as far as they are the same on every OS.
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Args, feature_gates, joined};
+use crate::node::Node;
 use crate::release::rules;
 use crate::spec::{KubeletServing, Role};
 use crate::steps::Context;
@@ -25,18 +27,12 @@ pub fn uses_dockershim(cx: &Context) -> bool {
 pub fn args(cx: &Context, endpoint: &str) -> Args {
     let node = cx.node;
     let remote = !uses_dockershim(cx);
-    let labels = joined(
-        node.spec
-            .labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value}")),
-    );
     let taints = joined(taints(cx));
     let mut args = Args::default();
     args.set("v", 2)
         .set_if(!node.spec.is_generic(), "hostname-override", node.name)
-        .set_if(!node.spec.is_generic(), "node-ip", joined(&node.addresses))
-        .set_if(!labels.is_empty(), "node-labels", labels)
+        .set_list("node-ip", &node.addresses)
+        .set_list("node-labels", labels(node))
         .set_if(
             !taints.is_empty() && !cx.under(&rules::TAINTS_IN_CONFIG),
             "register-with-taints",
@@ -59,6 +55,33 @@ pub fn args(cx: &Context, endpoint: &str) -> Args {
             endpoint,
         );
     args
+}
+
+pub fn labels(node: &Node) -> impl Iterator<Item = String> {
+    (node.spec.labels.iter()).map(|(key, value)| format!("{key}={value}"))
+}
+
+pub fn check_pause_flag(node: &Node, args: &Args) -> Result<()> {
+    let flag = "pod-infra-container-image";
+    let agrees = args.get(flag).is_none_or(|it| it == node.images.pause);
+    must_agree(node, agrees, ["extraArgs", flag], "kubernetes.images.pause")
+}
+
+pub fn check_driver_flag(node: &Node, args: &Args) -> Result<()> {
+    let (flag, driver) = ("cgroup-driver", node.cgroup_driver().to_string());
+    let agrees = args.get(flag).is_none_or(|it| it == driver);
+    must_agree(node, agrees, ["extraArgs", flag], "cgroupDriver")
+}
+
+/// Refuses the kubelet's override at `keys`, if it sets the kubelet apart from its runtime.
+pub fn must_agree(node: &Node, agrees: bool, keys: [&str; 2], setting: &str) -> Result<()> {
+    if agrees {
+        return Ok(());
+    }
+    let message = format!(
+        "this must agree with the container runtime; remove it, and set {setting}, which drives both"
+    );
+    Err(node.fault(&["kubelet", keys[0], keys[1]], message))
 }
 
 /// A null in the result stands for a key to leave out, which `merged` does.

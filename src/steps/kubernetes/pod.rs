@@ -5,16 +5,15 @@ use serde_json::{Value, json};
 
 use super::{Args, merged};
 use crate::digest::Hasher;
-use crate::document::to_yaml;
 use crate::oci::normalize;
 use crate::platform::OsFamily;
-use crate::release::rules;
+use crate::release::{Component, rules};
 use crate::spec::{Config, Mount};
 use crate::steps::{Builder, Context};
 
 /// One container on the host's network, in kube-system. It sees host paths under their own names.
 pub struct Pod {
-    name: &'static str,
+    name: String,
     image: String,
     command: Vec<String>,
     requests: Value,
@@ -39,12 +38,12 @@ pub struct Probes {
 }
 
 impl Pod {
-    pub fn new(name: &'static str, image: impl Into<String>, program: &str, args: &Args) -> Self {
+    pub fn new(name: &str, image: impl Into<String>, program: &str, args: &Args) -> Self {
         // The kubelet would expand `$(NAME)`, and reads `$$` as one dollar sign.
         let words = args.words().into_iter().map(|word| word.replace('$', "$$"));
         let command = std::iter::once(program.to_owned()).chain(words).collect();
         Self {
-            name,
+            name: name.into(),
             image: image.into(),
             command,
             requests: json!({}),
@@ -52,6 +51,17 @@ impl Pod {
             probes: None,
             privileged: false,
         }
+    }
+
+    /// With the user's `extraArgs` laid over `args`.
+    pub fn of(cx: &Context, component: Component, args: Args) -> Result<Self> {
+        let (name, image) = (component.to_string(), cx.node.images.of(component));
+        Ok(Self::new(
+            &name,
+            image,
+            &name,
+            &args.with_extra(cx, component)?,
+        ))
     }
 
     pub fn requests(self, cpu: &str, memory: &str) -> Self {
@@ -99,12 +109,8 @@ impl Pod {
 
     pub fn mounts(self, mounts: &[Mount]) -> Self {
         mounts.iter().fold(self, |pod, Mount { path, writable }| {
-            pod.volume(
-                path,
-                path,
-                if *writable { "DirectoryOrCreate" } else { "" },
-                *writable,
-            )
+            let kind = if *writable { "DirectoryOrCreate" } else { "" };
+            pod.volume(path, path, kind, *writable)
         })
     }
 
@@ -168,11 +174,8 @@ impl Pod {
             },
         });
         out.outline.images.insert(normalize(&self.image));
-        out.file(
-            format!("{}/{file_name}", cx.node.layout.manifests),
-            0o600,
-            to_yaml(&without_nulls(pod)?)?,
-        )
+        let path = format!("{}/{file_name}", cx.node.layout.manifests);
+        out.yaml(path, &without_nulls(pod)?)
     }
 
     /// Changes with any file that the pod reads, so an overlay on a running node restarts the pod.
@@ -190,6 +193,16 @@ impl Pod {
 }
 
 impl Probes {
+    /// Before it had `/livez` and `/readyz`, a component had only `/healthz`.
+    pub fn https(port: u16, has_livez: bool) -> Self {
+        Self {
+            scheme: "HTTPS",
+            port,
+            live: if has_livez { "/livez" } else { "/healthz" },
+            ready: has_livez.then_some("/readyz"),
+        }
+    }
+
     fn fields(&self, cx: &Context) -> Value {
         let probe = |path: &str, period: u32, failures: u32| {
             json!({

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::pki::{private, write_pair};
 use super::runtime;
-use crate::document::{merge_patch, to_yaml};
-use crate::pki::{self, Authority, names};
+use crate::document::merge_patch;
+use crate::pki::{self, names};
 use crate::plan::FileKind;
 use crate::platform::InitSystem;
 use crate::release::{Component, rules};
@@ -92,28 +92,9 @@ fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
         )
         .set_if(dockershim, "cni-bin-dir", &layout.cni_bin)
         .set_if(dockershim, "cni-conf-dir", &layout.cni_config);
-    let mut args = args.with_extra(
-        cx,
-        "kubelet",
-        Some(Component::Kubelet),
-        &node.spec.kubelet.extra_args,
-    )?;
-    for (flag, ours, setting) in [
-        (
-            "cgroup-driver",
-            node.cgroup_driver().to_string(),
-            "cgroupDriver",
-        ),
-        (
-            "pod-infra-container-image",
-            node.images.pause.clone(),
-            "kubernetes.images.pause",
-        ),
-    ] {
-        if args.get(flag).is_some_and(|theirs| theirs != ours) {
-            return Err(disagrees(cx, &["kubelet", "extraArgs", flag], setting));
-        }
-    }
+    let mut args = args.with_extra(cx, Component::Kubelet)?;
+    kubelet::check_driver_flag(node, &args)?;
+    kubelet::check_pause_flag(node, &args)?;
     let values = json!({
         "log_level": args.take("v"),
         "hostname": args.take("hostname-override"),
@@ -128,10 +109,6 @@ fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
     )
 }
 
-fn disagrees(cx: &Context, keys: &[&str], setting: &str) -> anyhow::Error {
-    cx.node.fault(keys, format!("this must agree with the container runtime; remove it, and set {setting}, which drives both"))
-}
-
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout) = (cx.node, &cx.node.layout);
     let serves = node.has_serving_certificate();
@@ -144,11 +121,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     };
     let may_have_cgroup_v1 =
         node.init_system == InitSystem::Sysvinit && cx.under(&rules::CGROUP_V1_OPT_IN);
-    let mut ours = kubelet::config(
-        cx,
-        runtime::endpoint(node),
-        &layout.cert(&Authority::Cluster.to_string()),
-    );
+    let mut ours = kubelet::config(cx, runtime::endpoint(node), &layout.ca());
     merge_patch(
         &mut ours,
         &json!({
@@ -162,13 +135,8 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         }),
     );
     let config = merged(ours, &node.spec.kubelet.config)?;
-    if config.get("cgroupDriver") != Some(&driver) {
-        return Err(disagrees(
-            cx,
-            &["kubelet", "config", "cgroupDriver"],
-            "cgroupDriver",
-        ));
-    }
+    let agrees = config.get("cgroupDriver") == Some(&driver);
+    kubelet::must_agree(node, agrees, ["config", "cgroupDriver"], "cgroupDriver")?;
     if node.spec.joins_by_token()
         && node.has_local_balancer()
         && config.get("rotateCertificates") != Some(&Value::Bool(true))
@@ -176,14 +144,20 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         let message = "without it the kubelet waits for the API before it starts the balancer that leads there; leave it true, or set cluster.endpoint";
         return Err(node.fault(&["kubelet", "config", "rotateCertificates"], message));
     }
-    out.file(layout.config_file(CONFIG_FILE), 0o600, to_yaml(&config)?)
+    out.yaml(layout.config_file(CONFIG_FILE), &config)
 }
 
 fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout) = (cx.node, &cx.node.layout);
     let (leaf, readers) = (pki::kubelet_client(node), &node.spec.kubelet.readers);
     write_pair(cx, out, &leaf, readers)?;
-    let text = kubeconfig::with_files(node, "kubelet", &layout.cert(&leaf), &layout.key(&leaf))?;
+    let text = kubeconfig::with_files(
+        node,
+        &layout.ca(),
+        "kubelet",
+        &layout.cert(&leaf),
+        &layout.key(&leaf),
+    )?;
     out.credential(
         layout.config_file(KUBECONFIG),
         private(readers),
@@ -195,11 +169,7 @@ fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
 fn bootstrap_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout) = (cx.node, &cx.node.layout);
     let token_file = node.spec.token_file.as_deref();
-    let (kind, text) = kubeconfig::for_bootstrap(
-        cx,
-        &layout.cert(&Authority::Cluster.to_string()),
-        token_file,
-    )?;
+    let (kind, text) = kubeconfig::for_bootstrap(cx, &layout.ca(), token_file)?;
     // The kubelet writes this one itself, and would keep to another node's that the base held.
     out.remove(&layout.config, [KUBECONFIG])?;
     let access = private(&node.spec.kubelet.readers);

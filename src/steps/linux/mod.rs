@@ -14,7 +14,7 @@ pub(super) mod runtime;
 mod system;
 mod unit;
 
-pub(super) use unit::install_unit;
+pub(super) use unit::{enable_unit, install_unit};
 
 use super::Step;
 use crate::templates::{Embedded, embed};

@@ -13,6 +13,9 @@ use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
 
+const NM_PROFILE: &str = "/etc/NetworkManager/system-connections/nodebake.nmconnection";
+const SCRIPTS: &str = "/etc/sysconfig/network-scripts";
+
 conditions! {
     HAS_NETWORK: "`network` set", |node| node.spec.network.is_some();
 }
@@ -48,48 +51,33 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
         .collect();
     let values =
         json!({"interface": interface, "families": families, "nameservers": network.nameservers});
-    match manager(node, network) {
-        NetworkManager::Networkd => {
-            // The first matching file wins, and netplan's and cloud-init's start with 10.
-            out.file(
-                "/etc/systemd/network/05-nodebake.network",
-                0o644,
-                cx.render("nodebake.network", values)?,
-            )?;
-            out.link(
-                "/etc/systemd/system/multi-user.target.wants/systemd-networkd.service",
-                "/lib/systemd/system/systemd-networkd.service",
-            )?;
-        }
-        NetworkManager::Nm => {
-            let profile = cx.render("nodebake.nmconnection", values)?;
-            out.file(
-                "/etc/NetworkManager/system-connections/nodebake.nmconnection",
-                0o600,
-                profile,
-            )?;
-        }
-        NetworkManager::Ifupdown => out.file(
-            "/etc/network/interfaces",
+    let manager = manager(node, network);
+    let (path, mode, template) = match manager {
+        // The first matching file wins, and netplan's and cloud-init's start with 10.
+        NetworkManager::Networkd => (
+            "/etc/systemd/network/05-nodebake.network",
             0o644,
-            cx.render("interfaces", values)?,
-        )?,
+            "nodebake.network",
+        ),
+        NetworkManager::Nm => (NM_PROFILE, 0o600, "nodebake.nmconnection"),
+        NetworkManager::Ifupdown => ("/etc/network/interfaces", 0o644, "interfaces"),
         NetworkManager::NetworkScripts => {
-            let scripts = "/etc/sysconfig/network-scripts";
-            out.file(
-                format!("{scripts}/ifcfg-{interface}"),
-                0o644,
-                cx.render("ifcfg", values)?,
-            )?;
-            for (file, ipv6) in [("route", false), ("route6", true)] {
-                if let Some(subnet) = service_route(node, network, ipv6) {
-                    out.file(
-                        format!("{scripts}/{file}-{interface}"),
-                        0o644,
-                        format!("{subnet} dev {interface}\n"),
-                    )?;
-                }
-            }
+            (&*format!("{SCRIPTS}/ifcfg-{interface}"), 0o644, "ifcfg")
+        }
+    };
+    out.file(path, mode, cx.render(template, values)?)?;
+    if manager == NetworkManager::Networkd {
+        out.link(
+            "/etc/systemd/system/multi-user.target.wants/systemd-networkd.service",
+            "/lib/systemd/system/systemd-networkd.service",
+        )?;
+    }
+    for (file, ipv6) in [("route", false), ("route6", true)] {
+        if let (NetworkManager::NetworkScripts, Some(subnet)) =
+            (manager, service_route(node, network, ipv6))
+        {
+            let route = format!("{subnet} dev {interface}\n");
+            out.file(format!("{SCRIPTS}/{file}-{interface}"), 0o644, route)?;
         }
     }
     out.file(

@@ -63,6 +63,25 @@ pub fn write_pair(cx: &Context, out: &mut Builder, name: &str, readers: &[Name])
     write_key(cx, out, name, readers)
 }
 
+/// A client's certificate and key, and at `path` the kubeconfig that names them. Returns the
+/// paths of all that the client reads.
+pub fn write_client(
+    cx: &Context,
+    out: &mut Builder,
+    name: &str,
+    path: &str,
+) -> Result<[String; 4]> {
+    let layout = &cx.node.layout;
+    let (ca, cert, key) = (layout.ca(), layout.cert(name), layout.key(name));
+    write_pair(cx, out, name, &[])?;
+    out.file(
+        path,
+        0o600,
+        kubeconfig::with_files(cx.node, &ca, name, &cert, &key)?,
+    )?;
+    Ok([path.to_owned(), ca, cert, key])
+}
+
 /// For root and the `readers` alone.
 pub fn private(readers: &[Name]) -> Access {
     Access {

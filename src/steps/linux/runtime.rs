@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::node::Node;
 use crate::release::rules;
-use crate::spec::Runtime;
+use crate::spec::{Config, Runtime};
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::merged;
 use crate::steps::when::{LINUX, SYSTEMD};
@@ -71,26 +71,26 @@ pub fn check_installed(cx: &Context, program: &str) {
     }
 }
 
-/// Refuses an override at `keys` of a runtime's `config` that would set it apart from the kubelet.
-pub fn require_same(
+/// nodebake's settings with the user's `section.config` merged in. Each of `fixed` has the keys of
+/// a value that must agree with the kubelet, and the setting that drives both.
+fn merged_config(
     node: &Node,
     section: &str,
-    keys: &[&str],
-    ours: &Value,
-    merged: &Value,
-    setting: &str,
-) -> Result<()> {
-    let at = |config| {
-        keys.iter()
-            .try_fold(config, |value: &Value, key| value.get(key))
-    };
-    if at(ours) != at(merged) {
-        let message = format!(
-            "this must agree with the kubelet; remove it, and set {setting}, which drives both"
-        );
-        return Err(node.fault(&[&[section, "config"], keys].concat(), message));
+    ours: Value,
+    theirs: &Config,
+    fixed: &[(&[&str], &str)],
+) -> Result<Value> {
+    let config = merged(ours.clone(), theirs)?;
+    for (keys, setting) in fixed {
+        let pointer = format!("/{}", keys.join("/"));
+        if ours.pointer(&pointer) != config.pointer(&pointer) {
+            let message = format!(
+                "this must agree with the kubelet; remove it, and set {setting}, which drives both"
+            );
+            return Err(node.fault(&[&[section, "config"], *keys].concat(), message));
+        }
     }
-    Ok(())
+    Ok(config)
 }
 
 pub fn to_toml(node: &Node, section: &str, config: &Value) -> Result<String> {
@@ -110,28 +110,14 @@ fn crio(cx: &Context, out: &mut Builder) -> Result<()> {
         "image": {"pause_image": node.images.pause},
         "network": {"network_dir": node.layout.cni_config, "plugin_dirs": [node.layout.cni_bin]},
     }});
-    let config = merged(ours.clone(), &node.spec.crio.config)?;
-    require_same(
-        node,
-        "crio",
-        &["crio", "runtime", "cgroup_manager"],
-        &ours,
-        &config,
-        "cgroupDriver",
-    )?;
-    require_same(
-        node,
-        "crio",
-        &["crio", "image", "pause_image"],
-        &ours,
-        &config,
+    let driver = (&["crio", "runtime", "cgroup_manager"][..], "cgroupDriver");
+    let pause = (
+        &["crio", "image", "pause_image"][..],
         "kubernetes.images.pause",
-    )?;
-    out.file(
-        "/etc/crio/crio.conf.d/90-nodebake.conf",
-        0o644,
-        to_toml(node, "crio", &config)?,
-    )
+    );
+    let config = merged_config(node, "crio", ours, &node.spec.crio.config, &[driver, pause])?;
+    let text = to_toml(node, "crio", &config)?;
+    out.file("/etc/crio/crio.conf.d/90-nodebake.conf", 0o644, text)
 }
 
 fn docker(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -142,15 +128,8 @@ fn docker(cx: &Context, out: &mut Builder) -> Result<()> {
         "log-driver": "json-file",
         "log-opts": {"max-size": "10m", "max-file": "5"},
     });
-    let config = merged(ours.clone(), &node.spec.docker.config)?;
-    require_same(
-        node,
-        "docker",
-        &["exec-opts"],
-        &ours,
-        &config,
-        "cgroupDriver",
-    )?;
+    let driver = (&["exec-opts"][..], "cgroupDriver");
+    let config = merged_config(node, "docker", ours, &node.spec.docker.config, &[driver])?;
     out.file("/etc/docker/daemon.json", 0o644, format!("{config:#}\n"))
 }
 

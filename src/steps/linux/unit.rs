@@ -7,16 +7,18 @@ use crate::steps::{Builder, Context};
 
 /// Writes the unit from the template of its name, and enables it.
 pub fn install_unit(cx: &Context, out: &mut Builder, unit: &str, values: Value) -> Result<()> {
-    let path = format!("/etc/systemd/system/{unit}");
+    enable_unit(out, unit, cx.render(unit, values)?)
+}
+
+pub fn enable_unit(out: &mut Builder, unit: &str, text: String) -> Result<()> {
+    const UNITS: &str = "/etc/systemd/system";
     // The CIS benchmark wants the kubelet's unit private.
     let mode = if unit == "kubelet.service" {
         0o600
     } else {
         0o644
     };
-    out.service(unit, &path, mode, cx.render(unit, values)?)?;
-    out.link(
-        format!("/etc/systemd/system/multi-user.target.wants/{unit}"),
-        path,
-    )
+    let path = format!("{UNITS}/{unit}");
+    out.service(unit, &path, mode, text)?;
+    out.link(format!("{UNITS}/multi-user.target.wants/{unit}"), path)
 }

@@ -6,9 +6,8 @@ use serde_json::json;
 use super::WINDOWS;
 use super::layout::{BIN, CA, KUBELET_PKI, PRIVATE, own_directories, portable};
 use super::service::{self, Program};
-use crate::document::to_yaml;
 use crate::release::{Component, rules};
-use crate::steps::kubernetes::{Args, feature_gates, joined, kubeconfig, merged};
+use crate::steps::kubernetes::{kube_proxy, kubeconfig};
 use crate::steps::when::{KUBE_PROXY, STATIC};
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
@@ -42,45 +41,28 @@ pub const STEPS: &[Step] = &[
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    let gates = feature_gates(node, []);
     let says_service = service::is_native(cx) && cx.under(&rules::WINDOWS_PROXY_SERVICE_FIELD);
-    let ours = json!({
-        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
-        "kind": "KubeProxyConfiguration",
+    let own = json!({
         "bindAddress": node.addresses.first(),
-        "clientConnection": {"kubeconfig": portable(cx, KUBECONFIG)},
-        "clusterCIDR": joined(node.shared().pod_subnet.iter()),
-        "featureGates": (!gates.is_empty()).then_some(gates),
         "mode": "kernelspace",
         "windowsRunAsService": says_service.then_some(true),
     });
-    let config = merged(ours, &node.spec.kube_proxy.config)?;
-    out.file(CONFIG_FILE, 0o600, to_yaml(&config)?)?;
+    let config = kube_proxy::config(node, &portable(cx, KUBECONFIG), None, own)?;
+    out.yaml(CONFIG_FILE, &config)?;
 
     let pair = portable(cx, &format!("{KUBELET_PKI}/kubelet-client-current.pem"));
-    let text = kubeconfig::document(
-        &node.shared().name,
-        json!({"server": node.api_endpoint()?.url(), "certificate-authority": portable(cx, CA)}),
-        "kubelet",
-        json!({"client-certificate": pair, "client-key": pair}),
-    )?;
+    let text = kubeconfig::with_files(node, &portable(cx, CA), "kubelet", &pair, &pair)?;
     out.file(KUBECONFIG, 0o600, text)
 }
 
 fn service(cx: &Context, out: &mut Builder) -> Result<()> {
-    let node = cx.node;
     own_directories(out, &[("/var/log/kube-proxy", PRIVATE)])?;
     let program = Program {
         component: Component::KubeProxy,
         name: "kube-proxy",
-        section: "kubeProxy",
-        extra_args: &node.spec.kube_proxy.extra_args,
         depends_on: "kubelet",
         start_script: "StartKubeProxy.ps1",
     };
-    let mut args = Args::default();
-    args.set("config", portable(cx, CONFIG_FILE))
-        .set("v", 2)
-        .set_if(!node.spec.is_generic(), "hostname-override", node.name);
+    let args = kube_proxy::args(cx.node, &portable(cx, CONFIG_FILE));
     program.install(cx, out, &program.args(cx, args)?).map(drop)
 }

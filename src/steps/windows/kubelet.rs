@@ -9,12 +9,12 @@ use super::layout::{
 };
 use super::service::{self, LOG_RUNNER, NSSM, Program};
 use super::{WINDOWS, add, runtime, script};
-use crate::document::{merge_patch, to_yaml};
+use crate::document::merge_patch;
 use crate::pki::Authority;
 use crate::plan::windows::Action;
 use crate::plan::{Access, FileKind};
 use crate::release::Component;
-use crate::steps::kubernetes::{Args, feature_gates, joined, kubeconfig, kubelet, merged};
+use crate::steps::kubernetes::{Args, feature_gates, kubeconfig, kubelet, merged};
 use crate::steps::when::STATIC;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
@@ -117,9 +117,8 @@ fn args(cx: &Context) -> Args {
         .set_if(dockershim, "cni-bin-dir", portable(cx, CNI_BIN))
         .set_if(dockershim, "cni-conf-dir", portable(cx, CNI_CONFIG));
     if !node.cluster.is_static() {
-        let taints = joined(&node.spec.taints);
         args.set_if(!dockershim, "container-runtime-endpoint", endpoint)
-            .set_if(!taints.is_empty(), "register-with-taints", taints)
+            .set_list("register-with-taints", &node.spec.taints)
             .set_feature_gates(&feature_gates(node, []));
     }
     args
@@ -130,20 +129,11 @@ fn service(cx: &Context, out: &mut Builder) -> Result<()> {
     let program = Program {
         component: Component::Kubelet,
         name: "kubelet",
-        section: "kubelet",
-        extra_args: &node.spec.kubelet.extra_args,
         depends_on: runtime::service(cx),
         start_script: "StartKubelet.ps1",
     };
     let args = program.args(cx, args(cx))?;
-    let pause_flag = "pod-infra-container-image";
-    if args
-        .get(pause_flag)
-        .is_some_and(|it| it != node.images.pause)
-    {
-        let message = "this must agree with the container runtime; remove it, and set kubernetes.images.pause, which drives both";
-        return Err(node.fault(&["kubelet", "extraArgs", pause_flag], message));
-    }
+    kubelet::check_pause_flag(node, &args)?;
     if !node.cluster.is_static() && !node.spec.kubelet.config.0.is_empty() {
         cx.warn(format!(
             "{}: kubeadm writes the configuration of a Windows kubelet, so this is not used; give kubelet.extraArgs",
@@ -172,7 +162,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         &json!({"staticPodPath": portable(cx, MANIFESTS)}),
     );
     let config = merged(ours, &cx.node.spec.kubelet.config)?;
-    out.file(CONFIG_FILE, 0o600, to_yaml(&config)?)
+    out.yaml(CONFIG_FILE, &config)
 }
 
 fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {

@@ -7,20 +7,17 @@ use super::layout::{BIN, KUBEADM_FLAGS, OPEN, POWERSHELL_DIR, native, portable};
 use super::{add, script};
 use crate::plan::windows::{Action, MAX_REGISTRY_TEXT, Service, Value, command_line, variable_in};
 use crate::release::{Component, rules};
-use crate::spec::{ExtraArgs, ServiceManager};
-use crate::steps::kubernetes::Args;
+use crate::spec::ServiceManager;
+use crate::steps::kubernetes::{Args, section};
 use crate::steps::{Builder, Context};
 
 pub const NSSM: &str = "nssm.exe";
 pub const LOG_RUNNER: &str = "kube-log-runner.exe";
 
-pub struct Program<'a> {
+pub struct Program {
     pub component: Component,
     /// The service's name, which is that of the program and of its directory of logs too.
     pub name: &'static str,
-    /// Its key in the node's settings.
-    pub section: &'static str,
-    pub extra_args: &'a ExtraArgs,
     pub depends_on: &'static str,
     /// The name of the script through which nssm starts it.
     pub start_script: &'static str,
@@ -34,14 +31,14 @@ pub fn uses_log_runner(cx: &Context) -> bool {
     is_native(cx) && cx.under(&rules::WINDOWS_LOG_RUNNER)
 }
 
-impl Program<'_> {
+impl Program {
     /// Adds to `args` what the service manager needs, and then the user's own.
     pub fn args(&self, cx: &Context, mut args: Args) -> Result<Args> {
         let logs_itself = is_native(cx) && !uses_log_runner(cx);
         args.set_if(is_native(cx), "windows-service", true)
             .set_if(logs_itself, "log-file", portable(cx, &self.log("log")))
             .set_if(logs_itself, "logtostderr", false);
-        args.with_extra(cx, self.section, Some(self.component), self.extra_args)
+        args.with_extra(cx, self.component)
     }
 
     pub fn install(&self, cx: &Context, out: &mut Builder, args: &Args) -> Result<Service> {
@@ -76,12 +73,12 @@ impl Program<'_> {
     }
 
     fn check(&self, cx: &Context, line: &str) -> Result<()> {
-        let fault = |message| Err(cx.node.fault(&[self.section, "extraArgs"], message));
+        let (section, _) = section(cx.node.spec, self.component);
+        let fault = |message| Err(cx.node.fault(&[section, "extraArgs"], message));
         let length = line.encode_utf16().count();
         if length > MAX_REGISTRY_TEXT {
             return fault(format!(
-                "the command line has {length} characters, and the limit is {MAX_REGISTRY_TEXT}; move settings to {}.config",
-                self.section
+                "the command line has {length} characters, and the limit is {MAX_REGISTRY_TEXT}; move settings to {section}.config"
             ));
         }
         match variable_in(line).filter(|_| is_native(cx)) {
