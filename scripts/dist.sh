@@ -36,7 +36,7 @@ lay_out() {
     completions bash bash-completion/completions/nodebake
     completions fish fish/vendor_completions.d/nodebake.fish
     completions zsh zsh/site-functions/_nodebake
-    install -D -m 0644 -t "$doc" LICENSE README.md
+    install -D -m 0644 -t "$doc" LICENSE README.md CHANGELOG.md
     # Only tracked files, as an example that was tried in the checkout has private keys beside it.
     git ls-files -z docs examples packer | xargs -0 cp --parents --preserve=mode -t "$doc"
     chmod -R u=rwX,go=rX "$doc"

@@ -18,8 +18,9 @@ const PROGRAM_DIRS: [&str; 6] = [
     "/bin",
     "/sbin",
 ];
-const UNIT_DIRS: [&str; 3] = [
+pub const UNIT_DIRS: [&str; 4] = [
     "/etc/systemd/system",
+    "/usr/local/lib/systemd/system",
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 ];

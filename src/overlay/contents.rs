@@ -4,17 +4,11 @@ use anyhow::Result;
 
 use crate::plan::{Access, Account, Action, Content, Entry, FileKind, ImagePath, Plan};
 use crate::report::Reporter;
+use crate::rootfs::sysusers_file;
 
 /// The Plan as nothing but directories, files and links, each after its parents. Accounts become
 /// `sysusers.d` files, and readers that are such accounts become numbers.
 pub fn of(plan: &Plan) -> Result<Plan> {
-    let uid = |name: &str| match name {
-        "root" => Some(0),
-        _ => plan.actions().find_map(|action| match action {
-            Action::Account(account) if account.name == name => Some(account.uid),
-            _ => None,
-        }),
-    };
     let mut overlay = Plan::new(plan.os);
     for entry in plan.entries.iter().filter(|it| it.action.fits_overlay()) {
         let mut action = match &entry.action {
@@ -23,7 +17,7 @@ pub fn of(plan: &Plan) -> Result<Plan> {
         };
         if let Action::Directory { access, .. } | Action::File { access, .. } = &mut action {
             for reader in &mut access.readers {
-                if let Some(uid) = uid(reader) {
+                if let Some(uid) = plan.uid(reader) {
                     *reader = uid.to_string();
                 }
             }
@@ -73,7 +67,7 @@ fn sysusers(account: &Account) -> Result<Action> {
     let [home, shell] = [&account.home, &account.shell].map(|path| quoted(path));
     let lines = format!("g {name} {gid}\nu {name} {uid}:{gid} - {home} {shell}\n");
     Ok(Action::File {
-        path: ImagePath::new(format!("/usr/lib/sysusers.d/nodebake-{name}.conf"))?,
+        path: ImagePath::new(sysusers_file(account))?,
         access: Access::root(0o644),
         content: Content::Bytes(lines.into()),
         kind: FileKind::Configuration,

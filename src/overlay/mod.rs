@@ -25,7 +25,7 @@ const FIXED_TIME: u64 = 315_532_800;
 const BUFFER: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Archive {
+enum Packing {
     Tar,
     TarGz,
     Zip,
@@ -53,7 +53,7 @@ pub fn draft(plan: &Plan, output: &Path, drafts: &Drafts, report: &dyn Reporter)
 }
 
 /// `None` for a directory.
-fn archive(output: &Path) -> Result<Option<Archive>> {
+fn archive(output: &Path) -> Result<Option<Packing>> {
     let name = output.file_name().unwrap_or_default();
     let name = name.to_string_lossy().to_lowercase();
     let shown = output.display();
@@ -61,10 +61,10 @@ fn archive(output: &Path) -> Result<Option<Archive>> {
         refuse!("an overlay cannot go to standard output; name a directory or an archive");
     }
     Ok(match name.rsplit_once('.').map_or("", |it| it.1) {
-        "tar" => Some(Archive::Tar),
-        "tgz" => Some(Archive::TarGz),
-        "gz" if name.ends_with(".tar.gz") => Some(Archive::TarGz),
-        "zip" => Some(Archive::Zip),
+        "tar" => Some(Packing::Tar),
+        "tgz" => Some(Packing::TarGz),
+        "gz" if name.ends_with(".tar.gz") => Some(Packing::TarGz),
+        "zip" => Some(Packing::Zip),
         _ if shown.to_string().ends_with('/') => None,
         "gz" | "xz" | "txz" | "bz2" | "tbz2" | "zst" | "7z" => refuse!(
             "{shown}: nodebake does not write this kind of archive; use .tar, .tar.gz or .zip"
@@ -92,7 +92,7 @@ fn write_directory(mut overlay: Plan, root: &Path, report: &dyn Reporter) -> Res
 
 fn write_archive(
     overlay: &Plan,
-    archive: Archive,
+    archive: Packing,
     path: &Path,
     report: &dyn Reporter,
 ) -> Result<()> {
@@ -100,13 +100,13 @@ fn write_archive(
     let file = publish::create(path, overlay.holds_secrets())?;
     let mut out = BufWriter::with_capacity(BUFFER, file);
     match archive {
-        Archive::Tar => tar::write(overlay, time, &mut out, report)?,
-        Archive::TarGz => {
+        Packing::Tar => tar::write(overlay, time, &mut out, report)?,
+        Packing::TarGz => {
             let mut gzip = gzip::Writer::new(&mut out);
             tar::write(overlay, time, &mut gzip, report)?;
             gzip.finish()?;
         }
-        Archive::Zip => zip::write(overlay, time, &mut out, report)?,
+        Packing::Zip => zip::write(overlay, time, &mut out, report)?,
     }
     Ok(out.flush()?)
 }

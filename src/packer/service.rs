@@ -11,7 +11,7 @@ use super::post_processor::{self, Outcome};
 use super::rpc::{Client, Message, Server, Value, record};
 use super::transport::Broker;
 use super::ui::Ui;
-use crate::report::Cancellation;
+use crate::report::{Cancellation, Recorder};
 
 /// Returns once Packer has hung up and any bake has cleaned up after itself.
 pub fn serve(broker: &Broker, encoding: Encoding, cancellation: &Cancellation) -> Result<()> {
@@ -30,7 +30,8 @@ pub fn serve(broker: &Broker, encoding: Encoding, cancellation: &Cancellation) -
                     Ok(record([("ConfigSpec", Value::Binary(spec))]))
                 }
                 ("PostProcessor.Configure", _) => Config::decode(&call.body).and_then(|new| {
-                    post_processor::validate(config.insert(new), &Ui::silent(cancellation))?;
+                    // `packer validate` gives a plugin no UI.
+                    post_processor::validate(config.insert(new), &Recorder::default())?;
                     Ok(Value::Nil)
                 }),
                 // On a thread of its own, as Cancel comes while it is pending.

@@ -12,7 +12,7 @@ use crate::report::{Cancellation, Reporter};
 const BETWEEN_PROGRESS: Duration = Duration::from_secs(10);
 
 pub struct Ui<'a> {
-    packer: Option<&'a Client>,
+    packer: &'a Client,
     cancellation: &'a Cancellation,
     last_progress: Mutex<Instant>,
 }
@@ -20,25 +20,15 @@ pub struct Ui<'a> {
 impl<'a> Ui<'a> {
     pub fn new(packer: &'a Client, cancellation: &'a Cancellation) -> Self {
         Self {
-            packer: Some(packer),
-            ..Self::silent(cancellation)
-        }
-    }
-
-    /// For `packer validate`, which gives a plugin no UI.
-    pub fn silent(cancellation: &'a Cancellation) -> Self {
-        Self {
-            packer: None,
+            packer,
             cancellation,
             last_progress: Mutex::new(Instant::now()),
         }
     }
 
     fn show(&self, method: &str, line: &str) {
-        if let Some(packer) = self.packer {
-            // A Packer that is gone cancels the bake by hanging up.
-            let _ = packer.call(method, line);
-        }
+        // A Packer that is gone cancels the bake by hanging up.
+        let _ = self.packer.call(method, line);
     }
 
     fn last_progress(&self) -> std::sync::MutexGuard<'_, Instant> {

@@ -247,6 +247,15 @@ impl Plan {
         self.entries.iter().map(|entry| &entry.action)
     }
 
+    /// The uid of root, or of an account that this Plan makes.
+    pub fn uid(&self, user: &str) -> Option<u32> {
+        let made = self.actions().find_map(|action| match action {
+            Action::Account(account) if account.name == user => Some(account.uid),
+            _ => None,
+        });
+        made.or((user == "root").then_some(0))
+    }
+
     pub fn holds_secrets(&self) -> bool {
         self.actions().any(Action::is_secret)
     }

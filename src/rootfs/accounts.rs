@@ -27,9 +27,9 @@ const SPOOLS: [&str; 6] = [
 ];
 
 /// A line of an account file.
-struct Record(Vec<String>);
+struct Row(Vec<String>);
 
-impl Record {
+impl Row {
     fn parse(line: &[u8]) -> Self {
         let line = String::from_utf8_lossy(line);
         Self(line.trim_end().split(':').map(str::to_owned).collect())
@@ -57,10 +57,15 @@ impl Record {
     }
 }
 
-fn records(fs: &dyn ReadFs, file: &str) -> Result<Vec<Record>> {
+fn rows(fs: &dyn ReadFs, file: &str) -> Result<Vec<Row>> {
     let bytes = fs.bytes(file)?.unwrap_or_default();
     let lines = lines(&bytes).filter(|line| !line.starts_with(b"#"));
-    Ok(lines.map(Record::parse).collect())
+    Ok(lines.map(Row::parse).collect())
+}
+
+/// Where an overlay, which cannot edit a base, puts an account.
+pub fn sysusers_file(account: &Account) -> String {
+    format!("/usr/lib/sysusers.d/nodebake-{}.conf", account.name)
 }
 
 /// The uid of a user who is given by name or number.
@@ -68,11 +73,8 @@ pub fn uid(fs: &dyn ReadFs, user: &str) -> Result<Option<u32>> {
     if let Ok(uid) = user.parse() {
         return Ok(Some(uid));
     }
-    let users = records(fs, PASSWD)?;
-    Ok(users
-        .iter()
-        .find(|it| it.name() == user)
-        .and_then(Record::id))
+    let users = rows(fs, PASSWD)?;
+    Ok(users.iter().find(|it| it.name() == user).and_then(Row::id))
 }
 
 /// Adds what is missing of an account. One that is already there with the same IDs is left alone.
@@ -90,9 +92,9 @@ pub fn add(stage: &mut Stage, account: &Account) -> Result<()> {
     {
         refuse!("the account {name:?} has a colon or a line break in its name, home or shell");
     }
-    let users = records(stage.view(), PASSWD)?;
+    let users = rows(stage.view(), PASSWD)?;
     check_clash(&users, PASSWD, "uid", name, *uid)?;
-    check_clash(&records(stage.view(), GROUP)?, GROUP, "gid", name, *gid)?;
+    check_clash(&rows(stage.view(), GROUP)?, GROUP, "gid", name, *gid)?;
     if let Some(user) = users.iter().find(|it| it.name() == name)
         && user.primary_group() != Some(*gid)
     {
@@ -114,7 +116,7 @@ pub fn add(stage: &mut Stage, account: &Account) -> Result<()> {
         let Some(mut bytes) = stage.view().bytes(file)?.or(required.then(Vec::new)) else {
             continue;
         };
-        if !lines(&bytes).any(|line| Record::parse(line).name() == name) {
+        if !lines(&bytes).any(|line| Row::parse(line).name() == name) {
             append_line(&mut bytes, &line);
             stage.set_bytes(file, bytes)?;
         }
@@ -122,9 +124,9 @@ pub fn add(stage: &mut Stage, account: &Account) -> Result<()> {
     Ok(())
 }
 
-fn check_clash(records: &[Record], file: &str, what: &str, name: &str, id: u32) -> Result<()> {
-    let named = records.iter().find(|it| it.name() == name);
-    match (named, records.iter().find(|it| it.id() == Some(id))) {
+fn check_clash(rows: &[Row], file: &str, what: &str, name: &str, id: u32) -> Result<()> {
+    let named = rows.iter().find(|it| it.name() == name);
+    match (named, rows.iter().find(|it| it.id() == Some(id))) {
         (Some(named), _) if named.id() != Some(id) => refuse!(
             "{file} in the base gives `{name}` the {what} {}, not {id}; use that {what} in the spec, or another name",
             named.field(2)
@@ -142,7 +144,7 @@ pub fn remove(stage: &mut Stage, cleaner: &Cleaner, name: &str) -> Result<()> {
     if name.is_empty() || name.starts_with('.') || name.contains('/') {
         refuse!("{name:?} cannot be removed, as it is not a user name");
     }
-    let (named, others): (Vec<_>, Vec<_>) = records(stage.view(), PASSWD)?
+    let (named, others): (Vec<_>, Vec<_>) = rows(stage.view(), PASSWD)?
         .into_iter()
         .partition(|it| it.name() == name);
     if named.iter().any(|user| user.id() == Some(0)) {
@@ -166,14 +168,14 @@ pub fn remove(stage: &mut Stage, cleaner: &Cleaner, name: &str) -> Result<()> {
             cleaner.remove(stage, &file)?;
         }
     }
-    let groups = records(stage.view(), GROUP)?;
+    let groups = rows(stage.view(), GROUP)?;
     let group_goes = groups.iter().any(|group| {
         group.name() == name
             && named.iter().any(|it| it.primary_group() == group.id())
             && others.iter().all(|it| it.primary_group() != group.id())
             && group.field(3).split(',').all(|it| ["", name].contains(&it))
     });
-    for (file, drop_record, lists) in [
+    for (file, drop_row, lists) in [
         (PASSWD, true, &[][..]),
         (SHADOW, true, &[]),
         ("/etc/subuid", true, &[]),
@@ -184,20 +186,20 @@ pub fn remove(stage: &mut Stage, cleaner: &Cleaner, name: &str) -> Result<()> {
         // The backups hold the password's hash too.
         for file in [file.to_owned(), format!("{file}-")] {
             if let Some(bytes) = stage.view().bytes(&file)? {
-                stage.set_bytes(&file, without(&bytes, name, drop_record, lists))?;
+                stage.set_bytes(&file, without(&bytes, name, drop_row, lists))?;
             }
         }
     }
     sudoers::remove_rules(stage, cleaner, name, group_goes)
 }
 
-/// An account file without `name` in the fields that are `lists`, and perhaps without its record.
-fn without(bytes: &[u8], name: &str, drop_record: bool, lists: &[usize]) -> Vec<u8> {
+/// An account file without `name` in the fields that are `lists`, and perhaps without its row.
+fn without(bytes: &[u8], name: &str, drop_row: bool, lists: &[usize]) -> Vec<u8> {
     let mut new = Vec::new();
     for line in lines(bytes) {
-        let mut record = Record::parse(line);
-        let is_member = |&list: &usize| record.field(list).split(',').any(|it| it == name);
-        if drop_record && record.name() == name {
+        let mut row = Row::parse(line);
+        let is_member = |&list: &usize| row.field(list).split(',').any(|it| it == name);
+        if drop_row && row.name() == name {
             continue;
         }
         if !lists.iter().any(is_member) {
@@ -205,12 +207,12 @@ fn without(bytes: &[u8], name: &str, drop_record: bool, lists: &[usize]) -> Vec<
             continue;
         }
         for &list in lists {
-            if let Some(members) = record.0.get_mut(list) {
+            if let Some(members) = row.0.get_mut(list) {
                 let rest: Vec<_> = members.split(',').filter(|it| *it != name).collect();
                 *members = rest.join(",");
             }
         }
-        append_line(&mut new, &record.0.join(":"));
+        append_line(&mut new, &row.0.join(":"));
     }
     new
 }

@@ -1,7 +1,5 @@
 //! Works out what a Plan's actions change in one filesystem.
 
-use std::path::Path;
-
 use anyhow::Result;
 
 use super::removals::Cleaner;
@@ -90,9 +88,9 @@ fn replace(stage: &mut Stage, path: &ImagePath, access: &Access, body: Body) -> 
             real.display()
         );
     }
-    if let Some(stat) = lstat(stage.view(), &real)? {
+    if let Some(stat) = stage.view().stat_if_reachable(&real)? {
         let holds_others = match (stat.kind, &body) {
-            (Kind::Link, Body::File(_)) => leads_to_directory(stage.view(), &real),
+            (Kind::Link, Body::File(_)) => stage.view().leads_to_directory(&real),
             (kind, _) => kind == Kind::Directory,
         };
         if holds_others {
@@ -101,18 +99,6 @@ fn replace(stage: &mut Stage, path: &ImagePath, access: &Access, body: Body) -> 
         stage.remove(&real);
     }
     stage.create(&real, access, body)
-}
-
-/// What is at a real path whose parent may be missing, or no directory.
-fn lstat(fs: &dyn ReadFs, real: &Path) -> Result<Option<super::Stat>> {
-    match real.parent() {
-        Some(parent) if !leads_to_directory(fs, parent) => Ok(None),
-        _ => fs.stat(real),
-    }
-}
-
-fn leads_to_directory(fs: &dyn ReadFs, path: &Path) -> bool {
-    matches!(fs.find(path), Ok(Some((_, stat))) if stat.kind == Kind::Directory)
 }
 
 fn add_readers(stage: &mut Stage, path: &ImagePath, readers: &[String]) -> Result<()> {

@@ -27,6 +27,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+pub use accounts::{sysusers_file, uid};
 pub use acl::Acl;
 pub use changes::changes;
 pub use directory::Directory;

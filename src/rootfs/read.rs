@@ -37,6 +37,18 @@ impl dyn ReadFs + '_ {
         Ok(self.find(path)?.is_some())
     }
 
+    pub fn leads_to_directory(&self, path: &Path) -> bool {
+        matches!(self.find(path), Ok(Some((_, stat))) if stat.kind == Kind::Directory)
+    }
+
+    /// What is at a real path whose parent may be missing, or no directory.
+    pub fn stat_if_reachable(&self, real: &Path) -> Result<Option<Stat>> {
+        match real.parent() {
+            Some(parent) if !self.leads_to_directory(parent) => Ok(None),
+            _ => self.stat(real),
+        }
+    }
+
     /// The whole of a small regular file, or `None` if `path` leads to no such file.
     pub fn bytes(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
         match self.find(path)? {

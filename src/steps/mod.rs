@@ -29,7 +29,6 @@ pub use planner::{Outcome, Planned, Planner};
 
 use crate::plan::{Access, FileKind, Reference};
 use crate::record::Record;
-use crate::templates::Embedded;
 
 /// The tag of every step that places a binary or a container image.
 pub const ARTIFACTS: &str = "artifacts";
@@ -88,14 +87,4 @@ fn naming() -> impl Iterator<Item = &'static Step> {
 fn listing() -> impl Iterator<Item = &'static Step> {
     let groups = [linux::LISTING_STEPS, windows::LISTING_STEPS, &[RECORD]];
     groups.into_iter().flatten().copied().flatten()
-}
-
-fn templates() -> Vec<Embedded> {
-    [
-        linux::TEMPLATES,
-        base::TEMPLATES,
-        kubeadm::TEMPLATES,
-        windows::TEMPLATES,
-    ]
-    .concat()
 }

@@ -49,7 +49,7 @@ impl Planner {
         filter.check()?;
         Ok(Self {
             filter: filter.clone(),
-            templates: Templates::new(super::templates(), overrides)?,
+            templates: Templates::new(overrides)?,
         })
     }
 

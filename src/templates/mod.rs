@@ -5,6 +5,7 @@ pub mod quote;
 use std::path::Path;
 
 use anyhow::Result;
+use include_dir::{Dir, include_dir};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
@@ -18,17 +19,11 @@ const MAX_KIB: usize = 16;
 /// Address space, of which only what is used takes memory.
 const DEEP_STACK: usize = 256 << 20;
 
-/// A file name, which is that of the file it becomes with `.j2` added, and the template's text.
-pub type Embedded = (&'static str, &'static str);
-
-/// Embeds templates from a folder at the top of the crate.
-macro_rules! embed {
-    ($folder:literal: $($name:literal),+ $(,)?) => {
-        &[$((concat!($name, ".j2"), include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", $folder, "/", $name, ".j2")))),+]
-    };
-}
-
-pub(crate) use embed;
+/// Each file's name is that of the file it becomes, with `.j2` added.
+static EMBEDDED: [Dir; 2] = [
+    include_dir!("$CARGO_MANIFEST_DIR/templates"),
+    include_dir!("$CARGO_MANIFEST_DIR/windows"),
+];
 
 pub struct Templates {
     engine: Environment<'static>,
@@ -36,7 +31,7 @@ pub struct Templates {
 }
 
 impl Templates {
-    pub fn new(embedded: Vec<Embedded>, overrides: Option<&Path>) -> Result<Self> {
+    pub fn new(overrides: Option<&Path>) -> Result<Self> {
         let mut engine = Environment::new();
         engine.set_syntax(
             SyntaxConfig::builder()
@@ -51,14 +46,9 @@ impl Templates {
         engine.set_debug(false);
         quote::add_filters(&mut engine);
         if let Some(folder) = overrides {
-            on_deep_stack(|| add_overrides(&mut engine, folder, &embedded))?;
+            on_deep_stack(|| add_overrides(&mut engine, folder))?;
         }
-        engine.set_loader(move |name: &str| {
-            Ok(embedded
-                .iter()
-                .find(|(known, _)| *known == name)
-                .map(|(_, text)| (*text).to_owned()))
-        });
+        engine.set_loader(|name| Ok(embedded(name).map(str::to_owned)));
         Ok(Self {
             engine,
             has_overrides: overrides.is_some(),
@@ -87,6 +77,12 @@ impl Templates {
     }
 }
 
+fn embedded(name: &str) -> Option<&'static str> {
+    EMBEDDED
+        .iter()
+        .find_map(|dir| dir.get_file(name)?.contents_utf8())
+}
+
 /// For users' templates. Within its limits one can still nest lists or sums thousands deep,
 /// and minijinja compiles and frees those by recursion.
 pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
@@ -97,7 +93,7 @@ pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result
     })
 }
 
-fn add_overrides(engine: &mut Environment, folder: &Path, embedded: &[Embedded]) -> Result<()> {
+fn add_overrides(engine: &mut Environment, folder: &Path) -> Result<()> {
     let unreadable = |error| {
         bad_input!(
             "--templates {}: cannot read the folder: {error}",
@@ -111,7 +107,7 @@ fn add_overrides(engine: &mut Environment, folder: &Path, embedded: &[Embedded])
             entry.file_name().to_string_lossy().into_owned(),
         );
         let name = format!("{}.j2", file_name.trim_end_matches(".j2"));
-        if embedded.iter().any(|(known, _)| *known == name) {
+        if embedded(&name).is_some() {
             let text = crate::text::read(&path)?;
             if text.len() > MAX_KIB << 10 {
                 refuse!(
@@ -123,7 +119,8 @@ fn add_overrides(engine: &mut Environment, folder: &Path, embedded: &[Embedded])
                 .add_template_owned(name, text)
                 .map_err(|error| bad_input!("{}: {error}", path.display()))?;
         } else if file_name == name {
-            let nearest = did_you_mean(&name, embedded.iter().map(|(known, _)| *known));
+            let known = EMBEDDED.iter().flat_map(Dir::files);
+            let nearest = did_you_mean(&name, known.filter_map(|it| it.path().to_str()));
             refuse!(
                 "{}: nodebake has no template of this name to override{nearest}",
                 path.display()

@@ -19,7 +19,6 @@ use crate::facts::{self, BaseFacts, Facts};
 use crate::platform::Os;
 use crate::rootfs::{Directory, ReadFs};
 use crate::steps::{ARTIFACTS, Planned};
-use against_plan::Comparison;
 use checks::SPEC;
 use outcome::{Finding, NotRun};
 use survey::Survey;
@@ -82,7 +81,6 @@ impl Tree {
     }
 }
 
-/// `on_windows` has what a Windows engine found by comparing the Plan itself.
 fn judge(
     mut survey: Survey,
     expected: Option<&Planned>,
@@ -102,14 +100,9 @@ fn judge(
                 report.add(check, Err(NotRun::skip("left out by --skip")), Vec::new())
             }
             Some(Planned { outline, .. }) if check.name == SPEC => {
-                let comparison = Comparison {
-                    survey: &survey,
-                    outline,
-                };
-                let findings = comparison
-                    .differences(on_windows.take())
-                    .map_err(NotRun::from);
-                report.add(check, findings, comparison.not_compared());
+                let findings = against_plan::differences(&survey, outline, on_windows.take());
+                let gaps = against_plan::not_compared(outline);
+                report.add(check, findings.map_err(NotRun::from), gaps);
             }
             _ => report.add(check, check.run(&survey), Vec::new()),
         }

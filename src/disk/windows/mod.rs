@@ -29,7 +29,8 @@ use crate::plan::{Action, ImagePath, Plan, windows};
 use crate::report::Reporter;
 use crate::rootfs::{self, Finding, ReadFs, RootFs};
 
-/// How a rendered tree differs from `plan`. For a disk there is [`Engine::windows_differences`].
+/// How a rendered tree differs from `plan`, which has only what an overlay holds. For a disk
+/// there is [`Engine::windows_differences`].
 pub fn tree_differences(fs: &dyn ReadFs, plan: &Plan) -> Result<Vec<Finding>> {
     let survey = Survey {
         files: &Caseless::new(fs),

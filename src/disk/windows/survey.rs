@@ -45,15 +45,6 @@ enum Verdict {
 impl Survey<'_> {
     pub fn run(&self, plan: &Plan) -> Result<Findings> {
         let mut found = Findings::default();
-        let mut files_alone = Plan::new(plan.os);
-        let plan = match self.appliance {
-            Some(_) => plan,
-            None => {
-                let entries = plan.entries.iter().filter(|it| it.action.fits_overlay());
-                files_alone.entries.extend(entries.cloned());
-                &files_alone
-            }
-        };
         for (path, item) in tree(plan)? {
             let (real, stat) = self.files.locate(path.as_path())?;
             let difference = |problem: &str| Finding::new(&path, problem);

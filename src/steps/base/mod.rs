@@ -9,10 +9,7 @@ mod sysprep;
 pub(super) use programs::{install_program, program_path};
 
 use super::Step;
-use crate::templates::{Embedded, embed};
 
 pub const STEPS: &[&[Step]] = &[runtime::STEPS];
 
 pub const LAST_STEPS: &[&[Step]] = &[customize::STEPS, sysprep::STEPS];
-
-pub const TEMPLATES: &[Embedded] = embed!("templates": "containerd.service");

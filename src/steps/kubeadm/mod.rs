@@ -8,19 +8,12 @@ use super::base::install_program;
 use super::gate::conditions;
 use super::when::LINUX;
 use super::{ARTIFACTS, Gate, Step};
-use crate::templates::{Embedded, embed};
 
 conditions! {
     KUBEADM: "kubeadm bootstrap", |node| !node.cluster.is_static();
 }
 
 pub const STEPS: &[&[Step]] = &[settings::STEPS, PROGRAMS, kubelet::STEPS, reset::STEPS];
-
-pub const TEMPLATES: &[Embedded] = embed!("templates":
-    "10-kubeadm.conf",
-    "kubelet.default",
-    "kubelet.kubeadm.service",
-);
 
 const PROGRAMS: &[Step] = &[
     Step {

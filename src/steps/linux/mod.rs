@@ -17,7 +17,6 @@ mod unit;
 pub(super) use unit::{enable_unit, install_unit};
 
 use super::Step;
-use crate::templates::{Embedded, embed};
 
 pub const STEPS: &[&[Step]] = &[
     system::STEPS,
@@ -34,25 +33,3 @@ pub const STEPS: &[&[Step]] = &[
 ];
 
 pub const LISTING_STEPS: &[&[Step]] = &[preload::STEPS];
-
-pub const TEMPLATES: &[Embedded] = embed!("templates":
-    "Corefile",
-    "bridge.conflist.template",
-    "cri-docker.conf",
-    "ifcfg",
-    "interfaces",
-    "kubelet.debian.init",
-    "kubelet.env",
-    "kubelet.redhat.init",
-    "kubelet.service",
-    "nginx.conf",
-    "nodebake-apply",
-    "nodebake-apply.service",
-    "nodebake-host-keys.service",
-    "nodebake-identify",
-    "nodebake-images",
-    "nodebake-images.service",
-    "nodebake-prepare.init",
-    "nodebake.network",
-    "nodebake.nmconnection",
-);

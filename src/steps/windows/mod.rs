@@ -17,7 +17,6 @@ pub use checks::finish;
 use super::gate::conditions;
 use super::{Builder, Context, Step};
 use crate::plan::{self, windows::Action};
-use crate::templates::{Embedded, embed};
 
 conditions! {
     WINDOWS: "Windows", |node| !node.is_linux();
@@ -32,15 +31,6 @@ pub const STEPS: &[&[Step]] = &[
 
 /// `apply.ps1` is made from all that the other steps planned.
 pub const LISTING_STEPS: &[&[Step]] = &[first_boot::STEPS, apply::STEPS];
-
-pub const TEMPLATES: &[Embedded] = embed!("windows":
-    "RestartKubelet.ps1",
-    "Start.ps1",
-    "apply.ps1",
-    "first-boot.ps1",
-    "kubeadm-flags.ps1",
-    "set-service.ps1",
-);
 
 fn add(out: &mut Builder, action: Action) {
     out.add(plan::Action::Windows(action));

@@ -54,11 +54,7 @@ fn file_permissions(survey: &Survey) -> Outcome {
         .chain(manifests)
         .chain(keys);
     let mut limits: Vec<_> = private.map(|path| (path, 0o600)).collect();
-    limits.extend(
-        kubelet
-            .path("client-ca-file", "/authentication/x509/clientCAFile")
-            .map(|path| (path, 0o644)),
-    );
+    limits.extend(kubelet.client_ca().map(|path| (path, 0o644)));
     limits.push(("/var/lib/etcd".into(), 0o700));
     limits.sort();
     limits.dedup();

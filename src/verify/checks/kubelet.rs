@@ -48,7 +48,7 @@ fn service(survey: &Survey) -> Outcome {
     let mut needed = Vec::from_iter(survey.has_artifacts.then(|| kubelet.program.clone()));
     if !kubelet.awaits_kubeadm() {
         needed.extend(kubelet.path("config", ""));
-        needed.extend(kubelet.path("client-ca-file", "/authentication/x509/clientCAFile"));
+        needed.extend(kubelet.client_ca());
         needed.extend(kubelet.path("tls-cert-file", "/tlsCertFile"));
         needed.extend(kubelet.path("tls-private-key-file", "/tlsPrivateKeyFile"));
         let kubeconfig = kubelet.path("kubeconfig", "");

@@ -51,16 +51,12 @@ pub struct Key {
 
 impl Credentials {
     pub(super) fn read(fs: &dyn ReadFs, kubelet: Option<&Kubelet>) -> Result<Self> {
-        let named = |flag, pointer| kubelet?.path(flag, pointer)?.parent().map(Path::to_owned);
-        let own = [
-            named("kubeconfig", ""),
-            named("client-ca-file", "/authentication/x509/clientCAFile"),
-        ];
-        // A file directly in /etc must not send the search through the system's trust store.
-        let own = own
+        let named = kubelet
             .into_iter()
-            .flatten()
-            .filter(|dir| dir.components().count() > 2);
+            .flat_map(|it| [it.path("kubeconfig", ""), it.client_ca()]);
+        let own = named.filter_map(|file| file?.parent().map(Path::to_owned));
+        // A file directly in /etc must not send the search through the system's trust store.
+        let own = own.filter(|dir| dir.components().count() > 2);
         let homes = fs
             .entries("/home")?
             .into_iter()

@@ -71,6 +71,10 @@ impl Kubelet {
             .map(|path| image_path(&path))
     }
 
+    pub fn client_ca(&self) -> Option<PathBuf> {
+        self.path("client-ca-file", "/authentication/x509/clientCAFile")
+    }
+
     /// Whether kubeadm has yet to write the configuration.
     pub fn awaits_kubeadm(&self) -> bool {
         self.config.is_none()

@@ -5,14 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use crate::facts::linux::UNIT_DIRS;
 use crate::rootfs::ReadFs;
 
-const UNIT_DIRS: [&str; 4] = [
-    "/etc/systemd/system",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-];
 const INIT_SCRIPT: &str = "/etc/init.d/kubelet";
 const TREE_SCRIPTS: [&str; 3] = [
     "/k/StartKubelet.ps1",
