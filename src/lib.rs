@@ -27,6 +27,7 @@ mod plan;
 mod platform;
 mod provenance;
 mod publish;
+mod read_once;
 mod record;
 mod release;
 mod report;

@@ -123,25 +123,16 @@ impl Certs {
         if common.printing.json {
             return print_json(out, "certificates", rows);
         }
-        let width = rows
-            .iter()
-            .map(|row| row.name.len())
-            .max()
-            .unwrap_or_default()
-            .max("NAME".len());
+        let width = rows.iter().map(|row| row.name.len());
+        let width = width.fold("NAME".len(), usize::max);
         writeln!(
             out,
             "{:width$}  {:14}  {:20}  DAYS LEFT",
             "NAME", "CA", "EXPIRES"
         )?;
-        for Row {
-            name,
-            authority,
-            expires,
-            days_left,
-        } in rows
-        {
-            writeln!(out, "{name:width$}  {authority:14}  {expires}  {days_left}")?;
+        for row @ Row { name, expires, .. } in &rows {
+            let (authority, days) = (row.authority, row.days_left);
+            writeln!(out, "{name:width$}  {authority:14}  {expires}  {days}")?;
         }
         Ok(())
     }
@@ -157,18 +148,12 @@ fn rows(needs: &Needs, state: &State) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for authority in [Authority::Cluster, Authority::Etcd, Authority::FrontProxy] {
         if let Some(pair) = needs.authority(state, authority) {
-            rows.push(row(
-                authority.to_string(),
-                authority,
-                pki::expiry(&pair.cert)?,
-            ));
+            let expires = pki::expiry(&pair.cert)?;
+            rows.push(row(authority.to_string(), authority, expires));
         }
     }
-    rows.extend(
-        state
-            .leaves
-            .iter()
-            .map(|(id, leaf)| row(id.clone(), leaf.request.authority, leaf.expires)),
-    );
+    for (id, leaf) in &state.leaves {
+        rows.push(row(id.clone(), leaf.request.authority, leaf.expires));
+    }
     Ok(rows)
 }

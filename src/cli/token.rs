@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::certs::StateInputs;
 use crate::document::to_yaml;
@@ -44,8 +44,7 @@ impl Token {
                 let token = token.ok_or_else(|| {
                     bad_input!("the state has no token; make one with `nodebake token rotate`")
                 })?;
-                token.check_expiry()?;
-                report.notice(&token.expiry_notice());
+                token.check_expiry(report)?;
                 writeln!(out, "{}", token.bearer())?;
             }
             Action::Rotate { lifetime, inputs } => {
@@ -66,11 +65,7 @@ impl Token {
                     let name = old.secret_name();
                     report.notice(&format!("a running cluster accepts the old token until it expires, or until `kubectl -n kube-system delete secret {name}`"));
                 }
-                write!(
-                    out,
-                    "{}",
-                    to_yaml(&token.api_object()).context("writing the Secret")?
-                )?;
+                write!(out, "{}", to_yaml(&token.api_object())?)?;
             }
         }
         Ok(())

@@ -1,34 +1,10 @@
 //! Reading files and folders of the machine that runs nodebake.
 
-use std::collections::HashMap;
-use std::hash::Hash;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 
 use crate::error::bad_input;
-
-/// What has been read already, so that a file is read once however many nodes name it.
-pub struct ReadOnce<K, V>(Mutex<HashMap<K, Arc<V>>>);
-
-impl<K, V> Default for ReadOnce<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: Eq + Hash + Clone, V> ReadOnce<K, V> {
-    pub fn get(&self, key: K, read: impl FnOnce(&K) -> Result<V>) -> Result<Arc<V>> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(value) = known.get(&key) {
-            return Ok(Arc::clone(value));
-        }
-        let value = Arc::new(read(&key)?);
-        known.insert(key, Arc::clone(&value));
-        Ok(value)
-    }
-}
 
 /// The files directly in a folder, and links to files, in order of name. Hidden ones are left out.
 pub fn files_in(folder: &Path, place: &str) -> Result<Vec<PathBuf>> {

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::host::{ReadOnce, file_name, files_at, unreadable};
+use super::host::{file_name, files_at, unreadable};
 use crate::error::{bad_input, refuse};
 use crate::node::Node;
 use crate::plan::HostFile;
 use crate::platform::{OsFamily, keywords};
+use crate::read_once::ReadOnce;
 use crate::release::Version;
 
 keywords! { PackageKind { Deb = ".deb", Rpm = ".rpm" } }

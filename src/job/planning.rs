@@ -1,7 +1,6 @@
 //! The stages that all jobs share: load, plan and resolve.
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::Arc;
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -12,7 +11,7 @@ use crate::fetch::{Downloads, Mode, NeededDownload};
 use crate::inputs::{Reader, UserFiles};
 use crate::node::Node;
 use crate::report::Reporter;
-use crate::resolve::{self, Downloaded, Local, LocalArtifacts, Resolved, Resolver};
+use crate::resolve::{self, Downloaded, LocalArtifacts, Resolved, Resolver};
 use crate::spec::KubeletServing;
 use crate::state::{Change, Credentials, Needs, Renewal, State};
 use crate::steps::Planned;
@@ -42,18 +41,14 @@ impl<'a> Loaded<'a> {
             project.nodes(&names, BaseFacts::Unknown)?,
             Reader::default(),
         );
+        let user_files = nodes.iter().map(|node| reader.read(node));
         let needs = Needs::of(&project.cluster.spec, &nodes)?;
+        let places_artifacts = project.planner.places_artifacts();
         Ok(Self {
             project,
             names,
-            user_files: nodes
-                .iter()
-                .map(|node| reader.read(node))
-                .collect::<Result<_>>()?,
-            artifacts: project
-                .planner
-                .places_artifacts()
-                .then(LocalArtifacts::default),
+            user_files: user_files.collect::<Result<_>>()?,
+            artifacts: places_artifacts.then(LocalArtifacts::default),
             stored: needs.read(&project.store)?,
             needs,
             report,
@@ -61,11 +56,9 @@ impl<'a> Loaded<'a> {
     }
 
     /// Leaves every program and image unresolved.
-    pub fn without_artifacts(self) -> Self {
-        Self {
-            artifacts: None,
-            ..self
-        }
+    pub fn without_artifacts(mut self) -> Self {
+        self.artifacts = None;
+        self
     }
 
     /// Finds what is wrong with the spec and the local artifacts, whichever base follows, so that
@@ -77,30 +70,18 @@ impl<'a> Loaded<'a> {
     /// As much as the state, the lock file and the cache can tell. It too changes nothing.
     pub fn preview<'s>(&'s self, base: BaseFacts<'s>) -> Result<Vec<Planned<'s>>> {
         let planned = self.run_steps(base, &self.stored)?;
-        let at_hand = self
-            .project
-            .fetcher(self.report)
-            .peek(&self.needed_downloads(&planned)?)?;
-        self.expand(planned, at_hand)
+        let needed = self.needed_downloads(&planned)?;
+        self.expand(planned, self.project.fetcher(self.report).peek(&needed)?)
     }
 
     /// Issues in memory what the state lacks, and runs the steps.
     pub fn plan<'s>(&'s self, base: BaseFacts<'s>) -> Result<Issued<'s>> {
-        let change = (self.needs).issue(
-            &self.stored,
-            &self.project.store,
-            Renewal::None,
-            self.report,
-        )?;
+        let (needs, store) = (&self.needs, &self.project.store);
+        let change = needs.issue(&self.stored, store, Renewal::None, self.report)?;
         let state = change.as_ref().map_or(&self.stored, |it| &it.state);
-        self.needs.check_expiry(state)?;
-        if let Some(token) = state.token.as_ref().filter(|_| self.needs.token) {
-            self.report.notice(&token.expiry_notice());
-        }
-        Ok(Issued {
-            planned: self.run_steps(base, state)?,
-            change,
-        })
+        needs.check_expiry(state, self.report)?;
+        let planned = self.run_steps(base, state)?;
+        Ok(Issued { planned, change })
     }
 
     /// Turns every reference into files, and only then commits the new credentials to the state.
@@ -117,14 +98,7 @@ impl<'a> Loaded<'a> {
     pub fn needed_downloads(&self, planned: &[Planned]) -> Result<BTreeSet<NeededDownload>> {
         let mut needed = BTreeSet::new();
         for Planned { node, outline, .. } in planned {
-            let resolver = Resolver {
-                node,
-                local: &*self.local(node)?,
-            };
-            needed.extend(resolver.needed_releases(outline));
-            if self.project.planner.preloads_images(node) {
-                needed.extend(resolver.needed_images(outline).map(NeededDownload::Image));
-            }
+            needed.extend(self.resolver(node)?.needed_downloads(outline));
         }
         Ok(needed)
     }
@@ -138,30 +112,37 @@ impl<'a> Loaded<'a> {
             self.report.warn("some nodes join by token, so the API server will not verify kubelets' certificates; set cluster.kubeletServing to selfSigned to accept that, or to verified if you run an approver");
         }
         let mut seen = HashSet::new();
-        let warnings = planned.iter().flat_map(|planned| &planned.warnings);
-        warnings
-            .filter(|it| seen.insert(*it))
-            .for_each(|it| self.report.warn(it));
+        for warning in planned.iter().flat_map(|planned| &planned.warnings) {
+            if seen.insert(warning) {
+                self.report.warn(warning);
+            }
+        }
     }
 
-    fn local(&self, node: &Node) -> Result<Arc<Local>> {
-        self.artifacts
-            .as_ref()
-            .map_or(Ok(Arc::default()), |it| it.of(node))
+    fn resolver<'n>(&self, node: &'n Node) -> Result<Resolver<'n>> {
+        let local = self.artifacts.as_ref().map(|it| it.of(node)).transpose()?;
+        Ok(Resolver {
+            node,
+            local: local.unwrap_or_default(),
+            preloads: self.project.planner.preloads_images(node),
+        })
     }
 
     fn run_steps<'s>(&'s self, base: BaseFacts<'s>, state: &State) -> Result<Vec<Planned<'s>>> {
-        let nodes = self.project.nodes(&self.names, base)?;
+        let (nodes, planner) = (
+            self.project.nodes(&self.names, base)?,
+            &self.project.planner,
+        );
         // In turn, so that a faulty archive is read for the first node alone.
-        let locals = nodes
-            .iter()
-            .map(|node| self.local(node))
-            .collect::<Result<Vec<_>>>()?;
-        let nodes = nodes.into_par_iter().zip(&self.user_files).zip(locals);
-        self.for_each(nodes, |((node, user_files), local)| {
-            let credentials = Credentials::of(&node, &self.needs, state)?;
-            (self.project.planner).plan(node, user_files, &credentials, &local.program_names())
-        })
+        (nodes.iter()).try_for_each(|node| self.resolver(node).map(drop))?;
+        self.for_each(
+            nodes.into_par_iter().zip(&self.user_files),
+            |(node, files)| {
+                let credentials = Credentials::of(&node, &self.needs, state)?;
+                let local = self.resolver(&node)?.local;
+                planner.plan(node, files, &credentials, &local.program_names())
+            },
+        )
     }
 
     /// Resolves what is local or among the `downloads`, and runs the steps that list the result.
@@ -172,16 +153,10 @@ impl<'a> Loaded<'a> {
     ) -> Result<Vec<Planned<'s>>> {
         let (planner, downloaded) = (&self.project.planner, Downloaded::open(downloads)?);
         self.for_each(planned.into_par_iter(), |mut planned| {
-            let Planned { node, outline, .. } = &mut planned;
-            let resolver = Resolver {
-                node,
-                local: &*self.local(node)?,
-            };
-            resolver.place_programs(outline, &downloaded)?;
-            let preloads = planner
-                .preloads_images(node)
-                .then(|| resolver.preloads(outline, &downloaded));
-            planner.list(&mut planned, &preloads.unwrap_or_default())?;
+            let resolver = self.resolver(&planned.node)?;
+            resolver.place_programs(&mut planned.outline, &downloaded)?;
+            let preloads = resolver.preloads(&planned.outline, &downloaded);
+            planner.list(&mut planned, &preloads)?;
             Ok(planned)
         })
     }

@@ -1,6 +1,5 @@
 //! A spec with its state and templates: everything needed to plan its nodes.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -53,12 +52,7 @@ impl Project {
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.cluster
-            .spec
-            .nodes
-            .keys()
-            .map(ToString::to_string)
-            .collect()
+        Vec::from_iter(self.cluster.spec.nodes.keys().map(ToString::to_string))
     }
 
     /// The named node, or every node.
@@ -83,14 +77,8 @@ impl Project {
 
     /// The spec's base image, downloaded if need be.
     pub fn base(&self, report: &dyn Reporter) -> Result<PathBuf> {
-        let needed: BTreeSet<_> = self
-            .cluster
-            .spec
-            .base
-            .iter()
-            .map(NeededDownload::base)
-            .collect();
-        let downloads = self.fetcher(report).get(&needed, Mode::Use)?;
+        let needed = self.cluster.spec.base.iter().map(NeededDownload::base);
+        let downloads = self.fetcher(report).get(&needed.collect(), Mode::Use)?;
         let base = downloads.into_values().find_map(|base| base.path);
         base.ok_or_else(|| {
             bad_input!("there is no base image; name one with --base, or set base.url and base.checksum in the spec")

@@ -9,11 +9,12 @@ use anyhow::{Context, Result};
 
 use super::folder::Folder;
 use crate::error::{bad_input, refuse};
-use crate::inputs::host::{ReadOnce, files_at};
+use crate::inputs::host::files_at;
 use crate::node::Node;
 use crate::oci;
 use crate::plan::{HostFile, ImageArchive};
 use crate::platform::{Arch, Os};
+use crate::read_once::ReadOnce;
 
 pub const CNI_FOLDER: &str = "cni";
 

@@ -8,8 +8,9 @@ mod releases;
 mod seal;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 
 pub use downloaded::Downloaded;
 pub use local::{Local, LocalArtifacts};
@@ -18,8 +19,10 @@ pub use seal::{Resolved, seal};
 use crate::error::bad_input;
 use crate::fetch::{Download, NeededDownload, Pull};
 use crate::node::{Maker, Node};
-use crate::oci::normalize;
-use crate::plan::{Content, Entry, ImagePath, Outline, Preload, Reference, Unresolved};
+use crate::oci::ImageName;
+use crate::plan::{
+    Content, Entry, ImageArchive, ImagePath, Outline, Preload, Reference, Unresolved,
+};
 use crate::spec::Downloadable;
 use folder::Folder;
 
@@ -28,47 +31,43 @@ const SKIP: &str = "leave binaries out with --skip-tags artifacts";
 /// Resolves the references of one node.
 pub struct Resolver<'a> {
     pub node: &'a Node<'a>,
-    pub local: &'a Local,
+    pub local: Arc<Local>,
+    /// Whether a step that places images will run.
+    pub preloads: bool,
 }
 
 impl Resolver<'_> {
-    /// The releases that hold the Outline's programs.
-    pub fn needed_releases(&self, outline: &Outline) -> impl Iterator<Item = NeededDownload> {
-        let releases = outline
-            .unresolved
-            .iter()
-            .filter_map(|it| self.release(&it.reference));
-        releases.map(NeededDownload::File)
+    /// The releases that hold the Outline's programs, and its images.
+    pub fn needed_downloads(&self, outline: &Outline) -> Vec<NeededDownload> {
+        let references = outline.unresolved.iter().map(|it| &it.reference);
+        let releases = references.filter_map(|it| self.release(it));
+        let images = self.needed_images(outline).map(NeededDownload::Image);
+        releases.map(NeededDownload::File).chain(images).collect()
     }
 
     /// Those of `artifacts.pull`, and, where the spec lets images be downloaded, those that the
     /// node runs. None is in a local archive.
-    pub fn needed_images(&self, outline: &Outline) -> impl Iterator<Item = Pull> {
-        let (node, local) = (self.node, self.local);
+    fn needed_images(&self, outline: &Outline) -> impl Iterator<Item = Pull> {
+        let (node, local) = (self.node, &self.local);
         let artifacts = &node.cluster.spec.artifacts;
-        let archives = local.archives.iter().flatten();
-        let held = archives
-            .flat_map(|it| &it.contents.images)
-            .map(|it| &*it.name);
+        let held = self.local_archives().flat_map(|it| &it.contents.images);
+        let held = held.map(|it| &*it.name);
         let listed = node.own_artifacts().and_then(|own| own.pull.as_ref());
         let listed = listed.or(node.is_linux().then_some(&artifacts.pull));
-        let mut names: BTreeSet<_> = listed
-            .into_iter()
-            .flatten()
-            .map(|it| normalize(it))
-            .collect();
+        let mut names = BTreeSet::from_iter(listed.into_iter().flatten().map(ImageName::full));
         let is_local = local.binaries.is_some() || local.archives.is_some();
         if !is_local || artifacts.download.contains(&Downloadable::Images) {
             names.extend(&outline.images - &node.imported_names(held.clone()));
         }
         held.for_each(|name| _ = names.remove(name));
         let (os, arch) = (node.spec.os, node.arch);
+        names.retain(|_| self.preloads);
         names.into_iter().map(move |name| Pull { name, os, arch })
     }
 
     /// The local archives, and then one for each image that is downloaded.
     pub fn preloads(&self, outline: &Outline, downloaded: &Downloaded) -> Vec<Preload> {
-        let local = self.local.archives.iter().flatten().cloned();
+        let local = self.local_archives().cloned();
         let pulled = self.needed_images(outline).map(|pull| {
             let found = downloaded.images.get(&pull).cloned();
             found.unwrap_or(Preload::Named(pull.name))
@@ -102,6 +101,11 @@ impl Resolver<'_> {
         Ok(())
     }
 
+    fn local_archives(&self) -> impl Iterator<Item = &ImageArchive> + Clone {
+        let archives = self.local.archives.iter().flatten();
+        archives.filter(|_| self.preloads)
+    }
+
     /// `None` for what is not downloaded.
     fn release(&self, reference: &Reference) -> Option<Download> {
         let maker = maker(reference).filter(|maker| maker.is_downloaded(self.node))?;
@@ -132,19 +136,18 @@ impl Resolver<'_> {
             Reference::CniPlugins { except } => except.is_none_or(|it| !name.starts_with(it)),
             _ => false,
         })?;
-        let is_downloaded = self.release(reference).is_some();
-        match reference {
-            _ if !programs.is_empty() => {}
-            Reference::Program(name) if is_downloaded => {
-                return Err(anyhow!("{} holds no `{name}`", folder.place));
+        let missing = match reference {
+            _ if !programs.is_empty() => None,
+            Reference::Program(name) => Some(format!("`{name}`")),
+            Reference::CniPlugins { .. } => Some("plugin".into()),
+            _ => None,
+        };
+        match missing {
+            Some(what) if self.release(reference).is_some() => {
+                bail!("{} holds no {what}", folder.place)
             }
-            Reference::Program(name) => {
-                return Err(lacks(folder, &format!("`{name}`"), maker(reference)));
-            }
-            Reference::CniPlugins { .. } if is_downloaded => {
-                return Err(anyhow!("the downloaded CNI release holds no plugin"));
-            }
-            _ => {}
+            Some(what) => return Err(lacks(folder, &what, maker(reference))),
+            None => {}
         }
         let entry = |(name, program)| {
             let path = match file.claim() {

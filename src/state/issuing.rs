@@ -20,7 +20,7 @@ pub struct Needs<'a> {
     authorities: BTreeSet<Authority>,
     leaves: BTreeMap<String, Request>,
     service_account_key: bool,
-    pub token: bool,
+    token: bool,
 }
 
 /// Which leaves to issue again although their requests are unchanged.
@@ -33,14 +33,10 @@ pub enum Renewal {
 
 impl<'a> Needs<'a> {
     pub fn of(spec: &'a Spec, nodes: &[Node]) -> Result<Self> {
+        let own_ca = (spec.pki.ca.as_ref()).map(|files| pki::read_own_ca(spec, files));
         let mut needs = Self {
             spec,
-            own_ca: spec
-                .pki
-                .ca
-                .as_ref()
-                .map(|files| pki::read_own_ca(spec, files))
-                .transpose()?,
+            own_ca: own_ca.transpose()?,
             authorities: BTreeSet::new(),
             leaves: BTreeMap::new(),
             service_account_key: false,
@@ -136,25 +132,14 @@ impl<'a> Needs<'a> {
     }
 
     /// An image with an expired certificate or token would boot and never join.
-    pub fn check_expiry(&self, state: &State) -> Result<()> {
-        let now = now();
-        for (id, leaf) in self
-            .leaves
-            .keys()
-            .filter_map(|id| state.leaves.get_key_value(id))
-        {
-            if leaf.expires <= now {
-                refuse!(
-                    "the certificate {id} expired at {}; run `nodebake certs renew`",
-                    timestamp(leaf.expires)
-                );
-            }
+    pub fn check_expiry(&self, state: &State, report: &dyn Reporter) -> Result<()> {
+        let mut needed = (state.leaves.iter()).filter(|(id, _)| self.leaves.contains_key(*id));
+        if let Some((id, leaf)) = needed.find(|(_, leaf)| leaf.expires <= now()) {
+            let time = timestamp(leaf.expires);
+            refuse!("the certificate {id} expired at {time}; run `nodebake certs renew`");
         }
-        state
-            .token
-            .iter()
-            .filter(|_| self.token)
-            .try_for_each(Token::check_expiry)
+        let token = state.token.as_ref().filter(|_| self.token);
+        token.map_or(Ok(()), |token| token.check_expiry(report))
     }
 
     fn signers(&self, state: &State) -> Result<BTreeMap<Authority, Signer>> {
@@ -175,26 +160,18 @@ impl<'a> Needs<'a> {
         signers: &BTreeMap<Authority, Signer>,
         renewal: Renewal,
     ) -> Vec<(&String, &Request)> {
-        let is_good = |leaf: &Leaf, request: &Request| {
-            leaf.request == *request
-                && signers
-                    .get(&request.authority)
-                    .is_some_and(|signer| signer.fingerprint == leaf.issuer)
-                && match renewal {
-                    Renewal::None => true,
-                    Renewal::ExpiringBy(time) => leaf.expires > time,
-                    Renewal::All => false,
-                }
+        let is_good = |id: &String, request: &Request| {
+            let leaf = state.leaves.get(id)?;
+            let is_due = match renewal {
+                Renewal::None => false,
+                Renewal::ExpiringBy(time) => leaf.expires <= time,
+                Renewal::All => true,
+            };
+            let issuer = &signers.get(&request.authority)?.fingerprint;
+            Some(leaf.request == *request && leaf.issuer == *issuer && !is_due)
         };
-        self.leaves
-            .iter()
-            .filter(|(id, request)| {
-                !state
-                    .leaves
-                    .get(*id)
-                    .is_some_and(|leaf| is_good(leaf, request))
-            })
-            .collect()
+        let leaves = self.leaves.iter();
+        Vec::from_iter(leaves.filter(|(id, request)| is_good(id, request) != Some(true)))
     }
 
     fn fill(&self, state: &mut State, renewal: Renewal, report: &dyn Reporter) -> Result<()> {
@@ -215,28 +192,20 @@ impl<'a> Needs<'a> {
         let signers = self.signers(state)?;
         let issue = |(id, request): (&String, &Request)| {
             report.cancellation().check()?;
-            let signer = signers
-                .get(&request.authority)
-                .context("a leaf's CA is missing")?;
-            let pair = signer
-                .issue(request, now)
-                .with_context(|| format!("issuing the certificate {id}"))?;
-            let (issuer, expires) = (signer.fingerprint.clone(), pki::expiry(&pair.cert)?);
-            Ok((
-                id.clone(),
-                Leaf {
-                    request: request.clone(),
-                    issuer,
-                    expires,
-                    pair,
-                },
-            ))
+            let signer = signers.get(&request.authority);
+            let signer = signer.context("a leaf's CA is missing")?;
+            let pair = signer.issue(request, now);
+            let pair = pair.with_context(|| format!("issuing the certificate {id}"))?;
+            let leaf = Leaf {
+                request: request.clone(),
+                issuer: signer.fingerprint.clone(),
+                expires: pki::expiry(&pair.cert)?,
+                pair,
+            };
+            Ok((id.clone(), leaf))
         };
-        let issued: Result<Vec<_>> = self
-            .stale_leaves(state, &signers, renewal)
-            .into_par_iter()
-            .map(issue)
-            .collect();
+        let stale = self.stale_leaves(state, &signers, renewal);
+        let issued: Result<Vec<_>> = stale.into_par_iter().map(issue).collect();
         state.leaves.extend(issued?);
         Ok(())
     }

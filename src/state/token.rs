@@ -7,6 +7,7 @@ use time::OffsetDateTime;
 
 use super::{now, timestamp};
 use crate::error::refuse;
+use crate::report::Reporter;
 
 /// The token's holders are in this group, and in no other that nodebake binds.
 pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:nodebake";
@@ -41,10 +42,12 @@ impl Token {
         format!("the bootstrap token {verb} at {}", timestamp(self.expires))
     }
 
-    pub fn check_expiry(&self) -> Result<()> {
+    /// Refuses a token that has expired, and tells when another will.
+    pub fn check_expiry(&self, report: &dyn Reporter) -> Result<()> {
         if self.expires <= now() {
             refuse!("{}; run `nodebake token rotate`", self.expiry_notice());
         }
+        report.notice(&self.expiry_notice());
         Ok(())
     }
 

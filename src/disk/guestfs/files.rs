@@ -1,7 +1,5 @@
 //! The files of whatever the appliance has mounted.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +8,7 @@ use anyhow::{Context, Result};
 use super::Appliance;
 use super::sys::unless;
 use crate::publish;
+use crate::read_once::ReadOnce;
 use crate::report::Reporter;
 use crate::rootfs::{Acl, Body, Changes, Creation, Kind, ReadFs, RootFs, Space, Stat};
 
@@ -21,22 +20,9 @@ const PIECE: usize = 2 << 20;
 pub struct Files<'a> {
     appliance: &'a Appliance,
     mount_points: Vec<PathBuf>,
-    stats: RefCell<HashMap<PathBuf, Option<Stat>>>,
-    links: RefCell<HashMap<PathBuf, PathBuf>>,
-    pieces: RefCell<HashMap<(PathBuf, usize), Vec<u8>>>,
-}
-
-fn remembered<K: std::hash::Hash + Eq, V: Clone>(
-    memory: &RefCell<HashMap<K, V>>,
-    key: K,
-    read: impl FnOnce() -> Result<V>,
-) -> Result<V> {
-    if let Some(value) = memory.borrow().get(&key) {
-        return Ok(value.clone());
-    }
-    let value = read()?;
-    memory.borrow_mut().insert(key, value.clone());
-    Ok(value)
+    stats: ReadOnce<PathBuf, Option<Stat>>,
+    links: ReadOnce<PathBuf, PathBuf>,
+    pieces: ReadOnce<(PathBuf, usize), Vec<u8>>,
 }
 
 impl<'a> Files<'a> {
@@ -44,9 +30,9 @@ impl<'a> Files<'a> {
         Self {
             appliance,
             mount_points,
-            stats: RefCell::default(),
-            links: RefCell::default(),
-            pieces: RefCell::default(),
+            stats: ReadOnce::default(),
+            links: ReadOnce::default(),
+            pieces: ReadOnce::default(),
         }
     }
 
@@ -102,12 +88,13 @@ impl<'a> Files<'a> {
 
 impl ReadFs for Files<'_> {
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {
-        remembered(&self.stats, path.to_owned(), || {
+        let stat = self.stats.get(path.to_owned(), |path| {
             let found = unless(&[libc::ENOENT, libc::ENOTDIR], self.appliance.lstatns(path))?;
             Ok(found.map(|[_, _, mode, _, uid, gid, _, size, ..]| {
                 Stat::new(mode as u32, uid as u32, gid as u32, size as u64)
             }))
-        })
+        });
+        Ok(*stat?)
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<OsString>> {
@@ -115,16 +102,15 @@ impl ReadFs for Files<'_> {
     }
 
     fn read_link(&self, path: &Path) -> Result<PathBuf> {
-        remembered(&self.links, path.to_owned(), || {
-            Ok(self.appliance.readlink(path)?.into())
-        })
+        let read = |_: &_| Ok(self.appliance.readlink(path)?.into());
+        Ok(self.links.get(path.to_owned(), read)?.to_path_buf())
     }
 
     fn read_at(&self, path: &Path, offset: u64, length: usize) -> Result<Vec<u8>> {
         const SMALL: usize = 64 << 10;
         let read = || self.read_uncached(path, offset, length);
         match (offset, length) {
-            (0, ..=SMALL) => remembered(&self.pieces, (path.to_owned(), length), read),
+            (0, ..=SMALL) => Ok(self.pieces.get((path.into(), length), |_| read())?.to_vec()),
             _ => read(),
         }
     }

@@ -64,33 +64,15 @@ fn client(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn version(node: &Node) -> Result<(u64, u64, u64)> {
-    let from_tag = || {
-        ImageName(node.images.etcd.clone())
-            .tag()?
-            .parse::<Version>()
-            .ok()
+    let image = ImageName(node.images.etcd.clone());
+    let stated = node.shared().etcd.version.clone();
+    let version = stated.or_else(|| image.tag()?.parse::<Version>().ok());
+    let message = match version.map(|version| version.triple()) {
+        Some(version @ (3, 4.., _)) => return Ok(version),
+        Some(_) => "nodebake supports etcd 3.4 and later; choose one of those",
+        None => "the tag of kubernetes.images.etcd does not tell etcd's version; set it here",
     };
-    let fault = |message| {
-        node.cluster
-            .spec
-            .fault(&["cluster", "etcd", "version"], message)
-    };
-    match node
-        .shared()
-        .etcd
-        .version
-        .clone()
-        .or_else(from_tag)
-        .map(|version| version.triple())
-    {
-        Some(version @ (3, 4.., _)) => Ok(version),
-        Some(_) => Err(fault(
-            "nodebake supports etcd 3.4 and later; choose one of those",
-        )),
-        None => Err(fault(
-            "the tag of kubernetes.images.etcd does not tell etcd's version; set it here",
-        )),
-    }
+    Err((node.cluster.spec).fault(&["cluster", "etcd", "version"], message))
 }
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -98,17 +80,11 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let version = version(node)?;
     let data_dir = &node.shared().etcd.data_dir;
     let ca = layout.cert(&Authority::Etcd.to_string());
-    let (client_url, peer_url) = (
-        Endpoint::new(node.address()?, CLIENT_PORT).url(),
-        Endpoint::new(node.address()?, PEER_PORT).url(),
-    );
-    let members = node.cluster.control_planes.iter().map(|member| {
-        format!(
-            "{}={}",
-            member.name,
-            Endpoint::new(member.address, PEER_PORT).url()
-        )
-    });
+    let url = |address, port| Endpoint::new(address, port).url();
+    let address = node.address()?;
+    let (client_url, peer_url) = (url(address, CLIENT_PORT), url(address, PEER_PORT));
+    let members = node.cluster.control_planes.iter();
+    let members = members.map(|it| format!("{}={}", it.name, url(it.address, PEER_PORT)));
     let mut args = Args::default();
     args.set("name", node.name)
         .set("data-dir", data_dir)

@@ -53,28 +53,14 @@ fn hostname(cx: &Context, out: &mut Builder) -> Result<()> {
     } else {
         format!("{name} {short}")
     };
-    out.file(
-        "/etc/hostname",
-        0o644,
-        format!(
-            "{}\n",
-            if name.len() > MAX_HOST_NAME {
-                short
-            } else {
-                name
-            }
-        ),
-    )?;
-    out.edit(
-        "/etc/hosts",
-        Edit::Block(
-            cx.node
-                .addresses
-                .iter()
-                .map(|address| format!("{address} {names}"))
-                .collect(),
-        ),
-    )
+    let host_name = if name.len() > MAX_HOST_NAME {
+        short
+    } else {
+        name
+    };
+    out.file("/etc/hostname", 0o644, format!("{host_name}\n"))?;
+    let lines = cx.node.addresses.iter().map(|it| format!("{it} {names}"));
+    out.edit("/etc/hosts", Edit::Block(lines.collect()))
 }
 
 fn machine_id(_: &Context, out: &mut Builder) -> Result<()> {
@@ -94,33 +80,20 @@ fn anonymous(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn identify(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    let families = node.shared().service_subnet.iter().map(|subnet| {
-        if subnet.0.addr().is_ipv6() {
-            "-6"
-        } else {
-            "-4"
-        }
+    let (shared, pool) = (
+        node.shared(),
+        node.name.split('.').next().unwrap_or_default(),
+    );
+    let families = shared.service_subnet.iter().map(|it| it.0.addr().is_ipv6());
+    let endpoint = shared.endpoint.as_ref().and_then(|it| it.host.parse().ok());
+    let first_server = node.cluster.control_planes.first().map(|it| it.address);
+    let values = json!({
+        // The machine ID's share is nine characters, and a host name's label holds 63.
+        "pool": format!("{pool:.54}"),
+        "api_address": first_server.or(endpoint).filter(|it| it.is_ipv6() == node.cluster.is_primarily_ipv6()),
+        "families": Vec::from_iter(families.map(|is_ipv6| if is_ipv6 { "-6" } else { "-4" })),
+        "identity_file": IDENTITY_FILE,
     });
-    let endpoint = node
-        .shared()
-        .endpoint
-        .as_ref()
-        .and_then(|endpoint| endpoint.host.parse().ok());
-    let api_address = node
-        .cluster
-        .control_planes
-        .first()
-        .map(|member| member.address)
-        .or(endpoint);
-    let script = cx.render(
-        IDENTIFY_SCRIPT,
-        json!({
-            // The machine ID's share is nine characters, and a host name's label holds 63.
-            "pool": node.name.split('.').next().unwrap_or_default().chars().take(54).collect::<String>(),
-            "api_address": api_address.filter(|address| address.is_ipv6() == node.cluster.is_primarily_ipv6()),
-            "families": families.collect::<Vec<_>>(),
-            "identity_file": IDENTITY_FILE,
-        }),
-    )?;
+    let script = cx.render(IDENTIFY_SCRIPT, values)?;
     out.file(node.layout.program(IDENTIFY_SCRIPT), 0o755, script)
 }

@@ -33,12 +33,8 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
     let Some(network) = &node.spec.network else {
         return Ok(());
     };
-    if let Some(address) = node.addresses.iter().find(|own| {
-        network
-            .addresses
-            .iter()
-            .all(|given| given.0.addr() != **own)
-    }) {
+    let is_given = |own: &IpAddr| network.addresses.iter().any(|it| it.0.addr() == *own);
+    if let Some(address) = node.addresses.iter().find(|own| !is_given(own)) {
         cx.warn(format!(
             "{}: the node's address {address} is not among them",
             node.place(&["network", "addresses"])
@@ -100,17 +96,10 @@ fn manager(node: &Node, network: &Network) -> NetworkManager {
 }
 
 fn family(node: &Node, network: &Network, ipv6: bool) -> Option<Value> {
-    let addresses: Vec<_> = network
-        .addresses
-        .iter()
-        .map(|address| address.0)
-        .filter(|net| net.addr().is_ipv6() == ipv6)
-        .collect();
-    let nameservers: Vec<_> = network
-        .nameservers
-        .iter()
-        .filter(|server| server.0.is_ipv6() == ipv6)
-        .collect();
+    let addresses = network.addresses.iter().map(|address| address.0);
+    let addresses = Vec::from_iter(addresses.filter(|net| net.addr().is_ipv6() == ipv6));
+    let nameservers = network.nameservers.iter();
+    let nameservers = Vec::from_iter(nameservers.filter(|it| it.0.is_ipv6() == ipv6));
     (!addresses.is_empty()).then(|| {
         json!({
             "ipv6": ipv6,
@@ -123,20 +112,13 @@ fn family(node: &Node, network: &Network, ipv6: bool) -> Option<Value> {
 }
 
 fn gateway(network: &Network, ipv6: bool) -> Option<IpAddr> {
-    network
-        .gateway
-        .iter()
-        .map(|gateway| gateway.0)
-        .find(|gateway| gateway.is_ipv6() == ipv6)
+    let mut gateways = network.gateway.iter().map(|gateway| gateway.0);
+    gateways.find(|gateway| gateway.is_ipv6() == ipv6)
 }
 
 /// With no default route, the kernel refuses a Service's address before kube-proxy can translate it.
 fn service_route(node: &Node, network: &Network, ipv6: bool) -> Option<IpNet> {
-    let subnet = node
-        .shared()
-        .service_subnet
-        .iter()
-        .map(|subnet| subnet.0)
-        .find(|net| net.addr().is_ipv6() == ipv6);
+    let mut subnets = node.shared().service_subnet.iter().map(|subnet| subnet.0);
+    let subnet = subnets.find(|net| net.addr().is_ipv6() == ipv6);
     subnet.filter(|_| gateway(network, ipv6).is_none())
 }

@@ -1,6 +1,6 @@
 //! The account, directories, kernel settings and swap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
@@ -8,6 +8,7 @@ use crate::facts::SYSCTL_FILE;
 use crate::plan::{Account, Action, Edit};
 use crate::platform::{InitSystem, OsFamily};
 use crate::spec::ProxyMode;
+use crate::steps::kubernetes::joined;
 use crate::steps::when::{LINUX, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
 use crate::values::only;
@@ -97,18 +98,9 @@ fn modules(cx: &Context, out: &mut Builder) -> Result<()> {
         ProxyMode::Nftables => &["nf_conntrack", "nf_tables"],
     };
     let own = spec.kernel.modules.iter().map(|module| &**module);
-    let modules = ["overlay", "br_netfilter"]
-        .iter()
-        .chain(for_proxy)
-        .copied()
-        .chain(own);
-    out.file(
-        MODULES_FILE,
-        0o644,
-        modules
-            .map(|module| format!("{module}\n"))
-            .collect::<String>(),
-    )
+    let needed = ["overlay", "br_netfilter"].iter().chain(for_proxy).copied();
+    let lines = needed.chain(own).map(|module| format!("{module}\n"));
+    out.file(MODULES_FILE, 0o644, lines.collect::<String>())
 }
 
 fn sysctls(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -148,40 +140,24 @@ fn sysctls(cx: &Context, out: &mut Builder) -> Result<()> {
             None => drop(values.remove(key.as_str())),
         }
     }
-    out.file(
-        SYSCTL_FILE,
-        0o644,
-        values
-            .iter()
-            .map(|(key, value)| format!("{key} = {value}\n"))
-            .collect::<String>(),
-    )
+    let lines = values.iter().map(|(key, it)| format!("{key} = {it}\n"));
+    out.file(SYSCTL_FILE, 0o644, lines.collect::<String>())
 }
 
 /// The kernel keeps only the last value written, so the base's and the user's are merged in.
 fn reserved_ports(cx: &Context) -> String {
     let node = cx.node;
-    let own = node
-        .spec
-        .kernel
-        .sysctls
-        .0
-        .get(RESERVED_PORTS)
-        .and_then(Option::as_deref);
-    let mut ports = node
-        .base
-        .known()
-        .map_or(Vec::new(), |it| it.reserved_ports.clone());
-    ports.extend(
-        own.into_iter()
-            .flat_map(|list| list.split(','))
-            .map(|item| item.trim().to_owned()),
+    let own = node.spec.kernel.sysctls.0.get(RESERVED_PORTS);
+    let own = own.and_then(Option::as_deref).unwrap_or_default();
+    let of_base = node.base.known().map(|it| it.reserved_ports.join(","));
+    let all = format!(
+        "{},{own},{}",
+        of_base.unwrap_or_default(),
+        node.shared().node_port_range
     );
-    ports.push(node.shared().node_port_range.to_string());
-    ports.retain(|item| !item.is_empty());
-    ports.sort();
-    ports.dedup();
-    ports.join(",")
+    joined(BTreeSet::from_iter(
+        all.split(',').map(str::trim).filter(|it| !it.is_empty()),
+    ))
 }
 
 fn swap(cx: &Context, out: &mut Builder) -> Result<()> {

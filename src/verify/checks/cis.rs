@@ -1,6 +1,6 @@
 //! The CIS Kubernetes Benchmark's file permissions and kubelet settings, as far as a cold image shows them.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
 
@@ -24,36 +24,20 @@ pub const CHECKS: &[Check] = &[
 fn file_permissions(survey: &Survey) -> Outcome {
     survey.linux_only()?;
     let (fs, kubelet) = (survey.fs, survey.kubelet()?);
-    let named = ["config", "kubeconfig", "bootstrap-kubeconfig"]
-        .into_iter()
-        .filter_map(|flag| kubelet.path(flag, ""));
-    let config_dir = kubelet
-        .path("kubeconfig", "")
-        .and_then(|path| path.parent().map(PathBuf::from));
-    let mut kubeconfigs = fs.entries(config_dir.unwrap_or_else(|| "/etc/kubernetes".into()))?;
-    kubeconfigs.retain(|path| {
-        [".conf", "kubeconfig.yaml"]
-            .iter()
-            .any(|end| path.to_string_lossy().ends_with(end))
-    });
-    let manifests = survey
-        .manifests()?
-        .iter()
-        .map(|manifest| manifest.path.clone());
-    let keys = survey
-        .credentials()?
-        .keys
-        .iter()
-        .map(|key| key.path.clone());
-    let private = kubelet
-        .unit_files
-        .iter()
-        .cloned()
-        .chain(named)
-        .chain(kubeconfigs)
-        .chain(manifests)
-        .chain(keys);
-    let mut limits: Vec<_> = private.map(|path| (path, 0o600)).collect();
+    let named = ["config", "kubeconfig", "bootstrap-kubeconfig"].map(|flag| kubelet.path(flag, ""));
+    let config_dir = named[1].as_deref().and_then(Path::parent);
+    let mut private = fs.entries(config_dir.unwrap_or(Path::new("/etc/kubernetes")))?;
+    let is_kubeconfig = |name: &str| name.ends_with(".conf") || name.ends_with("kubeconfig.yaml");
+    private.retain(|path| is_kubeconfig(&path.to_string_lossy()));
+    private.extend(
+        named
+            .into_iter()
+            .flatten()
+            .chain(kubelet.unit_files.clone()),
+    );
+    private.extend(survey.manifests()?.iter().map(|it| it.path.clone()));
+    private.extend(survey.credentials()?.keys.iter().map(|it| it.path.clone()));
+    let mut limits = Vec::from_iter(private.into_iter().map(|path| (path, 0o600)));
     limits.extend(kubelet.client_ca().map(|path| (path, 0o644)));
     limits.push(("/var/lib/etcd".into(), 0o700));
     limits.sort();

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
 use crate::node::is_admin;
 use crate::state::{now, timestamp};
-use crate::verify::survey::Certificate;
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -39,28 +38,19 @@ pub const CHECKS: &[Check] = &[
 ];
 
 fn dates(survey: &Survey) -> Outcome {
-    let now = now();
-    let problem = |certificate: &Certificate| {
-        let problem = match certificate {
-            Certificate { not_after, .. } if *not_after <= now => {
-                format!("expired at {}", timestamp(*not_after))
-            }
-            Certificate { not_before, .. } if *not_before > now => {
-                format!("is not valid until {}", timestamp(*not_before))
-            }
-            _ => return None,
+    let (now, mut findings) = (now(), Vec::new());
+    for it in &survey.credentials()?.certificates {
+        let problem = match (it.not_before, it.not_after) {
+            (_, end) if end <= now => format!("expired at {}", timestamp(end)),
+            (start, _) if start > now => format!("is not valid until {}", timestamp(start)),
+            _ => continue,
         };
-        Some(Finding::new(
-            certificate.path.display(),
-            format!("{} {problem}", certificate.subject),
-        ))
-    };
-    Ok(survey
-        .credentials()?
-        .certificates
-        .iter()
-        .filter_map(problem)
-        .collect())
+        findings.push(Finding::new(
+            it.path.display(),
+            format!("{} {problem}", it.subject),
+        ));
+    }
+    Ok(findings)
 }
 
 /// Where a certificate's key would be: in the same file, or by either usual naming.
@@ -79,54 +69,33 @@ fn key_paths(certificate: &Path) -> [PathBuf; 3] {
 fn matching(survey: &Survey) -> Outcome {
     let credentials = survey.credentials()?;
     let mut findings = Vec::new();
-    for key in credentials
-        .keys
-        .iter()
-        .filter(|key| key.public_key.is_some())
-    {
-        let mut beside = credentials
-            .certificates
-            .iter()
-            .filter(|certificate| key_paths(&certificate.path).contains(&key.path))
-            .peekable();
-        let path = beside.peek().map(|certificate| certificate.path.display());
-        if let Some(path) = path.filter(|_| {
-            beside.all(|certificate| key.public_key.as_ref() != Some(&certificate.public_key))
-        }) {
-            findings.push(Finding::new(
-                path,
-                format!("does not go with the key in {}", key.path.display()),
-            ));
+    for key in &credentials.keys {
+        let mut beside = Vec::from_iter(&credentials.certificates);
+        beside.retain(|certificate| key_paths(&certificate.path).contains(&key.path));
+        if let (Some(first), Some(public_key)) = (beside.first(), &key.public_key)
+            && beside.iter().all(|it| it.public_key != *public_key)
+        {
+            let problem = format!("does not go with the key in {}", key.path.display());
+            findings.push(Finding::new(first.path.display(), problem));
         }
     }
-    let strangers = credentials
-        .certificates
-        .iter()
-        .filter(|certificate| !certificate.is_ca && credentials.is_from_another_ca(certificate));
-    findings.extend(strangers.map(|certificate| {
-        Finding::new(
-            certificate.path.display(),
-            "was signed by another CA than the image's",
-        )
-    }));
+    for certificate in credentials.certificates.iter().filter(|it| !it.is_ca) {
+        if credentials.is_from_another_ca(certificate) {
+            let problem = "was signed by another CA than the image's";
+            findings.push(Finding::new(certificate.path.display(), problem));
+        }
+    }
     Ok(findings)
 }
 
 fn readable(survey: &Survey) -> Outcome {
     survey.linux_only()?;
-    let open = survey
-        .credentials()?
-        .secret_files
-        .iter()
-        .filter(|(_, stat)| stat.mode & 0o006 != 0);
-    Ok(open
-        .map(|(path, stat)| {
-            Finding::new(
-                path.display(),
-                format!("holds a secret, and has mode {:04o}", stat.mode),
-            )
-        })
-        .collect())
+    let mut findings = Vec::new();
+    for (path, stat) in &survey.credentials()?.secret_files {
+        let problem = format!("holds a secret, and has mode {:04o}", stat.mode);
+        findings.extend((stat.mode & 0o006 != 0).then(|| Finding::new(path.display(), problem)));
+    }
+    Ok(findings)
 }
 
 fn privilege(survey: &Survey) -> Outcome {

@@ -52,20 +52,10 @@ fn service(survey: &Survey) -> Outcome {
         needed.extend(kubelet.path("tls-cert-file", "/tlsCertFile"));
         needed.extend(kubelet.path("tls-private-key-file", "/tlsPrivateKeyFile"));
         let kubeconfig = kubelet.path("kubeconfig", "");
-        if kubeconfig
-            .as_ref()
-            .map(|path| survey.fs.exists(path))
-            .transpose()?
-            != Some(true)
-        {
+        if !survey.has_kubeconfig()? {
             needed.extend(kubelet.path("bootstrap-kubeconfig", "").or(kubeconfig));
         }
-        needed.extend(
-            survey
-                .manifests()?
-                .iter()
-                .flat_map(|manifest| manifest.needs.clone()),
-        );
+        needed.extend(survey.manifests()?.iter().flat_map(|it| it.needs.clone()));
     }
     // These are made at boot.
     needed
@@ -109,29 +99,18 @@ fn skew(survey: &Survey) -> Outcome {
         ("kubectl", 1, 1),
         ("kube-proxy", behind, behind),
     ] {
+        let extension = kubelet.program.extension().unwrap_or_default();
         let program = kubelet
             .program
             .with_file_name(name)
-            .with_extension(kubelet.program.extension().unwrap_or_default());
-        others.extend(
-            survey
-                .version_of(&program)?
-                .map(|version| (program.display().to_string(), version, older, newer)),
-        );
+            .with_extension(extension);
+        let (name, version) = (program.display().to_string(), survey.version_of(&program)?);
+        others.extend(version.map(|version| (name, version, older, newer)));
     }
     // Where there are static pods, other preloaded versions are only spares.
-    let mut images: Vec<_> = survey
-        .manifests()?
-        .iter()
-        .flat_map(|manifest| &manifest.images)
-        .collect();
+    let mut images = Vec::from_iter(survey.manifests()?.iter().flat_map(|it| &it.images));
     if images.is_empty() {
-        images.extend(
-            survey
-                .preloaded()
-                .into_iter()
-                .flat_map(|preloaded| preloaded.names()),
-        );
+        images.extend(survey.preloaded().into_iter().flat_map(|it| it.names()));
     }
     for image in images {
         let parsed = ImageName(image.clone());
@@ -143,26 +122,16 @@ fn skew(survey: &Survey) -> Outcome {
             "kube-proxy" => (behind, behind),
             _ => continue,
         };
-        others.extend(
-            tag.replace('_', "+")
-                .parse()
-                .ok()
-                .map(|version| (image.clone(), version, older, newer)),
-        );
+        let version = tag.replace('_', "+").parse().ok();
+        others.extend(version.map(|version| (image.clone(), version, older, newer)));
     }
-    others.retain(|(_, other, older, newer)| {
-        !(version.minor.saturating_sub(*older)..=version.minor.saturating_add(*newer))
-            .contains(&other.minor)
-    });
-    Ok(others
-        .iter()
-        .map(|(name, other, ..)| {
-            Finding::new(
-                name,
-                format!("is {other}, which does not go with the kubelet's {version}"),
-            )
-        })
-        .collect())
+    let mut findings = Vec::new();
+    for (name, other, older, newer) in others {
+        let fitting = version.minor.saturating_sub(older)..=version.minor.saturating_add(newer);
+        let problem = format!("is {other}, which does not go with the kubelet's {version}");
+        findings.extend((!fitting.contains(&other.minor)).then(|| Finding::new(name, problem)));
+    }
+    Ok(findings)
 }
 
 /// A setting of containerd's CRI plugin, under its key in format 2 or in the later ones.

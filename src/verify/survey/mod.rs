@@ -7,14 +7,13 @@ mod preloaded;
 mod programs;
 mod service;
 
-use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
 
-pub use credentials::{Certificate, Credentials};
+pub use credentials::Credentials;
 pub use kubelet::Kubelet;
 pub use manifests::Manifest;
 pub use preloaded::Preloaded;
@@ -23,6 +22,7 @@ use super::outcome::NotRun;
 use crate::digest::{Digest, Hasher};
 use crate::facts::{self, Facts};
 use crate::platform::Os;
+use crate::read_once::ReadOnce;
 use crate::record::Record;
 use crate::release::Version;
 use crate::rootfs::{Kind, ReadFs, Stat};
@@ -47,7 +47,7 @@ pub struct Survey<'a> {
     credentials: Lazy<Credentials>,
     preloaded: Lazy<Preloaded>,
     record: Lazy<Option<Record>>,
-    digests: RefCell<HashMap<PathBuf, Digest>>,
+    digests: ReadOnce<PathBuf, Digest>,
 }
 
 fn lazy<T>(cell: &Lazy<T>, read: impl FnOnce() -> Result<T, NotRun>) -> Result<&T, NotRun> {
@@ -81,7 +81,7 @@ impl<'a> Survey<'a> {
             credentials: Lazy::new(),
             preloaded: Lazy::new(),
             record: Lazy::new(),
-            digests: RefCell::default(),
+            digests: ReadOnce::default(),
         }
     }
 
@@ -123,13 +123,13 @@ impl<'a> Survey<'a> {
         let Some((real, _)) = self.fs.find(path)?.filter(|(_, it)| it.kind == Kind::File) else {
             return Ok(None);
         };
-        let mut known = self.digests.borrow_mut();
-        if !known.contains_key(&real) {
+        let digest = self.digests.get(real, |real| {
             let mut hasher = Hasher::default();
-            self.fs.copy_out(&real, &mut hasher)?;
-            known.insert(real.clone(), hasher.finish());
-        }
-        Ok(known.get(&real).cloned())
+            self.fs
+                .copy_out(real, &mut hasher)
+                .map(|()| hasher.finish())
+        });
+        Ok(Some(Digest::clone(&*digest?)))
     }
 
     pub fn find_kubelet(&self) -> Result<Option<&Kubelet>, NotRun> {
@@ -225,11 +225,12 @@ impl<'a> Survey<'a> {
         if let Some(stated) = self.stated_generic {
             return Ok(stated);
         }
-        let kubelet = self.kubelet()?;
-        let has_kubeconfig = kubelet
-            .path("kubeconfig", "")
-            .map(|path| self.fs.exists(path))
-            .transpose()?;
-        Ok(kubelet.flag("hostname-override").is_none() && has_kubeconfig != Some(true))
+        Ok(self.kubelet()?.flag("hostname-override").is_none() && !self.has_kubeconfig()?)
+    }
+
+    /// Whether the file that the kubelet's `--kubeconfig` names is there.
+    pub fn has_kubeconfig(&self) -> Result<bool, NotRun> {
+        let path = self.kubelet()?.path("kubeconfig", "");
+        Ok(path.map_or(Ok(false), |path| self.fs.exists(path))?)
     }
 }
