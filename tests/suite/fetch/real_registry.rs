@@ -1,5 +1,6 @@
 //! Debian's docker-registry on a loopback port, and the ways it asks for a login.
 
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -85,7 +86,14 @@ impl Registry {
             .arg(file)
             .spawn()
             .unwrap();
-        while TcpStream::connect(&host).is_err() {
+        // A connection alone proves nothing: a child that another test is starting may still hold
+        // the socket with which the port was chosen. Under TLS the answer is an HTTP error.
+        let answer = || -> std::io::Result<[u8; 4]> {
+            let (mut stream, mut start) = (TcpStream::connect(&host)?, [0; 4]);
+            stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+            stream.read_exact(&mut start).map(|()| start)
+        };
+        while !answer().is_ok_and(|start| start == *b"HTTP") {
             assert!(
                 process.try_wait().unwrap().is_none(),
                 "the registry refused {config}"
