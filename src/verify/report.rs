@@ -129,7 +129,7 @@ impl Report {
         ]
         .map(|status| self.count(status));
         text + &format!(
-            "checks: {passed} ok, {incomplete} incomplete, {failed} with findings, {broken} unable to run, {skipped} skipped\n"
+            "checks: {passed} ok, {failed} with findings, {broken} unable to run, {skipped} skipped, {incomplete} incomplete\n"
         )
     }
 
