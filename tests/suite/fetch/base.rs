@@ -141,3 +141,17 @@ fn a_url_that_only_a_browser_would_take_is_refused_without_being_quoted() {
         );
     }
 }
+
+#[test]
+fn a_base_that_cannot_be_read_is_refused_before_any_download_or_certificate() {
+    let site = Site::new();
+    site.project.write("notes.raw", "no disk");
+    for base in ["missing.qcow2", "notes.raw"] {
+        let stderr = site.exits(2, &["bake", "--base", base, "-o", "out/w1.raw"]);
+        assert_says(&stderr, &[base]);
+        assert!(site.mirror.server.requests("").is_empty());
+        for name in [".nodebake", "nodebake.lock", "out"] {
+            assert!(!site.project.path(name).exists(), "{name}");
+        }
+    }
+}
