@@ -40,6 +40,7 @@ mod steps;
 mod templates;
 mod text;
 mod untar;
+mod update;
 mod values;
 mod verify;
 

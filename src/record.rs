@@ -14,6 +14,9 @@ use crate::platform::Os;
 
 const FORMAT_VERSION: u32 = 1;
 
+/// What lies in this folder does not outlast a boot, and so is not recorded.
+pub const VOLATILE: &str = "/run/nodebake";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     version: u32,
@@ -57,6 +60,7 @@ impl Record {
         record.versions.extend(versions);
         for action in outline.plan.actions() {
             match action {
+                Action::File { path, .. } if path.as_path().starts_with(VOLATILE) => {}
                 Action::File {
                     path,
                     content,
@@ -127,7 +131,7 @@ impl Record {
     /// Messages call the file by `name`.
     pub fn parse(bytes: &[u8], name: &str) -> Result<Self> {
         let (what, remedy) = ("the image's record", "remove it, or bake the image again");
-        versioned_json(bytes, FORMAT_VERSION, name, what, remedy)
+        versioned_json(bytes, 1..=FORMAT_VERSION, name, what, remedy)
     }
 
     pub fn to_text(&self) -> Result<String> {

@@ -10,7 +10,7 @@ use regex::Regex;
 const ROWS: [&str; 8] = [
     "cli packer",
     "job",
-    "provenance export verify diff",
+    "provenance export update verify diff",
     "resolve fetch overlay disk",
     "steps inputs state pki",
     "load node facts rootfs",

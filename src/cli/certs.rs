@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use time::OffsetDateTime;
 
+use super::rotate::{Rotate, next_steps};
 use super::{Printing, print_json};
 use crate::facts::BaseFacts;
 use crate::job::{Inputs, Project};
@@ -26,11 +27,11 @@ pub struct StateInputs {
 }
 
 impl StateInputs {
-    pub fn open(self, report: &dyn Reporter) -> Result<Project> {
+    pub fn open(&self, report: &dyn Reporter) -> Result<Project> {
         Project::open(
             &Inputs {
-                layers: self.layers,
-                state: self.state,
+                layers: self.layers.clone(),
+                state: self.state.clone(),
                 ..Inputs::default()
             },
             report,
@@ -76,6 +77,14 @@ enum Action {
         #[command(flatten)]
         common: Common,
     },
+    /// Go to the next of the three phases that replace the CAs and the service-account key
+    RotateCa {
+        #[command(flatten)]
+        rotate: Rotate,
+
+        #[command(flatten)]
+        common: Common,
+    },
 }
 
 #[derive(Serialize)]
@@ -85,37 +94,47 @@ struct Row {
     authority: Authority,
     expires: String,
     days_left: i64,
+    /// It is of a node or a setting that the spec no longer has, and is still accepted.
+    orphaned: bool,
 }
 
 impl Certs {
     pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
-        let (common, node, renewal) = match self.action.unwrap_or(Action::List(self.list)) {
-            Action::List(common) => (common, None, None),
-            Action::Issue(common) => (common, None, Some(Renewal::None)),
-            Action::Renew {
-                node,
-                within,
-                common,
-            } => (
-                common,
-                node,
-                Some(within.map_or(Renewal::All, |time| Renewal::ExpiringBy(now() + time.0))),
-            ),
-        };
+        let action = self.action.unwrap_or(Action::List(self.list));
+        let (Action::List(common)
+        | Action::Issue(common)
+        | Action::Renew { common, .. }
+        | Action::RotateCa { common, .. }) = &action;
         let project = common.inputs.open(report)?;
         let (cluster, store) = (&project.cluster, &project.store);
-        let nodes = project.nodes(&project.one_or_all(node.as_deref()), BaseFacts::NoBase)?;
+        let nodes = project.nodes(&project.names(), BaseFacts::NoBase)?;
         let mut needs = Needs::of(&cluster.spec, &nodes)?.with_token(cluster.has_token_joins);
-        if node.is_none() && cluster.is_static() {
+        if cluster.is_static() {
             needs = needs.with_admin();
         }
-        let state = match renewal {
-            None => store.read_existing()?,
-            Some(Renewal::None) => needs.satisfy(store, Renewal::None, report)?,
-            Some(renewal) => store
-                .read_existing()
-                .and_then(|_| needs.satisfy(store, renewal, report))?,
+        let state = match &action {
+            Action::List(_) => store.read_existing()?,
+            Action::Issue(_) => {
+                let state = needs.satisfy(store, Renewal::None, report)?;
+                // A pipeline that bakes with --read-only-state has only this command to write it.
+                project.tell_of_conflicts(&state, &[], report);
+                project.remember(&state, &[], report);
+                state
+            }
+            Action::Renew { node, within, .. } => {
+                store.read_existing()?;
+                let by = |time: &Lifetime| Renewal::ExpiringBy(now() + time.0);
+                let one =
+                    |name| Needs::of(&cluster.spec, &[cluster.node(name, BaseFacts::NoBase)?]);
+                let one = node.as_deref().map(one).transpose()?;
+                let renewal = within.as_ref().map_or(Renewal::All, by);
+                (one.as_ref().unwrap_or(&needs)).satisfy(store, renewal, report)?
+            }
+            Action::RotateCa { rotate, .. } => rotate.run(&project, &needs, report)?,
         };
+        if let (Some(rotation), Action::List(_)) = (&state.rotation, &action) {
+            report.notice(next_steps(rotation.phase));
+        }
         if let Some(token) = &state.token {
             report.notice(&token.expiry_notice());
         }
@@ -132,28 +151,42 @@ impl Certs {
         )?;
         for row @ Row { name, expires, .. } in &rows {
             let (authority, days) = (row.authority, row.days_left);
-            writeln!(out, "{name:width$}  {authority:14}  {expires}  {days}")?;
+            let note = if row.orphaned { "  (of no node)" } else { "" };
+            writeln!(
+                out,
+                "{name:width$}  {authority:14}  {expires}  {days}{note}"
+            )?;
+        }
+        if rows.iter().any(|row| row.orphaned) {
+            report.notice("a certificate of no node is accepted until it expires; `nodebake certs rotate-ca` shuts its holder out");
         }
         Ok(())
     }
 }
 
 fn rows(needs: &Needs, state: &State) -> Result<Vec<Row>> {
-    let row = |name: String, authority, expires: OffsetDateTime| Row {
+    let row = |name: String, authority, expires: OffsetDateTime, orphaned| Row {
         name,
         authority,
         expires: timestamp(expires),
         days_left: (expires - now()).whole_days(),
+        orphaned,
     };
     let mut rows = Vec::new();
-    for authority in [Authority::Cluster, Authority::Etcd, Authority::FrontProxy] {
+    for authority in Authority::ALL {
         if let Some(pair) = needs.authority(state, authority) {
             let expires = pki::expiry(&pair.cert)?;
-            rows.push(row(authority.to_string(), authority, expires));
+            rows.push(row(authority.to_string(), authority, expires, false));
         }
     }
     for (id, leaf) in &state.leaves {
-        rows.push(row(id.clone(), leaf.request.authority, leaf.expires));
+        let orphaned = !needs.has_leaf(id);
+        rows.push(row(
+            id.clone(),
+            leaf.request.authority,
+            leaf.expires,
+            orphaned,
+        ));
     }
     Ok(rows)
 }

@@ -49,7 +49,7 @@ impl Kubeconfig {
         let needs = Needs::of(spec, &[])?.with_admin();
         let state = needs.satisfy(&project.store, Renewal::ExpiringBy(now()), report)?;
         let ca = needs
-            .authority(&state, Authority::Cluster)
+            .trusted(&state, Authority::Cluster)
             .context("the state has no CA")?;
         let admin = state
             .leaves

@@ -8,6 +8,7 @@ mod generate;
 mod init;
 mod kubeconfig;
 mod plan;
+mod rotate;
 mod token;
 mod verify;
 
@@ -18,7 +19,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::document::to_yaml;
-use crate::job::{Bake, Render, Summary};
+use crate::job::{Bake, Render, Summary, Update};
 use crate::load::Layers;
 use crate::node::Cluster;
 use crate::spec;
@@ -64,13 +65,20 @@ enum Command {
         #[command(flatten)]
         job: Bake,
     },
+    /// Make a bundle that brings a running node to the spec
+    Update {
+        #[command(flatten)]
+        printing: Printing,
+        #[command(flatten)]
+        job: Update,
+    },
     /// Check a cold image or a directory, against the spec if there is one
     Verify(verify::Verify),
     /// Show what a change would do to a node's files, and which gate is behind each difference
     Diff(diff::Diff),
     /// Download what the nodes need into the cache, and record it in nodebake.lock
     Fetch(fetch::Fetch),
-    /// List, issue and renew certificates
+    /// List, issue and renew certificates, and rotate the CAs
     Certs(certs::Certs),
     /// Show or rotate the bootstrap token
     Token(token::Token),
@@ -139,6 +147,9 @@ impl Command {
                 printing.print(&console.cancellable(|| job.run(console))?, out)?
             }
             Self::Bake { printing, job } => {
+                printing.print(&console.cancellable(|| job.run(console))?, out)?
+            }
+            Self::Update { printing, job } => {
                 printing.print(&console.cancellable(|| job.run(console))?, out)?
             }
             Self::Fetch(fetch) => fetch.run(console, out)?,

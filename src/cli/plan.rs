@@ -31,7 +31,7 @@ impl Plan {
         let project = Project::open(&self.inputs, report)?;
         let loaded = Loaded::new(&project, project.one_or_all(self.node.as_deref()), report)?;
         let planned = loaded.preview(BaseFacts::NoBase)?;
-        loaded.warn(&planned);
+        loaded.warn(&planned)?;
         if !self.printing.json {
             return planned.iter().try_for_each(|it| print(it, out));
         }

@@ -200,10 +200,10 @@ pub fn display_keys<S: AsRef<str>>(keys: impl IntoIterator<Item = S>) -> String 
     path
 }
 
-/// Parses stored JSON, once its `version` is known to be this one. No message quotes the file.
+/// Parses stored JSON, once its `version` is known to be one of these. No message quotes the file.
 pub fn versioned_json<T: serde::de::DeserializeOwned>(
     bytes: &[u8],
-    version: u32,
+    versions: std::ops::RangeInclusive<u32>,
     name: &str,
     what: &str,
     remedy: &str,
@@ -219,7 +219,8 @@ pub fn versioned_json<T: serde::de::DeserializeOwned>(
     let found = serde_json::from_slice::<Versioned>(bytes)
         .map_err(damaged)?
         .version;
-    if found != version {
+    if !versions.contains(&found) {
+        let version = versions.end();
         crate::error::refuse!(
             "{name}: {what} has format {found}, and this nodebake reads {version}; upgrade nodebake"
         );

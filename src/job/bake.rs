@@ -87,6 +87,8 @@ impl Bake {
         // Publish. An earlier image's provenance goes even if there is no new one.
         let companions = Vec::from_iter(outputs.iter().flat_map(|it| provenance::files(it)));
         drafts.publish(&exported.drafts(), &companions, report)?;
+        loaded.remember(&resolved.nodes);
+        loaded.tell_what_new_images_lose(&resolved.nodes);
         summary.shared = exported.shared;
         Ok(summary.listing(&resolved, outputs))
     }

@@ -3,11 +3,13 @@
 mod bake;
 mod planning;
 mod project;
+mod remembering;
 mod render;
 mod selection;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod update;
 mod verify;
 
 pub use bake::Bake;
@@ -16,4 +18,5 @@ pub use project::{Inputs, Project};
 pub use render::Render;
 pub use selection::{OneNode, Selection};
 pub use summary::Summary;
+pub use update::Update;
 pub use verify::Verification;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::Project;
+use crate::error::refuse;
 use crate::facts::BaseFacts;
 use crate::fetch::{Downloads, Mode, NeededDownload};
 use crate::inputs::{Reader, UserFiles};
@@ -26,12 +27,14 @@ pub struct Loaded<'a> {
     artifacts: Option<LocalArtifacts>,
     needs: Needs<'a>,
     stored: State,
+    /// Whether the nodes are already part of a cluster.
+    are_running: bool,
     report: &'a dyn Reporter,
 }
 
 /// The nodes' Outlines, with the change to the state that their new credentials need.
 pub struct Issued<'a> {
-    planned: Vec<Planned<'a>>,
+    pub planned: Vec<Planned<'a>>,
     change: Option<Change<'a>>,
 }
 
@@ -51,6 +54,7 @@ impl<'a> Loaded<'a> {
             artifacts: places_artifacts.then(LocalArtifacts::default),
             stored: needs.read(&project.store)?,
             needs,
+            are_running: false,
             report,
         })
     }
@@ -59,6 +63,18 @@ impl<'a> Loaded<'a> {
     pub fn without_artifacts(mut self) -> Self {
         self.artifacts = None;
         self
+    }
+
+    /// For nodes that have joined a cluster. They need no token, and cannot follow every change.
+    pub fn for_update(mut self) -> Result<Self> {
+        let project = self.project;
+        project.store.read_existing()?;
+        let nodes = project.nodes(&self.names, BaseFacts::Unknown)?;
+        if let Some(conflict) = project.conflicts(&self.stored, &nodes).first() {
+            refuse!("{conflict}");
+        }
+        self.are_running = true;
+        Ok(self)
     }
 
     /// Finds what is wrong with the spec and the local artifacts, whichever base follows, so that
@@ -79,7 +95,10 @@ impl<'a> Loaded<'a> {
         let (needs, store) = (&self.needs, &self.project.store);
         let change = needs.issue(&self.stored, store, Renewal::None, self.report)?;
         let state = change.as_ref().map_or(&self.stored, |it| &it.state);
-        needs.check_expiry(state, self.report)?;
+        needs.check_certificates(state)?;
+        if !self.are_running {
+            needs.check_token(state, self.report)?;
+        }
         let planned = self.run_steps(base, state)?;
         Ok(Issued { planned, change })
     }
@@ -89,10 +108,29 @@ impl<'a> Loaded<'a> {
         let needed = self.needed_downloads(&issued.planned)?;
         let downloads = self.project.fetcher(self.report).get(&needed, Mode::Use)?;
         let planned = self.expand(issued.planned, downloads)?;
-        self.warn(&planned);
+        self.warn(&planned)?;
         let resolved = resolve::seal(planned, self.report.cancellation())?;
         issued.change.map(Change::commit).transpose()?;
         Ok(resolved)
+    }
+
+    /// Call this once the nodes' outputs are published.
+    pub fn remember(&self, nodes: &[Node]) {
+        self.project.remember(&self.stored, nodes, self.report);
+    }
+
+    /// A single control plane has no other member from which a new image could get the data.
+    pub fn tell_what_new_images_lose(&self, nodes: &[Node]) {
+        let is_single = self.project.cluster.control_planes.len() == 1;
+        for Node { name, .. } in nodes.iter().filter(|node| {
+            let prefix = format!("{}/", node.name);
+            let is_known = self.stored.leaves.keys().any(|id| id.starts_with(&prefix));
+            is_single && is_known && node.runs_etcd() && node.spec.data_disk.is_none()
+        }) {
+            self.report.notice(&format!(
+                "if {name} already runs, putting this image in place of its disk loses every object in the cluster and etcd's snapshots, as it is the only control-plane node and has no `dataDisk`. `nodebake update` keeps them"
+            ));
+        }
     }
 
     pub fn needed_downloads(&self, planned: &[Planned]) -> Result<BTreeSet<NeededDownload>> {
@@ -104,8 +142,10 @@ impl<'a> Loaded<'a> {
     }
 
     /// Shows each distinct warning once.
-    pub fn warn(&self, planned: &[Planned]) {
-        let cluster = &self.project.cluster;
+    pub fn warn(&self, planned: &[Planned]) -> Result<()> {
+        let (project, cluster) = (self.project, &self.project.cluster);
+        let nodes = project.nodes(&self.names, BaseFacts::Unknown)?;
+        project.tell_of_conflicts(&self.stored, &nodes, self.report);
         if cluster.spec.cluster.kubelet_serving.is_none()
             && cluster.kubelet_serving() == KubeletServing::SelfSigned
         {
@@ -117,6 +157,7 @@ impl<'a> Loaded<'a> {
                 self.report.warn(warning);
             }
         }
+        Ok(())
     }
 
     fn resolver<'n>(&self, node: &'n Node) -> Result<Resolver<'n>> {

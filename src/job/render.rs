@@ -49,6 +49,7 @@ impl Render {
             .collect::<Result<Vec<_>>>()?;
         resolved.check_sources_unchanged()?;
         drafts.publish(&overlays, &[], report)?;
+        loaded.remember(&resolved.nodes);
         summary.written = summary.started.elapsed();
         Ok(summary.listing(&resolved, outputs))
     }

@@ -89,7 +89,7 @@ impl Selection {
     }
 
     /// In order of name. A shard may be empty.
-    fn names(&self, project: &Project) -> Result<Vec<String>> {
+    pub(super) fn names(&self, project: &Project) -> Result<Vec<String>> {
         if !self.all {
             return Ok(vec![self.one.name(project)?]);
         }

@@ -22,6 +22,7 @@ pub use rights::is_admin;
 use crate::document::Origin;
 use crate::error::did_you_mean;
 use crate::facts::BaseFacts;
+use crate::oci::ImageName;
 use crate::platform::{Arch, InitSystem, Os, OsFamily};
 use crate::release::{Release, Version};
 use crate::spec::{
@@ -182,6 +183,24 @@ impl Node<'_> {
         self.is_linux()
             && self.spec.runtime == Runtime::Containerd
             && settings.install.unwrap_or(by_default)
+    }
+
+    pub fn runs_etcd(&self) -> bool {
+        self.spec.is_control_plane() && self.shared().etcd.external.is_none()
+    }
+
+    /// `None` if the spec names an image whose tag does not tell.
+    pub fn etcd_version(&self) -> Option<Version> {
+        let stated = self.shared().etcd.version.clone();
+        stated.or_else(|| ImageName(self.images.etcd.clone()).tag()?.parse().ok())
+    }
+
+    /// Where the kubelet keeps the certificates that it gets for itself.
+    pub fn kubelet_cert_dir(&self) -> &str {
+        let flags = &self.spec.kubelet.extra_args.0;
+        let flag = flags.get("cert-dir").and_then(Option::as_deref);
+        flag.and_then(<[_]>::last)
+            .map_or("/var/lib/kubelet/pki", |dir| dir)
     }
 
     pub fn has_local_balancer(&self) -> bool {

@@ -1,5 +1,7 @@
 //! Makes keys and signs certificates.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, ensure};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
@@ -8,6 +10,7 @@ use rcgen::{
 };
 use rsa::pkcs8::EncodePrivateKey;
 use time::{Duration, OffsetDateTime};
+use x509_parser::extensions::ParsedExtension;
 
 use super::requests::Usage;
 use super::{Authority, Pair, Request};
@@ -37,10 +40,27 @@ pub fn public_key(key: &str) -> Result<String> {
     Ok(KeyPair::from_pem(key)?.public_key_pem())
 }
 
-pub fn expiry(cert: &str) -> Result<OffsetDateTime> {
+/// Of the first certificate in the text.
+pub fn validity(cert: &str) -> Result<Range<OffsetDateTime>> {
     let block = pem::parse(cert)?;
     let (_, certificate) = x509_parser::parse_x509_certificate(block.contents())?;
-    Ok(certificate.validity().not_after.to_datetime())
+    let valid = certificate.validity();
+    Ok(valid.not_before.to_datetime()..valid.not_after.to_datetime())
+}
+
+pub fn expiry(cert: &str) -> Result<OffsetDateTime> {
+    Ok(validity(cert)?.end)
+}
+
+/// The ID of the first certificate's key, in hex, which is also in each certificate that it signs.
+pub fn key_id(cert: &[u8]) -> Result<Option<String>> {
+    let block = pem::parse(cert)?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(block.contents())?;
+    let mut extensions = certificate.iter_extensions();
+    Ok(extensions.find_map(|it| match it.parsed_extension() {
+        ParsedExtension::SubjectKeyIdentifier(id) => Some(hex::encode(id.0)),
+        _ => None,
+    }))
 }
 
 pub fn new_authority(authority: Authority, pki: &Pki, now: OffsetDateTime) -> Result<Pair> {

@@ -9,16 +9,30 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use issue::{Signer, expiry, new_authority, new_key, public_key};
+pub use issue::{Signer, expiry, key_id, new_authority, new_key, public_key, validity};
 pub use own_ca::{raw_public_key, read_own_ca};
 pub use requests::{Request, admin_request, kubelet_client, names, requests};
 
+use crate::node::Node;
 use crate::platform::keywords;
 use crate::spec::Spec;
 
 keywords! {
     /// Each word is also the name of the CA's files.
     Authority { Cluster = "ca", Etcd = "etcd-ca", FrontProxy = "front-proxy-ca" }
+}
+
+impl Authority {
+    pub const ALL: [Self; 3] = [Self::Cluster, Self::Etcd, Self::FrontProxy];
+
+    /// Those of the state's CAs whose certificates the node holds.
+    pub fn trusted_by(node: &Node) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|authority| match authority {
+            Self::Cluster => true,
+            Self::Etcd => node.runs_etcd(),
+            Self::FrontProxy => node.spec.is_control_plane(),
+        })
+    }
 }
 
 /// A certificate and its key, in PEM.

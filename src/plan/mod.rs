@@ -26,6 +26,23 @@ pub struct Plan {
     pub headroom: Vec<(ImagePath, u64)>,
     /// What each file of the kind [`FileKind::ImageArchive`] holds.
     pub archives: BTreeMap<ImagePath, Vec<HeldImage>>,
+    pub pods: Vec<StaticPod>,
+}
+
+/// One of nodebake's own pods. It has one container, of the same name.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct StaticPod {
+    pub name: String,
+    pub manifest: String,
+    /// The files and directories that it sees, and does not write.
+    pub reads: Vec<String>,
+    pub health: Option<Health>,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct Health {
+    pub server: String,
+    pub path: &'static str,
 }
 
 keywords! {
@@ -240,6 +257,7 @@ impl Plan {
             entries: Vec::new(),
             headroom: Vec::new(),
             archives: BTreeMap::new(),
+            pods: Vec::new(),
         }
     }
 

@@ -192,7 +192,7 @@ fn announce_secrets(drafts: &[Draft], report: &dyn Reporter) {
             file.display()
         )),
         many => report.notice(&format!(
-            "{} of the images hold private keys or tokens, so only you can read them (mode 0600)",
+            "{} of the outputs hold private keys or tokens, so only you can read them (mode 0600)",
             many.len()
         )),
     }

@@ -7,6 +7,9 @@ mod version;
 pub use flags::{Component, FlagStatus};
 pub use version::{Span, Version};
 
+/// etcd 3.6 may bring back removed members, and fail to start, after any earlier 3.5.
+pub const ETCD_PATCH_BEFORE_3_6: u64 = 26;
+
 /// The image tags are those of `kubeadm config images list`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Release {

@@ -45,6 +45,7 @@ rules! {
     SCHEDULER_PROFILES: Span::since(18), "The scheduler has profiles, so `crossZoneVolumes` disables `VolumeZone` and needs no Policy";
     SCHEDULER_MULTI_POINT: Span::since(23), "Scheduler plugins are disabled under `multiPoint`, not `filter`";
     SCHEDULER_LIVEZ: Span::since(31), "The scheduler is probed at `/livez` and `/readyz`";
+    SERVER_SIDE_APPLY: Span::since(22), "Add-ons are applied server-side";
     COREDNS_SUBDIRECTORY: Span::since(21), "In registry.k8s.io the CoreDNS image is `coredns/coredns`";
     KUBEADM_OLD_REGISTRY: Span::before(25), "kubeadm may look for its images in k8s.gcr.io, so each gets that name too";
     KUBELET_DROP_INS: Span::since(30), "The kubelet merges drop-ins into its configuration, so `kubelet.config` works under kubeadm";

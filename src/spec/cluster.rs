@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ipnet::Ipv4Net;
 
@@ -95,7 +97,7 @@ section! {
         feature_gates: BTreeMap<Name, bool>,
         /// Cluster DNS.
         dns: Dns,
-        /// Manifest files, or folders of them, that the control plane applies at first boot.
+        /// Manifest files, or folders of them, that the control plane applies, and applies again when they change.
         addons: Vec<PathBuf>,
         /// The cluster's store.
         etcd: Etcd,
@@ -136,6 +138,19 @@ section! {
         data_dir: PlainPath = PlainPath("/var/lib/etcd".into()),
         /// An etcd of your own, in place of one on each control-plane node.
         external: Option<ExternalEtcd>,
+        /// The snapshots that each member takes by itself, in `snapshots` below `dataDir`.
+        snapshots: Snapshots,
+    }
+}
+
+section! {
+    Snapshots {
+        /// Whether to take any.
+        enabled: bool = true,
+        /// The time between two.
+        every: Lifetime = Lifetime(Duration::from_secs(12 * 3600)),
+        /// How many to keep.
+        keep: NonZeroU16 = NonZeroU16::MIN.saturating_add(4),
     }
 }
 

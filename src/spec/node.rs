@@ -10,7 +10,9 @@ use super::windows::WindowsSpec;
 use crate::document::{OneOrMore, Overrides};
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily, keywords};
 use crate::release::Version;
-use crate::values::{Address, FilePath, InterfaceAddress, Line, Mode, Name, PlainPath, Taint};
+use crate::values::{
+    Address, Device, FilePath, InterfaceAddress, Line, Mode, Name, PlainPath, Taint,
+};
 
 /// Flags without their dashes. A list repeats the flag, and null drops one of nodebake's.
 pub type ExtraArgs = Overrides<OneOrMore<Line>>;
@@ -92,6 +94,8 @@ section! {
         scheduler: Scheduler,
         /// etcd, on control-plane nodes.
         etcd: StaticPod,
+        /// A second disk for etcd's data and snapshots, on control-plane nodes. It outlives the image.
+        data_disk: Option<DataDisk>,
         /// containerd.
         containerd: super::runtime::Containerd,
         /// CRI-O. Its `config` is merged into a drop-in of `crio.conf.d`.
@@ -230,6 +234,13 @@ section! {
         extra_args: ExtraArgs,
         /// Merged into the `KubeSchedulerConfiguration`.
         config: Config,
+    }
+}
+
+record! {
+    DataDisk {
+        /// The whole disk or a partition, such as `/dev/vdb` or a name in `/dev/disk/by-id`.
+        device: Device,
     }
 }
 

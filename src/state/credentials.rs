@@ -14,6 +14,8 @@ pub struct Credentials {
     certs: BTreeMap<String, Option<String>>,
     keys: BTreeMap<String, Option<String>>,
     token: Option<Option<Token>>,
+    signing_ca: Option<String>,
+    cluster_id: Option<String>,
 }
 
 impl Credentials {
@@ -21,6 +23,8 @@ impl Credentials {
         certs: BTreeMap::new(),
         keys: BTreeMap::new(),
         token: None,
+        signing_ca: None,
+        cluster_id: None,
     };
 
     pub fn of(node: &Node, needs: &Needs, state: &State) -> Result<Self> {
@@ -36,32 +40,52 @@ impl Credentials {
             }
         };
         let is_control_plane = node.spec.is_control_plane();
-        let ca = needs.authority(state, Authority::Cluster);
-        add(&Authority::Cluster.to_string(), ca, is_control_plane);
+        for authority in Authority::trusted_by(node) {
+            let with_key = is_control_plane && authority == Authority::Cluster;
+            let trusted = needs.trusted(state, authority);
+            add(&authority.to_string(), trusted.as_ref(), with_key);
+        }
         for name in pki::requests(node)?.keys() {
             let leaf = state.leaves.get(&format!("{}/{name}", node.name));
             add(name, leaf.map(|leaf| &leaf.pair), true);
         }
         if is_control_plane {
-            for authority in [Authority::Etcd, Authority::FrontProxy] {
-                add(
-                    &authority.to_string(),
-                    needs.authority(state, authority),
-                    false,
-                );
-            }
-            let pair = |key: String| pki::public_key(&key).map(|cert| Pair { cert, key });
+            let rotation = state.rotation.as_ref();
+            let other = rotation.and_then(|it| it.service_account_key.as_deref());
+            let pair = |key: String| {
+                let public = [&*key].into_iter().chain(other).map(pki::public_key);
+                let cert = public.collect::<Result<_>>();
+                cert.map(|cert| Pair { cert, key })
+            };
             let pair = state.service_account_key.clone().map(pair).transpose()?;
             add(names::SERVICE_ACCOUNT, pair.as_ref(), true);
+            let signing = (state.other_authority(Authority::Cluster))
+                .and(needs.authority(state, Authority::Cluster));
+            credentials.signing_ca = signing.map(|it| it.cert.clone());
+            credentials.cluster_id = state.cluster_id();
         }
         credentials.token = node.holds_token().then(|| state.token.clone());
         Ok(credentials)
     }
 
-    /// A leaf's or a CA's certificate. For `service-account` it is the public key.
+    /// A leaf's or a CA's certificate. For `service-account` it is the public key. During a
+    /// rotation, the one that is only trusted follows the one that signs.
     pub fn cert(&self, name: &str) -> Result<Option<&str>> {
         let cert = self.certs.get(name).map(Option::as_deref);
         cert.with_context(|| format!("this node has no certificate {name}"))
+    }
+
+    pub fn certs(&self) -> impl Iterator<Item = (&String, Option<&str>)> {
+        (self.certs.iter()).map(|(name, cert)| (name, cert.as_deref()))
+    }
+
+    /// The cluster CA that signs, while another is trusted too.
+    pub fn signing_ca(&self) -> Option<&str> {
+        self.signing_ca.as_deref()
+    }
+
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.cluster_id.as_deref()
     }
 
     pub fn key(&self, name: &str) -> Result<Option<&str>> {

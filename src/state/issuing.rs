@@ -83,6 +83,17 @@ impl<'a> Needs<'a> {
         own.or(state.authorities.get(&authority))
     }
 
+    /// The CA that signs, with the certificate of the one that a rotation trusts beside it.
+    pub fn trusted(&self, state: &State, authority: Authority) -> Option<Pair> {
+        let mut pair = self.authority(state, authority)?.clone();
+        (pair.cert).extend(state.other_authority(authority).map(|it| &*it.cert));
+        Some(pair)
+    }
+
+    pub fn has_leaf(&self, id: &str) -> bool {
+        self.leaves.contains_key(id)
+    }
+
     /// The stored state, less the certificates that no longer suit the spec. Nodes that kubeadm
     /// finishes need none, so for them none is looked for.
     pub fn read(&self, store: &Store) -> Result<State> {
@@ -131,13 +142,17 @@ impl<'a> Needs<'a> {
             .map_or(Ok(stored), Change::commit)
     }
 
-    /// An image with an expired certificate or token would boot and never join.
-    pub fn check_expiry(&self, state: &State, report: &dyn Reporter) -> Result<()> {
-        let mut needed = (state.leaves.iter()).filter(|(id, _)| self.leaves.contains_key(*id));
+    /// A node with an expired certificate would never reach the API.
+    pub fn check_certificates(&self, state: &State) -> Result<()> {
+        let mut needed = (state.leaves.iter()).filter(|(id, _)| self.has_leaf(id));
         if let Some((id, leaf)) = needed.find(|(_, leaf)| leaf.expires <= now()) {
             let time = timestamp(leaf.expires);
             refuse!("the certificate {id} expired at {time}; run `nodebake certs renew`");
         }
+        Ok(())
+    }
+
+    pub fn check_token(&self, state: &State, report: &dyn Reporter) -> Result<()> {
         let token = state.token.as_ref().filter(|_| self.token);
         token.map_or(Ok(()), |token| token.check_expiry(report))
     }
@@ -174,7 +189,7 @@ impl<'a> Needs<'a> {
         Vec::from_iter(leaves.filter(|(id, request)| is_good(id, request) != Some(true)))
     }
 
-    fn fill(&self, state: &mut State, renewal: Renewal, report: &dyn Reporter) -> Result<()> {
+    pub fn fill(&self, state: &mut State, renewal: Renewal, report: &dyn Reporter) -> Result<()> {
         let (now, settings) = (now(), &self.spec.pki);
         for authority in &self.authorities {
             if self.authority(state, *authority).is_none() {

@@ -1,25 +1,33 @@
-//! CAs, issued certificates and the bootstrap token: made once, then reused.
+//! CAs, issued certificates and the bootstrap token, which are made once and then reused, and what
+//! is remembered of the cluster.
 
 mod credentials;
 mod issuing;
+mod memory;
+mod rotation;
 mod store;
 mod token;
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 pub use credentials::Credentials;
 pub use issuing::{Needs, Renewal};
+pub use rotation::{Keys, Phase};
 pub use store::{Change, StateOptions, Store};
 pub use token::{BOOTSTRAP_GROUP, Token};
 
+use crate::digest::Digest;
 use crate::pki::{Authority, Pair, Request};
 
-const FORMAT_VERSION: u32 = 1;
+/// Version 1 lacks the fields that have a default. An older nodebake would drop them, in the
+/// middle of a rotation too, so what is written has the newer number.
+const FORMAT_VERSIONS: RangeInclusive<u32> = 1..=2;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct State {
     version: u32,
@@ -28,6 +36,13 @@ pub struct State {
     /// By `NODE/NAME`. The admin's own, which no node holds, is plain `admin`.
     pub leaves: BTreeMap<String, Leaf>,
     pub token: Option<Token>,
+    #[serde(default)]
+    pub cluster: memory::Memory,
+    #[serde(default)]
+    pub rotation: Option<rotation::Rotation>,
+    /// The cluster's ID, once the CA that it was made from has been replaced.
+    #[serde(default)]
+    founding_id: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,15 +56,11 @@ pub struct Leaf {
     pub pair: Pair,
 }
 
-impl Default for State {
-    fn default() -> Self {
-        Self {
-            version: FORMAT_VERSION,
-            authorities: BTreeMap::new(),
-            service_account_key: None,
-            leaves: BTreeMap::new(),
-            token: None,
-        }
+impl State {
+    /// Tells this cluster's data disks from another's, for as long as the cluster lives.
+    pub fn cluster_id(&self) -> Option<String> {
+        let of_first_ca = || Some(Digest::of(&self.authorities.get(&Authority::Etcd)?.cert));
+        (self.founding_id.clone()).or_else(|| Some(of_first_ca()?.hex().to_owned()))
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::{FORMAT_VERSION, State};
+use super::{FORMAT_VERSIONS, State};
 use crate::document::versioned_json;
 use crate::error::{bad_input, refuse};
 use crate::publish;
@@ -28,6 +28,10 @@ pub struct StateOptions {
     /// Never write the state, and fail if it lacks something
     #[arg(long)]
     pub read_only_state: bool,
+
+    /// Take the spec's name, subnets, members and versions, although the state remembers others
+    #[arg(long)]
+    pub accept_changes: bool,
 }
 
 pub struct Store {
@@ -48,7 +52,8 @@ struct Lock<'a> {
 }
 
 impl Change<'_> {
-    pub fn commit(self) -> Result<State> {
+    pub fn commit(mut self) -> Result<State> {
+        self.state.version = *FORMAT_VERSIONS.end();
         let store = self.lock.store;
         (store.make_private().and_then(|()| store.write(&self.state)))
             .with_context(|| format!("writing the state in {}", store.dir.display()))?;
@@ -81,6 +86,14 @@ impl Store {
         &self.dir
     }
 
+    pub fn is_read_only(&self) -> bool {
+        self.options.read_only_state
+    }
+
+    pub fn accepts_changes(&self) -> bool {
+        self.options.accept_changes
+    }
+
     fn file(&self) -> PathBuf {
         self.dir.join("state.json")
     }
@@ -100,7 +113,7 @@ impl Store {
             Err(_) => return Ok(None),
         };
         let remedy = "restore it from a backup, as a new one would be another cluster's";
-        versioned_json(&bytes, FORMAT_VERSION, &name, "the state", remedy).map(Some)
+        versioned_json(&bytes, FORMAT_VERSIONS, &name, "the state", remedy).map(Some)
     }
 
     pub fn read_existing(&self) -> Result<State> {

@@ -23,6 +23,7 @@ use context::Context;
 pub use filter::TagFilter;
 use gate::Gate;
 pub use kubernetes::kubeconfig;
+pub use linux::cni::BRIDGE_TEMPLATE;
 #[cfg(test)]
 pub use planner::RUNS;
 pub use planner::{Outcome, Planned, Planner};

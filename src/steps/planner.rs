@@ -53,6 +53,10 @@ impl Planner {
         })
     }
 
+    pub fn templates(&self) -> &Templates {
+        &self.templates
+    }
+
     /// Whether the tags let any program or image be placed.
     pub fn places_artifacts(&self) -> bool {
         super::all()

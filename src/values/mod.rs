@@ -110,6 +110,9 @@ checked_text!(
     "a plain absolute path: start with `/`, and use letters, digits and `_-.+/`, with no `..`",
     |text| only(text, "_-.+/") && text.parse::<ImagePath>().is_ok()
 );
+checked_text!(Device, "a device: give its path in /dev", |text| {
+    text.starts_with("/dev/") && only(text, "_-.+/:=@") && text.parse::<ImagePath>().is_ok()
+});
 checked_text!(
     /// One line of text.
     Line,

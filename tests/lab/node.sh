@@ -4,12 +4,13 @@
 #   node.sh NAME ROOT [ADDRESS/PREFIX GATEWAY]
 #
 # ROOT is a directory, or a raw disk laid out like the lab's base. An address stands in for DHCP.
+# If there is a file ROOT.data, the node has it as the disk /dev/vdb.
 # Run it as root, in a network namespace with a bridge br0 and in a mount namespace of its own.
 # The node is killed when standard input closes, so it cannot outlive the test that started it.
 set -euo pipefail
 name=$1 root=$2
 here=$(dirname "$0")
-groups=()
+groups=() disks=()
 
 # The kubelet must find only its own cgroups, so the node starts in a new child of each of ours.
 enter_child_cgroups() {
@@ -33,7 +34,7 @@ start() {
     ((${#groups[@]})) || launcher=(systemd-run --quiet --scope --property Delegate=yes)
     exec "${launcher[@]}" systemd-nspawn --quiet --directory "$root" --machine "$name" --register=no --keep-unit \
         --network-bridge=br0 --capability=all --system-call-filter='@keyring bpf' --resolv-conf=off --timezone=off \
-        --link-journal=no --console=read-only --bind-ro="$here/node-init.sh:/run/node-init" /run/node-init "$@"
+        --link-journal=no --console=read-only "${disks[@]}" --bind-ro="$here/node-init.sh:/run/node-init" /run/node-init "$@"
 }
 
 # Of nspawn's children, the one that is process 1 in its own namespace.
@@ -52,6 +53,7 @@ stop() {
         [[ -n ${init:-} ]] || kill "$nspawn" || true
         wait "$nspawn" || true
     fi
+    [[ -z ${loop:-} ]] || losetup --detach "$loop"
     for group in "${groups[@]}"; do
         for _ in {1..50}; do
             find "$group" -depth -type d -exec rmdir {} + 2>/dev/null && break
@@ -64,6 +66,10 @@ trap stop EXIT
 # nspawn keeps state here by machine name, and two clusters may use one name.
 mkdir -p /run/systemd/nspawn
 mount -t tmpfs tmpfs /run/systemd/nspawn
+if [[ -f $root.data ]]; then
+    loop=$(losetup --find --show "$root.data")
+    disks=(--bind="$loop:/dev/vdb")
+fi
 if [[ -f $root ]]; then
     mkdir -p "$root.mount"
     mount -o loop,offset=1048576 "$root" "$root.mount"

@@ -3,6 +3,7 @@
 mod bake;
 mod boot;
 mod cli;
+mod day_two;
 mod direct;
 mod faults;
 mod fetch;

@@ -24,6 +24,14 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let ca = Authority::Cluster.to_string();
     let front_proxy_ca = layout.cert(&Authority::FrontProxy.to_string());
     write_key(cx, out, &ca, &[])?;
+    // During a rotation `ca.pem` has two certificates, and the signer takes only one.
+    let signer = match cx.credentials.signing_ca() {
+        Some(cert) => {
+            out.file(layout.cert("signing-ca"), 0o644, cert)?;
+            layout.cert("signing-ca")
+        }
+        None => layout.ca(),
+    };
     let dual_stack = node.cluster.is_dual_stack();
     let only_prefix = if node.cluster.has_ipv6() {
         shared.node_prefix_ipv6
@@ -60,7 +68,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         )
         .set("client-ca-file", layout.cert(&ca))
         .set("root-ca-file", layout.cert(&ca))
-        .set("cluster-signing-cert-file", layout.cert(&ca))
+        .set("cluster-signing-cert-file", &signer)
         .set("cluster-signing-key-file", layout.key(&ca))
         .set("requestheader-client-ca-file", &front_proxy_ca)
         .set(
@@ -76,6 +84,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             front_proxy_ca,
             layout.key(names::SERVICE_ACCOUNT),
         ])
+        .reads(Some(signer).filter(|it| *it != layout.ca()))
         .host_trust(node.os_family)
         .mounts(&node.spec.controller_manager.mounts)
         .write(cx, out, "kube-controller-manager.manifest")

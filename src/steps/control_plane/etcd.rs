@@ -4,10 +4,9 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 
+use super::etcd_keeper::Member;
 use crate::node::Node;
-use crate::oci::ImageName;
 use crate::pki::{Authority, names};
-use crate::release::Version;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::{Args, Pod, Probes, joined};
 use crate::steps::linux::pki::{write_pair, write_public};
@@ -33,7 +32,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "etcd-pod",
-        summary: "`etcd.manifest` and the member's certificates",
+        summary: "`etcd.manifest`, the member's certificates, and `nodebake-etcd`, which founds or joins the cluster and takes snapshots",
         tags: &["control-plane", "etcd"],
         gate: Gate::when(&[STATIC, CONTROL_PLANE, STACKED]),
         run: pod,
@@ -64,10 +63,7 @@ fn client(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn version(node: &Node) -> Result<(u64, u64, u64)> {
-    let image = ImageName(node.images.etcd.clone());
-    let stated = node.shared().etcd.version.clone();
-    let version = stated.or_else(|| image.tag()?.parse::<Version>().ok());
-    let message = match version.map(|version| version.triple()) {
+    let message = match node.etcd_version().map(|version| version.triple()) {
         Some(version @ (3, 4.., _)) => return Ok(version),
         Some(_) => "nodebake supports etcd 3.4 and later; choose one of those",
         None => "the tag of kubernetes.images.etcd does not tell etcd's version; set it here",
@@ -128,21 +124,25 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         _ => ("/livez", Some("/readyz")),
     };
     out.directory(&**data_dir, 0o700)?;
-    Pod::new(
-        "etcd",
-        &node.images.etcd,
-        "etcd",
-        &args.with_extra_for_etcd(cx)?,
-    )
-    .requests("100m", "100Mi")
-    .probes(Probes {
+    let args = args.with_extra_for_etcd(cx)?;
+    let pod = |name: &str, args: &Args| {
+        Pod::new(name, &node.images.etcd, "etcd", args)
+            .requests("100m", "100Mi")
+            .reads(files.clone())
+            .volume(data_dir, data_dir, "DirectoryOrCreate", true)
+            .mounts(&node.spec.etcd.mounts)
+    };
+    let own = pod("etcd", &args).probes(Probes {
         scheme: "HTTP",
         port: METRICS_PORT,
         live,
         ready,
-    })
-    .reads(files)
-    .volume(data_dir, data_dir, "DirectoryOrCreate", true)
-    .mounts(&node.spec.etcd.mounts)
-    .write(cx, out, "etcd.manifest")
+    });
+    let member = Member {
+        args: &args,
+        version,
+        local_url: &servers(node),
+        pod: &pod,
+    };
+    member.keep(cx, out, own)?.write(cx, out, "etcd.manifest")
 }

@@ -35,7 +35,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "apply",
-        summary: "The admin kubeconfig, and the script that applies `first-boot/` until it succeeds",
+        summary: "The admin kubeconfig, and the script that applies `first-boot/` whenever that has changed",
         tags: &["control-plane", "first-boot"],
         gate: Gate::when(ON_CONTROL_PLANE),
         run: apply,
@@ -106,6 +106,8 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
         "objects": objects,
         "mark": format!("{}/applied", layout.data),
         "node": node.name,
+        "minor": node.version.minor,
+        "server_side": cx.under(&rules::SERVER_SIDE_APPLY),
         "labels": labels.collect::<Vec<_>>(),
     });
     out.file(

@@ -3,7 +3,9 @@
 mod api_server;
 mod controller_manager;
 mod coredns;
+mod data_disk;
 mod etcd;
+mod etcd_keeper;
 mod first_boot;
 mod scheduler;
 
@@ -17,6 +19,7 @@ use super::when::{CONTROL_PLANE, STATIC};
 use super::{Builder, Context, Step};
 
 pub const STEPS: &[&[Step]] = &[
+    data_disk::STEPS,
     etcd::STEPS,
     api_server::STEPS,
     controller_manager::STEPS,

@@ -20,7 +20,7 @@ const IN_ETC_KUBERNETES: [&str; 7] = [
     "{pki,tmp}",
     "manifests/*",
     "kubelet.conf.d/10-nodebake.conf",
-    "{ssl,first-boot,kubelet.env}",
+    "{ssl,first-boot,etcd-stand-in,kubelet.env}",
     "*-kubeconfig.yaml",
     "{kubelet,kube-proxy,kube-scheduler}-config.yaml",
 ];
@@ -42,8 +42,8 @@ fn reset(cx: &Context, out: &mut Builder) -> Result<()> {
     out.remove(
         "/etc/systemd/system",
         [
-            "nodebake-apply.service",
-            "multi-user.target.wants/nodebake-apply.service",
+            "nodebake-{apply,disk,etcd,expiry}.service",
+            "multi-user.target.wants/nodebake-{apply,disk,etcd,expiry}.service",
         ],
     )
 }

@@ -28,9 +28,10 @@ const HONOURED: [&str; 3] = [
     "cluster.etcd.version",
 ];
 
-const NODE_KEYS: [&str; 12] = [
+const NODE_KEYS: [&str; 13] = [
     "apiServer",
     "controllerManager",
+    "dataDisk",
     "etcd",
     "join",
     "kubeProxy",

@@ -10,7 +10,7 @@ use crate::steps::Context;
 use crate::values::only;
 
 /// By name, without dashes. A flag with several values is repeated.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Args(BTreeMap<String, Vec<String>>);
 
 impl Args {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{Args, merged};
 use crate::digest::Hasher;
 use crate::oci::normalize;
+use crate::plan::{Health, StaticPod};
 use crate::platform::OsFamily;
 use crate::release::{Component, rules};
 use crate::spec::{Config, Mount};
@@ -16,6 +17,8 @@ pub struct Pod {
     name: String,
     image: String,
     command: Vec<String>,
+    /// A command that must succeed first, with the same image and volumes.
+    setup: Option<Vec<String>>,
     requests: Value,
     volumes: Vec<Volume>,
     probes: Option<Probes>,
@@ -39,13 +42,11 @@ pub struct Probes {
 
 impl Pod {
     pub fn new(name: &str, image: impl Into<String>, program: &str, args: &Args) -> Self {
-        // The kubelet would expand `$(NAME)`, and reads `$$` as one dollar sign.
-        let words = args.words().into_iter().map(|word| word.replace('$', "$$"));
-        let command = std::iter::once(program.to_owned()).chain(words).collect();
         Self {
             name: name.into(),
             image: image.into(),
-            command,
+            command: command(&[program], args),
+            setup: None,
             requests: json!({}),
             volumes: Vec::new(),
             probes: None,
@@ -62,6 +63,13 @@ impl Pod {
             &name,
             &args.with_extra(cx, component)?,
         ))
+    }
+
+    pub fn after(self, words: &[&str], args: &Args) -> Self {
+        Self {
+            setup: Some(command(words, args)),
+            ..self
+        }
     }
 
     pub fn requests(self, cpu: &str, memory: &str) -> Self {
@@ -132,6 +140,19 @@ impl Pod {
 
     /// Call this after adding the files that the pod reads.
     pub fn write(self, cx: &Context, out: &mut Builder, file_name: &str) -> Result<()> {
+        let manifest = format!("{}/{file_name}", cx.node.layout.manifests);
+        let read = self.volumes.iter().filter(|volume| !volume.writable);
+        out.outline.plan.pods.push(StaticPod {
+            name: self.name.clone(),
+            manifest: manifest.clone(),
+            reads: read.map(|volume| volume.host.clone()).collect(),
+            health: self.probes.as_ref().map(Probes::health),
+        });
+        self.write_at(cx, out, &manifest)
+    }
+
+    /// For a manifest that the kubelet does not run where it lies.
+    pub fn write_at(self, cx: &Context, out: &mut Builder, path: &str) -> Result<()> {
         let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
         for (index, volume) in self.volumes.iter().enumerate() {
             let name = format!("host-{index}");
@@ -151,6 +172,15 @@ impl Pod {
             "securityContext": self.privileged.then(|| json!({"privileged": true})),
             "volumeMounts": mounts,
         });
+        let setup = self.setup.as_ref().map(|command| {
+            json!([{
+                "name": format!("{}-setup", self.name),
+                "image": self.image,
+                "imagePullPolicy": "IfNotPresent",
+                "command": command,
+                "volumeMounts": mounts,
+            }])
+        });
         if let Some(probes) = &self.probes {
             crate::document::merge_patch(&mut container, &probes.fields(cx));
         }
@@ -169,12 +199,12 @@ impl Pod {
                 "hostNetwork": true,
                 "priorityClassName": "system-node-critical",
                 "securityContext": confined.then(|| json!({"seccompProfile": {"type": "RuntimeDefault"}})),
+                "initContainers": setup,
                 "containers": [without_nulls(container)?],
                 "volumes": volumes,
             },
         });
         out.outline.images.insert(normalize(&self.image));
-        let path = format!("{}/{file_name}", cx.node.layout.manifests);
         out.yaml(path, &without_nulls(pod)?)
     }
 
@@ -192,6 +222,12 @@ impl Pod {
     }
 }
 
+/// The kubelet would expand `$(NAME)`, and reads `$$` as one dollar sign.
+fn command(words: &[&str], args: &Args) -> Vec<String> {
+    let words = words.iter().map(ToString::to_string).chain(args.words());
+    words.map(|word| word.replace('$', "$$")).collect()
+}
+
 impl Probes {
     /// Before it had `/livez` and `/readyz`, a component had only `/healthz`.
     pub fn https(port: u16, has_livez: bool) -> Self {
@@ -200,6 +236,13 @@ impl Probes {
             port,
             live: if has_livez { "/livez" } else { "/healthz" },
             ready: has_livez.then_some("/readyz"),
+        }
+    }
+
+    fn health(&self) -> Health {
+        Health {
+            server: format!("{}://127.0.0.1:{}", self.scheme.to_lowercase(), self.port),
+            path: self.ready.unwrap_or(self.live),
         }
     }
 

@@ -68,7 +68,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         .volume(LOCK, LOCK, "FileOrCreate", true);
     let pod = if node.spec.joins_by_token() {
         // The directory, not the file: the kubelet replaces the file when it rotates the certificate.
-        let dir = kubelet_cert_dir(cx);
+        let dir = node.kubelet_cert_dir();
         let pair = format!("{dir}/kubelet-client-current.pem");
         let text = kubeconfig::with_files(node, &layout.ca(), "kubelet", &pair, &pair)?;
         out.file(kubeconfig, 0o600, text)?;
@@ -80,11 +80,4 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         pod.reads([cert, key])
     };
     pod.write(cx, out, "kube-proxy.manifest")
-}
-
-fn kubelet_cert_dir<'a>(cx: &Context<'a>) -> &'a str {
-    let flags = &cx.node.spec.kubelet.extra_args.0;
-    let flag = flags.get("cert-dir").and_then(Option::as_deref);
-    flag.and_then(<[_]>::last)
-        .map_or("/var/lib/kubelet/pki", |dir| dir)
 }

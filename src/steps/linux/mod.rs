@@ -1,8 +1,9 @@
 //! The steps of every Linux node.
 
 mod balancer;
-mod cni;
+pub(super) mod cni;
 mod containerd;
+mod expiry;
 mod identity;
 mod init;
 mod kube_proxy;
@@ -26,6 +27,7 @@ pub const STEPS: &[&[Step]] = &[
     runtime::STEPS,
     cni::STEPS,
     pki::STEPS,
+    expiry::STEPS,
     kubelet::STEPS,
     init::STEPS,
     kube_proxy::STEPS,

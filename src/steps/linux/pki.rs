@@ -98,17 +98,17 @@ fn worker_only(cx: &Context, out: &mut Builder) -> Result<()> {
         keys.into_iter()
             .chain(["node-*.pem", "kube-proxy*.pem", "kubelet-server*.pem"].map(String::from)),
     )?;
-    out.remove(&layout.config, ["first-boot"])?;
+    out.remove(&layout.config, ["first-boot", "etcd-stand-in"])?;
     out.remove(
         "/etc/systemd/system",
         [
-            "nodebake-apply.service",
-            "multi-user.target.wants/nodebake-apply.service",
+            "nodebake-{apply,disk,etcd}.service",
+            "multi-user.target.wants/nodebake-{apply,disk,etcd}.service",
         ],
     )?;
     out.remove(
         &layout.manifests,
-        ["{etcd,kube-apiserver,kube-controller-manager,kube-scheduler}.manifest"],
+        ["{etcd,etcd-stand-in,kube-apiserver,kube-controller-manager,kube-scheduler}.manifest"],
     )
 }
 

@@ -11,7 +11,7 @@ pub const CHECKS: &[Check] = &[
         name: "certificate-dates",
         severity: Severity::Error,
         summary: "Each certificate is valid now",
-        remedy: "Renew it (`nodebake certs renew`) and bake again; if it is not valid yet, check the clock of the machine that made it",
+        remedy: "Renew it (`nodebake certs renew`) and update or bake the node; if it is not valid yet, check the clock of the machine that made it",
         run: dates,
     },
     Check {

@@ -1,6 +1,7 @@
 //! A cluster as its administrator sees it: the real kubectl, with the kubeconfig that nodebake gives.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -39,14 +40,19 @@ impl<'a> Api<'a> {
         }
     }
 
-    /// Runs kubectl with space-separated arguments.
-    pub fn kubectl(&self, args: &str) -> Outcome {
+    /// kubectl, not yet started.
+    pub fn command(&self) -> Command {
         let mut command = self.site.network.command(&self.kubectl);
         command.current_dir(self.project.root());
         command.env_clear().env("HOME", self.project.root());
         command.args(["--kubeconfig=admin.yaml", "--request-timeout=20s"]);
         command.args(self.server.map(|ip| format!("--server=https://{ip}:6443")));
-        command.args(args.split(' ')).outcome()
+        command
+    }
+
+    /// Runs kubectl with space-separated arguments.
+    pub fn kubectl(&self, args: &str) -> Outcome {
+        self.command().args(args.split(' ')).outcome()
     }
 
     /// Repeats a kubectl command until it succeeds with output that is `good`, and returns that output.

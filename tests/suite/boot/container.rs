@@ -13,7 +13,7 @@ use crate::support::{Outcome, Run, repository};
 const DIAGNOSIS: &str = r#"
     systemctl --failed --no-legend
     ip -brief address
-    journalctl --boot --no-pager --output cat --lines 15 --unit 'nodebake-*'
+    journalctl --boot --no-pager --output cat --lines 40 --unit 'nodebake-*'
     journalctl --boot --no-pager --output cat --unit containerd | grep -E 'level=(error|fatal)' | tail -n 5
     journalctl --boot --no-pager --output cat --unit kubelet | grep -vE '^[IW][0-9]|Error getting node' | tail -n 12
     for log in /var/log/pods/*/*/*.log; do echo "--- $log"; tail -n 6 "$log"; done
@@ -87,6 +87,12 @@ impl<'a> Container<'a> {
         let outcome = self.shell(&format!("timeout 300 sh -c '{wait}' && uname -n"));
         assert_eq!(outcome.code, Some(0), "no kubelet on {}", self.name);
         outcome.stdout.trim().to_owned()
+    }
+
+    /// A path of the running node, as this machine reaches it.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        let running = self.running.as_ref().expect("the node is stopped");
+        format!("/proc/{}/root{inside}", running.init).into()
     }
 
     /// Runs a shell script inside the node.

@@ -33,10 +33,15 @@ pub struct Guest(pub Project);
 impl Guest {
     /// `None` if this machine lacks what it takes.
     pub fn new(node: Value) -> Option<Self> {
-        if !has_root() || !has_lab(&["base", "images/1.34"]) {
-            return None;
-        }
-        let project = project(node);
+        Self::is_possible().then(|| Self::of(project(node)))
+    }
+
+    pub fn is_possible() -> bool {
+        has_root() && has_lab(&["base", "images/1.34"])
+    }
+
+    /// The project's node `n`.
+    pub fn of(project: Project) -> Self {
         project.ok(&["render", "--node", "n", "-o", "overlay.tar"]);
         fs::create_dir(project.path("root")).unwrap();
         for archive in [lab::base("tar"), project.path("overlay.tar")] {
@@ -48,7 +53,7 @@ impl Guest {
                 .current_dir(project.path("root"))
                 .succeeds();
         }
-        Some(Self(project))
+        Self(project)
     }
 
     pub fn install(&self, path: &str, program: impl AsRef<[u8]>) {

@@ -7,11 +7,11 @@ use serde_json::json;
 use walkdir::WalkDir;
 
 use super::guest::{Guest, project};
-use crate::support::{Run, has_lab, has_tools};
+use crate::support::{Run, has_lab, has_tools, lab};
 
 #[test]
 fn every_script_passes_shellcheck() {
-    if !has_tools(&["shellcheck"]) || !has_lab(&["images/1.34"]) {
+    if !has_tools(&["shellcheck"]) || !has_lab(&["base", "images/1.34"]) {
         return;
     }
     let mut checked = 0;
@@ -20,10 +20,22 @@ fn every_script_passes_shellcheck() {
         let mut control_plane = generic.clone();
         control_plane["roles"] = json!(["control-plane"]);
         control_plane["address"] = json!("10.77.0.12");
+        control_plane["dataDisk"] = json!({"device": "/dev/vdb"});
         control_plane["runtime"] = json!("docker");
         for node in [generic, control_plane] {
             let project = project(node);
             project.ok(&["render", "--node", "n", "-o", "out"]);
+            let mut update = project.command(&["update", "--node", "n", "-o", "n.tar", "--base"]);
+            // The base is Debian with systemd, so that is what the update's script is for.
+            update.arg(lab::base("raw"));
+            update.args([
+                "--set=nodes.n.initSystem=null",
+                "--set=nodes.n.osFamily=null",
+            ]);
+            update.succeeds();
+            let mut unpack = Command::new("tar");
+            unpack.args(["-xf", "n.tar", "-C", "out", "nodebake-update/apply"]);
+            unpack.current_dir(project.root()).succeeds();
             let scripts: Vec<_> = (WalkDir::new(project.path("out")).into_iter())
                 .map(|entry| entry.unwrap().path().to_owned())
                 .filter(|path| {
@@ -35,8 +47,9 @@ fn every_script_passes_shellcheck() {
             checked += scripts.len();
         }
     }
-    // On each node: two init scripts, the image import, and one to identify or to apply.
-    assert_eq!(checked, 16);
+    // On each node: two init scripts, and those for images, expiry and an update. Then one to
+    // identify, or three for etcd, its disk and the API's objects.
+    assert_eq!(checked, 2 * (6 + 8));
 }
 
 #[test]
@@ -47,11 +60,11 @@ fn every_unit_passes_systemd_analyze() {
     for (node, units) in [
         (
             json!({}),
-            "nodebake-host-keys.service nodebake-images.service",
+            "nodebake-expiry.service nodebake-host-keys.service nodebake-images.service",
         ),
         (
-            json!({"roles": ["control-plane"], "address": "10.77.0.12"}),
-            "nodebake-apply.service nodebake-images.service",
+            json!({"roles": ["control-plane"], "address": "10.77.0.12", "dataDisk": {"device": "/dev/vdb"}}),
+            "nodebake-apply.service nodebake-disk.service nodebake-etcd.service nodebake-expiry.service nodebake-images.service",
         ),
     ] {
         let Some(guest) = Guest::new(node) else {

@@ -1,6 +1,6 @@
 //! Units, init scripts and boot-time scripts, run and checked by the real tools.
 
-mod guest;
+pub mod guest;
 mod images;
 mod lint;
 mod sysvinit;

@@ -100,3 +100,20 @@ fn the_same_downloads_give_the_same_bundle() {
     project.ok(&Vec::from_iter(fetch.split(' ')));
     assert!(fs::read(project.path("again.tar")).unwrap() == stored("bundle.tar"));
 }
+
+#[test]
+fn the_state_becomes_version_2_with_all_that_it_held() {
+    let project = project();
+    let render = "render --all --skip-tags artifacts -o out --state test-only-state";
+    project.ok(&Vec::from_iter(render.split(' ')));
+    let before: Value = serde_json::from_slice(&stored(STATE)).unwrap();
+    let after: Value = serde_json::from_str(&project.read(STATE)).unwrap();
+    for (key, value) in before.as_object().unwrap() {
+        assert!(key == "version" || after[key] == *value, "{key}");
+    }
+    assert_eq!(
+        (&before["version"], &after["version"]),
+        (&1.into(), &2.into())
+    );
+    assert_eq!(after["cluster"]["members"]["cp1"], "10.77.0.11");
+}

@@ -198,7 +198,7 @@ defaults: {files: [{path: /etc/private, mode: '0600', content: hunter2-file}]}
     assert_has(
         &open,
         &[
-            "3 of the images hold private keys",
+            "3 of the outputs hold private keys",
             "/etc/private",
             "bootstrap-kubeconfig.yaml",
         ],

@@ -1,0 +1,149 @@
+//! What the state remembers of the cluster, and the changes that a running cluster cannot follow.
+//!
+//! It knows what was made, not what was applied, so an update's script has the last word.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::node::{Cluster, Node};
+use crate::release::{ETCD_PATCH_BEFORE_3_6, Version};
+
+const ACCEPT: &str = "If no such cluster runs, pass --accept-changes";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Memory {
+    /// By their keys in the spec's `cluster`.
+    settings: BTreeMap<String, String>,
+    /// The control-plane nodes.
+    members: BTreeMap<String, IpAddr>,
+    /// For each node, what its last image or update had.
+    versions: BTreeMap<String, Versions>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Versions {
+    kubernetes: Version,
+    etcd: Option<Version>,
+}
+
+impl Memory {
+    /// This memory, once images or updates of `nodes` have been made.
+    pub fn after(&self, cluster: &Cluster, nodes: &[Node]) -> Self {
+        let shared = &cluster.spec.cluster;
+        let list = |subnets: &[_]| Vec::from_iter(subnets.iter().map(ToString::to_string));
+        let settings = [
+            ("name", shared.name.to_string()),
+            ("serviceSubnet", list(&shared.service_subnet).join(",")),
+            ("podSubnet", list(&shared.pod_subnet).join(",")),
+            ("dnsDomain", shared.dns_domain.to_string()),
+        ];
+        let members = cluster.control_planes.iter();
+        let mut versions = self.versions.clone();
+        versions.retain(|name, _| cluster.spec.nodes.keys().any(|it| **it == **name));
+        versions.extend(nodes.iter().map(|node| {
+            let versions = Versions {
+                kubernetes: node.version.clone(),
+                etcd: node.etcd_version().filter(|_| node.runs_etcd()),
+            };
+            (node.name.to_owned(), versions)
+        }));
+        Self {
+            settings: settings.map(|(key, value)| (key.to_owned(), value)).into(),
+            members: members.map(|it| (it.name.clone(), it.address)).collect(),
+            versions,
+        }
+    }
+
+    /// Each has the place, the cause and the way forward.
+    pub fn conflicts(&self, cluster: &Cluster, nodes: &[Node]) -> Vec<String> {
+        let (spec, next) = (&cluster.spec, self.after(cluster, &[]));
+        let mut found = Vec::new();
+        for (key, was) in &self.settings {
+            if next.settings.get(key) != Some(was) {
+                found.push(format!(
+                    "{}: this state's cluster was made with {was}, which a running cluster cannot change; put that back, or give another cluster its own --state",
+                    spec.place(&["cluster", key])
+                ));
+            }
+        }
+        if spec.cluster.etcd.external.is_none() {
+            found.extend(self.member_conflict(cluster, &next));
+        }
+        found.extend(nodes.iter().find_map(|node| self.version_conflict(node)));
+        found.extend(nodes.iter().find_map(|node| self.etcd_conflict(node)));
+        Vec::from_iter(found.iter().map(|it| format!("{it}. {ACCEPT}")))
+    }
+
+    /// The members that the spec no longer has, and that etcd still counts until they are removed.
+    pub fn departed(&self, cluster: &Cluster) -> Vec<&str> {
+        let members = &cluster.control_planes;
+        let is_stacked = cluster.spec.cluster.etcd.external.is_none() && !members.is_empty();
+        let names = self.members.keys().map(String::as_str);
+        Vec::from_iter(names.filter(|name| is_stacked && members.iter().all(|it| it.name != *name)))
+    }
+
+    fn member_conflict(&self, cluster: &Cluster, next: &Self) -> Option<String> {
+        let moved = (self.members.iter())
+            .find(|(name, was)| next.members.get(*name).is_some_and(|now| now != *was));
+        if let Some((name, was)) = moved {
+            return Some(format!(
+                "{}: etcd knows this member at {was}; put that back, or add a member of another name and remove this one",
+                cluster.spec.place(&["nodes", name, "address"])
+            ));
+        }
+        let departed = self.departed(cluster);
+        (!departed.is_empty() && departed.len() == self.members.len()).then(|| {
+            format!(
+                "{}: none of the control-plane nodes {} is left, so the new ones would found an empty cluster; keep one until the new ones have joined",
+                cluster.spec.place(&["nodes"]),
+                departed.join(", ")
+            )
+        })
+    }
+
+    fn version_conflict(&self, node: &Node) -> Option<String> {
+        let minor_of = |name: &str| Some(self.versions.get(name)?.kubernetes.minor);
+        let api_servers = || self.members.keys().filter_map(|name| minor_of(name));
+        let (own, wanted) = (minor_of(node.name), node.version.minor);
+        let place = match node.spec.kubernetes.version {
+            Some(_) => node.place(&["kubernetes", "version"]),
+            None => node.cluster.spec.place(&["kubernetes", "version"]),
+        };
+        if let Some(own) = own.filter(|own| wanted < *own) {
+            return Some(format!(
+                "{place}: {} was last made with 1.{own}, and Kubernetes cannot go back to 1.{wanted}; stay with 1.{own}, or restore a snapshot from before the upgrade on new images",
+                node.name
+            ));
+        }
+        // A worker may catch up with the control plane in one go.
+        let oldest = api_servers().min().or(own)?;
+        (wanted > oldest + 1).then(|| {
+            format!(
+                "{place}: the cluster was last made with 1.{oldest}, and may skip no minor; update every control-plane node to 1.{} first",
+                oldest + 1
+            )
+        })
+    }
+
+    fn etcd_conflict(&self, node: &Node) -> Option<String> {
+        let was = self.versions.get(node.name)?.etcd.as_ref()?;
+        let wanted = node.etcd_version().filter(|_| node.runs_etcd())?;
+        let step = match wanted.minor.checked_sub(was.minor) {
+            None => format!("stay with 3.{}", was.minor),
+            Some(1) if was.minor == 5 && was.patch < ETCD_PATCH_BEFORE_3_6 => {
+                format!("update to 3.5.{ETCD_PATCH_BEFORE_3_6} or a later 3.5 first")
+            }
+            Some(0 | 1) => return None,
+            Some(_) => format!("update to 3.{} first", was.minor + 1),
+        };
+        Some(format!(
+            "{}: etcd was last made with {}, and cannot go from there to {}; {step}, with this setting",
+            node.cluster.spec.place(&["cluster", "etcd", "version"]),
+            was.bare(),
+            wanted.bare()
+        ))
+    }
+}

@@ -1,0 +1,113 @@
+//! Replaces the CAs and the service-account key, in three phases that each reach every node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{State, now};
+use crate::error::refuse;
+use crate::pki::{self, Authority, Pair, Signer};
+use crate::platform::keywords;
+use crate::spec::Spec;
+
+keywords! {
+    /// Each is safe beside the one before it, and no other.
+    Phase {
+        /// The new keys are trusted, and the old ones still sign.
+        Trust = "trust",
+        /// The new keys sign, and the old ones are still trusted.
+        Sign = "sign",
+        Retire = "retire",
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Keys {
+    Cas,
+    ServiceAccount,
+}
+
+/// The keys that are trusted and do not sign: first the new ones, and then the old.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rotation {
+    pub phase: Phase,
+    pub authorities: BTreeMap<Authority, Pair>,
+    pub service_account_key: Option<String>,
+    /// The nodes for which no image or update has been made in this phase.
+    pub waiting: BTreeSet<String>,
+}
+
+impl State {
+    /// Goes to the next phase, and returns it. `only` counts in the first.
+    pub fn rotate(&mut self, spec: &Spec, only: Option<Keys>, force: bool) -> Result<Phase> {
+        let nodes = BTreeSet::from_iter(spec.nodes.keys().map(ToString::to_string));
+        let Some(mut rotation) = self.rotation.take() else {
+            self.rotation = Some(self.new_keys(spec, only, nodes)?);
+            return Ok(Phase::Trust);
+        };
+        let waiting = Vec::from_iter(rotation.waiting.intersection(&nodes).map(String::as_str));
+        if !waiting.is_empty() && !force {
+            refuse!(
+                "no update or image of the phase `{}` has been made for {}, and a node that misses a phase is shut out; run `nodebake update --all` and apply the bundles, or pass --force if that was done with another copy of the state",
+                rotation.phase,
+                waiting.join(", ")
+            );
+        }
+        if rotation.phase != Phase::Trust {
+            for old in rotation.authorities.values() {
+                let old = Signer::new(old)?.fingerprint;
+                self.leaves.retain(|_, leaf| leaf.issuer != old);
+            }
+            return Ok(Phase::Retire);
+        }
+        self.founding_id = self.cluster_id();
+        for (authority, other) in &mut rotation.authorities {
+            if let Some(signing) = self.authorities.get_mut(authority) {
+                std::mem::swap(signing, other);
+            }
+        }
+        if rotation.service_account_key.is_some() {
+            std::mem::swap(
+                &mut self.service_account_key,
+                &mut rotation.service_account_key,
+            );
+        }
+        self.rotation = Some(Rotation {
+            phase: Phase::Sign,
+            waiting: nodes,
+            ..rotation
+        });
+        Ok(Phase::Sign)
+    }
+
+    fn new_keys(
+        &self,
+        spec: &Spec,
+        only: Option<Keys>,
+        waiting: BTreeSet<String>,
+    ) -> Result<Rotation> {
+        let has_cas = only != Some(Keys::ServiceAccount);
+        if has_cas && spec.pki.ca.is_some() {
+            let message = "nodebake cannot replace a CA of your own; pass `--only service-account`";
+            return Err(spec.fault(&["pki", "ca"], message));
+        }
+        let authorities = (self.authorities.keys().filter(|_| has_cas))
+            .map(|it| Ok((*it, pki::new_authority(*it, &spec.pki, now())?)));
+        let key = (self.service_account_key.as_ref())
+            .filter(|_| only != Some(Keys::Cas))
+            .map(|_| pki::new_key(spec.pki.key_algorithm));
+        Ok(Rotation {
+            phase: Phase::Trust,
+            authorities: authorities.collect::<Result<_>>()?,
+            service_account_key: key.transpose()?,
+            waiting,
+        })
+    }
+
+    /// The CA that is trusted beside the one that signs.
+    pub fn other_authority(&self, authority: Authority) -> Option<&Pair> {
+        self.rotation.as_ref()?.authorities.get(&authority)
+    }
+}

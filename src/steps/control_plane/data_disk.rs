@@ -1,0 +1,58 @@
+//! The second disk, on which etcd's data outlives the image.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::digest::Digest;
+use crate::plan::{Access, FileKind};
+use crate::platform::InitSystem;
+use crate::steps::gate::conditions;
+use crate::steps::linux::install_unit;
+use crate::steps::when::{CONTROL_PLANE, STATIC};
+use crate::steps::{Builder, Context, Gate, Step};
+
+pub const SCRIPT: &str = "nodebake-disk";
+
+conditions! {
+    DATA_DISK: "`dataDisk`", |node| node.spec.data_disk.is_some();
+}
+
+pub const STEPS: &[Step] = &[Step {
+    name: "data-disk",
+    summary: "`nodebake-disk`, which formats a blank data disk, and mounts this member's own",
+    tags: &["control-plane", "etcd"],
+    gate: Gate::when(&[STATIC, CONTROL_PLANE, DATA_DISK]),
+    run: script,
+}];
+
+fn script(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, layout) = (cx.node, &cx.node.layout);
+    if node.shared().etcd.external.is_some() {
+        let message = "it is for etcd's data, and this cluster's etcd is external; remove it";
+        return Err(node.fault(&["dataDisk"], message));
+    }
+    let text = cx.credentials.cluster_id().map(|cluster| {
+        let values = json!({
+            "device": node.spec.data_disk.as_ref().map(|disk| &disk.device),
+            "folder": node.shared().etcd.data_dir,
+            "uuid": uuid(cluster, node.name),
+            "mark": format!("{}/formatting", layout.data),
+        });
+        cx.render(SCRIPT, values)
+    });
+    let (script, access) = (layout.program(SCRIPT), Access::root(0o755));
+    out.credential(&script, access, FileKind::Configuration, text.transpose()?)?;
+    match node.init_system {
+        InitSystem::Systemd => {
+            install_unit(cx, out, "nodebake-disk.service", json!({"script": script}))
+        }
+        InitSystem::Sysvinit => Ok(()),
+    }
+}
+
+/// Users' disks carry this, so it must never change.
+fn uuid(cluster: &str, member: &str) -> String {
+    let digest = Digest::of(format!("{cluster}/{member}"));
+    let parts = [0..8, 8..12, 12..16, 16..20, 20..32];
+    parts.map(|part| &digest.hex()[part]).join("-")
+}

@@ -1,0 +1,163 @@
+//! `nodebake-etcd`, which keeps a member with an empty disk from founding a second cluster, and
+//! takes and restores snapshots.
+//!
+//! etcd's image has no shell, so whatever the script needs of etcd's programs is a pod of its own.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::data_disk;
+use crate::pki::{Authority, names};
+use crate::platform::InitSystem;
+use crate::steps::kubernetes::{Args, Pod};
+use crate::steps::linux::install_unit;
+use crate::steps::{Builder, Context};
+
+const SCRIPT: &str = "nodebake-etcd";
+/// The name of the pods that run in etcd's place, and of their folder in the configuration's.
+const STAND_IN: &str = "etcd-stand-in";
+/// The script puts a value of its own in place of this one.
+const FILL_IN: &str = "FILL_IN";
+
+/// An etcd member, as its flags have it once the user's are laid over nodebake's.
+pub struct Member<'a> {
+    pub args: &'a Args,
+    pub version: (u64, u64, u64),
+    pub local_url: &'a str,
+    /// Makes a pod like the member's, with another name and other flags.
+    pub pod: &'a dyn Fn(&str, &Args) -> Pod,
+}
+
+impl Member<'_> {
+    fn flag(&self, name: &str) -> &str {
+        self.args.get(name).unwrap_or_default()
+    }
+
+    fn peer_urls(&self, own: bool) -> Vec<&str> {
+        let members = self.flag("initial-cluster").split(',');
+        let members = members.filter_map(|it| it.split_once('='));
+        let chosen = members.filter(|(name, _)| (*name == self.flag("name")) == own);
+        chosen.map(|(_, url)| url).collect()
+    }
+
+    /// Adds the script, and returns `pod` as one that waits for it where it must.
+    pub fn keep(&self, cx: &Context, out: &mut Builder, pod: Pod) -> Result<Pod> {
+        let (node, layout) = (cx.node, &cx.node.layout);
+        let (data, peers) = (self.flag("data-dir"), self.peer_urls(false));
+        let has_disk = node.spec.data_disk.is_some();
+        // A member that is told `existing` never founds a cluster, and its operator adds it by hand.
+        let may_found = self.flag("initial-cluster-state") != "existing";
+        if has_disk && (data != &*node.shared().etcd.data_dir || !may_found) {
+            let message =
+                "with `dataDisk`, leave `data-dir` and `initial-cluster-state` to nodebake";
+            return Err(node.fault(&["etcd", "extraArgs"], message));
+        }
+        let is_plain = crate::values::only(data, "_-.+/") && self.args.get("wal-dir").is_none();
+        let ([own_url], true) = (&self.peer_urls(true)[..], is_plain) else {
+            let message = "with `wal-dir`, or without a plain `data-dir` and one peer URL, etcd gets no snapshots and no data disk, and a node whose disk was replaced may found an empty cluster; remove these flags";
+            if has_disk {
+                return Err(node.fault(&["etcd", "extraArgs"], message));
+            }
+            cx.warn(format!(
+                "{}: {message}",
+                node.origin(&["etcd", "extraArgs"])
+            ));
+            return Ok(pod);
+        };
+        self.write_stand_ins(cx, out, own_url)?;
+
+        let is_guarded = has_disk || (may_found && !peers.is_empty());
+        let (script, snapshots) = (layout.program(SCRIPT), &node.shared().etcd.snapshots);
+        let values = json!({
+            "script": script,
+            "name": self.flag("name"),
+            "own_url": own_url,
+            "local_url": self.local_url,
+            "peers": peers,
+            "guarded": is_guarded,
+            "data": data,
+            "disk_script": if has_disk { layout.program(data_disk::SCRIPT) } else { String::new() },
+            "snapshot_seconds": if snapshots.enabled { snapshots.every.0.as_secs() } else { 0 },
+            "snapshots_kept": snapshots.keep,
+            "bumps_revision": self.bumps_revision(),
+            "pods": layout.config_file(STAND_IN),
+            "manifests": layout.manifests,
+            "kubectl": layout.program("kubectl"),
+            "ca": layout.cert(&Authority::Etcd.to_string()),
+            "cert": layout.cert(names::ETCD_PEER),
+            "key": layout.key(names::ETCD_PEER),
+            "restart_kubelet": match node.init_system {
+                InitSystem::Systemd => "systemctl restart kubelet",
+                InitSystem::Sysvinit => "/etc/init.d/kubelet restart",
+            },
+        });
+        out.file(&script, 0o755, cx.render(SCRIPT, values.clone())?)?;
+        if node.init_system == InitSystem::Systemd {
+            install_unit(cx, out, "nodebake-etcd.service", values)?;
+        }
+        // The kubelet starts no pod while a volume of this type is missing.
+        let log = format!("{data}/member/wal");
+        Ok(match is_guarded {
+            true => pod.volume(&log, "/run/may-start", "Directory", false),
+            false => pod,
+        })
+    }
+
+    /// Whether a restore can make the API's clients read everything again.
+    fn bumps_revision(&self) -> bool {
+        !matches!(self.version, (3, 4, ..27) | (3, 5, ..10))
+    }
+
+    fn write_stand_ins(&self, cx: &Context, out: &mut Builder, own_url: &str) -> Result<()> {
+        let (name, data) = (self.flag("name"), self.flag("data-dir"));
+        let stand_in = |flags: &[(&str, &str)]| {
+            let mut args = self.args.clone();
+            for (flag, value) in flags {
+                args.set(flag, value);
+            }
+            (self.pod)(STAND_IN, &args)
+        };
+        let private = ("listen-client-urls", self.local_url);
+        let alone = format!("{name}={own_url}");
+        // It answers the other members and never serves, as its only peer does not exist.
+        let wait = stand_in(&[
+            ("data-dir", "/tmp/waiting"),
+            (
+                "initial-cluster",
+                &format!("{alone},no.such.member=https://127.0.0.1:1"),
+            ),
+            ("listen-peer-urls", FILL_IN),
+            private,
+            ("log-level", "error"),
+        ]);
+        let join = stand_in(&[
+            ("data-dir", &format!("{data}/joining")),
+            ("initial-cluster", FILL_IN),
+            ("initial-cluster-state", "existing"),
+        ]);
+        let restored = format!("{data}/restoring/data");
+        let mut flags = Args::default();
+        flags
+            .set("name", name)
+            .set("data-dir", &restored)
+            .set("initial-cluster", &alone)
+            .set("initial-advertise-peer-urls", own_url)
+            .set("initial-cluster-token", FILL_IN)
+            .set_if(self.bumps_revision(), "bump-revision", 1_000_000_000)
+            .set_if(self.bumps_revision(), "mark-compacted", true);
+        let tool = match self.version {
+            (3, ..6, _) => "etcdctl",
+            _ => "etcdutl",
+        };
+        let file = format!("{data}/restoring/snapshot.db");
+        // No other node can reach it, so none joins a member that is about to be stopped.
+        let restore = stand_in(&[("data-dir", &restored), private])
+            .after(&[tool, "snapshot", "restore", &file], &flags);
+
+        let folder = cx.node.layout.config_file(STAND_IN);
+        for (kind, pod) in [("wait", wait), ("join", join), ("restore", restore)] {
+            pod.write_at(cx, out, &format!("{folder}/{kind}.manifest"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! Renewal and rotation on a running cluster.
+
+use super::clients::Writer;
+use super::fleet::{self, APPLY, CONTROL_PLANE, ETCD_3_5, Fleet};
+use crate::boot::site::Site;
+use crate::boot::workload;
+use crate::support::Run;
+
+const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "pool"];
+const KUBELETS_OWN: &str = "sha256sum /var/lib/kubelet/pki/kubelet-client-current.pem";
+
+/// The certificate that the first API server serves with.
+fn served(fleet: &Fleet) -> String {
+    let mut curl = fleet.site.network.command("curl");
+    curl.args([
+        "--silent",
+        "--insecure",
+        "--noproxy",
+        "*",
+        "--output",
+        "/dev/null",
+    ]);
+    curl.args(["--write-out", "%{certs}", "https://10.77.0.11:6443/"]);
+    curl.succeeds()
+}
+
+fn hand_out_kubeconfig(fleet: &Fleet) {
+    (fleet.project).ok(&["kubeconfig", "-o", "admin.yaml", "--force"]);
+}
+
+#[test]
+#[ignore = "make test-day-two"]
+fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
+    let Some(project) = fleet::project("1.34", ETCD_3_5, &NODES) else {
+        return;
+    };
+    let site = Site::create();
+    let fleet = Fleet::found(&site, &project, &NODES);
+    let (api, clone) = (&fleet.api, fleet.node("pool").node_name());
+    api.wait_for_node(&clone, "True");
+    let mut writer = Writer::start(&fleet);
+    project.write("old.yaml", project.read("admin.yaml"));
+    let token = api.wait("a token", "create token default --duration=24h", |_| true);
+    project.write("empty.yaml", "");
+    let as_account = format!(
+        "--kubeconfig=empty.yaml --server=https://10.77.0.11:6443 --insecure-skip-tls-verify --token={} get --raw=/api",
+        token.trim()
+    );
+    api.wait("the token is accepted", &as_account, |_| true);
+    // As a year later, when the bootstrap token has long expired.
+    project.ok(&["token", "rotate", "--lifetime=1s"]);
+    let tokens = "delete secrets --namespace=kube-system --field-selector=type=bootstrap.kubernetes.io/token";
+    api.wait("the token is gone", tokens, |_| true);
+
+    let (old, kubelets_own) = (served(&fleet), fleet.run("pool", KUBELETS_OWN));
+    project.ok(&["certs", "renew"]);
+    fleet.make_bundles();
+    // It is killed once the new certificates are in place.
+    fleet.carry("cp1", "cp1");
+    fleet.run(
+        "cp1",
+        &format!(
+            "setsid {APPLY} >/root/out 2>&1 &
+            timeout 120 sh -c 'until grep -q waiting /root/out; do sleep 0.1; done' && /bin/kill -KILL -- -$!"
+        ),
+    );
+    fleet.until(
+        "cp1",
+        "has no update running",
+        "flock -n /run/nodebake/update.lock true",
+    );
+    assert!(
+        fleet
+            .update("cp1")
+            .contains("going on with an unfinished update")
+    );
+    NODES[1..].iter().for_each(|name| drop(fleet.update(name)));
+    assert!(old.contains("BEGIN CERTIFICATE") && served(&fleet) != old);
+    assert_eq!(fleet.run("pool", KUBELETS_OWN), kubelets_own);
+
+    project.ok(&["certs", "rotate-ca"]);
+    fleet.update_all();
+    hand_out_kubeconfig(&fleet);
+    api.wait(
+        "CoreDNS restarts",
+        "rollout restart deployment --namespace=kube-system",
+        |_| true,
+    );
+    for _ in ["sign", "retire"] {
+        project.ok(&["certs", "rotate-ca"]);
+        fleet.update_all();
+        hand_out_kubeconfig(&fleet);
+        writer.await_writes();
+    }
+    assert_ne!(fleet.run("pool", KUBELETS_OWN), kubelets_own);
+
+    for name in CONTROL_PLANE {
+        let server = format!("--server=https://{}:6443", fleet::address(name));
+        let old = api.kubectl(&format!(
+            "--kubeconfig=old.yaml --insecure-skip-tls-verify {server} get --raw=/api"
+        ));
+        assert!(old.stderr.contains("You must be logged in"), "{old}");
+    }
+    let old = api.kubectl(&as_account);
+    assert!(old.stderr.contains("You must be logged in"), "{old}");
+
+    fleet.await_members(&CONTROL_PLANE);
+    api.route_pods();
+    workload::serve(api, "w1");
+    workload::visit(api, "visitor", &clone);
+    writer.check(&fleet, &CONTROL_PLANE);
+}

@@ -1,0 +1,214 @@
+//! A spec's booted nodes, and what an operator does to them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use crate::boot::api::Api;
+use crate::boot::container::Container;
+use crate::boot::roots::{self, addressed};
+use crate::boot::site::Site;
+use crate::support::{Outcome, Project, has_lab, lab};
+
+pub const CONTROL_PLANE: [&str; 3] = ["cp1", "cp2", "cp3"];
+pub const ETCD_3_4: &str = "3.4.23";
+pub const ETCD_3_5: &str = "3.5.16";
+
+pub fn address(node: &str) -> String {
+    match node {
+        "w1" => "10.77.0.21".into(),
+        "pool" => "10.77.0.31".into(),
+        _ => node.replace("cp", "10.77.0.1"),
+    }
+}
+
+pub fn node(name: &str) -> Value {
+    match name {
+        "pool" => json!({}),
+        "w1" => addressed("worker", &address(name)),
+        _ => addressed("control-plane", &address(name)),
+    }
+}
+
+/// `None` if this machine cannot boot it.
+pub fn project(minor: &str, etcd: &str, names: &[&str]) -> Option<Project> {
+    if !roots::can_boot(minor) || !has_lab(&[&format!("etcd/{etcd}")]) {
+        return None;
+    }
+    let nodes = names.iter().map(|name| (name.to_string(), node(name)));
+    let project = roots::project(minor, Value::Object(nodes.collect()));
+    set_release(&project, minor, etcd);
+    Some(project)
+}
+
+pub fn set_release(project: &Project, minor: &str, etcd: &str) {
+    let files = fs::read_dir(lab::images(minor)).unwrap();
+    let mut images: Vec<PathBuf> = files.map(|it| it.unwrap().path()).collect();
+    images.retain(|it| it.extension() == Some("tar".as_ref()) && !it.ends_with("etcd.tar"));
+    images.sort();
+    images.push(lab::path(&format!("etcd/{etcd}/etcd.tar")));
+    roots::amend(project, |spec| {
+        spec["kubernetes"]["version"] = json!(lab::version(minor));
+        spec["cluster"]["etcd"]["version"] = json!(etcd);
+        spec["artifacts"] = json!({"binaries": lab::binaries(minor), "images": images});
+    });
+}
+
+pub struct Fleet<'a> {
+    /// It is dropped first, so that a failing test can still ask it.
+    pub api: Api<'a>,
+    nodes: BTreeMap<String, Container<'a>>,
+    pub site: &'a Site,
+    pub project: &'a Project,
+}
+
+impl<'a> Fleet<'a> {
+    /// Bakes and boots the nodes, and waits for those that have an address.
+    pub fn found(site: &'a Site, project: &'a Project, names: &[&str]) -> Self {
+        for name in names {
+            roots::baked(project, name, "direct");
+        }
+        Self::boot_baked(site, project, names)
+    }
+
+    pub fn boot_baked(site: &'a Site, project: &'a Project, names: &[&str]) -> Self {
+        let mut fleet = Self {
+            api: Api::new(site, project, "1.34"),
+            nodes: BTreeMap::new(),
+            site,
+            project,
+        };
+        names.iter().for_each(|name| fleet.start(name));
+        let addressed = Vec::from_iter(names.iter().copied().filter(|it| *it != "pool"));
+        fleet.api.wait_for_nodes(&addressed);
+        fleet
+    }
+
+    pub fn node(&self, name: &str) -> &Container<'a> {
+        &self.nodes[name]
+    }
+
+    pub fn start(&mut self, name: &str) {
+        let lease = (name == "pool").then(|| address(name));
+        let disk = self.project.path(&format!("{name}.raw"));
+        let node = Container::boot(self.site, name, disk, lease.as_deref());
+        self.nodes.insert(name.to_owned(), node);
+    }
+
+    /// Nothing gets to shut down.
+    pub fn stop(&mut self, name: &str) {
+        self.nodes.remove(name);
+    }
+
+    /// Stops the node, and gives it a new image.
+    pub fn replace_disk(&mut self, name: &str) {
+        self.stop(name);
+        let _ = fs::remove_file(self.project.path(&format!("{name}.raw")));
+        roots::baked(self.project, name, "direct");
+    }
+
+    pub fn reimage(&mut self, name: &str) {
+        self.replace_disk(name);
+        self.start(name);
+    }
+
+    #[track_caller]
+    pub fn run(&self, name: &str, script: &str) -> String {
+        let outcome = self.node(name).shell(script);
+        assert!(outcome.code == Some(0), "{name}: {script}: {outcome}");
+        outcome.stdout
+    }
+
+    /// Asserts that the script fails, and says this.
+    #[track_caller]
+    pub fn refuses(&self, name: &str, script: &str, cause: &str) {
+        let outcome = self.node(name).shell(script);
+        let is_refused = outcome.code == Some(1) && outcome.stderr.contains(cause);
+        assert!(is_refused, "{name}: {script}: {outcome}");
+    }
+
+    /// Repeats a script on the node until it succeeds.
+    #[track_caller]
+    pub fn until(&self, name: &str, milestone: &str, script: &str) -> String {
+        let started = Instant::now();
+        let patiently = format!(
+            r#"end=$(($(date +%s) + 300))
+            until out=$({{ {script}; }} 2>/dev/null); do [ "$(date +%s)" -lt $end ] || exit 1; sleep 0.5; done
+            echo "$out""#
+        );
+        let output = self.run(name, &patiently);
+        println!(
+            "  {name}: {milestone}, after {} s",
+            started.elapsed().as_secs()
+        );
+        output
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, name: &str, unit: &str, text: &str) {
+        let script = format!("journalctl --boot --output cat --unit {unit} | grep -F '{text}'");
+        self.until(name, text, &script);
+    }
+
+    /// Waits until exactly these are etcd's members, and each has a vote and a ready API server.
+    #[track_caller]
+    pub fn await_members(&self, names: &[&str]) {
+        let expected = names.iter().map(|name| format!("voter up {name},"));
+        let expected: String = expected.collect();
+        let status = "nodebake-etcd status | cut -d ' ' -f 2- | sort | tr '\\n' ,";
+        for name in names {
+            let script = format!(r#"[ "$({status})" = '{expected}' ] || ! sleep 2"#);
+            self.until(name, "sees every member", &script);
+        }
+        for name in names {
+            let ready = format!("--server=https://{}:6443 get --raw=/readyz", address(name));
+            (self.api).wait(&format!("{name} serves"), &ready, |text| text == "ok");
+        }
+    }
+
+    /// Makes every bundle, and returns the nodes in the order that nodebake gives.
+    pub fn make_bundles(&self) -> Vec<String> {
+        let base = lab::base("raw");
+        let words = ["update", "--all", "--force", "-o", "bundles", "--base"];
+        let paths = self
+            .project
+            .ok(&[&words[..], &[base.to_str().unwrap()]].concat());
+        let name = |path: &str| path.replace("bundles/", "").replace(".tar", "");
+        paths.lines().map(name).collect()
+    }
+
+    /// Unpacks the bundle of `of` on the node.
+    pub fn carry(&self, name: &str, of: &str) {
+        let bundle = self.project.path(&format!("bundles/{of}.tar"));
+        fs::copy(bundle, self.node(name).path("/root/bundle.tar")).unwrap();
+        let unpack = "cd /root && rm -rf nodebake-update && tar -xf bundle.tar && rm bundle.tar";
+        self.run(name, unpack);
+    }
+
+    pub fn try_update(&self, name: &str, options: &str) -> Outcome {
+        self.carry(name, name);
+        self.node(name).shell(&format!("{APPLY} {options}"))
+    }
+
+    #[track_caller]
+    pub fn update(&self, name: &str) -> String {
+        let started = Instant::now();
+        let outcome = self.try_update(name, "");
+        assert!(outcome.code == Some(0), "{name}: {outcome}");
+        self.run(name, "rm -rf /root/nodebake-update");
+        println!("  {name}: updated in {} s", started.elapsed().as_secs());
+        outcome.stdout
+    }
+
+    #[track_caller]
+    pub fn update_all(&self) {
+        for name in self.make_bundles() {
+            self.update(&name);
+        }
+    }
+}
+
+pub const APPLY: &str = "sh /root/nodebake-update/apply";

@@ -1,0 +1,213 @@
+//! Members that are replaced, lost, added and removed.
+
+use std::fs::{self, File};
+
+use serde_json::json;
+
+use super::clients::Writer;
+use super::fleet::{self, CONTROL_PLANE, ETCD_3_4, ETCD_3_5, Fleet};
+use crate::boot::roots;
+use crate::boot::site::Site;
+
+const UNIT: &str = "nodebake-etcd";
+
+/// Runs the real program, and kills its caller the first time that it does so in this state.
+const KILLER: &str = r#"#!/bin/sh
+"/bin/${0##*/}" "$@" || exit
+step="${0##*/} $* $(cd /var/lib/etcd && echo joinin[g] joining/* membe[r])"
+grep -qsxF "$step" /var/tmp/kills && exit
+echo "$step" >>/var/tmp/kills
+kill -KILL "$PPID"
+"#;
+
+#[test]
+#[ignore = "make test-day-two"]
+fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
+    let Some(project) = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE) else {
+        return;
+    };
+    let site = Site::create();
+    let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
+    fleet.await_members(&CONTROL_PLANE);
+    let mut writer = Writer::start(&fleet);
+
+    fleet.reimage("cp1");
+    fleet.await_log("cp1", UNIT, "joined the cluster");
+    fleet.await_members(&CONTROL_PLANE);
+
+    let programs = ["mkdir", "mv", "rm", "sync", "systemctl"];
+    let killer =
+        |name| json!({"path": format!("/opt/killers/{name}"), "content": KILLER, "mode": "0755"});
+    let mut files = Vec::from(programs.map(killer));
+    files.push(json!({
+        "path": "/etc/systemd/system/nodebake-etcd.service.d/killers.conf",
+        "content": "[Service]\nEnvironment=PATH=/opt/killers:/usr/sbin:/usr/bin\nRestartSec=0\n",
+    }));
+    roots::amend(&project, |spec| {
+        spec["nodes"]["cp2"]["files"] = json!(files)
+    });
+    fleet.reimage("cp2");
+    fleet.await_members(&CONTROL_PLANE);
+    let kills = fleet.run("cp2", "cat /var/tmp/kills");
+    for step in [
+        "mkdir -p /var/lib/etcd/joining",
+        "mv /var/lib/etcd/joining/member",
+        "systemctl restart",
+    ] {
+        assert!(kills.contains(step), "{kills}");
+    }
+    println!("cp2's script was killed {} times", kills.lines().count());
+
+    fleet.reimage("cp3");
+    let mut steps = vec![
+        "removed the member",
+        "added this node",
+        "started the learner",
+        "received the cluster",
+    ];
+    loop {
+        // A step can pass between its line in the log and the power cut.
+        let any = steps
+            .iter()
+            .map(|it| format!(" -e '{it}'"))
+            .collect::<String>();
+        let script = format!(
+            "journalctl --boot --output cat --unit {UNIT} | grep -F{any} || {{ [ -d /var/lib/etcd/member/wal ] && [ ! -d /var/lib/etcd/joining ]; }}"
+        );
+        let log = fleet.until("cp3", "took a step", &script);
+        let before = steps.len();
+        steps.retain(|step| !log.contains(step));
+        if steps.len() == before {
+            break;
+        }
+        fleet.stop("cp3");
+        fleet.start("cp3");
+        steps.push("never logged");
+        steps.dedup();
+    }
+    fleet.await_members(&CONTROL_PLANE);
+    writer.await_writes();
+    writer.check(&fleet, &CONTROL_PLANE);
+}
+
+#[test]
+#[ignore = "make test-day-two"]
+fn two_empty_members_wait_for_the_third_and_recover_all_of_its_data() {
+    let Some(project) = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE) else {
+        return;
+    };
+    let site = Site::create();
+    let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
+    fleet.await_members(&CONTROL_PLANE);
+    let mut writer = Writer::start(&fleet);
+    fleet.stop("cp1");
+    writer.await_writes();
+    fleet.stop("cp2");
+    fleet.stop("cp3");
+
+    fleet.reimage("cp1");
+    fleet.reimage("cp2");
+    let acknowledged = writer.acknowledged();
+    for name in ["cp1", "cp2"] {
+        // By then each hears the other, which is when two would found a cluster.
+        fleet.await_log(
+            name,
+            UNIT,
+            "waiting: no answer from https://10.77.0.13:2380, so",
+        );
+    }
+    fleet.refuses(
+        "cp1",
+        "nodebake-etcd recover",
+        "no member with data answers",
+    );
+    fleet.start("cp3");
+    for name in ["cp1", "cp2"] {
+        fleet.await_log(name, UNIT, "waiting: a cluster exists, but has no quorum");
+        fleet.run(name, "[ ! -e /var/lib/etcd/member ]");
+    }
+    assert_eq!(writer.acknowledged(), acknowledged, "a cluster served");
+
+    fleet.refuses("cp3", "nodebake-etcd recover", "this node has its data");
+    // It is refused until the other waiting node answers again.
+    fleet.until("cp1", "recovers", "nodebake-etcd recover");
+    fleet.await_members(&CONTROL_PLANE);
+    writer.await_writes();
+    writer.check(&fleet, &CONTROL_PLANE);
+}
+
+#[test]
+#[ignore = "make test-day-two"]
+fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
+    let Some(project) = fleet::project("1.34", ETCD_3_4, &["cp1"]) else {
+        return;
+    };
+    let site = Site::create();
+    let mut fleet = Fleet::found(&site, &project, &["cp1"]);
+    let mut writer = Writer::start(&fleet);
+
+    roots::amend(&project, |spec| {
+        spec["nodes"]["cp1"]["dataDisk"] = json!({"device": "/dev/vdb"})
+    });
+    fleet.make_bundles();
+    assert!(fleet.update("cp1").contains("take effect at the next boot"));
+    fleet.stop("cp1");
+    let [attached, detached] = ["cp1.raw.data", "detached"].map(|name| project.path(name));
+    File::create(&attached).unwrap().set_len(1 << 30).unwrap();
+    fleet.start("cp1");
+    fleet.await_log("cp1", "nodebake-disk", "moved etcd");
+    writer.await_writes();
+
+    fleet.replace_disk("cp1");
+    fs::rename(&attached, &detached).unwrap();
+    fleet.start("cp1");
+    fleet.await_log("cp1", UNIT, "waiting: the data disk /dev/vdb is missing");
+    fleet.run(
+        "cp1",
+        "systemctl is-active kubelet && [ ! -e /var/lib/etcd/member ]",
+    );
+    fleet.stop("cp1");
+    fs::rename(&detached, &attached).unwrap();
+    fleet.start("cp1");
+    writer.await_writes();
+    let snapshot = fleet.run("cp1", "nodebake-etcd snapshot");
+    fleet.run(
+        "cp1",
+        &format!(
+            "[ $(df --output=size {} | tail -n 1) -le 1048576 ]",
+            snapshot.trim()
+        ),
+    );
+
+    roots::amend(&project, |spec| {
+        for name in ["cp2", "cp3"] {
+            spec["nodes"][name] = fleet::node(name);
+        }
+    });
+    fleet.reimage("cp2");
+    fleet.reimage("cp3");
+    fleet.await_members(&CONTROL_PLANE);
+    fleet.update_all();
+    writer.await_writes();
+    writer.check(&fleet, &CONTROL_PLANE);
+
+    for name in ["cp3", "cp2"] {
+        fleet.until(
+            "cp1",
+            "removes a member",
+            &format!("nodebake-etcd remove {name}"),
+        );
+        fleet.stop(name);
+        (fleet.api).wait("node deleted", &format!("delete node {name}"), |_| true);
+    }
+    fleet.await_members(&["cp1"]);
+
+    // etcd 3.4 restores with other flags than 3.5.
+    let snapshot = fleet.run("cp1", "nodebake-etcd snapshot");
+    roots::amend(&project, |spec| {
+        spec["nodes"] = json!({"cp1": spec["nodes"]["cp1"]})
+    });
+    fleet.update_all();
+    fleet.run("cp1", &format!("nodebake-etcd restore {snapshot}"));
+    writer.check(&fleet, &["cp1"]);
+}

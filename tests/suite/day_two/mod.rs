@@ -1,0 +1,14 @@
+//! A cluster after its first day. The ignored tests run each procedure of docs/operations.md on
+//! booted nodes. The others need no boot.
+
+mod bundles;
+mod carrying;
+mod certificates;
+mod clients;
+mod data_disk;
+mod decisions;
+mod fleet;
+mod members;
+mod memory;
+mod restore;
+mod upgrade;

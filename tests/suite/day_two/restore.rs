@@ -1,0 +1,85 @@
+//! Snapshots, and the two ways back to one.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::clients::Writer;
+use super::fleet::{self, CONTROL_PLANE, ETCD_3_5, Fleet};
+use crate::boot::roots;
+use crate::boot::site::Site;
+
+const NEWEST: &str = "ls /var/lib/etcd/snapshots/scheduled-*.db | tail -n 1";
+
+#[test]
+#[ignore = "make test-day-two"]
+fn a_destroyed_cluster_and_a_running_one_go_back_to_a_snapshot() {
+    let Some(project) = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE) else {
+        return;
+    };
+    roots::amend(&project, |spec| {
+        spec["cluster"]["etcd"]["snapshots"] = json!({"every": "10s", "keep": 2})
+    });
+    let site = Site::create();
+    let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
+    let mut before = Writer::start(&fleet);
+    let first = fleet.until("cp2", "has a snapshot", &format!("{NEWEST} | grep ."));
+    fleet.until(
+        "cp2",
+        "has pruned it",
+        &format!("[ ! -e {} ]", first.trim()),
+    );
+    // A snapshot holds only what was written before it began.
+    before.stop();
+    let now = fleet.run("cp2", "date -u +%Y%m%dT%H%M%SZ");
+    let later = format!("{NEWEST} | awk -F - '$2 > \"{}z\"' | grep .", now.trim());
+    let snapshot = fleet.until("cp2", "has a later snapshot", &later);
+    let modes = "stat -c %a /var/lib/etcd/snapshots/*.db | tr '\\n' ' ' | grep -x '600 600 '";
+    fleet.until("cp2", "keeps two private snapshots", modes);
+    let saved = fs::read(fleet.node("cp2").path(snapshot.trim())).unwrap();
+
+    CONTROL_PLANE
+        .iter()
+        .for_each(|name| fleet.replace_disk(name));
+    fleet.start("cp1");
+    fleet.await_log("cp1", "nodebake-etcd", "waiting: no answer");
+    let place = |name, bytes| fs::write(fleet.node("cp1").path(name), bytes).unwrap();
+    place("/root/saved.db", &saved[..]);
+    place("/root/cut.db", &saved[..saved.len() / 2]);
+    fleet.refuses(
+        "cp1",
+        "nodebake-etcd restore /root/cut.db --force",
+        "not a whole etcd snapshot",
+    );
+    fleet.refuses(
+        "cp1",
+        "nodebake-etcd restore /root/saved.db",
+        "no answer from",
+    );
+    fleet.run("cp1", "nodebake-etcd restore /root/saved.db --force");
+    let mut after = Writer::start(&fleet);
+    fleet.start("cp2");
+    fleet.start("cp3");
+    fleet.await_members(&CONTROL_PLANE);
+    before.check(&fleet, &CONTROL_PLANE);
+
+    after.stop();
+    fleet.run("cp3", "nodebake-etcd snapshot /root/good.db");
+    (fleet.api).wait("a mistake", "delete configmaps --all --wait=false", |_| {
+        true
+    });
+    fleet.refuses(
+        "cp3",
+        "nodebake-etcd restore /root/good.db",
+        "another member has data",
+    );
+    for name in ["cp1", "cp2"] {
+        fleet.run(name, "nodebake-etcd await-restore");
+        fleet.await_log(name, "nodebake-etcd", "awaits a restored cluster");
+    }
+    // It is refused until both of the others answer again.
+    fleet.until("cp3", "restores", "nodebake-etcd restore /root/good.db");
+    fleet.await_members(&CONTROL_PLANE);
+    before.check(&fleet, &CONTROL_PLANE);
+    after.check(&fleet, &CONTROL_PLANE);
+}
