@@ -19,10 +19,10 @@ impl Project {
     pub fn tell_of_conflicts(&self, state: &State, nodes: &[Node], report: &dyn Reporter) {
         let conflicts = self.conflicts(state, nodes);
         conflicts.iter().for_each(|it| report.warn(it));
-        for name in (state.cluster.departed(&self.cluster))
-            .iter()
-            .filter(|_| conflicts.is_empty())
-        {
+        if !conflicts.is_empty() {
+            return;
+        }
+        for name in state.cluster.departed(&self.cluster) {
             report.notice(&format!(
                 "{name} has left the spec, but etcd counts it until you run `nodebake-etcd remove {name}` on another control-plane node"
             ));

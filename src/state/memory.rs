@@ -2,7 +2,7 @@
 //!
 //! It knows what was made, not what was applied, so an update's script has the last word.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,8 @@ impl Memory {
         ];
         let members = cluster.control_planes.iter();
         let mut versions = self.versions.clone();
-        versions.retain(|name, _| cluster.spec.nodes.keys().any(|it| **it == **name));
+        let names = BTreeSet::from_iter(cluster.spec.nodes.keys().map(|name| &**name));
+        versions.retain(|name, _| names.contains(name.as_str()));
         versions.extend(nodes.iter().map(|node| {
             let versions = Versions {
                 kubernetes: node.version.clone(),

@@ -96,7 +96,7 @@ fn carry(guest: &Guest, options: &[&str]) {
 
 fn apply(guest: &Guest, options: &str) -> Outcome {
     guest.shell(&format!(
-        "kubelet >/dev/null 2>&1 &\nPATH=/killers:/usr/local/sbin:$PATH {APPLY} {options}"
+        "kubelet >/dev/null 2>&1 &\nPATH=/first:/usr/local/sbin:$PATH {APPLY} {options}"
     ))
 }
 
@@ -187,7 +187,7 @@ kill -KILL -1
 "#;
     let Some(guest) = guest(worker()) else { return };
     for name in ["cp", "ln", "mv", "rm", "touch", "systemctl"] {
-        guest.install(&format!("/killers/{name}"), KILLER);
+        guest.install(&format!("/first/{name}"), KILLER);
     }
     change_worker(&guest, "4");
     carry(&guest, &[]);
@@ -253,6 +253,14 @@ fn the_node_refuses_a_bundle_that_does_not_suit_what_it_runs() {
         "damaged",
     );
     is_refused("the bundle is damaged");
+
+    guest.install("/first/df", "#!/bin/sh\necho disk 1000000 0 160000 0% /\n");
+    guest.0.write("large", vec![0; 20 << 20]);
+    carry(
+        &guest,
+        &["--set=nodes.n.files=[{path: /opt/large, source: large}]"],
+    );
+    is_refused("Free 11 MiB");
 
     guest.0.ok(&["certs", "rotate-ca"]);
     carry(&guest, &[]);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Instant;
 
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use crate::boot::api::Api;
 use crate::boot::container::Container;
 use crate::boot::roots::{self, addressed};
 use crate::boot::site::Site;
-use crate::support::{Outcome, Project, has_lab, lab};
+use crate::support::{Outcome, Project, Run, has_lab, lab};
 
 pub const CONTROL_PLANE: [&str; 3] = ["cp1", "cp2", "cp3"];
 pub const ETCD_3_4: &str = "3.4.23";
@@ -57,6 +58,13 @@ pub fn set_release(project: &Project, minor: &str, etcd: &str) {
     });
 }
 
+/// `nodebake` is this program or the last release. The disk has room for two releases' images.
+pub fn bake(mut nodebake: Command, name: &str) {
+    nodebake.args(["bake", "--node", name, "-o", &format!("{name}.raw")]);
+    nodebake.args(["--no-provenance", "--engine=direct", "--size=8G", "--base"]);
+    nodebake.arg(lab::base("raw")).succeeds();
+}
+
 pub struct Fleet<'a> {
     /// It is dropped first, so that a failing test can still ask it.
     pub api: Api<'a>,
@@ -69,7 +77,7 @@ impl<'a> Fleet<'a> {
     /// Bakes and boots the nodes, and waits for those that have an address.
     pub fn found(site: &'a Site, project: &'a Project, names: &[&str]) -> Self {
         for name in names {
-            roots::baked(project, name, "direct");
+            bake(project.command(&[]), name);
         }
         Self::boot_baked(site, project, names)
     }
@@ -107,7 +115,7 @@ impl<'a> Fleet<'a> {
     pub fn replace_disk(&mut self, name: &str) {
         self.stop(name);
         let _ = fs::remove_file(self.project.path(&format!("{name}.raw")));
-        roots::baked(self.project, name, "direct");
+        bake(self.project.command(&[]), name);
     }
 
     pub fn reimage(&mut self, name: &str) {

@@ -8,19 +8,18 @@ use super::clients::{Visitor, Writer};
 use super::fleet::{self, APPLY, CONTROL_PLANE, ETCD_3_4, ETCD_3_5, Fleet};
 use crate::boot::roots;
 use crate::boot::site::Site;
-use crate::support::{Project, Run, has_lab, lab, repository};
+use crate::support::{Project, has_lab, lab, repository};
 
 const NODES: [&str; 4] = ["cp1", "cp2", "cp3", "w1"];
 const PORT: u16 = 30080;
 
 fn bake_with_last_release(project: &Project) {
     for name in NODES {
-        Command::new(repository("target/released/debug/nodebake"))
-            .args(["bake", "--node", name, "-o", &format!("{name}.raw")])
-            .args(["--offline", "--no-provenance", "--engine=direct", "--base"])
-            .arg(lab::base("raw"))
-            .current_dir(project.root())
-            .succeeds();
+        let mut nodebake = Command::new(repository("target/released/debug/nodebake"));
+        nodebake
+            .env("NODEBAKE_OFFLINE", "true")
+            .current_dir(project.root());
+        fleet::bake(nodebake, name);
     }
 }
 
