@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -150,7 +149,7 @@ section! {
         /// The time between two.
         every: Lifetime = Lifetime(Duration::from_secs(12 * 3600)),
         /// How many to keep.
-        keep: NonZeroU16 = NonZeroU16::MIN.saturating_add(4),
+        keep: u16 = 5,
     }
 }
 

@@ -89,6 +89,12 @@ fn control_plane_count(spec: &Spec, count: usize) -> Result<()> {
         }
         None => {
             require!(
+                spec.cluster.etcd.snapshots.keep > 0,
+                spec,
+                ["cluster", "etcd", "snapshots", "keep"],
+                "keep at least one, or set `enabled: false` to take none"
+            );
+            require!(
                 [0, 1, 3, 5].contains(&count),
                 spec,
                 ["nodes"],

@@ -38,6 +38,10 @@ fn mistakes_in_the_file_are_reported_at_their_line() {
             "cluster:\n  apiPort: many",
             &["nodebake.yaml:9", "cluster.apiPort", "whole number"],
         ),
+        (
+            "cluster:\n  etcd: {snapshots: {keep: 0}}",
+            &["nodebake.yaml:9", "keep at least one"],
+        ),
         ("cluster: [a]", &["nodebake.yaml:8", "expected a map"]),
         (
             "cluster:\n  podSubnet: 10.233.0.0/16",

@@ -1,9 +1,11 @@
 //! Renewal and rotation on a running cluster.
 
+use serde_json::json;
+
 use super::clients::Writer;
 use super::fleet::{self, APPLY, CONTROL_PLANE, ETCD_3_5, Fleet};
 use crate::boot::site::Site;
-use crate::boot::workload;
+use crate::boot::{roots, workload};
 use crate::support::Run;
 
 const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "pool"];
@@ -108,5 +110,40 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
     api.route_pods();
     workload::serve(api, "w1");
     workload::visit(api, "visitor", &clone);
+    writer.check(&fleet, &CONTROL_PLANE);
+}
+
+#[test]
+#[ignore = "make test-day-two"]
+fn a_cluster_whose_certificates_have_expired_is_mended_node_by_node() {
+    let Some(project) = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE) else {
+        return;
+    };
+    roots::amend(&project, |spec| spec["pki"] = json!({"leafLifetime": "3m"}));
+    project.ok(&["certs", "issue"]);
+    let site = Site::create();
+    let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
+    fleet.await_log("cp1", "nodebake-expiry", "apiserver expires in 0 days");
+    let mut writer = Writer::start(&fleet);
+    fleet.until(
+        "cp1",
+        "expired",
+        "nodebake-expiry once | grep 'etcd-peer has expired'",
+    );
+    // Connections that are open outlive their certificates.
+    CONTROL_PLANE.iter().for_each(|name| fleet.stop(name));
+    CONTROL_PLANE.iter().for_each(|name| fleet.start(name));
+
+    roots::amend(&project, |spec| spec["pki"] = json!({}));
+    project.ok(&["certs", "renew"]);
+    hand_out_kubeconfig(&fleet);
+    fleet.make_bundles();
+    let outcome = fleet.try_update("cp1", "--timeout=10");
+    assert!(outcome.stderr.contains("keeps the new files"), "{outcome}");
+    for name in ["cp2", "cp3", "cp1"] {
+        fleet.update(name);
+    }
+    fleet.await_members(&CONTROL_PLANE);
+    writer.await_writes();
     writer.check(&fleet, &CONTROL_PLANE);
 }

@@ -72,7 +72,7 @@ fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
             .map(|it| format!(" -e '{it}'"))
             .collect::<String>();
         let script = format!(
-            "journalctl --boot --output cat --unit {UNIT} | grep -F{any} || {{ [ -d /var/lib/etcd/member/wal ] && [ ! -d /var/lib/etcd/joining ]; }}"
+            "journalctl --boot --output cat --unit {UNIT} | grep -F -e joined{any} || {{ [ -d /var/lib/etcd/member/wal ] && [ ! -d /var/lib/etcd/joining ]; }}"
         );
         let log = fleet.until("cp3", "took a step", &script);
         let before = steps.len();
@@ -82,8 +82,6 @@ fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
         }
         fleet.stop("cp3");
         fleet.start("cp3");
-        steps.push("never logged");
-        steps.dedup();
     }
     fleet.await_members(&CONTROL_PLANE);
     writer.await_writes();
@@ -210,4 +208,34 @@ fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
     fleet.update_all();
     fleet.run("cp1", &format!("nodebake-etcd restore {snapshot}"));
     writer.check(&fleet, &["cp1"]);
+}
+
+#[test]
+#[ignore = "make test-day-two"]
+fn three_members_grow_to_five_and_recover_from_one() {
+    const FIVE: [&str; 5] = ["cp1", "cp2", "cp3", "cp4", "cp5"];
+    let Some(project) = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE) else {
+        return;
+    };
+    let site = Site::create();
+    let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
+    let mut writer = Writer::start(&fleet);
+    for name in &FIVE[3..] {
+        roots::amend(&project, |spec| spec["nodes"][name] = fleet::node(name));
+    }
+    FIVE[3..].iter().for_each(|name| fleet.reimage(name));
+    fleet.await_members(&FIVE);
+
+    // With only three left, the survivor is part of every write.
+    fleet.stop("cp4");
+    fleet.stop("cp5");
+    writer.await_writes();
+    FIVE[1..].iter().for_each(|name| fleet.replace_disk(name));
+    FIVE[1..].iter().for_each(|name| fleet.start(name));
+    for name in ["cp2", "cp5"] {
+        fleet.until(name, "recovers", "nodebake-etcd recover");
+    }
+    fleet.await_members(&FIVE);
+    writer.await_writes();
+    writer.check(&fleet, &FIVE);
 }
