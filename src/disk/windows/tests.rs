@@ -1,7 +1,7 @@
 use std::fs;
 
 use super::{Caseless, tree_differences};
-use crate::plan::{Access, Action, Content, Entry, FileKind, ImagePath, Plan, windows};
+use crate::plan::{Access, Action, Content, Entry, FileKind, ImagePath, Plan};
 use crate::platform::Os;
 use crate::rootfs::Directory;
 
@@ -33,14 +33,9 @@ fn a_tree_is_judged_by_its_files_alone() {
         content: Content::Bytes(text.into()),
         kind: FileKind::Configuration,
     };
-    let link = Action::Windows(windows::Action::DirectoryLink {
-        path: ImagePath::new("/other/link").unwrap(),
-        target: r"C:\k".into(),
-    });
     let differences = |action: Action| {
         let mut plan = Plan::new(Os::Windows);
-        let entries = [link.clone(), action].map(|action| Entry { step: "", action });
-        plan.entries.extend(entries);
+        plan.entries.push(Entry { step: "", action });
         let found = tree_differences(&Directory::new(root.path()), &plan).unwrap();
         let lines = found
             .iter()

@@ -164,8 +164,8 @@ fn a_damaged_or_newer_state_is_refused_and_kept() {
     for (text, cause) in [
         (good[..good.len() / 2].to_owned(), "damaged"),
         (
-            good.replacen("\"version\": 1", "\"version\": 2", 1),
-            "format 2",
+            good.replacen("\"version\": 2", "\"version\": 3", 1),
+            "format 3",
         ),
     ] {
         project.write(".nodebake/state.json", &text);

@@ -169,7 +169,8 @@ fn a_rename_that_fails_leaves_all_that_was_there_and_nothing_else() {
         return;
     };
     let out = project.path("out");
-    project.ok(&["certs", "issue"]);
+    // After this the state has nothing to learn, so each rename is an output's.
+    nodebake(&project, &format!("{RENDER} --all -o first")).succeeds();
     for command in [RENDER, &format!("{BAKE} --format raw")] {
         let version = |label| {
             let setting = format!("--force --set defaults.labels.version={label}");

@@ -35,7 +35,8 @@ fn digests(result: &Value) -> Vec<(String, String)> {
 fn whole_and_sharded(project: &Project, command: &str) -> [Vec<(String, String)>; 2] {
     project.ok(&["certs", "issue"]);
     let state = project.read(".nodebake/state.json");
-    let whole = digests(&result(project, &format!("{command} -o whole")));
+    let whole = format!("{command} -o whole --read-only-state");
+    let whole = digests(&result(project, &whole));
     let shard = |index| format!("{command} -o parts --read-only-state --shard {index}/3");
     let shards = [3, 1, 2].map(|index| digests(&result(project, &shard(index))));
     assert_eq!(shards.each_ref().map(Vec::len), [2, 3, 2]);

@@ -44,6 +44,16 @@ fn a_tree_passes_until_it_gains_a_removed_flag() {
 }
 
 #[test]
+fn a_tree_need_not_hold_the_link_that_only_a_disk_can() {
+    let project = site::node("v1.22.4", "kubeadm", json!({}));
+    let plan = project.ok(&["plan", "--skip-tags=artifacts"]);
+    assert_has(&plan, &["/var/lib/kubelet/etc/kubernetes/pki"]);
+    project.ok(&["render", "--skip-tags=artifacts", "-o", "image"]);
+    let found = findings(&project, &["image", "--skip-tags=artifacts"]);
+    assert_eq!(found.get("spec"), None);
+}
+
+#[test]
 #[ignore = "starts three appliances; run by `make test-windows`"]
 fn a_disk_is_compared_down_to_its_registry() {
     if !disk::has_disk_tools() {
