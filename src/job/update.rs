@@ -50,7 +50,9 @@ impl Update {
             return Ok(summary);
         };
         let base = self.base.clone().map_or_else(|| project.base(report), Ok)?;
-        let facts = disk::read(&base, self.allow_backing_file, report, |it| it.facts())?;
+        let (facts, base_files) = disk::read(&base, self.allow_backing_file, report, |engine| {
+            Ok((engine.facts()?, engine.with_files(update::base_files)??))
+        })?;
 
         let mut issued = loaded.plan(BaseFacts::Known(&facts))?;
         if project.planner.places_artifacts() {
@@ -72,7 +74,7 @@ impl Update {
                 is_whole,
             };
             let script = script.render(project.planner.templates())?;
-            let bundle = update::bundle(plan, script, &resolved.digests, report)?;
+            let bundle = update::bundle(plan, script, &base_files, &resolved.digests, report)?;
             bundles.push(overlay::draft(&bundle, output, &drafts, report)?);
         }
         resolved.check_sources_unchanged()?;

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 pub use script::Script;
 
+use crate::error::refuse;
 use crate::node::Node;
 use crate::plan::{
     Access, Action, Content, Digests, Entry, FileKind, ImagePath, Outline, Plan, Reference,
@@ -15,10 +16,12 @@ use crate::plan::{
 };
 use crate::record::VOLATILE;
 use crate::report::Reporter;
+use crate::rootfs::{Kind, ReadFs};
 
 /// All of a bundle is in this one folder.
 const FOLDER: &str = "/nodebake-update";
 const STEP: &str = "update";
+const MAX_BASE_FILES: usize = 100_000;
 
 /// Where the script finds the kubectl with which it asks about health. A worker does not keep it.
 fn kubectl(node: &Node) -> String {
@@ -42,13 +45,39 @@ pub fn add_tools(node: &Node, outline: &mut Outline) -> Result<()> {
     Ok(())
 }
 
+/// The base's files in `/etc`, one on each line. An update removes none of these, even if a spec
+/// once wrote over it: the node may not boot without it.
+pub fn base_files(fs: &dyn ReadFs) -> Result<String> {
+    let (mut text, mut pending) = (String::new(), fs.entries("/etc")?);
+    let mut count = 0;
+    while let Some(path) = pending.pop() {
+        count += 1;
+        if count > MAX_BASE_FILES {
+            refuse!("the base's /etc has more files than the limit of {MAX_BASE_FILES}");
+        }
+        if fs.stat(&path)?.is_some_and(|it| it.kind == Kind::Directory) {
+            pending.extend(fs.entries(&path)?);
+        } else if let Some(path) = path.to_str().and_then(|it| ImagePath::new(it).ok()) {
+            writeln!(text, "{path}")?;
+        }
+    }
+    Ok(text)
+}
+
 /// The bundle, as a Plan of private files. `known` has the digests of the host files that are no secret.
-pub fn bundle(plan: &Plan, script: String, known: &Digests, report: &dyn Reporter) -> Result<Plan> {
+pub fn bundle(
+    plan: &Plan,
+    script: String,
+    base_files: &str,
+    known: &Digests,
+    report: &dyn Reporter,
+) -> Result<Plan> {
     if plan.actions().any(Action::runs_guest_code) {
         report.notice("an update leaves `packages` and `run` as they were baked; to change those, bake the node");
     }
     let mut files = vec![
         ("apply".to_owned(), Content::Bytes(script.into())),
+        ("base-files".to_owned(), Content::Bytes(base_files.into())),
         (
             "contents".to_owned(),
             Content::Bytes(contents(plan)?.into()),

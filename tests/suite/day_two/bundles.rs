@@ -60,6 +60,7 @@ fn worker() -> Value {
             {"path": "/opt/old \"name\" \\ *", "content": "old"},
             {"path": "/opt/link", "link": "old"},
             {"path": "/opt/mode", "content": "same"},
+            {"path": "/etc/issue", "content": "in place of the base's"},
         ],
     })
 }
@@ -149,11 +150,12 @@ fn an_update_changes_and_restarts_only_what_differs() {
         expected,
         "{outcome}"
     );
+    assert_has(&outcome.stderr, &["keep /etc/issue"]);
     assert_eq!(guest.succeeds(TREE), before);
 
     assert_has(&apply(&guest, "").stdout, &["n is up to date"]);
     assert_is_as_planned(&guest);
-    assert!(guest.0.path("root/opt/not-ours").exists());
+    guest.succeeds("[ -e /opt/not-ours ] && [ -e /etc/issue ]");
     assert_eq!(
         guest.0.read("root/calls"),
         "daemon-reload\nrestart kubelet.service\n"
