@@ -84,7 +84,6 @@ fn a_clone_takes_a_name_and_its_address_at_start() {
         ip link set switch up
         ip address add 10.77.0.31/24 dev eth0
         /etc/init.d/kubelet start >/dev/null
-        until [ "$(cat "/proc/$(cat /run/kubelet.pid)/comm")" = kubelet ]; do sleep 0.1; done
         hostname
         tr '\0' '\n' <"/proc/$(cat /run/kubelet.pid)/cmdline" | grep -e --node-ip -e --hostname
         hostname from-dhcp
