@@ -7,8 +7,8 @@ SETUP := tests/lab/setup.sh
 # Runs the ignored tests whose names hold the next word. `make test` fails while no target runs one of them.
 SLOW := cargo test --locked --test suite -- --ignored --nocapture --test-threads=1
 
-.PHONY: build demo lint test test-boot test-cluster test-day-two test-tutorial test-matrix test-disk test-windows \
-	test-packer test-kubeadm test-kubeadm-boot test-faults bench fuzz docs dist install-plugin
+.PHONY: build demo lint test test-boot test-cloud test-cluster test-day-two test-tutorial test-matrix test-disk \
+	test-windows test-packer test-kubeadm test-kubeadm-boot test-faults bench fuzz docs dist install-plugin
 
 build:
 	cargo build --locked --release
@@ -31,6 +31,11 @@ test-boot:
 	$(SETUP)
 	$(SLOW) boot::qemu
 
+test-cloud:
+	$(SETUP)
+	$(SETUP) cloud kubeadm
+	$(SLOW) boot::cloud
+
 test-cluster:
 	$(SETUP)
 	$(SLOW) boot::cluster
@@ -43,6 +48,7 @@ test-day-two:
 
 test-tutorial:
 	$(SETUP)
+	$(SETUP) cloud
 	$(SLOW) boot::tutorial
 
 test-matrix:

@@ -26,18 +26,23 @@ pub fn exit_status(error: &anyhow::Error) -> u8 {
 
 /// "; did you mean `x`?" for the candidate that `word` is most likely a misspelling of, or nothing.
 pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let nearest = nearest_names(word, candidates).into_iter().next();
+    nearest
+        .map(|name| format!("; did you mean `{name}`?"))
+        .unwrap_or_default()
+}
+
+/// Up to three of the candidates that are like `word`, the likeliest first.
+pub fn nearest_names<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Vec<&'a str> {
     // Comparing takes time and memory by the product of two lengths.
     let word = word.chars().take(256).collect::<String>().to_lowercase();
-    candidates
-        .into_iter()
-        .map(|name| {
-            (
-                strsim::normalized_damerau_levenshtein(&word, &name.to_lowercase()),
-                name,
-            )
-        })
-        .filter(|(likeness, _)| *likeness >= 0.5)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| format!("; did you mean `{name}`?"))
-        .unwrap_or_default()
+    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&word, &name.to_lowercase());
+    let alike = candidates.into_iter().map(|name| (likeness(name), name));
+    let mut alike = Vec::from_iter(alike.filter(|(likeness, _)| *likeness >= 0.5));
+    alike.sort_by(|a, b| a.0.total_cmp(&b.0));
+    alike.dedup();
+    alike.iter().rev().take(3).map(|(_, name)| *name).collect()
 }

@@ -39,6 +39,7 @@ mod state;
 mod steps;
 mod templates;
 mod text;
+mod tool;
 mod untar;
 mod update;
 mod values;

@@ -36,3 +36,12 @@ keywords! {
         NetworkScripts = "network-scripts",
     }
 }
+
+impl Arch {
+    /// That of the machine which runs nodebake.
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") {
+        Self::Arm64
+    } else {
+        Self::Amd64
+    };
+}

@@ -1,6 +1,6 @@
 //! The record in each image: what nodebake put there. It holds no secret, and no secret's digest.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::document::versioned_json;
-use crate::plan::{Action, Digests, FileKind, Outline};
+use crate::plan::{Action, Digests, Edit, Entry, FileKind, ImagePath, Outline, windows};
 use crate::platform::Os;
 
 const FORMAT_VERSION: u32 = 1;
@@ -29,6 +29,30 @@ pub struct Record {
     pub services: BTreeMap<String, Option<String>>,
     /// For each name that a container image has on the node, the archive that holds it.
     pub images: BTreeMap<String, String>,
+    /// The step that made each path, Windows service or account. With the rest, a later bake can
+    /// undo this one.
+    pub steps: BTreeMap<String, String>,
+    /// The accounts and directories that the base did not have.
+    pub accounts: BTreeSet<String>,
+    pub directories: BTreeSet<String>,
+    /// For each file of the base that was edited, the edit that undoes that.
+    pub edits: BTreeMap<String, Edit>,
+    /// The files and links of the base that were replaced.
+    pub replaced: BTreeMap<String, Replaced>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Replaced {
+    /// If it `is_kept`, its bytes are in the image, at [`Record::copy_of`] its path.
+    #[serde(rename_all = "camelCase")]
+    File {
+        uid: u32,
+        gid: u32,
+        mode: u32,
+        is_kept: bool,
+    },
+    Link(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +71,26 @@ impl Record {
         }
     }
 
-    /// What an image holds once `outline` is written over a base with the `earlier` record.
+    /// Where an image keeps the file of the base that was at `path`.
+    pub fn copy_of(path: &str) -> Result<ImagePath> {
+        ImagePath::new(format!(
+            "/etc/nodebake/replaced/{:.16}",
+            Digest::of(path).hex()
+        ))
+    }
+
+    /// Its files and links.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.files.keys().chain(self.links.keys())
+    }
+
+    /// The part that the steps made which pass `wanted`.
+    pub fn of_steps(&self, wanted: impl Fn(&str) -> bool) -> Self {
+        self.only(|key| self.steps.get(key).is_some_and(|step| wanted(step)))
+    }
+
+    /// What an image holds once `outline` is written over what is left of an `earlier` bake.
+    /// It does not yet say what the base had.
     pub fn of(
         outline: &Outline,
         digests: &Digests,
@@ -57,10 +100,14 @@ impl Record {
         let kept = earlier.map(|earlier| earlier.kept_by(outline));
         let mut record = kept.transpose()?.unwrap_or_default();
         record.version = FORMAT_VERSION;
+        record.directories.clear();
+        if record.steps.is_empty() {
+            record.versions.clear();
+        }
         record.versions.extend(versions);
-        for action in outline.plan.actions() {
-            match action {
-                Action::File { path, .. } if path.as_path().starts_with(VOLATILE) => {}
+        for Entry { step, action } in &outline.plan.entries {
+            let key = match action {
+                Action::File { path, .. } if path.as_path().starts_with(VOLATILE) => continue,
                 Action::File {
                     path,
                     content,
@@ -77,12 +124,28 @@ impl Record {
                             digest,
                         },
                     );
+                    path.as_str()
                 }
-                Action::Link { path, target } => {
+                Action::Link { path, target }
+                | Action::Windows(windows::Action::DirectoryLink { path, target }) => {
                     record.links.insert(path.to_string(), target.clone());
+                    path.as_str()
                 }
-                _ => {}
-            }
+                Action::Edit { path, edit } => {
+                    let Some(reverse) = edit.reverse() else {
+                        continue;
+                    };
+                    record.edits.insert(path.to_string(), reverse);
+                    path.as_str()
+                }
+                Action::Account(account) => {
+                    record.accounts.insert(account.name.clone());
+                    &account.name
+                }
+                Action::Windows(windows::Action::Service(service)) => service.name,
+                _ => continue,
+            };
+            record.steps.insert(key.to_owned(), (*step).to_owned());
         }
         for (name, file) in &outline.services {
             record
@@ -119,13 +182,21 @@ impl Record {
             };
             !written.contains(path) && !removals.iter().any(is_removed)
         };
+        Ok(self.only(stays))
+    }
+
+    /// The part whose paths and names pass `stays`.
+    fn only(&self, stays: impl Fn(&str) -> bool) -> Self {
         let mut kept = self.clone();
         kept.files.retain(|path, _| stays(path));
         kept.links.retain(|path, _| stays(path));
-        kept.services
-            .retain(|_, file| file.as_deref().is_none_or(stays));
+        (kept.services).retain(|name, file| stays(file.as_ref().unwrap_or(name)));
         kept.images.retain(|_, archive| stays(archive));
-        Ok(kept)
+        kept.steps.retain(|key, _| stays(key));
+        kept.accounts.retain(|name| stays(name));
+        kept.edits.retain(|path, _| stays(path));
+        kept.replaced.retain(|path, _| stays(path));
+        kept
     }
 
     /// Messages call the file by `name`.

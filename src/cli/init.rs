@@ -14,6 +14,10 @@ pub struct Init {
     #[arg(short = 'f', long, value_name = "SPEC", default_value = DEFAULT_FILE)]
     file: PathBuf,
 
+    /// `kubeadm` gives a spec for one generic image, as Cluster API takes
+    #[arg(long, value_name = "KIND", default_value = "static", value_parser = ["static", "kubeadm"])]
+    bootstrap: String,
+
     /// Replace an existing spec
     #[arg(long)]
     force: bool,
@@ -21,12 +25,11 @@ pub struct Init {
 
 impl Init {
     pub fn run(self, report: &dyn Reporter) -> Result<()> {
-        publish::write_file(
-            &self.file,
-            include_bytes!("starter.yaml"),
-            0o644,
-            self.force,
-        )?;
+        let starter = match self.bootstrap.as_str() {
+            "kubeadm" => include_str!("starter-kubeadm.yaml"),
+            _ => include_str!("starter.yaml"),
+        };
+        publish::write_file(&self.file, starter.as_bytes(), 0o644, self.force)?;
         report.notice(&format!(
             "wrote {}; edit it, then run `nodebake plan`",
             self.file.display()

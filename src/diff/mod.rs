@@ -51,7 +51,17 @@ fn items<'a>(side: &'a Planned) -> BTreeMap<String, Item<'a>> {
             item,
         )
     };
-    known.chain(unresolved).map(keyed).collect()
+    let packages = side.outline.named_packages().map(|description| {
+        (
+            None,
+            Item {
+                description,
+                action: None,
+                is_unissued: false,
+            },
+        )
+    });
+    known.chain(unresolved).chain(packages).map(keyed).collect()
 }
 
 /// A credential that is still to be issued can differ only in who may read it.

@@ -11,16 +11,22 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::cut_short;
 use super::device::{BlockDevice, RawFile};
 use super::options::MAX_TIB;
+use super::packed::Packing;
 use super::qemu_img::{self, Info};
 use super::qemu_nbd::ServedImage;
 use super::signatures::{self, HEAD, InputFormat};
 use super::window::{Fields, Window};
 use crate::error::{bad_input, refuse};
-use crate::report::Cancellation;
+use crate::publish::Scratch;
+use crate::report::{Cancellation, Reporter};
 use crate::sparse;
 
 pub struct Base {
     pub path: PathBuf,
+    /// The file that holds the disk: the one at `path`, or what that unpacks to.
+    image: PathBuf,
+    /// Where it was unpacked.
+    scratch: Option<Scratch>,
     format: InputFormat,
     /// Of the disk, not of the file.
     pub size: u64,
@@ -31,30 +37,32 @@ pub struct Base {
 }
 
 impl Base {
-    /// Refuses a file that is no whole disk. This takes a moment, as it starts no engine.
-    pub fn examine(
-        path: &Path,
-        allow_backing_file: bool,
-        cancellation: &Cancellation,
-    ) -> Result<Self> {
+    /// Refuses a file that is no whole disk. This starts no engine.
+    pub fn examine(path: &Path, allow_backing_file: bool, report: &dyn Reporter) -> Result<Self> {
+        let cancellation = report.cancellation();
         let name = path.display();
         let unreadable = |error| bad_input!("{name}: cannot read the disk image: {error}");
         let metadata = fs::metadata(path).map_err(unreadable)?;
         if !metadata.is_file() && !metadata.file_type().is_block_device() {
             refuse!("{name} is not a disk image, as it is no regular file");
         }
-        let (file, mut head) = (File::open(path).map_err(unreadable)?, Fields(Vec::new()));
-        (&file)
-            .take(HEAD)
-            .read_to_end(&mut head.0)
-            .map_err(unreadable)?;
+        let (mut file, mut head) = open(path).map_err(unreadable)?;
         let mut base = Self {
             path: path.to_owned(),
-            format: InputFormat::of(&head),
-            size: rustix::fs::seek(&file, rustix::fs::SeekFrom::End(0))?.next_multiple_of(512),
+            image: path.to_owned(),
+            scratch: None,
+            format: InputFormat::Raw,
+            size: 0,
             is_private: metadata.mode() & 0o044 == 0,
             files: vec![(path.to_owned(), metadata)],
         };
+        if let Some(packing) = Packing::of(&head) {
+            base.image = base.scratch.insert(Scratch::roomy()?).path().join("base");
+            packing.unpack(&file, path, &base.image, report)?;
+            (file, head) = open(&base.image)?;
+        }
+        base.format = InputFormat::of(&head);
+        base.size = base.raw_size(&file)?;
         if base.format != InputFormat::Raw {
             base.describe(&head, allow_backing_file, cancellation)?;
         }
@@ -86,7 +94,7 @@ impl Base {
 
     /// The disk, to be read in place.
     pub(super) fn device(&self, cancellation: &Cancellation) -> Result<Arc<dyn BlockDevice>> {
-        let Self { path, size, .. } = self;
+        let (path, size) = (&self.image, &self.size);
         Ok(match self.format {
             InputFormat::Raw => Arc::new(RawFile {
                 file: File::open(path)?,
@@ -107,14 +115,33 @@ impl Base {
         let copying = || format!("copying {}", self.path.display());
         let arguments = ["convert", "-f", self.format.name(), "-O", "raw"];
         if self.format == InputFormat::Raw {
-            let base = File::open(&self.path).with_context(copying)?;
+            let base = File::open(&self.image).with_context(copying)?;
             sparse::copy(&base, raw, cancellation).with_context(copying)?;
-        } else if let Err(said) = qemu_img::run(&arguments, &[&self.path, path], cancellation)? {
+            // This drops the footer of a VHD.
+            raw.set_len(self.size).with_context(copying)?;
+        } else if let Err(said) = qemu_img::run(&arguments, &[&self.image, path], cancellation)? {
             cut_short::check_complaint(&self.path, &said)?;
             return Err(anyhow!(said).context(copying()));
         }
         self.check_unchanged()?;
         raw.set_len(size).with_context(copying)
+    }
+
+    /// The size of the disk if the image is raw, or a fixed VHD, which qemu would size by its geometry.
+    fn raw_size(&self, file: &File) -> Result<u64> {
+        const DIFFERENCING: &[u8] = &[0, 0, 0, 4];
+        let length = rustix::fs::seek(file, rustix::fs::SeekFrom::End(0))?;
+        let (mut footer, start) = (Fields(vec![0; 512]), length.saturating_sub(512));
+        sparse::read_at(file, &mut footer.0, start)?;
+        match (footer.has(0, signatures::VHD), self.format) {
+            (true, InputFormat::Raw) => Ok(start.next_multiple_of(512)),
+            (true, InputFormat::Vhd) if footer.has(60, DIFFERENCING) => refuse!(
+                "{} holds only the differences from another VHD; merge the two",
+                self.path.display()
+            ),
+            (false, InputFormat::Vhd) => Err(cut_short::refusal(&self.path, "it has no footer")),
+            _ => Ok(length.next_multiple_of(512)),
+        }
     }
 
     fn check_is_disk(&self, disk: &Window) -> Result<()> {
@@ -127,7 +154,7 @@ impl Base {
         }
         if !signatures::has_table_or_filesystem(&head) {
             refuse!(
-                "{name} is not a disk image with an operating system: it has no partition table and no filesystem; use a raw, qcow2, vmdk or vhdx image of an installed system"
+                "{name} is not a disk image with an operating system: it has no partition table and no filesystem; use a raw, qcow2, vmdk, vhd or vhdx image of an installed system"
             );
         }
         cut_short::check_disk(&self.path, disk)
@@ -149,14 +176,14 @@ impl Base {
         let opens_others = match self.format {
             InputFormat::Qcow2 => head.number(7, 1) == 3 && head.number(79, 1) & 4 != 0,
             InputFormat::Vmdk => !head.has(0, b"KDMV") || head.number(12, 8) == 0,
-            InputFormat::Raw | InputFormat::Vhdx => false,
+            InputFormat::Raw | InputFormat::Vhd | InputFormat::Vhdx => false,
         };
         if opens_others && !allowed {
             return Err(not_allowed("other files for its data"));
         }
         let mut arguments = vec!["info", "--output=json", "-f", format];
         arguments.extend(allowed.then_some("--backing-chain"));
-        let json = qemu_img::run(&arguments, &[&self.path], cancellation)?.or_else(|said| {
+        let json = qemu_img::run(&arguments, &[&self.image], cancellation)?.or_else(|said| {
             cut_short::check_complaint(&self.path, &said)?;
             refuse!("{name} is not a usable {format} disk image: {said}")
         })?;
@@ -179,6 +206,13 @@ impl Base {
             .extend(parts.filter_map(|part| Some((part.clone(), part.metadata().ok()?))));
         Ok(())
     }
+}
+
+/// The file, and its first bytes.
+fn open(path: &Path) -> std::io::Result<(File, Fields)> {
+    let (file, mut head) = (File::open(path)?, Fields(Vec::new()));
+    (&file).take(HEAD).read_to_end(&mut head.0)?;
+    Ok((file, head))
 }
 
 fn id(file: &Metadata) -> (u64, u64) {

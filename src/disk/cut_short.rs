@@ -30,7 +30,7 @@ struct Extent {
     offset: Option<u64>,
 }
 
-fn refusal(file: &Path, cause: &str) -> anyhow::Error {
+pub fn refusal(file: &Path, cause: &str) -> anyhow::Error {
     bad_input!(
         "{} is cut short: {cause}; fetch or build it again",
         file.display()
@@ -45,12 +45,13 @@ pub fn check_complaint(file: &Path, complaint: &str) -> Result<()> {
 }
 
 /// Whether the image's tables lie within its file. Their other faults do not hinder reading.
+/// Messages call the image by `file`.
 pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Result<()> {
     let run = |command| {
         let arguments = [command, "--output=json", "-f", &info.format];
-        qemu_img::run(&arguments, &[file], cancellation)
+        qemu_img::run(&arguments, &[&info.filename], cancellation)
     };
-    let (Some(cluster), Ok(metadata)) = (info.cluster_size, file.metadata()) else {
+    let (Some(cluster), Ok(metadata)) = (info.cluster_size, info.filename.metadata()) else {
         return Ok(());
     };
     run("check")?

@@ -10,7 +10,7 @@ use super::device::RawFile;
 use super::guestfs::sys::{Handle, LIBRARY};
 use super::guestfs::{Appliance, host};
 use super::working::WorkingDisk;
-use super::{direct, qemu_img, sys};
+use super::{direct, qemu_img};
 use crate::report::Recorder;
 
 /// Prints a line for each thing that `bake` needs. Returns whether the default engine works.
@@ -40,7 +40,7 @@ pub fn run(out: &mut dyn Write) -> Result<bool> {
 
 /// Only a launch shows that qemu, the kernel and KVM work together.
 fn try_appliance() -> Result<String> {
-    let (file, size) = (sys::memory_file()?, 1 << 20);
+    let (file, size) = (crate::tool::memory_file()?, 1 << 20);
     let blank = WorkingDisk::new(Arc::new(RawFile { file, size }));
     let started = Instant::now();
     let appliance = Appliance::launch(&Arc::new(blank), &Recorder::default())?;

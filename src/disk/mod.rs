@@ -13,6 +13,7 @@ mod guestfs;
 mod nbd;
 mod open;
 mod options;
+mod packed;
 mod partitions;
 pub mod qemu_img;
 mod qemu_nbd;
@@ -22,7 +23,6 @@ mod superblock;
 mod sys;
 #[cfg(test)]
 mod tests;
-mod tool;
 mod window;
 pub mod windows;
 mod working;

@@ -87,19 +87,16 @@ pub fn open(
             "{name} has neither systemd nor sysvinit, so it may not start the kubelet"
         ));
     }
-    let mut copy = WorkingCopy {
+    let copy = WorkingCopy {
         engine,
         disk,
         name,
         os: facts.os,
-        packages: None,
+        packages: (purpose.lists_packages && is_linux).then(|| facts.installed.clone()),
         layers_dir: purpose.work_dir.to_owned(),
         needs_layers: purpose.needs_layers,
         appliance_started: (options.engine == EngineName::Guestfs).then_some(started),
     };
-    if purpose.lists_packages && is_linux {
-        copy.packages = Some(copy.list_packages()?);
-    }
     Ok(OpenBase { facts, copy })
 }
 
@@ -110,7 +107,7 @@ pub fn read<T>(
     report: &dyn Reporter,
     work: impl FnOnce(&mut dyn Engine) -> Result<T>,
 ) -> Result<T> {
-    let base = Base::examine(path, allow_backing_file, report.cancellation())?;
+    let base = Base::examine(path, allow_backing_file, report)?;
     let name = path.display().to_string();
     let disk = Arc::new(WorkingDisk::new(base.device(report.cancellation())?));
     let scratch = Scratch::roomy()?;

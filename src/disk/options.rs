@@ -2,6 +2,9 @@
 
 use std::str::FromStr;
 
+use crate::facts::Facts;
+use crate::platform::Arch;
+
 /// Far above any node's disk, and within what every output format holds.
 pub const MAX_TIB: u64 = 16;
 
@@ -14,6 +17,19 @@ pub struct DiskOptions {
     /// Grow the disk, its root partition and that filesystem to this size, such as 20G
     #[arg(long)]
     pub size: Option<Size>,
+}
+
+impl DiskOptions {
+    /// Why no package can be installed in such a base, and the remedy.
+    pub fn obstacle_to_packages(&self, base: &Facts) -> Option<&'static str> {
+        if self.engine == EngineName::Direct {
+            return Some("the direct engine installs no packages; use --engine guestfs");
+        }
+        let is_foreign = base.arch.is_some_and(|arch| arch != Arch::HOST);
+        is_foreign.then_some(
+            "packages run the base's own programs; bake on a machine of its architecture",
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

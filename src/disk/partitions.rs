@@ -12,6 +12,7 @@ use mbrman::{CHS, MBRHeader};
 
 use super::window::{Cursor, Window};
 use crate::error::refuse;
+use crate::rootfs::fstab::Source;
 
 const SECTOR: u64 = 512;
 const PROTECTIVE: u8 = 0xee;
@@ -192,5 +193,23 @@ impl Gpt {
             mbr.write_into(&mut Cursor(disk, 0))?;
         }
         Ok(end)
+    }
+}
+
+/// Whether fstab means by `source` the filesystem with this ID, less its dashes, and label.
+pub fn is_named(source: &Source, id: &str, label: &[u8], partition: Option<&Partition>) -> bool {
+    match source {
+        Source::Partition(number) => partition.is_some_and(|it| it.number == *number),
+        Source::Tag(tag, value) => {
+            let wanted = value.replace('-', "").to_lowercase();
+            match tag.as_str() {
+                "UUID" => id == wanted,
+                "LABEL" => label == value.as_bytes(),
+                "PARTUUID" => partition.is_some_and(|it| it.uuid == wanted),
+                "PARTLABEL" => partition.is_some_and(|it| it.label == *value),
+                _ => false,
+            }
+        }
+        Source::Mapped(_) | Source::Bind(_) | Source::Elsewhere => false,
     }
 }

@@ -6,8 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::tool::{Running, Said};
 use crate::report::Cancellation;
+use crate::tool::{Running, Said};
 
 pub const REMEDY: &str = "install qemu-utils (Debian, Ubuntu) or qemu-img (Fedora, RHEL)";
 

@@ -14,13 +14,19 @@ pub enum InputFormat {
     Raw,
     Qcow2,
     Vmdk,
+    /// One that grows. A fixed one is a raw disk with a footer.
+    Vhd,
     Vhdx,
 }
 
-const FORMATS: [(&[u8], InputFormat); 4] = [
+/// The start of a VHD's footer. One that grows has a copy of that at its start.
+pub const VHD: &[u8] = b"conectix";
+
+const FORMATS: [(&[u8], InputFormat); 5] = [
     (b"QFI\xfb", InputFormat::Qcow2),
     (b"KDMV", InputFormat::Vmdk),
     (b"# Disk DescriptorFile", InputFormat::Vmdk),
+    (VHD, InputFormat::Vhd),
     (b"vhdxfile", InputFormat::Vhdx),
 ];
 
@@ -38,16 +44,7 @@ const DISKS: [Signature; 6] = [
 ];
 
 /// What people take for a disk image, and what to do about it.
-const MISTAKES: [(Signature, &str); 10] = [
-    ((0, b"\xfd7zXZ\0"), "is compressed; unpack it with `xz -d`"),
-    (
-        (0, b"\x1f\x8b\x08"),
-        "is compressed; unpack it with `gzip -d`",
-    ),
-    (
-        (0, b"\x28\xb5\x2f\xfd"),
-        "is compressed; unpack it with `zstd -d`",
-    ),
+const MISTAKES: [(Signature, &str); 6] = [
     ((0, b"BZh"), "is compressed; unpack it with `bzip2 -d`"),
     (
         (0, b"PK\x03\x04"),
@@ -64,10 +61,6 @@ const MISTAKES: [(Signature, &str); 10] = [
     (
         (64, b"\x7f\x10\xda\xbe"),
         "is a VDI image; convert it with `qemu-img convert -O qcow2`",
-    ),
-    (
-        (0, b"conectix"),
-        "is a VHD image; convert it with `qemu-img convert -O qcow2`",
     ),
     (
         (0, b"version https://git-lfs"),
@@ -88,6 +81,7 @@ impl InputFormat {
             Self::Raw => "raw",
             Self::Qcow2 => "qcow2",
             Self::Vmdk => "vmdk",
+            Self::Vhd => "vpc",
             Self::Vhdx => "vhdx",
         }
     }

@@ -92,6 +92,21 @@ impl Superblock {
         self.blocks().end.saturating_mul(self.block_size())
     }
 
+    /// The size for which it was made with room in its table of block groups.
+    pub fn foreseen_size(&self) -> u64 {
+        let (per_group, spare_blocks) = (self.0.number(0x20, 4).max(1), self.0.number(0xce, 2));
+        let descriptor = if self.has(WIDE) {
+            self.0.number(0xfe, 2)
+        } else {
+            32
+        };
+        let per_block = (self.block_size() / descriptor.max(32)).max(1);
+        let blocks = self.blocks().end.div_ceil(per_group).div_ceil(per_block);
+        [per_block, per_group, self.block_size()]
+            .into_iter()
+            .fold(blocks.saturating_add(spare_blocks), u64::saturating_mul)
+    }
+
     pub fn free_blocks(&self) -> u64 {
         self.wide_number(0xc, 0x158)
     }

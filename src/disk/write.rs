@@ -17,6 +17,7 @@ use crate::facts::packages::Installed;
 use crate::plan::Plan;
 use crate::platform::Os;
 use crate::report::Reporter;
+use crate::rootfs::ReadFs;
 
 /// After a libguestfs bake that took longer, the direct engine is worth a mention.
 const SLOW: Duration = Duration::from_secs(10);
@@ -72,15 +73,36 @@ impl Written {
 }
 
 impl WorkingCopy {
-    /// Checks every Plan, and then writes each disk when it is asked for. `names` are the nodes'.
+    /// What `work` makes of the base's files.
+    pub fn with_files<T>(&mut self, work: impl FnOnce(&dyn ReadFs) -> T) -> Result<T> {
+        self.engine.with_files(work)
+    }
+
+    /// Checks every Plan, applies the one to `undo` an earlier bake, and then writes each disk when
+    /// it is asked for. `names` are the nodes'.
     pub fn write<'a>(
         mut self,
+        undo: Option<&Plan>,
         plans: &'a [Plan],
         names: &'a [String],
         report: &'a dyn Reporter,
     ) -> Result<Box<dyn Iterator<Item = Result<WrittenDisk>> + 'a>> {
         let checked = plans.iter().try_for_each(|plan| self.check(plan));
         report.cancellation().check().and(checked)?;
+        if let Some(plan) = undo {
+            report.stage("Taking back the earlier bake");
+            // On Linux the next write trims.
+            let (actions, trim) = (&Vec::from_iter(plan.actions()), self.os == Os::Windows);
+            let undone = self.engine.write(
+                &Part {
+                    plan,
+                    actions,
+                    trim,
+                },
+                report,
+            );
+            report.cancellation().check().and(undone)?;
+        }
         if let ([plan], false) = (plans, self.needs_layers) {
             report.stage("Writing the files");
             let written = self.write_over(None, plan.clone(), report)?;
@@ -114,10 +136,6 @@ impl WorkingCopy {
                 Ok(written.into_disk(node, kind))
             },
         )))
-    }
-
-    pub(super) fn list_packages(&mut self) -> Result<Arc<Installed>> {
-        self.engine.with_files(|fs| Arc::new(Installed::read(fs)))
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
@@ -158,7 +176,7 @@ impl WorkingCopy {
         // A cancellation makes the engine fail, in words that say less.
         report.cancellation().check().and(written)?;
         if runs_guest_code && packages.is_some() {
-            packages = Some(self.list_packages()?);
+            packages = Some(self.with_files(Installed::read)?.into());
             // Only a write leaves the filesystems closed.
             (part.actions, part.trim) = (&[], false);
             self.engine.write(&part, report)?;

@@ -5,26 +5,23 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Facts, SYSCTL_FILE};
+use super::equipment::PROGRAM_DIRS;
+use super::os_release::OsRelease;
+use super::packages::Installed;
+use super::{
+    CONTAINERD_CONFIG, Equipment, Facts, INTERFACES, NETWORK_SCRIPTS, RESOLVER, SYSCTL_FILE,
+    earlier,
+};
 use crate::error::refuse;
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily};
 use crate::rootfs::{Kind, ReadFs};
 
-const PROGRAM_DIRS: [&str; 6] = [
-    "/usr/bin",
-    "/usr/local/bin",
-    "/usr/sbin",
-    "/usr/local/sbin",
-    "/bin",
-    "/sbin",
-];
 pub const UNIT_DIRS: [&str; 4] = [
     "/etc/systemd/system",
     "/usr/local/lib/systemd/system",
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 ];
-const CNI_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 /// A file in a later one hides a file of the same name in an earlier one.
 const SYSCTL_DIRS: [&str; 4] = [
     "/lib/sysctl.d",
@@ -50,23 +47,17 @@ pub fn is_root(fs: &dyn ReadFs, dir: &Path) -> Result<bool> {
 }
 
 pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
-    let mut runtime_programs = Vec::new();
-    for name in ["containerd", "crio", "dockerd"] {
-        if has_program(fs, name)? {
-            runtime_programs.push(name.to_owned());
-        }
-    }
-    // A baked image must give the same facts as its base did, or it would get another Plan.
-    let record = super::record(fs, Os::Linux)?;
-    let is_ours = match &record {
-        Some(record) => record.services.contains_key("containerd.service"),
-        None => (fs.text("/etc/systemd/system/containerd.service")?)
-            .is_some_and(|unit| unit.starts_with("# Installed by nodebake.")),
-    };
-    if is_ours {
-        runtime_programs.retain(|name| name != "containerd");
+    refuse_hidden_usr(fs)?;
+    let host_name = fs.text("/etc/hostname")?.map(|it| it.trim().to_owned());
+    let record = earlier::record(fs, Os::Linux)?;
+    let fs: &dyn ReadFs = &earlier::unbaked(fs, record.as_ref(), Os::Linux)?;
+    let mut equipment = Equipment::read(fs)?;
+    let unit = fs.text("/etc/systemd/system/containerd.service")?;
+    if unit.is_some_and(|unit| unit.starts_with("# Installed by nodebake.")) {
+        equipment.remove("containerd");
     }
     let init_system = init_system(fs)?;
+    let is_baked_without_record = fs.exists(SYSCTL_FILE)?;
     Ok(Facts {
         os: Os::Linux,
         arch: arch(fs)?,
@@ -75,38 +66,63 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
         network_manager: network_manager(fs, init_system)?,
         systemd_resolved: is_enabled(fs, "systemd-resolved.service")?,
         reserved_ports: reserved_ports(fs)?,
-        cni_bin_dir: cni_bin_dir(fs)?,
-        runtime_programs,
+        equipment,
+        installed: Installed::read(fs).into(),
+        // Those files would be the earlier bake's.
+        settings: if is_baked_without_record {
+            BTreeMap::new()
+        } else {
+            settings(fs)?
+        },
+        host_name,
+        has_installers_address: has_installers_address(fs)?,
+        is_baked_without_record,
         windows_build: None,
         record,
     })
 }
 
-/// The value that a file of `KEY=value` lines, such as os-release, gives to `key`.
-pub fn setting<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    let mut settings = text.lines().filter_map(|line| line.split_once('='));
-    let (_, value) = settings.rfind(|(name, _)| name.trim() == key)?;
-    Some(value.trim().trim_matches(['"', '\'']))
+/// Whatever is written below such a `/usr` is covered at boot.
+fn refuse_hidden_usr(fs: &dyn ReadFs) -> Result<()> {
+    let is_empty = fs.exists("/usr")? && fs.entries("/usr")?.is_empty();
+    if is_empty && fs.resolve("/etc/os-release")?.starts_with("/usr") {
+        refuse!(
+            "the base keeps /usr on a partition of its own that its fstab does not mount, as Flatcar does; nodebake cannot bake such a system, so use a base of the Debian or Red Hat family"
+        );
+    }
+    Ok(())
 }
 
-pub fn os_release(fs: &dyn ReadFs) -> Result<String> {
-    match fs.text("/etc/os-release")? {
-        Some(text) => Ok(text),
-        None => Ok(fs.text("/usr/lib/os-release")?.unwrap_or_default()),
+fn settings(fs: &dyn ReadFs) -> Result<BTreeMap<String, String>> {
+    let mut paths = Vec::from([CONTAINERD_CONFIG, INTERFACES, RESOLVER].map(String::from));
+    for path in fs.entries(NETWORK_SCRIPTS)? {
+        let name = path.file_name().and_then(|it| it.to_str());
+        let name = name.filter(|it| it.starts_with("ifcfg-"));
+        paths.extend(name.map(|name| format!("{NETWORK_SCRIPTS}/{name}")));
     }
+    let read = |path: String| fs.text(&path).transpose().map(|text| Ok((path, text?)));
+    paths.into_iter().filter_map(read).collect()
+}
+
+fn has_installers_address(fs: &dyn ReadFs) -> Result<bool> {
+    let text = fs.text("/etc/netplan/01-netcfg.yaml")?.unwrap_or_default();
+    let file: serde_json::Value = serde_saphyr::from_str(&text).unwrap_or_default();
+    let kinds = file["network"]
+        .as_object()
+        .into_iter()
+        .flat_map(|it| it.values());
+    let mut interfaces = kinds
+        .filter_map(|it| it.as_object())
+        .flat_map(|it| it.values());
+    Ok(interfaces.any(|it| it["addresses"].get(0).is_some()))
 }
 
 fn os_family(fs: &dyn ReadFs) -> Result<OsFamily> {
-    let release = os_release(fs)?;
-    let ids = ["ID", "ID_LIKE"].map(|key| setting(&release, key).unwrap_or_default());
-    let family = ids
-        .iter()
-        .flat_map(|ids| ids.split_whitespace())
-        .find_map(|id| match id {
-            "debian" | "ubuntu" => Some(OsFamily::Debian),
-            "rhel" | "fedora" | "centos" => Some(OsFamily::Redhat),
-            _ => None,
-        });
+    let family = OsRelease::read(fs)?.ids().find_map(|id| match id {
+        "debian" | "ubuntu" => Some(OsFamily::Debian),
+        "rhel" | "fedora" | "centos" => Some(OsFamily::Redhat),
+        _ => None,
+    });
     Ok(match family {
         Some(family) => family,
         None if fs.exists("/etc/debian_version")? => OsFamily::Debian,
@@ -157,7 +173,7 @@ fn network_manager(fs: &dyn ReadFs, init: Option<InitSystem>) -> Result<Option<N
         Some(NetworkManager::Networkd)
     } else if fs.exists("/etc/sysconfig/network-scripts/network-functions")? {
         Some(NetworkManager::NetworkScripts)
-    } else if has_program(fs, "ifup")? && fs.exists("/etc/network/interfaces")? {
+    } else if has_program(fs, "ifup")? && fs.exists(INTERFACES)? {
         Some(NetworkManager::Ifupdown)
     } else if systemd && is_installed(fs, NETWORKD)? {
         Some(NetworkManager::Networkd)
@@ -226,13 +242,4 @@ fn reserved_ports(fs: &dyn ReadFs) -> Result<Vec<String>> {
         }
     }
     Ok(ports)
-}
-
-fn cni_bin_dir(fs: &dyn ReadFs) -> Result<Option<String>> {
-    for dir in CNI_DIRS {
-        if !fs.entries(dir)?.is_empty() {
-            return Ok(Some(dir.to_owned()));
-        }
-    }
-    Ok(None)
 }

@@ -1,19 +1,21 @@
 //! What steps need to know about a base image.
 
+pub mod earlier;
+mod equipment;
 pub mod linux;
+pub mod os_release;
 pub mod packages;
 #[cfg(test)]
 mod tests;
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::error::refuse;
+pub use equipment::Equipment;
+
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily};
 use crate::record::Record;
-use crate::rootfs::{Kind, ReadFs};
-
-/// Enough for the record of a million files.
-const MAX_RECORD_MIB: u64 = 256;
+use packages::Installed;
 
 /// How much is known of a node's base.
 #[derive(Clone, Copy)]
@@ -26,6 +28,8 @@ pub enum BaseFacts<'a> {
 }
 
 /// What was found in a base. `None` and empty mean that it has none, or does not tell.
+///
+/// What an earlier bake wrote does not count, so a baked image gets the same Plan as its base did.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Facts {
     pub os: Os,
@@ -37,18 +41,44 @@ pub struct Facts {
     pub systemd_resolved: bool,
     /// The items of the base's own `net.ipv4.ip_local_reserved_ports`, such as `10250` or `8000-8010`.
     pub reserved_ports: Vec<String>,
-    /// The directory that already holds CNI plugins.
-    pub cni_bin_dir: Option<String>,
-    /// Which of `containerd`, `crio` and `dockerd` are installed.
-    pub runtime_programs: Vec<String>,
+    pub equipment: Equipment,
+    pub installed: Arc<Installed>,
+    /// By path, the files that nodebake replaces, and whose settings it carries over or may need again.
+    pub settings: BTreeMap<String, String>,
+    /// The name of the machine whose disk this is, be that from a bake.
+    pub host_name: Option<String>,
+    /// An installer's `01-netcfg.yaml` gives an interface a static address.
+    pub has_installers_address: bool,
+    /// Release 0.1.0 baked it, and kept no record.
+    pub is_baked_without_record: bool,
     pub windows_build: Option<u32>,
     /// What an earlier bake put there.
     pub record: Option<Record>,
 }
 
 impl Facts {
+    pub fn of_nothing_but(os: Os) -> Self {
+        Self {
+            os,
+            arch: None,
+            os_family: None,
+            init_system: None,
+            network_manager: None,
+            systemd_resolved: false,
+            reserved_ports: Vec::new(),
+            equipment: Equipment::default(),
+            installed: Installed::unlisted(os).into(),
+            settings: BTreeMap::new(),
+            host_name: None,
+            has_installers_address: false,
+            is_baked_without_record: false,
+            windows_build: None,
+            record: None,
+        }
+    }
+
     pub fn has_program(&self, name: &str) -> bool {
-        self.runtime_programs.iter().any(|it| it == name)
+        self.equipment.has(name)
     }
 }
 
@@ -70,19 +100,10 @@ impl<'a> BaseFacts<'a> {
     }
 }
 
-/// `None` in an image that nodebake did not bake, or baked before it kept records.
-pub fn record(fs: &dyn ReadFs, os: Os) -> Result<Option<Record>> {
-    let path = Record::path(os);
-    let Some((real, stat)) = fs.find(path)?.filter(|(_, it)| it.kind == Kind::File) else {
-        return Ok(None);
-    };
-    if stat.size > MAX_RECORD_MIB << 20 {
-        refuse!("{path} in the image is larger than the limit of {MAX_RECORD_MIB} MiB; remove it");
-    }
-    let mut bytes = Vec::new();
-    fs.copy_out(&real, &mut bytes)?;
-    Record::parse(&bytes, path).map(Some)
-}
-
 /// Where nodebake writes its sysctls. It sorts last, and is not part of the base's own settings.
 pub const SYSCTL_FILE: &str = "/etc/sysctl.d/zz-nodebake.conf";
+
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+pub const INTERFACES: &str = "/etc/network/interfaces";
+pub const RESOLVER: &str = "/etc/resolv.conf";
+pub const NETWORK_SCRIPTS: &str = "/etc/sysconfig/network-scripts";

@@ -1,13 +1,17 @@
 //! The packages that a base has, from its package manager's database.
 
-mod rpm;
+pub mod rpm;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 
-use super::linux::{os_release, setting};
+use super::os_release::OsRelease;
+use crate::digest::Digest;
 use crate::platform::Os;
 use crate::rootfs::ReadFs;
 
+pub const DPKG_STATUS: &str = "/var/lib/dpkg/status";
+
+#[derive(Debug, PartialEq, Eq)]
 pub struct Installed {
     pub distribution: String,
     pub release: String,
@@ -16,7 +20,7 @@ pub struct Installed {
     pub gap: Option<String>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Package {
     /// The type in its package URL.
     pub kind: &'static str,
@@ -25,6 +29,8 @@ pub struct Package {
     /// RPM keeps it apart from the version.
     pub epoch: Option<u32>,
     pub arch: String,
+    /// The other names by which it can be asked for.
+    pub provides: Vec<String>,
 }
 
 impl Installed {
@@ -39,24 +45,50 @@ impl Installed {
 
     /// Never fails: an unreadable database must not cost the image.
     pub fn read(fs: &dyn ReadFs) -> Self {
-        let os_release = os_release(fs).unwrap_or_default();
+        let os_release = OsRelease::read(fs).ok();
+        let field = |key, default| {
+            (os_release.as_ref().and_then(|it| it.get(key)))
+                .unwrap_or(default)
+                .to_owned()
+        };
         let (packages, gap) = match packages(fs) {
             Ok(packages) => (packages, None),
             Err(error) => (Vec::new(), Some(format!("{error:#}"))),
         };
         Self {
-            distribution: setting(&os_release, "ID").unwrap_or("linux").to_owned(),
-            release: setting(&os_release, "VERSION_ID")
-                .unwrap_or("unknown")
-                .to_owned(),
+            distribution: field("ID", "linux"),
+            release: field("VERSION_ID", "unknown"),
             packages,
             gap,
         }
     }
+
+    pub fn find(&self, name: &str) -> Option<&Package> {
+        self.packages.iter().find(|it| it.name == name)
+    }
+
+    /// Whether `wanted`, which is `NAME` or `NAME=VERSION`, is there. An RPM's release may be left out.
+    pub fn has(&self, wanted: &str) -> bool {
+        self.packages.iter().any(|it| match wanted.split_once('=') {
+            None => it.name == wanted || it.provides.iter().any(|name| name == wanted),
+            Some((name, version)) if it.kind == "rpm" => {
+                let version = version.rsplit(':').next().unwrap_or(version);
+                it.name == name && format!("{}-", it.version).starts_with(&format!("{version}-"))
+            }
+            Some((name, version)) => it.name == name && it.version == version,
+        })
+    }
+
+    /// Bases with the same one need the same packages.
+    pub fn digest(&self) -> Digest {
+        let line = |it: &Package| format!("{} {} {}\n", it.name, it.version, it.arch);
+        let lines = std::collections::BTreeSet::from_iter(self.packages.iter().map(line));
+        Digest::of(String::from_iter(lines))
+    }
 }
 
 fn packages(fs: &dyn ReadFs) -> Result<Vec<Package>> {
-    if let Some(status) = fs.text("/var/lib/dpkg/status")? {
+    if let Some(status) = fs.text(DPKG_STATUS)? {
         let is_installed = |stanza: &&str| {
             field(stanza, "Status:").is_some_and(|status| status.ends_with(" installed"))
         };
@@ -71,15 +103,8 @@ fn packages(fs: &dyn ReadFs) -> Result<Vec<Package>> {
             .filter_map(|stanza| package("apk", stanza, ["P:", "V:", "A:"]))
             .collect());
     }
-    for path in [
-        "/usr/lib/sysimage/rpm/rpmdb.sqlite",
-        "/var/lib/rpm/rpmdb.sqlite",
-    ] {
-        if let Some((real, _)) = fs.find(path)? {
-            return rpm::packages(fs, &real);
-        }
-    }
-    bail!("nodebake reads only the databases of dpkg, apk, and rpm 4.16 or later")
+    rpm::packages(fs)?
+        .context("nodebake reads only the databases of dpkg, apk, and rpm 4.16 or later")
 }
 
 fn field<'a>(stanza: &'a str, key: &str) -> Option<&'a str> {
@@ -91,7 +116,13 @@ fn field<'a>(stanza: &'a str, key: &str) -> Option<&'a str> {
 
 fn package(kind: &'static str, stanza: &str, keys: [&str; 3]) -> Option<Package> {
     let [name, version, arch] = keys.map(|key| field(stanza, key).map(str::to_owned));
+    let provides = field(stanza, "Provides:")
+        .into_iter()
+        .flat_map(|it| it.split(','));
     Some(Package {
+        provides: Vec::from_iter(
+            provides.filter_map(|it| Some(it.split_whitespace().next()?.into())),
+        ),
         kind,
         name: name?,
         version: version?,

@@ -123,11 +123,11 @@ fn runtimes_and_plugins_are_found_where_distributions_put_them() {
         "opt/cni/bin/",
         "usr/lib/cni/bridge",
     ]]);
-    assert_eq!(found.runtime_programs, ["containerd"]);
+    assert!(found.has_program("containerd") && !found.has_program("crio"));
     let own = [
         "usr/bin/containerd",
         "etc/systemd/system/containerd.service = # Installed by nodebake.\n",
     ];
-    assert!(facts(&[&own]).runtime_programs.is_empty());
-    assert_eq!(found.cni_bin_dir.as_deref(), Some("/usr/lib/cni"));
+    assert!(!facts(&[&own]).has_program("containerd"));
+    assert_eq!(found.equipment.cni_bin_dir.as_deref(), Some("/usr/lib/cni"));
 }

@@ -1,6 +1,6 @@
 //! `nodebake.lock`: the digest of each download. A bundle's index has the same format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::Path;
 
@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::{Downloads, NeededDownload};
 use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
+use crate::plan::PackageSet;
 
 pub const FILE: &str = "nodebake.lock";
-const VERSION: u64 = 1;
+/// The first with `packages`. A file without them is written as version 1, which release 0.1.0 reads.
+const VERSION: u64 = 2;
 const HEADING: &str = "# Written by nodebake. Commit it; `nodebake fetch --update` renews it.\n";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,6 +27,9 @@ pub struct Pins {
     /// By name. The digest is the index's where there is one, so it holds for every platform.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     images: BTreeMap<String, Digest>,
+    /// One set for each request.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub packages: BTreeSet<PackageSet>,
 }
 
 #[derive(Deserialize)]
@@ -50,34 +55,38 @@ impl Pins {
             bad_input!("{name}:{line}: {}; {remedy}", error.message())
         };
         let Versioned { version } = toml::from_str(text).map_err(malformed)?;
-        if version != VERSION {
-            refuse!("{name}: its format is version {version}, not {VERSION}; upgrade nodebake");
+        if !(1..=VERSION).contains(&version) {
+            refuse!(
+                "{name}: its format is version {version}, not 1 or {VERSION}; upgrade nodebake"
+            );
         }
         toml::from_str(text).map_err(malformed)
     }
 
     pub fn to_text(&self) -> Result<String> {
         Ok(toml::to_string(&Self {
-            version: VERSION,
+            version: if self.packages.is_empty() { 1 } else { VERSION },
             ..self.clone()
         })?)
     }
 
-    pub fn get(&self, needed: &NeededDownload) -> Option<&Digest> {
+    pub fn get(&self, needed: &NeededDownload) -> Option<Digest> {
         match needed {
-            NeededDownload::File(download) => self.files.get(&download.name),
-            NeededDownload::Image(pull) => self.images.get(&pull.name),
+            NeededDownload::File(download) => self.files.get(&download.name).cloned(),
+            NeededDownload::Image(pull) => self.images.get(&pull.name).cloned(),
+            NeededDownload::Packages(set) => self.packages.contains(set).then(|| set.digest()),
         }
     }
 
     pub fn of(downloads: &Downloads) -> Self {
         let mut pins = Self::default();
         for (needed, fetched) in downloads {
-            let table = match needed {
-                NeededDownload::File(_) => &mut pins.files,
-                NeededDownload::Image(_) => &mut pins.images,
-            };
-            table.insert(needed.name().to_owned(), fetched.digest.clone());
+            let (name, digest) = (needed.name().to_owned(), fetched.digest.clone());
+            match needed {
+                NeededDownload::File(_) => _ = pins.files.insert(name, digest),
+                NeededDownload::Image(_) => _ = pins.images.insert(name, digest),
+                NeededDownload::Packages(set) => _ = pins.packages.insert(set.clone()),
+            }
         }
         pins
     }
@@ -91,6 +100,8 @@ impl Pins {
         let mut all = Self::read(path)?;
         all.files.extend(self.files.clone());
         all.images.extend(self.images.clone());
+        (all.packages).retain(|old| self.packages.iter().all(|new| new.request != old.request));
+        all.packages.extend(self.packages.clone());
         all.write(path)
     }
 

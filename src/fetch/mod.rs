@@ -9,6 +9,7 @@ mod lock;
 mod needed;
 mod options;
 mod pack;
+mod packages;
 mod registry;
 mod retry;
 mod session;
@@ -24,6 +25,7 @@ use rayon::prelude::*;
 
 pub use needed::{Download, NeededDownload, Pull};
 pub use options::FetchOptions;
+pub use packages::{Choice, Repositories};
 pub use session::Fetched;
 
 use crate::digest::Digest;
@@ -69,7 +71,7 @@ impl Fetcher<'_> {
         };
         let is_locked = |needed: &NeededDownload| {
             let pinned = locked.get(needed);
-            pinned.is_some_and(|pinned| needed.stated().is_none_or(|stated| stated == *pinned))
+            pinned.is_some_and(|pinned| needed.stated().is_none_or(|stated| stated == pinned))
         };
         let unlocked: Vec<_> = all_needed
             .iter()
@@ -83,9 +85,8 @@ impl Fetcher<'_> {
             );
         }
         let cache = self.cache(mode)?;
-        let bundle = self.options.bundle.as_ref();
-        let bundled = bundle.map_or(Ok(Pins::default()), |path| bundle::read(path, &cache))?;
-        let pinned = |needed: &_| locked.get(needed).or(bundled.get(needed)).cloned();
+        let bundled = self.bundled(&cache)?;
+        let pinned = |needed: &_| locked.get(needed).or(bundled.get(needed));
         let downloads = self.get_all(all_needed, &cache, pinned)?;
         match mode {
             Mode::Update if downloads.is_empty() && !lock_path.exists() => {}
@@ -96,6 +97,11 @@ impl Fetcher<'_> {
         Ok(downloads)
     }
 
+    /// Gets what the servers have now, and leaves the lock file alone.
+    pub fn get_anew(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
+        self.get_all(all_needed, &self.cache(Mode::Use)?, |_| None)
+    }
+
     /// What is locked, and where it is if it is cached. It uses no network, and changes no lock file.
     pub fn peek(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
         if all_needed.is_empty() {
@@ -104,7 +110,7 @@ impl Fetcher<'_> {
         let locked = Pins::read(&self.lock_path())?;
         let cache = self.cache(Mode::Use).ok();
         let peek = |needed: &NeededDownload| {
-            let digest = locked.get(needed)?.clone();
+            let digest = locked.get(needed)?;
             let cached = cache.as_ref().and_then(|cache| {
                 let session = Session::new(needed, cache, None, &self.spec.artifacts.mirrors);
                 session.get(Some(digest.clone())).ok()
@@ -179,6 +185,11 @@ impl Fetcher<'_> {
                 "nodebake is offline, and the cache lacks these; run `nodebake fetch` online, name them under `artifacts`, or leave them out with --skip-tags artifacts:{list}"
             ),
         }
+    }
+
+    fn bundled(&self, cache: &Cache) -> Result<Pins> {
+        let bundle = self.options.bundle.as_ref();
+        bundle.map_or(Ok(Pins::default()), |path| bundle::read(path, cache))
     }
 
     fn lock_path(&self) -> PathBuf {

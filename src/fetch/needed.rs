@@ -5,13 +5,16 @@ use derive_more::Display;
 use super::url;
 use crate::digest::Digest;
 use crate::oci::ImageName;
+use crate::plan::PackageSet;
 use crate::platform::{Arch, Os};
-use crate::spec::{BaseSpec, Checksum};
+use crate::spec::{Checksum, Url};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub enum NeededDownload {
     File(Download),
     Image(Pull),
+    #[display("{} packages for {}", _0.files.len(), _0.request.system)]
+    Packages(PackageSet),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
@@ -20,7 +23,8 @@ pub struct Download {
     /// The makers' own URL, which names it in the lock file whichever mirror serves it.
     pub name: String,
     pub url: String,
-    pub checksum: Checksum,
+    /// `None` if the publisher's list of checksums is to be looked for beside the file.
+    pub checksum: Option<Checksum>,
     /// Whether it is a `.tar.gz` of programs, to be unpacked.
     pub is_archive: bool,
 }
@@ -35,11 +39,11 @@ pub struct Pull {
 }
 
 impl NeededDownload {
-    pub fn base(base: &BaseSpec) -> Self {
+    pub fn base(url: &Url, checksum: Option<Checksum>) -> Self {
         Self::File(Download {
-            name: url::shown(&base.url.0).to_owned(),
-            url: base.url.to_string(),
-            checksum: base.checksum.clone(),
+            name: url::shown(&url.0).to_owned(),
+            url: url.to_string(),
+            checksum,
             is_archive: false,
         })
     }
@@ -48,6 +52,7 @@ impl NeededDownload {
         match self {
             Self::File(download) => &download.name,
             Self::Image(pull) => &pull.name,
+            Self::Packages(set) => &set.request.system,
         }
     }
 
@@ -55,10 +60,11 @@ impl NeededDownload {
     pub(super) fn stated(&self) -> Option<Digest> {
         match self {
             Self::File(download) => match &download.checksum {
-                Checksum::Stated(digest) => Some(digest.clone()),
-                Checksum::Listed(_) => None,
+                Some(Checksum::Stated(digest)) => Some(digest.clone()),
+                Some(Checksum::Listed(_)) | None => None,
             },
             Self::Image(pull) => ImageName(pull.name.clone()).digest(),
+            Self::Packages(set) => Some(set.digest()),
         }
     }
 }

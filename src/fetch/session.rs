@@ -15,6 +15,7 @@ use super::{Download, NeededDownload, Pull, lock, unpack, url};
 use crate::digest::Digest;
 use crate::error::refuse;
 use crate::oci::{Descriptor, ImageName};
+use crate::plan::{PackageFile, PackageSet};
 use crate::spec::{Checksum, Mirrors};
 
 const MAX_FILE: u64 = 256 << 30;
@@ -23,8 +24,8 @@ const MAX_FILE: u64 = 256 << 30;
 pub struct Fetched {
     /// What the lock file records.
     pub digest: Digest,
-    /// The file, the folder that it unpacks to, or the image's archive. `None` for what was only
-    /// looked for, and is not cached.
+    /// The file, the folder that it unpacks to, the image's archive, or the folder that has each
+    /// package under its digest. `None` for what was only looked for, and is not cached.
     pub path: Option<PathBuf>,
     /// What a bundle must hold for it.
     pub blobs: BTreeSet<Digest>,
@@ -72,6 +73,7 @@ impl<'a> Session<'a> {
         let fetched = match self.needed {
             NeededDownload::File(download) => self.file(download, known, is_pinned),
             NeededDownload::Image(pull) => self.image(pull, known),
+            NeededDownload::Packages(set) => self.packages(set),
         };
         let fetched = fetched.with_context(|| self.needed.to_string())?;
         if self.is_announced.get() {
@@ -100,18 +102,19 @@ impl<'a> Session<'a> {
     fn file(&self, download: &Download, known: Option<Digest>, is_pinned: bool) -> Result<Fetched> {
         let digest = match (known, &download.checksum) {
             (Some(digest), _) => digest,
-            (None, Checksum::Stated(digest)) => digest.clone(),
-            (None, Checksum::Listed(list)) => self.published(download, list)?,
+            (None, Some(Checksum::Stated(digest))) => digest.clone(),
+            (None, Some(Checksum::Listed(list))) => self.published(download, list)?,
+            (None, None) => self.published_beside(download)?,
         };
         let advice = match download.checksum {
-            Checksum::Stated(_) => "check base.url and base.checksum".to_owned(),
-            Checksum::Listed(_) if is_pinned => format!(
+            Some(Checksum::Stated(_)) => {
+                "check the URL, and base.checksum or --base-checksum".to_owned()
+            }
+            _ if is_pinned => format!(
                 "it differs from what {} records; if you trust the change, run `nodebake fetch --update`",
                 lock::FILE
             ),
-            Checksum::Listed(_) => {
-                "it differs from its published checksum; try another mirror".to_owned()
-            }
+            _ => "it differs from its published checksum; try another mirror".to_owned(),
         };
         self.ensure(&digest, |draft| {
             self.download(&download.url, draft, MAX_FILE)
@@ -133,19 +136,71 @@ impl<'a> Session<'a> {
         })
     }
 
+    fn packages(&self, set: &PackageSet) -> Result<Fetched> {
+        for PackageFile {
+            name,
+            version,
+            url,
+            size,
+            digest,
+        } in &set.files
+        {
+            let url = self.mirrors.for_packages(url);
+            let ensured = self.ensure(digest, |draft| self.download(&url, draft, *size));
+            let ensured = ensured.map_err(|error| match Refused::status_of(&error) {
+                Some(404 | 410) => anyhow!(
+                    "{error}; the repository has dropped this file, as they do with superseded ones. Take it from a bundle, or from a snapshot named in artifacts.mirrors.packages, or run `nodebake fetch --update`"
+                ),
+                _ => error,
+            });
+            ensured.with_context(|| format!("{name} {version}"))?;
+        }
+        let digest = set.digest();
+        Ok(Fetched {
+            path: self.cache.path(&digest).parent().map(Into::into),
+            blobs: set.files.iter().map(|it| it.digest.clone()).collect(),
+            digest,
+        })
+    }
+
     fn published(&self, download: &Download, list: &str) -> Result<Digest> {
-        let http = self.network()?;
-        let bytes = retrying(http.report, || http.send(Call::get(list))?.bytes());
-        let bytes = bytes.map_err(|error| match Refused::status_of(&error) {
+        let found = self.listed(download, list);
+        let found = found.map_err(|error| match Refused::status_of(&error) {
             Some(404) => anyhow!(
                 "{error}; check that this release exists, and that a mirror holds its checksums too"
             ),
             _ => error,
         })?;
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let file = download.file_name();
-        Digest::listed(&text, file)
-            .with_context(|| format!("{} holds no checksum for {file}", url::shown(list)))
+        found.with_context(|| format!("{} holds no checksum for {file}", url::shown(list)))
+    }
+
+    /// From the lists that Ubuntu, Debian, Rocky, AlmaLinux and others keep beside their images.
+    fn published_beside(&self, download: &Download) -> Result<Digest> {
+        let (folder, file) = download.name.rsplit_once('/').unwrap_or_default();
+        let own = [".CHECKSUM", ".sha256"].map(|suffix| format!("{file}{suffix}"));
+        let mut lists = vec!["SHA256SUMS", "SHA512SUMS", "CHECKSUM"];
+        lists.extend(own.iter().map(String::as_str));
+        for list in &lists {
+            match self.listed(download, &format!("{folder}/{list}")) {
+                Ok(Some(digest)) => return Ok(digest),
+                Err(error) if !matches!(Refused::status_of(&error), Some(403 | 404)) => {
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        refuse!(
+            "none of {} beside it has its checksum; check the URL, or give --base-checksum or base.checksum",
+            lists.join(", ")
+        )
+    }
+
+    fn listed(&self, download: &Download, list: &str) -> Result<Option<Digest>> {
+        let http = self.network()?;
+        let bytes = retrying(http.report, || http.send(Call::get(list))?.bytes())?;
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        Ok(Digest::listed(&text, download.file_name()))
     }
 
     fn download(&self, url: &str, draft: &mut Draft, limit: u64) -> Result<()> {

@@ -33,6 +33,14 @@ impl Package {
             || version.is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()))
     }
 
+    /// What follows `name` in the file's name.
+    pub fn version(&self, name: &str) -> String {
+        file_name(&self.file.path)
+            .chars()
+            .skip(name.len() + 1)
+            .collect()
+    }
+
     pub fn is_of(&self, version: &Version) -> bool {
         let (major, minor, patch) = version.triple();
         let wanted = format!("{major}.{minor}.{patch}");

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Inputs, Project, Selection, Summary};
+use super::{BaseChoice, BaseFiles, Inputs, Project, Selection, Summary};
 use crate::disk::{self, Base, DiskOptions, OpenBase};
 use crate::export::{ExportOptions, Exporter, OutputFormat, QCOW2};
 use crate::facts::BaseFacts;
+use crate::fetch::Mode;
 use crate::provenance;
 use crate::publish::{self, Drafts};
 use crate::report::Reporter;
@@ -15,9 +16,8 @@ use crate::report::Reporter;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Bake {
-    /// The disk image to start from, in raw, qcow2, vmdk or vhdx; it is never written [default: the spec's `base`]
-    #[arg(long, value_name = "IMAGE")]
-    pub base: Option<PathBuf>,
+    #[command(flatten)]
+    pub base: BaseChoice,
 
     /// The new image, whose extension picks its format; with --all, the folder for each NODE.qcow2
     #[arg(short, long, value_name = "PATH")]
@@ -42,10 +42,6 @@ pub struct Bake {
     #[command(flatten)]
     pub export: ExportOptions,
 
-    /// Let the base refer to other files, such as a qcow2 backing file or VMDK extents
-    #[arg(long)]
-    pub allow_backing_file: bool,
-
     #[command(flatten)]
     pub selection: Selection,
 
@@ -69,13 +65,20 @@ impl Bake {
         let drafts = Drafts::beside(first, self.force)?;
         let exporter = Exporter::new(&base, &outputs, &self.export, &drafts)?;
         let purpose = exporter.purpose(!self.no_provenance);
-        let OpenBase { facts, copy } = disk::open(&base, &self.disk, &purpose, report)?;
+        let OpenBase { facts, mut copy } = disk::open(&base, &self.disk, &purpose, report)?;
         // Plan.
         let planned = loaded.plan(BaseFacts::Known(&facts))?;
         // Resolve.
-        let resolved = loaded.resolve(planned)?;
+        let obstacle = self.disk.obstacle_to_packages(&facts);
+        let resolved =
+            copy.with_files(|fs| loaded.resolve(planned, Some(BaseFiles { fs, obstacle })))??;
         // Write, one disk at a time.
-        let disks = copy.write(&resolved.plans, &loaded.names, report)?;
+        let disks = copy.write(
+            resolved.undo.as_ref(),
+            &resolved.plans,
+            &loaded.names,
+            report,
+        )?;
         // Export.
         let exported = exporter.export(disks, report)?;
         resolved.check_sources_unchanged()?;
@@ -118,7 +121,7 @@ impl Bake {
     }
 
     fn find_base(&self, project: &Project, report: &dyn Reporter) -> Result<Base> {
-        let path = self.base.clone().map_or_else(|| project.base(report), Ok)?;
-        Base::examine(&path, self.allow_backing_file, report.cancellation())
+        let path = self.base.file(project, Mode::Use, report)?;
+        Base::examine(&path, self.base.allow_backing_file, report)
     }
 }

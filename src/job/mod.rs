@@ -1,6 +1,8 @@
 //! Whole jobs, from options to outputs. The CLI and the Packer plugin both call these.
 
 mod bake;
+mod base;
+mod fetch;
 mod planning;
 mod project;
 mod remembering;
@@ -13,7 +15,9 @@ mod update;
 mod verify;
 
 pub use bake::Bake;
-pub use planning::Loaded;
+pub use base::BaseChoice;
+pub use fetch::Fetch;
+pub use planning::{BaseFiles, Loaded};
 pub use project::{Inputs, Project};
 pub use render::Render;
 pub use selection::{OneNode, Selection};

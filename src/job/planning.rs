@@ -12,7 +12,8 @@ use crate::fetch::{Downloads, Mode, NeededDownload};
 use crate::inputs::{Reader, UserFiles};
 use crate::node::Node;
 use crate::report::Reporter;
-use crate::resolve::{self, Downloaded, LocalArtifacts, Resolved, Resolver};
+use crate::resolve::{self, Chooser, Downloaded, LocalArtifacts, Resolved, Resolver};
+use crate::rootfs::ReadFs;
 use crate::spec::KubeletServing;
 use crate::state::{Change, Credentials, Needs, Renewal, State};
 use crate::steps::Planned;
@@ -36,6 +37,14 @@ pub struct Loaded<'a> {
 pub struct Issued<'a> {
     pub planned: Vec<Planned<'a>>,
     change: Option<Change<'a>>,
+}
+
+/// An open base.
+#[derive(Clone, Copy)]
+pub struct BaseFiles<'a> {
+    pub fs: &'a dyn ReadFs,
+    /// Why no package can be installed in it, and the remedy.
+    pub obstacle: Option<&'a str>,
 }
 
 impl<'a> Loaded<'a> {
@@ -104,14 +113,42 @@ impl<'a> Loaded<'a> {
     }
 
     /// Turns every reference into files, and only then commits the new credentials to the state.
-    pub fn resolve<'s>(&'s self, issued: Issued<'s>) -> Result<Resolved<'s>> {
+    pub fn resolve<'s>(
+        &'s self,
+        mut issued: Issued<'s>,
+        base: Option<BaseFiles>,
+    ) -> Result<Resolved<'s>> {
+        // A running node has the packages that it was baked with.
+        if let Some(base) = base.filter(|_| !self.are_running) {
+            let mut chooser = self.chooser(base, Mode::Use);
+            for planned in &mut issued.planned {
+                let why_not = chooser.choose(planned)?;
+                resolve::judge_lacks(planned, why_not)?;
+            }
+        }
         let needed = self.needed_downloads(&issued.planned)?;
         let downloads = self.project.fetcher(self.report).get(&needed, Mode::Use)?;
         let planned = self.expand(issued.planned, downloads)?;
         self.warn(&planned)?;
-        let resolved = resolve::seal(planned, self.report.cancellation())?;
+        let left_out = |step: &str| self.project.planner.leaves_out(step);
+        let resolved = resolve::seal(planned, base.map(|it| it.fs), left_out, self.report)?;
         issued.change.map(Change::commit).transpose()?;
         Ok(resolved)
+    }
+
+    pub fn chooser<'c>(
+        &'c self,
+        BaseFiles { fs, obstacle }: BaseFiles<'c>,
+        mode: Mode,
+    ) -> Chooser<'c> {
+        let fetcher = self.project.fetcher(self.report);
+        Chooser {
+            fetcher,
+            mode,
+            base: fs,
+            obstacle,
+            chosen: Default::default(),
+        }
     }
 
     /// Call this once the nodes' outputs are published.
@@ -196,6 +233,7 @@ impl<'a> Loaded<'a> {
         self.for_each(planned.into_par_iter(), |mut planned| {
             let resolver = self.resolver(&planned.node)?;
             resolver.place_programs(&mut planned.outline, &downloaded)?;
+            downloaded.place_packages(&mut planned.outline)?;
             let preloads = resolver.preloads(&planned.outline, &downloaded);
             planner.list(&mut planned, &preloads)?;
             Ok(planned)

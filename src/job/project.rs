@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::error::bad_input;
 use crate::facts::BaseFacts;
-use crate::fetch::{FetchOptions, Fetcher, Mode, NeededDownload};
+use crate::fetch::{FetchOptions, Fetcher};
 use crate::load::Layers;
 use crate::node::{Cluster, Node};
 use crate::report::Reporter;
@@ -73,15 +72,5 @@ impl Project {
             options: &self.fetch,
             report,
         }
-    }
-
-    /// The spec's base image, downloaded if need be.
-    pub fn base(&self, report: &dyn Reporter) -> Result<PathBuf> {
-        let needed = self.cluster.spec.base.iter().map(NeededDownload::base);
-        let downloads = self.fetcher(report).get(&needed.collect(), Mode::Use)?;
-        let base = downloads.into_values().find_map(|base| base.path);
-        base.ok_or_else(|| {
-            bad_input!("there is no base image; name one with --base, or set base.url and base.checksum in the spec")
-        })
     }
 }

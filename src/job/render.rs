@@ -40,7 +40,7 @@ impl Render {
         };
         (outputs.iter()).try_for_each(|path| overlay::check(path, self.force))?;
 
-        let resolved = loaded.resolve(loaded.plan(BaseFacts::NoBase)?)?;
+        let resolved = loaded.resolve(loaded.plan(BaseFacts::NoBase)?, None)?;
         summary.planned = summary.started.elapsed();
 
         let drafts = Drafts::beside(first, self.force)?;

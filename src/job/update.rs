@@ -1,12 +1,16 @@
 //! `update`: bundles for running nodes. It is a bake's line, with a bundle in place of a disk.
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Inputs, Loaded, Project, Selection, Summary};
+use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Selection, Summary};
 use crate::error::refuse;
 use crate::facts::BaseFacts;
+use crate::fetch::Mode;
+use crate::node::Node;
+use crate::plan::{Action, Plan};
 use crate::publish::{self, Drafts};
 use crate::report::Reporter;
 use crate::update::{self, Script};
@@ -15,9 +19,8 @@ use crate::{disk, overlay};
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Update {
-    /// The disk image that the node was baked from; it is only read [default: the spec's `base`]
-    #[arg(long, value_name = "IMAGE")]
-    pub base: Option<PathBuf>,
+    #[command(flatten)]
+    pub base: BaseChoice,
 
     /// The bundle, a .tar file; with --all, the folder for each NODE.tar
     #[arg(short, long, value_name = "PATH")]
@@ -26,10 +29,6 @@ pub struct Update {
     /// Replace an existing output
     #[arg(long)]
     pub force: bool,
-
-    /// Let the base refer to other files, such as a qcow2 backing file or VMDK extents
-    #[arg(long)]
-    pub allow_backing_file: bool,
 
     #[command(flatten)]
     pub selection: Selection,
@@ -49,18 +48,22 @@ impl Update {
         let Some(first) = outputs.first() else {
             return Ok(summary);
         };
-        let base = self.base.clone().map_or_else(|| project.base(report), Ok)?;
-        let (facts, base_files) = disk::read(&base, self.allow_backing_file, report, |engine| {
-            Ok((engine.facts()?, engine.with_files(update::base_files)??))
-        })?;
-
-        let mut issued = loaded.plan(BaseFacts::Known(&facts))?;
-        if project.planner.places_artifacts() {
-            for planned in &mut issued.planned {
-                update::add_tools(&planned.node, &mut planned.outline)?;
-            }
-        }
-        let resolved = loaded.resolve(issued)?;
+        let base = self.base.file(&project, Mode::Use, report)?;
+        let facts = OnceCell::new();
+        let (resolved, base_files) =
+            disk::read(&base, self.base.allow_backing_file, report, |engine| {
+                let found = engine.facts()?;
+                let mut issued = loaded.plan(BaseFacts::Known(facts.get_or_init(|| found)))?;
+                if project.planner.places_artifacts() {
+                    for planned in &mut issued.planned {
+                        update::add_tools(&planned.node, &mut planned.outline)?;
+                    }
+                }
+                engine.with_files(|fs| {
+                    let base = BaseFiles { fs, obstacle: None };
+                    Ok((loaded.resolve(issued, Some(base))?, update::base_files(fs)?))
+                })?
+            })?;
         summary.planned = summary.started.elapsed();
 
         let filter = &self.inputs.filter;
@@ -80,6 +83,18 @@ impl Update {
         resolved.check_sources_unchanged()?;
         drafts.publish(&bundles, &[], report)?;
         loaded.remember(&resolved.nodes);
+        let has_packages = |it: &Node| {
+            it.spec.os_packages.wanted(it.os_family).next().is_some() || it.spec.os_packages.upgrade
+        };
+        if resolved.nodes.iter().any(has_packages)
+            || resolved
+                .plans
+                .iter()
+                .flat_map(Plan::actions)
+                .any(Action::runs_guest_code)
+        {
+            report.notice("an update leaves `osPackages`, `packages` and `run` as they were baked; to change those, bake the node");
+        }
         report.notice("apply the bundles in this order, and each control-plane node's only once the one before has succeeded. Where the minor of Kubernetes changes, drain the node before and uncordon it after");
         summary.written = summary.started.elapsed();
         Ok(summary.listing(&resolved, outputs))

@@ -58,6 +58,13 @@ impl Layers {
         let var_files = VarFiles::read(&self.var_files)?;
         if !self.var_files.is_empty() {
             lay(var_files.layer(file.is_none() && self.inventory.is_none())?);
+            // image-builder turns automatic upgrades off in every image.
+            let own = ["defaults", "osPackages", "freeze"]
+                .iter()
+                .try_fold(&tree, |it, key| it.get(key));
+            if own.is_none() {
+                tree.set("defaults.osPackages.freeze", true, &tree.origin.clone());
+            }
         }
         for setting in &self.set {
             document::apply_setting(&mut tree, "--set", setting)?;

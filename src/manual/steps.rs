@@ -1,5 +1,6 @@
 use super::{keep_current, table};
-use crate::release::{Component, RELEASES, rules};
+use crate::node::needs::NEEDS;
+use crate::release::{Component, RELEASES, Span, rules};
 use crate::steps;
 
 #[test]
@@ -25,6 +26,29 @@ fn the_rules_are_listed() {
         .iter()
         .map(|rule| [format!("`{}`", rule.span), rule.effect.into()]);
     keep_current("steps.md", "rules", &table(["Kubernetes", "Rule"], rows));
+}
+
+#[test]
+fn the_needs_are_listed() {
+    let rows = NEEDS.iter().map(|need| {
+        let span = Some(need.span).filter(|it| *it != Span::ALL);
+        let [debian, redhat] = need.packages.map(String::from);
+        [
+            need.thing.to_string(),
+            need.nodes.0.to_owned() + &span.map(|it| format!(", `{it}`")).unwrap_or_default(),
+            need.effect.to_owned() + if need.is_vital { " (refused)" } else { "" },
+            debian,
+            redhat,
+        ]
+    });
+    let heading = [
+        "Need",
+        "Nodes",
+        "Without it",
+        "Debian family",
+        "Red Hat family",
+    ];
+    keep_current("steps.md", "needs", &table(heading, rows));
 }
 
 #[test]

@@ -1,8 +1,6 @@
 //! Where things are in a Linux image.
 
-use super::Cluster;
-use crate::facts::Facts;
-use crate::spec::{NetworkPlugin, NodeSpec};
+use crate::spec::NodeSpec;
 use crate::values::PlainPath;
 
 #[derive(serde::Serialize)]
@@ -18,18 +16,10 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub(super) fn new(node: &NodeSpec, cluster: &Cluster, facts: Option<&Facts>) -> Self {
+    pub(super) fn new(node: &NodeSpec) -> Self {
         let paths = &node.paths;
         let dir = |path: &PlainPath| path.trim_end_matches('/').to_owned();
         let config = dir(&paths.config);
-        // Calico's own pod installs into /opt/cni/bin, wherever the base has its plugins. So do the
-        // add-ons of a kubeadm cluster, and plugins from the artifacts must not replace a package's.
-        let follows_base = cluster.spec.cluster.network_plugin != NetworkPlugin::Calico
-            && cluster.is_static()
-            && node.containerd.install != Some(true);
-        let found_cni_bin = facts
-            .filter(|_| follows_base)
-            .and_then(|it| it.cni_bin_dir.clone());
         Self {
             manifests: paths
                 .manifests
@@ -41,12 +31,8 @@ impl Layout {
                 .map_or_else(|| format!("{config}/ssl"), dir),
             config,
             bin: dir(&paths.bin),
-            cni_bin: paths
-                .cni_bin
-                .as_ref()
-                .map(dir)
-                .or(found_cni_bin)
-                .unwrap_or_else(|| "/opt/cni/bin".into()),
+            // Network add-ons install there, wherever the base has its plugins.
+            cni_bin: paths.cni_bin.as_ref().map_or("/opt/cni/bin".into(), dir),
             cni_config: dir(&paths.cni_config),
             nginx: dir(&paths.nginx),
             data: dir(&paths.data),

@@ -52,19 +52,29 @@ impl Maker {
         !is_local || artifacts.download.contains(&self.key())
     }
 
+    pub fn stated_version<'a>(self, node: &Node<'a>) -> Option<&'a Version> {
+        let stated = &node.cluster.spec.artifacts.versions;
+        match self {
+            Self::Kubernetes => Some(node.version),
+            Self::Containerd => node.spec.containerd.version.as_ref(),
+            Self::Runc => stated.runc.as_ref(),
+            Self::Crictl => stated.crictl.as_ref(),
+            Self::Cni => stated.cni.as_ref(),
+        }
+    }
+
     /// Without the leading `v`.
     pub fn version(self, node: &Node) -> String {
-        let (stated, minor) = (&node.cluster.spec.artifacts.versions, node.release.minor);
-        let or = |stated: &Option<Version>, default: &str| {
-            stated.as_ref().map_or(default, Version::bare).to_owned()
+        let default = match self {
+            Self::Kubernetes => node.version.bare(),
+            Self::Containerd => node.release.containerd,
+            Self::Runc => node.release.runc,
+            Self::Crictl => &format!("1.{}.0", node.release.minor.max(OLDEST_CRICTL)),
+            Self::Cni => CNI,
         };
-        match self {
-            Self::Kubernetes => node.version.bare().to_owned(),
-            Self::Containerd => or(&node.spec.containerd.version, node.release.containerd),
-            Self::Runc => or(&stated.runc, node.release.runc),
-            Self::Crictl => or(&stated.crictl, &format!("1.{}.0", minor.max(OLDEST_CRICTL))),
-            Self::Cni => or(&stated.cni, CNI),
-        }
+        self.stated_version(node)
+            .map_or(default, Version::bare)
+            .to_owned()
     }
 }
 

@@ -6,7 +6,9 @@ mod images;
 mod kubeadm;
 mod layout;
 mod maker;
+pub mod needs;
 mod rights;
+mod runtime;
 
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr};
@@ -18,6 +20,7 @@ pub use images::Images;
 pub use layout::Layout;
 pub use maker::Maker;
 pub use rights::is_admin;
+pub use runtime::CONTAINERD_PACKAGES;
 
 use crate::document::Origin;
 use crate::error::did_you_mean;
@@ -25,9 +28,7 @@ use crate::facts::BaseFacts;
 use crate::oci::ImageName;
 use crate::platform::{Arch, InitSystem, Os, OsFamily};
 use crate::release::{Release, Version};
-use crate::spec::{
-    CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, PlatformArtifacts, Runtime,
-};
+use crate::spec::{CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, PlatformArtifacts};
 use crate::values::Endpoint;
 
 pub struct Node<'a> {
@@ -95,7 +96,7 @@ impl Cluster {
                     facts.and_then(|it| it.init_system),
                 )?
                 .unwrap_or(InitSystem::Systemd),
-            layout: Layout::new(spec, self, facts),
+            layout: Layout::new(spec),
             images: Images::new(&self.spec, version, release),
         })
     }
@@ -175,14 +176,28 @@ impl Node<'_> {
         })
     }
 
-    /// A stated version is installed even over the base's own, which might not read its format.
-    pub fn installs_containerd(&self) -> bool {
-        let settings = &self.spec.containerd;
-        let base_lacks_it = self.base.lacks(|it| it.has_program("containerd"));
-        let by_default = !self.cluster.is_static() && (base_lacks_it || settings.version.is_some());
-        self.is_linux()
-            && self.spec.runtime == Runtime::Containerd
-            && settings.install.unwrap_or(by_default)
+    /// Whether `osPackages` asks for a package of this name.
+    pub fn wants_package(&self, name: &str) -> bool {
+        let mut wanted = self.spec.os_packages.wanted(self.os_family);
+        wanted.any(|it| it.name() == name)
+    }
+
+    /// Whether the user has set this switch of the kubelet's to false, in either of its two places.
+    pub fn kubelet_has_off(&self, flag: &str, field: &str) -> bool {
+        let kubelet = &self.spec.kubelet;
+        let flag = kubelet
+            .extra_args
+            .0
+            .get(flag)
+            .and_then(|it| it.as_deref()?.last());
+        match flag {
+            Some(flag) => crate::values::switch(flag) == Some(false),
+            None => kubelet.config.0.get(field) == Some(&Some(false.into())),
+        }
+    }
+
+    pub fn keeps_swap(&self) -> bool {
+        self.kubelet_has_off("fail-swap-on", "failSwapOn")
     }
 
     pub fn runs_etcd(&self) -> bool {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Access, Action, Content, Edit, Entry, FileKind, ImagePath, Phase, Unresolved, windows,
+    Access, Action, Content, Edit, Entry, FileKind, ImagePath, Packages, Phase, Unresolved, windows,
 };
 
 #[derive(PartialEq, Serialize)]
@@ -61,6 +61,10 @@ impl<'a> Description<'a> {
             Action::Link { target, .. } => ("link", format!("-> {target}")),
             Action::Remove { names, .. } => ("remove", names.join(" ")),
             Action::Clear { .. } => ("clear", String::new()),
+            Action::Delete(paths) => (
+                "remove",
+                Vec::from_iter(paths.iter().map(ImagePath::as_str)).join(" "),
+            ),
             Action::Account(it) => ("account", format!("{} {}:{}", it.name, it.uid, it.gid)),
             Action::RemoveAccount(name) => ("remove-account", name.clone()),
             Action::Packages(files) => {
@@ -70,6 +74,10 @@ impl<'a> Description<'a> {
             Action::Run { name, .. } => ("run", name.clone()),
             Action::Edit { edit, .. } => match edit {
                 Edit::DisableSwap => ("edit", "comment out swap".into()),
+                Edit::EnableSwap => ("edit", "bring back swap".into()),
+                Edit::Hold(names) => ("edit", format!("hold {}", names.join(" "))),
+                Edit::Release(names) => ("edit", format!("release {}", names.join(" "))),
+                Edit::ForgetName => ("edit", "remove the machine's name".into()),
                 Edit::Truncate => ("edit", "empty it".into()),
                 Edit::Block(lines) => ("edit", format!("add {}", lines.join("; "))),
             },
@@ -117,7 +125,26 @@ impl<'a> Description<'a> {
 impl super::Outline {
     pub fn descriptions(&self) -> impl Iterator<Item = Description<'_>> {
         let known = self.plan.entries.iter().map(Description::of);
-        known.chain(self.unresolved.iter().map(Description::of_unresolved))
+        let unresolved = self.unresolved.iter().map(Description::of_unresolved);
+        known.chain(unresolved).chain(self.named_packages())
+    }
+
+    pub fn named_packages(&self) -> Option<Description<'_>> {
+        let Packages::Named { step, names } = &self.packages else {
+            return None;
+        };
+        (!names.is_empty()).then(|| Description {
+            step,
+            phase: Phase::Packages,
+            kind: "packages",
+            file_kind: None,
+            path: None,
+            access: None,
+            detail: Vec::from_iter(names.iter().map(String::as_str)).join(" "),
+            secret: false,
+            bake_only: true,
+            deferred: false,
+        })
     }
 }
 

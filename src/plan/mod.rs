@@ -5,14 +5,17 @@ mod content;
 mod describe;
 mod images;
 mod outline;
+mod packages;
 pub mod windows;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 pub use content::{Content, Digests, HostFile};
 pub use describe::Description;
 pub use images::{HeldImage, ImageArchive, Preload};
 pub use outline::{Outline, Reference, Unresolved};
+pub use packages::{Lack, PackageFile, PackageRequest, PackageSet, Packages, Remedy};
 
 use crate::platform::{Os, keywords};
 pub use crate::values::ImagePath;
@@ -27,6 +30,8 @@ pub struct Plan {
     /// What each file of the kind [`FileKind::ImageArchive`] holds.
     pub archives: BTreeMap<ImagePath, Vec<HeldImage>>,
     pub pods: Vec<StaticPod>,
+    /// What each package that was chosen by name is, by its path in the cache.
+    pub packages: BTreeMap<PathBuf, PackageFile>,
 }
 
 /// One of nodebake's own pods. It has one container, of the same name.
@@ -103,6 +108,8 @@ pub enum Action {
         dir: ImagePath,
         remove: Vec<String>,
     },
+    /// Removes these very paths, in order. A directory goes only if it is empty by then.
+    Delete(Vec<ImagePath>),
     Account(Account),
     /// Removes a user with their group, home, mail, crontab and sudo rules, where there are any.
     RemoveAccount(String),
@@ -153,14 +160,36 @@ pub struct Account {
     pub shell: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// An image's record holds some of these, under their names.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Edit {
     /// Comments out the swap lines of an fstab. A missing file stays missing.
     DisableSwap,
+    /// Brings back the lines that [`Self::DisableSwap`] commented out.
+    EnableSwap,
+    /// Marks these packages in dpkg's database, as `apt-mark hold` does.
+    Hold(Vec<String>),
+    /// Takes that mark away.
+    Release(Vec<String>),
+    /// Takes a machine's own name out of a hosts file: the line for 127.0.1.1, and any block.
+    ForgetName,
     /// Keeps these lines, between marker comments, at the end of the file, which is made if missing.
     Block(Vec<String>),
     /// Empties a regular file. A missing file stays missing, and a link is left alone.
     Truncate,
+}
+
+impl Edit {
+    /// The edit that undoes this one, if one can.
+    pub fn reverse(&self) -> Option<Self> {
+        match self {
+            Self::DisableSwap => Some(Self::EnableSwap),
+            Self::Hold(names) => Some(Self::Release(names.clone())),
+            Self::Block(_) => Some(Self::Block(Vec::new())),
+            Self::EnableSwap | Self::Release(_) | Self::ForgetName | Self::Truncate => None,
+        }
+    }
 }
 
 impl Action {
@@ -173,9 +202,11 @@ impl Action {
             | Self::Remove { dir: path, .. }
             | Self::Clear { dir: path, .. } => Some(path),
             Self::Windows(action) => action.path(),
-            Self::Account(_) | Self::RemoveAccount(_) | Self::Packages(_) | Self::Run { .. } => {
-                None
-            }
+            Self::Account(_)
+            | Self::RemoveAccount(_)
+            | Self::Delete(_)
+            | Self::Packages(_)
+            | Self::Run { .. } => None,
         }
     }
 
@@ -191,6 +222,7 @@ impl Action {
             Self::Remove { .. }
             | Self::Clear { .. }
             | Self::RemoveAccount(_)
+            | Self::Delete(_)
             | Self::Edit { .. } => Phase::Cleaning,
         }
     }
@@ -226,7 +258,7 @@ impl Action {
     pub fn removes(&self) -> bool {
         matches!(
             self,
-            Self::Remove { .. } | Self::Clear { .. } | Self::RemoveAccount(_)
+            Self::Remove { .. } | Self::Clear { .. } | Self::RemoveAccount(_) | Self::Delete(_)
         )
     }
 
@@ -258,6 +290,7 @@ impl Plan {
             headroom: Vec::new(),
             archives: BTreeMap::new(),
             pods: Vec::new(),
+            packages: BTreeMap::new(),
         }
     }
 
@@ -272,6 +305,13 @@ impl Plan {
             _ => None,
         });
         made.or((user == "root").then_some(0))
+    }
+
+    /// What a file of this machine is called. One in the cache has its digest for a name there.
+    pub fn name_of(&self, file: &HostFile) -> String {
+        let own = file.path.file_name().unwrap_or_default().to_string_lossy();
+        let package = self.packages.get(&file.path);
+        package.map_or(&*own, PackageFile::file_name).to_owned()
     }
 
     pub fn holds_secrets(&self) -> bool {

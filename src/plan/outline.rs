@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Access, Action, Content, Entry, FileKind, ImagePath, Plan};
+use super::{Access, Action, Content, Entry, FileKind, ImagePath, Lack, Packages, Plan};
 use crate::digest::Digest;
 
 #[derive(Clone)]
@@ -14,6 +14,8 @@ pub struct Outline {
     pub images: BTreeSet<String>,
     /// The services that start at boot, each with the file that defines it, if a file does.
     pub services: BTreeMap<String, Option<ImagePath>>,
+    pub packages: Packages,
+    pub lacks: Vec<Lack>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -65,6 +67,8 @@ impl Outline {
             unresolved: Vec::new(),
             images: BTreeSet::new(),
             services: BTreeMap::new(),
+            packages: Packages::LeftOut,
+            lacks: Vec::new(),
         }
     }
 

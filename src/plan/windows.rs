@@ -31,6 +31,10 @@ pub enum Action {
         directories: Vec<ImagePath>,
     },
     Service(Service),
+    /// Deletes the key of a service that an earlier bake made.
+    RemoveService {
+        name: String,
+    },
     /// Allows inbound TCP.
     FirewallRule {
         name: &'static str,
@@ -112,6 +116,7 @@ impl Action {
                 } = service;
                 ("service", format!("{name}{after}: {command_line}"))
             }
+            Self::RemoveService { name } => ("remove", format!("the service {name}")),
             Self::FirewallRule { name, port } => {
                 ("firewall", format!("{name}: allow inbound TCP {port}"))
             }

@@ -9,19 +9,25 @@ use serde_json::{Value, json};
 use super::{Bake, BakedImage, file_name};
 use crate::digest::Digest;
 use crate::document::merge_patch;
-use crate::plan::{Action, Description, Digests, Entry, HostFile};
+use crate::plan::{Action, Description, Digests, Entry, HostFile, Plan};
 
 const FORMAT_VERSION: u32 = 1;
 
 pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
     let (node, plan) = (image.node, image.plan);
     // A file's folder belongs to the machine that baked it, and so is left out.
-    let named = |path: &Path, digest: &Digest, size: u64| json!({"name": file_name(path), "digest": digest, "size": size});
+    let named = |name: &str, digest: &Digest, size: u64| json!({"name": name, "digest": digest, "size": size});
     let file = |path: &Path| {
         bake.measure_of(path)
-            .map(|(digest, size)| named(path, digest, *size))
+            .map(|(digest, size)| named(&file_name(path), digest, *size))
     };
-    let source = |it: &HostFile| Ok(named(&it.path, &bake.sources.of_file(it)?, it.size));
+    let source = |it: &HostFile| {
+        Ok(named(
+            &plan.name_of(it),
+            &bake.sources.of_file(it)?,
+            it.size,
+        ))
+    };
     let sources = plan
         .actions()
         .filter(|action| !action.is_secret())
@@ -47,12 +53,12 @@ pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
             "files": sources.into_iter().map(source).collect::<Result<Vec<_>>>()?,
         },
         "steps": plan.steps(),
-        "entries": plan.entries.iter().map(|entry| describe(entry, bake.sources)).collect::<Result<Vec<_>>>()?,
+        "entries": plan.entries.iter().map(|entry| describe(plan, entry, bake.sources)).collect::<Result<Vec<_>>>()?,
     }))
 }
 
 /// A secret gets no digest, as a short one could be guessed from it.
-fn describe(entry: &Entry, digests: &Digests) -> Result<Value> {
+fn describe(plan: &Plan, entry: &Entry, digests: &Digests) -> Result<Value> {
     let mut value = serde_json::to_value(Description::of(entry))?;
     let more = match &entry.action {
         action if action.is_secret() => json!({"detail": null}),
@@ -60,7 +66,7 @@ fn describe(entry: &Entry, digests: &Digests) -> Result<Value> {
             json!({"detail": null, "digest": digests.of(content)?, "size": content.size()})
         }
         Action::Packages(files) => {
-            json!({"detail": files.iter().map(|file| file_name(&file.path)).collect::<Vec<_>>().join(" ")})
+            json!({"detail": files.iter().map(|file| plan.name_of(file)).collect::<Vec<_>>().join(" ")})
         }
         _ => json!({}),
     };

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Bake, BakedImage, file_name};
+use super::{Bake, BakedImage};
 use crate::digest::Digest;
 use crate::facts::packages::{Installed, Package};
 use crate::node::Maker;
-use crate::plan::{Action, FileKind, ImagePath};
+use crate::plan::{Action, FileKind, ImagePath, PackageFile};
 
 pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
     let unlisted = Installed::unlisted(image.node.spec.os);
@@ -29,8 +29,13 @@ pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
     );
     let packages = (image.plan.actions()).filter(|action| matches!(action, Action::Packages(_)));
     for file in packages.flat_map(Action::host_files) {
-        let name = file_name(&file.path);
-        components.push(json!({"bom-ref": format!("package:{name}"), "type": "file", "name": name, "hashes": hashes(&bake.sources.of_file(file)?)}));
+        let name = image.plan.name_of(file);
+        let mut component = json!({"bom-ref": format!("package:{name}"), "type": "file", "name": name, "hashes": hashes(&bake.sources.of_file(file)?)});
+        if let Some(PackageFile { version, url, .. }) = image.plan.packages.get(&file.path) {
+            let source = json!({"version": version, "externalReferences": [{"type": "distribution", "url": url}]});
+            crate::document::merge_patch(&mut component, &source);
+        }
+        components.push(component);
     }
     for action in image.plan.actions() {
         if let Action::File {
@@ -87,6 +92,7 @@ fn package(package: &Package, distribution: &str, release: &str) -> Value {
         version,
         epoch,
         arch,
+        ..
     } = package;
     let epoch = epoch
         .map(|epoch| format!("&epoch={epoch}"))

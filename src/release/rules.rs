@@ -28,7 +28,7 @@ rules! {
     CONTROL_PLANE_TAINT: Span::since(24), "The control-plane taint is `node-role.kubernetes.io/control-plane`";
     MASTER_LABEL: Span::before(24), "Control-plane nodes are labelled `node-role.kubernetes.io/master`";
     CONTROL_PLANE_LABEL: Span::since(20), "Control-plane nodes are labelled `node-role.kubernetes.io/control-plane`";
-    CGROUP_V1_OPT_IN: Span::since(35), "The kubelet refuses cgroup v1, so sysvinit nodes get `failCgroupV1: false`";
+    CGROUP_V1_OPT_IN: Span::since(35), "The kubelet refuses cgroup v1, so static nodes under sysvinit, or on a base that boots with it, get `failCgroupV1: false`";
     CRI_DOCKERD_WEBSOCKETS: Span::since(36), "With cri-dockerd the kubelet's gate `ExtendWebSocketsToKubelet` is off";
     DUAL_STACK: Span::since(21), "A cluster may have both an IPv4 and an IPv6 subnet";
     LARGE_SERVICE_SUBNET: Span::since(33), "A service subnet may have more than 20 host bits";

@@ -18,6 +18,18 @@ impl Version {
         (self.major, self.minor, self.patch)
     }
 
+    /// The release that a package's version such as `1:1.7.24~ds1-6` or `2.31-13` is of.
+    pub fn in_package(version: &str) -> Option<Self> {
+        let version = version.split_once(':').map_or(version, |(_, rest)| rest);
+        let numbers = version
+            .split(|c: char| !c.is_ascii_digit() && c != '.')
+            .next()?;
+        let mut parts = numbers.split('.').map(str::parse::<u64>);
+        let (major, minor) = (parts.next()?.ok()?, parts.next()?.ok()?);
+        let patch = parts.next().and_then(Result::ok).unwrap_or(0);
+        format!("{major}.{minor}.{patch}").parse().ok()
+    }
+
     /// Without the leading `v`.
     pub fn bare(&self) -> &str {
         &self.bare

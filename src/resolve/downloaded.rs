@@ -8,7 +8,7 @@ use super::folder::Folder;
 use super::local::{narrowed, read_archive};
 use crate::digest::Digest;
 use crate::fetch::{Download, Downloads, Fetched, NeededDownload, Pull};
-use crate::plan::Preload;
+use crate::plan::{Action, Entry, HostFile, Outline, PackageFile, Packages, Preload};
 
 #[derive(Default)]
 pub struct Downloaded {
@@ -16,6 +16,7 @@ pub struct Downloaded {
     /// The digests of the bare programs that are locked, and not in the cache.
     pub locked: BTreeMap<Download, Digest>,
     pub images: BTreeMap<Pull, Preload>,
+    packages: BTreeMap<Digest, HostFile>,
 }
 
 impl Downloaded {
@@ -35,6 +36,15 @@ impl Downloaded {
                     };
                     opened.releases.insert(download, folder);
                 }
+                (NeededDownload::Packages(_), None) => {}
+                (NeededDownload::Packages(set), Some(folder)) => {
+                    for PackageFile { digest, .. } in set.files {
+                        let path = folder.join(digest.hex());
+                        opened
+                            .packages
+                            .insert(digest, HostFile::new(&path, &path.metadata()?));
+                    }
+                }
                 (NeededDownload::Image(pull), None) => {
                     opened
                         .images
@@ -51,6 +61,24 @@ impl Downloaded {
             }
         }
         Ok(opened)
+    }
+
+    /// Moves the packages that were chosen into the Plan.
+    pub fn place_packages(&self, Outline { plan, packages, .. }: &mut Outline) -> Result<()> {
+        let mut files = Vec::new();
+        for package in packages.chosen() {
+            let file = self.packages.get(&package.digest);
+            let file = file.with_context(|| format!("{} was not downloaded", package.name))?;
+            plan.packages.insert(file.path.clone(), package.clone());
+            files.push(file.clone());
+        }
+        if let (Packages::Chosen { step, .. }, false) = (packages, files.is_empty()) {
+            plan.entries.push(Entry {
+                step,
+                action: Action::Packages(files),
+            });
+        }
+        Ok(())
     }
 }
 

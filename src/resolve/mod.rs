@@ -1,8 +1,10 @@
 //! Turns the references of an Outline into files: the spec's local artifacts, or downloads.
 
+mod beneath;
 mod downloaded;
 mod folder;
 mod local;
+mod packages;
 mod program;
 mod releases;
 mod seal;
@@ -14,6 +16,7 @@ use anyhow::{Result, bail};
 
 pub use downloaded::Downloaded;
 pub use local::{Local, LocalArtifacts};
+pub use packages::{Chooser, judge_lacks};
 pub use seal::{Resolved, seal};
 
 use crate::error::bad_input;
@@ -21,7 +24,7 @@ use crate::fetch::{Download, NeededDownload, Pull};
 use crate::node::{Maker, Node};
 use crate::oci::ImageName;
 use crate::plan::{
-    Content, Entry, ImageArchive, ImagePath, Outline, Preload, Reference, Unresolved,
+    Content, Entry, ImageArchive, ImagePath, Outline, Packages, Preload, Reference, Unresolved,
 };
 use crate::spec::Downloadable;
 use folder::Folder;
@@ -37,12 +40,16 @@ pub struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    /// The releases that hold the Outline's programs, and its images.
+    /// The releases that hold the Outline's programs, its images and its packages.
     pub fn needed_downloads(&self, outline: &Outline) -> Vec<NeededDownload> {
         let references = outline.unresolved.iter().map(|it| &it.reference);
         let releases = references.filter_map(|it| self.release(it));
         let images = self.needed_images(outline).map(NeededDownload::Image);
-        releases.map(NeededDownload::File).chain(images).collect()
+        let mut needed = Vec::from_iter(releases.map(NeededDownload::File).chain(images));
+        if let Packages::Chosen { set, .. } = &outline.packages {
+            needed.push(NeededDownload::Packages(set.clone()));
+        }
+        needed
     }
 
     /// Those of `artifacts.pull`, and, where the spec lets images be downloaded, those that the

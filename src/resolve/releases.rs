@@ -3,6 +3,7 @@
 use crate::fetch::Download;
 use crate::node::{Maker, Node};
 use crate::platform::OsFamily;
+use crate::release::Version;
 use crate::spec::{Checksum, Url};
 
 fn home<'a>(maker: Maker, node: &Node<'a>) -> (String, &'a Option<Url>) {
@@ -43,15 +44,19 @@ pub fn download(maker: Maker, node: &Node, program: &str) -> Download {
     Download {
         name: format!("{home}/v{version}/{file}"),
         url: format!("{server}/v{version}/{file}"),
-        checksum: Checksum::Listed(format!("{server}/v{version}/{checksums}")),
+        checksum: Some(Checksum::Listed(format!("{server}/v{version}/{checksums}"))),
         is_archive: !matches!(maker, Maker::Kubernetes | Maker::Runc),
     }
 }
 
-/// From 1.7, the usual build wants a newer glibc than Enterprise Linux has, and there is a static one.
+/// From 1.7 the usual build wants glibc 2.35, which Debian 11, Ubuntu 20.04 and Enterprise Linux 9 lack.
 fn needs_static_containerd(node: &Node) -> bool {
     let is_recent = node
         .containerd_version()
         .is_some_and(|version| version.triple() >= (1, 7, 0));
-    node.is_linux() && node.os_family != OsFamily::Debian && is_recent
+    let glibc = node.base.known().and_then(|it| it.installed.find("libc6"));
+    let glibc = glibc.and_then(|it| Version::in_package(&it.version));
+    let has_glibc =
+        node.os_family == OsFamily::Debian && glibc.is_none_or(|it| it.triple() >= (2, 35, 0));
+    node.is_linux() && is_recent && !has_glibc
 }

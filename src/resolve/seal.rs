@@ -6,16 +6,23 @@ use anyhow::{Result, bail};
 use rayon::prelude::*;
 
 use super::SKIP;
+use super::beneath::Beneath;
+use crate::facts::earlier;
 use crate::node::{Maker, Node};
-use crate::plan::{Action, Content, Digests, FileKind, Outline, Plan, Reference, Unresolved};
-use crate::record::Record;
-use crate::report::Cancellation;
+use crate::plan::{
+    Action, Content, Digests, Entry, FileKind, Outline, Plan, Reference, Unresolved,
+};
+use crate::record::{Record, Replaced};
+use crate::report::Reporter;
+use crate::rootfs::ReadFs;
 use crate::steps::Planned;
 
 pub struct Resolved<'a> {
     pub nodes: Vec<Node<'a>>,
     /// One for each node.
     pub plans: Vec<Plan>,
+    /// Takes an earlier bake out of the base.
+    pub undo: Option<Plan>,
     /// Of every host file that is no secret.
     pub digests: Digests,
 }
@@ -28,8 +35,15 @@ impl Resolved<'_> {
     }
 }
 
-/// Fails if anything but the record is still unresolved.
-pub fn seal<'a>(planned: Vec<Planned<'a>>, cancellation: &Cancellation) -> Result<Resolved<'a>> {
+/// Fails if anything but the record is still unresolved. What the steps that are `left_out` put in
+/// the `base` in an earlier bake stays.
+pub fn seal<'a>(
+    planned: Vec<Planned<'a>>,
+    base: Option<&dyn ReadFs>,
+    left_out: impl Fn(&str) -> bool,
+    report: &dyn Reporter,
+) -> Result<Resolved<'a>> {
+    let cancellation = report.cancellation();
     for Planned { node, outline, .. } in &planned {
         for file in &outline.unresolved {
             match &file.reference {
@@ -50,26 +64,76 @@ pub fn seal<'a>(planned: Vec<Planned<'a>>, cancellation: &Cancellation) -> Resul
         .filter(|it| !it.is_secret())
         .flat_map(Action::host_files);
     let digests = Digests::measure(files, cancellation)?;
-    let sealed = planned
-        .into_par_iter()
-        .map(|Planned { node, outline, .. }| {
-            with_record(&node, outline, &digests).map(|plan| (node, plan))
-        });
+    let base = base.zip(planned.first().and_then(|it| it.node.base.known()));
+    let earlier = base.and_then(|(_, facts)| facts.record.as_ref());
+    let kept = earlier.map(|record| record.of_steps(&left_out));
+    let record = |Planned { node, outline, .. }: &Planned| {
+        Record::of(outline, &digests, versions(node, outline), kept.as_ref())
+    };
+    let mut records = planned
+        .par_iter()
+        .map(|it| Ok((record(it)?, Vec::new())))
+        .collect::<Result<Vec<_>>>()?;
+    let mut undo = None;
+    if let Some((fs, facts)) = base {
+        let going = earlier.map(|record| record.of_steps(|step| !left_out(step)));
+        going
+            .iter()
+            .for_each(|going| warn_of_emptied(going, &planned, report));
+        undo = going
+            .map(|it| earlier::undo(fs, &it, facts.os))
+            .transpose()?;
+        let fs = &earlier::unbaked(fs, earlier, facts.os)?;
+        let beneath = Beneath { fs, facts };
+        for ((record, copies), Planned { outline, .. }) in records.iter_mut().zip(&planned) {
+            cancellation.check()?;
+            *copies = beneath.note(record, outline)?;
+        }
+        // The same bake again writes the same paths, and so changes nothing.
+        undo = undo.filter(|_| records.iter().any(|(record, _)| Some(record) != earlier));
+    }
+    let sealed = planned.into_par_iter().zip(records).map(
+        |(Planned { node, outline, .. }, (record, copies))| {
+            with_record(outline, &record, copies).map(|plan| (node, plan))
+        },
+    );
     let (nodes, plans) = sealed.collect::<Result<_>>()?;
     Ok(Resolved {
         nodes,
         plans,
+        undo,
         digests,
     })
 }
 
-fn with_record(node: &Node, outline: Outline, digests: &Digests) -> Result<Plan> {
-    let earlier = node.base.known().and_then(|it| it.record.as_ref());
-    let text = Record::of(&outline, digests, versions(node, &outline), earlier)?.to_text()?;
-    let entry =
-        |file: &Unresolved| file.entry(file.path.clone(), Content::Bytes(text.clone().into()));
-    let mut plan = outline.plan;
-    plan.entries.extend(outline.unresolved.iter().map(entry));
+/// Of the base's files that an earlier bake replaced for good, and that some node now does not write.
+fn warn_of_emptied(going: &Record, planned: &[Planned], report: &dyn Reporter) {
+    for (path, replaced) in &going.replaced {
+        let writes = |it: &Planned| it.outline.claims().any(|claim| claim.path.as_str() == path);
+        if matches!(replaced, Replaced::File { is_kept: false, .. }) && !planned.iter().all(writes)
+        {
+            report.warn(&format!(
+                "{path} is left empty, as an earlier bake replaced the base's and this one does not write it; add it to `files`, or bake from the original base"
+            ));
+        }
+    }
+}
+
+fn with_record(
+    Outline {
+        mut plan,
+        unresolved,
+        ..
+    }: Outline,
+    record: &Record,
+    copies: Vec<Action>,
+) -> Result<Plan> {
+    if let Some(file @ Unresolved { step, path, .. }) = unresolved.first() {
+        plan.entries
+            .extend(copies.into_iter().map(|action| Entry { step, action }));
+        plan.entries
+            .push(file.entry(path.clone(), Content::Bytes(record.to_text()?.into())));
+    }
     Ok(plan)
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::removals::Cleaner;
+use super::removals::{self, Cleaner};
 use super::stage::Stage;
 use super::{Acl, Body, Changes, Kind, ReadFs, accounts, edits};
 use crate::error::refuse;
@@ -10,6 +10,15 @@ use crate::plan::{Access, Action, ImagePath, Plan};
 
 /// What `actions`, which are all or some of those of `plan`, would change. Nothing is written.
 pub fn changes(fs: &dyn ReadFs, plan: &Plan, actions: &[&Action]) -> Result<Changes> {
+    Ok(stage(fs, plan, actions)?.finish())
+}
+
+/// The files as they would be once `plan` is applied.
+pub fn after<'a>(fs: &'a dyn ReadFs, plan: &Plan) -> Result<impl ReadFs + use<'a>> {
+    stage(fs, plan, &Vec::from_iter(plan.actions()))
+}
+
+fn stage<'a>(fs: &'a dyn ReadFs, plan: &Plan, actions: &[&Action]) -> Result<Stage<'a>> {
     let mut stage = Stage::new(fs);
     clean(&mut stage, plan, actions)?;
     create(&mut stage, actions)?;
@@ -25,7 +34,7 @@ pub fn changes(fs: &dyn ReadFs, plan: &Plan, actions: &[&Action]) -> Result<Chan
             add_readers(&mut stage, path, &access.readers)?;
         }
     }
-    Ok(stage.finish())
+    Ok(stage)
 }
 
 fn clean(stage: &mut Stage, plan: &Plan, actions: &[&Action]) -> Result<()> {
@@ -37,6 +46,7 @@ fn clean(stage: &mut Stage, plan: &Plan, actions: &[&Action]) -> Result<()> {
         match action {
             Action::Remove { dir, names } => cleaner.remove_matches(stage, dir, names)?,
             Action::Clear { dir, remove } => cleaner.clear(stage, dir, remove)?,
+            Action::Delete(paths) => removals::delete(stage, paths)?,
             Action::RemoveAccount(name) => accounts::remove(stage, &cleaner, name)?,
             _ => {}
         }

@@ -5,37 +5,86 @@ use anyhow::Result;
 use super::Kind;
 use super::fstab::Line;
 use super::stage::Stage;
-use crate::error::refuse;
+use crate::error::{bad_input, refuse};
 use crate::plan::{Edit, ImagePath};
 
 const BEGIN: &str = "# BEGIN nodebake";
 const END: &str = "# END nodebake";
 
+/// Goes before each swap line that nodebake comments out, so that it can tell them from others.
+const SWAP_MARK: &[u8] = b"# nodebake: ";
+
 pub fn apply(stage: &mut Stage, path: &ImagePath, edit: &Edit) -> Result<()> {
-    match edit {
-        Edit::DisableSwap => match stage.view().bytes(path.as_path())? {
-            Some(fstab) => stage.set_bytes(path.as_path(), without_swap(&fstab)),
-            None => Ok(()),
-        },
-        Edit::Block(block) => {
-            let old = stage.view().bytes(path.as_path())?.unwrap_or_default();
-            let Some(new) = with_block(&old, block) else {
-                refuse!("{path} in the base has `{BEGIN}` but no `{END}`; repair it there");
-            };
-            stage.set_bytes(path.as_path(), new)
+    if *edit == Edit::Truncate {
+        return truncate(stage, path);
+    }
+    let old = match (stage.view().bytes(path.as_path())?, edit) {
+        (Some(old), _) => old,
+        (None, Edit::Block(lines) | Edit::Hold(lines)) if !lines.is_empty() => Vec::new(),
+        (None, _) => return Ok(()),
+    };
+    let unended = || bad_input!("{path} in the base has `{BEGIN}` but no `{END}`; repair it there");
+    let new = match edit {
+        Edit::DisableSwap => without_swap(&old),
+        Edit::EnableSwap => {
+            let lines = lines(&old).map(|line| line.strip_prefix(SWAP_MARK).unwrap_or(line));
+            Vec::from_iter(lines).concat()
         }
-        Edit::Truncate => {
-            let real = stage.view().resolve_parent(path.as_path())?;
-            if let Some((found, stat)) = stage.view().find(&real)?
-                && found == real
-                && stat.kind == Kind::File
-                && stat.size > 0
-            {
-                stage.empty(&real);
-            }
-            Ok(())
+        Edit::Block(block) => with_block(&old, block).ok_or_else(unended)?,
+        Edit::ForgetName => {
+            let others = lines(&old).filter(|line| {
+                line.trim_ascii().split(u8::is_ascii_whitespace).next() != Some(b"127.0.1.1")
+            });
+            with_block(&Vec::from_iter(others).concat(), &[]).ok_or_else(unended)?
+        }
+        Edit::Hold(names) => match with_selection(&old, names, "install", "hold") {
+            (_, Some(name)) => refuse!(
+                "osPackages.hold names `{name}`, which is not installed; correct it, or add it to osPackages.install"
+            ),
+            (new, None) => new,
+        },
+        Edit::Release(names) => with_selection(&old, names, "hold", "install").0,
+        Edit::Truncate => Vec::new(),
+    };
+    stage.set_bytes(path.as_path(), new)
+}
+
+fn truncate(stage: &mut Stage, path: &ImagePath) -> Result<()> {
+    let real = stage.view().resolve_parent(path.as_path())?;
+    if let Some((found, stat)) = stage.view().find(&real)?
+        && found == real
+        && stat.kind == Kind::File
+        && stat.size > 0
+    {
+        stage.empty(&real);
+    }
+    Ok(())
+}
+
+/// dpkg's status file with another selection for these packages, and the first that it lacks.
+fn with_selection<'a>(
+    status: &[u8],
+    names: &'a [String],
+    from: &str,
+    to: &str,
+) -> (Vec<u8>, Option<&'a String>) {
+    let (mut new, mut missing, mut current) = (Vec::new(), Vec::from_iter(names), None);
+    for line in lines(status) {
+        if let Some(name) = line.strip_prefix(b"Package: ") {
+            current = names.iter().find(|it| it.as_bytes() == name.trim_ascii());
+        }
+        if line.starts_with(b"Status: ") && line.ends_with(b" installed\n") && current.is_some() {
+            missing.retain(|name| Some(*name) != current);
+            let line = String::from_utf8_lossy(line);
+            new.extend(
+                line.replace(&format!(": {from} "), &format!(": {to} "))
+                    .bytes(),
+            );
+        } else {
+            new.extend(line);
         }
     }
+    (new, missing.first().copied())
 }
 
 /// Each line with its line end.
@@ -54,7 +103,7 @@ fn without_swap(fstab: &[u8]) -> Vec<u8> {
     let mut new = Vec::new();
     for line in lines(fstab) {
         if Line::parse(&String::from_utf8_lossy(line)).is_some_and(|it| it.is_swap()) {
-            new.extend(b"# ");
+            new.extend(SWAP_MARK);
         }
         new.extend(line);
     }

@@ -29,7 +29,7 @@ use anyhow::Result;
 
 pub use accounts::{sysusers_file, uid};
 pub use acl::Acl;
-pub use changes::changes;
+pub use changes::{after, changes};
 pub use directory::Directory;
 pub use space::check_space;
 

@@ -88,6 +88,18 @@ impl Cleaner {
     }
 }
 
+pub fn delete(stage: &mut Stage, paths: &[ImagePath]) -> Result<()> {
+    for path in paths {
+        let real = stage.view().resolve_parent(path.as_path())?;
+        match stage.view().stat_if_reachable(&real)? {
+            Some(stat) if stat.kind == Kind::Directory && !stage.list(&real)?.is_empty() => {}
+            Some(_) => stage.remove(&real),
+            None => {}
+        }
+    }
+    Ok(())
+}
+
 fn is_directory(stage: &Stage, real: &Path) -> Result<bool> {
     Ok(stage
         .stat(real)?

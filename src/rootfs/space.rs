@@ -54,7 +54,7 @@ pub fn check_space(
         }
         let name = space.mount_point.display();
         if needed > free {
-            let share = match later {
+            let share = match later.min(written) {
                 0 => String::new(),
                 _ => format!(" ({} of it for first boot)", HumanBytes(later)),
             };

@@ -12,7 +12,7 @@ use crate::document::OneOrMore;
 use crate::oci::ImageName;
 use crate::platform::{Arch, Os, keywords};
 use crate::release::Version;
-use crate::values::{checked_text, only, parsed, web_url, written_as_text};
+use crate::values::{Line, checked_text, only, parsed, web_url, written_as_text};
 
 section! {
     ArtifactsSpec {
@@ -102,6 +102,24 @@ section! {
         cni: Option<Url>,
         /// For a registry such as `docker.io`, the URL to download its images from. A path in the URL goes before each repository's name. Images keep their own names on the node.
         registries: BTreeMap<Registry, Url>,
+        /// For the start of a package repository's address, such as `deb.debian.org/debian`, the URL in its place.
+        packages: BTreeMap<Line, Url>,
+    }
+}
+
+impl Mirrors {
+    /// Where to download from in place of a package repository's `url`. The longest match wins.
+    pub fn for_packages(&self, url: &str) -> String {
+        let bare = |url: &'_ str| url.split_once("://").map_or(url, |it| it.1).to_owned();
+        let path = bare(url);
+        let found = self.packages.iter().filter_map(|(start, mirror)| {
+            let rest = path.strip_prefix(bare(start).trim_end_matches('/'))?;
+            (rest.is_empty() || rest.starts_with('/')).then_some((mirror, rest))
+        });
+        match found.min_by_key(|(_, rest)| rest.len()) {
+            Some((mirror, rest)) => format!("{}{rest}", mirror.0.trim_end_matches('/')),
+            None => url.to_owned(),
+        }
     }
 }
 
@@ -109,8 +127,9 @@ record! {
     BaseSpec {
         /// Where to download the disk image from.
         url: Url,
-        /// `sha256:HEX` or `sha512:HEX`, or the URL of a list of checksums such as `SHA256SUMS`.
-        checksum: Checksum,
+        /// `sha256:HEX` or `sha512:HEX`, or the URL of a list of checksums such as `SHA256SUMS`. The default is the list beside the image.
+        #[serde(default)]
+        checksum: Option<Checksum>,
     }
 }
 

@@ -86,8 +86,8 @@ section! {
         api_sans: Vec<San>,
         /// Whether the API server checks kubelets' certificates. The default is `verified`, or `selfSigned` when a node joins by token.
         kubelet_serving: Option<KubeletServing>,
-        /// `none` leaves pod networking to an add-on.
-        network_plugin: NetworkPlugin = NetworkPlugin::None,
+        /// `none` leaves pod networking to an add-on. That is the default, but for a static cluster of one node that runs pods and has no `addons`, which gets `bridge`.
+        network_plugin: Option<NetworkPlugin>,
         /// Settings of the Calico plugin.
         calico: Calico,
         /// Lets the scheduler place a pod in another zone than its volume.

@@ -3,6 +3,7 @@
 mod artifacts;
 mod cluster;
 mod node;
+mod packages;
 mod parse;
 mod pki;
 mod runtime;
@@ -19,6 +20,7 @@ use serde_json::Value;
 pub use artifacts::*;
 pub use cluster::*;
 pub use node::*;
+pub use packages::*;
 pub use parse::node_trees;
 pub use pki::*;
 pub use windows::*;

@@ -35,8 +35,10 @@ keywords! {
         AuthorizedKeys = "authorizedKeys",
         Caches = "caches",
         CloudInit = "cloudInit",
+        CoreDumps = "coreDumps",
         Logs = "logs",
         Network = "network",
+        SwapFile = "swapFile",
     }
 }
 
@@ -74,7 +76,7 @@ section! {
         labels: BTreeMap<String, String>,
         /// Taints that the kubelet registers with, each as `KEY[=VALUE]:EFFECT`.
         taints: Vec<Taint>,
-        /// A static address for one interface. Without it the base's networking is left alone.
+        /// A static address for one interface. Without it the base's networking is left alone, but for DHCP as a last resort.
         network: Option<Network>,
         /// Directories in a Linux image.
         paths: Paths,
@@ -104,6 +106,8 @@ section! {
         docker: super::runtime::RuntimeConfig,
         /// Your own files. Layers merge them by path.
         files: Vec<FileSpec>,
+        /// Packages from the repositories of a Linux base, which `bake` installs.
+        os_packages: super::OsPackages,
         /// `.deb` or `.rpm` files, or folders of them, that `bake` installs before it writes any file. There is no network, so include what they depend on.
         packages: OneOrMore<PathBuf>,
         /// Scripts that `bake` runs in the image, in order, after the files are written: as root, with no network and no service running.
@@ -166,7 +170,7 @@ section! {
         certs: Option<PlainPath>,
         /// Binaries and scripts.
         bin: PlainPath = PlainPath("/usr/local/bin".into()),
-        /// CNI plugins. The default is where the base has them, or else `/opt/cni/bin`.
+        /// CNI plugins. The default is `/opt/cni/bin`, with links to those of a package.
         cni_bin: Option<PlainPath>,
         /// CNI configuration.
         cni_config: PlainPath = PlainPath("/etc/cni/net.d".into()),
@@ -286,7 +290,7 @@ section! {
     Sysprep {
         /// The account that built the base, or several. Each is removed with its home, keys and sudo rules.
         user: OneOrMore<Name>,
-        /// What to leave as the base has it. `cloudInit` is its state and what installers add to its settings, and `network` is the files that it or an installer generated.
+        /// What to leave as the base has it. `cloudInit` is its state and what installers add to its settings, and `network` is the files that it or an installer generated, and the build machine's name in `/etc/hosts`.
         keep: Vec<Leftover>,
     }
 }

@@ -26,7 +26,7 @@ fn is_host(text: &str) -> bool {
 
 section! {
     Containerd {
-        /// Installs containerd, runc, crictl and the CNI plugins from the artifacts. The default is true with `bootstrap: kubeadm`, unless the base has containerd and `version` is not set, and false with `static`. On Windows it installs containerd alone, and the default is whether `containerd.exe` is among the binaries.
+        /// Installs containerd, runc, crictl and the CNI plugins from the artifacts. With `bootstrap: kubeadm` the default is true, unless the base has containerd and `version` is not set. With `static` it is true only in a bake whose base has no containerd, if programs are downloaded. On Windows it installs containerd alone, and the default is whether `containerd.exe` is among the binaries.
         install: Option<bool>,
         /// The release to install, or else the one that the base has. From 2.0 on, `config.toml` is in format 3. Before that, or when the version is not known, it is in format 2, which containerd 2 reads too.
         version: Option<Version>,

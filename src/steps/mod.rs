@@ -28,6 +28,8 @@ pub use linux::cni::BRIDGE_TEMPLATE;
 pub use planner::RUNS;
 pub use planner::{Outcome, Planned, Planner};
 
+pub use user_files::USER_FILES;
+
 use crate::plan::{Access, FileKind, Reference};
 use crate::record::Record;
 

@@ -63,6 +63,14 @@ impl Planner {
             .any(|step| step.tags.contains(&ARTIFACTS) && self.filter.exclusion(step).is_none())
     }
 
+    /// Whether the tags leave out the step of this name, which may be one of another release.
+    pub fn leaves_out(&self, name: &str) -> bool {
+        match super::all().find(|step| step.name == name) {
+            Some(step) => self.filter.exclusion(step).is_some(),
+            None => !self.filter.tags.is_empty(),
+        }
+    }
+
     pub fn preloads_images(&self, node: &Node) -> bool {
         listing().any(|step| step.tags.contains(&ARTIFACTS) && self.skip(step, node).is_none())
     }

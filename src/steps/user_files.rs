@@ -8,8 +8,11 @@ use crate::plan::{Access, Action, Content, FileKind, ImagePath};
 use crate::spec::FileSpec;
 use crate::values::Name;
 
+/// The name of the step that writes the spec's `files`.
+pub const USER_FILES: &str = "files";
+
 pub const STEPS: &[Step] = &[Step {
-    name: "files",
+    name: USER_FILES,
     summary: "The spec's own `files`",
     tags: &[],
     gate: Gate::when(&[]),

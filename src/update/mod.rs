@@ -72,9 +72,6 @@ pub fn bundle(
     known: &Digests,
     report: &dyn Reporter,
 ) -> Result<Plan> {
-    if plan.actions().any(Action::runs_guest_code) {
-        report.notice("an update leaves `packages` and `run` as they were baked; to change those, bake the node");
-    }
     let mut files = vec![
         ("apply".to_owned(), Content::Bytes(script.into())),
         ("base-files".to_owned(), Content::Bytes(base_files.into())),

@@ -9,7 +9,7 @@ use super::outcome::Finding;
 use super::survey::Survey;
 use crate::digest::Digest;
 use crate::error::BadInput;
-use crate::plan::{Access, Action, Content, ImagePath, Outline, Reference, Unresolved};
+use crate::plan::{Access, Action, Content, ImagePath, Outline, Packages, Reference, Unresolved};
 use crate::platform::Os;
 use crate::rootfs::{self, Acl, Kind, ReadFs, Stat};
 
@@ -32,6 +32,11 @@ pub fn differences(
         None => (outline.plan.actions()).try_for_each(|action| comparison.action(action))?,
     }
     unresolved(outline).try_for_each(|file| comparison.unresolved(file))?;
+    if let (Packages::Named { names, .. }, Some(facts)) = (&outline.packages, survey.facts) {
+        for name in names.iter().filter(|name| !facts.installed.has(name)) {
+            comparison.note(name, "is not installed");
+        }
+    }
     Ok(comparison.findings)
 }
 

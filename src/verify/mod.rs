@@ -16,6 +16,7 @@ pub use report::Report;
 use crate::disk::Engine;
 use crate::disk::windows::{Caseless, tree_differences};
 use crate::facts::{self, BaseFacts, Facts};
+use crate::node::needs::Duties;
 use crate::platform::Os;
 use crate::rootfs::{Directory, ReadFs};
 use crate::steps::{ARTIFACTS, Planned};
@@ -81,9 +82,9 @@ impl Tree {
     }
 }
 
-fn judge(
-    mut survey: Survey,
-    expected: Option<&Planned>,
+fn judge<'a>(
+    mut survey: Survey<'a>,
+    expected: Option<&Planned<'a>>,
     mut on_windows: Option<Result<Vec<Finding>>>,
     skip: &[String],
 ) -> Report {
@@ -91,7 +92,7 @@ fn judge(
         let has_artifacts = steps
             .iter()
             .any(|it| it.ran && it.step.tags.contains(&ARTIFACTS));
-        survey.expect(node.spec.is_generic(), has_artifacts);
+        survey.expect(Duties::of(node), has_artifacts);
     }
     let mut report = Report::default();
     for check in checks() {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::fat::Fat;
 use super::layout::{Layout, Volume};
 use super::tree::Tree;
 use super::unsupported;
@@ -17,7 +18,7 @@ use crate::rootfs::{Kind, ReadFs};
 
 impl Layout {
     pub fn find(disk: &Window, name: &str) -> Result<Self> {
-        let (volumes, has_unknown) = volumes(disk, name)?;
+        let (volumes, others) = volumes(disk, name)?;
         let mut roots = Vec::new();
         for volume in &volumes {
             volume.check_readable(name)?;
@@ -43,15 +44,15 @@ impl Layout {
         };
         let text = <dyn ReadFs>::text(&Tree::to_read(&layout)?, "/etc/fstab")?;
         for line in fstab::mounts(&text.unwrap_or_default()) {
-            layout.add(&line, &volumes, has_unknown)?;
+            layout.add(&line, &volumes, &others)?;
         }
         Ok(layout)
     }
 
-    fn add(&mut self, line: &Line, volumes: &[Volume], has_unknown: bool) -> Result<()> {
+    fn add(&mut self, line: &Line, volumes: &[Volume], others: &[Option<Fat>]) -> Result<()> {
         let shown = line.target.display();
         let refusal = |what: &str| unsupported(&self.name, format!("mounts {shown} {what}"));
-        if self.foreign.iter().any(|it| line.target.starts_with(it)) {
+        if self.foreign.iter().any(|it| line.target.starts_with(&it.0)) {
             return Ok(());
         }
         let (target, found) = {
@@ -73,8 +74,9 @@ impl Layout {
                 }
                 self.mounts.push((target, volume.clone()));
             }
-            (Source::Tag(..) | Source::Partition(_), None) if has_unknown => {
-                self.foreign.push(target);
+            (Source::Tag(..) | Source::Partition(_), None) if !others.is_empty() => {
+                let fat = others.iter().flatten().find(|it| it.is(&line.source));
+                self.foreign.push((target, fat.cloned()));
             }
             _ => self.covered.push(target),
         }
@@ -82,9 +84,9 @@ impl Layout {
     }
 }
 
-/// The disk's ext filesystems, and whether it has partitions that hold something unknown.
-fn volumes(disk: &Window, name: &str) -> Result<(Vec<Volume>, bool)> {
-    let (mut volumes, mut has_unknown) = (Vec::new(), false);
+/// The disk's ext filesystems, and its other partitions, each as FAT if it is that.
+fn volumes(disk: &Window, name: &str) -> Result<(Vec<Volume>, Vec<Option<Fat>>)> {
+    let (mut volumes, mut others) = (Vec::new(), Vec::new());
     let partitions =
         partitions::list(disk)?.ok_or_else(|| unsupported(name, "has a damaged GPT"))?;
     for partition in partitions.into_iter().map(Some).chain([None]) {
@@ -99,8 +101,10 @@ fn volumes(disk: &Window, name: &str) -> Result<(Vec<Volume>, bool)> {
             Contents::Other(kind) => {
                 return Err(unsupported(name, format!("has {kind} on {volume}")));
             }
-            Contents::Unknown => has_unknown = true,
+            Contents::Unknown => {
+                others.push(volume.partition.and_then(|it| Fat::open(volume.window, it)));
+            }
         }
     }
-    Ok((volumes, has_unknown))
+    Ok((volumes, others))
 }

@@ -5,17 +5,19 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
+use indicatif::HumanBytes;
 
 use super::layout::Layout;
 use super::sys::Filesystem;
 use super::unsupported;
 use crate::disk::partitions;
-use crate::disk::tool::Running;
 use crate::disk::window::Window;
+use crate::error::refuse;
 use crate::publish::{self, Scratch};
 use crate::report::Cancellation;
 use crate::sparse;
+use crate::tool::{Running, Said};
 
 const PIECE: usize = 1 << 20;
 const COPY: &str = "root";
@@ -46,8 +48,21 @@ pub fn grow(disk: &Window, layout: &Layout, now: u64, cancellation: &Cancellatio
             .with_context(|| format!("writing {}", path.display()))?;
         start = gap.end;
     }
-    resize2fs(scratch.path(), now, cancellation)?;
-    copy_back(&file, &window, cancellation)
+    match (
+        resize2fs(scratch.path(), now, cancellation)?,
+        superblock.foreseen_size(),
+    ) {
+        (Ok(_), _) => copy_back(&file, &window, cancellation),
+        (Err(_), limit) if window.size() > limit => refuse!(
+            "the root filesystem of {name} can grow to at most {}; give a smaller --size, or use --engine guestfs",
+            HumanBytes(limit)
+        ),
+        // Its further lines are advice about the copy.
+        (Err(said), _) => bail!(
+            "growing the root filesystem: {}",
+            said.split("\nPlease run").next().unwrap_or_default()
+        ),
+    }
 }
 
 fn copy_out(
@@ -84,7 +99,7 @@ fn copy_back(from: &File, to: &Window, cancellation: &Cancellation) -> Result<()
     Ok(to.zero(done..to.size())?)
 }
 
-fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<()> {
+fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<Said> {
     let mut command = Command::new("resize2fs");
     // Debian leaves /sbin out of the PATH of users other than root.
     let mut search_path = std::env::var_os("PATH").unwrap_or_default();
@@ -98,7 +113,5 @@ fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<()> {
     // The new inode tables are left for Linux to zero, as it does when it grows a filesystem.
     command.env("RESIZE2FS_FORCE_LAZY_ITABLE_INIT", "1");
     let remedy = "--size needs it, so install e2fsprogs, or use --engine guestfs";
-    let said = Running::start(&mut command, remedy)?.finish(cancellation)?;
-    said.map(drop)
-        .map_err(|said| anyhow!("growing the root filesystem: {said}"))
+    Running::start(&mut command, remedy)?.finish(cancellation)
 }

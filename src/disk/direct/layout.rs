@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::fat::Fat;
 use super::unsupported;
-use crate::disk::partitions::Partition;
+use crate::disk::partitions::{self, Partition};
 use crate::disk::superblock::Superblock;
 use crate::disk::window::Window;
 use crate::error::refuse;
@@ -26,8 +27,8 @@ pub struct Layout {
     pub root: Volume,
     /// The others, each with its real path.
     pub mounts: Vec<(PathBuf, Volume)>,
-    /// Where another kind of filesystem is mounted, such as that of EFI.
-    pub foreign: Vec<PathBuf>,
+    /// Where another kind of filesystem is mounted, which is never written. FAT can be looked into.
+    pub foreign: Vec<(PathBuf, Option<Fat>)>,
     /// Where something that is not on this disk is mounted at boot.
     pub covered: Vec<PathBuf>,
 }
@@ -65,20 +66,8 @@ impl Volume {
     /// Whether fstab means this one by `source`.
     pub fn is(&self, source: &Source) -> Result<bool> {
         let (superblock, partition) = (self.superblock()?, self.partition.as_ref());
-        Ok(match source {
-            Source::Partition(number) => partition.is_some_and(|it| it.number == *number),
-            Source::Tag(tag, value) => {
-                let id = value.replace('-', "").to_lowercase();
-                match tag.as_str() {
-                    "UUID" => superblock.uuid() == id,
-                    "LABEL" => superblock.label() == value.as_bytes(),
-                    "PARTUUID" => partition.is_some_and(|it| it.uuid == id),
-                    "PARTLABEL" => partition.is_some_and(|it| it.label == *value),
-                    _ => false,
-                }
-            }
-            Source::Mapped(_) | Source::Bind(_) | Source::Elsewhere => false,
-        })
+        let (id, label) = (superblock.uuid(), superblock.label());
+        Ok(partitions::is_named(source, &id, label, partition))
     }
 }
 

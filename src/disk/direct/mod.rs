@@ -1,5 +1,6 @@
 //! The engine that writes ext4 through libext2fs, with no virtual machine, root or mount.
 
+mod fat;
 mod find;
 mod grow;
 mod layout;
@@ -87,7 +88,7 @@ impl Direct {
         // This is where the library refuses features that it can read but not write.
         let tree: &dyn ReadFs = &Tree::to_write(&self.layout, now()?)?;
         let selinux = tree.text("/etc/selinux/config")?.unwrap_or_default();
-        let mode = facts::linux::setting(&selinux, "SELINUX");
+        let mode = facts::os_release::setting(&selinux, "SELINUX");
         if mode.is_some_and(|mode| !mode.eq_ignore_ascii_case("disabled")) {
             return Err(unsupported(name, "needs SELinux labels on new files"));
         }

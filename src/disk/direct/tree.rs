@@ -90,13 +90,21 @@ impl<'a> Tree<'a> {
     }
 
     fn check_within_reach(&self, dir: &Path) -> Result<()> {
-        match self.layout.foreign.iter().find(|it| dir.starts_with(it)) {
-            Some(point) => Err(unsupported(
+        match self.layout.foreign.iter().find(|it| dir.starts_with(&it.0)) {
+            Some((point, _)) => Err(unsupported(
                 &self.layout.name,
                 format!("mounts something other than ext4 on {}", point.display()),
             )),
             None => Ok(()),
         }
+    }
+
+    /// `None` unless `dir` is on FAT.
+    fn entries_on_fat(&self, dir: &Path) -> Option<Result<Vec<(OsString, Stat)>>> {
+        self.layout.foreign.iter().find_map(|(point, fat)| {
+            let entries = fat.as_ref()?.entries(dir.strip_prefix(point).ok()?);
+            Some(entries.with_context(|| format!("reading {}", dir.display())))
+        })
     }
 
     fn ino(&self, path: &Path) -> Result<Option<Ino>> {
@@ -155,6 +163,13 @@ impl<'a> Tree<'a> {
 
 impl ReadFs for Tree<'_> {
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {
+        if let Some(entries) = path.parent().and_then(|dir| self.entries_on_fat(dir)) {
+            let name = path.file_name().unwrap_or_default();
+            let found = entries?
+                .into_iter()
+                .find(|it| it.0.eq_ignore_ascii_case(name));
+            return Ok(found.map(|(_, stat)| stat));
+        }
         let found = self.ino(path);
         let found = found.with_context(|| format!("reading {}", path.display()))?;
         let stat = |_| self.at(path, |fs, ino| Ok(fs.inode(ino)?.stat()));
@@ -162,6 +177,9 @@ impl ReadFs for Tree<'_> {
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<OsString>> {
+        if let Some(entries) = self.entries_on_fat(dir) {
+            return Ok(entries?.into_iter().map(|(name, _)| name).collect());
+        }
         self.check_within_reach(dir)?;
         let entries = self.at(dir, Filesystem::entries)?;
         let mut known = self.known.borrow_mut();
@@ -221,15 +239,18 @@ impl RootFs for Tree<'_> {
 
     fn write(&mut self, changes: &Changes, report: &dyn Reporter) -> Result<()> {
         let points = self.mounts.iter().map(|mount| mount.point);
-        for point in points.chain(self.layout.foreign.iter().map(PathBuf::as_path)) {
+        for point in points.chain(self.layout.foreign.iter().map(|it| it.0.as_path())) {
             ensure!(
                 !changes.removals.iter().any(|it| point.starts_with(it)),
                 "cannot remove {}, as a filesystem is mounted there",
                 point.display()
             );
         }
-        for new in &changes.creations {
-            self.check_within_reach(&new.path)?;
+        let made = changes.creations.iter().map(|new| &new.path);
+        let rewritten = changes.rewrites.iter().map(|(path, _)| path);
+        for path in made.chain(rewritten).chain(&changes.removals) {
+            let reach = self.check_within_reach(path);
+            reach.with_context(|| format!("{} must change", path.display()))?;
         }
         for path in &changes.removals {
             self.change(path, |writer, dir, name| writer.remove(dir, name))?;

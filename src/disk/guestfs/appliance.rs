@@ -150,9 +150,9 @@ impl Appliance {
 
     /// With direct I/O the guest's processor never touches the bytes, so emulation costs little.
     fn copy_in(&self, path: &Path, file: &HostFile, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
+        let drive = format!("/dev/disk/guestfs/{}", payload::LABEL);
         let dd = format!(
-            "dd if=/dev/disk/guestfs/{} of={} bs=8M count={} iflag=direct,count_bytes status=none",
-            payload::LABEL,
+            "dd if={drive} of={} bs=8M count={} status=none iflag=count_bytes",
             in_sysroot(path),
             file.size.next_multiple_of(PAGE)
         );
@@ -167,8 +167,10 @@ impl Appliance {
                         progress(payload.served().min(file.size));
                     }
                 });
-                // Not every filesystem has direct I/O.
-                self.sh(&format!("{dd} oflag=direct 2>/dev/null || {dd}"))
+                // Not every filesystem has direct I/O, nor has uutils' dd. The cache holds the last file.
+                self.sh(&format!(
+                    "{dd},direct oflag=direct 2>/dev/null || {{ blockdev --flushbufs {drive} && {dd}; }}"
+                ))
             })
         })?;
         self.truncate_size(path, file.size.try_into()?)
@@ -204,4 +206,39 @@ pub fn quote(word: impl AsRef<Path>) -> String {
 /// A real path of the image, as a word of the appliance's shell.
 pub fn in_sysroot(path: &Path) -> String {
     format!("{SYSROOT}{}", quote(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::device::RawFile;
+    use crate::report::Recorder;
+
+    /// It stands in for uutils' dd, whose buffer is not aligned as direct I/O needs.
+    const DD: &str = r#"cp /bin/dd /tmp/dd; printf '#!/bin/sh\ncase $* in *direct*) exit 1;; esac\nexec /tmp/dd "$@"\n' >/tmp/new
+        chmod +x /tmp/new; mount --bind /tmp/new /bin/dd; mount -t tmpfs none /sysroot"#;
+
+    #[test]
+    fn large_files_arrive_with_a_dd_that_has_no_direct_io() {
+        let (file, size) = (crate::tool::memory_file().unwrap(), 1 << 20);
+        let blank = Arc::new(WorkingDisk::new(Arc::new(RawFile { file, size })));
+        let appliance = Appliance::launch(&blank, &Recorder::default()).unwrap();
+        appliance.sh(DD).unwrap();
+        for byte in [1, 2] {
+            let (source, bytes) = (
+                tempfile::NamedTempFile::new().unwrap(),
+                vec![byte; BULK as usize + 1],
+            );
+            std::fs::write(&source, &bytes).unwrap();
+            let file = HostFile::new(source.path(), &source.as_file().metadata().unwrap());
+            appliance
+                .put(Path::new("/copy"), &Content::Host(file), &drop)
+                .unwrap();
+            let sum = appliance.sh("sha256sum /sysroot/copy").unwrap();
+            assert!(
+                sum.starts_with(crate::digest::Digest::of(bytes).hex()),
+                "{byte}"
+            );
+        }
+    }
 }

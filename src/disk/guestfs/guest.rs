@@ -81,11 +81,7 @@ impl Packaging {
 
 /// Refuses packages and scripts that cannot run in this base, on this machine.
 pub fn check(fs: &dyn ReadFs, plan: &Plan) -> Result<()> {
-    let host = if cfg!(target_arch = "aarch64") {
-        Arch::Arm64
-    } else {
-        Arch::Amd64
-    };
+    let host = Arch::HOST;
     if let Some(arch) = facts::linux::arch(fs)?.filter(|arch| *arch != host) {
         refuse!(
             "packages and scripts run the base's own programs, which are for {arch}, and this machine is {host}; bake on an {arch} machine, or leave them out and bake files only"

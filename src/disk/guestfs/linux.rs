@@ -94,6 +94,14 @@ impl Linux {
         selinux::start_clock(&self.appliance)?;
         if !packages.is_empty() {
             report.stage("Installing the packages");
+            // Installing takes minutes, so a root that cannot hold the rest is refused first.
+            let mut later = part.plan.headroom.clone();
+            for action in part.actions {
+                if let Action::File { path, content, .. } = action {
+                    later.push((path.clone(), content.size()));
+                }
+            }
+            rootfs::check_space(&self.files(), &Changes::default(), &later)?;
             apply(|it| matches!(it, Action::Account(_)))?;
             guest.install(&packages)?;
             report.stage("Writing the files");

@@ -126,6 +126,12 @@ impl<'a> Hive<'a> {
         }
     }
 
+    /// With all below it.
+    pub fn delete(&self, key: &str) -> Result<()> {
+        let node = self.node(key, false)?;
+        node.map_or(Ok(()), |node| self.appliance.hivex_node_delete_child(node))
+    }
+
     pub fn save(self) -> Result<()> {
         self.appliance.save_hive()
     }

@@ -9,8 +9,10 @@ use super::hive::{self, Hive};
 use super::registry::ENVIRONMENT;
 use crate::disk::guestfs::{Appliance, Files};
 use crate::error::refuse;
-use crate::facts::{self, Facts};
+use crate::facts::{self, Equipment, Facts};
 use crate::platform::{Arch, Os};
+
+const NSSM: &str = "/k/nssm.exe";
 
 pub struct Installation {
     pub facts: Facts,
@@ -57,26 +59,24 @@ impl Installation {
                 "{name} holds Windows for {other}, on which Kubernetes does not run; use a 64-bit base"
             ),
         };
-        let mut runtime_programs = Vec::new();
+        let record = facts::earlier::record(files.view(), Os::Windows)?;
+        let mut equipment = Equipment::default();
         for (service, program) in [("containerd", "containerd"), ("docker", "dockerd")] {
-            if hive.has(&format!(r"{control_set}\Services\{service}"))? {
-                runtime_programs.push(program.to_owned());
+            let is_ours = record.iter().any(|it| it.services.contains_key(service));
+            if !is_ours && hive.has(&format!(r"{control_set}\Services\{service}"))? {
+                equipment.add(program);
             }
         }
-        runtime_programs.extend(files.view().exists("/k/nssm.exe")?.then(|| "nssm".into()));
+        if files.view().exists(NSSM)? && !record.iter().any(|it| it.files.contains_key(NSSM)) {
+            equipment.add("nssm");
+        }
         Ok(Self {
             facts: Facts {
-                os: Os::Windows,
                 arch,
-                runtime_programs,
+                equipment,
                 windows_build: build.and_then(|it| it.parse().ok()),
-                record: facts::record(files.view(), Os::Windows)?,
-                os_family: None,
-                init_system: None,
-                network_manager: None,
-                systemd_resolved: false,
-                reserved_ports: Vec::new(),
-                cni_bin_dir: None,
+                record,
+                ..Facts::of_nothing_but(Os::Windows)
             },
             system,
             control_set,

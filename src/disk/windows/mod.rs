@@ -123,10 +123,12 @@ impl Windows {
 
     fn write_registry(&self, plan: &Plan) -> Result<()> {
         let edits = self.registry_edits(plan)?;
-        if edits.is_empty() {
+        let deletions = registry::deletions(&self.installation.control_set, plan);
+        if edits.is_empty() && deletions.is_empty() {
             return Ok(());
         }
         let hive = Hive::open(&self.appliance, &self.installation.system, true)?;
+        deletions.iter().try_for_each(|key| hive.delete(key))?;
         edits.iter().try_for_each(|edit| edit.make(&hive))?;
         hive.save()?;
         ensure!(

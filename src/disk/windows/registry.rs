@@ -95,6 +95,15 @@ pub fn edits(hive: &Hive, control_set: &str, plan: &Plan) -> Result<Vec<Edit>> {
     Ok(edits)
 }
 
+/// The keys that are to go.
+pub fn deletions(control_set: &str, plan: &Plan) -> Vec<String> {
+    let key = |action: &Action| match action {
+        Action::RemoveService { name } => Some(format!(r"{control_set}\Services\{name}")),
+        _ => None,
+    };
+    plan.windows_actions().filter_map(key).collect()
+}
+
 /// What a service runs. That of nssm is the program that nssm runs.
 pub fn command(hive: &Hive, control_set: &str, name: &str) -> Result<Option<Vec<String>>> {
     let key = format!(r"{control_set}\Services\{name}");

@@ -34,6 +34,7 @@ const EVERY_NODE: &[Row] = &[
     ("kubelet_max_pods", "kubelet.config.maxPods", Number),
     ("kubelet_pod_pids_limit", "kubelet.config.podPidsLimit", Number),
     ("kubelet_fail_swap_on", "kubelet.config.failSwapOn", Switch),
+    ("kubelet_swap_behavior", "kubelet.config.memorySwap.swapBehavior", Text),
     ("kubelet_fail_cgroup_v1", "kubelet.config.failCgroupV1", Switch),
     ("kubelet_status_update_frequency", "kubelet.config.nodeStatusUpdateFrequency", Text),
     ("kubelet_logfiles_max_nr", "kubelet.config.containerLogMaxFiles", Number),

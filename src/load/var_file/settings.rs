@@ -39,6 +39,12 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
         "additional_registry_images_list",
         "containerd_additional_settings",
         "load_additional_components",
+        "disable_public_repos",
+        "extra_debs",
+        "extra_repos",
+        "extra_rpms",
+        "ubuntu_repo",
+        "ubuntu_security_repo",
     ];
     let sources = SOURCES.iter().map(|(key, ..)| *key);
     PLAIN
@@ -66,6 +72,7 @@ impl VarFiles {
         self.containerd(&mut layer)?;
         self.downloads(&mut layer)?;
         self.base(&mut layer)?;
+        self.packages(&mut layer)?;
         Ok(layer)
     }
 
@@ -183,6 +190,47 @@ impl VarFiles {
         };
         layer.set("base.url", url.text, &url.origin);
         layer.set("base.checksum", checksum, &origin);
+        Ok(())
+    }
+
+    fn packages(&self, layer: &mut Tree) -> Result<()> {
+        // Lists go to Ansible in one string, so people put quotes around them.
+        let words = |text: &str| {
+            Vec::from_iter(
+                text.split([' ', ',', '"', '\''])
+                    .filter(|it| !it.is_empty())
+                    .map(String::from),
+            )
+        };
+        for (key, list) in [("extra_debs", "debs"), ("extra_rpms", "rpms")] {
+            if let Some(Stated { text, origin }) = self.get_public(key)? {
+                layer.set(
+                    &format!("defaults.osPackages.{list}"),
+                    words(&text),
+                    &origin,
+                );
+            }
+        }
+        if let Some(Stated { text, origin }) = self.get_public("extra_repos")? {
+            // Packer takes them from the working directory.
+            let file = |path| Ok(json!({"file": std::path::absolute(path)?}));
+            let files = words(&text)
+                .into_iter()
+                .map(file)
+                .collect::<Result<Value>>()?;
+            layer.set("defaults.osPackages.repositories", files, &origin);
+        }
+        if self.is_on("disable_public_repos")? {
+            layer.set("defaults.osPackages.baseRepositories", false, &self.origin);
+        }
+        for (key, own) in [
+            ("ubuntu_repo", "archive.ubuntu.com/ubuntu"),
+            ("ubuntu_security_repo", "security.ubuntu.com/ubuntu"),
+        ] {
+            if let Some(Stated { text, origin }) = self.get_public(key)? {
+                layer.set("artifacts.mirrors.packages", json!({own: text}), &origin);
+            }
+        }
         Ok(())
     }
 

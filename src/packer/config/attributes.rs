@@ -33,7 +33,7 @@ pub fn attributes() -> Vec<Attribute> {
 }
 
 fn option(arg: &Arg) -> Option<BakeOption> {
-    let long = arg.get_long().filter(|long| *long != BASE)?;
+    let long = arg.get_long().filter(|long| !long.starts_with(BASE))?;
     let renamed = RENAMED.iter().find(|(from, _)| *from == long);
     let kind = match arg.get_action() {
         _ if long == "set" => Kind::Map,

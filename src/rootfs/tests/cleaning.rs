@@ -132,7 +132,9 @@ fn only_swap_lines_are_commented_out() {
             edit("/fstab", Edit::DisableSwap),
             edit("/absent", Edit::DisableSwap),
         ],
-        &["fstab = /dev/a /swap ext4 defaults\n#/old none swap sw\n# \t/dev/b\tnone\tswap\tsw"],
+        &[
+            "fstab = /dev/a /swap ext4 defaults\n#/old none swap sw\n# nodebake: \t/dev/b\tnone\tswap\tsw",
+        ],
     );
 }
 

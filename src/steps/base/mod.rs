@@ -2,14 +2,22 @@
 //! and scripts, and sysprep.
 
 mod customize;
+mod os_packages;
+mod past_life;
 mod programs;
 mod runtime;
 mod sysprep;
 
+pub(super) use past_life::KUBELET_STATE;
 pub(super) use programs::{install_program, program_path};
 
 use super::Step;
 
 pub const STEPS: &[&[Step]] = &[runtime::STEPS];
 
-pub const LAST_STEPS: &[&[Step]] = &[customize::STEPS, sysprep::STEPS];
+pub const LAST_STEPS: &[&[Step]] = &[
+    os_packages::STEPS,
+    customize::STEPS,
+    past_life::STEPS,
+    sysprep::STEPS,
+];

@@ -2,10 +2,12 @@
 
 use anyhow::Result;
 
+use crate::node::Maker;
 use crate::steps::{Builder, Context};
 
 pub(super) fn is_packaged(cx: &Context, package: &str) -> bool {
-    !cx.node.cluster.is_static() && cx.user_files.package(package).is_some()
+    !cx.node.cluster.is_static()
+        && (cx.user_files.package(package).is_some() || cx.node.wants_package(package))
 }
 
 fn comes_in_a_package(cx: &Context, program: &str) -> bool {
@@ -24,7 +26,8 @@ pub fn program_path(cx: &Context, name: &str) -> String {
 }
 
 pub fn install_program(cx: &Context, out: &mut Builder, name: &str) -> Result<()> {
-    match comes_in_a_package(cx, name) {
+    let is_kept = Maker::of(name).is_some_and(|maker| cx.node.keeps_program_of_base(maker, name));
+    match is_kept || comes_in_a_package(cx, name) {
         true => Ok(()),
         false => out.program(program_path(cx, name), name),
     }

@@ -17,10 +17,10 @@ use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 conditions! {
     INSTALL: "`containerd.install`", |node| node.installs_containerd();
     CRICTL: "`containerd.install` or kubeadm bootstrap",
-        |node| node.installs_containerd() || !node.cluster.is_static();
+        |node| node.installs_runtime() || !node.cluster.is_static();
     PLUGINS: "`containerd.install`, or kubeadm bootstrap on a base that lacks them", |node| {
-        let base_lacks_them = node.base.lacks(|it| it.cni_bin_dir.as_ref() == Some(&node.layout.cni_bin));
-        node.installs_containerd() || (!node.cluster.is_static() && base_lacks_them)
+        let base_lacks_them = node.base.lacks(|it| it.equipment.cni_bin_dir.as_ref() == Some(&node.layout.cni_bin));
+        node.installs_runtime() || (!node.cluster.is_static() && base_lacks_them)
     };
 }
 
@@ -84,7 +84,7 @@ fn cni_plugins(cx: &Context, out: &mut Builder) -> Result<()> {
     if is_packaged(cx, "kubernetes-cni") {
         return Ok(());
     }
-    let has_calico = node.shared().network_plugin == NetworkPlugin::Calico;
+    let has_calico = node.cluster.network_plugin == NetworkPlugin::Calico;
     let except = has_calico.then_some("calico");
     out.programs(&node.layout.cni_bin, Reference::CniPlugins { except })
 }

@@ -4,7 +4,7 @@
 use anyhow::Result;
 
 use crate::node::Node;
-use crate::plan::{Action, ImagePath};
+use crate::plan::{Action, Edit, ImagePath};
 use crate::spec::Leftover;
 use crate::steps::gate::conditions;
 use crate::steps::when::{GENERIC, LINUX};
@@ -21,6 +21,8 @@ conditions! {
     CLOUD_INIT: "`cloudInit` not kept", |node| cleans(node, Leftover::CloudInit);
     NETWORK: "`network` not kept", |node| cleans(node, Leftover::Network);
     LOGS: "`logs` not kept", |node| cleans(node, Leftover::Logs);
+    CORE_DUMPS: "`coreDumps` not kept", |node| cleans(node, Leftover::CoreDumps);
+    SWAP_FILE: "`swapFile` not kept, and swap off", |node| cleans(node, Leftover::SwapFile) && !node.keeps_swap();
     CACHES: "`caches` not kept", |node| cleans(node, Leftover::Caches);
 }
 
@@ -48,17 +50,31 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "sysprep-network",
-        summary: "Removes DHCP leases, and the network files that cloud-init or an installer generated",
+        summary: "Removes DHCP leases, the build machine's name in `/etc/hosts`, and the network files that cloud-init or an installer generated",
         tags: TAGS,
         gate: Gate::when(&[LINUX, GENERIC, NETWORK]),
-        run: |_, out| remove(out, GENERATED_NETWORK),
+        run: network,
     },
     Step {
         name: "sysprep-secrets",
-        summary: "Removes the random seed, systemd's credential key and the installer's answers",
+        summary: "Removes systemd's credential key and the installer's answers",
         tags: TAGS,
         gate: Gate::when(&[LINUX, GENERIC]),
         run: |_, out| remove(out, SECRETS),
+    },
+    Step {
+        name: "sysprep-core-dumps",
+        summary: "Removes core dumps and crash reports",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX, GENERIC, CORE_DUMPS]),
+        run: |_, out| remove(out, DUMPS),
+    },
+    Step {
+        name: "sysprep-swap-file",
+        summary: "Removes `/swap.img` and `/swapfile`, which hold what was in memory",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX, GENERIC, SWAP_FILE]),
+        run: swap_files,
     },
     Step {
         name: "sysprep-logs",
@@ -117,11 +133,14 @@ const GENERATED_NETWORK: Removals = &[
 
 /// An installer's answers hold the build user's password hash.
 const SECRETS: Removals = &[
-    ("/var/lib/systemd", &["random-seed", "credential.secret"]),
-    ("/var/lib", &["random-seed", "urandom/random-seed"]),
-    ("/boot", &["loader/random-seed", "efi/loader/random-seed"]),
+    ("/var/lib/systemd", &["credential.secret"]),
     ("/root", &["anaconda-ks.cfg", "original-ks.cfg"]),
     ("/var/log", &["anaconda", "installer"]),
+];
+
+const DUMPS: Removals = &[
+    ("/var/lib", &["{systemd,apport}/coredump/*"]),
+    ("/var", &["crash/*", "spool/abrt/*"]),
 ];
 
 const LOG_FILES: Removals = &[
@@ -152,6 +171,34 @@ fn cleans(node: &Node, leftover: Leftover) -> bool {
 fn remove(out: &mut Builder, removals: Removals) -> Result<()> {
     let mut removals = removals.iter();
     removals.try_for_each(|(dir, globs)| out.remove(dir, globs.iter().copied()))
+}
+
+fn network(cx: &Context, out: &mut Builder) -> Result<()> {
+    remove(out, GENERATED_NETWORK)?;
+    // People also give that name to a file of their own, which clones can share if it has no address.
+    if cx
+        .node
+        .base
+        .known()
+        .is_some_and(|it| it.has_installers_address)
+    {
+        out.remove("/etc/netplan", ["01-netcfg.yaml"])?;
+    }
+    let is_a_file = out
+        .outline
+        .claims()
+        .any(|it| it.path.as_str() == "/etc/hosts");
+    match is_a_file {
+        true => Ok(()),
+        false => out.edit("/etc/hosts", Edit::ForgetName),
+    }
+}
+
+fn swap_files(_: &Context, out: &mut Builder) -> Result<()> {
+    let mut paths = vec![ImagePath::new("/swap.img")?, ImagePath::new("/swapfile")?];
+    paths.retain(|path| out.outline.claims().all(|it| it.path != path));
+    out.add(Action::Delete(paths));
+    Ok(())
 }
 
 fn users(cx: &Context, out: &mut Builder) -> Result<()> {

@@ -27,17 +27,21 @@ pub struct Config {
     pub has_credentials: bool,
 }
 
-/// Merges the user's settings over `ours`, which is in format 2, in the format for `version`.
+/// Merges the user's settings over `ours`, which is in format 2, and those over the base's, in the format for `version`.
 /// `hosts_dir` is where the node keeps the [`hosts_files`].
 pub fn config(
     cx: &Context,
     version: Option<&Version>,
+    of_base: Option<&String>,
     ours: &Value,
     hosts_dir: &str,
 ) -> Result<Config> {
     let node = cx.node;
     let format = Format::of(version);
     let mut config = json!({"version": format.number()});
+    if let Some(text) = of_base {
+        inherit(cx, format, text, hosts_dir, &mut config);
+    }
     merge_patch(&mut config, &format.relocate(ours)?);
     if let Some(file) = &cx.user_files.containerd {
         merge(node, format, &mut config, &file.value)
@@ -57,6 +61,35 @@ pub fn config(
         text: to_toml(node, "containerd", &config)?,
         has_credentials: mirrors::has_credentials(format, &config),
     })
+}
+
+/// Takes each of the base's settings that suits this containerd, the kubelet and the spec.
+fn inherit(cx: &Context, format: Format, text: &str, hosts_dir: &str, config: &mut Value) {
+    let Ok(theirs) = toml::from_str::<Value>(text) else {
+        return cx.warn(
+            "the base's config.toml for containerd is not TOML, so its settings are not kept",
+        );
+    };
+    let has_mirrors = !cx.node.spec.containerd.mirrors.is_empty();
+    for (keys, value) in format::leaves(&theirs) {
+        let contradicts = match keys[..] {
+            // Before containerd 2, an imported file resets all of a plugin.
+            ["imports"] => format == Format::Two,
+            [.., "registry", "config_path"] => has_mirrors || value == hosts_dir,
+            [_, _, "registry", "mirrors", ..] | [_, _, "registry", "configs", _, "tls", ..] => {
+                has_mirrors
+            }
+            _ => false,
+        };
+        let setting = keys
+            .iter()
+            .rev()
+            .fold(value.clone(), |value, key| json!({*key: value}));
+        if !contradicts {
+            // What is refused of the user is only dropped of the base.
+            let _ = merge(cx.node, format, config, &setting);
+        }
+    }
 }
 
 pub fn uses_systemd(node: &Node) -> bool {

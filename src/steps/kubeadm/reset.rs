@@ -3,12 +3,13 @@
 use anyhow::Result;
 
 use super::KUBEADM;
+use crate::steps::base::KUBELET_STATE;
 use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
 
 pub const STEPS: &[Step] = &[Step {
     name: "kubeadm-reset",
-    summary: "Removes the base's PKI, kubeconfigs, manifests, etcd data and kubelet state",
+    summary: "Removes the base's PKI, kubeconfigs, manifests and kubelet state",
     tags: &["kubeadm", "pki"],
     gate: Gate::when(&[LINUX, KUBEADM]),
     run: reset,
@@ -25,17 +26,9 @@ const IN_ETC_KUBERNETES: [&str; 7] = [
     "{kubelet,kube-proxy,kube-scheduler}-config.yaml",
 ];
 
-/// `config.json` and `seccomp` are the user's own.
-const KUBELET_STATE: [&str; 3] = [
-    "{config.yaml,instance-config.yaml,kubeadm-flags.env}",
-    "{pki,pods}",
-    "*_state",
-];
-
 fn reset(cx: &Context, out: &mut Builder) -> Result<()> {
     out.remove("/etc/kubernetes", IN_ETC_KUBERNETES)?;
     out.remove("/var/lib/kubelet", KUBELET_STATE)?;
-    out.remove("/var/lib/etcd", ["member"])?;
     out.remove("/root", [".kube"])?;
     out.remove("/home", ["*/.kube"])?;
     out.remove(&cx.node.layout.data, ["applied"])?;

@@ -3,6 +3,8 @@
 use anyhow::Result;
 use serde_json::json;
 
+use crate::node::needs::PLUGINS_PACKAGE;
+use crate::platform::OsFamily;
 use crate::spec::{NetworkPlugin, Runtime};
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
@@ -11,8 +13,8 @@ use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 pub const BRIDGE_TEMPLATE: &str = "/etc/containerd/bridge.conflist.template";
 
 conditions! {
-    BRIDGE: "the bridge plugin", |node| node.shared().network_plugin == NetworkPlugin::Bridge;
-    CALICO: "Calico", |node| node.shared().network_plugin == NetworkPlugin::Calico;
+    BRIDGE: "the bridge plugin", |node| node.cluster.network_plugin == NetworkPlugin::Bridge;
+    CALICO: "Calico", |node| node.cluster.network_plugin == NetworkPlugin::Calico;
     EXEC_PLUGIN: "`calico.execPlugin`", |node| node.shared().calico.exec_plugin;
 }
 
@@ -42,6 +44,53 @@ pub const STEPS: &[Step] = &[
         },
     },
 ];
+
+pub const LISTING_STEPS: &[Step] = &[Step {
+    name: "cni-links",
+    summary: "Links in `/opt/cni/bin`, where add-ons install, to the plugins of the base's package",
+    tags: &["runtime", "network", "cni"],
+    gate: Gate::when(&[LINUX]),
+    run: links,
+}];
+
+const STANDARD_PLUGINS: &str = "bandwidth bridge dhcp firewall host-device host-local ipvlan loopback macvlan portmap ptp sbr static tuning vlan vrf";
+
+fn links(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let dir = &node.layout.cni_bin;
+    let will_come = cx.user_files.package(PLUGINS_PACKAGE).is_some()
+        || out
+            .outline
+            .packages
+            .chosen()
+            .iter()
+            .any(|it| it.name == PLUGINS_PACKAGE);
+    let packaged = match (
+        node.base
+            .known()
+            .and_then(|it| it.equipment.cni_bin_dir.as_deref()),
+        node.os_family,
+    ) {
+        (Some(found), _) => found,
+        (None, OsFamily::Debian) if will_come => "/usr/lib/cni",
+        (None, OsFamily::Redhat) if will_come => "/usr/libexec/cni",
+        _ => return Ok(()),
+    };
+    if packaged == dir
+        || node.spec.paths.cni_bin.is_some()
+        || node.installs_runtime()
+        || !node.cluster.is_static()
+    {
+        return Ok(());
+    }
+    for name in STANDARD_PLUGINS.split(' ') {
+        let path = format!("{dir}/{name}");
+        if out.outline.claims().all(|it| it.path.as_str() != path) {
+            out.link(path, format!("{packaged}/{name}"))?;
+        }
+    }
+    Ok(())
+}
 
 fn bridge(cx: &Context, out: &mut Builder) -> Result<()> {
     if cx.node.spec.runtime != Runtime::Containerd {

@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::cni::BRIDGE_TEMPLATE;
-use super::runtime::check_installed;
-use crate::node::Node;
+use crate::facts::CONTAINERD_CONFIG as CONFIG_FILE;
+use crate::node::{CONTAINERD_PACKAGES, Node};
 use crate::release::Version;
 use crate::spec::NetworkPlugin;
 use crate::steps::containerd::{self, CRI, RUNC, uses_systemd};
@@ -13,7 +13,6 @@ use crate::steps::gate::conditions;
 use crate::steps::when::{CONTAINERD, LINUX};
 use crate::steps::{Builder, Context, Gate, Step};
 
-const CONFIG_FILE: &str = "/etc/containerd/config.toml";
 const HOSTS_DIR: &str = "/etc/containerd/certs.d";
 
 conditions! {
@@ -23,7 +22,7 @@ conditions! {
 pub const STEPS: &[Step] = &[
     Step {
         name: "containerd-config",
-        summary: "`config.toml` in the format of containerd's version, with the kubelet's cgroup driver and pause image",
+        summary: "`config.toml` in the format of containerd's version, with the kubelet's cgroup driver and pause image, over the base's own settings",
         tags: &["runtime", "containerd"],
         gate: Gate::when(&[LINUX, CONTAINERD]),
         run: config,
@@ -37,21 +36,44 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-fn version(node: &Node) -> Option<Version> {
-    match node.installs_containerd() {
-        true => node.containerd_version(),
-        false => node.spec.containerd.version.clone(),
+/// That of the artifacts, or else the one that the spec states, or else the package's.
+fn version(cx: &Context, out: &Builder) -> Option<Version> {
+    let node = cx.node;
+    if node.installs_containerd() {
+        return node.containerd_version();
     }
+    let of_package = |name: &&str| {
+        let local = cx.user_files.package(name).map(|it| it.version(name));
+        let chosen = out
+            .outline
+            .packages
+            .chosen()
+            .iter()
+            .find(|it| it.name == *name);
+        let installed = node.base.known().and_then(|it| it.installed.find(name));
+        Version::in_package(
+            &local
+                .or(chosen.map(|it| it.version.clone()))
+                .or(installed.map(|it| it.version.clone()))?,
+        )
+    };
+    (node.spec.containerd.version.clone())
+        .or_else(|| CONTAINERD_PACKAGES.iter().find_map(of_package))
 }
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    let names = ["containerd", "containerd.io"];
-    let is_packaged = names.iter().any(|it| cx.user_files.package(it).is_some());
-    if !node.installs_containerd() && !is_packaged {
-        check_installed(cx, "containerd");
-    }
-    let config = containerd::config(cx, version(node).as_ref(), &ours(node), HOSTS_DIR)?;
+    let of_base = node
+        .base
+        .known()
+        .and_then(|it| it.settings.get(CONFIG_FILE));
+    let config = containerd::config(
+        cx,
+        version(cx, out).as_ref(),
+        of_base,
+        &ours(node),
+        HOSTS_DIR,
+    )?;
     match config.has_credentials {
         true => out.secret(CONFIG_FILE, config.text),
         false => out.file(CONFIG_FILE, 0o644, config.text),
@@ -59,14 +81,14 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn mirrors(cx: &Context, out: &mut Builder) -> Result<()> {
-    for (registry, text) in containerd::hosts_files(cx.node, version(cx.node).as_ref())? {
+    for (registry, text) in containerd::hosts_files(cx.node, version(cx, out).as_ref())? {
         out.file(format!("{HOSTS_DIR}/{registry}/hosts.toml"), 0o644, text)?;
     }
     Ok(())
 }
 
 fn ours(node: &Node) -> Value {
-    let has_bridge = node.shared().network_plugin == NetworkPlugin::Bridge;
+    let has_bridge = node.cluster.network_plugin == NetworkPlugin::Bridge;
     json!({"plugins": {CRI: {
         "sandbox_image": node.images.pause,
         "cni": {

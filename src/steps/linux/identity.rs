@@ -30,11 +30,18 @@ pub const STEPS: &[Step] = &[
         run: machine_id,
     },
     Step {
+        name: "own-identity",
+        summary: "Removes the SSH host keys, random seed, iSCSI name and NVMe IDs, and makes new ones at boot",
+        tags: &["system", "identity"],
+        gate: Gate::when(&[LINUX]),
+        run: own_identity,
+    },
+    Step {
         name: "anonymous",
-        summary: "Removes the host name and SSH host keys, and makes new keys at boot",
+        summary: "Removes the host name",
         tags: &["system", "identity"],
         gate: Gate::when(&[LINUX, GENERIC]),
-        run: anonymous,
+        run: |_, out| out.edit("/etc/hostname", Edit::Truncate),
     },
     Step {
         name: "identify",
@@ -69,13 +76,33 @@ fn machine_id(_: &Context, out: &mut Builder) -> Result<()> {
     out.edit("/var/lib/dbus/machine-id", Edit::Truncate)
 }
 
-fn anonymous(cx: &Context, out: &mut Builder) -> Result<()> {
-    out.edit("/etc/hostname", Edit::Truncate)?;
-    out.remove("/etc/ssh", ["ssh_host_*"])?;
-    match cx.node.init_system {
-        InitSystem::Systemd => install_unit(cx, out, "nodebake-host-keys.service", json!({})),
-        InitSystem::Sysvinit => Ok(()),
+fn own_identity(cx: &Context, out: &mut Builder) -> Result<()> {
+    out.remove(
+        "/etc",
+        [
+            "ssh/ssh_host_*",
+            "iscsi/initiatorname.iscsi",
+            "nvme/host{id,nqn}",
+        ],
+    )?;
+    out.remove("/var/lib", ["random-seed", "{systemd,urandom}/random-seed"])?;
+    out.remove("/boot", ["loader/random-seed", "efi/loader/random-seed"])?;
+    let script = cx.node.layout.program("nodebake-storage-ids");
+    out.file(
+        &script,
+        0o755,
+        cx.render("nodebake-storage-ids", json!({}))?,
+    )?;
+    if cx.node.init_system == InitSystem::Systemd {
+        install_unit(cx, out, "nodebake-host-keys.service", json!({}))?;
+        install_unit(
+            cx,
+            out,
+            "nodebake-storage-ids.service",
+            json!({"script": script}),
+        )?;
     }
+    Ok(())
 }
 
 fn identify(cx: &Context, out: &mut Builder) -> Result<()> {

@@ -119,8 +119,12 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     } else {
         "/etc/resolv.conf"
     };
-    let may_have_cgroup_v1 =
-        node.init_system == InitSystem::Sysvinit && cx.under(&rules::CGROUP_V1_OPT_IN);
+    let boots_with_v1 = node
+        .base
+        .known()
+        .is_some_and(|it| it.equipment.boots_with_cgroup_v1);
+    let may_have_cgroup_v1 = (boots_with_v1 || node.init_system == InitSystem::Sysvinit)
+        && cx.under(&rules::CGROUP_V1_OPT_IN);
     let mut ours = kubelet::config(cx, runtime::endpoint(node), &layout.ca());
     merge_patch(
         &mut ours,

@@ -6,6 +6,7 @@ mod containerd;
 mod expiry;
 mod identity;
 mod init;
+mod interfaces;
 mod kube_proxy;
 mod kubelet;
 mod network;
@@ -23,7 +24,6 @@ pub const STEPS: &[&[Step]] = &[
     system::STEPS,
     identity::STEPS,
     network::STEPS,
-    containerd::STEPS,
     runtime::STEPS,
     cni::STEPS,
     pki::STEPS,
@@ -34,4 +34,5 @@ pub const STEPS: &[&[Step]] = &[
     balancer::STEPS,
 ];
 
-pub const LISTING_STEPS: &[&[Step]] = &[preload::STEPS];
+/// The first two go by the packages that were chosen.
+pub const LISTING_STEPS: &[&[Step]] = &[containerd::STEPS, cni::LISTING_STEPS, preload::STEPS];

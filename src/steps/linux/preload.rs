@@ -30,6 +30,13 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
         return Ok(());
     }
     let dir = format!("{}/images", node.layout.data);
+    if node
+        .base
+        .known()
+        .is_some_and(|it| it.is_baked_without_record)
+    {
+        out.remove(&dir, ["*"])?;
+    }
     let useful = || cx.preloads.iter().filter(|it| is_of_use(node, it));
     preload::place(node, out, useful(), &dir, store(node))?;
     if node.spec.runtime == Runtime::Crio {

@@ -58,19 +58,6 @@ pub fn services(cx: &Context) -> &'static [&'static str] {
     }
 }
 
-pub fn check_installed(cx: &Context, program: &str) {
-    if cx
-        .node
-        .base
-        .known()
-        .is_some_and(|it| !it.has_program(program))
-    {
-        cx.warn(format!(
-            "the base image has no {program}, and the node can run no pod until it does"
-        ));
-    }
-}
-
 /// nodebake's settings with the user's `section.config` merged in. Each of `fixed` has the keys of
 /// a value that must agree with the kubelet, and the setting that drives both.
 fn merged_config(
@@ -104,7 +91,6 @@ pub fn to_toml(node: &Node, section: &str, config: &Value) -> Result<String> {
 
 fn crio(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    check_installed(cx, "crio");
     let ours = json!({"crio": {
         "runtime": {"cgroup_manager": node.cgroup_driver(), "conmon_cgroup": "pod"},
         "image": {"pause_image": node.images.pause},
@@ -122,7 +108,6 @@ fn crio(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn docker(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    check_installed(cx, "dockerd");
     let ours = json!({
         "exec-opts": [format!("native.cgroupdriver={}", node.cgroup_driver())],
         "log-driver": "json-file",

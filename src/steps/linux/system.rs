@@ -8,6 +8,7 @@ use crate::facts::SYSCTL_FILE;
 use crate::plan::{Account, Action, Edit};
 use crate::platform::{InitSystem, OsFamily};
 use crate::spec::ProxyMode;
+use crate::steps::gate::conditions;
 use crate::steps::kubernetes::joined;
 use crate::steps::when::{LINUX, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
@@ -15,6 +16,10 @@ use crate::values::only;
 
 pub const MODULES_FILE: &str = "/etc/modules-load.d/nodebake.conf";
 const RESERVED_PORTS: &str = "net.ipv4.ip_local_reserved_ports";
+
+conditions! {
+    NO_SWAP: "no `failSwapOn: false`", |node| !node.keeps_swap();
+}
 
 pub const STEPS: &[Step] = &[
     Step {
@@ -49,7 +54,7 @@ pub const STEPS: &[Step] = &[
         name: "swap",
         summary: "Turns swap off",
         tags: &["system"],
-        gate: Gate::when(&[LINUX]),
+        gate: Gate::when(&[LINUX, NO_SWAP]),
         run: swap,
     },
 ];

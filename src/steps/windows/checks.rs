@@ -55,6 +55,11 @@ fn settings(node: &Node) -> Result<()> {
             !spec.packages.is_empty(),
             "set it to [] on this node",
         ),
+        (
+            "osPackages",
+            !spec.os_packages.install.is_empty(),
+            "set its `install` to [] on this node, or use `debs` or `rpms`",
+        ),
         ("run", !spec.run.is_empty(), "set it to [] on this node"),
     ];
     match linux_only.iter().find(|(_, is_set, _)| *is_set) {

@@ -11,7 +11,6 @@ use crate::release::rules;
 use crate::spec::Downloadable;
 use crate::steps::containerd::{self, CRI};
 use crate::steps::kubernetes::kubelet;
-use crate::steps::linux::runtime::check_installed;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step, when};
 
 const DAEMON: &str = "containerd.exe";
@@ -59,6 +58,19 @@ fn is_supplied(cx: &Context) -> bool {
     let downloads = &cx.node.cluster.spec.artifacts.download;
     let by_default = downloads.contains(&Downloadable::Containerd) || cx.supplied.contains(DAEMON);
     cx.node.spec.containerd.install.unwrap_or(by_default)
+}
+
+fn check_installed(cx: &Context, program: &str) {
+    if cx
+        .node
+        .base
+        .known()
+        .is_some_and(|it| !it.has_program(program))
+    {
+        cx.warn(format!(
+            "the base image has no {program}, and the node can run no pod until it does"
+        ));
+    }
 }
 
 fn check(cx: &Context, _: &mut Builder) -> Result<()> {
@@ -132,7 +144,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         let directory = registry.replace(':', "");
         out.file(format!("{hosts}/{directory}/hosts.toml"), 0o644, text)?;
     }
-    let config = containerd::config(cx, version.as_ref(), &ours, &native(cx, &hosts))?;
+    let config = containerd::config(cx, version.as_ref(), None, &ours, &native(cx, &hosts))?;
     let path = format!("{CONTAINERD}/config.toml");
     match config.has_credentials {
         true => out.secret(path, config.text),

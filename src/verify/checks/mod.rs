@@ -3,6 +3,7 @@
 mod cis;
 mod credentials;
 mod kubelet;
+mod needs;
 mod pods;
 mod record;
 mod system;
@@ -43,6 +44,7 @@ pub fn all() -> impl Iterator<Item = &'static Check> {
         pods::CHECKS,
         credentials::CHECKS,
         system::CHECKS,
+        needs::CHECKS,
         cis::CHECKS,
     ]
     .into_iter()

@@ -10,9 +10,16 @@ pub const CHECKS: &[Check] = &[
     Check {
         name: "generic-identity",
         severity: Severity::Error,
-        summary: "An image for clones holds no machine ID, host name, host key, private key, cloud-init state or build user's sudo rule",
+        summary: "An image for clones holds no machine ID, host name, host key, iSCSI name, NVMe ID, private key, cloud-init state or build user's sudo rule",
         remedy: "Remove it as the last step of the build, or every clone will share it",
         run: identity,
+    },
+    Check {
+        name: "etcd-data",
+        severity: Severity::Error,
+        summary: "Only a control-plane node holds etcd's database or snapshots",
+        remedy: "Bake the image again, and treat the Secrets of the cluster that it came from as leaked",
+        run: etcd_data,
     },
     Check {
         name: "cloud-init",
@@ -31,7 +38,7 @@ pub const CHECKS: &[Check] = &[
     Check {
         name: "resolver",
         severity: Severity::Warning,
-        summary: "The kubelet's `resolvConf` suits the state of systemd-resolved",
+        summary: "The kubelet's `resolvConf` suits the state of systemd-resolved, and has the servers of a static address",
         remedy: "Use `/run/systemd/resolve/resolv.conf` if systemd-resolved is on, and `/etc/resolv.conf` if not",
         run: resolver,
     },
@@ -54,6 +61,9 @@ fn identity(survey: &Survey) -> Outcome {
         ("/var/lib/dbus/machine-id", "a machine ID"),
         ("/etc/hostname", "a host name"),
         ("/var/lib/systemd/random-seed", "a random seed"),
+        ("/etc/iscsi/initiatorname.iscsi", "an iSCSI name"),
+        ("/etc/nvme/hostid", "an NVMe host ID"),
+        ("/etc/nvme/hostnqn", "an NVMe host name"),
         (
             "/var/lib/cloud/data/instance-id",
             "cloud-init's instance ID",
@@ -64,7 +74,14 @@ fn identity(survey: &Survey) -> Outcome {
         ),
     ] {
         let is_set = |line: &str| {
-            !["", "uninitialized", "localhost", "localhost.localdomain"].contains(&line.trim())
+            ![
+                "",
+                "uninitialized",
+                "GenerateName=yes",
+                "localhost",
+                "localhost.localdomain",
+            ]
+            .contains(&line.trim())
                 && !line.starts_with('#')
         };
         if fs.text(path)?.is_some_and(|text| text.lines().any(is_set)) {
@@ -77,6 +94,20 @@ fn identity(survey: &Survey) -> Outcome {
     });
     let keys = host_keys.chain(survey.credentials()?.keys.iter().map(|key| &key.path));
     findings.extend(keys.map(|path| Finding::new(path.display(), "holds a private key")));
+    Ok(findings)
+}
+
+fn etcd_data(survey: &Survey) -> Outcome {
+    survey.linux_only()?;
+    if survey.is_control_plane()? {
+        return Err(NotRun::skip("this is a control-plane node"));
+    }
+    let mut findings = Vec::new();
+    for dir in ["/var/lib/etcd/member", "/var/lib/etcd/snapshots"] {
+        if !survey.fs.entries(dir)?.is_empty() {
+            findings.push(Finding::new(dir, "holds a cluster's data"));
+        }
+    }
     Ok(findings)
 }
 
@@ -150,9 +181,19 @@ fn resolver(survey: &Survey) -> Outcome {
     } else {
         survey.fs.resolve(&path)?
     };
+    let says = |file: &str, start| {
+        let text = survey.fs.text(file).ok().flatten().unwrap_or_default();
+        text.lines().any(|line| line.starts_with(start))
+    };
     let problem = match facts.systemd_resolved {
         false if leads_to.starts_with("/run/systemd/resolve") => {
             Some("will be missing, as systemd-resolved is off")
+        }
+        false
+            if says("/etc/systemd/network/05-nodebake.network", "DNS=")
+                && !says("/etc/resolv.conf", "nameserver") =>
+        {
+            Some("names no server, and without systemd-resolved nothing will write one")
         }
         true if leads_to.ends_with("stub-resolv.conf") => {
             Some("names systemd-resolved's stub, which pods cannot reach")

@@ -21,6 +21,7 @@ pub use preloaded::Preloaded;
 use super::outcome::NotRun;
 use crate::digest::{Digest, Hasher};
 use crate::facts::{self, Facts};
+use crate::node::needs::Duties;
 use crate::platform::Os;
 use crate::read_once::ReadOnce;
 use crate::record::Record;
@@ -38,7 +39,8 @@ pub struct Survey<'a> {
     renderer: Option<(u32, u32)>,
     /// The command line in a Windows disk's registry.
     windows_service: Option<Vec<String>>,
-    stated_generic: Option<bool>,
+    /// From the spec, if there is one.
+    pub duties: Option<Duties<'a>>,
     /// False when the spec's steps for binaries and images were left out.
     pub has_artifacts: bool,
     kubelet: Lazy<Option<Kubelet>>,
@@ -73,7 +75,7 @@ impl<'a> Survey<'a> {
             os,
             renderer: None,
             windows_service: None,
-            stated_generic: None,
+            duties: None,
             has_artifacts: true,
             kubelet: Lazy::new(),
             kubelet_version: Lazy::new(),
@@ -97,8 +99,8 @@ impl<'a> Survey<'a> {
     }
 
     /// Takes from a spec what would otherwise be guessed.
-    pub fn expect(&mut self, is_generic: bool, has_artifacts: bool) {
-        self.stated_generic = Some(is_generic);
+    pub fn expect(&mut self, duties: Duties<'a>, has_artifacts: bool) {
+        self.duties = Some(duties);
         self.has_artifacts = has_artifacts;
     }
 
@@ -115,7 +117,10 @@ impl<'a> Survey<'a> {
     }
 
     pub fn record(&self) -> Result<Option<&Record>, NotRun> {
-        lazy(&self.record, || Ok(facts::record(self.fs, self.os)?)).map(Option::as_ref)
+        lazy(&self.record, || {
+            Ok(facts::earlier::record(self.fs, self.os)?)
+        })
+        .map(Option::as_ref)
     }
 
     /// `None` if `path` leads to no regular file. Each file is read once, as programs are large.
@@ -222,8 +227,8 @@ impl<'a> Survey<'a> {
 
     /// With no spec: an image whose kubelet has been given neither a name nor credentials.
     pub fn is_generic(&self) -> Result<bool, NotRun> {
-        if let Some(stated) = self.stated_generic {
-            return Ok(stated);
+        if let Some(duties) = self.duties {
+            return Ok(duties.is_generic);
         }
         Ok(self.kubelet()?.flag("hostname-override").is_none() && !self.has_kubeconfig()?)
     }

@@ -40,7 +40,7 @@ fn bake(project: &Project, arguments: &str) -> Command {
 
 /// Runs a script in the project, and returns what it prints.
 #[track_caller]
-fn sh(project: &Project, script: &str) -> String {
+pub fn sh(project: &Project, script: &str) -> String {
     let mut command = Command::new("bash");
     command
         .args(["-euo", "pipefail", "-c", script])

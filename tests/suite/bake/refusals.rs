@@ -6,7 +6,7 @@ const NODE: &str = "nodes: {w1: {address: 10.0.0.2}}";
 
 const WRONG: &str = "
 echo 'not a disk' >text
-gzip -k base.raw
+tar -czf base.tar.gz text
 touch empty taken.qcow2
 ln base.raw hard.raw
 ln -s base.raw soft.raw
@@ -35,7 +35,7 @@ fn what_can_be_seen_without_an_appliance_is_refused_at_once() {
             "blank.qcow2 -o new/o.raw",
             "no partition table and no filesystem",
         ),
-        ("base.raw.gz -o o.raw", "gzip -d"),
+        ("base.tar.gz -o o.raw", "is a tar archive"),
         ("cut.qcow2 -o o.raw", "not a usable qcow2"),
         ("thin.qcow2 -o o.raw", "--allow-backing-file"),
         ("split.qcow2 -o o.raw", "--allow-backing-file"),

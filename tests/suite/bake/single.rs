@@ -122,7 +122,7 @@ fn a_base_is_grown_written_and_labelled_without_root() {
     assert_eq!(root.text("/etc/machine-id"), "");
     assert!(root.text("/etc/passwd").contains("\nkube:x:144:144:"));
     assert!(root.text("/etc/shadow").contains("\nkube:!"));
-    assert!(root.text("/etc/fstab").contains("\n# /swap"));
+    assert!(root.text("/etc/fstab").contains("\n# nodebake: /swap"));
     for (path, expected) in [
         ("/lib", "symlink 0777"),
         ("/etc/containerd", "directory 0750"),

@@ -252,3 +252,18 @@ fn doctor_starts_an_appliance() {
         );
     }
 }
+
+#[test]
+#[ignore = "unpacks 64 GiB of zeros; make test-disk"]
+fn a_base_that_unpacks_past_the_limit_is_refused() {
+    let Some(stock) = crate::stock::Stock::new("") else {
+        return;
+    };
+    stock.sh(
+        "head -c 1G /dev/zero | zstd -q >one; for _ in {1..65}; do cat one; done >bomb.raw.zst",
+    );
+    crate::cli::assert_has(
+        &stock.refusal("w1", "--base bomb.raw.zst", &[]),
+        &["limit of 64 GiB"],
+    );
+}

@@ -12,7 +12,7 @@ mkdir -p tree/{boot,etc/containerd,usr/{bin,sbin,lib/systemd},var}
 cd tree
 ln -s usr/bin usr/sbin usr/lib .
 head -c 64 /bin/sh >usr/bin/sh
-touch usr/bin/containerd usr/lib/systemd/systemd etc/machine-id
+touch usr/lib/systemd/systemd etc/machine-id
 ln -s /lib/systemd/systemd usr/sbin/init
 echo ID=debian >usr/lib/os-release
 ln -s ../usr/lib/os-release etc/
@@ -23,8 +23,17 @@ chmod 640 etc/shadow
 chmod 750 etc/containerd
 "#;
 
+/// Gives the tree in the working directory empty files for what a node needs of its base.
+pub const EQUIPMENT: &str = r#"
+mkdir -p usr/bin usr/lib/modules/6.1.0 opt/cni/bin
+[ -e lib ] || ln -s usr/lib lib
+for name in cloud-init conntrack containerd ip iptables losetup mount nsenter; do touch "usr/bin/$name"; done
+touch opt/cni/bin/bridge
+printf 'kernel/%s.ko.xz:\n' overlay veth br_netfilter nf_conntrack xt_comment xt_conntrack xt_mark xt_nat xt_statistic >usr/lib/modules/6.1.0/modules.dep
+"#;
+
 pub fn tree(project: &Project) {
-    sh(project, TREE);
+    sh(project, &format!("{TREE}{EQUIPMENT}"));
 }
 
 /// Makes `base.raw`: a bare ext4 filesystem of 64 MiB.

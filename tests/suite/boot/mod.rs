@@ -1,6 +1,7 @@
 //! Nodes that really boot, with real Kubernetes, in a network with no route out.
 
 pub mod api;
+mod cloud;
 mod cluster;
 pub mod container;
 mod pair;

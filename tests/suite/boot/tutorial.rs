@@ -12,10 +12,11 @@ use super::container::Container;
 use super::roots;
 use super::site::Site;
 use super::terminal::Terminal;
-use crate::support::{Project, Run, has_tools, lab, repository};
+use crate::support::{Project, Run, has_lab, has_tools, lab, repository};
 
 const MINOR: &str = "1.34";
 const SPEC: &str = "nodebake.yaml";
+const BASE: &str = "base.qcow2";
 const KVM: &str = "-accel kvm -cpu host";
 
 /// What a code block of the page asks of the reader.
@@ -79,33 +80,22 @@ fn assert_as_shown(script: &str, output: &str, shown: &str) {
     );
 }
 
-/// Fills `bin` with what the bake would download. Debian 12 has no crictl, and the nodes never run it.
-fn gather_programs(project: &Project) {
-    project.write("bin/crictl", "#!/bin/sh\nexit 1\n");
-    for name in ["kubelet", "kubectl"] {
-        let link = project.path(&format!("bin/{name}"));
-        symlink(lab::binaries(MINOR).join(name), link).unwrap();
-    }
-    Command::new("tar")
-        .args(["--extract", "--strip-components=3", "--file"])
-        .arg(lab::base("tar"))
-        .args(["./usr/bin/containerd", "./usr/bin/containerd-shim-runc-v2"])
-        .args(["./usr/bin/ctr", "./usr/sbin/runc", "./usr/lib/cni"])
-        .current_dir(project.path("bin"))
-        .succeeds();
-}
-
-/// The page's spec, with the lab's artifacts and the settings that a container calls for.
+/// The page's spec, with the lab's artifacts.
 fn for_the_lab(spec: &str) -> Value {
     let mut spec: Value = serde_saphyr::from_str(spec).unwrap();
     assert_eq!(spec["kubernetes"]["version"], lab::version(MINOR));
-    spec["artifacts"] = json!({"binaries": "bin", "images": [lab::images(MINOR)]});
+    spec["artifacts"] = json!({"binaries": lab::binaries(MINOR), "images": [lab::images(MINOR)]});
     spec["cluster"]["etcd"]["version"] = json!(roots::ETCD_VERSION);
+    spec
+}
+
+/// The same, with the settings that a container calls for.
+fn for_containers(spec: &str) -> Value {
+    let mut spec = for_the_lab(spec);
     for node in spec["nodes"].as_object_mut().unwrap().values_mut() {
         node["network"]["interface"] = json!("host0");
     }
     let defaults = &mut spec["defaults"];
-    defaults["containerd"]["version"] = json!("1.6.20");
     for (component, settings) in roots::container_settings().as_object().unwrap() {
         defaults[component]["config"] = settings["config"].clone();
     }
@@ -130,11 +120,19 @@ fn boot_in_containers<'a>(site: &'a Site, project: &Project) -> Vec<Container<'a
 #[test]
 #[ignore = "make test-tutorial"]
 fn leads_to_a_pod_on_three_nodes() {
-    if !roots::can_boot(MINOR) || !has_tools(&["qemu-img", "qemu-system-x86_64"]) {
+    if !roots::can_boot(MINOR)
+        || !has_tools(&["qemu-img", "qemu-system-x86_64"])
+        || !has_lab(&["cloud"])
+    {
         return;
     }
     let project = Project::empty();
-    gather_programs(&project);
+    fs::create_dir(project.path("bin")).unwrap();
+    symlink(
+        lab::binaries(MINOR).join("kubectl"),
+        project.path("bin/kubectl"),
+    )
+    .unwrap();
     symlink(env!("CARGO_BIN_EXE_nodebake"), project.path("bin/nodebake")).unwrap();
     let site = Site::without_bridge();
     let mut terminal = Terminal::open(&site, &project);
@@ -145,21 +143,38 @@ fn leads_to_a_pod_on_three_nodes() {
     for instruction in instructions() {
         match instruction {
             Instruction::Save { name, text } if name == SPEC => {
-                project.write(SPEC, format!("{:#}", for_the_lab(&text)));
+                project.write(SPEC, format!("{:#}", for_containers(&text)));
+                fs::remove_file(project.path(BASE)).unwrap();
+                symlink(lab::base("qcow2"), project.path(BASE)).unwrap();
+            }
+            Instruction::Save { name, text } if name.ends_with(SPEC) => {
+                project.write(&name, format!("{:#}", for_the_lab(&text)));
+                // The page's own commands have no route out.
+                let mut fetch = project.command(&[
+                    "fetch",
+                    "-f",
+                    &name,
+                    "--base",
+                    BASE,
+                    "--cache",
+                    ".cache/nodebake",
+                ]);
+                fetch.env_remove("NODEBAKE_OFFLINE").succeeds();
             }
             Instruction::Save { name, text } => {
                 project.write(&name, text);
             }
             Instruction::Run { script, .. } if script.starts_with("curl ") => {
-                let mut words = script.split_whitespace().skip_while(|word| *word != "-o");
-                symlink(lab::base("qcow2"), project.path(words.nth(1).unwrap())).unwrap();
+                assert!(script.contains(&format!("-o {BASE} ")), "{script}");
+                symlink(lab::path("cloud/base.qcow2"), project.path(BASE)).unwrap();
             }
             Instruction::Run { script, shown } => {
-                if script.contains(KVM) {
-                    nodes = boot_in_containers(&site, &project);
+                // Three emulated machines would take too long, so their qemus stay paused.
+                let mut emulation = "-accel tcg,thread=multi";
+                if script.contains(KVM) && project.path(SPEC).exists() {
+                    (nodes, emulation) = (boot_in_containers(&site, &project), "-accel tcg -S");
                 }
-                // Three emulated machines would take too long, so qemu stays paused.
-                let output = terminal.run(&script.replace(KVM, "-accel tcg -S"));
+                let output = terminal.run(&script.replace(KVM, emulation));
                 let seconds = started.elapsed().as_secs();
                 println!("----- {seconds} s\n{script}{output}");
                 assert_as_shown(&script, &output, &shown);

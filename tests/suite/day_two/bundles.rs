@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::fleet::APPLY;
+use crate::bake::sh;
 use crate::boot::roots;
 use crate::cli::{CLUSTER, assert_has, with_settings};
 use crate::init_systems::guest::Guest;
@@ -48,6 +49,15 @@ fn guest(node: Value) -> Option<Guest> {
         "/usr/local/sbin/systemctl",
         "#!/bin/sh\necho \"$@\" >>/calls\n",
     );
+    Some(guest)
+}
+
+fn baked_worker() -> Option<Guest> {
+    let guest = guest(worker())?;
+    // An overlay lacks what follows from the base, which a baked node has.
+    carry(&guest, &[]);
+    assert_eq!(apply(&guest, "").code, Some(0));
+    guest.succeeds("rm -f /calls");
     Some(guest)
 }
 
@@ -104,9 +114,18 @@ fn apply(guest: &Guest, options: &str) -> Outcome {
 #[track_caller]
 fn assert_is_as_planned(guest: &Guest) {
     guest.0.ok(&["render", "--force", "-o", "planned.tar"]);
+    // These two follow from the base, of which an overlay knows nothing.
+    let of_base = ["etc/containerd/config.toml", "etc/nodebake/record.json"];
+    for path in of_base {
+        sh(
+            &guest.0,
+            &format!("tar -xOf n.tar nodebake-update/files/{path} | cmp - root/{path}"),
+        );
+    }
     let mut compare = Command::new("tar");
     compare
         .args(["--compare", "-f", "planned.tar", "-C", "root"])
+        .args(of_base.map(|path| format!("--exclude={path}")))
         .current_dir(guest.0.root());
     let outcome = compare.outcome();
     let differences = (outcome.stdout.lines().chain(outcome.stderr.lines()))
@@ -117,7 +136,7 @@ fn assert_is_as_planned(guest: &Guest) {
 
 #[test]
 fn an_update_changes_and_restarts_only_what_differs() {
-    let Some(guest) = guest(worker()) else { return };
+    let Some(guest) = baked_worker() else { return };
     carry(&guest, &[]);
     let mode = fs::metadata(guest.0.path("n.tar"))
         .unwrap()
@@ -164,7 +183,7 @@ fn an_update_changes_and_restarts_only_what_differs() {
 
 #[test]
 fn a_node_that_stays_unhealthy_gets_its_files_back() {
-    let Some(guest) = guest(worker()) else { return };
+    let Some(guest) = baked_worker() else { return };
     let before = guest.succeeds(&format!("mkdir -p /var/lib/nodebake && {TREE}"));
     change_worker(&guest, "666");
     carry(&guest, &[]);
@@ -187,7 +206,7 @@ grep -qsxF "${0##*/} $*" /kills && exit
 printf '%s\n' "${0##*/} $*" >>/kills
 kill -KILL -1
 "#;
-    let Some(guest) = guest(worker()) else { return };
+    let Some(guest) = baked_worker() else { return };
     for name in ["cp", "ln", "mv", "rm", "touch", "systemctl"] {
         guest.install(&format!("/first/{name}"), KILLER);
     }

@@ -1,6 +1,7 @@
 //! What the direct engine cannot do safely, it leaves to the other one.
 
 use super::{BARE, GPT, MBR, OFFSET, SPEC, Site};
+use crate::support::Run;
 
 impl Site {
     /// Asserts exit status 2, and that nothing was written.
@@ -113,6 +114,8 @@ fn files_on_a_fat_partition_and_bind_mounts() {
     site.project
         .write("root/etc/fstab", "UUID=AB12-CD34 /boot/efi vfat defaults\n");
     site.format(&[]);
+    let fat = ["-i", "ab12cd34", "--offset", "2048", "base.raw", "1024"];
+    site.tool("mkfs.vfat").args(fat).succeeds();
     let spec = format!("{SPEC}defaults:\n  files: [{{path: /boot/efi/x, content: x}}]\n");
     site.project.write("nodebake.yaml", spec);
     site.assert_names_guestfs("", "on /boot/efi");

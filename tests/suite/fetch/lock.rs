@@ -162,7 +162,7 @@ fn a_damaged_bundle_is_refused() {
             "not a whole bundle",
         ),
         (
-            tar(&[("bundle.toml", b"version = 2".to_vec())]),
+            tar(&[("bundle.toml", b"version = 3".to_vec())]),
             "upgrade nodebake",
         ),
     ] {
@@ -187,7 +187,7 @@ fn a_bad_lock_file_is_refused_with_its_line_and_a_resaved_one_is_read() {
     site.ok(&["fetch", "--locked"]);
     for (text, cause) in [
         (
-            lock.replace("version = 1", "version = 2\nmore = true"),
+            lock.replace("version = 1", "version = 3\nmore = true"),
             "upgrade nodebake",
         ),
         (lock.replace("[files]", "<<<<<<< HEAD"), "nodebake.lock:4:"),

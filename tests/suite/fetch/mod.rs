@@ -11,5 +11,5 @@ mod needs;
 mod real_registry;
 mod registry;
 mod runtimes;
-mod server;
-mod site;
+pub mod server;
+pub mod site;

@@ -100,6 +100,14 @@ impl Server {
         }
     }
 
+    /// Serves the files below `folder`.
+    pub fn of_folder(folder: std::path::PathBuf) -> Self {
+        Self::start(move |request| {
+            let file = std::fs::read(folder.join(request.path.trim_start_matches('/')));
+            file.map_or(Response::status(404), Response::ok)
+        })
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }

@@ -47,9 +47,9 @@ fn every_script_passes_shellcheck() {
             checked += scripts.len();
         }
     }
-    // On each node: two init scripts, and those for images, expiry and an update. Then one to
-    // identify, or three for etcd, its disk and the API's objects.
-    assert_eq!(checked, 2 * (6 + 8));
+    // On each node: two init scripts, and those for images, expiry, storage IDs and an update. Then
+    // one to identify, or three for etcd, its disk and the API's objects.
+    assert_eq!(checked, 2 * (7 + 9));
 }
 
 #[test]
@@ -60,11 +60,11 @@ fn every_unit_passes_systemd_analyze() {
     for (node, units) in [
         (
             json!({}),
-            "nodebake-expiry.service nodebake-host-keys.service nodebake-images.service",
+            "nodebake-expiry.service nodebake-host-keys.service nodebake-images.service nodebake-storage-ids.service",
         ),
         (
             json!({"roles": ["control-plane"], "address": "10.77.0.12", "dataDisk": {"device": "/dev/vdb"}}),
-            "nodebake-apply.service nodebake-disk.service nodebake-etcd.service nodebake-expiry.service nodebake-images.service",
+            "nodebake-apply.service nodebake-disk.service nodebake-etcd.service nodebake-expiry.service nodebake-host-keys.service nodebake-images.service nodebake-storage-ids.service",
         ),
     ] {
         let Some(guest) = Guest::new(node) else {

@@ -111,6 +111,7 @@ fn keys_become_settings() {
         (json!({"distro_name": "rockylinux"}), "/nodes/worker/osFamily", json!("redhat")),
         (json!({"sysusr_prefix": "/opt"}), "/nodes/worker/paths/bin", json!("/opt/bin")),
         (images("true"), "/artifacts/pull", json!(["r.test/a:1", "r.test/b:2"])),
+        (json!({"ubuntu_repo": "http://m.test/u"}), "/artifacts/mirrors/packages", json!({"archive.ubuntu.com/ubuntu": "http://m.test/u"})),
         (images("False"), "/artifacts/pull", json!([])),
     ];
     for (vars, pointer, expected) in table {
@@ -134,10 +135,9 @@ fn every_key_is_reported_and_no_secret() {
     assert_says(
         &said,
         &[
-            "used keys: kubernetes_semver, load_additional_components\n",
+            "used keys: extra_debs, kubernetes_semver, load_additional_components\n",
             "irrelevant keys: additional_s3_secret, containerd_gvisor_runtime, node_custom_roles_post, ssh_password\n",
             "b.json:1: unsupported key additional_s3:",
-            "unsupported key extra_debs:",
             "unsupported key http_proxy:",
             "unsupported key kubernetes_semvre: did you mean `kubernetes_semver`?",
         ],

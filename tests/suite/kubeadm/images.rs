@@ -9,7 +9,6 @@ use sha2::{Digest, Sha256};
 use super::{project, spec};
 use crate::support::{Project, Run, has_lab, has_tools, lab, offline};
 
-const MINORS: [u32; 14] = [17, 18, 20, 21, 22, 23, 24, 25, 29, 30, 31, 32, 33, 34];
 const CUSTOM: &str = "registry.example.org:5000/mirror/k8s";
 const SCRIPT: &str = "out/usr/local/bin/nodebake-images";
 
@@ -103,7 +102,7 @@ fn names_match_kubeadm_1_34() {
 #[test]
 #[ignore = "make test-matrix"]
 fn names_match_kubeadm_on_every_minor() {
-    for minor in MINORS {
+    for minor in lab::MINORS {
         names_match_kubeadm(&format!("1.{minor}"));
     }
 }

@@ -14,7 +14,7 @@ use crate::support::{Namespace, Project, Run, has_lab, has_root, has_tools, lab}
 
 pub const MINOR: &str = "1.34";
 pub const TOKEN: &str = "abcdef.0123456789abcdef";
-const SERVER: &str = "http://127.0.0.1:8080";
+pub const SERVER: &str = "http://127.0.0.1:8080";
 
 pub fn can_bake() -> bool {
     has_root() && has_tools(&["ip", "nsenter"]) && has_lab(&["kubeadm/base", "kubeadm/site"])

@@ -4,9 +4,9 @@ mod containerd;
 mod customize;
 mod images;
 mod join;
-mod machine;
+pub mod machine;
 mod node;
-mod qemu;
+pub mod qemu;
 mod sysprep;
 
 use serde_json::{Value, json};

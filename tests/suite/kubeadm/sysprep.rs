@@ -8,6 +8,8 @@ use serde_json::json;
 
 use super::node::add_programs;
 use super::{project, spec};
+use crate::bake::sh;
+use crate::bake::small::EQUIPMENT;
 use crate::support::{Project, Run, has_tools};
 
 /// Each with the word of `sysprep.keep` that spares it, if any does.
@@ -99,6 +101,10 @@ fn make_base(project: &Project) {
     project.write("root/usr/lib/systemd/systemd", "");
     fs::create_dir(project.path("root/sbin")).unwrap();
     symlink("/usr/lib/systemd/systemd", project.path("root/sbin/init")).unwrap();
+    sh(
+        project,
+        &format!("cd root; {EQUIPMENT} rm -r usr/bin/containerd opt"),
+    );
     let mut mke2fs = Command::new("mke2fs");
     mke2fs.args(["-q", "-t", "ext4", "-d", "root", "base.raw", "64M"]);
     mke2fs.current_dir(project.root()).succeeds();
@@ -158,7 +164,9 @@ fn a_generic_image_keeps_nothing_of_its_bases_past() {
         for (path, word) in LEFTOVERS {
             let is_kept = match node {
                 "keeper" => !word.is_empty(),
-                "named" => !path.contains("builder"),
+                "named" => !["builder", "ssh_host", "random-seed"]
+                    .iter()
+                    .any(|it| path.contains(it)),
                 _ => false,
             };
             assert_eq!(has(path), is_kept, "{node}: {path}");

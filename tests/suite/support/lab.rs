@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
+/// Those that the part `matrix` gets.
+pub const MINORS: [u32; 14] = [17, 18, 20, 21, 22, 23, 24, 25, 29, 30, 31, 32, 33, 34];
+
 /// A path inside the lab's cache, such as `base/base.qcow2`.
 pub fn path(relative: &str) -> PathBuf {
     let root = env::var_os("NODEBAKE_LAB").unwrap_or_else(|| "/var/cache/nodebake-lab".into());

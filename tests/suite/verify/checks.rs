@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{findings, good, plant, program, project};
+use crate::bake::small::EQUIPMENT;
 use crate::cli::assert_has;
 use crate::support::{Run, has_tools};
 
@@ -12,6 +13,24 @@ const WHOLE_ROOT: &str = "mkdir -p image/usr/bin image/bin image/sbin; echo root
 
 /// The check, the node, the fault, and what the finding must say.
 const FAULTS: &[(&str, &str, &str, &str)] = &[
+    (
+        "etcd-data",
+        "w1",
+        "umask 077; mkdir -p image/var/lib/etcd/member/snap",
+        "holds a cluster's data",
+    ),
+    (
+        "vital-needs",
+        "w1",
+        "rm image/usr/bin/containerd",
+        "package containerd",
+    ),
+    (
+        "other-needs",
+        "w1",
+        "rm image/usr/bin/losetup",
+        "package mount",
+    ),
     (
         "record",
         "cp1",
@@ -225,7 +244,7 @@ fn each_fault_fires_its_check_and_no_other() {
     for (check, node, fault, says) in FAULTS {
         plant(
             &project,
-            &format!("rm -rf image; cp -a {node} image; {WHOLE_ROOT}"),
+            &format!("rm -rf image; cp -a {node} image; {WHOLE_ROOT}; cd image; {EQUIPMENT}"),
         );
         assert_eq!(
             findings(&project, &["--no-spec", "image"]),

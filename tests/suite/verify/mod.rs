@@ -17,7 +17,7 @@ use crate::cli::{CLUSTER, with_settings};
 use crate::support::Project;
 
 /// A small x86-64 program that carries its version as Kubernetes' own do.
-fn program(version: &str) -> Vec<u8> {
+pub fn program(version: &str) -> Vec<u8> {
     let mut bytes = b"\x7fELF".to_vec();
     bytes.resize(64, 0);
     bytes[18] = 62;
@@ -25,7 +25,7 @@ fn program(version: &str) -> Vec<u8> {
 }
 
 /// The cluster with stand-ins for all its binaries and images.
-fn project() -> Project {
+pub fn project() -> Project {
     let project = Project::new(&format!(
         "{CLUSTER}artifacts: {{binaries: bin, images: images}}\n"
     ));
@@ -66,7 +66,7 @@ fn good(node: &str, settings: &[&str]) -> Project {
 
 /// The findings of each check that did not pass, as lines. The exit status must agree.
 #[track_caller]
-fn findings(project: &Project, args: &[&str]) -> BTreeMap<String, String> {
+pub fn findings(project: &Project, args: &[&str]) -> BTreeMap<String, String> {
     let outcome = project.run(&[&["verify", "--json", "--strict"], args].concat());
     let report: Value =
         serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome}"));

@@ -7,6 +7,7 @@ use base64::Engine;
 use serde_json::Value;
 
 use super::{plant, project};
+use crate::bake::small::EQUIPMENT;
 use crate::cli::assert_has;
 use crate::support::{Project, Run, has_lab, has_tools, lab};
 
@@ -28,6 +29,7 @@ fn with_base(script: &str) -> Option<Project> {
         &project,
         &format!(
             "mkdir -p root/etc root/bin root/var/lib root/usr/lib/systemd; cp bin/kubelet root/bin/sh; touch root/etc/fstab root/usr/lib/systemd/systemd
+            (cd root; {EQUIPMENT})
              echo root:x:0:0::/root:/bin/sh >root/etc/passwd; echo root:x:0: >root/etc/group
              {script}
              mke2fs -q -t ext4 -d root base.raw 32M"

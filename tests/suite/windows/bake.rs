@@ -1,5 +1,6 @@
 //! Bakes into a synthetic disk, and has other programs read the result.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::json;
@@ -84,6 +85,32 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
     ]);
     let [once, twice] = ["out/a.raw", "again.raw"].map(|it| fs::read(project.path(it)).unwrap());
     assert!(once == twice, "the second bake changed the image");
+
+    // 1.22 under nssm becomes 1.23 as a native service, with no kube-proxy and no files.
+    let settings = "--set=nodes.c={kubeProxy: {enabled: false}, files: []}";
+    for (base, output) in [("out/b.raw", "over.raw"), ("base.raw", "alone.raw")] {
+        project.ok(&["bake", "-n", "c", "--base", base, "-o", output, settings]);
+    }
+    let [over, alone] = ["over.raw", "alone.raw"].map(|it| Volume::of(project.path(it)));
+    let paths = |volume: &Volume| {
+        // fls also lists a removed name from a directory's slack, if another file has taken its entry.
+        let is_live = |path: &String| {
+            volume
+                .details(path)
+                .contains(path.rsplit('/').next().unwrap())
+        };
+        BTreeSet::from_iter(
+            volume
+                .paths()
+                .into_iter()
+                .filter(is_live)
+                .map(|it| it.to_lowercase()),
+        )
+    };
+    assert!(paths(&over).contains("/k/kubelet.exe"));
+    assert_eq!(paths(&over), paths(&alone));
+    assert_eq!(over.registry(), alone.registry());
+    check_link(&over, false);
 }
 
 fn check_link(volume: &Volume, is_wanted: bool) {

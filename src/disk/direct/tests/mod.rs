@@ -21,7 +21,7 @@ use crate::export::{ExportOptions, Exporter};
 use crate::plan::{Access, Action, Content, Entry, ImagePath, Plan};
 use crate::platform::Os;
 use crate::publish::Drafts;
-use crate::report::{Recorder, Reporter};
+use crate::report::Recorder;
 use crate::rootfs::{Kind, ReadFs};
 use bases::SHAPES;
 
@@ -49,13 +49,13 @@ fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
     let name = |seed| base.with_extension(format!("{engine:?}.{seed}.raw"));
     let outputs: Vec<_> = (0..plans.len()).map(name).collect();
     let (report, options) = (&Recorder::default(), ExportOptions::default());
-    let base = Base::examine(base, false, report.cancellation()).unwrap();
+    let base = Base::examine(base, false, report).unwrap();
     let drafts = Drafts::beside(&base.path, false).unwrap();
     let exporter = Exporter::new(&base, &outputs, &options, &drafts).unwrap();
     let options = DiskOptions { engine, size: None };
     let opened = disk::open(&base, &options, &exporter.purpose(false), report).unwrap();
     let names = vec![String::new(); plans.len()];
-    let disks = opened.copy.write(plans, &names, report).unwrap();
+    let disks = opened.copy.write(None, plans, &names, report).unwrap();
     let exported = exporter.export(disks, report).unwrap();
     drafts.publish(&exported.drafts(), &[], report).unwrap();
     outputs

@@ -14,7 +14,7 @@ use base64::Engine as _;
 use super::Appliance;
 use super::appliance::{SYSROOT, in_sysroot};
 use super::sys::unless;
-use crate::facts::linux::setting;
+use crate::facts::os_release::setting;
 use crate::report::Reporter;
 use crate::rootfs::{Body, Changes, Kind, ReadFs};
 

@@ -1,5 +1,7 @@
 //! Runs another program, which never outlives nodebake.
 
+mod sys;
+
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::process::{Child, Command, Stdio};
@@ -7,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::sys;
+pub use sys::memory_file;
+
 use crate::report::Cancellation;
 
 pub const POLL: Duration = Duration::from_millis(2);
@@ -26,8 +29,17 @@ pub struct Running {
 impl Running {
     /// `remedy` says how to install the program.
     pub fn start(command: &mut Command, remedy: &str) -> Result<Self> {
+        Self::start_with(command, remedy, memory_file()?, memory_file()?)
+    }
+
+    /// For a program that explains a failure on both of its streams.
+    pub fn start_with_one_output(command: &mut Command, remedy: &str) -> Result<Self> {
+        let output = memory_file()?;
+        Self::start_with(command, remedy, output.try_clone()?, output)
+    }
+
+    fn start_with(command: &mut Command, remedy: &str, stdout: File, stderr: File) -> Result<Self> {
         let name = command.get_program().to_string_lossy().into_owned();
-        let (stdout, stderr) = (sys::memory_file()?, sys::memory_file()?);
         command.stdin(Stdio::null());
         command
             .stdout(stdout.try_clone()?)

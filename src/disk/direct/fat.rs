@@ -1,0 +1,98 @@
+//! Looks into a FAT filesystem, such as that of EFI, to see that nothing there must change.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use fatfs::{FileSystem, FsOptions};
+
+use crate::disk::partitions::{self, Partition};
+use crate::disk::window::{Cursor, Window};
+use crate::rootfs::Stat;
+use crate::rootfs::fstab::Source;
+
+/// A directory holds no more, so one that seems to is a loop.
+const MAX_ENTRIES: usize = 1 << 16;
+/// So many reads are far more than a path and a listing take.
+const MAX_READS: u32 = 2 << 20;
+
+#[derive(Clone)]
+pub struct Fat {
+    window: Window,
+    partition: Partition,
+    id: u32,
+    label: String,
+}
+
+impl Fat {
+    /// `None` if the partition holds something else.
+    pub fn open(window: Window, partition: Partition) -> Option<Self> {
+        let (id, label) = mount(&window)
+            .map(|it| (it.volume_id(), it.volume_label()))
+            .ok()?;
+        Some(Self {
+            window,
+            partition,
+            id,
+            label,
+        })
+    }
+
+    /// Whether fstab means this one by `source`.
+    pub fn is(&self, source: &Source) -> bool {
+        let id = format!("{:08x}", self.id);
+        partitions::is_named(source, &id, self.label.as_bytes(), Some(&self.partition))
+    }
+
+    /// What is in the directory at the relative path `dir`. Nothing is, if there is none.
+    pub fn entries(&self, dir: &Path) -> Result<Vec<(OsString, Stat)>> {
+        let fs = mount(&self.window)?;
+        let dir = match dir.to_str().context("the path is not UTF-8")? {
+            "" => fs.root_dir(),
+            path => match fs.root_dir().open_dir(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+                dir => dir?,
+            },
+        };
+        let mut entries = Vec::new();
+        for entry in dir.iter().take(MAX_ENTRIES) {
+            let entry = entry?;
+            let mode = if entry.is_dir() { 0o040_700 } else { 0o100_700 };
+            if ![".", ".."].contains(&&*entry.file_name()) {
+                entries.push((entry.file_name().into(), Stat::new(mode, 0, 0, entry.len())));
+            }
+        }
+        Ok(entries)
+    }
+}
+
+fn mount(window: &Window) -> io::Result<FileSystem<ReadOnly<'_>>> {
+    FileSystem::new(ReadOnly(Cursor(window, 0), MAX_READS), FsOptions::new())
+}
+
+/// With the number of reads that are left. The library would otherwise follow a loop for ever.
+struct ReadOnly<'a>(Cursor<'a>, u32);
+
+impl Read for ReadOnly<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.1 = self.1.checked_sub(1).ok_or(io::ErrorKind::InvalidData)?;
+        self.0.read(buffer)
+    }
+}
+
+impl Seek for ReadOnly<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
+    }
+}
+
+impl Write for ReadOnly<'_> {
+    fn write(&mut self, _: &[u8]) -> io::Result<usize> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! What an earlier bake left in a base, and how to take it back.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+
+use crate::error::refuse;
+use crate::plan::{Access, Action, Content, Entry, FileKind, ImagePath, Plan, windows};
+use crate::platform::Os;
+use crate::record::{Record, Replaced};
+use crate::rootfs::{self, Kind, ReadFs};
+
+/// Enough for the record of a million files.
+const MAX_RECORD_MIB: u64 = 256;
+
+/// `None` in an image that nodebake did not bake, or baked before it kept records.
+pub fn record(fs: &dyn ReadFs, os: Os) -> Result<Option<Record>> {
+    let path = Record::path(os);
+    let Some((real, stat)) = fs.find(path)?.filter(|(_, it)| it.kind == Kind::File) else {
+        return Ok(None);
+    };
+    if stat.size > MAX_RECORD_MIB << 20 {
+        refuse!("{path} in the image is larger than the limit of {MAX_RECORD_MIB} MiB; remove it");
+    }
+    let mut bytes = Vec::new();
+    fs.copy_out(&real, &mut bytes)?;
+    Record::parse(&bytes, path).map(Some)
+}
+
+/// The files of the base as they were before it was baked, as far as its `record` tells.
+pub fn unbaked<'a>(
+    fs: &'a dyn ReadFs,
+    record: Option<&Record>,
+    os: Os,
+) -> Result<impl ReadFs + use<'a>> {
+    let plan = record.map(|record| undo(fs, record, os)).transpose()?;
+    rootfs::after(fs, &plan.unwrap_or(Plan::new(os)))
+}
+
+/// Removes what `record` lists, and puts back what that had replaced. A file whose bytes were not
+/// kept comes back empty, as many programs do not start without theirs.
+pub fn undo(fs: &dyn ReadFs, record: &Record, os: Os) -> Result<Plan> {
+    let (mut actions, mut going) = (Vec::new(), vec![ImagePath::new(Record::path(os))?]);
+    for name in record.paths() {
+        let (path, copy) = (ImagePath::new(name)?, Record::copy_of(name)?);
+        match record.replaced.get(name).cloned() {
+            Some(Replaced::Link(target)) => actions.push(Action::Link { path, target }),
+            Some(Replaced::File { uid, gid, mode, .. }) => {
+                actions.push(Action::File {
+                    path,
+                    access: Access {
+                        uid,
+                        gid,
+                        ..Access::root(mode)
+                    },
+                    content: Content::Bytes(fs.bytes(copy.as_path())?.unwrap_or_default()),
+                    kind: FileKind::Configuration,
+                });
+                going.push(copy);
+            }
+            None => going.push(path),
+        }
+    }
+    for dir in &record.directories {
+        going.push(ImagePath::new(dir)?);
+    }
+    going.sort_by_key(|path| Reverse(path.names().count()));
+    actions.push(Action::Delete(going));
+    actions.extend(record.accounts.iter().cloned().map(Action::RemoveAccount));
+    for (path, edit) in &record.edits {
+        let (path, edit) = (ImagePath::new(path)?, edit.clone());
+        actions.push(Action::Edit { path, edit });
+    }
+    for (name, _) in record.services.iter().filter(|(_, file)| file.is_none()) {
+        actions.push(Action::Windows(windows::Action::RemoveService {
+            name: name.clone(),
+        }));
+    }
+    let step = "record";
+    Ok(Plan {
+        entries: Vec::from_iter(actions.into_iter().map(|action| Entry { step, action })),
+        ..Plan::new(os)
+    })
+}

@@ -1,0 +1,155 @@
+//! What a Linux system has of the things that a node may need.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::os_release::OsRelease;
+use crate::rootfs::ReadFs;
+
+pub const PROGRAM_DIRS: [&str; 6] = [
+    "/usr/bin",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/usr/local/sbin",
+    "/bin",
+    "/sbin",
+];
+const CNI_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
+/// The last releases that boot with cgroup v1, by a word of os-release's `ID` or `ID_LIKE`.
+const LAST_WITH_CGROUP_V1: [(&str, u64); 4] =
+    [("ubuntu", 20), ("debian", 10), ("rhel", 8), ("amzn", 2)];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Equipment {
+    /// The directories that hold each program.
+    programs: BTreeMap<String, Vec<PathBuf>>,
+    /// The first directory that holds the standard CNI plugins.
+    pub cni_bin_dir: Option<String>,
+    /// The newest that is installed.
+    pub kernel: Option<Kernel>,
+    pub boots_with_cgroup_v1: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kernel {
+    /// As `uname -r` prints it.
+    pub release: String,
+    /// Built in or not, with `_` for `-`.
+    pub modules: BTreeSet<String>,
+}
+
+impl Equipment {
+    pub fn read(fs: &dyn ReadFs) -> Result<Self> {
+        let mut equipment = Self {
+            kernel: kernel(fs)?,
+            boots_with_cgroup_v1: boots_with_cgroup_v1(fs)?,
+            ..Self::default()
+        };
+        for dir in PROGRAM_DIRS {
+            equipment.add_programs_in(fs, Path::new(dir))?;
+        }
+        for dir in CNI_DIRS {
+            equipment.add_plugins_in(fs, dir)?;
+        }
+        Ok(equipment)
+    }
+
+    pub fn add_programs_in(&mut self, fs: &dyn ReadFs, dir: &Path) -> Result<()> {
+        for path in fs.entries(dir)? {
+            self.add(dir.join(path.file_name().unwrap_or_default()));
+        }
+        Ok(())
+    }
+
+    pub fn add_plugins_in(&mut self, fs: &dyn ReadFs, dir: &str) -> Result<()> {
+        for plugin in ["bridge", "loopback"] {
+            if self.cni_bin_dir.is_none() && fs.exists(Path::new(dir).join(plugin))? {
+                self.cni_bin_dir = Some(dir.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, program: impl AsRef<Path>) {
+        let program = program.as_ref();
+        if let Some((dir, name)) = program.parent().zip(program.file_name()) {
+            let dirs = self.programs.entry(name.to_string_lossy().into());
+            dirs.or_default().push(dir.to_owned());
+        }
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.programs.remove(name);
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.programs.contains_key(name)
+    }
+
+    pub fn has_in(&self, dir: &str, name: &str) -> bool {
+        let mut dirs = self.programs.get(name).into_iter().flatten();
+        dirs.any(|it| it == Path::new(dir))
+    }
+}
+
+fn numbers(text: &str) -> Vec<u64> {
+    let runs = text.split(|c: char| !c.is_ascii_digit());
+    runs.filter_map(|it| it.parse().ok()).collect()
+}
+
+fn kernel(fs: &dyn ReadFs) -> Result<Option<Kernel>> {
+    let mut dirs = fs.entries("/lib/modules")?;
+    dirs.sort_by_key(|dir| numbers(&dir.to_string_lossy()));
+    for dir in dirs.iter().rev() {
+        // A kernel that was removed may leave its directory behind.
+        let Some(loadable) = fs.text(dir.join("modules.dep"))? else {
+            continue;
+        };
+        let built_in = fs.text(dir.join("modules.builtin"))?.unwrap_or_default();
+        let name = |line: &str| {
+            Some(
+                line.split_once(".ko")?
+                    .0
+                    .rsplit('/')
+                    .next()?
+                    .replace('-', "_"),
+            )
+        };
+        return Ok(Some(Kernel {
+            release: dir.file_name().unwrap_or_default().to_string_lossy().into(),
+            modules: loadable
+                .lines()
+                .chain(built_in.lines())
+                .filter_map(name)
+                .collect(),
+        }));
+    }
+    Ok(None)
+}
+
+/// What the boot loader's settings say, or else what the distribution's systemd does by itself.
+fn boots_with_cgroup_v1(fs: &dyn ReadFs) -> Result<bool> {
+    let mut files = vec!["/etc/default/grub".into(), "/etc/kernel/cmdline".into()];
+    files.extend(fs.entries("/etc/default/grub.d")?);
+    // These may lie on a filesystem that the engine cannot read.
+    files.push("/boot/grub2/grubenv".into());
+    files.extend(fs.entries("/boot/loader/entries").unwrap_or_default());
+    let texts = Vec::from_iter(files.iter().filter_map(|file| fs.text(file).ok()?));
+    let lines = texts.iter().flat_map(|text| text.lines());
+    let lines = lines.filter(|line| !line.trim_start().starts_with('#'));
+    let mut stated = lines.filter_map(|line| line.rsplit_once("systemd.unified_cgroup_hierarchy"));
+    if let Some((_, rest)) = stated.next_back() {
+        return Ok(["=0", "=false", "=no", "=off"]
+            .iter()
+            .any(|it| rest.starts_with(it)));
+    }
+    let release = OsRelease::read(fs)?;
+    let mut rows = LAST_WITH_CGROUP_V1.iter();
+    let last = rows.find(|(id, _)| release.ids().any(|it| it == *id));
+    let major = numbers(release.get("VERSION_ID").unwrap_or_default());
+    Ok(last
+        .zip(major.first())
+        .is_some_and(|((_, last), major)| major <= last))
+}

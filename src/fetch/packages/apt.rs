@@ -1,0 +1,182 @@
+//! Asks apt which files to install.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::apt_sources;
+use super::workshop::Workshop;
+use crate::facts::packages::DPKG_STATUS;
+use crate::plan::PackageFile;
+use crate::tool::Said;
+
+const OPTIONS: [(&str, &str); 9] = [
+    ("APT::Install-Recommends", "false"),
+    // A name with a `.` or `+` is otherwise tried as a regular expression.
+    ("APT::Cmd::Pattern-Only", "true"),
+    // Which updates are held back would depend on this machine's ID.
+    ("APT::Get::Always-Include-Phased-Updates", "true"),
+    ("APT::Update::Error-Mode", "any"),
+    // apt's own user cannot enter the folder.
+    ("APT::Sandbox::User", "root"),
+    ("Acquire::ForceHash", "SHA256"),
+    ("Acquire::Languages", "none"),
+    ("Acquire::Retries", "2"),
+    ("Debug::NoLocking", "true"),
+];
+
+const BAD_SIGNATURE: [&str; 6] = [
+    "NO_PUBKEY",
+    "BADSIG",
+    "KEYSIG",
+    "not signed",
+    "signature",
+    "not have a Release file",
+];
+
+struct Apt<'a> {
+    shop: &'a Workshop<'a>,
+    config: PathBuf,
+}
+
+pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
+    let apt = Apt::set_up(shop)?;
+    apt.run("apt-get", &["update", "-qq"])?
+        .map_err(|said| apt.explain_update(&said))?;
+    let verb: &[_] = match shop.request.upgrade {
+        true => &["upgrade", "--with-new-pkgs"],
+        false => &["install"],
+    };
+    let names = Vec::from_iter(shop.names_and_holds());
+    let flags = [
+        "--yes",
+        "--quiet",
+        "--print-uris",
+        "--no-remove",
+        "--allow-downgrades",
+        "--",
+    ];
+    let words = [
+        verb,
+        &flags,
+        &Vec::from_iter(names.iter().map(String::as_str)),
+    ]
+    .concat();
+    let said = apt.run("apt-get", &words)?;
+    let said = said.or_else(|said| Err(apt.explain_install(&said)?))?;
+    let lines = said.lines().filter(|line| line.starts_with('\''));
+    lines.map(|line| apt.file(line)).collect()
+}
+
+impl<'a> Apt<'a> {
+    /// With `Dir`, neither this machine's settings nor the base's are read. Both can hold commands.
+    fn set_up(shop: &'a Workshop) -> Result<Self> {
+        let (base, arch) = (shop.from.base, shop.from.arch);
+        let sources = apt_sources::rewritten(shop)?;
+        if sources.is_empty() {
+            return Err(shop.fault(
+                "the base names no repository that can be used; add one under `repositories`",
+            ));
+        }
+        shop.write("etc/apt/sources.list.d/all.sources", sources)?;
+        for file in [DPKG_STATUS, "/etc/apt/trusted.gpg", "/etc/apt/preferences"] {
+            base.bytes(file)?
+                .map(|bytes| shop.write(file, bytes))
+                .transpose()?;
+        }
+        for dir in ["/etc/apt/trusted.gpg.d", "/etc/apt/preferences.d"] {
+            shop.copy_files(dir, dir)?;
+        }
+        for dir in [
+            "etc/apt/apt.conf.d",
+            "var/lib/apt/lists/partial",
+            "var/cache/apt/archives/partial",
+        ] {
+            shop.folder(dir)?;
+        }
+        let own = [
+            ("Dir", shop.path("")?.display().to_string()),
+            (
+                "Dir::State::status",
+                shop.path(DPKG_STATUS)?.display().to_string(),
+            ),
+            (
+                "Acquire::https::CAInfo",
+                shop.certificates()?.display().to_string(),
+            ),
+            ("APT::Architecture", arch.to_string()),
+            ("APT::Architectures::", arch.to_string()),
+        ];
+        let options = own
+            .iter()
+            .map(|(name, value)| (*name, value.as_str()))
+            .chain(OPTIONS);
+        let config =
+            String::from_iter(options.map(|(name, value)| format!("{name} \"{value}\";\n")));
+        Ok(Self {
+            shop,
+            config: shop.write("apt.conf", config)?,
+        })
+    }
+
+    fn run(&self, program: &str, words: &[&str]) -> Result<Said> {
+        let mut command = Command::new(program);
+        self.shop
+            .run(command.args(words), &[("APT_CONFIG", &self.config)])
+    }
+
+    /// From a line such as `'URL' NAME_VERSION_ARCH.deb SIZE SHA256:HEX`.
+    fn file(&self, line: &str) -> Result<PackageFile> {
+        let read = || {
+            let [url, file, size, digest] = Vec::from_iter(line.split(' ')).try_into().ok()?;
+            let [name, version, _] = Vec::from_iter(file.split('_')).try_into().ok()?;
+            Some(PackageFile {
+                name: name.to_owned(),
+                version: version.replace("%3a", ":"),
+                url: url.trim_matches('\'').to_owned(),
+                size: size.parse().ok()?,
+                digest: digest.strip_prefix("SHA256:")?.parse().ok()?,
+            })
+        };
+        let file = read().with_context(|| format!("apt gave no SHA-256 for a package: {line}"))?;
+        Ok(PackageFile {
+            url: self.shop.own_url(&file.url)?,
+            ..file
+        })
+    }
+
+    fn explain_update(&self, said: &str) -> anyhow::Error {
+        let shop = self.shop;
+        if said.contains("is expired") || said.contains("not valid yet") {
+            shop.fault(format!(
+                "a repository's Release file has expired, or is not valid yet; check this machine's clock, or name a current mirror in artifacts.mirrors.packages{}",
+                shop.quoted(said)
+            ))
+        } else if BAD_SIGNATURE.iter().any(|words| said.contains(words)) {
+            shop.bad_signature(said)
+        } else {
+            shop.unreachable(said)
+        }
+    }
+
+    fn explain_install(&self, said: &str) -> Result<anyhow::Error> {
+        let is_unknown = |wanted: &&String| {
+            let (name, version) = wanted.split_once('=').unwrap_or((wanted, ""));
+            let complaints = [
+                format!("E: Unable to locate package {name}"),
+                format!("E: Package '{name}' has no installation candidate"),
+                format!("E: Version '{version}' for '{name}' was not found"),
+            ];
+            said.lines()
+                .any(|line| complaints.iter().any(|it| it == line))
+        };
+        Ok(match self.shop.request.install.iter().find(is_unknown) {
+            Some(wanted) => {
+                let known = self.run("apt-cache", &["pkgnames"])?.unwrap_or_default();
+                self.shop.unknown(wanted, &known)
+            }
+            None => self.shop.conflict(said),
+        })
+    }
+}

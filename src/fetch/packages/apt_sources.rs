@@ -1,0 +1,187 @@
+//! Reads apt's sources in either format, and writes what is safe of them as one deb822 file.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::workshop::{Extra, Workshop, is_plain_web};
+
+/// A stanza's fields, by their names in lower case.
+type Source = BTreeMap<String, String>;
+
+/// All others are dropped, such as `Trusted`, with which apt would check no signature.
+const KEPT: [&str; 4] = ["suites", "components", "architectures", "check-valid-until"];
+
+pub fn rewritten(shop: &Workshop) -> Result<String> {
+    let (base, mut text) = (shop.from.base, String::new());
+    if shop.from.settings.base_repositories {
+        let mut files = vec!["/etc/apt/sources.list".into()];
+        files.extend(base.entries("/etc/apt/sources.list.d")?);
+        for file in files {
+            let name = file.to_string_lossy();
+            for source in parse(&name, &base.text(&file)?.unwrap_or_default()) {
+                text += &stanza(shop, &format!("{name} in the base"), &source, None)?;
+            }
+        }
+    }
+    for extra in shop.extras(&["list", "sources"])? {
+        let key = extra.key.as_ref().map(|it| it.display().to_string());
+        let (name, sources) = match &extra.file {
+            Some((name, text)) => (name.as_str(), parse(name, text)),
+            None => ("osPackages.repositories", vec![of_settings(&extra)]),
+        };
+        if sources.is_empty() {
+            return Err(shop.fault(format!("{name} holds no `deb` source; correct it")));
+        }
+        for source in sources {
+            text += &stanza(shop, name, &source, key.clone())?;
+        }
+    }
+    Ok(text)
+}
+
+fn of_settings(Extra { settings, .. }: &Extra) -> Source {
+    let suite = settings.suite.as_deref().unwrap_or("/");
+    let components = match Vec::from_iter(settings.components.iter().map(|it| &**it)) {
+        none if none.is_empty() && !suite.ends_with('/') => "main".to_owned(),
+        components => components.join(" "),
+    };
+    let url = settings.url.iter().map(|it| it.0.clone()).collect();
+    let fields = [
+        ("uris", url),
+        ("suites", suite.to_owned()),
+        ("components", components),
+    ];
+    fields.map(|(name, value)| (name.to_owned(), value)).into()
+}
+
+/// The enabled sources of binary packages. apt reads only files with these extensions.
+fn parse(name: &str, text: &str) -> Vec<Source> {
+    match name.to_lowercase().rsplit('.').next() {
+        Some("list") => text.lines().filter_map(one_line).collect(),
+        Some("sources") => {
+            let is_used = |source: &Source| {
+                let is_off = source
+                    .get("enabled")
+                    .is_some_and(|it| crate::values::switch(it) == Some(false));
+                !is_off && words(source, "types").any(|it| it == "deb")
+            };
+            deb822(text).into_iter().filter(is_used).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn one_line(line: &str) -> Option<Source> {
+    let (kind, rest) = line
+        .split('#')
+        .next()?
+        .trim()
+        .split_once(char::is_whitespace)?;
+    let (options, rest) = match rest.trim_start().strip_prefix('[') {
+        Some(rest) => rest.split_once(']')?,
+        None => ("", rest),
+    };
+    let options = options
+        .split_whitespace()
+        .filter_map(|it| it.split_once('='));
+    let mut source = Source::from_iter(options.map(|(name, value)| {
+        (
+            if name == "arch" {
+                "architectures"
+            } else {
+                name
+            }
+            .to_owned(),
+            value.replace(',', " "),
+        )
+    }));
+    let mut words = rest.split_whitespace();
+    source.insert("uris".into(), words.next()?.into());
+    source.insert("suites".into(), words.next()?.into());
+    source.insert("components".into(), Vec::from_iter(words).join(" "));
+    (kind == "deb").then_some(source)
+}
+
+fn deb822(text: &str) -> Vec<Source> {
+    let (mut sources, mut source, mut field) = (Vec::new(), Source::new(), String::new());
+    for line in text
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .chain([""])
+    {
+        if line.trim().is_empty() {
+            sources.push(std::mem::take(&mut source));
+        } else if line.starts_with([' ', '\t']) {
+            let more = if line.trim() == "." { "" } else { line.trim() };
+            *source.entry(field.clone()).or_default() += &format!("\n{more}");
+        } else if let Some((name, value)) = line.split_once(':') {
+            field = name.to_lowercase();
+            source.insert(field.clone(), value.trim().to_owned());
+        }
+    }
+    sources
+}
+
+fn words<'a>(source: &'a Source, field: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    source
+        .get(field)
+        .into_iter()
+        .flat_map(|it| it.split_whitespace())
+}
+
+/// Empty if the source has no address that may be used. `key` takes the place of its own.
+fn stanza(shop: &Workshop, file: &str, source: &Source, key: Option<String>) -> Result<String> {
+    let mut urls = Vec::new();
+    for url in words(source, "uris") {
+        let list = url
+            .strip_prefix("mirror+file:")
+            .map(|path| shop.from.base.text(path));
+        let list = list
+            .transpose()?
+            .flatten()
+            .unwrap_or_else(|| url.to_owned());
+        let mut candidates = list
+            .lines()
+            .filter_map(|line| line.split_whitespace().next());
+        match candidates.find(|url| is_plain_web(url)) {
+            Some(url) => urls.push(shop.mirror(url)),
+            None => shop.pass_over(file),
+        }
+    }
+    if urls.is_empty() {
+        return Ok(String::new());
+    }
+    let keys = key.map_or_else(|| keys(shop, source), Ok)?;
+    let kept = KEPT.map(|field| (field, Vec::from_iter(words(source, field)).join(" ")));
+    let fields = [("uris", urls.join(" ")), ("signed-by", keys)]
+        .into_iter()
+        .chain(kept);
+    let lines = fields
+        .filter(|it| !it.1.is_empty())
+        .map(|(name, value)| format!("{name}: {value}\n"));
+    Ok(format!("types: deb\n{}\n", String::from_iter(lines)))
+}
+
+/// `Signed-By` is a key itself, or paths in the base and fingerprints.
+fn keys(shop: &Workshop, source: &Source) -> Result<String> {
+    let value = source.get("signed-by").map_or("", |it| it.trim());
+    if value.starts_with("-----BEGIN") {
+        return Ok(shop
+            .key(format!("{value}\n").as_bytes())?
+            .display()
+            .to_string());
+    }
+    let key = |word: &str| match word
+        .trim_end_matches('!')
+        .chars()
+        .all(|c| c.is_ascii_hexdigit())
+    {
+        true => Ok(word.to_owned()),
+        false => Ok(shop.key_of_base(word)?.display().to_string()),
+    };
+    let words = value
+        .split([',', ' ', '\t', '\n'])
+        .filter(|it| !it.is_empty());
+    Ok(words.map(key).collect::<Result<Vec<_>>>()?.join(" "))
+}

@@ -1,0 +1,179 @@
+//! Has dnf download the files to install, as only then does it check their signatures.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::dnf_repos;
+use super::workshop::Workshop;
+use crate::digest::Digest;
+use crate::facts::os_release::OsRelease;
+use crate::facts::packages::rpm;
+use crate::plan::PackageFile;
+use crate::platform::Arch;
+use crate::tool::Said;
+
+const BAD_SIGNATURE: [&str; 4] = ["GPG", "not signed", "Public key", "public key"];
+
+struct Dnf<'a> {
+    shop: &'a Workshop<'a>,
+    options: Vec<String>,
+}
+
+pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
+    let (dnf, folder) = (Dnf::set_up(shop)?, shop.folder("downloads")?);
+    let wanted = Vec::from_iter(shop.names_and_holds());
+    let download = |verb: &str, more: Vec<String>| -> Result<()> {
+        let mut words = vec![
+            verb.into(),
+            "--downloadonly".into(),
+            format!("--destdir={}", folder.display()),
+        ];
+        words.extend(more);
+        dnf.run(&words)?
+            .map(drop)
+            .or_else(|said| Err(dnf.explain(&said)?))
+    };
+    if shop.request.upgrade {
+        let fixed = wanted.iter().filter_map(|it| it.split_once('='));
+        download(
+            "upgrade",
+            fixed.map(|(name, _)| format!("--exclude={name}")).collect(),
+        )?;
+    }
+    if !wanted.is_empty() {
+        download(
+            "install",
+            wanted.iter().map(|it| it.replacen('=', "-", 1)).collect(),
+        )?;
+    }
+    let paths = fs::read_dir(&folder)?.map(|entry| Ok(entry?.path()));
+    let paths = paths.collect::<Result<Vec<_>>>()?;
+    let mut query = vec!["repoquery".to_owned(), "--location".to_owned()];
+    query.extend(
+        paths
+            .iter()
+            .filter_map(|it| Some(it.file_stem()?.to_str()?.to_owned())),
+    );
+    let urls = match paths.is_empty() {
+        true => String::new(),
+        false => dnf.run(&query)?.map_err(|said| shop.unreachable(&said))?,
+    };
+    paths.iter().map(|path| dnf.file(path, &urls)).collect()
+}
+
+impl<'a> Dnf<'a> {
+    fn set_up(shop: &'a Workshop) -> Result<Self> {
+        let release = OsRelease::read(shop.from.base)?;
+        let version = release
+            .get("VERSION_ID")
+            .and_then(|it| it.split('.').next());
+        let version = version
+            .filter(|it| it.parse::<u32>().is_ok())
+            .unwrap_or("0");
+        let arch = match shop.from.arch {
+            Arch::Amd64 => "x86_64",
+            Arch::Arm64 => "aarch64",
+        };
+        let variables = [
+            ("releasever", version),
+            ("releasever_major", version),
+            ("basearch", arch),
+            ("arch", arch),
+        ];
+        let repos = dnf_repos::rewritten(
+            shop,
+            variables.map(|(name, it)| (name.into(), it.into())).into(),
+        )?;
+        if repos.is_empty() {
+            return Err(shop.fault(
+                "the base names no repository that can be used; add one under `repositories`",
+            ));
+        }
+        shop.write("repos/all.repo", repos)?;
+        copy_database(shop)?;
+        shop.copy_files("/etc/dnf/modules.d", "root/etc/dnf/modules.d")?;
+        let main = format!(
+            "[main]\nreposdir={}\nsslcacert={}\nmodule_platform_id={}\ninstall_weak_deps=0\nskip_if_unavailable=0\nbest=1\nplugins=0\n",
+            shop.folder("repos")?.display(),
+            shop.certificates()?.display(),
+            release.get("PLATFORM_ID").unwrap_or("platform:none"),
+        );
+        let options = vec![
+            "--assumeyes".to_owned(),
+            "--quiet".to_owned(),
+            format!("--config={}", shop.write("dnf.conf", main)?.display()),
+            format!("--installroot={}", shop.folder("root")?.display()),
+            format!("--releasever={version}"),
+            format!("--forcearch={arch}"),
+        ];
+        Ok(Self { shop, options })
+    }
+
+    fn run(&self, words: &[String]) -> Result<Said> {
+        // dnf wants to be root even to download, and is content to be so in a namespace.
+        let mut command = Command::new("dnf");
+        if !rustix::process::geteuid().is_root() {
+            command = Command::new("unshare");
+            command.args(["--map-root-user", "dnf"]);
+        }
+        self.shop.run(command.args(&self.options).args(words), &[])
+    }
+
+    /// Puts a download, which is called `NAME-VERSION-RELEASE.ARCH.rpm`, into the cache.
+    fn file(&self, path: &Path, urls: &str) -> Result<PackageFile> {
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let url = urls
+            .lines()
+            .find(|url| url.ends_with(&format!("/{file_name}")));
+        let url = url.with_context(|| format!("dnf does not tell where {file_name} came from"))?;
+        let stem = file_name.rsplitn(3, '.').last().unwrap_or_default();
+        let name = stem.rsplitn(3, '-').last().unwrap_or_default();
+        let (digest, size) = Digest::of_file(&File::open(path)?, self.shop.cache.cancellation)?;
+        self.shop.cache.store(&digest, File::open(path)?)?;
+        Ok(PackageFile {
+            name: name.to_owned(),
+            version: stem.get(name.len() + 1..).unwrap_or_default().to_owned(),
+            url: self.shop.own_url(url)?,
+            size,
+            digest,
+        })
+    }
+
+    fn explain(&self, said: &str) -> Result<anyhow::Error> {
+        let shop = self.shop;
+        let unmatched = said
+            .lines()
+            .find_map(|it| it.strip_prefix("Error: Unable to find a match: "));
+        let is_unknown = |wanted: &&String| {
+            (unmatched.iter().flat_map(|it| it.split(' ')))
+                .any(|it| it == wanted.replacen('=', "-", 1))
+        };
+        Ok(
+            if let Some(wanted) = shop.request.install.iter().find(is_unknown) {
+                let query = ["repoquery", "--queryformat=%{name}\n"].map(String::from);
+                shop.unknown(wanted, &self.run(&query)?.unwrap_or_default())
+            } else if said.starts_with("unshare") {
+                anyhow!(
+                    "dnf needs root or a user namespace; allow those, or run `nodebake fetch` as root{}",
+                    shop.quoted(said)
+                )
+            } else if BAD_SIGNATURE.iter().any(|words| said.contains(words)) {
+                shop.bad_signature(said)
+            } else if said.contains("Problem") {
+                shop.conflict(said)
+            } else {
+                shop.unreachable(said)
+            },
+        )
+    }
+}
+
+/// To where this machine's rpm looks for it.
+fn copy_database(shop: &Workshop) -> Result<()> {
+    let dir = shop.run(Command::new("rpm").args(["--eval", "%{_dbpath}"]), &[])?;
+    let dir = dir.map_err(|said| anyhow!("rpm does not tell where its database is: {said}"))?;
+    rpm::copy_database(shop.from.base, &shop.folder(&format!("root{dir}"))?).map(drop)
+}

@@ -1,0 +1,149 @@
+//! Reads `.repo` files, and writes what is safe of them as one.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use configparser::ini::Ini;
+use regex::{Captures, Regex};
+
+use super::workshop::{Workshop, is_plain_web};
+
+type Repo = BTreeMap<String, String>;
+
+/// All others are dropped, such as `gpgcheck` and those that name files.
+const KEPT: [&str; 7] = [
+    "repo_gpgcheck",
+    "priority",
+    "cost",
+    "exclude",
+    "excludepkgs",
+    "includepkgs",
+    "module_hotfixes",
+];
+
+/// `variables` has `releasever` and `basearch`.
+pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Result<String> {
+    let base = shop.from.base;
+    for file in [
+        base.entries("/etc/yum/vars")?,
+        base.entries("/etc/dnf/vars")?,
+    ]
+    .concat()
+    {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let text = base.text(&file)?.unwrap_or_default();
+        variables.insert(name.into(), text.lines().next().unwrap_or_default().into());
+    }
+    let mut files = Vec::new();
+    for file in base.entries("/etc/yum.repos.d")? {
+        if shop.from.settings.base_repositories && file.extension().is_some_and(|it| it == "repo") {
+            let name = format!("{} in the base", file.display());
+            files.push((name, base.text(&file)?.unwrap_or_default(), None));
+        }
+    }
+    for extra in shop.extras(&["repo"])? {
+        let url = extra
+            .settings
+            .url
+            .iter()
+            .map(|it| format!("[extra]\nbaseurl={it}\n"));
+        let (name, text) = extra
+            .file
+            .unwrap_or(("osPackages.repositories".into(), url.collect()));
+        files.push((name, text, extra.key));
+    }
+    let (variable, mut sections) = (Regex::new(r"\$\{?(\w+)\}?")?, Vec::new());
+    for (name, text, key) in files {
+        let text = variable.replace_all(&text, |found: &Captures| {
+            variables.get(&found[1]).cloned().unwrap_or_default()
+        });
+        for (id, repo) in parse(shop, &name, &text)? {
+            let key = key.as_ref().map(|it| format!("file://{}", it.display()));
+            let id = id.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+            let lines = section(shop, &name, &repo, key)?;
+            sections.extend(lines.map(|lines| format!("[{id}-{}]\n{lines}", sections.len())));
+        }
+    }
+    Ok(sections.join("\n"))
+}
+
+/// The enabled repositories.
+fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Repo>> {
+    // Rocky and AlmaLinux have their own address in a comment, beside a list of mirrors.
+    let lines = text.lines().map(|line| {
+        let bare = line.trim_start_matches(['#', ' ']);
+        let url = bare.strip_prefix("baseurl=");
+        if url.is_some_and(|url| shop.has_mirror(url)) {
+            bare
+        } else {
+            line
+        }
+    });
+    let mut ini = Ini::new();
+    ini.set_multiline(true);
+    let sections = ini.read(Vec::from_iter(lines).join("\n"));
+    let sections =
+        sections.map_err(|cause| shop.fault(format!("{name} is not a .repo file: {cause}")))?;
+    let repos = sections.into_iter().map(|(id, fields)| {
+        (
+            id,
+            Repo::from_iter(
+                fields
+                    .into_iter()
+                    .filter_map(|(key, value)| Some((key, value?))),
+            ),
+        )
+    });
+    let is_enabled = |repo: &Repo| {
+        repo.get("enabled")
+            .is_none_or(|it| crate::values::switch(it) != Some(false))
+    };
+    Ok(repos.filter(|(_, repo)| is_enabled(repo)).collect())
+}
+
+/// `None` if the repository has no address that may be used. `key` takes the place of its own.
+fn section(
+    shop: &Workshop,
+    file: &str,
+    repo: &Repo,
+    key: Option<String>,
+) -> Result<Option<String>> {
+    let words = |field: &str| {
+        let words = repo
+            .get(field)
+            .into_iter()
+            .flat_map(|it| it.split([',', ' ', '\t', '\n']));
+        Vec::from_iter(words.filter(|it| !it.is_empty()))
+    };
+    let first = |field| words(field).into_iter().find(|url| is_plain_web(url));
+    let list = ["metalink", "mirrorlist"]
+        .into_iter()
+        .find_map(|field| Some((field, first(field)?.to_owned())));
+    let address = match (first("baseurl"), list) {
+        (Some(url), _) => ("baseurl", shop.mirror(url)),
+        (None, Some(list)) => list,
+        (None, None) => {
+            shop.pass_over(file);
+            return Ok(None);
+        }
+    };
+    let mut keys = Vec::from_iter(key.clone());
+    for url in words("gpgkey").into_iter().filter(|_| key.is_none()) {
+        match url.strip_prefix("file:") {
+            Some(path) => keys.push(format!("file://{}", shop.key_of_base(path)?.display())),
+            None => keys.extend(is_plain_web(url).then(|| shop.mirror(url))),
+        }
+    }
+    let kept = KEPT.map(|field| (field, words(field).join(" ")));
+    let fields = [
+        address,
+        ("gpgkey", keys.join(" ")),
+        ("gpgcheck", "1".into()),
+    ]
+    .into_iter()
+    .chain(kept);
+    let lines = fields
+        .filter(|it| !it.1.is_empty())
+        .map(|(name, value)| format!("{name}={value}\n"));
+    Ok(Some(lines.collect()))
+}

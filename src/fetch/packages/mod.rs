@@ -1,0 +1,120 @@
+//! Chooses the files for packages that are asked for by name, with this machine's apt or dnf.
+//!
+//! They are given copies of the base's database and keys, and repositories that nodebake has
+//! written anew from the base's. So nothing of the base runs, and it names no file of this machine.
+
+mod apt;
+mod apt_sources;
+mod dnf;
+mod dnf_repos;
+mod workshop;
+
+use anyhow::Result;
+
+use super::lock::Pins;
+use super::{Fetcher, Mode, NeededDownload};
+use crate::error::refuse;
+use crate::facts::packages::Installed;
+use crate::plan::{PackageRequest, PackageSet};
+use crate::platform::{Arch, OsFamily};
+use crate::rootfs::ReadFs;
+use crate::spec::OsPackages;
+use workshop::Workshop;
+
+/// Where one node's packages come from.
+pub struct Repositories<'a> {
+    pub base: &'a dyn ReadFs,
+    pub installed: &'a Installed,
+    pub family: OsFamily,
+    pub arch: Arch,
+    pub settings: &'a OsPackages,
+    /// Where those were written, to begin a message with.
+    pub place: String,
+}
+
+#[derive(Clone)]
+pub enum Choice {
+    Made(PackageSet),
+    /// Why none can be made here, and the remedy.
+    Impossible(String),
+}
+
+impl Fetcher<'_> {
+    /// From the lock file or the bundle where it can, and else from the repositories.
+    pub fn choose(
+        &self,
+        request: PackageRequest,
+        from: &Repositories,
+        mode: Mode,
+    ) -> Result<Choice> {
+        let cache = self.cache(Mode::Use)?;
+        let mut known = Vec::new();
+        if mode != Mode::Update {
+            known.extend(Pins::read(&self.lock_path())?.packages);
+            if known.iter().all(|it| it.request != request) {
+                known.extend(self.bundled(&cache)?.packages);
+            }
+        }
+        if let Some(set) = known.iter().find(|it| it.request == request) {
+            return Ok(Choice::Made(set.clone()));
+        }
+        let forbidding = match self.options {
+            options if options.locked => Some("--locked forbids choosing packages"),
+            options if options.is_offline() => {
+                Some("nodebake is offline, and cannot choose packages")
+            }
+            _ => None,
+        };
+        let remedy = "run `nodebake fetch --base IMAGE` online, and commit nodebake.lock";
+        if let Some(other) = known
+            .first()
+            .filter(|_| known.iter().all(|it| it.request.base != request.base))
+        {
+            let (lock, system) = (self.lock_path(), &other.request.system);
+            let cause = format!(
+                "{}: its packages were chosen for another base, a {system} that has other packages installed than this one",
+                lock.display()
+            );
+            match forbidding {
+                Some(forbidding) => {
+                    refuse!("{cause}, and {forbidding}; use that base, or {remedy}")
+                }
+                None => self
+                    .report
+                    .notice(&format!("{cause}, so they are chosen anew")),
+            }
+        }
+        if let Some(forbidding) = forbidding {
+            return Ok(Choice::Impossible(format!(
+                "{forbidding} that the lock file lacks; {remedy}"
+            )));
+        }
+        let (program, choose): (_, fn(&_) -> _) = match from.family {
+            OsFamily::Redhat => ("dnf", dnf::choose),
+            OsFamily::Debian | OsFamily::Other => ("apt-get", apt::choose),
+        };
+        if !workshop::is_installed(program) {
+            return Ok(Choice::Impossible(format!(
+                "choosing packages needs {program} on this machine; install it, or where it is, {remedy}"
+            )));
+        }
+        self.report
+            .stage(&format!("Choosing packages for {}", request.system));
+        let mut files = choose(&Workshop::new(self, &cache, from, &request)?)?;
+        files.sort();
+        Ok(Choice::Made(PackageSet { request, files }))
+    }
+
+    /// Every set of packages in the lock file.
+    pub fn locked_packages(
+        &self,
+        mode: Mode,
+    ) -> Result<impl Iterator<Item = NeededDownload> + use<>> {
+        let sets = match Pins::read(&self.lock_path()) {
+            // An update mends a damaged file.
+            Err(_) if mode == Mode::Update => Default::default(),
+            pins => pins?.packages,
+        };
+        Ok(sets.into_iter().map(NeededDownload::Packages))
+    }
+}

@@ -1,0 +1,299 @@
+//! The private folder in which apt or dnf works, and what the two have in common.
+
+use std::cell::RefCell;
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Repositories;
+use crate::digest::Digest;
+use crate::error::{bad_input, nearest_names};
+use crate::fetch::cache::Cache;
+use crate::fetch::options::variable;
+use crate::fetch::{Fetcher, url};
+use crate::plan::PackageRequest;
+use crate::publish::Scratch;
+use crate::spec::Repository;
+use crate::tool::{Running, Said};
+use crate::values::{only, web_url};
+
+const MAX_KEY: u64 = 16 << 20;
+const SHOWN_LINES: usize = 12;
+
+pub struct Workshop<'a> {
+    fetcher: &'a Fetcher<'a>,
+    pub cache: &'a Cache<'a>,
+    pub from: &'a Repositories<'a>,
+    pub request: &'a PackageRequest,
+    scratch: Scratch,
+    /// Each mirror's URL that is in use, with the repository's own.
+    mirrored: RefCell<Vec<(String, String)>>,
+}
+
+/// One of `osPackages.repositories`, with its files read.
+pub struct Extra<'a> {
+    pub settings: &'a Repository,
+    /// The name and the text of its `file`.
+    pub file: Option<(String, String)>,
+    pub key: Option<PathBuf>,
+}
+
+pub fn is_installed(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
+}
+
+/// A login would end up in the lock file.
+pub fn is_plain_web(url: &str) -> bool {
+    web_url(url).is_some_and(|it| !it.authority().contains('@'))
+        && !url.contains(char::is_whitespace)
+}
+
+impl<'a> Workshop<'a> {
+    pub fn new(
+        fetcher: &'a Fetcher,
+        cache: &'a Cache,
+        from: &'a Repositories,
+        request: &'a PackageRequest,
+    ) -> Result<Self> {
+        let scratch = Scratch::roomy()?;
+        ensure!(
+            scratch.path().to_str().is_some_and(|it| only(it, "/._+-")),
+            "apt and dnf cannot work in {}; set TMPDIR to a folder with a plain name",
+            scratch.path().display()
+        );
+        Ok(Self {
+            fetcher,
+            cache,
+            from,
+            request,
+            scratch,
+            mirrored: RefCell::default(),
+        })
+    }
+
+    pub fn folder(&self, relative: &str) -> Result<PathBuf> {
+        let path = self.path(relative)?;
+        fs::create_dir_all(&path)?;
+        Ok(path)
+    }
+
+    /// Makes the folders above it.
+    pub fn path(&self, relative: &str) -> Result<PathBuf> {
+        let path = self.scratch.path().join(relative.trim_start_matches('/'));
+        fs::create_dir_all(crate::publish::parent(&path))?;
+        Ok(path)
+    }
+
+    pub fn write(&self, relative: &str, bytes: impl AsRef<[u8]>) -> Result<PathBuf> {
+        let path = self.path(relative)?;
+        fs::write(&path, bytes).with_context(|| format!("writing {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// Copies the regular files of one of the base's directories to `to`.
+    pub fn copy_files(&self, dir: &str, to: &str) -> Result<()> {
+        self.folder(to)?;
+        for file in self.from.base.entries(dir)? {
+            let name = file.file_name().and_then(|it| it.to_str());
+            if let Some((name, bytes)) = name.zip(self.from.base.bytes(&file)?) {
+                self.write(&format!("{to}/{name}"), bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Equal keys get one file, as apt refuses two names for one repository's key.
+    pub fn key(&self, bytes: &[u8]) -> Result<PathBuf> {
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        match text.contains("-----BEGIN PGP") {
+            true => {
+                let text = text.replace('\r', "");
+                self.write(&format!("keys/{}.asc", Digest::of(&text).hex()), text)
+            }
+            false => self.write(&format!("keys/{}.gpg", Digest::of(bytes).hex()), bytes),
+        }
+    }
+
+    /// A key that the base lacks is an empty one, with which no signature is good.
+    pub fn key_of_base(&self, path: &str) -> Result<PathBuf> {
+        self.key(&self.from.base.bytes(path)?.unwrap_or_default())
+    }
+
+    /// Those whose `file`, if they have one, has one of these extensions.
+    pub fn extras(&self, extensions: &[&str]) -> Result<Vec<Extra<'a>>> {
+        let (spec, mut extras) = (self.fetcher.spec, Vec::new());
+        for settings in &self.from.settings.repositories {
+            let is_ours = |path: &Path| {
+                extensions.iter().any(|it| {
+                    path.extension()
+                        .is_some_and(|own| own.eq_ignore_ascii_case(it))
+                })
+            };
+            let file = match &settings.file {
+                Some(path) if !is_ours(path) => continue,
+                Some(path) => {
+                    let text = crate::text::read(&spec.host_path(path));
+                    Some((
+                        path.display().to_string(),
+                        text.map_err(|error| self.fault(error))?,
+                    ))
+                }
+                None => None,
+            };
+            let key = settings.key.as_ref().map(|path| {
+                let mut bytes = Vec::new();
+                let read = fs::File::open(spec.host_path(path))
+                    .and_then(|file| file.take(MAX_KEY).read_to_end(&mut bytes));
+                read.map_err(|error| {
+                    self.fault(format!("cannot read the key {}: {error}", path.display()))
+                })?;
+                self.key(&bytes)
+            });
+            extras.push(Extra {
+                settings,
+                file,
+                key: key.transpose()?,
+            });
+        }
+        Ok(extras)
+    }
+
+    /// The URL to use for a repository.
+    pub fn mirror(&self, url: &str) -> String {
+        let mirror = self.fetcher.spec.artifacts.mirrors.for_packages(url);
+        if mirror != url {
+            let pair = [&mirror, url].map(|it| format!("{}/", it.trim_end_matches('/')));
+            self.mirrored.borrow_mut().push(pair.into());
+        }
+        mirror
+    }
+
+    pub fn has_mirror(&self, url: &str) -> bool {
+        self.fetcher.spec.artifacts.mirrors.for_packages(url) != url
+    }
+
+    /// A package's URL for the lock file: the one in the repository itself.
+    pub fn own_url(&self, url: &str) -> Result<String> {
+        ensure!(
+            is_plain_web(url),
+            "a repository puts a package at an address that is not plain HTTP"
+        );
+        let mirrored = self.mirrored.borrow();
+        let found = mirrored
+            .iter()
+            .filter_map(|(mirror, own)| Some((own, url.strip_prefix(mirror)?)));
+        Ok(match found.min_by_key(|(_, rest)| rest.len()) {
+            Some((own, rest)) => format!("{own}{rest}"),
+            None => url::shown(url).to_owned(),
+        })
+    }
+
+    pub fn pass_over(&self, file: &str) {
+        self.fetcher.report.notice(&format!(
+            "{file}: a repository is passed over, as it is not at an HTTP or HTTPS address without a login"
+        ));
+    }
+
+    /// A file of the CAs that nodebake's own downloads trust.
+    pub fn certificates(&self) -> Result<PathBuf> {
+        let native = rustls_native_certs::load_native_certs().certs;
+        let all = native
+            .iter()
+            .map(|der| der.to_vec())
+            .chain(self.fetcher.private_roots()?);
+        let blocks = Vec::from_iter(all.map(|der| pem::Pem::new("CERTIFICATE", der)));
+        self.write("ca.pem", pem::encode_many(&blocks))
+    }
+
+    /// The names to install, and each held package at the version that it has.
+    pub fn names_and_holds(&self) -> impl Iterator<Item = String> {
+        let request = self.request;
+        let is_pinned = |name: &str| {
+            request
+                .install
+                .iter()
+                .any(|it| it.starts_with(&format!("{name}=")))
+        };
+        let held = request.hold.iter().filter(move |name| !is_pinned(name));
+        let held = held.filter_map(|name| self.from.installed.find(name));
+        (request.install.iter().cloned())
+            .chain(held.map(|it| format!("{}={}", it.name, it.version)))
+    }
+
+    pub fn run(&self, command: &mut Command, variables: &[(&str, &Path)]) -> Result<Said> {
+        command.env_clear().envs(variables.iter().copied());
+        command.env("LC_ALL", "C").env("HOME", self.scratch.path());
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase()));
+        for name in ["http_proxy", "https_proxy"] {
+            command.envs(
+                either_case(name)
+                    .or_else(|| either_case("all_proxy"))
+                    .map(|it| (name, it)),
+            );
+        }
+        let bypass = either_case("no_proxy").unwrap_or_default();
+        command.env("no_proxy", format!("localhost,127.0.0.1,{bypass}"));
+        let running =
+            Running::start_with_one_output(command.current_dir(self.scratch.path()), "install it")?;
+        running.finish(self.fetcher.report.cancellation())
+    }
+
+    pub fn fault(&self, message: impl std::fmt::Display) -> anyhow::Error {
+        bad_input!("{}: {message}", self.from.place)
+    }
+
+    /// `known` has a name on each line.
+    pub fn unknown(&self, wanted: &str, known: &str) -> anyhow::Error {
+        let system = &self.request.system;
+        let name = wanted.split('=').next().unwrap_or(wanted);
+        if name != wanted && known.lines().any(|it| it == name) {
+            return self.fault(format!(
+                "the repositories of {system} have `{name}`, but not `{wanted}`; name a version that they have, or none"
+            ));
+        }
+        let remedy = match nearest_names(name, known.lines()).as_slice() {
+            [] => "correct it, or add its repository".to_owned(),
+            names => format!("the nearest names are {}", names.join(", ")),
+        };
+        self.fault(format!(
+            "the repositories of {system} have no package `{name}`; {remedy}"
+        ))
+    }
+
+    pub fn conflict(&self, said: &str) -> anyhow::Error {
+        self.fault(format!(
+            "the packages conflict with each other or with the base's, and nodebake removes none; leave one out, or change a version or a hold{}",
+            self.quoted(said)
+        ))
+    }
+
+    pub fn bad_signature(&self, said: &str) -> anyhow::Error {
+        self.fault(format!(
+            "a repository's signature is missing or not good; check its address, and give its `key` or use a newer base{}",
+            self.quoted(said)
+        ))
+    }
+
+    pub fn unreachable(&self, said: &str) -> anyhow::Error {
+        anyhow::anyhow!(
+            "cannot read the package repositories; check the network, name a mirror in artifacts.mirrors.packages, or install nothing, with osPackages.required: false{}",
+            self.quoted(said)
+        )
+    }
+
+    /// The end of what a program said, less any proxy's login.
+    pub fn quoted(&self, said: &str) -> String {
+        let login = regex::Regex::new(r"://[^/\s]*@");
+        let said = login
+            .map(|it| it.replace_all(said, "://").into_owned())
+            .unwrap_or_default();
+        let lines = Vec::from_iter(said.lines().filter(|it| !it.trim().is_empty()));
+        let end = lines.iter().skip(lines.len().saturating_sub(SHOWN_LINES));
+        end.map(|line| format!("\n  | {line}")).collect()
+    }
+}

@@ -1,0 +1,250 @@
+//! What a Linux node needs of its operating system. `bake` and `verify` both go by this table.
+
+use super::{CONTAINERD_PACKAGES, Node};
+use crate::facts::Equipment;
+use crate::plan::{Lack, Remedy};
+use crate::platform::OsFamily;
+use crate::release::{Span, Version};
+use crate::spec::{NetworkPlugin, ProxyMode, Runtime};
+
+/// What a node does, as far as that decides what it needs.
+#[derive(Clone, Copy)]
+pub struct Duties<'a> {
+    pub version: &'a Version,
+    pub is_kubeadm: bool,
+    pub is_generic: bool,
+    pub runtime: Runtime,
+    /// `None` without kube-proxy.
+    pub proxy: Option<ProxyMode>,
+    pub has_bridge: bool,
+    pub has_data_disk: bool,
+    pub allows_cgroup_v1: bool,
+}
+
+pub struct Need {
+    pub thing: Thing,
+    pub nodes: Nodes,
+    pub span: Span,
+    /// The node surely cannot start without it.
+    pub is_vital: bool,
+    /// Completes "without it, …".
+    pub effect: &'static str,
+    /// The packages that hold it in the Debian and Red Hat families, or else empty.
+    pub packages: [&'static str; 2],
+}
+
+#[derive(Clone, Copy, PartialEq, derive_more::Display)]
+pub enum Thing {
+    #[display("{_0}")]
+    Program(&'static str),
+    #[display("the CNI plugins")]
+    CniPlugins,
+    /// With spaces between their names.
+    #[display("the kernel modules {_0}")]
+    Modules(&'static str),
+    #[display("cgroup v2")]
+    CgroupV2,
+}
+
+/// In words, and as a test.
+pub struct Nodes(
+    #[cfg_attr(
+        not(test),
+        allow(dead_code, reason = "only the manual's table shows it")
+    )]
+    pub &'static str,
+    fn(&Duties) -> bool,
+);
+
+const ALL: Nodes = Nodes("all", |_| true);
+const KUBEADM: Nodes = Nodes("kubeadm", |it| it.is_kubeadm);
+const KUBEADM_CLONES: Nodes = Nodes("kubeadm, generic", |it| it.is_kubeadm && it.is_generic);
+const STATIC_CLONES: Nodes = Nodes("static, generic", |it| !it.is_kubeadm && it.is_generic);
+const CONTAINERD: Nodes = Nodes("containerd", |it| it.runtime == Runtime::Containerd);
+const CRIO: Nodes = Nodes("CRI-O", |it| it.runtime == Runtime::Crio);
+const DOCKER: Nodes = Nodes("Docker", |it| it.runtime.is_docker());
+const BRIDGE: Nodes = Nodes("`bridge`", |it| it.has_bridge);
+const DATA_DISK: Nodes = Nodes("`dataDisk`", |it| it.has_data_disk);
+const IPTABLES: Nodes = Nodes("mode `iptables` or `ipvs`", |it| {
+    it.proxy.is_some_and(|it| it != ProxyMode::Nftables)
+});
+const IPVS: Nodes = Nodes("mode `ipvs`", |it| it.proxy == Some(ProxyMode::Ipvs));
+const NFTABLES: Nodes = Nodes("mode `nftables`", |it| {
+    it.proxy == Some(ProxyMode::Nftables)
+});
+const NO_CGROUP_V1: Nodes = Nodes("without `failCgroupV1: false`", |it| !it.allows_cgroup_v1);
+
+const NO_POD: &str = "no pod starts";
+const PREFLIGHT: &str = "kubeadm's preflight fails";
+const NO_SERVICES: &str = "Services do not work";
+const VITAL: bool = true;
+const USEFUL: bool = false;
+pub const PLUGINS_PACKAGE: &str = "containernetworking-plugins";
+const PLUGINS: [&str; 2] = [PLUGINS_PACKAGE; 2];
+/// The name takes the kernel's release. In the Debian family, the kernel's own package has them.
+const MODULES: [&str; 2] = ["", "kernel-modules-extra"];
+
+const fn need(
+    thing: Thing,
+    nodes: Nodes,
+    span: Span,
+    is_vital: bool,
+    effect: &'static str,
+    packages: [&'static str; 2],
+) -> Need {
+    Need {
+        thing,
+        nodes,
+        span,
+        is_vital,
+        effect,
+        packages,
+    }
+}
+
+/// Of several rows for one thing, the first that applies counts. kube-proxy's image has its own programs.
+#[rustfmt::skip]
+pub const NEEDS: &[Need] = {
+    use Thing::{CgroupV2, CniPlugins, Modules, Program};
+    const ANY: Span = Span::ALL;
+    &[
+        need(Program("containerd"), CONTAINERD, ANY, VITAL, NO_POD, ["containerd", ""]),
+        need(Program("crio"), CRIO, ANY, VITAL, NO_POD, ["", ""]),
+        need(Program("dockerd"), DOCKER, ANY, VITAL, NO_POD, ["docker.io", ""]),
+        need(CniPlugins, BRIDGE, ANY, VITAL, NO_POD, PLUGINS),
+        need(CniPlugins, CONTAINERD, ANY, USEFUL, "most network add-ons start no pod", PLUGINS),
+        need(Program("iptables"), BRIDGE, ANY, VITAL, NO_POD, ["iptables"; 2]),
+        need(Program("iptables"), KUBEADM, Span::before(32), VITAL, PREFLIGHT, ["iptables"; 2]),
+        need(Program("iptables"), ALL, ANY, USEFUL, "host ports and most network add-ons fail", ["iptables"; 2]),
+        need(Program("mount"), KUBEADM, ANY, VITAL, PREFLIGHT, ["mount", "util-linux"]),
+        need(Program("mount"), ALL, ANY, USEFUL, "pods get no volumes", ["mount", "util-linux"]),
+        need(Program("losetup"), KUBEADM, Span::since(32), VITAL, PREFLIGHT, ["mount", "util-linux"]),
+        need(Program("losetup"), ALL, ANY, USEFUL, "pods get no block volumes", ["mount", "util-linux"]),
+        need(Program("conntrack"), KUBEADM, Span::before(32), VITAL, PREFLIGHT, ["conntrack", "conntrack-tools"]),
+        need(Program("nsenter"), KUBEADM, Span::before(32), VITAL, PREFLIGHT, ["util-linux"; 2]),
+        need(Program("ip"), KUBEADM, Span::before(32), VITAL, PREFLIGHT, ["iproute2", "iproute"]),
+        need(Program("ip"), STATIC_CLONES, ANY, VITAL, "a clone cannot find its address", ["iproute2", "iproute"]),
+        need(Program("socat"), DOCKER, ANY, USEFUL, "`kubectl port-forward` fails", ["socat"; 2]),
+        need(Program("cloud-init"), KUBEADM_CLONES, ANY, USEFUL, "Cluster API cannot set up a clone", ["cloud-init"; 2]),
+        need(Program("mkfs.ext4"), DATA_DISK, ANY, USEFUL, "a blank data disk is not formatted", ["e2fsprogs"; 2]),
+        need(Modules("overlay veth br_netfilter nf_conntrack"), ALL, ANY, USEFUL, "pods may not start or reach each other", MODULES),
+        need(Modules("xt_comment xt_conntrack xt_mark xt_nat xt_statistic"), IPTABLES, ANY, USEFUL, NO_SERVICES, MODULES),
+        need(Modules("ip_vs ip_vs_rr ip_set"), IPVS, ANY, USEFUL, NO_SERVICES, MODULES),
+        need(Modules("nf_tables nft_nat nft_numgen"), NFTABLES, ANY, USEFUL, NO_SERVICES, MODULES),
+        need(CgroupV2, NO_CGROUP_V1, Span::since(35), VITAL, "the kubelet exits", ["", ""]),
+    ]
+};
+
+/// Packages from other repositories that hold these things too.
+const ALSO_IN: [(Thing, &[&str]); 4] = [
+    (Thing::Program("containerd"), CONTAINERD_PACKAGES),
+    (Thing::Program("crio"), &["cri-o"]),
+    (
+        Thing::Program("dockerd"),
+        &["docker", "docker-ce", "docker-ee", "moby-engine"],
+    ),
+    (Thing::CniPlugins, &["kubernetes-cni"]),
+];
+
+impl<'a> Duties<'a> {
+    pub fn of(node: &Node<'a>) -> Self {
+        let (spec, is_static) = (node.spec, node.cluster.is_static());
+        Self {
+            version: node.version,
+            is_kubeadm: !is_static,
+            is_generic: spec.is_generic(),
+            runtime: spec.runtime,
+            proxy: spec.kube_proxy.enabled.then_some(spec.kube_proxy.mode),
+            has_bridge: node.cluster.network_plugin == NetworkPlugin::Bridge,
+            has_data_disk: node.runs_etcd() && spec.data_disk.is_some(),
+            // A static node's own configuration follows its base.
+            allows_cgroup_v1: is_static || node.kubelet_has_off("fail-cgroupv1", "failCgroupV1"),
+        }
+    }
+
+    /// What is not in `equipment`, nor in a package that `will_come`.
+    pub fn lacks(
+        &self,
+        equipment: &Equipment,
+        family: OsFamily,
+        will_come: impl Fn(&str) -> bool,
+    ) -> Vec<Lack> {
+        let (mut lacks, mut seen) = (Vec::<Lack>::new(), Vec::new());
+        for need in NEEDS
+            .iter()
+            .filter(|it| (it.nodes.1)(self) && it.span.contains(self.version))
+        {
+            let also = ALSO_IN
+                .iter()
+                .filter(|it| it.0 == need.thing)
+                .flat_map(|it| it.1);
+            let comes = need
+                .packages
+                .iter()
+                .chain(also)
+                .any(|it| !it.is_empty() && will_come(it));
+            if !comes && !seen.contains(&need.thing) {
+                let lack = need.lack(equipment, family);
+                lacks.extend(lack.filter(|new| lacks.iter().all(|it| it.what != new.what)));
+            }
+            seen.push(need.thing);
+        }
+        lacks
+    }
+}
+
+impl Need {
+    fn lack(&self, equipment: &Equipment, family: OsFamily) -> Option<Lack> {
+        let package = match family {
+            OsFamily::Debian => self.packages[0],
+            OsFamily::Redhat => self.packages[1],
+            OsFamily::Other => "",
+        };
+        let or = |advice| match package {
+            "" => Remedy::Advice(advice),
+            name => Remedy::Package(name.into()),
+        };
+        let (what, remedy) = match (self.thing, &equipment.kernel) {
+            (Thing::Program(name), _) if equipment.has(name) => return None,
+            (Thing::CniPlugins, _) if equipment.cni_bin_dir.is_some() => return None,
+            (Thing::CgroupV2, _) if !equipment.boots_with_cgroup_v1 => return None,
+            (Thing::Program("containerd") | Thing::CniPlugins, _) => {
+                (self.thing.to_string(), or("set containerd.install"))
+            }
+            (Thing::Program(name), _) => (
+                name.into(),
+                or("name its package and repository in osPackages"),
+            ),
+            (Thing::CgroupV2, _) => (
+                self.thing.to_string(),
+                or(
+                    "add systemd.unified_cgroup_hierarchy=1 to the base's kernel arguments, or use a newer base",
+                ),
+            ),
+            (Thing::Modules(_), None) => (
+                "kernel modules".into(),
+                Remedy::Advice(
+                    "unless the kernel comes from elsewhere, install linux-image-ARCH, linux-generic or kernel",
+                ),
+            ),
+            (Thing::Modules(names), Some(kernel)) => {
+                let missing =
+                    Vec::from_iter(names.split(' ').filter(|it| !kernel.modules.contains(*it)));
+                let remedy = match or(
+                    "install a kernel that has them, such as linux-image-ARCH or linux-generic",
+                ) {
+                    Remedy::Package(name) => Remedy::Package(format!("{name}-{}", kernel.release)),
+                    advice => advice,
+                };
+                missing.first()?;
+                (format!("the kernel modules {}", missing.join(" ")), remedy)
+            }
+        };
+        Some(Lack {
+            what,
+            effect: self.effect,
+            remedy,
+            is_vital: self.is_vital,
+        })
+    }
+}

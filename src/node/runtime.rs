@@ -1,0 +1,46 @@
+//! Where a Linux node's containerd comes from: the artifacts, or else its base or a package.
+
+use super::{Maker, Node};
+use crate::platform::InitSystem;
+use crate::spec::Runtime;
+
+pub const CONTAINERD_PACKAGES: &[&str] = &["containerd", "containerd.io", "moby-containerd"];
+
+impl Node<'_> {
+    /// Whether the runtime and what goes with it come from the artifacts. A stated version is
+    /// installed even over the base's own, which might not read its format.
+    pub fn installs_runtime(&self) -> bool {
+        let (spec, settings) = (self.spec, &self.spec.containerd);
+        let base_lacks_it = self.base.lacks(|it| it.has_program("containerd"));
+        let by_default = if CONTAINERD_PACKAGES.iter().any(|it| self.wants_package(it)) {
+            false
+        } else if self.cluster.is_static() {
+            let is_a_file =
+                (spec.files.iter()).any(|it| it.path.0.as_path().ends_with("bin/containerd"));
+            let may_come_otherwise =
+                is_a_file || !spec.packages.is_empty() || self.base.known().is_none();
+            let can =
+                Maker::Containerd.is_downloaded(self) && self.init_system == InitSystem::Systemd;
+            spec.os_packages.required && base_lacks_it && can && !may_come_otherwise
+        } else {
+            base_lacks_it || settings.version.is_some()
+        };
+        self.is_linux()
+            && spec.runtime == Runtime::Containerd
+            && settings.install.unwrap_or(by_default)
+    }
+
+    pub fn installs_containerd(&self) -> bool {
+        self.installs_runtime() && !self.keeps_program_of_base(Maker::Containerd, "containerd")
+    }
+
+    /// Whether the base has the program where ours would go, and the spec asks for no version of it.
+    pub fn keeps_program_of_base(&self, maker: Maker, name: &str) -> bool {
+        let has_it =
+            (self.base.known()).is_some_and(|it| it.equipment.has_in(&self.layout.bin, name));
+        // One in /usr/local belongs to no package, and may be what release 0.1.0 put there.
+        has_it
+            && !self.layout.bin.starts_with("/usr/local/")
+            && maker.stated_version(self).is_none()
+    }
+}

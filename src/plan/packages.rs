@@ -1,0 +1,119 @@
+//! Packages by name, on their way into a Plan.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+
+/// What a node gets from the repositories of its base.
+#[derive(Clone, Default, PartialEq)]
+pub enum Packages {
+    /// The step that installs them is left out.
+    #[default]
+    LeftOut,
+    /// Those that the spec names, each perhaps with `=VERSION`.
+    Named {
+        step: &'static str,
+        names: BTreeSet<String>,
+    },
+    Chosen {
+        step: &'static str,
+        set: PackageSet,
+    },
+}
+
+/// The answer to a request, as the lock file holds it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PackageSet {
+    pub request: PackageRequest,
+    pub files: Vec<PackageFile>,
+}
+
+/// All that decides which files are chosen, besides the repositories' content.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PackageRequest {
+    /// Such as `debian 13 amd64`.
+    pub system: String,
+    /// Of the list of the base's packages.
+    pub base: Digest,
+    pub install: BTreeSet<String>,
+    pub hold: BTreeSet<String>,
+    pub upgrade: bool,
+    pub repositories: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PackageFile {
+    pub name: String,
+    pub version: String,
+    /// In the repository itself, whichever mirror serves it.
+    pub url: String,
+    pub size: u64,
+    pub digest: Digest,
+}
+
+/// Something that a node needs, and that neither its base nor its Plan has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lack {
+    pub what: String,
+    /// Completes "without it, …".
+    pub effect: &'static str,
+    pub remedy: Remedy,
+    /// The node surely cannot start without it.
+    pub is_vital: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+pub enum Remedy {
+    #[display("it is in the package {_0}")]
+    Package(String),
+    #[display("{_0}")]
+    Advice(&'static str),
+}
+
+impl Packages {
+    pub fn chosen(&self) -> &[PackageFile] {
+        match self {
+            Self::Chosen { set, .. } => &set.files,
+            Self::LeftOut | Self::Named { .. } => &[],
+        }
+    }
+}
+
+impl PackageSet {
+    pub fn digest(&self) -> Digest {
+        Digest::of(String::from_iter(
+            self.files.iter().map(|it| it.digest.hex()),
+        ))
+    }
+}
+
+impl PackageFile {
+    pub fn file_name(&self) -> &str {
+        self.url.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+impl Lack {
+    pub fn package(&self) -> Option<&String> {
+        match &self.remedy {
+            Remedy::Package(name) => Some(name),
+            Remedy::Advice(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Lack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}, without which {} ({})",
+            self.what, self.effect, self.remedy
+        )
+    }
+}

@@ -1,0 +1,163 @@
+//! Turns a node's named packages, and those that its base lacks, into a set of files.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+
+use crate::error::refuse;
+use crate::facts::Facts;
+use crate::fetch::{Choice, Fetcher, Mode, Repositories};
+use crate::node::Node;
+use crate::plan::{Lack, PackageRequest, Packages};
+use crate::platform::OsFamily;
+use crate::rootfs::ReadFs;
+use crate::spec::Repository;
+use crate::steps::Planned;
+
+/// Chooses for any number of nodes on one base, and once for those that ask the same.
+pub struct Chooser<'a> {
+    pub fetcher: Fetcher<'a>,
+    pub mode: Mode,
+    pub base: &'a dyn ReadFs,
+    /// Why nothing can be installed, and the remedy.
+    pub obstacle: Option<&'a str>,
+    pub chosen: BTreeMap<PackageRequest, Choice>,
+}
+
+impl Chooser<'_> {
+    /// Settles the Outline's packages, and takes out of its lacks what they mend. Returns why it
+    /// could not, where the user named none and so need not be refused.
+    pub fn choose(
+        &mut self,
+        Planned { node, outline, .. }: &mut Planned,
+    ) -> Result<Option<String>> {
+        let (Packages::Named { step, names }, Some(facts)) = (&outline.packages, node.base.known())
+        else {
+            return Ok(Some(
+                "the step `os-packages` is left out, so nothing is installed".into(),
+            ));
+        };
+        let settings = &node.spec.os_packages;
+        // An upgrade must be told of the versions to keep.
+        let is_open =
+            |name: &&String| !facts.installed.has(name) || (settings.upgrade && name.contains('='));
+        let mut install = BTreeSet::from_iter(names.iter().filter(is_open).cloned());
+        let is_asked_for = !install.is_empty() || settings.upgrade;
+        let mends = |lack: &Lack| {
+            settings.required && lack.package().is_some_and(|it| !facts.installed.has(it))
+        };
+        install.extend(
+            outline
+                .lacks
+                .iter()
+                .filter(|it| mends(it))
+                .filter_map(Lack::package)
+                .cloned(),
+        );
+        if install.is_empty() && !settings.upgrade {
+            return Ok((!settings.required).then(|| "osPackages.required is false".into()));
+        }
+        match self.choice(node, facts, install)? {
+            Choice::Made(set) => {
+                outline.lacks.retain(|it| !mends(it));
+                outline.packages = Packages::Chosen { step, set };
+                Ok(None)
+            }
+            Choice::Impossible(why) if is_asked_for => Err(node.fault(&["osPackages"], why)),
+            Choice::Impossible(why) => Ok(Some(why)),
+        }
+    }
+
+    fn choice(&mut self, node: &Node, facts: &Facts, install: BTreeSet<String>) -> Result<Choice> {
+        let (installed, settings) = (&facts.installed, &node.spec.os_packages);
+        let obstacle = if node.os_family == OsFamily::Other {
+            Some(
+                "nodebake chooses packages only for the Debian and Red Hat families; name their files in `packages`",
+            )
+        } else if installed.gap.is_some() {
+            Some(
+                "nodebake cannot read the base's package database, which must be dpkg's or that of rpm 4.16 or later; name the packages' files in `packages`",
+            )
+        } else {
+            self.obstacle
+        };
+        if let Some(obstacle) = obstacle {
+            return Ok(Choice::Impossible(obstacle.into()));
+        }
+        let own = settings.base_repositories.then(|| "the base's".to_owned());
+        let request = PackageRequest {
+            system: format!(
+                "{} {} {}",
+                installed.distribution, installed.release, node.arch
+            ),
+            base: installed.digest(),
+            install,
+            hold: settings.hold.iter().map(ToString::to_string).collect(),
+            upgrade: settings.upgrade,
+            repositories: own
+                .into_iter()
+                .chain(settings.repositories.iter().map(describe))
+                .collect(),
+        };
+        if let Some(choice) = self.chosen.get(&request) {
+            return Ok(choice.clone());
+        }
+        let from = Repositories {
+            base: self.base,
+            installed,
+            family: node.os_family,
+            arch: node.arch,
+            settings,
+            place: node.place(&["osPackages"]),
+        };
+        let choice = self.fetcher.choose(request.clone(), &from, self.mode)?;
+        Ok(self.chosen.entry(request).or_insert(choice).clone())
+    }
+}
+
+/// The same on every machine, so a file is known by its name alone.
+fn describe(repository: &Repository) -> String {
+    let url = repository
+        .url
+        .iter()
+        .filter_map(|it| it.0.split('?').next());
+    let file = repository
+        .file
+        .iter()
+        .filter_map(|it| it.file_name()?.to_str());
+    let parts = repository
+        .suite
+        .iter()
+        .chain(&repository.components)
+        .map(|it| &**it);
+    Vec::from_iter(url.chain(file).chain(parts)).join(" ")
+}
+
+/// Refuses a node that surely cannot start, and warns of what else it lacks. `why` is the reason
+/// that nothing was installed.
+pub fn judge_lacks(planned: &mut Planned, why: Option<String>) -> Result<()> {
+    let Planned {
+        node,
+        outline,
+        warnings,
+        ..
+    } = planned;
+    if outline.lacks.is_empty() {
+        return Ok(());
+    }
+    let why = why.map(|why| format!(", and {why}")).unwrap_or_default();
+    let list = String::from_iter(outline.lacks.iter().map(|lack| format!("\n  {lack}")));
+    let spec = node.spec;
+    let is_own_affair = outline.packages == Packages::LeftOut
+        || !spec.os_packages.required
+        || spec.containerd.install == Some(false)
+        || !spec.run.is_empty();
+    if !is_own_affair && outline.lacks.iter().any(|it| it.is_vital) {
+        refuse!(
+            "{} cannot start, as its base lacks what follows{why}. If that comes another way, set osPackages.required to false:{list}",
+            node.name
+        );
+    }
+    warnings.push(format!("the base lacks what follows{why}:{list}"));
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Packages by name.
+
+use std::path::PathBuf;
+
+use super::Url;
+use super::section::section;
+use crate::platform::OsFamily;
+use crate::values::{checked_text, only};
+
+checked_text!(PackageName, "a package's name, such as nfs-common", is_name);
+checked_text!(
+    WantedPackage,
+    "a package's name or NAME=VERSION; for a file, use `packages`",
+    |text| match text.split_once('=') {
+        Some((name, version)) => is_name(name) && !version.is_empty() && only(version, "+-.:~^_"),
+        None => is_name(text),
+    }
+);
+checked_text!(
+    Suite,
+    "a suite or component, such as trixie or main",
+    |text| { !text.is_empty() && only(text, "+-._/") }
+);
+
+/// apt takes a name that ends in `-` for one to remove.
+fn is_name(text: &str) -> bool {
+    let is_file = [".deb", ".rpm"].iter().any(|it| text.ends_with(it));
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && only(text, "+-._")
+        && !text.ends_with('-')
+        && !is_file
+}
+
+section! {
+    OsPackages {
+        /// Names, each perhaps with `=VERSION`. What they depend on comes with them.
+        install: Vec<WantedPackage>,
+        /// More names, for a base of the Debian family alone.
+        debs: Vec<WantedPackage>,
+        /// More names, for a base of the Red Hat family alone.
+        rpms: Vec<WantedPackage>,
+        /// Installs what the node needs and its base lacks.
+        required: bool = true,
+        /// Upgrades the base's packages.
+        upgrade: bool,
+        /// Packages that neither `upgrade` nor the node's own package manager may upgrade.
+        hold: Vec<PackageName>,
+        /// Turns off the base's automatic upgrades, which could restart the container runtime.
+        freeze: bool,
+        /// More repositories to choose from. They are not written into the image.
+        repositories: Vec<Repository>,
+        /// Whether to choose from the base's own repositories too.
+        base_repositories: bool = true,
+    }
+}
+
+section! {
+    Repository {
+        /// Its address. Give one of `url` and `file`.
+        url: Option<Url>,
+        /// For apt. Without one, the repository is a flat one, as those of pkgs.k8s.io are.
+        suite: Option<Suite>,
+        /// For apt. With a `suite`, the default is `main`.
+        components: Vec<Suite>,
+        /// A `.list`, `.sources` or `.repo` file. One for the other family is passed over.
+        file: Option<PathBuf>,
+        /// A file with the OpenPGP key that signs it. A `url` needs one, unless the base trusts that key.
+        key: Option<PathBuf>,
+    }
+}
+
+impl OsPackages {
+    pub fn wanted(&self, family: OsFamily) -> impl Iterator<Item = &WantedPackage> {
+        let own: &[_] = match family {
+            OsFamily::Debian => &self.debs,
+            OsFamily::Redhat => &self.rpms,
+            OsFamily::Other => &[],
+        };
+        self.install.iter().chain(own)
+    }
+}
+
+impl WantedPackage {
+    pub fn name(&self) -> &str {
+        self.split('=').next().unwrap_or_default()
+    }
+}

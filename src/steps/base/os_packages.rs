@@ -1,0 +1,154 @@
+//! Packages by name, and what the node needs that its base lacks.
+
+use anyhow::Result;
+
+use crate::node::needs::Duties;
+use crate::plan::{Edit, FileKind, Packages, Reference};
+use crate::platform::{InitSystem, OsFamily};
+use crate::steps::gate::conditions;
+use crate::steps::when::LINUX;
+use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+
+conditions! {
+    HOLDS: "`osPackages.hold`", |node| !node.spec.os_packages.hold.is_empty();
+    FREEZE: "`osPackages.freeze`", |node| node.spec.os_packages.freeze;
+}
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "base-needs",
+        summary: "Finds what the node [needs](#needs) that neither its base nor another step gives it",
+        tags: &["system"],
+        gate: Gate::when(&[LINUX]),
+        run: needs,
+    },
+    Step {
+        name: "os-packages",
+        summary: "Installs those, and `osPackages`, from the base's repositories",
+        tags: &["guest-code", ARTIFACTS],
+        gate: Gate::when(&[LINUX]),
+        run: install,
+    },
+    Step {
+        name: "os-packages-hold",
+        summary: "Keeps the node's package manager from upgrading the held packages",
+        tags: &["guest-code", ARTIFACTS],
+        gate: Gate::when(&[LINUX, HOLDS]),
+        run: hold,
+    },
+    Step {
+        name: "os-packages-freeze",
+        summary: "Turns off apt's timers and unattended-upgrades, or dnf-automatic",
+        tags: &["system"],
+        gate: Gate::when(&[LINUX, FREEZE]),
+        run: freeze,
+    },
+];
+
+fn needs(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let Some(facts) = node.base.known() else {
+        return Ok(());
+    };
+    let mut equipment = facts.equipment.clone();
+    let claims = out.outline.claims().map(|claim| claim.path.as_str());
+    // An earlier bake's programs stay if the steps that would write them again are left out.
+    let earlier = facts.record.iter().flat_map(|it| &it.files);
+    let earlier = Vec::from_iter(
+        earlier.filter(|(_, file)| file.kind == FileKind::Program && node.installs_runtime()),
+    );
+    let mut has_plugins = node.spec.paths.cni_bin.is_some()
+        || (out.outline.unresolved.iter())
+            .any(|it| matches!(it.reference, Reference::CniPlugins { .. }));
+    for path in claims.chain(earlier.iter().map(|(path, _)| path.as_str())) {
+        match path.rsplit_once('/').unwrap_or_default() {
+            (dir, "bridge" | "loopback") if dir == node.layout.cni_bin => has_plugins = true,
+            (dir, _) if dir.ends_with("bin") || dir == node.layout.bin => equipment.add(path),
+            _ => {}
+        }
+    }
+    if has_plugins {
+        equipment.cni_bin_dir = Some(node.layout.cni_bin.clone());
+    }
+    let will_come = |name: &str| cx.user_files.package(name).is_some() || node.wants_package(name);
+    out.outline.lacks = Duties::of(node).lacks(&equipment, node.os_family, will_come);
+    Ok(())
+}
+
+fn install(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, settings) = (cx.node, &cx.node.spec.os_packages);
+    for (index, repository) in settings.repositories.iter().enumerate() {
+        let extension = repository
+            .file
+            .as_ref()
+            .and_then(|it| it.extension()?.to_str());
+        let fault = match (&repository.url, &repository.file) {
+            (Some(_), None) => continue,
+            (None, Some(_))
+                if ["list", "sources", "repo"]
+                    .contains(&&*extension.unwrap_or_default().to_lowercase()) =>
+            {
+                continue;
+            }
+            (None, Some(_)) => "the file's name must end in .list, .sources or .repo",
+            _ => "give exactly one of `url` and `file`",
+        };
+        return Err(node.fault(&["osPackages", "repositories", &index.to_string()], fault));
+    }
+    let names = settings
+        .wanted(node.os_family)
+        .map(ToString::to_string)
+        .collect();
+    out.outline.packages = Packages::Named {
+        step: out.step,
+        names,
+    };
+    Ok(())
+}
+
+fn hold(cx: &Context, out: &mut Builder) -> Result<()> {
+    let names = Vec::from_iter(
+        cx.node
+            .spec
+            .os_packages
+            .hold
+            .iter()
+            .map(ToString::to_string),
+    );
+    match cx.node.os_family {
+        OsFamily::Debian => out.edit(crate::facts::packages::DPKG_STATUS, Edit::Hold(names)),
+        OsFamily::Redhat => {
+            let line = format!("excludepkgs={}", names.join(","));
+            out.edit("/etc/dnf/dnf.conf", Edit::Block(vec![line]))
+        }
+        OsFamily::Other => Err(cx.node.fault(
+            &["osPackages", "hold"],
+            "nodebake holds packages only in the Debian and Red Hat families; remove this",
+        )),
+    }
+}
+
+fn freeze(cx: &Context, out: &mut Builder) -> Result<()> {
+    let units: &[_] = match cx.node.os_family {
+        OsFamily::Debian => {
+            let settings =
+                "APT::Periodic::Enable \"0\";\nAPT::Periodic::Unattended-Upgrade \"0\";\n";
+            out.file("/etc/apt/apt.conf.d/99nodebake-freeze", 0o644, settings)?;
+            &[
+                "apt-daily.timer",
+                "apt-daily-upgrade.timer",
+                "unattended-upgrades.service",
+            ]
+        }
+        OsFamily::Redhat => &[
+            "dnf-automatic.timer",
+            "dnf-automatic-install.timer",
+            "dnf5-automatic.timer",
+        ],
+        OsFamily::Other => &[],
+    };
+    let mut units = units
+        .iter()
+        .filter(|_| cx.node.init_system == InitSystem::Systemd);
+    units.try_for_each(|unit| out.link(format!("/etc/systemd/system/{unit}"), "/dev/null"))
+}

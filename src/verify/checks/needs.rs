@@ -1,0 +1,88 @@
+//! What the node needs of its operating system, by the table that `bake` goes by.
+
+use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
+use crate::facts::Equipment;
+use crate::node::needs::Duties;
+use crate::platform::OsFamily;
+use crate::spec::{ProxyMode, Runtime};
+use crate::steps::BRIDGE_TEMPLATE;
+
+const REMEDY: &str = "Bake with the guestfs engine and `osPackages.required`, or mend the base";
+
+pub const CHECKS: &[Check] = &[
+    Check {
+        name: "vital-needs",
+        severity: Severity::Error,
+        summary: "The image has the programs and the cgroup version without which the node cannot start",
+        remedy: REMEDY,
+        run: |survey| lacks(survey, true),
+    },
+    Check {
+        name: "other-needs",
+        severity: Severity::Warning,
+        summary: "It has the other programs and the kernel modules that the node's release and settings use",
+        remedy: REMEDY,
+        run: |survey| lacks(survey, false),
+    },
+];
+
+fn lacks(survey: &Survey, vital: bool) -> Outcome {
+    survey.linux_only()?;
+    let facts = survey.facts.ok_or(NotRun::skip("the base is not here"))?;
+    if !survey.has_artifacts {
+        return Err(NotRun::skip("artifacts are left out"));
+    }
+    let (fs, mut equipment) = (survey.fs, Equipment::read(survey.fs)?);
+    if let Some(dir) = survey.kubelet()?.program.parent() {
+        equipment.add_programs_in(fs, dir)?;
+    }
+    for config in survey.containerd().unwrap_or_default() {
+        let plugins = config["plugins"]
+            .as_object()
+            .into_iter()
+            .flat_map(|it| it.values());
+        let dirs = plugins.flat_map(|it| [&it["cni"]["bin_dir"], &it["cni"]["bin_dirs"][0]]);
+        for dir in dirs.filter_map(|it| it.as_str()) {
+            equipment.add_plugins_in(fs, dir)?;
+        }
+    }
+    let duties = survey.duties.map_or_else(|| duties_of_image(survey), Ok)?;
+    let lacks = duties.lacks(
+        &equipment,
+        facts.os_family.unwrap_or(OsFamily::Other),
+        |_| false,
+    );
+    let lacks = lacks.iter().filter(|it| it.is_vital == vital);
+    Ok(Vec::from_iter(lacks.map(|it| {
+        Finding::new(
+            &it.what,
+            format!("not in the image, so {} ({})", it.effect, it.remedy),
+        )
+    })))
+}
+
+/// As far as an image tells without its spec.
+fn duties_of_image<'a>(survey: &'a Survey) -> Result<Duties<'a>, NotRun> {
+    let (fs, kubelet) = (survey.fs, survey.kubelet()?);
+    let endpoint = kubelet.text("container-runtime-endpoint", "/containerRuntimeEndpoint");
+    let is_crio = endpoint.is_some_and(|it| it.contains("crio")) || fs.exists("/etc/crio")?;
+    let is_kubeadm = kubelet.awaits_kubeadm();
+    let proxy = fs.text("/etc/kubernetes/kube-proxy-config.yaml")?;
+    let proxy = proxy.and_then(|text| serde_saphyr::from_str::<serde_json::Value>(&text).ok());
+    let proxy = proxy.and_then(|it| serde_json::from_value(it["mode"].clone()).ok());
+    Ok(Duties {
+        version: survey.kubelet_version()?,
+        is_kubeadm,
+        is_generic: survey.is_generic()?,
+        runtime: match survey.containerd() {
+            _ if is_crio => Runtime::Crio,
+            Err(_) if fs.exists("/etc/docker/daemon.json")? => Runtime::Docker,
+            _ => Runtime::Containerd,
+        },
+        proxy: proxy.or(is_kubeadm.then_some(ProxyMode::Iptables)),
+        has_bridge: fs.exists(BRIDGE_TEMPLATE)?,
+        has_data_disk: fs.exists("/etc/systemd/system/nodebake-disk.service")?,
+        allows_cgroup_v1: kubelet.text("fail-cgroupv1", "/failCgroupV1").as_deref()
+            == Some("false"),
+    })
+}

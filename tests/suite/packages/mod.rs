@@ -1,0 +1,73 @@
+//! Packages by name, from signed repositories that each test builds and serves on loopback.
+
+mod apt;
+mod dnf;
+
+use crate::cli::with_settings;
+use crate::fetch::server::Server;
+use crate::fetch::site::online;
+use crate::stock::Stock;
+use crate::support::{Outcome, Run, has_tools};
+
+/// Makes `ours.asc` and `other.asc`.
+const KEYS: &str = r#"
+for name in ours other; do
+    gpg --batch --passphrase '' --quick-generate-key "$name@example.org" rsa2048 sign
+    gpg --armor --export "$name@example.org" >"$name.asc"
+done"#;
+
+/// A base, and the folder `site` on a server.
+struct Site {
+    stock: Stock,
+    server: Server,
+}
+
+impl Site {
+    fn new(tools: &[&str]) -> Option<Self> {
+        let stock = has_tools(&[tools, &["gpg"]].concat()).then(|| Stock::new(""))??;
+        let server = Server::of_folder(stock.0.path("site"));
+        let site = Self { stock, server };
+        site.signing(KEYS);
+        Some(site)
+    }
+
+    /// Runs a script that may use the keys. Their agent ends with it.
+    #[track_caller]
+    fn signing(&self, script: &str) {
+        let set_up = "export GNUPGHOME=$PWD/gnupg; mkdir -pm 700 gnupg; trap 'gpgconf --kill gpg-agent' EXIT";
+        self.stock.sh(&format!("{set_up}\n{script}"));
+    }
+
+    fn run(&self, words: &str, settings: &[&str]) -> Outcome {
+        let words = Vec::from_iter(words.split(' '));
+        online(&self.stock.0, &with_settings(&words, settings)).outcome()
+    }
+
+    /// Locks anew with these `osPackages`, and returns each chosen package as `NAME=VERSION`.
+    #[track_caller]
+    fn choose(&self, packages: &str) -> String {
+        let outcome = self.run(
+            "fetch --update --base base.raw --json",
+            &[&format!("defaults.osPackages={packages}")],
+        );
+        assert_eq!(outcome.code, Some(0), "{outcome}");
+        let listed: serde_json::Value = serde_json::from_str(&outcome.stdout).unwrap();
+        let listed = listed["artifacts"].as_array().unwrap().iter();
+        Vec::from_iter(listed.map(|it| format!("{}={}", it["name"], it["version"])))
+            .join(" ")
+            .replace('"', "")
+    }
+
+    /// Asserts that choosing them is refused in these words, and that the lock file stays as it was.
+    #[track_caller]
+    fn assert_refused(&self, packages: &str, words: &[&str]) {
+        let lock = || std::fs::read(self.stock.0.path("nodebake.lock")).ok();
+        let before = lock();
+        let outcome = self.run(
+            "fetch --update --base base.raw",
+            &[&format!("defaults.osPackages={packages}")],
+        );
+        assert!(outcome.code == Some(2) && lock() == before, "{outcome}");
+        crate::cli::assert_has(&outcome.stderr, words);
+    }
+}

@@ -1,0 +1,149 @@
+//! A bake over a baked image gives the files that it gives over the base.
+
+use super::Stock;
+
+/// Files that nodebake replaces or edits.
+const BASE: &str = r"
+put etc/hostname debian
+put etc/hosts '127.0.0.1 localhost'
+put etc/fstab '/swap none swap sw\n# /old none swap sw'
+put etc/containerd/config.toml 'version = 2\noom_score = -5'
+chmod 600 etc/containerd/config.toml
+put etc/network/interfaces 'auto eth0 eth1\niface eth0 inet dhcp\niface eth1 inet dhcp'
+ln -s /run/resolv.conf etc/resolv.conf
+touch usr/sbin/ifup usr/bin/crio
+mkdir usr/lib/cni; mv opt/cni/bin/bridge usr/lib/cni; rm -r opt
+";
+
+const NETWORK: &str =
+    "nodes.w1.network={interface: eth0, addresses: 10.77.0.21/24, nameservers: [10.77.0.1]}";
+const OLD: &str = "kubernetes={version: v1.22.4, images: {pause: 'registry.k8s.io/pause:3.10.1'}}";
+
+/// A random spec has each of these or not.
+const CHOICES: [&str; 13] = [
+    NETWORK,
+    OLD,
+    "defaults.kubeProxy.enabled=false",
+    "defaults.kubelet.config.failSwapOn=false",
+    "defaults.kubelet.readers=[kube]",
+    "defaults.files=[{path: /etc/motd, content: hello}, {path: /srv/site/pin, content: '1', mode: '0600'}, {path: /opt/x, link: /srv}]",
+    "defaults.paths={bin: /opt/bin, config: /etc/k8s}",
+    "defaults.user={uid: 150, gid: 150}",
+    "defaults.osPackages={freeze: true, hold: [bash]}",
+    "defaults.containerd.mirrors={docker.io: 'https://mirror.example.org'}",
+    "cluster.networkPlugin=bridge",
+    "cluster.endpoint=api.example.org:6443",
+    "artifacts.images=[]",
+];
+
+type Spec<'a> = (&'a str, Vec<&'a str>);
+
+fn stock() -> Option<Stock> {
+    Stock::new(&(Stock::package("bash", "5.2") + BASE))
+}
+
+/// Bakes, and lists each path with its kind, mode, owner and target or digest.
+fn files(stock: &Stock, (node, settings): &Spec, base: &str) -> String {
+    stock.bake(node, &format!("--base {base}"), settings);
+    stock.sh("cd out; find . -printf '%p %y %m %U:%G %l\\n' | sort; find . -type f -print0 | sort -z | xargs -0 sha256sum")
+}
+
+#[track_caller]
+fn assert_as_if_alone(stock: &Stock, first: &Spec, second: &Spec) {
+    // The state then holds the second spec's certificates, which both of its bakes use.
+    files(stock, first, "base.raw");
+    stock.sh("mv out.raw first.raw");
+    let (alone, over) = (
+        files(stock, second, "base.raw"),
+        files(stock, second, "first.raw"),
+    );
+    let diff = similar::TextDiff::from_lines(&alone, &over);
+    assert!(
+        alone == over,
+        "{second:?} over {first:?}:\n{}",
+        diff.unified_diff().context_radius(0)
+    );
+}
+
+#[test]
+fn what_the_earlier_bake_wrote_and_this_one_does_not_is_gone() {
+    let Some(stock) = stock() else { return };
+    let plain = |node| (node, Vec::new());
+    assert_as_if_alone(&stock, &("w1", vec![NETWORK]), &plain("pool"));
+    stock.assert_gone("/etc/kubernetes/ssl/node-w1-key.pem /etc/cloud");
+    assert!(
+        stock
+            .text("/etc/network/interfaces")
+            .contains("eth0 inet dhcp")
+    );
+    assert_eq!(stock.link("/etc/resolv.conf"), "/run/resolv.conf");
+    for (first, second) in [
+        (plain("w1"), plain("cp1")),
+        (plain("pool"), plain("w1")),
+        (plain("w1"), ("w1", vec![CHOICES[2]])),
+        (("cp1", vec![OLD]), plain("cp1")),
+        (("w1", vec!["defaults.runtime=crio"]), plain("w1")),
+    ] {
+        assert_as_if_alone(&stock, &first, &second);
+    }
+}
+
+#[test]
+fn any_spec_over_any_other_gives_its_own_files() {
+    let Some(stock) = stock() else { return };
+    let mut random = fastrand::Rng::with_seed(14);
+    let mut spec = || {
+        let node = random.choice(["cp1", "w1", "pool"]).unwrap();
+        (
+            node,
+            Vec::from_iter(CHOICES.into_iter().filter(|_| random.u8(..3) == 0)),
+        )
+    };
+    for _ in 0..12 {
+        assert_as_if_alone(&stock, &spec(), &spec());
+    }
+}
+
+#[test]
+fn a_replaced_file_is_nowhere_in_the_image_and_so_comes_back_empty() {
+    let Some(stock) = Stock::new("put etc/environment hunter2") else {
+        return;
+    };
+    stock.bake(
+        "pool",
+        "",
+        &["defaults.files=[{path: /etc/environment, content: none}]"],
+    );
+    assert_eq!(
+        stock.sh("grep -c hunter2 out.raw || true; mv out.raw first.raw"),
+        "0\n"
+    );
+    assert!(
+        stock
+            .bake("pool", "--base first.raw", &[])
+            .contains("/etc/environment is left empty")
+    );
+    assert_eq!(stock.text("/etc/environment"), "");
+}
+
+#[test]
+fn an_image_of_the_last_release_loses_its_address_pods_and_token_too() {
+    let Some(stock) = Stock::new("") else { return };
+    let network = NETWORK.replace("w1", "cp1").replace("21", "11");
+    for (node, settings, gone) in [
+        (
+            "cp1",
+            vec![&*network],
+            "/etc/systemd/network/05-nodebake.network /etc/kubernetes/ssl/ca-key.pem",
+        ),
+        ("pool", vec![], "/etc/kubernetes/bootstrap-kubeconfig.yaml"),
+    ] {
+        stock.bake(node, "", &settings);
+        stock.assert_there(gone);
+        stock.sh("mv out.raw old.raw; debugfs -w -R 'rm /etc/nodebake/record.json' old.raw");
+        stock.bake("w1", "--base old.raw", &[CHOICES[2]]);
+        stock.assert_gone(&format!(
+            "{gone} /etc/kubernetes/manifests/kube-proxy.manifest"
+        ));
+    }
+}
