@@ -149,7 +149,7 @@ impl<'a> Session<'a> {
             let ensured = self.ensure(digest, |draft| self.download(&url, draft, *size));
             let ensured = ensured.map_err(|error| match Refused::status_of(&error) {
                 Some(404 | 410) => anyhow!(
-                    "{error}; the repository has dropped this file, as they do with superseded ones. Take it from a bundle, or from a snapshot named in artifacts.mirrors.packages, or run `nodebake fetch --update`"
+                    "{error}; the repository has dropped this file, as they do with superseded ones. Take it from a bundle, or from a snapshot named in artifacts.mirrors.packages, or run `nodebake fetch --update --base IMAGE`"
                 ),
                 _ => error,
             });

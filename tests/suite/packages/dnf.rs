@@ -105,4 +105,22 @@ fn rpms_are_chosen_from_a_signed_repository_and_installed_from_a_bundle() {
     let verify = |image: &str| site.run(&format!("verify -n w1 {image}"), &packages);
     assert_eq!(verify("out.raw").code, Some(0), "{}", verify("out.raw"));
     assert_has(&verify("base.raw").stdout, &["nfs-utils: is not installed"]);
+
+    // A root that cannot hold the rest is found before anything is installed.
+    stock.sh("truncate -s 100M big");
+    let too_much = [packages[0], "defaults.files=[{path: /big, source: big}]"];
+    let outcome = site.run(
+        "bake -n w1 --base base.raw -o small.raw --offline",
+        &too_much,
+    );
+    assert!(
+        outcome.code == Some(2) && !project.path("small.raw").exists(),
+        "{outcome}"
+    );
+    assert_has(&outcome.stderr, &["MiB free", "--size"]);
+    assert_eq!(
+        outcome.stderr.matches("Writing the files").count(),
+        1,
+        "{outcome}"
+    );
 }
