@@ -93,12 +93,8 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
     }
     let [over, alone] = ["over.raw", "alone.raw"].map(|it| Volume::of(project.path(it)));
     let paths = |volume: &Volume| {
-        // fls also lists a removed name from a directory's slack, if another file has taken its entry.
-        let is_live = |path: &String| {
-            volume
-                .details(path)
-                .contains(path.rsplit('/').next().unwrap())
-        };
+        // fls also lists a removed name that lingers in a directory's slack.
+        let is_live = |path: &String| volume.details(path).contains("Is allocated\t\t\t: true");
         BTreeSet::from_iter(
             volume
                 .paths()
