@@ -8,8 +8,9 @@ use crate::facts::Facts;
 use crate::plan::{Access, Action, Content, FileKind, ImagePath, Outline};
 use crate::platform::Os;
 use crate::record::{Record, Replaced};
+use crate::report::Reporter;
 use crate::rootfs::{self, Kind, ReadFs};
-use crate::steps::USER_FILES;
+use crate::steps::{Planned, USER_FILES};
 
 pub struct Beneath<'a> {
     /// Without any earlier bake.
@@ -101,5 +102,18 @@ impl Beneath<'_> {
             }
             _ => None,
         })
+    }
+}
+
+/// Of the base's files that an earlier bake replaced for good, and that some node now does not write.
+pub fn warn_of_emptied(going: &Record, planned: &[Planned], report: &dyn Reporter) {
+    for (path, replaced) in &going.replaced {
+        let writes = |it: &Planned| it.outline.claims().any(|claim| claim.path.as_str() == path);
+        if matches!(replaced, Replaced::File { is_kept: false, .. }) && !planned.iter().all(writes)
+        {
+            report.warn(&format!(
+                "{path} is left empty, as an earlier bake replaced the base's and this one does not write it; add it to `files`, or bake from the original base"
+            ));
+        }
     }
 }

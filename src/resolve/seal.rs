@@ -6,13 +6,13 @@ use anyhow::{Result, bail};
 use rayon::prelude::*;
 
 use super::SKIP;
-use super::beneath::Beneath;
+use super::beneath::{self, Beneath};
 use crate::facts::earlier;
 use crate::node::{Maker, Node};
 use crate::plan::{
     Action, Content, Digests, Entry, FileKind, Outline, Plan, Reference, Unresolved,
 };
-use crate::record::{Record, Replaced};
+use crate::record::Record;
 use crate::report::Reporter;
 use crate::rootfs::ReadFs;
 use crate::steps::Planned;
@@ -76,13 +76,10 @@ pub fn seal<'a>(
         .collect::<Result<Vec<_>>>()?;
     let mut undo = None;
     if let Some((fs, facts)) = base {
-        let going = earlier.map(|record| record.of_steps(|step| !left_out(step)));
-        going
-            .iter()
-            .for_each(|going| warn_of_emptied(going, &planned, report));
-        undo = going
-            .map(|it| earlier::undo(fs, &it, facts.os))
-            .transpose()?;
+        if let Some(going) = earlier.map(|record| record.of_steps(|step| !left_out(step))) {
+            beneath::warn_of_emptied(&going, &planned, report);
+            undo = Some(earlier::undo(fs, &going, facts.os)?);
+        }
         let fs = &earlier::unbaked(fs, earlier, facts.os)?;
         let beneath = Beneath { fs, facts };
         for ((record, copies), Planned { outline, .. }) in records.iter_mut().zip(&planned) {
@@ -104,19 +101,6 @@ pub fn seal<'a>(
         undo,
         digests,
     })
-}
-
-/// Of the base's files that an earlier bake replaced for good, and that some node now does not write.
-fn warn_of_emptied(going: &Record, planned: &[Planned], report: &dyn Reporter) {
-    for (path, replaced) in &going.replaced {
-        let writes = |it: &Planned| it.outline.claims().any(|claim| claim.path.as_str() == path);
-        if matches!(replaced, Replaced::File { is_kept: false, .. }) && !planned.iter().all(writes)
-        {
-            report.warn(&format!(
-                "{path} is left empty, as an earlier bake replaced the base's and this one does not write it; add it to `files`, or bake from the original base"
-            ));
-        }
-    }
 }
 
 fn with_record(

@@ -104,9 +104,13 @@ fn an_rpm_is_installed_once_for_a_fleet_and_scripts_run_for_each_node() {
         r#"nodes: {w1: {files: [{path: /etc/os-release, content: "ID=rocky\nID_LIKE=rhel"}]}}"#,
     );
     let base = lab::path("disks/lvm.qcow2");
+    // With a record, the next bake would take the disguise off.
     bake(
         &disguise,
-        &format!("--base {} --tags files -o base.qcow2", base.display()),
+        &format!(
+            "--base {} --tags files --skip-tags record -o base.qcow2",
+            base.display()
+        ),
     )
     .succeeds();
     let project = project(&format!(
