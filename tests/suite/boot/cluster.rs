@@ -82,10 +82,11 @@ fn an_ipv6_worker_joins_once_it_is_given_the_token() {
     let worker = Container::boot(&site, "clone1", pool, Some("fd00:77::31"));
     let _control_plane = Container::boot(&site, "cp1", cp1, None);
     let api = Api::new(&site, &project, MINOR);
-    let clone = worker.node_name();
     api.wait_for_nodes(&["cp1"]);
     let token = project.ok(&["token", "show"]);
     worker.shell(&format!("echo {} >/run/token", token.trim()));
+    // Its name is known once its kubelet runs, which that does not without the token.
+    let clone = worker.node_name();
     api.wait_for_nodes(&[&clone]);
     api.route_pods();
     workload::serve(&api, "cp1");
