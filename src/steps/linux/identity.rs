@@ -77,14 +77,10 @@ fn machine_id(_: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn own_identity(cx: &Context, out: &mut Builder) -> Result<()> {
-    out.remove(
-        "/etc",
-        [
-            "ssh/ssh_host_*",
-            "iscsi/initiatorname.iscsi",
-            "nvme/host{id,nqn}",
-        ],
-    )?;
+    // Each folder is named, as it may be a link, and a pattern passes through none.
+    out.remove("/etc/ssh", ["ssh_host_*"])?;
+    out.remove("/etc/iscsi", ["initiatorname.iscsi"])?;
+    out.remove("/etc/nvme", ["host{id,nqn}"])?;
     out.remove("/var/lib", ["random-seed", "{systemd,urandom}/random-seed"])?;
     out.remove("/boot", ["loader/random-seed", "efi/loader/random-seed"])?;
     let script = cx.node.layout.program("nodebake-storage-ids");

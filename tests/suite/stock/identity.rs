@@ -50,6 +50,17 @@ fn no_node_keeps_the_bases_host_keys_seed_or_storage_names() {
 }
 
 #[test]
+fn host_keys_and_storage_names_go_from_linked_folders() {
+    let files = "/keep/ssh/ssh_host_rsa_key /keep/iscsi/initiatorname.iscsi /keep/nvme/hostid";
+    let links = "for name in ssh iscsi nvme; do rm -rf etc/$name; ln -s ../keep/$name etc/; done";
+    let Some(stock) = with_files(files, links) else {
+        return;
+    };
+    stock.bake("pool", "", &[]);
+    stock.assert_gone(files);
+}
+
+#[test]
 fn storage_names_are_made_once_on_each_machine() {
     let Some(guest) = Guest::new(json!({})) else {
         return;
