@@ -22,6 +22,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck -x .ci/run $$(git ls-files '*.sh')
+	mypy --strict --cache-dir=/dev/null scripts/tables
 
 test:
 	$(SETUP)

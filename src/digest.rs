@@ -79,12 +79,18 @@ impl Digest {
         Hasher(Context::new(if is_short { &SHA256 } else { &SHA512 }))
     }
 
-    /// `file`'s digest in a list as `sha256sum` or its `--tag` writes it, or a digest on its own.
+    /// `file`'s digest in a list as `sha256sum`, its `--tag` or `openssl` writes it, or a digest on its own.
     pub fn listed(list: &str, file: &str) -> Option<Self> {
         let list = list.trim_start_matches('\u{feff}').trim();
         let in_line = |line: &str| {
             let words: Vec<_> = line.split_whitespace().collect();
             let (digest, name) = match words[..] {
+                // As `sha256sum` names its standard input.
+                [digest, "-" | "*-"] if list.lines().count() == 1 => (digest, file),
+                // As `openssl dgst` writes it.
+                [name, digest] if name.ends_with(")=") => {
+                    (digest, name.split_once('(')?.1.strip_suffix(")=")?)
+                }
                 [digest, name] => (digest, name.trim_start_matches('*')),
                 [_, name, "=", digest] => (digest, name.trim_matches(['(', ')'])),
                 _ => return None,
@@ -161,6 +167,8 @@ mod tests {
             r.to_owned(),
             format!("\u{feff}{}\r\n", r.to_uppercase()),
             format!("{r}  runc.amd64\n"),
+            format!("{r}  -\n"),
+            format!("SHA256(runc.arm64)= {w}\nSHA2-256(runc.amd64)= {r}\n"),
             format!("{w} *runc.amd64.asc\r\n{r} *runc.amd64\r\n"),
             format!("{r}  _output/runc.amd64\n"),
             format!(

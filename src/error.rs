@@ -1,13 +1,87 @@
 //! The line between the user's mistakes (exit status 2) and everything else (1).
 
-/// Input that the user must correct. The message names the place, the cause and the remedy.
+use anyhow::Result;
+
+const MAX_SHOWN: usize = 50;
+
+/// Input that the user must correct. Each message names the place, the cause and the remedy.
 #[derive(Debug, derive_more::Display, derive_more::Error)]
-pub struct BadInput(#[error(ignore)] pub String);
+#[display("{}", _0.join("\n"))]
+pub struct BadInput(#[error(ignore)] pub Vec<String>);
+
+/// Gathers bad input, so that one run tells of all of it.
+#[derive(Debug, Default)]
+pub struct Faults {
+    messages: Vec<String>,
+    has_any: bool,
+    has_more: bool,
+}
+
+impl Faults {
+    /// `None` for bad input. Any other error is passed on.
+    pub fn note<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if error.is::<BadInput>() => {
+                self.add(&error);
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    pub fn add(&mut self, error: &anyhow::Error) {
+        self.has_any = true;
+        for message in messages(error) {
+            match self.messages.contains(&message) {
+                false if self.is_full() => self.has_more = true,
+                false => self.messages.push(message),
+                true => {}
+            }
+        }
+    }
+
+    /// Every value, or else all of the bad input.
+    pub fn gather<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+        let (mut faults, mut values) = (Self::default(), Vec::new());
+        for result in results {
+            values.extend(faults.note(result)?);
+        }
+        faults.check().map(|()| values)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.has_any
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.messages.len() >= MAX_SHOWN
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match self.is_empty() {
+            true => Ok(()),
+            false => Err(self.error()),
+        }
+    }
+
+    pub fn error(&self) -> anyhow::Error {
+        let more = (self.has_more).then(|| format!("only the first {MAX_SHOWN} errors are shown"));
+        BadInput(self.messages.iter().cloned().chain(more).collect()).into()
+    }
+}
+
+/// One for each fault.
+pub fn messages(error: &anyhow::Error) -> Vec<String> {
+    match error.downcast_ref::<BadInput>() {
+        Some(BadInput(messages)) if error.chain().len() == 1 => messages.clone(),
+        _ => vec![format!("{error:#}")],
+    }
+}
 
 /// Like `anyhow!`, for an error that is a [`BadInput`].
 macro_rules! bad_input {
     ($($message:tt)*) => {
-        anyhow::Error::new($crate::error::BadInput(format!($($message)*)))
+        anyhow::Error::new($crate::error::BadInput(vec![format!($($message)*)]))
     };
 }
 

@@ -33,6 +33,7 @@ mod release;
 mod report;
 mod resolve;
 mod rootfs;
+mod secrets;
 mod sparse;
 mod spec;
 mod state;

@@ -1,9 +1,12 @@
 //! How long-running work talks to whoever started it: a terminal, a CI log or Packer.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail};
+
+use crate::error::refuse;
 
 pub trait Reporter: Sync {
     /// A new stage of the work has begun, such as "Starting the appliance".
@@ -14,9 +17,69 @@ pub trait Reporter: Sync {
 
     fn notice(&self, message: &str);
 
-    fn warn(&self, message: &str);
+    /// Shows a warning, unless it has been shown.
+    fn warn(&self, warning: Warning) {
+        if self.warnings().lock().insert(warning.clone()) {
+            self.show_warning(&warning);
+        }
+    }
+
+    fn show_warning(&self, warning: &Warning);
+
+    fn warnings(&self) -> &Warnings;
 
     fn cancellation(&self) -> &Cancellation;
+}
+
+/// Something that the user chose, and that may not work or cannot be judged from here.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, derive_more::Display)]
+#[display("{place}: {cause}; {remedy}")]
+pub struct Warning {
+    /// A file with its line and keys, an option, or an image.
+    pub place: String,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Warning {
+    pub fn new(place: impl ToString, cause: impl ToString, remedy: impl ToString) -> Self {
+        Self {
+            place: place.to_string(),
+            cause: cause.to_string(),
+            remedy: remedy.to_string(),
+        }
+    }
+}
+
+/// Those of one run.
+#[derive(Default)]
+pub struct Warnings {
+    shown: Mutex<BTreeSet<Warning>>,
+    are_fatal: AtomicBool,
+}
+
+impl Warnings {
+    fn lock(&self) -> MutexGuard<'_, BTreeSet<Warning>> {
+        self.shown.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn all(&self) -> BTreeSet<Warning> {
+        self.lock().clone()
+    }
+
+    pub fn make_fatal(&self) {
+        self.are_fatal.store(true, Ordering::SeqCst);
+    }
+
+    /// Call this before anything is stored or published.
+    pub fn check(&self) -> Result<()> {
+        match self.lock().len() {
+            _ if !self.are_fatal.load(Ordering::SeqCst) => Ok(()),
+            0 => Ok(()),
+            1 => refuse!("--strict is set, and there is a warning"),
+            count => refuse!("--strict is set, and there are {count} warnings"),
+        }
+    }
 }
 
 /// Set by a signal or by Packer. Work polls it and unwinds, so that destructors clean up.
@@ -48,6 +111,7 @@ impl Cancellation {
 #[derive(Default)]
 pub struct Recorder {
     pub messages: Mutex<Vec<String>>,
+    warnings: Warnings,
     cancellation: Cancellation,
 }
 
@@ -58,8 +122,12 @@ impl Reporter for Recorder {
         let _ = (self.messages.lock()).map(|mut kept| kept.push(message.to_owned()));
     }
 
-    fn warn(&self, message: &str) {
-        self.notice(message);
+    fn show_warning(&self, warning: &Warning) {
+        self.notice(&warning.to_string());
+    }
+
+    fn warnings(&self) -> &Warnings {
+        &self.warnings
     }
 
     fn cancellation(&self) -> &Cancellation {

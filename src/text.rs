@@ -12,13 +12,17 @@ const MAX_MIB: u64 = 8;
 
 /// The file's text with LF line ends. It may be UTF-8, or UTF-16 with a byte order mark.
 pub fn read(path: &Path) -> Result<String> {
+    read_up_to(path, MAX_MIB)
+}
+
+pub fn read_up_to(path: &Path, max_mib: u64) -> Result<String> {
     let name = path.display();
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take((max_mib << 20) + 1).read_to_end(&mut bytes))
         .map_err(|error| bad_input!("{name}: cannot read it: {error}"))?;
-    if bytes.len() as u64 > MAX_MIB << 20 {
-        refuse!("{name}: it is larger than the limit of {MAX_MIB} MiB");
+    if bytes.len() as u64 > max_mib << 20 {
+        refuse!("{name}: it is larger than the limit of {max_mib} MiB");
     }
     decode(&bytes, &name.to_string())
 }

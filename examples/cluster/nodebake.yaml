@@ -6,7 +6,6 @@ cluster:
   name: edge
   serviceSubnet: [10.233.0.0/18, "fd00:233::/112"]
   podSubnet: [10.233.64.0/18, "fd00:234::/56"]
-  kubeletServing: selfSigned
 defaults:
   kubelet:
     config: {maxPods: 200}

@@ -13,7 +13,7 @@ nodes:
       config:
         maxPods: 200
     containerd:
-      version: 2.1.5
+      version: 2.3.4
       configFile: containerd.toml
       mirrors:
         docker.io: https://mirror.example.org

@@ -25,7 +25,8 @@ measure() {
     local runs=$1 name=$2 started ended watcher
     shift 2
     due "$runs" "$name" || return 0
-    rm -rf out pid
+    # Some cases start a new cluster each time.
+    rm -rf out pid nodebake-ca.txt
     mkdir out
     sync --file-system .
     watch_memory >own-memory &

@@ -9,7 +9,8 @@ use time::OffsetDateTime;
 use super::rotate::{Rotate, next_steps};
 use super::{Printing, print_json};
 use crate::facts::BaseFacts;
-use crate::job::{Inputs, Project};
+use crate::fetch::Mode;
+use crate::job::{Inputs, Loaded, Project};
 use crate::load::Layers;
 use crate::pki::{self, Authority};
 use crate::report::Reporter;
@@ -28,14 +29,13 @@ pub struct StateInputs {
 
 impl StateInputs {
     pub fn open(&self, report: &dyn Reporter) -> Result<Project> {
-        Project::open(
-            &Inputs {
-                layers: self.layers.clone(),
-                state: self.state.clone(),
-                ..Inputs::default()
-            },
-            report,
-        )
+        let inputs = Inputs {
+            layers: self.layers.clone(),
+            state: self.state.clone(),
+            ..Inputs::default()
+        };
+        let project = Project::open(&inputs, report)?;
+        project.check_state().map(|()| project)
     }
 }
 
@@ -115,7 +115,18 @@ impl Certs {
         let state = match &action {
             Action::List(_) => store.read_existing()?,
             Action::Issue(_) => {
-                let state = needs.satisfy(store, Renewal::None, report)?;
+                if cluster
+                    .spec
+                    .cluster
+                    .addons
+                    .iter()
+                    .any(|it| it.chart.is_some())
+                {
+                    let names = cluster.control_planes.iter().map(|it| it.name.clone());
+                    let loaded = Loaded::new(&project, names.collect(), report)?;
+                    needs.keep_charts(loaded.with_addons(Mode::Use)?.charts());
+                }
+                let state = needs.satisfy(store, Renewal::Due, report)?;
                 // A pipeline that bakes with --read-only-state has only this command to write it.
                 project.tell_of_conflicts(&state, &[], report);
                 project.remember(&state, &[], report);
@@ -140,7 +151,7 @@ impl Certs {
         }
         let rows = rows(&needs, &state)?;
         if common.printing.json {
-            return print_json(out, "certificates", rows);
+            return print_json(out, "certificates", rows, report);
         }
         let width = rows.iter().map(|row| row.name.len());
         let width = width.fold("NAME".len(), usize::max);

@@ -10,11 +10,12 @@ use console::{Style, StyledObject};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::report::{Cancellation, Reporter};
+use crate::report::{Cancellation, Reporter, Warning, Warnings};
 
 pub struct Console {
     bar: Option<ProgressBar>,
     started: Instant,
+    warnings: Warnings,
     cancellation: Cancellation,
 }
 
@@ -30,6 +31,7 @@ impl Console {
         Self {
             bar,
             started: Instant::now(),
+            warnings: Warnings::default(),
             cancellation: Cancellation::default(),
         }
     }
@@ -52,7 +54,9 @@ impl Console {
     }
 
     pub fn error(&self, error: &anyhow::Error) {
-        self.line(Style::new().red().apply_to("error:"), &format!("{error:#}"));
+        for message in crate::error::messages(error) {
+            self.line(Style::new().red().apply_to("error:"), &message);
+        }
     }
 
     fn line(&self, label: StyledObject<&str>, message: &str) {
@@ -94,8 +98,13 @@ impl Reporter for Console {
         self.line(Style::new().cyan().apply_to("note:"), message);
     }
 
-    fn warn(&self, message: &str) {
-        self.line(Style::new().yellow().apply_to("warning:"), message);
+    fn show_warning(&self, warning: &Warning) {
+        let label = Style::new().yellow().apply_to("warning:");
+        self.line(label, &warning.to_string());
+    }
+
+    fn warnings(&self) -> &Warnings {
+        &self.warnings
     }
 
     fn cancellation(&self) -> &Cancellation {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::diff;
+use crate::error::BadInput;
 use crate::facts::BaseFacts;
 use crate::job::{Inputs, Loaded, OneNode, Project};
 use crate::report::Reporter;
@@ -42,16 +43,22 @@ impl Diff {
         let load = |project| {
             Loaded::new(project, vec![name.clone()], report).map(Loaded::without_artifacts)
         };
-        let (old, new) = (load(&old)?, load(&new)?);
-        let before = old.plan_without_base(BaseFacts::NoBase)?;
-        for (old, new) in before
-            .iter()
-            .zip(&new.plan_without_base(BaseFacts::NoBase)?)
-        {
-            if !diff::write(old, new, out)? {
-                report.notice(&format!("nothing changes on {name}"));
+        let (loaded, node) = (load(&old)?, new.cluster.node(&name, BaseFacts::NoBase)?);
+        let before = loaded.plan_without_base(BaseFacts::NoBase)?;
+        let compared = load(&new).and_then(|new| {
+            let after = new.plan_without_base(BaseFacts::NoBase)?;
+            before
+                .iter()
+                .zip(&after)
+                .try_fold(false, |_, (old, new)| diff::write(old, new, out))
+        });
+        match (&compared, before.first()) {
+            (Ok(false), _) => report.notice(&format!("nothing changes on {name}")),
+            (Err(error), Some(old)) if error.is::<BadInput>() => {
+                diff::write_faults(&old.node, &node, error, out)?
             }
+            _ => {}
         }
-        Ok(())
+        compared.map(drop)
     }
 }

@@ -30,6 +30,7 @@ impl Fetch {
         }
         let artifacts = downloads.iter().flat_map(|(needed, fetched)| match needed {
             NeededDownload::File(file) => vec![json!({"kind": "file", "name": file.name, "digest": fetched.digest})],
+            NeededDownload::Addon(remote) => vec![json!({"kind": "addon", "name": remote.name, "digest": fetched.digest})],
             NeededDownload::Image(pull) => vec![json!({
                 "kind": "image", "name": pull.name, "platform": pull.platform(), "digest": fetched.digest,
             })],
@@ -37,6 +38,6 @@ impl Fetch {
                 "kind": "package", "name": it.name, "version": it.version, "digest": it.digest,
             }))),
         });
-        print_json(out, "artifacts", Vec::from_iter(artifacts))
+        print_json(out, "artifacts", Vec::from_iter(artifacts), console)
     }
 }

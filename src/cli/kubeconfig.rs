@@ -47,7 +47,11 @@ impl Kubeconfig {
         }
         let server = self.server.map_or_else(|| cluster.outside_endpoint(), Ok)?;
         let needs = Needs::of(spec, &[])?.with_admin();
-        let state = needs.satisfy(&project.store, Renewal::ExpiringBy(now()), report)?;
+        let renewal = match project.store.is_read_only() {
+            true => Renewal::ExpiringBy(now()),
+            false => Renewal::Due,
+        };
+        let state = needs.satisfy(&project.store, renewal, report)?;
         let ca = needs
             .trusted(&state, Authority::Cluster)
             .context("the state has no CA")?;

@@ -17,11 +17,14 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use serde_json::Value;
 
 use crate::document::to_yaml;
+use crate::error::Faults;
 use crate::job::{Bake, Render, Summary, Update};
 use crate::load::Layers;
 use crate::node::Cluster;
+use crate::report::Reporter;
 use crate::spec;
 use crate::{disk, error};
 use console::Console;
@@ -44,6 +47,9 @@ enum Command {
         /// Print the spec's JSON Schema instead
         #[arg(long)]
         schema: bool,
+        /// Print passwords, tokens and private keys too, which are otherwise masked
+        #[arg(long)]
+        show_secrets: bool,
         #[command(flatten)]
         printing: Printing,
         #[command(flatten)]
@@ -132,11 +138,21 @@ impl Command {
     fn run(self, console: &Console, out: &mut dyn Write) -> Result<bool> {
         match self {
             Self::Init(init) => init.run(console)?,
-            Self::Spec { schema: true, .. } => writeln!(out, "{:#}", spec::schema().as_value())?,
+            Self::Spec { schema: true, .. } => writeln!(out, "{:#}", spec::schema_for_editors())?,
             Self::Spec {
-                printing, layers, ..
+                printing,
+                layers,
+                show_secrets,
+                ..
             } => {
-                let spec = Cluster::new(layers.load(console)?)?.spec.effective()?;
+                let mut faults = Faults::default();
+                let cluster =
+                    Cluster::new(layers.load_in_part(&mut faults, console)?, &mut faults)?;
+                faults.check()?;
+                let mut spec = cluster.spec.effective()?;
+                if !show_secrets && spec::mask_secrets(&mut spec) {
+                    console.notice("secrets are masked; --show-secrets prints them");
+                }
                 match printing.json {
                     true => writeln!(out, "{spec:#}")?,
                     false => write!(out, "{}", to_yaml(&spec)?)?,
@@ -144,13 +160,13 @@ impl Command {
             }
             Self::Plan(plan) => plan.run(console, out)?,
             Self::Render { printing, job } => {
-                printing.print(&console.cancellable(|| job.run(console))?, out)?
+                printing.print(&console.cancellable(|| job.run(console))?, console, out)?
             }
             Self::Bake { printing, job } => {
-                printing.print(&console.cancellable(|| job.run(console))?, out)?
+                printing.print(&console.cancellable(|| job.run(console))?, console, out)?
             }
             Self::Update { printing, job } => {
-                printing.print(&console.cancellable(|| job.run(console))?, out)?
+                printing.print(&console.cancellable(|| job.run(console))?, console, out)?
             }
             Self::Fetch(fetch) => fetch.run(console, out)?,
             Self::Verify(verify) => return console.cancellable(|| verify.run(console, out)),
@@ -162,23 +178,39 @@ impl Command {
             Self::Completions { shell } => generate::completions(shell, out)?,
             Self::ManPages { dir } => generate::man_pages(&dir)?,
         }
-        Ok(true)
+        console.warnings().check().map(|()| true)
     }
 }
 
 /// Prints `value` under `key`, with the version of the format.
-fn print_json(out: &mut dyn Write, key: &str, value: impl serde::Serialize) -> Result<()> {
-    Ok(writeln!(
-        out,
-        "{:#}",
-        serde_json::json!({"version": 1, key: value})
-    )?)
+fn print_json(
+    out: &mut dyn Write,
+    key: &str,
+    value: impl serde::Serialize,
+    report: &dyn Reporter,
+) -> Result<()> {
+    let whole = with_warnings(serde_json::json!({"version": 1, key: value}), report);
+    Ok(writeln!(out, "{whole:#}")?)
+}
+
+fn with_warnings(mut result: Value, report: &dyn Reporter) -> Value {
+    if let Some(result) = result.as_object_mut() {
+        result.insert(
+            "warnings".into(),
+            serde_json::json!(report.warnings().all()),
+        );
+    }
+    result
 }
 
 impl Printing {
-    fn print(self, summary: &Summary, out: &mut dyn Write) -> Result<()> {
+    fn print(self, summary: &Summary, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
         if self.json {
-            return Ok(writeln!(out, "{:#}", summary.to_json()?)?);
+            return Ok(writeln!(
+                out,
+                "{:#}",
+                with_warnings(summary.to_json()?, report)
+            )?);
         }
         Ok(summary
             .outputs

@@ -45,7 +45,12 @@ impl Plan {
                 "entries": entries(planned),
             })
         };
-        print_json(out, "nodes", Vec::from_iter(planned.iter().map(describe)))
+        print_json(
+            out,
+            "nodes",
+            Vec::from_iter(planned.iter().map(describe)),
+            report,
+        )
     }
 }
 

@@ -30,10 +30,6 @@ pub struct Verify {
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]
     skip: Vec<String>,
 
-    /// Fail on warnings too
-    #[arg(long)]
-    strict: bool,
-
     /// Also write the result to this file, as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -56,7 +52,7 @@ impl Verify {
     /// Whether the image passed.
     pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<bool> {
         let Some(target) = &self.target else {
-            return self.list(out).map(|()| true);
+            return self.list(report, out).map(|()| true);
         };
         let names = || verify::checks().map(|check| check.name);
         if let Some(unknown) = self
@@ -90,7 +86,7 @@ impl Verify {
             skip: &self.skip,
         };
         let mut result = verification.run(report)?;
-        result.strict = self.strict;
+        result.strict = self.inputs.layers.strict;
         if let Some(path) = &self.junit {
             publish::write_file(
                 path,
@@ -120,9 +116,9 @@ impl Verify {
         !self.no_spec && (is_named || Path::new(DEFAULT_FILE).exists())
     }
 
-    fn list(&self, out: &mut dyn Write) -> Result<()> {
+    fn list(&self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
         if self.printing.json {
-            return print_json(out, "checks", Vec::from_iter(verify::checks()));
+            return print_json(out, "checks", Vec::from_iter(verify::checks()), report);
         }
         for verify::Check {
             name,

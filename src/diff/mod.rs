@@ -7,8 +7,10 @@ use anyhow::Result;
 use console::style;
 use similar::TextDiff;
 
+use crate::node::{Maker, Node};
 use crate::pki;
 use crate::plan::{Action, Content, Description, FileKind, Reference};
+use crate::release::FeatureGate;
 use crate::steps::{Outcome, Planned};
 
 /// An entry, or a reference that stands in its place.
@@ -74,8 +76,12 @@ fn is_same(was: &Item, is: &Item) -> bool {
 
 /// Returns whether anything differs.
 pub fn write(old: &Planned, new: &Planned, out: &mut dyn Write) -> Result<bool> {
-    let mut lines = Vec::new();
-    lines.extend(release_lines(old, new));
+    let mut lines = release_lines(old, new);
+    lines.extend(gate_lines(&old.node, &new.node));
+    let warnings = new.warnings.iter().filter(|it| !old.warnings.contains(it));
+    lines.extend(BTreeSet::from_iter(
+        warnings.map(|it| format!("# new warning: {it}")),
+    ));
     lines.extend(step_lines(old, new));
     lines.extend(certificate_lines(old, new)?);
     let (before, after) = (items(old), items(new));
@@ -93,7 +99,50 @@ pub fn write(old: &Planned, new: &Planned, out: &mut dyn Write) -> Result<bool> 
             lines.extend(entry_lines(key, was, is));
         }
     }
-    for line in &lines {
+    print(&lines, out).map(|()| !lines.is_empty())
+}
+
+/// For a change after which the node cannot be planned.
+pub fn write_faults(
+    old: &Node,
+    new: &Node,
+    error: &anyhow::Error,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let mut lines = gate_lines(old, new);
+    lines.extend(
+        crate::error::messages(error)
+            .iter()
+            .map(|it| format!("# invalid afterwards: {it}")),
+    );
+    print(&lines, out)
+}
+
+/// The feature gates whose default changes, and which the spec does not set.
+fn gate_lines(old: &Node, new: &Node) -> Vec<String> {
+    let line = |(name, _): (&str, _)| {
+        let is = FeatureGate::find(name, new.version.minor)?;
+        let was_on = FeatureGate::find(name, old.version.minor).is_some_and(|it| it.is_on);
+        let is_set = new.shared().feature_gates.keys().any(|it| &**it == name);
+        let (now, lock) = (
+            if is.is_on { "on" } else { "off" },
+            if is.is_locked { ", locked" } else { "" },
+        );
+        (was_on != is.is_on && !is_set).then(|| {
+            format!(
+                "# feature gate {name} is now {now} by default ({}{lock})",
+                is.stage
+            )
+        })
+    };
+    FeatureGate::table()
+        .of(new.version.minor)
+        .filter_map(line)
+        .collect()
+}
+
+fn print(lines: &[String], out: &mut dyn Write) -> Result<()> {
+    for line in lines {
         let line = line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
         let styled = match line.chars().next() {
             Some('+') => style(line).green(),
@@ -104,20 +153,23 @@ pub fn write(old: &Planned, new: &Planned, out: &mut dyn Write) -> Result<bool> 
         };
         writeln!(out, "{styled}")?;
     }
-    Ok(!lines.is_empty())
+    Ok(())
 }
 
 fn release_lines(old: &Planned, new: &Planned) -> Vec<String> {
     let row = |Planned { node, .. }: &Planned| {
-        let release = node.release;
+        let tag = |image: &str| image.rsplit(':').next().unwrap_or_default().to_owned();
         [
             ("Kubernetes", node.version.to_string()),
-            ("release table: pause", release.pause.into()),
-            ("release table: etcd", release.etcd.into()),
-            ("release table: CoreDNS", release.coredns.into()),
-            ("release table: scheduler API", release.scheduler_api.into()),
-            ("release table: containerd", release.containerd.into()),
-            ("release table: runc", release.runc.into()),
+            ("release table: pause", node.release.pause.into()),
+            ("release table: etcd", tag(&node.images.etcd)),
+            ("release table: CoreDNS", tag(&node.images.coredns)),
+            (
+                "release table: scheduler API",
+                node.release.scheduler_api.into(),
+            ),
+            ("release table: containerd", Maker::Containerd.version(node)),
+            ("release table: runc", Maker::Runc.version(node)),
         ]
     };
     let changed = row(old)

@@ -18,6 +18,7 @@ use crate::facts::Facts;
 use crate::platform::Os;
 use crate::publish::{self, Scratch};
 use crate::report::Reporter;
+use crate::report::Warning;
 
 /// The raw copy of the base, in [`Purpose::work_dir`].
 pub const WORK_FILE: &str = "work.raw";
@@ -83,8 +84,10 @@ pub fn open(
     let (engine, facts) = opened?;
     let is_linux = facts.os == Os::Linux;
     if is_linux && facts.init_system.is_none() {
-        report.warn(&format!(
-            "{name} has neither systemd nor sysvinit, so it may not start the kubelet"
+        report.warn(Warning::new(
+            &name,
+            "it has neither systemd nor sysvinit, so it may not start the kubelet",
+            "use a base that has one of them",
         ));
     }
     let copy = WorkingCopy {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_path_to_error::Segment;
 
 use super::{Kind, Tree, display_keys};
-use crate::error::{bad_input, did_you_mean};
+use crate::error::{Faults, bad_input, did_you_mean};
 
 /// A list, which may be written as its only item.
 #[derive(Clone, Debug, PartialEq, Deref, Deserialize)]
@@ -62,26 +62,78 @@ impl<T: JsonSchema> JsonSchema for OneOrMore<T> {
 impl Tree {
     /// `keys` is this tree's own place in the document, for messages.
     pub fn typed<T: DeserializeOwned>(&self, keys: &[&str]) -> anyhow::Result<T> {
+        self.read()
+            .map_err(|(below, cause)| self.fault(keys, &below, &below, &cause))
+    }
+
+    /// Takes out each value that cannot be read, adds its keys to `unread` and its fault to
+    /// `faults`, and reads the rest.
+    pub fn typed_in_part<T: DeserializeOwned>(
+        &mut self,
+        keys: &[&str],
+        unread: &mut Vec<Vec<String>>,
+        faults: &mut Faults,
+    ) -> anyhow::Result<T> {
+        let mut removed: Vec<Vec<String>> = Vec::new();
+        loop {
+            let (below, cause) = match self.read() {
+                Ok(value) => return Ok(value),
+                Err(failure) => failure,
+            };
+            // The items after one that was taken out have moved up.
+            let mut written: Vec<String> = Vec::new();
+            for key in &below {
+                let gone = removed
+                    .iter()
+                    .filter(|it| it.split_last().is_some_and(|it| it.1 == written));
+                let is_item = self
+                    .at(&strs(&below[..written.len()]))
+                    .is_some_and(|it| matches!(it.kind, Kind::List(_)));
+                let index = key.parse::<usize>().ok().filter(|_| is_item);
+                written.push(index.map_or(key.clone(), |it| (it + gone.count()).to_string()));
+            }
+            if !(cause.is_missing && removed.iter().any(|it| it.starts_with(&written))) {
+                faults.add(&self.fault(keys, &below, &written, &cause));
+            }
+            if faults.is_full() || !self.remove(&below) {
+                return Err(faults.error());
+            }
+            unread.push(keys.iter().map(ToString::to_string).chain(below).collect());
+            removed.push(written);
+        }
+    }
+
+    /// The error has the keys of the value at fault.
+    fn read<T: DeserializeOwned>(&self) -> Result<T, (Vec<String>, Error)> {
         serde_path_to_error::deserialize(self.into_deserializer()).map_err(|error| {
             let steps = error.path().iter().filter_map(|segment| match segment {
                 Segment::Seq { index } => Some(index.to_string()),
                 Segment::Map { key } => Some(key.clone()),
                 _ => None,
             });
-            let steps: Vec<_> = steps.chain(error.inner().key.clone()).collect();
-            let (mut tree, mut path) = (self, keys.to_vec());
-            for step in &steps {
-                // A list that is written as its only item has no index to show.
-                if let Some(child) = tree.get(step) {
-                    tree = child;
-                    path.push(step);
-                }
-            }
-            let (path, cause) = (display_keys(path), error.inner());
-            let colon = if path.is_empty() { "" } else { ": " };
-            bad_input!("{}: {path}{colon}{cause}", tree.origin)
+            let mut tree = self;
+            // A list that is written as its only item has no index to show.
+            let steps = steps.chain(error.inner().key.clone());
+            let below = steps.filter(|step| tree.get(step).inspect(|it| tree = it).is_some());
+            (below.collect(), error.into_inner())
         })
     }
+
+    fn fault(
+        &self,
+        keys: &[&str],
+        below: &[String],
+        shown: &[String],
+        cause: &Error,
+    ) -> anyhow::Error {
+        let path = display_keys([keys, &strs(shown)].concat());
+        let colon = if path.is_empty() { "" } else { ": " };
+        bad_input!("{}: {path}{colon}{cause}", self.locate(&strs(below)))
+    }
+}
+
+fn strs(keys: &[String]) -> Vec<&str> {
+    keys.iter().map(String::as_str).collect()
 }
 
 #[derive(Debug, Display, derive_more::Error)]
@@ -90,12 +142,15 @@ pub struct Error {
     message: String,
     /// The key at fault, where that is below the value that was being read.
     key: Option<String>,
+    is_missing: bool,
 }
 
 impl Error {
     fn unknown(what: &str, word: &str, known: &[&str]) -> Self {
         let mut remedy = did_you_mean(word, known.iter().copied());
-        if remedy.is_empty() {
+        if word.contains('\u{a0}') {
+            remedy = "; it holds a no-break space, so retype its spaces".into();
+        } else if remedy.is_empty() {
             remedy = format!("; use one of {}", known.join(", "));
         }
         de::Error::custom(format!("unknown {what} `{word}`{remedy}"))
@@ -105,15 +160,26 @@ impl Error {
 impl de::Error for Error {
     fn custom<T: fmt::Display>(message: T) -> Self {
         let message = message.to_string();
-        Self { message, key: None }
+        Self {
+            message,
+            key: None,
+            is_missing: false,
+        }
     }
 
     fn unknown_variant(variant: &str, known: &'static [&'static str]) -> Self {
         Self::unknown("value", variant, known)
     }
 
+    fn unknown_field(field: &str, known: &'static [&'static str]) -> Self {
+        Self::unknown("key", field, known)
+    }
+
     fn missing_field(field: &'static str) -> Self {
-        Self::custom(format!("the key `{field}` is required; add it"))
+        Self {
+            is_missing: true,
+            ..Self::custom(format!("the key `{field}` is required; add it"))
+        }
     }
 }
 

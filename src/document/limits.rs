@@ -1,7 +1,7 @@
 //! How large a YAML document may be once its aliases are expanded.
 
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::{Error, Options};
+use serde_saphyr::{Error, NonFiniteFloatPolicy, Options};
 
 const MAX_DEPTH: usize = 64;
 /// Keys count too.
@@ -13,6 +13,8 @@ pub fn options() -> Options {
     serde_saphyr::options! {
         // A snippet could show a secret from a neighbouring line.
         with_snippet: false,
+        // Such as a commit that is named 5e31234. Its text is taken from the file.
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             flow_nesting_limit: MAX_DEPTH + 1,

@@ -123,10 +123,43 @@ impl Tree {
         }
     }
 
+    pub fn at(&self, keys: &[&str]) -> Option<&Self> {
+        keys.iter().try_fold(self, |tree, key| tree.get(key))
+    }
+
+    /// Whether there was a value at `keys` to take out.
+    fn remove(&mut self, keys: &[String]) -> bool {
+        let index = |key: &String, length| key.parse().ok().filter(|index| *index < length);
+        match (&mut self.kind, keys) {
+            (Kind::Map(map), [key]) => map.remove(key).is_some(),
+            (Kind::List(items), [key]) => {
+                index(key, items.len()).map(|it| items.remove(it)).is_some()
+            }
+            (Kind::Map(map), [key, rest @ ..]) => {
+                map.get_mut(key).is_some_and(|it| it.remove(rest))
+            }
+            (Kind::List(items), [key, rest @ ..]) => {
+                let item = index(key, items.len()).and_then(|it: usize| items.get_mut(it));
+                item.is_some_and(|it| it.remove(rest))
+            }
+            _ => false,
+        }
+    }
+
     pub fn text(&self) -> Option<&str> {
         match &self.kind {
             Kind::Scalar { text, .. } => Some(text),
             _ => None,
+        }
+    }
+
+    /// Where a value is exactly this text.
+    pub fn origins_of(&self, wanted: &str) -> Vec<&Origin> {
+        match &self.kind {
+            Kind::Scalar { text, .. } if text == wanted => vec![&self.origin],
+            Kind::List(items) => items.iter().flat_map(|it| it.origins_of(wanted)).collect(),
+            Kind::Map(map) => map.values().flat_map(|it| it.origins_of(wanted)).collect(),
+            _ => Vec::new(),
         }
     }
 

@@ -15,6 +15,7 @@ pub fn apply_setting(root: &mut Tree, option: &str, setting: &str) -> Result<()>
         bad_input!("{option} {path}: expected PATH=VALUE, such as kubernetes.version=v1.34.3 or nodes[\"w1.example.org\"].address=10.0.0.5")
     })?;
     let origin = Origin::new(option, None);
+    origin.check_limit(keys.len(), MAX_KEYS, "the path has more keys")?;
     let keys: Vec<_> = keys.iter().map(String::as_str).collect();
     descend(root, &keys, value_tree(value, &origin))
 }
@@ -70,7 +71,7 @@ fn forget_lines(tree: &mut Tree) {
 
 fn split(mut rest: &str) -> Option<(Vec<String>, &str)> {
     let mut keys = Vec::new();
-    while keys.len() < MAX_KEYS {
+    loop {
         let key;
         (key, rest) = if let Some(quoted) = rest.strip_prefix("[\"") {
             quoted.split_once("\"]")?
@@ -94,7 +95,6 @@ fn split(mut rest: &str) -> Option<(Vec<String>, &str)> {
             return Some((keys, value));
         }
     }
-    None
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_saphyr::{Location, Spanned, UserMessageFormatter};
 
 use super::{Kind, Origin, Tree, limits};
-use crate::error::bad_input;
+use crate::error::{bad_input, refuse};
 
 pub fn read(path: &Path) -> Result<Tree> {
     parse(&crate::text::read(path)?, &path.display().to_string())
@@ -37,6 +37,11 @@ pub fn parse(text: &str, source: &str) -> Result<Tree> {
                 .unwrap_or_default();
             bad_input!("{origin}: this is not valid YAML: {cause}{hint}")
         })?;
+    if let Some((line, key)) = cut_off(&root.value, text) {
+        refuse!(
+            "{source}:{line}: the value of `{key}` ends at its first comma, as it stands between {{ and }}; put the whole value in quotes"
+        );
+    }
     let line = root.referenced.line();
     Ok(to_tree(root, line, text, &source))
 }
@@ -53,6 +58,10 @@ fn to_tree(raw: Spanned<Raw>, line: u64, text: &str, source: &Arc<str>) -> Tree 
     let kind = match raw.value {
         Raw::Scalar(value @ (Value::Null | Value::String(_))) => {
             return Tree::from_value(value, &origin);
+        }
+        Raw::TooLarge => {
+            let written = as_written(raw.defined.span(), text).unwrap_or_default();
+            return Tree::from_value(written.into(), &origin);
         }
         Raw::Scalar(value) => {
             let written = as_written(raw.defined.span(), text);
@@ -73,6 +82,31 @@ fn to_tree(raw: Spanned<Raw>, line: u64, text: &str, source: &Arc<str>) -> Tree 
     Tree { origin, kind }
 }
 
+/// The line and key of a value such as that of `{modes: Node,RBAC}`, whose tail YAML takes for a key.
+fn cut_off<'a>(raw: &'a Raw, text: &str) -> Option<(u64, &'a str)> {
+    let entries = match raw {
+        Raw::Map(entries) => entries,
+        Raw::List(items) => return items.iter().find_map(|it| cut_off(&it.value, text)),
+        Raw::Scalar(_) | Raw::TooLarge => return None,
+    };
+    let is_tail = |key: &Spanned<String>, value: &Raw| {
+        let span = key.defined.span();
+        let end = span
+            .byte_offset()
+            .zip(span.byte_len())
+            .and_then(|(start, length)| usize::try_from(start + length).ok());
+        let rest = end.and_then(|end| text.get(end..)).unwrap_or_default();
+        matches!(value, Raw::Scalar(Value::Null)) && rest.trim_start().starts_with([',', '}'])
+    };
+    let pairs = entries.iter().zip(entries.iter().skip(1));
+    let mut pairs =
+        pairs.filter(|((_, before), _)| matches!(&before.value, Raw::Scalar(it) if !it.is_null()));
+    match pairs.find(|(_, (key, value))| is_tail(key, &value.value)) {
+        Some(((key, _), _)) => Some((key.defined.line(), &key.value)),
+        None => entries.iter().find_map(|(_, it)| cut_off(&it.value, text)),
+    }
+}
+
 fn as_written(span: serde_saphyr::Span, text: &str) -> Option<&str> {
     let start = usize::try_from(span.byte_offset()?).ok()?;
     let length = usize::try_from(span.byte_len()?).ok()?;
@@ -81,6 +115,8 @@ fn as_written(span: serde_saphyr::Span, text: &str) -> Option<&str> {
 
 enum Raw {
     Scalar(Value),
+    /// Text that looks like a number, and is larger than any.
+    TooLarge,
     List(Vec<Spanned<Raw>>),
     Map(Vec<(Spanned<String>, Spanned<Raw>)>),
 }
@@ -108,7 +144,15 @@ impl<'de> Visitor<'de> for RawVisitor {
         f.write_str("a map, a list, text or a number")
     }
 
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
+
+    fn visit_f64<E>(self, value: f64) -> Result<Raw, E> {
+        Ok(if value.is_finite() {
+            Raw::Scalar(value.into())
+        } else {
+            Raw::TooLarge
+        })
+    }
 
     fn visit_unit<E>(self) -> Result<Raw, E> {
         Ok(Raw::Scalar(Value::Null))

@@ -191,7 +191,10 @@ impl<'a> Exporter<'a> {
 impl Exported {
     /// The shared images come first, so that no thin one is ever published without them.
     pub fn drafts(&self) -> Vec<Draft> {
-        let shared = self.shared.iter().map(|path| Draft::new(path, false));
+        let shared = self.shared.iter().map(|path| Draft {
+            is_shared: true,
+            ..Draft::new(path, false)
+        });
         shared
             .chain(self.images.iter().map(|(draft, _)| draft.clone()))
             .collect()

@@ -100,6 +100,10 @@ fn settings(fs: &dyn ReadFs) -> Result<BTreeMap<String, String>> {
         let name = name.filter(|it| it.starts_with("ifcfg-"));
         paths.extend(name.map(|name| format!("{NETWORK_SCRIPTS}/{name}")));
     }
+    let drop_ins = fs.entries(super::CONTAINERD_DROP_INS)?.into_iter();
+    let names = drop_ins.filter_map(|it| Some(it.file_name()?.to_str()?.to_owned()));
+    let names = names.filter(|it| it.ends_with(".toml"));
+    paths.extend(names.map(|name| format!("{}/{name}", super::CONTAINERD_DROP_INS)));
     let read = |path: String| fs.text(&path).transpose().map(|text| Ok((path, text?)));
     paths.into_iter().filter_map(read).collect()
 }

@@ -104,6 +104,10 @@ impl<'a> BaseFacts<'a> {
 pub const SYSCTL_FILE: &str = "/etc/sysctl.d/zz-nodebake.conf";
 
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+pub const CONTAINERD_DROP_INS: &str = "/etc/containerd/conf.d";
+pub const WINDOWS_CONTAINERD_CONFIG: &str = "/Program Files/containerd/config.toml";
+/// Where a bake keeps the file that it replaced, for `verify` and later bakes.
+pub const WINDOWS_CONTAINERD_CONFIG_OF_BASE: &str = "/Program Files/containerd/config.toml.base";
 pub const INTERFACES: &str = "/etc/network/interfaces";
 pub const RESOLVER: &str = "/etc/resolv.conf";
 pub const NETWORK_SCRIPTS: &str = "/etc/sysconfig/network-scripts";

@@ -31,8 +31,8 @@ pub fn write(path: &Path, force: bool, downloads: &Downloads, cache: &Cache) -> 
     publish::publish_file(&draft, path, force)
 }
 
-/// Puts the bundle's blobs into the cache, checking each, and returns its index.
-pub fn read(path: &Path, cache: &Cache) -> Result<Pins> {
+/// Returns the bundle's index. Given a cache, it puts the blobs into that, and checks each.
+pub fn read(path: &Path, cache: Option<&Cache>) -> Result<Pins> {
     let name = path.display();
     let damaged = || bad_input!("{name}: this is not a whole bundle; {REMEDY}");
     let file = File::open(path).map_err(|error| bad_input!("{name}: cannot read it: {error}"))?;
@@ -46,6 +46,9 @@ pub fn read(path: &Path, cache: &Cache) -> Result<Pins> {
     let mut index = index.ok_or_else(damaged)?.take(MAX_INDEX);
     index.read_to_string(&mut text).map_err(|_| damaged())?;
     let pins = Pins::parse(&text, &path.join(INDEX), REMEDY)?;
+    let Some(cache) = cache else {
+        return Ok(pins);
+    };
     for entry in entries {
         let entry = entry.map_err(|_| damaged())?;
         let member = String::from_utf8_lossy(&entry.path_bytes()).into_owned();

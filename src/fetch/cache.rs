@@ -31,6 +31,8 @@ pub struct Draft {
     file: File,
     hasher: Hasher,
     pub size: u64,
+    /// The `Content-Encoding` that its server stated.
+    pub encoding: Option<String>,
     expected: Digest,
     scratch: Scratch,
 }
@@ -90,11 +92,16 @@ impl<'a> Cache<'a> {
             file: publish::create(&scratch.path().join("blob"), false)?,
             hasher: digest.hasher(),
             size: 0,
+            encoding: None,
             expected: digest.clone(),
             scratch,
         };
         fill(&mut draft)?;
         let (found, expected) = (draft.hasher.finish(), draft.expected);
+        // Some servers state one for a .tar.gz that they send as it is, so it counts only now.
+        if let Some(encoding) = draft.encoding.filter(|_| found != expected) {
+            anyhow::bail!(Encoded(encoding));
+        }
         ensure!(found == expected, WrongDigest { found, expected });
         self.publish(&draft.scratch.path().join("blob"), &self.path(digest))
     }
@@ -247,3 +254,9 @@ fn is_sealed(path: &Path) -> bool {
         modified == Some(SystemTime::UNIX_EPOCH + SEALED)
     })
 }
+
+#[derive(Debug, derive_more::Display)]
+#[display(
+    "it was sent with `Content-Encoding: {_0}`, which was not asked for, and so is not the published file; turn compression off in the mirror or the proxy"
+)]
+pub struct Encoded(pub String);

@@ -70,7 +70,7 @@ pub fn login(host: &str, report: &dyn Reporter) -> Result<Option<Login>> {
             Ok(Some(login)) => return Ok(Some(login)),
             Ok(None) => {}
             // The image may be public.
-            Err(error) => report.warn(&format!("{name}: {error:#}; going on without it")),
+            Err(error) => report.notice(&format!("{name}: {error:#}; going on without it")),
         }
     }
     Ok(match entry(&config.auths, host) {

@@ -1,6 +1,6 @@
 //! One HTTP request, with its redirects. Failures that may pass are [`Transient`].
 
-use std::io::{self, Read};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,13 +12,13 @@ use ureq::http::StatusCode;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
 
-use super::cache::{CHUNK, Draft};
-use super::retry::{Transient, retry_after, retrying};
-use super::url;
-use crate::report::Reporter;
+use super::cache::{Draft, Encoded};
+use super::retry::{Transient, retry_after, retrying_while_it_gains};
+use super::{url, waiting};
+use crate::report::{Cancellation, Reporter};
 
 const MAX_REDIRECTS: usize = 10;
-const MAX_DOCUMENT: u64 = 4 << 20;
+const MAX_DOCUMENT_MIB: u64 = 4;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 type Response = ureq::http::Response<Body>;
@@ -50,6 +50,7 @@ pub struct Reply {
     shown: String,
     /// Whether it came from the origin that was asked, and not from one that a redirect led to.
     pub is_first_hand: bool,
+    cancellation: Cancellation,
 }
 
 /// An answer that asking again will not change.
@@ -111,7 +112,16 @@ impl<'a> Http<'a> {
                 true => shown.clone(),
                 false => format!("{shown}, at {}", uri.origin().ascii_serialization()),
             };
-            let response = self.send_once(&uri, url::proxy(&uri)?, call);
+            let proxy = url::proxy(&uri)?;
+            let place = match &proxy {
+                Some(it) => format!(
+                    "{place}, through the proxy {}:{} that the environment names",
+                    it.host(),
+                    it.port()
+                ),
+                None => place,
+            };
+            let response = self.send_once(&uri, proxy, call)?;
             let response = response.map_err(|error| explain(&place, &error))?;
             let is_redirect = response.status().is_redirection() && call.form.is_none();
             let Some(location) = header(&response, "location").filter(|_| is_redirect) else {
@@ -119,6 +129,7 @@ impl<'a> Http<'a> {
                     response,
                     shown,
                     is_first_hand,
+                    cancellation: self.report.cancellation().clone(),
                 });
             };
             let next = url::follow(&uri, location)?;
@@ -133,7 +144,8 @@ impl<'a> Http<'a> {
 
     /// Whether the server answers TLS with something else.
     pub fn is_plain(&self, secure_url: &Url) -> bool {
-        let error = self.send_once(secure_url, None, Call::default()).err();
+        let error = self.send_once(secure_url, None, Call::default());
+        let error = error.ok().and_then(Result::err);
         matches!(
             error.as_ref().and_then(tls_fault),
             Some(rustls::Error::InvalidMessage(_))
@@ -145,15 +157,21 @@ impl<'a> Http<'a> {
         uri: &Url,
         proxy: Option<Proxy>,
         call: Call,
-    ) -> Result<Response, ureq::Error> {
+    ) -> Result<Result<Response, ureq::Error>> {
+        let cancellation = self.report.cancellation();
         if let Some(form) = call.form {
             let post = self.agent.post(uri.as_str()).config().proxy(proxy).build();
-            return post.send_form(form.iter().copied());
+            let form = Vec::from_iter(
+                form.iter()
+                    .map(|(key, value)| (key.to_string(), value.to_string())),
+            );
+            return waiting::result_of(move || post.send_form(form), cancellation);
         }
         let mut get = self.agent.get(uri.as_str()).config().proxy(proxy).build();
         let range = (call.offset > 0).then(|| format!("bytes={}-", call.offset));
         for (name, value) in [
             ("accept", call.accept),
+            ("accept-encoding", Some("identity")),
             ("authorization", call.authorization),
             ("range", range.as_deref()),
         ] {
@@ -161,7 +179,7 @@ impl<'a> Http<'a> {
                 get = get.header(name, value);
             }
         }
-        get.call()
+        waiting::result_of(move || get.call(), cancellation)
     }
 
     /// Fills `draft` from `url`, and after a failure goes on from where it stopped.
@@ -173,9 +191,13 @@ impl<'a> Http<'a> {
         send: impl Fn(Call) -> Result<Reply>,
     ) -> Result<()> {
         let mut call = Call::get(url);
-        retrying(self.report, || {
+        let mut furthest = draft.size;
+        retrying_while_it_gains(self.report, || {
             call.offset = draft.size;
-            self.receive(send(call)?, draft, limit)
+            let result = send(call).and_then(|reply| self.receive(reply, draft, limit));
+            let has_gained = draft.size > furthest;
+            furthest = furthest.max(draft.size);
+            (result, has_gained)
         })
     }
 
@@ -195,30 +217,28 @@ impl<'a> Http<'a> {
                 return Err(transient(&reply.shown, "the server sent the wrong range"));
             }
         }
+        draft.encoding = reply.encoding();
         let (body, shown) = reply.successful()?;
         let too_large = || anyhow!("{shown} is larger than the limit of {limit} bytes");
         let mut left = body.content_length().unwrap_or(0);
         ensure!(left.saturating_add(draft.size) <= limit, too_large());
         self.total.fetch_add(left, Relaxed);
-        let (mut body, mut buffer) = (body.into_reader(), vec![0; CHUNK]);
-        loop {
-            self.report.cancellation().check()?;
-            let count = body.read(&mut buffer).map_err(|error| {
+        let chunks = waiting::chunks_of(body.into_reader())?;
+        while let Some(chunk) = chunks.next(self.report.cancellation())? {
+            let chunk = chunk.map_err(|error| {
                 self.total.fetch_sub(left, Relaxed);
                 cut(&shown, &error)
             })?;
-            let Some(chunk) = buffer.get(..count).filter(|chunk| !chunk.is_empty()) else {
-                return Ok(());
-            };
-            draft.write(chunk)?;
+            draft.write(&chunk)?;
             ensure!(draft.size <= limit, too_large());
-            let count = count as u64;
+            let count = chunk.len() as u64;
             let unannounced = count.saturating_sub(left);
             left = left.saturating_sub(count);
             let total = self.total.fetch_add(unannounced, Relaxed) + unannounced;
             self.report
                 .progress(self.done.fetch_add(count, Relaxed) + count, total);
         }
+        Ok(())
     }
 }
 
@@ -233,17 +253,31 @@ impl Reply {
 
     /// The whole of a small document.
     pub fn bytes(self) -> Result<Vec<u8>> {
+        self.bytes_up_to(MAX_DOCUMENT_MIB)
+    }
+
+    pub fn bytes_up_to(self, max_mib: u64) -> Result<Vec<u8>> {
+        let (encoding, cancellation) = (self.encoding(), self.cancellation.clone());
         let (body, shown) = self.successful()?;
-        let mut bytes = Vec::new();
-        let mut body = body.into_reader().take(MAX_DOCUMENT + 1);
-        body.read_to_end(&mut bytes)
-            .map_err(|error| cut(&shown, &error))?;
-        ensure!(
-            bytes.len() as u64 <= MAX_DOCUMENT,
-            "{shown} is larger than the limit of {} MiB",
-            MAX_DOCUMENT >> 20
-        );
+        if let Some(encoding) = encoding {
+            bail!("{shown}: {}", Encoded(encoding));
+        }
+        let (chunks, mut bytes) = (waiting::chunks_of(body.into_reader())?, Vec::new());
+        while let Some(chunk) = chunks.next(&cancellation)? {
+            bytes.extend(chunk.map_err(|error| cut(&shown, &error))?);
+            ensure!(
+                bytes.len() as u64 <= max_mib << 20,
+                "{shown} is larger than the limit of {max_mib} MiB"
+            );
+        }
         Ok(bytes)
+    }
+
+    fn encoding(&self) -> Option<String> {
+        let stated = self
+            .header("content-encoding")
+            .filter(|it| !it.eq_ignore_ascii_case("identity"));
+        stated.map(str::to_owned)
     }
 
     /// The body and the URL to show, or the error that the status stands for.

@@ -44,9 +44,9 @@ impl PulledImage {
         parts.manifest(root)?;
         let manifests = match read::<Document>(cache, root)?.manifests {
             Some(listed) => choose(pull, &listed)?,
-            None => vec![root.clone()],
+            None => vec![(root.clone(), None)],
         };
-        let build = |manifest| Build::gather(pull, manifest, parts, cache);
+        let build = |(manifest, listed)| Build::gather(pull, manifest, listed, parts, cache);
         let builds = manifests.into_iter().map(build).collect::<Result<_>>()?;
         Ok(Self { builds })
     }
@@ -91,14 +91,20 @@ impl PulledImage {
 }
 
 impl Build {
-    fn gather(pull: &Pull, manifest: Digest, parts: &impl Parts, cache: &Cache) -> Result<Self> {
+    fn gather(
+        pull: &Pull,
+        manifest: Digest,
+        listed: Option<Platform>,
+        parts: &impl Parts,
+        cache: &Cache,
+    ) -> Result<Self> {
         parts.manifest(&manifest)?;
         let document: Document = read(cache, &manifest)?;
         let config = document.config.context(
             "its manifest is neither OCI nor Docker schema 2; push it again with a current tool",
         )?;
         parts.blob(&config)?;
-        let platform: Platform = read(cache, &config.digest)?;
+        let platform = read::<Platform>(cache, &config.digest)?.unless_listed(listed.as_ref());
         let suits = platform.to_string() == pull.platform();
         ensure!(suits, "it is built only for [{platform}]");
         let layers = document.layers.unwrap_or_default();
@@ -119,7 +125,7 @@ impl Build {
     }
 }
 
-fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<Digest>> {
+fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<(Digest, Option<Platform>)>> {
     let mut others = BTreeSet::new();
     let mut suitable = Vec::new();
     for entry in listed {
@@ -138,7 +144,10 @@ fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<Digest>> {
         suitable.len() <= MAX_BUILDS,
         "it has more builds than the limit of {MAX_BUILDS}"
     );
-    Ok(suitable.iter().map(|entry| entry.digest.clone()).collect())
+    Ok(suitable
+        .iter()
+        .map(|it| (it.digest.clone(), it.platform.clone()))
+        .collect())
 }
 
 fn read<T: DeserializeOwned>(cache: &Cache, digest: &Digest) -> Result<T> {

@@ -72,10 +72,16 @@ impl Pins {
 
     pub fn get(&self, needed: &NeededDownload) -> Option<Digest> {
         match needed {
-            NeededDownload::File(download) => self.files.get(&download.name).cloned(),
+            NeededDownload::File(_) | NeededDownload::Addon(_) => {
+                self.files.get(needed.name()).cloned()
+            }
             NeededDownload::Image(pull) => self.images.get(&pull.name).cloned(),
             NeededDownload::Packages(set) => self.packages.contains(set).then(|| set.digest()),
         }
+    }
+
+    pub fn into_names(self) -> impl Iterator<Item = String> {
+        self.files.into_keys().chain(self.images.into_keys())
     }
 
     pub fn of(downloads: &Downloads) -> Self {
@@ -83,7 +89,9 @@ impl Pins {
         for (needed, fetched) in downloads {
             let (name, digest) = (needed.name().to_owned(), fetched.digest.clone());
             match needed {
-                NeededDownload::File(_) => _ = pins.files.insert(name, digest),
+                NeededDownload::File(_) | NeededDownload::Addon(_) => {
+                    _ = pins.files.insert(name, digest)
+                }
                 NeededDownload::Image(_) => _ = pins.images.insert(name, digest),
                 NeededDownload::Packages(set) => _ = pins.packages.insert(set.clone()),
             }

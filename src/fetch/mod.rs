@@ -11,10 +11,12 @@ mod options;
 mod pack;
 mod packages;
 mod registry;
+mod remote;
 mod retry;
 mod session;
 mod unpack;
 mod url;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -26,6 +28,7 @@ use rayon::prelude::*;
 pub use needed::{Download, NeededDownload, Pull};
 pub use options::FetchOptions;
 pub use packages::{Choice, Repositories};
+pub use remote::Remote;
 pub use session::Fetched;
 
 use crate::digest::Digest;
@@ -112,7 +115,7 @@ impl Fetcher<'_> {
         let peek = |needed: &NeededDownload| {
             let digest = locked.get(needed)?;
             let cached = cache.as_ref().and_then(|cache| {
-                let session = Session::new(needed, cache, None, &self.spec.artifacts.mirrors);
+                let session = Session::new(needed, cache, None, self.spec);
                 session.get(Some(digest.clone())).ok()
             });
             let fetched = cached.unwrap_or(Fetched {
@@ -123,6 +126,17 @@ impl Fetcher<'_> {
             Some((needed.clone(), fetched))
         };
         Ok(all_needed.iter().filter_map(peek).collect())
+    }
+
+    /// The names in the lock file and the bundle. Whatever reads them later tells of any damage.
+    pub fn held(&self) -> BTreeSet<String> {
+        let bundled = self
+            .options
+            .bundle
+            .iter()
+            .map(|path| bundle::read(path, None));
+        let all = bundled.chain([Pins::read(&self.lock_path())]).flatten();
+        all.flat_map(Pins::into_names).collect()
     }
 
     pub fn write_bundle(&self, downloads: &Downloads, path: &Path, force: bool) -> Result<()> {
@@ -150,8 +164,7 @@ impl Fetcher<'_> {
                 .iter()
                 .take_while(|_| !has_failed.load(Ordering::Relaxed))
             {
-                let session =
-                    Session::new(needed, cache, http.as_ref(), &self.spec.artifacts.mirrors);
+                let session = Session::new(needed, cache, http.as_ref(), self.spec);
                 let result = session.get(pinned(needed).or(settled.clone()));
                 match &result {
                     Ok(fetched) => settled = Some(fetched.digest.clone()),
@@ -189,7 +202,7 @@ impl Fetcher<'_> {
 
     fn bundled(&self, cache: &Cache) -> Result<Pins> {
         let bundle = self.options.bundle.as_ref();
-        bundle.map_or(Ok(Pins::default()), |path| bundle::read(path, cache))
+        bundle.map_or(Ok(Pins::default()), |path| bundle::read(path, Some(cache)))
     }
 
     fn lock_path(&self) -> PathBuf {

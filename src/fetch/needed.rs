@@ -2,6 +2,7 @@
 
 use derive_more::Display;
 
+use super::remote::Remote;
 use super::url;
 use crate::digest::Digest;
 use crate::oci::ImageName;
@@ -13,6 +14,7 @@ use crate::spec::{Checksum, Url};
 pub enum NeededDownload {
     File(Download),
     Image(Pull),
+    Addon(Remote),
     #[display("{} packages for {}", _0.files.len(), _0.request.system)]
     Packages(PackageSet),
 }
@@ -52,6 +54,7 @@ impl NeededDownload {
         match self {
             Self::File(download) => &download.name,
             Self::Image(pull) => &pull.name,
+            Self::Addon(remote) => &remote.name,
             Self::Packages(set) => &set.request.system,
         }
     }
@@ -64,6 +67,7 @@ impl NeededDownload {
                 Some(Checksum::Listed(_)) | None => None,
             },
             Self::Image(pull) => ImageName(pull.name.clone()).digest(),
+            Self::Addon(remote) => remote.checksum.clone(),
             Self::Packages(set) => Some(set.digest()),
         }
     }

@@ -23,10 +23,22 @@ pub struct Transient {
 
 /// Runs `attempt` until it succeeds, fails with anything but a [`Transient`], or has had its tries.
 pub fn retrying<T>(report: &dyn Reporter, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    retrying_while_it_gains(report, || (attempt(), false))
+}
+
+/// `attempt` also says whether it got further than any before it. The tries are then counted anew.
+pub fn retrying_while_it_gains<T>(
+    report: &dyn Reporter,
+    mut attempt: impl FnMut() -> (Result<T>, bool),
+) -> Result<T> {
     let mut tries = 0;
     loop {
         report.cancellation().check()?;
-        let Transient { cause, wait } = match attempt() {
+        let (result, has_gained) = attempt();
+        if has_gained {
+            tries = 0;
+        }
+        let Transient { cause, wait } = match result {
             Ok(done) => return Ok(done),
             Err(error) => error.downcast()?,
         };
@@ -38,7 +50,7 @@ pub fn retrying<T>(report: &dyn Reporter, mut attempt: impl FnMut() -> Result<T>
             wait <= LONGEST_WAIT,
             "{cause}, and asks for a wait of {shown}; try again then"
         );
-        report.warn(&format!("{cause}; trying again in {shown}"));
+        report.notice(&format!("{cause}; trying again in {shown}"));
         let started = Instant::now();
         while started.elapsed() < wait && !report.cancellation().is_cancelled() {
             std::thread::sleep(Duration::from_millis(20));

@@ -11,12 +11,12 @@ use super::http::{Call, Http, Refused};
 use super::image::{Parts, PulledImage};
 use super::registry::Repository;
 use super::retry::retrying;
-use super::{Download, NeededDownload, Pull, lock, unpack, url};
+use super::{Download, NeededDownload, Pull, Remote, lock, unpack, url};
 use crate::digest::Digest;
 use crate::error::refuse;
 use crate::oci::{Descriptor, ImageName};
 use crate::plan::{PackageFile, PackageSet};
-use crate::spec::{Checksum, Mirrors};
+use crate::spec::{Checksum, Registry, Spec};
 
 const MAX_FILE: u64 = 256 << 30;
 
@@ -41,7 +41,7 @@ pub struct Session<'a> {
     cache: &'a Cache<'a>,
     /// `None` when offline.
     http: Option<&'a Http<'a>>,
-    mirrors: &'a Mirrors,
+    spec: &'a Spec,
     is_announced: Cell<bool>,
     /// An image's, once the network is needed.
     repository: OnceCell<Repository<'a>>,
@@ -52,13 +52,13 @@ impl<'a> Session<'a> {
         needed: &'a NeededDownload,
         cache: &'a Cache<'a>,
         http: Option<&'a Http<'a>>,
-        mirrors: &'a Mirrors,
+        spec: &'a Spec,
     ) -> Self {
         Self {
             needed,
             cache,
             http,
-            mirrors,
+            spec,
             is_announced: Cell::new(false),
             repository: OnceCell::new(),
         }
@@ -73,6 +73,7 @@ impl<'a> Session<'a> {
         let fetched = match self.needed {
             NeededDownload::File(download) => self.file(download, known, is_pinned),
             NeededDownload::Image(pull) => self.image(pull, known),
+            NeededDownload::Addon(remote) => self.addon(remote, known),
             NeededDownload::Packages(set) => self.packages(set),
         };
         let fetched = fetched.with_context(|| self.needed.to_string())?;
@@ -85,9 +86,32 @@ impl<'a> Session<'a> {
     fn network(&self) -> Result<&'a Http<'a>> {
         let http = self.http.ok_or_else(|| anyhow!(Missing))?;
         if !self.is_announced.replace(true) {
-            http.report.stage(&format!("Downloading {}", self.needed));
+            http.report.stage(&format!("Downloading {}", self.shown()));
         }
         Ok(http)
+    }
+
+    /// With the server that is really asked.
+    fn shown(&self) -> String {
+        let (needed, mirrors) = (self.needed, &self.spec.artifacts.mirrors);
+        let mirror = match needed {
+            NeededDownload::File(download) => return url::shown(&download.url).to_owned(),
+            NeededDownload::Image(pull) => {
+                let registry = Registry(ImageName(pull.name.clone()).registry().into());
+                mirrors.registries.get(&registry).map(ToString::to_string)
+            }
+            NeededDownload::Packages(set) => (set.files.iter())
+                .map(|it| (mirrors.for_packages(&it.url), &it.url))
+                .find(|(mirrored, own)| mirrored != *own)
+                .and_then(|(mirrored, _)| {
+                    Some(url::parse(&mirrored).ok()?.origin().ascii_serialization())
+                }),
+            NeededDownload::Addon(_) => None,
+        };
+        mirror.map_or_else(
+            || needed.to_string(),
+            |it| format!("{needed} from {}", url::shown(&it)),
+        )
     }
 
     /// Offline, this takes no lock and makes no folder.
@@ -110,10 +134,7 @@ impl<'a> Session<'a> {
             Some(Checksum::Stated(_)) => {
                 "check the URL, and base.checksum or --base-checksum".to_owned()
             }
-            _ if is_pinned => format!(
-                "it differs from what {} records; if you trust the change, run `nodebake fetch --update`",
-                lock::FILE
-            ),
+            _ if is_pinned => changed_since_locked(),
             _ => "it differs from its published checksum; try another mirror".to_owned(),
         };
         self.ensure(&digest, |draft| {
@@ -136,6 +157,40 @@ impl<'a> Session<'a> {
         })
     }
 
+    fn addon(&self, remote: &Remote, known: Option<Digest>) -> Result<Fetched> {
+        let ca = self
+            .spec
+            .artifacts
+            .ca
+            .as_ref()
+            .map(|it| self.spec.host_path(it));
+        let download = || remote.download(self.network()?, ca.as_deref());
+        let digest = match known {
+            Some(digest) => {
+                let ensured = self.ensure(&digest, |draft| draft.write(&download()?));
+                ensured.map_err(
+                    |error| match (error.is::<WrongDigest>(), &remote.checksum) {
+                        (true, Some(_)) => anyhow!("{error}; check its `url` and its `checksum`"),
+                        (true, None) => anyhow!("{error}; {}", changed_since_locked()),
+                        (false, _) => error,
+                    },
+                )?;
+                digest
+            }
+            None => {
+                let bytes = download()?;
+                let digest = Digest::of(&bytes);
+                self.cache.store(&digest, &bytes[..])?;
+                digest
+            }
+        };
+        Ok(Fetched {
+            path: Some(self.cache.path(&digest)),
+            blobs: [digest.clone()].into(),
+            digest,
+        })
+    }
+
     fn packages(&self, set: &PackageSet) -> Result<Fetched> {
         for PackageFile {
             name,
@@ -145,7 +200,7 @@ impl<'a> Session<'a> {
             digest,
         } in &set.files
         {
-            let url = self.mirrors.for_packages(url);
+            let url = self.spec.artifacts.mirrors.for_packages(url);
             let ensured = self.ensure(digest, |draft| self.download(&url, draft, *size));
             let ensured = ensured.map_err(|error| match Refused::status_of(&error) {
                 Some(404 | 410) => anyhow!(
@@ -242,9 +297,16 @@ impl<'a> Session<'a> {
             return Ok(repository);
         }
         let name = ImageName(self.needed.name().to_owned());
-        let repository = Repository::new(self.network()?, &name, self.mirrors)?;
+        let repository = Repository::new(self.network()?, &name, &self.spec.artifacts.mirrors)?;
         Ok(self.repository.get_or_init(|| repository))
     }
+}
+
+fn changed_since_locked() -> String {
+    format!(
+        "it differs from what {} records; if you trust the change, run `nodebake fetch --update`",
+        lock::FILE
+    )
 }
 
 impl Parts for Session<'_> {

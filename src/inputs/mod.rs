@@ -1,25 +1,24 @@
 //! The files of the user's own that a node's spec names.
 
 pub mod host;
-mod manifests;
+pub mod manifests;
 mod packages;
+mod sources;
 mod toml_file;
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 
 pub use manifests::images_in;
+pub use sources::{Source, SourceFile};
 
 use crate::document::display_keys;
-use crate::error::bad_input;
+use crate::error::Faults;
 use crate::node::Node;
-use crate::plan::HostFile;
 use crate::read_once::ReadOnce;
 use crate::spec::Script;
-use host::{files_at, unreadable};
 use manifests::Addon;
 use packages::Package;
 use toml_file::TomlFile;
@@ -28,8 +27,8 @@ use toml_file::TomlFile;
 pub struct UserFiles {
     /// For each item of `files`, what its `source` holds, by path below it. The source's own is empty.
     pub sources: Vec<Arc<Vec<(String, Source)>>>,
-    /// In the order to apply them.
-    pub addons: Vec<Arc<Addon>>,
+    /// In the order to apply them. Empty on a node that neither applies them nor preloads their images.
+    pub addons: Arc<Vec<Addon>>,
     /// The external etcd's CA certificate, client certificate and key.
     pub etcd_client: Option<[Arc<String>; 3]>,
     pub packages: Vec<Arc<Package>>,
@@ -42,18 +41,13 @@ pub struct UserFiles {
 /// Reads the files of any number of nodes, each file once.
 #[derive(Default)]
 pub struct Reader {
+    /// The state's file, which need not exist yet.
+    state: PathBuf,
     sources: ReadOnce<PathBuf, Vec<(String, Source)>>,
-    addons: ReadOnce<PathBuf, Addon>,
     pems: ReadOnce<PathBuf, String>,
     packages: ReadOnce<PathBuf, Package>,
     scripts: ReadOnce<PathBuf, String>,
     tomls: ReadOnce<PathBuf, TomlFile>,
-}
-
-pub enum Source {
-    Directory,
-    File { file: HostFile, executable: bool },
-    Link(String),
 }
 
 impl UserFiles {
@@ -63,7 +57,15 @@ impl UserFiles {
 }
 
 impl Reader {
-    pub fn read(&self, node: &Node) -> Result<UserFiles> {
+    pub fn new(state: PathBuf) -> Self {
+        Self {
+            state,
+            ..Self::default()
+        }
+    }
+
+    /// What cannot be read is added to `faults`, and left out.
+    pub fn read(&self, node: &Node, faults: &mut Faults) -> Result<UserFiles> {
         let spec = &node.cluster.spec;
         let containerd = node.spec.containerd.config_file.as_ref().map(|path| {
             let place = node.place(&["containerd", "configFile"]);
@@ -71,49 +73,39 @@ impl Reader {
                 .get(spec.host_path(path), |path| TomlFile::read(path, &place))
         });
         let mut files = UserFiles {
-            packages: packages::read(node, &self.packages)?,
-            scripts: self.scripts(node)?,
-            containerd: containerd.transpose()?,
+            packages: (faults.note(packages::read(node, &self.packages))?).unwrap_or_default(),
+            scripts: faults.note(self.scripts(node))?.unwrap_or_default(),
+            containerd: faults.note(containerd.transpose())?.flatten(),
+            etcd_client: faults.note(self.etcd_client(node))?.flatten(),
             ..UserFiles::default()
         };
         for (index, file) in node.spec.files.iter().enumerate() {
             let place = || node.place(&["files", &index.to_string(), "source"]);
             let read = |source| {
-                self.sources
-                    .get(spec.host_path(source), |it| walk(it, &place()))
+                let path = spec.host_path(source);
+                let found = self
+                    .sources
+                    .get(path.clone(), |it| sources::walk(it, &self.state, &place()))?;
+                sources::check_rights(node, &found, place).map(|()| found)
             };
-            files.sources.push(
-                file.source
-                    .as_ref()
-                    .map(read)
-                    .transpose()?
-                    .unwrap_or_default(),
-            );
-        }
-        if !node.spec.is_control_plane() || !node.cluster.is_static() {
-            return Ok(files);
-        }
-        for (index, path) in spec.cluster.addons.iter().enumerate() {
-            let place = spec.place(&["cluster", "addons", &index.to_string()]);
-            for path in files_at(&spec.host_path(path), &[".yaml", ".yml", ".json"], &place)? {
-                files
-                    .addons
-                    .push(self.addons.get(path, |path| Addon::read(path, &place))?);
-            }
-        }
-        if let Some(etcd) = &spec.cluster.etcd.external {
-            let pem = |key, path: &PathBuf| {
-                let keys = ["cluster", "etcd", "external", key];
-                self.pems
-                    .get(path.clone(), |path| crate::pki::read_pem(spec, &keys, path))
-            };
-            files.etcd_client = Some([
-                pem("ca", &etcd.ca)?,
-                pem("cert", &etcd.cert)?,
-                pem("key", &etcd.key)?,
-            ]);
+            let found = faults.note(file.source.as_ref().map(read).transpose())?;
+            files.sources.push(found.flatten().unwrap_or_default());
         }
         Ok(files)
+    }
+
+    fn etcd_client(&self, node: &Node) -> Result<Option<[Arc<String>; 3]>> {
+        let spec = &node.cluster.spec;
+        let is_client = node.spec.is_control_plane() && node.cluster.is_static();
+        let Some(etcd) = spec.cluster.etcd.external.as_ref().filter(|_| is_client) else {
+            return Ok(None);
+        };
+        let pems =
+            [("ca", &etcd.ca), ("cert", &etcd.cert), ("key", &etcd.key)].map(|(key, path)| {
+                let keys = ["cluster", "etcd", "external", key];
+                (self.pems).get(path.clone(), |path| crate::pki::read_pem(spec, &keys, path))
+            });
+        Ok(Faults::gather(pems)?.try_into().ok())
     }
 
     /// A script is read as text, since a shell takes a CR or a byte order mark for part of a command.
@@ -131,47 +123,16 @@ impl Reader {
                 _ => Err(node.fault(&keys, "give exactly one of `content` and `source`")),
             }
         };
-        node.spec.run.iter().enumerate().map(read).collect()
+        let scripts = Faults::gather(node.spec.run.iter().enumerate().map(read))?;
+        match scripts
+            .iter()
+            .find(|(_, text)| crate::secrets::is_state(text.as_bytes()))
+        {
+            Some((name, _)) => Err(node.fault(
+                &["run"],
+                format!("{name} is a cluster's state; name a script"),
+            )),
+            None => Ok(scripts),
+        }
     }
-}
-
-/// Links inside a folder are copied as links, so nothing outside the folder is read.
-fn walk(root: &Path, place: &str) -> Result<Vec<(String, Source)>> {
-    let root = root
-        .canonicalize()
-        .map_err(|error| unreadable(place, root, &error))?;
-    let describe = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
-        let entry = entry.map_err(|error| unreadable(place, &root, &error))?;
-        let path = entry.path();
-        let failed = |error: std::io::Error| unreadable(place, path, &error);
-        let text = |path: &Path| {
-            path.to_str()
-                .map(str::to_owned)
-                .ok_or_else(|| bad_input!("{place}: the name {path:?} is not UTF-8; rename it"))
-        };
-        let metadata = path.symlink_metadata().map_err(failed)?;
-        let source = if metadata.is_dir() {
-            Source::Directory
-        } else if metadata.is_symlink() {
-            Source::Link(text(&path.read_link().map_err(failed)?)?)
-        } else if metadata.is_file() {
-            let readable = rustix::fs::access(path, rustix::fs::Access::READ_OK);
-            readable.map_err(|error| failed(error.into()))?;
-            Source::File {
-                file: HostFile::new(path, &metadata),
-                executable: metadata.permissions().mode() & 0o100 != 0,
-            }
-        } else {
-            return Err(bad_input!(
-                "{place}: {} is a device, socket or pipe; remove it",
-                path.display()
-            ));
-        };
-        Ok((text(path.strip_prefix(&root)?)?, source))
-    };
-    walkdir::WalkDir::new(&root)
-        .sort_by_file_name()
-        .into_iter()
-        .map(describe)
-        .collect()
 }

@@ -55,7 +55,8 @@ impl Bake {
         // Load.
         let project = Project::open(&self.inputs, report)?;
         let loaded = self.selection.load(&project, BaseFacts::Unknown, report)?;
-        let outputs = self.checked_outputs(&loaded.names)?;
+        let outputs = self.checked_outputs(&loaded.names, report)?;
+        let loaded = loaded.with_addons(Mode::Use)?;
         summary.planned = summary.started.elapsed();
         let Some(first) = outputs.first() else {
             return Ok(summary);
@@ -104,9 +105,10 @@ impl Bake {
     }
 
     /// Each node's image, once nothing stands in the way of it or of its provenance. Writes nothing.
-    pub fn checked_outputs(&self, names: &[String]) -> Result<Vec<PathBuf>> {
+    pub fn checked_outputs(&self, names: &[String], report: &dyn Reporter) -> Result<Vec<PathBuf>> {
         let extension = format!(".{}", self.format.unwrap_or(QCOW2).name);
         let outputs = self.selection.outputs(names, &self.output, &extension);
+        publish::unfinished::tell(&outputs, report);
         for output in &outputs {
             self.export.check(output)?;
             publish::check_file(output, self.force)?;

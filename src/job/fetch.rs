@@ -11,6 +11,7 @@ use crate::facts::BaseFacts;
 use crate::fetch::{Downloads, Mode, NeededDownload};
 use crate::plan::Packages;
 use crate::report::Reporter;
+use crate::report::Warning;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -40,7 +41,10 @@ pub struct Fetch {
 
 impl Fetch {
     pub fn run(&self, report: &dyn Reporter) -> Result<Downloads> {
-        let project = Project::open(&self.inputs, report)?;
+        let mut project = Project::open(&self.inputs, report)?;
+        if self.update {
+            project.cluster.held.clear();
+        }
         if let Some(path) = &self.output {
             crate::publish::check_file(path, self.force)?;
         }
@@ -53,6 +57,7 @@ impl Fetch {
             },
         );
         let loaded = Loaded::new(&project, project.one_or_all(self.node.as_deref()), report)?;
+        let loaded = loaded.with_addons(mode)?;
         let planned = loaded.plan_without_base(BaseFacts::NoBase)?;
         let mut needed = loaded.needed_downloads(&planned)?;
         let download = self.base.download(&project)?;
@@ -71,13 +76,18 @@ impl Fetch {
         } else {
             let locked = Vec::from_iter(fetcher.locked_packages(mode)?);
             if names_packages && (locked.is_empty() || self.update) {
-                report.warn("`osPackages` are chosen for a base; name it with --base");
+                report.warn(Warning::new(
+                    "osPackages",
+                    "these are chosen for a base",
+                    "name it with --base",
+                ));
             }
             needed.extend(locked);
         }
         if needed.is_empty() {
             report.notice("there is nothing to download; artifacts.download lists what to fetch beside local artifacts");
         }
+        report.warnings().check()?;
         let downloads = fetcher.get(&needed, mode)?;
         if let Some(path) = &self.output {
             fetcher.write_bundle(&downloads, path, self.force)?;

@@ -1,20 +1,21 @@
 //! The stages that all jobs share: load, plan and resolve.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::Project;
-use crate::error::refuse;
+use super::{Inputs, Project};
+use crate::error::{Faults, refuse};
 use crate::facts::BaseFacts;
 use crate::fetch::{Downloads, Mode, NeededDownload};
+use crate::inputs::manifests::Manifest;
 use crate::inputs::{Reader, UserFiles};
 use crate::node::Node;
 use crate::report::Reporter;
-use crate::resolve::{self, Chooser, Downloaded, LocalArtifacts, Resolved, Resolver};
+use crate::resolve::{self, Addons, Chooser, Downloaded, LocalArtifacts, Resolved, Resolver};
 use crate::rootfs::ReadFs;
-use crate::spec::KubeletServing;
 use crate::state::{Change, Credentials, Needs, Renewal, State};
 use crate::steps::Planned;
 
@@ -24,8 +25,10 @@ pub struct Loaded<'a> {
     pub names: Vec<String>,
     /// One for each name.
     user_files: Vec<UserFiles>,
-    /// `None` where no artifact is looked at.
-    artifacts: Option<LocalArtifacts>,
+    artifacts: LocalArtifacts,
+    places_artifacts: bool,
+    /// What the add-ons are made from.
+    addon_downloads: BTreeSet<NeededDownload>,
     needs: Needs<'a>,
     stored: State,
     /// Whether the nodes are already part of a cluster.
@@ -47,30 +50,107 @@ pub struct BaseFiles<'a> {
     pub obstacle: Option<&'a str>,
 }
 
+impl Project {
+    pub fn open(inputs: &Inputs, report: &dyn Reporter) -> Result<Self> {
+        let mut faults = Faults::default();
+        let project = Self::open_in_part(inputs, &mut faults, report)?;
+        if faults.is_empty() {
+            return Ok(project);
+        }
+        let loaded = Loaded::new(&project, project.names(), report);
+        let planned = loaded.and_then(|it| it.plan_without_base(BaseFacts::Unknown).map(drop));
+        let _ = faults.note(planned);
+        Err(faults.error())
+    }
+}
+
 impl<'a> Loaded<'a> {
+    /// It downloads nothing, so an add-on that the cache lacks stays unresolved.
     pub fn new(project: &'a Project, names: Vec<String>, report: &'a dyn Reporter) -> Result<Self> {
-        let (nodes, reader) = (
-            project.nodes(&names, BaseFacts::Unknown)?,
-            Reader::default(),
-        );
-        let user_files = nodes.iter().map(|node| reader.read(node));
-        let needs = Needs::of(&project.cluster.spec, &nodes)?;
-        let places_artifacts = project.planner.places_artifacts();
-        Ok(Self {
+        let nodes = project.nodes(&names, BaseFacts::Unknown)?;
+        let (reader, mut faults) = (Reader::new(project.store.file()), Faults::default());
+        let user_files = nodes.iter().map(|node| reader.read(node, &mut faults));
+        let user_files = user_files.collect::<Result<_>>()?;
+        let Some(needs) = faults.note(Needs::of(&project.cluster.spec, &nodes))? else {
+            return Err(faults.error());
+        };
+        let mut loaded = Self {
             project,
             names,
-            user_files: user_files.collect::<Result<_>>()?,
-            artifacts: places_artifacts.then(LocalArtifacts::default),
+            user_files,
+            artifacts: LocalArtifacts::default(),
+            places_artifacts: project.planner.places_artifacts(),
+            addon_downloads: BTreeSet::new(),
             stored: needs.read(&project.store)?,
             needs,
             are_running: false,
             report,
-        })
+        };
+        faults.note(loaded.read_addons(&|needed| project.fetcher(report).peek(needed)))?;
+        if faults.is_empty() {
+            return Ok(loaded);
+        }
+        let _ = faults.note(loaded.plan_without_base(BaseFacts::Unknown).map(drop));
+        Err(faults.error())
+    }
+
+    /// Downloads the add-ons, which the steps must see. With [`Mode::Update`] it does so anew.
+    pub fn with_addons(mut self, mode: Mode) -> Result<Self> {
+        let fetcher = self.project.fetcher(self.report);
+        let mut addons = self.user_files.iter().flat_map(|it| it.addons.iter());
+        match mode {
+            Mode::Update if !self.addon_downloads.is_empty() => {
+                self.read_addons(&|it| fetcher.get_anew(it))?
+            }
+            _ if addons.any(|it| matches!(it.manifest, Manifest::Remote(_))) => {
+                self.read_addons(&|it| fetcher.get(it, Mode::Use))?
+            }
+            _ => {}
+        }
+        Ok(self)
+    }
+
+    fn read_addons(
+        &mut self,
+        get: &dyn Fn(&BTreeSet<NeededDownload>) -> Result<Downloads>,
+    ) -> Result<()> {
+        let (project, spec) = (self.project, &self.project.cluster.spec);
+        let names = if spec.cluster.addons.is_empty() {
+            &[][..]
+        } else {
+            &self.names
+        };
+        let nodes = project.nodes(names, BaseFacts::Unknown)?;
+        let wants = |node: &Node| node.applies_addons() || node.preloads_addons();
+        if !nodes.iter().any(wants) {
+            return Ok(());
+        }
+        let Addons { all, downloads } = Addons::read(spec, get, self.report)?;
+        let all = Arc::new(all);
+        for (node, files) in nodes
+            .iter()
+            .zip(&mut self.user_files)
+            .filter(|it| wants(it.0))
+        {
+            files.addons = Arc::clone(&all);
+            if node.applies_addons() {
+                self.needs
+                    .keep_charts(all.iter().filter_map(|it| it.manifest.to_keep()));
+            }
+        }
+        self.addon_downloads = downloads;
+        Ok(())
+    }
+
+    /// The charts that the state must keep, by their keys there.
+    pub fn charts(&self) -> impl Iterator<Item = (String, String)> {
+        let addons = self.user_files.iter().flat_map(|it| it.addons.iter());
+        addons.filter_map(|it| it.manifest.to_keep())
     }
 
     /// Leaves every program and image unresolved.
     pub fn without_artifacts(mut self) -> Self {
-        self.artifacts = None;
+        self.places_artifacts = false;
         self
     }
 
@@ -78,6 +158,7 @@ impl<'a> Loaded<'a> {
     pub fn for_update(mut self) -> Result<Self> {
         let project = self.project;
         project.store.read_existing()?;
+        project.store.check_cluster()?;
         let nodes = project.nodes(&self.names, BaseFacts::Unknown)?;
         if let Some(conflict) = project.conflicts(&self.stored, &nodes).first() {
             refuse!("{conflict}");
@@ -102,9 +183,14 @@ impl<'a> Loaded<'a> {
     /// Issues in memory what the state lacks, and runs the steps.
     pub fn plan<'s>(&'s self, base: BaseFacts<'s>) -> Result<Issued<'s>> {
         let (needs, store) = (&self.needs, &self.project.store);
-        let change = needs.issue(&self.stored, store, Renewal::None, self.report)?;
+        let renewal = if store.is_read_only() {
+            Renewal::None
+        } else {
+            Renewal::Due
+        };
+        let change = needs.issue(&self.stored, store, renewal, self.report)?;
         let state = change.as_ref().map_or(&self.stored, |it| &it.state);
-        needs.check_certificates(state)?;
+        needs.check_certificates(state, self.report)?;
         if !self.are_running {
             needs.check_token(state, self.report)?;
         }
@@ -132,7 +218,14 @@ impl<'a> Loaded<'a> {
         self.warn(&planned)?;
         let left_out = |step: &str| self.project.planner.leaves_out(step);
         let resolved = resolve::seal(planned, base.map(|it| it.fs), left_out, self.report)?;
-        issued.change.map(Change::commit).transpose()?;
+        self.report.warnings().check()?;
+        match issued.change {
+            Some(change) => drop(change.commit()?),
+            None => self
+                .project
+                .store
+                .leave_fingerprints(&self.stored, self.report),
+        }
         Ok(resolved)
     }
 
@@ -171,34 +264,38 @@ impl<'a> Loaded<'a> {
     }
 
     pub fn needed_downloads(&self, planned: &[Planned]) -> Result<BTreeSet<NeededDownload>> {
-        let mut needed = BTreeSet::new();
+        let mut needed = self.addon_downloads.clone();
         for Planned { node, outline, .. } in planned {
             needed.extend(self.resolver(node)?.needed_downloads(outline));
         }
         Ok(needed)
     }
 
-    /// Shows each distinct warning once.
     pub fn warn(&self, planned: &[Planned]) -> Result<()> {
         let (project, cluster) = (self.project, &self.project.cluster);
         let nodes = project.nodes(&self.names, BaseFacts::Unknown)?;
         project.tell_of_conflicts(&self.stored, &nodes, self.report);
-        if cluster.spec.cluster.kubelet_serving.is_none()
-            && cluster.kubelet_serving() == KubeletServing::SelfSigned
-        {
-            self.report.warn("some nodes join by token, so the API server will not verify kubelets' certificates; set cluster.kubeletServing to selfSigned to accept that, or to verified if you run an approver");
+        let asking = nodes.iter().find(|it| !it.has_serving_certificate());
+        if let (Some(node), true, None) = (
+            asking,
+            cluster.is_static(),
+            cluster.spec.cluster.kubelet_serving,
+        ) {
+            self.report.notice(&format!(
+                "{} holds no serving certificate, so its kubelet will ask for one. `kubectl logs` and `exec` reach such a node once its request is approved, with `kubectl certificate approve` or by an approver among the add-ons. `cluster.kubeletServing: selfSigned` needs no approval, and turns off the check of every kubelet",
+                node.name
+            ));
         }
-        let mut seen = HashSet::new();
-        for warning in planned.iter().flat_map(|planned| &planned.warnings) {
-            if seen.insert(warning) {
-                self.report.warn(warning);
-            }
-        }
+        let warnings = planned.iter().flat_map(|planned| &planned.warnings);
+        warnings.for_each(|it| self.report.warn(it.clone()));
         Ok(())
     }
 
     fn resolver<'n>(&self, node: &'n Node) -> Result<Resolver<'n>> {
-        let local = self.artifacts.as_ref().map(|it| it.of(node)).transpose()?;
+        let local = self
+            .places_artifacts
+            .then(|| self.artifacts.of(node))
+            .transpose()?;
         Ok(Resolver {
             node,
             local: local.unwrap_or_default(),
@@ -215,7 +312,12 @@ impl<'a> Loaded<'a> {
         (nodes.iter()).try_for_each(|node| self.resolver(node).map(drop))?;
         self.for_each(
             nodes.into_par_iter().zip(&self.user_files),
-            |(node, files)| {
+            |(mut node, files)| {
+                // Even a run that places no artifact must name the etcd that the node has.
+                let has_choice = node.runs_etcd() && node.release.etcd.contains(' ');
+                if let Some(Ok(local)) = has_choice.then(|| self.artifacts.of(&node)) {
+                    node.keep_to(local.image_names());
+                }
                 let credentials = Credentials::of(&node, &self.needs, state)?;
                 let local = self.resolver(&node)?.local;
                 planner.plan(node, files, &credentials, &local.program_names())
@@ -232,6 +334,8 @@ impl<'a> Loaded<'a> {
         let (planner, downloaded) = (&self.project.planner, Downloaded::open(downloads)?);
         self.for_each(planned.into_par_iter(), |mut planned| {
             let resolver = self.resolver(&planned.node)?;
+            let warnings = resolver.check_releases(&planned.outline)?;
+            planned.warnings.extend(warnings);
             resolver.place_programs(&mut planned.outline, &downloaded)?;
             downloaded.place_packages(&mut planned.outline)?;
             let preloads = resolver.preloads(&planned.outline, &downloaded);
@@ -240,7 +344,7 @@ impl<'a> Loaded<'a> {
         })
     }
 
-    /// The results are collected in order first, so that the error shown is the first node's.
+    /// The results are collected in order first, so that the errors are in the nodes' order.
     fn for_each<T: Send, U: Send>(
         &self,
         nodes: impl IndexedParallelIterator<Item = T>,
@@ -248,6 +352,6 @@ impl<'a> Loaded<'a> {
     ) -> Result<Vec<U>> {
         let results =
             nodes.map(|node| self.report.cancellation().check().and_then(|()| work(node)));
-        results.collect::<Vec<_>>().into_iter().collect()
+        Faults::gather(results.collect::<Vec<_>>())
     }
 }

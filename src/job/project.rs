@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::error::Faults;
 use crate::facts::BaseFacts;
 use crate::fetch::{FetchOptions, Fetcher};
 use crate::load::Layers;
@@ -40,14 +41,21 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn open(inputs: &Inputs, report: &dyn Reporter) -> Result<Self> {
-        let spec = inputs.layers.load(report)?;
-        Ok(Self {
+    /// Leaves out the values that it adds to `faults`.
+    pub(super) fn open_in_part(
+        inputs: &Inputs,
+        faults: &mut Faults,
+        report: &dyn Reporter,
+    ) -> Result<Self> {
+        let spec = inputs.layers.load_in_part(faults, report)?;
+        let mut project = Self {
             planner: Planner::new(&inputs.filter, inputs.templates.as_deref())?,
-            store: Store::new(&inputs.state, &spec.dir),
-            cluster: Cluster::new(spec)?,
+            store: Store::new(&inputs.state, &spec),
+            cluster: Cluster::new(spec, faults)?,
             fetch: inputs.fetch.clone(),
-        })
+        };
+        project.cluster.held = project.fetcher(report).held();
+        Ok(project)
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -4,12 +4,20 @@ use anyhow::Result;
 
 use super::Project;
 use crate::node::Node;
-use crate::report::Reporter;
+use crate::report::{Reporter, Warning};
 use crate::state::State;
 
 impl Project {
+    /// Every command that uses the state's keys calls this first.
+    pub fn check_state(&self) -> Result<()> {
+        match self.cluster.is_static() {
+            true => self.store.check_cluster(),
+            false => Ok(()),
+        }
+    }
+
     /// What a running cluster could not follow, unless the user has accepted it.
-    pub fn conflicts(&self, state: &State, nodes: &[Node]) -> Vec<String> {
+    pub fn conflicts(&self, state: &State, nodes: &[Node]) -> Vec<Warning> {
         match self.store.accepts_changes() {
             true => Vec::new(),
             false => state.cluster.conflicts(&self.cluster, nodes),
@@ -18,7 +26,7 @@ impl Project {
 
     pub fn tell_of_conflicts(&self, state: &State, nodes: &[Node], report: &dyn Reporter) {
         let conflicts = self.conflicts(state, nodes);
-        conflicts.iter().for_each(|it| report.warn(it));
+        conflicts.iter().for_each(|it| report.warn(it.clone()));
         if !conflicts.is_empty() {
             return;
         }

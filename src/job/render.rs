@@ -7,8 +7,9 @@ use rayon::prelude::*;
 
 use super::{Inputs, Project, Selection, Summary};
 use crate::facts::BaseFacts;
+use crate::fetch::Mode;
 use crate::overlay;
-use crate::publish::Drafts;
+use crate::publish::{Drafts, unfinished};
 use crate::report::Reporter;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -38,7 +39,9 @@ impl Render {
         let Some(first) = outputs.first() else {
             return Ok(summary);
         };
+        unfinished::tell(&outputs, report);
         (outputs.iter()).try_for_each(|path| overlay::check(path, self.force))?;
+        let loaded = loaded.with_addons(Mode::Use)?;
 
         let resolved = loaded.resolve(loaded.plan(BaseFacts::NoBase)?, None)?;
         summary.planned = summary.started.elapsed();

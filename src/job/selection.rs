@@ -85,6 +85,7 @@ impl Selection {
     ) -> Result<Loaded<'a>> {
         let loaded = Loaded::new(project, self.names(project)?, report)?;
         loaded.plan_without_base(base)?;
+        project.check_state()?;
         Ok(loaded)
     }
 

@@ -44,7 +44,8 @@ impl Update {
         let project = Project::open(&self.inputs, report)?;
         let loaded = Loaded::new(&project, self.names(&project, report)?, report)?.for_update()?;
         loaded.plan_without_base(BaseFacts::Unknown)?;
-        let outputs = self.checked_outputs(&loaded.names)?;
+        let outputs = self.checked_outputs(&loaded.names, report)?;
+        let loaded = loaded.with_addons(Mode::Use)?;
         let Some(first) = outputs.first() else {
             return Ok(summary);
         };
@@ -119,8 +120,9 @@ impl Update {
         Ok(nodes.iter().map(|node| node.name.to_owned()).collect())
     }
 
-    fn checked_outputs(&self, names: &[String]) -> Result<Vec<PathBuf>> {
+    fn checked_outputs(&self, names: &[String], report: &dyn Reporter) -> Result<Vec<PathBuf>> {
         let outputs = self.selection.outputs(names, &self.output, ".tar");
+        publish::unfinished::tell(&outputs, report);
         for output in &outputs {
             if !(output.extension()).is_some_and(|it| it.eq_ignore_ascii_case("tar")) {
                 let name = output.display();

@@ -21,6 +21,13 @@ pub struct Verification<'a> {
 
 impl Verification<'_> {
     pub fn run(self, report: &dyn Reporter) -> Result<Report> {
+        if let Some(note) = crate::publish::unfinished::note_about(self.target) {
+            anyhow::bail!(
+                "{}: the run that was replacing it and the outputs beside it did not finish, as {} says; make them again, with --force",
+                self.target.display(),
+                note.display()
+            );
+        }
         let load = |(project, name)| Loaded::new(project, vec![name], report);
         let loaded = self.expected.map(load).transpose()?;
         if self.target.is_dir() {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::document::{self, Kind, Origin, Tree};
-use crate::error::refuse;
+use crate::error::{Faults, refuse};
 use crate::report::Reporter;
 use crate::spec::{ApiVersion, Spec, node_trees};
 use var_file::VarFiles;
@@ -34,10 +34,24 @@ pub struct Layers {
     /// Change one setting, such as kubernetes.version=v1.34.3 (repeatable)
     #[arg(long, value_name = "PATH=VALUE")]
     pub set: Vec<String>,
+
+    /// Fail on any warning, before anything is stored or published; for `verify`, on a check that warns
+    #[arg(long)]
+    pub strict: bool,
 }
 
 impl Layers {
     pub fn load(&self, report: &dyn Reporter) -> Result<Spec> {
+        let mut faults = Faults::default();
+        let spec = self.load_in_part(&mut faults, report)?;
+        faults.check().map(|()| spec)
+    }
+
+    /// Leaves out the values that it adds to `faults`.
+    pub fn load_in_part(&self, faults: &mut Faults, report: &dyn Reporter) -> Result<Spec> {
+        if self.strict {
+            report.warnings().make_fatal();
+        }
         let file = self.spec_file()?;
         let mut tree = match file {
             Some(file) => read_spec(file)?,
@@ -59,16 +73,13 @@ impl Layers {
         if !self.var_files.is_empty() {
             lay(var_files.layer(file.is_none() && self.inventory.is_none())?);
             // image-builder turns automatic upgrades off in every image.
-            let own = ["defaults", "osPackages", "freeze"]
-                .iter()
-                .try_fold(&tree, |it, key| it.get(key));
-            if own.is_none() {
+            if tree.at(&["defaults", "osPackages", "freeze"]).is_none() {
                 tree.set("defaults.osPackages.freeze", true, &tree.origin.clone());
             }
         }
-        for setting in &self.set {
-            document::apply_setting(&mut tree, "--set", setting)?;
-        }
+        Faults::gather(
+            (self.set.iter()).map(|it| document::apply_setting(&mut tree, "--set", it)),
+        )?;
         if file.is_none() && (tree.get("kubernetes").and_then(|k| k.get("version"))).is_none() {
             refuse!(
                 "{}: no Kubernetes version is given; set {}, or add --set kubernetes.version=v1.34.3",
@@ -84,7 +95,8 @@ impl Layers {
             (None, Some(path)) => inventory::folder(path),
             (None, None) => PathBuf::new(),
         };
-        let spec = Spec::from_tree(tree, dir)?;
+        let mut spec = Spec::from_tree(tree, dir, faults)?;
+        spec.file = file.map(Path::to_owned);
         var_files.review(&spec, report)?;
         Ok(spec)
     }

@@ -54,10 +54,10 @@ fn the_needs_are_listed() {
 #[test]
 fn the_releases_are_listed() {
     let rows = RELEASES.iter().map(|release| {
-        let evidence = if Component::Kubelet.probed_minors().contains(&release.minor) {
+        let evidence = if Component::Kubelet.flags().is_probed(release.minor) {
             "run"
         } else {
-            "only read"
+            "source"
         };
         [
             &format!("1.{}", release.minor),
@@ -68,8 +68,12 @@ fn the_releases_are_listed() {
             release.scheduler_api,
             release.containerd,
             release.runc,
+            release.crictl,
+            release.cni,
         ]
-        .map(String::from)
+        .map(|column| {
+            column.replacen(' ', " (before: ", 1) + if column.contains(' ') { ")" } else { "" }
+        })
     });
     keep_current(
         "steps.md",
@@ -84,6 +88,8 @@ fn the_releases_are_listed() {
                 "Scheduler API",
                 "containerd",
                 "runc",
+                "crictl",
+                "CNI plugins",
             ],
             rows,
         ),

@@ -1,10 +1,12 @@
 //! The checked spec, and what follows from it for the cluster as a whole.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::Result;
 
 use super::checks;
+use crate::error::Faults;
 use crate::spec::{Bootstrap, KubeletServing, NetworkPlugin, NodeSpec, Role, Runtime, Spec};
 use crate::values::{Endpoint, Subnet};
 
@@ -17,6 +19,8 @@ pub struct Cluster {
     pub api_service_addresses: Vec<IpAddr>,
     pub dns_address: IpAddr,
     pub network_plugin: NetworkPlugin,
+    /// The names of the downloads that the lock file or the bundle pins.
+    pub held: BTreeSet<String>,
 }
 
 pub struct Member {
@@ -26,9 +30,14 @@ pub struct Member {
 }
 
 impl Cluster {
-    pub fn new(spec: Spec) -> Result<Self> {
-        checks::networks(&spec)?;
-        checks::nodes(&spec)?;
+    /// Adds to `faults` what leaves the rest of the spec fit to be judged, and else fails with them all.
+    pub fn new(spec: Spec, faults: &mut Faults) -> Result<Self> {
+        let foundations = Faults::gather([checks::networks(&spec), checks::nodes(&spec)]);
+        let is_founded = faults.note(foundations)?.is_some();
+        faults.note(checks::details(&spec))?;
+        if !is_founded {
+            return Err(faults.error());
+        }
         let services = &spec.cluster.service_subnet;
         let control_planes = spec
             .nodes
@@ -47,6 +56,7 @@ impl Cluster {
         };
         Ok(Self {
             control_planes,
+            held: BTreeSet::new(),
             network_plugin: spec.cluster.network_plugin.unwrap_or(default_plugin(&spec)),
             has_token_joins: spec.kubernetes.bootstrap == Bootstrap::Static
                 && spec.nodes.values().any(NodeSpec::joins_by_token),
@@ -85,11 +95,7 @@ impl Cluster {
     }
 
     pub fn kubelet_serving(&self) -> KubeletServing {
-        let default = match self.has_token_joins {
-            true => KubeletServing::SelfSigned,
-            false => KubeletServing::Verified,
-        };
-        self.spec.cluster.kubelet_serving.unwrap_or(default)
+        (self.spec.cluster.kubelet_serving).unwrap_or(KubeletServing::Verified)
     }
 
     pub fn api_servers(&self) -> impl Iterator<Item = Endpoint> {
@@ -121,7 +127,7 @@ pub(super) fn addresses(spec: &Spec, node: &NodeSpec) -> Vec<IpAddr> {
     addresses
 }
 
-fn nth_address(subnet: &Subnet, offset: u32) -> Option<IpAddr> {
+pub(super) fn nth_address(subnet: &Subnet, offset: u32) -> Option<IpAddr> {
     let address = match subnet.0.network() {
         IpAddr::V4(first) => IpAddr::V4(u32::from(first).checked_add(offset)?.into()),
         IpAddr::V6(first) => IpAddr::V6(u128::from(first).checked_add(offset.into())?.into()),

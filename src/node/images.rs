@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Node;
+use super::{Cluster, Node};
 use crate::oci::{ImageName, normalize};
-use crate::release::{Component, Release, Version, rules};
-use crate::spec::{Spec, default_repository};
+use crate::release::{Component, Release, Version, choose, kubeadm_tags, rules};
+use crate::spec::{Downloadable, default_repository};
 
 pub struct Images {
     pub pause: String,
@@ -17,7 +17,14 @@ pub struct Images {
 }
 
 impl Images {
-    pub(super) fn new(spec: &Spec, version: &Version, release: &Release) -> Self {
+    /// `local` has the names of the images in the spec's archives.
+    pub(super) fn new(
+        cluster: &Cluster,
+        version: &Version,
+        release: &Release,
+        local: &BTreeSet<String>,
+    ) -> Self {
+        let spec = &cluster.spec;
         let chosen = &spec.kubernetes.images;
         let repository = spec.kubernetes.image_repository.trim_end_matches('/');
         let image = |chosen: &Option<ImageName>, name: &str, tag: &str| {
@@ -26,20 +33,28 @@ impl Images {
                 ImageName::to_string,
             )
         };
+        let is_held = |tag: &str| {
+            let name = normalize(&image(&None, "etcd", tag));
+            cluster.held.contains(&name) || local.contains(&name)
+        };
+        let of_kubeadm = kubeadm_tags(version).filter(|_| !cluster.is_static());
+        let (etcd, coredns) =
+            of_kubeadm.unwrap_or_else(|| (choose(release.etcd, is_held), release.coredns));
         let etcd_tag = match spec.cluster.etcd.version.as_ref().map(Version::bare) {
             Some(version) if version.contains('-') => version.to_owned(),
             Some(version) => format!("{version}-0"),
-            None => release.etcd.to_owned(),
+            None => etcd.to_owned(),
         };
         let nested = repository == &*default_repository()
             && rules::COREDNS_SUBDIRECTORY.span.contains(version);
         Self {
-            pause: image(&chosen.pause, "pause", release.pause),
+            // containerd 2.3.0 to 2.3.3 looks for it under the very name that it is given.
+            pause: normalize(&image(&chosen.pause, "pause", release.pause)),
             etcd: image(&chosen.etcd, "etcd", &etcd_tag),
             coredns: image(
                 &chosen.coredns,
                 if nested { "coredns/coredns" } else { "coredns" },
-                release.coredns,
+                coredns,
             ),
             nginx: chosen.nginx.to_string(),
             repository: repository.to_owned(),
@@ -61,6 +76,24 @@ impl Node<'_> {
         names.push(self.images.pause.clone());
         names.extend(runs_dns.then(|| self.images.coredns.clone()));
         names.into_iter().map(|name| normalize(&name))
+    }
+
+    /// Stays with an earlier default, if that is the one in the spec's archives.
+    pub fn keep_to<'n>(&mut self, archived: impl IntoIterator<Item = &'n str>) {
+        self.images = Images::new(
+            self.cluster,
+            self.version,
+            self.release,
+            &self.imported_names(archived),
+        );
+    }
+
+    pub fn applies_addons(&self) -> bool {
+        self.spec.is_control_plane() && self.cluster.is_static()
+    }
+
+    pub fn preloads_addons(&self) -> bool {
+        self.is_linux() && (self.cluster.spec.artifacts.download).contains(&Downloadable::Addons)
     }
 
     /// Every name that these images have once they are imported.

@@ -1,12 +1,8 @@
 //! Who publishes each program, and which of their releases a node gets.
 
 use super::Node;
-use crate::release::Version;
+use crate::release::{Version, choose};
 use crate::spec::Downloadable;
-
-const CNI: &str = "1.8.0";
-/// Earlier minors were published with no checksum files.
-const OLDEST_CRICTL: u64 = 21;
 
 /// A project that publishes programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +25,17 @@ impl Maker {
             "runc" => Some(Self::Runc),
             "crictl" => Some(Self::Crictl),
             _ => None,
+        }
+    }
+
+    /// Where its releases are, each in a folder named like `v1.2.3`.
+    pub fn home(self) -> &'static str {
+        match self {
+            Self::Kubernetes => "https://dl.k8s.io/release",
+            Self::Containerd => "https://github.com/containerd/containerd/releases/download",
+            Self::Runc => "https://github.com/opencontainers/runc/releases/download",
+            Self::Crictl => "https://github.com/kubernetes-sigs/cri-tools/releases/download",
+            Self::Cni => "https://github.com/containernetworking/plugins/releases/download",
         }
     }
 
@@ -65,16 +72,24 @@ impl Maker {
 
     /// Without the leading `v`.
     pub fn version(self, node: &Node) -> String {
-        let default = match self {
-            Self::Kubernetes => node.version.bare(),
-            Self::Containerd => node.release.containerd,
-            Self::Runc => node.release.runc,
-            Self::Crictl => &format!("1.{}.0", node.release.minor.max(OLDEST_CRICTL)),
-            Self::Cni => CNI,
+        if let Some(stated) = self.stated_version(node) {
+            return stated.bare().to_owned();
+        }
+        let (release, held) = (node.release, &node.cluster.held);
+        let column = match self {
+            Self::Kubernetes => return node.version.bare().to_owned(),
+            Self::Containerd => release.containerd,
+            Self::Runc => release.runc,
+            Self::Crictl => release.crictl,
+            Self::Cni => release.cni,
         };
-        self.stated_version(node)
-            .map_or(default, Version::bare)
-            .to_owned()
+        let is_held = |version: &str| {
+            let folder = format!("{}/v{version}/", self.home());
+            held.range(folder.clone()..)
+                .next()
+                .is_some_and(|it| it.starts_with(&folder))
+        };
+        choose(column, is_held).to_owned()
     }
 }
 

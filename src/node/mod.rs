@@ -10,6 +10,7 @@ pub mod needs;
 mod rights;
 mod runtime;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -22,12 +23,13 @@ pub use maker::Maker;
 pub use rights::is_admin;
 pub use runtime::CONTAINERD_PACKAGES;
 
-use crate::document::Origin;
+use crate::document::{Origin, Tree};
 use crate::error::did_you_mean;
 use crate::facts::BaseFacts;
 use crate::oci::ImageName;
 use crate::platform::{Arch, InitSystem, Os, OsFamily};
 use crate::release::{Release, Version};
+use crate::report::Warning;
 use crate::spec::{CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, PlatformArtifacts};
 use crate::values::Endpoint;
 
@@ -97,7 +99,7 @@ impl Cluster {
                 )?
                 .unwrap_or(InitSystem::Systemd),
             layout: Layout::new(spec),
-            images: Images::new(&self.spec, version, release),
+            images: Images::new(self, version, release, &BTreeSet::new()),
         })
     }
 
@@ -140,25 +142,39 @@ impl Node<'_> {
         artifacts.for_platform(self.spec.os, self.arch)
     }
 
+    fn keys<'k>(&'k self, keys: &[&'k str]) -> Vec<&'k str> {
+        [&["nodes", self.name], keys].concat()
+    }
+
+    /// A setting as it was written.
+    pub fn written(&self, keys: &[&str]) -> Option<&Tree> {
+        self.cluster.spec.written(&self.keys(keys))
+    }
+
     /// Where a setting was written, which nodes that take it from `defaults` share.
     pub fn origin(&self, keys: &[&str]) -> &Origin {
-        self.cluster
-            .spec
-            .origin(&[&["nodes", self.name], keys].concat())
+        self.cluster.spec.origin(&self.keys(keys))
     }
 
     /// `file:line: nodes.NAME.the.keys`, to begin a message with.
     pub fn place(&self, keys: &[&str]) -> String {
-        self.cluster
-            .spec
-            .place(&[&["nodes", self.name], keys].concat())
+        self.cluster.spec.place(&self.keys(keys))
     }
 
     /// Bad input at `keys` of this node's settings.
     pub fn fault(&self, keys: &[&str], message: impl Display) -> anyhow::Error {
-        self.cluster
-            .spec
-            .fault(&[&["nodes", self.name], keys].concat(), message)
+        self.cluster.spec.fault(&self.keys(keys), message)
+    }
+
+    /// One about a setting that the node does not state is the same for all nodes.
+    pub fn warning(&self, keys: &[&str], cause: impl Display, remedy: impl Display) -> Warning {
+        match self.written(keys) {
+            Some(_) => self.cluster.spec.warning(&self.keys(keys), cause, remedy),
+            None => self
+                .cluster
+                .spec
+                .warning(&[&["defaults"], keys].concat(), cause, remedy),
+        }
     }
 
     /// The address in the cluster's primary family.
@@ -184,16 +200,9 @@ impl Node<'_> {
 
     /// Whether the user has set this switch of the kubelet's to false, in either of its two places.
     pub fn kubelet_has_off(&self, flag: &str, field: &str) -> bool {
-        let kubelet = &self.spec.kubelet;
-        let flag = kubelet
-            .extra_args
-            .0
-            .get(flag)
-            .and_then(|it| it.as_deref()?.last());
-        match flag {
-            Some(flag) => crate::values::switch(flag) == Some(false),
-            None => kubelet.config.0.get(field) == Some(&Some(false.into())),
-        }
+        let of_config = || self.written(&["kubelet", "config", field])?.text();
+        let value = self.spec.kubelet.extra_args.value(flag).or_else(of_config);
+        value.and_then(crate::values::switch) == Some(false)
     }
 
     pub fn keeps_swap(&self) -> bool {
@@ -212,10 +221,8 @@ impl Node<'_> {
 
     /// Where the kubelet keeps the certificates that it gets for itself.
     pub fn kubelet_cert_dir(&self) -> &str {
-        let flags = &self.spec.kubelet.extra_args.0;
-        let flag = flags.get("cert-dir").and_then(Option::as_deref);
-        flag.and_then(<[_]>::last)
-            .map_or("/var/lib/kubelet/pki", |dir| dir)
+        let flag = self.spec.kubelet.extra_args.value("cert-dir");
+        flag.unwrap_or("/var/lib/kubelet/pki")
     }
 
     pub fn has_local_balancer(&self) -> bool {

@@ -189,13 +189,13 @@ impl Contents {
                 {
                     images.push(ContainerImage {
                         name: name.clone(),
-                        variants: self.oci_variants(member_of(descriptor), &mut budget)?,
+                        variants: self.oci_variants(descriptor, &mut budget)?,
                     });
                 }
             }
         } else if self.documents.contains_key("manifest.json") {
             for image in self.parse::<Vec<DockerImage>>("manifest.json")? {
-                let variant = self.variant(&image.config)?;
+                let variant = self.variant(&image.config, None)?;
                 for name in image.repo_tags.into_iter().flatten() {
                     self.spend(self.bytes(&image.config)?.len())?;
                     ensure!(
@@ -224,27 +224,28 @@ impl Contents {
     }
 
     /// An index often lists platforms whose blobs were not saved; those are left out.
-    fn oci_variants(&self, root: String, budget: &mut usize) -> Result<Vec<Variant>> {
-        let (mut pending, mut variants) = (vec![root], Vec::new());
-        while let Some(member) = pending.pop() {
+    fn oci_variants(&self, root: &Descriptor<String>, budget: &mut usize) -> Result<Vec<Variant>> {
+        let entry = |it: &Descriptor<String>| (member_of(it), it.platform.clone());
+        let (mut pending, mut variants) = (vec![entry(root)], Vec::new());
+        while let Some((member, platform)) = pending.pop() {
             *budget = budget.checked_sub(1).with_context(|| {
                 format!("it has more manifests than the limit of {MAX_DESCRIPTORS}")
             })?;
             if self.documents.contains_key(&member) {
                 let document: Document<String> = self.parse(&member)?;
                 let listed = document.manifests.iter().flatten();
-                pending.extend(listed.take(*budget + 1).map(member_of));
+                pending.extend(listed.take(*budget + 1).map(entry));
                 let config = document.config.as_ref().map(member_of);
                 if let Some(config) = config.filter(|config| self.documents.contains_key(config)) {
-                    variants.push(self.variant(&config)?);
+                    variants.push(self.variant(&config, platform.as_ref())?);
                 }
             }
         }
         Ok(variants)
     }
 
-    fn variant(&self, config: &str) -> Result<Variant> {
-        let platform: Platform = self.parse(config)?;
+    fn variant(&self, config: &str, listed: Option<&Platform>) -> Result<Variant> {
+        let platform = self.parse::<Platform>(config)?.unless_listed(listed);
         Ok(Variant {
             id: Digest::of(self.bytes(config)?),
             os: platform.os,

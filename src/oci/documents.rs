@@ -33,7 +33,7 @@ pub struct Descriptor<D = Digest> {
 }
 
 /// As both an index and an image's configuration give it. It shows as `linux/amd64`.
-#[derive(Default, Deserialize, Display)]
+#[derive(Clone, Default, Deserialize, Display)]
 #[display("{}/{}", os.escape_default(), architecture.escape_default())]
 #[serde(default)]
 pub struct Platform {
@@ -45,6 +45,18 @@ pub struct Platform {
 }
 
 impl Platform {
+    /// This configuration's, unless its entry in an index has one. Runtimes go by that, and some
+    /// images that were built for another architecture have the builder's in their configuration.
+    pub fn unless_listed(self, entry: Option<&Self>) -> Self {
+        match entry.filter(|it| !it.os.is_empty() && !it.architecture.is_empty()) {
+            Some(entry) => Self {
+                os_version: entry.os_version.clone().or(self.os_version),
+                ..entry.clone()
+            },
+            None => self,
+        }
+    }
+
     /// Whether every processor of the architecture runs it.
     pub fn is_baseline(&self) -> bool {
         matches!(self.variant.as_deref(), None | Some("" | "v1" | "v8"))

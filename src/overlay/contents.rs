@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::plan::{Access, Account, Action, Content, Entry, FileKind, ImagePath, Plan};
 use crate::report::Reporter;
+use crate::report::Warning;
 use crate::rootfs::sysusers_file;
 
 /// The Plan as nothing but directories, files and links, each after its parents. Accounts become
@@ -40,7 +41,11 @@ pub fn warn_of_omissions(plan: &Plan, report: &dyn Reporter) {
         .actions()
         .any(|it| it.runs_guest_code() || matches!(it, Action::RemoveAccount(_)))
     {
-        report.warn("an overlay only adds files, so `packages`, `run` and `sysprep.user` are left out; `nodebake bake` does them");
+        report.warn(Warning::new(
+            "the overlay",
+            "it only adds files, so `packages`, `run` and `sysprep.user` are left out",
+            "`nodebake bake` does them",
+        ));
     }
 }
 
@@ -54,9 +59,7 @@ pub fn drop_named_readers(overlay: &mut Plan, report: &dyn Reporter) {
                 .readers
                 .extract_if(.., |it| it.parse::<u32>().is_err())
             {
-                report.warn(&format!(
-                    "`{name}` is left out of the readers of {path}, as only the base knows that user's number; give the number, render a tar, or bake"
-                ));
+                report.warn(Warning::new(&path, format!("`{name}` is left out of its readers, as only the base knows that user's number"), "give the number, render a tar, or bake"));
             }
         }
     }

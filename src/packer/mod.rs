@@ -4,6 +4,7 @@
 //! channel, `service` answers Packer's calls, and `post_processor` does the work.
 
 mod artifact;
+mod claim;
 mod config;
 #[cfg(fuzzing)]
 pub mod fuzzing;

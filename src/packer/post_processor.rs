@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::artifact::Artifact;
+use super::claim;
 use super::config::{Config, Settings};
 use super::input::{Input, list};
 use crate::job::Bake;
@@ -24,8 +25,13 @@ pub fn validate(config: &Config, report: &dyn Reporter) -> Result<()> {
     if settings.unknown.iter().any(|name| name == "set") {
         return check_around_unknown_settings(&job, &settings, report);
     }
+    if settings.unknown.is_empty() {
+        claim::output_of(&job)?;
+    }
     match settings.unknown.as_slice() {
-        [] => job.checked_outputs(&job.check_spec(report)?).map(drop),
+        [] => job
+            .checked_outputs(&job.check_spec(report)?, report)
+            .map(drop),
         [name] if name == "output" => job.check_spec(report).map(drop),
         _ if settings.knows_the_layers() => job.inputs.layers.load(report).map(drop),
         _ => Ok(()),
@@ -51,6 +57,7 @@ pub fn run(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outc
     let job = config
         .after_the_build(&input.generated_data())?
         .job(&base)?;
+    claim::output_of(&job)?;
     report.stage(&format!("Baking from {}", base.display()));
     let summary = job.run(report)?;
     let artifact = Artifact::new(&summary, input, &base, job.disk.size.map(|size| size.0));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::HumanBytes;
 
 use super::rpc::Client;
-use crate::report::{Cancellation, Reporter};
+use crate::report::{Cancellation, Reporter, Warning, Warnings};
 
 /// Progress is told in lines, as Packer draws bars only on a terminal.
 const BETWEEN_PROGRESS: Duration = Duration::from_secs(10);
@@ -14,6 +14,7 @@ const BETWEEN_PROGRESS: Duration = Duration::from_secs(10);
 pub struct Ui<'a> {
     packer: &'a Client,
     cancellation: &'a Cancellation,
+    warnings: Warnings,
     last_progress: Mutex<Instant>,
 }
 
@@ -22,6 +23,7 @@ impl<'a> Ui<'a> {
         Self {
             packer,
             cancellation,
+            warnings: Warnings::default(),
             last_progress: Mutex::new(Instant::now()),
         }
     }
@@ -52,8 +54,12 @@ impl Reporter for Ui<'_> {
         self.show("Ui.Say", &format!("note: {message}"));
     }
 
-    fn warn(&self, message: &str) {
-        self.show("Ui.Error", &format!("warning: {message}"));
+    fn show_warning(&self, warning: &Warning) {
+        self.show("Ui.Error", &format!("warning: {warning}"));
+    }
+
+    fn warnings(&self) -> &Warnings {
+        &self.warnings
     }
 
     fn cancellation(&self) -> &Cancellation {

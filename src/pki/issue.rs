@@ -18,7 +18,12 @@ use crate::digest::Digest;
 use crate::spec::{KeyAlgorithm, Pki};
 
 /// A node may boot with its clock in local time, or otherwise behind, before it finds a time server.
-const BACKDATE: Duration = Duration::days(1);
+pub const BACKDATE: Duration = Duration::days(1);
+
+/// From when a certificate counts as near its `end`.
+pub fn near_end(end: OffsetDateTime, lifetime: Duration) -> OffsetDateTime {
+    end - (lifetime / 4_i32).min(Duration::days(30))
+}
 
 /// In PKCS #8 PEM.
 pub fn new_key(algorithm: KeyAlgorithm) -> Result<String> {

@@ -9,9 +9,11 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use issue::{Signer, expiry, key_id, new_authority, new_key, public_key, validity};
+pub use issue::{
+    BACKDATE, Signer, expiry, key_id, near_end, new_authority, new_key, public_key, validity,
+};
 pub use own_ca::{raw_public_key, read_own_ca};
-pub use requests::{Request, admin_request, kubelet_client, names, requests};
+pub use requests::{Request, admin_request, api_names, kubelet_client, names, own_names, requests};
 
 use crate::node::Node;
 use crate::platform::keywords;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Authority;
-use crate::node::Node;
+use crate::node::{Cluster, Node};
 use crate::platform::keywords;
 use crate::spec::{KeyAlgorithm, Pki};
 
@@ -50,6 +50,8 @@ const CONTROL_PLANE_CLIENTS: [(&str, &str, Authority); 5] = [
     (names::SCHEDULER, "system:kube-scheduler", Authority::Cluster),
     (names::CONTROLLER_MANAGER, "system:kube-controller-manager", Authority::Cluster),
 ];
+
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 keywords! { Usage { Client = "client", Server = "server", Both = "both" } }
 
@@ -147,7 +149,26 @@ pub fn requests(node: &Node) -> Result<BTreeMap<String, Request>> {
     Ok(leaves)
 }
 
-fn own_names(node: &Node) -> impl Iterator<Item = String> {
+/// What every API server answers to, besides its own node's name and addresses.
+pub fn api_names(cluster: &Cluster) -> impl Iterator<Item = String> {
+    let shared = &cluster.spec.cluster;
+    let fixed =
+        LOOPBACK
+            .into_iter()
+            .chain(["kubernetes", "kubernetes.default", "kubernetes.default.svc"]);
+    (fixed.map(String::from))
+        .chain([format!("kubernetes.default.svc.{}", shared.dns_domain)])
+        .chain(
+            cluster
+                .api_service_addresses
+                .iter()
+                .map(ToString::to_string),
+        )
+        .chain(shared.endpoint.iter().map(|endpoint| endpoint.host.clone()))
+        .chain(shared.api_sans.iter().map(ToString::to_string))
+}
+
+pub fn own_names(node: &Node) -> impl Iterator<Item = String> {
     node.addresses
         .iter()
         .map(ToString::to_string)
@@ -157,18 +178,8 @@ fn own_names(node: &Node) -> impl Iterator<Item = String> {
 fn control_plane(node: &Node, mut add: impl FnMut(&str, Request)) {
     let (pki, shared) = (&node.cluster.spec.pki, node.shared());
     let client = |common_name: &str| Request::client(pki, common_name);
-    let local = || own_names(node).chain(["localhost", "127.0.0.1", "::1"].map(String::from));
-    let api_names = local()
-        .chain(["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(String::from))
-        .chain([format!("kubernetes.default.svc.{}", shared.dns_domain)])
-        .chain(
-            node.cluster
-                .api_service_addresses
-                .iter()
-                .map(ToString::to_string),
-        )
-        .chain(shared.endpoint.iter().map(|endpoint| endpoint.host.clone()))
-        .chain(shared.api_sans.iter().map(ToString::to_string));
+    let local = || own_names(node).chain(LOOPBACK.map(String::from));
+    let api_names = own_names(node).chain(api_names(node.cluster));
     let api_server = client("kube-apiserver").serving(Usage::Server, api_names);
     add(names::APISERVER, api_server);
     for (name, user, authority) in CONTROL_PLANE_CLIENTS {

@@ -11,6 +11,7 @@ pub mod windows;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use claims::Claim;
 pub use content::{Content, Digests, HostFile};
 pub use describe::Description;
 pub use images::{HeldImage, ImageArchive, Preload};
@@ -129,7 +130,8 @@ pub enum Action {
     },
 }
 
-/// On Windows, a mode that lets others read means "a program", and any other means "private".
+/// On Windows, a mode that lets others read means "a program", 0750 on a directory means "for
+/// containers", and any other means "private".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
     pub uid: u32,

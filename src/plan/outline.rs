@@ -12,6 +12,8 @@ pub struct Outline {
     pub unresolved: Vec<Unresolved>,
     /// The container images that the node runs, by their full names.
     pub images: BTreeSet<String>,
+    /// Those that the add-ons run, on whichever node.
+    pub addon_images: BTreeSet<String>,
     /// The services that start at boot, each with the file that defines it, if a file does.
     pub services: BTreeMap<String, Option<ImagePath>>,
     pub packages: Packages,
@@ -49,6 +51,9 @@ pub enum Reference {
     /// A container image whose digest is not known either.
     #[display("the image {_0}")]
     Image(String),
+    /// An add-on that the cache lacks, by its address.
+    #[display("the add-on {_0}")]
+    Addon(String),
     /// A certificate, key or token that the state lacks.
     #[display("a credential that the state lacks")]
     Credential,
@@ -66,6 +71,7 @@ impl Outline {
             plan,
             unresolved: Vec::new(),
             images: BTreeSet::new(),
+            addon_images: BTreeSet::new(),
             services: BTreeMap::new(),
             packages: Packages::LeftOut,
             lacks: Vec::new(),

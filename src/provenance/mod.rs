@@ -20,6 +20,7 @@ use crate::node::Node;
 use crate::plan::{Digests, Plan};
 use crate::publish::{self, Draft, Drafts};
 use crate::report::Reporter;
+use crate::report::Warning;
 use crate::resolve::Resolved;
 use crate::state::{now, timestamp};
 
@@ -89,7 +90,11 @@ pub fn draft(
         .iter()
         .find_map(|image| image.installed?.gap.as_ref())
     {
-        report.warn(&format!("the SBOM lacks the base's packages: {gap}"));
+        report.warn(Warning::new(
+            "the SBOM",
+            format!("it lacks the base's packages: {gap}"),
+            "scan the image with another tool to list them",
+        ));
     }
     images.par_iter().try_for_each(|image| {
         let [checksum, manifest, sbom] = files(image.path);

@@ -37,7 +37,7 @@ pub fn check_directory(path: &Path, force: bool) -> Result<()> {
         );
     }
     if force {
-        Ok(())
+        super::keys::spare_state(path)
     } else {
         Err(already_exists(path))
     }

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::directory::{self, check_directory};
 use super::scratch::Scratch;
-use super::{check_file, create_holding, parent, rename_new, sync_directory};
+use super::{check_file, create_holding, keys, parent, rename_new, sync_directory, unfinished};
 use crate::report::Reporter;
 
 /// A private directory in the outputs' folder, in which they are made.
@@ -26,6 +26,8 @@ pub struct Drafts {
 pub struct Draft {
     pub output: PathBuf,
     pub holds_secrets: bool,
+    /// It lies beneath the nodes' outputs, under a name of this run's.
+    pub is_shared: bool,
 }
 
 /// One step of publishing, with what is needed to undo it.
@@ -40,6 +42,7 @@ impl Draft {
         Self {
             output,
             holds_secrets,
+            is_shared: false,
         }
     }
 }
@@ -83,6 +86,10 @@ impl Drafts {
         companions: &[PathBuf],
         report: &dyn Reporter,
     ) -> Result<()> {
+        report.warnings().check()?;
+        for draft in drafts.iter().filter(|it| it.holds_secrets) {
+            keys::mark_secret(&self.path(&draft.output));
+        }
         let mut companions = companions.to_vec();
         let outputs: Vec<_> = drafts.iter().map(|draft| &draft.output).collect();
         for output in outputs.iter().filter(|it| self.path(it).is_dir()) {
@@ -105,6 +112,15 @@ impl Drafts {
                 false => check_file(output, self.force)?,
             }
         }
+        let nodes = drafts
+            .iter()
+            .filter(|it| !it.is_shared)
+            .map(|it| &*it.output);
+        let note = unfinished::Note::leave(
+            &Vec::from_iter(nodes),
+            parent(self.work_dir()),
+            self.work_dir(),
+        )?;
         let mut moves = Vec::new();
         let placed = self.place(&companions, &all, &mut moves);
         if placed.is_err() {
@@ -112,6 +128,7 @@ impl Drafts {
         }
         let folders: BTreeSet<_> = all.iter().map(|output| parent(output)).collect();
         folders.into_iter().for_each(sync_directory);
+        note.settle(placed.is_ok())?;
         placed.map(|()| announce_secrets(drafts, report))
     }
 

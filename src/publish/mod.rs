@@ -4,9 +4,11 @@
 
 mod directory;
 mod drafts;
+mod keys;
 mod scratch;
 #[cfg(test)]
 mod tests;
+pub mod unfinished;
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
@@ -19,6 +21,7 @@ use rustix::io::Errno;
 
 pub use directory::check_directory;
 pub use drafts::{Draft, Drafts};
+pub use keys::is_secret_output;
 pub use scratch::Scratch;
 
 use crate::error::{bad_input, refuse};
@@ -32,6 +35,9 @@ pub fn write_file(path: &Path, bytes: &[u8], mode: u32, force: bool) -> Result<(
     let scratch = Scratch::beside(path)?;
     let draft = scratch.path().join("file");
     create_holding(&draft, bytes, mode).with_context(|| format!("writing {}", path.display()))?;
+    if mode & 0o044 == 0 {
+        keys::mark_secret(&draft);
+    }
     publish_file(&draft, path, force)
 }
 
@@ -63,7 +69,7 @@ pub fn check_file(path: &Path, force: bool) -> Result<()> {
         Some(found) if !found.is_file() && !found.is_symlink() => {
             refuse!("{name} is not a regular file; name another output")
         }
-        Some(_) if force => Ok(()),
+        Some(_) if force => keys::spare_state(path),
         Some(_) => Err(already_exists(path)),
     }
 }

@@ -1,31 +1,49 @@
 //! What varies by Kubernetes release. A new minor is a new row of `RELEASES`.
 
-mod flags;
+mod component;
 pub mod rules;
+mod served;
+mod table;
 mod version;
 
-pub use flags::{Component, FlagStatus};
-pub use version::{Span, Version};
+pub use component::{Component, FeatureGate, admission_plugins, cipher_suites, names};
+pub use served::unserved;
+pub use table::{Presence, Table};
+pub use version::{Span, Version, version_in_program};
 
 /// etcd 3.6 may bring back removed members, and fail to start, after any earlier 3.5.
 pub const ETCD_PATCH_BEFORE_3_6: u64 = 26;
 
-/// The image tags are those of `kubeadm config images list`.
+/// A column with several versions has the default first, and then those that were the default in
+/// earlier releases of nodebake. One of those stays for as long as the user's files hold it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Release {
     pub minor: u64,
     pub pause: &'static str,
+    /// For static nodes, as is `coredns`. kubeadm asks for those of `KUBEADM_TAGS`.
     pub etcd: &'static str,
     pub coredns: &'static str,
     /// The version of `kubescheduler.config.k8s.io`.
     pub scheduler_api: &'static str,
-    /// A release that containerd's project pairs with this minor.
+    /// Of a series that containerd's project pairs with this minor.
     pub containerd: &'static str,
     pub runc: &'static str,
+    /// Before 1.21 it was published with no checksum files.
+    pub crictl: &'static str,
+    pub cni: &'static str,
 }
 
-const fn row(minor: u64, columns: [&'static str; 6]) -> Release {
-    let [pause, etcd, coredns, scheduler_api, containerd, runc] = columns;
+const fn row(minor: u64, columns: [&'static str; 8]) -> Release {
+    let [
+        pause,
+        etcd,
+        coredns,
+        scheduler_api,
+        containerd,
+        runc,
+        crictl,
+        cni,
+    ] = columns;
     Release {
         minor,
         pause,
@@ -34,33 +52,72 @@ const fn row(minor: u64, columns: [&'static str; 6]) -> Release {
         scheduler_api,
         containerd,
         runc,
+        crictl,
+        cni,
     }
 }
 
 #[rustfmt::skip]
 pub static RELEASES: [Release; 21] = [
-    row(17, ["3.1",    "3.4.3-0",  "1.6.5",   "v1alpha1", "1.6.38", "1.3.3"]),
-    row(18, ["3.2",    "3.4.3-0",  "1.6.7",   "v1alpha2", "1.6.38", "1.3.3"]),
-    row(19, ["3.2",    "3.4.13-0", "1.7.0",   "v1beta1",  "1.6.38", "1.3.3"]),
-    row(20, ["3.2",    "3.4.13-0", "1.7.0",   "v1beta1",  "1.6.38", "1.3.3"]),
-    row(21, ["3.4.1",  "3.4.13-0", "v1.8.0",  "v1beta1",  "1.6.38", "1.3.3"]),
-    row(22, ["3.5",    "3.5.0-0",  "v1.8.4",  "v1beta2",  "1.6.38", "1.3.3"]),
-    row(23, ["3.6",    "3.5.1-0",  "v1.8.6",  "v1beta3",  "1.6.38", "1.3.3"]),
-    row(24, ["3.7",    "3.5.3-0",  "v1.8.6",  "v1beta3",  "1.6.38", "1.3.3"]),
-    row(25, ["3.8",    "3.5.4-0",  "v1.9.3",  "v1",       "1.6.38", "1.3.3"]),
-    row(26, ["3.9",    "3.5.6-0",  "v1.9.3",  "v1",       "1.7.29", "1.3.3"]),
-    row(27, ["3.9",    "3.5.7-0",  "v1.10.1", "v1",       "1.7.29", "1.3.3"]),
-    row(28, ["3.9",    "3.5.9-0",  "v1.10.1", "v1",       "1.7.29", "1.3.3"]),
-    row(29, ["3.9",    "3.5.12-0", "v1.11.1", "v1",       "1.7.29", "1.3.3"]),
-    row(30, ["3.9",    "3.5.12-0", "v1.11.1", "v1",       "1.7.29", "1.3.3"]),
-    row(31, ["3.10",   "3.5.15-0", "v1.11.3", "v1",       "1.7.29", "1.3.3"]),
-    row(32, ["3.10",   "3.5.16-0", "v1.11.3", "v1",       "2.1.5",  "1.3.3"]),
-    row(33, ["3.10",   "3.5.21-0", "v1.12.0", "v1",       "2.1.5",  "1.3.3"]),
-    row(34, ["3.10.1", "3.6.5-0",  "v1.12.1", "v1",       "2.1.5",  "1.3.3"]),
-    row(35, ["3.10.1", "3.6.6-0",  "v1.13.1", "v1",       "2.1.5",  "1.3.3"]),
-    row(36, ["3.10.2", "3.6.8-0",  "v1.14.2", "v1",       "2.3.2",  "1.4.3"]),
-    row(37, ["3.10.2", "3.7.0-0",  "v1.14.6", "v1",       "2.3.2",  "1.4.3"]),
+    row(17, ["3.1",    "3.4.3-0",            "1.6.5",   "v1alpha1", "1.6.39 1.6.38", "1.3.6 1.3.3", "1.21.0",        "1.9.1 1.8.0"]),
+    row(18, ["3.2",    "3.4.3-0",            "1.6.7",   "v1alpha2", "1.6.39 1.6.38", "1.3.6 1.3.3", "1.21.0",        "1.9.1 1.8.0"]),
+    row(19, ["3.2",    "3.4.13-0",           "1.7.0",   "v1beta1",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.21.0",        "1.9.1 1.8.0"]),
+    row(20, ["3.2",    "3.4.13-0",           "1.7.0",   "v1beta1",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.21.0",        "1.9.1 1.8.0"]),
+    row(21, ["3.4.1",  "3.4.13-0",           "v1.8.0",  "v1beta1",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.21.0",        "1.9.1 1.8.0"]),
+    row(22, ["3.5",    "3.5.24-0 3.5.0-0",   "v1.8.4",  "v1beta2",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.22.0",        "1.9.1 1.8.0"]),
+    row(23, ["3.6",    "3.5.24-0 3.5.1-0",   "v1.8.6",  "v1beta3",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.23.0",        "1.9.1 1.8.0"]),
+    row(24, ["3.7",    "3.5.24-0 3.5.3-0",   "v1.8.6",  "v1beta3",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.24.0",        "1.9.1 1.8.0"]),
+    row(25, ["3.8",    "3.5.24-0 3.5.4-0",   "v1.9.3",  "v1",       "1.6.39 1.6.38", "1.3.6 1.3.3", "1.25.0",        "1.9.1 1.8.0"]),
+    row(26, ["3.9",    "3.5.24-0 3.5.6-0",   "v1.9.3",  "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.26.0",        "1.9.1 1.8.0"]),
+    row(27, ["3.9",    "3.5.24-0 3.5.7-0",   "v1.10.1", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.27.0",        "1.9.1 1.8.0"]),
+    row(28, ["3.9",    "3.5.24-0 3.5.9-0",   "v1.10.1", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.28.0",        "1.9.1 1.8.0"]),
+    row(29, ["3.9",    "3.5.24-0 3.5.12-0",  "v1.11.1", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.29.0",        "1.9.1 1.8.0"]),
+    row(30, ["3.9",    "3.5.24-0 3.5.12-0",  "v1.11.1", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.30.0",        "1.9.1 1.8.0"]),
+    row(31, ["3.10",   "3.5.24-0 3.5.15-0",  "v1.11.3", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.31.0",        "1.9.1 1.8.0"]),
+    row(32, ["3.10",   "3.5.24-0 3.5.16-0",  "v1.11.3", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.32.0",        "1.9.1 1.8.0"]),
+    row(33, ["3.10",   "3.5.26-0 3.5.21-0",  "v1.12.0", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.33.0",        "1.9.1 1.8.0"]),
+    row(34, ["3.10.1", "3.6.5-0",            "v1.12.1", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.34.0",        "1.9.1 1.8.0"]),
+    row(35, ["3.10.1", "3.6.6-0",            "v1.13.1", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.35.0",        "1.9.1 1.8.0"]),
+    row(36, ["3.10.2", "3.6.8-0",            "v1.14.2", "v1",       "2.3.4 2.3.2",   "1.4.3",       "1.36.0",        "1.9.1 1.8.0"]),
+    row(37, ["3.10.2", "3.7.0-0",            "v1.14.6", "v1",       "2.3.4 2.3.2",   "1.4.3",       "1.36.0 1.37.0", "1.9.1 1.8.0"]),
 ];
+
+/// The tags of etcd and CoreDNS that kubeadm asks for, from this minor and patch until the next row.
+#[rustfmt::skip]
+const KUBEADM_TAGS: &[(u64, u64, &str, &str)] = &[
+    (17, 0, "3.4.3-0", "1.6.5"),
+    (18, 0, "3.4.3-0", "1.6.7"),
+    (19, 0, "3.4.9-1", "1.7.0"), (19, 1, "3.4.13-0", "1.7.0"),
+    (21, 0, "3.4.13-0", "v1.8.0"),
+    (22, 0, "3.5.0-0", "v1.8.4"), (22, 17, "3.5.6-0", "v1.8.4"),
+    (23, 0, "3.5.1-0", "v1.8.6"), (23, 14, "3.5.5-0", "v1.8.6"), (23, 15, "3.5.6-0", "v1.8.6"),
+    (24, 0, "3.5.3-0", "v1.8.6"), (24, 8, "3.5.5-0", "v1.8.6"), (24, 9, "3.5.6-0", "v1.8.6"),
+    (25, 0, "3.5.4-0", "v1.9.3"), (25, 4, "3.5.5-0", "v1.9.3"), (25, 5, "3.5.6-0", "v1.9.3"), (25, 15, "3.5.9-0", "v1.9.3"),
+    (26, 0, "3.5.6-0", "v1.9.3"), (26, 10, "3.5.9-0", "v1.9.3"), (26, 13, "3.5.10-0", "v1.9.3"),
+    (27, 0, "3.5.7-0", "v1.10.1"), (27, 7, "3.5.9-0", "v1.10.1"), (27, 10, "3.5.10-0", "v1.10.1"), (27, 12, "3.5.12-0", "v1.10.1"),
+    (28, 0, "3.5.9-0", "v1.10.1"), (28, 6, "3.5.10-0", "v1.10.1"), (28, 8, "3.5.12-0", "v1.10.1"), (28, 14, "3.5.15-0", "v1.10.1"),
+    (29, 0, "3.5.10-0", "v1.11.1"), (29, 3, "3.5.12-0", "v1.11.1"), (29, 9, "3.5.15-0", "v1.11.1"), (29, 11, "3.5.16-0", "v1.11.1"),
+    (30, 0, "3.5.12-0", "v1.11.1"), (30, 5, "3.5.15-0", "v1.11.3"),
+    (31, 0, "3.5.15-0", "v1.11.1"), (31, 1, "3.5.15-0", "v1.11.3"), (31, 14, "3.5.24-0", "v1.11.3"),
+    (32, 0, "3.5.16-0", "v1.11.3"), (32, 10, "3.5.24-0", "v1.11.3"),
+    (33, 0, "3.5.21-0", "v1.12.0"), (33, 6, "3.5.24-0", "v1.12.0"),
+    (34, 0, "3.6.4-0", "v1.12.1"), (34, 2, "3.6.5-0", "v1.12.1"),
+    (35, 0, "3.6.6-0", "v1.13.1"),
+    (36, 0, "3.6.8-0", "v1.14.2"),
+    (37, 0, "3.7.0-0", "v1.14.6"),
+];
+
+/// Those of etcd and CoreDNS.
+pub fn kubeadm_tags(version: &Version) -> Option<(&'static str, &'static str)> {
+    let row = (KUBEADM_TAGS.iter()).rfind(|it| (it.0, it.1) <= (version.minor, version.patch));
+    row.map(|(.., etcd, coredns)| (*etcd, *coredns))
+}
+
+/// The first of a column's versions that `is_held`, or else its default.
+pub fn choose(column: &'static str, is_held: impl Fn(&str) -> bool) -> &'static str {
+    let held = column.split(' ').find(|it| is_held(it));
+    held.or(column.split(' ').next()).unwrap_or_default()
+}
 
 impl Release {
     /// The error is the cause and remedy, for the caller to put a place before.

@@ -31,7 +31,6 @@ rules! {
     CGROUP_V1_OPT_IN: Span::since(35), "The kubelet refuses cgroup v1, so static nodes under sysvinit, or on a base that boots with it, get `failCgroupV1: false`";
     CRI_DOCKERD_WEBSOCKETS: Span::since(36), "With cri-dockerd the kubelet's gate `ExtendWebSocketsToKubelet` is off";
     DUAL_STACK: Span::since(21), "A cluster may have both an IPv4 and an IPv6 subnet";
-    LARGE_SERVICE_SUBNET: Span::since(33), "A service subnet may have more than 20 host bits";
     NFTABLES: Span::since(29), "kube-proxy has the mode `nftables`";
     NFTABLES_GATE: Span::between(29, 31), "The mode `nftables` needs the gate `NFTablesProxyMode`";
     IPVS_DEPRECATED: Span::since(35), "The mode `ipvs` is deprecated, and gets a warning";
@@ -53,5 +52,6 @@ rules! {
     WINDOWS_PAUSE: Span::since(21), "The default pause image has Windows builds. Before that, a Windows node gets a warning";
     WINDOWS_PKI_LINK: Span::before(23), "The Windows kubelet looks for its CA below `\\var\\lib\\kubelet`, where a link leads to `\\etc\\kubernetes\\pki`";
     WINDOWS_LOG_RUNNER: Span::since(26), "`--log-file` is gone, so a native Windows service logs through `kube-log-runner.exe`";
+    WINDOWS_LOG_ROTATION: Span::since(34), "`kube-log-runner.exe` starts a new log at 10 MiB, and keeps old ones for a week";
     WINDOWS_PROXY_SERVICE_FIELD: Span::since(31), "As a native Windows service, kube-proxy needs `windowsRunAsService` in its configuration";
 }

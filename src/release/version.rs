@@ -1,7 +1,11 @@
 //! Three-part versions, and ranges of Kubernetes minors.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+
+use anyhow::Result;
+use regex::bytes::Regex;
 
 /// The suffix (`-rc.1`, `-eks-x`, `+build`) is kept for names, and ignored by every comparison.
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
@@ -56,6 +60,31 @@ impl FromStr for Version {
             bare: bare.to_owned(),
         })
     }
+}
+
+/// Kubernetes' build has the linker store its version twice, each time between NUL bytes. `read`
+/// gives up to so many of the program's bytes from an offset.
+pub fn version_in_program(
+    size: u64,
+    read: impl Fn(u64, usize) -> Result<Vec<u8>>,
+) -> Result<Option<Version>> {
+    const PIECE: usize = 2 << 20;
+    /// Longer than any version, so that none is lost between two pieces.
+    const OVERLAP: usize = 128;
+    let pattern = Regex::new(r"(?-u)\x00(v1\.[0-9]+\.[0-9]+[-+.0-9A-Za-z]{0,100})")?;
+    let mut counts = BTreeMap::<String, usize>::new();
+    for offset in (0..size).step_by(PIECE) {
+        let piece = read(offset, PIECE + OVERLAP)?;
+        for found in pattern.captures_iter(&piece).filter_map(|it| it.get(1)) {
+            if found.start() <= PIECE && piece.get(found.end()) == Some(&0) {
+                *counts
+                    .entry(String::from_utf8_lossy(found.as_bytes()).into_owned())
+                    .or_default() += 1;
+            }
+        }
+    }
+    let commonest = counts.into_iter().max_by_key(|(_, count)| *count);
+    Ok(commonest.and_then(|(text, _)| text.parse().ok()))
 }
 
 /// The releases from 1.`from`.0 up to, but not including, 1.`before`.0.

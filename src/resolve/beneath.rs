@@ -9,6 +9,7 @@ use crate::plan::{Access, Action, Content, FileKind, ImagePath, Outline};
 use crate::platform::Os;
 use crate::record::{Record, Replaced};
 use crate::report::Reporter;
+use crate::report::Warning;
 use crate::rootfs::{self, Kind, ReadFs};
 use crate::steps::{Planned, USER_FILES};
 
@@ -111,9 +112,7 @@ pub fn warn_of_emptied(going: &Record, planned: &[Planned], report: &dyn Reporte
         let writes = |it: &Planned| it.outline.claims().any(|claim| claim.path.as_str() == path);
         if matches!(replaced, Replaced::File { is_kept: false, .. }) && !planned.iter().all(writes)
         {
-            report.warn(&format!(
-                "{path} is left empty, as an earlier bake replaced the base's and this one does not write it; add it to `files`, or bake from the original base"
-            ));
+            report.warn(Warning::new(path, "it is left empty, as an earlier bake replaced the base's and this one does not write it", "add it to `files`, or bake from the original base"));
         }
     }
 }

@@ -36,7 +36,7 @@ impl Downloaded {
                     };
                     opened.releases.insert(download, folder);
                 }
-                (NeededDownload::Packages(_), None) => {}
+                (NeededDownload::Addon(_), _) | (NeededDownload::Packages(_), None) => {}
                 (NeededDownload::Packages(set), Some(folder)) => {
                     for PackageFile { digest, .. } in set.files {
                         let path = folder.join(digest.hex());

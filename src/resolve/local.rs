@@ -37,6 +37,15 @@ pub struct Local {
 }
 
 impl Local {
+    pub fn image_names(&self) -> impl Iterator<Item = &str> {
+        let images = self
+            .archives
+            .iter()
+            .flatten()
+            .flat_map(|it| &it.contents.images);
+        images.map(|it| &*it.name)
+    }
+
     pub fn program_names(&self) -> BTreeSet<&str> {
         let names = self.binaries.iter().flat_map(|it| it.programs.keys());
         names.map(String::as_str).collect()

@@ -1,5 +1,6 @@
 //! Turns the references of an Outline into files: the spec's local artifacts, or downloads.
 
+mod addons;
 mod beneath;
 mod downloaded;
 mod folder;
@@ -14,18 +15,20 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+pub use addons::Addons;
 pub use downloaded::Downloaded;
 pub use local::{Local, LocalArtifacts};
 pub use packages::{Chooser, judge_lacks};
 pub use seal::{Resolved, seal};
 
-use crate::error::bad_input;
+use crate::error::{Faults, bad_input, refuse};
 use crate::fetch::{Download, NeededDownload, Pull};
 use crate::node::{Maker, Node};
 use crate::oci::ImageName;
 use crate::plan::{
     Content, Entry, ImageArchive, ImagePath, Outline, Packages, Preload, Reference, Unresolved,
 };
+use crate::report::Warning;
 use crate::spec::Downloadable;
 use folder::Folder;
 
@@ -66,6 +69,9 @@ impl Resolver<'_> {
         if !is_local || artifacts.download.contains(&Downloadable::Images) {
             names.extend(&outline.images - &node.imported_names(held.clone()));
         }
+        if node.preloads_addons() {
+            names.extend(&outline.addon_images - &node.imported_names(held.clone()));
+        }
         held.for_each(|name| _ = names.remove(name));
         let (os, arch) = (node.spec.os, node.arch);
         names.retain(|_| self.preloads);
@@ -84,18 +90,22 @@ impl Resolver<'_> {
 
     /// Moves each program that is at hand into the Plan. The others stay unresolved.
     pub fn place_programs(&self, outline: &mut Outline, downloaded: &Downloaded) -> Result<()> {
+        let mut faults = Faults::default();
         for mut file in std::mem::take(&mut outline.unresolved) {
             let release = self.release(&file.reference);
             let folder = match (&release, &file.reference) {
                 (Some(release), _) => downloaded.releases.get(release),
-                (None, Reference::CniPlugins { .. }) => self.local_plugins()?,
+                (None, Reference::CniPlugins { .. }) => {
+                    faults.note(self.local_plugins())?.flatten()
+                }
                 (None, Reference::Program(_) | Reference::Shims { .. }) => {
                     self.local.binaries.as_deref()
                 }
                 (None, _) => None,
             };
             if let Some(folder) = folder {
-                outline.plan.entries.extend(self.expand(&file, folder)?);
+                let entries = faults.note(self.expand(&file, folder))?;
+                outline.plan.entries.extend(entries.into_iter().flatten());
                 continue;
             }
             if let Reference::Program(name) = &file.reference
@@ -105,7 +115,54 @@ impl Resolver<'_> {
             }
             outline.unresolved.push(file);
         }
-        Ok(())
+        faults.check()
+    }
+
+    /// Holds the spec's own kubelet and kubeadm to the release for which their files are written.
+    pub fn check_releases(&self, outline: &Outline) -> Result<Vec<Warning>> {
+        let (node, mut warnings) = (self.node, Vec::new());
+        let Some(folder) = self
+            .local
+            .binaries
+            .as_ref()
+            .filter(|_| !Maker::Kubernetes.is_downloaded(node))
+        else {
+            return Ok(warnings);
+        };
+        for name in [
+            "kubelet",
+            "kubelet.exe",
+            "kubeadm",
+            "kubeadm.exe",
+            "kube-proxy.exe",
+        ] {
+            let is_placed = |it: &Unresolved| it.reference == Reference::Program(name.into());
+            let program = folder
+                .programs
+                .get(name)
+                .filter(|_| outline.unresolved.iter().any(is_placed));
+            let Some(found) = program
+                .and_then(|it| it.version())
+                .filter(|it| it.minor != node.version.minor)
+            else {
+                continue;
+            };
+            let cause = format!(
+                "its {name} is {found}, but the node's files are for {}",
+                node.version
+            );
+            let warning = Warning::new(
+                &folder.place,
+                cause,
+                "use that release's programs, or change kubernetes.version",
+            );
+            // One that is a little older is within Kubernetes' skew, and may well run.
+            if !(node.version.minor.saturating_sub(2)..node.version.minor).contains(&found.minor) {
+                refuse!("{warning}");
+            }
+            warnings.push(warning);
+        }
+        Ok(warnings)
     }
 
     fn local_archives(&self) -> impl Iterator<Item = &ImageArchive> + Clone {

@@ -158,6 +158,10 @@ pub fn judge_lacks(planned: &mut Planned, why: Option<String>) -> Result<()> {
             node.name
         );
     }
-    warnings.push(format!("the base lacks what follows{why}:{list}"));
+    let (cause, remedy) = (
+        format!("the base lacks what follows{why}"),
+        format!("install it:{list}"),
+    );
+    warnings.push(node.warning(&["osPackages"], cause, remedy));
     Ok(())
 }

@@ -2,16 +2,19 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use crate::node::Node;
 use crate::plan::HostFile;
 use crate::platform::{Arch, Os};
+use crate::release::{Version, version_in_program};
 
-#[derive(Clone)]
 pub struct Program {
     file: HostFile,
     header: Header,
+    version: OnceLock<Option<Version>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,12 +33,26 @@ impl Program {
         Ok(Self {
             file: HostFile::new(path, &file.metadata()?),
             header: header_of(&start).unwrap_or(Header::Unknown),
+            version: OnceLock::new(),
         })
     }
 
     /// Tells a program from the licence or README beside it.
     pub fn is_program(&self) -> bool {
         self.header != Header::Unknown
+    }
+
+    /// For one of Kubernetes' own. `None` if it does not tell.
+    pub fn version(&self) -> Option<&Version> {
+        let find = || {
+            let file = self.file.open()?;
+            version_in_program(self.file.size, |offset, length| {
+                let mut piece = vec![0; length.min((self.file.size - offset).try_into()?)];
+                file.read_exact_at(&mut piece, offset)?;
+                Ok(piece)
+            })
+        };
+        self.version.get_or_init(|| find().ok().flatten()).as_ref()
     }
 
     pub fn for_node(&self, node: &Node) -> Result<HostFile, String> {

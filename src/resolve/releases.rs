@@ -6,15 +6,14 @@ use crate::platform::OsFamily;
 use crate::release::Version;
 use crate::spec::{Checksum, Url};
 
-fn home<'a>(maker: Maker, node: &Node<'a>) -> (String, &'a Option<Url>) {
+fn mirror<'a>(maker: Maker, node: &Node<'a>) -> &'a Option<Url> {
     let mirrors = &node.cluster.spec.artifacts.mirrors;
-    let github = |project| format!("https://github.com/{project}/releases/download");
     match maker {
-        Maker::Kubernetes => ("https://dl.k8s.io/release".into(), &mirrors.kubernetes),
-        Maker::Containerd => (github("containerd/containerd"), &mirrors.containerd),
-        Maker::Runc => (github("opencontainers/runc"), &mirrors.runc),
-        Maker::Crictl => (github("kubernetes-sigs/cri-tools"), &mirrors.crictl),
-        Maker::Cni => (github("containernetworking/plugins"), &mirrors.cni),
+        Maker::Kubernetes => &mirrors.kubernetes,
+        Maker::Containerd => &mirrors.containerd,
+        Maker::Runc => &mirrors.runc,
+        Maker::Crictl => &mirrors.crictl,
+        Maker::Cni => &mirrors.cni,
     }
 }
 
@@ -36,10 +35,10 @@ pub fn download(maker: Maker, node: &Node, program: &str) -> Download {
         Maker::Runc => "runc.sha256sum".to_owned(),
         Maker::Kubernetes | Maker::Crictl | Maker::Cni => format!("{file}.sha256"),
     };
-    let (home, mirror) = home(maker, node);
-    let server = mirror
+    let home = maker.home();
+    let server = mirror(maker, node)
         .as_ref()
-        .map_or(&home, |mirror| &mirror.0)
+        .map_or(home, |mirror| &mirror.0)
         .trim_end_matches('/');
     Download {
         name: format!("{home}/v{version}/{file}"),

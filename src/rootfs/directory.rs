@@ -11,8 +11,10 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
 use super::{Acl, Body, Changes, Creation, ReadFs, RootFs, Space, Stat};
+use crate::error::refuse;
 use crate::publish;
 use crate::report::Reporter;
+use crate::report::Warning;
 
 /// Only root can give files away. For anyone else, all that is written belongs to them.
 pub struct Directory {
@@ -27,7 +29,13 @@ impl Directory {
     /// Does something to the host's path for `path`, and names that path in any error.
     fn at<T>(&self, path: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
         let host = self.host(path);
-        work(&host).with_context(|| host.display().to_string())
+        match work(&host) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidFilename => refuse!(
+                "{:.80}…: with the output's folder before it, this path is longer than this machine's limit of 4095 bytes; render a .tar, or shorten it",
+                path.display().to_string()
+            ),
+            result => result.with_context(|| host.display().to_string()),
+        }
     }
 
     fn host(&self, path: &Path) -> PathBuf {
@@ -125,9 +133,10 @@ impl RootFs for Directory {
                 &value,
                 XattrFlags::empty(),
             ) {
-                Err(Errno::NOTSUP) => report.warn(&format!(
-                    "{} has no readers, as this filesystem has no ACLs; render a tar to keep them",
-                    path.display()
+                Err(Errno::NOTSUP) => report.warn(Warning::new(
+                    path.display(),
+                    "it has no readers, as this filesystem has no ACLs",
+                    "render a tar to keep them",
                 )),
                 set => set.with_context(|| format!("setting the ACL of {}", path.display()))?,
             }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::Changes;
 use crate::report::Reporter;
+use crate::report::Warning;
 
 /// The types that hold no disk of the image, and so need no thought.
 const UNRELATED: [&str; 5] = ["swap", "proc", "sysfs", "devpts", "ignore"];
@@ -80,11 +81,7 @@ pub fn warn_of_hidden(changes: &Changes, covered: &[PathBuf], report: &dyn Repor
     for dir in covered {
         let mut paths = changes.creations.iter().map(|new| &new.path);
         if let Some(path) = paths.rfind(|it| it.starts_with(dir) && *it != dir) {
-            report.warn(&format!(
-                "{} will be hidden at boot, as the base's fstab mounts something on {} that is not on this disk",
-                path.display(),
-                dir.display()
-            ));
+            report.warn(Warning::new(path.display(), format!("it will be hidden at boot, as the base's fstab mounts something on {} that is not on this disk", dir.display()), "choose another path, or take that line out of the base"));
         }
     }
 }

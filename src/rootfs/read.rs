@@ -112,7 +112,7 @@ impl dyn ReadFs + '_ {
             links += 1;
             if links > MAX_LINKS {
                 refuse!(
-                    "{} leads into a loop of links in the image; repair the base, or use another path",
+                    "{} leads through more links in the image than the limit of {MAX_LINKS}, or into a loop of links; repair the base, or use another path",
                     path.display()
                 );
             }

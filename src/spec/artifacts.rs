@@ -20,7 +20,7 @@ section! {
         binaries: Option<PathBuf>,
         /// docker-archive or OCI archives, or folders of them. `{version}` works here too. With it, even as `[]`, no image is downloaded but what `download` and `pull` list.
         images: Option<OneOrMore<PathBuf>>,
-        /// What to download although `binaries` or `images` is set.
+        /// What to download although `binaries` or `images` is set. `addons` preloads the images of `cluster.addons` on every Linux node.
         download: Vec<Downloadable>,
         /// More container images to download and preload on Linux nodes, by tag or by digest.
         pull: Vec<ImageName>,
@@ -74,6 +74,7 @@ keywords! {
         Crictl = "crictl",
         Cni = "cni",
         Images = "images",
+        Addons = "addons",
     }
 }
 

@@ -84,7 +84,7 @@ section! {
         endpoint: Option<Endpoint>,
         /// More names and addresses for the API servers' certificates.
         api_sans: Vec<San>,
-        /// Whether the API server checks kubelets' certificates. The default is `verified`, or `selfSigned` when a node joins by token.
+        /// Whether the API server checks kubelets' certificates. With `verified`, the default, a node that holds no serving certificate asks for one, and `kubectl logs` and `exec` reach it once that is approved.
         kubelet_serving: Option<KubeletServing>,
         /// `none` leaves pod networking to an add-on. That is the default, but for a static cluster of one node that runs pods and has no `addons`, which gets `bridge`.
         network_plugin: Option<NetworkPlugin>,
@@ -92,12 +92,12 @@ section! {
         calico: Calico,
         /// Lets the scheduler place a pod in another zone than its volume.
         cross_zone_volumes: bool,
-        /// Feature gates for every component. nodebake does not check their names.
+        /// Feature gates, for every component that has them.
         feature_gates: BTreeMap<Name, bool>,
         /// Cluster DNS.
         dns: Dns,
-        /// Manifest files, or folders of them, that the control plane applies, and applies again when they change.
-        addons: Vec<PathBuf>,
+        /// What the control plane applies, in order, and applies again when it changes. A path or a URL may stand alone.
+        addons: Vec<super::AddonSpec>,
         /// The cluster's store.
         etcd: Etcd,
         /// How long a new bootstrap token lasts.

@@ -9,13 +9,29 @@ use super::section::{record, section};
 use super::windows::WindowsSpec;
 use crate::document::{OneOrMore, Overrides};
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily, keywords};
-use crate::release::Version;
+use crate::release::{Component, Version};
 use crate::values::{
     Address, Device, FilePath, InterfaceAddress, Line, Mode, Name, PlainPath, Taint,
 };
 
 /// Flags without their dashes. A list repeats the flag, and null drops one of nodebake's.
 pub type ExtraArgs = Overrides<OneOrMore<Line>>;
+
+/// The components read `_` in a flag's name as `-`.
+pub fn flag_name(written: &str) -> String {
+    written.trim_start_matches('-').replace('_', "-")
+}
+
+impl ExtraArgs {
+    /// The flag's last value, however its name was written.
+    pub fn value(&self, name: &str) -> Option<&str> {
+        let (_, values) = self
+            .0
+            .iter()
+            .rfind(|(written, _)| flag_name(written) == name)?;
+        Some(values.as_deref()?.last()?)
+    }
+}
 
 /// Merged into the configuration that nodebake builds.
 pub type Config = Overrides<Value>;
@@ -122,6 +138,16 @@ section! {
 impl NodeSpec {
     pub fn is_control_plane(&self) -> bool {
         self.roles.contains(&Role::ControlPlane)
+    }
+
+    pub fn extra_args(&self, component: Component) -> &ExtraArgs {
+        match component {
+            Component::Kubelet => &self.kubelet.extra_args,
+            Component::KubeProxy => &self.kube_proxy.extra_args,
+            Component::ApiServer => &self.api_server.extra_args,
+            Component::Scheduler => &self.scheduler.extra_args,
+            Component::ControllerManager => &self.controller_manager.extra_args,
+        }
     }
 
     pub fn is_generic(&self) -> bool {
@@ -268,7 +294,7 @@ record! {
         source: Option<PathBuf>,
         /// The target of a symbolic link.
         link: Option<Line>,
-        /// Octal. The default is `0644`, or `0755` for a `source` that is executable. A file that others may not read counts as a secret.
+        /// Octal. The default is `0644`, or `0755` for a `source` that is executable. It is `0600` or `0700` for a private key, and for a `source` that others may not read. A file that others may not read counts as a secret.
         mode: Option<Mode>,
         /// `root` (the default), `kube` or a number.
         owner: Option<Name>,

@@ -16,6 +16,7 @@ pub struct Credentials {
     token: Option<Option<Token>>,
     signing_ca: Option<String>,
     cluster_id: Option<String>,
+    charts: BTreeMap<String, String>,
 }
 
 impl Credentials {
@@ -25,6 +26,7 @@ impl Credentials {
         token: None,
         signing_ca: None,
         cluster_id: None,
+        charts: BTreeMap::new(),
     };
 
     pub fn of(node: &Node, needs: &Needs, state: &State) -> Result<Self> {
@@ -62,6 +64,7 @@ impl Credentials {
             let signing = (state.other_authority(Authority::Cluster))
                 .and(needs.authority(state, Authority::Cluster));
             credentials.signing_ca = signing.map(|it| it.cert.clone());
+            credentials.charts.clone_from(&state.charts);
             credentials.cluster_id = state.cluster_id();
         }
         credentials.token = node.holds_token().then(|| state.token.clone());
@@ -86,6 +89,10 @@ impl Credentials {
 
     pub fn cluster_id(&self) -> Option<&str> {
         self.cluster_id.as_deref()
+    }
+
+    pub fn chart(&self, key: &str) -> Option<&str> {
+        self.charts.get(key).map(String::as_str)
     }
 
     pub fn key(&self, name: &str) -> Result<Option<&str>> {

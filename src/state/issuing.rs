@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use time::OffsetDateTime;
+use time::{Duration, OffsetDateTime};
 
 use super::{Change, Leaf, State, Store, Token, now, timestamp};
 use crate::error::refuse;
 use crate::node::Node;
 use crate::pki::{self, Authority, Pair, Request, Signer};
-use crate::report::Reporter;
+use crate::report::{Reporter, Warning};
 use crate::spec::Spec;
 
 /// What must be in the state.
@@ -21,12 +21,15 @@ pub struct Needs<'a> {
     leaves: BTreeMap<String, Request>,
     service_account_key: bool,
     token: bool,
+    charts: BTreeMap<String, String>,
 }
 
 /// Which leaves to issue again although their requests are unchanged.
 #[derive(Clone, Copy)]
 pub enum Renewal {
     None,
+    /// Those that are near their end, or were made while the clock was ahead.
+    Due,
     ExpiringBy(OffsetDateTime),
     All,
 }
@@ -41,6 +44,7 @@ impl<'a> Needs<'a> {
             leaves: BTreeMap::new(),
             service_account_key: false,
             token: false,
+            charts: BTreeMap::new(),
         };
         for node in nodes.iter().filter(|node| node.cluster.is_static()) {
             needs.authorities.insert(Authority::Cluster);
@@ -68,6 +72,11 @@ impl<'a> Needs<'a> {
             token: self.token || wanted,
             ..self
         }
+    }
+
+    /// Adds manifests that must be the same in every later run, by their keys in the state.
+    pub fn keep_charts(&mut self, charts: impl IntoIterator<Item = (String, String)>) {
+        self.charts.extend(charts);
     }
 
     fn add_leaf(&mut self, id: String, request: Request) {
@@ -113,6 +122,7 @@ impl<'a> Needs<'a> {
             .iter()
             .all(|authority| self.authority(state, *authority).is_some())
             && (!self.service_account_key || state.service_account_key.is_some())
+            && self.charts.keys().all(|key| state.charts.contains_key(key))
             && (!self.token || state.token.is_some())
             && self
                 .stale_leaves(state, &self.signers(state)?, renewal)
@@ -125,8 +135,9 @@ impl<'a> Needs<'a> {
         stored: &State,
         store: &'s Store,
         renewal: Renewal,
-        report: &dyn Reporter,
+        report: &'s dyn Reporter,
     ) -> Result<Option<Change<'s>>> {
+        self.check_authorities(stored, report)?;
         if self.are_met(stored, renewal)? {
             return Ok(None);
         }
@@ -138,16 +149,60 @@ impl<'a> Needs<'a> {
     /// The state with all that is needed, as it is now stored.
     pub fn satisfy(&self, store: &Store, renewal: Renewal, report: &dyn Reporter) -> Result<State> {
         let stored = self.read(store)?;
-        self.issue(&stored, store, renewal, report)?
-            .map_or(Ok(stored), Change::commit)
+        match self.issue(&stored, store, renewal, report)? {
+            Some(change) => change.commit(),
+            None => {
+                store.leave_fingerprints(&stored, report);
+                Ok(stored)
+            }
+        }
     }
 
-    /// A node with an expired certificate would never reach the API.
-    pub fn check_certificates(&self, state: &State) -> Result<()> {
-        let mut needed = (state.leaves.iter()).filter(|(id, _)| self.has_leaf(id));
-        if let Some((id, leaf)) = needed.find(|(_, leaf)| leaf.expires <= now()) {
-            let time = timestamp(leaf.expires);
+    fn check_authorities(&self, state: &State, report: &dyn Reporter) -> Result<()> {
+        for authority in &self.authorities {
+            let Some(pair) = self.authority(state, *authority) else {
+                continue;
+            };
+            let valid = pki::validity(&pair.cert)?;
+            let (start, end, now) = (timestamp(valid.start), timestamp(valid.end), now());
+            if valid.start > now {
+                refuse!(
+                    "the CA `{authority}` is not valid until {start}, and this machine's clock says {}; set the clock right, or if it was ahead when the CA was made, start the cluster with a new state",
+                    timestamp(now)
+                );
+            }
+            if valid.end > now && pki::near_end(valid.end, valid.end - valid.start) <= now {
+                let remedy = "replace it with `nodebake certs rotate-ca`";
+                report.warn(Warning::new(
+                    format!("the CA `{authority}`"),
+                    format!("it expires at {end}, and its certificates with it"),
+                    remedy,
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// For a state that could not be renewed. A node with an expired certificate would never reach the API.
+    pub fn check_certificates(&self, state: &State, report: &dyn Reporter) -> Result<()> {
+        let needed = (state.leaves.iter()).filter(|(id, _)| self.has_leaf(id));
+        let Some((id, leaf)) = needed.min_by_key(|(_, leaf)| leaf.expires) else {
+            return Ok(());
+        };
+        let time = timestamp(leaf.expires);
+        if leaf.expires <= now() {
             refuse!("the certificate {id} expired at {time}; run `nodebake certs renew`");
+        }
+        if let Some((id, _)) = self
+            .stale_leaves(state, &self.signers(state)?, Renewal::Due)
+            .first()
+        {
+            let cause = "it is due to be issued again, and --read-only-state is set";
+            report.warn(Warning::new(
+                format!("the certificate {id}"),
+                cause,
+                "run `nodebake certs issue` on the state",
+            ));
         }
         Ok(())
     }
@@ -177,13 +232,19 @@ impl<'a> Needs<'a> {
     ) -> Vec<(&String, &Request)> {
         let is_good = |id: &String, request: &Request| {
             let leaf = state.leaves.get(id)?;
+            let (signer, now) = (signers.get(&request.authority)?, now());
+            let lifetime = Duration::seconds(request.lifetime_seconds.try_into().ok()?);
             let is_due = match renewal {
                 Renewal::None => false,
+                // One that ends with its CA would gain nothing.
+                Renewal::Due => {
+                    (pki::near_end(leaf.expires, lifetime) <= now && leaf.expires < signer.expiry)
+                        || leaf.expires - now > lifetime + pki::BACKDATE
+                }
                 Renewal::ExpiringBy(time) => leaf.expires <= time,
                 Renewal::All => true,
             };
-            let issuer = &signers.get(&request.authority)?.fingerprint;
-            Some(leaf.request == *request && leaf.issuer == *issuer && !is_due)
+            Some(leaf.request == *request && leaf.issuer == signer.fingerprint && !is_due)
         };
         let leaves = self.leaves.iter();
         Vec::from_iter(leaves.filter(|(id, request)| is_good(id, request) != Some(true)))
@@ -203,6 +264,16 @@ impl<'a> Needs<'a> {
         }
         if self.token && state.token.is_none() {
             state.token = Some(Token::new(now + self.spec.cluster.token_lifetime.0)?);
+        }
+        for (key, text) in &self.charts {
+            let release = |key: &'_ str| key.rsplit_once('/').map(|it| it.0.to_owned());
+            state
+                .charts
+                .retain(|old, _| old == key || release(old) != release(key));
+            state
+                .charts
+                .entry(key.clone())
+                .or_insert_with(|| text.clone());
         }
         let signers = self.signers(state)?;
         let issue = |(id, request): (&String, &Request)| {

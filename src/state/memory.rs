@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::node::{Cluster, Node};
 use crate::release::{ETCD_PATCH_BEFORE_3_6, Version};
+use crate::report::Warning;
 
-const ACCEPT: &str = "If no such cluster runs, pass --accept-changes";
+const ACCEPT: &str = ". If no such cluster runs, pass --accept-changes";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +31,10 @@ struct Versions {
 }
 
 impl Memory {
+    pub fn name(&self) -> Option<&str> {
+        self.settings.get("name").map(String::as_str)
+    }
+
     /// This memory, once images or updates of `nodes` have been made.
     pub fn after(&self, cluster: &Cluster, nodes: &[Node]) -> Self {
         let shared = &cluster.spec.cluster;
@@ -59,14 +64,15 @@ impl Memory {
     }
 
     /// Each has the place, the cause and the way forward.
-    pub fn conflicts(&self, cluster: &Cluster, nodes: &[Node]) -> Vec<String> {
+    pub fn conflicts(&self, cluster: &Cluster, nodes: &[Node]) -> Vec<Warning> {
         let (spec, next) = (&cluster.spec, self.after(cluster, &[]));
         let mut found = Vec::new();
         for (key, was) in &self.settings {
             if next.settings.get(key) != Some(was) {
-                found.push(format!(
-                    "{}: this state's cluster was made with {was}, which a running cluster cannot change; put that back, or give another cluster its own --state",
-                    spec.place(&["cluster", key])
+                found.push(spec.warning(
+                    &["cluster", key],
+                    format!("this state's cluster was made with {was}, which a running cluster cannot change"),
+                    "put that back, or give another cluster its own --state",
                 ));
             }
         }
@@ -75,7 +81,8 @@ impl Memory {
         }
         found.extend(nodes.iter().find_map(|node| self.version_conflict(node)));
         found.extend(nodes.iter().find_map(|node| self.etcd_conflict(node)));
-        Vec::from_iter(found.iter().map(|it| format!("{it}. {ACCEPT}")))
+        (found.iter_mut()).for_each(|it| it.remedy += ACCEPT);
+        found
     }
 
     /// The members that the spec no longer has, and that etcd still counts until they are removed.
@@ -86,26 +93,27 @@ impl Memory {
         Vec::from_iter(names.filter(|name| is_stacked && members.iter().all(|it| it.name != *name)))
     }
 
-    fn member_conflict(&self, cluster: &Cluster, next: &Self) -> Option<String> {
+    fn member_conflict(&self, cluster: &Cluster, next: &Self) -> Option<Warning> {
         let moved = (self.members.iter())
             .find(|(name, was)| next.members.get(*name).is_some_and(|now| now != *was));
         if let Some((name, was)) = moved {
-            return Some(format!(
-                "{}: etcd knows this member at {was}; put that back, or add a member of another name and remove this one",
-                cluster.spec.place(&["nodes", name, "address"])
+            return Some(cluster.spec.warning(
+                &["nodes", name, "address"],
+                format!("etcd knows this member at {was}"),
+                "put that back, or add a member of another name and remove this one",
             ));
         }
         let departed = self.departed(cluster);
         (!departed.is_empty() && departed.len() == self.members.len()).then(|| {
-            format!(
-                "{}: none of the control-plane nodes {} is left, so the new ones would found an empty cluster; keep one until the new ones have joined",
-                cluster.spec.place(&["nodes"]),
+            let cause = format!(
+                "none of the control-plane nodes {} is left, so the new ones would found an empty cluster",
                 departed.join(", ")
-            )
+            );
+            (cluster.spec).warning(&["nodes"], cause, "keep one until the new ones have joined")
         })
     }
 
-    fn version_conflict(&self, node: &Node) -> Option<String> {
+    fn version_conflict(&self, node: &Node) -> Option<Warning> {
         let minor_of = |name: &str| Some(self.versions.get(name)?.kubernetes.minor);
         let api_servers = || self.members.keys().filter_map(|name| minor_of(name));
         let (own, wanted) = (minor_of(node.name), node.version.minor);
@@ -114,22 +122,29 @@ impl Memory {
             None => node.cluster.spec.place(&["kubernetes", "version"]),
         };
         if let Some(own) = own.filter(|own| wanted < *own) {
-            return Some(format!(
-                "{place}: {} was last made with 1.{own}, and Kubernetes cannot go back to 1.{wanted}; stay with 1.{own}, or restore a snapshot from before the upgrade on new images",
-                node.name
+            return Some(Warning::new(
+                place,
+                format!(
+                    "{} was last made with 1.{own}, and Kubernetes cannot go back to 1.{wanted}",
+                    node.name
+                ),
+                format!(
+                    "stay with 1.{own}, or restore a snapshot from before the upgrade on new images"
+                ),
             ));
         }
         // A worker may catch up with the control plane in one go.
         let oldest = api_servers().min().or(own)?;
         (wanted > oldest + 1).then(|| {
-            format!(
-                "{place}: the cluster was last made with 1.{oldest}, and may skip no minor; update every control-plane node to 1.{} first",
-                oldest + 1
+            Warning::new(
+                place,
+                format!("the cluster was last made with 1.{oldest}, and may skip no minor"),
+                format!("update every control-plane node to 1.{} first", oldest + 1),
             )
         })
     }
 
-    fn etcd_conflict(&self, node: &Node) -> Option<String> {
+    fn etcd_conflict(&self, node: &Node) -> Option<Warning> {
         let was = self.versions.get(node.name)?.etcd.as_ref()?;
         let wanted = node.etcd_version().filter(|_| node.runs_etcd())?;
         let step = match wanted.minor.checked_sub(was.minor) {
@@ -140,11 +155,14 @@ impl Memory {
             Some(0 | 1) => return None,
             Some(_) => format!("update to 3.{} first", was.minor + 1),
         };
-        Some(format!(
-            "{}: etcd was last made with {}, and cannot go from there to {}; {step}, with this setting",
-            node.cluster.spec.place(&["cluster", "etcd", "version"]),
-            was.bare(),
-            wanted.bare()
+        Some(node.cluster.spec.warning(
+            &["cluster", "etcd", "version"],
+            format!(
+                "etcd was last made with {}, and cannot go from there to {}",
+                was.bare(),
+                wanted.bare()
+            ),
+            format!("{step}, with this setting"),
         ))
     }
 }

@@ -2,6 +2,7 @@
 //! is remembered of the cluster.
 
 mod credentials;
+mod fingerprints;
 mod issuing;
 mod memory;
 mod rotation;
@@ -43,6 +44,10 @@ pub struct State {
     /// The cluster's ID, once the CA that it was made from has been replaced.
     #[serde(default)]
     founding_id: Option<String>,
+    /// The manifests of the Helm charts that make keys of their own, and so differ each time that
+    /// they are rendered. By `RELEASE/DIGEST`, where the digest is of what went in.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub charts: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]

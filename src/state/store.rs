@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::fingerprints::Fingerprints;
 use super::{FORMAT_VERSIONS, State};
 use crate::document::versioned_json;
 use crate::error::{bad_input, refuse};
 use crate::publish;
 use crate::report::Reporter;
+use crate::spec::Spec;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "State")]
@@ -37,12 +39,15 @@ pub struct StateOptions {
 pub struct Store {
     dir: PathBuf,
     options: StateOptions,
+    fingerprints: Fingerprints,
 }
 
 /// The state in memory, while its lock is held. Dropped, it leaves the stored state as it was.
 pub struct Change<'a> {
     pub state: State,
     lock: Lock<'a>,
+    had_ca: bool,
+    report: &'a dyn Reporter,
 }
 
 struct Lock<'a> {
@@ -53,10 +58,18 @@ struct Lock<'a> {
 
 impl Change<'_> {
     pub fn commit(mut self) -> Result<State> {
+        self.report.warnings().check()?;
         self.state.version = *FORMAT_VERSIONS.end();
         let store = self.lock.store;
         (store.make_private().and_then(|()| store.write(&self.state)))
             .with_context(|| format!("writing the state in {}", store.dir.display()))?;
+        if !self.had_ca && !self.state.authorities.is_empty() {
+            self.report.notice(&format!(
+                "made the CA of a new cluster in {}; back that folder up, and keep it secret",
+                store.dir.display()
+            ));
+        }
+        store.leave_fingerprints(&self.state, self.report);
         Ok(self.state)
     }
 }
@@ -71,14 +84,15 @@ impl Drop for Lock<'_> {
 }
 
 impl Store {
-    pub fn new(options: &StateOptions, spec_dir: &Path) -> Self {
+    pub fn new(options: &StateOptions, spec: &Spec) -> Self {
         let dir = options
             .state
             .clone()
-            .unwrap_or_else(|| spec_dir.join(".nodebake"));
+            .unwrap_or_else(|| spec.host_path(".nodebake"));
         Self {
             dir,
             options: options.clone(),
+            fingerprints: Fingerprints::of(spec),
         }
     }
 
@@ -94,7 +108,7 @@ impl Store {
         self.options.accept_changes
     }
 
-    fn file(&self) -> PathBuf {
+    pub fn file(&self) -> PathBuf {
         self.dir.join("state.json")
     }
 
@@ -120,6 +134,32 @@ impl Store {
         self.read()?.ok_or_else(|| self.missing())
     }
 
+    /// Refuses another cluster's state, and the lack of this one's.
+    pub fn check_cluster(&self) -> Result<()> {
+        self.read_checked().map(drop)
+    }
+
+    fn read_checked(&self) -> Result<State> {
+        let (known, state) = (self.fingerprints.read()?, self.read()?.unwrap_or_default());
+        known
+            .check(&state, &self.dir, self.accepts_changes())
+            .map(|()| state)
+    }
+
+    /// The nodes are good without them, so a folder that cannot be written is no failure.
+    pub fn leave_fingerprints(&self, state: &State, report: &dyn Reporter) {
+        let path = self.fingerprints.path.display();
+        match (!self.is_read_only()).then(|| self.fingerprints.note(state)) {
+            Some(Ok(true)) => report.notice(&format!(
+                "{path} has the fingerprints of the cluster's CAs; commit it"
+            )),
+            Some(Err(error)) => report.notice(&format!(
+                "the CAs' fingerprints are not noted in {path}: {error:#}"
+            )),
+            Some(Ok(false)) | None => {}
+        }
+    }
+
     fn missing(&self) -> anyhow::Error {
         bad_input!(
             "{}: there is no state here; restore it, name it with --state, or start a new cluster with `nodebake certs issue`",
@@ -128,7 +168,7 @@ impl Store {
     }
 
     /// Waits for the state's lock, and reads the state anew.
-    pub fn change(&self, report: &dyn Reporter) -> Result<Change<'_>> {
+    pub fn change<'a>(&'a self, report: &'a dyn Reporter) -> Result<Change<'a>> {
         let dir = self.dir.display();
         if self.options.read_only_state {
             refuse!(
@@ -141,8 +181,14 @@ impl Store {
             report.cancellation().check()?;
             let locked = self.try_lock();
             if let Some(lock) = locked.with_context(|| format!("locking the state in {dir}"))? {
-                let state = self.read()?.unwrap_or_default();
-                return Ok(Change { state, lock });
+                let state = self.read_checked()?;
+                let had_ca = !state.authorities.is_empty();
+                return Ok(Change {
+                    state,
+                    lock,
+                    had_ca,
+                    report,
+                });
             }
             if !has_told && started.elapsed() > Duration::from_secs(2) {
                 has_told = true;

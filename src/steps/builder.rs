@@ -51,7 +51,21 @@ impl Builder<'_> {
 
     /// Kubernetes' own configuration, which only root may read.
     pub fn yaml(&mut self, path: impl AsRef<str>, value: &serde_json::Value) -> Result<()> {
-        self.file(path, 0o600, crate::document::to_yaml(value)?)
+        self.settings(path, 0o600, value, crate::document::to_yaml(value)?)
+    }
+
+    /// The `text` of these `settings`, as a secret if the user has put one among them.
+    pub fn settings(
+        &mut self,
+        path: impl AsRef<str>,
+        mode: u32,
+        settings: &serde_json::Value,
+        text: String,
+    ) -> Result<()> {
+        match crate::secrets::is_in(settings) {
+            true => self.secret(path, text),
+            false => self.file(path, mode, text),
+        }
     }
 
     /// A file that only root can read, and that no plan, diff or log shows.
@@ -159,8 +173,8 @@ impl Builder<'_> {
         self.add_at(path, |path| Action::Edit { path, edit })
     }
 
-    /// The files so far whose bytes the Plan holds, less the secret ones.
-    pub fn open_files(&self) -> impl Iterator<Item = (&str, &[u8])> {
+    /// The files so far whose bytes the Plan holds.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8], FileKind)> {
         self.outline
             .plan
             .actions()
@@ -168,9 +182,9 @@ impl Builder<'_> {
                 Action::File {
                     path,
                     content: Content::Bytes(bytes),
-                    kind: FileKind::Configuration,
+                    kind,
                     ..
-                } => Some((path.as_str(), &bytes[..])),
+                } => Some((path.as_str(), &bytes[..], *kind)),
                 _ => None,
             })
     }

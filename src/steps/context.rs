@@ -6,10 +6,12 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::error::Faults;
 use crate::inputs::UserFiles;
 use crate::node::Node;
 use crate::plan::Preload;
 use crate::release::rules::Rule;
+use crate::report::Warning;
 use crate::state::Credentials;
 use crate::templates::Templates;
 
@@ -24,7 +26,9 @@ pub struct Context<'a> {
     pub preloads: &'a [Preload],
     pub(super) templates: &'a Templates,
     pub(super) rules: RefCell<Vec<&'static Rule>>,
-    pub(super) warnings: RefCell<Vec<String>>,
+    pub(super) expected: RefCell<Vec<(String, Warning)>>,
+    pub(super) faults: RefCell<Faults>,
+    pub(super) warnings: RefCell<Vec<Warning>>,
 }
 
 impl<'a> Context<'a> {
@@ -37,6 +41,8 @@ impl<'a> Context<'a> {
             preloads: &[],
             templates,
             rules: RefCell::default(),
+            expected: RefCell::default(),
+            faults: RefCell::default(),
             warnings: RefCell::default(),
         }
     }
@@ -51,8 +57,30 @@ impl<'a> Context<'a> {
     }
 
     /// A warning that several nodes share is shown once.
-    pub fn warn(&self, message: impl Into<String>) {
-        self.warnings.borrow_mut().push(message.into());
+    pub fn warn(&self, warning: Warning) {
+        self.warnings.borrow_mut().push(warning);
+    }
+
+    /// Notes bad input and lets the step go on, so that it can find more. The node is not made.
+    pub fn refuse(&self, fault: anyhow::Error) {
+        self.faults.borrow_mut().add(&fault);
+    }
+
+    /// Like [`Self::refuse`], for an error that may be of another kind, which is passed on.
+    pub fn note(&self, error: anyhow::Error) -> Result<()> {
+        self.faults.borrow_mut().note::<()>(Err(error)).map(drop)
+    }
+
+    /// Warns, once all steps have run, if none of them has put a file at `path`.
+    pub fn expect(&self, path: &str, keys: &[String]) {
+        let keys = Vec::from_iter(keys.iter().map(String::as_str));
+        let remedy = "add it to `files`, unless the base or first boot makes it";
+        let warning = self.node.warning(
+            &keys,
+            format!("nothing in the spec provides {path}"),
+            remedy,
+        );
+        self.expected.borrow_mut().push((path.to_owned(), warning));
     }
 
     pub fn render(&self, template: &str, values: Value) -> Result<String> {

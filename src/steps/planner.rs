@@ -9,8 +9,9 @@ use serde::Serialize;
 use super::{ARTIFACTS, Builder, Context, Step, TagFilter, listing, naming, windows};
 use crate::inputs::UserFiles;
 use crate::node::Node;
-use crate::plan::{Outline, Plan, Preload};
+use crate::plan::{Claim, Outline, Plan, Preload};
 use crate::release::rules::Rule;
+use crate::report::Warning;
 use crate::state::Credentials;
 use crate::templates::Templates;
 
@@ -29,7 +30,7 @@ pub struct Planned<'a> {
     user_files: &'a UserFiles,
     pub outline: Outline,
     pub steps: Vec<Outcome>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Serialize)]
@@ -85,13 +86,25 @@ impl Planner {
     ) -> Result<Planned<'a>> {
         let mut outline = Outline::new(Plan::new(node.spec.os));
         outline.images.extend(node.basic_images());
+        let objects = user_files.addons.iter().flat_map(|it| &it.objects);
+        outline
+            .addon_images
+            .extend(objects.flat_map(|it| it.images.clone()));
         let cx = Context {
             credentials,
             supplied,
             ..Context::new(&node, user_files, &self.templates)
         };
         let steps = self.run(naming(), &cx, &mut outline)?;
-        let warnings = cx.warnings.take();
+        let mut warnings = cx.warnings.take();
+        let is_whole = !self.leaves_out(super::USER_FILES) && self.filter.tags.is_empty();
+        for (path, warning) in cx.expected.take().into_iter().filter(|_| is_whole) {
+            let provides = |claim: Claim| {
+                claim.path.as_path().starts_with(&path)
+                    || (!claim.is_directory && Path::new(&path).starts_with(claim.path.as_path()))
+            };
+            warnings.extend((!outline.claims().any(provides)).then_some(warning));
+        }
         Ok(Planned {
             node,
             user_files,
@@ -141,13 +154,11 @@ impl Planner {
             if skipped.is_none() {
                 #[cfg(test)]
                 RUNS.lock().unwrap().push((cx.node.name.into(), step.name));
-                (step.run)(
-                    cx,
-                    &mut Builder {
-                        outline,
-                        step: step.name,
-                    },
-                )?;
+                let out = &mut Builder {
+                    outline,
+                    step: step.name,
+                };
+                (step.run)(cx, out).or_else(|error| cx.note(error))?;
             }
             outcomes.push(Outcome {
                 step,
@@ -156,6 +167,7 @@ impl Planner {
                 rules: cx.rules.take(),
             });
         }
+        cx.faults.borrow().check()?;
         windows::finish(cx.node, &mut outline.plan)?;
         outline.check_claims()?;
         Ok(outcomes)

@@ -1,6 +1,6 @@
 //! What preloading container images involves on either OS.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -22,13 +22,22 @@ pub fn check(cx: &Context, out: &Builder) -> Result<()> {
         );
         return Err(node.cluster.spec.fault(&["artifacts", "images"], message));
     }
-    // An add-on may run on any node, so its images are only downloaded through `artifacts.pull`.
-    let addons = cx.user_files.addons.iter().flat_map(|addon| &addon.images);
-    let needed: BTreeSet<_> = out.outline.images.iter().chain(addons).collect();
-    for image in needed.into_iter().filter(|image| !held.contains(*image)) {
-        cx.warn(format!(
-            "no archive holds {image}, so the node will have to pull it"
-        ));
+    let spec = &node.cluster.spec;
+    for image in &out.outline.images - &held {
+        let cause = format!("no archive holds {image}, so the node will have to pull it");
+        let remedy = "add it, or add `images` to artifacts.download";
+        cx.warn(spec.warning(&["artifacts", "images"], cause, remedy));
+    }
+    // Where all else is downloaded, the nodes are taken to reach a registry too.
+    let is_air_gapped = cx.preloads.iter().any(|it| matches!(it, Preload::Local(_)));
+    let lacking = Vec::from_iter(&out.outline.addon_images - &held);
+    if is_air_gapped && !lacking.is_empty() {
+        let cause = format!(
+            "no archive holds {}, so nodes will have to pull what the add-ons run",
+            lacking.join(", ")
+        );
+        let remedy = "add `addons` to artifacts.download, which locks and preloads them";
+        cx.warn(spec.warning(&["cluster", "addons"], cause, remedy));
     }
     Ok(())
 }

@@ -1,10 +1,12 @@
 //! Values that are parsed once, when the spec is read.
 
+mod label;
 mod path;
 mod url;
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -12,6 +14,7 @@ use derive_more::Display;
 use ipnet::IpNet;
 
 pub use self::url::web_url;
+pub use label::{Taint, check_kubelet_label};
 pub use path::ImagePath;
 
 use crate::release::Version;
@@ -96,7 +99,7 @@ checked_text!(
     is_dns_name
 );
 checked_text!(San, "an IP address or a lower-case DNS name", |text| {
-    text.parse::<IpAddr>().is_ok() || is_dns_name(text.strip_prefix("*.").unwrap_or(text))
+    text.parse::<IpAddr>().is_ok() || is_host_name(text.strip_prefix("*.").unwrap_or(text))
 });
 checked_text!(
     /// The name of a user, a module, an interface or a file.
@@ -149,19 +152,13 @@ fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && !text.contains(char::is_uppercase) && text.split('.').all(is_label)
 }
 
-/// A label's key, or a taint's: a name, with or without a DNS prefix.
-pub fn is_label_key(text: &str) -> bool {
-    let name = match text.split_once('/') {
-        Some((prefix, name)) if is_dns_name(prefix) => name,
-        _ => text,
-    };
-    !name.is_empty() && is_label_value(name)
-}
-
-pub fn is_label_value(text: &str) -> bool {
-    let edge = |c: char| c.is_ascii_alphanumeric();
-    text.is_empty()
-        || (text.len() <= 63 && only(text, "_-.") && text.starts_with(edge) && text.ends_with(edge))
+/// A name that ends in a number is a mistyped address.
+fn is_host_name(text: &str) -> bool {
+    is_dns_name(text)
+        && !text
+            .rsplit('.')
+            .next()
+            .is_some_and(|it| it.bytes().all(|c| c.is_ascii_digit()))
 }
 
 parsed!(FilePath(ImagePath), str::parse);
@@ -230,18 +227,6 @@ impl fmt::Display for Lifetime {
     }
 }
 
-parsed!(Taint(String), |text| {
-    let (pair, effect) = text.rsplit_once(':').unwrap_or_default();
-    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-    let known = ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect);
-    match known && is_label_key(key) && is_label_value(value) {
-        true => Ok(text.to_owned()),
-        false => Err(format!(
-            "{text:?} is not a taint; write KEY[=VALUE]:NoSchedule, :PreferNoSchedule or :NoExecute"
-        )),
-    }
-});
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 #[display("{_0}-{_1}")]
 pub struct PortRange(pub u16, pub u16);
@@ -295,12 +280,12 @@ impl FromStr for Endpoint {
             .unwrap_or(text)
             .trim_end_matches('/')
             .to_lowercase();
-        if let Ok(socket) = bare.parse::<std::net::SocketAddr>() {
+        if let Some(socket) = bare.parse::<SocketAddr>().ok().filter(|it| it.port() > 0) {
             return Ok(Self::new(socket.ip(), socket.port()));
         }
         bare.rsplit_once(':')
-            .filter(|(host, _)| is_dns_name(host))
-            .and_then(|(host, port)| Some(Self::new(host, port.parse().ok()?)))
+            .filter(|(host, _)| is_host_name(host))
+            .and_then(|(host, port)| Some(Self::new(host, port.parse::<NonZeroU16>().ok()?.get())))
             .ok_or_else(|| {
                 format!(
                     "{text:?} is not HOST:PORT, such as api.example.org:6443 or \"[fd00::1]:6443\""

@@ -96,6 +96,13 @@ build_entry() {
 # download URL FILE
 download() { curl --fail --silent --show-error --location --retry 3 --output "$2" "$1"; }
 
+# download_checked URL CHECKSUMS_URL: puts the file in $SCRATCH, under its own name.
+download_checked() {
+    download "$1" "$SCRATCH/${1##*/}"
+    download "$2" "$SCRATCH/sums"
+    (cd "$SCRATCH" && sha256sum --check --quiet --ignore-missing sums)
+}
+
 has_conda() { command -v micromamba >/dev/null; }
 
 # conda PREFIX ARG...: installs packages from conda-forge. Their downloads are not kept.

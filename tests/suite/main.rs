@@ -15,6 +15,7 @@ mod overlay;
 mod packages;
 mod packer;
 mod released;
+mod silent;
 mod stock;
 mod support;
 mod verify;

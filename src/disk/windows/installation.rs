@@ -9,7 +9,10 @@ use super::hive::{self, Hive};
 use super::registry::ENVIRONMENT;
 use crate::disk::guestfs::{Appliance, Files};
 use crate::error::refuse;
-use crate::facts::{self, Equipment, Facts};
+use crate::facts::{
+    self, Equipment, Facts, WINDOWS_CONTAINERD_CONFIG as CONFIG,
+    WINDOWS_CONTAINERD_CONFIG_OF_BASE as KEPT_CONFIG,
+};
 use crate::platform::{Arch, Os};
 
 const NSSM: &str = "/k/nssm.exe";
@@ -70,11 +73,21 @@ impl Installation {
         if files.view().exists(NSSM)? && !record.iter().any(|it| it.files.contains_key(NSSM)) {
             equipment.add("nssm");
         }
+        let is_replaced = record
+            .iter()
+            .any(|it| it.paths().any(|path| path == CONFIG));
+        let config = files
+            .view()
+            .text(if is_replaced { KEPT_CONFIG } else { CONFIG })?;
         Ok(Self {
             facts: Facts {
                 arch,
                 equipment,
                 windows_build: build.and_then(|it| it.parse().ok()),
+                settings: config
+                    .map(|it| (CONFIG.to_owned(), it))
+                    .into_iter()
+                    .collect(),
                 record,
                 ..Facts::of_nothing_but(Os::Windows)
             },

@@ -27,6 +27,7 @@ use crate::error::refuse;
 use crate::facts::Facts;
 use crate::plan::{Action, ImagePath, Plan, windows};
 use crate::report::Reporter;
+use crate::report::Warning;
 use crate::rootfs::{self, Finding, ReadFs, RootFs};
 
 /// How a rendered tree differs from `plan`, which has only what an overlay holds. For a disk
@@ -195,9 +196,10 @@ impl Engine for Windows {
             |it: &&Action| matches!(it, Action::Windows(windows::Action::AfterSetup { .. }));
         if self.installation.is_set_up && part.actions.iter().any(hooks) {
             self.installation.is_set_up = false;
-            report.warn(&format!(
-                r"{} is not generalised, so Windows will not run the first-boot script by itself; run sysprep in the base, or \nodebake\first-boot.ps1 on the node",
-                self.name
+            report.warn(Warning::new(
+                &self.name,
+                "it is not generalised, so Windows will not run the first-boot script by itself",
+                r"run sysprep in the base, or \nodebake\first-boot.ps1 on the node",
             ));
         }
         self.unmounted(|windows| {

@@ -15,7 +15,6 @@ pub const REPARSE_POINT: &str = "system.ntfs_reparse_data";
 /// Identifiers below `S-1-5`.
 const SYSTEM: &[u32] = &[18];
 const ADMINISTRATORS: &[u32] = &[32, 544];
-const USERS: &[u32] = &[32, 545];
 
 const FULL_CONTROL: u32 = 0x001f_01ff;
 const READ_AND_EXECUTE: u32 = 0x0012_00a9;
@@ -59,7 +58,7 @@ pub fn descriptor(item: &Item) -> Vec<u8> {
         0
     };
     let mut rights = vec![(SYSTEM, FULL_CONTROL), (ADMINISTRATORS, FULL_CONTROL)];
-    rights.extend((!item.private).then_some((USERS, READ_AND_EXECUTE)));
+    rights.extend((item.readers.identifiers().iter()).map(|(_, who)| (*who, READ_AND_EXECUTE)));
     let entries = rights.iter().flat_map(|(who, mask)| {
         let who = sid(who);
         [

@@ -8,6 +8,7 @@ use super::settings::Shape::{Custom, Gates, List, Number, Switch, Text};
 use super::settings::{Row, Setting, Settings, list, switch, text};
 use crate::document::Tree;
 use crate::error::refuse;
+use crate::report::Warning;
 use crate::spec::Images;
 use crate::values::Endpoint;
 
@@ -64,33 +65,32 @@ fn network_plugin(name: &str, plugin: &Tree) -> Result<Value> {
     Ok(if is_calico { "calico" } else { "none" }.into())
 }
 
-pub fn warnings(scope: &Scope) -> Result<Vec<String>> {
+pub fn warnings(scope: &Scope) -> Result<Vec<Warning>> {
     let mut warnings = Vec::new();
     for (name, position, consequence) in UNSUPPORTED {
         if let Some(tree) = scope.stated(name)?
             && switch(name, &tree)? == *position
         {
-            warnings.push(format!(
-                "{}: {name}={position} is not supported: {consequence}",
-                tree.origin
+            warnings.push(Warning::new(
+                &tree.origin,
+                format!("{name}={position} is not supported"),
+                consequence,
             ));
         }
     }
     if let Some((plugin, from)) = scope.text("kube_network_plugin")?
         && !["calico", "cni", "none"].contains(&plugin.as_str())
     {
-        warnings.push(format!(
-            "{}: kube_network_plugin: nodebake does not install `{plugin}`; put its manifest in `cluster.addons`",
-            from.origin
+        warnings.push(Warning::new(
+            &from.origin,
+            format!("kube_network_plugin: nodebake does not install `{plugin}`"),
+            "put its manifest in `cluster.addons`",
         ));
     }
     if let Some((address, from)) = scope.text("kube_apiserver_bind_address")?
         && !["0.0.0.0", "::"].contains(&address.as_str())
     {
-        warnings.push(format!(
-            "{}: kube_apiserver_bind_address is not supported: the API server listens on every address, as its own node reaches it at 127.0.0.1",
-            from.origin
-        ));
+        warnings.push(Warning::new(&from.origin, "kube_apiserver_bind_address is not supported: the API server listens on every address, as its own node reaches it at 127.0.0.1", "remove it"));
     }
     Ok(warnings)
 }

@@ -14,6 +14,7 @@ use super::{cluster, node, vars_dirs};
 use crate::document::{Kind, Origin, Tree};
 use crate::error::refuse;
 use crate::report::Reporter;
+use crate::report::Warning;
 use crate::values::Endpoint;
 
 const ETCD_PORT: u16 = 2379;
@@ -61,7 +62,7 @@ struct Builder {
     version: Option<Tree>,
     api_names: Vec<Tree>,
     nodes: BTreeMap<String, Tree>,
-    warnings: BTreeSet<String>,
+    warnings: BTreeSet<Warning>,
     without_address: Vec<Name>,
     behind_nat: Vec<Name>,
 }
@@ -155,17 +156,22 @@ impl Builder {
         let origin = self.origin;
         self.warnings
             .iter()
-            .for_each(|warning| report.warn(warning));
+            .for_each(|warning| report.warn(warning.clone()));
         if !self.without_address.is_empty() {
-            report.warn(&format!(
-                "{origin}: no address for {}; set `ip`, or the node is generic unless the spec gives it one",
-                some_of(&self.without_address)
+            report.warn(Warning::new(
+                &origin,
+                format!("no address for {}", some_of(&self.without_address)),
+                "set `ip`, or the node is generic unless the spec gives it one",
             ));
         }
         if !self.behind_nat.is_empty() {
-            report.warn(&format!(
-                "{origin}: access_ip differs from ip for {}; nodes reach each other at ip",
-                some_of(&self.behind_nat)
+            report.warn(Warning::new(
+                &origin,
+                format!(
+                    "access_ip differs from ip for {}",
+                    some_of(&self.behind_nat)
+                ),
+                "nodes reach each other at ip, so see that they can",
             ));
         }
         let mut layer = Tree::empty_map(&origin);
@@ -251,9 +257,13 @@ fn report_ignored(evaluator: &Evaluator, nodes: &[Name], report: &dyn Reporter) 
         .map(|(name, _)| name.clone())
         .collect();
     if !others.is_empty() {
-        report.warn(&format!(
-            "{origin}: ignored hosts, which are in neither {CONTROL_PLANE} nor {WORKERS}: {}",
-            some_of(&others)
+        report.warn(Warning::new(
+            origin,
+            format!(
+                "ignored hosts, which are in neither {CONTROL_PLANE} nor {WORKERS}: {}",
+                some_of(&others)
+            ),
+            "add them to one of those groups to make nodes of them",
         ));
     }
     let (used, mut seen) = (evaluator.used(), BTreeSet::new());

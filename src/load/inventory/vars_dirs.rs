@@ -11,6 +11,7 @@ use super::{VAULT, yaml};
 use crate::document;
 use crate::error::{bad_input, refuse};
 use crate::report::Reporter;
+use crate::report::Warning;
 
 /// In Ansible's order: of `NAME`, `NAME.yml` and so on, only the first that exists is read.
 const EXTENSIONS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
@@ -92,8 +93,10 @@ impl Reader<'_> {
         };
         for shadowed in found {
             let (shadowed, path) = (shadowed.display(), path.display());
-            (self.report).warn(&format!(
-                "{shadowed}: not read, because Ansible reads only {path}"
+            (self.report).warn(Warning::new(
+                shadowed,
+                format!("not read, because Ansible reads only {path}"),
+                "move its variables there",
             ));
         }
         for file in walk(WalkDir::new(path), has_known_extension)? {
@@ -109,8 +112,10 @@ impl Reader<'_> {
             refuse!("{name}: group_vars and host_vars together pass the limit of {MAX_MIB} MiB");
         }
         if text.starts_with(VAULT) {
-            self.report.warn(&format!(
-                "{name}: not read, because it is encrypted; if it holds cluster settings, move them to a plain file"
+            self.report.warn(Warning::new(
+                &name,
+                "not read, because it is encrypted",
+                "if it holds cluster settings, move them to a plain file",
             ));
             return Ok(Vars::new());
         }

@@ -59,7 +59,20 @@ impl VarFiles {
     pub fn add(&mut self, text: &str, source: &str) -> Result<()> {
         serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
             let line = error.line().max(1);
-            bad_input!("{source}:{line}: this is not valid JSON: {error}; a var file is one JSON object, with no comments")
+            let lines = text.split_inclusive('\n').take(line - 1);
+            let at = lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
+            let (before, after) = text.split_at_checked(at).unwrap_or_default();
+            let remedy = match after.chars().next() {
+                Some('}' | ']') if before.trim_end().ends_with(',') => {
+                    "remove the comma before this bracket".into()
+                }
+                Some(c) if !c.is_ascii() => format!(
+                    "retype the character U+{:04X} here, which only looks like a space or a quote",
+                    u32::from(c)
+                ),
+                _ => "a var file is one JSON object, with no comments".to_owned(),
+            };
+            bad_input!("{source}:{line}: this is not valid JSON: {error}; {remedy}")
         })?;
         let tree = document::parse(text, source)?;
         let Kind::Map(keys) = tree.kind else {

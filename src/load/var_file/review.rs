@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::{Stated, VarFiles, keys};
 use crate::release::{Release, Version};
 use crate::report::Reporter;
+use crate::report::Warning;
 use crate::spec::Spec;
 
 const PACKAGE_VERSIONS: [&str; 2] = ["kubernetes_deb_version", "kubernetes_rpm_version"];
@@ -20,10 +21,16 @@ impl VarFiles {
             if self.used.borrow().contains(key) {
                 used.push(key.as_str());
             } else if let Some(remedy) = self.remedy(key) {
-                report.warn(&format!("{origin}: unsupported key {key}: {remedy}"));
+                report.warn(Warning::new(
+                    origin,
+                    format!("unsupported key {key}"),
+                    remedy,
+                ));
             } else if let Some(meant) = keys::misspelling_of(key) {
-                report.warn(&format!(
-                    "{origin}: unsupported key {key}: did you mean `{meant}`?"
+                report.warn(Warning::new(
+                    origin,
+                    format!("unsupported key {key}"),
+                    format!("did you mean `{meant}`?"),
                 ));
             } else {
                 irrelevant.push(key.as_str());
@@ -48,10 +55,7 @@ impl VarFiles {
         if let Some((key, value)) = stated.first()
             && !stated.iter().any(|(_, value)| agrees(value))
         {
-            report.warn(&format!(
-                "{}: {key} names another release than {version}, which is the one that nodebake uses",
-                value.origin
-            ));
+            report.warn(Warning::new(&value.origin, format!("{key} names another release than {version}, which is the one that nodebake uses"), "make them agree"));
         }
     }
 
@@ -66,9 +70,13 @@ impl VarFiles {
         };
         let expected = format!("{}/pause:{}", kubernetes.image_repository, release.pause);
         if kubernetes.images.pause.as_deref() == Some(&stated.text) && stated.text != expected {
-            report.warn(&format!(
-                "{}: pause_image is {}, but kubeadm {} asks for {expected}; set it to that, or to null",
-                stated.origin, stated.text, kubernetes.version
+            report.warn(Warning::new(
+                &stated.origin,
+                format!(
+                    "pause_image is {}, but kubeadm {} asks for {expected}",
+                    stated.text, kubernetes.version
+                ),
+                "set it to that, or to null",
             ));
         }
         Ok(())

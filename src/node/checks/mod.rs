@@ -3,8 +3,22 @@
 mod networks;
 mod nodes;
 
+use anyhow::Result;
+
 pub use networks::networks;
 pub use nodes::nodes;
+
+use crate::error::Faults;
+use crate::spec::Spec;
+
+/// The checks on which no other depends.
+pub fn details(spec: &Spec) -> Result<()> {
+    let of_nodes = spec
+        .nodes
+        .iter()
+        .map(|(name, node)| nodes::details(spec, name, node));
+    Faults::gather(networks::details(spec).into_iter().chain(of_nodes)).map(drop)
+}
 
 /// Returns bad input at `$keys` of the spec unless the condition holds.
 macro_rules! require {

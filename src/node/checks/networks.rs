@@ -7,13 +7,24 @@ use anyhow::Result;
 use ipnet::IpNet;
 
 use super::require;
-use crate::node::cluster::is_primarily_ipv6;
-use crate::release::rules;
-use crate::spec::{Bootstrap, Spec};
-use crate::values::Subnet;
+use crate::error::Faults;
+use crate::node::cluster::{is_primarily_ipv6, nth_address};
+use crate::release::FeatureGate;
+use crate::spec::{Bootstrap, NodeSpec, Spec};
+use crate::values::{Name, Subnet};
 
 const SERVICES: [&str; 2] = ["cluster", "serviceSubnet"];
 const PODS: [&str; 2] = ["cluster", "podSubnet"];
+
+const LARGE_SUBNET_GATES: [&str; 2] = ["MultiCIDRServiceAllocator", "DisableAllocatorDualWrite"];
+
+const TAKEN_PORTS: &[(&[u16], &str)] = &[
+    (&[2379, 2380, 2381], "etcd"),
+    (&[10248, 10250], "the kubelet"),
+    (&[10249, 10256], "kube-proxy"),
+    (&[10257], "the controller manager"),
+    (&[10259], "the scheduler"),
+];
 
 pub fn networks(spec: &Spec) -> Result<()> {
     let cluster = &spec.cluster;
@@ -52,32 +63,93 @@ pub fn networks(spec: &Spec) -> Result<()> {
         service_subnet_size(spec, services)?;
         pod_subnet_size(spec, pods)?;
     }
-    let ports = cluster.node_port_range;
-    require!(
-        cluster.api_port > 0,
-        spec,
-        ["cluster", "apiPort"],
-        "0 is not a port; use 1 to 65535"
-    );
-    require!(
-        !(ports.0..=ports.1).contains(&cluster.api_port),
-        spec,
-        ["cluster", "nodePortRange"],
-        "{ports} holds the API server's port {}; move one of them",
-        cluster.api_port
-    );
-    if let Some(dns) = cluster.dns.address.as_ref().filter(|_| cluster.dns.coredns) {
+    Faults::gather(node_addresses(spec)).map(drop)
+}
+
+pub fn details(spec: &Spec) -> Vec<Result<()>> {
+    let networks = spec
+        .nodes
+        .iter()
+        .map(|(name, node)| own_network(spec, name, node));
+    [api_port(spec), dns_address(spec), endpoint(spec)]
+        .into_iter()
+        .chain(networks)
+        .collect()
+}
+
+fn api_port(spec: &Spec) -> Result<()> {
+    let (port, ports) = (spec.cluster.api_port, spec.cluster.node_port_range);
+    let keys = ["cluster", "apiPort"];
+    require!(port > 0, spec, keys, "0 is not a port; use 1 to 65535");
+    for (taken, by) in TAKEN_PORTS {
+        let is_free = *by == "etcd" && spec.cluster.etcd.external.is_some();
         require!(
-            cluster
-                .service_subnet
-                .first()
-                .is_some_and(|subnet| subnet.0.contains(&dns.0)),
+            !taken.contains(&port) || is_free,
             spec,
-            ["cluster", "dns", "address"],
-            "CoreDNS cannot have {dns}, which is outside the first service subnet; choose an address inside it"
+            keys,
+            "{by} listens on port {port}; choose another"
         );
     }
-    node_addresses(spec)
+    require!(
+        !(ports.0..=ports.1).contains(&port),
+        spec,
+        ["cluster", "nodePortRange"],
+        "{ports} holds the API server's port {port}; move one of them"
+    );
+    Ok(())
+}
+
+fn dns_address(spec: &Spec) -> Result<()> {
+    let cluster = &spec.cluster;
+    let (Some(dns), Some(subnet)) = (&cluster.dns.address, cluster.service_subnet.first()) else {
+        return Ok(());
+    };
+    let keys = ["cluster", "dns", "address"];
+    require!(
+        Some(dns.0) != nth_address(subnet, 1),
+        spec,
+        keys,
+        "{dns} is the address of the API's own Service; choose another"
+    );
+    require!(
+        !cluster.dns.coredns || (subnet.0.contains(&dns.0) && dns.0 != subnet.0.network()),
+        spec,
+        keys,
+        "CoreDNS cannot have {dns}, which is outside the first service subnet; choose an address inside it"
+    );
+    Ok(())
+}
+
+fn endpoint(spec: &Spec) -> Result<()> {
+    let address = (spec.cluster.endpoint.as_ref()).and_then(|it| it.host.parse::<IpAddr>().ok());
+    for Subnet(pods) in spec.cluster.pod_subnet.iter() {
+        require!(
+            !address.is_some_and(|it| pods.contains(&it)),
+            spec,
+            ["cluster", "endpoint"],
+            "it lies in the pod subnet {pods}; move one of them"
+        );
+    }
+    Ok(())
+}
+
+/// The node would look for its gateway among the pods and Services.
+fn own_network(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
+    let gateways = node.network.iter().flat_map(|it| it.gateway.iter());
+    for (gateway, Subnet(subnet)) in gateways.flat_map(|it| subnets(spec).map(move |net| (it, net)))
+    {
+        require!(
+            !subnet.contains(&gateway.0),
+            spec,
+            ["nodes", name, "network", "gateway"],
+            "{gateway} lies in the cluster's subnet {subnet}; move the pod or service subnet"
+        );
+    }
+    Ok(())
+}
+
+fn subnets(spec: &Spec) -> impl Iterator<Item = &Subnet> {
+    (spec.cluster.service_subnet.iter()).chain(spec.cluster.pod_subnet.iter())
 }
 
 fn family(address: IpAddr) -> &'static str {
@@ -85,16 +157,19 @@ fn family(address: IpAddr) -> &'static str {
 }
 
 fn service_subnet_size(spec: &Spec, subnet: &IpNet) -> Result<()> {
-    let shortest = subnet.max_prefix_len() - 20;
+    let (version, shortest) = (&spec.kubernetes.version, subnet.max_prefix_len() - 20);
+    let is_on = |name: &str| {
+        let stated = spec.cluster.feature_gates.get(&Name(name.into())).copied();
+        stated.or(FeatureGate::find(name, version.minor).map(|it| it.is_on))
+    };
+    // Once the gates are gone, they are on for good.
+    let is_allowed = (LARGE_SUBNET_GATES.iter()).all(|it| is_on(it).unwrap_or(version.minor > 34));
     require!(
-        subnet.prefix_len() >= shortest
-            || rules::LARGE_SERVICE_SUBNET
-                .span
-                .contains(&spec.kubernetes.version),
+        subnet.prefix_len() >= shortest || is_allowed,
         spec,
         SERVICES,
-        "{subnet} is too large for the API server of {}; use /{shortest} or longer",
-        spec.kubernetes.version
+        "{subnet} is too large for the API server of {version}, unless the feature gates {} are on; use /{shortest} or longer",
+        LARGE_SUBNET_GATES.join(" and ")
     );
     Ok(())
 }
@@ -129,10 +204,10 @@ fn pod_subnet_size(spec: &Spec, subnet: &IpNet) -> Result<()> {
     Ok(())
 }
 
-fn node_addresses(spec: &Spec) -> Result<()> {
-    let cluster = &spec.cluster;
+fn node_addresses(spec: &Spec) -> impl Iterator<Item = Result<()>> {
     let mut owners = HashMap::new();
-    for (name, node) in spec.nodes.iter().filter(|(_, node)| !node.is_generic()) {
+    let nodes = spec.nodes.iter().filter(|(_, node)| !node.is_generic());
+    nodes.map(move |(name, node)| {
         let keys = ["nodes", name, "address"];
         let (ipv6, ipv4): (Vec<_>, Vec<_>) =
             node.address.iter().map(|a| a.0).partition(IpAddr::is_ipv6);
@@ -148,17 +223,13 @@ fn node_addresses(spec: &Spec) -> Result<()> {
             (ipv4, ipv6)
         };
         require!(
-            !primary.is_empty() && (secondary.is_empty() || cluster.service_subnet.len() > 1),
+            !primary.is_empty() && (secondary.is_empty() || spec.cluster.service_subnet.len() > 1),
             spec,
             keys,
             "its families do not fit cluster.serviceSubnet: a node needs an address in the family of the first subnet, and may have one in that of a second"
         );
         for address in primary.into_iter().chain(secondary) {
-            let mut subnets = cluster
-                .service_subnet
-                .iter()
-                .chain(cluster.pod_subnet.iter());
-            if let Some(subnet) = subnets.find(|subnet| subnet.0.contains(&address)) {
+            if let Some(subnet) = subnets(spec).find(|subnet| subnet.0.contains(&address)) {
                 let message = format!(
                     "{address} overlaps the cluster's subnet {subnet}; move the pod or service subnet"
                 );
@@ -171,6 +242,6 @@ fn node_addresses(spec: &Spec) -> Result<()> {
                 ));
             }
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }

@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use super::require;
+use crate::error::Faults;
 use crate::node::is_admin;
 use crate::platform::{InitSystem, Os};
 use crate::release::{Release, Version, rules};
 use crate::spec::{Bootstrap, CgroupDriver, ExtraCertificate, Join, NodeSpec, Spec};
-use crate::values::{is_label_key, is_label_value};
+use crate::values::check_kubelet_label;
 
 pub fn nodes(spec: &Spec) -> Result<()> {
     let kubernetes = &spec.kubernetes;
@@ -28,35 +29,39 @@ pub fn nodes(spec: &Spec) -> Result<()> {
         .filter(|node| node.is_control_plane())
         .map(|node| version(spec, node).minor)
         .collect();
-    control_plane_count(spec, api_minors.len())?;
+    let count = control_plane_count(spec, api_minors.len());
     api_minors.sort_unstable();
     let api_minor = |minor: Option<&u64>| minor.copied().unwrap_or(kubernetes.version.minor);
-    for (name, node) in &spec.nodes {
-        known(
+    let (oldest, newest) = (api_minor(api_minors.first()), api_minor(api_minors.last()));
+    let of_nodes = spec.nodes.iter().flat_map(|(name, node)| {
+        let release = known(
             version(spec, node),
             &["nodes", name, "kubernetes", "version"],
-        )?;
-        skew(
-            spec,
-            name,
-            node,
-            api_minor(api_minors.first()),
-            api_minor(api_minors.last()),
-        )?;
-        identity(spec, name, node)?;
-        labels(spec, name, node)?;
-        unquoted_config(spec, name, node)?;
-        for (certificate, settings) in &spec.pki.certificates {
-            extra_certificate(spec, name, node, certificate, settings)?;
-        }
-        require!(
-            node.init_system != Some(InitSystem::Sysvinit)
-                || node.cgroup_driver != Some(CgroupDriver::Systemd),
-            spec,
-            ["nodes", name, "cgroupDriver"],
-            "a sysvinit node has no systemd to manage cgroups; use cgroupfs"
         );
-    }
+        let version = release.and_then(|_| skew(spec, name, node, oldest, newest));
+        [version, identity(spec, name, node)]
+    });
+    Faults::gather([count].into_iter().chain(of_nodes)).map(drop)
+}
+
+pub fn details(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
+    let labels = (node.labels.iter()).map(|(key, value)| label(spec, name, key, value));
+    let certificates = (spec.pki.certificates.iter())
+        .map(|(certificate, settings)| extra_certificate(spec, name, node, certificate, settings));
+    let all = labels
+        .chain(certificates)
+        .chain([cgroup_driver(spec, name, node)]);
+    Faults::gather(all).map(drop)
+}
+
+fn cgroup_driver(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
+    require!(
+        node.init_system != Some(InitSystem::Sysvinit)
+            || node.cgroup_driver != Some(CgroupDriver::Systemd),
+        spec,
+        ["nodes", name, "cgroupDriver"],
+        "a sysvinit node has no systemd to manage cgroups; use cgroupfs"
+    );
     Ok(())
 }
 
@@ -128,27 +133,6 @@ fn skew(spec: &Spec, name: &str, node: &NodeSpec, oldest_api: u64, newest_api: u
     Ok(())
 }
 
-/// The kubelet will not start on `maxPods: "200"`, and would say so only after boot.
-fn unquoted_config(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
-    const DIGITS_AS_TEXT: [&str; 3] = ["containerLogMaxSize", "providerID", "reservedSystemCPUs"];
-    for (key, value) in &node.kubelet.config.0 {
-        let text = value
-            .as_ref()
-            .and_then(|value| value.as_str())
-            .unwrap_or_default();
-        // "0" is also a duration.
-        let is_number = text.parse::<i64>().is_ok_and(|number| number != 0)
-            && !DIGITS_AS_TEXT.contains(&key.as_str());
-        require!(
-            !is_number && text.parse::<bool>().is_err(),
-            spec,
-            ["nodes", name, "kubelet", "config", key],
-            "the kubelet takes no text here; write {text} without quotes"
-        );
-    }
-    Ok(())
-}
-
 fn identity(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
     let at = |key| ["nodes", name, key];
     require!(
@@ -193,43 +177,9 @@ fn identity(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
     Ok(())
 }
 
-fn labels(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
-    for (key, value) in &node.labels {
-        let keys = ["nodes", name, "labels", key];
-        require!(
-            is_label_key(key) && is_label_value(value),
-            spec,
-            keys,
-            "this is not a label: a name or value has up to 63 letters, digits, `-`, `_` and `.`"
-        );
-        require!(
-            kubelet_may_set(key),
-            spec,
-            keys,
-            "the kubelet refuses to start with this label; use another prefix, or set it with kubectl after the node has joined"
-        );
-    }
-    Ok(())
-}
-
-fn kubelet_may_set(label: &str) -> bool {
-    const ALLOWED: [&str; 10] = [
-        "kubernetes.io/hostname",
-        "kubernetes.io/arch",
-        "kubernetes.io/os",
-        "beta.kubernetes.io/arch",
-        "beta.kubernetes.io/os",
-        "beta.kubernetes.io/instance-type",
-        "failure-domain.beta.kubernetes.io/region",
-        "failure-domain.beta.kubernetes.io/zone",
-        "topology.kubernetes.io/region",
-        "topology.kubernetes.io/zone",
-    ];
-    let prefix = format!(".{}", label.split_once('/').unwrap_or_default().0);
-    let within = |domains: [&str; 2]| domains.iter().any(|domain| prefix.ends_with(domain));
-    !within([".kubernetes.io", ".k8s.io"])
-        || within([".kubelet.kubernetes.io", ".node.kubernetes.io"])
-        || ALLOWED.contains(&label)
+fn label(spec: &Spec, name: &str, key: &str, value: &str) -> Result<()> {
+    let fault = |why| spec.fault(&["nodes", name, "labels", key], why);
+    check_kubelet_label(key, value).map_err(fault)
 }
 
 fn extra_certificate(

@@ -12,10 +12,38 @@ use crate::plan::{self, Access, Content, ImagePath, Plan};
 
 pub struct Item<'a> {
     pub shape: Shape<'a>,
-    /// Ordinary users may do nothing with it. Otherwise they may read and run it.
-    pub private: bool,
+    /// Who may read and run it, besides administrators and SYSTEM.
+    pub readers: Readers,
     /// It gets its descriptor even where the base has it already.
     pub enforced: bool,
+}
+
+/// From the fewest to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readers {
+    Nobody,
+    Containers,
+    Users,
+}
+
+impl Readers {
+    fn of(access: &Access, is_directory: bool) -> Self {
+        match access.mode {
+            mode if mode & 0o004 != 0 => Self::Users,
+            0o750 if is_directory => Self::Containers,
+            _ => Self::Nobody,
+        }
+    }
+
+    /// Each as SDDL writes it, and as its numbers below `S-1-5`.
+    pub fn identifiers(self) -> &'static [(&'static str, &'static [u32])] {
+        match self {
+            Self::Nobody => &[],
+            // Every process in a container is in the first. The others are those of HostProcess pods.
+            Self::Containers => &[("S-1-5-93-0", &[93, 0]), ("LS", &[19]), ("NS", &[20])],
+            Self::Users => &[("BU", &[32, 545])],
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,10 +63,9 @@ impl Item<'_> {
     /// Its descriptor: owned by Administrators, with full control for them and for SYSTEM.
     pub fn sddl(&self) -> String {
         let flags = if self.is_directory() { "OICI" } else { "" };
-        let users = match self.private {
-            true => String::new(),
-            false => format!("(A;{flags};0x1200a9;;;BU)"),
-        };
+        let readers = self.readers.identifiers().iter();
+        let users =
+            String::from_iter(readers.map(|(who, _)| format!("(A;{flags};0x1200a9;;;{who})")));
         format!("O:BAG:SYD:PAI(A;{flags};FA;;;SY)(A;{flags};FA;;;BA){users}")
     }
 }
@@ -47,7 +74,9 @@ impl Item<'_> {
 pub fn tree(plan: &Plan) -> Result<BTreeMap<ImagePath, Item<'_>>> {
     let item = |shape, access: Option<&Access>| Item {
         shape,
-        private: access.is_some_and(|access| access.mode & 0o004 == 0),
+        readers: access.map_or(Readers::Users, |it| {
+            Readers::of(it, shape == Shape::Directory)
+        }),
         enforced: matches!(shape, Shape::File(_) | Shape::Link(_)),
     };
     let mut tree = BTreeMap::new();
@@ -91,13 +120,11 @@ pub fn tree(plan: &Plan) -> Result<BTreeMap<ImagePath, Item<'_>>> {
         }
     }
     // Windows lets anyone through a directory that they may not read, so its files must say no too.
-    let mut private = Vec::new();
+    let mut closed = BTreeMap::new();
     for (path, item) in &mut tree {
-        if path.ancestors().any(|it| private.contains(&&it)) {
-            item.private = true;
-        } else if item.private && item.is_directory() {
-            private.push(path);
-        }
+        let above = path.parent().and_then(|it| closed.get(&it).copied());
+        item.readers = item.readers.min(above.unwrap_or(Readers::Users));
+        closed.insert(path.clone(), item.readers);
     }
     Ok(tree)
 }

@@ -58,15 +58,23 @@ fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
         let Some(package) = cx.user_files.package(name) else {
             continue;
         };
-        let (origin, version) = (node.origin(&["packages"]), node.version);
+        let version = node.version;
         if node.cluster.is_static() {
-            cx.warn(format!(
-                "{origin}: under static bootstrap the node uses the artifacts, not the package {name}"
+            cx.warn(node.warning(
+                &["packages"],
+                format!(
+                    "under static bootstrap the node uses the artifacts, not the package {name}"
+                ),
+                "leave it out",
             ));
         } else if !package.is_of(version) {
-            cx.warn(format!(
-                "{origin}: {} does not seem to be of {version}, for which the images are chosen",
-                package.file.path.display()
+            cx.warn(node.warning(
+                &["packages"],
+                format!(
+                    "{} does not seem to be of {version}, for which the images are chosen",
+                    package.file.path.display()
+                ),
+                "use the package of that release",
             ));
         }
     }

@@ -93,7 +93,7 @@ pub const STEPS: &[Step] = &[
 ];
 
 const AUTHORIZED_KEYS: Removals = &[
-    ("/root", &[".ssh/authorized_keys*"]),
+    ("/root/.ssh", &["authorized_keys*"]),
     ("/home", &["*/.ssh/authorized_keys*"]),
 ];
 

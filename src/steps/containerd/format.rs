@@ -1,4 +1,5 @@
-//! The two layouts of `config.toml`. Format 3 spreads the keys of format 2's one CRI plugin over three.
+//! The layouts of `config.toml`. Format 3 spreads the keys of format 2's one CRI plugin over three,
+//! and format 4 makes plugins of the servers.
 
 use std::fmt;
 
@@ -44,6 +45,26 @@ const IMAGE_KEYS: [(&[&str], &[&str]); 10] = [
     (&["stats_collect_period"], &["stats_collect_period"]),
 ];
 
+pub const GRPC: &str = "io.containerd.server.v1.grpc";
+const TCP: &str = "io.containerd.server.v1.grpc-tcp";
+const DEBUG: &str = "io.containerd.server.v1.debug";
+
+/// The servers' keys, as the earlier formats and format 4 name them. The first that fits counts.
+#[rustfmt::skip]
+const SERVERS: [(&[&str], &[&str]); 11] = [
+    (&["grpc", "tcp_address"], &["plugins", TCP, "address"]),
+    (&["grpc", "tcp_tls_ca"], &["plugins", TCP, "tls_ca"]),
+    (&["grpc", "tcp_tls_cert"], &["plugins", TCP, "tls_cert"]),
+    (&["grpc", "tcp_tls_common_name"], &["plugins", TCP, "tls_common_name"]),
+    (&["grpc", "tcp_tls_key"], &["plugins", TCP, "tls_key"]),
+    (&["grpc"], &["plugins", GRPC]),
+    (&["ttrpc"], &["plugins", "io.containerd.server.v1.ttrpc"]),
+    (&["debug", "address"], &["plugins", DEBUG, "address"]),
+    (&["debug", "gid"], &["plugins", DEBUG, "gid"]),
+    (&["debug", "uid"], &["plugins", DEBUG, "uid"]),
+    (&["metrics", "address"], &["plugins", "io.containerd.server.v1.metrics", "address"]),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Two,
@@ -51,6 +72,7 @@ pub enum Format {
     Three {
         has_bin_dirs: bool,
     },
+    Four,
 }
 
 /// What is wrong with a key of the user's, which is named as they wrote it.
@@ -85,6 +107,7 @@ impl Format {
     /// Format 2 suits every containerd from 1.3 on.
     pub fn of(version: Option<&Version>) -> Self {
         match version.filter(|version| version.major >= 2) {
+            Some(version) if version.triple() >= (2, 3, 0) => Self::Four,
             Some(version) => Self::Three {
                 has_bin_dirs: version.triple() >= (2, 1, 0),
             },
@@ -93,7 +116,11 @@ impl Format {
     }
 
     pub fn number(self) -> u8 {
-        if self == Self::Two { 2 } else { 3 }
+        match self {
+            Self::Two => 2,
+            Self::Three { .. } => 3,
+            Self::Four => 4,
+        }
     }
 
     pub fn runtime_plugin(self) -> &'static str {
@@ -104,7 +131,7 @@ impl Format {
         if self == Self::Two { CRI } else { IMAGES }
     }
 
-    /// Moves the keys of a merge patch in either format to their places in this one.
+    /// Moves the keys of a merge patch in any format to their places in this one.
     pub fn relocate(self, patch: &Value) -> Result<Value, Fault> {
         let mut moved = json!({});
         for (keys, value) in leaves(patch) {
@@ -113,6 +140,17 @@ impl Format {
             }
         }
         Ok(moved)
+    }
+
+    /// Any other key stays where it is. `None` for one that this format has no place for.
+    fn place_of_server<'a>(self, keys: &[&'a str]) -> Option<Vec<&'a str>> {
+        let moved = match self {
+            Self::Four => swap(keys, SERVERS),
+            _ => swap(keys, SERVERS.map(|(earlier, four)| (four, earlier))),
+        };
+        let is_of_four =
+            matches!(keys, ["plugins", name, ..] if name.starts_with("io.containerd.server."));
+        moved.or((self == Self::Four || !is_of_four).then(|| keys.to_vec()))
     }
 
     fn relocate_one<'a>(
@@ -131,7 +169,7 @@ impl Format {
             ["version"] => return Ok(None),
             ["plugins", CRI | IMAGES | RUNTIME] if is_empty => return Ok(None),
             ["plugins", plugin @ (CRI | IMAGES | RUNTIME), rest @ ..] => (*plugin, rest),
-            _ => return Ok(Some((keys.to_vec(), value.clone()))),
+            _ => return Ok(self.place_of_server(keys).map(|keys| (keys, value.clone()))),
         };
         let (plugin, mut rest) = match (self, plugin) {
             (Self::Two, IMAGES) => match swap(rest, IMAGE_KEYS.map(|(two, three)| (three, two))) {
@@ -140,16 +178,16 @@ impl Format {
                 None => return Err(too_new("2.0")),
             },
             (Self::Two, _) => (CRI, rest.to_vec()),
-            (Self::Three { .. }, CRI) => match swap(rest, IMAGE_KEYS) {
+            (_, CRI) => match swap(rest, IMAGE_KEYS) {
                 Some(rest) => (IMAGES, rest),
                 None if SERVER_KEYS.iter().any(|key| rest.starts_with(&[key])) => {
                     (CRI, rest.to_vec())
                 }
                 None => (RUNTIME, rest.to_vec()),
             },
-            (Self::Three { .. }, _) => (plugin, rest.to_vec()),
+            _ => (plugin, rest.to_vec()),
         };
-        let has_bin_dirs = self == Self::Three { has_bin_dirs: true };
+        let has_bin_dirs = matches!(self, Self::Three { has_bin_dirs: true } | Self::Four);
         let mut value = value.clone();
         match rest.as_mut_slice() {
             [
@@ -160,7 +198,7 @@ impl Format {
             ] => {
                 *key = match self {
                     Self::Two => "sandbox_mode",
-                    Self::Three { .. } => "sandboxer",
+                    _ => "sandboxer",
                 }
             }
             // `containerd config default` writes an empty `bin_dir` beside `bin_dirs`.

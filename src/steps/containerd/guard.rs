@@ -1,8 +1,8 @@
-//! Refuses settings, in either format, that would set containerd apart from the kubelet.
+//! Refuses settings, in any format, that would set containerd apart from the kubelet.
 
 use serde_json::Value;
 
-use super::format::{CRI, Fault, IMAGES, RUNTIME, leaves};
+use super::format::{CRI, Fault, GRPC, IMAGES, RUNTIME, leaves};
 use super::uses_systemd;
 use crate::node::Node;
 use crate::oci::normalize;
@@ -43,18 +43,16 @@ fn objection(node: &Node, keys: &[&str], value: &Value) -> Option<String> {
     let is_pause = |name| normalize(name) == normalize(&node.images.pause);
     let is_cri = |name: &Value| ["cri", CRI, IMAGES, RUNTIME].iter().any(|cri| name == cri);
     match keys {
-        ["version"] => (value != 2 && value != 3)
-            .then(|| "nodebake merges formats 2 and 3; write the settings in one of those".into()),
+        ["version"] => (!value.as_u64().is_some_and(|it| (2..=4).contains(&it)))
+            .then(|| "nodebake merges formats 2 to 4; write the settings in one of those".into()),
         ["plugins", name, ..] if !name.contains('.') => Some(format!(
             "`{name}` is a plugin's name in format 1; write its full name, as in plugins.\"{CRI}\""
         )),
         ["disabled_plugins"] => (value.as_array()?.iter().any(is_cri))
             .then(|| "the kubelet needs the CRI plugin; remove it from the list".into()),
-        ["grpc", "address"] if node.is_linux() => {
-            (!SOCKETS.contains(&value.as_str()?)).then(|| {
-                "the kubelet and the import of images use the default socket; remove this".into()
-            })
-        }
+        ["grpc", "address"] | ["plugins", GRPC, "address"] if node.is_linux() => (!SOCKETS
+            .contains(&value.as_str()?))
+        .then(|| "the kubelet and the import of images use the default socket; remove this".into()),
         ["plugins", CRI, "sandbox_image"] | ["plugins", IMAGES, "pinned_images", "sandbox"] => {
             (!value.as_str().is_some_and(is_pause)).then(|| disagrees("kubernetes.images.pause"))
         }

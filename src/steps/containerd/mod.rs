@@ -1,5 +1,6 @@
 //! containerd's configuration, built as data for the steps of every OS.
 
+mod drop_ins;
 mod format;
 mod guard;
 mod mirrors;
@@ -7,15 +8,17 @@ mod mirrors;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+pub use drop_ins::LAST as LAST_DROP_IN;
 pub use format::CRI;
 pub use mirrors::hosts_files;
 
 use super::Context;
 use super::linux::runtime::to_toml;
 use crate::document::merge_patch;
-use crate::error::bad_input;
+use crate::error::{bad_input, did_you_mean};
 use crate::node::Node;
 use crate::release::Version;
+use crate::report::Warning;
 use crate::spec::CgroupDriver;
 use format::Format;
 
@@ -24,6 +27,9 @@ pub const RUNC: &str = "io.containerd.runc.v2";
 /// `config.toml`.
 pub struct Config {
     pub text: String,
+    /// Before containerd 2, an import that sets anything of a plugin resets the rest of it. So
+    /// where there are drop-ins, this last one has all of the settings.
+    pub last_drop_in: Option<String>,
     pub has_credentials: bool,
 }
 
@@ -39,6 +45,8 @@ pub fn config(
     let node = cx.node;
     let format = Format::of(version);
     let mut config = json!({"version": format.number()});
+    let imports = node.is_linux().then(|| json!([drop_ins::pattern()]));
+    merge_patch(&mut config, &json!({"imports": imports}));
     if let Some(text) = of_base {
         inherit(cx, format, text, hosts_dir, &mut config);
     }
@@ -54,21 +62,87 @@ pub fn config(
     })?;
     share_cgroup_driver(node, format, &mut config);
     mirrors::settle(node, format, hosts_dir, &mut config)?;
-    if format == Format::Two && config.get("imports").is_some() {
-        cx.warn("containerd's configuration has `imports`: before containerd 2, an imported file that sets anything of a plugin resets the rest of it, the pause image and cgroup driver included; name that file as containerd.configFile instead");
+    // `containerd config default` writes an empty list.
+    if config.get("imports") == Some(&json!([])) {
+        merge_patch(&mut config, &json!({"imports": imports}));
     }
+    let has_other_imports = config
+        .get("imports")
+        .is_some_and(|it| Some(it) != imports.as_ref());
+    if format == Format::Two && has_other_imports {
+        cx.warn(node.warning(
+            &["containerd"],
+            "its configuration has `imports`: before containerd 2, an imported file that sets anything of a plugin resets the rest of it, the pause image and cgroup driver included",
+            "name that file as containerd.configFile instead",
+        ));
+    }
+    let mut whole = match imports.is_some() && config.get("imports") == imports.as_ref() {
+        true => drop_ins::laid_over(cx, format, &config)?,
+        false => None,
+    };
+    if node.is_linux() && !has_other_imports {
+        check_default_runtime(node, format, whole.as_ref().unwrap_or(&config))?;
+    }
+    let has_credentials =
+        |config: &Value| mirrors::has_credentials(format, config) || crate::secrets::is_in(config);
+    let has_credentials = has_credentials(&config) || whole.iter().any(has_credentials);
+    let last = whole
+        .as_mut()
+        .filter(|_| format == Format::Two)
+        .map(|whole| {
+            share_cgroup_driver(node, format, whole);
+            to_toml(
+                node,
+                "containerd",
+                &json!({"version": format.number(), "plugins": whole.get("plugins")}),
+            )
+        });
     Ok(Config {
         text: to_toml(node, "containerd", &config)?,
-        has_credentials: mirrors::has_credentials(format, &config),
+        last_drop_in: last.transpose()?,
+        has_credentials,
     })
+}
+
+fn check_default_runtime(node: &Node, format: Format, config: &Value) -> Result<()> {
+    let find = |key| {
+        config.pointer(&format!(
+            "/plugins/{}/containerd/{key}",
+            format.runtime_plugin()
+        ))
+    };
+    let runtimes = Vec::from_iter(
+        find("runtimes")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flat_map(|it| it.keys().map(String::as_str)),
+    );
+    match find("default_runtime_name").and_then(Value::as_str) {
+        Some(name) if !runtimes.contains(&name) => {
+            let cause = format!(
+                "default_runtime_name is `{name}`, but the only runtimes are {}, so no pod would start",
+                runtimes.join(", ")
+            );
+            Err(node.fault(
+                &["containerd"],
+                format!(
+                    "{cause}; define it under `runtimes`{}",
+                    did_you_mean(name, runtimes)
+                ),
+            ))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Takes each of the base's settings that suits this containerd, the kubelet and the spec.
 fn inherit(cx: &Context, format: Format, text: &str, hosts_dir: &str, config: &mut Value) {
     let Ok(theirs) = toml::from_str::<Value>(text) else {
-        return cx.warn(
-            "the base's config.toml for containerd is not TOML, so its settings are not kept",
-        );
+        return cx.warn(Warning::new(
+            "the base's config.toml for containerd",
+            "it is not TOML, so its settings are not kept",
+            "mend it in the base, or give them as containerd.config",
+        ));
     };
     let has_mirrors = !cx.node.spec.containerd.mirrors.is_empty();
     for (keys, value) in format::leaves(&theirs) {

@@ -1,13 +1,16 @@
 //! kube-apiserver.
 
+use std::net::IpAddr;
+
 use anyhow::Result;
 
 use super::{ON_CONTROL_PLANE, common_args, etcd};
 use crate::pki::{Authority, names};
 use crate::release::{Component, rules};
 use crate::spec::KubeletServing;
-use crate::steps::kubernetes::{Args, Pod, Probes, any_address, joined, kubelet};
+use crate::steps::kubernetes::{Args, Overrides, Pod, Probes, any_address, joined, kubelet};
 use crate::steps::linux::pki::{write_pair, write_public};
+use crate::steps::user_files::UserFile;
 use crate::steps::{Builder, Context, Gate, Step};
 
 pub const STEPS: &[Step] = &[
@@ -47,20 +50,54 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         write_pair(cx, out, leaf, &[])?;
     }
     let has_livez = cx.under(&rules::STARTUP_PROBES);
-    Pod::of(cx, Component::ApiServer, args(cx)?)?
+    let overrides = Overrides::of(cx, Component::ApiServer);
+    let args = overrides.over(args(cx)?);
+    let bound = args
+        .get("bind-address")
+        .and_then(|it| it.parse::<IpAddr>().ok());
+    if bound.is_some_and(|it| !it.is_unspecified()) {
+        let message = "this node reaches the API server at 127.0.0.1, and the others at its address, so it must listen on both; remove this";
+        cx.refuse(node.fault(&["apiServer", "extraArgs", "bind-address"], message));
+    }
+    let probes = Probes::of(&args, node.shared().api_port, has_livez);
+    let probes = probes.map(|it| {
+        if admits_probes(cx, &args) {
+            it
+        } else {
+            it.without_requests()
+        }
+    });
+    Pod::of(cx, Component::ApiServer, &args, &overrides)
         .requests("250m", "256Mi")
-        .probes(Probes::https(node.shared().api_port, has_livez))
+        .probes(probes)
         .reads_directory(&node.layout.certs)
         .host_trust(node.os_family)
         .mounts(&node.spec.api_server.mounts)
         .write(cx, out, "kube-apiserver.manifest")
 }
 
+/// The kubelet's probes have no credentials, and it is RBAC that opens the health paths to all.
+fn admits_probes(cx: &Context, args: &Args) -> bool {
+    let mentions = |flag: &str, word: &str| {
+        let path = args.get(flag)?;
+        Some(
+            UserFile::all(cx)
+                .find(|it| it.path == path)
+                .is_some_and(|it| it.text().contains(word)),
+        )
+    };
+    let modes = args.items("authorization-mode");
+    let is_open = modes.iter().any(|it| it == "RBAC" || it == "AlwaysAllow") || modes.is_empty();
+    args.get("anonymous-auth") != Some("false")
+        && mentions("authentication-config", "anonymous") != Some(true)
+        && mentions("authorization-config", "RBAC").unwrap_or(is_open)
+}
+
 fn args(cx: &Context) -> Result<Args> {
     let (node, layout, shared) = (cx.node, &cx.node.layout, cx.node.shared());
     let ca = |authority: Authority| layout.cert(&authority.to_string());
     let has_issuer = cx.under(&rules::SERVICE_ACCOUNT_ISSUER);
-    let mut args = common_args(cx);
+    let mut args = common_args(cx, Component::ApiServer);
     args.set("advertise-address", node.address()?)
         .set("bind-address", any_address(node.cluster.has_ipv6()))
         .set("secure-port", shared.api_port)

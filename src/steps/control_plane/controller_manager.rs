@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{ON_CONTROL_PLANE, client};
 use crate::pki::{Authority, names};
 use crate::release::{Component, rules};
-use crate::steps::kubernetes::{Pod, Probes, joined};
+use crate::steps::kubernetes::{Overrides, Pod, Probes, joined};
 use crate::steps::linux::pki::write_key;
 use crate::steps::{Builder, Context, Gate, Step};
 
@@ -19,7 +19,7 @@ pub const STEPS: &[Step] = &[Step {
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout, shared) = (cx.node, &cx.node.layout, cx.node.shared());
-    let (mut args, files) = client(cx, out, names::CONTROLLER_MANAGER)?;
+    let (mut args, files) = client(cx, out, Component::ControllerManager)?;
     let [kubeconfig, ..] = &files;
     let ca = Authority::Cluster.to_string();
     let front_proxy_ca = layout.cert(&Authority::FrontProxy.to_string());
@@ -75,9 +75,11 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             "service-account-private-key-file",
             layout.key(names::SERVICE_ACCOUNT),
         );
-    Pod::of(cx, Component::ControllerManager, args)?
+    let overrides = Overrides::of(cx, Component::ControllerManager);
+    let args = overrides.over(args);
+    Pod::of(cx, Component::ControllerManager, &args, &overrides)
         .requests("100m", "100Mi")
-        .probes(Probes::https(10257, false))
+        .probes(Probes::of(&args, 10257, false))
         .reads(files)
         .reads([
             layout.key(&ca),

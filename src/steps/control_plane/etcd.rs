@@ -8,7 +8,7 @@ use super::etcd_keeper::Member;
 use crate::node::Node;
 use crate::pki::{Authority, names};
 use crate::steps::gate::conditions;
-use crate::steps::kubernetes::{Args, Pod, Probes, joined};
+use crate::steps::kubernetes::{Args, NamedPath, Pod, Probes, Use, joined, named_flags};
 use crate::steps::linux::pki::{write_pair, write_public};
 use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
@@ -74,6 +74,13 @@ fn version(node: &Node) -> Result<(u64, u64, u64)> {
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout) = (cx.node, &cx.node.layout);
     let version = version(node)?;
+    if matches!(version, (3, 5, ..3)) {
+        cx.warn(node.cluster.spec.warning(
+            &["cluster", "etcd", "version"],
+            format!("etcd 3.5.{} can corrupt its data", version.2),
+            "use a later 3.5: set this, add that image to `artifacts.images`, or run `nodebake fetch --update`",
+        ));
+    }
     let data_dir = &node.shared().etcd.data_dir;
     let ca = layout.cert(&Authority::Etcd.to_string());
     let url = |address, port| Endpoint::new(address, port).url();
@@ -124,20 +131,29 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         _ => ("/livez", Some("/readyz")),
     };
     out.directory(&**data_dir, 0o700)?;
-    let args = args.with_extra_for_etcd(cx)?;
+    let args = with_extra(cx, args);
     let pod = |name: &str, args: &Args| {
         Pod::new(name, &node.images.etcd, "etcd", args)
             .requests("100m", "100Mi")
             .reads(files.clone())
             .volume(data_dir, data_dir, "DirectoryOrCreate", true)
             .mounts(&node.spec.etcd.mounts)
+            .naming(named_paths(cx))
     };
-    let own = pod("etcd", &args).probes(Probes {
-        scheme: "HTTP",
-        port: METRICS_PORT,
-        live,
-        ready,
+    let metrics = args.items("listen-metrics-urls");
+    let mut plain = metrics.iter().filter_map(|url| url.strip_prefix("http://"));
+    let server = plain.find_map(|it| {
+        it.replace("0.0.0.0", "127.0.0.1")
+            .replace("[::]", "[::1]")
+            .parse()
+            .ok()
     });
+    let own = pod("etcd", &args).probes(server.map(|server| Probes {
+        scheme: "HTTP",
+        server,
+        live: Some(live),
+        ready,
+    }));
     let member = Member {
         args: &args,
         version,
@@ -145,4 +161,51 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         pod: &pod,
     };
     member.keep(cx, out, own)?.write(cx, out, "etcd.manifest")
+}
+
+/// etcd's flags are not known by release, so only what nodebake depends on is checked.
+fn with_extra(cx: &Context, mut args: Args) -> Args {
+    let node = cx.node;
+    for (name, _, values) in named_flags(cx, "etcd", &node.spec.etcd.extra_args) {
+        match values {
+            Some(values) if name == "feature-gates" => {
+                args.add_items(&name, values.iter().flat_map(|it| it.split(',')))
+            }
+            Some(values) => args.set_all(&name, values),
+            None => args.remove(&name),
+        }
+    }
+    let is_local = |url: &String| {
+        let hosts = ["127.0.0.1", "0.0.0.0", "[::]", "localhost"];
+        hosts
+            .iter()
+            .any(|host| *url == format!("https://{host}:{CLIENT_PORT}"))
+    };
+    if !args.items("listen-client-urls").iter().any(is_local)
+        && node
+            .spec
+            .api_server
+            .extra_args
+            .value("etcd-servers")
+            .is_none()
+    {
+        let message = format!(
+            "the API server reaches etcd at {}; keep that in the list",
+            servers(node)
+        );
+        cx.refuse(node.fault(&["etcd", "extraArgs", "listen-client-urls"], message));
+    }
+    args
+}
+
+fn named_paths(cx: &Context) -> Vec<NamedPath> {
+    let flags = named_flags(cx, "etcd", &cx.node.spec.etcd.extra_args);
+    let named = flags.filter_map(|(name, written, values)| {
+        let (value, keys) = (values?.last()?, ["etcd", "extraArgs", written]);
+        match name.as_str() {
+            "data-dir" | "wal-dir" => NamedPath::new(value, Use::WritesDirectory, &keys),
+            _ => NamedPath::of_flag(&name, value, keys),
+        }
+    });
+    named.collect()
 }

@@ -54,14 +54,12 @@ impl Member<'_> {
         }
         let is_plain = crate::values::only(data, "_-.+/") && self.args.get("wal-dir").is_none();
         let ([own_url], true) = (&self.peer_urls(true)[..], is_plain) else {
-            let message = "with `wal-dir`, or without a plain `data-dir` and one peer URL, etcd gets no snapshots and no data disk, and a node whose disk was replaced may found an empty cluster; remove these flags";
+            let cause = "with `wal-dir`, or without a plain `data-dir` and one peer URL, etcd gets no snapshots and no data disk, and a node whose disk was replaced may found an empty cluster";
+            let warning = node.warning(&["etcd", "extraArgs"], cause, "remove these flags");
             if has_disk {
-                return Err(node.fault(&["etcd", "extraArgs"], message));
+                crate::error::refuse!("{warning}");
             }
-            cx.warn(format!(
-                "{}: {message}",
-                node.origin(&["etcd", "extraArgs"])
-            ));
+            cx.warn(warning);
             return Ok(pod);
         };
         self.write_stand_ins(cx, out, own_url)?;

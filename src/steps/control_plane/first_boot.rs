@@ -1,14 +1,19 @@
 //! The API objects that a cluster needs, and the script that applies them once the API is up.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{ON_CONTROL_PLANE, binding, coredns};
 use crate::document::to_yaml;
+use crate::error::bad_input;
+use crate::inputs::manifests::{Addon, Manifest, Object};
 use crate::pki::names;
-use crate::plan::FileKind;
+use crate::plan::{FileKind, Reference};
 use crate::platform::InitSystem;
-use crate::release::rules;
+use crate::release::{rules, unserved};
+use crate::report::Warning;
 use crate::state::BOOTSTRAP_GROUP;
 use crate::steps::gate::conditions;
 use crate::steps::linux::install_unit;
@@ -17,6 +22,8 @@ use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
 const OBJECTS_DIR: &str = "first-boot";
+/// Every cluster has these.
+const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 const SCRIPT: &str = "nodebake-apply";
 
 conditions! {
@@ -166,15 +173,47 @@ fn bootstrap_token(cx: &Context, out: &mut Builder) -> Result<()> {
 
 /// An add-on may hold a Secret, so each is treated as one.
 fn addons(cx: &Context, out: &mut Builder) -> Result<()> {
-    for (index, addon) in cx.user_files.addons.iter().enumerate() {
-        let name = &addon.name;
-        let stem = name
-            .rsplit_once('.')
-            .map_or(name.as_str(), |(stem, _)| stem);
-        out.secret(
-            path(cx, &format!("50-{index:03}-{stem}.yaml")),
-            addon.text.as_str(),
-        )?;
+    let addons = &cx.user_files.addons;
+    for (index, Addon { name, manifest, .. }) in addons.iter().enumerate() {
+        let stem = name.rsplit_once('.').map_or(name.as_str(), |it| it.0);
+        let path = path(cx, &format!("50-{index:03}-{stem:.100}.yaml"));
+        let (access, kind) = (private(&[]), FileKind::Secret);
+        match manifest {
+            Manifest::Text(text) => out.secret(path, text.as_str())?,
+            Manifest::Varying { key, .. } => {
+                out.credential(path, access, kind, cx.credentials.chart(key))?
+            }
+            Manifest::Remote(name) => {
+                out.refer(path, access, kind, Reference::Addon(name.clone()))?
+            }
+        }
+    }
+    let objects = || addons.iter().flat_map(|it| &it.objects);
+    let made = objects()
+        .filter(|it| it.kind == "Namespace")
+        .map(|it| &*it.name);
+    let mut namespaces = BTreeSet::from_iter(made.chain(NAMESPACES));
+    let is_whole = !addons
+        .iter()
+        .any(|it| matches!(it.manifest, Manifest::Remote(_)));
+    for object @ Object { place, .. } in objects() {
+        if let Some(why) = unserved(&object.api_version, &object.kind, cx.node.version.minor) {
+            cx.refuse(bad_input!("{place}: {why}"));
+        }
+        if let Some(name) = object
+            .namespace
+            .as_deref()
+            .filter(|it| is_whole && namespaces.insert(it))
+        {
+            let cause = format!(
+                "no add-on makes the namespace {name}, so its objects wait until something does"
+            );
+            cx.warn(Warning::new(
+                place,
+                cause,
+                "add a Namespace object, unless an operator makes it",
+            ));
+        }
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ use super::kubernetes::{Args, feature_gates};
 use super::linux::pki::write_client;
 use super::when::{CONTROL_PLANE, STATIC};
 use super::{Builder, Context, Step};
+use crate::release::Component;
 
 pub const STEPS: &[&[Step]] = &[
     data_disk::STEPS,
@@ -29,22 +30,23 @@ pub const STEPS: &[&[Step]] = &[
 
 const ON_CONTROL_PLANE: &[Condition] = &[STATIC, CONTROL_PLANE];
 
-fn common_args(cx: &Context) -> Args {
+fn common_args(cx: &Context, component: Component) -> Args {
     let mut args = Args::default();
     args.set("v", 2)
         .set("profiling", false)
-        .set_feature_gates(&feature_gates(cx.node, []));
+        .set_feature_gates(&feature_gates(cx, component, []));
     args
 }
 
 /// What the scheduler and the controller manager both need, as clients of the local API server:
 /// their flags, and the files that they read. The kubeconfig comes first.
-fn client(cx: &Context, out: &mut Builder, name: &str) -> Result<(Args, [String; 4])> {
+fn client(cx: &Context, out: &mut Builder, component: Component) -> Result<(Args, [String; 4])> {
+    let name = &component.to_string();
     let kubeconfig = cx
         .node
         .layout
         .config_file(&format!("{name}-kubeconfig.yaml"));
-    let mut args = common_args(cx);
+    let mut args = common_args(cx, component);
     args.set("bind-address", "127.0.0.1")
         .set("authentication-kubeconfig", &kubeconfig)
         .set("authorization-kubeconfig", &kubeconfig);

@@ -4,10 +4,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{ON_CONTROL_PLANE, client};
-use crate::pki::names;
 use crate::release::{Component, rules};
 use crate::steps::gate::conditions;
-use crate::steps::kubernetes::{Pod, Probes, merged};
+use crate::steps::kubernetes::{Overrides, Pod, Probes};
 use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
 
@@ -57,26 +56,33 @@ fn policy(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout) = (cx.node, &cx.node.layout);
-    let (mut args, files) = client(cx, out, names::SCHEDULER)?;
+    let (mut args, files) = client(cx, out, Component::Scheduler)?;
     let [kubeconfig, ..] = &files;
     let config_file = layout.config_file(CONFIG_FILE);
     let needs_policy = node.shared().cross_zone_volumes && !cx.under(&rules::SCHEDULER_PROFILES);
     let policy_file = needs_policy.then(|| layout.config_file(POLICY_FILE));
+    let overrides = Overrides::of(cx, Component::Scheduler);
     out.yaml(
         &config_file,
-        &config(cx, kubeconfig, policy_file.as_deref())?,
+        &config(cx, &overrides, kubeconfig, policy_file.as_deref())?,
     )?;
     args.set("config", &config_file)
         .set_if(cx.under(&rules::SCHEDULER_PORT_FLAG), "port", 0);
-    Pod::of(cx, Component::Scheduler, args)?
+    let args = overrides.over(args);
+    Pod::of(cx, Component::Scheduler, &args, &overrides)
         .requests("80m", "100Mi")
-        .probes(Probes::https(10259, cx.under(&rules::SCHEDULER_LIVEZ)))
+        .probes(Probes::of(&args, 10259, cx.under(&rules::SCHEDULER_LIVEZ)))
         .reads(files.into_iter().chain([config_file]).chain(policy_file))
         .write(cx, out, "kube-scheduler.manifest")
 }
 
 /// With `--config`, the scheduler ignores its flags for the kubeconfig, profiling and the old port.
-fn config(cx: &Context, kubeconfig: &str, policy_file: Option<&str>) -> Result<Value> {
+fn config(
+    cx: &Context,
+    overrides: &Overrides,
+    kubeconfig: &str,
+    policy_file: Option<&str>,
+) -> Result<Value> {
     let node = cx.node;
     let old_port = cx
         .under(&rules::SCHEDULER_INSECURE_PORT)
@@ -91,7 +97,7 @@ fn config(cx: &Context, kubeconfig: &str, policy_file: Option<&str>) -> Result<V
         "metricsBindAddress": old_port,
         "leaderElection": {"leaderElect": true},
     });
-    let mut config = merged(ours, &node.spec.scheduler.config)?;
+    let mut config = overrides.config_over(&ours);
     if node.shared().cross_zone_volumes && policy_file.is_none() {
         let point = if cx.under(&rules::SCHEDULER_MULTI_POINT) {
             "multiPoint"

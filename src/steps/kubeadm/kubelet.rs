@@ -10,7 +10,7 @@ use crate::release::Component;
 use crate::release::rules::KUBELET_DROP_INS;
 use crate::steps::base::program_path;
 use crate::steps::gate::conditions;
-use crate::steps::kubernetes::{Args, feature_gates, kubelet, merged};
+use crate::steps::kubernetes::{Args, Overrides, feature_gates, kubelet};
 use crate::steps::linux::{enable_unit, runtime};
 use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
@@ -86,22 +86,23 @@ fn flags(cx: &Context, out: &mut Builder) -> Result<()> {
         .set_list("node-ip", &node.addresses)
         .set_list("node-labels", kubelet::labels(node))
         .set_list("register-with-taints", &node.spec.taints)
-        .set_feature_gates(&feature_gates(node, None));
-    let args = args.with_extra(cx, Component::Kubelet)?;
+        .set_feature_gates(&feature_gates(cx, Component::Kubelet, None));
+    let args = Overrides::of(cx, Component::Kubelet).over(args);
     kubelet::check_driver_flag(node, &args)?;
     if has_drop_in && args.get("config-dir") != Some(DROP_IN_DIR) {
         let message = "the kubelet would then not read kubelet.config; remove one of the two";
         return Err(node.fault(&["kubelet", "extraArgs", "config-dir"], message));
     }
-    let text = cx.render("kubelet.default", json!({"args": args.words()}))?;
-    out.file(flags_file(node), 0o600, text)
+    let values = json!({"args": args.words()});
+    let text = cx.render("kubelet.default", values.clone())?;
+    out.settings(flags_file(node), 0o600, &values, text)
 }
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
     let header =
         json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
-    let config = merged(header, &node.spec.kubelet.config)?;
+    let config = Overrides::of(cx, Component::Kubelet).config_over(&header);
     let driver = json!(node.cgroup_driver());
     let agrees = config.get("cgroupDriver").is_none_or(|it| *it == driver);
     kubelet::must_agree(node, agrees, ["config", "cgroupDriver"], "cgroupDriver")?;

@@ -4,8 +4,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::KUBEADM;
-use crate::document::display_keys;
+use crate::document::{Origin, display_keys};
 use crate::release::rules::KUBELET_DROP_INS;
+use crate::report::Warning;
 use crate::spec::{ClusterSpec, NodeSpec, Pki};
 use crate::steps::{Builder, Context, Gate, Step};
 
@@ -53,11 +54,13 @@ const IN_PART: [(&str, &str); 4] = [
 
 fn warn(cx: &Context, _: &mut Builder) -> Result<()> {
     let (node, spec) = (cx.node, &cx.node.cluster.spec);
-    let tell = |origin, path: &str| {
+    let tell = |origin: &Origin, path: &str| {
         let effect = IN_PART.iter().find(|(key, _)| is_within(path, key));
         let effect = effect.map_or(NO_EFFECT, |(_, effect)| effect);
-        cx.warn(format!(
-            "{origin}: with `bootstrap: kubeadm`, {path} {effect}; set it in kubeadm's configuration"
+        cx.warn(Warning::new(
+            origin,
+            format!("with `bootstrap: kubeadm`, {path} {effect}"),
+            "set it in kubeadm's configuration",
         ));
     };
     let shared = json!({"cluster": spec.cluster, "pki": spec.pki});
@@ -78,18 +81,24 @@ fn warn(cx: &Context, _: &mut Builder) -> Result<()> {
         }
     }
     if node.is_linux() && !ON_THE_PATH.contains(&node.layout.bin.as_str()) {
-        cx.warn(format!(
-            "{}: cloud-init and kubeadm look for programs on the PATH, which lacks {}",
-            node.origin(&["paths", "bin"]),
-            node.layout.bin
+        cx.warn(node.warning(
+            &["paths", "bin"],
+            format!(
+                "cloud-init and kubeadm look for programs on the PATH, which lacks {}",
+                node.layout.bin
+            ),
+            "use /usr/local/bin or /usr/bin",
         ));
     }
     if node.is_linux() && node.images.pause != node.kubeadm_pause() {
-        cx.warn(format!(
-            "{}: the runtime will use {}, but kubeadm asks for {}, so the image needs both",
-            spec.origin(&["kubernetes", "images", "pause"]),
-            node.images.pause,
-            node.kubeadm_pause()
+        cx.warn(spec.warning(
+            &["kubernetes", "images", "pause"],
+            format!(
+                "the runtime will use {}, but kubeadm asks for {}, so the image needs both",
+                node.images.pause,
+                node.kubeadm_pause()
+            ),
+            "remove this to use one",
         ));
     }
     Ok(())

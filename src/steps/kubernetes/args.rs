@@ -2,13 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-
-use crate::release::{Component, FlagStatus};
-use crate::spec::{ExtraArgs, NodeSpec};
-use crate::steps::Context;
-use crate::values::only;
-
 /// By name, without dashes. A flag with several values is repeated.
 #[derive(Clone, Default)]
 pub struct Args(BTreeMap<String, Vec<String>>);
@@ -36,58 +29,70 @@ impl Args {
         name: &str,
         items: impl IntoIterator<Item = impl ToString>,
     ) -> &mut Self {
-        let list = super::joined(items);
+        let list = joined(items);
         self.set_if(!list.is_empty(), name, list)
     }
 
-    /// Lays the user's `extraArgs` for the component over these, each checked against the release.
-    pub fn with_extra(self, cx: &Context, component: Component) -> Result<Self> {
-        let (section, extra) = section(cx.node.spec, component);
-        self.with(cx, section, Some(component), extra)
+    /// Repeats the flag.
+    pub fn set_all(&mut self, name: &str, values: &[impl ToString]) {
+        (self.0).insert(
+            name.to_owned(),
+            values.iter().map(ToString::to_string).collect(),
+        );
     }
 
-    /// etcd's flags are not known by release, and so are not checked.
-    pub fn with_extra_for_etcd(self, cx: &Context) -> Result<Self> {
-        self.with(cx, "etcd", None, &cx.node.spec.etcd.extra_args)
-    }
-
-    fn with(
-        mut self,
-        cx: &Context,
-        section: &str,
-        component: Option<Component>,
-        extra: &ExtraArgs,
-    ) -> Result<Self> {
-        let node = cx.node;
-        for (written, values) in &extra.0 {
-            let keys = [section, "extraArgs", written];
-            // The components read `_` in a flag's name as `-`.
-            let name = written.trim_start_matches('-').replace('_', "-");
-            if !only(&name, "-.") {
-                return Err(node.fault(&keys, "this is not a flag's name; write `name: value`"));
-            }
-            let Some(values) = values else {
-                self.0.remove(&name);
-                continue;
+    /// An item takes the place of one with the same name, and `-NAME` only takes that one out.
+    pub fn add_items<'a>(&mut self, name: &str, items: impl IntoIterator<Item = &'a str>) {
+        let mut all = self.items(name);
+        for item in items.into_iter().filter(|it| !it.is_empty()) {
+            // A taint is told from another by its key and its effect.
+            let identity = |item: &'_ str| {
+                let (pair, effect) = item.split_once(':').unwrap_or((item, ""));
+                (
+                    pair.split('=').next().unwrap_or_default().to_owned(),
+                    effect.to_owned(),
+                )
             };
-            match component
-                .map(|component| component.flag_status(&name, node.version.minor, !node.is_linux()))
-            {
-                Some(FlagStatus::Refused(why)) => return Err(node.fault(&keys, why)),
-                Some(FlagStatus::Doubtful(why)) => {
-                    cx.warn(format!("{}: {why}", node.origin(&keys)))
-                }
-                Some(FlagStatus::Accepted) | None => {}
-            }
-            self.0
-                .insert(name, values.iter().map(ToString::to_string).collect());
+            let (key, effect) = identity(item.trim_start_matches('-'));
+            all.retain(|old| {
+                let (old_key, old_effect) = identity(old);
+                old_key != key || (!effect.is_empty() && old_effect != effect)
+            });
+            all.extend((!item.starts_with('-')).then(|| item.to_owned()));
         }
-        Ok(self)
+        self.remove(name);
+        self.set_list(name, all);
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
+    pub fn retain(&mut self, keeps: impl Fn(&str) -> bool) {
+        self.0.retain(|name, _| keeps(name));
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
     }
 
     /// The value that the component would use.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name)?.last().map(String::as_str)
+    }
+
+    /// Those of a flag that takes a list.
+    pub fn items(&self, name: &str) -> Vec<String> {
+        let items = self
+            .0
+            .get(name)
+            .into_iter()
+            .flatten()
+            .flat_map(|it| it.split(','));
+        items
+            .filter(|it| !it.is_empty())
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Moves one flag out, as words.
@@ -104,13 +109,7 @@ impl Args {
     }
 }
 
-/// A component's key in a node's settings, and the `extraArgs` there.
-pub fn section(node: &NodeSpec, component: Component) -> (&'static str, &ExtraArgs) {
-    match component {
-        Component::Kubelet => ("kubelet", &node.kubelet.extra_args),
-        Component::KubeProxy => ("kubeProxy", &node.kube_proxy.extra_args),
-        Component::ApiServer => ("apiServer", &node.api_server.extra_args),
-        Component::Scheduler => ("scheduler", &node.scheduler.extra_args),
-        Component::ControllerManager => ("controllerManager", &node.controller_manager.extra_args),
-    }
+/// With commas between, as flags take lists.
+pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(",")
 }

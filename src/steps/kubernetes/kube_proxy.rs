@@ -1,11 +1,12 @@
 //! kube-proxy's flags and configuration, as far as they are the same on every OS.
 
-use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Args, feature_gates, joined, merged};
+use super::{Args, Overrides, feature_gates, joined};
 use crate::document::merge_patch;
 use crate::node::Node;
+use crate::release::Component;
+use crate::steps::Context;
 
 pub fn args(node: &Node, config_file: &str) -> Args {
     let mut args = Args::default();
@@ -18,15 +19,15 @@ pub fn args(node: &Node, config_file: &str) -> Args {
 }
 
 /// `own` has the fields that the node's OS needs, and `gate` the feature gate, if any.
-pub fn config(node: &Node, kubeconfig: &str, gate: Option<&str>, own: Value) -> Result<Value> {
-    let gates = feature_gates(node, gate.map(|name| (name, true)));
+pub fn config(cx: &Context, kubeconfig: &str, gate: Option<&str>, own: Value) -> Value {
+    let gates = feature_gates(cx, Component::KubeProxy, gate.map(|name| (name, true)));
     let mut ours = json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",
         "clientConnection": {"kubeconfig": kubeconfig},
-        "clusterCIDR": joined(node.shared().pod_subnet.iter()),
+        "clusterCIDR": joined(cx.node.shared().pod_subnet.iter()),
         "featureGates": (!gates.is_empty()).then_some(gates),
     });
     merge_patch(&mut ours, &own);
-    merged(ours, &node.spec.kube_proxy.config)
+    Overrides::of(cx, Component::KubeProxy).config_over(&ours)
 }

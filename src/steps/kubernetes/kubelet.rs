@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Args, feature_gates, joined};
 use crate::node::Node;
-use crate::release::rules;
+use crate::release::{Component, rules};
 use crate::spec::{KubeletServing, Role};
 use crate::steps::Context;
 
@@ -28,13 +28,20 @@ pub fn args(cx: &Context, endpoint: &str) -> Args {
     let node = cx.node;
     let remote = !uses_dockershim(cx);
     let taints = joined(taints(cx));
+    // The flag outranks the configuration, so the user's must be added to all of the node's taints.
+    let has_own = node
+        .spec
+        .kubelet
+        .extra_args
+        .value("register-with-taints")
+        .is_some();
     let mut args = Args::default();
     args.set("v", 2)
         .set_if(!node.spec.is_generic(), "hostname-override", node.name)
         .set_list("node-ip", &node.addresses)
         .set_list("node-labels", labels(node))
         .set_if(
-            !taints.is_empty() && !cx.under(&rules::TAINTS_IN_CONFIG),
+            !taints.is_empty() && (has_own || !cx.under(&rules::TAINTS_IN_CONFIG)),
             "register-with-taints",
             taints,
         )
@@ -63,7 +70,9 @@ pub fn labels(node: &Node) -> impl Iterator<Item = String> {
 
 pub fn check_pause_flag(node: &Node, args: &Args) -> Result<()> {
     let flag = "pod-infra-container-image";
-    let agrees = args.get(flag).is_none_or(|it| it == node.images.pause);
+    let agrees = args
+        .get(flag)
+        .is_none_or(|it| crate::oci::normalize(it) == node.images.pause);
     must_agree(node, agrees, ["extraArgs", flag], "kubernetes.images.pause")
 }
 
@@ -84,13 +93,14 @@ pub fn must_agree(node: &Node, agrees: bool, keys: [&str; 2], setting: &str) -> 
     Err(node.fault(&["kubelet", keys[0], keys[1]], message))
 }
 
-/// A null in the result stands for a key to leave out, which `merged` does.
+/// A null in the result stands for a key to leave out, which a merge does.
 pub fn config(cx: &Context, endpoint: &str, ca_file: &str) -> Value {
     let node = cx.node;
     let taints: Vec<_> = taints(cx).iter().map(|taint| taint_object(taint)).collect();
     let has_cri_dockerd = node.spec.runtime.is_docker() && cx.under(&rules::CRI_DOCKERD_WEBSOCKETS);
     let gates = feature_gates(
-        node,
+        cx,
+        Component::Kubelet,
         has_cri_dockerd.then_some(("ExtendWebSocketsToKubelet", false)),
     );
     let asks_for_certificate = !node.has_serving_certificate()

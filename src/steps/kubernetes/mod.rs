@@ -5,8 +5,13 @@ mod config;
 pub mod kube_proxy;
 pub mod kubeconfig;
 pub mod kubelet;
+mod overrides;
 mod pod;
+mod probes;
+mod volumes;
 
-pub use args::{Args, section};
-pub use config::{any_address, feature_gates, joined, merged};
-pub use pod::{Pod, Probes};
+pub use args::{Args, joined};
+pub use config::{any_address, merged};
+pub use overrides::{NamedPath, Overrides, Use, feature_gates, named_flags};
+pub use pod::Pod;
+pub use probes::Probes;

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Args, merged};
-use crate::digest::Hasher;
+use super::volumes::Volumes;
+use super::{Args, NamedPath, Overrides, Probes, merged};
 use crate::oci::normalize;
-use crate::plan::{Health, StaticPod};
+use crate::plan::StaticPod;
 use crate::platform::OsFamily;
 use crate::release::{Component, rules};
 use crate::spec::{Config, Mount};
@@ -20,24 +20,11 @@ pub struct Pod {
     /// A command that must succeed first, with the same image and volumes.
     setup: Option<Vec<String>>,
     requests: Value,
-    volumes: Vec<Volume>,
+    volumes: Volumes,
+    /// What the user's settings name.
+    named: Vec<NamedPath>,
     probes: Option<Probes>,
     privileged: bool,
-}
-
-struct Volume {
-    host: String,
-    inside: String,
-    kind: &'static str,
-    writable: bool,
-}
-
-/// Health paths, on 127.0.0.1.
-pub struct Probes {
-    pub scheme: &'static str,
-    pub port: u16,
-    pub live: &'static str,
-    pub ready: Option<&'static str>,
 }
 
 impl Pod {
@@ -48,21 +35,21 @@ impl Pod {
             command: command(&[program], args),
             setup: None,
             requests: json!({}),
-            volumes: Vec::new(),
+            volumes: Volumes::default(),
+            named: Vec::new(),
             probes: None,
             privileged: false,
         }
     }
 
-    /// With the user's `extraArgs` laid over `args`.
-    pub fn of(cx: &Context, component: Component, args: Args) -> Result<Self> {
+    /// `args` already has the `overrides` laid over it.
+    pub fn of(cx: &Context, component: Component, args: &Args, overrides: &Overrides) -> Self {
         let (name, image) = (component.to_string(), cx.node.images.of(component));
-        Ok(Self::new(
-            &name,
-            image,
-            &name,
-            &args.with_extra(cx, component)?,
-        ))
+        Self::new(&name, image, &name, args).naming(overrides.named_paths())
+    }
+
+    pub fn naming(self, named: Vec<NamedPath>) -> Self {
+        Self { named, ..self }
     }
 
     pub fn after(self, words: &[&str], args: &Args) -> Self {
@@ -79,11 +66,8 @@ impl Pod {
         }
     }
 
-    pub fn probes(self, probes: Probes) -> Self {
-        Self {
-            probes: Some(probes),
-            ..self
-        }
+    pub fn probes(self, probes: Option<Probes>) -> Self {
+        Self { probes, ..self }
     }
 
     pub fn privileged(self) -> Self {
@@ -95,13 +79,7 @@ impl Pod {
 
     /// `kind` is a hostPath type; an empty one makes no check.
     pub fn volume(mut self, host: &str, inside: &str, kind: &'static str, writable: bool) -> Self {
-        self.volumes.retain(|volume| volume.inside != inside);
-        self.volumes.push(Volume {
-            host: host.to_owned(),
-            inside: inside.to_owned(),
-            kind,
-            writable,
-        });
+        self.volumes.add(host, inside, kind, writable);
         self
     }
 
@@ -139,20 +117,23 @@ impl Pod {
     }
 
     /// Call this after adding the files that the pod reads.
-    pub fn write(self, cx: &Context, out: &mut Builder, file_name: &str) -> Result<()> {
+    pub fn write(mut self, cx: &Context, out: &mut Builder, file_name: &str) -> Result<()> {
+        self.volumes
+            .show_named(cx, &std::mem::take(&mut self.named));
         let manifest = format!("{}/{file_name}", cx.node.layout.manifests);
         let read = self.volumes.iter().filter(|volume| !volume.writable);
         out.outline.plan.pods.push(StaticPod {
             name: self.name.clone(),
             manifest: manifest.clone(),
             reads: read.map(|volume| volume.host.clone()).collect(),
-            health: self.probes.as_ref().map(Probes::health),
+            health: self.probes.as_ref().and_then(Probes::health),
         });
         self.write_at(cx, out, &manifest)
     }
 
     /// For a manifest that the kubelet does not run where it lies.
-    pub fn write_at(self, cx: &Context, out: &mut Builder, path: &str) -> Result<()> {
+    pub fn write_at(mut self, cx: &Context, out: &mut Builder, path: &str) -> Result<()> {
+        self.volumes.show_named(cx, &self.named);
         let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
         for (index, volume) in self.volumes.iter().enumerate() {
             let name = format!("host-{index}");
@@ -193,7 +174,7 @@ impl Pod {
                 "name": self.name,
                 "namespace": "kube-system",
                 "labels": {"k8s-app": self.name, "component": self.name},
-                "annotations": {"nodebake/inputs": self.inputs_digest(out)},
+                "annotations": {"nodebake/inputs": self.volumes.digest_of_inputs(cx, out)},
             },
             "spec": {
                 "hostNetwork": true,
@@ -207,60 +188,10 @@ impl Pod {
         out.outline.images.insert(normalize(&self.image));
         out.yaml(path, &without_nulls(pod)?)
     }
-
-    /// Changes with any file that the pod reads, so an overlay on a running node restarts the pod.
-    fn inputs_digest(&self, out: &Builder) -> String {
-        let is_mounted = |path: &str| {
-            self.volumes
-                .iter()
-                .any(|volume| std::path::Path::new(path).starts_with(&volume.host))
-        };
-        let inputs = out.open_files().filter(|(path, _)| is_mounted(path));
-        let mut hasher = Hasher::default();
-        inputs.for_each(|(_, bytes)| hasher.update(bytes));
-        hasher.finish().to_string()
-    }
 }
 
 /// The kubelet would expand `$(NAME)`, and reads `$$` as one dollar sign.
 fn command(words: &[&str], args: &Args) -> Vec<String> {
     let words = words.iter().map(ToString::to_string).chain(args.words());
     words.map(|word| word.replace('$', "$$")).collect()
-}
-
-impl Probes {
-    /// Before it had `/livez` and `/readyz`, a component had only `/healthz`.
-    pub fn https(port: u16, has_livez: bool) -> Self {
-        Self {
-            scheme: "HTTPS",
-            port,
-            live: if has_livez { "/livez" } else { "/healthz" },
-            ready: has_livez.then_some("/readyz"),
-        }
-    }
-
-    fn health(&self) -> Health {
-        Health {
-            server: format!("{}://127.0.0.1:{}", self.scheme.to_lowercase(), self.port),
-            path: self.ready.unwrap_or(self.live),
-        }
-    }
-
-    fn fields(&self, cx: &Context) -> Value {
-        let probe = |path: &str, period: u32, failures: u32| {
-            json!({
-                "httpGet": {"host": "127.0.0.1", "port": self.port, "scheme": self.scheme, "path": path},
-                "periodSeconds": period,
-                "timeoutSeconds": 15,
-                "failureThreshold": failures,
-            })
-        };
-        // With no startup probe, liveness alone has to allow for a slow start.
-        let has_startup = cx.under(&rules::STARTUP_PROBES);
-        json!({
-            "startupProbe": has_startup.then(|| probe(self.live, 5, 120)),
-            "livenessProbe": probe(self.live, 10, if has_startup { 8 } else { 24 }),
-            "readinessProbe": self.ready.map(|path| probe(path, 5, 3)),
-        })
-    }
 }

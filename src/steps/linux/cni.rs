@@ -3,8 +3,9 @@
 use anyhow::Result;
 use serde_json::json;
 
+use crate::facts::BaseFacts;
 use crate::node::needs::PLUGINS_PACKAGE;
-use crate::platform::OsFamily;
+use crate::platform::{InitSystem, OsFamily};
 use crate::spec::{NetworkPlugin, Runtime};
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
@@ -47,7 +48,7 @@ pub const STEPS: &[Step] = &[
 
 pub const LISTING_STEPS: &[Step] = &[Step {
     name: "cni-links",
-    summary: "Links in `/opt/cni/bin`, where add-ons install, to the plugins of the base's package",
+    summary: "Links in `/opt/cni/bin`, where add-ons install, to the plugins of the base's package. In an overlay, a script makes them at boot",
     tags: &["runtime", "network", "cni"],
     gate: Gate::when(&[LINUX]),
     run: links,
@@ -58,6 +59,12 @@ const STANDARD_PLUGINS: &str = "bandwidth bridge dhcp firewall host-device host-
 fn links(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
     let dir = &node.layout.cni_bin;
+    if node.spec.paths.cni_bin.is_some() || node.installs_runtime() || !node.cluster.is_static() {
+        return Ok(());
+    }
+    if matches!(node.base, BaseFacts::NoBase) {
+        return links_at_boot(cx, out);
+    }
     let will_come = cx.user_files.package(PLUGINS_PACKAGE).is_some()
         || out
             .outline
@@ -76,11 +83,7 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
         (None, OsFamily::Redhat) if will_come => "/usr/libexec/cni",
         _ => return Ok(()),
     };
-    if packaged == dir
-        || node.spec.paths.cni_bin.is_some()
-        || node.installs_runtime()
-        || !node.cluster.is_static()
-    {
+    if packaged == dir {
         return Ok(());
     }
     for name in STANDARD_PLUGINS.split(' ') {
@@ -90,6 +93,20 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// An overlay's own links would replace the plugins of a machine that has them there.
+fn links_at_boot(cx: &Context, out: &mut Builder) -> Result<()> {
+    let (node, script) = (cx.node, cx.node.layout.program("nodebake-cni"));
+    let values = json!({"script": script, "bin": node.layout.cni_bin, "plugins": STANDARD_PLUGINS});
+    out.file(&script, 0o755, cx.render("nodebake-cni", values.clone())?)?;
+    match node.init_system {
+        InitSystem::Systemd => {
+            let path = "/etc/systemd/system/kubelet.service.d/20-nodebake-cni.conf";
+            out.file(path, 0o600, cx.render("kubelet.cni.conf", values)?)
+        }
+        InitSystem::Sysvinit => Ok(()),
+    }
 }
 
 fn bridge(cx: &Context, out: &mut Builder) -> Result<()> {

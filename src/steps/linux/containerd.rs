@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::cni::BRIDGE_TEMPLATE;
-use crate::facts::CONTAINERD_CONFIG as CONFIG_FILE;
+use crate::facts::{CONTAINERD_CONFIG as CONFIG_FILE, CONTAINERD_DROP_INS};
 use crate::node::{CONTAINERD_PACKAGES, Node};
 use crate::release::Version;
 use crate::spec::NetworkPlugin;
@@ -74,10 +74,21 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         &ours(node),
         HOSTS_DIR,
     )?;
-    match config.has_credentials {
-        true => out.secret(CONFIG_FILE, config.text),
-        false => out.file(CONFIG_FILE, 0o644, config.text),
+    let last = format!("{CONTAINERD_DROP_INS}/{}", containerd::LAST_DROP_IN);
+    let files = [
+        (CONFIG_FILE, Some(config.text)),
+        (&last, config.last_drop_in),
+    ];
+    for (path, text) in files
+        .into_iter()
+        .filter_map(|(path, text)| Some((path, text?)))
+    {
+        match config.has_credentials {
+            true => out.secret(path, text)?,
+            false => out.file(path, 0o644, text)?,
+        }
     }
+    Ok(())
 }
 
 fn mirrors(cx: &Context, out: &mut Builder) -> Result<()> {

@@ -81,8 +81,15 @@ fn own_identity(cx: &Context, out: &mut Builder) -> Result<()> {
     out.remove("/etc/ssh", ["ssh_host_*"])?;
     out.remove("/etc/iscsi", ["initiatorname.iscsi"])?;
     out.remove("/etc/nvme", ["host{id,nqn}"])?;
-    out.remove("/var/lib", ["random-seed", "{systemd,urandom}/random-seed"])?;
-    out.remove("/boot", ["loader/random-seed", "efi/loader/random-seed"])?;
+    for folder in [
+        "/var/lib",
+        "/var/lib/systemd",
+        "/var/lib/urandom",
+        "/boot/loader",
+        "/boot/efi/loader",
+    ] {
+        out.remove(folder, ["random-seed"])?;
+    }
     let script = cx.node.layout.program("nodebake-storage-ids");
     out.file(
         &script,

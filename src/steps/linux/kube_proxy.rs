@@ -7,7 +7,7 @@ use super::pki::write_client;
 use crate::pki::names;
 use crate::release::{Component, rules};
 use crate::spec::ProxyMode;
-use crate::steps::kubernetes::{Pod, any_address, kube_proxy, kubeconfig};
+use crate::steps::kubernetes::{Overrides, Pod, any_address, kube_proxy, kubeconfig};
 use crate::steps::when::{KUBE_PROXY, LINUX, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
 
@@ -42,9 +42,13 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         return Err(node.fault(&["kubeProxy", "mode"], message));
     }
     if mode == ProxyMode::Ipvs && cx.under(&rules::IPVS_DEPRECATED) {
-        cx.warn(format!(
-            "kube-proxy's mode ipvs is deprecated in Kubernetes {}; plan to move to nftables",
-            node.version
+        cx.warn(node.warning(
+            &["kubeProxy", "mode"],
+            format!(
+                "kube-proxy's mode ipvs is deprecated in Kubernetes {}",
+                node.version
+            ),
+            "plan to move to nftables",
         ));
     }
     let needs_gate = mode == ProxyMode::Nftables && cx.under(&rules::NFTABLES_GATE);
@@ -52,7 +56,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let address = node.addresses.first().map(ToString::to_string);
     let address = address.unwrap_or(any_address(node.cluster.is_primarily_ipv6()).into());
     let own = json!({"bindAddress": address, "mode": mode});
-    let config = kube_proxy::config(node, &node.layout.config_file(KUBECONFIG), gate, own)?;
+    let config = kube_proxy::config(cx, &node.layout.config_file(KUBECONFIG), gate, own);
     out.yaml(node.layout.config_file(CONFIG_FILE), &config)
 }
 
@@ -60,7 +64,9 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     const LOCK: &str = "/run/xtables.lock";
     let (node, layout) = (cx.node, &cx.node.layout);
     let [config, kubeconfig] = [CONFIG_FILE, KUBECONFIG].map(|name| layout.config_file(name));
-    let pod = Pod::of(cx, Component::KubeProxy, kube_proxy::args(node, &config))?
+    let overrides = Overrides::of(cx, Component::KubeProxy);
+    let args = overrides.over(kube_proxy::args(node, &config));
+    let pod = Pod::of(cx, Component::KubeProxy, &args, &overrides)
         .privileged()
         .requests("50m", "64Mi")
         .reads([config, kubeconfig.clone(), layout.ca()])

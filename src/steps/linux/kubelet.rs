@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::pki::{private, write_pair};
+use super::pki::{posing, private, write_pair};
 use super::runtime;
 use crate::document::merge_patch;
 use crate::pki::{self, names};
@@ -12,7 +12,7 @@ use crate::platform::InitSystem;
 use crate::release::{Component, rules};
 use crate::steps::base::install_program;
 use crate::steps::gate::conditions;
-use crate::steps::kubernetes::{kubeconfig, kubelet, merged};
+use crate::steps::kubernetes::{Overrides, Use, kubeconfig, kubelet};
 use crate::steps::when::{LINUX, STATIC};
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
@@ -68,14 +68,7 @@ pub const STEPS: &[Step] = &[
         summary: "The kubelet's serving certificate",
         tags: &["kubelet", "pki"],
         gate: Gate::when(&[LINUX, STATIC, SERVING]),
-        run: |cx, out| {
-            write_pair(
-                cx,
-                out,
-                names::KUBELET_SERVER,
-                &cx.node.spec.kubelet.readers,
-            )
-        },
+        run: serving,
     },
 ];
 
@@ -92,7 +85,15 @@ fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
         )
         .set_if(dockershim, "cni-bin-dir", &layout.cni_bin)
         .set_if(dockershim, "cni-conf-dir", &layout.cni_config);
-    let mut args = args.with_extra(cx, Component::Kubelet)?;
+    let overrides = Overrides::of(cx, Component::Kubelet);
+    for named in overrides
+        .named_paths()
+        .iter()
+        .filter(|it| it.usage == Use::ReadsFile)
+    {
+        cx.expect(&named.path, &named.keys);
+    }
+    let mut args = overrides.over(args);
     kubelet::check_driver_flag(node, &args)?;
     kubelet::check_pause_flag(node, &args)?;
     let values = json!({
@@ -102,11 +103,8 @@ fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
         "args": args.words(),
         "sysvinit": node.init_system == InitSystem::Sysvinit,
     });
-    out.file(
-        layout.config_file(ENV_FILE),
-        0o600,
-        cx.render(ENV_FILE, values)?,
-    )
+    let text = cx.render(ENV_FILE, values.clone())?;
+    out.settings(layout.config_file(ENV_FILE), 0o600, &values, text)
 }
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -138,7 +136,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
             "tlsPrivateKeyFile": serves.then(|| layout.key(names::KUBELET_SERVER)),
         }),
     );
-    let config = merged(ours, &node.spec.kubelet.config)?;
+    let config = Overrides::of(cx, Component::Kubelet).config_over(&ours);
     let agrees = config.get("cgroupDriver") == Some(&driver);
     kubelet::must_agree(node, agrees, ["config", "cgroupDriver"], "cgroupDriver")?;
     if node.spec.joins_by_token()
@@ -149,6 +147,17 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         return Err(node.fault(&["kubelet", "config", "rotateCertificates"], message));
     }
     out.yaml(layout.config_file(CONFIG_FILE), &config)
+}
+
+fn serving(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    if let Some(whom) = posing(node, pki::own_names(node)) {
+        let message = format!(
+            "its kubelet's certificate would let this node pose as {whom}; give it another name or address"
+        );
+        return Err(node.fault(&[], message));
+    }
+    write_pair(cx, out, names::KUBELET_SERVER, &node.spec.kubelet.readers)
 }
 
 fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {

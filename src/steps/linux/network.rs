@@ -55,10 +55,22 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
     };
     let is_given = |own: &IpAddr| network.addresses.iter().any(|it| it.0.addr() == *own);
     if let Some(address) = node.addresses.iter().find(|own| !is_given(own)) {
-        cx.warn(format!(
-            "{}: the node's address {address} is not among them",
-            node.place(&["network", "addresses"])
+        cx.warn(node.warning(
+            &["network", "addresses"],
+            format!("the node's address {address} is not among them"),
+            "add it, unless another interface has it",
         ));
+    }
+    let subnets = (node.shared().pod_subnet.iter()).chain(node.shared().service_subnet.iter());
+    for subnet in subnets.map(|it| it.0) {
+        let mut own = network.addresses.iter().map(|it| it.0.trunc());
+        if let Some(lan) = own.find(|it| it.contains(&subnet) || subnet.contains(it)) {
+            cx.warn(node.warning(
+                &["network", "addresses"],
+                format!("the network {lan} overlaps the cluster's subnet {subnet}, so machines in both cannot be reached"),
+                "move the pod or service subnet",
+            ));
+        }
     }
     let interface = &network.interface;
     let families: Vec<_> = [false, true]
@@ -74,10 +86,7 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
         if own.any(|it| {
             it.addr().is_ipv6() == gateway.0.is_ipv6() && it.prefix_len() < it.max_prefix_len()
         }) {
-            cx.warn(format!(
-                "{}: {gateway} is in none of the interface's subnets, so it is taken to be on the link",
-                node.place(&["network", "gateway"])
-            ));
+            cx.warn(node.warning(&["network", "gateway"], format!("{gateway} is in none of the interface's subnets, so it is taken to be on the link"), "check the gateway and the prefix length"));
         }
     }
     let manager = manager(node, network);

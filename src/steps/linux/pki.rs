@@ -1,8 +1,11 @@
 //! Certificates and keys on the node.
 
+use std::net::IpAddr;
+
 use anyhow::Result;
 
-use crate::pki::{Authority, names};
+use crate::node::Node;
+use crate::pki::{self, Authority, names};
 use crate::plan::{Access, FileKind};
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::kubeconfig;
@@ -82,6 +85,33 @@ pub fn write_client(
     Ok([path.to_owned(), ca, cert, key])
 }
 
+/// Whom the node could pose as, with a serving certificate for one of these names or addresses.
+pub fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
+    let own = Vec::from_iter(pki::own_names(node));
+    let mut names = names.map(|it| it.parse::<IpAddr>().map_or(it, |it| it.to_string()));
+    names.find_map(|name| {
+        let covers = |other: &str| match name.strip_prefix('*') {
+            Some(domain) => other
+                .split_once('.')
+                .is_some_and(|it| domain.strip_prefix('.') == Some(it.1)),
+            None => other == name,
+        };
+        if !node.spec.is_control_plane() && pki::api_names(node.cluster).any(|it| covers(&it)) {
+            return Some(format!("the API server, at {name}"));
+        }
+        // Only a name that looks like an address can be both this node's and another's.
+        let is_own_alone =
+            own.contains(&name) && (name != node.name || name.parse::<IpAddr>().is_err());
+        let mut others = (node.cluster.spec.nodes.iter())
+            .take_while(|_| !is_own_alone && !node.spec.is_control_plane());
+        let (other, _) = others.find(|(other, spec)| {
+            &***other != node.name
+                && (covers(other) || spec.address.iter().any(|it| covers(&it.to_string())))
+        })?;
+        Some(format!("the node {other}, at {name}"))
+    })
+}
+
 /// For root and the `readers` alone.
 pub fn private(readers: &[Name]) -> Access {
     Access {
@@ -123,6 +153,13 @@ fn extra_certificates(cx: &Context, out: &mut Builder) -> Result<()> {
         .filter(|(_, extra)| extra.is_for(node.spec))
     {
         write_pair(cx, out, name, &extra.readers)?;
+        if let Some(whom) = posing(node, extra.sans.iter().map(ToString::to_string)) {
+            cx.warn(node.cluster.spec.warning(
+                &["pki", "certificates", name, "sans"],
+                format!("with this certificate a worker can pose as {whom}"),
+                "leave that name out, or set `roles: [control-plane]`",
+            ));
+        }
         let Some(file) = &extra.kubeconfig else {
             continue;
         };

@@ -103,7 +103,12 @@ fn crio(cx: &Context, out: &mut Builder) -> Result<()> {
     );
     let config = merged_config(node, "crio", ours, &node.spec.crio.config, &[driver, pause])?;
     let text = to_toml(node, "crio", &config)?;
-    out.file("/etc/crio/crio.conf.d/90-nodebake.conf", 0o644, text)
+    out.settings(
+        "/etc/crio/crio.conf.d/90-nodebake.conf",
+        0o644,
+        &config,
+        text,
+    )
 }
 
 fn docker(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -115,7 +120,25 @@ fn docker(cx: &Context, out: &mut Builder) -> Result<()> {
     });
     let driver = (&["exec-opts"][..], "cgroupDriver");
     let config = merged_config(node, "docker", ours, &node.spec.docker.config, &[driver])?;
-    out.file("/etc/docker/daemon.json", 0o644, format!("{config:#}\n"))
+    let default = config.get("default-runtime").and_then(Value::as_str);
+    let is_known = |name: &&str| {
+        *name == "runc"
+            || name.contains('.')
+            || config
+                .get("runtimes")
+                .is_some_and(|it| it.get(name).is_some())
+    };
+    if let Some(name) = default.filter(|it| !is_known(it)) {
+        let message =
+            format!("Docker would exit, as it has no runtime `{name}`; define it under `runtimes`");
+        return Err(node.fault(&["docker", "config", "default-runtime"], message));
+    }
+    out.settings(
+        "/etc/docker/daemon.json",
+        0o644,
+        &config,
+        format!("{config:#}\n"),
+    )
 }
 
 fn cri_dockerd(cx: &Context, out: &mut Builder) -> Result<()> {

@@ -3,15 +3,17 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::layout::{BIN, CONTAINERD, POWERSHELL_DIR, native};
+use super::layout::{BIN, CONTAINERD, OPEN, POWERSHELL_DIR, native};
 use super::{WINDOWS, add, runtime, script};
 use crate::plan::windows::Action;
 use crate::plan::{ImageArchive, Preload};
+use crate::report::Warning;
 use crate::steps::kubernetes::kubelet;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step, preload};
 use crate::values::PortRange;
 
 pub const SCRIPT: &str = "/nodebake/first-boot.ps1";
+const TRIM_LOGS: &str = "/nodebake/trim-logs.ps1";
 const IMAGES: &str = "/nodebake/images";
 
 pub const STEPS: &[Step] = &[
@@ -24,7 +26,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "windows-first-boot",
-        summary: "`first-boot.ps1`, which imports the images and sets the dynamic ports and Defender's exclusions, and its line in `SetupComplete.cmd`",
+        summary: "`first-boot.ps1`, which imports the images, sets the dynamic ports and Defender's exclusions and schedules `trim-logs.ps1`, and its line in `SetupComplete.cmd`",
         tags: &["first-boot"],
         gate: Gate::when(&[WINDOWS]),
         run: first_boot,
@@ -54,11 +56,7 @@ fn check_builds(cx: &Context, archive: &ImageArchive) {
         };
         if !builds.is_empty() && !builds.contains(&guest.as_str()) {
             builds.sort_unstable();
-            cx.warn(format!(
-                "{} is for Windows build {}, but the base is build {guest}, so pods that use it may not start; save a version of it that has that build",
-                image.name,
-                builds.join(" or ")
-            ));
+            cx.warn(Warning::new(&image.name, format!("it is for Windows build {}, but the base is build {guest}, so pods that use it may not start", builds.join(" or ")), "save a version of it that has that build"));
         }
     }
 }
@@ -73,8 +71,12 @@ fn dynamic_ports(cx: &Context) -> Result<PortRange> {
     }
     let node_ports @ PortRange(low, high) = cx.node.shared().node_port_range;
     if first <= high && low <= last {
-        cx.warn(format!(
-            "windows.dynamicPortRange ({ports}) overlaps cluster.nodePortRange ({node_ports}), so a NodePort may be taken; move one of them"
+        cx.warn(cx.node.warning(
+            &keys,
+            format!(
+                "{ports} overlaps cluster.nodePortRange ({node_ports}), so a NodePort may be taken"
+            ),
+            "move one of them",
         ));
     }
     Ok(ports)
@@ -96,7 +98,13 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
     let exclusions = excluded_programs(cx);
     let host_network = kubelet::uses_dockershim(cx);
 
-    let mut tasks = vec![format!("set the dynamic ports to {ports}")];
+    let values = json!({"logs": native(cx, "/var/log")});
+    out.file(TRIM_LOGS, OPEN, script(cx, "trim-logs.ps1", values)?)?;
+
+    let mut tasks = vec![
+        format!("set the dynamic ports to {ports}"),
+        "schedule the trimming of logs".into(),
+    ];
     if !exclusions.is_empty() {
         tasks.push(format!("exclude from Defender: {}", exclusions.join(", ")));
     }
@@ -111,6 +119,7 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
             .map(|(path, it)| preload::entry(cx.node, it, &native(cx, path)));
         let values = json!({
             "ports": {"first": first, "count": last - first + 1},
+            "trim_logs": format!("powershell.exe -ExecutionPolicy Bypass -NoProfile -File {}", native(cx, TRIM_LOGS)),
             "exclusions": exclusions,
             "runtime": runtime::service(cx),
             "containerd_dir": native(cx, CONTAINERD),

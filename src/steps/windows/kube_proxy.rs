@@ -1,7 +1,7 @@
 //! kube-proxy, as a service. With kubeadm it is the cluster's to run.
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::WINDOWS;
 use super::layout::{BIN, CA, KUBELET_PKI, PRIVATE, own_directories, portable};
@@ -47,12 +47,40 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         "mode": "kernelspace",
         "windowsRunAsService": says_service.then_some(true),
     });
-    let config = kube_proxy::config(node, &portable(cx, KUBECONFIG), None, own)?;
+    let config = kube_proxy::config(cx, &portable(cx, KUBECONFIG), None, own);
+    check_overlay(cx, &config);
     out.yaml(CONFIG_FILE, &config)?;
 
     let pair = portable(cx, &format!("{KUBELET_PKI}/kubelet-client-current.pem"));
     let text = kubeconfig::with_files(node, &portable(cx, CA), "kubelet", &pair, &pair)?;
     out.file(KUBECONFIG, 0o600, text)
+}
+
+/// On an overlay network kube-proxy exits unless it has an address to send from.
+fn check_overlay(cx: &Context, config: &Value) {
+    let text = |key: &str| {
+        config
+            .get("winkernel")?
+            .get(key)?
+            .as_str()
+            .filter(|it| !it.is_empty())
+    };
+    let name = text("networkName").unwrap_or_default().to_lowercase();
+    let asks_for_overlay = config.pointer("/featureGates/WinOverlay") == Some(&true.into());
+    let keys = ["kubeProxy", "config", "winkernel"];
+    let cause = "on an overlay network kube-proxy exits without `sourceVip`, an address that the network plugin reserves on each node";
+    let remedy = "set it, or set `kubeProxy.enabled: false` and run the plugin's own kube-proxy pods, which find it at boot";
+    if text("sourceVip").is_some() {
+        return;
+    }
+    if ["vxlan", "overlay", "flannel.4096"]
+        .iter()
+        .any(|it| name.contains(it))
+    {
+        cx.refuse(cx.node.fault(&keys, format!("{cause}; {remedy}")));
+    } else if asks_for_overlay {
+        cx.warn(cx.node.warning(&keys, cause, remedy));
+    }
 }
 
 fn service(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -64,5 +92,5 @@ fn service(cx: &Context, out: &mut Builder) -> Result<()> {
         start_script: "StartKubeProxy.ps1",
     };
     let args = kube_proxy::args(cx.node, &portable(cx, CONFIG_FILE));
-    program.install(cx, out, &program.args(cx, args)?).map(drop)
+    program.install(cx, out, &program.args(cx, args)).map(drop)
 }

@@ -14,7 +14,7 @@ use crate::pki::Authority;
 use crate::plan::windows::Action;
 use crate::plan::{Access, FileKind};
 use crate::release::Component;
-use crate::steps::kubernetes::{Args, feature_gates, kubeconfig, kubelet, merged};
+use crate::steps::kubernetes::{Args, Overrides, feature_gates, kubeconfig, kubelet};
 use crate::steps::when::STATIC;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
@@ -93,7 +93,11 @@ fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
             let message = format!("{lack}, which the base does not have; {remedy}");
             return Err(node.fault(&["windows", "serviceManager"], message));
         }
-        None => cx.warn(format!("{lack}; unless the machine has it, {remedy}")),
+        None => cx.warn(cx.node.warning(
+            &["windows", "serviceManager"],
+            lack,
+            format!("unless the machine has it, {remedy}"),
+        )),
     }
     Ok(())
 }
@@ -119,7 +123,7 @@ fn args(cx: &Context) -> Args {
     if !node.cluster.is_static() {
         args.set_if(!dockershim, "container-runtime-endpoint", endpoint)
             .set_list("register-with-taints", &node.spec.taints)
-            .set_feature_gates(&feature_gates(node, []));
+            .set_feature_gates(&feature_gates(cx, Component::Kubelet, []));
     }
     args
 }
@@ -132,12 +136,13 @@ fn service(cx: &Context, out: &mut Builder) -> Result<()> {
         depends_on: runtime::service(cx),
         start_script: "StartKubelet.ps1",
     };
-    let args = program.args(cx, args(cx))?;
+    let args = program.args(cx, args(cx));
     kubelet::check_pause_flag(node, &args)?;
     if !node.cluster.is_static() && !node.spec.kubelet.config.0.is_empty() {
-        cx.warn(format!(
-            "{}: kubeadm writes the configuration of a Windows kubelet, so this is not used; give kubelet.extraArgs",
-            node.origin(&["kubelet", "config"])
+        cx.warn(cx.node.warning(
+            &["kubelet", "config"],
+            "kubeadm writes the configuration of a Windows kubelet, so this is not used",
+            "give kubelet.extraArgs",
         ));
     }
     let service = program.install(cx, out, &args)?;
@@ -161,16 +166,20 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         &mut ours,
         &json!({"staticPodPath": portable(cx, MANIFESTS)}),
     );
-    let config = merged(ours, &cx.node.spec.kubelet.config)?;
+    let config = Overrides::of(cx, Component::Kubelet).config_over(&ours);
     out.yaml(CONFIG_FILE, &config)
 }
 
 fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    if node.shared().endpoint.is_none() {
-        cx.warn(format!(
-            "Windows has no local balancer, so Windows nodes reach the API at {} alone; set cluster.endpoint to outlast the loss of that node",
-            node.api_endpoint()?
+    if node.shared().endpoint.is_none() && node.cluster.control_planes.len() > 1 {
+        cx.warn(node.cluster.spec.warning(
+            &["cluster", "endpoint"],
+            format!(
+                "Windows has no local balancer, so Windows nodes reach the API at {} alone",
+                node.api_endpoint()?
+            ),
+            "set cluster.endpoint to outlast the loss of that node",
         ));
     }
     let ca = cx.credentials.cert(&Authority::Cluster.to_string())?;

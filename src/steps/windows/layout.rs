@@ -23,6 +23,8 @@ pub const POWERSHELL_DIR: &str = r"%SystemRoot%\System32\WindowsPowerShell\v1.0"
 
 /// Ordinary users may read and run what is there.
 pub const OPEN: u32 = 0o755;
+/// Containers may, and ordinary users may not.
+const FOR_CONTAINERS: u32 = 0o750;
 pub const PRIVATE: u32 = 0o700;
 
 pub const STEPS: &[Step] = &[
@@ -80,11 +82,12 @@ fn base_directories(cx: &Context, out: &mut Builder) -> Result<()> {
             (CNI_BIN, OPEN),
             ("/var", OPEN),
             ("/var/lib", OPEN),
-            // Pods that do not run as an administrator have their volumes here.
-            ("/var/lib/kubelet", OPEN),
+            // Pods that do not run as an administrator have their volumes here, Secrets included.
+            ("/var/lib/kubelet", FOR_CONTAINERS),
             (KUBELET_PKI, PRIVATE),
             ("/var/log", OPEN),
             ("/var/log/kubelet", PRIVATE),
+            ("/var/log/pods", FOR_CONTAINERS),
         ],
     )?;
     let directory = native(cx, BIN);

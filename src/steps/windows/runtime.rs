@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::layout::{CNI_BIN, CNI_CONFIG, CONTAINERD, OPEN, native, own_directories, portable};
 use super::{WINDOWS, add};
+use crate::facts::{WINDOWS_CONTAINERD_CONFIG as CONFIG_FILE, WINDOWS_CONTAINERD_CONFIG_OF_BASE};
 use crate::plan::Reference;
 use crate::plan::windows::{Action, Service, Value, command_line};
 use crate::release::rules;
@@ -33,7 +34,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "windows-containerd-config",
-        summary: "If containerd is supplied or has settings: `config.toml`, with the pause image and the CNI directories, and the mirrors",
+        summary: "`config.toml`, with the pause image and the CNI directories over the base's own settings, and the mirrors",
         tags: &["runtime", "containerd"],
         gate: Gate::when(&[WINDOWS, when::CONTAINERD]),
         run: config,
@@ -67,8 +68,10 @@ fn check_installed(cx: &Context, program: &str) {
         .known()
         .is_some_and(|it| !it.has_program(program))
     {
-        cx.warn(format!(
-            "the base image has no {program}, and the node can run no pod until it does"
+        cx.warn(cx.node.warning(
+            &["runtime"],
+            format!("the base image has no {program}, and the node can run no pod until it does"),
+            "install it in the base",
         ));
     }
 }
@@ -78,19 +81,23 @@ fn check(cx: &Context, _: &mut Builder) -> Result<()> {
     if node.spec.runtime.is_docker() {
         check_installed(cx, "dockerd");
         if !kubelet::uses_dockershim(cx) {
-            cx.warn(format!(
-                "Kubernetes {} reaches Docker only through cri-dockerd, which the base must run at {}",
-                node.version,
-                endpoint(cx)
+            cx.warn(cx.node.warning(
+                &["runtime"],
+                format!(
+                    "Kubernetes {} reaches Docker only through cri-dockerd",
+                    node.version
+                ),
+                format!("have the base run it at {}", endpoint(cx)),
             ));
         }
     } else if !is_supplied(cx) {
         check_installed(cx, "containerd");
     }
     if node.cluster.spec.kubernetes.images.pause.is_none() && !cx.under(&rules::WINDOWS_PAUSE) {
-        cx.warn(format!(
-            "{} has no Windows build; set kubernetes.images.pause to version 3.6 or later",
-            node.images.pause
+        cx.warn(cx.node.warning(
+            &["os"],
+            format!("{} has no Windows build", node.images.pause),
+            "set kubernetes.images.pause to version 3.6 or later",
         ));
     }
     Ok(())
@@ -125,15 +132,22 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
 /// containerd's own defaults for Windows settle the rest.
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    let settings = &node.spec.containerd;
-    let has_settings = !settings.config.0.is_empty()
-        || settings.config_file.is_some()
-        || !settings.mirrors.is_empty();
     let version = match is_supplied(cx) {
         true => node.containerd_version(),
-        false if has_settings => settings.version.clone(),
-        false => return Ok(()),
+        false => node.spec.containerd.version.clone(),
     };
+    let of_base = node
+        .base
+        .known()
+        .and_then(|it| it.settings.get(CONFIG_FILE));
+    if let Some(text) = of_base {
+        out.settings(
+            WINDOWS_CONTAINERD_CONFIG_OF_BASE,
+            0o600,
+            &json!(text),
+            text.clone(),
+        )?;
+    }
     let ours = json!({"plugins": {CRI: {
         "sandbox_image": node.images.pause,
         "cni": {"bin_dir": portable(cx, CNI_BIN), "conf_dir": portable(cx, CNI_CONFIG)},
@@ -144,10 +158,9 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         let directory = registry.replace(':', "");
         out.file(format!("{hosts}/{directory}/hosts.toml"), 0o644, text)?;
     }
-    let config = containerd::config(cx, version.as_ref(), None, &ours, &native(cx, &hosts))?;
-    let path = format!("{CONTAINERD}/config.toml");
+    let config = containerd::config(cx, version.as_ref(), of_base, &ours, &native(cx, &hosts))?;
     match config.has_credentials {
-        true => out.secret(path, config.text),
-        false => out.file(path, 0o644, config.text),
+        true => out.secret(CONFIG_FILE, config.text),
+        false => out.file(CONFIG_FILE, 0o644, config.text),
     }
 }

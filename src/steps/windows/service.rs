@@ -8,7 +8,7 @@ use super::{add, script};
 use crate::plan::windows::{Action, MAX_REGISTRY_TEXT, Service, Value, command_line, variable_in};
 use crate::release::{Component, rules};
 use crate::spec::ServiceManager;
-use crate::steps::kubernetes::{Args, section};
+use crate::steps::kubernetes::{Args, Overrides};
 use crate::steps::{Builder, Context};
 
 pub const NSSM: &str = "nssm.exe";
@@ -33,12 +33,12 @@ pub fn uses_log_runner(cx: &Context) -> bool {
 
 impl Program {
     /// Adds to `args` what the service manager needs, and then the user's own.
-    pub fn args(&self, cx: &Context, mut args: Args) -> Result<Args> {
+    pub fn args(&self, cx: &Context, mut args: Args) -> Args {
         let logs_itself = is_native(cx) && !uses_log_runner(cx);
         args.set_if(is_native(cx), "windows-service", true)
             .set_if(logs_itself, "log-file", portable(cx, &self.log("log")))
             .set_if(logs_itself, "logtostderr", false);
-        args.with_extra(cx, self.component)
+        Overrides::of(cx, self.component).over(args)
     }
 
     pub fn install(&self, cx: &Context, out: &mut Builder, args: &Args) -> Result<Service> {
@@ -47,6 +47,12 @@ impl Program {
         if uses_log_runner(cx) {
             words.push(native(cx, &format!("{BIN}/{LOG_RUNNER}")));
             words.push(format!("--log-file={}", portable(cx, &self.log("log"))));
+            let limits = ["--log-file-size=10Mi", "--log-file-age=168h"].map(String::from);
+            words.extend(
+                limits
+                    .into_iter()
+                    .filter(|_| cx.under(&rules::WINDOWS_LOG_ROTATION)),
+            );
         }
         words.push(program.clone());
         words.extend(args.words());
@@ -73,7 +79,7 @@ impl Program {
     }
 
     fn check(&self, cx: &Context, line: &str) -> Result<()> {
-        let (section, _) = section(cx.node.spec, self.component);
+        let section = self.component.section();
         let fault = |message| Err(cx.node.fault(&[section, "extraArgs"], message));
         let length = line.encode_utf16().count();
         if length > MAX_REGISTRY_TEXT {

@@ -15,6 +15,13 @@ pub const CHECKS: &[Check] = &[
         run: dates,
     },
     Check {
+        name: "certificate-ends",
+        severity: Severity::Warning,
+        summary: "No certificate is within 30 days of its end, or in the last quarter of a shorter life",
+        remedy: "Update or bake the node again, which renews it; for a CA, run `nodebake certs rotate-ca`",
+        run: ends,
+    },
+    Check {
         name: "certificate-match",
         severity: Severity::Error,
         summary: "Each certificate goes with the key beside it, and with the image's CA",
@@ -51,6 +58,19 @@ fn dates(survey: &Survey) -> Outcome {
         ));
     }
     Ok(findings)
+}
+
+fn ends(survey: &Survey) -> Outcome {
+    let certificates = survey.credentials()?.certificates.iter();
+    let ending = certificates.filter(|it| {
+        let lifetime = it.not_after - it.not_before - crate::pki::BACKDATE;
+        (crate::pki::near_end(it.not_after, lifetime)..it.not_after).contains(&now())
+    });
+    let findings = ending.map(|it| {
+        let problem = format!("{} expires at {}", it.subject, timestamp(it.not_after));
+        Finding::new(it.path.display(), problem)
+    });
+    Ok(findings.collect())
 }
 
 /// Where a certificate's key would be: in the same file, or by either usual naming.

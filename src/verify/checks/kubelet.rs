@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
 use crate::oci::ImageName;
-use crate::platform::Os;
-use crate::release::{Component, FlagStatus, Version, rules};
+use crate::release::{Component, Version, rules};
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -75,13 +74,9 @@ fn service(survey: &Survey) -> Outcome {
 
 fn flags(survey: &Survey) -> Outcome {
     let minor = survey.kubelet_version()?.minor;
-    let refused = |(flag, _): &(String, String)| match Component::Kubelet.flag_status(
-        flag,
-        minor,
-        survey.os == Os::Windows,
-    ) {
-        FlagStatus::Refused(why) => Some(Finding::new(format!("--{flag}"), why)),
-        FlagStatus::Accepted | FlagStatus::Doubtful(_) => None,
+    let refused = |(flag, _): &(String, String)| {
+        let why = Component::Kubelet.lacks_flag(flag, minor)?;
+        Some(Finding::new(format!("--{flag}"), why))
     };
     Ok(survey.kubelet()?.flags.iter().filter_map(refused).collect())
 }

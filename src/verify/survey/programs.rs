@@ -1,48 +1,24 @@
 //! What installed programs are, learnt without running them.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use globset::Glob;
-use regex::bytes::Regex;
 use serde_json::Value;
 
-use crate::release::Version;
+use crate::release::{Version, version_in_program};
 use crate::rootfs::{Kind, ReadFs};
 
-const PIECE: usize = 2 << 20;
-/// Longer than any version, so that none is lost between two pieces.
-const OVERLAP: usize = 128;
-
-/// Kubernetes' build has the linker store its version twice, each time between NUL bytes.
 pub fn version(fs: &dyn ReadFs, program: &Path) -> Result<Option<Version>> {
-    let Some((real, stat)) = fs
+    match fs
         .find(program)?
         .filter(|(_, stat)| stat.kind == Kind::File)
-    else {
-        return Ok(None);
-    };
-    let pattern = Regex::new(r"(?-u)\x00(v1\.[0-9]+\.[0-9]+[-+.0-9A-Za-z]{0,100})")?;
-    let mut counts = BTreeMap::<String, usize>::new();
-    for offset in (0..stat.size).step_by(PIECE) {
-        let piece = fs.read_at(&real, offset, PIECE + OVERLAP)?;
-        for found in pattern
-            .captures_iter(&piece)
-            .filter_map(|found| found.get(1))
-        {
-            if found.start() <= PIECE && piece.get(found.end()) == Some(&0) {
-                let count = counts
-                    .entry(String::from_utf8_lossy(found.as_bytes()).into_owned())
-                    .or_default();
-                *count += 1;
-            }
+    {
+        Some((real, stat)) => {
+            version_in_program(stat.size, |at, length| fs.read_at(&real, at, length))
         }
+        None => Ok(None),
     }
-    Ok(counts
-        .into_iter()
-        .max_by_key(|(_, count)| *count)
-        .and_then(|(text, _)| text.parse().ok()))
 }
 
 /// `config.toml`, then the files that it imports. Empty if there is none.

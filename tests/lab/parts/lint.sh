@@ -1,4 +1,4 @@
 # shellcheck shell=bash
 # What `make lint` needs besides Rust.
 
-packages git shellcheck
+packages git mypy shellcheck

@@ -26,13 +26,6 @@ download_actionlint() {
     tar --extract --no-same-owner --file "$SCRATCH/${name}_linux_amd64.tar.gz" actionlint
 }
 
-# download_checked URL CHECKSUMS_URL: puts the file in $SCRATCH, under its own name.
-download_checked() {
-    download "$1" "$SCRATCH/${1##*/}"
-    download "$2" "$SCRATCH/sums"
-    (cd "$SCRATCH" && sha256sum --check --quiet --ignore-missing sums)
-}
-
 entry packer/1.15 get_packer 1.15.1
 entry packer/1.9 get_packer 1.9.5
 entry actionlint get_actionlint 1.7.12

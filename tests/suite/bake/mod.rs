@@ -51,7 +51,12 @@ pub fn sh(project: &Project, script: &str) -> String {
 /// Asserts the exit status, that stderr has `words`, and that nothing new is left but the state.
 #[track_caller]
 fn fails(project: &Project, command: &mut Command, code: i32, words: &str) {
-    let files = || sh(project, "find . -path ./.nodebake -prune -o -print | sort");
+    let files = || {
+        sh(
+            project,
+            "find . -path ./.nodebake -prune -o ! -name nodebake-ca.txt -print | sort",
+        )
+    };
     let before = files();
     let outcome = command.outcome();
     assert!(

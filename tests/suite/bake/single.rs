@@ -91,7 +91,10 @@ fn a_base_is_grown_written_and_labelled_without_root() {
     let (log, peak) = bake_unprivileged(&project);
     assert!((1..100 << 10).contains(&peak), "{peak} KiB");
     assert!(log.contains("out.raw holds private keys"), "{log}");
-    assert!(log.contains("/tmp/lost will be hidden at boot"), "{log}");
+    assert!(
+        log.contains("/tmp/lost: it will be hidden at boot"),
+        "{log}"
+    );
     let output = project.path("out.raw").metadata().unwrap();
     assert_eq!(
         (output.len(), output.permissions().mode() & 0o777),

@@ -8,7 +8,8 @@ use super::api::Api;
 use super::container::Container;
 use super::site::Site;
 use super::{roots, workload};
-use crate::support::Project;
+use crate::silent::charts;
+use crate::support::{Project, has_lab};
 
 /// Reaches the API through `kubelet.env`, systemd and the kubelet.
 const AWKWARD: &str = r#"lab://it's "$HOME" `id` \n %n; #"#;
@@ -26,15 +27,19 @@ metadata: {name: addon}
 
 /// The worker is generic: it joins by token, through its own nginx, under the name that it takes at boot.
 fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
-    if !roots::can_boot(minor) {
+    if !roots::can_boot(minor) || !has_lab(&["addons"]) {
         return;
     }
     let pool = json!({"kubelet": {"extraArgs": {"provider-id": AWKWARD}}});
     let nodes = json!({"cp1": roots::addressed("control-plane", "10.77.0.11"), "pool": pool});
     let project = roots::project(minor, nodes);
     project.write("addon.yaml", ADDON);
+    project.write("large.yaml", charts::crd("larges", 300));
+    charts::write_chart(&project, "chart");
     roots::amend(&project, |spec| {
-        spec["cluster"]["addons"] = json!(["addon.yaml"])
+        let chart = json!({"chart": "chart", "release": "net", "namespace": "cni", "values": {"mtu": 9000}});
+        spec["cluster"]["addons"] = json!(["addon.yaml", "large.yaml", chart]);
+        spec["cluster"]["kubeletServing"] = json!(null);
     });
     let [cp1, pool] = ["cp1", "pool"].map(|node| make_root(&project, node));
 
@@ -46,7 +51,29 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     api.wait_for_nodes(&["cp1", &clone]);
     api.route_pods();
     workload::serve(&api, "cp1");
+    // The API server checks every kubelet, so a clone's logs need what the manual says.
+    let metrics = format!("get --raw=/api/v1/nodes/{clone}/proxy/healthz");
+    assert_ne!(api.kubectl(&metrics).code, Some(0));
+    let pending =
+        "get csr --field-selector=spec.signerName=kubernetes.io/kubelet-serving --output=name";
+    for request in api
+        .wait("serving certificate asked for", pending, |it| {
+            !it.is_empty()
+        })
+        .lines()
+    {
+        api.wait(
+            "approved",
+            &format!("certificate approve {request}"),
+            |_| true,
+        );
+    }
     workload::visit(&api, "visitor", &clone);
+    api.wait("CRD over 256 KiB applied", "get larges.example.org", |_| {
+        true
+    });
+    let mtu = "get configmap net --namespace=cni --output=jsonpath={.data.mtu}";
+    api.wait("chart applied", mtu, |it| it == "9000");
 
     api.wait(
         "add-on applied",

@@ -47,7 +47,7 @@ pub fn project(minor: &str, nodes: Value) -> Project {
     let spec = json!({
         "apiVersion": "nodebake/v1",
         "kubernetes": {"version": lab::version(minor)},
-        "cluster": {"networkPlugin": "bridge", "etcd": {"version": ETCD_VERSION}},
+        "cluster": {"networkPlugin": "bridge", "kubeletServing": "selfSigned", "etcd": {"version": ETCD_VERSION}},
         "artifacts": {"binaries": lab::binaries(minor), "images": [lab::images(minor)]},
         "defaults": container_settings(),
         "nodes": nodes,
@@ -76,9 +76,7 @@ pub fn baked(project: &Project, node: &str, engine: &str) -> PathBuf {
 /// The node's overlay, unpacked over the base's files.
 pub fn unpacked(project: &Project, node: &str) -> PathBuf {
     let (root, overlay) = (project.path(node), format!("{node}.tar"));
-    // Only a bake can see where the base keeps its CNI plugins.
-    let plugins = "--set=defaults.paths.cniBin=/usr/lib/cni";
-    project.ok(&["render", "--node", node, "-o", &overlay, plugins]);
+    project.ok(&["render", "--node", node, "-o", &overlay]);
     fs::create_dir(&root).unwrap();
     for archive in [lab::base("tar"), project.path(&overlay)] {
         Command::new("tar")

@@ -54,7 +54,7 @@ defaults:
 "
     ));
     let args = with_settings(
-        &["spec", "--json"],
+        &["spec", "--json", "--show-secrets"],
         &[
             "cluster.name=010",
             "nodes.w1=null",

@@ -59,16 +59,12 @@ fn only_what_changed_is_issued_again() {
 }
 
 #[test]
-fn expired_leaves_are_refused_until_renewed() {
+fn an_expired_leaf_is_listed_and_renewed() {
     let project = rendered(&[]);
     let mut stored = state(&project);
     stored["leaves"]["w1/kube-proxy"]["expires"] = "2020-01-01T00:00:00Z".into();
     project.write(".nodebake/state.json", stored.to_string());
     let args = ["render", "-n", "w1", "--skip-tags", "artifacts", "-o", "w1"];
-    assert_has(
-        &project.refused(&args),
-        &["w1/kube-proxy expired", "nodebake certs renew"],
-    );
     assert_has(&project.ok(&["certs"]), &["2020-01-01T00:00:00Z"]);
     let renewed = issued_by(&project, || {
         drop(project.ok(&["certs", "renew", "--node", "w1", "--within", "30d"]))

@@ -80,21 +80,17 @@ fn the_tokens_group_may_only_ask_for_a_node_certificate() {
 }
 
 #[test]
-fn kubelets_are_verified_unless_a_node_joins_by_token() {
+fn kubelets_are_verified_unless_the_spec_says_otherwise() {
     let project = rendered(&[]);
     let verifies = || {
         command(&project, "cp1", "kube-apiserver")
             .iter()
             .any(|word| word.starts_with("--kubelet-certificate-authority"))
     };
-    assert!(!verifies());
-    assert_has(&project.run(&["plan"]).stderr, &["will not verify"]);
-    render(&project, &["nodes.pool=null"]);
     assert!(verifies());
-    render(
-        &project,
-        &["cluster.kubeletServing=verified", "nodes.w1.join=token"],
-    );
+    render(&project, &["cluster.kubeletServing=selfSigned"]);
+    assert!(!verifies());
+    render(&project, &["nodes.w1.join=token"]);
     assert!(verifies());
     assert_eq!(
         config(&project, "pool", "kubelet-config.yaml")["serverTLSBootstrap"],

@@ -34,7 +34,7 @@ fn guest(node: Value) -> Option<Guest> {
     let spec = json!({
         "apiVersion": "nodebake/v1",
         "kubernetes": {"version": "v1.33.4"},
-        "cluster": {"endpoint": "api.example.org:6443"},
+        "cluster": {"endpoint": "api.example.org:6443", "etcd": {"version": "3.5.21"}},
         "artifacts": {"binaries": "bin"},
         "defaults": {"paths": {"cniBin": "/usr/lib/cni"}},
         "nodes": {"n": node},
@@ -241,7 +241,10 @@ fn the_node_refuses_a_bundle_that_does_not_suit_what_it_runs() {
     for (settings, cause) in [
         (&["kubernetes.version=v1.35.0"][..], "may skip no minor"),
         (&["kubernetes.version=v1.32.3"], "cannot go back to 1.32"),
-        (&["kubernetes.version=v1.34.3"], "3.6 needs 3.5.26 or later"),
+        (
+            &["kubernetes.version=v1.34.3", "cluster.etcd.version=null"],
+            "3.6 needs 3.5.26 or later",
+        ),
         (&["cluster.etcd.version=3.4.23"], "can go only to 3.6"),
         (
             &["cluster.serviceSubnet=10.2.0.0/16"],
@@ -264,9 +267,11 @@ fn the_node_refuses_a_bundle_that_does_not_suit_what_it_runs() {
         carry(&guest, &with_settings(&[], settings));
         is_refused(cause);
     }
+    guest.0.forget_fingerprints();
     guest.0.ok(&["certs", "issue", "--state=other"]);
     carry(&guest, &["--state=other"]);
     is_refused("it is for another cluster");
+    guest.0.forget_fingerprints();
 
     carry(&guest, &[]);
     guest.0.write(

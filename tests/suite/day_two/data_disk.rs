@@ -87,6 +87,7 @@ fn reimage(guest: &Guest, node: &str, state: &str) {
         "--state",
         state,
     ];
+    guest.0.forget_fingerprints();
     guest.0.ok(&render);
     guest.install(
         "/usr/local/bin/nodebake-disk",

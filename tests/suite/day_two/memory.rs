@@ -54,7 +54,6 @@ fn a_change_that_a_running_cluster_cannot_follow_is_reported_each_time() {
             &["cluster.dnsDomain=other.local"],
             "made with cluster.local",
         ),
-        (&["cluster.name=other"], "its own --state"),
         (&["cluster.etcd.version=3.4.23"], "stay with 3.5"),
         (
             &["cluster.etcd.version=3.6.5"],

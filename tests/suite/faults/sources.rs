@@ -90,7 +90,7 @@ defaults: {containerd: {configFile: in/containerd.toml}, files: [{path: /tool, s
     sh(
         &project,
         "cd in; mkdir bin; for it in bin/kubelet bin/kubectl tool; do head -c 64 /bin/sh >$it; done
-        echo 'kind: List' >addon.yaml; echo 'version = 2' >containerd.toml
+        echo '{apiVersion: v1, kind: Namespace, metadata: {name: a}}' >addon.yaml; echo 'version = 2' >containerd.toml
         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=ca -out ca.pem -keyout ca.key
         cp ca.pem e-ca.pem; cp ca.pem e.pem; cp ca.key e.key",
     );
@@ -105,15 +105,17 @@ defaults: {containerd: {configFile: in/containerd.toml}, files: [{path: /tool, s
         let name = path
             .strip_prefix("in/")
             .or(path.split_once("/in/").map(|it| it.1));
-        name.into_iter()
+        // The fingerprints and their draft are no input.
+        (name.into_iter().filter(|it| !it.contains("nodebake-")))
             .for_each(|name| *opened.entry(name).or_default() += 1);
     }
     let parsed = "nodebake.yaml addon.yaml containerd.toml ca.pem ca.key e-ca.pem e.pem e.key bin";
     let mut expected = BTreeMap::from_iter(parsed.split(' ').map(|name| (name, 1)));
     // The header of a program and the index of an archive are read first, to check the platform.
+    // A file is searched for keys, and the kubelet for its version.
     expected.extend([
-        ("tool", 2),
-        ("bin/kubelet", 3),
+        ("tool", 3),
+        ("bin/kubelet", 4),
         ("bin/kubectl", 3),
         ("pause.tar", 3),
     ]);

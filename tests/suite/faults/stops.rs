@@ -113,6 +113,7 @@ fn write_state(arguments: &str, is_first: bool, density: Density) {
     for fault in &faults {
         if is_first {
             fs::remove_dir_all(&dir).unwrap();
+            project.forget_fingerprints();
         }
         struck += usize::from(fault.strike(&project, &command()).is_some());
         let has_draft = dir.join("state.json.new").exists();

@@ -1,8 +1,10 @@
 //! Downloads, against servers on loopback.
 
+mod awkward;
 mod base;
 mod cold_cache;
 mod content;
+mod defaults;
 mod faults;
 mod lock;
 mod logins;

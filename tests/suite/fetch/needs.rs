@@ -19,13 +19,13 @@ const CONTAINERD: [&str; 4] = [
 /// The default releases for Kubernetes 1.34.
 pub fn stock_runtime(mirror: &Mirror, platform: &str) {
     let named = |name| (name, program(name, platform));
-    mirror.containerd("2.1.5", platform, &CONTAINERD.map(named));
+    mirror.containerd("2.3.4", platform, &CONTAINERD.map(named));
     mirror.runc(
-        "1.3.3",
+        "1.4.3",
         &["amd64", "arm64"].map(|arch| (arch, program("runc", &format!("linux/{arch}")))),
     );
     mirror.crictl("1.34.0", platform, program("crictl", platform));
-    mirror.cni("1.8.0", platform, &["bridge", "loopback"].map(named));
+    mirror.cni("1.9.1", platform, &["bridge", "loopback"].map(named));
 }
 
 /// What `fetch` would download, from the list that `--offline` gives.
@@ -58,10 +58,10 @@ nodes:
         wanted(&project, &["-n", "w1"]),
         [
             "https://dl.k8s.io/release/v1.34.3/bin/linux/arm64/kubelet",
-            "https://github.com/containerd/containerd/releases/download/v2.1.5/containerd-2.1.5-linux-arm64.tar.gz",
-            "https://github.com/containernetworking/plugins/releases/download/v1.8.0/cni-plugins-linux-arm64-v1.8.0.tgz",
+            "https://github.com/containerd/containerd/releases/download/v2.3.4/containerd-2.3.4-linux-arm64.tar.gz",
+            "https://github.com/containernetworking/plugins/releases/download/v1.9.1/cni-plugins-linux-arm64-v1.9.1.tgz",
             "https://github.com/kubernetes-sigs/cri-tools/releases/download/v1.34.0/crictl-v1.34.0-linux-arm64.tar.gz",
-            "https://github.com/opencontainers/runc/releases/download/v1.3.3/runc.arm64",
+            "https://github.com/opencontainers/runc/releases/download/v1.4.3/runc.arm64",
             "docker.io/library/nginx:1.27 for linux/arm64",
             "registry.k8s.io/coredns/coredns:v1.12.1 for linux/arm64",
             "registry.k8s.io/kube-proxy:v1.34.3 for linux/arm64",
@@ -90,7 +90,7 @@ nodes:
     let redhat = wanted(&project, &["--set", "nodes.w1.osFamily=redhat"]).join("\n");
     assert_says(
         &redhat,
-        &["/v2.1.5/containerd-static-2.1.5-linux-arm64.tar.gz"],
+        &["/v2.3.4/containerd-static-2.3.4-linux-arm64.tar.gz"],
     );
 
     let versions = [
@@ -189,7 +189,7 @@ fn a_windows_node_gets_its_programs_and_a_sandbox_for_each_windows() {
     }
     let named = |name| (name, program(name, platform));
     site.mirror.containerd(
-        "2.1.5",
+        "2.3.4",
         platform,
         &["containerd.exe", "containerd-shim-runhcs-v1.exe", "ctr.exe"].map(named),
     );

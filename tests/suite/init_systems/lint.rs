@@ -47,9 +47,9 @@ fn every_script_passes_shellcheck() {
             checked += scripts.len();
         }
     }
-    // On each node: two init scripts, and those for images, expiry, storage IDs and an update. Then
-    // one to identify, or three for etcd, its disk and the API's objects.
-    assert_eq!(checked, 2 * (7 + 9));
+    // On each node: two init scripts, and those for images, CNI programs, expiry, storage IDs and an
+    // update. Then one to identify, or three for etcd, its disk and the API's objects.
+    assert_eq!(checked, 2 * (8 + 10));
 }
 
 #[test]

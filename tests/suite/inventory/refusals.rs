@@ -75,7 +75,7 @@ fn a_needed_value_that_cannot_be_had() {
         ("bin_dir: '{{ a }}'\na: '{{ bin_dir }}'", &["refers to itself"]),
         ("bin_dir: !vault |\n  $ANSIBLE_VAULT;1.1;AES256\n  3031", &["all.yml:1: bin_dir", "encrypted"]),
         ("kubelet_max_pods: many", &["all.yml:1: kubelet_max_pods", "whole number"]),
-        ("kubelet_config_extra_args: {maxPods: '200'}", &["all.yml:1", "write 200 without quotes"]),
+        ("kubelet_config_extra_args: {maxPods: many}", &["all.yml:1", "whole number"]),
         ("a:\u{a0}b\nc: d", &["line 1 has a no-break space"]),
         ("kube_feature_gates: [A]", &["all.yml:1: kube_feature_gates", "Name=true"]),
         ("kubelet_custom_flags: [hunter2]", &["all.yml:1: kubelet_custom_flags", "--name=value"]),

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{VERSION, assert_says, project, spec};
+use crate::support::Run;
 use crate::support::{Project, repository};
 
 const HOSTS: &str = "[kube_control_plane]\ncp1 ip=10.0.0.1\n[kube_node]\nw1 ip=10.0.0.2\n";
@@ -16,8 +17,12 @@ fn with_vars(hosts: &str, vars: &str) -> (Value, String) {
 #[test]
 fn the_example_renders_every_node() {
     let project = Project::empty();
-    let inventory = repository("examples/inventory/hosts.ini");
-    let inventory = ["--inventory", inventory.to_str().unwrap()];
+    let mut copy = std::process::Command::new("cp");
+    copy.arg("-r")
+        .arg(repository("examples/inventory"))
+        .arg(project.root())
+        .succeeds();
+    let inventory = ["--inventory", "inventory/hosts.ini"];
     let render = [
         "render",
         "--all",

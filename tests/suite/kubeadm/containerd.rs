@@ -122,7 +122,7 @@ fn containerd_1_reads_settings_that_were_written_in_either_format() {
 #[test]
 fn containerd_2_gets_format_3_from_settings_in_either_format() {
     let runtime = |options| json!({"runtime_type": "io.containerd.runc.v2", "options": options});
-    let mut expected = json!({"version": 3, "oom_score": -500, "plugins": {
+    let mut expected = json!({"version": 3, "imports": ["/etc/containerd/conf.d/*.toml"], "oom_score": -500, "plugins": {
         CRI: {"stream_idle_timeout": "1h0m0s"},
         IMAGES: {
             "max_concurrent_downloads": 7,
@@ -200,7 +200,7 @@ fn conflicts_are_refused_in_both_layouts_whatever_the_version() {
             ),
             (json!({"plugins": "none"}), ["plugins", "single keys"]),
             (json!({"plugins": {"cri": {"a": 1}}}), ["cri", "format 1"]),
-            (json!({"version": 1}), ["version", "formats 2 and 3"]),
+            (json!({"version": 1}), ["version", "formats 2 to 4"]),
             (json!({"disabled_plugins": ["cri"]}), ["disabled", "CRI"]),
             (json!({"grpc": {"address": "/x"}}), ["address", "socket"]),
         ] {

@@ -84,3 +84,39 @@ fn started_by_hand_the_plugin_says_how_to_install_it() {
         );
     }
 }
+
+#[test]
+fn builds_that_would_write_one_output_are_refused() {
+    let Some(packer) = Packer::new("1.15") else {
+        return;
+    };
+    let template = |output: &str| {
+        let renamed = ["a", "b", "c", "d"].map(|it| {
+            format!("source \"file.vm\" {{\nname = \"{it}\"\ntarget = \"{it}/disk\"\n}}\n")
+        });
+        let block = step(
+            "nodebake",
+            &format!("{QUICK}\noutput = \"out/{output}.raw\""),
+        );
+        let text = format!(
+            "source \"file\" \"vm\" {{\nsource = \"base\"\n}}\nbuild {{\n{}{block}}}\n",
+            renamed.concat()
+        );
+        packer.write("build.pkr.hcl", text);
+    };
+    template("{{.BuildName}}");
+    let said = packer.fails(&["build", "-force", "."]);
+    assert!(
+        said.contains("another build of this run writes") && said.contains("${source.name}"),
+        "{said}"
+    );
+    // Packer goes on with the one build that it could prepare.
+    assert_eq!(said.matches("another build of this run").count(), 3);
+    template("${source.name}");
+    packer.packer(&["build", "-force", "."]).succeeds();
+    assert!(
+        ["a", "b", "c", "d"]
+            .iter()
+            .all(|it| packer.path(&format!("out/{it}.raw")).exists())
+    );
+}

@@ -121,7 +121,7 @@ fn a_replaced_file_is_nowhere_in_the_image_and_so_comes_back_empty() {
     assert!(
         stock
             .bake("pool", "--base first.raw", &[])
-            .contains("/etc/environment is left empty")
+            .contains("/etc/environment: it is left empty")
     );
     assert_eq!(stock.text("/etc/environment"), "");
 }

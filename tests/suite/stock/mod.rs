@@ -41,6 +41,19 @@ impl Stock {
         sh(&self.0, script)
     }
 
+    /// The setting for stand-ins of the Kubernetes release that `settings` choose, if they choose one.
+    fn programs_for(&self, settings: &[&str]) -> Option<String> {
+        let mut words = (settings.iter().filter(|it| it.starts_with("kubernetes")))
+            .flat_map(|it| it.split(['=', ' ', ',']));
+        let version = words.find(|it| it.starts_with("v1."))?;
+        for entry in self.0.path("bin").read_dir().unwrap() {
+            let name = entry.unwrap().file_name();
+            let path = format!("{version}/{}", name.display());
+            self.0.write(&path, verify::program(version));
+        }
+        Some(format!("artifacts.binaries={version}"))
+    }
+
     /// `words` are more arguments. The base is `base.raw` unless they name another.
     pub fn try_bake(&self, node: &str, words: &str, settings: &[&str]) -> Outcome {
         let base = if words.contains("--base") {
@@ -51,7 +64,9 @@ impl Stock {
         let words = format!(
             "bake --engine direct --no-provenance --force -n {node} -o out.raw {base} {words}"
         );
+        let programs = self.programs_for(settings);
         let mut settings = settings.to_vec();
+        settings.extend(programs.as_deref());
         settings.push("cluster.kubeletServing=selfSigned");
         self.0.run(&with_settings(
             &Vec::from_iter(words.split_whitespace()),

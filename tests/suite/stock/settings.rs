@@ -367,3 +367,28 @@ fn a_node_by_itself_gets_a_pod_network() {
         assert!(!has_bridge(&["--set", setting]), "{setting}");
     }
 }
+
+#[test]
+fn a_chain_of_too_many_links_names_the_limit() {
+    let Some(stock) = Stock::new("mkdir l41; for n in $(seq 0 40); do ln -s l$((n + 1)) l$n; done")
+    else {
+        return;
+    };
+    let refusal = stock.refusal("w1", "", &["nodes.w1.files=[{path: /l0/a, content: a}]"]);
+    assert!(refusal.contains("the limit of 40"), "{refusal}");
+}
+
+#[test]
+fn with_a_containerd_in_the_base_only_what_is_lacking_is_asked_for() {
+    let Some(stock) = Stock::new("") else {
+        return;
+    };
+    stock
+        .0
+        .write("bin/kubeadm", crate::verify::program("v1.34.3"));
+    let refusal = stock.refusal("pool", "", &["kubernetes.bootstrap=kubeadm"]);
+    assert!(
+        refusal.contains("has no `crictl`") && !refusal.contains("`containerd`"),
+        "{refusal}"
+    );
+}

@@ -44,6 +44,11 @@ impl Project {
         path
     }
 
+    /// Lets the next command start another cluster here.
+    pub fn forget_fingerprints(&self) {
+        let _ = fs::remove_file(self.path("nodebake-ca.txt"));
+    }
+
     #[track_caller]
     pub fn read(&self, relative: &str) -> String {
         match fs::read_to_string(self.path(relative)) {
@@ -58,6 +63,11 @@ impl Project {
         command.args(args).current_dir(self.root());
         command.env_remove("RUST_BACKTRACE");
         command.env_remove("SOURCE_DATE_EPOCH");
+        let path = std::env::var("PATH").unwrap_or_default();
+        command.env(
+            "PATH",
+            format!("{}:{path}", super::lab::path("addons").display()),
+        );
         command.env("NODEBAKE_OFFLINE", "true");
         command.env("NODEBAKE_CACHE", self.path(".cache"));
         command

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use rcgen::date_time_ymd;
 use serde_json::Value;
+use time::{Duration, OffsetDateTime};
 
 use super::{findings, good, plant, program, project};
 use crate::bake::small::EQUIPMENT;
@@ -94,7 +96,7 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
     (
         "cgroup-driver",
         "w1",
-        r#"cd image/etc/containerd; sed -i '1i imports = ["mirror*.toml"]' config.toml; printf '[plugins."io.containerd.grpc.v1.cri"]\nsandbox_image = "registry.k8s.io/pause:3.10.1"\n' >mirror.toml"#,
+        r#"cd image/etc/containerd; sed -i 's/^imports = .*/imports = ["mirror*.toml"]/' config.toml; printf '[plugins."io.containerd.grpc.v1.cri"]\nsandbox_image = "registry.k8s.io/pause:3.10.1"\n' >mirror.toml"#,
         "uses cgroupfs",
     ),
     (
@@ -132,6 +134,12 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
         "w1",
         "cp future.pem $k/ssl/",
         "not valid until 2200",
+    ),
+    (
+        "certificate-ends",
+        "w1",
+        "cp ending.pem $k/ssl/",
+        "expires at",
     ),
     (
         "certificate-match",
@@ -219,12 +227,9 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
     ),
 ];
 
-fn certificate(from: i32, to: i32) -> String {
+fn certificate(from: i32, to: OffsetDateTime) -> String {
     let mut params = rcgen::CertificateParams::default();
-    (params.not_before, params.not_after) = (
-        rcgen::date_time_ymd(from, 1, 1),
-        rcgen::date_time_ymd(to, 1, 1),
-    );
+    (params.not_before, params.not_after) = (date_time_ymd(from, 1, 1), to);
     params
         .self_signed(&rcgen::KeyPair::generate().unwrap())
         .unwrap()
@@ -235,12 +240,18 @@ fn certificate(from: i32, to: i32) -> String {
 fn each_fault_fires_its_check_and_no_other() {
     let project = project();
     project.ok(&["render", "--all", "-o", "."]);
+    project.forget_fingerprints();
     project.ok(&["render", "-n", "cp1", "--state", "other", "-o", "other-cp1"]);
+    project.forget_fingerprints();
     project.ok(&["kubeconfig", "-o", "admin"]);
     project.write("new-kubelet", program("v1.35.0-rc.1"));
     project.write("old-kubectl", program("v1.30.0"));
-    project.write("expired.pem", certificate(2000, 2001));
-    project.write("future.pem", certificate(2200, 2201));
+    project.write("expired.pem", certificate(2000, date_time_ymd(2001, 1, 1)));
+    project.write("future.pem", certificate(2200, date_time_ymd(2201, 1, 1)));
+    project.write(
+        "ending.pem",
+        certificate(2000, OffsetDateTime::now_utc() + Duration::days(9)),
+    );
     for (check, node, fault, says) in FAULTS {
         plant(
             &project,

@@ -149,7 +149,7 @@ defaults: {files: [{path: /etc/private, mode: '0600', content: hunter2-file}]}
     project.write("nodebake.yaml", project.read("nodebake.yaml") + more);
     project.write(
         "addon.yaml",
-        "{kind: Secret, stringData: {password: hunter2-addon}}",
+        "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {password: hunter2-addon}}",
     );
     let mut open = String::new();
     let mut run = |args: &[&str]| {

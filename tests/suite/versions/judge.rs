@@ -12,33 +12,98 @@ use std::{fs, thread};
 use super::launch::Launch;
 use crate::support::{Project, Run, lab, offline, repository};
 
+/// How a component's run ended.
+struct Ended {
+    root: Project,
+    output: String,
+    is_accepted: bool,
+    /// It neither said that it accepts nor exited.
+    is_running: bool,
+}
+
 /// `Err` holds the component's output.
 pub fn judge(minor: &str, launch: &Launch) -> Result<(), String> {
+    let ended = judged(minor, launch, Duration::from_secs(120));
+    ended.is_accepted.then_some(()).ok_or(ended.output)
+}
+
+/// Like [`judge`], for flags that may send the component's log elsewhere. Then it is enough that it stays up.
+pub fn survives(minor: &str, launch: &Launch) -> Result<(), String> {
+    let ended = judged(minor, launch, Duration::from_secs(9));
+    (ended.is_accepted || ended.is_running)
+        .then_some(())
+        .ok_or(ended.output)
+}
+
+fn judged(minor: &str, launch: &Launch, patience: Duration) -> Ended {
     let (extra, accepted): (&[&str], &[&str]) = match &*launch.component {
         // Refused after all validation, and before the kubelet touches the machine.
+        // The second is about this machine, and comes after the rest of the validation too.
         "kubelet" => (
-            &["--exit-on-lock-contention"],
-            &["cannot exit on lock file contention"],
+            &KUBELET_STOP,
+            &[
+                "cannot exit on lock file contention",
+                "not run on a host using cgroup v1",
+            ],
         ),
         "kube-proxy" => (&["--write-config-to=/written"], &["wrote configuration"]),
         // These run until only the rest of the cluster is missing.
         "kube-apiserver" => (&[], &["while dialing"]),
-        "kube-controller-manager" => (&[], &["error retrieving"]),
-        "kube-scheduler" => (&[], &["failed to list"]),
+        "kube-controller-manager" => (
+            &[],
+            &[
+                "error retrieving",
+                "failed to get apiserver /healthz",
+                ASKS_FOR_CA,
+            ],
+        ),
+        "kube-scheduler" => (&[], &["failed to list", ASKS_FOR_CA]),
         other => panic!("no judge for {other}"),
     };
-    run(minor, launch, extra, accepted).map(drop)
+    run(minor, launch, extra, accepted, patience)
 }
 
-/// The configuration that the scheduler ends up with, defaults included.
-pub fn scheduler_config(minor: &str, launch: &Launch) -> String {
-    let extra = ["--write-config-to=/written"];
-    let root = run(minor, launch, &extra, &["wrote configuration"]).unwrap();
-    root.read("written")
+const ASKS_FOR_CA: &str = "unable to load configmap based request-header-client-ca-file";
+const KUBELET_STOP: [&str; 2] = ["--exit-on-lock-contention", "--lock-file="];
+
+/// The configuration that the scheduler or kube-proxy ends up with, defaults included.
+pub fn written_config(minor: &str, launch: &Launch) -> String {
+    let (extra, patience) = (["--write-config-to=/written"], Duration::from_secs(120));
+    run(minor, launch, &extra, &["wrote configuration"], patience)
+        .root
+        .read("written")
 }
 
-/// Returns the root directory that the component ran in.
-fn run(minor: &str, launch: &Launch, extra: &[&str], accepted: &[&str]) -> Result<Project, String> {
+/// The kubelet's, under the names of its Go fields. Null for a release that does not log it as JSON.
+pub fn logged_config(minor: &str, launch: &Launch) -> serde_json::Value {
+    let extra = [&KUBELET_STOP[..], &["--v=5"]].concat();
+    let output = run(
+        minor,
+        launch,
+        &extra,
+        &["cannot exit on lock"],
+        Duration::from_secs(120),
+    )
+    .output;
+    let logged = output
+        .split_once("\"KubeletConfiguration\" configuration=")
+        .unwrap_or_default()
+        .1;
+    let mut values = serde_json::Deserializer::from_str(logged.trim_start_matches('<')).into_iter();
+    values
+        .next()
+        .and_then(Result::ok)
+        .filter(serde_json::Value::is_object)
+        .unwrap_or_default()
+}
+
+fn run(
+    minor: &str,
+    launch: &Launch,
+    extra: &[&str],
+    accepted: &[&str],
+    patience: Duration,
+) -> Ended {
     let root = Project::empty();
     for (source, target) in &launch.mounts {
         let target = root.path(&target[1..]);
@@ -65,7 +130,7 @@ fn run(minor: &str, launch: &Launch, extra: &[&str], accepted: &[&str]) -> Resul
         output.try_for_each(|line| sender.send(line))
     });
 
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let deadline = Instant::now() + patience;
     let mut output = Vec::new();
     let mut reached = false;
     while let Ok(line) = lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
@@ -83,11 +148,13 @@ fn run(minor: &str, launch: &Launch, extra: &[&str], accepted: &[&str]) -> Resul
             break;
         }
     }
+    let is_running = Instant::now() >= deadline;
     let _ = child.kill();
     child.wait().unwrap();
-    if reached {
-        Ok(root)
-    } else {
-        Err(output.join("\n"))
+    Ended {
+        root,
+        output: output.join("\n"),
+        is_accepted: reached,
+        is_running,
     }
 }

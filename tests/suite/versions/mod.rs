@@ -1,18 +1,21 @@
 //! The real components of each release judge what nodebake renders for it.
 
+mod differential;
+mod draws;
 pub mod judge;
 pub mod launch;
+mod listed;
 mod shapes;
+mod trial;
 
 use std::fs;
 
 use serde_json::Value;
 
+use crate::support::lab::MINORS;
 use crate::support::{Project, has_lab, has_tools};
-use judge::{judge, scheduler_config};
+use judge::{judge, written_config};
 use launch::Launch;
-
-const MINORS: [u32; 14] = [17, 18, 20, 21, 22, 23, 24, 25, 29, 30, 31, 32, 33, 34];
 
 fn available(minor: &str) -> bool {
     has_tools(&["unshare", "ip"]) && has_lab(&[&format!("kubernetes/{minor}")])
@@ -69,7 +72,7 @@ fn check_cross_zone_volumes(minor: &str) {
         (shapes::PLAIN.render(minor), expected_by_default),
         (project, false),
     ] {
-        let text = scheduler_config(minor, &launch(&project, "kube-scheduler"));
+        let text = written_config(minor, &launch(&project, "kube-scheduler"));
         let config: Value = serde_saphyr::from_str(&text).unwrap();
         let plugins = &config["profiles"][0]["plugins"];
         let enabled = ["filter", "multiPoint"]

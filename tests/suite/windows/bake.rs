@@ -7,7 +7,9 @@ use serde_json::json;
 
 use super::disk::{BASE_PATH, Base, has_disk_tools};
 use super::readers::Volume;
-use super::site::{self, LINK, OPEN_DIRECTORY, OPEN_FILE, PRIVATE_DIRECTORY, PRIVATE_FILE};
+use super::site::{
+    self, FOR_CONTAINERS, LINK, OPEN_DIRECTORY, OPEN_FILE, PRIVATE_DIRECTORY, PRIVATE_FILE,
+};
 use crate::support::Project;
 
 const SETUP_COMPLETE: &str = "/Windows/Setup/Scripts/SetupComplete.cmd";
@@ -192,6 +194,8 @@ fn check_descriptors(volume: &Volume, before: &Volume) {
         ("/etc/kubernetes", PRIVATE_DIRECTORY),
         ("/etc/kubernetes/bootstrap-kubelet.conf", PRIVATE_FILE),
         ("/etc/kubernetes/cloud.conf", PRIVATE_FILE),
+        ("/var/lib/kubelet", FOR_CONTAINERS),
+        ("/var/log/pods", FOR_CONTAINERS),
         ("/var/lib/kubelet/pki", PRIVATE_DIRECTORY),
         ("/var/log/kubelet", PRIVATE_DIRECTORY),
         (LINK, PRIVATE_DIRECTORY),
@@ -203,7 +207,14 @@ fn check_descriptors(volume: &Volume, before: &Volume) {
         let sddl = volume.descriptor(&path);
         if !old.contains(&path) {
             assert!(
-                [OPEN_DIRECTORY, OPEN_FILE, PRIVATE_DIRECTORY, PRIVATE_FILE].contains(&&*sddl),
+                [
+                    OPEN_DIRECTORY,
+                    OPEN_FILE,
+                    PRIVATE_DIRECTORY,
+                    PRIVATE_FILE,
+                    FOR_CONTAINERS
+                ]
+                .contains(&&*sddl),
                 "{path}: {sddl}"
             );
         } else if path.starts_with("/WINDOWS") {
@@ -245,7 +256,7 @@ fn a_grown_disk_gets_containerd_and_hears_of_a_pause_image_for_another_build() {
     ]);
     assert_eq!(outcome.code, Some(0), "{outcome}");
     for warning in [
-        "registry.k8s.io/pause:3.10 is for Windows build 20348, but the base is build 26100",
+        "registry.k8s.io/pause:3.10: it is for Windows build 20348, but the base is build 26100",
         "is not generalised",
     ] {
         assert!(outcome.stderr.contains(warning), "{outcome}");

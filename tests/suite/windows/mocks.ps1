@@ -22,6 +22,7 @@ function Invoke-Mock([string] $Name, $Arguments) {
 }
 function sc.exe { Invoke-Mock sc $args }
 function netsh.exe { Invoke-Mock netsh $args }
+function schtasks.exe { Invoke-Mock schtasks $args }
 function docker.exe { Invoke-Mock docker $args }
 function ctr.exe {
     if ($args[3] -eq 'import' -and (Get-Content -LiteralPath $args[4] -Raw) -notmatch 'manifest\.json') {

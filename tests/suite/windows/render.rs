@@ -65,13 +65,10 @@ fn the_example_renders_the_same_tree_as_a_directory_and_as_a_zip() {
 }
 
 #[test]
-fn the_bases_containerd_is_configured_only_on_request() {
+fn the_bases_containerd_gets_the_pause_image_and_mirrors() {
     let config = "out/Program Files/containerd/config.toml";
-    assert!(
-        !site::rendered("v1.34.3", "kubeadm", json!({}))
-            .path(config)
-            .exists()
-    );
+    let plain = site::rendered("v1.34.3", "kubeadm", json!({}));
+    assert!(plain.read(config).contains("pause:3.10.1"));
 
     let mirrors = json!({"example.org:5000": "https://mirror.example.org"});
     let project = site::rendered(
@@ -102,8 +99,8 @@ fn the_plan_marks_what_waits_for_first_boot_and_shows_no_token() {
     let project = site::rendered("v1.34.3", "static", json!({}));
     let plan = project.ok(&["plan"]);
     let marked = |mark: &str| -> Vec<_> { plan.lines().filter(|it| it.contains(mark)).collect() };
-    assert!(marked("(deferred to first boot)")[0].contains("dynamic ports to 34000-65535"));
-    assert!(marked("(deferred to first boot)")[1].contains("Defender"));
+    let deferred = marked("(deferred to first boot)").concat();
+    assert!(deferred.contains("dynamic ports to 34000-65535") && deferred.contains("Defender"));
     assert!(
         marked("(bake only)")
             .iter()
@@ -123,10 +120,12 @@ fn the_plan_marks_what_waits_for_first_boot_and_shows_no_token() {
 
 #[test]
 fn without_an_endpoint_the_first_control_plane_node_is_used_with_a_warning() {
-    let nodes = json!({"cp": {"os": "linux", "roles": ["control-plane"], "address": "10.0.0.1"}, "win": {}});
+    let member =
+        |n| json!({"os": "linux", "roles": ["control-plane"], "address": format!("10.0.0.{n}")});
+    let nodes = json!({"cp1": member(1), "cp2": member(2), "cp3": member(3), "win": {}});
     let project = site::cluster("v1.34.3", "static", nodes);
     for (set, server, warns) in [
-        ("cluster.name=a", "api.example.org", false),
+        ("cluster.name=kubernetes", "api.example.org", false),
         ("cluster.endpoint=null", "10.0.0.1", true),
     ] {
         let outcome = project.run(&[

@@ -60,6 +60,7 @@ fn every_script_parses_and_uses_nothing_newer_than_windows_powershell() {
         "apply.ps1 0",
         "first-boot.ps1 0",
         "newer.ps1 6",
+        "trim-logs.ps1 0",
     ];
     assert_eq!(verdicts, expected);
     assert!(
@@ -262,6 +263,73 @@ fn any_value_comes_back_unchanged_or_is_refused() {
         assert_eq!(
             site::values_in(&kubelet_arguments(&project, &script)),
             values
+        );
+    }
+}
+
+#[test]
+fn applied_from_a_private_folder_no_file_has_content_before_it_has_its_rights() {
+    if !has_powershell() {
+        return;
+    }
+    let project = site::cluster("v1.34.3", "static", json!({"win": {}}));
+    project.ok(&["render", "-n", "win", "-o", "staged"]);
+    std::fs::create_dir(project.path("out")).unwrap();
+    let exposed = run(
+        &project,
+        r#"$global:early = @()
+        function Set-Acl([string] $LiteralPath, $AclObject) {
+            $item = Get-Item -LiteralPath $LiteralPath -Force
+            if ($item -is [IO.FileInfo] -and $item.Length -gt 0) { $global:early += $LiteralPath }
+            $machine.acls[$LiteralPath] = $AclObject.Sddl
+        }
+        & ./staged/nodebake/apply.ps1
+        ConvertTo-Json $early -Compress
+        ConvertTo-Json $machine.acls['C:\var\lib\kubelet']"#,
+    );
+    assert_eq!(exposed[0], json!([]));
+    let token = "etc/kubernetes/bootstrap-kubelet.conf";
+    assert_eq!(
+        project.read(&format!("out/{token}")),
+        project.read(&format!("staged/{token}"))
+    );
+    let rights = exposed[1].as_str().unwrap();
+    assert!(
+        rights.contains(";;;S-1-5-93-0)") && !rights.contains(";;;BU)"),
+        "{rights}"
+    );
+}
+
+#[test]
+fn logs_are_bounded_under_both_service_managers() {
+    if !has_powershell() {
+        return;
+    }
+    for manager in MANAGERS {
+        let project = site::cluster(
+            "v1.30.3",
+            "static",
+            json!({"win": {"windows": {"serviceManager": manager}}}),
+        );
+        project.ok(&["render", "-n", "win", "-o", "out"]);
+        for day in 10..25 {
+            project.write(
+                &format!("out/var/log/kubelet/kubelet-202601{day}T000000.log"),
+                "old",
+            );
+        }
+        project.write("out/var/log/kubelet/kubelet.log", vec![b'a'; 21 << 20]);
+        let script = format!(
+            "{APPLY}\n$task = $calls -like 'schtasks*HOURLY*' -replace '.* -File '\n& $task[0]"
+        );
+        run(&project, &script);
+        let logs = std::fs::read_dir(project.path("out/var/log/kubelet")).unwrap();
+        let mut sizes = Vec::from_iter(logs.map(|it| it.unwrap().metadata().unwrap().len()));
+        sizes.sort_unstable();
+        assert_eq!(
+            sizes,
+            [&[0][..], &[3; 9], &[21 << 20]].concat(),
+            "{manager}"
         );
     }
 }

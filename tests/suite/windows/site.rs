@@ -18,6 +18,7 @@ pub const OPEN_DIRECTORY: &str =
     "O:BAG:SYD:PAI(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)(A;OICI;0x1200a9;;;BU)";
 pub const OPEN_FILE: &str = "O:BAG:SYD:PAI(A;;FA;;;SY)(A;;FA;;;BA)(A;;0x1200a9;;;BU)";
 pub const PRIVATE_DIRECTORY: &str = "O:BAG:SYD:PAI(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)";
+pub const FOR_CONTAINERS: &str = "O:BAG:SYD:PAI(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)(A;OICI;0x1200a9;;;S-1-5-93-0)(A;OICI;0x1200a9;;;S-1-5-19)(A;OICI;0x1200a9;;;S-1-5-20)";
 pub const PRIVATE_FILE: &str = "O:BAG:SYD:PAI(A;;FA;;;SY)(A;;FA;;;BA)";
 
 /// The header of a program for 64-bit Windows, and then its name.

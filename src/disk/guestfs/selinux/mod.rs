@@ -71,7 +71,7 @@ impl Labeller {
                 std::io::Write::write_all(&mut copy, &fs.bytes(path)?.unwrap_or_default())?;
             }
             let contexts = sys::Contexts::open(&dir.path().join("file_contexts")).inspect_err(|cause| {
-                report.warn(&format!(
+                report.notice(&format!(
                     "the new files have no SELinux labels ({cause:#}), so /.autorelabel makes the first boot label them and restart"
                 ));
             });

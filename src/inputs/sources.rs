@@ -1,0 +1,155 @@
+//! What the `source` of an item of `files` holds.
+
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::host::unreadable;
+use crate::digest::Digest;
+use crate::error::{bad_input, refuse};
+use crate::node::Node;
+use crate::plan::HostFile;
+use crate::{publish, secrets};
+
+/// A larger file is no key and no component's setting, and is not looked into.
+const MAX_LOOKED_INTO: u64 = 1 << 20;
+const SETTINGS: [&str; 6] = ["conf", "json", "manifest", "toml", "yaml", "yml"];
+
+pub enum Source {
+    Directory { mode: u32 },
+    File(SourceFile),
+    Link(String),
+}
+
+pub struct SourceFile {
+    pub file: HostFile,
+    pub mode: u32,
+    pub has_private_key: bool,
+    /// `None` for a large file.
+    pub digest: Option<Digest>,
+    /// Empty unless a component might read it as its settings.
+    pub text: String,
+}
+
+/// Each entry by its path below `root`. Links inside a folder are copied as links, so nothing
+/// outside the folder is read.
+pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Source)>> {
+    let shown = root.display();
+    let root = (root.canonicalize()).map_err(|error| unreadable(place, root, &error))?;
+    let holds_state = |state: &Path| {
+        bad_input!(
+            "{place}: {shown} would bring the state {} into the image, with the cluster's private keys; name only what the node needs",
+            state.display()
+        )
+    };
+    if once_made(state).is_some_and(|it| it.starts_with(&root)) {
+        return Err(holds_state(state));
+    }
+    let describe = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
+        let entry = entry.map_err(|error| unreadable(place, &root, &error))?;
+        let path = entry.path();
+        let failed = |error: std::io::Error| unreadable(place, path, &error);
+        let text = |path: &Path| {
+            path.to_str()
+                .map(str::to_owned)
+                .ok_or_else(|| bad_input!("{place}: the name {path:?} is not UTF-8; rename it"))
+        };
+        let metadata = path.symlink_metadata().map_err(failed)?;
+        let mode = metadata.permissions().mode();
+        if entry.depth() > 0 && publish::is_secret_output(path, &metadata) {
+            refuse!(
+                "{place}: {shown} holds {}, an output of nodebake with private keys or tokens in it; move that out, or name only what the node needs",
+                path.display()
+            );
+        }
+        let source = if metadata.is_dir() {
+            Source::Directory { mode }
+        } else if metadata.is_symlink() {
+            Source::Link(text(&path.read_link().map_err(failed)?)?)
+        } else if metadata.is_file() {
+            let file = HostFile::new(path, &metadata);
+            let (start, is_whole) = start_of(&file).map_err(failed)?;
+            if secrets::is_state(&start) {
+                return Err(holds_state(path));
+            }
+            let is_settings = entry.depth() == 0
+                || path
+                    .extension()
+                    .is_some_and(|it| SETTINGS.iter().any(|end| it == *end));
+            Source::File(SourceFile {
+                file,
+                mode,
+                has_private_key: secrets::has_private_key(&start) && is_whole,
+                digest: is_whole.then(|| Digest::of(&start)),
+                text: String::from_utf8(start)
+                    .ok()
+                    .filter(|_| is_whole && is_settings)
+                    .unwrap_or_default(),
+            })
+        } else {
+            refuse!(
+                "{place}: {} is a device, socket or pipe; remove it",
+                path.display()
+            );
+        };
+        Ok((text(path.strip_prefix(&root)?)?, source))
+    };
+    let entries = walkdir::WalkDir::new(&root).sort_by_file_name();
+    entries.into_iter().map(describe).collect()
+}
+
+/// Refuses the spec's own CA key, or its key to etcd, on a node that is not of the control plane.
+pub fn check_rights(
+    node: &Node,
+    found: &[(String, Source)],
+    place: impl Fn() -> String,
+) -> Result<()> {
+    let spec = &node.cluster.spec;
+    let of_ca = spec.pki.ca.iter().map(|it| (&it.key, "pki.ca.key"));
+    let of_etcd =
+        (spec.cluster.etcd.external.iter()).map(|it| (&it.key, "cluster.etcd.external.key"));
+    for (key, setting) in of_ca
+        .chain(of_etcd)
+        .filter(|_| !node.spec.is_control_plane())
+    {
+        let keys = found.iter().filter_map(|(_, source)| match source {
+            Source::File(file) if file.has_private_key => Some(file),
+            _ => None,
+        });
+        for file in keys {
+            if std::fs::read(spec.host_path(key)).ok().map(Digest::of) == file.digest {
+                refuse!(
+                    "{}: {} is the key in {setting}, which only the control plane may hold; move it out, or name only what the node needs",
+                    place(),
+                    file.file.path.display()
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The first bytes of a large file, or all of a small one; and whether they are all.
+fn start_of(file: &HostFile) -> std::io::Result<(Vec<u8>, bool)> {
+    let (is_whole, mut start) = (file.size <= MAX_LOOKED_INTO, Vec::new());
+    let limit = if is_whole { MAX_LOOKED_INTO } else { 64 };
+    std::fs::File::open(&file.path)?
+        .take(limit)
+        .read_to_end(&mut start)?;
+    Ok((start, is_whole))
+}
+
+/// Where `path` will really be, once the folders that it lacks are made.
+fn once_made(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    let found = |part: &Path| {
+        Some(
+            part.canonicalize()
+                .ok()?
+                .join(path.strip_prefix(part).ok()?),
+        )
+    };
+    path.ancestors().find_map(found)
+}

@@ -1,0 +1,46 @@
+//! Keeps two builds of one Packer run from writing one output.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::Result;
+
+use crate::digest::Digest;
+use crate::error::refuse;
+use crate::job::Bake;
+
+/// Packer starts a process for each block of each build, and keeps it until the run ends. A socket
+/// with no file is a name that only one of them can hold, and that none can leave behind.
+pub fn output_of(job: &Bake) -> Result<()> {
+    static HELD: Mutex<BTreeMap<Digest, UnixListener>> = Mutex::new(BTreeMap::new());
+    let output = std::path::absolute(&job.output)?;
+    // Shards and limits write different nodes into one folder.
+    let nodes =
+        job.selection
+            .all
+            .then_some((&job.selection.limit, job.selection.shard, job.format));
+    let key = Digest::of(format!(
+        "{} {output:?} {nodes:?}",
+        std::os::unix::process::parent_id()
+    ));
+    let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
+    if held.contains_key(&key) {
+        return Ok(());
+    }
+    match UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!(
+        "nodebake-{}",
+        key.hex()
+    ))?) {
+        Ok(socket) => drop(held.insert(key, socket)),
+        Err(error) if error.kind() == ErrorKind::AddrInUse => refuse!(
+            "`output`: another build of this run writes {} too; put ${{source.name}} in it, which differs for each source, as {{{{.BuildName}}}} does not for renamed ones",
+            job.output.display()
+        ),
+        // A sandbox may forbid sockets, and the bake needs none.
+        Err(_) => {}
+    }
+    Ok(())
+}

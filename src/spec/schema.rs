@@ -1,0 +1,64 @@
+//! The JSON Schema, with the names that the components take, so that editors complete them.
+
+use serde_json::{Value, json};
+
+use crate::document::merge_patch;
+use crate::release::{Component, FeatureGate, Table};
+
+/// The names are those of every release. They carry no types, as a value is read by its text.
+pub fn schema_for_editors() -> Value {
+    let mut schema = super::schema().to_value();
+    let gates = names(FeatureGate::table());
+    let mut node = json!({});
+    for component in Component::ALL {
+        let mut config = component.fields().map(fields);
+        if let Some(config) = config
+            .as_mut()
+            .filter(|_| component != Component::Scheduler)
+        {
+            merge_patch(config, &json!({"properties": {"featureGates": gates}}));
+        }
+        let section =
+            json!({"properties": {"extraArgs": names(component.flags()), "config": config}});
+        merge_patch(&mut node, &json!({component.section(): section}));
+    }
+    let more = json!({"$defs": {
+        "NodeSpec": {"properties": node},
+        "ClusterSpec": {"properties": {"featureGates": gates}},
+    }});
+    merge_patch(&mut schema, &more);
+    schema
+}
+
+fn described(state: &str, minors: &str) -> Value {
+    let state = state
+        .split('@')
+        .next()
+        .unwrap_or_default()
+        .replace(',', ", ");
+    json!({"description": format!("{state}. {minors}")})
+}
+
+fn names(table: &Table) -> Value {
+    let all = table
+        .of_any()
+        .map(|(name, state, minors)| (name, described(state, &minors)));
+    json!({"properties": Value::from_iter(all)})
+}
+
+fn fields(table: &Table) -> Value {
+    let mut schema = json!({});
+    for (path, state, minors) in table.of_any() {
+        let nested = path
+            .rsplit('.')
+            .fold(described(state, &minors), |inner, key| match key {
+                "*" => json!({"items": inner}),
+                key => json!({"properties": {key: inner}}),
+            });
+        // What a map or a list of plain values holds has no names.
+        if !path.ends_with('*') {
+            merge_patch(&mut schema, &nested);
+        }
+    }
+    schema
+}

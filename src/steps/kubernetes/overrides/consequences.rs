@@ -1,0 +1,317 @@
+//! Lays the user's flags over nodebake's, and holds the result to the ties.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::flags::field_of;
+use super::ties::{self, Tie};
+use super::types::{as_text, magnitude};
+use super::{Flag, Overrides};
+use crate::release::{FeatureGate, names};
+use crate::steps::kubernetes::Args;
+
+/// A flag or a field that the user has set.
+struct Setting {
+    keys: Vec<String>,
+    /// The items of a list or a map have commas between them.
+    text: String,
+}
+
+/// By the field's path, or by the name of a flag that has no field.
+type Settings = BTreeMap<String, Setting>;
+
+impl Setting {
+    fn keys(&self) -> Vec<&str> {
+        self.keys.iter().map(String::as_str).collect()
+    }
+
+    fn is_on(&self) -> bool {
+        !["", "false"].contains(&&*self.text) && magnitude(&self.text) != Some(0.0)
+    }
+}
+
+impl Overrides<'_> {
+    pub fn over(&self, mut args: Args) -> Args {
+        let (ours, settings) = (args.clone(), self.settings());
+        for (name, Flag { written, values }) in &self.flags {
+            let keys = ["extraArgs", written];
+            if values.iter().flatten().all(String::is_empty) && ours.get(name).is_some() {
+                self.refuse_if_vital(name, &keys);
+            }
+            match values {
+                None => args.remove(name),
+                Some(_) if self.is_ignored_beside_config(name) => {}
+                Some(values) if ties::adds_up(self.component, name) => {
+                    args.add_items(name, values.iter().flat_map(|it| it.split(',')))
+                }
+                Some(values) if name == "concurrent-rc-syncs" && self.minor() < 21 => {
+                    // Until then it had this name, and no other spelling was taken.
+                    args.set_all("concurrent_rc_syncs", values)
+                }
+                Some(values) => args.set_all(name, values),
+            }
+        }
+        // The API server refuses a plugin that is both on and off.
+        for plugin in args.items("disable-admission-plugins") {
+            if !settings
+                .get("enable-admission-plugins")
+                .is_some_and(|it| it.text.split(',').any(|it| it == plugin))
+            {
+                args.add_items("enable-admission-plugins", [format!("-{plugin}").as_str()]);
+            } else {
+                self.refuse(
+                    &["extraArgs", "disable-admission-plugins"],
+                    format!("{plugin} is in enable-admission-plugins too; keep one"),
+                );
+            }
+        }
+        for (name, setting) in &settings {
+            for tie in ties::of(self.component, name) {
+                self.follow(tie, name, setting, &settings, &ours, &mut args);
+            }
+        }
+        self.check_order(&settings);
+        self.warn_of_outranked(&args);
+        args
+    }
+
+    fn refuse_if_vital(&self, name: &str, keys: &[&str]) {
+        for tie in ties::of(self.component, name) {
+            if let Tie::Vital(source) = tie {
+                let cause = format!("the node cannot work without this, which follows {source}");
+                self.refuse(keys, format!("{cause}; leave it, or give it another value"));
+            }
+        }
+    }
+
+    /// Whether nodebake has given the component this field, and the node depends on it.
+    fn relies_on(&self, field: &str) -> bool {
+        let node = self.cx.node;
+        let has_pods = node.spec.is_control_plane()
+            || node.spec.kube_proxy.enabled
+            || node.has_local_balancer();
+        match field {
+            "staticPodPath" => has_pods && node.is_linux() && node.cluster.is_static(),
+            _ => field.contains('.'),
+        }
+    }
+
+    fn settings(&self) -> Settings {
+        let mut settings = Settings::new();
+        let mut pending = vec![(vec!["config".to_owned()], &self.config)];
+        while let Some((keys, value)) = pending.pop() {
+            let text = match value {
+                Value::Null => continue,
+                Value::Array(items) => Vec::from_iter(items.iter().map(as_text)).join(","),
+                Value::Object(map) => {
+                    pending
+                        .extend(map.iter().map(|(key, it)| {
+                            ([&keys[..], std::slice::from_ref(key)].concat(), it)
+                        }));
+                    Vec::from_iter(map.iter().map(|(key, it)| format!("{key}={}", as_text(it))))
+                        .join(",")
+                }
+                other => as_text(other),
+            };
+            let path = Vec::from_iter(keys.iter().skip(1).map(String::as_str)).join(".");
+            settings.insert(path, Setting { keys, text });
+        }
+        for (name, Flag { written, values }) in &self.flags {
+            let field = field_of(self.component, self.minor(), name);
+            settings.extend(values.as_ref().map(|values| {
+                let keys = vec!["extraArgs".to_owned(), written.clone()];
+                (
+                    field.map_or(name.as_str(), |it| it.0).to_owned(),
+                    Setting {
+                        keys,
+                        text: values.join(","),
+                    },
+                )
+            }));
+        }
+        settings
+    }
+
+    fn follow(
+        &self,
+        tie: &Tie,
+        name: &str,
+        setting: &Setting,
+        all: &Settings,
+        ours: &Args,
+        args: &mut Args,
+    ) {
+        let (keys, component) = (setting.keys(), self.component);
+        let has = |other: &str| {
+            all.get(other)
+                .map_or(args.get(other).is_some(), Setting::is_on)
+        };
+        let differs = || match name {
+            "mode" => {
+                self.cx.node.is_linux()
+                    && setting.text != self.cx.node.spec.kube_proxy.mode.to_string()
+            }
+            _ => ours.get(name).is_some_and(|it| it != setting.text),
+        };
+        match tie {
+            Tie::SetBy(source) if differs() && !self.may_rename(name) => {
+                self.refuse(
+                    &keys,
+                    format!(
+                        "certificates and other files follow {source}; remove this, and change that"
+                    ),
+                );
+            }
+            Tie::BetterSetBy(source) if differs() => {
+                self.warn(
+                    &keys,
+                    format!("other files follow {source}, and no longer agree with this"),
+                    "set that instead",
+                );
+            }
+            Tie::Vital(_) if setting.text.is_empty() && self.relies_on(name) => {
+                self.refuse_if_vital(name, &keys)
+            }
+            Tie::OffNeedsEmpty(list)
+                if setting.text == "false"
+                    && self.cx.node.is_linux()
+                    && all
+                        .get(*list)
+                        .is_none_or(|it| it.is_on() && it.text != "none") =>
+            {
+                self.refuse(
+                    &keys,
+                    format!(
+                        "{component} takes false only together with an empty {list}; set that to []"
+                    ),
+                );
+            }
+            // 0 is the first CPU.
+            _ if !setting.is_on() && (name, &*setting.text) != ("reservedSystemCPUs", "0") => {}
+            Tie::Ends => self.refuse(
+                &keys,
+                format!("with this {component} does one task and exits; remove it"),
+            ),
+            Tie::Excludes(others) => {
+                for (other, _) in all
+                    .iter()
+                    .filter(|(it, other)| names(others, it) && other.is_on())
+                {
+                    self.refuse(
+                        &keys,
+                        format!("{component} does not take this together with {other}; keep one"),
+                    );
+                }
+                args.retain(|flag| !names(others, flag));
+            }
+            Tie::Needs(other) if !has(other) => {
+                self.refuse(
+                    &keys,
+                    format!("{component} takes this only together with {other}; set that too"),
+                );
+            }
+            Tie::ItemNeeds(item, other)
+                if setting.text.split(',').any(|it| it == *item) && !has(other) =>
+            {
+                self.refuse(
+                    &keys,
+                    format!("{component} takes {item} only together with {other}; set that too"),
+                );
+            }
+            Tie::Unless(value, tie) if magnitude(&setting.text) != Some(*value) => {
+                self.follow(tie, name, setting, all, ours, args)
+            }
+            Tie::NeedsGate(gate) if !self.has_gate(gate, all) => {
+                let cause = format!("in 1.{} this needs the feature gate {gate}", self.minor());
+                self.refuse(
+                    &keys,
+                    format!("{cause}; turn it on in cluster.featureGates"),
+                );
+            }
+            _ => {}
+        }
+    }
+
+    /// A node with no baked certificate asks for one in the name that it has.
+    fn may_rename(&self, name: &str) -> bool {
+        name == "hostname-override"
+            && (self.cx.node.spec.joins_by_token() || !self.cx.node.cluster.is_static())
+    }
+
+    fn has_gate(&self, name: &str, all: &Settings) -> bool {
+        let Some(gate) = FeatureGate::find(name, self.minor()) else {
+            return true;
+        };
+        let stated = |name: &str| {
+            let own = ["featureGates", "feature-gates"].map(|it| all.get(it));
+            let items = own.into_iter().flatten().flat_map(|it| it.text.split(','));
+            let own = items.filter_map(|it| it.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
+            let mut shared = self.cx.node.shared().feature_gates.iter();
+            let of_config = || self.config.get("featureGates")?.get(name)?.as_bool();
+            own.last()
+                .or_else(of_config)
+                .or_else(|| shared.find(|it| &**it.0 == name).map(|it| *it.1))
+        };
+        let whole_stage = match gate.stage {
+            "alpha" => stated("AllAlpha"),
+            "beta" => stated("AllBeta"),
+            _ => None,
+        };
+        stated(name).or(whole_stage).unwrap_or(gate.is_on)
+    }
+
+    fn check_order(&self, all: &Settings) {
+        for (name, tie) in ties::rows(self.component) {
+            let (Tie::Below(own, other, default) | Tie::AtMost(own, other, default)) = tie else {
+                continue;
+            };
+            let value = |name: &str, default: &f64| {
+                // A time of zero stands for the default.
+                let stated = all.get(name).filter(|it| it.text != "0s");
+                stated
+                    .and_then(|it| magnitude(&it.text))
+                    .unwrap_or(*default)
+            };
+            let (low, high, is_strict) = (
+                value(name, own),
+                value(other, default),
+                matches!(tie, Tie::Below(..)),
+            );
+            if let Some(setting) = all
+                .get(name)
+                .or(all.get(*other))
+                .filter(|_| low > high || (is_strict && low == high))
+            {
+                let order = if is_strict { "less than" } else { "at most" };
+                let cause = format!("{name} ({low}) must be {order} {other} ({high})");
+                self.refuse(&setting.keys(), format!("{cause}; set both"));
+            }
+        }
+    }
+
+    /// The kubelet reads its flags after its configuration.
+    fn warn_of_outranked(&self, args: &Args) {
+        for (field, value) in self.config.as_object().into_iter().flatten() {
+            let mut flags = args
+                .names()
+                .filter(|flag| *flag != "feature-gates" && !self.is_ignored_beside_config(flag));
+            let flag = flags.find(|flag| {
+                field_of(self.component, self.minor(), flag).is_some_and(|it| it.0 == field)
+            });
+            if let Some(flag) =
+                flag.filter(|it| !value.is_null() && args.get(it) != Some(&as_text(value)))
+            {
+                let remedy = format!(
+                    "set `{flag}: null` in {}.extraArgs",
+                    self.component.section()
+                );
+                self.warn(
+                    &["config", field],
+                    format!("the flag --{flag} outranks this"),
+                    remedy,
+                );
+            }
+        }
+    }
+}

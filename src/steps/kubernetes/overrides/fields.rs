@@ -1,0 +1,149 @@
+//! Reads a component's `config` by the types of its release.
+
+use serde_json::{Map, Value};
+
+use super::limits::{self, Objection};
+use super::{Reader, gates, ties, types};
+use crate::document::{Kind, Tree};
+use crate::error::nearest_names;
+use crate::release::{Component, Presence, Table};
+
+impl Reader<'_> {
+    /// `path` is the table's name for the value at `keys`. `None` for a value that is refused.
+    pub(super) fn field(
+        &self,
+        table: &Table,
+        path: &str,
+        keys: &[&str],
+        tree: &Tree,
+    ) -> Option<Value> {
+        let kind = match table.presence(path, self.minor()) {
+            _ if path.is_empty() => "object",
+            Presence::Has(kind) => kind,
+            absent => {
+                if tree.kind != Kind::Null {
+                    self.no_such_field(table, path, keys, &absent);
+                }
+                "any"
+            }
+        };
+        let below = |name: &str, key: &str, tree: &Tree| {
+            let path = format!("{path}{}{name}", if path.is_empty() { "" } else { "." });
+            self.field(table, &path, &[keys, &[key]].concat(), tree)
+        };
+        let expected = match (kind, &tree.kind) {
+            ("any", _) | (_, Kind::Null) => return tree.typed(&[]).ok(),
+            ("object", Kind::Map(map)) => {
+                // A key with a dot in it would pass for the path of another field.
+                let name = |key: &str| key.replace('.', "․");
+                let entries = map
+                    .iter()
+                    .filter_map(|(key, it)| Some((key.clone(), below(&name(key), key, it)?)));
+                return Some(Value::Object(entries.collect()));
+            }
+            ("map", Kind::Map(map)) => {
+                let entries = map.iter().filter_map(|(key, tree)| {
+                    let value = below("*", key, tree)?;
+                    self.map_entry(path, &[keys, &[key]].concat(), key, value)
+                });
+                return Some(Value::Object(Map::from_iter(entries)));
+            }
+            ("list", Kind::List(items)) => {
+                let items = items.iter().enumerate();
+                return Some(
+                    items
+                        .filter_map(|(index, it)| below("*", &index.to_string(), it))
+                        .collect(),
+                );
+            }
+            ("list", _) => {
+                let item = self.field(table, &format!("{path}.*"), keys, tree);
+                return Some(Value::from_iter(item));
+            }
+            ("object" | "map", _) => "a map of `key: value` lines",
+            (_, Kind::Scalar { text, .. }) if ties::is_left_out(self.component, path, text) => {
+                return None;
+            }
+            (_, Kind::Scalar { text, .. }) => return self.scalar(kind, path, keys, text),
+            (_, Kind::List(_) | Kind::Map(_)) => "one value",
+        };
+        self.refuse(keys, format!("expected {expected}"));
+        None
+    }
+
+    /// Of the flag or field `name`.
+    pub(super) fn scalar(
+        &self,
+        kind: &str,
+        name: &str,
+        keys: &[&str],
+        text: &str,
+    ) -> Option<Value> {
+        let value = self.judged(keys, types::read(kind, text).map_err(Objection::Certain))?;
+        let checked = limits::check(self.component, self.minor(), name, &types::as_text(&value));
+        let is_refused = matches!(checked, Err(Objection::Certain(_)));
+        match self.judged(keys, checked) {
+            Some(text) if value.is_string() => Some(text.into()),
+            _ => Some(value).filter(|_| !is_refused),
+        }
+    }
+
+    pub(super) fn map_entry(
+        &self,
+        name: &str,
+        keys: &[&str],
+        key: &str,
+        value: Value,
+    ) -> Option<(String, Value)> {
+        if let ("featureGates" | "feature-gates", Some(is_on)) = (name, value.as_bool()) {
+            let version = self.cx.node.version;
+            self.judged(
+                keys,
+                gates::check(Some(self.component), version, key, is_on),
+            );
+        }
+        let key = match value.is_null() {
+            true => key.into(),
+            false => self.scalar("text", &format!("{name}.KEY"), keys, key)?,
+        };
+        Some((types::as_text(&key), value))
+    }
+
+    /// Only the scheduler refuses a field that it does not know. The others pass over it.
+    fn no_such_field(&self, table: &Table, path: &str, keys: &[&str], presence: &Presence) {
+        let (component, minor) = (self.component, self.minor());
+        let (cause, remedy) = match presence {
+            Presence::Gone(when) => (format!("this field was removed {when}"), "remove it".into()),
+            Presence::Later(first) => (
+                format!("{component} 1.{minor} has no such field yet (1.{first} does)"),
+                "remove it".into(),
+            ),
+            _ => {
+                let (parent, name) = split(path);
+                let paths = || table.of(minor).map(|it| it.0);
+                let siblings = paths()
+                    .map(split)
+                    .filter(|it| it.0 == parent)
+                    .map(|it| it.1);
+                let elsewhere =
+                    paths().find(|it| split(it).1 == name || *it == name.replace('․', "."));
+                let nearest = elsewhere.or(nearest_names(name, siblings).first().copied());
+                (
+                    format!("{component} 1.{minor} has no such field"),
+                    nearest.map_or("remove it".into(), |it| format!("did you mean `{it}`?")),
+                )
+            }
+        };
+        match component == Component::Scheduler
+            && minor >= 18
+            && minor <= self.cx.node.release.minor
+        {
+            true => self.refuse(keys, format!("{cause}, and it would not start; {remedy}")),
+            false => self.warn(keys, format!("{cause}, so it has no effect"), remedy),
+        }
+    }
+}
+
+fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('.').unwrap_or(("", path))
+}

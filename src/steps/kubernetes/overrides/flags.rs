@@ -1,0 +1,181 @@
+//! Reads a component's `extraArgs` by the types of its release.
+
+use serde_json::Value;
+
+use super::{Reader, types};
+use crate::error::nearest_names;
+use crate::release::{Component, Presence, names};
+use crate::values::{Line, Taint, check_kubelet_label};
+
+/// The tables are of Linux binaries, which lack these.
+const WINDOWS_ONLY: [(&str, &str); 2] = [
+    ("windows-service enable-dsr forward-healthcheck-vip", "bool"),
+    (
+        "windows-priorityclass network-name source-vip root-hnsendpoint-name",
+        "text",
+    ),
+];
+
+/// The flags whose fields cannot be told from their names.
+#[rustfmt::skip]
+const FIELDS: &[(&str, &str)] = &[
+    ("anonymous-auth", "authentication.anonymous.enabled"),
+    ("client-ca-file", "authentication.x509.clientCAFile"),
+    ("conntrack-tcp-timeout-close-wait", "conntrack.tcpCloseWaitTimeout"),
+    ("conntrack-tcp-timeout-established", "conntrack.tcpEstablishedTimeout"),
+    ("conntrack-udp-timeout-stream", "conntrack.udpStreamTimeout"),
+    ("contention-profiling", "enableContentionProfiling"),
+    ("enable-dsr", "winkernel.enableDSR"),
+    ("event-qps", "eventRecordQPS"),
+    ("forward-healthcheck-vip", "winkernel.forwardHealthCheckVip"),
+    ("image-gc-high-threshold", "imageGCHighThresholdPercent"),
+    ("image-gc-low-threshold", "imageGCLowThresholdPercent"),
+    ("kube-api-burst", "clientConnection.burst"),
+    ("kube-api-content-type", "clientConnection.contentType"),
+    ("kube-api-qps", "clientConnection.qps"),
+    ("kubeconfig", "clientConnection.kubeconfig"),
+    ("masquerade-all", "iptables.masqueradeAll"),
+    ("network-name", "winkernel.networkName"),
+    ("pod-bridge-interface", "detectLocal.bridgeInterface"),
+    ("pod-interface-name-prefix", "detectLocal.interfaceNamePrefix"),
+    ("pod-manifest-path", "staticPodPath"),
+    ("profiling", "enableProfiling"),
+    ("proxy-mode", "mode"),
+    ("proxy-port-range", "portRange"),
+    ("registry-qps", "registryPullQPS"),
+    ("reserved-cpus", "reservedSystemCPUs"),
+    ("root-hnsendpoint-name", "winkernel.rootHnsEndpointName"),
+    ("rotate-server-certificates", "serverTLSBootstrap"),
+    ("source-vip", "winkernel.sourceVip"),
+    ("udp-timeout", "udpIdleTimeout"),
+];
+
+/// The path of the field that a flag sets, and its type.
+pub fn field_of(
+    component: Component,
+    minor: u64,
+    flag: &str,
+) -> Option<(&'static str, &'static str)> {
+    let letters = |name: &'_ str| Vec::from_iter(name.bytes().filter(u8::is_ascii_alphanumeric));
+    let (stated, own) = (FIELDS.iter().find(|it| it.0 == flag), letters(flag));
+    let is_named = |path: &str| {
+        path.len() >= own.len()
+            && path.len() <= flag.len() + 1
+            && letters(path).eq_ignore_ascii_case(&own)
+    };
+    let mut fields = component.fields()?.of(minor);
+    fields.find(|(path, _)| stated.is_some_and(|it| it.1 == *path) || is_named(path))
+}
+
+impl Reader<'_> {
+    /// The values as the component takes them.
+    pub(super) fn flag(&self, name: &str, keys: &[&str], values: &[Line]) -> Vec<String> {
+        let kind = self.type_of(name, keys);
+        let field = field_of(self.component, self.minor(), name);
+        let limited = field.map_or(name, |it| it.0);
+        let item = |item: &str| self.item(name, limited, kind, keys, item.trim());
+        let read = |value: &Line| match kind {
+            "words" | "pairs" | "gates" if value.is_empty() => Some(String::new()),
+            "words" | "pairs" | "gates" => {
+                let items = value.split(',').filter(|it| !it.trim().is_empty());
+                Some(Vec::from_iter(items.filter_map(item)).join(","))
+            }
+            _ => {
+                let value = types::as_text(&self.scalar(kind, limited, keys, value)?);
+                self.scalar("text", &format!("--{name}"), keys, &value)
+                    .map(|_| value)
+            }
+        };
+        values.iter().filter_map(read).collect()
+    }
+
+    fn item(
+        &self,
+        flag: &str,
+        limited: &str,
+        kind: &str,
+        keys: &[&str],
+        item: &str,
+    ) -> Option<String> {
+        let items = format!("{limited}.*");
+        if item.starts_with('-') && super::ties::adds_up(self.component, flag) {
+            return Some(item.to_owned());
+        }
+        let refuse = |why: &str| {
+            self.refuse(keys, format!("{}: {why}", types::shown(item)));
+            None
+        };
+        if kind == "words" {
+            return match item.parse::<Taint>() {
+                Err(_) if flag == "register-with-taints" => {
+                    refuse("write a taint as KEY[=VALUE]:EFFECT")
+                }
+                _ => Some(types::as_text(&self.scalar("text", &items, keys, item)?)),
+            };
+        }
+        let sign = if ["eviction-hard", "eviction-soft"].contains(&flag) {
+            '<'
+        } else {
+            '='
+        };
+        let Some((key, value)) = item.split_once(sign) else {
+            return refuse(&format!("write each item as NAME{sign}VALUE"));
+        };
+        let (key, value) = (key.trim(), value.trim());
+        if let Some(why) = check_kubelet_label(key, value)
+            .err()
+            .filter(|_| flag == "node-labels")
+        {
+            return refuse(why);
+        }
+        let is_gate = kind == "gates";
+        let value: Value =
+            self.scalar(if is_gate { "bool" } else { "text" }, &items, keys, value)?;
+        // `kube` is the only name that the control plane takes before a gate's, and the default.
+        let key = key.strip_prefix("kube:").filter(|_| is_gate).unwrap_or(key);
+        let (key, value) = self.map_entry(limited, keys, key, value)?;
+        Some(format!("{key}{sign}{}", types::as_text(&value)))
+    }
+
+    /// Tells of a flag that the release does not have.
+    fn type_of(&self, name: &str, keys: &[&str]) -> &'static str {
+        let (component, minor, table) = (self.component, self.minor(), self.component.flags());
+        let of_windows = WINDOWS_ONLY.iter().find(|it| names(it.0, name));
+        match (table.presence(name, minor), of_windows) {
+            (Presence::Has(_), _) if name == "register-with-taints" => return "words",
+            (Presence::Has(kind), _) => return kind,
+            (_, Some((_, kind))) if !self.cx.node.is_linux() => return kind,
+            (_, Some(_)) => self.refuse(
+                keys,
+                format!("only the Windows build of {component} could take --{name}; remove it"),
+            ),
+            (Presence::Gone(_) | Presence::Later(_), _) => {
+                (component.lacks_flag(name, minor).iter()).for_each(|why| self.refuse(keys, why))
+            }
+            (Presence::Unsure, _) => self.warn(
+                keys,
+                format!("{component} --{name} came or went at about 1.{minor}"),
+                "check that this release has it",
+            ),
+            (Presence::Unknown, _) => {
+                let is_theirs = |other: &&Component| {
+                    matches!(other.flags().presence(name, minor), Presence::Has(_))
+                };
+                let nearest = nearest_names(name, table.of(minor).map(|it| it.0));
+                let remedy = match (Component::ALL.iter().find(is_theirs), nearest.first()) {
+                    (Some(other), _) => {
+                        format!("{other} has one, in {}.extraArgs", other.section())
+                    }
+                    (None, Some(nearest)) => format!("did you mean `{nearest}`?"),
+                    (None, None) => super::DOUBT.into(),
+                };
+                self.warn(
+                    keys,
+                    format!("nodebake knows no {component} flag --{name}"),
+                    remedy,
+                );
+            }
+        }
+        "text"
+    }
+}

@@ -1,0 +1,190 @@
+//! A component's `extraArgs` and `config`, read as its release takes them.
+
+mod consequences;
+mod fields;
+mod flags;
+mod gates;
+mod limits;
+mod paths;
+mod ties;
+mod types;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use serde_json::{Value, json};
+
+pub use gates::feature_gates;
+pub use paths::{NamedPath, Use};
+
+use crate::document::{Origin, Tree, merge_patch};
+use crate::release::{Component, names};
+use crate::spec::{ExtraArgs, flag_name};
+use crate::steps::Context;
+use crate::values::only;
+use limits::Objection;
+
+const DOUBT: &str = "check it against the release's own `--help`";
+
+/// These reach kube-proxy and the scheduler even beside `--config`.
+const ALWAYS_READ: &str = "hostname-override logging-format leader-elect*";
+
+/// Reads one component's values, and tells of what is wrong with them.
+pub struct Reader<'a> {
+    cx: &'a Context<'a>,
+    component: Component,
+}
+
+#[derive(derive_more::Deref)]
+pub struct Overrides<'a> {
+    #[deref]
+    reader: Reader<'a>,
+    /// By name, without dashes.
+    flags: BTreeMap<String, Flag>,
+    /// A merge patch.
+    config: Value,
+}
+
+struct Flag {
+    written: String,
+    /// `None` drops nodebake's.
+    values: Option<Vec<String>>,
+}
+
+impl<'a> Overrides<'a> {
+    pub fn of(cx: &'a Context, component: Component) -> Self {
+        let (reader, section) = (Reader { cx, component }, component.section());
+        let flags = named_flags(cx, section, cx.node.spec.extra_args(component));
+        let flags = flags.map(|(name, written, values)| {
+            let values = values
+                .filter(|it| !matches!(it, [one] if ties::is_left_out(component, &name, one)));
+            let values = values.map(|it| reader.flag(&name, &["extraArgs", written], it));
+            (
+                name,
+                Flag {
+                    written: written.to_owned(),
+                    values,
+                },
+            )
+        });
+        let config = component
+            .fields()
+            .zip(cx.node.written(&[section, "config"]));
+        let config =
+            config.and_then(
+                |(table, tree)| match tree.get("apiVersion").and_then(Tree::text) {
+                    // The tables are of the version that nodebake writes.
+                    Some(version)
+                        if component == Component::Scheduler
+                            && !version.ends_with(cx.node.release.scheduler_api) =>
+                    {
+                        tree.typed(&[]).ok()
+                    }
+                    _ => reader.field(table, "", &["config"], tree),
+                },
+            );
+        Self {
+            flags: flags.collect(),
+            config: config.filter(Value::is_object).unwrap_or(json!({})),
+            reader,
+        }
+    }
+
+    /// nodebake's configuration, less its nulls, with the user's merged in. The flags that the
+    /// component would ignore beside it become its fields.
+    pub fn config_over(&self, ours: &Value) -> Value {
+        let mut config = Value::Null;
+        merge_patch(&mut config, ours);
+        merge_patch(&mut config, &self.config);
+        for (name, flag) in &self.flags {
+            let field = flags::field_of(self.component, self.minor(), name);
+            if let (Some((path, kind)), Some(values), true) =
+                (field, &flag.values, self.is_ignored_beside_config(name))
+            {
+                let items = values
+                    .iter()
+                    .flat_map(|it| it.split(','))
+                    .filter(|it| !it.is_empty());
+                let value = match kind {
+                    "list" => Value::from_iter(items),
+                    "map" => Value::from_iter(items.filter_map(|it| it.split_once('='))),
+                    _ => values.last().map(String::as_str).into(),
+                };
+                let keys = Vec::from_iter(path.split('.'));
+                let tree = Tree::from_value(value, &Origin::default()).under(&keys);
+                let read = |table| self.field(table, "", &["extraArgs", &flag.written], &tree);
+                merge_patch(
+                    &mut config,
+                    &self.component.fields().and_then(read).unwrap_or(json!({})),
+                );
+            }
+        }
+        // A list replaces nodebake's, which would lose the node's `taints`.
+        let lists = (
+            ours.get("registerWithTaints"),
+            config.get_mut("registerWithTaints"),
+        );
+        if let (Some(Value::Array(ours)), Some(Value::Array(taints))) = lists {
+            let lost = Vec::from_iter(
+                ours.iter()
+                    .filter(|it| !taints.is_empty() && !taints.contains(it))
+                    .cloned(),
+            );
+            taints.extend(lost);
+        }
+        config
+    }
+
+    fn is_ignored_beside_config(&self, flag: &str) -> bool {
+        matches!(self.component, Component::KubeProxy | Component::Scheduler)
+            && !names(ALWAYS_READ, flag)
+            && self.flags.get("config").is_none()
+            && flags::field_of(self.component, self.minor(), flag).is_some()
+    }
+}
+
+/// Each flag's name as the component has it, the name as it was written, and its values.
+pub fn named_flags<'a>(
+    cx: &'a Context,
+    section: &'a str,
+    extra: &'a ExtraArgs,
+) -> impl Iterator<Item = (String, &'a str, Option<&'a [crate::values::Line]>)> {
+    extra.0.iter().filter_map(move |(written, values)| {
+        let name = flag_name(written);
+        if !only(&name, "-.") {
+            let keys = [section, "extraArgs", written];
+            cx.refuse(
+                cx.node
+                    .fault(&keys, "this is not a flag's name; write `name: value`"),
+            );
+            return None;
+        }
+        Some((name, written.as_str(), values.as_deref()))
+    })
+}
+
+impl Reader<'_> {
+    fn minor(&self) -> u64 {
+        self.cx.node.version.minor
+    }
+
+    /// `keys` are those below the component's section.
+    fn refuse(&self, keys: &[&str], message: impl Display) {
+        let keys = [&[self.component.section()], keys].concat();
+        self.cx.refuse(self.cx.node.fault(&keys, message));
+    }
+
+    fn warn(&self, keys: &[&str], cause: impl Display, remedy: impl Display) {
+        let keys = [&[self.component.section()], keys].concat();
+        self.cx.warn(self.cx.node.warning(&keys, cause, remedy));
+    }
+
+    fn judged<T>(&self, keys: &[&str], result: Result<T, Objection>) -> Option<T> {
+        match result {
+            Ok(value) => return Some(value),
+            Err(Objection::Certain(why)) => self.refuse(keys, why),
+            Err(Objection::Likely(why)) => self.warn(keys, why, DOUBT),
+        }
+        None
+    }
+}

@@ -1,0 +1,114 @@
+//! The node's paths that a static pod sees.
+
+use std::path::Path;
+
+use super::{NamedPath, Use};
+use crate::digest::Hasher;
+use crate::plan::FileKind;
+use crate::steps::user_files::UserFile;
+use crate::steps::{Builder, Context};
+
+pub struct Volume {
+    pub host: String,
+    pub inside: String,
+    /// A hostPath type. An empty one makes no check.
+    pub kind: &'static str,
+    pub writable: bool,
+}
+
+#[derive(Default, derive_more::Deref)]
+pub struct Volumes(Vec<Volume>);
+
+impl Volumes {
+    pub fn add(&mut self, host: &str, inside: &str, kind: &'static str, writable: bool) {
+        self.0.retain(|volume| volume.inside != inside);
+        self.0.push(Volume {
+            host: host.to_owned(),
+            inside: inside.to_owned(),
+            kind,
+            writable,
+        });
+    }
+
+    fn covering(&self, path: &str) -> impl Iterator<Item = &Volume> {
+        self.iter()
+            .filter(move |it| Path::new(path).starts_with(&it.host))
+    }
+
+    fn show(&mut self, path: &str, kind: &'static str, writable: bool) {
+        if !self.covering(path).any(|it| it.writable || !writable) {
+            self.add(path, path, kind, writable);
+        }
+    }
+
+    /// Mounts what the user's settings name, and what the files among that name in turn.
+    pub fn show_named(&mut self, cx: &Context, named: &[NamedPath]) {
+        for NamedPath { path, usage, keys } in named {
+            let is_of_base = self
+                .covering(path)
+                .any(|it| it.kind == "DirectoryOrCreate" && it.host != cx.node.layout.certs);
+            if *usage != Use::WritesDirectory && !is_of_base {
+                cx.expect(path, keys);
+            }
+            let kind = if *usage == Use::ReadsFile {
+                "File"
+            } else {
+                "DirectoryOrCreate"
+            };
+            self.show(path, kind, *usage == Use::WritesDirectory);
+        }
+        let mut pending = Vec::from_iter(named.iter().map(|it| it.path.clone()));
+        let mut others = Vec::from_iter(UserFile::all(cx).take_while(|_| !named.is_empty()));
+        while let Some(path) = pending.pop() {
+            let Some(file) = others.extract_if(.., |it| it.path == path).next() else {
+                continue;
+            };
+            let words = file
+                .text()
+                .split(|c: char| c.is_whitespace() || "\"',{}[]".contains(c));
+            for word in words.filter(|it| !it.is_empty()) {
+                // Such as that of a plugin which holds the keys for encryption.
+                if let Some((folder, _)) = word
+                    .strip_prefix("unix:///")
+                    .and_then(|it| it.rsplit_once('/'))
+                {
+                    self.show(&format!("/{folder}"), "DirectoryOrCreate", true);
+                }
+                let named = Path::new(&path).with_file_name("").join(word);
+                for other in others.iter().filter(|it| Path::new(&it.path) == named) {
+                    self.show(&other.path, "File", false);
+                    pending.push(other.path.clone());
+                }
+            }
+        }
+    }
+
+    /// Changes with any file that the pod reads, so an overlay on a running node restarts the pod.
+    /// The API shows it, so a secret counts only beside a private key, which no one can guess.
+    pub fn digest_of_inputs(&self, cx: &Context, out: &Builder) -> String {
+        let is_mounted = |path: &str| self.covering(path).next().is_some();
+        let own = |wanted: FileKind| {
+            let files = out
+                .files()
+                .filter(move |(path, _, kind)| *kind == wanted && is_mounted(path));
+            files.map(|(_, bytes, _)| bytes)
+        };
+        let mut hasher = Hasher::default();
+        own(FileKind::Configuration).for_each(|bytes| hasher.update(bytes));
+        let key = own(FileKind::Secret).find(|it| crate::secrets::has_private_key(it));
+        for file in UserFile::all(cx).filter(|it| is_mounted(&it.path)) {
+            let salt = if file.is_secret() { key } else { Some(&[][..]) };
+            if let Some(salt) = salt {
+                hasher.update(salt);
+                hasher.update(file.digest().hex());
+            }
+        }
+        // Its configuration may hold a password of the user's.
+        let settings = own(FileKind::Secret).filter(|it| !crate::secrets::has_private_key(it));
+        for (key, settings) in settings.filter_map(|it| Some((key?, it))) {
+            hasher.update(key);
+            hasher.update(settings);
+        }
+        hasher.finish().to_string()
+    }
+}

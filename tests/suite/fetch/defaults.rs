@@ -1,0 +1,119 @@
+//! The versions that a spec gets when it names none.
+
+use serde_json::json;
+
+use super::site::assert_says;
+use crate::support::Project;
+
+const GITHUB: &str = "https://github.com";
+
+fn project(version: &str, bootstrap: &str) -> Project {
+    let spec = json!({
+        "apiVersion": "nodebake/v1",
+        "kubernetes": {"version": version, "bootstrap": bootstrap},
+        "nodes": {"a": {"roles": ["control-plane"], "address": "10.77.0.11"}},
+    });
+    Project::new(&spec.to_string())
+}
+
+/// Offline, the refusal lists every download.
+fn downloads(project: &Project) -> String {
+    project.refused(&["fetch"])
+}
+
+#[test]
+fn kubeadm_gets_the_tags_of_its_patch_release() {
+    for (version, etcd, coredns) in [
+        ("v1.23.17", "3.5.6-0", "v1.8.6"),
+        ("v1.24.17", "3.5.6-0", "v1.8.6"),
+        ("v1.28.15", "3.5.15-0", "v1.10.1"),
+        ("v1.29.10", "3.5.15-0", "v1.11.1"),
+        ("v1.30.4", "3.5.12-0", "v1.11.1"),
+        ("v1.30.5", "3.5.15-0", "v1.11.3"),
+    ] {
+        let wanted = [format!("/etcd:{etcd} "), format!("/coredns:{coredns} ")];
+        assert_says(
+            &downloads(&project(version, "kubeadm")),
+            &[&wanted[0], &wanted[1]],
+        );
+    }
+}
+
+#[test]
+fn a_static_node_gets_a_mended_etcd_and_one_that_can_go_on_to_3_6() {
+    for (version, tag) in [
+        ("v1.22.4", "etcd:3.5.24-0"),
+        ("v1.23.6", "etcd:3.5.24-0"),
+        ("v1.33.4", "etcd:3.5.26-0"),
+    ] {
+        assert_says(&downloads(&project(version, "static")), &[tag]);
+    }
+    let project = project("v1.33.4", "static");
+    for version in ["kubernetes.version=v1.33.4", "kubernetes.version=v1.34.3"] {
+        project.ok(&[
+            "render",
+            "--skip-tags=artifacts",
+            "--strict",
+            "--force",
+            "-o",
+            "out",
+            "--set",
+            version,
+        ]);
+    }
+}
+
+#[test]
+fn the_runtime_is_of_a_supported_series_with_its_fixes() {
+    for (version, containerd, runc) in [
+        ("v1.31.4", "1.7.34", "1.3.6"),
+        ("v1.32.3", "2.3.4", "1.4.3"),
+        ("v1.35.0", "2.3.4", "1.4.3"),
+        ("v1.36.0", "2.3.4", "1.4.3"),
+    ] {
+        let wanted = [
+            format!("containerd-{containerd}-linux"),
+            format!("runc/releases/download/v{runc}/"),
+        ];
+        let listed = downloads(&project(version, "kubeadm"));
+        assert_says(
+            &listed,
+            &[&wanted[0], &wanted[1], "cni-plugins-linux-amd64-v1.9.1.tgz"],
+        );
+    }
+}
+
+#[test]
+fn a_lock_file_or_an_archive_keeps_an_earlier_default() {
+    let digest = format!("sha256:{}", "a".repeat(64));
+    let project = project("v1.22.4", "static");
+    let runc = format!("{GITHUB}/opencontainers/runc/releases/download/v1.3.3/runc.amd64");
+    let lock = format!(
+        "version = 1\n[files]\n'{runc}' = '{digest}'\n[images]\n'registry.k8s.io/etcd:3.5.0-0' = '{digest}'\n"
+    );
+    project.write("nodebake.lock", lock);
+    let listed = project.refused(&["fetch", "--set", "defaults.containerd.install=true"]);
+    assert_says(&listed, &[&runc, "etcd:3.5.0-0", "containerd-1.6.39"]);
+    assert_says(
+        &project.run(&["plan"]).stderr,
+        &["warning: ", "etcd 3.5.0 can corrupt its data"],
+    );
+
+    let project = self::project("v1.33.4", "static");
+    project.write(
+        "etcd.tar",
+        crate::cli::artifacts::docker_archive("registry.k8s.io/etcd:3.5.21-0", "amd64"),
+    );
+    project.ok(&[
+        "render",
+        "--skip-tags=artifacts",
+        "-o",
+        "out",
+        "--set",
+        "artifacts.images=etcd.tar",
+    ]);
+    assert_says(
+        &project.read("out/etc/kubernetes/manifests/etcd.manifest"),
+        &["etcd:3.5.21-0"],
+    );
+}

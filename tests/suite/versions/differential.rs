@@ -1,0 +1,270 @@
+//! nodebake and the real components judge the same overrides.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use rayon::prelude::*;
+
+use super::draws::{Kind, Pool};
+use super::listed::{self, COMPONENTS, Listed};
+use super::trial::{Override, Trial};
+use super::{MINORS, available};
+
+const DRAWS: usize = 2_100;
+const DRAWN_MINORS: [&str; 6] = ["1.20", "1.23", "1.25", "1.29", "1.32", "1.34"];
+/// What nodebake accepts is started this many at a time, and one by one only if that fails.
+const AT_ONCE: usize = 8;
+
+/// Words of nodebake's refusal, and the rule of its own that they stand for.
+#[rustfmt::skip]
+const OWN_RULES: &[(&str, &str)] = &[
+    ("certificates and other files follow", "a setting of the spec drives it"),
+    ("must agree with the container runtime", "a setting of the spec drives it"),
+    ("cannot work without this", "the node needs it"),
+    ("must listen on both", "the node needs the flag"),
+    ("does one task and exits", "the component would not stay up"),
+    ("only together with", "the component fails only later in its start than it is judged"),
+    ("expected one of", "the component fails only later in its start than it is judged"),
+    ("container-log-max-files: expected at least", "the component fails only later in its start than it is judged"),
+    ("containerLogMaxFiles: expected at least", "the component fails only later in its start than it is judged"),
+    ("attach-detach-reconcile-sync-period: expected at least", "the component fails only later in its start than it is judged"),
+    ("log-flush-frequency: expected more than", "an old release would flush without a pause"),
+];
+
+#[derive(Default)]
+struct Tally {
+    counts: BTreeMap<(Kind, String), usize>,
+    disagreements: Vec<String>,
+}
+
+/// A component prints its usage after its complaint.
+fn last_lines(output: &str) -> String {
+    let before_usage = output.split("Usage:").find(|it| !it.trim().is_empty());
+    let lines = before_usage
+        .unwrap_or_default()
+        .lines()
+        .rev()
+        .filter(|it| !it.is_empty());
+    Vec::from_iter(lines.take(2).map(|it| format!("{it:.400}"))).join(" | ")
+}
+
+/// Beside `--config`, these two do not look at the values of most flags.
+fn is_passed_over(trial: &Trial, overrides: &[Override]) -> bool {
+    ["kube-proxy", "kube-scheduler"].contains(&trial.component)
+        && matches!(overrides, [Override::Flag(..)])
+}
+
+impl Tally {
+    fn conclude(self) {
+        for ((kind, verdict), count) in &self.counts {
+            println!("{count:5}  {kind:?}: {verdict}");
+        }
+        println!("{:5}  in all", self.counts.values().sum::<usize>());
+        assert!(
+            self.disagreements.is_empty(),
+            "{}",
+            self.disagreements.join("\n")
+        );
+    }
+}
+
+fn judge_draws(trial: &Trial, draws: Vec<(Kind, Vec<Override>)>, tally: &Mutex<Tally>) {
+    let note = |kind, verdict: &str, trouble: Option<String>| {
+        let mut tally = tally.lock().unwrap();
+        *tally.counts.entry((kind, verdict.to_owned())).or_default() += 1;
+        let heading = format!("{} {}", trial.component, trial.minor);
+        tally
+            .disagreements
+            .extend(trouble.map(|it| format!("{heading} {it}")));
+    };
+    let mut accepted = Vec::new();
+    for (kind, overrides) in draws {
+        let outcome = trial.render(&overrides);
+        match outcome.code {
+            Some(0) if outcome.stderr.contains("warning: ") => note(kind, "warned of", None),
+            Some(0) => accepted.push((kind, overrides)),
+            Some(2) if trial.start_unchecked(&overrides).is_err() => {
+                note(kind, "refused by both", None)
+            }
+            Some(2) if is_passed_over(trial, &overrides) && outcome.stderr.contains("expected") => {
+                note(kind, "refused, as the flag is written as its field", None)
+            }
+            Some(2) => match OWN_RULES.iter().find(|it| outcome.stderr.contains(it.0)) {
+                Some((_, rule)) => note(kind, &format!("refused, as {rule}"), None),
+                None => note(
+                    kind,
+                    "refused alone",
+                    Some(format!(
+                        "takes {overrides:?}: {}",
+                        last_lines(&outcome.stderr)
+                    )),
+                ),
+            },
+            _ => panic!("{overrides:?}: {outcome}"),
+        }
+    }
+    // Overrides that go together are started alone, so that no other can hide their fault.
+    let (alone, single): (Vec<_>, Vec<_>) = accepted
+        .into_iter()
+        .partition(|it| it.0 == Kind::Conflicting);
+    for batch in single.chunks(AT_ONCE).chain(alone.chunks(1)) {
+        let all = Vec::from_iter(batch.iter().flat_map(|it| it.1.clone()));
+        let is_distinct = std::collections::BTreeSet::from_iter(all.iter().map(Override::name))
+            .len()
+            == all.len();
+        let all_start = batch.len() > 1
+            && is_distinct
+            && trial.render(&all).code == Some(0)
+            && trial.start().is_ok();
+        for (kind, overrides) in batch {
+            let start = || (trial.render(overrides), trial.start()).1;
+            let refusal = if all_start { None } else { start().err() };
+            note(
+                *kind,
+                "accepted",
+                refusal.map(|it| format!("refuses {overrides:?}: {}", last_lines(&it))),
+            );
+        }
+    }
+}
+
+/// `SEED` and `DRAWS` in the environment pick other draws.
+#[test]
+#[ignore = "make test-matrix"]
+fn of_every_minor_the_components_agree_with_nodebake() {
+    if !DRAWN_MINORS.iter().chain(&["1.17"]).all(|it| available(it)) {
+        return;
+    }
+    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    let (seed, each) = (
+        number("SEED", 1),
+        number("DRAWS", DRAWS).div_ceil(DRAWN_MINORS.len() * COMPONENTS.len()),
+    );
+    let tally = Mutex::new(Tally::default());
+    for (component, _) in COMPONENTS {
+        let listed = ["1.17"]
+            .iter()
+            .chain(&DRAWN_MINORS)
+            .map(|it| Listed::of(it, component));
+        let listed = Vec::from_iter(listed);
+        DRAWN_MINORS
+            .par_iter()
+            .zip(&listed[1..])
+            .enumerate()
+            .for_each(|(index, (minor, own))| {
+                let trial = Trial::new(minor, component);
+                assert_eq!(trial.render(&[]).code, Some(0));
+                let pool = Pool {
+                    component,
+                    listed: own,
+                    fields: &listed::fields(minor, &trial.launch()),
+                    others: &listed,
+                };
+                let mut rng = fastrand::Rng::with_seed(
+                    (seed * 10_000 + index * 100 + component.len()) as u64,
+                );
+                judge_draws(
+                    &trial,
+                    Vec::from_iter((0..each).map(|_| pool.draw(&mut rng))),
+                    &tally,
+                );
+            });
+    }
+    tally.into_inner().unwrap().conclude();
+}
+
+/// Zero is the value that a component most often has a rule about.
+#[test]
+#[ignore = "make test-matrix"]
+fn at_both_ends_of_every_minor_they_agree_on_each_zero() {
+    let minors = ["1.22", "1.34"].into_iter().filter(|it| available(it));
+    let cases = Vec::from_iter(minors.flat_map(|minor| COMPONENTS.map(|it| (minor, it.0))));
+    let tally = Mutex::new(Tally::default());
+    cases.par_iter().for_each(|(minor, component)| {
+        let trial = Trial::new(minor, component);
+        assert_eq!(trial.render(&[]).code, Some(0));
+        let pool = Pool {
+            component,
+            listed: &Listed::of(minor, component),
+            fields: &listed::fields(minor, &trial.launch()),
+            others: &[],
+        };
+        judge_draws(
+            &trial,
+            Vec::from_iter(pool.zeros().map(|it| (Kind::Valid, vec![it]))),
+            &tally,
+        );
+    });
+    tally.into_inner().unwrap().conclude();
+}
+
+/// Sets all of `overrides` at once, less those that are refused in favour of a setting of the spec.
+fn defaults_start(trial: &Trial, mut overrides: Vec<Override>) -> Result<(usize, usize), String> {
+    let all = overrides.len();
+    let names_a_setting = regex::Regex::new(r"[ `](cluster\.\w+|kubernetes\.\w+|kubeProxy\.\w+|pki|cgroupDriver|paths\.\w+|nodes`|address`)").unwrap();
+    loop {
+        let outcome = trial.render(&overrides);
+        if outcome.code == Some(0) {
+            return trial
+                .start()
+                .map(|()| (all, all - overrides.len()))
+                .map_err(|it| last_lines(&it));
+        }
+        let before = overrides.len();
+        for error in outcome
+            .stderr
+            .lines()
+            .filter(|it| it.starts_with("error: "))
+        {
+            let (_, keys, message) = error[7..]
+                .split_once(": ")
+                .and_then(|(a, b)| b.split_once(": ").map(|(b, c)| (a, b, c)))
+                .unwrap();
+            if !names_a_setting.is_match(message) {
+                return Err(outcome.stderr);
+            }
+            overrides.retain(|it| {
+                let refused = keys.splitn(5, '.').last().unwrap();
+                it.name() != refused && !it.name().starts_with(&format!("{refused}."))
+            });
+        }
+        assert!(overrides.len() < before, "{outcome}");
+    }
+}
+
+#[test]
+#[ignore = "make test-matrix"]
+fn of_every_minor_each_flag_and_field_takes_its_default() {
+    let minors = MINORS
+        .iter()
+        .map(|it| format!("1.{it}"))
+        .filter(|it| available(it));
+    let cases = Vec::from_iter(minors.flat_map(|minor| COMPONENTS.map(|it| (minor.clone(), it.0))));
+    let results = cases.par_iter().flat_map_iter(|(minor, component)| {
+        let trial = Trial::new(minor, component);
+        assert_eq!(trial.render(&[]).code, Some(0));
+        let fields = listed::fields(minor, &trial.launch()).into_iter();
+        let flags = Listed::of(minor, component).flags.into_iter();
+        let both = [
+            Vec::from_iter(flags.map(|(name, it)| Override::Flag(name, it.default))),
+            Vec::from_iter(fields.map(|(path, value)| Override::Field(path, value))),
+        ];
+        let each = both.into_iter().filter(|it| !it.is_empty());
+        Vec::from_iter(each.map(|it| {
+            defaults_start(&trial, it).map_err(|why| format!("{component} {minor}: {why}"))
+        }))
+    });
+    let (counts, refusals): (Vec<_>, Vec<_>) = results.partition(Result::is_ok);
+    let (all, refused) = counts
+        .into_iter()
+        .flatten()
+        .fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+    println!(
+        "{all} flags and fields set to their defaults, {refused} of them refused in favour of a setting"
+    );
+    assert!(
+        refusals.is_empty(),
+        "{}",
+        Vec::from_iter(refusals.into_iter().filter_map(Result::err)).join("\n")
+    );
+}
