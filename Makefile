@@ -7,7 +7,7 @@ SETUP := tests/lab/setup.sh
 # Runs the ignored tests whose names hold the next word. `make test` fails while no target runs one of them.
 SLOW := cargo test --locked --test suite -- --ignored --nocapture --test-threads=1
 
-.PHONY: build demo lint test test-boot test-cloud test-cluster test-day-two test-tutorial test-matrix test-disk \
+.PHONY: build demo lint test test-boot test-cloud test-cluster test-day-two test-site test-tutorial test-matrix test-disk \
 	test-windows test-packer test-kubeadm test-kubeadm-boot test-faults bench fuzz docs dist install-plugin
 
 build:
@@ -46,6 +46,11 @@ test-day-two:
 	$(SETUP) day-two
 	tests/lab/released.sh
 	$(SLOW) day_two::
+
+test-site:
+	$(SETUP)
+	$(SETUP) day-two cloud site
+	$(SLOW) site::booted site::machine
 
 test-tutorial:
 	$(SETUP)

@@ -8,11 +8,12 @@ use serde_json::Value;
 /// What stands in a secret's place.
 pub const MASK: &str = "<secret>";
 
-const NAME_ENDINGS: [&str; 8] = [
+const NAME_ENDINGS: [&str; 9] = [
     "apikey",
     "keydata",
     "passwd",
     "password",
+    "passwordhash",
     "privatekey",
     "secret",
     "secretkey",

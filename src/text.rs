@@ -16,6 +16,15 @@ pub fn read(path: &Path) -> Result<String> {
 }
 
 pub fn read_up_to(path: &Path, max_mib: u64) -> Result<String> {
+    decode(&bytes_up_to(path, max_mib)?, &path.display().to_string())
+}
+
+/// For a file that may be text or not.
+pub fn bytes(path: &Path) -> Result<Vec<u8>> {
+    bytes_up_to(path, MAX_MIB)
+}
+
+fn bytes_up_to(path: &Path, max_mib: u64) -> Result<Vec<u8>> {
     let name = path.display();
     let mut bytes = Vec::new();
     File::open(path)
@@ -24,7 +33,7 @@ pub fn read_up_to(path: &Path, max_mib: u64) -> Result<String> {
     if bytes.len() as u64 > max_mib << 20 {
         refuse!("{name}: it is larger than the limit of {max_mib} MiB");
     }
-    decode(&bytes, &name.to_string())
+    Ok(bytes)
 }
 
 /// Like [`read`], for bytes that `name` stands for in messages.

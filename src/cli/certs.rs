@@ -14,7 +14,7 @@ use crate::job::{Inputs, Loaded, Project};
 use crate::load::Layers;
 use crate::pki::{self, Authority};
 use crate::report::Reporter;
-use crate::state::{Needs, Renewal, State, StateOptions, now, timestamp};
+use crate::state::{Keys, Needs, Renewal, State, StateOptions, now, timestamp};
 use crate::values::Lifetime;
 
 /// What the commands that only touch the state take.
@@ -79,6 +79,10 @@ enum Action {
     },
     /// Go to the next of the three phases that replace the CAs and the service-account key
     RotateCa {
+        /// Replace only these keys; it counts in the first phase [default: both]
+        #[arg(long, value_enum, value_name = "KEYS")]
+        only: Option<Keys>,
+
         #[command(flatten)]
         rotate: Rotate,
 
@@ -141,10 +145,10 @@ impl Certs {
                 let renewal = within.as_ref().map_or(Renewal::All, by);
                 (one.as_ref().unwrap_or(&needs)).satisfy(store, renewal, report)?
             }
-            Action::RotateCa { rotate, .. } => rotate.run(&project, &needs, report)?,
+            Action::RotateCa { rotate, only, .. } => rotate.run(&project, &needs, *only, report)?,
         };
         if let (Some(rotation), Action::List(_)) = (&state.rotation, &action) {
-            report.notice(next_steps(rotation.phase));
+            report.notice(next_steps(rotation.phase, rotation.cipher.is_some()));
         }
         if let Some(token) = &state.token {
             report.notice(&token.expiry_notice());

@@ -2,16 +2,20 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::certs::StateInputs;
-use crate::pki::{Authority, names};
+use crate::error::refuse;
+use crate::node::is_admin;
+use crate::pki::{self, Authority, Pair, Signer, names};
 use crate::publish;
-use crate::report::Reporter;
-use crate::state::{Needs, Renewal, now};
+use crate::report::{Reporter, Warning};
+use crate::spec::Pki;
+use crate::state::{Needs, Renewal, now, timestamp};
 use crate::steps::kubeconfig;
-use crate::values::Endpoint;
+use crate::values::{Endpoint, Lifetime, Line};
 
 #[derive(clap::Args)]
 pub struct Kubeconfig {
@@ -23,9 +27,27 @@ pub struct Kubeconfig {
     #[arg(long)]
     force: bool,
 
-    /// Where the API is [default: cluster.endpoint, or else the first control-plane node]
+    /// Where the API is [default: cluster.endpoint, cluster.vip, or else the first control-plane node]
     #[arg(long, value_name = "HOST:PORT")]
     server: Option<Endpoint>,
+
+    /// Make it for this user, and not the admin; it is not stored, and cannot be revoked
+    #[arg(long, value_name = "NAME")]
+    user: Option<Line>,
+
+    /// A group of that user's (repeatable)
+    #[arg(
+        long = "group",
+        visible_alias = "groups",
+        value_name = "NAME",
+        value_delimiter = ',',
+        requires = "user"
+    )]
+    groups: Vec<Line>,
+
+    /// How long that user's lasts [default: 8h]
+    #[arg(long, value_name = "TIME", requires = "user")]
+    lifetime: Option<Lifetime>,
 
     #[command(flatten)]
     inputs: StateInputs,
@@ -45,32 +67,71 @@ impl Kubeconfig {
         if spec.pki.ca.is_none() {
             project.store.read_existing()?;
         }
-        let server = self.server.map_or_else(|| cluster.outside_endpoint(), Ok)?;
-        let needs = Needs::of(spec, &[])?.with_admin();
+        let server = (self.server.clone()).map_or_else(|| cluster.outside_endpoint(), Ok)?;
+        let needs = Needs::of(spec, &[])?;
+        let needs = if self.user.is_some() {
+            needs
+        } else {
+            needs.with_admin()
+        };
         let renewal = match project.store.is_read_only() {
             true => Renewal::ExpiringBy(now()),
             false => Renewal::Due,
         };
-        let state = needs.satisfy(&project.store, renewal, report)?;
+        let state = match &self.user {
+            Some(_) => project.store.read()?.unwrap_or_default(),
+            None => needs.satisfy(&project.store, renewal, report)?,
+        };
         let ca = needs
             .trusted(&state, Authority::Cluster)
             .context("the state has no CA")?;
-        let admin = state
-            .leaves
-            .get(names::ADMIN)
-            .context("the state has no admin certificate")?;
-        let user = &admin.request.common_name;
+        let (user, pair) = match &self.user {
+            Some(user) => (&**user, self.issue(user, &ca, &spec.pki, report)?),
+            None => {
+                let admin = state
+                    .leaves
+                    .get(names::ADMIN)
+                    .context("the state has no admin certificate")?;
+                (&*admin.request.common_name, admin.pair.clone())
+            }
+        };
         let text = kubeconfig::embedding(
             &spec.cluster.name,
             &server,
             &ca.cert,
             user,
-            &admin.pair.cert,
-            &admin.pair.key,
+            &pair.cert,
+            &pair.key,
         )?;
         match &self.output {
             Some(path) => publish::write_file(path, text.as_bytes(), 0o600, self.force),
             None => Ok(out.write_all(text.as_bytes())?),
         }
+    }
+
+    fn issue(&self, user: &str, ca: &Pair, settings: &Pki, report: &dyn Reporter) -> Result<Pair> {
+        let groups = Vec::from_iter(self.groups.iter().map(ToString::to_string));
+        if user.is_empty() || groups.iter().any(String::is_empty) {
+            refuse!("--user and --group each need a name");
+        }
+        if is_admin(user, &groups) {
+            let cause = "this user is an admin whom no change of roles can shut out";
+            report.warn(Warning::new(
+                "--user",
+                cause,
+                "use a group of your own, and bind a role to it",
+            ));
+        }
+        report.warnings().check()?;
+        let lifetime = self
+            .lifetime
+            .as_ref()
+            .map_or(Duration::from_secs(8 * 3600), |it| it.0);
+        let pair = Signer::new(ca)?.issue_to_person(settings, user, &groups, lifetime, now())?;
+        report.notice(&format!(
+            "{user} may use this until {}, with the roles that are bound to that user or those groups",
+            timestamp(pki::expiry(&pair.cert)?)
+        ));
+        Ok(pair)
     }
 }

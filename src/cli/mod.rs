@@ -12,6 +12,7 @@ mod rotate;
 mod token;
 mod verify;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -88,7 +89,10 @@ enum Command {
     Certs(certs::Certs),
     /// Show or rotate the bootstrap token
     Token(token::Token),
-    /// Print an admin kubeconfig for the cluster
+    /// Turn the encryption of a running cluster's Secrets on or off, or replace its key
+    #[command(subcommand)]
+    Encryption(rotate::Encryption),
+    /// Print a kubeconfig: the admin's, or a short-lived one for a named user
     Kubeconfig(kubeconfig::Kubeconfig),
     /// Check that this machine can bake, and say how to mend what it lacks
     Doctor,
@@ -109,8 +113,26 @@ struct Printing {
     json: bool,
 }
 
+/// A shell makes several words of `--var-file config/*.json`. The option cannot simply take many
+/// values, as `verify`'s image may follow it.
+fn with_each_var_file(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut all = Vec::<OsString>::new();
+    for word in words {
+        let follows_one = all.iter().nth_back(1).is_some_and(|it| it == "--var-file");
+        if follows_one
+            && word
+                .to_str()
+                .is_some_and(|it| it.ends_with(".json") && !it.starts_with('-'))
+        {
+            all.push("--var-file".into());
+        }
+        all.push(word);
+    }
+    all
+}
+
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::parse_from(with_each_var_file(std::env::args_os())).command;
     let console = Console::new();
     let result = command.run(&console, &mut io::stdout().lock());
     console.finish();
@@ -173,6 +195,7 @@ impl Command {
             Self::Diff(diff) => diff.run(console, out)?,
             Self::Certs(certs) => console.cancellable(|| certs.run(console, out))?,
             Self::Token(token) => console.cancellable(|| token.run(console, out))?,
+            Self::Encryption(command) => console.cancellable(|| command.run(console))?,
             Self::Kubeconfig(kubeconfig) => console.cancellable(|| kubeconfig.run(console, out))?,
             Self::Doctor => return disk::doctor(out),
             Self::Completions { shell } => generate::completions(shell, out)?,

@@ -1,36 +1,72 @@
-//! `nodebake certs rotate-ca`.
+//! `nodebake certs rotate-ca` and `nodebake encryption rotate`.
 
 use anyhow::Result;
 
+use super::certs::StateInputs;
 use crate::job::Project;
 use crate::report::Reporter;
 use crate::state::{Keys, Needs, Phase, Renewal, State};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Rotate {
-    /// Replace only these keys; it counts in the first phase [default: both]
-    #[arg(long, value_enum, value_name = "KEYS")]
-    only: Option<Keys>,
-
     /// Go to the next phase although the state has not seen this one made for every node
     #[arg(long)]
     force: bool,
 }
 
+#[derive(clap::Subcommand)]
+pub enum Encryption {
+    /// Go to the next of the three phases that turn encryption on, replace its key, or turn it off
+    Rotate {
+        #[command(flatten)]
+        rotate: Rotate,
+
+        #[command(flatten)]
+        inputs: StateInputs,
+    },
+}
+
+impl Encryption {
+    pub fn run(self, report: &dyn Reporter) -> Result<()> {
+        let Self::Rotate { rotate, inputs } = self;
+        let project = inputs.open(report)?;
+        let needs = Needs::of(&project.cluster.spec, &[])?;
+        rotate
+            .run(&project, &needs, Some(Keys::Encryption), report)
+            .map(drop)
+    }
+}
+
 impl Rotate {
-    pub fn run(&self, project: &Project, needs: &Needs, report: &dyn Reporter) -> Result<State> {
+    pub fn run(
+        &self,
+        project: &Project,
+        needs: &Needs,
+        only: Option<Keys>,
+        report: &dyn Reporter,
+    ) -> Result<State> {
         project.store.read_existing()?;
         let mut change = project.store.change(report)?;
-        let phase = (change.state).rotate(&project.cluster.spec, self.only, self.force)?;
+        let phase = (change.state).rotate(&project.cluster.spec, only, self.force)?;
         needs.fill(&mut change.state, Renewal::None, report)?;
         let state = change.commit()?;
-        report.notice(next_steps(phase));
+        report.notice(next_steps(phase, only == Some(Keys::Encryption)));
         Ok(state)
     }
 }
 
-pub fn next_steps(phase: Phase) -> &'static str {
+pub fn next_steps(phase: Phase, is_of_cipher: bool) -> &'static str {
     match phase {
+        Phase::Trust if is_of_cipher => {
+            "encryption, phase 1 of 3: the API servers learn to read Secrets the new way. Update every control-plane node. Then run `nodebake encryption rotate` again"
+        }
+        Phase::Sign if is_of_cipher => {
+            "encryption, phase 2 of 3: the API servers write Secrets the new way. Update every control-plane node; the last one rewrites all Secrets. Then run `nodebake encryption rotate` again"
+        }
+        Phase::Retire if is_of_cipher => {
+            "encryption, phase 3 of 3: any old key is retired. Update every control-plane node, and back up the state"
+        }
         Phase::Trust => {
             "rotation, phase 1 of 3: the new keys are trusted, and the old ones still sign. Update every node, restart the pods that use the API, and hand out a new `nodebake kubeconfig`. Then run `nodebake certs rotate-ca` again"
         }

@@ -26,9 +26,8 @@ pub struct Verify {
     #[arg(long, conflicts_with_all = ["node", "spec", "inventory"])]
     no_spec: bool,
 
-    /// Leave out these checks
-    #[arg(long, value_name = "CHECK", value_delimiter = ',')]
-    skip: Vec<String>,
+    #[command(flatten)]
+    choice: verify::Choice,
 
     /// Also write the result to this file, as JUnit XML
     #[arg(long, value_name = "FILE")]
@@ -54,8 +53,10 @@ impl Verify {
         let Some(target) = &self.target else {
             return self.list(report, out).map(|()| true);
         };
-        let names = || verify::checks().map(|check| check.name);
+        let headings = self.choice.headings();
+        let names = || headings.iter().map(|check| check.name);
         if let Some(unknown) = self
+            .choice
             .skip
             .iter()
             .find(|name| !names().any(|known| known == *name))
@@ -83,7 +84,7 @@ impl Verify {
             target,
             allow_backing_file: self.allow_backing_file,
             expected,
-            skip: &self.skip,
+            choice: &self.choice,
         };
         let mut result = verification.run(report)?;
         result.strict = self.inputs.layers.strict;
@@ -118,15 +119,15 @@ impl Verify {
 
     fn list(&self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
         if self.printing.json {
-            return print_json(out, "checks", Vec::from_iter(verify::checks()), report);
+            return print_json(out, "checks", self.choice.headings(), report);
         }
-        for verify::Check {
+        for verify::Heading {
             name,
             severity,
             summary,
             remedy,
             ..
-        } in verify::checks()
+        } in self.choice.headings()
         {
             writeln!(
                 out,

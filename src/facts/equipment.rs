@@ -16,6 +16,7 @@ pub const PROGRAM_DIRS: [&str; 6] = [
     "/bin",
     "/sbin",
 ];
+const TIMESYNCD: &str = "/lib/systemd/systemd-timesyncd";
 const CNI_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 /// The last releases that boot with cgroup v1, by a word of os-release's `ID` or `ID_LIKE`.
 const LAST_WITH_CGROUP_V1: [(&str, u64); 4] =
@@ -49,6 +50,9 @@ impl Equipment {
         };
         for dir in PROGRAM_DIRS {
             equipment.add_programs_in(fs, Path::new(dir))?;
+        }
+        if fs.exists(TIMESYNCD)? {
+            equipment.add(TIMESYNCD);
         }
         for dir in CNI_DIRS {
             equipment.add_plugins_in(fs, dir)?;
@@ -129,6 +133,17 @@ fn kernel(fs: &dyn ReadFs) -> Result<Option<Kernel>> {
     Ok(None)
 }
 
+/// What the last of these lines of kernel arguments says, that says anything.
+pub fn asks_for_cgroup_v1<'a>(lines: impl DoubleEndedIterator<Item = &'a str>) -> Option<bool> {
+    let mut stated = lines.filter_map(|line| line.rsplit_once("systemd.unified_cgroup_hierarchy"));
+    let (_, rest) = stated.next_back()?;
+    Some(
+        ["=0", "=false", "=no", "=off"]
+            .iter()
+            .any(|it| rest.starts_with(it)),
+    )
+}
+
 /// What the boot loader's settings say, or else what the distribution's systemd does by itself.
 fn boots_with_cgroup_v1(fs: &dyn ReadFs) -> Result<bool> {
     let mut files = vec!["/etc/default/grub".into(), "/etc/kernel/cmdline".into()];
@@ -139,11 +154,8 @@ fn boots_with_cgroup_v1(fs: &dyn ReadFs) -> Result<bool> {
     let texts = Vec::from_iter(files.iter().filter_map(|file| fs.text(file).ok()?));
     let lines = texts.iter().flat_map(|text| text.lines());
     let lines = lines.filter(|line| !line.trim_start().starts_with('#'));
-    let mut stated = lines.filter_map(|line| line.rsplit_once("systemd.unified_cgroup_hierarchy"));
-    if let Some((_, rest)) = stated.next_back() {
-        return Ok(["=0", "=false", "=no", "=off"]
-            .iter()
-            .any(|it| rest.starts_with(it)));
+    if let Some(stated) = asks_for_cgroup_v1(lines) {
+        return Ok(stated);
     }
     let release = OsRelease::read(fs)?;
     let mut rows = LAST_WITH_CGROUP_V1.iter();

@@ -67,6 +67,7 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
         systemd_resolved: is_enabled(fs, "systemd-resolved.service")?,
         reserved_ports: reserved_ports(fs)?,
         equipment,
+        boot_files: crate::rootfs::boot_files(fs),
         installed: Installed::read(fs).into(),
         // Those files would be the earlier bake's.
         settings: if is_baked_without_record {
@@ -95,6 +96,7 @@ fn refuse_hidden_usr(fs: &dyn ReadFs) -> Result<()> {
 
 fn settings(fs: &dyn ReadFs) -> Result<BTreeMap<String, String>> {
     let mut paths = Vec::from([CONTAINERD_CONFIG, INTERFACES, RESOLVER].map(String::from));
+    paths.extend(super::CHRONY_CONFIGS.map(String::from));
     for path in fs.entries(NETWORK_SCRIPTS)? {
         let name = path.file_name().and_then(|it| it.to_str());
         let name = name.filter(|it| it.starts_with("ifcfg-"));

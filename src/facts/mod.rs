@@ -11,7 +11,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use equipment::Equipment;
+pub use equipment::{Equipment, asks_for_cgroup_v1};
 
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily};
 use crate::record::Record;
@@ -42,6 +42,8 @@ pub struct Facts {
     /// The items of the base's own `net.ipv4.ip_local_reserved_ports`, such as `10250` or `8000-8010`.
     pub reserved_ports: Vec<String>,
     pub equipment: Equipment,
+    /// Those of the [`rootfs::BOOT_FILES`](crate::rootfs::BOOT_FILES) that give a kernel its arguments.
+    pub boot_files: Vec<&'static str>,
     pub installed: Arc<Installed>,
     /// By path, the files that nodebake replaces, and whose settings it carries over or may need again.
     pub settings: BTreeMap<String, String>,
@@ -67,6 +69,7 @@ impl Facts {
             systemd_resolved: false,
             reserved_ports: Vec::new(),
             equipment: Equipment::default(),
+            boot_files: Vec::new(),
             installed: Installed::unlisted(os).into(),
             settings: BTreeMap::new(),
             host_name: None,
@@ -111,3 +114,5 @@ pub const WINDOWS_CONTAINERD_CONFIG_OF_BASE: &str = "/Program Files/containerd/c
 pub const INTERFACES: &str = "/etc/network/interfaces";
 pub const RESOLVER: &str = "/etc/resolv.conf";
 pub const NETWORK_SCRIPTS: &str = "/etc/sysconfig/network-scripts";
+/// In the Debian family, and in the others.
+pub const CHRONY_CONFIGS: [&str; 2] = ["/etc/chrony/chrony.conf", "/etc/chrony.conf"];

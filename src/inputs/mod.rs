@@ -3,6 +3,7 @@
 pub mod host;
 pub mod manifests;
 mod packages;
+mod site;
 mod sources;
 mod toml_file;
 
@@ -36,6 +37,11 @@ pub struct UserFiles {
     pub scripts: Vec<(String, Arc<String>)>,
     /// `containerd.configFile`.
     pub containerd: Option<Arc<TomlFile>>,
+    /// The certificates in each file of `trustedCas`.
+    pub trusted_cas: Vec<Arc<Vec<String>>>,
+    /// These two are read for the control plane alone.
+    pub oidc_ca: Option<Arc<Vec<String>>>,
+    pub audit_policy: Option<Arc<serde_json::Value>>,
 }
 
 /// Reads the files of any number of nodes, each file once.
@@ -48,6 +54,8 @@ pub struct Reader {
     packages: ReadOnce<PathBuf, Package>,
     scripts: ReadOnce<PathBuf, String>,
     tomls: ReadOnce<PathBuf, TomlFile>,
+    certificates: ReadOnce<PathBuf, Vec<String>>,
+    policies: ReadOnce<PathBuf, serde_json::Value>,
 }
 
 impl UserFiles {
@@ -72,7 +80,25 @@ impl Reader {
             self.tomls
                 .get(spec.host_path(path), |path| TomlFile::read(path, &place))
         });
+        let certificates = |path: &PathBuf, place: &dyn Fn() -> String| {
+            (self.certificates).get(spec.host_path(path), |it| site::certificates(it, &place()))
+        };
+        let trusted = node.spec.trusted_cas.iter();
+        let trusted = trusted.map(|it| certificates(it, &|| node.place(&["trustedCas"])));
+        let shared = Some(&spec.cluster).filter(|_| node.spec.is_control_plane());
+        let oidc_ca = shared.and_then(|it| it.oidc.as_ref()?.ca.as_ref());
+        let oidc_ca =
+            oidc_ca.map(|it| certificates(it, &|| spec.place(&["cluster", "oidc", "ca"])));
+        let policy = shared
+            .and_then(|it| it.audit.as_ref()?.policy.as_ref())
+            .map(|path| {
+                let place = spec.place(&["cluster", "audit", "policy"]);
+                (self.policies).get(spec.host_path(path), |it| site::audit_policy(it, &place))
+            });
         let mut files = UserFiles {
+            trusted_cas: faults.note(Faults::gather(trusted))?.unwrap_or_default(),
+            oidc_ca: faults.note(oidc_ca.transpose())?.flatten(),
+            audit_policy: faults.note(policy.transpose())?.flatten(),
             packages: (faults.note(packages::read(node, &self.packages))?).unwrap_or_default(),
             scripts: faults.note(self.scripts(node))?.unwrap_or_default(),
             containerd: faults.note(containerd.transpose())?.flatten(),

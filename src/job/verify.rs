@@ -16,7 +16,7 @@ pub struct Verification<'a> {
     pub allow_backing_file: bool,
     /// The spec and the name of the node that the target should be.
     pub expected: Option<(&'a Project, String)>,
-    pub skip: &'a [String],
+    pub choice: &'a verify::Choice,
 }
 
 impl Verification<'_> {
@@ -32,13 +32,13 @@ impl Verification<'_> {
         let loaded = self.expected.map(load).transpose()?;
         if self.target.is_dir() {
             let tree = Tree::open(self.target)?;
-            return tree.check(preview(loaded.as_ref(), tree.base())?, self.skip);
+            return tree.check(preview(loaded.as_ref(), tree.base())?, self.choice);
         }
         disk::read(self.target, self.allow_backing_file, report, |engine| {
             let facts = engine.facts()?;
             let expected = preview(loaded.as_ref(), BaseFacts::Known(&facts))?;
             report.stage("Checking the image");
-            let result = verify::check_disk(engine, &facts, expected, self.skip)?;
+            let result = verify::check_disk(engine, &facts, expected, self.choice)?;
             report.cancellation().check().map(|()| result)
         })
     }

@@ -1,5 +1,6 @@
 //! Merges the spec file, the inventory, var files and `--set`, in that order.
 
+mod defaults;
 pub mod inventory;
 pub mod var_file;
 
@@ -11,7 +12,7 @@ use serde_json::json;
 use crate::document::{self, Kind, Origin, Tree};
 use crate::error::{Faults, refuse};
 use crate::report::Reporter;
-use crate::spec::{ApiVersion, Spec, node_trees};
+use crate::spec::{ApiVersion, NetworkPlugin, Spec, node_trees};
 use var_file::VarFiles;
 
 pub const DEFAULT_FILE: &str = "nodebake.yaml";
@@ -60,6 +61,10 @@ impl Layers {
                 &Origin::new("the spec", None),
             ),
         };
+        let own_nodes = self
+            .inventory
+            .as_ref()
+            .and_then(|_| tree.get("nodes").cloned());
         let mut lay = |layer: Tree| {
             if file.is_none() {
                 tree.origin = layer.origin.clone();
@@ -67,7 +72,9 @@ impl Layers {
             tree.merge(layer);
         };
         if let Some(path) = &self.inventory {
-            lay(inventory::read(path, report)?);
+            let mut layer = inventory::read(path, report)?;
+            keep_groups(own_nodes.as_ref(), &mut layer);
+            lay(layer);
         }
         let var_files = VarFiles::read(&self.var_files)?;
         if !self.var_files.is_empty() {
@@ -98,6 +105,17 @@ impl Layers {
         let mut spec = Spec::from_tree(tree, dir, faults)?;
         spec.file = file.map(Path::to_owned);
         var_files.review(&spec, report)?;
+        let cluster = &spec.cluster;
+        if self.inventory.is_some()
+            && cluster.network_plugin == Some(NetworkPlugin::Calico)
+            && cluster.addons.is_empty()
+        {
+            report.warn(spec.warning(
+                &["cluster", "networkPlugin"],
+                "kubespray applies Calico's manifest and nodebake has none, so the nodes stay NotReady until one is applied",
+                "put it in `cluster.addons`",
+            ));
+        }
         Ok(spec)
     }
 
@@ -110,6 +128,30 @@ impl Layers {
             None => refuse!(
                 "{DEFAULT_FILE}: there is no such file here; run `nodebake init`, or name a spec with -f"
             ),
+        }
+    }
+}
+
+/// A list replaces the one below it, but a host is in the inventory's groups as well as in the spec's.
+fn keep_groups(below: Option<&Tree>, layer: &mut Tree) {
+    let Some(Kind::Map(nodes)) = below.map(|it| &it.kind) else {
+        return;
+    };
+    for (name, node) in nodes {
+        let lists = (node.get("groups"), layer.at(&["nodes", name, "groups"]));
+        if let (
+            Some(Tree {
+                kind: Kind::List(own),
+                origin,
+            }),
+            Some(Tree {
+                kind: Kind::List(more),
+                ..
+            }),
+        ) = lists
+        {
+            let (origin, kind) = (origin.clone(), Kind::List([&own[..], more].concat()));
+            layer.merge(Tree { origin, kind }.under(&["nodes", name, "groups"]));
         }
     }
 }

@@ -106,7 +106,7 @@ impl Cluster {
 
     /// How the API is reached with no local balancer: the endpoint, or else the first API server.
     pub fn outside_endpoint(&self) -> Result<Endpoint> {
-        self.spec.cluster.endpoint.clone().or_else(|| self.api_servers().next()).ok_or_else(|| {
+        self.spec.cluster.shared_endpoint().or_else(|| self.api_servers().next()).ok_or_else(|| {
             let message = "there is no API server to reach; add a control-plane node with an address, or set cluster.endpoint";
             self.spec.fault(&["nodes"], message)
         })

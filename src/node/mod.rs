@@ -9,6 +9,7 @@ mod maker;
 pub mod needs;
 mod rights;
 mod runtime;
+mod site;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -226,7 +227,9 @@ impl Node<'_> {
     }
 
     pub fn has_local_balancer(&self) -> bool {
-        self.is_linux() && !self.spec.is_control_plane() && self.shared().endpoint.is_none()
+        self.is_linux()
+            && !self.spec.is_control_plane()
+            && self.shared().shared_endpoint().is_none()
     }
 
     /// Where this node's components reach the API.

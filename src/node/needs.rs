@@ -19,13 +19,50 @@ pub struct Duties<'a> {
     pub has_bridge: bool,
     pub has_data_disk: bool,
     pub allows_cgroup_v1: bool,
+    pub site: Site,
+}
+
+/// What the site's settings add. An image does not tell these without its spec.
+#[derive(Clone, Copy, Default)]
+pub struct Site {
+    users: bool,
+    ssh: bool,
+    sudo: bool,
+    cas: bool,
+    chrony: bool,
+    timesyncd: bool,
+    vip: bool,
+    disks: bool,
+    bond: bool,
+    vlan: bool,
+}
+
+impl Site {
+    fn of(node: &Node) -> Self {
+        let (spec, mut users) = (node.spec, node.spec.users.values());
+        let links = Vec::from_iter(spec.network.iter().flat_map(|it| it.links()));
+        Self {
+            users: !spec.users.is_empty(),
+            ssh: users
+                .clone()
+                .any(|it| !it.ssh_keys.is_empty() || it.ssh_password),
+            sudo: users.any(|it| it.sudo),
+            cas: !spec.trusted_cas.is_empty(),
+            chrony: spec.ntp.is_some() && node.uses_chrony(),
+            timesyncd: spec.ntp.is_some() && !node.uses_chrony(),
+            vip: node.holds_vip(),
+            disks: !spec.disks.is_empty(),
+            bond: links.iter().any(|it| it.bond.is_some()),
+            vlan: links.iter().any(|it| it.vlan.is_some()),
+        }
+    }
 }
 
 pub struct Need {
     pub thing: Thing,
     pub nodes: Nodes,
     pub span: Span,
-    /// The node surely cannot start without it.
+    /// Without it the node surely cannot start, or a setting cannot work.
     pub is_vital: bool,
     /// Completes "without it, …".
     pub effect: &'static str,
@@ -42,6 +79,8 @@ pub enum Thing {
     /// With spaces between their names.
     #[display("the kernel modules {_0}")]
     Modules(&'static str),
+    #[display("a store of CAs")]
+    CaStore,
     #[display("cgroup v2")]
     CgroupV2,
 }
@@ -74,6 +113,11 @@ const NFTABLES: Nodes = Nodes("mode `nftables`", |it| {
 });
 const NO_CGROUP_V1: Nodes = Nodes("without `failCgroupV1: false`", |it| !it.allows_cgroup_v1);
 
+const VIP: Nodes = Nodes("control plane, `vip`", |it| it.site.vip);
+
+const NO_TIME: &str = "the clock is not set";
+const NO_VIP: &str = "no node holds the address";
+const NO_NETWORK: &str = "the node has no network";
 const NO_POD: &str = "no pod starts";
 const PREFLIGHT: &str = "kubeadm's preflight fails";
 const NO_SERVICES: &str = "Services do not work";
@@ -105,7 +149,7 @@ const fn need(
 /// Of several rows for one thing, the first that applies counts. kube-proxy's image has its own programs.
 #[rustfmt::skip]
 pub const NEEDS: &[Need] = {
-    use Thing::{CgroupV2, CniPlugins, Modules, Program};
+    use Thing::{CaStore, CgroupV2, CniPlugins, Modules, Program};
     const ANY: Span = Span::ALL;
     &[
         need(Program("containerd"), CONTAINERD, ANY, VITAL, NO_POD, ["containerd", ""]),
@@ -126,6 +170,17 @@ pub const NEEDS: &[Need] = {
         need(Program("ip"), STATIC_CLONES, ANY, VITAL, "a clone cannot find its address", ["iproute2", "iproute"]),
         need(Program("socat"), DOCKER, ANY, USEFUL, "`kubectl port-forward` fails", ["socat"; 2]),
         need(Program("cloud-init"), KUBEADM_CLONES, ANY, USEFUL, "Cluster API cannot set up a clone", ["cloud-init"; 2]),
+        need(Program("useradd"), Nodes("`users`", |it| it.site.users), ANY, VITAL, "no user is made", ["passwd", "shadow-utils"]),
+        need(Program("sshd"), Nodes("`sshKeys`", |it| it.site.ssh), ANY, VITAL, "nobody can log in", ["openssh-server"; 2]),
+        need(Program("sudo"), Nodes("`sudo`", |it| it.site.sudo), ANY, VITAL, "no user can become root", ["sudo"; 2]),
+        need(CaStore, Nodes("`trustedCas`", |it| it.site.cas), ANY, VITAL, "the CAs are not trusted", ["ca-certificates"; 2]),
+        need(Program("chronyd"), Nodes("`ntp`, by chrony", |it| it.site.chrony), ANY, VITAL, NO_TIME, ["chrony"; 2]),
+        need(Program("systemd-timesyncd"), Nodes("`ntp`, by timesyncd", |it| it.site.timesyncd), ANY, VITAL, NO_TIME, ["systemd-timesyncd"; 2]),
+        need(Program("keepalived"), VIP, ANY, VITAL, NO_VIP, ["keepalived"; 2]),
+        need(Program("ip"), VIP, ANY, VITAL, NO_VIP, ["iproute2", "iproute"]),
+        need(Program("mkfs.ext4"), Nodes("`disks`", |it| it.site.disks), ANY, VITAL, "a blank disk is not formatted", ["e2fsprogs"; 2]),
+        need(Modules("bonding"), Nodes("`bond`", |it| it.site.bond), ANY, VITAL, NO_NETWORK, MODULES),
+        need(Modules("8021q"), Nodes("`vlan`", |it| it.site.vlan), ANY, VITAL, NO_NETWORK, MODULES),
         need(Program("mkfs.ext4"), DATA_DISK, ANY, USEFUL, "a blank data disk is not formatted", ["e2fsprogs"; 2]),
         need(Modules("overlay veth br_netfilter nf_conntrack"), ALL, ANY, USEFUL, "pods may not start or reach each other", MODULES),
         need(Modules("xt_comment xt_conntrack xt_mark xt_nat xt_statistic"), IPTABLES, ANY, USEFUL, NO_SERVICES, MODULES),
@@ -159,7 +214,21 @@ impl<'a> Duties<'a> {
             has_data_disk: node.runs_etcd() && spec.data_disk.is_some(),
             // A static node's own configuration follows its base.
             allows_cgroup_v1: is_static || node.kubelet_has_off("fail-cgroupv1", "failCgroupV1"),
+            site: Site::of(node),
         }
+    }
+
+    /// The rows for the programs that only the site's settings call for.
+    pub fn site_programs(&self) -> impl Iterator<Item = &'static Need> {
+        let plain = Self {
+            site: Site::default(),
+            ..*self
+        };
+        let is_added = move |it: &&Need| (it.nodes.1)(self) && !(it.nodes.1)(&plain);
+        NEEDS
+            .iter()
+            .filter(is_added)
+            .filter(|it| matches!(it.thing, Thing::Program(_)))
     }
 
     /// What is not in `equipment`, nor in a package that `will_come`.
@@ -207,6 +276,15 @@ impl Need {
         let (what, remedy) = match (self.thing, &equipment.kernel) {
             (Thing::Program(name), _) if equipment.has(name) => return None,
             (Thing::CniPlugins, _) if equipment.cni_bin_dir.is_some() => return None,
+            (Thing::CaStore, _)
+                if equipment.has("update-ca-certificates") || equipment.has("update-ca-trust") =>
+            {
+                return None;
+            }
+            (Thing::CaStore, _) => (
+                self.thing.to_string(),
+                or("install the distribution's ca-certificates"),
+            ),
             (Thing::CgroupV2, _) if !equipment.boots_with_cgroup_v1 => return None,
             (Thing::Program("containerd") | Thing::CniPlugins, _) => {
                 (self.thing.to_string(), or("set containerd.install"))
@@ -217,9 +295,7 @@ impl Need {
             ),
             (Thing::CgroupV2, _) => (
                 self.thing.to_string(),
-                or(
-                    "add systemd.unified_cgroup_hierarchy=1 to the base's kernel arguments, or use a newer base",
-                ),
+                or("add systemd.unified_cgroup_hierarchy=1 to kernelArgs, or use a newer base"),
             ),
             (Thing::Modules(_), None) => (
                 "kernel modules".into(),

@@ -87,7 +87,7 @@ pub fn new_authority(authority: Authority, pki: &Pki, now: OffsetDateTime) -> Re
 
 /// A CA, ready to sign.
 pub struct Signer {
-    issuer: Issuer<'static, KeyPair>,
+    pub(super) issuer: Issuer<'static, KeyPair>,
     pub expiry: OffsetDateTime,
     /// Tells whether a stored leaf came from this CA.
     pub fingerprint: String,

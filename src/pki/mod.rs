@@ -2,6 +2,7 @@
 
 mod issue;
 mod own_ca;
+mod person;
 mod requests;
 
 use std::path::Path;

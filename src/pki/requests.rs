@@ -69,7 +69,7 @@ pub struct Request {
 }
 
 impl Request {
-    fn client(pki: &Pki, common_name: &str) -> Self {
+    pub(super) fn client(pki: &Pki, common_name: &str) -> Self {
         Self {
             authority: Authority::Cluster,
             usage: Usage::Client,
@@ -165,6 +165,7 @@ pub fn api_names(cluster: &Cluster) -> impl Iterator<Item = String> {
                 .map(ToString::to_string),
         )
         .chain(shared.endpoint.iter().map(|endpoint| endpoint.host.clone()))
+        .chain(shared.vip.iter().map(|vip| vip.address.to_string()))
         .chain(shared.api_sans.iter().map(ToString::to_string))
 }
 

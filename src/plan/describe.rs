@@ -78,6 +78,8 @@ impl<'a> Description<'a> {
                 Edit::Hold(names) => ("edit", format!("hold {}", names.join(" "))),
                 Edit::Release(names) => ("edit", format!("release {}", names.join(" "))),
                 Edit::ForgetName => ("edit", "remove the machine's name".into()),
+                Edit::AddKernelArgs(words) => ("edit", format!("give the kernel {words}")),
+                Edit::DropKernelArgs(words) => ("edit", format!("take {words} from the kernel")),
                 Edit::Truncate => ("edit", "empty it".into()),
                 Edit::Block(lines) => ("edit", format!("add {}", lines.join("; "))),
             },

@@ -178,6 +178,9 @@ pub enum Edit {
     ForgetName,
     /// Keeps these lines, between marker comments, at the end of the file, which is made if missing.
     Block(Vec<String>),
+    /// Gives the kernel these words, in a file or folder of the boot loader's.
+    AddKernelArgs(String),
+    DropKernelArgs(String),
     /// Empties a regular file. A missing file stays missing, and a link is left alone.
     Truncate,
 }
@@ -189,7 +192,12 @@ impl Edit {
             Self::DisableSwap => Some(Self::EnableSwap),
             Self::Hold(names) => Some(Self::Release(names.clone())),
             Self::Block(_) => Some(Self::Block(Vec::new())),
-            Self::EnableSwap | Self::Release(_) | Self::ForgetName | Self::Truncate => None,
+            Self::AddKernelArgs(words) => Some(Self::DropKernelArgs(words.clone())),
+            Self::DropKernelArgs(_)
+            | Self::EnableSwap
+            | Self::Release(_)
+            | Self::ForgetName
+            | Self::Truncate => None,
         }
     }
 }

@@ -15,6 +15,8 @@ use super::ImagePath;
 /// Windows Setup runs this file once, as SYSTEM, when a generalised image has first booted.
 pub const SETUP_COMPLETE: &str = "/Windows/Setup/Scripts/SetupComplete.cmd";
 
+pub const SOFTWARE: &str = r"SOFTWARE\";
+
 /// The most UTF-16 units in a registry string. A longer one needs a kind of cell that hivex cannot write.
 pub const MAX_REGISTRY_TEXT: usize = 8171;
 
@@ -44,9 +46,11 @@ pub enum Action {
     SearchPath {
         directory: String,
     },
-    /// Values of a key below the current control set.
+    /// Values of a key below the current control set, or of one that starts with [`SOFTWARE`].
     Registry {
         key: String,
+        /// The one build of Windows that they are for.
+        build: Option<u32>,
         values: Vec<(&'static str, Value)>,
     },
     /// A line for the start of [`SETUP_COMPLETE`], whose own lines follow it.
@@ -98,6 +102,14 @@ impl fmt::Display for Value {
 }
 
 impl Action {
+    pub fn registry(key: impl Into<String>, values: Vec<(&'static str, Value)>) -> Self {
+        Self::Registry {
+            key: key.into(),
+            values,
+            build: None,
+        }
+    }
+
     /// Its kind and its detail, as `plan` shows them.
     pub fn describe(&self) -> (&'static str, String) {
         match self {
@@ -121,13 +133,16 @@ impl Action {
                 ("firewall", format!("{name}: allow inbound TCP {port}"))
             }
             Self::SearchPath { directory } => ("path", format!("add {directory}")),
-            Self::Registry { key, values } => {
+            Self::Registry { key, values, build } => {
                 let pair = |(name, value): &(&str, Value)| match *name {
                     "" => value.to_string(),
                     name => format!("{name}={value}"),
                 };
                 let values: Vec<_> = values.iter().map(pair).collect();
-                ("registry", format!("{key}: {}", values.join("; ")))
+                let only = build
+                    .map(|it| format!(", on build {it}"))
+                    .unwrap_or_default();
+                ("registry", format!("{key}: {}{only}", values.join("; ")))
             }
             Self::AfterSetup { line } => ("edit", format!("{SETUP_COMPLETE} begin with {line}")),
             Self::Deferred { work } => ("task", work.clone()),

@@ -45,6 +45,11 @@ rules! {
     SCHEDULER_MULTI_POINT: Span::since(23), "Scheduler plugins are disabled under `multiPoint`, not `filter`";
     SCHEDULER_LIVEZ: Span::since(31), "The scheduler is probed at `/livez` and `/readyz`";
     SERVER_SIDE_APPLY: Span::since(22), "Add-ons are applied server-side";
+    POD_SECURITY: Span::since(23), "`cluster.podSecurity` can be set";
+    POD_SECURITY_V1: Span::since(25), "Pod security's configuration is `v1`, not `v1beta1`";
+    STRUCTURED_AUTHENTICATION: Span::since(30), "`cluster.oidc` becomes an `AuthenticationConfiguration`, not flags";
+    AUTHENTICATION_V1: Span::since(34), "That configuration is `v1`, not `v1beta1`";
+    KUBEADM_PATCHES: Span::since(22), "kubeadm's configuration can name a folder of patches, by which `cluster.audit`, `oidc`, `podSecurity` and `admission` reach its API server";
     COREDNS_SUBDIRECTORY: Span::since(21), "In registry.k8s.io the CoreDNS image is `coredns/coredns`";
     KUBEADM_OLD_REGISTRY: Span::before(25), "kubeadm may look for its images in k8s.gcr.io, so each gets that name too";
     KUBELET_DROP_INS: Span::since(30), "The kubelet merges drop-ins into its configuration, so `kubelet.config` works under kubeadm";

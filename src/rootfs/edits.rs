@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::Kind;
 use super::fstab::Line;
 use super::stage::Stage;
+use super::{Kind, boot};
 use crate::error::{bad_input, refuse};
 use crate::plan::{Edit, ImagePath};
 
@@ -15,15 +15,19 @@ const END: &str = "# END nodebake";
 const SWAP_MARK: &[u8] = b"# nodebake: ";
 
 pub fn apply(stage: &mut Stage, path: &ImagePath, edit: &Edit) -> Result<()> {
-    if *edit == Edit::Truncate {
-        return truncate(stage, path);
-    }
-    let old = match (stage.view().bytes(path.as_path())?, edit) {
-        (Some(old), _) => old,
-        (None, Edit::Block(lines) | Edit::Hold(lines)) if !lines.is_empty() => Vec::new(),
-        (None, _) => return Ok(()),
-    };
     let unended = || bad_input!("{path} in the base has `{BEGIN}` but no `{END}`; repair it there");
+    let (found, makes_file) = match edit {
+        Edit::Truncate => return truncate(stage, path),
+        Edit::AddKernelArgs(words) => return boot::set(stage, path.as_str(), words, true),
+        Edit::DropKernelArgs(words) => return boot::set(stage, path.as_str(), words, false),
+        Edit::Block(lines) | Edit::Hold(lines) => {
+            (stage.view().bytes(path.as_path())?, !lines.is_empty())
+        }
+        _ => (stage.view().bytes(path.as_path())?, false),
+    };
+    let Some(old) = found.or(makes_file.then(Vec::new)) else {
+        return Ok(());
+    };
     let new = match edit {
         Edit::DisableSwap => without_swap(&old),
         Edit::EnableSwap => {
@@ -44,7 +48,7 @@ pub fn apply(stage: &mut Stage, path: &ImagePath, edit: &Edit) -> Result<()> {
             (new, None) => new,
         },
         Edit::Release(names) => with_selection(&old, names, "hold", "install").0,
-        Edit::Truncate => Vec::new(),
+        Edit::Truncate | Edit::AddKernelArgs(_) | Edit::DropKernelArgs(_) => old,
     };
     stage.set_bytes(path.as_path(), new)
 }

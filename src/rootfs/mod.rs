@@ -6,6 +6,7 @@
 
 mod accounts;
 mod acl;
+mod boot;
 mod changes;
 mod directory;
 mod edits;
@@ -29,6 +30,7 @@ use anyhow::Result;
 
 pub use accounts::{sysusers_file, uid};
 pub use acl::Acl;
+pub use boot::{BOOT_FILES, boot_files};
 pub use changes::{after, changes};
 pub use directory::Directory;
 pub use space::check_space;

@@ -80,8 +80,10 @@ section! {
         node_port_range: PortRange = PortRange(30000, 32767),
         /// The port of the API servers, and of the workers' local balancer.
         api_port: u16 = 6443,
-        /// `HOST:PORT` of an external balancer. Without one, Linux workers run a local nginx.
+        /// `HOST:PORT` of an external balancer. Without this or `vip`, Linux workers run a local nginx.
         endpoint: Option<Endpoint>,
+        /// A floating address for the API, which a control-plane node holds while its API server is ready.
+        vip: Option<Vip>,
         /// More names and addresses for the API servers' certificates.
         api_sans: Vec<San>,
         /// Whether the API server checks kubelets' certificates. With `verified`, the default, a node that holds no serving certificate asks for one, and `kubectl logs` and `exec` reach it once that is approved.
@@ -100,6 +102,16 @@ section! {
         addons: Vec<super::AddonSpec>,
         /// The cluster's store.
         etcd: Etcd,
+        /// Encrypts Secrets in etcd, with a key from the state.
+        encryption: Option<super::Encryption>,
+        /// Has the API servers log each request.
+        audit: Option<super::Audit>,
+        /// Lets users in with the tokens of an OpenID Connect provider.
+        oidc: Option<super::Oidc>,
+        /// The Pod Security Standards for all namespaces, from Kubernetes 1.23.
+        pod_security: Option<super::PodSecurity>,
+        /// Admission plugins to turn on, each with its configuration, such as `EventRateLimit: {limits: […]}`.
+        admission: BTreeMap<Name, super::Config>,
         /// How long a new bootstrap token lasts.
         token_lifetime: Lifetime = Lifetime::days(1),
     }
@@ -109,6 +121,25 @@ fn default_subnet(third: u8) -> OneOrMore<Subnet> {
     OneOrMore(vec![Subnet(
         Ipv4Net::new_assert(Ipv4Addr::new(10, 233, third, 0), 18).into(),
     )])
+}
+
+record! {
+    Vip {
+        /// A free address on the control plane's segment, outside the range of DHCP.
+        address: Address,
+        /// The default is the interface that leads to that segment.
+        interface: Option<Name>,
+        /// VRRP's number for it, from 1 to 255. The default follows from the address.
+        router_id: Option<std::num::NonZeroU8>,
+    }
+}
+
+impl ClusterSpec {
+    /// The one address at which the API is reached, whichever control-plane nodes are up.
+    pub fn shared_endpoint(&self) -> Option<Endpoint> {
+        let vip = || Some(Endpoint::new(&self.vip.as_ref()?.address, self.api_port));
+        self.endpoint.clone().or_else(vip)
+    }
 }
 
 section! {
@@ -135,6 +166,8 @@ section! {
         version: Option<Version>,
         /// Where each member keeps its data.
         data_dir: PlainPath = PlainPath("/var/lib/etcd".into()),
+        /// The number of an account `etcd` that is made to own `dataDir`, as the CIS benchmark asks. The default is to leave it to root.
+        owner: Option<std::num::NonZeroU32>,
         /// An etcd of your own, in place of one on each control-plane node.
         external: Option<ExternalEtcd>,
         /// The snapshots that each member takes by itself, in `snapshots` below `dataDir`.

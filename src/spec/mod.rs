@@ -3,6 +3,9 @@
 mod addons;
 mod artifacts;
 mod cluster;
+mod groups;
+mod machine;
+mod network;
 mod node;
 mod packages;
 mod parse;
@@ -10,6 +13,7 @@ mod pki;
 mod runtime;
 mod schema;
 mod section;
+mod security;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -22,11 +26,14 @@ use serde_json::Value;
 pub use addons::*;
 pub use artifacts::*;
 pub use cluster::*;
+pub use machine::*;
+pub use network::*;
 pub use node::*;
 pub use packages::*;
 pub use parse::node_trees;
 pub use pki::*;
 pub use schema::schema_for_editors;
+pub use security::*;
 pub use windows::*;
 
 use crate::document::{Origin, Tree, display_keys};
@@ -60,6 +67,9 @@ section::record! {
         /// Any node setting, for every node.
         #[serde(default, skip_serializing)]
         defaults: NodeSpec,
+        /// Any node setting, for the nodes that list the group.
+        #[serde(default, serialize_with = "groups::names_alone")]
+        groups: BTreeMap<String, NodeSpec>,
         /// The nodes, by name.
         nodes: BTreeMap<DnsName, NodeSpec>,
     }
@@ -94,16 +104,24 @@ impl Spec {
     }
 
     /// `file:line: the.keys`, to begin a message with. It is the same for all the nodes that take
-    /// the value from `defaults`.
+    /// the value from `defaults` or a group.
     pub fn place(&self, keys: &[&str]) -> String {
-        let shared = match keys {
-            ["nodes", _, rest @ ..] if !rest.is_empty() => Some([&["defaults"], rest].concat()),
+        let mut lower = vec![vec!["defaults"]];
+        let groups = match keys {
+            ["nodes", name, ..] => self.written(&["nodes", name, "groups"]),
             _ => None,
         };
-        let shared = shared.filter(|it| {
-            self.written(it)
-                .is_some_and(|it| Some(it) == self.written(keys))
-        });
+        let groups = (0..).map_while(|index: usize| groups?.get(&index.to_string())?.text());
+        lower.extend(groups.map(|name| vec!["groups", name]));
+        let shared = match keys {
+            ["nodes", _, rest @ ..] if !rest.is_empty() => (lower.iter())
+                .map(|start| [start, rest].concat())
+                .find(|it| {
+                    self.written(it)
+                        .is_some_and(|it| Some(it) == self.written(keys))
+                }),
+            _ => None,
+        };
         let shown = display_keys(shared.as_deref().unwrap_or(keys));
         format!("{}: {shown}", self.origin(keys))
     }
@@ -166,7 +184,8 @@ fn drop_unset(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(drop_unset),
         Value::Object(map) => map.retain(|key, value| {
             // In these a null means "drop nodebake's own".
-            let free_form = ["extraArgs", "config", "sysctls", "values"].contains(&key.as_str());
+            let free_form =
+                ["admission", "extraArgs", "config", "sysctls", "values"].contains(&key.as_str());
             if !free_form || value.get("roles").is_some() {
                 drop_unset(value);
             }

@@ -6,13 +6,11 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::section::{record, section};
-use super::windows::WindowsSpec;
+use super::{AccountName, Disk, KernelArg, Login, Network, Ntp, Proxy, WindowsSpec};
 use crate::document::{OneOrMore, Overrides};
-use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily, keywords};
+use crate::platform::{Arch, InitSystem, Os, OsFamily, keywords};
 use crate::release::{Component, Version};
-use crate::values::{
-    Address, Device, FilePath, InterfaceAddress, Line, Mode, Name, PlainPath, Taint,
-};
+use crate::values::{Address, Device, FilePath, Line, Mode, Name, PlainPath, Taint};
 
 /// Flags without their dashes. A list repeats the flag, and null drops one of nodebake's.
 pub type ExtraArgs = Overrides<OneOrMore<Line>>;
@@ -68,6 +66,8 @@ section! {
     NodeSpec {
         /// A control-plane node that is not also a worker registers tainted.
         roles: Vec<Role> = vec![Role::Worker],
+        /// The groups whose settings the node takes, over `defaults`.
+        groups: Vec<String>,
         /// One address or a dual-stack pair. It only identifies the node. Without one, the image is generic.
         address: OneOrMore<Address>,
         /// The default is `certificate` for a Linux node with an address, and `token` for any other.
@@ -88,12 +88,24 @@ section! {
         runtime: Runtime = Runtime::Containerd,
         /// For both the kubelet and the runtime. The default is `systemd`, or `cgroupfs` under sysvinit.
         cgroup_driver: Option<CgroupDriver>,
-        /// Labels that the kubelet registers with.
+        /// The node's labels. The control plane sets those that a kubelet may not, such as `node-role.kubernetes.io/edge`.
         labels: BTreeMap<String, String>,
         /// Taints that the kubelet registers with, each as `KEY[=VALUE]:EFFECT`.
         taints: Vec<Taint>,
-        /// A static address for one interface. Without it the base's networking is left alone, but for DHCP as a last resort.
+        /// Static addresses. Without it the base's networking is left alone, but for DHCP as a last resort.
         network: Option<Network>,
+        /// Who may log in, by name.
+        users: BTreeMap<AccountName, Login>,
+        /// The proxy through which the node reaches what is outside the cluster.
+        proxy: Option<Proxy>,
+        /// Files of CA certificates, in PEM or DER, for the system's store. The runtime and the control plane trust them too.
+        trusted_cas: OneOrMore<PathBuf>,
+        /// Time, by chrony or systemd-timesyncd, whichever the base has.
+        ntp: Option<Ntp>,
+        /// More arguments for the kernel, in the base's boot loader.
+        kernel_args: Vec<KernelArg>,
+        /// More disks. A blank one is formatted, and gets what the image has below its mount point.
+        disks: Vec<Disk>,
         /// Directories in a Linux image.
         paths: Paths,
         /// The `kube` system account.
@@ -157,7 +169,7 @@ impl NodeSpec {
     pub fn joins_by_token(&self) -> bool {
         self.join == Some(Join::Token)
             || self.is_generic()
-            || self.os == Os::Windows
+            || (self.os == Os::Windows && self.join.is_none())
             || (self.token_file.is_some() && self.join.is_none() && !self.is_control_plane())
     }
 }
@@ -166,23 +178,6 @@ section! {
     NodeKubernetes {
         /// In place of `kubernetes.version`, within the skew that Kubernetes supports.
         version: Option<Version>,
-    }
-}
-
-record! {
-    Network {
-        /// The interface's name.
-        interface: Name,
-        /// Addresses with their prefix lengths, such as `10.0.0.5/24`.
-        addresses: OneOrMore<InterfaceAddress>,
-        /// The default route, one for each family.
-        #[serde(default)]
-        gateway: OneOrMore<Address>,
-        /// DNS servers.
-        #[serde(default)]
-        nameservers: Vec<Address>,
-        /// Read from the base by `bake`. Otherwise `networkd`, or under sysvinit the family's own scripts.
-        manager: Option<NetworkManager>,
     }
 }
 
@@ -264,6 +259,8 @@ section! {
         extra_args: ExtraArgs,
         /// Merged into the `KubeSchedulerConfiguration`.
         config: Config,
+        /// More of the node's paths for the pod to see.
+        mounts: Vec<Mount>,
     }
 }
 
@@ -276,8 +273,10 @@ record! {
 
 record! {
     Mount {
-        /// The path, on the node and in the pod alike.
+        /// The path on the node.
         path: PlainPath,
+        /// Where the pod sees it. The default is the same path.
+        at: Option<PlainPath>,
         /// A writable path is a directory, and is made if it is missing.
         #[serde(default)]
         writable: bool,

@@ -45,8 +45,8 @@ section! {
         upgrade: bool,
         /// Packages that neither `upgrade` nor the node's own package manager may upgrade.
         hold: Vec<PackageName>,
-        /// Turns off the base's automatic upgrades, which could restart the container runtime.
-        freeze: bool,
+        /// Turns off the base's automatic upgrades, which could restart the container runtime. The default is true on Windows, where they restart the machine, and otherwise false.
+        freeze: Option<bool>,
         /// More repositories to choose from. They are not written into the image.
         repositories: Vec<Repository>,
         /// Whether to choose from the base's own repositories too.

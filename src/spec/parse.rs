@@ -1,5 +1,6 @@
-//! Merges `defaults` into each node, and parses the result into types.
+//! Merges `defaults` and its groups into each node, and parses the result into types.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use crate::error::{Faults, bad_input, refuse};
 use crate::secrets;
 
 const MAX_NODES: usize = 10_000;
-/// Of `defaults`, times the nodes that each get a copy.
+/// Of `defaults` and groups, times the nodes that each get a copy.
 const MAX_DEFAULTS_MIB: usize = 256;
 
 /// With one of these unread, the rest of the spec would be misjudged.
@@ -28,7 +29,7 @@ const FOUNDATIONS: [&str; 8] = [
 pub(super) fn within_node<S: AsRef<str>>(keys: &[S]) -> &[S] {
     match keys {
         [first, rest @ ..] if first.as_ref() == "defaults" => rest,
-        [first, _, rest @ ..] if first.as_ref() == "nodes" => rest,
+        [first, _, rest @ ..] if ["groups", "nodes"].contains(&first.as_ref()) => rest,
         _ => keys,
     }
 }
@@ -46,6 +47,65 @@ pub fn node_trees(tree: &mut Tree) -> impl Iterator<Item = &mut Tree> {
     .flatten()
 }
 
+/// Each lower layer is read by itself first, so that a fault in it is told once, and at its own place.
+fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) -> Result<()> {
+    let Kind::Map(root) = &mut tree.kind else {
+        return Ok(());
+    };
+    let is_stated = |tree: &&mut Tree| tree.kind != Kind::Null;
+    if let Some(defaults) = root.get_mut("defaults").filter(is_stated) {
+        defaults.typed_in_part::<NodeSpec>(&["defaults"], unread, faults)?;
+    }
+    let defaults = root.get_mut("defaults").filter(is_stated).cloned();
+    let mut groups = BTreeMap::new();
+    if let Some(Kind::Map(stated)) = root.get_mut("groups").map(|it| &mut it.kind) {
+        for (name, group) in stated {
+            if group.kind == Kind::Null {
+                *group = Tree::empty_map(&group.origin);
+            }
+            group.typed_in_part::<NodeSpec>(&["groups", name], unread, faults)?;
+            if let Some(nested) = group.get("groups") {
+                refuse!(
+                    "{}: groups.{name}.groups: a group cannot be in another; list both on the node",
+                    nested.origin
+                );
+            }
+            groups.insert(name.clone(), group.clone());
+        }
+    }
+    let Some(Kind::Map(nodes)) = root.get_mut("nodes").map(|it| &mut it.kind) else {
+        return Ok(());
+    };
+    nodes.retain(|_, node| node.kind != Kind::Null);
+    let lower = nodes.iter().map(|(name, node)| {
+        let own = super::groups::of_node(name, node, defaults.as_ref(), &groups)?;
+        Ok(Vec::from_iter(defaults.iter().chain(own)))
+    });
+    let Some(lower) = faults.note(Faults::gather(lower))? else {
+        return Err(faults.error());
+    };
+    let mut weight = 0;
+    for layer in lower.iter().flatten() {
+        weight += layer.weight();
+        if weight > MAX_DEFAULTS_MIB << 20 {
+            refuse!(
+                "{}: defaults and groups: copied to {} nodes, these are larger than the limit of {MAX_DEFAULTS_MIB} MiB; give long files as `source`, not `content`",
+                layer.origin,
+                nodes.len()
+            );
+        }
+    }
+    for (node, layers) in nodes.values_mut().zip(lower) {
+        let own = std::mem::replace(node, Tree::empty_map(&node.origin));
+        layers
+            .into_iter()
+            .cloned()
+            .chain([own])
+            .for_each(|layer| node.merge(layer));
+    }
+    Ok(())
+}
+
 impl Spec {
     /// A value that cannot be read is left out and added to `faults`, if the rest can do without it.
     pub fn from_tree(mut tree: Tree, dir: PathBuf, faults: &mut Faults) -> Result<Self> {
@@ -59,27 +119,7 @@ impl Spec {
         let count = node_trees(&mut tree).count();
         let origin = tree.locate(&["nodes"]);
         origin.check_limit(count, MAX_NODES, "there are more nodes")?;
-        if let Some(mut defaults) = tree
-            .get("defaults")
-            .filter(|tree| tree.kind != Kind::Null)
-            .cloned()
-        {
-            if defaults.weight().saturating_mul(count) > MAX_DEFAULTS_MIB << 20 {
-                refuse!(
-                    "{}: defaults: copied to {count} nodes, these are larger than the limit of {MAX_DEFAULTS_MIB} MiB; give long files as `source`, not `content`",
-                    defaults.origin
-                );
-            }
-            defaults.typed_in_part::<NodeSpec>(&["defaults"], &mut unread, faults)?;
-            if let Kind::Map(root) = &mut tree.kind {
-                root.insert("defaults".into(), defaults.clone());
-            }
-            for node in node_trees(&mut tree).filter(|node| node.kind != Kind::Null) {
-                let kind = std::mem::replace(&mut node.kind, defaults.kind.clone());
-                let origin = node.origin.clone();
-                node.merge(Tree { origin, kind });
-            }
-        }
+        inherit(&mut tree, &mut unread, faults)?;
         let settings = tree.typed_in_part(&[], &mut unread, faults)?;
         let unread = Vec::from_iter(unread.iter().map(|keys| within_node(keys).to_vec()));
         let is_foundation = |key: &String| FOUNDATIONS.contains(&key.as_str());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use super::{Needs, State, Token};
+use super::{Ciphers, Needs, State, Token};
 use crate::node::Node;
 use crate::pki::{self, Authority, Pair, names};
 
@@ -17,6 +17,7 @@ pub struct Credentials {
     signing_ca: Option<String>,
     cluster_id: Option<String>,
     charts: BTreeMap<String, String>,
+    ciphers: Option<Ciphers>,
 }
 
 impl Credentials {
@@ -27,6 +28,7 @@ impl Credentials {
         signing_ca: None,
         cluster_id: None,
         charts: BTreeMap::new(),
+        ciphers: None,
     };
 
     pub fn of(node: &Node, needs: &Needs, state: &State) -> Result<Self> {
@@ -65,6 +67,7 @@ impl Credentials {
                 .and(needs.authority(state, Authority::Cluster));
             credentials.signing_ca = signing.map(|it| it.cert.clone());
             credentials.charts.clone_from(&state.charts);
+            credentials.ciphers = state.ciphers(&node.cluster.spec);
             credentials.cluster_id = state.cluster_id();
         }
         credentials.token = node.holds_token().then(|| state.token.clone());
@@ -89,6 +92,10 @@ impl Credentials {
 
     pub fn cluster_id(&self) -> Option<&str> {
         self.cluster_id.as_deref()
+    }
+
+    pub fn ciphers(&self) -> Option<&Ciphers> {
+        self.ciphers.as_ref()
     }
 
     pub fn chart(&self, key: &str) -> Option<&str> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use time::{Duration, OffsetDateTime};
 
-use super::{Change, Leaf, State, Store, Token, now, timestamp};
+use super::{Change, Cipher, Leaf, State, Store, Token, now, timestamp};
 use crate::error::refuse;
 use crate::node::Node;
 use crate::pki::{self, Authority, Pair, Request, Signer};
@@ -261,6 +261,8 @@ impl<'a> Needs<'a> {
         }
         if self.service_account_key && state.service_account_key.is_none() {
             state.service_account_key = Some(pki::new_key(settings.key_algorithm)?);
+            // No API server has run without that key, so there is no Secret yet.
+            state.cipher = Cipher::wanted_by(self.spec)?;
         }
         if self.token && state.token.is_none() {
             state.token = Some(Token::new(now + self.spec.cluster.token_lifetime.0)?);

@@ -2,6 +2,7 @@
 //! is remembered of the cluster.
 
 mod credentials;
+mod encryption;
 mod fingerprints;
 mod issuing;
 mod memory;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 pub use credentials::Credentials;
+pub use encryption::{Cipher, Ciphers};
 pub use issuing::{Needs, Renewal};
 pub use rotation::{Keys, Phase};
 pub use store::{Change, StateOptions, Store};
@@ -41,6 +43,12 @@ pub struct State {
     pub cluster: memory::Memory,
     #[serde(default)]
     pub rotation: Option<rotation::Rotation>,
+    /// What Secrets are written with.
+    #[serde(default)]
+    cipher: Cipher,
+    /// No node has these any more, but older snapshots of etcd need them.
+    #[serde(default)]
+    retired_ciphers: Vec<Cipher>,
     /// The cluster's ID, once the CA that it was made from has been replaced.
     #[serde(default)]
     founding_id: Option<String>,

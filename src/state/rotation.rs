@@ -1,11 +1,11 @@
-//! Replaces the CAs and the service-account key, in three phases that each reach every node.
+//! Replaces keys, in three phases that each reach every node that holds them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{State, now};
+use super::{Cipher, State, now};
 use crate::error::refuse;
 use crate::pki::{self, Authority, Pair, Signer};
 use crate::platform::keywords;
@@ -26,6 +26,9 @@ keywords! {
 pub enum Keys {
     Cas,
     ServiceAccount,
+    /// It has a command of its own.
+    #[value(skip)]
+    Encryption,
 }
 
 /// The keys that are trusted and do not sign: first the new ones, and then the old.
@@ -35,6 +38,8 @@ pub struct Rotation {
     pub phase: Phase,
     pub authorities: BTreeMap<Authority, Pair>,
     pub service_account_key: Option<String>,
+    #[serde(default)]
+    pub cipher: Option<Cipher>,
     /// The nodes for which no image or update has been made in this phase.
     pub waiting: BTreeSet<String>,
 }
@@ -42,11 +47,24 @@ pub struct Rotation {
 impl State {
     /// Goes to the next phase, and returns it. `only` counts in the first.
     pub fn rotate(&mut self, spec: &Spec, only: Option<Keys>, force: bool) -> Result<Phase> {
-        let nodes = BTreeSet::from_iter(spec.nodes.keys().map(ToString::to_string));
+        let is_of_cipher = only == Some(Keys::Encryption);
+        let nodes = spec
+            .nodes
+            .iter()
+            .filter(|(_, node)| !is_of_cipher || node.is_control_plane());
+        let nodes = BTreeSet::from_iter(nodes.map(|(name, _)| name.to_string()));
         let Some(mut rotation) = self.rotation.take() else {
             self.rotation = Some(self.new_keys(spec, only, nodes)?);
             return Ok(Phase::Trust);
         };
+        if rotation.cipher.is_some() != is_of_cipher {
+            let other = if is_of_cipher {
+                "certs rotate-ca"
+            } else {
+                "encryption rotate"
+            };
+            refuse!("another rotation is under way; finish it first, with `nodebake {other}`");
+        }
         let waiting = Vec::from_iter(rotation.waiting.intersection(&nodes).map(String::as_str));
         if !waiting.is_empty() && !force {
             refuse!(
@@ -60,7 +78,12 @@ impl State {
                 let old = Signer::new(old)?.fingerprint;
                 self.leaves.retain(|_, leaf| leaf.issuer != old);
             }
+            self.retired_ciphers
+                .extend(rotation.cipher.filter(|it| *it != Cipher::Plain));
             return Ok(Phase::Retire);
+        }
+        if let Some(other) = &mut rotation.cipher {
+            std::mem::swap(&mut self.cipher, other);
         }
         self.founding_id = self.cluster_id();
         for (authority, other) in &mut rotation.authorities {
@@ -88,7 +111,17 @@ impl State {
         only: Option<Keys>,
         waiting: BTreeSet<String>,
     ) -> Result<Rotation> {
-        let has_cas = only != Some(Keys::ServiceAccount);
+        let has = |keys| only.is_none_or(|it| it == keys);
+        let has_cas = has(Keys::Cas);
+        let cipher = (only == Some(Keys::Encryption))
+            .then(|| Cipher::wanted_by(spec))
+            .transpose()?;
+        if cipher.as_ref() == Some(&self.cipher)
+            || (cipher.is_some() && self.service_account_key.is_none())
+        {
+            let message = "there is no key to replace, and none to bring in: it is off, or no control-plane node has been made";
+            return Err(spec.fault(&["cluster", "encryption"], message));
+        }
         if has_cas && spec.pki.ca.is_some() {
             let message = "nodebake cannot replace a CA of your own; pass `--only service-account`";
             return Err(spec.fault(&["pki", "ca"], message));
@@ -96,12 +129,13 @@ impl State {
         let authorities = (self.authorities.keys().filter(|_| has_cas))
             .map(|it| Ok((*it, pki::new_authority(*it, &spec.pki, now())?)));
         let key = (self.service_account_key.as_ref())
-            .filter(|_| only != Some(Keys::Cas))
+            .filter(|_| has(Keys::ServiceAccount))
             .map(|_| pki::new_key(spec.pki.key_algorithm));
         Ok(Rotation {
             phase: Phase::Trust,
             authorities: authorities.collect::<Result<_>>()?,
             service_account_key: key.transpose()?,
+            cipher,
             waiting,
         })
     }

@@ -12,6 +12,7 @@ mod kubernetes;
 mod linux;
 mod planner;
 mod preload;
+mod site;
 mod user_files;
 mod when;
 mod windows;
@@ -20,6 +21,7 @@ use anyhow::Result;
 
 use builder::Builder;
 use context::Context;
+pub use control_plane::CIPHERS_ANNOTATION;
 pub use filter::TagFilter;
 use gate::Gate;
 pub use kubernetes::kubeconfig;
@@ -28,6 +30,7 @@ pub use linux::cni::BRIDGE_TEMPLATE;
 pub use planner::RUNS;
 pub use planner::{Outcome, Planned, Planner};
 
+pub use site::site_values;
 pub use user_files::USER_FILES;
 
 use crate::plan::{Access, FileKind, Reference};
@@ -76,6 +79,7 @@ pub fn all() -> impl Iterator<Item = &'static Step> {
 fn naming() -> impl Iterator<Item = &'static Step> {
     let groups = [
         linux::STEPS,
+        site::STEPS,
         base::STEPS,
         control_plane::STEPS,
         kubeadm::STEPS,
@@ -88,6 +92,11 @@ fn naming() -> impl Iterator<Item = &'static Step> {
 
 /// These list files, and so run once the references have been resolved.
 fn listing() -> impl Iterator<Item = &'static Step> {
-    let groups = [linux::LISTING_STEPS, windows::LISTING_STEPS, &[RECORD]];
+    let groups = [
+        linux::LISTING_STEPS,
+        site::LISTING_STEPS,
+        windows::LISTING_STEPS,
+        &[RECORD],
+    ];
     groups.into_iter().flatten().copied().flatten()
 }

@@ -4,13 +4,14 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::node::Node;
+use crate::node::needs::Duties;
 use crate::pki::{self, Authority, names};
 use crate::plan::{Action, Content, Plan};
 use crate::platform::InitSystem;
 use crate::record::Record;
 use crate::release::ETCD_PATCH_BEFORE_3_6;
 use crate::spec::Runtime;
-use crate::steps::BRIDGE_TEMPLATE;
+use crate::steps::{BRIDGE_TEMPLATE, CIPHERS_ANNOTATION, site_values};
 use crate::templates::Templates;
 
 pub struct Script<'a> {
@@ -33,7 +34,9 @@ impl Script<'_> {
         trust.extend(Authority::trusted_by(node).map(|it| it.to_string()));
         let has_etcd = self.content(&layout.program("nodebake-etcd")).is_some();
         let mut api_servers = Vec::from_iter(node.cluster.api_servers().map(|it| it.url()));
-        api_servers.extend(node.shared().endpoint.iter().map(|it| it.url()));
+        api_servers.extend(node.shared().shared_endpoint().iter().map(|it| it.url()));
+        let duties = Duties::of(node);
+        let programs = duties.site_programs().filter(|_| self.is_whole);
         let values = json!({
             "node": node.name,
             "paths": layout,
@@ -53,6 +56,9 @@ impl Script<'_> {
             "ca_key_id": ca_key_id.unwrap_or_default(),
             "trust": trust,
             "api_servers": api_servers,
+            "site": site_values(),
+            "site_programs": Vec::from_iter(programs.map(|it| (it.thing.to_string(), it.effect))),
+            "annotation": CIPHERS_ANNOTATION,
             "minor": node.version.minor,
             "etcd_minor": node.etcd_version().filter(|_| has_etcd).map(|it| it.minor),
             "last_etcd_patch": ETCD_PATCH_BEFORE_3_6,

@@ -28,21 +28,31 @@ parsed!(Taint(String), |text| {
     }
 });
 
-/// Whether a kubelet can register with this label.
-pub fn check_kubelet_label(key: &str, value: &str) -> Result<(), &'static str> {
+pub fn check_label(key: &str, value: &str) -> Result<(), &'static str> {
+    match is_key(key) && is_value(value) {
+        true => Ok(()),
+        false => Err(
+            "this is not a label: a name or value has up to 63 letters, digits, `-`, `_` and `.`",
+        ),
+    }
+}
+
+pub fn kubelet_may_set(key: &str) -> bool {
     let prefix = format!(".{}", key.split_once('/').unwrap_or_default().0);
     let within = |domains: [&str; 2]| domains.iter().any(|domain| prefix.ends_with(domain));
-    if !is_key(key) || !is_value(value) {
-        Err("this is not a label: a name or value has up to 63 letters, digits, `-`, `_` and `.`")
-    } else if within([".kubernetes.io", ".k8s.io"])
-        && !within([".kubelet.kubernetes.io", ".node.kubernetes.io"])
-        && !KUBELET_LABELS.contains(&key)
-    {
-        Err(
-            "the kubelet refuses to start with this label; use another prefix, or set it with kubectl after the node has joined",
-        )
-    } else {
-        Ok(())
+    !within([".kubernetes.io", ".k8s.io"])
+        || within([".kubelet.kubernetes.io", ".node.kubernetes.io"])
+        || KUBELET_LABELS.contains(&key)
+}
+
+/// Whether a kubelet can register with this label.
+pub fn check_kubelet_label(key: &str, value: &str) -> Result<(), &'static str> {
+    check_label(key, value)?;
+    match kubelet_may_set(key) {
+        true => Ok(()),
+        false => Err(
+            "the kubelet refuses to start with this label; use another prefix, or give it in `labels` of a static node with an address, for the control plane to set",
+        ),
     }
 }
 

@@ -14,7 +14,7 @@ use derive_more::Display;
 use ipnet::IpNet;
 
 pub use self::url::web_url;
-pub use label::{Taint, check_kubelet_label};
+pub use label::{Taint, check_kubelet_label, check_label, kubelet_may_set};
 pub use path::ImagePath;
 
 use crate::release::Version;
@@ -98,6 +98,9 @@ checked_text!(
     "a DNS name: use lower-case letters, digits, `-` and `.`, with a letter or digit at each end",
     is_dns_name
 );
+checked_text!(Host, "an IP address or a DNS name", |text| {
+    text.parse::<IpAddr>().is_ok() || is_host_name(&text.to_lowercase())
+});
 checked_text!(San, "an IP address or a lower-case DNS name", |text| {
     text.parse::<IpAddr>().is_ok() || is_host_name(text.strip_prefix("*.").unwrap_or(text))
 });

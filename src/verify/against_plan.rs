@@ -45,7 +45,8 @@ pub fn not_compared(outline: &Outline) -> Vec<Finding> {
     let unknown =
         unresolved(outline).filter(|it| !matches!(it.reference, Reference::LockedProgram(..)));
     let unknown = unknown.map(|it| Finding::new(&it.path, format!("that needs {}", it.reference)));
-    let problem = "their annotation nodebake/inputs is a digest of those credentials";
+    let problem =
+        "their annotations nodebake/inputs and nodebake/ciphers come from those credentials";
     let has_pods = lacks_credentials(outline) && outline.plan.os == Os::Linux;
     unknown
         .chain(has_pods.then(|| Finding::new("static pods", problem)))
@@ -84,7 +85,7 @@ impl Comparison<'_> {
                 ..
             } => {
                 if let Some(stat) = self.file(path, access)?
-                    && (stat.size != content.size() || !self.holds(path, content)?)
+                    && !self.holds(path, stat.size, content)?
                 {
                     self.note(path, OTHER_CONTENT);
                 }
@@ -202,12 +203,15 @@ impl Comparison<'_> {
         Ok(Some(*stat))
     }
 
-    fn holds(&self, path: &ImagePath, content: &Content) -> Result<bool> {
+    fn holds(&self, path: &ImagePath, size: u64, content: &Content) -> Result<bool> {
         let expected = match content {
-            Content::Bytes(bytes) if lacks_credentials(self.outline) => {
+            Content::Bytes(bytes)
+                if lacks_credentials(self.outline) && size <= 2 * content.size() =>
+            {
                 let found = self.fs.bytes(path.as_path())?.unwrap_or_default();
                 return Ok(less_credentials(&found).eq(less_credentials(bytes)));
             }
+            _ if size != content.size() => return Ok(false),
             Content::Bytes(bytes) => Digest::of(bytes),
             Content::Host(file) => Digest::of_file(&file.open()?, &Default::default())?.0,
         };
@@ -215,8 +219,12 @@ impl Comparison<'_> {
     }
 }
 
-/// A static pod carries a digest of the certificates that it reads.
+/// A static pod carries a digest of the certificates that it reads, and the names of its ciphers.
 fn less_credentials(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(|byte| *byte == b'\n')
-        .filter(|line| !line.trim_ascii_start().starts_with(b"nodebake/inputs:"))
+    let keys = [&b"nodebake/inputs:"[..], b"nodebake/ciphers:"];
+    text.split(|byte| *byte == b'\n').filter(move |line| {
+        !keys
+            .iter()
+            .any(|key| line.trim_ascii_start().starts_with(key))
+    })
 }

@@ -1,6 +1,7 @@
 //! Checks a cold image or a directory, which is never written.
 
 mod against_plan;
+mod benchmark;
 mod checks;
 mod outcome;
 mod report;
@@ -10,8 +11,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use checks::{Check, all as checks};
-pub use report::Report;
+use benchmark::CONTROLS;
+pub use checks::all as checks;
+pub use report::{Heading, Report};
 
 use crate::disk::Engine;
 use crate::disk::windows::{Caseless, tree_differences};
@@ -24,11 +26,47 @@ use checks::SPEC;
 use outcome::{Finding, NotRun};
 use survey::Survey;
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Profile {
+    /// The CIS Kubernetes Benchmark
+    Cis,
+}
+
+/// Which checks to run.
+#[derive(clap::Args)]
+pub struct Choice {
+    /// Leave out these checks
+    #[arg(long, value_name = "CHECK", value_delimiter = ',')]
+    pub skip: Vec<String>,
+
+    /// Run this profile's checks too, each by its number
+    #[arg(long, value_enum)]
+    pub profile: Option<Profile>,
+}
+
+impl Choice {
+    fn controls(&self) -> &'static [benchmark::Control] {
+        self.profile.map_or(&[], |Profile::Cis| CONTROLS)
+    }
+
+    /// Those that it leaves out too.
+    pub fn headings(&self) -> Vec<Heading> {
+        (checks()
+            .map(Heading::from)
+            .chain(self.controls().iter().map(Heading::from)))
+        .collect()
+    }
+
+    fn refusal(&self, name: &str) -> Option<NotRun> {
+        (self.skip.iter().any(|it| it == name)).then(|| NotRun::skip("left out by --skip"))
+    }
+}
+
 pub fn check_disk(
     engine: &mut dyn Engine,
     facts: &Facts,
     expected: Option<Planned>,
-    skip: &[String],
+    choice: &Choice,
 ) -> Result<Report> {
     let service = engine.windows_service("kubelet")?;
     let plan = expected.as_ref().map(|it| &it.outline.plan);
@@ -36,7 +74,7 @@ pub fn check_disk(
     let on_windows = on_windows.map(|plan| engine.windows_differences(plan));
     engine.with_files(|fs| {
         let survey = Survey::of_disk(fs, facts, service);
-        judge(survey, expected.as_ref(), on_windows, skip)
+        judge(survey, expected.as_ref(), on_windows, choice)
     })
 }
 
@@ -66,7 +104,7 @@ impl Tree {
             .map_or(BaseFacts::NoBase, BaseFacts::Known)
     }
 
-    pub fn check(&self, mut expected: Option<Planned>, skip: &[String]) -> Result<Report> {
+    pub fn check(&self, mut expected: Option<Planned>, choice: &Choice) -> Result<Report> {
         let mut plan = expected.as_mut().map(|it| &mut it.outline.plan);
         if let Some(plan) = plan.as_mut().filter(|_| self.facts.is_none()) {
             plan.entries.retain(|entry| entry.action.fits_overlay());
@@ -78,7 +116,7 @@ impl Tree {
             Os::Windows => &Caseless::new(&self.files),
         };
         let survey = Survey::of_directory(fs, self.facts.as_ref(), self.os)?;
-        Ok(judge(survey, expected.as_ref(), on_windows, skip))
+        Ok(judge(survey, expected.as_ref(), on_windows, choice))
     }
 }
 
@@ -86,7 +124,7 @@ fn judge<'a>(
     mut survey: Survey<'a>,
     expected: Option<&Planned<'a>>,
     mut on_windows: Option<Result<Vec<Finding>>>,
-    skip: &[String],
+    choice: &Choice,
 ) -> Report {
     if let Some(Planned { node, steps, .. }) = expected {
         let has_artifacts = steps
@@ -96,17 +134,21 @@ fn judge<'a>(
     }
     let mut report = Report::default();
     for check in checks() {
-        match expected {
-            _ if skip.iter().any(|name| name == check.name) => {
-                report.add(check, Err(NotRun::skip("left out by --skip")), Vec::new())
-            }
-            Some(Planned { outline, .. }) if check.name == SPEC => {
+        match (choice.refusal(check.name), expected) {
+            (Some(left_out), _) => report.add(check.into(), Err(left_out), Vec::new()),
+            (None, Some(Planned { outline, .. })) if check.name == SPEC => {
                 let findings = against_plan::differences(&survey, outline, on_windows.take());
                 let gaps = against_plan::not_compared(outline);
-                report.add(check, findings.map_err(NotRun::from), gaps);
+                report.add(check.into(), findings.map_err(NotRun::from), gaps);
             }
-            _ => report.add(check, check.run(&survey), Vec::new()),
+            (None, _) => report.add(check.into(), check.run(&survey), Vec::new()),
         }
+    }
+    for control in choice.controls() {
+        let outcome = choice
+            .refusal(control.number)
+            .map_or_else(|| control.run(&survey), Err);
+        report.add(control.into(), outcome, Vec::new());
     }
     report
 }

@@ -9,7 +9,9 @@ pub type Outcome = Result<Vec<Finding>, NotRun>;
 pub enum NotRun {
     /// The check is not for this kind of image.
     Skipped(String),
-    /// It is, but something could not be read.
+    /// No file answers it.
+    Manual,
+    /// It is for this kind, but something could not be read.
     Broken(String),
 }
 

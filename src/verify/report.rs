@@ -6,6 +6,7 @@ use console::style;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::benchmark::Control;
 use super::checks::{Check, Severity};
 use super::outcome::{Finding, NotRun, Outcome};
 use crate::platform::keywords;
@@ -18,6 +19,8 @@ keywords! {
         Failed = "failed",
         Skipped = "skipped",
         Broken = "broken",
+        /// No file answers it.
+        Manual = "manual",
     }
 }
 
@@ -28,15 +31,72 @@ pub struct Report {
     pub strict: bool,
 }
 
+/// What a check or a profile's control is.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
+pub struct Heading {
+    pub name: &'static str,
+    pub severity: Severity,
+    /// What holds when it passes.
+    pub summary: &'static str,
+    pub remedy: &'static str,
+    /// For a control: whether the benchmark leaves the last word to a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    needs_person: Option<bool>,
+}
+
+impl From<&Check> for Heading {
+    fn from(
+        &Check {
+            name,
+            severity,
+            summary,
+            remedy,
+            ..
+        }: &Check,
+    ) -> Self {
+        Self {
+            name,
+            severity,
+            summary,
+            remedy,
+            needs_person: None,
+        }
+    }
+}
+
+impl From<&Control> for Heading {
+    fn from(control: &Control) -> Self {
+        Self {
+            name: control.number,
+            severity: control.severity(),
+            summary: control.summary,
+            remedy: control.remedy(),
+            needs_person: Some(!control.is_automated),
+        }
+    }
+}
+
+impl Heading {
+    /// A number says nothing by itself.
+    fn title(&self) -> String {
+        match self.needs_person {
+            None => self.name.into(),
+            Some(false) => format!("{} {}", self.name, self.summary),
+            Some(true) => format!("{} {} (for a person to judge)", self.name, self.summary),
+        }
+    }
+}
+
+#[derive(Serialize, derive_more::Deref)]
+#[serde(rename_all = "camelCase")]
 struct Row {
-    name: &'static str,
-    severity: Severity,
+    #[serde(flatten)]
+    #[deref]
+    heading: Heading,
     status: Status,
     /// Why the check was skipped, or could not run.
     reason: Option<String>,
-    remedy: &'static str,
     findings: Vec<Finding>,
     not_compared: Vec<Finding>,
 }
@@ -56,7 +116,7 @@ impl Row {
 }
 
 impl Report {
-    pub(super) fn add(&mut self, check: &Check, outcome: Outcome, not_compared: Vec<Finding>) {
+    pub(super) fn add(&mut self, heading: Heading, outcome: Outcome, not_compared: Vec<Finding>) {
         let (status, reason, findings) = match outcome {
             Ok(findings) if !findings.is_empty() => (Status::Failed, None, findings),
             Ok(findings) if not_compared.is_empty() => (Status::Passed, None, findings),
@@ -65,14 +125,13 @@ impl Report {
                 (Status::Incomplete, Some(reason), findings)
             }
             Err(NotRun::Skipped(reason)) => (Status::Skipped, Some(reason), Vec::new()),
+            Err(NotRun::Manual) => (Status::Manual, None, Vec::new()),
             Err(NotRun::Broken(reason)) => (Status::Broken, Some(reason), Vec::new()),
         };
         self.rows.push(Row {
-            name: check.name,
-            severity: check.severity,
+            heading,
             status,
             reason,
-            remedy: check.remedy,
             findings,
             not_compared,
         });
@@ -103,6 +162,7 @@ impl Report {
                 Status::Passed => style("ok  ").green(),
                 Status::Incomplete => style("part").yellow(),
                 Status::Skipped => style("skip").dim(),
+                Status::Manual => style("ask ").cyan(),
                 _ if self.is_fault(row) => style("FAIL").red(),
                 _ => style("warn").yellow(),
             };
@@ -116,7 +176,7 @@ impl Report {
                 .as_ref()
                 .map(|reason| format!(": {broken}{}", printable(reason)))
                 .unwrap_or_default();
-            let _ = writeln!(text, "{label} {}{reason}", row.name);
+            let _ = writeln!(text, "{label} {}{reason}", row.title());
             row.details()
                 .for_each(|line| text += &format!("       {line}\n"));
         }
@@ -128,8 +188,12 @@ impl Report {
             Status::Skipped,
         ]
         .map(|status| self.count(status));
+        let manual = Some(self.count(Status::Manual)).filter(|it| *it > 0);
+        let manual = manual
+            .map(|it| format!(", {it} that no file answers"))
+            .unwrap_or_default();
         text + &format!(
-            "checks: {passed} ok, {failed} with findings, {broken} unable to run, {skipped} skipped, {incomplete} incomplete\n"
+            "checks: {passed} ok, {failed} with findings, {broken} unable to run, {skipped} skipped, {incomplete} incomplete{manual}\n"
         )
     }
 
@@ -146,6 +210,7 @@ impl Report {
             let body = match row.status {
                 Status::Passed => String::new(),
                 Status::Skipped => format!("<skipped message=\"{reason}\"/>"),
+                Status::Manual => "<skipped message=\"no file answers this\"/>".into(),
                 Status::Incomplete => {
                     format!("<skipped message=\"{reason}\"/><system-out>{details}</system-out>")
                 }
@@ -166,14 +231,16 @@ impl Report {
             let _ = writeln!(
                 cases,
                 "    <testcase classname=\"nodebake.verify\" name=\"{}\">{body}</testcase>",
-                row.name
+                xml(&row.title())
             );
         }
         format!(
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"{}\" tests=\"{}\" failures=\"{failures}\" errors=\"{errors}\" skipped=\"{}\">\n{cases}  </testsuite>\n</testsuites>\n",
             xml(suite),
             self.rows.len(),
-            self.count(Status::Skipped) + self.count(Status::Incomplete),
+            self.count(Status::Skipped)
+                + self.count(Status::Incomplete)
+                + self.count(Status::Manual),
         )
     }
 }

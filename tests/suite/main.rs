@@ -16,6 +16,7 @@ mod packages;
 mod packer;
 mod released;
 mod silent;
+mod site;
 mod stock;
 mod support;
 mod verify;

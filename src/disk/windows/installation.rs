@@ -19,8 +19,9 @@ const NSSM: &str = "/k/nssm.exe";
 
 pub struct Installation {
     pub facts: Facts,
-    /// The real path of the SYSTEM hive.
+    /// The real paths of these two hives.
     pub system: PathBuf,
+    pub software: PathBuf,
     /// The key that Windows will call `CurrentControlSet`.
     pub control_set: String,
     /// Windows Setup is over, and will not run again unless sysprep generalises the image.
@@ -92,6 +93,7 @@ impl Installation {
                 ..Facts::of_nothing_but(Os::Windows)
             },
             system,
+            software,
             control_set,
             is_set_up: state.as_deref() == Some("IMAGE_STATE_COMPLETE"),
         })

@@ -87,12 +87,26 @@ impl Windows {
         Files::new(&self.appliance, vec!["/".into()])
     }
 
-    fn registry_edits(&self, plan: &Plan) -> Result<Vec<registry::Edit>> {
+    /// Those of the hives SYSTEM and SOFTWARE.
+    fn registry_edits(&self, plan: &Plan) -> Result<[Vec<registry::Edit>; 2]> {
         if plan.windows_actions().next().is_none() {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
-        let hive = Hive::open(&self.appliance, &self.installation.system, false)?;
-        registry::edits(&hive, &self.installation.control_set, plan)
+        let Installation {
+            system,
+            software,
+            control_set,
+            ..
+        } = &self.installation;
+        // The appliance has one hive open at a time.
+        let of_system = registry::edits(
+            &Hive::open(&self.appliance, system, false)?,
+            control_set,
+            plan,
+        )?;
+        let of_software =
+            registry::software_edits(&Hive::open(&self.appliance, software, false)?, plan)?;
+        Ok([of_system, of_software])
     }
 
     /// Returns whether it removed or replaced anything.
@@ -123,17 +137,30 @@ impl Windows {
     }
 
     fn write_registry(&self, plan: &Plan) -> Result<()> {
-        let edits = self.registry_edits(plan)?;
-        let deletions = registry::deletions(&self.installation.control_set, plan);
-        if edits.is_empty() && deletions.is_empty() {
-            return Ok(());
+        let Installation {
+            system,
+            software,
+            control_set,
+            ..
+        } = &self.installation;
+        let [of_system, of_software] = self.registry_edits(plan)?;
+        let hives = [
+            (system, of_system, registry::deletions(control_set, plan)),
+            (software, of_software, Vec::new()),
+        ];
+        let changing = Vec::from_iter(
+            hives
+                .iter()
+                .filter(|it| !it.1.is_empty() || !it.2.is_empty()),
+        );
+        for (file, edits, deletions) in &changing {
+            let hive = Hive::open(&self.appliance, file, true)?;
+            deletions.iter().try_for_each(|key| hive.delete(key))?;
+            edits.iter().try_for_each(|edit| edit.make(&hive))?;
+            hive.save()?;
         }
-        let hive = Hive::open(&self.appliance, &self.installation.system, true)?;
-        deletions.iter().try_for_each(|key| hive.delete(key))?;
-        edits.iter().try_for_each(|edit| edit.make(&hive))?;
-        hive.save()?;
         ensure!(
-            self.registry_edits(plan)?.is_empty(),
+            changing.is_empty() || self.registry_edits(plan)?.iter().all(Vec::is_empty),
             "the registry does not read back as it was written; install a newer hivex"
         );
         Ok(())
@@ -234,7 +261,7 @@ impl Engine for Windows {
             };
             let mut differences = survey.run(plan)?.differences;
             let edits = windows.registry_edits(plan)?;
-            differences.extend(edits.iter().map(registry::Edit::difference));
+            differences.extend(edits.iter().flatten().map(registry::Edit::difference));
             Ok(differences)
         })
     }

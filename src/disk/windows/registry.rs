@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::hive::{Data, Hive};
 use crate::error::refuse;
 use crate::plan::Plan;
-use crate::plan::windows::{Action, MAX_REGISTRY_TEXT, Service, Value, words};
+use crate::plan::windows::{Action, MAX_REGISTRY_TEXT, SOFTWARE, Service, Value, words};
 use crate::rootfs::Finding;
 
 pub const ENVIRONMENT: &str = r"Control\Session Manager\Environment";
@@ -13,6 +13,7 @@ const FIREWALL: &str = r"Services\SharedAccess\Parameters\FirewallPolicy\Firewal
 
 /// A value that the hive does not have yet.
 pub struct Edit {
+    root: &'static str,
     key: String,
     name: &'static str,
     value: Value,
@@ -32,7 +33,7 @@ impl Edit {
             "differs"
         };
         Finding {
-            subject: format!(r"HKLM\SYSTEM\{}\{name}", self.key),
+            subject: format!(r"HKLM\{}\{}\{name}", self.root, self.key),
             problem: format!("{state}; it should be {}", self.value),
         }
     }
@@ -64,7 +65,9 @@ pub fn edits(hive: &Hive, control_set: &str, plan: &Plan) -> Result<Vec<Edit>> {
                 );
                 keys.push((FIREWALL.into(), vec![(*name, Value::String(rule))]));
             }
-            Action::Registry { key, values } => keys.push((key.clone(), values.clone())),
+            Action::Registry { key, values, .. } if !key.starts_with(SOFTWARE) => {
+                keys.push((key.clone(), values.clone()))
+            }
             Action::SearchPath { directory } => directories.push(directory.as_str()),
             _ => {}
         }
@@ -76,14 +79,36 @@ pub fn edits(hive: &Hive, control_set: &str, plan: &Plan) -> Result<Vec<Edit>> {
             vec![("Path", Value::ExpandString(path))],
         ));
     }
+    let keys = keys
+        .into_iter()
+        .map(|(key, values)| (format!(r"{control_set}\{key}"), values));
+    differing(hive, "SYSTEM", keys)
+}
+
+/// Like [`edits`], for the hive `SOFTWARE`.
+pub fn software_edits(hive: &Hive, plan: &Plan) -> Result<Vec<Edit>> {
+    let keys = plan.windows_actions().filter_map(|action| match action {
+        Action::Registry { key, values, .. } => {
+            Some((key.strip_prefix(SOFTWARE)?.to_owned(), values.clone()))
+        }
+        _ => None,
+    });
+    differing(hive, "SOFTWARE", keys)
+}
+
+fn differing(
+    hive: &Hive,
+    root: &'static str,
+    keys: impl Iterator<Item = (String, Vec<(&'static str, Value)>)>,
+) -> Result<Vec<Edit>> {
     let mut edits = Vec::new();
     for (key, values) in keys {
-        let key = format!(r"{control_set}\{key}");
         for (name, value) in values {
             let found = hive.get(&key, name)?;
             if found != Some(Data::from(&value)) {
                 let (key, is_missing) = (key.clone(), found.is_none());
                 edits.push(Edit {
+                    root,
                     key,
                     name,
                     value,

@@ -26,6 +26,7 @@ const ROWS: &[Row] = &[
     ("kube_feature_gates", "cluster.featureGates", Gates),
     ("upstream_dns_servers", "cluster.dns.upstreams", List),
     ("etcd_data_dir", "cluster.etcd.dataDir", Text),
+    ("etcd_version", "cluster.etcd.version", Text),
     ("dns_mode", "cluster.dns.coredns", Custom(runs_coredns)),
     ("kube_network_plugin", "cluster.networkPlugin", Custom(network_plugin)),
 ];
@@ -34,13 +35,14 @@ const ROWS: &[Row] = &[
 #[rustfmt::skip]
 const UNSUPPORTED: &[(&str, bool, &str)] = &[
     ("enable_nodelocaldns", true, "pods ask CoreDNS directly"),
-    ("kube_encrypt_secret_data", true, "Secrets are not encrypted at rest unless `apiServer.extraArgs` says so"),
-    ("kubernetes_audit", true, "there is no audit log unless `apiServer.extraArgs` says so"),
-    ("kube_oidc_auth", true, "there is no OIDC login unless `apiServer.extraArgs` says so"),
     ("kube_token_auth", true, "no static tokens are made"),
-    ("kube_api_anonymous_auth", false, "the API server's probes need anonymous access to its health"),
-    ("kube_vip_enabled", true, "nothing announces the virtual address unless you add its pod with `files`"),
+    ("kube_vip_bgp_enabled", true, "the address is announced on its own segment alone"),
+    ("kube_vip_services_enabled", true, "put a balancer for Services in `cluster.addons`"),
 ];
+
+/// With `_enabled`, each has kubespray install something in the cluster.
+const ADDONS: &str = "argocd aws_ebs_csi azure_csi cert_manager cinder_csi csi_snapshot_controller dashboard gateway_api gcp_pd_csi \
+    ingress_alb ingress_nginx local_path_provisioner local_volume_provisioner metallb metrics_server node_feature_discovery registry vsphere_csi";
 
 /// `first_server` is the first control-plane host's address.
 pub fn settings(scope: &Scope, first_server: Option<&str>) -> Result<Settings> {
@@ -53,6 +55,8 @@ pub fn settings(scope: &Scope, first_server: Option<&str>) -> Result<Settings> {
     };
     settings.extend(scope.settings(&[(resolver, "cluster.dns.address", Text)])?);
     images(scope, &mut settings)?;
+    super::site::vip(scope, &mut settings)?;
+    super::hardening::cluster(scope, &mut settings)?;
     Ok(settings)
 }
 
@@ -77,6 +81,24 @@ pub fn warnings(scope: &Scope) -> Result<Vec<Warning>> {
                 consequence,
             ));
         }
+    }
+    for name in ADDONS.split(' ').map(|it| format!("{it}_enabled")) {
+        if let Some(from) = scope.switched_on(&name)? {
+            let cause = format!("{name}: nodebake does not install this by itself");
+            warnings.push(Warning::new(
+                &from.origin,
+                cause,
+                "put its manifest or chart in `cluster.addons`",
+            ));
+        }
+    }
+    if let Some(from) = scope.stated("kube_oidc_ca_file")? {
+        let cause = "kube_oidc_ca_file names a file on the nodes, which nodebake does not have";
+        warnings.push(Warning::new(
+            &from.origin,
+            cause,
+            "name a copy of it as `cluster.oidc.ca`",
+        ));
     }
     if let Some((plugin, from)) = scope.text("kube_network_plugin")?
         && !["calico", "cni", "none"].contains(&plugin.as_str())

@@ -10,9 +10,10 @@ use serde_json::Value;
 use super::model::{CONTROL_PLANE, Inventory, Name, WORKERS};
 use super::scope::{Evaluator, Scope};
 use super::settings::Setting;
-use super::{cluster, node, vars_dirs};
+use super::{cluster, hardening, node, vars_dirs};
 use crate::document::{Kind, Origin, Tree};
 use crate::error::refuse;
+use crate::load::defaults::KUBESPRAY;
 use crate::report::Reporter;
 use crate::report::Warning;
 use crate::values::Endpoint;
@@ -45,6 +46,14 @@ pub fn build(
         builder.add(&evaluator.scope(host))?;
     }
     let mut layer = builder.finish(report);
+    // Their variables reach the nodes by Ansible's own order. The spec may give them more settings.
+    for (name, group) in inventory
+        .groups
+        .iter()
+        .filter(|(name, _)| !["all", "ungrouped"].contains(&&***name))
+    {
+        layer.merge(Tree::empty_map(&group.origin).under(&["groups", name]));
+    }
     if let Some(endpoints) = external_etcd(&evaluator, &servers, report)? {
         layer.merge_at("cluster.etcd.external.endpoints", endpoints);
     }
@@ -267,14 +276,25 @@ fn report_ignored(evaluator: &Evaluator, nodes: &[Name], report: &dyn Reporter) 
         ));
     }
     let (used, mut seen) = (evaluator.used(), BTreeSet::new());
-    let ignored: BTreeSet<&str> = (nodes.iter().filter_map(|name| inventory.hosts.get(name)))
+    let unused = (nodes.iter().filter_map(|name| inventory.hosts.get(name)))
         .flat_map(|host| &host.layers)
         .filter(|vars| seen.insert(Arc::as_ptr(vars)))
-        .flat_map(|vars| vars.keys().map(String::as_str))
-        .filter(|name| !used.contains(*name))
-        .collect();
-    if !ignored.is_empty() {
-        let names = Vec::from_iter(ignored).join(", ");
+        .flat_map(|vars| vars.iter())
+        .filter(|(name, value)| !used.contains(*name) && !hardening::holds_already(name, value));
+    let (is_default, mut unknown, mut told) = (KUBESPRAY.judge(), BTreeSet::new(), BTreeSet::new());
+    for (name, value) in unused {
+        match is_default(name, value) {
+            Some(false) if told.insert(name) => report.warn(Warning::new(
+                &value.origin,
+                format!("{name} differs from kubespray's default, and nodebake ignores it"),
+                "make the change in the spec, or remove this",
+            )),
+            Some(_) => {}
+            None => drop(unknown.insert(name.as_str())),
+        }
+    }
+    if !unknown.is_empty() {
+        let names = Vec::from_iter(unknown).join(", ");
         report.notice(&format!("{origin}: ignored variables: {names}"));
     }
 }

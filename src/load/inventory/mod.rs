@@ -1,10 +1,11 @@
 //! Reads the Ansible inventory of a kubespray cluster as a layer of the spec.
 //!
 //! `ini`, `yaml` and `vars_dirs` fill a `model`, `scope` evaluates one host's variables, and
-//! `layer` turns them into settings with the tables of `cluster` and `node`.
+//! `layer` turns them into settings with the tables of `cluster`, `node`, `site` and `hardening`.
 
 mod cluster;
 mod filters;
+mod hardening;
 mod ini;
 mod layer;
 mod literal;
@@ -13,6 +14,7 @@ mod node;
 mod pattern;
 mod scope;
 mod settings;
+mod site;
 mod vars_dirs;
 mod yaml;
 

@@ -11,6 +11,7 @@ use super::settings::Shape::{
     Custom, Flags, Gates, Joined, List, Map, Negated, Number, Switch, Text, TextMap,
 };
 use super::settings::{Row, list, text};
+use super::{hardening, site};
 use crate::document::{Kind, Origin, Tree};
 use crate::error::refuse;
 use crate::values::Address;
@@ -73,6 +74,7 @@ const CONTROL_PLANE_NODE: &[Row] = &[
     ("kube_log_level", "apiServer.extraArgs.v", Text),
     ("authorization_modes", "apiServer.extraArgs.authorization-mode", Joined),
     ("kubelet_preferred_address_types", "apiServer.extraArgs.kubelet-preferred-address-types", Joined),
+    ("kube_apiserver_enable_admission_plugins", "apiServer.extraArgs.enable-admission-plugins", Joined),
     ("kube_apiserver_disable_admission_plugins", "apiServer.extraArgs.disable-admission-plugins", Joined),
     ("kube_apiserver_feature_gates", "apiServer.extraArgs.feature-gates", Joined),
     ("event_ttl_duration", "apiServer.extraArgs.event-ttl", Text),
@@ -99,14 +101,25 @@ pub fn settings(scope: &Scope, origin: &Origin) -> Result<Tree> {
     if let Some(address) = addresses(scope)? {
         node.merge_at("address", address);
     }
-    let mut settings = scope.settings(EVERY_NODE)?;
+    let groups = scope.entry().into_iter().flat_map(|host| &host.groups);
+    let groups = groups.filter(|it| !["all", "ungrouped"].contains(&&***it));
+    node.set("groups", Value::from_iter(groups.map(|it| &**it)), origin);
+    // The last table has the free-form variables, which win.
+    let mut tables = vec![site::EVERY_NODE, hardening::EVERY_NODE, EVERY_NODE];
     if scope.is_in(CONTROL_PLANE) {
-        admission_plugins(scope, &mut node)?;
-        settings.extend(scope.settings(CONTROL_PLANE_NODE)?);
+        hardening::webhooks(scope, &mut node)?;
+        tables.extend([
+            site::CONTROL_PLANE_NODE,
+            hardening::CONTROL_PLANE_NODE,
+            CONTROL_PLANE_NODE,
+        ]);
     }
-    for (path, setting) in settings {
+    for (path, setting) in scope.settings(&tables.concat())? {
         node.merge_at(path, setting.value);
     }
+    site::node(scope, &mut node)?;
+    hardening::kubelet_unit(scope, &mut node)?;
+    drop_shared_gates(scope, &mut node)?;
     Ok(node)
 }
 
@@ -126,22 +139,37 @@ fn cloud_provider(name: &str, tree: &Tree) -> Result<Value> {
     Ok("external".into())
 }
 
-/// The flag replaces nodebake's own, and asking for one more plugin must not lose NodeRestriction.
-fn admission_plugins(scope: &Scope, node: &mut Tree) -> Result<()> {
-    const NAME: &str = "kube_apiserver_enable_admission_plugins";
-    const DISABLED: &str = "kube_apiserver_disable_admission_plugins";
-    let Some(from) = scope.stated(NAME)? else {
+/// In kubespray a component's own list of gates takes the place of the cluster's. Here the two add up.
+fn drop_shared_gates(scope: &Scope, node: &mut Tree) -> Result<()> {
+    const SHARED: &str = "kube_feature_gates";
+    let Some(shared) = scope.stated(SHARED)? else {
         return Ok(());
     };
-    let mut plugins = list(NAME, &from)?;
-    let disabled = scope.stated(DISABLED)?;
-    let disabled = disabled.map_or(Ok(Vec::new()), |tree| list(DISABLED, &tree))?;
-    let restriction = "NodeRestriction".to_owned();
-    if !plugins.contains(&restriction) && !disabled.contains(&restriction) {
-        plugins.insert(0, restriction);
+    let name_of = |gate: &str| gate.split('=').next().unwrap_or_default().trim().to_owned();
+    let control_plane = if scope.is_in(CONTROL_PLANE) {
+        CONTROL_PLANE_NODE
+    } else {
+        &[]
+    };
+    for (variable, path, _) in EVERY_NODE
+        .iter()
+        .chain(control_plane)
+        .filter(|it| it.0.ends_with("_feature_gates"))
+    {
+        let Some(from) = scope.stated(variable)? else {
+            continue;
+        };
+        let own = list(variable, &from)?;
+        let others = list(SHARED, &shared)?.into_iter().map(|it| name_of(&it));
+        let others = others.filter(|name| own.iter().all(|it| name_of(it) != *name));
+        let value = match path.contains("extraArgs") {
+            true => Vec::from_iter(others.map(|name| format!("-{name}")).chain(own.clone()))
+                .join(",")
+                .into(),
+            false => Value::from_iter(others.map(|name| (name, Value::Null))),
+        };
+        node.set(path, value, &from.origin);
     }
-    let path = "apiServer.extraArgs.enable-admission-plugins";
-    node.set(path, plugins.join(","), &from.origin);
     Ok(())
 }
 

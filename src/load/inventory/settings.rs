@@ -184,6 +184,14 @@ impl Scope {
         value.map_or(Ok(String::new()), |tree| text(name, &tree))
     }
 
+    /// The variable as it was stated, if that turns it on.
+    pub fn switched_on(&self, name: &str) -> Result<Option<Tree>> {
+        match self.stated(name)? {
+            Some(tree) if switch(name, &tree)? => Ok(Some(tree)),
+            _ => Ok(None),
+        }
+    }
+
     pub fn is_on(&self, name: &str) -> Result<bool> {
         let value = self.stated_or_default(name)?;
         value.map_or(Ok(false), |tree| switch(name, &tree))

@@ -28,19 +28,24 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("disk_compression", &[], "pass --compress to `bake`"),
     ("disk_size", &[], "pass --size to `bake`"),
     ("ecr_credential_provider", &[], "place the provider and its configuration with `files`"),
-    ("extra_kernel_boot_params", &[], "change the boot loader's configuration with `run`"),
-    ("http_proxy", &[], "set it in nodebake's environment"),
-    ("https_proxy", &[], "set it in nodebake's environment"),
+    ("enable_containerd_audit", &[], "name auditd in `osPackages.install`, and place its rules with `files`"),
+    ("http_proxy", &[], "set it in nodebake's environment, and for the running node in `proxy`"),
+    ("https_proxy", &[], "set it in nodebake's environment, and for the running node in `proxy`"),
     ("immutable_data_partition", &[], "partition the base"),
     ("immutable_read_only_root", &[], "prepare the base that way"),
     ("iso_url", &[], "only a disk image at a URL is used, and no installer; give `bake` an image with --base"),
     ("kubeadm_template", &["etc/kubeadm.yml"], "place kubeadm's configuration with `files`"),
     ("kubernetes_base_url", &[], "use `artifacts.mirrors`"),
+    ("kubernetes_deb_repo", &["https://pkgs.k8s.io/"], "nodebake takes the release's own programs; name a mirror of those in `artifacts.mirrors.kubernetes`"),
     ("kubernetes_enable_automatic_resource_sizing", &[], "reserve resources in kubeadm's configuration"),
+    ("kubernetes_rpm_repo", &["https://pkgs.k8s.io/"], "nodebake takes the release's own programs; name a mirror of those in `artifacts.mirrors.kubernetes`"),
+    ("kubevirt", &[], "a node with no `network` uses DHCP by itself; name qemu-guest-agent in `osPackages.install`"),
     ("netplan_removal_excludes", &[], "place the netplan files with `files`"),
-    ("no_proxy", &[], "set it in nodebake's environment"),
+    ("no_proxy", &[], "set it in nodebake's environment, and for the running node in `proxy`"),
+    ("nssm_url", &["https://upstreamartifacts.azureedge.net/"], "download nssm.exe, and put it among `artifacts.binaries`"),
     ("pip_conf_file", &[], "place it with `files`"),
     ("runc_url", &["https://github.com/opencontainers/"], "use `artifacts.mirrors`"),
+    ("ssh_source_url", &[], "install OpenSSH in the base"),
     ("systemd_prefix", &["/usr/lib/systemd"], "units go in /etc/systemd/system"),
     ("sysusrlocal_prefix", &["/usr/local"], "use `paths.bin`"),
     ("windows_updates_categories", &[], "update the base"),
@@ -125,4 +130,9 @@ pub fn misspelling_of(key: &str) -> Option<&'static str> {
         .copied()
         .find(is_near)
         .filter(|_| !known.contains(&key))
+}
+
+/// Whether the table has `key`, or the switch that it is a detail of.
+pub fn is_judged(key: &str) -> bool {
+    UNSUPPORTED.iter().any(|(name, ..)| key.starts_with(name))
 }

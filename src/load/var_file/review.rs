@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::{Stated, VarFiles, keys};
+use crate::load::defaults::IMAGE_BUILDER;
 use crate::release::{Release, Version};
 use crate::report::Reporter;
 use crate::report::Warning;
@@ -16,6 +17,7 @@ impl VarFiles {
         self.review_pause(spec, report)?;
         self.review_source(spec, report)?;
         let (mut used, mut irrelevant) = (Vec::new(), Vec::new());
+        let is_default = IMAGE_BUILDER.judge();
         for (key, tree) in &self.keys {
             let origin = &tree.origin;
             if self.used.borrow().contains(key) {
@@ -33,7 +35,17 @@ impl VarFiles {
                     format!("did you mean `{meant}`?"),
                 ));
             } else {
-                irrelevant.push(key.as_str());
+                match is_default(key, tree) {
+                    Some(true) => {}
+                    Some(false) if !keys::is_judged(key) => report.warn(Warning::new(
+                        origin,
+                        format!(
+                            "{key} differs from image-builder's default, and nodebake ignores it"
+                        ),
+                        "make the change in the spec, or remove this",
+                    )),
+                    _ => irrelevant.push(key.as_str()),
+                }
             }
         }
         for (verdict, keys) in [("used", used), ("irrelevant", irrelevant)] {

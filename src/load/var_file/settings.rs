@@ -21,7 +21,6 @@ const PLAIN: &[(&str, &str)] = &[
     ("containerd_version", "defaults.containerd.version"),
     ("runc_version", "artifacts.versions.runc"),
     ("crictl_version", "artifacts.versions.crictl"),
-    ("kubernetes_cni_semver", "artifacts.versions.cni"),
     ("runtime", "defaults.runtime"),
     ("windows_service_manager", "defaults.windows.serviceManager"),
 ];
@@ -41,7 +40,9 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
         "load_additional_components",
         "disable_public_repos",
         "extra_debs",
+        "extra_kernel_boot_params",
         "extra_repos",
+        "kubernetes_cni_semver",
         "extra_rpms",
         "ubuntu_repo",
         "ubuntu_security_repo",
@@ -103,7 +104,11 @@ impl VarFiles {
         if let Some(Stated { origin, .. }) = self.get("windows_service_manager")? {
             layer.set("defaults.os", "windows", &origin);
         }
-        if let Some(Stated { text, origin }) = self.get("distro_name")? {
+        // Each provider's files have another key for it.
+        for key in ["os_type", "distribution", "distro_name"] {
+            let Some(Stated { text, origin }) = self.get(key)? else {
+                continue;
+            };
             match text.to_lowercase().as_str() {
                 "windows" => layer.set("defaults.os", "windows", &origin),
                 "ubuntu" | "debian" => layer.set("defaults.osFamily", "debian", &origin),
@@ -112,6 +117,13 @@ impl VarFiles {
                 }
                 _ => {}
             }
+        }
+        if let Some(Stated { text, origin }) = self.get("extra_kernel_boot_params")? {
+            layer.set(
+                "defaults.kernelArgs",
+                Value::from_iter(text.split_whitespace()),
+                &origin,
+            );
         }
         if let Some(Stated { text, origin }) = self.get("sysusr_prefix")? {
             let folder = format!("{}/bin", text.trim_end_matches('/'));
@@ -235,6 +247,16 @@ impl VarFiles {
     }
 
     fn downloads(&self, layer: &mut Tree) -> Result<()> {
+        // With plugins from a package, image-builder passes over this version, which it never raises.
+        let is_packaged = self
+            .get("kubernetes_cni_source_type")?
+            .is_some_and(|it| it.text == "pkg");
+        if let Some(Stated { text, origin }) = self
+            .get_public("kubernetes_cni_semver")?
+            .filter(|_| !is_packaged)
+        {
+            layer.set("artifacts.versions.cni", text, &origin);
+        }
         for (key, path, default) in SOURCES {
             if let Some(Stated { text, origin }) = self.get_public(key)?
                 && text.trim_end_matches('/') != *default

@@ -2,6 +2,7 @@
 
 mod networks;
 mod nodes;
+mod site;
 
 use anyhow::Result;
 
@@ -13,11 +14,19 @@ use crate::spec::Spec;
 
 /// The checks on which no other depends.
 pub fn details(spec: &Spec) -> Result<()> {
-    let of_nodes = spec
-        .nodes
-        .iter()
-        .map(|(name, node)| nodes::details(spec, name, node));
-    Faults::gather(networks::details(spec).into_iter().chain(of_nodes)).map(drop)
+    let of_nodes = spec.nodes.iter().flat_map(|(name, node)| {
+        [
+            nodes::details(spec, name, node),
+            site::of_node(spec, name, node),
+        ]
+    });
+    Faults::gather(
+        networks::details(spec)
+            .into_iter()
+            .chain([site::vip(spec)])
+            .chain(of_nodes),
+    )
+    .map(drop)
 }
 
 /// Returns bad input at `$keys` of the spec unless the condition holds.

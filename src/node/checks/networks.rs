@@ -135,8 +135,15 @@ fn endpoint(spec: &Spec) -> Result<()> {
 
 /// The node would look for its gateway among the pods and Services.
 fn own_network(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
-    let gateways = node.network.iter().flat_map(|it| it.gateway.iter());
-    for (gateway, Subnet(subnet)) in gateways.flat_map(|it| subnets(spec).map(move |net| (it, net)))
+    let gateways = Vec::from_iter(
+        node.network
+            .iter()
+            .flat_map(|it| it.links())
+            .flat_map(|it| it.gateway.0),
+    );
+    for (gateway, Subnet(subnet)) in gateways
+        .iter()
+        .flat_map(|it| subnets(spec).map(move |net| (it, net)))
     {
         require!(
             !subnet.contains(&gateway.0),
@@ -148,7 +155,7 @@ fn own_network(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
     Ok(())
 }
 
-fn subnets(spec: &Spec) -> impl Iterator<Item = &Subnet> {
+pub(super) fn subnets(spec: &Spec) -> impl Iterator<Item = &Subnet> {
     (spec.cluster.service_subnet.iter()).chain(spec.cluster.pod_subnet.iter())
 }
 

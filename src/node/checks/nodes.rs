@@ -8,7 +8,7 @@ use crate::node::is_admin;
 use crate::platform::{InitSystem, Os};
 use crate::release::{Release, Version, rules};
 use crate::spec::{Bootstrap, CgroupDriver, ExtraCertificate, Join, NodeSpec, Spec};
-use crate::values::check_kubelet_label;
+use crate::values::{check_kubelet_label, check_label};
 
 pub fn nodes(spec: &Spec) -> Result<()> {
     let kubernetes = &spec.kubernetes;
@@ -45,7 +45,7 @@ pub fn nodes(spec: &Spec) -> Result<()> {
 }
 
 pub fn details(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
-    let labels = (node.labels.iter()).map(|(key, value)| label(spec, name, key, value));
+    let labels = (node.labels.iter()).map(|(key, value)| label(spec, name, node, key, value));
     let certificates = (spec.pki.certificates.iter())
         .map(|(certificate, settings)| extra_certificate(spec, name, node, certificate, settings));
     let all = labels
@@ -77,7 +77,7 @@ fn control_plane_count(spec: &Spec, count: usize) -> Result<()> {
         return Ok(());
     }
     require!(
-        count > 0 || spec.cluster.endpoint.is_some(),
+        count > 0 || spec.cluster.shared_endpoint().is_some(),
         spec,
         ["nodes"],
         "the workers have no API server to join; add a control-plane node, set cluster.endpoint, or set kubernetes.bootstrap to kubeadm"
@@ -172,14 +172,18 @@ fn identity(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
         node.join != Some(Join::Certificate) || !node.joins_by_token(),
         spec,
         at("join"),
-        "only a Linux node with an `address` can hold a baked certificate and its private key; give it one, or join by token"
+        "only a node with an `address` can hold a baked certificate and its private key; give it one, or join by token"
     );
     Ok(())
 }
 
-fn label(spec: &Spec, name: &str, key: &str, value: &str) -> Result<()> {
+fn label(spec: &Spec, name: &str, node: &NodeSpec, key: &str, value: &str) -> Result<()> {
     let fault = |why| spec.fault(&["nodes", name, "labels", key], why);
-    check_kubelet_label(key, value).map_err(fault)
+    // The control plane cannot tell a clone from any other holder of the token.
+    match spec.kubernetes.bootstrap == Bootstrap::Static && !node.is_generic() {
+        true => check_label(key, value).map_err(fault),
+        false => check_kubelet_label(key, value).map_err(fault),
+    }
 }
 
 fn extra_certificate(

@@ -11,7 +11,7 @@ use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
 conditions! {
     HOLDS: "`osPackages.hold`", |node| !node.spec.os_packages.hold.is_empty();
-    FREEZE: "`osPackages.freeze`", |node| node.spec.os_packages.freeze;
+    FREEZE: "`osPackages.freeze`", |node| node.spec.os_packages.freeze == Some(true);
 }
 
 pub const STEPS: &[Step] = &[
@@ -51,6 +51,7 @@ fn needs(cx: &Context, out: &mut Builder) -> Result<()> {
         return Ok(());
     };
     let mut equipment = facts.equipment.clone();
+    equipment.boots_with_cgroup_v1 = node.boots_with_cgroup_v1();
     let claims = out.outline.claims().map(|claim| claim.path.as_str());
     // An earlier bake's programs stay if the steps that would write them again are left out.
     let earlier = facts.record.iter().flat_map(|it| &it.files);

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 
-use super::{ON_CONTROL_PLANE, common_args, etcd};
+use super::{ON_CONTROL_PLANE, Policies, common_args, encryption, etcd};
 use crate::pki::{Authority, names};
 use crate::release::{Component, rules};
 use crate::spec::KubeletServing;
@@ -28,7 +28,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "kube-apiserver-pod",
-        summary: "`kube-apiserver.manifest` and its certificates",
+        summary: "`kube-apiserver.manifest`, its certificates, the key for Secrets, and the files for auditing, OIDC and admission",
         tags: &["control-plane", "kube-apiserver"],
         gate: Gate::when(ON_CONTROL_PLANE),
         run: pod,
@@ -51,7 +51,9 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     }
     let has_livez = cx.under(&rules::STARTUP_PROBES);
     let overrides = Overrides::of(cx, Component::ApiServer);
-    let args = overrides.over(args(cx)?);
+    let (mut args, policies) = (args(cx)?, Policies::write(cx, out)?);
+    encryption::configure(cx, out, &mut args)?;
+    let args = overrides.over(args.with(&policies.args));
     let bound = args
         .get("bind-address")
         .and_then(|it| it.parse::<IpAddr>().ok());
@@ -67,11 +69,15 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             it.without_requests()
         }
     });
-    Pod::of(cx, Component::ApiServer, &args, &overrides)
-        .requests("250m", "256Mi")
+    let pod = Pod::of(cx, Component::ApiServer, &args, &overrides).naming(policies.named);
+    let pod = (policies.folders.iter()).fold(pod, |pod, (it, is_written)| {
+        pod.volume(it, it, "DirectoryOrCreate", *is_written)
+    });
+    pod.requests("250m", "256Mi")
+        .annotated(encryption::CIPHERS_ANNOTATION, encryption::names(cx))
         .probes(probes)
         .reads_directory(&node.layout.certs)
-        .host_trust(node.os_family)
+        .reaching_outside(node)
         .mounts(&node.spec.api_server.mounts)
         .write(cx, out, "kube-apiserver.manifest")
 }

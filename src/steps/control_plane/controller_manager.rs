@@ -87,7 +87,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             layout.key(names::SERVICE_ACCOUNT),
         ])
         .reads(Some(signer).filter(|it| *it != layout.ca()))
-        .host_trust(node.os_family)
+        .reaching_outside(node)
         .mounts(&node.spec.controller_manager.mounts)
         .write(cx, out, "kube-controller-manager.manifest")
 }

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::digest::Digest;
 use crate::plan::{Access, FileKind};
 use crate::platform::InitSystem;
 use crate::steps::gate::conditions;
 use crate::steps::linux::install_unit;
+use crate::steps::site::uuid;
 use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
 
@@ -36,6 +36,7 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
             "device": node.spec.data_disk.as_ref().map(|disk| &disk.device),
             "folder": node.shared().etcd.data_dir,
             "uuid": uuid(cluster, node.name),
+            "owner": node.shared().etcd.owner,
             "mark": format!("{}/formatting", layout.data),
         });
         cx.render(SCRIPT, values)
@@ -48,11 +49,4 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
         }
         InitSystem::Sysvinit => Ok(()),
     }
-}
-
-/// Users' disks carry this, so it must never change.
-fn uuid(cluster: &str, member: &str) -> String {
-    let digest = Digest::of(format!("{cluster}/{member}"));
-    let parts = [0..8, 8..12, 12..16, 16..20, 20..32];
-    parts.map(|part| &digest.hex()[part]).join("-")
 }

@@ -7,9 +7,11 @@ use anyhow::Result;
 use super::etcd_keeper::Member;
 use crate::node::Node;
 use crate::pki::{Authority, names};
+use crate::plan::{Access, Action, ImagePath};
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::{Args, NamedPath, Pod, Probes, Use, joined, named_flags};
 use crate::steps::linux::pki::{write_pair, write_public};
+use crate::steps::linux::system_account;
 use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
 use crate::values::Endpoint;
@@ -130,7 +132,19 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         (3, 5, ..11) => ("/health?exclude=NOSPACE&serializable=true", None),
         _ => ("/livez", Some("/readyz")),
     };
-    out.directory(&**data_dir, 0o700)?;
+    let owner = node.shared().etcd.owner.map_or(0, u32::from);
+    if owner != 0 {
+        out.add(Action::Account(system_account(node, "etcd", owner, owner)));
+    }
+    let access = Access {
+        uid: owner,
+        gid: owner,
+        ..Access::root(0o700)
+    };
+    out.add(Action::Directory {
+        path: ImagePath::new(&**data_dir)?,
+        access,
+    });
     let args = with_extra(cx, args);
     let pod = |name: &str, args: &Args| {
         Pod::new(name, &node.images.etcd, "etcd", args)

@@ -1,6 +1,6 @@
 //! The API objects that a cluster needs, and the script that applies them once the API is up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -20,6 +20,7 @@ use crate::steps::linux::install_unit;
 use crate::steps::linux::pki::{private, write_client};
 use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+use crate::values::kubelet_may_set;
 
 const OBJECTS_DIR: &str = "first-boot";
 /// Every cluster has these.
@@ -116,6 +117,9 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
         "minor": node.version.minor,
         "server_side": cx.under(&rules::SERVER_SIDE_APPLY),
         "labels": labels.collect::<Vec<_>>(),
+        "other_labels": other_labels(cx),
+        "rewriting_with": (cx.credentials.ciphers().filter(|it| it.rewrites)).and_then(|it| Some(it.all.first()?.name())),
+        "annotation": super::CIPHERS_ANNOTATION,
     });
     out.file(
         layout.program(SCRIPT),
@@ -126,6 +130,17 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
         InitSystem::Systemd => install_unit(cx, out, "nodebake-apply.service", values),
         InitSystem::Sysvinit => Ok(()),
     }
+}
+
+/// For each label that a kubelet may not set, the nodes that are to have it, with spaces between them.
+fn other_labels(cx: &Context) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::<_, String>::new();
+    for (name, node) in &cx.node.cluster.spec.nodes {
+        for (key, value) in node.labels.iter().filter(|(key, _)| !kubelet_may_set(key)) {
+            *labels.entry(format!("{key}={value}")).or_default() += &format!(" {name}");
+        }
+    }
+    labels
 }
 
 fn rbac(cx: &Context, out: &mut Builder) -> Result<()> {

@@ -4,13 +4,19 @@ mod api_server;
 mod controller_manager;
 mod coredns;
 mod data_disk;
+mod encryption;
 mod etcd;
 mod etcd_keeper;
 mod first_boot;
+mod policies;
 mod scheduler;
+mod vip;
 
 use anyhow::Result;
 use serde_json::{Value, json};
+
+pub use encryption::CIPHERS_ANNOTATION;
+pub(super) use policies::Policies;
 
 use super::gate::Condition;
 use super::kubernetes::{Args, feature_gates};
@@ -26,6 +32,7 @@ pub const STEPS: &[&[Step]] = &[
     controller_manager::STEPS,
     scheduler::STEPS,
     first_boot::STEPS,
+    vip::STEPS,
 ];
 
 const ON_CONTROL_PLANE: &[Condition] = &[STATIC, CONTROL_PLANE];

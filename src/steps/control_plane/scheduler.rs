@@ -73,6 +73,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         .requests("80m", "100Mi")
         .probes(Probes::of(&args, 10259, cx.under(&rules::SCHEDULER_LIVEZ)))
         .reads(files.into_iter().chain([config_file]).chain(policy_file))
+        .mounts(&node.spec.scheduler.mounts)
         .write(cx, out, "kube-scheduler.manifest")
 }
 

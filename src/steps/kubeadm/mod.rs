@@ -1,6 +1,7 @@
 //! The steps of an image that kubeadm finishes after boot.
 
 mod kubelet;
+mod patch;
 mod reset;
 mod settings;
 
@@ -13,7 +14,13 @@ conditions! {
     KUBEADM: "kubeadm bootstrap", |node| !node.cluster.is_static();
 }
 
-pub const STEPS: &[&[Step]] = &[settings::STEPS, PROGRAMS, kubelet::STEPS, reset::STEPS];
+pub const STEPS: &[&[Step]] = &[
+    settings::STEPS,
+    PROGRAMS,
+    kubelet::STEPS,
+    patch::STEPS,
+    reset::STEPS,
+];
 
 const PROGRAMS: &[Step] = &[
     Step {

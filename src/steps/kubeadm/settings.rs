@@ -23,11 +23,9 @@ const ON_THE_PATH: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin"
 const NO_EFFECT: &str = "has no effect";
 
 /// The keys of `cluster` that an image honours. Any other is kubeadm's, a new one included.
-const HONOURED: [&str; 3] = [
-    "cluster.networkPlugin",
-    "cluster.calico",
-    "cluster.etcd.version",
-];
+const HONOURED: &str = "networkPlugin calico etcd.version vip audit oidc podSecurity admission";
+/// These go into `NO_PROXY`.
+const WITH_PROXY: &str = "serviceSubnet podSubnet dnsDomain endpoint";
 
 const NODE_KEYS: [&str; 13] = [
     "apiServer",
@@ -67,7 +65,17 @@ fn warn(cx: &Context, _: &mut Builder) -> Result<()> {
     let defaults = json!({"cluster": ClusterSpec::default(), "pki": Pki::default()});
     for keys in changed(&shared, &defaults) {
         let path = display_keys(&keys);
-        if !HONOURED.iter().any(|key| is_within(&path, key)) {
+        let is_in = |keys: &str| {
+            keys.split(' ')
+                .any(|key| is_within(&path, &format!("cluster.{key}")))
+        };
+        let is_honoured = is_in(HONOURED)
+            || (is_in(WITH_PROXY) && node.spec.proxy.is_some())
+            || (is_in("apiPort") && spec.cluster.vip.is_some());
+        if is_in("encryption") {
+            let message = "with `bootstrap: kubeadm` an image holds no secret, and so no key; give the key and the flag in kubeadm's configuration";
+            cx.refuse(spec.fault(&keys, message));
+        } else if !is_honoured {
             tell(spec.origin(&keys), &path);
         }
     }

@@ -64,6 +64,19 @@ impl Args {
         self.set_list(name, all);
     }
 
+    /// With the flags of `more`, whose admission plugins join these.
+    pub fn with(mut self, more: &Self) -> Self {
+        for (name, values) in &more.0 {
+            match name.as_str() {
+                "enable-admission-plugins" => {
+                    self.add_items(name, values.iter().flat_map(|it| it.split(',')))
+                }
+                _ => self.set_all(name, values),
+            }
+        }
+        self
+    }
+
     pub fn remove(&mut self, name: &str) {
         self.0.remove(name);
     }

@@ -65,7 +65,12 @@ pub fn args(cx: &Context, endpoint: &str) -> Args {
 }
 
 pub fn labels(node: &Node) -> impl Iterator<Item = String> {
-    (node.spec.labels.iter()).map(|(key, value)| format!("{key}={value}"))
+    let own = node
+        .spec
+        .labels
+        .iter()
+        .filter(|(key, _)| crate::values::kubelet_may_set(key));
+    own.map(|(key, value)| format!("{key}={value}"))
 }
 
 pub fn check_pause_flag(node: &Node, args: &Args) -> Result<()> {

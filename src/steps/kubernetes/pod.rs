@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::volumes::Volumes;
 use super::{Args, NamedPath, Overrides, Probes, merged};
+use crate::node::Node;
 use crate::oci::normalize;
 use crate::plan::StaticPod;
 use crate::platform::OsFamily;
@@ -25,6 +26,8 @@ pub struct Pod {
     named: Vec<NamedPath>,
     probes: Option<Probes>,
     privileged: bool,
+    variables: Vec<(String, String)>,
+    annotations: Value,
 }
 
 impl Pod {
@@ -39,6 +42,8 @@ impl Pod {
             named: Vec::new(),
             probes: None,
             privileged: false,
+            variables: Vec::new(),
+            annotations: json!({}),
         }
     }
 
@@ -48,8 +53,14 @@ impl Pod {
         Self::new(&name, image, &name, args).naming(overrides.named_paths())
     }
 
-    pub fn naming(self, named: Vec<NamedPath>) -> Self {
-        Self { named, ..self }
+    pub fn naming(mut self, named: Vec<NamedPath>) -> Self {
+        self.named.extend(named);
+        self
+    }
+
+    pub fn annotated(mut self, key: &str, value: Option<String>) -> Self {
+        self.annotations[key] = value.into();
+        self
     }
 
     pub fn after(self, words: &[&str], args: &Args) -> Self {
@@ -94,15 +105,20 @@ impl Pod {
     }
 
     pub fn mounts(self, mounts: &[Mount]) -> Self {
-        mounts.iter().fold(self, |pod, Mount { path, writable }| {
-            let kind = if *writable { "DirectoryOrCreate" } else { "" };
-            pod.volume(path, path, kind, *writable)
-        })
+        mounts
+            .iter()
+            .fold(self, |pod, Mount { path, at, writable }| {
+                let kind = if *writable { "DirectoryOrCreate" } else { "" };
+                pod.volume(path, at.as_ref().unwrap_or(path), kind, *writable)
+            })
     }
 
-    /// Lets the pod trust the CAs that the node does, for OIDC and webhooks.
-    pub fn host_trust(self, family: OsFamily) -> Self {
-        let stores: &[_] = match family {
+    /// Gives the pod the node's CAs and proxy, for OIDC, webhooks and clouds.
+    pub fn reaching_outside(mut self, node: &Node) -> Self {
+        if node.spec.proxy.iter().any(|it| it.serves_control_plane()) {
+            self.variables = node.proxy_variables();
+        }
+        let stores: &[_] = match node.os_family {
             OsFamily::Debian => &[
                 "/etc/ssl/certs",
                 "/usr/share/ca-certificates",
@@ -144,8 +160,13 @@ impl Pod {
                 json!({"name": name, "mountPath": volume.inside, "readOnly": !volume.writable}),
             );
         }
+        let variables = self
+            .variables
+            .iter()
+            .map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}));
         let mut container = json!({
             "name": self.name,
+            "env": (!self.variables.is_empty()).then(|| Vec::from_iter(variables)),
             "image": self.image,
             "imagePullPolicy": "IfNotPresent",
             "command": self.command,
@@ -167,6 +188,7 @@ impl Pod {
         }
         let confined = !self.privileged && cx.under(&rules::SECCOMP_FIELD);
         let without_nulls = |value| merged(value, &Config::default());
+        self.annotations["nodebake/inputs"] = self.volumes.digest_of_inputs(cx, out).into();
         let pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -174,7 +196,7 @@ impl Pod {
                 "name": self.name,
                 "namespace": "kube-system",
                 "labels": {"k8s-app": self.name, "component": self.name},
-                "annotations": {"nodebake/inputs": self.volumes.digest_of_inputs(cx, out)},
+                "annotations": self.annotations,
             },
             "spec": {
                 "hostNetwork": true,

@@ -36,7 +36,10 @@ impl Volumes {
     }
 
     fn show(&mut self, path: &str, kind: &'static str, writable: bool) {
-        if !self.covering(path).any(|it| it.writable || !writable) {
+        if !self
+            .covering(path)
+            .any(|it| it.inside == it.host && (it.writable || !writable))
+        {
             self.add(path, path, kind, writable);
         }
     }
@@ -44,6 +47,13 @@ impl Volumes {
     /// Mounts what the user's settings name, and what the files among that name in turn.
     pub fn show_named(&mut self, cx: &Context, named: &[NamedPath]) {
         for NamedPath { path, usage, keys } in named {
+            // A path below such a mount is the pod's own name for something else.
+            if self
+                .iter()
+                .any(|it| it.inside != it.host && Path::new(path).starts_with(&it.inside))
+            {
+                continue;
+            }
             let is_of_base = self
                 .covering(path)
                 .any(|it| it.kind == "DirectoryOrCreate" && it.host != cx.node.layout.certs);

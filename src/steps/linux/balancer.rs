@@ -9,7 +9,7 @@ use crate::steps::when::{LINUX, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
 
 conditions! {
-    LOCAL_BALANCER: "a worker with no `cluster.endpoint`", |node| node.has_local_balancer();
+    LOCAL_BALANCER: "a worker with no `cluster.endpoint` or `cluster.vip`", |node| node.has_local_balancer();
 }
 
 pub const STEPS: &[Step] = &[Step {

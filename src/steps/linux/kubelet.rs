@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::pki::{posing, private, write_pair};
+use super::pki::{private, refuse_posing, write_pair};
 use super::runtime;
 use crate::document::merge_patch;
 use crate::pki::{self, names};
@@ -117,11 +117,8 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     } else {
         "/etc/resolv.conf"
     };
-    let boots_with_v1 = node
-        .base
-        .known()
-        .is_some_and(|it| it.equipment.boots_with_cgroup_v1);
-    let may_have_cgroup_v1 = (boots_with_v1 || node.init_system == InitSystem::Sysvinit)
+    let may_have_cgroup_v1 = (node.boots_with_cgroup_v1()
+        || node.init_system == InitSystem::Sysvinit)
         && cx.under(&rules::CGROUP_V1_OPT_IN);
     let mut ours = kubelet::config(cx, runtime::endpoint(node), &layout.ca());
     merge_patch(
@@ -151,12 +148,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn serving(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    if let Some(whom) = posing(node, pki::own_names(node)) {
-        let message = format!(
-            "its kubelet's certificate would let this node pose as {whom}; give it another name or address"
-        );
-        return Err(node.fault(&[], message));
-    }
+    refuse_posing(node)?;
     write_pair(cx, out, names::KUBELET_SERVER, &node.spec.kubelet.readers)
 }
 

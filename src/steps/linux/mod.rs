@@ -3,6 +3,7 @@
 mod balancer;
 pub(super) mod cni;
 mod containerd;
+pub(super) mod devices;
 mod expiry;
 mod identity;
 mod init;
@@ -16,6 +17,8 @@ pub(super) mod runtime;
 mod system;
 mod unit;
 
+pub(super) use network::warn_of_addresses;
+pub(super) use system::system_account;
 pub(super) use unit::{enable_unit, install_unit};
 
 use super::Step;

@@ -1,11 +1,10 @@
-//! A static address, or else DHCP as a last resort.
-
-use std::net::IpAddr;
+//! Static addresses, or else DHCP as a last resort.
 
 use anyhow::Result;
 use ipnet::IpNet;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::devices::{Device, devices};
 use super::{install_unit, interfaces};
 use crate::facts::{INTERFACES, NETWORK_SCRIPTS as SCRIPTS, RESOLVER};
 use crate::node::Node;
@@ -14,8 +13,6 @@ use crate::spec::Network;
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
-
-const NM_PROFILE: &str = "/etc/NetworkManager/system-connections/nodebake.nmconnection";
 
 conditions! {
     HAS_NETWORK: "`network` set", |node| node.spec.network.is_some();
@@ -28,7 +25,7 @@ conditions! {
 pub const STEPS: &[Step] = &[
     Step {
         name: "static-address",
-        summary: "One interface's addresses, routes and DNS servers",
+        summary: "Interfaces, bonds and VLANs, with their addresses, routes and DNS servers",
         tags: &["network"],
         gate: Gate::when(&[LINUX, HAS_NETWORK]),
         run: static_address,
@@ -53,67 +50,42 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
     let Some(network) = &node.spec.network else {
         return Ok(());
     };
-    let is_given = |own: &IpAddr| network.addresses.iter().any(|it| it.0.addr() == *own);
-    if let Some(address) = node.addresses.iter().find(|own| !is_given(own)) {
-        cx.warn(node.warning(
-            &["network", "addresses"],
-            format!("the node's address {address} is not among them"),
-            "add it, unless another interface has it",
-        ));
-    }
-    let subnets = (node.shared().pod_subnet.iter()).chain(node.shared().service_subnet.iter());
-    for subnet in subnets.map(|it| it.0) {
-        let mut own = network.addresses.iter().map(|it| it.0.trunc());
-        if let Some(lan) = own.find(|it| it.contains(&subnet) || subnet.contains(it)) {
-            cx.warn(node.warning(
-                &["network", "addresses"],
-                format!("the network {lan} overlaps the cluster's subnet {subnet}, so machines in both cannot be reached"),
-                "move the pod or service subnet",
-            ));
+    let (devices, manager) = (devices(node, network), manager(node, network));
+    warn_of_addresses(cx, &devices);
+    for device in &devices {
+        let (stem, values) = (&device.stem, json!(device));
+        match manager {
+            NetworkManager::Networkd => {
+                // The first matching file wins, and netplan's and cloud-init's start with 10.
+                let path = format!("/etc/systemd/network/05-{stem}");
+                if device.mode.is_some() || device.vlan.is_some() {
+                    out.file(
+                        format!("{path}.netdev"),
+                        0o644,
+                        cx.render("nodebake.netdev", values.clone())?,
+                    )?;
+                }
+                out.file(
+                    format!("{path}.network"),
+                    0o644,
+                    cx.render("nodebake.network", values)?,
+                )?
+            }
+            NetworkManager::Nm => {
+                let path = format!("/etc/NetworkManager/system-connections/{stem}.nmconnection");
+                out.file(path, 0o600, cx.render("nodebake.nmconnection", values)?)?
+            }
+            _ if devices.len() > 1 || device.is_mac => {
+                let message = format!(
+                    "through {manager} nodebake configures only one interface, by its name; set `manager` to networkd or network-manager"
+                );
+                return Err(node.fault(&["network"], message));
+            }
+            NetworkManager::Ifupdown | NetworkManager::NetworkScripts => {
+                by_scripts(cx, out, device, manager)?
+            }
         }
     }
-    let interface = &network.interface;
-    let families: Vec<_> = [false, true]
-        .into_iter()
-        .filter_map(|ipv6| family(node, network, ipv6))
-        .collect();
-    for gateway in network
-        .gateway
-        .iter()
-        .filter(|it| is_off_subnet(network, it.0))
-    {
-        let mut own = network.addresses.iter().map(|it| it.0);
-        if own.any(|it| {
-            it.addr().is_ipv6() == gateway.0.is_ipv6() && it.prefix_len() < it.max_prefix_len()
-        }) {
-            cx.warn(node.warning(&["network", "gateway"], format!("{gateway} is in none of the interface's subnets, so it is taken to be on the link"), "check the gateway and the prefix length"));
-        }
-    }
-    let manager = manager(node, network);
-    let (path, mode, template) = match manager {
-        // The first matching file wins, and netplan's and cloud-init's start with 10.
-        NetworkManager::Networkd => (
-            "/etc/systemd/network/05-nodebake.network",
-            0o644,
-            "nodebake.network",
-        ),
-        NetworkManager::Nm => (NM_PROFILE, 0o600, "nodebake.nmconnection"),
-        NetworkManager::Ifupdown => (INTERFACES, 0o644, "interfaces"),
-        NetworkManager::NetworkScripts => {
-            (&*format!("{SCRIPTS}/ifcfg-{interface}"), 0o644, "ifcfg")
-        }
-    };
-    let of_base = node.base.known().and_then(|it| it.settings.get(path));
-    let (options, others) = match (of_base, manager) {
-        (Some(text), NetworkManager::Ifupdown) => interfaces::of_ifupdown(text, interface),
-        (Some(text), _) => (interfaces::of_network_scripts(text), Vec::new()),
-        (None, _) => Default::default(),
-    };
-    let values = json!({
-        "interface": interface, "families": families, "nameservers": network.nameservers,
-        "options": options, "others": others,
-    });
-    out.file(path, mode, cx.render(template, values)?)?;
     if !network.nameservers.is_empty() && !passes_on_nameservers(node, manager) {
         let lines = network
             .nameservers
@@ -127,23 +99,93 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
             "/lib/systemd/system/systemd-networkd.service",
         )?;
     }
-    for (file, ipv6) in [("route", false), ("route6", true)] {
-        let far_gateway = gateway(network, ipv6).filter(|it| is_off_subnet(network, *it));
-        let routes = match (service_route(node, network, ipv6), far_gateway) {
-            _ if manager != NetworkManager::NetworkScripts => continue,
-            (Some(subnet), _) => format!("{subnet} dev {interface}\n"),
-            (_, Some(gateway)) => {
-                format!("{gateway} dev {interface}\ndefault via {gateway} dev {interface}\n")
-            }
-            (None, None) => continue,
-        };
-        out.file(format!("{SCRIPTS}/{file}-{interface}"), 0o644, routes)?;
-    }
     out.file(
         "/etc/cloud/cloud.cfg.d/99-nodebake-network.cfg",
         0o644,
         "network: {config: disabled}\n",
     )
+}
+
+pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
+    let (node, families) = (cx.node, || devices.iter().flat_map(|it| &it.families));
+    let own = || families().flat_map(|it| &it.addresses);
+    if let Some(address) = node
+        .addresses
+        .iter()
+        .find(|it| own().all(|own| own.addr() != **it))
+    {
+        cx.warn(node.warning(
+            &["network", "addresses"],
+            format!("the node's address {address} is not among them"),
+            "add it, unless another interface has it",
+        ));
+    }
+    let subnets = (node.shared().pod_subnet.iter()).chain(node.shared().service_subnet.iter());
+    for subnet in subnets.map(|it| it.0) {
+        if let Some(lan) = own()
+            .map(IpNet::trunc)
+            .find(|it| it.contains(&subnet) || subnet.contains(it))
+        {
+            cx.warn(node.warning(
+                &["network", "addresses"],
+                format!("the network {lan} overlaps the cluster's subnet {subnet}, so machines in both cannot be reached"),
+                "move the pod or service subnet",
+            ));
+        }
+    }
+    let in_subnets = families().filter(|it| {
+        it.addresses
+            .iter()
+            .any(|it| it.prefix_len() < it.max_prefix_len())
+    });
+    for gateway in in_subnets.filter_map(|it| it.far_gateway) {
+        let cause = format!(
+            "{gateway} is in none of the interface's subnets, so it is taken to be on the link"
+        );
+        cx.warn(node.warning(
+            &["network", "gateway"],
+            cause,
+            "check the gateway and the prefix length",
+        ));
+    }
+}
+
+/// These two have one file that nodebake replaces, and whose other settings it keeps.
+fn by_scripts(
+    cx: &Context,
+    out: &mut Builder,
+    device: &Device,
+    manager: NetworkManager,
+) -> Result<()> {
+    let (interface, is_ifupdown) = (&device.interface, manager == NetworkManager::Ifupdown);
+    let (path, template) = match is_ifupdown {
+        true => (INTERFACES.to_owned(), "interfaces"),
+        false => (format!("{SCRIPTS}/ifcfg-{interface}"), "ifcfg"),
+    };
+    let (mut options, others) = match cx.node.base.known().and_then(|it| it.settings.get(&path)) {
+        Some(text) if is_ifupdown => interfaces::of_ifupdown(text, interface),
+        Some(text) => (interfaces::of_network_scripts(text), Vec::new()),
+        None => Default::default(),
+    };
+    if let Some(mtu) = device.mtu {
+        options.retain(|it| !it.to_lowercase().starts_with("mtu"));
+        options.push(if is_ifupdown {
+            format!("mtu {mtu}")
+        } else {
+            format!("MTU={mtu}")
+        });
+    }
+    let mut values = json!(device);
+    (values["options"], values["others"]) = (options.into(), others.into());
+    out.file(path, 0o644, cx.render(template, values)?)?;
+    for family in device.families.iter().filter(|_| !is_ifupdown) {
+        let text = cx.render("route", json!({"interface": interface, "family": family}))?;
+        if !text.is_empty() {
+            let name = if family.ipv6 { "route6" } else { "route" };
+            out.file(format!("{SCRIPTS}/{name}-{interface}"), 0o644, text)?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether something other than nodebake writes the resolver's file. Without a base, that is assumed.
@@ -157,12 +199,6 @@ fn passes_on_nameservers(node: &Node, manager: NetworkManager) -> bool {
         })
 }
 
-/// No route leads to such a gateway until one says that it is on the link.
-fn is_off_subnet(network: &Network, gateway: IpAddr) -> bool {
-    let is_link_local = matches!(gateway, IpAddr::V6(it) if it.is_unicast_link_local());
-    !is_link_local && !network.addresses.iter().any(|it| it.0.contains(&gateway))
-}
-
 fn manager(node: &Node, network: &Network) -> NetworkManager {
     let found = node.base.known().and_then(|it| it.network_manager);
     network
@@ -173,33 +209,4 @@ fn manager(node: &Node, network: &Network) -> NetworkManager {
             (InitSystem::Sysvinit, OsFamily::Redhat) => NetworkManager::NetworkScripts,
             (InitSystem::Sysvinit, _) => NetworkManager::Ifupdown,
         })
-}
-
-fn family(node: &Node, network: &Network, ipv6: bool) -> Option<Value> {
-    let addresses = network.addresses.iter().map(|address| address.0);
-    let addresses = Vec::from_iter(addresses.filter(|net| net.addr().is_ipv6() == ipv6));
-    let nameservers = network.nameservers.iter();
-    let nameservers = Vec::from_iter(nameservers.filter(|it| it.0.is_ipv6() == ipv6));
-    (!addresses.is_empty()).then(|| {
-        json!({
-            "ipv6": ipv6,
-            "addresses": addresses,
-            "gateway": gateway(network, ipv6).filter(|it| !is_off_subnet(network, *it)),
-            "far_gateway": gateway(network, ipv6).filter(|it| is_off_subnet(network, *it)),
-            "service_route": service_route(node, network, ipv6),
-            "nameservers": nameservers,
-        })
-    })
-}
-
-fn gateway(network: &Network, ipv6: bool) -> Option<IpAddr> {
-    let mut gateways = network.gateway.iter().map(|gateway| gateway.0);
-    gateways.find(|gateway| gateway.is_ipv6() == ipv6)
-}
-
-/// With no default route, the kernel refuses a Service's address before kube-proxy can translate it.
-fn service_route(node: &Node, network: &Network, ipv6: bool) -> Option<IpNet> {
-    let mut subnets = node.shared().service_subnet.iter().map(|subnet| subnet.0);
-    let subnet = subnets.find(|net| net.addr().is_ipv6() == ipv6);
-    subnet.filter(|_| gateway(network, ipv6).is_none())
 }

@@ -85,8 +85,17 @@ pub fn write_client(
     Ok([path.to_owned(), ca, cert, key])
 }
 
+pub fn refuse_posing(node: &Node) -> Result<()> {
+    let refusal = |whom| {
+        format!(
+            "its kubelet's certificate would let this node pose as {whom}; give it another name or address"
+        )
+    };
+    posing(node, pki::own_names(node)).map_or(Ok(()), |whom| Err(node.fault(&[], refusal(whom))))
+}
+
 /// Whom the node could pose as, with a serving certificate for one of these names or addresses.
-pub fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
+fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
     let own = Vec::from_iter(pki::own_names(node));
     let mut names = names.map(|it| it.parse::<IpAddr>().map_or(it, |it| it.to_string()));
     names.find_map(|name| {
@@ -125,8 +134,15 @@ fn worker_only(cx: &Context, out: &mut Builder) -> Result<()> {
     let keys = names::CONTROL_PLANE.map(|name| format!("{name}-key.pem"));
     out.remove(
         &layout.certs,
-        keys.into_iter()
-            .chain(["node-*.pem", "kube-proxy*.pem", "kubelet-server*.pem"].map(String::from)),
+        keys.into_iter().chain(
+            [
+                "node-*.pem",
+                "kube-proxy*.pem",
+                "kubelet-server*.pem",
+                "encryption.yaml",
+            ]
+            .map(String::from),
+        ),
     )?;
     out.remove(&layout.config, ["first-boot", "etcd-stand-in"])?;
     out.remove(

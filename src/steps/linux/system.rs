@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use crate::facts::SYSCTL_FILE;
+use crate::node::Node;
 use crate::plan::{Account, Action, Edit};
 use crate::platform::{InitSystem, OsFamily};
 use crate::spec::ProxyMode;
@@ -66,18 +67,24 @@ fn account(cx: &Context, out: &mut Builder) -> Result<()> {
             .node
             .fault(&["user"], "0 is root's number; choose another"));
     }
-    let shell = match cx.node.os_family {
+    out.add(Action::Account(system_account(
+        cx.node, "kube", user.uid, user.gid,
+    )));
+    Ok(())
+}
+
+pub fn system_account(node: &Node, name: &str, uid: u32, gid: u32) -> Account {
+    let shell = match node.os_family {
         OsFamily::Debian => "/usr/sbin/nologin",
         OsFamily::Redhat | OsFamily::Other => "/sbin/nologin",
     };
-    out.add(Action::Account(Account {
-        name: "kube".into(),
-        uid: user.uid,
-        gid: user.gid,
+    Account {
+        name: name.into(),
+        uid,
+        gid,
         home: "/".into(),
         shell: shell.into(),
-    }));
-    Ok(())
+    }
 }
 
 fn directories(cx: &Context, out: &mut Builder) -> Result<()> {

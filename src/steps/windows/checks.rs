@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
+use crate::error::Faults;
 use crate::node::Node;
 use crate::plan::windows::SETUP_COMPLETE;
 use crate::plan::{Action, ImagePath, Plan};
@@ -46,10 +47,11 @@ fn settings(node: &Node) -> Result<()> {
             "use containerd or docker",
         ),
         (
-            "network",
-            spec.network.is_some(),
-            "remove it, and set the address in the base or its answer file",
+            "kernelArgs",
+            !spec.kernel_args.is_empty(),
+            "set it to [] on this node",
         ),
+        ("disks", !spec.disks.is_empty(), "set it to [] on this node"),
         (
             "packages",
             !spec.packages.is_empty(),
@@ -62,12 +64,43 @@ fn settings(node: &Node) -> Result<()> {
         ),
         ("run", !spec.run.is_empty(), "set it to [] on this node"),
     ];
-    match linux_only.iter().find(|(_, is_set, _)| *is_set) {
-        Some((key, _, remedy)) => {
-            Err(node.fault(&[key], format!("this is for Linux nodes only; {remedy}")))
-        }
-        None => Ok(()),
+    let mut faults = Vec::from_iter(
+        linux_only
+            .iter()
+            .filter(|it| it.1)
+            .map(|(key, _, remedy)| (vec![*key], *remedy)),
+    );
+    for (name, login) in &spec.users {
+        let stated = [
+            ("passwordHash", login.password_hash.is_some()),
+            ("shell", login.shell.is_some()),
+            ("uid", login.uid.is_some()),
+        ];
+        faults.extend(
+            stated
+                .iter()
+                .filter(|it| it.1)
+                .map(|it| (vec!["users", name, it.0], "set it to null on this node")),
+        );
     }
+    let links = Vec::from_iter(spec.network.iter().flat_map(|it| it.links()));
+    if links
+        .iter()
+        .any(|it| it.bond.is_some() || it.vlan.is_some())
+        || spec.network.iter().any(|it| it.manager.is_some())
+    {
+        faults.push((vec!["network"], "give it no `bond`, `vlan` or `manager`"));
+    }
+    if spec.proxy.iter().any(|it| it.has_password()) {
+        faults.push((
+            vec!["proxy"],
+            "give it no password, as every user of Windows may read a service's variables",
+        ));
+    }
+    let fault = |(keys, remedy): (Vec<&str>, &str)| {
+        Err::<(), _>(node.fault(&keys, format!("this is for Linux nodes only; {remedy}")))
+    };
+    Faults::gather(faults.into_iter().map(fault)).map(drop)
 }
 
 /// The cause and the remedy.

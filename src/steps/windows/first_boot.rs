@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::layout::{BIN, CONTAINERD, OPEN, POWERSHELL_DIR, native};
-use super::{WINDOWS, add, runtime, script};
+use super::{WINDOWS, add, runtime, script, site};
 use crate::plan::windows::Action;
 use crate::plan::{ImageArchive, Preload};
 use crate::report::Warning;
@@ -26,7 +26,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "windows-first-boot",
-        summary: "`first-boot.ps1`, which imports the images, sets the dynamic ports and Defender's exclusions and schedules `trim-logs.ps1`, and its line in `SetupComplete.cmd`",
+        summary: "`first-boot.ps1`, which carries out the site's settings, imports the images, sets the dynamic ports and Defender's exclusions and schedules `trim-logs.ps1`, and its line in `SetupComplete.cmd`",
         tags: &["first-boot"],
         gate: Gate::when(&[WINDOWS]),
         run: first_boot,
@@ -101,10 +101,9 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
     let values = json!({"logs": native(cx, "/var/log")});
     out.file(TRIM_LOGS, OPEN, script(cx, "trim-logs.ps1", values)?)?;
 
-    let mut tasks = vec![
-        format!("set the dynamic ports to {ports}"),
-        "schedule the trimming of logs".into(),
-    ];
+    let (site, mut tasks) = site::for_first_boot(cx);
+    tasks.push(format!("set the dynamic ports to {ports}"));
+    tasks.push("schedule the trimming of logs".into());
     if !exclusions.is_empty() {
         tasks.push(format!("exclude from Defender: {}", exclusions.join(", ")));
     }
@@ -120,6 +119,7 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
         let values = json!({
             "ports": {"first": first, "count": last - first + 1},
             "trim_logs": format!("powershell.exe -ExecutionPolicy Bypass -NoProfile -File {}", native(cx, TRIM_LOGS)),
+            "site": site,
             "exclusions": exclusions,
             "runtime": runtime::service(cx),
             "containerd_dir": native(cx, CONTAINERD),

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::WINDOWS;
 use super::layout::{BIN, CA, KUBELET_PKI, PRIVATE, own_directories, portable};
 use super::service::{self, Program};
+use crate::pki::names::KUBE_PROXY as KUBE_PROXY_LEAF;
 use crate::release::{Component, rules};
 use crate::steps::kubernetes::{kube_proxy, kubeconfig};
 use crate::steps::when::{KUBE_PROXY, STATIC};
@@ -25,7 +26,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "windows-kube-proxy-config",
-        summary: "`kube-proxy-config.yaml`, in mode `kernelspace`, and a kubeconfig that uses the kubelet's certificate",
+        summary: "`kube-proxy-config.yaml`, in mode `kernelspace`, and a kubeconfig, which after a join by token uses the kubelet's certificate",
         tags: &["kube-proxy"],
         gate: Gate::when(&[WINDOWS, STATIC, KUBE_PROXY]),
         run: config,
@@ -52,7 +53,14 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     out.yaml(CONFIG_FILE, &config)?;
 
     let pair = portable(cx, &format!("{KUBELET_PKI}/kubelet-client-current.pem"));
-    let text = kubeconfig::with_files(node, &portable(cx, CA), "kubelet", &pair, &pair)?;
+    let (user, [cert, key]) = match node.spec.joins_by_token() {
+        true => ("kubelet", [pair.clone(), pair]),
+        false => (
+            KUBE_PROXY_LEAF,
+            super::kubelet::write_pair(cx, out, KUBE_PROXY_LEAF)?,
+        ),
+    };
+    let text = kubeconfig::with_files(node, &portable(cx, CA), user, &cert, &key)?;
     out.file(KUBECONFIG, 0o600, text)
 }
 

@@ -4,17 +4,18 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::layout::{
-    BIN, CA, CNI_BIN, CNI_CONFIG, CONFIG, KUBEADM_FLAGS, KUBELET_PKI, MANIFESTS, OPEN, native,
+    BIN, CA, CNI_BIN, CNI_CONFIG, CONFIG, KUBEADM_FLAGS, KUBELET_PKI, MANIFESTS, OPEN, PKI, native,
     portable,
 };
 use super::service::{self, LOG_RUNNER, NSSM, Program};
 use super::{WINDOWS, add, runtime, script};
 use crate::document::merge_patch;
-use crate::pki::Authority;
+use crate::pki::{self, Authority, names};
 use crate::plan::windows::Action;
 use crate::plan::{Access, FileKind};
 use crate::release::Component;
 use crate::steps::kubernetes::{Args, Overrides, feature_gates, kubeconfig, kubelet};
+use crate::steps::linux::pki::refuse_posing;
 use crate::steps::when::STATIC;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
@@ -55,7 +56,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "windows-kubelet-bootstrap",
-        summary: "The cluster CA's certificate, and `bootstrap-kubelet.conf` with the token or the name of its file",
+        summary: "The cluster CA's certificate, and `bootstrap-kubelet.conf` with the token or the name of its file; or with `join: certificate`, the kubelet's certificates and `kubelet.conf`",
         tags: &["kubelet", "pki"],
         gate: Gate::when(&[WINDOWS, STATIC]),
         run: bootstrap,
@@ -111,7 +112,11 @@ fn args(cx: &Context) -> Args {
             "kubeconfig",
             portable(cx, &format!("{CONFIG}/{KUBECONFIG}")),
         )
-        .set("bootstrap-kubeconfig", portable(cx, BOOTSTRAP_KUBECONFIG))
+        .set_if(
+            node.spec.joins_by_token() || !node.cluster.is_static(),
+            "bootstrap-kubeconfig",
+            portable(cx, BOOTSTRAP_KUBECONFIG),
+        )
         .set("cert-dir", portable(cx, KUBELET_PKI))
         // Flags, because kubeadm hands every node the configuration of a Linux one.
         .set("cgroups-per-qos", false)
@@ -162,9 +167,11 @@ fn firewall(_: &Context, out: &mut Builder) -> Result<()> {
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let mut ours = kubelet::config(cx, runtime::endpoint(cx), &portable(cx, CA));
+    let [cert, key] = pair_paths(names::KUBELET_SERVER)
+        .map(|it| cx.node.has_serving_certificate().then(|| portable(cx, &it)));
     merge_patch(
         &mut ours,
-        &json!({"staticPodPath": portable(cx, MANIFESTS)}),
+        &json!({"staticPodPath": portable(cx, MANIFESTS), "tlsCertFile": cert, "tlsPrivateKeyFile": key}),
     );
     let config = Overrides::of(cx, Component::Kubelet).config_over(&ours);
     out.yaml(CONFIG_FILE, &config)
@@ -172,14 +179,14 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    if node.shared().endpoint.is_none() && node.cluster.control_planes.len() > 1 {
+    if node.shared().shared_endpoint().is_none() && node.cluster.control_planes.len() > 1 {
         cx.warn(node.cluster.spec.warning(
             &["cluster", "endpoint"],
             format!(
                 "Windows has no local balancer, so Windows nodes reach the API at {} alone",
                 node.api_endpoint()?
             ),
-            "set cluster.endpoint to outlast the loss of that node",
+            "set cluster.vip or cluster.endpoint to outlast the loss of that node",
         ));
     }
     let ca = cx.credentials.cert(&Authority::Cluster.to_string())?;
@@ -187,7 +194,36 @@ fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
     // The kubelet writes these itself, and would keep to another node's that the base held.
     out.remove(CONFIG, [KUBECONFIG])?;
     out.remove(KUBELET_PKI, ["kubelet*"])?;
+    if !node.spec.joins_by_token() {
+        refuse_posing(node)?;
+        write_pair(cx, out, names::KUBELET_SERVER)?;
+        let [cert, key] = write_pair(cx, out, &pki::kubelet_client(node))?;
+        let text = kubeconfig::with_files(node, &portable(cx, CA), "kubelet", &cert, &key)?;
+        return out.file(format!("{CONFIG}/{KUBECONFIG}"), 0o600, text);
+    }
     let token_file = node.spec.token_file.as_ref().map(|it| portable(cx, it));
     let (kind, text) = kubeconfig::for_bootstrap(cx, &portable(cx, CA), token_file.as_deref())?;
     out.credential(BOOTSTRAP_KUBECONFIG, Access::root(0o600), kind, text)
+}
+
+fn pair_paths(name: &str) -> [String; 2] {
+    ["crt", "key"].map(|ending| format!("{PKI}/{name}.{ending}"))
+}
+
+/// Returns the paths of the certificate and the key, as Kubernetes takes them.
+pub fn write_pair(cx: &Context, out: &mut Builder, name: &str) -> Result<[String; 2]> {
+    let [cert, key] = &pair_paths(name);
+    out.credential(
+        cert,
+        Access::root(0o600),
+        FileKind::Configuration,
+        cx.credentials.cert(name)?,
+    )?;
+    out.credential(
+        key,
+        Access::root(0o600),
+        FileKind::Secret,
+        cx.credentials.key(name)?,
+    )?;
+    Ok([cert, key].map(|it| portable(cx, it)))
 }

@@ -8,6 +8,7 @@ mod kubelet;
 mod layout;
 mod runtime;
 mod service;
+mod site;
 
 use anyhow::Result;
 use serde_json::Value;
@@ -27,6 +28,7 @@ pub const STEPS: &[&[Step]] = &[
     runtime::STEPS,
     kubelet::STEPS,
     kube_proxy::STEPS,
+    site::STEPS,
 ];
 
 /// `apply.ps1` is made from all that the other steps planned.

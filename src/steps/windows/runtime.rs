@@ -123,9 +123,8 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
     add(out, Action::SearchPath { directory });
     add(out, Action::Service(service));
     // Without this, Windows Server 2019 gives containerd's pods no DNS settings of their own.
-    let key = r"Services\hns\State".into();
     let values = vec![("EnableCompartmentNamespace", Value::DWord(1))];
-    add(out, Action::Registry { key, values });
+    add(out, Action::registry(r"Services\hns\State", values));
     Ok(())
 }
 

@@ -129,11 +129,11 @@ impl Program {
             ("AppRotateBytes", Value::DWord(10 << 20)),
         ];
         let key = format!(r"Services\{}\Parameters", self.name);
-        let on_exit = Action::Registry {
-            key: format!(r"{key}\AppExit"),
-            values: vec![("", Value::String("Restart".into()))],
-        };
-        add(out, Action::Registry { key, values });
+        let on_exit = Action::registry(
+            format!(r"{key}\AppExit"),
+            vec![("", Value::String("Restart".into()))],
+        );
+        add(out, Action::registry(key, values));
         add(out, on_exit);
         Ok(())
     }

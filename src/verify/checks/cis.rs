@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
+use super::{Check, Finding, Outcome, Severity, Survey};
+use crate::verify::benchmark::{CONTROLS, mode_fault, owner_fault};
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -45,97 +46,24 @@ fn file_permissions(survey: &Survey) -> Outcome {
 
     let mut findings = Vec::new();
     for (path, limit) in limits {
-        let Some((real, stat)) = fs.find(&path)? else {
-            continue;
-        };
-        // With an ACL, the group's bits are only the mask over the named readers.
-        let named_readers = if fs.acl(&real)?.is_some() { 0o040 } else { 0 };
-        if stat.mode & !(limit | named_readers) != 0 {
-            findings.push(Finding::new(
-                path.display(),
-                format!("has mode {:04o}, which is more than {limit:04o}", stat.mode),
-            ));
-        }
-        if !survey.has_owner(stat, 0, 0) && !path.ends_with("etcd") {
-            findings.push(Finding::new(
-                path.display(),
-                format!("is owned by {}:{}, not root", stat.uid, stat.gid),
-            ));
+        if let Some((real, stat)) = fs.find(&path)? {
+            let of_owner = owner_fault(survey, stat, "root")?.filter(|_| !path.ends_with("etcd"));
+            let faults = mode_fault(survey, &real, stat, limit)?
+                .into_iter()
+                .chain(of_owner);
+            findings.extend(faults.map(|it| Finding::new(path.display(), it)));
         }
     }
     Ok(findings)
 }
 
-/// A flag, its key in the configuration, its default with and without a file, and a test of its value.
-type Setting = (
-    &'static str,
-    &'static str,
-    [&'static str; 2],
-    fn(&str) -> bool,
-);
-
-const SETTINGS: [Setting; 7] = [
-    (
-        "anonymous-auth",
-        "/authentication/anonymous/enabled",
-        ["false", "true"],
-        |value| value == "false",
-    ),
-    (
-        "authorization-mode",
-        "/authorization/mode",
-        ["Webhook", "AlwaysAllow"],
-        |value| value != "AlwaysAllow",
-    ),
-    (
-        "client-ca-file",
-        "/authentication/x509/clientCAFile",
-        ["", ""],
-        |value| !value.is_empty(),
-    ),
-    ("read-only-port", "/readOnlyPort", ["0", "10255"], |value| {
-        value == "0"
-    }),
-    (
-        "streaming-connection-idle-timeout",
-        "/streamingConnectionIdleTimeout",
-        ["4h", "4h"],
-        |value| value != "0",
-    ),
-    (
-        "make-iptables-util-chains",
-        "/makeIPTablesUtilChains",
-        ["true", "true"],
-        |value| value == "true",
-    ),
-    (
-        "rotate-certificates",
-        "/rotateCertificates",
-        ["unset", "unset"],
-        |value| value != "false",
-    ),
-];
-
 fn kubelet_settings(survey: &Survey) -> Outcome {
-    let kubelet = survey.kubelet()?;
-    if kubelet.config.is_none() && kubelet.flag("config").is_some() {
-        return Err(NotRun::skip("the kubelet's configuration is not there yet"));
-    }
-    let fault = |(flag, pointer, [with_file, without], is_good): &Setting| {
-        let default = if kubelet.config.is_some() {
-            with_file
-        } else {
-            without
-        };
-        let value = kubelet
-            .text(flag, pointer)
-            .unwrap_or_else(|| (*default).to_owned());
-        (!is_good(&value)).then(|| {
-            Finding::new(
-                pointer.trim_start_matches('/').replace('/', "."),
-                format!("is {value:?}"),
-            )
-        })
-    };
-    Ok(SETTINGS.iter().filter_map(fault).collect())
+    let numbers = [
+        "4.2.1", "4.2.2", "4.2.3", "4.2.4", "4.2.5", "4.2.6", "4.2.10",
+    ];
+    let controls = CONTROLS.iter().filter(|it| numbers.contains(&it.number));
+    let findings = controls
+        .map(|it| it.run(survey))
+        .collect::<Result<Vec<_>, _>>()?;
+    Ok(findings.into_iter().flatten().collect())
 }

@@ -17,14 +17,12 @@ pub const SPEC: &str = "spec";
 
 keywords! { Severity { Error = "error", Warning = "warning" } }
 
-#[derive(serde::Serialize)]
 pub struct Check {
     pub name: &'static str,
     pub severity: Severity,
     /// What holds when the check passes.
     pub summary: &'static str,
     pub remedy: &'static str,
-    #[serde(skip)]
     run: fn(&Survey) -> Outcome,
 }
 

@@ -84,5 +84,6 @@ fn duties_of_image<'a>(survey: &'a Survey) -> Result<Duties<'a>, NotRun> {
         has_data_disk: fs.exists("/etc/systemd/system/nodebake-disk.service")?,
         allows_cgroup_v1: kubelet.text("fail-cgroupv1", "/failCgroupV1").as_deref()
             == Some("false"),
+        site: Default::default(),
     })
 }

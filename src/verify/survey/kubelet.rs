@@ -84,7 +84,7 @@ impl Kubelet {
     }
 }
 
-fn flags(args: &[String]) -> Vec<(String, String)> {
+pub(super) fn flags(args: &[String]) -> Vec<(String, String)> {
     let mut flags = Vec::new();
     let mut args = args.iter().peekable();
     while let Some(arg) = args.next() {

@@ -14,8 +14,16 @@ pub struct Manifest {
     /// `NAMESPACE/NAME`, or `None` if the file is no pod.
     pub pod: Option<String>,
     pub images: Vec<String>,
+    /// Of its first container, without dashes and in order.
+    pub flags: Vec<(String, String)>,
     /// The paths on the node that must exist for the pod to start.
     pub needs: Vec<PathBuf>,
+}
+
+impl Manifest {
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        Some(&self.flags.iter().rfind(|(flag, _)| flag == name)?.1)
+    }
 }
 
 pub fn read(fs: &dyn ReadFs, dir: &Path) -> Result<Vec<Manifest>> {
@@ -50,7 +58,9 @@ fn describe(path: PathBuf, pod: &Value) -> Manifest {
     let containers = list("/spec/initContainers").chain(list("/spec/containers"));
     let files = list("/spec/volumes")
         .filter(|volume| text(volume, "/hostPath/type").as_deref() == Some("File"));
+    let words = list("/spec/containers/0/command").chain(list("/spec/containers/0/args"));
     Manifest {
+        flags: super::kubelet::flags(&Vec::from_iter(words.filter_map(|it| text(it, "")))),
         path,
         pod: name.map(|name| format!("{namespace}/{name}")),
         images: containers

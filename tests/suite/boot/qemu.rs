@@ -69,7 +69,8 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn start(site: &Site, project: &'a Project, disk: &str, extra: &[&str]) -> Self {
+    /// With no network but what `extra` gives it.
+    pub fn start(site: &Site, project: &'a Project, disk: &str, extra: &[&str]) -> Self {
         project.write("console.log", "");
         // Emulation works everywhere, which KVM inside a virtual machine does not.
         let qemu = (site.network.command("qemu-system-x86_64"))

@@ -19,8 +19,7 @@ fn the_readmes_spec_works_as_it_is_printed() {
     let readme = std::fs::read_to_string(repository("README.md")).unwrap();
     let spec = readme.split("```yaml\n").nth(1).unwrap();
     let project = Project::new(spec.split("```").next().unwrap());
-    let outcome = project.run(&["plan"]);
-    assert_eq!((outcome.code, outcome.stderr.as_str()), (Some(0), ""));
+    project.ok(&["plan", "--strict"]);
     render(&project, &[]);
     assert_eq!(project.read("out/w1/etc/hostname"), "w1\n");
     assert_has(&project.ok(&["kubeconfig"]), &["10.77.0.11:6443"]);

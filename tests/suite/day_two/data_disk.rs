@@ -15,13 +15,13 @@ use crate::support::{Outcome, Run, has_tools};
 const SIZE: u64 = 32 << 20;
 
 /// A blank `/dev/vdb` in the guest. Detached when dropped.
-struct Disk {
+pub struct Disk {
     file: PathBuf,
     device: String,
 }
 
 impl Disk {
-    fn attach(guest: &Guest) -> Self {
+    pub fn attach(guest: &Guest) -> Self {
         let file = guest.0.path("disk");
         File::create(&file).unwrap().set_len(SIZE).unwrap();
         let device = Command::new("losetup")
@@ -36,17 +36,17 @@ impl Disk {
         Self { file, device }
     }
 
-    fn bytes(&self) -> Vec<u8> {
+    pub fn bytes(&self) -> Vec<u8> {
         fs::read(&self.device).unwrap()
     }
 
-    fn write(&self, bytes: &[u8], offset: u64) {
+    pub fn write(&self, bytes: &[u8], offset: u64) {
         let device = File::options().write(true).open(&self.device).unwrap();
         device.write_all_at(bytes, offset).unwrap();
         device.sync_all().unwrap();
     }
 
-    fn blank(&self) {
+    pub fn blank(&self) {
         self.write(&vec![0; SIZE as usize], 0);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
@@ -62,7 +62,15 @@ pub fn set_release(project: &Project, minor: &str, etcd: &str) {
 pub fn bake(mut nodebake: Command, name: &str) {
     nodebake.args(["bake", "--node", name, "-o", &format!("{name}.raw")]);
     nodebake.args(["--no-provenance", "--engine=direct", "--size=8G", "--base"]);
-    nodebake.arg(lab::base("raw")).succeeds();
+    let base = base(nodebake.get_current_dir().unwrap());
+    nodebake.arg(base).succeeds();
+}
+
+/// The project's own `base.raw`, or else the lab's.
+fn base(project: &Path) -> PathBuf {
+    Some(project.join("base.raw"))
+        .filter(|it| it.exists())
+        .unwrap_or(lab::base("raw"))
 }
 
 pub struct Fleet<'a> {
@@ -179,7 +187,7 @@ impl<'a> Fleet<'a> {
 
     /// Makes every bundle, and returns the nodes in the order that nodebake gives.
     pub fn make_bundles(&self) -> Vec<String> {
-        let base = lab::base("raw");
+        let base = base(self.project.root());
         let words = ["update", "--all", "--force", "-o", "bundles", "--base"];
         let paths = self
             .project

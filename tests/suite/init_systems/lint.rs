@@ -1,6 +1,7 @@
 //! shellcheck over every rendered script, and systemd-analyze over every unit.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
@@ -8,6 +9,46 @@ use walkdir::WalkDir;
 
 use super::guest::{Guest, project};
 use crate::support::{Run, has_lab, has_tools, lab};
+
+/// Gives the names of the scripts that were checked.
+fn shellcheck(tree: &Path) -> Vec<String> {
+    let scripts: Vec<_> = (WalkDir::new(tree).into_iter())
+        .map(|entry| entry.unwrap().path().to_owned())
+        .filter(|path| fs::symlink_metadata(path).is_ok_and(|m| m.is_file() && m.len() < 1 << 16))
+        .filter(|path| fs::read(path).unwrap().starts_with(b"#!"))
+        .collect();
+    Command::new("shellcheck").args(&scripts).succeeds();
+    let names = scripts.iter().map(|it| it.file_name().unwrap());
+    names.map(|it| it.to_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn the_scripts_of_a_sites_settings_pass_shellcheck() {
+    if !has_tools(&["shellcheck"]) {
+        return;
+    }
+    let project = project(json!({
+        "roles": ["control-plane"],
+        "address": "10.77.0.12",
+        "labels": {"node-role.kubernetes.io/edge": ""},
+        "users": {"ops": {"sudo": true}},
+        "disks": [{"device": "/dev/vdb", "mount": "/var/lib/containerd"}],
+    }));
+    let vip = "--set=cluster.vip.address=10.77.0.10";
+    let render = ["render", "--skip-tags=artifacts", "--node=n", vip, "-o"];
+    project.ok(&[&render[..], &["out"]].concat());
+    for _ in ["read", "write"] {
+        project.ok(&["encryption", "rotate", "--force", vip]);
+    }
+    project.ok(&[&render[..], &["rewriting"]].concat());
+    for tree in ["out", "rewriting"] {
+        let checked = shellcheck(&project.path(tree));
+        for script in ["site", "disks", "vip", "apply"] {
+            let name = format!("nodebake-{script}");
+            assert!(checked.contains(&name), "{name} in {checked:?}");
+        }
+    }
+}
 
 #[test]
 fn every_script_passes_shellcheck() {
@@ -36,15 +77,7 @@ fn every_script_passes_shellcheck() {
             let mut unpack = Command::new("tar");
             unpack.args(["-xf", "n.tar", "-C", "out", "nodebake-update/apply"]);
             unpack.current_dir(project.root()).succeeds();
-            let scripts: Vec<_> = (WalkDir::new(project.path("out")).into_iter())
-                .map(|entry| entry.unwrap().path().to_owned())
-                .filter(|path| {
-                    fs::symlink_metadata(path).is_ok_and(|m| m.is_file() && m.len() < 1 << 16)
-                })
-                .filter(|path| fs::read(path).unwrap().starts_with(b"#!"))
-                .collect();
-            Command::new("shellcheck").args(&scripts).succeeds();
-            checked += scripts.len();
+            checked += shellcheck(&project.path("out")).len();
         }
     }
     // On each node: two init scripts, and those for images, CNI programs, expiry, storage IDs and an

@@ -136,7 +136,7 @@ fn every_key_is_reported_and_no_secret() {
         &said,
         &[
             "used keys: extra_debs, kubernetes_semver, load_additional_components\n",
-            "irrelevant keys: additional_s3_secret, containerd_gvisor_runtime, node_custom_roles_post, ssh_password\n",
+            "irrelevant keys: additional_s3_secret, ssh_password\n",
             "b.json:1: unsupported key additional_s3;",
             "unsupported key http_proxy;",
             "unsupported key kubernetes_semvre; did you mean `kubernetes_semver`?",

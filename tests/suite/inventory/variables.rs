@@ -71,7 +71,7 @@ fn variables_become_settings() {
         ("{kubelet_max_pods: '200', kube_cpu_reserved: 1, kubelet_fail_swap_on: 'no'}", "/nodes/w1/kubelet/config", json!({"maxPods": 200, "kubeReserved": {"cpu": "1"}, "failSwapOn": false})),
         ("kubelet_custom_flags: ['--v=3', '--root-dir /data', '--image-gc-high-threshold=70 --enable-server']", "/nodes/w1/kubelet/extraArgs", json!({"v": "3", "root-dir": "/data", "image-gc-high-threshold": "70", "enable-server": "true"})),
         ("{authorization_modes: [Node, RBAC], kube_kubeadm_apiserver_extra_args: {profiling: False}}", "/nodes/cp1/apiServer/extraArgs", json!({"authorization-mode": "Node,RBAC", "profiling": "false"})),
-        ("kube_apiserver_enable_admission_plugins: [AlwaysPullImages]", "/nodes/cp1/apiServer/extraArgs/enable-admission-plugins", json!("NodeRestriction,AlwaysPullImages")),
+        ("kube_apiserver_enable_admission_plugins: [AlwaysPullImages]", "/nodes/cp1/apiServer/extraArgs/enable-admission-plugins", json!("AlwaysPullImages")),
         ("node_labels: {a: true, b: null}", "/nodes/w1/labels", json!({"a": "true", "b": ""})),
         ("additional_sysctl: [{name: vm.swappiness, value: 1}]", "/nodes/w1/kernel/sysctls", json!({"vm.swappiness": "1"})),
         ("kube_proxy_remove: true", "/nodes/w1/kubeProxy/enabled", json!(false)),

@@ -13,7 +13,9 @@ use crate::stock::Stock;
 use crate::support::Project;
 
 /// Of the spec's secrets, those that every node holds.
-const OF_ALL: [&str; 4] = ["registry", "header", "inline", "source"];
+const OF_ALL: [&str; 6] = [
+    "registry", "header", "inline", "source", "proxy", "password",
+];
 
 fn marker(name: &str) -> String {
     format!("MARK{name}MARK")
@@ -26,6 +28,8 @@ fn plant(project: &Project) -> BTreeMap<String, Vec<String>> {
     spec["defaults"] = json!({
         "containerd": {"config": {"plugins": {"io.containerd.grpc.v1.cri": {"registry": login}}}},
         "kubelet": {"config": {"staticPodURLHeader": {"Authorization": marker("header")}}},
+        "proxy": {"https": format!("http://me:{}@proxy.example.org", marker("proxy"))},
+        "users": {"ops": {"passwordHash": format!("$6$salt${}", marker("password"))}},
         "files": [{"path": "/etc/a", "content": marker("inline"), "mode": "0600"}, {"path": "/etc/b", "source": "b"}],
     });
     spec["nodes"]["cp1"]["files"] =
@@ -59,6 +63,10 @@ fn plant(project: &Project) -> BTreeMap<String, Vec<String>> {
         "token".into(),
         state["token"]["secret"].as_str().unwrap().into(),
     );
+    secrets.insert(
+        "encryption".into(),
+        state["cipher"]["key"]["secret"].as_str().unwrap().into(),
+    );
     let forms = |text: String| {
         // A key's second line is all its own, where the first starts as every key's does.
         let own = text.lines().nth(2).unwrap_or(&text).to_owned();
@@ -76,7 +84,7 @@ fn plant(project: &Project) -> BTreeMap<String, Vec<String>> {
 
 #[test]
 fn a_worker_gets_only_its_own_secrets_and_nothing_else_shows_any() {
-    let Some(stock) = Stock::new("") else {
+    let Some(stock) = Stock::new("put usr/sbin/useradd ''") else {
         return;
     };
     let project = &stock.0;

@@ -13,7 +13,7 @@ mod voice;
 use crate::cli::assert_has;
 use crate::support::{Outcome, Project};
 
-const RENDER: [&str; 6] = [
+pub const RENDER: [&str; 6] = [
     "render",
     "--all",
     "--skip-tags=artifacts",
@@ -23,7 +23,7 @@ const RENDER: [&str; 6] = [
 ];
 
 /// `cp1` and `w1`. `more` has further keys of the spec, and starts on line 6.
-fn project(version: &str, more: &str) -> Project {
+pub fn project(version: &str, more: &str) -> Project {
     Project::new(&spec(version, more))
 }
 
@@ -39,13 +39,13 @@ nodes:
     )
 }
 
-fn render(project: &Project) -> Outcome {
+pub fn render(project: &Project) -> Outcome {
     project.run(&RENDER)
 }
 
 /// Of Kubernetes 1.34, rendered with no warning.
 #[track_caller]
-fn rendered(more: &str) -> Project {
+pub fn rendered(more: &str) -> Project {
     let project = project("v1.34.3", more);
     project.ok(&[&RENDER[..], &["--strict"]].concat());
     project
@@ -53,7 +53,7 @@ fn rendered(more: &str) -> Project {
 
 /// Each row has the version, further keys of the spec, and words of the refusal.
 #[track_caller]
-fn assert_refused(rows: &[(&str, &str, &str)]) {
+pub fn assert_refused(rows: &[(&str, &str, &str)]) {
     for (version, more, words) in rows {
         let project = project(version, more);
         let outcome = render(&project);
@@ -65,7 +65,7 @@ fn assert_refused(rows: &[(&str, &str, &str)]) {
 
 /// Like [`assert_refused`], for specs that give one warning, however many nodes it is about.
 #[track_caller]
-fn assert_warned(rows: &[(&str, &str, &str)]) {
+pub fn assert_warned(rows: &[(&str, &str, &str)]) {
     for (version, more, words) in rows {
         let outcome = render(&project(version, more));
         assert_eq!(outcome.code, Some(0), "{more}: {outcome}");

@@ -17,7 +17,7 @@ fn all_the_errors_of_a_spec_come_in_one_run() {
         "  w2:
     address: 10.77.0.22
     taints: [bad, 'a:NoSchedule', worse]
-    labels: {node-role.kubernetes.io/a: ''}
+    labels: {a/b/c: ''}
     files:
       - {path: relative, content: a}
       - {path: /a, contnet: a}

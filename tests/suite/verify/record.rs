@@ -37,6 +37,7 @@ fn it_describes_every_file_and_no_secret() {
             let content = String::from_utf8_lossy(&bytes);
             if content.contains("PRIVATE KEY")
                 || content.contains("token-secret")
+                || content.contains("secretbox")
                 || path == "/etc/pin"
             {
                 assert_eq!(record["files"][&path], json!({"kind": "secret"}), "{path}");

@@ -76,6 +76,10 @@ impl Launch {
         let mounts = items(&container["volumeMounts"]).into_iter().map(|mount| {
             let volume = volumes.iter().find(|v| v["name"] == mount["name"]).unwrap();
             let source = text(&volume["hostPath"]["path"]);
+            // As the kubelet would.
+            if volume["hostPath"]["type"] == "DirectoryOrCreate" && mount["readOnly"] == false {
+                fs::create_dir_all(overlay.join(&source[1..])).unwrap();
+            }
             (overlay.join(&source[1..]), text(&mount["mountPath"]))
         });
         Self {

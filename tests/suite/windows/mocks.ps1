@@ -23,6 +23,7 @@ function Invoke-Mock([string] $Name, $Arguments) {
 function sc.exe { Invoke-Mock sc $args }
 function netsh.exe { Invoke-Mock netsh $args }
 function schtasks.exe { Invoke-Mock schtasks $args }
+function w32tm.exe { Invoke-Mock w32tm $args }
 function docker.exe { Invoke-Mock docker $args }
 function ctr.exe {
     if ($args[3] -eq 'import' -and (Get-Content -LiteralPath $args[4] -Raw) -notmatch 'manifest\.json') {
@@ -66,7 +67,7 @@ function New-Item {
     }
 }
 function New-ItemProperty {
-    [CmdletBinding()] param($LiteralPath, $Name, [ValidateSet('String', 'ExpandString', 'DWord')] $PropertyType, $Value, [switch] $Force)
+    [CmdletBinding()] param($LiteralPath, $Name, [ValidateSet('String', 'ExpandString', 'MultiString', 'DWord')] $PropertyType, $Value, [switch] $Force)
     if (-not $Force) { $machine.registry[$LiteralPath].Add($Name, '') }
     $machine.registry[$LiteralPath][$Name] = "$PropertyType $Value"
 }
@@ -96,4 +97,16 @@ function New-NetFirewallRule {
 function Set-NetFirewallRule {
     [CmdletBinding()] param($Name, $Enabled, $Direction, $Action, $Protocol, $LocalPort)
     $machine.rules[$Name] = "$Enabled $Direction $Action $Protocol $LocalPort"
+}
+
+# These only note their arguments.
+$noting = 'Set-NetIPInterface', 'New-NetIPAddress', 'New-NetRoute', 'Set-DnsClientServerAddress', 'Rename-Computer',
+    'Import-Certificate', 'Set-Service', 'New-LocalUser', 'New-LocalGroup', 'Add-LocalGroupMember'
+foreach ($name in $noting) { Set-Item "function:global:$name" ([scriptblock]::Create("`$global:calls += `"$name `$args`"")) }
+foreach ($name in 'Get-NetRoute', 'Get-NetIPAddress', 'Remove-NetRoute', 'Remove-NetIPAddress', 'Get-LocalUser', 'Get-LocalGroupMember') {
+    Set-Item "function:global:$name" {}
+}
+function Get-LocalGroup { [CmdletBinding()] param($Name, $SID) if ($SID -or $Name -like 'S-*') { @{ Name = "$SID$Name" } } }
+function Get-NetAdapter {
+    @{ Name = 'Ethernet'; MacAddress = '52-54-00-00-00-01'; ifIndex = 4 }, @{ Name = 'Ethernet 2'; MacAddress = '52-54-00-AB-CD-EF'; ifIndex = 7 }
 }

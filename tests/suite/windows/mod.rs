@@ -8,4 +8,5 @@ mod refusals;
 mod render;
 mod scripts;
 pub mod site;
+mod site_settings;
 mod wine;

@@ -219,6 +219,14 @@ impl Overrides<'_> {
                     format!("{component} takes {item} only together with {other}; set that too"),
                 );
             }
+            Tie::NeedsItem(other, item) if !args.items(other).iter().any(|it| it == item) => {
+                self.refuse(
+                    &keys,
+                    format!(
+                        "{component} takes this only together with {item} in {other}; add that"
+                    ),
+                );
+            }
             Tie::Unless(value, tie) if magnitude(&setting.text) != Some(*value) => {
                 self.follow(tie, name, setting, all, ours, args)
             }

@@ -39,7 +39,8 @@ impl Reader<'_> {
                 let entries = map
                     .iter()
                     .filter_map(|(key, it)| Some((key.clone(), below(&name(key), key, it)?)));
-                return Some(Value::Object(entries.collect()));
+                let entries = Map::from_iter(entries);
+                return (!entries.is_empty() || map.is_empty()).then(|| entries.into());
             }
             ("map", Kind::Map(map)) => {
                 let entries = map.iter().filter_map(|(key, tree)| {

@@ -13,6 +13,8 @@ pub enum Tie {
     Needs(&'static str),
     /// When it has this item, so must this setting be on.
     ItemNeeds(&'static str, &'static str),
+    /// When it is on, this other flag must have this item.
+    NeedsItem(&'static str, &'static str),
     /// When it is on, so must this feature gate be, in the releases that have it.
     NeedsGate(&'static str),
     /// When it is off, this list must be set, and empty.
@@ -117,6 +119,8 @@ const TIES: &[(Option<Component>, &str, Tie)] = &[
     (Some(ApiServer), "oidc-*", Needs("oidc-issuer-url")),
     (Some(ApiServer), "coordinated-leadership-retry-period", Below(2.0, "coordinated-leadership-renew-deadline", 10.0)),
     (Some(ApiServer), "coordinated-leadership-renew-deadline", Below(10.0, "coordinated-leadership-lease-duration", 15.0)),
+    (Some(ApiServer), "authorization-policy-file", NeedsItem("authorization-mode", "ABAC")),
+    (Some(ApiServer), "authorization-webhook-config-file", NeedsItem("authorization-mode", "Webhook")),
     (Some(ApiServer), "authorization-mode", ItemNeeds("ABAC", "authorization-policy-file")),
     (Some(ApiServer), "authorization-mode", ItemNeeds("Webhook", "authorization-webhook-config-file")),
     (Some(ApiServer), "enable-admission-plugins", ItemNeeds("EventRateLimit", "admission-control-config-file")),

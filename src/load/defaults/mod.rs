@@ -1,0 +1,48 @@
+//! Tells a variable that asks another tool for something from one that only repeats its default.
+//!
+//! `scripts/tables/defaults.py` writes the tables: a name, and each default as `=TEXT` or `#DIGEST`.
+
+use crate::digest::Digest;
+use crate::document::{Kind, Tree};
+use crate::values::only;
+
+pub struct Defaults(&'static str);
+
+pub const KUBESPRAY: Defaults = Defaults(include_str!("kubespray.txt"));
+pub const IMAGE_BUILDER: Defaults = Defaults(include_str!("image-builder.txt"));
+
+impl Defaults {
+    /// Whether `value` is the default, for each variable that the tool has one for.
+    pub fn judge(&self) -> impl Fn(&str, &Tree) -> Option<bool> + use<> {
+        let table = std::collections::HashMap::<_, _>::from_iter(
+            self.0.lines().filter_map(|it| it.split_once(' ')),
+        );
+        move |name, value| {
+            let (mut defaults, text) = (table.get(name)?.split(' '), plain(value));
+            let short = match text.is_empty() || (text.len() <= 24 && only(&text, "_.:/-")) {
+                true => format!("={text}"),
+                false => format!("#{:.8}", Digest::of(text).hex()),
+            };
+            Some(defaults.any(|it| it == short))
+        }
+    }
+}
+
+fn plain(value: &Tree) -> String {
+    let parts = match &value.kind {
+        Kind::Null => Vec::new(),
+        Kind::List(items) => items.iter().map(plain).collect(),
+        Kind::Map(map) => map
+            .iter()
+            .map(|(key, it)| format!("{key}={}", plain(it)))
+            .collect(),
+        Kind::Scalar { text, .. } => {
+            return match text.trim().to_lowercase().as_str() {
+                "yes" | "on" | "true" => "true".into(),
+                "no" | "off" | "false" => "false".into(),
+                _ => Vec::from_iter(text.split_whitespace()).join(" "),
+            };
+        }
+    };
+    parts.join(",")
+}

@@ -1,0 +1,88 @@
+//! What follows from the site's settings for one node.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::Node;
+use crate::facts::asks_for_cgroup_v1;
+use crate::platform::{InitSystem, OsFamily};
+
+/// The machine itself, and a cloud's metadata service.
+const LOCAL: [&str; 4] = ["localhost", "127.0.0.0/8", "::1", "169.254.0.0/16"];
+/// Where machines are whose addresses the spec does not know.
+const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+
+impl Node<'_> {
+    /// With neither chrony nor timesyncd in the base, the node gets its family's usual one.
+    pub fn uses_chrony(&self) -> bool {
+        let has = |name| self.base.known().is_some_and(|it| it.has_program(name));
+        let is_usual =
+            self.os_family == OsFamily::Redhat || self.init_system == InitSystem::Sysvinit;
+        has("chronyd") || self.wants_package("chrony") || (is_usual && !has("systemd-timesyncd"))
+    }
+
+    pub fn holds_vip(&self) -> bool {
+        self.spec.is_control_plane() && self.shared().vip.is_some()
+    }
+
+    pub fn boots_with_cgroup_v1(&self) -> bool {
+        let stated = asks_for_cgroup_v1(self.spec.kernel_args.iter().map(|it| &**it));
+        stated.unwrap_or(
+            self.base
+                .known()
+                .is_some_and(|it| it.equipment.boots_with_cgroup_v1),
+        )
+    }
+
+    /// `NO_PROXY`. Only the control plane reaches the workers, so a new one changes no other's list.
+    pub fn unproxied(&self) -> Vec<String> {
+        let (shared, nodes) = (self.shared(), &self.cluster.spec.nodes);
+        let is_server = self.spec.is_control_plane();
+        let mut names = BTreeSet::from([
+            ".svc".into(),
+            format!(".{}", shared.dns_domain),
+            self.name.into(),
+        ]);
+        names.extend(shared.endpoint.iter().map(|it| it.host.clone()));
+        let etcd = shared.etcd.external.iter().flat_map(|it| &it.endpoints);
+        names.extend(etcd.filter(|_| is_server).map(|it| it.host.clone()));
+
+        let subnets = shared.service_subnet.iter().chain(shared.pod_subnet.iter());
+        let mut nets = Vec::from_iter(subnets.map(|it| it.0));
+        let mut addresses = self.addresses.clone();
+        addresses.extend(shared.vip.iter().map(|it| it.address.0));
+        addresses.extend(self.cluster.control_planes.iter().map(|it| it.address));
+        for node in nodes.values().filter(|_| is_server) {
+            addresses.extend(node.address.iter().map(|it| it.0));
+        }
+        nets.extend(addresses.into_iter().map(<IpNet as From<IpAddr>>::from));
+        if !self.cluster.is_static() || (is_server && nodes.values().any(|it| it.is_generic())) {
+            nets.extend(PRIVATE.iter().filter_map(|it| it.parse::<IpNet>().ok()));
+        }
+        let nets = IpNet::aggregate(&nets).into_iter().map(|net| {
+            match net.prefix_len() == net.max_prefix_len() {
+                true => net.addr().to_string(),
+                false => net.to_string(),
+            }
+        });
+        let own = self.spec.proxy.iter().flat_map(|it| &it.no_proxy);
+        (LOCAL.map(String::from).into_iter().chain(nets).chain(names))
+            .chain(own.map(ToString::to_string))
+            .collect()
+    }
+
+    /// In both letter cases, as programs differ in which they read. Empty without a proxy.
+    pub fn proxy_variables(&self) -> Vec<(String, String)> {
+        let Some(proxy) = &self.spec.proxy else {
+            return Vec::new();
+        };
+        let urls = proxy
+            .urls()
+            .map(|(scheme, url)| (format!("{scheme}_proxy"), url.to_owned()));
+        let all = urls.chain([("no_proxy".into(), self.unproxied().join(","))]);
+        all.flat_map(|(name, value)| [(name.to_uppercase(), value.clone()), (name, value)])
+            .collect()
+    }
+}

@@ -1,0 +1,82 @@
+//! Kernel arguments, in the files of a base's boot loader.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::ReadFs;
+use super::edits::lines;
+use super::stage::Stage;
+
+const GRUB: &str = "linux linux16 linuxefi";
+
+/// A file, or a folder of `.conf` files, and the words that start its lines of arguments. With no
+/// word, each line is one.
+pub const BOOT_FILES: [(&str, &str); 10] = [
+    ("/boot/grub/grub.cfg", GRUB),
+    ("/boot/grub2/grub.cfg", GRUB),
+    ("/boot/efi/EFI/centos/grub.cfg", GRUB),
+    ("/boot/efi/EFI/redhat/grub.cfg", GRUB),
+    ("/boot/loader/entries", "options"),
+    ("/boot/efi/loader/entries", "options"),
+    ("/efi/loader/entries", "options"),
+    ("/boot/extlinux/extlinux.conf", "append"),
+    ("/boot/syslinux/syslinux.cfg", "append"),
+    ("/etc/kernel/cmdline", ""),
+];
+
+fn files(fs: &dyn ReadFs, path: &str) -> Result<Vec<PathBuf>> {
+    let mut files = fs.entries(path)?;
+    files.retain(|it| it.extension().is_some_and(|it| it == "conf"));
+    files.push(path.into());
+    Ok(files)
+}
+
+fn has_arguments(path: &str, line: &str) -> bool {
+    let starts = BOOT_FILES.iter().find(|it| it.0 == path).map(|it| it.1);
+    let first = line
+        .split_whitespace()
+        .next()
+        .filter(|it| !it.starts_with('#'));
+    starts.zip(first).is_some_and(|(starts, first)| {
+        starts.is_empty() || starts.split(' ').any(|it| it.eq_ignore_ascii_case(first))
+    })
+}
+
+/// One that lies on a filesystem which the engine cannot read is left out.
+pub fn boot_files(fs: &dyn ReadFs) -> Vec<&'static str> {
+    let is_used = |path: &&str| {
+        let files = files(fs, path).unwrap_or_default();
+        let mut texts = files.iter().filter_map(|file| fs.text(file).ok()?);
+        texts.any(|text| text.lines().any(|line| has_arguments(path, line)))
+    };
+    BOOT_FILES.iter().map(|it| it.0).filter(is_used).collect()
+}
+
+/// Puts `words` at the end of each line of arguments that lacks them, or takes them out.
+pub(super) fn set(stage: &mut Stage, path: &str, words: &str, is_wanted: bool) -> Result<()> {
+    for file in files(stage.view(), path)? {
+        let Some(old) = stage.view().bytes(&file)? else {
+            continue;
+        };
+        let new = lines(&old).map(|bytes| match std::str::from_utf8(bytes) {
+            Ok(line) if has_arguments(path, line) => changed(line, words, is_wanted).into_bytes(),
+            _ => bytes.to_vec(),
+        });
+        stage.set_bytes(&file, Vec::from_iter(new).concat())?;
+    }
+    Ok(())
+}
+
+fn changed(line: &str, words: &str, is_wanted: bool) -> String {
+    let (text, end) = line.split_at(line.trim_end_matches(['\r', '\n']).len());
+    match (
+        format!("{text} ").rsplit_once(&format!(" {words} ")),
+        is_wanted,
+    ) {
+        (None, true) => format!("{text} {words}{end}"),
+        (Some((before, "")), false) => format!("{before}{end}"),
+        (Some((before, after)), false) => format!("{before} {}{end}", after.trim_end()),
+        _ => line.to_owned(),
+    }
+}

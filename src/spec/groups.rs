@@ -1,0 +1,107 @@
+//! Settings that lie between `defaults` and a node's own.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serializer;
+
+use super::NodeSpec;
+use crate::document::{Kind, Tree, display_keys};
+use crate::error::{Faults, did_you_mean, refuse};
+
+/// The effective spec has their settings in its nodes.
+pub fn names_alone<S: Serializer>(
+    groups: &BTreeMap<String, NodeSpec>,
+    writer: S,
+) -> Result<S::Ok, S::Error> {
+    writer.collect_map(groups.keys().map(|name| (name, serde_json::json!({}))))
+}
+
+/// The node's groups. Their order does not count, so no two may differ in what the node leaves open.
+pub fn of_node<'a>(
+    name: &str,
+    node: &Tree,
+    defaults: Option<&Tree>,
+    groups: &'a BTreeMap<String, Tree>,
+) -> Result<Vec<&'a Tree>> {
+    let listed = node.get("groups").or_else(|| defaults?.get("groups"));
+    let Some(Kind::List(listed)) = listed.map(|it| &it.kind) else {
+        return Ok(Vec::new());
+    };
+    let find = |item: &Tree| {
+        let wanted = item.text().unwrap_or_default();
+        match groups.get_key_value(wanted) {
+            Some(found) => Ok(found),
+            None => refuse!(
+                "{}: groups: there is no group `{wanted}`; add it under `groups`{}",
+                item.origin,
+                did_you_mean(wanted, groups.keys().map(String::as_str))
+            ),
+        }
+    };
+    let found = Faults::gather(listed.iter().map(find))?;
+    for (index, (second, upper)) in found.iter().enumerate() {
+        for (first, lower) in found.iter().take(index) {
+            if let Some((keys, lower, upper)) = contradiction(lower, upper, Some(node)) {
+                refuse!(
+                    "{}: groups.{second}.{}: the group `{first}` has another value for this, at {}, and the node {name} is in both; make them agree, or set it on the node",
+                    upper.origin,
+                    display_keys(keys),
+                    lower.origin
+                );
+            }
+        }
+    }
+    Ok(found.into_iter().map(|(_, group)| group).collect())
+}
+
+/// The keys at which two groups differ, and their values there.
+fn contradiction<'a>(
+    first: &'a Tree,
+    second: &'a Tree,
+    own: Option<&Tree>,
+) -> Option<(Vec<&'a str>, &'a Tree, &'a Tree)> {
+    let (Kind::Map(lower), Kind::Map(upper)) = (&first.kind, &second.kind) else {
+        return as_wholes(first, second, own);
+    };
+    if own.is_some_and(|it| !matches!(it.kind, Kind::Map(_))) {
+        return None;
+    }
+    lower.iter().find_map(|(key, first)| {
+        let (second, own) = (upper.get(key)?, own.and_then(|it| it.get(key)));
+        let (keys, first, second) = match key == "files" {
+            true => files(first).find_map(|(path, it)| {
+                as_wholes(
+                    it,
+                    file_at(second, path)?,
+                    own.and_then(|it| file_at(it, path)),
+                )
+            })?,
+            false => contradiction(first, second, own)?,
+        };
+        Some(([vec![key.as_str()], keys].concat(), first, second))
+    })
+}
+
+/// For values that replace one another, as files of one path do.
+fn as_wholes<'a>(
+    first: &'a Tree,
+    second: &'a Tree,
+    own: Option<&Tree>,
+) -> Option<(Vec<&'a str>, &'a Tree, &'a Tree)> {
+    (own.is_none() && !is_same(first, second)).then_some((Vec::new(), first, second))
+}
+
+fn files(list: &Tree) -> impl Iterator<Item = (&str, &Tree)> {
+    let items = (0..).map_while(|index: usize| list.get(&index.to_string()));
+    items.filter_map(|file| Some((file.get("path")?.text()?, file)))
+}
+
+fn file_at<'a>(list: &'a Tree, path: &str) -> Option<&'a Tree> {
+    files(list).find_map(|(own, file)| (own == path).then_some(file))
+}
+
+fn is_same(first: &Tree, second: &Tree) -> bool {
+    let plain = |tree: &Tree| tree.typed::<serde_json::Value>(&[]).ok();
+    plain(first) == plain(second) || (first.text().is_some() && first.text() == second.text())
+}

@@ -1,0 +1,132 @@
+//! What a site asks of each machine: logins, a proxy, time, kernel arguments and disks.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::section::{record, section};
+use crate::document::OneOrMore;
+use crate::values::{Device, Host, Line, PlainPath, checked_text, only, parsed, web_url};
+
+checked_text!(
+    AccountName,
+    "the name of a user or a group: use up to 32 letters, digits, `_`, `-` and `.`, starting with a letter",
+    |text| {
+        let starts_well = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+        starts_well && text.len() <= 32 && only(text, "_-.")
+    }
+);
+checked_text!(
+    KernelArg,
+    "one kernel argument: give each its own item, of letters, digits and `_-.,:=/+@!%`",
+    |text| only(text, "_-.,:=/+@!%") && !text.starts_with('-')
+);
+checked_text!(
+    Unproxied,
+    "one host, `.domain`, address or subnet; give each its own item",
+    |text| only(text, "-._:/*")
+);
+
+// No message quotes these three, as a secret may be what was given.
+parsed!(SshKey(String), |text| {
+    match text.trim() {
+    text if text.contains("PRIVATE KEY") || text.starts_with("PuTTY-User-Key") => Err(
+        "this is a private key, which must stay with its owner; give the line in its .pub file"
+            .into()
+    ),
+    line if line.parse::<Line>().is_ok() && has_public_key(line) => Ok(line.to_owned()),
+    _ => Err("this is not a whole public key; give the one line in a .pub file, which starts with a type such as ssh-ed25519".into()),
+}
+});
+parsed!(PasswordHash(String), |text| {
+    match text.starts_with('$') && text.matches('$').count() >= 3 && only(text, "$./=,+-") {
+        true => Ok(text.to_owned()),
+        false => Err("this is not a password's hash; make one with `openssl passwd -6`".into()),
+    }
+});
+parsed!(ProxyUrl(String), |text| {
+    let url = web_url(text).filter(|it| it.path() == "/" && it.query().is_none());
+    match url.is_some() && only(text, "-._~:/%@[]!$&'()*+,;=") {
+        true => Ok(text.to_owned()),
+        false => Err("this is not a proxy's URL, such as http://proxy.example.org:3128; write other characters of a password as %XX".into()),
+    }
+});
+
+/// Options may stand before the type. The key is a row of counted fields, and the first is the type again.
+fn has_public_key(line: &str) -> bool {
+    let words = Vec::from_iter(line.split(' '));
+    words.iter().zip(words.iter().skip(1)).any(|(kind, key)| {
+        let bytes = BASE64_STANDARD.decode(key).unwrap_or_default();
+        let (mut rest, mut fields) = (&bytes[..], Vec::new());
+        while let Some((field, after)) = (rest.split_first_chunk())
+            .and_then(|(length, it)| it.split_at_checked(u32::from_be_bytes(*length) as usize))
+        {
+            fields.push(field);
+            rest = after;
+        }
+        rest.is_empty() && fields.len() > 1 && fields.first() == Some(&kind.as_bytes())
+    })
+}
+
+section! {
+    Login {
+        /// Public keys, each as a line of `authorized_keys`.
+        ssh_keys: OneOrMore<SshKey>,
+        /// Lets the user run anything as root: with their password if they have one, and otherwise without. On Windows it makes them an administrator.
+        sudo: bool,
+        /// More groups. One that the base lacks is made.
+        groups: Vec<AccountName>,
+        /// The default for a new user is bash, where the base has it.
+        shell: Option<PlainPath>,
+        /// The number of a new user. The default is the next free one.
+        uid: Option<u32>,
+        /// For the console and for sudo, as `openssl passwd -6` prints it. It is a secret.
+        password_hash: Option<PasswordHash>,
+        /// Lets this user give that password to SSH too.
+        ssh_password: bool,
+    }
+}
+
+section! {
+    Proxy {
+        /// The proxy for `http://` addresses. A password in it is a secret.
+        http: Option<ProxyUrl>,
+        /// The proxy for `https://` addresses.
+        https: Option<ProxyUrl>,
+        /// What is reached directly, besides the cluster itself.
+        no_proxy: Vec<Unproxied>,
+        /// Whether the API server and the controller manager use it. The default is true unless it has a password, which anyone who may read their pods would then see.
+        control_plane: Option<bool>,
+    }
+}
+
+impl Proxy {
+    /// Each with its scheme.
+    pub fn urls(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let both = [("http", &self.http), ("https", &self.https)].into_iter();
+        both.filter_map(|(scheme, url)| Some((scheme, url.as_ref()?.0.as_str())))
+    }
+
+    pub fn has_password(&self) -> bool {
+        self.urls().any(|(_, url)| url.contains('@'))
+    }
+
+    pub fn serves_control_plane(&self) -> bool {
+        self.control_plane.unwrap_or(!self.has_password())
+    }
+}
+
+section! {
+    Ntp {
+        /// In place of the base's. With none, the node only gets a time client.
+        servers: OneOrMore<Host>,
+    }
+}
+
+record! {
+    Disk {
+        /// The whole disk or a partition, such as `/dev/vdc` or a name in `/dev/disk/by-id`.
+        device: Device,
+        /// Where it is mounted.
+        mount: PlainPath,
+    }
+}

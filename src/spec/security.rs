@@ -1,0 +1,81 @@
+//! Who may use the API, what it records, and how it stores Secrets.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::Config;
+use super::section::{record, section};
+use crate::platform::keywords;
+use crate::values::{DnsName, Line, Name, PlainPath, checked_text, web_url};
+
+keywords! { PodLevel { Privileged = "privileged", Baseline = "baseline", Restricted = "restricted" } }
+
+checked_text!(Issuer, "an https:// URL with no query", |text| {
+    let url = web_url(text).filter(|it| it.scheme() == "https" && it.username().is_empty());
+    url.is_some_and(|it| it.query().is_none() && it.fragment().is_none())
+});
+
+section! {
+    Encryption {
+        /// The default is true for a new cluster. A running one follows by `nodebake encryption rotate`.
+        enabled: Option<bool>,
+        /// Lets the API servers read with the keys that rotations have retired, as an older snapshot needs.
+        read_retired_keys: bool,
+    }
+}
+
+section! {
+    Audit {
+        /// A file with a `Policy`, in place of nodebake's.
+        policy: Option<PathBuf>,
+        /// A policy's rules, in place of nodebake's. Give these or `policy`.
+        rules: Vec<Config>,
+        /// The log, on each control-plane node.
+        path: PlainPath = PlainPath("/var/log/kubernetes/audit/audit.log".into()),
+        /// For how many days old logs are kept.
+        max_age: u16 = 30,
+        /// How many old logs are kept.
+        max_backups: u16 = 10,
+        /// The size in MB at which a new log is started.
+        max_size: u16 = 100,
+    }
+}
+
+record! {
+    Oidc {
+        /// The provider's URL, exactly as its tokens have it.
+        issuer: Issuer,
+        /// The audience that a token must have.
+        client_id: Line,
+        /// A file with the CA of the provider's certificate. The default is to trust what the node does.
+        ca: Option<PathBuf>,
+        /// The claim that names the user. The default is `sub`.
+        username_claim: Option<Line>,
+        /// Goes before the user's name. The default is the issuer and `#`, or nothing for the claim `email`.
+        username_prefix: Option<Line>,
+        /// The claim that lists the user's groups.
+        groups_claim: Option<Line>,
+        /// Goes before each group. The default is `oidc:`, so that the provider cannot name `system:masters`.
+        groups_prefix: Option<Line>,
+        /// Claims that a token must have, with their values.
+        #[serde(default)]
+        required_claims: BTreeMap<Line, Line>,
+    }
+}
+
+section! {
+    PodSecurity {
+        /// The level that pods must meet, in a namespace that has no label of its own for it.
+        enforce: PodLevel = PodLevel::Baseline,
+        /// The level below which the audit log notes a pod.
+        audit: PodLevel = PodLevel::Restricted,
+        /// The level below which the client is warned.
+        warn: PodLevel = PodLevel::Restricted,
+        /// Namespaces that are exempt, besides `kube-system`.
+        exempt_namespaces: Vec<DnsName>,
+        /// Users who are exempt.
+        exempt_users: Vec<Line>,
+        /// Runtime classes that are exempt.
+        exempt_runtime_classes: Vec<Name>,
+    }
+}

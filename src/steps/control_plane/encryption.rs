@@ -1,0 +1,87 @@
+//! Secrets at rest.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::document::to_yaml;
+use crate::plan::FileKind;
+use crate::state::{Cipher, Ciphers};
+use crate::steps::kubernetes::{Args, joined};
+use crate::steps::linux::pki::private;
+use crate::steps::{Builder, Context};
+
+/// On an API server's pod: the names of its ciphers, of which the first writes. By these an update
+/// sees that every API server can read what any other writes.
+pub const CIPHERS_ANNOTATION: &str = "nodebake/ciphers";
+const FLAG: &str = "encryption-provider-config";
+
+/// Writes the configuration, if there is or will be a key.
+pub fn configure(cx: &Context, out: &mut Builder, args: &mut Args) -> Result<()> {
+    let (node, spec) = (cx.node, &cx.node.cluster.spec);
+    let ciphers = cx.credentials.ciphers();
+    let has_key = ciphers.is_none_or(|it| it.all != [Cipher::Plain]);
+    let stated = node.shared().encryption.as_ref();
+    let is_asked_for = stated.is_some_and(|it| it.enabled != Some(false));
+    if node
+        .spec
+        .api_server
+        .extra_args
+        .0
+        .keys()
+        .any(|it| crate::spec::flag_name(it) == FLAG)
+        && (has_key || is_asked_for)
+    {
+        let message = "this takes the place of nodebake's encryption, whose Secrets could then not be read; set cluster.encryption.enabled to false, and on a running cluster first go through `nodebake encryption rotate`";
+        return Err(node.fault(&["apiServer", "extraArgs", FLAG], message));
+    }
+    let writes_plain = ciphers.is_some_and(|it| it.all.first() == Some(&Cipher::Plain));
+    let is_changing = ciphers.is_some_and(|it| it.is_changing);
+    if stated.is_some() && is_asked_for == writes_plain && !is_changing {
+        let now = if writes_plain {
+            "in the clear"
+        } else {
+            "encrypted"
+        };
+        cx.warn(spec.warning(
+            &["cluster", "encryption"],
+            format!(
+                "this state's cluster stores its Secrets {now}, and can change that only in phases"
+            ),
+            "run `nodebake encryption rotate`",
+        ));
+    }
+    if !has_key {
+        return Ok(());
+    }
+    let path = format!("{}/encryption.yaml", node.layout.certs);
+    args.set(FLAG, &path);
+    out.credential(
+        path,
+        private(&[]),
+        FileKind::Secret,
+        ciphers.map(configuration).transpose()?,
+    )
+}
+
+/// The value of [`CIPHERS_ANNOTATION`], for an API server that has a key.
+pub fn names(cx: &Context) -> Option<String> {
+    let ciphers = cx
+        .credentials
+        .ciphers()
+        .filter(|it| it.all != [Cipher::Plain])?;
+    Some(joined(ciphers.all.iter().map(Cipher::name)))
+}
+
+fn configuration(ciphers: &Ciphers) -> Result<String> {
+    let providers = ciphers.all.iter().map(|cipher| match cipher {
+        Cipher::Plain => json!({"identity": {}}),
+        Cipher::Key { name, secret } => {
+            json!({"secretbox": {"keys": [{"name": name, "secret": secret}]}})
+        }
+    });
+    to_yaml(&json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": Vec::from_iter(providers)}],
+    }))
+}

@@ -1,0 +1,134 @@
+//! Pod security, and other admission plugins that have a configuration.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Policies, refuse_beside};
+use crate::error::did_you_mean;
+use crate::release::{Presence, admission_plugins, rules};
+use crate::spec::PodSecurity;
+use crate::steps::kubernetes::{NamedPath, Use, merged};
+use crate::steps::{Builder, Context};
+
+/// The API server exits if one of these is on and has no such key.
+const NEEDED: [(&str, &str); 2] = [
+    ("EventRateLimit", "limits"),
+    ("ImagePolicyWebhook", "imagePolicy"),
+];
+
+pub fn write(cx: &Context, out: &mut Builder, policies: &mut Policies) -> Result<()> {
+    let (node, spec, shared) = (cx.node, &cx.node.cluster.spec, cx.node.shared());
+    let (mut plugins, minor) = (Vec::new(), node.version.minor);
+    if let Some(settings) = &shared.pod_security {
+        plugins.push(json!({"name": "PodSecurity", "configuration": pod_security(cx, settings)?}));
+    }
+    for (name, settings) in &shared.admission {
+        let fault = |message: String| spec.fault(&["cluster", "admission", name], message);
+        if !matches!(
+            admission_plugins().presence(name, minor),
+            Presence::Has(_) | Presence::Unsure
+        ) {
+            let nearest = did_you_mean(name, admission_plugins().of(minor).map(|it| it.0));
+            return Err(fault(format!(
+                "Kubernetes 1.{minor} has no such plugin{nearest}"
+            )));
+        }
+        if &**name == "PodSecurity" && shared.pod_security.is_some() {
+            return Err(fault(
+                "cluster.podSecurity settles this too; keep one of the two".into(),
+            ));
+        }
+        let header = match &**name {
+            "EventRateLimit" => {
+                json!({"apiVersion": "eventratelimit.admission.k8s.io/v1alpha1", "kind": "Configuration"})
+            }
+            _ => json!({}),
+        };
+        let configuration = merged(header, settings)?;
+        let file = configuration
+            .pointer("/imagePolicy/kubeConfigFile")
+            .and_then(Value::as_str);
+        policies
+            .named
+            .extend(file.and_then(|it| NamedPath::new(it, Use::ReadsFile, &["files"])));
+        plugins.extend(
+            (!settings.0.is_empty()).then(|| json!({"name": name, "configuration": configuration})),
+        );
+    }
+    policies
+        .args
+        .set_list("enable-admission-plugins", shared.admission.keys());
+    let by_flag = node
+        .spec
+        .api_server
+        .extra_args
+        .value("enable-admission-plugins");
+    let by_flag = by_flag.filter(|_| !plugins.is_empty()).unwrap_or_default();
+    for (name, key) in NEEDED {
+        let is_on = by_flag
+            .split(',')
+            .chain(shared.admission.keys().map(|it| &**it))
+            .any(|it| it == name);
+        if is_on
+            && !plugins
+                .iter()
+                .any(|it| it["name"] == name && !it["configuration"][key].is_null())
+        {
+            return Err(spec.fault(&["cluster", "admission", name], format!("the API server would exit, as this plugin is on and has no `{key}`; give them here")));
+        }
+    }
+    if plugins.is_empty() {
+        return Ok(());
+    }
+    refuse_beside(
+        cx,
+        "admission-control-config-file",
+        "cluster.podSecurity or cluster.admission",
+    )?;
+    let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins});
+    policies.configure(
+        cx,
+        out,
+        "admission-control-config-file",
+        "admission.yaml",
+        &config,
+    )
+}
+
+fn pod_security(cx: &Context, settings: &PodSecurity) -> Result<Value> {
+    let node = cx.node;
+    if !cx.under(&rules::POD_SECURITY) {
+        let message = format!(
+            "this needs Kubernetes {}, and the node has {}; upgrade, or remove it",
+            rules::POD_SECURITY.span,
+            node.version
+        );
+        return Err(node
+            .cluster
+            .spec
+            .fault(&["cluster", "podSecurity"], message));
+    }
+    let version = if cx.under(&rules::POD_SECURITY_V1) {
+        "v1"
+    } else {
+        "v1beta1"
+    };
+    let namespaces = settings
+        .exempt_namespaces
+        .iter()
+        .map(|it| &**it)
+        .chain(["kube-system"]);
+    Ok(json!({
+        "apiVersion": format!("pod-security.admission.config.k8s.io/{version}"),
+        "kind": "PodSecurityConfiguration",
+        "defaults": {"enforce": settings.enforce, "audit": settings.audit, "warn": settings.warn},
+        // The API server refuses a name that is listed twice.
+        "exemptions": {
+            "namespaces": BTreeSet::from_iter(namespaces),
+            "usernames": BTreeSet::from_iter(&settings.exempt_users),
+            "runtimeClasses": BTreeSet::from_iter(&settings.exempt_runtime_classes),
+        },
+    }))
+}

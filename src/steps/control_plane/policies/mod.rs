@@ -1,0 +1,68 @@
+//! The API server's audit log, OIDC logins and admission plugins, under either bootstrap.
+
+mod admission;
+mod audit;
+mod oidc;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::release::names;
+use crate::spec::flag_name;
+use crate::steps::kubernetes::{Args, NamedPath};
+use crate::steps::{Builder, Context};
+
+/// What the API server needs, so that they take effect.
+#[derive(Default)]
+pub struct Policies {
+    pub args: Args,
+    /// Each with whether it is written.
+    pub folders: Vec<(String, bool)>,
+    /// The files that the user's part of them names.
+    pub named: Vec<NamedPath>,
+}
+
+impl Policies {
+    pub fn write(cx: &Context, out: &mut Builder) -> Result<Self> {
+        let mut policies = Self::default();
+        for part in [audit::write, oidc::write, admission::write] {
+            part(cx, out, &mut policies).or_else(|error| cx.note(error))?;
+        }
+        Ok(policies)
+    }
+
+    /// Where the file `name` goes. Its folder is mounted.
+    fn path(&mut self, cx: &Context, name: &str) -> String {
+        let folder = (cx.node.layout.config_file("policies"), false);
+        let path = format!("{}/{name}", folder.0);
+        if !self.folders.contains(&folder) {
+            self.folders.push(folder);
+        }
+        path
+    }
+
+    fn configure(
+        &mut self,
+        cx: &Context,
+        out: &mut Builder,
+        flag: &str,
+        name: &str,
+        content: &Value,
+    ) -> Result<()> {
+        let path = self.path(cx, name);
+        self.args.set(flag, &path);
+        out.yaml(path, content)
+    }
+}
+
+/// Refuses those of the user's flags that match `patterns`, as `setting` would lose its effect.
+fn refuse_beside(cx: &Context, patterns: &str, setting: &str) -> Result<()> {
+    let mut flags = cx.node.spec.api_server.extra_args.0.keys();
+    match flags.find(|flag| names(patterns, &flag_name(flag))) {
+        Some(flag) => Err(cx.node.fault(
+            &["apiServer", "extraArgs", flag],
+            format!("{setting} settles this too; keep one of the two"),
+        )),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,175 @@
+//! A node's `network` as the devices that carry it: interfaces, bonds and VLANs.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use crate::node::Node;
+use crate::spec::{BondMode, Interface, Link, Network, Route};
+use crate::values::{Address, Subnet};
+
+/// What the templates of each network manager are given.
+#[derive(Default, Serialize)]
+pub struct Device {
+    /// The MAC address of one that is found by that.
+    pub interface: String,
+    pub is_mac: bool,
+    /// What its files are called.
+    pub stem: String,
+    pub mtu: Option<u16>,
+    /// For a bond.
+    pub mode: Option<BondMode>,
+    /// The bond that it is part of.
+    pub bond: Option<String>,
+    pub vlan: Option<Vlan>,
+    /// The VLANs that it carries.
+    pub vlans: Vec<String>,
+    pub families: Vec<Family>,
+    pub nameservers: Vec<Address>,
+}
+
+#[derive(Serialize)]
+pub struct Vlan {
+    id: u16,
+    parent: String,
+    parent_is_mac: bool,
+}
+
+#[derive(Serialize)]
+pub struct Family {
+    pub ipv6: bool,
+    pub addresses: Vec<IpNet>,
+    pub gateway: Option<IpAddr>,
+    /// No route leads to such a gateway until one says that it is on the link.
+    pub far_gateway: Option<IpAddr>,
+    pub routes: Vec<Route>,
+    nameservers: Vec<Address>,
+}
+
+#[derive(Default)]
+struct Devices(Vec<Device>);
+
+impl Devices {
+    /// A device passes the largest packets of any that it carries.
+    fn entry(&mut self, interface: &Interface, mtu: Option<u16>) -> &mut Device {
+        let index = self
+            .0
+            .iter()
+            .position(|it| it.interface == interface.0)
+            .unwrap_or_else(|| {
+                let name = format!("nodebake-{}", interface.0.replace(':', ""));
+                self.0.push(Device {
+                    interface: interface.0.clone(),
+                    is_mac: interface.mac().is_some(),
+                    stem: if self.0.is_empty() {
+                        "nodebake".into()
+                    } else {
+                        name
+                    },
+                    ..Device::default()
+                });
+                self.0.len() - 1
+            });
+        let device = &mut self.0[index];
+        device.mtu = device.mtu.max(mtu);
+        device
+    }
+}
+
+/// The one with the first addresses comes first.
+pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
+    let (links, mut devices) = (network.links(), Devices::default());
+    // A VLAN that states none would take the larger one of its parent.
+    let usual = links
+        .iter()
+        .any(|it| it.mtu.is_some() && links.len() > 1)
+        .then_some(1500);
+    for (index, link) in links.iter().enumerate() {
+        let (vlan, mtu) = (
+            link.vlan.map(|id| (id, Interface(format!("vlan{id}")))),
+            link.mtu.or(usual),
+        );
+        let nameservers =
+            Vec::from_iter(network.nameservers.iter().filter(|_| index == 0).cloned());
+        let own = devices.entry(vlan.as_ref().map_or(&link.interface, |it| &it.1), mtu);
+        own.families
+            .extend([false, true].into_iter().filter_map(|ipv6| {
+                let services = service_route(node, &links, ipv6).filter(|_| index == 0);
+                family(link, ipv6, services, &nameservers)
+            }));
+        own.nameservers = nameservers;
+        if let Some((id, name)) = vlan {
+            let (parent, parent_is_mac) =
+                (link.interface.0.clone(), link.interface.mac().is_some());
+            own.vlan = Some(Vlan {
+                id,
+                parent,
+                parent_is_mac,
+            });
+            devices.entry(&link.interface, mtu).vlans.push(name.0);
+        }
+    }
+    for (link, bond) in links.iter().filter_map(|it| Some((it, it.bond.as_ref()?))) {
+        let own = devices.entry(&link.interface, None);
+        own.mode = Some(bond.mode.unwrap_or(BondMode::ActiveBackup));
+        let mtu = own.mtu;
+        for member in &bond.interfaces {
+            devices.entry(member, mtu).bond = Some(link.interface.0.clone());
+        }
+    }
+    devices.0
+}
+
+fn family(
+    link: &Link,
+    ipv6: bool,
+    services: Option<Route>,
+    nameservers: &[Address],
+) -> Option<Family> {
+    let addresses = link.addresses.iter().map(|it| it.0);
+    let addresses = Vec::from_iter(addresses.filter(|net| net.addr().is_ipv6() == ipv6));
+    let gateway = link
+        .gateway
+        .iter()
+        .map(|it| it.0)
+        .find(|it| it.is_ipv6() == ipv6);
+    let is_near = |gateway: &IpAddr| {
+        matches!(gateway, IpAddr::V6(it) if it.is_unicast_link_local())
+            || addresses.iter().any(|it| it.contains(gateway))
+    };
+    let routes = link
+        .routes
+        .iter()
+        .filter(|it| it.to.0.addr().is_ipv6() == ipv6);
+    (!addresses.is_empty()).then(|| Family {
+        ipv6,
+        gateway: gateway.filter(is_near),
+        far_gateway: gateway.filter(|it| !is_near(it)),
+        routes: services.into_iter().chain(routes.cloned()).collect(),
+        nameservers: nameservers
+            .iter()
+            .filter(|it| it.0.is_ipv6() == ipv6)
+            .cloned()
+            .collect(),
+        addresses: addresses.clone(),
+    })
+}
+
+/// With no default route, the kernel refuses a Service's address before kube-proxy can translate it.
+fn service_route(node: &Node, links: &[Link], ipv6: bool) -> Option<Route> {
+    let to = node
+        .shared()
+        .service_subnet
+        .iter()
+        .find(|it| it.0.addr().is_ipv6() == ipv6)?;
+    let reaches = |link: &Link| {
+        link.gateway.iter().any(|it| it.0.is_ipv6() == ipv6)
+            || link.routes.iter().any(|it| it.to.0.contains(&to.0))
+    };
+    (!links.iter().any(reaches)).then(|| Route {
+        to: Subnet(to.0),
+        via: None,
+        metric: None,
+    })
+}

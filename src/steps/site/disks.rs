@@ -1,0 +1,71 @@
+//! More disks, each with its mount point.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{SITE, require_systemd, services};
+use crate::digest::Digest;
+use crate::spec::Disk;
+use crate::steps::gate::conditions;
+use crate::steps::linux::install_unit;
+use crate::steps::when::LINUX;
+use crate::steps::{Builder, Context, Gate, Step};
+
+const SCRIPT: &str = "nodebake-disks";
+const UNIT: &str = "nodebake-disks.service";
+
+conditions! {
+    DISKS: "`disks`", |node| !node.spec.disks.is_empty();
+}
+
+pub const STEPS: &[Step] = &[Step {
+    name: "disks",
+    summary: "`nodebake-disks`, which formats, fills and mounts them. The runtime and the kubelet do not start without it",
+    tags: &["site"],
+    gate: Gate::when(&[LINUX, DISKS]),
+    run: disks,
+}];
+
+/// Users' disks carry this, so it must never change.
+pub fn uuid(cluster: &str, holder: &str) -> String {
+    let digest = Digest::of(format!("{cluster}/{holder}"));
+    let parts = [0..8, 8..12, 12..16, 16..20, 20..32];
+    parts.map(|part| &digest.hex()[part]).join("-")
+}
+
+fn disks(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    require_systemd(node, "disks")?;
+    let mut disks = Vec::from_iter(&node.spec.disks);
+    disks.sort_by_key(|disk| Path::new(&*disk.mount));
+    let describe = |disk: &&Disk| {
+        let folder = disk.mount.trim_end_matches('/');
+        let below = out.outline.claims().filter(|it| !it.is_directory);
+        let mut baked =
+            Vec::from_iter(below.filter_map(|it| it.path.as_path().strip_prefix(folder).ok()));
+        baked.sort();
+        let uuid = uuid(&node.shared().name, &format!("{}{folder}", node.name));
+        json!({"device": disk.device, "folder": folder, "uuid": uuid, "baked": baked})
+    };
+    let values = json!({"disks": Vec::from_iter(disks.iter().map(describe)), "marks": format!("{SITE}/disks")});
+    let (script, text) = (node.layout.program(SCRIPT), cx.render(SCRIPT, values)?);
+    let is_under_a_mount = |path: &Path| disks.iter().any(|it| path.starts_with(&*it.mount));
+    let knows_paths = (out.outline.unresolved.iter())
+        .all(|it| it.claim().is_some() || !is_under_a_mount(it.path.as_path()));
+    out.listing(&script, knows_paths.then_some(text))?;
+    (out.outline.plan.headroom).retain(|(path, _)| !is_under_a_mount(path.as_path()));
+    for service in services(cx) {
+        out.link(
+            format!("/etc/systemd/system/{service}.service.requires/{UNIT}"),
+            format!("/etc/systemd/system/{UNIT}"),
+        )?;
+    }
+    install_unit(
+        cx,
+        out,
+        UNIT,
+        json!({"script": script, "services": Vec::from_iter(services(cx))}),
+    )
+}

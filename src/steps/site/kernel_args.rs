@@ -1,0 +1,46 @@
+//! Arguments for the kernel.
+
+use anyhow::Result;
+
+use super::SITE;
+use crate::plan::Edit;
+use crate::steps::gate::conditions;
+use crate::steps::when::LINUX;
+use crate::steps::{Builder, Context, Gate, Step};
+
+/// GRUB's configuration is made anew from this with each kernel.
+pub const GRUB_DEFAULTS: &str = "/etc/default/grub.d/zz-nodebake.cfg";
+
+conditions! {
+    ARGS: "`kernelArgs`", |node| !node.spec.kernel_args.is_empty();
+}
+
+pub const STEPS: &[Step] = &[Step {
+    name: "kernel-args",
+    summary: "The arguments, in the boot loader's entries and in the settings that later kernels get theirs from",
+    tags: &["site", "kernel"],
+    gate: Gate::when(&[LINUX, ARGS]),
+    run: kernel_args,
+}];
+
+fn kernel_args(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let words = Vec::from_iter(node.spec.kernel_args.iter().map(|it| &**it)).join(" ");
+    out.file(format!("{SITE}/kernel-args"), 0o644, format!("{words}\n"))?;
+    out.file(
+        GRUB_DEFAULTS,
+        0o644,
+        format!("GRUB_CMDLINE_LINUX=\"${{GRUB_CMDLINE_LINUX:-}} {words}\"\n"),
+    )?;
+    let Some(files) = node.base.known().map(|it| &it.boot_files) else {
+        return Ok(());
+    };
+    // A file in /etc is only what later kernels go by.
+    if files.iter().all(|it| it.starts_with("/etc")) {
+        let message = "nodebake finds no entries of GRUB, systemd-boot or extlinux in the base; if they are on its EFI partition, use the guestfs engine, and otherwise give the arguments to whatever loads the kernel";
+        return Err(node.fault(&["kernelArgs"], message));
+    }
+    files
+        .iter()
+        .try_for_each(|file| out.edit(file, Edit::AddKernelArgs(words.clone())))
+}

@@ -1,0 +1,69 @@
+//! The time, by chrony or by systemd-timesyncd.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::facts::{BaseFacts, CHRONY_CONFIGS};
+use crate::platform::{InitSystem, OsFamily};
+use crate::steps::gate::conditions;
+use crate::steps::when::LINUX;
+use crate::steps::{Builder, Context, Gate, Step};
+
+conditions! {
+    NTP: "`ntp`", |node| node.spec.ntp.is_some();
+}
+
+pub const STEPS: &[Step] = &[Step {
+    name: "ntp",
+    summary: "The time servers, for chrony or systemd-timesyncd, and that service enabled. An overlay has the files of both",
+    tags: &["site"],
+    gate: Gate::when(&[LINUX, NTP]),
+    run: time,
+}];
+
+fn time(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    if node.base.known().is_some_and(|it| it.has_program("ntpd")) {
+        let message = "the base keeps its time by ntpd, and nodebake knows chrony and timesyncd; take ntpd out of the base, or configure it with `files`";
+        return Err(node.fault(&["ntp"], message));
+    }
+    let servers = Vec::from_iter(
+        node.spec
+            .ntp
+            .iter()
+            .flat_map(|it| it.servers.iter())
+            .map(|it| &**it),
+    );
+    let (is_overlay, is_chrony) = (matches!(node.base, BaseFacts::NoBase), node.uses_chrony());
+    let (config, chrony) = match (node.os_family, CHRONY_CONFIGS) {
+        (OsFamily::Debian, [config, _]) => (config, "chrony"),
+        (_, [_, config]) => (config, "chronyd"),
+    };
+    if !servers.is_empty() && (is_chrony || is_overlay) {
+        out.file(
+            config,
+            0o644,
+            cx.render("chrony.conf", json!({"servers": servers}))?,
+        )?;
+    }
+    if !servers.is_empty() && (!is_chrony || is_overlay) {
+        let text = format!("[Time]\nNTP=\nNTP={}\n", servers.join(" "));
+        out.file(
+            "/etc/systemd/timesyncd.conf.d/zz-nodebake.conf",
+            0o644,
+            text,
+        )?;
+    }
+    let (target, service) = if is_chrony {
+        ("multi-user", chrony)
+    } else {
+        ("sysinit", "systemd-timesyncd")
+    };
+    match is_overlay || node.init_system != InitSystem::Systemd {
+        true => Ok(()),
+        false => out.link(
+            format!("/etc/systemd/system/{target}.target.wants/{service}.service"),
+            format!("/lib/systemd/system/{service}.service"),
+        ),
+    }
+}

@@ -1,0 +1,53 @@
+//! The site's CAs, in the system's store.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use crate::digest::Digest;
+use crate::platform::OsFamily;
+use crate::steps::gate::conditions;
+use crate::steps::when::LINUX;
+use crate::steps::{Builder, Context, Gate, Step};
+
+/// In the Debian family, and in that of Red Hat.
+pub const ANCHORS: [&str; 2] = [
+    "/usr/local/share/ca-certificates",
+    "/etc/pki/ca-trust/source/anchors",
+];
+
+conditions! {
+    CAS: "`trustedCas`", |node| !node.spec.trusted_cas.is_empty();
+}
+
+pub const STEPS: &[Step] = &[Step {
+    name: "trusted-cas",
+    summary: "A file for each CA, where the family's store takes them from",
+    tags: &["site"],
+    gate: Gate::when(&[LINUX, CAS]),
+    run: anchors,
+}];
+
+/// By a file name that changes with the certificate. Debian's store takes only one from each file.
+pub fn certificates<'a>(cx: &Context<'a>) -> BTreeMap<String, &'a str> {
+    let all = cx.user_files.trusted_cas.iter().flat_map(|it| it.iter());
+    all.map(|pem| {
+        (
+            format!("nodebake-{:.12}.crt", Digest::of(pem).hex()),
+            pem.as_str(),
+        )
+    })
+    .collect()
+}
+
+fn anchors(cx: &Context, out: &mut Builder) -> Result<()> {
+    let folder = match (cx.node.os_family, ANCHORS) {
+        (OsFamily::Debian, [folder, _]) | (OsFamily::Redhat, [_, folder]) => folder,
+        (OsFamily::Other, _) => {
+            let message = "nodebake knows the stores of the Debian and Red Hat families alone; place the certificates with `files`";
+            return Err(cx.node.fault(&["trustedCas"], message));
+        }
+    };
+    (certificates(cx).into_iter())
+        .try_for_each(|(name, pem)| out.file(format!("{folder}/{name}"), 0o644, pem))
+}

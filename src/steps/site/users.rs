@@ -1,0 +1,63 @@
+//! Who may log in.
+
+use anyhow::Result;
+
+use super::SITE;
+use crate::spec::Login;
+use crate::steps::gate::conditions;
+use crate::steps::when::LINUX;
+use crate::steps::{Builder, Context, Gate, Step};
+
+/// sshd keeps the first value that it reads, and cloud-init's file starts with 50.
+pub const SSH_SETTINGS: &str = "/etc/ssh/sshd_config.d/00-nodebake.conf";
+
+conditions! {
+    USERS: "`users`", |node| !node.spec.users.is_empty();
+}
+
+pub const STEPS: &[Step] = &[Step {
+    name: "users",
+    summary: "Each user's keys, groups and password, their sudo rules, and no passwords for SSH",
+    tags: &["site"],
+    gate: Gate::when(&[LINUX, USERS]),
+    run: users,
+}];
+
+fn users(cx: &Context, out: &mut Builder) -> Result<()> {
+    let mut ssh = "PasswordAuthentication no\nChallengeResponseAuthentication no\n".to_owned();
+    let mut sudo = String::new();
+    for (name, login) in &cx.node.spec.users {
+        let path = format!("{SITE}/users/{name}");
+        match login.password_hash {
+            Some(_) => out.secret(path, description(login))?,
+            None => out.file(path, 0o600, description(login))?,
+        }
+        if login.sudo {
+            let tag = login.password_hash.as_ref().map_or("NOPASSWD: ", |_| "");
+            // In quotes, a name in capitals is not taken for an alias.
+            sudo += &format!("\"{name}\" ALL=(ALL:ALL) {tag}ALL\n");
+        }
+        if login.ssh_password {
+            ssh += &format!("Match User {name}\n    PasswordAuthentication yes\n");
+        }
+    }
+    if !sudo.is_empty() {
+        out.file("/etc/sudoers.d/nodebake", 0o440, sudo)?;
+    }
+    out.file(SSH_SETTINGS, 0o644, ssh)
+}
+
+/// A line for each value, after its name.
+fn description(login: &Login) -> String {
+    let mut lines = Vec::from_iter(login.uid.map(|it| format!("uid {it}\n")));
+    lines.extend(login.shell.iter().map(|it| format!("shell {it}\n")));
+    lines.extend(login.groups.iter().map(|it| format!("group {it}\n")));
+    lines.extend(
+        login
+            .password_hash
+            .iter()
+            .map(|it| format!("password {it}\n")),
+    );
+    lines.extend(login.ssh_keys.iter().map(|it| format!("key {it}\n")));
+    lines.concat()
+}

@@ -1,0 +1,221 @@
+//! The controls of version 1.12, by their numbers there. The facts are those of kube-bench's definitions.
+
+use super::Demand::*;
+use super::Files::*;
+use super::Test::*;
+use super::{Control, Finding, NotRun, Outcome, Survey, Test, file_of, pod};
+
+const API: &str = "kube-apiserver";
+const MANAGER: &str = "kube-controller-manager";
+const SCHEDULER: &str = "kube-scheduler";
+const ETCD: &str = "etcd";
+const PROXY: &str = "kube-proxy";
+
+const ENABLED: &str = "enable-admission-plugins";
+const DISABLED: &str = "disable-admission-plugins";
+const KUBECONFIGS: &str = "kubeconfig bootstrap-kubeconfig";
+const NONE: [&str; 2] = [""; 2];
+const STRONG: &str = "TLS_AES_128_GCM_SHA256 TLS_AES_256_GCM_SHA384 TLS_CHACHA20_POLY1305_SHA256 \
+    TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256 TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384 \
+    TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305 TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256 \
+    TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256 TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384 \
+    TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305 TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256";
+
+const fn automated(number: &'static str, summary: &'static str, test: Test) -> Control {
+    Control {
+        number,
+        is_automated: true,
+        summary,
+        test,
+    }
+}
+
+const fn manual(number: &'static str, summary: &'static str, test: Test) -> Control {
+    Control {
+        number,
+        is_automated: false,
+        summary,
+        test,
+    }
+}
+
+#[rustfmt::skip]
+pub const CONTROLS: &[Control] = &[
+    automated("1.1.1", "Only its owner may use the API server's manifest", Mode(ManifestOf(API), 0o600)),
+    automated("1.1.2", "Root owns the API server's manifest", Owner(ManifestOf(API), "root")),
+    automated("1.1.3", "Only its owner may use the controller manager's manifest", Mode(ManifestOf(MANAGER), 0o600)),
+    automated("1.1.4", "Root owns the controller manager's manifest", Owner(ManifestOf(MANAGER), "root")),
+    automated("1.1.5", "Only its owner may use the scheduler's manifest", Mode(ManifestOf(SCHEDULER), 0o600)),
+    automated("1.1.6", "Root owns the scheduler's manifest", Owner(ManifestOf(SCHEDULER), "root")),
+    automated("1.1.7", "Only its owner may use etcd's manifest", Mode(ManifestOf(ETCD), 0o600)),
+    automated("1.1.8", "Root owns etcd's manifest", Owner(ManifestOf(ETCD), "root")),
+    manual("1.1.9", "Only their owner may use the CNI configurations", Mode(Cni, 0o600)),
+    manual("1.1.10", "Root owns the CNI configurations", Owner(Cni, "root")),
+    automated("1.1.11", "Only its owner may enter etcd's data folder", Mode(NamedBy(ETCD, "data-dir"), 0o700)),
+    automated("1.1.12", "The user etcd owns that folder", Owner(NamedBy(ETCD, "data-dir"), "etcd")),
+    automated("1.1.13", "Only its owner may use the admin's kubeconfig", Mode(Admin, 0o600)),
+    automated("1.1.14", "Root owns the admin's kubeconfig", Owner(Admin, "root")),
+    automated("1.1.15", "Only its owner may use the scheduler's kubeconfig", Mode(NamedBy(SCHEDULER, "authentication-kubeconfig"), 0o600)),
+    automated("1.1.16", "Root owns the scheduler's kubeconfig", Owner(NamedBy(SCHEDULER, "authentication-kubeconfig"), "root")),
+    automated("1.1.17", "Only its owner may use the controller manager's kubeconfig", Mode(NamedBy(MANAGER, "kubeconfig"), 0o600)),
+    automated("1.1.18", "Root owns the controller manager's kubeconfig", Owner(NamedBy(MANAGER, "kubeconfig"), "root")),
+    automated("1.1.19", "Root owns the folder of certificates, and all in it", Owner(Pki, "root")),
+    manual("1.1.20", "Only their owner may change the certificates", Mode(Certificates, 0o644)),
+    manual("1.1.21", "Only their owner may use the keys", Mode(Keys, 0o600)),
+
+    manual("1.2.1", "The API server answers no anonymous request", Flag(API, "anonymous-auth", Is("false"))),
+    automated("1.2.2", "It has no file of static tokens", Flag(API, "token-auth-file", Unset)),
+    manual("1.2.3", "It refuses Services with external addresses", Flag(API, ENABLED, Has("DenyServiceExternalIPs"))),
+    automated("1.2.4", "It shows kubelets a certificate", Flag(API, "kubelet-client-certificate kubelet-client-key", Set)),
+    automated("1.2.5", "It checks kubelets' certificates", Flag(API, "kubelet-certificate-authority", Set)),
+    automated("1.2.6", "It does not allow every request", Flag(API, "authorization-mode", Lacks("AlwaysAllow"))),
+    automated("1.2.7", "It keeps each kubelet to its own node's objects", Flag(API, "authorization-mode", Has("Node"))),
+    automated("1.2.8", "It goes by roles", Flag(API, "authorization-mode", Has("RBAC"))),
+    manual("1.2.9", "It limits the rate of events", Flag(API, ENABLED, Has("EventRateLimit"))),
+    automated("1.2.10", "It does not have the plugin AlwaysAdmit", Flag(API, ENABLED, Lacks("AlwaysAdmit"))),
+    manual("1.2.11", "It has each pod pull its images", Flag(API, ENABLED, Has("AlwaysPullImages"))),
+    automated("1.2.12", "It keeps the plugin ServiceAccount", Flag(API, DISABLED, Lacks("ServiceAccount"))),
+    automated("1.2.13", "It keeps the plugin NamespaceLifecycle", Flag(API, DISABLED, Lacks("NamespaceLifecycle"))),
+    automated("1.2.14", "It limits what a kubelet may change", Flag(API, ENABLED, Has("NodeRestriction"))),
+    automated("1.2.15", "It serves no profiles", Flag(API, "profiling", Is("false"))),
+    automated("1.2.16", "It writes an audit log", Flag(API, "audit-log-path", Set)),
+    automated("1.2.17", "It keeps old logs for 30 days", Flag(API, "audit-log-maxage", AtLeast(30))),
+    automated("1.2.18", "It keeps 10 old logs", Flag(API, "audit-log-maxbackup", AtLeast(10))),
+    automated("1.2.19", "It lets a log grow to 100 MB", Flag(API, "audit-log-maxsize", AtLeast(100))),
+    manual("1.2.20", "Its time limit for requests suits the site", Person),
+    automated("1.2.21", "It refuses a token whose service account is gone", Flag(API, "service-account-lookup", IsOrUnset("true"))),
+    automated("1.2.22", "It has a key for service accounts' tokens", Flag(API, "service-account-key-file", Set)),
+    automated("1.2.23", "It shows etcd a certificate", Flag(API, "etcd-certfile etcd-keyfile", Set)),
+    automated("1.2.24", "It has a serving certificate", Flag(API, "tls-cert-file tls-private-key-file", Set)),
+    automated("1.2.25", "It has a CA for clients", Flag(API, "client-ca-file", Set)),
+    automated("1.2.26", "It checks etcd's certificate", Flag(API, "etcd-cafile", Set)),
+    manual("1.2.27", "It has a configuration for encryption", Flag(API, "encryption-provider-config", Set)),
+    manual("1.2.28", "It writes with secretbox, aescbc or a key service", Other(cipher)),
+    manual("1.2.29", "It has only strong cipher suites", Flag(API, "tls-cipher-suites", Among(STRONG))),
+    automated("1.2.30", "It does not stretch pods' tokens to a year", Flag(API, "service-account-extend-token-expiration", Is("false"))),
+
+    manual("1.3.1", "The controller manager has a limit on pods that have ended", Flag(MANAGER, "terminated-pod-gc-threshold", Set)),
+    automated("1.3.2", "It serves no profiles", Flag(MANAGER, "profiling", Is("false"))),
+    automated("1.3.3", "Each controller has its own service account", Flag(MANAGER, "use-service-account-credentials", Is("true"))),
+    automated("1.3.4", "It has the key that signs tokens", Flag(MANAGER, "service-account-private-key-file", Set)),
+    automated("1.3.5", "It hands pods the cluster's CA", Flag(MANAGER, "root-ca-file", Set)),
+    automated("1.3.6", "It lets kubelets renew their serving certificates", Flag(MANAGER, "feature-gates", Lacks("RotateKubeletServerCertificate=false"))),
+    automated("1.3.7", "It listens on this machine alone", Flag(MANAGER, "bind-address", IsOrUnset("127.0.0.1"))),
+    automated("1.4.1", "The scheduler serves no profiles", Flag(SCHEDULER, "profiling", Is("false"))),
+    automated("1.4.2", "It listens on this machine alone", Flag(SCHEDULER, "bind-address", IsOrUnset("127.0.0.1"))),
+
+    automated("2.1", "etcd has a serving certificate", Flag(ETCD, "cert-file key-file", Set)),
+    automated("2.2", "It demands clients' certificates", Flag(ETCD, "client-cert-auth", Is("true"))),
+    automated("2.3", "It signs no serving certificate itself", Flag(ETCD, "auto-tls", IsOrUnset("false"))),
+    automated("2.4", "It has a certificate for its peers", Flag(ETCD, "peer-cert-file peer-key-file", Set)),
+    automated("2.5", "It demands peers' certificates", Flag(ETCD, "peer-client-cert-auth", Is("true"))),
+    automated("2.6", "It signs no peer certificate itself", Flag(ETCD, "peer-auto-tls", IsOrUnset("false"))),
+    manual("2.7", "Its CA is not the cluster's", Other(etcd_ca)),
+
+    manual("3.1.1", "People do not log in by certificate", Person),
+    manual("3.1.2", "People do not log in by service accounts' tokens", Person),
+    manual("3.1.3", "People do not log in by bootstrap tokens", Person),
+    manual("3.2.1", "There is an audit policy", Flag(API, "audit-policy-file", Set)),
+    manual("3.2.2", "The audit policy has what the site needs", Person),
+
+    automated("4.1.1", "Only their owner may use the kubelet's unit files", Mode(KubeletUnit, 0o600)),
+    automated("4.1.2", "Root owns the kubelet's unit files", Owner(KubeletUnit, "root")),
+    manual("4.1.3", "Only its owner may use kube-proxy's kubeconfig", Mode(NamedBy(PROXY, "config"), 0o600)),
+    manual("4.1.4", "Root owns kube-proxy's kubeconfig", Owner(NamedBy(PROXY, "config"), "root")),
+    automated("4.1.5", "Only its owner may use the kubelet's kubeconfig", Mode(KubeletsOwn(KUBECONFIGS), 0o600)),
+    automated("4.1.6", "Root owns the kubelet's kubeconfig", Owner(KubeletsOwn(KUBECONFIGS), "root")),
+    manual("4.1.7", "Only its owner may change the CA for the kubelet's clients", Mode(ClientCa, 0o644)),
+    manual("4.1.8", "Root owns that CA's file", Owner(ClientCa, "root")),
+    automated("4.1.9", "Only its owner may use the kubelet's configuration", Mode(KubeletsOwn("config"), 0o600)),
+    automated("4.1.10", "Root owns the kubelet's configuration", Owner(KubeletsOwn("config"), "root")),
+
+    automated("4.2.1", "The kubelet answers no anonymous request", Kubelet("anonymous-auth", "/authentication/anonymous/enabled", ["false", "true"], Is("false"))),
+    automated("4.2.2", "It does not allow every request", Kubelet("authorization-mode", "/authorization/mode", ["Webhook", "AlwaysAllow"], Lacks("AlwaysAllow"))),
+    automated("4.2.3", "It has a CA for clients", Kubelet("client-ca-file", "/authentication/x509/clientCAFile", NONE, Set)),
+    manual("4.2.4", "It has no read-only port", Kubelet("read-only-port", "/readOnlyPort", ["0", "10255"], Is("0"))),
+    manual("4.2.5", "It ends idle streams", Kubelet("streaming-connection-idle-timeout", "/streamingConnectionIdleTimeout", ["4h"; 2], Lacks("0 0s 0m 0h"))),
+    automated("4.2.6", "It keeps its iptables chains", Kubelet("make-iptables-util-chains", "/makeIPTablesUtilChains", NONE, IsOrUnset("true"))),
+    manual("4.2.7", "It takes the machine's own name", Other(node_name)),
+    manual("4.2.8", "Its rate of events suits the site", Person),
+    manual("4.2.9", "It has a serving certificate from a CA", Other(serving_certificate)),
+    automated("4.2.10", "It renews its client certificate", Kubelet("rotate-certificates", "/rotateCertificates", NONE, IsOrUnset("true"))),
+    manual("4.2.11", "It may renew its serving certificate", Kubelet("", "/featureGates/RotateKubeletServerCertificate", NONE, IsOrUnset("true"))),
+    manual("4.2.12", "It has only strong cipher suites", Kubelet("tls-cipher-suites", "/tlsCipherSuites", NONE, Among(STRONG))),
+    manual("4.2.13", "It limits each pod's processes", Kubelet("pod-max-pids", "/podPidsLimit", NONE, AtLeast(1))),
+    manual("4.2.14", "It gives pods the runtime's seccomp profile", Kubelet("seccomp-default", "/seccompDefault", NONE, Is("true"))),
+    automated("4.3.1", "kube-proxy serves its metrics to this machine alone", Other(proxy_metrics)),
+
+    manual("5", "The roles, pods, network policies and Secrets of the running cluster are sound", Person),
+];
+
+fn cipher(survey: &Survey) -> Outcome {
+    let config = file_of(survey, pod(survey, API)?, "encryption-provider-config")?;
+    let provider = config["resources"][0]["providers"][0].as_object();
+    let name = provider
+        .and_then(|it| it.keys().next())
+        .map_or("", String::as_str);
+    Ok(Vec::from_iter(
+        Among("aescbc kms secretbox").finding("the first provider".into(), name),
+    ))
+}
+
+fn etcd_ca(survey: &Survey) -> Outcome {
+    let read = |name, flag| {
+        Ok::<_, NotRun>(
+            pod(survey, name)?
+                .flag(flag)
+                .map(|it| survey.fs.bytes(it))
+                .transpose()?
+                .flatten(),
+        )
+    };
+    let own = read(ETCD, "trusted-ca-file")?;
+    let is_shared = own.is_none() || own == read(API, "client-ca-file")?;
+    Ok(Vec::from_iter(is_shared.then(|| {
+        Finding::new(
+            "etcd --trusted-ca-file",
+            "is missing, or is the cluster's CA",
+        )
+    })))
+}
+
+/// An override that only repeats the machine's name changes nothing.
+fn node_name(survey: &Survey) -> Outcome {
+    let own = survey.fs.text("/etc/hostname")?.unwrap_or_default();
+    let other = survey
+        .kubelet()?
+        .flag("hostname-override")
+        .filter(|it| *it != own.trim());
+    Ok(Vec::from_iter(other.map(|it| {
+        Finding::new("kubelet --hostname-override", format!("is {it:.200}"))
+    })))
+}
+
+fn serving_certificate(survey: &Survey) -> Outcome {
+    let kubelet = survey.kubelet()?;
+    if kubelet.awaits_kubeadm() {
+        return Err(NotRun::skip("the kubelet's configuration is not there yet"));
+    }
+    let asks = kubelet
+        .text("rotate-server-certificates", "/serverTLSBootstrap")
+        .as_deref()
+        == Some("true");
+    let signs_its_own = !asks && kubelet.path("tls-cert-file", "/tlsCertFile").is_none();
+    Ok(Vec::from_iter(
+        signs_its_own.then(|| Finding::new("tlsCertFile", "is not set")),
+    ))
+}
+
+fn proxy_metrics(survey: &Survey) -> Outcome {
+    let pod = pod(survey, PROXY)?;
+    let config = file_of(survey, pod, "config")?;
+    let address = match pod.flag("config") {
+        Some(_) => config["metricsBindAddress"].as_str(),
+        None => pod.flag("metrics-bind-address"),
+    };
+    let open =
+        address.filter(|it| !it.is_empty() && !it.starts_with("127.") && !it.starts_with("[::1]"));
+    Ok(Vec::from_iter(open.map(|it| {
+        Finding::new("metricsBindAddress", format!("is {it:.200}"))
+    })))
+}

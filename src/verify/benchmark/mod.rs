@@ -1,0 +1,315 @@
+//! The CIS Kubernetes Benchmark, as far as a cold image's files answer it.
+
+mod controls;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+pub use controls::CONTROLS;
+
+use super::checks::Severity;
+use super::outcome::{Finding, NotRun, Outcome};
+use super::survey::{Manifest, Survey};
+use crate::rootfs::{self, Kind, Stat};
+
+pub struct Control {
+    pub number: &'static str,
+    /// The benchmark leaves it to a person to judge a finding of one that is not automated.
+    pub is_automated: bool,
+    /// What holds when it passes.
+    pub summary: &'static str,
+    test: Test,
+}
+
+enum Test {
+    /// No file has more rights than these.
+    Mode(Files, u32),
+    /// Each belongs to this user, and to the group of that name.
+    Owner(Files, &'static str),
+    /// Of a static pod, and for each of the flags, which have spaces between them.
+    Flag(&'static str, &'static str, Demand),
+    /// A flag of the kubelet's, its field, and its value when neither is set, with a configuration file and without.
+    Kubelet(&'static str, &'static str, [&'static str; 2], Demand),
+    Other(fn(&Survey) -> Outcome),
+    /// No file answers it.
+    Person,
+}
+
+#[derive(Clone, Copy)]
+enum Files {
+    ManifestOf(&'static str),
+    /// What this flag of this pod names.
+    NamedBy(&'static str, &'static str),
+    KubeletsOwn(&'static str),
+    KubeletUnit,
+    ClientCa,
+    Admin,
+    Cni,
+    /// The folder of the API server's certificates, and all below it.
+    Pki,
+    Certificates,
+    Keys,
+}
+
+/// The items of a list have commas between them. A flag that is not set is empty.
+#[derive(Clone, Copy)]
+enum Demand {
+    Set,
+    Unset,
+    Is(&'static str),
+    IsOrUnset(&'static str),
+    Has(&'static str),
+    /// No item is among these, which have spaces between them.
+    Lacks(&'static str),
+    AtLeast(i64),
+    /// It is set, and each item is among these, which have spaces between them.
+    Among(&'static str),
+}
+
+impl Demand {
+    fn finding(self, subject: String, value: &str) -> Option<Finding> {
+        let mut items = value.split(',').map(|it| it.trim_matches(['[', ']', '"']));
+        let is_met = match self {
+            Self::Set => !value.is_empty(),
+            Self::Unset => value.is_empty(),
+            Self::Is(wanted) => value == wanted,
+            Self::IsOrUnset(wanted) => value.is_empty() || value == wanted,
+            Self::Has(item) => items.any(|it| it == item),
+            Self::Lacks(unwanted) => items.all(|item| unwanted.split(' ').all(|it| it != item)),
+            Self::AtLeast(least) => value.parse().is_ok_and(|it: i64| it >= least),
+            Self::Among(good) => items.all(|item| good.split(' ').any(|it| it == item)),
+        };
+        let problem = if value.is_empty() {
+            "is not set".into()
+        } else {
+            format!("is {value:.200}")
+        };
+        (!is_met).then(|| Finding::new(subject, problem))
+    }
+}
+
+impl Control {
+    pub fn severity(&self) -> Severity {
+        if self.is_automated {
+            Severity::Error
+        } else {
+            Severity::Warning
+        }
+    }
+
+    pub fn remedy(&self) -> &'static str {
+        match self.test {
+            Test::Mode(..) => "Narrow the file's mode",
+            Test::Owner(_, "etcd") => "Set cluster.etcd.owner",
+            Test::Owner(..) => "Give the file to root:root",
+            Test::Flag(..) => {
+                "Change the component's extraArgs, or the setting that examples/hardened has for it"
+            }
+            Test::Kubelet(..) => "Change it in kubelet.config",
+            Test::Other(_) => "Change the setting that examples/hardened has for it",
+            Test::Person => "Have a person judge it",
+        }
+    }
+
+    pub(in crate::verify) fn run(&self, survey: &Survey) -> Outcome {
+        if !matches!(self.test, Test::Kubelet(..)) {
+            survey.linux_only()?;
+        }
+        if !self.number.starts_with(['4', '5']) && pod(survey, "kube-apiserver").is_err() {
+            return Err(NotRun::skip("the image has no control plane"));
+        }
+        match self.test {
+            Test::Mode(files, limit) => each_file(survey, files, |real, stat| {
+                mode_fault(survey, real, stat, limit)
+            }),
+            Test::Owner(files, user) => {
+                each_file(survey, files, |_, stat| owner_fault(survey, stat, user))
+            }
+            Test::Flag(name, flags, demand) => {
+                let (pod, mut findings) = (pod(survey, name)?, Vec::new());
+                for flag in flags.split(' ') {
+                    findings.extend(
+                        demand.finding(format!("{name} --{flag}"), &value_of(survey, pod, flag)?),
+                    );
+                }
+                Ok(findings)
+            }
+            Test::Kubelet(flag, pointer, [with_file, without], demand) => {
+                let kubelet = survey.kubelet()?;
+                if kubelet.config.is_none() && kubelet.flag("config").is_some() {
+                    return Err(NotRun::skip("the kubelet's configuration is not there yet"));
+                }
+                let default = if kubelet.config.is_some() {
+                    with_file
+                } else {
+                    without
+                };
+                let value = kubelet.text(flag, pointer).unwrap_or(default.into());
+
+                Ok(Vec::from_iter(demand.finding(
+                    pointer.trim_start_matches('/').replace('/', "."),
+                    &value,
+                )))
+            }
+            Test::Other(test) => test(survey),
+            Test::Person => Err(NotRun::Manual),
+        }
+    }
+}
+
+fn pod<'a>(survey: &'a Survey, name: &str) -> Result<&'a Manifest, NotRun> {
+    let mut pods = survey.manifests()?.iter();
+    let is_named = |it: &&Manifest| {
+        it.pod
+            .as_deref()
+            .and_then(|it| it.strip_prefix("kube-system/"))
+            == Some(name)
+    };
+    pods.find(is_named)
+        .ok_or_else(|| NotRun::Skipped(format!("the image has no pod {name}")))
+}
+
+/// The file that a pod's flag names, parsed. Null if there is none.
+fn file_of(survey: &Survey, pod: &Manifest, flag: &str) -> Result<Value, NotRun> {
+    let text = pod
+        .flag(flag)
+        .map(|path| survey.fs.text(path))
+        .transpose()?
+        .flatten();
+    // The parser's message could quote a key.
+    Ok(text
+        .and_then(|text| serde_saphyr::from_str(&text).ok())
+        .unwrap_or_default())
+}
+
+fn value_of(survey: &Survey, pod: &Manifest, flag: &str) -> Result<String, NotRun> {
+    let own = pod
+        .flags
+        .iter()
+        .filter(|it| it.0 == flag)
+        .map(|it| it.1.clone());
+    Ok(match flag {
+        "authorization-mode" if pod.flag("authorization-config").is_some() => {
+            let config = file_of(survey, pod, "authorization-config")?;
+            let authorizers = config["authorizers"].as_array().into_iter().flatten();
+            Vec::from_iter(authorizers.filter_map(|it| it["type"].as_str())).join(",")
+        }
+        "authorization-mode" => pod.flag(flag).unwrap_or("AlwaysAllow").into(),
+        _ if flag.ends_with("-plugins") => Vec::from_iter(own).join(","),
+        _ => pod.flag(flag).unwrap_or_default().into(),
+    })
+}
+
+pub fn mode_fault(
+    survey: &Survey,
+    real: &Path,
+    stat: Stat,
+    limit: u32,
+) -> anyhow::Result<Option<String>> {
+    // With an ACL, the group's bits are only the mask over the named readers.
+    let readers = if survey.fs.acl(real)?.is_some() {
+        0o040
+    } else {
+        0
+    };
+    let is_wider = stat.mode & !(limit | readers) != 0;
+    Ok(is_wider.then(|| format!("has mode {:04o}, which is more than {limit:04o}", stat.mode)))
+}
+
+pub fn owner_fault(survey: &Survey, stat: Stat, user: &str) -> anyhow::Result<Option<String>> {
+    let is_owned = number_of(survey, user)?.is_some_and(|it| survey.has_owner(stat, it, it));
+    Ok((!is_owned).then(|| format!("is owned by {}:{}, not {user}", stat.uid, stat.gid)))
+}
+
+/// An overlay has its accounts in files for systemd-sysusers.
+fn number_of(survey: &Survey, user: &str) -> anyhow::Result<Option<u32>> {
+    if user == "root" {
+        return Ok(Some(0));
+    }
+    let line = survey
+        .fs
+        .text(format!("/usr/lib/sysusers.d/nodebake-{user}.conf"))?;
+    let of_overlay = line.and_then(|it| it.split([' ', ':', '\n']).find_map(|it| it.parse().ok()));
+    Ok(rootfs::uid(survey.fs, user)?.or(of_overlay))
+}
+
+/// `judge` gives what is wrong with a file.
+fn each_file(
+    survey: &Survey,
+    files: Files,
+    judge: impl Fn(&Path, Stat) -> anyhow::Result<Option<String>>,
+) -> Outcome {
+    let (mut findings, mut count) = (Vec::new(), 0);
+    for path in files.paths(survey)? {
+        if let Some((real, stat)) = survey.fs.find(&path)? {
+            findings
+                .extend(judge(&real, stat)?.map(|problem| Finding::new(path.display(), problem)));
+            count += 1;
+        }
+    }
+    match count {
+        0 => Err(NotRun::skip("the image has no such file")),
+        _ => Ok(findings),
+    }
+}
+
+impl Files {
+    fn paths(self, survey: &Survey) -> Result<Vec<PathBuf>, NotRun> {
+        let named = |name, flag| Ok::<_, NotRun>(pod(survey, name)?.flag(flag).map(PathBuf::from));
+        let in_pki = |wanted: &dyn Fn(&str) -> bool| {
+            let mut paths = Self::Pki.paths(survey)?;
+            paths.retain(|it| wanted(&it.to_string_lossy()));
+            Ok(paths)
+        };
+        let is_key = |name: &str| name.ends_with(".key") || name.ends_with("-key.pem");
+        Ok(match self {
+            Self::ManifestOf(name) => vec![pod(survey, name)?.path.clone()],
+            Self::NamedBy("kube-proxy", _) => {
+                let config = file_of(survey, pod(survey, "kube-proxy")?, "config")?;
+                Vec::from_iter(
+                    config["clientConnection"]["kubeconfig"]
+                        .as_str()
+                        .map(PathBuf::from),
+                )
+            }
+            Self::NamedBy(name, flag) => Vec::from_iter(named(name, flag)?),
+            Self::KubeletsOwn(flags) => {
+                let kubelet = survey.kubelet()?;
+                flags
+                    .split(' ')
+                    .filter_map(|flag| kubelet.path(flag, ""))
+                    .collect()
+            }
+            Self::KubeletUnit => survey.kubelet()?.unit_files.clone(),
+            Self::ClientCa => Vec::from_iter(survey.kubelet()?.client_ca()),
+            Self::Admin => {
+                let beside = named("kube-controller-manager", "kubeconfig")?.unwrap_or_default();
+                ["admin.conf", "super-admin.conf", "admin-kubeconfig.yaml"]
+                    .map(|it| beside.with_file_name(it))
+                    .into()
+            }
+            Self::Cni => survey.fs.entries("/etc/cni/net.d")?,
+            Self::Pki => {
+                let folder = named("kube-apiserver", "tls-cert-file")?
+                    .and_then(|it| Some(it.parent()?.to_owned()));
+                let (mut pending, mut found) = (Vec::from_iter(folder), Vec::new());
+                while let Some(path) = pending.pop() {
+                    if survey
+                        .fs
+                        .stat_if_reachable(&survey.fs.resolve_parent(&path)?)?
+                        .is_some_and(|it| it.kind == Kind::Directory)
+                    {
+                        pending.extend(survey.fs.entries(&path)?);
+                    }
+                    found.push(path);
+                }
+                found
+            }
+            Self::Certificates => {
+                return in_pki(&|it| (it.ends_with(".crt") || it.ends_with(".pem")) && !is_key(it));
+            }
+            Self::Keys => return in_pki(&is_key),
+        })
+    }
+}

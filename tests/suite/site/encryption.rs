@@ -1,0 +1,106 @@
+//! Which keys each API server gets, phase by phase.
+
+use serde_json::Value;
+
+use super::yaml;
+use crate::cli::assert_has;
+use crate::silent::{RENDER, project, render, rendered};
+use crate::support::Project;
+
+const CONFIG: &str = "out/cp1/etc/kubernetes/ssl/encryption.yaml";
+const ROTATE: [&str; 2] = ["encryption", "rotate"];
+
+/// By name, the one that writes first.
+fn ciphers(project: &Project) -> Vec<String> {
+    project.ok(&RENDER);
+    assert!(!project.path(&CONFIG.replace("cp1", "w1")).exists());
+    if !project.path(CONFIG).exists() {
+        return vec!["plain".into()];
+    }
+    let name = |it: &Value| {
+        it["secretbox"]["keys"][0]["name"]
+            .as_str()
+            .unwrap_or("plain")
+            .to_owned()
+    };
+    yaml(project, CONFIG)["resources"][0]["providers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(name)
+        .collect()
+}
+
+/// Asserts that any two neighbouring phases read what the other writes, and returns the last.
+fn rotate(project: &Project) -> Vec<String> {
+    let mut before = ciphers(project);
+    for phase in 1..=3 {
+        assert_has(
+            &project.run(&ROTATE).stderr,
+            &[&format!("phase {phase} of 3")],
+        );
+        if phase < 3 {
+            assert_has(&project.refused(&ROTATE), &["has been made for cp1,"]);
+            assert_has(
+                &project.refused(&["certs", "rotate-ca"]),
+                &["another rotation"],
+            );
+        }
+        let after = ciphers(project);
+        assert!(
+            after.contains(&before[0]) && before.contains(&after[0]),
+            "{before:?} to {after:?}"
+        );
+        before = after;
+    }
+    before
+}
+
+fn set(project: &Project, more: &str) {
+    project.write(
+        "nodebake.yaml",
+        self::project("v1.34.3", more).read("nodebake.yaml"),
+    );
+}
+
+#[test]
+fn a_new_cluster_has_a_key_which_is_replaced_retired_and_at_last_dropped() {
+    let project = rendered("");
+    let (first, second) = (ciphers(&project), rotate(&project));
+    assert!(first[0] != second[0] && first[1..] == ["plain"] && second[1..] == ["plain"]);
+    set(&project, "cluster: {encryption: {readRetiredKeys: true}}");
+    assert_eq!(ciphers(&project), [&*second[0], &first[0], "plain"]);
+    set(
+        &project,
+        "defaults: {apiServer: {extraArgs: {encryption-provider-config: /own}}}",
+    );
+    assert_has(&project.refused(&RENDER), &["could then not be read"]);
+    set(&project, "cluster: {encryption: {enabled: false}}");
+    assert_has(
+        &render(&project).stderr,
+        &["stores its Secrets encrypted", "nodebake encryption rotate"],
+    );
+    assert_eq!(ciphers(&project), second);
+    assert_eq!(rotate(&project), ["plain"]);
+    assert_has(&project.refused(&ROTATE), &["there is no key to replace"]);
+}
+
+#[test]
+fn a_cluster_from_before_stays_as_it_is_until_it_is_told() {
+    let project = rendered("");
+    let mut state: Value = serde_json::from_str(&project.read(".nodebake/state.json")).unwrap();
+    state
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| !key.to_lowercase().contains("cipher"));
+    project.write(".nodebake/state.json", state.to_string());
+    project.ok(&[&RENDER[..], &["--strict"]].concat());
+    assert_eq!(ciphers(&project), ["plain"]);
+    set(&project, "cluster: {encryption: {}}");
+    assert_has(
+        &render(&project).stderr,
+        &["stores its Secrets in the clear"],
+    );
+    assert_eq!(ciphers(&project), ["plain"]);
+    assert_eq!(rotate(&project).len(), 2);
+}
