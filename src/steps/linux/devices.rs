@@ -167,7 +167,7 @@ fn service_route(node: &Node, links: &[Link], ipv6: bool) -> Option<Route> {
         link.gateway.iter().any(|it| it.0.is_ipv6() == ipv6)
             || link.routes.iter().any(|it| it.to.0.contains(&to.0))
     };
-    (!links.iter().any(reaches)).then(|| Route {
+    (!links.iter().any(reaches)).then_some(Route {
         to: Subnet(to.0),
         via: None,
         metric: None,

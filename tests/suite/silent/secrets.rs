@@ -19,7 +19,7 @@ fn mode(project: &Project, path: &str) -> u32 {
         & 0o777
 }
 
-fn worker_with<'a>(files: &'a str) -> [&'a str; 9] {
+fn worker_with(files: &str) -> [&str; 9] {
     [
         "render",
         "-n",

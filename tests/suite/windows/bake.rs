@@ -177,9 +177,17 @@ fn check_registry(volume: &Volume, before: &Volume, manager: &str, runtime: &str
     );
     let path = "control/session manager/environment/path";
     assert_eq!(value(path), format!(r"EXPAND_SZ {BASE_PATH};C:\k"));
+    // The base's build needs this one, and none of the other builds'.
+    let fix = "policies/microsoft/featuremanagement/overrides/520997518";
+    assert_eq!(value(fix), "DWORD 0x00000001");
+    let software = volume.hive("WINDOWS/system32/config/SOFTWARE");
+    assert_eq!(
+        software["/policies/microsoft/windows/windowsupdate/au/noautoupdate"],
+        "DWORD 0x00000001"
+    );
     for (name, data) in &registry {
-        let is_ours =
-            name.starts_with("/controlset002/") && (name.contains("kube") || name.ends_with(path));
+        let is_named = name.contains("kube") || name.ends_with(path) || name.ends_with(fix);
+        let is_ours = name.starts_with("/controlset002/") && is_named;
         assert!(is_ours || before.get(name) == Some(data), "{name}");
     }
     assert!(before.keys().all(|name| registry.contains_key(name)));

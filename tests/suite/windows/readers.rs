@@ -130,8 +130,12 @@ impl Volume {
 
     /// Every value of the SYSTEM hive, as `key/name` in lower case, and `TYPE data`.
     pub fn registry(&self) -> BTreeMap<String, String> {
+        self.hive(SYSTEM)
+    }
+
+    pub fn hive(&self, path: &str) -> BTreeMap<String, String> {
         let scratch = Project::empty();
-        let hive = scratch.write("hive", self.read(&format!("/{SYSTEM}")));
+        let hive = scratch.write("hive", self.read(&format!("/{path}")));
         let outcome = Command::new("reglookup").arg("-H").arg(hive).outcome();
         assert!(
             outcome.code == Some(0) && outcome.stderr.is_empty(),

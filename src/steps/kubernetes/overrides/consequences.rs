@@ -254,10 +254,11 @@ impl Overrides<'_> {
         let stated = |name: &str| {
             let own = ["featureGates", "feature-gates"].map(|it| all.get(it));
             let items = own.into_iter().flatten().flat_map(|it| it.text.split(','));
-            let own = items.filter_map(|it| it.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
+            let mut own =
+                items.filter_map(|it| it.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
             let mut shared = self.cx.node.shared().feature_gates.iter();
             let of_config = || self.config.get("featureGates")?.get(name)?.as_bool();
-            own.last()
+            own.next_back()
                 .or_else(of_config)
                 .or_else(|| shared.find(|it| &**it.0 == name).map(|it| *it.1))
         };

@@ -138,7 +138,7 @@ impl<'a> Overrides<'a> {
     fn is_ignored_beside_config(&self, flag: &str) -> bool {
         matches!(self.component, Component::KubeProxy | Component::Scheduler)
             && !names(ALWAYS_READ, flag)
-            && self.flags.get("config").is_none()
+            && !self.flags.contains_key("config")
             && flags::field_of(self.component, self.minor(), flag).is_some()
     }
 }
