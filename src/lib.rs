@@ -3,6 +3,7 @@
 //! The library offers only the entry points of its programs. Script against the command line.
 
 mod cli;
+mod compress;
 mod diff;
 mod digest;
 mod disk;

@@ -15,7 +15,7 @@ const ROWS: [&str; 8] = [
     "steps inputs state pki",
     "load node facts rootfs",
     "record plan spec",
-    "templates publish oci digest values document release platform sparse untar tool read_once secrets text report error",
+    "templates publish oci digest values document release platform compress sparse untar tool read_once secrets text report error",
 ];
 
 /// These stand outside the program: its entry points, and what only tests and fuzzers build.

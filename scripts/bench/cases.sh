@@ -82,6 +82,23 @@ archive() {
     record "$2" digest "$(sha256sum <out/node.tar.gz | cut -d' ' -f1)"
 }
 
+EXPORTS=(vhd ova tar.gz raw.gz raw.xz raw.zst oci.tar)
+
+group_export() {
+    "$NODEBAKE" bake --no-provenance --engine direct --base base.raw -o disk.raw >log 2>&1 || die "$(<log)"
+    in_turn export_round
+    rm disk.raw
+}
+
+export_round() {
+    local format runs
+    for format in "${EXPORTS[@]}"; do
+        runs=$([[ $format == raw.xz ]] && echo 1 || echo 3)
+        measure "$runs" "export $format, usual tools" "${PEERS%/*}/exports.sh" "$format" disk.raw out
+        measure "$runs" "export $format, nodebake" "$NODEBAKE" export --no-provenance disk.raw -o "out/node.$format"
+    done
+}
+
 group_render() {
     "$NODEBAKE" render --skip-tags artifacts -o first.tar --force >log 2>&1 || die "$(<log)"
     in_turn render_round

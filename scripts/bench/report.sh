@@ -72,6 +72,10 @@ targets() {
         done
     done
     archive_targets
+    for format in "${EXPORTS[@]}"; do
+        target "Export ÷ the usual tools, $format" '<= 1' \
+            "$(ratio "export $format, nodebake" "export $format, usual tools")"
+    done
     target "Render one node, s" '< 0.05' "$(median "render, one node")"
     target "Render 1,000 workers, s" '< 10' "$(median "render, 1000 workers")"
     target "Render 1,000 workers ÷ 250 (4 is linear)" '<= 5' "$(ratio "render, 1000 workers" "render, 250 workers")"

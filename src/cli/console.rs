@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use console::{Style, StyledObject};
-use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::report::{Cancellation, Reporter, Warning, Warnings};
@@ -85,12 +85,22 @@ impl Reporter for Console {
         };
         bar.set_prefix(what.to_owned());
         bar.set_message("");
+        bar.set_position(0);
+        bar.reset_eta();
         bar.enable_steady_tick(Duration::from_millis(120));
     }
 
     fn progress(&self, done: u64, total: u64) {
         if let Some(bar) = &self.bar {
-            bar.set_message(format!("{} of {}", HumanBytes(done), HumanBytes(total)));
+            bar.set_length(total);
+            bar.set_position(done);
+            let (left, full) = (HumanDuration(bar.eta()), (done * 20 / total.max(1)).min(20));
+            let (done, total, full) = (
+                HumanBytes(done),
+                HumanBytes(total),
+                "#".repeat(full as usize),
+            );
+            bar.set_message(format!("[{full:<20}] {done} of {total}, {left:#} left"));
         }
     }
 

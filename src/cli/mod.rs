@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use crate::document::to_yaml;
 use crate::error::Faults;
-use crate::job::{Bake, Render, Summary, Update};
+use crate::job::{Bake, Export, Render, Summary, Update};
 use crate::load::Layers;
 use crate::node::Cluster;
 use crate::report::Reporter;
@@ -71,6 +71,13 @@ enum Command {
         printing: Printing,
         #[command(flatten)]
         job: Bake,
+    },
+    /// Write a baked image in other formats
+    Export {
+        #[command(flatten)]
+        printing: Printing,
+        #[command(flatten)]
+        job: Export,
     },
     /// Make a bundle that brings a running node to the spec
     Update {
@@ -185,6 +192,9 @@ impl Command {
                 printing.print(&console.cancellable(|| job.run(console))?, console, out)?
             }
             Self::Bake { printing, job } => {
+                printing.print(&console.cancellable(|| job.run(console))?, console, out)?
+            }
+            Self::Export { printing, job } => {
                 printing.print(&console.cancellable(|| job.run(console))?, console, out)?
             }
             Self::Update { printing, job } => {

@@ -92,6 +92,11 @@ impl Base {
         Ok(())
     }
 
+    /// The file that starts with the disk's own bytes, if there is one.
+    pub(super) fn raw_file(&self) -> Option<&Path> {
+        (self.format == InputFormat::Raw).then_some(&self.image)
+    }
+
     /// The disk, to be read in place.
     pub(super) fn device(&self, cancellation: &Cancellation) -> Result<Arc<dyn BlockDevice>> {
         let (path, size) = (&self.image, &self.size);

@@ -10,7 +10,7 @@ use indicatif::HumanBytes;
 use super::base::Base;
 use super::device::RawFile;
 use super::options::{DiskOptions, EngineName};
-use super::working::WorkingDisk;
+use super::working::{View, WorkingDisk};
 use super::write::WorkingCopy;
 use super::{Engine, direct, guestfs, sys};
 use crate::error::refuse;
@@ -103,15 +103,28 @@ pub fn open(
     Ok(OpenBase { facts, copy })
 }
 
+/// The base's own disk, with a working file in `work_dir` that must not be written or moved.
+pub fn unchanged(base: &Base, work_dir: &Path, report: &dyn Reporter) -> Result<View> {
+    let (path, size) = (work_dir.join(WORK_FILE), base.size);
+    match base.raw_file() {
+        Some(raw) => std::os::unix::fs::symlink(std::path::absolute(raw)?, &path)?,
+        None => {
+            report.stage("Reading the image");
+            let file = publish::create(&path, false)?;
+            base.copy_to(&file, &path, size, report.cancellation())?;
+        }
+    }
+    let file = std::fs::File::open(path)?;
+    Ok(WorkingDisk::new(Arc::new(RawFile { file, size })).view())
+}
+
 /// Lets `work` look into a disk image, which is never written, with the direct engine if it can.
 pub fn read<T>(
-    path: &Path,
-    allow_backing_file: bool,
+    base: &Base,
     report: &dyn Reporter,
     work: impl FnOnce(&mut dyn Engine) -> Result<T>,
 ) -> Result<T> {
-    let base = Base::examine(path, allow_backing_file, report)?;
-    let name = path.display().to_string();
+    let name = base.path.display().to_string();
     let disk = Arc::new(WorkingDisk::new(base.device(report.cancellation())?));
     let scratch = Scratch::roomy()?;
     // Mounting writes to a filesystem, if only to replay its journal.

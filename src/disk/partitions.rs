@@ -11,6 +11,7 @@ use gptman::{GPTHeader, GPTPartitionEntry};
 use mbrman::{CHS, MBRHeader};
 
 use super::window::{Cursor, Window};
+use super::working::View;
 use crate::error::refuse;
 use crate::rootfs::fstab::Source;
 
@@ -51,6 +52,14 @@ pub fn list(disk: &Window) -> io::Result<Option<Vec<Partition>>> {
         true => Ok(Gpt::read(disk).map(|gpt| gpt.partitions())),
         false => mbr_partitions(disk, &mbr).map(Some),
     }
+}
+
+/// Whether the disk has an EFI partition, and none for GRUB under a BIOS.
+pub fn needs_uefi(disk: &View) -> bool {
+    const EFI: [u8; 16] = 0x2873_2ac1_1ff8_d211_ba4b_00a0_c93e_c93b_u128.to_be_bytes();
+    let entries = Gpt::read(&disk.window()).map_or(Vec::new(), |gpt| gpt.entries);
+    let has = |kind| entries.iter().any(|it| it.partition_type_guid == kind);
+    has(EFI) && !has(*b"Hah!IdontNeedEFI")
 }
 
 pub fn last(disk: &Window) -> Result<Partition> {

@@ -4,13 +4,15 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::builder::PossibleValue;
+use indicatif::HumanBytes;
 
-use super::save::Saver;
-use crate::disk::View;
+use super::save::{Image, Saver};
+use super::{container, gce, ova, vhd};
+use crate::compress::Codec;
 use crate::error::refuse;
 
 /// Writes a disk into the empty file at a path.
-type Save = fn(&Saver, &View, &Path) -> Result<()>;
+type Save = fn(&Saver, &Image, &Path) -> Result<()>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct OutputFormat {
@@ -20,40 +22,52 @@ pub struct OutputFormat {
     pub(super) plain: Save,
     /// What `--compress` does instead, if it is allowed.
     pub(super) compressed: Option<Save>,
+    /// The disk's size must be a whole number of these bytes, and at most so many GiB.
+    unit: u64,
+    most_gib: u64,
+}
+
+const fn format(name: &'static str, plain: Save) -> OutputFormat {
+    OutputFormat {
+        name,
+        other_extensions: &[],
+        plain,
+        compressed: None,
+        unit: 1,
+        most_gib: u64::MAX,
+    }
 }
 
 pub const RAW: OutputFormat = OutputFormat {
-    name: "raw",
     other_extensions: &["img"],
-    plain: Saver::raw,
-    compressed: None,
+    ..format("raw", |saver, it, file| saver.raw(&it.disk, file))
 };
 
 pub const QCOW2: OutputFormat = OutputFormat {
-    name: "qcow2",
-    other_extensions: &[],
-    plain: Saver::qcow2,
-    // Clusters are compressed on several threads only if they may be written out of order.
-    compressed: Some(|saver, disk, file| saver.convert(disk, file, "-O qcow2 -c -W")),
+    compressed: Some(|saver, it, file| saver.compressed_qcow2(&it.disk, file)),
+    ..format("qcow2", |saver, it, file| saver.qcow2(&it.disk, file))
 };
 
+/// The tables of a sparse VMDK count sectors in 32 bits.
+const MOST_VMDK_GIB: u64 = 2047;
+
+#[rustfmt::skip]
 const FORMATS: &[OutputFormat] = &[
     RAW,
     QCOW2,
     OutputFormat {
-        name: "vmdk",
-        other_extensions: &[],
-        plain: |saver, disk, file| saver.convert(disk, file, "-O vmdk"),
-        compressed: Some(|saver, disk, file| {
-            saver.convert(disk, file, "-O vmdk -o subformat=streamOptimized")
-        }),
+        compressed: Some(|saver, it, file| saver.vmdk(&it.disk, file, "subformat=streamOptimized")),
+        most_gib: MOST_VMDK_GIB,
+        ..format("vmdk", |saver, it, file| saver.vmdk(&it.disk, file, "subformat=monolithicSparse"))
     },
-    OutputFormat {
-        name: "vhdx",
-        other_extensions: &[],
-        plain: |saver, disk, file| saver.convert(disk, file, "-O vhdx"),
-        compressed: None,
-    },
+    format("vhdx", |saver, it, file| saver.vhdx(&it.disk, file)),
+    OutputFormat { unit: 1 << 20, most_gib: 2040, ..format("vhd", vhd::save) },
+    OutputFormat { most_gib: MOST_VMDK_GIB, ..format("ova", ova::save) },
+    OutputFormat { unit: 1 << 30, most_gib: 2048, ..format("tar.gz", gce::save) },
+    format("raw.gz", |saver, it, file| saver.packed(&it.disk, file, Codec::Gzip)),
+    format("raw.xz", |saver, it, file| saver.packed(&it.disk, file, Codec::Xz)),
+    format("raw.zst", |saver, it, file| saver.packed(&it.disk, file, Codec::Zstd)),
+    format("oci.tar", container::save),
 ];
 
 impl OutputFormat {
@@ -76,6 +90,25 @@ impl OutputFormat {
             "{name}: the extension picks the disk format; use {} or {last}",
             all.join(", ")
         )
+    }
+
+    /// Refuses a disk of `size` bytes that `output`, of this format, cannot hold.
+    pub(super) fn check_size(&self, output: &Path, size: u64) -> Result<()> {
+        let (name, format, most) = (output.display(), self.name, self.most_gib);
+        if size.div_ceil(1 << 30) > most {
+            refuse!(
+                "{name}: a .{format} holds at most {most} GiB, and the disk has {}; use a smaller disk or another format",
+                HumanBytes(size)
+            );
+        }
+        if !size.is_multiple_of(self.unit) {
+            let unit = if self.unit == 1 << 30 { 'G' } else { 'M' };
+            refuse!(
+                "{name}: the disk in a .{format} must be whole {unit}iB, and this one has {size} bytes; bake it with --size {}{unit}",
+                size.div_ceil(self.unit)
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {

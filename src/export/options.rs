@@ -1,16 +1,18 @@
 //! The flags of `bake` that say how the images are saved.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::format::{OutputFormat, QCOW2};
 use crate::error::refuse;
+use crate::publish;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct ExportOptions {
-    /// Compress the image (qcow2 or vmdk)
+    /// Compress each qcow2 and vmdk
     #[arg(long)]
     pub compress: bool,
 
@@ -24,13 +26,31 @@ pub struct ExportOptions {
 }
 
 impl ExportOptions {
-    /// Refuses an output whose format is unknown, or cannot do what the flags ask.
-    pub fn check(&self, output: &Path) -> Result<()> {
-        let (name, format) = (output.display(), OutputFormat::of(output)?);
-        if self.thin && !format.is(&QCOW2) {
-            refuse!("--thin writes qcow2 only, so {name} needs the extension .qcow2");
+    /// Refuses outputs that cannot be made together, or whose formats cannot do what the flags ask.
+    pub fn check(&self, outputs: &[PathBuf]) -> Result<()> {
+        let Some(first) = outputs.first() else {
+            return Ok(());
+        };
+        let folder = |output| std::path::absolute(publish::parent(output));
+        let (mut names, mut can_compress) = (BTreeSet::new(), false);
+        for output in outputs {
+            let (name, format) = (output.display(), OutputFormat::of(output)?);
+            if self.thin && !format.is(&QCOW2) {
+                refuse!("--thin writes qcow2 only, so {name} needs the extension .qcow2");
+            }
+            if folder(output)? != folder(first)? {
+                refuse!(
+                    "{name} is not beside {}, and a run's outputs appear together; name one folder for all",
+                    first.display()
+                );
+            }
+            if !names.insert(output.file_name()) {
+                refuse!("{name} is asked for twice; name each output once");
+            }
+            can_compress |= format.compressed.is_some();
         }
-        if self.compress && format.compressed.is_none() {
+        if self.compress && !can_compress {
+            let name = first.display();
             refuse!("--compress is for .qcow2 and .vmdk, and {name} is neither");
         }
         Ok(())

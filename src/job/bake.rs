@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::export::check_outputs;
 use super::{BaseChoice, BaseFiles, Inputs, Project, Selection, Summary};
 use crate::disk::{self, Base, DiskOptions, OpenBase};
-use crate::export::{ExportOptions, Exporter, OutputFormat, QCOW2};
+use crate::error::refuse;
+use crate::export::{ExportOptions, Exporter, Machine, OutputFormat, QCOW2};
 use crate::facts::BaseFacts;
 use crate::fetch::Mode;
 use crate::provenance;
-use crate::publish::{self, Drafts};
+use crate::publish::Drafts;
 use crate::report::Reporter;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -19,14 +21,14 @@ pub struct Bake {
     #[command(flatten)]
     pub base: BaseChoice,
 
-    /// The new image, whose extension picks its format; with --all, the folder for each NODE.qcow2
-    #[arg(short, long, value_name = "PATH")]
-    pub output: PathBuf,
+    /// The new image, whose extension picks its format (repeatable); with --all, the folder for each NODE.qcow2
+    #[arg(short, long, value_name = "PATH", required = true)]
+    pub output: Vec<PathBuf>,
 
-    /// With --all, the format of the images [default: qcow2]
-    #[arg(long, value_enum, ignore_case = true)]
+    /// With --all, the formats of the images, with commas between them [default: qcow2]
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
     #[arg(requires = "all", conflicts_with = "node")]
-    pub format: Option<OutputFormat>,
+    pub format: Vec<OutputFormat>,
 
     /// Replace an existing output
     #[arg(long)]
@@ -58,13 +60,14 @@ impl Bake {
         let outputs = self.checked_outputs(&loaded.names, report)?;
         let loaded = loaded.with_addons(Mode::Use)?;
         summary.planned = summary.started.elapsed();
-        let Some(first) = outputs.first() else {
+        let Some(first) = outputs.iter().flatten().next() else {
             return Ok(summary);
         };
         // Open.
         let base = self.find_base(&project, report)?;
         let drafts = Drafts::beside(first, self.force)?;
-        let exporter = Exporter::new(&base, &outputs, &self.export, &drafts)?;
+        let size = self.disk.size.map_or(base.size, |size| size.0);
+        let exporter = Exporter::new(&base, size, &outputs, &self.export, &drafts)?;
         let purpose = exporter.purpose(!self.no_provenance);
         let OpenBase { facts, mut copy } = disk::open(&base, &self.disk, &purpose, report)?;
         // Plan.
@@ -81,7 +84,12 @@ impl Bake {
             report,
         )?;
         // Export.
-        let exported = exporter.export(disks, report)?;
+        let machines = resolved.nodes.iter().map(|node| Machine {
+            arch: node.arch,
+            kubernetes: Some(node.version.to_string()),
+            ..Machine::of(&facts)
+        });
+        let exported = exporter.export(disks, &Vec::from_iter(machines), report)?;
         resolved.check_sources_unchanged()?;
         summary.written = summary.started.elapsed();
         // Provenance.
@@ -89,8 +97,11 @@ impl Bake {
             summary.measured = provenance::draft(&base, &resolved, &exported, &drafts, report)?;
         }
         // Publish. An earlier image's provenance goes even if there is no new one.
-        let companions = Vec::from_iter(outputs.iter().flat_map(|it| provenance::files(it)));
-        drafts.publish(&exported.drafts(), &companions, report)?;
+        drafts.publish(
+            &exported.drafts(),
+            &provenance::companions(&outputs),
+            report,
+        )?;
         loaded.remember(&resolved.nodes);
         loaded.tell_what_new_images_lose(&resolved.nodes);
         summary.shared = exported.shared;
@@ -104,21 +115,36 @@ impl Bake {
         Ok(loaded.names)
     }
 
-    /// Each node's image, once nothing stands in the way of it or of its provenance. Writes nothing.
-    pub fn checked_outputs(&self, names: &[String], report: &dyn Reporter) -> Result<Vec<PathBuf>> {
-        let extension = format!(".{}", self.format.unwrap_or(QCOW2).name);
-        let outputs = self.selection.outputs(names, &self.output, &extension);
-        publish::unfinished::tell(&outputs, report);
-        for output in &outputs {
-            self.export.check(output)?;
-            publish::check_file(output, self.force)?;
-            for file in provenance::files(output)
-                .iter()
-                .filter(|_| !self.no_provenance)
-            {
-                publish::check_file(file, true)?;
-            }
-        }
+    /// Each node's images, once nothing stands in the way of them or of their provenance. Writes nothing.
+    pub fn checked_outputs(
+        &self,
+        names: &[String],
+        report: &dyn Reporter,
+    ) -> Result<Vec<Vec<PathBuf>>> {
+        let formats = if self.format.is_empty() {
+            &[QCOW2][..]
+        } else {
+            &self.format
+        };
+        let in_folder = |folder: &PathBuf, name| {
+            Vec::from_iter(
+                formats
+                    .iter()
+                    .map(|it| folder.join(format!("{name}.{}", it.name))),
+            )
+        };
+        let outputs = match (self.selection.all, &self.output[..]) {
+            (false, files) => vec![files.to_vec()],
+            (true, [folder]) => Vec::from_iter(names.iter().map(|name| in_folder(folder, name))),
+            (true, _) => refuse!("with --all, -o is one folder; list the formats in --format"),
+        };
+        check_outputs(
+            &outputs.concat(),
+            &self.export,
+            self.force,
+            !self.no_provenance,
+            report,
+        )?;
         Ok(outputs)
     }
 

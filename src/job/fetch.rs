@@ -105,7 +105,8 @@ impl Fetch {
     ) -> Result<Option<BTreeSet<NeededDownload>>> {
         let project = all.project;
         let path = self.base.file(project, mode, report)?;
-        let read = disk::read(&path, self.base.allow_backing_file, report, |engine| {
+        let base = disk::Base::examine(&path, self.base.allow_backing_file, report)?;
+        let read = disk::read(&base, report, |engine| {
             let facts = engine.facts()?;
             let (base, mut names) = (BaseFacts::Known(&facts), all.names.clone());
             names.retain(|name| project.cluster.node(name, base).is_ok());

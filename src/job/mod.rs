@@ -2,6 +2,7 @@
 
 mod bake;
 mod base;
+mod export;
 mod fetch;
 mod planning;
 mod project;
@@ -16,6 +17,7 @@ mod verify;
 
 pub use bake::Bake;
 pub use base::BaseChoice;
+pub use export::Export;
 pub use fetch::Fetch;
 pub use planning::{BaseFiles, Loaded};
 pub use project::{Inputs, Project};

@@ -54,6 +54,6 @@ impl Render {
         drafts.publish(&overlays, &[], report)?;
         loaded.remember(&resolved.nodes);
         summary.written = summary.started.elapsed();
-        Ok(summary.listing(&resolved, outputs))
+        Ok(summary.listing(&resolved, outputs.into_iter().map(Some)))
     }
 }

@@ -44,14 +44,20 @@ impl Summary {
         }
     }
 
-    /// There is one path for each node.
-    pub(super) fn listing(self, resolved: &Resolved, paths: Vec<PathBuf>) -> Self {
+    /// `paths` has those of each node.
+    pub(super) fn listing<P: IntoIterator<Item = PathBuf>>(
+        self,
+        resolved: &Resolved,
+        paths: impl IntoIterator<Item = P>,
+    ) -> Self {
         let outputs = resolved.nodes.iter().zip(&resolved.plans).zip(paths);
-        let outputs = outputs.map(|((node, plan), path)| Output {
-            node: node.name.to_owned(),
-            path,
-            holds_secrets: plan.holds_secrets(),
-            steps: plan.steps(),
+        let outputs = outputs.flat_map(|((node, plan), paths)| {
+            paths.into_iter().map(move |path| Output {
+                node: node.name.to_owned(),
+                path,
+                holds_secrets: plan.holds_secrets(),
+                steps: plan.steps(),
+            })
         });
         Self {
             outputs: outputs.collect(),
@@ -67,7 +73,8 @@ impl Summary {
             let measured = self.measured.get(&output.path);
             let files = measured
                 .iter()
-                .flat_map(|_| provenance::files(&output.path));
+                .flat_map(|_| provenance::files(&output.path))
+                .filter(|path| path.exists());
             let more = json!({
                 "node": output.node,
                 "holdsSecrets": output.holds_secrets,

@@ -51,8 +51,10 @@ impl Update {
         };
         let base = self.base.file(&project, Mode::Use, report)?;
         let facts = OnceCell::new();
-        let (resolved, base_files) =
-            disk::read(&base, self.base.allow_backing_file, report, |engine| {
+        let (resolved, base_files) = disk::read(
+            &disk::Base::examine(&base, self.base.allow_backing_file, report)?,
+            report,
+            |engine| {
                 let found = engine.facts()?;
                 let mut issued = loaded.plan(BaseFacts::Known(facts.get_or_init(|| found)))?;
                 if project.planner.places_artifacts() {
@@ -64,7 +66,8 @@ impl Update {
                     let base = BaseFiles { fs, obstacle: None };
                     Ok((loaded.resolve(issued, Some(base))?, update::base_files(fs)?))
                 })?
-            })?;
+            },
+        )?;
         summary.planned = summary.started.elapsed();
 
         let filter = &self.inputs.filter;
@@ -98,7 +101,7 @@ impl Update {
         }
         report.notice("apply the bundles in this order, and each control-plane node's only once the one before has succeeded. Where the minor of Kubernetes changes, drain the node before and uncordon it after");
         summary.written = summary.started.elapsed();
-        Ok(summary.listing(&resolved, outputs))
+        Ok(summary.listing(&resolved, outputs.into_iter().map(Some)))
     }
 
     /// The control plane comes first, as no kubelet may be newer than an API server.

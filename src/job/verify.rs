@@ -21,20 +21,15 @@ pub struct Verification<'a> {
 
 impl Verification<'_> {
     pub fn run(self, report: &dyn Reporter) -> Result<Report> {
-        if let Some(note) = crate::publish::unfinished::note_about(self.target) {
-            anyhow::bail!(
-                "{}: the run that was replacing it and the outputs beside it did not finish, as {} says; make them again, with --force",
-                self.target.display(),
-                note.display()
-            );
-        }
+        crate::publish::unfinished::check(self.target)?;
         let load = |(project, name)| Loaded::new(project, vec![name], report);
         let loaded = self.expected.map(load).transpose()?;
         if self.target.is_dir() {
             let tree = Tree::open(self.target)?;
             return tree.check(preview(loaded.as_ref(), tree.base())?, self.choice);
         }
-        disk::read(self.target, self.allow_backing_file, report, |engine| {
+        let image = disk::Base::examine(self.target, self.allow_backing_file, report)?;
+        disk::read(&image, report, |engine| {
             let facts = engine.facts()?;
             let expected = preview(loaded.as_ref(), BaseFacts::Known(&facts))?;
             report.stage("Checking the image");

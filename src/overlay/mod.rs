@@ -1,7 +1,6 @@
 //! Writes a Plan as a directory or an archive.
 
 mod contents;
-mod gzip;
 mod tar;
 #[cfg(test)]
 mod tests;
@@ -14,6 +13,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::compress::{self, Codec};
 use crate::error::refuse;
 use crate::plan::Plan;
 use crate::publish::{self, Draft, Drafts};
@@ -102,7 +102,7 @@ fn write_archive(
     match archive {
         Packing::Tar => tar::write(overlay, time, &mut out, report)?,
         Packing::TarGz => {
-            let mut gzip = gzip::Writer::new(&mut out);
+            let mut gzip = compress::Writer::new(Codec::Gzip, &mut out);
             tar::write(overlay, time, &mut gzip, report)?;
             gzip.finish()?;
         }

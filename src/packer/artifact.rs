@@ -26,11 +26,12 @@ impl Artifact {
         state.retain(|key, _| matches!(*key, "diskSize" | "domainType"));
         state.insert("generated_data", Value::Map(input.generated_data()));
         state.extend(size.map(|bytes| ("diskSize", format!("{}M", bytes >> 20).into())));
+        let mut nodes: Vec<_> = summary.outputs.iter().map(|it| it.node.as_str()).collect();
+        nodes.dedup();
         // Among several nodes none is the main disk.
-        if let [output] = summary.outputs.as_slice() {
+        if let Some(output) = summary.outputs.first().filter(|_| nodes.len() == 1) {
             state.extend(disk_keys(&output.path));
         }
-        let nodes: Vec<_> = summary.outputs.iter().map(|it| it.node.as_str()).collect();
         let images = summary.outputs.iter().map(|output| &output.path);
         let others = input.files.iter().filter(|file| *file != base);
         Self {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
@@ -15,13 +16,18 @@ use crate::job::Bake;
 /// Packer starts a process for each block of each build, and keeps it until the run ends. A socket
 /// with no file is a name that only one of them can hold, and that none can leave behind.
 pub fn output_of(job: &Bake) -> Result<()> {
+    job.output.iter().try_for_each(|path| claim(job, path))
+}
+
+fn claim(job: &Bake, path: &Path) -> Result<()> {
     static HELD: Mutex<BTreeMap<Digest, UnixListener>> = Mutex::new(BTreeMap::new());
-    let output = std::path::absolute(&job.output)?;
+    let output = std::path::absolute(path)?;
     // Shards and limits write different nodes into one folder.
-    let nodes =
-        job.selection
-            .all
-            .then_some((&job.selection.limit, job.selection.shard, job.format));
+    let nodes = job.selection.all.then_some((
+        &job.selection.limit,
+        job.selection.shard,
+        Vec::from_iter(job.format.iter().map(|it| it.name)),
+    ));
     let key = Digest::of(format!(
         "{} {output:?} {nodes:?}",
         std::os::unix::process::parent_id()
@@ -37,7 +43,7 @@ pub fn output_of(job: &Bake) -> Result<()> {
         Ok(socket) => drop(held.insert(key, socket)),
         Err(error) if error.kind() == ErrorKind::AddrInUse => refuse!(
             "`output`: another build of this run writes {} too; put ${{source.name}} in it, which differs for each source, as {{{{.BuildName}}}} does not for renamed ones",
-            job.output.display()
+            path.display()
         ),
         // A sandbox may forbid sockets, and the bake needs none.
         Err(_) => {}

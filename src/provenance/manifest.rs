@@ -11,7 +11,7 @@ use crate::digest::Digest;
 use crate::document::merge_patch;
 use crate::plan::{Action, Description, Digests, Entry, HostFile, Plan};
 
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 
 pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
     let (node, plan) = (image.node, image.plan);

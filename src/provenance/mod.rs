@@ -1,5 +1,6 @@
 //! The files beside an image that say what it was made from. None of them holds a secret.
 
+mod carried;
 mod manifest;
 mod sbom;
 
@@ -10,6 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use time::OffsetDateTime;
+
+pub use carried::Carried;
 
 use crate::digest::Digest;
 use crate::disk::Base;
@@ -63,18 +66,13 @@ pub fn draft(
     report: &dyn Reporter,
 ) -> Result<Measured> {
     report.stage("Writing checksums, manifests and SBOMs");
-    let images: Vec<_> = (resolved
-        .nodes
-        .iter()
-        .zip(&resolved.plans)
-        .zip(&exported.images))
-    .map(|((node, plan), (draft, installed))| BakedImage {
-        node,
-        plan,
-        path: &draft.output,
-        installed: installed.as_deref(),
-    })
-    .collect();
+    let images = exported.images.iter().map(|image| BakedImage {
+        node: &resolved.nodes[image.node],
+        plan: &resolved.plans[image.node],
+        path: &image.draft.output,
+        installed: image.packages.as_deref(),
+    });
+    let images = Vec::from_iter(images);
     let created = match publish::source_date()? {
         Some(seconds) => OffsetDateTime::from_unix_timestamp(seconds.try_into()?)?,
         None => now(),
@@ -82,10 +80,11 @@ pub fn draft(
     let bake = Bake {
         base: &base.path,
         shared: &exported.shared,
-        measured: measure(base, exported, drafts, report)?,
+        measured: measure(Some(&base.path), exported, drafts, report)?,
         sources: &resolved.digests,
         created: timestamp(created),
     };
+    base.check_unchanged()?;
     if let Some(gap) = images
         .iter()
         .find_map(|image| image.installed?.gap.as_ref())
@@ -112,14 +111,14 @@ pub fn draft(
 }
 
 fn measure(
-    base: &Base,
+    base: Option<&Path>,
     exported: &Exported,
     drafts: &Drafts,
     report: &dyn Reporter,
 ) -> Result<Measured> {
     let images = exported.drafts().into_iter();
     let images = images.map(|Draft { output, .. }| (drafts.path(&output), output));
-    let files = Vec::from_iter(images.chain([(base.path.clone(), base.path.clone())]));
+    let files = Vec::from_iter(images.chain(base.map(|it| (it.into(), it.into()))));
     let measure = |(file, path): (PathBuf, PathBuf)| {
         let file = std::fs::File::open(file).map_err(anyhow::Error::from);
         let measured = file.and_then(|file| Digest::of_file(&file, report.cancellation()));
@@ -127,8 +126,7 @@ fn measure(
         let measured = measured.with_context(|| format!("reading {}", path.display()))?;
         Ok((path, measured))
     };
-    let measured = files.into_par_iter().map(measure).collect();
-    base.check_unchanged().and(measured)
+    files.into_par_iter().map(measure).collect()
 }
 
 /// Where the provenance of the image at `path` goes.
@@ -138,6 +136,10 @@ pub fn files(path: &Path) -> [PathBuf; 3] {
         name.push(suffix);
         name.into()
     })
+}
+
+pub fn companions(outputs: &[Vec<PathBuf>]) -> Vec<PathBuf> {
+    outputs.iter().flatten().flat_map(|it| files(it)).collect()
 }
 
 /// As `sha256sum` writes it: a line starts with a backslash if its name has an escape.

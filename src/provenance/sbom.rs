@@ -81,7 +81,7 @@ pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
     }))
 }
 
-fn hashes(digest: &Digest) -> Value {
+pub fn hashes(digest: &Digest) -> Value {
     json!([{"alg": "SHA-256", "content": digest.hex()}])
 }
 

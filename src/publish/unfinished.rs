@@ -79,7 +79,7 @@ fn listed(folder: &Path) -> BTreeSet<String> {
 }
 
 /// The note that names `output`, if there is one.
-pub fn note_about(output: &Path) -> Option<PathBuf> {
+fn note_about(output: &Path) -> Option<PathBuf> {
     let output = std::path::absolute(output).ok()?;
     (listed(parent(&output)).contains(&name(&output))).then(|| parent(&output).join(FILE))
 }
@@ -105,5 +105,17 @@ pub fn tell(outputs: &[PathBuf], report: &dyn Reporter) {
             "an earlier run left {} unfinished; --force makes it whole",
             folder.display()
         ));
+    }
+}
+
+/// Fails for an output that a killed run may have left beside another run's.
+pub fn check(output: &Path) -> Result<()> {
+    match note_about(output) {
+        Some(note) => anyhow::bail!(
+            "{}: the run that was replacing it and the outputs beside it did not finish, as {} says; make them again, with --force",
+            output.display(),
+            note.display()
+        ),
+        None => Ok(()),
     }
 }

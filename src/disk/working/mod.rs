@@ -155,6 +155,17 @@ impl View {
         &self.layers
     }
 
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_under(None, buffer, offset)
+    }
+
+    /// To be read only.
+    pub(super) fn window(&self) -> Window {
+        let disk = Arc::new(WorkingDisk::new(self.bottom.clone()));
+        disk.return_to(self);
+        disk.window()
+    }
+
     fn read_under(&self, top: Option<&Layer>, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         if top.is_none() && self.layers.is_empty() {
             return self.bottom.read_at(buffer, offset);

@@ -8,6 +8,9 @@ use crate::packer::hcl::{Attribute, Kind};
 /// The other names are the option's, with underscores.
 const RENAMED: [(&str, &str); 2] = [("file", "spec"), ("var-file", "var_files")];
 
+/// For each `--output` after the first, as an attribute has one type.
+pub const MORE_OUTPUTS: &str = "more_outputs";
+
 /// The option that the input artifact gives.
 pub const BASE: &str = "base";
 
@@ -24,6 +27,14 @@ pub fn command() -> Command {
 /// In order of name.
 pub fn options() -> Vec<BakeOption> {
     let mut options: Vec<_> = command().get_arguments().filter_map(option).collect();
+    options.push(BakeOption {
+        long: "output".into(),
+        attribute: Attribute {
+            name: MORE_OUTPUTS.into(),
+            kind: Kind::List,
+            is_required: false,
+        },
+    });
     options.sort_by(|a, b| a.attribute.name.cmp(&b.attribute.name));
     options
 }
@@ -37,6 +48,7 @@ fn option(arg: &Arg) -> Option<BakeOption> {
     let renamed = RENAMED.iter().find(|(from, _)| *from == long);
     let kind = match arg.get_action() {
         _ if long == "set" => Kind::Map,
+        _ if ["output", "format"].contains(&long) => Kind::String,
         ArgAction::Append => Kind::List,
         action if action.takes_values() => Kind::String,
         _ => Kind::Bool,
@@ -57,6 +69,7 @@ pub fn explain(error: anyhow::Error) -> anyhow::Error {
     let words = || message.split(|c: char| !c.is_alphanumeric() && c != '-');
     let hints: Vec<_> = options()
         .into_iter()
+        .filter(|option| option.attribute.name != MORE_OUTPUTS)
         .filter(|option| words().any(|word| word.strip_prefix("--") == Some(&option.long)))
         .map(|BakeOption { long, attribute }| match long.as_str() {
             "force" => "--force is `packer build -force` or `force`".to_owned(),

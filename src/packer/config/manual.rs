@@ -1,6 +1,6 @@
 //! Holds the table in docs/packer.md to the attributes. `make docs` rewrites it.
 
-use super::attributes::{BakeOption, command, options};
+use super::attributes::{BakeOption, MORE_OUTPUTS, command, options};
 use crate::manual::{keep_current, table};
 
 #[test]
@@ -14,7 +14,14 @@ fn the_page_lists_every_attribute() {
             format!("`{}`", attribute.name),
             format!("{}{required}", attribute.kind),
             format!("`--{long}`"),
-            arg.get_help().unwrap().to_string(),
+            match &*attribute.name {
+                MORE_OUTPUTS => "The same node in more formats, beside `output`".into(),
+                _ => arg
+                    .get_help()
+                    .unwrap()
+                    .to_string()
+                    .replace(" (repeatable); with", "; with"),
+            },
         ]
     };
     let heading = ["Attribute", "Type", "Option", "Meaning"];

@@ -70,7 +70,7 @@ impl Config {
         let mut block = self.block.clone();
         for (name, value) in &mut block {
             // Other post-processors take `{{.BuildName}}` in an HCL template's `output` too.
-            if self.is_legacy || name == "output" {
+            if self.is_legacy || name == "output" || name == attributes::MORE_OUTPUTS {
                 (functions.expand_all(value)).with_context(|| format!("`{name}`"))?;
             }
         }

@@ -9,7 +9,7 @@ use clap::FromArgMatches;
 use serde_json::{Map, Value as Json};
 
 use super::UNKNOWN;
-use super::attributes::{BASE, BakeOption, command, options};
+use super::attributes::{BASE, BakeOption, MORE_OUTPUTS, command, options};
 use crate::error::{bad_input, did_you_mean, refuse};
 use crate::job::Bake;
 use crate::packer::hcl::Kind;
@@ -30,7 +30,9 @@ impl Settings {
     pub fn read(block: &Map<String, Json>) -> Result<Self> {
         let options = options();
         let mut settings = Self::default();
-        for (name, value) in block.iter().filter(|(_, value)| !value.is_null()) {
+        let mut stated = Vec::from_iter(block.iter().filter(|(_, value)| !value.is_null()));
+        stated.sort_by_key(|(name, _)| *name == MORE_OUTPUTS);
+        for (name, value) in stated {
             match options.iter().find(|option| option.attribute.name == *name) {
                 Some(option) => settings.add(option, value)?,
                 None if name == BASE => refuse!(

@@ -4,6 +4,7 @@
 
 mod faults;
 mod fleet;
+mod formats;
 mod refusals;
 mod single;
 mod slow;

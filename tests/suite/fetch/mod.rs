@@ -10,7 +10,7 @@ mod lock;
 mod logins;
 mod mirror;
 mod needs;
-mod real_registry;
+pub mod real_registry;
 mod registry;
 mod runtimes;
 pub mod server;

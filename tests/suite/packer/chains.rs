@@ -141,6 +141,19 @@ fn the_disk_is_picked_out_and_the_other_files_are_passed_on() {
 }
 
 #[test]
+fn one_node_comes_in_several_formats() {
+    let Some(packer) = Packer::new("1.15") else {
+        return;
+    };
+    let outputs = "output = \"z.qcow2\"\nmore_outputs = [\"a.ova\", \"b.raw.zst\"]";
+    packer.template(&chain(&[bake(outputs), manifest()]));
+    packer.packer(BUILD).succeeds();
+    let files = packer.manifest_files("manifest.json");
+    assert_eq!(files, ["z.qcow2", "a.ova", "b.raw.zst"]);
+    assert!(files.iter().all(|name| packer.path(name).exists()));
+}
+
+#[test]
 fn a_thin_fleet_is_one_artifact() {
     let Some(packer) = Packer::new("1.15") else {
         return;

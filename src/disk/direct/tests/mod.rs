@@ -17,7 +17,7 @@ use crate::disk::device::RawFile;
 use crate::disk::options::EngineName;
 use crate::disk::window::Window;
 use crate::disk::{self, Base, DiskOptions};
-use crate::export::{ExportOptions, Exporter};
+use crate::export::{ExportOptions, Exporter, Machine};
 use crate::plan::{Access, Action, Content, Entry, ImagePath, Plan};
 use crate::platform::Os;
 use crate::publish::Drafts;
@@ -51,12 +51,14 @@ fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
     let (report, options) = (&Recorder::default(), ExportOptions::default());
     let base = Base::examine(base, false, report).unwrap();
     let drafts = Drafts::beside(&base.path, false).unwrap();
-    let exporter = Exporter::new(&base, &outputs, &options, &drafts).unwrap();
+    let each = Vec::from_iter(outputs.iter().map(|it| vec![it.clone()]));
+    let exporter = Exporter::new(&base, base.size, &each, &options, &drafts).unwrap();
     let options = DiskOptions { engine, size: None };
     let opened = disk::open(&base, &options, &exporter.purpose(false), report).unwrap();
     let names = vec![String::new(); plans.len()];
     let disks = opened.copy.write(None, plans, &names, report).unwrap();
-    let exported = exporter.export(disks, report).unwrap();
+    let machines = Vec::from_iter(plans.iter().map(|_| Machine::of(&opened.facts)));
+    let exported = exporter.export(disks, &machines, report).unwrap();
     drafts.publish(&exported.drafts(), &[], report).unwrap();
     outputs
 }

@@ -1,50 +1,76 @@
-//! gzip on every processor, with the same bytes however many there are.
+//! Compression on every processor, with the same bytes however many there are.
 //!
-//! The input is cut into blocks of a fixed size. Each is compressed apart, with the end of the one
-//! before it as its dictionary, and ends on a byte's border. Joined, they are one deflate stream.
+//! The input is cut into blocks of a fixed size, and each is compressed apart. For gzip, each has the
+//! end of the one before it as its dictionary, and ends on a byte's border, so that joined they are one
+//! deflate stream. For xz and zstd, each is a whole frame.
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::num::NonZeroUsize;
 use std::thread::{self, JoinHandle};
 
 use flate2::{Compress, Compression, Crc, FlushCompress, Status};
 
-const BLOCK: usize = 512 << 10;
+use crate::sparse::is_zero;
+
 /// As far back as deflate can refer.
 const DICTIONARY: usize = 32 << 10;
-/// Each block under way takes about a mebibyte.
-const MOST_UNDER_WAY: usize = 64;
+/// The bytes of input that may be under way, which bounds the memory.
+const MOST_UNDER_WAY: usize = 64 << 20;
 /// Deflate, with no name and no time, from an unknown system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
+/// The highest whose dictionary is no larger than a block.
+const XZ_LEVEL: u32 = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Codec {
+    Gzip,
+    Xz,
+    Zstd,
+}
 
 pub struct Writer<W: Write> {
     out: W,
     block: Block,
-    under_way: VecDeque<JoinHandle<io::Result<Vec<u8>>>>,
+    /// `None` stands for a block of zeros.
+    under_way: VecDeque<Option<JoinHandle<io::Result<Vec<u8>>>>>,
     most_under_way: usize,
+    /// Such a block, compressed. Most of a disk is like it.
+    zeros: Vec<u8>,
     sum: Crc,
 }
 
 struct Block {
+    codec: Codec,
     /// Empty for the first block alone.
     dictionary: Vec<u8>,
     bytes: Vec<u8>,
 }
 
+impl Codec {
+    const fn block(self) -> usize {
+        match self {
+            Self::Gzip => 512 << 10,
+            Self::Xz | Self::Zstd => 4 << 20,
+        }
+    }
+}
+
 impl<W: Write> Writer<W> {
-    pub fn new(out: W) -> Self {
+    pub fn new(codec: Codec, out: W) -> Self {
         // Twice the processors, so that none idles while the oldest block is still at work.
         let processors = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        Self::with_threads(out, (processors * 2).min(MOST_UNDER_WAY))
+        let threads = (processors * 2).min(MOST_UNDER_WAY / codec.block());
+        Self::with_threads(codec, out, threads)
     }
 
-    fn with_threads(out: W, most_under_way: usize) -> Self {
+    fn with_threads(codec: Codec, out: W, most_under_way: usize) -> Self {
         Self {
             out,
-            block: Block::after(&[]),
+            block: Block::after(codec, &[]),
             under_way: VecDeque::new(),
             most_under_way,
+            zeros: Vec::new(),
             sum: Crc::new(),
         }
     }
@@ -53,8 +79,10 @@ impl<W: Write> Writer<W> {
         let last = self.block.compress(FlushCompress::Finish)?;
         self.write_all_but(0)?;
         self.out.write_all(&last)?;
-        self.out.write_all(&self.sum.sum().to_le_bytes())?;
-        self.out.write_all(&self.sum.amount().to_le_bytes())?;
+        if self.block.codec == Codec::Gzip {
+            self.out.write_all(&self.sum.sum().to_le_bytes())?;
+            self.out.write_all(&self.sum.amount().to_le_bytes())?;
+        }
         Ok(self.out)
     }
 
@@ -62,28 +90,46 @@ impl<W: Write> Writer<W> {
     fn write_all_but(&mut self, kept: usize) -> io::Result<()> {
         let due = self.under_way.len().saturating_sub(kept);
         for thread in self.under_way.drain(..due) {
-            let compressed = thread.join();
-            let compressed = compressed.map_err(|_| io::Error::other("compressing failed"))??;
-            self.out.write_all(&compressed)?;
+            match thread.map(JoinHandle::join) {
+                Some(Ok(compressed)) => self.out.write_all(&compressed?)?,
+                Some(Err(_)) => return Err(io::Error::other("compressing failed")),
+                None => self.out.write_all(&self.zeros)?,
+            }
         }
+        Ok(())
+    }
+
+    fn begin_block(&mut self) -> io::Result<()> {
+        self.write_all_but(self.most_under_way - 1)?;
+        let block = &mut self.block;
+        if !block.dictionary.is_empty() && is_zero(&block.dictionary) && is_zero(&block.bytes) {
+            if self.zeros.is_empty() {
+                self.zeros = block.compress(FlushCompress::Sync)?;
+            }
+            block.bytes.clear();
+            self.under_way.push_back(None);
+            return Ok(());
+        }
+        let next = Block::after(block.codec, &block.bytes);
+        let full = std::mem::replace(block, next);
+        let thread = thread::Builder::new().spawn(move || full.compress(FlushCompress::Sync))?;
+        self.under_way.push_back(Some(thread));
         Ok(())
     }
 }
 
 impl<W: Write> Write for Writer<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.block.bytes.len() == BLOCK {
-            self.write_all_but(self.most_under_way - 1)?;
-            let next = Block::after(&self.block.bytes);
-            let full = std::mem::replace(&mut self.block, next);
-            let work = move || full.compress(FlushCompress::Sync);
-            self.under_way
-                .push_back(thread::Builder::new().spawn(work)?);
+        let codec = self.block.codec;
+        if self.block.bytes.len() == codec.block() {
+            self.begin_block()?;
         }
-        let room = BLOCK - self.block.bytes.len();
+        let room = codec.block() - self.block.bytes.len();
         let taken = bytes.get(..room).unwrap_or(bytes);
         self.block.bytes.extend_from_slice(taken);
-        self.sum.update(taken);
+        if codec == Codec::Gzip {
+            self.sum.update(taken);
+        }
         Ok(taken.len())
     }
 
@@ -95,15 +141,33 @@ impl<W: Write> Write for Writer<W> {
 }
 
 impl Block {
-    fn after(before: &[u8]) -> Self {
+    fn after(codec: Codec, before: &[u8]) -> Self {
         let dictionary = before.rchunks(DICTIONARY).next().unwrap_or_default();
         Self {
+            codec,
             dictionary: dictionary.to_vec(),
-            bytes: Vec::with_capacity(BLOCK),
+            bytes: Vec::with_capacity(codec.block()),
         }
     }
 
     fn compress(&self, end: FlushCompress) -> io::Result<Vec<u8>> {
+        match self.codec {
+            Codec::Gzip => self.deflate(end),
+            Codec::Xz => {
+                let mut out = Vec::new();
+                liblzma::bufread::XzEncoder::new(&self.bytes[..], XZ_LEVEL)
+                    .read_to_end(&mut out)?;
+                Ok(out)
+            }
+            Codec::Zstd => {
+                let mut zstd = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                zstd.include_checksum(true)?;
+                zstd.compress(&self.bytes)
+            }
+        }
+    }
+
+    fn deflate(&self, end: FlushCompress) -> io::Result<Vec<u8>> {
         let mut deflate = Compress::new(Compression::default(), false);
         // More than deflate ever needs, so that one call does it all.
         let mut out = Vec::with_capacity(self.bytes.len() / 4 * 5 + 1024);
@@ -131,8 +195,10 @@ mod tests {
 
     use super::*;
 
+    const BLOCK: usize = Codec::Gzip.block();
+
     fn compress(bytes: &[u8], threads: usize, piece: usize) -> Vec<u8> {
-        let mut writer = Writer::with_threads(Vec::new(), threads);
+        let mut writer = Writer::with_threads(Codec::Gzip, Vec::new(), threads);
         for piece in bytes.chunks(piece) {
             writer.write_all(piece).unwrap();
         }
@@ -181,6 +247,13 @@ mod tests {
         let mut decoder = flate2::read::GzDecoder::new(alone.as_slice());
         decoder.read_to_end(&mut read).unwrap();
         assert!(read == bytes);
+    }
+
+    #[test]
+    fn a_block_of_zeros_is_reused_only_after_zeros() {
+        let zeros = vec![0; 3 * BLOCK];
+        let bytes = [&zeros[..], &sample(BLOCK), &zeros, &sample(9), &zeros].concat();
+        assert!(gunzip(&compress(&bytes, 2, 70_000)) == bytes);
     }
 
     #[test]

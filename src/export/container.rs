@@ -1,0 +1,79 @@
+//! KubeVirt's containerDisk: an OCI archive of one layer, which holds a qcow2 in `/disk`.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use super::members::Members;
+use super::save::{Image, PIECE, Saver};
+use crate::compress::{self, Codec};
+use crate::digest::{Digest, Hasher};
+
+/// The user that KubeVirt runs qemu as.
+const QEMU: u64 = 107;
+
+struct Hashed<W>(W, Hasher);
+
+impl<W: Write> Write for Hashed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.update(bytes);
+        self.0.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+pub fn save(saver: &Saver, image: &Image, path: &Path) -> Result<()> {
+    let qcow2 = NamedTempFile::new_in(&saver.work_dir)?;
+    saver.convert(&image.disk, qcow2.path(), "-O qcow2")?;
+    let layer = Hashed(tempfile::tempfile_in(&saver.work_dir)?, Hasher::default());
+    let unpacked = Hashed(compress::Writer::new(Codec::Gzip, layer), Hasher::default());
+    let mut files = Members::new(saver, unpacked, QEMU);
+    files.directory("disk/")?;
+    files.file("disk/disk.qcow2", qcow2.as_file())?;
+    drop(qcow2);
+    let Hashed(gzip, unpacked) = files.finish()?;
+    let Hashed(layer, packed) = gzip.finish()?;
+    let packed = packed.finish();
+
+    let media_type = |kind: &str| format!("application/vnd.oci.image.{kind}");
+    let named = |kind, digest: &Digest, size: u64| json!({"mediaType": media_type(kind), "digest": digest, "size": size});
+    let document = |kind, text: &String| named(kind, &Digest::of(text), text.len() as u64);
+    let config = json!({
+        // That of the node which pulls it, whatever the guest's is.
+        "os": "linux",
+        "architecture": image.machine.arch,
+        "config": {},
+        "rootfs": {"type": "layers", "diff_ids": [unpacked.finish()]},
+    })
+    .to_string();
+    let manifest = json!({
+        "schemaVersion": 2,
+        "mediaType": media_type("manifest.v1+json"),
+        "config": document("config.v1+json", &config),
+        "layers": [named("layer.v1.tar+gzip", &packed, layer.metadata()?.len())],
+    })
+    .to_string();
+    let index = json!({"schemaVersion": 2, "manifests": [document("manifest.v1+json", &manifest)]});
+
+    let mut archive = Members::new(
+        saver,
+        BufWriter::with_capacity(PIECE, File::create(path)?),
+        0,
+    );
+    archive.text("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)?;
+    archive.text("index.json", &index.to_string())?;
+    archive.directory("blobs/")?;
+    archive.directory("blobs/sha256/")?;
+    for text in [manifest, config] {
+        archive.text(&Digest::of(&text).member(), &text)?;
+    }
+    archive.file(&packed.member(), &layer)?;
+    archive.finish().map(drop)
+}

@@ -1,0 +1,75 @@
+//! As Google Compute Engine takes a disk: `disk.raw`, sparse, in a gzipped tar of the old GNU format.
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
+
+use super::save::{Image, PIECE, Saver};
+use crate::compress::{self, Codec};
+use crate::sparse;
+
+pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Result<()> {
+    // Holes are found by their bytes, as those of a file depend on its filesystem.
+    let (mut piece, mut extents) = (vec![0; PIECE], Vec::<Range<u64>>::new());
+    for offset in saver.used_pieces(disk)? {
+        saver.report.cancellation().check()?;
+        disk.read_at(&mut piece, offset)?;
+        match extents.last_mut() {
+            _ if sparse::is_zero(&piece) => {}
+            Some(last) if last.end == offset => last.end += PIECE as u64,
+            _ => extents.push(offset..offset + PIECE as u64),
+        }
+    }
+    // tar learns from this that the file ends in a hole.
+    extents.push(disk.size()..disk.size());
+    let stored = Vec::from_iter(extents.iter().flat_map(|it| it.clone().step_by(PIECE)));
+    saver.expect(stored.len());
+    let mut out = compress::Writer::new(Codec::Gzip, File::create(path)?);
+    out.write_all(&headers(&extents, disk.size(), saver.time)?)?;
+    for offset in stored {
+        disk.read_at(&mut piece, offset)?;
+        out.write_all(&piece)?;
+        saver.advance()?;
+    }
+    out.write_all(&[0; 1024])?;
+    Ok(out.finish().map(drop)?)
+}
+
+fn headers(extents: &[Range<u64>], size: u64, time: u64) -> Result<Vec<u8>> {
+    let mut header = Header::new_gnu();
+    header.set_path("disk.raw")?;
+    header.set_entry_type(EntryType::GNUSparse);
+    header.set_mode(0o644);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(time);
+    header.set_size(extents.iter().map(|it| it.end - it.start).sum());
+    let mut rest = extents.iter();
+    // Gives whether more extents follow.
+    let mut fill = |slots: &mut [GnuSparseHeader]| {
+        for (slot, extent) in slots.iter_mut().zip(&mut rest) {
+            slot.set_offset(extent.start);
+            slot.set_length(extent.end - extent.start);
+        }
+        rest.len() > 0
+    };
+    let own = header
+        .as_gnu_mut()
+        .context("a GNU header is of another kind")?;
+    let mut goes_on = fill(&mut own.sparse);
+    own.set_real_size(size);
+    own.set_is_extended(goes_on);
+    header.set_cksum();
+    let mut bytes = header.as_bytes().to_vec();
+    while goes_on {
+        let mut more = GnuExtSparseHeader::new();
+        goes_on = fill(&mut more.sparse);
+        more.set_is_extended(goes_on);
+        bytes.extend(more.as_bytes());
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,27 @@
+//! What some formats tell of the system on their disk.
+
+use crate::facts::Facts;
+use crate::platform::{Arch, Os};
+
+pub struct Machine {
+    pub os: Os,
+    pub arch: Arch,
+    /// The `ID` and `VERSION_ID` of `os-release`.
+    pub distribution: String,
+    pub release: String,
+    /// As in `v1.34.3`.
+    pub kubernetes: Option<String>,
+}
+
+impl Machine {
+    pub fn of(facts: &Facts) -> Self {
+        let recorded = (facts.record.as_ref()).and_then(|it| it.versions.get("kubernetes"));
+        Self {
+            os: facts.os,
+            arch: facts.arch.unwrap_or(Arch::Amd64),
+            distribution: facts.installed.distribution.clone(),
+            release: facts.installed.release.clone(),
+            kubernetes: recorded.map(|version| format!("v{version}")),
+        }
+    }
+}

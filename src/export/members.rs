@@ -1,0 +1,69 @@
+//! The plain tar archives that hold disks.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, Write};
+
+use anyhow::Result;
+use tar::{Builder, EntryType, Header};
+
+use super::save::{PIECE, Saver};
+
+pub struct Members<'a, W: Write> {
+    tar: Builder<W>,
+    saver: &'a Saver<'a>,
+    /// The user and the group.
+    owner: u64,
+}
+
+/// Tells of its progress, and ends when the run is cancelled.
+struct Watched<'a>(&'a File, &'a Saver<'a>);
+
+impl Read for Watched<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        if read > 0 {
+            self.1.advance().map_err(io::Error::other)?;
+        }
+        Ok(read)
+    }
+}
+
+impl<'a, W: Write> Members<'a, W> {
+    pub fn new(saver: &'a Saver<'a>, out: W, owner: u64) -> Self {
+        let tar = Builder::new(out);
+        Self { tar, saver, owner }
+    }
+
+    pub fn directory(&mut self, name: &str) -> Result<()> {
+        self.add(name, EntryType::Directory, 0, io::empty())
+    }
+
+    pub fn text(&mut self, name: &str, text: &str) -> Result<()> {
+        self.add(name, EntryType::Regular, text.len() as u64, text.as_bytes())
+    }
+
+    pub fn file(&mut self, name: &str, mut file: &File) -> Result<()> {
+        file.rewind()?;
+        let size = file.metadata()?.len();
+        self.saver.expect(size.div_ceil(PIECE as u64) as usize);
+        let content = BufReader::with_capacity(PIECE, Watched(file, self.saver));
+        self.add(name, EntryType::Regular, size, content)
+    }
+
+    fn add(&mut self, name: &str, kind: EntryType, size: u64, content: impl Read) -> Result<()> {
+        let mut header = Header::new_ustar();
+        header.set_entry_type(kind);
+        header.set_mode(if kind.is_dir() { 0o755 } else { 0o644 });
+        header.set_uid(self.owner);
+        header.set_gid(self.owner);
+        header.set_mtime(self.saver.time);
+        header.set_size(size);
+        Ok(self.tar.append_data(&mut header, name, content)?)
+    }
+
+    pub fn finish(self) -> Result<W> {
+        let mut out = self.tar.into_inner()?;
+        out.flush()?;
+        Ok(out)
+    }
+}

@@ -1,0 +1,76 @@
+//! An OVA, as vSphere takes it: a descriptor, a list of digests and a stream-optimized VMDK.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::Path;
+
+use anyhow::Result;
+use minijinja::Environment;
+use minijinja::value::Serde;
+use serde_json::json;
+
+use super::Machine;
+use super::members::Members;
+use super::save::{Image, PIECE, Saver};
+use crate::digest::Digest;
+use crate::platform::{Arch, Os};
+
+const DESCRIPTOR: &str = "machine.ovf";
+const DISK: &str = "disk.vmdk";
+
+pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Result<()> {
+    // A VMDK records its own name.
+    let folder = tempfile::tempdir_in(&saver.work_dir)?;
+    let vmdk = folder.path().join(DISK);
+    saver.vmdk(
+        disk,
+        &vmdk,
+        "subformat=streamOptimized,adapter_type=lsilogic",
+    )?;
+    let vmdk = File::open(vmdk)?;
+    let (digest, size) = Digest::of_file(&vmdk, saver.report.cancellation())?;
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let values = json!({
+        "name": name.replace(char::is_control, " "),
+        "disk": {"name": DISK, "size": size, "capacity": disk.size()},
+        "guest": guest(machine),
+        "is_efi": machine.arch == Arch::Arm64 || crate::disk::needs_uefi(disk),
+        "is_windows": machine.os == Os::Windows,
+        "properties": {
+            "KUBERNETES_SEMVER": machine.kubernetes,
+            "DISTRO_NAME": machine.distribution.replace(char::is_control, " "),
+            "DISTRO_VERSION": machine.release.replace(char::is_control, " "),
+            "DISTRO_ARCH": machine.arch,
+            "BUILD_TIMESTAMP": saver.time,
+        },
+    });
+    // By this name, values are escaped.
+    let descriptor = Environment::new().render_named_str(
+        "ovf.xml",
+        include_str!("ovf.xml.j2"),
+        Serde(values),
+    )?;
+    let line = |name, digest: Digest| format!("SHA256({name})= {}\n", digest.hex());
+    let digests = line(DESCRIPTOR, Digest::of(&descriptor)) + &line(DISK, digest);
+
+    let mut archive = Members::new(
+        saver,
+        BufWriter::with_capacity(PIECE, File::create(path)?),
+        0,
+    );
+    archive.text(DESCRIPTOR, &descriptor)?;
+    archive.text("machine.mf", &digests)?;
+    archive.file(DISK, &vmdk)?;
+    archive.finish().map(drop)
+}
+
+/// CIM's number for the system, and VMware's name. Each is one that hardware version 15 knows.
+fn guest(machine: &Machine) -> (u32, &'static str) {
+    match (machine.os, machine.distribution.as_str()) {
+        (Os::Windows, _) => (112, "windows9Server64Guest"),
+        (_, "ubuntu") => (94, "ubuntu64Guest"),
+        (_, "debian") => (96, "debian10_64Guest"),
+        (_, "rhel" | "rocky" | "almalinux" | "centos" | "ol") => (80, "rhel8_64Guest"),
+        _ => (100, "other4xLinux64Guest"),
+    }
+}

@@ -1,0 +1,42 @@
+//! A fixed VHD, as Azure takes it: the raw disk and a footer.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::save::{Image, Saver};
+
+const YEAR_2000: u64 = 946_684_800;
+/// With the largest geometry, readers go by the size, and do not round it.
+const GEOMETRY: [u8; 4] = [0xff, 0xff, 16, 255];
+const FIXED: u32 = 2;
+const CHECKSUM: usize = 64;
+
+pub fn save(saver: &Saver, image: &Image, path: &Path) -> Result<()> {
+    saver.raw(&image.disk, path)?;
+    let size = image.disk.size();
+    let mut footer = [
+        &b"conectix"[..],
+        // Its features and version, and that no other header follows.
+        &2u32.to_be_bytes(),
+        &0x1_0000u32.to_be_bytes(),
+        &[0xff; 8],
+        &(saver.time.saturating_sub(YEAR_2000) as u32).to_be_bytes(),
+        // Its maker, that one's version, and its host.
+        b"nbak\0\x01\0\0Wi2k",
+        &size.to_be_bytes(),
+        &size.to_be_bytes(),
+        &GEOMETRY,
+        &FIXED.to_be_bytes(),
+        &[0; 4],
+        &saver.id_of(path),
+    ]
+    .concat();
+    footer.resize(512, 0);
+    let sum: u32 = footer.iter().map(|byte| u32::from(*byte)).sum();
+    footer[CHECKSUM..CHECKSUM + 4].copy_from_slice(&(!sum).to_be_bytes());
+    let file = File::options().write(true).open(path)?;
+    Ok(file.write_all_at(&footer, size)?)
+}

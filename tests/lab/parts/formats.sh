@@ -1,0 +1,5 @@
+# shellcheck shell=bash
+# Readers of the platforms' formats that are not ours.
+
+need registry
+packages libvhdi-utils libvmdk-utils libxml2-utils skopeo virt-v2v
