@@ -1,5 +1,5 @@
 # shellcheck shell=bash
 # Readers of the platforms' formats that are not ours.
 
-need registry
+need tools registry
 packages libvhdi-utils libvmdk-utils libxml2-utils skopeo virt-v2v
