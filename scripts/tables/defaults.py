@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-import yaml  # type: ignore[import-untyped, unused-ignore]
+import yaml
 
 WORDS = {"yes": "true", "on": "true", "true": "true", "no": "false", "off": "false", "false": "false", "null": "", "~": ""}
 # These change with each release of image-builder, or only steer its own tools.

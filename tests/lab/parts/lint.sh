@@ -1,4 +1,4 @@
 # shellcheck shell=bash
 # What `make lint` needs besides Rust.
 
-packages git mypy shellcheck
+packages git mypy python3-typeshed shellcheck
