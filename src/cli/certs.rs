@@ -7,37 +7,15 @@ use serde::Serialize;
 use time::OffsetDateTime;
 
 use super::rotate::{Rotate, next_steps};
+use super::state_inputs::StateInputs;
 use super::{Printing, print_json};
 use crate::facts::BaseFacts;
 use crate::fetch::Mode;
-use crate::job::{Inputs, Loaded, Project};
-use crate::load::Layers;
+use crate::job::Loaded;
 use crate::pki::{self, Authority};
 use crate::report::Reporter;
-use crate::state::{Keys, Needs, Renewal, State, StateOptions, now, timestamp};
+use crate::state::{Keys, Needs, Renewal, State, now, timestamp};
 use crate::values::Lifetime;
-
-/// What the commands that only touch the state take.
-#[derive(clap::Args)]
-pub struct StateInputs {
-    #[command(flatten)]
-    layers: Layers,
-
-    #[command(flatten)]
-    state: StateOptions,
-}
-
-impl StateInputs {
-    pub fn open(&self, report: &dyn Reporter) -> Result<Project> {
-        let inputs = Inputs {
-            layers: self.layers.clone(),
-            state: self.state.clone(),
-            ..Inputs::default()
-        };
-        let project = Project::open(&inputs, report)?;
-        project.check_state().map(|()| project)
-    }
-}
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::certs::StateInputs;
+use super::state_inputs::StateInputs;
 use crate::error::refuse;
 use crate::node::is_admin;
 use crate::pki::{self, Authority, Pair, Signer, names};

@@ -9,6 +9,7 @@ mod init;
 mod kubeconfig;
 mod plan;
 mod rotate;
+mod state_inputs;
 mod token;
 mod verify;
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::certs::StateInputs;
+use super::state_inputs::StateInputs;
 use crate::job::Project;
 use crate::report::Reporter;
 use crate::state::{Keys, Needs, Phase, Renewal, State};

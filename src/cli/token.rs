@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::certs::StateInputs;
+use super::state_inputs::StateInputs;
 use crate::document::to_yaml;
 use crate::error::bad_input;
 use crate::report::Reporter;

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::ReadFs;
-use super::edits::lines;
 use super::stage::Stage;
 
 const GRUB: &str = "linux linux16 linuxefi";
@@ -59,10 +58,15 @@ pub(super) fn set(stage: &mut Stage, path: &str, words: &str, is_wanted: bool) -
         let Some(old) = stage.view().bytes(&file)? else {
             continue;
         };
-        let new = lines(&old).map(|bytes| match std::str::from_utf8(bytes) {
-            Ok(line) if has_arguments(path, line) => changed(line, words, is_wanted).into_bytes(),
-            _ => bytes.to_vec(),
-        });
+        let new =
+            old.split_inclusive(|byte| *byte == b'\n').map(|bytes| {
+                match std::str::from_utf8(bytes) {
+                    Ok(line) if has_arguments(path, line) => {
+                        changed(line, words, is_wanted).into_bytes()
+                    }
+                    _ => bytes.to_vec(),
+                }
+            });
         stage.set_bytes(&file, Vec::from_iter(new).concat())?;
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! CAs, issued certificates and the bootstrap token, which are made once and then reused, and what
 //! is remembered of the cluster.
 
+mod cipher;
 mod credentials;
 mod encryption;
 mod fingerprints;
@@ -16,8 +17,9 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
+pub use cipher::Cipher;
 pub use credentials::Credentials;
-pub use encryption::{Cipher, Ciphers};
+pub use encryption::Ciphers;
 pub use issuing::{Needs, Renewal};
 pub use rotation::{Keys, Phase};
 pub use store::{Change, StateOptions, Store};

@@ -1,0 +1,51 @@
+//! How Secrets are stored in etcd.
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::{Bootstrap, Spec};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cipher {
+    #[default]
+    Plain,
+    /// The name is no secret, and tells nothing of the key.
+    Key { name: String, secret: String },
+}
+
+impl Cipher {
+    /// What the spec asks for, with a new key.
+    pub(super) fn wanted_by(spec: &Spec) -> Result<Self> {
+        if !is_wanted(spec) {
+            return Ok(Self::Plain);
+        }
+        let (mut name, mut secret) = ([0; 4], [0; 32]);
+        getrandom::fill(&mut name).and_then(|()| getrandom::fill(&mut secret))?;
+        Ok(Self::Key {
+            name: format!("key-{}", hex::encode(name)),
+            secret: BASE64_STANDARD.encode(secret),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Plain => "plain",
+            Self::Key { name, .. } => name,
+        }
+    }
+}
+
+/// Someone who gives the API server a configuration of their own gets none from nodebake.
+pub fn is_wanted(spec: &Spec) -> bool {
+    let mut flags = spec.nodes.values().map(|it| &it.api_server.extra_args);
+    spec.kubernetes.bootstrap == Bootstrap::Static
+        && spec
+            .cluster
+            .encryption
+            .iter()
+            .all(|it| it.enabled != Some(false))
+        && flags.all(|it| it.value("encryption-provider-config").is_none())
+}
