@@ -105,8 +105,7 @@ impl Fetch {
     ) -> Result<Option<BTreeSet<NeededDownload>>> {
         let project = all.project;
         let path = self.base.file(project, mode, report)?;
-        let base = disk::Base::examine(&path, self.base.allow_backing_file, report)?;
-        let read = disk::read(&base, report, |engine| {
+        let look = |engine: &mut dyn disk::Engine| {
             let facts = engine.facts()?;
             let (base, mut names) = (BaseFacts::Known(&facts), all.names.clone());
             names.retain(|name| project.cluster.node(name, base).is_ok());
@@ -124,8 +123,9 @@ impl Fetch {
                 }
                 loaded.needed_downloads(&planned)
             })
-        });
-        match read {
+        };
+        let base = disk::Base::examine(&path, self.base.allow_backing_file, report);
+        match base.and_then(|base| disk::read(&base, report, look)) {
             Ok(needed) => needed.map(Some),
             Err(error) if may_stay_shut => {
                 report.cancellation().check()?;
