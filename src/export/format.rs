@@ -22,6 +22,8 @@ pub struct OutputFormat {
     pub(super) plain: Save,
     /// What `--compress` does instead, if it is allowed.
     pub(super) compressed: Option<Save>,
+    /// It starts with the raw disk, so the working file can become it.
+    pub(super) starts_as_raw: bool,
     /// The disk's size must be a whole number of these bytes, and at most so many GiB.
     unit: u64,
     most_gib: u64,
@@ -33,6 +35,7 @@ const fn format(name: &'static str, plain: Save) -> OutputFormat {
         other_extensions: &[],
         plain,
         compressed: None,
+        starts_as_raw: false,
         unit: 1,
         most_gib: u64::MAX,
     }
@@ -40,6 +43,7 @@ const fn format(name: &'static str, plain: Save) -> OutputFormat {
 
 pub const RAW: OutputFormat = OutputFormat {
     other_extensions: &["img"],
+    starts_as_raw: true,
     ..format("raw", |saver, it, file| saver.raw(&it.disk, file))
 };
 
@@ -61,7 +65,7 @@ const FORMATS: &[OutputFormat] = &[
         ..format("vmdk", |saver, it, file| saver.vmdk(&it.disk, file, "subformat=monolithicSparse"))
     },
     format("vhdx", |saver, it, file| saver.vhdx(&it.disk, file)),
-    OutputFormat { unit: 1 << 20, most_gib: 2040, ..format("vhd", vhd::save) },
+    OutputFormat { starts_as_raw: true, unit: 1 << 20, most_gib: 2040, ..format("vhd", vhd::save) },
     OutputFormat { most_gib: MOST_VMDK_GIB, ..format("ova", ova::save) },
     OutputFormat { unit: 1 << 30, most_gib: 2048, ..format("tar.gz", gce::save) },
     format("raw.gz", |saver, it, file| saver.packed(&it.disk, file, Codec::Gzip)),

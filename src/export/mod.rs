@@ -95,7 +95,7 @@ impl<'a> Exporter<'a> {
             options,
             drafts,
             is_private: base.is_private,
-            keeps_copy: matches!(formats[..], [only] if ["raw", "vhd"].contains(&only.name)),
+            keeps_copy: matches!(formats[..], [only] if only.starts_as_raw),
         })
     }
 

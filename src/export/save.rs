@@ -99,11 +99,11 @@ impl Saver<'_> {
     }
 
     fn settle(&self, path: &Path, set_ids: fn(&File, [u8; 16]) -> Result<()>) -> Result<()> {
-        let file = File::options().read(true).write(true).open(path)?;
-        match self.is_reproducible {
-            true => set_ids(&file, self.id_of(path)),
-            false => Ok(()),
+        if !self.is_reproducible {
+            return Ok(());
         }
+        let file = File::options().read(true).write(true).open(path)?;
+        set_ids(&file, self.id_of(path))
     }
 
     pub fn id_of(&self, path: &Path) -> [u8; 16] {

@@ -5,16 +5,9 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::cli::{CLUSTER, assert_has, render, with_settings};
+use crate::silent::RENDER;
 use crate::support::{Project, Run, has_tools};
 
-const RENDER: [&str; 6] = [
-    "render",
-    "--all",
-    "--skip-tags=artifacts",
-    "--force",
-    "-o",
-    "out",
-];
 const QUIET: &str = "cluster.kubeletServing=selfSigned";
 
 /// The warnings of a render.
