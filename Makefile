@@ -8,7 +8,7 @@ SETUP := tests/lab/setup.sh
 SLOW := cargo test --locked --test suite -- --ignored --nocapture --test-threads=1
 
 .PHONY: build demo lint test test-boot test-cloud test-cluster test-day-two test-site test-tutorial test-matrix test-disk \
-	test-windows test-packer test-kubeadm test-kubeadm-boot test-faults bench fuzz docs dist install-plugin
+	test-windows test-packer test-kubeadm test-kubeadm-boot test-prepared test-review test-faults bench fuzz docs dist install-plugin
 
 build:
 	cargo build --locked --release
@@ -30,7 +30,7 @@ test:
 
 test-boot:
 	$(SETUP)
-	$(SLOW) boot::qemu
+	$(SLOW) trial::booted
 
 test-cloud:
 	$(SETUP)
@@ -85,6 +85,14 @@ test-kubeadm-boot:
 	$(SETUP)
 	$(SETUP) kubeadm
 	$(SLOW) kubeadm::qemu
+
+test-prepared:
+	$(SETUP)
+	$(SLOW) bake::prepared
+
+test-review:
+	$(SETUP)
+	$(SLOW) sites::keys
 
 test-faults:
 	$(SETUP)

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Times nodebake and its peers on the same work. docs/performance.md has the method and the results.
 #
-#   bench.sh [GROUP...]   of: bake fleet archive export render large (default: all)
+#   bench.sh [GROUP...]   of: bake packages large files fleet sites boot archive export render (default: all)
 #
 #   NODEBAKE=FILE   the program to measure (default: a release build of this checkout)
 #   BENCH_DIR=DIR   where to work, with 20 GiB free (default: target/bench)
@@ -17,7 +17,7 @@ source scripts/bench/work.sh
 source scripts/bench/cases.sh
 source scripts/bench/report.sh
 
-all=(bake fleet archive export render large)
+all=(bake packages large files fleet sites boot archive export render)
 (($# > 0)) || set -- "${all[@]}"
 for group; do
     [[ " ${all[*]} " == *" $group "* ]] || die "there is no group '$group'; choose from: ${all[*]}"

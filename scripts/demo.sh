@@ -13,18 +13,12 @@ cp examples/demo/nodebake.yaml target/demo/
 cd target/demo
 ln -sfn "${NODEBAKE_LAB:-/var/cache/nodebake-lab}" lab
 "$nodebake" bake --base lab/base/base.qcow2 -o demo.qcow2 --force
-(umask 077 && "$nodebake" kubeconfig >admin.yaml)
 
 cat <<TEXT
 
-The image is target/demo/demo.qcow2. To boot it (add -enable-kvm where KVM works):
+The image is target/demo/demo.qcow2. To see it boot and run a pod, which takes some minutes without KVM:
 
-    cd target/demo
-    qemu-system-x86_64 -smp 2 -m 2048 -nographic -snapshot -drive file=demo.qcow2,if=virtio \\
-        -nic user,model=virtio-net-pci,hostfwd=tcp:127.0.0.1:6443-:6443
+    target/debug/nodebake try target/demo/demo.qcow2
 
-Then, in another terminal (without KVM the API takes a few minutes to answer):
-
-    cd target/demo
-    lab/kubernetes/1.34/bin/kubectl --kubeconfig admin.yaml --server https://127.0.0.1:6443 get nodes
+With --keep the machine stays up, and you get a kubeconfig for target/demo/lab/kubernetes/1.34/bin/kubectl.
 TEXT

@@ -9,6 +9,11 @@ const MAX_SHOWN: usize = 50;
 #[display("{}", _0.join("\n"))]
 pub struct BadInput(#[error(ignore)] pub Vec<String>);
 
+/// Those of a run that went on after each.
+#[derive(Debug, derive_more::Display, derive_more::Error)]
+#[display("{}", _0.join("\n"))]
+pub struct Failures(#[error(ignore)] pub Vec<String>);
+
 /// Gathers bad input, so that one run tells of all of it.
 #[derive(Debug, Default)]
 pub struct Faults {
@@ -72,8 +77,12 @@ impl Faults {
 
 /// One for each fault.
 pub fn messages(error: &anyhow::Error) -> Vec<String> {
-    match error.downcast_ref::<BadInput>() {
-        Some(BadInput(messages)) if error.chain().len() == 1 => messages.clone(),
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(BadInput(messages)), _) | (_, Some(Failures(messages)))
+            if error.chain().len() == 1 =>
+        {
+            messages.clone()
+        }
         _ => vec![format!("{error:#}")],
     }
 }
@@ -93,6 +102,14 @@ macro_rules! refuse {
 }
 
 pub(crate) use {bad_input, refuse};
+
+/// One that says the same, and has the same exit status.
+pub fn copy(error: &anyhow::Error) -> anyhow::Error {
+    match error.is::<BadInput>() {
+        true => BadInput(messages(error)).into(),
+        false => Failures(messages(error)).into(),
+    }
+}
 
 pub fn exit_status(error: &anyhow::Error) -> u8 {
     if error.is::<BadInput>() { 2 } else { 1 }

@@ -10,6 +10,7 @@ use anyhow::Result;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::document::{self, Tree};
+use crate::error::Faults;
 use crate::error::exit_status;
 use crate::facts::BaseFacts;
 use crate::load::var_file::VarFiles;
@@ -50,7 +51,8 @@ pub fn settings(data: &[u8]) {
         parts.try_for_each(|setting| document::apply_setting(&mut tree, "--set", setting))?;
         let effective = settle(tree)?.spec.effective()?;
         let printed = document::parse(&document::to_yaml(&effective)?, "printed");
-        let read_back = Spec::from_tree(printed.unwrap(), PathBuf::new()).unwrap();
+        let read_back =
+            Spec::from_tree(printed.unwrap(), PathBuf::new(), &mut Faults::default()).unwrap();
         assert_eq!(read_back.effective()?, effective);
         Ok(())
     });
@@ -101,7 +103,12 @@ fn over_a_spec(layer: Tree) -> Result<Tree> {
 
 /// As far as a spec goes before the files that it names are read.
 fn settle(tree: Tree) -> Result<Cluster> {
-    let cluster = Cluster::new(Spec::from_tree(tree, PathBuf::new())?)?;
+    let mut faults = Faults::default();
+    let cluster = Cluster::new(
+        Spec::from_tree(tree, PathBuf::new(), &mut faults)?,
+        &mut faults,
+    )?;
+    faults.check()?;
     for name in cluster.spec.nodes.keys().take(8) {
         crate::pki::requests(&cluster.node(name, BaseFacts::NoBase)?)?;
     }

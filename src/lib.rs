@@ -2,6 +2,7 @@
 //!
 //! The library offers only the entry points of its programs. Script against the command line.
 
+mod cache;
 mod cli;
 mod compress;
 mod diff;
@@ -15,7 +16,9 @@ mod fetch;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod inputs;
+mod inspect;
 mod job;
+mod junit;
 mod load;
 #[cfg(test)]
 mod manual;
@@ -42,6 +45,7 @@ mod steps;
 mod templates;
 mod text;
 mod tool;
+mod trial;
 mod untar;
 mod update;
 mod values;

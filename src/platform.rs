@@ -10,9 +10,15 @@ macro_rules! keywords {
             $($(#[$meta])* #[serde(rename = $word)] $variant),+
         }
 
+        impl $name {
+            pub fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word),+ }
+            }
+        }
+
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $(Self::$variant => $word),+ })
+                f.pad(self.word())
             }
         }
     };
@@ -34,6 +40,32 @@ keywords! {
         Nm = "network-manager",
         Ifupdown = "ifupdown",
         NetworkScripts = "network-scripts",
+    }
+}
+
+keywords! {
+    Provider {
+        Aws = "aws",
+        Azure = "azure",
+        Gce = "gce",
+        Vsphere = "vsphere",
+        Openstack = "openstack",
+        Proxmox = "proxmox",
+        Kubevirt = "kubevirt",
+        Nutanix = "nutanix",
+        Metal = "metal",
+    }
+}
+
+keywords! {
+    #[derive(clap::ValueEnum)]
+    EngineName {
+        /// libguestfs, which handles every base
+        Guestfs = "guestfs",
+        /// libext2fs, for plain ext4 bases: much faster, as it starts no virtual machine
+        Direct = "direct",
+        /// The direct engine for all that it can do, and libguestfs for the rest
+        Auto = "auto",
     }
 }
 

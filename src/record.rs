@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::document::versioned_json;
-use crate::plan::{Action, Digests, Edit, Entry, FileKind, ImagePath, Outline, windows};
+use crate::plan::{Action, Digests, Edit, Entry, FileKind, ImagePath, Outline, Subject, windows};
 use crate::platform::Os;
 
 const FORMAT_VERSION: u32 = 1;
@@ -20,6 +20,8 @@ pub const VOLATILE: &str = "/run/nodebake";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     version: u32,
+    /// `None` in the record of an earlier release.
+    pub node: Option<Subject>,
     /// Of nodebake, Kubernetes, and the other releases whose versions are known.
     pub versions: BTreeMap<String, String>,
     pub files: BTreeMap<String, RecordedFile>,
@@ -100,6 +102,7 @@ impl Record {
         let kept = earlier.map(|earlier| earlier.kept_by(outline));
         let mut record = kept.transpose()?.unwrap_or_default();
         record.version = FORMAT_VERSION;
+        record.node.clone_from(&outline.subject);
         record.directories.clear();
         if record.steps.is_empty() {
             record.versions.clear();

@@ -45,7 +45,7 @@ impl Warning {
     pub fn new(place: impl ToString, cause: impl ToString, remedy: impl ToString) -> Self {
         Self {
             place: place.to_string(),
-            cause: cause.to_string(),
+            cause: crate::secrets::redact(&cause.to_string()),
             remedy: remedy.to_string(),
         }
     }

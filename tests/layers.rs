@@ -10,12 +10,12 @@ use regex::Regex;
 const ROWS: [&str; 8] = [
     "cli packer",
     "job",
-    "provenance export update verify diff",
+    "trial provenance export inspect diff update verify",
     "resolve fetch overlay disk",
     "steps inputs state pki",
     "load node facts rootfs",
     "record plan spec",
-    "templates publish oci digest values document release platform compress sparse untar tool read_once secrets text report error",
+    "cache templates publish oci digest values document release platform compress sparse untar tool read_once junit text report secrets error",
 ];
 
 /// These stand outside the program: its entry points, and what only tests and fuzzers build.

@@ -5,6 +5,7 @@ name: Node images
 on:
   push:
     branches: [main]
+  pull_request:
   workflow_dispatch:
 
 permissions:
@@ -16,7 +17,21 @@ env:
   NODEBAKE_CACHE: ${{ github.workspace }}/.cache/nodebake
 
 jobs:
+  # It needs no secret, and so works for anyone's pull request.
+  review:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - run: sudo --preserve-env=NODEBAKE_DEB_URL,NODEBAKE_DEB_SHA256 ./pipeline.sh install
+      - run: nodebake diff --since "$BEFORE" --markdown >>"$GITHUB_STEP_SUMMARY"
+        env:
+          BEFORE: ${{ github.event.pull_request.base.sha }}
+
   check:
+    if: github.event_name != 'pull_request'
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4

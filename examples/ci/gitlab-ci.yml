@@ -2,6 +2,7 @@
 # masked, protected variable NODEBAKE_STATE_KEY, and the variables NODEBAKE_DEB_URL and NODEBAKE_DEB_SHA256.
 workflow:
   rules:
+    - if: $CI_MERGE_REQUEST_IID
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
 default:
@@ -14,13 +15,30 @@ variables:
 
 stages: [check, bake]
 
+# It needs no secret. The merge request links to its result.
+review:
+  stage: check
+  rules:
+    - if: $CI_MERGE_REQUEST_IID
+  variables:
+    GIT_DEPTH: 0
+  script:
+    - nodebake diff --since "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --markdown >changes.md
+  artifacts:
+    expose_as: Changes to the nodes
+    paths: [changes.md]
+
 check:
   stage: check
+  rules:
+    - if: $CI_MERGE_REQUEST_IID == null
   script:
     - ./pipeline.sh check
 
 bake:
   stage: bake
+  rules:
+    - if: $CI_MERGE_REQUEST_IID == null
   parallel:
     matrix:
       - KUBERNETES: [v1.33.4, v1.34.3]

@@ -93,7 +93,7 @@ install_nodebake() {
     work=$(mktemp -d)
     trap 'rm -rf "$work"' EXIT
     apt-get update
-    apt-get install -y ca-certificates curl gnupg jq "${kernel[@]}"
+    apt-get install -y ca-certificates curl git gnupg jq "${kernel[@]}"
     curl --fail --silent --show-error --location --retry 3 --output "$work/nodebake.deb" "$NODEBAKE_DEB_URL"
     sha256sum --check <<<"$NODEBAKE_DEB_SHA256  $work/nodebake.deb"
     apt-get install -y --install-recommends "$work/nodebake.deb"

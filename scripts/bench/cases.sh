@@ -1,29 +1,41 @@
 # shellcheck shell=bash
 # The cases. The number before each is how often it is run.
 
-# peer RUNS CASE PEER BASE FOLDER
-peer() { measure "$1" "$2" "$PEERS" "$3" "$4" "$5" "out/node.${4##*.}"; }
+# peer RUNS CASE PEER BASE FOLDER [PACKAGES]
+peer() { measure "$1" "$2" "$PEERS" "$3" "$4" "$5" "out/node.${4##*.}" "${@:6}"; }
 
 # bake RUNS CASE ENGINE BASE [FLAG...]
-bake() {
-    measure "$1" "$2" "$NODEBAKE" bake --no-provenance --engine "$3" --base "$4" -o "out/node.${4##*.}" "${@:5}"
+bake() { measure "$1" "$2" "$NODEBAKE" bake --engine "$3" --base "$4" -o "out/node.${4##*.}" "${@:5}"; }
+
+# beside_floor RUNS NAME BASE FOLDER [FLAG...]: with the inputs' digests in the cache, and with an empty one.
+beside_floor() {
+    peer "$1" "$2, floor" floor "$3" "$4"
+    bake "$1" "$2, nodebake auto" auto "$3" "${@:5}"
+    bake "$1" "$2, nodebake auto, empty cache" auto "$3" --cache out/cache "${@:5}"
 }
 
 group_bake() { in_turn bake_round; }
 
 bake_round() {
-    peer 5 "raw, floor" floor base.raw payload
-    bake 5 "raw, nodebake direct" direct base.raw
-    measure 3 "raw, nodebake direct with checksums" "$NODEBAKE" bake --engine direct --base base.raw -o out/node.raw
-    peer 3 "raw, debugfs" debugfs base.raw payload
-    bake 3 "raw, nodebake guestfs" guestfs base.raw
-    peer 3 "raw, virt-customize" virt-customize base.raw payload
-    peer 1 "raw, guestfish tar-in" tar-in base.raw payload
-    peer 1 "raw, guestfish second drive" second-drive base.raw payload
-    peer 3 "qcow2, floor" floor base.qcow2 payload
-    bake 3 "qcow2, nodebake direct" direct base.qcow2
+    beside_floor 5 qcow2 base.qcow2 payload
+    beside_floor 5 compressed compressed.qcow2 payload
+    beside_floor 3 raw base.raw payload
     bake 3 "qcow2, nodebake guestfs" guestfs base.qcow2
     peer 1 "qcow2, virt-customize" virt-customize base.qcow2 payload
+}
+
+group_packages() {
+    prepare_packages
+    in_turn packages_round
+}
+
+packages_round() {
+    local with=(--set defaults.packages=debs)
+    peer 1 "packages, virt-customize" virt-customize base.qcow2 payload debs
+    ! due 1 "packages, nodebake, first" || "$NODEBAKE" cache prune >/dev/null
+    bake 1 "packages, nodebake, first" auto base.qcow2 "${with[@]}"
+    bake 5 "packages, nodebake, second" auto base.qcow2 "${with[@]}" --set "defaults.kubelet.config.maxPods=$((50 + ROUND))"
+    peer 5 "packages, floor" floor base.qcow2 payload
 }
 
 group_large() {
@@ -33,32 +45,78 @@ group_large() {
 }
 
 large_round() {
-    peer 1 "10x raw, floor" floor large.raw large
-    bake 1 "10x raw, nodebake direct" direct large.raw -f large.yaml
-    bake 1 "10x raw, nodebake guestfs" guestfs large.raw -f large.yaml
-    peer 1 "10x raw, virt-customize" virt-customize large.raw large
-    bake 1 "10x qcow2, nodebake direct" direct large.qcow2 -f large.yaml
-    bake 1 "10x qcow2, nodebake guestfs" guestfs large.qcow2 -f large.yaml
+    beside_floor 3 10x large.qcow2 large -f large.yaml
+    bake 1 "10x, nodebake guestfs" guestfs large.qcow2 -f large.yaml
 }
 
-group_fleet() { in_turn fleet_round; }
+group_files() {
+    prepare_files
+    in_turn files_round
+    rm -r entries-* files-*
+}
+
+# Without the payload, whose time would hide theirs.
+files_round() {
+    local count
+    for count in 10000 100000; do
+        bake 3 "base of $count files, nodebake auto" auto "files-$count.qcow2" --skip-tags artifacts
+    done
+    for count in 2000 20000; do
+        bake 3 "folder of $count entries, nodebake auto" auto base.qcow2 --skip-tags artifacts \
+            --set "defaults.files=[{path: /opt/many, source: entries-$count}]"
+    done
+}
+
+group_fleet() {
+    mkdir one
+    spec 1 | sed 's|payload/|../payload/|g' >one/nodebake.yaml
+    "$NODEBAKE" render -f one/nodebake.yaml -n w1 -o worker >log 2>&1 || die "$(<log)"
+    in_turn fleet_round
+    rm -r one worker
+}
 
 fleet_round() {
-    local workers
-    for workers in 1 10 100; do
-        fleet 3 "$workers thin, nodebake direct" direct "$workers" --thin
-        fleet $((workers == 100 ? 3 : 1)) "$workers thin, nodebake guestfs" guestfs "$workers" --thin
-    done
-    fleet 1 "10 standalone, nodebake direct" direct 10
+    fleet 3 "100 thin, nodebake auto" auto 100 --thin
+    fleet 1 "100 thin, nodebake guestfs" guestfs 100 --thin
+    fleet 3 "10 standalone, nodebake auto" auto 10
+    # shellcheck disable=SC2016
+    measure 3 "10 standalone, floor" sh -c 'seq 10 | xargs -P "$(nproc)" -I N "$0" floor base.qcow2 worker out/N.qcow2' "$PEERS"
 }
 
 # fleet RUNS CASE ENGINE WORKERS [FLAG...]: from an empty state, so each node's certificates are issued too.
 fleet() {
     due "$1" "$2" || return 0
     spec "$4" >fleet.yaml
-    measure "$1" "$2" "$NODEBAKE" bake -f fleet.yaml --state out/state --no-provenance --all --limit 'w*' \
+    measure "$1" "$2" "$NODEBAKE" bake -f fleet.yaml --state out/state --all --limit 'w*' \
         --engine "$3" --base base.qcow2 -o out/nodes "${@:5}"
     record "$2" largest "$(stat --format %s out/nodes/w*.qcow2 | sort -n | awk 'END { print $1 / 2 ^ 20 }')"
+}
+
+group_sites() { in_turn sites_round; }
+
+sites_round() {
+    fleet 3 "90 thin, nodebake auto" auto 90 --thin
+    due 3 "30 sites, nodebake auto" || return 0
+    prepare_sites
+    measure 3 "30 sites, nodebake auto" "$NODEBAKE" bake --each sites/*/nodebake.yaml --all --thin \
+        --engine auto --base base.qcow2 -o out/nodes
+}
+
+group_boot() { in_turn boot_round; }
+
+boot_round() {
+    local when name
+    echo 'du -smc /var/lib/containerd /var/lib/*/images | tail -n 1 | systemd-cat -t held; sleep 2' >held.sh
+    for when in firstBoot bake; do
+        name="try, preload: $when"
+        due 1 "$name" || continue
+        bake 1 "preload: $when, nodebake auto" auto base.qcow2 --set "defaults.containerd.preload=$when" --set cluster.networkPlugin=bridge \
+            --set 'nodes.cp.network={interface: eth0, addresses: 10.77.0.11/24, gateway: 10.77.0.1}'
+        mv out/node.qcow2 booted.qcow2
+        measure 1 "$name" "$NODEBAKE" try booted.qcow2 --run held.sh --logs out/logs
+        record "$name" largest "$(sed -n 's/.* held\[[0-9]*\]: \([0-9]*\).*/\1/p' out/logs/*.journal.log)"
+        cat log >&2
+    done
 }
 
 group_archive() {
@@ -85,17 +143,18 @@ archive() {
 EXPORTS=(vhd ova tar.gz raw.gz raw.xz raw.zst oci.tar)
 
 group_export() {
-    "$NODEBAKE" bake --no-provenance --engine direct --base base.raw -o disk.raw >log 2>&1 || die "$(<log)"
+    "$NODEBAKE" bake --engine direct --base base.raw -o disk.raw >log 2>&1 || die "$(<log)"
     in_turn export_round
-    rm disk.raw
+    rm disk.raw*
 }
 
 export_round() {
     local format runs
     for format in "${EXPORTS[@]}"; do
-        runs=$([[ $format == raw.xz ]] && echo 1 || echo 3)
+        runs=$([[ $format == vhd || $format == raw.zst ]] && echo 3 || echo 1)
         measure "$runs" "export $format, usual tools" "${PEERS%/*}/exports.sh" "$format" disk.raw out
-        measure "$runs" "export $format, nodebake" "$NODEBAKE" export --no-provenance disk.raw -o "out/node.$format"
+        NODEBAKE_CACHE=out/cache measure "$runs" "export $format, nodebake, empty cache" "$NODEBAKE" export disk.raw -o "out/node.$format"
+        measure "$runs" "export $format, nodebake" "$NODEBAKE" export disk.raw -o "out/node.$format"
     done
 }
 

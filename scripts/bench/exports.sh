@@ -1,5 +1,5 @@
 #!/bin/bash
-# The usual ways to make each format of a raw disk, less any small files that describe it. Each output is synced.
+# The usual ways to make each format of a raw disk, less any small files that describe it. Each output is hashed and synced.
 #
 #   exports.sh FORMAT DISK FOLDER
 set -euo pipefail
@@ -28,4 +28,5 @@ oci.tar)
     exit 2
     ;;
 esac
+openssl dgst -sha256 "$output"
 sync "$output"

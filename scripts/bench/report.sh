@@ -51,30 +51,33 @@ target() {
 }
 
 targets() {
-    local format engine
-    for format in raw qcow2; do
-        target "libguestfs engine ÷ virt-customize, $format" '<= 0.6' \
-            "$(ratio "$format, nodebake guestfs" "$format, virt-customize")"
+    local format name limit
+    for name in qcow2 10x compressed raw; do
+        limit=$([[ $name == qcow2 || $name == 10x ]] && echo 1.3 || echo 1.5)
+        target "$name ÷ floor" "<= $limit" "$(ratio "$name, nodebake auto" "$name, floor")"
+        target "$name, empty cache ÷ floor" "<= $limit" "$(ratio "$name, nodebake auto, empty cache" "$name, floor")"
     done
-    target "Direct engine ÷ floor, raw" '<= 1.5' "$(ratio "raw, nodebake direct" "raw, floor")"
-    target "virt-customize ÷ direct engine, raw" '>= 15' "$(ratio "raw, virt-customize" "raw, nodebake direct")"
-    target "100 thin workers ÷ one bake, libguestfs engine" '<= 3' \
-        "$(ratio "100 thin, nodebake guestfs" "qcow2, nodebake guestfs")"
-    target "100 thin workers, direct engine, s" '< 30' "$(median "100 thin, nodebake direct")"
-    for engine in guestfs direct; do
-        target "Largest thin worker, $engine, MiB" '< 5' "$(most "100 thin, nodebake $engine" largest)"
-        target "nodebake's memory, $engine, raw, MiB" '< 100' "$(most "raw, nodebake $engine" own)"
-        for format in raw qcow2; do
-            target "Ten times the payload ÷ once, $engine, $format" '<= 10' \
-                "$(ratio "10x $format, nodebake $engine" "$format, nodebake $engine")"
-            target "nodebake's memory at ten times, $engine, $format, MiB" '< 100' \
-                "$(most "10x $format, nodebake $engine" own)"
-        done
+    target "Ten standalone nodes ÷ ten copies" '<= 1.3' "$(ratio "10 standalone, nodebake auto" "10 standalone, floor")"
+    target "libguestfs engine ÷ virt-customize" '<= 0.25' "$(ratio "qcow2, nodebake guestfs" "qcow2, virt-customize")"
+    target "Packages, first bake ÷ virt-customize" '<= 0.5' "$(ratio "packages, nodebake, first" "packages, virt-customize")"
+    target "Packages, second bake ÷ floor" '<= 1.5' "$(ratio "packages, nodebake, second" "packages, floor")"
+    target "Ten times the files in the base" '<= 12' "$(ratio "base of 100000 files, nodebake auto" "base of 10000 files, nodebake auto")"
+    target "Ten times the entries in a folder" '<= 12' "$(ratio "folder of 20000 entries, nodebake auto" "folder of 2000 entries, nodebake auto")"
+    for name in {qcow2,10x}", nodebake "{auto,guestfs} {"base of 100000 files","folder of 20000 entries"}", nodebake auto"; do
+        target "Memory, $name, MiB" '< 100' "$(most "$name" "$([[ $name == *auto ]] && echo memory || echo own)")"
     done
+    target "100 thin workers ÷ one bake, libguestfs engine" '<= 3' "$(ratio "100 thin, nodebake guestfs" "qcow2, nodebake guestfs")"
+    target "100 thin workers, s" '< 30' "$(median "100 thin, nodebake auto")"
+    target "Largest thin worker, MiB" '< 5' "$(most "100 thin, nodebake auto" largest)"
+    target "30 sites of three nodes ÷ 90 workers" '<= 3' "$(ratio "30 sites, nodebake auto" "90 thin, nodebake auto")"
+    target "Until a pod runs, preload: bake ÷ firstBoot" '< 1' "$(ratio "try, preload: bake" "try, preload: firstBoot")"
+    target "Store and archives, preload: bake ÷ firstBoot" '<= 0.75' \
+        "$(divide "$(most "try, preload: bake" largest)" "$(most "try, preload: firstBoot" largest)")"
     archive_targets
     for format in "${EXPORTS[@]}"; do
-        target "Export ÷ the usual tools, $format" '<= 1' \
-            "$(ratio "export $format, nodebake" "export $format, usual tools")"
+        for name in "" ", empty cache"; do
+            target "Export ÷ the usual tools, $format$name" '<= 1' "$(ratio "export $format, nodebake$name" "export $format, usual tools")"
+        done
     done
     target "Render one node, s" '< 0.05' "$(median "render, one node")"
     target "Render 1,000 workers, s" '< 10' "$(median "render, 1000 workers")"

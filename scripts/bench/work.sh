@@ -9,17 +9,17 @@ prepare() {
     free=$(df --output=avail --block-size=1G . | tail -n 1)
     ((free >= 20)) || die "$PWD has ${free// /} GiB free, and 20 are needed; set BENCH_DIR"
     cp --sparse=always "$LAB"/base/base.{raw,qcow2} .
+    qemu-img convert -c -W -O qcow2 base.qcow2 compressed.qcow2
     mkdir -p payload/{bin,images}
     cp "$LAB/kubernetes/$MINOR"/bin/{kubelet,kubectl} payload/bin/
     for archive in kube-{apiserver,controller-manager,scheduler,proxy} etcd pause; do
         cp "$LAB/images/$MINOR/$archive.tar" payload/images/
     done
-    tar --create --file payload.tar payload
     record payload size "$(du --summarize --apparent-size --block-size=1M payload | cut -f1)"
     spec 0 >nodebake.yaml
 
     # This also builds the appliance, so that no case pays for that. Peers get the same qemu as nodebake.
-    export LIBGUESTFS_BACKEND=direct
+    export LIBGUESTFS_BACKEND=direct NODEBAKE_CACHE=$PWD/cache
     "$NODEBAKE" doctor >doctor.txt || die "this machine cannot bake:"$'\n'"$(<doctor.txt)"
     if grep -q emulated doctor.txt; then
         export LIBGUESTFS_BACKEND_SETTINGS=force_tcg
@@ -66,5 +66,46 @@ prepare_large() {
     truncate --size 8G large.raw
     echo ', +' | sfdisk --quiet -N 1 large.raw >/dev/null
     qemu-img convert -f raw -O qcow2 large.raw large.qcow2
-    rm root
+    rm root large.raw
+}
+
+# The packages that image-builder adds to every node, and those that they need on this base.
+prepare_packages() {
+    mkdir -p debs/partial
+    tar --extract --to-stdout --file "$LAB/base/base.tar" ./var/lib/dpkg/status >status
+    apt-get install --yes --download-only --no-install-recommends -o "Dir::State::status=$PWD/status" -o "Dir::Cache::archives=$PWD/debs" \
+        -o Dir::Cache::pkgcache= -o APT::Sandbox::User=root chrony ebtables ethtool socat >log 2>&1 || die "$(<log)"
+    rm -r debs/partial debs/lock
+}
+
+# many FOLDER COUNT
+many() { mkdir -p "$1" && seq "$2" | split --lines=1 --suffix-length=5 - "$1/file-"; }
+
+# Two folders, and two bases that are made up to a number of files.
+prepare_files() {
+    local count folder
+    for count in 2000 20000; do many "entries-$count" "$count"; done
+    mkdir root
+    tar --extract --file "$LAB/base/base.tar" --directory root
+    for count in 10000 100000; do
+        for ((folder = $(find root -type f | wc -l); folder < count; folder += 500)); do
+            many "root/usr/share/many/$count-$folder" 500
+        done
+        mke2fs -q -t ext4 -b 4096 -d root root.raw 4G >/dev/null
+        qemu-img convert -f raw -O qcow2 root.raw "files-$count.qcow2"
+        rm root.raw
+    done
+    rm -r root
+}
+
+# Thirty clusters of a control-plane node and two workers, none of which has a state.
+prepare_sites() {
+    local site
+    rm -rf sites
+    mkdir sites
+    spec 2 >common.yaml
+    for site in {1..30}; do
+        mkdir "sites/$site"
+        printf 'apiVersion: nodebake/v1\nextends: ../../common.yaml\ncluster: {name: site%s}\n' "$site" >"sites/$site/nodebake.yaml"
+    done
 }

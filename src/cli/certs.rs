@@ -7,13 +7,15 @@ use serde::Serialize;
 use time::OffsetDateTime;
 
 use super::rotate::{Rotate, next_steps};
-use super::state_inputs::StateInputs;
+use super::sites::print_each;
+use super::state_inputs::{self, StateInputs};
 use super::{Printing, print_json};
 use crate::facts::BaseFacts;
 use crate::fetch::Mode;
-use crate::job::Loaded;
+use crate::job::{Each, Inputs, Loaded, Project, Sites};
+use crate::load::Secrets;
 use crate::pki::{self, Authority};
-use crate::report::Reporter;
+use crate::report::{Recorder, Reporter};
 use crate::state::{Keys, Needs, Renewal, State, now, timestamp};
 use crate::values::Lifetime;
 
@@ -31,6 +33,9 @@ pub struct Certs {
 struct Common {
     #[command(flatten)]
     printing: Printing,
+
+    #[command(flatten)]
+    each: Each,
 
     #[command(flatten)]
     inputs: StateInputs,
@@ -87,14 +92,32 @@ impl Certs {
         | Action::Issue(common)
         | Action::Renew { common, .. }
         | Action::RotateCa { common, .. }) = &action;
-        let project = common.inputs.open(report)?;
+        let (sites, is_json) = (
+            Sites::new(&common.each.each, &common.inputs.inputs(), report),
+            common.printing.json,
+        );
+        print_each(sites, is_json, out, |site, out| {
+            action.run(&site.inputs, is_json, site.report(), out)
+        })
+    }
+}
+
+impl Action {
+    fn run(
+        &self,
+        inputs: &Inputs,
+        is_json: bool,
+        report: &dyn Reporter,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let project = state_inputs::open(inputs, report)?;
         let (cluster, store) = (&project.cluster, &project.store);
         let nodes = project.nodes(&project.names(), BaseFacts::NoBase)?;
         let mut needs = Needs::of(&cluster.spec, &nodes)?.with_token(cluster.has_token_joins);
         if cluster.is_static() {
             needs = needs.with_admin();
         }
-        let state = match &action {
+        let state = match self {
             Action::List(_) => store.read_existing()?,
             Action::Issue(_) => {
                 if cluster
@@ -105,10 +128,20 @@ impl Certs {
                     .any(|it| it.chart.is_some())
                 {
                     let names = cluster.control_planes.iter().map(|it| it.name.clone());
+                    // The state keeps some charts as they are rendered, with their secrets.
+                    let project = Project::open(inputs, Secrets::Read, report)?;
+                    project.cluster.spec.check_secrets(&[])?;
                     let loaded = Loaded::new(&project, names.collect(), report)?;
                     needs.keep_charts(loaded.with_addons(Mode::Use)?.charts());
                 }
                 let state = needs.satisfy(store, Renewal::Due, report)?;
+                // A pipeline learns here, and not in each of its jobs, that no node can be made.
+                if nodes.iter().any(|it| it.holds_token()) {
+                    state
+                        .token
+                        .iter()
+                        .try_for_each(|it| it.check_expiry(&Recorder::default()))?;
+                }
                 // A pipeline that bakes with --read-only-state has only this command to write it.
                 project.tell_of_conflicts(&state, &[], report);
                 project.remember(&state, &[], report);
@@ -125,14 +158,14 @@ impl Certs {
             }
             Action::RotateCa { rotate, only, .. } => rotate.run(&project, &needs, *only, report)?,
         };
-        if let (Some(rotation), Action::List(_)) = (&state.rotation, &action) {
+        if let (Some(rotation), Action::List(_)) = (&state.rotation, self) {
             report.notice(next_steps(rotation.phase, rotation.cipher.is_some()));
         }
         if let Some(token) = &state.token {
             report.notice(&token.expiry_notice());
         }
         let rows = rows(&needs, &state)?;
-        if common.printing.json {
+        if is_json {
             return print_json(out, "certificates", rows, report);
         }
         let width = rows.iter().map(|row| row.name.len());

@@ -60,6 +60,7 @@ impl Console {
     }
 
     fn line(&self, label: StyledObject<&str>, message: &str) {
+        let message = crate::secrets::redact(message);
         // A closed stderr must not stop the work.
         let print = || {
             drop(writeln!(

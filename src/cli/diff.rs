@@ -1,64 +1,76 @@
 //! `nodebake diff`.
 
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::diff;
-use crate::error::BadInput;
-use crate::facts::BaseFacts;
-use crate::job::{Inputs, Loaded, OneNode, Project};
+use super::Printing;
+use super::sites::{conclude, print_document};
+use crate::job::{self, Each, Sites};
 use crate::report::Reporter;
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("change").args(["to", "to_spec"]).required(true).multiple(true))]
+#[group(skip)]
 pub struct Diff {
-    /// The change, as --set takes it (repeatable)
-    #[arg(long, value_name = "PATH=VALUE")]
-    to: Vec<String>,
+    /// Print it as Markdown, for a pull request or a job's summary
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
 
-    /// Another spec to compare with, under the same inventory, var files and --set
-    #[arg(long, value_name = "SPEC")]
-    to_spec: Option<PathBuf>,
-
-    #[command(flatten)]
-    node: OneNode,
+    /// Exit with status 1 if anything differs
+    #[arg(long)]
+    exit_code: bool,
 
     #[command(flatten)]
-    inputs: Inputs,
+    printing: Printing,
+
+    #[command(flatten)]
+    each: Each,
+
+    #[command(flatten)]
+    job: job::Diff,
 }
 
 impl Diff {
-    pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
-        let old = Project::open(&self.inputs, report)?;
-        let mut inputs = self.inputs;
-        inputs.layers.spec = self.to_spec.or(inputs.layers.spec);
-        inputs.layers.set.extend(self.to);
-        // Both sides read one state, or every certificate would differ.
-        inputs.state.state = Some(old.store.dir().to_owned());
-        let new = Project::open(&inputs, report)?;
-
-        let name = self.node.name(&old)?;
-        let load = |project| {
-            Loaded::new(project, vec![name.clone()], report).map(Loaded::without_artifacts)
-        };
-        let (loaded, node) = (load(&old)?, new.cluster.node(&name, BaseFacts::NoBase)?);
-        let before = loaded.plan_without_base(BaseFacts::NoBase)?;
-        let compared = load(&new).and_then(|new| {
-            let after = new.plan_without_base(BaseFacts::NoBase)?;
-            before
+    /// `false` if `--exit-code` asks for that.
+    pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<bool> {
+        let sites = Sites::new(&self.each.each, &self.job.inputs, report);
+        let result = self.job.run(&sites)?;
+        // The lines tell why a node is invalid afterwards, so they are printed even then.
+        let failed = Vec::from_iter(
+            sites
+                .all
                 .iter()
-                .zip(&after)
-                .try_fold(false, |_, (old, new)| diff::write(old, new, out))
-        });
-        match (&compared, before.first()) {
-            (Ok(false), _) => report.notice(&format!("nothing changes on {name}")),
-            (Err(error), Some(old)) if error.is::<BadInput>() => {
-                diff::write_faults(&old.node, &node, error, out)?
-            }
-            _ => {}
+                .filter(|it| it.errors().is_some())
+                .map(|it| it.spec.display().to_string()),
+        );
+        if self.markdown && !failed.is_empty() {
+            writeln!(
+                out,
+                "**Not everything could be compared; see the errors.** {}\n",
+                failed.join(", ")
+            )?;
         }
-        compared.map(drop)
+        if !self.printing.json {
+            write!(
+                out,
+                "{}",
+                if self.markdown {
+                    result.to_markdown()
+                } else {
+                    result.to_text()
+                }
+            )?;
+        }
+        conclude(sites, |clusters| {
+            if self.printing.json {
+                print_document(out, result.to_json(), clusters, report)
+            } else {
+                Ok(())
+            }
+        })?;
+        if !result.has_differences() {
+            report.notice("nothing changes");
+        }
+        Ok(!self.exit_code || !result.has_differences())
     }
 }

@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::Printing;
 use super::console::Console;
-use super::{Printing, print_json};
-use crate::fetch::NeededDownload;
+use super::sites::print_document;
+use crate::fetch::{Downloads, NeededDownload};
 use crate::job;
 
 #[derive(clap::Args)]
@@ -16,14 +17,28 @@ pub struct Fetch {
     printing: Printing,
 
     #[command(flatten)]
+    each: job::Each,
+
+    #[command(flatten)]
     job: job::Fetch,
 }
 
 impl Fetch {
     pub fn run(self, console: &Console, out: &mut dyn Write) -> Result<()> {
-        let downloads = console.cancellable(|| self.job.run(console))?;
+        let sites = job::Sites::new(&self.each.each, &self.job.inputs, console);
+        let downloads = console.cancellable(|| self.job.run(&sites))?;
+        super::sites::conclude(sites, |failed| self.print(&downloads, failed, console, out))
+    }
+
+    fn print(
+        &self,
+        downloads: &Downloads,
+        failed: Value,
+        console: &Console,
+        out: &mut dyn Write,
+    ) -> Result<()> {
         if !self.printing.json {
-            for (needed, fetched) in &downloads {
+            for (needed, fetched) in downloads {
                 writeln!(out, "{}  {needed}", fetched.digest)?;
             }
             return Ok(());
@@ -38,6 +53,11 @@ impl Fetch {
                 "kind": "package", "name": it.name, "version": it.version, "digest": it.digest,
             }))),
         });
-        print_json(out, "artifacts", Vec::from_iter(artifacts), console)
+        print_document(
+            out,
+            json!({"version": 1, "artifacts": Vec::from_iter(artifacts)}),
+            failed,
+            console,
+        )
     }
 }

@@ -1,16 +1,21 @@
 //! The command line.
 
+mod cache;
 mod certs;
 mod console;
 mod diff;
 mod fetch;
 mod generate;
 mod init;
+mod inspect;
 mod kubeconfig;
 mod plan;
 mod rotate;
+mod sites;
+mod spec;
 mod state_inputs;
 mod token;
+mod trial;
 mod verify;
 
 use std::ffi::OsString;
@@ -19,15 +24,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use serde::ser::{SerializeMap, Serializer};
 use serde_json::Value;
 
-use crate::document::to_yaml;
-use crate::error::Faults;
-use crate::job::{Bake, Export, Render, Summary, Update};
-use crate::load::Layers;
-use crate::node::Cluster;
+use crate::job::{Bake, Each, Export, Render, Sites, Summary, Update};
 use crate::report::Reporter;
-use crate::spec;
 use crate::{disk, error};
 use console::Console;
 
@@ -45,18 +46,7 @@ enum Command {
     /// Write a commented starter spec
     Init(init::Init),
     /// Print the effective spec, with its layers merged and its defaults filled in
-    Spec {
-        /// Print the spec's JSON Schema instead
-        #[arg(long)]
-        schema: bool,
-        /// Print passwords, tokens and private keys too, which are otherwise masked
-        #[arg(long)]
-        show_secrets: bool,
-        #[command(flatten)]
-        printing: Printing,
-        #[command(flatten)]
-        layers: Layers,
-    },
+    Spec(spec::Spec),
     /// Show each step, run or skipped and why, and each path
     Plan(plan::Plan),
     /// Write a node as an overlay: a directory or an archive
@@ -64,12 +54,16 @@ enum Command {
         #[command(flatten)]
         printing: Printing,
         #[command(flatten)]
+        each: Each,
+        #[command(flatten)]
         job: Render,
     },
     /// Write a node into a copy of a disk image
     Bake {
         #[command(flatten)]
         printing: Printing,
+        #[command(flatten)]
+        each: Each,
         #[command(flatten)]
         job: Bake,
     },
@@ -85,14 +79,22 @@ enum Command {
         #[command(flatten)]
         printing: Printing,
         #[command(flatten)]
+        each: Each,
+        #[command(flatten)]
         job: Update,
     },
     /// Check a cold image or a directory, against the spec if there is one
     Verify(verify::Verify),
-    /// Show what a change would do to a node's files, and which gate is behind each difference
+    /// Boot copies of images in qemu, and see that each node becomes Ready and runs a pod
+    Try(trial::Try),
+    /// Say what an image is, and from a disk that has been booted, what failed
+    Inspect(inspect::Inspect),
+    /// Show what a change to the spec does to each node and what it costs, or how two images differ
     Diff(diff::Diff),
     /// Download what the nodes need into the cache, and record it in nodebake.lock
     Fetch(fetch::Fetch),
+    /// Show what the cache holds, or prune it
+    Cache(cache::Cache),
     /// List, issue and renew certificates, and rotate the CAs
     Certs(certs::Certs),
     /// Show or rotate the bootstrap token
@@ -102,8 +104,12 @@ enum Command {
     Encryption(rotate::Encryption),
     /// Print a kubeconfig: the admin's, or a short-lived one for a named user
     Kubeconfig(kubeconfig::Kubeconfig),
-    /// Check that this machine can bake, and say how to mend what it lacks
-    Doctor,
+    /// Check that this machine can bake, and say how to mend what it lacks. It starts libguestfs's appliance, which can take half a minute
+    Doctor {
+        /// Do not start the appliance
+        #[arg(long)]
+        no_appliance: bool,
+    },
     /// Print the script that completes nodebake's commands in a shell
     Completions {
         /// The shell
@@ -168,47 +174,55 @@ impl Command {
     fn run(self, console: &Console, out: &mut dyn Write) -> Result<bool> {
         match self {
             Self::Init(init) => init.run(console)?,
-            Self::Spec { schema: true, .. } => writeln!(out, "{:#}", spec::schema_for_editors())?,
-            Self::Spec {
-                printing,
-                layers,
-                show_secrets,
-                ..
-            } => {
-                let mut faults = Faults::default();
-                let cluster =
-                    Cluster::new(layers.load_in_part(&mut faults, console)?, &mut faults)?;
-                faults.check()?;
-                let mut spec = cluster.spec.effective()?;
-                if !show_secrets && spec::mask_secrets(&mut spec) {
-                    console.notice("secrets are masked; --show-secrets prints them");
-                }
-                match printing.json {
-                    true => writeln!(out, "{spec:#}")?,
-                    false => write!(out, "{}", to_yaml(&spec)?)?,
-                }
-            }
+            Self::Spec(spec) => spec.run(console, out)?,
             Self::Plan(plan) => plan.run(console, out)?,
-            Self::Render { printing, job } => {
-                printing.print(&console.cancellable(|| job.run(console))?, console, out)?
-            }
-            Self::Bake { printing, job } => {
-                printing.print(&console.cancellable(|| job.run(console))?, console, out)?
-            }
-            Self::Export { printing, job } => {
-                printing.print(&console.cancellable(|| job.run(console))?, console, out)?
-            }
-            Self::Update { printing, job } => {
-                printing.print(&console.cancellable(|| job.run(console))?, console, out)?
-            }
+            Self::Render {
+                printing,
+                each,
+                job,
+            } => printing.run(
+                Sites::new(&each.each, &job.inputs, console),
+                |it| job.run(it),
+                console,
+                out,
+            )?,
+            Self::Bake {
+                printing,
+                each,
+                job,
+            } => printing.run(
+                Sites::new(&each.each, &job.inputs, console),
+                |it| job.run(it),
+                console,
+                out,
+            )?,
+            Self::Export { printing, job } => printing.print(
+                &console.cancellable(|| job.run(console))?,
+                Value::Null,
+                console,
+                out,
+            )?,
+            Self::Update {
+                printing,
+                each,
+                job,
+            } => printing.run(
+                Sites::new(&each.each, &job.inputs, console),
+                |it| job.run(it),
+                console,
+                out,
+            )?,
             Self::Fetch(fetch) => fetch.run(console, out)?,
+            Self::Cache(cache) => cache.run(console, out)?,
             Self::Verify(verify) => return console.cancellable(|| verify.run(console, out)),
-            Self::Diff(diff) => diff.run(console, out)?,
+            Self::Try(trial) => return console.cancellable(|| trial.run(console, out)),
+            Self::Diff(diff) => return console.cancellable(|| diff.run(console, out)),
+            Self::Inspect(inspect) => console.cancellable(|| inspect.run(console, out))?,
             Self::Certs(certs) => console.cancellable(|| certs.run(console, out))?,
             Self::Token(token) => console.cancellable(|| token.run(console, out))?,
             Self::Encryption(command) => console.cancellable(|| command.run(console))?,
             Self::Kubeconfig(kubeconfig) => console.cancellable(|| kubeconfig.run(console, out))?,
-            Self::Doctor => return disk::doctor(out),
+            Self::Doctor { no_appliance } => return disk::doctor(!no_appliance, out),
             Self::Completions { shell } => generate::completions(shell, out)?,
             Self::ManPages { dir } => generate::man_pages(&dir)?,
         }
@@ -223,8 +237,17 @@ fn print_json(
     value: impl serde::Serialize,
     report: &dyn Reporter,
 ) -> Result<()> {
-    let whole = with_warnings(serde_json::json!({"version": 1, key: value}), report);
-    Ok(writeln!(out, "{whole:#}")?)
+    let mut out = io::BufWriter::new(out);
+    let mut json = serde_json::Serializer::pretty(&mut out);
+    let mut whole = json.serialize_map(None).map_err(io::Error::from)?;
+    let written = (whole.serialize_entry(key, &value))
+        .and_then(|()| whole.serialize_entry("version", &1))
+        .and_then(|()| whole.serialize_entry("warnings", &report.warnings().all()));
+    written
+        .and_then(|()| whole.end())
+        .map_err(io::Error::from)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
 }
 
 fn with_warnings(mut result: Value, report: &dyn Reporter) -> Value {
@@ -238,13 +261,28 @@ fn with_warnings(mut result: Value, report: &dyn Reporter) -> Value {
 }
 
 impl Printing {
-    fn print(self, summary: &Summary, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
+    fn run(
+        self,
+        sites: Sites,
+        job: impl FnOnce(&Sites) -> Result<Summary>,
+        console: &Console,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let summary = console.cancellable(|| job(&sites))?;
+        sites::conclude(sites, |clusters| {
+            self.print(&summary, clusters, console, out)
+        })
+    }
+
+    fn print(
+        self,
+        summary: &Summary,
+        clusters: Value,
+        report: &dyn Reporter,
+        out: &mut dyn Write,
+    ) -> Result<()> {
         if self.json {
-            return Ok(writeln!(
-                out,
-                "{:#}",
-                with_warnings(summary.to_json()?, report)
-            )?);
+            return sites::print_document(out, summary.to_json()?, clusters, report);
         }
         Ok(summary
             .outputs

@@ -4,11 +4,14 @@ use std::io::Write;
 
 use anyhow::Result;
 use console::style;
+use serde::{Serialize, Serializer};
 use serde_json::json;
 
+use super::sites::print_each;
 use super::{Printing, print_json};
 use crate::facts::BaseFacts;
-use crate::job::{Inputs, Loaded, Project};
+use crate::job::{Each, Inputs, Loaded, Project, Sites};
+use crate::load::Secrets;
 use crate::plan::Description;
 use crate::report::Reporter;
 use crate::steps::{Outcome, Planned};
@@ -23,34 +26,52 @@ pub struct Plan {
     node: Option<String>,
 
     #[command(flatten)]
+    each: Each,
+
+    #[command(flatten)]
     inputs: Inputs,
 }
 
 impl Plan {
     pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
-        let project = Project::open(&self.inputs, report)?;
+        let sites = Sites::new(&self.each.each, &self.inputs, report);
+        print_each(sites, self.printing.json, out, |site, out| {
+            self.print(&site.inputs, site.report(), out)
+        })
+    }
+
+    fn print(&self, inputs: &Inputs, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
+        let project = Project::open(inputs, Secrets::Spared, report)?;
         let loaded = Loaded::new(&project, project.one_or_all(self.node.as_deref()), report)?;
         let planned = loaded.preview(BaseFacts::NoBase)?;
         loaded.warn(&planned)?;
         if !self.printing.json {
             return planned.iter().try_for_each(|it| print(it, out));
         }
-        let describe = |planned @ Planned { node, .. }: &Planned| {
-            json!({
-                "name": node.name,
-                "kubernetesVersion": node.version,
-                "os": node.spec.os,
-                "arch": node.arch,
-                "steps": planned.steps,
-                "entries": entries(planned),
-            })
-        };
         print_json(
             out,
             "nodes",
-            Vec::from_iter(planned.iter().map(describe)),
+            Vec::from_iter(planned.iter().map(Described)),
             report,
         )
+    }
+}
+
+/// Only one node's description is in memory at a time.
+struct Described<'a>(&'a Planned<'a>);
+
+impl Serialize for Described<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Planned { node, steps, .. } = self.0;
+        let described = json!({
+            "name": node.name,
+            "kubernetesVersion": node.version,
+            "os": node.spec.os,
+            "arch": node.arch,
+            "steps": steps,
+            "entries": entries(self.0),
+        });
+        described.serialize(serializer)
     }
 }
 

@@ -2,6 +2,9 @@
 # and `nodebake plan` shows what it would write. Paths are relative to this file.
 apiVersion: nodebake/v1
 
+# auto writes the disk directly where it can. guestfs keeps a base that you do not trust in a virtual machine.
+engine: auto
+
 kubernetes:
   version: v1.34.3
   # The image holds the programs and no secret. kubeadm makes a node of it after boot.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::job::{Inputs, Project};
-use crate::load::Layers;
+use crate::load::{Layers, Secrets};
 use crate::report::Reporter;
 use crate::state::StateOptions;
 
@@ -17,13 +17,20 @@ pub struct StateInputs {
 }
 
 impl StateInputs {
-    pub fn open(&self, report: &dyn Reporter) -> Result<Project> {
-        let inputs = Inputs {
+    pub fn inputs(&self) -> Inputs {
+        Inputs {
             layers: self.layers.clone(),
             state: self.state.clone(),
             ..Inputs::default()
-        };
-        let project = Project::open(&inputs, report)?;
-        project.check_state().map(|()| project)
+        }
     }
+
+    pub fn open(&self, report: &dyn Reporter) -> Result<Project> {
+        open(&self.inputs(), report)
+    }
+}
+
+pub fn open(inputs: &Inputs, report: &dyn Reporter) -> Result<Project> {
+    let project = Project::open(inputs, Secrets::Named, report)?;
+    project.check_state().map(|()| project)
 }

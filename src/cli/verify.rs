@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::sites::{conclude, print_document};
 use super::{Printing, print_json};
 use crate::error::{did_you_mean, refuse};
-use crate::job::{Inputs, OneNode, Project, Verification};
-use crate::load::DEFAULT_FILE;
+use crate::job::{Each, Inputs, Project, Selection, Site, Sites, Verification, image_in};
+use crate::load::{DEFAULT_FILE, Secrets};
+use crate::publish;
 use crate::report::Reporter;
-use crate::{publish, verify};
+use crate::verify::{self, Results};
 
 #[derive(clap::Args)]
 pub struct Verify {
-    /// A disk image or a directory; it is never written
+    /// A disk image or a directory, which is never written; with --all, the folder that holds them
     #[arg(value_name = "IMAGE|DIR", required_unless_present = "list")]
     target: Option<PathBuf>,
 
@@ -23,7 +25,7 @@ pub struct Verify {
     list: bool,
 
     /// Run only the checks that need no spec, even if there is one here
-    #[arg(long, conflicts_with_all = ["node", "spec", "inventory"])]
+    #[arg(long, conflicts_with_all = ["node", "all", "each", "spec", "inventory"])]
     no_spec: bool,
 
     #[command(flatten)]
@@ -41,7 +43,10 @@ pub struct Verify {
     printing: Printing,
 
     #[command(flatten)]
-    node: OneNode,
+    selection: Selection,
+
+    #[command(flatten)]
+    each: Each,
 
     #[command(flatten)]
     inputs: Inputs,
@@ -72,46 +77,74 @@ impl Verify {
                 junit.display()
             );
         }
-        let project = self
-            .has_spec()
-            .then(|| Project::open(&self.inputs, report))
-            .transpose()?;
-        let expected = project
-            .as_ref()
-            .map(|project| self.node.name(project).map(|name| (project, name)))
-            .transpose()?;
-        let verification = Verification {
-            target,
-            allow_backing_file: self.allow_backing_file,
-            expected,
-            choice: &self.choice,
+        let sites = Sites::new(&self.each.each, &self.inputs, report);
+        let selection = self.selection.among(&sites)?;
+        let results = sites.attempt(|site| self.check(site, &selection, &site.within(target)));
+        let results = Results {
+            all: results.into_iter().flat_map(|it| it.1).collect(),
+            are_several: selection.all,
         };
-        let mut result = verification.run(report)?;
-        result.strict = self.inputs.layers.strict;
-        if let Some(path) = &self.junit {
-            publish::write_file(
-                path,
-                result.to_junit(&target.to_string_lossy()).as_bytes(),
-                0o644,
-                true,
-            )?;
-        }
-        let text = if self.printing.json {
-            format!("{:#}\n", result.to_json())
-        } else {
-            result.to_text()
+        conclude(sites, |clusters| {
+            if let Some(path) = &self.junit {
+                publish::write_file(
+                    path,
+                    results.to_junit(&target.to_string_lossy()).as_bytes(),
+                    0o644,
+                    true,
+                )?;
+            }
+            let printed = match self.printing.json {
+                true => print_document(out, results.to_json(), clusters, report),
+                false => Ok(out.write_all(results.to_text().as_bytes())?),
+            };
+            // The exit status must tell of a fault even if the reader has gone.
+            if results.passed() { printed } else { Ok(()) }
+        })?;
+        Ok(results.passed())
+    }
+
+    /// Each image's result, with its path.
+    fn check(
+        &self,
+        site: &Site,
+        selection: &Selection,
+        target: &Path,
+    ) -> Result<Vec<(PathBuf, verify::Report)>> {
+        let report = site.report();
+        let project = (selection.all || self.has_spec())
+            .then(|| Project::open(&site.inputs, Secrets::Spared, report))
+            .transpose()?;
+        let expected = match &project {
+            Some(project) => selection
+                .names(project)?
+                .into_iter()
+                .map(|name| Some((project, name)))
+                .collect(),
+            None => vec![None],
         };
-        // The exit status must tell of a fault even if the reader has gone.
-        match out.write_all(text.as_bytes()) {
-            Err(error) if result.passed() => Err(error.into()),
-            _ => Ok(result.passed()),
-        }
+        let check = |expected: Option<(&Project, String)>| {
+            let path = match expected.as_ref().filter(|_| selection.all) {
+                Some((_, name)) if target.join(name).is_dir() => target.join(name),
+                Some((_, name)) => image_in(target, name)?,
+                None => target.to_owned(),
+            };
+            let verification = Verification {
+                target: &path,
+                allow_backing_file: self.allow_backing_file,
+                expected,
+                choice: &self.choice,
+            };
+            let mut result = verification.run(report)?;
+            result.strict = self.inputs.layers.strict;
+            Ok((path, result))
+        };
+        expected.into_iter().map(check).collect()
     }
 
     fn has_spec(&self) -> bool {
         let layers = &self.inputs.layers;
-        let is_named = self.node.node.is_some()
-            || layers.spec.is_some()
+        let is_named = self.selection.one.node.is_some()
+            || !layers.spec.is_empty()
             || layers.inventory.is_some()
             || !layers.var_files.is_empty();
         !self.no_spec && (is_named || Path::new(DEFAULT_FILE).exists())

@@ -4,7 +4,7 @@ use std::fs::{self, File, Metadata};
 use std::io::Read;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -12,10 +12,13 @@ use super::cut_short;
 use super::device::{BlockDevice, RawFile};
 use super::options::MAX_TIB;
 use super::packed::Packing;
+use super::qcow2::Qcow2;
 use super::qemu_img::{self, Info};
 use super::qemu_nbd::ServedImage;
 use super::signatures::{self, HEAD, InputFormat};
 use super::window::{Fields, Window};
+use crate::cache::DigestCache;
+use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
 use crate::publish::Scratch;
 use crate::report::{Cancellation, Reporter};
@@ -28,12 +31,15 @@ pub struct Base {
     /// Where it was unpacked.
     scratch: Option<Scratch>,
     format: InputFormat,
+    /// Its tables, if it is a qcow2 that can be read in place.
+    qcow2: Option<Qcow2>,
     /// Of the disk, not of the file.
     pub size: u64,
     /// Only its owner can read it. Such a base may hold secrets, and so its copies are private too.
     pub is_private: bool,
     /// Each file that it is made of, as it was when the base was examined.
     files: Vec<(PathBuf, Metadata)>,
+    measured: OnceLock<Result<(Digest, u64), String>>,
 }
 
 impl Base {
@@ -52,9 +58,11 @@ impl Base {
             image: path.to_owned(),
             scratch: None,
             format: InputFormat::Raw,
+            qcow2: None,
             size: 0,
             is_private: metadata.mode() & 0o044 == 0,
             files: vec![(path.to_owned(), metadata)],
+            measured: OnceLock::new(),
         };
         if let Some(packing) = Packing::of(&head) {
             base.image = base.scratch.insert(Scratch::roomy()?).path().join("base");
@@ -69,6 +77,9 @@ impl Base {
         if base.size > MAX_TIB << 40 {
             refuse!("{name} holds a disk that is larger than the limit of {MAX_TIB} TiB");
         }
+        base.qcow2 = (base.format == InputFormat::Qcow2)
+            .then(|| Qcow2::open(file))
+            .flatten();
         base.check_is_disk(&Window::whole(base.device(cancellation)?))?;
         Ok(base)
     }
@@ -92,44 +103,84 @@ impl Base {
         Ok(())
     }
 
-    /// The file that starts with the disk's own bytes, if there is one.
-    pub(super) fn raw_file(&self) -> Option<&Path> {
-        (self.format == InputFormat::Raw).then_some(&self.image)
+    /// The file that holds the disk, and what qemu calls its format.
+    pub fn file(&self) -> (&Path, &'static str) {
+        (&self.image, self.format.name())
     }
 
     /// The disk, to be read in place.
     pub(super) fn device(&self, cancellation: &Cancellation) -> Result<Arc<dyn BlockDevice>> {
-        let (path, size) = (&self.image, &self.size);
-        Ok(match self.format {
-            InputFormat::Raw => Arc::new(RawFile {
+        let (path, size) = (&self.image, self.size);
+        Ok(match (&self.qcow2, self.format) {
+            (Some(image), _) => Arc::new(image.clone()),
+            (_, InputFormat::Raw) => Arc::new(RawFile {
                 file: File::open(path)?,
-                size: *size,
+                size,
             }),
-            format => Arc::new(ServedImage::open(path, format, *size, cancellation)?),
+            (_, format) => Arc::new(ServedImage::open(path, format, size, cancellation)?),
         })
     }
 
-    /// Copies the disk into the empty file `raw`, which is at `path`, and extends it to `size`.
-    pub(super) fn copy_to(
+    /// The disk, extended to `size`, as a file at `path` that is only to be read: a link to the
+    /// image where that can be read quickly, and else a raw copy.
+    pub(super) fn place(
         &self,
-        raw: &File,
         path: &Path,
         size: u64,
-        cancellation: &Cancellation,
-    ) -> Result<()> {
+        report: &dyn Reporter,
+    ) -> Result<Arc<dyn BlockDevice>> {
+        let (cancellation, image) = (report.cancellation(), File::open(&self.image)?);
+        let link = || std::os::unix::fs::symlink(std::path::absolute(&self.image)?, path);
+        if let Some(mut image) = self.qcow2.clone() {
+            image.size = size;
+            return Ok(link().map(|()| Arc::new(image))?);
+        }
+        // A VHD's footer would become part of a disk that grows.
+        let is_raw = self.format == InputFormat::Raw;
+        if is_raw && (size == self.size || image.metadata()?.len() <= self.size) {
+            return Ok(link().map(|()| Arc::new(RawFile { file: image, size }))?);
+        }
+        report.stage("Unpacking the base");
         let copying = || format!("copying {}", self.path.display());
+        let file = crate::publish::create(path, false).with_context(copying)?;
         let arguments = ["convert", "-f", self.format.name(), "-O", "raw"];
-        if self.format == InputFormat::Raw {
-            let base = File::open(&self.image).with_context(copying)?;
-            sparse::copy(&base, raw, cancellation).with_context(copying)?;
-            // This drops the footer of a VHD.
-            raw.set_len(self.size).with_context(copying)?;
+        if is_raw {
+            sparse::copy(&image, &file, cancellation).with_context(copying)?;
         } else if let Err(said) = qemu_img::run(&arguments, &[&self.image, path], cancellation)? {
             cut_short::check_complaint(&self.path, &said)?;
             return Err(anyhow!(said).context(copying()));
         }
-        self.check_unchanged()?;
-        raw.set_len(size).with_context(copying)
+        file.set_len(self.size).with_context(copying)?;
+        Ok(Arc::new(RawFile { file, size }))
+    }
+
+    /// The digest and the size of its file. It is worked out once, and may be asked for early to have it at hand.
+    pub fn measure(
+        &self,
+        digests: &DigestCache,
+        cancellation: &Cancellation,
+    ) -> Result<(Digest, u64)> {
+        let measured = self.measured.get_or_init(|| {
+            let file = File::open(&self.path).map_err(anyhow::Error::from);
+            file.and_then(|file| digests.of_file(&file, cancellation))
+                .map_err(|error| format!("{error:#}"))
+        });
+        cancellation.check()?;
+        measured
+            .clone()
+            .map_err(|cause| anyhow!("reading {}: {cause}", self.path.display()))
+    }
+
+    /// Whether its file alone makes the disk what it is.
+    pub fn is_one_file(&self) -> bool {
+        let is_own = |path: &PathBuf| {
+            [&self.path, &self.image]
+                .iter()
+                .any(|it| std::path::absolute(it).ok() == std::path::absolute(path).ok())
+        };
+        self.files
+            .iter()
+            .all(|(path, metadata)| metadata.is_file() && is_own(path))
     }
 
     /// The size of the disk if the image is raw, or a fixed VHD, which qemu would size by its geometry.

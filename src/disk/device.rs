@@ -1,9 +1,10 @@
-//! What every disk is read and written through: a base, its working copy, or a drive of the appliance.
+//! What every disk is read and written through: a base, the layers over it, or a drive of the appliance.
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use crate::sparse;
 
@@ -25,6 +26,26 @@ pub trait BlockDevice: Send + Sync {
     /// The parts of `range` that may hold anything but zeros.
     fn data_ranges(&self, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
         Ok(vec![range])
+    }
+
+    /// Gives a range the bytes of `file` from `at` on. They may be read only later, so the file must not change.
+    fn lend(&self, range: Range<u64>, file: &Arc<File>, at: u64) -> io::Result<()> {
+        for (offset, length) in sparse::pieces(range.clone(), 1 << 20) {
+            let mut bytes = vec![0; length];
+            file.read_exact_at(&mut bytes, at + offset - range.start)?;
+            self.write_at(&bytes, offset)?;
+        }
+        Ok(())
+    }
+
+    /// Where the cluster at `offset` lies as a stream of deflate, if it does.
+    fn packed(&self, _offset: u64) -> Option<(&File, Range<u64>)> {
+        None
+    }
+
+    /// What qemu calls the format of its file.
+    fn format(&self) -> &'static str {
+        "raw"
     }
 }
 

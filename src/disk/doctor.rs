@@ -14,7 +14,7 @@ use super::{direct, qemu_img};
 use crate::report::Recorder;
 
 /// Prints a line for each thing that `bake` needs. Returns whether the default engine works.
-pub fn run(out: &mut dyn Write) -> Result<bool> {
+pub fn run(starts_appliance: bool, out: &mut dyn Write) -> Result<bool> {
     let mut line = |name: &str, found: Result<String>| -> Result<bool> {
         match &found {
             Ok(detail) => writeln!(out, "ok       {name:<11} {detail}")?,
@@ -35,7 +35,9 @@ pub fn run(out: &mut dyn Write) -> Result<bool> {
         Some(path) => path.display().to_string(),
         None => "chosen by libguestfs".into(),
     });
-    Ok(line("kernel", kernel)? && line("appliance", try_appliance())? && formats)
+    Ok(line("kernel", kernel)?
+        && (!starts_appliance || line("appliance", try_appliance())?)
+        && formats)
 }
 
 /// Only a launch shows that qemu, the kernel and KVM work together.

@@ -1,5 +1,7 @@
 //! What a bake asks of the code that understands the filesystems on a disk.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 
 use crate::facts::Facts;
@@ -23,6 +25,16 @@ pub trait Engine {
     /// The engine must keep none of the disk's content in mind, as the bake may then take the
     /// disk back to an earlier state, for the next node.
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()>;
+
+    /// Leaves the filesystems as a write does, after they were only read or grown.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Where the image's fstab mounts something that is not on its disk.
+    fn absent_mounts(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
 
     /// How a Windows disk differs from `plan`, down to its descriptors and registry. Writes nothing.
     fn windows_differences(&mut self, _plan: &Plan) -> Result<Vec<Finding>> {

@@ -1,7 +1,7 @@
 //! Writes Plans into disks, and reads disk images.
 //!
-//! [`open`] copies a [`Base`] to a raw working disk, and an engine finds its facts. The same
-//! engine then writes each Plan, and the working copy yields the disks.
+//! [`open`] starts an engine on a [`Base`], which finds its facts. Engines then write each Plan into
+//! layers over the base, and the working copy yields the disks.
 
 mod base;
 mod cut_short;
@@ -9,18 +9,21 @@ mod device;
 mod direct;
 mod doctor;
 mod engine;
+mod engines;
 mod guestfs;
+pub mod kvm;
 mod nbd;
 mod open;
 mod options;
 mod packed;
 mod partitions;
+mod prepared;
+pub mod qcow2;
 pub mod qemu_img;
 mod qemu_nbd;
 mod sharing;
 mod signatures;
 mod superblock;
-mod sys;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -31,9 +34,10 @@ mod write;
 pub use base::Base;
 pub use doctor::run as doctor;
 pub use engine::Engine;
-pub use open::{OpenBase, Purpose, WORK_FILE, open, read, unchanged};
-pub use options::DiskOptions;
+pub use open::{OpenBase, WORK_FILE, amended, open, read, unchanged};
+pub use options::{DiskOptions, Size};
 pub use partitions::needs_uefi;
+pub use prepared::Prepared;
 pub use signatures::{HEAD, could_be_base};
-pub use working::{CLUSTER, Layer, View};
-pub use write::WrittenDisk;
+pub use working::{CLUSTER, Held, View};
+pub use write::{Owner, Purpose, WrittenDisk};

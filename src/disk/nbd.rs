@@ -1,6 +1,6 @@
 //! Serves a disk to the appliance's qemu, by the part of the NBD protocol that qemu needs.
 //!
-//! This is what lets one appliance write many images, start before the base is copied, and read
+//! This is what lets one appliance write many images, and read
 //! host files that were not known at its launch. qemu never opens the base or an output.
 
 use std::io::{self, BufReader, Read, Write};

@@ -1,53 +1,34 @@
-//! Starts an engine on a base: on a copy of it to bake, or on the base itself to look into it.
+//! Opens a base: to bake it, or only to look into it. Either way it is read in place.
 
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indicatif::HumanBytes;
 
+use super::Engine;
 use super::base::Base;
-use super::device::RawFile;
-use super::options::{DiskOptions, EngineName};
+use super::engine::Part;
+use super::engines::Engines;
 use super::working::{View, WorkingDisk};
-use super::write::WorkingCopy;
-use super::{Engine, direct, guestfs, sys};
+use super::write::{Purpose, WorkingCopy};
 use crate::error::refuse;
 use crate::facts::Facts;
-use crate::platform::Os;
-use crate::publish::{self, Scratch};
-use crate::report::Reporter;
-use crate::report::Warning;
+use crate::plan::Plan;
+use crate::platform::{EngineName, Os};
+use crate::publish::Scratch;
+use crate::report::{Reporter, Warning};
 
-/// The raw copy of the base, in [`Purpose::work_dir`].
-pub const WORK_FILE: &str = "work.raw";
+/// The file under every layer, in the working directory. It is only to be read.
+pub const WORK_FILE: &str = "base";
 
-/// What the later stages will want of an open base.
-pub struct Purpose<'a> {
-    /// Where the copy and its layers go.
-    pub work_dir: &'a Path,
-    /// The copy itself will be an output, and so is worth syncing early.
-    pub keeps_copy: bool,
-    /// Even a single node's own files must be a layer, as they are in a thin image.
-    pub needs_layers: bool,
-    pub lists_packages: bool,
-}
-
-pub struct OpenBase {
+pub struct OpenBase<'a> {
     pub facts: Facts,
-    pub copy: WorkingCopy,
+    pub copy: WorkingCopy<'a>,
 }
 
-/// Copies the base while the engine starts, reads its facts, and grows it.
-pub fn open(
-    base: &Base,
-    options: &DiskOptions,
-    purpose: &Purpose,
-    report: &dyn Reporter,
-) -> Result<OpenBase> {
-    let (started, name) = (Instant::now(), base.path.display().to_string());
-    let size = options.size.map_or(base.size, |size| size.0);
+/// Starts an engine, and reads the base's facts.
+pub fn open<'a>(base: &Base, purpose: &Purpose, report: &'a dyn Reporter) -> Result<OpenBase<'a>> {
+    let (name, size) = (base.path.display().to_string(), purpose.size);
     if size < base.size {
         refuse!(
             "--size is {}, but {name} already has {}, and a disk cannot shrink; give a larger size",
@@ -55,95 +36,72 @@ pub fn open(
             HumanBytes(base.size)
         );
     }
-    let path = purpose.work_dir.join(WORK_FILE);
-    let file =
-        publish::create(&path, false).with_context(|| format!("making {}", path.display()))?;
-    let raw = Arc::new(RawFile { file, size });
-    let disk = Arc::new(WorkingDisk::being_filled(raw.clone()));
-    let mut copied = Ok(());
-    let opened = std::thread::scope(|scope| {
-        scope.spawn(|| {
-            copied = base.copy_to(&raw.file, &path, size, report.cancellation());
-            disk.set_filled(copied.is_ok());
-            if purpose.keeps_copy && copied.is_ok() {
-                let raw = Arc::clone(&raw);
-                std::thread::spawn(move || sys::start_writeback(&raw.file));
-            }
-        });
-        let mut engine = start(options.engine, &disk, &name, report)?;
-        let facts = engine.facts()?;
-        if size > base.size {
-            report.stage("Growing the disk");
-            engine.grow()?;
-        }
-        anyhow::Ok((engine, facts))
-    });
-    // Either of these makes the engine fail, in words that say less.
-    report.cancellation().check()?;
-    copied?;
-    let (engine, facts) = opened?;
+    let disk = WorkingDisk::new(base.place(&purpose.work_dir.join(WORK_FILE), size, report)?);
+    let mut engines = Engines::new(purpose.engine, disk, name, purpose.work_dir, report);
+    if purpose.engine != EngineName::Guestfs {
+        report.stage("Reading the base");
+    }
+    engines.choose();
+    let facts = engines.run(|engine| engine.facts())?;
     let is_linux = facts.os == Os::Linux;
     if is_linux && facts.init_system.is_none() {
         report.warn(Warning::new(
-            &name,
+            &engines.name,
             "it has neither systemd nor sysvinit, so it may not start the kubelet",
             "use a base that has one of them",
         ));
     }
-    let copy = WorkingCopy {
-        engine,
-        disk,
-        name,
-        os: facts.os,
-        packages: (purpose.lists_packages && is_linux).then(|| facts.installed.clone()),
-        layers_dir: purpose.work_dir.to_owned(),
-        needs_layers: purpose.needs_layers,
-        appliance_started: (options.engine == EngineName::Guestfs).then_some(started),
-    };
+    let packages = (purpose.lists_packages && is_linux).then(|| facts.installed.clone());
+    let copy = WorkingCopy::new(engines, facts.os, packages, size > base.size, purpose)?;
     Ok(OpenBase { facts, copy })
 }
 
-/// The base's own disk, with a working file in `work_dir` that must not be written or moved.
+/// The base's own disk, over a working file in `work_dir`.
 pub fn unchanged(base: &Base, work_dir: &Path, report: &dyn Reporter) -> Result<View> {
-    let (path, size) = (work_dir.join(WORK_FILE), base.size);
-    match base.raw_file() {
-        Some(raw) => std::os::unix::fs::symlink(std::path::absolute(raw)?, &path)?,
-        None => {
-            report.stage("Reading the image");
-            let file = publish::create(&path, false)?;
-            base.copy_to(&file, &path, size, report.cancellation())?;
-        }
-    }
-    let file = std::fs::File::open(path)?;
-    Ok(WorkingDisk::new(Arc::new(RawFile { file, size })).view())
+    Ok(WorkingDisk::new(base.place(&work_dir.join(WORK_FILE), base.size, report)?).view())
 }
 
-/// Lets `work` look into a disk image, which is never written, with the direct engine if it can.
+/// Lets `work` look into a disk image, with the direct engine if that can read it.
 pub fn read<T>(
     base: &Base,
     report: &dyn Reporter,
     work: impl FnOnce(&mut dyn Engine) -> Result<T>,
 ) -> Result<T> {
-    let name = base.path.display().to_string();
-    let disk = Arc::new(WorkingDisk::new(base.device(report.cancellation())?));
-    let scratch = Scratch::roomy()?;
-    // Mounting writes to a filesystem, if only to replay its journal.
-    disk.begin_layer(scratch.path())?;
-    let result = start(EngineName::Direct, &disk, &name, report)
-        .or_else(|_| start(EngineName::Guestfs, &disk, &name, report))
-        .and_then(|mut engine| work(engine.as_mut()));
-    report.cancellation().check().and(result)
+    let (scratch, mut work) = (Scratch::roomy()?, Some(work));
+    let mut direct = engines(EngineName::Direct, base, scratch.path(), report)?;
+    let mut engines = match direct.run(|_| Ok(())) {
+        Ok(()) => direct,
+        Err(_) => engines(EngineName::Guestfs, base, scratch.path(), report)?,
+    };
+    engines.run(|engine| {
+        work.take()
+            .ok_or_else(|| anyhow::anyhow!("the image was read twice"))?(engine)
+    })
 }
 
-/// Finds the operating system on `disk`. Messages call the disk by `name`.
-fn start(
-    engine: EngineName,
-    disk: &Arc<WorkingDisk>,
-    name: &str,
-    report: &dyn Reporter,
-) -> Result<Box<dyn Engine>> {
-    match engine {
-        EngineName::Guestfs => guestfs::open(disk, name, report),
-        EngineName::Direct => direct::open(disk.window(), name, report),
-    }
+/// The image with `plan` written into a layer over it, which is kept in `dir`.
+pub fn amended(base: &Base, plan: &Plan, dir: &Path, report: &dyn Reporter) -> Result<View> {
+    let mut engines = engines(EngineName::Auto, base, dir, report)?;
+    engines.choose();
+    engines.write(&Part {
+        plan,
+        actions: &Vec::from_iter(plan.actions()),
+        trim: false,
+    })
+}
+
+fn engines<'a>(
+    choice: EngineName,
+    base: &Base,
+    dir: &Path,
+    report: &'a dyn Reporter,
+) -> Result<Engines<'a>> {
+    let disk = WorkingDisk::new(base.device(report.cancellation())?);
+    Ok(Engines::new(
+        choice,
+        disk,
+        base.path.display().to_string(),
+        dir,
+        report,
+    ))
 }

@@ -3,26 +3,39 @@
 use std::str::FromStr;
 
 use crate::facts::Facts;
-use crate::platform::Arch;
+use crate::platform::{Arch, EngineName};
 
 /// Far above any node's disk, and within what every output format holds.
 pub const MAX_TIB: u64 = 16;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct DiskOptions {
-    /// What writes into the image
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    pub engine: EngineName,
+    /// What writes into the image [default: the spec's `engine`, or guestfs]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub engine: Option<EngineName>,
 
     /// Grow the disk, its root partition and that filesystem to this size, such as 20G
     #[arg(long)]
     pub size: Option<Size>,
+
+    /// The most that the cache keeps of prepared bases [default: 10G]
+    #[arg(
+        long,
+        value_name = "SIZE",
+        env = "NODEBAKE_CACHE_LIMIT",
+        hide_env_values = true
+    )]
+    pub cache_limit: Option<Size>,
+
+    /// Install the packages and fill containerd's store anew, and keep nothing of that in the cache
+    #[arg(long)]
+    pub no_prepared: bool,
 }
 
-impl DiskOptions {
+impl EngineName {
     /// Why no package can be installed in such a base, and the remedy.
-    pub fn obstacle_to_packages(&self, base: &Facts) -> Option<&'static str> {
-        if self.engine == EngineName::Direct {
+    pub fn obstacle_to_packages(self, base: &Facts) -> Option<&'static str> {
+        if self == Self::Direct {
             return Some("the direct engine installs no packages; use --engine guestfs");
         }
         let is_foreign = base.arch.is_some_and(|arch| arch != Arch::HOST);
@@ -30,15 +43,6 @@ impl DiskOptions {
             "packages run the base's own programs; bake on a machine of its architecture",
         )
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum EngineName {
-    /// libguestfs, which handles every base
-    #[default]
-    Guestfs,
-    /// libext2fs, for plain ext4 bases: much faster, as it starts no virtual machine
-    Direct,
 }
 
 /// A disk's size in bytes, a whole number of mebibytes. Units are powers of 1024, as in qemu-img.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::plan::{Action, Entry, ImagePath, Phase, Plan};
+use crate::plan::{Action, Entry, FileKind, ImagePath, Phase, Plan};
 
 /// The Plans' indices, in groups of those that have the same steps and the same host files.
 pub fn groups(plans: &[Plan]) -> Vec<Vec<usize>> {
@@ -57,6 +57,11 @@ pub fn common(plans: &[&Plan]) -> Option<Plan> {
     };
     common.entries = first.entries.iter().filter(can_share).cloned().collect();
     Some(common)
+}
+
+pub fn may_be_of_cluster(action: &Action) -> bool {
+    action.file_kind() == Some(FileKind::Configuration)
+        || matches!(action, Action::Link { .. } | Action::Edit { .. })
 }
 
 /// The actions of `plan` that are not in `written`.

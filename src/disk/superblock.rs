@@ -17,6 +17,8 @@ const EXTENTS: Feature = (INCOMPATIBLE, 0x40);
 const WIDE: Feature = (INCOMPATIBLE, 0x80);
 const HAS_ORPHANS: Feature = (READ_ONLY, 0x1_0000);
 const ATTRIBUTES: Feature = (COMPATIBLE, 0x8);
+const INDEXES: Feature = (COMPATIBLE, 0x20);
+const CHECKSUMS: Feature = (READ_ONLY, 0x400);
 
 /// libext2fs opens these, but leaves keeping them right to its caller.
 const NOT_WRITTEN: [(Feature, &str); 10] = [
@@ -43,6 +45,13 @@ const OTHERS: [(usize, &[u8], &str); 8] = [
     (3, b"NTFS    ", "NTFS"),
     (3, b"-FVE-FS-", "BitLocker"),
 ];
+
+/// What a filesystem's hash trees look like.
+#[derive(Clone, Copy)]
+pub struct IndexStyle {
+    pub hash: u8,
+    pub has_checksums: bool,
+}
 
 pub enum Contents {
     Ext,
@@ -117,6 +126,14 @@ impl Superblock {
 
     pub fn has_extents(&self) -> bool {
         self.has(EXTENTS)
+    }
+
+    /// `None` if its directories have no hash trees.
+    pub fn index_style(&self) -> Option<IndexStyle> {
+        self.has(INDEXES).then(|| IndexStyle {
+            hash: self.0.number(0xfc, 1) as u8,
+            has_checksums: self.has(CHECKSUMS),
+        })
     }
 
     /// Why what is on the disk cannot be taken at its word, if it cannot.

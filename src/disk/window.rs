@@ -1,5 +1,6 @@
 //! A disk or one of its partitions, with checks on every offset that the disk itself names.
 
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::sync::Arc;
@@ -62,6 +63,12 @@ impl Window {
         let length = range.end.saturating_sub(range.start);
         let at = self.locate(range.start, length)?;
         self.device.zero(at..at + length)
+    }
+
+    pub fn lend(&self, range: Range<u64>, file: &Arc<File>, from: u64) -> io::Result<()> {
+        let length = range.end.saturating_sub(range.start);
+        let at = self.locate(range.start, length)?;
+        self.device.lend(at..at + length, file, from)
     }
 
     fn locate(&self, offset: u64, length: u64) -> io::Result<u64> {

@@ -1,39 +1,61 @@
-//! Writes any number of disks with one engine.
+//! Writes any number of disks over one base.
 //!
-//! What all nodes share goes into the working file, what a kind of node shares into a layer over
-//! it, and each node's own part into a layer over that. A single node needs no layer.
+//! What all nodes share goes into layers over the base, what a kind of node shares into layers over
+//! those, and each node's own part into the last.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::engine::{Engine, Part};
-use super::working::{View, WorkingDisk};
+use super::engine::Part;
+use super::engines::Engines;
+use super::prepared::{self, Prepared};
+use super::working::View;
 use super::{direct, sharing};
 use crate::error::refuse;
 use crate::facts::packages::Installed;
-use crate::plan::Plan;
-use crate::platform::Os;
-use crate::report::Reporter;
+use crate::plan::{Action, Plan};
+use crate::platform::{EngineName, Os};
 use crate::rootfs::ReadFs;
 
 /// After a libguestfs bake that took longer, the direct engine is worth a mention.
 const SLOW: Duration = Duration::from_secs(10);
 
-/// A copy of a base, with the engine that writes it.
-pub struct WorkingCopy {
-    pub(super) engine: Box<dyn Engine>,
-    pub(super) disk: Arc<WorkingDisk>,
-    /// What messages call the base.
-    pub(super) name: String,
-    pub(super) os: Os,
+/// What the later stages will want of an open base.
+pub struct Purpose<'a> {
+    pub engine: EngineName,
+    /// Of the disk, which grows to it.
+    pub size: u64,
+    /// Where the layers go.
+    pub work_dir: &'a Path,
+    /// Even a single node's own files must be a layer, as they are in a thin image.
+    pub needs_layers: bool,
+    pub lists_packages: bool,
+}
+
+/// A base, with the engines that write over it.
+pub struct WorkingCopy<'a> {
+    engines: Engines<'a>,
+    choice: EngineName,
+    os: Os,
     /// Those of the base, or `None` if packages are not listed.
-    pub(super) packages: Option<Arc<Installed>>,
-    pub(super) layers_dir: PathBuf,
-    pub(super) needs_layers: bool,
-    pub(super) appliance_started: Option<Instant>,
+    packages: Option<Arc<Installed>>,
+    /// The disk is larger than the base, and its filesystem is not yet.
+    must_grow: bool,
+    needs_layers: bool,
+    /// What a disk starts from if it shares nothing, where more than one write may.
+    start: Option<View>,
+}
+
+/// Whose a disk is.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub node: &'a str,
+    /// Its cluster, where what the disks share must hold nothing of any one cluster.
+    pub site: Option<&'a String>,
 }
 
 /// One node's disk. It stays as it is while the next is written.
@@ -43,6 +65,8 @@ pub struct WrittenDisk {
     /// Disks of one kind differ only in their top layers.
     pub kind: usize,
     pub view: View,
+    /// How many of its layers all disks have, and how many those of its kind do.
+    pub shared_layers: [usize; 2],
     pub holds_secrets: bool,
     pub packages: Option<Arc<Installed>>,
 }
@@ -50,149 +74,278 @@ pub struct WrittenDisk {
 /// The disk as it is once a Plan is written.
 #[derive(Clone)]
 struct Written {
-    plan: Plan,
+    plan: Arc<Plan>,
     view: View,
     packages: Option<Arc<Installed>>,
 }
 
-impl Written {
-    fn into_disk(self, node: usize, kind: usize) -> WrittenDisk {
-        let Self {
-            plan,
-            view,
+impl<'a> WorkingCopy<'a> {
+    pub(super) fn new(
+        engines: Engines<'a>,
+        os: Os,
+        packages: Option<Arc<Installed>>,
+        must_grow: bool,
+        purpose: &Purpose,
+    ) -> Result<Self> {
+        let (choice, needs_layers) = (purpose.engine, purpose.needs_layers);
+        let mut copy = Self {
+            engines,
+            choice,
+            os,
             packages,
-        } = self;
-        WrittenDisk {
-            node,
-            kind,
-            view,
-            holds_secrets: plan.holds_secrets(),
-            packages,
+            must_grow,
+            needs_layers,
+            start: None,
+        };
+        // A running appliance must see the partitions change. Otherwise the cache may spare this work.
+        if copy.engines.has_appliance() {
+            copy.grow()?;
         }
+        Ok(copy)
     }
-}
 
-impl WorkingCopy {
     /// What `work` makes of the base's files.
     pub fn with_files<T>(&mut self, work: impl FnOnce(&dyn ReadFs) -> T) -> Result<T> {
-        self.engine.with_files(work)
+        let mut work = Some(work);
+        self.engines
+            .run(|engine| engine.with_files(work.take().context("the base was read twice")?))
+    }
+
+    /// The disk as the base has it.
+    pub fn bare(&self) -> View {
+        self.engines.disk.bottom()
     }
 
     /// Checks every Plan, applies the one to `undo` an earlier bake, and then writes each disk when
-    /// it is asked for. `names` are the nodes'.
-    pub fn write<'a>(
+    /// it is asked for.
+    pub fn write(
         mut self,
         undo: Option<&Plan>,
         plans: &'a [Plan],
-        names: &'a [String],
-        report: &'a dyn Reporter,
+        owners: &'a [Owner],
+        cache: Option<Prepared<'a>>,
     ) -> Result<Box<dyn Iterator<Item = Result<WrittenDisk>> + 'a>> {
-        let checked = plans.iter().try_for_each(|plan| self.check(plan));
-        report.cancellation().check().and(checked)?;
+        let (report, cache) = (self.engines.report, cache.filter(|_| undo.is_none()));
+        plans.iter().try_for_each(|plan| self.check(plan))?;
         if let Some(plan) = undo {
             report.stage("Taking back the earlier bake");
             // On Linux the next write trims.
             let (actions, trim) = (&Vec::from_iter(plan.actions()), self.os == Os::Windows);
-            let undone = self.engine.write(
-                &Part {
-                    plan,
-                    actions,
-                    trim,
-                },
-                report,
-            );
-            report.cancellation().check().and(undone)?;
+            self.engines.write(&Part {
+                plan,
+                actions,
+                trim,
+            })?;
         }
         if let ([plan], false) = (plans, self.needs_layers) {
-            report.stage("Writing the files");
-            let written = self.write_over(None, plan.clone(), report)?;
-            self.suggest_direct(plans, report);
-            return Ok(Box::new(std::iter::once(Ok(written.into_disk(0, 0)))));
+            let (view, packages) =
+                self.write_over(None, plan, cache.as_ref(), "Writing the files")?;
+            self.tell_of_engine(plans);
+            let disk = WrittenDisk {
+                node: 0,
+                kind: 0,
+                view,
+                shared_layers: [0; 2],
+                holds_secrets: plan.holds_secrets(),
+                packages,
+            };
+            return Ok(Box::new(std::iter::once(Ok(disk))));
         }
-        let common = |plans: Vec<&Plan>| sharing::common(&plans).context("there are no nodes");
-        report.stage("Writing what the nodes share");
-        let for_all = self.write_over(None, common(plans.iter().collect())?, report)?;
+        let for_all = self.share(
+            None,
+            plans.iter().zip(owners).collect(),
+            cache.as_ref(),
+            "Writing what the nodes share",
+        )?;
         let kinds = sharing::groups(plans);
         let members = kinds.clone().into_iter().enumerate();
         let order = members.flat_map(|(kind, nodes)| nodes.into_iter().map(move |it| (kind, it)));
-        let mut for_kind = for_all.clone();
+        let mut for_kind = None;
         Ok(Box::new((1..).zip(order).map(
             move |(done, (kind, node))| {
                 if kinds[kind].first() == Some(&node) {
-                    let plan = common(kinds[kind].iter().map(|it| &plans[*it]).collect())?;
-                    for_kind = for_all.clone();
-                    if !sharing::rest(&plan, &for_all.plan).is_empty() {
-                        report.stage("Writing what nodes of one kind share");
-                        for_kind = self.write_over(Some(&for_all), plan, report)?;
-                    }
+                    let alike = kinds[kind]
+                        .iter()
+                        .map(|it| (&plans[*it], &owners[*it]))
+                        .collect();
+                    for_kind = self.share(
+                        for_all.as_ref(),
+                        alike,
+                        cache.as_ref(),
+                        "Writing what nodes of one kind share",
+                    )?;
                 }
-                let name = names.get(node).context("a plan has no node")?;
-                report.stage(&format!("Writing {name} ({done} of {})", plans.len()));
-                let written = self.write_over(Some(&for_kind), plans[node].clone(), report);
-                let written = written.with_context(|| format!("baking {name}"))?;
+                let (Owner { node: name, site }, plan) = (owners[node], &plans[node]);
+                let name = site.map_or(name.into(), |site| format!("{site}/{name}"));
+                let stage = format!("Writing {name} ({done} of {})", plans.len());
+                let written = self.write_over(for_kind.as_ref(), plan, cache.as_ref(), &stage);
+                let (view, packages) = written.with_context(|| format!("baking {name}"))?;
                 if done == plans.len() {
-                    self.suggest_direct(plans, report);
+                    self.tell_of_engine(plans);
                 }
-                Ok(written.into_disk(node, kind))
+                let shared_layers = [&for_all, &for_kind]
+                    .map(|it| it.as_ref().map_or(0, |it| it.view.layers().len()));
+                Ok(WrittenDisk {
+                    node,
+                    kind,
+                    view,
+                    shared_layers,
+                    holds_secrets: plan.holds_secrets(),
+                    packages,
+                })
             },
         )))
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
         if self.os != plan.os {
-            let (name, os) = (&self.name, self.os);
+            let (name, os) = (&self.engines.name, self.os);
             refuse!(
                 "{name} holds {os}, but the node is {}; use another base",
                 plan.os
             );
         }
         plan.check_claims()?;
-        self.engine.check(plan)
+        match self.choice == EngineName::Auto && !self.engines.has_appliance() {
+            true => self.with_files(|fs| super::guestfs::check_guest_code(fs, plan))?,
+            false => self.engines.run(|engine| engine.check(plan)),
+        }
     }
 
-    /// Writes what `below` lacks of `plan` into a new layer, or all of it into the working file.
+    fn grow(&mut self) -> Result<()> {
+        if self.must_grow {
+            self.engines.report.stage("Growing the disk");
+            self.engines.run(|engine| engine.grow())?;
+            self.must_grow = false;
+        }
+        Ok(())
+    }
+
+    /// Writes over `below` what else all of `plans` have. `None` while they have nothing in common.
+    fn share(
+        &mut self,
+        below: Option<&Written>,
+        disks: Vec<(&Plan, &Owner)>,
+        cache: Option<&Prepared>,
+        stage: &str,
+    ) -> Result<Option<Written>> {
+        let (plans, sites): (Vec<_>, BTreeSet<_>) = disks
+            .iter()
+            .map(|(plan, owner)| (*plan, owner.site))
+            .unzip();
+        let mut plan = sharing::common(&plans).context("there are no nodes")?;
+        // What two clusters have alike is of neither.
+        if sites.len() == 1 && !sites.contains(&None) {
+            plan.entries
+                .retain(|it| !sharing::may_be_of_cluster(&it.action));
+        }
+        if below.map_or(plan.entries.is_empty(), |it| {
+            sharing::rest(&plan, &it.plan).is_empty()
+        }) {
+            if below.is_none() && self.start.is_none() {
+                // The appliance may come to run, and must then not see the partitions change.
+                self.grow()?;
+                self.start = Some(self.engines.view()?);
+            }
+            return Ok(below.cloned());
+        }
+        let (view, packages) = self.write_over(below, &plan, cache, stage)?;
+        Ok(Some(Written {
+            plan: plan.into(),
+            view,
+            packages,
+        }))
+    }
+
+    /// Writes what `below` lacks of `plan`. Returns the disk, and its packages if they are listed.
     fn write_over(
         &mut self,
         below: Option<&Written>,
-        plan: Plan,
-        report: &dyn Reporter,
-    ) -> Result<Written> {
+        plan: &Plan,
+        cache: Option<&Prepared>,
+        stage: &str,
+    ) -> Result<(View, Option<Arc<Installed>>)> {
+        let report = self.engines.report;
         report.cancellation().check()?;
-        let (mut actions, mut packages) = (Vec::from_iter(plan.actions()), self.packages.clone());
-        if let Some(below) = below {
-            self.disk.return_to(&below.view);
-            self.disk.begin_layer(&self.layers_dir)?;
-            (actions, packages) = (sharing::rest(&plan, &below.plan), below.packages.clone());
+        if let Some(view) = below.map(|it| &it.view).or(self.start.as_ref()) {
+            self.engines.return_to(view)?;
         }
+        let mut actions = below.map_or_else(
+            || plan.actions().collect(),
+            |it| sharing::rest(plan, &it.plan),
+        );
         let runs_guest_code = actions.iter().any(|action| action.runs_guest_code());
+        if below.is_none() {
+            if self.prepare(plan, cache)? {
+                actions.retain(|it| !prepared::is_part(it));
+            }
+            self.grow()?;
+        }
+        report.stage(stage);
         // Trimming takes longer than a node's few files do, and they free next to nothing.
         let trim = below.is_none() || runs_guest_code || actions.iter().any(|it| it.removes());
-        let mut part = Part {
-            plan: &plan,
+        let view = self.engines.write(&Part {
+            plan,
             actions: &actions,
             trim,
-        };
-        let written = self.engine.write(&part, report);
-        // A cancellation makes the engine fail, in words that say less.
-        report.cancellation().check().and(written)?;
+        })?;
+        let mut packages = below.map_or(&self.packages, |it| &it.packages).clone();
         if runs_guest_code && packages.is_some() {
             packages = Some(self.with_files(Installed::read)?.into());
-            // Only a write leaves the filesystems closed.
-            (part.actions, part.trim) = (&[], false);
-            self.engine.write(&part, report)?;
+            self.engines.return_to(&view)?;
         }
-        let view = self.disk.view();
-        Ok(Written {
-            plan,
-            view,
-            packages,
-        })
+        Ok((view, packages))
     }
 
-    fn suggest_direct(&self, plans: &[Plan], report: &dyn Reporter) {
-        let was_slow = self.appliance_started.is_some_and(|it| it.elapsed() > SLOW);
-        if was_slow && direct::check_would_do(self.disk.window(), plans).is_ok() {
-            report.notice("--engine direct can do this bake too, many times faster");
+    /// Does the slow work that comes before any file, as far as the cache lacks it. Returns whether there is any.
+    fn prepare(&mut self, plan: &Plan, cache: Option<&Prepared>) -> Result<bool> {
+        let (stages, report) = (prepared::stages(plan), self.engines.report);
+        let keys = cache
+            .map(|it| it.keys(plan, &stages, self.choice, report))
+            .transpose()?
+            .unwrap_or_default();
+        let kept = keys
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(index, key)| Some((index, cache?.load(key, report)?)));
+        let done = kept.as_ref().map_or(0, |(index, _)| index + 1);
+        if let Some((_, layer)) = kept {
+            report.stage("Taking the prepared base from the cache");
+            let view = self.bare().under(layer);
+            self.engines.return_to(&view)?;
+            self.must_grow = false;
+        }
+        for (index, stage) in stages.iter().enumerate().skip(done) {
+            self.grow()?;
+            let view = self.engines.write(&Part {
+                plan: stage,
+                actions: &Vec::from_iter(stage.actions()),
+                trim: true,
+            })?;
+            if let Some((cache, key)) = cache.zip(keys.get(index)) {
+                cache.keep(key, &view, report)?;
+            }
+        }
+        Ok(!stages.is_empty())
+    }
+
+    fn tell_of_engine(&self, plans: &[Plan]) {
+        let (report, has_appliance) = (self.engines.report, self.engines.has_appliance());
+        let would_do =
+            || direct::open(self.engines.disk.window(), "", report)?.check(&Plan::new(Os::Linux));
+        let has_scripts = plans
+            .iter()
+            .flat_map(Plan::actions)
+            .any(|it| matches!(it, Action::Run { .. }));
+        match self.choice {
+            EngineName::Auto if !has_appliance => report.notice("the direct engine was used"),
+            EngineName::Guestfs
+                if self.engines.started.elapsed() > SLOW && !has_scripts && would_do().is_ok() =>
+            {
+                report.notice("`engine: auto` in the spec, or --engine auto, would make the next bake many times faster");
+            }
+            _ => {}
         }
     }
 }

@@ -74,12 +74,35 @@ impl Tree {
         unread: &mut Vec<Vec<String>>,
         faults: &mut Faults,
     ) -> anyhow::Result<T> {
+        self.read_in_part(keys, unread, faults, None)
+    }
+
+    /// Given the `layer` that this is a copy of, a section that lacks a key is no fault, and stays in that.
+    fn read_in_part<T: DeserializeOwned>(
+        &mut self,
+        keys: &[&str],
+        unread: &mut Vec<Vec<String>>,
+        faults: &mut Faults,
+        mut layer: Option<&mut Self>,
+    ) -> anyhow::Result<T> {
         let mut removed: Vec<Vec<String>> = Vec::new();
         loop {
             let (below, cause) = match self.read() {
                 Ok(value) => return Ok(value),
                 Err(failure) => failure,
             };
+            if let Some(layer) = &mut layer {
+                // Lists are replaced, not merged, so no other layer can complete an item.
+                let is_in_list = (0..below.len()).any(|depth| {
+                    self.at(&strs(&below[..depth]))
+                        .is_some_and(|it| matches!(it.kind, Kind::List(_)))
+                });
+                let is_spoilt = removed.iter().any(|it| it.starts_with(&below));
+                if cause.is_missing && !is_in_list && !is_spoilt && self.remove(&below) {
+                    continue;
+                }
+                layer.remove(&below);
+            }
             // The items after one that was taken out have moved up.
             let mut written: Vec<String> = Vec::new();
             for key in &below {
@@ -101,6 +124,18 @@ impl Tree {
             unread.push(keys.iter().map(ToString::to_string).chain(below).collect());
             removed.push(written);
         }
+    }
+
+    /// Like [`Self::typed_in_part`], for a layer that leaves required keys to others.
+    pub fn check_layer<T: DeserializeOwned>(
+        &mut self,
+        keys: &[&str],
+        unread: &mut Vec<Vec<String>>,
+        faults: &mut Faults,
+    ) -> anyhow::Result<()> {
+        self.clone()
+            .read_in_part::<T>(keys, unread, faults, Some(self))
+            .map(drop)
     }
 
     /// The error has the keys of the value at fault.

@@ -17,8 +17,10 @@ pub use self::toml::to_toml;
 pub use de::{OneOrMore, Overrides};
 /// Merges as RFC 7396 does: maps merge, null deletes, the rest replaces.
 pub use json_patch::merge as merge_patch;
-pub use setting::apply_setting;
+pub use setting::{apply_setting, keys_of};
 pub use yaml::{parse, read, to_yaml};
+
+pub const REFERENCES: [&str; 3] = ["fromEnv", "fromFile", "literal"];
 
 /// A file and line, or an option such as `--set a=b`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -128,7 +130,7 @@ impl Tree {
     }
 
     /// Whether there was a value at `keys` to take out.
-    fn remove(&mut self, keys: &[String]) -> bool {
+    pub fn remove(&mut self, keys: &[String]) -> bool {
         let index = |key: &String, length| key.parse().ok().filter(|index| *index < length);
         match (&mut self.kind, keys) {
             (Kind::Map(map), [key]) => map.remove(key).is_some(),
@@ -150,6 +152,31 @@ impl Tree {
         match &self.kind {
             Kind::Scalar { text, .. } => Some(text),
             _ => None,
+        }
+    }
+
+    /// Calls `visit` on each value with its keys, from the top down. It returns whether to go below that value.
+    pub fn walk(
+        &mut self,
+        keys: &mut Vec<String>,
+        visit: &mut dyn FnMut(&[String], &mut Self) -> bool,
+    ) {
+        if !visit(keys, self) {
+            return;
+        }
+        let below: Vec<(String, &mut Self)> = match &mut self.kind {
+            Kind::List(items) => items
+                .iter_mut()
+                .enumerate()
+                .map(|(index, it)| (index.to_string(), it))
+                .collect(),
+            Kind::Map(map) => map.iter_mut().map(|(key, it)| (key.clone(), it)).collect(),
+            Kind::Null | Kind::Scalar { .. } => return,
+        };
+        for (key, tree) in below {
+            keys.push(key);
+            tree.walk(keys, visit);
+            keys.pop();
         }
     }
 
@@ -182,8 +209,13 @@ impl Tree {
     /// Maps merge, `files` merge by path, and anything else replaces. A null stays as a
     /// tombstone: it unsets a typed key, and in [`Overrides`] it drops one of nodebake's own.
     pub fn merge(&mut self, upper: Self) {
+        // A reference to a secret is one value, although it is written as a map.
+        let is_reference = REFERENCES.iter().any(|key| self.get(key).is_some())
+            && REFERENCES.iter().any(|key| upper.get(key).is_some());
         match (&mut self.kind, upper.kind) {
-            (Kind::Map(lower), Kind::Map(upper)) => {
+            (Kind::Map(lower), Kind::Map(upper))
+                if !is_reference || lower.len() + upper.len() > 2 =>
+            {
                 for (key, value) in upper {
                     match lower.get_mut(&key) {
                         Some(below) if key == "files" => below.merge_by_path(value),
@@ -212,6 +244,15 @@ impl Tree {
         }
         self.merge(upper);
     }
+}
+
+/// Whether `keys` begin as a pattern such as `files.*.source` does.
+pub fn starts_as(keys: &[String], pattern: &str) -> bool {
+    let mut keys = keys.iter();
+    pattern.split('.').all(|wanted| {
+        keys.next()
+            .is_some_and(|key| wanted == "*" || wanted == key)
+    })
 }
 
 /// Keys as `--set` takes them: `nodes["w1.example.org"].files[0].path`.

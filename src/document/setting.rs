@@ -69,6 +69,13 @@ fn forget_lines(tree: &mut Tree) {
     }
 }
 
+/// Those of a path alone.
+pub fn keys_of(path: &str) -> Option<Vec<String>> {
+    split(&format!("{path}="))
+        .filter(|it| it.1.is_empty())
+        .map(|it| it.0)
+}
+
 fn split(mut rest: &str) -> Option<(Vec<String>, &str)> {
     let mut keys = Vec::new();
     loop {

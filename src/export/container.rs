@@ -6,7 +6,6 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
-use tempfile::NamedTempFile;
 
 use super::members::Members;
 use super::save::{Image, PIECE, Saver};
@@ -30,13 +29,13 @@ impl<W: Write> Write for Hashed<W> {
 }
 
 pub fn save(saver: &Saver, image: &Image, path: &Path) -> Result<()> {
-    let qcow2 = NamedTempFile::new_in(&saver.work_dir)?;
-    saver.convert(&image.disk, qcow2.path(), "-O qcow2")?;
+    let qcow2 = tempfile::tempfile_in(&saver.work_dir)?;
+    saver.qcow2(&image.disk, None, &qcow2, Default::default())?;
     let layer = Hashed(tempfile::tempfile_in(&saver.work_dir)?, Hasher::default());
     let unpacked = Hashed(compress::Writer::new(Codec::Gzip, layer), Hasher::default());
     let mut files = Members::new(saver, unpacked, QEMU);
     files.directory("disk/")?;
-    files.file("disk/disk.qcow2", qcow2.as_file())?;
+    files.file("disk/disk.qcow2", &qcow2)?;
     drop(qcow2);
     let Hashed(gzip, unpacked) = files.finish()?;
     let Hashed(layer, packed) = gzip.finish()?;

@@ -7,7 +7,7 @@ use clap::builder::PossibleValue;
 use indicatif::HumanBytes;
 
 use super::save::{Image, Saver};
-use super::{container, gce, ova, vhd};
+use super::{container, gce, ova, vhd, vmdk};
 use crate::compress::Codec;
 use crate::error::refuse;
 
@@ -19,11 +19,12 @@ pub struct OutputFormat {
     /// Its value for `--format`, and its extension.
     pub name: &'static str,
     other_extensions: &'static [&'static str],
-    pub(super) plain: Save,
+    /// `None` for qcow2, which is hashed while it is written.
+    pub(super) plain: Option<Save>,
     /// What `--compress` does instead, if it is allowed.
     pub(super) compressed: Option<Save>,
-    /// It starts with the raw disk, so the working file can become it.
-    pub(super) starts_as_raw: bool,
+    /// Its file takes about as much room as the disk's data.
+    pub(super) is_full_size: bool,
     /// The disk's size must be a whole number of these bytes, and at most so many GiB.
     unit: u64,
     most_gib: u64,
@@ -33,9 +34,9 @@ const fn format(name: &'static str, plain: Save) -> OutputFormat {
     OutputFormat {
         name,
         other_extensions: &[],
-        plain,
+        plain: Some(plain),
         compressed: None,
-        starts_as_raw: false,
+        is_full_size: false,
         unit: 1,
         most_gib: u64::MAX,
     }
@@ -43,13 +44,16 @@ const fn format(name: &'static str, plain: Save) -> OutputFormat {
 
 pub const RAW: OutputFormat = OutputFormat {
     other_extensions: &["img"],
-    starts_as_raw: true,
+    is_full_size: true,
     ..format("raw", |saver, it, file| saver.raw(&it.disk, file))
 };
 
 pub const QCOW2: OutputFormat = OutputFormat {
     compressed: Some(|saver, it, file| saver.compressed_qcow2(&it.disk, file)),
-    ..format("qcow2", |saver, it, file| saver.qcow2(&it.disk, file))
+    name: "qcow2",
+    other_extensions: &[],
+    plain: None,
+    ..RAW
 };
 
 /// The tables of a sparse VMDK count sectors in 32 bits.
@@ -60,12 +64,13 @@ const FORMATS: &[OutputFormat] = &[
     RAW,
     QCOW2,
     OutputFormat {
-        compressed: Some(|saver, it, file| saver.vmdk(&it.disk, file, "subformat=streamOptimized")),
+        compressed: Some(vmdk::save),
         most_gib: MOST_VMDK_GIB,
-        ..format("vmdk", |saver, it, file| saver.vmdk(&it.disk, file, "subformat=monolithicSparse"))
+        is_full_size: true,
+        ..format("vmdk", |saver, it, file| saver.sparse_vmdk(&it.disk, file))
     },
-    format("vhdx", |saver, it, file| saver.vhdx(&it.disk, file)),
-    OutputFormat { starts_as_raw: true, unit: 1 << 20, most_gib: 2040, ..format("vhd", vhd::save) },
+    OutputFormat { is_full_size: true, ..format("vhdx", |saver, it, file| saver.vhdx(&it.disk, file)) },
+    OutputFormat { is_full_size: true, unit: 1 << 20, most_gib: 2040, ..format("vhd", vhd::save) },
     OutputFormat { most_gib: MOST_VMDK_GIB, ..format("ova", ova::save) },
     OutputFormat { unit: 1 << 30, most_gib: 2048, ..format("tar.gz", gce::save) },
     format("raw.gz", |saver, it, file| saver.packed(&it.disk, file, Codec::Gzip)),

@@ -27,13 +27,13 @@ pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Result<()
     // tar learns from this that the file ends in a hole.
     extents.push(disk.size()..disk.size());
     let stored = Vec::from_iter(extents.iter().flat_map(|it| it.clone().step_by(PIECE)));
-    saver.expect(stored.len());
+    saver.expect((stored.len() * PIECE) as u64);
     let mut out = compress::Writer::new(Codec::Gzip, File::create(path)?);
     out.write_all(&headers(&extents, disk.size(), saver.time)?)?;
     for offset in stored {
         disk.read_at(&mut piece, offset)?;
         out.write_all(&piece)?;
-        saver.advance()?;
+        saver.advance(PIECE as u64)?;
     }
     out.write_all(&[0; 1024])?;
     Ok(out.finish().map(drop)?)

@@ -22,7 +22,7 @@ impl Read for Watched<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.0.read(buffer)?;
         if read > 0 {
-            self.1.advance().map_err(io::Error::other)?;
+            self.1.advance(read as u64).map_err(io::Error::other)?;
         }
         Ok(read)
     }
@@ -45,7 +45,7 @@ impl<'a, W: Write> Members<'a, W> {
     pub fn file(&mut self, name: &str, mut file: &File) -> Result<()> {
         file.rewind()?;
         let size = file.metadata()?.len();
-        self.saver.expect(size.div_ceil(PIECE as u64) as usize);
+        self.saver.expect(size);
         let content = BufReader::with_capacity(PIECE, Watched(file, self.saver));
         self.add(name, EntryType::Regular, size, content)
     }

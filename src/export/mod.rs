@@ -8,15 +8,20 @@ mod machine;
 mod members;
 mod options;
 mod ova;
-pub mod qcow2;
+mod qcow2;
+mod room;
 mod save;
+mod stream;
+mod sys;
 mod vhd;
+mod vmdk;
 
+use std::collections::HashMap;
 use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
@@ -24,10 +29,12 @@ use rayon::prelude::*;
 pub use format::{OutputFormat, QCOW2};
 pub use machine::Machine;
 pub use options::ExportOptions;
-use qcow2::Backing;
+pub use qcow2::Backing;
 use save::{Image, Saver};
+use stream::{Care, Stream};
 
-use crate::disk::{Base, Purpose, WrittenDisk, qemu_img};
+use crate::digest::Digest;
+use crate::disk::{Base, View, WrittenDisk, qemu_img};
 use crate::error::refuse;
 use crate::facts::packages::Installed;
 use crate::publish::{self, Draft, Drafts};
@@ -42,8 +49,8 @@ pub struct Exporter<'a> {
     options: &'a ExportOptions,
     drafts: &'a Drafts,
     is_private: bool,
-    /// The one output is the disk as it is, so the working file can become it.
-    keeps_copy: bool,
+    /// Whether to work out each image's digest.
+    measures: bool,
 }
 
 pub struct Exported {
@@ -51,7 +58,12 @@ pub struct Exported {
     pub images: Vec<ExportedImage>,
     /// The images that thin ones lie over.
     pub shared: Vec<PathBuf>,
+    /// Empty unless it was asked for.
+    pub measured: Measured,
 }
+
+/// The digest and the size of each image, by the path that it will have.
+pub type Measured = HashMap<PathBuf, (Digest, u64)>;
 
 pub struct ExportedImage {
     /// The index of its Plan.
@@ -61,22 +73,21 @@ pub struct ExportedImage {
     pub packages: Option<Arc<Installed>>,
 }
 
-/// A draft to make: the disk's top layer if it has a `backing` image, and else the whole disk.
+/// A draft to make: the whole disk, or what it has over a `backing` image of so many of its layers.
 struct Task<'a> {
     draft: Draft,
     image: Image<'a>,
-    backing: Option<PathBuf>,
+    backing: Option<(PathBuf, usize)>,
 }
 
 impl<'a> Exporter<'a> {
-    /// `size` is that of the disks.
-    pub fn new(
+    /// Refuses outputs that cannot hold disks of this `size`, or cannot be made here.
+    pub fn check(
         base: &Base,
         size: u64,
-        outputs: &'a [Vec<PathBuf>],
-        options: &'a ExportOptions,
-        drafts: &'a Drafts,
-    ) -> Result<Self> {
+        outputs: &[Vec<PathBuf>],
+        options: &ExportOptions,
+    ) -> Result<()> {
         let mut formats = Vec::new();
         for output in outputs.iter().flatten() {
             if base.is_at(output) {
@@ -87,33 +98,28 @@ impl<'a> Exporter<'a> {
             format.check_size(output, size)?;
             formats.push(format);
         }
-        if !formats.iter().all(|it| it.is(&format::RAW)) {
+        if !formats
+            .iter()
+            .all(|it| it.is(&format::RAW) || (it.is(&QCOW2) && !options.compress))
+        {
             qemu_img::version("qemu-img")?;
         }
-        Ok(Self {
+        Ok(())
+    }
+
+    pub fn new(
+        base: &Base,
+        outputs: &'a [Vec<PathBuf>],
+        options: &'a ExportOptions,
+        drafts: &'a Drafts,
+        measures: bool,
+    ) -> Self {
+        Self {
             outputs,
             options,
             drafts,
             is_private: base.is_private,
-            keeps_copy: matches!(formats[..], [only] if only.starts_as_raw),
-        })
-    }
-
-    /// For a working file that is the user's own image.
-    pub fn sparing_work_file(self) -> Self {
-        Self {
-            keeps_copy: false,
-            ..self
-        }
-    }
-
-    /// How the base must be opened for these outputs.
-    pub fn purpose(&self, lists_packages: bool) -> Purpose<'a> {
-        Purpose {
-            work_dir: self.drafts.work_dir(),
-            keeps_copy: self.keeps_copy,
-            needs_layers: self.options.thin,
-            lists_packages,
+            measures,
         }
     }
 
@@ -128,29 +134,36 @@ impl<'a> Exporter<'a> {
         let source_date = publish::source_date()?;
         let saver = Saver {
             work_dir: self.drafts.work_dir().to_owned(),
-            may_move_work_file: self.keeps_copy,
             report,
             time: source_date.unwrap_or(std::time::UNIX_EPOCH.elapsed()?.as_secs()),
             is_reproducible: source_date.is_some(),
             streamed: Default::default(),
-            template: Default::default(),
         };
         let processors = std::thread::available_parallelism().ok();
         let jobs = self.options.jobs.or(processors).map_or(1, usize::from);
         let outputs = self.outputs.iter().flatten().count();
         let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs.min(outputs + 1));
         let (tasks, queue) = sync_channel(0);
-        let mut saved = Ok(());
+        let (mut saved, measured) = (Ok(()), Mutex::new(Measured::new()));
         let exported = pool.build()?.in_place_scope(|scope| {
             scope.spawn(|_| {
                 saved = queue.into_iter().par_bridge().try_for_each(|task: Task| {
                     let writing = || format!("writing {}", task.draft.output.display());
-                    self.save(&saver, &task).with_context(writing)
+                    let measure = self.save(&saver, &task).with_context(writing)?;
+                    let mut measured = measured.lock().unwrap_or_else(PoisonError::into_inner);
+                    measured.extend(measure.map(|it| (task.draft.output, it)));
+                    Ok(())
                 });
             });
             self.hand_out(disks, machines, tasks, report)
         });
-        saved.and(exported)
+        let measured = measured
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
+        saved.and(exported).map(|exported| Exported {
+            measured,
+            ..exported
+        })
     }
 
     /// Asks for each disk in turn, and hands the savers its drafts, with any shared ones that are new.
@@ -184,18 +197,23 @@ impl<'a> Exporter<'a> {
             }
             for output in outputs {
                 let mut backing = None;
-                let levels =
-                    (0..view.layers().len()).zip(["all".into(), format!("kind{}", disk.kind + 1)]);
+                let levels = disk
+                    .shared_layers
+                    .into_iter()
+                    .zip(["all".into(), format!("kind{}", disk.kind + 1)]);
                 for (layers, level) in levels.filter(|_| self.options.thin) {
+                    if backing.as_ref().is_some_and(|(_, below)| *below == layers) {
+                        continue;
+                    }
                     // The name is new with each bake, as replacing a shared image would ruin the images
                     // of an earlier bake that still lie over it.
                     let name = format!("{}-{level}.qcow2", self.drafts.id());
-                    let path = output.with_file_name(SHARED).join(name);
+                    let path = self.drafts.folder().join(SHARED).join(name);
                     if !shared.contains(&path) {
                         shared.push(path.clone());
                         send(Draft::new(&path, false), view.with_layers(layers), backing)?;
                     }
-                    backing = Some(path);
+                    backing = Some((path, layers));
                 }
                 let (draft, packages) = (
                     Draft::new(output, disk.holds_secrets),
@@ -210,33 +228,66 @@ impl<'a> Exporter<'a> {
             }
         }
         images.sort_by_key(|image| image.node);
-        Ok(Exported { images, shared })
+        Ok(Exported {
+            images,
+            shared,
+            measured: Measured::new(),
+        })
     }
 
-    fn save(&self, saver: &Saver, task: &Task) -> Result<()> {
+    fn save(&self, saver: &Saver, task: &Task) -> Result<Option<(Digest, u64)>> {
         let (output, disk) = (&task.draft.output, &task.image.disk);
         let path = &self.drafts.path(output);
-        let file = publish::create(path, false)?;
-        if let Some(backing) = &task.backing {
-            let name = backing.strip_prefix(output.parent().unwrap_or(Path::new("")))?;
-            let backing = Backing {
-                name: &name.to_string_lossy(),
-                format: QCOW2.name,
-            };
-            let top = disk.layers().last().cloned();
-            qcow2::write(&file, disk.size(), top.as_slice(), &backing)?;
+        let (file, format) = (publish::create(path, false)?, OutputFormat::of(output)?);
+        let (care, cancellation) = (
+            Care {
+                is_hashed: self.measures,
+                is_kept: true,
+            },
+            saver.report.cancellation(),
+        );
+        let digest = if let Some((backing, layers)) = &task.backing {
+            let name = pathdiff::diff_paths(backing, output.with_file_name(""));
+            let name = name
+                .as_deref()
+                .map(Path::to_string_lossy)
+                .context("the shared image has no relative name")?;
+            saver.qcow2(
+                disk,
+                Some(Backing {
+                    name: &name,
+                    format: QCOW2.name,
+                    layers: *layers,
+                }),
+                &file,
+                care,
+            )?
+        } else if let Some(save) = format
+            .compressed
+            .filter(|_| self.options.compress)
+            .or(format.plain)
+        {
+            save(saver, &task.image, path)?;
+            sys::start_writeback(&file);
+            let hashed = self
+                .measures
+                .then(|| Digest::of_file(&File::open(path)?, cancellation));
+            hashed.transpose()?.map(|(digest, _)| digest)
         } else {
-            let format = OutputFormat::of(output)?;
-            let compressed = format.compressed.filter(|_| self.options.compress);
-            compressed.unwrap_or(format.plain)(saver, &task.image, path)?;
-        }
-        // The working file may have taken the place of the one that was made above.
-        let file = File::open(path)?;
+            saver.qcow2(disk, None, &file, care)?
+        };
         if task.draft.holds_secrets || self.is_private {
             file.set_permissions(Permissions::from_mode(0o600))?;
         }
-        Ok(file.sync_all()?)
+        file.sync_all()?;
+        Ok(digest.zip(Some(file.metadata()?.len())))
     }
+}
+
+/// Writes a working file of `disk`, or of what it has over `backing`.
+pub fn write_qcow2(disk: &View, backing: Option<Backing>, file: &File) -> Result<()> {
+    let image = qcow2::Qcow2::of(disk, backing)?;
+    Stream::write(file, Care::default(), &|_| Ok(()), |out| image.write(out)).map(drop)
 }
 
 impl Exported {

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::format::{OutputFormat, QCOW2};
+use super::format::{OutputFormat, QCOW2, RAW};
 use crate::error::refuse;
+use crate::platform::Provider;
 use crate::publish;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -52,6 +53,32 @@ impl ExportOptions {
         if self.compress && !can_compress {
             let name = first.display();
             refuse!("--compress is for .qcow2 and .vmdk, and {name} is neither");
+        }
+        Ok(())
+    }
+
+    /// Refuses outputs that the platform cannot take. `place` is where that is set.
+    pub fn check_provider(
+        &self,
+        outputs: &[PathBuf],
+        provider: Provider,
+        place: &str,
+    ) -> Result<()> {
+        if self.thin {
+            refuse!(
+                "{place}: {provider} takes a whole image, and a thin one needs the files beside it; leave out --thin"
+            );
+        }
+        let taken = [&[QCOW2.name, RAW.name], provider.platform().formats].concat();
+        for output in outputs {
+            let format = OutputFormat::of(output)?.name;
+            if !taken.contains(&format) {
+                refuse!(
+                    "{place}: {provider} takes no .{format}, as {} would be; use .{}, or another provider",
+                    output.display(),
+                    taken.join(", .")
+                );
+            }
         }
         Ok(())
     }

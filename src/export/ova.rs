@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::json;
@@ -12,6 +12,7 @@ use serde_json::json;
 use super::Machine;
 use super::members::Members;
 use super::save::{Image, PIECE, Saver};
+use super::stream::Care;
 use crate::digest::Digest;
 use crate::platform::{Arch, Os};
 
@@ -19,16 +20,16 @@ const DESCRIPTOR: &str = "machine.ovf";
 const DISK: &str = "disk.vmdk";
 
 pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Result<()> {
-    // A VMDK records its own name.
-    let folder = tempfile::tempdir_in(&saver.work_dir)?;
-    let vmdk = folder.path().join(DISK);
-    saver.vmdk(
-        disk,
-        &vmdk,
-        "subformat=streamOptimized,adapter_type=lsilogic",
-    )?;
-    let vmdk = File::open(vmdk)?;
-    let (digest, size) = Digest::of_file(&vmdk, saver.report.cancellation())?;
+    let vmdk = tempfile::tempfile_in(&saver.work_dir)?;
+    let care = Care {
+        is_hashed: true,
+        is_kept: false,
+    };
+    let digest = super::vmdk::write(saver, disk, DISK, &vmdk, care)?;
+    let (digest, size) = (
+        digest.context("the VMDK was not hashed")?,
+        vmdk.metadata()?.len(),
+    );
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let values = json!({
         "name": name.replace(char::is_control, " "),

@@ -1,112 +1,206 @@
-//! Saves layers as a qcow2 file over a backing file.
+//! Saves a disk as a qcow2 file, in one pass from its first byte to its last, so that it can be hashed meanwhile.
 //!
-//! qemu-img can do this only by comparing two whole disks, which takes as long as copying one.
-//! The layout is that of QEMU's `docs/interop/qcow2`: header, L1 table, data, L2 tables, refcounts.
+//! The layout is that of QEMU's `docs/interop/qcow2`: header, L1 table, refcounts, L2 tables, plain
+//! clusters, and last those that the base holds compressed, as they are.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use crate::disk::{CLUSTER, Layer};
-use crate::sparse;
+use super::stream::Stream;
+use crate::disk::qcow2::{COMPRESSED, ENTRIES_PER_TABLE, READS_AS_ZEROS, SECTORS_SHIFT};
+use crate::disk::{CLUSTER, Held, View};
 
-const ENTRIES_PER_TABLE: u64 = CLUSTER / 8;
 const COUNTS_PER_BLOCK: u64 = CLUSTER / 2;
 /// Marks a cluster whose refcount is exactly one.
 const COPIED: u64 = 1 << 63;
-const READS_AS_ZEROS: u64 = 1;
 const HEADER_LENGTH: u32 = 104;
 const BACKING_FORMAT_EXTENSION: u32 = 0xe279_2aca;
-const BACKING_NAME_OFFSET: u64 = 512;
+const BACKING_NAME_OFFSET: usize = 512;
 const MAX_BACKING_NAME: usize = 1023;
 
+/// A file that holds the disk as it is with only its lowest `layers`.
 pub struct Backing<'a> {
     /// Relative to the new file's directory.
     pub name: &'a str,
     pub format: &'a str,
+    pub layers: usize,
 }
 
-/// Writes `layers`, lowest first, to the empty file `out`, as a disk of `size` bytes.
-pub fn write(out: &File, size: u64, layers: &[Arc<Layer>], backing: &Backing) -> Result<()> {
-    ensure!(
-        backing.name.len() <= MAX_BACKING_NAME,
-        "the backing file's name is too long"
-    );
-    let l1_entries = size.div_ceil(CLUSTER * ENTRIES_PER_TABLE);
-    let mut end = CLUSTER + (l1_entries * 8).next_multiple_of(CLUSTER);
-    let mut append = |bytes: &[u8]| {
-        let at = end;
-        end += (bytes.len() as u64).next_multiple_of(CLUSTER);
-        out.write_all_at(bytes, at).map(|()| at)
-    };
-    let holders: BTreeMap<u64, &Layer> = layers
-        .iter()
-        .flat_map(|layer| layer.offsets().map(move |offset| (offset, layer.as_ref())))
-        .collect();
-    let mut tables: BTreeMap<u64, Vec<u8>> = BTreeMap::new();
-    let mut cluster = vec![0; CLUSTER as usize];
-    for (offset, layer) in holders {
-        layer.read_at(&mut cluster, offset)?;
-        let entry = match sparse::is_zero(&cluster) {
-            true => READS_AS_ZEROS,
-            false => append(&cluster)? | COPIED,
+pub struct Qcow2<'a> {
+    disk: &'a View,
+    backing: Option<Backing<'a>>,
+    /// By the number of their table, and then in order, with their offsets on the disk.
+    tables: BTreeMap<u64, Vec<(u64, Held<'a>)>>,
+    /// The lengths of the file's parts, in clusters.
+    l1: u64,
+    refcount_table: u64,
+    refcount_blocks: u64,
+    plain: u64,
+    packed: u64,
+}
+
+impl<'a> Qcow2<'a> {
+    pub fn of(disk: &'a View, backing: Option<Backing<'a>>) -> Result<Self> {
+        ensure!(
+            backing.iter().all(|it| it.name.len() <= MAX_BACKING_NAME),
+            "the backing file's name is too long"
+        );
+        let (mut tables, mut plain, mut packed) = (BTreeMap::<_, Vec<_>>::new(), 0, 0);
+        for start in backing
+            .as_ref()
+            .map_or_else(|| disk.used(), |it| Ok(disk.written_after(it.layers)))?
+        {
+            let held = disk.held(start)?;
+            match &held {
+                Held::Zeros if backing.is_none() => continue,
+                Held::Zeros => {}
+                Held::Plain => plain += 1,
+                Held::Packed(_, range) => packed += range.end - range.start,
+            }
+            tables
+                .entry(start / CLUSTER / ENTRIES_PER_TABLE)
+                .or_default()
+                .push((start, held));
+        }
+        let l1 = disk
+            .size()
+            .div_ceil(CLUSTER * ENTRIES_PER_TABLE * ENTRIES_PER_TABLE)
+            .max(1);
+        let mut file = Self {
+            disk,
+            backing,
+            tables,
+            l1,
+            refcount_table: 1,
+            refcount_blocks: 1,
+            plain,
+            packed: packed.div_ceil(CLUSTER),
         };
-        let index = offset / CLUSTER;
-        let table = tables.entry(index / ENTRIES_PER_TABLE).or_default();
-        table.resize((index % ENTRIES_PER_TABLE * 8) as usize, 0);
-        table.extend(entry.to_be_bytes());
+        // The refcounts count their own clusters too.
+        while file.refcount_blocks * COUNTS_PER_BLOCK < file.size() / CLUSTER {
+            file.refcount_blocks += 1;
+            file.refcount_table = file.refcount_blocks.div_ceil(ENTRIES_PER_TABLE);
+        }
+        Ok(file)
     }
-    for (index, table) in tables {
-        out.write_all_at(
-            &(append(&table)? | COPIED).to_be_bytes(),
-            CLUSTER + index * 8,
+
+    /// Of the file.
+    pub fn size(&self) -> u64 {
+        (self.first_table() + self.tables.len() as u64 + self.plain + self.packed) * CLUSTER
+    }
+
+    fn first_table(&self) -> u64 {
+        1 + self.l1 + self.refcount_table + self.refcount_blocks
+    }
+
+    pub fn write(&self, out: &mut Stream) -> Result<()> {
+        let first_plain = self.first_table() + self.tables.len() as u64;
+        let first_packed = first_plain + self.plain;
+        let mut counts = vec![1u16; first_packed as usize];
+        counts.resize((first_packed + self.packed) as usize, 0);
+        let (mut plain, mut packed) = (first_plain * CLUSTER, first_packed * CLUSTER);
+        let clusters = || self.tables.values().flatten();
+        let entries = clusters().map(|(_, held)| match held {
+            Held::Zeros => READS_AS_ZEROS,
+            Held::Plain => {
+                plain += CLUSTER;
+                (plain - CLUSTER) | COPIED
+            }
+            Held::Packed(_, range) => {
+                let (first, last) = (packed, packed + range.end - range.start - 1);
+                packed = last + 1;
+                for count in &mut counts[(first / CLUSTER) as usize..=(last / CLUSTER) as usize] {
+                    *count = count.saturating_add(1);
+                }
+                COMPRESSED | (last / 512 - first / 512) << SECTORS_SHIFT | first
+            }
+        });
+        let mut entries = Vec::from_iter(entries).into_iter();
+
+        part(out, self.header(), 1)?;
+        let places = (self.first_table()..).map(|it| (it * CLUSTER) | COPIED);
+        part(out, table(self.tables.keys().copied().zip(places)), self.l1)?;
+        let blocks = (0..self.refcount_blocks)
+            .map(|it| (it, (1 + self.l1 + self.refcount_table + it) * CLUSTER));
+        part(out, table(blocks), self.refcount_table)?;
+        part(
+            out,
+            counts.iter().flat_map(|it| it.to_be_bytes()).collect(),
+            self.refcount_blocks,
         )?;
+        for members in self.tables.values() {
+            let indices = members
+                .iter()
+                .map(|(start, _)| start / CLUSTER % ENTRIES_PER_TABLE);
+            part(out, table(indices.zip(&mut entries)), 1)?;
+        }
+        for (start, _) in clusters().filter(|(_, held)| matches!(held, Held::Plain)) {
+            out.fill(CLUSTER as usize, |bytes| self.disk.read_at(bytes, *start))?;
+        }
+        for (_, held) in clusters() {
+            if let Held::Packed(file, range) = held {
+                out.fill((range.end - range.start) as usize, |bytes| {
+                    file.read_exact_at(bytes, range.start)
+                })?;
+            }
+        }
+        out.put(&vec![0; (self.size() - packed) as usize])
     }
-    let table_clusters = write_refcounts(out, end)?;
-    let header = [
-        &b"QFI\xfb"[..],
-        &3u32.to_be_bytes(),
-        &BACKING_NAME_OFFSET.to_be_bytes(),
-        &(backing.name.len() as u32).to_be_bytes(),
-        &CLUSTER.ilog2().to_be_bytes(),
-        &size.to_be_bytes(),
-        // No encryption.
-        &[0; 4],
-        &(l1_entries as u32).to_be_bytes(),
-        &CLUSTER.to_be_bytes(),
-        &end.to_be_bytes(),
-        &(table_clusters as u32).to_be_bytes(),
-        // No snapshots and no features.
-        &[0; 36],
-        // Refcounts have 2^4 bits.
-        &4u32.to_be_bytes(),
-        &HEADER_LENGTH.to_be_bytes(),
-        &BACKING_FORMAT_EXTENSION.to_be_bytes(),
-        &(backing.format.len() as u32).to_be_bytes(),
-        backing.format.as_bytes(),
-    ];
-    out.write_all_at(&header.concat(), 0)?;
-    Ok(out.write_all_at(backing.name.as_bytes(), BACKING_NAME_OFFSET)?)
+
+    fn header(&self) -> Vec<u8> {
+        let name = self.backing.as_ref().map_or("", |it| it.name);
+        let mut header = [
+            &b"QFI\xfb"[..],
+            &3u32.to_be_bytes(),
+            &(if name.is_empty() {
+                0
+            } else {
+                BACKING_NAME_OFFSET as u64
+            })
+            .to_be_bytes(),
+            &(name.len() as u32).to_be_bytes(),
+            &CLUSTER.ilog2().to_be_bytes(),
+            &self.disk.size().to_be_bytes(),
+            // No encryption.
+            &[0; 4],
+            &(self.disk.size().div_ceil(CLUSTER * ENTRIES_PER_TABLE) as u32).to_be_bytes(),
+            &CLUSTER.to_be_bytes(),
+            &((1 + self.l1) * CLUSTER).to_be_bytes(),
+            &(self.refcount_table as u32).to_be_bytes(),
+            // No snapshots and no features.
+            &[0; 36],
+            // Refcounts have 2^4 bits.
+            &4u32.to_be_bytes(),
+            &HEADER_LENGTH.to_be_bytes(),
+        ]
+        .concat();
+        if let Some(Backing { format, .. }) = &self.backing {
+            header.extend(
+                [BACKING_FORMAT_EXTENSION, format.len() as u32]
+                    .map(u32::to_be_bytes)
+                    .as_flattened(),
+            );
+            header.extend(format.as_bytes());
+            header.resize(BACKING_NAME_OFFSET, 0);
+            header.extend(name.as_bytes());
+        }
+        header
+    }
 }
 
-/// Ends the file with a refcount table at `start`, and its blocks, which count each cluster once,
-/// their own too. Returns the table's length in clusters.
-fn write_refcounts(out: &File, start: u64) -> Result<u64> {
-    let mut blocks = 1u64;
-    let clusters = |blocks: u64| start / CLUSTER + blocks.div_ceil(ENTRIES_PER_TABLE) + blocks;
-    while blocks * COUNTS_PER_BLOCK < clusters(blocks) {
-        blocks += 1;
+/// These entries, each at its index, which rises.
+fn table(entries: impl Iterator<Item = (u64, u64)>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for (index, entry) in entries {
+        bytes.resize(index as usize * 8, 0);
+        bytes.extend(entry.to_be_bytes());
     }
-    let first_block = (clusters(blocks) - blocks) * CLUSTER;
-    let table = (0..blocks).flat_map(|block| (first_block + block * CLUSTER).to_be_bytes());
-    out.write_all_at(&table.collect::<Vec<_>>(), start)?;
-    out.write_all_at(
-        &1u16.to_be_bytes().repeat(clusters(blocks) as usize),
-        first_block,
-    )?;
-    out.set_len(clusters(blocks) * CLUSTER)?;
-    Ok(blocks.div_ceil(ENTRIES_PER_TABLE))
+    bytes
+}
+
+fn part(out: &mut Stream, mut bytes: Vec<u8>, clusters: u64) -> Result<()> {
+    bytes.resize((clusters * CLUSTER) as usize, 0);
+    out.put(&bytes)
 }

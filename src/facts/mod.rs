@@ -116,3 +116,4 @@ pub const RESOLVER: &str = "/etc/resolv.conf";
 pub const NETWORK_SCRIPTS: &str = "/etc/sysconfig/network-scripts";
 /// In the Debian family, and in the others.
 pub const CHRONY_CONFIGS: [&str; 2] = ["/etc/chrony/chrony.conf", "/etc/chrony.conf"];
+pub const JOURNALS: &str = "/var/log/journal";

@@ -11,11 +11,11 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::cache::LAYOUT;
 use crate::digest::{Digest, Hasher};
 use crate::publish::{self, Scratch};
 use crate::report::Cancellation;
 
-const LAYOUT: &str = "v1";
 const SEALED: Duration = Duration::from_secs(1_000_000_000);
 pub const CHUNK: usize = 256 << 10;
 

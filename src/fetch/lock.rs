@@ -101,7 +101,8 @@ impl Pins {
 
     /// Adds these to the file, keeping what other runs have written meanwhile.
     pub fn add_to(&self, path: &Path) -> Result<()> {
-        let dir = crate::publish::parent(path);
+        let target = crate::publish::target_of(path);
+        let dir = crate::publish::parent(&target);
         let folder = File::open(dir).with_context(|| format!("opening {}", dir.display()))?;
         // Some network filesystems cannot lock a folder. The file is whole either way.
         let _ = folder.lock();
@@ -115,6 +116,6 @@ impl Pins {
 
     pub fn write(&self, path: &Path) -> Result<()> {
         let text = format!("{HEADING}{}", self.to_text()?);
-        crate::publish::write_file(path, text.as_bytes(), 0o644, true)
+        crate::publish::update_file(path, text.as_bytes())
     }
 }

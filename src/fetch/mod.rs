@@ -50,7 +50,7 @@ pub enum Mode {
     Use,
     /// Checks all that is cached against its digest.
     Check,
-    /// Also asks the servers for every digest anew, and drops what is not needed from the lock file.
+    /// Also asks the servers for every digest anew. The lock file is left to [`Fetcher::renew_lock`].
     Update,
 }
 
@@ -92,12 +92,33 @@ impl Fetcher<'_> {
         let pinned = |needed: &_| locked.get(needed).or(bundled.get(needed));
         let downloads = self.get_all(all_needed, &cache, pinned)?;
         match mode {
-            Mode::Update if downloads.is_empty() && !lock_path.exists() => {}
-            Mode::Update => Pins::of(&downloads).write(&lock_path)?,
-            _ if unlocked.is_empty() => {}
+            _ if mode == Mode::Update || unlocked.is_empty() => {}
             _ => Pins::of(&downloads).add_to(&lock_path)?,
         }
         Ok(downloads)
+    }
+
+    /// Pins `downloads`, and drops all else if they are all that the file's users need.
+    pub fn renew_lock(&self, downloads: &Downloads, are_all: bool) -> Result<()> {
+        let (path, pins) = (self.lock_path(), Pins::of(downloads));
+        match are_all {
+            _ if downloads.is_empty() && !path.exists() => Ok(()),
+            true => pins.write(&path),
+            false => pins.add_to(&path),
+        }
+    }
+
+    /// The digest of each that the spec or the lock file settles.
+    pub fn pins(
+        &self,
+        all_needed: BTreeSet<NeededDownload>,
+    ) -> Result<BTreeMap<NeededDownload, Option<Digest>>> {
+        let locked = Pins::read(&self.lock_path())?;
+        let pinned = |it: NeededDownload| {
+            let digest = it.stated().or(locked.get(&it));
+            (it, digest)
+        };
+        Ok(all_needed.into_iter().map(pinned).collect())
     }
 
     /// Gets what the servers have now, and leaves the lock file alone.
@@ -205,8 +226,11 @@ impl Fetcher<'_> {
         bundle.map_or(Ok(Pins::default()), |path| bundle::read(path, Some(cache)))
     }
 
-    fn lock_path(&self) -> PathBuf {
-        self.spec.host_path(lock::FILE)
+    pub fn lock_path(&self) -> PathBuf {
+        self.options
+            .lock
+            .clone()
+            .unwrap_or_else(|| self.spec.host_path(lock::FILE))
     }
 
     fn cache(&self, mode: Mode) -> Result<Cache<'_>> {

@@ -60,7 +60,7 @@ impl NeededDownload {
     }
 
     /// The digest that the spec itself gives, which outranks the lock file's.
-    pub(super) fn stated(&self) -> Option<Digest> {
+    pub fn stated(&self) -> Option<Digest> {
         match self {
             Self::File(download) => match &download.checksum {
                 Some(Checksum::Stated(digest)) => Some(digest.clone()),

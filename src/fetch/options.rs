@@ -14,6 +14,10 @@ pub struct FetchOptions {
     #[arg(long)]
     pub offline: bool,
 
+    /// The lock file, which several specs may share [default: nodebake.lock beside the spec]
+    #[arg(long, value_name = "FILE")]
+    pub lock: Option<PathBuf>,
+
     /// Refuse anything that would change nodebake.lock
     #[arg(long)]
     pub locked: bool,
@@ -22,7 +26,7 @@ pub struct FetchOptions {
     #[arg(long, value_name = "FILE")]
     pub bundle: Option<PathBuf>,
 
-    /// Where downloads are kept [default: $NODEBAKE_CACHE, or nodebake in $XDG_CACHE_HOME or ~/.cache]
+    /// Where downloads and prepared bases are kept [default: $NODEBAKE_CACHE, or nodebake in $XDG_CACHE_HOME or ~/.cache]
     #[arg(long, value_name = "DIR")]
     pub cache: Option<PathBuf>,
 }
@@ -33,7 +37,7 @@ impl FetchOptions {
         self.offline || self.bundle.is_some() || variable("NODEBAKE_OFFLINE").is_some_and(is_on)
     }
 
-    pub(super) fn cache_dir(&self) -> Result<PathBuf> {
+    pub fn cache_dir(&self) -> Result<PathBuf> {
         let under = |name, rest| Some(path_variable(name)?.join(rest));
         self.cache
             .clone()

@@ -18,8 +18,9 @@ pub use sources::{Source, SourceFile};
 use crate::document::display_keys;
 use crate::error::Faults;
 use crate::node::Node;
+use crate::pki;
 use crate::read_once::ReadOnce;
-use crate::spec::Script;
+use crate::spec::{PemSource, Script};
 use manifests::Addon;
 use packages::Package;
 use toml_file::TomlFile;
@@ -50,7 +51,7 @@ pub struct Reader {
     /// The state's file, which need not exist yet.
     state: PathBuf,
     sources: ReadOnce<PathBuf, Vec<(String, Source)>>,
-    pems: ReadOnce<PathBuf, String>,
+    pems: ReadOnce<&'static str, String>,
     packages: ReadOnce<PathBuf, Package>,
     scripts: ReadOnce<PathBuf, String>,
     tomls: ReadOnce<PathBuf, TomlFile>,
@@ -112,8 +113,24 @@ impl Reader {
                 let found = self
                     .sources
                     .get(path.clone(), |it| sources::walk(it, &self.state, &place()))?;
-                sources::check_rights(node, &found, place).map(|()| found)
+                for (_, source) in found.iter() {
+                    if let Source::File(
+                        it @ SourceFile {
+                            has_private_key: true,
+                            ..
+                        },
+                    ) = source
+                    {
+                        let text = crate::text::read(&it.file.path).unwrap_or_default();
+                        sources::check_rights(node, &it.file.path.display(), &text, place)?;
+                    }
+                }
+                Ok(found)
             };
+            if let Some(text) = &file.content {
+                let place = || node.place(&["files", &index.to_string(), "content"]);
+                faults.note(sources::check_rights(node, &"this", text, place))?;
+            }
             let found = faults.note(file.source.as_ref().map(read).transpose())?;
             files.sources.push(found.flatten().unwrap_or_default());
         }
@@ -126,11 +143,15 @@ impl Reader {
         let Some(etcd) = spec.cluster.etcd.external.as_ref().filter(|_| is_client) else {
             return Ok(None);
         };
-        let pems =
-            [("ca", &etcd.ca), ("cert", &etcd.cert), ("key", &etcd.key)].map(|(key, path)| {
-                let keys = ["cluster", "etcd", "external", key];
-                (self.pems).get(path.clone(), |path| crate::pki::read_pem(spec, &keys, path))
-            });
+        let [ca, cert] = [&etcd.ca, &etcd.cert].map(|it| PemSource::Path(it.clone()));
+        let pems = [("ca", &ca), ("cert", &cert), ("key", &etcd.key)].map(|(key, source)| {
+            self.pems.get(key, |_| {
+                match key == "key" && pki::is_spared(spec, source) {
+                    true => Ok(crate::secrets::stand_in("etcd")),
+                    false => pki::read_pem(spec, &["cluster", "etcd", "external", key], source),
+                }
+            })
+        });
         Ok(Faults::gather(pems)?.try_into().ok())
     }
 

@@ -1,5 +1,6 @@
 //! What the `source` of an item of `files` holds.
 
+use std::fmt::Display;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
 use crate::node::Node;
 use crate::plan::HostFile;
-use crate::{publish, secrets};
+use crate::{pki, publish, secrets};
 
 /// A larger file is no key and no component's setting, and is not looked into.
 const MAX_LOOKED_INTO: u64 = 1 << 20;
@@ -103,7 +104,8 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
 /// Refuses the spec's own CA key, or its key to etcd, on a node that is not of the control plane.
 pub fn check_rights(
     node: &Node,
-    found: &[(String, Source)],
+    name: &dyn Display,
+    text: &str,
     place: impl Fn() -> String,
 ) -> Result<()> {
     let spec = &node.cluster.spec;
@@ -114,18 +116,13 @@ pub fn check_rights(
         .chain(of_etcd)
         .filter(|_| !node.spec.is_control_plane())
     {
-        let keys = found.iter().filter_map(|(_, source)| match source {
-            Source::File(file) if file.has_private_key => Some(file),
-            _ => None,
-        });
-        for file in keys {
-            if std::fs::read(spec.host_path(key)).ok().map(Digest::of) == file.digest {
-                refuse!(
-                    "{}: {} is the key in {setting}, which only the control plane may hold; move it out, or name only what the node needs",
-                    place(),
-                    file.file.path.display()
-                );
-            }
+        if secrets::has_private_key(text.as_bytes())
+            && pki::read_pem(spec, &[], key).is_ok_and(|key| text.contains(key.trim()))
+        {
+            refuse!(
+                "{}: {name} is the key in {setting}, which only the control plane may hold; move it out, or name only what the node needs",
+                place()
+            );
         }
     }
     Ok(())

@@ -6,8 +6,10 @@ use anyhow::Result;
 
 use super::Project;
 use crate::error::{bad_input, refuse};
+use crate::facts::BaseFacts;
 use crate::fetch::{Mode, NeededDownload};
-use crate::report::Reporter;
+use crate::node::Node;
+use crate::report::{Reporter, Warning};
 use crate::spec::{Checksum, Url};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -26,34 +28,95 @@ pub struct BaseChoice {
     pub allow_backing_file: bool,
 }
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BaseSource {
+    Download(NeededDownload),
+    File(PathBuf),
+    Missing,
+}
+
 impl BaseChoice {
-    /// `None` for a local file, or if there is no base.
-    pub fn download(&self, project: &Project) -> Result<Option<NeededDownload>> {
+    /// The nodes of each base, in their order. Among `all` nodes, one's own base outranks `--base`.
+    pub fn groups(
+        &self,
+        project: &Project,
+        names: &[String],
+        all: bool,
+        report: &dyn Reporter,
+    ) -> Result<Vec<(BaseSource, Vec<String>)>> {
+        let (named, mut groups) = (self.named()?, Vec::<(BaseSource, Vec<String>)>::new());
+        for node in project.nodes(names, BaseFacts::Unknown)? {
+            let source = match &named {
+                Some(named) if !all || node.spec.base.is_none() => named.clone(),
+                _ => BaseSource::of(&node)?,
+            };
+            match groups.iter_mut().find(|it| it.0 == source) {
+                Some((_, names)) => names.push(node.name.into()),
+                None => groups.push((source, vec![node.name.into()])),
+            }
+        }
+        if named.is_some_and(|named| !groups.is_empty() && groups.iter().all(|it| it.0 != named)) {
+            report.warn(Warning::new(
+                "--base",
+                "no node uses it, as each has its own `base`",
+                "leave it out, or take those out of the spec",
+            ));
+        }
+        Ok(groups)
+    }
+
+    pub(super) fn named(&self) -> Result<Option<BaseSource>> {
         let Some(base) = &self.base else {
-            let base = project.cluster.spec.base.as_ref();
-            return Ok(base.map(|it| NeededDownload::base(&it.url, it.checksum.clone())));
+            return Ok(None);
         };
-        match base.to_str().filter(|it| it.contains("://")) {
+        Ok(Some(match base.to_str().filter(|it| it.contains("://")) {
             Some(url) => {
                 let url: Url = url.parse().map_err(|cause| bad_input!("--base: {cause}"))?;
-                Ok(Some(NeededDownload::base(&url, self.base_checksum.clone())))
+                BaseSource::Download(NeededDownload::base(&url, self.base_checksum.clone()))
             }
             None if self.base_checksum.is_some() => {
                 refuse!("--base-checksum is for a base that is downloaded; leave it out")
             }
-            None => Ok(None),
+            None => BaseSource::File(base.clone()),
+        }))
+    }
+}
+
+impl BaseSource {
+    /// As the spec has it.
+    pub fn of(node: &Node) -> Result<Self> {
+        let (spec, message) = (
+            &node.cluster.spec,
+            "give either `path`, or `url` and perhaps its `checksum`",
+        );
+        match node.base_spec().map(|it| (&it.url, &it.path, &it.checksum)) {
+            None => Ok(Self::Missing),
+            Some((Some(url), None, checksum)) => {
+                Ok(Self::Download(NeededDownload::base(url, checksum.clone())))
+            }
+            Some((None, Some(path), None)) => Ok(Self::File(spec.host_path(path))),
+            Some(_) if node.spec.base.is_some() => Err(node.fault(&["base"], message)),
+            Some(_) => Err(spec.fault(&["base"], message)),
+        }
+    }
+
+    pub fn download(&self) -> Option<NeededDownload> {
+        match self {
+            Self::Download(needed) => Some(needed.clone()),
+            Self::File(_) | Self::Missing => None,
         }
     }
 
     /// The image's file, downloaded if need be.
     pub fn file(&self, project: &Project, mode: Mode, report: &dyn Reporter) -> Result<PathBuf> {
-        let needed = self.download(project)?.into_iter().collect();
-        let downloads = match mode {
-            Mode::Update => project.fetcher(report).get_anew(&needed)?,
+        let needed = self.download().into_iter().collect();
+        let downloads = match (self, mode) {
+            (Self::File(path), _) => return Ok(path.clone()),
+            (_, Mode::Update) => project.fetcher(report).get_anew(&needed)?,
             _ => project.fetcher(report).get(&needed, Mode::Use)?,
         };
         let downloaded = downloads.into_values().find_map(|base| base.path);
-        downloaded.or_else(|| self.base.clone()).ok_or_else(|| {
+        downloaded.ok_or_else(|| {
             bad_input!("there is no base image; name one with --base, or set base.url in the spec")
         })
     }

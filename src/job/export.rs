@@ -6,8 +6,10 @@ use anyhow::Result;
 
 use super::Summary;
 use super::summary::Output;
+use crate::cache::DigestCache;
 use crate::disk::{self, Base, WrittenDisk};
 use crate::export::{ExportOptions, Exporter, Machine};
+use crate::fetch::FetchOptions;
 use crate::plan::FileKind;
 use crate::provenance::{self, Carried};
 use crate::publish::{self, Drafts};
@@ -60,25 +62,46 @@ impl Export {
         publish::unfinished::check(&self.image)?;
         let image = Base::examine(&self.image, self.allow_backing_file, report)?;
         let (drafts, outputs) = (Drafts::beside(first, self.force)?, [self.output.clone()]);
-        let exporter = Exporter::new(&image, image.size, &outputs, &options, &drafts)?;
+        Exporter::check(&image, image.size, &outputs, &options)?;
+        let exporter = Exporter::new(&image, &outputs, &options, &drafts, !self.no_provenance);
         let carried = (!self.no_provenance).then(|| Carried::beside(&self.image, report));
         let carried = carried.transpose()?;
         let facts = disk::read(&image, report, |engine| engine.facts())?;
+        if let Some(provider) = facts
+            .record
+            .as_ref()
+            .and_then(|it| it.node.as_ref()?.provider)
+        {
+            options.check_provider(&self.output, provider, &self.image.display().to_string())?;
+        }
         // A download or a copy may have lost the image's mode. With no record, nothing says that it is harmless.
         let holds_secrets = (facts.record.as_ref())
             .is_none_or(|it| it.files.values().any(|it| it.kind == FileKind::Secret));
         let disk = WrittenDisk {
             node: 0,
             kind: 0,
+            shared_layers: [0; 2],
             view: disk::unchanged(&image, drafts.work_dir(), report)?,
             holds_secrets,
             packages: None,
         };
-        let exporter = exporter.sparing_work_file();
-        let exported = exporter.export([Ok(disk)].into_iter(), &[Machine::of(&facts)], report)?;
+        exporter.check_room(&disk.view, &[0])?;
+        // Hashing the image takes as long as the quickest exports do, so it runs beside them.
+        let cache = FetchOptions::default().cache_dir().ok();
+        let digests = DigestCache::within(cache, Default::default());
+        let (mut checked, cancellation) = (Ok(()), report.cancellation());
+        let exported = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                checked = carried
+                    .iter()
+                    .try_for_each(|it| it.check(&self.image, &digests, cancellation))
+            });
+            exporter.export([Ok(disk)].into_iter(), &[Machine::of(&facts)], report)
+        });
+        let exported = checked.and(exported)?;
         summary.written = summary.started.elapsed();
         if let Some(carried) = &carried {
-            summary.measured = carried.draft(&exported, &drafts, report)?;
+            carried.draft(&exported, &drafts, report)?;
         }
         image.check_unchanged()?;
         drafts.publish(
@@ -86,14 +109,19 @@ impl Export {
             &provenance::companions(&outputs),
             report,
         )?;
-        summary
-            .outputs
-            .extend(self.output.iter().map(|path| Output {
+        summary.measured = exported.measured;
+        summary.outputs.extend(self.output.iter().map(|path| {
+            Output {
+                cluster: facts
+                    .record
+                    .as_ref()
+                    .and_then(|it| Some(it.node.as_ref()?.cluster.clone())),
                 node: carried.as_ref().and_then(Carried::node).unwrap_or_default(),
                 path: path.clone(),
                 holds_secrets,
                 steps: Vec::new(),
-            }));
+            }
+        }));
         Ok(summary)
     }
 }

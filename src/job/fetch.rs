@@ -1,14 +1,16 @@
 //! `fetch`: a bake's downloads alone, and the bundle that carries them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project};
+use super::base::BaseSource;
+use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Sites};
 use crate::disk;
 use crate::facts::BaseFacts;
 use crate::fetch::{Downloads, Mode, NeededDownload};
+use crate::load::Secrets;
 use crate::plan::Packages;
 use crate::report::Reporter;
 use crate::report::Warning;
@@ -36,18 +38,50 @@ pub struct Fetch {
     base: BaseChoice,
 
     #[command(flatten)]
-    inputs: Inputs,
+    pub inputs: Inputs,
 }
 
 impl Fetch {
-    pub fn run(&self, report: &dyn Reporter) -> Result<Downloads> {
-        let mut project = Project::open(&self.inputs, report)?;
-        if self.update {
-            project.cluster.held.clear();
-        }
+    pub fn run(&self, sites: &Sites) -> Result<Downloads> {
         if let Some(path) = &self.output {
             crate::publish::check_file(path, self.force)?;
         }
+        let fetched = sites.attempt(|site| {
+            let mut project = Project::open(&site.inputs, Secrets::Spared, site.report())?;
+            if self.update {
+                project.cluster.held.clear();
+            }
+            self.get(&project, site.report())
+                .map(|downloads| (project, downloads))
+        });
+        let (report, are_all) = (sites.report(), fetched.len() == sites.all.len());
+        let (mut all, mut by_lock) = (Downloads::new(), BTreeMap::new());
+        for (_, (project, downloads)) in &fetched {
+            let lock = crate::publish::target_of(&project.fetcher(report).lock_path());
+            let key = crate::publish::parent(&lock)
+                .canonicalize()
+                .map_or(lock.clone(), |it| {
+                    it.join(lock.file_name().unwrap_or_default())
+                });
+            by_lock
+                .entry(key)
+                .or_insert((project, Downloads::new()))
+                .1
+                .extend(downloads.clone());
+            all.extend(downloads.clone());
+        }
+        for (project, downloads) in by_lock.values().filter(|_| self.update) {
+            project.fetcher(report).renew_lock(downloads, are_all)?;
+        }
+        if let Some((path, (project, _))) = self.output.as_ref().zip(by_lock.values().next()) {
+            project
+                .fetcher(report)
+                .write_bundle(&all, path, self.force)?;
+        }
+        Ok(all)
+    }
+
+    fn get(&self, project: &Project, report: &dyn Reporter) -> Result<Downloads> {
         let (fetcher, mode) = (
             project.fetcher(report),
             if self.update {
@@ -56,58 +90,67 @@ impl Fetch {
                 Mode::Check
             },
         );
-        let loaded = Loaded::new(&project, project.one_or_all(self.node.as_deref()), report)?;
+        let loaded = Loaded::new(project, project.one_or_all(self.node.as_deref()), report)?;
         let loaded = loaded.with_addons(mode)?;
         let planned = loaded.plan_without_base(BaseFacts::NoBase)?;
         let mut needed = loaded.needed_downloads(&planned)?;
-        let download = self.base.download(&project)?;
-        let has_base = download.is_some() || self.base.base.is_some();
-        needed.extend(download);
-        let names_packages = planned.iter().any(|it| {
-            matches!(&it.outline.packages, Packages::Named { names, .. } if !names.is_empty() || it.node.spec.os_packages.upgrade)
-        });
-        let is_for_base = has_base && planned.iter().any(|it| it.node.is_linux());
-        // A machine that only downloads may be unable to open a disk image.
-        let may_stay_shut = !names_packages && self.base.base.is_none();
-        let on_base =
-            is_for_base.then(|| self.needed_on_base(&loaded, mode, may_stay_shut, report));
-        if let Some(more) = on_base.transpose()?.flatten() {
-            needed.extend(more);
-        } else {
-            let locked = Vec::from_iter(fetcher.locked_packages(mode)?);
-            if names_packages && (locked.is_empty() || self.update) {
-                report.warn(Warning::new(
-                    "osPackages",
-                    "these are chosen for a base",
-                    "name it with --base",
-                ));
+        for (base, names) in
+            self.base
+                .groups(project, &loaded.names, self.node.is_none(), report)?
+        {
+            needed.extend(base.download());
+            let own = || {
+                planned
+                    .iter()
+                    .filter(|it| names.iter().any(|name| name == it.node.name))
+            };
+            let names_packages = own().any(|it| {
+                matches!(&it.outline.packages, Packages::Named { names, .. } if !names.is_empty() || it.node.spec.os_packages.upgrade)
+            });
+            let is_for_base = base != BaseSource::Missing && own().any(|it| it.node.is_linux());
+            // A machine that only downloads may be unable to open a disk image.
+            let may_stay_shut = !names_packages && self.base.base.is_none();
+            let on_base = is_for_base.then(|| {
+                self.needed_on_base(project, (&base, &names), mode, may_stay_shut, report)
+            });
+            if let Some(more) = on_base.transpose()?.flatten() {
+                needed.extend(more);
+            } else {
+                let locked = Vec::from_iter(fetcher.locked_packages(mode)?);
+                if names_packages && (locked.is_empty() || self.update) {
+                    report.warn(Warning::new(
+                        "osPackages",
+                        "these are chosen for a base",
+                        "name it with --base",
+                    ));
+                }
+                needed.extend(
+                    locked
+                        .into_iter()
+                        .filter(|_| own().any(|it| it.node.is_linux())),
+                );
             }
-            needed.extend(locked);
         }
         if needed.is_empty() {
             report.notice("there is nothing to download; artifacts.download lists what to fetch beside local artifacts");
         }
         report.warnings().check()?;
-        let downloads = fetcher.get(&needed, mode)?;
-        if let Some(path) = &self.output {
-            fetcher.write_bundle(&downloads, path, self.force)?;
-        }
-        Ok(downloads)
+        fetcher.get(&needed, mode)
     }
 
     /// What the nodes that suit the base need on it. `None` if it stays shut.
     fn needed_on_base(
         &self,
-        all: &Loaded,
+        project: &Project,
+        (base, names): (&BaseSource, &[String]),
         mode: Mode,
         may_stay_shut: bool,
         report: &dyn Reporter,
     ) -> Result<Option<BTreeSet<NeededDownload>>> {
-        let project = all.project;
-        let path = self.base.file(project, mode, report)?;
+        let path = base.file(project, mode, report)?;
         let look = |engine: &mut dyn disk::Engine| {
             let facts = engine.facts()?;
-            let (base, mut names) = (BaseFacts::Known(&facts), all.names.clone());
+            let (base, mut names) = (BaseFacts::Known(&facts), names.to_vec());
             names.retain(|name| project.cluster.node(name, base).is_ok());
             engine.with_files(|fs| {
                 let loaded = Loaded::new(project, names, report)?;

@@ -12,12 +12,13 @@ use crate::facts::BaseFacts;
 use crate::fetch::{Downloads, Mode, NeededDownload};
 use crate::inputs::manifests::Manifest;
 use crate::inputs::{Reader, UserFiles};
+use crate::load::Secrets;
 use crate::node::Node;
 use crate::report::Reporter;
 use crate::resolve::{self, Addons, Chooser, Downloaded, LocalArtifacts, Resolved, Resolver};
 use crate::rootfs::ReadFs;
 use crate::state::{Change, Credentials, Needs, Renewal, State};
-use crate::steps::Planned;
+use crate::steps::{ADDONS_STEP, Planned};
 
 /// Some nodes of a project, with the files that their specs name and the state as it is stored.
 pub struct Loaded<'a> {
@@ -51,9 +52,9 @@ pub struct BaseFiles<'a> {
 }
 
 impl Project {
-    pub fn open(inputs: &Inputs, report: &dyn Reporter) -> Result<Self> {
+    pub fn open(inputs: &Inputs, secrets: Secrets, report: &dyn Reporter) -> Result<Self> {
         let mut faults = Faults::default();
-        let project = Self::open_in_part(inputs, &mut faults, report)?;
+        let project = Self::open_in_part(inputs, secrets, &mut faults, report)?;
         if faults.is_empty() {
             return Ok(project);
         }
@@ -78,7 +79,7 @@ impl<'a> Loaded<'a> {
             project,
             names,
             user_files,
-            artifacts: LocalArtifacts::default(),
+            artifacts: LocalArtifacts::new(Arc::clone(&project.artifacts)),
             places_artifacts: project.planner.places_artifacts(),
             addon_downloads: BTreeSet::new(),
             stored: needs.read(&project.store)?,
@@ -92,6 +93,19 @@ impl<'a> Loaded<'a> {
         }
         let _ = faults.note(loaded.plan_without_base(BaseFacts::Unknown).map(drop));
         Err(faults.error())
+    }
+
+    /// For nodes that are to be written. Each is known to plan without a base.
+    pub(super) fn checked(
+        project: &'a Project,
+        names: Vec<String>,
+        base: BaseFacts<'a>,
+        report: &'a dyn Reporter,
+    ) -> Result<Self> {
+        project.cluster.spec.check_secrets(&names)?;
+        let loaded = Self::new(project, names, report)?;
+        loaded.plan_without_base(base)?;
+        project.check_state().map(|()| loaded)
     }
 
     /// Downloads the add-ons, which the steps must see. With [`Mode::Update`] it does so anew.
@@ -177,7 +191,46 @@ impl<'a> Loaded<'a> {
     pub fn preview<'s>(&'s self, base: BaseFacts<'s>) -> Result<Vec<Planned<'s>>> {
         let planned = self.run_steps(base, &self.stored)?;
         let needed = self.needed_downloads(&planned)?;
-        self.expand(planned, self.project.fetcher(self.report).peek(&needed)?)
+        let mut planned = self.expand(planned, self.project.fetcher(self.report).peek(&needed)?)?;
+        let spec = &self.project.cluster.spec;
+        // A chart may encode a value, or make others from it.
+        let addons = spec.written(&["cluster", "addons"]);
+        let in_addons = spec
+            .withheld
+            .iter()
+            .any(|it| addons.is_some_and(|tree| !tree.origins_of(&it.stand_in).is_empty()));
+        planned
+            .iter_mut()
+            .for_each(|it| it.outline.withhold(|step| in_addons && step == ADDONS_STEP));
+        Ok(planned)
+    }
+
+    /// The stored state, for [`Self::imagine`].
+    pub fn take_state(&mut self) -> State {
+        std::mem::take(&mut self.stored)
+    }
+
+    /// Runs the steps as if `state` had been brought up to date, which is done in memory alone. It opens no download.
+    pub fn imagine<'s>(
+        &'s self,
+        base: BaseFacts<'s>,
+        state: &mut State,
+    ) -> Result<Vec<(Planned<'s>, BTreeSet<NeededDownload>)>> {
+        self.needs.fill(state, Renewal::None, self.report)?;
+        let planned = self.expand(self.run_steps(base, state)?, Downloads::new())?;
+        let with_downloads = |planned: Planned<'s>| {
+            let needed = self
+                .resolver(&planned.node)?
+                .needed_downloads(&planned.outline);
+            let addons = self
+                .addon_downloads
+                .iter()
+                .filter(|_| planned.node.applies_addons())
+                .cloned();
+            let needed = needed.into_iter().chain(addons).collect();
+            Ok((planned, needed))
+        };
+        planned.into_iter().map(with_downloads).collect()
     }
 
     /// Issues in memory what the state lacks, and runs the steps.
@@ -217,7 +270,13 @@ impl<'a> Loaded<'a> {
         let planned = self.expand(issued.planned, downloads)?;
         self.warn(&planned)?;
         let left_out = |step: &str| self.project.planner.leaves_out(step);
-        let resolved = resolve::seal(planned, base.map(|it| it.fs), left_out, self.report)?;
+        let resolved = resolve::seal(
+            planned,
+            base.map(|it| it.fs),
+            left_out,
+            &self.project.digests,
+            self.report,
+        )?;
         self.report.warnings().check()?;
         match issued.change {
             Some(change) => drop(change.commit()?),
@@ -313,6 +372,7 @@ impl<'a> Loaded<'a> {
         self.for_each(
             nodes.into_par_iter().zip(&self.user_files),
             |(mut node, files)| {
+                node.is_running = self.are_running;
                 // Even a run that places no artifact must name the etcd that the node has.
                 let has_choice = node.runs_etcd() && node.release.etcd.contains(' ');
                 if let Some(Ok(local)) = has_choice.then(|| self.artifacts.of(&node)) {

@@ -1,15 +1,18 @@
 //! A spec with its state and templates: everything needed to plan its nodes.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 
+use crate::cache::{DigestCache, Remembered};
 use crate::error::Faults;
 use crate::facts::BaseFacts;
 use crate::fetch::{FetchOptions, Fetcher};
-use crate::load::Layers;
+use crate::load::{Layers, Secrets};
 use crate::node::{Cluster, Node};
 use crate::report::Reporter;
+use crate::resolve::ReadArtifacts;
 use crate::state::{StateOptions, Store};
 use crate::steps::{Planner, TagFilter};
 
@@ -31,12 +34,30 @@ pub struct Inputs {
 
     #[command(flatten)]
     pub fetch: FetchOptions,
+
+    #[arg(skip)]
+    pub read: AlreadyRead,
+}
+
+/// Every copy of the inputs shares it, so that the specs of one run read a large file once.
+#[derive(Clone, Default)]
+pub struct AlreadyRead {
+    digests: Arc<Remembered>,
+    artifacts: Arc<ReadArtifacts>,
+}
+
+impl std::fmt::Debug for AlreadyRead {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("AlreadyRead")
+    }
 }
 
 pub struct Project {
     pub cluster: Cluster,
     pub store: Store,
     pub planner: Planner,
+    pub digests: DigestCache,
+    pub(super) artifacts: Arc<ReadArtifacts>,
     fetch: FetchOptions,
 }
 
@@ -44,14 +65,20 @@ impl Project {
     /// Leaves out the values that it adds to `faults`.
     pub(super) fn open_in_part(
         inputs: &Inputs,
+        secrets: Secrets,
         faults: &mut Faults,
         report: &dyn Reporter,
     ) -> Result<Self> {
-        let spec = inputs.layers.load_in_part(faults, report)?;
+        let spec = inputs.layers.load_in_part(secrets, faults, report)?;
         let mut project = Self {
             planner: Planner::new(&inputs.filter, inputs.templates.as_deref())?,
             store: Store::new(&inputs.state, &spec),
             cluster: Cluster::new(spec, faults)?,
+            digests: DigestCache::within(
+                inputs.fetch.cache_dir().ok(),
+                Arc::clone(&inputs.read.digests),
+            ),
+            artifacts: Arc::clone(&inputs.read.artifacts),
             fetch: inputs.fetch.clone(),
         };
         project.cluster.held = project.fetcher(report).held();

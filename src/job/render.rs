@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::{Inputs, Project, Selection, Summary};
+use super::{Inputs, Loaded, Project, Selection, Site, Sites, Summary};
 use crate::facts::BaseFacts;
 use crate::fetch::Mode;
+use crate::load::Secrets;
 use crate::overlay;
 use crate::publish::{Drafts, unfinished};
 use crate::report::Reporter;
@@ -31,10 +32,29 @@ pub struct Render {
 }
 
 impl Render {
-    pub fn run(&self, report: &dyn Reporter) -> Result<Summary> {
+    pub fn run(&self, sites: &Sites) -> Result<Summary> {
+        let (mut summary, selection) = (Summary::start(), self.selection.among(sites)?);
+        let of_site = |site: &Site| Self {
+            output: site.within(&self.output),
+            selection: selection.clone(),
+            inputs: site.inputs.clone(),
+            ..self.clone()
+        };
+        for (_, more) in sites.attempt(|site| of_site(site).run_one(site.report())) {
+            summary.append(more);
+        }
+        Ok(summary)
+    }
+
+    fn run_one(&self, report: &dyn Reporter) -> Result<Summary> {
         let mut summary = Summary::start();
-        let project = Project::open(&self.inputs, report)?;
-        let loaded = self.selection.load(&project, BaseFacts::NoBase, report)?;
+        let project = Project::open(&self.inputs, Secrets::Read, report)?;
+        let loaded = Loaded::checked(
+            &project,
+            self.selection.names(&project)?,
+            BaseFacts::NoBase,
+            report,
+        )?;
         let outputs = self.selection.outputs(&loaded.names, &self.output, "");
         let Some(first) = outputs.first() else {
             return Ok(summary);

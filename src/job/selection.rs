@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::Result;
 use globset::Glob;
 
-use super::{Loaded, Project};
+use super::{Project, Sites};
 use crate::error::{bad_input, refuse};
 use crate::facts::BaseFacts;
 use crate::report::Reporter;
@@ -76,31 +76,52 @@ impl OneNode {
 }
 
 impl Selection {
-    /// The selected nodes, each of which is known to plan without a base.
-    pub(super) fn load<'a>(
-        &self,
-        project: &'a Project,
-        base: BaseFacts<'a>,
-        report: &'a dyn Reporter,
-    ) -> Result<Loaded<'a>> {
-        let loaded = Loaded::new(project, self.names(project)?, report)?;
-        loaded.plan_without_base(base)?;
-        project.check_state()?;
-        Ok(loaded)
+    /// With `--each` a command takes every node.
+    pub fn among(&self, sites: &Sites) -> Result<Self> {
+        if sites.are_several && self.one.node.is_some() {
+            refuse!(
+                "--each takes every node of each cluster; choose some with --all --limit, not with --node"
+            );
+        }
+        Ok(Self {
+            all: self.all || sites.are_several,
+            ..self.clone()
+        })
     }
 
     /// In order of name. A shard may be empty.
-    pub(super) fn names(&self, project: &Project) -> Result<Vec<String>> {
-        if !self.all {
-            return Ok(vec![self.one.name(project)?]);
+    pub fn names(&self, project: &Project) -> Result<Vec<String>> {
+        match self.all {
+            true => self.some_of(project.names()),
+            false => Ok(vec![self.one.name(project)?]),
         }
-        let names = self.limited(project.names())?;
+    }
+
+    pub(super) fn some_of(&self, names: Vec<String>) -> Result<Vec<String>> {
+        let names = self.limited(names)?;
         Ok(match self.shard {
             Some(Shard { index, count }) => {
                 names.into_iter().skip(index - 1).step_by(count).collect()
             }
             None => names,
         })
+    }
+
+    /// The images in `folder` of those that run Linux.
+    pub fn linux_images(
+        &self,
+        project: &Project,
+        folder: &Path,
+        report: &dyn Reporter,
+    ) -> Result<Vec<PathBuf>> {
+        let (names, mut images) = (self.names(project)?, Vec::new());
+        for node in project.nodes(&names, BaseFacts::Unknown)? {
+            match node.is_linux() {
+                true => images.push(image_in(folder, node.name)?),
+                false => report.notice(&format!("{} runs Windows, and is left out", node.name)),
+            }
+        }
+        Ok(images)
     }
 
     fn limited(&self, mut names: Vec<String>) -> Result<Vec<String>> {
@@ -142,4 +163,17 @@ impl Selection {
             })
             .collect()
     }
+}
+
+/// The node's disk, among what `bake --all` wrote.
+pub fn image_in(folder: &Path, node: &str) -> Result<PathBuf> {
+    let images =
+        ["qcow2", "raw", "vmdk", "vhd", "vhdx"].map(|it| folder.join(format!("{node}.{it}")));
+    let found = images.into_iter().find(|it| it.exists());
+    found.ok_or_else(|| {
+        bad_input!(
+            "{} has no {node}.qcow2; bake it with --all, or leave it out with --limit",
+            folder.display()
+        )
+    })
 }

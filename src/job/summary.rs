@@ -8,7 +8,8 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use crate::digest::Digest;
-use crate::provenance::{self, Measured};
+use crate::export::Measured;
+use crate::provenance;
 use crate::report::Cancellation;
 use crate::resolve::Resolved;
 
@@ -25,6 +26,8 @@ pub struct Summary {
 }
 
 pub struct Output {
+    /// `None` where it is not known.
+    pub cluster: Option<String>,
     pub node: String,
     pub path: PathBuf,
     pub holds_secrets: bool,
@@ -44,6 +47,14 @@ impl Summary {
         }
     }
 
+    pub(super) fn append(&mut self, other: Self) {
+        self.outputs.extend(other.outputs);
+        self.shared.extend(other.shared);
+        self.measured.extend(other.measured);
+        self.planned += other.planned;
+        self.written = self.started.elapsed();
+    }
+
     /// `paths` has those of each node.
     pub(super) fn listing<P: IntoIterator<Item = PathBuf>>(
         self,
@@ -53,6 +64,7 @@ impl Summary {
         let outputs = resolved.nodes.iter().zip(&resolved.plans).zip(paths);
         let outputs = outputs.flat_map(|((node, plan), paths)| {
             paths.into_iter().map(move |path| Output {
+                cluster: Some(node.shared().name.to_string()),
                 node: node.name.to_owned(),
                 path,
                 holds_secrets: plan.holds_secrets(),
@@ -76,6 +88,7 @@ impl Summary {
                 .flat_map(|_| provenance::files(&output.path))
                 .filter(|path| path.exists());
             let more = json!({
+                "cluster": output.cluster,
                 "node": output.node,
                 "holdsSecrets": output.holds_secrets,
                 "steps": output.steps,

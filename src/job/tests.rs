@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use super::{Bake, Render};
+use super::{Bake, Render, Sites};
 use crate::report::Recorder;
 use crate::steps::RUNS;
 
@@ -34,10 +34,14 @@ fn a_step_runs_at_most_twice_for_a_node() {
         let words = words
             .split(' ')
             .map(|it| it.replace("DIR", dir.path().to_str().unwrap()));
-        match clap::Parser::parse_from(words) {
-            Job::Bake(bake) => bake.run(&Recorder::default()).unwrap(),
-            Job::Render(render) => render.run(&Recorder::default()).unwrap(),
+        let (job, report) = (clap::Parser::parse_from(words), Recorder::default());
+        let (Job::Bake(Bake { inputs, .. }) | Job::Render(Render { inputs, .. })) = &job;
+        let sites = Sites::new(&[], inputs, &report);
+        match &job {
+            Job::Bake(bake) => bake.run(&sites).unwrap(),
+            Job::Render(render) => render.run(&sites).unwrap(),
         };
+        sites.finish().unwrap();
         let mut counts = BTreeMap::<_, usize>::new();
         for run in RUNS
             .lock()

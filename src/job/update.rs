@@ -5,14 +5,17 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Selection, Summary};
+use super::base::BaseSource;
+use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Selection, Site, Sites, Summary};
 use crate::error::refuse;
-use crate::facts::BaseFacts;
+use crate::facts::{BaseFacts, Facts};
 use crate::fetch::Mode;
+use crate::load::Secrets;
 use crate::node::Node;
 use crate::plan::{Action, Plan};
 use crate::publish::{self, Drafts};
 use crate::report::Reporter;
+use crate::resolve::Resolved;
 use crate::update::{self, Script};
 use crate::{disk, overlay};
 
@@ -39,54 +42,70 @@ pub struct Update {
 
 impl Update {
     /// The summary lists the bundles in the order in which to apply them.
-    pub fn run(&self, report: &dyn Reporter) -> Result<Summary> {
+    pub fn run(&self, sites: &Sites) -> Result<Summary> {
+        let (mut summary, selection) = (Summary::start(), self.selection.among(sites)?);
+        let of_site = |site: &Site| Self {
+            output: site.within(&self.output),
+            selection: selection.clone(),
+            inputs: site.inputs.clone(),
+            ..self.clone()
+        };
+        for (_, more) in sites.attempt(|site| of_site(site).run_one(site.report())) {
+            summary.append(more);
+        }
+        Ok(summary)
+    }
+
+    fn run_one(&self, report: &dyn Reporter) -> Result<Summary> {
         let mut summary = Summary::start();
-        let project = Project::open(&self.inputs, report)?;
-        let loaded = Loaded::new(&project, self.names(&project, report)?, report)?.for_update()?;
-        loaded.plan_without_base(BaseFacts::Unknown)?;
-        let outputs = self.checked_outputs(&loaded.names, report)?;
-        let loaded = loaded.with_addons(Mode::Use)?;
+        let project = Project::open(&self.inputs, Secrets::Read, report)?;
+        let names = self.names(&project, report)?;
+        project.cluster.spec.check_secrets(&names)?;
+        let outputs = self.checked_outputs(&names, report)?;
         let Some(first) = outputs.first() else {
             return Ok(summary);
         };
-        let base = self.base.file(&project, Mode::Use, report)?;
-        let facts = OnceCell::new();
-        let (resolved, base_files) = disk::read(
-            &disk::Base::examine(&base, self.base.allow_backing_file, report)?,
-            report,
-            |engine| {
-                let found = engine.facts()?;
-                let mut issued = loaded.plan(BaseFacts::Known(facts.get_or_init(|| found)))?;
-                if project.planner.places_artifacts() {
-                    for planned in &mut issued.planned {
-                        update::add_tools(&planned.node, &mut planned.outline)?;
-                    }
+        let load = |(base, names)| {
+            let loaded = Loaded::new(&project, names, report)?.for_update()?;
+            loaded.plan_without_base(BaseFacts::Unknown)?;
+            anyhow::Ok((base, loaded.with_addons(Mode::Use)?, OnceCell::new()))
+        };
+        let groups = self
+            .base
+            .groups(&project, &names, self.selection.all, report)?;
+        let groups = groups.into_iter().map(load).collect::<Result<Vec<_>>>()?;
+        let (drafts, mut bundles, mut all) =
+            (Drafts::beside(first, self.force)?, Vec::new(), Vec::new());
+        let output_of = |node: &Node| {
+            self.selection
+                .outputs(&[node.name.into()], &self.output, ".tar")
+        };
+        for (base, loaded, facts) in &groups {
+            let (resolved, base_files) = self.resolve(loaded, base, facts, report)?;
+            summary.planned = summary.started.elapsed();
+            let filter = &self.inputs.filter;
+            let is_whole = filter.tags.is_empty() && filter.skip_tags.is_empty();
+            for (node, plan) in resolved.nodes.iter().zip(&resolved.plans) {
+                let script = Script {
+                    node,
+                    plan,
+                    is_whole,
                 }
-                engine.with_files(|fs| {
-                    let base = BaseFiles { fs, obstacle: None };
-                    Ok((loaded.resolve(issued, Some(base))?, update::base_files(fs)?))
-                })?
-            },
-        )?;
-        summary.planned = summary.started.elapsed();
-
-        let filter = &self.inputs.filter;
-        let is_whole = filter.tags.is_empty() && filter.skip_tags.is_empty();
-        let drafts = Drafts::beside(first, self.force)?;
-        let mut bundles = Vec::new();
-        for ((node, plan), output) in resolved.nodes.iter().zip(&resolved.plans).zip(&outputs) {
-            let script = Script {
-                node,
-                plan,
-                is_whole,
-            };
-            let script = script.render(project.planner.templates())?;
-            let bundle = update::bundle(plan, script, &base_files, &resolved.digests, report)?;
-            bundles.push(overlay::draft(&bundle, output, &drafts, report)?);
+                .render(project.planner.templates())?;
+                let bundle = update::bundle(plan, script, &base_files, &resolved.digests, report)?;
+                for output in output_of(node) {
+                    bundles.push(overlay::draft(&bundle, &output, &drafts, report)?);
+                }
+            }
+            resolved.check_sources_unchanged()?;
+            all.push(resolved);
         }
-        resolved.check_sources_unchanged()?;
         drafts.publish(&bundles, &[], report)?;
-        loaded.remember(&resolved.nodes);
+        let mut resolved = Resolved::default();
+        for ((_, loaded, _), more) in groups.iter().zip(all) {
+            loaded.remember(&more.nodes);
+            resolved.append(more);
+        }
         let has_packages = |it: &Node| {
             it.spec.os_packages.wanted(it.os_family).next().is_some() || it.spec.os_packages.upgrade
         };
@@ -101,7 +120,39 @@ impl Update {
         }
         report.notice("apply the bundles in this order, and each control-plane node's only once the one before has succeeded. Where the minor of Kubernetes changes, drain the node before and uncordon it after");
         summary.written = summary.started.elapsed();
-        Ok(summary.listing(&resolved, outputs.into_iter().map(Some)))
+        let mut summary = summary.listing(&resolved, resolved.nodes.iter().map(output_of));
+        summary
+            .outputs
+            .sort_by_key(|it| names.iter().position(|name| *name == it.node));
+        Ok(summary)
+    }
+
+    /// The Plans for the nodes of one base, and the list of that base's own files.
+    fn resolve<'a>(
+        &self,
+        loaded: &'a Loaded,
+        base: &BaseSource,
+        facts: &'a OnceCell<Facts>,
+        report: &dyn Reporter,
+    ) -> Result<(Resolved<'a>, String)> {
+        let base = disk::Base::examine(
+            &base.file(loaded.project, Mode::Use, report)?,
+            self.base.allow_backing_file,
+            report,
+        )?;
+        disk::read(&base, report, |engine| {
+            let found = engine.facts()?;
+            let mut issued = loaded.plan(BaseFacts::Known(facts.get_or_init(|| found)))?;
+            if loaded.project.planner.places_artifacts() {
+                for planned in &mut issued.planned {
+                    update::add_tools(&planned.node, &mut planned.outline)?;
+                }
+            }
+            engine.with_files(|fs| {
+                let base = BaseFiles { fs, obstacle: None };
+                Ok((loaded.resolve(issued, Some(base))?, update::base_files(fs)?))
+            })?
+        })
     }
 
     /// The control plane comes first, as no kubelet may be newer than an API server.

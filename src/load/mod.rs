@@ -1,7 +1,9 @@
-//! Merges the spec file, the inventory, var files and `--set`, in that order.
+//! Merges the spec's files, the inventory, var files and `--set`, in that order.
 
 mod defaults;
+mod files;
 pub mod inventory;
+mod references;
 pub mod var_file;
 
 use std::path::{Path, PathBuf};
@@ -12,7 +14,8 @@ use serde_json::json;
 use crate::document::{self, Kind, Origin, Tree};
 use crate::error::{Faults, refuse};
 use crate::report::Reporter;
-use crate::spec::{ApiVersion, NetworkPlugin, Spec, node_trees};
+use crate::spec::{ApiVersion, NetworkPlugin, Spec};
+pub use references::Secrets;
 use var_file::VarFiles;
 
 pub const DEFAULT_FILE: &str = "nodebake.yaml";
@@ -20,9 +23,13 @@ pub const DEFAULT_FILE: &str = "nodebake.yaml";
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Spec")]
 pub struct Layers {
-    /// The spec, in YAML or JSON [default: nodebake.yaml]
+    /// The spec, in YAML or JSON (repeatable; later ones are laid over it) [default: nodebake.yaml]
     #[arg(short = 'f', long = "file", value_name = "SPEC")]
-    pub spec: Option<PathBuf>,
+    pub spec: Vec<PathBuf>,
+
+    /// The first of them is the cluster's own, whichever names it.
+    #[arg(skip)]
+    pub is_site: bool,
 
     /// An Ansible inventory (INI, YAML, or a folder of them), laid over the spec
     #[arg(short, long, value_name = "FILE")]
@@ -44,21 +51,29 @@ pub struct Layers {
 impl Layers {
     pub fn load(&self, report: &dyn Reporter) -> Result<Spec> {
         let mut faults = Faults::default();
-        let spec = self.load_in_part(&mut faults, report)?;
+        let spec = self.load_in_part(Secrets::Named, &mut faults, report)?;
         faults.check().map(|()| spec)
     }
 
     /// Leaves out the values that it adds to `faults`.
-    pub fn load_in_part(&self, faults: &mut Faults, report: &dyn Reporter) -> Result<Spec> {
+    pub fn load_in_part(
+        &self,
+        secrets: Secrets,
+        faults: &mut Faults,
+        report: &dyn Reporter,
+    ) -> Result<Spec> {
         if self.strict {
             report.warnings().make_fatal();
         }
-        let file = self.spec_file()?;
-        let mut tree = match file {
-            Some(file) => read_spec(file)?,
-            None => Tree::from_value(
-                json!({"apiVersion": ApiVersion::V1}),
-                &Origin::new("the spec", None),
+        let (mut tree, file, is_layered) = match files::read(&self.files()?, self.is_site)? {
+            Some(it) => (it.tree, Some(it.main), it.is_layered),
+            None => (
+                Tree::from_value(
+                    json!({"apiVersion": ApiVersion::V1}),
+                    &Origin::new("the spec", None),
+                ),
+                None,
+                false,
             ),
         };
         let own_nodes = self
@@ -97,13 +112,21 @@ impl Layers {
                 }
             );
         }
-        let dir = match (file.and_then(Path::parent), &self.inventory) {
+        let dir = match (file.as_deref().and_then(Path::parent), &self.inventory) {
             (Some(dir), _) => dir.to_owned(),
             (None, Some(path)) => inventory::folder(path),
             (None, None) => PathBuf::new(),
         };
+        if let Some(late) = tree.get("extends") {
+            refuse!(
+                "{}: `extends` works only in a file; name further layers with -f",
+                late.origin
+            );
+        }
+        let withheld = references::settle(&mut tree, &dir, secrets, report)?;
         let mut spec = Spec::from_tree(tree, dir, faults)?;
-        spec.file = file.map(Path::to_owned);
+        (spec.file, spec.is_layered) = (file, is_layered);
+        (spec.withheld, spec.spares_secrets) = (withheld, secrets == Secrets::Spared);
         var_files.review(&spec, report)?;
         let cluster = &spec.cluster;
         if self.inventory.is_some()
@@ -119,13 +142,13 @@ impl Layers {
         Ok(spec)
     }
 
-    fn spec_file(&self) -> Result<Option<&Path>> {
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
         let default = Path::new(DEFAULT_FILE);
-        match &self.spec {
-            Some(file) => Ok(Some(file)),
-            None if default.exists() => Ok(Some(default)),
-            None if self.inventory.is_some() || !self.var_files.is_empty() => Ok(None),
-            None => refuse!(
+        match &self.spec[..] {
+            [_, ..] => Ok(self.spec.clone()),
+            [] if default.exists() => Ok(vec![default.into()]),
+            [] if self.inventory.is_some() || !self.var_files.is_empty() => Ok(Vec::new()),
+            [] => refuse!(
                 "{DEFAULT_FILE}: there is no such file here; run `nodebake init`, or name a spec with -f"
             ),
         }
@@ -154,22 +177,4 @@ fn keep_groups(below: Option<&Tree>, layer: &mut Tree) {
             layer.merge(Tree { origin, kind }.under(&["nodes", name, "groups"]));
         }
     }
-}
-
-fn read_spec(file: &Path) -> Result<Tree> {
-    let mut tree = document::read(file)?;
-    // First, as another version's keys would only give misleading errors.
-    match tree.get("apiVersion") {
-        Some(version) => drop(version.typed::<ApiVersion>(&["apiVersion"])?),
-        None => refuse!(
-            "{}: this is not a nodebake spec; it must have `apiVersion: {}`",
-            tree.origin,
-            ApiVersion::V1
-        ),
-    }
-    // There is no lower layer for a bare `name:` to delete from, so it is a node with no settings.
-    for node in node_trees(&mut tree).filter(|node| node.kind == Kind::Null) {
-        *node = Tree::empty_map(&node.origin);
-    }
-    Ok(tree)
 }

@@ -6,7 +6,7 @@ use super::{keep_current, table};
 use crate::cli::Cli;
 
 /// Options under these headings are the same for each command that takes them.
-const SHARED: [&str; 4] = ["Spec", "Nodes", "Steps", "State"];
+const SHARED: [&str; 5] = ["Spec", "Nodes", "Steps", "State", "Downloads"];
 
 type Options = BTreeMap<String, Vec<[String; 2]>>;
 
@@ -32,7 +32,7 @@ fn describe(parent: &Command, prefix: &str, text: &mut String, shared: &mut Opti
     {
         let name = format!("{prefix} {}", command.get_name());
         *text += &format!("### `{name}`\n\n{}.\n\n", command.get_about().unwrap());
-        let (mut own, mut groups) = (Vec::new(), Vec::new());
+        let (mut own, mut groups) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for arg in command
             .get_arguments()
             .filter(|arg| arg.get_id() != "help" && !arg.is_hide_set())
@@ -48,20 +48,17 @@ fn describe(parent: &Command, prefix: &str, text: &mut String, shared: &mut Opti
             if !rows.contains(&row(arg)) {
                 rows.push(row(arg));
             }
-            let link = format!(
-                "[{}](#{}-options)",
-                heading.to_lowercase(),
-                heading.to_lowercase()
-            );
-            if !groups.contains(&link) {
-                groups.push(link);
-            }
+            let name = format!("`--{}`", arg.get_long().unwrap());
+            groups.entry(heading.to_lowercase()).or_default().push(name);
         }
         if !own.is_empty() {
             *text += &(table(["Option", "Meaning"], own) + "\n");
         }
         if !groups.is_empty() {
-            *text += &format!("Shared options: {}.\n\n", groups.join(", "));
+            let groups = groups
+                .iter()
+                .map(|(name, all)| format!("[{name}](#{name}-options) {}", all.join(" ")));
+            *text += &format!("Shared options: {}.\n\n", Vec::from_iter(groups).join("; "));
         }
         describe(command, &name, text, shared);
     }

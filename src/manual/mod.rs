@@ -2,6 +2,7 @@
 
 mod checks;
 mod commands;
+mod platforms;
 mod spec;
 mod steps;
 

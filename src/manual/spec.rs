@@ -5,10 +5,17 @@ use super::{keep_current, table};
 #[test]
 fn the_keys_are_listed() {
     let schema = crate::spec::schema().to_value();
-    let mut text = String::new();
+    let top = schema["properties"].as_object().unwrap().iter();
+    let top = top.map(|(key, it)| {
+        [
+            format!("`{key}`"),
+            it["description"].as_str().unwrap().into(),
+        ]
+    });
+    let mut text = table(["Key", "Meaning"], top) + "\n";
     for (key, property) in schema["properties"].as_object().unwrap() {
         let heading = match key.as_str() {
-            "apiVersion" | "nodes" => continue,
+            "apiVersion" | "engine" | "extends" | "groups" | "nodes" => continue,
             "defaults" => "`nodes.NAME` and `defaults`".to_owned(),
             key => format!("`{key}`"),
         };

@@ -7,6 +7,7 @@ mod kubeadm;
 mod layout;
 mod maker;
 pub mod needs;
+pub mod provider;
 mod rights;
 mod runtime;
 mod site;
@@ -28,10 +29,12 @@ use crate::document::{Origin, Tree};
 use crate::error::did_you_mean;
 use crate::facts::BaseFacts;
 use crate::oci::ImageName;
-use crate::platform::{Arch, InitSystem, Os, OsFamily};
+use crate::platform::{Arch, InitSystem, Os, OsFamily, Provider};
 use crate::release::{Release, Version};
 use crate::report::Warning;
-use crate::spec::{CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, PlatformArtifacts};
+use crate::spec::{
+    BaseSpec, CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, PlatformArtifacts,
+};
 use crate::values::Endpoint;
 
 pub struct Node<'a> {
@@ -48,6 +51,8 @@ pub struct Node<'a> {
     pub init_system: InitSystem,
     pub layout: Layout,
     pub images: Images,
+    /// It gets an update, and no new disk.
+    pub is_running: bool,
 }
 
 impl Cluster {
@@ -101,6 +106,7 @@ impl Cluster {
                 .unwrap_or(InitSystem::Systemd),
             layout: Layout::new(spec),
             images: Images::new(self, version, release, &BTreeSet::new()),
+            is_running: false,
         })
     }
 
@@ -125,6 +131,10 @@ impl Node<'_> {
     /// The spec's `cluster` section.
     pub fn shared(&self) -> &ClusterSpec {
         &self.cluster.spec.cluster
+    }
+
+    pub fn base_spec(&self) -> Option<&BaseSpec> {
+        self.spec.base.as_ref().or(self.cluster.spec.base.as_ref())
     }
 
     pub fn is_linux(&self) -> bool {
@@ -204,6 +214,10 @@ impl Node<'_> {
         let of_config = || self.written(&["kubelet", "config", field])?.text();
         let value = self.spec.kubelet.extra_args.value(flag).or_else(of_config);
         value.and_then(crate::values::switch) == Some(false)
+    }
+
+    pub fn platform(&self) -> Option<&'static provider::Platform> {
+        self.spec.provider.map(Provider::platform)
     }
 
     pub fn keeps_swap(&self) -> bool {

@@ -3,7 +3,7 @@
 use super::{CONTAINERD_PACKAGES, Node};
 use crate::facts::Equipment;
 use crate::plan::{Lack, Remedy};
-use crate::platform::OsFamily;
+use crate::platform::{OsFamily, Provider};
 use crate::release::{Span, Version};
 use crate::spec::{NetworkPlugin, ProxyMode, Runtime};
 
@@ -19,6 +19,7 @@ pub struct Duties<'a> {
     pub has_bridge: bool,
     pub has_data_disk: bool,
     pub allows_cgroup_v1: bool,
+    pub provider: Option<Provider>,
     pub site: Site,
 }
 
@@ -48,8 +49,8 @@ impl Site {
                 .any(|it| !it.ssh_keys.is_empty() || it.ssh_password),
             sudo: users.any(|it| it.sudo),
             cas: !spec.trusted_cas.is_empty(),
-            chrony: spec.ntp.is_some() && node.uses_chrony(),
-            timesyncd: spec.ntp.is_some() && !node.uses_chrony(),
+            chrony: node.sets_time() && node.uses_chrony(),
+            timesyncd: node.sets_time() && !node.uses_chrony(),
             vip: node.holds_vip(),
             disks: !spec.disks.is_empty(),
             bond: links.iter().any(|it| it.bond.is_some()),
@@ -146,6 +147,34 @@ const fn need(
     }
 }
 
+/// A row of a platform's.
+pub(super) const fn program(
+    name: &'static str,
+    effect: &'static str,
+    packages: [&'static str; 2],
+) -> Need {
+    need(
+        Thing::Program(name),
+        ALL,
+        Span::ALL,
+        USEFUL,
+        effect,
+        packages,
+    )
+}
+
+pub(super) const fn drivers(names: &'static str) -> Need {
+    let effect = "some of the platform's machines find no disk or network";
+    need(
+        Thing::Modules(names),
+        ALL,
+        Span::ALL,
+        USEFUL,
+        effect,
+        MODULES,
+    )
+}
+
 /// Of several rows for one thing, the first that applies counts. kube-proxy's image has its own programs.
 #[rustfmt::skip]
 pub const NEEDS: &[Need] = {
@@ -214,6 +243,7 @@ impl<'a> Duties<'a> {
             has_data_disk: node.runs_etcd() && spec.data_disk.is_some(),
             // A static node's own configuration follows its base.
             allows_cgroup_v1: is_static || node.kubelet_has_off("fail-cgroupv1", "failCgroupV1"),
+            provider: spec.provider,
             site: Site::of(node),
         }
     }
@@ -239,8 +269,8 @@ impl<'a> Duties<'a> {
         will_come: impl Fn(&str) -> bool,
     ) -> Vec<Lack> {
         let (mut lacks, mut seen) = (Vec::<Lack>::new(), Vec::new());
-        for need in NEEDS
-            .iter()
+        let of_platform = self.provider.iter().flat_map(|it| it.platform().needs);
+        for need in (NEEDS.iter().chain(of_platform))
             .filter(|it| (it.nodes.1)(self) && it.span.contains(self.version))
         {
             let also = ALSO_IN
@@ -263,7 +293,7 @@ impl<'a> Duties<'a> {
 }
 
 impl Need {
-    fn lack(&self, equipment: &Equipment, family: OsFamily) -> Option<Lack> {
+    pub fn lack(&self, equipment: &Equipment, family: OsFamily) -> Option<Lack> {
         let package = match family {
             OsFamily::Debian => self.packages[0],
             OsFamily::Redhat => self.packages[1],

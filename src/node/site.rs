@@ -23,6 +23,13 @@ impl Node<'_> {
         has("chronyd") || self.wants_package("chrony") || (is_usual && !has("systemd-timesyncd"))
     }
 
+    /// Whether the spec or the platform has a say in the time. A base's ntpd is left to itself by the latter.
+    pub fn sets_time(&self) -> bool {
+        let has_ntpd = self.base.known().is_some_and(|it| it.has_program("ntpd"));
+        self.spec.ntp.is_some()
+            || (self.platform().is_some_and(|it| it.time_server.is_some()) && !has_ntpd)
+    }
+
     pub fn holds_vip(&self) -> bool {
         self.spec.is_control_plane() && self.shared().vip.is_some()
     }

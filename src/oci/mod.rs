@@ -4,6 +4,6 @@ mod archive;
 mod documents;
 mod name;
 
-pub use archive::{Archive, ContainerImage};
+pub use archive::Archive;
 pub use documents::{Descriptor, Document, MAX_DOCUMENT, Platform};
 pub use name::{ImageName, normalize};

@@ -8,7 +8,7 @@ use super::artifact::Artifact;
 use super::claim;
 use super::config::{Config, Settings};
 use super::input::{Input, list};
-use crate::job::Bake;
+use crate::job::{Bake, Sites};
 use crate::report::Reporter;
 
 pub struct Outcome {
@@ -59,7 +59,9 @@ pub fn run(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outc
         .job(&base)?;
     claim::output_of(&job)?;
     report.stage(&format!("Baking from {}", base.display()));
-    let summary = job.run(report)?;
+    let sites = Sites::new(&[], &job.inputs, report);
+    let summary = job.run(&sites)?;
+    sites.finish()?;
     let artifact = Artifact::new(&summary, input, &base, job.disk.size.map(|size| size.0));
     let reason = if !artifact.passed_on.is_empty() {
         Some(format!("the result includes {}", list(&artifact.passed_on)))

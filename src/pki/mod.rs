@@ -5,8 +5,6 @@ mod own_ca;
 mod person;
 mod requests;
 
-use std::path::Path;
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +16,7 @@ pub use requests::{Request, admin_request, api_names, kubelet_client, names, own
 
 use crate::node::Node;
 use crate::platform::keywords;
-use crate::spec::Spec;
+use crate::spec::{PemSource, Spec};
 
 keywords! {
     /// Each word is also the name of the CA's files.
@@ -45,18 +43,32 @@ pub struct Pair {
     pub key: String,
 }
 
-/// Reads a PEM file that the spec names at `keys`.
-pub fn read_pem(spec: &Spec, keys: &[&str], path: &Path) -> Result<String> {
-    let path = spec.host_path(path);
-    let text = crate::text::read(&path).map_err(|error| spec.fault(keys, error))?;
+/// Reads what the spec names at `keys`.
+pub fn read_pem(spec: &Spec, keys: &[&str], source: &PemSource) -> Result<String> {
+    let (name, text) = match source {
+        PemSource::Path(path) | PemSource::File { from_file: path } => {
+            let path = spec.host_path(path);
+            (path.display().to_string(), crate::text::read(&path))
+        }
+        PemSource::Variable { from_env: name } => (name.clone(), crate::secrets::variable(name)),
+    };
+    let text = text.map_err(|error| spec.fault(keys, error))?;
     match pem::parse_many(&text) {
         Ok(blocks) if !blocks.is_empty() => Ok(text),
         _ => Err(spec.fault(
             keys,
-            format!(
-                "{} is not in PEM form; convert it with openssl",
-                path.display()
-            ),
+            format!("{name} is not in PEM form; convert it with openssl"),
         )),
     }
+}
+
+/// Whether a key is not at hand, for a command that can do without it.
+pub fn is_spared(spec: &Spec, source: &PemSource) -> bool {
+    spec.spares_secrets
+        && match source {
+            PemSource::Path(path) | PemSource::File { from_file: path } => {
+                !spec.host_path(path).exists()
+            }
+            PemSource::Variable { .. } => true,
+        }
 }

@@ -7,7 +7,7 @@ use rsa::pkcs8::{EncodePrivateKey, LineEnding};
 use time::OffsetDateTime;
 
 use super::{Pair, Signer, read_pem};
-use crate::spec::{OwnCa, Spec};
+use crate::spec::{OwnCa, PemSource, Spec};
 
 const CERT: [&str; 3] = ["pki", "ca", "cert"];
 const KEY: [&str; 3] = ["pki", "ca", "key"];
@@ -15,7 +15,11 @@ const KEY: [&str; 3] = ["pki", "ca", "key"];
 pub fn read_own_ca(spec: &Spec, files: &OwnCa) -> Result<Pair> {
     let key =
         to_pkcs8(&read_pem(spec, &KEY, &files.key)?).map_err(|error| spec.fault(&KEY, error))?;
-    checked(&read_pem(spec, &CERT, &files.cert)?, key).map_err(|error| spec.fault(&CERT, error))
+    checked(
+        &read_pem(spec, &CERT, &PemSource::Path(files.cert.clone()))?,
+        key,
+    )
+    .map_err(|error| spec.fault(&CERT, error))
 }
 
 /// The public half of a PEM private key, as a certificate holds it.

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
+use crate::cache::DigestCache;
 use crate::digest::Digest;
 use crate::error::bad_input;
 use crate::report::Cancellation;
@@ -104,10 +105,11 @@ pub struct Digests(HashMap<HostFile, Digest>);
 impl Digests {
     pub fn measure<'a>(
         files: impl Iterator<Item = &'a HostFile>,
+        cache: &DigestCache,
         cancellation: &Cancellation,
     ) -> Result<Self> {
         let measure = |file: &HostFile| {
-            let (digest, _) = Digest::of_file(&file.open()?, cancellation)?;
+            let (digest, _) = cache.of_file(&file.open()?, cancellation)?;
             Ok((file.clone(), digest))
         };
         let files: BTreeSet<_> = files.collect();
@@ -116,6 +118,10 @@ impl Digests {
             .map(measure)
             .collect::<Result<_>>()
             .map(Self)
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
     }
 
     pub fn of_file(&self, file: &HostFile) -> Result<Digest> {

@@ -71,6 +71,13 @@ impl<'a> Description<'a> {
                 let paths = files.iter().map(|file| file.path.to_string_lossy());
                 ("packages", paths.collect::<Vec<_>>().join(" "))
             }
+            Action::Prepare { name, inputs, .. } => {
+                let paths = Vec::from_iter(inputs.iter().map(|file| file.path.to_string_lossy()));
+                (
+                    "run",
+                    format!("{} from {}", name.to_lowercase(), paths.join(" ")),
+                )
+            }
             Action::Run { name, .. } => ("run", name.clone()),
             Action::Edit { edit, .. } => match edit {
                 Edit::DisableSwap => ("edit", "comment out swap".into()),

@@ -6,6 +6,7 @@ mod describe;
 mod images;
 mod outline;
 mod packages;
+mod subject;
 pub mod windows;
 
 use std::collections::BTreeMap;
@@ -17,9 +18,13 @@ pub use describe::Description;
 pub use images::{HeldImage, ImageArchive, Preload};
 pub use outline::{Outline, Reference, Unresolved};
 pub use packages::{Lack, PackageFile, PackageRequest, PackageSet, Packages, Remedy};
+pub use subject::{PodNetwork, Subject};
 
 use crate::platform::{Os, keywords};
 pub use crate::values::ImagePath;
+
+/// The steps whose cleaning keeps an image from being one particular machine.
+pub const IDENTITY_STEPS: [&str; 2] = ["machine-id", "own-identity"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
@@ -56,6 +61,7 @@ keywords! {
     Phase {
         Accounts = "accounts",
         Packages = "packages",
+        Preparation = "preparation",
         Files = "files",
         Scripts = "scripts",
         Cleaning = "cleaning",
@@ -116,6 +122,14 @@ pub enum Action {
     RemoveAccount(String),
     /// Installs `.deb` or `.rpm` files with the image's own package manager, in one transaction.
     Packages(Vec<HostFile>),
+    /// Runs a shell script inside the image before any file is written, with `inputs` as its arguments.
+    /// What it leaves depends on nothing else but the packages, and so can be cached.
+    Prepare {
+        /// As in "Filling the store".
+        name: &'static str,
+        script: String,
+        inputs: Vec<HostFile>,
+    },
     /// Runs a script inside the image, as root and with no network. `/bin/sh -e` runs one that has
     /// no `#!` line. Messages call it by `name`.
     Run {
@@ -216,6 +230,7 @@ impl Action {
             | Self::RemoveAccount(_)
             | Self::Delete(_)
             | Self::Packages(_)
+            | Self::Prepare { .. }
             | Self::Run { .. } => None,
         }
     }
@@ -224,6 +239,7 @@ impl Action {
         match self {
             Self::Account(_) => Phase::Accounts,
             Self::Packages(_) => Phase::Packages,
+            Self::Prepare { .. } => Phase::Preparation,
             Self::Windows(windows::Action::Deferred { .. }) => Phase::FirstBoot,
             Self::Directory { .. } | Self::File { .. } | Self::Link { .. } | Self::Windows(_) => {
                 Phase::Files
@@ -262,7 +278,10 @@ impl Action {
 
     /// Whether this runs the image's own programs.
     pub fn runs_guest_code(&self) -> bool {
-        matches!(self, Self::Packages(_) | Self::Run { .. })
+        matches!(
+            self,
+            Self::Packages(_) | Self::Prepare { .. } | Self::Run { .. }
+        )
     }
 
     pub fn removes(&self) -> bool {
@@ -286,7 +305,7 @@ impl Action {
                 script: Content::Host(file),
                 ..
             } => std::slice::from_ref(file),
-            Self::Packages(files) => files,
+            Self::Packages(files) | Self::Prepare { inputs: files, .. } => files,
             _ => &[],
         }
     }

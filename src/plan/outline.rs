@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Access, Action, Content, Entry, FileKind, ImagePath, Lack, Packages, Plan};
+use super::{Access, Action, Content, Entry, FileKind, ImagePath, Lack, Packages, Plan, Subject};
 use crate::digest::Digest;
+use crate::secrets;
 
 #[derive(Clone)]
 pub struct Outline {
@@ -18,6 +19,7 @@ pub struct Outline {
     pub services: BTreeMap<String, Option<ImagePath>>,
     pub packages: Packages,
     pub lacks: Vec<Lack>,
+    pub subject: Option<Subject>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -57,6 +59,8 @@ pub enum Reference {
     /// A certificate, key or token that the state lacks.
     #[display("a credential that the state lacks")]
     Credential,
+    #[display("a secret that is not read here")]
+    Secret,
     /// A script that lists files whose names are not known.
     #[display("the names of the artifacts")]
     Listing,
@@ -75,7 +79,36 @@ impl Outline {
             services: BTreeMap::new(),
             packages: Packages::LeftOut,
             lacks: Vec::new(),
+            subject: None,
         }
+    }
+
+    /// Takes out of the Plan each file that has a stand-in for a secret, and those of the steps that are `tainted`.
+    pub fn withhold(&mut self, tainted: impl Fn(&str) -> bool) {
+        self.plan
+            .entries
+            .retain(|Entry { step, action }| match action {
+                Action::File {
+                    path,
+                    access,
+                    kind,
+                    content: Content::Bytes(bytes),
+                } if *kind == FileKind::Secret
+                    && (tainted(step)
+                        || str::from_utf8(bytes).is_ok_and(secrets::has_stand_in)) =>
+                {
+                    let (path, access) = (path.clone(), access.clone());
+                    self.unresolved.push(Unresolved {
+                        step,
+                        path,
+                        access,
+                        kind: *kind,
+                        reference: Reference::Secret,
+                    });
+                    false
+                }
+                _ => true,
+            });
     }
 
     /// Whether every file's path is known.

@@ -7,12 +7,12 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::manifest::FORMAT_VERSION;
-use super::{Measured, checksum_line, file_name, files, measure, sbom};
-use crate::digest::Digest;
+use super::{checksum_line, file_name, files, sbom};
+use crate::cache::DigestCache;
 use crate::error::{bad_input, refuse};
 use crate::export::Exported;
 use crate::publish::Drafts;
-use crate::report::Reporter;
+use crate::report::{Cancellation, Reporter};
 
 const REMEDY: &str = "bake it again, or pass --no-provenance";
 
@@ -23,7 +23,6 @@ pub struct Carried {
 }
 
 impl Carried {
-    /// Refuses documents that describe other bytes than the image has.
     pub fn beside(image: &Path, report: &dyn Reporter) -> Result<Self> {
         let [_, manifest, sbom] = files(image);
         if !manifest.exists() {
@@ -36,9 +35,7 @@ impl Carried {
                 sbom: None,
             });
         }
-        report.stage("Checking the image against its manifest");
-        let (digest, _) = Digest::of_file(&File::open(image)?, report.cancellation())?;
-        let read = |path: &Path, pointer: &str, expected: Value| {
+        let read = |path: &Path| {
             let name = path.display();
             let document: Value = serde_json::from_str(&crate::text::read(path)?)
                 .map_err(|error| bad_input!("{name} is damaged: {error}; {REMEDY}"))?;
@@ -47,35 +44,56 @@ impl Carried {
                     "{name} is not of version {FORMAT_VERSION}; use the nodebake that baked it, or pass --no-provenance"
                 );
             }
-            if document.pointer(pointer) != Some(&expected) {
-                refuse!(
-                    "{name} describes other bytes than {} has, as after a boot; {REMEDY}",
-                    image.display()
-                );
-            }
             Ok(document)
         };
         Ok(Self {
-            manifest: Some(read(&manifest, "/output/digest", json!(digest))?),
-            sbom: (sbom.exists())
-                .then(|| read(&sbom, "/metadata/component/hashes", sbom::hashes(&digest)))
-                .transpose()?,
+            manifest: Some(read(&manifest)?),
+            sbom: sbom.exists().then(|| read(&sbom)).transpose()?,
         })
+    }
+
+    /// Refuses documents that describe other bytes than the image has.
+    pub fn check(
+        &self,
+        image: &Path,
+        digests: &DigestCache,
+        cancellation: &Cancellation,
+    ) -> Result<()> {
+        if self.manifest.is_none() {
+            return Ok(());
+        }
+        let (digest, _) = digests.of_file(&File::open(image)?, cancellation)?;
+        let [_, manifest, sbom] = files(image);
+        for (path, document, pointer, expected) in [
+            (manifest, &self.manifest, "/output/digest", json!(digest)),
+            (
+                sbom,
+                &self.sbom,
+                "/metadata/component/hashes",
+                sbom::hashes(&digest),
+            ),
+        ] {
+            if document
+                .iter()
+                .any(|it| it.pointer(pointer) != Some(&expected))
+            {
+                refuse!(
+                    "{} describes other bytes than {} has, as after a boot; {REMEDY}",
+                    path.display(),
+                    image.display()
+                );
+            }
+        }
+        Ok(())
     }
 
     pub fn node(&self) -> Option<String> {
         Some(self.manifest.as_ref()?["node"]["name"].as_str()?.into())
     }
 
-    pub fn draft(
-        &self,
-        exported: &Exported,
-        drafts: &Drafts,
-        report: &dyn Reporter,
-    ) -> Result<Measured> {
+    pub fn draft(&self, exported: &Exported, drafts: &Drafts, report: &dyn Reporter) -> Result<()> {
         report.stage("Writing checksums, manifests and SBOMs");
-        let measured = measure(None, exported, drafts, report)?;
-        for (path, (digest, size)) in &measured {
+        for (path, (digest, size)) in &exported.measured {
             let [checksum, manifest, sbom] = files(path);
             drafts.write(&checksum, &checksum_line(digest.hex(), path))?;
             let output = json!({"name": file_name(path), "digest": digest, "size": size});
@@ -95,6 +113,6 @@ impl Carried {
                 }
             }
         }
-        Ok(measured)
+        Ok(())
     }
 }

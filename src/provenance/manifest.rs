@@ -1,43 +1,84 @@
 //! The bake manifest: inputs, steps and files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Bake, BakedImage, file_name};
 use crate::digest::Digest;
-use crate::document::merge_patch;
 use crate::plan::{Action, Description, Digests, Entry, HostFile, Plan};
 
 pub const FORMAT_VERSION: u32 = 1;
 
-pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
+/// What grows with the Plan is no `Value`, which would take kilobytes for each file.
+#[derive(Serialize)]
+struct Manifest<'a> {
+    #[serde(flatten)]
+    head: Value,
+    inputs: Inputs,
+    entries: Vec<Listed<'a>>,
+}
+
+#[derive(Serialize)]
+struct Inputs {
+    base: Named,
+    files: Vec<Named>,
+}
+
+/// A file's folder belongs to the machine that baked it, and so is left out.
+#[derive(Serialize)]
+struct Named {
+    name: String,
+    digest: Digest,
+    size: u64,
+}
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    #[serde(flatten)]
+    description: Description<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    digest: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    size: Option<u64>,
+}
+
+pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
     let (node, plan) = (image.node, image.plan);
-    // A file's folder belongs to the machine that baked it, and so is left out.
-    let named = |name: &str, digest: &Digest, size: u64| json!({"name": name, "digest": digest, "size": size});
     let file = |path: &Path| {
-        bake.measure_of(path)
-            .map(|(digest, size)| named(&file_name(path), digest, *size))
+        let (name, (digest, size)) = (file_name(path), bake.measure_of(path)?.clone());
+        Ok(Named { name, digest, size })
     };
     let source = |it: &HostFile| {
-        Ok(named(
-            &plan.name_of(it),
-            &bake.sources.of_file(it)?,
-            it.size,
-        ))
+        let (name, digest, size) = (plan.name_of(it), bake.sources.of_file(it)?, it.size);
+        Ok(Named { name, digest, size })
     };
     let sources = plan
         .actions()
         .filter(|action| !action.is_secret())
         .flat_map(Action::host_files);
     let sources: BTreeSet<_> = sources.collect();
-    Ok(json!({
+    let platform = node.spec.provider.map(|provider| {
+        let system = node
+            .base
+            .known()
+            .map(|it| (&*it.installed.distribution, &*it.installed.release));
+        let (name, tags) = provider.platform().labels(
+            system.unwrap_or_default(),
+            node.version.triple(),
+            bake.seconds,
+        );
+        json!({"provider": provider, "name": name, "tags": BTreeMap::from_iter(tags)})
+    });
+    let head = json!({
         "version": FORMAT_VERSION,
         "nodebake": env!("CARGO_PKG_VERSION"),
         "created": bake.created,
         "node": {
+            "cluster": node.shared().name,
             "name": node.name,
             "roles": node.spec.roles,
             "os": node.spec.os,
@@ -45,31 +86,46 @@ pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
             "kubernetesVersion": node.version,
             "bootstrap": node.cluster.spec.kubernetes.bootstrap,
         },
+        "platform": platform,
         "output": file(image.path)?,
         "holdsSecrets": plan.holds_secrets(),
         "shared": bake.shared.iter().map(|layer| file(layer)).collect::<Result<Vec<_>>>()?,
-        "inputs": {
-            "base": file(bake.base)?,
-            "files": sources.into_iter().map(source).collect::<Result<Vec<_>>>()?,
-        },
         "steps": plan.steps(),
-        "entries": plan.entries.iter().map(|entry| describe(plan, entry, bake.sources)).collect::<Result<Vec<_>>>()?,
-    }))
+    });
+    let inputs = Inputs {
+        base: file(bake.base)?,
+        files: sources.into_iter().map(source).collect::<Result<_>>()?,
+    };
+    let entries = plan
+        .entries
+        .iter()
+        .map(|entry| describe(plan, entry, bake.sources));
+    let entries = entries.collect::<Result<_>>()?;
+    Ok(serde_json::to_string_pretty(&Manifest {
+        head,
+        inputs,
+        entries,
+    })? + "\n")
 }
 
 /// A secret gets no digest, as a short one could be guessed from it.
-fn describe(plan: &Plan, entry: &Entry, digests: &Digests) -> Result<Value> {
-    let mut value = serde_json::to_value(Description::of(entry))?;
-    let more = match &entry.action {
-        action if action.is_secret() => json!({"detail": null}),
+fn describe<'a>(plan: &Plan, entry: &'a Entry, digests: &Digests) -> Result<Listed<'a>> {
+    let (mut description, mut measure) = (Description::of(entry), None);
+    match &entry.action {
+        action if action.is_secret() => description.detail.clear(),
         Action::File { content, .. } => {
-            json!({"detail": null, "digest": digests.of(content)?, "size": content.size()})
+            description.detail.clear();
+            measure = Some((digests.of(content)?, content.size()));
         }
-        Action::Packages(files) => {
-            json!({"detail": files.iter().map(|file| plan.name_of(file)).collect::<Vec<_>>().join(" ")})
+        Action::Packages(files) | Action::Prepare { inputs: files, .. } => {
+            description.detail = Vec::from_iter(files.iter().map(|it| plan.name_of(it))).join(" ");
         }
-        _ => json!({}),
-    };
-    merge_patch(&mut value, &more);
-    Ok(value)
+        _ => {}
+    }
+    let (digest, size) = measure.unzip();
+    Ok(Listed {
+        description,
+        digest,
+        size,
+    })
 }

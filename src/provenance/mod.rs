@@ -4,7 +4,6 @@ mod carried;
 mod manifest;
 mod sbom;
 
-use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -16,12 +15,12 @@ pub use carried::Carried;
 
 use crate::digest::Digest;
 use crate::disk::Base;
-use crate::export::Exported;
+use crate::export::{Exported, Measured};
 use crate::facts::packages::Installed;
 use crate::inputs::host::file_name;
 use crate::node::Node;
 use crate::plan::{Digests, Plan};
-use crate::publish::{self, Draft, Drafts};
+use crate::publish::{self, Drafts};
 use crate::report::Reporter;
 use crate::report::Warning;
 use crate::resolve::Resolved;
@@ -41,14 +40,14 @@ struct Bake<'a> {
     base: &'a Path,
     /// The layers under thin images.
     shared: &'a [PathBuf],
+    /// Of the base too.
     measured: Measured,
     /// Of the host files that the Plans name.
     sources: &'a Digests,
     created: String,
+    /// The same time, since 1970.
+    seconds: u64,
 }
-
-/// The digest and the size of the base, and of each image by the path that it will have.
-pub type Measured = HashMap<PathBuf, (Digest, u64)>;
 
 impl Bake<'_> {
     fn measure_of(&self, path: &Path) -> Result<&(Digest, u64)> {
@@ -59,12 +58,12 @@ impl Bake<'_> {
 
 /// Drafts the [`files`] of each exported image.
 pub fn draft(
-    base: &Base,
+    (base, of_base): (&Base, (Digest, u64)),
     resolved: &Resolved,
     exported: &Exported,
     drafts: &Drafts,
     report: &dyn Reporter,
-) -> Result<Measured> {
+) -> Result<()> {
     report.stage("Writing checksums, manifests and SBOMs");
     let images = exported.images.iter().map(|image| BakedImage {
         node: &resolved.nodes[image.node],
@@ -77,14 +76,16 @@ pub fn draft(
         Some(seconds) => OffsetDateTime::from_unix_timestamp(seconds.try_into()?)?,
         None => now(),
     };
+    let mut measured = exported.measured.clone();
+    measured.insert(base.path.clone(), of_base);
     let bake = Bake {
         base: &base.path,
         shared: &exported.shared,
-        measured: measure(Some(&base.path), exported, drafts, report)?,
+        measured,
         sources: &resolved.digests,
         created: timestamp(created),
+        seconds: created.unix_timestamp().try_into()?,
     };
-    base.check_unchanged()?;
     if let Some(gap) = images
         .iter()
         .find_map(|image| image.installed?.gap.as_ref())
@@ -101,32 +102,9 @@ pub fn draft(
             &checksum,
             &checksum_line(bake.measure_of(image.path)?.0.hex(), image.path),
         )?;
-        drafts.write(
-            &manifest,
-            format!("{:#}\n", manifest::of(&bake, image)?).as_bytes(),
-        )?;
+        drafts.write(&manifest, manifest::text(&bake, image)?.as_bytes())?;
         drafts.write(&sbom, format!("{:#}\n", sbom::of(&bake, image)?).as_bytes())
-    })?;
-    Ok(bake.measured)
-}
-
-fn measure(
-    base: Option<&Path>,
-    exported: &Exported,
-    drafts: &Drafts,
-    report: &dyn Reporter,
-) -> Result<Measured> {
-    let images = exported.drafts().into_iter();
-    let images = images.map(|Draft { output, .. }| (drafts.path(&output), output));
-    let files = Vec::from_iter(images.chain(base.map(|it| (it.into(), it.into()))));
-    let measure = |(file, path): (PathBuf, PathBuf)| {
-        let file = std::fs::File::open(file).map_err(anyhow::Error::from);
-        let measured = file.and_then(|file| Digest::of_file(&file, report.cancellation()));
-        report.cancellation().check()?;
-        let measured = measured.with_context(|| format!("reading {}", path.display()))?;
-        Ok((path, measured))
-    };
-    files.into_par_iter().map(measure).collect()
+    })
 }
 
 /// Where the provenance of the image at `path` goes.

@@ -1,6 +1,6 @@
 //! The outputs of one run, which are put in place together or not at all.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -18,6 +18,8 @@ use crate::report::Reporter;
 /// A private directory in the outputs' folder, in which they are made.
 pub struct Drafts {
     scratch: Scratch,
+    /// As it was named, and so empty for the current one.
+    folder: PathBuf,
     force: bool,
 }
 
@@ -53,7 +55,11 @@ impl Drafts {
         let scratch = Scratch::beside(output)?;
         let dir = scratch.path().join("drafts");
         fs::create_dir(&dir).with_context(|| format!("making {}", dir.display()))?;
-        Ok(Self { scratch, force })
+        Ok(Self {
+            scratch,
+            folder: output.with_file_name(""),
+            force,
+        })
     }
 
     /// For other files, which are never published.
@@ -68,8 +74,21 @@ impl Drafts {
 
     /// Where to make `output`. It has the output's own name, which a VMDK records.
     pub fn path(&self, output: &Path) -> PathBuf {
-        let name = output.file_name().unwrap_or_default();
-        self.work_dir().join("drafts").join(name)
+        let (mut dir, folder) = (self.work_dir().join("drafts"), output.with_file_name(""));
+        // The nodes of different clusters may have one name. Making the draft tells if this has failed.
+        if let Some(below) = folder
+            .file_name()
+            .filter(|_| folder.parent() == Some(&self.folder))
+        {
+            dir.push(below);
+            let _ = fs::create_dir(&dir);
+        }
+        dir.join(output.file_name().unwrap_or_default())
+    }
+
+    /// The outputs are in it, or in folders of it.
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     /// Drafts a small file that everyone may read.
@@ -112,15 +131,14 @@ impl Drafts {
                 false => check_file(output, self.force)?,
             }
         }
-        let nodes = drafts
+        let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+        for Draft { output, .. } in drafts.iter().filter(|it| !it.is_shared) {
+            by_folder.entry(parent(output)).or_default().push(&**output);
+        }
+        let notes = by_folder
             .iter()
-            .filter(|it| !it.is_shared)
-            .map(|it| &*it.output);
-        let note = unfinished::Note::leave(
-            &Vec::from_iter(nodes),
-            parent(self.work_dir()),
-            self.work_dir(),
-        )?;
+            .map(|(folder, outputs)| unfinished::Note::leave(outputs, folder, self.work_dir()));
+        let notes = notes.collect::<Result<Vec<_>>>()?;
         let mut moves = Vec::new();
         let placed = self.place(&companions, &all, &mut moves);
         if placed.is_err() {
@@ -128,7 +146,9 @@ impl Drafts {
         }
         let folders: BTreeSet<_> = all.iter().map(|output| parent(output)).collect();
         folders.into_iter().for_each(sync_directory);
-        note.settle(placed.is_ok())?;
+        notes
+            .into_iter()
+            .try_for_each(|it| it.settle(placed.is_ok()))?;
         placed.map(|()| announce_secrets(drafts, report))
     }
 

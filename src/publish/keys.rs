@@ -17,13 +17,15 @@ pub fn spare_state(output: &Path) -> Result<()> {
     let entries = walkdir::WalkDir::new(output)
         .follow_root_links(false)
         .into_iter();
-    for entry in entries
-        .flatten()
-        .filter(|it| it.file_type().is_file() && it.file_name() == "state.json")
-    {
+    for entry in entries.flatten().filter(|it| {
+        it.file_type().is_file()
+            && ["state.json", "state.age"]
+                .iter()
+                .any(|name| it.file_name() == *name)
+    }) {
         let mut start = Vec::new();
         let _ = File::open(entry.path()).and_then(|file| file.take(64).read_to_end(&mut start));
-        if crate::secrets::is_state(&start) {
+        if crate::secrets::is_state(&start) || start.starts_with(b"-----BEGIN AGE") {
             refuse!(
                 "{} is a cluster's state, with its CA, so not even --force replaces it; name another output",
                 entry.path().display()

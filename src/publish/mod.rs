@@ -13,7 +13,7 @@ pub mod unfinished;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -166,4 +166,19 @@ fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
         },
         renamed => Ok(renamed?),
     }
+}
+
+/// Rewrites a file that is committed. Several specs may share one through links, which stay.
+pub fn update_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_file(&target_of(path), bytes, 0o644, true)
+}
+
+/// Where links lead, even if nothing is there yet.
+pub fn target_of(path: &Path) -> PathBuf {
+    const MAX_LINKS: usize = 40;
+    let follow = |path: &PathBuf| Some(path.with_file_name("").join(path.read_link().ok()?));
+    std::iter::successors(Some(path.to_owned()), follow)
+        .take(MAX_LINKS)
+        .last()
+        .unwrap_or_default()
 }

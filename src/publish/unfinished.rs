@@ -30,6 +30,7 @@ impl Note {
             own: outputs.iter().map(|it| name(it)).collect(),
         };
         if outputs.len() > 1 {
+            fs::create_dir_all(folder)?;
             note.write(&(&note.earlier | &note.own))?;
         }
         Ok(note)

@@ -50,8 +50,10 @@ rules! {
     STRUCTURED_AUTHENTICATION: Span::since(30), "`cluster.oidc` becomes an `AuthenticationConfiguration`, not flags";
     AUTHENTICATION_V1: Span::since(34), "That configuration is `v1`, not `v1beta1`";
     KUBEADM_PATCHES: Span::since(22), "kubeadm's configuration can name a folder of patches, by which `cluster.audit`, `oidc`, `podSecurity` and `admission` reach its API server";
+    KUBEADM_TIMEOUTS: Span::since(31), "kubeadm's configuration is `v1beta4`, in which `try` sets each timeout";
     COREDNS_SUBDIRECTORY: Span::since(21), "In registry.k8s.io the CoreDNS image is `coredns/coredns`";
     KUBEADM_OLD_REGISTRY: Span::before(25), "kubeadm may look for its images in k8s.gcr.io, so each gets that name too";
+    CREDENTIAL_PROVIDERS: Span::since(26), "The kubelet reads a `v1` `CredentialProviderConfig`, so `cloud.credentialProvider` can be set";
     KUBELET_DROP_INS: Span::since(30), "The kubelet merges drop-ins into its configuration, so `kubelet.config` works under kubeadm";
     THREE_MINOR_SKEW: Span::since(25), "A kubelet may be three minors older than the API server, not only two";
     WINDOWS_PAUSE: Span::since(21), "The default pause image has Windows builds. Before that, a Windows node gets a warning";

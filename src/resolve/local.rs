@@ -18,11 +18,16 @@ use crate::read_once::ReadOnce;
 
 pub const CNI_FOLDER: &str = "cni";
 
-/// Reads each folder and archive once, for all nodes.
+/// Each folder and archive is read once, for all nodes of all specs.
 #[derive(Default)]
-pub struct LocalArtifacts {
+pub struct ReadArtifacts {
     folders: ReadOnce<PathBuf, Folder>,
     archives: ReadOnce<PathBuf, ImageArchive>,
+}
+
+/// Those of one spec.
+pub struct LocalArtifacts {
+    read: Arc<ReadArtifacts>,
     /// By platform and Kubernetes version.
     found: ReadOnce<(Os, Option<Arch>, String), Local>,
 }
@@ -53,6 +58,13 @@ impl Local {
 }
 
 impl LocalArtifacts {
+    pub fn new(read: Arc<ReadArtifacts>) -> Self {
+        Self {
+            read,
+            found: ReadOnce::default(),
+        }
+    }
+
     pub fn of(&self, node: &Node) -> Result<Arc<Local>> {
         let key = (node.spec.os, node.settled_arch(), node.version.to_string());
         self.found.get(key, |_| self.find(node))
@@ -81,7 +93,8 @@ impl LocalArtifacts {
         if let Some(path) = binaries.or(spec.artifacts.binaries.as_ref()).map(host_path) {
             let place = place(binaries.is_some(), "binaries");
             let read = |path| {
-                self.folders
+                self.read
+                    .folders
                     .get(path, |path| Folder::read(path, place.clone()))
             };
             let plugins = Some(path.join(CNI_FOLDER)).filter(|it| it.is_dir());
@@ -114,7 +127,10 @@ impl LocalArtifacts {
             files.extend(found);
         }
         let read = |file: &PathBuf| {
-            let archive = self.archives.get(file.clone(), |file| read_archive(file));
+            let archive = self
+                .read
+                .archives
+                .get(file.clone(), |file| read_archive(file));
             archive
                 .and_then(|archive| narrowed(&archive, node.spec.os, node.settled_arch()))
                 .map_err(|error| bad_input!("{place}: {}: {error:#}", file.display()))

@@ -17,9 +17,9 @@ use anyhow::{Result, bail};
 
 pub use addons::Addons;
 pub use downloaded::Downloaded;
-pub use local::{Local, LocalArtifacts};
+pub use local::{Local, LocalArtifacts, ReadArtifacts};
 pub use packages::{Chooser, judge_lacks};
-pub use seal::{Resolved, seal};
+pub use seal::{Resolved, seal, versions};
 
 use crate::error::{Faults, bad_input, refuse};
 use crate::fetch::{Download, NeededDownload, Pull};

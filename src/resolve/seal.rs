@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::SKIP;
 use super::beneath::{self, Beneath};
+use crate::cache::DigestCache;
 use crate::facts::earlier;
 use crate::node::{Maker, Node};
 use crate::plan::{
@@ -17,6 +18,7 @@ use crate::report::Reporter;
 use crate::rootfs::ReadFs;
 use crate::steps::Planned;
 
+#[derive(Default)]
 pub struct Resolved<'a> {
     pub nodes: Vec<Node<'a>>,
     /// One for each node.
@@ -28,6 +30,14 @@ pub struct Resolved<'a> {
 }
 
 impl Resolved<'_> {
+    /// Adds more nodes of the same base.
+    pub fn append(&mut self, other: Self) {
+        self.nodes.extend(other.nodes);
+        self.plans.extend(other.plans);
+        self.undo = self.undo.take().or(other.undo);
+        self.digests.extend(other.digests);
+    }
+
     /// Called after writing, this shows that the digests are of the bytes that were written.
     pub fn check_sources_unchanged(&self) -> Result<()> {
         let files: HashSet<_> = self.plans.iter().flat_map(Plan::host_files).collect();
@@ -41,6 +51,7 @@ pub fn seal<'a>(
     planned: Vec<Planned<'a>>,
     base: Option<&dyn ReadFs>,
     left_out: impl Fn(&str) -> bool,
+    cache: &DigestCache,
     report: &dyn Reporter,
 ) -> Result<Resolved<'a>> {
     let cancellation = report.cancellation();
@@ -63,7 +74,7 @@ pub fn seal<'a>(
     let files = actions
         .filter(|it| !it.is_secret())
         .flat_map(Action::host_files);
-    let digests = Digests::measure(files, cancellation)?;
+    let digests = Digests::measure(files, cache, cancellation)?;
     let base = base.zip(planned.first().and_then(|it| it.node.base.known()));
     let earlier = base.and_then(|(_, facts)| facts.record.as_ref());
     let kept = earlier.map(|record| record.of_steps(&left_out));
@@ -122,7 +133,7 @@ fn with_record(
 }
 
 /// A local program's version is known only where the spec states it.
-fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
+pub fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
     let programs = outline
         .plan
         .actions()

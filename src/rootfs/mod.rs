@@ -170,6 +170,9 @@ impl Body {
 pub struct Finding {
     pub subject: String,
     pub problem: String,
+    /// From what a file should hold to what it does, as a unified diff.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub difference: Vec<String>,
 }
 
 impl Finding {
@@ -177,6 +180,7 @@ impl Finding {
         Self {
             subject: subject.to_string(),
             problem: problem.to_string(),
+            difference: Vec::new(),
         }
     }
 }

@@ -157,7 +157,10 @@ impl ReadFs for Stage<'_> {
             names = self.base.list(dir)?;
             names.retain(|name| !self.hides(&dir.join(name)));
         }
-        let new = self.created.keys().filter(|it| it.parent() == Some(dir));
+        let below = self.created.range(dir.to_owned()..).map(|(path, _)| path);
+        let new = below
+            .take_while(|it| it.starts_with(dir))
+            .filter(|it| it.parent() == Some(dir));
         names.extend(new.filter_map(|path| Some(path.file_name()?.to_owned())));
         Ok(names)
     }

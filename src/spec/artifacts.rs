@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use derive_more::Display;
 
-use super::section::{record, section};
+use super::section::section;
 use crate::digest::Digest;
 use crate::document::OneOrMore;
 use crate::oci::ImageName;
@@ -124,12 +124,13 @@ impl Mirrors {
     }
 }
 
-record! {
+section! {
     BaseSpec {
-        /// Where to download the disk image from.
-        url: Url,
+        /// Where to download the disk image from. Give one of `url` and `path`.
+        url: Option<Url>,
+        /// A disk image on this machine.
+        path: Option<PathBuf>,
         /// `sha256:HEX` or `sha512:HEX`, or the URL of a list of checksums such as `SHA256SUMS`. The default is the list beside the image.
-        #[serde(default)]
         checksum: Option<Checksum>,
     }
 }

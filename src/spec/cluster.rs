@@ -194,7 +194,7 @@ record! {
         ca: PathBuf,
         /// The PEM file of the API servers' client certificate.
         cert: PathBuf,
-        /// The PEM file of its key.
-        key: PathBuf,
+        /// The PEM file of its key, or `{fromEnv: NAME}`.
+        key: super::PemSource,
     }
 }

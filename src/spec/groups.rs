@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use serde::Serializer;
 
 use super::NodeSpec;
 use crate::document::{Kind, Tree, display_keys};
 use crate::error::{Faults, did_you_mean, refuse};
 
-/// The effective spec has their settings in its nodes.
-pub fn names_alone<S: Serializer>(
-    groups: &BTreeMap<String, NodeSpec>,
-    writer: S,
-) -> Result<S::Ok, S::Error> {
-    writer.collect_map(groups.keys().map(|name| (name, serde_json::json!({}))))
+/// `defaults`, or a group. Its settings are read as part of each node, which may complete them.
+#[derive(
+    Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
+#[schemars(with = "NodeSpec", inline)]
+pub struct Layer {
+    #[serde(flatten, skip_serializing)]
+    settings: BTreeMap<String, serde::de::IgnoredAny>,
 }
 
 /// The node's groups. Their order does not count, so no two may differ in what the node leaves open.

@@ -30,15 +30,16 @@ pub use machine::*;
 pub use network::*;
 pub use node::*;
 pub use packages::*;
-pub use parse::node_trees;
+pub use parse::within_node;
 pub use pki::*;
+pub use runtime::PreloadTime;
 pub use schema::schema_for_editors;
 pub use security::*;
 pub use windows::*;
 
-use crate::document::{Origin, Tree, display_keys};
-use crate::error::{BadInput, bad_input};
-use crate::platform::keywords;
+use crate::document::{OneOrMore, Origin, Tree, display_keys};
+use crate::error::{BadInput, Faults, bad_input};
+use crate::platform::{EngineName, keywords};
 use crate::report::Warning;
 use crate::secrets;
 use crate::values::{DnsName, Mode};
@@ -50,6 +51,9 @@ section::record! {
     Settings {
         /// The version of this format.
         api_version: ApiVersion,
+        /// Specs to lay this one over, lowest first.
+        #[serde(default, skip_serializing)]
+        extends: OneOrMore<PathBuf>,
         /// The release, and how nodes are set up.
         kubernetes: Kubernetes,
         /// What all nodes share.
@@ -58,18 +62,24 @@ section::record! {
         /// Keys and certificates.
         #[serde(default)]
         pki: Pki,
+        /// How the state is kept.
+        #[serde(default)]
+        state: StateSpec,
         /// Binaries and container images.
         #[serde(default)]
         artifacts: ArtifactsSpec,
-        /// The disk image that `bake` downloads and starts from, unless `--base` names one.
+        /// The disk image that `bake` starts from, unless `--base` names one or the node has its own.
         #[serde(default)]
         base: Option<BaseSpec>,
+        /// What `bake` writes with, unless `--engine` says. The default, `guestfs`, reads the base's filesystems in a virtual machine. `auto` is much faster, for a base that you trust.
+        #[serde(default)]
+        engine: Option<EngineName>,
         /// Any node setting, for every node.
         #[serde(default, skip_serializing)]
-        defaults: NodeSpec,
+        defaults: groups::Layer,
         /// Any node setting, for the nodes that list the group.
-        #[serde(default, serialize_with = "groups::names_alone")]
-        groups: BTreeMap<String, NodeSpec>,
+        #[serde(default)]
+        groups: BTreeMap<String, groups::Layer>,
         /// The nodes, by name.
         nodes: BTreeMap<DnsName, NodeSpec>,
     }
@@ -87,11 +97,71 @@ pub struct Spec {
     pub dir: PathBuf,
     /// `None` for one that is made of an inventory or var files alone.
     pub file: Option<PathBuf>,
+    /// It is made of several files.
+    pub is_layered: bool,
+    pub withheld: Vec<Withheld>,
+    /// The command writes no node, and so does without a key that is not at hand.
+    pub spares_secrets: bool,
+}
+
+/// A secret that was not read.
+#[derive(Debug)]
+pub struct Withheld {
+    /// What the spec has in its place.
+    pub stand_in: String,
+    /// Such as `{fromEnv: NAME}`.
+    pub reference: Value,
+    /// Why reading it failed, if that was tried.
+    pub cause: Option<String>,
 }
 
 impl Spec {
     pub fn host_path(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.dir.join(path)
+        // Specs in different folders must come to the same path for a file that they share.
+        let (mut dir, mut rest) = (self.dir.clone(), path.as_ref());
+        while let Ok(below) = rest.strip_prefix("..")
+            && dir.file_name().is_some()
+            && !dir.is_symlink()
+        {
+            (_, rest) = (dir.pop(), below);
+        }
+        Some(dir.join(rest))
+            .filter(|it| it != Path::new(""))
+            .unwrap_or(".".into())
+    }
+
+    /// Refuses to write these nodes without a secret that they need.
+    pub fn check_secrets(&self, names: &[String]) -> Result<()> {
+        let mut faults = Faults::default();
+        let nodes = names
+            .iter()
+            .filter_map(|name| self.written(&["nodes", name]));
+        let trees = Vec::from_iter(nodes.chain(self.written(&["cluster"])));
+        for Withheld {
+            stand_in, cause, ..
+        } in &self.withheld
+        {
+            for origin in trees.iter().flat_map(|it| it.origins_of(stand_in)) {
+                faults.add(&bad_input!(
+                    "{origin}: {}",
+                    cause.as_deref().unwrap_or("this secret was not read")
+                ));
+            }
+        }
+        faults.check()
+    }
+
+    /// Puts each reference back where `effective` has its stand-in.
+    pub fn restore_references(&self, effective: &mut Value) {
+        match effective {
+            Value::Array(items) => items.iter_mut().for_each(|it| self.restore_references(it)),
+            Value::Object(map) => map.values_mut().for_each(|it| self.restore_references(it)),
+            _ => {
+                if let Some(withheld) = self.withheld.iter().find(|it| *effective == it.stand_in) {
+                    effective.clone_from(&withheld.reference);
+                }
+            }
+        }
     }
 
     pub fn origin(&self, keys: &[&str]) -> &Origin {
@@ -169,10 +239,10 @@ pub fn mask_secrets(effective: &mut Value) -> bool {
         let mode = file
             .get("mode")
             .and_then(|it| it.as_str()?.parse::<Mode>().ok());
-        if let Some(content) = file
-            .get_mut("content")
-            .filter(|_| mode.is_some_and(|it| it.0 & 0o004 == 0))
-        {
+        if let Some(content) = file.get_mut("content").filter(|it| {
+            mode.is_some_and(|it| it.0 & 0o004 == 0)
+                && !it.as_str().is_some_and(secrets::has_stand_in)
+        }) {
             (*content, found) = (secrets::MASK.into(), true);
         }
     }

@@ -67,6 +67,9 @@ macro_rules! with_link_keys {
 with_link_keys!(Link {});
 
 with_link_keys!(Network {
+    /// Gives the interface the node's `address` with this prefix length, in place of `addresses`. A pair of addresses takes a pair.
+    #[serde(default)]
+    prefix_length: OneOrMore<u8>,
     /// DNS servers.
     #[serde(default)]
     nameservers: Vec<Address>,

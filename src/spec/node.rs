@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::section::{record, section};
 use super::{AccountName, Disk, KernelArg, Login, Network, Ntp, Proxy, WindowsSpec};
 use crate::document::{OneOrMore, Overrides};
-use crate::platform::{Arch, InitSystem, Os, OsFamily, keywords};
+use crate::platform::{Arch, InitSystem, Os, OsFamily, Provider, keywords};
 use crate::release::{Component, Version};
 use crate::values::{Address, Device, FilePath, Line, Mode, Name, PlainPath, Taint};
 
@@ -78,12 +78,18 @@ section! {
         kubernetes: NodeKubernetes,
         /// The operating system.
         os: Os = Os::Linux,
+        /// This node's own base, in place of the spec's.
+        base: Option<super::BaseSpec>,
         /// Read from the base by `bake`. For `render` the default is `debian`.
         os_family: Option<OsFamily>,
         /// Read from the base by `bake`. For `render` the default is `systemd`.
         init_system: Option<InitSystem>,
         /// Read from the base by `bake`. For `render` the default is `amd64`.
         arch: Option<Arch>,
+        /// The [platform](platforms.md) that the image is for. It brings that platform's guest programs, data sources and time source.
+        provider: Option<Provider>,
+        /// What the kubelet takes from the `provider`.
+        cloud: Cloud,
         /// The container runtime. `docker-ee` is another name for `docker`.
         runtime: Runtime = Runtime::Containerd,
         /// For both the kubelet and the runtime. The default is `systemd`, or `cgroupfs` under sysvinit.
@@ -178,6 +184,15 @@ section! {
     NodeKubernetes {
         /// In place of `kubernetes.version`, within the skew that Kubernetes supports.
         version: Option<Version>,
+    }
+}
+
+section! {
+    Cloud {
+        /// Gives the kubelet `--cloud-provider=external`. The node then runs no ordinary pod until the platform's cloud controller manager has seen it.
+        external: bool,
+        /// Lets the kubelet log in to the platform's registry, by that platform's program from `artifacts.binaries`. It needs Kubernetes 1.26.
+        credential_provider: bool,
     }
 }
 
@@ -287,7 +302,7 @@ record! {
     FileSpec {
         /// Where in the image it goes.
         path: FilePath,
-        /// The file's text. Give one of `content`, `source` and `link`.
+        /// The file's text, which may be [a secret from elsewhere](sites.md#secrets). Give one of `content`, `source` and `link`.
         content: Option<String>,
         /// A file to copy, or a folder to copy with all below it.
         source: Option<PathBuf>,

@@ -26,7 +26,7 @@ const FOUNDATIONS: [&str; 8] = [
     "serviceSubnet",
 ];
 
-pub(super) fn within_node<S: AsRef<str>>(keys: &[S]) -> &[S] {
+pub fn within_node<S: AsRef<str>>(keys: &[S]) -> &[S] {
     match keys {
         [first, rest @ ..] if first.as_ref() == "defaults" => rest,
         [first, _, rest @ ..] if ["groups", "nodes"].contains(&first.as_ref()) => rest,
@@ -34,7 +34,7 @@ pub(super) fn within_node<S: AsRef<str>>(keys: &[S]) -> &[S] {
     }
 }
 
-pub fn node_trees(tree: &mut Tree) -> impl Iterator<Item = &mut Tree> {
+fn node_trees(tree: &mut Tree) -> impl Iterator<Item = &mut Tree> {
     let nodes = match &mut tree.kind {
         Kind::Map(root) => root.get_mut("nodes").map(|nodes| &mut nodes.kind),
         _ => None,
@@ -54,7 +54,7 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
     };
     let is_stated = |tree: &&mut Tree| tree.kind != Kind::Null;
     if let Some(defaults) = root.get_mut("defaults").filter(is_stated) {
-        defaults.typed_in_part::<NodeSpec>(&["defaults"], unread, faults)?;
+        defaults.check_layer::<NodeSpec>(&["defaults"], unread, faults)?;
     }
     let defaults = root.get_mut("defaults").filter(is_stated).cloned();
     let mut groups = BTreeMap::new();
@@ -63,7 +63,7 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
             if group.kind == Kind::Null {
                 *group = Tree::empty_map(&group.origin);
             }
-            group.typed_in_part::<NodeSpec>(&["groups", name], unread, faults)?;
+            group.check_layer::<NodeSpec>(&["groups", name], unread, faults)?;
             if let Some(nested) = group.get("groups") {
                 refuse!(
                     "{}: groups.{name}.groups: a group cannot be in another; list both on the node",
@@ -102,8 +102,30 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
             .cloned()
             .chain([own])
             .for_each(|layer| node.merge(layer));
+        give_addresses(node);
     }
     Ok(())
+}
+
+/// With `network.prefixLength`, the interface gets the node's own address.
+fn give_addresses(node: &mut Tree) {
+    let texts = |keys: &[&str]| match node.at(keys).map(|it| (&it.kind, it.text())) {
+        Some((Kind::List(items), _)) => items.iter().filter_map(Tree::text).collect(),
+        other => Vec::from_iter(other.and_then(|it| it.1)),
+    };
+    let (addresses, lengths) = (texts(&["address"]), texts(&["network", "prefixLength"]));
+    if texts(&["network", "addresses"]).is_empty()
+        && !addresses.is_empty()
+        && addresses.len() == lengths.len()
+    {
+        let all = Vec::from_iter(
+            addresses
+                .iter()
+                .zip(lengths)
+                .map(|(address, length)| format!("{address}/{length}")),
+        );
+        node.set("network.addresses", all, &node.locate(&["address"]).clone());
+    }
 }
 
 impl Spec {
@@ -132,6 +154,9 @@ impl Spec {
             unread,
             dir,
             file: None,
+            is_layered: false,
+            withheld: Vec::new(),
+            spares_secrets: false,
         })
     }
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use super::section::{record, section};
 use super::{NodeSpec, Role};
+use crate::document::OneOrMore;
 use crate::platform::keywords;
-use crate::values::{Endpoint, FilePath, Lifetime, Line, Name, San};
+use crate::values::{Endpoint, FilePath, Lifetime, Line, Name, San, parsed};
 
 keywords! {
     KeyAlgorithm {
@@ -33,12 +34,51 @@ section! {
     }
 }
 
+section! {
+    StateSpec {
+        /// Public keys of age, such as `age1…`, to which the state is [encrypted](sites.md#an-encrypted-state).
+        recipients: OneOrMore<AgeRecipient>,
+    }
+}
+
+// No message quotes it, as a private key may be what was given.
+parsed!(AgeRecipient(String), |text| match age_key(text) {
+    Some(_) => Ok(text.to_owned()),
+    None => Err(
+        "this is not a public key of age; give what `age-keygen -y` prints, which starts with age1"
+            .into()
+    ),
+});
+
+#[allow(
+    deprecated,
+    reason = "age-keygen makes X25519 keys unless it is told otherwise"
+)]
+pub fn age_key(text: &str) -> Option<Box<dyn age::Recipient>> {
+    let classic = text
+        .parse::<age::x25519::Recipient>()
+        .ok()
+        .map(|it| Box::new(it) as _);
+    classic.or_else(|| Some(Box::new(text.parse::<age::pq::Recipient>().ok()?) as _))
+}
+
+/// Where a private key is. Commands that only touch the state read it too.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[serde(untagged, rename_all_fields = "camelCase", deny_unknown_fields)]
+#[serde(expecting = "expected a file's path, or a map with `fromEnv` or `fromFile`")]
+#[schemars(with = "String", inline)]
+pub enum PemSource {
+    Path(PathBuf),
+    File { from_file: PathBuf },
+    Variable { from_env: String },
+}
+
 record! {
     OwnCa {
         /// A PEM file with the one CA certificate.
         cert: PathBuf,
-        /// A PEM file with its unencrypted key.
-        key: PathBuf,
+        /// A PEM file with its unencrypted key, or `{fromEnv: NAME}`.
+        key: PemSource,
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::Config;
 use super::section::section;
 use crate::document::OneOrMore;
+use crate::platform::keywords;
 use crate::release::Version;
 use crate::values::{checked_text, only, web_url};
 
@@ -24,6 +25,15 @@ fn is_host(text: &str) -> bool {
     only(text, "-.:[]") && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')
 }
 
+keywords! {
+    #[derive(Default)]
+    PreloadTime {
+        #[default]
+        FirstBoot = "firstBoot",
+        Bake = "bake",
+    }
+}
+
 section! {
     Containerd {
         /// Installs containerd, runc, crictl and the CNI plugins from the artifacts. With `bootstrap: kubeadm` the default is true, unless the base has containerd and `version` is not set. With `static` it is true only in a bake whose base has no containerd, if programs are downloaded. On Windows it installs containerd alone, and the default is whether `containerd.exe` is among the binaries.
@@ -32,6 +42,8 @@ section! {
         version: Option<Version>,
         /// For each registry, such as `docker.io`, the URLs to try before it, in order. `_default` stands for every other registry, from containerd 1.7.
         mirrors: BTreeMap<MirroredRegistry, OneOrMore<MirrorUrl>>,
+        /// When the container images go into containerd's store. With `bake`, first boot unpacks nothing, and only the pause image's archive is kept. That runs the image's own containerd, so it needs libguestfs. Overlays and updates always import at boot.
+        preload: PreloadTime,
         /// A TOML file in format 2, 3 or 4, merged into `config.toml` key by key.
         config_file: Option<PathBuf>,
         /// Merged into `config.toml`, after `configFile`. The keys of any format work.

@@ -2,8 +2,17 @@
 
 use serde_json::{Value, json};
 
-use crate::document::merge_patch;
+use crate::document::{REFERENCES, merge_patch};
 use crate::release::{Component, FeatureGate, Table};
+
+const SECRETS: [(&str, &str); 6] = [
+    ("FileSpec", "content"),
+    ("Login", "passwordHash"),
+    ("Proxy", "http"),
+    ("Proxy", "https"),
+    ("OwnCa", "key"),
+    ("ExternalEtcd", "key"),
+];
 
 /// The names are those of every release. They carry no types, as a value is read by its text.
 pub fn schema_for_editors() -> Value {
@@ -27,6 +36,18 @@ pub fn schema_for_editors() -> Value {
         "ClusterSpec": {"properties": {"featureGates": gates}},
     }});
     merge_patch(&mut schema, &more);
+    for (section, key) in SECRETS {
+        if let Some(text) = schema.pointer_mut(&format!("/$defs/{section}/properties/{key}")) {
+            let reference = json!({"type": "object", "propertyNames": {"enum": REFERENCES}});
+            *text =
+                json!({"description": text.get("description"), "anyOf": [text.clone(), reference]});
+        }
+    }
+    // A file may be one layer, and only the merged spec must be complete.
+    merge_patch(
+        &mut schema,
+        &json!({"required": null, "$defs": {"Kubernetes": {"required": null}, "Network": {"required": null}}}),
+    );
     schema
 }
 

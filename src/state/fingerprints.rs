@@ -133,13 +133,7 @@ impl Fingerprints {
             version: VERSION,
             clusters,
         })?;
-        publish::write_file(
-            &self.path,
-            format!("{HEADING}{text}").as_bytes(),
-            0o644,
-            true,
-        )
-        .map(|()| true)
+        publish::update_file(&self.path, format!("{HEADING}{text}").as_bytes()).map(|()| true)
     }
 
     /// The entry of a spec that is gone is taken for this one's, under an earlier name.

@@ -36,7 +36,12 @@ pub enum Renewal {
 
 impl<'a> Needs<'a> {
     pub fn of(spec: &'a Spec, nodes: &[Node]) -> Result<Self> {
-        let own_ca = (spec.pki.ca.as_ref()).map(|files| pki::read_own_ca(spec, files));
+        let own_ca = spec
+            .pki
+            .ca
+            .as_ref()
+            .filter(|it| !pki::is_spared(spec, &it.key));
+        let own_ca = own_ca.map(|files| pki::read_own_ca(spec, files));
         let mut needs = Self {
             spec,
             own_ca: own_ca.transpose()?,
@@ -106,7 +111,7 @@ impl<'a> Needs<'a> {
     /// The stored state, less the certificates that no longer suit the spec. Nodes that kubeadm
     /// finishes need none, so for them none is looked for.
     pub fn read(&self, store: &Store) -> Result<State> {
-        if self.authorities.is_empty() {
+        if self.authorities.is_empty() || store.is_shut() {
             return Ok(State::default());
         }
         let mut state = store.read()?.unwrap_or_default();
@@ -138,7 +143,10 @@ impl<'a> Needs<'a> {
         report: &'s dyn Reporter,
     ) -> Result<Option<Change<'s>>> {
         self.check_authorities(stored, report)?;
-        if self.are_met(stored, renewal)? {
+        let must_seal = !self.authorities.is_empty()
+            && !store.is_read_only()
+            && store.has_other_recipients(stored);
+        if self.are_met(stored, renewal)? && !must_seal {
             return Ok(None);
         }
         let mut change = store.change(report)?;

@@ -8,6 +8,7 @@ mod fingerprints;
 mod issuing;
 mod memory;
 mod rotation;
+mod sealing;
 mod store;
 mod token;
 
@@ -58,6 +59,9 @@ pub struct State {
     /// they are rendered. By `RELEASE/DIGEST`, where the digest is of what went in.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub charts: BTreeMap<String, String>,
+    /// Those to whom it is encrypted, as age's own header does not tell.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    recipients: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::fingerprints::Fingerprints;
+use super::sealing::{Identities, seal};
 use super::{FORMAT_VERSIONS, State};
 use crate::document::versioned_json;
 use crate::error::{bad_input, refuse};
@@ -16,12 +17,20 @@ use crate::publish;
 use crate::report::Reporter;
 use crate::spec::Spec;
 
+const PLAIN: &str = "state.json";
+const SEALED: &str = "state.age";
+const IGNORE_ALL: &str = "*\n";
+
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "State")]
 pub struct StateOptions {
     /// Where CAs, certificates and the token are kept [default: .nodebake beside the spec]
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
+
+    /// A file with the age key of an encrypted state [default: the key in $NODEBAKE_AGE_KEY]
+    #[arg(long, value_name = "FILE")]
+    pub identity: Option<PathBuf>,
 
     /// Fail if there is no state yet, so that a pipeline never makes a second CA
     #[arg(long)]
@@ -40,6 +49,8 @@ pub struct Store {
     dir: PathBuf,
     options: StateOptions,
     fingerprints: Fingerprints,
+    /// The spec's.
+    recipients: Vec<String>,
 }
 
 /// The state in memory, while its lock is held. Dropped, it leaves the stored state as it was.
@@ -61,7 +72,9 @@ impl Change<'_> {
         self.report.warnings().check()?;
         self.state.version = *FORMAT_VERSIONS.end();
         let store = self.lock.store;
-        (store.make_private().and_then(|()| store.write(&self.state)))
+        self.state.recipients.clone_from(&store.recipients);
+        let bytes = store.encode(&self.state)?;
+        (store.make_private().and_then(|()| store.write(&bytes)))
             .with_context(|| format!("writing the state in {}", store.dir.display()))?;
         if !self.had_ca && !self.state.authorities.is_empty() {
             self.report.notice(&format!(
@@ -85,14 +98,43 @@ impl Drop for Lock<'_> {
 
 impl Store {
     pub fn new(options: &StateOptions, spec: &Spec) -> Self {
-        let dir = options
-            .state
-            .clone()
-            .unwrap_or_else(|| spec.host_path(".nodebake"));
-        Self {
+        let at = |dir| Self {
             dir,
             options: options.clone(),
             fingerprints: Fingerprints::of(spec),
+            recipients: spec
+                .state
+                .recipients
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+        };
+        let usual = at(options
+            .state
+            .clone()
+            .unwrap_or_else(|| spec.host_path(".nodebake")));
+        // Sites that are files in one folder each have their own, unless one had the folder's before it had layers.
+        let stem = spec
+            .file
+            .as_deref()
+            .and_then(Path::file_stem)
+            .filter(|it| *it != "nodebake");
+        let Some(stem) = stem.filter(|_| spec.is_layered && options.state.is_none()) else {
+            return usual;
+        };
+        let own = at(usual.dir.join(stem));
+        let is_another_clusters = || {
+            usual.read().is_ok_and(|it| {
+                it.is_some_and(|it| {
+                    it.cluster
+                        .name()
+                        .is_some_and(|it| *it != *spec.cluster.name)
+                })
+            })
+        };
+        match own.file().exists() || !usual.file().exists() || is_another_clusters() {
+            true => own,
+            false => usual,
         }
     }
 
@@ -109,25 +151,64 @@ impl Store {
     }
 
     pub fn file(&self) -> PathBuf {
-        self.dir.join("state.json")
+        self.dir.join(if self.is_sealed() { SEALED } else { PLAIN })
+    }
+
+    fn is_sealed(&self) -> bool {
+        self.dir.join(SEALED).exists()
+    }
+
+    fn identities(&self) -> Identities<'_> {
+        Identities(self.options.identity.as_deref())
+    }
+
+    /// It is encrypted, and no key is given.
+    pub fn is_shut(&self) -> bool {
+        self.is_sealed() && !self.identities().are_given()
+    }
+
+    /// Whether `state` must be written again, to be encrypted as the spec asks.
+    pub fn has_other_recipients(&self, state: &State) -> bool {
+        !self.recipients.is_empty()
+            && (state.recipients != self.recipients || self.dir.join(PLAIN).exists())
     }
 
     /// `None` when there is no state yet.
     pub fn read(&self) -> Result<Option<State>> {
-        let file = self.file();
-        let name = file.display().to_string();
-        let bytes = match fs::read(&file) {
-            Ok(bytes) => bytes,
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                refuse!("{name}: cannot read the state: {error}")
-            }
-            Err(_) if self.options.require_state || self.options.read_only_state => {
-                return Err(self.missing());
-            }
-            Err(_) => return Ok(None),
+        let read = |file: &str| match fs::read(self.dir.join(file)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => refuse!(
+                "{}: cannot read the state: {error}",
+                self.dir.join(file).display()
+            ),
+            bytes => Ok(bytes.ok()),
         };
-        let remedy = "restore it from a backup, as a new one would be another cluster's";
-        versioned_json(&bytes, FORMAT_VERSIONS, &name, "the state", remedy).map(Some)
+        let name = |file| self.dir.join(file).display().to_string();
+        let parse = |bytes: Vec<u8>, file| {
+            let remedy = "restore it from a backup, as a new one would be another cluster's";
+            versioned_json::<State>(&bytes, FORMAT_VERSIONS, &name(file), "the state", remedy)
+        };
+        // In this order, as a run that encrypts it writes the one before it removes the other.
+        let plain = read(PLAIN)?.map(|it| parse(it, PLAIN)).transpose()?;
+        let sealed =
+            read(SEALED)?.map(|it| parse(self.identities().open(&it, &name(SEALED))?, SEALED));
+        match (sealed.transpose()?, plain) {
+            (Some(sealed), Some(plain))
+                if !plain
+                    .authorities
+                    .iter()
+                    .all(|(name, it)| sealed.authorities.get(name) == Some(it)) =>
+            {
+                refuse!(
+                    "{} has other CAs than {} beside it; move away the one that is not the cluster's",
+                    name(PLAIN),
+                    name(SEALED)
+                )
+            }
+            (None, None) if self.options.require_state || self.options.read_only_state => {
+                Err(self.missing())
+            }
+            (sealed, plain) => Ok(sealed.or(plain)),
+        }
     }
 
     pub fn read_existing(&self) -> Result<State> {
@@ -200,14 +281,47 @@ impl Store {
         }
     }
 
+    fn encode(&self, state: &State) -> Result<Vec<u8>> {
+        let (plain, name) = (
+            serde_json::to_vec_pretty(state)?,
+            self.dir.join(SEALED).display().to_string(),
+        );
+        match (self.recipients.is_empty(), self.is_sealed()) {
+            (true, false) => Ok(plain),
+            (true, true) => refuse!(
+                "{name}: the state is encrypted, and the spec has no `state.recipients`; put them back, or replace it by what `age --decrypt` gives, as {PLAIN}"
+            ),
+            (false, _) => {
+                // A state that nobody here can open would be as good as lost.
+                let sealed = seal(&plain, &self.recipients)?;
+                self.identities().open(&sealed, &name).map(|_| sealed)
+            }
+        }
+    }
+
+    /// The state itself is settled last, so that the next run finishes what a killed one began.
+    fn write(&self, bytes: &[u8]) -> Result<()> {
+        if self.recipients.is_empty() {
+            return self.replace(PLAIN, bytes);
+        }
+        if fs::read_to_string(self.dir.join(".gitignore")).is_ok_and(|it| it == IGNORE_ALL) {
+            let all_but_sealed = format!("{IGNORE_ALL}!.gitignore\n!{SEALED}\n");
+            self.replace(".gitignore", all_but_sealed.as_bytes())?;
+        }
+        self.replace(SEALED, bytes)?;
+        if self.dir.join(PLAIN).exists() {
+            fs::remove_file(self.dir.join(PLAIN))?;
+        }
+        Ok(())
+    }
+
     /// The lock makes one name enough for the draft, so the next write replaces a killed run's.
-    fn write(&self, state: &State) -> Result<()> {
+    fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let draft = self.dir.join("state.json.new");
         let _ = fs::remove_file(&draft);
         let publish = || {
-            let mut file = publish::create(&draft, true)?;
-            file.write_all(&serde_json::to_vec_pretty(state)?)?;
-            publish::publish_file(&draft, &self.file(), true)
+            publish::create(&draft, true)?.write_all(bytes)?;
+            publish::publish_file(&draft, &self.dir.join(name), true)
         };
         publish().inspect_err(|_| drop(fs::remove_file(&draft)))
     }
@@ -259,7 +373,7 @@ impl Store {
         });
         if is_ours {
             fs::set_permissions(&self.dir, fs::Permissions::from_mode(0o700))?;
-            fs::write(self.dir.join(".gitignore"), "*\n")?;
+            fs::write(self.dir.join(".gitignore"), IGNORE_ALL)?;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod kubernetes;
 mod linux;
 mod planner;
 mod preload;
+mod record;
 mod site;
 mod user_files;
 mod when;
@@ -21,7 +22,7 @@ use anyhow::Result;
 
 use builder::Builder;
 use context::Context;
-pub use control_plane::CIPHERS_ANNOTATION;
+pub use control_plane::{ADDONS_STEP, CIPHERS_ANNOTATION};
 pub use filter::TagFilter;
 use gate::Gate;
 pub use kubernetes::kubeconfig;
@@ -30,11 +31,9 @@ pub use linux::cni::BRIDGE_TEMPLATE;
 pub use planner::RUNS;
 pub use planner::{Outcome, Planned, Planner};
 
+pub use site::KERNEL_ARGS;
 pub use site::site_values;
 pub use user_files::USER_FILES;
-
-use crate::plan::{Access, FileKind, Reference};
-use crate::record::Record;
 
 /// The tag of every step that places a binary or a container image.
 pub const ARTIFACTS: &str = "artifacts";
@@ -53,22 +52,6 @@ pub struct Step {
     #[serde(skip)]
     run: fn(&Context, &mut Builder) -> Result<()>,
 }
-
-const RECORD: &[Step] = &[Step {
-    name: "record",
-    summary: "The record of what the other steps put in the image, for `verify` and later bakes",
-    tags: &[ALWAYS],
-    gate: Gate::when(&[]),
-    run: |cx, out| {
-        let path = Record::path(cx.node.spec.os);
-        out.refer(
-            path,
-            Access::root(0o600),
-            FileKind::Configuration,
-            Reference::Record,
-        )
-    },
-}];
 
 /// In the order in which they run.
 pub fn all() -> impl Iterator<Item = &'static Step> {
@@ -96,7 +79,7 @@ fn listing() -> impl Iterator<Item = &'static Step> {
         linux::LISTING_STEPS,
         site::LISTING_STEPS,
         windows::LISTING_STEPS,
-        &[RECORD],
+        &[record::STEPS],
     ];
     groups.into_iter().flatten().copied().flatten()
 }

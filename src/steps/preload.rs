@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 use super::{Builder, Context};
 use crate::digest::Hasher;
 use crate::node::Node;
-use crate::oci::{ContainerImage, normalize};
-use crate::plan::{Access, Content, FileKind, HeldImage, ImagePath, Preload, Reference};
+use crate::oci::normalize;
+use crate::plan::{
+    Access, Content, FileKind, HeldImage, ImageArchive, ImagePath, Preload, Reference,
+};
 
 /// Refuses local archives without the pause image, and warns of other images that are lacking.
 pub fn check(cx: &Context, out: &Builder) -> Result<()> {
@@ -51,11 +53,6 @@ pub fn place<'a>(
     store: &str,
 ) -> Result<()> {
     const KIND: FileKind = FileKind::ImageArchive;
-    let held = |image: &ContainerImage| HeldImage {
-        name: image.name.clone(),
-        aliases: node.aliases(&image.name),
-        ids: image.variants.iter().map(|it| it.id.clone()).collect(),
-    };
     for preload in preloads {
         let path = ImagePath::new(path(preload, dir).as_deref().unwrap_or(dir))?;
         let (at, access) = (path.as_str(), Access::root(0o644));
@@ -70,12 +67,19 @@ pub fn place<'a>(
                 let (plan, contents) = (&mut out.outline.plan, &archive.contents);
                 plan.headroom
                     .push((ImagePath::new(store)?, contents.imported_size));
-                plan.archives
-                    .insert(path, contents.images.iter().map(held).collect());
+                plan.archives.insert(path, held(node, archive).collect());
             }
         }
     }
     Ok(())
+}
+
+pub fn held<'a>(node: &'a Node, archive: &'a ImageArchive) -> impl Iterator<Item = HeldImage> + 'a {
+    archive.contents.images.iter().map(|image| HeldImage {
+        name: image.name.clone(),
+        aliases: node.aliases(&image.name),
+        ids: image.variants.iter().map(|it| it.id.clone()).collect(),
+    })
 }
 
 /// Each archive once, with its path in `dir`. `None` if a path is not known.
@@ -124,5 +128,6 @@ pub fn entry(node: &Node, preload: &Preload, path: &str) -> Value {
         let aliases = node.aliases(name).into_iter();
         aliases.map(move |alias| json!({"from": name, "to": alias}))
     });
-    json!({"path": path, "tags": Vec::from_iter(tags), "names": node.imported_names(preload.names())})
+    let is_gzipped = preload.archive().is_some_and(|it| it.contents.gzipped);
+    json!({"path": path, "is_gzipped": is_gzipped, "tags": Vec::from_iter(tags), "names": node.imported_names(preload.names())})
 }

@@ -1,5 +1,7 @@
 //! The user's `files`.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::{Builder, Context, Gate, Step};
@@ -75,7 +77,9 @@ impl<'a> UserFile<'a> {
     fn mode(&self) -> u32 {
         let own = self.source.map_or(0o644, |it| it.mode);
         let open = if own & 0o100 == 0 { 0o644 } else { 0o755 };
-        let is_private = own & 0o004 == 0 || self.has_private_key();
+        let is_private = own & 0o004 == 0
+            || self.has_private_key()
+            || self.spec.content.as_deref().is_some_and(secrets::is_known);
         (self.spec.mode).map_or(if is_private { open & 0o700 } else { open }, |mode| mode.0)
     }
 
@@ -172,10 +176,15 @@ fn copy(
     (uid, gid): (u32, u32),
     sources: &[(String, Source)],
 ) -> Result<()> {
+    let within = out
+        .outline
+        .claims()
+        .filter(|it| it.path.as_path().starts_with(file.path.0.as_path()));
+    let claimed = BTreeSet::from_iter(within.map(|it| it.path.clone()));
     for (below, source) in sources {
         let path = ImagePath::new(format!("{}/{below}", file.path))?;
         match source {
-            Source::Directory { .. } if out.outline.claims().any(|claim| *claim.path == path) => {}
+            Source::Directory { .. } if claimed.contains(&path) => {}
             Source::Directory { mode } => {
                 let is_private = mode & 0o001 == 0 && file.mode.is_none();
                 let access = Access {

@@ -1,9 +1,10 @@
-//! Runs another program, which never outlives nodebake.
+//! Runs another program, which does not outlive nodebake.
 
 mod sys;
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -24,18 +25,34 @@ pub struct Running {
     child: Child,
     stdout: File,
     stderr: File,
+    is_left: bool,
 }
 
 impl Running {
     /// `remedy` says how to install the program.
     pub fn start(command: &mut Command, remedy: &str) -> Result<Self> {
+        sys::end_with_this_thread(command);
         Self::start_with(command, remedy, memory_file()?, memory_file()?)
     }
 
     /// For a program that explains a failure on both of its streams.
     pub fn start_with_one_output(command: &mut Command, remedy: &str) -> Result<Self> {
-        let output = memory_file()?;
-        Self::start_with(command, remedy, output.try_clone()?, output)
+        Self::start_lasting(command, remedy, memory_file()?, false)
+    }
+
+    /// For one that writes a log. Only one that `may_outlive` nodebake can be left running.
+    pub fn start_lasting(
+        command: &mut Command,
+        remedy: &str,
+        log: File,
+        may_outlive: bool,
+    ) -> Result<Self> {
+        if may_outlive {
+            command.process_group(0);
+        } else {
+            sys::end_with_this_thread(command);
+        }
+        Self::start_with(command, remedy, log.try_clone()?, log)
     }
 
     fn start_with(command: &mut Command, remedy: &str, stdout: File, stderr: File) -> Result<Self> {
@@ -44,7 +61,6 @@ impl Running {
         command
             .stdout(stdout.try_clone()?)
             .stderr(stderr.try_clone()?);
-        sys::end_with_this_thread(command);
         let child = command.spawn().map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => anyhow!("{name} is not installed; {remedy}"),
             _ => anyhow!("cannot run {name}: {error}"),
@@ -54,7 +70,14 @@ impl Running {
             child,
             stdout,
             stderr,
+            is_left: false,
         })
+    }
+
+    /// Leaves it running, and returns its process ID.
+    pub fn leave(mut self) -> u32 {
+        self.is_left = true;
+        self.child.id()
     }
 
     pub fn has_ended(&mut self) -> io::Result<bool> {
@@ -87,6 +110,8 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        if !self.is_left {
+            let _ = self.child.kill().and_then(|()| self.child.wait());
+        }
     }
 }

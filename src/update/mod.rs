@@ -23,6 +23,21 @@ const FOLDER: &str = "/nodebake-update";
 const STEP: &str = "update";
 const MAX_BASE_FILES: usize = 100_000;
 
+/// Patterns for the files whose change takes effect only at the next boot.
+pub const BOOT_PATHS: [&str; 11] = [
+    "*/nodebake-disk",
+    "*/nodebake-disks",
+    "/etc/systemd/system/*nodebake-disk.service",
+    "/etc/systemd/system/*nodebake-disks.service",
+    "/etc/systemd/system/*nodebake-host-keys.service",
+    "/etc/systemd/system/*systemd-networkd.service",
+    "/etc/hostname",
+    "/etc/systemd/network/*",
+    "/etc/NetworkManager/*",
+    "/etc/network/*",
+    "/etc/sysconfig/network-scripts/*",
+];
+
 /// Where the script finds the kubectl with which it asks about health. A worker does not keep it.
 fn kubectl(node: &Node) -> String {
     match node.spec.is_control_plane() {
@@ -86,7 +101,11 @@ pub fn bundle(
         }
     }
     let secrets = plan.actions().filter(|it| it.is_secret());
-    let secrets = Digests::measure(secrets.flat_map(Action::host_files), report.cancellation())?;
+    let secrets = Digests::measure(
+        secrets.flat_map(Action::host_files),
+        &Default::default(),
+        report.cancellation(),
+    )?;
     let mut sums = String::new();
     for (name, content) in &files {
         let digest = known.of(content).or_else(|_| secrets.of(content))?;

@@ -47,6 +47,7 @@ impl Script<'_> {
             "by_token": node.spec.joins_by_token(),
             "systemd": node.init_system == InitSystem::Systemd,
             "runtime": if node.spec.runtime.is_docker() { Runtime::Docker } else { node.spec.runtime },
+            "boot_paths": super::BOOT_PATHS,
             "bridge_template": BRIDGE_TEMPLATE,
             "pods": self.plan.pods,
             "carries_kubectl": carries_kubectl,

@@ -1,4 +1,4 @@
-//! Where an image differs from an Outline. No finding quotes a file, which may be a secret.
+//! Where an image differs from an Outline. No finding quotes a secret.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -9,10 +9,16 @@ use super::outcome::Finding;
 use super::survey::Survey;
 use crate::digest::Digest;
 use crate::error::BadInput;
-use crate::plan::{Access, Action, Content, ImagePath, Outline, Packages, Reference, Unresolved};
+use crate::plan::{
+    Access, Action, Content, Edit, ImagePath, Outline, Packages, Reference, Unresolved,
+};
 use crate::platform::Os;
 use crate::rootfs::{self, Acl, Kind, ReadFs, Stat};
+use crate::secrets::mask_text;
+use crate::steps::CIPHERS_ANNOTATION;
 
+const MAX_SHOWN_BYTES: u64 = 256 << 10;
+const MAX_SHOWN_LINES: usize = 40;
 const OTHER_CONTENT: &str = "has other content";
 
 /// `on_windows` has what a Windows engine found by comparing the Plan itself.
@@ -25,6 +31,7 @@ pub fn differences(
         survey,
         fs: survey.fs,
         outline,
+        is_booted: survey.is_booted()?,
         findings: Vec::new(),
     };
     match on_windows {
@@ -59,13 +66,14 @@ fn unresolved(outline: &Outline) -> impl Iterator<Item = &Unresolved> {
 }
 
 fn lacks_credentials(outline: &Outline) -> bool {
-    unresolved(outline).any(|it| it.reference == Reference::Credential)
+    unresolved(outline).any(|it| matches!(it.reference, Reference::Credential | Reference::Secret))
 }
 
 struct Comparison<'a> {
     survey: &'a Survey<'a>,
     fs: &'a dyn ReadFs,
     outline: &'a Outline,
+    is_booted: bool,
     findings: Vec<Finding>,
 }
 
@@ -87,7 +95,15 @@ impl Comparison<'_> {
                 if let Some(stat) = self.file(path, access)?
                     && !self.holds(path, stat.size, content)?
                 {
-                    self.note(path, OTHER_CONTENT);
+                    let difference = if action.is_secret() {
+                        Vec::new()
+                    } else {
+                        self.difference(path, stat.size, content)?
+                    };
+                    self.findings.push(Finding {
+                        difference,
+                        ..Finding::new(path, OTHER_CONTENT)
+                    });
                 }
             }
             Action::Link { path, target } => {
@@ -99,8 +115,21 @@ impl Comparison<'_> {
                 }
             }
             // These leave nothing that the Plan could name, or are Windows' to compare.
-            Action::Packages(_) | Action::Run { .. } | Action::Windows(_) => {}
+            Action::Packages(_)
+            | Action::Prepare { .. }
+            | Action::Run { .. }
+            | Action::Windows(_) => {}
             Action::Account(account) if self.fs.exists(rootfs::sysusers_file(account))? => {}
+            // A boot makes the logs, the machine ID and the keys that a bake removes.
+            _ if self.is_booted
+                && (action.removes()
+                    || matches!(
+                        action,
+                        Action::Edit {
+                            edit: Edit::Truncate | Edit::ForgetName,
+                            ..
+                        }
+                    )) => {}
             _ => self.undone(action)?,
         }
         Ok(())
@@ -203,6 +232,30 @@ impl Comparison<'_> {
         Ok(Some(*stat))
     }
 
+    /// Someone may have added a password to a file that had none.
+    fn difference(&self, path: &ImagePath, size: u64, content: &Content) -> Result<Vec<String>> {
+        let mut wanted = Vec::new();
+        if size.max(content.size()) > MAX_SHOWN_BYTES {
+            return Ok(Vec::new());
+        }
+        content.copy_to(&mut wanted, &Default::default())?;
+        let found = self.fs.bytes(path.as_path())?.unwrap_or_default();
+        let [Ok(wanted), Ok(found)] =
+            [wanted, found].map(|it| String::from_utf8(it).map(|it| mask_text(&it, &[])))
+        else {
+            return Ok(Vec::new());
+        };
+        let diff = similar::TextDiff::from_lines(&wanted, &found)
+            .unified_diff()
+            .context_radius(1)
+            .to_string();
+        Ok(diff
+            .lines()
+            .take(MAX_SHOWN_LINES)
+            .map(str::to_owned)
+            .collect())
+    }
+
     fn holds(&self, path: &ImagePath, size: u64, content: &Content) -> Result<bool> {
         let expected = match content {
             Content::Bytes(bytes)
@@ -221,7 +274,7 @@ impl Comparison<'_> {
 
 /// A static pod carries a digest of the certificates that it reads, and the names of its ciphers.
 fn less_credentials(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let keys = [&b"nodebake/inputs:"[..], b"nodebake/ciphers:"];
+    let keys = ["nodebake/inputs", CIPHERS_ANNOTATION].map(str::as_bytes);
     text.split(|byte| *byte == b'\n').filter(move |line| {
         !keys
             .iter()

@@ -5,6 +5,7 @@ mod benchmark;
 mod checks;
 mod outcome;
 mod report;
+mod results;
 mod survey;
 
 use std::path::Path;
@@ -14,12 +15,14 @@ use anyhow::Result;
 use benchmark::CONTROLS;
 pub use checks::all as checks;
 pub use report::{Heading, Report};
+pub use results::Results;
+pub use survey::Credentials;
 
 use crate::disk::Engine;
 use crate::disk::windows::{Caseless, tree_differences};
 use crate::facts::{self, BaseFacts, Facts};
 use crate::node::needs::Duties;
-use crate::platform::Os;
+use crate::platform::{Os, Provider};
 use crate::rootfs::{Directory, ReadFs};
 use crate::steps::{ARTIFACTS, Planned};
 use checks::SPEC;
@@ -42,6 +45,14 @@ pub struct Choice {
     /// Run this profile's checks too, each by its number
     #[arg(long, value_enum)]
     pub profile: Option<Profile>,
+
+    /// Hold the image against this platform [default: that of the spec, or of the image's record]
+    #[arg(long, value_name = "NAME", value_parser = provider)]
+    pub provider: Option<Provider>,
+}
+
+fn provider(name: &str) -> serde_json::Result<Provider> {
+    serde_json::from_value(name.to_lowercase().into())
 }
 
 impl Choice {
@@ -72,8 +83,10 @@ pub fn check_disk(
     let plan = expected.as_ref().map(|it| &it.outline.plan);
     let on_windows = plan.filter(|plan| plan.os == Os::Windows);
     let on_windows = on_windows.map(|plan| engine.windows_differences(plan));
+    let absent_mounts = engine.absent_mounts();
     engine.with_files(|fs| {
-        let survey = Survey::of_disk(fs, facts, service);
+        let mut survey = Survey::of_disk(fs, facts, service);
+        survey.absent_mounts = Some(absent_mounts);
         judge(survey, expected.as_ref(), on_windows, choice)
     })
 }
@@ -132,6 +145,7 @@ fn judge<'a>(
             .any(|it| it.ran && it.step.tags.contains(&ARTIFACTS));
         survey.expect(Duties::of(node), has_artifacts);
     }
+    survey.provider = choice.provider.or(survey.provider);
     let mut report = Report::default();
     for check in checks() {
         match (choice.refusal(check.name), expected) {

@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use super::benchmark::Control;
 use super::checks::{Check, Severity};
 use super::outcome::{Finding, NotRun, Outcome};
+use crate::junit::{Case, Verdict};
 use crate::platform::keywords;
+use crate::text::printable;
 
 keywords! {
     Status {
@@ -104,10 +106,11 @@ struct Row {
 impl Row {
     fn details(&self) -> impl Iterator<Item = String> {
         // An image chooses its own file names, and must not get to drive the terminal with them.
-        let lines = self
-            .findings
-            .iter()
-            .map(|finding| format!("{}: {}", finding.subject, finding.problem));
+        let lines = self.findings.iter().flat_map(|it| {
+            [format!("{}: {}", it.subject, it.problem)]
+                .into_iter()
+                .chain(it.difference.iter().map(|line| format!("  {line}")))
+        });
         let remedy = (self.status == Status::Failed).then(|| format!("remedy: {}", self.remedy));
         let gaps = (self.not_compared.iter())
             .map(|it| format!("not compared: {}: {}", it.subject, it.problem));
@@ -151,13 +154,17 @@ impl Report {
         self.rows.iter().filter(|row| row.status == status).count()
     }
 
-    pub fn to_json(&self) -> Value {
-        json!({"version": 1, "passed": self.passed(), "checks": self.rows})
+    pub(super) fn checks(&self) -> Value {
+        json!(self.rows)
     }
 
-    pub fn to_text(&self) -> String {
+    pub(super) fn to_text(&self, is_whole: bool) -> String {
         let mut text = String::new();
-        for row in &self.rows {
+        for row in self
+            .rows
+            .iter()
+            .filter(|it| is_whole || matches!(it.status, Status::Failed | Status::Broken))
+        {
             let label = match row.status {
                 Status::Passed => style("ok  ").green(),
                 Status::Incomplete => style("part").yellow(),
@@ -197,65 +204,31 @@ impl Report {
         )
     }
 
-    pub fn to_junit(&self, suite: &str) -> String {
-        let mut cases = String::new();
-        let (mut failures, mut errors) = (0, 0);
-        for row in &self.rows {
-            let reason = xml(row.reason.as_deref().unwrap_or_default());
-            let details = row
-                .details()
-                .map(|line| xml(&line))
-                .collect::<Vec<_>>()
-                .join("\n");
-            let body = match row.status {
-                Status::Passed => String::new(),
-                Status::Skipped => format!("<skipped message=\"{reason}\"/>"),
-                Status::Manual => "<skipped message=\"no file answers this\"/>".into(),
-                Status::Incomplete => {
-                    format!("<skipped message=\"{reason}\"/><system-out>{details}</system-out>")
+    pub(super) fn cases(&self, prefix: &str) -> Vec<Case> {
+        let case = |row: &Row| {
+            let reason = row.reason.clone().unwrap_or_default();
+            let mut details = Vec::from_iter(row.details().map(|it| printable(&it))).join("\n");
+            let verdict = match row.status {
+                Status::Passed => Verdict::Passed,
+                Status::Skipped | Status::Incomplete => Verdict::Skipped(reason),
+                Status::Manual => Verdict::Skipped("no file answers this".into()),
+                _ if !self.is_fault(row) => {
+                    details.insert_str(0, &reason);
+                    Verdict::Passed
                 }
-                _ if !self.is_fault(row) => format!("<system-out>{reason}{details}</system-out>"),
-                Status::Failed => {
-                    failures += 1;
-                    format!(
-                        "<failure type=\"{}\" message=\"{}\">{details}</failure>",
-                        row.severity,
-                        xml(row.remedy)
-                    )
-                }
-                Status::Broken => {
-                    errors += 1;
-                    format!("<error message=\"{reason}\"/>")
-                }
+                Status::Failed => Verdict::Failed {
+                    kind: row.severity.word(),
+                    message: row.remedy.into(),
+                },
+                Status::Broken => Verdict::Broken(reason),
             };
-            let _ = writeln!(
-                cases,
-                "    <testcase classname=\"nodebake.verify\" name=\"{}\">{body}</testcase>",
-                xml(&row.title())
-            );
-        }
-        format!(
-            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"{}\" tests=\"{}\" failures=\"{failures}\" errors=\"{errors}\" skipped=\"{}\">\n{cases}  </testsuite>\n</testsuites>\n",
-            xml(suite),
-            self.rows.len(),
-            self.count(Status::Skipped)
-                + self.count(Status::Incomplete)
-                + self.count(Status::Manual),
-        )
+            Case {
+                name: format!("{prefix}{}", row.title()),
+                verdict,
+                details,
+                time: None,
+            }
+        };
+        self.rows.iter().map(case).collect()
     }
-}
-
-fn printable(text: &str) -> String {
-    text.replace(
-        |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'),
-        "\u{fffd}",
-    )
-}
-
-fn xml(text: &str) -> String {
-    printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
 }

@@ -11,6 +11,7 @@ mod tree;
 mod writer;
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -39,25 +40,33 @@ struct Direct {
 /// Refuses a base that it cannot read. Whether it can write one is left to [`Engine::check`].
 pub fn open(disk: Window, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
     version()?;
-    report.stage("Reading the base");
     let direct = Direct::new(disk, name, report.cancellation().clone())?;
     Ok(Box::new(direct))
 }
 
-/// Fails unless this engine could have written `plans` into `disk`, which is not changed.
-pub fn check_would_do(disk: Window, plans: &[Plan]) -> Result<()> {
-    let mut direct = Direct::new(disk, "", Cancellation::default())?;
-    for plan in plans {
-        direct.check(plan)?;
-        let actions: Vec<_> = plan.actions().collect();
-        rootfs::changes(&Tree::to_read(&direct.layout)?, plan, &actions)?;
-    }
-    Ok(())
+/// Whether the error's remedy is the other engine.
+pub fn leaves_to_guestfs(error: &anyhow::Error) -> bool {
+    format!("{error:#}").contains("use --engine guestfs")
 }
 
 /// The refusal of a base that needs the other engine. `cause` follows the base's name.
 fn unsupported(name: &str, cause: impl Display) -> anyhow::Error {
     bad_input!("{name} {cause}, which the direct engine cannot handle; use --engine guestfs")
+}
+
+fn check_actions<'a>(actions: impl Iterator<Item = &'a Action>) -> Result<()> {
+    for action in actions {
+        let work = match action {
+            Action::Packages(_) => "install packages".to_owned(),
+            Action::Prepare { .. } => "fill containerd's store".to_owned(),
+            Action::Run { name, .. } => format!("run the script {name}"),
+            _ => continue,
+        };
+        refuse!(
+            "the direct engine cannot {work}, as it runs none of the image's programs; use --engine guestfs"
+        );
+    }
+    Ok(())
 }
 
 fn now() -> Result<u64> {
@@ -107,17 +116,18 @@ impl Engine for Direct {
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
-        for action in plan.actions() {
-            let work = match action {
-                Action::Packages(_) => "install packages".to_owned(),
-                Action::Run { name, .. } => format!("run the script {name}"),
-                _ => continue,
-            };
-            refuse!(
-                "the direct engine cannot {work}, as it runs none of the image's programs; use --engine guestfs"
-            );
-        }
+        check_actions(plan.actions())?;
         self.check_base()
+    }
+
+    fn absent_mounts(&self) -> Vec<PathBuf> {
+        let unnamed = self
+            .layout
+            .foreign
+            .iter()
+            .filter(|it| it.1.is_none())
+            .map(|it| &it.0);
+        self.layout.covered.iter().chain(unnamed).cloned().collect()
     }
 
     fn grow(&mut self) -> Result<()> {
@@ -128,6 +138,8 @@ impl Engine for Direct {
     }
 
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
+        check_actions(part.actions.iter().copied())?;
+        self.check_base()?;
         let mut tree = Tree::to_write(&self.layout, now()?)?;
         let changes = rootfs::apply(&mut tree, part.plan, part.actions, report)?;
         fstab::warn_of_hidden(&changes, &self.layout.covered, report);

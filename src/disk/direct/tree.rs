@@ -1,7 +1,8 @@
 //! The filesystems of a [`Layout`], open and joined into one tree.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -16,13 +17,15 @@ use crate::disk::superblock::Superblock;
 use crate::report::Reporter;
 use crate::rootfs::{Acl, Changes, ReadFs, RootFs, Space, Stat};
 
+type Entries = HashMap<OsString, Ino>;
+
 const MAX_LINK: usize = 4096;
 
 pub struct Tree<'a> {
     layout: &'a Layout,
     mounts: Vec<Mount<'a>>,
-    /// The paths that were found to exist, as a lookup reads a whole directory.
-    known: RefCell<HashMap<PathBuf, Ino>>,
+    /// The directories that were looked into, by their mount points too, as a lookup reads all of one.
+    known: RefCell<HashMap<(&'a Path, Ino), Entries>>,
     /// The time to give to what is written.
     now: u64,
 }
@@ -109,21 +112,20 @@ impl<'a> Tree<'a> {
 
     fn ino(&self, path: &Path) -> Result<Option<Ino>> {
         let mount = self.mount(path)?;
-        let known = |path: &Path| match path == mount.point {
-            true => Some(Inode::ROOT),
-            false => self.known.borrow().get(path).copied(),
-        };
-        let mut nearest = path.ancestors().filter_map(|it| Some((it, known(it)?)));
-        let (start, mut ino) = nearest.next().context("the path has no root")?;
-        let mut real = start.to_owned();
-        for name in path.strip_prefix(start)? {
+        let (mut real, mut ino) = (mount.point.to_owned(), Inode::ROOT);
+        for name in path.strip_prefix(mount.point)? {
             self.check_within_reach(&real)?;
             real.push(name);
-            match mount.fs.lookup(ino, name)? {
-                Some(found) => ino = found,
+            let mut known = self.known.borrow_mut();
+            let entries = match known.entry((mount.point, ino)) {
+                Entry::Occupied(entries) => entries.into_mut(),
+                Entry::Vacant(_) if !mount.fs.inode(ino)?.is_directory() => return Ok(None),
+                Entry::Vacant(slot) => slot.insert(mount.fs.entries(ino)?.into_iter().collect()),
+            };
+            match entries.get(name) {
+                Some(found) => ino = *found,
                 None => return Ok(None),
             }
-            self.known.borrow_mut().insert(real.clone(), ino);
         }
         Ok(Some(ino))
     }
@@ -136,6 +138,16 @@ impl<'a> Tree<'a> {
             .with_context(|| format!("reading {}", path.display()))
     }
 
+    fn writer(&self, path: &Path) -> Result<Writer<'_>> {
+        let mount = self.mount(path)?;
+        Ok(Writer {
+            fs: &mount.fs,
+            extents: mount.superblock.has_extents(),
+            index: mount.superblock.index_style(),
+            now: self.now,
+        })
+    }
+
     /// Changes a path, given its directory and its name in that.
     fn change(
         &self,
@@ -143,12 +155,7 @@ impl<'a> Tree<'a> {
         work: impl FnOnce(&Writer, Ino, &OsStr) -> Result<()>,
     ) -> Result<()> {
         let change = || {
-            let mount = self.mount(path)?;
-            let writer = Writer {
-                fs: &mount.fs,
-                extents: mount.superblock.has_extents(),
-                now: self.now,
-            };
+            let (mount, writer) = (self.mount(path)?, self.writer(path)?);
             match path.parent().zip(path.file_name()) {
                 Some((dir, name)) if path != mount.point => {
                     let dir = self.ino(dir)?.context("its directory is missing")?;
@@ -182,15 +189,13 @@ impl ReadFs for Tree<'_> {
         }
         self.check_within_reach(dir)?;
         let entries = self.at(dir, Filesystem::entries)?;
-        let mut known = self.known.borrow_mut();
         let mut names = Vec::new();
-        for (name, ino) in entries {
+        for (name, _) in entries {
             ensure!(
                 Path::new(&name).file_name() == Some(&name),
                 "{} has a damaged entry; repair the image with e2fsck",
                 dir.display()
             );
-            known.insert(dir.join(&name), ino);
             names.push(name);
         }
         Ok(names)
@@ -252,8 +257,17 @@ impl RootFs for Tree<'_> {
             let reach = self.check_within_reach(path);
             reach.with_context(|| format!("{} must change", path.display()))?;
         }
-        for path in &changes.removals {
-            self.change(path, |writer, dir, name| writer.remove(dir, name))?;
+        let mut by_directory = BTreeMap::<_, HashSet<_>>::new();
+        for (dir, name) in changes
+            .removals
+            .iter()
+            .filter_map(|it| it.parent().zip(it.file_name()))
+        {
+            by_directory.entry(dir).or_default().insert(name);
+        }
+        for (dir, names) in by_directory {
+            let ino = self.at(dir, |_, ino| Ok(ino))?;
+            self.writer(dir)?.remove(dir, ino, names)?;
         }
         self.known.get_mut().clear();
         let total = changes.creations.iter().map(|new| new.body.size()).sum();
@@ -265,7 +279,15 @@ impl RootFs for Tree<'_> {
         };
         for new in &changes.creations {
             self.change(&new.path, |writer, dir, name| {
-                writer.create(dir, name, new, &mut advance)
+                let ino = writer.create(dir, name, new, &mut advance)?;
+                if let Some(entries) = self
+                    .known
+                    .borrow_mut()
+                    .get_mut(&(self.mount(&new.path)?.point, dir))
+                {
+                    entries.insert(name.into(), ino);
+                }
+                Ok(())
             })?;
         }
         for (path, bytes) in &changes.rewrites {

@@ -1,12 +1,16 @@
 //! Changes to one filesystem, with the results that Linux would give.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
 use super::sys::{Filesystem, Ino, Inode};
-use crate::plan::Content;
+use crate::disk::superblock::IndexStyle;
+use crate::plan::{Content, HostFile};
 use crate::rootfs::{Acl, Body, Creation};
 use crate::sparse;
 
@@ -15,6 +19,8 @@ pub const DEFAULT_ACL: &str = "system.posix_acl_default";
 /// How much of a file is copied at once: a multiple of any block size, and little enough to stay
 /// in the processor's cache.
 const PIECE: usize = 512 << 10;
+/// A file of this size is not copied until the image is saved.
+const WORTH_LENDING: u64 = 1 << 20;
 /// A directory with more links than this has a count of one, for "many".
 const MAX_LINKS: u16 = 65_000;
 
@@ -24,11 +30,13 @@ type Advance<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
 pub struct Writer<'a> {
     pub fs: &'a Filesystem,
     pub extents: bool,
+    /// `None` if the filesystem has no indexed directories.
+    pub index: Option<IndexStyle>,
     pub now: u64,
 }
 
 impl Writer<'_> {
-    pub fn create(&self, dir: Ino, name: &OsStr, new: &Creation, advance: Advance) -> Result<()> {
+    pub fn create(&self, dir: Ino, name: &OsStr, new: &Creation, advance: Advance) -> Result<Ino> {
         let fs = self.fs;
         let links = self.update(dir, |_| Ok(()))?.links;
         let ino = fs.free_ino(dir)?;
@@ -43,6 +51,9 @@ impl Writer<'_> {
                 fs.count_inode(ino, true, false);
                 match content {
                     Content::Bytes(bytes) => self.fill(ino, &**bytes, content.size(), advance)?,
+                    Content::Host(file) if file.size >= WORTH_LENDING => self
+                        .lend(ino, file, advance)
+                        .with_context(|| format!("copying {}", file.path.display()))?,
                     Content::Host(file) => self
                         .fill(ino, file.open()?, file.size, advance)
                         .with_context(|| format!("copying {}", file.path.display()))?,
@@ -55,7 +66,7 @@ impl Writer<'_> {
             Ok(())
         })?;
         self.inherit_acl(dir, ino, new)?;
-        fs.add_entry(dir, name, ino)
+        fs.add_entry(dir, name, ino, self.index).map(|()| ino)
     }
 
     pub fn rewrite(&self, dir: Ino, name: &OsStr, bytes: &[u8]) -> Result<()> {
@@ -73,10 +84,24 @@ impl Writer<'_> {
             .set_attribute(ino, Acl::ATTRIBUTE, &acl.to_attribute())
     }
 
-    /// Removes an entry, with all below it.
-    pub fn remove(&self, dir: Ino, name: &OsStr) -> Result<()> {
+    /// Removes entries of `dir`, which is at `path`, with all below them.
+    pub fn remove(&self, path: &Path, dir: Ino, mut names: HashSet<&OsStr>) -> Result<()> {
+        let mut taken = Vec::new();
+        self.fs.retain_entries(dir, &mut |name, ino| {
+            let found = names.take(name);
+            taken.extend(found.map(|name| (name, ino)));
+            found.is_none()
+        })?;
+        ensure!(names.is_empty(), "{} lacks {names:?}", path.display());
+        taken.into_iter().try_for_each(|(name, ino)| {
+            let freed = self.free(dir, ino);
+            freed.with_context(|| format!("removing {}", path.join(name).display()))
+        })
+    }
+
+    /// Frees what `dir` no longer lists.
+    fn free(&self, dir: Ino, top: Ino) -> Result<()> {
         let fs = self.fs;
-        let top = self.existing(dir, name)?;
         let is_directory = fs.inode(top)?.is_directory();
         self.update(dir, |inode| {
             if is_directory {
@@ -85,7 +110,6 @@ impl Writer<'_> {
             }
             Ok(())
         })?;
-        fs.remove_entry(dir, name)?;
         let mut going = vec![top];
         while let Some(ino) = going.pop() {
             let mut inode = self.unlocked(ino)?;
@@ -154,6 +178,19 @@ impl Writer<'_> {
                 left -= taken;
                 advance(taken)?;
             }
+        }
+        Ok(())
+    }
+
+    fn lend(&self, ino: Ino, file: &HostFile, advance: Advance) -> Result<()> {
+        let (fs, open, mut done) = (self.fs, Arc::new(file.open()?), 0);
+        self.update(ino, |inode| fs.set_size(inode, file.size))?;
+        for run in fs.allocate(ino, file.size.div_ceil(fs.block_size()))? {
+            let end = run.end.min(run.start + file.size - done);
+            fs.window().lend(run.start..end, &open, done)?;
+            fs.window().zero(end..run.end)?;
+            done += end - run.start;
+            advance(end - run.start)?;
         }
         Ok(())
     }

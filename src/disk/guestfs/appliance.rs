@@ -13,6 +13,7 @@ use super::host;
 use super::machine::Machine;
 use super::payload::{self, Payload};
 use super::sys::Handle;
+use crate::disk::kvm;
 use crate::disk::window::Window;
 use crate::disk::working::WorkingDisk;
 use crate::plan::{Content, HostFile};
@@ -25,9 +26,10 @@ pub const SYSROOT: &str = "/sysroot";
 const BULK: u64 = 256 << 10;
 const PAGE: u64 = 4096;
 
-/// Under emulation the defences against speculative execution defend nothing, and cost much. And
-/// qemu reuses its translation of a program only if that is loaded at the same address again.
-const EMULATED_KERNEL_ARGUMENTS: &str = "mitigations=off norandmaps";
+/// Under emulation the defences against speculative execution defend nothing, and cost much, as does
+/// clearing the kernel's own pages. And qemu reuses its translation of a program only if that is
+/// loaded at the same address again.
+const EMULATED_KERNEL_ARGUMENTS: &str = "mitigations=off init_on_alloc=0 norandmaps";
 /// A second emulated processor shortens the launch, in which udev works in parallel.
 const EMULATED_PROCESSORS: usize = 2;
 
@@ -59,9 +61,9 @@ impl Appliance {
             };
             report.cancellation().check()?;
             if appliance.machine.has_stalled() {
-                host::remember_stall(&appliance);
-                emulated = Some(host::KVM_STALLS);
-            } else if emulated.is_none() && !image.has_failed() {
+                kvm::remember_stall();
+                emulated = Some(kvm::STALLS);
+            } else if emulated.is_none() && appliance.machine.fault().is_none() {
                 emulated = Some("the appliance did not start with KVM");
             } else {
                 let cause = appliance.explain(error).to_string();

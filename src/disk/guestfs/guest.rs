@@ -82,6 +82,9 @@ impl Packaging {
 /// Refuses packages and scripts that cannot run in this base, on this machine.
 pub fn check(fs: &dyn ReadFs, plan: &Plan) -> Result<()> {
     let host = Arch::HOST;
+    if !plan.actions().any(Action::runs_guest_code) {
+        return Ok(());
+    }
     if let Some(arch) = facts::linux::arch(fs)?.filter(|arch| *arch != host) {
         refuse!(
             "packages and scripts run the base's own programs, which are for {arch}, and this machine is {host}; bake on an {arch} machine, or leave them out and bake files only"
@@ -114,34 +117,23 @@ pub struct Guest<'a> {
 
 impl Guest<'_> {
     pub fn install(&self, packages: &[HostFile]) -> Result<()> {
-        let dir = self.real(PACKAGE_DIR)?;
-        let copies = (
-            ImagePath::new(PACKAGE_DIR)?,
-            packages.iter().map(|it| it.size).sum(),
-        );
-        rootfs::check_space(&self.files(), &Changes::default(), &[copies])?;
-        self.appliance
-            .sh(&format!("mkdir -p {}", in_sysroot(&dir)))?;
         for packaging in [Packaging::Deb, Packaging::Rpm] {
-            let mut arguments = String::from("set --");
-            for (index, file) in packages.iter().enumerate() {
-                if Packaging::of(file)? == packaging {
-                    // apt takes only a name that ends in .deb for a file.
-                    let name = file.path.file_stem().unwrap_or_default().to_string_lossy();
-                    let extension = if packaging == Packaging::Deb {
-                        "deb"
-                    } else {
-                        "rpm"
-                    };
-                    let path = dir.join(format!("{index}-{name}.{extension}"));
-                    self.appliance
-                        .put(&path, &Content::Host(file.clone()), &drop)?;
-                    arguments += &format!(" {}", quote(path));
-                }
+            let mut files = Vec::new();
+            for file in packages {
+                files.extend((Packaging::of(file)? == packaging).then(|| file.clone()));
             }
-            if arguments == "set --" {
+            if files.is_empty() {
                 continue;
             }
+            // apt takes only a name that ends in .deb for a file.
+            let arguments = self.bring(
+                &files,
+                if packaging == Packaging::Deb {
+                    "deb"
+                } else {
+                    "rpm"
+                },
+            )?;
             let run = |commands| {
                 let script = Content::Bytes(format!("{arguments}\n{commands}\n").into());
                 self.run("installing the packages", &script)
@@ -155,7 +147,36 @@ impl Guest<'_> {
             rootfs::check_space(&self.files(), &Changes::default(), &[unpacked])?;
             run(packaging.install())?;
         }
-        self.appliance.rm_rf(&dir)
+        self.appliance.rm_rf(&self.real(PACKAGE_DIR)?)
+    }
+
+    /// Runs a script that is given `inputs` as its arguments.
+    pub fn prepare(&self, what: &str, script: &str, inputs: &[HostFile]) -> Result<()> {
+        // A container runtime mounts layers to unpack them.
+        self.appliance.sh("modprobe overlay; true")?;
+        let script = format!("{}\n{script}", self.bring(inputs, "input")?);
+        self.run(&what.to_lowercase(), &Content::Bytes(script.into()))?;
+        self.appliance.rm_rf(&self.real(PACKAGE_DIR)?)
+    }
+
+    /// Copies files into the image, and returns the command that makes them a script's arguments.
+    fn bring(&self, files: &[HostFile], extension: &str) -> Result<String> {
+        let (dir, mut arguments) = (self.real(PACKAGE_DIR)?, String::from("set --"));
+        let copies = (
+            ImagePath::new(PACKAGE_DIR)?,
+            files.iter().map(|it| it.size).sum(),
+        );
+        rootfs::check_space(&self.files(), &Changes::default(), &[copies])?;
+        self.appliance
+            .sh(&format!("mkdir -p {}", in_sysroot(&dir)))?;
+        for (index, file) in files.iter().enumerate() {
+            let name = file.path.file_stem().unwrap_or_default().to_string_lossy();
+            let path = dir.join(format!("{index}-{name}.{extension}"));
+            self.appliance
+                .put(&path, &Content::Host(file.clone()), &drop)?;
+            arguments += &format!(" {}", quote(path));
+        }
+        Ok(arguments)
     }
 
     /// Returns the end of what the script printed. A failure's message starts with `what`.

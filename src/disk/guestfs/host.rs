@@ -1,21 +1,16 @@
 //! What libguestfs needs of this machine: a kernel to boot and, for speed, KVM.
 
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 use super::sys::Handle;
-use crate::publish;
+use crate::disk::kvm;
 
 /// With a KVM that works, the appliance's kernel reads its first drive after about a second.
 pub const KVM_PATIENCE: Duration = Duration::from_secs(4);
-/// A machine that was only very busy gets another chance after this long.
-const REMEMBER_STALL: Duration = Duration::from_secs(3 * 3600);
-pub const KVM_STALLS: &str = "KVM opens but does not run guests here";
 
 /// Why the appliance has to be emulated, or `None` if KVM is worth a try.
 pub fn why_emulate(handle: &Handle) -> Option<&'static str> {
@@ -26,40 +21,7 @@ pub fn why_emulate(handle: &Handle) -> Option<&'static str> {
     {
         return Some("LIBGUESTFS_BACKEND_SETTINGS says force_tcg");
     }
-    match File::options().read(true).write(true).open("/dev/kvm") {
-        Ok(_) => stalled_lately(handle).then_some(KVM_STALLS),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            Some("you may not use /dev/kvm (join the group `kvm`)")
-        }
-        Err(_) => Some("this machine has no KVM"),
-    }
-}
-
-/// Spares the next bakes the wait, until this machine is restarted.
-pub fn remember_stall(handle: &Handle) {
-    if let Some((path, note)) = stall_note(handle) {
-        let _ = publish::write_file(&path, note.as_bytes(), 0o644, true);
-    }
-}
-
-fn stalled_lately(handle: &Handle) -> bool {
-    stall_note(handle).is_some_and(|(path, note)| {
-        let age = fs::metadata(&path).and_then(|it| it.modified()).ok();
-        let age = age.and_then(|time| time.elapsed().ok());
-        age.is_some_and(|age| age < REMEMBER_STALL)
-            && fs::read_to_string(path).is_ok_and(|it| it == note)
-    })
-}
-
-/// It is kept where libguestfs keeps what it has learnt about qemu.
-fn stall_note(handle: &Handle) -> Option<(PathBuf, String)> {
-    let uid = rustix::process::geteuid().as_raw();
-    let dir = Path::new(&handle.get_cachedir().ok()?).join(format!(".guestfs-{uid}"));
-    fs::symlink_metadata(&dir)
-        .ok()
-        .filter(|it| it.is_dir() && it.uid() == uid)?;
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    Some((dir.join("nodebake-kvm-stalls"), format!("v1 {boot}")))
+    kvm::obstacle()
 }
 
 /// The kernel that libguestfs builds its appliance from, or `None` if it has been given another.

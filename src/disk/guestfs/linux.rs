@@ -1,6 +1,7 @@
 //! A Linux base in the appliance.
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -95,16 +96,20 @@ impl Linux {
         if !packages.is_empty() {
             report.stage("Installing the packages");
             // Installing takes minutes, so a root that cannot hold the rest is refused first.
-            let mut later = part.plan.headroom.clone();
-            for action in part.actions {
-                if let Action::File { path, content, .. } = action {
-                    later.push((path.clone(), content.size()));
-                }
-            }
-            rootfs::check_space(&self.files(), &Changes::default(), &later)?;
+            rootfs::check_space(&self.files(), &Changes::default(), &part.plan.headroom)?;
             apply(|it| matches!(it, Action::Account(_)))?;
             guest.install(&packages)?;
-            report.stage("Writing the files");
+        }
+        for action in part.actions {
+            if let Action::Prepare {
+                name,
+                script,
+                inputs,
+            } = action
+            {
+                report.stage(name);
+                guest.prepare(name, script, inputs)?;
+            }
         }
         // A script may still need the build user.
         apply(|it| !matches!(it, Action::RemoveAccount(_)))?;
@@ -152,6 +157,10 @@ impl Engine for Linux {
         }
     }
 
+    fn absent_mounts(&self) -> Vec<PathBuf> {
+        self.tree.covered.clone()
+    }
+
     fn grow(&mut self) -> Result<()> {
         self.mounted(|linux| grow::root(&linux.appliance, &linux.tree.root, &linux.volumes))
     }
@@ -159,12 +168,15 @@ impl Engine for Linux {
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
         self.mounted(|linux| {
             linux.write_labelled(part, report)?;
-            if part.trim {
-                linux.trim()?;
-            }
-            mounts::unmount(&linux.appliance)
+            if part.trim { linux.trim() } else { Ok(()) }
         })?;
-        self.mounted = false;
-        Ok(())
+        self.close()
+    }
+
+    fn close(&mut self) -> Result<()> {
+        match std::mem::take(&mut self.mounted) {
+            true => mounts::unmount(&self.appliance).map_err(|error| self.appliance.explain(error)),
+            false => Ok(()),
+        }
     }
 }

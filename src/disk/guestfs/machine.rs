@@ -72,17 +72,13 @@ impl Machine {
         };
         machine.add_drive(handle, DISK_LABEL, Arc::new(disk))?;
         machine.add_drive(handle, payload::LABEL, Arc::clone(payload) as _)?;
-        let (state, image, cancellation) = (
-            Arc::clone(&machine.state),
-            Arc::clone(image),
-            cancellation.clone(),
-        );
+        let (state, cancellation) = (Arc::clone(&machine.state), cancellation.clone());
         machine.threads.push(std::thread::spawn(move || {
             while !state.over.load(Ordering::SeqCst) {
                 if patience.is_some_and(|patience| state.is_late(patience)) {
                     state.stalled.store(true, Ordering::SeqCst);
                     state.kill();
-                } else if cancellation.is_cancelled() || image.has_failed() {
+                } else if cancellation.is_cancelled() {
                     state.kill();
                 }
                 std::thread::sleep(POLL);
@@ -186,13 +182,10 @@ impl BlockDevice for Watched {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        // As it starts, qemu reads the first sector to guess a geometry that nothing uses. The true
-        // answer would hold up the launch until the base is copied. Linux reads whole pages.
-        if offset == 0 && buffer.len() == SECTOR && !self.state.guest_runs.load(Ordering::SeqCst) {
-            buffer.fill(0);
-            return Ok(());
+        // As it starts, qemu itself reads the first sector. Linux reads whole pages.
+        if buffer.len() != SECTOR {
+            self.state.guest_runs.store(true, Ordering::SeqCst);
         }
-        self.state.guest_runs.store(true, Ordering::SeqCst);
         self.image.read_at(buffer, offset)
     }
 

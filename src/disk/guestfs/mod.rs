@@ -19,6 +19,7 @@ use anyhow::Result;
 
 pub use appliance::{Appliance, in_sysroot, quote};
 pub use files::Files;
+pub use guest::check as check_guest_code;
 pub use volumes::Volume;
 
 use super::engine::Engine;

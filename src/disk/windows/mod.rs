@@ -122,7 +122,10 @@ impl Windows {
             },
         };
         let mut found = survey.run(part.plan)?;
-        if let Some(Finding { subject, problem }) = found.obstacle {
+        if let Some(Finding {
+            subject, problem, ..
+        }) = found.obstacle
+        {
             refuse!(
                 "{}: {subject} {problem}; change it in the base, or choose another path",
                 self.name
@@ -242,6 +245,10 @@ impl Engine for Windows {
             }
             volume::unmount(appliance, volume)
         })
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.unmounted(|_| Ok(()))
     }
 
     fn windows_service(&mut self, name: &str) -> Result<Option<Vec<String>>> {

@@ -33,6 +33,7 @@ impl Edit {
             "differs"
         };
         Finding {
+            difference: Vec::new(),
             subject: format!(r"HKLM\{}\{}\{name}", self.root, self.key),
             problem: format!("{state}; it should be {}", self.value),
         }

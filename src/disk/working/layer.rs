@@ -6,18 +6,31 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::View;
 use crate::sparse;
 
 /// qcow2's usual cluster size, so that a layer can be saved as it is.
 pub const CLUSTER: u64 = 64 << 10;
+/// Each stays open. Further files are copied.
+const MOST_LENDERS: usize = 128;
 
 pub struct Layer {
     store: File,
     stored: u64,
-    /// By a cluster's offset on the disk, its offset in `store`, or `None` if it is all zeros.
-    clusters: BTreeMap<u64, Option<u64>>,
+    lenders: Vec<Arc<File>>,
+    /// By a cluster's offset on the disk.
+    clusters: BTreeMap<u64, Place>,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Zeros,
+    /// Its offset in the store.
+    Own(u64),
+    /// The index of a lender, and its offset there.
+    Lent(u8, u64),
 }
 
 /// Cuts a range at the clusters' borders.
@@ -28,17 +41,24 @@ pub fn pieces(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         .filter(|piece| !piece.is_empty())
 }
 
-fn start_of(offset: u64) -> u64 {
+pub fn start_of(offset: u64) -> u64 {
     offset - offset % CLUSTER
 }
 
 impl Layer {
     pub(super) fn new(dir: &Path) -> io::Result<Self> {
-        Ok(Self {
-            store: tempfile::tempfile_in(dir)?,
+        Ok(Self::stored_in(tempfile::tempfile_in(dir)?, []))
+    }
+
+    /// `clusters` has each one's offset on the disk, and its offset in the store unless it is all zeros.
+    pub fn stored_in(store: File, clusters: impl IntoIterator<Item = (u64, Option<u64>)>) -> Self {
+        let placed = |(start, at): (u64, Option<u64>)| (start, at.map_or(Place::Zeros, Place::Own));
+        Self {
+            store,
             stored: 0,
-            clusters: BTreeMap::new(),
-        })
+            lenders: Vec::new(),
+            clusters: clusters.into_iter().map(placed).collect(),
+        }
     }
 
     /// The offsets of the clusters that the layer holds, in order.
@@ -53,7 +73,10 @@ impl Layer {
     /// Reads within one cluster that the layer holds.
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         match self.clusters.get(&start_of(offset)) {
-            Some(Some(at)) => self.store.read_exact_at(buffer, at + offset % CLUSTER),
+            Some(Place::Own(at)) => self.store.read_exact_at(buffer, at + offset % CLUSTER),
+            Some(Place::Lent(lender, at)) => {
+                self.lenders[usize::from(*lender)].read_exact_at(buffer, at + offset % CLUSTER)
+            }
             _ => {
                 buffer.fill(0);
                 Ok(())
@@ -67,7 +90,7 @@ impl Layer {
             let (part, after) = rest.split_at((piece.end - piece.start) as usize);
             let start = start_of(piece.start);
             let at = match self.clusters.get(&start) {
-                Some(Some(at)) => *at,
+                Some(Place::Own(at)) => *at,
                 _ => {
                     let at = self.stored;
                     if (part.len() as u64) < CLUSTER {
@@ -76,12 +99,39 @@ impl Layer {
                         self.store.write_all_at(&old, at)?;
                     }
                     self.stored += CLUSTER;
-                    self.clusters.insert(start, Some(at));
+                    self.clusters.insert(start, Place::Own(at));
                     at
                 }
             };
             self.store.write_all_at(part, at + piece.start - start)?;
             rest = after;
+        }
+        Ok(())
+    }
+
+    /// Whole clusters are only noted, so that a large file is read once, when the image is saved.
+    pub(super) fn lend(
+        &mut self,
+        range: Range<u64>,
+        file: &Arc<File>,
+        from: u64,
+        below: &View,
+    ) -> io::Result<()> {
+        let is_known =
+            |lenders: &[Arc<File>]| lenders.last().is_some_and(|it| Arc::ptr_eq(it, file));
+        if !is_known(&self.lenders) && self.lenders.len() < MOST_LENDERS {
+            self.lenders.push(Arc::clone(file));
+        }
+        for piece in pieces(range.clone()) {
+            let (at, length) = (from + piece.start - range.start, piece.end - piece.start);
+            if length == CLUSTER && is_known(&self.lenders) {
+                self.clusters
+                    .insert(piece.start, Place::Lent(self.lenders.len() as u8 - 1, at));
+            } else {
+                let mut bytes = vec![0; length as usize];
+                file.read_exact_at(&mut bytes, at)?;
+                self.write_at(&bytes, piece.start, below)?;
+            }
         }
         Ok(())
     }
@@ -104,7 +154,7 @@ impl Layer {
                 continue;
             }
             if bytes.len() as u64 == CLUSTER {
-                self.clusters.insert(start, None);
+                self.clusters.insert(start, Place::Zeros);
             } else {
                 bytes.fill(0);
                 self.write_at(&bytes, piece.start, below)?;

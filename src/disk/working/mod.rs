@@ -1,4 +1,4 @@
-//! The disk that engines work on: a base or its raw copy, with copy-on-write layers over it.
+//! The disk that engines work on: a base, which is only read, with copy-on-write layers over it.
 //!
 //! Engines see only bytes. Disk formats, the base itself, and what the nodes of a fleet share are
 //! dealt with on this side, and so in the same way for every engine.
@@ -7,30 +7,32 @@ mod layer;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use layer::start_of;
 pub use layer::{CLUSTER, Layer, pieces};
 
 use super::device::BlockDevice;
 use super::window::Window;
+use crate::sparse;
 
 pub struct WorkingDisk {
     size: u64,
-    /// Set once the bottom holds the base, to whether that worked.
-    filled: OnceLock<bool>,
     stack: Mutex<Stack>,
 }
 
 struct Stack {
     below: View,
-    /// Takes the writes. Without one, they go to the bottom.
+    /// Takes the writes.
     top: Option<Layer>,
 }
 
-/// The disk as it was at one time. It stays true as long as the bottom is not written.
+/// The disk as it was at one time.
 #[derive(Clone)]
 pub struct View {
     bottom: Arc<dyn BlockDevice>,
@@ -38,34 +40,24 @@ pub struct View {
     layers: Vec<Arc<Layer>>,
 }
 
+/// How a cluster is best saved.
+pub enum Held<'a> {
+    Zeros,
+    Plain,
+    /// As the stream of deflate that lies here.
+    Packed(&'a File, Range<u64>),
+}
+
 impl WorkingDisk {
     pub fn new(bottom: Arc<dyn BlockDevice>) -> Self {
-        let disk = Self::being_filled(bottom);
-        disk.set_filled(true);
-        disk
-    }
-
-    /// Reads and writes wait for [`Self::set_filled`], so an engine can start while the base is
-    /// still being copied.
-    pub fn being_filled(bottom: Arc<dyn BlockDevice>) -> Self {
         let below = View {
             bottom,
             layers: Vec::new(),
         };
         Self {
             size: below.size(),
-            filled: OnceLock::new(),
             stack: Mutex::new(Stack { below, top: None }),
         }
-    }
-
-    pub fn set_filled(&self, worked: bool) {
-        let _ = self.filled.set(worked);
-    }
-
-    /// Whether the base could not be copied. This does not wait.
-    pub fn has_failed(&self) -> bool {
-        self.filled.get() == Some(&false)
     }
 
     pub fn window(self: &Arc<Self>) -> Window {
@@ -83,9 +75,17 @@ impl WorkingDisk {
     /// The disk as it is now. This ends the layer that is being written, if there is one.
     pub fn view(&self) -> View {
         let mut stack = self.lock();
-        let top = stack.top.take().map(Arc::new);
+        let top = stack
+            .top
+            .take()
+            .filter(|it| it.offsets().next().is_some())
+            .map(Arc::new);
         stack.below.layers.extend(top);
         stack.below.clone()
+    }
+
+    pub fn bottom(&self) -> View {
+        self.lock().below.with_layers(0)
     }
 
     /// Forgets the layers that were begun after `view`.
@@ -97,13 +97,23 @@ impl WorkingDisk {
     }
 
     fn access(&self, offset: u64, length: u64) -> io::Result<MutexGuard<'_, Stack>> {
-        if !self.filled.wait() {
-            return Err(io::Error::other("the base could not be read"));
-        }
         if offset.checked_add(length).is_none_or(|end| end > self.size) {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         Ok(self.lock())
+    }
+
+    fn change(
+        &self,
+        range: &Range<u64>,
+        work: impl FnOnce(&mut Layer, &View) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Stack { below, top } =
+            &mut *self.access(range.start, range.end.saturating_sub(range.start))?;
+        let top = top
+            .as_mut()
+            .ok_or_else(|| io::Error::other("a disk that is only read was written to"))?;
+        work(top, below)
     }
 
     fn lock(&self) -> MutexGuard<'_, Stack> {
@@ -122,20 +132,18 @@ impl BlockDevice for WorkingDisk {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let Stack { below, top } = &mut *self.access(offset, bytes.len() as u64)?;
-        match top {
-            Some(layer) => layer.write_at(bytes, offset, below),
-            None => below.bottom.write_at(bytes, offset),
-        }
+        let range = offset..offset.saturating_add(bytes.len() as u64);
+        self.change(&range, |layer, below| layer.write_at(bytes, offset, below))
     }
 
     fn zero(&self, range: Range<u64>) -> io::Result<()> {
-        let length = range.end.saturating_sub(range.start);
-        let Stack { below, top } = &mut *self.access(range.start, length)?;
-        match top {
-            Some(layer) => layer.zero(range, below),
-            None => below.bottom.zero(range),
-        }
+        self.change(&range, |layer, below| layer.zero(range.clone(), below))
+    }
+
+    fn lend(&self, range: Range<u64>, file: &Arc<File>, at: u64) -> io::Result<()> {
+        self.change(&range, |layer, below| {
+            layer.lend(range.clone(), file, at, below)
+        })
     }
 }
 
@@ -149,6 +157,53 @@ impl View {
         let mut earlier = self.clone();
         earlier.layers.truncate(count);
         earlier
+    }
+
+    pub fn under(mut self, layer: Layer) -> Self {
+        self.layers.push(layer.into());
+        self
+    }
+
+    /// What qemu calls the format of the file under the layers.
+    pub fn format(&self) -> &'static str {
+        self.bottom.format()
+    }
+
+    /// The clusters that may hold anything but zeros.
+    pub fn used(&self) -> io::Result<BTreeSet<u64>> {
+        let mut used = self.written_after(0);
+        let below = self
+            .bottom
+            .data_ranges(0..self.size())?
+            .into_iter()
+            .flat_map(pieces);
+        used.extend(below.map(|it| start_of(it.start)));
+        Ok(used)
+    }
+
+    /// The clusters of all but so many of the lowest layers.
+    pub fn written_after(&self, layers: usize) -> BTreeSet<u64> {
+        self.layers
+            .iter()
+            .skip(layers)
+            .flat_map(|it| it.offsets())
+            .collect()
+    }
+
+    pub fn held(&self, start: u64) -> io::Result<Held<'_>> {
+        let is_written = self.layers.iter().any(|it| it.holds(start));
+        if let Some((file, range)) = self.bottom.packed(start).filter(|_| !is_written) {
+            return Ok(Held::Packed(file, range));
+        }
+        // Most clusters show at once that they are not empty.
+        for length in [256, CLUSTER as usize] {
+            let mut bytes = vec![0; length];
+            self.read_at(&mut bytes, start)?;
+            if !sparse::is_zero(&bytes) {
+                return Ok(Held::Plain);
+            }
+        }
+        Ok(Held::Zeros)
     }
 
     pub fn layers(&self) -> &[Arc<Layer>] {

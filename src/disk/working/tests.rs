@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{CLUSTER, WorkingDisk};
 use crate::disk::device::{BlockDevice, RawFile};
-use crate::export::qcow2::{self, Backing};
+use crate::disk::qcow2::Qcow2;
+use crate::export::{Backing, write_qcow2};
 
 /// Not a whole number of clusters.
 const SIZE: u64 = 20 * CLUSTER + 1536;
@@ -43,16 +44,42 @@ fn qemu_img(dir: &tempfile::TempDir, arguments: &str) {
     );
 }
 
+/// Text compresses, noise does not, and a hole takes no cluster.
+fn mixture(random: &mut fastrand::Rng) -> Vec<u8> {
+    let mut bytes = vec![0; SIZE as usize];
+    for cluster in bytes.chunks_mut(CLUSTER as usize) {
+        match random.u8(..4) {
+            0 => {}
+            1 => random.fill(cluster),
+            _ => cluster.fill_with(|| random.u8(b'a'..b'e')),
+        }
+    }
+    bytes
+}
+
 #[test]
 fn layers_read_back_as_written_and_qemu_agrees() {
-    for seed in 0..6 {
+    for seed in 0..12 {
         let mut random = fastrand::Rng::with_seed(seed);
         let dir = tempfile::tempdir().unwrap();
-        let file = File::create_new(dir.path().join("bottom.raw")).unwrap();
-        file.set_len(SIZE).unwrap();
-        let image = WorkingDisk::new(Arc::new(RawFile { file, size: SIZE }));
-        let mut model = vec![0; SIZE as usize];
-        scribble(&mut random, &image, &mut model);
+        let path = |name| dir.path().join(name);
+        let mut model = mixture(&mut random);
+        fs::write(path("model.raw"), &model).unwrap();
+        let (format, options) = [
+            ("raw", ""),
+            ("qcow2", ""),
+            ("qcow2", " -c"),
+            ("qcow2", " -c -o compat=0.10"),
+        ][seed as usize % 4];
+        qemu_img(
+            &dir,
+            &format!("convert -f raw -O {format}{options} model.raw bottom"),
+        );
+        let file = File::open(path("bottom")).unwrap();
+        let image = WorkingDisk::new(match format {
+            "raw" => Arc::new(RawFile { file, size: SIZE }),
+            _ => Arc::new(Qcow2::open(file).unwrap()),
+        });
         let (bottom, bottom_model) = (image.view(), model.clone());
         for _ in 0..2 {
             image.begin_layer(dir.path()).unwrap();
@@ -60,19 +87,64 @@ fn layers_read_back_as_written_and_qemu_agrees() {
             assert!(content(&image) == model, "seed {seed}");
         }
 
-        let thin = File::create(dir.path().join("thin.qcow2")).unwrap();
-        let backing = Backing {
-            name: "bottom.raw",
-            format: "raw",
-        };
-        qcow2::write(&thin, SIZE, image.view().layers(), &backing).unwrap();
-        fs::write(dir.path().join("model.raw"), &model).unwrap();
-        qemu_img(&dir, "check thin.qcow2");
-        qemu_img(&dir, "compare -F raw thin.qcow2 model.raw");
+        fs::write(path("model.raw"), &model).unwrap();
+        for backing in [
+            None,
+            Some(Backing {
+                name: "bottom",
+                format,
+                layers: 0,
+            }),
+        ] {
+            write_qcow2(
+                &image.view(),
+                backing,
+                &File::create(path("saved.qcow2")).unwrap(),
+            )
+            .unwrap();
+            qemu_img(&dir, "check saved.qcow2");
+            qemu_img(&dir, "compare -F raw saved.qcow2 model.raw");
+        }
 
         image.return_to(&bottom);
         assert!(content(&image) == bottom_model, "seed {seed}");
         assert!(image.write_at(&[1, 2], SIZE - 1).is_err());
+    }
+}
+
+#[test]
+fn untouched_clusters_stay_compressed_and_no_byte_of_a_replaced_one_is_left() {
+    let (dir, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let path = |name| dir.path().join(name);
+    fs::write(
+        path("model.raw"),
+        Vec::from_iter((0..SIZE).map(|_| random.u8(b'a'..b'e'))),
+    )
+    .unwrap();
+    qemu_img(&dir, "convert -f raw -O qcow2 -c model.raw bottom");
+    let (old, bottom) = (
+        fs::read(path("bottom")).unwrap(),
+        Arc::new(Qcow2::open(File::open(path("bottom")).unwrap()).unwrap()),
+    );
+    let image = WorkingDisk::new(bottom.clone());
+    image.begin_layer(dir.path()).unwrap();
+    image.write_at(b"new", 7 * CLUSTER).unwrap();
+    write_qcow2(
+        &image.view(),
+        None,
+        &File::create(path("saved.qcow2")).unwrap(),
+    )
+    .unwrap();
+    let new = fs::read(path("saved.qcow2")).unwrap();
+    for (cluster, is_kept) in [(6, true), (7, false), (8, true)] {
+        let stream = bottom.packed(cluster * CLUSTER).unwrap().1;
+        for at in [stream.start as usize + 40, stream.end as usize - 24] {
+            assert_eq!(
+                new.windows(16).any(|it| *it == old[at..at + 16]),
+                is_kept,
+                "cluster {cluster}"
+            );
+        }
     }
 }
 
@@ -88,8 +160,9 @@ fn a_huge_disk_gets_tables_of_several_clusters() {
     let backing = Backing {
         name: "bottom.raw",
         format: "raw",
+        layers: 0,
     };
-    qcow2::write(&thin, HUGE, image.view().layers(), &backing).unwrap();
+    write_qcow2(&image.view(), Some(backing), &thin).unwrap();
     qemu_img(&dir, "check thin.qcow2");
     let read = format!("read -P 7 {} 512", HUGE - 512);
     let mut command = Command::new("qemu-io");

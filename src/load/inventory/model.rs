@@ -133,21 +133,14 @@ impl Inventory {
 
     /// A group's hosts in Ansible's order: its own, then its children's, level by level.
     pub fn members(&self, group: &str) -> Vec<Name> {
-        self.members_and_work(group).0
-    }
-
-    /// The members, and how many entries were looked at to find them.
-    pub fn members_and_work(&self, group: &str) -> (Vec<Name>, usize) {
-        let mut work = 0;
         let (mut members, mut hosts, mut groups) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         let mut queue = VecDeque::from([group]);
         while let Some(group) = queue.pop_front().and_then(|name| self.groups.get(name)) {
-            work += group.hosts.len() + group.children.len();
             members.extend(group.hosts.iter().filter(|h| hosts.insert(*h)).cloned());
             let children = group.children.iter().filter(|child| groups.insert(*child));
             queue.extend(children.map(AsRef::as_ref));
         }
-        (members, work)
+        members
     }
 
     /// Adds the groups that Ansible and kubespray imply, and puts every group below `all`.

@@ -1,13 +1,14 @@
 //! One host's variables. A template is evaluated only when a setting needs its value, so a
 //! lookup or a fact elsewhere in the inventory does no harm.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use minijinja::value::{Enumerator, Object, Serde, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, Value};
+use regex::{Captures, Regex};
 
 use super::model::{ALL, Host, Inventory, Name};
 use super::{VAULT, filters, literal};
@@ -21,6 +22,8 @@ const MAX_HOST_STEPS: u64 = 200_000;
 const MAX_REFERENCES: usize = 16;
 const MAX_TEMPLATE_BYTES: usize = 4096;
 const MAX_VALUE_DEPTH: usize = 32;
+/// As `groups`, with a map of hosts in place of each list.
+const GROUP_SETS: &str = "__group_sets";
 
 #[derive(Debug)]
 pub struct Evaluator {
@@ -28,6 +31,10 @@ pub struct Evaluator {
     env: Environment<'static>,
     defaults: Tree,
     used: Mutex<BTreeSet<String>>,
+    /// Of each group that was asked for. All hosts share the lists.
+    members: Mutex<BTreeMap<String, Value>>,
+    /// Finds a host being looked for in a group, and what may go on to treat the group as a list.
+    membership: Regex,
 }
 
 impl Evaluator {
@@ -37,6 +44,10 @@ impl Evaluator {
             env: filters::environment()?,
             defaults: document::parse(include_str!("kubespray.yaml"), "kubespray's defaults")?,
             used: Mutex::default(),
+            members: Mutex::default(),
+            membership: Regex::new(
+                r"(inventory_hostname\s+(?:not\s+)?in\s+)groups(\[[^\[\]]*\]|\.\w+)(\s*(?:[\[+*.(]|\|\s*\w+))?",
+            )?,
         }))
     }
 
@@ -215,12 +226,21 @@ impl Scope {
         .map(|inner| inner.strip_prefix('-').unwrap_or(inner))
         .map(|inner| inner.strip_suffix('-').unwrap_or(inner))
         .map(|inner| format!("{{% set __value = ({inner}) %}}"));
-        let source = expression.as_deref().unwrap_or(template);
+        // minijinja searches a list from its start, which for every host would take quadratic time.
+        let source = self.evaluator.membership.replace_all(
+            expression.as_deref().unwrap_or(template),
+            |found: &Captures| match found.get(3).map_or("", |it| it.as_str()) {
+                after if after.is_empty() || after.ends_with("default") => {
+                    format!("{}{GROUP_SETS}{}{after}", &found[1], &found[2])
+                }
+                _ => found[0].to_owned(),
+            },
+        );
         let inner = Self {
             depth: self.depth + 1,
             ..self.clone()
         };
-        let compiled = self.evaluator.env.template_from_str(source)?;
+        let compiled = self.evaluator.env.template_from_str(&source)?;
         let done = compiled.render_captured(Value::from_object(inner))?;
         self.spend(done.state().fuel_levels().map_or(0, |(used, _)| used));
         Ok(match expression {
@@ -286,6 +306,7 @@ impl Scope {
                 names.cloned().collect::<Vec<_>>().into()
             }
             "groups" => Value::from_object(ByName(self.clone(), Self::members)),
+            GROUP_SETS => Value::from_object(ByName(self.clone(), Self::member_set)),
             "hostvars" => Value::from_object(ByName(self.clone(), Self::variables_of)),
             _ => return None,
         })
@@ -294,11 +315,21 @@ impl Scope {
     fn members(&self, group: &str) -> Option<Value> {
         let inventory = &self.evaluator.inventory;
         inventory.groups.get(group)?;
-        let (members, work) = inventory.members_and_work(group);
-        Some(match self.spend(work as u64) {
-            true => members.into(),
-            false => Error::from(ErrorKind::OutOfFuel).into(),
-        })
+        let mut known = lock(&self.evaluator.members);
+        Some(
+            known
+                .entry(group.to_owned())
+                .or_insert_with(|| inventory.members(group).into())
+                .clone(),
+        )
+    }
+
+    fn member_set(&self, group: &str) -> Option<Value> {
+        self.evaluator.inventory.groups.get(group)?;
+        Some(Value::from_object(MemberSet(
+            self.evaluator.clone(),
+            group.to_owned(),
+        )))
     }
 
     fn variables_of(&self, host: &str) -> Option<Value> {
@@ -346,6 +377,20 @@ struct ByName(Scope, fn(&Scope, &str) -> Option<Value>);
 impl Object for ByName {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         self.1(&self.0, key.as_str()?)
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::NonEnumerable
+    }
+}
+
+#[derive(Debug)]
+struct MemberSet(Arc<Evaluator>, String);
+
+impl Object for MemberSet {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let host = self.0.inventory.hosts.get(key.as_str()?)?;
+        host.groups.contains(&*self.1).then(|| true.into())
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {

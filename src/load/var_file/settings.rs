@@ -32,6 +32,19 @@ const SOURCES: &[(&str, &str, &str)] = &[
     ("kubernetes_cni_http_source", "artifacts.mirrors.cni", "https://github.com/containernetworking/plugins/releases/download"),
 ];
 
+/// Each platform's folder in image-builder, and a key that only its files have.
+const PROVIDERS: &[(&str, &str, &str)] = &[
+    ("kubevirt", "", "kubevirt"),
+    ("aws", "ami", "ami_filter_name"),
+    ("azure", "azure", "image_publisher"),
+    ("gce", "gce", "source_image_family"),
+    ("vsphere", "ova", "vsphere_guest_os_type"),
+    ("openstack", "openstack", "identity_endpoint"),
+    ("proxmox", "proxmox", "unmount_iso"),
+    ("nutanix", "nutanix", "nutanix_cluster_name"),
+    ("metal", "raw", ""),
+];
+
 pub fn keys() -> impl Iterator<Item = &'static str> {
     let others = [
         "additional_registry_images",
@@ -39,6 +52,8 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
         "containerd_additional_settings",
         "load_additional_components",
         "disable_public_repos",
+        "ecr_credential_provider",
+        "kubevirt",
         "extra_debs",
         "extra_kernel_boot_params",
         "extra_repos",
@@ -70,6 +85,7 @@ impl VarFiles {
             }
         }
         self.platform(&mut layer)?;
+        self.provider(&mut layer)?;
         self.containerd(&mut layer)?;
         self.downloads(&mut layer)?;
         self.base(&mut layer)?;
@@ -128,6 +144,26 @@ impl VarFiles {
         if let Some(Stated { text, origin }) = self.get("sysusr_prefix")? {
             let folder = format!("{}/bin", text.trim_end_matches('/'));
             layer.set("defaults.paths.bin", folder, &origin);
+        }
+        Ok(())
+    }
+
+    fn provider(&self, layer: &mut Tree) -> Result<()> {
+        let target = self.keys.get("build_name").map(|it| &it.origin);
+        let folder = target.and_then(|it| std::path::Path::new(&*it.source).parent()?.file_name());
+        for (provider, own_folder, key) in PROVIDERS {
+            let is_off = *key == "kubevirt" && !self.is_on(key)?;
+            let by_key = self.keys.get(*key).filter(|_| !is_off);
+            let by_folder = target.filter(|_| folder.is_some_and(|it| it == *own_folder));
+            if let Some(origin) = by_key.map(|it| &it.origin).or(by_folder) {
+                layer.set("defaults.provider", *provider, origin);
+                break;
+            }
+        }
+        if let Some(Stated { origin, .. }) = self.get("ecr_credential_provider")?
+            && self.is_on("ecr_credential_provider")?
+        {
+            layer.set("defaults.cloud.credentialProvider", true, &origin);
         }
         Ok(())
     }

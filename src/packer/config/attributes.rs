@@ -48,7 +48,7 @@ fn option(arg: &Arg) -> Option<BakeOption> {
     let renamed = RENAMED.iter().find(|(from, _)| *from == long);
     let kind = match arg.get_action() {
         _ if long == "set" => Kind::Map,
-        _ if ["output", "format"].contains(&long) => Kind::String,
+        _ if ["output", "format", "file"].contains(&long) => Kind::String,
         ArgAction::Append => Kind::List,
         action if action.takes_values() => Kind::String,
         _ => Kind::Bool,

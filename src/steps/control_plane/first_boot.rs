@@ -22,6 +22,7 @@ use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::values::kubelet_may_set;
 
+pub const ADDONS_STEP: &str = "addons";
 const OBJECTS_DIR: &str = "first-boot";
 /// Every cluster has these.
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
@@ -70,7 +71,7 @@ pub const STEPS: &[Step] = &[
         run: |cx, out| write(cx, out, "30-coredns.yaml", &coredns::objects(cx)?),
     },
     Step {
-        name: "addons",
+        name: ADDONS_STEP,
         summary: "The spec's add-on manifests",
         tags: &["control-plane", "first-boot"],
         gate: Gate::when(&[STATIC, CONTROL_PLANE, ADDONS]),

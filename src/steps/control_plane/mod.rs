@@ -18,6 +18,8 @@ use serde_json::{Value, json};
 pub use encryption::CIPHERS_ANNOTATION;
 pub(super) use policies::Policies;
 
+pub use first_boot::ADDONS_STEP;
+
 use super::gate::Condition;
 use super::kubernetes::{Args, feature_gates};
 use super::linux::pki::write_client;

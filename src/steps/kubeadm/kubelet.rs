@@ -87,6 +87,7 @@ fn flags(cx: &Context, out: &mut Builder) -> Result<()> {
         .set_list("node-labels", kubelet::labels(node))
         .set_list("register-with-taints", &node.spec.taints)
         .set_feature_gates(&feature_gates(cx, Component::Kubelet, None));
+    kubelet::set_cloud_flags(node, &mut args);
     let args = Overrides::of(cx, Component::Kubelet).over(args);
     kubelet::check_driver_flag(node, &args)?;
     if has_drop_in && args.get("config-dir") != Some(DROP_IN_DIR) {

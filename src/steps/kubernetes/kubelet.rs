@@ -64,6 +64,25 @@ pub fn args(cx: &Context, endpoint: &str) -> Args {
     args
 }
 
+/// Cluster API's templates for Azure name these two.
+pub const CREDENTIAL_PROGRAMS: &str = "/var/lib/kubelet/credential-provider";
+pub const CREDENTIAL_CONFIG: &str = "/var/lib/kubelet/credential-provider-config.yaml";
+
+pub fn set_cloud_flags(node: &Node, args: &mut Args) {
+    let (cloud, has_helper) = (&node.spec.cloud, node.spec.cloud.credential_provider);
+    args.set_if(cloud.external, "cloud-provider", "external")
+        .set_if(
+            has_helper,
+            "image-credential-provider-bin-dir",
+            CREDENTIAL_PROGRAMS,
+        )
+        .set_if(
+            has_helper,
+            "image-credential-provider-config",
+            CREDENTIAL_CONFIG,
+        );
+}
+
 pub fn labels(node: &Node) -> impl Iterator<Item = String> {
     let own = node
         .spec

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::install_unit;
-use crate::plan::Edit;
+use crate::plan::{Edit, IDENTITY_STEPS};
 use crate::platform::InitSystem;
 use crate::steps::when::{ADDRESSED, GENERIC, LINUX, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
@@ -23,14 +23,14 @@ pub const STEPS: &[Step] = &[
         run: hostname,
     },
     Step {
-        name: "machine-id",
+        name: IDENTITY_STEPS[0],
         summary: "Empties the machine ID, so that images of one base differ",
         tags: &["system", "identity"],
         gate: Gate::when(&[LINUX]),
         run: machine_id,
     },
     Step {
-        name: "own-identity",
+        name: IDENTITY_STEPS[1],
         summary: "Removes the SSH host keys, random seed, iSCSI name and NVMe IDs, and makes new ones at boot",
         tags: &["system", "identity"],
         gate: Gate::when(&[LINUX]),

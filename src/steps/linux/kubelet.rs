@@ -85,6 +85,7 @@ fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
         )
         .set_if(dockershim, "cni-bin-dir", &layout.cni_bin)
         .set_if(dockershim, "cni-conf-dir", &layout.cni_config);
+    kubelet::set_cloud_flags(node, &mut args);
     let overrides = Overrides::of(cx, Component::Kubelet);
     for named in overrides
         .named_paths()

@@ -14,6 +14,7 @@ mod network;
 pub(super) mod pki;
 mod preload;
 pub(super) mod runtime;
+mod store;
 mod system;
 mod unit;
 

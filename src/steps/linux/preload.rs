@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{install_unit, runtime};
+use super::{install_unit, runtime, store};
 use crate::node::Node;
 use crate::oci::normalize;
 use crate::plan::Preload;
@@ -17,7 +17,7 @@ const SCRIPT: &str = "nodebake-images";
 
 pub const STEPS: &[Step] = &[Step {
     name: "images",
-    summary: "Image archives, and the script that imports and pins them before the kubelet starts. Workers do not get the control plane's",
+    summary: "Image archives, and the script that imports and pins them before the kubelet starts. With `containerd.preload: bake`, containerd's store holds them instead. Workers do not get the control plane's",
     tags: &[ARTIFACTS],
     gate: Gate::when(&[LINUX]),
     run: images,
@@ -37,8 +37,13 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
     {
         out.remove(&dir, ["*"])?;
     }
-    let useful = || cx.preloads.iter().filter(|it| is_of_use(node, it));
-    preload::place(node, out, useful(), &dir, store(node))?;
+    let of_use = || cx.preloads.iter().filter(|it| is_of_use(node, it));
+    let is_filled = store::fill(cx, out, of_use(), &dir)?;
+    // No pod starts without the pause image, so a lost one must come back.
+    let pause = normalize(&node.images.pause);
+    let useful =
+        || of_use().filter(|it| !is_filled || node.imported_names(it.names()).contains(&pause));
+    preload::place(node, out, useful(), &dir, store_of(node))?;
     if node.spec.runtime == Runtime::Crio {
         pin_for_crio(cx, out)?;
     }
@@ -54,7 +59,7 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
             .map(|(path, it)| preload::entry(node, it, path));
         cx.render(
             SCRIPT,
-            json!({"runtime": runtime, "archives": Vec::from_iter(entries)}),
+            json!({"runtime": runtime, "is_filled": is_filled, "archives": Vec::from_iter(entries)}),
         )
     });
     out.listing(&script, text.transpose()?)?;
@@ -97,9 +102,9 @@ fn is_of_use(node: &Node, archive: &Preload) -> bool {
     })
 }
 
-fn store(node: &Node) -> &'static str {
+fn store_of(node: &Node) -> &'static str {
     match node.spec.runtime {
-        Runtime::Containerd => "/var/lib/containerd",
+        Runtime::Containerd => store::ROOT,
         Runtime::Crio => "/var/lib/containers",
         Runtime::Docker | Runtime::DockerEe => "/var/lib/docker",
     }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use crate::facts::SYSCTL_FILE;
+use crate::facts::{JOURNALS, SYSCTL_FILE};
 use crate::node::Node;
 use crate::plan::{Account, Action, Edit};
 use crate::platform::{InitSystem, OsFamily};
-use crate::spec::ProxyMode;
+use crate::spec::{Leftover, ProxyMode};
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::joined;
-use crate::steps::when::{LINUX, STATIC};
+use crate::steps::when::{LINUX, STATIC, SYSTEMD};
 use crate::steps::{Builder, Context, Gate, Step};
 use crate::values::only;
 
@@ -36,6 +36,13 @@ pub const STEPS: &[Step] = &[
         tags: &["system", "kubelet"],
         gate: Gate::when(&[LINUX]),
         run: directories,
+    },
+    Step {
+        name: "journal",
+        summary: "A journal on disk, of at most 256 MiB, for `inspect` to read. The base's own is removed",
+        tags: &["system"],
+        gate: Gate::when(&[LINUX, SYSTEMD]),
+        run: journal,
     },
     Step {
         name: "kernel-modules",
@@ -178,4 +185,17 @@ fn swap(cx: &Context, out: &mut Builder) -> Result<()> {
         out.link("/etc/systemd/system/swap.target", "/dev/null")?;
     }
     out.edit("/etc/fstab", Edit::DisableSwap)
+}
+
+fn journal(cx: &Context, out: &mut Builder) -> Result<()> {
+    // journald would never remove that of another machine ID.
+    if !cx.node.spec.sysprep.keep.contains(&Leftover::Logs) {
+        out.remove(JOURNALS, ["*"])?;
+    }
+    let settings = "[Journal]\nStorage=persistent\nSystemMaxUse=256M\n";
+    out.file(
+        "/etc/systemd/journald.conf.d/10-nodebake.conf",
+        0o644,
+        settings,
+    )
 }

@@ -8,6 +8,7 @@ use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
 
+pub const KERNEL_ARGS: &str = "kernel-args";
 /// GRUB's configuration is made anew from this with each kernel.
 pub const GRUB_DEFAULTS: &str = "/etc/default/grub.d/zz-nodebake.cfg";
 
@@ -16,7 +17,7 @@ conditions! {
 }
 
 pub const STEPS: &[Step] = &[Step {
-    name: "kernel-args",
+    name: KERNEL_ARGS,
     summary: "The arguments, in the boot loader's entries and in the settings that later kernels get theirs from",
     tags: &["site", "kernel"],
     gate: Gate::when(&[LINUX, ARGS]),

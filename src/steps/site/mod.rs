@@ -6,6 +6,7 @@
 
 mod disks;
 mod kernel_args;
+mod provider;
 mod proxy;
 mod time;
 mod trust;
@@ -15,6 +16,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 pub use disks::uuid;
+pub use kernel_args::KERNEL_ARGS;
 pub use trust::certificates;
 
 use super::gate::conditions;
@@ -40,6 +42,7 @@ pub const STEPS: &[&[Step]] = &[
     users::STEPS,
     trust::STEPS,
     proxy::STEPS,
+    provider::STEPS,
     time::STEPS,
     kernel_args::STEPS,
     &[Step {

@@ -10,7 +10,7 @@ use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
 
 conditions! {
-    NTP: "`ntp`", |node| node.spec.ntp.is_some();
+    NTP: "`ntp`, or a `provider` with a time source", |node| node.sets_time();
 }
 
 pub const STEPS: &[Step] = &[Step {
@@ -27,13 +27,16 @@ fn time(cx: &Context, out: &mut Builder) -> Result<()> {
         let message = "the base keeps its time by ntpd, and nodebake knows chrony and timesyncd; take ntpd out of the base, or configure it with `files`";
         return Err(node.fault(&["ntp"], message));
     }
-    let servers = Vec::from_iter(
+    let mut servers = Vec::from_iter(
         node.spec
             .ntp
             .iter()
             .flat_map(|it| it.servers.iter())
             .map(|it| &**it),
     );
+    let platform = node.platform().filter(|_| servers.is_empty());
+    servers.extend(platform.and_then(|it| it.time_server));
+    let clock = platform.and_then(|it| it.clock);
     let (is_overlay, is_chrony) = (matches!(node.base, BaseFacts::NoBase), node.uses_chrony());
     let (config, chrony) = match (node.os_family, CHRONY_CONFIGS) {
         (OsFamily::Debian, [config, _]) => (config, "chrony"),
@@ -43,7 +46,7 @@ fn time(cx: &Context, out: &mut Builder) -> Result<()> {
         out.file(
             config,
             0o644,
-            cx.render("chrony.conf", json!({"servers": servers}))?,
+            cx.render("chrony.conf", json!({"servers": servers, "clock": clock}))?,
         )?;
     }
     if !servers.is_empty() && (!is_chrony || is_overlay) {

@@ -51,6 +51,11 @@ fn settings(node: &Node) -> Result<()> {
             !spec.kernel_args.is_empty(),
             "set it to [] on this node",
         ),
+        (
+            "cloud",
+            spec.cloud != Default::default(),
+            "give the flags in kubelet.extraArgs, and set it to null on this node",
+        ),
         ("disks", !spec.disks.is_empty(), "set it to [] on this node"),
         (
             "packages",

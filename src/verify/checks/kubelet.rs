@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
 use crate::oci::ImageName;
+use crate::platform::Os;
 use crate::release::{Component, Version, rules};
 
 pub const CHECKS: &[Check] = &[
@@ -64,6 +65,16 @@ fn service(survey: &Survey) -> Outcome {
     let mut findings = Vec::from_iter(
         (!kubelet.is_enabled).then(|| Finding::new("kubelet", "is not enabled at boot")),
     );
+    if let Some((path, stat)) = survey
+        .fs
+        .find(&kubelet.program)?
+        .filter(|it| survey.os == Os::Linux && it.1.mode & 0o111 == 0)
+    {
+        findings.push(Finding::new(
+            path.display(),
+            format!("has mode {:04o}, and so cannot be run", stat.mode),
+        ));
+    }
     for path in needed {
         if !survey.fs.exists(&path)? {
             findings.push(Finding::new(path.display(), "is missing"));

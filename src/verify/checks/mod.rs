@@ -1,10 +1,12 @@
 //! The named checks. Each is a value, so listing and documenting them comes free.
 
+mod boot;
 mod cis;
 mod credentials;
 mod kubelet;
 mod needs;
 mod pods;
+mod provider;
 mod record;
 mod system;
 
@@ -42,7 +44,9 @@ pub fn all() -> impl Iterator<Item = &'static Check> {
         pods::CHECKS,
         credentials::CHECKS,
         system::CHECKS,
+        boot::CHECKS,
         needs::CHECKS,
+        provider::CHECKS,
         cis::CHECKS,
     ]
     .into_iter()

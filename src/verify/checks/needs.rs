@@ -3,6 +3,7 @@
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
 use crate::facts::Equipment;
 use crate::node::needs::Duties;
+use crate::plan::Lack;
 use crate::platform::OsFamily;
 use crate::spec::{ProxyMode, Runtime};
 use crate::steps::BRIDGE_TEMPLATE;
@@ -47,18 +48,25 @@ fn lacks(survey: &Survey, vital: bool) -> Outcome {
         }
     }
     let duties = survey.duties.map_or_else(|| duties_of_image(survey), Ok)?;
+    // The platform has a check of its own.
+    let duties = Duties {
+        provider: None,
+        ..duties
+    };
     let lacks = duties.lacks(
         &equipment,
         facts.os_family.unwrap_or(OsFamily::Other),
         |_| false,
     );
-    let lacks = lacks.iter().filter(|it| it.is_vital == vital);
-    Ok(Vec::from_iter(lacks.map(|it| {
-        Finding::new(
-            &it.what,
-            format!("not in the image, so {} ({})", it.effect, it.remedy),
-        )
-    })))
+    let lacks = lacks.into_iter().filter(|it| it.is_vital == vital);
+    Ok(lacks.map(finding).collect())
+}
+
+pub fn finding(lack: Lack) -> Finding {
+    Finding::new(
+        &lack.what,
+        format!("not in the image, so {} ({})", lack.effect, lack.remedy),
+    )
 }
 
 /// As far as an image tells without its spec.
@@ -84,6 +92,7 @@ fn duties_of_image<'a>(survey: &'a Survey) -> Result<Duties<'a>, NotRun> {
         has_data_disk: fs.exists("/etc/systemd/system/nodebake-disk.service")?,
         allows_cgroup_v1: kubelet.text("fail-cgroupv1", "/failCgroupV1").as_deref()
             == Some("false"),
+        provider: None,
         site: Default::default(),
     })
 }

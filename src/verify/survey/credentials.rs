@@ -50,6 +50,10 @@ pub struct Key {
 }
 
 impl Credentials {
+    pub fn of_image(fs: &dyn ReadFs, config_dir: Option<&str>) -> Result<Self> {
+        Self::search(fs, config_dir.map(PathBuf::from).into_iter())
+    }
+
     pub(super) fn read(fs: &dyn ReadFs, kubelet: Option<&Kubelet>) -> Result<Self> {
         let named = kubelet
             .into_iter()
@@ -57,6 +61,10 @@ impl Credentials {
         let own = named.filter_map(|file| file?.parent().map(Path::to_owned));
         // A file directly in /etc must not send the search through the system's trust store.
         let own = own.filter(|dir| dir.components().count() > 2);
+        Self::search(fs, own)
+    }
+
+    fn search(fs: &dyn ReadFs, own: impl Iterator<Item = PathBuf>) -> Result<Self> {
         let homes = fs
             .entries("/home")?
             .into_iter()

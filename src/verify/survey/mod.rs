@@ -22,7 +22,7 @@ use super::outcome::NotRun;
 use crate::digest::{Digest, Hasher};
 use crate::facts::{self, Facts};
 use crate::node::needs::Duties;
-use crate::platform::Os;
+use crate::platform::{Os, Provider};
 use crate::read_once::ReadOnce;
 use crate::record::Record;
 use crate::release::Version;
@@ -41,8 +41,12 @@ pub struct Survey<'a> {
     windows_service: Option<Vec<String>>,
     /// From the spec, if there is one.
     pub duties: Option<Duties<'a>>,
+    /// From `--provider`, or else the spec.
+    pub provider: Option<Provider>,
     /// False when the spec's steps for binaries and images were left out.
     pub has_artifacts: bool,
+    /// For a disk, where its fstab mounts what is not on it.
+    pub absent_mounts: Option<Vec<PathBuf>>,
     kubelet: Lazy<Option<Kubelet>>,
     kubelet_version: Lazy<Version>,
     manifests: Lazy<Vec<Manifest>>,
@@ -76,7 +80,9 @@ impl<'a> Survey<'a> {
             renderer: None,
             windows_service: None,
             duties: None,
+            provider: None,
             has_artifacts: true,
+            absent_mounts: None,
             kubelet: Lazy::new(),
             kubelet_version: Lazy::new(),
             manifests: Lazy::new(),
@@ -100,12 +106,23 @@ impl<'a> Survey<'a> {
 
     /// Takes from a spec what would otherwise be guessed.
     pub fn expect(&mut self, duties: Duties<'a>, has_artifacts: bool) {
+        self.provider = duties.provider;
         self.duties = Some(duties);
         self.has_artifacts = has_artifacts;
     }
 
     pub fn has_owner(&self, stat: Stat, uid: u32, gid: u32) -> bool {
         (stat.uid, stat.gid) == self.renderer.unwrap_or((uid, gid))
+    }
+
+    /// Whether it has a journal under its own machine ID, neither of which a bake leaves.
+    pub fn is_booted(&self) -> Result<bool> {
+        let id = self.fs.text("/etc/machine-id")?.unwrap_or_default();
+        Ok(id.trim().len() == 32
+            && !self
+                .fs
+                .entries(Path::new(facts::JOURNALS).join(id.trim()))?
+                .is_empty())
     }
 
     pub fn linux_only(&self) -> Result<(), NotRun> {

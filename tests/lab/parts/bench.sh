@@ -2,4 +2,4 @@
 # On request. The programs that `make bench` measures nodebake against, and what it works on.
 
 need base images
-packages guestfs-tools pigz
+packages guestfs-tools openssl pigz

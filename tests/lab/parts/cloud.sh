@@ -51,7 +51,8 @@ TABLE
     quietly mke2fs -t ext4 -b 4096 -E offset=$((128 << 20)),nodiscard -d "$root" "$disk" 2943M
     LIBGUESTFS_BACKEND=direct LIBGUESTFS_BACKEND_SETTINGS=force_tcg \
         quietly guestfish --format=raw --add "$disk" --mount /dev/sda1 --mount /dev/sda15:/boot/efi <<'SCRIPT'
-command "grub-install --target=i386-pc /dev/sda"
+# The appliance's kernel does not always call the first disk sda.
+sh "grub-install --target=i386-pc $(grub-probe --target=disk /boot)"
 command "grub-install --target=x86_64-efi --no-nvram --uefi-secure-boot --force-extra-removable"
 command "update-grub"
 SCRIPT

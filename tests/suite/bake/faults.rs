@@ -119,10 +119,11 @@ fn a_host_disk_that_fills_up_ends_the_bake() {
     }
     let project = project("nodes: {w1: {files: [{path: /big, source: big}]}}");
     small::bare(&project);
+    // Nothing can tell beforehand that this will not shrink.
     sh(&project, "mkdir full; head -c 30M /dev/urandom >big");
     let setup =
         "mount -t tmpfs -o size=16M tmpfs full; trap 'ls -A full >&2; echo listed >&2' EXIT;";
-    let bake = bake(&project, "--base base.raw -o full/o.raw");
+    let bake = bake(&project, "--base base.raw -o full/o.raw.zst");
     fails(
         &project,
         &mut with_mounts(setup, &bake),

@@ -79,6 +79,7 @@ tar -xf out/w2.ova
 sha256sum -c machine.mf
 same vmdk disk.vmdk
 vmdkinfo disk.vmdk
+qemu-img check disk.vmdk
 xmllint --noout machine.ovf
 cat machine.ovf
 virt-v2v -i ova out/w2.ova --print-source
@@ -172,6 +173,25 @@ fn an_export_gives_the_same_bytes_on_any_processors_and_carries_its_provenance()
     sh(&project, "rm w1.qcow2.manifest.json");
     stale.succeeds();
     assert_eq!(sh(&project, "echo c.*"), "c.vhd c.vhd.sha256\n");
+}
+
+#[test]
+fn a_stream_optimized_vmdk_keeps_noise_and_a_last_grain_that_is_not_whole() {
+    if !can_bake() {
+        return;
+    }
+    let project = project(NODES);
+    small::bare(&project);
+    let mut noise = vec![0; (1 << 20) + 1024];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    project.write("noise", noise);
+    sh(&project, "truncate -s +100M base.raw; cat noise >>base.raw");
+    export(&project, "base.raw --compress -o a\"b.vmdk").succeeds();
+    export(&project, "a\"b.vmdk -o back.raw").succeeds();
+    sh(
+        &project,
+        "qemu-img compare base.raw a?b.vmdk; cmp base.raw back.raw",
+    );
 }
 
 #[test]

@@ -5,6 +5,7 @@
 mod faults;
 mod fleet;
 mod formats;
+mod prepared;
 mod refusals;
 mod single;
 mod slow;
@@ -49,13 +50,13 @@ pub fn sh(project: &Project, script: &str) -> String {
         .succeeds()
 }
 
-/// Asserts the exit status, that stderr has `words`, and that nothing new is left but the state.
+/// Asserts the exit status, that stderr has `words`, and that nothing new is left but the state and the cache.
 #[track_caller]
 fn fails(project: &Project, command: &mut Command, code: i32, words: &str) {
     let files = || {
         sh(
             project,
-            "find . -path ./.nodebake -prune -o ! -name nodebake-ca.txt -print | sort",
+            "find . \\( -path ./.nodebake -o -path ./.cache \\) -prune -o ! -name nodebake-ca.txt -print | sort",
         )
     };
     let before = files();

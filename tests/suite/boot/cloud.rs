@@ -5,16 +5,13 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::api::Api;
-use super::qemu::{self, Machine, PATIENCE};
-use super::site::Site;
-use super::{roots, workload};
-use crate::bake::sh;
+use super::roots;
 use crate::cli::assert_has;
 use crate::fetch::server::Server;
 use crate::kubeadm::machine::{self, MINOR};
 use crate::kubeadm::qemu::HOST;
 use crate::support::{Project, Run, has_lab, has_tools, lab};
+use crate::trial::{Trial, seed};
 
 fn can_boot() -> bool {
     roots::can_boot(MINOR)
@@ -53,7 +50,7 @@ fn packages(project: &Project, image: &str) -> BTreeSet<String> {
 
 #[test]
 #[ignore = "make test-cloud"]
-fn the_shortest_spec_runs_a_pod_with_a_data_source_and_with_none() {
+fn the_shortest_spec_runs_a_pod_with_a_config_drive_and_with_no_data() {
     if !can_boot() {
         return;
     }
@@ -72,7 +69,7 @@ fn the_shortest_spec_runs_a_pod_with_a_data_source_and_with_none() {
     nodebake(&project, "fetch -o bundle.tar");
     nodebake(
         &project,
-        "bake --cache empty --bundle bundle.tar --offline --locked --size 8G -o apart.qcow2",
+        "bake --cache empty --bundle bundle.tar --offline --locked --size 8G --set defaults.provider=openstack -o apart.qcow2",
     );
     let installed = packages(&project, "one.qcow2");
     assert!(
@@ -82,36 +79,54 @@ fn the_shortest_spec_runs_a_pod_with_a_data_source_and_with_none() {
     );
     assert_eq!(packages(&project, "apart.qcow2"), installed);
 
-    let seed = [
-        ("meta-data", "instance-id: one".to_owned()),
+    project.ok(&[
+        "verify",
+        "--strict",
+        "--set",
+        "defaults.provider=openstack",
+        "apart.qcow2",
+    ]);
+    let user_data = "#cloud-config\nwrite_files: [{path: /run/from-the-drive, content: seeded}]";
+    let drive = [
         (
-            "user-data",
-            "#cloud-config\nfinal_message: seeded".to_owned(),
+            "openstack/latest/meta_data.json",
+            json!({"uuid": "one", "hostname": "one"}).to_string(),
         ),
+        ("openstack/latest/user_data", user_data.into()),
     ];
-    let seed = qemu::seed(&project, &seed);
-    for (disk, seed) in [("one.qcow2", &[][..]), ("apart.qcow2", &seed)] {
-        let site = Site::create();
-        let node = Machine::boot_by_uefi(&site, &project, disk, seed);
-        let mut api = Api::new(&site, &project, MINOR);
-        (api.server, api.patience) = (Some("127.0.0.1"), PATIENCE / 2);
-        api.wait_for_nodes(&["one"]);
-        workload::serve(&api, "one");
-        workload::visit(&api, "visitor", "one");
-        let console = node.console_with(&["EFI v2", "efi: "]);
-        assert_eq!(console.contains("seeded"), !seed.is_empty());
-    }
+    seed(&project, "config-2", &drive);
+    project.write(
+        "drive.sh",
+        "#!/bin/sh\ncat /run/from-the-drive /run/cloud-init/cloud-id && ls -d /sys/firmware/efi\n",
+    );
+    Trial::passes(
+        &project,
+        "apart.qcow2 --uefi --attach seed.iso --run drive.sh",
+        &["one  pod"],
+    );
+    assert_has(
+        &project.read("logs/one.script1.log"),
+        &["seededconfigdrive"],
+    );
+
+    project.write("blank.raw", [0; 4096]);
+    Trial::passes(&project, "one.qcow2 --attach blank.raw", &["one  pod"]);
 }
 
 #[test]
 #[ignore = "make test-cloud"]
-fn kubeadm_init_passes_and_two_clones_share_no_identity() {
+fn two_proxmox_clones_form_a_cluster_pass_goss_and_share_no_identity() {
     if !can_boot() || !machine::can_bake() {
         return;
     }
-    let project = machine::lab_project(
-        json!({"osPackages": {"install": ["open-iscsi", "nvme-cli"], "freeze": true}}),
-    );
+    let project = machine::lab_project(json!({
+        "provider": "proxmox",
+        "osPackages": {"install": ["open-iscsi", "nvme-cli", "goss"], "freeze": true},
+        "files": [
+            {"path": "/etc/kubernetes/patches/etcd+json.json", "content": machine::etcd_patch()},
+            {"path": "/etc/goss.yaml", "content": include_str!("goss.yaml")},
+        ],
+    }));
     let server = Server::of_folder(lab::path("kubeadm/site"));
     project.write(
         "nodebake.yaml",
@@ -121,48 +136,33 @@ fn kubeadm_init_passes_and_two_clones_share_no_identity() {
     );
     nodebake(&project, "bake --size 8G -o capi.qcow2");
     project.ok(&["verify", "--strict", "capi.qcow2"]);
-    sh(
-        &project,
-        "for clone in a b; do qemu-img create -q -f qcow2 -b capi.qcow2 -F qcow2 $clone.qcow2; done",
+    project.write(
+        "goss.sh",
+        "#!/bin/sh\nexec goss --gossfile /etc/goss.yaml validate --no-color --max-concurrent 2\n",
     );
-
-    let [(_, user_data), meta_data, _] = HOST.seed("init", &HOST.init(&json!({})));
-    let mut user_data: Value =
-        serde_json::from_str(user_data.trim_start_matches("#cloud-config")).unwrap();
-    let show = "cd /etc; for file in machine-id ssh/ssh_host_ed25519_key.pub iscsi/initiatorname.iscsi nvme/hostid nvme/hostnqn; do echo \"identity: $(cat $file)\"; done; echo identity shown";
-    user_data["runcmd"]
-        .as_array_mut()
-        .unwrap()
-        .insert(0, show.into());
-    let seed = qemu::seed(
+    let show = "#!/bin/sh\ncd /etc; cat machine-id ssh/ssh_host_ed25519_key.pub iscsi/initiatorname.iscsi nvme/hostid nvme/hostnqn\n";
+    project.write("identity.sh", show);
+    let words = "capi.qcow2 capi.qcow2 --run identity.sh --run goss.sh --timeout 45m";
+    Trial::passes(
         &project,
-        &[
-            ("user-data", format!("#cloud-config\n{user_data}")),
-            meta_data,
-        ],
+        words,
+        &["-2  kubeadm", "-2  pod-network", "-2  agent"],
     );
-    let identity = |console: String| {
-        let values = console
-            .lines()
-            .filter_map(|line| Some(line.split_once("identity: ")?.1.trim().to_owned()));
-        BTreeSet::from_iter(values.filter(|it| it.len() >= 32))
+    let logs = |ending: &str| {
+        let names = std::fs::read_dir(project.path("logs"))
+            .unwrap()
+            .map(|it| it.unwrap().path());
+        let names = names.filter(|it| it.to_str().unwrap().ends_with(ending));
+        Vec::from_iter(names.map(|it| std::fs::read_to_string(it).unwrap()))
     };
-
-    let site = Site::create();
-    let first = identity(
-        Machine::boot_by_uefi(&site, &project, "a.qcow2", &seed).console_with(&["identity shown"]),
+    let identities = logs(".script1.log").join("\n");
+    assert_eq!(
+        BTreeSet::from_iter(identities.lines().filter(|it| it.len() >= 32)).len(),
+        10,
+        "{identities}"
     );
-    let clone = Machine::boot_by_uefi(&site, &project, "b.qcow2", &seed);
-    let second = identity(clone.console_with(&["identity shown"]));
-    assert!(
-        first.len() == 5 && second.len() == 5 && first.is_disjoint(&second),
-        "{first:?} {second:?}"
-    );
-
-    let console = clone.console_with(&["kubeadm succeeded", "kubeadm failed"]);
-    assert_has(&console, &["Running pre-flight checks"]);
-    let mut api = Api::with_kubeconfig(&site, &project, MINOR, &machine::kubeconfig(&console));
-    (api.server, api.patience) = (Some("127.0.0.1"), PATIENCE / 2);
-    api.wait_for_nodes(&[HOST.name]);
-    machine::run_pods(&api, HOST.name, HOST.name);
+    for result in logs(".script2.log") {
+        println!("{result}");
+        assert_has(&result, &["Failed: 0, Skipped: 0"]);
+    }
 }

@@ -5,7 +5,6 @@ mod cloud;
 mod cluster;
 pub mod container;
 mod pair;
-pub mod qemu;
 pub mod roots;
 pub mod site;
 mod terminal;

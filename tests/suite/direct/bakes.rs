@@ -134,3 +134,92 @@ fn needs_no_root_and_no_other_program() {
     let stat = site.debugfs("out.raw", "stat /etc/hostname");
     assert!(stat.contains("User:     0   Group:     0"), "{stat}");
 }
+
+#[test]
+fn auto_says_which_engine_it_takes_and_a_compressed_base_gives_the_raw_ones_disk() {
+    let Some(site) = Site::new(MBR) else { return };
+    site.format(&[]);
+    site.project
+        .write("nodebake.yaml", format!("{}engine: auto\n", super::SPEC));
+    site.tool("qemu-img")
+        .args("convert -c -O qcow2 base.raw base.qcow2".split(' '))
+        .succeeds();
+    let bake = |base: &str, output: &str| {
+        let words = [
+            "bake",
+            "-n",
+            "w1",
+            "--skip-tags",
+            "artifacts",
+            "--base",
+            base,
+            "-o",
+            output,
+        ];
+        let outcome = site
+            .project
+            .command(&words)
+            .env("SOURCE_DATE_EPOCH", "1700000000")
+            .outcome();
+        assert_eq!(outcome.code, Some(0), "{outcome}");
+        outcome.stderr
+    };
+    for (base, output) in [("base.raw", "out.raw"), ("base.qcow2", "out.qcow2")] {
+        assert!(bake(base, output).contains("the direct engine was used"));
+    }
+    site.assert_is_node("out.raw", "w1");
+    site.tool("qemu-img")
+        .args(["check", "out.qcow2"])
+        .succeeds();
+    site.tool("qemu-img")
+        .args(["compare", "out.raw", "out.qcow2"])
+        .succeeds();
+    site.tool("sha256sum")
+        .args(["--check", "out.qcow2.sha256"])
+        .succeeds();
+
+    site.format(&["-O", "inline_data"]);
+    crate::cli::assert_has(
+        &bake("base.raw", "other.raw"),
+        &["libguestfs is used", "inline_data"],
+    );
+    site.assert_clean("other.raw");
+    // debugfs prints an inline file with its padding.
+    assert!(
+        site.debugfs("other.raw", "cat /etc/hostname")
+            .starts_with("w1\n")
+    );
+    assert!(
+        site.debugfs("other.raw", "stat /etc/hostname")
+            .contains("Size: 3\n")
+    );
+}
+
+#[test]
+fn a_large_directory_is_written_thinned_out_and_filled_again() {
+    let Some(site) = Site::new(BARE) else { return };
+    site.project.write("root/opt/many/of-the-base", "");
+    site.format(&[]);
+    let mut base = "base.raw".to_owned();
+    for (round, step) in [1, 3, 2].into_iter().enumerate() {
+        let mut expected = vec!["of-the-base".to_owned()];
+        for name in (0..3000).step_by(step).map(|it| format!("file-{it}")) {
+            site.project.write(&format!("{round}/{name}"), "");
+            expected.push(name);
+        }
+        let files = format!("defaults: {{files: [{{path: /opt/many, source: '{round}'}}]}}");
+        site.project
+            .write("nodebake.yaml", format!("{SPEC}{files}"));
+        site.command(&format!("--node w1 --base {base} -o {round}.raw"))
+            .succeeds();
+        base = format!("{round}.raw");
+        site.assert_clean(&base);
+        let listed = site.debugfs(&base, "ls -p /opt/many");
+        let in_use = listed.lines().filter(|it| !it.starts_with("/0/"));
+        let mut names = Vec::from_iter(in_use.filter_map(|it| it.split('/').nth(5)));
+        names.retain(|it| !it.starts_with('.'));
+        names.sort();
+        expected.sort();
+        assert_eq!(names, expected);
+    }
+}

@@ -101,3 +101,19 @@ fn an_image_that_is_short_of_inodes_is_refused() {
     );
     assert!(!project.path("out").exists());
 }
+
+#[test]
+fn images_that_cannot_fit_are_refused_before_any_is_written() {
+    let Some(project) = with_base("head -c 6M /dev/urandom >usr/bin/large").filter(|_| has_root())
+    else {
+        return;
+    };
+    let small = r#"mkdir disk; mount -t tmpfs -o size=8M tmpfs disk; exec "$@""#;
+    let bake = nodebake(&project, &format!("{BAKE} --all -o disk/images"));
+    let outcome = under(&["unshare", "--mount", "sh", "-ec", small, "sh"], &bake).outcome();
+    assert!(
+        outcome.code == Some(1) && !outcome.stderr.contains("Writing"),
+        "{outcome}"
+    );
+    crate::cli::assert_has(&outcome.stderr, &["No space left", "the images need about"]);
+}

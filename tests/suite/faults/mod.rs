@@ -7,6 +7,7 @@ mod known;
 mod limits;
 mod links;
 mod races;
+mod sealed;
 mod sources;
 mod stops;
 mod strings;

@@ -3,7 +3,7 @@
 mod awkward;
 mod base;
 mod cold_cache;
-mod content;
+pub mod content;
 mod defaults;
 mod faults;
 mod lock;

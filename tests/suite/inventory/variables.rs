@@ -197,3 +197,34 @@ fn etcd_on_other_machines_is_an_external_etcd() {
     );
     assert_eq!(spec["nodes"].as_object().unwrap().len(), 2);
 }
+
+#[test]
+fn each_of_thousands_of_hosts_may_ask_whether_it_is_in_a_group() {
+    let project = Project::empty();
+    project.write(
+        "hosts.ini",
+        "[kube_control_plane]\ncp ip=10.0.0.1\n[etcd]\ncp\n[kube_node]\nw[1:6000]\n[all:vars]\nkube_version=v1.34.3\nkube_pods_subnet=10.128.0.0/10\n",
+    );
+    project.write(
+        "group_vars/all.yml",
+        "kubelet_max_pods: \"{{ 50 if inventory_hostname in groups['kube_node'] and inventory_hostname not in groups.kube_node[:1] else groups.kube_node | length }}\"\n",
+    );
+    let plan = |node: &str| {
+        project.ok(&[
+            "render",
+            "-i",
+            "hosts.ini",
+            "-n",
+            node,
+            "--skip-tags",
+            "artifacts",
+            "-o",
+            node,
+        ])
+    };
+    plan("w6000");
+    crate::cli::assert_has(
+        &crate::bake::sh(&project, "grep -rh maxPods w6000"),
+        &["maxPods: 50"],
+    );
+}

@@ -90,6 +90,14 @@ pub fn bake(project: &Project, output: &str) -> PathBuf {
     project.path(output)
 }
 
+/// The lab's etcd 3.4 serves neither /livez nor /readyz.
+pub fn etcd_patch() -> String {
+    let probes = ["livenessProbe", "readinessProbe", "startupProbe"].map(|probe| {
+        json!({"op": "replace", "path": format!("/spec/containers/0/{probe}/httpGet/path"), "value": "/health"})
+    });
+    json!(probes).to_string()
+}
+
 /// A machine's place on its network.
 pub struct Host<'a> {
     pub name: &'a str,
@@ -102,10 +110,6 @@ impl Host<'_> {
     /// The files of a NoCloud seed that runs `kubeadm VERB` with these documents, as Cluster API does.
     pub fn seed(&self, verb: &str, documents: &[Value]) -> [(&'static str, String); 3] {
         let documents: Vec<_> = documents.iter().map(Value::to_string).collect();
-        // The lab's etcd 3.4 serves neither /livez nor /readyz.
-        let probes = ["livenessProbe", "readinessProbe", "startupProbe"].map(|probe| {
-            json!({"op": "replace", "path": format!("/spec/containers/0/{probe}/httpGet/path"), "value": "/health"})
-        });
         let script = format!(
             "kubeadm {verb} --config /run/kubeadm/config.yaml && result=succeeded || result=failed
             [ ! -f /etc/kubernetes/admin.conf ] || echo \"kubeconfig: $(base64 -w0 /etc/kubernetes/admin.conf)\"
@@ -118,7 +122,7 @@ impl Host<'_> {
             "ssh_genkeytypes": ["ed25519"],
             "write_files": [
                 {"path": "/run/kubeadm/config.yaml", "content": format!("---\n{}", documents.join("\n---\n"))},
-                {"path": "/run/kubeadm/patches/etcd+json.json", "content": json!(probes).to_string()},
+                {"path": "/run/kubeadm/patches/etcd+json.json", "content": etcd_patch()},
             ],
             "runcmd": [script],
         });

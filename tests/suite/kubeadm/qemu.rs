@@ -2,11 +2,9 @@
 
 use serde_json::json;
 
-use super::machine::{self, Host, MINOR};
-use crate::boot::api::Api;
-use crate::boot::qemu::{self, Machine, PATIENCE};
-use crate::boot::site::Site;
+use super::machine::{self, Host};
 use crate::support::has_tools;
+use crate::trial::{Trial, seed};
 
 /// On qemu's default network.
 pub const HOST: Host = Host {
@@ -24,15 +22,15 @@ fn cloud_init_starts_a_cluster_from_a_nocloud_disk() {
     }
     let project = machine::lab_project(json!({}));
     machine::bake(&project, "capi.qcow2");
-    let seed = qemu::seed(&project, &HOST.seed("init", &HOST.init(&json!({}))));
-    let site = Site::create();
-    let clone = Machine::boot(&site, &project, "capi.qcow2", &seed);
-    clone.console_with(&["Using Kubernetes", "kubeadm failed"]);
-    let console = clone.console_with(&["kubeadm succeeded", "kubeadm failed"]);
-
-    let mut api = Api::with_kubeconfig(&site, &project, MINOR, &machine::kubeconfig(&console));
-    api.server = Some("127.0.0.1");
-    api.patience = PATIENCE;
-    api.wait_for_nodes(&[HOST.name]);
-    machine::run_pods(&api, HOST.name, HOST.name);
+    seed(
+        &project,
+        "cidata",
+        &HOST.seed("init", &HOST.init(&json!({}))),
+    );
+    let trial = Trial::passes(
+        &project,
+        "capi.qcow2 --attach seed.iso --keep",
+        &["  kubeadm"],
+    );
+    machine::run_pods(&trial.api(), HOST.name, HOST.name);
 }

@@ -164,7 +164,7 @@ fn a_generic_image_keeps_nothing_of_its_bases_past() {
         for (path, word) in LEFTOVERS {
             let is_kept = match node {
                 "keeper" => !word.is_empty(),
-                "named" => !["builder", "ssh_host", "random-seed"]
+                "named" => !["builder", "ssh_host", "random-seed", "journal"]
                     .iter()
                     .any(|it| path.contains(it)),
                 _ => false,

@@ -150,3 +150,42 @@ fn the_state_changes_only_by_hand_and_keeps_its_ca() {
     );
     assert!(tree(&project.path("tmp")).is_empty() && !project.path("out").exists());
 }
+
+#[test]
+fn a_pull_requests_summary_needs_no_key() {
+    let Some(project) = checkout() else {
+        return;
+    };
+    let [github, gitlab] = ["github-actions.yml", "gitlab-ci.yml"]
+        .map(|name| serde_saphyr::from_str::<Value>(&example(name)).unwrap());
+    shell(
+        &project,
+        &format!(
+            "{}; sed -i s/bookworm/trixie/ nodebake.yaml",
+            crate::sites::COMMIT
+        ),
+    )
+    .succeeds();
+    for (line, file) in [
+        (&github["jobs"]["review"]["steps"][2]["run"], "summary"),
+        (&gitlab["review"]["script"][0], "changes.md"),
+    ] {
+        let variables = [
+            ("BEFORE", "HEAD"),
+            ("CI_MERGE_REQUEST_DIFF_BASE_SHA", "HEAD"),
+            ("GITHUB_STEP_SUMMARY", "summary"),
+        ];
+        shell(&project, line.as_str().unwrap())
+            .env_remove("NODEBAKE_STATE_KEY")
+            .envs(variables)
+            .succeeds();
+        crate::cli::assert_has(
+            &project.read(file),
+            &[
+                "| a new image | all 4 nodes |",
+                "```diff",
+                "\n+ https://cloud.debian.org/images/cloud/trixie/",
+            ],
+        );
+    }
+}

@@ -111,6 +111,12 @@ fn every_example_and_starter_passes_strict() {
     ]];
     for example in fs::read_dir(repository("examples")).unwrap() {
         let folder = example.unwrap().path();
+        if let Ok(sites) = fs::read_dir(folder.join("sites")) {
+            specs.extend(
+                sites.map(|it| vec!["-f".to_owned(), it.unwrap().path().display().to_string()]),
+            );
+            continue;
+        }
         let (option, file) = match folder.join("hosts.ini").exists() {
             true => ("-i", "hosts.ini"),
             false => ("-f", "nodebake.yaml"),

@@ -219,6 +219,7 @@ fn image_builders_files_give_what_they_give_there() {
     let outcome = project.run(&["spec", "--json", "--var-file", "0.json", "1.json", "2.json"]);
     let spec: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome}"));
     assert_eq!(spec["artifacts"]["versions"]["cni"], Value::Null);
+    assert_eq!(spec["nodes"]["worker"]["provider"], "kubevirt");
     assert_eq!(spec["nodes"]["worker"]["kernelArgs"], json!(["a=1", "b"]));
     assert_has(
         &spec["artifacts"]["mirrors"].to_string(),
@@ -227,7 +228,6 @@ fn image_builders_files_give_what_they_give_there() {
     for key in [
         "enable_containerd_audit",
         "kubernetes_deb_repo",
-        "kubevirt",
         "nssm_url",
         "ssh_source_url",
     ] {

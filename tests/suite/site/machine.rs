@@ -1,4 +1,6 @@
-//! One machine in qemu, on Debian's cloud image with its own kernel, GRUB and cloud-init.
+//! One machine on Debian's cloud image, with its own kernel, GRUB and cloud-init.
+//!
+//! It starts qemu itself, as it judges from outside a switch, which `nodebake try` does not have.
 
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
@@ -9,15 +11,24 @@ use serde_json::json;
 
 use crate::bake::sh;
 use crate::boot::api::Api;
-use crate::boot::qemu::{self, Machine, PATIENCE, UEFI};
 use crate::boot::site::Site;
 use crate::boot::{roots, workload};
 use crate::cli::assert_has;
 use crate::support::{Project, Run, has_lab, has_tools, lab};
 
+const PATIENCE: Duration = Duration::from_secs(1800);
 const MACS: [&str; 2] = ["52:54:00:00:00:0a", "52:54:00:00:00:0b"];
 /// 802.1Q's type, and the VLAN 100.
 const TAG: [u8; 4] = [0x81, 0, 0, 100];
+
+/// Killed when dropped.
+struct Machine(std::process::Child);
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
 
 /// A switch with a trunk to each of the machine's two ports, which has qemu's own network on VLAN 100
 /// and drops any other frame. Returns qemu's arguments.
@@ -122,23 +133,27 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
         "#cloud-config\nssh_pwauth: true\nssh_authorized_keys: [{}]",
         project.read("debian.pub").trim()
     );
-    let seed = qemu::seed(
+    crate::trial::seed(
         &project,
+        "cidata",
         &[
             ("meta-data", "instance-id: one".into()),
             ("user-data", user_data),
         ],
     );
     let words = format!(
-        "{} -bios {UEFI} -drive file=second.raw,format=raw,if=none,id=second,cache=unsafe -device virtio-blk-pci,drive=second,serial=second",
+        "{} -accel tcg,thread=multi -machine q35 -smp 2 -m 2048 -display none -bios /usr/share/ovmf/OVMF.fd -device virtio-rng-pci \
+        -drive file=one.qcow2,if=virtio,cache=unsafe -drive file=seed.iso,format=raw,if=virtio,readonly=on \
+        -drive file=second.raw,format=raw,if=none,id=second,cache=unsafe -device virtio-blk-pci,drive=second,serial=second",
         switch(&project)
     );
     let site = Site::create();
-    let _machine = Machine::start(
-        &site,
-        &project,
-        "one.qcow2",
-        &[&Vec::from_iter(words.split(' '))[..], &seed].concat(),
+    let mut qemu = site.network.command("qemu-system-x86_64");
+    let _machine = Machine(
+        qemu.args(words.split(' '))
+            .current_dir(project.root())
+            .spawn()
+            .unwrap(),
     );
     let started = Instant::now();
     let ssh = |user: &str, command: &str| loop {

@@ -12,6 +12,7 @@ mod machine;
 mod network;
 mod outside;
 mod policies;
+mod providers;
 mod refusals;
 
 use serde_json::Value;

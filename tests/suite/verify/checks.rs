@@ -16,6 +16,36 @@ const WHOLE_ROOT: &str = "mkdir -p image/usr/bin image/bin image/sbin; echo root
 /// The check, the node, the fault, and what the finding must say.
 const FAULTS: &[(&str, &str, &str, &str)] = &[
     (
+        "runtime-service",
+        "w1",
+        "ln -s /dev/null image/etc/systemd/system/containerd.service",
+        "masks containerd",
+    ),
+    (
+        "kubelet-service",
+        "w1",
+        "chmod 644 image/usr/local/bin/kubelet",
+        "has mode 0644",
+    ),
+    (
+        "node-address",
+        "w1",
+        r"mkdir -p image/etc/systemd/network; printf '[Network]\nAddress=10.77.0.2/24\n' >image/etc/systemd/network/a.network",
+        "no interface is given 10.77.0.21",
+    ),
+    (
+        "node-name",
+        "w1",
+        "sed -i s/override=w1/override=w2/ $k/kubelet.env",
+        "says w2, but the kubelet's certificate is for w1",
+    ),
+    (
+        "never-booted",
+        "w1",
+        "id=$(openssl rand -hex 16); echo $id >image/etc/machine-id; mkdir -p image/var/log/journal/$id; touch image/var/log/journal/$id/system.journal",
+        "has been booted",
+    ),
+    (
         "etcd-data",
         "w1",
         "umask 077; mkdir -p image/var/lib/etcd/member/snap",
@@ -289,7 +319,8 @@ fn every_check_has_a_planted_fault() {
         FAULTS
             .iter()
             .map(|(check, ..)| *check)
-            .chain(["spec"])
+            // These need a spec or a disk, and are planted in `against_spec`, `site::providers` and `sites::images`.
+            .chain(["spec", "provider", "mounts"])
             .collect()
     );
 }

@@ -85,6 +85,10 @@ impl Inode {
         self.flags & INDEXED != 0
     }
 
+    pub fn set_indexed(&mut self) {
+        self.flags |= INDEXED;
+    }
+
     /// Whether `chattr` has told Linux to let not even root change it.
     pub fn is_locked(&self) -> bool {
         self.flags & IMMUTABLE_OR_APPEND_ONLY != 0

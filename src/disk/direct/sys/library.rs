@@ -63,8 +63,9 @@ functions! {
     ext2fs_lookup(Opaque, Ino, Text, c_int, *mut c_char, *mut Ino) -> Code;
     ext2fs_dir_iterate(Opaque, Ino, c_int, *mut c_char, OnEntry, Opaque) -> Code;
     ext2fs_link(Opaque, Ino, Text, Ino, c_int) -> Code;
-    ext2fs_unlink(Opaque, Ino, Text, Ino, c_int) -> Code;
     ext2fs_expand_dir(Opaque, Ino) -> Code;
+    ext2fs_write_dir_block4(Opaque, u64, *mut u8, c_int, Ino) -> Code;
+    ext2fs_bmap2(Opaque, Ino, *mut Inode, *mut c_char, c_int, u64, *mut c_int, *mut u64) -> Code;
     ext2fs_mkdir(Opaque, Ino, Ino, Text) -> Code;
     ext2fs_symlink(Opaque, Ino, Ino, Text, Text) -> Code;
 

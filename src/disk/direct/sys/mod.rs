@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod channel;
+mod index;
 mod inode;
 mod library;
 
@@ -20,6 +21,7 @@ pub use inode::{Ino, Inode};
 use library::Library;
 pub use library::version;
 
+use crate::disk::superblock::IndexStyle;
 use crate::disk::window::Window;
 
 const READ_WRITE: c_int = 0x1;
@@ -27,6 +29,7 @@ const WIDE_BITMAPS: c_int = 0x2_0000;
 const ALLOCATE_INITIALISED: c_int = 0x2;
 const ONLY_LOOK_AT_DATA_BLOCKS: c_int = 0x4 | 0x8;
 const ANYWHERE: u64 = u64::MAX;
+const ENTRY_CHANGED: c_int = 0x1;
 
 const NOT_FOUND: Code = libc::ENOENT as Code;
 const DIRECTORY_IS_FULL: Code = 2_133_571_366;
@@ -34,6 +37,8 @@ const NO_DIRECTORY: Code = 2_133_571_402;
 const NO_SUCH_FILE: Code = 2_133_571_404;
 const NO_SUCH_ATTRIBUTE: Code = 2_133_571_490;
 const NO_ATTRIBUTES: Code = 2_133_571_492;
+
+type Keep<'a> = &'a mut dyn FnMut(&OsStr, Ino) -> bool;
 
 /// The start of `struct struct_ext2_filsys`.
 #[repr(C)]
@@ -71,6 +76,7 @@ macro_rules! call {
         unsafe { ($fs.library.$function)($fs.raw.as_ptr().cast() $(, $argument)*) }
     };
 }
+use call;
 
 impl Filesystem {
     pub fn open_to_read(window: &Window) -> Result<Self> {
@@ -190,32 +196,60 @@ impl Filesystem {
 
     /// Without `.` and `..`.
     pub fn entries(&self, dir: Ino) -> Result<Vec<(OsString, Ino)>> {
-        unsafe extern "C" fn collect(
+        let mut list = Vec::new();
+        self.retain_entries(dir, &mut |name, ino| {
+            list.push((name.into(), ino));
+            true
+        })?;
+        Ok(list)
+    }
+
+    /// Drops the entries that `keep` does not want, in one pass: the library would search for each.
+    pub fn retain_entries(&self, dir: Ino, mut keep: Keep) -> Result<()> {
+        unsafe extern "C" fn visit(
             entry: *mut u8,
             _offset: c_int,
             _block_size: c_int,
             _block: *mut c_char,
-            list: *mut c_void,
+            keep: *mut c_void,
         ) -> c_int {
-            // SAFETY: `list` is the one below. `entry` is a `struct ext2_dir_entry`, whose name
+            // SAFETY: `keep` is the one below. `entry` is a `struct ext2_dir_entry`, whose name
             // the library has found to lie within its block.
             unsafe {
                 let length = entry.add(6).cast::<u16>().read_unaligned() & 0xff;
-                let name = std::slice::from_raw_parts(entry.add(8), length.into());
+                let name = std::slice::from_raw_parts_mut(entry.add(8), length.into());
                 let ino = entry.cast::<Ino>().read_unaligned();
-                (*list.cast::<Vec<(OsString, Ino)>>()).push((OsStr::from_bytes(name).into(), ino));
+                if name == b"."
+                    || name == b".."
+                    || (*keep.cast::<Keep>())(OsStr::from_bytes(name), ino)
+                {
+                    return 0;
+                }
+                name.fill(0);
+                entry.cast::<Ino>().write_unaligned(0);
             }
-            0
+            ENTRY_CHANGED
         }
-        let mut list: Vec<(OsString, Ino)> = Vec::new();
-        let to = (&raw mut list).cast();
-        let code = call!(self, ext2fs_dir_iterate, dir, 0, null_mut(), collect, to);
-        self.check(code)?;
-        list.retain(|(name, _)| name != "." && name != "..");
-        Ok(list)
+        let keep = (&raw mut keep).cast();
+        self.check(call!(
+            self,
+            ext2fs_dir_iterate,
+            dir,
+            0,
+            null_mut(),
+            visit,
+            keep
+        ))
     }
 
-    pub fn add_entry(&self, dir: Ino, name: &OsStr, ino: Ino) -> Result<()> {
+    /// As in Linux, a directory that is full gets an `index`. Without one, each new entry costs a search of all the others.
+    pub fn add_entry(
+        &self,
+        dir: Ino,
+        name: &OsStr,
+        ino: Ino,
+        index: Option<IndexStyle>,
+    ) -> Result<()> {
         let (name, kind) = (
             CString::new(name.as_bytes())?,
             self.inode(ino)?.entry_type(),
@@ -227,16 +261,14 @@ impl Filesystem {
         match link() {
             // An indexed directory grows by itself, as far as it can.
             DIRECTORY_IS_FULL if !self.inode(dir)?.is_indexed() => {
-                self.check(call!(self, ext2fs_expand_dir, dir))?;
+                match index {
+                    Some(style) => self.make_indexed(dir, style)?,
+                    None => self.check(call!(self, ext2fs_expand_dir, dir))?,
+                }
                 self.check(link())
             }
             code => self.check(code),
         }
-    }
-
-    pub fn remove_entry(&self, dir: Ino, name: &OsStr) -> Result<()> {
-        let name = CString::new(name.as_bytes())?;
-        self.check(call!(self, ext2fs_unlink, dir, name.as_ptr(), 0, 0))
     }
 
     /// Fills as much of `buffer` as the file can, and returns how much that is.

@@ -14,12 +14,13 @@ use super::tree::Tree;
 use super::writer::DEFAULT_ACL;
 use crate::digest::Digest;
 use crate::disk::device::RawFile;
-use crate::disk::options::EngineName;
+use crate::disk::engine::Part;
 use crate::disk::window::Window;
-use crate::disk::{self, Base, DiskOptions};
+use crate::disk::working::WorkingDisk;
+use crate::disk::{self, Base, Purpose};
 use crate::export::{ExportOptions, Exporter, Machine};
-use crate::plan::{Access, Action, Content, Entry, ImagePath, Plan};
-use crate::platform::Os;
+use crate::plan::{Access, Action, Content, ImagePath, Plan};
+use crate::platform::{EngineName, Os};
 use crate::publish::Drafts;
 use crate::report::Recorder;
 use crate::rootfs::{Kind, ReadFs};
@@ -52,11 +53,23 @@ fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
     let base = Base::examine(base, false, report).unwrap();
     let drafts = Drafts::beside(&base.path, false).unwrap();
     let each = Vec::from_iter(outputs.iter().map(|it| vec![it.clone()]));
-    let exporter = Exporter::new(&base, base.size, &each, &options, &drafts).unwrap();
-    let options = DiskOptions { engine, size: None };
-    let opened = disk::open(&base, &options, &exporter.purpose(false), report).unwrap();
-    let names = vec![String::new(); plans.len()];
-    let disks = opened.copy.write(None, plans, &names, report).unwrap();
+    let exporter = Exporter::new(&base, &each, &options, &drafts, false);
+    let purpose = Purpose {
+        engine,
+        size: base.size,
+        work_dir: drafts.work_dir(),
+        needs_layers: false,
+        lists_packages: false,
+    };
+    let opened = disk::open(&base, &purpose, report).unwrap();
+    let names = vec![
+        disk::Owner {
+            node: "",
+            site: None
+        };
+        plans.len()
+    ];
+    let disks = opened.copy.write(None, plans, &names, None).unwrap();
     let machines = Vec::from_iter(plans.iter().map(|_| Machine::of(&opened.facts)));
     let exported = exporter.export(disks, &machines, report).unwrap();
     drafts.publish(&exported.drafts(), &[], report).unwrap();
@@ -180,7 +193,7 @@ fn check_variety(base: &BTreeMap<PathBuf, String>, trees: &[BTreeMap<PathBuf, St
 }
 
 #[test]
-fn the_hint_is_given_only_for_what_this_engine_can_do() {
+fn what_this_engine_cannot_do_is_left_to_the_other() {
     if !has_tools(&["mke2fs", "sfdisk"]) {
         return;
     }
@@ -190,11 +203,26 @@ fn the_hint_is_given_only_for_what_this_engine_can_do() {
     // This makes /boot the mount point of the partition that holds no ext filesystem.
     std::fs::write(root.join("etc/fstab"), "/dev/sda1 /boot vfat defaults\n").unwrap();
     std::fs::create_dir(root.join("boot")).unwrap();
-    let image = image(&SHAPES[0].make(&root));
+    let (base, report) = (SHAPES[0].make(&root), &Recorder::default());
     let would_do = |action| {
-        let mut plan = Plan::new(Os::Linux);
-        plan.entries.push(Entry { step: "", action });
-        super::check_would_do(image.clone(), &[plan]).is_ok()
+        let disk = Arc::new(WorkingDisk::new(
+            Base::examine(&base, false, report)
+                .unwrap()
+                .device(&Default::default())
+                .unwrap(),
+        ));
+        disk.begin_layer(dir.path()).unwrap();
+        let part = Part {
+            plan: &Plan::new(Os::Linux),
+            actions: &[&action],
+            trim: false,
+        };
+        let written = super::open(disk.window(), "", report)
+            .unwrap()
+            .write(&part, report);
+        written
+            .map_err(|error| assert!(super::leaves_to_guestfs(&error), "{error:#}"))
+            .is_ok()
     };
     let directory = |path| Action::Directory {
         path: ImagePath::new(path).unwrap(),
@@ -207,4 +235,36 @@ fn the_hint_is_given_only_for_what_this_engine_can_do() {
         name: "script".to_owned(),
         script: Content::Bytes(Vec::new()),
     }));
+}
+
+#[test]
+fn a_directory_that_outgrows_its_block_gets_a_sound_hash_tree() {
+    if !has_tools(&["mke2fs", "sfdisk"]) {
+        return;
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let root = dir.path().join("root");
+    bases::make_root(&root);
+    let mut plan = Plan::new(Os::Linux);
+    // Long names fill several leaves, and with small blocks a second level too.
+    let paths = Vec::from_iter((0..700).map(|number| format!("/etc/{number:0240}")));
+    for path in &paths {
+        let action = Action::Link {
+            path: ImagePath::new(path).unwrap(),
+            target: "x".into(),
+        };
+        plan.entries.push(crate::plan::Entry { step: "", action });
+    }
+    for shape in &SHAPES {
+        let base = shape.make(&root);
+        let disk = bake(EngineName::Direct, &base, std::slice::from_ref(&plan)).remove(0);
+        shape.e2fsck("-fn", &disk);
+        let (before, mut after) = (describe(&base), describe(&disk));
+        assert!(
+            paths
+                .iter()
+                .all(|path| after.remove(Path::new(path)).is_some())
+        );
+        assert_eq!(before, after, "{}", shape.name);
+    }
 }

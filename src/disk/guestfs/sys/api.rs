@@ -12,7 +12,6 @@ calls! {
     pub fn set_backend(backend: &str) -> ();
     pub fn get_backend_settings() -> Vec<String>;
     pub fn set_backend_setting(name: &str, value: &str) -> ();
-    pub fn get_cachedir() -> OsString;
     pub fn set_tmpdir(dir: &Path) -> ();
     pub fn set_autosync(on: bool) -> ();
     pub fn set_append(kernel_arguments: &str) -> ();

@@ -1,9 +1,15 @@
-//! Tells a secret by its form, or by the name that it stands under.
+//! Tells a secret by its form, by the name that it stands under, or by where it came from.
+
+mod known;
+mod text;
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 use serde_json::Value;
+
+pub use known::{has_stand_in, is_known, note, redact, stand_in, variable};
+pub use text::mask_text;
 
 /// What stands in a secret's place.
 pub const MASK: &str = "<secret>";
@@ -57,42 +63,75 @@ pub fn is_in_text(text: &str) -> bool {
         })
         .any(|is_secret| is_secret)
     };
-    has_private_key(text.as_bytes())
+    is_known(text)
+        || has_private_key(text.as_bytes())
         || matches_pattern!(r"(?-u)://[^/@:\s]*:[^/@\s]+@", text.as_bytes())
         || text.lines().any(setting)
 }
 
+/// Whether the value at `keys` has `${NAME}` where a password goes.
+pub fn has_variable(keys: &[String], text: &str) -> bool {
+    if !matches_pattern!(r"(?-u)\$\{\w+\}", text.as_bytes()) {
+        return false;
+    }
+    let is_named = keys.last().is_some_and(|it| is_named_so(it))
+        || keys
+            .iter()
+            .any(|it| LOGINS.contains(&it.to_lowercase().as_str()));
+    let is_file = keys.first().is_some_and(|it| it == "files") && !text.starts_with("#!");
+    let sets_one = |line: &str| {
+        line.split_once([':', '=']).is_some_and(|(name, value)| {
+            is_named_so(name) && value.trim_start_matches([' ', '"', '\'']).starts_with("${")
+        })
+    };
+    let is_whole = matches_pattern!(r"(?-u)^\s*\$\{\w+\}\s*$", text.as_bytes());
+    let is_in_url = matches_pattern!(r"(?-u)^\w+://[^/@\s]*\$\{\w+\}[^/@\s]*@", text.as_bytes());
+    is_named || is_in_url || (is_file && (is_whole || text.lines().any(sets_one)))
+}
+
 pub fn is_in(settings: &Value) -> bool {
-    mask(&mut settings.clone())
+    !values_in(settings).is_empty()
 }
 
-/// Returns whether there was any.
+pub fn values_in(settings: &Value) -> Vec<String> {
+    let mut found = Vec::new();
+    mask_below(&mut settings.clone(), false, false, &mut found);
+    found
+}
+
+/// Returns whether there was any. A stand-in stays.
 pub fn mask(settings: &mut Value) -> bool {
-    mask_below(settings, false, false)
+    let mut found = Vec::new();
+    mask_below(settings, false, false, &mut found);
+    found.iter().any(|it| !has_stand_in(it))
 }
 
-fn mask_below(value: &mut Value, is_named: bool, is_login: bool) -> bool {
-    let mut found = false;
-    match value {
+fn mask_below(value: &mut Value, is_named: bool, is_login: bool, found: &mut Vec<String>) {
+    let text = match value {
         Value::Object(map) => {
             for (key, value) in map {
                 let is_login = is_login || LOGINS.contains(&key.to_lowercase().as_str());
-                found |= mask_below(value, is_named_so(key), is_login);
+                mask_below(value, is_named_so(key), is_login, found);
             }
+            return;
         }
         Value::Array(items) => {
-            (items.iter_mut()).for_each(|it| found |= mask_below(it, is_named, is_login))
+            return items
+                .iter_mut()
+                .for_each(|it| mask_below(it, is_named, is_login, found));
         }
-        Value::String(text) => {
-            found = ((is_named || is_login) && could_be_one(text)) || is_in_text(text)
+        Value::String(text)
+            if ((is_named || is_login) && could_be_one(text)) || is_in_text(text) =>
+        {
+            text.clone()
         }
-        Value::Number(_) => found = is_named,
-        Value::Null | Value::Bool(_) => {}
-    }
-    if found && !value.is_object() && !value.is_array() {
+        Value::Number(number) if is_named => number.to_string(),
+        _ => return,
+    };
+    if !has_stand_in(&text) {
         *value = MASK.into();
     }
-    found
+    found.push(text);
 }
 
 fn is_named_so(name: &str) -> bool {

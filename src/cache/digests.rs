@@ -1,0 +1,173 @@
+//! The digests of large files that have not changed since they were read.
+
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File, Metadata};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+
+use crate::digest::Digest;
+use crate::report::Cancellation;
+
+const WORTH_KEEPING: u64 = 1 << 20;
+/// A second change within one tick of the filesystem's clock would not show.
+const SETTLED: Duration = Duration::from_secs(2);
+/// ext, XFS, btrfs, ZFS, F2FS, tmpfs and overlayfs. Each write there sets a time that no program can set back.
+const TRUSTED: [u32; 7] = [
+    0xef53,
+    0x5846_5342,
+    0x9123_683e,
+    0x2fc1_2fc1,
+    0xf2f5_2010,
+    0x0102_1994,
+    0x794c_7630,
+];
+
+/// The default keeps nothing.
+#[derive(Default)]
+pub struct DigestCache(Option<PathBuf>, Arc<Remembered>);
+
+/// Those of this run, which do not wait for a file to settle. A run looks again at all that it has read.
+pub type Remembered = Mutex<HashMap<String, (Digest, u64)>>;
+
+impl DigestCache {
+    pub fn within(cache: Option<PathBuf>, remembered: Arc<Remembered>) -> Self {
+        Self(
+            cache.map(|it| it.join(super::LAYOUT).join("digests")),
+            remembered,
+        )
+    }
+
+    /// The digest and the size of a file.
+    pub fn of_file(&self, file: &File, cancellation: &Cancellation) -> Result<(Digest, u64)> {
+        let (metadata, lock) = (file.metadata()?, || {
+            self.1.lock().unwrap_or_else(PoisonError::into_inner)
+        });
+        if !metadata.is_file() || metadata.len() < WORTH_KEEPING {
+            return Digest::of_file(file, cancellation);
+        }
+        let known = lock().get(&stamp(&metadata)).cloned();
+        let measured = known.map_or_else(|| self.of_large_file(file, cancellation), Ok)?;
+        lock().insert(stamp(&metadata), measured.clone());
+        Ok(measured)
+    }
+
+    fn of_large_file(&self, file: &File, cancellation: &Cancellation) -> Result<(Digest, u64)> {
+        let (before, now) = (file.metadata()?, SystemTime::now());
+        let is_trusted =
+            rustix::fs::fstatfs(file).is_ok_and(|it| TRUSTED.contains(&(it.f_type as u32)));
+        let Some(dir) = self.0.as_ref().filter(|_| is_trusted) else {
+            return Digest::of_file(file, cancellation);
+        };
+        // Files share 4,096 slots, which bounds the folder.
+        let slot = dir.join(format!(
+            "{:.3}",
+            Digest::of(format!("{} {}", before.dev(), before.ino())).hex()
+        ));
+        // The second half ties the digest to the file's state, and shows any damage.
+        let entry = |digest: &Digest, state: &Metadata| {
+            format!(
+                "{} {}",
+                digest.hex(),
+                Digest::of(format!("{digest} {}", stamp(state))).hex()
+            )
+        };
+        let is_own =
+            fs::metadata(&slot).is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw());
+        let text = fs::read_to_string(&slot)
+            .ok()
+            .filter(|_| is_own)
+            .unwrap_or_default();
+        let kept = text.split(' ').next().and_then(|it| it.parse().ok());
+        if let Some(digest) = kept.filter(|it| entry(it, &before) == text) {
+            return Ok((digest, before.len()));
+        }
+        // A page that is mapped and dirty could be written again without any time being set.
+        let changed =
+            SystemTime::UNIX_EPOCH + Duration::from_secs(before.ctime().unsigned_abs() + 1);
+        let has_settled = changed + SETTLED < now && file.sync_data().is_ok();
+        let (digest, size) = Digest::of_file(file, cancellation)?;
+        if has_settled && stamp(&file.metadata()?) == stamp(&before) {
+            let made = DirBuilder::new().recursive(true).mode(0o755).create(dir);
+            let _ = made.and_then(|()| fs::write(slot, entry(&digest, &before)));
+        }
+        Ok((digest, size))
+    }
+}
+
+fn stamp(it: &Metadata) -> String {
+    format!(
+        "{:?}",
+        (
+            it.dev(),
+            it.ino(),
+            it.len(),
+            it.ctime(),
+            it.ctime_nsec(),
+            it.mtime(),
+            it.mtime_nsec()
+        )
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn a_digest_is_kept_once_its_file_has_settled_and_never_outlives_a_change() {
+        let dir = tempfile::tempdir().unwrap();
+        let (cache, file) = (
+            DigestCache::within(Some(dir.path().into()), Arc::default()),
+            tempfile::tempfile().unwrap(),
+        );
+        let digest = || {
+            cache
+                .of_large_file(&file, &Cancellation::default())
+                .unwrap()
+                .0
+        };
+        let slots = || {
+            Vec::from_iter(
+                fs::read_dir(cache.0.as_ref().unwrap())
+                    .into_iter()
+                    .flatten(),
+            )
+        };
+        let mut bytes = vec![1; WORTH_KEEPING as usize];
+        file.write_all_at(&bytes, 0).unwrap();
+        let written = SystemTime::now();
+        while slots().is_empty() {
+            assert_eq!(digest(), Digest::of(&bytes));
+            assert!(written.elapsed().unwrap() < Duration::from_secs(60));
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        assert!(written.elapsed().unwrap() >= SETTLED);
+        let never = Cancellation::default();
+        never.cancel();
+        assert!(
+            cache.of_large_file(&file, &never).is_ok(),
+            "it was read again"
+        );
+
+        let slot = slots().remove(0).unwrap().path();
+        let whole = fs::read_to_string(&slot).unwrap();
+        fs::write(
+            &slot,
+            whole.replacen(Digest::of(&bytes).hex(), Digest::of("").hex(), 1),
+        )
+        .unwrap();
+        assert_eq!(digest(), Digest::of(&bytes));
+
+        let modified = file.metadata().unwrap().modified().unwrap();
+        bytes[0] = 2;
+        file.write_all_at(&bytes, 0).unwrap();
+        file.set_modified(modified).unwrap();
+        assert_eq!(digest(), Digest::of(&bytes));
+    }
+}

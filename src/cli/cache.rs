@@ -1,0 +1,103 @@
+//! `nodebake cache`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use indicatif::{HumanBytes, HumanDuration};
+use serde_json::json;
+
+use super::{Printing, print_json};
+use crate::cache::{LAYOUT, PreparedCache};
+use crate::disk::Size;
+use crate::fetch::FetchOptions;
+use crate::report::Reporter;
+
+/// The folders that nodebake makes in its cache.
+const PARTS: [&str; 8] = [
+    "blobs", "digests", "images", "locks", "names", "prepared", "tmp", "unpacked",
+];
+
+#[derive(clap::Args)]
+pub struct Cache {
+    #[command(subcommand)]
+    action: Option<Action>,
+
+    /// The cache [default: $NODEBAKE_CACHE, or nodebake in $XDG_CACHE_HOME or ~/.cache]
+    #[arg(long, value_name = "DIR", global = true)]
+    cache: Option<PathBuf>,
+
+    #[command(flatten)]
+    printing: Printing,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Remove the prepared bases, which a bake can make again
+    Prune {
+        /// Keep those that were used last, up to this size, such as 2G
+        #[arg(long, value_name = "SIZE")]
+        keep: Option<Size>,
+
+        /// Remove the downloads too, without which an offline bake fails
+        #[arg(long, conflicts_with = "keep")]
+        all: bool,
+    },
+}
+
+impl Cache {
+    pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
+        let dir = FetchOptions {
+            cache: self.cache,
+            ..Default::default()
+        }
+        .cache_dir()?;
+        let (prepared, own) = (PreparedCache::within(&dir, u64::MAX), dir.join(LAYOUT));
+        match self.action {
+            // Only what is nodebake's goes, as the user may have named a folder with more in it.
+            Some(Action::Prune { all: true, .. }) => {
+                for part in PARTS.map(|it| own.join(it)).iter().filter(|it| it.exists()) {
+                    std::fs::remove_dir_all(part)
+                        .with_context(|| format!("removing {}", part.display()))?;
+                }
+            }
+            Some(Action::Prune { keep, .. }) => prepared.shrink_to(keep.map_or(0, |it| it.0))?,
+            None => {}
+        }
+        let entries = prepared.entries();
+        let others = PARTS.iter().filter(|it| **it != "prepared");
+        let downloads: u64 = others.map(|it| size_of(&own.join(it))).sum();
+        if self.printing.json {
+            let entries = entries.iter().map(|it| json!({"path": it.path, "size": it.size, "used": humantime::format_rfc3339_seconds(it.used).to_string()}));
+            return print_json(
+                out,
+                "cache",
+                json!({"path": dir, "downloads": downloads, "prepared": Vec::from_iter(entries)}),
+                report,
+            );
+        }
+        writeln!(
+            out,
+            "{}\n{:>11}  downloads, and what is unpacked from them",
+            dir.display(),
+            HumanBytes(downloads).to_string()
+        )?;
+        for entry in entries {
+            let age = HumanDuration(entry.used.elapsed().unwrap_or_default());
+            writeln!(
+                out,
+                "{:>11}  a prepared base, used {age} ago",
+                HumanBytes(entry.size).to_string()
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn size_of(dir: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(dir).into_iter().flatten();
+    entries
+        .filter_map(|it| it.metadata().ok().filter(|it| it.is_file()))
+        .map(|it| it.len())
+        .sum()
+}

@@ -1,0 +1,42 @@
+//! `nodebake inspect`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{Printing, print_json};
+use crate::disk;
+use crate::inspect::Inspection;
+use crate::report::Reporter;
+
+#[derive(clap::Args)]
+pub struct Inspect {
+    /// A disk image, which is never written
+    image: PathBuf,
+
+    /// How many of each log's last lines to show
+    #[arg(long, value_name = "N", default_value_t = 12)]
+    lines: u16,
+
+    /// Follow the image's backing file, as a thin image needs
+    #[arg(long)]
+    allow_backing_file: bool,
+
+    #[command(flatten)]
+    printing: Printing,
+}
+
+impl Inspect {
+    pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
+        let image = disk::Base::examine(&self.image, self.allow_backing_file, report)?;
+        let inspection = disk::read(&image, report, |engine| {
+            let facts = engine.facts()?;
+            engine.with_files(|fs| Inspection::of(fs, &facts, self.lines.into(), report))?
+        })?;
+        match self.printing.json {
+            true => print_json(out, "image", inspection, report),
+            false => Ok(out.write_all(inspection.to_text().as_bytes())?),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! `nodebake spec`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Printing, print_json};
+use crate::document::{display_keys, keys_of, to_yaml};
+use crate::error::{Faults, bad_input, did_you_mean};
+use crate::load::{Layers, Secrets};
+use crate::node::Cluster;
+use crate::report::Reporter;
+use crate::spec;
+
+#[derive(clap::Args)]
+pub struct Spec {
+    /// Print the spec's JSON Schema instead
+    #[arg(long)]
+    schema: bool,
+
+    /// Print each value at or below this path, such as nodes.w1.network, with the file and line that it comes from
+    #[arg(long, value_name = "PATH", conflicts_with = "schema")]
+    explain: Option<String>,
+
+    /// Print the passwords, tokens and private keys that the spec holds, which are otherwise masked
+    #[arg(long)]
+    show_secrets: bool,
+
+    #[command(flatten)]
+    printing: Printing,
+
+    #[command(flatten)]
+    layers: Layers,
+}
+
+impl Spec {
+    pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
+        if self.schema {
+            return Ok(writeln!(out, "{:#}", spec::schema_for_editors())?);
+        }
+        let mut faults = Faults::default();
+        let spec = Cluster::new(
+            self.layers
+                .load_in_part(Secrets::Named, &mut faults, report)?,
+            &mut faults,
+        )?
+        .spec;
+        faults.check()?;
+        let mut effective = spec.effective()?;
+        if !self.show_secrets && spec::mask_secrets(&mut effective) {
+            report.notice("secrets are masked; --show-secrets prints them");
+        }
+        spec.restore_references(&mut effective);
+        match (&self.explain, self.printing.json) {
+            (None, true) => Ok(writeln!(out, "{effective:#}")?),
+            (None, false) => Ok(write!(out, "{}", to_yaml(&effective)?)?),
+            (Some(path), is_json) => {
+                let (mut keys, mut rows) = (Vec::new(), Vec::new());
+                explain(
+                    &spec,
+                    find(&effective, path, &mut keys)?,
+                    &mut keys,
+                    &mut rows,
+                );
+                if is_json {
+                    let rows = rows.iter().map(|(path, value, origin)| json!({"path": path, "value": value, "origin": origin}));
+                    return print_json(out, "values", Vec::from_iter(rows), report);
+                }
+                rows.iter().try_for_each(|(path, value, origin)| {
+                    Ok(writeln!(
+                        out,
+                        "{path}: {value}  # {}",
+                        origin.as_deref().unwrap_or("default")
+                    )?)
+                })
+            }
+        }
+    }
+}
+
+/// The value at `path`, whose keys it adds to `keys`. `.` is the whole.
+fn find<'a>(mut value: &'a Value, path: &str, keys: &mut Vec<String>) -> Result<&'a Value> {
+    let wanted = if path == "." {
+        Some(Vec::new())
+    } else {
+        keys_of(path)
+    };
+    for key in wanted
+        .ok_or_else(|| bad_input!("--explain {path}: expected a path, such as nodes.w1.network"))?
+    {
+        let below = value
+            .get(&key)
+            .or_else(|| value.get(key.parse::<usize>().ok()?));
+        value = below
+            .filter(|_| !keys.is_empty() || key != "groups")
+            .ok_or_else(|| {
+                let remedy = match ["defaults", "groups"].contains(&&*key) {
+                    true => "; its settings are part of each node, so ask for nodes.NAME".into(),
+                    false => did_you_mean(
+                        &key,
+                        value
+                            .as_object()
+                            .into_iter()
+                            .flat_map(|it| it.keys().map(String::as_str)),
+                    ),
+                };
+                bad_input!("--explain {path}: the merged spec has no `{key}` there{remedy}")
+            })?;
+        keys.push(key);
+    }
+    Ok(value)
+}
+
+/// A value that was written as a whole, or not at all, is one row.
+fn explain(
+    spec: &spec::Spec,
+    value: &Value,
+    keys: &mut Vec<String>,
+    rows: &mut Vec<(String, Value, Option<String>)>,
+) {
+    let written = spec.written(&Vec::from_iter(keys.iter().map(String::as_str)));
+    let below: Vec<(String, &Value)> = match value {
+        _ if written.is_some_and(|it| it.text().is_some()) => Vec::new(),
+        Value::Object(map) => map.iter().map(|(key, it)| (key.clone(), it)).collect(),
+        Value::Array(items) if items.iter().any(Value::is_object) => items
+            .iter()
+            .enumerate()
+            .map(|(index, it)| (index.to_string(), it))
+            .collect(),
+        _ => Vec::new(),
+    };
+    if below.is_empty() {
+        rows.push((
+            display_keys(&*keys),
+            value.clone(),
+            written.map(|it| it.origin.to_string()),
+        ));
+    }
+    for (key, value) in below {
+        keys.push(key);
+        explain(spec, value, keys, rows);
+        keys.pop();
+    }
+}

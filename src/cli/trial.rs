@@ -1,0 +1,62 @@
+//! `nodebake try`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::error::refuse;
+use crate::job::{Inputs, Project, Selection};
+use crate::load::Secrets;
+use crate::report::Reporter;
+use crate::trial::{self, TrialOptions};
+
+#[derive(clap::Args)]
+pub struct Try {
+    /// Baked images, which are booted together and never written; with --all, the folder that holds them
+    #[arg(value_name = "IMAGE", required = true)]
+    images: Vec<PathBuf>,
+
+    /// Each Linux node of the spec, as `bake --all` wrote them
+    #[arg(long, help_heading = "Nodes")]
+    all: bool,
+
+    /// With --all, only the nodes whose names match; commas join globs, and a leading ! excludes
+    #[arg(
+        long,
+        value_name = "PATTERN",
+        value_delimiter = ',',
+        requires = "all",
+        help_heading = "Nodes"
+    )]
+    limit: Vec<String>,
+
+    #[command(flatten)]
+    options: TrialOptions,
+
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+impl Try {
+    /// Whether the images passed.
+    pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<bool> {
+        let images = match (self.all, &self.images[..]) {
+            (false, _) => self.images.clone(),
+            (true, [folder]) if folder.is_dir() => {
+                let selection = Selection {
+                    all: true,
+                    limit: self.limit,
+                    ..Selection::default()
+                };
+                selection.linux_images(
+                    &Project::open(&self.inputs, Secrets::Spared, report)?,
+                    folder,
+                    report,
+                )?
+            }
+            (true, _) => refuse!("with --all, name the one folder that holds the images"),
+        };
+        trial::run(&images, &self.options, out, report)
+    }
+}

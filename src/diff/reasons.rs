@@ -1,0 +1,114 @@
+//! Why a node's files differ: the release's row, its rules, the gates of steps, and its certificates.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use crate::node::{Maker, Node};
+use crate::pki;
+use crate::release::FeatureGate;
+use crate::steps::{Outcome, Planned};
+
+/// The feature gates whose default changes, and which the spec does not set.
+pub fn gate_lines(old: &Node, new: &Node) -> Vec<String> {
+    let line = |(name, _): (&str, _)| {
+        let is = FeatureGate::find(name, new.version.minor)?;
+        let was_on = FeatureGate::find(name, old.version.minor).is_some_and(|it| it.is_on);
+        let is_set = new.shared().feature_gates.keys().any(|it| &**it == name);
+        let (now, lock) = (
+            if is.is_on { "on" } else { "off" },
+            if is.is_locked { ", locked" } else { "" },
+        );
+        (was_on != is.is_on && !is_set).then(|| {
+            format!(
+                "# feature gate {name} is now {now} by default ({}{lock})",
+                is.stage
+            )
+        })
+    };
+    FeatureGate::table()
+        .of(new.version.minor)
+        .filter_map(line)
+        .collect()
+}
+
+pub fn release_lines(old: &Planned, new: &Planned) -> Vec<String> {
+    let row = |Planned { node, .. }: &Planned| {
+        let tag = |image: &str| image.rsplit(':').next().unwrap_or_default().to_owned();
+        [
+            ("Kubernetes", node.version.to_string()),
+            ("release table: pause", node.release.pause.into()),
+            ("release table: etcd", tag(&node.images.etcd)),
+            ("release table: CoreDNS", tag(&node.images.coredns)),
+            (
+                "release table: scheduler API",
+                node.release.scheduler_api.into(),
+            ),
+            ("release table: containerd", Maker::Containerd.version(node)),
+            ("release table: runc", Maker::Runc.version(node)),
+        ]
+    };
+    let changed = row(old)
+        .into_iter()
+        .zip(row(new))
+        .filter(|(was, is)| was != is);
+    changed
+        .map(|((what, was), (_, is))| format!("# {what} {was} -> {is}"))
+        .collect()
+}
+
+pub fn step_lines(old: &Planned, new: &Planned) -> Vec<String> {
+    let outcomes = old.steps.iter().zip(&new.steps);
+    let changed = outcomes.filter(|(was, is)| was.ran != is.ran);
+    let line = |(was, is @ Outcome { step, .. }): (&Outcome, &Outcome)| match is.ran {
+        true => format!(
+            "# step {} comes: before, it {} (gate: {})",
+            step.name,
+            was.reason.replacen("needs", "lacked", 1),
+            step.gate
+        ),
+        false => format!(
+            "# step {} goes: it {} (gate: {})",
+            step.name, is.reason, step.gate
+        ),
+    };
+    changed.map(line).collect()
+}
+
+pub fn certificate_lines(old: &Planned, new: &Planned) -> Result<Vec<String>> {
+    let (before, after) = (pki::requests(&old.node)?, pki::requests(&new.node)?);
+    let changed = after
+        .iter()
+        .filter(|(name, request)| before.get(*name).is_some_and(|old| old != *request));
+    Ok(changed
+        .map(|(name, _)| format!("# certificate {name} would be issued again"))
+        .collect())
+}
+
+/// The rules that the step asked about, and got another answer for.
+pub fn rule_lines(old: &Planned, new: &Planned, step: &str) -> BTreeSet<String> {
+    let asked = [old, new]
+        .into_iter()
+        .filter_map(|side| side.steps.iter().find(|it| it.step.name == step))
+        .flat_map(|step| &step.rules);
+    let flipped = asked.filter(|rule| {
+        rule.span.contains(old.node.version) != rule.span.contains(new.node.version)
+    });
+    let verb = |applies| {
+        if applies {
+            "now applies"
+        } else {
+            "no longer applies"
+        }
+    };
+    flipped
+        .map(|rule| {
+            format!(
+                "# gate {} {}: {}",
+                rule.span,
+                verb(rule.span.contains(new.node.version)),
+                rule.effect
+            )
+        })
+        .collect()
+}

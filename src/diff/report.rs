@@ -1,0 +1,260 @@
+//! The changes of any number of nodes, each shown once: as text, Markdown or JSON.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use console::style;
+use serde_json::{Value, json};
+
+use crate::platform::keywords;
+use crate::text::printable;
+
+const MAX_NAMES: usize = 8;
+/// It differs from node to node, and only follows from the files that a static pod reads.
+const POD_INPUTS: &str = "nodebake/inputs:";
+
+keywords! {
+    /// What a running node needs in order to follow a change, from the least to the most.
+    Cost { Update = "update", Drain = "drain", Reboot = "reboot", Image = "image", Removal = "removal" }
+}
+
+pub struct Change {
+    /// Empty for lines that stand by themselves.
+    pub title: String,
+    /// A unified diff, and comments that start with `#`.
+    pub lines: Vec<String>,
+    /// `None` for a note, which is no difference.
+    pub cost: Option<Cost>,
+}
+
+#[derive(Default)]
+pub struct Report {
+    nodes: Vec<Compared>,
+    /// Each as its first node has it, with the indices of all that have it.
+    changes: Vec<(Change, Vec<usize>)>,
+    by_essence: HashMap<(String, [BTreeSet<String>; 2]), usize>,
+    /// They are two images, which no node has to follow.
+    pub is_of_images: bool,
+}
+
+struct Compared {
+    /// Empty where there is only one.
+    cluster: String,
+    name: String,
+    cost: Option<Cost>,
+}
+
+impl Change {
+    /// The words that go and those that come, so that an address beside them does not set a node apart.
+    fn essence(&self) -> (String, [BTreeSet<String>; 2]) {
+        let words = |sign: char| {
+            let lines = self
+                .lines
+                .iter()
+                .filter(|it| it.starts_with(sign) && !it.contains(POD_INPUTS));
+            BTreeSet::from_iter(
+                lines
+                    .flat_map(|it| it[1..].split([' ', '"']))
+                    .map(str::to_owned),
+            )
+        };
+        let (gone, come) = (words('-'), words('+'));
+        let comments = self.lines.iter().filter(|it| it.starts_with('#'));
+        (
+            comments.fold(self.title.clone(), |all, it| all + "\n" + it),
+            [&gone - &come, &come - &gone],
+        )
+    }
+}
+
+impl Cost {
+    fn need(self) -> &'static str {
+        match self {
+            Self::Update => "an update",
+            Self::Drain => "a drain and an update",
+            Self::Reboot => "an update and a reboot",
+            Self::Image => "a new image",
+            Self::Removal => "to be removed",
+        }
+    }
+}
+
+impl Report {
+    pub fn add(&mut self, cluster: &str, name: &str, changes: Vec<Change>) {
+        let (node, cost) = (
+            self.nodes.len(),
+            changes.iter().filter_map(|it| it.cost).max(),
+        );
+        self.nodes.push(Compared {
+            cluster: cluster.into(),
+            name: name.into(),
+            cost,
+        });
+        for change in changes {
+            let index = *self
+                .by_essence
+                .entry(change.essence())
+                .or_insert(self.changes.len());
+            match self.changes.get_mut(index) {
+                Some((_, nodes)) => nodes.push(node),
+                None => self.changes.push((change, vec![node])),
+            }
+        }
+    }
+
+    pub fn has_differences(&self) -> bool {
+        self.nodes.iter().any(|it| it.cost.is_some())
+    }
+
+    /// Such as `the 30 nodes named cp, north/w1`.
+    fn names(&self, indices: &[usize]) -> String {
+        if indices.len() == self.nodes.len() && indices.len() > 1 {
+            return format!("all {} nodes", indices.len());
+        }
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        indices.iter().for_each(|it| {
+            by_name
+                .entry(&self.nodes[*it].name)
+                .or_default()
+                .push(&self.nodes[*it])
+        });
+        let names = by_name.iter().flat_map(|(name, nodes)| match nodes.len() {
+            count
+                if count > 1
+                    && count == self.nodes.iter().filter(|it| it.name == **name).count() =>
+            {
+                vec![format!("{name} of {count} clusters")]
+            }
+            _ => nodes.iter().map(|it| it.full_name()).collect(),
+        });
+        let mut names = Vec::from_iter(names);
+        if names.len() > MAX_NAMES {
+            let more = format!("and {} more", names.split_off(MAX_NAMES).len());
+            names.push(more);
+        }
+        names.join(", ")
+    }
+
+    /// The dearest first.
+    fn costs(&self) -> Vec<(&'static str, String)> {
+        let mut by_cost = BTreeMap::<_, Vec<_>>::new();
+        for (index, node) in self
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|_| self.has_differences() && !self.is_of_images)
+        {
+            by_cost.entry(node.cost).or_default().push(index);
+        }
+        by_cost
+            .iter()
+            .rev()
+            .map(|(cost, nodes)| (cost.map_or("nothing", Cost::need), self.names(nodes)))
+            .collect()
+    }
+
+    /// Notes come first, and then the changes by their titles.
+    fn lines(&self) -> Vec<String> {
+        let (mut changes, mut lines) = (Vec::from_iter(&self.changes), Vec::new());
+        changes.sort_by_key(|it| (it.0.title.starts_with('/'), &it.0.title));
+        for (
+            Change {
+                title, lines: own, ..
+            },
+            nodes,
+        ) in changes
+        {
+            let on = (self.nodes.len() > 1).then(|| format!("on {}", self.names(nodes)));
+            let heading = Vec::from_iter(
+                Some(title.clone())
+                    .filter(|it| !it.is_empty())
+                    .into_iter()
+                    .chain(on),
+            );
+            if !heading.is_empty() {
+                lines.extend([String::new(), format!("# {}", heading.join(", "))]);
+            }
+            lines.extend(own.iter().cloned());
+        }
+        lines
+            .iter()
+            .map(|it| Vec::from_iter(it.split('\t').map(printable)).join("\t"))
+            .collect()
+    }
+
+    pub fn to_text(&self) -> String {
+        let costs = self
+            .costs()
+            .into_iter()
+            .map(|(need, nodes)| format!("# needs {need}: {nodes}"));
+        let styled = |line: String| match line.chars().next() {
+            Some('+') => style(line).green(),
+            Some('-') => style(line).red(),
+            Some('@') => style(line).cyan(),
+            Some('#') => style(line).bold(),
+            _ => style(line),
+        };
+        costs
+            .chain(self.lines())
+            .map(|it| format!("{}\n", styled(it)))
+            .collect()
+    }
+
+    pub fn to_markdown(&self) -> String {
+        let mut text = String::from(if self.has_differences() {
+            ""
+        } else {
+            "No node changes.\n"
+        });
+        for (index, (need, nodes)) in self.costs().into_iter().enumerate() {
+            text += if index == 0 {
+                "| Needs | Nodes |\n|---|---|\n"
+            } else {
+                ""
+            };
+            text += &format!("| {need} | {nodes} |\n");
+        }
+        // In a fence, no text of a file is markup. The signs of lists get their colours too.
+        let lines = self.lines().into_iter().map(|it| {
+            if it.starts_with("# - ") || it.starts_with("# + ") {
+                it[2..].to_owned()
+            } else {
+                it
+            }
+        });
+        let body = Vec::from_iter(lines).join("\n");
+        let longest = body.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+        let fence = "`".repeat(longest.max(2) + 1);
+        if !body.is_empty() {
+            text += &format!("\n{fence}diff\n{}\n{fence}\n", body.trim_start());
+        }
+        text
+    }
+
+    pub fn to_json(&self) -> Value {
+        let nodes = self
+            .nodes
+            .iter()
+            .filter(|_| !self.is_of_images)
+            .map(|it| json!({"name": it.full_name(), "needs": it.cost}));
+        let changes = self.changes.iter().map(|(change, nodes)| {
+            let nodes = Vec::from_iter(
+                nodes
+                    .iter()
+                    .filter(|_| !self.is_of_images)
+                    .map(|it| self.nodes[*it].full_name()),
+            );
+            json!({"title": change.title, "nodes": nodes, "lines": change.lines})
+        });
+        json!({"version": 1, "differs": self.has_differences(), "nodes": Vec::from_iter(nodes), "changes": Vec::from_iter(changes)})
+    }
+}
+
+impl Compared {
+    fn full_name(&self) -> String {
+        if self.cluster.is_empty() {
+            self.name.clone()
+        } else {
+            format!("{}/{}", self.cluster, self.name)
+        }
+    }
+}

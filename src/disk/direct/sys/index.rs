@@ -1,0 +1,80 @@
+//! Gives a directory a hash tree. The library keeps one up, but cannot start one.
+
+use std::ffi::OsStr;
+use std::ptr::null_mut;
+
+use anyhow::{Context, Result};
+
+use super::{Filesystem, Ino, call};
+use crate::disk::superblock::IndexStyle;
+
+/// After `.`, `..` and the tree's own description.
+const FIRST_ENTRY: u16 = 32;
+
+impl Filesystem {
+    /// Cuts it down to a root over one empty leaf, and adds its entries again.
+    pub(super) fn make_indexed(&self, dir: Ino, style: IndexStyle) -> Result<()> {
+        let (entries, size) = (self.entries(dir)?, u16::try_from(self.block_size())?);
+        let parent = self
+            .lookup(dir, OsStr::new(".."))?
+            .context("a directory has no parent")?;
+        self.check(call!(
+            self,
+            ext2fs_punch,
+            dir,
+            null_mut(),
+            null_mut(),
+            1,
+            u64::MAX
+        ))?;
+        let mut inode = self.inode(dir)?;
+        self.set_size(&mut inode, size.into())?;
+        self.set_inode(dir, inode)?;
+        self.check(call!(self, ext2fs_expand_dir, dir))?;
+        let mut block = 0;
+        self.check(call!(
+            self,
+            ext2fs_bmap2,
+            dir,
+            null_mut(),
+            null_mut(),
+            0,
+            0,
+            null_mut(),
+            &raw mut block
+        ))?;
+        let mut old = [0; 8];
+        self.window().read_at(&mut old, block * u64::from(size))?;
+        // The kind of an entry is zero on a filesystem that keeps none.
+        let [.., kind] = old;
+        let room = (size - FIRST_ENTRY) / 8 - u16::from(style.has_checksums);
+        let mut root = [
+            &dir.to_le_bytes()[..],
+            &[12, 0, 1, kind, b'.', 0, 0, 0],
+            &parent.to_le_bytes(),
+            &(size - 12).to_le_bytes(),
+            &[2, kind, b'.', b'.', 0, 0],
+            // The description has 8 bytes, and says that there are no inner nodes.
+            &[0, 0, 0, 0, style.hash, 8, 0, 0],
+            &room.to_le_bytes(),
+            // Its one entry leads to the second block.
+            &[1, 0, 1, 0, 0, 0],
+        ]
+        .concat();
+        root.resize(size.into(), 0);
+        self.check(call!(
+            self,
+            ext2fs_write_dir_block4,
+            block,
+            root.as_mut_ptr(),
+            0,
+            dir
+        ))?;
+        let mut inode = self.inode(dir)?;
+        inode.set_indexed();
+        self.set_inode(dir, inode)?;
+        entries
+            .iter()
+            .try_for_each(|(name, ino)| self.add_entry(dir, name, *ino, None))
+    }
+}

@@ -1,0 +1,134 @@
+//! Hands each piece of work to the engine that was chosen, or with `auto`, to the quickest that can do it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::engine::{Engine, Part};
+use super::working::{View, WorkingDisk};
+use super::{direct, guestfs};
+use crate::plan::Plan;
+use crate::platform::{EngineName, Os};
+use crate::report::Reporter;
+
+pub struct Engines<'a> {
+    choice: EngineName,
+    pub disk: Arc<WorkingDisk>,
+    /// What messages call the disk.
+    pub name: String,
+    /// Where layers are kept.
+    dir: PathBuf,
+    /// It is kept, as it takes seconds to start. The direct engine is started for each piece of work.
+    appliance: Option<Box<dyn Engine>>,
+    /// The appliance has the filesystems mounted, so the top layer is not yet a whole disk.
+    is_mounted: bool,
+    pub started: Instant,
+    pub report: &'a dyn Reporter,
+}
+
+impl<'a> Engines<'a> {
+    pub fn new(
+        choice: EngineName,
+        disk: WorkingDisk,
+        name: String,
+        dir: &Path,
+        report: &'a dyn Reporter,
+    ) -> Self {
+        Self {
+            choice,
+            disk: disk.into(),
+            name,
+            dir: dir.to_owned(),
+            appliance: None,
+            is_mounted: false,
+            started: Instant::now(),
+            report,
+        }
+    }
+
+    pub fn has_appliance(&self) -> bool {
+        self.appliance.is_some()
+    }
+
+    /// With `auto`, leaves to libguestfs a base that the direct engine could read but not write.
+    pub fn choose(&mut self) {
+        if self.choice != EngineName::Auto {
+            return;
+        }
+        let can_write = self.directly(|engine| engine.check(&Plan::new(Os::Linux)));
+        if let Err(error) = can_write {
+            self.tell_why_not_direct(&error);
+            self.choice = EngineName::Guestfs;
+        }
+    }
+
+    /// What `work` writes goes into a layer of its own, or into that of a mounted appliance.
+    pub fn run<T>(&mut self, mut work: impl FnMut(&mut dyn Engine) -> Result<T>) -> Result<T> {
+        let result = match self.choice {
+            EngineName::Direct => self.directly(work),
+            EngineName::Auto if !self.is_mounted => match self.directly(&mut work) {
+                Err(error) if direct::leaves_to_guestfs(&error) => {
+                    if !self.has_appliance() {
+                        self.tell_why_not_direct(&error);
+                    }
+                    self.in_appliance(work)
+                }
+                result => result,
+            },
+            _ => self.in_appliance(work),
+        };
+        // A cancellation makes an engine fail, in words that say less.
+        self.report.cancellation().check().and(result)
+    }
+
+    pub fn write(&mut self, part: &Part) -> Result<View> {
+        let report = self.report;
+        self.run(|engine| engine.write(part, report))?;
+        self.is_mounted = false;
+        Ok(self.disk.view())
+    }
+
+    /// The disk as it is, with its filesystems closed.
+    pub fn view(&mut self) -> Result<View> {
+        if let Some(appliance) = self.appliance.as_mut().filter(|_| self.is_mounted) {
+            appliance.close()?;
+        }
+        self.is_mounted = false;
+        Ok(self.disk.view())
+    }
+
+    pub fn return_to(&mut self, view: &View) -> Result<()> {
+        self.view().map(|_| self.disk.return_to(view))
+    }
+
+    fn directly<T>(&mut self, work: impl FnOnce(&mut dyn Engine) -> Result<T>) -> Result<T> {
+        let before = self.disk.view();
+        self.disk.begin_layer(&self.dir)?;
+        let engine = direct::open(self.disk.window(), &self.name, self.report);
+        engine
+            .and_then(|mut engine| work(engine.as_mut()))
+            .inspect_err(|_| self.disk.return_to(&before))
+    }
+
+    fn in_appliance<T>(&mut self, work: impl FnOnce(&mut dyn Engine) -> Result<T>) -> Result<T> {
+        // Mounting writes to a filesystem, if only to replay its journal.
+        if !std::mem::replace(&mut self.is_mounted, true) {
+            self.disk.begin_layer(&self.dir)?;
+        }
+        let appliance = match self.appliance.take() {
+            Some(running) => running,
+            None => guestfs::open(&self.disk, &self.name, self.report)?,
+        };
+        work(self.appliance.insert(appliance).as_mut())
+    }
+
+    fn tell_why_not_direct(&self, error: &anyhow::Error) {
+        let message = format!("{error:#}");
+        let cause = message
+            .split_once(';')
+            .map_or(&*message, |(cause, _)| cause);
+        self.report.notice(&format!("libguestfs is used: {cause}"));
+    }
+}

@@ -1,0 +1,185 @@
+//! A base with its packages installed, or its container images unpacked too, as the cache keeps it.
+//!
+//! An entry holds the clusters that differ from the base's, then the offset of each with whether it
+//! is all zeros, then their count, its key, and a checksum of all that.
+
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+use std::os::unix::fs::FileExt;
+
+use anyhow::Result;
+use flate2::{Crc, CrcWriter};
+
+use super::base::Base;
+use super::working::{CLUSTER, Layer, View};
+use crate::cache::{DigestCache, PreparedCache};
+use crate::digest::{Digest, Hasher};
+use crate::plan::{Action, Digests, Entry, IDENTITY_STEPS, Phase, Plan};
+use crate::platform::EngineName;
+use crate::report::Reporter;
+use crate::sparse;
+
+/// A change to what a stage does must change this.
+const RECIPE: &str = concat!("1 ", env!("CARGO_PKG_VERSION"));
+const IS_ZEROS: u64 = 1;
+
+pub struct Prepared<'a> {
+    pub cache: PreparedCache,
+    pub base: &'a Base,
+    /// Of the disk.
+    pub size: u64,
+    pub digests: &'a DigestCache,
+    pub sources: &'a Digests,
+}
+
+/// Whether [`stages`] has done the action, where there are any.
+pub fn is_part(action: &Action) -> bool {
+    action.phase() < Phase::Files
+}
+
+/// The packages, and then what needs them. Accounts come first, and each stage ends by taking
+/// away any identity that it has given the machine. No stage holds a file of the node's.
+pub fn stages(plan: &Plan) -> Vec<Plan> {
+    let mut headroom = plan.headroom.clone();
+    headroom.extend(plan.actions().filter_map(|action| match action {
+        Action::File { path, content, .. } => Some((path.clone(), content.size())),
+        _ => None,
+    }));
+    let stage = |phase| {
+        let is_cleaning =
+            |it: &Entry| IDENTITY_STEPS.contains(&it.step) && it.action.phase() == Phase::Cleaning;
+        let entries = plan
+            .entries
+            .iter()
+            .filter(|it| [Phase::Accounts, phase].contains(&it.action.phase()) || is_cleaning(it));
+        let has_work = plan.actions().any(|it| it.phase() == phase);
+        has_work.then(|| Plan {
+            entries: entries.cloned().collect(),
+            headroom: headroom.clone(),
+            ..Plan::new(plan.os)
+        })
+    };
+    [Phase::Packages, Phase::Preparation]
+        .into_iter()
+        .filter_map(stage)
+        .collect()
+}
+
+impl Prepared<'_> {
+    /// One for each stage, of all that has gone into it. None where the result could hold a secret or an identity.
+    pub fn keys(
+        &self,
+        plan: &Plan,
+        stages: &[Plan],
+        engine: EngineName,
+        report: &dyn Reporter,
+    ) -> Result<Vec<Digest>> {
+        let is_anonymous = IDENTITY_STEPS
+            .iter()
+            .all(|step| plan.entries.iter().any(|it| it.step == *step));
+        if stages.is_empty() || !is_anonymous || self.base.is_private || !self.base.is_one_file() {
+            return Ok(Vec::new());
+        }
+        // The engines may not grow a partition to the very same sector.
+        let grower = (self.size > self.base.size).then_some(engine);
+        let (base, date) = (
+            self.base.measure(self.digests, report.cancellation())?,
+            crate::publish::source_date()?,
+        );
+        let mut key = Digest::of(format!(
+            "{RECIPE} {base:?} {} {grower:?} {date:?}",
+            self.size
+        ));
+        let mut keys = Vec::new();
+        for stage in stages {
+            let mut hasher = Hasher::default();
+            hasher.update(key.hex());
+            for action in stage.actions() {
+                match action {
+                    Action::Packages(_) => hasher.update("packages"),
+                    Action::Prepare { script, .. } => hasher.update(Digest::of(script).hex()),
+                    _ => hasher.update(format!("{action:?}")),
+                }
+                for file in action.host_files() {
+                    hasher.update(self.sources.of_file(file)?.hex());
+                }
+            }
+            key = hasher.finish();
+            keys.push(key.clone());
+        }
+        Ok(keys)
+    }
+
+    /// All of it is checked first, so a damaged entry is only a missing one.
+    pub fn load(&self, key: &Digest, report: &dyn Reporter) -> Option<Layer> {
+        let layer = read(self.cache.open(key)?, key);
+        if layer.is_none() {
+            report.notice("an entry of the cache is damaged, so its work is done again");
+        }
+        layer
+    }
+
+    /// The bake is good without it, so a cache that cannot be written is no failure.
+    pub fn keep(&self, key: &Digest, view: &View, report: &dyn Reporter) -> Result<()> {
+        // The key is true only of a base that has not changed since it was measured.
+        self.base.check_unchanged()?;
+        if let Err(error) = self.cache.put(key, |file| write(file, key, view, report)) {
+            report.cancellation().check()?;
+            report.notice(&format!("the prepared base is not kept: {error:#}"));
+        }
+        Ok(())
+    }
+}
+
+fn write(file: &File, key: &Digest, view: &View, report: &dyn Reporter) -> Result<()> {
+    let mut out = CrcWriter::new(BufWriter::new(file));
+    let (mut cluster, mut index) = (vec![0; CLUSTER as usize], Vec::new());
+    for start in view.written_after(0) {
+        report.cancellation().check()?;
+        view.read_at(&mut cluster, start)?;
+        match sparse::is_zero(&cluster) {
+            true => index.push(start | IS_ZEROS),
+            false => out.write_all(&cluster).map(|()| index.push(start))?,
+        }
+    }
+    index.push(index.len() as u64);
+    out.write_all(&Vec::from_iter(
+        index.iter().flat_map(|it| it.to_be_bytes()),
+    ))?;
+    out.write_all(key.hex().as_bytes())?;
+    let sum = out.crc().sum();
+    out.write_all(&sum.to_be_bytes())?;
+    Ok(out.flush()?)
+}
+
+fn read(mut file: File, key: &Digest) -> Option<Layer> {
+    let mut end = [0; 8 + 64 + 4];
+    let counted = file.metadata().ok()?.len().checked_sub(end.len() as u64)?;
+    file.read_exact_at(&mut end, counted).ok()?;
+    let (count, rest) = end.split_first_chunk()?;
+    let (own_key, sum) = rest.split_last_chunk()?;
+    let (mut crc, mut piece) = (Crc::new(), vec![0; 1 << 18]);
+    for (_, length) in sparse::pieces(0..counted + 8 + 64, piece.len()) {
+        let piece = piece.split_at_mut(length).0;
+        file.read_exact(piece).ok()?;
+        crc.update(piece);
+    }
+    if own_key != key.hex().as_bytes() || crc.sum() != u32::from_be_bytes(*sum) {
+        return None;
+    }
+    let start = counted.checked_sub(u64::from_be_bytes(*count).checked_mul(8)?)?;
+    let mut index = vec![0; (counted - start) as usize];
+    file.read_exact_at(&mut index, start).ok()?;
+    let mut places = (0..).step_by(CLUSTER as usize);
+    let entries = index.as_chunks().0.iter().map(|it| u64::from_be_bytes(*it));
+    let clusters = entries.map(|it| {
+        (
+            it & !IS_ZEROS,
+            (it & IS_ZEROS == 0).then(|| places.next()).flatten(),
+        )
+    });
+    Some(Layer::stored_in(file, clusters))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,208 @@
+//! Reads a plain qcow2 file in place.
+//!
+//! qemu's programs do not tell where a compressed cluster lies, which a copy that keeps it compressed
+//! must know. Letting them change a copy will not do either: the compressed bytes of what a bake
+//! removes, such as a host key, would stay in the file. Any less usual file is left to them.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::device::BlockDevice;
+use super::working::{CLUSTER, pieces};
+use crate::sparse;
+
+pub const ENTRIES_PER_TABLE: u64 = CLUSTER / 8;
+pub const READS_AS_ZEROS: u64 = 1;
+pub const COMPRESSED: u64 = 1 << 62;
+/// Above a compressed cluster's offset stands the count of the further sectors that it reaches into.
+pub const SECTORS_SHIFT: u32 = 54;
+const OFFSET: u64 = 0x00ff_ffff_ffff_fe00;
+/// 64 GiB of data, whose index takes 32 MiB.
+const MOST_CLUSTERS: usize = 1 << 20;
+/// Filesystems read a block at a time, and each would cost the unpacking of a whole cluster.
+const CLUSTERS_KEPT: usize = 64;
+
+#[derive(Clone)]
+struct Stored {
+    /// Its offset on the disk.
+    start: u64,
+    /// Its bytes in the file.
+    range: Range<u64>,
+    is_packed: bool,
+}
+
+/// What lies past the end of the image reads as zeros.
+#[derive(Clone)]
+pub struct Qcow2 {
+    file: Arc<File>,
+    pub size: u64,
+    /// In the disk's order.
+    clusters: Arc<[Stored]>,
+    unpacked: Arc<Mutex<HashMap<u64, Vec<u8>>>>,
+}
+
+impl Qcow2 {
+    /// `None` for one with a backing file, other clusters than the usual, any feature, or damage.
+    pub fn open(file: File) -> Option<Self> {
+        let numbers = |at: u64, count: u64| {
+            let mut bytes = vec![0; count as usize * 8];
+            file.read_exact_at(&mut bytes, at).ok()?;
+            Some(Vec::from_iter(
+                bytes.as_chunks().0.iter().map(|it| u64::from_be_bytes(*it)),
+            ))
+        };
+        let [
+            version,
+            backing,
+            bits,
+            size,
+            crypt_and_tables,
+            l1,
+            _,
+            _,
+            _,
+            features,
+        ] = numbers(0, 10)?.try_into().ok()?;
+        let is_plain =
+            backing == 0 && bits == u64::from(CLUSTER.ilog2()) && crypt_and_tables >> 32 == 0;
+        if !is_plain || (version as u32 > 2 && features != 0) {
+            return None;
+        }
+        let length = file.metadata().ok().filter(|it| it.is_file())?.len();
+        let data = sparse::data_ranges(&file, 0..length).ok()?;
+        let is_hole = |range: &Range<u64>| {
+            let next = data.get(data.partition_point(|it| it.end <= range.start));
+            range.end <= length && next.is_none_or(|it| it.start >= range.end)
+        };
+        let (mut clusters, tables) = (Vec::new(), size.div_ceil(CLUSTER * ENTRIES_PER_TABLE));
+        for (first, table) in (0..)
+            .step_by(ENTRIES_PER_TABLE as usize)
+            .zip(numbers(l1, tables.min(crypt_and_tables))?)
+        {
+            let entries = if table & OFFSET == 0 {
+                Vec::new()
+            } else {
+                numbers(table & OFFSET, ENTRIES_PER_TABLE)?
+            };
+            for (index, entry) in (first..size.div_ceil(CLUSTER)).zip(entries) {
+                let (start, is_packed) = (index * CLUSTER, entry & COMPRESSED != 0);
+                let range = if is_packed {
+                    let at = entry & ((1 << SECTORS_SHIFT) - 1);
+                    at..((at / 512 + (entry >> SECTORS_SHIFT & 0xff) + 1) * 512).min(length)
+                } else if entry & OFFSET == 0 || entry & READS_AS_ZEROS != 0 {
+                    continue;
+                } else {
+                    entry & OFFSET..(entry & OFFSET) + CLUSTER
+                };
+                if range.is_empty() || range.end > length || clusters.len() == MOST_CLUSTERS {
+                    return None;
+                }
+                clusters.extend((!is_hole(&range)).then_some(Stored {
+                    start,
+                    range,
+                    is_packed,
+                }));
+            }
+        }
+        // A stream's last sector also holds the start of the next, which must not be copied with it.
+        let mut starts = Vec::from_iter(clusters.iter().map(|it| it.range.start));
+        starts.sort_unstable();
+        for Stored { range, .. } in clusters.iter_mut().filter(|it| it.is_packed) {
+            let next = starts.get(starts.partition_point(|it| *it <= range.start));
+            range.end = range.end.min(next.copied().unwrap_or(length));
+        }
+        let image = Self {
+            file: file.into(),
+            size,
+            clusters: clusters.into(),
+            unpacked: Arc::default(),
+        };
+        // Only unpacking shows that the last stream is whole.
+        let last = image
+            .clusters
+            .iter()
+            .max_by_key(|it| it.range.start)
+            .filter(|it| it.is_packed);
+        last.is_none_or(|it| image.unpack(it).is_ok())
+            .then_some(image)
+    }
+
+    fn find(&self, offset: u64) -> Option<&Stored> {
+        let index = self
+            .clusters
+            .binary_search_by_key(&(offset - offset % CLUSTER), |it| it.start);
+        self.clusters.get(index.ok()?)
+    }
+
+    fn unpack(&self, stored: &Stored) -> io::Result<Vec<u8>> {
+        let mut packed = vec![0; (stored.range.end - stored.range.start) as usize];
+        self.file.read_exact_at(&mut packed, stored.range.start)?;
+        let mut cluster = vec![0; CLUSTER as usize];
+        let read = flate2::bufread::DeflateDecoder::new(&*packed).read_exact(&mut cluster);
+        read.map(|()| cluster)
+            .map_err(|_| io::Error::other("the disk image is cut short or damaged"))
+    }
+}
+
+impl BlockDevice for Qcow2 {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, mut rest: &mut [u8], offset: u64) -> io::Result<()> {
+        for piece in pieces(offset..offset + rest.len() as u64) {
+            let ((part, after), within) = (
+                rest.split_at_mut((piece.end - piece.start) as usize),
+                piece.start % CLUSTER,
+            );
+            match self.find(piece.start) {
+                None => part.fill(0),
+                Some(stored) if stored.is_packed => {
+                    let mut kept = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner);
+                    if kept.len() > CLUSTERS_KEPT {
+                        kept.clear();
+                    }
+                    let cluster = match kept.entry(stored.start) {
+                        Entry::Occupied(known) => known.into_mut(),
+                        Entry::Vacant(slot) => slot.insert(self.unpack(stored)?),
+                    };
+                    cluster.split_at(within as usize).1.read_exact(part)?;
+                }
+                Some(stored) => self.file.read_exact_at(part, stored.range.start + within)?,
+            }
+            rest = after;
+        }
+        Ok(())
+    }
+
+    fn data_ranges(&self, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
+        let first = self
+            .clusters
+            .partition_point(|it| it.start + CLUSTER <= range.start);
+        let within = self
+            .clusters
+            .split_at(first)
+            .1
+            .iter()
+            .take_while(|it| it.start < range.end);
+        Ok(within
+            .map(|it| it.start.max(range.start)..(it.start + CLUSTER).min(range.end))
+            .collect())
+    }
+
+    fn packed(&self, offset: u64) -> Option<(&File, Range<u64>)> {
+        let stored = self
+            .find(offset)
+            .filter(|it| it.is_packed && it.range.end - it.range.start < CLUSTER)?;
+        Some((&self.file, stored.range.clone()))
+    }
+
+    fn format(&self) -> &'static str {
+        "qcow2"
+    }
+}

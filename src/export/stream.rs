@@ -1,0 +1,105 @@
+//! Writes a file from start to end, while another thread hashes it and the kernel takes it to the disk.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use anyhow::{Context, Result};
+
+use super::sys::start_writeback;
+use crate::digest::{Digest, Hasher};
+
+/// Both threads find a piece of this size in the processor's cache.
+const PIECE: usize = 1 << 20;
+/// So many are under way, which lets the hasher go on while a write waits.
+const PIECES: usize = 8;
+const WRITEBACK: usize = 8 << 20;
+
+/// What becomes of the file besides.
+#[derive(Clone, Copy, Default)]
+pub struct Care {
+    pub is_hashed: bool,
+    /// It will be synced, as a working file never is.
+    pub is_kept: bool,
+}
+
+pub struct Stream<'a> {
+    file: &'a File,
+    care: Care,
+    piece: Vec<u8>,
+    filled: usize,
+    unsynced: usize,
+    full: SyncSender<(Vec<u8>, usize)>,
+    empty: Receiver<Vec<u8>>,
+    /// Hears how many more bytes are written, and may call the work off.
+    advance: &'a dyn Fn(u64) -> Result<()>,
+}
+
+impl Stream<'_> {
+    /// Has `work` write the empty `file`, and returns its digest if it is hashed.
+    pub fn write(
+        file: &File,
+        care: Care,
+        advance: &dyn Fn(u64) -> Result<()>,
+        work: impl FnOnce(&mut Stream) -> Result<()>,
+    ) -> Result<Option<Digest>> {
+        let ((full, to_hash), (hashed, empty)) = (
+            sync_channel::<(Vec<u8>, usize)>(PIECES),
+            sync_channel(PIECES),
+        );
+        (1..PIECES).try_for_each(|_| hashed.send(Vec::new()))?;
+        std::thread::scope(|scope| {
+            let hashing = scope.spawn(move || {
+                let mut hasher = Hasher::default();
+                for (piece, length) in to_hash {
+                    hasher.update(piece.split_at(if care.is_hashed { length } else { 0 }).0);
+                    let _ = hashed.send(piece);
+                }
+                care.is_hashed.then(|| hasher.finish())
+            });
+            let mut stream = Stream {
+                file,
+                care,
+                piece: Vec::new(),
+                filled: 0,
+                unsynced: 0,
+                full,
+                empty,
+                advance,
+            };
+            work(&mut stream).and_then(|()| stream.pass_on())?;
+            drop(stream);
+            hashing.join().ok().context("hashing failed")
+        })
+    }
+
+    /// Has `read` give the next `length` bytes.
+    pub fn fill(
+        &mut self,
+        length: usize,
+        read: impl FnOnce(&mut [u8]) -> io::Result<()>,
+    ) -> Result<()> {
+        let end = self.filled + length;
+        self.piece.resize(end.max(self.piece.len()), 0);
+        read(&mut self.piece[self.filled..end])?;
+        self.filled = end;
+        if end >= PIECE { self.pass_on() } else { Ok(()) }
+    }
+
+    pub fn put(&mut self, bytes: &[u8]) -> Result<()> {
+        self.fill(bytes.len(), |mut to| to.write_all(bytes))
+    }
+
+    fn pass_on(&mut self) -> Result<()> {
+        let length = std::mem::take(&mut self.filled);
+        self.file.write_all(&self.piece[..length])?;
+        self.unsynced += length;
+        if self.care.is_kept && self.unsynced >= WRITEBACK {
+            self.unsynced = 0;
+            start_writeback(self.file);
+        }
+        let piece = std::mem::replace(&mut self.piece, self.empty.recv()?);
+        self.full.send((piece, length))?;
+        (self.advance)(length as u64)
+    }
+}

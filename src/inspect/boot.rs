@@ -1,0 +1,262 @@
+//! The last boot, from the journal and the static pods' logs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, anyhow};
+use serde::Serialize;
+use serde_json::Value;
+use time::OffsetDateTime;
+
+use crate::error::refuse;
+use crate::facts::JOURNALS;
+use crate::inputs::host::file_name;
+use crate::publish::{self, Scratch};
+use crate::report::Reporter;
+use crate::rootfs::{Kind, ReadFs};
+use crate::secrets::mask_text;
+use crate::tool::Running;
+
+/// systemd's own ID for its message that a unit has failed.
+const UNIT_FAILED: &str = "MESSAGE_ID=d9b373ed55a64feb8242e02dbe79a49c";
+/// A device that never came fails no unit, but only the job that waits for it.
+const TIMED_OUT: &str = "JOB_RESULT=timeout";
+/// Until journald runs, as when the first mounts fail, systemd writes only text, to the kernel's log.
+const EARLY: [&str; 2] = ["_TRANSPORT=kernel", "SYSLOG_IDENTIFIER=systemd"];
+const SHUTTING_DOWN: &str = "MESSAGE_ID=98268866d1d54a499c4e98921d93bc40";
+const ALWAYS_SHOWN: [&str; 5] = [
+    "kubelet.service",
+    "containerd.service",
+    "crio.service",
+    "docker.service",
+    "nodebake-*",
+];
+/// The service that `nodebake try` adds to its copy.
+const OF_TRIAL: &str = "nodebake-try";
+const MAX_JOURNAL_GIB: u64 = 8;
+const MAX_UNITS: usize = 20;
+const LOG_END: u64 = 128 << 10;
+const WIDEST_LINE: usize = 400;
+
+#[derive(Default, Serialize)]
+pub struct Boot {
+    pub started: Option<String>,
+    /// How often each unit has.
+    pub failed: BTreeMap<String, usize>,
+    pub logs: Vec<Log>,
+}
+
+#[derive(Serialize)]
+pub struct Log {
+    pub name: String,
+    pub lines: Vec<String>,
+}
+
+/// A copy of an image's.
+struct Journal<'a> {
+    scratch: Scratch,
+    report: &'a dyn Reporter,
+}
+
+impl Boot {
+    pub fn read(fs: &dyn ReadFs, lines: usize, report: &dyn Reporter) -> Result<Option<Self>> {
+        let mut boot = Journal::copy(fs, report)?
+            .map(|it| it.last_boot(lines))
+            .transpose()?;
+        for pod in fs.entries("/var/log/pods")? {
+            // A static pod's UID is a digest, and has no dashes.
+            let name = file_name(&pod);
+            if let Some((name, _)) = name.rsplit_once('_').filter(|it| !it.1.contains('-')) {
+                for container in fs.entries(&pod)? {
+                    boot.get_or_insert_default().logs.extend(of_container(
+                        fs,
+                        &container,
+                        &name.replace('_', "/"),
+                        lines,
+                    )?);
+                }
+            }
+        }
+        Ok(boot)
+    }
+}
+
+impl<'a> Journal<'a> {
+    /// `None` if there is none.
+    fn copy(fs: &dyn ReadFs, report: &'a dyn Reporter) -> Result<Option<Self>> {
+        let (mut files, mut size) = (Vec::new(), 0);
+        for machine in fs.entries(JOURNALS)? {
+            for path in fs
+                .entries(machine)?
+                .into_iter()
+                .filter(|it| file_name(it).starts_with("system"))
+            {
+                if let Some(stat) = fs.stat(&path)?.filter(|it| it.kind == Kind::File) {
+                    size = stat.size.saturating_add(size);
+                    files.push(path);
+                }
+            }
+        }
+        if size > MAX_JOURNAL_GIB << 30 {
+            refuse!(
+                "the image's journal is larger than the limit of {MAX_JOURNAL_GIB} GiB; read it on the node"
+            );
+        }
+        let scratch = (!files.is_empty()).then(Scratch::roomy).transpose()?;
+        for ((index, path), scratch) in files.iter().enumerate().zip(scratch.iter().cycle()) {
+            report.cancellation().check()?;
+            fs.copy_out(
+                path,
+                &mut publish::create(&scratch.path().join(format!("{index}.journal")), true)?,
+            )?;
+        }
+        Ok(scratch.map(|scratch| Self { scratch, report }))
+    }
+
+    fn ask(&self, arguments: &[&str]) -> Result<String> {
+        let mut command = Command::new("journalctl");
+        command
+            .args(["--quiet", "--no-pager", "--utc", "--directory"])
+            .arg(self.scratch.path())
+            .args(arguments);
+        let said = Running::start(
+            &mut command,
+            "install systemd, which need not run, to read a booted disk's journal",
+        )?;
+        said.finish(self.report.cancellation())?.map_err(|complaint| anyhow!("journalctl cannot read the image's journal, and may be too old for it: {complaint}"))
+    }
+
+    fn entries(&self, arguments: &[&str]) -> Result<Vec<Value>> {
+        let text = self.ask(
+            &[
+                &["--output=json", "--output-fields=UNIT,MESSAGE"],
+                arguments,
+            ]
+            .concat(),
+        )?;
+        Ok(text
+            .lines()
+            .filter_map(|it| serde_json::from_str(it).ok())
+            .collect())
+    }
+
+    fn last_boot(&self, lines: usize) -> Result<Boot> {
+        let last = self.entries(&["--lines=1"])?.pop();
+        let last = last.ok_or_else(|| {
+            anyhow!("journalctl finds nothing in the image's journal, and may be too old for it")
+        })?;
+        let number = |entry: &Value, key| entry.get(key)?.as_str()?.parse::<i64>().ok();
+        let (now, uptime) = ("__REALTIME_TIMESTAMP", "__MONOTONIC_TIMESTAMP");
+        let started = number(&last, now)
+            .zip(number(&last, uptime))
+            .map(|(now, uptime)| now.saturating_sub(uptime) / 1_000_000);
+        let started = started.and_then(|it| OffsetDateTime::from_unix_timestamp(it).ok());
+        let mut boot = Boot {
+            started: started.map(crate::state::timestamp),
+            ..Boot::default()
+        };
+        let own = format!("--boot={}", last["_BOOT_ID"].as_str().unwrap_or_default());
+        // What a shutdown brings says nothing of why the node failed.
+        let end = self
+            .entries(&[&own, SHUTTING_DOWN])?
+            .first()
+            .and_then(|it| number(it, now));
+        let until = end.map(|it| format!("--until=@{}.{:06}", it / 1_000_000, it % 1_000_000));
+        let within = Vec::from_iter([&*own].into_iter().chain(until.as_deref()));
+        let failures = [&within[..], &[UNIT_FAILED, "+", TIMED_OUT, "+"], &EARLY].concat();
+        for entry in self.entries(&failures)? {
+            let in_text = || {
+                Some(
+                    entry["MESSAGE"]
+                        .as_str()?
+                        .split_once(": Failed with result ")?
+                        .0,
+                )
+            };
+            if let Some(unit) = entry["UNIT"]
+                .as_str()
+                .or_else(in_text)
+                .filter(|it| !it.starts_with(OF_TRIAL))
+            {
+                *boot.failed.entry(unit.to_owned()).or_default() += 1;
+            }
+        }
+        let mut units = Vec::from_iter(boot.failed.keys().take(MAX_UNITS).cloned());
+        for unit in self.ask(&["--field=_SYSTEMD_UNIT"])?.lines() {
+            let is_shown = ALWAYS_SHOWN.iter().any(|it| {
+                it.strip_suffix('*')
+                    .map_or(unit == *it, |start| unit.starts_with(start))
+            });
+            if is_shown && !unit.starts_with(OF_TRIAL) && !units.iter().any(|it| it == unit) {
+                units.push(unit.to_owned());
+            }
+        }
+        for name in units {
+            let (unit, count) = (format!("--unit={}", name), format!("--lines={lines}"));
+            let text = self.ask(
+                &[
+                    &within[..],
+                    &[
+                        "--output=short-monotonic",
+                        "--no-hostname",
+                        "--reverse",
+                        &unit,
+                        &count,
+                    ],
+                ]
+                .concat(),
+            )?;
+            boot.logs.extend(log(name, text.lines().rev()));
+        }
+        Ok(boot)
+    }
+}
+
+/// Of its last run. One that had to be started again may have said why in its first lines, before its usage.
+fn of_container(fs: &dyn ReadFs, dir: &Path, pod: &str, lines: usize) -> Result<Option<Log>> {
+    let runs = fs.entries(dir)?.into_iter().filter_map(|it| {
+        Some((
+            file_name(&it).strip_suffix(".log")?.parse::<u32>().ok()?,
+            it,
+        ))
+    });
+    let Some((restarts, path)) = runs.max() else {
+        return Ok(None);
+    };
+    let Some((real, stat)) = fs.find(&path)?.filter(|it| it.1.kind == Kind::File) else {
+        return Ok(None);
+    };
+    let bytes = fs.read_at(&real, stat.size.saturating_sub(LOG_END), LOG_END as usize)?;
+    let text = String::from_utf8_lossy(&bytes);
+    // The runtime puts the time, the stream and a mark before each line.
+    let mut all = Vec::from_iter(
+        text.lines()
+            .map(|it| it.splitn(4, ' ').nth(3).unwrap_or_default()),
+    );
+    let head = if restarts > 0 && stat.size <= LOG_END {
+        3
+    } else {
+        0
+    };
+    if all.len() > head + lines {
+        all.splice(head..all.len() - lines, (head > 0).then_some("[…]"));
+    }
+    let name = if restarts == 0 {
+        format!("pod {pod}")
+    } else {
+        format!("pod {pod}, started again {restarts}×")
+    };
+    Ok(log(name, all.into_iter()))
+}
+
+fn log<'a>(name: String, lines: impl Iterator<Item = &'a str>) -> Option<Log> {
+    let lines = Vec::from_iter(lines.map(|it| {
+        mask_text(it, &[])
+            .trim_end()
+            .chars()
+            .take(WIDEST_LINE)
+            .collect()
+    }));
+    (!lines.is_empty()).then_some(Log { name, lines })
+}

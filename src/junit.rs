@@ -1,0 +1,70 @@
+//! Results as JUnit XML, which CI systems show.
+
+use std::time::Duration;
+
+use crate::text::printable;
+
+pub struct Case {
+    pub name: String,
+    pub verdict: Verdict,
+    pub details: String,
+    pub time: Option<Duration>,
+}
+
+pub enum Verdict {
+    Passed,
+    /// With the reason, as is the next.
+    Skipped(String),
+    Broken(String),
+    Failed {
+        kind: &'static str,
+        message: String,
+    },
+}
+
+pub fn document(suite: &str, class: &str, cases: &[Case]) -> String {
+    let (mut text, [mut failures, mut errors, mut skipped]) = (String::new(), [0; 3]);
+    for case in cases {
+        let details = Vec::from_iter(case.details.lines().map(xml)).join("\n");
+        let output = (!details.is_empty()).then(|| format!("<system-out>{details}</system-out>"));
+        let output = output.unwrap_or_default();
+        let body = match &case.verdict {
+            Verdict::Passed => output,
+            Verdict::Skipped(reason) => {
+                skipped += 1;
+                format!("<skipped message=\"{}\"/>{output}", xml(reason))
+            }
+            Verdict::Broken(reason) => {
+                errors += 1;
+                format!("<error message=\"{}\"/>", xml(reason))
+            }
+            Verdict::Failed { kind, message } => {
+                failures += 1;
+                format!(
+                    "<failure type=\"{kind}\" message=\"{}\">{details}</failure>",
+                    xml(message)
+                )
+            }
+        };
+        let time = case
+            .time
+            .map(|it| format!(" time=\"{:.1}\"", it.as_secs_f64()));
+        let (name, time) = (xml(&case.name), time.unwrap_or_default());
+        text += &format!(
+            "    <testcase classname=\"{class}\" name=\"{name}\"{time}>{body}</testcase>\n"
+        );
+    }
+    format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"{}\" tests=\"{}\" failures=\"{failures}\" errors=\"{errors}\" skipped=\"{skipped}\">\n{text}  </testsuite>\n</testsuites>\n",
+        xml(suite),
+        cases.len(),
+    )
+}
+
+fn xml(text: &str) -> String {
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+}

@@ -1,0 +1,195 @@
+//! The spec's own files: those of `-f`, and those that each `extends`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::document::{self, Kind, OneOrMore, Tree, starts_as};
+use crate::error::{bad_input, refuse};
+use crate::publish::parent;
+use crate::spec::{ApiVersion, within_node};
+
+const MAX_FILES: usize = 64;
+
+/// The settings that name files of this machine. A node's are the same under `defaults` and in a group.
+#[rustfmt::skip]
+const PATHS: [&str; 23] = [
+    "artifacts.binaries", "artifacts.images", "artifacts.ca", "artifacts.*.binaries", "artifacts.*.images", "base.path",
+    "cluster.addons.*.path", "cluster.addons.*.valuesFiles", "cluster.audit.policy", "cluster.oidc.ca",
+    "cluster.etcd.external.ca", "cluster.etcd.external.cert", "cluster.etcd.external.key", "pki.ca.cert", "pki.ca.key",
+    "containerd.configFile", "files.*.source", "osPackages.repositories.*.file", "osPackages.repositories.*.key",
+    "packages", "run.*.source", "trustedCas", "cluster.addons.*",
+];
+/// These may name something remote instead.
+const PATHS_IF_THERE: [&str; 2] = ["cluster.addons.*.chart", "cluster.addons.*.kustomize"];
+
+pub struct SpecFiles {
+    pub tree: Tree,
+    /// The state and the lock file lie beside this one, and every path in the tree is relative to it.
+    pub main: PathBuf,
+    pub is_layered: bool,
+}
+
+struct Layer {
+    file: PathBuf,
+    tree: Tree,
+}
+
+/// The main file is the last that names the cluster, or else the first. `None` if there are no files.
+pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>> {
+    let (mut layers, mut main) = (Vec::new(), files.first());
+    for file in files {
+        let below = layers.len();
+        gather(file, &mut Vec::new(), &mut layers)?;
+        if !is_first_main
+            && layers
+                .iter()
+                .skip(below)
+                .any(|it| it.tree.at(&["cluster", "name"]).is_some())
+        {
+            main = Some(file);
+        }
+    }
+    let (Some(main), Some(top)) = (main, layers.last()) else {
+        return Ok(None);
+    };
+    let (mut merged, is_layered) = (Tree::empty_map(&top.tree.origin), layers.len() > 1);
+    for Layer { file, mut tree } in layers {
+        if let Some(prefix) = way(parent(main), parent(&file)) {
+            rebase(&mut tree, &prefix, parent(&file));
+        }
+        // A bare `name:` deletes a lower layer's node, and is otherwise a node with no settings.
+        let below = merged.get("nodes");
+        tree.walk(&mut Vec::new(), &mut |keys, node| {
+            if let ([_, name], Kind::Null) = (keys, &node.kind)
+                && below.and_then(|it| it.get(name)).is_none()
+            {
+                *node = Tree::empty_map(&node.origin);
+            }
+            keys.len() < 2 && keys.iter().all(|it| it == "nodes")
+        });
+        merged.merge(tree);
+    }
+    if merged.get("apiVersion").is_none() {
+        refuse!(
+            "{}: this is not a nodebake spec; it must have `apiVersion: {}`",
+            merged.origin,
+            ApiVersion::V1
+        );
+    }
+    Ok(Some(SpecFiles {
+        tree: merged,
+        main: main.clone(),
+        is_layered,
+    }))
+}
+
+/// Adds the layers below `file`, and then itself. `above` has the files that led here.
+fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Result<()> {
+    let mut tree = document::read(file)?;
+    // First, as another version's keys would only give misleading errors.
+    tree.get("apiVersion")
+        .map(|it| it.typed::<ApiVersion>(&["apiVersion"]))
+        .transpose()?;
+    tree.origin.check_limit(
+        layers.len() + above.len() + 1,
+        MAX_FILES,
+        "the spec has more files",
+    )?;
+    let extends = tree.get("extends").filter(|it| it.kind != Kind::Null);
+    let parents: Option<OneOrMore<PathBuf>> =
+        extends.map(|it| it.typed(&["extends"])).transpose()?;
+    above.push(file.to_owned());
+    for (index, name) in parents.iter().flat_map(|it| it.iter()).enumerate() {
+        let (origin, path) = (
+            tree.locate(&["extends", &index.to_string()]),
+            file.with_file_name("").join(name),
+        );
+        let real = path.canonicalize().map_err(|error| {
+            bad_input!("{origin}: extends: cannot read {}: {error}; correct the path, which is relative to this file", path.display())
+        })?;
+        let is_it = |other: &PathBuf| other.canonicalize().is_ok_and(|it| it == real);
+        if let Some(start) = above.iter().position(is_it) {
+            let circle = Vec::from_iter(
+                above
+                    .iter()
+                    .skip(start)
+                    .chain([&path])
+                    .map(|it| it.display().to_string()),
+            );
+            refuse!(
+                "{origin}: extends: these go in a circle: {}; take one out",
+                circle.join(" -> ")
+            );
+        }
+        // A second copy would undo what the files between the two have changed.
+        if !layers.iter().any(|it| is_it(&it.file)) {
+            let short = way(Path::new("."), parent(&path))
+                .unwrap_or_default()
+                .join(path.file_name().unwrap_or_default());
+            gather(
+                if path.is_absolute() { &path } else { &short },
+                above,
+                layers,
+            )?;
+        }
+    }
+    above.pop();
+    tree.remove(&["extends".into()]);
+    layers.push(Layer {
+        file: file.to_owned(),
+        tree,
+    });
+    Ok(())
+}
+
+/// From one folder to another, if they differ.
+fn way(from: &Path, to: &Path) -> Option<PathBuf> {
+    let way = pathdiff::diff_paths(to.canonicalize().ok()?, from.canonicalize().ok()?)?;
+    (way != Path::new("")).then_some(way)
+}
+
+/// Puts `prefix` before each relative path in a file of the folder `dir`.
+fn rebase(tree: &mut Tree, prefix: &Path, dir: &Path) {
+    tree.walk(&mut Vec::new(), &mut |keys, value| {
+        let Some(text) = value.text().filter(|it| !it.contains("://")) else {
+            return keys.last().is_none_or(|it| it != "literal");
+        };
+        let own = within_node(keys);
+        let is_item = own.last().is_some_and(|it| it.parse::<usize>().is_ok());
+        let is = |pattern: &&str| {
+            let length = pattern.split('.').count();
+            starts_as(own, pattern) && (own.len() == length || (is_item && own.len() == length + 1))
+        };
+        let is_secret = keys.last().is_some_and(|it| it == "fromFile");
+        if is_secret
+            || PATHS.iter().any(is)
+            || (PATHS_IF_THERE.iter().any(is) && dir.join(text).exists())
+        {
+            *value = Tree::from_value(prefix.join(text).to_string_lossy().into(), &value.origin);
+        }
+        false
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_key_that_holds_a_path_is_in_the_table() {
+        let field = regex::Regex::new(r"(?m)^ {8}(\w+): .*(PathBuf|PemSource)").unwrap();
+        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/spec")).unwrap();
+        let text =
+            String::from_iter(files.map(|it| std::fs::read_to_string(it.unwrap().path()).unwrap()));
+        let mut keys = Vec::from_iter(field.captures_iter(&text).map(|it| it[1].replace('_', "")));
+        keys.retain(|it| it != "extends" && it != "fromfile");
+        let mut listed = Vec::from_iter(
+            super::PATHS
+                .iter()
+                .map(|it| it.rsplit('.').next().unwrap().to_lowercase()),
+        );
+        listed.retain(|it| it != "*");
+        keys.sort();
+        listed.sort();
+        assert_eq!(keys, listed);
+    }
+}

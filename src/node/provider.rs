@@ -1,0 +1,202 @@
+//! What each platform asks of an image.
+
+use super::needs::{Need, drivers, program};
+use crate::platform::Provider;
+
+pub struct Platform {
+    /// The formats that it takes besides qcow2 and raw, from which any other can be exported.
+    pub formats: &'static [&'static str],
+    /// Its guest programs, and the drivers for its disks and network cards.
+    pub needs: &'static [Need],
+    /// cloud-init's. With none, the list is left to the base, or to what writes the disk.
+    pub data_sources: &'static [&'static str],
+    pub time_server: Option<&'static str>,
+    /// The host's own clock, which only chrony can read.
+    pub clock: Option<&'static str>,
+    /// Whether it has a cloud controller manager.
+    pub has_controller: bool,
+    pub credentials: Option<Credentials>,
+    /// An address of the host's whose port 80 pods must not reach.
+    pub guarded_address: Option<&'static str>,
+    /// By path, with their texts.
+    pub files: &'static [(&'static str, &'static str)],
+    /// The image's name, and then its tags, in the words of [`Platform::labels`].
+    name: &'static str,
+    tags: &'static [(&'static str, &'static str)],
+}
+
+/// The kubelet's helper for the platform's registry.
+pub struct Credentials {
+    pub program: &'static str,
+    pub registries: &'static [&'static str],
+    pub args: &'static [&'static str],
+}
+
+const CLOUD_INIT: Need = program(
+    "cloud-init",
+    "the platform cannot configure the machine",
+    ["cloud-init"; 2],
+);
+const GROWPART: Need = program(
+    "growpart",
+    "the node does not use a larger disk",
+    ["cloud-guest-utils", "cloud-utils-growpart"],
+);
+pub const QEMU_AGENT: &str = "qemu-ga";
+const AGENT: Need = program(
+    QEMU_AGENT,
+    "the platform cannot ask the machine for its state",
+    ["qemu-guest-agent"; 2],
+);
+const VIRTIO: Need = drivers("virtio_pci virtio_blk virtio_scsi virtio_net");
+
+const PLAIN: Platform = Platform {
+    formats: &[],
+    needs: &[CLOUD_INIT, GROWPART, VIRTIO],
+    data_sources: &[],
+    time_server: None,
+    clock: None,
+    has_controller: true,
+    credentials: None,
+    guarded_address: None,
+    files: &[],
+    name: "{os}-{digits}-kube-v{kubernetes}",
+    tags: &[],
+};
+
+#[rustfmt::skip]
+pub const PLATFORMS: [(Provider, Platform); 9] = [
+    (Provider::Aws, Platform {
+        formats: &["vhd", "vmdk"],
+        needs: &[CLOUD_INIT, GROWPART, drivers("nvme ena xen_blkfront")],
+        data_sources: &["Ec2"],
+        time_server: Some("169.254.169.123"),
+        credentials: Some(Credentials {
+            program: "ecr-credential-provider",
+            registries: &["*.dkr.ecr.*.amazonaws.com", "*.dkr.ecr.*.amazonaws.com.cn", "*.dkr.ecr-fips.*.amazonaws.com"],
+            args: &[],
+        }),
+        name: "capa-ami-{os}-{release}-v{kubernetes}-{time}",
+        tags: &[("distribution", "{os}"), ("distribution_version", "{release}"), ("kubernetes_version", "v{kubernetes}")],
+        ..PLAIN
+    }),
+    (Provider::Azure, Platform {
+        formats: &["vhd"],
+        needs: &[
+            CLOUD_INIT, GROWPART, drivers("hv_vmbus hv_storvsc hv_netvsc vfat udf"),
+            program("mount.nfs", "pods get no Azure Files over NFS", ["nfs-common", "nfs-utils"]),
+        ],
+        data_sources: &["Azure"],
+        time_server: Some("time.windows.com"),
+        clock: Some("/dev/ptp_hyperv"),
+        credentials: Some(Credentials {
+            program: "acr-credential-provider",
+            registries: &["*.azurecr.io", "*.azurecr.cn", "*.azurecr.us"],
+            args: &["/etc/kubernetes/azure.json"],
+        }),
+        guarded_address: Some("168.63.129.16"),
+        // Azure's network plugin gives pods the card's further addresses, so the node must not take them.
+        files: &[("/etc/cloud/cloud.cfg.d/zz-nodebake-azure.cfg", "datasource: {Azure: {apply_network_config: false}}\n")],
+        name: "capi-{os}-{digits}",
+        tags: &[("galleryImageVersion", "{kubernetes}")],
+        ..PLAIN
+    }),
+    (Provider::Gce, Platform {
+        formats: &["tar.gz"],
+        needs: &[
+            CLOUD_INIT, GROWPART, drivers("virtio_pci virtio_scsi virtio_net gve nvme"),
+            program("google_guest_agent", "the machine does not answer for a load balancer's address", ["", ""]),
+        ],
+        data_sources: &["GCE"],
+        time_server: Some("metadata.google.internal"),
+        credentials: Some(Credentials {
+            program: "auth-provider-gcp",
+            registries: &["gcr.io", "*.gcr.io", "*.pkg.dev"],
+            args: &["get-credentials"],
+        }),
+        name: "cluster-api-{os}-{digits}-v{dashed}-{time}",
+        tags: &[("family", "capi-{os}-{digits}-k8s-v{series}")],
+        ..PLAIN
+    }),
+    (Provider::Vsphere, Platform {
+        formats: &["ova", "vmdk"],
+        needs: &[
+            CLOUD_INIT, GROWPART, drivers("vmw_pvscsi vmxnet3"),
+            program("vmtoolsd", "a clone gets no user data and reports no address", ["open-vm-tools"; 2]),
+        ],
+        data_sources: &["VMware", "OVF"],
+        // Cluster API would take a pod network's address for the machine's.
+        files: &[("/etc/vmware-tools/tools.conf", "[guestinfo]\nexclude-nics=antrea*,cali*,cilium*,cni*,docker*,flannel*,kube-*,lxc*,ovs*,tunl*,veth*,vxlan*\n")],
+        ..PLAIN
+    }),
+    (Provider::Openstack, Platform {
+        data_sources: &["ConfigDrive", "OpenStack"],
+        tags: &[("os_distro", "{os}"), ("os_version", "{release}"), ("kube_version", "v{kubernetes}")],
+        ..PLAIN
+    }),
+    (Provider::Proxmox, Platform {
+        needs: &[CLOUD_INIT, GROWPART, VIRTIO, AGENT],
+        data_sources: &["NoCloud", "ConfigDrive"],
+        has_controller: false,
+        tags: &[("tags", "{os}-{digits};v{kubernetes}")],
+        ..PLAIN
+    }),
+    (Provider::Kubevirt, Platform {
+        formats: &["oci.tar"],
+        needs: &[CLOUD_INIT, GROWPART, VIRTIO, AGENT],
+        data_sources: &["NoCloud", "ConfigDrive"],
+        name: "{os}-{digits}-container-disk:v{kubernetes}",
+        ..PLAIN
+    }),
+    (Provider::Nutanix, Platform {
+        needs: &[
+            CLOUD_INIT, GROWPART, VIRTIO,
+            program("iscsid", "pods get no Nutanix volumes", ["open-iscsi", "iscsi-initiator-utils"]),
+        ],
+        data_sources: &["ConfigDrive"],
+        ..PLAIN
+    }),
+    (Provider::Metal, Platform {
+        formats: &["raw.gz", "raw.xz", "raw.zst"],
+        needs: &[CLOUD_INIT, GROWPART, drivers("ahci megaraid_sas nvme")],
+        has_controller: false,
+        name: "{os}-{digits}:v{kubernetes}.gz",
+        ..PLAIN
+    }),
+];
+
+impl Provider {
+    pub fn platform(self) -> &'static Platform {
+        let row = PLATFORMS.iter().find(|(provider, _)| *provider == self);
+        row.map_or(&PLAIN, |(_, platform)| platform)
+    }
+}
+
+impl Platform {
+    /// The name and the tags for an image of this system and Kubernetes release, made at `time`.
+    pub fn labels(
+        &self,
+        (os, release): (&str, &str),
+        (major, minor, patch): (u64, u64, u64),
+        time: u64,
+    ) -> (String, Vec<(&'static str, String)>) {
+        let words = [
+            ("{os}", os.to_owned()),
+            ("{release}", release.to_owned()),
+            ("{digits}", release.replace('.', "")),
+            ("{kubernetes}", format!("{major}.{minor}.{patch}")),
+            ("{dashed}", format!("{major}-{minor}-{patch}")),
+            ("{series}", format!("{major}-{minor}")),
+            ("{time}", time.to_string()),
+        ];
+        let fill = |text: &str| {
+            (words.iter()).fold(text.to_owned(), |text, (word, value)| {
+                text.replace(word, value)
+            })
+        };
+        (
+            fill(self.name),
+            Vec::from_iter(self.tags.iter().map(|(key, text)| (*key, fill(text)))),
+        )
+    }
+}

@@ -1,0 +1,47 @@
+//! Which node an image is, for the commands that have an image and no spec.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::platform::{Provider, keywords};
+use crate::values::Endpoint;
+
+/// It is part of the record, so a new field needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Subject {
+    pub cluster: String,
+    pub name: String,
+    pub provider: Option<Provider>,
+    pub is_control_plane: bool,
+    pub is_kubeadm: bool,
+    /// The cluster's primary family first. Empty on a generic node.
+    pub addresses: Vec<IpAddr>,
+    /// The names or MAC addresses of the cards that `network` configures.
+    pub cards: Vec<String>,
+    pub gateways: Vec<IpAddr>,
+    /// The devices of `dataDisk` and `disks`.
+    pub data_disk: Option<String>,
+    pub disks: Vec<String>,
+    /// A balancer outside the cluster, through which the node reaches the API.
+    pub balancer: Option<Endpoint>,
+    pub api_port: u16,
+    /// On a static control plane, how many members etcd has on such nodes.
+    pub etcd_members: usize,
+    pub pod_network: Option<PodNetwork>,
+    pub pod_subnets: Vec<IpNet>,
+    pub image_repository: String,
+    pub pause_image: String,
+    pub etcd_image: String,
+    /// The folders of programs, of Kubernetes' files, and of the CNI's configuration.
+    pub bin_dir: String,
+    pub config_dir: String,
+    pub cni_config_dir: String,
+}
+
+keywords! {
+    /// What gives pods their addresses, of what the image holds.
+    PodNetwork { Bridge = "bridge", Addon = "addon" }
+}

@@ -1,0 +1,64 @@
+//! The state, encrypted with age.
+
+use std::io::{Read, Write};
+use std::path::Path;
+
+use age::armor::{ArmoredReader, ArmoredWriter, Format};
+use age::{DecryptError, Decryptor, Encryptor, IdentityFile};
+use anyhow::Result;
+
+use crate::error::{bad_input, refuse};
+use crate::secrets;
+use crate::spec::age_key;
+
+const VARIABLE: &str = "NODEBAKE_AGE_KEY";
+
+/// The private keys, from the file of `--identity` or else the variable.
+pub struct Identities<'a>(pub Option<&'a Path>);
+
+impl Identities<'_> {
+    pub fn are_given(&self) -> bool {
+        self.0.is_some() || secrets::variable(VARIABLE).is_ok()
+    }
+
+    /// `name` is the state's file.
+    pub fn open(&self, sealed: &[u8], name: &str) -> Result<Vec<u8>> {
+        let (source, text) = match (self.0, secrets::variable(VARIABLE)) {
+            (Some(path), _) => (path.display().to_string(), crate::text::read(path)?),
+            (None, Ok(text)) => (VARIABLE.into(), text.replace('\r', "")),
+            (None, Err(_)) => refuse!(
+                "{name}: the state is encrypted; name a file with its age key by --identity, or put the key in {VARIABLE}"
+            ),
+        };
+        let keys = IdentityFile::from_buffer(text.trim().as_bytes())
+            .ok()
+            .and_then(|it| it.into_identities().ok())
+            .filter(|it| !it.is_empty());
+        let keys = keys.ok_or_else(|| bad_input!("{source}: this is not an age key; give what `age-keygen` writes, with its line AGE-SECRET-KEY-1…"))?;
+        let damaged = || {
+            bad_input!(
+                "{name}: the state is damaged; restore it from a backup, as a new one would be another cluster's"
+            )
+        };
+        let decryptor =
+            Decryptor::new_buffered(ArmoredReader::new(sealed)).map_err(|_| damaged())?;
+        let mut reader = decryptor.decrypt(keys.iter().map(|it| it.as_ref() as _)).map_err(|error| match error {
+            DecryptError::NoMatchingKeys => bad_input!("{name}: the key in {source} does not open it; use the key of one of `state.recipients`"),
+            _ => damaged(),
+        })?;
+        let mut plain = Vec::new();
+        reader.read_to_end(&mut plain).map_err(|_| damaged())?;
+        Ok(plain)
+    }
+}
+
+/// As text, which a CI system's variables and git's line ends do no harm.
+pub fn seal(plain: &[u8], recipients: &[String]) -> Result<Vec<u8>> {
+    let keys = Vec::from_iter(recipients.iter().filter_map(|it| age_key(it)));
+    let encryptor = Encryptor::with_recipients(keys.iter().map(AsRef::as_ref))
+        .map_err(|cause| bad_input!("state.recipients: {cause}; use keys of one kind"))?;
+    let mut writer =
+        encryptor.wrap_output(ArmoredWriter::wrap_output(Vec::new(), Format::AsciiArmor)?)?;
+    writer.write_all(plain)?;
+    Ok(writer.finish()?.finish()?)
+}

@@ -1,0 +1,116 @@
+//! containerd's store, filled by the image's own containerd during the bake.
+
+use std::path::Path;
+
+use anyhow::Result;
+use regex::Regex;
+use serde_json::json;
+
+use crate::facts::CONTAINERD_CONFIG;
+use crate::plan::{Action, Content, HostFile, ImagePath, Preload};
+use crate::platform::Arch;
+use crate::spec::{PreloadTime, Runtime};
+use crate::steps::{Builder, Context, preload};
+
+pub const ROOT: &str = "/var/lib/containerd";
+
+/// Returns whether the bake fills it with `preloads`, which would otherwise lie in `dir`.
+pub fn fill<'a>(
+    cx: &Context,
+    out: &mut Builder,
+    preloads: impl Iterator<Item = &'a Preload>,
+    dir: &str,
+) -> Result<bool> {
+    let node = cx.node;
+    if node.spec.containerd.preload != PreloadTime::Bake || node.is_running {
+        return Ok(false);
+    }
+    if let Some(cause) = obstacle(cx, out)? {
+        let cause = format!("{cause}, so the images are imported at first boot");
+        cx.warn(node.warning(
+            &["containerd", "preload"],
+            cause,
+            "set this to firstBoot for such nodes",
+        ));
+        return Ok(false);
+    }
+    let archives = preload::by_path(preloads, dir).filter(|_| node.base.known().is_some());
+    let archives = archives.and_then(|all| {
+        all.into_iter()
+            .map(|(_, it)| Some((it, it.archive()?)))
+            .collect::<Option<Vec<_>>>()
+    });
+    let Some(archives) = archives else {
+        return Ok(false);
+    };
+    // The store is filled before any file is written, so that the cache can keep it.
+    let brought = Vec::from_iter(
+        ["containerd", "ctr"]
+            .into_iter()
+            .filter_map(|name| Some((name, program(out, name)?))),
+    );
+    let entries = Vec::from_iter(archives.iter().map(|(it, _)| preload::entry(node, it, "")));
+    let names = Vec::from_iter(brought.iter().map(|it| it.0));
+    let script = cx.render(
+        "fill-store",
+        json!({"root": ROOT, "bin": node.layout.bin, "brought": names, "archives": entries}),
+    )?;
+    let inputs = brought
+        .into_iter()
+        .map(|it| it.1)
+        .chain(archives.iter().map(|(_, it)| it.file.clone()))
+        .collect();
+    out.add(Action::Prepare {
+        name: "Filling containerd's store",
+        script,
+        inputs,
+    });
+    let held = archives.iter().flat_map(|(_, it)| preload::held(node, it));
+    out.outline
+        .plan
+        .archives
+        .insert(ImagePath::new(ROOT)?, held.collect());
+    Ok(true)
+}
+
+fn obstacle(cx: &Context, out: &Builder) -> Result<Option<&'static str>> {
+    let (node, spec) = (cx.node, cx.node.spec);
+    let config = out.files().find(|it| it.0 == CONTAINERD_CONFIG);
+    let config = String::from_utf8_lossy(config.map_or(&[], |it| it.1));
+    let settings = Regex::new(r#"(?m)^\s*(?:root|snapshotter)\s*=\s*["'](.+)["']"#)?;
+    let is_elsewhere = settings
+        .captures_iter(&config)
+        .any(|it| ![ROOT, "overlayfs"].contains(&&it[1]));
+    let is_hidden = spec
+        .disks
+        .iter()
+        .any(|it| Path::new(ROOT).starts_with(&*it.mount));
+    let causes = [
+        (
+            spec.runtime != Runtime::Containerd,
+            "the runtime is not containerd",
+        ),
+        (
+            node.arch != Arch::HOST,
+            "this machine cannot run the image's containerd, which is of another architecture",
+        ),
+        (is_hidden, "one of `disks` is mounted over the store"),
+        (
+            is_elsewhere,
+            "containerd has another `root` or snapshotter than the usual",
+        ),
+    ];
+    Ok(causes.into_iter().find(|it| it.0).map(|it| it.1))
+}
+
+/// The one that the Plan brings, if it does.
+fn program(out: &Builder, name: &str) -> Option<HostFile> {
+    out.outline.plan.actions().find_map(|action| match action {
+        Action::File {
+            path,
+            content: Content::Host(file),
+            ..
+        } if path.as_path().ends_with(format!("bin/{name}")) => Some(file.clone()),
+        _ => None,
+    })
+}

@@ -1,0 +1,95 @@
+//! The record, and what it says of the node.
+
+use anyhow::Result;
+
+use super::{ALWAYS, Builder, Context, Gate, Step};
+use crate::inputs::manifests::Manifest;
+use crate::plan::{Access, FileKind, PodNetwork, Reference, Subject};
+use crate::record::Record;
+use crate::spec::{Link, NetworkPlugin};
+
+pub const STEPS: &[Step] = &[Step {
+    name: "record",
+    summary: "The record of which node the image is and what the other steps put in it, for `verify`, `try` and later bakes",
+    tags: &[ALWAYS],
+    gate: Gate::when(&[]),
+    run: record,
+}];
+
+fn record(cx: &Context, out: &mut Builder) -> Result<()> {
+    out.outline.subject = Some(subject(cx));
+    let path = Record::path(cx.node.spec.os);
+    out.refer(
+        path,
+        Access::root(0o600),
+        FileKind::Configuration,
+        Reference::Record,
+    )
+}
+
+fn subject(cx: &Context) -> Subject {
+    let (node, spec, shared) = (cx.node, cx.node.spec, cx.node.shared());
+    let links = Vec::from_iter(spec.network.iter().flat_map(|it| it.links()));
+    let members = |link: &Link| link.bond.as_ref().map(|it| it.interfaces.clone());
+    let is_bond =
+        |name: &String| (links.iter()).any(|it| it.bond.is_some() && it.interface.0 == *name);
+    let mut cards = Vec::new();
+    for card in links
+        .iter()
+        .flat_map(|it| members(it).unwrap_or(vec![it.interface.clone()]))
+    {
+        if !cards.contains(&card.0) && !is_bond(&card.0) {
+            cards.push(card.0);
+        }
+    }
+    let data_disk = spec.data_disk.as_ref().filter(|_| node.runs_etcd());
+    let configures_cni = |manifest: &Manifest| match manifest {
+        Manifest::Text(text) | Manifest::Varying { text, .. } => {
+            text.contains(&node.layout.cni_config)
+        }
+        Manifest::Remote(_) => false,
+    };
+    let has_addon = node.preloads_addons()
+        && cx
+            .user_files
+            .addons
+            .iter()
+            .any(|it| configures_cni(&it.manifest));
+    let is_member = node.runs_etcd() && node.cluster.is_static();
+    Subject {
+        cluster: shared.name.to_string(),
+        name: node.name.into(),
+        provider: spec.provider,
+        is_control_plane: spec.is_control_plane(),
+        is_kubeadm: !node.cluster.is_static(),
+        addresses: node.addresses.clone(),
+        cards,
+        gateways: links
+            .iter()
+            .flat_map(|it| it.gateway.iter().map(|it| it.0))
+            .collect(),
+        data_disk: data_disk.map(|it| it.device.to_string()),
+        disks: spec.disks.iter().map(|it| it.device.to_string()).collect(),
+        balancer: shared
+            .endpoint
+            .clone()
+            .filter(|_| shared.vip.is_none() && !spec.is_control_plane()),
+        api_port: shared.api_port,
+        etcd_members: if is_member {
+            node.cluster.control_planes.len()
+        } else {
+            0
+        },
+        pod_network: match node.cluster.network_plugin {
+            NetworkPlugin::Bridge => Some(PodNetwork::Bridge),
+            _ => has_addon.then_some(PodNetwork::Addon),
+        },
+        pod_subnets: shared.pod_subnet.iter().map(|it| it.0).collect(),
+        image_repository: node.cluster.spec.kubernetes.image_repository.to_string(),
+        pause_image: node.images.pause.clone(),
+        etcd_image: node.images.etcd.clone(),
+        bin_dir: node.layout.bin.clone(),
+        config_dir: node.layout.config.clone(),
+        cni_config_dir: node.layout.cni_config.clone(),
+    }
+}

@@ -1,0 +1,126 @@
+//! An image that is to be booted, and whether a set of them could become a cluster.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::disk::{self, Base};
+use crate::error::refuse;
+use crate::facts::Facts;
+use crate::plan::Subject;
+use crate::platform::{Arch, InitSystem, Os};
+use crate::release::Version;
+use crate::report::Reporter;
+
+const MOST_MACHINES: usize = 8;
+
+pub struct Candidate {
+    pub image: Base,
+    pub facts: Facts,
+    pub subject: Subject,
+    pub version: Version,
+    /// The node's name, numbered if an image is given twice. Files and messages go by it.
+    pub label: String,
+}
+
+impl Candidate {
+    /// The one that will serve the API comes first.
+    pub fn all(
+        paths: &[PathBuf],
+        allow_backing_file: bool,
+        report: &dyn Reporter,
+    ) -> Result<Vec<Self>> {
+        if paths.len() > MOST_MACHINES {
+            refuse!(
+                "{} images are more than the limit of {MOST_MACHINES} machines; choose some with --limit",
+                paths.len()
+            );
+        }
+        let mut all = Vec::<Self>::new();
+        for path in paths {
+            let mut new = Self::read(path, allow_backing_file, report)?;
+            if all.iter().any(|it| it.label == new.label) {
+                if !new.subject.addresses.is_empty() {
+                    refuse!(
+                        "{} is the second image of the node {}; give one",
+                        path.display(),
+                        new.label
+                    );
+                }
+                new.label += &format!("-{}", all.len() + 1);
+            }
+            all.push(new);
+        }
+        all.sort_by_key(|it| !it.subject.is_control_plane);
+        check_cluster(&all).map(|()| all)
+    }
+
+    fn read(path: &Path, allow_backing_file: bool, report: &dyn Reporter) -> Result<Self> {
+        crate::publish::unfinished::check(path)?;
+        let (image, name) = (
+            Base::examine(path, allow_backing_file, report)?,
+            path.display(),
+        );
+        let facts = disk::read(&image, report, |engine| engine.facts())?;
+        if facts.os != Os::Linux || facts.init_system != Some(InitSystem::Systemd) {
+            refuse!(
+                "{name} is not Linux with systemd, which is all that `try` boots; check it with `verify`"
+            );
+        }
+        let recorded = facts.record.as_ref().and_then(|record| {
+            Some((
+                record.node.clone()?,
+                record.versions.get("kubernetes")?.parse().ok()?,
+            ))
+        });
+        let Some((subject, version)): Option<(Subject, _)> = recorded else {
+            refuse!(
+                "{name} does not say which node it is, so this nodebake did not bake it; bake it again"
+            );
+        };
+        // It becomes part of files' names and of qemu's arguments.
+        let label = subject
+            .name
+            .replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "-");
+        Ok(Self {
+            image,
+            facts,
+            label: format!("{label:.50}"),
+            subject,
+            version,
+        })
+    }
+
+    pub fn arch(&self) -> Arch {
+        self.facts.arch.unwrap_or(Arch::Amd64)
+    }
+}
+
+fn check_cluster(all: &[Candidate]) -> Result<()> {
+    let Some((first, name)) = all.first().map(|it| (&it.subject, it.image.path.display())) else {
+        refuse!("there is no Linux node to boot");
+    };
+    let differs = |it: &&Candidate| {
+        (&it.subject.cluster, it.subject.is_kubeadm) != (&first.cluster, first.is_kubeadm)
+    };
+    if let Some(other) = all.iter().find(differs) {
+        refuse!(
+            "{} and {name} are of different clusters; try them apart",
+            other.image.path.display()
+        );
+    }
+    let members = all.iter().filter(|it| it.subject.is_control_plane).count();
+    match first.etcd_members {
+        _ if first.is_kubeadm => Ok(()),
+        _ if members == 0 => refuse!(
+            "{name} is a worker, and needs its control plane; name that image too, or use --all"
+        ),
+        0 => refuse!(
+            "{name} uses an etcd outside the cluster, which it cannot reach here; check it with `verify`"
+        ),
+        needed if members < needed => refuse!(
+            "{name} starts only with all {needed} control-plane nodes; name their images too, or use --all"
+        ),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,171 @@
+#!/bin/sh
+# Runs in the copy that `nodebake try` boots, and in no image. It sends the journal to one virtio port.
+# From another it reads calls of the functions below, and answers each with its status and output.
+# shellcheck disable=SC2154,SC2317
+set -u
+# shellcheck source=/dev/null
+. /etc/nodebake-try/settings
+PATH=$bin_dir:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+export HOME=/run/nodebake-try KUBECONFIG="$kubeconfig"
+
+# Repeats a command until it succeeds. Each new complaint goes to the journal.
+retry() {
+    told=
+    until said=$("$@" 2>&1); do
+        [ "$said" = "$told" ] || echo "waiting: $said" | tail -n 2 >&4
+        told=$said
+        sleep 2
+    done
+    [ -z "$said" ] || echo "$said"
+}
+
+kube() { kubectl --namespace=kube-system "$@"; }
+listens() { grep -qs ":$(printf %04X "$1") 0*:0000 0A" /proc/net/tcp /proc/net/tcp6; }
+
+booted() { retry systemctl is-active --quiet basic.target; }
+
+# Sets `device` and `found` to the first card that has this address, or with none given, any of IPv4.
+find_address() {
+    while read -r _ device family found _; do
+        found=${found%/*}
+        case $device in cni* | docker* | kube-*) continue ;; esac
+        [ "$found" != "$1" ] && [ "$1$family" != inet ] || return 0
+    done <<LIST
+$(ip -o address show scope global)
+LIST
+    echo "no interface has ${1:-an address}; there are: $(ip -brief address | tr -s ' \n' ' ')"
+    return 1
+}
+
+# Prints the address. Where a site's DHCP server would give the node's own, it is added here.
+network() {
+    command -v ip >/dev/null || { echo "the image has no ip; install iproute2" && return 1; }
+    awaited=
+    [ "$is_static" = false ] || awaited=$address
+    retry find_address "$awaited"
+    find_address "$awaited"
+    if [ -n "$address" ] && ! (find_address "$address" >/dev/null); then
+        ip address add "$address" dev "$device" || return
+    fi
+    [ -n "$(ip route show default)" ] || ip route add default via "$gateway" dev "$device" onlink 2>&4
+    echo "${address:-$found}"
+}
+
+# meet OWN PEER...: all are on one segment here, whatever routers lie between them on the site.
+meet() {
+    own=$1
+    shift
+    find_address "$own" || return
+    # qemu's gateway hears the whole segment, and resets each connection that it does not know, in the peer's name.
+    [ $# -lt 2 ] || iptables -w -t raw -I PREROUTING ! -s "$gateway" -m mac --mac-source "$gateway_mac" -j DROP || return
+    for peer; do
+        [ "$peer" = "$own" ] || ip route replace "$peer" dev "$device" src "$own" || return
+    done
+}
+
+# balance HOST PORT TARGET: stands in for the site's balancer.
+balance() {
+    host=$1 tool=iptables
+    case $host in
+    *:*) tool=ip6tables ;;
+    *[!0-9.]*) host=192.0.2.1 && echo "$host $1" >>/etc/hosts ;;
+    esac
+    "$tool" -w -t nat -I OUTPUT -d "$host" -p tcp --dport "$2" -j DNAT --to-destination "$3"
+}
+
+has_runtime() {
+    systemctl is-failed --quiet nodebake-images && return
+    systemctl is-active --quiet containerd crio docker || return
+    [ ! -e /etc/systemd/system/nodebake-images.service ] || systemctl is-active --quiet nodebake-images
+}
+
+runtime() {
+    retry has_runtime
+    ! systemctl is-failed --quiet nodebake-images || { echo "the images were not imported" && return 1; }
+}
+
+is_set_up() { [ -z "$(systemctl list-jobs --no-legend cloud-final.service)" ]; }
+
+# set_up init|join CONFIGURATION: unless the user data has run kubeadm.
+set_up() {
+    retry is_set_up
+    [ ! -e /etc/kubernetes/kubelet.conf ] || return 0
+    mkdir -p /etc/kubernetes/patches
+    printf %s "$2" | base64 -d >"$HOME/kubeadm.yaml"
+    kubeadm "$1" --config "$HOME/kubeadm.yaml"
+}
+
+# A kubelet may listen, and then find that it cannot go on.
+is_steady() {
+    listens 10248 || listens 10250 || return
+    pid=$(systemctl show --property=MainPID --value kubelet)
+    sleep 5
+    [ -d "/proc/$pid" ] && echo "$pid"
+}
+
+# Prints the node's name.
+kubelet() {
+    name=$(tr '\0' '\n' <"/proc/$(retry is_steady)/cmdline" | sed -n 's/^--hostname-override=//p' | tail -n 1)
+    echo "${name:-$(uname -n)}" | tr '[:upper:]' '[:lower:]'
+}
+
+api() {
+    retry listens "$api_port"
+    retry kube get --raw=/readyz --request-timeout=30s
+}
+
+# Prints the node's range of pod addresses.
+node() {
+    retry kube wait --for=condition=Ready --timeout=30s "node/$1" --output='jsonpath={.spec.podCIDR}'
+}
+
+apply() { printf %s "$1" | kube apply --validate=false --filename=-; }
+
+# pod NAME MANIFEST: prints its UID and address.
+pod() {
+    retry apply "$2" >/dev/null
+    retry kube wait --for=condition=Ready --timeout=30s "pod/$1" --output='jsonpath={.metadata.uid} {.status.podIP}'
+}
+
+route() { ip route replace "$1" via "$2"; }
+
+process_of() { grep -ls "$(echo "$1" | tr - .)" /proc/[0-9]*/cgroup | head -n 1 | cut -d / -f 3; }
+
+# knock UID ADDRESS: from within that pod. Nothing listens there, so a refusal is the answer.
+knock() {
+    answer=$(nsenter --net --target "$(process_of "$1")" kubectl --server="https://$2" get --raw=/ --request-timeout=5s 2>&1)
+    case $answer in *refused*) ;; *) echo "$answer" && return 1 ;; esac
+}
+
+# Whether that pod has refused a connection, and so was what answered.
+has_answered() {
+    count=$(grep '^Tcp: [0-9]' "/proc/$(process_of "$1")/net/snmp" | cut -d ' ' -f 15)
+    [ "${count:-0}" -gt 0 ] || { echo "the other pod saw no packet" && return 1; }
+}
+
+pod_logs() {
+    for log in /var/log/pods/*/*/*.log; do
+        head -v -n 2 "$log" && tail -n +3 "$log" | tail -n 40
+    done
+}
+
+port() {
+    for name in /sys/class/virtio-ports/*/name; do
+        [ "$(cat "$name")" = "nodebake.$1" ] && name=${name%/name} && echo "/dev/${name##*/}" && return
+    done
+    return 1
+}
+
+exec 4>&2
+mkdir -p "$HOME"
+modprobe virtio_console
+journalctl --follow --no-tail --boot --output=short-monotonic --no-hostname >"$(retry port journal)" &
+exec 3<>"$(retry port control)"
+echo hello >&3
+while read -r id call <&3; do
+    {
+        said=$(eval "$call" 2>&1 </dev/null 3>&-)
+        echo "$id $? $(printf %s "$said" | tail -c 1000000 | base64 -w 0)" >&3
+    } &
+done
+wait

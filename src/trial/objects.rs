@@ -1,0 +1,97 @@
+//! The Kubernetes documents of a trial.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::candidate::Candidate;
+use crate::oci::ImageName;
+use crate::release::rules::{KUBEADM_PATCHES, KUBEADM_TIMEOUTS, SECCOMP_FIELD};
+use crate::values::Endpoint;
+
+/// The trial's own time limit comes first.
+const NO_HURRY: &str = "4h";
+
+/// A pod of the pause image, which every node holds. It meets the strictest pod security.
+pub fn pod(name: &str, node: &str, candidate: &Candidate) -> Value {
+    let seccomp = SECCOMP_FIELD
+        .span
+        .contains(&candidate.version)
+        .then(|| json!({"type": "RuntimeDefault"}));
+    let on_node = json!({"key": "metadata.name", "operator": "In", "values": [node]});
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
+        "spec": {
+            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
+                "nodeSelectorTerms": [{"matchFields": [on_node]}],
+            }}},
+            "tolerations": [{"operator": "Exists"}],
+            "containers": [{
+                "name": "pause", "image": candidate.subject.pause_image, "imagePullPolicy": "Never",
+                "securityContext": {
+                    "runAsNonRoot": true, "runAsUser": 65535, "allowPrivilegeEscalation": false,
+                    "capabilities": {"drop": ["ALL"]}, "seccompProfile": seccomp,
+                },
+            }],
+        },
+    })
+}
+
+/// kubeadm's configuration for the machine that starts a cluster at `server`, or for one that joins it.
+pub fn kubeadm(
+    candidate: &Candidate,
+    starts: bool,
+    server: (IpAddr, u16),
+    token: &str,
+) -> Result<String> {
+    let (subject, version) = (&candidate.subject, &candidate.version);
+    let (has_patches, has_timeouts) = (
+        KUBEADM_PATCHES.span.contains(version),
+        KUBEADM_TIMEOUTS.span.contains(version),
+    );
+    let api = format!(
+        "kubeadm.k8s.io/v1beta{}",
+        2 + u8::from(has_patches) + u8::from(has_timeouts)
+    );
+    let mut own = match starts {
+        true => json!({
+            "kind": "InitConfiguration", "bootstrapTokens": [{"token": token}],
+            "localAPIEndpoint": {"advertiseAddress": server.0, "bindPort": server.1},
+        }),
+        false => json!({"kind": "JoinConfiguration", "discovery": {"bootstrapToken": {
+            "token": token, "apiServerEndpoint": Endpoint::new(server.0, server.1), "unsafeSkipCAVerification": true,
+        }}}),
+    };
+    let pod_subnet = subject
+        .pod_subnets
+        .iter()
+        .find(|it| it.addr().is_ipv4() == server.0.is_ipv4());
+    let mut cluster = json!({
+        "kind": "ClusterConfiguration",
+        "kubernetesVersion": version,
+        "imageRepository": subject.image_repository,
+        "etcd": {"local": {"imageTag": ImageName(subject.etcd_image.clone()).tag()}},
+        "networking": {"podSubnet": pod_subnet},
+    });
+    if has_patches {
+        own["patches"] = json!({"directory": "/etc/kubernetes/patches"});
+    }
+    if has_timeouts {
+        let waits = [
+            "controlPlaneComponentHealthCheck",
+            "kubeletHealthCheck",
+            "kubernetesAPICall",
+            "tlsBootstrap",
+        ];
+        own["timeouts"] = Value::from_iter(waits.map(|it| (it, NO_HURRY)));
+    } else {
+        cluster["apiServer"] = json!({"timeoutForControlPlane": NO_HURRY});
+    }
+    let mut text = String::new();
+    for mut document in [own].into_iter().chain(starts.then_some(cluster)) {
+        document["apiVersion"] = api.clone().into();
+        text += &format!("---\n{}", crate::document::to_yaml(&document)?);
+    }
+    Ok(text)
+}

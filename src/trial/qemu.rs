@@ -1,0 +1,223 @@
+//! The command that starts one machine.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::candidate::Candidate;
+use super::fitting::Hardware;
+use crate::platform::{Arch, OsFamily};
+
+pub const REMEDY: &str =
+    "install qemu-system-x86 or qemu-system-arm (Debian, Ubuntu), or qemu-kvm (Fedora)";
+
+/// Where distributions keep UEFI's code and its variables, below `/usr/share`.
+#[rustfmt::skip]
+const FIRMWARE: [(Arch, &str, &str); 6] = [
+    (Arch::Amd64, "OVMF/OVMF_CODE_4M.fd", "OVMF/OVMF_VARS_4M.fd"),
+    (Arch::Amd64, "OVMF/OVMF_CODE.fd", "OVMF/OVMF_VARS.fd"),
+    (Arch::Amd64, "edk2/ovmf/OVMF_CODE.fd", "edk2/ovmf/OVMF_VARS.fd"),
+    (Arch::Amd64, "edk2/x64/OVMF_CODE.4m.fd", "edk2/x64/OVMF_VARS.4m.fd"),
+    (Arch::Arm64, "AAVMF/AAVMF_CODE.fd", "AAVMF/AAVMF_VARS.fd"),
+    (Arch::Arm64, "edk2/aarch64/QEMU_EFI-pflash.raw", "edk2/aarch64/vars-template-pflash.raw"),
+];
+
+/// It holds the sockets that qemu inherits, and so is to be dropped once that has started.
+pub struct Qemu {
+    pub command: Command,
+    sockets: Vec<OwnedFd>,
+    ports: usize,
+}
+
+impl Qemu {
+    pub fn new(candidate: &Candidate, has_kvm: bool, memory: u32) -> Self {
+        let (program, machine) = match candidate.arch() {
+            // Without graphics the BIOS writes to the serial port.
+            Arch::Amd64 => ("qemu-system-x86_64", "q35,graphics=off"),
+            Arch::Arm64 => ("qemu-system-aarch64", "virt,gic-version=max"),
+        };
+        // Emulated vector instructions are slow, but the Red Hat family demands them.
+        let (accelerator, processor) = match (candidate.arch(), candidate.facts.os_family) {
+            _ if has_kvm => ("kvm", "host"),
+            (Arch::Arm64, _) => ("tcg,thread=multi", "cortex-a72"),
+            (_, Some(OsFamily::Redhat)) => ("tcg,thread=multi", "max"),
+            // This model number is an Atom's, which never speculates. For any other, Linux switches page
+            // tables at each system call, and qemu then forgets all that it has looked up.
+            _ => ("tcg,thread=multi", "Nehalem,model=54"),
+        };
+        let mut command = Command::new(program);
+        command.args([
+            "-nodefaults",
+            "-no-user-config",
+            "-display",
+            "none",
+            "-smp",
+            "2",
+        ]);
+        command.args([
+            "-machine",
+            machine,
+            "-accel",
+            accelerator,
+            "-cpu",
+            processor,
+            "-m",
+            &memory.to_string(),
+        ]);
+        command.args(["-device", "virtio-rng-pci", "-device", "virtio-serial-pci"]);
+        // Under a BIOS, the GRUB of Debian's cloud images hangs where there is no graphics card.
+        command.args(
+            (candidate.arch() == Arch::Amd64)
+                .then_some(["-vga", "std"])
+                .iter()
+                .flatten(),
+        );
+        Self {
+            command,
+            sockets: Vec::new(),
+            ports: 0,
+        }
+    }
+
+    fn add(&mut self, option: &str, value: impl AsRef<str>) {
+        self.command.args([option, value.as_ref()]);
+    }
+
+    pub fn boot_by_uefi(&mut self, arch: Arch, scratch: &Path) -> Result<()> {
+        let share = Path::new("/usr/share");
+        let found = FIRMWARE
+            .iter()
+            .find(|it| it.0 == arch && share.join(it.1).exists());
+        let (_, code, variables) = found.context("the image boots by UEFI, and there is no firmware; install ovmf or qemu-efi-aarch64 (Debian, Ubuntu), or edk2-ovmf (Fedora)")?;
+        let copy = scratch.join("variables");
+        std::fs::write(&copy, std::fs::read(share.join(variables))?)?;
+        self.add(
+            "-drive",
+            format!(
+                "if=pflash,format=raw,readonly=on,file={}",
+                quoted(&share.join(code))?
+            ),
+        );
+        self.add(
+            "-drive",
+            format!("if=pflash,format=raw,file={}", quoted(&copy)?),
+        );
+        Ok(())
+    }
+
+    /// The system's disk, the blank ones in `scratch`, and the user's.
+    pub fn add_disks(
+        &mut self,
+        system: &Path,
+        hardware: &Hardware,
+        scratch: &Path,
+        attached: &[PathBuf],
+    ) -> Result<()> {
+        let mut disks = vec![(
+            system.to_owned(),
+            "format=qcow2,discard=unmap",
+            "bootindex=0".to_owned(),
+        )];
+        for (index, disk) in hardware.disks.iter().enumerate() {
+            let path = scratch.join(format!("blank{index}"));
+            std::fs::File::create(&path)?.set_len(disk.gib << 30)?;
+            disks.push((path, "format=raw", format!("serial=blank{index}")));
+        }
+        disks.extend(attached.iter().map(|it| {
+            (
+                it.clone(),
+                "format=raw,readonly=on",
+                "serial=attached".into(),
+            )
+        }));
+        for (index, (path, drive, device)) in disks.iter().enumerate() {
+            self.add(
+                "-drive",
+                format!(
+                    "if=none,id=disk{index},cache=unsafe,{drive},file={}",
+                    quoted(path)?
+                ),
+            );
+            self.add(
+                "-device",
+                format!("virtio-blk-pci,drive=disk{index},{device}"),
+            );
+        }
+        Ok(())
+    }
+
+    /// Every card, and all that [`Self::plug`] is given, is on one hub.
+    pub fn add_cards(&mut self, hardware: &Hardware) {
+        for (index, (mac, _)) in hardware.cards.iter().enumerate() {
+            self.add("-netdev", format!("hubport,id=card{index},hubid=0"));
+            self.add(
+                "-device",
+                format!("virtio-net-pci,netdev=card{index},mac={mac},romfile="),
+            );
+        }
+    }
+
+    pub fn plug(&mut self, network: &str) {
+        self.ports += 1;
+        let id = self.ports;
+        self.add("-netdev", format!("{network},id=net{id}"));
+        self.add(
+            "-netdev",
+            format!("hubport,id=port{id},hubid=0,netdev=net{id}"),
+        );
+    }
+
+    /// One end of a cable to another machine.
+    pub fn plug_cable(&mut self, end: OwnedFd) -> Result<()> {
+        let number = self.inherit(end)?;
+        self.plug(&format!("socket,fd={number}"));
+        Ok(())
+    }
+
+    pub fn log_console(&mut self, path: &Path) -> Result<()> {
+        self.add(
+            "-chardev",
+            format!("file,id=console,path={}", quoted(path)?),
+        );
+        self.add("-serial", "chardev:console");
+        Ok(())
+    }
+
+    /// A port that the guest knows by `name`.
+    pub fn log_port(&mut self, name: &str, path: &Path) -> Result<()> {
+        self.add_port(name, &format!("file,path={}", quoted(path)?));
+        Ok(())
+    }
+
+    pub fn connect_port(&mut self, name: &str, socket: OwnedFd) -> Result<()> {
+        let number = self.inherit(socket)?;
+        self.add_port(name, &format!("socket,fd={number}"));
+        Ok(())
+    }
+
+    fn add_port(&mut self, name: &str, device: &str) {
+        self.add("-chardev", format!("{device},id={name}"));
+        self.add(
+            "-device",
+            format!("virtserialport,chardev={name},name={name}"),
+        );
+    }
+
+    fn inherit(&mut self, socket: OwnedFd) -> Result<i32> {
+        rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::empty())?;
+        let number = socket.as_raw_fd();
+        self.sockets.push(socket);
+        Ok(number)
+    }
+}
+
+/// An absolute path cannot be taken for a protocol, and a doubled comma ends no option.
+fn quoted(path: &Path) -> Result<String> {
+    let whole = std::path::absolute(path)?;
+    let text = whole
+        .to_str()
+        .with_context(|| format!("{}: qemu needs a name in UTF-8", path.display()))?;
+    Ok(text.replace(',', ",,"))
+}

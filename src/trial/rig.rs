@@ -1,0 +1,127 @@
+//! Makes the machines' disks, and starts them on one segment.
+
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::TrialOptions;
+use super::candidate::Candidate;
+use super::fitting::{self, Hardware};
+use super::machine::Machine;
+use super::qemu::Qemu;
+use super::segment::Segment;
+use crate::disk::{self, View};
+use crate::export::{Backing, write_qcow2};
+use crate::platform::Arch;
+use crate::publish::{self, Scratch};
+use crate::report::Reporter;
+
+pub struct Rig<'a> {
+    candidates: &'a [Candidate],
+    options: &'a TrialOptions,
+    pub segment: Segment,
+    /// One for each candidate: what it has, and its image with the agent written over it.
+    fitted: Vec<(Hardware, View)>,
+    /// qemu keeps its files open, so a machine that is left running does not need this.
+    scratch: Scratch,
+}
+
+impl<'a> Rig<'a> {
+    pub fn new(
+        candidates: &'a [Candidate],
+        options: &'a TrialOptions,
+        scripts: &[String],
+        report: &dyn Reporter,
+    ) -> Result<Self> {
+        let (segment, scratch) = (Segment::of(candidates)?, Scratch::roomy()?);
+        let fit = |(index, candidate): (usize, &Candidate)| {
+            let hardware = Hardware::of(candidate, index, &segment);
+            let plan = fitting::plan(
+                candidate,
+                &hardware,
+                &segment,
+                scripts,
+                !options.attach.is_empty(),
+            )?;
+            Ok((
+                hardware,
+                disk::amended(&candidate.image, &plan, scratch.path(), report)?,
+            ))
+        };
+        let fitted = candidates
+            .iter()
+            .enumerate()
+            .map(fit)
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            candidates,
+            options,
+            segment,
+            fitted,
+            scratch,
+        })
+    }
+
+    /// Each time on new disks. `forward` has a port here, and one of the first machine.
+    pub fn start(
+        &self,
+        has_kvm: bool,
+        logs: &Path,
+        forward: Option<(u16, u16)>,
+    ) -> Result<Vec<Machine>> {
+        let cables = (1..self.candidates.len()).map(|_| UnixStream::pair());
+        let (hub_ends, mut far_ends): (Vec<_>, Vec<_>) = cables.collect::<Result<_, _>>()?;
+        let (mut hub_ends, mut machines) = (Some(hub_ends), Vec::new());
+        for (candidate, (hardware, view)) in self.candidates.iter().zip(&self.fitted) {
+            let own = self.scratch.path().join(&candidate.label);
+            fs::create_dir_all(&own)?;
+            let system = self.system_disk(
+                candidate,
+                view,
+                if self.options.keep_disks { logs } else { &own },
+            )?;
+            let mut qemu = Qemu::new(candidate, has_kvm, self.options.memory);
+            if self.options.uefi || candidate.arch() == Arch::Arm64 || disk::needs_uefi(view) {
+                qemu.boot_by_uefi(candidate.arch(), &own)?;
+            }
+            qemu.add_disks(&system, hardware, &own, &self.options.attach)?;
+            qemu.add_cards(hardware);
+            if hub_ends.is_some() {
+                qemu.plug(&self.segment.option(forward));
+            }
+            for end in hub_ends
+                .take()
+                .unwrap_or_else(|| Vec::from_iter(far_ends.pop()))
+            {
+                qemu.plug_cable(end.into())?;
+            }
+            machines.push(Machine::start(
+                qemu,
+                &logs.join(&candidate.label),
+                self.options.keep,
+            )?);
+        }
+        Ok(machines)
+    }
+
+    fn system_disk(&self, candidate: &Candidate, view: &View, dir: &Path) -> Result<PathBuf> {
+        let (path, (file, format)) = (
+            dir.join(format!("{}.qcow2", candidate.label)),
+            candidate.image.file(),
+        );
+        let _ = fs::remove_file(&path);
+        let name = &std::path::absolute(file)?.to_string_lossy().into_owned();
+        write_qcow2(
+            view,
+            Some(Backing {
+                name,
+                format,
+                layers: 0,
+            }),
+            &publish::create(&path, true)?,
+        )?;
+        Ok(path)
+    }
+}

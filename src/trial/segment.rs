@@ -1,0 +1,90 @@
+//! The machines' private network, which takes the shape that the first of them expects.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::{Context, Result};
+
+use super::candidate::Candidate;
+
+/// Where qemu's own DHCP server would put a machine.
+const USUAL: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+/// It hands out so many addresses.
+const LEASES: u8 = 16;
+
+/// A /24, on which qemu plays a DHCP server and a gateway that leads nowhere.
+pub struct Segment {
+    /// Of the first machine, which gets one even if its image is generic.
+    pub first: IpAddr,
+    pub gateway: Ipv4Addr,
+    dns: Ipv4Addr,
+    leases: Ipv4Addr,
+}
+
+impl Segment {
+    pub fn of(all: &[Candidate]) -> Result<Self> {
+        let subject = &all.first().context("there is no machine")?.subject;
+        let first = subject.addresses.first().copied().unwrap_or(USUAL.into());
+        let v4 = |address: &IpAddr| match address {
+            IpAddr::V4(address) => Some(*address),
+            IpAddr::V6(_) => None,
+        };
+        let [a, b, c, own] = v4(&first).unwrap_or(USUAL).octets();
+        let at = |last| Ipv4Addr::new(a, b, c, last);
+        let mut taken = Vec::from_iter(
+            all.iter()
+                .flat_map(|it| &it.subject.addresses)
+                .filter_map(v4),
+        );
+        taken.push(at(own));
+        let free = |taken: &[Ipv4Addr], count: u8| {
+            let is_free = |start: &u8| (0..count).all(|step| !taken.contains(&at(start + step)));
+            (2..255 - count)
+                .find(is_free)
+                .map(at)
+                .context("the nodes leave no address free")
+        };
+        let stated = subject.gateways.iter().filter_map(v4);
+        let stated = stated
+            .into_iter()
+            .find(|it| it.octets().starts_with(&[a, b, c]) && !taken.contains(it));
+        let gateway = stated.map_or_else(|| free(&taken, 1), Ok)?;
+        taken.push(gateway);
+        let dns = free(&taken, 1)?;
+        taken.push(dns);
+        let leases = if all.len() == 1 {
+            at(own)
+        } else {
+            free(&taken, LEASES)?
+        };
+        Ok(Self {
+            first,
+            gateway,
+            dns,
+            leases,
+        })
+    }
+
+    /// As qemu makes it.
+    pub fn gateway_mac(&self) -> String {
+        let [a, b, c, d] = self.gateway.octets();
+        format!("52:55:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
+    }
+
+    /// qemu's network, from which nothing leads out. `forward` has a port here and one of the first machine.
+    pub fn option(&self, forward: Option<(u16, u16)>) -> String {
+        let Self {
+            first,
+            gateway,
+            dns,
+            leases,
+        } = self;
+        let [a, b, c, _] = gateway.octets();
+        let forward = forward.filter(|_| first.is_ipv4());
+        let forward =
+            forward.map(|(here, there)| format!(",hostfwd=tcp:127.0.0.1:{here}-{first}:{there}"));
+        format!(
+            "user,restrict=on,ipv6=off,ipv4=on,net={a}.{b}.{c}.0/24,host={gateway},dns={dns},dhcpstart={leases}{}",
+            forward.unwrap_or_default()
+        )
+    }
+}

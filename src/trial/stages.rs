@@ -1,0 +1,199 @@
+//! The stages on a node's way to running a pod, and how each is known to have failed.
+
+use std::time::Duration;
+
+pub struct Stage {
+    pub name: &'static str,
+    /// What holds once it is reached.
+    pub summary: &'static str,
+    /// The longest that it may take, where that is less than the trial's limit.
+    pub patience: Duration,
+    pub signs: &'static [Sign],
+    /// Matches the journal's lines that may tell why it failed.
+    pub matters: &'static str,
+}
+
+/// Lines of the console or the journal after which waiting is of no use.
+pub struct Sign {
+    pub pattern: &'static str,
+    /// How many of them, within the stage.
+    pub count: usize,
+    pub cause: &'static str,
+}
+
+const fn sign(pattern: &'static str, count: usize, cause: &'static str) -> Sign {
+    Sign {
+        pattern,
+        count,
+        cause,
+    }
+}
+
+const fn stage(
+    name: &'static str,
+    summary: &'static str,
+    signs: &'static [Sign],
+    matters: &'static str,
+) -> Stage {
+    Stage {
+        name,
+        summary,
+        patience: Duration::MAX,
+        signs,
+        matters,
+    }
+}
+
+const PANIC: Sign = sign("Kernel panic - not syncing", 1, "the kernel has panicked");
+const KUBELET_EXITS: Sign = sign(
+    r"kubelet\.service: Main process exited",
+    3,
+    "the kubelet keeps exiting",
+);
+const NO_IMAGE: Sign = sign(
+    r#"(ErrImagePull|ImagePullBackOff|failed to get sandbox image).*pod="kube-system/(etcd|kube-(apiserver|controller-manager|scheduler))-"#,
+    2,
+    "the control plane needs a container image that the node does not hold",
+);
+const CRASHES: Sign = sign(
+    "back-off 40s restarting failed container=(etcd|kube-apiserver)",
+    1,
+    "etcd or the API server keeps exiting",
+);
+pub const OF_KUBELET: &str =
+    r#" kubelet\[\d+\]: ([EF]\d|Error|error)|kubelet\.service|nodebake-(apply|etcd|disk|identify)"#;
+
+pub const BOOT: Stage = stage(
+    "boot",
+    "systemd has mounted the filesystems",
+    &[
+        PANIC,
+        sign(
+            "No bootable (device|option)|UEFI Interactive Shell|Missing operating system",
+            1,
+            "the firmware finds nothing to boot",
+        ),
+        sign(
+            r"^grub( rescue)?>|^boot: |Failed to load ldlinux|Loading \S+ failed",
+            1,
+            "the boot loader finds no kernel",
+        ),
+        sign(
+            r"^\(initramfs\)|dracut-initqueue.* timeout",
+            1,
+            "the kernel finds no root filesystem",
+        ),
+        sign(
+            "(?i)(Reached target|You are in) .*emergency mode",
+            1,
+            "systemd has gone into emergency mode",
+        ),
+    ],
+    "(?i)fail|timed out|emergency",
+);
+
+pub const NETWORK: Stage = Stage {
+    patience: Duration::from_secs(180),
+    ..stage(
+        "network",
+        "The node has its address",
+        &[],
+        r"systemd-networkd|NetworkManager|networking\.service|(dhclient|dhcpcd|ifup)\[|nodebake-dhcp|cloud-init.*(?i:fail|error|warn)",
+    )
+};
+
+pub const RUNTIME: Stage = stage(
+    "runtime",
+    "The container runtime runs, and the baked images are imported",
+    &[sign(
+        r"(containerd|crio|docker)\.service: Failed with result",
+        3,
+        "the container runtime keeps exiting",
+    )],
+    r"(containerd|crio|dockerd?)(\.service|\[\d+\]: .*(?i:fail|fatal|error))|nodebake-(images|disks)",
+);
+
+pub const KUBEADM: Stage = stage(
+    "kubeadm",
+    "`kubeadm init` or `kubeadm join` has succeeded",
+    &[NO_IMAGE, CRASHES],
+    OF_KUBELET,
+);
+
+pub const KUBELET: Stage = stage(
+    "kubelet",
+    "The kubelet stays up",
+    &[KUBELET_EXITS],
+    OF_KUBELET,
+);
+
+pub const API: Stage = stage(
+    "api",
+    "The API server says that it is ready",
+    &[KUBELET_EXITS, NO_IMAGE, CRASHES],
+    OF_KUBELET,
+);
+
+/// While several members of etcd find one another, the API server may exit many times.
+pub const SHARED_API: Stage = Stage {
+    signs: &[KUBELET_EXITS, NO_IMAGE],
+    ..API
+};
+
+pub const NODE: Stage = stage(
+    "node",
+    "The node has joined, and is Ready",
+    &[KUBELET_EXITS, NO_IMAGE],
+    OF_KUBELET,
+);
+
+pub const POD: Stage = stage(
+    "pod",
+    "The scheduler has put a pod on the node, and it runs",
+    &[
+        NO_IMAGE,
+        sign(
+            r#"Error syncing pod.*(CreatePodSandboxError|KillPodSandbox|ErrImageNeverPull|RunContainerError).*pod="kube-system/nodebake-try-"#,
+            4,
+            "the pod cannot be started",
+        ),
+    ],
+    OF_KUBELET,
+);
+
+pub const POD_NETWORK: Stage = Stage {
+    patience: Duration::from_secs(300),
+    ..stage(
+        "pod-network",
+        "A pod on the first node reaches the one on this node",
+        &[],
+        OF_KUBELET,
+    )
+};
+
+pub const AGENT: Stage = Stage {
+    patience: Duration::from_secs(120),
+    ..stage(
+        "agent",
+        "qemu's guest agent answers, on a platform that asks it",
+        &[],
+        "qemu-g",
+    )
+};
+
+pub const SCRIPT: Stage = stage("script", "A script of `--run` has succeeded", &[], "^$");
+
+#[cfg(test)]
+pub const ALL: [&Stage; 11] = [
+    &BOOT,
+    &NETWORK,
+    &RUNTIME,
+    &KUBEADM,
+    &KUBELET,
+    &API,
+    &NODE,
+    &POD,
+    &POD_NETWORK,
+    &AGENT,
+    &SCRIPT,
+];

@@ -1,0 +1,275 @@
+//! Waits for one stage on one machine, and says why if that was in vain.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use regex::Regex;
+
+use super::candidate::Candidate;
+use super::machine::{Machine, lines};
+use super::stages::Stage;
+use crate::report::Reporter;
+use crate::tool::Said;
+
+const LINES_SHOWN: usize = 12;
+const WIDEST_LINE: usize = 400;
+/// With a KVM that works, any guest has long started systemd by then.
+const KVM_PATIENCE: Duration = Duration::from_secs(60);
+const AGENT_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Watch<'a> {
+    pub candidates: &'a [Candidate],
+    /// One for each candidate.
+    pub machines: Vec<Machine>,
+    pub has_kvm: bool,
+    pub logs: &'a Path,
+    pub started: Instant,
+    pub limit: Duration,
+    pub reached: Vec<Milestone>,
+    pub out: &'a mut dyn Write,
+    pub report: &'a dyn Reporter,
+}
+
+#[derive(Clone, Debug)]
+pub struct Milestone {
+    pub node: String,
+    pub stage: &'static str,
+    /// From power-on.
+    pub time: Duration,
+}
+
+/// The images' fault, unlike any other error.
+#[derive(Debug, derive_more::Display)]
+#[display("{} failed at the stage `{}`: {cause}", at.node, at.stage)]
+pub struct Failure {
+    pub at: Milestone,
+    pub cause: String,
+    pub evidence: Vec<String>,
+}
+
+#[derive(Debug, derive_more::Display)]
+#[display("KVM does not run this guest")]
+pub struct KvmStalls;
+
+impl Watch<'_> {
+    /// Has the machine `asked` call a function of its agent, on behalf of `node`, and returns what that printed.
+    pub fn ask(
+        &mut self,
+        stage: &Stage,
+        node: usize,
+        asked: usize,
+        words: &[&str],
+    ) -> Result<String> {
+        self.machines[asked].call(words)?;
+        self.wait(stage, node, |machines| machines[asked].answer())
+    }
+
+    /// The same for a call that ends the stage.
+    pub fn pass(
+        &mut self,
+        stage: &Stage,
+        node: usize,
+        asked: usize,
+        words: &[&str],
+    ) -> Result<String> {
+        let said = self.ask(stage, node, asked, words)?;
+        self.reach(stage, node).map(|()| said)
+    }
+
+    pub fn reach(&mut self, stage: &Stage, node: usize) -> Result<()> {
+        let it = self.milestone(stage, node);
+        // A reader that has gone must not end the trial.
+        let _ = writeln!(
+            self.out,
+            "{:>5} s  {}  {}",
+            it.time.as_secs(),
+            it.node,
+            it.stage
+        );
+        self.reached.push(it);
+        Ok(())
+    }
+
+    /// `poll` takes a moment if it has nothing.
+    pub fn wait(
+        &mut self,
+        stage: &Stage,
+        node: usize,
+        mut poll: impl FnMut(&mut [Machine]) -> Option<Said>,
+    ) -> Result<String> {
+        self.report.stage(&format!(
+            "{}: waiting for `{}`. {}",
+            self.candidates[node].label, stage.name, stage.summary
+        ));
+        let patterns = stage.signs.iter().map(|it| Regex::new(it.pattern));
+        let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
+        let (began, mut counts) = (Instant::now(), vec![0; patterns.len()]);
+        let (cause, said) = loop {
+            self.report.cancellation().check()?;
+            match poll(&mut self.machines) {
+                Some(Ok(said)) => return Ok(said),
+                Some(Err(said)) => break ("its check failed".into(), said),
+                None => {}
+            }
+            let machine = &mut self.machines[node];
+            let has_ended = machine.process.has_ended()?;
+            let is_stuck = || machine.complaints.all().iter().any(|it| it.contains("KVM"));
+            if self.has_kvm
+                && !machine.has_greeted
+                && (has_ended || began.elapsed() > KVM_PATIENCE || is_stuck())
+            {
+                anyhow::bail!(KvmStalls);
+            }
+            for line in [machine.console.news()?, machine.journal.news()?].concat() {
+                for (pattern, count) in patterns.iter().zip(&mut counts) {
+                    *count += usize::from(pattern.is_match(&line));
+                }
+            }
+            let mut signs = stage.signs.iter().zip(&counts);
+            let too_long = |limit| {
+                format!(
+                    "it was not reached within {}",
+                    humantime::format_duration(limit)
+                )
+            };
+            let cause = match signs.find(|(sign, count)| **count >= sign.count) {
+                Some((sign, _)) => sign.cause.into(),
+                None if has_ended => "qemu has ended".into(),
+                None if self.started.elapsed() > self.limit => {
+                    too_long(self.limit) + " (--timeout)"
+                }
+                None if began.elapsed() > stage.patience => too_long(stage.patience),
+                None => continue,
+            };
+            break (cause, String::new());
+        };
+        let at = self.milestone(stage, node);
+        anyhow::bail!(Failure {
+            at,
+            cause,
+            evidence: self.evidence(stage, node, &said)?
+        })
+    }
+
+    /// Forgets what the machine has logged so far, as a kubelet that awaits kubeadm exits as a rule.
+    pub fn skip_logs(&mut self, node: usize) -> Result<()> {
+        Ok(self.machines[node].journal.news().map(drop)?)
+    }
+
+    /// The answer to a call that no stage depends on, if the machine gives one soon.
+    pub fn query(&mut self, node: usize, words: &[&str], patience: Duration) -> Option<String> {
+        let (machine, began) = (&mut self.machines[node], Instant::now());
+        machine.call(words).ok().filter(|()| machine.has_greeted)?;
+        while began.elapsed() < patience
+            && !self.report.cancellation().is_cancelled()
+            && !machine.process.has_ended().ok()?
+        {
+            if let Some(said) = machine.answer() {
+                return said.ok();
+            }
+        }
+        None
+    }
+
+    fn milestone(&self, stage: &Stage, node: usize) -> Milestone {
+        Milestone {
+            node: self.candidates[node].label.clone(),
+            stage: stage.name,
+            time: self.started.elapsed(),
+        }
+    }
+
+    /// The console tells of emergency mode before the agent has sent the journal.
+    fn await_journal(&mut self, node: usize) -> Result<()> {
+        let (machine, began) = (&mut self.machines[node], Instant::now());
+        let has_systemd = machine
+            .console
+            .all()
+            .iter()
+            .any(|it| it.contains("systemctl"));
+        while has_systemd
+            && (!machine.has_greeted || machine.journal.all().is_empty())
+            && began.elapsed() < AGENT_PATIENCE
+            && !machine.process.has_ended()?
+        {
+            self.report.cancellation().check()?;
+            machine.answer();
+        }
+        Ok(())
+    }
+
+    fn evidence(&mut self, stage: &Stage, node: usize, said: &str) -> Result<Vec<String>> {
+        let console = match &self.machines[node] {
+            machine if machine.has_greeted => Vec::new(),
+            machine => machine.console.all(),
+        };
+        self.await_journal(node)?;
+        let pods = self
+            .query(node, &["pod_logs"], Duration::from_secs(20))
+            .unwrap_or_default();
+        if !pods.is_empty() {
+            std::fs::write(
+                self.logs
+                    .join(format!("{}.pods.log", self.candidates[node].label)),
+                &pods,
+            )?;
+        }
+        let restarted =
+            most_restarted(&pods)?.filter(|_| stage.matters == super::stages::OF_KUBELET);
+        let restarted = lines(restarted.unwrap_or_default().as_bytes());
+        let (machine, matters) = (
+            &self.machines[node],
+            Regex::new(&format!(r"{}|nodebake-try\[", stage.matters))?,
+        );
+        let mut journal = machine.journal.all();
+        journal.retain(|it| matters.is_match(it));
+        let parts = [
+            (console, LINES_SHOWN),
+            (journal, if said.is_empty() { LINES_SHOWN } else { 0 }),
+            // A program that is given a wrong flag says so before its usage.
+            (restarted.iter().take(3).cloned().collect(), 3),
+            (restarted.iter().skip(3).cloned().collect(), 4),
+            (lines(said.as_bytes()), 3 * LINES_SHOWN),
+            (machine.complaints.all(), 4),
+        ];
+        let ends = parts
+            .iter()
+            .flat_map(|(lines, most)| &lines[lines.len().saturating_sub(*most)..]);
+        Ok(ends
+            .map(|line| line.chars().take(WIDEST_LINE).collect())
+            .collect())
+    }
+}
+
+/// Of etcd and the API server, the log of the one that was started again most often. When etcd exits, both do.
+fn most_restarted(pods: &str) -> Result<Option<&str>> {
+    let heading =
+        Regex::new(r"^/var/log/pods/kube-system_(etcd|kube-apiserver)-\S+/([1-9]\d*)\.log")?;
+    let rank = |log| {
+        let (_, [pod, restarts]) = heading.captures(log)?.extract();
+        Some((restarts.parse::<u32>().ok()?, pod == "etcd", log))
+    };
+    Ok(pods.split("==> ").filter_map(rank).max().map(|it| it.2))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_log_that_is_shown_is_of_the_pod_that_fails_most() {
+        let log = |pod, run| {
+            format!("==> /var/log/pods/kube-system_{pod}-cp1_0/{pod}/{run}.log <==\nof {pod}\n")
+        };
+        for (etcd, api, expected) in [
+            (3, 1, Some("of etcd")),
+            (2, 2, Some("of etcd")),
+            (1, 3, Some("of kube-apiserver")),
+            (0, 0, None),
+        ] {
+            let pods = log("etcd", etcd) + &log("kube-apiserver", api);
+            let found = super::most_restarted(&pods).unwrap();
+            assert_eq!(found.and_then(|it| it.lines().last()), expected);
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Whether the machine will come up as the node that it is meant to be.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
+use crate::facts::linux::UNIT_DIRS;
+use crate::rootfs::fstab;
+
+pub const CHECKS: &[Check] = &[
+    Check {
+        name: "never-booted",
+        severity: Severity::Warning,
+        summary: "The disk has not been booted. On one that has, `spec` passes over what a boot brings back, such as logs and host keys",
+        remedy: "Clone and upload only the image that was baked. `nodebake inspect` shows how this disk's boot went",
+        run: never_booted,
+    },
+    Check {
+        name: "runtime-service",
+        severity: Severity::Error,
+        summary: "The kubelet's container runtime is not masked",
+        remedy: "Unmask it",
+        run: runtime,
+    },
+    Check {
+        name: "mounts",
+        severity: Severity::Warning,
+        summary: "fstab needs no disk but this one to boot",
+        remedy: "Add `nofail` to the line or remove it, unless every machine has that disk",
+        run: mounts,
+    },
+    Check {
+        name: "node-address",
+        severity: Severity::Warning,
+        summary: "Where all interfaces have static addresses, the kubelet's `--node-ip` is one of them",
+        remedy: "Give an interface that address, or correct the node's",
+        run: address,
+    },
+    Check {
+        name: "node-name",
+        severity: Severity::Error,
+        summary: "The node has the name that its kubelet's certificate has",
+        remedy: "Put the name back, or bake the node under its new name",
+        run: name,
+    },
+];
+
+const NETWORK_SETTINGS: [&str; 6] = [
+    "/etc/systemd/network",
+    "/etc/netplan",
+    "/etc/NetworkManager/system-connections",
+    "/etc/network",
+    "/etc/network/interfaces.d",
+    "/etc/sysconfig/network-scripts",
+];
+
+fn never_booted(survey: &Survey) -> Outcome {
+    survey.linux_only()?;
+    Ok(Vec::from_iter(
+        survey
+            .is_booted()?
+            .then(|| Finding::new("the disk", "has been booted")),
+    ))
+}
+
+fn runtime(survey: &Survey) -> Outcome {
+    survey.linux_only()?;
+    let endpoint = survey
+        .kubelet()?
+        .text("container-runtime-endpoint", "/containerRuntimeEndpoint");
+    let name = ["containerd", "crio", "docker"]
+        .into_iter()
+        .find(|name| endpoint.as_ref().is_some_and(|it| it.contains(name)));
+    let name = name
+        .or(survey.containerd().is_ok().then_some("containerd"))
+        .ok_or(NotRun::skip("the runtime is not known"))?;
+    for unit in UNIT_DIRS.map(|dir| format!("{dir}/{name}.service")) {
+        let (real, found) = (survey.fs.resolve(&unit)?, survey.fs.find(&unit)?);
+        if real == Path::new("/dev/null") || found.as_ref().is_some_and(|it| it.1.size == 0) {
+            return Ok(vec![Finding::new(
+                unit,
+                format!("masks {name}, so no pod starts"),
+            )]);
+        }
+        if found.is_some() {
+            break;
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn mounts(survey: &Survey) -> Outcome {
+    survey.linux_only()?;
+    let absent = survey
+        .absent_mounts
+        .as_ref()
+        .ok_or(NotRun::skip("this is not a disk"))?;
+    let mut findings = Vec::new();
+    for (number, text) in (1..).zip(survey.fs.text("/etc/fstab")?.unwrap_or_default().lines()) {
+        let device = text
+            .split_whitespace()
+            .next()
+            .filter(|it| it.starts_with("/dev/") || it.contains('='));
+        let Some((line, device)) = fstab::Line::parse(text).zip(device) else {
+            continue;
+        };
+        let is_optional = line
+            .options
+            .iter()
+            .any(|it| ["nofail", "_netdev", "x-systemd.automount"].contains(&&**it));
+        if line.is_used_at_boot()
+            && !is_optional
+            && absent.contains(&survey.fs.resolve(&line.target)?)
+        {
+            findings.push(Finding::new(
+                format!("/etc/fstab:{number}"),
+                format!("the boot stops without {device}, which is not on this disk"),
+            ));
+        }
+    }
+    Ok(findings)
+}
+
+fn address(survey: &Survey) -> Outcome {
+    survey.linux_only()?;
+    let addresses = |text: &str| {
+        Vec::from_iter(
+            text.split(|c: char| !c.is_ascii_hexdigit() && !".:".contains(c))
+                .filter_map(|it| it.parse::<IpAddr>().ok()),
+        )
+    };
+    let mut own = addresses(survey.kubelet()?.flag("node-ip").unwrap_or_default());
+    own.retain(|it| !it.is_unspecified());
+    let mut settings = String::new();
+    for dir in NETWORK_SETTINGS {
+        for file in survey.fs.entries(dir)? {
+            let text = survey.fs.text(file)?.unwrap_or_default().to_lowercase();
+            settings.extend(
+                text.lines()
+                    .filter(|it| !it.trim_start().starts_with('#'))
+                    .flat_map(|it| [it, "\n"]),
+            );
+        }
+    }
+    let is_on = |line: &str| {
+        line.contains("dhcp")
+            && !["no", "false", "none"]
+                .iter()
+                .any(|it| line.trim_end().ends_with(it))
+    };
+    let stated = addresses(&settings);
+    if own.is_empty() || stated.iter().all(IpAddr::is_loopback) || settings.lines().any(is_on) {
+        return Err(NotRun::skip(
+            "the node or its interfaces get their addresses at boot",
+        ));
+    }
+    let lacking = own.iter().filter(|it| !stated.contains(it));
+    Ok(lacking
+        .map(|it| Finding::new("--node-ip", format!("no interface is given {it}")))
+        .collect())
+}
+
+fn name(survey: &Survey) -> Outcome {
+    survey.linux_only()?;
+    let certificates = &survey.credentials()?.certificates;
+    let certified = Vec::from_iter(
+        certificates
+            .iter()
+            .filter_map(|it| it.user.strip_prefix("system:node:")),
+    );
+    let wanted = certified
+        .first()
+        .ok_or(NotRun::skip("the kubelet has no certificate yet"))?;
+    let (flag, host) = (
+        survey.kubelet()?.flag("hostname-override"),
+        survey.fs.text("/etc/hostname")?,
+    );
+    // Another builder may mean the two to differ.
+    let is_ours = survey
+        .record()?
+        .is_some_and(|it| it.files.contains_key("/etc/hostname"));
+    let host = host
+        .as_deref()
+        .map(str::trim)
+        .filter(|it| !it.is_empty() && (flag.is_none() || is_ours));
+    let fits = |name: &str| {
+        certified
+            .iter()
+            .any(|it| it.eq_ignore_ascii_case(name) || it.split('.').next() == Some(name))
+    };
+    let names = [
+        ("--hostname-override", flag.filter(|it| !it.is_empty())),
+        ("/etc/hostname", host),
+    ];
+    let unlike = names
+        .into_iter()
+        .filter_map(|(place, name)| Some((place, name.filter(|it| !fits(it))?)));
+    Ok(unlike
+        .map(|(place, name)| {
+            Finding::new(
+                place,
+                format!("says {name}, but the kubelet's certificate is for {wanted}"),
+            )
+        })
+        .collect())
+}

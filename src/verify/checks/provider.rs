@@ -1,0 +1,65 @@
+//! What the image's platform asks of it.
+
+use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
+use crate::facts::Equipment;
+use crate::platform::OsFamily;
+
+pub const CHECKS: &[Check] = &[Check {
+    name: "provider",
+    severity: Severity::Error,
+    summary: "The image has its platform's guest programs and drivers, and cloud-init is on and reads that platform's data",
+    remedy: "Bake with `provider` and the guestfs engine, on a base whose kernel is made for the platform",
+    run: provider,
+}];
+
+fn provider(survey: &Survey) -> Outcome {
+    survey.linux_only()?;
+    let recorded = survey.record()?.and_then(|it| it.node.as_ref()?.provider);
+    let provider = survey.provider.or(recorded);
+    let platform = provider
+        .ok_or(NotRun::skip("there is no provider"))?
+        .platform();
+    let (fs, mut findings) = (survey.fs, Vec::new());
+    if let Some(facts) = survey.facts.filter(|_| survey.has_artifacts) {
+        let (equipment, family) = (
+            Equipment::read(fs)?,
+            facts.os_family.unwrap_or(OsFamily::Other),
+        );
+        let lacks = platform
+            .needs
+            .iter()
+            .filter_map(|it| it.lack(&equipment, family));
+        findings.extend(lacks.map(super::needs::finding));
+    }
+    let switch = "/etc/cloud/cloud-init.disabled";
+    if fs.exists(switch)? {
+        findings.push(Finding::new(switch, "it turns cloud-init off"));
+    }
+    let mut files = fs.entries("/etc/cloud/cloud.cfg.d")?;
+    files.retain(|it| it.extension().is_some_and(|it| it == "cfg"));
+    files.sort();
+    for path in files
+        .into_iter()
+        .rev()
+        .chain(["/etc/cloud/cloud.cfg".into()])
+    {
+        let settings: Option<serde_json::Value> = fs
+            .text(&path)?
+            .and_then(|it| serde_saphyr::from_str(&it).ok());
+        let Some(listed) = settings
+            .as_ref()
+            .and_then(|it| it["datasource_list"].as_array())
+        else {
+            continue;
+        };
+        let needed = platform.data_sources.first();
+        if let Some(name) = needed.filter(|name| listed.iter().all(|it| it != **name)) {
+            findings.push(Finding::new(
+                path.display(),
+                format!("its datasource_list lacks {name}"),
+            ));
+        }
+        break;
+    }
+    Ok(findings)
+}

@@ -1,0 +1,185 @@
+//! What the cache keeps of a bake, and containerd's store as a bake fills it.
+
+use serde_json::{Value, json};
+
+use super::sh;
+use super::small::Ext4;
+use crate::boot::roots;
+use crate::cli::assert_has;
+use crate::stock::Stock;
+use crate::support::{Project, Run, has_tools, lab};
+use crate::trial::Trial;
+use crate::trial::booted::{cluster, control_plane};
+
+/// Each installation leaves another number.
+const PACKAGE: &str = r#"
+mkdir -p build/DEBIAN
+printf 'Package: draw\nVersion: %s\nArchitecture: all\nMaintainer: a@example.org\nDescription: none\n' "$version" >build/DEBIAN/control
+printf '#!/bin/sh\ncat /proc/sys/kernel/random/uuid >/opt/drawn\n' >build/DEBIAN/postinst
+chmod 755 build/DEBIAN build/DEBIAN/postinst
+dpkg-deb --build build draw.deb"#;
+
+/// The upper layer deletes a file, and a folder's whole content.
+const LAYERED: &str = r#"
+mkdir -p lower/{kept,emptied} upper/{kept,emptied} archive
+touch lower/kept/{gone,owned} lower/emptied/old upper/kept/.wh.gone upper/emptied/{.wh..wh..opq,new}
+cp /bin/true lower/kept/able
+chown 1234:5678 lower/kept/owned
+chmod 4750 lower/kept/owned
+setcap cap_net_raw=+ep lower/kept/able
+for layer in lower upper; do tar -cf archive/$layer.tar --numeric-owner --xattrs --xattrs-include='security.*' -C $layer .; done
+cd archive
+sum() { sha256sum $1.tar | cut -c-64; }
+echo '{"architecture":"amd64","os":"linux","config":{},"rootfs":{"type":"layers","diff_ids":["sha256:'$(sum lower)'","sha256:'$(sum upper)'"]}}' >config.json
+echo '[{"Config":"config.json","RepoTags":["example.org/layered:1"],"Layers":["lower.tar","upper.tar"]}]' >manifest.json
+tar -czf ../layered.tar.gz *"#;
+
+/// `ctr images mount` would unpack again, so the snapshots that are there are mounted.
+const LOOK: &str = r#"
+ls /var/lib/*/images/pause-* >/dev/null
+[ "$(ls /var/lib/*/images | wc -l)" = 1 ]
+! journalctl -u nodebake-images | grep unpacking
+snapshots=/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots
+lower=$(dirname $snapshots/*/fs/kept/owned) upper=$(dirname $snapshots/*/fs/emptied/new)
+mount -t overlay -o "ro,lowerdir=${upper%/*}:${lower%/*}" overlay /mnt
+[ "$(cd /mnt && echo */*)" = "emptied/new kept/able kept/owned" ]
+[ "$(stat -c %u:%g:%a /mnt/kept/owned)" = 1234:5678:4750 ]
+getcap /mnt/kept/able | grep cap_net_raw
+ctr -n k8s.io images check | grep 'example.org/layered:1 .* complete .* true'
+"#;
+
+fn bake(project: &Project, words: &str) -> String {
+    let mut command = project.command(&["bake", "--engine", "auto", "--force", "--base"]);
+    let outcome = command
+        .arg(lab::base("qcow2"))
+        .args(words.split(' '))
+        .outcome();
+    assert_eq!(outcome.code, Some(0), "{outcome}");
+    outcome.stderr
+}
+
+#[test]
+#[ignore = "make test-prepared"]
+fn packages_are_installed_again_only_when_they_change_or_the_entry_is_damaged() {
+    if !roots::can_boot("1.34") || !has_tools(&["dpkg-deb", "guestfish"]) {
+        return;
+    }
+    let project = cluster(json!({"cp1": control_plane()}));
+    let drawn = |motd: &str| {
+        let files = format!("defaults.files=[{{path:\t/etc/motd,content:\t{motd}}}]");
+        let said = bake(
+            &project,
+            &format!(
+                "-o out.raw --skip-tags artifacts --set defaults.packages=draw.deb --set {files}"
+            ),
+        );
+        let disk = Ext4::open(&project, "out.raw", 1);
+        assert_eq!(disk.text("/etc/motd"), motd);
+        assert_has(&project.read("out.raw.cdx.json"), &["pkg:deb/debian/draw@"]);
+        (disk.text("/opt/drawn"), said)
+    };
+    sh(&project, &format!("version=1{PACKAGE}"));
+    let (first, _) = drawn("first-of-this-node");
+    let (second, said) = drawn("second");
+    assert!(first.len() > 30 && first == second);
+    assert_has(&said, &["the direct engine was used"]);
+    sh(
+        &project,
+        "if grep -aE 'first-of-this-node|PRIVATE KEY|10.77.0.11' .cache/v1/prepared/*; then exit 1; fi",
+    );
+
+    sh(
+        &project,
+        "printf damage | dd of=$(echo .cache/v1/prepared/*) bs=1 seek=70000 conv=notrunc",
+    );
+    let (third, said) = drawn("third");
+    assert!(third != first && said.contains("is damaged"), "{said}");
+    sh(&project, &format!("version=2{PACKAGE}"));
+    assert_ne!(drawn("fourth").0, third);
+
+    let kept = |words: &[&str]| {
+        let listed: Value =
+            serde_json::from_str(&project.ok(&[&["cache", "--json"], words].concat())).unwrap();
+        listed["cache"]["prepared"].as_array().unwrap().len()
+    };
+    assert_eq!(
+        [
+            kept(&[]),
+            kept(&["prune", "--keep", "1G"]),
+            kept(&["prune"])
+        ],
+        [2, 2, 0]
+    );
+}
+
+#[test]
+#[ignore = "make test-prepared"]
+fn a_store_that_the_bake_filled_runs_pods_with_whiteouts_owners_and_capabilities_intact() {
+    if !roots::can_boot("1.34") || !has_tools(&["qemu-system-x86_64", "setcap"]) {
+        return;
+    }
+    let mut node = control_plane();
+    node["containerd"] = json!({"preload": "bake"});
+    node["files"] =
+        json!([{"path": "/usr/local/bin/getcap", "source": "/usr/sbin/getcap", "mode": "0755"}]);
+    let project = cluster(json!({"cp1": node}));
+    sh(&project, LAYERED);
+    roots::amend(&project, |spec| {
+        spec["artifacts"]["images"] = json!([lab::images("1.34"), "layered.tar.gz"])
+    });
+    assert_has(
+        &bake(&project, "-o cp1.qcow2"),
+        &["Filling containerd's store"],
+    );
+    assert_has(
+        &bake(
+            &project,
+            "-o cp1.qcow2 --set defaults.kubelet.config.maxPods=50",
+        ),
+        &["the direct engine was used"],
+    );
+    project.ok(&[
+        "verify",
+        "cp1.qcow2",
+        "--set",
+        "defaults.kubelet.config.maxPods=50",
+    ]);
+    project.write("look.sh", format!("#!/bin/sh\nset -ex{LOOK}"));
+    Trial::passes(
+        &project,
+        "cp1.qcow2 --run look.sh",
+        &["cp1  pod", "cp1  script"],
+    );
+}
+
+#[test]
+fn where_the_bake_cannot_fill_the_store_first_boot_does() {
+    let Some(stock) = Stock::new("touch usr/bin/mkfs.ext4 usr/bin/blkid") else {
+        return;
+    };
+    let setting = "defaults.containerd.preload=bake";
+    assert_has(
+        &stock.refusal("w1", "", &[setting]),
+        &["cannot fill containerd's store", "--engine guestfs"],
+    );
+    for (more, cause) in [
+        (
+            "defaults.disks=[{device: /dev/vdc, mount: /var/lib/containerd}]",
+            "mounted over the store",
+        ),
+        (
+            "defaults.containerd.config.root=/data/containerd",
+            "another `root`",
+        ),
+    ] {
+        assert_has(
+            &stock.bake("w1", "", &[setting, more]),
+            &[cause, "imported at first boot"],
+        );
+        assert_has(&stock.sh("find out -name '*.tar'"), &["kube-proxy"]);
+    }
+    stock
+        .0
+        .ok(&["render", "-n", "w1", "-o", "overlay", "--set", setting]);
+    assert_has(&stock.sh("find overlay -name '*.tar'"), &["kube-proxy"]);
+}

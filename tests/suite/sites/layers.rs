@@ -1,0 +1,162 @@
+//! `extends`, a repeated `-f`, and `spec --explain`.
+
+use serde_json::{Value, json};
+
+use super::{nodebake, refused};
+use crate::cli::assert_has;
+use crate::support::{Project, Run};
+
+const COMMON: &str = "\
+kubernetes: {version: v1.34.3}
+apiVersion: nodebake/v1
+defaults:
+  network: {interface: eth0, prefixLength: 24}
+  files: [{path: /etc/motd, source: motd}]
+nodes:
+  cp: {roles: [control-plane]}
+  spare: {address: 10.0.0.9}
+";
+const SITE: &str = "\
+extends: [../../shared/common.yaml]
+cluster: {name: north}
+defaults:
+  files: [{path: /etc/own, source: motd}]
+nodes:
+  cp: {address: 10.0.0.1}
+  w1: {address: 10.0.0.2, network: {addresses: 10.0.0.2/16}}
+  spare:
+";
+
+fn project() -> Project {
+    let project = Project::empty();
+    for (path, text) in [
+        ("shared/common.yaml", COMMON),
+        ("shared/motd", "common"),
+        ("sites/north/nodebake.yaml", SITE),
+        ("sites/north/motd", "own"),
+    ] {
+        project.write(path, text);
+    }
+    project
+}
+
+#[test]
+fn layers_complete_one_another_and_each_path_is_relative_to_its_own_file() {
+    let project = project();
+    project.write(
+        "extra/debug.yaml",
+        "defaults: {files: [{path: /etc/debug, source: motd}]}",
+    );
+    project.write("extra/motd", "debug");
+    nodebake(&project, "render -f sites/north/nodebake.yaml -f extra/debug.yaml --all --skip-tags artifacts -o out").succeeds();
+    assert_eq!(
+        ["motd", "own", "debug"].map(|it| project.read(&format!("out/cp/etc/{it}"))),
+        ["common", "own", "debug"]
+    );
+    for (node, address) in [("cp", "Address=10.0.0.1/24"), ("w1", "Address=10.0.0.2/16")] {
+        assert_has(
+            &project.read(&format!(
+                "out/{node}/etc/systemd/network/05-nodebake.network"
+            )),
+            &["Name=eth0", address],
+        );
+    }
+    assert!(!project.path("out/spare").exists());
+    assert!(project.path("sites/north/.nodebake/state.json").exists());
+
+    // The file that names the cluster has the state beside it, wherever it stands.
+    project.write("sites/north/plain.yaml", SITE.split_once('\n').unwrap().1);
+    nodebake(
+        &project,
+        "certs issue -f shared/common.yaml -f sites/north/plain.yaml --accept-changes",
+    )
+    .succeeds();
+    assert!(
+        !project.path("shared/.nodebake").exists()
+            && !project.path("sites/north/.nodebake/plain").exists()
+    );
+}
+
+#[test]
+fn each_value_is_explained_by_its_file_and_line() {
+    let project = project();
+    let explain = |path: &str| {
+        nodebake(
+            &project,
+            &format!(
+                "spec -f sites/north/nodebake.yaml --set defaults.network.mtu=1400 --explain {path}"
+            ),
+        )
+        .succeeds()
+    };
+    assert_has(
+        &explain("nodes.cp"),
+        &[
+            "nodes.cp.address: \"10.0.0.1\"  # sites/north/nodebake.yaml:6\n",
+            "nodes.cp.network.interface: \"eth0\"  # shared/common.yaml:4\n",
+            "nodes.cp.network.mtu: 1400  # --set\n",
+            "nodes.cp.files[1].path: \"/etc/own\"  # sites/north/nodebake.yaml:4\n",
+            "nodes.cp.os: \"linux\"  # default\n",
+        ],
+    );
+    let values: Value = serde_json::from_str(&explain("kubernetes.version --json")).unwrap();
+    assert_eq!(
+        values["values"],
+        json!([{"path": "kubernetes.version", "value": "v1.34.3", "origin": "shared/common.yaml:1"}])
+    );
+    refused(
+        &project,
+        "spec -f sites/north/nodebake.yaml --explain nodes.cp.netwrk",
+        &["did you mean `network`"],
+    );
+}
+
+#[test]
+fn a_file_that_two_parents_extend_is_laid_once() {
+    let project = project();
+    project.write(
+        "a.yaml",
+        "extends: sites/north/nodebake.yaml\nkubernetes: {version: v1.33.4}",
+    );
+    project.write("b.yaml", "extends: sites/north/nodebake.yaml");
+    project.write("nodebake.yaml", "\u{feff}extends: [a.yaml, b.yaml]\r\n");
+    assert_has(
+        &project.ok(&["spec", "--explain", "kubernetes.version"]),
+        &["v1.33.4", "a.yaml:2"],
+    );
+}
+
+#[test]
+fn bad_layers_are_refused_at_their_place() {
+    for (file, text, parts) in [
+        (
+            "shared/common.yaml",
+            "\nextends: ../sites/north/nodebake.yaml",
+            &["shared/common.yaml:2", "circle", "-> shared/common.yaml ->"][..],
+        ),
+        (
+            "shared/common.yaml",
+            "extends:\n- gone.yaml",
+            &["shared/common.yaml:2", "cannot read shared/gone.yaml"],
+        ),
+        (
+            "shared/common.yaml",
+            "apiVersion: nodebake/v2",
+            &["shared/common.yaml:1", "nodebake/v1"],
+        ),
+        (
+            "shared/common.yaml",
+            &COMMON.replace("prefixLength: 24", "mtu: 1400"),
+            &["`addresses` is required"],
+        ),
+        (
+            "shared/common.yaml",
+            &COMMON.replace("prefixLength", "prefix"),
+            &["shared/common.yaml:4: defaults.network.prefix"],
+        ),
+    ] {
+        let project = project();
+        project.write(file, text);
+        refused(&project, "plan -f sites/north/nodebake.yaml", parts);
+    }
+}

@@ -1,0 +1,129 @@
+//! Each option that `docs/commands.md` lists for a command is run with that command.
+
+use regex::Regex;
+
+use super::{COMMIT, nodebake};
+use crate::stock::Stock;
+use crate::support::{Run, has_tools, repository};
+
+/// What a command cannot do without. An option takes the place of those that it excludes.
+#[rustfmt::skip]
+const NEEDED: [(&str, &[&str]); 13] = [
+    ("init", &["--file=new.yaml"]), ("render", &["--node=w1", "--output=out"]), ("plan", &["--node=w1"]),
+    ("bake", &["--node=w1", "--output=out.qcow2", "--base=base.raw", "--engine=direct"]), ("export", &["images/w1.raw", "--output=out.qcow2"]),
+    ("update", &["--node=w1", "--output=out.tar", "--base=base.raw"]), ("verify", &["images/w1.raw", "--node=w1", "--skip=spec"]),
+    ("try", &["base.raw"]), ("inspect", &["images/w1.raw"]), ("diff", &["--node=w1", "--to=defaults.labels.a=b"]), ("doctor", &["--no-appliance"]),
+    ("kubeconfig", &["--user=me"]), ("completions", &["bash"]),
+];
+
+#[rustfmt::skip]
+const VALUES: &[(&str, &str)] = &[
+    ("attach", "base.raw"), ("base", "base.raw"), ("base-checksum", "https://example.org/SHA256SUMS"), ("bootstrap", "kubeadm"), ("bundle", "bundle.tar"),
+    ("cache", "cache"), ("cache-limit", "1G"), ("each", "nodebake.yaml"), ("engine", "auto"), ("explain", "cluster"), ("file", "nodebake.yaml"),
+    ("format", "raw"), ("group", "ops"), ("identity", "key"), ("inventory", "hosts.ini"), ("jobs", "1"), ("junit", "out.xml"), ("keep", "1G"),
+    ("lifetime", "1h"), ("limit", "w1"), ("lines", "3"), ("lock", "other.lock"), ("logs", "out-logs"), ("memory", "512"), ("node", "w1"),
+    ("only", "cas"), ("profile", "cis"), ("provider", "metal"), ("run", "nodebake.yaml"), ("server", "a.org:443"), ("set", "defaults.labels.b=c"),
+    ("shard", "3/3"), ("since", "HEAD"), ("size", "80M"), ("skip-tags", "proxy"), ("state", ".nodebake"), ("tags", "kubelet"), ("templates", "empty"),
+    ("timeout", "1m"), ("to-spec", "nodebake.yaml"), ("var-file", "vars.json"), ("within", "1d"), ("output", "out.tar"),
+];
+
+/// These run and give their answer, which is not a yes.
+const ANSWERS: [(&str, &str); 8] = [
+    ("^try", "which node it is|the one folder"),
+    ("--base-checksum", "is for a base that is downloaded"),
+    ("^verify.*--(provider|profile)", "with findings"),
+    (
+        "^(certs (renew|rotate-ca)|token rotate|encryption rotate).*--read-only-state",
+        "would have to change",
+    ),
+    ("^diff.*--exit-code", "needs an update"),
+    ("^encryption rotate", "encrypt"),
+    ("^fetch.*--update", "needs the network"),
+    ("^init.*nodebake.yaml", "already exists"),
+];
+
+#[test]
+fn every_option_in_the_manual_runs() {
+    let Some(stock) = Stock::new(&Stock::package("nano", "7")).filter(|_| has_tools(&["git"]))
+    else {
+        return;
+    };
+    let project = &stock.0;
+    project.write("hosts.ini", "[kube_node]\nw1 ip=10.77.0.21\n");
+    project.write("vars.json", "{}");
+    for words in [
+        "certs issue",
+        "bake --engine direct --base base.raw --all --format raw -o images",
+        "fetch -o bundle.tar",
+    ] {
+        nodebake(project, words).succeeds();
+    }
+    stock.sh(&format!("mkdir empty; printf 'images\nbase.raw\n' >.gitignore; {COMMIT}; mkdir kept; cp -a .nodebake nodebake-ca.txt kept; ln -s . images/kubernetes"));
+    let manual = std::fs::read_to_string(repository("docs/commands.md")).unwrap();
+    let listed = Regex::new(r"(?m)(?:^\| `(?:-\w, )?|[)`] `)--([\w-]+)").unwrap();
+    let (mut faults, mut count) = (Vec::new(), 0);
+    for section in manual
+        .split("\n### ")
+        .filter_map(|it| it.strip_prefix("`nodebake "))
+    {
+        let (command, text) = section.split_once('`').unwrap();
+        for name in listed.captures_iter(text).map(|it| it[1].to_owned()) {
+            let words = words(command, &name);
+            stock
+                .sh("rm -rf out* new.yaml .nodebake; cp -a kept/. .; ln -s . .nodebake/kubernetes");
+            let outcome = nodebake(project, &words).outcome();
+            let is = |pattern: &str, text: &str| Regex::new(pattern).unwrap().is_match(text);
+            let is_answer = ANSWERS
+                .iter()
+                .any(|it| is(it.0, &words) && is(it.1, &outcome.to_string()))
+                && !outcome.stderr.contains("--help");
+            faults.extend(
+                (outcome.code != Some(0) && !is_answer)
+                    .then(|| format!("{words}: {}", outcome.stderr)),
+            );
+            count += 1;
+        }
+    }
+    assert!(
+        faults.is_empty() && count > 300,
+        "{count} options:\n{}",
+        faults.join("\n")
+    );
+}
+
+fn words(command: &str, name: &str) -> String {
+    let needed = NEEDED
+        .iter()
+        .find(|it| it.0 == command)
+        .map_or(&[][..], |it| it.1);
+    let mut words = Vec::from_iter([command].iter().chain(needed).map(|it| it.to_string()));
+    let is_there = words
+        .iter()
+        .any(|it| it.split('=').next() == Some(&format!("--{name}")));
+    if ["all", "each", "limit", "shard", "format"].contains(&name) {
+        words.retain(|it| !it.starts_with("--node"));
+        words = words
+            .iter()
+            .map(|it| {
+                it.replace("images/w1.raw", "images")
+                    .replace("out.qcow2", "out")
+                    .replace("out.tar", "out")
+            })
+            .collect();
+        words.extend((!["all", "each"].contains(&name)).then(|| "--all".into()));
+    }
+    match (command, name) {
+        ("verify", "list") => words.truncate(1),
+        ("verify", "no-spec") => words.truncate(2),
+        ("fetch", "base-checksum") => words.push("--base=base.raw".into()),
+        ("fetch", "force") => words.push("--output=out.tar".into()),
+        _ => {}
+    }
+    let value = VALUES
+        .iter()
+        .find(|it| it.0 == name && (command, name) != ("try", "keep"));
+    words.extend(
+        (!is_there).then(|| value.map_or(format!("--{name}"), |it| format!("--{name}={}", it.1))),
+    );
+    words.join(" ")
+}

@@ -1,0 +1,181 @@
+//! `diff`, as a pull request needs it.
+
+use serde_json::{Value, json};
+
+use super::{COMMIT, nodebake, refused, thirty_sites};
+use crate::bake::sh;
+use crate::cli::{CLUSTER, assert_has, rendered};
+use crate::support::{Project, Run, has_tools};
+
+#[test]
+fn a_change_of_three_lines_to_thirty_sites_is_reviewed_in_one_short_run_with_no_secret() {
+    if !has_tools(&["git"]) {
+        return;
+    }
+    let (project, each) = thirty_sites();
+    let change = "s/maxPods: 60/maxPods: 80/; s/ntp.example.org/time.example.org/; s/username: edge/username: robot/";
+    sh(
+        &project,
+        &format!("{COMMIT}; git clone -q . clone; cd clone; sed -i '{change}' common.yaml"),
+    );
+    let mut command = nodebake(&project, &format!("diff --since HEAD --exit-code {each}"));
+    let outcome = command.current_dir(project.path("clone")).outcome();
+    println!("{} lines\n{outcome}", outcome.to_string().lines().count());
+    assert!(outcome.code == Some(1) && outcome.to_string().lines().count() < 100);
+    assert!(outcome.stdout.starts_with("# needs a new image: plant/win\n# needs an update: cp of 30 clusters, w1 of 30 clusters, w2 of 29 clusters\n"));
+    assert_has(
+        &outcome.stdout,
+        &["+maxPods: 80", "time.example.org", "+username = \"robot\""],
+    );
+    assert_eq!(
+        sh(&project, "git -C clone status --porcelain --ignored"),
+        " M common.yaml\n"
+    );
+}
+
+#[test]
+fn a_revision_brings_its_own_files_and_lock_and_shares_what_git_ignores() {
+    if !has_tools(&["git"]) {
+        return;
+    }
+    let project = crate::verify::project();
+    let more = "base: {url: 'https://example.org/base.qcow2'}\ncluster: {addons: [addon.yaml]}\ndefaults: {files: [{path: /a, source: a}, {path: /b, source: b}], run: [{source: run.sh}]}\n";
+    project.write("nodebake.yaml", project.read("nodebake.yaml") + more);
+    project.write("addon.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: one}\ndata:\n  size: one\n  password: hunter-one\n");
+    project.write(
+        "nodebake.lock",
+        format!(
+            "version = 1\n[files]\n'https://example.org/base.qcow2' = 'sha256:{}'\n",
+            "1".repeat(64)
+        ),
+    );
+    sh(
+        &project,
+        &format!(
+            "echo one | tee a run.sh b; chmod 600 b; printf 'bin\nimages\nb\n' >.gitignore; {COMMIT}"
+        ),
+    );
+    assert_eq!(
+        nodebake(&project, "diff --since HEAD --all --exit-code --strict").succeeds(),
+        ""
+    );
+    sh(
+        &project,
+        "sed -i s/one/two/ a run.sh addon.yaml; sed -i s/1111/2222/g nodebake.lock; sed -i /pool:/d nodebake.yaml",
+    );
+    let text = nodebake(&project, "diff --since HEAD").succeeds();
+    assert_has(
+        &text,
+        &[
+            "# needs to be removed: pool",
+            "+++ b/a\n",
+            "script 1",
+            "+  size: two",
+            "# + https://example.org/base.qcow2 sha256:2222",
+        ],
+    );
+    assert!(!text.contains("hunter") && !text.contains("/b "), "{text}");
+    refused(&project, "diff --since nowhere", &["--since nowhere"]);
+}
+
+#[test]
+fn each_change_is_shown_with_what_it_costs() {
+    let project = Project::new(&format!(
+        "{CLUSTER}base: {{url: 'https://example.org/a.qcow2'}}\ndefaults: {{containerd: {{install: true}}}}\n"
+    ));
+    for (change, needs, shown) in [
+        (
+            "base.url=https://example.org/b.qcow2",
+            "image",
+            "# + https://example.org/b.qcow2",
+        ),
+        (
+            &*format!("base.checksum=sha256:{}", "a".repeat(64)),
+            "image",
+            "sha256:aaaa",
+        ),
+        (
+            "defaults.containerd.version=2.1.1",
+            "update",
+            "containerd-2.1.1",
+        ),
+        ("artifacts.versions.runc=1.2.1", "update", "v1.2.1/runc"),
+        (
+            "artifacts.versions.cni=1.5.1",
+            "update",
+            "cni-plugins-linux-amd64-v1.5.1",
+        ),
+        (
+            "artifacts.pull=[example.org/app:2]",
+            "update",
+            "# + example.org/app:2",
+        ),
+        (
+            "defaults.osPackages.install=[nfs-common]",
+            "image",
+            "# + nfs-common",
+        ),
+        ("defaults.kernelArgs=[quiet]", "reboot", "quiet"),
+        (
+            "nodes.w1.network={interface:\teth0,prefixLength:\t24}",
+            "reboot",
+            "+Address=10.77.0.21/24",
+        ),
+        (
+            "kubernetes.version=v1.35.0",
+            "drain",
+            "v1.35.0/bin/linux/amd64/kubelet",
+        ),
+        (
+            "nodes.w1.address=10.77.0.22",
+            "image",
+            "would be issued again",
+        ),
+    ] {
+        let result: Value = serde_json::from_str(
+            &nodebake(&project, &format!("diff -n w1 --json --to {change}")).succeeds(),
+        )
+        .unwrap();
+        assert_eq!(
+            result["nodes"],
+            json!([{"name": "w1", "needs": needs}]),
+            "{change}"
+        );
+        assert_has(&result["changes"].to_string(), &[shown]);
+    }
+    assert_has(
+        &nodebake(&project, "diff -n n4 --to nodes.n4.address=10.77.0.24").succeeds(),
+        &["# needs a new image: n4", "a node comes"],
+    );
+}
+
+#[test]
+fn a_secret_is_masked_by_its_value_and_the_rest_of_its_file_is_shown() {
+    let project = rendered(&[]);
+    let login = |user, password| {
+        format!(
+            "defaults.containerd.config.plugins[\"io.containerd.grpc.v1.cri\"].registry.configs.a.auth={{username:\t{user},password:\t{password}}}"
+        )
+    };
+    let words = format!(
+        "diff --set {} --to {} --to cluster.endpoint=api.example.org:443 --to cluster.name=other",
+        login("me", "hunter-one"),
+        login("me", "hunter-two")
+    );
+    let text = nodebake(&project, &words).succeeds();
+    assert_has(
+        &text,
+        &[
+            "config.toml",
+            "a secret or a certificate in it changes",
+            "server: https://api.example.org:443",
+        ],
+    );
+    let state: Value = serde_json::from_str(&project.read(".nodebake/state.json")).unwrap();
+    assert!(
+        !text.contains("hunter")
+            && !text.contains(state["token"]["secret"].as_str().unwrap())
+            && !text.contains("LS0tLS1"),
+        "{text}"
+    );
+}

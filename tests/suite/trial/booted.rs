@@ -1,0 +1,184 @@
+//! Trials on the lab's base, with its own boot loader and kernel.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::Trial;
+use crate::bake::sh;
+use crate::boot::{roots, workload};
+use crate::cli::assert_has;
+use crate::support::{Project, has_tools, lab, repository};
+
+fn can_boot() -> bool {
+    roots::can_boot("1.34") && has_tools(&["qemu-system-x86_64", "setpriv"])
+}
+
+pub fn bake(project: &Project, words: &str) {
+    let base = lab::base("qcow2");
+    let words = format!(
+        "bake --engine direct --no-provenance --force --base {} {words}",
+        base.display()
+    );
+    project.ok(&Vec::from_iter(words.split(' ')));
+}
+
+pub fn cluster(nodes: Value) -> Project {
+    let spec = json!({
+        "apiVersion": "nodebake/v1",
+        "kubernetes": {"version": lab::version("1.34")},
+        "cluster": {"networkPlugin": "bridge", "etcd": {"version": roots::ETCD_VERSION}},
+        "artifacts": {"binaries": lab::binaries("1.34"), "images": [lab::images("1.34")]},
+        "nodes": nodes,
+    });
+    Project::new(&spec.to_string())
+}
+
+pub fn control_plane() -> Value {
+    let network =
+        json!({"interface": "ens192", "addresses": "10.77.0.11/24", "gateway": "10.77.0.1"});
+    json!({"roles": ["control-plane"], "address": "10.77.0.11", "network": network})
+}
+
+#[test]
+#[ignore = "make test-boot"]
+fn the_demo_image_passes_and_is_kept_running_with_no_way_out() {
+    if !can_boot() {
+        return;
+    }
+    let project =
+        Project::new(&fs::read_to_string(repository("examples/demo/nodebake.yaml")).unwrap());
+    std::os::unix::fs::symlink(lab::path(""), project.path("lab")).unwrap();
+    bake(&project, "-o demo.qcow2");
+    sh(&project, "cksum demo.qcow2 >before");
+    let trial = Trial::passes(
+        &project,
+        "demo.qcow2 --keep",
+        &["demo  api", "demo  node", "demo  pod", "passed"],
+    );
+    let id = trial.line("to stop: kill ").unwrap();
+    assert_has(
+        &fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap(),
+        &["user,restrict=on"],
+    );
+    let api = trial.api();
+    workload::serve(&api, "demo");
+    workload::visit(&api, "visitor", "demo");
+    sh(&project, "cksum demo.qcow2 | cmp - before");
+}
+
+#[test]
+#[ignore = "make test-boot"]
+fn a_cluster_of_two_passes_behind_a_balancer_and_with_a_data_disk() {
+    if !can_boot() {
+        return;
+    }
+    let mut first = control_plane();
+    first["dataDisk"] = json!({"device": "/dev/disk/by-id/scsi-etcd"});
+    let dhcp = json!({"path": "/etc/systemd/network/dhcp.network", "content": "[Match]\nName=e*\n[Network]\nDHCP=ipv4\n"});
+    let wanted = "/etc/systemd/system/multi-user.target.wants/systemd-networkd.service";
+    let enabled = json!({"path": wanted, "link": "/lib/systemd/system/systemd-networkd.service"});
+    let project = cluster(json!({"cp1": first, "pool": {"files": [dhcp, enabled]}}));
+    roots::amend(&project, |spec| {
+        spec["cluster"]["endpoint"] = "api.example.org:443".into()
+    });
+    bake(&project, "--all --thin -o images");
+    let words = "--all images --allow-backing-file --junit junit.xml";
+    Trial::passes(
+        &project,
+        words,
+        &["cp1  pod", "pool  node", "pool  pod-network"],
+    );
+    assert_has(
+        &project.read("junit.xml"),
+        &["failures=\"0\"", "name=\"pool: pod-network\" time="],
+    );
+}
+
+#[test]
+#[ignore = "make test-boot"]
+fn a_broken_image_fails_at_its_own_stage() {
+    if !can_boot() {
+        return;
+    }
+    let file = |path: &str, content: &str| json!([{"path": path, "content": content}]);
+    let drop_in = |unit: &str, text: &str| {
+        file(
+            &format!("/etc/systemd/system/{unit}.service.d/zz.conf"),
+            &format!("[Service]\n{text}\n"),
+        )
+    };
+    let missing_disk = "[Unit]\nDefaultDependencies=no\nBefore=local-fs.target\n[Mount]\nWhat=none\nWhere=/srv\nType=nosuchfs\n";
+    let mut mount = file("/etc/systemd/system/srv.mount", missing_disk);
+    let required = json!({"path": "/etc/systemd/system/local-fs.target.requires/srv.mount", "link": "../srv.mount"});
+    mount.as_array_mut().unwrap().push(required);
+    let cases = [
+        ("boot", "files", mount, "srv.mount|/srv"),
+        (
+            "network",
+            "files",
+            drop_in("systemd-networkd", "ExecStart=\nExecStart=/bin/false"),
+            "systemd-networkd.service: (Main process exited|Failed)",
+        ),
+        (
+            "runtime",
+            "files",
+            drop_in(
+                "containerd",
+                "ExecStart=\nExecStart=/usr/bin/containerd --config /etc/fstab",
+            ),
+            "failed to load TOML",
+        ),
+        (
+            "kubelet",
+            "files",
+            drop_in(
+                "kubelet",
+                "ExecStart=\nExecStart=/usr/local/bin/kubelet --network-plugin=cni",
+            ),
+            "unknown flag: --network-plugin",
+        ),
+        (
+            "api",
+            "etcd",
+            json!({"extraArgs": {"no-such-flag": "1"}}),
+            "no-such-flag",
+        ),
+    ];
+    let judge = |(stage, key, value, cause): (&str, &str, Value, &str)| {
+        let mut node = control_plane();
+        node[key] = value;
+        let project = cluster(json!({"cp1": node}));
+        bake(&project, "-o cp1.qcow2");
+        let trial = Trial::run(&project, "cp1.qcow2 --junit junit.xml --keep-disks");
+        let outcome = &trial.outcome;
+        assert_eq!(outcome.code, Some(1), "{outcome}");
+        assert_has(
+            &outcome.stdout,
+            &[&format!("cp1 failed at the stage `{stage}`"), "logs: logs"],
+        );
+        assert!(
+            regex::Regex::new(cause).unwrap().is_match(&outcome.stdout),
+            "{outcome}"
+        );
+        assert_has(
+            &project.read("junit.xml"),
+            &["failures=\"1\"", &format!("cp1: {stage}")],
+        );
+        assert_has(&project.read("logs/cp1.journal.log"), &["systemd[1]"]);
+
+        // The disk alone tells the cause too, and nothing on it looks tampered with.
+        let said = project.ok(&["inspect", "logs/cp1.qcow2", "--allow-backing-file"]);
+        let boot = said.split_once("\nbooted ").unwrap().1;
+        println!("{boot}");
+        assert!(regex::Regex::new(cause).unwrap().is_match(boot));
+        let found = crate::verify::findings(&project, &["logs/cp1.qcow2", "--allow-backing-file"]);
+        assert!(
+            found.contains_key("never-booted") && !found.contains_key("spec"),
+            "{found:?}"
+        );
+    };
+    // Each takes minutes, so one that fails must not hide the others.
+    let passed = cases.map(|case| std::panic::catch_unwind(|| judge(case)).is_ok());
+    assert_eq!(passed, [true; 5]);
+}

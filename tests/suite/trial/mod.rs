@@ -1,0 +1,101 @@
+//! `nodebake try`, always as an ordinary user in a network with no route out.
+
+pub mod booted;
+mod refusals;
+
+use std::fs;
+use std::process::Command;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::boot::api::Api;
+use crate::boot::site::Site;
+use crate::support::{Outcome, Project, Run};
+
+/// It ends the machines that `--keep` left when it is dropped.
+pub struct Trial<'a> {
+    pub outcome: Outcome,
+    project: &'a Project,
+    site: Site,
+}
+
+/// `nodebake try WORDS --logs logs`, for the user nobody, who is given the project.
+pub fn command(site: &Site, project: &Project, words: &str) -> Command {
+    let _ = fs::remove_dir_all(project.path("logs"));
+    if !project.path("nodebake").exists() {
+        fs::copy(env!("CARGO_BIN_EXE_nodebake"), project.path("nodebake")).unwrap();
+    }
+    Command::new("chown")
+        .args(["-R", "nobody"])
+        .arg(project.root())
+        .succeeds();
+    let mut command = site.network.command("setpriv");
+    command.args(
+        "--reuid=nobody --regid=nogroup --clear-groups ./nodebake try --logs logs".split(' '),
+    );
+    command.args(words.split(' ')).current_dir(project.root());
+    command.env("HOME", project.root());
+    command
+}
+
+impl<'a> Trial<'a> {
+    pub fn run(project: &'a Project, words: &str) -> Self {
+        let site = Site::create();
+        let outcome = command(&site, project, words).outcome();
+        println!("try {words}\n{}", outcome.stdout);
+        Self {
+            outcome,
+            project,
+            site,
+        }
+    }
+
+    /// Asserts that it passes, by way of these stages among others.
+    #[track_caller]
+    pub fn passes(project: &'a Project, words: &str, stages: &[&str]) -> Self {
+        let trial = Self::run(project, words);
+        assert_eq!(trial.outcome.code, Some(0), "{}", trial.outcome);
+        crate::cli::assert_has(&trial.outcome.stdout, stages);
+        trial
+    }
+
+    fn line(&self, start: &str) -> Option<&str> {
+        self.outcome
+            .stdout
+            .lines()
+            .find_map(|it| it.strip_prefix(start))
+    }
+
+    /// The cluster that `--keep` left.
+    pub fn api(&self) -> Api<'_> {
+        let config = self.project.read(self.line("kubeconfig: ").unwrap());
+        let mut api = Api::with_kubeconfig(&self.site, self.project, "1.34", &config);
+        api.patience = std::time::Duration::from_secs(900);
+        api
+    }
+}
+
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        for id in self
+            .line("to stop: kill ")
+            .iter()
+            .flat_map(|it| it.split(' '))
+        {
+            let _ = kill_process(Pid::from_raw(id.parse().unwrap()).unwrap(), Signal::KILL);
+        }
+    }
+}
+
+/// Makes `seed.iso` of these files, for `--attach`.
+pub fn seed(project: &Project, label: &str, files: &[(&str, String)]) {
+    let _ = fs::remove_dir_all(project.path("seed"));
+    for (name, text) in files {
+        project.write(&format!("seed/{name}"), text);
+    }
+    let mut iso = Command::new("genisoimage");
+    iso.args([
+        "-volid", label, "-joliet", "-rock", "-o", "seed.iso", "seed",
+    ]);
+    iso.current_dir(project.root()).succeeds();
+}
