@@ -6,12 +6,13 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::num::NonZeroUsize;
-use std::thread::{self, JoinHandle};
+use std::sync::LazyLock;
+use std::sync::mpsc::{Receiver, channel};
 
 use flate2::{Compress, Compression, Crc, FlushCompress, Status};
+use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
-use crate::sparse::is_zero;
+use crate::sparse::{ZEROS, is_zero};
 
 /// As far back as deflate can refer.
 const DICTIONARY: usize = 32 << 10;
@@ -21,6 +22,13 @@ const MOST_UNDER_WAY: usize = 64 << 20;
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
 /// The highest whose dictionary is no larger than a block.
 const XZ_LEVEL: u32 = 3;
+
+/// A thread for each processor, shared by all outputs. Work on it must never wait for other work.
+pub fn processors() -> io::Result<&'static ThreadPool> {
+    static POOL: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> =
+        LazyLock::new(|| ThreadPoolBuilder::new().build());
+    POOL.as_ref().map_err(io::Error::other)
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Codec {
@@ -33,10 +41,11 @@ pub struct Writer<W: Write> {
     out: W,
     block: Block,
     /// `None` stands for a block of zeros.
-    under_way: VecDeque<Option<JoinHandle<io::Result<Vec<u8>>>>>,
+    under_way: VecDeque<Option<Receiver<io::Result<Vec<u8>>>>>,
     most_under_way: usize,
     /// Such a block, compressed. Most of a disk is like it.
     zeros: Vec<u8>,
+    sum_of_zeros: Crc,
     sum: Crc,
 }
 
@@ -57,22 +66,42 @@ impl Codec {
 }
 
 impl<W: Write> Writer<W> {
-    pub fn new(codec: Codec, out: W) -> Self {
+    pub fn new(codec: Codec, out: W) -> io::Result<Self> {
         // Twice the processors, so that none idles while the oldest block is still at work.
-        let processors = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let threads = (processors * 2).min(MOST_UNDER_WAY / codec.block());
-        Self::with_threads(codec, out, threads)
+        let blocks = (processors()?.current_num_threads() * 2).min(MOST_UNDER_WAY / codec.block());
+        Ok(Self::with_blocks(codec, out, blocks))
     }
 
-    fn with_threads(codec: Codec, out: W, most_under_way: usize) -> Self {
+    fn with_blocks(codec: Codec, out: W, most_under_way: usize) -> Self {
         Self {
             out,
             block: Block::after(codec, &[]),
             under_way: VecDeque::new(),
             most_under_way,
             zeros: Vec::new(),
+            sum_of_zeros: Crc::new(),
             sum: Crc::new(),
         }
+    }
+
+    /// Gives the same bytes as writing so many zeros does, without looking at whole blocks of them.
+    pub fn write_zeros(&mut self, mut count: u64) -> io::Result<()> {
+        let block = self.block.codec.block();
+        while count > 0 {
+            self.make_room()?;
+            let follows_zeros =
+                self.block.bytes.is_empty() && matches!(self.under_way.back(), Some(None));
+            let done = if follows_zeros && count > block as u64 {
+                self.write_all_but(self.most_under_way - 1)?;
+                self.under_way.push_back(None);
+                self.sum.combine(&self.sum_of_zeros);
+                block
+            } else {
+                self.write(&ZEROS[..count.min(ZEROS.len() as u64) as usize])?
+            };
+            count -= done as u64;
+        }
+        Ok(())
     }
 
     pub fn finish(mut self) -> io::Result<W> {
@@ -89,8 +118,8 @@ impl<W: Write> Writer<W> {
     /// Waits for the oldest blocks and writes them, until no more than `kept` are under way.
     fn write_all_but(&mut self, kept: usize) -> io::Result<()> {
         let due = self.under_way.len().saturating_sub(kept);
-        for thread in self.under_way.drain(..due) {
-            match thread.map(JoinHandle::join) {
+        for block in self.under_way.drain(..due) {
+            match block.map(|it| it.recv()) {
                 Some(Ok(compressed)) => self.out.write_all(&compressed?)?,
                 Some(Err(_)) => return Err(io::Error::other("compressing failed")),
                 None => self.out.write_all(&self.zeros)?,
@@ -99,12 +128,17 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
-    fn begin_block(&mut self) -> io::Result<()> {
+    /// Begins a new block if this one is full.
+    fn make_room(&mut self) -> io::Result<()> {
+        if self.block.bytes.len() < self.block.codec.block() {
+            return Ok(());
+        }
         self.write_all_but(self.most_under_way - 1)?;
         let block = &mut self.block;
         if !block.dictionary.is_empty() && is_zero(&block.dictionary) && is_zero(&block.bytes) {
             if self.zeros.is_empty() {
                 self.zeros = block.compress(FlushCompress::Sync)?;
+                self.sum_of_zeros.update(&block.bytes);
             }
             block.bytes.clear();
             self.under_way.push_back(None);
@@ -112,8 +146,9 @@ impl<W: Write> Writer<W> {
         }
         let next = Block::after(block.codec, &block.bytes);
         let full = std::mem::replace(block, next);
-        let thread = thread::Builder::new().spawn(move || full.compress(FlushCompress::Sync))?;
-        self.under_way.push_back(Some(thread));
+        let (done, compressed) = channel();
+        processors()?.spawn_fifo(move || drop(done.send(full.compress(FlushCompress::Sync))));
+        self.under_way.push_back(Some(compressed));
         Ok(())
     }
 }
@@ -121,9 +156,7 @@ impl<W: Write> Writer<W> {
 impl<W: Write> Write for Writer<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let codec = self.block.codec;
-        if self.block.bytes.len() == codec.block() {
-            self.begin_block()?;
-        }
+        self.make_room()?;
         let room = codec.block() - self.block.bytes.len();
         let taken = bytes.get(..room).unwrap_or(bytes);
         self.block.bytes.extend_from_slice(taken);
@@ -198,7 +231,7 @@ mod tests {
     const BLOCK: usize = Codec::Gzip.block();
 
     fn compress(bytes: &[u8], threads: usize, piece: usize) -> Vec<u8> {
-        let mut writer = Writer::with_threads(Codec::Gzip, Vec::new(), threads);
+        let mut writer = Writer::with_blocks(Codec::Gzip, Vec::new(), threads);
         for piece in bytes.chunks(piece) {
             writer.write_all(piece).unwrap();
         }
@@ -254,6 +287,25 @@ mod tests {
         let zeros = vec![0; 3 * BLOCK];
         let bytes = [&zeros[..], &sample(BLOCK), &zeros, &sample(9), &zeros].concat();
         assert!(gunzip(&compress(&bytes, 2, 70_000)) == bytes);
+    }
+
+    #[test]
+    fn holes_give_the_same_bytes_as_zeros() {
+        for codec in [Codec::Gzip, Codec::Zstd] {
+            let block = codec.block();
+            for (holes, data) in [([4 * block, 3 * block], block), ([7, 4 * block + 1], 9)] {
+                let new = || Writer::with_blocks(codec, Vec::new(), 2);
+                let (mut skipping, mut writing) = (new(), new());
+                for (hole, data) in holes.into_iter().zip([vec![1; data], Vec::new()]) {
+                    skipping.write_zeros(hole as u64).unwrap();
+                    writing.write_all(&vec![0; hole]).unwrap();
+                    skipping.write_all(&data).unwrap();
+                    writing.write_all(&data).unwrap();
+                }
+                let same = skipping.finish().unwrap() == writing.finish().unwrap();
+                assert!(same, "{holes:?}");
+            }
+        }
     }
 
     #[test]

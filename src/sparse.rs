@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use crate::report::Cancellation;
 
-static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
+pub static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
 
 /// How much is read at once when copying.
 const PIECE: usize = 1 << 20;

@@ -144,6 +144,9 @@ EXPORTS=(vhd ova tar.gz raw.gz raw.xz raw.zst oci.tar)
 
 group_export() {
     "$NODEBAKE" bake --engine direct --base base.raw -o disk.raw >log 2>&1 || die "$(<log)"
+    # A file's digest is cached only once the file has been left alone for three seconds.
+    sleep 4
+    "$NODEBAKE" export disk.raw -o disk.raw.zst >log 2>&1 || die "$(<log)"
     in_turn export_round
     rm disk.raw*
 }

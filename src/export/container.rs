@@ -1,14 +1,12 @@
 //! KubeVirt's containerDisk: an OCI archive of one layer, which holds a qcow2 in `/disk`.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::Result;
 use serde_json::json;
 
 use super::members::Members;
-use super::save::{Image, PIECE, Saver};
+use super::save::{Image, Saved, Saver};
 use crate::compress::{self, Codec};
 use crate::digest::{Digest, Hasher};
 
@@ -28,11 +26,14 @@ impl<W: Write> Write for Hashed<W> {
     }
 }
 
-pub fn save(saver: &Saver, image: &Image, path: &Path) -> Result<()> {
+pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
     let qcow2 = tempfile::tempfile_in(&saver.work_dir)?;
     saver.qcow2(&image.disk, None, &qcow2, Default::default())?;
     let layer = Hashed(tempfile::tempfile_in(&saver.work_dir)?, Hasher::default());
-    let unpacked = Hashed(compress::Writer::new(Codec::Gzip, layer), Hasher::default());
+    let unpacked = Hashed(
+        compress::Writer::new(Codec::Gzip, layer)?,
+        Hasher::default(),
+    );
     let mut files = Members::new(saver, unpacked, QEMU);
     files.directory("disk/")?;
     files.file("disk/disk.qcow2", &qcow2)?;
@@ -61,18 +62,16 @@ pub fn save(saver: &Saver, image: &Image, path: &Path) -> Result<()> {
     .to_string();
     let index = json!({"schemaVersion": 2, "manifests": [document("manifest.v1+json", &manifest)]});
 
-    let mut archive = Members::new(
-        saver,
-        BufWriter::with_capacity(PIECE, File::create(path)?),
-        0,
-    );
-    archive.text("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)?;
-    archive.text("index.json", &index.to_string())?;
-    archive.directory("blobs/")?;
-    archive.directory("blobs/sha256/")?;
-    for text in [manifest, config] {
-        archive.text(&Digest::of(&text).member(), &text)?;
-    }
-    archive.file(&packed.member(), &layer)?;
-    archive.finish().map(drop)
+    saver.stream(path, |out| {
+        let mut archive = Members::new(saver, out, 0);
+        archive.text("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)?;
+        archive.text("index.json", &index.to_string())?;
+        archive.directory("blobs/")?;
+        archive.directory("blobs/sha256/")?;
+        for text in [manifest, config] {
+            archive.text(&Digest::of(&text).member(), &text)?;
+        }
+        archive.file(&packed.member(), &layer)?;
+        archive.finish().map(drop)
+    })
 }

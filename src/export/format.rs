@@ -1,26 +1,32 @@
 //! The formats that an image can be written in.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
 use clap::builder::PossibleValue;
 use indicatif::HumanBytes;
 
-use super::save::{Image, Saver};
+use super::save::{Image, Saved, Saver};
 use super::{container, gce, ova, vhd, vmdk};
 use crate::compress::Codec;
+use crate::disk::View;
 use crate::error::refuse;
+use Save::{ByQemuImg, Own};
 
 /// Writes a disk into the empty file at a path.
-type Save = fn(&Saver, &Image, &Path) -> Result<()>;
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Save {
+    Own(fn(&Saver, &Image, &Path) -> Saved),
+    ByQemuImg(fn(&Saver, &View, &Path) -> Result<()>),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct OutputFormat {
     /// Its value for `--format`, and its extension.
     pub name: &'static str,
     other_extensions: &'static [&'static str],
-    /// `None` for qcow2, which is hashed while it is written.
-    pub(super) plain: Option<Save>,
+    plain: Save,
     /// What `--compress` does instead, if it is allowed.
     pub(super) compressed: Option<Save>,
     /// Its file takes about as much room as the disk's data.
@@ -34,7 +40,7 @@ const fn format(name: &'static str, plain: Save) -> OutputFormat {
     OutputFormat {
         name,
         other_extensions: &[],
-        plain: Some(plain),
+        plain,
         compressed: None,
         is_full_size: false,
         unit: 1,
@@ -45,15 +51,24 @@ const fn format(name: &'static str, plain: Save) -> OutputFormat {
 pub const RAW: OutputFormat = OutputFormat {
     other_extensions: &["img"],
     is_full_size: true,
-    ..format("raw", |saver, it, file| saver.raw(&it.disk, file))
+    ..format(
+        "raw",
+        Own(|saver, it, path| {
+            saver.raw(&it.disk, path)?;
+            saver.read_back(path)
+        }),
+    )
 };
 
 pub const QCOW2: OutputFormat = OutputFormat {
-    compressed: Some(|saver, it, file| saver.compressed_qcow2(&it.disk, file)),
-    name: "qcow2",
-    other_extensions: &[],
-    plain: None,
-    ..RAW
+    compressed: Some(ByQemuImg(|saver, disk, path| {
+        saver.compressed_qcow2(disk, path)
+    })),
+    is_full_size: true,
+    ..format(
+        "qcow2",
+        Own(|saver, it, path| saver.qcow2(&it.disk, None, &File::create(path)?, saver.care)),
+    )
 };
 
 /// The tables of a sparse VMDK count sectors in 32 bits.
@@ -64,19 +79,19 @@ const FORMATS: &[OutputFormat] = &[
     RAW,
     QCOW2,
     OutputFormat {
-        compressed: Some(vmdk::save),
+        compressed: Some(Own(vmdk::save)),
         most_gib: MOST_VMDK_GIB,
         is_full_size: true,
-        ..format("vmdk", |saver, it, file| saver.sparse_vmdk(&it.disk, file))
+        ..format("vmdk", ByQemuImg(|saver, disk, path| saver.sparse_vmdk(disk, path)))
     },
-    OutputFormat { is_full_size: true, ..format("vhdx", |saver, it, file| saver.vhdx(&it.disk, file)) },
-    OutputFormat { is_full_size: true, unit: 1 << 20, most_gib: 2040, ..format("vhd", vhd::save) },
-    OutputFormat { most_gib: MOST_VMDK_GIB, ..format("ova", ova::save) },
-    OutputFormat { unit: 1 << 30, most_gib: 2048, ..format("tar.gz", gce::save) },
-    format("raw.gz", |saver, it, file| saver.packed(&it.disk, file, Codec::Gzip)),
-    format("raw.xz", |saver, it, file| saver.packed(&it.disk, file, Codec::Xz)),
-    format("raw.zst", |saver, it, file| saver.packed(&it.disk, file, Codec::Zstd)),
-    format("oci.tar", container::save),
+    OutputFormat { is_full_size: true, ..format("vhdx", ByQemuImg(|saver, disk, path| saver.vhdx(disk, path))) },
+    OutputFormat { is_full_size: true, unit: 1 << 20, most_gib: 2040, ..format("vhd", Own(vhd::save)) },
+    OutputFormat { most_gib: MOST_VMDK_GIB, ..format("ova", Own(ova::save)) },
+    OutputFormat { unit: 1 << 30, most_gib: 2048, ..format("tar.gz", Own(gce::save)) },
+    format("raw.gz", Own(|saver, it, path| saver.packed(&it.disk, path, Codec::Gzip))),
+    format("raw.xz", Own(|saver, it, path| saver.packed(&it.disk, path, Codec::Xz))),
+    format("raw.zst", Own(|saver, it, path| saver.packed(&it.disk, path, Codec::Zstd))),
+    format("oci.tar", Own(container::save)),
 ];
 
 impl OutputFormat {
@@ -118,6 +133,10 @@ impl OutputFormat {
             );
         }
         Ok(())
+    }
+
+    pub(super) fn save(&self, compress: bool) -> Save {
+        self.compressed.filter(|_| compress).unwrap_or(self.plain)
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {

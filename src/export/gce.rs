@@ -1,6 +1,5 @@
 //! As Google Compute Engine takes a disk: `disk.raw`, sparse, in a gzipped tar of the old GNU format.
 
-use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
@@ -8,11 +7,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use super::save::{Image, PIECE, Saver};
+use super::save::{Image, PIECE, Saved, Saver};
 use crate::compress::{self, Codec};
 use crate::sparse;
 
-pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Result<()> {
+pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Saved {
     // Holes are found by their bytes, as those of a file depend on its filesystem.
     let (mut piece, mut extents) = (vec![0; PIECE], Vec::<Range<u64>>::new());
     for offset in saver.used_pieces(disk)? {
@@ -28,15 +27,17 @@ pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Result<()
     extents.push(disk.size()..disk.size());
     let stored = Vec::from_iter(extents.iter().flat_map(|it| it.clone().step_by(PIECE)));
     saver.expect((stored.len() * PIECE) as u64);
-    let mut out = compress::Writer::new(Codec::Gzip, File::create(path)?);
-    out.write_all(&headers(&extents, disk.size(), saver.time)?)?;
-    for offset in stored {
-        disk.read_at(&mut piece, offset)?;
-        out.write_all(&piece)?;
-        saver.advance(PIECE as u64)?;
-    }
-    out.write_all(&[0; 1024])?;
-    Ok(out.finish().map(drop)?)
+    saver.stream(path, |out| {
+        let mut out = compress::Writer::new(Codec::Gzip, out)?;
+        out.write_all(&headers(&extents, disk.size(), saver.time)?)?;
+        for offset in stored {
+            disk.read_at(&mut piece, offset)?;
+            out.write_all(&piece)?;
+            saver.advance(PIECE as u64)?;
+        }
+        out.write_all(&[0; 1024])?;
+        Ok(out.finish().map(drop)?)
+    })
 }
 
 fn headers(extents: &[Range<u64>], size: u64, time: u64) -> Result<Vec<u8>> {

@@ -26,6 +26,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 
+use format::Save;
 pub use format::{OutputFormat, QCOW2};
 pub use machine::Machine;
 pub use options::ExportOptions;
@@ -88,7 +89,7 @@ impl<'a> Exporter<'a> {
         outputs: &[Vec<PathBuf>],
         options: &ExportOptions,
     ) -> Result<()> {
-        let mut formats = Vec::new();
+        let mut needs_qemu_img = false;
         for output in outputs.iter().flatten() {
             if base.is_at(output) {
                 let name = output.display();
@@ -96,12 +97,9 @@ impl<'a> Exporter<'a> {
             }
             let format = OutputFormat::of(output)?;
             format.check_size(output, size)?;
-            formats.push(format);
+            needs_qemu_img |= matches!(format.save(options.compress), Save::ByQemuImg(_));
         }
-        if !formats
-            .iter()
-            .all(|it| it.is(&format::RAW) || (it.is(&QCOW2) && !options.compress))
-        {
+        if needs_qemu_img {
             qemu_img::version("qemu-img")?;
         }
         Ok(())
@@ -137,6 +135,10 @@ impl<'a> Exporter<'a> {
             report,
             time: source_date.unwrap_or(std::time::UNIX_EPOCH.elapsed()?.as_secs()),
             is_reproducible: source_date.is_some(),
+            care: Care {
+                is_hashed: self.measures,
+                is_kept: true,
+            },
             streamed: Default::default(),
         };
         let processors = std::thread::available_parallelism().ok();
@@ -239,42 +241,26 @@ impl<'a> Exporter<'a> {
         let (output, disk) = (&task.draft.output, &task.image.disk);
         let path = &self.drafts.path(output);
         let (file, format) = (publish::create(path, false)?, OutputFormat::of(output)?);
-        let (care, cancellation) = (
-            Care {
-                is_hashed: self.measures,
-                is_kept: true,
-            },
-            saver.report.cancellation(),
-        );
         let digest = if let Some((backing, layers)) = &task.backing {
             let name = pathdiff::diff_paths(backing, output.with_file_name(""));
             let name = name
                 .as_deref()
                 .map(Path::to_string_lossy)
                 .context("the shared image has no relative name")?;
-            saver.qcow2(
-                disk,
-                Some(Backing {
-                    name: &name,
-                    format: QCOW2.name,
-                    layers: *layers,
-                }),
-                &file,
-                care,
-            )?
-        } else if let Some(save) = format
-            .compressed
-            .filter(|_| self.options.compress)
-            .or(format.plain)
-        {
-            save(saver, &task.image, path)?;
-            sys::start_writeback(&file);
-            let hashed = self
-                .measures
-                .then(|| Digest::of_file(&File::open(path)?, cancellation));
-            hashed.transpose()?.map(|(digest, _)| digest)
+            let backing = Backing {
+                name: &name,
+                format: QCOW2.name,
+                layers: *layers,
+            };
+            saver.qcow2(disk, Some(backing), &file, saver.care)?
         } else {
-            saver.qcow2(disk, None, &file, care)?
+            match format.save(self.options.compress) {
+                Save::Own(save) => save(saver, &task.image, path)?,
+                Save::ByQemuImg(convert) => {
+                    convert(saver, disk, path)?;
+                    saver.read_back(path)?
+                }
+            }
         };
         if task.draft.holds_secrets || self.is_private {
             file.set_permissions(Permissions::from_mode(0o600))?;

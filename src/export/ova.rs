@@ -1,17 +1,15 @@
 //! An OVA, as vSphere takes it: a descriptor, a list of digests and a stream-optimized VMDK.
 
-use std::fs::File;
-use std::io::BufWriter;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::json;
 
 use super::Machine;
 use super::members::Members;
-use super::save::{Image, PIECE, Saver};
+use super::save::{Image, Saved, Saver};
 use super::stream::Care;
 use crate::digest::Digest;
 use crate::platform::{Arch, Os};
@@ -19,7 +17,7 @@ use crate::platform::{Arch, Os};
 const DESCRIPTOR: &str = "machine.ovf";
 const DISK: &str = "disk.vmdk";
 
-pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Result<()> {
+pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Saved {
     let vmdk = tempfile::tempfile_in(&saver.work_dir)?;
     let care = Care {
         is_hashed: true,
@@ -54,15 +52,13 @@ pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Resu
     let line = |name, digest: Digest| format!("SHA256({name})= {}\n", digest.hex());
     let digests = line(DESCRIPTOR, Digest::of(&descriptor)) + &line(DISK, digest);
 
-    let mut archive = Members::new(
-        saver,
-        BufWriter::with_capacity(PIECE, File::create(path)?),
-        0,
-    );
-    archive.text(DESCRIPTOR, &descriptor)?;
-    archive.text("machine.mf", &digests)?;
-    archive.file(DISK, &vmdk)?;
-    archive.finish().map(drop)
+    saver.stream(path, |out| {
+        let mut archive = Members::new(saver, out, 0);
+        archive.text(DESCRIPTOR, &descriptor)?;
+        archive.text("machine.mf", &digests)?;
+        archive.file(DISK, &vmdk)?;
+        archive.finish().map(drop)
+    })
 }
 
 /// CIM's number for the system, and VMware's name. Each is one that hardware version 15 knows.

@@ -22,6 +22,9 @@ use crate::sparse;
 /// How much of a disk is read at once.
 pub const PIECE: usize = 1 << 20;
 
+/// An output's digest, if that is wanted.
+pub type Saved = Result<Option<Digest>>;
+
 pub struct Image<'a> {
     pub disk: View,
     pub machine: &'a Machine,
@@ -35,11 +38,26 @@ pub struct Saver<'a> {
     pub time: u64,
     /// With `SOURCE_DATE_EPOCH`, the same disk must give the same bytes.
     pub is_reproducible: bool,
+    /// That of every output.
+    pub care: Care,
     /// The bytes that have been streamed, and those that are to be, of all outputs.
     pub streamed: [AtomicU64; 2],
 }
 
 impl Saver<'_> {
+    /// Has `work` write an output from start to end.
+    pub fn stream(&self, path: &Path, work: impl FnOnce(&mut Stream) -> Result<()>) -> Saved {
+        Stream::write(&File::create(path)?, self.care, &|_| Ok(()), work)
+    }
+
+    /// For an output that is written already, but not in order.
+    pub fn read_back(&self, path: &Path) -> Saved {
+        let file = File::open(path)?;
+        super::sys::start_writeback(&file);
+        let hash = || Ok(Digest::of_file(&file, self.report.cancellation())?.0);
+        self.care.is_hashed.then(hash).transpose()
+    }
+
     /// A raw base is copied, as that may be a reflink.
     pub fn raw(&self, disk: &View, path: &Path) -> Result<()> {
         let (work_file, file) = (self.work_dir.join(WORK_FILE), File::create(path)?);
@@ -61,13 +79,7 @@ impl Saver<'_> {
         Ok(file.set_len(disk.size())?)
     }
 
-    pub fn qcow2(
-        &self,
-        disk: &View,
-        backing: Option<Backing>,
-        file: &File,
-        care: Care,
-    ) -> Result<Option<Digest>> {
+    pub fn qcow2(&self, disk: &View, backing: Option<Backing>, file: &File, care: Care) -> Saved {
         let image = Qcow2::of(disk, backing)?;
         self.expect(image.size());
         Stream::write(file, care, &|bytes| self.advance(bytes), |out| {
@@ -103,22 +115,23 @@ impl Saver<'_> {
         ids::new(path, self.time)
     }
 
-    pub fn packed(&self, disk: &View, path: &Path, codec: Codec) -> Result<()> {
-        let mut out = compress::Writer::new(codec, File::create(path)?);
+    pub fn packed(&self, disk: &View, path: &Path, codec: Codec) -> Saved {
         let (used, mut piece) = (self.used_pieces(disk)?, vec![0; PIECE]);
-        let zeros = piece.clone();
         self.expect((used.len() * PIECE) as u64);
-        for (offset, length) in sparse::pieces(0..disk.size(), PIECE) {
-            self.report.cancellation().check()?;
-            if used.contains(&offset) {
-                disk.read_at(&mut piece[..length], offset)?;
-                out.write_all(&piece[..length])?;
+        self.stream(path, |out| {
+            let mut out = compress::Writer::new(codec, out)?;
+            let mut done = 0;
+            for &offset in used.range(..disk.size()) {
+                out.write_zeros(offset - done)?;
+                done = disk.size().min(offset + PIECE as u64);
+                let piece = &mut piece[..(done - offset) as usize];
+                disk.read_at(piece, offset)?;
+                out.write_all(piece)?;
                 self.advance(PIECE as u64)?;
-            } else {
-                out.write_all(&zeros[..length])?;
             }
-        }
-        Ok(out.finish().map(drop)?)
+            out.write_zeros(disk.size() - done)?;
+            Ok(out.finish().map(drop)?)
+        })
     }
 
     /// The offsets of the pieces that are no holes. They may still be all zeros.

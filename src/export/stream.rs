@@ -103,3 +103,17 @@ impl Stream<'_> {
         (self.advance)(length as u64)
     }
 }
+
+impl Write for Stream<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let taken = bytes.get(..PIECE).unwrap_or(bytes);
+        let unwrapped = |error: anyhow::Error| error.downcast().unwrap_or_else(io::Error::other);
+        self.put(taken).map_err(unwrapped)?;
+        Ok(taken.len())
+    }
+
+    /// The last piece is written when the work ends.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -4,9 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::Result;
-
-use super::save::{Image, Saver};
+use super::save::{Image, Saved, Saver};
 
 const YEAR_2000: u64 = 946_684_800;
 /// With the largest geometry, readers go by the size, and do not round it.
@@ -14,7 +12,7 @@ const GEOMETRY: [u8; 4] = [0xff, 0xff, 16, 255];
 const FIXED: u32 = 2;
 const CHECKSUM: usize = 64;
 
-pub fn save(saver: &Saver, image: &Image, path: &Path) -> Result<()> {
+pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
     saver.raw(&image.disk, path)?;
     let size = image.disk.size();
     let mut footer = [
@@ -38,5 +36,6 @@ pub fn save(saver: &Saver, image: &Image, path: &Path) -> Result<()> {
     let sum: u32 = footer.iter().map(|byte| u32::from(*byte)).sum();
     footer[CHECKSUM..CHECKSUM + 4].copy_from_slice(&(!sum).to_be_bytes());
     let file = File::options().write(true).open(path)?;
-    Ok(file.write_all_at(&footer, size)?)
+    file.write_all_at(&footer, size)?;
+    saver.read_back(path)
 }

@@ -12,11 +12,10 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use rayon::prelude::*;
 
-use super::save::{Image, Saver};
+use super::save::{Image, Saved, Saver};
 use super::stream::{Care, Stream};
-use crate::digest::Digest;
 use crate::disk::{CLUSTER, View};
-use crate::sparse;
+use crate::{compress, sparse};
 
 const SECTOR: usize = 512;
 const GRAIN_SECTORS: u64 = CLUSTER / SECTOR as u64;
@@ -40,24 +39,16 @@ struct Sectors<'a, 'b> {
     written: usize,
 }
 
-pub fn save(saver: &Saver, image: &Image, path: &Path) -> Result<()> {
+pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let file = File::create(path)?;
-    write(saver, &image.disk, &name, &file, Care::default()).map(drop)
+    write(saver, &image.disk, &name, &File::create(path)?, saver.care)
 }
 
 /// A VMDK records its own `name`.
-pub fn write(
-    saver: &Saver,
-    disk: &View,
-    name: &str,
-    file: &File,
-    care: Care,
-) -> Result<Option<Digest>> {
+pub fn write(saver: &Saver, disk: &View, name: &str, file: &File, care: Care) -> Saved {
     let used = Vec::from_iter(disk.used()?);
     saver.expect(used.len() as u64 * CLUSTER);
-    // The pool that this runs in has a thread for each output, and not for each processor.
-    let pool = rayon::ThreadPoolBuilder::new().build()?;
+    let pool = compress::processors()?;
     let capacity = disk.size().div_ceil(SECTOR as u64);
     let table_of = |start: &u64| (start / CLUSTER / GRAINS_PER_TABLE) as usize;
     Stream::write(file, care, &|_| Ok(()), |out| {

@@ -41,14 +41,18 @@ fn address(url: &Url) -> Option<IpAddr> {
     }
 }
 
+/// Such a variable may be in lower or in upper case.
+pub fn proxy_variable(name: &str) -> Option<String> {
+    variable(name).or_else(|| variable(&name.to_uppercase()))
+}
+
 /// The proxy that the environment names for this URL. Loopback never has one.
 pub fn proxy(url: &Url) -> Result<Option<Proxy>> {
-    let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase()));
-    if is_loopback(url) || either_case("no_proxy").is_some_and(|list| is_listed(url, &list)) {
+    if is_loopback(url) || proxy_variable("no_proxy").is_some_and(|list| is_listed(url, &list)) {
         return Ok(None);
     }
     let own = format!("{}_proxy", url.scheme());
-    let named = |name| Some((name, either_case(name)?));
+    let named = |name| Some((name, proxy_variable(name)?));
     let Some((name, value)) = named(&own).or_else(|| named("all_proxy")) else {
         return Ok(None);
     };

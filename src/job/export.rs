@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::Summary;
 use super::summary::Output;
 use crate::cache::DigestCache;
+use crate::compress;
 use crate::disk::{self, Base, WrittenDisk};
 use crate::export::{ExportOptions, Exporter, Machine};
 use crate::fetch::FetchOptions;
@@ -86,15 +87,17 @@ impl Export {
             packages: None,
         };
         exporter.check_room(&disk.view, &[0])?;
-        // Hashing the image takes as long as the quickest exports do, so it runs beside them.
+        // Hashing the image takes as long as the quickest exports do, and cannot be split. So it has a
+        // processor to itself from the start, and compression has the others.
         let cache = FetchOptions::default().cache_dir().ok();
         let digests = DigestCache::within(cache, Default::default());
         let (mut checked, cancellation) = (Ok(()), report.cancellation());
-        let exported = std::thread::scope(|scope| {
-            scope.spawn(|| {
+        let exported = compress::processors()?.in_place_scope(|scope| {
+            scope.spawn(|_| {
                 checked = carried
                     .iter()
-                    .try_for_each(|it| it.check(&self.image, &digests, cancellation))
+                    .try_for_each(|it| it.check(&image, &digests, cancellation))
+                    .inspect_err(|_| cancellation.cancel())
             });
             exporter.export([Ok(disk)].into_iter(), &[Machine::of(&facts)], report)
         });

@@ -102,7 +102,7 @@ fn write_archive(
     match archive {
         Packing::Tar => tar::write(overlay, time, &mut out, report)?,
         Packing::TarGz => {
-            let mut gzip = compress::Writer::new(Codec::Gzip, &mut out);
+            let mut gzip = compress::Writer::new(Codec::Gzip, &mut out)?;
             tar::write(overlay, time, &mut gzip, report)?;
             gzip.finish()?;
         }

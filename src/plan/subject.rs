@@ -22,8 +22,9 @@ pub struct Subject {
     /// The names or MAC addresses of the cards that `network` configures.
     pub cards: Vec<String>,
     pub gateways: Vec<IpAddr>,
-    /// The devices of `dataDisk` and `disks`.
+    /// The device of `dataDisk`.
     pub data_disk: Option<String>,
+    /// Those of `disks`.
     pub disks: Vec<String>,
     /// A balancer outside the cluster, through which the node reaches the API.
     pub balancer: Option<Endpoint>,

@@ -1,6 +1,5 @@
 //! The provenance of a baked image, for the same disk in other formats.
 
-use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,6 +8,7 @@ use serde_json::{Value, json};
 use super::manifest::FORMAT_VERSION;
 use super::{checksum_line, file_name, files, sbom};
 use crate::cache::DigestCache;
+use crate::disk::Base;
 use crate::error::{bad_input, refuse};
 use crate::export::Exported;
 use crate::publish::Drafts;
@@ -55,15 +55,15 @@ impl Carried {
     /// Refuses documents that describe other bytes than the image has.
     pub fn check(
         &self,
-        image: &Path,
+        image: &Base,
         digests: &DigestCache,
         cancellation: &Cancellation,
     ) -> Result<()> {
         if self.manifest.is_none() {
             return Ok(());
         }
-        let (digest, _) = digests.of_file(&File::open(image)?, cancellation)?;
-        let [_, manifest, sbom] = files(image);
+        let (digest, _) = image.measure(digests, cancellation)?;
+        let [_, manifest, sbom] = files(&image.path);
         for (path, document, pointer, expected) in [
             (manifest, &self.manifest, "/output/digest", json!(digest)),
             (
@@ -80,7 +80,7 @@ impl Carried {
                 refuse!(
                     "{} describes other bytes than {} has, as after a boot; {REMEDY}",
                     path.display(),
-                    image.display()
+                    image.path.display()
                 );
             }
         }

@@ -12,7 +12,6 @@ use super::Repositories;
 use crate::digest::Digest;
 use crate::error::{bad_input, nearest_names};
 use crate::fetch::cache::Cache;
-use crate::fetch::options::variable;
 use crate::fetch::{Fetcher, url};
 use crate::plan::PackageRequest;
 use crate::publish::Scratch;
@@ -228,15 +227,14 @@ impl<'a> Workshop<'a> {
         command.env_clear().envs(variables.iter().copied());
         command.env("LC_ALL", "C").env("HOME", self.scratch.path());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase()));
         for name in ["http_proxy", "https_proxy"] {
             command.envs(
-                either_case(name)
-                    .or_else(|| either_case("all_proxy"))
+                url::proxy_variable(name)
+                    .or_else(|| url::proxy_variable("all_proxy"))
                     .map(|it| (name, it)),
             );
         }
-        let bypass = either_case("no_proxy").unwrap_or_default();
+        let bypass = url::proxy_variable("no_proxy").unwrap_or_default();
         command.env("no_proxy", format!("localhost,127.0.0.1,{bypass}"));
         let running =
             Running::start_with_one_output(command.current_dir(self.scratch.path()), "install it")?;

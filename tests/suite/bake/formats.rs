@@ -135,7 +135,7 @@ fn an_export_gives_the_same_bytes_on_any_processors_and_carries_its_provenance()
             {}={} taskset -c $one {} export w1.qcow2 --compress {}
             for format in {FORMATS}; do cmp a/n.$format.sha256 b/n.$format.sha256; done
             qemu-img check a/n.vhdx && qemu-img compare w1.raw a/n.vhdx && qemu-img compare w1.raw a/n.vmdk
-            sha256sum -c w1.raw.sha256 && cd a && sha256sum -c n.ova.sha256",
+            sha256sum -c w1.raw.sha256 && cd a && sha256sum -c n.*.sha256",
             EPOCH.0,
             EPOCH.1,
             env!("CARGO_BIN_EXE_nodebake"),
@@ -186,7 +186,8 @@ fn a_stream_optimized_vmdk_keeps_noise_and_a_last_grain_that_is_not_whole() {
     fastrand::Rng::with_seed(1).fill(&mut noise);
     project.write("noise", noise);
     sh(&project, "truncate -s +100M base.raw; cat noise >>base.raw");
-    export(&project, "base.raw --compress -o a\"b.vmdk").succeeds();
+    let mut without_qemu = export(&project, "base.raw --compress -o a\"b.vmdk -o c.ova");
+    without_qemu.env("PATH", "/nowhere").succeeds();
     export(&project, "a\"b.vmdk -o back.raw").succeeds();
     sh(
         &project,

@@ -17,7 +17,7 @@ nodes:
   spare: {address: 10.0.0.9}
 ";
 const SITE: &str = "\
-extends: [../../shared/common.yaml]
+extends: [../../fleet/common.yaml]
 cluster: {name: north}
 defaults:
   files: [{path: /etc/own, source: motd}]
@@ -30,8 +30,8 @@ nodes:
 fn project() -> Project {
     let project = Project::empty();
     for (path, text) in [
-        ("shared/common.yaml", COMMON),
-        ("shared/motd", "common"),
+        ("fleet/common.yaml", COMMON),
+        ("fleet/motd", "common"),
         ("sites/north/nodebake.yaml", SITE),
         ("sites/north/motd", "own"),
     ] {
@@ -68,11 +68,11 @@ fn layers_complete_one_another_and_each_path_is_relative_to_its_own_file() {
     project.write("sites/north/plain.yaml", SITE.split_once('\n').unwrap().1);
     nodebake(
         &project,
-        "certs issue -f shared/common.yaml -f sites/north/plain.yaml --accept-changes",
+        "certs issue -f fleet/common.yaml -f sites/north/plain.yaml --accept-changes",
     )
     .succeeds();
     assert!(
-        !project.path("shared/.nodebake").exists()
+        !project.path("fleet/.nodebake").exists()
             && !project.path("sites/north/.nodebake/plain").exists()
     );
 }
@@ -93,7 +93,7 @@ fn each_value_is_explained_by_its_file_and_line() {
         &explain("nodes.cp"),
         &[
             "nodes.cp.address: \"10.0.0.1\"  # sites/north/nodebake.yaml:6\n",
-            "nodes.cp.network.interface: \"eth0\"  # shared/common.yaml:4\n",
+            "nodes.cp.network.interface: \"eth0\"  # fleet/common.yaml:4\n",
             "nodes.cp.network.mtu: 1400  # --set\n",
             "nodes.cp.files[1].path: \"/etc/own\"  # sites/north/nodebake.yaml:4\n",
             "nodes.cp.os: \"linux\"  # default\n",
@@ -102,7 +102,7 @@ fn each_value_is_explained_by_its_file_and_line() {
     let values: Value = serde_json::from_str(&explain("kubernetes.version --json")).unwrap();
     assert_eq!(
         values["values"],
-        json!([{"path": "kubernetes.version", "value": "v1.34.3", "origin": "shared/common.yaml:1"}])
+        json!([{"path": "kubernetes.version", "value": "v1.34.3", "origin": "fleet/common.yaml:1"}])
     );
     refused(
         &project,
@@ -130,29 +130,29 @@ fn a_file_that_two_parents_extend_is_laid_once() {
 fn bad_layers_are_refused_at_their_place() {
     for (file, text, parts) in [
         (
-            "shared/common.yaml",
+            "fleet/common.yaml",
             "\nextends: ../sites/north/nodebake.yaml",
-            &["shared/common.yaml:2", "circle", "-> shared/common.yaml ->"][..],
+            &["fleet/common.yaml:2", "circle", "-> fleet/common.yaml ->"][..],
         ),
         (
-            "shared/common.yaml",
+            "fleet/common.yaml",
             "extends:\n- gone.yaml",
-            &["shared/common.yaml:2", "cannot read shared/gone.yaml"],
+            &["fleet/common.yaml:2", "cannot read fleet/gone.yaml"],
         ),
         (
-            "shared/common.yaml",
+            "fleet/common.yaml",
             "apiVersion: nodebake/v2",
-            &["shared/common.yaml:1", "nodebake/v1"],
+            &["fleet/common.yaml:1", "nodebake/v1"],
         ),
         (
-            "shared/common.yaml",
+            "fleet/common.yaml",
             &COMMON.replace("prefixLength: 24", "mtu: 1400"),
             &["`addresses` is required"],
         ),
         (
-            "shared/common.yaml",
+            "fleet/common.yaml",
             &COMMON.replace("prefixLength", "prefix"),
-            &["shared/common.yaml:4: defaults.network.prefix"],
+            &["fleet/common.yaml:4: defaults.network.prefix"],
         ),
     ] {
         let project = project();
