@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use anyhow::{Context, Result};
+use rustix::fs::{Advice, fadvise};
 
-use super::sys::start_writeback;
 use crate::digest::{Digest, Hasher};
 
 /// Both threads find a piece of this size in the processor's cache.
@@ -96,7 +96,9 @@ impl Stream<'_> {
         self.unsynced += length;
         if self.care.is_kept && self.unsynced >= WRITEBACK {
             self.unsynced = 0;
-            start_writeback(self.file);
+            // This starts the writeback, and frees the pages whose writeback is done. Reusing those is
+            // quicker than taking new ones, most of all in a virtual machine, and leaves the base cached.
+            let _ = fadvise(self.file, 0, None, Advice::DontNeed);
         }
         let piece = std::mem::replace(&mut self.piece, self.empty.recv()?);
         self.full.send((piece, length))?;
