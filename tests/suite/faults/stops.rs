@@ -1,5 +1,6 @@
 //! A render, a bake and a state write that are killed, told to stop, or refused space, at any point.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -34,8 +35,16 @@ fn replace(project: &Project, arguments: &str, density: Density) {
     let mut struck = 0;
     for fault in &faults {
         let outcome = fault.strike(project, &version("new"));
-        let found = outputs(&out);
+        let mut found = outputs(&out);
         let is_record = |name: &&String| RECORDS.iter().any(|it| name.ends_with(it));
+        if !(fault.is_fatal() && found.remove("UNFINISHED.txt").is_some()) {
+            let are_all_of = |run: &&BTreeMap<_, _>| {
+                let mut names = old.keys().filter(|name| !is_record(name));
+                names.all(|name| run.get(name) == found.get(name))
+            };
+            let is_one_run = [&old, &new].iter().any(are_all_of);
+            assert!(is_one_run, "{fault} left old and new outputs, and no note");
+        }
         for name in old.keys().filter(|name| !is_record(name)) {
             let whole = [&old, &new]
                 .into_iter()
