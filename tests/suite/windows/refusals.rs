@@ -15,8 +15,9 @@ fn listing(project: &Project) -> Vec<PathBuf> {
         .sort_by_file_name()
         .into_iter();
     let paths = entries.map(|entry| entry.unwrap().into_path());
+    let kept = [".nodebake", ".cache"].map(|it| project.path(it));
     paths
-        .filter(|path| !path.starts_with(project.path(".nodebake")))
+        .filter(|path| !kept.iter().any(|it| path.starts_with(it)))
         .collect()
 }
 
