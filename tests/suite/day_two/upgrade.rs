@@ -143,7 +143,9 @@ fn fatal_flags_are_rolled_back(fleet: &Fleet) {
     let spec = fleet.project.read("nodebake.yaml");
     roots::amend(fleet.project, |spec| {
         spec["nodes"]["cp2"]["apiServer"] = json!({"extraArgs": {"audit-policy-file": "/missing"}});
-        spec["nodes"]["w1"]["kubelet"] = json!({"extraArgs": {"max-pods": "many"}});
+        // A bake cannot know that nothing listens there.
+        spec["nodes"]["w1"]["kubelet"] =
+            json!({"extraArgs": {"image-service-endpoint": "unix:///missing.sock"}});
     });
     fleet.make_bundles();
     for name in ["cp2", "w1"] {
