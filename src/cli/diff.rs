@@ -40,7 +40,7 @@ impl Diff {
             sites
                 .all
                 .iter()
-                .filter(|it| it.errors().is_some())
+                .filter(|it| it.has_failed())
                 .map(|it| it.spec.display().to_string()),
         );
         if self.markdown && !failed.is_empty() {

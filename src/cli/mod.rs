@@ -27,7 +27,7 @@ use clap::{Parser, Subcommand};
 use serde::ser::{SerializeMap, Serializer};
 use serde_json::Value;
 
-use crate::job::{Bake, Each, Export, Render, Sites, Summary, Update};
+use crate::job::{Bake, Each, Export, Inputs, Render, Sites, Summary, Update};
 use crate::report::Reporter;
 use crate::{disk, error};
 use console::Console;
@@ -180,22 +180,12 @@ impl Command {
                 printing,
                 each,
                 job,
-            } => printing.run(
-                Sites::new(&each.each, &job.inputs, console),
-                |it| job.run(it),
-                console,
-                out,
-            )?,
+            } => printing.run(&each, &job.inputs, |it| job.run(it), console, out)?,
             Self::Bake {
                 printing,
                 each,
                 job,
-            } => printing.run(
-                Sites::new(&each.each, &job.inputs, console),
-                |it| job.run(it),
-                console,
-                out,
-            )?,
+            } => printing.run(&each, &job.inputs, |it| job.run(it), console, out)?,
             Self::Export { printing, job } => printing.print(
                 &console.cancellable(|| job.run(console))?,
                 Value::Null,
@@ -206,12 +196,7 @@ impl Command {
                 printing,
                 each,
                 job,
-            } => printing.run(
-                Sites::new(&each.each, &job.inputs, console),
-                |it| job.run(it),
-                console,
-                out,
-            )?,
+            } => printing.run(&each, &job.inputs, |it| job.run(it), console, out)?,
             Self::Fetch(fetch) => fetch.run(console, out)?,
             Self::Cache(cache) => cache.run(console, out)?,
             Self::Verify(verify) => return console.cancellable(|| verify.run(console, out)),
@@ -263,11 +248,13 @@ fn with_warnings(mut result: Value, report: &dyn Reporter) -> Value {
 impl Printing {
     fn run(
         self,
-        sites: Sites,
+        each: &Each,
+        inputs: &Inputs,
         job: impl FnOnce(&Sites) -> Result<Summary>,
         console: &Console,
         out: &mut dyn Write,
     ) -> Result<()> {
+        let sites = Sites::new(&each.each, inputs, console);
         let summary = console.cancellable(|| job(&sites))?;
         sites::conclude(sites, |clusters| {
             self.print(&summary, clusters, console, out)

@@ -160,12 +160,7 @@ impl Bake {
 
     /// One for all of `orders`. If writing that fails, one for each, so that the cluster at fault fails alone.
     fn batches<'a>(&self, orders: &[&'a Order<'a>], sites: &Sites) -> Vec<Batch<'a>> {
-        let orders = Vec::from_iter(
-            orders
-                .iter()
-                .copied()
-                .filter(|it| it.site.errors().is_none()),
-        );
+        let orders = Vec::from_iter(orders.iter().copied().filter(|it| !it.site.has_failed()));
         let Some(first) = orders.first() else {
             return Vec::new();
         };
@@ -367,7 +362,7 @@ impl Batch<'_> {
             self.orders
                 .iter()
                 .copied()
-                .filter(|it| it.site.errors().is_none()),
+                .filter(|it| !it.site.has_failed()),
         );
         let (outputs, mut drafts) = (outputs_of(&good), self.exported.drafts());
         let wanted = BTreeSet::from_iter(outputs.iter().flatten());
@@ -381,7 +376,7 @@ impl Batch<'_> {
         let mut rest = &self.resolved.nodes[..];
         for Order { site, loaded, .. } in &self.orders {
             let nodes = rest.split_off(..loaded.names.len()).unwrap_or_default();
-            if site.errors().is_none() {
+            if !site.has_failed() {
                 loaded.remember(nodes);
                 loaded.tell_what_new_images_lose(nodes);
             }

@@ -206,15 +206,9 @@ impl Diff {
         };
         let mut attempt = |has_artifacts: bool| {
             let load = |project| {
-                let loaded = Loaded::new(
-                    project,
-                    names
-                        .iter()
-                        .filter(|it| Project::names(project).contains(it))
-                        .cloned()
-                        .collect(),
-                    quiet,
-                )?;
+                let own = BTreeSet::from_iter(Project::names(project));
+                let chosen = names.iter().filter(|it| own.contains(*it));
+                let loaded = Loaded::new(project, chosen.cloned().collect(), quiet)?;
                 anyhow::Ok(if has_artifacts {
                     loaded
                 } else {

@@ -99,15 +99,13 @@ impl Fetch {
                 .groups(project, &loaded.names, self.node.is_none(), report)?
         {
             needed.extend(base.download());
-            let own = || {
-                planned
-                    .iter()
-                    .filter(|it| names.iter().any(|name| name == it.node.name))
-            };
-            let names_packages = own().any(|it| {
+            let chosen = BTreeSet::from_iter(names.iter().map(String::as_str));
+            let own = Vec::from_iter(planned.iter().filter(|it| chosen.contains(it.node.name)));
+            let has_linux = own.iter().any(|it| it.node.is_linux());
+            let names_packages = own.iter().any(|it| {
                 matches!(&it.outline.packages, Packages::Named { names, .. } if !names.is_empty() || it.node.spec.os_packages.upgrade)
             });
-            let is_for_base = base != BaseSource::Missing && own().any(|it| it.node.is_linux());
+            let is_for_base = base != BaseSource::Missing && has_linux;
             // A machine that only downloads may be unable to open a disk image.
             let may_stay_shut = !names_packages && self.base.base.is_none();
             let on_base = is_for_base.then(|| {
@@ -124,11 +122,7 @@ impl Fetch {
                         "name it with --base",
                     ));
                 }
-                needed.extend(
-                    locked
-                        .into_iter()
-                        .filter(|_| own().any(|it| it.node.is_linux())),
-                );
+                needed.extend(locked.into_iter().filter(|_| has_linux));
             }
         }
         if needed.is_empty() {

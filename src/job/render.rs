@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::{Inputs, Loaded, Project, Selection, Site, Sites, Summary};
+use super::{Inputs, Loaded, Project, Selection, Sites, Summary};
 use crate::facts::BaseFacts;
 use crate::fetch::Mode;
 use crate::load::Secrets;
@@ -33,17 +33,16 @@ pub struct Render {
 
 impl Render {
     pub fn run(&self, sites: &Sites) -> Result<Summary> {
-        let (mut summary, selection) = (Summary::start(), self.selection.among(sites)?);
-        let of_site = |site: &Site| Self {
-            output: site.within(&self.output),
-            selection: selection.clone(),
-            inputs: site.inputs.clone(),
-            ..self.clone()
-        };
-        for (_, more) in sites.attempt(|site| of_site(site).run_one(site.report())) {
-            summary.append(more);
-        }
-        Ok(summary)
+        let selection = self.selection.among(sites)?;
+        Ok(Summary::of_each(sites, |site| {
+            let own = Self {
+                output: site.within(&self.output),
+                selection: selection.clone(),
+                inputs: site.inputs.clone(),
+                ..self.clone()
+            };
+            own.run_one(site.report())
+        }))
     }
 
     fn run_one(&self, report: &dyn Reporter) -> Result<Summary> {

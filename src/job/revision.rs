@@ -67,18 +67,15 @@ impl Revision {
                 "--directory",
             ],
         )?;
+        let real_tree = scratch.path().canonicalize()?.join("tree");
         for path in ignored
             .split_terminator('\0')
             .map(|it| Path::new(it.trim_end_matches('/')))
         {
             let link = tree.join(path);
-            let is_within = parent(&link).canonicalize().is_ok_and(|it| {
-                Some(it)
-                    == tree
-                        .canonicalize()
-                        .ok()
-                        .map(|tree| parent(&tree.join(path)).to_owned())
-            });
+            let is_within = parent(&link)
+                .canonicalize()
+                .is_ok_and(|it| it == parent(&real_tree.join(path)));
             if is_within && link.symlink_metadata().is_err() {
                 std::os::unix::fs::symlink(root.join(path), &link)
                     .with_context(|| format!("linking to {}", path.display()))?;

@@ -1,7 +1,7 @@
 //! `--each`: several clusters in one run, of which one that fails stops no other.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 
@@ -99,12 +99,8 @@ impl<'a> Sites<'a> {
     pub fn finish(self) -> Result<()> {
         let (report, count) = (self.shared.report, self.all.len());
         let failure = |site: Site| {
-            Some((
-                site.failure
-                    .into_inner()
-                    .unwrap_or_else(PoisonError::into_inner)?,
-                site.spec,
-            ))
+            let error = site.failure().take()?;
+            Some((error, site.spec))
         };
         let mut failed = Vec::from_iter(self.all.into_iter().filter_map(failure));
         if !self.are_several {
@@ -148,26 +144,26 @@ impl Site<'_> {
         &self.voice
     }
 
+    fn failure(&self) -> MutexGuard<'_, Option<anyhow::Error>> {
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure().is_some()
+    }
+
     /// Why it has failed, if it has.
     pub fn errors(&self) -> Option<Vec<String>> {
-        self.failure
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .as_ref()
-            .map(error::messages)
+        self.failure().as_ref().map(error::messages)
     }
 
     /// `None` if it has failed before, or does now.
     pub fn attempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Option<T> {
-        if self.errors().is_some() {
+        if self.has_failed() {
             return None;
         }
         let result = self.voice.cancellation().check().and_then(|()| work());
-        result
-            .map_err(|error| {
-                *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(error)
-            })
-            .ok()
+        result.map_err(|error| *self.failure() = Some(error)).ok()
     }
 
     /// Its part of a folder that is named for all.

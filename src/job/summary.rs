@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
+use super::{Site, Sites};
 use crate::digest::Digest;
 use crate::export::Measured;
 use crate::provenance;
@@ -47,12 +48,17 @@ impl Summary {
         }
     }
 
-    pub(super) fn append(&mut self, other: Self) {
-        self.outputs.extend(other.outputs);
-        self.shared.extend(other.shared);
-        self.measured.extend(other.measured);
-        self.planned += other.planned;
-        self.written = self.started.elapsed();
+    /// Of all that `work` makes, one cluster after another.
+    pub(super) fn of_each(sites: &Sites, mut work: impl FnMut(&Site) -> Result<Self>) -> Self {
+        let mut all = Self::start();
+        for (_, own) in sites.attempt(&mut work) {
+            all.outputs.extend(own.outputs);
+            all.shared.extend(own.shared);
+            all.measured.extend(own.measured);
+            all.planned += own.planned;
+            all.written = all.started.elapsed();
+        }
+        all
     }
 
     /// `paths` has those of each node.

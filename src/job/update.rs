@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::base::BaseSource;
-use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Selection, Site, Sites, Summary};
+use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Selection, Sites, Summary};
 use crate::error::refuse;
 use crate::facts::{BaseFacts, Facts};
 use crate::fetch::Mode;
@@ -43,17 +43,16 @@ pub struct Update {
 impl Update {
     /// The summary lists the bundles in the order in which to apply them.
     pub fn run(&self, sites: &Sites) -> Result<Summary> {
-        let (mut summary, selection) = (Summary::start(), self.selection.among(sites)?);
-        let of_site = |site: &Site| Self {
-            output: site.within(&self.output),
-            selection: selection.clone(),
-            inputs: site.inputs.clone(),
-            ..self.clone()
-        };
-        for (_, more) in sites.attempt(|site| of_site(site).run_one(site.report())) {
-            summary.append(more);
-        }
-        Ok(summary)
+        let selection = self.selection.among(sites)?;
+        Ok(Summary::of_each(sites, |site| {
+            let own = Self {
+                output: site.within(&self.output),
+                selection: selection.clone(),
+                inputs: site.inputs.clone(),
+                ..self.clone()
+            };
+            own.run_one(site.report())
+        }))
     }
 
     fn run_one(&self, report: &dyn Reporter) -> Result<Summary> {
@@ -123,7 +122,7 @@ impl Update {
         let mut summary = summary.listing(&resolved, resolved.nodes.iter().map(output_of));
         summary
             .outputs
-            .sort_by_key(|it| names.iter().position(|name| *name == it.node));
+            .sort_by_cached_key(|it| names.iter().position(|name| *name == it.node));
         Ok(summary)
     }
 

@@ -54,7 +54,7 @@ pub fn run(watch: &mut Watch, server: IpAddr, scripts: usize) -> Result<()> {
                 &["balance", host, &port.to_string(), &target],
             )?;
         }
-        watch.reach(&stages::NETWORK, node)?;
+        watch.reach(&stages::NETWORK, node);
     }
     for node in nodes.clone() {
         watch.pass(&stages::RUNTIME, node, node, &["runtime"])?;
@@ -120,7 +120,7 @@ pub fn run(watch: &mut Watch, server: IpAddr, scripts: usize) -> Result<()> {
             watch.wait(&stages::AGENT, node, |machines| {
                 machines[node].ping_agent().then(|| Ok(String::new()))
             })?;
-            watch.reach(&stages::AGENT, node)?;
+            watch.reach(&stages::AGENT, node);
         }
         for script in 0..scripts {
             let said = watch.pass(

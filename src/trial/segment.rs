@@ -43,9 +43,10 @@ impl Segment {
                 .map(at)
                 .context("the nodes leave no address free")
         };
-        let stated = subject.gateways.iter().filter_map(v4);
-        let stated = stated
-            .into_iter()
+        let stated = subject
+            .gateways
+            .iter()
+            .filter_map(v4)
             .find(|it| it.octets().starts_with(&[a, b, c]) && !taken.contains(it));
         let gateway = stated.map_or_else(|| free(&taken, 1), Ok)?;
         taken.push(gateway);

@@ -75,10 +75,11 @@ impl Watch<'_> {
         words: &[&str],
     ) -> Result<String> {
         let said = self.ask(stage, node, asked, words)?;
-        self.reach(stage, node).map(|()| said)
+        self.reach(stage, node);
+        Ok(said)
     }
 
-    pub fn reach(&mut self, stage: &Stage, node: usize) -> Result<()> {
+    pub fn reach(&mut self, stage: &Stage, node: usize) {
         let it = self.milestone(stage, node);
         // A reader that has gone must not end the trial.
         let _ = writeln!(
@@ -89,7 +90,6 @@ impl Watch<'_> {
             it.stage
         );
         self.reached.push(it);
-        Ok(())
     }
 
     /// `poll` takes a moment if it has nothing.
