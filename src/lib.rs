@@ -5,6 +5,7 @@
 mod cache;
 mod cli;
 mod compress;
+mod contents;
 mod diff;
 mod digest;
 mod disk;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Result, bail};
 
 use crate::error::refuse;
+use crate::secrets::Masks;
 
 pub trait Reporter: Sync {
     /// A new stage of the work has begun, such as "Starting the appliance".
@@ -18,7 +19,8 @@ pub trait Reporter: Sync {
     fn notice(&self, message: &str);
 
     /// Shows a warning, unless it has been shown.
-    fn warn(&self, warning: Warning) {
+    fn warn(&self, mut warning: Warning) {
+        warning.cause = self.masks().apply(&warning.cause);
         if self.warnings().lock().insert(warning.clone()) {
             self.show_warning(&warning);
         }
@@ -29,6 +31,9 @@ pub trait Reporter: Sync {
     fn warnings(&self) -> &Warnings;
 
     fn cancellation(&self) -> &Cancellation;
+
+    /// The secrets that no message may show.
+    fn masks(&self) -> &Masks;
 }
 
 /// Something that the user chose, and that may not work or cannot be judged from here.
@@ -45,7 +50,7 @@ impl Warning {
     pub fn new(place: impl ToString, cause: impl ToString, remedy: impl ToString) -> Self {
         Self {
             place: place.to_string(),
-            cause: crate::secrets::redact(&cause.to_string()),
+            cause: cause.to_string(),
             remedy: remedy.to_string(),
         }
     }
@@ -113,9 +118,24 @@ pub struct Recorder {
     pub messages: Mutex<Vec<String>>,
     warnings: Warnings,
     cancellation: Cancellation,
+    masks: Masks,
+}
+
+impl Recorder {
+    /// For a part of `report`'s run whose messages are not wanted, but whose errors may be shown.
+    pub fn within(report: &dyn Reporter) -> Self {
+        Self {
+            masks: report.masks().clone(),
+            ..Self::default()
+        }
+    }
 }
 
 impl Reporter for Recorder {
+    fn masks(&self) -> &Masks {
+        &self.masks
+    }
+
     fn stage(&self, _what: &str) {}
 
     fn notice(&self, message: &str) {

@@ -13,7 +13,7 @@ const ROWS: [&str; 8] = [
     "trial provenance export inspect diff update verify",
     "resolve fetch overlay disk",
     "steps inputs state pki",
-    "load node facts rootfs",
+    "load node facts contents rootfs",
     "record plan spec",
     "cache templates publish oci digest values document release platform compress sparse untar tool read_once junit text report secrets error",
 ];

@@ -11,12 +11,14 @@ use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::report::{Cancellation, Reporter, Warning, Warnings};
+use crate::secrets::Masks;
 
 pub struct Console {
     bar: Option<ProgressBar>,
     started: Instant,
     warnings: Warnings,
     cancellation: Cancellation,
+    masks: Masks,
 }
 
 impl Console {
@@ -33,6 +35,7 @@ impl Console {
             started: Instant::now(),
             warnings: Warnings::default(),
             cancellation: Cancellation::default(),
+            masks: Masks::default(),
         }
     }
 
@@ -60,7 +63,7 @@ impl Console {
     }
 
     fn line(&self, label: StyledObject<&str>, message: &str) {
-        let message = crate::secrets::redact(message);
+        let message = self.masks.apply(message);
         // A closed stderr must not stop the work.
         let print = || {
             drop(writeln!(
@@ -112,6 +115,10 @@ impl Reporter for Console {
     fn show_warning(&self, warning: &Warning) {
         let label = Style::new().yellow().apply_to("warning:");
         self.line(label, &warning.to_string());
+    }
+
+    fn masks(&self) -> &Masks {
+        &self.masks
     }
 
     fn warnings(&self) -> &Warnings {

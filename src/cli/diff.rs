@@ -69,7 +69,7 @@ impl Diff {
             }
         })?;
         if !result.has_differences() {
-            report.notice("nothing changes");
+            report.notice(result.no_difference());
         }
         Ok(!self.exit_code || !result.has_differences())
     }

@@ -24,13 +24,16 @@ pub struct Inspect {
     allow_backing_file: bool,
 
     #[command(flatten)]
+    reading: disk::ReadOptions,
+
+    #[command(flatten)]
     printing: Printing,
 }
 
 impl Inspect {
     pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
         let image = disk::Base::examine(&self.image, self.allow_backing_file, report)?;
-        let inspection = disk::read(&image, report, |engine| {
+        let inspection = disk::read(&image, self.reading.or(None), report, |engine| {
             let facts = engine.facts()?;
             engine.with_files(|fs| Inspection::of(fs, &facts, self.lines.into(), report))?
         })?;

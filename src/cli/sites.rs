@@ -9,14 +9,11 @@ use serde_json::{Value, json};
 use super::with_warnings;
 use crate::job::{Site, Sites};
 use crate::report::Reporter;
-use crate::secrets::redact;
 
 /// Has `print` show what was done, unless the only cluster has failed. With `--each` it is given each one's outcome.
 pub fn conclude(sites: Sites, print: impl FnOnce(Value) -> Result<()>) -> Result<()> {
     let outcome = |site: &Site| {
-        let errors = site
-            .errors()
-            .map(|all| Vec::from_iter(all.iter().map(|it| redact(it))));
+        let errors = site.errors();
         json!({"cluster": site.name, "spec": site.spec, "errors": errors.unwrap_or_default()})
     };
     match sites.are_several {

@@ -48,10 +48,10 @@ impl Spec {
         .spec;
         faults.check()?;
         let mut effective = spec.effective()?;
-        if !self.show_secrets && spec::mask_secrets(&mut effective) {
+        if spec.hide_secrets(&mut effective, self.show_secrets) {
             report.notice("secrets are masked; --show-secrets prints them");
         }
-        spec.restore_references(&mut effective);
+
         match (&self.explain, self.printing.json) {
             (None, true) => Ok(writeln!(out, "{effective:#}")?),
             (None, false) => Ok(write!(out, "{}", to_yaml(&effective)?)?),

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::sites::{conclude, print_document};
 use super::{Printing, print_json};
+use crate::disk::ReadOptions;
 use crate::error::{did_you_mean, refuse};
 use crate::job::{Each, Inputs, Project, Selection, Site, Sites, Verification, image_in};
 use crate::load::{DEFAULT_FILE, Secrets};
@@ -38,6 +39,9 @@ pub struct Verify {
     /// Follow the image's backing file, as a thin image needs
     #[arg(long)]
     allow_backing_file: bool,
+
+    #[command(flatten)]
+    reading: ReadOptions,
 
     #[command(flatten)]
     printing: Printing,
@@ -131,6 +135,7 @@ impl Verify {
             let verification = Verification {
                 target: &path,
                 allow_backing_file: self.allow_backing_file,
+                reading: self.reading,
                 expected,
                 choice: &self.choice,
             };

@@ -1,123 +1,86 @@
 //! What an image holds, for comparing it with another.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::Result;
 
-use super::item::{Body, Comparer, Item, Items, MAX_SHOWN_BYTES};
-use super::report::{Change, Cost};
+use super::lines::Comparer;
+use super::report::Outcome;
+use crate::contents::{Contents, Disk, Item, Key, Shape};
 use crate::digest::Hasher;
 use crate::error::refuse;
 use crate::facts::Facts;
-use crate::plan::FileKind;
+use crate::plan::{Lines, OnChange};
 use crate::record::Record;
 use crate::rootfs::{Kind, ReadFs};
 
 const MAX_FILES: usize = 200_000;
-const MAX_TEXT_MIB: u64 = 256;
 
 /// Its packages, what its record lists, and `/etc`.
-pub struct ImageContents(Items<'static>);
-
-impl ImageContents {
-    pub fn read(fs: &dyn ReadFs, facts: &Facts) -> Result<Self> {
-        let (record, installed) = (facts.record.clone().unwrap_or_default(), &facts.installed);
-        let node = record
-            .node
-            .iter()
-            .map(|it| format!("{} of the cluster {}", it.name, it.cluster));
-        let lists = [
-            (
-                "the node",
-                Vec::from_iter(
-                    node.chain([format!("{} {}", installed.distribution, installed.release)]),
-                ),
-            ),
-            (
-                "versions",
-                record
-                    .versions
-                    .iter()
-                    .map(|(name, it)| format!("{name} {it}"))
-                    .collect(),
-            ),
-            ("container images", record.images.keys().cloned().collect()),
-            (
-                "packages",
-                installed
-                    .packages
-                    .iter()
-                    .map(|it| format!("{} {}", it.name, it.version))
-                    .collect(),
-            ),
-        ];
-        let mut items = Items::from_iter(
-            lists
-                .into_iter()
-                .filter_map(|(name, lines)| Some((name.into(), Item::list(lines, Cost::Image)?))),
-        );
-        let (mut pending, mut seen, mut held) = (fs.entries("/etc")?, BTreeSet::new(), 0);
-        pending.extend(record.paths().map(PathBuf::from));
-        while let Some(path) = pending.pop() {
-            let (name, real) = (path.display().to_string(), fs.resolve_parent(&path)?);
-            let Some(stat) = fs
-                .stat_if_reachable(&real)?
-                .filter(|_| name != Record::path(facts.os) && seen.insert(real.clone()))
-            else {
-                continue;
-            };
-            if seen.len() > MAX_FILES {
-                refuse!("the image has more files to compare than the limit of {MAX_FILES}");
-            }
-            let access = format!("{:04o} {}:{}", stat.mode, stat.uid, stat.gid);
-            let (about, body) = match stat.kind {
-                Kind::Directory => {
-                    pending.extend(fs.entries(&real)?);
-                    (format!("directory {access}"), Body::List([].into()))
-                }
-                Kind::Link => (
-                    format!("link -> {}", fs.read_link(&real)?.display()),
-                    Body::List([].into()),
-                ),
-                Kind::Other => (format!("special {access}"), Body::List([].into())),
-                Kind::File if stat.size <= MAX_SHOWN_BYTES && held < MAX_TEXT_MIB << 20 => {
-                    held += stat.size;
-                    (
-                        format!("file {access}"),
-                        Body::Bytes(fs.bytes(&real)?.unwrap_or_default().into()),
-                    )
-                }
-                Kind::File => {
-                    let mut hasher = Hasher::default();
-                    fs.copy_out(&real, &mut hasher)?;
-                    (format!("file {access}"), Body::Digest(hasher.finish()))
-                }
-            };
-            // With no spec to tell which values are secret, only a file that is known to hold none is shown.
-            let is_hidden = match record.files.get(&name) {
-                Some(file) => file.kind == FileKind::Secret,
-                None => stat.mode & 0o004 == 0,
-            };
-            items.insert(
-                name,
-                Item {
-                    about,
-                    is_hidden: is_hidden && stat.kind == Kind::File,
-                    ..Item::new(body, Cost::Image)
-                },
-            );
+pub fn read_image(fs: &dyn ReadFs, facts: &Facts) -> Result<Contents<'static>> {
+    let mut paths = BTreeSet::new();
+    let mut pending = fs.entries("/etc")?;
+    while let Some(path) = pending.pop() {
+        if fs
+            .stat(&path)?
+            .is_some_and(|stat| stat.kind == Kind::Directory)
+        {
+            pending.extend(fs.entries(&path)?);
         }
-        Ok(Self(items))
+        let name = path.display().to_string();
+        if !Record::is_own(&name, facts.os) {
+            paths.insert(name);
+        }
+        if paths.len() > MAX_FILES {
+            refuse!("the image has more files to compare than the limit of {MAX_FILES}");
+        }
     }
+    let digest = |real: &Path| {
+        let mut hasher = Hasher::default();
+        fs.copy_out(real, &mut hasher).map(|()| hasher.finish())
+    };
+    let disk = Disk {
+        fs,
+        os: facts.os,
+        digest: &digest,
+    };
+    let record = facts.record.as_ref();
+    let mut contents = Contents::of_disk(&disk, record, paths.iter().map(String::as_str))?;
+
+    let installed = &facts.installed;
+    let node = record.and_then(|record| record.node.as_ref());
+    let node = node.map(|node| format!("{} of the cluster {}", node.name, node.cluster));
+    let system = format!("{} {}", installed.distribution, installed.release);
+    let versions = record.iter().flat_map(|record| &record.versions);
+    let packages = installed.packages.iter();
+    for (name, lines) in [
+        ("the image", Lines::of(node.into_iter().chain([system]))),
+        (
+            "versions",
+            Lines::of(versions.map(|(name, version)| format!("{name} {version}"))),
+        ),
+        (
+            "packages",
+            Lines::of(packages.map(|package| format!("{} {}", package.name, package.version))),
+        ),
+    ] {
+        let item = Item::new(None, OnChange::NOTHING, Shape::Lines(Some(lines)));
+        contents.items.insert(Key::Setting(name.into()), item);
+    }
+    Ok(contents)
 }
 
 impl Comparer<'_> {
-    pub fn images(&self, old: &ImageContents, new: &ImageContents) -> Result<Vec<Change>> {
-        Ok(self
-            .changes(&old.0, &new.0)?
-            .into_iter()
-            .map(|it| it.1)
-            .collect())
+    pub fn images(&self, old: &Contents, new: &Contents) -> Result<Outcome> {
+        let compared = self.compare(old, new)?;
+        let changes = compared
+            .differences
+            .iter()
+            .map(|difference| self.change(difference));
+        Ok(Outcome {
+            changes: changes.collect::<Result<_>>()?,
+            not_compared: compared.not_compared,
+        })
     }
 }

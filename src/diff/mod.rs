@@ -1,12 +1,13 @@
 //! What differs between two versions of a spec, or between two images; why; and what it costs.
 
+mod fields;
 mod image;
-mod item;
+mod lines;
 mod node;
 mod reasons;
 mod report;
 
-pub use image::ImageContents;
-pub use item::Comparer;
-pub use node::{Fact, Side};
-pub use report::{Cost, Report};
+pub use image::read_image;
+pub use lines::Comparer;
+pub use node::Side;
+pub use report::Report;

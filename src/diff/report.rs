@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use console::style;
 use serde_json::{Value, json};
 
+use crate::contents::{Difference, Key};
+use crate::plan::Effect;
 use crate::platform::keywords;
 use crate::text::printable;
 
 const MAX_NAMES: usize = 8;
 /// It differs from node to node, and only follows from the files that a static pod reads.
-const POD_INPUTS: &str = "nodebake/inputs:";
+const POD_INPUTS: &str = crate::steps::INPUTS_ANNOTATION;
 
 keywords! {
     /// What a running node needs in order to follow a change, from the least to the most.
@@ -26,8 +28,27 @@ pub struct Change {
     pub cost: Option<Cost>,
 }
 
+/// What became of comparing one node.
+#[derive(Default)]
+pub struct Outcome {
+    pub changes: Vec<Change>,
+    /// Each item that may or may not differ, with the reason.
+    pub not_compared: Vec<(Key, String)>,
+}
+
+impl From<Change> for Outcome {
+    fn from(change: Change) -> Self {
+        Self {
+            changes: vec![change],
+            not_compared: Vec::new(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Report {
+    /// Each with the indices of the nodes that have it.
+    not_compared: BTreeMap<(Key, String), Vec<usize>>,
     nodes: Vec<Compared>,
     /// Each as its first node has it, with the indices of all that have it.
     changes: Vec<(Change, Vec<usize>)>,
@@ -44,6 +65,14 @@ struct Compared {
 }
 
 impl Change {
+    pub fn note(lines: Vec<String>, cost: Option<Cost>) -> Self {
+        Self {
+            title: String::new(),
+            lines,
+            cost,
+        }
+    }
+
     /// The words that go and those that come, so that an address beside them does not set a node apart.
     fn essence(&self) -> (String, [BTreeSet<String>; 2]) {
         let words = |sign: char| {
@@ -67,6 +96,17 @@ impl Change {
 }
 
 impl Cost {
+    pub fn of(difference: &Difference) -> Self {
+        let effects = difference.items().flat_map(|item| item.on_change.iter());
+        let costs = effects.map(|effect| match effect {
+            Effect::NewImage => Self::Image,
+            Effect::Reboot => Self::Reboot,
+            Effect::Drain => Self::Drain,
+            _ => Self::Update,
+        });
+        costs.max().unwrap_or(Self::Update)
+    }
+
     fn need(self) -> &'static str {
         match self {
             Self::Update => "an update",
@@ -79,7 +119,14 @@ impl Cost {
 }
 
 impl Report {
-    pub fn add(&mut self, cluster: &str, name: &str, changes: Vec<Change>) {
+    pub fn add(&mut self, cluster: &str, name: &str, outcome: Outcome) {
+        let changes = outcome.changes;
+        for item in outcome.not_compared {
+            self.not_compared
+                .entry(item)
+                .or_default()
+                .push(self.nodes.len());
+        }
         let (node, cost) = (
             self.nodes.len(),
             changes.iter().filter_map(|it| it.cost).max(),
@@ -103,6 +150,14 @@ impl Report {
 
     pub fn has_differences(&self) -> bool {
         self.nodes.iter().any(|it| it.cost.is_some())
+    }
+
+    /// What to say if nothing is known to differ.
+    pub fn no_difference(&self) -> &'static str {
+        match self.not_compared.is_empty() {
+            true => "nothing changes",
+            false => "nothing changes in what could be compared",
+        }
     }
 
     /// Such as `the 30 nodes named cp, north/w1`.
@@ -175,6 +230,16 @@ impl Report {
             }
             lines.extend(own.iter().cloned());
         }
+        if !self.not_compared.is_empty() {
+            lines.push(String::new());
+        }
+        for ((key, why), nodes) in &self.not_compared {
+            let on = (self.nodes.len() > 1).then(|| format!(" on {}", self.names(nodes)));
+            lines.push(format!(
+                "# not compared{}: {key}, as {why}",
+                on.unwrap_or_default()
+            ));
+        }
         lines
             .iter()
             .map(|it| Vec::from_iter(it.split('\t').map(printable)).join("\t"))
@@ -200,11 +265,13 @@ impl Report {
     }
 
     pub fn to_markdown(&self) -> String {
-        let mut text = String::from(if self.has_differences() {
-            ""
-        } else {
-            "No node changes.\n"
-        });
+        let mut text = String::from(
+            match (self.has_differences(), self.not_compared.is_empty()) {
+                (true, _) => "",
+                (false, true) => "No node changes.\n",
+                (false, false) => "No node changes in what could be compared.\n",
+            },
+        );
         for (index, (need, nodes)) in self.costs().into_iter().enumerate() {
             text += if index == 0 {
                 "| Needs | Nodes |\n|---|---|\n"
@@ -236,16 +303,23 @@ impl Report {
             .iter()
             .filter(|_| !self.is_of_images)
             .map(|it| json!({"name": it.full_name(), "needs": it.cost}));
+        let names = |nodes: &[usize]| -> Vec<String> {
+            let nodes = nodes.iter().filter(|_| !self.is_of_images);
+            nodes.map(|index| self.nodes[*index].full_name()).collect()
+        };
         let changes = self.changes.iter().map(|(change, nodes)| {
-            let nodes = Vec::from_iter(
-                nodes
-                    .iter()
-                    .filter(|_| !self.is_of_images)
-                    .map(|it| self.nodes[*it].full_name()),
-            );
-            json!({"title": change.title, "nodes": nodes, "lines": change.lines})
-        });
-        json!({"version": 1, "differs": self.has_differences(), "nodes": Vec::from_iter(nodes), "changes": Vec::from_iter(changes)})
+json!({"title": change.title, "nodes": names(nodes), "lines": change.lines})
+});
+        let not_compared = self.not_compared.iter().map(|((key, why), nodes)| {
+json!({"title": key.to_string(), "nodes": names(nodes), "reason": why})
+});
+        json!({
+            "version": 1,
+            "differs": self.has_differences(),
+            "nodes": nodes.collect::<Vec<_>>(),
+            "changes": changes.collect::<Vec<_>>(),
+            "notCompared": not_compared.collect::<Vec<_>>(),
+        })
     }
 }
 

@@ -173,14 +173,15 @@ impl Base {
 
     /// Whether its file alone makes the disk what it is.
     pub fn is_one_file(&self) -> bool {
-        let is_own = |path: &PathBuf| {
-            [&self.path, &self.image]
-                .iter()
-                .any(|it| std::path::absolute(it).ok() == std::path::absolute(path).ok())
-        };
-        self.files
-            .iter()
-            .all(|(path, metadata)| metadata.is_file() && is_own(path))
+        let are_regular = self.files.iter().all(|(_, metadata)| metadata.is_file());
+        are_regular && self.other_files().next().is_none()
+    }
+
+    /// The files that it refers to, such as its backing files.
+    pub fn other_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let own = [&self.path, &self.image].map(|path| std::path::absolute(path).ok());
+        let paths = self.files.iter().map(|(path, _)| path);
+        paths.filter(move |path| !own.contains(&std::path::absolute(path).ok()))
     }
 
     /// The size of the disk if the image is raw, or a fixed VHD, which qemu would size by its geometry.

@@ -35,7 +35,7 @@ pub use base::Base;
 pub use doctor::run as doctor;
 pub use engine::Engine;
 pub use open::{OpenBase, WORK_FILE, amended, open, read, unchanged};
-pub use options::{DiskOptions, Size};
+pub use options::{DiskOptions, ReadOptions, Size};
 pub use partitions::needs_uefi;
 pub use prepared::Prepared;
 pub use signatures::{HEAD, could_be_base};

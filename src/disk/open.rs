@@ -61,18 +61,23 @@ pub fn unchanged(base: &Base, work_dir: &Path, report: &dyn Reporter) -> Result<
     Ok(WorkingDisk::new(base.place(&work_dir.join(WORK_FILE), base.size, report)?).view())
 }
 
-/// Lets `work` look into a disk image, with the direct engine if that can read it.
+/// Lets `work` look into a disk image. `auto` takes the direct engine if that can read it.
 pub fn read<T>(
     base: &Base,
+    choice: EngineName,
     report: &dyn Reporter,
     work: impl FnOnce(&mut dyn Engine) -> Result<T>,
 ) -> Result<T> {
     let (scratch, mut work) = (Scratch::roomy()?, Some(work));
-    let mut direct = engines(EngineName::Direct, base, scratch.path(), report)?;
-    let mut engines = match direct.run(|_| Ok(())) {
-        Ok(()) => direct,
-        Err(_) => engines(EngineName::Guestfs, base, scratch.path(), report)?,
-    };
+    let start = |choice| engines(choice, base, scratch.path(), report);
+    let mut engines = start(if choice == EngineName::Auto {
+        EngineName::Direct
+    } else {
+        choice
+    })?;
+    if choice == EngineName::Auto && engines.run(|_| Ok(())).is_err() {
+        engines = start(EngineName::Guestfs)?;
+    }
     engines.run(|engine| {
         work.take()
             .ok_or_else(|| anyhow::anyhow!("the image was read twice"))?(engine)

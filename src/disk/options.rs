@@ -78,3 +78,21 @@ impl FromStr for Size {
         }
     }
 }
+
+/// For the commands that only read a disk.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct ReadOptions {
+    /// What reads the disk. With guestfs, no filesystem of it is parsed in nodebake's own process [default: the spec's `engine`, or else auto]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub engine: Option<EngineName>,
+}
+
+impl ReadOptions {
+    /// The engine, where the spec's `engine` is `of_spec`.
+    pub fn or(self, of_spec: Option<EngineName>) -> EngineName {
+        self.engine
+            .or(of_spec.filter(|engine| *engine == EngineName::Guestfs))
+            .unwrap_or(EngineName::Auto)
+    }
+}

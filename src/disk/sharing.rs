@@ -56,12 +56,39 @@ pub fn common(plans: &[&Plan]) -> Option<Plan> {
         action => !action.is_secret() && in_all(action) && !action.path().is_some_and(is_below_own),
     };
     common.entries = first.entries.iter().filter(can_share).cloned().collect();
+    // The free space is then zeroed once, and not again for each node that writes its own file there.
+    let shared = Index::of(&common);
+    let is_replaced_later = |path: &&ImagePath| {
+        !shared.0.contains_key(&Some(*path))
+            && plans.iter().all(|plan| plan.replaces.contains(*path))
+    };
+    let going = first.replaces.iter().filter(is_replaced_later);
+    let going = going.map(|path| Action::Delete(vec![path.clone()]));
+    let going = Plan::of_actions(first.os, "sharing", going);
+    common.entries.extend(going.entries);
+    common.replaces.clone_from(&first.replaces);
     Some(common)
 }
 
 pub fn may_be_of_cluster(action: &Action) -> bool {
     action.file_kind() == Some(FileKind::Configuration)
         || matches!(action, Action::Link { .. } | Action::Edit { .. })
+}
+
+/// Whether any of `actions`, which are some of those of `plan`, frees what the base holds, once `written` is on the disk.
+pub fn frees_data(plan: &Plan, actions: &[&Action], written: &Plan) -> bool {
+    let is_gone = |path: &ImagePath| {
+        written
+            .actions()
+            .any(|action| matches!(action, Action::Delete(paths) if paths.contains(path)))
+    };
+    actions.iter().any(|action| match action {
+        Action::Edit { edit, .. } => edit.reverse().is_none(),
+        Action::File { path, .. } | Action::Link { path, .. } => {
+            plan.replaces.contains(path) && !is_gone(path)
+        }
+        action => action.removes(),
+    })
 }
 
 /// The actions of `plan` that are not in `written`.

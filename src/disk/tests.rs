@@ -104,6 +104,7 @@ fn an_image_written_in_layers_equals_one_written_alone() {
 #[test]
 fn scripts_and_the_cleaning_after_them_stay_with_each_node() {
     let script = Action::Run {
+        kind: crate::plan::FileKind::Configuration,
         name: "s".into(),
         script: Content::Bytes("true".into()),
     };

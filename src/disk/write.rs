@@ -282,8 +282,9 @@ impl<'a> WorkingCopy<'a> {
             self.grow()?;
         }
         report.stage(stage);
-        // Trimming takes longer than a node's few files do, and they free next to nothing.
-        let trim = below.is_none() || runs_guest_code || actions.iter().any(|it| it.removes());
+        // Trimming takes longer than a node's few files do, so it is left out where they free nothing.
+        let trim = runs_guest_code
+            || below.is_none_or(|below| sharing::frees_data(plan, &actions, &below.plan));
         let view = self.engines.write(&Part {
             plan,
             actions: &actions,

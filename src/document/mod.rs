@@ -14,6 +14,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use self::toml::to_toml;
+use crate::secrets::{Secrecy, Secret};
 pub use de::{OneOrMore, Overrides};
 /// Merges as RFC 7396 does: maps merge, null deletes, the rest replaces.
 pub use json_patch::merge as merge_patch;
@@ -68,6 +69,8 @@ pub enum Kind {
     Scalar {
         text: String,
         value: Value,
+        /// For a secret that is withheld, `text` and `value` hold a placeholder.
+        secret: Option<Secret>,
     },
     List(Vec<Tree>),
     Map(BTreeMap<String, Tree>),
@@ -83,10 +86,12 @@ impl Tree {
             Value::String(text) => Kind::Scalar {
                 value: text.as_str().into(),
                 text,
+                secret: None,
             },
             value => Kind::Scalar {
                 text: value.to_string(),
                 value,
+                secret: None,
             },
         };
         Self {
@@ -153,6 +158,36 @@ impl Tree {
             Kind::Scalar { text, .. } => Some(text),
             _ => None,
         }
+    }
+
+    pub fn secret(&self) -> Option<&Secret> {
+        match &self.kind {
+            Kind::Scalar { secret, .. } => secret.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Makes this value a secret, if it is a scalar.
+    pub fn mark_secret(&mut self, mark: Secret) {
+        if let Kind::Scalar { secret, .. } = &mut self.kind {
+            *secret = Some(mark);
+        }
+    }
+
+    /// Each secret at or below this value, with where it was written.
+    pub fn secrets(&self) -> Vec<(&Origin, &Secret)> {
+        match &self.kind {
+            Kind::Null => Vec::new(),
+            Kind::Scalar { secret, .. } => secret.iter().map(|own| (&self.origin, own)).collect(),
+            Kind::List(items) => items.iter().flat_map(Self::secrets).collect(),
+            Kind::Map(map) => map.values().flat_map(Self::secrets).collect(),
+        }
+    }
+
+    /// The secrecy of whatever is made from this value.
+    pub fn secrecy(&self) -> Secrecy {
+        let secrets = self.secrets().into_iter();
+        secrets.map(|(_, secret)| secret.secrecy()).collect()
     }
 
     /// Calls `visit` on each value with its keys, from the top down. It returns whether to go below that value.

@@ -66,6 +66,7 @@ fn to_tree(raw: Spanned<Raw>, line: u64, text: &str, source: &Arc<str>) -> Tree 
         Raw::Scalar(value) => {
             let written = as_written(raw.defined.span(), text);
             Kind::Scalar {
+                secret: None,
                 text: written.map_or_else(|| value.to_string(), str::to_owned),
                 value,
             }

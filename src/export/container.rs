@@ -28,7 +28,7 @@ impl<W: Write> Write for Hashed<W> {
 
 pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
     let qcow2 = tempfile::tempfile_in(&saver.work_dir)?;
-    saver.qcow2(&image.disk, None, &qcow2, Default::default())?;
+    saver.whole_qcow2(&image.disk, &qcow2, Default::default())?;
     let layer = Hashed(tempfile::tempfile_in(&saver.work_dir)?, Hasher::default());
     let unpacked = Hashed(
         compress::Writer::new(Codec::Gzip, layer)?,

@@ -67,7 +67,7 @@ pub const QCOW2: OutputFormat = OutputFormat {
     is_full_size: true,
     ..format(
         "qcow2",
-        Own(|saver, it, path| saver.qcow2(&it.disk, None, &File::create(path)?, saver.care)),
+        Own(|saver, it, path| saver.whole_qcow2(&it.disk, &File::create(path)?, saver.care)),
     )
 };
 

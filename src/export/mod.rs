@@ -13,13 +13,14 @@ mod room;
 mod save;
 mod stream;
 mod sys;
+mod thin;
 mod vhd;
 mod vmdk;
 
 use std::collections::HashMap;
 use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -31,8 +32,10 @@ pub use format::{OutputFormat, QCOW2};
 pub use machine::Machine;
 pub use options::ExportOptions;
 pub use qcow2::Backing;
+use qcow2::Qcow2;
 use save::{Image, Saver};
 use stream::{Care, Stream};
+use thin::Share;
 
 use crate::digest::Digest;
 use crate::disk::{Base, View, WrittenDisk, qemu_img};
@@ -74,11 +77,11 @@ pub struct ExportedImage {
     pub packages: Option<Arc<Installed>>,
 }
 
-/// A draft to make: the whole disk, or what it has over a `backing` image of so many of its layers.
+/// A draft to make: the whole disk, or a `share` of it.
 struct Task<'a> {
     draft: Draft,
     image: Image<'a>,
-    backing: Option<(PathBuf, usize)>,
+    share: Option<Share>,
 }
 
 impl<'a> Exporter<'a> {
@@ -168,7 +171,7 @@ impl<'a> Exporter<'a> {
         })
     }
 
-    /// Asks for each disk in turn, and hands the savers its drafts, with any shared ones that are new.
+    /// Asks for each disk in turn, and hands the savers its drafts. Thin ones wait until all are written.
     fn hand_out<'m>(
         &self,
         disks: impl Iterator<Item = Result<WrittenDisk>>,
@@ -176,56 +179,60 @@ impl<'a> Exporter<'a> {
         tasks: SyncSender<Task<'m>>,
         report: &dyn Reporter,
     ) -> Result<Exported> {
-        let (mut images, mut shared) = (Vec::new(), Vec::new());
+        let send = |draft, disk, node: usize, share| {
+            let machine = machines.get(node).context("a plan has no machine")?;
+            let image = Image { disk, machine };
+            let sent = tasks.send(Task {
+                draft,
+                image,
+                share,
+            });
+            sent.ok().context("an image could not be saved")
+        };
+        let mut disks: Box<dyn Iterator<Item = Result<WrittenDisk>>> = Box::new(disks);
+        let mut division = thin::Division::default();
+        if self.options.thin {
+            let all = thin::gather(disks, self.drafts.work_dir())?;
+            // The name is new with each bake, as replacing a shared image would ruin the images
+            // of an earlier bake that still lie over it.
+            let folder = self.drafts.folder().join(SHARED);
+            division = thin::divide(&all, |level| {
+                folder.join(format!("{}-{level}.qcow2", self.drafts.id()))
+            })?;
+            disks = Box::new(all.into_iter().map(Ok));
+            report.stage("Saving the images");
+        }
+        let mut shared = Vec::new();
+        for image in division.shared {
+            send(
+                Draft::new(&image.path, false),
+                image.disk,
+                0,
+                Some(image.share),
+            )?;
+            shared.push(image.path);
+        }
+        let mut images = Vec::new();
         for (done, disk) in (1..).zip(disks) {
             let disk = disk?;
-            let (node, view) = (disk.node, disk.view);
-            let planned = self.outputs.get(node).zip(machines.get(node));
-            let (outputs, machine) = planned.context("a plan has no output")?;
-            let send = |draft, disk, backing| {
-                let image = Image { disk, machine };
-                let sent = tasks.send(Task {
-                    draft,
-                    image,
-                    backing,
-                });
-                sent.ok().context("an image could not be saved")
-            };
-            if done == self.outputs.len() {
+            let outputs = self
+                .outputs
+                .get(disk.node)
+                .context("a plan has no output")?;
+            if done == self.outputs.len() && !self.options.thin {
                 report.stage(match done * outputs.len() {
                     1 => "Saving the image",
                     _ => "Saving the images",
                 });
             }
             for output in outputs {
-                let mut backing = None;
-                let levels = disk
-                    .shared_layers
-                    .into_iter()
-                    .zip(["all".into(), format!("kind{}", disk.kind + 1)]);
-                for (layers, level) in levels.filter(|_| self.options.thin) {
-                    if backing.as_ref().is_some_and(|(_, below)| *below == layers) {
-                        continue;
-                    }
-                    // The name is new with each bake, as replacing a shared image would ruin the images
-                    // of an earlier bake that still lie over it.
-                    let name = format!("{}-{level}.qcow2", self.drafts.id());
-                    let path = self.drafts.folder().join(SHARED).join(name);
-                    if !shared.contains(&path) {
-                        shared.push(path.clone());
-                        send(Draft::new(&path, false), view.with_layers(layers), backing)?;
-                    }
-                    backing = Some((path, layers));
-                }
-                let (draft, packages) = (
-                    Draft::new(output, disk.holds_secrets),
-                    disk.packages.clone(),
-                );
-                send(draft.clone(), view.clone(), backing)?;
+                let draft = Draft::new(output, disk.holds_secrets);
+                let share = division.of_kind.get(&disk.kind).cloned();
+                send(draft.clone(), disk.view.clone(), disk.node, share)?;
                 images.push(ExportedImage {
-                    node,
+                    node: disk.node,
                     draft,
-                    packages,
+                    packages: disk.packages.clone(),
                 });
             }
         }
@@ -241,18 +248,22 @@ impl<'a> Exporter<'a> {
         let (output, disk) = (&task.draft.output, &task.image.disk);
         let path = &self.drafts.path(output);
         let (file, format) = (publish::create(path, false)?, OutputFormat::of(output)?);
-        let digest = if let Some((backing, layers)) = &task.backing {
-            let name = pathdiff::diff_paths(backing, output.with_file_name(""));
-            let name = name
-                .as_deref()
-                .map(Path::to_string_lossy)
-                .context("the shared image has no relative name")?;
-            let backing = Backing {
-                name: &name,
-                format: QCOW2.name,
-                layers: *layers,
+        let digest = if let Some(share) = &task.share {
+            let relative = |backing: &PathBuf| {
+                let name = pathdiff::diff_paths(backing, output.with_file_name(""));
+                let name = name.context("the shared image has no relative name")?;
+                anyhow::Ok(name.to_string_lossy().into_owned())
             };
-            saver.qcow2(disk, Some(backing), &file, saver.care)?
+            let name = share.backing.as_ref().map(relative).transpose()?;
+            let backing = name.as_deref().map(|name| Backing {
+                name,
+                format: QCOW2.name,
+            });
+            saver.qcow2(
+                &Qcow2::of(disk, &share.clusters, backing)?,
+                &file,
+                saver.care,
+            )?
         } else {
             match format.save(self.options.compress) {
                 Save::Own(save) => save(saver, &task.image, path)?,
@@ -270,9 +281,13 @@ impl<'a> Exporter<'a> {
     }
 }
 
-/// Writes a working file of `disk`, or of what it has over `backing`.
+/// Writes a working file of `disk`, or of its layers over the `backing` file that is below them all.
 pub fn write_qcow2(disk: &View, backing: Option<Backing>, file: &File) -> Result<()> {
-    let image = qcow2::Qcow2::of(disk, backing)?;
+    let clusters = match backing {
+        Some(_) => disk.written_after(0),
+        None => disk.used()?,
+    };
+    let image = Qcow2::of(disk, &clusters, backing)?;
     Stream::write(file, Care::default(), &|_| Ok(()), |out| image.write(out)).map(drop)
 }
 

@@ -3,7 +3,7 @@
 //! The layout is that of QEMU's `docs/interop/qcow2`: header, L1 table, refcounts, L2 tables, plain
 //! clusters, and last those that the base holds compressed, as they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, ensure};
@@ -20,12 +20,11 @@ const BACKING_FORMAT_EXTENSION: u32 = 0xe279_2aca;
 const BACKING_NAME_OFFSET: usize = 512;
 const MAX_BACKING_NAME: usize = 1023;
 
-/// A file that holds the disk as it is with only its lowest `layers`.
+/// The file that holds the clusters which the new one lacks.
 pub struct Backing<'a> {
     /// Relative to the new file's directory.
     pub name: &'a str,
     pub format: &'a str,
-    pub layers: usize,
 }
 
 pub struct Qcow2<'a> {
@@ -42,16 +41,18 @@ pub struct Qcow2<'a> {
 }
 
 impl<'a> Qcow2<'a> {
-    pub fn of(disk: &'a View, backing: Option<Backing<'a>>) -> Result<Self> {
+    /// `clusters` has the offsets of those of the disk's that it is to hold.
+    pub fn of(
+        disk: &'a View,
+        clusters: &BTreeSet<u64>,
+        backing: Option<Backing<'a>>,
+    ) -> Result<Self> {
         ensure!(
             backing.iter().all(|it| it.name.len() <= MAX_BACKING_NAME),
             "the backing file's name is too long"
         );
         let (mut tables, mut plain, mut packed) = (BTreeMap::<_, Vec<_>>::new(), 0, 0);
-        for start in backing
-            .as_ref()
-            .map_or_else(|| disk.used(), |it| Ok(disk.written_after(it.layers)))?
-        {
+        for &start in clusters {
             let held = disk.held(start)?;
             match &held {
                 Held::Zeros if backing.is_none() => continue,

@@ -46,7 +46,7 @@ impl Exporter<'_> {
             return Ok(());
         }
         match (
-            needed(Qcow2::of(base, None)?.size())?,
+            needed(Qcow2::of(base, &base.used()?, None)?.size())?,
             self.outputs.iter().flatten().next(),
         ) {
             (needed, Some(output)) if needed > free => bail!(

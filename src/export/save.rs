@@ -79,12 +79,15 @@ impl Saver<'_> {
         Ok(file.set_len(disk.size())?)
     }
 
-    pub fn qcow2(&self, disk: &View, backing: Option<Backing>, file: &File, care: Care) -> Saved {
-        let image = Qcow2::of(disk, backing)?;
+    pub fn qcow2(&self, image: &Qcow2, file: &File, care: Care) -> Saved {
         self.expect(image.size());
         Stream::write(file, care, &|bytes| self.advance(bytes), |out| {
             image.write(out)
         })
+    }
+
+    pub fn whole_qcow2(&self, disk: &View, file: &File, care: Care) -> Saved {
+        self.qcow2(&Qcow2::of(disk, &disk.used()?, None)?, file, care)
     }
 
     pub fn compressed_qcow2(&self, disk: &View, path: &Path) -> Result<()> {
@@ -162,9 +165,9 @@ impl Saver<'_> {
         let backing = Backing {
             name: WORK_FILE,
             format: disk.format(),
-            layers: 0,
         };
-        self.qcow2(disk, Some(backing), layers.as_file(), Care::default())?;
+        let image = Qcow2::of(disk, &disk.written_after(0), Some(backing))?;
+        self.qcow2(&image, layers.as_file(), Care::default())?;
         self.qemu_img(
             &format!("convert -f qcow2 {arguments}"),
             &[layers.path(), path],

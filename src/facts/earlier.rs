@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use anyhow::Result;
 
 use crate::error::refuse;
-use crate::plan::{Access, Action, Content, Entry, FileKind, ImagePath, Plan, windows};
+use crate::plan::{Access, Action, Content, FileKind, ImagePath, Plan, windows};
 use crate::platform::Os;
-use crate::record::{Record, Replaced};
+use crate::record::{AMENDMENTS, INVENTORY, Record, Replaced};
 use crate::rootfs::{self, Kind, ReadFs};
 
 /// Enough for the record of a million files.
@@ -16,7 +16,22 @@ const MAX_RECORD_MIB: u64 = 256;
 /// `None` in an image that nodebake did not bake, or baked before it kept records.
 pub fn record(fs: &dyn ReadFs, os: Os) -> Result<Option<Record>> {
     let path = Record::path(os);
-    let Some((real, stat)) = fs.find(path)?.filter(|(_, it)| it.kind == Kind::File) else {
+    let Some(bytes) = read(fs, path)? else {
+        return Ok(None);
+    };
+    let mut record = Record::parse(&bytes, path)?;
+    let amendments = read(fs, AMENDMENTS)?.unwrap_or_default();
+    for line in amendments
+        .split(|byte| *byte == b'\n')
+        .filter(|line| !line.is_empty())
+    {
+        record = record.amended_by(Record::parse(line, AMENDMENTS)?);
+    }
+    Ok(Some(record))
+}
+
+fn read(fs: &dyn ReadFs, path: &str) -> Result<Option<Vec<u8>>> {
+    let Some((real, stat)) = fs.find(path)?.filter(|(_, stat)| stat.kind == Kind::File) else {
         return Ok(None);
     };
     if stat.size > MAX_RECORD_MIB << 20 {
@@ -24,7 +39,7 @@ pub fn record(fs: &dyn ReadFs, os: Os) -> Result<Option<Record>> {
     }
     let mut bytes = Vec::new();
     fs.copy_out(&real, &mut bytes)?;
-    Record::parse(&bytes, path).map(Some)
+    Ok(Some(bytes))
 }
 
 /// The files of the base as they were before it was baked, as far as its `record` tells.
@@ -38,9 +53,11 @@ pub fn unbaked<'a>(
 }
 
 /// Removes what `record` lists, and puts back what that had replaced. A file whose bytes were not
-/// kept comes back empty, as many programs do not start without theirs.
+/// kept comes back empty, so the bake that follows must write or clean it.
 pub fn undo(fs: &dyn ReadFs, record: &Record, os: Os) -> Result<Plan> {
-    let (mut actions, mut going) = (Vec::new(), vec![ImagePath::new(Record::path(os))?]);
+    let mut actions = Vec::new();
+    let own = [Record::path(os), INVENTORY, AMENDMENTS].map(ImagePath::new);
+    let mut going = own.into_iter().collect::<Result<Vec<_>>>()?;
     for name in record.paths() {
         let (path, copy) = (ImagePath::new(name)?, Record::copy_of(name)?);
         match record.replaced.get(name).cloned() {
@@ -76,9 +93,5 @@ pub fn undo(fs: &dyn ReadFs, record: &Record, os: Os) -> Result<Plan> {
             name: name.clone(),
         }));
     }
-    let step = "record";
-    Ok(Plan {
-        entries: Vec::from_iter(actions.into_iter().map(|action| Entry { step, action })),
-        ..Plan::new(os)
-    })
+    Ok(Plan::of_actions(os, "record", actions))
 }

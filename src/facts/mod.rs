@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use equipment::{Equipment, asks_for_cgroup_v1};
+pub use linux::UNIT_DIRS;
 
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily};
 use crate::record::Record;

@@ -108,17 +108,18 @@ impl Fetcher<'_> {
         }
     }
 
-    /// The digest of each that the spec or the lock file settles.
-    pub fn pins(
-        &self,
-        all_needed: BTreeSet<NeededDownload>,
-    ) -> Result<BTreeMap<NeededDownload, Option<Digest>>> {
+    /// Those whose digests the spec or the lock file settles. The cache is not asked.
+    pub fn pinned(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
         let locked = Pins::read(&self.lock_path())?;
-        let pinned = |it: NeededDownload| {
-            let digest = it.stated().or(locked.get(&it));
-            (it, digest)
+        let pinned = |needed: &NeededDownload| {
+            let fetched = Fetched {
+                digest: needed.stated().or(locked.get(needed))?,
+                path: None,
+                blobs: BTreeSet::new(),
+            };
+            Some((needed.clone(), fetched))
         };
-        Ok(all_needed.into_iter().map(pinned).collect())
+        Ok(all_needed.iter().filter_map(pinned).collect())
     }
 
     /// Gets what the servers have now, and leaves the lock file alone.

@@ -8,6 +8,8 @@ use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, UserMessageFormatte
 
 use crate::error::{Faults, bad_input, refuse};
 use crate::oci::ImageName;
+use crate::plan::Lines;
+use crate::secrets::Secrecy;
 
 pub const MAX_MANIFEST_MIB: u64 = 32;
 /// etcd stores no larger value.
@@ -21,6 +23,10 @@ pub struct Addon {
     pub name: String,
     pub manifest: Manifest,
     pub objects: Vec<Object>,
+    /// The secrecy of the values that a chart was given.
+    pub values: Secrecy,
+    /// What it is made from, each with the digest that pins it.
+    pub downloads: Lines,
 }
 
 pub enum Manifest {

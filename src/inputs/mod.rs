@@ -15,11 +15,13 @@ use anyhow::Result;
 pub use manifests::images_in;
 pub use sources::{Source, SourceFile};
 
+use crate::digest::Digest;
 use crate::document::display_keys;
 use crate::error::Faults;
 use crate::node::Node;
 use crate::pki;
 use crate::read_once::ReadOnce;
+use crate::secrets::{Secret, SecretSource, Withheld};
 use crate::spec::{PemSource, Script};
 use manifests::Addon;
 use packages::Package;
@@ -31,8 +33,9 @@ pub struct UserFiles {
     pub sources: Vec<Arc<Vec<(String, Source)>>>,
     /// In the order to apply them. Empty on a node that neither applies them nor preloads their images.
     pub addons: Arc<Vec<Addon>>,
-    /// The external etcd's CA certificate, client certificate and key.
-    pub etcd_client: Option<[Arc<String>; 3]>,
+    pub etcd_client: Option<ExternalEtcdClient>,
+    /// The digest of the certificate in `pki.ca`, on a node of a static cluster.
+    pub own_ca: Option<Digest>,
     pub packages: Vec<Arc<Package>>,
     /// Each `run` script's name and text.
     pub scripts: Vec<(String, Arc<String>)>,
@@ -43,6 +46,13 @@ pub struct UserFiles {
     /// These two are read for the control plane alone.
     pub oidc_ca: Option<Arc<Vec<String>>>,
     pub audit_policy: Option<Arc<serde_json::Value>>,
+}
+
+/// With these the API server reaches an external etcd.
+pub struct ExternalEtcdClient {
+    pub ca: Arc<String>,
+    pub cert: Arc<String>,
+    pub key: Secret,
 }
 
 /// Reads the files of any number of nodes, each file once.
@@ -104,6 +114,7 @@ impl Reader {
             scripts: faults.note(self.scripts(node))?.unwrap_or_default(),
             containerd: faults.note(containerd.transpose())?.flatten(),
             etcd_client: faults.note(self.etcd_client(node))?.flatten(),
+            own_ca: self.own_ca(node),
             ..UserFiles::default()
         };
         for (index, file) in node.spec.files.iter().enumerate() {
@@ -137,22 +148,50 @@ impl Reader {
         Ok(files)
     }
 
-    fn etcd_client(&self, node: &Node) -> Result<Option<[Arc<String>; 3]>> {
+    /// What is wrong with the file is told when the state is read.
+    fn own_ca(&self, node: &Node) -> Option<Digest> {
+        let spec = &node.cluster.spec;
+        let ca = spec.pki.ca.as_ref().filter(|_| node.cluster.is_static())?;
+        let source = PemSource::Path(ca.cert.clone());
+        let text = self
+            .pems
+            .get("pki.ca", |_| pki::read_pem(spec, &[], &source));
+        Some(Digest::of(pem::parse(text.ok()?.as_str()).ok()?.contents()))
+    }
+
+    fn etcd_client(&self, node: &Node) -> Result<Option<ExternalEtcdClient>> {
         let spec = &node.cluster.spec;
         let is_client = node.spec.is_control_plane() && node.cluster.is_static();
         let Some(etcd) = spec.cluster.etcd.external.as_ref().filter(|_| is_client) else {
             return Ok(None);
         };
-        let [ca, cert] = [&etcd.ca, &etcd.cert].map(|it| PemSource::Path(it.clone()));
-        let pems = [("ca", &ca), ("cert", &cert), ("key", &etcd.key)].map(|(key, source)| {
-            self.pems.get(key, |_| {
-                match key == "key" && pki::is_spared(spec, source) {
-                    true => Ok(crate::secrets::stand_in("etcd")),
-                    false => pki::read_pem(spec, &["cluster", "etcd", "external", key], source),
-                }
-            })
-        });
-        Ok(Faults::gather(pems)?.try_into().ok())
+        let read = |key: &'static str, source: &PemSource| {
+            let keys = ["cluster", "etcd", "external", key];
+            self.pems.get(key, |_| pki::read_pem(spec, &keys, source))
+        };
+        let mut faults = Faults::default();
+        let ca = faults.note(read("ca", &PemSource::Path(etcd.ca.clone())))?;
+        let cert = faults.note(read("cert", &PemSource::Path(etcd.cert.clone())))?;
+        let key = match pki::is_spared(spec, &etcd.key) {
+            true => Some(Secret::Withheld(Withheld {
+                source: match &etcd.key {
+                    PemSource::Variable { from_env } => {
+                        SecretSource::Variable(from_env.to_string())
+                    }
+                    PemSource::Path(path) | PemSource::File { from_file: path } => {
+                        SecretSource::File(path.display().to_string())
+                    }
+                },
+                failure: None,
+            })),
+            false => faults
+                .note(read("key", &etcd.key))?
+                .map(|text| Secret::referenced(text.as_str())),
+        };
+        match (ca, cert, key) {
+            (Some(ca), Some(cert), Some(key)) => Ok(Some(ExternalEtcdClient { ca, cert, key })),
+            _ => Err(faults.error()),
+        }
     }
 
     /// A script is read as text, since a shell takes a CR or a byte order mark for part of a command.
@@ -171,6 +210,9 @@ impl Reader {
             }
         };
         let scripts = Faults::gather(node.spec.run.iter().enumerate().map(read))?;
+        for (name, text) in &scripts {
+            sources::check_rights(node, name, text, || node.place(&["run"]))?;
+        }
         match scripts
             .iter()
             .find(|(_, text)| crate::secrets::is_state(text.as_bytes()))

@@ -12,7 +12,9 @@ use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
 use crate::node::Node;
 use crate::plan::HostFile;
+use crate::report::Cancellation;
 use crate::{pki, publish, secrets};
+use std::sync::OnceLock;
 
 /// A larger file is no key and no component's setting, and is not looked into.
 const MAX_LOOKED_INTO: u64 = 1 << 20;
@@ -28,10 +30,20 @@ pub struct SourceFile {
     pub file: HostFile,
     pub mode: u32,
     pub has_private_key: bool,
-    /// `None` for a large file.
-    pub digest: Option<Digest>,
+    /// A large file is read for this only if a pod mounts it.
+    digest: OnceLock<Digest>,
     /// Empty unless a component might read it as its settings.
     pub text: String,
+}
+
+impl SourceFile {
+    pub fn digest(&self) -> Result<Digest> {
+        if let Some(digest) = self.digest.get() {
+            return Ok(digest.clone());
+        }
+        let (digest, _) = Digest::of_file(&self.file.open()?, &Cancellation::default())?;
+        Ok(self.digest.get_or_init(|| digest).clone())
+    }
 }
 
 /// Each entry by its path below `root`. Links inside a folder are copied as links, so nothing
@@ -83,7 +95,10 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
                 file,
                 mode,
                 has_private_key: secrets::has_private_key(&start) && is_whole,
-                digest: is_whole.then(|| Digest::of(&start)),
+                digest: match is_whole {
+                    true => Digest::of(&start).into(),
+                    false => OnceLock::new(),
+                },
                 text: String::from_utf8(start)
                     .ok()
                     .filter(|_| is_whole && is_settings)
@@ -101,7 +116,8 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
     entries.into_iter().map(describe).collect()
 }
 
-/// Refuses the spec's own CA key, or its key to etcd, on a node that is not of the control plane.
+/// Refuses a key that opens the state. On a node that is not of the control plane, it also refuses
+/// the spec's own CA key and its key to etcd.
 pub fn check_rights(
     node: &Node,
     name: &dyn Display,
@@ -109,6 +125,15 @@ pub fn check_rights(
     place: impl Fn() -> String,
 ) -> Result<()> {
     let spec = &node.cluster.spec;
+    if secrets::age_keys(text)
+        .iter()
+        .any(|key| spec.state.is_opened_by(key))
+    {
+        refuse!(
+            "{}: {name} holds the age key that opens the state, which no node may hold; move it out, or name only what the node needs",
+            place()
+        );
+    }
     let of_ca = spec.pki.ca.iter().map(|it| (&it.key, "pki.ca.key"));
     let of_etcd =
         (spec.cluster.etcd.external.iter()).map(|it| (&it.key, "cluster.etcd.external.key"));

@@ -251,12 +251,8 @@ fn of_container(fs: &dyn ReadFs, dir: &Path, pod: &str, lines: usize) -> Result<
 }
 
 fn log<'a>(name: String, lines: impl Iterator<Item = &'a str>) -> Option<Log> {
-    let lines = Vec::from_iter(lines.map(|it| {
-        mask_text(it, &[])
-            .trim_end()
-            .chars()
-            .take(WIDEST_LINE)
-            .collect()
-    }));
+    let lines = Vec::from_iter(
+        lines.map(|it| mask_text(it).trim_end().chars().take(WIDEST_LINE).collect()),
+    );
     (!lines.is_empty()).then_some(Log { name, lines })
 }

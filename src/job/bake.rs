@@ -137,7 +137,7 @@ impl Bake {
             }
         }
         let order = |(base, loaded): (BaseSource, Loaded<'a>)| {
-            let loaded = loaded.with_addons(Mode::Use)?;
+            let loaded = loaded.on_base(&base)?.with_addons(Mode::Use)?;
             Ok(Order {
                 site,
                 outputs: loaded
@@ -373,12 +373,12 @@ impl Batch<'_> {
         // An earlier image's provenance goes even if there is no new one.
         self.drafts
             .publish(&drafts, &provenance::companions(&outputs), report)?;
-        let mut rest = &self.resolved.nodes[..];
+        let mut rest = self.resolved.made();
         for Order { site, loaded, .. } in &self.orders {
-            let nodes = rest.split_off(..loaded.names.len()).unwrap_or_default();
+            let own: Vec<_> = rest.by_ref().take(loaded.names.len()).collect();
             if !site.has_failed() {
-                loaded.remember(nodes);
-                loaded.tell_what_new_images_lose(nodes);
+                loaded.remember(own.iter().copied());
+                loaded.tell_what_new_images_lose(own.iter().map(|made| made.node));
             }
         }
         let made = Summary::start()

@@ -1,7 +1,7 @@
 //! `diff`: plans the nodes before and after a change, or reads two images. Nothing is downloaded or written.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -9,19 +9,17 @@ use super::base::BaseSource;
 use super::revision::Revision;
 use super::{Inputs, Loaded, Project, Selection, Site, Sites};
 use crate::cache::DigestCache;
-use crate::diff::{Comparer, Cost, Fact, ImageContents, Report, Side};
-use crate::digest::Digest;
-use crate::disk::{self, Base};
+use crate::diff::{Comparer, Report, Side, read_image};
+use crate::disk::{self, Base, ReadOptions};
 use crate::error::{BadInput, did_you_mean, refuse};
-use crate::facts::BaseFacts;
-use crate::fetch::{Mode, NeededDownload};
+use crate::facts::{BaseFacts, Facts, earlier};
 use crate::load::Secrets;
-use crate::plan::Packages;
+use crate::plan::{Lines, OnChange};
+use crate::platform::EngineName;
 use crate::report::{Recorder, Warning};
 use crate::rootfs::ReadFs;
-use crate::spec::PemSource;
-use crate::state::State;
-use crate::steps::Planned;
+use crate::state::{Memory, State};
+use crate::steps::{ARTIFACTS, Planned};
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
@@ -52,6 +50,9 @@ pub struct Diff {
     allow_backing_file: bool,
 
     #[command(flatten)]
+    reading: ReadOptions,
+
+    #[command(flatten)]
     selection: Selection,
 
     #[command(flatten)]
@@ -59,7 +60,7 @@ pub struct Diff {
 }
 
 /// An open base.
-type Open<'a> = Option<(&'a crate::facts::Facts, &'a dyn ReadFs)>;
+type Open<'a> = Option<(&'a Facts, &'a dyn ReadFs)>;
 
 impl Diff {
     pub fn run(&self, sites: &Sites) -> Result<Report> {
@@ -70,14 +71,13 @@ impl Diff {
         let examine = |path| Base::examine(path, self.allow_backing_file, report);
         if let [old, new] = &self.images[..] {
             let read = |path| {
-                disk::read(&examine(path)?, report, |engine| {
+                disk::read(&examine(path)?, self.reading.or(None), report, |engine| {
                     let facts = engine.facts()?;
-                    engine.with_files(|fs| ImageContents::read(fs, &facts))?
+                    engine.with_files(|fs| read_image(fs, &facts))?
                 })
             };
             let comparer = Comparer {
                 digests: &DigestCache::default(),
-                secrets: Vec::new(),
                 context: 3,
                 cancellation: report.cancellation(),
             };
@@ -101,13 +101,56 @@ impl Diff {
             drop(sites.attempt(|site| self.compare(site, revision.as_ref(), base, &mut result)))
         };
         match &self.base {
-            Some(path) => disk::read(&examine(path)?, report, |engine| {
-                let facts = engine.facts()?;
-                engine.with_files(|fs| compare(Some((&facts, fs))))
-            })?,
+            Some(path) => {
+                let specs = sites
+                    .all
+                    .iter()
+                    .filter_map(|site| site.inputs.layers.load(&Recorder::within(report)).ok());
+                let engine = specs
+                    .filter_map(|spec| spec.engine)
+                    .find(|engine| *engine == EngineName::Guestfs);
+                disk::read(&examine(path)?, self.reading.or(engine), report, |engine| {
+                    let facts = engine.facts()?;
+                    engine.with_files(|fs| {
+                        let unbaked = earlier::unbaked(fs, facts.record.as_ref(), facts.os)?;
+                        compare(Some((&facts, &unbaked)));
+                        Ok(())
+                    })?
+                })?
+            }
             None => compare(None),
         }
+        if let Some(revision) = revision.as_ref().filter(|_| sites.are_several) {
+            self.add_deleted_sites(sites, revision, &mut result);
+        }
+
         Ok(result)
+    }
+
+    /// A shell's pattern for `--each` does not find a spec that has gone since the revision.
+    fn add_deleted_sites(&self, sites: &Sites, revision: &Revision, result: &mut Report) {
+        let specs: Vec<&Path> = sites.all.iter().map(|site| site.spec.as_path()).collect();
+        for spec in revision.deleted_beside(&specs) {
+            let mut inputs = self.inputs.clone();
+            move_to(revision, &mut inputs);
+            inputs.layers.spec.insert(0, spec);
+            inputs.layers.is_site = true;
+            inputs.layers.strict = false;
+            // A deleted file that is no cluster's spec is of no account.
+            let Ok(project) =
+                Project::open(&inputs, Secrets::Spared, &Recorder::within(sites.report()))
+            else {
+                continue;
+            };
+            let cluster = project.cluster.spec.cluster.name.to_string();
+            let is_renamed = sites.all.iter().any(|site| site.name == cluster);
+            let nodes = project
+                .nodes(&project.names(), BaseFacts::NoBase)
+                .unwrap_or_default();
+            for node in nodes.iter().filter(|_| !is_renamed) {
+                result.add(&cluster, node.name, Comparer::removed(node));
+            }
+        }
     }
 
     /// The old one is `None` if the revision has no such spec.
@@ -119,7 +162,7 @@ impl Diff {
         let (mut old, mut new, quiet) = (
             site.inputs.clone(),
             site.inputs.clone(),
-            &Recorder::default(),
+            &Recorder::within(site.report()),
         );
         new.layers.spec = self.to_spec.clone().map_or(new.layers.spec, |it| vec![it]);
         new.layers.set.extend(self.to.clone());
@@ -134,16 +177,7 @@ impl Diff {
         let Some(revision) = revision else {
             return Ok((Some(here), new));
         };
-        let layers = &mut old.layers;
-        let paths = layers
-            .spec
-            .iter_mut()
-            .chain(&mut layers.inventory)
-            .chain(&mut layers.var_files);
-        paths
-            .chain(&mut old.templates)
-            .chain(&mut old.fetch.lock)
-            .for_each(|it| *it = revision.path(it));
+        move_to(revision, &mut old);
         let is_there = old
             .layers
             .spec
@@ -169,7 +203,7 @@ impl Diff {
         let ((old, new), report, quiet) = (
             self.projects(site, revision)?,
             site.report(),
-            &Recorder::default(),
+            &Recorder::within(site.report()),
         );
         let known = BTreeSet::from_iter(old.iter().chain([&new]).flat_map(Project::names));
         let names = match &self.selection.one.node {
@@ -185,14 +219,6 @@ impl Diff {
             }
             None => self.selection.some_of(known.into_iter().collect())?,
         };
-        let mut secrets = Vec::new();
-        for project in old.iter().chain([&new]) {
-            secrets.extend(
-                crate::secrets::values_in(&project.cluster.spec.effective()?)
-                    .into_iter()
-                    .filter(|it| !it.contains('\n')),
-            );
-        }
         let context = if names.len() == 1 && site.name.is_empty() {
             3
         } else {
@@ -200,7 +226,6 @@ impl Diff {
         };
         let comparer = Comparer {
             digests: &new.digests,
-            secrets,
             context,
             cancellation: report.cancellation(),
         };
@@ -208,7 +233,10 @@ impl Diff {
             let load = |project| {
                 let own = BTreeSet::from_iter(Project::names(project));
                 let chosen = names.iter().filter(|it| own.contains(*it));
-                let loaded = Loaded::new(project, chosen.cloned().collect(), quiet)?;
+                let mut loaded = Loaded::new(project, chosen.cloned().collect(), quiet)?;
+                if let Some(path) = &self.base {
+                    loaded = loaded.on_base(&BaseSource::File(path.clone()))?;
+                }
                 anyhow::Ok(if has_artifacts {
                     loaded
                 } else {
@@ -222,11 +250,15 @@ impl Diff {
                 .map(|it| sides(it, base, has_artifacts, &mut state))
                 .transpose()?
                 .unwrap_or_default();
+            let memory = old
+                .as_ref()
+                .map(|old| memory_of(old, base))
+                .unwrap_or_default();
             let changes = load(&new).and_then(|loaded| {
                 let after = sides(&loaded, base, has_artifacts, &mut state)?;
                 names
                     .iter()
-                    .map(|name| comparer.node(before.get(&**name), after.get(&**name)))
+                    .map(|name| comparer.node(before.get(&**name), after.get(&**name), &memory))
                     .collect::<Result<Vec<_>>>()
             });
             if let (Err(error), false, Some((name, old))) =
@@ -239,7 +271,7 @@ impl Diff {
                 result.add(
                     &site.name,
                     name,
-                    vec![Comparer::faults(&old.planned.node, &node, error)],
+                    Comparer::faults(&old.planned.node, &node, error).into(),
                 );
             }
             changes
@@ -266,6 +298,33 @@ impl Diff {
     }
 }
 
+/// Makes `inputs` name their files as they were at the revision.
+fn move_to(revision: &Revision, inputs: &mut Inputs) {
+    let layers = &mut inputs.layers;
+    let paths = layers
+        .spec
+        .iter_mut()
+        .chain(&mut layers.inventory)
+        .chain(&mut layers.var_files);
+    for path in paths
+        .chain(&mut inputs.templates)
+        .chain(&mut inputs.fetch.lock)
+    {
+        *path = revision.path(path);
+    }
+}
+
+/// What the state would remember once every node of `project` was made.
+fn memory_of(project: &Project, base: Open) -> Memory {
+    let facts = base.map_or(BaseFacts::NoBase, |(facts, _)| BaseFacts::Known(facts));
+    let names = project.names();
+    let nodes: Vec<_> = names
+        .iter()
+        .filter_map(|name| project.cluster.node(name, facts).ok())
+        .collect();
+    Memory::default().after(&project.cluster, &nodes)
+}
+
 /// By the nodes' names.
 fn sides<'a>(
     loaded: &'a Loaded,
@@ -273,93 +332,34 @@ fn sides<'a>(
     has_artifacts: bool,
     state: &mut State,
 ) -> Result<BTreeMap<&'a str, Side<'a>>> {
-    let (project, quiet) = (loaded.project, &Recorder::default());
-    let (fetcher, spec) = (project.fetcher(quiet), &project.cluster.spec);
-    let locked = Vec::from_iter(fetcher.locked_packages(Mode::Use)?);
-    let ca = spec
-        .pki
-        .ca
-        .as_ref()
-        .map(|it| {
-            crate::pki::read_pem(
-                spec,
-                &["pki", "ca", "cert"],
-                &PemSource::Path(it.cert.clone()),
-            )
-        })
-        .transpose()?;
-    let side = |(planned, mut needed): (Planned<'a>, BTreeSet<NeededDownload>)| {
-        let (node, mut facts) = (&planned.node, Vec::new());
-        let mut add = |list, line, cost| facts.push(Fact { list, line, cost });
-        let download = BaseSource::of(node)?.download().filter(|_| base.is_none());
-        needed.extend(download.clone());
-        if let Some(stated) = node.base_spec().filter(|_| base.is_none()) {
-            let listed = stated
-                .checksum
-                .iter()
-                .map(ToString::to_string)
-                .filter(|it| it.contains("://"));
-            stated
-                .path
-                .iter()
-                .map(|it| it.display().to_string())
-                .chain(listed)
-                .for_each(|it| add("the base", it, Cost::Image));
-        }
-        ca.iter()
-            .filter(|_| project.cluster.is_static())
-            .for_each(|it| add("the cluster's CA", Digest::of(it).to_string(), Cost::Image));
+    let mut sides = BTreeMap::new();
+    for mut planned in loaded.imagine(base, state)? {
         if !has_artifacts {
-            let (own, all) = (node.own_artifacts(), &spec.artifacts);
-            let images = own
-                .and_then(|it| it.images.as_ref())
-                .or(all.images.as_ref());
-            let paths = own
-                .and_then(|it| it.binaries.as_ref())
-                .or(all.binaries.as_ref())
-                .into_iter()
-                .chain(images.into_iter().flat_map(|it| it.iter()));
-            paths.for_each(|it| {
-                add(
-                    "local artifacts",
-                    it.to_string_lossy()
-                        .replace("{version}", &node.version.to_string()),
-                    Cost::Update,
-                )
-            });
+            note_local_artifacts(&mut planned);
         }
-        // Without the base, it is not known which of the lock file's sets is this node's.
-        for set in &locked {
-            if let (NeededDownload::Packages(set), Packages::Named { names, .. }) =
-                (set, &planned.outline.packages)
-                && names.is_subset(&set.request.install)
-            {
-                set.files.iter().for_each(|it| {
-                    add(
-                        "packages",
-                        format!("{} {}, as locked", it.name, it.version),
-                        Cost::Image,
-                    )
-                });
-            }
-        }
-        Ok((
-            node.name,
-            Side {
-                downloads: fetcher.pins(needed)?,
-                base: download,
-                facts,
-                fs: base.map(|it| it.1),
-                planned,
-            },
-        ))
-    };
-    loaded
-        .imagine(
-            base.map_or(BaseFacts::NoBase, |it| BaseFacts::Known(it.0)),
-            state,
-        )?
+        let fs = base.map(|(_, fs)| fs);
+        sides.insert(planned.node.name, Side { planned, fs });
+    }
+    Ok(sides)
+}
+
+/// Their paths are all that is known of them.
+fn note_local_artifacts(planned: &mut Planned) {
+    let node = &planned.node;
+    let own = node.own_artifacts();
+    let shared = &node.cluster.spec.artifacts;
+    let binaries = own
+        .and_then(|own| own.binaries.as_ref())
+        .or(shared.binaries.as_ref());
+    let images = own
+        .and_then(|own| own.images.as_ref())
+        .or(shared.images.as_ref());
+    let paths = binaries
         .into_iter()
-        .map(side)
-        .collect()
+        .chain(images.into_iter().flat_map(|paths| paths.iter()));
+    let version = node.version.to_string();
+    let lines = Lines::of(paths.map(|path| path.to_string_lossy().replace("{version}", &version)));
+    planned
+        .outline
+        .set(ARTIFACTS, "local artifacts", OnChange::NOTHING, Some(lines));
 }

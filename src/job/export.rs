@@ -41,6 +41,9 @@ pub struct Export {
     /// Read the files that the image refers to, as a thin one does
     #[arg(long)]
     pub allow_backing_file: bool,
+
+    #[command(flatten)]
+    pub reading: disk::ReadOptions,
 }
 
 impl Export {
@@ -67,7 +70,9 @@ impl Export {
         let exporter = Exporter::new(&image, &outputs, &options, &drafts, !self.no_provenance);
         let carried = (!self.no_provenance).then(|| Carried::beside(&self.image, report));
         let carried = carried.transpose()?;
-        let facts = disk::read(&image, report, |engine| engine.facts())?;
+        let facts = disk::read(&image, self.reading.or(None), report, |engine| {
+            engine.facts()
+        })?;
         if let Some(provider) = facts
             .record
             .as_ref()

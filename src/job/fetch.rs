@@ -114,7 +114,7 @@ impl Fetch {
             if let Some(more) = on_base.transpose()?.flatten() {
                 needed.extend(more);
             } else {
-                let locked = Vec::from_iter(fetcher.locked_packages(mode)?);
+                let locked = fetcher.locked_packages(mode)?;
                 if names_packages && (locked.is_empty() || self.update) {
                     report.warn(Warning::new(
                         "osPackages",
@@ -122,7 +122,12 @@ impl Fetch {
                         "name it with --base",
                     ));
                 }
-                needed.extend(locked.into_iter().filter(|_| has_linux));
+                needed.extend(
+                    locked
+                        .into_iter()
+                        .filter(|_| has_linux)
+                        .map(NeededDownload::Packages),
+                );
             }
         }
         if needed.is_empty() {
@@ -149,7 +154,7 @@ impl Fetch {
             engine.with_files(|fs| {
                 let loaded = Loaded::new(project, names, report)?;
                 let mut planned = loaded.plan_without_base(base)?;
-                let mut chooser = loaded.chooser(BaseFiles { fs, obstacle: None }, mode);
+                let mut chooser = loaded.chooser(BaseFiles { fs, obstacle: None }, Some(mode));
                 for planned in &mut planned {
                     if let Some(why) = chooser
                         .choose(planned)?
@@ -162,7 +167,8 @@ impl Fetch {
             })
         };
         let base = disk::Base::examine(&path, self.base.allow_backing_file, report);
-        match base.and_then(|base| disk::read(&base, report, look)) {
+        let engine = disk::ReadOptions::default().or(project.cluster.spec.engine);
+        match base.and_then(|base| disk::read(&base, engine, report, look)) {
             Ok(needed) => needed.map(Some),
             Err(error) if may_stay_shut => {
                 report.cancellation().check()?;

@@ -6,19 +6,22 @@ use std::sync::Arc;
 use anyhow::Result;
 use rayon::prelude::*;
 
+use super::base::BaseSource;
 use super::{Inputs, Project};
 use crate::error::{Faults, refuse};
-use crate::facts::BaseFacts;
+use crate::facts::{BaseFacts, Facts};
 use crate::fetch::{Downloads, Mode, NeededDownload};
 use crate::inputs::manifests::Manifest;
 use crate::inputs::{Reader, UserFiles};
 use crate::load::Secrets;
 use crate::node::Node;
+use crate::plan::Lines;
 use crate::report::Reporter;
-use crate::resolve::{self, Addons, Chooser, Downloaded, LocalArtifacts, Resolved, Resolver};
+use crate::resolve::{self, Addons, Chooser, Downloaded, LocalArtifacts, Made, Resolved, Resolver};
 use crate::rootfs::ReadFs;
 use crate::state::{Change, Credentials, Needs, Renewal, State};
-use crate::steps::{ADDONS_STEP, Planned};
+use crate::steps::Planned;
+use std::collections::BTreeMap;
 
 /// Some nodes of a project, with the files that their specs name and the state as it is stored.
 pub struct Loaded<'a> {
@@ -34,6 +37,8 @@ pub struct Loaded<'a> {
     stored: State,
     /// Whether the nodes are already part of a cluster.
     are_running: bool,
+    /// Whether they start from the base that the spec names, and not from another or none.
+    have_own_base: bool,
     report: &'a dyn Reporter,
 }
 
@@ -85,6 +90,7 @@ impl<'a> Loaded<'a> {
             stored: needs.read(&project.store)?,
             needs,
             are_running: false,
+            have_own_base: true,
             report,
         };
         faults.note(loaded.read_addons(&|needed| project.fetcher(report).peek(needed)))?;
@@ -162,6 +168,14 @@ impl<'a> Loaded<'a> {
         addons.filter_map(|it| it.manifest.to_keep())
     }
 
+    /// For nodes that start from `base`, whether or not the spec names it.
+    pub fn on_base(mut self, base: &BaseSource) -> Result<Self> {
+        for node in self.project.nodes(&self.names, BaseFacts::Unknown)? {
+            self.have_own_base &= BaseSource::of(&node).is_ok_and(|own| own == *base);
+        }
+        Ok(self)
+    }
+
     /// Leaves every program and image unresolved.
     pub fn without_artifacts(mut self) -> Self {
         self.places_artifacts = false;
@@ -174,7 +188,17 @@ impl<'a> Loaded<'a> {
         project.store.read_existing()?;
         project.store.check_cluster()?;
         let nodes = project.nodes(&self.names, BaseFacts::Unknown)?;
-        if let Some(conflict) = project.conflicts(&self.stored, &nodes).first() {
+        let breaches = nodes
+            .iter()
+            .flat_map(|node| self.stored.cluster.breaches(node))
+            .map(super::remembering::acceptable);
+        let breaches = breaches.filter(|_| !project.store.accepts_changes());
+        if let Some(conflict) = project
+            .conflicts(&self.stored, &nodes)
+            .into_iter()
+            .chain(breaches)
+            .next()
+        {
             refuse!("{conflict}");
         }
         self.are_running = true;
@@ -189,20 +213,22 @@ impl<'a> Loaded<'a> {
 
     /// As much as the state, the lock file and the cache can tell. It too changes nothing.
     pub fn preview<'s>(&'s self, base: BaseFacts<'s>) -> Result<Vec<Planned<'s>>> {
-        let planned = self.run_steps(base, &self.stored)?;
-        let needed = self.needed_downloads(&planned)?;
-        let mut planned = self.expand(planned, self.project.fetcher(self.report).peek(&needed)?)?;
-        let spec = &self.project.cluster.spec;
-        // A chart may encode a value, or make others from it.
-        let addons = spec.written(&["cluster", "addons"]);
-        let in_addons = spec
-            .withheld
-            .iter()
-            .any(|it| addons.is_some_and(|tree| !tree.origins_of(&it.stand_in).is_empty()));
-        planned
-            .iter_mut()
-            .for_each(|it| it.outline.withhold(|step| in_addons && step == ADDONS_STEP));
-        Ok(planned)
+        let fetcher = self.project.fetcher(self.report);
+        let mut planned = self.run_steps(base, &self.stored)?;
+        self.guess_locked_packages(&mut planned)?;
+        let downloads = fetcher.peek(&self.needed_downloads(&planned)?)?;
+        self.expand(planned, downloads)
+    }
+
+    fn guess_locked_packages(&self, planned: &mut [Planned]) -> Result<()> {
+        let locked = self
+            .project
+            .fetcher(self.report)
+            .locked_packages(Mode::Use)?;
+        for planned in planned {
+            resolve::guess_locked(planned, &locked);
+        }
+        Ok(())
     }
 
     /// The stored state, for [`Self::imagine`].
@@ -213,24 +239,26 @@ impl<'a> Loaded<'a> {
     /// Runs the steps as if `state` had been brought up to date, which is done in memory alone. It opens no download.
     pub fn imagine<'s>(
         &'s self,
-        base: BaseFacts<'s>,
+        base: Option<(&'s Facts, &dyn ReadFs)>,
         state: &mut State,
-    ) -> Result<Vec<(Planned<'s>, BTreeSet<NeededDownload>)>> {
+    ) -> Result<Vec<Planned<'s>>> {
         self.needs.fill(state, Renewal::None, self.report)?;
-        let planned = self.expand(self.run_steps(base, state)?, Downloads::new())?;
-        let with_downloads = |planned: Planned<'s>| {
-            let needed = self
-                .resolver(&planned.node)?
-                .needed_downloads(&planned.outline);
-            let addons = self
-                .addon_downloads
-                .iter()
-                .filter(|_| planned.node.applies_addons())
-                .cloned();
-            let needed = needed.into_iter().chain(addons).collect();
-            Ok((planned, needed))
-        };
-        planned.into_iter().map(with_downloads).collect()
+        let facts = base.map_or(BaseFacts::NoBase, |(facts, _)| BaseFacts::Known(facts));
+        let mut planned = self.run_steps(facts, state)?;
+        match base {
+            Some((_, fs)) => {
+                let mut chooser = self.chooser(BaseFiles { fs, obstacle: None }, None);
+                for planned in &mut planned {
+                    chooser.choose(planned)?;
+                }
+            }
+            None => self.guess_locked_packages(&mut planned)?,
+        }
+        let pinned = self
+            .project
+            .fetcher(self.report)
+            .pinned(&self.needed_downloads(&planned)?)?;
+        self.expand(planned, pinned)
     }
 
     /// Issues in memory what the state lacks, and runs the steps.
@@ -257,23 +285,23 @@ impl<'a> Loaded<'a> {
         mut issued: Issued<'s>,
         base: Option<BaseFiles>,
     ) -> Result<Resolved<'s>> {
-        // A running node has the packages that it was baked with.
-        if let Some(base) = base.filter(|_| !self.are_running) {
-            let mut chooser = self.chooser(base, Mode::Use);
+        if let Some(base) = base {
+            // A running node has the packages that it was baked with.
+            let mut chooser = self.chooser(base, (!self.are_running).then_some(Mode::Use));
             for planned in &mut issued.planned {
                 let why_not = chooser.choose(planned)?;
-                resolve::judge_lacks(planned, why_not)?;
+                if !self.are_running {
+                    resolve::judge_lacks(planned, why_not)?;
+                }
             }
         }
         let needed = self.needed_downloads(&issued.planned)?;
         let downloads = self.project.fetcher(self.report).get(&needed, Mode::Use)?;
         let planned = self.expand(issued.planned, downloads)?;
         self.warn(&planned)?;
-        let left_out = |step: &str| self.project.planner.leaves_out(step);
         let resolved = resolve::seal(
             planned,
             base.map(|it| it.fs),
-            left_out,
             &self.project.digests,
             self.report,
         )?;
@@ -291,7 +319,7 @@ impl<'a> Loaded<'a> {
     pub fn chooser<'c>(
         &'c self,
         BaseFiles { fs, obstacle }: BaseFiles<'c>,
-        mode: Mode,
+        mode: Option<Mode>,
     ) -> Chooser<'c> {
         let fetcher = self.project.fetcher(self.report);
         Chooser {
@@ -304,14 +332,19 @@ impl<'a> Loaded<'a> {
     }
 
     /// Call this once the nodes' outputs are published.
-    pub fn remember(&self, nodes: &[Node]) {
-        self.project.remember(&self.stored, nodes, self.report);
+    pub fn remember<'m>(&self, made: impl Iterator<Item = Made<'m>>) {
+        let made: Vec<_> = made.collect();
+        self.project.remember(&self.stored, &made, self.report);
+    }
+
+    pub fn stored(&self) -> &State {
+        &self.stored
     }
 
     /// A single control plane has no other member from which a new image could get the data.
-    pub fn tell_what_new_images_lose(&self, nodes: &[Node]) {
+    pub fn tell_what_new_images_lose<'n>(&self, nodes: impl Iterator<Item = &'n Node<'n>>) {
         let is_single = self.project.cluster.control_planes.len() == 1;
-        for Node { name, .. } in nodes.iter().filter(|node| {
+        for Node { name, .. } in nodes.filter(|node| {
             let prefix = format!("{}/", node.name);
             let is_known = self.stored.leaves.keys().any(|id| id.starts_with(&prefix));
             is_single && is_known && node.runs_etcd() && node.spec.data_disk.is_none()
@@ -392,16 +425,44 @@ impl<'a> Loaded<'a> {
         downloads: Downloads,
     ) -> Result<Vec<Planned<'s>>> {
         let (planner, downloaded) = (&self.project.planner, Downloaded::open(downloads)?);
+        let bases = self.bases(&planned)?;
         self.for_each(planned.into_par_iter(), |mut planned| {
             let resolver = self.resolver(&planned.node)?;
-            let warnings = resolver.check_releases(&planned.outline)?;
+            let warnings = resolver.check_releases(&mut planned.outline)?;
             planned.warnings.extend(warnings);
             resolver.place_programs(&mut planned.outline, &downloaded)?;
             downloaded.place_packages(&mut planned.outline)?;
             let preloads = resolver.preloads(&planned.outline, &downloaded);
-            planner.list(&mut planned, &preloads)?;
+            let base = bases.get(planned.node.name);
+            planner.list(&mut planned, &preloads, base)?;
             Ok(planned)
         })
+    }
+
+    /// By the nodes' names, where the spec's base comes from: its path, or its URL with the digest that pins it.
+    fn bases<'s>(&self, planned: &[Planned<'s>]) -> Result<BTreeMap<&'s str, Lines>> {
+        let nodes = || {
+            planned
+                .iter()
+                .map(|planned| &planned.node)
+                .filter(|_| self.have_own_base)
+        };
+        let download = |node: &Node| BaseSource::of(node).ok()?.download();
+        let needed: BTreeSet<_> = nodes().filter_map(download).collect();
+        let pinned = match needed.is_empty() {
+            true => Downloads::new(),
+            false => self.project.fetcher(self.report).pinned(&needed)?,
+        };
+        let lines = |node: &Node| match download(node) {
+            Some(needed) => {
+                let pin = pinned.get(&needed).map(|found| found.digest.to_string());
+                Some(Lines::from_iter([(needed.to_string(), pin)]))
+            }
+            None => Some(Lines::of([node.base_spec()?.path.as_ref()?.display()])),
+        };
+        Ok(nodes()
+            .filter_map(|node| Some((node.name, lines(node)?)))
+            .collect())
     }
 
     /// The results are collected in order first, so that the errors are in the nodes' order.

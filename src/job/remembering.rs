@@ -5,7 +5,14 @@ use anyhow::Result;
 use super::Project;
 use crate::node::Node;
 use crate::report::{Reporter, Warning};
+use crate::resolve::Made;
 use crate::state::State;
+
+/// The conflict, with the way out for a cluster that never ran.
+pub fn acceptable(mut conflict: Warning) -> Warning {
+    conflict.remedy += ". If no such cluster runs, pass --accept-changes";
+    conflict
+}
 
 impl Project {
     /// Every command that uses the state's keys calls this first.
@@ -17,10 +24,17 @@ impl Project {
     }
 
     /// What a running cluster could not follow, unless the user has accepted it.
-    pub fn conflicts(&self, state: &State, nodes: &[Node]) -> Vec<Warning> {
+    pub fn conflicts<'n>(
+        &self,
+        state: &State,
+        nodes: impl IntoIterator<Item = &'n Node<'n>>,
+    ) -> Vec<Warning> {
         match self.store.accepts_changes() {
             true => Vec::new(),
-            false => state.cluster.conflicts(&self.cluster, nodes),
+            false => {
+                let conflicts = state.cluster.conflicts(&self.cluster, nodes).into_iter();
+                conflicts.map(acceptable).collect()
+            }
         }
     }
 
@@ -37,15 +51,29 @@ impl Project {
         }
     }
 
-    /// Notes that `nodes` were made from `stored`. The outputs are good without the note, so a
+    /// Notes that these were made from `stored`. The outputs are good without the note, so a
     /// state that cannot be written is no failure.
-    pub fn remember(&self, stored: &State, nodes: &[Node], report: &dyn Reporter) {
+    pub fn remember(&self, stored: &State, made: &[Made], report: &dyn Reporter) {
         let phase = stored.rotation.as_ref().map(|it| it.phase);
-        let is_made = |name: &String| nodes.iter().any(|node| node.name == name);
-        // A change that was reported is not taken up, so that it is reported again.
-        let memory = |state: &State| match self.conflicts(state, nodes).is_empty() {
-            true => state.cluster.after(&self.cluster, nodes),
-            false => state.cluster.clone(),
+        // An output without the node's keys and certificates takes it to no new phase or version.
+        let whole = || {
+            made.iter()
+                .filter(|made| !made.plan.lacks_credentials)
+                .map(|made| made.node)
+        };
+        let is_made = |name: &String| whole().any(|node| node.name == name);
+        let memory = |state: &State| {
+            // A change that was reported is not taken up, so that it is reported again.
+            let mut memory = match self
+                .conflicts(state, made.iter().map(|made| made.node))
+                .is_empty()
+            {
+                true => state.cluster.after(&self.cluster, whole()),
+                false => state.cluster.clone(),
+            };
+            let replaced = made.iter().flat_map(|made| made.record.replaced.keys());
+            memory.replaced.extend(replaced.cloned());
+            memory
         };
         let ends_a_wait = (stored.rotation.iter()).any(|it| it.waiting.iter().any(is_made));
         let is_news = ends_a_wait || memory(stored) != stored.cluster;

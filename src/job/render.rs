@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rayon::prelude::*;
 
+use super::base::BaseSource;
 use super::{Inputs, Loaded, Project, Selection, Sites, Summary};
 use crate::facts::BaseFacts;
 use crate::fetch::Mode;
 use crate::load::Secrets;
+use crate::node::reach::Column;
 use crate::overlay;
 use crate::publish::{Drafts, unfinished};
 use crate::report::Reporter;
@@ -60,7 +62,14 @@ impl Render {
         };
         unfinished::tell(&outputs, report);
         (outputs.iter()).try_for_each(|path| overlay::check(path, self.force))?;
-        let loaded = loaded.with_addons(Mode::Use)?;
+        for node in project.nodes(&loaded.names, BaseFacts::NoBase)? {
+            for warning in node.check_reach(Column::Overlay(project.planner.coverage()))? {
+                report.warn(warning);
+            }
+        }
+        let loaded = loaded
+            .on_base(&BaseSource::Missing)?
+            .with_addons(Mode::Use)?;
 
         let resolved = loaded.resolve(loaded.plan(BaseFacts::NoBase)?, None)?;
         summary.planned = summary.started.elapsed();
@@ -71,7 +80,7 @@ impl Render {
             .collect::<Result<Vec<_>>>()?;
         resolved.check_sources_unchanged()?;
         drafts.publish(&overlays, &[], report)?;
-        loaded.remember(&resolved.nodes);
+        loaded.remember(resolved.made());
         summary.written = summary.started.elapsed();
         Ok(summary.listing(&resolved, outputs.into_iter().map(Some)))
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::Inputs;
 use crate::error::{self, BadInput, Failures, refuse};
 use crate::report::{Cancellation, Recorder, Reporter, Warning, Warnings};
+use crate::secrets::Masks;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -154,7 +155,9 @@ impl Site<'_> {
 
     /// Why it has failed, if it has.
     pub fn errors(&self) -> Option<Vec<String>> {
-        self.failure().as_ref().map(error::messages)
+        let messages = self.failure().as_ref().map(error::messages)?;
+        let masks = self.report().masks();
+        Some(messages.iter().map(|text| masks.apply(text)).collect())
     }
 
     /// `None` if it has failed before, or does now.
@@ -176,7 +179,7 @@ impl Site<'_> {
     }
 
     fn own_name(&self, earlier: &[Site]) -> Result<String> {
-        let spec = self.inputs.layers.load(&Recorder::default())?;
+        let spec = self.inputs.layers.load(&Recorder::within(self.report()))?;
         let (name, place) = (
             spec.cluster.name.to_string(),
             spec.place(&["cluster", "name"]),
@@ -215,6 +218,10 @@ impl Reporter for Voice<'_> {
             Some(_) => self.report.warn(warning.clone()),
             None => self.report.show_warning(warning),
         }
+    }
+
+    fn masks(&self) -> &Masks {
+        self.report.masks()
     }
 
     fn warnings(&self) -> &Warnings {

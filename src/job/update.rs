@@ -7,16 +7,19 @@ use anyhow::Result;
 
 use super::base::BaseSource;
 use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Selection, Sites, Summary};
+use crate::disk::ReadOptions;
 use crate::error::refuse;
+use crate::facts::earlier;
 use crate::facts::{BaseFacts, Facts};
 use crate::fetch::Mode;
 use crate::load::Secrets;
 use crate::node::Node;
-use crate::plan::{Action, Plan};
+use crate::plan::Plan;
 use crate::publish::{self, Drafts};
 use crate::report::Reporter;
 use crate::resolve::Resolved;
-use crate::update::{self, Script};
+use crate::update::{self, Bundler};
+use crate::values::ImagePath;
 use crate::{disk, overlay};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -32,6 +35,13 @@ pub struct Update {
     /// Replace an existing output
     #[arg(long)]
     pub force: bool,
+
+    /// Carry the base's file at this path, for a node whose script asks for it (repeatable)
+    #[arg(long, value_name = "PATH")]
+    pub restore: Vec<ImagePath>,
+
+    #[command(flatten)]
+    pub reading: ReadOptions,
 
     #[command(flatten)]
     pub selection: Selection,
@@ -65,7 +75,9 @@ impl Update {
             return Ok(summary);
         };
         let load = |(base, names)| {
-            let loaded = Loaded::new(&project, names, report)?.for_update()?;
+            let loaded = Loaded::new(&project, names, report)?
+                .on_base(&base)?
+                .for_update()?;
             loaded.plan_without_base(BaseFacts::Unknown)?;
             anyhow::Ok((base, loaded.with_addons(Mode::Use)?, OnceCell::new()))
         };
@@ -80,20 +92,11 @@ impl Update {
                 .outputs(&[node.name.into()], &self.output, ".tar")
         };
         for (base, loaded, facts) in &groups {
-            let (resolved, base_files) = self.resolve(loaded, base, facts, report)?;
+            let (resolved, own) = self.bundles(loaded, base, facts, report)?;
             summary.planned = summary.started.elapsed();
-            let filter = &self.inputs.filter;
-            let is_whole = filter.tags.is_empty() && filter.skip_tags.is_empty();
-            for (node, plan) in resolved.nodes.iter().zip(&resolved.plans) {
-                let script = Script {
-                    node,
-                    plan,
-                    is_whole,
-                }
-                .render(project.planner.templates())?;
-                let bundle = update::bundle(plan, script, &base_files, &resolved.digests, report)?;
+            for (node, bundle) in resolved.nodes.iter().zip(&own) {
                 for output in output_of(node) {
-                    bundles.push(overlay::draft(&bundle, &output, &drafts, report)?);
+                    bundles.push(overlay::draft(bundle, &output, &drafts, report)?);
                 }
             }
             resolved.check_sources_unchanged()?;
@@ -102,20 +105,8 @@ impl Update {
         drafts.publish(&bundles, &[], report)?;
         let mut resolved = Resolved::default();
         for ((_, loaded, _), more) in groups.iter().zip(all) {
-            loaded.remember(&more.nodes);
+            loaded.remember(more.made());
             resolved.append(more);
-        }
-        let has_packages = |it: &Node| {
-            it.spec.os_packages.wanted(it.os_family).next().is_some() || it.spec.os_packages.upgrade
-        };
-        if resolved.nodes.iter().any(has_packages)
-            || resolved
-                .plans
-                .iter()
-                .flat_map(Plan::actions)
-                .any(Action::runs_guest_code)
-        {
-            report.notice("an update leaves `osPackages`, `packages` and `run` as they were baked; to change those, bake the node");
         }
         report.notice("apply the bundles in this order, and each control-plane node's only once the one before has succeeded. Where the minor of Kubernetes changes, drain the node before and uncordon it after");
         summary.written = summary.started.elapsed();
@@ -126,30 +117,49 @@ impl Update {
         Ok(summary)
     }
 
-    /// The Plans for the nodes of one base, and the list of that base's own files.
-    fn resolve<'a>(
+    /// The Plans for the nodes of one base, and a bundle for each.
+    fn bundles<'a>(
         &self,
         loaded: &'a Loaded,
         base: &BaseSource,
         facts: &'a OnceCell<Facts>,
         report: &dyn Reporter,
-    ) -> Result<(Resolved<'a>, String)> {
+    ) -> Result<(Resolved<'a>, Vec<Plan>)> {
         let base = disk::Base::examine(
             &base.file(loaded.project, Mode::Use, report)?,
             self.base.allow_backing_file,
             report,
         )?;
-        disk::read(&base, report, |engine| {
+        let engine = self.reading.or(loaded.project.cluster.spec.engine);
+        disk::read(&base, engine, report, |engine| {
             let found = engine.facts()?;
-            let mut issued = loaded.plan(BaseFacts::Known(facts.get_or_init(|| found)))?;
+            let facts = facts.get_or_init(|| found);
+            let mut issued = loaded.plan(BaseFacts::Known(facts))?;
             if loaded.project.planner.places_artifacts() {
                 for planned in &mut issued.planned {
                     update::add_tools(&planned.node, &mut planned.outline)?;
                 }
             }
             engine.with_files(|fs| {
-                let base = BaseFiles { fs, obstacle: None };
-                Ok((loaded.resolve(issued, Some(base))?, update::base_files(fs)?))
+                let resolved = loaded.resolve(issued, Some(BaseFiles { fs, obstacle: None }))?;
+                let unbaked = earlier::unbaked(fs, facts.record.as_ref(), facts.os)?;
+                let mut bundler = Bundler::new(&unbaked, loaded.project.planner.templates())?;
+                bundler.brings_new_keys = loaded.stored().brings_new_keys();
+                bundler.replaced = loaded.stored().cluster.replaced.clone();
+                bundler
+                    .replaced
+                    .extend(self.restore.iter().map(ToString::to_string));
+                // A baked image that is given as the base no longer has what its own bake replaced.
+                for (path, original) in facts.record.iter().flat_map(|record| &record.replaced) {
+                    if original.is_lost() {
+                        bundler.replaced.remove(path);
+                    }
+                }
+                let bundles = resolved.made().map(|made| {
+                    bundler.plan(made.node, made.plan, made.record, &resolved.digests, report)
+                });
+                let bundles = bundles.collect::<Result<_>>()?;
+                Ok((resolved, bundles))
             })?
         })
     }

@@ -8,12 +8,12 @@ use super::{Loaded, Project};
 use crate::disk;
 use crate::facts::BaseFacts;
 use crate::report::Reporter;
-use crate::steps::Planned;
-use crate::verify::{self, Report, Tree};
+use crate::verify::{self, Expected, Report, Tree};
 
 pub struct Verification<'a> {
     pub target: &'a Path,
     pub allow_backing_file: bool,
+    pub reading: disk::ReadOptions,
     /// The spec and the name of the node that the target should be.
     pub expected: Option<(&'a Project, String)>,
     pub choice: &'a verify::Choice,
@@ -29,7 +29,10 @@ impl Verification<'_> {
             return tree.check(preview(loaded.as_ref(), tree.base())?, self.choice);
         }
         let image = disk::Base::examine(self.target, self.allow_backing_file, report)?;
-        disk::read(&image, report, |engine| {
+        let of_spec = loaded
+            .as_ref()
+            .and_then(|loaded| loaded.project.cluster.spec.engine);
+        disk::read(&image, self.reading.or(of_spec), report, |engine| {
             let facts = engine.facts()?;
             let expected = preview(loaded.as_ref(), BaseFacts::Known(&facts))?;
             report.stage("Checking the image");
@@ -39,6 +42,14 @@ impl Verification<'_> {
     }
 }
 
-fn preview<'a>(loaded: Option<&'a Loaded>, base: BaseFacts<'a>) -> Result<Option<Planned<'a>>> {
-    loaded.map_or(Ok(None), |loaded| Ok(loaded.preview(base)?.pop()))
+fn preview<'a>(loaded: Option<&'a Loaded>, base: BaseFacts<'a>) -> Result<Option<Expected<'a>>> {
+    let Some(loaded) = loaded else {
+        return Ok(None);
+    };
+    let authorities = loaded.project.store.known_authorities()?;
+    let planned = loaded.preview(base)?.pop();
+    Ok(planned.map(|planned| Expected {
+        planned,
+        authorities,
+    }))
 }

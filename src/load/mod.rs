@@ -123,10 +123,10 @@ impl Layers {
                 late.origin
             );
         }
-        let withheld = references::settle(&mut tree, &dir, secrets, report)?;
+        references::settle(&mut tree, &dir, secrets, report)?;
         let mut spec = Spec::from_tree(tree, dir, faults)?;
         (spec.file, spec.is_layered) = (file, is_layered);
-        (spec.withheld, spec.spares_secrets) = (withheld, secrets == Secrets::Spared);
+        spec.spares_secrets = secrets == Secrets::Spared;
         var_files.review(&spec, report)?;
         let cluster = &spec.cluster;
         if self.inventory.is_some()

@@ -1,15 +1,14 @@
-//! `{fromEnv: NAME}` and `{fromFile: PATH}`, which keep a secret out of the spec.
+//! Finds the spec's secrets: those behind `{fromEnv: NAME}` and `{fromFile: PATH}`, and those written out.
 
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::json;
 
 use crate::document::{Kind, REFERENCES, Tree, display_keys, starts_as};
-use crate::error::{Faults, bad_input, refuse};
+use crate::error::{Faults, nearest_names, refuse};
 use crate::report::{Reporter, Warning};
-use crate::secrets;
-use crate::spec::{Withheld, within_node};
+use crate::secrets::{self, Secret, SecretSource, Withheld};
+use crate::spec::within_node;
 use crate::values::Mode;
 
 /// What a command does about the secrets that a spec refers to.
@@ -23,7 +22,7 @@ pub enum Secrets {
     Named,
 }
 
-/// Where a secret may stand, and what its stand-in must look like there. Each of these leads to a private file.
+/// Where a secret may stand, and what its placeholder must look like there. Each of these leads to a private file.
 const PLACES: [(&str, &str); 9] = [
     ("files.*.content", "{}"),
     ("users.*.passwordHash", "$6${}$"),
@@ -38,174 +37,234 @@ const PLACES: [(&str, &str); 9] = [
 /// These keep their references, as they are read when they are needed.
 const KEYS: [&str; 2] = ["pki.ca.key", "cluster.etcd.external.key"];
 
-struct References<'a> {
+struct Finder<'a> {
     dir: &'a Path,
     secrets: Secrets,
-    withheld: Vec<Withheld>,
     report: &'a dyn Reporter,
 }
 
-/// Replaces each reference by its secret or by a stand-in, and returns the latter.
-pub fn settle(
-    tree: &mut Tree,
-    dir: &Path,
-    secrets: Secrets,
-    report: &dyn Reporter,
-) -> Result<Vec<Withheld>> {
-    let (mut references, mut faults) = (
-        References {
-            dir,
-            secrets,
-            withheld: Vec::new(),
-            report,
-        },
-        Faults::default(),
-    );
+/// Replaces each reference by its secret or a placeholder, and marks every secret in the tree.
+pub fn settle(tree: &mut Tree, dir: &Path, secrets: Secrets, report: &dyn Reporter) -> Result<()> {
+    let finder = Finder {
+        dir,
+        secrets,
+        report,
+    };
+    let mut faults = Faults::default();
     tree.walk(&mut Vec::new(), &mut |keys, value| {
-        let settled = references.visit(keys, value);
-        settled
+        let goes_below = finder.visit(keys, value);
+        goes_below
             .inspect_err(|error| faults.add(error))
             .unwrap_or(false)
     });
-    faults.check().map(|()| references.withheld)
+    for (_, secret) in tree.secrets() {
+        report.masks().add(secret);
+    }
+    faults.check()
 }
 
-impl References<'_> {
+impl Finder<'_> {
     /// Returns whether to go below `value`.
-    fn visit(&mut self, keys: &[String], value: &mut Tree) -> Result<bool> {
-        let (own, origin) = (within_node(keys), value.origin.clone());
+    fn visit(&self, keys: &[String], value: &mut Tree) -> Result<bool> {
+        if KEYS.iter().any(|pattern| starts_as(keys, pattern)) || value.secret().is_some() {
+            return Ok(false);
+        }
+        let own_keys = within_node(keys);
+        let origin = value.origin.clone();
         let place = || format!("{origin}: {}", display_keys(keys));
-        let form = PLACES.iter().find(|it| starts_as(own, it.0)).map(|it| it.1);
-        if KEYS.iter().any(|it| starts_as(keys, it)) {
-            return Ok(false);
-        }
-        if let Some(text) = value.text().filter(|it| secrets::has_variable(own, it)) {
-            let remedy = "write {fromEnv: NAME} for the whole value, or {literal: …} to keep the text as it is";
-            match own.last().is_some_and(|it| it == "content")
-                && text.trim().contains(char::is_whitespace)
-            {
-                // The program that reads the file may expand it.
-                true => self.report.warn(Warning::new(
-                    place(),
-                    "a password in it is written as ${NAME}, which nodebake does not expand",
-                    remedy,
-                )),
-                false => refuse!(
-                    "{}: nodebake expands no ${{NAME}}, and would bake those very characters; {remedy}",
-                    place()
-                ),
+        if let Some(text) = value.text() {
+            self.check_variables(own_keys, text, &place)?;
+            if secrets::is_secret_setting(own_keys, text) {
+                value.mark_secret(Secret::known(text));
             }
-        }
-        if self.secrets == Secrets::Spared
-            && own.len() == 2
-            && starts_as(own, "files.*")
-            && self.withhold_source(value, &place)
-        {
             return Ok(false);
         }
-        let Some((kind, inner)) = sole_entry(value).filter(|it| REFERENCES.contains(&it.0)) else {
+        if own_keys.len() == 2 && starts_as(own_keys, "files.*") {
+            self.visit_file(value, &place);
             return Ok(true);
-        };
-        if kind == "literal" {
-            inner.text().into_iter().for_each(secrets::note);
-            *value = inner.clone();
-            return Ok(false);
         }
-        let Some(name) = inner.text() else {
-            return Ok(true);
+        let reference = sole_entry(value).filter(|(key, _)| REFERENCES.contains(key));
+        let source = match reference.map(|(key, inner)| (key, inner, inner.text())) {
+            Some(("literal", inner, text)) => {
+                let secret = text.map(Secret::known);
+                *value = inner.clone();
+                secret.into_iter().for_each(|own| value.mark_secret(own));
+                return Ok(false);
+            }
+            Some(("fromEnv", _, Some(name))) => SecretSource::Variable(name.into()),
+            Some((_, _, Some(path))) => SecretSource::File(path.into()),
+            _ => return check_near_miss(own_keys, value, &place).map(|()| true),
         };
-        let Some(form) = form else {
-            let places = Vec::from_iter(
-                PLACES
-                    .iter()
-                    .map(|it| it.0.trim_end_matches(".*"))
-                    .chain(KEYS),
-            );
+        let Some(form) = form_at(own_keys) else {
+            let places = PLACES.iter().map(|(keys, _)| keys.trim_end_matches(".*"));
+            let key = reference.map_or("", |(key, _)| key);
             refuse!(
-                "{}: `{kind}` is for secrets, which this setting would not keep; it works in {}",
+                "{}: `{key}` is for secrets, which this setting would not keep; it works in {}",
                 place(),
-                places.join(", ")
+                places.chain(KEYS).collect::<Vec<_>>().join(", ")
             );
         };
-        let read = (self.secrets == Secrets::Read).then(|| self.read(kind, name, own));
-        let text = match read {
-            Some(Ok(secret)) => secret,
-            failed => {
-                let stand_in = form.replace("{}", &secrets::stand_in(name));
-                let cause = failed
-                    .and_then(Result::err)
-                    .map(|error| format!("{}: {error}", display_keys(keys)));
-                self.withheld.push(Withheld {
-                    stand_in: stand_in.clone(),
-                    reference: json!({kind: name}),
-                    cause,
-                });
-                stand_in
-            }
-        };
-        *value = Tree::from_value(text.into(), &origin);
+        *value = self.value_of(source, form, keys, value);
         Ok(false)
     }
 
-    fn read(&self, kind: &str, name: &str, own: &[String]) -> Result<String> {
-        let mut text = match kind {
-            "fromEnv" => secrets::variable(name)?,
-            _ => crate::text::read(&self.dir.join(name))?,
-        };
-        // Editors and `echo` end a file with a line feed, which is no part of a password.
-        if !starts_as(own, "files") {
-            text.truncate(text.trim_end_matches(['\r', '\n']).len());
+    fn check_variables(
+        &self,
+        keys: &[String],
+        text: &str,
+        place: &dyn Fn() -> String,
+    ) -> Result<()> {
+        const REMEDY: &str =
+            "write {fromEnv: NAME} for the whole value, or {literal: …} to keep the text as it is";
+        if !secrets::has_variable(keys, text) {
+            return Ok(());
         }
-        if text.is_empty() || secrets::is_state(text.as_bytes()) {
-            refuse!("{name} is empty, or a cluster's state; give the secret");
+        // The program that reads a file may expand the variable itself.
+        let is_in_file = keys.last().is_some_and(|key| key == "content")
+            && text.trim().contains(char::is_whitespace);
+        if !is_in_file {
+            refuse!(
+                "{}: nodebake expands no ${{NAME}}, and would bake those very characters; {REMEDY}",
+                place()
+            );
         }
-        if starts_as(own, "proxy") && !text.contains('@') {
-            return Err(bad_input!(
-                "this URL has no password, and so would not be kept secret; write it in the spec"
-            ));
-        }
-        secrets::note(&text);
-        Ok(text)
+        let cause = "a password in it is written as ${NAME}, which nodebake does not expand";
+        self.report.warn(Warning::new(place(), cause, REMEDY));
+        Ok(())
     }
 
-    /// A `source` that is not here may be a secret that only others hold, unless its mode says that it is none.
-    fn withhold_source(&mut self, file: &mut Tree, place: &dyn Fn() -> String) -> bool {
-        let mode = file
-            .get("mode")
-            .and_then(|it| it.text()?.parse::<Mode>().ok());
-        let source = file
-            .get("source")
-            .and_then(Tree::text)
-            .filter(|_| file.get("content").is_none() && mode.is_none_or(|it| it.0 & 0o004 == 0));
-        let Some(source) = source
-            .filter(|it| self.dir.join(it).try_exists().is_ok_and(|exists| !exists))
-            .map(str::to_owned)
-        else {
-            return false;
+    /// What takes the place of `reference`: the secret, or else a placeholder of the given `form`.
+    fn value_of(
+        &self,
+        source: SecretSource,
+        form: &str,
+        keys: &[String],
+        reference: &Tree,
+    ) -> Tree {
+        let read = (self.secrets == Secrets::Read).then(|| self.read(&source, within_node(keys)));
+        let failure = match read {
+            Some(Ok(bytes)) => {
+                let text = String::from_utf8_lossy(&bytes);
+                let mut value = Tree::from_value(text.into(), &reference.origin);
+                value.mark_secret(Secret::referenced(bytes));
+                return value;
+            }
+            Some(Err(error)) => Some(format!("{}: {error}", display_keys(keys))),
+            None => None,
         };
-        if mode.is_none() {
-            let cause = format!("{source} is not here, and is taken for a secret");
+        withheld(Withheld { source, failure }, form, reference)
+    }
+
+    fn read(&self, source: &SecretSource, keys: &[String]) -> Result<Vec<u8>> {
+        let is_whole_file = starts_as(keys, "files");
+        let mut bytes = match source {
+            SecretSource::Variable(name) => secrets::variable(name)?.into_bytes(),
+            SecretSource::File(path) if is_whole_file => crate::text::bytes(&self.dir.join(path))?,
+            SecretSource::File(path) => crate::text::read(&self.dir.join(path))?.into_bytes(),
+        };
+        // Editors and `echo` end a file with a line feed, which is no part of a password.
+        while !is_whole_file && matches!(bytes.last(), Some(b'\r' | b'\n')) {
+            bytes.pop();
+        }
+        if bytes.is_empty() || secrets::is_state(&bytes) {
+            refuse!("{source} is empty, or a cluster's state; give the secret");
+        }
+        if starts_as(keys, "proxy") && !bytes.contains(&b'@') {
+            refuse!(
+                "this URL has no password, and so would not be kept secret; write it in the spec"
+            );
+        }
+        Ok(bytes)
+    }
+
+    /// For an item of `files`. Its content is secret if its mode keeps others from reading it.
+    fn visit_file(&self, file: &mut Tree, place: &dyn Fn() -> String) {
+        let mode = file.get("mode").and_then(Tree::text);
+        let mode = mode.and_then(|text| text.parse::<Mode>().ok());
+        let is_private = mode.map(|mode| mode.0 & 0o004 == 0);
+        let Some(mut content) = file.get("content").cloned() else {
+            if self.secrets == Secrets::Spared && is_private != Some(false) {
+                self.withhold_absent_source(file, is_private.is_none(), place);
+            }
+            return;
+        };
+        let keys = ["files".to_owned()];
+        let text = content
+            .text()
+            .filter(|text| !secrets::has_variable(&keys, text));
+        if let (Some(true), Some(text)) = (is_private, text) {
+            content.mark_secret(Secret::known(text));
+            file.merge_at("content", content);
+        }
+    }
+
+    /// A `source` that is not here may be a secret that only others hold.
+    fn withhold_absent_source(&self, file: &mut Tree, is_guess: bool, place: &dyn Fn() -> String) {
+        let is_absent = |path: &&str| matches!(self.dir.join(path).try_exists(), Ok(false));
+        let Some(path) = file.get("source").and_then(Tree::text).filter(is_absent) else {
+            return;
+        };
+        if is_guess {
             self.report.warn(Warning::new(
                 format!("{}.source", place()),
-                cause,
+                format!("{path} is not here, and is taken for a secret"),
                 "correct the path, or give it the mode 0600",
             ));
         }
-        let stand_in = secrets::stand_in(&source);
+        let absent = Withheld {
+            source: SecretSource::File(path.into()),
+            failure: None,
+        };
+        let content = withheld(absent, "{}", file);
         file.remove(&["source".into()]);
-        file.set("content", &*stand_in, &file.origin.clone());
-        self.withheld.push(Withheld {
-            stand_in,
-            reference: json!({"fromFile": source}),
-            cause: None,
-        });
-        true
+        file.merge_at("content", content);
     }
 }
 
-fn sole_entry(value: &Tree) -> Option<(&str, &Tree)> {
-    match &value.kind {
-        Kind::Map(map) if map.len() == 1 => map.iter().next().map(|(key, it)| (key.as_str(), it)),
-        _ => None,
+fn form_at(keys: &[String]) -> Option<&'static str> {
+    let place = PLACES.iter().find(|(pattern, _)| starts_as(keys, pattern));
+    place.map(|(_, form)| *form)
+}
+
+/// A placeholder of the given `form`, which counts as written where `original` was.
+fn withheld(withheld: Withheld, form: &str, original: &Tree) -> Tree {
+    let text = form.replace("{}", &withheld.source.placeholder());
+    let mut value = Tree::from_value(text.into(), &original.origin);
+    value.mark_secret(Secret::Withheld(withheld));
+    value
+}
+
+/// A free-form setting takes any map, so a misspelt reference would be baked in the secret's place.
+fn check_near_miss(keys: &[String], value: &Tree, place: &dyn Fn() -> String) -> Result<()> {
+    const FROM: [&str; 2] = ["fromEnv", "fromFile"];
+    let (Kind::Map(map), Some(_)) = (&value.kind, form_at(keys)) else {
+        return Ok(());
+    };
+    // A chart has values of its own with such names, beside others.
+    if starts_as(keys, "cluster") && map.len() > 2 {
+        return Ok(());
     }
+    for (key, _) in map.iter().filter(|(_, inner)| inner.text().is_some()) {
+        let letters = key.to_lowercase().replace(['-', '_'], "");
+        let is_near = |name: &&str| strsim::damerau_levenshtein(&letters, &name.to_lowercase()) < 2;
+        if let Some(name) = nearest_names(key, FROM).into_iter().find(is_near) {
+            let remedy = match key == name {
+                true => "remove the other keys beside it.".to_owned(),
+                false => format!("did you mean `{name}`?"),
+            };
+            refuse!(
+                "{}: `{key}` would be baked as it is, and not as a secret; {remedy} To keep this map, put it inside {{literal: …}}",
+                place()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn sole_entry(value: &Tree) -> Option<(&str, &Tree)> {
+    let Kind::Map(map) = &value.kind else {
+        return None;
+    };
+    let (key, inner) = map.first_key_value().filter(|_| map.len() == 1)?;
+    Some((key, inner))
 }

@@ -3,6 +3,7 @@
 mod checks;
 mod commands;
 mod platforms;
+mod reach;
 mod spec;
 mod steps;
 

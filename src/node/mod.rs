@@ -3,11 +3,13 @@
 mod checks;
 mod cluster;
 mod images;
+mod invariants;
 mod kubeadm;
 mod layout;
 mod maker;
 pub mod needs;
 pub mod provider;
+pub mod reach;
 mod rights;
 mod runtime;
 mod site;
@@ -32,6 +34,7 @@ use crate::oci::ImageName;
 use crate::platform::{Arch, InitSystem, Os, OsFamily, Provider};
 use crate::release::{Release, Version};
 use crate::report::Warning;
+use crate::secrets::Secrecy;
 use crate::spec::{
     BaseSpec, CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, PlatformArtifacts,
 };
@@ -162,6 +165,17 @@ impl Node<'_> {
         self.cluster.spec.written(&self.keys(keys))
     }
 
+    /// The secrecy of whatever is made from the setting at `keys`.
+    pub fn secrecy(&self, keys: &[&str]) -> Secrecy {
+        self.cluster.spec.secrecy(&self.keys(keys))
+    }
+
+    /// The secrecy of whatever holds the proxy's URLs.
+    pub fn proxy_secrecy(&self) -> Secrecy {
+        let has_password = self.spec.proxy.iter().any(|proxy| proxy.has_password());
+        Secrecy::known_if(has_password).and(self.secrecy(&["proxy"]))
+    }
+
     /// Where a setting was written, which nodes that take it from `defaults` share.
     pub fn origin(&self, keys: &[&str]) -> &Origin {
         self.cluster.spec.origin(&self.keys(keys))
@@ -209,10 +223,15 @@ impl Node<'_> {
         wanted.any(|it| it.name() == name)
     }
 
+    /// One of the kubelet's settings as the user has written it, in either of its two places.
+    pub fn kubelet_setting(&self, flag: &str, field: &str) -> Option<&str> {
+        let of_config = || self.written(&["kubelet", "config", field])?.text();
+        self.spec.kubelet.extra_args.value(flag).or_else(of_config)
+    }
+
     /// Whether the user has set this switch of the kubelet's to false, in either of its two places.
     pub fn kubelet_has_off(&self, flag: &str, field: &str) -> bool {
-        let of_config = || self.written(&["kubelet", "config", field])?.text();
-        let value = self.spec.kubelet.extra_args.value(flag).or_else(of_config);
+        let value = self.kubelet_setting(flag, field);
         value.and_then(crate::values::switch) == Some(false)
     }
 

@@ -26,6 +26,7 @@ pub fn of(plan: &Plan) -> Result<Plan> {
         overlay.entries.push(Entry {
             step: entry.step,
             action,
+            on_change: entry.on_change.clone(),
         });
     }
     overlay.check_claims()?;
@@ -33,20 +34,6 @@ pub fn of(plan: &Plan) -> Result<Plan> {
         .entries
         .sort_by_cached_key(|it| it.action.path().map(|path| path.as_path().to_owned()));
     Ok(overlay)
-}
-
-/// Edits and removals are routine and pass in silence. These are what a user asks for by name.
-pub fn warn_of_omissions(plan: &Plan, report: &dyn Reporter) {
-    if plan
-        .actions()
-        .any(|it| it.runs_guest_code() || matches!(it, Action::RemoveAccount(_)))
-    {
-        report.warn(Warning::new(
-            "the overlay",
-            "it only adds files, so `packages`, `run` and `sysprep.user` are left out",
-            "`nodebake bake` does them",
-        ));
-    }
 }
 
 /// An ACL on a directory's files holds numbers, and only the base knows those of its users.

@@ -43,7 +43,6 @@ pub fn check(output: &Path, force: bool) -> Result<()> {
 /// Drafts a directory, or the kind of archive that the extension of `output` names.
 pub fn draft(plan: &Plan, output: &Path, drafts: &Drafts, report: &dyn Reporter) -> Result<Draft> {
     let (overlay, path) = (contents::of(plan)?, drafts.path(output));
-    contents::warn_of_omissions(plan, report);
     match archive(output)? {
         None => write_directory(overlay, &path, report),
         Some(archive) => write_archive(&overlay, archive, &path, report),

@@ -20,6 +20,15 @@ pub struct Outcome {
 /// Finds all that it can before the builder runs, as Packer deletes the builder's work when its
 /// first post-processor fails. Writes nothing.
 pub fn validate(config: &Config, report: &dyn Reporter) -> Result<()> {
+    check(config, report).map_err(|error| without_secrets(&error, report))
+}
+
+/// Packer shows an error itself, so it does not pass through `report`.
+fn without_secrets(error: &anyhow::Error, report: &dyn Reporter) -> anyhow::Error {
+    anyhow::anyhow!(report.masks().apply(&format!("{error:#}")))
+}
+
+fn check(config: &Config, report: &dyn Reporter) -> Result<()> {
     let settings = config.before_the_build()?;
     let job = settings.job(Path::new("base"))?;
     if settings.unknown.iter().any(|name| name == "set") {
@@ -53,6 +62,10 @@ fn check_around_unknown_settings(
 }
 
 pub fn run(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outcome> {
+    bake(config, input, report).map_err(|error| without_secrets(&error, report))
+}
+
+fn bake(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outcome> {
     let base = input.disk()?;
     let job = config
         .after_the_build(&input.generated_data())?

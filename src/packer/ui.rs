@@ -7,6 +7,7 @@ use indicatif::HumanBytes;
 
 use super::rpc::Client;
 use crate::report::{Cancellation, Reporter, Warning, Warnings};
+use crate::secrets::Masks;
 
 /// Progress is told in lines, as Packer draws bars only on a terminal.
 const BETWEEN_PROGRESS: Duration = Duration::from_secs(10);
@@ -15,6 +16,7 @@ pub struct Ui<'a> {
     packer: &'a Client,
     cancellation: &'a Cancellation,
     warnings: Warnings,
+    masks: Masks,
     last_progress: Mutex<Instant>,
 }
 
@@ -24,13 +26,14 @@ impl<'a> Ui<'a> {
             packer,
             cancellation,
             warnings: Warnings::default(),
+            masks: Masks::default(),
             last_progress: Mutex::new(Instant::now()),
         }
     }
 
     fn show(&self, method: &str, line: &str) {
         // A Packer that is gone cancels the bake by hanging up.
-        let _ = self.packer.call(method, line);
+        let _ = self.packer.call(method, &*self.masks.apply(line));
     }
 
     fn last_progress(&self) -> std::sync::MutexGuard<'_, Instant> {
@@ -56,6 +59,10 @@ impl Reporter for Ui<'_> {
 
     fn show_warning(&self, warning: &Warning) {
         self.show("Ui.Error", &format!("warning: {warning}"));
+    }
+
+    fn masks(&self) -> &Masks {
+        &self.masks
     }
 
     fn warnings(&self) -> &Warnings {

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Access, Action, Content, Edit, Entry, FileKind, ImagePath, Packages, Phase, Unresolved, windows,
+    Access, Action, Content, Edit, Effect, Entry, FileKind, ImagePath, OnChange, Packages, Phase,
+    Unresolved, windows,
 };
 
 #[derive(PartialEq, Serialize)]
@@ -28,6 +29,9 @@ pub struct Description<'a> {
     pub bake_only: bool,
     /// It is done at first boot.
     pub deferred: bool,
+    /// What a running node needs when this changes.
+    #[serde(skip_serializing_if = "OnChange::is_nothing")]
+    pub on_change: OnChange,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -112,6 +116,7 @@ impl<'a> Description<'a> {
                 action => !action.fits_overlay(),
             },
             deferred: action.phase() == Phase::FirstBoot,
+            on_change: entry.on_change.clone(),
         }
     }
 
@@ -127,6 +132,7 @@ impl<'a> Description<'a> {
             secret: file.kind == FileKind::Secret,
             bake_only: false,
             deferred: false,
+            on_change: file.on_change.clone(),
         }
     }
 }
@@ -153,6 +159,7 @@ impl super::Outline {
             secret: false,
             bake_only: true,
             deferred: false,
+            on_change: Effect::NewImage.into(),
         })
     }
 }

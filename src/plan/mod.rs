@@ -2,25 +2,40 @@
 
 mod claims;
 mod content;
+mod coverage;
 mod describe;
 mod images;
+mod invariants;
+mod on_change;
 mod outline;
 mod packages;
+mod readers;
+mod setting;
 mod subject;
 pub mod windows;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobSetBuilder};
 
 pub use claims::Claim;
 pub use content::{Content, Digests, HostFile};
+pub use coverage::Coverage;
 pub use describe::Description;
 pub use images::{HeldImage, ImageArchive, Preload};
-pub use outline::{Outline, Reference, Unresolved};
-pub use packages::{Lack, PackageFile, PackageRequest, PackageSet, Packages, Remedy};
+pub use invariants::{Barrier, Invariants, Running, version_number};
+pub use on_change::{Effect, OnChange};
+pub use outline::{Draft, Outline, Reference, Syntax, UnknownPart, Unresolved};
+pub use packages::{
+    LOCKED_PACKAGES, Lack, PackageFile, PackageRequest, PackageSet, Packages, Remedy,
+};
+pub use readers::Readers;
+pub use setting::{Lines, Setting};
 pub use subject::{PodNetwork, Subject};
 
 use crate::platform::{Os, keywords};
+use crate::secrets::Secrecy;
 pub use crate::values::ImagePath;
 
 /// The steps whose cleaning keeps an image from being one particular machine.
@@ -38,6 +53,14 @@ pub struct Plan {
     pub pods: Vec<StaticPod>,
     /// What each package that was chosen by name is, by its path in the cache.
     pub packages: BTreeMap<PathBuf, PackageFile>,
+    /// Each entry's [`OnChange`] includes what these need. An update also asks them of the kubelet's own files.
+    pub readers: Readers,
+    /// The release of each of Kubernetes' own programs that the spec supplies, where the program tells it.
+    pub releases: BTreeMap<ImagePath, crate::release::Version>,
+    /// The regular files of the base that entries replace, by the entries' paths.
+    pub replaces: BTreeSet<ImagePath>,
+    /// Whether the tags have left out a step that places a certificate, a key or a token.
+    pub lacks_credentials: bool,
 }
 
 /// One of nodebake's own pods. It has one container, of the same name.
@@ -45,8 +68,7 @@ pub struct Plan {
 pub struct StaticPod {
     pub name: String,
     pub manifest: String,
-    /// The files and directories that it sees, and does not write.
-    pub reads: Vec<String>,
+
     pub health: Option<Health>,
 }
 
@@ -79,10 +101,21 @@ keywords! {
     }
 }
 
+impl FileKind {
+    /// For a file that is neither a program nor an archive.
+    pub fn of(secrecy: &Secrecy) -> Self {
+        match secrecy.is_secret() {
+            true => Self::Secret,
+            false => Self::Configuration,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub step: &'static str,
     pub action: Action,
+    pub on_change: OnChange,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -135,6 +168,7 @@ pub enum Action {
     Run {
         name: String,
         script: Content,
+        kind: FileKind,
     },
     Windows(windows::Action),
     /// Changes a file of the base, which keeps its owner and mode. An overlay cannot hold this.
@@ -165,6 +199,36 @@ impl Access {
         }
     }
 }
+
+/// Such as `0600 0:0 +kube`.
+impl std::fmt::Display for Access {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:04o} {}:{}", self.mode, self.uid, self.gid)?;
+        let mut readers = self.readers.iter();
+        readers.try_for_each(|reader| write!(f, " +{reader}"))
+    }
+}
+
+impl std::str::FromStr for Access {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let mut parts = text.split(" +");
+            let (mode, owner) = parts.next()?.split_once(' ')?;
+            let (uid, gid) = owner.split_once(':')?;
+            Some(Self {
+                uid: uid.parse().ok()?,
+                gid: gid.parse().ok()?,
+                mode: u32::from_str_radix(mode, 8).ok()?,
+                readers: parts.map(str::to_owned).collect(),
+            })
+        };
+        parse().ok_or("expected a mode and an owner, such as 0644 0:0")
+    }
+}
+
+crate::values::written_as_text!(Access);
 
 /// A system user, and a group of the same name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -291,6 +355,27 @@ impl Action {
         )
     }
 
+    /// Whether this removes or empties a regular file at `path`.
+    pub fn cleans(&self, path: &Path) -> anyhow::Result<bool> {
+        Ok(match self {
+            Self::Remove { dir, names } => {
+                let Ok(below) = path.strip_prefix(dir.as_path()) else {
+                    return Ok(false);
+                };
+                let mut globs = GlobSetBuilder::new();
+                for name in names {
+                    globs.add(GlobBuilder::new(name).literal_separator(true).build()?);
+                }
+                let globs = globs.build()?;
+                below.ancestors().any(|part| globs.is_match(part))
+            }
+            Self::Clear { dir, .. } => path.starts_with(dir.as_path()),
+            Self::Delete(paths) => paths.iter().any(|own| own.as_path() == path),
+            Self::Edit { path: own, edit } => *edit == Edit::Truncate && own.as_path() == path,
+            _ => false,
+        })
+    }
+
     pub fn is_secret(&self) -> bool {
         self.file_kind() == Some(FileKind::Secret)
     }
@@ -320,6 +405,27 @@ impl Plan {
             archives: BTreeMap::new(),
             pods: Vec::new(),
             packages: BTreeMap::new(),
+            readers: Readers::default(),
+            releases: BTreeMap::new(),
+            replaces: BTreeSet::new(),
+            lacks_credentials: false,
+        }
+    }
+
+    /// For actions that no running node will be updated from, such as those that undo a bake.
+    pub fn of_actions(
+        os: Os,
+        step: &'static str,
+        actions: impl IntoIterator<Item = Action>,
+    ) -> Self {
+        let entry = |action| Entry {
+            step,
+            action,
+            on_change: OnChange::NOTHING,
+        };
+        Self {
+            entries: actions.into_iter().map(entry).collect(),
+            ..Self::new(os)
         }
     }
 

@@ -3,9 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Access, Action, Content, Entry, FileKind, ImagePath, Lack, Packages, Plan, Subject};
+use super::{
+    Access, Action, Content, Coverage, Effect, Entry, FileKind, ImagePath, Invariants, Lack, Lines,
+    OnChange, Packages, Plan, Setting, Subject,
+};
 use crate::digest::Digest;
-use crate::secrets;
+use crate::secrets::SecretSource;
 
 #[derive(Clone)]
 pub struct Outline {
@@ -20,6 +23,18 @@ pub struct Outline {
     pub packages: Packages,
     pub lacks: Vec<Lack>,
     pub subject: Option<Subject>,
+    pub invariants: Option<Invariants>,
+    /// By the names that users know them by.
+    pub settings: BTreeMap<String, Setting>,
+    /// How those of the secret files are written that have fields, which can be named without their values.
+    pub syntaxes: BTreeMap<ImagePath, Syntax>,
+    /// The steps whose files only follow from their settings, which say the same in fewer words.
+    pub summed_up: BTreeSet<&'static str>,
+    /// The user may be writing over a file of the base to be rid of it, so no copy is kept of these.
+    pub discarded: BTreeSet<ImagePath>,
+    pub coverage: Coverage,
+    /// The files that are made from a certificate, a key or a token.
+    pub credentials: BTreeSet<ImagePath>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -30,6 +45,49 @@ pub struct Unresolved {
     pub access: Access,
     pub kind: FileKind,
     pub reference: Reference,
+    pub on_change: OnChange,
+    /// A setting names where it comes from, and so tells whether it changes.
+    pub follows_setting: bool,
+    pub draft: Option<Draft>,
+}
+
+/// As much of a file as is known.
+#[derive(Clone, PartialEq)]
+pub struct Draft {
+    pub bytes: Vec<u8>,
+    pub unknown: UnknownPart,
+}
+
+impl Draft {
+    /// The part of `bytes` that this draft can be held against.
+    pub fn known_part(&self, bytes: &[u8]) -> Vec<u8> {
+        let UnknownPart::Lines(starts) = self.unknown else {
+            return Vec::new();
+        };
+        let is_known = |line: &&[u8]| {
+            let line = line.trim_ascii_start();
+            !starts
+                .iter()
+                .any(|start| line.starts_with(start.as_bytes()))
+        };
+        let lines = bytes.split_inclusive(|byte| *byte == b'\n');
+        lines.filter(is_known).flatten().copied().collect()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum UnknownPart {
+    /// The lines that start with one of these words may be there or not, with any value.
+    Lines(&'static [&'static str]),
+    /// Placeholders stand for secrets, which may be of any length.
+    Anywhere,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syntax {
+    /// Any number of documents, in YAML or JSON.
+    Yaml,
+    Toml,
 }
 
 /// Shown, it completes "the file needs …".
@@ -59,14 +117,19 @@ pub enum Reference {
     /// A certificate, key or token that the state lacks.
     #[display("a credential that the state lacks")]
     Credential,
-    #[display("a secret that is not read here")]
-    Secret,
+    #[display("a secret that is not read here, from {}", sources(_0))]
+    Secret(BTreeSet<SecretSource>),
     /// A script that lists files whose names are not known.
     #[display("the names of the artifacts")]
     Listing,
     /// The record, which needs every other file's digest.
     #[display("the other files' digests")]
     Record,
+}
+
+fn sources(all: &BTreeSet<SecretSource>) -> String {
+    let names: Vec<String> = all.iter().map(SecretSource::to_string).collect();
+    names.join(" and ")
 }
 
 impl Outline {
@@ -80,35 +143,58 @@ impl Outline {
             packages: Packages::LeftOut,
             lacks: Vec::new(),
             subject: None,
+            invariants: None,
+            settings: BTreeMap::new(),
+            syntaxes: BTreeMap::new(),
+            summed_up: BTreeSet::new(),
+            discarded: BTreeSet::new(),
+            coverage: Coverage::All,
+            credentials: BTreeSet::new(),
         }
     }
 
-    /// Takes out of the Plan each file that has a stand-in for a secret, and those of the steps that are `tainted`.
-    pub fn withhold(&mut self, tainted: impl Fn(&str) -> bool) {
-        self.plan
-            .entries
-            .retain(|Entry { step, action }| match action {
-                Action::File {
-                    path,
-                    access,
-                    kind,
-                    content: Content::Bytes(bytes),
-                } if *kind == FileKind::Secret
-                    && (tainted(step)
-                        || str::from_utf8(bytes).is_ok_and(secrets::has_stand_in)) =>
-                {
-                    let (path, access) = (path.clone(), access.clone());
-                    self.unresolved.push(Unresolved {
-                        step,
-                        path,
-                        access,
-                        kind: *kind,
-                        reference: Reference::Secret,
-                    });
-                    false
-                }
-                _ => true,
-            });
+    /// Adds `lines` to the setting of this name, which is unknown until it gets some.
+    pub fn set(
+        &mut self,
+        step: &str,
+        name: &str,
+        on_change: OnChange,
+        lines: Option<Lines>,
+    ) -> &mut Setting {
+        let setting = self.settings.entry(name.to_owned()).or_insert(Setting {
+            step: step.to_owned(),
+            on_change,
+            lines: None,
+            is_lasting: false,
+        });
+        if let Some(lines) = lines {
+            setting.lines.get_or_insert_default().extend(lines);
+        }
+        setting
+    }
+
+    /// Gives each entry what its readers need, whichever step made it. On a node that takes no
+    /// updates, every change needs a new image instead.
+    pub fn settle_on_change(&mut self, takes_updates: bool) {
+        let readers = &self.plan.readers;
+        let settle = |path: Option<&ImagePath>, on_change: &mut OnChange| match path {
+            _ if !takes_updates => *on_change = Effect::NewImage.into(),
+            Some(path) => readers.apply(path.as_str(), on_change),
+            None => {}
+        };
+        for entry in &mut self.plan.entries {
+            let is_read = matches!(entry.action, Action::File { .. } | Action::Link { .. });
+            settle(
+                entry.action.path().filter(|_| is_read),
+                &mut entry.on_change,
+            );
+        }
+        for file in &mut self.unresolved {
+            settle(Some(&file.path), &mut file.on_change);
+        }
+        for setting in self.settings.values_mut() {
+            settle(None, &mut setting.on_change);
+        }
     }
 
     /// Whether every file's path is known.
@@ -136,6 +222,7 @@ impl Unresolved {
                 content,
                 kind: self.kind,
             },
+            on_change: self.on_change.clone(),
         }
     }
 }

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 
+/// The name of the setting that lists the packages which were chosen.
+pub const LOCKED_PACKAGES: &str = "locked packages";
+
 /// What a node gets from the repositories of its base.
 #[derive(Clone, Default, PartialEq)]
 pub enum Packages {
@@ -20,6 +23,10 @@ pub enum Packages {
     },
     Chosen {
         step: &'static str,
+        set: PackageSet,
+    },
+    /// What a bake would choose, by the lock file. Nothing is to be downloaded or installed.
+    Locked {
         set: PackageSet,
     },
 }
@@ -79,13 +86,20 @@ pub enum Remedy {
 impl Packages {
     pub fn chosen(&self) -> &[PackageFile] {
         match self {
-            Self::Chosen { set, .. } => &set.files,
+            Self::Chosen { set, .. } | Self::Locked { set } => &set.files,
             Self::LeftOut | Self::Named { .. } => &[],
         }
     }
 }
 
 impl PackageSet {
+    pub fn lines(&self) -> super::Lines {
+        let files = self.files.iter();
+        files
+            .map(|file| (file.name.as_str(), Some(file.version.clone())))
+            .collect()
+    }
+
     pub fn digest(&self) -> Digest {
         Digest::of(String::from_iter(
             self.files.iter().map(|it| it.digest.hex()),

@@ -13,7 +13,10 @@ use crate::error::{bad_input, refuse};
 use crate::export::Exported;
 use crate::publish::Drafts;
 use crate::report::{Cancellation, Reporter};
+use std::fs::File;
 
+/// Enough for the manifest of a million files.
+const MAX_MIB: u64 = 1024;
 const REMEDY: &str = "bake it again, or pass --no-provenance";
 
 /// Each is `None` if the image has none.
@@ -37,7 +40,7 @@ impl Carried {
         }
         let read = |path: &Path| {
             let name = path.display();
-            let document: Value = serde_json::from_str(&crate::text::read(path)?)
+            let document: Value = serde_json::from_str(&crate::text::read_up_to(path, MAX_MIB)?)
                 .map_err(|error| bad_input!("{name} is damaged: {error}; {REMEDY}"))?;
             if document["version"] != FORMAT_VERSION {
                 refuse!(
@@ -59,8 +62,19 @@ impl Carried {
         digests: &DigestCache,
         cancellation: &Cancellation,
     ) -> Result<()> {
-        if self.manifest.is_none() {
+        let Some(listed) = &self.manifest else {
             return Ok(());
+        };
+        let shared = listed["shared"].as_array().map_or(&[][..], Vec::as_slice);
+        for layer in image.other_files() {
+            let (digest, _) = digests.of_file(&File::open(layer)?, cancellation)?;
+            if !shared.iter().any(|known| known["digest"] == json!(digest)) {
+                refuse!(
+                    "{} lies over {}, which has other bytes than its manifest gives any shared image; {REMEDY}",
+                    image.path.display(),
+                    layer.display()
+                );
+            }
         }
         let (digest, _) = image.measure(digests, cancellation)?;
         let [_, manifest, sbom] = files(&image.path);

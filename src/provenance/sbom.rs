@@ -127,7 +127,7 @@ fn program(image: &BakedImage, path: &ImagePath, digest: &Digest) -> Value {
     let name = path.names().next_back().unwrap_or_default();
     let mut program = json!({"bom-ref": path, "type": "application", "name": name, "hashes": hashes(digest), "properties": location(path)});
     if Maker::of(name) == Some(Maker::Kubernetes) {
-        let version = image.node.version;
+        let version = image.plan.releases.get(path).unwrap_or(image.node.version);
         let purl = format!(
             "pkg:golang/k8s.io/kubernetes@{}",
             purl_part(&version.to_string())

@@ -1,17 +1,19 @@
 //! What a base has at the paths that a Plan writes. With that, a later bake can undo this one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::Result;
 
+use crate::contents::Contents;
+use crate::error::refuse;
 use crate::facts::Facts;
 use crate::plan::{Access, Action, Content, FileKind, ImagePath, Outline};
 use crate::platform::Os;
 use crate::record::{Record, Replaced};
 use crate::report::Reporter;
-use crate::report::Warning;
 use crate::rootfs::{self, Kind, ReadFs};
-use crate::steps::{Planned, USER_FILES};
+use crate::secrets::{self, Secrecy};
 
 pub struct Beneath<'a> {
     /// Without any earlier bake.
@@ -20,99 +22,140 @@ pub struct Beneath<'a> {
 }
 
 impl Beneath<'_> {
-    /// Completes the record, and returns the files that keep what is replaced.
-    pub fn note(&self, record: &mut Record, outline: &Outline) -> Result<Vec<Action>> {
-        let (mut copies, mut replaced) = (Vec::new(), BTreeMap::new());
-        for path in record.paths().filter(|_| self.facts.os == Os::Linux) {
-            if let Some((original, copy)) = self.original(path, record)? {
-                replaced.insert(path.clone(), original);
-                copies.extend(copy);
-            }
+    /// Completes the record of `outline`, and returns the files that keep what is replaced.
+    pub fn note(
+        &self,
+        record: &mut Record,
+        outline: &Outline,
+        contents: &Contents,
+    ) -> Result<Vec<Action>> {
+        // A file may be replaced to be rid of a secret in it. So only a few files of settings are kept.
+        let settings = self.facts.settings.keys();
+        let mut worth_keeping: BTreeSet<&str> =
+            settings.map(|path| contents.real_path(path)).collect();
+        for path in &outline.discarded {
+            worth_keeping.remove(contents.real_path(path.as_str()));
         }
-        let mut paths = record
-            .paths()
-            .map(ImagePath::new)
-            .collect::<Result<Vec<_>>>()?;
-        paths.push(ImagePath::new(Record::path(self.facts.os))?);
-        paths.extend(copies.iter().filter_map(Action::path).cloned());
-        let planned = outline
-            .claims()
-            .filter(|it| it.is_directory)
-            .map(|it| it.path.clone());
-        let mut dirs = BTreeSet::from_iter(planned.clone());
-        dirs.extend(
-            paths
-                .into_iter()
-                .chain(planned)
-                .flat_map(|it| it.ancestors().collect::<Vec<_>>()),
-        );
-        for dir in dirs {
-            if !self.fs.exists(dir.as_path())? {
-                record.directories.insert(dir.to_string());
+        let mut copies = Vec::new();
+        let paths = record.paths().filter(|_| self.facts.os == Os::Linux);
+        for path in paths.cloned().collect::<Vec<_>>() {
+            let Some(original) = self.original(&path, worth_keeping.contains(path.as_str()))?
+            else {
+                continue;
+            };
+            if let Replaced::File {
+                is_kept: true,
+                mode,
+                ..
+            } = original
+            {
+                let copy = Record::copy_of(&path)?;
+                for folder in copy.ancestors() {
+                    if !self.fs.exists(folder.as_path())? {
+                        record
+                            .access
+                            .insert(folder.to_string(), Access::root(0o755));
+                        record.directories.insert(folder.to_string());
+                    }
+                }
+                copies.push(self.copy(&path, copy, mode)?);
             }
+            record.replaced.insert(path, original);
         }
         for name in record.accounts.clone() {
             if rootfs::uid(self.fs, &name)?.is_some() {
                 record.accounts.remove(&name);
             }
         }
-        record.replaced = replaced;
         Ok(copies)
     }
 
-    /// A file may be replaced to be rid of a secret in it. So only a few files of settings
-    /// are kept, and only where nodebake's own steps replace them.
-    fn original(&self, path: &str, record: &Record) -> Result<Option<(Replaced, Option<Action>)>> {
-        let real = self.fs.resolve_parent(path)?;
-        let Some(stat) = self.fs.stat_if_reachable(&real)? else {
+    fn original(&self, real: &str, is_kept: bool) -> Result<Option<Replaced>> {
+        let Some(stat) = self.fs.stat_if_reachable(Path::new(real))? else {
             return Ok(None);
         };
+        // What an earlier bake replaced for good only seems to be empty.
+        let earlier = self
+            .facts
+            .record
+            .as_ref()
+            .and_then(|record| record.replaced.get(real));
+        let is_lost = earlier.is_some_and(Replaced::is_lost);
         Ok(match stat.kind {
             Kind::Link => {
-                let target = self.fs.read_link(&real)?;
-                target.to_str().map(|it| (Replaced::Link(it.into()), None))
+                let target = self.fs.read_link(Path::new(real))?;
+                target.to_str().map(|target| Replaced::Link(target.into()))
             }
-            Kind::File => {
-                let is_own = record
-                    .steps
-                    .get(path)
-                    .is_some_and(|step| step != USER_FILES);
-                let is_kept = is_own && self.facts.settings.contains_key(path);
-                let copy = || {
-                    anyhow::Ok(Action::File {
-                        path: Record::copy_of(path)?,
-                        access: Access::root(0o600),
-                        content: Content::Bytes(self.fs.bytes(&real)?.unwrap_or_default()),
-                        kind: if stat.mode & 0o004 == 0 {
-                            FileKind::Secret
-                        } else {
-                            FileKind::Configuration
-                        },
-                    })
-                };
-                let (uid, gid, mode) = (stat.uid, stat.gid, stat.mode);
-                Some((
-                    Replaced::File {
-                        uid,
-                        gid,
-                        mode,
-                        is_kept,
-                    },
-                    is_kept.then(copy).transpose()?,
-                ))
-            }
-            _ => None,
+            Kind::File => Some(Replaced::File {
+                uid: stat.uid,
+                gid: stat.gid,
+                mode: stat.mode,
+                is_kept: is_kept && !is_lost,
+                is_empty: stat.size == 0 && !is_lost,
+            }),
+            Kind::Directory | Kind::Other => None,
+        })
+    }
+
+    fn copy(&self, original: &str, path: ImagePath, mode: u32) -> Result<Action> {
+        let bytes = self.fs.bytes(original)?.unwrap_or_default();
+        let is_secret = mode & 0o004 == 0 || secrets::is_in_text(&String::from_utf8_lossy(&bytes));
+        Ok(Action::File {
+            path,
+            access: Access::root(0o600),
+            content: Content::Bytes(bytes),
+            kind: FileKind::of(&Secrecy::known_if(is_secret)),
         })
     }
 }
 
-/// Of the base's files that an earlier bake replaced for good, and that some node now does not write.
-pub fn warn_of_emptied(going: &Record, planned: &[Planned], report: &dyn Reporter) {
-    for (path, replaced) in &going.replaced {
-        let writes = |it: &Planned| it.outline.claims().any(|claim| claim.path.as_str() == path);
-        if matches!(replaced, Replaced::File { is_kept: false, .. }) && !planned.iter().all(writes)
-        {
-            report.warn(Warning::new(path, "it is left empty, as an earlier bake replaced the base's and this one does not write it", "add it to `files`, or bake from the original base"));
+/// Refuses a bake over the earlier one that is `going`, if it would need a file which that one replaced for good.
+pub fn check_restorable(going: &Record, outline: &Outline, contents: &Contents) -> Result<()> {
+    let written: BTreeSet<&str> = contents
+        .paths()
+        .chain(outline.claims().map(|claim| claim.path.as_str()))
+        .collect();
+    let lost = going
+        .replaced
+        .iter()
+        .filter(|(_, original)| original.is_lost());
+    for (path, _) in lost.filter(|(path, _)| !written.contains(path.as_str())) {
+        let mut is_cleaned = false;
+        for action in outline.plan.actions() {
+            is_cleaned |= action.cleans(Path::new(path))?;
         }
+        if !is_cleaned {
+            refuse!(
+                "the base is a baked image whose bake replaced {path}, and this one does not write it, so the original base's file cannot come back; bake from the original base, or add the file to `files`"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Tells of the packages and scripts of the earlier bake that the new `record` lacks, and that stay all the same.
+pub fn tell_what_stays(going: &Record, record: &Record, report: &dyn Reporter) {
+    let lines_of = |record: &Record, name: &str| -> BTreeSet<String> {
+        let setting = record
+            .settings
+            .as_ref()
+            .and_then(|settings| settings.get(name));
+        let lines = setting.and_then(|setting| setting.lines.as_ref());
+        lines.into_iter().flat_map(|lines| lines.texts()).collect()
+    };
+    let lasting = going
+        .settings
+        .iter()
+        .flatten()
+        .filter(|(_, setting)| setting.is_lasting);
+    let staying: Vec<&str> = lasting
+        .map(|(name, _)| name.as_str())
+        .filter(|name| !lines_of(going, name).is_subset(&lines_of(record, name)))
+        .collect();
+    if !staying.is_empty() {
+        report.notice(&format!(
+            "the base is a baked image, and what these did to it stays: {}. To be without that, bake from the original base",
+            staying.join(", ")
+        ));
     }
 }

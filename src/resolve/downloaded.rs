@@ -8,13 +8,14 @@ use super::folder::Folder;
 use super::local::{narrowed, read_archive};
 use crate::digest::Digest;
 use crate::fetch::{Download, Downloads, Fetched, NeededDownload, Pull};
+use crate::plan::Effect;
 use crate::plan::{Action, Entry, HostFile, Outline, PackageFile, Packages, Preload};
 
 #[derive(Default)]
 pub struct Downloaded {
     pub releases: BTreeMap<Download, Folder>,
-    /// The digests of the bare programs that are locked, and not in the cache.
-    pub locked: BTreeMap<Download, Digest>,
+    /// The digest of each release that is locked, whether or not the cache has it.
+    pub pins: BTreeMap<Download, Digest>,
     pub images: BTreeMap<Pull, Preload>,
     packages: BTreeMap<Digest, HostFile>,
 }
@@ -23,11 +24,10 @@ impl Downloaded {
     pub fn open(downloads: Downloads) -> Result<Self> {
         let mut opened = Self::default();
         for (needed, Fetched { path, digest, .. }) in downloads {
+            if let NeededDownload::File(download) = &needed {
+                opened.pins.insert(download.clone(), digest.clone());
+            }
             match (needed, path) {
-                (NeededDownload::File(download), None) if download.is_archive => {}
-                (NeededDownload::File(download), None) => {
-                    _ = opened.locked.insert(download, digest)
-                }
                 (NeededDownload::File(download), Some(path)) => {
                     let (name, place) = (program_name(&download), download.name.clone());
                     let folder = match download.is_archive {
@@ -36,7 +36,8 @@ impl Downloaded {
                     };
                     opened.releases.insert(download, folder);
                 }
-                (NeededDownload::Addon(_), _) | (NeededDownload::Packages(_), None) => {}
+                (NeededDownload::Addon(_), _)
+                | (NeededDownload::File(_) | NeededDownload::Packages(_), None) => {}
                 (NeededDownload::Packages(set), Some(folder)) => {
                     for PackageFile { digest, .. } in set.files {
                         let path = folder.join(digest.hex());
@@ -65,17 +66,21 @@ impl Downloaded {
 
     /// Moves the packages that were chosen into the Plan.
     pub fn place_packages(&self, Outline { plan, packages, .. }: &mut Outline) -> Result<()> {
+        let Packages::Chosen { step, set } = packages else {
+            return Ok(());
+        };
         let mut files = Vec::new();
-        for package in packages.chosen() {
+        for package in &set.files {
             let file = self.packages.get(&package.digest);
             let file = file.with_context(|| format!("{} was not downloaded", package.name))?;
             plan.packages.insert(file.path.clone(), package.clone());
             files.push(file.clone());
         }
-        if let (Packages::Chosen { step, .. }, false) = (packages, files.is_empty()) {
+        if !files.is_empty() {
             plan.entries.push(Entry {
                 step,
                 action: Action::Packages(files),
+                on_change: Effect::NewImage.into(),
             });
         }
         Ok(())

@@ -18,16 +18,18 @@ use anyhow::{Result, bail};
 pub use addons::Addons;
 pub use downloaded::Downloaded;
 pub use local::{Local, LocalArtifacts, ReadArtifacts};
-pub use packages::{Chooser, judge_lacks};
-pub use seal::{Resolved, seal, versions};
+pub use packages::{Chooser, guess_locked, judge_lacks};
+pub use seal::{Made, Resolved, seal};
 
 use crate::error::{Faults, bad_input, refuse};
 use crate::fetch::{Download, NeededDownload, Pull};
 use crate::node::{Maker, Node};
 use crate::oci::ImageName;
 use crate::plan::{
-    Content, Entry, ImageArchive, ImagePath, Outline, Packages, Preload, Reference, Unresolved,
+    Content, Entry, ImageArchive, ImagePath, Lines, OnChange, Outline, Packages, Preload,
+    Reference, Unresolved,
 };
+use crate::record::VOLATILE;
 use crate::report::Warning;
 use crate::spec::Downloadable;
 use folder::Folder;
@@ -93,6 +95,16 @@ impl Resolver<'_> {
         let mut faults = Faults::default();
         for mut file in std::mem::take(&mut outline.unresolved) {
             let release = self.release(&file.reference);
+            if let Some(release) = release
+                .as_ref()
+                .filter(|_| !file.path.as_path().starts_with(VOLATILE))
+            {
+                let pin = downloaded.pins.get(release).map(ToString::to_string);
+                let line = Lines::from_iter([(release.name.as_str(), pin)]);
+                let name = format!("the downloads of {}", file.step);
+                outline.set(file.step, &name, OnChange::NOTHING, Some(line));
+                file.follows_setting = true;
+            }
             let folder = match (&release, &file.reference) {
                 (Some(release), _) => downloaded.releases.get(release),
                 (None, Reference::CniPlugins { .. }) => {
@@ -109,7 +121,8 @@ impl Resolver<'_> {
                 continue;
             }
             if let Reference::Program(name) = &file.reference
-                && let Some(digest) = release.and_then(|it| downloaded.locked.get(&it))
+                && let Some(release) = release.filter(|release| !release.is_archive)
+                && let Some(digest) = downloaded.pins.get(&release)
             {
                 file.reference = Reference::LockedProgram(name.clone(), digest.clone());
             }
@@ -118,45 +131,42 @@ impl Resolver<'_> {
         faults.check()
     }
 
-    /// Holds the spec's own kubelet and kubeadm to the release for which their files are written.
-    pub fn check_releases(&self, outline: &Outline) -> Result<Vec<Warning>> {
-        let (node, mut warnings) = (self.node, Vec::new());
-        let Some(folder) = self
-            .local
-            .binaries
-            .as_ref()
-            .filter(|_| !Maker::Kubernetes.is_downloaded(node))
-        else {
+    /// Notes which release each of the spec's own Kubernetes programs is of, and holds those that
+    /// read the node's files to the release for which these are written.
+    pub fn check_releases(&self, outline: &mut Outline) -> Result<Vec<Warning>> {
+        let node = self.node;
+        let mut warnings = Vec::new();
+        let own = self.local.binaries.as_ref();
+        let Some(folder) = own.filter(|_| !Maker::Kubernetes.is_downloaded(node)) else {
             return Ok(warnings);
         };
-        for name in [
-            "kubelet",
-            "kubelet.exe",
-            "kubeadm",
-            "kubeadm.exe",
-            "kube-proxy.exe",
-        ] {
-            let is_placed = |it: &Unresolved| it.reference == Reference::Program(name.into());
+        for file in &outline.unresolved {
+            let Reference::Program(name) = &file.reference else {
+                continue;
+            };
             let program = folder
                 .programs
                 .get(name)
-                .filter(|_| outline.unresolved.iter().any(is_placed));
-            let Some(found) = program
-                .and_then(|it| it.version())
-                .filter(|it| it.minor != node.version.minor)
-            else {
+                .filter(|_| Maker::of(name) == Some(Maker::Kubernetes));
+            let Some(found) = program.and_then(|program| program.version()) else {
                 continue;
             };
-            let cause = format!(
-                "its {name} is {found}, but the node's files are for {}",
-                node.version
-            );
+            outline
+                .plan
+                .releases
+                .insert(file.path.clone(), found.clone());
+            if name.starts_with("kubectl") || found.triple() == node.version.triple() {
+                continue;
+            }
             let warning = Warning::new(
                 &folder.place,
-                cause,
+                format!(
+                    "its {name} is {found}, but the node's files are for {}",
+                    node.version
+                ),
                 "use that release's programs, or change kubernetes.version",
             );
-            // One that is a little older is within Kubernetes' skew, and may well run.
+            // An older minor can be meant, within Kubernetes' skew. Another patch is a stale folder.
             if !(node.version.minor.saturating_sub(2)..node.version.minor).contains(&found.minor) {
                 refuse!("{warning}");
             }

@@ -8,16 +8,17 @@ use crate::error::refuse;
 use crate::facts::Facts;
 use crate::fetch::{Choice, Fetcher, Mode, Repositories};
 use crate::node::Node;
+use crate::plan::{LOCKED_PACKAGES, Outline, PackageSet};
 use crate::plan::{Lack, PackageRequest, Packages};
 use crate::platform::OsFamily;
 use crate::rootfs::ReadFs;
-use crate::spec::Repository;
 use crate::steps::Planned;
 
 /// Chooses for any number of nodes on one base, and once for those that ask the same.
 pub struct Chooser<'a> {
     pub fetcher: Fetcher<'a>,
-    pub mode: Mode,
+    /// `None` to go by the lock file alone, and install nothing.
+    pub mode: Option<Mode>,
     pub base: &'a dyn ReadFs,
     /// Why nothing can be installed, and the remedy.
     pub obstacle: Option<&'a str>,
@@ -55,15 +56,23 @@ impl Chooser<'_> {
                 .cloned(),
         );
         if install.is_empty() && !settings.upgrade {
+            outline.settings.remove(LOCKED_PACKAGES);
             return Ok((!settings.required).then(|| "osPackages.required is false".into()));
         }
         match self.choice(node, facts, install)? {
             Choice::Made(set) => {
                 outline.lacks.retain(|it| !mends(it));
-                outline.packages = Packages::Chosen { step, set };
+                let step = *step;
+                note_locked(outline, &set);
+                outline.packages = match self.mode {
+                    Some(_) => Packages::Chosen { step, set },
+                    None => Packages::Locked { set },
+                };
                 Ok(None)
             }
-            Choice::Impossible(why) if is_asked_for => Err(node.fault(&["osPackages"], why)),
+            Choice::Impossible(why) if is_asked_for && self.mode.is_some() => {
+                Err(node.fault(&["osPackages"], why))
+            }
             Choice::Impossible(why) => Ok(Some(why)),
         }
     }
@@ -86,17 +95,14 @@ impl Chooser<'_> {
         }
         let own = settings.base_repositories.then(|| "the base's".to_owned());
         let request = PackageRequest {
-            system: format!(
-                "{} {} {}",
-                installed.distribution, installed.release, node.arch
-            ),
+            system: system(node, facts),
             base: installed.digest(),
             install,
             hold: settings.hold.iter().map(ToString::to_string).collect(),
             upgrade: settings.upgrade,
             repositories: own
                 .into_iter()
-                .chain(settings.repositories.iter().map(describe))
+                .chain(settings.repositories.iter().map(ToString::to_string))
                 .collect(),
         };
         if let Some(choice) = self.chosen.get(&request) {
@@ -110,27 +116,64 @@ impl Chooser<'_> {
             settings,
             place: node.place(&["osPackages"]),
         };
-        let choice = self.fetcher.choose(request.clone(), &from, self.mode)?;
+        let choice = match self.mode {
+            Some(mode) => self.fetcher.choose(request.clone(), &from, mode)?,
+            None => {
+                let locked = self.fetcher.locked_set(&request)?;
+                locked.map_or(
+                    Choice::Impossible("the lock file lacks them".into()),
+                    Choice::Made,
+                )
+            }
+        };
         Ok(self.chosen.entry(request).or_insert(choice).clone())
     }
 }
 
-/// The same on every machine, so a file is known by its name alone.
-fn describe(repository: &Repository) -> String {
-    let url = repository
-        .url
-        .iter()
-        .filter_map(|it| it.0.split('?').next());
-    let file = repository
-        .file
-        .iter()
-        .filter_map(|it| it.file_name()?.to_str());
-    let parts = repository
-        .suite
-        .iter()
-        .chain(&repository.components)
-        .map(|it| &**it);
-    Vec::from_iter(url.chain(file).chain(parts)).join(" ")
+fn note_locked(outline: &mut Outline, set: &PackageSet) {
+    if let Some(setting) = outline.settings.get_mut(LOCKED_PACKAGES) {
+        setting.lines.get_or_insert_default().extend(set.lines());
+    }
+}
+
+/// Notes what a bake would choose of the `locked` sets, for a node whose own base is not at hand.
+/// An image that is checked tells by its record which of them it had, if any.
+pub fn guess_locked(planned: &mut Planned, locked: &[PackageSet]) {
+    let Packages::Named { names, .. } = planned.outline.packages.clone() else {
+        return;
+    };
+    let Some(image) = planned.node.base.known() else {
+        for set in locked
+            .iter()
+            .filter(|set| names.is_subset(&set.request.install))
+        {
+            note_locked(&mut planned.outline, set);
+        }
+        return;
+    };
+    let settings = image
+        .record
+        .as_ref()
+        .and_then(|record| record.settings.as_ref());
+    let Some(recorded) =
+        settings.and_then(|settings| settings.get(LOCKED_PACKAGES)?.lines.as_ref())
+    else {
+        return;
+    };
+    let system = system(&planned.node, image);
+    let mut of_system = locked.iter().filter(|set| set.request.system == system);
+    let same = of_system.clone().find(|set| set.lines() == *recorded);
+    if let Some(set) = same.or(of_system.next()) {
+        note_locked(&mut planned.outline, set);
+    }
+}
+
+fn system(node: &Node, facts: &Facts) -> String {
+    let installed = &facts.installed;
+    format!(
+        "{} {} {}",
+        installed.distribution, installed.release, node.arch
+    )
 }
 
 /// Refuses a node that surely cannot start, and warns of what else it lacks. `why` is the reason

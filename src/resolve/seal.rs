@@ -1,19 +1,20 @@
 //! The end of `resolve`: Outlines become Plans, each with its record.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::Path;
 
 use anyhow::{Result, bail};
-use rayon::prelude::*;
 
 use super::SKIP;
 use super::beneath::{self, Beneath};
 use crate::cache::DigestCache;
+use crate::contents::{Base, Contents};
 use crate::facts::earlier;
 use crate::node::{Maker, Node};
 use crate::plan::{
-    Action, Content, Digests, Entry, FileKind, Outline, Plan, Reference, Unresolved,
+    Action, Content, Digests, Entry, FileKind, ImagePath, OnChange, Outline, Plan, Reference,
 };
-use crate::record::Record;
+use crate::record::{INVENTORY, Record, Replaced};
 use crate::report::Reporter;
 use crate::rootfs::ReadFs;
 use crate::steps::Planned;
@@ -23,17 +24,33 @@ pub struct Resolved<'a> {
     pub nodes: Vec<Node<'a>>,
     /// One for each node.
     pub plans: Vec<Plan>,
+    /// One for each node too. Its Plan writes it.
+    pub records: Vec<Record>,
     /// Takes an earlier bake out of the base.
     pub undo: Option<Plan>,
     /// Of every host file that is no secret.
     pub digests: Digests,
 }
 
+/// One node of those that were resolved.
+#[derive(Clone, Copy)]
+pub struct Made<'a> {
+    pub node: &'a Node<'a>,
+    pub plan: &'a Plan,
+    pub record: &'a Record,
+}
+
 impl Resolved<'_> {
+    pub fn made(&self) -> impl Iterator<Item = Made<'_>> {
+        let all = self.nodes.iter().zip(&self.plans).zip(&self.records);
+        all.map(|((node, plan), record)| Made { node, plan, record })
+    }
+
     /// Adds more nodes of the same base.
     pub fn append(&mut self, other: Self) {
         self.nodes.extend(other.nodes);
         self.plans.extend(other.plans);
+        self.records.extend(other.records);
         self.undo = self.undo.take().or(other.undo);
         self.digests.extend(other.digests);
     }
@@ -45,12 +62,11 @@ impl Resolved<'_> {
     }
 }
 
-/// Fails if anything but the record is still unresolved. What the steps that are `left_out` put in
+/// Fails if anything but the record is still unresolved. What the steps that are left out put in
 /// the `base` in an earlier bake stays.
 pub fn seal<'a>(
     planned: Vec<Planned<'a>>,
     base: Option<&dyn ReadFs>,
-    left_out: impl Fn(&str) -> bool,
     cache: &DigestCache,
     report: &dyn Reporter,
 ) -> Result<Resolved<'a>> {
@@ -77,63 +93,120 @@ pub fn seal<'a>(
     let digests = Digests::measure(files, cache, cancellation)?;
     let base = base.zip(planned.first().and_then(|it| it.node.base.known()));
     let earlier = base.and_then(|(_, facts)| facts.record.as_ref());
-    let kept = earlier.map(|record| record.of_steps(&left_out));
-    let record = |Planned { node, outline, .. }: &Planned| {
-        Record::of(outline, &digests, versions(node, outline), kept.as_ref())
-    };
-    let mut records = planned
-        .par_iter()
-        .map(|it| Ok((record(it)?, Vec::new())))
-        .collect::<Result<Vec<_>>>()?;
-    let mut undo = None;
-    if let Some((fs, facts)) = base {
-        if let Some(going) = earlier.map(|record| record.of_steps(|step| !left_out(step))) {
-            beneath::warn_of_emptied(&going, &planned, report);
-            undo = Some(earlier::undo(fs, &going, facts.os)?);
+    let unbaked = base
+        .map(|(fs, facts)| earlier::unbaked(fs, earlier, facts.os))
+        .transpose()?;
+    let beneath = unbaked
+        .as_ref()
+        .zip(base)
+        .map(|(fs, (_, facts))| Beneath { fs, facts });
+    let coverage = planned
+        .first()
+        .map(|first| first.outline.coverage.clone())
+        .unwrap_or_default();
+    let going = earlier.map(|record| record.of_steps(|step| coverage.covers(step)));
+
+    let mut resolved = Resolved::default();
+    for Planned { node, outline, .. } in planned {
+        cancellation.check()?;
+        let made = &BTreeSet::new();
+        let contents = Contents::of_outline(
+            &outline,
+            beneath.as_ref().map(|beneath| Base {
+                fs: beneath.fs,
+                made,
+            }),
+        )?;
+        let mut record = contents.record(&outline, &|file| digests.of_file(file))?;
+        record.versions = versions(&node, &outline);
+        let copies = match &beneath {
+            Some(beneath) => beneath.note(&mut record, &outline, &contents)?,
+            None => Vec::new(),
+        };
+        let replaces = replaced_files(&outline, &contents, &record);
+        if let Some((earlier, going)) = earlier.zip(going.as_ref()).filter(|_| !node.is_running) {
+            beneath::check_restorable(going, &outline, &contents)?;
+            beneath::tell_what_stays(going, &record, report);
+            record = less_cleaned(earlier, &outline.plan)?.amended_by(record);
         }
-        let fs = &earlier::unbaked(fs, earlier, facts.os)?;
-        let beneath = Beneath { fs, facts };
-        for ((record, copies), Planned { outline, .. }) in records.iter_mut().zip(&planned) {
-            cancellation.check()?;
-            *copies = beneath.note(record, outline)?;
-        }
-        // The same bake again writes the same paths, and so changes nothing.
-        undo = undo.filter(|_| records.iter().any(|(record, _)| Some(record) != earlier));
+        let plan = with_record(outline, &record, copies, node.takes_updates())?;
+        resolved.plans.push(Plan { replaces, ..plan });
+        resolved.records.push(record);
+        resolved.nodes.push(node);
     }
-    let sealed = planned.into_par_iter().zip(records).map(
-        |(Planned { node, outline, .. }, (record, copies))| {
-            with_record(outline, &record, copies).map(|plan| (node, plan))
-        },
-    );
-    let (nodes, plans) = sealed.collect::<Result<_>>()?;
-    Ok(Resolved {
-        nodes,
-        plans,
-        undo,
-        digests,
-    })
+    // The same bake again writes the same paths, and so changes nothing.
+    let is_news = resolved
+        .records
+        .iter()
+        .any(|record| Some(record) != earlier);
+    if let (Some((fs, facts)), Some(going), true) = (base, going, is_news) {
+        resolved.undo = Some(earlier::undo(fs, &going, facts.os)?);
+    }
+    resolved.digests = digests;
+    Ok(resolved)
 }
 
+/// The paths at which the Plan replaces a regular file of the base.
+fn replaced_files(outline: &Outline, contents: &Contents, record: &Record) -> BTreeSet<ImagePath> {
+    let is_replaced = |path: &&ImagePath| {
+        let original = record.replaced.get(contents.real_path(path.as_str()));
+        matches!(original, Some(Replaced::File { .. }))
+    };
+    let written = outline
+        .plan
+        .actions()
+        .filter(|action| action.fits_overlay());
+    written
+        .filter_map(Action::path)
+        .filter(is_replaced)
+        .cloned()
+        .collect()
+}
+
+/// The `earlier` record, without the files that `plan` cleans away whichever step wrote them.
+fn less_cleaned(earlier: &Record, plan: &Plan) -> Result<Record> {
+    let mut cleaned = BTreeSet::new();
+    for action in plan
+        .actions()
+        .filter(|action| matches!(action, Action::Remove { .. }))
+    {
+        for path in earlier.paths() {
+            if action.cleans(Path::new(path))? {
+                cleaned.insert(path.as_str());
+            }
+        }
+    }
+    Ok(earlier.only(|key| !cleaned.contains(key)))
+}
+
+/// The Plan, with the record in the place that was kept for it.
 fn with_record(
-    Outline {
-        mut plan,
-        unresolved,
-        ..
-    }: Outline,
+    outline: Outline,
     record: &Record,
     copies: Vec<Action>,
+    takes_updates: bool,
 ) -> Result<Plan> {
-    if let Some(file @ Unresolved { step, path, .. }) = unresolved.first() {
+    let mut plan = outline.plan;
+    let Some(file) = outline.unresolved.first() else {
+        return Ok(plan);
+    };
+    plan.entries.extend(copies.into_iter().map(|action| Entry {
+        step: file.step,
+        action,
+        on_change: OnChange::NOTHING,
+    }));
+    if takes_updates {
+        let lines = Content::Bytes(record.inventory()?.into());
         plan.entries
-            .extend(copies.into_iter().map(|action| Entry { step, action }));
-        plan.entries
-            .push(file.entry(path.clone(), Content::Bytes(record.to_text()?.into())));
+            .push(file.entry(ImagePath::new(INVENTORY)?, lines));
     }
+    let text = Content::Bytes(record.to_text()?.into());
+    plan.entries.push(file.entry(file.path.clone(), text));
     Ok(plan)
 }
 
 /// A local program's version is known only where the spec states it.
-pub fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
+fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
     let programs = outline
         .plan
         .actions()
@@ -147,7 +220,12 @@ pub fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
         };
         Some((maker.key().to_string(), version))
     });
+    let releases = outline.plan.releases.iter().filter_map(|(path, version)| {
+        let name = path.names().next_back()?.trim_end_matches(".exe");
+        (version != node.version).then(|| (name.to_owned(), version.bare().to_owned()))
+    });
     known
+        .chain(releases)
         .chain([("nodebake".into(), env!("CARGO_PKG_VERSION").into())])
         .collect()
 }

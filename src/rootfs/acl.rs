@@ -58,6 +58,11 @@ impl Acl {
             .map(|((_, uid), _)| *uid)
     }
 
+    /// The mode that the file had before any reader was added.
+    pub fn own_mode(&self) -> u32 {
+        u32::from(self.get(OWNER) << 6 | self.get(OWNING_GROUP) << 3 | self.get(OTHER))
+    }
+
     /// The permission bits of a file that has this ACL.
     pub fn mode(&self) -> u32 {
         u32::from(self.get(OWNER) << 6 | self.mask() << 3 | self.get(OTHER))

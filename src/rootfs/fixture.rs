@@ -7,6 +7,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::{Directory, Kind, ReadFs};
+use crate::plan::OnChange;
 use crate::plan::{Access, Account, Action, Content, Entry, FileKind, HostFile, ImagePath, Plan};
 use crate::platform::Os;
 
@@ -78,6 +79,7 @@ pub fn listing(fs: &dyn ReadFs) -> Vec<String> {
 
 pub fn plan(actions: impl IntoIterator<Item = Action>) -> Plan {
     let entries = actions.into_iter().map(|action| Entry {
+        on_change: OnChange::NOTHING,
         step: "test",
         action,
     });

@@ -34,6 +34,7 @@ pub use boot::{BOOT_FILES, boot_files};
 pub use changes::{after, changes};
 pub use directory::Directory;
 pub use space::check_space;
+pub use stage::usual_mode;
 
 use crate::plan::{Action, Content, Plan};
 use crate::report::Reporter;

@@ -119,7 +119,7 @@ impl<'a> Stage<'a> {
 }
 
 /// An overlay's own parents must not open up or lock the directories that they are copied over.
-fn usual_mode(dir: &Path) -> u32 {
+pub fn usual_mode(dir: &Path) -> u32 {
     match dir.to_str() {
         Some("/root") => 0o700,
         Some("/tmp" | "/var/tmp") => 0o1777,

@@ -4,12 +4,12 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::known::{has_stand_in, without};
-use super::{MASK, is_named_so};
+use super::guess::{AGE_KEY, MASK, is_secret_name};
+
+const PEM_KEY: &str = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY.*?(?:-----END [A-Z0-9 ]*-----|$)";
 
 /// Each keeps its first group, and masks the second.
-const FORMS: [&str; 5] = [
-    r"(?s)()(-----BEGIN [A-Z0-9 ]*PRIVATE KEY.*?(?:-----END [A-Z0-9 ]*-----|$))",
+const FORMS: [&str; 4] = [
     r"(://[^/@:\s]*:)([^/\s]+@)",
     // A bootstrap token, and a password's hash.
     r"(\b[a-z0-9]{6}\.)([a-z0-9]{16}\b)",
@@ -21,6 +21,7 @@ const OBJECT: &str = r#"kind"?\s*:\s*["']?Secret\b"#;
 const DATA: &str = r#"\b(data|stringData)"?\s*:"#;
 
 struct Patterns {
+    private_key: Regex,
     forms: Vec<Regex>,
     setting: Regex,
     object: Regex,
@@ -28,8 +29,9 @@ struct Patterns {
 }
 
 static PATTERNS: LazyLock<Option<Patterns>> = LazyLock::new(|| {
-    let compile = |it| Regex::new(it).ok();
+    let compile = |pattern: &str| Regex::new(pattern).ok();
     Some(Patterns {
+        private_key: compile(&format!("(?s){PEM_KEY}|{AGE_KEY}"))?,
         forms: FORMS.into_iter().map(compile).collect::<Option<_>>()?,
         setting: compile(SETTING)?,
         object: compile(OBJECT)?,
@@ -37,28 +39,34 @@ static PATTERNS: LazyLock<Option<Patterns>> = LazyLock::new(|| {
     })
 });
 
-/// `values` are masked wherever they stand.
-pub fn mask_text(text: &str, values: &[String]) -> String {
+pub(super) fn mask_private_keys(text: &str) -> String {
+    match &*PATTERNS {
+        Some(patterns) => patterns.private_key.replace_all(text, MASK).into_owned(),
+        None => MASK.into(),
+    }
+}
+
+/// For a log, or for a file that no step has made and so none has called secret.
+pub fn mask_text(text: &str) -> String {
     let Some(patterns) = &*PATTERNS else {
         return MASK.into();
     };
-    let mut text = without(text, values.iter());
+    let mut text = mask_private_keys(text);
     for form in &patterns.forms {
-        let masked = |found: &Captures| match &found[2] {
-            own if has_stand_in(own) => found[0].to_owned(),
-            own => format!(
-                "{}{MASK}{}",
-                &found[1],
-                if own.ends_with('@') { "@" } else { "" }
-            ),
+        let masked = |found: &Captures| {
+            let end = if found[2].ends_with('@') { "@" } else { "" };
+            format!("{}{MASK}{end}", &found[1])
         };
         text = form.replace_all(&text, masked).into_owned();
     }
-    let document = |it: &str| match patterns.object.is_match(it) && patterns.data.is_match(it) {
-        true => of_object(it),
-        false => of_settings(it, &patterns.setting),
+    let mask_document = |document: &str| {
+        if patterns.object.is_match(document) && patterns.data.is_match(document) {
+            of_object(document)
+        } else {
+            of_settings(document, &patterns.setting)
+        }
     };
-    text.split_inclusive("\n---").map(document).collect()
+    text.split_inclusive("\n---").map(mask_document).collect()
 }
 
 /// All of a Kubernetes Secret but what names it.
@@ -98,20 +106,18 @@ fn of_settings(document: &str, setting: &Regex) -> String {
         }
         let was_named = std::mem::replace(
             &mut follows_name,
-            line.contains("name:") && is_named_so(line),
+            line.contains("name:") && is_secret_name(line),
         );
         let mut settings = setting
             .captures_iter(line)
-            .filter(|it| is_named_so(&it[1]) || (was_named && &it[1] == "value"));
+            .filter(|it| is_secret_name(&it[1]) || (was_named && &it[1] == "value"));
         let split = settings.find_map(|it| {
             let (start, value) = line.split_at(it.get(0)?.end());
             let word = value
                 .split_whitespace()
                 .next()?
                 .trim_matches(['"', '\'', ',']);
-            let is_harmless = ["", "true", "false"].contains(&word)
-                || word.starts_with("/etc/")
-                || has_stand_in(word);
+            let is_harmless = ["", "true", "false"].contains(&word) || word.starts_with("/etc/");
             (!is_harmless).then_some((start, word))
         });
         block = split
@@ -141,16 +147,13 @@ mod tests {
             "join abcdef.hunter2012345678 now",
             "password $6$salt$hunter2",
             "Authorization = [\"Basic hunter2\"]",
-            "anything = \"known \\\" hunter2\"",
+            "key AGE-SECRET-KEY-1HUNTER2HUNTER2HUNTER2HUNTER2",
             "---\nkind: Secret\nmetadata:\n  name: x\ndata:\n  name: hunter2\n---",
             "---\n{\"kind\": \"Secret\", \"data\": {\"a\": \"hunter2\"}}\n---",
         ] {
-            let masked = super::mask_text(
-                &format!("before: 1\n{text}\nafter: 2\n"),
-                &["known \" hunter2".into()],
-            );
+            let masked = super::mask_text(&format!("before: 1\n{text}\nafter: 2\n"));
             assert!(
-                !masked.contains("hunter2")
+                !masked.to_lowercase().contains("hunter2")
                     && masked.starts_with("before: 1\n")
                     && masked.ends_with("after: 2\n"),
                 "{masked}"

@@ -37,12 +37,12 @@ pub use schema::schema_for_editors;
 pub use security::*;
 pub use windows::*;
 
-use crate::document::{OneOrMore, Origin, Tree, display_keys};
+use crate::document::{Kind, OneOrMore, Origin, Tree, display_keys};
 use crate::error::{BadInput, Faults, bad_input};
 use crate::platform::{EngineName, keywords};
 use crate::report::Warning;
-use crate::secrets;
-use crate::values::{DnsName, Mode};
+use crate::secrets::{self, Secrecy, Secret};
+use crate::values::DnsName;
 
 keywords! { ApiVersion { V1 = "nodebake/v1" } }
 
@@ -99,20 +99,9 @@ pub struct Spec {
     pub file: Option<PathBuf>,
     /// It is made of several files.
     pub is_layered: bool,
-    pub withheld: Vec<Withheld>,
+
     /// The command writes no node, and so does without a key that is not at hand.
     pub spares_secrets: bool,
-}
-
-/// A secret that was not read.
-#[derive(Debug)]
-pub struct Withheld {
-    /// What the spec has in its place.
-    pub stand_in: String,
-    /// Such as `{fromEnv: NAME}`.
-    pub reference: Value,
-    /// Why reading it failed, if that was tried.
-    pub cause: Option<String>,
 }
 
 impl Spec {
@@ -136,32 +125,26 @@ impl Spec {
         let nodes = names
             .iter()
             .filter_map(|name| self.written(&["nodes", name]));
-        let trees = Vec::from_iter(nodes.chain(self.written(&["cluster"])));
-        for Withheld {
-            stand_in, cause, ..
-        } in &self.withheld
-        {
-            for origin in trees.iter().flat_map(|it| it.origins_of(stand_in)) {
-                faults.add(&bad_input!(
-                    "{origin}: {}",
-                    cause.as_deref().unwrap_or("this secret was not read")
-                ));
+        let needed = nodes.chain(self.written(&["cluster"]));
+        for (origin, secret) in needed.flat_map(Tree::secrets) {
+            if let Secret::Withheld(withheld) = secret {
+                let failure = withheld.failure.as_deref();
+                let cause = failure.unwrap_or("this secret was not read");
+                faults.add(&bad_input!("{origin}: {cause}"));
             }
         }
         faults.check()
     }
 
-    /// Puts each reference back where `effective` has its stand-in.
-    pub fn restore_references(&self, effective: &mut Value) {
-        match effective {
-            Value::Array(items) => items.iter_mut().for_each(|it| self.restore_references(it)),
-            Value::Object(map) => map.values_mut().for_each(|it| self.restore_references(it)),
-            _ => {
-                if let Some(withheld) = self.withheld.iter().find(|it| *effective == it.stand_in) {
-                    effective.clone_from(&withheld.reference);
-                }
-            }
-        }
+    /// The secrecy of whatever is made from the setting at `keys`.
+    pub fn secrecy(&self, keys: &[&str]) -> Secrecy {
+        self.written(keys).map(Tree::secrecy).unwrap_or_default()
+    }
+
+    /// Puts each withheld secret's reference back into [`Self::effective`], and masks the known
+    /// secrets unless they are to be shown. Returns whether any was masked.
+    pub fn hide_secrets(&self, effective: &mut Value, shows_known: bool) -> bool {
+        hide_secrets(&self.tree, effective, shows_known)
     }
 
     pub fn origin(&self, keys: &[&str]) -> &Origin {
@@ -227,26 +210,29 @@ pub fn schema() -> schemars::Schema {
     schemars::schema_for!(Settings)
 }
 
-/// Masks the secrets in [`Spec::effective`], and returns whether there were any.
-pub fn mask_secrets(effective: &mut Value) -> bool {
-    let mut found = false;
-    let nodes = effective.get_mut("nodes").and_then(Value::as_object_mut);
-    let files = nodes
-        .into_iter()
-        .flat_map(|it| it.values_mut())
-        .filter_map(|it| it.get_mut("files")?.as_array_mut());
-    for file in files.flatten() {
-        let mode = file
-            .get("mode")
-            .and_then(|it| it.as_str()?.parse::<Mode>().ok());
-        if let Some(content) = file.get_mut("content").filter(|it| {
-            mode.is_some_and(|it| it.0 & 0o004 == 0)
-                && !it.as_str().is_some_and(secrets::has_stand_in)
-        }) {
-            (*content, found) = (secrets::MASK.into(), true);
+fn hide_secrets(written: &Tree, value: &mut Value, shows_known: bool) -> bool {
+    let below: Vec<(&Tree, &mut Value)> = match (&written.kind, value) {
+        (Kind::Map(trees), Value::Object(map)) => map
+            .iter_mut()
+            .filter_map(|(key, value)| Some((trees.get(key)?, value)))
+            .collect(),
+        (Kind::List(trees), Value::Array(items)) => trees.iter().zip(items).collect(),
+        // A list of one item is printed as that item.
+        (Kind::List(trees), value) => trees.iter().zip([value]).collect(),
+        (_, value) => {
+            match written.secret() {
+                Some(Secret::Withheld(withheld)) => *value = withheld.source.reference(),
+                Some(Secret::Known { .. }) if !shows_known => *value = secrets::MASK.into(),
+                _ => {}
+            }
+            return *value == secrets::MASK;
         }
+    };
+    let mut has_masked = false;
+    for (written, value) in below {
+        has_masked |= hide_secrets(written, value, shows_known);
     }
-    secrets::mask(effective) || found
+    has_masked
 }
 
 fn drop_unset(value: &mut Value) {

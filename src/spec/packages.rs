@@ -69,6 +69,23 @@ section! {
     }
 }
 
+/// The same on every machine, so a file is known by its name alone. A URL's query may be a secret.
+impl std::fmt::Display for Repository {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let url = self.url.iter().filter_map(|url| url.0.split('?').next());
+        let file = self
+            .file
+            .iter()
+            .filter_map(|path| path.file_name()?.to_str());
+        let suites = self.suite.iter().chain(&self.components);
+        let words: Vec<&str> = url
+            .chain(file)
+            .chain(suites.map(|suite| &**suite))
+            .collect();
+        f.write_str(&words.join(" "))
+    }
+}
+
 impl OsPackages {
     pub fn wanted(&self, family: OsFamily) -> impl Iterator<Item = &WantedPackage> {
         let own: &[_] = match family {

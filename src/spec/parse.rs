@@ -155,7 +155,7 @@ impl Spec {
             dir,
             file: None,
             is_layered: false,
-            withheld: Vec::new(),
+
             spares_secrets: false,
         })
     }

@@ -41,6 +41,28 @@ section! {
     }
 }
 
+impl StateSpec {
+    /// Whether this private key of age belongs to one of the recipients.
+    #[allow(
+        deprecated,
+        reason = "age-keygen makes X25519 keys unless it is told otherwise"
+    )]
+    pub fn is_opened_by(&self, key: &str) -> bool {
+        let classic = key
+            .parse::<age::x25519::Identity>()
+            .map(|key| key.to_public().to_string());
+        let public = classic.or_else(|_| {
+            key.parse::<age::pq::Identity>()
+                .map(|key| key.to_public().to_string())
+        });
+        public.is_ok_and(|public| {
+            self.recipients
+                .iter()
+                .any(|recipient| recipient.0 == public)
+        })
+    }
+}
+
 // No message quotes it, as a private key may be what was given.
 parsed!(AgeRecipient(String), |text| match age_key(text) {
     Some(_) => Ok(text.to_owned()),

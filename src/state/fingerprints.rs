@@ -147,13 +147,26 @@ impl Fingerprints {
 }
 
 impl Known<'_> {
+    fn own_entry(&self) -> Option<&Entry> {
+        let entries = || self.entries.iter();
+        let exact =
+            entries().find(|entry| entry.name == self.own.name && entry.spec == self.own.spec);
+        exact.or_else(|| entries().find(|entry| self.own.is_own(entry)))
+    }
+
+    /// The fingerprint of each of this cluster's CAs.
+    pub fn authorities(&self) -> Vec<Digest> {
+        let own = self.own_entry().into_iter();
+        own.flat_map(|entry| entry.authorities.values().cloned())
+            .collect()
+    }
+
     /// Refuses the `state` in `dir` if it is not this cluster's.
     pub fn check(&self, state: &State, dir: &Path, accepts_changes: bool) -> Result<()> {
         let Fingerprints { path, name, .. } = self.own;
         let (path, dir) = (path.display(), dir.display());
         let entries = || self.entries.iter();
-        let own = entries().find(|it| it.name == *name && it.spec == self.own.spec);
-        let own = own.or_else(|| entries().find(|it| self.own.is_own(it)));
+        let own = self.own_entry();
         let owner = entries().find(|it| it.shared_with(state) > 0);
         let was = state.cluster.name().or(owner.map(|it| &*it.name));
         if let Some(was) = was.filter(|it| it != name && !accepts_changes) {

@@ -8,26 +8,21 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::node::{Cluster, Node};
-use crate::release::{ETCD_PATCH_BEFORE_3_6, Version};
+use crate::plan::{Barrier, Invariants, Running, version_number};
 use crate::report::Warning;
-
-const ACCEPT: &str = ". If no such cluster runs, pass --accept-changes";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Memory {
-    /// By their keys in the spec's `cluster`.
+    /// The values that all nodes' invariants share, by their keys in the spec's `cluster`.
     settings: BTreeMap<String, String>,
     /// The control-plane nodes.
     members: BTreeMap<String, IpAddr>,
-    /// For each node, what its last image or update had.
-    versions: BTreeMap<String, Versions>,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Versions {
-    kubernetes: Version,
-    etcd: Option<Version>,
+    /// For each node, the invariants of its last image or update.
+    versions: BTreeMap<String, Invariants>,
+    /// The paths at which any node has had a file of the base replaced. An update can bring those back.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub replaced: BTreeSet<String>,
 }
 
 impl Memory {
@@ -36,36 +31,43 @@ impl Memory {
     }
 
     /// This memory, once images or updates of `nodes` have been made.
-    pub fn after(&self, cluster: &Cluster, nodes: &[Node]) -> Self {
-        let shared = &cluster.spec.cluster;
-        let list = |subnets: &[_]| Vec::from_iter(subnets.iter().map(ToString::to_string));
-        let settings = [
-            ("name", shared.name.to_string()),
-            ("serviceSubnet", list(&shared.service_subnet).join(",")),
-            ("podSubnet", list(&shared.pod_subnet).join(",")),
-            ("dnsDomain", shared.dns_domain.to_string()),
-        ];
-        let members = cluster.control_planes.iter();
+    pub fn after<'n>(
+        &self,
+        cluster: &Cluster,
+        nodes: impl IntoIterator<Item = &'n Node<'n>>,
+    ) -> Self {
+        let names: BTreeSet<&str> = cluster.spec.nodes.keys().map(|name| &**name).collect();
         let mut versions = self.versions.clone();
-        let names = BTreeSet::from_iter(cluster.spec.nodes.keys().map(|name| &**name));
         versions.retain(|name, _| names.contains(name.as_str()));
-        versions.extend(nodes.iter().map(|node| {
-            let versions = Versions {
-                kubernetes: node.version.clone(),
-                etcd: node.etcd_version().filter(|_| node.runs_etcd()),
-            };
-            (node.name.to_owned(), versions)
-        }));
+        for node in nodes {
+            let mut invariants = node.invariants();
+            invariants
+                .fixed
+                .retain(|key, value| value.is_some() && !is_of_cluster(key));
+            versions.insert(node.name.to_owned(), invariants);
+        }
+        let settings = cluster.fixed_values();
+        let members = cluster.control_planes.iter();
         Self {
-            settings: settings.map(|(key, value)| (key.to_owned(), value)).into(),
-            members: members.map(|it| (it.name.clone(), it.address)).collect(),
+            settings: settings
+                .map(|(key, value)| (key.trim_start_matches("cluster.").to_owned(), value))
+                .collect(),
+            members: members
+                .map(|member| (member.name.clone(), member.address))
+                .collect(),
             versions,
+            replaced: self.replaced.clone(),
         }
     }
 
-    /// Each has the place, the cause and the way forward.
-    pub fn conflicts(&self, cluster: &Cluster, nodes: &[Node]) -> Vec<Warning> {
-        let (spec, next) = (&cluster.spec, self.after(cluster, &[]));
+    /// What neither an update nor new images of `nodes` can bring about.
+    pub fn conflicts<'n>(
+        &self,
+        cluster: &Cluster,
+        nodes: impl IntoIterator<Item = &'n Node<'n>>,
+    ) -> Vec<Warning> {
+        let spec = &cluster.spec;
+        let next = Self::default().after(cluster, []);
         let mut found = Vec::new();
         for (key, was) in &self.settings {
             if next.settings.get(key) != Some(was) {
@@ -79,10 +81,31 @@ impl Memory {
         if spec.cluster.etcd.external.is_none() {
             found.extend(self.member_conflict(cluster, &next));
         }
+        let nodes: Vec<&Node> = nodes.into_iter().collect();
         found.extend(nodes.iter().find_map(|node| self.version_conflict(node)));
         found.extend(nodes.iter().find_map(|node| self.etcd_conflict(node)));
-        (found.iter_mut()).for_each(|it| it.remedy += ACCEPT);
         found
+    }
+
+    /// What a new image of `node` can change, and no update.
+    pub fn breaches(&self, node: &Node) -> Vec<Warning> {
+        let Some(last) = self.versions.get(node.name) else {
+            return Vec::new();
+        };
+        let breaches = last.breaches(&node.invariants()).into_iter();
+        let warnings = breaches.map(|breach| {
+            let keys: Vec<&str> = breach.key.split('.').collect();
+            let place = match keys[0] {
+                "cluster" | "kubernetes" => node.cluster.spec.place(&keys),
+                _ => node.place(&keys),
+            };
+            let cause = format!(
+                "{} was last made with {}, and only a new image can change that",
+                node.name, breach.was
+            );
+            Warning::new(place, cause, "bake the node, or put that back")
+        });
+        warnings.collect()
     }
 
     /// The members that the spec no longer has, and that etcd still counts until they are removed.
@@ -90,7 +113,9 @@ impl Memory {
         let members = &cluster.control_planes;
         let is_stacked = cluster.spec.cluster.etcd.external.is_none() && !members.is_empty();
         let names = self.members.keys().map(String::as_str);
-        Vec::from_iter(names.filter(|name| is_stacked && members.iter().all(|it| it.name != *name)))
+        names
+            .filter(|name| is_stacked && members.iter().all(|member| member.name != *name))
+            .collect()
     }
 
     fn member_conflict(&self, cluster: &Cluster, next: &Self) -> Option<Warning> {
@@ -114,55 +139,51 @@ impl Memory {
     }
 
     fn version_conflict(&self, node: &Node) -> Option<Warning> {
-        let minor_of = |name: &str| Some(self.versions.get(name)?.kubernetes.minor);
-        let api_servers = || self.members.keys().filter_map(|name| minor_of(name));
-        let (own, wanted) = (minor_of(node.name), node.version.minor);
-        let place = match node.spec.kubernetes.version {
-            Some(_) => node.place(&["kubernetes", "version"]),
-            None => node.cluster.spec.place(&["kubernetes", "version"]),
+        let version_of = |name: &str| Some(&self.versions.get(name)?.kubernetes);
+        let wanted = node.invariants();
+        let own = version_of(node.name);
+        let conflict = |subject: &str, minor: u64, barrier: Barrier| {
+            let place = match node.spec.kubernetes.version {
+                Some(_) => node.place(&["kubernetes", "version"]),
+                None => node.cluster.spec.place(&["kubernetes", "version"]),
+            };
+            let cause = format!(
+                "{subject} was last made with 1.{minor}, and {}",
+                barrier.cause
+            );
+            Warning::new(place, cause, barrier.remedy)
         };
-        if let Some(own) = own.filter(|own| wanted < *own) {
-            return Some(Warning::new(
-                place,
-                format!(
-                    "{} was last made with 1.{own}, and Kubernetes cannot go back to 1.{wanted}",
-                    node.name
-                ),
-                format!(
-                    "stay with 1.{own}, or restore a snapshot from before the upgrade on new images"
-                ),
-            ));
+        // The control plane's bundles are made in the same run, so a worker may be one minor ahead of the memory.
+        let api_servers = self.members.keys().filter_map(|name| version_of(name));
+        let oldest = api_servers.min_by_key(|version| version.minor).or(own)?;
+        let mut skipped = wanted.skipped_minors(Running::ApiServer);
+        if let Some(barrier) =
+            skipped.find(|barrier| barrier.versions.contains(&version_number(oldest)))
+        {
+            return Some(conflict("the cluster", oldest.minor, barrier));
         }
-        // A worker may catch up with the control plane in one go.
-        let oldest = api_servers().min().or(own)?;
-        (wanted > oldest + 1).then(|| {
-            Warning::new(
-                place,
-                format!("the cluster was last made with 1.{oldest}, and may skip no minor"),
-                format!("update every control-plane node to 1.{} first", oldest + 1),
-            )
-        })
+        Some(conflict(
+            node.name,
+            own?.minor,
+            wanted.barrier(Running::Kubelet, own?)?,
+        ))
     }
 
     fn etcd_conflict(&self, node: &Node) -> Option<Warning> {
         let was = self.versions.get(node.name)?.etcd.as_ref()?;
-        let wanted = node.etcd_version().filter(|_| node.runs_etcd())?;
-        let step = match wanted.minor.checked_sub(was.minor) {
-            None => format!("stay with 3.{}", was.minor),
-            Some(1) if was.minor == 5 && was.patch < ETCD_PATCH_BEFORE_3_6 => {
-                format!("update to 3.5.{ETCD_PATCH_BEFORE_3_6} or a later 3.5 first")
-            }
-            Some(0 | 1) => return None,
-            Some(_) => format!("update to 3.{} first", was.minor + 1),
-        };
+        let barrier = node.invariants().barrier(Running::Etcd, was)?;
         Some(node.cluster.spec.warning(
             &["cluster", "etcd", "version"],
             format!(
-                "etcd was last made with {}, and cannot go from there to {}",
+                "etcd was last made with {}, and {}",
                 was.bare(),
-                wanted.bare()
+                barrier.cause
             ),
-            format!("{step}, with this setting"),
+            barrier.remedy,
         ))
     }
+}
+
+fn is_of_cluster(key: &str) -> bool {
+    Invariants::OF_CLUSTER.contains(&key)
 }

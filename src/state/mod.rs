@@ -22,6 +22,7 @@ pub use cipher::Cipher;
 pub use credentials::Credentials;
 pub use encryption::Ciphers;
 pub use issuing::{Needs, Renewal};
+pub use memory::Memory;
 pub use rotation::{Keys, Phase};
 pub use store::{Change, StateOptions, Store};
 pub use token::{BOOTSTRAP_GROUP, Token};
@@ -43,7 +44,7 @@ pub struct State {
     pub leaves: BTreeMap<String, Leaf>,
     pub token: Option<Token>,
     #[serde(default)]
-    pub cluster: memory::Memory,
+    pub cluster: Memory,
     #[serde(default)]
     pub rotation: Option<rotation::Rotation>,
     /// What Secrets are written with.

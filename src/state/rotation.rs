@@ -45,7 +45,14 @@ pub struct Rotation {
 }
 
 impl State {
-    /// Goes to the next phase, and returns it. `only` counts in the first.
+    /// Whether this is the one phase in which a node comes to trust a key.
+    pub fn brings_new_keys(&self) -> bool {
+        self.rotation
+            .iter()
+            .any(|rotation| rotation.phase == Phase::Trust)
+    }
+
+    /// Goes to the next phase, and returns it. `only` is needed in the first alone.
     pub fn rotate(&mut self, spec: &Spec, only: Option<Keys>, force: bool) -> Result<Phase> {
         let is_of_cipher = only == Some(Keys::Encryption);
         let nodes = spec
@@ -64,6 +71,21 @@ impl State {
                 "encryption rotate"
             };
             refuse!("another rotation is under way; finish it first, with `nodebake {other}`");
+        }
+        let under_way = match (
+            rotation.authorities.is_empty(),
+            &rotation.service_account_key,
+        ) {
+            (true, Some(_)) => Some((Keys::ServiceAccount, "only the service-account key")),
+            (false, None) => Some((Keys::Cas, "only the CAs")),
+            _ => None,
+        };
+        if !is_of_cipher && only.is_some_and(|only| under_way.is_none_or(|(keys, _)| keys != only))
+        {
+            refuse!(
+                "the rotation that is under way replaces {}; finish it first, without --only",
+                under_way.map_or("the CAs and the service-account key", |(_, words)| words)
+            );
         }
         let waiting = Vec::from_iter(rotation.waiting.intersection(&nodes).map(String::as_str));
         if !waiting.is_empty() && !force {

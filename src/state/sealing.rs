@@ -24,6 +24,11 @@ impl Identities<'_> {
     /// `name` is the state's file.
     pub fn open(&self, sealed: &[u8], name: &str) -> Result<Vec<u8>> {
         let (source, text) = match (self.0, secrets::variable(VARIABLE)) {
+            (Some(path), _) if secrets::has_private_key(path.as_os_str().as_encoded_bytes()) => {
+                refuse!(
+                    "--identity takes the path of a file, and was given the key itself; put the key in a file or in {VARIABLE}"
+                )
+            }
             (Some(path), _) => (path.display().to_string(), crate::text::read(path)?),
             (None, Ok(text)) => (VARIABLE.into(), text.replace('\r', "")),
             (None, Err(_)) => refuse!(

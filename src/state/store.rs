@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use super::fingerprints::Fingerprints;
 use super::sealing::{Identities, seal};
 use super::{FORMAT_VERSIONS, State};
+use crate::digest::Digest;
 use crate::document::versioned_json;
 use crate::error::{bad_input, refuse};
 use crate::publish;
@@ -218,6 +219,11 @@ impl Store {
     /// Refuses another cluster's state, and the lack of this one's.
     pub fn check_cluster(&self) -> Result<()> {
         self.read_checked().map(drop)
+    }
+
+    /// The fingerprints that `nodebake-ca.txt` has of this cluster's CAs.
+    pub fn known_authorities(&self) -> Result<Vec<Digest>> {
+        Ok(self.fingerprints.read()?.authorities())
     }
 
     fn read_checked(&self) -> Result<State> {

@@ -1,18 +1,96 @@
 //! Collects the entries that steps make. Unless a step says otherwise, root owns them.
 
 use anyhow::Result;
+use serde_json::Value;
 
+use crate::document::to_yaml;
 use crate::plan::{
-    Access, Action, Content, Edit, Entry, FileKind, ImagePath, Outline, Reference, Unresolved,
-    windows,
+    Access, Action, Content, Draft, Edit, Entry, FileKind, ImagePath, Lines, OnChange, Outline,
+    Reference, Setting, Syntax, UnknownPart, Unresolved, windows,
 };
+use crate::secrets::Secrecy;
 
-pub struct Builder<'a> {
+/// A step gets one that can only clean. To write anything it must first call [`Self::on_change`].
+pub struct Builder<'a, Choice = ()> {
     pub outline: &'a mut Outline,
     pub(super) step: &'static str,
+    on_change: Choice,
 }
 
-impl Builder<'_> {
+/// Makes entries that all have one [`OnChange`].
+pub type Entries<'a> = Builder<'a, OnChange>;
+
+/// A file of settings that a user may have put a secret in.
+pub struct SettingsFile {
+    pub text: String,
+    /// Its mode if it holds no secret.
+    pub mode: u32,
+    pub secrecy: Secrecy,
+    pub syntax: Option<Syntax>,
+}
+
+impl<'a> Builder<'a> {
+    pub(super) fn new(outline: &'a mut Outline, step: &'static str) -> Self {
+        Self {
+            outline,
+            step,
+            on_change: (),
+        }
+    }
+}
+
+impl<Choice> Builder<'_, Choice> {
+    /// Says what must happen on a running node when the entries that follow change, come or go.
+    pub fn on_change(&mut self, on_change: impl Into<OnChange>) -> Entries<'_> {
+        Builder {
+            outline: self.outline,
+            step: self.step,
+            on_change: on_change.into(),
+        }
+    }
+
+    /// Says what must happen when anything at or below `path` changes, whichever step writes it.
+    pub fn is_read(&mut self, path: &str, on_change: impl Into<OnChange>) {
+        self.outline.plan.readers.add(path, &on_change.into());
+    }
+
+    /// Adds an action that takes something out of the base. What a running node has there is its own.
+    pub fn clean(&mut self, action: Action) {
+        self.on_change(OnChange::NOTHING).add(action);
+    }
+
+    pub fn clean_file(&mut self, path: &str, edit: Edit) -> Result<()> {
+        self.on_change(OnChange::NOTHING).edit(path, edit)
+    }
+
+    pub fn remove(
+        &mut self,
+        dir: impl AsRef<str>,
+        globs: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<()> {
+        self.clean(Action::Remove {
+            dir: ImagePath::new(dir)?,
+            names: globs.into_iter().map(Into::into).collect(),
+        });
+        Ok(())
+    }
+
+    /// The files so far whose bytes the Plan holds.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8], FileKind)> {
+        let actions = self.outline.plan.actions();
+        actions.filter_map(|action| match action {
+            Action::File {
+                path,
+                content: Content::Bytes(bytes),
+                kind,
+                ..
+            } => Some((path.as_str(), &bytes[..], *kind)),
+            _ => None,
+        })
+    }
+}
+
+impl Entries<'_> {
     pub fn add(&mut self, action: Action) {
         if let Action::Windows(windows::Action::Service(service)) = &action {
             self.outline.services.insert(service.name.into(), None);
@@ -20,23 +98,22 @@ impl Builder<'_> {
         self.outline.plan.entries.push(Entry {
             step: self.step,
             action,
+            on_change: self.on_change.clone(),
         });
     }
 
-    fn add_at(
-        &mut self,
-        path: impl AsRef<str>,
-        action: impl FnOnce(ImagePath) -> Action,
-    ) -> Result<()> {
-        self.add(action(ImagePath::new(path)?));
-        Ok(())
+    /// Notes something that the node holds, and that no file tells by itself.
+    pub fn setting(&mut self, name: &str, lines: impl Into<Option<Lines>>) -> &mut Setting {
+        let on_change = self.on_change.clone();
+        self.outline.set(self.step, name, on_change, lines.into())
     }
 
     pub fn directory(&mut self, path: impl AsRef<str>, mode: u32) -> Result<()> {
-        self.add_at(path, |path| Action::Directory {
-            path,
+        self.add(Action::Directory {
+            path: ImagePath::new(path)?,
             access: Access::root(mode),
-        })
+        });
+        Ok(())
     }
 
     pub fn file(
@@ -50,28 +127,66 @@ impl Builder<'_> {
     }
 
     /// Kubernetes' own configuration, which only root may read.
-    pub fn yaml(&mut self, path: impl AsRef<str>, value: &serde_json::Value) -> Result<()> {
-        self.settings(path, 0o600, value, crate::document::to_yaml(value)?)
+    pub fn yaml(&mut self, path: impl AsRef<str>, value: &Value, secrecy: Secrecy) -> Result<()> {
+        let file = SettingsFile {
+            text: to_yaml(value)?,
+            mode: 0o600,
+            secrecy,
+            syntax: Some(Syntax::Yaml),
+        };
+        self.settings_file(path, file)
     }
 
-    /// The `text` of these `settings`, as a secret if the user has put one among them.
-    pub fn settings(
+    /// Text that has this `mode` unless a secret went into it.
+    pub fn text(
         &mut self,
         path: impl AsRef<str>,
         mode: u32,
-        settings: &serde_json::Value,
         text: String,
+        secrecy: Secrecy,
     ) -> Result<()> {
-        match crate::secrets::is_in(settings) {
-            true => self.secret(path, text),
-            false => self.file(path, mode, text),
-        }
+        let file = SettingsFile {
+            text,
+            mode,
+            secrecy,
+            syntax: None,
+        };
+        self.settings_file(path, file)
     }
 
-    /// A file that only root can read, and that no plan, diff or log shows.
-    pub fn secret(&mut self, path: impl AsRef<str>, bytes: impl Into<Vec<u8>>) -> Result<()> {
-        let content = Content::Bytes(bytes.into());
-        self.file_with(path, Access::root(0o600), FileKind::Secret, content)
+    pub fn settings_file(&mut self, path: impl AsRef<str>, file: SettingsFile) -> Result<()> {
+        if let Some(syntax) = file.syntax {
+            self.outline.syntaxes.insert(ImagePath::new(&path)?, syntax);
+        }
+        let mode = if file.secrecy.is_secret() {
+            0o600
+        } else {
+            file.mode
+        };
+        self.made_from(path, Access::root(mode), file.text.into(), file.secrecy)
+    }
+
+    /// A file that is as secret as what it was made from. It stays unresolved if that was withheld.
+    pub fn made_from(
+        &mut self,
+        path: impl AsRef<str>,
+        access: Access,
+        bytes: Vec<u8>,
+        secrecy: Secrecy,
+    ) -> Result<()> {
+        let kind = match secrecy {
+            Secrecy::Public => FileKind::Configuration,
+            Secrecy::Known => FileKind::Secret,
+            Secrecy::Withheld(sources) => {
+                let draft = Draft {
+                    bytes,
+                    unknown: UnknownPart::Anywhere,
+                };
+                let reference = Reference::Secret(sources);
+                return self.draft(path, access, FileKind::Secret, reference, Some(draft));
+            }
+        };
+        self.file_with(path, access, kind, Content::Bytes(bytes))
     }
 
     pub fn file_with(
@@ -81,12 +196,13 @@ impl Builder<'_> {
         kind: FileKind,
         content: Content,
     ) -> Result<()> {
-        self.add_at(path, |path| Action::File {
-            path,
+        self.add(Action::File {
+            path: ImagePath::new(path)?,
             access,
             content,
             kind,
-        })
+        });
+        Ok(())
     }
 
     /// A file that is made from credentials. It has no `text` if the state lacks one of them.
@@ -97,6 +213,7 @@ impl Builder<'_> {
         kind: FileKind,
         text: Option<impl Into<Vec<u8>>>,
     ) -> Result<()> {
+        self.outline.credentials.insert(ImagePath::new(&path)?);
         match text {
             Some(text) => self.file_with(path, access, kind, Content::Bytes(text.into())),
             None => self.refer(path, access, kind, Reference::Credential),
@@ -119,73 +236,75 @@ impl Builder<'_> {
         kind: FileKind,
         reference: Reference,
     ) -> Result<()> {
-        let (step, path) = (self.step, ImagePath::new(path)?);
+        self.draft(path, access, kind, reference, None)
+    }
+
+    /// Like [`Self::refer`], for a file of which a part may be known.
+    pub fn draft(
+        &mut self,
+        path: impl AsRef<str>,
+        access: Access,
+        kind: FileKind,
+        reference: Reference,
+        draft: Option<Draft>,
+    ) -> Result<()> {
+        let follows_setting = matches!(
+            reference,
+            Reference::Addon(_)
+                | Reference::Image(_)
+                | Reference::LockedImage(_)
+                | Reference::Listing
+        );
         self.outline.unresolved.push(Unresolved {
-            step,
-            path,
+            step: self.step,
+            path: ImagePath::new(path)?,
             access,
             kind,
             reference,
+            on_change: self.on_change.clone(),
+            follows_setting,
+            draft,
         });
         Ok(())
     }
 
-    /// A script that lists other files. It has no `text` while one of their names is not known.
-    pub fn listing(&mut self, path: impl AsRef<str>, text: Option<String>) -> Result<()> {
-        match text {
-            Some(text) => self.file(path, 0o755, text),
-            None => self.refer(
-                path,
-                Access::root(0o755),
-                FileKind::Configuration,
-                Reference::Listing,
-            ),
+    /// A script that lists other files. It is only a draft while one of their names is not known.
+    pub fn listing(
+        &mut self,
+        path: impl AsRef<str>,
+        text: String,
+        knows_names: bool,
+    ) -> Result<()> {
+        let access = Access::root(0o755);
+        let kind = FileKind::Configuration;
+        if knows_names {
+            return self.file_with(path, access, kind, Content::Bytes(text.into()));
         }
+        let draft = Draft {
+            bytes: text.into(),
+            unknown: UnknownPart::Anywhere,
+        };
+        self.draft(path, access, kind, Reference::Listing, Some(draft))
     }
 
     /// Writes the file that defines a service which starts at boot.
     pub fn service(&mut self, name: &str, path: &str, mode: u32, text: String) -> Result<()> {
-        self.outline
-            .services
-            .insert(name.into(), Some(ImagePath::new(path)?));
+        let file = Some(ImagePath::new(path)?);
+        self.outline.services.insert(name.into(), file);
         self.file(path, mode, text)
     }
 
     pub fn link(&mut self, path: impl AsRef<str>, target: impl Into<String>) -> Result<()> {
-        self.add_at(path, |path| Action::Link {
-            path,
+        self.add(Action::Link {
+            path: ImagePath::new(path)?,
             target: target.into(),
-        })
-    }
-
-    pub fn remove(
-        &mut self,
-        dir: impl AsRef<str>,
-        globs: impl IntoIterator<Item = impl Into<String>>,
-    ) -> Result<()> {
-        self.add_at(dir, |dir| Action::Remove {
-            dir,
-            names: globs.into_iter().map(Into::into).collect(),
-        })
+        });
+        Ok(())
     }
 
     pub fn edit(&mut self, path: impl AsRef<str>, edit: Edit) -> Result<()> {
-        self.add_at(path, |path| Action::Edit { path, edit })
-    }
-
-    /// The files so far whose bytes the Plan holds.
-    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8], FileKind)> {
-        self.outline
-            .plan
-            .actions()
-            .filter_map(|action| match action {
-                Action::File {
-                    path,
-                    content: Content::Bytes(bytes),
-                    kind,
-                    ..
-                } => Some((path.as_str(), &bytes[..], *kind)),
-                _ => None,
-            })
+        let path = ImagePath::new(path)?;
+        self.add(Action::Edit { path, edit });
+        Ok(())
     }
 }

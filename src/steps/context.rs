@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::error::Faults;
 use crate::inputs::UserFiles;
 use crate::node::Node;
+use crate::plan::Lines;
 use crate::plan::Preload;
 use crate::release::rules::Rule;
 use crate::report::Warning;
@@ -24,6 +25,8 @@ pub struct Context<'a> {
     pub supplied: &'a BTreeSet<&'a str>,
     /// For the steps that run after it.
     pub preloads: &'a [Preload],
+    /// Where the spec's base comes from, for those steps too. `None` if it is not the one in use.
+    pub base: Option<&'a Lines>,
     pub(super) templates: &'a Templates,
     pub(super) rules: RefCell<Vec<&'static Rule>>,
     pub(super) expected: RefCell<Vec<(String, Warning)>>,
@@ -39,6 +42,7 @@ impl<'a> Context<'a> {
             credentials: const { &Credentials::NONE },
             supplied: const { &BTreeSet::new() },
             preloads: &[],
+            base: None,
             templates,
             rules: RefCell::default(),
             expected: RefCell::default(),

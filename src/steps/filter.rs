@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::Step;
 use crate::error::{did_you_mean, refuse};
+use crate::plan::Coverage;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Steps")]
@@ -35,6 +36,18 @@ impl TagFilter {
             }
         }
         Ok(())
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        let names = |are_left_out: bool| {
+            let steps = super::all().filter(|step| self.exclusion(step).is_some() == are_left_out);
+            steps.map(|step| step.name.to_owned()).collect()
+        };
+        match (&self.tags[..], &self.skip_tags[..]) {
+            ([], []) => Coverage::All,
+            ([], _) => Coverage::AllBut(names(true)),
+            _ => Coverage::Only(names(false)),
+        }
     }
 
     /// Why the step is left out, if it is.

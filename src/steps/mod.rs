@@ -14,26 +14,25 @@ mod planner;
 mod preload;
 mod record;
 mod site;
+mod system_readers;
 mod user_files;
 mod when;
 mod windows;
 
 use anyhow::Result;
 
-use builder::Builder;
+use builder::{Builder, Entries, SettingsFile};
 use context::Context;
-pub use control_plane::{ADDONS_STEP, CIPHERS_ANNOTATION};
+pub use control_plane::CIPHERS_ANNOTATION;
 pub use filter::TagFilter;
 use gate::Gate;
-pub use kubernetes::kubeconfig;
+pub use kubernetes::{INPUTS_ANNOTATION, kubeconfig};
 pub use linux::cni::BRIDGE_TEMPLATE;
 #[cfg(test)]
 pub use planner::RUNS;
 pub use planner::{Outcome, Planned, Planner};
 
-pub use site::KERNEL_ARGS;
-pub use site::site_values;
-pub use user_files::USER_FILES;
+pub use site::site_script;
 
 /// The tag of every step that places a binary or a container image.
 pub const ARTIFACTS: &str = "artifacts";

@@ -6,10 +6,13 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::user_files::USER_FILES;
 use super::{ARTIFACTS, Builder, Context, Step, TagFilter, listing, naming, windows};
 use crate::inputs::UserFiles;
 use crate::node::Node;
-use crate::plan::{Claim, Outline, Plan, Preload};
+use crate::node::reach::Column;
+use crate::plan::Lines;
+use crate::plan::{Claim, Coverage, Outline, Plan, Preload};
 use crate::release::rules::Rule;
 use crate::report::Warning;
 use crate::state::Credentials;
@@ -22,6 +25,7 @@ pub static RUNS: std::sync::Mutex<Vec<(String, &str)>> = std::sync::Mutex::new(V
 pub struct Planner {
     filter: TagFilter,
     templates: Templates,
+    coverage: Coverage,
 }
 
 /// What the steps have made of one node.
@@ -51,6 +55,7 @@ impl Planner {
         Ok(Self {
             filter: filter.clone(),
             templates: Templates::new(overrides)?,
+            coverage: filter.coverage(),
         })
     }
 
@@ -58,18 +63,14 @@ impl Planner {
         &self.templates
     }
 
+    pub fn coverage(&self) -> &Coverage {
+        &self.coverage
+    }
+
     /// Whether the tags let any program or image be placed.
     pub fn places_artifacts(&self) -> bool {
         super::all()
             .any(|step| step.tags.contains(&ARTIFACTS) && self.filter.exclusion(step).is_none())
-    }
-
-    /// Whether the tags leave out the step of this name, which may be one of another release.
-    pub fn leaves_out(&self, name: &str) -> bool {
-        match super::all().find(|step| step.name == name) {
-            Some(step) => self.filter.exclusion(step).is_some(),
-            None => !self.filter.tags.is_empty(),
-        }
     }
 
     pub fn preloads_images(&self, node: &Node) -> bool {
@@ -85,6 +86,7 @@ impl Planner {
         supplied: &BTreeSet<&str>,
     ) -> Result<Planned<'a>> {
         let mut outline = Outline::new(Plan::new(node.spec.os));
+        outline.coverage = self.coverage.clone();
         outline.images.extend(node.basic_images());
         let objects = user_files.addons.iter().flat_map(|it| &it.objects);
         outline
@@ -95,9 +97,13 @@ impl Planner {
             supplied,
             ..Context::new(&node, user_files, &self.templates)
         };
+        match node.check_reach(Column::System) {
+            Ok(warnings) => cx.warnings.borrow_mut().extend(warnings),
+            Err(error) => cx.note(error)?,
+        }
         let steps = self.run(naming(), &cx, &mut outline)?;
         let mut warnings = cx.warnings.take();
-        let is_whole = !self.leaves_out(super::USER_FILES) && self.filter.tags.is_empty();
+        let is_whole = self.coverage.covers(USER_FILES) && self.filter.tags.is_empty();
         for (path, warning) in cx.expected.take().into_iter().filter(|_| is_whole) {
             let provides = |claim: Claim| {
                 claim.path.as_path().starts_with(&path)
@@ -115,7 +121,12 @@ impl Planner {
     }
 
     /// Runs the steps that list what `resolve` has found.
-    pub fn list(&self, planned: &mut Planned, preloads: &[Preload]) -> Result<()> {
+    pub fn list(
+        &self,
+        planned: &mut Planned,
+        preloads: &[Preload],
+        base: Option<&Lines>,
+    ) -> Result<()> {
         let Planned {
             node,
             user_files,
@@ -130,10 +141,12 @@ impl Planner {
             .sort_by_cached_key(|entry| position(entry.step));
         let cx = Context {
             preloads,
+            base,
             ..Context::new(node, user_files, &self.templates)
         };
         steps.extend(self.run(listing(), &cx, outline)?);
         warnings.extend(cx.warnings.take());
+        outline.settle_on_change(node.takes_updates());
         Ok(())
     }
 
@@ -154,11 +167,10 @@ impl Planner {
             if skipped.is_none() {
                 #[cfg(test)]
                 RUNS.lock().unwrap().push((cx.node.name.into(), step.name));
-                let out = &mut Builder {
-                    outline,
-                    step: step.name,
-                };
+                let out = &mut Builder::new(outline, step.name);
                 (step.run)(cx, out).or_else(|error| cx.note(error))?;
+            } else if step.gate.unmet(cx.node).is_none() {
+                learn_from_left_out(step, cx, outline);
             }
             outcomes.push(Outcome {
                 step,
@@ -172,4 +184,19 @@ impl Planner {
         outline.check_claims()?;
         Ok(outcomes)
     }
+}
+
+/// What a step that the tags leave out has written is still on the node, and still reads its files.
+/// So the step runs on the side, where its entries and its faults are of no account.
+fn learn_from_left_out(step: &Step, cx: &Context, outline: &mut Outline) {
+    let cx = Context {
+        credentials: cx.credentials,
+        supplied: cx.supplied,
+        ..Context::new(cx.node, cx.user_files, cx.templates)
+    };
+    let mut unused = Outline::new(Plan::new(outline.plan.os));
+    let _ = (step.run)(&cx, &mut Builder::new(&mut unused, step.name));
+    outline.plan.readers.extend(&unused.plan.readers);
+    outline.plan.pods.extend(unused.plan.pods);
+    outline.plan.lacks_credentials |= !unused.credentials.is_empty();
 }

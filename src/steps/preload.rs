@@ -5,16 +5,17 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Builder, Context};
+use super::{Context, Entries};
 use crate::digest::Hasher;
 use crate::node::Node;
 use crate::oci::normalize;
 use crate::plan::{
     Access, Content, FileKind, HeldImage, ImageArchive, ImagePath, Preload, Reference,
 };
+use crate::plan::{Lines, Outline};
 
 /// Refuses local archives without the pause image, and warns of other images that are lacking.
-pub fn check(cx: &Context, out: &Builder) -> Result<()> {
+pub fn check(cx: &Context, outline: &Outline) -> Result<()> {
     let node = cx.node;
     let held = node.imported_names(cx.preloads.iter().flat_map(Preload::names));
     let pause = normalize(&node.images.pause);
@@ -25,14 +26,14 @@ pub fn check(cx: &Context, out: &Builder) -> Result<()> {
         return Err(node.cluster.spec.fault(&["artifacts", "images"], message));
     }
     let spec = &node.cluster.spec;
-    for image in &out.outline.images - &held {
+    for image in &outline.images - &held {
         let cause = format!("no archive holds {image}, so the node will have to pull it");
         let remedy = "add it, or add `images` to artifacts.download";
         cx.warn(spec.warning(&["artifacts", "images"], cause, remedy));
     }
     // Where all else is downloaded, the nodes are taken to reach a registry too.
     let is_air_gapped = cx.preloads.iter().any(|it| matches!(it, Preload::Local(_)));
-    let lacking = Vec::from_iter(&out.outline.addon_images - &held);
+    let lacking = Vec::from_iter(&outline.addon_images - &held);
     if is_air_gapped && !lacking.is_empty() {
         let cause = format!(
             "no archive holds {}, so nodes will have to pull what the add-ons run",
@@ -47,7 +48,7 @@ pub fn check(cx: &Context, out: &Builder) -> Result<()> {
 /// Puts the archives into `dir`, and keeps room in the runtime's `store` for importing them.
 pub fn place<'a>(
     node: &Node,
-    out: &mut Builder,
+    out: &mut Entries,
     preloads: impl Iterator<Item = &'a Preload>,
     dir: &str,
     store: &str,
@@ -74,6 +75,38 @@ pub fn place<'a>(
     Ok(())
 }
 
+/// Notes each image by its names, with its IDs or the digest that the lock file gives it.
+pub fn note_images<'a>(
+    node: &Node,
+    out: &mut Entries,
+    preloads: impl Iterator<Item = &'a Preload>,
+) {
+    let title = |name: &str| {
+        let aliases = node.aliases(name).into_iter();
+        aliases.fold(name.to_owned(), |all, alias| format!("{all}, as {alias}"))
+    };
+    let mut lines = Vec::new();
+    for preload in preloads {
+        match preload {
+            Preload::Local(archive) => lines.extend(held(node, archive).map(|image| {
+                let ids: Vec<String> = image
+                    .ids
+                    .iter()
+                    .map(|id| format!("{:.12}", id.hex()))
+                    .collect();
+                (title(&image.name), Some(ids.join(" ")))
+            })),
+            Preload::Downloaded(_, pin) | Preload::Locked(_, pin) => {
+                let names = preload.names().into_iter();
+                lines.extend(names.map(|name| (title(name), Some(pin.to_string()))));
+            }
+            Preload::Named(name) => lines.push((title(name), None)),
+        }
+    }
+    out.setting("container images", Lines::from_iter(lines));
+    out.outline.summed_up.insert(out.step);
+}
+
 pub fn held<'a>(node: &'a Node, archive: &'a ImageArchive) -> impl Iterator<Item = HeldImage> + 'a {
     archive.contents.images.iter().map(|image| HeldImage {
         name: image.name.clone(),
@@ -82,15 +115,21 @@ pub fn held<'a>(node: &'a Node, archive: &'a ImageArchive) -> impl Iterator<Item
     })
 }
 
-/// Each archive once, with its path in `dir`. `None` if a path is not known.
+/// Whether the name of each archive is known.
+pub fn knows_names<'a>(mut preloads: impl Iterator<Item = &'a Preload>) -> bool {
+    !preloads.any(|preload| matches!(preload, Preload::Named(_)))
+}
+
+/// Each archive whose name is known, once, with its path in `dir`.
 pub fn by_path<'a>(
     preloads: impl Iterator<Item = &'a Preload>,
     dir: &str,
-) -> Option<Vec<(String, &'a Preload)>> {
-    let paths = preloads.map(|preload| Some((path(preload, dir)?, preload)));
-    let (mut archives, mut seen) = (paths.collect::<Option<Vec<_>>>()?, HashSet::new());
-    archives.retain(|(path, _)| seen.insert(path.clone()));
-    Some(archives)
+) -> Vec<(String, &'a Preload)> {
+    let mut seen = HashSet::new();
+    let paths = preloads.filter_map(|preload| Some((path(preload, dir)?, preload)));
+    paths
+        .filter(|(path, _)| seen.insert(path.clone()))
+        .collect()
 }
 
 /// Named after its content, so that a changed archive is imported again and two cannot clash.

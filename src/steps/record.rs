@@ -4,22 +4,43 @@ use anyhow::Result;
 
 use super::{ALWAYS, Builder, Context, Gate, Step};
 use crate::inputs::manifests::Manifest;
+use crate::plan::OnChange;
 use crate::plan::{Access, FileKind, PodNetwork, Reference, Subject};
+use crate::plan::{Effect, Lines};
 use crate::record::Record;
 use crate::spec::{Link, NetworkPlugin};
 
-pub const STEPS: &[Step] = &[Step {
-    name: "record",
-    summary: "The record of which node the image is and what the other steps put in it, for `verify`, `try` and later bakes",
-    tags: &[ALWAYS],
-    gate: Gate::when(&[]),
-    run: record,
-}];
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "base",
+        summary: "Notes which base and which `pki.ca` the spec names, as no update can change them",
+        tags: &[],
+        gate: Gate::when(&[]),
+        run: base,
+    },
+    Step {
+        name: "record",
+        summary: "The record of which node the image is and what the other steps put in it, for `verify`, `try` and later bakes",
+        tags: &[ALWAYS],
+        gate: Gate::when(&[]),
+        run: record,
+    },
+];
+
+fn base(cx: &Context, out: &mut Builder) -> Result<()> {
+    let mut out = out.on_change(Effect::NewImage);
+    out.setting("the base", cx.base.cloned());
+    if let Some(ca) = &cx.user_files.own_ca {
+        out.setting("pki.ca", Lines::of([ca]));
+    }
+    Ok(())
+}
 
 fn record(cx: &Context, out: &mut Builder) -> Result<()> {
     out.outline.subject = Some(subject(cx));
+    out.outline.invariants = Some(cx.node.invariants());
     let path = Record::path(cx.node.spec.os);
-    out.refer(
+    out.on_change(OnChange::NOTHING).refer(
         path,
         Access::root(0o600),
         FileKind::Configuration,

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::{Builder, Context, Gate, Step};
+use super::{Builder, Context, Gate, Step, system_readers};
 use crate::digest::Digest;
+use crate::document::Tree;
 use crate::inputs::{Source, SourceFile, images_in};
+use crate::node::Node;
+use crate::plan::OnChange;
 use crate::plan::{Access, Action, Content, FileKind, ImagePath};
-use crate::secrets;
+use crate::secrets::{Secrecy, Secret};
 use crate::spec::FileSpec;
 use crate::values::Name;
 
@@ -27,100 +30,154 @@ pub const STEPS: &[Step] = &[Step {
 pub struct UserFile<'a> {
     pub path: String,
     spec: &'a FileSpec,
-    /// `None` for one that is given as `content`.
-    source: Option<&'a SourceFile>,
+    origin: Origin<'a>,
+}
+
+enum Origin<'a> {
+    Source(&'a SourceFile),
+    Content(&'a str),
+    SecretContent(&'a Secret),
 }
 
 impl<'a> UserFile<'a> {
     pub fn all(cx: &Context<'a>) -> impl Iterator<Item = Self> {
-        let items = cx.node.spec.files.iter().zip(&cx.user_files.sources);
-        items.flat_map(|(spec, sources)| {
+        let node = cx.node;
+        let items = node.spec.files.iter().zip(&cx.user_files.sources);
+        items.enumerate().flat_map(move |(index, (spec, sources))| {
             let copied = sources
                 .iter()
                 .filter_map(move |(below, source)| match source {
-                    Source::File(source) => Some(Self::new(spec, below, Some(source))),
+                    Source::File(source) => Some(Self::copied(spec, below, source)),
                     _ => None,
                 });
-            copied.chain(spec.content.is_some().then(|| Self::new(spec, "", None)))
+            copied.chain(Self::inline(node, index, spec))
         })
     }
 
-    fn new(spec: &'a FileSpec, below: &str, source: Option<&'a SourceFile>) -> Self {
-        let path = format!("{}/{below}", spec.path)
-            .trim_end_matches('/')
-            .to_owned();
-        Self { path, spec, source }
-    }
-
-    /// Empty for a file that is large, or no component's settings.
-    pub fn text(&self) -> &'a str {
-        let of_source = self.source.map(|it| it.text.as_str());
-        of_source
-            .or(self.spec.content.as_deref())
-            .unwrap_or_default()
-    }
-
-    /// Changes with its content. For a large file it changes with the size.
-    pub fn digest(&self) -> Digest {
-        match self.source {
-            Some(it) => (it.digest.clone()).unwrap_or_else(|| Digest::of(it.file.size.to_string())),
-            None => Digest::of(self.text()),
+    fn copied(spec: &'a FileSpec, below: &str, source: &'a SourceFile) -> Self {
+        let path = format!("{}/{below}", spec.path);
+        Self {
+            path: path.trim_end_matches('/').to_owned(),
+            spec,
+            origin: Origin::Source(source),
         }
     }
 
-    fn has_private_key(&self) -> bool {
-        let of_content = || secrets::has_private_key(self.text().as_bytes());
-        self.source.map_or_else(of_content, |it| it.has_private_key)
+    /// The item of `files` at `index`, if it has `content`.
+    fn inline(node: &'a Node, index: usize, spec: &'a FileSpec) -> Option<Self> {
+        let text = spec.content.as_deref()?;
+        let written = node.written(&["files", &index.to_string(), "content"]);
+        let secret = written.and_then(Tree::secret);
+        Some(Self {
+            path: spec.path.to_string(),
+            spec,
+            origin: secret.map_or(Origin::Content(text), Origin::SecretContent),
+        })
     }
 
-    /// With no `mode`, a file is as private as its source, and a private key always is.
+    /// Empty for a file that is large, withheld, or no component's settings.
+    pub fn text(&self) -> &'a str {
+        match self.origin {
+            Origin::Source(source) => &source.text,
+            Origin::Content(text) => text,
+            Origin::SecretContent(secret) => {
+                str::from_utf8(secret.expose().unwrap_or_default()).unwrap_or_default()
+            }
+        }
+    }
+
+    pub fn digest(&self) -> Result<Digest> {
+        match self.origin {
+            Origin::Source(source) => source.digest(),
+            Origin::Content(text) => Ok(Digest::of(text)),
+            Origin::SecretContent(secret) => Ok(Digest::of(secret.expose().unwrap_or_default())),
+        }
+    }
+
+    /// A file is secret by its content, or because its mode keeps others from reading it.
+    pub fn secrecy(&self) -> Secrecy {
+        match self.origin {
+            Origin::SecretContent(secret) => secret.secrecy(),
+            Origin::Source(source) if source.has_private_key => Secrecy::Known,
+            _ => Secrecy::known_if(self.mode() & 0o004 == 0),
+        }
+    }
+
+    /// With no `mode`, a secret is private, and any other file is as private as its source.
     fn mode(&self) -> u32 {
-        let own = self.source.map_or(0o644, |it| it.mode);
-        let open = if own & 0o100 == 0 { 0o644 } else { 0o755 };
-        let is_private = own & 0o004 == 0
-            || self.has_private_key()
-            || self.spec.content.as_deref().is_some_and(secrets::is_known);
-        (self.spec.mode).map_or(if is_private { open & 0o700 } else { open }, |mode| mode.0)
+        let default = match self.origin {
+            Origin::Content(_) => 0o644,
+            Origin::SecretContent(_) => 0o600,
+            Origin::Source(source) => {
+                let open = if source.mode & 0o100 == 0 {
+                    0o644
+                } else {
+                    0o755
+                };
+                let is_private = source.mode & 0o004 == 0 || source.has_private_key;
+                if is_private { open & 0o700 } else { open }
+            }
+        };
+        self.spec.mode.map_or(default, |mode| mode.0)
     }
 
-    pub fn is_secret(&self) -> bool {
-        self.mode() & 0o004 == 0
-            || self.has_private_key()
-            || self
-                .spec
-                .content
-                .as_deref()
-                .is_some_and(secrets::is_in_text)
+    /// Whether `fetch`, which reads no secret, may be without the file.
+    fn may_be_withheld(&self) -> bool {
+        match self.origin {
+            Origin::SecretContent(secret) => secret.is_referenced(),
+            Origin::Source(_) => self.mode() & 0o004 == 0,
+            Origin::Content(_) => false,
+        }
     }
 
-    fn place(&self, cx: &Context, out: &mut Builder, (uid, gid): (u32, u32)) -> Result<()> {
-        let access = Access {
-            uid,
-            gid,
-            ..Access::root(self.mode())
-        };
-        let content = match self.source {
-            Some(source) => Content::Host(source.file.clone()),
-            None => Content::Bytes(self.text().into()),
-        };
+    fn place(&self, cx: &Context, out: &mut Builder, owner: Owner) -> Result<()> {
+        let access = owner.with_mode(self.mode());
+        out.outline.discarded.insert(ImagePath::new(&self.path)?);
         let is_pod = cx.node.is_linux()
             && std::path::Path::new(&self.path).starts_with(&cx.node.layout.manifests);
-        if is_pod && self.mode() & 0o004 != 0 {
+        if is_pod && !self.may_be_withheld() {
             out.outline.images.extend(images_in(self.text()));
         }
-        let kind = if self.is_secret() {
-            FileKind::Secret
-        } else {
-            FileKind::Configuration
+        let out = &mut out.on_change(system_readers::restart_of_unit_at(cx, &self.path));
+        let bytes = match self.origin {
+            Origin::Source(source) => {
+                let kind = FileKind::of(&self.secrecy());
+                return out.file_with(&self.path, access, kind, Content::Host(source.file.clone()));
+            }
+            Origin::Content(text) => text.as_bytes(),
+            Origin::SecretContent(secret) => secret.expose().unwrap_or_default(),
         };
-        out.file_with(&self.path, access, kind, content)
+        out.made_from(&self.path, access, bytes.to_vec(), self.secrecy())
     }
 }
 
+#[derive(Clone, Copy)]
+struct Owner {
+    uid: u32,
+    gid: u32,
+}
+
+impl Owner {
+    fn with_mode(self, mode: u32) -> Access {
+        Access {
+            uid: self.uid,
+            gid: self.gid,
+            ..Access::root(mode)
+        }
+    }
+}
+
+fn link(cx: &Context, out: &mut Builder, path: &str, target: &str) -> Result<()> {
+    out.outline.discarded.insert(ImagePath::new(path)?);
+    out.on_change(system_readers::restart_of_unit_at(cx, path))
+        .link(path, target)
+}
+
 fn files(cx: &Context, out: &mut Builder) -> Result<()> {
+    system_readers::declare(out);
     let items = cx.node.spec.files.iter().zip(&cx.user_files.sources);
     for (index, (file, sources)) in items.enumerate() {
-        item(cx, out, &index.to_string(), file, sources).or_else(|error| cx.note(error))?;
+        item(cx, out, index, file, sources).or_else(|error| cx.note(error))?;
     }
     Ok(())
 }
@@ -128,11 +185,11 @@ fn files(cx: &Context, out: &mut Builder) -> Result<()> {
 fn item(
     cx: &Context,
     out: &mut Builder,
-    index: &str,
+    index: usize,
     file: &FileSpec,
     sources: &[(String, Source)],
 ) -> Result<()> {
-    let fault = |message: String| cx.node.fault(&["files", index], message);
+    let fault = |message: String| cx.node.fault(&["files", &index.to_string()], message);
     let path = &file.path.0;
     // A folder may be copied into a directory that a step makes.
     if let Some(claim) = (out.outline.claims()).find(|it| it.path == path && !it.is_directory) {
@@ -142,16 +199,18 @@ fn item(
         )));
     }
     let user = &cx.node.spec.user;
-    let owner = (
-        number(&file.owner, user.uid).map_err(fault)?,
-        number(&file.group, user.gid).map_err(fault)?,
-    );
-    match (&file.content, &file.source, &file.link) {
-        (Some(_), None, None) => UserFile::new(file, "", None).place(cx, out, owner),
+    let owner = Owner {
+        uid: number(&file.owner, user.uid).map_err(fault)?,
+        gid: number(&file.group, user.gid).map_err(fault)?,
+    };
+    match (
+        UserFile::inline(cx.node, index, file),
+        &file.source,
+        &file.link,
+    ) {
+        (Some(inline), None, None) => inline.place(cx, out, owner),
         (None, Some(_), None) => copy(cx, out, file, owner, sources),
-        (None, None, Some(target)) if !target.is_empty() => {
-            out.link(path.as_str(), target.to_string())
-        }
+        (None, None, Some(target)) if !target.is_empty() => link(cx, out, path.as_str(), target),
         _ => Err(fault(
             "give exactly one of `content`, `source` and `link`".into(),
         )),
@@ -173,7 +232,7 @@ fn copy(
     cx: &Context,
     out: &mut Builder,
     file: &FileSpec,
-    (uid, gid): (u32, u32),
+    owner: Owner,
     sources: &[(String, Source)],
 ) -> Result<()> {
     let within = out
@@ -187,17 +246,12 @@ fn copy(
             Source::Directory { .. } if claimed.contains(&path) => {}
             Source::Directory { mode } => {
                 let is_private = mode & 0o001 == 0 && file.mode.is_none();
-                let access = Access {
-                    uid,
-                    gid,
-                    ..Access::root(if is_private { 0o700 } else { 0o755 })
-                };
-                out.add(Action::Directory { path, access })
+                let access = owner.with_mode(if is_private { 0o700 } else { 0o755 });
+                out.on_change(OnChange::NOTHING)
+                    .add(Action::Directory { path, access })
             }
-            Source::Link(target) => out.link(path.as_str(), target)?,
-            Source::File(source) => {
-                UserFile::new(file, below, Some(source)).place(cx, out, (uid, gid))?
-            }
+            Source::Link(target) => link(cx, out, path.as_str(), target)?,
+            Source::File(source) => UserFile::copied(file, below, source).place(cx, out, owner)?,
         }
     }
     Ok(())

@@ -11,6 +11,7 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 
 use crate::error::{bad_input, did_you_mean, refuse};
+use std::collections::BTreeMap;
 
 /// One instruction, or 64 bytes of text made or read, takes one step. So this bounds memory too.
 const MAX_STEPS: u64 = 200_000;
@@ -19,7 +20,7 @@ const MAX_KIB: usize = 16;
 /// Address space, of which only what is used takes memory.
 const DEEP_STACK: usize = 256 << 20;
 
-/// Each file's name is that of the file it becomes, with `.j2` added.
+/// A template's name is that of the file it becomes, with `.j2` added. A `.sh` file is used as it is.
 static EMBEDDED: [Dir; 2] = [
     include_dir!("$CARGO_MANIFEST_DIR/templates"),
     include_dir!("$CARGO_MANIFEST_DIR/windows"),
@@ -28,6 +29,8 @@ static EMBEDDED: [Dir; 2] = [
 pub struct Templates {
     engine: Environment<'static>,
     has_overrides: bool,
+    /// The scripts that the user has overridden, by their names.
+    scripts: BTreeMap<String, String>,
 }
 
 impl Templates {
@@ -45,13 +48,28 @@ impl Templates {
         engine.set_fuel(Some(MAX_STEPS));
         engine.set_debug(false);
         quote::add_filters(&mut engine);
+        let mut scripts = BTreeMap::new();
         if let Some(folder) = overrides {
-            on_deep_stack(|| add_overrides(&mut engine, folder))?;
+            on_deep_stack(|| add_overrides(&mut engine, &mut scripts, folder))?;
         }
         engine.set_loader(|name| Ok(embedded(name).map(str::to_owned)));
         Ok(Self {
             engine,
             has_overrides: overrides.is_some(),
+            scripts,
+        })
+    }
+
+    /// The name and the text of each plain script whose name starts with `prefix`.
+    pub fn scripts(&self, prefix: &str) -> impl Iterator<Item = (&str, &str)> {
+        let files = EMBEDDED.iter().flat_map(Dir::files);
+        files.filter_map(move |file| {
+            let name = file
+                .path()
+                .to_str()
+                .filter(|name| name.starts_with(prefix) && name.ends_with(".sh"))?;
+            let overridden = self.scripts.get(name).map(String::as_str);
+            Some((name, overridden.or(file.contents_utf8())?))
         })
     }
 
@@ -93,7 +111,11 @@ pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result
     })
 }
 
-fn add_overrides(engine: &mut Environment, folder: &Path) -> Result<()> {
+fn add_overrides(
+    engine: &mut Environment,
+    scripts: &mut BTreeMap<String, String>,
+    folder: &Path,
+) -> Result<()> {
     let unreadable = |error| {
         bad_input!(
             "--templates {}: cannot read the folder: {error}",
@@ -107,7 +129,9 @@ fn add_overrides(engine: &mut Environment, folder: &Path) -> Result<()> {
             entry.file_name().to_string_lossy().into_owned(),
         );
         let name = format!("{}.j2", file_name.trim_end_matches(".j2"));
-        if embedded(&name).is_some() {
+        if file_name.ends_with(".sh") && embedded(&file_name).is_some() {
+            scripts.insert(file_name, crate::text::read(&path)?);
+        } else if embedded(&name).is_some() {
             let text = crate::text::read(&path)?;
             if text.len() > MAX_KIB << 10 {
                 refuse!(

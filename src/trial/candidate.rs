@@ -8,6 +8,7 @@ use crate::disk::{self, Base};
 use crate::error::refuse;
 use crate::facts::Facts;
 use crate::plan::Subject;
+use crate::platform::EngineName;
 use crate::platform::{Arch, InitSystem, Os};
 use crate::release::Version;
 use crate::report::Reporter;
@@ -61,7 +62,7 @@ impl Candidate {
             Base::examine(path, allow_backing_file, report)?,
             path.display(),
         );
-        let facts = disk::read(&image, report, |engine| engine.facts())?;
+        let facts = disk::read(&image, EngineName::Auto, report, |engine| engine.facts())?;
         if facts.os != Os::Linux || facts.init_system != Some(InitSystem::Systemd) {
             refuse!(
                 "{name} is not Linux with systemd, which is all that `try` boots; check it with `verify`"

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::candidate::Candidate;
 use super::segment::Segment;
-use crate::plan::{Access, Action, Content, Entry, FileKind, ImagePath, Plan};
+use crate::plan::{Access, Action, Content, FileKind, ImagePath, Plan};
 use crate::platform::Os;
 
 const AGENT: &str = "/usr/local/sbin/nodebake-try";
@@ -196,12 +196,5 @@ pub fn plan(
             kind: FileKind::Configuration,
         });
     }
-    let entries = actions.into_iter().map(|action| Entry {
-        step: "try",
-        action,
-    });
-    Ok(Plan {
-        entries: entries.collect(),
-        ..Plan::new(Os::Linux)
-    })
+    Ok(Plan::of_actions(Os::Linux, "try", actions))
 }

@@ -115,11 +115,7 @@ impl<'a> Rig<'a> {
         let name = &std::path::absolute(file)?.to_string_lossy().into_owned();
         write_qcow2(
             view,
-            Some(Backing {
-                name,
-                format,
-                layers: 0,
-            }),
+            Some(Backing { name, format }),
             &publish::create(&path, true)?,
         )?;
         Ok(path)

@@ -1,283 +1,301 @@
 //! Where an image differs from an Outline. No finding quotes a secret.
 
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::outcome::Finding;
 use super::survey::Survey;
+use super::undone;
+use crate::contents::{Base, Body, Contents, Difference, Disk, Item, Key, Shape, Verdict};
 use crate::digest::Digest;
-use crate::error::BadInput;
-use crate::plan::{
-    Access, Action, Content, Edit, ImagePath, Outline, Packages, Reference, Unresolved,
-};
+use crate::plan::{Access, HostFile, Lines, Packages};
+use crate::plan::{FileKind, Reference};
 use crate::platform::Os;
-use crate::rootfs::{self, Acl, Kind, ReadFs, Stat};
+use crate::record::Record;
 use crate::secrets::mask_text;
-use crate::steps::CIPHERS_ANNOTATION;
+use crate::steps::Planned;
 
 const MAX_SHOWN_BYTES: u64 = 256 << 10;
 const MAX_SHOWN_LINES: usize = 40;
-const OTHER_CONTENT: &str = "has other content";
+
+/// What an image should be.
+pub struct Expected<'a> {
+    pub planned: Planned<'a>,
+    /// The fingerprints of the cluster's CAs, which are known even without the state.
+    pub authorities: Vec<Digest>,
+}
+
+#[derive(Default)]
+pub struct Compared {
+    pub findings: Vec<Finding>,
+    /// What the spec, the state and the lock file do not settle.
+    pub not_compared: Vec<Finding>,
+}
 
 /// `on_windows` has what a Windows engine found by comparing the Plan itself.
-pub fn differences(
+pub fn compare(
     survey: &Survey,
-    outline: &Outline,
+    should_be: &Expected,
     on_windows: Option<Result<Vec<Finding>>>,
-) -> Result<Vec<Finding>> {
-    let mut comparison = Comparison {
-        survey,
+) -> Result<Compared> {
+    let outline = &should_be.planned.outline;
+    // A record that cannot be read fails a check of its own.
+    let whole = survey.record().ok().flatten();
+    let record = whole.map(|record| record.of_steps(|step| outline.coverage.covers(step)));
+    let none = BTreeSet::new();
+    let base = survey.facts.map(|_| Base {
         fs: survey.fs,
-        outline,
-        is_booted: survey.is_booted()?,
-        findings: Vec::new(),
+        made: whole.map_or(&none, |record| &record.directories),
+    });
+    let mut expected = Contents::of_outline(outline, base)?;
+    let mut found = found_in(survey, record.as_ref(), &expected)?;
+
+    let mut compared = Compared::default();
+    if record
+        .as_ref()
+        .is_none_or(|record| record.settings.is_none())
+    {
+        expected.items.retain(|key, _| matches!(key, Key::Path(_)));
+        found.items.retain(|key, _| matches!(key, Key::Path(_)));
+        let problem = "the image has no record of this release's kind";
+        compared.not_compared.push(Finding::new(
+            "what is no file, such as its packages and scripts",
+            problem,
+        ));
+    }
+    let is_compared_by_engine = |difference: &Difference| {
+        let is_resolved = |item: &Item| {
+            !matches!(
+                item.file().map(|file| &file.body),
+                Some(Body::Unresolved(_))
+            )
+        };
+        outline.plan.os == Os::Windows
+            && matches!(difference.key, Key::Path(_))
+            && difference.is.is_some_and(is_resolved)
     };
-    match on_windows {
-        Some(findings) => comparison.findings = findings?,
-        None => (outline.plan.actions()).try_for_each(|action| comparison.action(action))?,
+    // A folder that only holds what other steps wrote is none of this Plan's business.
+    let is_mere_parent = |difference: &Difference| {
+        difference.is.is_none()
+            && difference.is_derived()
+            && difference.was.is_some_and(|was| was.step.is_none())
+    };
+    let digest = |file: &HostFile| Ok(Digest::of_file(&file.open()?, &Default::default())?.0);
+    let mut differences = found.compare(&expected, &digest)?;
+    differences
+        .retain(|difference| !is_compared_by_engine(difference) && !is_mere_parent(difference));
+
+    compared.findings = match on_windows {
+        Some(findings) => findings?,
+        None => undone::findings(survey, outline)?,
+    };
+    let mut derived = Vec::new();
+    for difference in &differences {
+        if let Verdict::NotCompared(why) = &difference.content {
+            compared
+                .not_compared
+                .push(Finding::new(&difference.key, why));
+        }
+        // A file that follows from a setting is worth a finding of its own.
+        let is_minor =
+            difference.is_derived() && difference.items().all(|item| item.step.is_none());
+        let list = if is_minor {
+            &mut derived
+        } else {
+            &mut compared.findings
+        };
+        list.extend(findings_of(difference)?);
     }
-    unresolved(outline).try_for_each(|file| comparison.unresolved(file))?;
     if let (Packages::Named { names, .. }, Some(facts)) = (&outline.packages, survey.facts) {
-        for name in names.iter().filter(|name| !facts.installed.has(name)) {
-            comparison.note(name, "is not installed");
+        let lacking = names.iter().filter(|name| !facts.installed.has(name));
+        compared
+            .findings
+            .extend(lacking.map(|name| Finding::new(name, "is not installed")));
+    }
+    compared.findings.extend(foreign_ca(survey, should_be)?);
+    if compared.findings.is_empty() {
+        compared.findings = derived;
+    }
+    Ok(compared)
+}
+
+/// Without the state no certificate can be compared, but the image must still trust one of the cluster's CAs.
+fn foreign_ca(survey: &Survey, should_be: &Expected) -> Result<Option<Finding>> {
+    let lacking = should_be.planned.outline.unresolved.iter();
+    let lacking = lacking
+        .filter(|file| file.reference == Reference::Credential && file.kind != FileKind::Secret);
+    let mut foreign = None;
+    for file in lacking.filter(|_| !should_be.authorities.is_empty()) {
+        let bytes = survey.fs.bytes(file.path.as_path())?.unwrap_or_default();
+        for block in pem::parse_many(bytes).unwrap_or_default() {
+            if should_be
+                .authorities
+                .contains(&Digest::of(block.contents()))
+            {
+                return Ok(None);
+            }
+            if x509_parser::parse_x509_certificate(block.contents())
+                .is_ok_and(|(_, certificate)| certificate.is_ca())
+            {
+                foreign.get_or_insert(&file.path);
+            }
         }
     }
-    Ok(comparison.findings)
+    let problem = "is another cluster's CA than the one that nodebake-ca.txt names";
+    Ok(foreign.map(|path| Finding::new(path, problem)))
 }
 
-/// The files whose content the spec, the state and the lock file do not settle.
-pub fn not_compared(outline: &Outline) -> Vec<Finding> {
-    let unknown =
-        unresolved(outline).filter(|it| !matches!(it.reference, Reference::LockedProgram(..)));
-    let unknown = unknown.map(|it| Finding::new(&it.path, format!("that needs {}", it.reference)));
-    let problem =
-        "their annotations nodebake/inputs and nodebake/ciphers come from those credentials";
-    let has_pods = lacks_credentials(outline) && outline.plan.os == Os::Linux;
-    unknown
-        .chain(has_pods.then(|| Finding::new("static pods", problem)))
-        .collect()
-}
-
-/// The record is left out: release 0.1.0 wrote none, and it has a check of its own.
-fn unresolved(outline: &Outline) -> impl Iterator<Item = &Unresolved> {
-    (outline.unresolved.iter()).filter(|it| it.reference != Reference::Record)
-}
-
-fn lacks_credentials(outline: &Outline) -> bool {
-    unresolved(outline).any(|it| matches!(it.reference, Reference::Credential | Reference::Secret))
-}
-
-struct Comparison<'a> {
-    survey: &'a Survey<'a>,
-    fs: &'a dyn ReadFs,
-    outline: &'a Outline,
-    is_booted: bool,
-    findings: Vec<Finding>,
-}
-
-impl Comparison<'_> {
-    fn note(&mut self, subject: impl Display, problem: impl Display) {
-        self.findings.push(Finding::new(subject, problem));
-    }
-
-    fn action(&mut self, action: &Action) -> Result<()> {
-        match action {
-            // A directory of the base keeps its own owner and mode, so those are not compared.
-            Action::Directory { path, .. } => _ = self.find(path, Kind::Directory)?,
-            Action::File {
-                path,
-                access,
-                content,
+/// What the image has at the `expected` paths and at those of its record.
+fn found_in(
+    survey: &Survey,
+    record: Option<&Record>,
+    expected: &Contents,
+) -> Result<Contents<'static>> {
+    let digest = |real: &Path| {
+        survey
+            .digest(&real.to_string_lossy())?
+            .context("a file went while it was read")
+    };
+    let disk = Disk {
+        fs: survey.fs,
+        os: survey.os,
+        digest: &digest,
+    };
+    let mut found = Contents::of_disk(&disk, record, expected.paths())?;
+    // A package, a script or a boot may have made a directory first, or changed it since.
+    let has_run = record.is_none_or(|record| record.ran_guest_code) || survey.is_booted()?;
+    for (key, item) in &mut found.items {
+        if let (Shape::Directory(access), Key::Path(path), true) = (&mut item.shape, key, has_run) {
+            *access = record.and_then(|record| record.access.get(path).cloned());
+        }
+        let wanted = expected.items.get(key).and_then(|item| item.shape.access());
+        if let (
+            Shape::Directory(Some(access))
+            | Shape::File(crate::contents::File {
+                access: Some(access),
                 ..
-            } => {
-                if let Some(stat) = self.file(path, access)?
-                    && !self.holds(path, stat.size, content)?
-                {
-                    let difference = if action.is_secret() {
-                        Vec::new()
-                    } else {
-                        self.difference(path, stat.size, content)?
-                    };
-                    self.findings.push(Finding {
-                        difference,
-                        ..Finding::new(path, OTHER_CONTENT)
-                    });
-                }
-            }
-            Action::Link { path, target } => {
-                let found = self
-                    .find(path, Kind::Link)?
-                    .map(|(real, _)| self.fs.read_link(&real));
-                if let Some(found) = found.transpose()?.filter(|it| it != Path::new(target)) {
-                    self.note(path, format!("leads to {}, not {target}", found.display()));
-                }
-            }
-            // These leave nothing that the Plan could name, or are Windows' to compare.
-            Action::Packages(_)
-            | Action::Prepare { .. }
-            | Action::Run { .. }
-            | Action::Windows(_) => {}
-            Action::Account(account) if self.fs.exists(rootfs::sysusers_file(account))? => {}
-            // A boot makes the logs, the machine ID and the keys that a bake removes.
-            _ if self.is_booted
-                && (action.removes()
-                    || matches!(
-                        action,
-                        Action::Edit {
-                            edit: Edit::Truncate | Edit::ForgetName,
-                            ..
-                        }
-                    )) => {}
-            _ => self.undone(action)?,
-        }
-        Ok(())
-    }
-
-    /// Its place, owner and mode are known, and a locked program's digest too.
-    fn unresolved(&mut self, file: &Unresolved) -> Result<()> {
-        if let Some(path) = file.claim()
-            && self.file(path, &file.access)?.is_some()
-            && let Reference::LockedProgram(_, locked) = &file.reference
-            && self.survey.digest(path.as_str())?.as_ref() != Some(locked)
+            }),
+            Some(wanted),
+        ) = (&mut item.shape, wanted)
         {
-            self.note(path, OTHER_CONTENT);
+            survey.allow_for_renderer(access, wanted);
         }
-        Ok(())
     }
+    Ok(found)
+}
 
-    /// Edits, removals and accounts change nothing the second time, unless something has undone them.
-    fn undone(&mut self, action: &Action) -> Result<()> {
-        let changes = match rootfs::changes(self.fs, &self.outline.plan, &[action]) {
-            Err(error) if error.is::<BadInput>() => {
-                self.note("the image", error);
-                return Ok(());
-            }
-            changes => changes?,
-        };
-        let spared = self.outline.unresolved.iter().filter_map(Unresolved::claim);
-        let spared = spared.map(|path| self.fs.resolve_parent(path.as_path()));
-        let spared = spared.collect::<Result<Vec<_>>>()?;
-        for path in &changes.removals {
-            if !spared.iter().any(|it| it.starts_with(path)) {
-                self.note(path.display(), "should not be there");
-            }
+fn findings_of(difference: &Difference) -> Result<Vec<Finding>> {
+    let finding = |problem: String| Finding::new(&difference.key, problem);
+    let (found, wanted) = match (difference.was, difference.is) {
+        (Some(found), Some(wanted)) => (found, wanted),
+        (None, Some(_)) => return Ok(vec![finding("is missing".into())]),
+        (Some(_), None) => {
+            return Ok(vec![finding(
+                "is in the image's record, and the spec does not have it".into(),
+            )]);
         }
-        let edited = changes.rewrites.iter().map(|(path, _)| path);
-        for path in edited.chain(changes.creations.iter().map(|new| &new.path)) {
-            self.note(path.display(), "lacks the change that a bake makes to it");
-        }
-        Ok(())
+        (None, None) => return Ok(Vec::new()),
+    };
+    let mut findings = Vec::new();
+    if let Some((found, wanted)) = found.shape.access().zip(wanted.shape.access()) {
+        findings.extend(access_problems(found, wanted).into_iter().map(finding));
     }
-
-    /// What is at `path`, with its real path, if it is of the `wanted` kind. If not, that is noted.
-    fn find(&mut self, path: &ImagePath, wanted: Kind) -> Result<Option<(PathBuf, Stat)>> {
-        let name = |kind| match kind {
-            Kind::Directory => "a directory",
-            Kind::File => "a file",
-            Kind::Link => "a link",
-            Kind::Other => "a device, socket or pipe",
-        };
-        let real = match wanted {
-            Kind::Directory => self.fs.resolve(path.as_path())?,
-            _ => self.fs.resolve_parent(path.as_path())?,
-        };
-        match self.fs.stat_if_reachable(&real)? {
-            Some(stat) if stat.kind == wanted => return Ok(Some((real, stat))),
-            Some(stat) => self.note(
-                path,
-                format!("is {}, not {}", name(stat.kind), name(wanted)),
-            ),
-            None => self.note(path, "is missing"),
-        }
-        Ok(None)
+    if difference.content != Verdict::Differs {
+        return Ok(findings);
     }
+    findings.push(match (&found.shape, &wanted.shape) {
+        (Shape::Link(found), Shape::Link(wanted)) => {
+            finding(format!("leads to {found}, not {wanted}"))
+        }
+        (Shape::Lines(Some(found)), Shape::Lines(Some(wanted))) => {
+            finding(setting_problem(found, wanted))
+        }
+        (Shape::File(_) | Shape::Lines(_), Shape::File(_)) => Finding {
+            difference: shown_difference(difference)?.unwrap_or_default(),
+            ..finding("has other content".into())
+        },
+        (found, wanted) => {
+            return Ok(vec![finding(format!(
+                "is {}, not {}",
+                found.noun(),
+                wanted.noun()
+            ))]);
+        }
+    });
+    Ok(findings)
+}
 
-    /// Compares all but the content. `None` if there is no such file.
-    fn file(&mut self, path: &ImagePath, access: &Access) -> Result<Option<Stat>> {
-        let found = self.find(path, Kind::File)?;
-        let Some((real, stat)) = found.as_ref().filter(|_| self.survey.os == Os::Linux) else {
-            return Ok(found.map(|(_, stat)| stat));
-        };
-        let Access {
-            uid, gid, readers, ..
-        } = access;
-        if !self.survey.has_owner(*stat, *uid, *gid) {
-            self.note(
-                path,
-                format!("is owned by {}:{}, not {uid}:{gid}", stat.uid, stat.gid),
-            );
-        }
-        let mut acl = Acl::from_mode(access.mode);
-        for reader in readers {
-            let uid = self
-                .outline
-                .plan
-                .uid(reader)
-                .or(rootfs::uid(self.fs, reader)?);
-            uid.into_iter().for_each(|uid| acl.add_reader(uid, false));
-        }
-        let mode = acl.mode() | access.mode & 0o7000;
-        let its_acl = self.fs.acl(real)?.unwrap_or(Acl::from_mode(stat.mode));
-        if stat.mode != mode {
-            self.note(path, format!("has mode {:04o}, not {mode:04o}", stat.mode));
-        } else if its_acl != acl {
-            let users = Vec::from_iter(its_acl.readers());
-            self.note(
-                path,
-                format!("has an ACL for the users {users:?}, and should have one for {readers:?}"),
-            );
-        }
-        Ok(Some(*stat))
+fn access_problems(found: &Access, wanted: &Access) -> Vec<String> {
+    let mut problems = Vec::new();
+    if (found.uid, found.gid) != (wanted.uid, wanted.gid) {
+        problems.push(format!(
+            "is owned by {}:{}, not {}:{}",
+            found.uid, found.gid, wanted.uid, wanted.gid
+        ));
     }
+    if found.mode != wanted.mode {
+        problems.push(format!(
+            "has mode {:04o}, not {:04o}",
+            found.mode, wanted.mode
+        ));
+    } else if found.readers != wanted.readers {
+        let found = found.readers.join(", ");
+        let wanted = wanted.readers.join(", ");
+        problems.push(format!(
+            "has an ACL for the users [{found}], and should have one for [{wanted}]"
+        ));
+    }
+    problems
+}
 
-    /// Someone may have added a password to a file that had none.
-    fn difference(&self, path: &ImagePath, size: u64, content: &Content) -> Result<Vec<String>> {
-        let mut wanted = Vec::new();
-        if size.max(content.size()) > MAX_SHOWN_BYTES {
-            return Ok(Vec::new());
-        }
-        content.copy_to(&mut wanted, &Default::default())?;
-        let found = self.fs.bytes(path.as_path())?.unwrap_or_default();
-        let [Ok(wanted), Ok(found)] =
-            [wanted, found].map(|it| String::from_utf8(it).map(|it| mask_text(&it, &[])))
-        else {
-            return Ok(Vec::new());
+fn setting_problem(found: &Lines, wanted: &Lines) -> String {
+    let only_in = |lines: &Lines, other: &Lines| {
+        let differs = |(name, detail): &(&String, &Option<String>)| match other.get(*name) {
+            Some(theirs) => detail.is_some() && theirs.is_some() && *detail != theirs,
+            None => true,
         };
-        let diff = similar::TextDiff::from_lines(&wanted, &found)
-            .unified_diff()
-            .context_radius(1)
-            .to_string();
-        Ok(diff
-            .lines()
+        let own: Lines = lines
+            .iter()
+            .filter(differs)
+            .map(|(name, detail)| (name, detail.clone()))
+            .collect();
+        if own.is_empty() {
+            "no more".to_owned()
+        } else {
+            own.to_string()
+        }
+    };
+    format!(
+        "the image has {}, where the spec has {}",
+        only_in(found, wanted),
+        only_in(wanted, found)
+    )
+}
+
+/// From what a file should hold to what it does. `None` if either is secret, large or no text.
+fn shown_difference(difference: &Difference) -> Result<Option<Vec<String>>> {
+    if difference.is_secret() {
+        return Ok(None);
+    }
+    let text = |item: Option<&Item>| -> Result<Option<String>> {
+        let text = item
+            .map(|item| item.text(MAX_SHOWN_BYTES))
+            .transpose()?
+            .flatten();
+        // Someone may have added a password to a file that had none.
+        Ok(text.map(|text| mask_text(&text)))
+    };
+    let Some((wanted, found)) = text(difference.is)?.zip(text(difference.was)?) else {
+        return Ok(None);
+    };
+    let diff = similar::TextDiff::from_lines(&wanted, &found);
+    let diff = diff.unified_diff().context_radius(1).to_string();
+    Ok(Some(
+        diff.lines()
             .take(MAX_SHOWN_LINES)
             .map(str::to_owned)
-            .collect())
-    }
-
-    fn holds(&self, path: &ImagePath, size: u64, content: &Content) -> Result<bool> {
-        let expected = match content {
-            Content::Bytes(bytes)
-                if lacks_credentials(self.outline) && size <= 2 * content.size() =>
-            {
-                let found = self.fs.bytes(path.as_path())?.unwrap_or_default();
-                return Ok(less_credentials(&found).eq(less_credentials(bytes)));
-            }
-            _ if size != content.size() => return Ok(false),
-            Content::Bytes(bytes) => Digest::of(bytes),
-            Content::Host(file) => Digest::of_file(&file.open()?, &Default::default())?.0,
-        };
-        Ok(self.survey.digest(path.as_str())? == Some(expected))
-    }
-}
-
-/// A static pod carries a digest of the certificates that it reads, and the names of its ciphers.
-fn less_credentials(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let keys = ["nodebake/inputs", CIPHERS_ANNOTATION].map(str::as_bytes);
-    text.split(|byte| *byte == b'\n').filter(move |line| {
-        !keys
-            .iter()
-            .any(|key| line.trim_ascii_start().starts_with(key))
-    })
+            .collect(),
+    ))
 }

@@ -7,11 +7,13 @@ mod outcome;
 mod report;
 mod results;
 mod survey;
+mod undone;
 
 use std::path::Path;
 
 use anyhow::Result;
 
+pub use against_plan::Expected;
 use benchmark::CONTROLS;
 pub use checks::all as checks;
 pub use report::{Heading, Report};
@@ -76,11 +78,13 @@ impl Choice {
 pub fn check_disk(
     engine: &mut dyn Engine,
     facts: &Facts,
-    expected: Option<Planned>,
+    expected: Option<Expected>,
     choice: &Choice,
 ) -> Result<Report> {
     let service = engine.windows_service("kubelet")?;
-    let plan = expected.as_ref().map(|it| &it.outline.plan);
+    let plan = expected
+        .as_ref()
+        .map(|expected| &expected.planned.outline.plan);
     let on_windows = plan.filter(|plan| plan.os == Os::Windows);
     let on_windows = on_windows.map(|plan| engine.windows_differences(plan));
     let absent_mounts = engine.absent_mounts();
@@ -117,13 +121,15 @@ impl Tree {
             .map_or(BaseFacts::NoBase, BaseFacts::Known)
     }
 
-    pub fn check(&self, mut expected: Option<Planned>, choice: &Choice) -> Result<Report> {
-        let mut plan = expected.as_mut().map(|it| &mut it.outline.plan);
-        if let Some(plan) = plan.as_mut().filter(|_| self.facts.is_none()) {
-            plan.entries.retain(|entry| entry.action.fits_overlay());
-        }
-        let on_windows = plan.filter(|plan| plan.os == Os::Windows);
-        let on_windows = on_windows.map(|plan| tree_differences(&self.files, plan));
+    pub fn check(&self, expected: Option<Expected>, choice: &Choice) -> Result<Report> {
+        let plan = expected
+            .as_ref()
+            .map(|expected| &expected.planned.outline.plan);
+        let on_windows = plan.filter(|plan| plan.os == Os::Windows).map(|plan| {
+            let mut tree = plan.clone();
+            tree.entries.retain(|entry| entry.action.fits_overlay());
+            tree_differences(&self.files, &tree)
+        });
         let fs: &dyn ReadFs = match self.os {
             Os::Linux => &self.files,
             Os::Windows => &Caseless::new(&self.files),
@@ -135,11 +141,11 @@ impl Tree {
 
 fn judge<'a>(
     mut survey: Survey<'a>,
-    expected: Option<&Planned<'a>>,
+    expected: Option<&Expected<'a>>,
     mut on_windows: Option<Result<Vec<Finding>>>,
     choice: &Choice,
 ) -> Report {
-    if let Some(Planned { node, steps, .. }) = expected {
+    if let Some(Planned { node, steps, .. }) = expected.map(|expected| &expected.planned) {
         let has_artifacts = steps
             .iter()
             .any(|it| it.ran && it.step.tags.contains(&ARTIFACTS));
@@ -150,10 +156,13 @@ fn judge<'a>(
     for check in checks() {
         match (choice.refusal(check.name), expected) {
             (Some(left_out), _) => report.add(check.into(), Err(left_out), Vec::new()),
-            (None, Some(Planned { outline, .. })) if check.name == SPEC => {
-                let findings = against_plan::differences(&survey, outline, on_windows.take());
-                let gaps = against_plan::not_compared(outline);
-                report.add(check.into(), findings.map_err(NotRun::from), gaps);
+            (None, Some(expected)) if check.name == SPEC => {
+                match against_plan::compare(&survey, expected, on_windows.take()) {
+                    Ok(compared) => {
+                        report.add(check.into(), Ok(compared.findings), compared.not_compared)
+                    }
+                    Err(error) => report.add(check.into(), Err(error.into()), Vec::new()),
+                }
             }
             (None, _) => report.add(check.into(), check.run(&survey), Vec::new()),
         }

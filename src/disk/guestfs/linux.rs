@@ -114,7 +114,7 @@ impl Linux {
         // A script may still need the build user.
         apply(|it| !matches!(it, Action::RemoveAccount(_)))?;
         for action in part.actions {
-            if let Action::Run { name, script } = action {
+            if let Action::Run { name, script, .. } = action {
                 report.stage(&format!("Running {name}"));
                 guest.run(name, script)?;
             }

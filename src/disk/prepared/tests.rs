@@ -4,6 +4,7 @@ use std::sync::Arc;
 use super::*;
 use crate::disk::device::BlockDevice;
 use crate::disk::working::WorkingDisk;
+use crate::plan::OnChange;
 use crate::plan::{Content, HostFile};
 use crate::platform::Os;
 use crate::report::Recorder;
@@ -85,9 +86,13 @@ fn the_key_follows_all_that_goes_in_and_nothing_of_the_node() {
             },
         ];
         let mut plan = Plan::new(Os::Linux);
-        plan.entries
-            .extend(actions.map(|action| Entry { step: "", action }));
+        plan.entries.extend(actions.map(|action| Entry {
+            on_change: OnChange::NOTHING,
+            step: "",
+            action,
+        }));
         plan.entries.extend(IDENTITY_STEPS.map(|step| Entry {
+            on_change: OnChange::NOTHING,
             step,
             action: Action::Delete(Vec::new()),
         }));

@@ -1,6 +1,7 @@
 use std::fs;
 
 use super::{Caseless, tree_differences};
+use crate::plan::OnChange;
 use crate::plan::{Access, Action, Content, Entry, FileKind, ImagePath, Plan};
 use crate::platform::Os;
 use crate::rootfs::Directory;
@@ -35,7 +36,11 @@ fn a_tree_is_judged_by_its_files_alone() {
     };
     let differences = |action: Action| {
         let mut plan = Plan::new(Os::Windows);
-        plan.entries.push(Entry { step: "", action });
+        plan.entries.push(Entry {
+            on_change: OnChange::NOTHING,
+            step: "",
+            action,
+        });
         let found = tree_differences(&Directory::new(root.path()), &plan).unwrap();
         let lines = found
             .iter()

@@ -17,7 +17,7 @@ pub const CLUSTER: u64 = 64 << 10;
 const MOST_LENDERS: usize = 128;
 
 pub struct Layer {
-    store: File,
+    store: Arc<File>,
     stored: u64,
     lenders: Vec<Arc<File>>,
     /// By a cluster's offset on the disk.
@@ -51,10 +51,13 @@ impl Layer {
     }
 
     /// `clusters` has each one's offset on the disk, and its offset in the store unless it is all zeros.
-    pub fn stored_in(store: File, clusters: impl IntoIterator<Item = (u64, Option<u64>)>) -> Self {
+    pub fn stored_in(
+        store: impl Into<Arc<File>>,
+        clusters: impl IntoIterator<Item = (u64, Option<u64>)>,
+    ) -> Self {
         let placed = |(start, at): (u64, Option<u64>)| (start, at.map_or(Place::Zeros, Place::Own));
         Self {
-            store,
+            store: store.into(),
             stored: 0,
             lenders: Vec::new(),
             clusters: clusters.into_iter().map(placed).collect(),

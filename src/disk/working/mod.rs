@@ -20,6 +20,7 @@ pub use layer::{CLUSTER, Layer, pieces};
 use super::device::BlockDevice;
 use super::window::Window;
 use crate::sparse;
+use std::os::unix::fs::FileExt;
 
 pub struct WorkingDisk {
     size: u64,
@@ -157,6 +158,27 @@ impl View {
         let mut earlier = self.clone();
         earlier.layers.truncate(count);
         earlier
+    }
+
+    /// The same disk, with all but so many of its lowest layers copied to the end of `spool`. Any
+    /// number of disks can be kept so, with one open file.
+    pub fn spooled(&self, layers: usize, spool: &Arc<File>) -> io::Result<Self> {
+        let mut end = spool.metadata()?.len();
+        let mut cluster = vec![0; CLUSTER as usize];
+        let mut places = Vec::new();
+        for start in self.written_after(layers) {
+            self.read_at(&mut cluster, start)?;
+            if sparse::is_zero(&cluster) {
+                places.push((start, None));
+            } else {
+                spool.write_all_at(&cluster, end)?;
+                places.push((start, Some(end)));
+                end += CLUSTER;
+            }
+        }
+        Ok(self
+            .with_layers(layers)
+            .under(Layer::stored_in(Arc::clone(spool), places)))
     }
 
     pub fn under(mut self, layer: Layer) -> Self {

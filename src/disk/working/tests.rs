@@ -93,7 +93,6 @@ fn layers_read_back_as_written_and_qemu_agrees() {
             Some(Backing {
                 name: "bottom",
                 format,
-                layers: 0,
             }),
         ] {
             write_qcow2(
@@ -160,7 +159,6 @@ fn a_huge_disk_gets_tables_of_several_clusters() {
     let backing = Backing {
         name: "bottom.raw",
         format: "raw",
-        layers: 0,
     };
     write_qcow2(&image.view(), Some(backing), &thin).unwrap();
     qemu_img(&dir, "check thin.qcow2");

@@ -12,7 +12,7 @@ mod workshop;
 use anyhow::Result;
 
 use super::lock::Pins;
-use super::{Fetcher, Mode, NeededDownload};
+use super::{Fetcher, Mode};
 use crate::error::refuse;
 use crate::facts::packages::Installed;
 use crate::plan::{PackageRequest, PackageSet};
@@ -48,13 +48,10 @@ impl Fetcher<'_> {
         mode: Mode,
     ) -> Result<Choice> {
         let cache = self.cache(Mode::Use)?;
-        let mut known = Vec::new();
-        if mode != Mode::Update {
-            known.extend(Pins::read(&self.lock_path())?.packages);
-            if known.iter().all(|it| it.request != request) {
-                known.extend(self.bundled(&cache)?.packages);
-            }
-        }
+        let known = match mode {
+            Mode::Update => Vec::new(),
+            Mode::Use | Mode::Check => self.known_sets(&request)?,
+        };
         if let Some(set) = known.iter().find(|it| it.request == request) {
             return Ok(Choice::Made(set.clone()));
         }
@@ -105,16 +102,31 @@ impl Fetcher<'_> {
         Ok(Choice::Made(PackageSet { request, files }))
     }
 
+    /// The answer to `request` that the lock file or the bundle has.
+    pub fn locked_set(&self, request: &PackageRequest) -> Result<Option<PackageSet>> {
+        let mut known = self.known_sets(request)?.into_iter();
+        Ok(known.find(|set| set.request == *request))
+    }
+
+    /// The lock file's sets, and the bundle's too if none of those answers `request`.
+    fn known_sets(&self, request: &PackageRequest) -> Result<Vec<PackageSet>> {
+        let mut known: Vec<_> = Pins::read(&self.lock_path())?
+            .packages
+            .into_iter()
+            .collect();
+        if known.iter().all(|set| set.request != *request) {
+            known.extend(self.bundled(&self.cache(Mode::Use)?)?.packages);
+        }
+        Ok(known)
+    }
+
     /// Every set of packages in the lock file.
-    pub fn locked_packages(
-        &self,
-        mode: Mode,
-    ) -> Result<impl Iterator<Item = NeededDownload> + use<>> {
+    pub fn locked_packages(&self, mode: Mode) -> Result<Vec<PackageSet>> {
         let sets = match Pins::read(&self.lock_path()) {
             // An update mends a damaged file.
             Err(_) if mode == Mode::Update => Default::default(),
             pins => pins?.packages,
         };
-        Ok(sets.into_iter().map(NeededDownload::Packages))
+        Ok(sets.into_iter().collect())
     }
 }

@@ -15,7 +15,9 @@ pub fn parse(text: &str, origin: &Origin) -> Tree {
     });
     let mut tree = Tree::from_value(value.unwrap_or_else(|| text.into()), origin);
     // As in YAML, `1.10` stays what was written for a setting that takes text.
-    if let Kind::Scalar { text: shown, value } = &mut tree.kind
+    if let Kind::Scalar {
+        text: shown, value, ..
+    } = &mut tree.kind
         && value.is_f64()
     {
         *shown = text.strip_suffix(rest).unwrap_or(text).trim().to_owned();

@@ -14,7 +14,9 @@ use crate::error::{Faults, bad_input, refuse};
 use crate::fetch::{Downloads, NeededDownload, Remote};
 use crate::inputs::host::{file_name, unreadable};
 use crate::inputs::manifests::{self, Addon, MAX_MANIFEST_MIB, Manifest};
+use crate::plan::Lines;
 use crate::report::Reporter;
+use crate::secrets::Secrecy;
 use crate::spec::{AddonSource, Spec};
 use crate::tool::Running;
 
@@ -34,6 +36,8 @@ struct Item<'a> {
     spec: &'a Spec,
     source: &'a AddonSource,
     place: String,
+    values: Secrecy,
+    pins: RefCell<Lines>,
     get: Getter<'a>,
     downloads: &'a RefCell<BTreeSet<NeededDownload>>,
     report: &'a dyn Reporter,
@@ -52,11 +56,17 @@ impl Addons {
                     spec,
                     source,
                     place: spec.place(&["cluster", "addons", &index.to_string()]),
+                    values: spec.secrecy(&["cluster", "addons", &index.to_string(), "values"]),
                     get,
+                    pins: RefCell::default(),
                     downloads: &downloads,
                     report,
                 };
-                item.read()
+                let mut addons = item.read()?;
+                for addon in &mut addons {
+                    addon.downloads = item.pins.borrow().clone();
+                }
+                Ok(addons)
             });
         Ok(Self {
             all: Faults::gather(each)?.into_iter().flatten().collect(),
@@ -147,15 +157,23 @@ impl Item<'_> {
             name: name.to_owned(),
             objects: manifests::objects(&manifests::documents(&text, &source)?)?,
             manifest: Manifest::Text(text),
+            values: self.values.clone(),
+            downloads: Lines::default(),
         })
     }
 
     /// `None` for a command that downloads nothing, while the cache lacks it.
     fn download(&self, remote: &Remote) -> Result<Option<PathBuf>> {
         let needed = BTreeSet::from([NeededDownload::Addon(remote.clone())]);
-        let found = (self.get)(&needed)?.into_values().find_map(|it| it.path);
+        let found = (self.get)(&needed)?.into_values().next();
+        let pin = needed
+            .iter()
+            .find_map(NeededDownload::stated)
+            .or(found.as_ref().map(|found| found.digest.clone()));
+        let line = (remote.name.as_str(), pin.map(|pin| pin.to_string()));
+        self.pins.borrow_mut().extend(Lines::from_iter([line]));
         self.downloads.borrow_mut().extend(needed);
-        Ok(found)
+        Ok(found.and_then(|found| found.path))
     }
 
     /// What the program prints. Its complaint is the user's to mend.
@@ -174,5 +192,7 @@ fn absent(name: &str, remote: Remote) -> Addon {
         name: name.to_owned(),
         manifest: Manifest::Remote(remote.name),
         objects: Vec::new(),
+        values: Secrecy::Public,
+        downloads: Lines::default(),
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::plan::{Action, Content};
+use crate::plan::{Effect, FileKind};
 use crate::platform::OsFamily;
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
@@ -31,6 +32,7 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let (node, packages) = (cx.node, &cx.user_files.packages);
     let family = node
         .base
@@ -84,10 +86,15 @@ fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn scripts(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     for (name, text) in &cx.user_files.scripts {
         out.add(Action::Run {
             name: name.clone(),
             script: Content::Bytes(text.as_bytes().into()),
+            kind: match crate::secrets::is_in_text(text) {
+                true => FileKind::Secret,
+                false => FileKind::Configuration,
+            },
         });
     }
     Ok(())

@@ -3,11 +3,14 @@
 use anyhow::Result;
 
 use crate::node::needs::Duties;
+use crate::plan::LOCKED_PACKAGES;
 use crate::plan::{Edit, FileKind, Packages, Reference};
+use crate::plan::{Effect, Lines, OnChange};
 use crate::platform::{InitSystem, OsFamily};
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+use std::collections::BTreeSet;
 
 conditions! {
     HOLDS: "`osPackages.hold`", |node| !node.spec.os_packages.hold.is_empty();
@@ -100,6 +103,12 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
         .wanted(node.os_family)
         .map(ToString::to_string)
         .collect();
+    out.on_change(Effect::NewImage)
+        .setting("osPackages", request(cx, &names))
+        .is_lasting = true;
+    // `resolve` fills this in, or takes it out if there is nothing to install.
+    out.on_change(Effect::NewImage)
+        .setting(LOCKED_PACKAGES, None);
     out.outline.packages = Packages::Named {
         step: out.step,
         names,
@@ -107,7 +116,28 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
     Ok(())
 }
 
+/// What the spec asks for, besides what the base turns out to lack.
+fn request(cx: &Context, names: &BTreeSet<String>) -> Lines {
+    let settings = &cx.node.spec.os_packages;
+    let mut lines: Vec<String> = names.iter().cloned().collect();
+    if settings.upgrade {
+        lines.push("upgrades of the base's own".into());
+    }
+    if settings.required {
+        lines.push("those that the node needs and its base lacks".into());
+    }
+    if !lines.is_empty() {
+        let repositories = settings.repositories.iter();
+        lines.extend(repositories.map(|repository| format!("from {repository}")));
+        if !settings.base_repositories {
+            lines.push("from none of the base's repositories".into());
+        }
+    }
+    Lines::of(lines)
+}
+
 fn hold(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let names = Vec::from_iter(
         cx.node
             .spec
@@ -130,6 +160,7 @@ fn hold(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn freeze(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(OnChange::NOTHING);
     let units: &[_] = match cx.node.os_family {
         OsFamily::Debian => {
             let settings =
@@ -151,5 +182,8 @@ fn freeze(cx: &Context, out: &mut Builder) -> Result<()> {
     let mut units = units
         .iter()
         .filter(|_| cx.node.init_system == InitSystem::Systemd);
-    units.try_for_each(|unit| out.link(format!("/etc/systemd/system/{unit}"), "/dev/null"))
+    units.try_for_each(|unit| {
+        out.on_change(Effect::RestartUnit((*unit).into()))
+            .link(format!("/etc/systemd/system/{unit}"), "/dev/null")
+    })
 }

@@ -77,7 +77,11 @@ fn unrecorded(cx: &Context, out: &mut Builder) -> Result<()> {
     let layout = &cx.node.layout;
     out.remove(
         &layout.config,
-        ["*-kubeconfig.yaml", "kube-{proxy,scheduler}-config.yaml"],
+        [
+            "*-kubeconfig.yaml",
+            "kube-{proxy,scheduler}-config.yaml",
+            "first-boot/*",
+        ],
     )?;
     out.remove(
         &layout.manifests,

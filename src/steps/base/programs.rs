@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::node::Maker;
-use crate::steps::{Builder, Context};
+use crate::steps::{Context, Entries};
 
 pub(super) fn is_packaged(cx: &Context, package: &str) -> bool {
     !cx.node.cluster.is_static()
@@ -25,7 +25,7 @@ pub fn program_path(cx: &Context, name: &str) -> String {
     }
 }
 
-pub fn install_program(cx: &Context, out: &mut Builder, name: &str) -> Result<()> {
+pub fn install_program(cx: &Context, out: &mut Entries, name: &str) -> Result<()> {
     let is_kept = Maker::of(name).is_some_and(|maker| cx.node.keeps_program_of_base(maker, name));
     match is_kept || comes_in_a_package(cx, name) {
         true => Ok(()),

@@ -5,7 +5,9 @@ use serde_json::json;
 
 use super::programs::{install_program, is_packaged};
 use crate::document::to_yaml;
+use crate::plan::Lines;
 use crate::plan::Reference;
+use crate::plan::{Effect, OnChange};
 use crate::platform::InitSystem;
 use crate::spec::NetworkPlugin;
 use crate::steps::gate::conditions;
@@ -51,7 +53,7 @@ pub const STEPS: &[Step] = &[
         summary: "crictl",
         tags: &["runtime", ARTIFACTS],
         gate: Gate::when(&[LINUX, CRICTL]),
-        run: |cx, out| install_program(cx, out, "crictl"),
+        run: |cx, out| install_program(cx, &mut out.on_change(OnChange::NOTHING), "crictl"),
     },
     Step {
         name: "crictl-config",
@@ -64,13 +66,22 @@ pub const STEPS: &[Step] = &[
 
 fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
     const SHIM: &str = "containerd-shim-runc-v2";
-    for name in ["containerd", SHIM, "ctr", "runc"] {
+    if let Some(version) = &cx.node.spec.containerd.version {
+        out.on_change(OnChange::NOTHING)
+            .setting("containerd.version", Lines::of([version]));
+    }
+    for name in ["ctr", "runc"] {
+        install_program(cx, &mut out.on_change(OnChange::NOTHING), name)?;
+    }
+    let out = &mut out.on_change(Effect::RestartRuntime);
+    for name in ["containerd", SHIM] {
         install_program(cx, out, name)?;
     }
     out.programs(&cx.node.layout.bin, Reference::Shims { besides: SHIM })
 }
 
 fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::RestartRuntime);
     let node = cx.node;
     if node.init_system != InitSystem::Systemd {
         let message = "nodebake installs containerd only under systemd; set this to false, and use a base or a package that brings containerd with its init script";
@@ -80,6 +91,7 @@ fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn cni_plugins(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(OnChange::NOTHING);
     let node = cx.node;
     if is_packaged(cx, "kubernetes-cni") {
         return Ok(());
@@ -90,6 +102,7 @@ fn cni_plugins(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn crictl_config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(OnChange::NOTHING);
     let endpoint = match uses_dockershim(cx) {
         true => "unix:///var/run/dockershim.sock",
         false => runtime::endpoint(cx.node),

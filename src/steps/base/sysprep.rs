@@ -5,6 +5,7 @@ use anyhow::Result;
 
 use crate::node::Node;
 use crate::plan::{Action, Edit, ImagePath};
+use crate::plan::{Effect, Lines};
 use crate::spec::Leftover;
 use crate::steps::gate::conditions;
 use crate::steps::when::{GENERIC, LINUX};
@@ -60,7 +61,12 @@ pub const STEPS: &[Step] = &[
         summary: "Removes systemd's credential key and the installer's answers",
         tags: TAGS,
         gate: Gate::when(&[LINUX, GENERIC]),
-        run: |_, out| remove(out, SECRETS),
+        run: |cx, out| {
+            let kept = Lines::of(&cx.node.spec.sysprep.keep);
+            out.on_change(Effect::NewImage)
+                .setting("sysprep.keep", kept);
+            remove(out, SECRETS)
+        },
     },
     Step {
         name: "sysprep-core-dumps",
@@ -190,18 +196,19 @@ fn network(cx: &Context, out: &mut Builder) -> Result<()> {
         .any(|it| it.path.as_str() == "/etc/hosts");
     match is_a_file {
         true => Ok(()),
-        false => out.edit("/etc/hosts", Edit::ForgetName),
+        false => out.clean_file("/etc/hosts", Edit::ForgetName),
     }
 }
 
 fn swap_files(_: &Context, out: &mut Builder) -> Result<()> {
     let mut paths = vec![ImagePath::new("/swap.img")?, ImagePath::new("/swapfile")?];
     paths.retain(|path| out.outline.claims().all(|it| it.path != path));
-    out.add(Action::Delete(paths));
+    out.clean(Action::Delete(paths));
     Ok(())
 }
 
 fn users(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let keys = ["sysprep", "user"];
     for user in cx.node.spec.sysprep.user.iter() {
         let is_made = |action: &Action| matches!(action, Action::Account(it) if it.name == user.0);
@@ -216,7 +223,7 @@ fn users(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn logs(_: &Context, out: &mut Builder) -> Result<()> {
     remove(out, LOG_FILES)?;
-    out.add(Action::Clear {
+    out.clean(Action::Clear {
         dir: ImagePath::new("/var/log")?,
         remove: ROTATED_LOGS.map(String::from).into(),
     });

@@ -19,6 +19,7 @@ use crate::error::{bad_input, did_you_mean};
 use crate::node::Node;
 use crate::release::Version;
 use crate::report::Warning;
+use crate::secrets::Secrecy;
 use crate::spec::CgroupDriver;
 use format::Format;
 
@@ -29,8 +30,8 @@ pub struct Config {
     pub text: String,
     /// Before containerd 2, an import that sets anything of a plugin resets the rest of it. So
     /// where there are drop-ins, this last one has all of the settings.
-    pub last_drop_in: Option<String>,
-    pub has_credentials: bool,
+    pub last_drop_in: Option<(String, Secrecy)>,
+    pub secrecy: Secrecy,
 }
 
 /// Merges the user's settings over `ours`, which is in format 2, and those over the base's, in the format for `version`.
@@ -85,7 +86,9 @@ pub fn config(
     }
     let has_credentials =
         |config: &Value| mirrors::has_credentials(format, config) || crate::secrets::is_in(config);
-    let has_credentials = has_credentials(&config) || whole.iter().any(has_credentials);
+    let drop_ins_have_credentials = whole.iter().any(has_credentials);
+    let of_spec = node.secrecy(&["containerd", "config"]);
+    let secrecy = of_spec.and(Secrecy::known_if(has_credentials(&config)));
     let last = whole
         .as_mut()
         .filter(|_| format == Format::Two)
@@ -97,10 +100,14 @@ pub fn config(
                 &json!({"version": format.number(), "plugins": whole.get("plugins")}),
             )
         });
+    let of_drop_ins = drop_ins::secrecy(cx).and(Secrecy::known_if(drop_ins_have_credentials));
+    let last_drop_in = last
+        .transpose()?
+        .map(|text| (text, secrecy.clone().and(of_drop_ins)));
     Ok(Config {
         text: to_toml(node, "containerd", &config)?,
-        last_drop_in: last.transpose()?,
-        has_credentials,
+        secrecy,
+        last_drop_in,
     })
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{ON_CONTROL_PLANE, Policies, common_args, encryption, etcd};
 use crate::pki::{Authority, names};
+use crate::plan::Effect;
 use crate::release::{Component, rules};
 use crate::spec::KubeletServing;
 use crate::steps::kubernetes::{Args, Overrides, Pod, Probes, any_address, joined, kubelet};
@@ -36,11 +37,13 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn shared_keys(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_pod(Component::ApiServer));
     write_public(cx, out, &Authority::FrontProxy.to_string())?;
     write_pair(cx, out, names::SERVICE_ACCOUNT, &[])
 }
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_pod(Component::ApiServer));
     let node = cx.node;
     for leaf in [
         names::APISERVER,
@@ -69,7 +72,9 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             it.without_requests()
         }
     });
-    let pod = Pod::of(cx, Component::ApiServer, &args, &overrides).naming(policies.named);
+    let pod = Pod::of(cx, Component::ApiServer, &args, &overrides)
+        .naming(policies.named)
+        .holding(node.cluster.spec.secrecy(&["cluster", "oidc"]));
     let pod = (policies.folders.iter()).fold(pod, |pod, (it, is_written)| {
         pod.volume(it, it, "DirectoryOrCreate", *is_written)
     });

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::{ON_CONTROL_PLANE, client};
 use crate::pki::{Authority, names};
+use crate::plan::Effect;
 use crate::release::{Component, rules};
 use crate::steps::kubernetes::{Overrides, Pod, Probes, joined};
 use crate::steps::linux::pki::write_key;
@@ -18,6 +19,7 @@ pub const STEPS: &[Step] = &[Step {
 }];
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_pod(Component::ControllerManager));
     let (node, layout, shared) = (cx.node, &cx.node.layout, cx.node.shared());
     let (mut args, files) = client(cx, out, Component::ControllerManager)?;
     let [kubeconfig, ..] = &files;

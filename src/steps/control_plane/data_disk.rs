@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
+use crate::plan::Effect;
 use crate::plan::{Access, FileKind};
 use crate::platform::InitSystem;
 use crate::steps::gate::conditions;
@@ -26,6 +27,7 @@ pub const STEPS: &[Step] = &[Step {
 }];
 
 fn script(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::Reboot);
     let (node, layout) = (cx.node, &cx.node.layout);
     if node.shared().etcd.external.is_some() {
         let message = "it is for etcd's data, and this cluster's etcd is external; remove it";

@@ -8,7 +8,7 @@ use crate::plan::FileKind;
 use crate::state::{Cipher, Ciphers};
 use crate::steps::kubernetes::{Args, joined};
 use crate::steps::linux::pki::private;
-use crate::steps::{Builder, Context};
+use crate::steps::{Context, Entries};
 
 /// On an API server's pod: the names of its ciphers, of which the first writes. By these an update
 /// sees that every API server can read what any other writes.
@@ -16,7 +16,7 @@ pub const CIPHERS_ANNOTATION: &str = "nodebake/ciphers";
 const FLAG: &str = "encryption-provider-config";
 
 /// Writes the configuration, if there is or will be a key.
-pub fn configure(cx: &Context, out: &mut Builder, args: &mut Args) -> Result<()> {
+pub fn configure(cx: &Context, out: &mut Entries, args: &mut Args) -> Result<()> {
     let (node, spec) = (cx.node, &cx.node.cluster.spec);
     let ciphers = cx.credentials.ciphers();
     let has_key = ciphers.is_none_or(|it| it.all != [Cipher::Plain]);

@@ -7,7 +7,10 @@ use anyhow::Result;
 use super::etcd_keeper::Member;
 use crate::node::Node;
 use crate::pki::{Authority, names};
+use crate::plan::Effect;
+use crate::plan::OnChange;
 use crate::plan::{Access, Action, ImagePath};
+use crate::release::Component;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::{Args, NamedPath, Pod, Probes, Use, joined, named_flags};
 use crate::steps::linux::pki::{write_pair, write_public};
@@ -16,6 +19,7 @@ use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
 use crate::values::Endpoint;
 
+const POD: &str = "etcd";
 const CLIENT_PORT: u16 = 2379;
 const PEER_PORT: u16 = 2380;
 const METRICS_PORT: u16 = 2381;
@@ -50,18 +54,22 @@ pub fn servers(node: &Node) -> String {
 }
 
 fn client(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_pod(Component::ApiServer));
     let (layout, ca_name) = (&cx.node.layout, Authority::Etcd.to_string());
-    let Some([ca, cert, key]) = &cx.user_files.etcd_client else {
+    let Some(external) = &cx.user_files.etcd_client else {
         write_public(cx, out, &ca_name)?;
         return write_pair(cx, out, names::APISERVER_ETCD_CLIENT, &[]);
     };
-    out.file(layout.cert(&ca_name), 0o644, ca.as_str())?;
-    out.file(
-        layout.cert(names::APISERVER_ETCD_CLIENT),
-        0o600,
-        cert.as_str(),
-    )?;
-    out.secret(layout.key(names::APISERVER_ETCD_CLIENT), key.as_str())
+    let name = names::APISERVER_ETCD_CLIENT;
+    out.file(layout.cert(&ca_name), 0o644, external.ca.as_str())?;
+    out.file(layout.cert(name), 0o600, external.cert.as_str())?;
+    let key = external.key.expose().unwrap_or_default().to_vec();
+    out.made_from(
+        layout.key(name),
+        Access::root(0o600),
+        key,
+        external.key.secrecy(),
+    )
 }
 
 fn version(node: &Node) -> Result<(u64, u64, u64)> {
@@ -74,6 +82,7 @@ fn version(node: &Node) -> Result<(u64, u64, u64)> {
 }
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_pod(POD));
     let (node, layout) = (cx.node, &cx.node.layout);
     let version = version(node)?;
     if matches!(version, (3, 5, ..3)) {
@@ -134,14 +143,16 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     };
     let owner = node.shared().etcd.owner.map_or(0, u32::from);
     if owner != 0 {
-        out.add(Action::Account(system_account(node, "etcd", owner, owner)));
+        let account = system_account(node, "etcd", owner, owner);
+        out.on_change(Effect::NewImage)
+            .add(Action::Account(account));
     }
     let access = Access {
         uid: owner,
         gid: owner,
         ..Access::root(0o700)
     };
-    out.add(Action::Directory {
+    out.on_change(OnChange::NOTHING).add(Action::Directory {
         path: ImagePath::new(&**data_dir)?,
         access,
     });
@@ -153,6 +164,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             .volume(data_dir, data_dir, "DirectoryOrCreate", true)
             .mounts(&node.spec.etcd.mounts)
             .naming(named_paths(cx))
+            .holding(node.secrecy(&["etcd", "extraArgs"]))
     };
     let metrics = args.items("listen-metrics-urls");
     let mut plain = metrics.iter().filter_map(|url| url.strip_prefix("http://"));
@@ -162,7 +174,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             .parse()
             .ok()
     });
-    let own = pod("etcd", &args).probes(server.map(|server| Probes {
+    let own = pod(POD, &args).probes(server.map(|server| Probes {
         scheme: "HTTP",
         server,
         live: Some(live),
@@ -174,7 +186,16 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         local_url: &servers(node),
         pod: &pod,
     };
-    member.keep(cx, out, own)?.write(cx, out, "etcd.manifest")
+    // Without its etcd, an API server would only keep its clients waiting. And the kubelet replaces
+    // a pod promptly only while the API answers, or when it has just started.
+    let followers = [
+        Effect::restart_pod(Component::ApiServer),
+        Effect::RestartKubelet,
+    ];
+    member
+        .keep(cx, out, own)?
+        .followed_by(followers)
+        .write(cx, out, "etcd.manifest")
 }
 
 /// etcd's flags are not known by release, so only what nodebake depends on is checked.

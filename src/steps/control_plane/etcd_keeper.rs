@@ -8,10 +8,11 @@ use serde_json::json;
 
 use super::data_disk;
 use crate::pki::{Authority, names};
+use crate::plan::{Effect, OnChange};
 use crate::platform::InitSystem;
 use crate::steps::kubernetes::{Args, Pod};
 use crate::steps::linux::install_unit;
-use crate::steps::{Builder, Context};
+use crate::steps::{Context, Entries};
 
 const SCRIPT: &str = "nodebake-etcd";
 /// The name of the pods that run in etcd's place, and of their folder in the configuration's.
@@ -41,7 +42,7 @@ impl Member<'_> {
     }
 
     /// Adds the script, and returns `pod` as one that waits for it where it must.
-    pub fn keep(&self, cx: &Context, out: &mut Builder, pod: Pod) -> Result<Pod> {
+    pub fn keep(&self, cx: &Context, out: &mut Entries, pod: Pod) -> Result<Pod> {
         let (node, layout) = (cx.node, &cx.node.layout);
         let (data, peers) = (self.flag("data-dir"), self.peer_urls(false));
         let has_disk = node.spec.data_disk.is_some();
@@ -62,7 +63,8 @@ impl Member<'_> {
             cx.warn(warning);
             return Ok(pod);
         };
-        self.write_stand_ins(cx, out, own_url)?;
+        self.write_stand_ins(cx, &mut out.on_change(OnChange::NOTHING), own_url)?;
+        let out = &mut out.on_change(Effect::restart_service(SCRIPT));
 
         let is_guarded = has_disk || (may_found && !peers.is_empty());
         let (script, snapshots) = (layout.program(SCRIPT), &node.shared().etcd.snapshots);
@@ -106,7 +108,7 @@ impl Member<'_> {
         !matches!(self.version, (3, 4, ..27) | (3, 5, ..10))
     }
 
-    fn write_stand_ins(&self, cx: &Context, out: &mut Builder, own_url: &str) -> Result<()> {
+    fn write_stand_ins(&self, cx: &Context, out: &mut Entries, own_url: &str) -> Result<()> {
         let (name, data) = (self.flag("name"), self.flag("data-dir"));
         let stand_in = |flags: &[(&str, &str)]| {
             let mut args = self.args.clone();

@@ -8,13 +8,16 @@ use serde_json::{Value, json};
 use super::{ON_CONTROL_PLANE, binding, coredns};
 use crate::document::to_yaml;
 use crate::error::bad_input;
-use crate::inputs::manifests::{Addon, Manifest, Object};
+use crate::inputs::manifests::{Manifest, Object};
 use crate::pki::names;
+use crate::plan::{Effect, OnChange, Syntax};
 use crate::plan::{FileKind, Reference};
 use crate::platform::InitSystem;
 use crate::release::{rules, unserved};
 use crate::report::Warning;
+use crate::secrets::Secrecy;
 use crate::state::BOOTSTRAP_GROUP;
+use crate::steps::SettingsFile;
 use crate::steps::gate::conditions;
 use crate::steps::linux::install_unit;
 use crate::steps::linux::pki::{private, write_client};
@@ -22,7 +25,6 @@ use crate::steps::when::{CONTROL_PLANE, STATIC};
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::values::kubelet_may_set;
 
-pub const ADDONS_STEP: &str = "addons";
 const OBJECTS_DIR: &str = "first-boot";
 /// Every cluster has these.
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
@@ -40,7 +42,10 @@ pub const STEPS: &[Step] = &[
         summary: "kubectl, which applies the objects",
         tags: &["control-plane", "first-boot", ARTIFACTS],
         gate: Gate::when(ON_CONTROL_PLANE),
-        run: |cx, out| out.program(cx.node.layout.program("kubectl"), "kubectl"),
+        run: |cx, out| {
+            let path = cx.node.layout.program("kubectl");
+            out.on_change(OnChange::NOTHING).program(path, "kubectl")
+        },
     },
     Step {
         name: "apply",
@@ -71,7 +76,7 @@ pub const STEPS: &[Step] = &[
         run: |cx, out| write(cx, out, "30-coredns.yaml", &coredns::objects(cx)?),
     },
     Step {
-        name: ADDONS_STEP,
+        name: "addons",
         summary: "The spec's add-on manifests",
         tags: &["control-plane", "first-boot"],
         gate: Gate::when(&[STATIC, CONTROL_PLANE, ADDONS]),
@@ -85,7 +90,8 @@ fn path(cx: &Context, name: &str) -> String {
 
 fn write(cx: &Context, out: &mut Builder, name: &str, objects: &[Value]) -> Result<()> {
     let documents = objects.iter().map(to_yaml).collect::<Result<Vec<_>>>()?;
-    out.file(path(cx, name), 0o600, documents.join("---\n"))
+    out.on_change(Effect::ApplyObjects)
+        .file(path(cx, name), 0o600, documents.join("---\n"))
 }
 
 fn subject(kind: &str, name: &str) -> Value {
@@ -95,10 +101,16 @@ fn subject(kind: &str, name: &str) -> Value {
 fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
     let (node, layout) = (cx.node, &cx.node.layout);
     let kubeconfig = layout.config_file("admin-kubeconfig.yaml");
-    write_client(cx, out, names::ADMIN, &kubeconfig)?;
+    write_client(
+        cx,
+        &mut out.on_change(OnChange::NOTHING),
+        names::ADMIN,
+        &kubeconfig,
+    )?;
     let objects = layout.config_file(OBJECTS_DIR);
+    out.is_read(&objects, Effect::ApplyObjects);
+    let out = &mut out.on_change(Effect::ApplyObjects);
     out.directory(&objects, 0o700)?;
-    out.remove(&objects, ["*"])?;
     // A kubelet may not give its own node a role.
     let roles = [
         (&rules::MASTER_LABEL, "master"),
@@ -184,24 +196,43 @@ fn bootstrap_token(cx: &Context, out: &mut Builder) -> Result<()> {
     write(cx, out, "20-bootstrap-rbac.yaml", &objects)?;
     let secret = cx.credentials.token()?.map(|it| to_yaml(&it.api_object()));
     let path = path(cx, "21-bootstrap-token.yaml");
-    out.credential(path, private(&[]), FileKind::Secret, secret.transpose()?)
+    out.on_change(Effect::ApplyObjects).credential(
+        path,
+        private(&[]),
+        FileKind::Secret,
+        secret.transpose()?,
+    )
 }
 
 /// An add-on may hold a Secret, so each is treated as one.
 fn addons(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::ApplyObjects);
     let addons = &cx.user_files.addons;
-    for (index, Addon { name, manifest, .. }) in addons.iter().enumerate() {
-        let stem = name.rsplit_once('.').map_or(name.as_str(), |it| it.0);
+    for (index, addon) in addons.iter().enumerate() {
+        let stem = addon
+            .name
+            .rsplit_once('.')
+            .map_or(addon.name.as_str(), |(stem, _)| stem);
         let path = path(cx, &format!("50-{index:03}-{stem:.100}.yaml"));
-        let (access, kind) = (private(&[]), FileKind::Secret);
-        match manifest {
-            Manifest::Text(text) => out.secret(path, text.as_str())?,
-            Manifest::Varying { key, .. } => {
-                out.credential(path, access, kind, cx.credentials.chart(key))?
+        if !addon.downloads.is_empty() {
+            out.setting("downloaded add-ons", addon.downloads.clone());
+        }
+        let text = match &addon.manifest {
+            Manifest::Remote(name) => Err(Reference::Addon(name.clone())),
+            Manifest::Text(text) => Ok(text.as_str()),
+            Manifest::Varying { key, .. } => cx.credentials.chart(key).ok_or(Reference::Credential),
+        };
+        match text {
+            Ok(text) => {
+                let file = SettingsFile {
+                    text: text.to_owned(),
+                    mode: 0o600,
+                    secrecy: Secrecy::Known.and(addon.values.clone()),
+                    syntax: Some(Syntax::Yaml),
+                };
+                out.settings_file(path, file)?;
             }
-            Manifest::Remote(name) => {
-                out.refer(path, access, kind, Reference::Addon(name.clone()))?
-            }
+            Err(lacking) => out.refer(path, private(&[]), FileKind::Secret, lacking)?,
         }
     }
     let objects = || addons.iter().flat_map(|it| &it.objects);

@@ -18,13 +18,11 @@ use serde_json::{Value, json};
 pub use encryption::CIPHERS_ANNOTATION;
 pub(super) use policies::Policies;
 
-pub use first_boot::ADDONS_STEP;
-
 use super::gate::Condition;
 use super::kubernetes::{Args, feature_gates};
 use super::linux::pki::write_client;
 use super::when::{CONTROL_PLANE, STATIC};
-use super::{Builder, Context, Step};
+use super::{Context, Entries, Step};
 use crate::release::Component;
 
 pub const STEPS: &[&[Step]] = &[
@@ -49,7 +47,7 @@ fn common_args(cx: &Context, component: Component) -> Args {
 
 /// What the scheduler and the controller manager both need, as clients of the local API server:
 /// their flags, and the files that they read. The kubeconfig comes first.
-fn client(cx: &Context, out: &mut Builder, component: Component) -> Result<(Args, [String; 4])> {
+fn client(cx: &Context, out: &mut Entries, component: Component) -> Result<(Args, [String; 4])> {
     let name = &component.to_string();
     let kubeconfig = cx
         .node

@@ -4,7 +4,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{ON_CONTROL_PLANE, client};
+use crate::plan::Effect;
 use crate::release::{Component, rules};
+use crate::secrets::Secrecy;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::{Overrides, Pod, Probes};
 use crate::steps::when::{CONTROL_PLANE, STATIC};
@@ -50,11 +52,17 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn policy(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_pod(Component::Scheduler));
     let policy = json!({"apiVersion": "v1", "kind": "Policy", "predicates": PREDICATES.map(|name| json!({"name": name}))});
-    out.yaml(cx.node.layout.config_file(POLICY_FILE), &policy)
+    out.yaml(
+        cx.node.layout.config_file(POLICY_FILE),
+        &policy,
+        Secrecy::Public,
+    )
 }
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_pod(Component::Scheduler));
     let (node, layout) = (cx.node, &cx.node.layout);
     let (mut args, files) = client(cx, out, Component::Scheduler)?;
     let [kubeconfig, ..] = &files;
@@ -65,6 +73,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     out.yaml(
         &config_file,
         &config(cx, &overrides, kubeconfig, policy_file.as_deref())?,
+        node.secrecy(&["scheduler"]),
     )?;
     args.set("config", &config_file)
         .set_if(cx.under(&rules::SCHEDULER_PORT_FLAG), "port", 0);

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::digest::Digest;
+use crate::plan::Effect;
 use crate::platform::InitSystem;
 use crate::steps::base::program_path;
 use crate::steps::gate::conditions;
@@ -28,6 +29,7 @@ pub const STEPS: &[Step] = &[Step {
 }];
 
 fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_service(SCRIPT));
     let (node, layout) = (cx.node, &cx.node.layout);
     let Some(vip) = &node.shared().vip else {
         return Ok(());

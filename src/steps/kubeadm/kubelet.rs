@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::KUBEADM;
 use crate::node::Node;
+use crate::plan::Effect;
 use crate::platform::{InitSystem, OsFamily};
 use crate::release::Component;
 use crate::release::rules::KUBELET_DROP_INS;
@@ -53,6 +54,7 @@ fn flags_file(node: &Node) -> &'static str {
 }
 
 fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
     if node.init_system != InitSystem::Systemd {
         let message = "kubeadm drives the kubelet through systemd; use a base that has it, or `bootstrap: static`";
@@ -77,6 +79,7 @@ fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn flags(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
     let has_drop_in = (HAS_CONFIG.holds)(node) && cx.under(&KUBELET_DROP_INS);
     let mut args = Args::default();
@@ -95,11 +98,17 @@ fn flags(cx: &Context, out: &mut Builder) -> Result<()> {
         return Err(node.fault(&["kubelet", "extraArgs", "config-dir"], message));
     }
     let values = json!({"args": args.words()});
-    let text = cx.render("kubelet.default", values.clone())?;
-    out.settings(flags_file(node), 0o600, &values, text)
+    let text = cx.render("kubelet.default", values)?;
+    out.text(
+        flags_file(node),
+        0o600,
+        text,
+        node.secrecy(&["kubelet", "extraArgs"]),
+    )
 }
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
     let header =
         json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
@@ -108,5 +117,5 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let agrees = config.get("cgroupDriver").is_none_or(|it| *it == driver);
     kubelet::must_agree(node, agrees, ["config", "cgroupDriver"], "cgroupDriver")?;
     let path = format!("{DROP_IN_DIR}/10-nodebake.conf");
-    out.yaml(path, &config)
+    out.yaml(path, &config, node.secrecy(&["kubelet", "config"]))
 }

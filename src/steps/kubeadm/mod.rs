@@ -9,6 +9,7 @@ use super::base::install_program;
 use super::gate::conditions;
 use super::when::LINUX;
 use super::{ARTIFACTS, Gate, Step};
+use crate::plan::Effect;
 
 conditions! {
     KUBEADM: "kubeadm bootstrap", |node| !node.cluster.is_static();
@@ -29,6 +30,7 @@ const PROGRAMS: &[Step] = &[
         tags: &["kubeadm", ARTIFACTS],
         gate: Gate::when(&[LINUX, KUBEADM]),
         run: |cx, out| {
+            let out = &mut out.on_change(Effect::NewImage);
             install_program(cx, out, "kubeadm")?;
             install_program(cx, out, "kubectl")
         },
@@ -40,7 +42,8 @@ const PROGRAMS: &[Step] = &[
         gate: Gate::when(&[LINUX, KUBEADM]),
         run: |cx, out| {
             let text = format!("{}\n", cx.node.version);
-            out.file("/etc/kubernetes-version", 0o644, text)
+            out.on_change(Effect::NewImage)
+                .file("/etc/kubernetes-version", 0o644, text)
         },
     },
 ];

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::KUBEADM;
+use crate::plan::Effect;
 use crate::release::rules::KUBEADM_PATCHES;
 use crate::steps::control_plane::Policies;
 use crate::steps::gate::conditions;
@@ -29,6 +30,7 @@ pub const STEPS: &[Step] = &[Step {
 }];
 
 fn patch(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let spec = &cx.node.cluster.spec;
     let key = KEYS
         .into_iter()
@@ -80,5 +82,6 @@ fn patch(cx: &Context, out: &mut Builder) -> Result<()> {
     out.yaml(
         format!("{FOLDER}/kube-apiserver-nodebake+json.yaml"),
         &patch.into(),
+        spec.secrecy(&["cluster", "oidc"]),
     )
 }

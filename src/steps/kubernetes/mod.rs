@@ -13,5 +13,5 @@ mod volumes;
 pub use args::{Args, joined};
 pub use config::{any_address, merged};
 pub use overrides::{NamedPath, Overrides, Use, feature_gates, named_flags};
-pub use pod::Pod;
+pub use pod::{INPUTS_ANNOTATION, Pod};
 pub use probes::Probes;

@@ -5,13 +5,20 @@ use serde_json::{Value, json};
 
 use super::volumes::Volumes;
 use super::{Args, NamedPath, Overrides, Probes, merged};
+use crate::document::to_yaml;
 use crate::node::Node;
 use crate::oci::normalize;
 use crate::plan::StaticPod;
+use crate::plan::{Access, Draft, Effect, FileKind, OnChange, UnknownPart};
 use crate::platform::OsFamily;
 use crate::release::{Component, rules};
+use crate::secrets::Secrecy;
 use crate::spec::{Config, Mount};
-use crate::steps::{Builder, Context};
+use crate::steps::CIPHERS_ANNOTATION;
+use crate::steps::{Context, Entries};
+
+/// A digest of the files that a pod reads.
+pub const INPUTS_ANNOTATION: &str = "nodebake/inputs";
 
 /// One container on the host's network, in kube-system. It sees host paths under their own names.
 pub struct Pod {
@@ -28,6 +35,10 @@ pub struct Pod {
     privileged: bool,
     variables: Vec<(String, String)>,
     annotations: Value,
+    /// Of what the spec puts into the manifest itself.
+    secrecy: Secrecy,
+    /// What else must happen whenever this pod restarts.
+    followers: OnChange,
 }
 
 impl Pod {
@@ -44,13 +55,29 @@ impl Pod {
             privileged: false,
             variables: Vec::new(),
             annotations: json!({}),
+            secrecy: Secrecy::Public,
+            followers: OnChange::NOTHING,
         }
     }
 
     /// `args` already has the `overrides` laid over it.
     pub fn of(cx: &Context, component: Component, args: &Args, overrides: &Overrides) -> Self {
         let (name, image) = (component.to_string(), cx.node.images.of(component));
-        Self::new(&name, image, &name, args).naming(overrides.named_paths())
+        Self::new(&name, image, &name, args)
+            .naming(overrides.named_paths())
+            .holding(cx.node.secrecy(&[component.section(), "extraArgs"]))
+    }
+
+    pub fn holding(mut self, secrecy: Secrecy) -> Self {
+        self.secrecy = self.secrecy.and(secrecy);
+        self
+    }
+
+    pub fn followed_by(self, followers: impl Into<OnChange>) -> Self {
+        Self {
+            followers: followers.into(),
+            ..self
+        }
     }
 
     pub fn naming(mut self, named: Vec<NamedPath>) -> Self {
@@ -117,6 +144,7 @@ impl Pod {
     pub fn reaching_outside(mut self, node: &Node) -> Self {
         if node.spec.proxy.iter().any(|it| it.serves_control_plane()) {
             self.variables = node.proxy_variables();
+            self = self.holding(node.proxy_secrecy());
         }
         let stores: &[_] = match node.os_family {
             OsFamily::Debian => &[
@@ -133,22 +161,26 @@ impl Pod {
     }
 
     /// Call this after adding the files that the pod reads.
-    pub fn write(mut self, cx: &Context, out: &mut Builder, file_name: &str) -> Result<()> {
+    pub fn write(mut self, cx: &Context, out: &mut Entries, file_name: &str) -> Result<()> {
         self.volumes
             .show_named(cx, &std::mem::take(&mut self.named));
         let manifest = format!("{}/{file_name}", cx.node.layout.manifests);
-        let read = self.volumes.iter().filter(|volume| !volume.writable);
+        let mut restart = OnChange::from(Effect::restart_pod(&self.name));
+        restart.add(&self.followers);
+        for volume in self.volumes.iter().filter(|volume| !volume.writable) {
+            out.is_read(&volume.host, restart.clone());
+        }
         out.outline.plan.pods.push(StaticPod {
             name: self.name.clone(),
             manifest: manifest.clone(),
-            reads: read.map(|volume| volume.host.clone()).collect(),
             health: self.probes.as_ref().and_then(Probes::health),
         });
-        self.write_at(cx, out, &manifest)
+        restart.add(&Effect::ReadManifest.into());
+        self.write_at(cx, &mut out.on_change(restart), &manifest)
     }
 
     /// For a manifest that the kubelet does not run where it lies.
-    pub fn write_at(mut self, cx: &Context, out: &mut Builder, path: &str) -> Result<()> {
+    pub fn write_at(mut self, cx: &Context, out: &mut Entries, path: &str) -> Result<()> {
         self.volumes.show_named(cx, &self.named);
         let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
         for (index, volume) in self.volumes.iter().enumerate() {
@@ -188,7 +220,10 @@ impl Pod {
         }
         let confined = !self.privileged && cx.under(&rules::SECCOMP_FIELD);
         let without_nulls = |value| merged(value, &Config::default());
-        self.annotations["nodebake/inputs"] = self.volumes.digest_of_inputs(cx, out).into();
+        let unknown_input = self.volumes.unknown_input(cx, out.outline);
+        if unknown_input.is_none() {
+            self.annotations[INPUTS_ANNOTATION] = self.volumes.digest_of_inputs(cx, out)?.into();
+        }
         let pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -208,7 +243,22 @@ impl Pod {
             },
         });
         out.outline.images.insert(normalize(&self.image));
-        out.yaml(path, &without_nulls(pod)?)
+        let pod = without_nulls(pod)?;
+        match (unknown_input, self.secrecy) {
+            (None, secrecy) | (_, secrecy @ Secrecy::Withheld(_)) => out.yaml(path, &pod, secrecy),
+            (Some(reference), secrecy) => {
+                let draft = Draft {
+                    bytes: to_yaml(&pod)?.into(),
+                    unknown: UnknownPart::Lines(&[
+                        "annotations:",
+                        INPUTS_ANNOTATION,
+                        CIPHERS_ANNOTATION,
+                    ]),
+                };
+                let kind = FileKind::of(&secrecy);
+                out.draft(path, Access::root(0o600), kind, reference, Some(draft))
+            }
+        }
     }
 }
 

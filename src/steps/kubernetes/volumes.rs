@@ -5,8 +5,11 @@ use std::path::Path;
 use super::{NamedPath, Use};
 use crate::digest::Hasher;
 use crate::plan::FileKind;
+use crate::plan::{Outline, Reference};
+use crate::secrets::Secrecy;
 use crate::steps::user_files::UserFile;
-use crate::steps::{Builder, Context};
+use crate::steps::{Context, Entries};
+use anyhow::Result;
 
 pub struct Volume {
     pub host: String,
@@ -93,9 +96,25 @@ impl Volumes {
         }
     }
 
+    /// A credential or a secret that the pod reads, and that is not at hand.
+    pub fn unknown_input(&self, cx: &Context, outline: &Outline) -> Option<Reference> {
+        let is_mounted = |path: &str| self.covering(path).next().is_some();
+        let own = outline.unresolved.iter().find(|file| {
+            matches!(file.reference, Reference::Credential | Reference::Secret(_))
+                && is_mounted(file.path.as_str())
+        });
+        let mut of_user = UserFile::all(cx).filter(|file| is_mounted(&file.path));
+        own.map(|file| file.reference.clone()).or_else(|| {
+            of_user.find_map(|file| match file.secrecy() {
+                Secrecy::Withheld(sources) => Some(Reference::Secret(sources)),
+                Secrecy::Public | Secrecy::Known => None,
+            })
+        })
+    }
+
     /// Changes with any file that the pod reads, so an overlay on a running node restarts the pod.
     /// The API shows it, so a secret counts only beside a private key, which no one can guess.
-    pub fn digest_of_inputs(&self, cx: &Context, out: &Builder) -> String {
+    pub fn digest_of_inputs(&self, cx: &Context, out: &Entries) -> Result<String> {
         let is_mounted = |path: &str| self.covering(path).next().is_some();
         let own = |wanted: FileKind| {
             let files = out
@@ -107,10 +126,14 @@ impl Volumes {
         own(FileKind::Configuration).for_each(|bytes| hasher.update(bytes));
         let key = own(FileKind::Secret).find(|it| crate::secrets::has_private_key(it));
         for file in UserFile::all(cx).filter(|it| is_mounted(&it.path)) {
-            let salt = if file.is_secret() { key } else { Some(&[][..]) };
+            let salt = if file.secrecy().is_secret() {
+                key
+            } else {
+                Some(&[][..])
+            };
             if let Some(salt) = salt {
                 hasher.update(salt);
-                hasher.update(file.digest().hex());
+                hasher.update(file.digest()?.hex());
             }
         }
         // Its configuration may hold a password of the user's.
@@ -119,6 +142,6 @@ impl Volumes {
             hasher.update(key);
             hasher.update(settings);
         }
-        hasher.finish().to_string()
+        Ok(hasher.finish().to_string())
     }
 }

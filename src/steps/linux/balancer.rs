@@ -3,10 +3,13 @@
 use anyhow::Result;
 use serde_json::json;
 
+use crate::plan::Effect;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::{Args, Pod};
 use crate::steps::when::{LINUX, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
+
+const POD: &str = "nginx-proxy";
 
 conditions! {
     LOCAL_BALANCER: "a worker with no `cluster.endpoint` or `cluster.vip`", |node| node.has_local_balancer();
@@ -21,6 +24,7 @@ pub const STEPS: &[Step] = &[Step {
 }];
 
 fn nginx(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_pod(POD));
     let node = cx.node;
     let dir = &node.layout.nginx;
     let values = json!({"listen": node.api_endpoint()?, "api_servers": node.cluster.api_servers().collect::<Vec<_>>()});
@@ -30,7 +34,7 @@ fn nginx(cx: &Context, out: &mut Builder) -> Result<()> {
         0o644,
         cx.render("nginx.conf", values)?,
     )?;
-    Pod::new("nginx-proxy", &node.images.nginx, "nginx", &Args::default())
+    Pod::new(POD, &node.images.nginx, "nginx", &Args::default())
         .requests("25m", "32Mi")
         .volume(dir, "/etc/nginx", "Directory", false)
         .write(cx, out, "nginx-proxy.yml")

@@ -5,8 +5,10 @@ use serde_json::json;
 
 use crate::facts::BaseFacts;
 use crate::node::needs::PLUGINS_PACKAGE;
+use crate::plan::{Effect, OnChange};
 use crate::platform::{InitSystem, OsFamily};
 use crate::spec::{NetworkPlugin, Runtime};
+use crate::steps::Entries;
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
@@ -41,7 +43,7 @@ pub const STEPS: &[Step] = &[
         gate: Gate::when(&[LINUX, CALICO, EXEC_PLUGIN]),
         run: |_, out| {
             let path = "/usr/libexec/kubernetes/kubelet-plugins/net/exec/calico/calico";
-            out.program(path, "calico")
+            out.on_change(OnChange::NOTHING).program(path, "calico")
         },
     },
 ];
@@ -57,6 +59,7 @@ pub const LISTING_STEPS: &[Step] = &[Step {
 const STANDARD_PLUGINS: &str = "bandwidth bridge dhcp firewall host-device host-local ipvlan loopback macvlan portmap ptp sbr static tuning vlan vrf";
 
 fn links(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(OnChange::NOTHING);
     let node = cx.node;
     let dir = &node.layout.cni_bin;
     if node.spec.paths.cni_bin.is_some() || node.installs_runtime() || !node.cluster.is_static() {
@@ -65,7 +68,13 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
     if matches!(node.base, BaseFacts::NoBase) {
         return links_at_boot(cx, out);
     }
-    let will_come = cx.user_files.package(PLUGINS_PACKAGE).is_some()
+    // The lock file may not tell what a running node's bake chose, but the node cannot be without them.
+    let was_installed = node.is_running
+        && node.spec.os_packages.required
+        && (out.outline.lacks.iter())
+            .any(|lack| lack.package().is_some_and(|name| name == PLUGINS_PACKAGE));
+    let will_come = was_installed
+        || cx.user_files.package(PLUGINS_PACKAGE).is_some()
         || out
             .outline
             .packages
@@ -96,20 +105,23 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 /// An overlay's own links would replace the plugins of a machine that has them there.
-fn links_at_boot(cx: &Context, out: &mut Builder) -> Result<()> {
+fn links_at_boot(cx: &Context, out: &mut Entries) -> Result<()> {
     let (node, script) = (cx.node, cx.node.layout.program("nodebake-cni"));
     let values = json!({"script": script, "bin": node.layout.cni_bin, "plugins": STANDARD_PLUGINS});
     out.file(&script, 0o755, cx.render("nodebake-cni", values.clone())?)?;
     match node.init_system {
         InitSystem::Systemd => {
             let path = "/etc/systemd/system/kubelet.service.d/20-nodebake-cni.conf";
-            out.file(path, 0o600, cx.render("kubelet.cni.conf", values)?)
+            let drop_in = cx.render("kubelet.cni.conf", values)?;
+            out.on_change(Effect::RestartKubelet)
+                .file(path, 0o600, drop_in)
         }
         InitSystem::Sysvinit => Ok(()),
     }
 }
 
 fn bridge(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::RestartRuntime);
     if cx.node.spec.runtime != Runtime::Containerd {
         let message = "only containerd can give the bridge plugin its pod range; use it, or choose another cluster.networkPlugin";
         return Err(cx.node.fault(&["runtime"], message));
@@ -124,6 +136,7 @@ fn bridge(cx: &Context, out: &mut Builder) -> Result<()> {
 
 /// Calico builds both from one program, which tells them apart by its name.
 fn calico(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(OnChange::NOTHING);
     let dir = &cx.node.layout.cni_bin;
     let ipam = cx.supplied.get("calico-ipam").unwrap_or(&"calico");
     out.program(format!("{dir}/calico"), "calico")?;

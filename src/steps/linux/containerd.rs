@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 use super::cni::BRIDGE_TEMPLATE;
 use crate::facts::{CONTAINERD_CONFIG as CONFIG_FILE, CONTAINERD_DROP_INS};
 use crate::node::{CONTAINERD_PACKAGES, Node};
+use crate::plan::{Effect, OnChange, Syntax};
 use crate::release::Version;
 use crate::spec::NetworkPlugin;
+use crate::steps::SettingsFile;
 use crate::steps::containerd::{self, CRI, RUNC, uses_systemd};
 use crate::steps::gate::conditions;
 use crate::steps::when::{CONTAINERD, LINUX};
@@ -74,26 +76,29 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         &ours(node),
         HOSTS_DIR,
     )?;
-    let last = format!("{CONTAINERD_DROP_INS}/{}", containerd::LAST_DROP_IN);
-    let files = [
-        (CONFIG_FILE, Some(config.text)),
-        (&last, config.last_drop_in),
-    ];
-    for (path, text) in files
-        .into_iter()
-        .filter_map(|(path, text)| Some((path, text?)))
-    {
-        match config.has_credentials {
-            true => out.secret(path, text)?,
-            false => out.file(path, 0o644, text)?,
-        }
+    out.is_read(CONTAINERD_DROP_INS, Effect::RestartRuntime);
+    let out = &mut out.on_change(Effect::RestartRuntime);
+    let file = |text, secrecy| SettingsFile {
+        text,
+        mode: 0o644,
+        secrecy,
+        syntax: Some(Syntax::Toml),
+    };
+    out.settings_file(CONFIG_FILE, file(config.text, config.secrecy))?;
+    if let Some((text, secrecy)) = config.last_drop_in {
+        let path = format!("{CONTAINERD_DROP_INS}/{}", containerd::LAST_DROP_IN);
+        out.settings_file(path, file(text, secrecy))?;
     }
     Ok(())
 }
 
+/// containerd reads these files at each pull.
 fn mirrors(cx: &Context, out: &mut Builder) -> Result<()> {
     for (registry, text) in containerd::hosts_files(cx.node, version(cx, out).as_ref())? {
-        out.file(format!("{HOSTS_DIR}/{registry}/hosts.toml"), 0o644, text)?;
+        let path = format!("{HOSTS_DIR}/{registry}/hosts.toml");
+        let secrecy = cx.node.secrecy(&["containerd", "mirrors", &registry]);
+        out.on_change(OnChange::NOTHING)
+            .text(path, 0o644, text, secrecy)?;
     }
     Ok(())
 }

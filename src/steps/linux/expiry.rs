@@ -6,6 +6,7 @@ use time::Duration;
 
 use super::install_unit;
 use crate::pki::{self, Authority, names};
+use crate::plan::Effect;
 use crate::plan::{Access, FileKind};
 use crate::platform::InitSystem;
 use crate::steps::when::{LINUX, STATIC};
@@ -24,6 +25,7 @@ pub const STEPS: &[Step] = &[Step {
 
 /// The dates are written into the script, as a node need have no program that reads certificates.
 fn script(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_service(SCRIPT));
     let node = cx.node;
     // The kubelet renews its own, and a public key has no end.
     let unwatched = [pki::kubelet_client(node), names::SERVICE_ACCOUNT.into()];

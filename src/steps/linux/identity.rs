@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::install_unit;
 use crate::plan::{Edit, IDENTITY_STEPS};
+use crate::plan::{Effect, OnChange};
 use crate::platform::InitSystem;
 use crate::steps::when::{ADDRESSED, GENERIC, LINUX, STATIC};
 use crate::steps::{Builder, Context, Gate, Step};
@@ -41,7 +42,7 @@ pub const STEPS: &[Step] = &[
         summary: "Removes the host name",
         tags: &["system", "identity"],
         gate: Gate::when(&[LINUX, GENERIC]),
-        run: |_, out| out.edit("/etc/hostname", Edit::Truncate),
+        run: |_, out| out.clean_file("/etc/hostname", Edit::Truncate),
     },
     Step {
         name: "identify",
@@ -65,18 +66,21 @@ fn hostname(cx: &Context, out: &mut Builder) -> Result<()> {
     } else {
         name
     };
-    out.file("/etc/hostname", 0o644, format!("{host_name}\n"))?;
+    out.on_change(Effect::Reboot)
+        .file("/etc/hostname", 0o644, format!("{host_name}\n"))?;
     let lines = cx.node.addresses.iter().map(|it| format!("{it} {names}"));
-    out.edit("/etc/hosts", Edit::Block(lines.collect()))
+    out.on_change(Effect::NewImage)
+        .edit("/etc/hosts", Edit::Block(lines.collect()))
 }
 
 fn machine_id(_: &Context, out: &mut Builder) -> Result<()> {
-    out.edit("/etc/machine-id", Edit::Truncate)?;
+    out.clean_file("/etc/machine-id", Edit::Truncate)?;
     // systemd would take its ID from D-Bus's copy.
-    out.edit("/var/lib/dbus/machine-id", Edit::Truncate)
+    out.clean_file("/var/lib/dbus/machine-id", Edit::Truncate)
 }
 
 fn own_identity(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(OnChange::NOTHING);
     // Each folder is named, as it may be a link, and a pattern passes through none.
     out.remove("/etc/ssh", ["ssh_host_*"])?;
     out.remove("/etc/iscsi", ["initiatorname.iscsi"])?;
@@ -109,6 +113,7 @@ fn own_identity(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn identify(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(OnChange::NOTHING);
     let node = cx.node;
     let (shared, pool) = (
         node.shared(),

@@ -8,7 +8,9 @@ use super::kubelet::ENV_FILE;
 use super::system::MODULES_FILE;
 use super::{install_unit, runtime};
 use crate::facts::SYSCTL_FILE;
+use crate::plan::Effect;
 use crate::platform::OsFamily;
+use crate::steps::Entries;
 use crate::steps::when::{LINUX, STATIC, SYSTEMD, SYSVINIT};
 use crate::steps::{Builder, Context, Gate, Step};
 
@@ -18,7 +20,10 @@ pub const STEPS: &[Step] = &[
         summary: "`kubelet.service`, enabled",
         tags: &["kubelet", "init"],
         gate: Gate::when(&[LINUX, STATIC, SYSTEMD]),
-        run: |cx, out| install_unit(cx, out, "kubelet.service", values(cx)),
+        run: |cx, out| {
+            let out = &mut out.on_change(Effect::RestartKubelet);
+            install_unit(cx, out, "kubelet.service", values(cx))
+        },
     },
     Step {
         name: "kubelet-init-script",
@@ -26,13 +31,9 @@ pub const STEPS: &[Step] = &[
         tags: &["kubelet", "init"],
         gate: Gate::when(&[LINUX, STATIC, SYSVINIT]),
         run: |cx, out| {
-            install_init_script(
-                cx,
-                out,
-                "kubelet",
-                &format!("kubelet.{}.init", cx.node.os_family),
-                95,
-            )
+            let out = &mut out.on_change(Effect::RestartKubelet);
+            let template = format!("kubelet.{}.init", cx.node.os_family);
+            install_init_script(cx, out, "kubelet", &template, 95)
         },
     },
     Step {
@@ -60,6 +61,7 @@ fn values(cx: &Context) -> Value {
 }
 
 fn prepare(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::LoadKernelSettings);
     // Debian starts only the scripts that this file lists, and without it follows the rc links.
     out.remove("/etc/init.d", [".depend.start", ".depend.stop"])?;
     install_init_script(cx, out, "nodebake-prepare", "nodebake-prepare.init", 94)
@@ -67,7 +69,7 @@ fn prepare(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn install_init_script(
     cx: &Context,
-    out: &mut Builder,
+    out: &mut Entries,
     name: &str,
     template: &str,
     order: u8,

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::pki::write_client;
 use crate::pki::names;
+use crate::plan::Effect;
 use crate::release::{Component, rules};
 use crate::spec::ProxyMode;
 use crate::steps::kubernetes::{Overrides, Pod, any_address, kube_proxy, kubeconfig};
@@ -32,6 +33,7 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_pod(Component::KubeProxy));
     let node = cx.node;
     let mode = node.spec.kube_proxy.mode;
     if mode == ProxyMode::Nftables && !cx.under(&rules::NFTABLES) {
@@ -57,10 +59,12 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let address = address.unwrap_or(any_address(node.cluster.is_primarily_ipv6()).into());
     let own = json!({"bindAddress": address, "mode": mode});
     let config = kube_proxy::config(cx, &node.layout.config_file(KUBECONFIG), gate, own);
-    out.yaml(node.layout.config_file(CONFIG_FILE), &config)
+    let secrecy = node.secrecy(&["kubeProxy"]);
+    out.yaml(node.layout.config_file(CONFIG_FILE), &config, secrecy)
 }
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_pod(Component::KubeProxy));
     const LOCK: &str = "/run/xtables.lock";
     let (node, layout) = (cx.node, &cx.node.layout);
     let [config, kubeconfig] = [CONFIG_FILE, KUBECONFIG].map(|name| layout.config_file(name));

@@ -4,10 +4,11 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::pki::{private, refuse_posing, write_pair};
-use super::runtime;
+use super::{kubelet_state, runtime};
 use crate::document::merge_patch;
 use crate::pki::{self, names};
 use crate::plan::FileKind;
+use crate::plan::{Effect, Lines};
 use crate::platform::InitSystem;
 use crate::release::{Component, rules};
 use crate::steps::base::install_program;
@@ -33,7 +34,7 @@ pub const STEPS: &[Step] = &[
         summary: "The kubelet",
         tags: &["kubelet", ARTIFACTS],
         gate: Gate::when(&[LINUX]),
-        run: |cx, out| install_program(cx, out, "kubelet"),
+        run: binary,
     },
     Step {
         name: "kubelet-env",
@@ -72,7 +73,16 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
+fn binary(cx: &Context, out: &mut Builder) -> Result<()> {
+    // Kubernetes does not support a new minor of the kubelet under running pods.
+    let minor = format!("1.{}", cx.node.version.minor);
+    out.on_change(Effect::Drain)
+        .setting("the kubelet's minor", Lines::of([minor]));
+    install_program(cx, &mut out.on_change(Effect::RestartKubelet), "kubelet")
+}
+
 fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::RestartKubelet);
     let (node, layout) = (cx.node, &cx.node.layout);
     let dockershim = kubelet::uses_dockershim(cx);
     let mut args = kubelet::args(cx, runtime::endpoint(node));
@@ -87,12 +97,16 @@ fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
         .set_if(dockershim, "cni-conf-dir", &layout.cni_config);
     kubelet::set_cloud_flags(node, &mut args);
     let overrides = Overrides::of(cx, Component::Kubelet);
-    for named in overrides
-        .named_paths()
-        .iter()
-        .filter(|it| it.usage == Use::ReadsFile)
-    {
-        cx.expect(&named.path, &named.keys);
+    for named in overrides.named_paths() {
+        if named.usage == Use::ReadsFile {
+            cx.expect(&named.path, &named.keys);
+        }
+        if named.usage != Use::WritesDirectory {
+            out.is_read(&named.path, Effect::RestartKubelet);
+        }
+    }
+    for own_file in [node.kubelet_cert_dir(), &layout.config_file(KUBECONFIG)] {
+        out.is_read(own_file, Effect::RestartKubelet);
     }
     let mut args = overrides.over(args);
     kubelet::check_driver_flag(node, &args)?;
@@ -104,11 +118,13 @@ fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
         "args": args.words(),
         "sysvinit": node.init_system == InitSystem::Sysvinit,
     });
-    let text = cx.render(ENV_FILE, values.clone())?;
-    out.settings(layout.config_file(ENV_FILE), 0o600, &values, text)
+    let text = cx.render(ENV_FILE, values)?;
+    let secrecy = node.secrecy(&["kubelet", "extraArgs"]);
+    out.text(layout.config_file(ENV_FILE), 0o600, text, secrecy)
 }
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::RestartKubelet);
     let (node, layout) = (cx.node, &cx.node.layout);
     let serves = node.has_serving_certificate();
     let driver = json!(node.cgroup_driver());
@@ -144,16 +160,21 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         let message = "without it the kubelet waits for the API before it starts the balancer that leads there; leave it true, or set cluster.endpoint";
         return Err(node.fault(&["kubelet", "config", "rotateCertificates"], message));
     }
-    out.yaml(layout.config_file(CONFIG_FILE), &config)
+    out.is_read(&layout.ca(), Effect::RestartKubelet);
+    kubelet_state::note_settings(node, &config, out);
+    let secrecy = node.secrecy(&["kubelet", "config"]);
+    out.yaml(layout.config_file(CONFIG_FILE), &config, secrecy)
 }
 
 fn serving(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::RestartKubelet);
     let node = cx.node;
     refuse_posing(node)?;
     write_pair(cx, out, names::KUBELET_SERVER, &node.spec.kubelet.readers)
 }
 
 fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::RestartKubelet);
     let (node, layout) = (cx.node, &cx.node.layout);
     let (leaf, readers) = (pki::kubelet_client(node), &node.spec.kubelet.readers);
     write_pair(cx, out, &leaf, readers)?;
@@ -173,6 +194,7 @@ fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn bootstrap_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::RestartKubelet);
     let (node, layout) = (cx.node, &cx.node.layout);
     let token_file = node.spec.token_file.as_deref();
     let (kind, text) = kubeconfig::for_bootstrap(cx, &layout.ca(), token_file)?;

@@ -10,6 +10,7 @@ mod init;
 mod interfaces;
 mod kube_proxy;
 mod kubelet;
+mod kubelet_state;
 mod network;
 pub(super) mod pki;
 mod preload;

@@ -8,8 +8,10 @@ use super::devices::{Device, devices};
 use super::{install_unit, interfaces};
 use crate::facts::{INTERFACES, NETWORK_SCRIPTS as SCRIPTS, RESOLVER};
 use crate::node::Node;
+use crate::plan::{Effect, OnChange};
 use crate::platform::{InitSystem, NetworkManager, OsFamily};
 use crate::spec::Network;
+use crate::steps::Entries;
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
@@ -40,12 +42,14 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn dhcp(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(OnChange::NOTHING);
     let script = cx.node.layout.program("nodebake-dhcp");
     out.file(&script, 0o755, cx.render("nodebake-dhcp", json!({}))?)?;
     install_unit(cx, out, "nodebake-dhcp.service", json!({"script": script}))
 }
 
 fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::Reboot);
     let node = cx.node;
     let Some(network) = &node.spec.network else {
         return Ok(());
@@ -91,7 +95,8 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
             .nameservers
             .iter()
             .map(|it| format!("nameserver {it}\n"));
-        out.file(RESOLVER, 0o644, String::from_iter(lines))?;
+        out.on_change(OnChange::NOTHING)
+            .file(RESOLVER, 0o644, String::from_iter(lines))?;
     }
     if manager == NetworkManager::Networkd {
         out.link(
@@ -153,7 +158,7 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
 /// These two have one file that nodebake replaces, and whose other settings it keeps.
 fn by_scripts(
     cx: &Context,
-    out: &mut Builder,
+    out: &mut Entries,
     device: &Device,
     manager: NetworkManager,
 ) -> Result<()> {

@@ -6,7 +6,9 @@ use anyhow::Result;
 
 use crate::node::Node;
 use crate::pki::{self, Authority, names};
+use crate::plan::OnChange;
 use crate::plan::{Access, FileKind};
+use crate::steps::Entries;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::kubeconfig;
 use crate::steps::when::{LINUX, STATIC};
@@ -31,7 +33,11 @@ pub const STEPS: &[Step] = &[
             "kube-scheduler",
         ],
         gate: Gate::when(&[LINUX, STATIC]),
-        run: |cx, out| write_public(cx, out, &Authority::Cluster.to_string()),
+        run: |cx, out| {
+            // The kubelet and each pod say for themselves that they read it.
+            let out = &mut out.on_change(OnChange::NOTHING);
+            write_public(cx, out, &Authority::Cluster.to_string())
+        },
     },
     Step {
         name: "worker-only",
@@ -50,17 +56,17 @@ pub const STEPS: &[Step] = &[
 ];
 
 /// A CA's certificate, or a public key.
-pub fn write_public(cx: &Context, out: &mut Builder, name: &str) -> Result<()> {
+pub fn write_public(cx: &Context, out: &mut Entries, name: &str) -> Result<()> {
     let (path, text) = (cx.node.layout.cert(name), cx.credentials.cert(name)?);
     out.credential(path, Access::root(0o644), FileKind::Configuration, text)
 }
 
-pub fn write_key(cx: &Context, out: &mut Builder, name: &str, readers: &[Name]) -> Result<()> {
+pub fn write_key(cx: &Context, out: &mut Entries, name: &str, readers: &[Name]) -> Result<()> {
     let (path, text) = (cx.node.layout.key(name), cx.credentials.key(name)?);
     out.credential(path, private(readers), FileKind::Secret, text)
 }
 
-pub fn write_pair(cx: &Context, out: &mut Builder, name: &str, readers: &[Name]) -> Result<()> {
+pub fn write_pair(cx: &Context, out: &mut Entries, name: &str, readers: &[Name]) -> Result<()> {
     let (path, text) = (cx.node.layout.cert(name), cx.credentials.cert(name)?);
     out.credential(path, private(readers), FileKind::Configuration, text)?;
     write_key(cx, out, name, readers)
@@ -70,7 +76,7 @@ pub fn write_pair(cx: &Context, out: &mut Builder, name: &str, readers: &[Name])
 /// paths of all that the client reads.
 pub fn write_client(
     cx: &Context,
-    out: &mut Builder,
+    out: &mut Entries,
     name: &str,
     path: &str,
 ) -> Result<[String; 4]> {
@@ -159,6 +165,7 @@ fn worker_only(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn extra_certificates(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(OnChange::NOTHING);
     let (node, credentials) = (cx.node, cx.credentials);
     for (name, extra) in node
         .cluster

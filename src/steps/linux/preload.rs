@@ -7,9 +7,11 @@ use super::{install_unit, runtime, store};
 use crate::node::Node;
 use crate::oci::normalize;
 use crate::plan::Preload;
+use crate::plan::{Effect, OnChange};
 use crate::platform::InitSystem;
 use crate::release::Component;
 use crate::spec::Runtime;
+use crate::steps::Entries;
 use crate::steps::when::LINUX;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step, preload};
 
@@ -25,7 +27,8 @@ pub const STEPS: &[Step] = &[Step {
 
 fn images(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    preload::check(cx, out)?;
+    preload::check(cx, out.outline)?;
+    let out = &mut out.on_change(Effect::ImportImages);
     if cx.preloads.is_empty() {
         return Ok(());
     }
@@ -38,6 +41,7 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
         out.remove(&dir, ["*"])?;
     }
     let of_use = || cx.preloads.iter().filter(|it| is_of_use(node, it));
+    preload::note_images(node, out, of_use());
     let is_filled = store::fill(cx, out, of_use(), &dir)?;
     // No pod starts without the pause image, so a lost one must come back.
     let pause = normalize(&node.images.pause);
@@ -45,7 +49,7 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
         || of_use().filter(|it| !is_filled || node.imported_names(it.names()).contains(&pause));
     preload::place(node, out, useful(), &dir, store_of(node))?;
     if node.spec.runtime == Runtime::Crio {
-        pin_for_crio(cx, out)?;
+        pin_for_crio(cx, &mut out.on_change(Effect::RestartRuntime))?;
     }
     let runtime = if node.spec.runtime.is_docker() {
         Runtime::Docker
@@ -53,20 +57,20 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
         node.spec.runtime
     };
     let script = node.layout.program(SCRIPT);
-    let text = preload::by_path(useful(), &dir).map(|archives| {
-        let entries = archives
-            .iter()
-            .map(|(path, it)| preload::entry(node, it, path));
-        cx.render(
-            SCRIPT,
-            json!({"runtime": runtime, "is_filled": is_filled, "archives": Vec::from_iter(entries)}),
-        )
-    });
-    out.listing(&script, text.transpose()?)?;
+    let archives = preload::by_path(useful(), &dir).into_iter();
+    let archives: Vec<_> = archives
+        .map(|(path, archive)| preload::entry(node, archive, &path))
+        .collect();
+    let values = json!({"runtime": runtime, "is_filled": is_filled, "archives": archives});
+    out.listing(
+        &script,
+        cx.render(SCRIPT, values)?,
+        preload::knows_names(useful()),
+    )?;
     match node.init_system {
         InitSystem::Systemd => install_unit(
             cx,
-            out,
+            &mut out.on_change(OnChange::NOTHING),
             "nodebake-images.service",
             json!({"script": script, "runtime_services": runtime::services(cx)}),
         ),
@@ -75,7 +79,7 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 /// It sorts before the drop-in with the user's settings, so that a list of theirs wins.
-fn pin_for_crio(cx: &Context, out: &mut Builder) -> Result<()> {
+fn pin_for_crio(cx: &Context, out: &mut Entries) -> Result<()> {
     let pinned = cx
         .node
         .imported_names(cx.preloads.iter().flat_map(Preload::names));

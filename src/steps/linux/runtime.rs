@@ -4,8 +4,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::node::Node;
+use crate::plan::{Effect, Syntax};
 use crate::release::rules;
 use crate::spec::{Config, Runtime};
+use crate::steps::SettingsFile;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::merged;
 use crate::steps::when::{LINUX, SYSTEMD};
@@ -58,6 +60,15 @@ pub fn services(cx: &Context) -> &'static [&'static str] {
     }
 }
 
+/// What restarts the service of this name, which has no `.service`.
+pub fn restart_of(cx: &Context, service: &str) -> Effect {
+    match service {
+        "kubelet" => Effect::RestartKubelet,
+        _ if services(cx).first() == Some(&service) => Effect::RestartRuntime,
+        _ => Effect::restart_service(service),
+    }
+}
+
 /// nodebake's settings with the user's `section.config` merged in. Each of `fixed` has the keys of
 /// a value that must agree with the kubelet, and the setting that drives both.
 fn merged_config(
@@ -102,13 +113,21 @@ fn crio(cx: &Context, out: &mut Builder) -> Result<()> {
         "kubernetes.images.pause",
     );
     let config = merged_config(node, "crio", ours, &node.spec.crio.config, &[driver, pause])?;
-    let text = to_toml(node, "crio", &config)?;
-    out.settings(
-        "/etc/crio/crio.conf.d/90-nodebake.conf",
-        0o644,
-        &config,
-        text,
-    )
+    let file = SettingsFile {
+        text: to_toml(node, "crio", &config)?,
+        mode: 0o644,
+        secrecy: node.secrecy(&["crio", "config"]),
+        syntax: Some(Syntax::Toml),
+    };
+    for path in [
+        "/etc/crio",
+        "/etc/containers/registries.conf",
+        "/etc/containers/registries.conf.d",
+    ] {
+        out.is_read(path, Effect::RestartRuntime);
+    }
+    out.on_change(Effect::RestartRuntime)
+        .settings_file("/etc/crio/crio.conf.d/90-nodebake.conf", file)
 }
 
 fn docker(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -133,15 +152,18 @@ fn docker(cx: &Context, out: &mut Builder) -> Result<()> {
             format!("Docker would exit, as it has no runtime `{name}`; define it under `runtimes`");
         return Err(node.fault(&["docker", "config", "default-runtime"], message));
     }
-    out.settings(
-        "/etc/docker/daemon.json",
-        0o644,
-        &config,
-        format!("{config:#}\n"),
-    )
+    let file = SettingsFile {
+        text: format!("{config:#}\n"),
+        mode: 0o644,
+        secrecy: node.secrecy(&["docker", "config"]),
+        syntax: Some(Syntax::Yaml),
+    };
+    out.on_change(Effect::RestartRuntime)
+        .settings_file("/etc/docker/daemon.json", file)
 }
 
 fn cri_dockerd(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_service("cri-docker"));
     let drop_in = cx.render(
         "cri-docker.conf",
         json!({"paths": cx.node.layout, "pause": cx.node.images.pause}),

@@ -8,20 +8,25 @@ use serde_json::json;
 
 use crate::facts::CONTAINERD_CONFIG;
 use crate::plan::{Action, Content, HostFile, ImagePath, Preload};
+use crate::plan::{Lines, OnChange};
 use crate::platform::Arch;
 use crate::spec::{PreloadTime, Runtime};
-use crate::steps::{Builder, Context, preload};
+use crate::steps::Entries;
+use crate::steps::{Context, preload};
 
 pub const ROOT: &str = "/var/lib/containerd";
 
 /// Returns whether the bake fills it with `preloads`, which would otherwise lie in `dir`.
 pub fn fill<'a>(
     cx: &Context,
-    out: &mut Builder,
-    preloads: impl Iterator<Item = &'a Preload>,
+    out: &mut Entries,
+    preloads: impl Iterator<Item = &'a Preload> + Clone,
     dir: &str,
 ) -> Result<bool> {
     let node = cx.node;
+    let when = Lines::of([node.spec.containerd.preload]);
+    out.on_change(OnChange::NOTHING)
+        .setting("containerd.preload", when);
     if node.spec.containerd.preload != PreloadTime::Bake || node.is_running {
         return Ok(false);
     }
@@ -34,12 +39,13 @@ pub fn fill<'a>(
         ));
         return Ok(false);
     }
-    let archives = preload::by_path(preloads, dir).filter(|_| node.base.known().is_some());
-    let archives = archives.and_then(|all| {
-        all.into_iter()
-            .map(|(_, it)| Some((it, it.archive()?)))
-            .collect::<Option<Vec<_>>>()
-    });
+    if node.base.known().is_none() || !preload::knows_names(preloads.clone()) {
+        return Ok(false);
+    }
+    let archives = preload::by_path(preloads, dir).into_iter();
+    let archives: Option<Vec<_>> = archives
+        .map(|(_, preload)| Some((preload, preload.archive()?)))
+        .collect();
     let Some(archives) = archives else {
         return Ok(false);
     };
@@ -73,7 +79,7 @@ pub fn fill<'a>(
     Ok(true)
 }
 
-fn obstacle(cx: &Context, out: &Builder) -> Result<Option<&'static str>> {
+fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
     let (node, spec) = (cx.node, cx.node.spec);
     let config = out.files().find(|it| it.0 == CONTAINERD_CONFIG);
     let config = String::from_utf8_lossy(config.map_or(&[], |it| it.1));
@@ -104,7 +110,7 @@ fn obstacle(cx: &Context, out: &Builder) -> Result<Option<&'static str>> {
 }
 
 /// The one that the Plan brings, if it does.
-fn program(out: &Builder, name: &str) -> Option<HostFile> {
+fn program(out: &Entries, name: &str) -> Option<HostFile> {
     out.outline.plan.actions().find_map(|action| match action {
         Action::File {
             path,

@@ -6,6 +6,9 @@ use anyhow::Result;
 
 use crate::facts::{JOURNALS, SYSCTL_FILE};
 use crate::node::Node;
+use crate::plan::Effect;
+use crate::plan::Lines;
+use crate::plan::OnChange;
 use crate::plan::{Account, Action, Edit};
 use crate::platform::{InitSystem, OsFamily};
 use crate::spec::{Leftover, ProxyMode};
@@ -68,6 +71,7 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn account(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let user = &cx.node.spec.user;
     if user.uid == 0 || user.gid == 0 {
         return Err(cx
@@ -96,7 +100,9 @@ pub fn system_account(node: &Node, name: &str, uid: u32, gid: u32) -> Account {
 
 fn directories(cx: &Context, out: &mut Builder) -> Result<()> {
     let manifests = &cx.node.layout.manifests;
-    out.directory(manifests, 0o755)?;
+    out.is_read(manifests, Effect::ReadManifest);
+    out.on_change(OnChange::NOTHING)
+        .directory(manifests, 0o755)?;
     out.remove(
         manifests,
         [
@@ -109,6 +115,7 @@ fn directories(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn modules(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::LoadKernelSettings);
     let spec = cx.node.spec;
     let for_proxy: &[_] = match spec.kube_proxy.mode {
         _ if !spec.kube_proxy.enabled => &[],
@@ -123,6 +130,7 @@ fn modules(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn sysctls(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::LoadKernelSettings);
     let node = cx.node;
     let mut values = BTreeMap::from([
         ("net.bridge.bridge-nf-call-arptables", "1"),
@@ -182,14 +190,20 @@ fn reserved_ports(cx: &Context) -> String {
 fn swap(cx: &Context, out: &mut Builder) -> Result<()> {
     // The mask also stops swap that systemd finds by itself, and works in an overlay.
     if cx.node.init_system == InitSystem::Systemd {
-        out.link("/etc/systemd/system/swap.target", "/dev/null")?;
+        out.on_change(Effect::Reboot)
+            .link("/etc/systemd/system/swap.target", "/dev/null")?;
     }
-    out.edit("/etc/fstab", Edit::DisableSwap)
+    out.on_change(Effect::NewImage)
+        .edit("/etc/fstab", Edit::DisableSwap)
 }
 
 fn journal(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::restart_service("systemd-journald"));
     // journald would never remove that of another machine ID.
-    if !cx.node.spec.sysprep.keep.contains(&Leftover::Logs) {
+    if cx.node.spec.sysprep.keep.contains(&Leftover::Logs) {
+        out.on_change(Effect::NewImage)
+            .setting("the base's journal", Lines::of(["kept"]));
+    } else {
         out.remove(JOURNALS, ["*"])?;
     }
     let settings = "[Journal]\nStorage=persistent\nSystemMaxUse=256M\n";

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{SITE, require_systemd, services};
 use crate::digest::Digest;
+use crate::plan::Effect;
 use crate::spec::Disk;
 use crate::steps::gate::conditions;
 use crate::steps::linux::install_unit;
@@ -36,6 +37,7 @@ pub fn uuid(cluster: &str, holder: &str) -> String {
 }
 
 fn disks(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::Reboot);
     let node = cx.node;
     require_systemd(node, "disks")?;
     let mut disks = Vec::from_iter(&node.spec.disks);
@@ -54,7 +56,7 @@ fn disks(cx: &Context, out: &mut Builder) -> Result<()> {
     let is_under_a_mount = |path: &Path| disks.iter().any(|it| path.starts_with(&*it.mount));
     let knows_paths = (out.outline.unresolved.iter())
         .all(|it| it.claim().is_some() || !is_under_a_mount(it.path.as_path()));
-    out.listing(&script, knows_paths.then_some(text))?;
+    out.listing(&script, text, knows_paths)?;
     (out.outline.plan.headroom).retain(|(path, _)| !is_under_a_mount(path.as_path()));
     for service in services(cx) {
         out.link(

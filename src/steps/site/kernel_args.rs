@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use super::SITE;
 use crate::plan::Edit;
+use crate::plan::Effect;
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
 
-pub const KERNEL_ARGS: &str = "kernel-args";
 /// GRUB's configuration is made anew from this with each kernel.
 pub const GRUB_DEFAULTS: &str = "/etc/default/grub.d/zz-nodebake.cfg";
 
@@ -17,7 +17,7 @@ conditions! {
 }
 
 pub const STEPS: &[Step] = &[Step {
-    name: KERNEL_ARGS,
+    name: "kernel-args",
     summary: "The arguments, in the boot loader's entries and in the settings that later kernels get theirs from",
     tags: &["site", "kernel"],
     gate: Gate::when(&[LINUX, ARGS]),
@@ -25,6 +25,7 @@ pub const STEPS: &[Step] = &[Step {
 }];
 
 fn kernel_args(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change([Effect::SettleSite, Effect::Reboot]);
     let node = cx.node;
     let words = Vec::from_iter(node.spec.kernel_args.iter().map(|it| &**it)).join(" ");
     out.file(format!("{SITE}/kernel-args"), 0o644, format!("{words}\n"))?;

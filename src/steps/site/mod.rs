@@ -1,7 +1,7 @@
 //! What a site asks of each Linux machine.
 //!
 //! Users, the store of CAs and dnf's settings are in files of the base, which neither an overlay nor
-//! an update can edit. So the steps write what is wanted below [`SITE`], and `site.part` carries it
+//! an update can edit. So the steps write what is wanted below [`SITE`], and `nodebake-site` carries it
 //! out on the node: at each boot, and in an update.
 
 mod disks;
@@ -13,10 +13,9 @@ mod trust;
 mod users;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub use disks::uuid;
-pub use kernel_args::KERNEL_ARGS;
 pub use trust::certificates;
 
 use super::gate::conditions;
@@ -24,8 +23,10 @@ use super::linux::{install_unit, runtime};
 use super::when::LINUX;
 use super::{Builder, Context, Gate, Step};
 use crate::node::Node;
+use crate::plan::{Effect, OnChange};
 use crate::platform::{InitSystem, OsFamily};
 use crate::rootfs::BOOT_FILES;
+use crate::templates::Templates;
 
 const SITE: &str = "/etc/nodebake";
 const SCRIPT: &str = "nodebake-site";
@@ -56,23 +57,33 @@ pub const STEPS: &[&[Step]] = &[
 
 pub const LISTING_STEPS: &[&[Step]] = &[disks::STEPS];
 
-/// What the template `site.part` is given, as `site`.
-pub fn site_values() -> Value {
-    json!({
+/// The text of `nodebake-site`, which an update's bundle carries too.
+pub fn site_script(node: &Node, templates: &Templates) -> Result<String> {
+    let site = json!({
         "folder": SITE,
         "anchors": trust::ANCHORS,
         "boot_files": BOOT_FILES,
         "grub_defaults": kernel_args::GRUB_DEFAULTS,
         "ssh_settings": users::SSH_SETTINGS,
-    })
+    });
+    templates.render(SCRIPT, &json!({"paths": node.layout, "site": site}))
 }
 
 fn script(cx: &Context, out: &mut Builder) -> Result<()> {
-    let (node, script) = (cx.node, cx.node.layout.program(SCRIPT));
-    let values = json!({"script": script, "paths": node.layout, "site": site_values(), "runtime_services": runtime::services(cx)});
-    out.file(&script, 0o755, cx.render(SCRIPT, values.clone())?)?;
+    let node = cx.node;
+    let script = node.layout.program(SCRIPT);
+    out.on_change(Effect::SettleSite)
+        .file(&script, 0o755, site_script(node, cx.templates)?)?;
     match node.init_system {
-        InitSystem::Systemd => install_unit(cx, out, "nodebake-site.service", values),
+        InitSystem::Systemd => {
+            let values = json!({"script": script, "paths": node.layout, "runtime_services": runtime::services(cx)});
+            install_unit(
+                cx,
+                &mut out.on_change(OnChange::NOTHING),
+                "nodebake-site.service",
+                values,
+            )
+        }
         InitSystem::Sysvinit => Ok(()),
     }
 }

@@ -4,8 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::require_systemd;
+use crate::plan::{Effect, OnChange};
 use crate::platform::Provider;
 use crate::release::rules::CREDENTIAL_PROVIDERS;
+use crate::secrets::Secrecy;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::kubelet::{
     CREDENTIAL_CONFIG as CONFIG, CREDENTIAL_PROGRAMS as PROGRAMS,
@@ -41,13 +43,18 @@ pub const STEPS: &[Step] = &[
         tags: &["provider", "kubelet", ARTIFACTS],
         gate: Gate::when(&[LINUX, CREDENTIALS]),
         run: |cx, out| match cx.node.platform().and_then(|it| it.credentials.as_ref()) {
-            Some(it) => out.program(format!("{PROGRAMS}/{}", it.program), it.program),
+            Some(credentials) => {
+                let path = format!("{PROGRAMS}/{}", credentials.program);
+                out.on_change(OnChange::NOTHING)
+                    .program(path, credentials.program)
+            }
             None => Ok(()),
         },
     },
 ];
 
 fn machine(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::Reboot);
     let node = cx.node;
     let Some(platform) = node.platform() else {
         return Ok(());
@@ -72,7 +79,7 @@ fn machine(cx: &Context, out: &mut Builder) -> Result<()> {
         require_systemd(node, "provider")?;
         install_unit(
             cx,
-            out,
+            &mut out.on_change(Effect::restart_service("nodebake-guard")),
             "nodebake-guard.service",
             json!({"address": address}),
         )?;
@@ -134,5 +141,6 @@ fn cloud(cx: &Context, out: &mut Builder) -> Result<()> {
             "args": credentials.args,
         }],
     });
-    out.yaml(CONFIG, &config)
+    out.on_change(Effect::RestartKubelet)
+        .yaml(CONFIG, &config, Secrecy::Public)
 }

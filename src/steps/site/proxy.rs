@@ -4,8 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{SITE, require_systemd, services};
+use crate::plan::{Effect, OnChange};
 use crate::platform::OsFamily;
 use crate::steps::gate::conditions;
+use crate::steps::linux::runtime;
 use crate::steps::when::LINUX;
 use crate::steps::{Builder, Context, Gate, Step};
 
@@ -27,22 +29,22 @@ fn proxy(cx: &Context, out: &mut Builder) -> Result<()> {
         return Ok(());
     };
     require_systemd(node, "proxy")?;
-    let write = |out: &mut Builder, path: &str, text: String| match proxy.has_password() {
-        true => out.secret(path, text),
-        false => out.file(path, 0o644, text),
-    };
+    let secrecy = node.proxy_secrecy();
+
     // A unit's own `Environment` would be shown to every user.
     let file = format!("{SITE}/proxy.env");
-    write(
-        out,
-        &file,
-        cx.render("proxy.env", json!({"variables": node.proxy_variables()}))?,
-    )?;
+    let text = cx.render("proxy.env", json!({"variables": node.proxy_variables()}))?;
+    out.on_change([Effect::RestartRuntime, Effect::RestartKubelet])
+        .text(&file, 0o644, text, secrecy.clone())?;
     // kubeadm, which cloud-init runs, hands its own variables to the control plane.
     let of_kubeadm = !node.cluster.is_static() && proxy.serves_control_plane();
     for service in services(cx).chain(of_kubeadm.then_some("cloud-final")) {
         let path = format!("/etc/systemd/system/{service}.service.d/20-nodebake-proxy.conf");
-        out.file(path, 0o644, format!("[Service]\nEnvironmentFile={file}\n"))?;
+        out.on_change(runtime::restart_of(cx, service)).file(
+            path,
+            0o644,
+            format!("[Service]\nEnvironmentFile={file}\n"),
+        )?;
     }
     match (node.os_family, proxy.urls().last()) {
         (OsFamily::Debian, _) => {
@@ -53,17 +55,20 @@ fn proxy(cx: &Context, out: &mut Builder) -> Result<()> {
                 .filter(|it| !it.starts_with('.') && !it.contains(['/', '*', ':']));
             let values =
                 json!({"urls": Vec::from_iter(proxy.urls()), "direct": Vec::from_iter(hosts)});
-            write(
-                out,
-                "/etc/apt/apt.conf.d/90nodebake-proxy",
-                cx.render("apt-proxy", values)?,
+            let path = "/etc/apt/apt.conf.d/90nodebake-proxy";
+            let text = cx.render("apt-proxy", values)?;
+            out.on_change(OnChange::NOTHING)
+                .text(path, 0o644, text, secrecy)
+        }
+        (OsFamily::Redhat, Some((_, url))) => {
+            let text = format!("# nodebake\nproxy={url}\n");
+            out.on_change(Effect::SettleSite).text(
+                format!("{SITE}/dnf-proxy"),
+                0o644,
+                text,
+                secrecy,
             )
         }
-        (OsFamily::Redhat, Some((_, url))) => write(
-            out,
-            &format!("{SITE}/dnf-proxy"),
-            format!("# nodebake\nproxy={url}\n"),
-        ),
         _ => Ok(()),
     }
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::facts::{BaseFacts, CHRONY_CONFIGS};
+use crate::plan::Effect;
 use crate::platform::{InitSystem, OsFamily};
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
@@ -43,7 +44,7 @@ fn time(cx: &Context, out: &mut Builder) -> Result<()> {
         (_, [_, config]) => (config, "chronyd"),
     };
     if !servers.is_empty() && (is_chrony || is_overlay) {
-        out.file(
+        out.on_change(Effect::restart_service(chrony)).file(
             config,
             0o644,
             cx.render("chrony.conf", json!({"servers": servers, "clock": clock}))?,
@@ -51,11 +52,12 @@ fn time(cx: &Context, out: &mut Builder) -> Result<()> {
     }
     if !servers.is_empty() && (!is_chrony || is_overlay) {
         let text = format!("[Time]\nNTP=\nNTP={}\n", servers.join(" "));
-        out.file(
-            "/etc/systemd/timesyncd.conf.d/zz-nodebake.conf",
-            0o644,
-            text,
-        )?;
+        out.on_change(Effect::restart_service("systemd-timesyncd"))
+            .file(
+                "/etc/systemd/timesyncd.conf.d/zz-nodebake.conf",
+                0o644,
+                text,
+            )?;
     }
     let (target, service) = if is_chrony {
         ("multi-user", chrony)
@@ -64,7 +66,7 @@ fn time(cx: &Context, out: &mut Builder) -> Result<()> {
     };
     match is_overlay || node.init_system != InitSystem::Systemd {
         true => Ok(()),
-        false => out.link(
+        false => out.on_change(Effect::restart_service(service)).link(
             format!("/etc/systemd/system/{target}.target.wants/{service}.service"),
             format!("/lib/systemd/system/{service}.service"),
         ),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use crate::digest::Digest;
+use crate::plan::Effect;
 use crate::platform::OsFamily;
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
@@ -41,6 +42,7 @@ pub fn certificates<'a>(cx: &Context<'a>) -> BTreeMap<String, &'a str> {
 }
 
 fn anchors(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change([Effect::SettleSite, Effect::RestartRuntime]);
     let folder = match (cx.node.os_family, ANCHORS) {
         (OsFamily::Debian, [folder, _]) | (OsFamily::Redhat, [_, folder]) => folder,
         (OsFamily::Other, _) => {

@@ -3,6 +3,8 @@
 use anyhow::Result;
 
 use super::SITE;
+use crate::plan::{Effect, OnChange};
+use crate::secrets::Secrecy;
 use crate::spec::Login;
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
@@ -28,10 +30,13 @@ fn users(cx: &Context, out: &mut Builder) -> Result<()> {
     let mut sudo = String::new();
     for (name, login) in &cx.node.spec.users {
         let path = format!("{SITE}/users/{name}");
-        match login.password_hash {
-            Some(_) => out.secret(path, description(login))?,
-            None => out.file(path, 0o600, description(login))?,
-        }
+        let secrecy = Secrecy::known_if(login.password_hash.is_some()).and(cx.node.secrecy(&[
+            "users",
+            name,
+            "passwordHash",
+        ]));
+        out.on_change(Effect::SettleSite)
+            .text(path, 0o600, description(login), secrecy)?;
         if login.sudo {
             let tag = login.password_hash.as_ref().map_or("NOPASSWD: ", |_| "");
             // In quotes, a name in capitals is not taken for an alias.
@@ -42,9 +47,11 @@ fn users(cx: &Context, out: &mut Builder) -> Result<()> {
         }
     }
     if !sudo.is_empty() {
-        out.file("/etc/sudoers.d/nodebake", 0o440, sudo)?;
+        out.on_change(OnChange::NOTHING)
+            .file("/etc/sudoers.d/nodebake", 0o440, sudo)?;
     }
-    out.file(SSH_SETTINGS, 0o644, ssh)
+    out.on_change([Effect::SettleSite, Effect::restart_service("sshd")])
+        .file(SSH_SETTINGS, 0o644, ssh)
 }
 
 /// A line for each value, after its name.

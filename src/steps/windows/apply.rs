@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::layout::{KUBEADM_FLAGS, native};
 use super::{WINDOWS, checks, first_boot, script};
+use crate::plan::Effect;
 use crate::plan::windows::{Action, Service, Shape, tree};
 use crate::plan::{Content, Outline, Unresolved};
 use crate::steps::{Builder, Context, Gate, Step};
@@ -27,21 +28,22 @@ pub const STEPS: &[Step] = &[Step {
 }];
 
 fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     checks::respell(&mut out.outline.plan)?;
-    let text = out.outline.knows_paths().then(|| text(cx, out.outline));
-    out.listing(SCRIPT, text.transpose()?)
+    let knows_names = out.outline.knows_paths();
+    let text = text(cx, out.outline)?;
+    out.listing(SCRIPT, text, knows_names)
 }
 
 fn text(cx: &Context, outline: &Outline) -> Result<String> {
     // Only paths and rights matter here, and the script protects itself too.
     let mut all = outline.clone();
-    Builder {
-        outline: &mut all,
-        step: "",
-    }
-    .listing(SCRIPT, None)?;
+    Builder::new(&mut all, "")
+        .on_change(Effect::NewImage)
+        .listing(SCRIPT, String::new(), false)?;
     let empty = |file: &Unresolved| file.entry(file.path.clone(), Content::Bytes(Vec::new()));
-    all.plan.entries.extend(all.unresolved.iter().map(empty));
+    let named = all.unresolved.iter().filter(|file| file.claim().is_some());
+    all.plan.entries.extend(named.map(empty));
     let plan = &all.plan;
 
     let (mut descriptors, mut links) = (Vec::new(), Vec::new());

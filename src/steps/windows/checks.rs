@@ -38,43 +38,13 @@ pub fn finish(node: &Node, plan: &mut Plan) -> Result<()> {
     respell(plan)
 }
 
+/// Refuses the values that Windows cannot take, of settings that do reach it.
 fn settings(node: &Node) -> Result<()> {
     let spec = node.spec;
-    let linux_only = [
-        (
-            "runtime",
-            spec.runtime == Runtime::Crio,
-            "use containerd or docker",
-        ),
-        (
-            "kernelArgs",
-            !spec.kernel_args.is_empty(),
-            "set it to [] on this node",
-        ),
-        (
-            "cloud",
-            spec.cloud != Default::default(),
-            "give the flags in kubelet.extraArgs, and set it to null on this node",
-        ),
-        ("disks", !spec.disks.is_empty(), "set it to [] on this node"),
-        (
-            "packages",
-            !spec.packages.is_empty(),
-            "set it to [] on this node",
-        ),
-        (
-            "osPackages",
-            !spec.os_packages.install.is_empty(),
-            "set its `install` to [] on this node, or use `debs` or `rpms`",
-        ),
-        ("run", !spec.run.is_empty(), "set it to [] on this node"),
-    ];
-    let mut faults = Vec::from_iter(
-        linux_only
-            .iter()
-            .filter(|it| it.1)
-            .map(|(key, _, remedy)| (vec![*key], *remedy)),
-    );
+    let mut faults = Vec::new();
+    if spec.runtime == Runtime::Crio {
+        faults.push((vec!["runtime"], "use containerd or docker"));
+    }
     for (name, login) in &spec.users {
         let stated = [
             ("passwordHash", login.password_hash.is_some()),

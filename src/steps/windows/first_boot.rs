@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::layout::{BIN, CONTAINERD, OPEN, POWERSHELL_DIR, native};
 use super::{WINDOWS, add, runtime, script, site};
+use crate::plan::Effect;
 use crate::plan::windows::Action;
 use crate::plan::{ImageArchive, Preload};
 use crate::report::Warning;
@@ -34,7 +35,9 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn images(cx: &Context, out: &mut Builder) -> Result<()> {
-    preload::check(cx, out)?;
+    let out = &mut out.on_change(Effect::NewImage);
+    preload::check(cx, out.outline)?;
+    preload::note_images(cx.node, out, cx.preloads.iter());
     let archives = cx.preloads.iter().filter_map(Preload::archive);
     archives.for_each(|archive| check_builds(cx, archive));
     let store = format!("/ProgramData/{}", runtime::service(cx));
@@ -94,6 +97,7 @@ fn excluded_programs(cx: &Context) -> Vec<String> {
 }
 
 fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let ports @ PortRange(first, last) = dynamic_ports(cx)?;
     let exclusions = excluded_programs(cx);
     let host_network = kubelet::uses_dockershim(cx);
@@ -111,24 +115,23 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
     let images = cx.preloads.iter().flat_map(Preload::names);
     tasks.extend(images.map(|image| format!("import {image}")));
 
-    let text = preload::by_path(cx.preloads.iter(), IMAGES).map(|mut archives| {
-        archives.sort_by(|a, b| a.0.cmp(&b.0));
-        let entries = archives
-            .iter()
-            .map(|(path, it)| preload::entry(cx.node, it, &native(cx, path)));
-        let values = json!({
-            "ports": {"first": first, "count": last - first + 1},
-            "trim_logs": format!("powershell.exe -ExecutionPolicy Bypass -NoProfile -File {}", native(cx, TRIM_LOGS)),
-            "site": site,
-            "exclusions": exclusions,
-            "runtime": runtime::service(cx),
-            "containerd_dir": native(cx, CONTAINERD),
-            "host_network": host_network,
-            "archives": Vec::from_iter(entries),
-        });
-        script(cx, "first-boot.ps1", values)
+    let mut archives = preload::by_path(cx.preloads.iter(), IMAGES);
+    archives.sort_by(|(one, _), (other, _)| one.cmp(other));
+    let entries = archives
+        .iter()
+        .map(|(path, archive)| preload::entry(cx.node, archive, &native(cx, path)));
+    let values = json!({
+        "ports": {"first": first, "count": last - first + 1},
+        "trim_logs": format!("powershell.exe -ExecutionPolicy Bypass -NoProfile -File {}", native(cx, TRIM_LOGS)),
+        "site": site,
+        "exclusions": exclusions,
+        "runtime": runtime::service(cx),
+        "containerd_dir": native(cx, CONTAINERD),
+        "host_network": host_network,
+        "archives": entries.collect::<Vec<_>>(),
     });
-    out.listing(SCRIPT, text.transpose()?)?;
+    let text = script(cx, "first-boot.ps1", values)?;
+    out.listing(SCRIPT, text, preload::knows_names(cx.preloads.iter()))?;
     let line = format!(
         r#"@"{POWERSHELL_DIR}\powershell.exe" -ExecutionPolicy Bypass -NoProfile -NonInteractive -File %SystemDrive%{}"#,
         SCRIPT.replace('/', "\\")

@@ -7,6 +7,7 @@ use super::WINDOWS;
 use super::layout::{BIN, CA, KUBELET_PKI, PRIVATE, own_directories, portable};
 use super::service::{self, Program};
 use crate::pki::names::KUBE_PROXY as KUBE_PROXY_LEAF;
+use crate::plan::Effect;
 use crate::release::{Component, rules};
 use crate::steps::kubernetes::{kube_proxy, kubeconfig};
 use crate::steps::when::{KUBE_PROXY, STATIC};
@@ -22,7 +23,10 @@ pub const STEPS: &[Step] = &[
         summary: "`kube-proxy.exe`",
         tags: &["kube-proxy", ARTIFACTS],
         gate: Gate::when(&[WINDOWS, STATIC, KUBE_PROXY]),
-        run: |_, out| out.program(format!("{BIN}/{PROGRAM}"), PROGRAM),
+        run: |_, out| {
+            out.on_change(Effect::NewImage)
+                .program(format!("{BIN}/{PROGRAM}"), PROGRAM)
+        },
     },
     Step {
         name: "windows-kube-proxy-config",
@@ -41,6 +45,7 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
     let says_service = service::is_native(cx) && cx.under(&rules::WINDOWS_PROXY_SERVICE_FIELD);
     let own = json!({
@@ -50,7 +55,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     });
     let config = kube_proxy::config(cx, &portable(cx, KUBECONFIG), None, own);
     check_overlay(cx, &config);
-    out.yaml(CONFIG_FILE, &config)?;
+    out.yaml(CONFIG_FILE, &config, node.secrecy(&["kubeProxy"]))?;
 
     let pair = portable(cx, &format!("{KUBELET_PKI}/kubelet-client-current.pem"));
     let (user, [cert, key]) = match node.spec.joins_by_token() {
@@ -92,6 +97,7 @@ fn check_overlay(cx: &Context, config: &Value) {
 }
 
 fn service(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     own_directories(out, &[("/var/log/kube-proxy", PRIVATE)])?;
     let program = Program {
         component: Component::KubeProxy,

@@ -11,9 +11,11 @@ use super::service::{self, LOG_RUNNER, NSSM, Program};
 use super::{WINDOWS, add, runtime, script};
 use crate::document::merge_patch;
 use crate::pki::{self, Authority, names};
+use crate::plan::Effect;
 use crate::plan::windows::Action;
 use crate::plan::{Access, FileKind};
 use crate::release::Component;
+use crate::steps::Entries;
 use crate::steps::kubernetes::{Args, Overrides, feature_gates, kubeconfig, kubelet};
 use crate::steps::linux::pki::refuse_posing;
 use crate::steps::when::STATIC;
@@ -64,6 +66,7 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
     let needed = [
         ("kubelet.exe", true),
@@ -134,6 +137,7 @@ fn args(cx: &Context) -> Args {
 }
 
 fn service(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
     let program = Program {
         component: Component::Kubelet,
@@ -160,12 +164,14 @@ fn service(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn firewall(_: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let (name, port) = ("kubelet", PORT);
     add(out, Action::FirewallRule { name, port });
     Ok(())
 }
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let mut ours = kubelet::config(cx, runtime::endpoint(cx), &portable(cx, CA));
     let [cert, key] = pair_paths(names::KUBELET_SERVER)
         .map(|it| cx.node.has_serving_certificate().then(|| portable(cx, &it)));
@@ -174,10 +180,15 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         &json!({"staticPodPath": portable(cx, MANIFESTS), "tlsCertFile": cert, "tlsPrivateKeyFile": key}),
     );
     let config = Overrides::of(cx, Component::Kubelet).config_over(&ours);
-    out.yaml(CONFIG_FILE, &config)
+    out.yaml(
+        CONFIG_FILE,
+        &config,
+        cx.node.secrecy(&["kubelet", "config"]),
+    )
 }
 
 fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
     if node.shared().shared_endpoint().is_none() && node.cluster.control_planes.len() > 1 {
         cx.warn(node.cluster.spec.warning(
@@ -211,7 +222,7 @@ fn pair_paths(name: &str) -> [String; 2] {
 }
 
 /// Returns the paths of the certificate and the key, as Kubernetes takes them.
-pub fn write_pair(cx: &Context, out: &mut Builder, name: &str) -> Result<[String; 2]> {
+pub fn write_pair(cx: &Context, out: &mut Entries, name: &str) -> Result<[String; 2]> {
     let [cert, key] = &pair_paths(name);
     out.credential(
         cert,

@@ -3,9 +3,11 @@
 use anyhow::Result;
 
 use super::{WINDOWS, add};
+use crate::plan::Effect;
 use crate::plan::ImagePath;
 use crate::plan::windows::Action;
 use crate::release::rules;
+use crate::steps::Entries;
 use crate::steps::{Builder, Context, Gate, Step};
 
 pub const BIN: &str = "/k";
@@ -55,7 +57,7 @@ pub fn portable(cx: &Context, path: &str) -> String {
 }
 
 /// Directories that are nodebake's to protect, even where the base has them.
-pub fn own_directories(out: &mut Builder, directories: &[(&str, u32)]) -> Result<()> {
+pub fn own_directories(out: &mut Entries, directories: &[(&str, u32)]) -> Result<()> {
     for (path, mode) in directories {
         out.directory(path, *mode)?;
     }
@@ -66,6 +68,7 @@ pub fn own_directories(out: &mut Builder, directories: &[(&str, u32)]) -> Result
 }
 
 fn base_directories(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     own_directories(
         out,
         &[
@@ -96,6 +99,7 @@ fn base_directories(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn pki_link(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     own_directories(
         out,
         &[

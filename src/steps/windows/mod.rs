@@ -16,7 +16,7 @@ use serde_json::Value;
 pub use checks::finish;
 
 use super::gate::conditions;
-use super::{Builder, Context, Step};
+use super::{Context, Entries, Step};
 use crate::plan::{self, windows::Action};
 
 conditions! {
@@ -34,7 +34,7 @@ pub const STEPS: &[&[Step]] = &[
 /// `apply.ps1` is made from all that the other steps planned.
 pub const LISTING_STEPS: &[&[Step]] = &[first_boot::STEPS, apply::STEPS];
 
-fn add(out: &mut Builder, action: Action) {
+fn add(out: &mut Entries, action: Action) {
     out.add(plan::Action::Windows(action));
 }
 

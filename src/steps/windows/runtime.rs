@@ -8,8 +8,11 @@ use super::{WINDOWS, add};
 use crate::facts::{WINDOWS_CONTAINERD_CONFIG as CONFIG_FILE, WINDOWS_CONTAINERD_CONFIG_OF_BASE};
 use crate::plan::Reference;
 use crate::plan::windows::{Action, Service, Value, command_line};
+use crate::plan::{Effect, Syntax};
 use crate::release::rules;
+use crate::secrets::{self, Secrecy};
 use crate::spec::Downloadable;
+use crate::steps::SettingsFile;
 use crate::steps::containerd::{self, CRI};
 use crate::steps::kubernetes::kubelet;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step, when};
@@ -104,6 +107,7 @@ fn check(cx: &Context, _: &mut Builder) -> Result<()> {
 }
 
 fn install(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     if !is_supplied(cx) {
         return Ok(());
     }
@@ -130,6 +134,7 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
 
 /// containerd's own defaults for Windows settle the rest.
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
     let version = match is_supplied(cx) {
         true => node.containerd_version(),
@@ -140,11 +145,12 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         .known()
         .and_then(|it| it.settings.get(CONFIG_FILE));
     if let Some(text) = of_base {
-        out.settings(
+        let secrecy = Secrecy::known_if(secrets::is_in_text(text));
+        out.text(
             WINDOWS_CONTAINERD_CONFIG_OF_BASE,
             0o600,
-            &json!(text),
             text.clone(),
+            secrecy,
         )?;
     }
     let ours = json!({"plugins": {CRI: {
@@ -155,11 +161,20 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     for (registry, text) in containerd::hosts_files(node, version.as_ref())? {
         // No name can hold a colon, so containerd looks for a registry's directory without it.
         let directory = registry.replace(':', "");
-        out.file(format!("{hosts}/{directory}/hosts.toml"), 0o644, text)?;
+        let secrecy = node.secrecy(&["containerd", "mirrors", &registry]);
+        out.text(
+            format!("{hosts}/{directory}/hosts.toml"),
+            0o644,
+            text,
+            secrecy,
+        )?;
     }
     let config = containerd::config(cx, version.as_ref(), of_base, &ours, &native(cx, &hosts))?;
-    match config.has_credentials {
-        true => out.secret(CONFIG_FILE, config.text),
-        false => out.file(CONFIG_FILE, 0o644, config.text),
-    }
+    let file = SettingsFile {
+        text: config.text,
+        mode: 0o644,
+        secrecy: config.secrecy,
+        syntax: Some(Syntax::Toml),
+    };
+    out.settings_file(CONFIG_FILE, file)
 }

@@ -9,7 +9,7 @@ use crate::plan::windows::{Action, MAX_REGISTRY_TEXT, Service, Value, command_li
 use crate::release::{Component, rules};
 use crate::spec::ServiceManager;
 use crate::steps::kubernetes::{Args, Overrides};
-use crate::steps::{Builder, Context};
+use crate::steps::{Context, Entries};
 
 pub const NSSM: &str = "nssm.exe";
 pub const LOG_RUNNER: &str = "kube-log-runner.exe";
@@ -41,7 +41,7 @@ impl Program {
         Overrides::of(cx, self.component).over(args)
     }
 
-    pub fn install(&self, cx: &Context, out: &mut Builder, args: &Args) -> Result<Service> {
+    pub fn install(&self, cx: &Context, out: &mut Entries, args: &Args) -> Result<Service> {
         let program = native(cx, &format!("{BIN}/{}.exe", self.name));
         let mut words = Vec::new();
         if uses_log_runner(cx) {
@@ -81,6 +81,11 @@ impl Program {
     fn check(&self, cx: &Context, line: &str) -> Result<()> {
         let section = self.component.section();
         let fault = |message| Err(cx.node.fault(&[section, "extraArgs"], message));
+        if cx.node.secrecy(&[section, "extraArgs"]).is_secret() {
+            return fault(format!(
+                "one of them holds a secret, and every user of Windows may read a service's command line; move it to {section}.config"
+            ));
+        }
         let length = line.encode_utf16().count();
         if length > MAX_REGISTRY_TEXT {
             return fault(format!(
@@ -95,7 +100,7 @@ impl Program {
         }
     }
 
-    fn under_nssm(&self, cx: &Context, out: &mut Builder, exe: &str, args: &Args) -> Result<()> {
+    fn under_nssm(&self, cx: &Context, out: &mut Entries, exe: &str, args: &Args) -> Result<()> {
         let path = format!("{BIN}/{}", self.start_script);
         let is_kubelet = self.component == Component::Kubelet;
         let values = json!({

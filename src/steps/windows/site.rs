@@ -5,6 +5,7 @@ use serde_json::{Value as Json, json};
 
 use super::layout::{OPEN, native};
 use super::{WINDOWS, add, runtime};
+use crate::plan::Effect;
 use crate::plan::windows::{Action, Value};
 use crate::steps::gate::conditions;
 use crate::steps::linux::{devices, warn_of_addresses};
@@ -43,6 +44,7 @@ pub const STEPS: &[Step] = &[
         tags: &["system"],
         gate: Gate::when(&[WINDOWS, FREEZE]),
         run: |_, out| {
+            let out = &mut out.on_change(Effect::NewImage);
             let values = vec![
                 ("NoAutoUpdate", Value::DWord(1)),
                 ("AUOptions", Value::DWord(2)),
@@ -74,6 +76,7 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn fixes(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     let base = cx.node.base.known();
     for (build, key, name, number) in FIXES {
         if base.is_none_or(|it| it.windows_build == Some(build)) {
@@ -92,6 +95,7 @@ fn fixes(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn proxy(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     // Windows knows no letter case in a variable's name.
     let variables = cx
         .node
@@ -110,6 +114,7 @@ fn proxy(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn files(cx: &Context, out: &mut Builder) -> Result<()> {
+    let out = &mut out.on_change(Effect::NewImage);
     for (name, pem) in certificates(cx) {
         out.file(format!("{CAS}/{name}"), OPEN, pem)?;
     }

@@ -22,6 +22,7 @@ use super::outcome::NotRun;
 use crate::digest::{Digest, Hasher};
 use crate::facts::{self, Facts};
 use crate::node::needs::Duties;
+use crate::plan::Access;
 use crate::platform::{Os, Provider};
 use crate::read_once::ReadOnce;
 use crate::record::Record;
@@ -113,6 +114,14 @@ impl<'a> Survey<'a> {
 
     pub fn has_owner(&self, stat: Stat, uid: u32, gid: u32) -> bool {
         (stat.uid, stat.gid) == self.renderer.unwrap_or((uid, gid))
+    }
+
+    /// Takes what the user who rendered a directory owns for the `wanted` owner's.
+    pub fn allow_for_renderer(&self, found: &mut Access, wanted: &Access) {
+        if self.renderer == Some((found.uid, found.gid)) {
+            found.uid = wanted.uid;
+            found.gid = wanted.gid;
+        }
     }
 
     /// Whether it has a journal under its own machine ID, neither of which a bake leaves.

@@ -19,6 +19,7 @@ use crate::disk::window::Window;
 use crate::disk::working::WorkingDisk;
 use crate::disk::{self, Base, Purpose};
 use crate::export::{ExportOptions, Exporter, Machine};
+use crate::plan::OnChange;
 use crate::plan::{Access, Action, Content, ImagePath, Plan};
 use crate::platform::{EngineName, Os};
 use crate::publish::Drafts;
@@ -232,6 +233,7 @@ fn what_this_engine_cannot_do_is_left_to_the_other() {
     assert!(!would_do(directory("/boot/new")));
     assert!(!would_do(Action::Packages(Vec::new())));
     assert!(!would_do(Action::Run {
+        kind: crate::plan::FileKind::Configuration,
         name: "script".to_owned(),
         script: Content::Bytes(Vec::new()),
     }));
@@ -253,7 +255,11 @@ fn a_directory_that_outgrows_its_block_gets_a_sound_hash_tree() {
             path: ImagePath::new(path).unwrap(),
             target: "x".into(),
         };
-        plan.entries.push(crate::plan::Entry { step: "", action });
+        plan.entries.push(crate::plan::Entry {
+            on_change: OnChange::NOTHING,
+            step: "",
+            action,
+        });
     }
     for shape in &SHAPES {
         let base = shape.make(&root);

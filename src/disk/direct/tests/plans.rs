@@ -6,6 +6,7 @@ use std::path::Path;
 use fastrand::Rng;
 
 use super::bases::long_name;
+use crate::plan::OnChange;
 use crate::plan::{
     Access, Account, Action, Content, Edit, Entry, FileKind, HostFile, ImagePath, Plan,
 };
@@ -33,6 +34,7 @@ pub fn random(seed: u64, root: &Path) -> Plan {
     let mut random = Random(Rng::with_seed(seed));
     let mut plan = Plan::new(Os::Linux);
     let entry = |action| Entry {
+        on_change: OnChange::NOTHING,
         step: "random",
         action,
     };

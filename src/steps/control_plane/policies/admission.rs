@@ -10,7 +10,7 @@ use crate::error::did_you_mean;
 use crate::release::{Presence, admission_plugins, rules};
 use crate::spec::PodSecurity;
 use crate::steps::kubernetes::{NamedPath, Use, merged};
-use crate::steps::{Builder, Context};
+use crate::steps::{Context, Entries};
 
 /// The API server exits if one of these is on and has no such key.
 const NEEDED: [(&str, &str); 2] = [
@@ -18,7 +18,7 @@ const NEEDED: [(&str, &str); 2] = [
     ("ImagePolicyWebhook", "imagePolicy"),
 ];
 
-pub fn write(cx: &Context, out: &mut Builder, policies: &mut Policies) -> Result<()> {
+pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result<()> {
     let (node, spec, shared) = (cx.node, &cx.node.cluster.spec, cx.node.shared());
     let (mut plugins, minor) = (Vec::new(), node.version.minor);
     if let Some(settings) = &shared.pod_security {
@@ -93,6 +93,7 @@ pub fn write(cx: &Context, out: &mut Builder, policies: &mut Policies) -> Result
         out,
         "admission-control-config-file",
         "admission.yaml",
+        "admission",
         &config,
     )
 }

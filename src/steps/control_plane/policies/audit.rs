@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Policies, refuse_beside};
-use crate::steps::{Builder, Context};
+use crate::steps::{Context, Entries};
 
 const LEVELS: [&str; 4] = ["None", "Metadata", "Request", "RequestResponse"];
 
@@ -23,7 +23,7 @@ fn own_rules() -> Value {
     ])
 }
 
-pub fn write(cx: &Context, out: &mut Builder, policies: &mut Policies) -> Result<()> {
+pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result<()> {
     let spec = &cx.node.cluster.spec;
     let Some(audit) = &spec.cluster.audit else {
         return Ok(());
@@ -76,7 +76,7 @@ pub fn write(cx: &Context, out: &mut Builder, policies: &mut Policies) -> Result
         .set("audit-log-maxage", audit.max_age)
         .set("audit-log-maxbackup", audit.max_backups)
         .set("audit-log-maxsize", audit.max_size);
-    policies.configure(cx, out, "audit-policy-file", "audit.yaml", &policy)
+    policies.configure(cx, out, "audit-policy-file", "audit.yaml", "audit", &policy)
 }
 
 fn items<'a>(value: &'a Value, key: &str) -> &'a [Value] {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::release::names;
 use crate::spec::flag_name;
 use crate::steps::kubernetes::{Args, NamedPath};
-use crate::steps::{Builder, Context};
+use crate::steps::{Context, Entries};
 
 /// What the API server needs, so that they take effect.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Policies {
 }
 
 impl Policies {
-    pub fn write(cx: &Context, out: &mut Builder) -> Result<Self> {
+    pub fn write(cx: &Context, out: &mut Entries) -> Result<Self> {
         let mut policies = Self::default();
         for part in [audit::write, oidc::write, admission::write] {
             part(cx, out, &mut policies).or_else(|error| cx.note(error))?;
@@ -41,17 +41,23 @@ impl Policies {
         path
     }
 
+    /// Writes the file `name` for `flag`. `setting` is the key of `cluster` that it is made from.
     fn configure(
         &mut self,
         cx: &Context,
-        out: &mut Builder,
+        out: &mut Entries,
         flag: &str,
         name: &str,
+        setting: &str,
         content: &Value,
     ) -> Result<()> {
         let path = self.path(cx, name);
         self.args.set(flag, &path);
-        out.yaml(path, content)
+        out.yaml(
+            path,
+            content,
+            cx.node.cluster.spec.secrecy(&["cluster", setting]),
+        )
     }
 }
 

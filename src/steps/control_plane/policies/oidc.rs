@@ -6,12 +6,12 @@ use serde_json::json;
 use super::{Policies, refuse_beside};
 use crate::release::rules;
 use crate::steps::kubernetes::merged;
-use crate::steps::{Builder, Context};
+use crate::steps::{Context, Entries};
 
 /// The structured configuration takes them all, and the flags only RS256 unless they are told.
 const ALGORITHMS: &str = "RS256,RS384,RS512,ES256,ES384,ES512,PS256,PS384,PS512";
 
-pub fn write(cx: &Context, out: &mut Builder, policies: &mut Policies) -> Result<()> {
+pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result<()> {
     let (node, spec) = (cx.node, &cx.node.cluster.spec);
     let Some(oidc) = &spec.cluster.oidc else {
         return Ok(());
@@ -66,6 +66,7 @@ pub fn write(cx: &Context, out: &mut Builder, policies: &mut Policies) -> Result
             out,
             "authentication-config",
             "authentication.yaml",
+            "oidc",
             &config,
         );
     }

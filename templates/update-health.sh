@@ -1,23 +1,31 @@
-{# Part of an update's script. Each `*_trouble` prints what is wrong, or nothing. #}
-kubectl={{ '"$new"' if carries_kubectl else "" }}{{ kubectl | sh }}
+# shellcheck shell=sh
+# Part of an update's script: whether the node is healthy. Each `*_trouble` prints what is wrong, or nothing.
+. ./update-restarts.sh
+
+# The bundle's, or the node's if the bundle was made without artifacts.
+kubectl=$new$(setting kubectl)
+if [ -f "$kubectl" ]; then chmod u+x "$kubectl"; else kubectl=$bin/kubectl; fi
 
 kube() { NO_PROXY='*' "$kubectl" --cache-dir=/run/nodebake/kubectl --request-timeout=10s "$@" </dev/null 2>/dev/null; }
 as_node() { kube --kubeconfig="$kubeconfig" "$@"; }
+
 # As the kubelet's probes ask: a name and password keep kubectl from prompting, and no component reads them.
 probe() { kube --kubeconfig=/dev/null --insecure-skip-tls-verify --username=- --password=- --server="$1" get --raw "$2" >/dev/null; }
 
-node_name() { {{ "uname -n | tr '[:upper:]' '[:lower:]'" if generic else 'echo "$node"' }}; }
+node_name() { if "$is_generic"; then uname -n | tr '[:upper:]' '[:lower:]'; else echo "$node"; fi; }
 readiness() { as_node get node "$(node_name)" -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'; }
 heartbeat() { as_node get lease "$(node_name)" -n kube-node-lease -o 'jsonpath={.spec.renewTime}'; }
 kubelets() { grep -lsx kubelet /proc/[0-9]*/comm || true; }
 
-absence() { if [ -e "$2" ] && [ -z "$(containers "$1")" ]; then echo "the pod $1 does not run; its log is in /var/log/pods"; fi; }
+absence() {
+    if [ -e "$2" ] && [ -z "$(containers "$1")" ]; then echo "the pod $1 does not run; its log is in /var/log/pods"; fi
+}
 
 pod_trouble() {
     running=$(containers "$1")
     if [ -z "$running" ]; then
         absence "$@"
-    elif is_pod_affected "$@" && echo "$running" | grep -qxFf "$work/containers"; then
+    elif is_affected "pod:$1" && echo "$running" | grep -qxFf "$work/containers"; then
         echo "the pod $1 has not restarted"
     elif [ "$3" != - ] && ! probe "$3" "$4"; then
         echo "the pod $1 does not answer at $3$4"
@@ -53,7 +61,8 @@ old_node_trouble() {
 
 # await FUNCTION [DEADLINE]
 await() {
-    deadline=${2:-$(($(date +%s) + patience))} told=''
+    deadline=${2:-$(($(date +%s) + patience))}
+    told=''
     while trouble=$("$1" | head -n 1) && [ -n "$trouble" ]; do
         [ "$(date +%s)" -lt "$deadline" ] || die "after $patience s, $trouble"
         if [ "$trouble" != "$told" ]; then say "waiting: $trouble"; fi
@@ -62,8 +71,7 @@ await() {
     done
 }
 
-own_containers() { containers "$1"; }
-processes() { kubelets && each_pod own_containers; }
+processes() { kubelets && each_pod containers; }
 
 # A program may start well and then end. So the same ones must run for a while, in which the kubelet reports to the API.
 await_steady() {
@@ -73,10 +81,10 @@ await_steady() {
         first=$(processes) beat=$(heartbeat) || true
         sleep 12
         if [ -z "$("$1")" ] && [ "$(processes)" = "$first" ] && now=$(heartbeat) && [ "$now" != "$beat" ]; then return; fi
-        [ "$(date +%s)" -lt "$until" ] || die "after $patience s, the kubelet or a pod keeps restarting, or the kubelet does not report to the API"
+        [ "$(date +%s)" -lt "$until" ] ||
+            die "after $patience s, the kubelet or a pod keeps restarting, or the kubelet does not report to the API"
     done
 }
-{% if control_plane %}
 
 objects_trouble() {
     if [ -s "$data/applied.failing" ]; then
@@ -89,8 +97,6 @@ objects_trouble() {
 await_objects() {
     [ -e "$data/applied.asked" ] || [ ! -e "$data/applied" ] || return 0
     rm -f "$data/applied" "$data/applied.failing"
-    restart_other nodebake-apply
+    restart_unit nodebake-apply.service
     await objects_trouble
 }
-{% endif %}
-

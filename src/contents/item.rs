@@ -1,0 +1,142 @@
+//! The things that a node holds.
+
+use std::collections::BTreeMap;
+
+use crate::digest::Digest;
+use crate::plan::{Access, FileKind, HostFile, Lines, OnChange, Syntax, Unresolved};
+use anyhow::Result;
+
+#[derive(Default)]
+pub struct Contents<'a> {
+    pub items: BTreeMap<Key, Item<'a>>,
+    /// The sets of files whose names are not known, each with its folder.
+    pub(super) open_sets: Vec<(String, &'a Unresolved)>,
+    /// The paths that lead through a link of the base, each with where it really is.
+    pub(super) real_paths: BTreeMap<&'a str, String>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+pub enum Key {
+    /// Anything that has no path, by the name that users know it by.
+    Setting(String),
+    Path(String),
+}
+
+#[derive(Clone)]
+pub struct Item<'a> {
+    /// `None` for what no step asked for, such as a folder above a file.
+    pub step: Option<String>,
+    pub on_change: OnChange,
+    pub shape: Shape<'a>,
+    /// It only follows from other items, so it is worth showing only if none of those differs.
+    pub is_derived: bool,
+    /// A later bake over the image cannot take it back.
+    pub is_lasting: bool,
+}
+
+#[derive(Clone)]
+pub enum Shape<'a> {
+    /// The access is `None` where it is not known.
+    Directory(Option<Access>),
+    /// A script or a package is one too, under the key of a setting.
+    File(File<'a>),
+    Link(String),
+    /// A device, socket or pipe.
+    Special,
+    /// `None` where they are not known.
+    Lines(Option<Lines>),
+}
+
+#[derive(Clone)]
+pub struct File<'a> {
+    pub access: Option<Access>,
+    pub kind: FileKind,
+    pub syntax: Option<Syntax>,
+    pub body: Body<'a>,
+}
+
+#[derive(Clone)]
+pub enum Body<'a> {
+    Planned(&'a [u8]),
+    Host(&'a HostFile),
+    Unresolved(&'a Unresolved),
+    /// All of a small file on a disk.
+    Found(Vec<u8>),
+    /// Of a large file on a disk, or from a record.
+    Digest(Digest),
+    /// A record has no digest of a secret.
+    Unrecorded,
+}
+
+impl<'a> Item<'a> {
+    pub fn new(step: Option<&str>, on_change: OnChange, shape: Shape<'a>) -> Self {
+        Self {
+            step: step.map(str::to_owned),
+            on_change,
+            shape,
+            is_derived: false,
+            is_lasting: false,
+        }
+    }
+
+    pub fn file(&self) -> Option<&File<'a>> {
+        match &self.shape {
+            Shape::File(file) => Some(file),
+            _ => None,
+        }
+    }
+
+    /// The content of a file that is text of at most `limit` bytes, as far as it is known.
+    pub fn text(&self, limit: u64) -> Result<Option<String>> {
+        let bytes = match self.file().map(|file| &file.body) {
+            Some(Body::Planned(bytes)) => bytes.to_vec(),
+            Some(Body::Found(bytes)) => bytes.clone(),
+            Some(Body::Host(file)) if file.size <= limit => crate::text::bytes(&file.path)?,
+            Some(Body::Unresolved(Unresolved {
+                draft: Some(draft), ..
+            })) => draft.bytes.clone(),
+            _ => return Ok(None),
+        };
+        let text = String::from_utf8(bytes).ok();
+        Ok(text.filter(|text| !text.contains('\0') && text.len() as u64 <= limit))
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.file()
+            .is_some_and(|file| file.kind == FileKind::Secret)
+    }
+}
+
+impl Shape<'_> {
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Self::Directory(access) | Self::File(File { access, .. }) => access.as_ref(),
+            Self::Link(_) | Self::Special | Self::Lines(_) => None,
+        }
+    }
+
+    /// Such as "a link".
+    pub fn noun(&self) -> &'static str {
+        match self {
+            Self::Directory(_) => "a directory",
+            Self::File(_) => "a file",
+            Self::Link(_) => "a link",
+            Self::Special => "a device, socket or pipe",
+            Self::Lines(_) => "a setting",
+        }
+    }
+}
+
+impl Contents<'_> {
+    /// Where a path of the Plan is, once the base's links are followed.
+    pub fn real_path<'p>(&'p self, path: &'p str) -> &'p str {
+        self.real_paths.get(path).map_or(path, String::as_str)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.items.keys().filter_map(|key| match key {
+            Key::Path(path) => Some(path.as_str()),
+            Key::Setting(_) => None,
+        })
+    }
+}

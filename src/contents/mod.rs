@@ -1,0 +1,14 @@
+//! What a node holds, as one value. It is made from a Plan, a record or a disk.
+//!
+//! `diff` and `verify` compare two of them, and the record that an update goes by is made from one.
+
+mod compare;
+mod item;
+mod of_disk;
+mod of_outline;
+mod recording;
+
+pub use compare::{Difference, Verdict};
+pub use item::{Body, Contents, File, Item, Key, Shape};
+pub use of_disk::Disk;
+pub use of_outline::Base;

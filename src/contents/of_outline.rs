@@ -1,0 +1,335 @@
+//! The Contents that a Plan gives a node.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::item::{Body, Contents, File, Item, Key, Shape};
+use crate::digest::Digest;
+use crate::plan::{
+    Access, Action, Content, Description, Entry, FileKind, ImagePath, Invariants, Lines, OnChange,
+    Outline, Reference, Setting, Subject, Unresolved, windows,
+};
+use crate::platform::Os;
+use crate::record::VOLATILE;
+use crate::rootfs::{self, ReadFs};
+
+/// The name of the item that says which node this is.
+pub(super) const NODE: &str = "the node";
+
+/// The files that a Plan is written over.
+#[derive(Clone, Copy)]
+pub struct Base<'a> {
+    pub fs: &'a dyn ReadFs,
+    /// The directories in it that are a bake's, and not the base's own.
+    pub made: &'a BTreeSet<String>,
+}
+
+struct Collector<'a, 'b> {
+    outline: &'a Outline,
+    base: Option<Base<'b>>,
+    contents: Contents<'a>,
+    /// The folders that must be there for what was collected.
+    parents: BTreeSet<String>,
+    scripts: usize,
+}
+
+impl<'a> Contents<'a> {
+    /// Without a `base`, paths are taken as they are written, and the folders above them are left out.
+    pub fn of_outline(outline: &'a Outline, base: Option<Base>) -> Result<Self> {
+        let mut collector = Collector {
+            outline,
+            base,
+            contents: Self::default(),
+            parents: BTreeSet::new(),
+            scripts: 0,
+        };
+        for entry in &outline.plan.entries {
+            collector.entry(entry)?;
+        }
+        for file in &outline.unresolved {
+            collector.unresolved(file)?;
+        }
+        collector.add_parents()?;
+        let mut contents = collector.contents;
+        contents.add_settings(outline.settings.iter());
+        contents.add_node(outline.subject.as_ref(), outline.invariants.as_ref())?;
+        Ok(contents)
+    }
+
+    pub(super) fn add_settings<'s>(
+        &mut self,
+        settings: impl Iterator<Item = (&'s String, &'s Setting)>,
+    ) {
+        for (name, setting) in settings {
+            let shape = Shape::Lines(setting.lines.clone());
+            let item = Item {
+                is_lasting: setting.is_lasting,
+                ..Item::new(Some(&setting.step), setting.on_change.clone(), shape)
+            };
+            self.items.insert(Key::Setting(name.clone()), item);
+        }
+    }
+
+    /// What the record says of the node itself. Nearly all of it shows in some file too.
+    pub(super) fn add_node(
+        &mut self,
+        subject: Option<&Subject>,
+        invariants: Option<&Invariants>,
+    ) -> Result<()> {
+        let (Some(subject), Some(invariants)) = (subject, invariants) else {
+            return Ok(());
+        };
+        let Value::Object(mut fields) = serde_json::to_value(subject)? else {
+            return Ok(());
+        };
+        // It depends on whether the add-ons are at hand.
+        fields.remove("podNetwork");
+        let text = |value: Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        };
+        let mut lines: Lines = fields
+            .into_iter()
+            .map(|(name, value)| (name, Some(text(value))))
+            .collect();
+        lines.extend(invariants.fixed.clone().into_iter().collect());
+        lines.extend(Lines::from_iter([(
+            "kubernetes.version",
+            Some(invariants.kubernetes.to_string()),
+        )]));
+        let item = Item {
+            is_derived: true,
+            ..Item::new(None, OnChange::NOTHING, Shape::Lines(Some(lines)))
+        };
+        self.items.insert(Key::Setting(NODE.into()), item);
+        Ok(())
+    }
+}
+
+impl<'a> Collector<'a, '_> {
+    fn entry(&mut self, entry: &'a Entry) -> Result<()> {
+        let plan = &self.outline.plan;
+        let item = |shape| Item::new(Some(entry.step), entry.on_change.clone(), shape);
+        let lasting = |shape| Item {
+            is_lasting: true,
+            ..item(shape)
+        };
+        let lines = |text: String| Shape::Lines(Some(Lines::of([text])));
+        match &entry.action {
+            Action::Directory { path, access } => {
+                let real = self.real(path, true)?;
+                if !self.is_of_base(&real)? {
+                    let access = self.with_numbers(access)?;
+                    self.add_path(path, real, item(Shape::Directory(Some(access))));
+                }
+            }
+            Action::File {
+                path,
+                access,
+                content,
+                kind,
+            } => {
+                let file = self.file(path, access, *kind, Body::of(content))?;
+                self.add_path(path, self.real(path, false)?, item(file));
+            }
+            Action::Link { path, target }
+            | Action::Windows(windows::Action::DirectoryLink { path, target }) => {
+                self.add_path(
+                    path,
+                    self.real(path, false)?,
+                    item(Shape::Link(target.clone())),
+                );
+            }
+            Action::Account(account) => {
+                let numbers = format!("{}:{}", account.uid, account.gid);
+                self.add_setting(
+                    format!("the account {}", account.name),
+                    item(lines(numbers)),
+                );
+            }
+            Action::RemoveAccount(name) => {
+                self.add_setting(
+                    format!("the account {name}"),
+                    lasting(lines("removed".into())),
+                );
+            }
+            Action::Packages(files) => {
+                // Those that were chosen by name are a setting already.
+                for file in files
+                    .iter()
+                    .filter(|file| !plan.packages.contains_key(&file.path))
+                {
+                    let shape = pathless(FileKind::Program, Body::Host(file));
+                    self.add_setting(
+                        format!("the package {}", plan.name_of(file)),
+                        lasting(shape),
+                    );
+                }
+            }
+            Action::Run { script, kind, .. } => {
+                self.scripts += 1;
+                let shape = pathless(*kind, Body::of(script));
+                self.add_setting(format!("script {}", self.scripts), lasting(shape));
+            }
+            Action::Edit { path, edit } if edit.reverse().is_some() => {
+                let detail = Description::of(entry).detail;
+                self.add_setting(format!("the edit of {path}"), item(lines(detail)));
+            }
+            Action::Windows(action) => {
+                let digest = Digest::of(serde_json::to_string(action)?);
+                let name = Description::of(entry).to_string();
+                self.add_setting(name, item(lines(format!("{:.12}", digest.hex()))));
+            }
+            // Cleaning adds nothing, and a setting tells what is prepared.
+            Action::Edit { .. }
+            | Action::Remove { .. }
+            | Action::Clear { .. }
+            | Action::Delete(_)
+            | Action::Prepare { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn unresolved(&mut self, file: &'a Unresolved) -> Result<()> {
+        let Some(path) = file.claim() else {
+            let folder = self.real(&file.path, true)?;
+            self.need_folder(Path::new(&folder));
+            self.contents.open_sets.push((folder, file));
+            return Ok(());
+        };
+        let real = self.real(path, false)?;
+        if file.reference == Reference::Record {
+            self.need_folder(Path::new(&real).parent().unwrap_or(Path::new("/")));
+            return Ok(());
+        }
+        let shape = self.file(path, &file.access, file.kind, Body::Unresolved(file))?;
+        self.add_path(
+            path,
+            real,
+            Item::new(Some(file.step), file.on_change.clone(), shape),
+        );
+        Ok(())
+    }
+
+    fn file(
+        &self,
+        path: &ImagePath,
+        access: &Access,
+        kind: FileKind,
+        body: Body<'a>,
+    ) -> Result<Shape<'a>> {
+        Ok(Shape::File(File {
+            access: Some(self.with_numbers(access)?),
+            kind,
+            syntax: self.outline.syntaxes.get(path).copied(),
+            body,
+        }))
+    }
+
+    fn add_setting(&mut self, name: String, item: Item<'a>) {
+        self.contents.items.insert(Key::Setting(name), item);
+    }
+
+    fn add_path(&mut self, written: &'a ImagePath, real: String, mut item: Item<'a>) {
+        if written.as_path().starts_with(VOLATILE) {
+            return;
+        }
+        if written.as_str() != real {
+            self.contents
+                .real_paths
+                .insert(written.as_str(), real.clone());
+        }
+        self.need_folder(Path::new(&real).parent().unwrap_or(Path::new("/")));
+        item.is_derived = item
+            .step
+            .as_deref()
+            .is_some_and(|step| self.outline.summed_up.contains(step));
+        self.contents.items.insert(Key::Path(real), item);
+    }
+
+    fn need_folder(&mut self, folder: &Path) {
+        for parent in folder.ancestors().filter_map(Path::to_str) {
+            if !self.parents.insert(parent.to_owned()) {
+                return;
+            }
+        }
+    }
+
+    fn add_parents(&mut self) -> Result<()> {
+        for folder in std::mem::take(&mut self.parents) {
+            if self.base.is_some() && !self.is_of_base(&folder)? {
+                let access = Access::root(rootfs::usual_mode(Path::new(&folder)));
+                let item = Item {
+                    is_derived: true,
+                    ..Item::new(None, OnChange::NOTHING, Shape::Directory(Some(access)))
+                };
+                self.contents.items.entry(Key::Path(folder)).or_insert(item);
+            }
+        }
+        Ok(())
+    }
+
+    fn linux_base(&self) -> Option<&dyn ReadFs> {
+        let base = self.base.filter(|_| self.outline.plan.os == Os::Linux);
+        base.map(|base| base.fs)
+    }
+
+    /// A file or a link takes the place of a link at its own path, and a directory follows it.
+    fn real(&self, path: &ImagePath, is_directory: bool) -> Result<String> {
+        let real = match self.linux_base() {
+            None => return Ok(path.to_string()),
+            Some(fs) if is_directory => fs.resolve(path.as_path())?,
+            Some(fs) => fs.resolve_parent(path.as_path())?,
+        };
+        let real = real
+            .to_str()
+            .with_context(|| format!("{path} leads to a name that is not UTF-8"))?;
+        Ok(real.to_owned())
+    }
+
+    fn is_of_base(&self, folder: &str) -> Result<bool> {
+        match self.base {
+            Some(base) => Ok(!base.made.contains(folder) && base.fs.exists(folder)?),
+            None => Ok(false),
+        }
+    }
+
+    /// With each reader as a number, as a disk has them, where the Plan or the base tells it.
+    fn with_numbers(&self, access: &Access) -> Result<Access> {
+        let mut readers = BTreeSet::new();
+        for reader in &access.readers {
+            let of_base = self
+                .linux_base()
+                .map(|fs| rootfs::uid(fs, reader))
+                .transpose()?;
+            let uid = self.outline.plan.uid(reader).or(of_base.flatten());
+            readers.insert(uid.map_or_else(|| reader.clone(), |uid| uid.to_string()));
+        }
+        Ok(Access {
+            readers: readers.into_iter().collect(),
+            ..access.clone()
+        })
+    }
+}
+
+fn pathless(kind: FileKind, body: Body) -> Shape {
+    Shape::File(File {
+        access: None,
+        kind,
+        syntax: None,
+        body,
+    })
+}
+
+impl<'a> Body<'a> {
+    fn of(content: &'a Content) -> Self {
+        match content {
+            Content::Bytes(bytes) => Self::Planned(bytes),
+            Content::Host(file) => Self::Host(file),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Divides the disks of a fleet among shared images and thin ones.
+//!
+//! A shared image holds only the clusters that no disk over it has changed. So whatever a node's
+//! bake removed or replaced is in no file of that node's chain.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::disk::{View, WrittenDisk};
+
+/// What one file holds of a disk.
+#[derive(Clone)]
+pub struct Share {
+    pub clusters: Arc<BTreeSet<u64>>,
+    pub backing: Option<PathBuf>,
+}
+
+pub struct SharedImage {
+    pub path: PathBuf,
+    pub disk: View,
+    pub share: Share,
+}
+
+#[derive(Default)]
+pub struct Division {
+    /// Each comes after the one that it lies over.
+    pub shared: Vec<SharedImage>,
+    /// By the kind of disk, what its thin image holds.
+    pub of_kind: BTreeMap<usize, Share>,
+}
+
+/// Writes all the disks, and keeps each one's own layers in one file in `dir`.
+pub fn gather(
+    disks: impl Iterator<Item = Result<WrittenDisk>>,
+    dir: &Path,
+) -> Result<Vec<WrittenDisk>> {
+    let spool = Arc::new(tempfile::tempfile_in(dir)?);
+    let spooled = |disk: Result<WrittenDisk>| {
+        let disk = disk?;
+        let [_, of_kind] = disk.shared_layers;
+        let view = disk.view.spooled(of_kind, &spool)?;
+        Ok(WrittenDisk { view, ..disk })
+    };
+    disks.map(spooled).collect()
+}
+
+/// `path_of` gives the path of the shared image with this word in its name.
+pub fn divide(disks: &[WrittenDisk], path_of: impl Fn(&str) -> PathBuf) -> Result<Division> {
+    let mut division = Division::default();
+    let Some(first) = disks.first() else {
+        return Ok(division);
+    };
+    let [of_all, _] = first.shared_layers;
+    let whole = Share {
+        clusters: Arc::new(first.view.with_layers(of_all).used()?),
+        backing: None,
+    };
+    let everyone: Vec<&WrittenDisk> = disks.iter().collect();
+    let over_all = division.add_shared(path_of("all"), &everyone, of_all, &whole);
+
+    let mut kinds = BTreeMap::<usize, Vec<&WrittenDisk>>::new();
+    for disk in disks {
+        kinds.entry(disk.kind).or_default().push(disk);
+    }
+    for (kind, members) in kinds {
+        let [_, of_kind] = members[0].shared_layers;
+        let share = match of_kind == of_all {
+            true => over_all.clone(),
+            false => {
+                let path = path_of(&format!("kind{}", kind + 1));
+                division.add_shared(path, &members, of_kind, &over_all)
+            }
+        };
+        division.of_kind.insert(kind, share);
+    }
+    Ok(division)
+}
+
+impl Division {
+    /// Adds an image of what is `left` to hold of the lowest `layers` of `members`. Returns what is left after it.
+    fn add_shared(
+        &mut self,
+        path: PathBuf,
+        members: &[&WrittenDisk],
+        layers: usize,
+        left: &Share,
+    ) -> Share {
+        let changed = members
+            .iter()
+            .flat_map(|disk| disk.view.written_after(layers));
+        let changed: BTreeSet<u64> = changed.collect();
+        self.shared.push(SharedImage {
+            path: path.clone(),
+            disk: members[0].view.with_layers(layers),
+            share: Share {
+                clusters: Arc::new(&*left.clusters - &changed),
+                backing: left.backing.clone(),
+            },
+        });
+        Share {
+            clusters: Arc::new(changed),
+            backing: Some(path),
+        }
+    }
+}

@@ -1,0 +1,345 @@
+//! For each key of the spec, whether it takes effect in each output and on each operating system.
+//!
+//! A test holds this table to the schema, so a new key cannot be left out of it.
+
+use crate::node::Node;
+use crate::release::rules::KUBELET_DROP_INS;
+
+pub struct Row {
+    /// Each stands for all below it too. One that starts with no section of the spec is a node's.
+    pub keys: &'static [&'static str],
+    pub linux: Reach,
+    pub windows: Reach,
+    /// Under `bootstrap: kubeadm`, on either system.
+    pub kubeadm: Reach,
+    pub overlay: Reach,
+    /// For the manual. Each entry's `OnChange` decides, and a test holds this column to that.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the manual reads it"))]
+    pub update: Update,
+}
+
+#[derive(Clone, Copy)]
+pub enum Reach {
+    TakesEffect,
+    /// It takes effect only where this holds, as in "with `proxy`".
+    If(&'static str, fn(&Node) -> bool),
+    /// What it does, which is less than it says. That is a warning.
+    InPart(&'static str),
+    /// It has no effect, which is a warning.
+    NoEffect,
+    /// The same, unless the tags leave this step out.
+    NeedsStep(&'static str),
+    /// It is for the other system. That is a warning, unless the node shares it with a node of that system.
+    OtherSystem,
+    /// With the remedy.
+    Refused(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Update {
+    Applied,
+    /// A change is refused by name.
+    NewImage,
+    /// Some changes are applied, and the others are refused by name.
+    Either,
+}
+
+use Reach::{If, InPart, NeedsStep, NoEffect, OtherSystem, Refused, TakesEffect};
+
+const EVERYWHERE: Row = Row {
+    keys: &[],
+    linux: TakesEffect,
+    windows: TakesEffect,
+    kubeadm: TakesEffect,
+    overlay: TakesEffect,
+    update: Update::Applied,
+};
+const BY_IMAGE: Row = Row {
+    update: Update::NewImage,
+    ..EVERYWHERE
+};
+const LINUX: Row = Row {
+    windows: OtherSystem,
+    ..EVERYWHERE
+};
+const STATIC: Row = Row {
+    kubeadm: NoEffect,
+    ..EVERYWHERE
+};
+const STATIC_LINUX: Row = Row {
+    kubeadm: NoEffect,
+    ..LINUX
+};
+
+const EMPTY_IT: Reach = Refused("set it to [] on this node");
+/// These go into `NO_PROXY`.
+const WITH_PROXY: Reach = If("with `proxy`", |node| node.spec.proxy.is_some());
+
+pub const TABLE: &[Row] = &[
+    // These say how nodes are made, and reach a node only through other settings.
+    Row {
+        keys: &[
+            "apiVersion",
+            "engine",
+            "extends",
+            "groups",
+            "state",
+            "kubernetes.allowNewerVersion",
+        ],
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &[
+            "artifacts",
+            "kubernetes.imageRepository",
+            "kubernetes.images",
+            "cluster.networkPlugin",
+            "cluster.calico",
+            "cluster.vip",
+            "cluster.audit",
+            "cluster.oidc",
+            "cluster.podSecurity",
+            "cluster.admission",
+        ],
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["kubernetes.version", "cluster.etcd.version"],
+        update: Update::Either,
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["base", "kubernetes.bootstrap"],
+        ..BY_IMAGE
+    },
+    Row {
+        keys: &[
+            "cluster.serviceSubnet",
+            "cluster.podSubnet",
+            "cluster.dnsDomain",
+        ],
+        kubeadm: WITH_PROXY,
+        ..BY_IMAGE
+    },
+    Row {
+        keys: &["cluster.endpoint"],
+        kubeadm: WITH_PROXY,
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["cluster.apiPort"],
+        kubeadm: If("with `vip`", |node| node.shared().vip.is_some()),
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["cluster.featureGates"],
+        kubeadm: InPart("reaches only the kubelet"),
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["cluster.nodePortRange"],
+        kubeadm: InPart("only reserves the ports"),
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["cluster.encryption"],
+        kubeadm: Refused(
+            "give the key and the flag in kubeadm's configuration, as the image holds no secret",
+        ),
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &[
+            "cluster.addons",
+            "cluster.apiSans",
+            "cluster.crossZoneVolumes",
+            "cluster.dns",
+            "cluster.etcd.snapshots",
+            "cluster.kubeletServing",
+            "cluster.nodePrefixIpv4",
+            "cluster.nodePrefixIpv6",
+            "cluster.tokenLifetime",
+            "pki.caLifetime",
+            "pki.certificates",
+            "pki.keyAlgorithm",
+            "pki.leafLifetime",
+        ],
+        ..STATIC
+    },
+    Row {
+        keys: &[
+            "cluster.name",
+            "cluster.etcd.dataDir",
+            "cluster.etcd.owner",
+            "pki.ca",
+        ],
+        update: Update::NewImage,
+        ..STATIC
+    },
+    Row {
+        keys: &["cluster.etcd.external"],
+        update: Update::Either,
+        ..STATIC
+    },
+    Row {
+        keys: &[
+            "containerd.config",
+            "containerd.configFile",
+            "containerd.install",
+            "containerd.mirrors",
+            "containerd.version",
+            "files",
+            "kubelet.extraArgs",
+            "labels",
+            "network",
+            "ntp",
+            "osPackages.freeze",
+            "provider",
+            "proxy",
+            "taints",
+            "trustedCas",
+            "users",
+        ],
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["address", "arch", "os", "runtime"],
+        ..BY_IMAGE
+    },
+    Row {
+        keys: &["roles"],
+        update: Update::Either,
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["kubelet.config"],
+        kubeadm: If("on Linux from 1.30", |node| {
+            !node.is_linux() || KUBELET_DROP_INS.span.contains(node.version)
+        }),
+        update: Update::Either,
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &[
+            "join",
+            "tokenFile",
+            "kubeProxy.config",
+            "kubeProxy.extraArgs",
+        ],
+        ..STATIC
+    },
+    Row {
+        keys: &["kubeProxy.enabled"],
+        kubeadm: InPart("only picks kernel modules"),
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["kubeProxy.mode"],
+        kubeadm: InPart("only picks kernel modules"),
+        ..LINUX
+    },
+    Row {
+        keys: &[
+            "cgroupDriver",
+            "crio",
+            "docker",
+            "kernel",
+            "paths.bin",
+            "paths.cniBin",
+            "paths.cniConfig",
+            "paths.data",
+            "paths.nginx",
+        ],
+        ..LINUX
+    },
+    Row {
+        keys: &[
+            "initSystem",
+            "osFamily",
+            "osPackages.baseRepositories",
+            "osPackages.repositories",
+            "osPackages.required",
+            "sysprep.keep",
+        ],
+        update: Update::NewImage,
+        ..LINUX
+    },
+    Row {
+        keys: &["containerd.preload"],
+        overlay: NeedsStep("images"),
+        ..LINUX
+    },
+    Row {
+        keys: &[
+            "apiServer",
+            "controllerManager",
+            "etcd",
+            "kubelet.readers",
+            "paths.certs",
+            "paths.manifests",
+            "scheduler",
+        ],
+        ..STATIC_LINUX
+    },
+    Row {
+        keys: &["paths.config", "user"],
+        update: Update::NewImage,
+        ..STATIC_LINUX
+    },
+    Row {
+        keys: &["dataDisk"],
+        update: Update::Either,
+        ..STATIC_LINUX
+    },
+    Row {
+        keys: &["disks", "kernelArgs"],
+        windows: EMPTY_IT,
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["cloud"],
+        windows: Refused("give the flags in kubelet.extraArgs, and set it to null on this node"),
+        ..EVERYWHERE
+    },
+    Row {
+        keys: &["osPackages.install"],
+        windows: Refused("set it to [] on this node, or use `debs` or `rpms`"),
+        overlay: NeedsStep("os-packages"),
+        ..BY_IMAGE
+    },
+    Row {
+        keys: &["osPackages.debs", "osPackages.rpms", "osPackages.upgrade"],
+        windows: OtherSystem,
+        overlay: NeedsStep("os-packages"),
+        ..BY_IMAGE
+    },
+    Row {
+        keys: &["osPackages.hold"],
+        windows: OtherSystem,
+        overlay: NeedsStep("os-packages-hold"),
+        ..BY_IMAGE
+    },
+    Row {
+        keys: &["packages"],
+        windows: EMPTY_IT,
+        overlay: NeedsStep("packages"),
+        ..BY_IMAGE
+    },
+    Row {
+        keys: &["run"],
+        windows: EMPTY_IT,
+        overlay: NeedsStep("run"),
+        ..BY_IMAGE
+    },
+    Row {
+        keys: &["sysprep.user"],
+        windows: OtherSystem,
+        overlay: NeedsStep("sysprep-user"),
+        ..BY_IMAGE
+    },
+    Row {
+        keys: &["windows"],
+        linux: OtherSystem,
+        ..BY_IMAGE
+    },
+];

@@ -1,0 +1,68 @@
+//! What a node holds that is no file: its base, its packages, a policy of its kubelet.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::on_change::OnChange;
+
+/// An image's record holds these, so a setting's lines are never secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Setting {
+    pub step: String,
+    pub on_change: OnChange,
+    /// `None` where it cannot be known, as for a base that only the command line names.
+    pub lines: Option<Lines>,
+    /// A later bake over the image cannot take it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_lasting: bool,
+}
+
+/// Each line has a name, and a detail such as a digest. A detail is `None` where it is not known,
+/// as for a download that no lock file pins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::Deref)]
+pub struct Lines(BTreeMap<String, Option<String>>);
+
+impl Lines {
+    /// Lines that have no detail.
+    pub fn of(names: impl IntoIterator<Item = impl ToString>) -> Self {
+        let line = |name: String| (name, Some(String::new()));
+        let names = names.into_iter().map(|name| name.to_string());
+        names.map(line).collect()
+    }
+
+    /// Each line as text.
+    pub fn texts(&self) -> impl Iterator<Item = String> {
+        self.iter().map(|(name, detail)| match detail.as_deref() {
+            None | Some("") => name.clone(),
+            Some(detail) => format!("{name} {detail}"),
+        })
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Whether they have the same names, and the same details wherever both know one.
+    pub fn agree_with(&self, other: &Self) -> bool {
+        let details_agree = |pair: (&Option<String>, &Option<String>)| match pair {
+            (Some(own), Some(theirs)) => own == theirs,
+            _ => true,
+        };
+        self.keys().eq(other.keys()) && self.values().zip(other.values()).all(details_agree)
+    }
+}
+
+impl<Name: Into<String>> FromIterator<(Name, Option<String>)> for Lines {
+    fn from_iter<I: IntoIterator<Item = (Name, Option<String>)>>(lines: I) -> Self {
+        let lines = lines.into_iter();
+        Self(lines.map(|(name, detail)| (name.into(), detail)).collect())
+    }
+}
+
+impl std::fmt::Display for Lines {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.texts().collect::<Vec<_>>().join(", "))
+    }
+}

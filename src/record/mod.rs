@@ -1,0 +1,240 @@
+//! The record in each image: what nodebake put there. It holds no secret, and no secret's digest.
+
+mod inventory;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::document::versioned_json;
+use crate::plan::{
+    Access, Coverage, Edit, FileKind, ImagePath, Invariants, OnChange, Setting, Subject,
+};
+use crate::platform::Os;
+
+const FORMAT_VERSION: u32 = 1;
+
+/// What lies in this folder does not outlast a boot, and so is not recorded.
+pub const VOLATILE: &str = "/run/nodebake";
+
+/// The record in lines, for an update's script.
+pub const INVENTORY: &str = "/etc/nodebake/inventory";
+/// The records of the partial updates since the record was written, one on each line.
+pub const AMENDMENTS: &str = "/etc/nodebake/amendments";
+const COPIES: &str = "/etc/nodebake/replaced";
+
+/// Where the base is known, a path has no link among its folders. A new field needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    version: u32,
+    /// `None` in the record of an earlier release.
+    pub node: Option<Subject>,
+    /// Of nodebake, Kubernetes, and the other releases whose versions are known.
+    pub versions: BTreeMap<String, String>,
+    pub files: BTreeMap<String, RecordedFile>,
+    /// Each link's target.
+    pub links: BTreeMap<String, String>,
+    /// The file that defines each service. Windows has its services in the registry.
+    pub services: BTreeMap<String, Option<String>>,
+    /// For each name that a container image has on the node, the archive that holds it.
+    pub images: BTreeMap<String, String>,
+    /// The step that made each path, Windows service or account. With the rest, a later bake can
+    /// undo this one.
+    pub steps: BTreeMap<String, String>,
+    /// The accounts and directories that the base did not have.
+    pub accounts: BTreeSet<String>,
+    pub directories: BTreeSet<String>,
+    /// For each file of the base that was edited, the edit that undoes that.
+    pub edits: BTreeMap<String, Edit>,
+    /// The files and links of the base that were replaced.
+    pub replaced: BTreeMap<String, Replaced>,
+    /// The owner, mode and readers of each file and each of the `directories`.
+    #[serde(default)]
+    pub access: BTreeMap<String, Access>,
+    /// For each path whose change needs anything.
+    #[serde(default)]
+    pub on_change: BTreeMap<String, OnChange>,
+    /// `None` in the record of an earlier release.
+    #[serde(default)]
+    pub settings: Option<BTreeMap<String, Setting>>,
+    #[serde(default)]
+    pub invariants: Option<Invariants>,
+    /// Packages or scripts ran in the image, and may have made or changed a directory.
+    #[serde(default)]
+    pub ran_guest_code: bool,
+    /// Which steps the run that wrote it spoke for.
+    #[serde(default)]
+    pub coverage: Coverage,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Replaced {
+    /// If it `is_kept`, its bytes are in the image, at [`Record::copy_of`] its path.
+    #[serde(rename_all = "camelCase")]
+    File {
+        uid: u32,
+        gid: u32,
+        mode: u32,
+        is_kept: bool,
+        #[serde(default)]
+        is_empty: bool,
+    },
+    Link(String),
+}
+
+impl Replaced {
+    /// Whether only the original base still has it.
+    pub fn is_lost(&self) -> bool {
+        matches!(
+            self,
+            Self::File {
+                is_kept: false,
+                is_empty: false,
+                ..
+            }
+        )
+    }
+
+    pub fn is_kept(&self) -> bool {
+        matches!(self, Self::File { is_kept: true, .. })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordedFile {
+    pub kind: FileKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+}
+
+impl Record {
+    pub fn new() -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            ..Self::default()
+        }
+    }
+
+    /// Whether `path` is part of the record itself.
+    pub fn is_own(path: &str, os: Os) -> bool {
+        [Self::path(os), INVENTORY, AMENDMENTS].contains(&path)
+            || Path::new(path).starts_with(COPIES)
+    }
+
+    /// No setting moves it, so that it can be found with no spec.
+    pub fn path(os: Os) -> &'static str {
+        match os {
+            Os::Linux => "/etc/nodebake/record.json",
+            Os::Windows => "/nodebake/record.json",
+        }
+    }
+
+    /// Where an image keeps the file of the base that was at `path`.
+    pub fn copy_of(path: &str) -> Result<ImagePath> {
+        ImagePath::new(format!("{COPIES}/{:.16}", Digest::of(path).hex()))
+    }
+
+    /// Its files and links.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.files.keys().chain(self.links.keys())
+    }
+
+    /// The part that the steps made which pass `wanted`.
+    pub fn of_steps(&self, wanted: impl Fn(&str) -> bool) -> Self {
+        let mut part = self.only(|key| self.steps.get(key).is_some_and(|step| wanted(step)));
+        if let Some(settings) = &mut part.settings {
+            settings.retain(|_, setting| wanted(&setting.step));
+        }
+        part
+    }
+
+    /// What the image holds once a run with the record `newer` has been written over this one's.
+    pub fn amended_by(&self, mut newer: Self) -> Self {
+        let left_out = self.of_steps(|step| !newer.coverage.covers(step));
+        let mut kept = left_out.only(|key| !newer.steps.contains_key(key));
+        let parents: BTreeSet<&Path> = kept
+            .steps
+            .keys()
+            .flat_map(|path| Path::new(path).ancestors())
+            .collect();
+        let copies = kept
+            .replaced
+            .values()
+            .any(Replaced::is_kept)
+            .then_some(COPIES);
+        kept.directories
+            .retain(|dir| parents.contains(Path::new(dir)) || Some(dir.as_str()) == copies);
+        (kept.access)
+            .retain(|path, _| kept.files.contains_key(path) || kept.directories.contains(path));
+        // A directory that a step asked for stays as it is where the newer run needs only a parent.
+        newer
+            .access
+            .retain(|path, _| !kept.steps.contains_key(path));
+        let has_kept_any = !kept.steps.is_empty();
+
+        fn with<All: Extend<All::Item> + IntoIterator>(mut kept: All, newer: All) -> All {
+            kept.extend(newer);
+            kept
+        }
+        Self {
+            versions: match has_kept_any {
+                true => with(kept.versions, newer.versions),
+                false => newer.versions,
+            },
+            files: with(kept.files, newer.files),
+            links: with(kept.links, newer.links),
+            services: with(kept.services, newer.services),
+            images: with(kept.images, newer.images),
+            steps: with(kept.steps, newer.steps),
+            accounts: with(kept.accounts, newer.accounts),
+            directories: with(kept.directories, newer.directories),
+            edits: with(kept.edits, newer.edits),
+            replaced: with(kept.replaced, newer.replaced),
+            access: with(kept.access, newer.access),
+            on_change: with(kept.on_change, newer.on_change),
+            settings: match (kept.settings, newer.settings) {
+                (Some(kept), Some(newer)) => Some(with(kept, newer)),
+                (_, newer) => newer.filter(|_| !has_kept_any),
+            },
+            ran_guest_code: newer.ran_guest_code || (kept.ran_guest_code && has_kept_any),
+            coverage: match has_kept_any && newer.coverage != self.coverage {
+                true => self.coverage.clone(),
+                false => newer.coverage,
+            },
+            ..newer
+        }
+    }
+
+    /// The part whose paths and names pass `stays`. It has all the settings, and every directory
+    /// that no step asked for.
+    pub fn only(&self, stays: impl Fn(&str) -> bool) -> Self {
+        let mut kept = self.clone();
+        kept.files.retain(|path, _| stays(path));
+        kept.links.retain(|path, _| stays(path));
+        (kept.services).retain(|name, file| stays(file.as_ref().unwrap_or(name)));
+        kept.images.retain(|_, archive| stays(archive));
+        kept.steps.retain(|key, _| stays(key));
+        kept.accounts.retain(|name| stays(name));
+        kept.directories
+            .retain(|path| !self.steps.contains_key(path) || stays(path));
+        kept.edits.retain(|path, _| stays(path));
+        kept.replaced.retain(|path, _| stays(path));
+        kept.on_change.retain(|path, _| stays(path));
+        kept
+    }
+
+    /// Messages call the file by `name`.
+    pub fn parse(bytes: &[u8], name: &str) -> Result<Self> {
+        let (what, remedy) = ("the image's record", "remove it, or bake the image again");
+        versioned_json(bytes, 1..=FORMAT_VERSION, name, what, remedy)
+    }
+
+    pub fn to_text(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+}

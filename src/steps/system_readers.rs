@@ -1,0 +1,89 @@
+//! Which of the system's own programs read a path that the user's `files` may write.
+
+use super::linux::runtime;
+use super::{Builder, Context};
+use crate::facts::UNIT_DIRS;
+use crate::plan::{Effect, OnChange};
+use crate::values::only;
+
+const KERNEL_SETTINGS: [&str; 5] = [
+    "/etc/modules-load.d",
+    "/etc/sysctl.conf",
+    "/etc/sysctl.d",
+    "/usr/lib/modules-load.d",
+    "/usr/lib/sysctl.d",
+];
+
+const READ_AT_BOOT: [&str; 11] = [
+    "/etc/NetworkManager",
+    "/etc/fstab",
+    "/etc/hostname",
+    "/etc/modprobe.d",
+    "/etc/netplan",
+    "/etc/network",
+    "/etc/sysconfig/network-scripts",
+    "/etc/systemd/network",
+    "/etc/systemd/system.conf",
+    "/etc/systemd/system.conf.d",
+    "/etc/udev/rules.d",
+];
+
+/// Each service, with the files and folders of its settings.
+const SERVICES: [(&str, &[&str]); 6] = [
+    ("chrony", &["/etc/chrony"]),
+    ("chronyd", &["/etc/chrony.conf", "/etc/chrony.d"]),
+    ("sshd", &["/etc/ssh/sshd_config", "/etc/ssh/sshd_config.d"]),
+    (
+        "systemd-journald",
+        &["/etc/systemd/journald.conf", "/etc/systemd/journald.conf.d"],
+    ),
+    (
+        "systemd-resolved",
+        &["/etc/systemd/resolved.conf", "/etc/systemd/resolved.conf.d"],
+    ),
+    (
+        "systemd-timesyncd",
+        &[
+            "/etc/systemd/timesyncd.conf",
+            "/etc/systemd/timesyncd.conf.d",
+        ],
+    ),
+];
+
+pub fn declare(out: &mut Builder) {
+    for path in KERNEL_SETTINGS {
+        out.is_read(path, Effect::LoadKernelSettings);
+    }
+    for path in READ_AT_BOOT {
+        out.is_read(path, Effect::Reboot);
+    }
+    for (service, paths) in SERVICES {
+        for path in paths {
+            out.is_read(path, Effect::restart_service(service));
+        }
+    }
+}
+
+/// For a systemd unit, a drop-in of one, or the link that enables one. Other paths need nothing.
+pub fn restart_of_unit_at(cx: &Context, path: &str) -> OnChange {
+    let below = UNIT_DIRS
+        .iter()
+        .find_map(|dir| path.strip_prefix(dir)?.strip_prefix('/'));
+    let unit = below.map(|below| match below.split_once('/') {
+        Some((folder, name)) => folder.strip_suffix(".d").unwrap_or(name),
+        None => below,
+    });
+    // A template is no unit by itself, and cloud-init's stages must not run twice in one boot.
+    let unit = unit.filter(|unit| {
+        only(unit, "-_.:@\\")
+            && !unit.starts_with('-')
+            && !unit.contains("@.")
+            && !unit.starts_with("cloud-")
+    });
+    match unit.and_then(|unit| Some((unit, unit.rsplit_once('.')?))) {
+        Some((_, (service, "service"))) => runtime::restart_of(cx, service).into(),
+        Some((unit, (_, "path" | "socket" | "timer"))) => Effect::RestartUnit(unit.into()).into(),
+        Some((_, (_, "automount" | "mount" | "slice" | "swap"))) => Effect::Reboot.into(),
+        _ => OnChange::NOTHING,
+    }
+}

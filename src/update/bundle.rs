@@ -1,0 +1,172 @@
+//! Puts a bundle together.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::originals;
+use super::settings::Settings;
+use crate::error::refuse;
+use crate::node::Node;
+use crate::plan::{Access, Action, Content, Digests, FileKind, ImagePath, Plan};
+use crate::record::Record;
+use crate::report::Reporter;
+use crate::rootfs::{self, ReadFs};
+use crate::steps::site_script;
+use crate::templates::Templates;
+
+/// All of a bundle is in this one folder.
+const FOLDER: &str = "/nodebake-update";
+/// Linux takes 4,095 bytes, and the bundle's own folders come before each path.
+const MAX_PATH: usize = 3800;
+
+/// Makes the bundles for the nodes of one base.
+pub struct Bundler<'a> {
+    base: &'a dyn ReadFs,
+    paths_in_etc: String,
+    /// The paths at which a node may hold a file of the spec's in place of the base's.
+    pub replaced: BTreeSet<String>,
+    /// Whether a rotation is in the one phase in which a node comes to trust a key.
+    pub brings_new_keys: bool,
+    templates: &'a Templates,
+}
+
+/// The files of a bundle, by their paths in its folder.
+#[derive(Default)]
+struct Files {
+    all: Vec<(String, Content)>,
+    /// The node's paths of those that are secret, one on each line.
+    secrets: String,
+}
+
+impl Files {
+    fn add(&mut self, name: impl Into<String>, bytes: impl Into<Vec<u8>>) {
+        self.all.push((name.into(), Content::Bytes(bytes.into())));
+    }
+}
+
+impl<'a> Bundler<'a> {
+    pub fn new(base: &'a dyn ReadFs, templates: &'a Templates) -> Result<Self> {
+        Ok(Self {
+            base,
+            paths_in_etc: originals::paths_in_etc(base)?,
+            replaced: BTreeSet::new(),
+            brings_new_keys: false,
+            templates,
+        })
+    }
+
+    /// The bundle, as a Plan of private files. `known` has the digests of the host files that are no secret.
+    pub fn plan(
+        &self,
+        node: &Node,
+        plan: &Plan,
+        record: &Record,
+        known: &Digests,
+        report: &dyn Reporter,
+    ) -> Result<Plan> {
+        let mut files = self.own_files(plan)?;
+        self.add_scripts(node, &mut files)?;
+        let settings = Settings {
+            node,
+            plan,
+            coverage: &record.coverage,
+            base: self.base,
+            brings_new_keys: self.brings_new_keys,
+        };
+        for (name, text) in settings.lists()? {
+            files.add(name, text);
+        }
+        self.add_originals(plan, record, &mut files)?;
+        files.add("amendment", serde_json::to_string(record)? + "\n");
+        files.add("secrets", files.secrets.clone());
+
+        let secret_files = plan
+            .actions()
+            .filter(|action| action.is_secret())
+            .flat_map(Action::host_files);
+        let of_secrets =
+            Digests::measure(secret_files, &Default::default(), report.cancellation())?;
+        let mut sums = String::new();
+        for (name, content) in &files.all {
+            let digest = known.of(content).or_else(|_| of_secrets.of(content))?;
+            writeln!(sums, "{}  {name}", digest.hex())?;
+        }
+        files.add("SHA256SUMS", sums);
+        // The script writes to it once it has succeeded. Unpacking over an earlier bundle empties it.
+        files.add("applied", "");
+
+        let mut actions = vec![Action::Directory {
+            path: ImagePath::new(FOLDER)?,
+            access: Access::root(0o700),
+        }];
+        for (name, content) in files.all {
+            actions.push(Action::File {
+                path: ImagePath::new(format!("{FOLDER}/{name}"))?,
+                access: Access::root(0o600),
+                content,
+                kind: FileKind::Secret,
+            });
+        }
+        Ok(Plan::of_actions(plan.os, "update", actions))
+    }
+
+    /// Each file and link of the Plan, at its real path. A link is a file that holds its target.
+    fn own_files(&self, plan: &Plan) -> Result<Files> {
+        let mut files = Files::default();
+        for action in plan.actions() {
+            let (path, content) = match action {
+                Action::File { path, content, .. } => (path, content.clone()),
+                Action::Link { path, target } => (path, Content::Bytes(target.as_bytes().into())),
+                _ => continue,
+            };
+            let real = self
+                .base
+                .resolve_parent(path.as_path())?
+                .display()
+                .to_string();
+            if real.len() > MAX_PATH {
+                refuse!(
+                    "{real:.60}… is longer than the limit of {MAX_PATH} bytes for a path in an update; shorten it, or bake the node"
+                );
+            }
+            if action.is_secret() {
+                writeln!(files.secrets, "{real}")?;
+            }
+            files.all.push((format!("files{real}"), content));
+        }
+        Ok(files)
+    }
+
+    fn add_scripts(&self, node: &Node, files: &mut Files) -> Result<()> {
+        for (name, text) in self.templates.scripts("update") {
+            files.add(if name == "update.sh" { "apply" } else { name }, text);
+        }
+        files.add(
+            "containers.sh",
+            self.templates.render("containers.part", &json!({}))?,
+        );
+        files.add("nodebake-site", site_script(node, self.templates)?);
+        Ok(())
+    }
+
+    fn add_originals(&self, plan: &Plan, record: &Record, files: &mut Files) -> Result<()> {
+        // This also refuses whatever a bake would. A reader may be a user whom a package brings.
+        let mut without_readers = plan.clone();
+        for entry in &mut without_readers.entries {
+            if let Action::File { access, .. } = &mut entry.action {
+                access.readers.clear();
+            }
+        }
+        let baked = rootfs::after(self.base, &without_readers)?;
+        let originals = originals::find(&baked, record, &self.replaced)?;
+        files.add("originals", originals.list);
+        files.add("base-paths", self.paths_in_etc.as_str());
+        for (path, content) in originals.contents {
+            files.add(format!("base{path}"), content);
+        }
+        Ok(())
+    }
+}

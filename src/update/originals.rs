@@ -1,0 +1,96 @@
+//! The files of the base that come back where the spec no longer writes over them.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::contents::Disk;
+use crate::error::refuse;
+use crate::plan::ImagePath;
+use crate::record::Record;
+use crate::rootfs::{Kind, ReadFs};
+
+const MAX_BASE_PATHS: usize = 100_000;
+const MAX_ORIGINAL_MIB: u64 = 1024;
+
+#[derive(Default)]
+pub struct Originals {
+    /// A line for each path: `file`, `link` or `absent`, its access, and the path.
+    pub list: String,
+    /// The bytes of each file, and the target of each link.
+    pub contents: Vec<(ImagePath, Vec<u8>)>,
+}
+
+/// `baked` has the files as a bake of the node leaves them, and `record` says which of those are
+/// not the base's. A node may have had one of the `candidates` written over.
+pub fn find(
+    baked: &dyn ReadFs,
+    record: &Record,
+    candidates: &BTreeSet<String>,
+) -> Result<Originals> {
+    let mut originals = Originals::default();
+    let real_paths = candidates.iter().map(|path| baked.resolve_parent(path));
+    for real in real_paths.collect::<Result<BTreeSet<_>>>()? {
+        let path = ImagePath::new(real.to_string_lossy())?;
+        if record.files.contains_key(path.as_str()) || record.links.contains_key(path.as_str()) {
+            continue;
+        }
+        let (kind, access, content) = match baked.stat_if_reachable(&real)? {
+            Some(stat) if stat.kind == Kind::Link => {
+                let target = baked.read_link(&real)?;
+                (
+                    "link",
+                    "-".to_owned(),
+                    target.into_os_string().into_encoded_bytes(),
+                )
+            }
+            Some(stat) if stat.kind == Kind::File => {
+                if stat.size > MAX_ORIGINAL_MIB << 20 {
+                    refuse!(
+                        "the base's {path} is larger than the limit of {MAX_ORIGINAL_MIB} MiB for a file that an update brings back; bake the node"
+                    );
+                }
+                let mut bytes = Vec::new();
+                baked.copy_out(&real, &mut bytes)?;
+                (
+                    "file",
+                    Disk::linux_access(baked, &real, stat)?.to_string(),
+                    bytes,
+                )
+            }
+            _ => {
+                writeln!(originals.list, "absent\t-\t{path}")?;
+                continue;
+            }
+        };
+        writeln!(originals.list, "{kind}\t{access}\t{path}")?;
+        originals.contents.push((path, content));
+    }
+    Ok(originals)
+}
+
+/// What the base has in `/etc`, one path on each line. By it the script knows a file of the base
+/// on a node whose own inventory does not say what it replaced, as after an overlay.
+pub fn paths_in_etc(base: &dyn ReadFs) -> Result<String> {
+    let mut text = String::new();
+    let mut pending = vec![Path::new("/etc").to_owned()];
+    let mut count = 0;
+    while let Some(path) = pending.pop() {
+        count += 1;
+        if count > MAX_BASE_PATHS {
+            refuse!("the base's /etc has more files than the limit of {MAX_BASE_PATHS}");
+        }
+        if base
+            .stat(&path)?
+            .is_some_and(|stat| stat.kind == Kind::Directory)
+        {
+            pending.extend(base.entries(&path)?);
+        }
+        if let Some(path) = path.to_str().and_then(|path| ImagePath::new(path).ok()) {
+            writeln!(text, "{path}")?;
+        }
+    }
+    Ok(text)
+}

@@ -1,0 +1,203 @@
+//! What an update's script is told about the node, as files of lines.
+
+use std::fmt::{Display, Write};
+
+use anyhow::Result;
+
+use crate::node::Node;
+use crate::node::needs::Duties;
+use crate::pki::{self, Authority, names};
+use crate::plan::{
+    Access, Action, Content, Coverage, FileKind, ImagePath, Invariants, OnChange, Outline, Plan,
+    Reference, Unresolved,
+};
+use crate::platform::InitSystem;
+use crate::record::{AMENDMENTS, INVENTORY, Record, VOLATILE};
+use crate::rootfs::ReadFs;
+use crate::steps::CIPHERS_ANNOTATION;
+
+pub struct Settings<'a> {
+    pub node: &'a Node<'a>,
+    pub plan: &'a Plan,
+    pub coverage: &'a Coverage,
+    /// Every path in the lists is resolved in these files.
+    pub base: &'a dyn ReadFs,
+    /// Whether a rotation is in the one phase in which a node comes to trust a key.
+    pub brings_new_keys: bool,
+}
+
+/// Where the script finds the kubectl with which it asks about health. A worker does not keep it.
+fn kubectl(node: &Node) -> String {
+    match node.spec.is_control_plane() {
+        true => node.layout.program("kubectl"),
+        false => format!("{VOLATILE}/kubectl"),
+    }
+}
+
+/// Adds what a bundle needs besides the node's own files.
+pub fn add_tools(node: &Node, outline: &mut Outline) -> Result<()> {
+    if !node.spec.is_control_plane() {
+        outline.unresolved.push(Unresolved {
+            step: "update",
+            path: ImagePath::new(kubectl(node))?,
+            access: Access::root(0o755),
+            kind: FileKind::Program,
+            reference: Reference::Program("kubectl".into()),
+            on_change: OnChange::NOTHING,
+            follows_setting: false,
+            draft: None,
+        });
+    }
+    Ok(())
+}
+
+impl Settings<'_> {
+    /// Each list by its name in the bundle.
+    pub fn lists(&self) -> Result<[(&'static str, String); 4]> {
+        Ok([
+            ("settings", self.values()?),
+            ("pods", self.pods()?),
+            ("readers", self.readers()?),
+            ("barriers", self.barriers()?),
+        ])
+    }
+
+    /// A line for each value, after its name. A name may have several.
+    fn values(&self) -> Result<String> {
+        let node = self.node;
+        let layout = &node.layout;
+        let mut lines = Vec::new();
+        let mut add = |name: &str, value: &dyn Display| lines.push(format!("{name}\t{value}\n"));
+        add("node", &node.name);
+        add("runtime", &node.runtime());
+        add("coverage", &self.coverage());
+        add("is-control-plane", &node.spec.is_control_plane());
+        add("is-generic", &node.spec.is_generic());
+        add("joins-by-token", &node.spec.joins_by_token());
+        add("has-systemd", &(node.init_system == InitSystem::Systemd));
+        add("brings-new-keys", &self.brings_new_keys);
+        add("ciphers-annotation", &CIPHERS_ANNOTATION);
+        for (name, folder) in [
+            ("bin", layout.bin.as_str()),
+            ("config", &layout.config),
+            ("manifests", &layout.manifests),
+            ("data", &layout.data),
+            ("kubelet-certs", node.kubelet_cert_dir()),
+        ] {
+            add(name, &self.base.resolve(folder)?.display());
+        }
+        for (name, file) in [
+            ("record", Record::path(node.spec.os)),
+            ("inventory", INVENTORY),
+            ("amendments", AMENDMENTS),
+            ("kubectl", &kubectl(node)),
+        ] {
+            add(name, &self.real(file)?);
+        }
+        for key in Invariants::NEVER_FORCED {
+            add("never-forced", &key);
+        }
+        let authorities = Authority::trusted_by(node).map(|authority| authority.to_string());
+        for name in authorities.chain([names::SERVICE_ACCOUNT.to_owned()]) {
+            add("trusted", &self.real(&layout.cert(&name))?);
+        }
+        if let Some(id) = self
+            .bytes(&layout.ca())
+            .map(pki::key_id)
+            .transpose()?
+            .flatten()
+        {
+            add("ca-key-id", &id);
+        }
+        for server in node
+            .cluster
+            .api_servers()
+            .chain(node.shared().shared_endpoint())
+        {
+            add("api-server", &server.url());
+        }
+        if self
+            .bytes(&layout.config_file("bootstrap-kubeconfig.yaml"))
+            .is_some()
+        {
+            add("bootstrap-server", &node.api_endpoint()?.url());
+        }
+        let has_etcd = self.bytes(&layout.program("nodebake-etcd")).is_some();
+        if let Some(version) = node.etcd_version().filter(|_| has_etcd) {
+            add("etcd-minor", &format!("3.{}", version.minor));
+        }
+        let duties = Duties::of(node);
+        for program in duties
+            .site_programs()
+            .filter(|_| *self.coverage == Coverage::All)
+        {
+            add("program", &format!("{}\t{}", program.thing, program.effect));
+        }
+        Ok(lines.concat())
+    }
+
+    fn coverage(&self) -> String {
+        let (word, steps) = match self.coverage {
+            Coverage::All => return "all".into(),
+            Coverage::AllBut(steps) => ("all-but", steps),
+            Coverage::Only(steps) => ("only", steps),
+        };
+        steps
+            .iter()
+            .fold(word.to_owned(), |all, step| format!("{all} {step}"))
+    }
+
+    /// Each pod's name, manifest, health URL and health path.
+    fn pods(&self) -> Result<String> {
+        let mut text = String::new();
+        for pod in &self.plan.pods {
+            let health = pod.health.as_ref();
+            let server = health.map_or("-", |health| &health.server);
+            let path = health.map_or("-", |health| health.path);
+            writeln!(
+                text,
+                "{}\t{}\t{server}\t{path}",
+                pod.name,
+                self.real(&pod.manifest)?
+            )?;
+        }
+        Ok(text)
+    }
+
+    /// The effects of a change at or below each path, for the files that no inventory tells them of.
+    fn readers(&self) -> Result<String> {
+        let mut text = String::new();
+        for (path, on_change) in self.plan.readers.iter() {
+            writeln!(text, "{on_change}\t{}", self.real(path)?)?;
+        }
+        Ok(text)
+    }
+
+    fn barriers(&self) -> Result<String> {
+        let mut text = String::new();
+        for barrier in self.node.invariants().barriers() {
+            let versions = format!("{}\t{}", barrier.versions.start, barrier.versions.end);
+            writeln!(
+                text,
+                "{}\t{versions}\t{}\t{}",
+                barrier.running, barrier.cause, barrier.remedy
+            )?;
+        }
+        Ok(text)
+    }
+
+    fn real(&self, path: &str) -> Result<String> {
+        Ok(self.base.resolve_parent(path)?.display().to_string())
+    }
+
+    fn bytes(&self, wanted: &str) -> Option<&[u8]> {
+        self.plan.actions().find_map(|action| match action {
+            Action::File {
+                path,
+                content: Content::Bytes(bytes),
+                ..
+            } if path.as_str() == wanted => Some(&bytes[..]),
+            _ => None,
+        })
+    }
+}
