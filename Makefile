@@ -4,8 +4,8 @@
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SETUP := tests/lab/setup.sh
-# Runs the ignored tests whose names hold the next word. `make test` fails while no target runs one of them.
-SLOW := cargo test --locked --test suite -- --ignored --nocapture --test-threads=1
+# Runs the tests of the tier that TIER names, one at a time. `make test` fails while a tier has no target.
+SLOW := cargo test --locked --test suite -- --test-threads=1
 
 .PHONY: build demo lint test test-boot test-cloud test-cluster test-day-two test-site test-tutorial test-matrix test-disk \
 	test-windows test-packer test-kubeadm test-kubeadm-boot test-prepared test-review test-faults bench fuzz docs dist install-plugin
@@ -19,84 +19,85 @@ demo:
 lint:
 	$(SETUP) lint
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck -x .ci/run $$(git ls-files '*.sh')
 	mypy --strict --cache-dir=/dev/null scripts/tables
 
 test:
 	$(SETUP)
-	cargo test --locked
+	TIER=quick cargo test --locked
 
 test-boot:
 	$(SETUP)
-	$(SLOW) trial::booted
+	TIER=boot $(SLOW)
 
 test-cloud:
 	$(SETUP)
 	$(SETUP) cloud kubeadm
-	$(SLOW) boot::cloud
+	TIER=cloud $(SLOW)
 
 test-cluster:
 	$(SETUP)
-	$(SLOW) boot::cluster
+	TIER=cluster $(SLOW)
 
 test-day-two:
 	$(SETUP)
 	$(SETUP) day-two
 	tests/lab/released.sh
-	$(SLOW) day_two::
+	TIER=day-two $(SLOW)
 
 test-site:
 	$(SETUP)
 	$(SETUP) day-two cloud site
-	$(SLOW) site::booted site::machine
+	TIER=site $(SLOW)
 
 test-tutorial:
 	$(SETUP)
 	$(SETUP) cloud
-	$(SLOW) boot::tutorial
+	TIER=tutorial $(SLOW)
 
 test-matrix:
 	$(SETUP) matrix
-	$(SLOW) every_minor
+	TIER=matrix $(SLOW)
 
 test-disk:
 	$(SETUP)
 	$(SETUP) disks
-	$(SLOW) bake::slow
+	TIER=disk $(SLOW)
 
 test-windows:
 	$(SETUP)
 	$(SETUP) wine
-	$(SLOW) windows::
+	TIER=windows $(SLOW)
+	TIER=matrix $(SLOW) windows::render::every_minor
 
 test-packer:
 	$(SETUP)
 	$(SETUP) kubeadm
-	$(SLOW) packer::
+	TIER=packer $(SLOW)
 
 test-kubeadm:
 	$(SETUP)
 	$(SETUP) kubeadm
-	$(SLOW) kubeadm::join
+	TIER=kubeadm $(SLOW)
 
 test-kubeadm-boot:
 	$(SETUP)
 	$(SETUP) kubeadm
-	$(SLOW) kubeadm::qemu
+	TIER=kubeadm-boot $(SLOW)
 
 test-prepared:
 	$(SETUP)
-	$(SLOW) bake::prepared
+	TIER=prepared $(SLOW)
 
 test-review:
 	$(SETUP)
-	$(SLOW) sites::keys
+	TIER=review $(SLOW)
 
 test-faults:
 	$(SETUP)
-	$(SLOW) faults::
+	TIER=faults $(SLOW)
 
 bench:
 	scripts/bench.sh

@@ -1,5 +1,9 @@
 //! Every integration test, in one binary so that they share appliances and link once.
 
+// This `#[test]` takes the place of the standard one in every module.
+#[macro_use]
+extern crate declare;
+
 mod bake;
 mod boot;
 mod cli;
@@ -10,7 +14,6 @@ mod fetch;
 mod init_systems;
 mod inventory;
 mod kubeadm;
-mod makefile;
 mod overlay;
 mod packages;
 mod packer;
@@ -20,7 +23,12 @@ mod site;
 mod sites;
 mod stock;
 mod support;
+mod tiers;
 mod trial;
 mod verify;
 mod versions;
 mod windows;
+
+fn main() -> std::process::ExitCode {
+    support::runner::run()
+}

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{bake, can_bake, fails, project, sh, small};
-use crate::support::{Project, Run, has_root};
+use super::{NEEDS, bake, fails, project, sh, small};
+use crate::support::{Project, Run};
 
 fn ready() -> Project {
     let project = project("nodes: {w1: {address: 10.0.0.2}}");
@@ -48,11 +48,8 @@ fn start(project: &Project) -> (Child, String) {
     (child, qemu)
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn a_stopped_bake_leaves_no_qemu_and_the_next_clears_what_it_left() {
-    if !can_bake() {
-        return;
-    }
     let project = ready();
     let leftovers = || {
         sh(
@@ -84,11 +81,8 @@ fn with_mounts(setup: &str, command: &Command) -> Command {
     outer
 }
 
-#[test]
+#[test(needs = [NEEDS, Root])]
 fn a_missing_library_or_an_unreadable_kernel_gets_its_remedy() {
-    if !can_bake() || !has_root() {
-        return;
-    }
     let project = ready();
     let no_library = "for it in /usr/lib*/libguestfs.so.0 /usr/lib/*/libguestfs.so.0; do
         if [ -e $it ]; then mount --bind nothing $it; fi; done; exec";
@@ -112,11 +106,8 @@ fn a_missing_library_or_an_unreadable_kernel_gets_its_remedy() {
     with_mounts(no_library, &render).succeeds();
 }
 
-#[test]
+#[test(needs = [NEEDS, Root])]
 fn a_host_disk_that_fills_up_ends_the_bake() {
-    if !can_bake() || !has_root() {
-        return;
-    }
     let project = project("nodes: {w1: {files: [{path: /big, source: big}]}}");
     small::bare(&project);
     // Nothing can tell beforehand that this will not shrink.

@@ -1,7 +1,7 @@
 //! Several nodes from one launch.
 
 use super::small::{self, Ext4};
-use super::{bake, can_bake, project, sh};
+use super::{NEEDS, bake, project, sh};
 use crate::support::{Project, Run};
 
 const SPEC: &str = "
@@ -68,11 +68,8 @@ fn holders(project: &Project, node: &str, key: &str, files: &str) -> String {
     )
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn thin_images_share_all_but_their_secrets_and_can_be_moved() {
-    if !can_bake() {
-        return;
-    }
     let project = fleet();
     sh(&project, "qemu-img convert -O vmdk base.raw base.vmdk");
     let outcome = bake(&project, "--all --thin --compress --base base.vmdk -o out")
@@ -108,11 +105,8 @@ fn thin_images_share_all_but_their_secrets_and_can_be_moved() {
 }
 
 /// Saving is the same for both engines, so the quick one does it here.
-#[test]
+#[test(needs = [NEEDS])]
 fn standalone_images_come_in_every_format() {
-    if !can_bake() {
-        return;
-    }
     let project = fleet();
     sh(&project, "qemu-img convert -O vhdx base.raw base.vhdx");
     for (format, flag) in [
@@ -135,11 +129,8 @@ fn standalone_images_come_in_every_format() {
     }
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn a_second_thin_bake_leaves_the_first_ones_images_whole() {
-    if !can_bake() {
-        return;
-    }
     let project = fleet();
     sh(
         &project,

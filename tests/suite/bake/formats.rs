@@ -4,10 +4,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{bake, can_bake, fails, project, sh, small};
+use super::{NEEDS, bake, fails, project, sh, small};
 use crate::cli::assert_has;
 use crate::fetch::real_registry::Registry;
-use crate::support::{Project, Run, has_lab, has_tools};
+use crate::support::{Project, Run};
 
 const NODES: &str = "nodes: {w1: {address: 10.77.0.21}, w2: {address: 10.77.0.22}}";
 const FORMATS: &str = "raw qcow2 vmdk vhdx vhd ova tar.gz raw.gz raw.xz raw.zst oci.tar";
@@ -40,12 +40,11 @@ fn export(project: &Project, arguments: &str) -> Command {
     command
 }
 
-#[test]
+#[test(needs = [
+    NEEDS, Lab("registry"), Tool("vhdiinfo"), Tool("vmdkinfo"), Tool("virt-v2v"), Tool("skopeo"),
+    Tool("xmllint"),
+])]
 fn other_programs_read_the_raw_disk_in_each() {
-    let tools = ["vhdiinfo", "vmdkinfo", "virt-v2v", "skopeo", "xmllint"];
-    if !can_bake() || !has_tools(&tools) || !has_lab(&["registry"]) {
-        return;
-    }
     let project = with_base();
     // Of several nodes, each disk has layers.
     let formats = FORMATS.replace(' ', ",");
@@ -115,11 +114,8 @@ same qcow2 disk/disk.qcow2
     );
 }
 
-#[test]
+#[test(needs = [NEEDS, Tool("taskset")])]
 fn an_export_gives_the_same_bytes_on_any_processors_and_carries_its_provenance() {
-    if !can_bake() || !has_tools(&["taskset"]) {
-        return;
-    }
     let project = with_base();
     let words =
         "bake --skip-tags artifacts --engine direct -n w1 --base base.raw -o w1.raw -o w1.qcow2";
@@ -175,11 +171,8 @@ fn an_export_gives_the_same_bytes_on_any_processors_and_carries_its_provenance()
     assert_eq!(sh(&project, "echo c.*"), "c.vhd c.vhd.sha256\n");
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn a_stream_optimized_vmdk_keeps_noise_and_a_last_grain_that_is_not_whole() {
-    if !can_bake() {
-        return;
-    }
     let project = project(NODES);
     small::bare(&project);
     let mut noise = vec![0; (1 << 20) + 1024];
@@ -195,11 +188,8 @@ fn a_stream_optimized_vmdk_keeps_noise_and_a_last_grain_that_is_not_whole() {
     );
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn what_cannot_be_made_is_refused_before_the_work() {
-    if !can_bake() {
-        return;
-    }
     let project = project(NODES);
     small::bare(&project);
     sh(&project, "cp base.raw odd.raw; truncate -s +512 odd.raw");

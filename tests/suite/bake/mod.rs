@@ -13,18 +13,18 @@ pub mod small;
 
 use std::process::Command;
 
-use crate::support::{Project, Run, has_tools};
+use crate::support::Need::{self, All, Tool};
+use crate::support::{Project, Run};
 
-fn can_bake() -> bool {
-    has_tools(&[
-        "guestfish",
-        "qemu-img",
-        "sfdisk",
-        "mke2fs",
-        "debugfs",
-        "e2fsck",
-    ])
-}
+/// What a bake with libguestfs and its judges take.
+const NEEDS: Need = All(&[
+    Tool("guestfish"),
+    Tool("qemu-img"),
+    Tool("sfdisk"),
+    Tool("mke2fs"),
+    Tool("debugfs"),
+    Tool("e2fsck"),
+]);
 
 /// A project with this YAML after the spec's first lines.
 fn project(rest: &str) -> Project {

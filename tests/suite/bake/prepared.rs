@@ -7,7 +7,7 @@ use super::small::Ext4;
 use crate::boot::roots;
 use crate::cli::assert_has;
 use crate::stock::Stock;
-use crate::support::{Project, Run, has_tools, lab};
+use crate::support::{Project, Run, lab};
 use crate::trial::Trial;
 use crate::trial::booted::{cluster, control_plane};
 
@@ -58,12 +58,8 @@ fn bake(project: &Project, words: &str) -> String {
     outcome.stderr
 }
 
-#[test]
-#[ignore = "make test-prepared"]
+#[test(tier = Prepared, needs = [roots::NEEDS, Tool("dpkg-deb"), Tool("guestfish")])]
 fn packages_are_installed_again_only_when_they_change_or_the_entry_is_damaged() {
-    if !roots::can_boot("1.34") || !has_tools(&["dpkg-deb", "guestfish"]) {
-        return;
-    }
     let project = cluster(json!({"cp1": control_plane()}));
     let drawn = |motd: &str| {
         let files = format!("defaults.files=[{{path:\t/etc/motd,content:\t{motd}}}]");
@@ -112,12 +108,8 @@ fn packages_are_installed_again_only_when_they_change_or_the_entry_is_damaged() 
     );
 }
 
-#[test]
-#[ignore = "make test-prepared"]
+#[test(tier = Prepared, needs = [roots::NEEDS, Tool("qemu-system-x86_64"), Tool("setcap")])]
 fn a_store_that_the_bake_filled_runs_pods_with_whiteouts_owners_and_capabilities_intact() {
-    if !roots::can_boot("1.34") || !has_tools(&["qemu-system-x86_64", "setcap"]) {
-        return;
-    }
     let mut node = control_plane();
     node["containerd"] = json!({"preload": "bake"});
     node["files"] =
@@ -152,11 +144,9 @@ fn a_store_that_the_bake_filled_runs_pods_with_whiteouts_owners_and_capabilities
     );
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn where_the_bake_cannot_fill_the_store_first_boot_does() {
-    let Some(stock) = Stock::new("touch usr/bin/mkfs.ext4 usr/bin/blkid") else {
-        return;
-    };
+    let stock = Stock::new("touch usr/bin/mkfs.ext4 usr/bin/blkid");
     let setting = "defaults.containerd.preload=bake";
     assert_has(
         &stock.refusal("w1", "", &[setting]),

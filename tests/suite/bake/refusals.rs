@@ -1,6 +1,6 @@
 //! Bad input exits 2 with its cause, and leaves nothing behind.
 
-use super::{bake, can_bake, fails, project, sh, small};
+use super::{NEEDS, bake, fails, project, sh, small};
 
 const NODE: &str = "nodes: {w1: {address: 10.0.0.2}}";
 
@@ -18,11 +18,8 @@ head -c 100 whole.qcow2 >cut.qcow2
 qemu-img create -q -f qcow2 blank.qcow2 8M
 ";
 
-#[test]
+#[test(needs = [NEEDS])]
 fn what_can_be_seen_without_an_appliance_is_refused_at_once() {
-    if !can_bake() {
-        return;
-    }
     let project = project(NODE);
     small::bare(&project);
     sh(&project, WRONG);
@@ -64,11 +61,8 @@ fn what_can_be_seen_without_an_appliance_is_refused_at_once() {
     assert!(!project.path(".nodebake").exists());
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn a_disk_with_no_operating_system_is_refused_before_any_state_is_made() {
-    if !can_bake() {
-        return;
-    }
     let project = project(NODE);
     sh(&project, "mke2fs -q -t ext4 data.raw 16M");
     let words = "data.raw has no operating system: it holds ext4 on /dev/sda";
@@ -81,11 +75,8 @@ fn a_disk_with_no_operating_system_is_refused_before_any_state_is_made() {
     assert!(!project.path(".nodebake").exists());
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn a_payload_that_does_not_fit_is_refused_with_both_sizes() {
-    if !can_bake() {
-        return;
-    }
     let project = project("nodes: {w1: {files: [{path: /big, source: big}]}}");
     small::bare(&project);
     sh(&project, "truncate -s 100M big");

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use super::small::{self, Ext4};
-use super::{can_bake, project, sh};
+use super::{NEEDS, project, sh};
 use crate::support::Project;
 
 const SPEC: &str = r#"
@@ -80,11 +80,8 @@ fn bake_unprivileged(project: &Project) -> (String, u64) {
     (project.read("log"), peak)
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn a_base_is_grown_written_and_labelled_without_root() {
-    if !can_bake() {
-        return;
-    }
     let project = project(SPEC);
     small::tree(&project);
     sh(&project, BASE);

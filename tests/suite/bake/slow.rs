@@ -3,8 +3,9 @@
 use std::process::Command;
 
 use super::small::{self, Ext4};
-use super::{bake, can_bake, fails, project, sh};
-use crate::support::{Project, Run, has_lab, lab};
+use super::{NEEDS, bake, fails, project, sh};
+use crate::stock::Stock;
+use crate::support::{Project, Run, lab};
 
 /// A package whose script tries what real ones do: start a service, and make a machine ID.
 const DEB: &str = r#"
@@ -59,12 +60,8 @@ fn guestfish(project: &Project, image: &str, commands: &str) -> String {
         .collect()
 }
 
-#[test]
-#[ignore = "run by make test-disk"]
+#[test(tier = Disk, needs = [NEEDS, Lab("disks")])]
 fn xfs_on_lvm_is_grown_customised_and_labelled_as_setfiles_would() {
-    if !can_bake() || !has_lab(&["disks"]) {
-        return;
-    }
     let project = project(CUSTOM);
     sh(&project, DEB);
     let base = lab::path("disks/lvm.qcow2");
@@ -94,12 +91,8 @@ fn xfs_on_lvm_is_grown_customised_and_labelled_as_setfiles_would() {
     );
 }
 
-#[test]
-#[ignore = "run by make test-disk"]
+#[test(tier = Disk, needs = [NEEDS, Lab("disks")])]
 fn an_rpm_is_installed_once_for_a_fleet_and_scripts_run_for_each_node() {
-    if !can_bake() || !has_lab(&["disks"]) {
-        return;
-    }
     let disguise = project(
         r#"nodes: {w1: {files: [{path: /etc/os-release, content: "ID=rocky\nID_LIKE=rhel"}]}}"#,
     );
@@ -132,12 +125,8 @@ fn an_rpm_is_installed_once_for_a_fleet_and_scripts_run_for_each_node() {
     );
 }
 
-#[test]
-#[ignore = "run by make test-disk"]
+#[test(tier = Disk, needs = [NEEDS, Lab("base")])]
 fn a_failing_script_or_package_shows_why_and_leaves_no_image() {
-    if !can_bake() || !has_lab(&["base"]) {
-        return;
-    }
     let project = project(
         "nodes: {a: {run: [{content: \"echo the cause >&2\\nexit 3\"}]}, b: {packages: [needy.deb]}, c: {packages: [huge.deb]}}",
     );
@@ -167,12 +156,8 @@ fn a_failing_script_or_package_shows_why_and_leaves_no_image() {
     }
 }
 
-#[test]
-#[ignore = "run by make test-disk"]
+#[test(tier = Disk, needs = [NEEDS])]
 fn another_architecture_takes_files_but_no_scripts() {
-    if !can_bake() {
-        return;
-    }
     let project = project("nodes: {plain: {}, scripted: {run: [{content: 'true'}]}}");
     small::tree(&project);
     let other = if cfg!(target_arch = "aarch64") {
@@ -200,12 +185,8 @@ fn another_architecture_takes_files_but_no_scripts() {
     );
 }
 
-#[test]
-#[ignore = "run by make test-disk"]
+#[test(tier = Disk, needs = [NEEDS])]
 fn mbr_roots_grow_if_they_are_last() {
-    if !can_bake() {
-        return;
-    }
     let project = project("nodes: {w1: {files: [{path: /big, source: big}]}}");
     small::tree(&project);
     sh(&project, "truncate -s 100M big");
@@ -245,24 +226,18 @@ fn mbr_roots_grow_if_they_are_last() {
     );
 }
 
-#[test]
-#[ignore = "run by make test-disk"]
+#[test(tier = Disk, needs = [NEEDS])]
 fn doctor_starts_an_appliance() {
-    if can_bake() {
-        assert!(
-            Project::empty()
-                .ok(&["doctor"])
-                .contains("appliance   starts in")
-        );
-    }
+    assert!(
+        Project::empty()
+            .ok(&["doctor"])
+            .contains("appliance   starts in")
+    );
 }
 
-#[test]
-#[ignore = "unpacks 64 GiB of zeros; make test-disk"]
+#[test(tier = Disk, needs = [Stock::NEEDS])]
 fn a_base_that_unpacks_past_the_limit_is_refused() {
-    let Some(stock) = crate::stock::Stock::new("") else {
-        return;
-    };
+    let stock = Stock::new("");
     stock.sh(
         "head -c 1G /dev/zero | zstd -q >one; for _ in {1..65}; do cat one; done >bomb.raw.zst",
     );

@@ -10,14 +10,16 @@ use crate::cli::assert_has;
 use crate::fetch::server::Server;
 use crate::kubeadm::machine::{self, MINOR};
 use crate::kubeadm::qemu::HOST;
-use crate::support::{Project, Run, has_lab, has_tools, lab};
+use crate::support::Need::{self, All, Lab, Tool};
+use crate::support::{Project, Run, lab};
 use crate::trial::{Trial, seed};
 
-fn can_boot() -> bool {
-    roots::can_boot(MINOR)
-        && has_lab(&["cloud"])
-        && has_tools(&["qemu-system-x86_64", "genisoimage"])
-}
+const NEEDS: Need = All(&[
+    roots::NEEDS,
+    Lab("cloud"),
+    Tool("qemu-system-x86_64"),
+    Tool("genisoimage"),
+]);
 
 /// Runs these words on the cloud base, and asserts that there is no warning.
 #[track_caller]
@@ -48,12 +50,8 @@ fn packages(project: &Project, image: &str) -> BTreeSet<String> {
         .collect()
 }
 
-#[test]
-#[ignore = "make test-cloud"]
+#[test(tier = Cloud, needs = [NEEDS])]
 fn the_shortest_spec_runs_a_pod_with_a_config_drive_and_with_no_data() {
-    if !can_boot() {
-        return;
-    }
     let spec = json!({
         "apiVersion": "nodebake/v1",
         "kubernetes": {"version": lab::version(MINOR)},
@@ -113,12 +111,8 @@ fn the_shortest_spec_runs_a_pod_with_a_config_drive_and_with_no_data() {
     Trial::passes(&project, "one.qcow2 --attach blank.raw", &["one  pod"]);
 }
 
-#[test]
-#[ignore = "make test-cloud"]
+#[test(tier = Cloud, needs = [NEEDS, machine::NEEDS])]
 fn two_proxmox_clones_form_a_cluster_pass_goss_and_share_no_identity() {
-    if !can_boot() || !machine::can_bake() {
-        return;
-    }
     let project = machine::lab_project(json!({
         "provider": "proxmox",
         "osPackages": {"install": ["open-iscsi", "nvme-cli", "goss"], "freeze": true},

@@ -12,12 +12,8 @@ use super::workload;
 
 const MINOR: &str = "1.34";
 
-#[test]
-#[ignore = "make test-cluster"]
+#[test(tier = Cluster, needs = [roots::NEEDS])]
 fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
-    if !roots::can_boot(MINOR) {
-        return;
-    }
     let nodes = json!({
         "cp1": addressed("control-plane", "10.77.0.11"),
         "cp2": addressed("control-plane", "10.77.0.12"),
@@ -61,12 +57,8 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
     api.wait("cp1 knows the new pod", "get pod survivor", |_| true);
 }
 
-#[test]
-#[ignore = "make test-cluster"]
+#[test(tier = Cluster, needs = [roots::NEEDS])]
 fn an_ipv6_worker_joins_once_it_is_given_the_token() {
-    if !roots::can_boot(MINOR) {
-        return;
-    }
     let nodes = json!({
         "cp1": addressed("control-plane", "fd00:77::11"),
         "pool": {"tokenFile": "/run/token"},

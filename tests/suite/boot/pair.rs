@@ -9,7 +9,7 @@ use super::container::Container;
 use super::site::Site;
 use super::{roots, workload};
 use crate::silent::charts;
-use crate::support::{Project, has_lab};
+use crate::support::Project;
 
 /// Reaches the API through `kubelet.env`, systemd and the kubelet.
 const AWKWARD: &str = r#"lab://it's "$HOME" `id` \n %n; #"#;
@@ -27,9 +27,6 @@ metadata: {name: addon}
 
 /// The worker is generic: it joins by token, through its own nginx, under the name that it takes at boot.
 fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
-    if !roots::can_boot(minor) || !has_lab(&["addons"]) {
-        return;
-    }
     let pool = json!({"kubelet": {"extraArgs": {"provider-id": AWKWARD}}});
     let nodes = json!({"cp1": roots::addressed("control-plane", "10.77.0.11"), "pool": pool});
     let project = roots::project(minor, nodes);
@@ -101,7 +98,7 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     }
 }
 
-#[test]
+#[test(needs = [roots::NEEDS, Lab("addons")])]
 fn images_for_1_34_from_both_engines_run_pods() {
     runs_pods("1.34", |project, node| {
         let engine = if node == "cp1" { "guestfs" } else { "direct" };
@@ -109,7 +106,7 @@ fn images_for_1_34_from_both_engines_run_pods() {
     });
 }
 
-#[test]
+#[test(needs = [roots::NEEDS, Lab("addons"), Lab("images/1.22")])]
 fn overlays_for_1_22_run_pods() {
     runs_pods("1.22", roots::unpacked);
 }

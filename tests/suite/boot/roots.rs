@@ -7,16 +7,21 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::site::lease;
-use crate::support::{Project, Run, has_lab, has_root, has_tools, lab};
+use crate::support::Need::{self, All, Lab, Root, Tool};
+use crate::support::{Project, Run, lab};
 
 /// Of the etcd in the lab's image.
 pub const ETCD_VERSION: &str = "3.4.23";
 
-pub fn can_boot(minor: &str) -> bool {
-    has_root()
-        && has_tools(&["systemd-nspawn", "nsenter", "ip"])
-        && has_lab(&["base", &format!("images/{minor}")])
-}
+/// What booting nodes of 1.34 takes. Another minor also takes its own images.
+pub const NEEDS: Need = All(&[
+    Root,
+    Lab("base"),
+    Lab("images/1.34"),
+    Tool("systemd-nspawn"),
+    Tool("nsenter"),
+    Tool("ip"),
+]);
 
 /// A node with a static address on the container's interface.
 pub fn addressed(role: &str, address: &str) -> Value {

@@ -12,7 +12,7 @@ use super::container::Container;
 use super::roots;
 use super::site::Site;
 use super::terminal::Terminal;
-use crate::support::{Project, Run, has_lab, has_tools, lab, repository};
+use crate::support::{Project, Run, lab, repository};
 
 const MINOR: &str = "1.34";
 const SPEC: &str = "nodebake.yaml";
@@ -117,15 +117,10 @@ fn boot_in_containers<'a>(site: &'a Site, project: &Project) -> Vec<Container<'a
     nodes.keys().map(boot).collect()
 }
 
-#[test]
-#[ignore = "make test-tutorial"]
+#[test(tier = Tutorial, needs = [
+    roots::NEEDS, Lab("cloud"), Tool("qemu-img"), Tool("qemu-system-x86_64"),
+])]
 fn leads_to_a_pod_on_three_nodes() {
-    if !roots::can_boot(MINOR)
-        || !has_tools(&["qemu-img", "qemu-system-x86_64"])
-        || !has_lab(&["cloud"])
-    {
-        return;
-    }
     let project = Project::empty();
     fs::create_dir(project.path("bin")).unwrap();
     symlink(

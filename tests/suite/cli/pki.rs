@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use super::{CLUSTER, assert_has, render, rendered};
-use crate::support::{Project, Run, has_tools, repository};
+use crate::support::{Project, Run, repository};
 
 fn openssl(project: &Project, args: &str) -> String {
     Command::new("openssl")
@@ -17,11 +17,8 @@ fn ssl(node: &str, name: &str) -> String {
     format!("out/{node}/etc/kubernetes/ssl/{name}.pem")
 }
 
-#[test]
+#[test(needs = [Tool("openssl")])]
 fn each_leaf_has_its_subject_names_and_issuer() {
-    if !has_tools(&["openssl"]) {
-        return;
-    }
     let project = rendered(&[
         "cluster.endpoint=api.example.org:443",
         "cluster.apiSans=[192.0.2.7]",
@@ -136,11 +133,8 @@ fn workers_hold_only_their_own_keys() {
     assert!(!project.path("out/pool/etc/hostname").exists());
 }
 
-#[test]
+#[test(needs = [Tool("openssl")])]
 fn the_users_own_ca_signs_in_each_key_format() {
-    if !has_tools(&["openssl"]) {
-        return;
-    }
     let project = Project::new(&format!(
         "{CLUSTER}pki:\n  ca: {{cert: ca.crt, key: ca.key}}\n"
     ));
@@ -170,11 +164,8 @@ fn the_users_own_ca_signs_in_each_key_format() {
     );
 }
 
-#[test]
+#[test(needs = [Tool("openssl"), Tool("getfacl")])]
 fn the_telco_example_gives_its_certificates_and_readers() {
-    if !has_tools(&["openssl", "getfacl"]) {
-        return;
-    }
     let project =
         Project::new(&std::fs::read_to_string(repository("examples/telco/nodebake.yaml")).unwrap());
     render(&project, &[]);

@@ -11,7 +11,7 @@ use crate::bake::sh;
 use crate::boot::roots;
 use crate::cli::{CLUSTER, assert_has, with_settings};
 use crate::init_systems::guest::Guest;
-use crate::support::{Outcome, Project, Run, has_lab, lab};
+use crate::support::{Outcome, Project, Run, lab};
 
 /// The node is Ready, and its lease moves on, unless its kubelet has the flag `--v=666`.
 const KUBECTL: &str = r#"#!/bin/sh
@@ -27,10 +27,7 @@ const KUBELET: &str =
 const TREE: &str = "find /etc /usr/local /opt /var/lib/nodebake ! -name update.log ! -type d \
     -printf '%p %m %U %l ' -xtype f -exec cksum {} ';' | sort";
 
-fn guest(node: Value) -> Option<Guest> {
-    if !Guest::is_possible() {
-        return None;
-    }
+fn guest(node: Value) -> Guest {
     let spec = json!({
         "apiVersion": "nodebake/v1",
         "kubernetes": {"version": "v1.33.4"},
@@ -49,16 +46,16 @@ fn guest(node: Value) -> Option<Guest> {
         "/usr/local/sbin/systemctl",
         "#!/bin/sh\necho \"$@\" >>/calls\n",
     );
-    Some(guest)
+    guest
 }
 
-fn baked_worker() -> Option<Guest> {
-    let guest = guest(worker())?;
+fn baked_worker() -> Guest {
+    let guest = guest(worker());
     // An overlay lacks what follows from the base, which a baked node has.
     carry(&guest, &[]);
     assert_eq!(apply(&guest, "").code, Some(0));
     guest.succeeds("rm -f /calls");
-    Some(guest)
+    guest
 }
 
 /// It has no pods, for which there are no stand-ins.
@@ -134,9 +131,9 @@ fn assert_is_as_planned(guest: &Guest) {
     guest.succeeds("[ ! -e /opt/old* ] && [ ! -e /var/lib/nodebake/update ] && ! find /etc /opt -name '.*.new' | grep .");
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn an_update_changes_and_restarts_only_what_differs() {
-    let Some(guest) = baked_worker() else { return };
+    let guest = baked_worker();
     carry(&guest, &[]);
     let mode = fs::metadata(guest.0.path("n.tar"))
         .unwrap()
@@ -181,9 +178,9 @@ fn an_update_changes_and_restarts_only_what_differs() {
     );
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn a_node_that_stays_unhealthy_gets_its_files_back() {
-    let Some(guest) = baked_worker() else { return };
+    let guest = baked_worker();
     let before = guest.succeeds(&format!("mkdir -p /var/lib/nodebake && {TREE}"));
     change_worker(&guest, "666");
     carry(&guest, &[]);
@@ -196,7 +193,7 @@ fn a_node_that_stays_unhealthy_gets_its_files_back() {
     assert_eq!(guest.succeeds(TREE), before);
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn an_update_that_is_killed_after_any_command_finishes_when_run_again() {
     // Each run gets one command further than the last.
     const KILLER: &str = r#"#!/bin/sh
@@ -206,7 +203,7 @@ grep -qsxF "${0##*/} $*" /kills && exit
 printf '%s\n' "${0##*/} $*" >>/kills
 kill -KILL -1
 "#;
-    let Some(guest) = baked_worker() else { return };
+    let guest = baked_worker();
     for name in ["cp", "ln", "mv", "rm", "touch", "systemctl"] {
         guest.install(&format!("/first/{name}"), KILLER);
     }
@@ -226,10 +223,10 @@ kill -KILL -1
     assert_has(&guest.0.read("root/calls"), &["restart kubelet.service"]);
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn the_node_refuses_a_bundle_that_does_not_suit_what_it_runs() {
     let node = json!({"roles": ["control-plane"], "address": "10.77.0.11", "dataDisk": {"device": "/dev/vdb"}});
-    let Some(guest) = guest(node) else { return };
+    let guest = guest(node);
     let before = guest.succeeds(&format!("mkdir -p /var/lib/nodebake && {TREE}"));
     let is_refused = |cause: &str| {
         let outcome = apply(&guest, "");
@@ -304,11 +301,8 @@ fn the_node_refuses_a_bundle_that_does_not_suit_what_it_runs() {
     assert_eq!(guest.succeeds(TREE), before);
 }
 
-#[test]
+#[test(needs = [Lab("base")])]
 fn a_bundle_is_made_only_for_a_linux_node_of_a_cluster_that_has_a_state() {
-    if !has_lab(&["base"]) {
-        return;
-    }
     let project = Project::new(&format!("{CLUSTER}  win: {{os: windows}}\n  a: {{}}\n"));
     let base = format!("--base={}", lab::base("qcow2").display());
     let update =
@@ -345,11 +339,8 @@ fn a_bundle_is_made_only_for_a_linux_node_of_a_cluster_that_has_a_state() {
     );
 }
 
-#[test]
+#[test(needs = [Lab("base")])]
 fn baking_a_single_control_plane_again_tells_what_its_new_disk_would_lose() {
-    if !has_lab(&["base"]) {
-        return;
-    }
     let project = Project::new(CLUSTER);
     let tells = |settings: &[&str]| {
         let bake = [

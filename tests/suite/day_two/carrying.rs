@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::support::{Project, Run, has_root, has_tools, repository};
+use crate::support::{Project, Run, repository};
 
 /// The runbook's code block that holds this text.
 fn block(text: &str) -> String {
@@ -38,11 +38,8 @@ fn shell(project: &Project, script: &str) -> Command {
     command
 }
 
-#[test]
+#[test(needs = [Root, Tool("unshare")])]
 fn by_ssh() {
-    if !has_root() {
-        return;
-    }
     let project = project();
     let ssh = project.write("ssh", "#!/bin/sh\nshift 2\nexec \"$@\"\n");
     fs::set_permissions(ssh, fs::Permissions::from_mode(0o755)).unwrap();
@@ -53,11 +50,8 @@ fn by_ssh() {
     );
 }
 
-#[test]
+#[test(needs = [Root, Tool("ansible-playbook")])]
 fn by_ansible_in_order_and_no_further_than_a_failure() {
-    if !has_root() || !has_tools(&["ansible-playbook"]) {
-        return;
-    }
     let project = project();
     project.write("update.yml", block("hosts:"));
     project.write(

@@ -30,12 +30,9 @@ fn hand_out_kubeconfig(fleet: &Fleet) {
     (fleet.project).ok(&["kubeconfig", "-o", "admin.yaml", "--force"]);
 }
 
-#[test]
-#[ignore = "make test-day-two"]
+#[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
-    let Some(project) = fleet::project("1.34", ETCD_3_5, &NODES) else {
-        return;
-    };
+    let project = fleet::project("1.34", ETCD_3_5, &NODES);
     let site = Site::create();
     let fleet = Fleet::found(&site, &project, &NODES);
     let (api, clone) = (&fleet.api, fleet.node("pool").node_name());
@@ -113,12 +110,9 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
     writer.check(&fleet, &CONTROL_PLANE);
 }
 
-#[test]
-#[ignore = "make test-day-two"]
+#[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn a_cluster_whose_certificates_have_expired_is_mended_node_by_node() {
-    let Some(project) = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE) else {
-        return;
-    };
+    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
     roots::amend(&project, |spec| spec["pki"] = json!({"leafLifetime": "3m"}));
     project.ok(&["certs", "issue"]);
     let site = Site::create();

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::boot::roots;
 use crate::cli::assert_has;
 use crate::init_systems::guest::Guest;
-use crate::support::{Outcome, Run, has_tools};
+use crate::support::{Outcome, Run};
 
 const SIZE: u64 = 32 << 20;
 
@@ -60,11 +60,11 @@ impl Drop for Disk {
     }
 }
 
-fn guest() -> Option<Guest> {
+fn guest() -> Guest {
     let node = json!({"roles": ["control-plane"], "address": "10.77.0.12", "dataDisk": {"device": "/dev/vdb"}});
-    let guest = Guest::new(node).filter(|_| has_tools(&["losetup"]))?;
+    let guest = Guest::new(node);
     guest.install("/usr/local/bin/sleep", "#!/bin/sh\n");
-    Some(guest)
+    guest
 }
 
 /// One boot: the disk is mounted only while `then` runs.
@@ -95,9 +95,9 @@ fn reimage(guest: &Guest, node: &str, state: &str) {
     );
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS, Tool("losetup")])]
 fn only_a_blank_disk_is_formatted_and_only_the_members_own_is_mounted() {
-    let Some(guest) = guest() else { return };
+    let guest = guest();
     assert_has(
         &guest.shell("nodebake-disk").stderr,
         &["/dev/vdb is missing"],
@@ -139,9 +139,9 @@ fn only_a_blank_disk_is_formatted_and_only_the_members_own_is_mounted() {
     is_refused("of another member or cluster");
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS, Tool("losetup")])]
 fn data_on_the_root_disk_is_moved_also_after_a_format_that_was_cut_short() {
-    let Some(guest) = guest() else { return };
+    let guest = guest();
     let _disk = Disk::attach(&guest);
     guest.0.write("root/var/lib/etcd/member/data", "kept\n");
     let cut_short = "#!/bin/sh\necho half | dd of=/dev/vdb bs=1M seek=3 status=none\nexit 1\n";

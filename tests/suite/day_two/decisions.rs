@@ -127,7 +127,7 @@ impl Member {
 
 const ALL: &[u8] = &[1, 2, 3];
 
-#[test]
+#[test(needs = [Tool("unshare")])]
 fn a_member_without_data_founds_only_when_every_peer_knows_of_no_cluster() {
     use Peer::*;
     let member = Member::new();
@@ -153,7 +153,7 @@ fn a_member_without_data_founds_only_when_every_peer_knows_of_no_cluster() {
     }
 }
 
-#[test]
+#[test(needs = [Tool("unshare")])]
 fn a_member_that_awaits_a_restore_joins_only_a_cluster_that_does_not_count_it() {
     use Peer::*;
     let member = Member::new();
@@ -164,7 +164,7 @@ fn a_member_that_awaits_a_restore_joins_only_a_cluster_that_does_not_count_it() 
     member.decides([Serving(&[1]), Waiting], "join");
 }
 
-#[test]
+#[test(needs = [Tool("unshare")])]
 fn recovery_is_refused_while_a_member_may_have_newer_data() {
     use Peer::*;
     let member = Member::new();
@@ -186,7 +186,7 @@ fn recovery_is_refused_while_a_member_may_have_newer_data() {
     assert!(member.0.path("data/joining/as-voter").exists());
 }
 
-#[test]
+#[test(needs = [Tool("unshare")])]
 fn a_snapshot_appears_whole_and_private_or_not_at_all() {
     let member = Member::new();
     member.0.write("data/member/wal/0.wal", "");
@@ -203,7 +203,7 @@ fn a_snapshot_appears_whole_and_private_or_not_at_all() {
     assert!(fs::read(member.0.path("it.db")).unwrap() == bytes);
 }
 
-#[test]
+#[test(needs = [Tool("unshare")])]
 fn scheduled_snapshots_are_pruned_and_leave_room() {
     let member = Member::new();
     member.offer_snapshot(1000, 0);

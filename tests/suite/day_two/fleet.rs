@@ -12,7 +12,8 @@ use crate::boot::api::Api;
 use crate::boot::container::Container;
 use crate::boot::roots::{self, addressed};
 use crate::boot::site::Site;
-use crate::support::{Outcome, Project, Run, has_lab, lab};
+use crate::support::Need::{self, All, Lab};
+use crate::support::{Outcome, Project, Run, lab};
 
 pub const CONTROL_PLANE: [&str; 3] = ["cp1", "cp2", "cp3"];
 pub const ETCD_3_4: &str = "3.4.23";
@@ -34,15 +35,11 @@ pub fn node(name: &str) -> Value {
     }
 }
 
-/// `None` if this machine cannot boot it.
-pub fn project(minor: &str, etcd: &str, names: &[&str]) -> Option<Project> {
-    if !roots::can_boot(minor) || !has_lab(&[&format!("etcd/{etcd}")]) {
-        return None;
-    }
+pub fn project(minor: &str, etcd: &str, names: &[&str]) -> Project {
     let nodes = names.iter().map(|name| (name.to_string(), node(name)));
     let project = roots::project(minor, Value::Object(nodes.collect()));
     set_release(&project, minor, etcd);
-    Some(project)
+    project
 }
 
 pub fn set_release(project: &Project, minor: &str, etcd: &str) {
@@ -82,6 +79,9 @@ pub struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
+    /// What a fleet of 1.34 with [`ETCD_3_5`] takes.
+    pub const NEEDS: Need = All(&[roots::NEEDS, Lab("etcd/3.5.16")]);
+
     /// Bakes and boots the nodes, and waits for those that have an address.
     pub fn found(site: &'a Site, project: &'a Project, names: &[&str]) -> Self {
         for name in names {

@@ -20,12 +20,9 @@ echo "$step" >>/var/tmp/kills
 kill -KILL "$PPID"
 "#;
 
-#[test]
-#[ignore = "make test-day-two"]
+#[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
-    let Some(project) = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE) else {
-        return;
-    };
+    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     fleet.await_members(&CONTROL_PLANE);
@@ -88,12 +85,9 @@ fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
     writer.check(&fleet, &CONTROL_PLANE);
 }
 
-#[test]
-#[ignore = "make test-day-two"]
+#[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn two_empty_members_wait_for_the_third_and_recover_all_of_its_data() {
-    let Some(project) = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE) else {
-        return;
-    };
+    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     fleet.await_members(&CONTROL_PLANE);
@@ -134,12 +128,9 @@ fn two_empty_members_wait_for_the_third_and_recover_all_of_its_data() {
     writer.check(&fleet, &CONTROL_PLANE);
 }
 
-#[test]
-#[ignore = "make test-day-two"]
+#[test(tier = DayTwo, needs = [Fleet::NEEDS, Lab("etcd/3.4.23")])]
 fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
-    let Some(project) = fleet::project("1.34", ETCD_3_4, &["cp1"]) else {
-        return;
-    };
+    let project = fleet::project("1.34", ETCD_3_4, &["cp1"]);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &["cp1"]);
     let mut writer = Writer::start(&fleet);
@@ -210,13 +201,10 @@ fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
     writer.check(&fleet, &["cp1"]);
 }
 
-#[test]
-#[ignore = "make test-day-two"]
+#[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn three_members_grow_to_five_and_recover_from_one() {
     const FIVE: [&str; 5] = ["cp1", "cp2", "cp3", "cp4", "cp5"];
-    let Some(project) = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE) else {
-        return;
-    };
+    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     let mut writer = Writer::start(&fleet);

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::cli::{CLUSTER, assert_has, render, with_settings};
 use crate::silent::RENDER;
-use crate::support::{Project, Run, has_tools};
+use crate::support::{Project, Run};
 
 const QUIET: &str = "cluster.kubeletServing=selfSigned";
 
@@ -115,11 +115,8 @@ fn certs_marks_the_certificates_of_no_node_until_a_rotation_ends_them() {
     assert_eq!(orphans(&rotate), [""; 0]);
 }
 
-#[test]
+#[test(needs = [Tool("openssl")])]
 fn each_phase_of_a_rotation_goes_with_the_one_before_and_with_no_other() {
-    if !has_tools(&["openssl"]) {
-        return;
-    }
     let project = Project::new(CLUSTER);
     let keep = |phase: usize| {
         render(&project, &[]);

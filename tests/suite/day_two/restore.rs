@@ -11,12 +11,9 @@ use crate::boot::site::Site;
 
 const NEWEST: &str = "ls /var/lib/etcd/snapshots/scheduled-*.db | tail -n 1";
 
-#[test]
-#[ignore = "make test-day-two"]
+#[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn a_destroyed_cluster_and_a_running_one_go_back_to_a_snapshot() {
-    let Some(project) = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE) else {
-        return;
-    };
+    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
     roots::amend(&project, |spec| {
         spec["cluster"]["etcd"]["snapshots"] = json!({"every": "10s", "keep": 2})
     });

@@ -8,7 +8,7 @@ use super::clients::{Visitor, Writer};
 use super::fleet::{self, APPLY, CONTROL_PLANE, ETCD_3_4, ETCD_3_5, Fleet};
 use crate::boot::roots;
 use crate::boot::site::Site;
-use crate::support::{Project, has_lab, lab, repository};
+use crate::support::{Project, lab, repository};
 
 const NODES: [&str; 4] = ["cp1", "cp2", "cp3", "w1"];
 const PORT: u16 = 30080;
@@ -53,13 +53,11 @@ fn check_addon(fleet: &Fleet, expected: &str) {
     assert_eq!(fleet.api.wait("the add-on", value, |_| true), expected);
 }
 
-#[test]
-#[ignore = "make test-day-two"]
+#[test(tier = DayTwo, needs = [
+    Fleet::NEEDS, Lab("images/1.34"), Lab("images/1.33"), Lab("etcd/3.4.23"),
+])]
 fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
-    let Some(project) = fleet::project("1.33", ETCD_3_4, &NODES) else {
-        return;
-    };
-    assert!(has_lab(&["images/1.34", &format!("etcd/{ETCD_3_5}")]));
+    let project = fleet::project("1.33", ETCD_3_4, &NODES);
     write_addon(&project, "first");
     roots::amend(&project, |spec| {
         spec["cluster"]["addons"] = json!(["addons"]);

@@ -8,7 +8,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 
-use crate::support::{Outcome, Project, Run, has_tools};
+use crate::support::Need::{self, All, Tool};
+use crate::support::{Outcome, Project, Run};
 
 const SPEC: &str = "\
 apiVersion: nodebake/v1
@@ -32,17 +33,21 @@ struct Site {
 }
 
 impl Site {
-    fn new(table: &'static str) -> Option<Self> {
-        if !has_tools(&["mke2fs", "debugfs", "sfdisk", "qemu-img"]) {
-            return None;
-        }
+    const NEEDS: Need = All(&[
+        Tool("mke2fs"),
+        Tool("debugfs"),
+        Tool("sfdisk"),
+        Tool("qemu-img"),
+    ]);
+
+    fn new(table: &'static str) -> Self {
         let project = Project::new(SPEC);
         project.write("root/etc/os-release", "ID=debian\n");
         project.write("root/etc/passwd", "root:x:0:0::/root:/bin/sh\n");
         project.write("root/etc/group", "root:x:0:\n");
         project.write("root/usr/lib/systemd/systemd", "");
         project.write("root/usr/bin/containerd", "");
-        Some(Self { project, table })
+        Self { project, table }
     }
 
     fn tool(&self, program: &str) -> Command {

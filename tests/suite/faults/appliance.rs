@@ -7,8 +7,8 @@ use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{assert_no_leftovers, digest, names, nodebake, outputs, sh, with_base};
-use crate::support::{Project, Run, has_tools};
+use super::{BASE_NEEDS, assert_no_leftovers, digest, names, nodebake, outputs, sh, with_base};
+use crate::support::{Project, Run};
 
 const BAKE: &str = "bake --skip-tags artifacts --base base.raw -n w1 -o out/w1.raw";
 
@@ -52,12 +52,9 @@ fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> T {
     panic!("waited in vain for {what}")
 }
 
-#[test]
-#[ignore = "starts the appliance six times: make test-faults"]
+#[test(tier = Faults, needs = [BASE_NEEDS, Tool("guestfish"), Tool("pgrep")])]
 fn a_bake_outlives_its_appliance_and_never_the_other_way_round() {
-    let Some(project) = with_base("true").filter(|_| has_tools(&["guestfish", "pgrep"])) else {
-        return;
-    };
+    let project = with_base("true");
     // Enough to write that a signal arrives in the middle of it.
     let big = "defaults: {files: [{path: /big, source: big}]}";
     sh(

@@ -1,7 +1,7 @@
 //! Disks that really fill up: the host's, as a small tmpfs, and the image's.
 
-use super::{BAKE, RENDER, digest, nodebake, sh, under, with_base};
-use crate::support::{Project, Run, has_root};
+use super::{BAKE, BASE_NEEDS, RENDER, digest, nodebake, sh, under, with_base};
+use crate::support::{Project, Run};
 
 /// Gives the command more and more room in `disk/`, starting with none, until it succeeds.
 /// Prints each failure's status, its message and what it left.
@@ -40,11 +40,9 @@ fn grow(project: &Project, arguments: &str) -> usize {
     failures.lines().count()
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS, Root])]
 fn an_output_on_a_full_disk_is_absent_until_it_fits_whole() {
-    let Some(project) = with_base("true").filter(|_| has_root()) else {
-        return;
-    };
+    let project = with_base("true");
     let base = digest(&project.path("base.raw"));
     for (command, output) in [
         (RENDER, "w1"),
@@ -64,11 +62,8 @@ fn an_output_on_a_full_disk_is_absent_until_it_fits_whole() {
     assert_eq!(digest(&project.path("base.raw")), base);
 }
 
-#[test]
+#[test(needs = [Root, Tool("unshare")])]
 fn a_state_on_a_full_disk_is_made_once_there_is_room() {
-    if !has_root() {
-        return;
-    }
     let project = Project::new(super::SPEC);
     assert!(grow(&project, "certs issue --state disk/state") > 1);
     project.ok(&[
@@ -85,11 +80,9 @@ fn a_state_on_a_full_disk_is_made_once_there_is_room() {
     assert_eq!(project.read("whole/state/.gitignore"), "*\n");
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn an_image_that_is_short_of_inodes_is_refused() {
-    let Some(project) = with_base("true") else {
-        return;
-    };
+    let project = with_base("true");
     sh(
         &project,
         "mke2fs -Fq -t ext4 -b 4096 -N 48 -d tree base.raw 16M",
@@ -102,12 +95,9 @@ fn an_image_that_is_short_of_inodes_is_refused() {
     assert!(!project.path("out").exists());
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS, Root])]
 fn images_that_cannot_fit_are_refused_before_any_is_written() {
-    let Some(project) = with_base("head -c 6M /dev/urandom >usr/bin/large").filter(|_| has_root())
-    else {
-        return;
-    };
+    let project = with_base("head -c 6M /dev/urandom >usr/bin/large");
     let small = r#"mkdir disk; mount -t tmpfs -o size=8M tmpfs disk; exec "$@""#;
     let bake = nodebake(&project, &format!("{BAKE} --all -o disk/images"));
     let outcome = under(&["unshare", "--mount", "sh", "-ec", small, "sh"], &bake).outcome();

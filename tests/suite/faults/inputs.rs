@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 
-use super::{BAKE, names, nodebake, sh, under, with_base};
-use crate::support::{Project, Run, has_tools};
+use super::{BAKE, BASE_NEEDS, names, nodebake, sh, under, with_base};
+use crate::support::{Project, Run};
 
 /// Enough data that the end of each kind of image holds some.
 const FILLED: &str = "head -c 5M /dev/urandom | base64 >data";
@@ -39,11 +39,9 @@ fn assert_refused_first(project: &Project, command: &mut Command, words: &str) {
     assert_eq!(names(project.root()), before);
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("sfdisk")])]
 fn a_base_that_is_cut_short_is_refused_by_either_engine_and_by_verify() {
-    let Some(project) = with_base(FILLED).filter(|_| has_tools(&["sfdisk"])) else {
-        return;
-    };
+    let project = with_base(FILLED);
     let table = "truncate -s 17M table.raw; echo start=1MiB | sfdisk -q table.raw
         dd if=base.raw of=table.raw bs=1M seek=1 conv=notrunc status=none";
     sh(&project, &format!("{IMAGES}{table}"));
@@ -74,11 +72,9 @@ fn a_base_that_is_cut_short_is_refused_by_either_engine_and_by_verify() {
     }
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn a_compressed_base_that_lacks_part_of_its_last_cluster_is_refused() {
-    let Some(project) = with_base(FILLED) else {
-        return;
-    };
+    let project = with_base(FILLED);
     sh(
         &project,
         &format!("{IMAGES}head -c -4096 compressed.qcow2 >base.raw"),
@@ -90,11 +86,9 @@ fn a_compressed_base_that_lacks_part_of_its_last_cluster_is_refused() {
     );
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn verify_reads_each_format_in_place() {
-    let Some(project) = with_base(FILLED).filter(|_| has_tools(&["strace"])) else {
-        return;
-    };
+    let project = with_base(FILLED);
     nodebake(&project, &format!("{BAKE} -n w1 -o w1.raw")).succeeds();
     let thin = "qemu-img create -q -f qcow2 -b compressed.qcow2 -F qcow2 thin.qcow2";
     sh(&project, &format!("mv w1.raw base.raw{IMAGES}{thin}"));
@@ -125,11 +119,9 @@ fn verify_reads_each_format_in_place() {
     }
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn a_base_that_changes_during_the_bake_fails_it() {
-    let Some(project) = with_base("true") else {
-        return;
-    };
+    let project = with_base("true");
     project.ok(&["certs", "issue"]);
     for change in [
         "cp -p base.raw old; echo x | dd of=base.raw bs=1 seek=9 conv=notrunc status=none; touch -r old base.raw",
@@ -159,11 +151,9 @@ fn a_base_that_changes_during_the_bake_fails_it() {
     }
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn a_disk_grows_whatever_the_temporary_folder_is_called() {
-    let Some(project) = with_base("true") else {
-        return;
-    };
+    let project = with_base("true");
     sh(
         &project,
         "mkdir 'what?'; qemu-img convert -O qcow2 base.raw base; mv base base.raw",
@@ -177,11 +167,9 @@ fn a_disk_grows_whatever_the_temporary_folder_is_called() {
     );
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn sha256sum_checks_an_image_of_any_name() {
-    let Some(project) = with_base("true") else {
-        return;
-    };
+    let project = with_base("true");
     let longest = [&[b'n'; 237][..], b".raw"].concat();
     for name in [
         &b"a\nb.raw"[..],
@@ -200,11 +188,9 @@ fn sha256sum_checks_an_image_of_any_name() {
     }
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn a_name_that_leaves_no_room_for_the_records_is_refused_first() {
-    let Some(project) = with_base("true") else {
-        return;
-    };
+    let project = with_base("true");
     let name = format!("{}.qcow2", "n".repeat(243));
     for output in [&name, &format!("new/{name}")] {
         let mut bake = nodebake(&project, &format!("{BAKE} -n w1 -o {output}"));

@@ -1,9 +1,9 @@
 //! Kinds of fault that other tools have had, where no other test follows one from base to image.
 
-use super::{BAKE, nodebake, sh, unpack_base, with_base};
+use super::{BAKE, BASE_NEEDS, nodebake, sh, unpack_base, with_base};
 use crate::boot::container::Container;
 use crate::boot::site::Site;
-use crate::support::{Project, Run, has_lab, has_root, has_tools, lab};
+use crate::support::{Project, Run, lab};
 
 /// Bakes `out.raw`, and copies its files to `out/`.
 #[track_caller]
@@ -19,14 +19,11 @@ fn bake(project: &Project, arguments: &str) {
     );
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("systemd-machine-id-setup")])]
 fn clones_of_an_image_get_different_machine_ids() {
     let used = "mkdir -p var/lib/dbus; echo 0123456789abcdef0123456789abcdef | tee etc/machine-id var/lib/dbus/machine-id";
     for base in ["true", used] {
-        let Some(project) = with_base(base).filter(|_| has_tools(&["systemd-machine-id-setup"]))
-        else {
-            return;
-        };
+        let project = with_base(base);
         bake(&project, "-n pool --set nodes.pool.roles=[worker]");
         assert_eq!(project.read("out/etc/machine-id"), "");
         assert_eq!(
@@ -43,7 +40,7 @@ fn clones_of_an_image_get_different_machine_ids() {
     }
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn the_resolver_follows_the_base_and_can_be_overridden() {
     let enabled = "echo ID=ubuntu >etc/os-release
         mkdir -p usr/lib/systemd/system etc/systemd/system/sysinit.target.wants
@@ -59,9 +56,7 @@ fn the_resolver_follows_the_base_and_can_be_overridden() {
             "/etc/own.conf",
         ),
     ] {
-        let Some(project) = with_base(base) else {
-            return;
-        };
+        let project = with_base(base);
         bake(&project, &format!("-n w1 {setting}"));
         let config = project.read("out/etc/kubernetes/kubelet-config.yaml");
         assert!(
@@ -71,12 +66,10 @@ fn the_resolver_follows_the_base_and_can_be_overridden() {
     }
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn node_ports_are_reserved_beside_those_of_the_base() {
     let base = "mkdir etc/sysctl.d; echo 'net.ipv4.ip_local_reserved_ports = 10250' >etc/sysctl.d/50-base.conf";
-    let Some(project) = with_base(base) else {
-        return;
-    };
+    let project = with_base(base);
     bake(&project, "-n cp1 --set cluster.nodePortRange=30000-32767");
     let last = sh(
         &project,
@@ -90,11 +83,9 @@ fn node_ports_are_reserved_beside_those_of_the_base() {
     );
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn a_second_bake_leaves_no_copy_of_a_manifest() {
-    let Some(project) = with_base("true") else {
-        return;
-    };
+    let project = with_base("true");
     let manifests = || super::names(&project.path("out/etc/kubernetes/manifests"));
     bake(&project, "-n cp1");
     let first = manifests();
@@ -105,11 +96,8 @@ fn a_second_bake_leaves_no_copy_of_a_manifest() {
     assert!(manifest.contains("--v=7"), "{manifest}");
 }
 
-#[test]
+#[test(needs = [Root, Lab("base"), Lab("images/1.34"), Tool("systemd-nspawn")])]
 fn a_lost_pause_image_comes_back_pinned_from_its_archive() {
-    if !has_root() || !has_lab(&["base", "images/1.34"]) || !has_tools(&["systemd-nspawn"]) {
-        return;
-    }
     let project = Project::new(super::SPEC);
     for name in ["kubelet", "kubectl"] {
         project.write(&format!("bin/{name}"), "#!/bin/sh\nexec sleep infinity\n");
@@ -145,14 +133,11 @@ fn a_lost_pause_image_comes_back_pinned_from_its_archive() {
     );
 }
 
-#[test]
-#[ignore = "starts the appliance: make test-faults"]
+#[test(tier = Faults, needs = [BASE_NEEDS, Tool("guestfish")])]
 fn a_policy_that_cannot_be_read_falls_back_to_relabelling_and_says_so() {
     let base = "files=etc/selinux/own/contexts/files; mkdir -p $files; echo one-field >$files/file_contexts
         printf 'SELINUX=enforcing\\nSELINUXTYPE=own\\n' >etc/selinux/config";
-    let Some(project) = with_base(base).filter(|_| has_tools(&["guestfish"])) else {
-        return;
-    };
+    let project = with_base(base);
     let mut bake = nodebake(
         &project,
         &format!("{} -n w1 -o out.raw", BAKE.replace("direct", "guestfs")),

@@ -10,15 +10,12 @@ use flate2::write::GzEncoder;
 use serde_json::json;
 
 use super::SPEC;
-use crate::support::{Project, Run, has_tools};
+use crate::support::{Project, Run};
 
 const START: &str = "apiVersion: nodebake/v1\nkubernetes: {version: v1.34.3, bootstrap: kubeadm}\n";
 
 #[track_caller]
 fn assert_refused(case: &str, project: &Project, arguments: &str, words: &str) {
-    if !has_tools(&["time"]) {
-        return;
-    }
     let program = std::env::var_os("NODEBAKE_MEASURE");
     let outcome = Command::new("time")
         .args(["--quiet", "--output=used", "--format=%U %S %M"])
@@ -51,7 +48,7 @@ fn nodes(count: usize, settings: &str) -> String {
     )
 }
 
-#[test]
+#[test(needs = [Tool("time")])]
 fn a_spec_past_a_limit_is_refused() {
     let long = "x".repeat(1 << 20);
     let file = format!("{{files: [{{path: /a, content: {long}}}]}}");
@@ -86,7 +83,7 @@ fn a_spec_past_a_limit_is_refused() {
     ]);
 }
 
-#[test]
+#[test(needs = [Tool("time")])]
 fn aliases_of_aliases_are_refused() {
     let laughs = lines(30, |level| {
         format!("a{0}: &a{0} [*a{level}, *a{level}]", level + 1)
@@ -98,8 +95,7 @@ fn aliases_of_aliases_are_refused() {
     )]);
 }
 
-#[test]
-#[ignore = "slow in a debug build: make test-faults"]
+#[test(tier = Faults, needs = [Tool("time")])]
 fn too_many_values_are_refused_however_they_are_made() {
     let merges = lines(30, |level| {
         format!("a{0}: &a{0} {{<<: [*a{level}, *a{level}]}}", level + 1)
@@ -163,7 +159,7 @@ const GREEDY: [(&str, &str); 5] = [
     ),
 ];
 
-#[test]
+#[test(needs = [Tool("time")])]
 fn a_template_past_a_limit_is_refused() {
     let (long, sum) = (
         "{{ a }}".repeat(1 << 20),
@@ -192,7 +188,7 @@ fn a_template_past_a_limit_is_refused() {
     }
 }
 
-#[test]
+#[test(needs = [Tool("time")])]
 fn an_inventory_past_a_limit_is_refused() {
     let greedy = GREEDY.map(|(case, template)| {
         (
@@ -245,7 +241,7 @@ fn tar_of<'a>(members: impl IntoIterator<Item = (&'a str, String)>) -> Vec<u8> {
     tar.into_inner().unwrap()
 }
 
-#[test]
+#[test(needs = [Tool("time")])]
 fn an_image_archive_past_a_limit_is_refused() {
     let config = json!({"os": "x".repeat(3 << 20)}).to_string();
     let docker = |images| {

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{BAKE, RENDER, digest, nodebake, sh, under, with_base};
-use crate::support::{Outcome, Project, Run, has_tools};
+use super::{BAKE, BASE_NEEDS, RENDER, digest, nodebake, sh, under, with_base};
+use crate::support::{Outcome, Project, Run};
 
 const OUTSIDE: &str =
     "mkdir -p ../outside/folder; cp etc/passwd ../outside/file; touch ../outside/folder/old.log
@@ -39,8 +39,8 @@ fn watched(project: &Project, arguments: &str) -> Outcome {
     outcome
 }
 
-fn linked(links: &str) -> Option<Project> {
-    with_base(&format!("{OUTSIDE}\n{links}")).filter(|_| has_tools(&["strace"]))
+fn linked(links: &str) -> Project {
+    with_base(&format!("{OUTSIDE}\n{links}"))
 }
 
 /// The image has the links' targets too, so a run that keeps inside it can succeed.
@@ -53,11 +53,9 @@ ln -s "$outside/folder" etc/kubernetes
 ln -s "$outside/folder" var/log
 ln -s ../../outside/folder usr/local"#;
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn links_in_a_base_are_followed_inside_the_image() {
-    let Some(project) = linked(HOSTILE) else {
-        return;
-    };
+    let project = linked(HOSTILE);
     for node in ["w1", "pool"] {
         let arguments = format!("{BAKE} -n {node} -o {node}.raw --set nodes.pool.roles=[worker]");
         let outcome = watched(&project, &arguments);
@@ -72,11 +70,9 @@ fn links_in_a_base_are_followed_inside_the_image() {
     assert!(matches!(outcome.code, Some(0 | 1)), "{outcome}");
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn links_in_a_directory_never_lead_verify_out_of_it() {
-    let Some(project) = linked(HOSTILE) else {
-        return;
-    };
+    let project = linked(HOSTILE);
     // A reader that followed the links would find a node there.
     nodebake(&project, &format!("{RENDER} -n w1 -o w1")).succeeds();
     sh(
@@ -91,13 +87,9 @@ fn links_in_a_directory_never_lead_verify_out_of_it() {
     watched(&project, "verify --no-spec tree");
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn a_link_in_the_plan_never_leads_a_render_out_of_its_directory() {
-    let Some(project) =
-        linked(r#"mkdir ../source; ln -s "$outside/folder" "$outside/file" ../source"#)
-    else {
-        return;
-    };
+    let project = linked(r#"mkdir ../source; ln -s "$outside/folder" "$outside/file" ../source"#);
     let (folder, below) = (
         project.path("outside/folder"),
         json!({"path": "/a/b", "content": "b"}),
@@ -118,11 +110,11 @@ fn a_link_in_the_plan_never_leads_a_render_out_of_its_directory() {
     }
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn force_follows_no_link_at_or_in_an_output() {
     let links = r#"cd ..; mkdir fleet; ln -s "$outside/folder" out; ln -s "$outside/folder" fleet/w1
         for name in out.tar out.raw out.raw.sha256; do ln -s "$outside/file" $name; done"#;
-    let Some(project) = linked(links) else { return };
+    let project = linked(links);
     nodebake(&project, &format!("{RENDER} -n w1 -o ours")).succeeds();
     sh(&project, "ln -s ../../outside/folder ours/etc/added");
     for (command, output, code) in [
@@ -157,11 +149,9 @@ dd if=extents.vmdk of=embedded.vmdk bs=512 seek=1 conv=notrunc,sync status=none
 cp backed.qcow2 misnamed.raw
 ";
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn another_file_that_a_disk_image_names_is_opened_only_when_allowed() {
-    let Some(project) = linked("true") else {
-        return;
-    };
+    let project = linked("true");
     sh(&project, IMAGES);
     let images = [
         "backed.qcow2",

@@ -22,7 +22,8 @@ use std::process::Command;
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
-use crate::support::{Project, Run, has_tools, lab};
+use crate::support::Need::{self, All, Tool};
+use crate::support::{Project, Run, lab};
 
 const SPEC: &str = "\
 apiVersion: nodebake/v1
@@ -86,17 +87,23 @@ fn under(outer: &[&str], inner: &Command) -> Command {
     command
 }
 
+/// What [`with_base`] takes, and what reads the images that are baked from it.
+const BASE_NEEDS: Need = All(&[
+    Tool("mke2fs"),
+    Tool("e2fsck"),
+    Tool("debugfs"),
+    Tool("qemu-img"),
+]);
+
 /// A project with a small `base.raw`, after `change` has run in the `tree` that it is made of.
-fn with_base(change: &str) -> Option<Project> {
-    has_tools(&["mke2fs", "e2fsck", "debugfs", "qemu-img"]).then(|| {
-        let project = Project::new(SPEC);
-        let make = "mke2fs -q -t ext4 -b 4096 -d tree base.raw 16M";
-        sh(
-            &project,
-            &format!("mkdir tree; (cd tree; {TREE}\n{change}); {make}"),
-        );
-        project
-    })
+fn with_base(change: &str) -> Project {
+    let project = Project::new(SPEC);
+    let make = "mke2fs -q -t ext4 -b 4096 -d tree base.raw 16M";
+    sh(
+        &project,
+        &format!("mkdir tree; (cd tree; {TREE}\n{change}); {make}"),
+    );
+    project
 }
 
 /// A digest of the names, modes, links and bytes at or below `path`.

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use super::{BAKE, RENDER, SPEC, assert_no_leftovers, nodebake, outputs, with_base};
+use super::{BAKE, BASE_NEEDS, RENDER, SPEC, assert_no_leftovers, nodebake, outputs, with_base};
 use crate::support::{Outcome, Project, Run};
 
 const RACERS: usize = 6;
@@ -61,16 +61,15 @@ fn of_racing_renders_one_wins_whole() {
     }
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn of_racing_bakes_one_wins_with_its_own_records() {
     for force in [false, true] {
-        if let Some(project) = with_base("true") {
-            assert_one_wins_whole(&project, BAKE, "w1.raw", force);
-        }
+        let project = with_base("true");
+        assert_one_wins_whole(&project, BAKE, "w1.raw", force);
     }
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS])]
 fn of_racing_fleets_one_wins_whole() {
     let more: String = (2..9)
         .map(|n| format!("  w{n}: {{address: 10.77.0.2{n}}}\n"))
@@ -79,9 +78,8 @@ fn of_racing_fleets_one_wins_whole() {
         assert_one_wins_whole(&Project::new(&format!("{SPEC}{more}")), RENDER, "", force);
     }
     for force in [false, true] {
-        if let Some(project) = with_base("true") {
-            assert_one_wins_whole(&project, &format!("{BAKE} --format raw"), "", force);
-        }
+        let project = with_base("true");
+        assert_one_wins_whole(&project, &format!("{BAKE} --format raw"), "", force);
     }
 }
 

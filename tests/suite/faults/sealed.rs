@@ -7,15 +7,15 @@ use serde_json::Value;
 
 use super::sweep::{Density, Fault};
 use super::{RENDER, SPEC, names, nodebake, sh};
-use crate::support::{Project, Run, has_tools};
+use crate::support::{Project, Run};
 
-fn sealed() -> Option<Project> {
-    let project = has_tools(&["age", "strace"]).then(|| Project::new(SPEC))?;
+fn sealed() -> Project {
+    let project = Project::new(SPEC);
     sh(
         &project,
         r#"age-keygen -o key; echo "state: {recipients: $(age-keygen -y key)}" >>nodebake.yaml"#,
     );
-    Some(project)
+    project
 }
 
 fn with_key(project: &Project, arguments: &str) -> Command {
@@ -29,10 +29,10 @@ fn opened(project: &Project) -> Option<Value> {
     })
 }
 
-#[test]
+#[test(needs = [Tool("age"), Tool("strace")])]
 fn a_killed_write_leaves_a_whole_state_and_no_plain_text() {
     for (arguments, is_first) in [("certs issue", true), ("certs renew", false)] {
-        let Some(project) = sealed() else { return };
+        let project = sealed();
         with_key(&project, "certs issue").succeeds();
         let start_again = || {
             if is_first {
@@ -76,9 +76,9 @@ fn a_killed_write_leaves_a_whole_state_and_no_plain_text() {
     }
 }
 
-#[test]
+#[test(needs = [Tool("age"), Tool("strace")])]
 fn a_plain_state_keeps_its_ca_wherever_its_encryption_is_killed() {
-    let Some(project) = sealed() else { return };
+    let project = sealed();
     nodebake(&project, "certs issue --set state.recipients=[]").succeeds();
     let plain: Value = serde_json::from_str(&project.read(".nodebake/state.json")).unwrap();
     sh(&project, "cp -a .nodebake plain");
@@ -99,9 +99,9 @@ fn a_plain_state_keeps_its_ca_wherever_its_encryption_is_killed() {
     }
 }
 
-#[test]
+#[test(needs = [Tool("age"), Tool("strace")])]
 fn racing_changes_are_all_kept() {
-    let Some(project) = sealed() else { return };
+    let project = sealed();
     let racers = Vec::from_iter((1..7).map(|number| {
         let mut command = with_key(&project, &format!("{RENDER} -n new{number} -o out{number} --set nodes.new{number}.address=10.77.1.{number}"));
         std::thread::spawn(move || command.succeeds())

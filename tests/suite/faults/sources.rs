@@ -6,15 +6,13 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{BAKE, RENDER, SPEC, names, nodebake, sh, under, with_base};
+use super::{BAKE, BASE_NEEDS, RENDER, SPEC, names, nodebake, sh, under, with_base};
 use crate::cli::artifacts::docker_archive;
-use crate::support::{Run, has_tools};
+use crate::support::Run;
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn a_source_that_changes_while_it_is_written_fails_the_run() {
-    let Some(project) = with_base("true").filter(|_| has_tools(&["strace"])) else {
-        return;
-    };
+    let project = with_base("true");
     project.write(
         "nodebake.yaml",
         format!("{SPEC}defaults: {{files: [{{path: /tool, source: tool}}]}}\n"),
@@ -66,11 +64,9 @@ fn a_source_that_changes_while_it_is_written_fails_the_run() {
 }
 
 /// What is parsed is opened once. What is copied is also opened for its digest and for the copy.
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("strace"), Tool("openssl")])]
 fn a_fleet_reads_each_input_once() {
-    let Some(project) = with_base("true").filter(|_| has_tools(&["strace", "openssl"])) else {
-        return;
-    };
+    let project = with_base("true");
     let spec = "  w2: {address: 10.77.0.22}
   cp2: {roles: [control-plane], address: 10.77.0.12}
   cp3: {roles: [control-plane], address: 10.77.0.13}

@@ -7,8 +7,11 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::Value;
 
 use super::sweep::{Density, Fault};
-use super::{BAKE, RENDER, SPEC, assert_no_leftovers, digest, names, nodebake, outputs, with_base};
-use crate::support::{Project, Run, has_tools};
+use super::{
+    BAKE, BASE_NEEDS, RENDER, SPEC, assert_no_leftovers, digest, names, nodebake, outputs,
+    with_base,
+};
+use crate::support::{Project, Run};
 
 /// The files that describe an image. Each may be absent, but never be another image's.
 const RECORDS: [&str; 3] = [".sha256", ".manifest.json", ".cdx.json"];
@@ -151,33 +154,28 @@ fn report(arguments: &str, struck: usize, tried: usize) {
     );
 }
 
-#[test]
+#[test(needs = [Tool("strace")])]
 fn a_killed_render_leaves_the_old_directory_or_the_new() {
-    if has_tools(&["strace"]) {
-        replace(
-            &Project::new(SPEC),
-            &format!("{RENDER} -n w1 -o out/w1"),
-            Density::Ends,
-        );
-    }
+    replace(
+        &Project::new(SPEC),
+        &format!("{RENDER} -n w1 -o out/w1"),
+        Density::Ends,
+    );
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn a_killed_bake_leaves_the_old_image_or_the_new() {
-    if let Some(project) = with_base("true").filter(|_| has_tools(&["strace"])) {
-        replace(
-            &project,
-            &format!("{BAKE} -n w1 -o out/w1.raw"),
-            Density::Ends,
-        );
-    }
+    let project = with_base("true");
+    replace(
+        &project,
+        &format!("{BAKE} -n w1 -o out/w1.raw"),
+        Density::Ends,
+    );
 }
 
-#[test]
+#[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn a_rename_that_fails_leaves_all_that_was_there_and_nothing_else() {
-    let Some(project) = with_base("true").filter(|_| has_tools(&["strace"])) else {
-        return;
-    };
+    let project = with_base("true");
     let out = project.path("out");
     // After this the state has nothing to learn, so each rename is an output's.
     nodebake(&project, &format!("{RENDER} --all -o first")).succeeds();
@@ -203,26 +201,18 @@ fn a_rename_that_fails_leaves_all_that_was_there_and_nothing_else() {
     }
 }
 
-#[test]
+#[test(needs = [Tool("strace")])]
 fn a_killed_first_run_leaves_no_state_or_a_whole_one() {
-    if has_tools(&["strace"]) {
-        write_state("certs issue", true, Density::Throughout);
-    }
+    write_state("certs issue", true, Density::Throughout);
 }
 
-#[test]
+#[test(needs = [Tool("strace")])]
 fn a_renewal_that_is_told_to_stop_leaves_no_second_copy_of_the_keys() {
-    if has_tools(&["strace"]) {
-        write_state("certs renew", false, Density::Throughout);
-    }
+    write_state("certs renew", false, Density::Throughout);
 }
 
-#[test]
-#[ignore = "hundreds of runs: make test-faults"]
+#[test(tier = Faults, needs = [Tool("strace")])]
 fn a_render_is_struck_throughout() {
-    if !has_tools(&["strace"]) {
-        return;
-    }
     let project = Project::new(SPEC);
     for output in [
         "--all -o out",
@@ -239,28 +229,23 @@ fn a_render_is_struck_throughout() {
     );
 }
 
-#[test]
-#[ignore = "hundreds of runs: make test-faults"]
+#[test(tier = Faults, needs = [BASE_NEEDS, Tool("strace")])]
 fn a_bake_is_struck_throughout() {
-    if let Some(project) = with_base("true").filter(|_| has_tools(&["strace"])) {
-        create(
-            &project,
-            &format!("{BAKE} -n w1"),
-            "w1.raw",
-            Density::Throughout,
-        );
-        replace(
-            &project,
-            &format!("{BAKE} --all -o out"),
-            Density::Throughout,
-        );
-    }
+    let project = with_base("true");
+    create(
+        &project,
+        &format!("{BAKE} -n w1"),
+        "w1.raw",
+        Density::Throughout,
+    );
+    replace(
+        &project,
+        &format!("{BAKE} --all -o out"),
+        Density::Throughout,
+    );
 }
 
-#[test]
-#[ignore = "hundreds of runs: make test-faults"]
+#[test(tier = Faults, needs = [Tool("strace")])]
 fn a_change_of_the_state_is_struck_throughout() {
-    if has_tools(&["strace"]) {
-        write_state("token rotate", false, Density::Throughout);
-    }
+    write_state("token rotate", false, Density::Throughout);
 }

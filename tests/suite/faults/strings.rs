@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{RENDER, nodebake, sh, unpack_base};
 use crate::boot::container::Container;
 use crate::boot::site::Site;
-use crate::support::{Project, Run, has_lab, has_root, has_tools, lab, offline};
+use crate::support::{Project, Run, lab, offline};
 
 /// What some reader takes for syntax, for another type, or for nothing.
 #[rustfmt::skip]
@@ -84,11 +84,8 @@ fn assert_same(read: &Value, written: &BTreeMap<String, String>) {
     assert_eq!(read.as_object().unwrap().len(), written.len());
 }
 
-#[test]
+#[test(needs = [Lab("kubernetes/1.34"), Lab("kubernetes/1.22")])]
 fn yaml_is_read_back_by_kubernetes() {
-    if !has_lab(&["kubernetes/1.34", "kubernetes/1.22"]) {
-        return;
-    }
     let (table, list) = (table(), texts(&[PIECES, BREAKS].concat(), 500));
     let node =
         json!({"address": "10.77.0.21", "kubelet": {"config": {"table": table, "list": list}}});
@@ -111,11 +108,8 @@ fn yaml_is_read_back_by_kubernetes() {
     }
 }
 
-#[test]
+#[test(needs = [Lab("base")])]
 fn toml_is_read_back_by_containerd() {
-    if !has_lab(&["base"]) {
-        return;
-    }
     let is_plain = |key: &str| {
         !key.is_empty() && !key.contains(|c: char| "\"\\".contains(c) || c.is_control())
     };
@@ -177,11 +171,8 @@ fn a_flag_that_is_not_one_line_is_refused() {
 const KUBELET: &str =
     "#!/bin/sh\nprintf '%s\\0' \"$@\" >/new\nmv /new /arguments\nexec sleep infinity\n";
 
-#[test]
+#[test(needs = [Root, Lab("base"), Tool("systemd-nspawn")])]
 fn flags_reach_the_kubelet_through_systemd_and_through_sh() {
-    if !has_root() || !has_lab(&["base"]) || !has_tools(&["systemd-nspawn"]) {
-        return;
-    }
     let texts = texts(PIECES, 600);
     let host = Project::empty();
     host.write("root/usr/local/bin/kubelet", KUBELET);

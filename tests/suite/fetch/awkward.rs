@@ -41,7 +41,7 @@ fn only_the_tries_that_gain_nothing_count() {
 }
 
 /// The server never goes on, so only the signal can end the wait. A timeout would be retried.
-#[test]
+#[test(needs = [Tool("kill")])]
 fn ctrl_c_ends_a_stalled_download() {
     for stalled in ["kubelet", "kubelet.sha256"] {
         let site = Site::new();

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha512};
 use super::content::digest;
 use super::server::{Fault, Response};
 use super::site::{Site, assert_says};
-use crate::support::{has_lab, lab};
+use crate::support::lab;
 
 #[test]
 fn the_base_is_checked_against_a_stated_or_listed_checksum() {
@@ -76,16 +76,13 @@ fn the_base_is_checked_against_a_stated_or_listed_checksum() {
     );
 }
 
-#[test]
+#[test(needs = [Lab("base")])]
 fn bake_starts_from_the_specs_base() {
     let mut site = Site::new();
     assert_says(
         &site.exits(2, &["bake", "-o", "node.qcow2"]),
         &["--base", "base.url"],
     );
-    if !has_lab(&["base"]) {
-        return;
-    }
     let disk = fs::read(lab::base("qcow2")).unwrap();
     site.set(
         "base",

@@ -10,7 +10,7 @@ use super::real_registry::{PASSWORD, REFRESH_TOKEN, Registry, auth};
 use super::registry::{log_in, site_with, use_registry};
 use super::server::{Fault, Response, Server};
 use super::site::{Site, assert_says};
-use crate::support::{Run, has_lab};
+use crate::support::Run;
 
 /// Fetches into an empty cache, and checks that nothing printed or kept holds a secret.
 #[track_caller]
@@ -43,11 +43,8 @@ fn fetch(site: &Site, code: i32) -> String {
     outcome.stderr
 }
 
-#[test]
+#[test(needs = [Lab("registry")])]
 fn a_password_comes_from_the_docker_config_or_a_helper() {
-    if !has_lab(&["registry"]) {
-        return;
-    }
     let mut site = site_with(&ServedImage::new("app", "linux/amd64"));
     let registry = Registry::with_password(&site.project);
     use_registry(&mut site, &registry.url());
@@ -115,11 +112,8 @@ fn a_password_comes_from_the_docker_config_or_a_helper() {
     }
 }
 
-#[test]
+#[test(needs = [Lab("registry")])]
 fn tokens_are_asked_for_with_no_login_a_password_or_an_identity_token() {
-    if !has_lab(&["registry"]) {
-        return;
-    }
     let image = ServedImage::multi_platform("app", &["linux/amd64", "linux/arm64"]);
     let mut site = site_with(&image);
     Registry::open(&site.project).push("public/team/app:1.0", &image);
@@ -141,11 +135,8 @@ fn tokens_are_asked_for_with_no_login_a_password_or_an_identity_token() {
     fetch(&site, 0);
 }
 
-#[test]
+#[test(needs = [Lab("registry")])]
 fn a_redirect_to_another_server_carries_no_login() {
-    if !has_lab(&["registry"]) {
-        return;
-    }
     let image = ServedImage::new("app", "linux/amd64");
     let mut site = site_with(&image);
     let registry = Registry::with_password(&site.project);

@@ -6,7 +6,6 @@ use super::content::{ServedImage, digest, members};
 use super::real_registry::{Registry, auth};
 use super::server::{Fault, Response};
 use super::site::{Site, assert_says};
-use crate::support::has_lab;
 
 pub const APP: &str = "registry.example.org/team/app:1.0";
 const BUILDS: [&str; 5] = [
@@ -38,11 +37,8 @@ pub fn log_in(site: &Site, host: &str) {
     site.project.write("docker/config.json", config.to_string());
 }
 
-#[test]
+#[test(needs = [Lab("registry")])]
 fn each_node_gets_its_own_platform_from_an_index() {
-    if !has_lab(&["registry"]) {
-        return;
-    }
     let image = ServedImage::multi_platform("app", &BUILDS);
     let mut site = site_with(&image);
     let registry = Registry::with_password(&site.project);
@@ -70,11 +66,8 @@ fn each_node_gets_its_own_platform_from_an_index() {
     assert!(!site.holds(".cache", &ServedImage::new("app", "linux/arm/v7").blobs[1]));
 }
 
-#[test]
+#[test(needs = [Lab("registry")])]
 fn an_absent_platform_tag_or_name_is_explained() {
-    if !has_lab(&["registry"]) {
-        return;
-    }
     let mut site = site_with(&ServedImage::multi_platform(
         "app",
         &["linux/s390x", "linux/arm64"],
@@ -105,11 +98,8 @@ fn an_absent_platform_tag_or_name_is_explained() {
     }
 }
 
-#[test]
+#[test(needs = [Lab("registry")])]
 fn a_pull_survives_cuts_and_errors_but_never_a_wrong_digest() {
-    if !has_lab(&["registry"]) {
-        return;
-    }
     let image = ServedImage::multi_platform("app", &["linux/amd64"]);
     let mut site = site_with(&image);
     let registry = Registry::with_password(&site.project);
@@ -160,11 +150,8 @@ fn a_pull_survives_cuts_and_errors_but_never_a_wrong_digest() {
     assert!(site.holds(".cache", &image.blobs[1]));
 }
 
-#[test]
+#[test(needs = [Lab("registry")])]
 fn a_private_ca_is_trusted_only_when_named() {
-    if !has_lab(&["registry"]) {
-        return;
-    }
     let mut site = site_with(&ServedImage::new("app", "linux/amd64"));
     let registry = Registry::with_tls(&site.project);
     log_in(&site, &registry.host);

@@ -6,7 +6,7 @@ use super::content::{ServedImage, digest};
 use super::real_registry::Registry;
 use super::registry::{APP, site_with, use_registry};
 use super::site::assert_says;
-use crate::support::{Run, has_lab, has_tools, lab, offline};
+use crate::support::{Run, lab, offline};
 
 /// Starts containerd and dockerd with all their files in the working directory and a private /run.
 const LOAD: &str = r#"
@@ -33,11 +33,8 @@ done
 ctr -n k8s.io images check --snapshotter native | tr -s ' '
 "#;
 
-#[test]
+#[test(needs = [Lab("registry"), Tool("unshare"), Tool("curl")])]
 fn containerd_and_docker_load_pulled_images() {
-    if !has_lab(&["registry"]) || !has_tools(&["unshare", "curl"]) {
-        return;
-    }
     let mut site = site_with(&ServedImage::multi_platform(
         "app",
         &["linux/386", "linux/amd64", "linux/arm64"],

@@ -6,7 +6,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Outcome, Project, Run, has_lab, has_root, lab};
+use crate::support::Need::{self, All, Lab, Root};
+use crate::support::{Outcome, Project, Run, lab};
 
 /// A cluster around the node `n`, with two small images.
 pub fn project(node: Value) -> Project {
@@ -31,13 +32,10 @@ pub fn project(node: Value) -> Project {
 pub struct Guest(pub Project);
 
 impl Guest {
-    /// `None` if this machine lacks what it takes.
-    pub fn new(node: Value) -> Option<Self> {
-        Self::is_possible().then(|| Self::of(project(node)))
-    }
+    pub const NEEDS: Need = All(&[Root, Lab("base"), Lab("images/1.34")]);
 
-    pub fn is_possible() -> bool {
-        has_root() && has_lab(&["base", "images/1.34"])
+    pub fn new(node: Value) -> Self {
+        Self::of(project(node))
     }
 
     /// The project's node `n`.

@@ -25,9 +25,7 @@ fn load(archive: &str) -> String {
 }
 
 fn imports_once(runtime: &str, client: &str) {
-    let Some(guest) = Guest::new(json!({"runtime": runtime})) else {
-        return;
-    };
+    let guest = Guest::new(json!({"runtime": runtime}));
     let client = format!("/usr/local/bin/{client}");
     guest.install(&client, CLIENT);
     let calls = || {
@@ -47,12 +45,12 @@ fn imports_once(runtime: &str, client: &str) {
     assert_eq!(guest.shell("nodebake-images").code, Some(7));
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn under_docker() {
     imports_once("docker", "docker");
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn under_crio() {
     imports_once("crio", "podman");
 }

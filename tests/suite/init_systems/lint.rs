@@ -8,7 +8,7 @@ use serde_json::json;
 use walkdir::WalkDir;
 
 use super::guest::{Guest, project};
-use crate::support::{Run, has_lab, has_tools, lab};
+use crate::support::{Run, lab};
 
 /// Gives the names of the scripts that were checked.
 fn shellcheck(tree: &Path) -> Vec<String> {
@@ -22,11 +22,8 @@ fn shellcheck(tree: &Path) -> Vec<String> {
     names.map(|it| it.to_str().unwrap().to_owned()).collect()
 }
 
-#[test]
+#[test(needs = [Tool("shellcheck")])]
 fn the_scripts_of_a_sites_settings_pass_shellcheck() {
-    if !has_tools(&["shellcheck"]) {
-        return;
-    }
     let project = project(json!({
         "roles": ["control-plane"],
         "address": "10.77.0.12",
@@ -50,11 +47,8 @@ fn the_scripts_of_a_sites_settings_pass_shellcheck() {
     }
 }
 
-#[test]
+#[test(needs = [Lab("base"), Lab("images/1.34"), Tool("shellcheck")])]
 fn every_script_passes_shellcheck() {
-    if !has_tools(&["shellcheck"]) || !has_lab(&["base", "images/1.34"]) {
-        return;
-    }
     let mut checked = 0;
     for (family, runtime) in [("debian", "containerd"), ("redhat", "crio")] {
         let generic = json!({"initSystem": "sysvinit", "osFamily": family, "runtime": runtime});
@@ -85,7 +79,7 @@ fn every_script_passes_shellcheck() {
     assert_eq!(checked, 2 * (8 + 10));
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn every_unit_passes_systemd_analyze() {
     const PRIVATE: &str = "kubelet.service is marked world-inaccessible";
     const VERIFY: &str = "cd /etc/systemd/system && echo kubelet.service nodebake-*.service && \
@@ -100,9 +94,7 @@ fn every_unit_passes_systemd_analyze() {
             "nodebake-apply.service nodebake-disk.service nodebake-etcd.service nodebake-expiry.service nodebake-host-keys.service nodebake-images.service nodebake-storage-ids.service",
         ),
     ] {
-        let Some(guest) = Guest::new(node) else {
-            return;
-        };
+        let guest = Guest::new(node);
         // A misspelt key is only a warning, so any other output is a fault.
         let report = guest.succeeds(VERIFY);
         let lines: Vec<_> = report

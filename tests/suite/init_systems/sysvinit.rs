@@ -10,24 +10,22 @@ use crate::support::Run;
 const AWKWARD: &str = r#"lab://it's "$HOME" `id` \n %n; # *"#;
 
 /// The kubelet is swapped for a program that only waits, as a real one would need a runtime.
-fn guest(mut node: Value) -> Option<Guest> {
+fn guest(mut node: Value) -> Guest {
     node["initSystem"] = json!("sysvinit");
-    let guest = Guest::new(node)?;
+    let guest = Guest::new(node);
     let source = "fn main() { loop { std::thread::park() } }";
     Command::new("rustc")
         .arg(guest.0.write("wait.rs", source))
         .arg("-o")
         .arg(guest.0.path("root/usr/local/bin/kubelet"))
         .succeeds();
-    Some(guest)
+    guest
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn the_debian_script_starts_reports_and_stops() {
     let extra = json!({"extraArgs": {"provider-id": AWKWARD}});
-    let Some(guest) = guest(json!({"address": "10.77.0.21", "kubelet": extra})) else {
-        return;
-    };
+    let guest = guest(json!({"address": "10.77.0.21", "kubelet": extra}));
     let report = guest.succeeds(
         r#"try() {
             code=0
@@ -72,11 +70,9 @@ fn the_debian_script_starts_reports_and_stops() {
     }
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn a_clone_takes_a_name_and_its_address_at_start() {
-    let Some(guest) = guest(json!({})) else {
-        return;
-    };
+    let guest = guest(json!({}));
     let found = guest.succeeds(
         r#"hostname localhost
         echo 0123456789abcdef0123456789abcdef >/etc/machine-id
@@ -93,10 +89,10 @@ fn a_clone_takes_a_name_and_its_address_at_start() {
     assert_eq!(found, "n-01234567\n--node-ip=10.77.0.31\nfrom-dhcp\n");
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn images_and_first_boot_work_come_before_the_kubelet() {
     let node = json!({"roles": ["control-plane"], "address": "10.77.0.12"});
-    let Some(guest) = guest(node) else { return };
+    let guest = guest(node);
     for name in ["modprobe", "sysctl", "nodebake-images", "nodebake-apply"] {
         let recorder = format!("#!/bin/sh\necho {name} \"$@\" >>/calls\n");
         guest.install(&format!("/usr/local/bin/{name}"), recorder);

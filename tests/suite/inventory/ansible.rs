@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use super::{Files, VERSION, project, spec};
-use crate::support::{Project, Run, has_tools};
+use crate::support::{Project, Run};
 
 const PROBE: &str = r#"
 kubelet_config_extra_args:
@@ -116,11 +116,8 @@ fn members(list: &Value, group: &str) -> BTreeSet<String> {
         .collect()
 }
 
-#[test]
+#[test(needs = [Tool("ansible-inventory")])]
 fn hosts_groups_and_variables_agree_with_ansible_inventory() {
-    if !has_tools(&["ansible-inventory"]) {
-        return;
-    }
     for files in INVENTORIES {
         let project = project(files);
         let (inventory, folder) = match files[0].0.split_once('/') {
@@ -176,11 +173,8 @@ fn hosts_groups_and_variables_agree_with_ansible_inventory() {
     }
 }
 
-#[test]
+#[test(needs = [Tool("ansible")])]
 fn templates_agree_with_ansible() {
-    if !has_tools(&["ansible"]) {
-        return;
-    }
     let inventory = "[kube_control_plane]\ncp2 ip=10.0.0.2\ncp1 ip=10.0.0.1\ncp3 ip=10.0.0.3\n[kube_node]\nw7.example.org ip=10.0.0.7\n";
     let vars = r#"
 base: /opt

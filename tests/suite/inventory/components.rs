@@ -1,7 +1,7 @@
 //! The real components accept every flag and field that a variable becomes.
 
 use super::project;
-use crate::support::{has_lab, has_tools, lab};
+use crate::support::lab;
 use crate::versions::judge::judge;
 use crate::versions::launch::Launch;
 
@@ -50,11 +50,8 @@ kube_controller_node_monitor_period: 5s
 kube_kubeadm_scheduler_extra_args: {profiling: False}
 ";
 
-#[test]
+#[test(needs = [Lab("kubernetes/1.34"), Tool("unshare"), Tool("ip")])]
 fn the_real_components_accept_what_variables_become() {
-    if !has_tools(&["unshare", "ip"]) || !has_lab(&["kubernetes/1.34"]) {
-        return;
-    }
     let hosts = format!(
         "[kube_control_plane]\ncp1 ip=10.0.0.1 kube_version={}",
         lab::version("1.34")

@@ -10,7 +10,8 @@ use std::thread;
 use serde_json::{Value, json};
 
 use super::{RENDER, assert_refused, project, rendered, spec};
-use crate::support::{Project, Run, has_lab, has_tools, lab, offline};
+use crate::support::Need::{self, All, Lab, Tool};
+use crate::support::{Project, Run, lab, offline};
 
 const CONFIG: &str = "out/etc/containerd/config.toml";
 const CRI: &str = "io.containerd.grpc.v1.cri";
@@ -67,9 +68,8 @@ fn merged(version: &str) -> Project {
     three
 }
 
-fn has_containerd() -> bool {
-    has_tools(&["unshare", "tar"]) && has_lab(&["base"])
-}
+/// What running the base's containerd takes.
+const NEEDS: Need = All(&[Lab("base"), Tool("unshare"), Tool("tar")]);
 
 /// Puts the lab base's containerd and ctr in `usr/bin` of the project.
 fn unpack_containerd(project: &Project) {
@@ -86,11 +86,8 @@ fn effective(project: &Project) -> Value {
     toml::from_str(&containerd.args(["config", "dump"]).succeeds()).unwrap()
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn containerd_1_reads_settings_that_were_written_in_either_format() {
-    if !has_containerd() {
-        return;
-    }
     let config = effective(&merged("1.6.20"));
     assert_eq!(config["oom_score"], -500);
     for (pointer, expected) in [
@@ -153,11 +150,8 @@ fn containerd_2_gets_format_3_from_settings_in_either_format() {
     assert_eq!(read("2.0.7"), expected);
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn a_file_with_only_a_mirror_keeps_the_pause_image_and_the_cgroup_driver() {
-    if !has_containerd() {
-        return;
-    }
     let toml = format!(
         "[plugins.\"{CRI}\".registry.mirrors.\"docker.io\"]\nendpoint = [\"https://m.example.org\"]\n"
     );
@@ -295,11 +289,8 @@ impl Drop for Daemon {
     }
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn containerd_asks_the_mirrors_in_order_and_then_the_registry() {
-    if !has_containerd() {
-        return;
-    }
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let host = listener.local_addr().unwrap().to_string();
     let mirrors = ["zebra", "v2/proxy"].map(|path| format!("http://{host}/{path}"));

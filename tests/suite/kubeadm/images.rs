@@ -7,7 +7,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{project, spec};
-use crate::support::{Project, Run, has_lab, has_tools, lab, offline};
+use crate::support::{Project, Run, lab, offline};
 
 const CUSTOM: &str = "registry.example.org:5000/mirror/k8s";
 const SCRIPT: &str = "out/usr/local/bin/nodebake-images";
@@ -51,9 +51,6 @@ fn missing(project: &Project, held: &BTreeSet<String>) -> BTreeSet<String> {
 }
 
 fn names_match_kubeadm(minor: &str) {
-    if !has_tools(&["unshare"]) || !has_lab(&[&format!("kubernetes/{minor}")]) {
-        return;
-    }
     for repository in [None, Some(CUSTOM)] {
         let mut spec = spec(&lab::version(minor), json!({}));
         spec["kubernetes"]["imageRepository"] = json!(repository);
@@ -84,23 +81,22 @@ fn names_match_kubeadm(minor: &str) {
     }
 }
 
-#[test]
+#[test(needs = [Minors(&[22]), Tool("unshare")])]
 fn names_match_kubeadm_1_22() {
     names_match_kubeadm("1.22");
 }
 
-#[test]
+#[test(needs = [Minors(&[24]), Tool("unshare")])]
 fn names_match_kubeadm_1_24() {
     names_match_kubeadm("1.24");
 }
 
-#[test]
+#[test(needs = [Minors(&[34]), Tool("unshare")])]
 fn names_match_kubeadm_1_34() {
     names_match_kubeadm("1.34");
 }
 
-#[test]
-#[ignore = "make test-matrix"]
+#[test(tier = Matrix, needs = [Minors(&lab::MINORS), Tool("unshare")])]
 fn names_match_kubeadm_on_every_minor() {
     for minor in lab::MINORS {
         names_match_kubeadm(&format!("1.{minor}"));

@@ -11,7 +11,7 @@ use crate::boot::api::Api;
 use crate::boot::container::Container;
 use crate::boot::roots;
 use crate::boot::site::{GATEWAY, Site};
-use crate::support::{Project, Run, has_tools};
+use crate::support::{Project, Run};
 
 const fn host(name: &'static str, address: &'static str) -> Host<'static> {
     Host {
@@ -50,12 +50,8 @@ fn kubeadm_output(node: &Container) -> String {
     output.stdout
 }
 
-#[test]
-#[ignore = "make test-kubeadm"]
+#[test(tier = Kubeadm, needs = [machine::NEEDS, Tool("systemd-nspawn"), Tool("debugfs")])]
 fn one_clone_starts_a_cluster_and_another_joins_it() {
-    if !machine::can_bake() || !has_tools(&["systemd-nspawn", "debugfs"]) {
-        return;
-    }
     // A container may lack CAP_SYS_RESOURCE, and it sees the host's kernel, swap and disk.
     let project = machine::lab_project(json!({
         "containerd": {"config": {"plugins": {"io.containerd.cri.v1.runtime": {"restrict_oom_score_adj": true}}}},

@@ -10,15 +10,21 @@ use serde_json::{Value, json};
 use super::{project, spec};
 use crate::boot::api::Api;
 use crate::boot::workload;
-use crate::support::{Namespace, Project, Run, has_lab, has_root, has_tools, lab};
+use crate::support::Need::{self, All, Lab, Root, Tool};
+use crate::support::{Namespace, Project, Run, lab};
 
 pub const MINOR: &str = "1.34";
 pub const TOKEN: &str = "abcdef.0123456789abcdef";
 pub const SERVER: &str = "http://127.0.0.1:8080";
 
-pub fn can_bake() -> bool {
-    has_root() && has_tools(&["ip", "nsenter"]) && has_lab(&["kubeadm/base", "kubeadm/site"])
-}
+/// What [`bake`] takes.
+pub const NEEDS: Need = All(&[
+    Root,
+    Lab("kubeadm/base"),
+    Lab("kubeadm/site"),
+    Tool("ip"),
+    Tool("nsenter"),
+]);
 
 /// Serves the lab's releases and images inside a namespace. Killed when dropped.
 struct Server(Child);

@@ -7,7 +7,7 @@ use serde_json::json;
 use walkdir::WalkDir;
 
 use super::{RENDER, assert_refused, project, rendered, spec};
-use crate::support::{Project, Run, has_lab, has_tools, lab, offline, repository};
+use crate::support::{Project, Run, lab, offline, repository};
 
 const PROGRAMS: [&str; 10] = [
     "containerd",
@@ -89,12 +89,9 @@ fn extra_args(project: &Project, file: &str) -> Vec<String> {
     shlex::split(assignment[0].strip_prefix("KUBELET_EXTRA_ARGS=").unwrap()).unwrap()
 }
 
-#[test]
+#[test(needs = [Minors(&[22, 34]), Tool("unshare"), Tool("ip")])]
 fn the_real_kubelet_takes_the_flags_labels_and_taints() {
     for minor in ["1.22", "1.34"] {
-        if !has_tools(&["unshare", "ip"]) || !has_lab(&[&format!("kubernetes/{minor}")]) {
-            return;
-        }
         let node = json!({
             "labels": {"example.org/pool": "a", "tier": "edge"},
             "taints": ["dedicated=edge:NoSchedule"],

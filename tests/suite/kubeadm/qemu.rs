@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::machine::{self, Host};
-use crate::support::has_tools;
 use crate::trial::{Trial, seed};
 
 /// On qemu's default network.
@@ -14,12 +13,10 @@ pub const HOST: Host = Host {
     gateway: "10.0.2.2",
 };
 
-#[test]
-#[ignore = "make test-kubeadm-boot"]
+#[test(tier = KubeadmBoot, needs = [
+    machine::NEEDS, Tool("qemu-system-x86_64"), Tool("genisoimage"),
+])]
 fn cloud_init_starts_a_cluster_from_a_nocloud_disk() {
-    if !machine::can_bake() || !has_tools(&["qemu-system-x86_64", "genisoimage"]) {
-        return;
-    }
     let project = machine::lab_project(json!({}));
     machine::bake(&project, "capi.qcow2");
     seed(

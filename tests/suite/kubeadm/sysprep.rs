@@ -10,7 +10,7 @@ use super::node::add_programs;
 use super::{project, spec};
 use crate::bake::sh;
 use crate::bake::small::EQUIPMENT;
-use crate::support::{Project, Run, has_tools};
+use crate::support::{Project, Run};
 
 /// Each with the word of `sysprep.keep` that spares it, if any does.
 const LEFTOVERS: [(&str, &str); 23] = [
@@ -113,11 +113,8 @@ fn make_base(project: &Project) {
     debugfs.current_dir(project.root()).succeeds();
 }
 
-#[test]
+#[test(needs = [Tool("mke2fs"), Tool("debugfs")])]
 fn a_generic_image_keeps_nothing_of_its_bases_past() {
-    if !has_tools(&["mke2fs", "debugfs"]) {
-        return;
-    }
     let keep = ["authorizedKeys", "caches", "cloudInit", "logs", "network"];
     let mut spec = spec("v1.34.3", json!({}));
     spec["defaults"] = json!({

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Project, Run, has_tools};
+use crate::support::{Project, Run};
 
 const SPEC: &str = "
 apiVersion: nodebake/v1
@@ -87,11 +87,8 @@ fn force_spares_a_directory_that_nodebake_did_not_make() {
     );
 }
 
-#[test]
+#[test(needs = [Tool("time")])]
 fn a_large_file_is_streamed() {
-    if !has_tools(&["time"]) {
-        return;
-    }
     let script = "truncate -s 400M tool; under='env time -f %M -o peak' render o.tar; cat peak";
     let kibibytes: u64 = sh(&project(), script).trim().parse().unwrap();
     assert!(kibibytes < 100 << 10, "{kibibytes} KiB");

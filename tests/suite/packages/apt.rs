@@ -3,6 +3,7 @@
 use super::Site;
 use crate::cli::assert_has;
 use crate::stock::Stock;
+use crate::support::Need::{self, All, Tool};
 
 /// `site/main` has the base's packages, and `site/flat` has one more under the other key.
 const REPOSITORIES: &str = r#"
@@ -27,8 +28,10 @@ mkdir -p site/main/dists/stable/main/binary-amd64
 const NFS: &str = "{install: [nfs-common]}";
 
 impl Site {
-    fn debian() -> Option<Self> {
-        let site = Self::new(&["apt-ftparchive", "dpkg-deb"])?;
+    const DEBIAN_NEEDS: Need = All(&[Self::NEEDS, Tool("apt-ftparchive"), Tool("dpkg-deb")]);
+
+    fn debian() -> Self {
+        let site = Self::new();
         site.stock.sh(REPOSITORIES);
         site.release("main/dists/stable", "ours", "");
         site.release("flat", "other", "");
@@ -40,7 +43,7 @@ impl Site {
             Stock::package("timesyncd", "1.0"),
             site.server.url(),
         ));
-        Some(site)
+        site
     }
 
     fn release(&self, folder: &str, key: &str, fields: &str) {
@@ -51,9 +54,9 @@ impl Site {
     }
 }
 
-#[test]
+#[test(needs = [Site::DEBIAN_NEEDS])]
 fn names_versions_holds_and_upgrades_are_chosen_against_the_bases_database() {
-    let Some(site) = Site::debian() else { return };
+    let site = Site::debian();
     for (packages, chosen) in [
         (NFS, "nfs-common=2.0 rpcbind=1.0"),
         (
@@ -87,9 +90,9 @@ fn names_versions_holds_and_upgrades_are_chosen_against_the_bases_database() {
     assert_eq!(site.choose("{required: false}"), "");
 }
 
-#[test]
+#[test(needs = [Site::DEBIAN_NEEDS])]
 fn more_repositories_come_with_their_keys_also_from_var_files() {
-    let Some(site) = Site::debian() else { return };
+    let site = Site::debian();
     let (project, url) = (&site.stock.0, format!("{}/flat", site.server.url()));
     let with = |repository: &str| format!("{{install: [tool], repositories: [{{{repository}}}]}}");
     assert_eq!(
@@ -136,9 +139,9 @@ fn more_repositories_come_with_their_keys_also_from_var_files() {
     assert_eq!(site.server.requests("stable/InRelease").len(), asked);
 }
 
-#[test]
+#[test(needs = [Site::DEBIAN_NEEDS])]
 fn a_mirror_takes_the_place_of_the_bases_and_the_lock_names_the_original() {
-    let Some(site) = Site::debian() else { return };
+    let site = Site::debian();
     site.stock
         .change("put etc/apt/mirrors/main.list https://packages.invalid/debian");
     let mirror = format!(
@@ -157,9 +160,9 @@ fn a_mirror_takes_the_place_of_the_bases_and_the_lock_names_the_original() {
     assert_eq!(site.server.requests("rpcbind_1.0_amd64.deb").len(), 1);
 }
 
-#[test]
+#[test(needs = [Site::DEBIAN_NEEDS])]
 fn nothing_of_the_base_runs_here_and_its_sources_name_no_file_of_this_machine() {
-    let Some(site) = Site::debian() else { return };
+    let site = Site::debian();
     let here = site.stock.0.root().display();
     site.stock.change(&format!(
         r#"put etc/apt/apt.conf.d/99hook 'APT::Update::Pre-Invoke {{"touch {here}/ran";}};'
@@ -176,9 +179,9 @@ fn nothing_of_the_base_runs_here_and_its_sources_name_no_file_of_this_machine() 
     assert!(!site.stock.0.path("ran").exists());
 }
 
-#[test]
+#[test(needs = [Site::DEBIAN_NEEDS])]
 fn each_fault_of_the_names_or_the_repository_has_its_own_message() {
-    let Some(site) = Site::debian() else { return };
+    let site = Site::debian();
     site.assert_refused(
         "{install: [nfs-comon]}",
         &[
@@ -201,9 +204,9 @@ fn each_fault_of_the_names_or_the_repository_has_its_own_message() {
     site.assert_refused(NFS, &["has expired"]);
 }
 
-#[test]
+#[test(needs = [Site::DEBIAN_NEEDS])]
 fn the_lock_holds_its_versions_and_belongs_to_its_base() {
-    let Some(site) = Site::debian() else { return };
+    let site = Site::debian();
     let nfs = format!("defaults.osPackages={NFS}");
     let fetch = |words: &str, code, says: &str| {
         let outcome = site.run(&format!("fetch {words}"), &[&nfs]);

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use super::Site;
 use crate::cli::assert_has;
+use crate::support::Need::{self, All, Tool};
 use crate::support::Run;
 
 const REPOSITORY: &str = r#"
@@ -35,21 +36,30 @@ rpm --root "$PWD" --dbpath /var/lib/rpm --install --justdb --nosignature ../site
 "#;
 
 impl Site {
-    fn rocky() -> Option<Self> {
-        let site = Self::new(&["dnf", "rpmbuild", "rpmsign", "createrepo_c", "guestfish"])?;
+    const ROCKY_NEEDS: Need = All(&[
+        Self::NEEDS,
+        Tool("dnf"),
+        Tool("rpmbuild"),
+        Tool("rpmsign"),
+        Tool("createrepo_c"),
+        Tool("guestfish"),
+    ]);
+
+    fn rocky() -> Self {
+        let site = Self::new();
         site.signing(REPOSITORY);
         site.stock.change(&format!(
             r"{BASE}put etc/yum.repos.d/rocky.repo '[baseos]\nbaseurl={}/$contentdir/$releasever/${{basearch}}/\ngpgcheck=0\ngpgkey=file:///etc/pki/rpm-gpg/KEY-$releasever\n\n[local]\nbaseurl=file://{}/site\n\n[off]\nenabled=0\nbaseurl=http://off.invalid'",
             site.server.url(),
             site.stock.0.root().display(),
         ));
-        Some(site)
+        site
     }
 }
 
-#[test]
+#[test(needs = [Site::ROCKY_NEEDS])]
 fn rpms_are_chosen_from_a_signed_repository_and_installed_from_a_bundle() {
-    let Some(site) = Site::rocky() else { return };
+    let site = Site::rocky();
     assert_eq!(
         site.choose("{rpms: [nfs-utils=1.0], upgrade: true}"),
         "nfs-utils=1.0-1 rpcbind=1.0-1 shell=2.0-1"

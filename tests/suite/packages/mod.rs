@@ -7,7 +7,8 @@ use crate::cli::with_settings;
 use crate::fetch::server::Server;
 use crate::fetch::site::online;
 use crate::stock::Stock;
-use crate::support::{Outcome, Run, has_tools};
+use crate::support::Need::{self, All, Tool};
+use crate::support::{Outcome, Run};
 
 /// Makes `ours.asc` and `other.asc`.
 const KEYS: &str = r#"
@@ -23,12 +24,14 @@ struct Site {
 }
 
 impl Site {
-    fn new(tools: &[&str]) -> Option<Self> {
-        let stock = has_tools(&[tools, &["gpg"]].concat()).then(|| Stock::new(""))??;
+    const NEEDS: Need = All(&[Stock::NEEDS, Tool("gpg")]);
+
+    fn new() -> Self {
+        let stock = Stock::new("");
         let server = Server::of_folder(stock.0.path("site"));
         let site = Self { stock, server };
         site.signing(KEYS);
-        Some(site)
+        site
     }
 
     /// Runs a script that may use the keys. Their agent ends with it.

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::harness::{Disk, Packer, QUICK, step};
-use crate::support::has_tools;
 
 /// Packer pings every 30 s, and hangs up if the answer takes 10 s.
 const PAST_THE_KEEP_ALIVE: Duration = Duration::from_secs(45);
@@ -43,11 +42,10 @@ fn processes(packer: &Packer) -> Vec<String> {
     all.filter_map(name).collect()
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn a_bake_outlasts_the_keep_alive() {
-    let (Some(new), Some(old)) = (Packer::new("1.15"), Packer::new("1.9")) else {
-        return;
-    };
+    let new = Packer::new("1.15");
+    let old = Packer::new("1.9");
     // Each bake waits for the state's lock, which costs no processor time.
     let builds = [new, old].map(|packer| {
         let lock = File::open(packer.write(".nodebake/lock", "")).unwrap();
@@ -67,8 +65,8 @@ fn a_bake_outlasts_the_keep_alive() {
 }
 
 /// Interrupts a libguestfs bake once its qemu runs, and returns Packer's exit code and words.
-fn interrupt(minor: &'static str, how: impl Fn(Pid)) -> Option<(Option<i32>, String)> {
-    let packer = Packer::new(minor).filter(|_| has_tools(&["guestfish"]))?;
+fn interrupt(minor: &'static str, how: impl Fn(Pid)) -> (Option<i32>, String) {
+    let packer = Packer::new(minor);
     let attributes = QUICK.replace("engine = \"direct\"", "output = \"out/a.qcow2\"");
     packer.template(&step("nodebake", &attributes));
     let mut build = start(&packer);
@@ -87,28 +85,26 @@ fn interrupt(minor: &'static str, how: impl Fn(Pid)) -> Option<(Option<i32>, Str
     assert!(code.is_none() || !packer.path("out").exists());
     wait_for(&packer, || processes(&packer).is_empty());
     assert!(!packer.path("out").exists());
-    Some((code, packer.read("log")))
+    (code, packer.read("log"))
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS, Tool("guestfish")])]
 fn ctrl_c_stops_the_bake_and_leaves_nothing() {
     let ctrl_c = |packer| kill_process_group(packer, Signal::INT).unwrap();
-    if let Some((code, log)) = interrupt("1.15", ctrl_c) {
-        assert!(
-            code == Some(1) && log.contains("Cleanly cancelled"),
-            "{log}"
-        );
-        assert!(!log.contains("EOF"), "{log}");
-    }
+    let (code, log) = interrupt("1.15", ctrl_c);
+    assert!(
+        code == Some(1) && log.contains("Cleanly cancelled"),
+        "{log}"
+    );
+    assert!(!log.contains("EOF"), "{log}");
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS, Tool("guestfish")])]
 fn packers_cancel_call_alone_stops_the_bake() {
     let terminate = |packer| kill_process(packer, Signal::TERM).unwrap();
-    if let Some((code, log)) = interrupt("1.9", terminate) {
-        assert!(
-            code == Some(1) && log.contains("Cleanly cancelled"),
-            "{log}"
-        );
-    }
+    let (code, log) = interrupt("1.9", terminate);
+    assert!(
+        code == Some(1) && log.contains("Cleanly cancelled"),
+        "{log}"
+    );
 }

@@ -21,12 +21,10 @@ fn artifice(files: &[&str]) -> String {
     step("artifice", &format!("files = {files:?}"))
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn every_type_of_attribute_arrives_in_protobuf_in_gob_and_from_packer_1_9() {
     for (minor, force_gob) in [("1.15", false), ("1.15", true), ("1.9", false)] {
-        let Some(packer) = Packer::new(minor) else {
-            return;
-        };
+        let packer = Packer::new(minor);
         let attributes = r#"output = "out/{{.BuildName}}.qcow2"
             compress = true
             jobs = 1
@@ -49,12 +47,10 @@ fn every_type_of_attribute_arrives_in_protobuf_in_gob_and_from_packer_1_9() {
     }
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn a_legacy_json_template_bakes() {
     for minor in ["1.15", "1.9"] {
-        let Some(packer) = Packer::new(minor) else {
-            return;
-        };
+        let packer = Packer::new(minor);
         let template = json!({
             "variables": {"motd": "unset"},
             "builders": [{"type": "file", "source": "base", "target": "vm/disk"}],
@@ -74,11 +70,9 @@ fn a_legacy_json_template_bakes() {
     }
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn an_output_is_replaced_only_by_force() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     packer.template(&bake("output = \"node.raw\""));
     packer.write("node.raw", "an earlier image");
     assert!(packer.fails(BUILD).contains("packer build -force"));
@@ -91,11 +85,9 @@ fn an_output_is_replaced_only_by_force() {
     );
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn compress_takes_the_image_and_removes_only_that() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     let compress = step("compress", "output = \"node.qcow2.gz\"");
     packer.template(&chain(&[bake("output = \"node.qcow2\""), compress]));
     packer.packer(BUILD).succeeds();
@@ -105,11 +97,9 @@ fn compress_takes_the_image_and_removes_only_that() {
     assert_eq!(disk.text("/etc/motd"), "baked");
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn the_input_goes_when_the_user_says_so_and_build_values_pass_through() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     let attributes = "output = \"vm/node.raw\"\nkeep_input_artifact = false";
     let record = step(
         "shell-local",
@@ -121,11 +111,9 @@ fn the_input_goes_when_the_user_says_so_and_build_values_pass_through() {
     assert!(!packer.read("uuid").trim().is_empty());
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn the_disk_is_picked_out_and_the_other_files_are_passed_on() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     packer.write("efivars.fd", [0xff; 4096]);
     fs::copy(packer.path("base"), packer.path("kube-v1.36.1")).unwrap();
     packer.template(&chain(&[
@@ -140,11 +128,9 @@ fn the_disk_is_picked_out_and_the_other_files_are_passed_on() {
     assert!(packer.path("efivars.fd").exists() && packer.path("kube-v1.36.1").exists());
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn one_node_comes_in_several_formats() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     let outputs = "output = \"z.qcow2\"\nmore_outputs = [\"a.ova\", \"b.raw.zst\"]";
     packer.template(&chain(&[bake(outputs), manifest()]));
     packer.packer(BUILD).succeeds();
@@ -153,11 +139,9 @@ fn one_node_comes_in_several_formats() {
     assert!(files.iter().all(|name| packer.path(name).exists()));
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn a_thin_fleet_is_one_artifact() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     let attributes = QUICK.replace("node = \"w1\"", "all = true\nthin = true\noutput = \"out\"");
     packer.template(&chain(&[step("nodebake", &attributes), manifest()]));
     packer.packer(BUILD).succeeds();
@@ -168,11 +152,9 @@ fn a_thin_fleet_is_one_artifact() {
     assert!(files.len() > 2 && images.all(|name| files.contains(&format!("out/shared/{name}"))));
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn no_disk_or_two_is_a_clear_error_that_loses_nothing() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     fs::copy(packer.path("base"), packer.path("other.raw")).unwrap();
     for (files, output, expected) in [
         (&["nodebake.yaml"][..], "a.raw", "has no disk"),
@@ -192,12 +174,10 @@ fn no_disk_or_two_is_a_clear_error_that_loses_nothing() {
     assert!(packer.fails(BUILD).contains("has no files, and so no disk"));
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn a_failing_bake_fails_the_build_and_a_manifest_saves_the_builders_work() {
     for minor in ["1.15", "1.9"] {
-        let Some(packer) = Packer::new(minor) else {
-            return;
-        };
+        let packer = Packer::new(minor);
         let contradiction = "output = \"out/a.raw\"\nset = { \"nodes.w1.osFamily\" = \"redhat\" }";
         packer.template(&(manifest() + &bake(contradiction)));
         let said = packer.fails(BUILD);

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::harness::{Disk, has_disk_tools, in_project, path_with, tiny_base, tree};
-use crate::support::{Project, Run, has_lab, has_tools, lab, repository};
+use super::harness::{DISK_TOOLS, Disk, in_project, path_with, tiny_base, tree};
+use crate::support::{Project, Run, lab, repository};
 
 const KEY: &str = "a passphrase for this test, 'with' $pecial characters";
 const QUICK: &str = "--base base --engine direct --skip-tags artifacts";
@@ -17,10 +17,7 @@ fn example(name: &str) -> String {
 }
 
 /// The example as a repository of its own, with a state.
-fn checkout() -> Option<Project> {
-    if !has_tools(&["gpg", "jq"]) || !has_disk_tools() {
-        return None;
-    }
+fn checkout() -> Project {
     let project = Project::new(&example("nodebake.yaml"));
     fs::copy(
         repository("examples/ci/pipeline.sh"),
@@ -30,7 +27,7 @@ fn checkout() -> Option<Project> {
     fs::create_dir(project.path("tmp")).unwrap();
     tiny_base(&project.path("base"));
     shell(&project, "./pipeline.sh new").succeeds();
-    Some(project)
+    project
 }
 
 fn shell(project: &Project, line: &str) -> Command {
@@ -42,20 +39,16 @@ fn shell(project: &Project, line: &str) -> Command {
     command
 }
 
-#[test]
+#[test(needs = [Lab("actionlint"), Tool("shellcheck")])]
 fn the_workflow_passes_actionlint() {
-    if has_lab(&["actionlint"]) && has_tools(&["shellcheck"]) {
-        let workflow = repository("examples/ci/github-actions.yml");
-        let actionlint = lab::path("actionlint/actionlint");
-        assert_eq!(Command::new(actionlint).arg(workflow).succeeds(), "");
-    }
+    let workflow = repository("examples/ci/github-actions.yml");
+    let actionlint = lab::path("actionlint/actionlint");
+    assert_eq!(Command::new(actionlint).arg(workflow).succeeds(), "");
 }
 
-#[test]
+#[test(needs = [DISK_TOOLS, Tool("gpg"), Tool("jq")])]
 fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
-    let Some(project) = checkout() else {
-        return;
-    };
+    let project = checkout();
     let [github, gitlab] = ["github-actions.yml", "gitlab-ci.yml"]
         .map(|name| serde_saphyr::from_str::<Value>(&example(name)).unwrap());
     let [check, bake] = ["check", "bake"].map(|job| {
@@ -111,11 +104,9 @@ fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
     );
 }
 
-#[test]
+#[test(needs = [DISK_TOOLS, Tool("gpg"), Tool("jq")])]
 fn the_state_changes_only_by_hand_and_keeps_its_ca() {
-    let Some(project) = checkout() else {
-        return;
-    };
+    let project = checkout();
     let refused = |line: &str, cause: &str| {
         let outcome = shell(&project, line).outcome();
         assert!(
@@ -151,11 +142,9 @@ fn the_state_changes_only_by_hand_and_keeps_its_ca() {
     assert!(tree(&project.path("tmp")).is_empty() && !project.path("out").exists());
 }
 
-#[test]
+#[test(needs = [DISK_TOOLS, Tool("gpg"), Tool("jq")])]
 fn a_pull_requests_summary_needs_no_key() {
-    let Some(project) = checkout() else {
-        return;
-    };
+    let project = checkout();
     let [github, gitlab] = ["github-actions.yml", "gitlab-ci.yml"]
         .map(|name| serde_saphyr::from_str::<Value>(&example(name)).unwrap());
     shell(

@@ -8,7 +8,8 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-use crate::support::{Project, Run, has_lab, has_tools, lab, repository};
+use crate::support::Need::{self, All, Lab, Tool};
+use crate::support::{Project, Run, lab, repository};
 
 pub const PLUGIN: &str = env!("CARGO_BIN_EXE_packer-plugin-nodebake");
 
@@ -40,22 +41,21 @@ impl Deref for Packer {
 }
 
 impl Packer {
+    pub const NEEDS: Need = All(&[DISK_TOOLS, Lab("packer/1.15"), Lab("packer/1.9")]);
+
     /// With [`SPEC`], the tiny base as `base`, and the plugin installed as `make install-plugin` does it.
-    pub fn new(minor: &'static str) -> Option<Self> {
-        let packer = Self::without_plugin(minor)?;
+    pub fn new(minor: &'static str) -> Self {
+        let packer = Self::without_plugin(minor);
         let script = repository("scripts/install-plugin.sh");
         packer.program(script).arg(PLUGIN).succeeds();
-        Some(packer)
+        packer
     }
 
-    pub fn without_plugin(minor: &'static str) -> Option<Self> {
-        if !has_lab(&[&format!("packer/{minor}")]) || !has_disk_tools() {
-            return None;
-        }
+    pub fn without_plugin(minor: &'static str) -> Self {
         let project = Project::new(SPEC);
         tiny_base(&project.path("base"));
         fs::create_dir(project.path("home")).unwrap();
-        Some(Self { project, minor })
+        Self { project, minor }
     }
 
     /// A program that runs in the project, with this Packer first on its `PATH`.
@@ -130,9 +130,8 @@ pub fn path_with(first: &Path) -> std::ffi::OsString {
     .unwrap()
 }
 
-pub fn has_disk_tools() -> bool {
-    has_tools(&["mke2fs", "debugfs", "qemu-img"])
-}
+/// What [`tiny_base`] and [`Disk`] take.
+pub const DISK_TOOLS: Need = All(&[Tool("mke2fs"), Tool("debugfs"), Tool("qemu-img")]);
 
 /// A bare ext4 with just enough to pass for Debian.
 pub fn tiny_base(image: &Path) {

@@ -5,13 +5,23 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::harness::{Disk, Packer, QUICK, has_disk_tools, in_project, step, tree};
-use crate::support::{Project, Run, has_lab, has_root, has_tools, lab, repository};
+use super::harness::{DISK_TOOLS, Disk, Packer, QUICK, in_project, step, tree};
+use crate::support::Need::{self, All, Lab, Root, Tool};
+use crate::support::{Project, Run, lab, repository};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const NOBODY: u32 = 65534;
 
-#[test]
+/// What [`renders_and_bakes`] takes.
+const NEEDS: Need = All(&[
+    DISK_TOOLS,
+    Root,
+    Lab("base"),
+    Tool("setpriv"),
+    Tool("guestfish"),
+]);
+
+#[test(needs = [Tool("man")])]
 fn completions_and_man_pages_come_from_the_commands() {
     let project = Project::empty();
     for shell in ["bash", "fish", "zsh"] {
@@ -28,16 +38,14 @@ fn completions_and_man_pages_come_from_the_commands() {
     project.ok(&["man-pages", "man"]);
     let pages = tree(&project.path("man"));
     assert!(pages.contains("nodebake.1") && pages.contains("nodebake-certs-issue.1"));
-    if has_tools(&["man"]) {
-        let mut man = in_project(&project, "man");
-        let page = man
-            .args(["--nj", "--nh", "--local-file", "man/nodebake-bake.1"])
-            .succeeds();
-        assert!(
-            page.contains("nodebake bake") && page.contains("engine"),
-            "{page}"
-        );
-    }
+    let mut man = in_project(&project, "man");
+    let page = man
+        .args(["--nj", "--nh", "--local-file", "man/nodebake-bake.1"])
+        .succeeds();
+    assert!(
+        page.contains("nodebake bake") && page.contains("engine"),
+        "{page}"
+    );
 }
 
 /// Apart from the tests' own, whose programs an installation would replace.
@@ -56,11 +64,10 @@ fn cargo(args: &[&str]) -> Command {
 }
 
 /// A place that any user can read.
-fn prefix() -> Option<Project> {
-    let is_ready = has_root() && has_lab(&["base"]) && has_tools(&["setpriv", "guestfish"]);
+fn prefix() -> Project {
     let prefix = Project::empty();
     fs::set_permissions(prefix.root(), Permissions::from_mode(0o755)).unwrap();
-    (is_ready && has_disk_tools()).then_some(prefix)
+    prefix
 }
 
 /// Runs the first steps as `nobody`, in an empty directory, with the checkout out of sight.
@@ -89,12 +96,10 @@ fn renders_and_bakes(bin: &Path, engine: &str) {
     assert_eq!(disk.text(ca), home.read(&format!("overlay/{ca}")));
 }
 
-#[test]
-#[ignore = "a release build; make test-packer"]
+#[test(tier = Packer, needs = [NEEDS, Packer::NEEDS])]
 fn the_release_files_install_and_work() {
-    let (Some(prefix), Some(packer)) = (prefix(), Packer::without_plugin("1.15")) else {
-        return;
-    };
+    let prefix = prefix();
+    let packer = Packer::without_plugin("1.15");
     let sh = |line: &str| in_project(&prefix, "sh").args(["-ec", line]).succeeds();
     let mut dist = Command::new(repository("scripts/dist.sh"));
     dist.arg(prefix.path("dist")).succeeds();
@@ -138,12 +143,9 @@ fn the_release_files_install_and_work() {
     assert_eq!(Disk::bare(packer.path("a.raw")).text("/etc/motd"), "baked");
 }
 
-#[test]
-#[ignore = "another build; make test-packer"]
+#[test(tier = Packer, needs = [NEEDS])]
 fn the_packaged_crate_installs_and_works() {
-    let Some(prefix) = prefix() else {
-        return;
-    };
+    let prefix = prefix();
     cargo(&["package", "--no-verify", "--allow-dirty"]).succeeds();
     let name = format!("nodebake-{VERSION}");
     let archive = target_dir().join(format!("package/{name}.crate"));
@@ -161,12 +163,9 @@ fn the_packaged_crate_installs_and_works() {
     renders_and_bakes(&prefix.path("bin"), "direct");
 }
 
-#[test]
-#[ignore = "another build; make test-packer"]
+#[test(tier = Packer, needs = [NEEDS])]
 fn the_last_commit_installs_from_git_and_works() {
-    let Some(prefix) = prefix() else {
-        return;
-    };
+    let prefix = prefix();
     let mut clone = in_project(&prefix, "git");
     clone
         .args(["clone", "--quiet"])

@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::harness::{Disk, SPEC, has_disk_tools, in_project, tiny_base, tree};
+use super::harness::{DISK_TOOLS, Disk, SPEC, in_project, tiny_base, tree};
 use crate::support::{Project, Run};
 
 fn fleet() -> Project {
@@ -57,11 +57,8 @@ fn three_shards_render_exactly_the_outputs_of_one_run() {
         .succeeds();
 }
 
-#[test]
+#[test(needs = [DISK_TOOLS])]
 fn three_shards_bake_exactly_the_files_of_one_run() {
-    if !has_disk_tools() {
-        return;
-    }
     let project = fleet();
     tiny_base(&project.path("base"));
     let [whole, _] = whole_and_sharded(&project, "bake --base base --engine direct");
@@ -160,7 +157,7 @@ fn the_result_describes_the_output_and_the_log_is_plain() {
     assert!(result["version"] == 1 && result["seconds"]["total"].is_f64());
 }
 
-#[test]
+#[test(needs = [Tool("script")])]
 fn no_color_is_honoured_on_a_terminal() {
     let project = Project::empty();
     let is_coloured = |no_color: &str| {

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::harness::{Disk, Packer, chain, step};
-use crate::support::{Run, has_lab, has_tools, lab, repository};
+use crate::support::{Run, lab, repository};
 use crate::windows;
 
 fn copy_templates(packer: &Packer) {
@@ -52,12 +52,9 @@ fn assert_baked(packer: &Packer) -> Disk {
     disk
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS, Lab("base"), Lab("images/1.34"), Tool("guestfish")])]
 fn the_image_template_bakes_a_real_base_through_libguestfs() {
-    let is_ready = has_lab(&["base", "images/1.34"]) && has_tools(&["guestfish"]);
-    let Some(packer) = Packer::new("1.15").filter(|_| is_ready) else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     // A link, so that no mistake can delete the lab's file.
     std::os::unix::fs::symlink(lab::base("qcow2"), packer.path("debian")).unwrap();
     let set = json!({"nodes.pool.files": "[{path: /etc/motd, content: by Packer}]"});
@@ -75,28 +72,22 @@ fn the_image_template_bakes_a_real_base_through_libguestfs() {
     assert!(packer.path("debian").exists());
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS, Tool("ssh-keygen")])]
 fn the_other_templates_are_valid() {
-    let (Some(new), Some(old)) = (Packer::new("1.15"), Packer::new("1.9")) else {
-        return;
-    };
+    let new = Packer::new("1.15");
+    let old = Packer::new("1.9");
     let template = |name| repository("packer").join(name).join("node.pkr.hcl");
     let mut windows = new.packer(&["validate", "-var=image=server.vhdx"]);
     windows.arg(template("windows")).succeeds();
-    if has_tools(&["ssh-keygen"]) {
-        make_key(&old);
-        let mut qemu = old.packer(&["validate", "-var=ssh_key=key", "-var=image=base"]);
-        qemu.arg("-var=image_checksum=none");
-        qemu.arg(template("qemu")).succeeds();
-    }
+    make_key(&old);
+    let mut qemu = old.packer(&["validate", "-var=ssh_key=key", "-var=image=base"]);
+    qemu.arg("-var=image_checksum=none");
+    qemu.arg(template("qemu")).succeeds();
 }
 
-#[test]
-#[ignore = "starts an appliance; make test-packer"]
+#[test(tier = Packer, needs = [Packer::NEEDS, windows::disk::Base::NEEDS])]
 fn the_windows_template_bakes_a_synthetic_windows() {
-    let Some(packer) = Packer::new("1.15").filter(|_| windows::disk::has_disk_tools()) else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     windows::disk::Base::new(1).build(&packer.path("server"));
     windows::site::add_programs(&packer, &windows::site::PROGRAMS);
     windows::site::add_programs(&packer, &windows::site::CONTAINERD);
@@ -130,19 +121,12 @@ fn make_key(packer: &Packer) {
         .succeeds();
 }
 
-#[test]
-#[ignore = "boots a virtual machine; make test-packer"]
+#[test(tier = Packer, needs = [
+    Packer::NEEDS, Lab("kubeadm/base"), Lab("images/1.34"), Tool("guestfish"),
+    Tool("qemu-system-x86_64"), Tool("genisoimage"), Tool("ssh-keygen"),
+])]
 fn the_qemu_template_runs_with_the_real_builder() {
-    let is_ready = has_lab(&["kubeadm/base", "images/1.34"])
-        && has_tools(&[
-            "guestfish",
-            "qemu-system-x86_64",
-            "genisoimage",
-            "ssh-keygen",
-        ]);
-    let Some(packer) = Packer::new("1.9").filter(|_| is_ready) else {
-        return;
-    };
+    let packer = Packer::new("1.9");
     // The lab's base is as an installer leaves it, with cloud-init turned off.
     let mut copy = packer.program("cp");
     copy.arg(lab::path("kubeadm/base/base.raw"))

@@ -11,11 +11,9 @@ fn block(packer: &Packer, attributes: &str) {
     packer.template(&step("nodebake", &format!("{QUICK}\n{attributes}")));
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn a_bad_spec_is_reported_with_its_line_and_a_good_one_changes_nothing() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     block(&packer, "output = \"out/node.qcow2\"");
     let before = tree(packer.root());
     packer.packer(VALIDATE).succeeds();
@@ -30,11 +28,9 @@ fn a_bad_spec_is_reported_with_its_line_and_a_good_one_changes_nothing() {
     assert!(said.contains("build.pkr.hcl line 7"), "{said}");
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn a_bad_block_is_reported_before_anything_is_built() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     for (attributes, expected) in [
         ("", "\"output\" is required"),
         ("output = \"a.iso\"", "the extension picks the disk format"),
@@ -53,11 +49,9 @@ fn a_bad_block_is_reported_before_anything_is_built() {
     }
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn values_not_yet_known_are_accepted_and_hide_no_misspelling() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     let spec = SPEC.replace("kubernetes: {version: v1.34.3}", "");
     packer.write("nodebake.yaml", &spec);
     for attributes in [
@@ -85,11 +79,9 @@ fn started_by_hand_the_plugin_says_how_to_install_it() {
     }
 }
 
-#[test]
+#[test(needs = [Packer::NEEDS])]
 fn builds_that_would_write_one_output_are_refused() {
-    let Some(packer) = Packer::new("1.15") else {
-        return;
-    };
+    let packer = Packer::new("1.15");
     let template = |output: &str| {
         let renamed = ["a", "b", "c", "d"].map(|it| {
             format!("source \"file.vm\" {{\nname = \"{it}\"\ntarget = \"{it}/disk\"\n}}\n")

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::{project, run, stored};
 use crate::bake::small;
-use crate::support::has_tools;
 
 /// Text that a script would take apart: a digest, a time, a mode and a path.
 const FORMS: [&str; 4] = [
@@ -40,11 +39,8 @@ fn is_counterpart(old: &Value, new: &Value) -> bool {
         .all(|key| old[key].is_null() || old[key] == new[key])
 }
 
-#[test]
+#[test(needs = [Tool("mke2fs"), Tool("qemu-img")])]
 fn the_manifest_of_the_same_bake_keeps_every_field() {
-    if !has_tools(&["mke2fs", "qemu-img"]) {
-        return;
-    }
     let project = project();
     small::bare(&project);
     run(

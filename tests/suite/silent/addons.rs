@@ -8,7 +8,7 @@ use super::{RENDER, project, render};
 use crate::cli::assert_has;
 use crate::fetch::server::{Fault, Response, Server};
 use crate::fetch::site::online;
-use crate::support::{Project, Run, has_lab, lab};
+use crate::support::{Project, Run, lab};
 
 pub fn object(name: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\n")
@@ -122,7 +122,7 @@ fn a_version_that_the_release_does_not_serve_is_refused() {
     }
 }
 
-#[test]
+#[test(needs = [Lab("kubernetes/1.34")])]
 fn what_kubectl_takes_is_taken() {
     let project = project("v1.34.3", "cluster: {addons: [addons]}");
     let large = |index| {
@@ -174,26 +174,24 @@ fn what_kubectl_takes_is_taken() {
         ]
     );
     assert!(texts.iter().eq(files.iter().map(|it| &it.1)));
-    if has_lab(&["kubernetes/1.34"]) {
-        let mut kubectl = crate::support::offline(lab::binaries("1.34").join("kubectl"));
-        kubectl.args([
-            "label",
-            "--local",
-            "--output=name",
-            "seen=yes",
-            "--filename",
-        ]);
-        let listed = kubectl
-            .arg(project.path("out/cp1/etc/kubernetes/first-boot"))
-            .succeeds();
-        assert!(
-            listed
-                .lines()
-                .filter(|it| it.starts_with("configmap/"))
-                .count()
-                > 1035
-        );
-    }
+    let mut kubectl = crate::support::offline(lab::binaries("1.34").join("kubectl"));
+    kubectl.args([
+        "label",
+        "--local",
+        "--output=name",
+        "seen=yes",
+        "--filename",
+    ]);
+    let listed = kubectl
+        .arg(project.path("out/cp1/etc/kubernetes/first-boot"))
+        .succeeds();
+    assert!(
+        listed
+            .lines()
+            .filter(|it| it.starts_with("configmap/"))
+            .count()
+            > 1035
+    );
 }
 
 #[test]
@@ -242,11 +240,8 @@ fn a_url_is_downloaded_once_locked_and_bundled() {
     assert_eq!(server.requests("s3cret").len(), 2);
 }
 
-#[test]
+#[test(needs = [Lab("images/1.34")])]
 fn the_images_that_an_air_gapped_node_would_lack_are_listed() {
-    if !has_lab(&["images/1.34"]) {
-        return;
-    }
     let artifacts = json!({"images": lab::images("1.34")});
     let project = project(
         "v1.34.3",

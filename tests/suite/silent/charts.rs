@@ -8,7 +8,7 @@ use super::{RENDER, project};
 use crate::cli::assert_has;
 use crate::fetch::server::Server;
 use crate::fetch::site::online;
-use crate::support::{Project, Run, has_lab, has_tools, lab};
+use crate::support::{Project, Run, lab};
 
 fn with_tools(project: &Project, args: &[&str]) -> Command {
     let mut command = online(project, args);
@@ -63,11 +63,8 @@ spec:
     )
 }
 
-#[test]
+#[test(needs = [Lab("addons")])]
 fn a_chart_from_a_repository_is_rendered_with_its_values_and_locked() {
-    if !has_lab(&["addons"]) {
-        return;
-    }
     let home = Project::empty();
     write_chart(&home, "net");
     let server = Server::of_folder(home.root().into());
@@ -125,11 +122,8 @@ fn a_chart_from_a_repository_is_rendered_with_its_values_and_locked() {
     );
 }
 
-#[test]
+#[test(needs = [Lab("addons")])]
 fn a_chart_that_makes_keys_gives_the_same_ones_until_its_values_change() {
-    if !has_lab(&["addons"]) {
-        return;
-    }
     let project = project(
         "v1.34.3",
         "cluster: {addons: [{chart: charts/net, values: {random: true}}]}",
@@ -169,11 +163,8 @@ fn a_chart_that_makes_keys_gives_the_same_ones_until_its_values_change() {
     );
 }
 
-#[test]
+#[test(needs = [Lab("addons"), Tool("git")])]
 fn a_kustomization_is_built_and_what_is_remote_in_it_is_locked() {
-    if !has_lab(&["addons"]) || !has_tools(&["git"]) {
-        return;
-    }
     let home = Project::empty();
     home.write("remote.yaml", object("served"));
     home.write("repo/base/kustomization.yaml", "resources: [a.yaml]");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_refused, project, render, rendered};
-use crate::support::{Project, Run, has_lab, lab, offline};
+use crate::support::{Project, Run, lab, offline};
 
 const CRI: &str = "io.containerd.grpc.v1.cri";
 
@@ -68,11 +68,8 @@ fn a_file_in_format_4_is_taken_by_every_version() {
 }
 
 /// Before containerd 2, the drop-in alone would reset the pause image and the cgroup driver.
-#[test]
+#[test(needs = [Lab("registry")])]
 fn a_drop_in_is_read_and_resets_nothing() {
-    if !has_lab(&["registry"]) {
-        return;
-    }
     let project = rendered(&format!(
         "defaults:
   containerd: {{config: {{plugins: {{{CRI}: {{containerd: {{default_runtime_name: nvidia}}}}}}}}}}

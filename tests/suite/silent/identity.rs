@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::{RENDER, assert_refused, assert_warned, project, render, rendered, spec};
 use crate::cli::{assert_has, command, config};
-use crate::support::{Project, Run, has_tools};
+use crate::support::{Project, Run};
 
 const FINGERPRINTS: &str = "nodebake-ca.txt";
 const STATE: &str = ".nodebake/state.json";
 
-#[test]
+#[test(needs = [Tool("openssl")])]
 fn a_checkout_without_the_state_makes_no_second_ca() {
     let project = project("v1.34.3", "");
     assert_has(
@@ -25,21 +25,19 @@ fn a_checkout_without_the_state_makes_no_second_ca() {
     );
     assert!(!render(&project).stderr.contains("made the CA"));
     let noted: Value = toml::from_str(&project.read(FINGERPRINTS)).unwrap();
-    if has_tools(&["openssl"]) {
-        let mut openssl = Command::new("openssl");
-        openssl.args(["x509", "-noout", "-fingerprint", "-sha256", "-in"]);
-        let said = openssl
-            .arg(project.path("out/w1/etc/kubernetes/ssl/ca.pem"))
-            .succeeds();
-        let digest = said
-            .trim()
-            .split_once('=')
-            .unwrap()
-            .1
-            .replace(':', "")
-            .to_lowercase();
-        assert_eq!(noted["clusters"][0]["ca"], format!("sha256:{digest}"));
-    }
+    let mut openssl = Command::new("openssl");
+    openssl.args(["x509", "-noout", "-fingerprint", "-sha256", "-in"]);
+    let said = openssl
+        .arg(project.path("out/w1/etc/kubernetes/ssl/ca.pem"))
+        .succeeds();
+    let digest = said
+        .trim()
+        .split_once('=')
+        .unwrap()
+        .1
+        .replace(':', "")
+        .to_lowercase();
+    assert_eq!(noted["clusters"][0]["ca"], format!("sha256:{digest}"));
 
     let clone = Project::new(&project.read("nodebake.yaml"));
     clone.write(
@@ -121,11 +119,8 @@ fn at(project: &Project, offset: &str, args: &[&str]) {
         .succeeds();
 }
 
-#[test]
+#[test(needs = [Tool("faketime")])]
 fn certificates_near_their_end_are_issued_anew_and_verify_reports_them() {
-    if !has_tools(&["faketime"]) {
-        return;
-    }
     let project = project("v1.34.3", "");
     at(&project, "-8758h", &RENDER);
     let verify = [
@@ -151,11 +146,8 @@ fn certificates_near_their_end_are_issued_anew_and_verify_reports_them() {
     assert_eq!(status(), "passed");
 }
 
-#[test]
+#[test(needs = [Tool("faketime")])]
 fn what_was_made_while_the_clock_was_ahead_reaches_no_node() {
-    if !has_tools(&["faketime"]) {
-        return;
-    }
     let project = project("v1.34.3", "");
     at(&project, "+1y", &["certs", "issue"]);
     assert_has(&project.refused(&RENDER), &["is not valid until", "clock"]);
@@ -213,11 +205,8 @@ fn no_serving_certificate_lets_a_worker_pose_as_another() {
     ]);
 }
 
-#[test]
+#[test(needs = [Tool("strace")])]
 fn a_run_that_is_killed_while_it_replaces_a_folder_leaves_it_marked() {
-    if !has_tools(&["strace"]) {
-        return;
-    }
     let project = rendered("");
     // The second output's swap is the one that is never made.
     let mut strace = Command::new("strace");

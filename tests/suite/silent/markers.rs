@@ -82,11 +82,9 @@ fn plant(project: &Project) -> BTreeMap<String, Vec<String>> {
         .collect()
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn a_worker_gets_only_its_own_secrets_and_nothing_else_shows_any() {
-    let Some(stock) = Stock::new("put usr/sbin/useradd ''") else {
-        return;
-    };
+    let stock = Stock::new("put usr/sbin/useradd ''");
     let project = &stock.0;
     let secrets = plant(project);
     assert!(secrets.len() > 25);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{assert_refused, assert_warned, project, render, rendered};
 use crate::cli::{assert_has, command, config};
-use crate::support::{Project, has_lab, lab};
+use crate::support::{Project, lab};
 
 #[test]
 fn a_value_is_written_as_its_field_takes_it() {
@@ -185,11 +185,8 @@ fn a_limit_or_a_stray_character_is_named() {
     project.ok(&[&args[..], &["out.tar"]].concat());
 }
 
-#[test]
+#[test(needs = [Lab("kubernetes/1.22"), Lab("kubernetes/1.24")])]
 fn a_kubelet_of_another_release_is_found_before_anything_is_written() {
-    if !has_lab(&["kubernetes/1.22", "kubernetes/1.24"]) {
-        return;
-    }
     let with = |version: &str, minor| {
         let more = format!(
             "artifacts: {{binaries: {}}}",

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::bake::sh;
 use crate::cli::{assert_has, with_settings};
-use crate::support::{Project, has_root, repository};
+use crate::support::{Project, repository};
 
 /// `flag POD NAME [VALUE]` sets or drops a flag, and `kubelet NAME=VALUE` adds one.
 const TOOLS: &str = r#"cd image/etc/kubernetes; api=kube-apiserver manager=kube-controller-manager
@@ -122,11 +122,8 @@ pub fn controls(project: &Project, image: &str) -> BTreeMap<String, BTreeSet<Str
     found
 }
 
-#[test]
+#[test(needs = [Root])]
 fn each_control_fails_on_its_fault_and_on_no_other() {
-    if !has_root() {
-        return;
-    }
     let project = hardened(&[
         "defaults.apiServer.extraArgs.anonymous-auth=false",
         "cluster.admission.AlwaysPullImages={}",
@@ -156,11 +153,8 @@ fn each_control_fails_on_its_fault_and_on_no_other() {
     }
 }
 
-#[test]
+#[test(needs = [Root])]
 fn the_example_passes_and_a_plain_cluster_is_told_what_it_lacks() {
-    if !has_root() {
-        return;
-    }
     let project = hardened(&[]);
     for node in ["cp1", "w1"] {
         let said = project.ok(&[

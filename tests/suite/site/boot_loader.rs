@@ -46,11 +46,9 @@ fn assert_arguments(read: impl Fn(&str) -> String, words: &str) {
     }
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn a_bake_gives_each_loader_the_arguments_and_a_later_one_takes_them_back() {
-    let Some(stock) = Stock::new(&write_loaders()) else {
-        return;
-    };
+    let stock = Stock::new(&write_loaders());
     let read = |path: &str| stock.text(&format!("/{path}"));
     let settings = [
         "defaults.kernelArgs=[hugepages=64, 'isolcpus=1,2']",
@@ -76,13 +74,10 @@ fn a_bake_gives_each_loader_the_arguments_and_a_later_one_takes_them_back() {
     );
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn a_running_node_does_the_same() {
-    let Some(guest) =
-        Guest::new(json!({"address": "10.77.0.21", "kernelArgs": ["hugepages=64", "a=/b"]}))
-    else {
-        return;
-    };
+    let guest =
+        Guest::new(json!({"address": "10.77.0.21", "kernelArgs": ["hugepages=64", "a=/b"]}));
     let read = |path: &str| guest.0.read(&format!("root/{path}"));
     guest.succeeds(&format!("cd /; {} mkdir /boot/grub2; nodebake-site; rm /var/lib/nodebake/site/kernel-args; nodebake-site", write_loaders()));
     assert_arguments(read, " hugepages=64 a=/b");
@@ -100,9 +95,9 @@ fn a_running_node_does_the_same() {
     assert_arguments(read, "");
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn the_time_is_kept_by_what_the_base_has() {
-    let Some(stock) = Stock::new("") else { return };
+    let stock = Stock::new("");
     let (settings, timesyncd) = (
         ["defaults.ntp.servers=ntp.example.org"],
         "/etc/systemd/timesyncd.conf.d/zz-nodebake.conf",

@@ -13,17 +13,19 @@ use crate::boot::roots;
 use crate::boot::site::Site;
 use crate::cli::assert_has;
 use crate::day_two::fleet::{self, CONTROL_PLANE, ETCD_3_5, Fleet};
-use crate::support::{Outcome, Project, Run, has_lab, has_tools, lab, repository};
+use crate::support::Need::{self, All, Lab, Tool};
+use crate::support::{Outcome, Project, Run, lab, repository};
 
 const VIP: &str = "10.77.0.10";
 const PASSWORD: &str = "correct-horse-battery-staple";
 const ROTATE: [&str; 2] = ["encryption", "rotate"];
 
-fn project(names: &[&str]) -> Option<Project> {
-    let project = fleet::project("1.34", ETCD_3_5, names)
-        .filter(|_| has_lab(&["site"]) && has_tools(&["ssh", "tinyproxy"]))?;
+const NEEDS: Need = All(&[Fleet::NEEDS, Lab("site"), Tool("ssh"), Tool("tinyproxy")]);
+
+fn project(names: &[&str]) -> Project {
+    let project = fleet::project("1.34", ETCD_3_5, names);
     std::os::unix::fs::symlink(lab::path("site/base.raw"), project.path("base.raw")).unwrap();
-    Some(project)
+    project
 }
 
 /// It meets the level `restricted`, unless it is privileged.
@@ -112,13 +114,10 @@ fn assert_back_soon(api: &Api, since: Instant, what: &str) {
     assert!(since.elapsed() < Duration::from_secs(15));
 }
 
-#[test]
-#[ignore = "make test-site"]
+#[test(tier = Site, needs = [NEEDS])]
 fn the_hardened_example_keeps_its_address_and_its_secrets() {
     let names = ["cp1", "cp2", "cp3", "w1"];
-    let Some(project) = project(&names) else {
-        return;
-    };
+    let project = project(&names);
     let example = std::fs::read_to_string(repository("examples/hardened/nodebake.yaml")).unwrap();
     roots::amend(&project, |spec| {
         json_patch::merge(spec, &serde_saphyr::from_str(&example).unwrap());
@@ -262,12 +261,9 @@ fn ssh(site: &Site, project: &Project, key: &str, command: &str) -> Outcome {
         .outcome()
 }
 
-#[test]
-#[ignore = "make test-site"]
+#[test(tier = Site, needs = [NEEDS])]
 fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
-    let Some(project) = project(&["cp1", "pool"]) else {
-        return;
-    };
+    let project = project(&["cp1", "pool"]);
     let site = Site::create();
     let outside = Outside::start(&site, &project);
     sh(

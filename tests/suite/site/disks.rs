@@ -8,16 +8,14 @@ use crate::cli::assert_has;
 use crate::day_two::data_disk::Disk;
 use crate::init_systems::guest::Guest;
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn what_lies_below_the_mount_point_is_kept_through_boots_and_new_images() {
     let node = json!({
         "address": "10.77.0.21",
         "disks": [{"device": "/dev/vdb", "mount": "/srv/data/"}],
         "files": [{"path": "/srv/data/a b/baked", "content": "first\n"}],
     });
-    let Some(guest) = Guest::new(node) else {
-        return;
-    };
+    let guest = Guest::new(node);
     let disk = Disk::attach(&guest);
     let boot = |then: &str| {
         guest.succeeds(&format!("nodebake-disks >&2; nodebake-disks; cd /srv/data; mountpoint -q .; {then}; cd /; umount /srv/data"))

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::yaml;
 use crate::cli::assert_has;
 use crate::silent::RENDER;
-use crate::support::{Outcome, Project, has_lab, lab};
+use crate::support::{Outcome, Project, lab};
 use crate::versions::judge::judge;
 use crate::versions::launch::Launch;
 
@@ -83,7 +83,7 @@ fn assert_components_accept(project: &Project) {
     }
 }
 
-#[test]
+#[test(needs = [Lab("kubernetes/1.34")])]
 fn the_hardening_guide_is_mapped_and_the_components_accept_it() {
     let (project, text) = mapped(
         &HARDENING
@@ -97,12 +97,10 @@ fn the_hardening_guide_is_mapped_and_the_components_accept_it() {
             "{name}"
         );
     }
-    if has_lab(&["kubernetes/1.34"]) {
-        assert_components_accept(&project);
-    }
+    assert_components_accept(&project);
 }
 
-#[test]
+#[test(needs = [Lab("kubernetes/1.34")])]
 fn the_sites_variables_are_mapped() {
     let (project, text) = mapped(
         "authorization_modes: [Node, RBAC, Webhook]
@@ -157,9 +155,7 @@ kube_scheduler_feature_gates: [KubeletPSI=false]
             .contains("InPlacePodVerticalScaling")
     };
     assert!(gates("kube-apiserver") && !gates("kube-scheduler"));
-    if has_lab(&["kubernetes/1.34"]) {
-        assert_components_accept(&project);
-    }
+    assert_components_accept(&project);
 }
 
 #[test]

@@ -27,15 +27,13 @@ pub fn rerender(guest: &Guest) {
     );
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn users_come_change_and_go_beside_those_of_the_base() {
     let users = json!({
         "ops": {"sshKeys": KEY, "sudo": true, "groups": ["adm", "on-call"], "uid": 2000, "passwordHash": HASH},
         "debian": {"sshKeys": [format!("from=\"10.*\" {KEY}")], "shell": "/bin/sh"},
     });
-    let Some(guest) = Guest::new(json!({"address": "10.77.0.21", "users": users})) else {
-        return;
-    };
+    let guest = Guest::new(json!({"address": "10.77.0.21", "users": users}));
     guest.succeeds("useradd -m -p kept debian; su debian -c 'mkdir ~/.ssh; printf theirs >~/.ssh/authorized_keys'; mkdir -p /etc/ssh; echo 'UsePAM yes' >/etc/ssh/sshd_config");
     let look = "nodebake-site >&2; id ops; grep -E '^(ops|debian):' /etc/shadow /etc/passwd; tail -n 9 /home/*/.ssh/* /etc/ssh/sshd_config; stat -c '%U %a' /home/ops/.ssh/*";
     let first = guest.succeeds(look);
@@ -74,13 +72,11 @@ fn users_come_change_and_go_beside_those_of_the_base() {
     guest.succeeds("rm /etc/nodebake/users/ops; nodebake-site; chage -l ops | grep 'Account expires.*1970'; chage -l debian | grep 'Account expires.*never'");
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn a_link_in_a_home_leads_root_nowhere() {
-    let Some(guest) = Guest::new(
+    let guest = Guest::new(
         json!({"address": "10.77.0.21", "users": {"a": {"sshKeys": KEY}, "b": {"sshKeys": KEY}}}),
-    ) else {
-        return;
-    };
+    );
     guest.succeeds("useradd -m a; mkdir -p /root/.ssh; ln -s /root/.ssh /home/a/.ssh");
     assert_eq!(guest.shell("nodebake-site").code, Some(1));
     assert_eq!(
@@ -89,11 +85,8 @@ fn a_link_in_a_home_leads_root_nowhere() {
     );
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn cas_in_any_form_are_trusted_until_they_leave_the_spec() {
-    if !Guest::is_possible() {
-        return;
-    }
     let project = project(json!({"address": "10.77.0.21", "trustedCas": ["bundle.pem", "c.cer"]}));
     ["a", "b", "c"]
         .into_iter()
@@ -116,12 +109,10 @@ fn cas_in_any_form_are_trusted_until_they_leave_the_spec() {
     assert_eq!(guest.succeeds(trusted), "c");
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn apt_and_dnf_get_the_proxy_and_only_root_its_password() {
     let proxy = json!({"https": "http://me:hunter%402$x@proxy.example.org:3128", "noProxy": ["repo.example.org", ".example.net"]});
-    let Some(guest) = Guest::new(json!({"address": "10.77.0.21", "proxy": proxy})) else {
-        return;
-    };
+    let guest = Guest::new(json!({"address": "10.77.0.21", "proxy": proxy}));
     let url = proxy["https"].as_str().unwrap();
     assert_has(
         &guest.succeeds("apt-config dump"),

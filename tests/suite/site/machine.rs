@@ -14,7 +14,7 @@ use crate::boot::api::Api;
 use crate::boot::site::Site;
 use crate::boot::{roots, workload};
 use crate::cli::assert_has;
-use crate::support::{Project, Run, has_lab, has_tools, lab};
+use crate::support::{Project, Run, lab};
 
 const PATIENCE: Duration = Duration::from_secs(1800);
 const MACS: [&str; 2] = ["52:54:00:00:00:0a", "52:54:00:00:00:0b"];
@@ -81,15 +81,10 @@ fn switch(project: &Project) -> String {
     )
 }
 
-#[test]
-#[ignore = "make test-site"]
+#[test(tier = Site, needs = [
+    roots::NEEDS, Lab("cloud"), Tool("qemu-system-x86_64"), Tool("genisoimage"), Tool("ssh"),
+])]
 fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
-    if !roots::can_boot("1.34")
-        || !has_lab(&["cloud"])
-        || !has_tools(&["qemu-system-x86_64", "genisoimage", "ssh"])
-    {
-        return;
-    }
     let project = Project::empty();
     sh(
         &project,

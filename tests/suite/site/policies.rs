@@ -6,8 +6,8 @@ use super::{new_ca, yaml};
 use crate::bake::sh;
 use crate::cli::assert_has;
 use crate::silent::{RENDER, project, rendered};
-use crate::support::{Project, Run, has_lab, lab, offline};
-use crate::versions::judge::judge;
+use crate::support::{Project, Run, lab, offline};
+use crate::versions::judge::{self, judge};
 use crate::versions::launch::Launch;
 
 fn with_policies(minor: &str, bootstrap: &str) -> Project {
@@ -29,9 +29,6 @@ fn with_policies(minor: &str, bootstrap: &str) -> Project {
 }
 
 fn api_server_accepts(minor: &str) {
-    if !has_lab(&[&format!("kubernetes/{minor}")]) {
-        return;
-    }
     let project = with_policies(minor, "static");
     project.ok(&[&RENDER[..], &["--strict"]].concat());
     let launch = Launch::all(&project.path("out/cp1"))
@@ -55,26 +52,22 @@ fn api_server_accepts(minor: &str) {
     judge(minor, &launch).unwrap_or_else(|said| panic!("{minor}: {said}"));
 }
 
-#[test]
+#[test(needs = [judge::NEEDS, Minors(&[22, 24, 34])])]
 fn the_api_server_takes_them_by_flags_and_by_its_configuration() {
     ["1.22", "1.24", "1.34"]
         .into_iter()
         .for_each(api_server_accepts);
 }
 
-#[test]
-#[ignore = "make test-matrix"]
+#[test(tier = Matrix, needs = [judge::NEEDS, Minors(&lab::MINORS)])]
 fn the_api_server_of_every_minor_takes_them() {
     lab::MINORS
         .iter()
         .for_each(|it| api_server_accepts(&format!("1.{it}")));
 }
 
-#[test]
+#[test(needs = [Lab("kubernetes/1.34")])]
 fn kubeadm_lays_the_patch_over_its_api_server() {
-    if !has_lab(&["kubernetes/1.34"]) {
-        return;
-    }
     let project = with_policies("1.34", "kubeadm");
     assert_has(
         &project.run(&RENDER).stderr,
@@ -108,7 +101,7 @@ fn kubeadm_lays_the_patch_over_its_api_server() {
     );
 }
 
-#[test]
+#[test(needs = [Tool("openssl")])]
 fn a_person_gets_a_short_lived_certificate_with_each_group() {
     for algorithm in ["ecdsa-p256", "rsa-2048"] {
         let project = rendered(&format!(
@@ -151,7 +144,7 @@ fn a_person_gets_a_short_lived_certificate_with_each_group() {
     }
 }
 
-#[test]
+#[test(needs = [Tool("openssl")])]
 fn the_floating_address_is_in_the_certificate_and_two_clusters_differ() {
     let settings = |address: &str| {
         let project = rendered(&format!("cluster: {{vip: {{address: {address}}}}}"));

@@ -70,11 +70,9 @@ fn the_kubelet_gets_the_cloud_and_its_registrys_helper_only_when_asked() {
     }
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn an_image_is_named_for_its_platform_and_verified_against_it() {
-    let Some(stock) = Stock::new(EQUIPPED) else {
-        return;
-    };
+    let stock = Stock::new(EQUIPPED);
     let project = &stock.0;
     let words =
         "bake --engine auto -n w1 --base base.raw -o w1.raw --set defaults.provider=proxmox";

@@ -69,7 +69,7 @@ fn what_may_not_work_is_warned_of() {
     ]);
 }
 
-#[test]
+#[test(needs = [Tool("openssl")])]
 fn a_secret_in_the_wrong_place_is_not_shown() {
     let project = project(NEW, "");
     new_ca(&project, "ca");

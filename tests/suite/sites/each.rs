@@ -10,13 +10,10 @@ use crate::cli::assert_has;
 use crate::fetch::site::{Site, online};
 use crate::stock::Stock;
 use crate::support::{Project, Run};
-use crate::windows::disk::{Base, has_disk_tools};
+use crate::windows::disk::Base;
 
-#[test]
+#[test(needs = [Base::NEEDS])]
 fn thirty_sites_are_baked_in_one_command_over_one_base_and_share_no_secret() {
-    if !has_disk_tools() {
-        return;
-    }
     let (project, each) = thirty_sites();
     small::bare(&project);
     Base::new(1).build(&project.path("windows-server-2025.qcow2"));
@@ -97,11 +94,9 @@ fn three_sites(project: &Project, more: &str) -> &'static str {
     "--each good.yaml bad.yaml other.yaml"
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn a_site_that_fails_stops_no_other_and_the_exit_status_says_so() {
-    let Some(stock) = Stock::new(&Stock::package("nano", "7")) else {
-        return;
-    };
+    let stock = Stock::new(&Stock::package("nano", "7"));
     let project = &stock.0;
     let bake = "bake --engine direct --base base.raw --force --thin --json -o out";
     for (more, words, cause) in [
@@ -146,9 +141,9 @@ fn a_site_that_fails_stops_no_other_and_the_exit_status_says_so() {
     refused(project, "plan --each gone.yaml", &["gone.yaml"]);
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn each_command_takes_many_sites_and_each_site_has_its_own_state() {
-    let Some(stock) = Stock::new("") else { return };
+    let stock = Stock::new("");
     let (project, each) = (&stock.0, three_sites(&stock.0, ""));
     for (words, key) in [("certs issue", "certificates"), ("plan", "nodes")] {
         let result: Value =

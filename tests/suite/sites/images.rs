@@ -8,11 +8,9 @@ use crate::stock::Stock;
 use crate::support::Run;
 use crate::verify::findings;
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn an_image_tells_what_it_is_and_how_it_differs_from_another() {
-    let Some(stock) = Stock::new(&Stock::package("nano", "7")) else {
-        return;
-    };
+    let stock = Stock::new(&Stock::package("nano", "7"));
     let project = &stock.0;
     let bake = |output: &str, more: &str| {
         let secret =
@@ -58,13 +56,11 @@ fn an_image_tells_what_it_is_and_how_it_differs_from_another() {
     );
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn verify_shows_what_was_changed_and_passes_over_what_a_boot_does() {
-    let Some(stock) = Stock::new(
+    let stock = Stock::new(
         "put etc/fstab 'LABEL=data /srv ext4 defaults 0 2\\nLABEL=more /mnt ext4 nofail 0 2\\nnas:/ /media nfs'",
-    ) else {
-        return;
-    };
+    );
     let project = &stock.0;
     nodebake(
         project,

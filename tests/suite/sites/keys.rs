@@ -233,9 +233,7 @@ fn differs(project: &Project, node: &str, setting: &str, has_base: bool) -> (Opt
 
 fn judge(seed: u64, every: usize) {
     let base = "put boot/extlinux/extlinux.conf 'label a\\n append quiet'; put var/log/a.log old; echo builder:x:1000:1000::/home/builder:/bin/sh >>etc/passwd";
-    let Some(stock) = Stock::new(base) else {
-        return;
-    };
+    let stock = Stock::new(base);
     stock.0.write("nodebake.yaml", SPEC);
     stock.sh(&format!(
         "{FILES}; rm base.raw; mke2fs -q -t ext4 -b 4096 -d tree base.raw 16M"
@@ -282,13 +280,12 @@ fn judge(seed: u64, every: usize) {
     );
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn diff_speaks_just_when_a_change_of_one_of_some_keys_changes_the_image() {
     judge(1, 10);
 }
 
-#[test]
-#[ignore = "make test-review"]
+#[test(tier = Review, needs = [Stock::NEEDS])]
 fn diff_speaks_just_when_a_change_of_any_key_changes_the_image() {
     (1..=2).for_each(|seed| judge(seed, 1));
 }

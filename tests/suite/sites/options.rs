@@ -4,7 +4,7 @@ use regex::Regex;
 
 use super::{COMMIT, nodebake};
 use crate::stock::Stock;
-use crate::support::{Run, has_tools, repository};
+use crate::support::{Run, repository};
 
 /// What a command cannot do without. An option takes the place of those that it excludes.
 #[rustfmt::skip]
@@ -42,12 +42,9 @@ const ANSWERS: [(&str, &str); 8] = [
     ("^init.*nodebake.yaml", "already exists"),
 ];
 
-#[test]
+#[test(needs = [Stock::NEEDS, Tool("git")])]
 fn every_option_in_the_manual_runs() {
-    let Some(stock) = Stock::new(&Stock::package("nano", "7")).filter(|_| has_tools(&["git"]))
-    else {
-        return;
-    };
+    let stock = Stock::new(&Stock::package("nano", "7"));
     let project = &stock.0;
     project.write("hosts.ini", "[kube_node]\nw1 ip=10.77.0.21\n");
     project.write("vars.json", "{}");

@@ -5,13 +5,10 @@ use serde_json::{Value, json};
 use super::{COMMIT, nodebake, refused, thirty_sites};
 use crate::bake::sh;
 use crate::cli::{CLUSTER, assert_has, rendered};
-use crate::support::{Project, Run, has_tools};
+use crate::support::{Project, Run};
 
-#[test]
+#[test(needs = [Tool("git")])]
 fn a_change_of_three_lines_to_thirty_sites_is_reviewed_in_one_short_run_with_no_secret() {
-    if !has_tools(&["git"]) {
-        return;
-    }
     let (project, each) = thirty_sites();
     let change = "s/maxPods: 60/maxPods: 80/; s/ntp.example.org/time.example.org/; s/username: edge/username: robot/";
     sh(
@@ -33,11 +30,8 @@ fn a_change_of_three_lines_to_thirty_sites_is_reviewed_in_one_short_run_with_no_
     );
 }
 
-#[test]
+#[test(needs = [Tool("git")])]
 fn a_revision_brings_its_own_files_and_lock_and_shares_what_git_ignores() {
-    if !has_tools(&["git"]) {
-        return;
-    }
     let project = crate::verify::project();
     let more = "base: {url: 'https://example.org/base.qcow2'}\ncluster: {addons: [addon.yaml]}\ndefaults: {files: [{path: /a, source: a}, {path: /b, source: b}], run: [{source: run.sh}]}\n";
     project.write("nodebake.yaml", project.read("nodebake.yaml") + more);

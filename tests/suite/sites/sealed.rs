@@ -3,13 +3,11 @@
 use super::{COMMIT, nodebake, refused};
 use crate::cli::assert_has;
 use crate::stock::Stock;
-use crate::support::{Run, has_tools};
+use crate::support::Run;
 
-#[test]
+#[test(needs = [Stock::NEEDS, Tool("age"), Tool("git")])]
 fn an_encrypted_state_opens_with_age_and_bakes_the_same_bytes() {
-    let Some(stock) = Stock::new("").filter(|_| has_tools(&["age", "git"])) else {
-        return;
-    };
+    let stock = Stock::new("");
     let (project, plain) = (&stock.0, stock.0.read("nodebake.yaml"));
     let bake = |output: &str| {
         let mut command = nodebake(

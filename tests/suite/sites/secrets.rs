@@ -25,9 +25,9 @@ const VARIABLES: [(&str, &str); 3] = [
     ("WORD", "hunter2 \"quoted\""),
 ];
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn a_secret_reaches_only_private_files_and_is_needed_only_to_write_them() {
-    let Some(stock) = Stock::new("") else { return };
+    let stock = Stock::new("");
     let project = &stock.0;
     project.write("nodebake.yaml", project.read("nodebake.yaml") + REFERENCES);
     project.write("token", "hunter2\n");
@@ -160,7 +160,7 @@ fn a_variable_in_a_password_is_refused_unless_it_is_meant() {
     );
 }
 
-#[test]
+#[test(needs = [Tool("openssl")])]
 fn a_review_does_without_a_secret_source_and_the_key_of_the_ca() {
     let project = Project::new(&format!(
         "{CLUSTER}pki: {{ca: {{cert: ca.pem, key: ca.key}}}}\ndefaults: {{files: [{{path: /etc/a, source: secret, mode: '0600'}}]}}\n"

@@ -38,7 +38,7 @@ const CHOICES: [&str; 13] = [
 
 type Spec<'a> = (&'a str, Vec<&'a str>);
 
-fn stock() -> Option<Stock> {
+fn stock() -> Stock {
     Stock::new(&(Stock::package("bash", "5.2") + BASE))
 }
 
@@ -65,9 +65,9 @@ fn assert_as_if_alone(stock: &Stock, first: &Spec, second: &Spec) {
     );
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn what_the_earlier_bake_wrote_and_this_one_does_not_is_gone() {
-    let Some(stock) = stock() else { return };
+    let stock = stock();
     let plain = |node| (node, Vec::new());
     assert_as_if_alone(&stock, &("w1", vec![NETWORK]), &plain("pool"));
     stock.assert_gone("/etc/kubernetes/ssl/node-w1-key.pem /etc/cloud");
@@ -88,9 +88,9 @@ fn what_the_earlier_bake_wrote_and_this_one_does_not_is_gone() {
     }
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn any_spec_over_any_other_gives_its_own_files() {
-    let Some(stock) = stock() else { return };
+    let stock = stock();
     let mut random = fastrand::Rng::with_seed(14);
     let mut spec = || {
         let node = random.choice(["cp1", "w1", "pool"]).unwrap();
@@ -104,11 +104,9 @@ fn any_spec_over_any_other_gives_its_own_files() {
     }
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn a_replaced_file_is_nowhere_in_the_image_and_so_comes_back_empty() {
-    let Some(stock) = Stock::new("put etc/environment hunter2") else {
-        return;
-    };
+    let stock = Stock::new("put etc/environment hunter2");
     stock.bake(
         "pool",
         "",
@@ -126,9 +124,9 @@ fn a_replaced_file_is_nowhere_in_the_image_and_so_comes_back_empty() {
     assert_eq!(stock.text("/etc/environment"), "");
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn an_image_of_the_last_release_loses_its_address_pods_and_token_too() {
-    let Some(stock) = Stock::new("") else { return };
+    let stock = Stock::new("");
     let network = NETWORK.replace("w1", "cp1").replace("21", "11");
     for (node, settings, gone) in [
         (

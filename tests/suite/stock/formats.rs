@@ -4,16 +4,26 @@ use super::Stock;
 use crate::cli::assert_has;
 use crate::fetch::server::Server;
 use crate::fetch::site::online;
-use crate::support::{Run, has_tools};
+use crate::support::Need::{self, All, Tool};
+use crate::support::Run;
 
-fn stock(changes: &str) -> Option<Stock> {
-    has_tools(&["qemu-img", "xz", "zstd", "sfdisk", "mkfs.vfat", "mcopy"])
-        .then(|| Stock::new(changes))?
+const NEEDS: Need = All(&[
+    Stock::NEEDS,
+    Tool("qemu-img"),
+    Tool("xz"),
+    Tool("zstd"),
+    Tool("sfdisk"),
+    Tool("mkfs.vfat"),
+    Tool("mcopy"),
+]);
+
+fn stock(changes: &str) -> Stock {
+    Stock::new(changes)
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn packed_bases_and_vhds_give_the_disk_that_they_hold() {
-    let Some(stock) = stock("") else { return };
+    let stock = stock("");
     stock.sh(
         "xz -0 -k base.raw; gzip -1 -k base.raw; qemu-img convert -O qcow2 base.raw base.qcow2; zstd -q base.qcow2
         for kind in fixed dynamic; do qemu-img convert -O vpc -o subformat=$kind,force_size base.raw $kind.vhd; done
@@ -54,9 +64,9 @@ fn packed_bases_and_vhds_give_the_disk_that_they_hold() {
     );
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn a_url_is_checked_locked_and_cached() {
-    let Some(stock) = stock("") else { return };
+    let stock = stock("");
     stock.sh("mkdir site; zstd -q base.raw -o site/cloud.raw.zst");
     let server = Server::of_folder(stock.0.path("site"));
     let base = format!("--base={}/cloud.raw.zst", server.url());
@@ -92,11 +102,11 @@ fn a_url_is_checked_locked_and_cached() {
     assert_eq!(bake(&["--offline", "--locked"]).code, Some(0));
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn the_direct_engine_bakes_beside_efi_and_boot_unless_something_on_fat_must_change() {
     let fstab =
         r"put etc/fstab 'LABEL=BOOT /boot ext4 defaults\nUUID=AB12-CD34 /boot/efi vfat defaults'";
-    let Some(stock) = stock(fstab) else { return };
+    let stock = stock(fstab);
     stock.sh(
         "truncate -s 100M disk.raw; printf 'label: gpt\\nsize=8M,type=uefi\\nsize=8M\\nsize=64M\\n' | sfdisk -q disk.raw
         mkfs.vfat -i ab12cd34 --offset 2048 disk.raw 8192; mmd -i disk.raw@@1M ::EFI ::loader
@@ -127,9 +137,9 @@ fn the_direct_engine_bakes_beside_efi_and_boot_unless_something_on_fat_must_chan
     );
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn a_root_that_cannot_grow_so_far_is_refused_with_the_limit() {
-    let Some(stock) = stock("") else { return };
+    let stock = stock("");
     let said = stock.refusal("w1", "--size 100G", &[]);
     assert!(
         said.contains("can grow to at most 64.00 GiB") && !said.contains("e2fsck"),
@@ -137,10 +147,8 @@ fn a_root_that_cannot_grow_so_far_is_refused_with_the_limit() {
     );
 }
 
-#[test]
+#[test(needs = [NEEDS])]
 fn flatcars_layout_is_refused_by_name() {
-    let Some(stock) = stock("rm -r usr/*") else {
-        return;
-    };
+    let stock = stock("rm -r usr/*");
     assert_has(&stock.refusal("w1", "", &[]), &["Flatcar", "/usr"]);
 }

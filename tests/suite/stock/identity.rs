@@ -11,18 +11,16 @@ const IDENTITY: &str =
     "/etc/ssh/ssh_host_ed25519_key /etc/ssh/ssh_host_ed25519_key.pub /var/lib/systemd/random-seed
     /etc/iscsi/initiatorname.iscsi /etc/nvme/hostid /etc/nvme/hostnqn";
 
-fn with_files(paths: &str, more: &str) -> Option<Stock> {
+fn with_files(paths: &str, more: &str) -> Stock {
     let paths = paths.replace('\n', " ");
     Stock::new(&format!(
         "for path in {paths}; do put .$path old; done\n{more}"
     ))
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn no_node_keeps_the_bases_host_keys_seed_or_storage_names() {
-    let Some(stock) = with_files(IDENTITY, "") else {
-        return;
-    };
+    let stock = with_files(IDENTITY, "");
     for node in ["w1", "cp1", "pool"] {
         assert_eq!(stock.bake(node, "", &[]), "");
         stock.assert_gone(IDENTITY);
@@ -49,22 +47,18 @@ fn no_node_keeps_the_bases_host_keys_seed_or_storage_names() {
     assert_eq!(stock.text("/etc/iscsi/initiatorname.iscsi"), "mine");
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn host_keys_and_storage_names_go_from_linked_folders() {
     let files = "/keep/ssh/ssh_host_rsa_key /keep/iscsi/initiatorname.iscsi /keep/nvme/hostid";
     let links = "for name in ssh iscsi nvme; do rm -rf etc/$name; ln -s ../keep/$name etc/; done";
-    let Some(stock) = with_files(files, links) else {
-        return;
-    };
+    let stock = with_files(files, links);
     stock.bake("pool", "", &[]);
     stock.assert_gone(files);
 }
 
-#[test]
+#[test(needs = [Guest::NEEDS])]
 fn storage_names_are_made_once_on_each_machine() {
-    let Some(guest) = Guest::new(json!({})) else {
-        return;
-    };
+    let guest = Guest::new(json!({}));
     let said = guest.succeeds(
         "nodebake-storage-ids; [ ! -e /etc/iscsi ]; mkdir /etc/iscsi /etc/nvme
         show() { nodebake-storage-ids; cat /etc/iscsi/* /etc/nvme/* | xargs; }
@@ -83,7 +77,7 @@ fn storage_names_are_made_once_on_each_machine() {
     );
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn a_generic_image_loses_what_the_build_machine_left_unless_it_is_kept() {
     const LEFT: &str =
         "/swap.img /swapfile /var/lib/systemd/coredump/core.sshd.zst /var/crash/x.crash";
@@ -92,9 +86,7 @@ fn a_generic_image_loses_what_the_build_machine_left_unless_it_is_kept() {
         "put etc/hosts '127.0.0.1 localhost\\n127.0.1.1\\tbuildhost'
         put .{NETPLAN} 'network: {{ethernets: {{eth0: {{addresses: [192.0.2.9/24]}}}}}}'"
     );
-    let Some(stock) = with_files(LEFT, &more) else {
-        return;
-    };
+    let stock = with_files(LEFT, &more);
     stock.bake("pool", "", &[]);
     stock.assert_gone(&format!("{LEFT} {NETPLAN}"));
     assert_eq!(stock.text("/etc/hosts"), "127.0.0.1 localhost\n");
@@ -114,10 +106,10 @@ fn a_generic_image_loses_what_the_build_machine_left_unless_it_is_kept() {
     stock.assert_there(NETPLAN);
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn only_its_own_member_keeps_the_data_on_a_control_planes_disk() {
     const DATA: &str = "/var/lib/etcd/member/snap/db /var/lib/etcd/snapshots/1.db /var/lib/kubelet/pki/kubelet-client-current.pem";
-    let Some(stock) = Stock::new("") else { return };
+    let stock = Stock::new("");
     let second = "nodes={cp2: {roles: [control-plane], address: 10.77.0.12}, cp3: {roles: [control-plane], address: 10.77.0.13}}";
     stock.bake("cp1", "", &[second]);
     stock.sh("mv out.raw cp1.raw");

@@ -8,22 +8,22 @@ mod settings;
 
 use crate::bake::{sh, small};
 use crate::cli::with_settings;
-use crate::support::{Outcome, Project, has_tools};
+use crate::support::Need::{self, All, Tool};
+use crate::support::{Outcome, Project};
 use crate::verify;
 
 /// The cluster of `cp1`, `w1` and `pool`, with stand-ins for its artifacts, and `base.raw`.
 pub struct Stock(pub Project);
 
 impl Stock {
+    pub const NEEDS: Need = All(&[Tool("mke2fs"), Tool("debugfs"), Tool("e2fsck")]);
+
     /// `changes` is a script that runs in the tree of a Debian which has all that a node needs.
-    pub fn new(changes: &str) -> Option<Self> {
-        if !has_tools(&["mke2fs", "debugfs", "e2fsck"]) {
-            return None;
-        }
+    pub fn new(changes: &str) -> Self {
         let stock = Self(verify::project());
         small::tree(&stock.0);
         stock.change(changes);
-        Some(stock)
+        stock
     }
 
     /// Makes the base again. `put PATH TEXT` writes a file.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Stock;
 use crate::cli::assert_has;
-use crate::support::{Run, has_lab, lab, offline};
+use crate::support::{Run, lab, offline};
 use crate::verify::{findings, program};
 
 const KUBEADM: &str = "kubernetes.bootstrap=kubeadm";
@@ -12,20 +12,18 @@ const NO_IMAGES: &str = "artifacts.images=[]";
 const ROCKY_8: &str =
     r#"put usr/lib/os-release 'ID=rocky\nID_LIKE="rhel centos fedora"\nVERSION_ID=8.10'"#;
 
-fn with_kubeadm(changes: &str) -> Option<Stock> {
-    let stock = Stock::new(changes)?;
+fn with_kubeadm(changes: &str) -> Stock {
+    let stock = Stock::new(changes);
     for name in ["kubeadm", "crictl"] {
         stock.0.write(&format!("bin/{name}"), program("v1.34.3"));
     }
-    Some(stock)
+    stock
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn each_missing_thing_is_named_with_its_package_by_bake_and_verify() {
     let script = "rm usr/bin/{iptables,mount,losetup,conntrack,cloud-init}; sed -i /xt_nat/d usr/lib/modules/*/modules.dep";
-    let Some(stock) = with_kubeadm(script) else {
-        return;
-    };
+    let stock = with_kubeadm(script);
     let named = ["iptables", "package mount", "losetup", "modules xt_nat"];
     let said = stock.bake("w1", "", &[]);
     assert_has(&said, &named);
@@ -71,11 +69,9 @@ fn each_missing_thing_is_named_with_its_package_by_bake_and_verify() {
     assert_has(&stock.bake("w1", "", &[]), &["kernel modules, without"]);
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn a_node_with_no_runtime_is_refused_unless_its_programs_are_skipped() {
-    let Some(stock) = Stock::new(&(Stock::package("bash", "5.2") + "rm usr/bin/containerd")) else {
-        return;
-    };
+    let stock = Stock::new(&(Stock::package("bash", "5.2") + "rm usr/bin/containerd"));
     assert_has(
         &stock.refusal("w1", "", &[]),
         &["package containerd", "--engine guestfs"],
@@ -93,16 +89,13 @@ fn a_node_with_no_runtime_is_refused_unless_its_programs_are_skipped() {
     assert_eq!(stock.bake("w1", "", &[own]), "");
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn a_base_with_no_runtime_gets_the_makers_build_that_its_glibc_can_run() {
     for (glibc, build) in [
         ("2.31-13+deb11u11", "containerd-static-2"),
         ("2.41-12", "containerd-2"),
     ] {
-        let Some(stock) = Stock::new(&(Stock::package("libc6", glibc) + "rm usr/bin/containerd"))
-        else {
-            return;
-        };
+        let stock = Stock::new(&(Stock::package("libc6", glibc) + "rm usr/bin/containerd"));
         // Offline, nodebake lists what it would download.
         assert_has(
             &stock.refusal("w1", "", &["artifacts=null"]),
@@ -111,7 +104,7 @@ fn a_base_with_no_runtime_gets_the_makers_build_that_its_glibc_can_run() {
     }
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn red_hats_missing_modules_are_in_the_package_for_its_newest_kernel() {
     let script = format!(
         "{}; rm -r usr/lib/modules/6.1.0
@@ -120,9 +113,7 @@ fn red_hats_missing_modules_are_in_the_package_for_its_newest_kernel() {
         put usr/lib/modules/6.12.0-55.el10.x86_64/modules.builtin kernel/nf_conntrack.ko",
         ROCKY_8.replace("8.10", "10.0")
     );
-    let Some(stock) = Stock::new(&script) else {
-        return;
-    };
+    let stock = Stock::new(&script);
     let named = [
         "modules br_netfilter, ",
         "xt_comment",
@@ -135,11 +126,9 @@ fn red_hats_missing_modules_are_in_the_package_for_its_newest_kernel() {
     );
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn on_a_base_that_boots_with_cgroup_v1_a_new_kubelet_works_or_is_refused() {
-    let Some(stock) = with_kubeadm(ROCKY_8) else {
-        return;
-    };
+    let stock = with_kubeadm(ROCKY_8);
     let new = ["kubernetes.version=v1.35.0", NO_IMAGES];
     let allows_v1 = || {
         stock
@@ -165,10 +154,7 @@ fn on_a_base_that_boots_with_cgroup_v1_a_new_kubelet_works_or_is_refused() {
 /// The programs that the real kubeadm insists on are those for which a bake is refused.
 fn table_matches_kubeadm(minor: &str) {
     let script = "rm usr/bin/{iptables,mount,losetup,conntrack,nsenter,ip}";
-    let Some(stock) = with_kubeadm(script).filter(|_| has_lab(&[&format!("kubernetes/{minor}")]))
-    else {
-        return;
-    };
+    let stock = with_kubeadm(script);
     let mut preflight = offline("env");
     preflight
         .arg("PATH=/nonexistent")
@@ -205,13 +191,12 @@ fn table_matches_kubeadm(minor: &str) {
     );
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS, Minors(&[24, 34])])]
 fn the_table_matches_kubeadm() {
     ["1.24", "1.34"].into_iter().for_each(table_matches_kubeadm);
 }
 
-#[test]
-#[ignore = "make test-matrix"]
+#[test(tier = Matrix, needs = [Stock::NEEDS, Minors(&lab::MINORS)])]
 fn the_table_matches_kubeadm_on_every_minor() {
     for minor in lab::MINORS {
         table_matches_kubeadm(&format!("1.{minor}"));

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Stock;
 use crate::cli::{CLUSTER, assert_has};
-use crate::support::{Project, Run, has_root, has_tools, offline};
+use crate::support::{Project, Run, offline};
 use crate::verify::{findings, program};
 
 const CRI: &str = "io.containerd.grpc.v1.cri";
@@ -15,11 +15,9 @@ fn containerd(stock: &Stock) -> Value {
     toml::from_str(&stock.text("/etc/containerd/config.toml")).unwrap()
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS, Tool("unshare"), Tool("shellcheck")])]
 fn dhcp_is_turned_on_only_when_nothing_else_configures_the_network() {
-    let Some(stock) = Stock::new(NETWORKD).filter(|_| has_tools(&["unshare", "shellcheck"])) else {
-        return;
-    };
+    let stock = Stock::new(NETWORKD);
     stock.bake("w1", "", &[NETWORK]);
     stock.assert_gone("/etc/systemd/system/nodebake-dhcp.service");
     stock.bake("w1", "", &[]);
@@ -46,11 +44,9 @@ fn dhcp_is_turned_on_only_when_nothing_else_configures_the_network() {
     }
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn name_servers_reach_the_resolver_on_a_base_without_systemd_resolved() {
-    let Some(stock) = Stock::new(&format!("{NETWORKD}; touch etc/resolv.conf")) else {
-        return;
-    };
+    let stock = Stock::new(&format!("{NETWORKD}; touch etc/resolv.conf"));
     stock.bake("w1", "", &[NETWORK]);
     assert_eq!(stock.text("/etc/resolv.conf"), "nameserver 10.77.0.53\n");
     stock.sh("debugfs -w -R 'rm /etc/resolv.conf' out.raw");
@@ -67,12 +63,10 @@ fn name_servers_reach_the_resolver_on_a_base_without_systemd_resolved() {
     assert_eq!(stock.text("/etc/resolv.conf"), "");
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn the_version_of_the_bases_containerd_decides() {
     let default_mirror = ["defaults.containerd.mirrors._default=https://mirror.example.org"];
-    let Some(stock) = Stock::new(&Stock::package("containerd", "1.6.20~ds1-1+b1")) else {
-        return;
-    };
+    let stock = Stock::new(&Stock::package("containerd", "1.6.20~ds1-1+b1"));
     assert_has(
         &stock.refusal("w1", "", &default_mirror),
         &["1.6.20 would ignore this"],
@@ -85,7 +79,7 @@ fn the_version_of_the_bases_containerd_decides() {
     assert_eq!(containerd(&stock)["version"], 3);
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn the_bases_settings_for_containerd_stay_where_ours_do_not_contradict_them() {
     let theirs = format!(
         r#"version = 2
@@ -98,9 +92,7 @@ fn the_bases_settings_for_containerd_stay_where_ours_do_not_contradict_them() {
         containerd.runtimes.nvidia.runtime_type = "io.containerd.runc.v2"
         registry.mirrors."docker.io".endpoint = ["https://old.example.org"]"#
     );
-    let Some(stock) = Stock::new(&format!("put etc/containerd/config.toml '{theirs}'")) else {
-        return;
-    };
+    let stock = Stock::new(&format!("put etc/containerd/config.toml '{theirs}'"));
     assert_eq!(stock.bake("w1", "", &[]), "");
     let config = containerd(&stock);
     let cri = &config["plugins"][CRI];
@@ -138,15 +130,13 @@ fn the_bases_settings_for_containerd_stay_where_ours_do_not_contradict_them() {
     );
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn the_bases_other_interfaces_and_options_stay() {
-    let Some(stock) = Stock::new(
+    let stock = Stock::new(
         r"touch usr/sbin/ifup
         put etc/network/interfaces 'auto lo eth0 eth1\niface lo inet loopback\niface eth0 inet static\n address 192.0.2.9/24\n mtu 9000\niface eth1 inet dhcp\n metric 5'
         put etc/sysconfig/network-scripts/ifcfg-eth0 'DEVICE=eth0\nBOOTPROTO=dhcp\nMTU=9000'",
-    ) else {
-        return;
-    };
+    );
     stock.bake("w1", "", &[NETWORK]);
     let text = stock.text("/etc/network/interfaces");
     assert_has(
@@ -172,11 +162,9 @@ fn the_bases_other_interfaces_and_options_stay() {
     );
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn containerd_looks_where_add_ons_install_and_finds_the_packages_plugins_there() {
-    let Some(stock) = Stock::new("rm -r opt/cni/bin/bridge; put usr/lib/cni/bridge x") else {
-        return;
-    };
+    let stock = Stock::new("rm -r opt/cni/bin/bridge; put usr/lib/cni/bridge x");
     assert_eq!(stock.bake("w1", "", &[]), "");
     assert_eq!(
         containerd(&stock)["plugins"][CRI]["cni"]["bin_dir"],
@@ -185,12 +173,9 @@ fn containerd_looks_where_add_ons_install_and_finds_the_packages_plugins_there()
     assert_eq!(stock.link("/opt/cni/bin/bridge"), "/usr/lib/cni/bridge");
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn a_packaged_containerd_is_replaced_only_by_a_stated_version() {
-    let Some(stock) = Stock::new("put usr/bin/containerd packaged; put usr/bin/runc packaged")
-    else {
-        return;
-    };
+    let stock = Stock::new("put usr/bin/containerd packaged; put usr/bin/runc packaged");
     for name in "containerd containerd-shim-runc-v2 ctr runc crictl cni/bridge".split(' ') {
         stock.0.write(&format!("bin/{name}"), program("ours"));
     }
@@ -207,11 +192,9 @@ fn a_packaged_containerd_is_replaced_only_by_a_stated_version() {
     assert_eq!(stock.text("/usr/bin/runc"), "packaged\n");
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn swap_stays_on_where_the_kubelet_allows_it() {
-    let Some(stock) = Stock::new("put etc/fstab '/swap.img none swap sw'; touch swap.img") else {
-        return;
-    };
+    let stock = Stock::new("put etc/fstab '/swap.img none swap sw'; touch swap.img");
     stock.0.write("hosts.ini", "[kube_node]\npool\n[all:vars]\nkubelet_fail_swap_on=false\nkubelet_swap_behavior=LimitedSwap\n");
     let limited =
         "defaults.kubelet.config={failSwapOn: false, memorySwap: {swapBehavior: LimitedSwap}}";
@@ -284,11 +267,8 @@ fn a_gateway_outside_the_subnet_is_on_the_link_in_each_network_manager() {
     }
 }
 
-#[test]
+#[test(needs = [Root, Tool("unshare"), Tool("networkctl")])]
 fn the_real_networkd_adds_that_route() {
-    if !has_root() || !has_tools(&["unshare", "networkctl"]) {
-        return;
-    }
     // With /sys read-only, networkd takes itself to be in a container and waits for no udev.
     let script =
         "mount -t sysfs -o ro none /sys; mount -t tmpfs none /run; mkdir -p /run/systemd/network
@@ -368,21 +348,16 @@ fn a_node_by_itself_gets_a_pod_network() {
     }
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn a_chain_of_too_many_links_names_the_limit() {
-    let Some(stock) = Stock::new("mkdir l41; for n in $(seq 0 40); do ln -s l$((n + 1)) l$n; done")
-    else {
-        return;
-    };
+    let stock = Stock::new("mkdir l41; for n in $(seq 0 40); do ln -s l$((n + 1)) l$n; done");
     let refusal = stock.refusal("w1", "", &["nodes.w1.files=[{path: /l0/a, content: a}]"]);
     assert!(refusal.contains("the limit of 40"), "{refusal}");
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn with_a_containerd_in_the_base_only_what_is_lacking_is_asked_for() {
-    let Some(stock) = Stock::new("") else {
-        return;
-    };
+    let stock = Stock::new("");
     stock
         .0
         .write("bin/kubeadm", crate::verify::program("v1.34.3"));

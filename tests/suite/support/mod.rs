@@ -1,12 +1,15 @@
 //! Helpers that all tests share.
 
 pub mod lab;
+mod need;
 mod network;
 mod process;
 mod project;
-mod require;
+pub mod runner;
+mod tier;
 
+pub use need::Need;
 pub use network::{Namespace, offline};
 pub use process::{Outcome, Run};
 pub use project::{Project, repository};
-pub use require::{has_lab, has_root, has_tools};
+pub use tier::Tier;

@@ -8,11 +8,10 @@ use super::Trial;
 use crate::bake::sh;
 use crate::boot::{roots, workload};
 use crate::cli::assert_has;
-use crate::support::{Project, has_tools, lab, repository};
+use crate::support::Need::{self, All, Tool};
+use crate::support::{Project, lab, repository};
 
-fn can_boot() -> bool {
-    roots::can_boot("1.34") && has_tools(&["qemu-system-x86_64", "setpriv"])
-}
+const NEEDS: Need = All(&[roots::NEEDS, Tool("qemu-system-x86_64"), Tool("setpriv")]);
 
 pub fn bake(project: &Project, words: &str) {
     let base = lab::base("qcow2");
@@ -40,12 +39,8 @@ pub fn control_plane() -> Value {
     json!({"roles": ["control-plane"], "address": "10.77.0.11", "network": network})
 }
 
-#[test]
-#[ignore = "make test-boot"]
+#[test(tier = Boot, needs = [NEEDS])]
 fn the_demo_image_passes_and_is_kept_running_with_no_way_out() {
-    if !can_boot() {
-        return;
-    }
     let project =
         Project::new(&fs::read_to_string(repository("examples/demo/nodebake.yaml")).unwrap());
     std::os::unix::fs::symlink(lab::path(""), project.path("lab")).unwrap();
@@ -67,12 +62,8 @@ fn the_demo_image_passes_and_is_kept_running_with_no_way_out() {
     sh(&project, "cksum demo.qcow2 | cmp - before");
 }
 
-#[test]
-#[ignore = "make test-boot"]
+#[test(tier = Boot, needs = [NEEDS])]
 fn a_cluster_of_two_passes_behind_a_balancer_and_with_a_data_disk() {
-    if !can_boot() {
-        return;
-    }
     let mut first = control_plane();
     first["dataDisk"] = json!({"device": "/dev/disk/by-id/scsi-etcd"});
     let dhcp = json!({"path": "/etc/systemd/network/dhcp.network", "content": "[Match]\nName=e*\n[Network]\nDHCP=ipv4\n"});
@@ -95,12 +86,8 @@ fn a_cluster_of_two_passes_behind_a_balancer_and_with_a_data_disk() {
     );
 }
 
-#[test]
-#[ignore = "make test-boot"]
+#[test(tier = Boot, needs = [NEEDS])]
 fn a_broken_image_fails_at_its_own_stage() {
-    if !can_boot() {
-        return;
-    }
     let file = |path: &str, content: &str| json!([{"path": path, "content": content}]);
     let drop_in = |unit: &str, text: &str| {
         file(

@@ -11,16 +11,10 @@ use super::booted::bake;
 use crate::bake::sh;
 use crate::boot::site::Site;
 use crate::cli::assert_has;
-use crate::support::{Project, has_lab, has_root, has_tools, lab};
+use crate::support::{Project, lab};
 
-#[test]
+#[test(needs = [Root, Lab("base"), Tool("qemu-system-x86_64"), Tool("setpriv"), Tool("qemu-io")])]
 fn what_cannot_run_a_pod_is_told_quickly_and_no_process_is_left() {
-    if !has_root()
-        || !has_lab(&["base"])
-        || !has_tools(&["qemu-system-x86_64", "setpriv", "qemu-io"])
-    {
-        return;
-    }
     let member =
         |last: u8| json!({"roles": ["control-plane"], "address": format!("10.0.0.{last}")});
     let nodes =

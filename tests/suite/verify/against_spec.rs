@@ -4,13 +4,10 @@ use std::process::Command;
 
 use super::{findings, good, plant, project};
 use crate::cli::assert_has;
-use crate::support::{Run, has_lab, has_root, has_tools, lab};
+use crate::support::{Run, lab};
 
-#[test]
+#[test(needs = [Root, Tool("setfacl")])]
 fn each_kind_of_difference_is_named() {
-    if !has_root() || !has_tools(&["setfacl"]) {
-        return;
-    }
     let project = good("cp1", &[]);
     assert_eq!(
         findings(&project, &["-n", "cp1", "image"]),
@@ -69,11 +66,8 @@ fn it_works_without_state_and_makes_none() {
 }
 
 /// With the real binaries and images, on the real base.
-#[test]
+#[test(needs = [Lab("base"), Lab("kubernetes/1.34"), Lab("images/1.34"), Tool("debugfs")])]
 fn a_baked_addressed_cluster_passes_every_check_until_it_is_changed() {
-    if !has_lab(&["base", "kubernetes/1.34", "images/1.34"]) || !has_tools(&["debugfs"]) {
-        return;
-    }
     let project = project();
     let binaries = format!("artifacts.binaries={}", lab::binaries("1.34").display());
     let images = format!("artifacts.images={}", lab::images("1.34").display());

@@ -9,7 +9,7 @@ use time::{Duration, OffsetDateTime};
 use super::{findings, good, plant, program, project};
 use crate::bake::small::EQUIPMENT;
 use crate::cli::assert_has;
-use crate::support::{Run, has_tools};
+use crate::support::Run;
 
 const WHOLE_ROOT: &str = "mkdir -p image/usr/bin image/bin image/sbin; echo root:x:0:0::/root:/bin/sh >image/etc/passwd; echo ID=debian >image/etc/os-release; cp bin/kubelet image/bin/sh; touch image/etc/fstab";
 
@@ -266,7 +266,7 @@ fn certificate(from: i32, to: OffsetDateTime) -> String {
         .pem()
 }
 
-#[test]
+#[test(needs = [Tool("openssl")])]
 fn each_fault_fires_its_check_and_no_other() {
     let project = project();
     project.ok(&["render", "--all", "-o", "."]);
@@ -340,11 +340,8 @@ fn other_shapes_of_our_own_pass_too() {
     }
 }
 
-#[test]
+#[test(needs = [Tool("xmllint")])]
 fn warnings_fail_only_when_strict_and_junit_says_the_same() {
-    if !has_tools(&["xmllint"]) {
-        return;
-    }
     let project = good("w1", &[]);
     let count = |args: &[&str], code, what: &str| {
         assert_eq!(

@@ -34,7 +34,7 @@ fn an_upgrade_shows_files_steps_and_their_gates_and_needs_nothing() {
     assert_eq!(project.root().read_dir().unwrap().count(), 1);
 }
 
-#[test]
+#[test(needs = [Tool("patch")])]
 fn patch_turns_the_old_tree_into_the_new_one() {
     let project = rendered(&[]);
     let change = "cluster.serviceSubnet=10.96.0.0/16";

@@ -2,7 +2,7 @@
 
 use super::{findings, plant};
 use crate::cli::assert_has;
-use crate::support::{Project, has_lab, lab};
+use crate::support::{Project, lab};
 
 /// As packages and kubeadm's drop-in leave it, with the real kubelet of `minor`.
 fn packaged(minor: &str) -> Project {
@@ -42,11 +42,8 @@ fn packaged(minor: &str) -> Project {
     project
 }
 
-#[test]
+#[test(needs = [Lab("kubernetes/1.22"), Lab("kubernetes/1.24")])]
 fn the_real_kubelets_own_version_decides_which_flags_are_gone() {
-    if !has_lab(&["kubernetes/1.22", "kubernetes/1.24"]) {
-        return;
-    }
     let old = packaged("1.22");
     assert_eq!(findings(&old, &["image"]), Default::default());
     assert_has(

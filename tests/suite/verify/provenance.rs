@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{plant, project};
 use crate::bake::small::EQUIPMENT;
 use crate::cli::assert_has;
-use crate::support::{Project, Run, has_lab, has_tools, lab};
+use crate::support::{Project, Run, lab};
 
 const VALIDATE: &str = "
 import sys
@@ -20,10 +20,7 @@ sys.exit(JsonStrictValidator(SchemaVersion.V1_5).validate_str(open(sys.argv[1]).
 const BAKE: [&str; 5] = ["bake", "--engine", "direct", "--base", "base.raw"];
 
 /// A small base whose package database `script` makes in `root`.
-fn with_base(script: &str) -> Option<Project> {
-    if !has_lab(&["cyclonedx"]) || !has_tools(&["mke2fs"]) {
-        return None;
-    }
+fn with_base(script: &str) -> Project {
     let project = project();
     plant(
         &project,
@@ -35,10 +32,10 @@ fn with_base(script: &str) -> Option<Project> {
              mke2fs -q -t ext4 -d root base.raw 32M"
         ),
     );
-    Some(project)
+    project
 }
 
-fn debian() -> Option<Project> {
+fn debian() -> Project {
     with_base(
         "printf 'ID=debian\\nVERSION_ID=\"12\"\\n' >root/etc/os-release; mkdir root/var/lib/dpkg
          printf 'Package: %s\\nStatus: %s\\nArchitecture: amd64\\nVersion: 1:2.0+b1\\n\\n' libstdc++6 'install ok installed' gone 'deinstall ok config-files' >root/var/lib/dpkg/status",
@@ -64,9 +61,9 @@ fn sha256(project: &Project, file: &str) -> String {
     Command::new("sha256sum").arg(project.path(file)).succeeds()[..64].to_owned()
 }
 
-#[test]
+#[test(needs = [Lab("cyclonedx"), Tool("mke2fs")])]
 fn the_records_describe_the_image_and_the_sbom_validates() {
-    let Some(project) = debian() else { return };
+    let project = debian();
     project.ok(&[&BAKE[..], &["-n", "w1", "-o", "w1.qcow2"]].concat());
     plant(&project, "sha256sum -c w1.qcow2.sha256");
 
@@ -119,18 +116,14 @@ fn the_records_describe_the_image_and_the_sbom_validates() {
     plant(&project, "test \"$(echo w1.qcow2*)\" = w1.qcow2");
 }
 
-#[test]
+#[test(needs = [Lab("cyclonedx"), Tool("rpm"), Tool("rpmbuild"), Tool("mke2fs")])]
 fn packages_are_read_from_a_database_that_rpm_wrote() {
-    if !has_tools(&["rpm", "rpmbuild"]) {
-        return;
-    }
-    let base = with_base(
+    let project = with_base(
         "printf 'ID=rocky\\nID_LIKE=rhel\\nVERSION_ID=9.4\\n' >root/etc/os-release
          printf 'Name: tool\\nEpoch: 2\\nVersion: 1.5\\nRelease: 3.el9\\nSummary: s\\nLicense: MIT\\nBuildArch: noarch\\n%%description\\nd\\n%%files\\n' >tool.spec
          HOME=$PWD rpmbuild -bb --quiet tool.spec
          HOME=$PWD rpm --dbpath \"$PWD/root/var/lib/rpm\" -i --justdb --nodeps rpmbuild/RPMS/noarch/*.rpm",
     );
-    let Some(project) = base else { return };
     project.ok(&[&BAKE[..], &["-n", "pool", "-o", "pool.raw"]].concat());
     assert_has(
         &project.read("pool.raw.cdx.json"),
@@ -139,9 +132,9 @@ fn packages_are_read_from_a_database_that_rpm_wrote() {
     assert!(is_valid(&project, "pool.raw.cdx.json"));
 }
 
-#[test]
+#[test(needs = [Lab("cyclonedx"), Tool("mke2fs")])]
 fn no_open_output_holds_a_key_or_a_token() {
-    let Some(project) = debian() else { return };
+    let project = debian();
     let more = "cluster: {addons: [addon.yaml]}
 pki: {certificates: {extra: {roles: [control-plane], kubeconfig: {path: /root/.kube/config}}}}
 defaults: {files: [{path: /etc/private, mode: '0600', content: hunter2-file}]}

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::{findings, good, plant, project};
 use crate::bake::small::{self, Ext4};
 use crate::cli::assert_has;
-use crate::support::{Project, has_tools};
+use crate::support::Project;
 
 const RECORD: &str = "/etc/nodebake/record.json";
 
@@ -66,11 +66,8 @@ fn it_describes_every_file_and_no_secret() {
     assert_eq!(record["files"][archive]["kind"], "image-archive");
 }
 
-#[test]
+#[test(needs = [Tool("mke2fs"), Tool("debugfs"), Tool("e2fsck")])]
 fn a_later_bake_keeps_what_it_leaves_alone_and_drops_what_it_removes() {
-    if !has_tools(&["mke2fs", "debugfs", "e2fsck"]) {
-        return;
-    }
     let project = project();
     small::bare(&project);
     let bake = |words: &str| {

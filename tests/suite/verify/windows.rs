@@ -53,12 +53,8 @@ fn a_tree_need_not_hold_the_link_that_only_a_disk_can() {
     assert_eq!(found.get("spec"), None);
 }
 
-#[test]
-#[ignore = "starts three appliances; run by `make test-windows`"]
+#[test(tier = Windows, needs = [disk::Base::NEEDS])]
 fn a_disk_is_compared_down_to_its_registry() {
-    if !disk::has_disk_tools() {
-        return;
-    }
     let project = node("kubeadm", "windows_service");
     disk::Base::new(1).build(&project.path("base.raw"));
     project.ok(&["bake", "--base", "base.raw", "-o", "win.qcow2"]);

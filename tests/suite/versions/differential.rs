@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::draws::{Kind, Pool};
 use super::listed::{self, COMPONENTS, Listed};
 use super::trial::{Override, Trial};
-use super::{MINORS, available};
+use super::{MINORS, judge};
 
 const DRAWS: usize = 2_100;
 const DRAWN_MINORS: [&str; 6] = ["1.20", "1.23", "1.25", "1.29", "1.32", "1.34"];
@@ -129,12 +129,8 @@ fn judge_draws(trial: &Trial, draws: Vec<(Kind, Vec<Override>)>, tally: &Mutex<T
 }
 
 /// `SEED` and `DRAWS` in the environment pick other draws.
-#[test]
-#[ignore = "make test-matrix"]
+#[test(tier = Matrix, needs = [judge::NEEDS, Minors(&MINORS)])]
 fn of_every_minor_the_components_agree_with_nodebake() {
-    if !DRAWN_MINORS.iter().chain(&["1.17"]).all(|it| available(it)) {
-        return;
-    }
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let (seed, each) = (
         number("SEED", 1),
@@ -174,10 +170,9 @@ fn of_every_minor_the_components_agree_with_nodebake() {
 }
 
 /// Zero is the value that a component most often has a rule about.
-#[test]
-#[ignore = "make test-matrix"]
+#[test(tier = Matrix, needs = [judge::NEEDS, Minors(&[22, 34])])]
 fn at_both_ends_of_every_minor_they_agree_on_each_zero() {
-    let minors = ["1.22", "1.34"].into_iter().filter(|it| available(it));
+    let minors = ["1.22", "1.34"].into_iter();
     let cases = Vec::from_iter(minors.flat_map(|minor| COMPONENTS.map(|it| (minor, it.0))));
     let tally = Mutex::new(Tally::default());
     cases.par_iter().for_each(|(minor, component)| {
@@ -232,13 +227,9 @@ fn defaults_start(trial: &Trial, mut overrides: Vec<Override>) -> Result<(usize,
     }
 }
 
-#[test]
-#[ignore = "make test-matrix"]
+#[test(tier = Matrix, needs = [judge::NEEDS, Minors(&MINORS)])]
 fn of_every_minor_each_flag_and_field_takes_its_default() {
-    let minors = MINORS
-        .iter()
-        .map(|it| format!("1.{it}"))
-        .filter(|it| available(it));
+    let minors = MINORS.iter().map(|it| format!("1.{it}"));
     let cases = Vec::from_iter(minors.flat_map(|minor| COMPONENTS.map(|it| (minor.clone(), it.0))));
     let results = cases.par_iter().flat_map_iter(|(minor, component)| {
         let trial = Trial::new(minor, component);

@@ -10,7 +10,11 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::launch::Launch;
+use crate::support::Need::{self, All, Tool};
 use crate::support::{Project, Run, lab, offline, repository};
+
+/// What the judge takes, besides the binaries of the minors that it is asked about.
+pub const NEEDS: Need = All(&[Tool("unshare"), Tool("ip")]);
 
 /// How a component's run ended.
 struct Ended {

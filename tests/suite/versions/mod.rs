@@ -12,14 +12,10 @@ use std::fs;
 
 use serde_json::Value;
 
+use crate::support::Project;
 use crate::support::lab::MINORS;
-use crate::support::{Project, has_lab, has_tools};
 use judge::{judge, written_config};
 use launch::Launch;
-
-fn available(minor: &str) -> bool {
-    has_tools(&["unshare", "ip"]) && has_lab(&[&format!("kubernetes/{minor}")])
-}
 
 fn launch(project: &Project, component: &str) -> Launch {
     let mut all = Launch::all(&project.path("out/cp1")).into_iter();
@@ -30,9 +26,6 @@ fn launch(project: &Project, component: &str) -> Launch {
 fn refusals(number: u32) -> Vec<String> {
     let minor = format!("1.{number}");
     let mut refused = Vec::new();
-    if !available(&minor) {
-        return refused;
-    }
     let mut judged = 0;
     for shape in shapes::ALL.iter().filter(|shape| shape.since <= number) {
         let project = shape.render(&minor);
@@ -90,32 +83,28 @@ fn assert_accepted(minors: &[u32]) {
     assert!(refused.is_empty(), "{}", refused.join("\n\n"));
 }
 
-#[test]
+#[test(needs = [judge::NEEDS, Minors(&[22])])]
 fn accepted_by_1_22() {
     assert_accepted(&[22]);
 }
 
-#[test]
+#[test(needs = [judge::NEEDS, Minors(&[24])])]
 fn accepted_by_1_24() {
     assert_accepted(&[24]);
 }
 
-#[test]
+#[test(needs = [judge::NEEDS, Minors(&[34])])]
 fn accepted_by_1_34() {
     assert_accepted(&[34]);
 }
 
-#[test]
-#[ignore = "make test-matrix"]
+#[test(tier = Matrix, needs = [judge::NEEDS, Minors(&MINORS)])]
 fn every_minor() {
     assert_accepted(&MINORS);
 }
 
-#[test]
+#[test(needs = [judge::NEEDS, Minors(&[34])])]
 fn the_judge_refuses_a_bad_flag() {
-    if !available("1.34") {
-        return;
-    }
     let project = shapes::PLAIN.render("1.34");
     for mut launch in Launch::all(&project.path("out/cp1")) {
         launch.args.push("--logtostderr=true".into());
@@ -124,9 +113,9 @@ fn the_judge_refuses_a_bad_flag() {
     }
 }
 
-#[test]
+#[test(needs = [judge::NEEDS, Minors(&[22, 34])])]
 fn the_judge_refuses_a_bad_field() {
-    for minor in ["1.22", "1.34"].into_iter().filter(|m| available(m)) {
+    for minor in ["1.22", "1.34"] {
         let project = shapes::PLAIN.render(minor);
         for component in ["kubelet", "kube-proxy", "kube-scheduler"] {
             let launch = launch(&project, component);
@@ -138,11 +127,8 @@ fn the_judge_refuses_a_bad_field() {
     }
 }
 
-#[test]
+#[test(needs = [judge::NEEDS, Minors(&[22, 34])])]
 fn the_judge_refuses_the_files_of_an_older_minor() {
-    if !available("1.22") || !available("1.34") {
-        return;
-    }
     let project = shapes::PLAIN.render("1.22");
     for (component, reason) in [
         ("kubelet", "unknown flag: --container-runtime"),

@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::disk::{BASE_PATH, Base, has_disk_tools};
+use super::disk::{BASE_PATH, Base};
 use super::readers::Volume;
 use super::site::{
     self, FOR_CONTAINERS, LINK, OPEN_DIRECTORY, OPEN_FILE, PRIVATE_DIRECTORY, PRIVATE_FILE,
@@ -25,11 +25,8 @@ const FLEET: [(&str, &str, &str, &str); 4] = [
     ("d", "v1.23.0", "nssm", "containerd"),
 ];
 
-#[test]
+#[test(needs = [Base::NEEDS])]
 fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
-    if !has_disk_tools() {
-        return;
-    }
     let nodes = FLEET.map(|(name, version, manager, runtime)| {
         let mut node = json!({
             "kubernetes": {"version": version},
@@ -242,11 +239,8 @@ fn with_containerd_and_images() -> Project {
     project
 }
 
-#[test]
+#[test(needs = [Base::NEEDS])]
 fn a_grown_disk_gets_containerd_and_hears_of_a_pause_image_for_another_build() {
-    if !has_disk_tools() {
-        return;
-    }
     let project = with_containerd_and_images();
     let base = Base::new(1);
     base.software("IMAGE_STATE_COMPLETE");

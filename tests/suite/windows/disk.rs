@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::readers::Volume;
-use crate::support::{Project, Run, has_tools};
+use crate::support::Need::{self, All, Tool};
+use crate::support::{Project, Run};
 
 /// Where the Windows partition starts, behind a small NTFS one, as a recovery partition is.
 pub const START: u64 = 9 << 20;
@@ -14,24 +15,23 @@ const SIZE: u64 = 64 << 20;
 pub const SYSTEM: &str = "WINDOWS/system32/config/system";
 pub const BASE_PATH: &str = r"%SystemRoot%\system32;%SystemRoot%";
 
-pub fn has_disk_tools() -> bool {
-    has_tools(&[
-        "mkntfs",
-        "wimlib-imagex",
-        "hivexregedit",
-        "sfdisk",
-        "qemu-img",
-        "guestfish",
-        "icat",
-        "fsntfsinfo",
-        "reglookup",
-    ])
-}
-
 /// The files of a volume. Change them before [`Self::build`].
 pub struct Base(pub Project);
 
 impl Base {
+    /// What making, baking and reading a Windows disk takes.
+    pub const NEEDS: Need = All(&[
+        Tool("mkntfs"),
+        Tool("wimlib-imagex"),
+        Tool("hivexregedit"),
+        Tool("sfdisk"),
+        Tool("qemu-img"),
+        Tool("guestfish"),
+        Tool("icat"),
+        Tool("fsntfsinfo"),
+        Tool("reglookup"),
+    ]);
+
     /// Server 2025, generalised. The control set that is not `current` is there too.
     pub fn new(current: u32) -> Self {
         let base = Self(Project::empty());

@@ -5,11 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
-use crate::support::{Project, Run, has_lab, has_tools, lab, offline, repository};
+use crate::support::Need::{self, All, Lab, Tool};
+use crate::support::{Project, Run, lab, offline, repository};
 
-pub fn has_powershell() -> bool {
-    has_tools(&["unshare"]) && has_lab(&["powershell"])
-}
+pub const NEEDS: Need = All(&[Lab("powershell"), Tool("unshare")]);
 
 /// Returns each line that the script prints, which must be JSON.
 #[track_caller]

@@ -6,9 +6,9 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::disk::{self, Base, has_disk_tools};
+use super::disk::{self, Base};
 use super::site;
-use crate::support::{Project, Run, has_lab, lab};
+use crate::support::{Project, Run, lab};
 
 fn listing(project: &Project) -> Vec<PathBuf> {
     let entries = walkdir::WalkDir::new(project.root())
@@ -43,9 +43,6 @@ fn refuses(
 
 #[track_caller]
 fn refuses_base(in_files: impl FnOnce(&Base), in_disk: impl FnOnce(&Path), words: &[&str]) {
-    if !has_disk_tools() {
-        return;
-    }
     let project = site::node("v1.22.8", "kubeadm", json!({}));
     let (base, path) = (Base::new(1), project.path("base.raw"));
     in_files(&base);
@@ -54,11 +51,8 @@ fn refuses_base(in_files: impl FnOnce(&Base), in_disk: impl FnOnce(&Path), words
     refuses(&project, &path, &[], 2, words);
 }
 
-#[test]
+#[test(needs = [Base::NEEDS])]
 fn a_name_that_windows_forbids() {
-    if !has_disk_tools() {
-        return;
-    }
     let files = json!({"files": [{"path": "/k/aux.txt", "content": ""}]});
     let project = site::node("v1.34.3", "kubeadm", files);
     let path = project.path("base.raw");
@@ -72,8 +66,7 @@ fn a_name_that_windows_forbids() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS])]
 fn a_hibernated_volume() {
     let saved = [&b"HIBR"[..], &[0; 8188]].concat();
     refuses_base(
@@ -83,8 +76,7 @@ fn a_hibernated_volume() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS])]
 fn an_unclean_journal() {
     refuses_base(
         |_| (),
@@ -93,8 +85,7 @@ fn an_unclean_journal() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS])]
 fn a_dirty_hive() {
     refuses_base(
         |base| base.change_header(4, 99, true),
@@ -103,8 +94,7 @@ fn a_dirty_hive() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS])]
 fn a_damaged_hive() {
     refuses_base(
         |base| base.change_header(12, 99, false),
@@ -113,8 +103,7 @@ fn a_damaged_hive() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS])]
 fn bitlocker() {
     refuses_base(
         |_| (),
@@ -123,8 +112,7 @@ fn bitlocker() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS])]
 fn files_that_the_link_would_hide() {
     let file = format!("{}/ca.crt", &site::LINK[1..]);
     refuses_base(
@@ -134,8 +122,7 @@ fn files_that_the_link_would_hide() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS])]
 fn a_link_on_the_way_to_a_planned_path() {
     let link =
         |base: &Base| std::os::unix::fs::symlink("WINDOWS", base.0.path("tree/Opt")).unwrap();
@@ -146,12 +133,8 @@ fn a_link_on_the_way_to_a_planned_path() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS])]
 fn nssm_that_neither_the_binaries_nor_the_base_have() {
-    if !has_disk_tools() {
-        return;
-    }
     let project = site::node(
         "v1.34.3",
         "kubeadm",
@@ -169,12 +152,8 @@ fn nssm_that_neither_the_binaries_nor_the_base_have() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS, Lab("base")])]
 fn a_linux_base_for_a_windows_node() {
-    if !has_disk_tools() || !has_lab(&["base"]) {
-        return;
-    }
     let project = site::node("v1.34.3", "kubeadm", json!({}));
     refuses(
         &project,
@@ -188,12 +167,8 @@ fn a_linux_base_for_a_windows_node() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS])]
 fn a_windows_base_for_a_linux_node() {
-    if !has_disk_tools() {
-        return;
-    }
     let project = site::node("v1.34.3", "static", json!({"os": "linux"}));
     project.write("bin/kubelet", "#!/bin/sh\n");
     let path = project.path("base.raw");
@@ -210,12 +185,8 @@ fn a_windows_base_for_a_linux_node() {
     );
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS])]
 fn a_libguestfs_without_ntfs_is_blamed_and_can_still_render() {
-    if !has_disk_tools() {
-        return;
-    }
     let project = site::node("v1.34.3", "kubeadm", json!({}));
     let path = project.path("base.raw");
     Base::new(1).build(&path);

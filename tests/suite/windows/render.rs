@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::site;
-use crate::support::{Project, Run, has_lab, has_tools, lab, repository};
+use crate::support::{Project, Run, lab, repository};
 use crate::versions::judge::judge;
 use crate::versions::launch::Launch;
 
@@ -18,11 +18,8 @@ fn example() -> Project {
     project
 }
 
-#[test]
+#[test(needs = [Tool("unzip")])]
 fn the_example_renders_the_same_tree_as_a_directory_and_as_a_zip() {
-    if !has_tools(&["unzip"]) {
-        return;
-    }
     let project = example();
     project.ok(&["render", "--node", "win-nssm", "-o", "nssm"]);
     assert!(project.path("nssm/k/StartKubelet.ps1").is_file());
@@ -261,9 +258,6 @@ fn a_bundle_without_the_pause_image_is_refused() {
 
 /// Has Linux builds judge the services' arguments and files, less the drive and what only Windows has.
 fn judge_minor(minor: &str) {
-    if !has_tools(&["unshare", "ip"]) || !has_lab(&[&format!("kubernetes/{minor}")]) {
-        return;
-    }
     let version = lab::version(minor);
     let settings = |runtime| json!({"runtime": runtime, "address": "10.0.0.5", "labels": {"a": "b"}, "taints": ["os=windows:NoSchedule"]});
     for (bootstrap, runtime) in [
@@ -310,13 +304,12 @@ fn judge_minor(minor: &str) {
     }
 }
 
-#[test]
+#[test(needs = [Minors(&[22, 23, 34]), Tool("unshare"), Tool("ip")])]
 fn real_kubelets_and_proxies_accept_their_arguments_and_files() {
     ["1.22", "1.23", "1.34"].into_iter().for_each(judge_minor);
 }
 
-#[test]
-#[ignore = "make test-matrix"]
+#[test(tier = Matrix, needs = [Lab("kubernetes"), Tool("unshare"), Tool("ip")])]
 fn every_minor_that_the_lab_has_accepts_them() {
     let minors = lab::path("kubernetes").read_dir().unwrap();
     minors.for_each(|minor| judge_minor(minor.unwrap().file_name().to_str().unwrap()));

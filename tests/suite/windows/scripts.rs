@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::json;
 
-use super::powershell::{has_powershell, kubelet_arguments, run, start_kubelet};
+use super::powershell::{self, kubelet_arguments, run, start_kubelet};
 use super::site::{self, OPEN_DIRECTORY, OPEN_FILE, PRIVATE_FILE};
 use crate::support::Project;
 
@@ -27,11 +27,8 @@ fn with_images(project: &Project, pause: &str) {
     project.write("nodebake.yaml", spec.to_string());
 }
 
-#[test]
+#[test(needs = [powershell::NEEDS])]
 fn every_script_parses_and_uses_nothing_newer_than_windows_powershell() {
-    if !has_powershell() {
-        return;
-    }
     let nodes = json!({"a": {}, "b": {"runtime": "docker", "windows": {"serviceManager": "nssm"}}});
     let project = site::cluster("v1.22.8", "static", nodes);
     with_images(&project, "3.5");
@@ -70,11 +67,8 @@ fn every_script_parses_and_uses_nothing_newer_than_windows_powershell() {
     );
 }
 
-#[test]
+#[test(needs = [powershell::NEEDS])]
 fn apply_does_all_that_a_tree_cannot_hold_and_a_second_run_changes_nothing() {
-    if !has_powershell() {
-        return;
-    }
     for manager in MANAGERS {
         let files = json!([{"path": "/Windows/Temp/it's [1].txt", "content": "", "mode": "0600"}]);
         let project = site::node(
@@ -150,11 +144,8 @@ fn apply_does_all_that_a_tree_cannot_hold_and_a_second_run_changes_nothing() {
     }
 }
 
-#[test]
+#[test(needs = [powershell::NEEDS])]
 fn first_boot_is_logged_and_runs_until_it_has_once_succeeded() {
-    if !has_powershell() {
-        return;
-    }
     let project = site::node("v1.23.0", "kubeadm", json!({}));
     with_images(&project, "3.6");
     project.ok(&["render", "-o", "out"]);
@@ -196,11 +187,8 @@ fn first_boot_is_logged_and_runs_until_it_has_once_succeeded() {
     );
 }
 
-#[test]
+#[test(needs = [powershell::NEEDS])]
 fn first_boot_gives_docker_its_network_and_images() {
-    if !has_powershell() {
-        return;
-    }
     let project = site::node("v1.23.0", "kubeadm", json!({"runtime": "docker-ee"}));
     with_images(&project, "3.6");
     project.ok(&["render", "-o", "out"]);
@@ -214,11 +202,8 @@ fn first_boot_gives_docker_its_network_and_images() {
     }
 }
 
-#[test]
+#[test(needs = [powershell::NEEDS])]
 fn kubeadms_flags_reach_the_kubelet_once_however_often_the_scripts_run() {
-    if !has_powershell() {
-        return;
-    }
     for manager in MANAGERS {
         let project = site::rendered(
             "v1.23.0",
@@ -251,11 +236,8 @@ fn kubeadms_flags_reach_the_kubelet_once_however_often_the_scripts_run() {
     }
 }
 
-#[test]
+#[test(needs = [powershell::NEEDS])]
 fn any_value_comes_back_unchanged_or_is_refused() {
-    if !has_powershell() {
-        return;
-    }
     for (seed, manager) in [(1, "windows_service"), (2, "nssm")] {
         let values = site::awkward_values(seed, manager);
         let project = site::rendered("v1.23.0", "kubeadm", site::with_values(manager, &values));
@@ -267,11 +249,8 @@ fn any_value_comes_back_unchanged_or_is_refused() {
     }
 }
 
-#[test]
+#[test(needs = [powershell::NEEDS])]
 fn applied_from_a_private_folder_no_file_has_content_before_it_has_its_rights() {
-    if !has_powershell() {
-        return;
-    }
     let project = site::cluster("v1.34.3", "static", json!({"win": {}}));
     project.ok(&["render", "-n", "win", "-o", "staged"]);
     std::fs::create_dir(project.path("out")).unwrap();
@@ -300,11 +279,8 @@ fn applied_from_a_private_folder_no_file_has_content_before_it_has_its_rights() 
     );
 }
 
-#[test]
+#[test(needs = [powershell::NEEDS])]
 fn logs_are_bounded_under_both_service_managers() {
-    if !has_powershell() {
-        return;
-    }
     for manager in MANAGERS {
         let project = site::cluster(
             "v1.30.3",

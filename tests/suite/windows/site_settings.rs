@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::powershell::{has_powershell, run};
+use super::powershell::{self, run};
 use super::site;
 use crate::cli::assert_has;
 use crate::site::{KEY, new_ca};
@@ -10,11 +10,8 @@ use crate::site::{KEY, new_ca};
 const SSHD_CONFIG: &str =
     "#PasswordAuthentication yes\r\nMatch Group administrators\r\n  AuthorizedKeysFile theirs\r\n";
 
-#[test]
+#[test(needs = [powershell::NEEDS])]
 fn first_boot_carries_them_out_and_the_node_joins_by_its_certificate() {
-    if !has_powershell() {
-        return;
-    }
     let node = json!({
         "address": "10.77.0.41",
         "join": "certificate",

@@ -6,10 +6,10 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::disk::{Base, SYSTEM, has_disk_tools};
+use super::disk::{Base, SYSTEM};
 use super::readers::Volume;
 use super::site;
-use crate::support::{Project, Run, has_tools, offline, repository};
+use crate::support::{Project, Run, offline, repository};
 
 /// Imports the keys, and restarts Wine, which only then reads them.
 const BOOT: &str = r#"
@@ -83,12 +83,8 @@ impl Wine {
     }
 }
 
-#[test]
-#[ignore = "make test-windows"]
+#[test(tier = Windows, needs = [Base::NEEDS, Tool("wine"), Tool("wineserver"), Tool("rustc")])]
 fn the_baked_service_starts_the_kubelet_with_exactly_its_arguments() {
-    if !has_disk_tools() || !has_tools(&["wine", "wineserver", "rustc"]) {
-        return;
-    }
     let values = site::awkward_values(3, "windows_service");
     let version = |version| json!({"kubernetes": {"version": version}});
     let nodes = json!({

@@ -5,7 +5,6 @@ mod plans;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -28,22 +27,13 @@ use bases::SHAPES;
 
 const SEEDS: u64 = 6;
 
-fn has_tools(names: &[&str]) -> bool {
-    let is_missing = |name: &&&str| bases::command(name).arg("-V").output().is_err();
-    let Some(name) = names.iter().find(is_missing) else {
-        return true;
-    };
-    let reason = format!("{name} is not on PATH; run tests/lab/setup.sh");
-    assert!(
-        !std::env::var("CI").is_ok_and(|ci| ci == "true"),
-        "{reason}"
-    );
-    // Unlike eprintln, this is not captured by the test runner.
-    let _ = writeln!(
-        std::io::stderr(),
-        "\nSKIPPED a direct engine test: {reason}"
-    );
-    false
+/// The standard runner cannot report a test as skipped, so a missing tool fails the test.
+#[track_caller]
+fn require_tools(names: &[&str]) {
+    for name in names {
+        let is_found = bases::command(name).arg("-V").output().is_ok();
+        assert!(is_found, "{name} is not on PATH; run tests/lab/setup.sh");
+    }
 }
 
 fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
@@ -151,16 +141,14 @@ fn compare(judge: EngineName, shapes: &[bases::Shape]) {
 
 #[test]
 fn random_plans_give_the_same_tree_on_every_shape_of_disk() {
-    if has_tools(&["mke2fs", "sfdisk"]) {
-        compare(EngineName::Direct, &SHAPES[1..]);
-    }
+    require_tools(&["mke2fs", "sfdisk"]);
+    compare(EngineName::Direct, &SHAPES[1..]);
 }
 
 #[test]
 fn random_plans_give_the_same_tree_through_both_engines() {
-    if has_tools(&["mke2fs", "sfdisk", "guestfish"]) {
-        compare(EngineName::Guestfs, &SHAPES[..1]);
-    }
+    require_tools(&["mke2fs", "sfdisk", "guestfish"]);
+    compare(EngineName::Guestfs, &SHAPES[..1]);
 }
 
 /// Two trees would also be the same if the Plans did nothing, or the reader saw nothing.
@@ -194,9 +182,7 @@ fn check_variety(base: &BTreeMap<PathBuf, String>, trees: &[BTreeMap<PathBuf, St
 
 #[test]
 fn what_this_engine_cannot_do_is_left_to_the_other() {
-    if !has_tools(&["mke2fs", "sfdisk"]) {
-        return;
-    }
+    require_tools(&["mke2fs", "sfdisk"]);
     let dir = tempfile::tempdir().unwrap();
     let root = dir.path().join("root");
     bases::make_root(&root);
@@ -239,9 +225,7 @@ fn what_this_engine_cannot_do_is_left_to_the_other() {
 
 #[test]
 fn a_directory_that_outgrows_its_block_gets_a_sound_hash_tree() {
-    if !has_tools(&["mke2fs", "sfdisk"]) {
-        return;
-    }
+    require_tools(&["mke2fs", "sfdisk"]);
     let dir = tempfile::tempdir().unwrap();
     let root = dir.path().join("root");
     bases::make_root(&root);

@@ -1,0 +1,33 @@
+//! The groups in which tests run.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+/// `make test` runs the quick tier, and `make test-NAME` runs each other one.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Tier {
+    Quick,
+    Boot,
+    Cloud,
+    Cluster,
+    DayTwo,
+    Disk,
+    Faults,
+    Kubeadm,
+    KubeadmBoot,
+    Matrix,
+    Packer,
+    Prepared,
+    Review,
+    Site,
+    Tutorial,
+    Windows,
+}
+
+/// Writes the name that `TIER` takes, such as `day-two`.
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.to_possible_value().unwrap().get_name())
+    }
+}
