@@ -100,6 +100,23 @@ impl<'a> Api<'a> {
         });
     }
 
+    /// Approves a clone's requests for a serving certificate, until the API server trusts its kubelet.
+    /// Without that, `kubectl logs` does not reach the clone.
+    #[track_caller]
+    pub fn approve_serving_certificate(&self, node: &str) {
+        let requests = format!(
+            r#"get csr --field-selector=spec.signerName=kubernetes.io/kubelet-serving --output=jsonpath={{.items[?(@.spec.username=="system:node:{node}")].metadata.name}}"#
+        );
+        let health = format!("get --raw=/api/v1/nodes/{node}/proxy/healthz");
+        // A kubelet that restarts sends a new request, which may come after its older ones are approved.
+        let milestone = format!("{node}'s serving certificate approved");
+        self.wait(&milestone, &requests, |names| {
+            !names.is_empty()
+                && self.kubectl(&format!("certificate approve {names}")).code == Some(0)
+                && self.kubectl(&health).code == Some(0)
+        });
+    }
+
     /// Routes each node's pod range to it, as a site's router or a real network plugin would.
     pub fn route_pods(&self) {
         let nodes = self.kubectl("get nodes --output=json").stdout;

@@ -41,6 +41,8 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
     api.patience = Duration::from_secs(600);
     api.wait_for_nodes(&["cp1", "cp2", "cp3", &w1, &clone1, &clone2]);
 
+    api.approve_serving_certificate(&clone1);
+    api.approve_serving_certificate(&clone2);
     api.route_pods();
     workload::serve(&api, &w1);
     workload::visit(&api, "visitor", &clone1);
@@ -80,6 +82,7 @@ fn an_ipv6_worker_joins_once_it_is_given_the_token() {
     // Its name is known once its kubelet runs, which that does not without the token.
     let clone = worker.node_name();
     api.wait_for_nodes(&[&clone]);
+    api.approve_serving_certificate(&clone);
     api.route_pods();
     workload::serve(&api, "cp1");
     workload::visit(&api, "visitor", &clone);

@@ -36,7 +36,6 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     roots::amend(&project, |spec| {
         let chart = json!({"chart": "chart", "release": "net", "namespace": "cni", "values": {"mtu": 9000}});
         spec["cluster"]["addons"] = json!(["addon.yaml", "large.yaml", chart]);
-        spec["cluster"]["kubeletServing"] = json!(null);
     });
     let [cp1, pool] = ["cp1", "pool"].map(|node| make_root(&project, node));
 
@@ -51,20 +50,7 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     // The API server checks every kubelet, so a clone's logs need what the manual says.
     let metrics = format!("get --raw=/api/v1/nodes/{clone}/proxy/healthz");
     assert_ne!(api.kubectl(&metrics).code, Some(0));
-    let pending =
-        "get csr --field-selector=spec.signerName=kubernetes.io/kubelet-serving --output=name";
-    for request in api
-        .wait("serving certificate asked for", pending, |it| {
-            !it.is_empty()
-        })
-        .lines()
-    {
-        api.wait(
-            "approved",
-            &format!("certificate approve {request}"),
-            |_| true,
-        );
-    }
+    api.approve_serving_certificate(&clone);
     workload::visit(&api, "visitor", &clone);
     api.wait("CRD over 256 KiB applied", "get larges.example.org", |_| {
         true

@@ -52,7 +52,7 @@ pub fn project(minor: &str, nodes: Value) -> Project {
     let spec = json!({
         "apiVersion": "nodebake/v1",
         "kubernetes": {"version": lab::version(minor)},
-        "cluster": {"networkPlugin": "bridge", "kubeletServing": "selfSigned", "etcd": {"version": ETCD_VERSION}},
+        "cluster": {"networkPlugin": "bridge", "etcd": {"version": ETCD_VERSION}},
         "artifacts": {"binaries": lab::binaries(minor), "images": [lab::images(minor)]},
         "defaults": container_settings(),
         "nodes": nodes,

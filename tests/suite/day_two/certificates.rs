@@ -37,6 +37,7 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
     let fleet = Fleet::found(&site, &project, &NODES);
     let (api, clone) = (&fleet.api, fleet.node("pool").node_name());
     api.wait_for_node(&clone, "True");
+    api.approve_serving_certificate(&clone);
     let mut writer = Writer::start(&fleet);
     project.write("old.yaml", project.read("admin.yaml"));
     let token = api.wait("a token", "create token default --duration=24h", |_| true);
@@ -104,6 +105,8 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
     assert!(old.stderr.contains("You must be logged in"), "{old}");
 
     fleet.await_members(&CONTROL_PLANE);
+    // The old CA signed the certificate that was approved before.
+    api.approve_serving_certificate(&clone);
     api.route_pods();
     workload::serve(api, "w1");
     workload::visit(api, "visitor", &clone);

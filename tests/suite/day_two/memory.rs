@@ -8,13 +8,11 @@ use crate::cli::{CLUSTER, assert_has, render, with_settings};
 use crate::silent::RENDER;
 use crate::support::{Project, Run};
 
-const QUIET: &str = "cluster.kubeletServing=selfSigned";
-
 /// The warnings of a render.
 #[track_caller]
 fn warnings(project: &Project, options: &[&str], settings: &[&str]) -> String {
     let args = [&RENDER, options].concat();
-    let outcome = project.run(&with_settings(&args, &[settings, &[QUIET]].concat()));
+    let outcome = project.run(&with_settings(&args, settings));
     assert_eq!(outcome.code, Some(0), "{outcome}");
     let lines = outcome
         .stderr

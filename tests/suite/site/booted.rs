@@ -121,7 +121,6 @@ fn the_hardened_example_keeps_its_address_and_its_secrets() {
     let example = std::fs::read_to_string(repository("examples/hardened/nodebake.yaml")).unwrap();
     roots::amend(&project, |spec| {
         json_patch::merge(spec, &serde_saphyr::from_str(&example).unwrap());
-        spec["cluster"]["kubeletServing"] = json!(null);
         spec["nodes"]["w1"]["labels"] = json!({"node-role.kubernetes.io/edge": ""});
     });
     for name in names {
@@ -282,6 +281,7 @@ fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
     let fleet = Fleet::found(&site, &project, &["cp1", "pool"]);
     let (api, clone) = (&fleet.api, fleet.node("pool").node_name());
     api.wait_for_node(&clone, "True");
+    api.approve_serving_certificate(&clone);
     assert_eq!(ssh(&site, &project, "first", "sudo id -u").stdout, "0\n");
     assert_has(
         &ssh(&site, &project, "second", "true").stderr,
