@@ -70,6 +70,40 @@ fn base(project: &Path) -> PathBuf {
         .unwrap_or(lab::base("raw"))
 }
 
+/// Makes every bundle, and returns the nodes in the order that nodebake gives.
+#[track_caller]
+pub fn make_bundles(project: &Project) -> Vec<String> {
+    let mut update = project.command(&["update", "--all", "--force", "-o", "bundles", "--base"]);
+    let paths = update.arg(base(project.root())).succeeds();
+    let name = |path: &str| path.replace("bundles/", "").replace(".tar", "");
+    paths.lines().map(name).collect()
+}
+
+/// A copy of a project that has no disks yet, whose state remembers the cluster as a bake would leave it.
+///
+/// A test tries on the copy what it will ask of nodebake after the boot. So a spec that nodebake has come
+/// to refuse fails the test at once, and fails its rehearsal too.
+#[track_caller]
+pub fn scratch_copy(project: &Project) -> Project {
+    let copy = Project::empty();
+    Command::new("cp")
+        .args(["--archive", "--no-target-directory"])
+        .args([project.root(), copy.root()])
+        .succeeds();
+    copy.ok(&["render", "--all", "--skip-tags=artifacts", "-o", "first"]);
+    copy
+}
+
+/// Makes each change in turn on a [`scratch_copy`], and asserts that nodebake makes its bundles.
+#[track_caller]
+pub fn check_later_specs(project: &Project, changes: &[fn(&mut Value)]) {
+    let copy = scratch_copy(project);
+    for change in changes {
+        roots::amend(&copy, change);
+        make_bundles(&copy);
+    }
+}
+
 pub struct Fleet<'a> {
     /// It is dropped first, so that a failing test can still ask it.
     pub api: Api<'a>,
@@ -185,15 +219,9 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// Makes every bundle, and returns the nodes in the order that nodebake gives.
+    #[track_caller]
     pub fn make_bundles(&self) -> Vec<String> {
-        let base = base(self.project.root());
-        let words = ["update", "--all", "--force", "-o", "bundles", "--base"];
-        let paths = self
-            .project
-            .ok(&[&words[..], &[base.to_str().unwrap()]].concat());
-        let name = |path: &str| path.replace("bundles/", "").replace(".tar", "");
-        paths.lines().map(name).collect()
+        make_bundles(self.project)
     }
 
     /// Unpacks the bundle of `of` on the node.

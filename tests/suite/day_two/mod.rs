@@ -1,5 +1,5 @@
-//! A cluster after its first day. The ignored tests run each procedure of docs/operations.md on
-//! booted nodes. The others need no boot.
+//! A cluster after its first day. The tests of the tier `DayTwo` run each procedure of
+//! docs/operations.md on booted nodes. The quick tests need no boot.
 
 mod bundles;
 mod carrying;
@@ -11,4 +11,5 @@ pub mod fleet;
 mod members;
 mod memory;
 mod restore;
+mod smoke;
 mod upgrade;

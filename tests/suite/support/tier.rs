@@ -21,6 +21,7 @@ pub enum Tier {
     Prepared,
     Review,
     Site,
+    Smoke,
     Tutorial,
     Windows,
 }
