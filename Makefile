@@ -7,7 +7,7 @@ SETUP := tests/lab/setup.sh
 # Runs the tests of the tier that TIER names, one at a time. `make test` fails while a tier has no target.
 SLOW := cargo test --locked --test suite -- --test-threads=1
 
-.PHONY: build demo lint test test-smoke test-boot test-cloud test-cluster test-day-two test-site test-tutorial test-matrix test-disk \
+.PHONY: build demo lint test test-smoke test-inputs test-boot test-cloud test-cluster test-day-two test-site test-tutorial test-matrix test-disk \
 	test-windows test-packer test-kubeadm test-kubeadm-boot test-prepared test-review test-faults bench fuzz docs dist install-plugin
 
 build:
@@ -27,6 +27,12 @@ lint:
 test:
 	$(SETUP)
 	TIER=quick cargo test --locked
+
+# Runs every slow test until its inputs are built.
+test-inputs:
+	$(SETUP)
+	$(SETUP) day-two kubeadm site
+	REHEARSAL=true cargo test --locked --test suite
 
 test-boot:
 	$(SETUP)

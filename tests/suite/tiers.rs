@@ -8,6 +8,7 @@ use walkdir::WalkDir;
 
 use crate::cli::assert_has;
 use crate::support::{Project, Run, Tier, repository, runner};
+use crate::versions::judge;
 
 #[test]
 fn each_tier_has_tests_and_a_make_target() {
@@ -46,7 +47,9 @@ fn no_unit_test_is_ignored() {
 /// This binary, with none of the settings of the present run and with an empty lab.
 fn suite(empty_lab: &Project) -> Command {
     let mut command = Command::new(env::current_exe().unwrap());
-    command.env_remove("CI").env_remove("TIER");
+    for name in ["CI", "TIER", "REHEARSAL"] {
+        command.env_remove(name);
+    }
     command.env("NODEBAKE_LAB", empty_lab.root());
     command
 }
@@ -79,4 +82,14 @@ fn a_slow_test_runs_only_in_its_tier() {
 
     let misspelt = suite(&lab).env("TIER", "tutoral").outcome();
     assert_eq!(misspelt.code, Some(2), "{misspelt}");
+}
+
+#[test(needs = [judge::NEEDS])]
+fn a_rehearsal_needs_less_of_the_lab_and_never_counts_as_passed() {
+    const NAME: &str = "versions::differential::of_every_minor_the_components_agree_with_nodebake";
+    let lab = Project::empty();
+    let rehearsed = suite(&lab).arg(NAME).env("REHEARSAL", "true").succeeds();
+    assert_has(&rehearsed, &["REHEARSED", "0 passed; 0 failed; 1 ignored"]);
+    let skipped = suite(&lab).arg(NAME).env("TIER", "matrix").succeeds();
+    assert_has(&skipped, &["SKIPPED"]);
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use super::small::{self, Ext4};
 use super::{NEEDS, bake, fails, project, sh};
 use crate::stock::Stock;
-use crate::support::{Project, Run, lab};
+use crate::support::{Project, Run, lab, rehearsal};
 
 /// A package whose script tries what real ones do: start a service, and make a machine ID.
 const DEB: &str = r#"
@@ -60,11 +60,11 @@ fn guestfish(project: &Project, image: &str, commands: &str) -> String {
         .collect()
 }
 
-#[test(tier = Disk, needs = [NEEDS, Lab("disks")])]
+#[test(tier = Disk, needs = [NEEDS, FullRun(&[Lab("disks")])])]
 fn xfs_on_lvm_is_grown_customised_and_labelled_as_setfiles_would() {
     let project = project(CUSTOM);
     sh(&project, DEB);
-    let base = lab::path("disks/lvm.qcow2");
+    let base = rehearsal::slow_base("disks/lvm.qcow2");
     bake(
         &project,
         &format!("--base {} --size 4G --compress -o o.qcow2", base.display()),
@@ -91,26 +91,37 @@ fn xfs_on_lvm_is_grown_customised_and_labelled_as_setfiles_would() {
     );
 }
 
-#[test(tier = Disk, needs = [NEEDS, Lab("disks")])]
+#[test(tier = Disk, needs = [NEEDS, FullRun(&[Lab("disks")])])]
 fn an_rpm_is_installed_once_for_a_fleet_and_scripts_run_for_each_node() {
     let disguise = project(
         r#"nodes: {w1: {files: [{path: /etc/os-release, content: "ID=rocky\nID_LIKE=rhel"}]}}"#,
     );
-    let base = lab::path("disks/lvm.qcow2");
+    let base = rehearsal::slow_base("disks/lvm.qcow2");
     // With a record, the next bake would take the disguise off.
-    bake(
-        &disguise,
-        &format!(
-            "--base {} --tags files --skip-tags record -o base.qcow2",
-            base.display()
-        ),
-    )
-    .succeeds();
+    rehearsal::part(|| {
+        bake(
+            &disguise,
+            &format!(
+                "--base {} --tags files --skip-tags record -o base.qcow2",
+                base.display()
+            ),
+        )
+        .succeeds();
+    });
+    // A rehearsal has neither the disguised base nor the lab's package.
+    let base = if rehearsal::is_on() {
+        base
+    } else {
+        disguise.path("base.qcow2")
+    };
+    let package = if rehearsal::is_on() {
+        String::new()
+    } else {
+        lab::path("disks/probe.rpm").display().to_string()
+    };
     let project = project(&format!(
-        "defaults: {{packages: [{}], run: [{{content: cp /etc/hostname /var/seen}}]}}\nnodes: {{w1: {{address: 10.0.0.1}}, w2: {{address: 10.0.0.2}}}}",
-        lab::path("disks/probe.rpm").display()
+        "defaults: {{packages: [{package}], run: [{{content: cp /etc/hostname /var/seen}}]}}\nnodes: {{w1: {{address: 10.0.0.1}}, w2: {{address: 10.0.0.2}}}}"
     ));
-    let base = disguise.path("base.qcow2");
     let outcome = bake(
         &project,
         &format!("--all --thin --base {} -o out", base.display()),
@@ -241,6 +252,7 @@ fn a_base_that_unpacks_past_the_limit_is_refused() {
     stock.sh(
         "head -c 1G /dev/zero | zstd -q >one; for _ in {1..65}; do cat one; done >bomb.raw.zst",
     );
+    rehearsal::stop_before("unpacking 64 GiB");
     crate::cli::assert_has(
         &stock.refusal("w1", "--base bomb.raw.zst", &[]),
         &["limit of 64 GiB"],

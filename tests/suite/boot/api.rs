@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::site::Site;
-use crate::support::{Outcome, Project, Run, lab};
+use crate::support::{Outcome, Project, Run, lab, rehearsal};
 
 /// Prints the cluster's nodes, pods and events when dropped by a failing test.
 pub struct Api<'a> {
@@ -131,7 +131,8 @@ impl<'a> Api<'a> {
 
 impl Drop for Api<'_> {
     fn drop(&mut self) {
-        if thread::panicking() {
+        // A rehearsal also unwinds, but has no cluster to ask.
+        if thread::panicking() && !rehearsal::is_on() {
             for args in [
                 "get nodes,pods,csr --all-namespaces --output=wide",
                 "get events --all-namespaces --field-selector=type=Warning",

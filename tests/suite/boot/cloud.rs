@@ -10,13 +10,13 @@ use crate::cli::assert_has;
 use crate::fetch::server::Server;
 use crate::kubeadm::machine::{self, MINOR};
 use crate::kubeadm::qemu::HOST;
-use crate::support::Need::{self, All, Lab, Tool};
-use crate::support::{Project, Run, lab};
+use crate::support::Need::{self, All, FullRun, Lab, Tool};
+use crate::support::{Project, Run, lab, rehearsal};
 use crate::trial::{Trial, seed};
 
 const NEEDS: Need = All(&[
     roots::NEEDS,
-    Lab("cloud"),
+    FullRun(&[Lab("cloud")]),
     Tool("qemu-system-x86_64"),
     Tool("genisoimage"),
 ]);
@@ -31,7 +31,7 @@ fn nodebake(project: &Project, words: &str) {
     command.env_remove("NODEBAKE_OFFLINE");
     let outcome = command
         .arg("--base")
-        .arg(lab::path("cloud/base.qcow2"))
+        .arg(rehearsal::slow_base("cloud/base.qcow2"))
         .outcome();
     assert!(
         outcome.code == Some(0) && !outcome.stderr.contains("warning"),
@@ -61,6 +61,8 @@ fn the_shortest_spec_runs_a_pod_with_a_config_drive_and_with_no_data() {
         "cluster": {"etcd": {"version": roots::ETCD_VERSION}},
     });
     let project = Project::new(&spec.to_string());
+    // A rehearsal stops at the first bake, so the spec of the second is checked here.
+    project.ok(&["plan", "--set", "defaults.provider=openstack"]);
     nodebake(&project, "bake -o one.qcow2");
     project.ok(&["verify", "--strict", "one.qcow2"]);
 

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 
 use super::site::{Site, lease};
-use crate::support::{Outcome, Run, repository};
+use crate::support::{Outcome, Run, rehearsal, repository};
 
 const DIAGNOSIS: &str = r#"
     systemctl --failed --no-legend
@@ -36,6 +36,7 @@ struct Running {
 impl<'a> Container<'a> {
     /// Boots a directory or a raw disk. `lease` is the address that DHCP would give a generic node.
     pub fn boot(site: &'a Site, name: &str, root: PathBuf, lease: Option<&str>) -> Self {
+        rehearsal::stop_before("the boot");
         let mut container = Self {
             site,
             name: name.to_owned(),

@@ -58,10 +58,10 @@ impl Drop for Site {
             .filter_map(|(path, before)| Some((path, before, now.get(path)?)))
             .filter(|(_, before, after)| before != after)
             .collect();
-        if thread::panicking() {
-            eprintln!("settings of the host that changed: {changed:?}");
-        } else {
+        if !thread::panicking() {
             assert!(changed.is_empty(), "the host changed: {changed:?}");
+        } else if !changed.is_empty() {
+            eprintln!("settings of the host that changed: {changed:?}");
         }
     }
 }

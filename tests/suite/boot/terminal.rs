@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Stdio};
 
 use super::site::Site;
-use crate::support::Project;
+use crate::support::{Project, rehearsal};
 
 /// Marks the end of a script's output.
 const PROMPT: &str = "--- ready for the next script ---";
@@ -19,6 +19,7 @@ pub struct Terminal<'a> {
 impl<'a> Terminal<'a> {
     /// Opens a shell in the project's folder and on the site's network, for half an hour at most.
     pub fn open(site: &Site, project: &'a Project) -> Self {
+        rehearsal::stop_before("the shell that runs the page");
         // The shell is the first process of a namespace, so its end is the end of all the others.
         let mut shell = (site.network.command("timeout"))
             .args(["--foreground", "--signal=KILL", "30m"])

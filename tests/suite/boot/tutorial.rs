@@ -12,7 +12,7 @@ use super::container::Container;
 use super::roots;
 use super::site::Site;
 use super::terminal::Terminal;
-use crate::support::{Project, Run, lab, repository};
+use crate::support::{Project, Run, lab, rehearsal, repository};
 
 const MINOR: &str = "1.34";
 const SPEC: &str = "nodebake.yaml";
@@ -117,10 +117,37 @@ fn boot_in_containers<'a>(site: &'a Site, project: &Project) -> Vec<Container<'a
     nodes.keys().map(boot).collect()
 }
 
+/// Runs only the page's bakes, on the page's specs. Each stops before its appliance.
+fn rehearse_bakes() {
+    let project = Project::empty();
+    symlink(lab::base("qcow2"), project.path(BASE)).unwrap();
+    let mut bakes = 0;
+    for instruction in instructions() {
+        match instruction {
+            Instruction::Save { name, text } if name == SPEC => {
+                project.write(SPEC, for_containers(&text).to_string());
+            }
+            Instruction::Save { name, text } if name.ends_with(SPEC) => {
+                project.write(&name, for_the_lab(&text).to_string());
+            }
+            Instruction::Run { script, .. } if script.starts_with("nodebake bake") => {
+                let args: Vec<_> = script.split_whitespace().skip(1).collect();
+                rehearsal::part(|| drop(project.ok(&args)));
+                bakes += 1;
+            }
+            _ => {}
+        }
+    }
+    assert_eq!(bakes, 2);
+}
+
 #[test(tier = Tutorial, needs = [
-    roots::NEEDS, Lab("cloud"), Tool("qemu-img"), Tool("qemu-system-x86_64"),
+    roots::NEEDS, FullRun(&[Lab("cloud")]), Tool("qemu-img"), Tool("qemu-system-x86_64"),
 ])]
 fn leads_to_a_pod_on_three_nodes() {
+    if rehearsal::is_on() {
+        rehearse_bakes();
+    }
     let project = Project::empty();
     fs::create_dir(project.path("bin")).unwrap();
     symlink(

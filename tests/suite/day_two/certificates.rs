@@ -1,14 +1,15 @@
 //! Renewal and rotation on a running cluster.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::clients::Writer;
 use super::fleet::{self, APPLY, CONTROL_PLANE, ETCD_3_5, Fleet};
 use crate::boot::site::Site;
 use crate::boot::{roots, workload};
-use crate::support::Run;
+use crate::support::{Project, Run};
 
 const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "pool"];
+const EXPIRE_TOKEN: [&str; 3] = ["token", "rotate", "--lifetime=1s"];
 const KUBELETS_OWN: &str = "sha256sum /var/lib/kubelet/pki/kubelet-client-current.pem";
 
 /// The certificate that the first API server serves with.
@@ -30,9 +31,25 @@ fn hand_out_kubeconfig(fleet: &Fleet) {
     (fleet.project).ok(&["kubeconfig", "-o", "admin.yaml", "--force"]);
 }
 
+/// Goes through a renewal and each phase of a rotation on a copy, with no node to update.
+fn check_rotation(project: &Project) {
+    let copy = fleet::scratch_copy(project);
+    copy.ok(&EXPIRE_TOKEN);
+    copy.ok(&["certs", "renew"]);
+    for _ in ["trust", "sign", "retire"] {
+        copy.ok(&["certs", "rotate-ca"]);
+        fleet::make_bundles(&copy);
+    }
+}
+
+fn default_lifetimes(spec: &mut Value) {
+    spec["pki"] = json!({});
+}
+
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
     let project = fleet::project("1.34", ETCD_3_5, &NODES);
+    check_rotation(&project);
     let site = Site::create();
     let fleet = Fleet::found(&site, &project, &NODES);
     let (api, clone) = (&fleet.api, fleet.node("pool").node_name());
@@ -48,7 +65,7 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
     );
     api.wait("the token is accepted", &as_account, |_| true);
     // As a year later, when the bootstrap token has long expired.
-    project.ok(&["token", "rotate", "--lifetime=1s"]);
+    project.ok(&EXPIRE_TOKEN);
     let tokens = "delete secrets --namespace=kube-system --field-selector=type=bootstrap.kubernetes.io/token";
     api.wait("the token is gone", tokens, |_| true);
 
@@ -117,6 +134,7 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
 fn a_cluster_whose_certificates_have_expired_is_mended_node_by_node() {
     let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
     roots::amend(&project, |spec| spec["pki"] = json!({"leafLifetime": "3m"}));
+    fleet::check_later_specs(&project, &[default_lifetimes]);
     project.ok(&["certs", "issue"]);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
@@ -131,7 +149,7 @@ fn a_cluster_whose_certificates_have_expired_is_mended_node_by_node() {
     CONTROL_PLANE.iter().for_each(|name| fleet.stop(name));
     CONTROL_PLANE.iter().for_each(|name| fleet.start(name));
 
-    roots::amend(&project, |spec| spec["pki"] = json!({}));
+    roots::amend(&project, default_lifetimes);
     project.ok(&["certs", "renew"]);
     hand_out_kubeconfig(&fleet);
     fleet.make_bundles();

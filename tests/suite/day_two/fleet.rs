@@ -90,7 +90,7 @@ pub fn scratch_copy(project: &Project) -> Project {
         .args(["--archive", "--no-target-directory"])
         .args([project.root(), copy.root()])
         .succeeds();
-    copy.ok(&["render", "--all", "--skip-tags=artifacts", "-o", "first"]);
+    copy.ok(&["render", "--all", "--skip-tags=artifacts", "-o", "scratch"]);
     copy
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::clients::Writer;
 use super::fleet::{self, CONTROL_PLANE, ETCD_3_4, ETCD_3_5, Fleet};
@@ -20,9 +20,42 @@ echo "$step" >>/var/tmp/kills
 kill -KILL "$PPID"
 "#;
 
+fn add_killers(spec: &mut Value) {
+    let programs = ["mkdir", "mv", "rm", "sync", "systemctl"];
+    let killer =
+        |name| json!({"path": format!("/opt/killers/{name}"), "content": KILLER, "mode": "0755"});
+    let mut files = Vec::from(programs.map(killer));
+    files.push(json!({
+        "path": "/etc/systemd/system/nodebake-etcd.service.d/killers.conf",
+        "content": "[Service]\nEnvironment=PATH=/opt/killers:/usr/sbin:/usr/bin\nRestartSec=0\n",
+    }));
+    spec["nodes"]["cp2"]["files"] = json!(files);
+}
+
+fn add_data_disk(spec: &mut Value) {
+    spec["nodes"]["cp1"]["dataDisk"] = json!({"device": "/dev/vdb"});
+}
+
+fn grow_to_three(spec: &mut Value) {
+    for name in ["cp2", "cp3"] {
+        spec["nodes"][name] = fleet::node(name);
+    }
+}
+
+fn grow_to_five(spec: &mut Value) {
+    for name in ["cp4", "cp5"] {
+        spec["nodes"][name] = fleet::node(name);
+    }
+}
+
+fn shrink_to_one(spec: &mut Value) {
+    spec["nodes"] = json!({"cp1": spec["nodes"]["cp1"]});
+}
+
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
     let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
+    fleet::check_later_specs(&project, &[add_killers]);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     fleet.await_members(&CONTROL_PLANE);
@@ -32,17 +65,7 @@ fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
     fleet.await_log("cp1", UNIT, "joined the cluster");
     fleet.await_members(&CONTROL_PLANE);
 
-    let programs = ["mkdir", "mv", "rm", "sync", "systemctl"];
-    let killer =
-        |name| json!({"path": format!("/opt/killers/{name}"), "content": KILLER, "mode": "0755"});
-    let mut files = Vec::from(programs.map(killer));
-    files.push(json!({
-        "path": "/etc/systemd/system/nodebake-etcd.service.d/killers.conf",
-        "content": "[Service]\nEnvironment=PATH=/opt/killers:/usr/sbin:/usr/bin\nRestartSec=0\n",
-    }));
-    roots::amend(&project, |spec| {
-        spec["nodes"]["cp2"]["files"] = json!(files)
-    });
+    roots::amend(&project, add_killers);
     fleet.reimage("cp2");
     fleet.await_members(&CONTROL_PLANE);
     let kills = fleet.run("cp2", "cat /var/tmp/kills");
@@ -131,13 +154,12 @@ fn two_empty_members_wait_for_the_third_and_recover_all_of_its_data() {
 #[test(tier = DayTwo, needs = [Fleet::NEEDS, Lab("etcd/3.4.23")])]
 fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
     let project = fleet::project("1.34", ETCD_3_4, &["cp1"]);
+    fleet::check_later_specs(&project, &[add_data_disk, grow_to_three, shrink_to_one]);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &["cp1"]);
     let mut writer = Writer::start(&fleet);
 
-    roots::amend(&project, |spec| {
-        spec["nodes"]["cp1"]["dataDisk"] = json!({"device": "/dev/vdb"})
-    });
+    roots::amend(&project, add_data_disk);
     fleet.make_bundles();
     assert!(fleet.update("cp1").contains("take effect at the next boot"));
     fleet.stop("cp1");
@@ -168,11 +190,7 @@ fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
         ),
     );
 
-    roots::amend(&project, |spec| {
-        for name in ["cp2", "cp3"] {
-            spec["nodes"][name] = fleet::node(name);
-        }
-    });
+    roots::amend(&project, grow_to_three);
     fleet.reimage("cp2");
     fleet.reimage("cp3");
     fleet.await_members(&CONTROL_PLANE);
@@ -193,9 +211,7 @@ fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
 
     // etcd 3.4 restores with other flags than 3.5.
     let snapshot = fleet.run("cp1", "nodebake-etcd snapshot");
-    roots::amend(&project, |spec| {
-        spec["nodes"] = json!({"cp1": spec["nodes"]["cp1"]})
-    });
+    roots::amend(&project, shrink_to_one);
     fleet.update_all();
     fleet.run("cp1", &format!("nodebake-etcd restore {snapshot}"));
     writer.check(&fleet, &["cp1"]);
@@ -205,12 +221,11 @@ fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
 fn three_members_grow_to_five_and_recover_from_one() {
     const FIVE: [&str; 5] = ["cp1", "cp2", "cp3", "cp4", "cp5"];
     let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
+    fleet::check_later_specs(&project, &[grow_to_five]);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     let mut writer = Writer::start(&fleet);
-    for name in &FIVE[3..] {
-        roots::amend(&project, |spec| spec["nodes"][name] = fleet::node(name));
-    }
+    roots::amend(&project, grow_to_five);
     FIVE[3..].iter().for_each(|name| fleet.reimage(name));
     fleet.await_members(&FIVE);
 

@@ -8,12 +8,13 @@ use super::clients::{Visitor, Writer};
 use super::fleet::{self, APPLY, CONTROL_PLANE, ETCD_3_4, ETCD_3_5, Fleet};
 use crate::boot::roots;
 use crate::boot::site::Site;
-use crate::support::{Project, lab, repository};
+use crate::support::{Project, lab, rehearsal, repository};
 
 const NODES: [&str; 4] = ["cp1", "cp2", "cp3", "w1"];
 const PORT: u16 = 30080;
 
 fn bake_with_last_release(project: &Project) {
+    rehearsal::stop_before("the last release, which takes a build of its own");
     for name in NODES {
         let mut nodebake = Command::new(repository("target/released/debug/nodebake"));
         nodebake
@@ -53,6 +54,30 @@ fn check_addon(fleet: &Fleet, expected: &str) {
     assert_eq!(fleet.api.wait("the add-on", value, |_| true), expected);
 }
 
+fn write_bad_addon(project: &Project) {
+    let bad =
+        json!({"apiVersion": "example.org/v1", "kind": "Unknown", "metadata": {"name": "bad"}});
+    project.write("addons/bad.json", bad.to_string());
+}
+
+fn add_fatal_flags(spec: &mut Value) {
+    spec["nodes"]["cp2"]["apiServer"] = json!({"extraArgs": {"audit-policy-file": "/missing"}});
+    // A bake cannot know that nothing listens there.
+    spec["nodes"]["w1"]["kubelet"] =
+        json!({"extraArgs": {"image-service-endpoint": "unix:///missing.sock"}});
+}
+
+/// Makes on a copy the bundles that the test makes after its boot.
+fn check_later_specs(project: &Project) {
+    let copy = fleet::scratch_copy(project);
+    assert_eq!(fleet::make_bundles(&copy), NODES);
+    fleet::set_release(&copy, "1.34", ETCD_3_5);
+    fleet::make_bundles(&copy);
+    roots::amend(&copy, add_fatal_flags);
+    write_bad_addon(&copy);
+    fleet::make_bundles(&copy);
+}
+
 #[test(tier = DayTwo, needs = [
     Fleet::NEEDS, Lab("images/1.34"), Lab("images/1.33"), Lab("etcd/3.4.23"),
 ])]
@@ -65,6 +90,7 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
             spec["nodes"][name]["roles"] = json!(["control-plane", "worker"]);
         }
     });
+    check_later_specs(&project);
     bake_with_last_release(&project);
     let site = Site::create();
     let mut fleet = Fleet::boot_baked(&site, &project, &NODES);
@@ -139,12 +165,7 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
 fn fatal_flags_are_rolled_back(fleet: &Fleet) {
     const FILES: &str = "find /etc/kubernetes /etc/nodebake -type f -exec sha256sum {} + | sort";
     let spec = fleet.project.read("nodebake.yaml");
-    roots::amend(fleet.project, |spec| {
-        spec["nodes"]["cp2"]["apiServer"] = json!({"extraArgs": {"audit-policy-file": "/missing"}});
-        // A bake cannot know that nothing listens there.
-        spec["nodes"]["w1"]["kubelet"] =
-            json!({"extraArgs": {"image-service-endpoint": "unix:///missing.sock"}});
-    });
+    roots::amend(fleet.project, add_fatal_flags);
     fleet.make_bundles();
     for name in ["cp2", "w1"] {
         let before = fleet.run(name, FILES);
@@ -160,9 +181,7 @@ fn fatal_flags_are_rolled_back(fleet: &Fleet) {
 }
 
 fn one_bad_addon_holds_up_no_other(fleet: &Fleet) {
-    let bad =
-        json!({"apiVersion": "example.org/v1", "kind": "Unknown", "metadata": {"name": "bad"}});
-    fleet.project.write("addons/bad.json", bad.to_string());
+    write_bad_addon(fleet.project);
     write_addon(fleet.project, "third");
     fleet.make_bundles();
     let outcome = fleet.try_update("cp1", "--timeout=30");

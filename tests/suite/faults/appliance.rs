@@ -8,7 +8,7 @@ use std::{fs, thread};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{BASE_NEEDS, assert_no_leftovers, digest, names, nodebake, outputs, sh, with_base};
-use crate::support::{Project, Run};
+use crate::support::{Project, Run, rehearsal};
 
 const BAKE: &str = "bake --skip-tags artifacts --base base.raw -n w1 -o out/w1.raw";
 
@@ -61,6 +61,10 @@ fn a_bake_outlives_its_appliance_and_never_the_other_way_round() {
         &project,
         &format!("mkdir tmp; head -c 6M /dev/urandom >big; echo '{big}' >>nodebake.yaml"),
     );
+    if rehearsal::is_on() {
+        // The bakes below are only spawned, so nothing would stop them before their appliance.
+        bake(&project).succeeds();
+    }
     let (base, out) = (digest(&project.path("base.raw")), project.path("out"));
     for (stage, victim, signal) in [
         (

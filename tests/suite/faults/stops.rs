@@ -11,7 +11,7 @@ use super::{
     BAKE, BASE_NEEDS, RENDER, SPEC, assert_no_leftovers, digest, names, nodebake, outputs,
     with_base,
 };
-use crate::support::{Project, Run};
+use crate::support::{Project, Run, rehearsal};
 
 /// The files that describe an image. Each may be absent, but never be another image's.
 const RECORDS: [&str; 3] = [".sha256", ".manifest.json", ".cdx.json"];
@@ -219,7 +219,8 @@ fn a_render_is_struck_throughout() {
         "-n cp1 -o out/cp1.tar.gz",
         "-n w1 -o out/w1.zip",
     ] {
-        replace(&project, &format!("{RENDER} {output}"), Density::Throughout);
+        let arguments = format!("{RENDER} {output}");
+        rehearsal::part(|| replace(&project, &arguments, Density::Throughout));
     }
     create(
         &project,
@@ -232,12 +233,8 @@ fn a_render_is_struck_throughout() {
 #[test(tier = Faults, needs = [BASE_NEEDS, Tool("strace")])]
 fn a_bake_is_struck_throughout() {
     let project = with_base("true");
-    create(
-        &project,
-        &format!("{BAKE} -n w1"),
-        "w1.raw",
-        Density::Throughout,
-    );
+    let arguments = format!("{BAKE} -n w1");
+    rehearsal::part(|| create(&project, &arguments, "w1.raw", Density::Throughout));
     replace(
         &project,
         &format!("{BAKE} --all -o out"),

@@ -5,7 +5,7 @@ use std::fmt;
 use std::process::Command;
 
 use super::under;
-use crate::support::{Outcome, Project, Run};
+use crate::support::{Outcome, Project, Run, rehearsal};
 
 /// The calls that change what is on a disk. `?` skips one that this architecture lacks.
 const CALLS: &str = "?mkdir,mkdirat,flock,write,pwrite64,copy_file_range,ftruncate,fallocate,?chmod,fchmod,\
@@ -75,6 +75,7 @@ impl Fault {
 
     /// `None` if this run made fewer of the calls, and so passed unharmed.
     pub fn strike(&self, project: &Project, command: &Command) -> Option<Outcome> {
+        rehearsal::stop_before("the sweep of faults");
         let outcome = strace(command, &format!("trace={}", self.call), &self.to_string()).outcome();
         let trace = project.read("trace");
         assert!(!outcome.stderr.contains("panicked"), "{self}: {outcome}");

@@ -7,12 +7,13 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{project, spec};
-use crate::support::{Project, Run, lab, offline};
+use crate::support::{Project, Run, lab, offline, rehearsal};
 
 const CUSTOM: &str = "registry.example.org:5000/mirror/k8s";
 const SCRIPT: &str = "out/usr/local/bin/nodebake-images";
 
 fn kubeadm_asks_for(minor: &str, repository: Option<&str>) -> BTreeSet<String> {
+    rehearsal::stop_before("the release's own programs");
     let list = offline(lab::binaries(minor).join("kubeadm"))
         .args(["config", "images", "list", "--kubernetes-version"])
         .arg(lab::version(minor))
@@ -56,6 +57,7 @@ fn names_match_kubeadm(minor: &str) {
         spec["kubernetes"]["imageRepository"] = json!(repository);
         spec["artifacts"] = json!({"images": "images.tar"});
         let project = project(&spec);
+        project.ok(&["plan", "--skip-tags=artifacts"]);
         let mut asked = kubeadm_asks_for(minor, repository);
         assert_eq!(asked.len(), 7, "{asked:?}");
 
@@ -96,10 +98,10 @@ fn names_match_kubeadm_1_34() {
     names_match_kubeadm("1.34");
 }
 
-#[test(tier = Matrix, needs = [Minors(&lab::MINORS), Tool("unshare")])]
+#[test(tier = Matrix, needs = [FullRun(&[Minors(&lab::MINORS)]), Tool("unshare")])]
 fn names_match_kubeadm_on_every_minor() {
     for minor in lab::MINORS {
-        names_match_kubeadm(&format!("1.{minor}"));
+        rehearsal::part(|| names_match_kubeadm(&format!("1.{minor}")));
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use super::harness::{DISK_TOOLS, Disk, Packer, QUICK, in_project, step, tree};
 use crate::support::Need::{self, All, Lab, Root, Tool};
-use crate::support::{Project, Run, lab, repository};
+use crate::support::{Project, Run, lab, rehearsal, repository};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const NOBODY: u32 = 65534;
@@ -63,6 +63,12 @@ fn cargo(args: &[&str]) -> Command {
     command
 }
 
+/// `cargo install`, not yet started.
+fn cargo_install(args: &[&str]) -> Command {
+    rehearsal::stop_before("another build of nodebake");
+    cargo(&[&["install", "--debug"], args].concat())
+}
+
 /// A place that any user can read.
 fn prefix() -> Project {
     let prefix = Project::empty();
@@ -101,6 +107,7 @@ fn the_release_files_install_and_work() {
     let prefix = prefix();
     let packer = Packer::without_plugin("1.15");
     let sh = |line: &str| in_project(&prefix, "sh").args(["-ec", line]).succeeds();
+    rehearsal::stop_before("a release build of nodebake");
     let mut dist = Command::new(repository("scripts/dist.sh"));
     dist.arg(prefix.path("dist")).succeeds();
     assert_eq!(
@@ -156,7 +163,7 @@ fn the_packaged_crate_installs_and_works() {
         .succeeds();
     let source = prefix.path(&name);
     assert!(source.join("LICENSE").is_file());
-    let mut install = cargo(&["install", "--debug"]);
+    let mut install = cargo_install(&[]);
     install.arg("--path").arg(&source);
     install.arg("--root").arg(prefix.root()).succeeds();
     fs::remove_dir_all(source).unwrap();
@@ -173,7 +180,7 @@ fn the_last_commit_installs_from_git_and_works() {
         .arg("source")
         .succeeds();
     let url = format!("file://{}", prefix.path("source").display());
-    let mut install = cargo(&["install", "--debug", "--git", &url, "nodebake"]);
+    let mut install = cargo_install(&["--git", &url, "nodebake"]);
     install.arg("--root").arg(prefix.root()).succeeds();
     fs::remove_dir_all(prefix.path("source")).unwrap();
     renders_and_bakes(&prefix.path("bin"), "direct");

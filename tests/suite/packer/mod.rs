@@ -3,7 +3,7 @@
 mod cancel;
 mod chains;
 mod ci;
-mod harness;
+pub mod harness;
 mod install;
 mod shards;
 mod templates;

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::harness::{Disk, Packer, chain, step};
-use crate::support::{Run, lab, repository};
+use crate::support::{Run, lab, rehearsal, repository};
 use crate::windows;
 
 fn copy_templates(packer: &Packer) {
@@ -153,6 +153,9 @@ fn the_qemu_template_runs_with_the_real_builder() {
     let open = template.trim_end().strip_suffix('}').unwrap();
     let more = chain(&[step("nodebake", attributes)]);
     packer.write("packer/qemu/node.pkr.hcl", format!("{open}{more}}}\n"));
+
+    run(&packer, "validate", "packer/qemu/node.pkr.hcl").succeeds();
+    rehearsal::stop_before("Packer's qemu builder");
 
     // In a network namespace, so that the guest reaches nothing.
     let mut build = packer.program("unshare");

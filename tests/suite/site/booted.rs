@@ -28,6 +28,14 @@ fn project(names: &[&str]) -> Project {
     project
 }
 
+/// Makes the bundles of these phases of a key's rotation, on a [`fleet::scratch_copy`].
+fn check_key_rotation(copy: Project, phases: usize) {
+    for _ in 0..phases {
+        copy.ok(&ROTATE);
+        fleet::make_bundles(&copy);
+    }
+}
+
 /// It meets the level `restricted`, unless it is privileged.
 fn pod(image: &str, is_privileged: bool) -> Value {
     let rights = json!({
@@ -123,6 +131,7 @@ fn the_hardened_example_keeps_its_address_and_its_secrets() {
         json_patch::merge(spec, &serde_saphyr::from_str(&example).unwrap());
         spec["nodes"]["w1"]["labels"] = json!({"node-role.kubernetes.io/edge": ""});
     });
+    check_key_rotation(fleet::scratch_copy(&project), 3);
     for name in names {
         fleet::bake(project.command(&[]), name);
         project.ok(&[
@@ -260,6 +269,14 @@ fn ssh(site: &Site, project: &Project, key: &str, command: &str) -> Outcome {
         .outcome()
 }
 
+fn change_settings(project: &Project) {
+    let settings = json!({
+        "cluster": {"encryption": {"enabled": true}, "vip": {"address": VIP}, "audit": {}, "podSecurity": {}},
+        "defaults": {"users": {"ops": {"sshKeys": project.read("second.pub")}}, "kernelArgs": ["hugepages=1"], "proxy": {"noProxy": ["a.example.org"]}},
+    });
+    roots::amend(project, |spec| json_patch::merge(spec, &settings));
+}
+
 #[test(tier = Site, needs = [NEEDS])]
 fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
     let project = project(&["cp1", "pool"]);
@@ -278,6 +295,9 @@ fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
             }),
         );
     });
+    let copy = fleet::scratch_copy(&project);
+    change_settings(&copy);
+    check_key_rotation(copy, 2);
     let fleet = Fleet::found(&site, &project, &["cp1", "pool"]);
     let (api, clone) = (&fleet.api, fleet.node("pool").node_name());
     api.wait_for_node(&clone, "True");
@@ -322,15 +342,7 @@ fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
 
     make_secret(api);
     assert!(stored(&fleet).starts_with("k8s") && !stored(&fleet).contains("enc"));
-    roots::amend(&project, |spec| {
-        json_patch::merge(
-            spec,
-            &json!({
-                "cluster": {"encryption": {"enabled": true}, "vip": {"address": VIP}, "audit": {}, "podSecurity": {}},
-                "defaults": {"users": {"ops": {"sshKeys": project.read("second.pub")}}, "kernelArgs": ["hugepages=1"], "proxy": {"noProxy": ["a.example.org"]}},
-            }),
-        );
-    });
+    change_settings(&project);
     project.ok(&ROTATE);
     fleet.update_all();
     assert_has(

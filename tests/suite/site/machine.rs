@@ -14,7 +14,7 @@ use crate::boot::api::Api;
 use crate::boot::site::Site;
 use crate::boot::{roots, workload};
 use crate::cli::assert_has;
-use crate::support::{Project, Run, lab};
+use crate::support::{Project, Run, lab, rehearsal};
 
 const PATIENCE: Duration = Duration::from_secs(1800);
 const MACS: [&str; 2] = ["52:54:00:00:00:0a", "52:54:00:00:00:0b"];
@@ -82,7 +82,8 @@ fn switch(project: &Project) -> String {
 }
 
 #[test(tier = Site, needs = [
-    roots::NEEDS, Lab("cloud"), Tool("qemu-system-x86_64"), Tool("genisoimage"), Tool("ssh"),
+    roots::NEEDS, FullRun(&[Lab("cloud")]), Tool("qemu-system-x86_64"), Tool("genisoimage"),
+    Tool("ssh"),
 ])]
 fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
     let project = Project::empty();
@@ -119,7 +120,7 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
         "one.qcow2",
         "--base",
     ]);
-    bake.arg(lab::path("cloud/base.qcow2"))
+    bake.arg(rehearsal::slow_base("cloud/base.qcow2"))
         .env_remove("NODEBAKE_OFFLINE")
         .succeeds();
     project.ok(&["verify", "--strict", "one.qcow2"]);
@@ -142,6 +143,7 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
         -drive file=second.raw,format=raw,if=none,id=second,cache=unsafe -device virtio-blk-pci,drive=second,serial=second",
         switch(&project)
     );
+    rehearsal::stop_before("the boot");
     let site = Site::create();
     let mut qemu = site.network.command("qemu-system-x86_64");
     let _machine = Machine(

@@ -6,7 +6,7 @@ use super::{new_ca, yaml};
 use crate::bake::sh;
 use crate::cli::assert_has;
 use crate::silent::{RENDER, project, rendered};
-use crate::support::{Project, Run, lab, offline};
+use crate::support::{Project, Run, lab, offline, rehearsal};
 use crate::versions::judge::{self, judge};
 use crate::versions::launch::Launch;
 
@@ -59,11 +59,11 @@ fn the_api_server_takes_them_by_flags_and_by_its_configuration() {
         .for_each(api_server_accepts);
 }
 
-#[test(tier = Matrix, needs = [judge::NEEDS, Minors(&lab::MINORS)])]
+#[test(tier = Matrix, needs = [judge::NEEDS, FullRun(&[Minors(&lab::MINORS)])])]
 fn the_api_server_of_every_minor_takes_them() {
-    lab::MINORS
-        .iter()
-        .for_each(|it| api_server_accepts(&format!("1.{it}")));
+    for minor in lab::MINORS {
+        rehearsal::part(|| api_server_accepts(&format!("1.{minor}")));
+    }
 }
 
 #[test(needs = [Lab("kubernetes/1.34")])]

@@ -4,7 +4,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::stock::Stock;
-use crate::support::{Project, Run, repository};
+use crate::support::{Project, Run, rehearsal, repository};
 
 /// It has each optional section, so that one value in it can change.
 const SPEC: &str = "\
@@ -247,8 +247,13 @@ fn judge(seed: u64, every: usize) {
     let (mut random, mut keys, mut faults, mut counts) =
         (fastrand::Rng::with_seed(seed), keys(), Vec::new(), [0; 4]);
     random.shuffle(&mut keys);
-    for (key, kind) in keys.iter().step_by(every) {
-        let (setting, node) = change(key, kind, &effective, &mut random);
+    let changes: Vec<_> = keys
+        .iter()
+        .step_by(every)
+        .map(|(key, kind)| (key, change(key, kind, &effective, &mut random)))
+        .collect();
+    rehearsal::stop_before("a bake for each key");
+    for (key, (setting, node)) in changes {
         let is_baked = find(&UNBAKED, key).is_none();
         let truth = if is_baked {
             baked(&stock, node, &[&setting]).map(|it| it != before[node])

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Stock;
 use crate::cli::assert_has;
-use crate::support::{Run, lab, offline};
+use crate::support::{Run, lab, offline, rehearsal};
 use crate::verify::{findings, program};
 
 const KUBEADM: &str = "kubernetes.bootstrap=kubeadm";
@@ -155,6 +155,9 @@ fn on_a_base_that_boots_with_cgroup_v1_a_new_kubelet_works_or_is_refused() {
 fn table_matches_kubeadm(minor: &str) {
     let script = "rm usr/bin/{iptables,mount,losetup,conntrack,nsenter,ip}";
     let stock = with_kubeadm(script);
+    let version = format!("kubernetes.version={}", lab::version(minor));
+    let refusal = stock.refusal("pool", "", &[KUBEADM, NO_IMAGES, &version]);
+    rehearsal::stop_before("the release's own programs");
     let mut preflight = offline("env");
     preflight
         .arg("PATH=/nonexistent")
@@ -178,8 +181,6 @@ fn table_matches_kubeadm(minor: &str) {
     // nodebake installs crictl, and no system lacks cp.
     let demanded = BTreeSet::from_iter(demanded.filter(|it| !["crictl", "cp"].contains(it)));
 
-    let version = format!("kubernetes.version={}", lab::version(minor));
-    let refusal = stock.refusal("pool", "", &[KUBEADM, NO_IMAGES, &version]);
     let vital = refusal.lines().filter_map(|line| {
         line.trim()
             .split_once(", without which kubeadm's preflight")
@@ -196,9 +197,9 @@ fn the_table_matches_kubeadm() {
     ["1.24", "1.34"].into_iter().for_each(table_matches_kubeadm);
 }
 
-#[test(tier = Matrix, needs = [Stock::NEEDS, Minors(&lab::MINORS)])]
+#[test(tier = Matrix, needs = [Stock::NEEDS, FullRun(&[Minors(&lab::MINORS)])])]
 fn the_table_matches_kubeadm_on_every_minor() {
     for minor in lab::MINORS {
-        table_matches_kubeadm(&format!("1.{minor}"));
+        rehearsal::part(|| table_matches_kubeadm(&format!("1.{minor}")));
     }
 }

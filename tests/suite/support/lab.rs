@@ -1,7 +1,7 @@
 //! Where `tests/lab/setup.sh` puts things.
 
+use std::env;
 use std::path::PathBuf;
-use std::{env, fs};
 
 /// Those that the part `matrix` gets.
 pub const MINORS: [u32; 14] = [17, 18, 20, 21, 22, 23, 24, 25, 29, 30, 31, 32, 33, 34];
@@ -28,8 +28,16 @@ pub fn images(minor: &str) -> PathBuf {
 }
 
 /// The full version of a minor's binaries, such as `v1.34.3`.
+///
+/// It comes from the set-up's list of releases, so a spec can be made for a minor that is not downloaded.
 pub fn version(minor: &str) -> String {
-    let file = path(&format!("kubernetes/{minor}/version"));
-    let text = fs::read_to_string(&file).unwrap_or_else(|e| panic!("{}: {e}", file.display()));
-    text.trim().to_owned()
+    let script = include_str!("../../lab/kubernetes.sh");
+    let (_, rest) = script.split_once("KUBERNETES_RELEASES=(").unwrap();
+    let (releases, _) = rest.split_once(')').unwrap();
+    let prefix = format!("{minor}.");
+    let release = releases
+        .split_whitespace()
+        .find(|release| release.starts_with(&prefix))
+        .unwrap_or_else(|| panic!("tests/lab/kubernetes.sh lists no release of {minor}"));
+    format!("v{release}")
 }

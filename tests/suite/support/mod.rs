@@ -5,6 +5,7 @@ mod need;
 mod network;
 mod process;
 mod project;
+pub mod rehearsal;
 pub mod runner;
 mod tier;
 

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use super::lab;
+use super::{lab, rehearsal};
 
 /// A test lists these in `#[test(needs = [...])]`, and a fixture exports its own as a constant.
 #[derive(Clone, Copy)]
@@ -16,6 +16,8 @@ pub enum Need {
     Minors(&'static [u32]),
     /// Several needs under one name.
     All(&'static [Need]),
+    /// Needs that a rehearsal does without, as it stops before they matter.
+    FullRun(&'static [Need]),
 }
 
 impl Need {
@@ -35,7 +37,8 @@ impl Need {
             Self::Minors(minors) => minors
                 .iter()
                 .find_map(|minor| missing_from_lab(&format!("kubernetes/1.{minor}"))),
-            Self::All(needs) => needs.iter().find_map(|need| need.missing()),
+            Self::FullRun(_) if rehearsal::is_on() => None,
+            Self::All(needs) | Self::FullRun(needs) => needs.iter().find_map(|need| need.missing()),
         }
     }
 }

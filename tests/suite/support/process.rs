@@ -3,6 +3,8 @@
 use std::fmt;
 use std::process::Command;
 
+use super::rehearsal;
+
 /// What a program printed, and how it ended.
 #[derive(Debug)]
 pub struct Outcome {
@@ -28,14 +30,17 @@ pub trait Run {
 
 impl Run for Command {
     fn outcome(&mut self) -> Outcome {
+        rehearsal::withhold_appliance(self);
         let output = self
             .output()
             .unwrap_or_else(|e| panic!("cannot run {self:?}: {e}"));
-        Outcome {
+        let outcome = Outcome {
             code: output.status.code(),
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
-        }
+        };
+        rehearsal::stop_at_appliance(self, &outcome);
+        outcome
     }
 
     fn succeeds(&mut self) -> String {

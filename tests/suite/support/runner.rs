@@ -7,7 +7,7 @@ use std::{env, panic, thread};
 use clap::Parser;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-use super::{Need, Tier};
+use super::{Need, Tier, rehearsal};
 
 /// What `#[test]` records of a function.
 pub struct Test {
@@ -39,9 +39,19 @@ struct Options {
     arguments: Arguments,
     /// Further filters. A test runs if its name matches any filter.
     more_filters: Vec<String>,
-    /// The tier to run.
-    #[arg(long, env = "TIER", default_value = "quick")]
-    tier: Tier,
+    /// The tier to run [default: quick, and in a rehearsal every other one]
+    #[arg(long, env = "TIER")]
+    tier: Option<Tier>,
+}
+
+impl Options {
+    fn picks(&self, tier: Tier) -> bool {
+        match self.tier {
+            Some(picked) => tier == picked,
+            None if rehearsal::is_on() => tier != Tier::Quick,
+            None => tier == Tier::Quick,
+        }
+    }
 }
 
 /// A line for each skipped test. They are printed again at the end, where they cannot be overlooked.
@@ -65,7 +75,7 @@ pub fn run() -> ExitCode {
             continue;
         }
         let trial = Trial::ignorable_test(test.name(), || run_test(test));
-        if test.tier == options.tier {
+        if options.picks(test.tier) {
             trials.push(trial);
         } else if arguments.ignored || arguments.include_ignored {
             trials.push(trial.with_ignored_flag(true));
@@ -93,8 +103,12 @@ fn run_test(test: &'static Test) -> Result<Completion, Failed> {
     }
     // A panic's message names its thread, so the thread is named after the test.
     let thread = thread::Builder::new().name(test.name().to_owned());
-    match thread.spawn(test.run)?.join() {
-        Ok(()) => Ok(Completion::Completed),
+    match thread.spawn(|| rehearsal::run(test.run))?.join() {
+        Ok(None) => Ok(Completion::Completed),
+        Ok(Some(slow_work)) => {
+            let result = format!("REHEARSED: inputs built, stopped before {slow_work}");
+            Ok(Completion::ignored_with(result))
+        }
         Err(payload) => panic::resume_unwind(payload),
     }
 }

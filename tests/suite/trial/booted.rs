@@ -9,7 +9,7 @@ use crate::bake::sh;
 use crate::boot::{roots, workload};
 use crate::cli::assert_has;
 use crate::support::Need::{self, All, Tool};
-use crate::support::{Project, lab, repository};
+use crate::support::{Project, lab, rehearsal, repository};
 
 const NEEDS: Need = All(&[roots::NEEDS, Tool("qemu-system-x86_64"), Tool("setpriv")]);
 
@@ -166,6 +166,7 @@ fn a_broken_image_fails_at_its_own_stage() {
         );
     };
     // Each takes minutes, so one that fails must not hide the others.
-    let passed = cases.map(|case| std::panic::catch_unwind(|| judge(case)).is_ok());
+    let passed =
+        cases.map(|case| std::panic::catch_unwind(|| rehearsal::part(|| judge(case))).is_ok());
     assert_eq!(passed, [true; 5]);
 }

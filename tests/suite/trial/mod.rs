@@ -4,13 +4,15 @@ pub mod booted;
 mod refusals;
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::boot::api::Api;
 use crate::boot::site::Site;
-use crate::support::{Outcome, Project, Run};
+use crate::packer::harness::path_with;
+use crate::support::{Outcome, Project, Run, rehearsal};
 
 /// It ends the machines that `--keep` left when it is dropped.
 pub struct Trial<'a> {
@@ -38,9 +40,25 @@ pub fn command(site: &Site, project: &Project, words: &str) -> Command {
     command
 }
 
+/// Runs `nodebake try` with a qemu that only says that it was started, by when all the inputs are accepted.
+fn rehearse(site: &Site, project: &Project, words: &str) {
+    const STARTED: &str = "the stand-in for qemu was started";
+    let script = format!("#!/bin/sh\necho '{STARTED}' >&2\nexit 1\n");
+    let qemu = project.write("stand-in/qemu-system-x86_64", script);
+    fs::set_permissions(&qemu, fs::Permissions::from_mode(0o755)).unwrap();
+    let outcome = command(site, project, words)
+        .env("PATH", path_with(qemu.parent().unwrap()))
+        .outcome();
+    assert!(outcome.to_string().contains(STARTED), "{outcome}");
+    rehearsal::stop_before("the boot");
+}
+
 impl<'a> Trial<'a> {
     pub fn run(project: &'a Project, words: &str) -> Self {
         let site = Site::create();
+        if rehearsal::is_on() {
+            rehearse(&site, project, words);
+        }
         let outcome = command(&site, project, words).outcome();
         println!("try {words}\n{}", outcome.stdout);
         Self {

@@ -9,6 +9,7 @@ use super::draws::{Kind, Pool};
 use super::listed::{self, COMPONENTS, Listed};
 use super::trial::{Override, Trial};
 use super::{MINORS, judge};
+use crate::support::rehearsal;
 
 const DRAWS: usize = 2_100;
 const DRAWN_MINORS: [&str; 6] = ["1.20", "1.23", "1.25", "1.29", "1.32", "1.34"];
@@ -128,9 +129,20 @@ fn judge_draws(trial: &Trial, draws: Vec<(Kind, Vec<Override>)>, tally: &Mutex<T
     }
 }
 
+/// Asserts that nodebake accepts the spec that the overrides go into. A rehearsal ends here, as the
+/// overrides come from each release's own programs.
+fn check_plain_specs(minors: &[impl AsRef<str>]) {
+    for minor in minors {
+        let outcome = Trial::new(minor.as_ref(), "kubelet").render(&[]);
+        assert_eq!(outcome.code, Some(0), "{outcome}");
+    }
+    rehearsal::stop_before("the draws");
+}
+
 /// `SEED` and `DRAWS` in the environment pick other draws.
-#[test(tier = Matrix, needs = [judge::NEEDS, Minors(&MINORS)])]
+#[test(tier = Matrix, needs = [judge::NEEDS, FullRun(&[Minors(&MINORS)])])]
 fn of_every_minor_the_components_agree_with_nodebake() {
+    check_plain_specs(&DRAWN_MINORS);
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let (seed, each) = (
         number("SEED", 1),
@@ -172,8 +184,12 @@ fn of_every_minor_the_components_agree_with_nodebake() {
 /// Zero is the value that a component most often has a rule about.
 #[test(tier = Matrix, needs = [judge::NEEDS, Minors(&[22, 34])])]
 fn at_both_ends_of_every_minor_they_agree_on_each_zero() {
-    let minors = ["1.22", "1.34"].into_iter();
-    let cases = Vec::from_iter(minors.flat_map(|minor| COMPONENTS.map(|it| (minor, it.0))));
+    let minors = ["1.22", "1.34"];
+    check_plain_specs(&minors);
+    let cases: Vec<_> = minors
+        .into_iter()
+        .flat_map(|minor| COMPONENTS.map(|(component, _)| (minor, component)))
+        .collect();
     let tally = Mutex::new(Tally::default());
     cases.par_iter().for_each(|(minor, component)| {
         let trial = Trial::new(minor, component);
@@ -227,10 +243,14 @@ fn defaults_start(trial: &Trial, mut overrides: Vec<Override>) -> Result<(usize,
     }
 }
 
-#[test(tier = Matrix, needs = [judge::NEEDS, Minors(&MINORS)])]
+#[test(tier = Matrix, needs = [judge::NEEDS, FullRun(&[Minors(&MINORS)])])]
 fn of_every_minor_each_flag_and_field_takes_its_default() {
-    let minors = MINORS.iter().map(|it| format!("1.{it}"));
-    let cases = Vec::from_iter(minors.flat_map(|minor| COMPONENTS.map(|it| (minor.clone(), it.0))));
+    let minors = MINORS.map(|number| format!("1.{number}"));
+    check_plain_specs(&minors);
+    let cases: Vec<_> = minors
+        .iter()
+        .flat_map(|minor| COMPONENTS.map(|(component, _)| (minor, component)))
+        .collect();
     let results = cases.par_iter().flat_map_iter(|(minor, component)| {
         let trial = Trial::new(minor, component);
         assert_eq!(trial.render(&[]).code, Some(0));

@@ -11,7 +11,7 @@ use std::{fs, thread};
 
 use super::launch::Launch;
 use crate::support::Need::{self, All, Tool};
-use crate::support::{Project, Run, lab, offline, repository};
+use crate::support::{Project, Run, lab, offline, rehearsal, repository};
 
 /// What the judge takes, besides the binaries of the minors that it is asked about.
 pub const NEEDS: Need = All(&[Tool("unshare"), Tool("ip")]);
@@ -108,6 +108,7 @@ fn run(
     accepted: &[&str],
     patience: Duration,
 ) -> Ended {
+    rehearsal::stop_before("the release's own programs");
     let root = Project::empty();
     for (source, target) in &launch.mounts {
         let target = root.path(&target[1..]);

@@ -12,8 +12,8 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::Project;
 use crate::support::lab::MINORS;
+use crate::support::{Project, rehearsal};
 use judge::{judge, written_config};
 use launch::Launch;
 
@@ -34,20 +34,24 @@ fn refusals(number: u32) -> Vec<String> {
             let launches = Launch::all(&node.path());
             let expected = if node.file_name() == "cp1" { 5 } else { 2 };
             assert_eq!(launches.len(), expected, "components of {node:?}");
-            for launch in launches {
-                judged += 1;
-                if let Err(output) = judge(&minor, &launch) {
-                    let (component, node) = (launch.component, node.file_name());
-                    refused.push(format!(
-                        "== {component} {minor} refuses {node:?} of '{}':\n{output}",
-                        shape.name
-                    ));
+            rehearsal::part(|| {
+                for launch in launches {
+                    judged += 1;
+                    if let Err(output) = judge(&minor, &launch) {
+                        let (component, node) = (launch.component, node.file_name());
+                        refused.push(format!(
+                            "== {component} {minor} refuses {node:?} of '{}':\n{output}",
+                            shape.name
+                        ));
+                    }
                 }
-            }
+            });
         }
     }
-    check_cross_zone_volumes(&minor);
-    println!("{minor}: {judged} judged, {} refused", refused.len());
+    rehearsal::part(|| check_cross_zone_volumes(&minor));
+    if !rehearsal::is_on() {
+        println!("{minor}: {judged} judged, {} refused", refused.len());
+    }
     refused
 }
 
@@ -98,7 +102,7 @@ fn accepted_by_1_34() {
     assert_accepted(&[34]);
 }
 
-#[test(tier = Matrix, needs = [judge::NEEDS, Minors(&MINORS)])]
+#[test(tier = Matrix, needs = [judge::NEEDS, FullRun(&[Minors(&MINORS)])])]
 fn every_minor() {
     assert_accepted(&MINORS);
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::site;
-use crate::support::{Project, Run, lab, repository};
+use crate::support::{Project, Run, lab, rehearsal, repository};
 use crate::versions::judge::judge;
 use crate::versions::launch::Launch;
 
@@ -297,9 +297,11 @@ fn judge_minor(minor: &str) {
                     .map(|dir| (tree.path(&format!("out{dir}")), dir.into()))
                     .into(),
             };
-            if let Err(output) = judge(minor, &launch) {
-                panic!("{minor} {bootstrap} {service}:\n{output}");
-            }
+            rehearsal::part(|| {
+                if let Err(output) = judge(minor, &launch) {
+                    panic!("{minor} {bootstrap} {service}:\n{output}");
+                }
+            });
         }
     }
 }

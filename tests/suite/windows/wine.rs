@@ -9,7 +9,7 @@ use serde_json::json;
 use super::disk::{Base, SYSTEM};
 use super::readers::Volume;
 use super::site;
-use crate::support::{Project, Run, offline, repository};
+use crate::support::{Project, Run, offline, rehearsal, repository};
 
 /// Imports the keys, and restarts Wine, which only then reads them.
 const BOOT: &str = r#"
@@ -26,6 +26,7 @@ exit 1
 "#;
 
 fn stand_in(output: &Path) {
+    rehearsal::stop_before("a build for Windows");
     Command::new("rustc")
         .args(["--edition=2024", "--target=x86_64-pc-windows-msvc", "-O"])
         .args(["-Cpanic=abort", "-Clinker=rust-lld"])
@@ -40,6 +41,7 @@ struct Wine(Project);
 
 impl Wine {
     fn run(&self, script: &str) -> String {
+        rehearsal::stop_before("Wine");
         // Wine's own processes would keep a pipe open.
         let script = format!("exec >log 2>&1 </dev/null; {script}");
         let mut shell = offline("sh");
@@ -83,7 +85,9 @@ impl Wine {
     }
 }
 
-#[test(tier = Windows, needs = [Base::NEEDS, Tool("wine"), Tool("wineserver"), Tool("rustc")])]
+#[test(tier = Windows, needs = [
+    Base::NEEDS, FullRun(&[Tool("wine"), Tool("wineserver"), Tool("rustc")]),
+])]
 fn the_baked_service_starts_the_kubelet_with_exactly_its_arguments() {
     let values = site::awkward_values(3, "windows_service");
     let version = |version| json!({"kubernetes": {"version": version}});
@@ -93,7 +97,7 @@ fn the_baked_service_starts_the_kubelet_with_exactly_its_arguments() {
         "awkward": site::with_values("windows_service", &values),
     });
     let project = site::cluster("v1.23.0", "static", nodes);
-    stand_in(&project.path("bin/kubelet.exe"));
+    rehearsal::part(|| stand_in(&project.path("bin/kubelet.exe")));
     Base::new(1).build(&project.path("base.raw"));
     project.ok(&[
         "bake", "--all", "--base", "base.raw", "--format", "raw", "-o", "out",
