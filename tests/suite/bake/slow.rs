@@ -60,7 +60,7 @@ fn guestfish(project: &Project, image: &str, commands: &str) -> String {
         .collect()
 }
 
-#[test(tier = Disk, needs = [NEEDS, FullRun(&[Lab("disks")])])]
+#[test(tier = Disk, needs = [NEEDS, Lab("base"), FullRun(&[Lab("disks")])])]
 fn xfs_on_lvm_is_grown_customised_and_labelled_as_setfiles_would() {
     let project = project(CUSTOM);
     sh(&project, DEB);
@@ -91,7 +91,7 @@ fn xfs_on_lvm_is_grown_customised_and_labelled_as_setfiles_would() {
     );
 }
 
-#[test(tier = Disk, needs = [NEEDS, FullRun(&[Lab("disks")])])]
+#[test(tier = Disk, needs = [NEEDS, Lab("base"), FullRun(&[Lab("disks")])])]
 fn an_rpm_is_installed_once_for_a_fleet_and_scripts_run_for_each_node() {
     let disguise = project(
         r#"nodes: {w1: {files: [{path: /etc/os-release, content: "ID=rocky\nID_LIKE=rhel"}]}}"#,

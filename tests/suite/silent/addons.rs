@@ -188,7 +188,7 @@ fn what_kubectl_takes_is_taken() {
     assert!(
         listed
             .lines()
-            .filter(|it| it.starts_with("configmap/"))
+            .filter(|line| line.starts_with("configmap/"))
             .count()
             > 1035
     );
