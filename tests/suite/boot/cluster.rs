@@ -12,12 +12,8 @@ use super::workload;
 
 const MINOR: &str = "1.34";
 
-#[test]
-#[ignore = "make test-cluster"]
+#[test(tier = Cluster, needs = [roots::NEEDS])]
 fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
-    if !roots::can_boot(MINOR) {
-        return;
-    }
     let nodes = json!({
         "cp1": addressed("control-plane", "10.77.0.11"),
         "cp2": addressed("control-plane", "10.77.0.12"),
@@ -45,6 +41,8 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
     api.patience = Duration::from_secs(600);
     api.wait_for_nodes(&["cp1", "cp2", "cp3", &w1, &clone1, &clone2]);
 
+    api.approve_serving_certificate(&clone1);
+    api.approve_serving_certificate(&clone2);
     api.route_pods();
     workload::serve(&api, &w1);
     workload::visit(&api, "visitor", &clone1);
@@ -61,12 +59,8 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
     api.wait("cp1 knows the new pod", "get pod survivor", |_| true);
 }
 
-#[test]
-#[ignore = "make test-cluster"]
+#[test(tier = Cluster, needs = [roots::NEEDS])]
 fn an_ipv6_worker_joins_once_it_is_given_the_token() {
-    if !roots::can_boot(MINOR) {
-        return;
-    }
     let nodes = json!({
         "cp1": addressed("control-plane", "fd00:77::11"),
         "pool": {"tokenFile": "/run/token"},
@@ -88,6 +82,7 @@ fn an_ipv6_worker_joins_once_it_is_given_the_token() {
     // Its name is known once its kubelet runs, which that does not without the token.
     let clone = worker.node_name();
     api.wait_for_nodes(&[&clone]);
+    api.approve_serving_certificate(&clone);
     api.route_pods();
     workload::serve(&api, "cp1");
     workload::visit(&api, "visitor", &clone);

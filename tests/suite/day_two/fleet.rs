@@ -12,7 +12,8 @@ use crate::boot::api::Api;
 use crate::boot::container::Container;
 use crate::boot::roots::{self, addressed};
 use crate::boot::site::Site;
-use crate::support::{Outcome, Project, Run, has_lab, lab};
+use crate::support::Need::{self, All, Lab};
+use crate::support::{Outcome, Project, Run, lab};
 
 pub const CONTROL_PLANE: [&str; 3] = ["cp1", "cp2", "cp3"];
 pub const ETCD_3_4: &str = "3.4.23";
@@ -34,15 +35,11 @@ pub fn node(name: &str) -> Value {
     }
 }
 
-/// `None` if this machine cannot boot it.
-pub fn project(minor: &str, etcd: &str, names: &[&str]) -> Option<Project> {
-    if !roots::can_boot(minor) || !has_lab(&[&format!("etcd/{etcd}")]) {
-        return None;
-    }
+pub fn project(minor: &str, etcd: &str, names: &[&str]) -> Project {
     let nodes = names.iter().map(|name| (name.to_string(), node(name)));
     let project = roots::project(minor, Value::Object(nodes.collect()));
     set_release(&project, minor, etcd);
-    Some(project)
+    project
 }
 
 pub fn set_release(project: &Project, minor: &str, etcd: &str) {
@@ -73,6 +70,40 @@ fn base(project: &Path) -> PathBuf {
         .unwrap_or(lab::base("raw"))
 }
 
+/// Makes every bundle, and returns the nodes in the order that nodebake gives.
+#[track_caller]
+pub fn make_bundles(project: &Project) -> Vec<String> {
+    let mut update = project.command(&["update", "--all", "--force", "-o", "bundles", "--base"]);
+    let paths = update.arg(base(project.root())).succeeds();
+    let name = |path: &str| path.replace("bundles/", "").replace(".tar", "");
+    paths.lines().map(name).collect()
+}
+
+/// A copy of a project that has no disks yet, whose state remembers the cluster as a bake would leave it.
+///
+/// A test tries on the copy what it will ask of nodebake after the boot. So a spec that nodebake has come
+/// to refuse fails the test at once, and fails its rehearsal too.
+#[track_caller]
+pub fn scratch_copy(project: &Project) -> Project {
+    let copy = Project::empty();
+    Command::new("cp")
+        .args(["--archive", "--no-target-directory"])
+        .args([project.root(), copy.root()])
+        .succeeds();
+    copy.ok(&["render", "--all", "--skip-tags=artifacts", "-o", "scratch"]);
+    copy
+}
+
+/// Makes each change in turn on a [`scratch_copy`], and asserts that nodebake makes its bundles.
+#[track_caller]
+pub fn check_later_specs(project: &Project, changes: &[fn(&mut Value)]) {
+    let copy = scratch_copy(project);
+    for change in changes {
+        roots::amend(&copy, change);
+        make_bundles(&copy);
+    }
+}
+
 pub struct Fleet<'a> {
     /// It is dropped first, so that a failing test can still ask it.
     pub api: Api<'a>,
@@ -82,6 +113,9 @@ pub struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
+    /// What a fleet of 1.34 with [`ETCD_3_5`] takes.
+    pub const NEEDS: Need = All(&[roots::NEEDS, Lab("etcd/3.5.16")]);
+
     /// Bakes and boots the nodes, and waits for those that have an address.
     pub fn found(site: &'a Site, project: &'a Project, names: &[&str]) -> Self {
         for name in names {
@@ -185,15 +219,9 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// Makes every bundle, and returns the nodes in the order that nodebake gives.
+    #[track_caller]
     pub fn make_bundles(&self) -> Vec<String> {
-        let base = base(self.project.root());
-        let words = ["update", "--all", "--force", "-o", "bundles", "--base"];
-        let paths = self
-            .project
-            .ok(&[&words[..], &[base.to_str().unwrap()]].concat());
-        let name = |path: &str| path.replace("bundles/", "").replace(".tar", "");
-        paths.lines().map(name).collect()
+        make_bundles(self.project)
     }
 
     /// Unpacks the bundle of `of` on the node.

@@ -6,15 +6,13 @@ use serde_json::Value;
 
 use crate::cli::{CLUSTER, assert_has, render, with_settings};
 use crate::silent::RENDER;
-use crate::support::{Project, Run, has_tools};
-
-const QUIET: &str = "cluster.kubeletServing=selfSigned";
+use crate::support::{Project, Run};
 
 /// The warnings of a render.
 #[track_caller]
 fn warnings(project: &Project, options: &[&str], settings: &[&str]) -> String {
     let args = [&RENDER, options].concat();
-    let outcome = project.run(&with_settings(&args, &[settings, &[QUIET]].concat()));
+    let outcome = project.run(&with_settings(&args, settings));
     assert_eq!(outcome.code, Some(0), "{outcome}");
     let lines = outcome
         .stderr
@@ -115,11 +113,8 @@ fn certs_marks_the_certificates_of_no_node_until_a_rotation_ends_them() {
     assert_eq!(orphans(&rotate), [""; 0]);
 }
 
-#[test]
+#[test(needs = [Tool("openssl")])]
 fn each_phase_of_a_rotation_goes_with_the_one_before_and_with_no_other() {
-    if !has_tools(&["openssl"]) {
-        return;
-    }
     let project = Project::new(CLUSTER);
     let keep = |phase: usize| {
         render(&project, &[]);

@@ -4,7 +4,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::stock::Stock;
-use crate::support::{Project, Run, repository};
+use crate::support::{Project, Run, rehearsal, repository};
 
 /// It has each optional section, so that one value in it can change.
 const SPEC: &str = "\
@@ -233,9 +233,7 @@ fn differs(project: &Project, node: &str, setting: &str, has_base: bool) -> (Opt
 
 fn judge(seed: u64, every: usize) {
     let base = "put boot/extlinux/extlinux.conf 'label a\\n append quiet'; put var/log/a.log old; echo builder:x:1000:1000::/home/builder:/bin/sh >>etc/passwd";
-    let Some(stock) = Stock::new(base) else {
-        return;
-    };
+    let stock = Stock::new(base);
     stock.0.write("nodebake.yaml", SPEC);
     stock.sh(&format!(
         "{FILES}; rm base.raw; mke2fs -q -t ext4 -b 4096 -d tree base.raw 16M"
@@ -249,8 +247,13 @@ fn judge(seed: u64, every: usize) {
     let (mut random, mut keys, mut faults, mut counts) =
         (fastrand::Rng::with_seed(seed), keys(), Vec::new(), [0; 4]);
     random.shuffle(&mut keys);
-    for (key, kind) in keys.iter().step_by(every) {
-        let (setting, node) = change(key, kind, &effective, &mut random);
+    let changes: Vec<_> = keys
+        .iter()
+        .step_by(every)
+        .map(|(key, kind)| (key, change(key, kind, &effective, &mut random)))
+        .collect();
+    rehearsal::stop_before("a bake for each key");
+    for (key, (setting, node)) in changes {
         let is_baked = find(&UNBAKED, key).is_none();
         let truth = if is_baked {
             baked(&stock, node, &[&setting]).map(|it| it != before[node])
@@ -282,13 +285,12 @@ fn judge(seed: u64, every: usize) {
     );
 }
 
-#[test]
+#[test(needs = [Stock::NEEDS])]
 fn diff_speaks_just_when_a_change_of_one_of_some_keys_changes_the_image() {
     judge(1, 10);
 }
 
-#[test]
-#[ignore = "make test-review"]
+#[test(tier = Review, needs = [Stock::NEEDS])]
 fn diff_speaks_just_when_a_change_of_any_key_changes_the_image() {
     (1..=2).for_each(|seed| judge(seed, 1));
 }
