@@ -8,7 +8,7 @@ SETUP := tests/lab/setup.sh
 SLOW := cargo test --locked --test suite -- --test-threads=1
 
 .PHONY: build demo lint test test-smoke test-inputs test-boot test-cloud test-cluster test-day-two test-site test-tutorial test-matrix test-disk \
-	test-windows test-packer test-kubeadm test-kubeadm-boot test-prepared test-review test-faults bench fuzz docs dist install-plugin
+	test-windows test-packer test-kubeadm test-kubeadm-boot test-prepared test-laws test-faults bench fuzz docs dist install-plugin
 
 build:
 	cargo build --locked --release
@@ -100,9 +100,9 @@ test-prepared:
 	$(SETUP)
 	TIER=prepared $(SLOW)
 
-test-review:
+test-laws:
 	$(SETUP)
-	TIER=review $(SLOW)
+	TIER=laws $(SLOW)
 
 test-faults:
 	$(SETUP)

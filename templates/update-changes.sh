@@ -64,7 +64,7 @@ list_wanted() {
 
 is_of_a_package() {
     grep -sqxF -e "$1" -e "${1#/usr}" /var/lib/dpkg/info/*.list ||
-        { command -v rpm >/dev/null && rpm -qf "$1" >/dev/null 2>&1; }
+        { [ -d /var/lib/rpm ] && rpm -qf "$1" >/dev/null 2>&1; }
 }
 
 # A file or link that the spec no longer has goes, or gives way to the one that the base has there.

@@ -11,7 +11,7 @@ use crate::contents::{Contents, Disk, Item, Key, Shape};
 use crate::digest::Hasher;
 use crate::error::refuse;
 use crate::facts::Facts;
-use crate::plan::{Lines, OnChange};
+use crate::plan::{FileKind, Lines, OnChange};
 use crate::record::Record;
 use crate::rootfs::{Kind, ReadFs};
 
@@ -71,9 +71,26 @@ pub fn read_image(fs: &dyn ReadFs, facts: &Facts) -> Result<Contents<'static>> {
     Ok(contents)
 }
 
+/// If `base` was never baked and `baked` was, each file that the bake has removed is a secret.
+fn hide_removed(base: &mut Contents, baked: &Contents) {
+    let is_baked = |contents: &Contents| contents.items.values().any(|item| item.step.is_some());
+    if is_baked(base) || !is_baked(baked) {
+        return;
+    }
+    for (key, item) in &mut base.items {
+        if let Shape::File(file) = &mut item.shape
+            && !baked.items.contains_key(key)
+        {
+            file.kind = FileKind::Secret;
+        }
+    }
+}
+
 impl Comparer<'_> {
-    pub fn images(&self, old: &Contents, new: &Contents) -> Result<Outcome> {
-        let compared = self.compare(old, new)?;
+    pub fn images(&self, mut old: Contents<'static>, mut new: Contents<'static>) -> Result<Outcome> {
+        hide_removed(&mut old, &new);
+        hide_removed(&mut new, &old);
+        let compared = self.compare(&old, &new)?;
         let changes = compared
             .differences
             .iter()

@@ -82,7 +82,7 @@ impl Diff {
                 cancellation: report.cancellation(),
             };
             result.is_of_images = true;
-            result.add("", "", comparer.images(&read(old)?, &read(new)?)?);
+            result.add("", "", comparer.images(read(old)?, read(new)?)?);
             return Ok(result);
         }
         let file = sites

@@ -185,6 +185,8 @@ impl<'a> Loaded<'a> {
     /// For nodes that have joined a cluster. They need no token, and cannot follow every change.
     pub fn for_update(mut self) -> Result<Self> {
         let project = self.project;
+        // Whatever steps it has, a worker's bundle needs kubectl.
+        self.places_artifacts = !project.planner.skips_artifacts();
         project.store.read_existing()?;
         project.store.check_cluster()?;
         let nodes = project.nodes(&self.names, BaseFacts::Unknown)?;

@@ -135,7 +135,7 @@ impl Update {
             let found = engine.facts()?;
             let facts = facts.get_or_init(|| found);
             let mut issued = loaded.plan(BaseFacts::Known(facts))?;
-            if loaded.project.planner.places_artifacts() {
+            if !loaded.project.planner.skips_artifacts() {
                 for planned in &mut issued.planned {
                     update::add_tools(&planned.node, &mut planned.outline)?;
                 }

@@ -73,6 +73,11 @@ impl Planner {
             .any(|step| step.tags.contains(&ARTIFACTS) && self.filter.exclusion(step).is_none())
     }
 
+    /// Whether the user has asked for no program or image to be fetched, whatever the steps.
+    pub fn skips_artifacts(&self) -> bool {
+        self.filter.skip_tags.iter().any(|tag| tag == ARTIFACTS)
+    }
+
     pub fn preloads_images(&self, node: &Node) -> bool {
         listing().any(|step| step.tags.contains(&ARTIFACTS) && self.skip(step, node).is_none())
     }

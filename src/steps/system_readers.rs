@@ -6,10 +6,12 @@ use crate::facts::UNIT_DIRS;
 use crate::plan::{Effect, OnChange};
 use crate::values::only;
 
-const KERNEL_SETTINGS: [&str; 5] = [
+const KERNEL_SETTINGS: [&str; 7] = [
     "/etc/modules-load.d",
     "/etc/sysctl.conf",
     "/etc/sysctl.d",
+    "/lib/modules-load.d",
+    "/lib/sysctl.d",
     "/usr/lib/modules-load.d",
     "/usr/lib/sysctl.d",
 ];

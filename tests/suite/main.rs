@@ -14,6 +14,7 @@ mod fetch;
 mod init_systems;
 mod inventory;
 mod kubeadm;
+mod laws;
 mod overlay;
 mod packages;
 mod packer;

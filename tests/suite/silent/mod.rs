@@ -4,7 +4,6 @@ pub mod addons;
 pub mod charts;
 mod containerd;
 mod identity;
-mod markers;
 mod overrides;
 mod secrets;
 mod values;

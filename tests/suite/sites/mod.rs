@@ -2,7 +2,6 @@
 
 mod each;
 mod images;
-mod keys;
 mod layers;
 mod options;
 mod review;
