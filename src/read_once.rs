@@ -1,6 +1,7 @@
 //! Remembers what has been read.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -11,6 +12,13 @@ pub struct ReadOnce<K, V>(Mutex<HashMap<K, Arc<V>>>);
 impl<K, V> Default for ReadOnce<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
+    }
+}
+
+/// What was read may be a secret.
+impl<K, V> fmt::Debug for ReadOnce<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ReadOnce")
     }
 }
 

@@ -18,12 +18,14 @@ check_node() {
     if grep -q "^name$tab" "$scratch/breaches"; then
         die "this bundle is for the node $node, and this is $(uname -n). Nothing was changed"
     fi
-    while IFS=$tab read -r key has wants; do
-        message="this node has $key $has, and the bundle $wants. No update can change that; put it back in the spec, or bake the node"
-        if setting never-forced | grep -qxF "$key"; then die "$message. Nothing was changed"; fi
+        if [ -s "$scratch/breaches" ]; then
+        message=$(awk -F '\t' '{ printf "%sthis node has %s %s, and the bundle %s", (NR > 1 ? "; " : ""), $1, $2, $3 }' "$scratch/breaches")
+        message="$message. No update can change that; put it back in the spec, or bake the node"
+        setting never-forced >"$scratch/never-forced"
+        if cut -f 1 "$scratch/breaches" | grep -qxFf "$scratch/never-forced"; then die "$message. Nothing was changed"; fi
         object "$message"
-    done <"$scratch/breaches"
-    kube version --client >/dev/null ||
+    fi
+kube version --client >/dev/null ||
         die "$kubectl does not run. The bundle is for another architecture, or lies on a filesystem mounted noexec, or was made without artifacts"
 }
 

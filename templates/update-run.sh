@@ -5,6 +5,7 @@
 begin() {
     mkdir -p "$work"
     remove_temporary_files
+    rm -f "$work/result"
     if [ ! -f "$journal" ]; then
         rm -rf "${work:?}"/*
         containers '[^/]+' >"$work/containers"
@@ -66,6 +67,8 @@ finish() {
     end_kubelet_renewal
     release_old_images
     if "$is_control_plane" && is_affected objects; then touch "$data/applied.asked"; fi
+    cp "$scratch/merged" "$work/result"
+    sync
     write_record
     sync
     rm "$journal"
@@ -92,6 +95,8 @@ if ! flock -n 9; then
 fi
 scratch=$(mktemp -d /run/nodebake/update.XXXXXX)
 
+# The inventory is written last, so an update that got that far has nothing left to take back.
+if cmp -s "$work/result" "$inventory"; then rm -f "$journal"; fi
 check_unfinished_update
 read_inventories
 check_node

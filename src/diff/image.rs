@@ -87,7 +87,11 @@ fn hide_removed(base: &mut Contents, baked: &Contents) {
 }
 
 impl Comparer<'_> {
-    pub fn images(&self, mut old: Contents<'static>, mut new: Contents<'static>) -> Result<Outcome> {
+    pub fn images(
+        &self,
+        mut old: Contents<'static>,
+        mut new: Contents<'static>,
+    ) -> Result<Outcome> {
         hide_removed(&mut old, &new);
         hide_removed(&mut new, &old);
         let compared = self.compare(&old, &new)?;

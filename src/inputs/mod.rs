@@ -50,8 +50,8 @@ pub struct UserFiles {
 
 /// With these the API server reaches an external etcd.
 pub struct ExternalEtcdClient {
-    pub ca: Arc<String>,
-    pub cert: Arc<String>,
+    pub ca: String,
+    pub cert: String,
     pub key: Secret,
 }
 
@@ -61,7 +61,6 @@ pub struct Reader {
     /// The state's file, which need not exist yet.
     state: PathBuf,
     sources: ReadOnce<PathBuf, Vec<(String, Source)>>,
-    pems: ReadOnce<&'static str, String>,
     packages: ReadOnce<PathBuf, Package>,
     scripts: ReadOnce<PathBuf, String>,
     tomls: ReadOnce<PathBuf, TomlFile>,
@@ -113,8 +112,8 @@ impl Reader {
             packages: (faults.note(packages::read(node, &self.packages))?).unwrap_or_default(),
             scripts: faults.note(self.scripts(node))?.unwrap_or_default(),
             containerd: faults.note(containerd.transpose())?.flatten(),
-            etcd_client: faults.note(self.etcd_client(node))?.flatten(),
-            own_ca: self.own_ca(node),
+            etcd_client: faults.note(Self::etcd_client(node))?.flatten(),
+            own_ca: Self::own_ca(node),
             ..UserFiles::default()
         };
         for (index, file) in node.spec.files.iter().enumerate() {
@@ -149,17 +148,15 @@ impl Reader {
     }
 
     /// What is wrong with the file is told when the state is read.
-    fn own_ca(&self, node: &Node) -> Option<Digest> {
+    fn own_ca(node: &Node) -> Option<Digest> {
         let spec = &node.cluster.spec;
         let ca = spec.pki.ca.as_ref().filter(|_| node.cluster.is_static())?;
         let source = PemSource::Path(ca.cert.clone());
-        let text = self
-            .pems
-            .get("pki.ca", |_| pki::read_pem(spec, &[], &source));
-        Some(Digest::of(pem::parse(text.ok()?.as_str()).ok()?.contents()))
+        let text = pki::read_pem(spec, &[], &source).ok()?;
+        Some(Digest::of(pem::parse(text).ok()?.contents()))
     }
 
-    fn etcd_client(&self, node: &Node) -> Result<Option<ExternalEtcdClient>> {
+    fn etcd_client(node: &Node) -> Result<Option<ExternalEtcdClient>> {
         let spec = &node.cluster.spec;
         let is_client = node.spec.is_control_plane() && node.cluster.is_static();
         let Some(etcd) = spec.cluster.etcd.external.as_ref().filter(|_| is_client) else {
@@ -167,7 +164,7 @@ impl Reader {
         };
         let read = |key: &'static str, source: &PemSource| {
             let keys = ["cluster", "etcd", "external", key];
-            self.pems.get(key, |_| pki::read_pem(spec, &keys, source))
+            pki::read_pem(spec, &keys, source)
         };
         let mut faults = Faults::default();
         let ca = faults.note(read("ca", &PemSource::Path(etcd.ca.clone())))?;

@@ -48,7 +48,9 @@ pub fn read_pem(spec: &Spec, keys: &[&str], source: &PemSource) -> Result<String
     let (name, text) = match source {
         PemSource::Path(path) | PemSource::File { from_file: path } => {
             let path = spec.host_path(path);
-            (path.display().to_string(), crate::text::read(&path))
+            let name = path.display().to_string();
+            let text = spec.pem_files.get(path, |path| crate::text::read(path));
+            (name, text.map(|text| text.to_string()))
         }
         PemSource::Variable { from_env: name } => (name.clone(), crate::secrets::variable(name)),
     };

@@ -145,8 +145,10 @@ fn etcd_barriers(wanted: &Version) -> Vec<Barrier> {
         cause: format!("cannot go from there to {}", wanted.bare()),
         remedy: format!("{first_step}, with cluster.etcd.version"),
     };
-    let going_back = minors(minor + 1..LAST_MINOR);
-    let mut barriers = vec![barrier(going_back, "stay with that minor".into())];
+    let stay_with = |newer| barrier(minors(newer..newer + 1), format!("stay with 3.{newer}"));
+    let next = minor + 1;
+    let far_ahead = barrier(minors(next + 1..LAST_MINOR), "stay with that minor".into());
+    let mut barriers = vec![stay_with(next), far_ahead];
     for older in 0..minor.saturating_sub(1) {
         let first_step = format!("update to 3.{} first", older + 1);
         barriers.push(barrier(minors(older..older + 1), first_step));

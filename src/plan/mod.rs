@@ -397,6 +397,16 @@ impl Action {
 }
 
 impl Plan {
+    /// Whether it removes or empties what the base has at `path`.
+    pub fn cleans(&self, path: &Path) -> anyhow::Result<bool> {
+        for action in self.actions() {
+            if action.cleans(path)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub fn new(os: Os) -> Self {
         Self {
             os,

@@ -39,10 +39,13 @@ impl Beneath<'_> {
         let mut copies = Vec::new();
         let paths = record.paths().filter(|_| self.facts.os == Os::Linux);
         for path in paths.cloned().collect::<Vec<_>>() {
-            let Some(original) = self.original(&path, worth_keeping.contains(path.as_str()))?
-            else {
+            let is_kept = worth_keeping.contains(path.as_str());
+            let Some(mut original) = self.original(&path, is_kept)? else {
                 continue;
             };
+            if let Replaced::File { is_empty, .. } = &mut original {
+                *is_empty |= outline.plan.cleans(Path::new(&path))?;
+            }
             if let Replaced::File {
                 is_kept: true,
                 mode,
@@ -120,11 +123,7 @@ pub fn check_restorable(going: &Record, outline: &Outline, contents: &Contents) 
         .iter()
         .filter(|(_, original)| original.is_lost());
     for (path, _) in lost.filter(|(path, _)| !written.contains(path.as_str())) {
-        let mut is_cleaned = false;
-        for action in outline.plan.actions() {
-            is_cleaned |= action.cleans(Path::new(path))?;
-        }
-        if !is_cleaned {
+        if !outline.plan.cleans(Path::new(path))? {
             refuse!(
                 "the base is a baked image whose bake replaced {path}, and this one does not write it, so the original base's file cannot come back; bake from the original base, or add the file to `files`"
             );

@@ -102,6 +102,8 @@ pub struct Spec {
 
     /// The command writes no node, and so does without a key that is not at hand.
     pub spares_secrets: bool,
+    /// The certificates and keys that it names, so that the state and the steps see the same text.
+    pub pem_files: crate::read_once::ReadOnce<PathBuf, String>,
 }
 
 impl Spec {

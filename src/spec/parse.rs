@@ -157,6 +157,7 @@ impl Spec {
             is_layered: false,
 
             spares_secrets: false,
+            pem_files: Default::default(),
         })
     }
 }

@@ -144,7 +144,7 @@ pub const TABLE: &[Row] = &[
     Row {
         keys: &["cluster.encryption"],
         kubeadm: Refused(
-            "give the key and the flag in kubeadm's configuration, as the image holds no secret",
+            "give the key and the flag in kubeadm's configuration, as an image holds no secret",
         ),
         ..EVERYWHERE
     },

@@ -66,6 +66,8 @@ fn hostname(cx: &Context, out: &mut Builder) -> Result<()> {
     } else {
         name
     };
+    // The base's own name never comes back, whatever is baked over this image.
+    out.remove("/etc", ["hostname"])?;
     out.on_change(Effect::Reboot)
         .file("/etc/hostname", 0o644, format!("{host_name}\n"))?;
     let lines = cx.node.addresses.iter().map(|it| format!("{it} {names}"));

@@ -140,16 +140,23 @@ fn worker_only(cx: &Context, out: &mut Builder) -> Result<()> {
     let keys = names::CONTROL_PLANE.map(|name| format!("{name}-key.pem"));
     out.remove(
         &layout.certs,
-        keys.into_iter().chain(
-            [
-                "node-*.pem",
-                "kube-proxy*.pem",
-                "kubelet-server*.pem",
-                "encryption.yaml",
-            ]
-            .map(String::from),
-        ),
+        keys.into_iter().chain(["encryption.yaml".into()]),
     )?;
+    // The node's own keys stay if the tags leave their steps out, and otherwise go with the record.
+    let earlier = cx
+        .node
+        .base
+        .known()
+        .and_then(|facts| facts.record.as_ref()?.node.as_ref());
+    let is_same_node = earlier.is_some_and(|earlier| {
+        earlier.name == cx.node.name && earlier.cluster == *cx.node.cluster.spec.cluster.name
+    });
+    if !is_same_node {
+        out.remove(
+            &layout.certs,
+            ["node-*.pem", "kube-proxy*.pem", "kubelet-server*.pem"],
+        )?;
+    }
     out.remove(&layout.config, ["first-boot", "etcd-stand-in"])?;
     out.remove(
         "/etc/systemd/system",

@@ -111,8 +111,12 @@ fn apply(guest: &Guest, options: &str) -> Outcome {
 #[track_caller]
 fn assert_is_as_planned(guest: &Guest) {
     guest.0.ok(&["render", "--force", "-o", "planned.tar"]);
-    // These two follow from the base, of which an overlay knows nothing.
-    let of_base = ["etc/containerd/config.toml", "etc/nodebake/record.json"];
+    // These follow from the base, of which an overlay knows nothing.
+    let of_base = [
+        "etc/containerd/config.toml",
+        "etc/nodebake/record.json",
+        "etc/nodebake/inventory",
+    ];
     for path in of_base {
         sh(
             &guest.0,
@@ -128,7 +132,8 @@ fn assert_is_as_planned(guest: &Guest) {
     let differences = (outcome.stdout.lines().chain(outcome.stderr.lines()))
         .filter(|it| !it.ends_with("Mod time differs"));
     assert_eq!(Vec::from_iter(differences), [""; 0]);
-    guest.succeeds("[ ! -e /opt/old* ] && [ ! -e /var/lib/nodebake/update ] && ! find /etc /opt -name '.*.new' | grep .");
+    let leftovers = "find /etc /opt /var/lib/nodebake -name '.nodebake-*' -o -path '/opt/old*' -o -path /var/lib/nodebake/update";
+    assert_eq!(guest.succeeds(leftovers), "");
 }
 
 #[test(needs = [Guest::NEEDS])]
@@ -152,10 +157,12 @@ fn an_update_changes_and_restarts_only_what_differs() {
     carry(&guest, &[]);
     let before = guest.succeeds(TREE);
     let expected = [
+        "replace /etc/issue",
         "replace /etc/kubernetes/kubelet.env",
-        "add /opt/new/it's $(here) \\ ",
         "replace /opt/link",
         "replace /opt/mode, which was edited on this node",
+        "add /opt/new",
+        "add /opt/new/it's $(here) \\ ",
         "remove /opt/old \"name\" \\ *",
         "restart kubelet",
         "this was a dry run, and nothing was changed",
@@ -166,12 +173,11 @@ fn an_update_changes_and_restarts_only_what_differs() {
         expected,
         "{outcome}"
     );
-    assert_has(&outcome.stderr, &["keep /etc/issue"]);
     assert_eq!(guest.succeeds(TREE), before);
 
     assert_has(&apply(&guest, "").stdout, &["n is up to date"]);
     assert_is_as_planned(&guest);
-    guest.succeeds("[ -e /opt/not-ours ] && [ -e /etc/issue ]");
+    guest.succeeds("[ -e /opt/not-ours ] && grep -q Debian /etc/issue");
     assert_eq!(
         guest.0.read("root/calls"),
         "daemon-reload\nrestart kubelet.service\n"
@@ -240,25 +246,25 @@ fn the_node_refuses_a_bundle_that_does_not_suit_what_it_runs() {
         (&["kubernetes.version=v1.32.3"], "cannot go back to 1.32"),
         (
             &["kubernetes.version=v1.34.3", "cluster.etcd.version=null"],
-            "3.6 needs 3.5.26 or later",
+            "update to 3.5.26 or a later 3.5 first",
         ),
-        (&["cluster.etcd.version=3.4.23"], "can go only to 3.6"),
+        (&["cluster.etcd.version=3.4.23"], "stay with 3.5"),
         (
             &["cluster.serviceSubnet=10.2.0.0/16"],
-            "--service-cluster-ip-range=10.233.0.0/18",
+            "cluster.serviceSubnet 10.233.0.0/18",
         ),
         (&["cluster.podSubnet=10.2.0.0/16"], "10.233.64.0/18"),
         (
             &["cluster.dnsDomain=other.local"],
-            "clusterDomain: cluster.local",
+            "cluster.dnsDomain cluster.local",
         ),
         (
             &["cluster.etcd.dataDir=/srv/etcd"],
-            "--data-dir=/var/lib/etcd",
+            "cluster.etcd.dataDir /var/lib/etcd",
         ),
-        (&["nodes.n.address=10.77.0.12"], "--node-ip=10.77.0.11"),
-        (&["nodes.n.roles=[worker]"], "neither a node's role"),
-        (&["nodes.n.dataDisk=null"], "would start empty"),
+        (&["nodes.n.address=10.77.0.12"], "address 10.77.0.11"),
+        (&["nodes.n.roles=[worker]"], "roles control-plane"),
+        (&["nodes.n.dataDisk=null"], "dataDisk"),
         (&["nodes.n=null", "nodes.m={}"], "for the node m"),
     ] {
         carry(&guest, &with_settings(&[], settings));

@@ -108,11 +108,11 @@ defaults: {containerd: {configFile: in/containerd.toml}, files: [{path: /tool, s
     let parsed = "nodebake.yaml addon.yaml containerd.toml ca.pem ca.key e-ca.pem e.pem e.key bin";
     let mut expected = BTreeMap::from_iter(parsed.split(' ').map(|name| (name, 1)));
     // The header of a program and the index of an archive are read first, to check the platform.
-    // A file is searched for keys, and the kubelet for its version.
+    // A file is searched for keys, and a program of Kubernetes for its version.
     expected.extend([
         ("tool", 3),
         ("bin/kubelet", 4),
-        ("bin/kubectl", 3),
+        ("bin/kubectl", 4),
         ("pause.tar", 3),
     ]);
     assert_eq!(opened, expected);

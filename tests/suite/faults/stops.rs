@@ -177,9 +177,9 @@ fn a_killed_bake_leaves_the_old_image_or_the_new() {
 fn a_rename_that_fails_leaves_all_that_was_there_and_nothing_else() {
     let project = with_base("true");
     let out = project.path("out");
-    // After this the state has nothing to learn, so each rename is an output's.
-    nodebake(&project, &format!("{RENDER} --all -o first")).succeeds();
     for command in [RENDER, &format!("{BAKE} --format raw")] {
+        // After this the state has nothing to learn, so each rename is an output's.
+        nodebake(&project, &format!("{command} --all --force -o first")).succeeds();
         let version = |label| {
             let setting = format!("--force --set defaults.labels.version={label}");
             nodebake(&project, &format!("{command} --all -o out {setting}"))

@@ -17,7 +17,9 @@ fn shellcheck(tree: &Path) -> Vec<String> {
         .filter(|path| fs::symlink_metadata(path).is_ok_and(|m| m.is_file() && m.len() < 1 << 16))
         .filter(|path| fs::read(path).unwrap().starts_with(b"#!"))
         .collect();
-    Command::new("shellcheck").args(&scripts).succeeds();
+    let mut command = Command::new("shellcheck");
+    command.args(["--external-sources", "--source-path=SCRIPTDIR"]);
+    command.args(&scripts).succeeds();
     let names = scripts.iter().map(|it| it.file_name().unwrap());
     names.map(|it| it.to_str().unwrap().to_owned()).collect()
 }
@@ -69,7 +71,8 @@ fn every_script_passes_shellcheck() {
             ]);
             update.succeeds();
             let mut unpack = Command::new("tar");
-            unpack.args(["-xf", "n.tar", "-C", "out", "nodebake-update/apply"]);
+            unpack.args(["-xf", "n.tar", "-C", "out", "--wildcards"]);
+            unpack.args(["nodebake-update/apply", "nodebake-update/update-*.sh"]);
             unpack.current_dir(project.root()).succeeds();
             checked += shellcheck(&project.path("out")).len();
         }

@@ -212,6 +212,16 @@ impl Images {
         outcome.code == Some(137)
     }
 
+    /// How many commands the script would run on this image, after each of which it may be killed.
+    pub fn count_commands(&self, image: &str) -> u32 {
+        const PLENTY: u32 = 100_000;
+        sh(&self.0, &format!("cp --sparse=always {image} counted.raw"));
+        self.apply_until_killed("counted.raw", PLENTY);
+        self.unpack("bundle.tar");
+        let left: u32 = self.0.read("outside/countdown").trim().parse().unwrap();
+        PLENTY - left
+    }
+
     /// Makes the bundle for these settings, and asserts that it succeeds. Returns what the script said.
     #[track_caller]
     pub fn update(&self, image: &str, worker: &Value, options: &[&str]) -> String {

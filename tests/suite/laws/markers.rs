@@ -400,7 +400,8 @@ fn with_libguestfs_no_shared_image_and_no_free_space_holds_a_secret() {
         base.display()
     ));
     assert_eq!(planted.found_at("real.raw"), OF_BASE.into());
-    let settings = "--set=defaults.run=[{\"content\":\"true\"}] --set=defaults.osPackages.required=false";
+    let settings =
+        "--set=defaults.run=[{\"content\":\"true\"}] --set=defaults.osPackages.required=false";
     planted.run(&format!(
         "bake --engine=guestfs --base=real.raw --all --limit=cp1,w1 --thin -o scripted {settings}"
     ));

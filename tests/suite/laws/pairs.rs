@@ -215,9 +215,12 @@ impl<'a> Pair<'a> {
             let other = bakeable(self.images, "other.raw", || {
                 draws::successor(&mut self.random, &self.earlier)
             });
-            let commands = self.random.u32(5..45);
-            story += &format!("\nafter {commands} commands of {other}");
             self.images.bundle(&other, &[]);
+            // The last commands, which write the record, are few and matter most.
+            let all = self.images.count_commands("node.raw");
+            let first = if self.random.bool() { 1 } else { all - 14 };
+            let commands = self.random.u32(first..all);
+            story += &format!("\nafter {commands} commands of {other}");
             if self.images.apply_until_killed("node.raw", commands) {
                 self.events.push("kills");
             }

@@ -46,7 +46,7 @@ fn an_image_tells_what_it_is_and_how_it_differs_from_another() {
         &[
             "+maxPods: 50",
             "# - nano 7\n# + nano 8",
-            "# /etc/key\n# its content changes, and is not shown",
+            "# /etc/key (step files)\n# its content changes, and is not shown",
         ],
     );
     assert!(!text.contains("hunter"));

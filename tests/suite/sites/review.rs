@@ -22,7 +22,7 @@ fn a_change_of_three_lines_to_thirty_sites_is_reviewed_in_one_short_run_with_no_
     assert!(outcome.stdout.starts_with("# needs a new image: plant/win\n# needs an update: cp of 30 clusters, w1 of 30 clusters, w2 of 29 clusters\n"));
     assert_has(
         &outcome.stdout,
-        &["+maxPods: 80", "time.example.org", "+username = \"robot\""],
+        &["+maxPods: 80", "time.example.org", "auth.username changes"],
     );
     assert_eq!(
         sh(&project, "git -C clone status --porcelain --ignored"),
@@ -64,7 +64,7 @@ fn a_revision_brings_its_own_files_and_lock_and_shares_what_git_ignores() {
             "# needs to be removed: pool",
             "+++ b/a\n",
             "script 1",
-            "+  size: two",
+            "# - ConfigMap one\n# + ConfigMap two",
             "# + https://example.org/base.qcow2 sha256:2222",
         ],
     );
@@ -77,6 +77,11 @@ fn each_change_is_shown_with_what_it_costs() {
     let project = Project::new(&format!(
         "{CLUSTER}base: {{url: 'https://example.org/a.qcow2'}}\ndefaults: {{containerd: {{install: true}}}}\n"
     ));
+    let pin = format!(
+        "'https://example.org/a.qcow2' = 'sha256:{}'",
+        "1".repeat(64)
+    );
+    project.write("nodebake.lock", format!("version = 1\n[files]\n{pin}\n"));
     for (change, needs, shown) in [
         (
             "base.url=https://example.org/b.qcow2",
@@ -144,7 +149,7 @@ fn each_change_is_shown_with_what_it_costs() {
 }
 
 #[test]
-fn a_secret_is_masked_by_its_value_and_the_rest_of_its_file_is_shown() {
+fn a_secret_file_is_shown_by_the_names_of_its_fields() {
     let project = rendered(&[]);
     let login = |user, password| {
         format!(
@@ -161,7 +166,7 @@ fn a_secret_is_masked_by_its_value_and_the_rest_of_its_file_is_shown() {
         &text,
         &[
             "config.toml",
-            "a secret or a certificate in it changes",
+            "registry.configs.a.auth.password changes",
             "server: https://api.example.org:443",
         ],
     );

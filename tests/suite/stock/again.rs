@@ -105,7 +105,7 @@ fn any_spec_over_any_other_gives_its_own_files() {
 }
 
 #[test(needs = [Stock::NEEDS])]
-fn a_replaced_file_is_nowhere_in_the_image_and_so_comes_back_empty() {
+fn a_replaced_file_is_nowhere_in_the_image_and_so_cannot_come_back() {
     let stock = Stock::new("put etc/environment hunter2");
     stock.bake(
         "pool",
@@ -116,12 +116,8 @@ fn a_replaced_file_is_nowhere_in_the_image_and_so_comes_back_empty() {
         stock.sh("grep -c hunter2 out.raw || true; mv out.raw first.raw"),
         "0\n"
     );
-    assert!(
-        stock
-            .bake("pool", "--base first.raw", &[])
-            .contains("/etc/environment: it is left empty")
-    );
-    assert_eq!(stock.text("/etc/environment"), "");
+    let refusal = stock.refusal("pool", "--base first.raw", &[]);
+    assert!(refusal.contains("replaced /etc/environment"), "{refusal}");
 }
 
 #[test(needs = [Stock::NEEDS])]

@@ -22,6 +22,7 @@ fn it_describes_every_file_and_no_secret() {
     let project = good("cp1", &[secret]);
     let text = project.read(&format!("image{RECORD}"));
     let record: Value = serde_json::from_str(&text).unwrap();
+    let text = text + &project.read("image/etc/nodebake/inventory");
     let (root, mut secrets) = (project.path("image"), 0);
     for entry in walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap) {
         let path = format!("/{}", entry.path().strip_prefix(&root).unwrap().display());
@@ -31,7 +32,10 @@ fn it_describes_every_file_and_no_secret() {
                 record["links"][&path],
                 json!(entry.path().read_link().unwrap())
             );
-        } else if entry.file_type().is_file() && path != RECORD && !path.contains("sysusers.d") {
+        } else if entry.file_type().is_file()
+            && ![RECORD, "/etc/nodebake/inventory"].contains(&path.as_str())
+            && !path.contains("sysusers.d")
+        {
             let bytes = fs::read(entry.path()).unwrap();
             let digest = hex::encode(Sha256::digest(&bytes));
             let content = String::from_utf8_lossy(&bytes);
@@ -112,6 +116,6 @@ fn an_image_without_one_passes_and_a_damaged_or_newer_one_does_not() {
     assert_eq!(verify(), Default::default());
     assert_has(
         &project.ok(&["verify", "-n", "w1", "image"]),
-        &["ok   spec", "skip record"],
+        &["part spec: 1 not compared", "skip record"],
     );
 }
