@@ -41,6 +41,13 @@ impl Memory {
         versions.retain(|name, _| names.contains(name.as_str()));
         for node in nodes {
             let mut invariants = node.invariants();
+            // A run that opens no base does not forget what an earlier one found there.
+            let earlier = versions.remove(node.name).map(|earlier| earlier.fixed);
+            for (key, known) in earlier.into_iter().flatten() {
+                if let Some(unknown @ None) = invariants.fixed.get_mut(&key) {
+                    *unknown = known;
+                }
+            }
             invariants
                 .fixed
                 .retain(|key, value| value.is_some() && !is_of_cluster(key));

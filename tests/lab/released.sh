@@ -1,7 +1,7 @@
 #!/bin/bash
 # Builds the last release from git's history, as target/released/debug/nodebake.
 set -euo pipefail
-commit=e433997164cf29f0e386cfbd5e285a4305088f53
+commit=33f46c86481022e0bcf7dcadda27c5ac4c382c3e
 cd "$(dirname "$0")/../.."
 source=target/released/$commit
 if [[ ! -d $source ]]; then

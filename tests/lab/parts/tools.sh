@@ -20,6 +20,6 @@ if [[ -n $(find /boot -maxdepth 1 -name 'vmlinuz-*' ! -perm -o=r) ]]; then
     chmod o+r /boot/vmlinuz-*
 fi
 
-packages acl attr debian-archive-keyring dosfstools e2fsprogs extlinux fdisk file guestfish iproute2 jq \
+packages acl attr debian-archive-keyring dosfstools e2fsprogs extlinux fdisk file guestfish iproute2 jq mawk \
     libguestfs-xfs libguestfs0 lvm2 mmdebstrap openssl procps qemu-system-x86 qemu-utils shellcheck syslinux-common \
     systemd systemd-container time unzip xfsprogs xz-utils zstd

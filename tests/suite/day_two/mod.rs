@@ -10,6 +10,7 @@ mod decisions;
 pub mod fleet;
 mod members;
 mod memory;
+mod restarts;
 mod restore;
 mod smoke;
 mod upgrade;

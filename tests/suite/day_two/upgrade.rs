@@ -96,7 +96,7 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
     let mut fleet = Fleet::boot_baked(&site, &project, &NODES);
     let mut writer = Writer::start(&fleet);
 
-    // Its peers know nothing of rejoining.
+    // A member with this code's image joins peers of the last release.
     fleet.reimage("cp3");
     fleet.await_log("cp3", "nodebake-etcd", "joined the cluster");
     fleet.api.route_pods();
@@ -109,7 +109,10 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
     assert_eq!(fleet.make_bundles(), NODES);
     fleet.carry("cp1", "cp2");
     fleet.refuses("cp1", APPLY, "this bundle is for the node cp2");
-    fleet.run("cp1", "[ ! -e /etc/nodebake/record.json ]");
+    fleet.run(
+        "cp1",
+        "[ -e /etc/nodebake/record.json ] && [ ! -e /etc/nodebake/inventory ]",
+    );
     fleet.update("cp1");
     check_addon(&fleet, "second");
     // As at the first boot of an older image.

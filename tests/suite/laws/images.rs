@@ -33,7 +33,7 @@ chown 5:6 opt/shared && chmod 2775 opt/shared
 
 /// All that the script may ask of a node, besides its init system.
 const PROGRAMS: &str = "base64 cat chmod chown cmp cp cut date df dirname find flock getfacl grep head id ln ls mkdir \
-    mktemp mv od readlink rm rmdir sed setfacl sha256sum sort stat tail touch tr uname wc";
+    mktemp mv od readlink rm rmdir sed setfacl sh sha256sum sort stat tail touch tr uname wc";
 
 /// The script may be killed after any of these.
 const KILLERS: &str = "chmod chown cp ln mkdir mv rm rmdir systemctl touch";

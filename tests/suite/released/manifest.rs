@@ -3,7 +3,7 @@
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::{project, run, stored};
+use super::{RELEASES, project, run, stored};
 use crate::bake::small;
 
 /// Text that a script would take apart: a digest, a time, a mode and a path.
@@ -41,14 +41,18 @@ fn is_counterpart(old: &Value, new: &Value) -> bool {
 
 #[test(needs = [Tool("mke2fs"), Tool("qemu-img")])]
 fn the_manifest_of_the_same_bake_keeps_every_field() {
-    let project = project();
+    RELEASES.into_iter().for_each(assert_keeps_every_field);
+}
+
+fn assert_keeps_every_field(release: &str) {
+    let project = project(release);
     small::bare(&project);
     run(
         &project,
         "bake --engine direct -n w1 --base base.raw -o w1.raw --bundle bundle.tar --locked",
     );
     let name = "w1.raw.manifest.json";
-    let old: Value = serde_json::from_slice(&stored(name)).unwrap();
+    let old: Value = serde_json::from_str(&stored(release, name)).unwrap();
     let new: Value = serde_json::from_str(&project.read(name)).unwrap();
     let forms = FORMS.map(|form| Regex::new(form).unwrap());
     assert_eq!(old["version"], new["version"]);

@@ -1,37 +1,52 @@
-//! What earlier releases wrote must still open. The files in `0.1.0/` are never written again.
+//! What earlier releases wrote must still open. The files in each release's folder are never written again.
 //!
-//! The program of commit e433997 made them from the spec beside them, and from a mirror on loopback
-//! whose programs and layers are a few bytes each:
+//! The program of commit e433997 made those of 0.1.0, and that of commit 33f46c8 those of 0.2.0. Each used
+//! the spec beside them, and a mirror on loopback whose programs, layers and package are a few bytes each:
 //!
 //! | File | Made by |
 //! |---|---|
-//! | `test-only-state/` | `render --all`. Its empty lock and its `.gitignore` are left out |
-//! | `nodebake.lock`, `bundle.tar` | `fetch -o bundle.tar`, for the nodes `w1` and `win` |
-//! | `rendered.sha256` | `sha256sum` of the programs and image archives that those two were given |
+//! | `test-only-state/`, `nodebake-ca.txt` | `render --all`. The state's empty lock and its `.gitignore` are left out |
+//! | `nodebake.lock`, `bundle.tar` | `fetch -o bundle.tar`, for the nodes `w1` and `win`, and in 0.2.0 for `pool` with its package |
+//! | `rendered.sha256` | `sha256sum` of the programs and image archives that `w1` and `win` were given |
 //! | `w1.raw.manifest.json` | `bake --engine direct` of `w1` |
+//! | `record.json` | A bake of the worker in `record.rs` |
 
 mod manifest;
+mod record;
 
 use std::fs;
+use std::path::PathBuf;
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::bake::{sh, small};
+use crate::stock::Stock;
 use crate::support::{Project, repository};
 
+const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
 const STATE: &str = "test-only-state/state.json";
 const LOCK: &str = "nodebake.lock";
 
-fn stored(name: &str) -> Vec<u8> {
-    fs::read(repository("tests/suite/released/0.1.0").join(name)).unwrap()
+fn folder(release: &str) -> PathBuf {
+    repository("tests/suite/released").join(release)
+}
+
+fn stored(release: &str, name: &str) -> String {
+    fs::read_to_string(folder(release).join(name)).unwrap()
+}
+
+fn stored_state(release: &str) -> Value {
+    serde_json::from_str(&stored(release, STATE)).unwrap()
 }
 
 /// An offline project with an empty cache, and with copies of the stored files.
-fn project() -> Project {
+fn project(release: &str) -> Project {
     let project = Project::empty();
-    for name in ["nodebake.yaml", "bundle.tar", LOCK, STATE] {
-        project.write(name, stored(name));
-    }
+    sh(
+        &project,
+        &format!("cp -r '{}'/. .", folder(release).display()),
+    );
     project
 }
 
@@ -39,81 +54,113 @@ fn project() -> Project {
 #[track_caller]
 fn run(project: &Project, words: &str) -> String {
     let words = format!("{words} --state test-only-state --read-only-state");
-    project.ok(&Vec::from_iter(words.split(' ')))
+    project.ok(&words.split(' ').collect::<Vec<_>>())
 }
 
 #[test]
 fn the_state_gives_the_same_certificates_and_needs_no_new_one() {
-    let project = project();
-    run(&project, "render --all --skip-tags artifacts -o out");
-    assert!(project.read(STATE).as_bytes() == stored(STATE));
-    let state: Value = serde_json::from_slice(&stored(STATE)).unwrap();
-    let file =
-        |node: &str, name: &str| project.read(&format!("out/{node}/etc/kubernetes/ssl/{name}.pem"));
-    let leaves = state["leaves"].as_object().unwrap().iter();
-    let leaves = leaves.map(|(name, pair)| (name.split_once('/').unwrap(), pair));
-    let authorities = state["authorities"].as_object().unwrap().iter();
-    for ((node, name), pair) in leaves {
-        assert_eq!(pair["cert"], file(node, name), "{node}/{name}");
+    for release in RELEASES {
+        let project = project(release);
+        run(&project, "render --all --skip-tags artifacts -o out");
+        assert!(project.read(STATE) == stored(release, STATE));
+        let state = stored_state(release);
+        let file = |node: &str, name: &str| {
+            project.read(&format!("out/{node}/etc/kubernetes/ssl/{name}.pem"))
+        };
+        for (leaf, pair) in state["leaves"].as_object().unwrap() {
+            let (node, name) = leaf.split_once('/').unwrap();
+            assert_eq!(pair["cert"], file(node, name), "{leaf}");
+            assert_eq!(pair["key"], file(node, &format!("{name}-key")), "{leaf}");
+        }
+        for (name, pair) in state["authorities"].as_object().unwrap() {
+            assert_eq!(pair["cert"], file("cp1", name), "{name}");
+        }
         assert_eq!(
-            pair["key"],
-            file(node, &format!("{name}-key")),
-            "{node}/{name}"
+            state["serviceAccountKey"],
+            file("cp1", "service-account-key")
         );
+        assert!(run(&project, "token show").contains(state["token"]["secret"].as_str().unwrap()));
     }
-    for (name, pair) in authorities {
-        assert_eq!(pair["cert"], file("cp1", name), "{name}");
-    }
-    assert_eq!(
-        state["serviceAccountKey"],
-        file("cp1", "service-account-key")
-    );
-    assert!(run(&project, "token show").contains(state["token"]["secret"].as_str().unwrap()));
 }
 
 #[test]
 fn the_lock_file_holds_and_the_bundle_renders_the_same_bytes_offline() {
-    for has_lock in [true, false] {
-        let project = project();
-        let mut render = "render --all --limit w1,win --bundle bundle.tar -o out".to_owned();
-        match has_lock {
-            true => render += " --locked",
-            false => fs::remove_file(project.path(LOCK)).unwrap(),
-        }
-        run(&project, &render);
-        assert_eq!(project.read(LOCK).as_bytes(), stored(LOCK));
-        for line in String::from_utf8(stored("rendered.sha256"))
-            .unwrap()
-            .lines()
-        {
-            let (digest, path) = line.split_once("  ").unwrap();
-            let bytes = fs::read(project.path("out").join(path)).expect(path);
-            assert_eq!(hex::encode(Sha256::digest(bytes)), digest, "{path}");
+    for release in RELEASES {
+        for has_lock in [true, false] {
+            let project = project(release);
+            let render = "render --all --limit w1,win --bundle bundle.tar -o out";
+            if has_lock {
+                run(&project, &format!("{render} --locked"));
+                assert_eq!(project.read(LOCK), stored(release, LOCK));
+            } else {
+                fs::remove_file(project.path(LOCK)).unwrap();
+                run(&project, render);
+                let downloads = |lock: &str| lock.split_once("[files]").unwrap().1.to_owned();
+                assert!(
+                    downloads(&stored(release, LOCK)).starts_with(&downloads(&project.read(LOCK)))
+                );
+            }
+            for line in stored(release, "rendered.sha256").lines() {
+                let (digest, path) = line.split_once("  ").unwrap();
+                let bytes = fs::read(project.path("out").join(path)).expect(path);
+                assert_eq!(hex::encode(Sha256::digest(bytes)), digest, "{path}");
+            }
         }
     }
 }
 
-#[test]
-fn the_same_downloads_give_the_same_bundle() {
-    let project = project();
-    let fetch = "fetch --locked --bundle bundle.tar -o again.tar --set nodes.cp1=null --set nodes.pool=null";
-    project.ok(&Vec::from_iter(fetch.split(' ')));
-    assert!(fs::read(project.path("again.tar")).unwrap() == stored("bundle.tar"));
+#[test(needs = [Tool("mke2fs")])]
+fn the_same_downloads_and_packages_give_the_same_bundle() {
+    for (release, options) in [
+        ("0.1.0", "--set nodes.pool=null"),
+        ("0.2.0", "--base base.raw"),
+    ] {
+        let project = project(release);
+        small::tree(&project);
+        let libc = Stock::package("libc6", "2.41");
+        sh(
+            &project,
+            &format!("(cd tree; {libc}); mke2fs -q -t ext4 -d tree base.raw 16M"),
+        );
+        let fetch = format!(
+            "fetch --locked --bundle bundle.tar -o again.tar --set nodes.cp1=null {options}"
+        );
+        project.ok(&fetch.split(' ').collect::<Vec<_>>());
+        sh(&project, "cmp again.tar bundle.tar");
+    }
+}
+
+/// Whether `new` has all that `old` has.
+fn holds_all(new: &Value, old: &Value) -> bool {
+    match old.as_object() {
+        Some(fields) => fields.iter().all(|(key, old)| holds_all(&new[key], old)),
+        None => new == old,
+    }
 }
 
 #[test]
-fn the_state_becomes_version_2_with_all_that_it_held() {
-    let project = project();
-    let render = "render --all --skip-tags artifacts -o out --state test-only-state";
-    project.ok(&Vec::from_iter(render.split(' ')));
-    let before: Value = serde_json::from_slice(&stored(STATE)).unwrap();
-    let after: Value = serde_json::from_str(&project.read(STATE)).unwrap();
-    for (key, value) in before.as_object().unwrap() {
-        assert!(key == "version" || after[key] == *value, "{key}");
+fn the_state_keeps_all_that_it_held_when_it_is_written_again() {
+    for release in RELEASES {
+        let project = project(release);
+        project.ok(&[
+            "render",
+            "--all",
+            "--skip-tags=artifacts",
+            "-o",
+            "out",
+            "--state=test-only-state",
+        ]);
+        let after: Value = serde_json::from_str(&project.read(STATE)).unwrap();
+        for (key, value) in stored_state(release).as_object().unwrap() {
+            assert!(key == "version" || holds_all(&after[key], value), "{key}");
+        }
+        assert_eq!(after["version"], 2);
+        assert_eq!(after["cluster"]["members"]["cp1"], "10.77.0.11");
     }
-    assert_eq!(
-        (&before["version"], &after["version"]),
-        (&1.into(), &2.into())
-    );
-    assert_eq!(after["cluster"]["members"]["cp1"], "10.77.0.11");
+}
+
+#[test]
+fn the_fingerprints_keep_a_checkout_from_making_another_ca() {
+    let refusal = project("0.2.0").refused(&["certs", "issue"]);
+    assert!(refusal.contains("nodebake-ca.txt"), "{refusal}");
 }
