@@ -69,7 +69,7 @@ stage() {
     case $action in
     copy) cp -Pp "$source" "$staged" ;;
     # The dot keeps a line feed at the end of the target.
-    link) target=$(cat "$source" && echo .) && ln -s -- "${target%.}" "$staged" ;;
+    link) target=$(cat "$source" && echo .) && ln -s -- "${target%.}" "$staged" && chown -h 0:0 "$staged" ;;
     file) set_access "$source" "$state" && cp -p "$source" "$staged" ;;
     esac
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::item::{Body, Contents, File, Item, Key, Shape};
 use crate::digest::Digest;
+use crate::error::refuse;
 use crate::plan::{
     Access, Action, Content, Description, Entry, FileKind, ImagePath, Invariants, Lines, OnChange,
     Outline, Reference, Setting, Subject, Unresolved, windows,
@@ -122,6 +123,10 @@ impl<'a> Collector<'a, '_> {
         match &entry.action {
             Action::Directory { path, access } => {
                 let real = self.real(path, true)?;
+                self.need_folder(Path::new(&real));
+                if self.is_claimed_by_other(&real) {
+                    return Ok(());
+                }
                 if !self.is_of_base(&real)? {
                     let access = self.with_numbers(access)?;
                     self.add_path(path, real, item(Shape::Directory(Some(access))));
@@ -259,8 +264,22 @@ impl<'a> Collector<'a, '_> {
         }
     }
 
+    /// Whether a file or a link is there already, which [`Self::add_parents`] then refuses.
+    fn is_claimed_by_other(&self, real: &str) -> bool {
+        let item = self.contents.items.get(&Key::Path(real.to_owned()));
+        item.is_some_and(|item| !matches!(item.shape, Shape::Directory(_)))
+    }
+
     fn add_parents(&mut self) -> Result<()> {
         for folder in std::mem::take(&mut self.parents) {
+            // Two paths may be spelt apart, and meet only by a link of the base.
+            let item = self.contents.items.get(&Key::Path(folder.clone()));
+            if let Some(shape @ (Shape::File(_) | Shape::Link(_))) = item.map(|item| &item.shape) {
+                refuse!(
+                    "one entry makes {folder} {}, and another writes at or below it; leave one of them out",
+                    shape.noun()
+                );
+            }
             if self.base.is_some() && !self.is_of_base(&folder)? {
                 let access = Access::root(rootfs::usual_mode(Path::new(&folder)));
                 let item = Item {

@@ -55,7 +55,9 @@ pub fn unbaked<'a>(
 /// Removes what `record` lists, and puts back what that had replaced. A file whose bytes were not
 /// kept comes back empty, so the bake that follows must write or clean it.
 pub fn undo(fs: &dyn ReadFs, record: &Record, os: Os) -> Result<Plan> {
-    let mut actions = Vec::new();
+    // A link to a directory would keep the base's file from coming back in its place.
+    let links = record.links.keys().map(ImagePath::new);
+    let mut actions = vec![Action::Delete(links.collect::<Result<_>>()?)];
     let own = [Record::path(os), INVENTORY, AMENDMENTS].map(ImagePath::new);
     let mut going = own.into_iter().collect::<Result<Vec<_>>>()?;
     for name in record.paths() {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::base::BaseSource;
 use super::{Loaded, Project};
 use crate::disk;
 use crate::facts::BaseFacts;
@@ -26,6 +27,13 @@ impl Verification<'_> {
         let loaded = self.expected.map(load).transpose()?;
         if self.target.is_dir() {
             let tree = Tree::open(self.target)?;
+            let loaded = match tree.base() {
+                // An overlay is made from no base, whichever the spec names.
+                BaseFacts::NoBase => loaded
+                    .map(|loaded| loaded.on_base(&BaseSource::Missing))
+                    .transpose()?,
+                _ => loaded,
+            };
             return tree.check(preview(loaded.as_ref(), tree.base())?, self.choice);
         }
         let image = disk::Base::examine(self.target, self.allow_backing_file, report)?;

@@ -10,6 +10,7 @@ use super::survey::Survey;
 use super::undone;
 use crate::contents::{Base, Body, Contents, Difference, Disk, Item, Key, Shape, Verdict};
 use crate::digest::Digest;
+use crate::facts::earlier;
 use crate::plan::{Access, HostFile, Lines, Packages};
 use crate::plan::{FileKind, Reference};
 use crate::platform::Os;
@@ -45,8 +46,13 @@ pub fn compare(
     let whole = survey.record().ok().flatten();
     let record = whole.map(|record| record.of_steps(|step| outline.coverage.covers(step)));
     let none = BTreeSet::new();
-    let base = survey.facts.map(|_| Base {
-        fs: survey.fs,
+    // The spec's paths lead through the base's links, and not through those of the bake.
+    let unbaked = survey
+        .facts
+        .map(|_| earlier::unbaked(survey.fs, record.as_ref(), survey.os))
+        .transpose()?;
+    let base = unbaked.as_ref().map(|fs| Base {
+        fs,
         made: whole.map_or(&none, |record| &record.directories),
     });
     let mut expected = Contents::of_outline(outline, base)?;

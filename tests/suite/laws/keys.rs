@@ -22,7 +22,7 @@ const NEEDS: Need = All(&[Images::NEEDS, Lab("addons"), Tool("openssl")]);
 const MORE_PROGRAMS: &str = "
 cp -r bin aws-bin; cp bin/kubelet aws-bin/ecr-credential-provider
 cp -r bin runtime-bin; mkdir runtime-bin/cni
-for name in containerd containerd-shim-runc-v2 ctr runc crictl cni/bridge; do cp bin/kubelet runtime-bin/$name; done";
+for name in containerd containerd-shim-runc-v2 ctr runc crictl kubeadm cni/bridge; do cp bin/kubelet runtime-bin/$name; done";
 
 /// One change of one key.
 struct Change {
@@ -30,6 +30,13 @@ struct Change {
     given: Vec<String>,
     setting: String,
     is_rendered: bool,
+}
+
+impl Change {
+    /// `extends` works only in a file, so its value here is the name of a spec that has it.
+    fn later_spec(&self) -> Option<&str> {
+        self.setting.strip_prefix("extends=")
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -121,11 +128,13 @@ impl Judge {
         if change.is_rendered {
             arguments.push("--skip-tags=kubelet-binary,kubectl-binary,windows-binaries,windows-kube-proxy-binary");
         }
-        let settings = change
-            .given
-            .iter()
-            .chain(is_later.then_some(&change.setting));
-        let settings: Vec<&str> = settings.map(String::as_str).collect();
+        let mut settings: Vec<&String> = change.given.iter().collect();
+        match change.later_spec() {
+            _ if !is_later => {}
+            Some(file) => arguments.extend(["--file", file]),
+            None => settings.push(&change.setting),
+        }
+        let settings: Vec<&str> = settings.into_iter().map(String::as_str).collect();
         let mut command = online(&self.images.0, &with_settings(&arguments, &settings));
         command.env("SOURCE_DATE_EPOCH", "1700000000").outcome()
     }
@@ -137,14 +146,25 @@ impl Judge {
         } else {
             "bake --engine=direct --no-provenance"
         };
-        let outcome = self.run(change, is_later, &format!("{command} --json -o {output}"));
+        let outcome = self.run(
+            change,
+            is_later,
+            &format!("{command} --json --accept-changes -o {output}"),
+        );
         let result: Value = serde_json::from_str(&outcome.stdout)
             .map_err(|_| format!("it cannot be made: {outcome}"))?;
         Ok(result["outputs"][0]["digest"].to_string())
     }
 
     fn updated(&self, change: &Change) -> Updated {
-        if self.run(change, true, "update --force -o bundle.tar").code != Some(0) {
+        // The state takes a spec of another name for another cluster's.
+        let option = if change.later_spec().is_some() {
+            "--accept-changes"
+        } else {
+            ""
+        };
+        let update = format!("update --force -o bundle.tar {option}");
+        if self.run(change, true, &update).code != Some(0) {
             return Updated::Refused;
         }
         self.images.unpack("bundle.tar");
@@ -200,7 +220,11 @@ impl Judge {
         } else {
             " --base=base.raw"
         };
-        let words = format!("diff --json --state=kept{base} --to={}", change.setting);
+        let to = match change.later_spec() {
+            Some(file) => format!("--to-spec={file}"),
+            None => format!("--to={}", change.setting),
+        };
+        let words = format!("diff --json --state=kept{base} {to}");
         let compared = self.run(change, false, &words);
         let report: Value = serde_json::from_str(&compared.stdout).unwrap_or_default();
         if report["differs"] != differs {

@@ -110,7 +110,8 @@ impl<'a> Pair<'a> {
         });
         self.images.set(&self.later);
         let verified = project.run(&["verify", "--json", "earlier.raw"]);
-        let report: Value = serde_json::from_str(&verified.stdout).unwrap();
+        let report: Value = serde_json::from_str(&verified.stdout)
+            .unwrap_or_else(|_| panic!("{}\n{verified}", self.context("verify")));
         let mut checks = report["checks"].as_array().unwrap().iter();
         let check = checks.find(|check| check["name"] == "spec").unwrap();
         let status = if self.are_equal() { "passed" } else { "failed" };

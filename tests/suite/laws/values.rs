@@ -47,7 +47,7 @@ echo two >two; echo four >four; echo 'oom_score = 5' >more.toml; echo 'mtu: 9000
 cp -r bin other-bin; echo >>other-bin/kubelet; cp -r images same-images
 echo '{apiVersion: v1, kind: Namespace, metadata: {name: a}}' >addon.yaml
 echo '{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}' >policy.yaml
-echo '{defaults: {labels: {layer: "yes"}}}' >layer.yaml
+echo '{defaults: {labels: {layer: "yes"}}}' >layer.yaml; echo 'extends: [nodebake.yaml, layer.yaml]' >extending.yaml
 echo 'deb https://b.example a main' >other.list
 printf '!<arch>\ndebian-binary   ' >a.deb
 mkdir kustomization served; cp addon.yaml kustomization; echo 'resources: [addon.yaml]' >kustomization/kustomization.yaml
@@ -119,7 +119,8 @@ const SSH_KEY: &str =
 /// The first that matches counts.
 const OTHERS: &[Other] = &[
     to("^apiVersion", "nodebake/v1"),
-    to("^extends", "[layer.yaml]"),
+    to("^extends", "extending.yaml"),
+    to("^engine", "direct"),
     to("^groups", "{edge: {labels: {edge: 'no'}}}").given(&["nodes.cp1.groups=[edge]"]),
     to("^state", "[]"),
     to("^base.url", "URL/other.raw").given(SERVED_BASE),
@@ -172,7 +173,7 @@ const OTHERS: &[Other] = &[
     to(r"\.ca$|trustedCas|repositories\[\]\.key", "ca.pem"),
     to("every|Lifetime", "400d"),
     to("featureGates", "{ImageVolume: true}"),
-    to("networkPlugin", "cilium"),
+    to("networkPlugin", "bridge"),
     to("PortRange", "40000-50000"),
     to("issuer", "https://b.example"),
     to("requiredClaims|labels", "{a: b}"),
@@ -180,15 +181,21 @@ const OTHERS: &[Other] = &[
     to("serviceSubnet", "10.96.0.0/16"),
     to(r"vip\.address", "10.77.0.9"),
     to("kubernetes.version", "v1.34.2"),
-    to("kubernetes.bootstrap", "kubeadm").on("win"),
-    to(
-        r"^kubernetes\.images|imageRepository",
-        "b.example/other:3.6.5",
-    )
-    .given(&["artifacts.images=[]"]),
+    to("kubernetes.bootstrap", "kubeadm")
+        .given(&[
+            "pki=null",
+            "cluster=null",
+            "nodes.cp1=null",
+            "cluster.endpoint=a.example:443",
+            "artifacts.binaries=runtime-bin",
+        ])
+        .on("pool")
+        .rendered(),
+    to(r"^kubernetes\.images", "b.example/other:3.6.5").given(&["artifacts.images=[]"]),
+    to("imageRepository", "b.example").given(&["artifacts.images=[]"]),
     to(r"NODE\.address$", "10.77.0.12"),
     to(r"NODE\.arch", "arm64")
-        .given(&["artifacts.images=[]"])
+        .given(&["artifacts.images=[]", "nodes.cp1.arch=amd64"])
         .rendered(),
     to(r"NODE\.os$", "linux").on("win"),
     to("osFamily", "redhat").rendered(),
@@ -197,7 +204,7 @@ const OTHERS: &[Other] = &[
         .given(&["nodes.pool.address=10.77.0.21"])
         .on("pool"),
     to(r"NODE\.runtime", "crio"),
-    to(r"NODE\.provider", "qemu"),
+    to(r"NODE\.provider", "metal"),
     to("cloud", "true").given(ON_AWS),
     to("extraArgs", "{log-level: null, v: null}"),
     to("kubelet.config", "{maxPods: 9}"),
@@ -252,6 +259,7 @@ const OTHERS: &[Other] = &[
     to("dynamicPortRange", "40000-50000").on("win"),
     to(r"sysprep\.user", "builder").on("pool"),
     to(r"sysprep\.keep", "[logs]").on("pool"),
+    to("certificates.*roles$", "[worker]").given(&["nodes.pool=null", "nodes.win=null"]),
     to("roles$", "[control-plane, worker]"),
     to("tokenFile", "/opt/token").on("pool"),
     to("paths.nginx", "/opt/nginx")
