@@ -49,20 +49,25 @@ impl Appliance {
         let mut emulated = host::why_emulate(&Handle::new()?);
         host::kernel()?;
         report.stage("Starting the libguestfs appliance");
+        let mut has_hung = false;
         loop {
-            if let Some(reason) = emulated {
+            if let Some(reason) = emulated.filter(|_| !has_hung) {
                 report.notice(&format!(
                     "{reason}, so the appliance is emulated, which is slower"
                 ));
             }
             let appliance = Self::prepare(image, emulated, report)?;
             let Err(error) = appliance.handle.launch() else {
+                appliance.machine.note_launch();
                 return Ok(appliance);
             };
             report.cancellation().check()?;
-            if appliance.machine.has_stalled() {
+            if appliance.machine.has_stalled() && emulated.is_none() {
                 kvm::remember_stall();
                 emulated = Some(kvm::STALLS);
+            } else if appliance.machine.has_stalled() && !has_hung {
+                report.notice("the appliance hung as it booted, and is started once more");
+                has_hung = true;
             } else if emulated.is_none() && appliance.machine.fault().is_none() {
                 emulated = Some("the appliance did not start with KVM");
             } else {

@@ -25,6 +25,8 @@ use crate::report::Cancellation;
 pub const DISK_LABEL: &str = "disk";
 const POLL: Duration = Duration::from_millis(20);
 const SECTOR: usize = 512;
+/// Some thirty times what an emulated launch takes. An emulated kernel now and then spins for ever as it boots.
+const LAUNCH_PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Machine {
     state: Arc<State>,
@@ -38,6 +40,7 @@ struct State {
     qemu: OnceLock<Qemu>,
     /// The guest's kernel has come as far as to read a drive.
     guest_runs: AtomicBool,
+    is_launched: AtomicBool,
     stalled: AtomicBool,
     /// Why the host could not serve a drive.
     fault: OnceLock<String>,
@@ -52,7 +55,8 @@ struct Qemu {
 }
 
 impl Machine {
-    /// Gives `handle` its drives. A guest that has read none within `patience` is stopped.
+    /// Gives `handle` its drives. A guest is stopped if it has read none within `patience`, or if its
+    /// launch does not end.
     pub fn start(
         handle: &Handle,
         image: &Arc<WorkingDisk>,
@@ -75,7 +79,7 @@ impl Machine {
         let (state, cancellation) = (Arc::clone(&machine.state), cancellation.clone());
         machine.threads.push(std::thread::spawn(move || {
             while !state.over.load(Ordering::SeqCst) {
-                if patience.is_some_and(|patience| state.is_late(patience)) {
+                if state.is_late(patience) {
                     state.stalled.store(true, Ordering::SeqCst);
                     state.kill();
                 } else if cancellation.is_cancelled() {
@@ -85,6 +89,10 @@ impl Machine {
             }
         }));
         Ok(machine)
+    }
+
+    pub fn note_launch(&self) {
+        self.state.is_launched.store(true, Ordering::SeqCst);
     }
 
     pub fn has_stalled(&self) -> bool {
@@ -154,9 +162,16 @@ impl State {
         }
     }
 
-    fn is_late(&self, patience: Duration) -> bool {
-        let waited = self.qemu.get().map(|qemu| qemu.started.elapsed());
-        !self.guest_runs.load(Ordering::SeqCst) && waited.is_some_and(|it| it > patience)
+    fn is_late(&self, patience: Option<Duration>) -> bool {
+        let Some(qemu) = self.qemu.get() else {
+            return false;
+        };
+        let limit = match patience {
+            _ if self.is_launched.load(Ordering::SeqCst) => return false,
+            Some(patience) if !self.guest_runs.load(Ordering::SeqCst) => patience,
+            _ => LAUNCH_PATIENCE,
+        };
+        qemu.started.elapsed() > limit
     }
 
     fn kill(&self) {
