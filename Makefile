@@ -8,7 +8,7 @@ SETUP := tests/lab/setup.sh
 SLOW := cargo test --locked --test suite -- --test-threads=1
 
 .PHONY: build demo lint test test-smoke test-inputs test-boot test-cloud test-cluster test-day-two test-site test-tutorial test-matrix test-disk \
-	test-windows test-packer test-kubeadm test-kubeadm-boot test-prepared test-laws test-faults bench fuzz docs dist install-plugin
+	test-upstream test-windows test-packer test-kubeadm test-kubeadm-boot test-prepared test-laws test-faults bench fuzz docs dist install-plugin
 
 build:
 	cargo build --locked --release
@@ -65,6 +65,12 @@ test-tutorial:
 	$(SETUP)
 	$(SETUP) cloud
 	TIER=tutorial $(SLOW)
+
+# It needs the internet. With MIRROR=lab, a server on loopback stands in for the upstream hosts.
+test-upstream:
+	$(SETUP)
+	$(SETUP) cloud kubeadm
+	TIER=upstream $(SLOW)
 
 test-matrix:
 	$(SETUP) matrix

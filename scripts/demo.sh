@@ -12,7 +12,7 @@ mkdir -p target/demo
 cp examples/demo/nodebake.yaml target/demo/
 cd target/demo
 ln -sfn "${NODEBAKE_LAB:-/var/cache/nodebake-lab}" lab
-"$nodebake" bake --base lab/base/base.qcow2 -o demo.qcow2 --force
+"$nodebake" bake --base lab/base/base.qcow2 -o demo.qcow2 --force --set "cluster.etcd.version=$(<lab/current/etcd.version)"
 
 cat <<TEXT
 

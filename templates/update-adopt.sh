@@ -105,6 +105,14 @@ check_fixed_text() {
         object "this node has ${has:-nothing}, and the bundle ${wants:-nothing}. A running cluster cannot change that; put it back in the spec"
 }
 
+# The state of an earlier release does not say which pod network it chose, so nodebake has had to infer it.
+check_default_network() {
+    wants=$(setting bridge-by-default)
+    if [ -f "$(setting bridge-template)" ]; then has=true plugin=bridge; else has=false plugin=none; fi
+    [ "${wants:-$has}" = "$has" ] ||
+        object "this node has another pod network than the bundle. Set cluster.networkPlugin to $plugin, and make the bundle with --accept-changes"
+}
+
 # Such a node has noted none of the values that cannot change, so its files are asked.
 check_adopted_node() {
     recorded_name=$node
@@ -123,6 +131,7 @@ check_adopted_node() {
     if [ "$coverage" = all ] && [ -e "$bin/nodebake-disk" ] && ! is_planned "$bin/nodebake-disk"; then
         die "this node's etcd is on a data disk, and would start empty without it. Put dataDisk back in the spec"
     fi
+    check_default_network
     check_fixed_text "$config/kubelet.env" '--node-ip=[^" ]*'
     check_fixed_text "$config/kubelet-config.yaml" 'clusterDomain: .*'
     check_fixed_text "$config/kube-proxy-config.yaml" 'clusterCIDR: .*'

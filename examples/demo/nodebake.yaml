@@ -4,9 +4,8 @@ kubernetes:
   version: v1.34.3
 cluster:
   name: demo
-  networkPlugin: bridge
   etcd:
-    version: 3.4.23          # the demo's etcd image is built from Debian's package
+    version: 3.5.30          # the demo's etcd image is built from Debian's package; `make demo` sets its version
 artifacts:                   # `make demo` links lab/ to its cache
   binaries: lab/kubernetes/1.34/bin
   images: [lab/images/1.34]

@@ -31,6 +31,7 @@ groups:
     os: windows
     base: {path: windows-server-2025.qcow2}
     taints: ["os=windows:NoSchedule"]
+    kubeProxy: {enabled: false}    # the network plugin runs its own
     network: null
     ntp: null
     files: null

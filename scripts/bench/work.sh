@@ -32,7 +32,7 @@ spec() {
     cat <<YAML
 apiVersion: nodebake/v1
 kubernetes: {version: $(<"$LAB/kubernetes/$MINOR/version")}
-cluster: {name: bench, podSubnet: 10.64.0.0/13, etcd: {version: 3.4.23}}
+cluster: {name: bench, podSubnet: 10.64.0.0/13, etcd: {version: $(<"$LAB/current/etcd.version")}}
 artifacts: {binaries: payload/bin, images: [payload/images]}
 nodes:
   cp: {roles: [control-plane, worker], address: 10.77.0.11}

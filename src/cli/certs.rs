@@ -47,7 +47,7 @@ enum Action {
     List(Common),
     /// Create all of the spec's state ahead of time: CAs, certificates and token
     Issue(Common),
-    /// Issue leaf certificates again, with new keys, from the same CAs
+    /// Issue leaf certificates again, with new keys, from the same CAs; charts make theirs anew
     Renew {
         /// Only this node's
         #[arg(short, long, value_name = "NAME")]
@@ -78,7 +78,8 @@ enum Action {
 #[serde(rename_all = "camelCase")]
 struct Row {
     name: String,
-    authority: Authority,
+    /// `chart` for one that a Helm chart has made.
+    authority: String,
     expires: String,
     days_left: i64,
     /// It is of a node or a setting that the spec no longer has, and is still accepted.
@@ -120,20 +121,7 @@ impl Action {
         let state = match self {
             Action::List(_) => store.read_existing()?,
             Action::Issue(_) => {
-                if cluster
-                    .spec
-                    .cluster
-                    .addons
-                    .iter()
-                    .any(|it| it.chart.is_some())
-                {
-                    let names = cluster.control_planes.iter().map(|it| it.name.clone());
-                    // The state keeps some charts as they are rendered, with their secrets.
-                    let project = Project::open(inputs, Secrets::Read, report)?;
-                    project.cluster.spec.check_secrets(&[])?;
-                    let loaded = Loaded::new(&project, names.collect(), report)?;
-                    needs.keep_charts(loaded.with_addons(Mode::Use)?.charts());
-                }
+                add_charts(&mut needs, &project, inputs, report)?;
                 let state = needs.satisfy(store, Renewal::Due, report)?;
                 // A pipeline learns here, and not in each of its jobs, that no node can be made.
                 if nodes.iter().any(|it| it.holds_token()) {
@@ -148,7 +136,9 @@ impl Action {
                 state
             }
             Action::Renew { node, within, .. } => {
-                store.read_existing()?;
+                if !store.read_existing()?.charts.certificate_ends()?.is_empty() && node.is_none() {
+                    add_charts(&mut needs, &project, inputs, report)?;
+                }
                 let by = |time: &Lifetime| Renewal::ExpiringBy(now() + time.0);
                 let one =
                     |name| Needs::of(&cluster.spec, &[cluster.node(name, BaseFacts::NoBase)?]);
@@ -176,7 +166,7 @@ impl Action {
             "NAME", "CA", "EXPIRES"
         )?;
         for row @ Row { name, expires, .. } in &rows {
-            let (authority, days) = (row.authority, row.days_left);
+            let (authority, days) = (&row.authority, row.days_left);
             let note = if row.orphaned { "  (of no node)" } else { "" };
             writeln!(
                 out,
@@ -188,6 +178,32 @@ impl Action {
         }
         Ok(())
     }
+}
+
+/// Renders the spec's charts, whose generated passwords and certificates are in the state too.
+fn add_charts(
+    needs: &mut Needs,
+    project: &Project,
+    inputs: &Inputs,
+    report: &dyn Reporter,
+) -> Result<()> {
+    let cluster = &project.cluster;
+    let mut addons = cluster.spec.cluster.addons.iter();
+    if cluster.plugin_chart().is_none()
+        && !addons.any(|addon| addon.chart.is_some() || addon.kustomize.is_some())
+    {
+        return Ok(());
+    }
+    // Their values may hold secrets, which `project` has not read.
+    let with_secrets = Project::open(inputs, Secrets::Read, report)?;
+    with_secrets.cluster.spec.check_secrets(&[])?;
+    let names = cluster
+        .control_planes
+        .iter()
+        .map(|member| member.name.clone());
+    let loaded = Loaded::new(&with_secrets, names.collect(), report)?;
+    needs.keep_charts(loaded.with_addons(Mode::Use)?.charts());
+    Ok(())
 }
 
 fn rows(needs: &Needs, state: &State) -> Result<Vec<Row>> {
@@ -202,17 +218,25 @@ fn rows(needs: &Needs, state: &State) -> Result<Vec<Row>> {
     for authority in Authority::ALL {
         if let Some(pair) = needs.authority(state, authority) {
             let expires = pki::expiry(&pair.cert)?;
-            rows.push(row(authority.to_string(), authority, expires, false));
+            rows.push(row(
+                authority.to_string(),
+                authority.to_string(),
+                expires,
+                false,
+            ));
         }
     }
     for (id, leaf) in &state.leaves {
         let orphaned = !needs.has_leaf(id);
         rows.push(row(
             id.clone(),
-            leaf.request.authority,
+            leaf.request.authority.to_string(),
             leaf.expires,
             orphaned,
         ));
+    }
+    for (name, expires) in state.charts.certificate_ends()? {
+        rows.push(row(name, "chart".into(), expires, false));
     }
     Ok(rows)
 }

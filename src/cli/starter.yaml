@@ -13,9 +13,7 @@ kubernetes:
 cluster:
   serviceSubnet: 10.233.0.0/18
   podSubnet: 10.233.64.0/18
-  # bridge is enough for one node. Across nodes it needs routes between their pod
-  # ranges; or choose none, and list a network plugin's manifest under `addons`.
-  networkPlugin: bridge
+  # networkPlugin: cilium            # or flannel or calico. The default, bridge, needs the nodes on one segment
   # endpoint: api.example.org:6443   # an external balancer; without one, workers run a local nginx
   # addons: [addons]
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::document::display_keys;
-use crate::inputs::manifests;
+use crate::document::manifest;
 use crate::plan::Syntax;
 
 /// By the object's kind and name, which are empty for a file of plain settings.
@@ -39,7 +39,7 @@ fn objects(syntax: Syntax, text: &str) -> Option<Objects> {
         _ if text.is_empty() => Vec::new(),
         Syntax::Toml => vec![toml::from_str(text).ok()?],
         Syntax::Yaml => {
-            let documents = manifests::documents(text, "").ok()?.into_iter();
+            let documents = manifest::documents(text, "").ok()?.into_iter();
             documents.map(|document| document.value).collect()
         }
     };

@@ -3,6 +3,7 @@
 
 mod de;
 mod limits;
+pub mod manifest;
 mod setting;
 mod toml;
 mod yaml;

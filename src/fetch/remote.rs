@@ -10,7 +10,7 @@ use super::http::{Call, Http};
 use super::retry::retrying;
 use super::url;
 use crate::digest::Digest;
-use crate::inputs::manifests::MAX_MANIFEST_MIB;
+use crate::document::manifest::MAX_MANIFEST_MIB;
 use crate::publish::Scratch;
 use crate::spec::Url;
 use crate::tool::Running;

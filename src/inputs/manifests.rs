@@ -1,21 +1,21 @@
-//! The user's Kubernetes manifests, read as kubectl reads them.
+//! The user's Kubernetes manifests, and the objects in them.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, UserMessageFormatter};
 
-use crate::error::{Faults, bad_input, refuse};
+use super::rendered::Rendered;
+use crate::document::manifest::{Document, documents, items, text};
+use crate::error::{Faults, refuse};
 use crate::oci::ImageName;
 use crate::plan::Lines;
 use crate::secrets::Secrecy;
+use crate::state::Generated;
 
-pub const MAX_MANIFEST_MIB: u64 = 32;
 /// etcd stores no larger value.
 const MAX_OBJECT_KIB: usize = 1536;
 const KUSTOMIZE: &str = "kustomize.config.k8s.io/";
-const MAX_VALUES: usize = 2_000_000;
 
 /// One file's worth of objects.
 pub struct Addon {
@@ -27,26 +27,43 @@ pub struct Addon {
     pub values: Secrecy,
     /// What it is made from, each with the digest that pins it.
     pub downloads: Lines,
+    /// It is the chart of `cluster.networkPlugin`, and no item of `cluster.addons`.
+    pub is_network_chart: bool,
 }
 
 pub enum Manifest {
     Text(String),
-    /// It differs each time that it is rendered, so the state keeps one rendering under this key.
-    Varying {
-        key: String,
-        text: String,
-    },
+    Rendered(Rendered),
     /// It has not been downloaded from here.
     Remote(String),
 }
 
-impl Manifest {
-    /// The key and the text for the state to keep, if any.
-    pub fn to_keep(&self) -> Option<(String, String)> {
-        match self {
-            Self::Varying { key, text } => Some((key.clone(), text.clone())),
-            Self::Text(_) | Self::Remote(_) => None,
+impl Addon {
+    pub fn rendered(&self) -> Option<&Rendered> {
+        match &self.manifest {
+            Manifest::Rendered(rendered) => Some(rendered),
+            Manifest::Text(_) | Manifest::Remote(_) => None,
         }
+    }
+
+    pub fn generated(&self) -> Option<&Generated> {
+        self.rendered()?.generated.as_ref()
+    }
+
+    pub fn is_at_hand(&self) -> bool {
+        !matches!(self.manifest, Manifest::Remote(_))
+    }
+
+    /// The namespace in which one of its objects lands, if it is of a kind that has one.
+    pub fn namespace_of<'a>(&'a self, object: &'a Object) -> &'a str {
+        let of_chart = self
+            .rendered()
+            .and_then(|rendered| rendered.namespace.as_deref());
+        object
+            .namespace
+            .as_deref()
+            .or(of_chart)
+            .unwrap_or("default")
     }
 }
 
@@ -59,83 +76,55 @@ pub struct Object {
     pub namespace: Option<String>,
     /// The full names of those that it runs on Linux.
     pub images: BTreeSet<String>,
-}
-
-/// One document of a manifest.
-pub struct Document<'a> {
-    pub text: &'a str,
     pub value: Value,
-    place: String,
 }
 
-/// `source` names the text in messages. Empty documents are left out.
-pub fn documents<'a>(text: &'a str, source: &str) -> Result<Vec<Document<'a>>> {
-    if text.trim_start().starts_with('{') {
-        let values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-        if let Ok(values) = values.collect::<Result<Vec<_>, _>>() {
-            let document = |value| Document {
-                text,
-                value,
-                place: source.to_owned(),
-            };
-            return Ok(values.into_iter().map(document).collect());
+impl Object {
+    /// The text at a JSON pointer, unless it is empty.
+    pub fn text(&self, pointer: &str) -> Option<&str> {
+        text(&self.value, pointer)
+    }
+
+    /// The metadata and the spec of the pods that it is or makes.
+    pub fn pod(&self) -> Option<&Value> {
+        match self.kind.as_str() {
+            "Pod" => Some(&self.value),
+            "CronJob" => self.value.pointer("/spec/jobTemplate/spec/template"),
+            "DaemonSet"
+            | "Deployment"
+            | "Job"
+            | "ReplicaSet"
+            | "ReplicationController"
+            | "StatefulSet" => self.value.pointer("/spec/template"),
+            _ => None,
         }
     }
-    let parse = |(line, text): (usize, &'a str)| {
-        let value = yaml(text).map_err(|error| {
-            let line = error
-                .location()
-                .map_or(line, |at| line + at.line() as usize - 1);
-            let cause = error.render_with_formatter(&UserMessageFormatter);
-            let hint = match text.contains("{{") {
-                true => "; if it is a template of a Helm chart, name the chart as {chart: FOLDER}",
-                false => "",
-            };
-            bad_input!("{source}:{line}: this is not valid YAML: {cause}{hint}")
-        })?;
-        Ok(Document {
-            text,
-            value,
-            place: format!("{source}:{line}"),
-        })
-    };
-    let mut documents = Faults::gather(split(text).into_iter().map(parse))?;
-    documents.retain(|it| !it.value.is_null());
-    Ok(documents)
-}
 
-/// At each line that starts with `---`, with the number of each part's first line.
-fn split(text: &str) -> Vec<(usize, &str)> {
-    let (mut parts, mut start, mut first, mut offset) = (Vec::new(), 0, 1, 0);
-    for (index, line) in text.split_inclusive('\n').enumerate() {
-        let rest = line.strip_prefix("---").map(str::trim);
-        if rest.is_some_and(|it| it.is_empty() || it.starts_with('#')) {
-            parts.extend(text.get(start..offset).map(|part| (first, part)));
-            (start, first) = (offset + line.len(), index + 2);
-        }
-        offset += line.len();
+    /// For a CustomResourceDefinition, each API version that it serves, alone and with its kind.
+    pub fn defined_apis(&self) -> Vec<String> {
+        let names = self.text("/spec/group").zip(self.text("/spec/names/kind"));
+        let Some((group, kind)) = names.filter(|_| self.kind == "CustomResourceDefinition") else {
+            return Vec::new();
+        };
+        let served =
+            items(&self.value, "/spec/versions").filter(|version| version["served"] != false);
+        let versions = served
+            .filter_map(|version| text(version, "/name"))
+            .chain(self.text("/spec/version"));
+        versions
+            .flat_map(|version| {
+                [
+                    format!("{group}/{version}"),
+                    format!("{group}/{version}/{kind}"),
+                ]
+            })
+            .collect()
     }
-    parts.extend(text.get(start..).map(|part| (first, part)));
-    parts
 }
 
-fn yaml(text: &str) -> Result<Value, serde_saphyr::Error> {
-    let bytes = (MAX_MANIFEST_MIB << 20) as usize;
-    let options = serde_saphyr::options! {
-        // A snippet could show a secret from a neighbouring line.
-        with_snippet: false,
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-        budget: serde_saphyr::budget! {
-            max_depth: 128,
-            max_nodes: MAX_VALUES,
-            max_events: 2 * MAX_VALUES,
-            max_total_scalar_bytes: bytes,
-            max_total_comment_bytes: bytes,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
-    serde_saphyr::from_str_with_options(text, options)
+/// All the containers of a pod, of whatever kind.
+pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> + Clone {
+    items(pod, "/spec/initContainers").chain(items(pod, "/spec/containers"))
 }
 
 /// Refuses what kubectl would, as that keeps first boot retrying for ever.
@@ -149,10 +138,6 @@ pub fn objects(documents: &[Document]) -> Result<Vec<Object>> {
         values.iter().map(|it| object(it, value, place))
     });
     Faults::gather(each)
-}
-
-fn text<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
-    value.pointer(pointer)?.as_str().filter(|it| !it.is_empty())
 }
 
 /// An item of a list such as `RoleList` may leave its version and kind to the `document`.
@@ -194,6 +179,7 @@ fn object(value: &Value, document: &Value, place: &str) -> Result<Object> {
         name: name.to_owned(),
         namespace: text(value, "/metadata/namespace").map(str::to_owned),
         images: images(value),
+        value: value.clone(),
     })
 }
 

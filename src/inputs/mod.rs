@@ -2,7 +2,9 @@
 
 pub mod host;
 pub mod manifests;
+pub mod network_plugins;
 mod packages;
+pub mod rendered;
 mod site;
 mod sources;
 mod toml_file;

@@ -11,7 +11,7 @@ use super::{Inputs, Project};
 use crate::error::{Faults, refuse};
 use crate::facts::{BaseFacts, Facts};
 use crate::fetch::{Downloads, Mode, NeededDownload};
-use crate::inputs::manifests::Manifest;
+use crate::inputs::manifests::Addon;
 use crate::inputs::{Reader, UserFiles};
 use crate::load::Secrets;
 use crate::node::Node;
@@ -19,7 +19,7 @@ use crate::plan::Lines;
 use crate::report::Reporter;
 use crate::resolve::{self, Addons, Chooser, Downloaded, LocalArtifacts, Made, Resolved, Resolver};
 use crate::rootfs::ReadFs;
-use crate::state::{Change, Credentials, Needs, Renewal, State};
+use crate::state::{Change, Credentials, Generated, Needs, Renewal, State};
 use crate::steps::Planned;
 use std::collections::BTreeMap;
 
@@ -93,7 +93,8 @@ impl<'a> Loaded<'a> {
             have_own_base: true,
             report,
         };
-        faults.note(loaded.read_addons(&|needed| project.fetcher(report).peek(needed)))?;
+        let peek = |needed: &_| project.fetcher(report).peek(needed);
+        faults.note(loaded.read_addons(project.addons.clone(), &peek))?;
         if faults.is_empty() {
             return Ok(loaded);
         }
@@ -117,13 +118,13 @@ impl<'a> Loaded<'a> {
     /// Downloads the add-ons, which the steps must see. With [`Mode::Update`] it does so anew.
     pub fn with_addons(mut self, mode: Mode) -> Result<Self> {
         let fetcher = self.project.fetcher(self.report);
-        let mut addons = self.user_files.iter().flat_map(|it| it.addons.iter());
+        let mut addons = self.user_files.iter().flat_map(|files| files.addons.iter());
         match mode {
             Mode::Update if !self.addon_downloads.is_empty() => {
-                self.read_addons(&|it| fetcher.get_anew(it))?
+                self.read_addons(None, &|needed| fetcher.get_anew(needed))?
             }
-            _ if addons.any(|it| matches!(it.manifest, Manifest::Remote(_))) => {
-                self.read_addons(&|it| fetcher.get(it, Mode::Use))?
+            _ if !addons.all(Addon::is_at_hand) => {
+                self.read_addons(None, &|needed| fetcher.get(needed, Mode::Use))?
             }
             _ => {}
         }
@@ -132,40 +133,36 @@ impl<'a> Loaded<'a> {
 
     fn read_addons(
         &mut self,
+        already_read: Option<Addons>,
         get: &dyn Fn(&BTreeSet<NeededDownload>) -> Result<Downloads>,
     ) -> Result<()> {
-        let (project, spec) = (self.project, &self.project.cluster.spec);
-        let names = if spec.cluster.addons.is_empty() {
-            &[][..]
-        } else {
-            &self.names
-        };
-        let nodes = project.nodes(names, BaseFacts::Unknown)?;
-        let wants = |node: &Node| node.applies_addons() || node.preloads_addons();
-        if !nodes.iter().any(wants) {
+        let cluster = &self.project.cluster;
+        if !cluster.has_addons() {
             return Ok(());
         }
-        let Addons { all, downloads } = Addons::read(spec, get, self.report)?;
-        let all = Arc::new(all);
-        for (node, files) in nodes
-            .iter()
-            .zip(&mut self.user_files)
-            .filter(|it| wants(it.0))
-        {
-            files.addons = Arc::clone(&all);
-            if node.applies_addons() {
-                self.needs
-                    .keep_charts(all.iter().filter_map(|it| it.manifest.to_keep()));
+        let nodes = self.project.nodes(&self.names, BaseFacts::Unknown)?;
+        if !nodes.iter().any(Node::reads_addons) {
+            return Ok(());
+        }
+        let Addons { all, downloads } =
+            already_read.map_or_else(|| Addons::read(cluster, get, self.report), Ok)?;
+        for (node, files) in nodes.iter().zip(&mut self.user_files) {
+            if node.reads_addons() {
+                files.addons = Arc::clone(&all);
             }
+        }
+        if nodes.iter().any(Node::applies_addons) {
+            self.needs
+                .keep_charts(all.iter().filter_map(Addon::generated));
         }
         self.addon_downloads = downloads;
         Ok(())
     }
 
-    /// The charts that the state must keep, by their keys there.
-    pub fn charts(&self) -> impl Iterator<Item = (String, String)> {
-        let addons = self.user_files.iter().flat_map(|it| it.addons.iter());
-        addons.filter_map(|it| it.manifest.to_keep())
+    /// The charts whose generated values the state must keep.
+    pub fn charts(&self) -> impl Iterator<Item = &Generated> {
+        let addons = self.user_files.iter().flat_map(|files| files.addons.iter());
+        addons.filter_map(Addon::generated)
     }
 
     /// For nodes that start from `base`, whether or not the spec names it.
@@ -409,8 +406,11 @@ impl<'a> Loaded<'a> {
             |(mut node, files)| {
                 node.is_running = self.are_running;
                 // Even a run that places no artifact must name the etcd that the node has.
-                let has_choice = node.runs_etcd() && node.release.etcd.contains(' ');
-                if let Some(Ok(local)) = has_choice.then(|| self.artifacts.of(&node)) {
+                let has_choice =
+                    node.release.etcd.contains(' ') || node.shared().etcd.version.is_some();
+                if let Some(Ok(local)) =
+                    (node.runs_etcd() && has_choice).then(|| self.artifacts.of(&node))
+                {
                     node.keep_to(local.image_names());
                 }
                 let credentials = Credentials::of(&node, &self.needs, state)?;

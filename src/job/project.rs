@@ -8,11 +8,15 @@ use anyhow::Result;
 use crate::cache::{DigestCache, Remembered};
 use crate::error::Faults;
 use crate::facts::BaseFacts;
-use crate::fetch::{FetchOptions, Fetcher};
+use crate::fetch::{FetchOptions, Fetcher, Mode};
+use crate::inputs::manifests::Addon;
+use crate::inputs::network_plugins;
 use crate::load::{Layers, Secrets};
+use crate::node::network::{Network, default_plugin};
 use crate::node::{Cluster, Node};
 use crate::report::Reporter;
-use crate::resolve::ReadArtifacts;
+use crate::resolve::{Addons, ReadArtifacts};
+use crate::spec::NetworkPlugin;
 use crate::state::{StateOptions, Store};
 use crate::steps::{Planner, TagFilter};
 
@@ -58,6 +62,8 @@ pub struct Project {
     pub planner: Planner,
     pub digests: DigestCache,
     pub(super) artifacts: Arc<ReadArtifacts>,
+    /// As they were read to choose the pod network, if they were.
+    pub(super) addons: Option<Addons>,
     fetch: FetchOptions,
 }
 
@@ -79,10 +85,69 @@ impl Project {
                 Arc::clone(&inputs.read.digests),
             ),
             artifacts: Arc::clone(&inputs.read.artifacts),
+            addons: None,
             fetch: inputs.fetch.clone(),
         };
         project.cluster.held = project.fetcher(report).held();
+        faults.note(project.choose_network(secrets, report))?;
         Ok(project)
+    }
+
+    /// A command that writes nodes downloads the add-ons if the choice depends on them.
+    fn choose_network(&mut self, secrets: Secrets, report: &dyn Reporter) -> Result<()> {
+        let spec = &self.cluster.spec;
+        let remembered = self
+            .cluster
+            .is_static()
+            .then(|| self.store.remembered_network(spec))
+            .flatten();
+        let mut addons = None;
+        let addons_hold_one = || {
+            let fetcher = self.fetcher(report);
+            let get = |needed: &_| match secrets {
+                Secrets::Read => fetcher.get(needed, Mode::Use),
+                _ => fetcher.peek(needed),
+            };
+            let read = addons.insert(Addons::read(&self.cluster, &get, report));
+            read.as_ref()
+                .is_ok_and(|read| !network_plugins::find(&read.all).is_empty())
+        };
+        let plugin = spec
+            .cluster
+            .network_plugin
+            .unwrap_or_else(|| default_plugin(spec, remembered.as_ref(), addons_hold_one));
+        let has_all = |read: &Result<Addons>| {
+            read.as_ref()
+                .is_ok_and(|read| read.all.iter().all(Addon::is_at_hand))
+        };
+        self.cluster.network = Network {
+            plugin,
+            is_new: remembered.is_none(),
+            is_a_guess: plugin == NetworkPlugin::Bridge && !addons.iter().all(has_all),
+            has_own_calico: plugin == NetworkPlugin::Calico && self.has_own_program("calico"),
+        };
+        // The command that needs the add-ons reads them again, and tells what is wrong then.
+        self.addons = match secrets {
+            Secrets::Read => addons.transpose()?,
+            _ => addons.and_then(Result::ok),
+        };
+        Ok(())
+    }
+
+    fn has_own_program(&self, name: &str) -> bool {
+        let spec = &self.cluster.spec;
+        let artifacts = &spec.artifacts;
+        let folders = [
+            &artifacts.binaries,
+            &artifacts.linux_amd64.binaries,
+            &artifacts.linux_arm64.binaries,
+        ];
+        let mut folders = folders.into_iter().flatten();
+        folders.any(|folder| {
+            spec.artifact_path(folder, &spec.kubernetes.version)
+                .join(name)
+                .is_file()
+        })
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -13,15 +13,19 @@ const MAX_FILES: usize = 64;
 
 /// The settings that name files of this machine. A node's are the same under `defaults` and in a group.
 #[rustfmt::skip]
-const PATHS: [&str; 23] = [
+const PATHS: [&str; 24] = [
     "artifacts.binaries", "artifacts.images", "artifacts.ca", "artifacts.*.binaries", "artifacts.*.images", "base.path",
-    "cluster.addons.*.path", "cluster.addons.*.valuesFiles", "cluster.audit.policy", "cluster.oidc.ca",
+    "cluster.addons.*.path", "cluster.addons.*.valuesFiles", "cluster.networkChart.valuesFiles", "cluster.audit.policy", "cluster.oidc.ca",
     "cluster.etcd.external.ca", "cluster.etcd.external.cert", "cluster.etcd.external.key", "pki.ca.cert", "pki.ca.key",
     "containerd.configFile", "files.*.source", "osPackages.repositories.*.file", "osPackages.repositories.*.key",
     "packages", "run.*.source", "trustedCas", "cluster.addons.*",
 ];
 /// These may name something remote instead.
-const PATHS_IF_THERE: [&str; 2] = ["cluster.addons.*.chart", "cluster.addons.*.kustomize"];
+const PATHS_IF_THERE: [&str; 3] = [
+    "cluster.addons.*.chart",
+    "cluster.networkChart.chart",
+    "cluster.addons.*.kustomize",
+];
 
 pub struct SpecFiles {
     pub tree: Tree,

@@ -132,11 +132,12 @@ impl Layers {
         if self.inventory.is_some()
             && cluster.network_plugin == Some(NetworkPlugin::Calico)
             && cluster.addons.is_empty()
+            && spec.artifacts.binaries.is_some()
         {
             report.warn(spec.warning(
                 &["cluster", "networkPlugin"],
-                "kubespray applies Calico's manifest and nodebake has none, so the nodes stay NotReady until one is applied",
-                "put it in `cluster.addons`",
+                "with `calico` in `artifacts.binaries` nodebake applies no manifest, so the nodes stay NotReady until one is applied",
+                "put it in `cluster.addons`, or take that program out",
             ));
         }
         Ok(spec)

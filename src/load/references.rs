@@ -23,7 +23,7 @@ pub enum Secrets {
 }
 
 /// Where a secret may stand, and what its placeholder must look like there. Each of these leads to a private file.
-const PLACES: [(&str, &str); 9] = [
+const PLACES: [(&str, &str); 10] = [
     ("files.*.content", "{}"),
     ("users.*.passwordHash", "$6${}$"),
     ("proxy.http", "http://user:{}@proxy.invalid"),
@@ -33,6 +33,7 @@ const PLACES: [(&str, &str); 9] = [
     ("docker.config.*", "{}"),
     ("kubelet.config.*", "{}"),
     ("cluster.addons.*.values.*", "{}"),
+    ("cluster.networkChart.values.*", "{}"),
 ];
 /// These keep their references, as they are read when they are needed.
 const KEYS: [&str; 2] = ["pki.ca.key", "cluster.etcd.external.key"];

@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use anyhow::Result;
 
 use super::checks;
+use super::network::Network;
 use crate::error::Faults;
-use crate::spec::{Bootstrap, KubeletServing, NetworkPlugin, NodeSpec, Role, Runtime, Spec};
+use crate::spec::{Bootstrap, KubeletServing, NetworkPlugin, NodeSpec, Spec};
 use crate::values::{Endpoint, Subnet};
 
 pub struct Cluster {
@@ -18,7 +19,7 @@ pub struct Cluster {
     /// The `kubernetes` Service's address in each family.
     pub api_service_addresses: Vec<IpAddr>,
     pub dns_address: IpAddr,
-    pub network_plugin: NetworkPlugin,
+    pub network: Network,
     /// The names of the downloads that the lock file or the bundle pins.
     pub held: BTreeSet<String>,
 }
@@ -57,7 +58,7 @@ impl Cluster {
         Ok(Self {
             control_planes,
             held: BTreeSet::new(),
-            network_plugin: spec.cluster.network_plugin.unwrap_or(default_plugin(&spec)),
+            network: Network::stated(&spec),
             has_token_joins: spec.kubernetes.bootstrap == Bootstrap::Static
                 && spec.nodes.values().any(NodeSpec::joins_by_token),
             api_service_addresses: services
@@ -76,6 +77,10 @@ impl Cluster {
 
     pub fn is_static(&self) -> bool {
         self.spec.kubernetes.bootstrap == Bootstrap::Static
+    }
+
+    pub fn has_bridge(&self) -> bool {
+        self.network.plugin == NetworkPlugin::Bridge
     }
 
     pub fn has_ipv6(&self) -> bool {
@@ -133,24 +138,4 @@ pub(super) fn nth_address(subnet: &Subnet, offset: u32) -> Option<IpAddr> {
         IpAddr::V6(first) => IpAddr::V6(u128::from(first).checked_add(offset.into())?.into()),
     };
     subnet.0.contains(&address).then_some(address)
-}
-
-/// A node by itself needs no more than a bridge, and would run no pod without one.
-fn default_plugin(spec: &Spec) -> NetworkPlugin {
-    let does_all = |node: &NodeSpec| {
-        let has_own_plugin =
-            (node.files.iter()).any(|it| it.path.0.as_path().starts_with(&*node.paths.cni_config));
-        node.is_control_plane()
-            && node.roles.contains(&Role::Worker)
-            && node.runtime == Runtime::Containerd
-            && !has_own_plugin
-    };
-    let is_alone = spec.nodes.len() == 1 && spec.nodes.values().all(does_all);
-    match is_alone
-        && spec.kubernetes.bootstrap == Bootstrap::Static
-        && spec.cluster.addons.is_empty()
-    {
-        true => NetworkPlugin::Bridge,
-        false => NetworkPlugin::None,
-    }
 }

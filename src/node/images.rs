@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Cluster, Node};
 use crate::oci::{ImageName, normalize};
-use crate::release::{Component, Release, Version, choose, kubeadm_tags, rules};
+use crate::release::{Component, Release, Version, choose, etcd, kubeadm_tags, rules};
 use crate::spec::{Downloadable, default_repository};
 
 pub struct Images {
@@ -40,10 +40,19 @@ impl Images {
         let of_kubeadm = kubeadm_tags(version).filter(|_| !cluster.is_static());
         let (etcd, coredns) =
             of_kubeadm.unwrap_or_else(|| (choose(release.etcd, is_held), release.coredns));
-        let etcd_tag = match spec.cluster.etcd.version.as_ref().map(Version::bare) {
-            Some(version) if version.contains('-') => version.to_owned(),
-            Some(version) => format!("{version}-0"),
+        let etcd_tag = match &spec.cluster.etcd.version {
             None => etcd.to_owned(),
+            Some(version) if version.bare().contains('-') => version.bare().to_owned(),
+            Some(version) => {
+                // A site's own archive or registry may have the image under the usual tag.
+                let usual = format!("{}-0", version.bare());
+                let is_of_site = is_held(&usual) || repository != &*default_repository();
+                if is_of_site {
+                    usual
+                } else {
+                    etcd::published_tag(version)
+                }
+            }
         };
         let nested = repository == &*default_repository()
             && rules::COREDNS_SUBDIRECTORY.span.contains(version);
@@ -90,6 +99,12 @@ impl Node<'_> {
 
     pub fn applies_addons(&self) -> bool {
         self.spec.is_control_plane() && self.cluster.is_static()
+    }
+
+    /// Whether its Plan depends on what the add-ons hold.
+    pub fn reads_addons(&self) -> bool {
+        let runs_plugin_chart = self.is_linux() && self.cluster.plugin_chart().is_some();
+        self.applies_addons() || self.preloads_addons() || runs_plugin_chart
     }
 
     pub fn preloads_addons(&self) -> bool {

@@ -60,6 +60,13 @@ impl Node<'_> {
             ("paths.config", self.layout.config.clone()),
         ];
         known.extend(self.cluster.fixed_values());
+        // Its configuration would stay on the node, ahead of another plugin's.
+        if self.cluster.has_bridge() {
+            known.push((
+                "cluster.networkPlugin",
+                self.cluster.network.plugin.to_string(),
+            ));
+        }
         if spec.is_control_plane() {
             let is_external = !self.runs_etcd();
             known.push(("cluster.etcd.external", is_external.to_string()));

@@ -8,6 +8,7 @@ mod kubeadm;
 mod layout;
 mod maker;
 pub mod needs;
+pub mod network;
 pub mod provider;
 pub mod reach;
 mod rights;

@@ -5,7 +5,7 @@ use crate::facts::Equipment;
 use crate::plan::{Lack, Remedy};
 use crate::platform::{OsFamily, Provider};
 use crate::release::{Span, Version};
-use crate::spec::{NetworkPlugin, ProxyMode, Runtime};
+use crate::spec::{ProxyMode, Runtime};
 
 /// What a node does, as far as that decides what it needs.
 #[derive(Clone, Copy)]
@@ -17,6 +17,7 @@ pub struct Duties<'a> {
     /// `None` without kube-proxy.
     pub proxy: Option<ProxyMode>,
     pub has_bridge: bool,
+    pub is_control_plane: bool,
     pub has_data_disk: bool,
     pub allows_cgroup_v1: bool,
     pub provider: Option<Provider>,
@@ -104,6 +105,12 @@ const CONTAINERD: Nodes = Nodes("containerd", |it| it.runtime == Runtime::Contai
 const CRIO: Nodes = Nodes("CRI-O", |it| it.runtime == Runtime::Crio);
 const DOCKER: Nodes = Nodes("Docker", |it| it.runtime.is_docker());
 const BRIDGE: Nodes = Nodes("`bridge`", |it| it.has_bridge);
+const ROUTED: Nodes = Nodes("static, `bridge`", |duties| {
+    duties.has_bridge && !duties.is_kubeadm
+});
+const ROUTED_WORKERS: Nodes = Nodes("static workers, `bridge`", |duties| {
+    (ROUTED.1)(duties) && !duties.is_control_plane
+});
 const DATA_DISK: Nodes = Nodes("`dataDisk`", |it| it.has_data_disk);
 const IPTABLES: Nodes = Nodes("mode `iptables` or `ipvs`", |it| {
     it.proxy.is_some_and(|it| it != ProxyMode::Nftables)
@@ -121,6 +128,7 @@ const NO_VIP: &str = "no node holds the address";
 const NO_NETWORK: &str = "the node has no network";
 const NO_POD: &str = "no pod starts";
 const PREFLIGHT: &str = "kubeadm's preflight fails";
+const NO_ROUTES: &str = "the pods of other nodes cannot be reached";
 const NO_SERVICES: &str = "Services do not work";
 const VITAL: bool = true;
 const USEFUL: bool = false;
@@ -207,6 +215,8 @@ pub const NEEDS: &[Need] = {
         need(Program("systemd-timesyncd"), Nodes("`ntp`, by timesyncd", |it| it.site.timesyncd), ANY, VITAL, NO_TIME, ["systemd-timesyncd"; 2]),
         need(Program("keepalived"), VIP, ANY, VITAL, NO_VIP, ["keepalived"; 2]),
         need(Program("ip"), VIP, ANY, VITAL, NO_VIP, ["iproute2", "iproute"]),
+        need(Program("ip"), ROUTED, ANY, USEFUL, NO_ROUTES, ["iproute2", "iproute"]),
+        need(Program("curl"), ROUTED_WORKERS, ANY, USEFUL, NO_ROUTES, ["curl"; 2]),
         need(Program("mkfs.ext4"), Nodes("`disks`", |it| it.site.disks), ANY, VITAL, "a blank disk is not formatted", ["e2fsprogs"; 2]),
         need(Modules("bonding"), Nodes("`bond`", |it| it.site.bond), ANY, VITAL, NO_NETWORK, MODULES),
         need(Modules("8021q"), Nodes("`vlan`", |it| it.site.vlan), ANY, VITAL, NO_NETWORK, MODULES),
@@ -239,7 +249,8 @@ impl<'a> Duties<'a> {
             is_generic: spec.is_generic(),
             runtime: spec.runtime,
             proxy: spec.kube_proxy.enabled.then_some(spec.kube_proxy.mode),
-            has_bridge: node.cluster.network_plugin == NetworkPlugin::Bridge,
+            has_bridge: node.cluster.has_bridge(),
+            is_control_plane: spec.is_control_plane(),
             has_data_disk: node.runs_etcd() && spec.data_disk.is_some(),
             // A static node's own configuration follows its base.
             allows_cgroup_v1: is_static || node.kubelet_has_off("fail-cgroupv1", "failCgroupV1"),

@@ -15,6 +15,8 @@ pub struct Platform {
     pub clock: Option<&'static str>,
     /// Whether it has a cloud controller manager.
     pub has_controller: bool,
+    /// Whether its network carries packets from and to addresses that are not the machines' own.
+    pub passes_pod_addresses: bool,
     pub credentials: Option<Credentials>,
     /// An address of the host's whose port 80 pods must not reach.
     pub guarded_address: Option<&'static str>,
@@ -57,6 +59,7 @@ const PLAIN: Platform = Platform {
     time_server: None,
     clock: None,
     has_controller: true,
+    passes_pod_addresses: true,
     credentials: None,
     guarded_address: None,
     files: &[],
@@ -67,6 +70,7 @@ const PLAIN: Platform = Platform {
 #[rustfmt::skip]
 pub const PLATFORMS: [(Provider, Platform); 9] = [
     (Provider::Aws, Platform {
+        passes_pod_addresses: false,
         formats: &["vhd", "vmdk"],
         needs: &[CLOUD_INIT, GROWPART, drivers("nvme ena xen_blkfront")],
         data_sources: &["Ec2"],
@@ -81,6 +85,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         ..PLAIN
     }),
     (Provider::Azure, Platform {
+        passes_pod_addresses: false,
         formats: &["vhd"],
         needs: &[
             CLOUD_INIT, GROWPART, drivers("hv_vmbus hv_storvsc hv_netvsc vfat udf"),
@@ -102,6 +107,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         ..PLAIN
     }),
     (Provider::Gce, Platform {
+        passes_pod_addresses: false,
         formats: &["tar.gz"],
         needs: &[
             CLOUD_INIT, GROWPART, drivers("virtio_pci virtio_scsi virtio_net gve nvme"),
@@ -130,6 +136,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         ..PLAIN
     }),
     (Provider::Openstack, Platform {
+        passes_pod_addresses: false,
         data_sources: &["ConfigDrive", "OpenStack"],
         tags: &[("os_distro", "{os}"), ("os_version", "{release}"), ("kube_version", "v{kubernetes}")],
         ..PLAIN
@@ -142,6 +149,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         ..PLAIN
     }),
     (Provider::Kubevirt, Platform {
+        passes_pod_addresses: false,
         formats: &["oci.tar"],
         needs: &[CLOUD_INIT, GROWPART, VIRTIO, AGENT],
         data_sources: &["NoCloud", "ConfigDrive"],

@@ -8,7 +8,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::platform::keywords;
-use crate::release::{ETCD_PATCH_BEFORE_3_6, Version};
+use crate::release::{Version, etcd};
 
 /// The state and an image's record both hold it, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,9 +153,10 @@ fn etcd_barriers(wanted: &Version) -> Vec<Barrier> {
         let first_step = format!("update to 3.{} first", older + 1);
         barriers.push(barrier(minors(older..older + 1), first_step));
     }
-    if minor == 6 {
-        let too_early = 5 * PATCHES..5 * PATCHES + ETCD_PATCH_BEFORE_3_6;
-        let first_step = format!("update to 3.5.{ETCD_PATCH_BEFORE_3_6} or a later 3.5 first");
+    let previous = minor.saturating_sub(1);
+    if let Some(least) = etcd::least_patch_for_upgrade(previous) {
+        let too_early = previous * PATCHES..previous * PATCHES + least;
+        let first_step = format!("update to 3.{previous}.{least} or a later 3.{previous} first");
         barriers.push(barrier(too_early, first_step));
     }
     barriers

@@ -32,6 +32,9 @@ pub struct Subject {
     /// On a static control plane, how many members etcd has on such nodes.
     pub etcd_members: usize,
     pub pod_network: Option<PodNetwork>,
+    pub has_kube_proxy: bool,
+    /// `None` unless the control plane applies CoreDNS.
+    pub dns_domain: Option<String>,
     pub pod_subnets: Vec<IpNet>,
     pub image_repository: String,
     pub pause_image: String,

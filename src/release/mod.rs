@@ -1,18 +1,17 @@
 //! What varies by Kubernetes release. A new minor is a new row of `RELEASES`.
 
 mod component;
+pub mod containerd;
+pub mod etcd;
 pub mod rules;
 mod served;
 mod table;
 mod version;
 
 pub use component::{Component, FeatureGate, admission_plugins, cipher_suites, names};
-pub use served::unserved;
+pub use served::{served_apis, unserved};
 pub use table::{Presence, Table};
 pub use version::{Span, Version, version_in_program};
-
-/// etcd 3.6 may bring back removed members, and fail to start, after any earlier 3.5.
-pub const ETCD_PATCH_BEFORE_3_6: u64 = 26;
 
 /// A column with several versions has the default first, and then those that were the default in
 /// earlier releases of nodebake. One of those stays for as long as the user's files hold it.
@@ -75,10 +74,10 @@ pub static RELEASES: [Release; 21] = [
     row(30, ["3.9",    "3.5.24-0 3.5.12-0",  "v1.11.1", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.30.0",        "1.9.1 1.8.0"]),
     row(31, ["3.10",   "3.5.24-0 3.5.15-0",  "v1.11.3", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.31.0",        "1.9.1 1.8.0"]),
     row(32, ["3.10",   "3.5.24-0 3.5.16-0",  "v1.11.3", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.32.0",        "1.9.1 1.8.0"]),
-    row(33, ["3.10",   "3.5.26-0 3.5.21-0",  "v1.12.0", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.33.0",        "1.9.1 1.8.0"]),
+    row(33, ["3.10",   "3.5.32-0 3.5.26-0 3.5.21-0",  "v1.12.0", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.33.0",        "1.9.1 1.8.0"]),
     row(34, ["3.10.1", "3.6.5-0",            "v1.12.1", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.34.0",        "1.9.1 1.8.0"]),
     row(35, ["3.10.1", "3.6.6-0",            "v1.13.1", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.35.0",        "1.9.1 1.8.0"]),
-    row(36, ["3.10.2", "3.6.8-0",            "v1.14.2", "v1",       "2.3.4 2.3.2",   "1.4.3",       "1.36.0",        "1.9.1 1.8.0"]),
+    row(36, ["3.10.2", "3.6.11-0 3.6.8-0",   "v1.14.2", "v1",       "2.3.4 2.3.2",   "1.4.3",       "1.36.0",        "1.9.1 1.8.0"]),
     row(37, ["3.10.2", "3.7.0-0",            "v1.14.6", "v1",       "2.3.4 2.3.2",   "1.4.3",       "1.36.0 1.37.0", "1.9.1 1.8.0"]),
 ];
 

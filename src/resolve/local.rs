@@ -85,10 +85,7 @@ impl LocalArtifacts {
             true => spec.place(&["artifacts", &platform, key]),
             false => spec.place(&["artifacts", key]),
         };
-        let host_path = |path: &PathBuf| {
-            let version = node.version.to_string();
-            spec.host_path(path.to_string_lossy().replace("{version}", &version))
-        };
+        let host_path = |path: &PathBuf| spec.artifact_path(path, node.version);
         let binaries = own.and_then(|own| own.binaries.as_ref());
         if let Some(path) = binaries.or(spec.artifacts.binaries.as_ref()).map(host_path) {
             let place = place(binaries.is_some(), "binaries");

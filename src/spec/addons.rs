@@ -37,6 +37,23 @@ section! {
         values_files: OneOrMore<PathBuf>,
         /// Values for the chart, over those of `valuesFiles`.
         values: Config,
+        /// More APIs for the chart to find, such as `monitoring.coreos.com/v1`. It is told those of the release and of the add-ons' CRDs.
+        api_versions: Vec<Line>,
+    }
+}
+
+section! {
+    NetworkChart {
+        /// In place of upstream's chart: a folder, an archive, an `oci://` address, or a name in `repository`.
+        chart: Option<Line>,
+        /// In place of upstream's repository.
+        repository: Option<Url>,
+        /// In place of the version that nodebake pins.
+        version: Option<Line>,
+        /// Files of values, over those that nodebake fills in. Later ones win.
+        values_files: OneOrMore<PathBuf>,
+        /// Values over those of `valuesFiles`.
+        values: Config,
     }
 }
 

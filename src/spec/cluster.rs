@@ -20,7 +20,7 @@ keywords! { Bootstrap { Static = "static", Kubeadm = "kubeadm" } }
 
 keywords! { KubeletServing { Verified = "verified", SelfSigned = "selfSigned" } }
 
-keywords! { NetworkPlugin { None = "none", Bridge = "bridge", Calico = "calico" } }
+keywords! { NetworkPlugin { None = "none", Bridge = "bridge", Flannel = "flannel", Cilium = "cilium", Calico = "calico" } }
 
 record! {
     Kubernetes {
@@ -88,8 +88,10 @@ section! {
         api_sans: Vec<San>,
         /// Whether the API server checks kubelets' certificates. With `verified`, the default, a node that holds no serving certificate asks for one, and `kubectl logs` and `exec` reach it once that is approved.
         kubelet_serving: Option<KubeletServing>,
-        /// `none` leaves pod networking to an add-on. That is the default, but for a static cluster of one node that runs pods and has no `addons`, which gets `bridge`.
+        /// The pod network. A new static cluster gets `bridge`, unless its `addons` hold a plugin or it has several nodes on a cloud `provider`. Otherwise the default is `none`, which leaves the network to an add-on. The state remembers the choice.
         network_plugin: Option<NetworkPlugin>,
+        /// Changes to the Helm chart of `flannel`, `cilium` or `calico`.
+        network_chart: super::NetworkChart,
         /// Settings of the Calico plugin.
         calico: Calico,
         /// Lets the scheduler place a pod in another zone than its volume.

@@ -121,6 +121,14 @@ impl Spec {
             .unwrap_or(".".into())
     }
 
+    /// A path of `artifacts`, in which `{version}` stands for a node's Kubernetes version.
+    pub fn artifact_path(&self, path: &Path, version: &crate::release::Version) -> PathBuf {
+        self.host_path(
+            path.to_string_lossy()
+                .replace("{version}", &version.to_string()),
+        )
+    }
+
     /// Refuses to write these nodes without a secret that they need.
     pub fn check_secrets(&self, names: &[String]) -> Result<()> {
         let mut faults = Faults::default();

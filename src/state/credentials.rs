@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use super::{Ciphers, Needs, State, Token};
+use super::{Ciphers, KeptCharts, Needs, State, Token};
 use crate::node::Node;
 use crate::pki::{self, Authority, Pair, names};
 
@@ -16,7 +16,7 @@ pub struct Credentials {
     token: Option<Option<Token>>,
     signing_ca: Option<String>,
     cluster_id: Option<String>,
-    charts: BTreeMap<String, String>,
+    charts: KeptCharts,
     ciphers: Option<Ciphers>,
 }
 
@@ -27,7 +27,7 @@ impl Credentials {
         token: None,
         signing_ca: None,
         cluster_id: None,
-        charts: BTreeMap::new(),
+        charts: KeptCharts::NONE,
         ciphers: None,
     };
 
@@ -98,8 +98,8 @@ impl Credentials {
         self.ciphers.as_ref()
     }
 
-    pub fn chart(&self, key: &str) -> Option<&str> {
-        self.charts.get(key).map(String::as_str)
+    pub fn charts(&self) -> &KeptCharts {
+        &self.charts
     }
 
     pub fn key(&self, name: &str) -> Result<Option<&str>> {

@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::State;
 use crate::digest::Digest;
 use crate::error::{bad_input, refuse};
+use crate::node::network::RememberedNetwork;
 use crate::pki::{Authority, Pair};
 use crate::publish;
-use crate::spec::Spec;
+use crate::spec::{NetworkPlugin, Spec};
 
 /// Ansible passes over a `.txt` file in a folder of inventories.
 const FILE: &str = "nodebake-ca.txt";
@@ -38,6 +39,9 @@ struct Stored {
 struct Entry {
     name: String,
     spec: String,
+    /// It lets a checkout with no state plan the same pod network. An earlier release wrote none.
+    #[serde(default, rename = "networkPlugin")]
+    network_plugin: Option<NetworkPlugin>,
     /// The SHA-256 of each certificate, as `openssl x509 -fingerprint -sha256` gives it.
     #[serde(flatten)]
     authorities: BTreeMap<Authority, Digest>,
@@ -109,6 +113,7 @@ impl Fingerprints {
         let own = Entry {
             name: self.name.clone(),
             spec: self.spec.clone(),
+            network_plugin: state.cluster.network_plugin(),
             authorities: authorities
                 .filter_map(|(it, ca)| Some((*it, fingerprint(ca)?)))
                 .collect(),
@@ -152,6 +157,17 @@ impl Known<'_> {
         let exact =
             entries().find(|entry| entry.name == self.own.name && entry.spec == self.own.spec);
         exact.or_else(|| entries().find(|entry| self.own.is_own(entry)))
+    }
+
+    pub fn network(&self, spec: &Spec) -> Option<RememberedNetwork> {
+        let mut names = spec.nodes.keys();
+        Some(
+            match (self.own_entry()?.network_plugin, names.next(), names.next()) {
+                (Some(plugin), ..) => RememberedNetwork::Chosen(plugin),
+                (None, Some(only), None) => RememberedNetwork::OfOnlyNode(only.to_string()),
+                (None, ..) => RememberedNetwork::OfSeveralNodes,
+            },
+        )
     }
 
     /// The fingerprint of each of this cluster's CAs.

@@ -1,14 +1,17 @@
 //! Brings the state up to what a set of nodes needs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use time::{Duration, OffsetDateTime};
 
-use super::{Change, Cipher, Leaf, State, Store, Token, now, timestamp};
+use super::kept_charts::Certificate;
+use super::{Change, Cipher, Generated, Leaf, State, Store, Token, now, timestamp};
 use crate::error::refuse;
 use crate::node::Node;
+use crate::node::network::RememberedNetwork;
 use crate::pki::{self, Authority, Pair, Request, Signer};
 use crate::report::{Reporter, Warning};
 use crate::spec::Spec;
@@ -21,7 +24,8 @@ pub struct Needs<'a> {
     leaves: BTreeMap<String, Request>,
     service_account_key: bool,
     token: bool,
-    charts: BTreeMap<String, String>,
+    charts: BTreeMap<String, Generated>,
+    network: Option<RememberedNetwork>,
 }
 
 /// Which leaves to issue again although their requests are unchanged.
@@ -32,6 +36,18 @@ pub enum Renewal {
     Due,
     ExpiringBy(OffsetDateTime),
     All,
+}
+
+impl Renewal {
+    fn takes(self, certificate: &Certificate) -> bool {
+        let Range { start, end } = certificate.validity;
+        match self {
+            Self::None => false,
+            Self::Due => pki::near_end(end, end - start) <= now(),
+            Self::ExpiringBy(time) => end <= time,
+            Self::All => true,
+        }
+    }
 }
 
 impl<'a> Needs<'a> {
@@ -50,6 +66,9 @@ impl<'a> Needs<'a> {
             service_account_key: false,
             token: false,
             charts: BTreeMap::new(),
+            network: nodes
+                .first()
+                .and_then(|node| node.cluster.network.to_remember()),
         };
         for node in nodes.iter().filter(|node| node.cluster.is_static()) {
             needs.authorities.insert(Authority::Cluster);
@@ -79,9 +98,12 @@ impl<'a> Needs<'a> {
         }
     }
 
-    /// Adds manifests that must be the same in every later run, by their keys in the state.
-    pub fn keep_charts(&mut self, charts: impl IntoIterator<Item = (String, String)>) {
-        self.charts.extend(charts);
+    /// Adds the charts whose generated values must be the same in every later run.
+    pub fn keep_charts<'c>(&mut self, charts: impl IntoIterator<Item = &'c Generated>) {
+        self.charts = charts
+            .into_iter()
+            .map(|chart| (chart.id.clone(), chart.clone()))
+            .collect();
     }
 
     fn add_leaf(&mut self, id: String, request: Request) {
@@ -127,11 +149,25 @@ impl<'a> Needs<'a> {
             .iter()
             .all(|authority| self.authority(state, *authority).is_some())
             && (!self.service_account_key || state.service_account_key.is_some())
-            && self.charts.keys().all(|key| state.charts.contains_key(key))
+            && self.has_charts(state, renewal)?
             && (!self.token || state.token.is_some())
             && self
                 .stale_leaves(state, &self.signers(state)?, renewal)
                 .is_empty())
+    }
+
+    fn has_charts(&self, state: &State, renewal: Renewal) -> Result<bool> {
+        for chart in self.charts.values() {
+            let settled = chart.settle(&state.charts)?;
+            if settled.has_new_values
+                || settled
+                    .certificate
+                    .is_some_and(|certificate| renewal.takes(&certificate))
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Issues what `stored` lacks, in memory. If it lacks nothing, the state is not even locked.
@@ -275,15 +311,11 @@ impl<'a> Needs<'a> {
         if self.token && state.token.is_none() {
             state.token = Some(Token::new(now + self.spec.cluster.token_lifetime.0)?);
         }
-        for (key, text) in &self.charts {
-            let release = |key: &'_ str| key.rsplit_once('/').map(|it| it.0.to_owned());
-            state
-                .charts
-                .retain(|old, _| old == key || release(old) != release(key));
-            state
-                .charts
-                .entry(key.clone())
-                .or_insert_with(|| text.clone());
+        if state.cluster.network.is_none() {
+            state.cluster.network.clone_from(&self.network);
+        }
+        for chart in self.charts.values() {
+            chart.keep(&mut state.charts, |certificate| renewal.takes(certificate))?;
         }
         let signers = self.signers(state)?;
         let issue = |(id, request): (&String, &Request)| {

@@ -7,9 +7,11 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::node::network::RememberedNetwork;
 use crate::node::{Cluster, Node};
 use crate::plan::{Barrier, Invariants, Running, version_number};
 use crate::report::Warning;
+use crate::spec::NetworkPlugin;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,11 +25,25 @@ pub struct Memory {
     /// The paths at which any node has had a file of the base replaced. An update can bring those back.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub replaced: BTreeSet<String>,
+    /// `None` until the cluster's first node is made.
+    #[serde(default)]
+    pub network: Option<RememberedNetwork>,
 }
 
 impl Memory {
     pub fn name(&self) -> Option<&str> {
         self.settings.get("name").map(String::as_str)
+    }
+
+    pub(super) fn node_names(&self) -> impl Iterator<Item = &str> {
+        self.versions.keys().map(String::as_str)
+    }
+
+    pub(super) fn network_plugin(&self) -> Option<NetworkPlugin> {
+        match self.network {
+            Some(RememberedNetwork::Chosen(plugin)) => Some(plugin),
+            _ => None,
+        }
     }
 
     /// This memory, once images or updates of `nodes` have been made.
@@ -64,6 +80,7 @@ impl Memory {
                 .collect(),
             versions,
             replaced: self.replaced.clone(),
+            network: cluster.network.to_remember().or(self.network.clone()),
         }
     }
 
@@ -84,6 +101,16 @@ impl Memory {
                     "put that back, or give another cluster its own --state",
                 ));
             }
+        }
+        if let Some(was) = self
+            .network_plugin()
+            .filter(|was| *was != cluster.network.plugin)
+        {
+            found.push(spec.warning(
+                &["cluster", "networkPlugin"],
+                format!("this state's cluster was made with {was}, and its pods lose one another while nodes have two plugins"),
+                "put that back, or give another cluster its own --state",
+            ));
         }
         if spec.cluster.etcd.external.is_none() {
             found.extend(self.member_conflict(cluster, &next));

@@ -5,14 +5,16 @@ mod cipher;
 mod credentials;
 mod encryption;
 mod fingerprints;
+mod generated;
 mod issuing;
+mod kept_charts;
 mod memory;
 mod rotation;
 mod sealing;
 mod store;
 mod token;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
@@ -21,18 +23,21 @@ use time::OffsetDateTime;
 pub use cipher::Cipher;
 pub use credentials::Credentials;
 pub use encryption::Ciphers;
+pub use generated::Generated;
 pub use issuing::{Needs, Renewal};
+pub use kept_charts::KeptCharts;
 pub use memory::Memory;
 pub use rotation::{Keys, Phase};
 pub use store::{Change, StateOptions, Store};
 pub use token::{BOOTSTRAP_GROUP, Token};
 
 use crate::digest::Digest;
+use crate::node::network::RememberedNetwork;
 use crate::pki::{Authority, Pair, Request};
 
-/// Version 1 lacks the fields that have a default. An older nodebake would drop them, in the
+/// Earlier versions lack fields that have a default. An older nodebake would drop them, in the
 /// middle of a rotation too, so what is written has the newer number.
-const FORMAT_VERSIONS: RangeInclusive<u32> = 1..=2;
+const FORMAT_VERSIONS: RangeInclusive<u32> = 1..=3;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,10 +61,8 @@ pub struct State {
     /// The cluster's ID, once the CA that it was made from has been replaced.
     #[serde(default)]
     founding_id: Option<String>,
-    /// The manifests of the Helm charts that make keys of their own, and so differ each time that
-    /// they are rendered. By `RELEASE/DIGEST`, where the digest is of what went in.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub charts: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "KeptCharts::is_empty")]
+    pub charts: KeptCharts,
     /// Those to whom it is encrypted, as age's own header does not tell.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     recipients: Vec<String>,
@@ -77,6 +80,25 @@ pub struct Leaf {
 }
 
 impl State {
+    /// Brings a state of an earlier version to this one's meaning.
+    fn migrated(mut self) -> Self {
+        if self.version < 3 && !self.authorities.is_empty() {
+            let of_leaves = self
+                .leaves
+                .keys()
+                .filter_map(|id| Some(id.split_once('/')?.0));
+            let names: BTreeSet<&str> = of_leaves.chain(self.cluster.node_names()).collect();
+            // Only a cluster with nodes that join by it has a token.
+            self.cluster.network = Some(match names.first() {
+                Some(name) if names.len() == 1 && self.token.is_none() => {
+                    RememberedNetwork::OfOnlyNode((*name).to_owned())
+                }
+                _ => RememberedNetwork::OfSeveralNodes,
+            });
+        }
+        self
+    }
+
     /// Tells this cluster's data disks from another's, for as long as the cluster lives.
     pub fn cluster_id(&self) -> Option<String> {
         let of_first_ca = || Some(Digest::of(&self.authorities.get(&Authority::Etcd)?.cert));

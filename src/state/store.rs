@@ -14,6 +14,7 @@ use super::{FORMAT_VERSIONS, State};
 use crate::digest::Digest;
 use crate::document::versioned_json;
 use crate::error::{bad_input, refuse};
+use crate::node::network::RememberedNetwork;
 use crate::publish;
 use crate::report::Reporter;
 use crate::spec::Spec;
@@ -186,7 +187,8 @@ impl Store {
         let name = |file| self.dir.join(file).display().to_string();
         let parse = |bytes: Vec<u8>, file| {
             let remedy = "restore it from a backup, as a new one would be another cluster's";
-            versioned_json::<State>(&bytes, FORMAT_VERSIONS, &name(file), "the state", remedy)
+            versioned_json(&bytes, FORMAT_VERSIONS, &name(file), "the state", remedy)
+                .map(State::migrated)
         };
         // In this order, as a run that encrypts it writes the one before it removes the other.
         let plain = read(PLAIN)?.map(|it| parse(it, PLAIN)).transpose()?;
@@ -224,6 +226,16 @@ impl Store {
     /// The fingerprints that `nodebake-ca.txt` has of this cluster's CAs.
     pub fn known_authorities(&self) -> Result<Vec<Digest>> {
         Ok(self.fingerprints.read()?.authorities())
+    }
+
+    /// By the state, or where that is not at hand, by `nodebake-ca.txt`. `None` for a new cluster.
+    ///
+    /// What keeps either from being read is told by the command that needs it.
+    pub fn remembered_network(&self, spec: &Spec) -> Option<RememberedNetwork> {
+        match self.read() {
+            Ok(Some(state)) => state.cluster.network,
+            Ok(None) | Err(_) => self.fingerprints.read().ok()?.network(spec),
+        }
     }
 
     fn read_checked(&self) -> Result<State> {

@@ -13,6 +13,7 @@ mod linux;
 mod planner;
 mod preload;
 mod record;
+mod script;
 mod site;
 mod system_readers;
 mod user_files;
@@ -27,7 +28,7 @@ pub use control_plane::CIPHERS_ANNOTATION;
 pub use filter::TagFilter;
 use gate::Gate;
 pub use kubernetes::{INPUTS_ANNOTATION, kubeconfig};
-pub use linux::cni::BRIDGE_TEMPLATE;
+pub use linux::bridge::BRIDGE_TEMPLATE;
 #[cfg(test)]
 pub use planner::RUNS;
 pub use planner::{Outcome, Planned, Planner};

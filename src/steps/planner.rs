@@ -93,10 +93,17 @@ impl Planner {
         let mut outline = Outline::new(Plan::new(node.spec.os));
         outline.coverage = self.coverage.clone();
         outline.images.extend(node.basic_images());
-        let objects = user_files.addons.iter().flat_map(|it| &it.objects);
-        outline
-            .addon_images
-            .extend(objects.flat_map(|it| it.images.clone()));
+        for addon in user_files.addons.iter() {
+            let images = addon
+                .objects
+                .iter()
+                .flat_map(|object| object.images.clone());
+            if addon.is_network_chart {
+                outline.images.extend(images);
+            } else if node.applies_addons() || node.preloads_addons() {
+                outline.addon_images.extend(images);
+            }
+        }
         let cx = Context {
             credentials,
             supplied,

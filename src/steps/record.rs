@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{ALWAYS, Builder, Context, Gate, Step};
-use crate::inputs::manifests::Manifest;
+use crate::inputs::network_plugins;
 use crate::plan::OnChange;
 use crate::plan::{Access, FileKind, PodNetwork, Reference, Subject};
 use crate::plan::{Effect, Lines};
@@ -64,18 +64,9 @@ fn subject(cx: &Context) -> Subject {
         }
     }
     let data_disk = spec.data_disk.as_ref().filter(|_| node.runs_etcd());
-    let configures_cni = |manifest: &Manifest| match manifest {
-        Manifest::Text(text) | Manifest::Varying { text, .. } => {
-            text.contains(&node.layout.cni_config)
-        }
-        Manifest::Remote(_) => false,
-    };
-    let has_addon = node.preloads_addons()
-        && cx
-            .user_files
-            .addons
-            .iter()
-            .any(|it| configures_cni(&it.manifest));
+    let addons = &cx.user_files.addons;
+    let is_preloaded = node.preloads_addons() || addons.iter().any(|addon| addon.is_network_chart);
+    let has_addon = is_preloaded && !network_plugins::find(addons).is_empty();
     let is_member = node.runs_etcd() && node.cluster.is_static();
     Subject {
         cluster: shared.name.to_string(),
@@ -101,10 +92,13 @@ fn subject(cx: &Context) -> Subject {
         } else {
             0
         },
-        pod_network: match node.cluster.network_plugin {
+        pod_network: match node.cluster.network.plugin {
             NetworkPlugin::Bridge => Some(PodNetwork::Bridge),
             _ => has_addon.then_some(PodNetwork::Addon),
         },
+        has_kube_proxy: spec.kube_proxy.enabled,
+        dns_domain: (node.cluster.is_static() && shared.dns.coredns)
+            .then(|| shared.dns_domain.to_string()),
         pod_subnets: shared.pod_subnet.iter().map(|it| it.0).collect(),
         image_repository: node.cluster.spec.kubernetes.image_repository.to_string(),
         pause_image: node.images.pause.clone(),

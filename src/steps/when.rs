@@ -13,5 +13,6 @@ conditions! {
     pub SYSTEMD: "systemd", |node| node.init_system == InitSystem::Systemd;
     pub SYSVINIT: "sysvinit", |node| node.init_system == InitSystem::Sysvinit;
     pub CONTAINERD: "containerd", |node| node.spec.runtime == Runtime::Containerd;
+    pub BRIDGE: "the bridge plugin", |node| node.cluster.has_bridge();
     pub KUBE_PROXY: "kube-proxy enabled", |node| node.spec.kube_proxy.enabled;
 }

@@ -73,6 +73,17 @@ impl Templates {
         })
     }
 
+    /// The text of a plain script. `name` is without `.sh`.
+    pub fn script(&self, name: &str) -> Result<&str> {
+        let file = format!("{name}.sh");
+        let text = self
+            .scripts
+            .get(&file)
+            .map(String::as_str)
+            .or(embedded(&file));
+        text.ok_or_else(|| anyhow::anyhow!("there is no script {file}"))
+    }
+
     /// `name` is without `.j2`.
     pub fn render(&self, name: &str, values: &serde_json::Value) -> Result<String> {
         match self.has_overrides {

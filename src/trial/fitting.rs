@@ -116,6 +116,7 @@ pub fn plan(
             "is_static",
             (!subject.cards.is_empty() && !subject.addresses.is_empty()).to_string(),
         ),
+        ("prefix", segment.prefix.to_string()),
         ("gateway", segment.gateway.to_string()),
         ("gateway_mac", segment.gateway_mac()),
         ("api_port", subject.api_port.to_string()),

@@ -37,30 +37,34 @@ LIST
     return 1
 }
 
-# Prints the address. Where a site's DHCP server would give the node's own, it is added here.
-network() {
-    command -v ip >/dev/null || { echo "the image has no ip; install iproute2" && return 1; }
-    awaited=
-    [ "$is_static" = false ] || awaited=$address
-    retry find_address "$awaited"
-    find_address "$awaited"
-    if [ -n "$address" ] && ! (find_address "$address" >/dev/null); then
-        ip address add "$address" dev "$device" || return
+# Where a site's DHCP server would give the node its own address, it is added here.
+hold_address() {
+    if [ "$is_static" = true ] || [ -z "$address" ]; then
+        find_address "$address"
+    elif ! find_address "$address" >/dev/null; then
+        find_address "" && ip address add "$address/$prefix" dev "$device"
     fi
-    [ -n "$(ip route show default)" ] || ip route add default via "$gateway" dev "$device" onlink 2>&4
-    echo "${address:-$found}"
 }
 
-# meet OWN PEER...: all are on one segment here, whatever routers lie between them on the site.
+print_address() { hold_address && find_address "$address" && echo "$found"; }
+
+network() {
+    command -v ip >/dev/null || { echo "the image has no ip; install iproute2" && return 1; }
+    retry print_address
+    # A network manager that starts again removes the addresses that it does not know.
+    if [ "$is_static" = false ] && [ -n "$address" ]; then
+        while sleep 5; do hold_address; done >/dev/null 2>&1 &
+    fi
+}
+
+# qemu's gateway hears the whole segment, and resets each connection that it does not know, in the peer's name.
+ignore_gateway() { iptables -w -t raw -I PREROUTING ! -s "$gateway" -m mac --mac-source "$gateway_mac" -j DROP; }
+
+# meet OWN PEER: stands in for the site's router if the peer is on another subnet, and then says so.
 meet() {
-    own=$1
-    shift
-    find_address "$own" || return
-    # qemu's gateway hears the whole segment, and resets each connection that it does not know, in the peer's name.
-    [ $# -lt 2 ] || iptables -w -t raw -I PREROUTING ! -s "$gateway" -m mac --mac-source "$gateway_mac" -j DROP || return
-    for peer; do
-        [ "$peer" = "$own" ] || ip route replace "$peer" dev "$device" src "$own" || return
-    done
+    find_address "$1" || return
+    if ip -o route get "$2" 2>/dev/null | grep -qv ' via '; then return; fi
+    ip route replace "$2" dev "$device" src "$1" && echo apart
 }
 
 # balance HOST PORT TARGET: stands in for the site's balancer.
@@ -114,10 +118,7 @@ api() {
     retry kube get --raw=/readyz --request-timeout=30s
 }
 
-# Prints the node's range of pod addresses.
-node() {
-    retry kube wait --for=condition=Ready --timeout=30s "node/$1" --output='jsonpath={.spec.podCIDR}'
-}
+node() { retry kube wait --for=condition=Ready --timeout=30s "node/$1"; }
 
 apply() { printf %s "$1" | kube apply --validate=false --filename=-; }
 
@@ -126,8 +127,6 @@ pod() {
     retry apply "$2" >/dev/null
     retry kube wait --for=condition=Ready --timeout=30s "pod/$1" --output='jsonpath={.metadata.uid} {.status.podIP}'
 }
-
-route() { ip route replace "$1" via "$2"; }
 
 process_of() { grep -ls "$(echo "$1" | tr - .)" /proc/[0-9]*/cgroup | head -n 1 | cut -d / -f 3; }
 
@@ -141,6 +140,19 @@ knock() {
 has_answered() {
     count=$(grep '^Tcp: [0-9]' "/proc/$(process_of "$1")/net/snmp" | cut -d ' ' -f 15)
     [ "${count:-0}" -gt 0 ] || { echo "the other pod saw no packet" && return 1; }
+}
+
+api_service() { retry kubectl get service kubernetes --namespace=default --output='jsonpath={.spec.clusterIP}'; }
+
+# connect UID ADDRESS PORT: from within that pod.
+connect() { nsenter --net --target "$(process_of "$1")" timeout 10 bash -c ": </dev/tcp/$2/$3"; }
+
+# look_up UID NAME ADDRESS: asks that pod's name server, from within that pod.
+look_up() {
+    pid=$(process_of "$1")
+    answer=$(nsenter --net --target "$pid" unshare --mount sh -c \
+        "mount -t tmpfs tmpfs /etc && cp /proc/$pid/root/etc/resolv.conf /etc/ && getent --service=dns hosts $2.")
+    [ "${answer%% *}" = "$3" ] || { echo "$2 resolves to ${answer:-nothing}" && return 1; }
 }
 
 pod_logs() {

@@ -10,6 +10,7 @@ mod qemu;
 mod rig;
 mod segment;
 pub mod stages;
+mod stand_ins;
 mod watch;
 
 use std::fs::{self, DirBuilder};
@@ -26,7 +27,7 @@ pub use options::TrialOptions;
 use rig::Rig;
 #[cfg(test)]
 pub use stages::ALL as STAGES;
-use watch::{Failure, KvmStalls, Milestone, Watch};
+use watch::{Failure, KvmStalls, LeftOut, Milestone, Watch};
 
 use crate::disk::kvm;
 use crate::error::{bad_input, refuse};
@@ -61,10 +62,6 @@ pub fn run(
         }
     }
     let first = &candidates.first().context("there is no machine")?.subject;
-    if first.pod_network.is_none() {
-        report
-            .notice("the images bring no pod network, so each machine is lent a bridge of its own");
-    }
     let (rig, logs) = (
         Rig::new(&candidates, options, &scripts, report)?,
         Logs::new(options)?,
@@ -84,6 +81,8 @@ pub fn run(
         started: Instant::now(),
         limit: options.timeout,
         reached: Vec::new(),
+        left_out: Vec::new(),
+        stand_ins: stand_ins::fitted(&candidates, options),
         out,
         report,
     };
@@ -94,18 +93,27 @@ pub fn run(
     if let Some(path) = &options.junit {
         publish::write_file(
             path,
-            to_junit(&watch.reached, failure.as_ref()).as_bytes(),
+            to_junit(&watch, failure.as_ref()).as_bytes(),
             0o644,
             true,
         )?;
     }
-    let mut ending = match &failure {
+    let mut ending = String::new();
+    for stand_in in &watch.stand_ins {
+        ending += &format!("stand-in: {stand_in}\n");
+    }
+    for LeftOut { at, reason } in &watch.left_out {
+        ending += &format!("not tried: {} {}, as {reason}\n", at.node, at.stage);
+    }
+    match &failure {
         Some(failure) => {
-            String::from_iter(failure.evidence.iter().map(|line| format!("    {line}\n")))
-                + &format!("{failure}\n")
+            for line in &failure.evidence {
+                ending += &format!("    {line}\n");
+            }
+            ending += &format!("{failure}\n");
         }
-        None => "passed\n".into(),
-    };
+        None => ending += "passed\n",
+    }
     if let Some((port, _)) = forward {
         ending += &leave_running(&mut watch, port)?;
     } else if options.keep_disks {
@@ -144,6 +152,7 @@ fn boot(watch: &mut Watch, rig: &Rig, forward: Option<(u16, u16)>, scripts: usiz
         }
         watch.machines.clear();
         watch.reached.clear();
+        watch.left_out.clear();
         watch.machines = rig.start(obstacle.is_none(), watch.logs, forward)?;
         (watch.has_kvm, watch.started) = (obstacle.is_none(), Instant::now());
         let ended = course::run(watch, rig.segment.first, scripts);
@@ -198,35 +207,44 @@ fn leave_running(watch: &mut Watch, port: u16) -> Result<String> {
     ))
 }
 
-fn to_junit(reached: &[Milestone], failure: Option<&Failure>) -> String {
-    let failed = failure.map(|it| {
-        (
-            &it.at,
-            Verdict::Failed {
-                kind: "error",
-                message: it.cause.clone(),
-            },
-            it.evidence.join("\n"),
-        )
-    });
-    let all = reached
-        .iter()
-        .map(|it| (it, Verdict::Passed, String::new()))
-        .chain(failed);
+fn to_junit(watch: &Watch, failure: Option<&Failure>) -> String {
     let mut before = Duration::ZERO;
-    let cases = all.map(|(at, verdict, details)| {
-        let time = Some(
-            at.time
-                .saturating_sub(std::mem::replace(&mut before, at.time)),
-        );
+    let mut case = |at: &Milestone, verdict, details| {
+        let time = at.time.saturating_sub(before);
+        before = before.max(at.time);
         Case {
             name: format!("{}: {}", at.node, at.stage),
             verdict,
             details,
-            time,
+            time: Some(time),
         }
-    });
-    junit::document("nodebake try", "nodebake.try", &Vec::from_iter(cases))
+    };
+    let mut cases = Vec::new();
+    for at in &watch.reached {
+        cases.push(case(at, Verdict::Passed, String::new()));
+    }
+    for LeftOut { at, reason } in &watch.left_out {
+        cases.push(case(
+            at,
+            Verdict::Skipped(reason.to_string()),
+            String::new(),
+        ));
+    }
+    if let Some(failure) = failure {
+        let verdict = Verdict::Failed {
+            kind: "error",
+            message: failure.cause.clone(),
+        };
+        cases.push(case(&failure.at, verdict, failure.evidence.join("\n")));
+    }
+    if let Some(first) = cases.first_mut().filter(|case| case.details.is_empty()) {
+        let lines = watch
+            .stand_ins
+            .iter()
+            .map(|stand_in| format!("stand-in: {stand_in}\n"));
+        first.details = lines.collect();
+    }
+    junit::document("nodebake try", "nodebake.try", &cases)
 }
 
 /// It is private, as a disk or a kubeconfig may come to lie in it.

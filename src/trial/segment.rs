@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result};
+use ipnet::IpNet;
 
 use super::candidate::Candidate;
 
@@ -15,6 +16,8 @@ const LEASES: u8 = 16;
 pub struct Segment {
     /// Of the first machine, which gets one even if its image is generic.
     pub first: IpAddr,
+    /// The length of a prefix that holds the address of every machine.
+    pub prefix: u8,
     pub gateway: Ipv4Addr,
     dns: Ipv4Addr,
     leases: Ipv4Addr,
@@ -59,6 +62,7 @@ impl Segment {
         };
         Ok(Self {
             first,
+            prefix: common_prefix(first, all),
             gateway,
             dns,
             leases,
@@ -78,6 +82,7 @@ impl Segment {
             gateway,
             dns,
             leases,
+            ..
         } = self;
         let [a, b, c, _] = gateway.octets();
         let forward = forward.filter(|_| first.is_ipv4());
@@ -88,4 +93,17 @@ impl Segment {
             forward.unwrap_or_default()
         )
     }
+}
+
+/// No longer than a subnet usually has.
+fn common_prefix(first: IpAddr, all: &[Candidate]) -> u8 {
+    let longest = if first.is_ipv4() { 24 } else { 64 };
+    let addresses = all
+        .iter()
+        .filter_map(|candidate| candidate.subject.addresses.first());
+    let holds_all = |length: &u8| {
+        IpNet::new(first, *length)
+            .is_ok_and(|subnet| addresses.clone().all(|address| subnet.contains(address)))
+    };
+    (8..=longest).rev().find(holds_all).unwrap_or(longest)
 }

@@ -55,6 +55,11 @@ const NO_IMAGE: Sign = sign(
     2,
     "the control plane needs a container image that the node does not hold",
 );
+const NO_DNS_IMAGE: Sign = sign(
+    r#"(ErrImagePull|ImagePullBackOff).*pod="kube-system/coredns-"#,
+    2,
+    "CoreDNS needs a container image that the node does not hold",
+);
 const CRASHES: Sign = sign(
     "back-off 40s restarting failed container=(etcd|kube-apiserver)",
     1,
@@ -171,6 +176,26 @@ pub const POD_NETWORK: Stage = Stage {
     )
 };
 
+pub const SERVICE: Stage = Stage {
+    patience: Duration::from_secs(600),
+    ..stage(
+        "service",
+        "The node's pod reaches the API at its Service's address",
+        &[],
+        OF_KUBELET,
+    )
+};
+
+pub const DNS: Stage = Stage {
+    patience: Duration::from_secs(600),
+    ..stage(
+        "dns",
+        "The cluster's DNS tells the node's pod that address",
+        &[NO_DNS_IMAGE],
+        OF_KUBELET,
+    )
+};
+
 pub const AGENT: Stage = Stage {
     patience: Duration::from_secs(120),
     ..stage(
@@ -184,7 +209,7 @@ pub const AGENT: Stage = Stage {
 pub const SCRIPT: Stage = stage("script", "A script of `--run` has succeeded", &[], "^$");
 
 #[cfg(test)]
-pub const ALL: [&Stage; 11] = [
+pub const ALL: [&Stage; 13] = [
     &BOOT,
     &NETWORK,
     &RUNTIME,
@@ -194,6 +219,8 @@ pub const ALL: [&Stage; 11] = [
     &NODE,
     &POD,
     &POD_NETWORK,
+    &SERVICE,
+    &DNS,
     &AGENT,
     &SCRIPT,
 ];

@@ -1,5 +1,6 @@
 //! Waits for one stage on one machine, and says why if that was in vain.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use regex::Regex;
 use super::candidate::Candidate;
 use super::machine::{Machine, lines};
 use super::stages::Stage;
+use super::stand_ins::StandIn;
 use crate::report::Reporter;
 use crate::tool::Said;
 
@@ -17,6 +19,7 @@ const LINES_SHOWN: usize = 12;
 const WIDEST_LINE: usize = 400;
 /// With a KVM that works, any guest has long started systemd by then.
 const KVM_PATIENCE: Duration = Duration::from_secs(60);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 const AGENT_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Watch<'a> {
@@ -28,6 +31,8 @@ pub struct Watch<'a> {
     pub started: Instant,
     pub limit: Duration,
     pub reached: Vec<Milestone>,
+    pub left_out: Vec<LeftOut>,
+    pub stand_ins: BTreeSet<StandIn>,
     pub out: &'a mut dyn Write,
     pub report: &'a dyn Reporter,
 }
@@ -38,6 +43,12 @@ pub struct Milestone {
     pub stage: &'static str,
     /// From power-on.
     pub time: Duration,
+}
+
+/// A stage that the trial cannot judge.
+pub struct LeftOut {
+    pub at: Milestone,
+    pub reason: &'static str,
 }
 
 /// The images' fault, unlike any other error.
@@ -92,6 +103,11 @@ impl Watch<'_> {
         self.reached.push(it);
     }
 
+    pub fn leave_out(&mut self, stage: &Stage, node: usize, reason: &'static str) {
+        let at = self.milestone(stage, node);
+        self.left_out.push(LeftOut { at, reason });
+    }
+
     /// `poll` takes a moment if it has nothing.
     pub fn wait(
         &mut self,
@@ -105,7 +121,10 @@ impl Watch<'_> {
         ));
         let patterns = stage.signs.iter().map(|it| Regex::new(it.pattern));
         let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
-        let (began, mut counts) = (Instant::now(), vec![0; patterns.len()]);
+        let mut counts = vec![0; patterns.len()];
+        let began = Instant::now();
+        let mut next_progress = PROGRESS_INTERVAL;
+        let mut last_line = String::new();
         let (cause, said) = loop {
             self.report.cancellation().check()?;
             match poll(&mut self.machines) {
@@ -126,6 +145,16 @@ impl Watch<'_> {
                 for (pattern, count) in patterns.iter().zip(&mut counts) {
                     *count += usize::from(pattern.is_match(&line));
                 }
+                last_line = line;
+            }
+            if began.elapsed() > next_progress {
+                self.report.notice(&format!(
+                    "{} has waited {} s for `{}`. It last logged: {last_line:.120}",
+                    self.candidates[node].label,
+                    next_progress.as_secs(),
+                    stage.name
+                ));
+                next_progress += PROGRESS_INTERVAL;
             }
             let mut signs = stage.signs.iter().zip(&counts);
             let too_long = |limit| {

@@ -14,7 +14,7 @@ use crate::plan::{
 use crate::platform::InitSystem;
 use crate::record::{AMENDMENTS, INVENTORY, Record, VOLATILE};
 use crate::rootfs::ReadFs;
-use crate::steps::CIPHERS_ANNOTATION;
+use crate::steps::{BRIDGE_TEMPLATE, CIPHERS_ANNOTATION};
 
 pub struct Settings<'a> {
     pub node: &'a Node<'a>,
@@ -76,6 +76,10 @@ impl Settings<'_> {
         add("joins-by-token", &node.spec.joins_by_token());
         add("has-systemd", &(node.init_system == InitSystem::Systemd));
         add("brings-new-keys", &self.brings_new_keys);
+        if node.shared().network_plugin.is_none() {
+            add("bridge-by-default", &node.cluster.has_bridge());
+            add("bridge-template", &self.real(BRIDGE_TEMPLATE)?);
+        }
         add("ciphers-annotation", &CIPHERS_ANNOTATION);
         for (name, folder) in [
             ("bin", layout.bin.as_str()),

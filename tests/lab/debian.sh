@@ -1,8 +1,19 @@
 # shellcheck shell=bash
-# Debian 12 root filesystems, and disks that boot them. For use inside an entry.
+# Debian's packages, Debian 12 root filesystems, and disks that boot them. For use inside an entry.
 
 # For $RECIPE, so that an entry is made again when one of these functions changes.
-debian_recipe() { declare -f debian_root bootable_root bootable_disk; }
+debian_recipe() { declare -f debian_root bootable_root upgrade_containerd bootable_disk; }
+
+# download_packages SUITE NAME...: puts the .deb files in the current directory. It uses this machine's settings of apt.
+download_packages() {
+    local apt=(apt-get -o Dir::State::Lists="$SCRATCH/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$SCRATCH"
+        -o Dir::Etc::SourceList="$SCRATCH/sources.list" -o Dir::Etc::SourceParts=-)
+    packages debian-archive-keyring
+    mkdir -p "$SCRATCH/lists/partial"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian $1 main" >"$SCRATCH/sources.list"
+    quietly "${apt[@]}" update --error-on=any
+    quietly "${apt[@]}" download "${@:2}"
+}
 
 # debian_root DIR VARIANT PACKAGE...
 debian_root() {
@@ -30,6 +41,13 @@ label linux
   initrd /initrd.img
   append root=LABEL=root rw console=ttyS0 net.ifnames=0 quiet
 CONF
+}
+
+# upgrade_containerd DIR: to the one of the part `current`.
+upgrade_containerd() {
+    cp "$LAB/current/containerd.deb" "$1/tmp/"
+    quietly chroot "$1" dpkg --install /tmp/containerd.deb
+    rm "$1/tmp/containerd.deb"
 }
 
 # bootable_disk DIR FILE GIB: a raw disk with the root on its one partition.

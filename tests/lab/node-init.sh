@@ -28,9 +28,10 @@ findmnt --noheadings --list --types cgroup --output TARGET | while read -r hiera
     mount -o remount,bind,rw "$hierarchy"
 done
 
-if [ $# = 2 ]; then
+while [ $# -gt 0 ]; do
     ip link set host0 up
     ip address add "$1" dev host0
     ip route add default via "$2"
-fi
+    shift 2
+done
 exec /lib/systemd/systemd

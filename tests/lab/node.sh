@@ -1,7 +1,7 @@
 #!/bin/bash
 # Boots a node's root filesystem under systemd-nspawn, and prints the process ID of its init.
 #
-#   node.sh NAME ROOT [ADDRESS/PREFIX GATEWAY]
+#   node.sh NAME ROOT [ADDRESS/PREFIX GATEWAY]...
 #
 # ROOT is a directory, or a raw disk laid out like the lab's base. An address stands in for DHCP.
 # If there is a file ROOT.data, the node has it as the disk /dev/vdb.

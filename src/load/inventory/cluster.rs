@@ -106,7 +106,7 @@ pub fn warnings(scope: &Scope) -> Result<Vec<Warning>> {
         warnings.push(Warning::new(
             &from.origin,
             format!("kube_network_plugin: nodebake does not install `{plugin}`"),
-            "put its manifest in `cluster.addons`",
+            "set `cluster.networkPlugin` to bridge, flannel, cilium or calico, or put its manifest in `cluster.addons`",
         ));
     }
     if let Some((address, from)) = scope.text("kube_apiserver_bind_address")?

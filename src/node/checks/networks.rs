@@ -10,7 +10,7 @@ use super::require;
 use crate::error::Faults;
 use crate::node::cluster::{is_primarily_ipv6, nth_address};
 use crate::release::FeatureGate;
-use crate::spec::{Bootstrap, NodeSpec, Spec};
+use crate::spec::{Bootstrap, NetworkPlugin, NodeSpec, Spec};
 use crate::values::{Name, Subnet};
 
 const SERVICES: [&str; 2] = ["cluster", "serviceSubnet"];
@@ -71,10 +71,29 @@ pub fn details(spec: &Spec) -> Vec<Result<()>> {
         .nodes
         .iter()
         .map(|(name, node)| own_network(spec, name, node));
-    [api_port(spec), dns_address(spec), endpoint(spec)]
-        .into_iter()
-        .chain(networks)
-        .collect()
+    [
+        api_port(spec),
+        dns_address(spec),
+        endpoint(spec),
+        network_plugin(spec),
+    ]
+    .into_iter()
+    .chain(networks)
+    .collect()
+}
+
+fn network_plugin(spec: &Spec) -> Result<()> {
+    match spec.cluster.network_plugin {
+        Some(plugin @ (NetworkPlugin::Flannel | NetworkPlugin::Cilium))
+            if spec.kubernetes.bootstrap == Bootstrap::Kubeadm =>
+        {
+            let message = format!(
+                "nodebake applies no objects under kubeadm, so it cannot install {plugin}; remove this, and install the plugin in the running cluster"
+            );
+            Err(spec.fault(&["cluster", "networkPlugin"], message))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn api_port(spec: &Spec) -> Result<()> {

@@ -93,7 +93,6 @@ pub const TABLE: &[Row] = &[
             "artifacts",
             "kubernetes.imageRepository",
             "kubernetes.images",
-            "cluster.networkPlugin",
             "cluster.calico",
             "cluster.vip",
             "cluster.audit",
@@ -104,7 +103,11 @@ pub const TABLE: &[Row] = &[
         ..EVERYWHERE
     },
     Row {
-        keys: &["kubernetes.version", "cluster.etcd.version"],
+        keys: &[
+            "kubernetes.version",
+            "cluster.etcd.version",
+            "cluster.networkPlugin",
+        ],
         update: Update::Either,
         ..EVERYWHERE
     },
@@ -151,6 +154,7 @@ pub const TABLE: &[Row] = &[
     Row {
         keys: &[
             "cluster.addons",
+            "cluster.networkChart",
             "cluster.apiSans",
             "cluster.crossZoneVolumes",
             "cluster.dns",

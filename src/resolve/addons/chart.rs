@@ -1,133 +1,135 @@
-//! A Helm chart, rendered by the real `helm`.
+//! A Helm chart, for the real `helm` to render.
 
-use std::path::Path;
-use std::process::Command;
+use std::ffi::OsString;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Item, absent};
-use crate::digest::{Digest, Hasher};
-use crate::document::to_yaml;
-use crate::error::{bad_input, refuse};
+use super::item::Item;
+use super::rendering::{Prepared, Renderer};
+use crate::document::{Kind, Tree, manifest};
+use crate::error::refuse;
 use crate::fetch::Remote;
 use crate::inputs::host::unreadable;
-use crate::inputs::manifests::{self, Addon, Manifest};
 use crate::publish::Scratch;
 
-/// Every cluster has these.
-const NAMESPACES: [&str; 2] = ["default", "kube-system"];
-
-impl Item<'_> {
-    pub(super) fn chart(&self, chart: &str) -> Result<Addon> {
-        let (source, place) = (self.source, &self.place);
-        let release = source.release.as_deref().unwrap_or(own_name(chart));
-        let is_remote = source.repository.is_some() || chart.contains("://");
-        let path = match &source.version {
-            Some(version) if is_remote => {
-                let remote = Remote::chart(chart, source.repository.as_ref(), version);
-                match self.download(&remote)? {
-                    Some(archive) => archive,
-                    None => return Ok(absent(release, remote)),
-                }
+pub fn prepare(item: &Item, chart: &str) -> Result<Prepared> {
+    let source = &item.source;
+    let place = &item.place;
+    let release = source.release.as_deref().unwrap_or(own_name(chart));
+    let is_remote = source.repository.is_some() || chart.contains("://");
+    let path = match &source.version {
+        Some(version) if is_remote => {
+            let remote = Remote::chart(chart, source.repository.as_ref(), version);
+            match item.download(&remote)? {
+                Some(archive) => archive,
+                None => return Ok(Prepared::Read(vec![item.absent(release, remote)])),
             }
-            None if is_remote => {
-                refuse!("{place}: a chart that is downloaded needs its `version`; add it")
-            }
-            Some(_) => refuse!(
-                "{place}: `version` is for a chart in a `repository` or at an oci:// address; add that, or remove it"
-            ),
-            None => self.spec.host_path(chart),
-        };
-        let path = (path.canonicalize()).map_err(|error| unreadable(place, &path, &error))?;
-        let namespace = source.namespace.as_deref().unwrap_or("kube-system");
-        let scratch = Scratch::for_sockets()?;
-        let (mut command, inputs) = self.helm(&path, release, namespace, scratch.path())?;
-        let mut render = || self.applied_part(&self.run(&mut command)?, chart, namespace);
-        let (text, again) = (render()?, render()?);
-        let mut addon = self.parsed(release, chart, text.clone())?;
-        if text != again {
-            let key = format!("{namespace}/{release}/{}", inputs.hex());
-            addon.manifest = Manifest::Varying { key, text };
         }
-        Ok(addon)
+        None if is_remote => {
+            refuse!("{place}: a chart that is downloaded needs its `version`; add it")
+        }
+        Some(_) => refuse!(
+            "{place}: `version` is for a chart in a `repository` or at an oci:// address; add that, or remove it"
+        ),
+        None => item.spec.host_path(chart),
+    };
+    let path = path
+        .canonicalize()
+        .map_err(|error| unreadable(place, &path, &error))?;
+    let namespace = source.namespace.as_deref().unwrap_or("kube-system");
+    let scratch = Scratch::for_sockets()?;
+    let kube_version = format!("--kube-version={}", kubernetes_version(item));
+    let words = [
+        "template",
+        release,
+        "--include-crds",
+        "--skip-tests",
+        "--namespace",
+        namespace,
+        &kube_version,
+    ];
+    let mut arguments: Vec<OsString> = words.map(OsString::from).into();
+    arguments.push(path.into());
+    for (index, text) in values_files(item)?.into_iter().enumerate() {
+        let file = scratch.path().join(format!("values-{index}.yaml"));
+        std::fs::write(&file, text)?;
+        arguments.extend(["--values".into(), file.into()]);
     }
+    Ok(Prepared::ToRender(Renderer {
+        name: release.to_owned(),
+        source: chart.to_owned(),
+        id: format!("{namespace}/{release}"),
+        namespace: Some(namespace.to_owned()),
+        program: "helm",
+        arguments,
+        api_flag: "--api-versions",
+        scratch,
+    }))
+}
 
-    /// The command, and a digest of all that it is given.
-    fn helm(
-        &self,
-        chart: &Path,
-        release: &str,
-        namespace: &str,
-        scratch: &Path,
-    ) -> Result<(Command, Digest)> {
-        let (major, minor, patch) = self.spec.kubernetes.version.triple();
-        let mut command = Command::new("helm");
-        command.args([
-            "template",
-            "--include-crds",
-            "--skip-tests",
-            "--namespace",
-            namespace,
-        ]);
-        command.arg(format!("--kube-version={major}.{minor}.{patch}"));
-        // Nothing here may ask the cluster that the user happens to be logged in to.
-        command.env("KUBECONFIG", scratch.join("none"));
-        let cancellation = self.report.cancellation();
-        let (of_chart, _) = match chart.is_dir() {
-            true => Digest::of_directory(chart, cancellation)?,
-            false => Digest::of_file(&std::fs::File::open(chart)?, cancellation)?,
-        };
-        let mut hasher = Hasher::default();
-        hasher.update(format!("{of_chart} {major}.{minor}"));
-        let files = self
-            .source
-            .values_files
-            .iter()
-            .map(|it| self.text(&self.spec.host_path(it)));
-        for (index, text) in files
-            .chain([Ok(serde_json::to_string(&self.source.values)?)])
-            .enumerate()
-        {
-            let (text, file) = (text?, scratch.join(format!("values-{index}.yaml")));
-            hasher.update(&text);
-            std::fs::write(&file, text)?;
-            command.arg("--values").arg(file);
-        }
-        command.arg("--").arg(release).arg(chart);
-        Ok((command, hasher.finish()))
+pub fn kubernetes_version(item: &Item) -> String {
+    let (major, minor, patch) = item.spec.kubernetes.version.triple();
+    format!("{major}.{minor}.{patch}")
+}
+
+/// The text of each file of values, the lowest first.
+fn values_files(item: &Item) -> Result<Vec<String>> {
+    let mut texts: Vec<String> = item.own_values.iter().map(Value::to_string).collect();
+    for path in item.source.values_files.iter() {
+        texts.push(item.text(&item.spec.host_path(path))?);
     }
+    let mut values = serde_json::to_value(&item.source.values)?;
+    if let Some(written) = item.spec.written(&item.keys_of_values()) {
+        read_octal_numbers(written, &mut values);
+    }
+    texts.push(values.to_string());
 
-    /// Less the hooks that Helm runs only when it deletes, upgrades, rolls back or tests. The first
-    /// line tells the node in which namespace the objects go that name none.
-    fn applied_part(&self, rendered: &str, chart: &str, namespace: &str) -> Result<String> {
-        let documents = manifests::documents(rendered, &format!("{}: {chart}", self.place))?;
-        let is_applied = |object: &Value| {
-            let hooks = object
-                .pointer("/metadata/annotations/helm.sh~1hook")
-                .and_then(Value::as_str);
-            hooks.is_none_or(|it| it.split(',').any(|hook| hook.trim().ends_with("-install")))
-        };
-        let mut parts = vec![format!("# namespace: {namespace}\n")];
-        if !NAMESPACES.contains(&namespace) {
-            parts.push(to_yaml(
-                &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
-            )?);
-        }
-        let own = parts.len();
-        parts.extend(
-            documents
-                .iter()
-                .filter(|it| is_applied(&it.value))
-                .map(|it| it.text.to_owned()),
+    let api_host = |text: &String| {
+        manifest::documents(text, "")
+            .ok()?
+            .pop()?
+            .value
+            .get("k8sServiceHost")
+            .cloned()
+    };
+    if texts
+        .iter()
+        .rev()
+        .find_map(api_host)
+        .is_some_and(|host| host == "auto")
+    {
+        refuse!(
+            "{}: `k8sServiceHost: auto` has Helm ask a running cluster, and none runs at a bake; set `cluster.networkPlugin: cilium`, which fills it in, or give the API's address",
+            item.place
         );
-        match parts.len() > own {
-            true => Ok(parts.join("---\n")),
-            false => Err(bad_input!(
-                "{}: with these values {chart} has no object; change them, or remove it",
-                self.place
-            )),
+    }
+    Ok(texts)
+}
+
+/// Helm reads YAML 1.1, in which `0400` is octal.
+fn read_octal_numbers(written: &Tree, value: &mut Value) {
+    match (&written.kind, value) {
+        (Kind::Scalar { text, .. }, number @ Value::Number(_)) if text.starts_with('0') => {
+            if let Ok(octal) = u64::from_str_radix(text, 8) {
+                *number = octal.into();
+            }
         }
+        (Kind::List(trees), Value::Array(items)) => {
+            trees
+                .iter()
+                .zip(items)
+                .for_each(|(tree, item)| read_octal_numbers(tree, item));
+        }
+        (Kind::Map(trees), Value::Object(fields)) => {
+            for (key, field) in fields {
+                trees
+                    .get(key)
+                    .into_iter()
+                    .for_each(|tree| read_octal_numbers(tree, field));
+            }
+        }
+        _ => {}
     }
 }
 
@@ -139,7 +141,7 @@ fn own_name(chart: &str) -> &str {
         .next()
         .unwrap_or_default();
     match last.split_once('.') {
-        Some((start, _)) => start.rsplit_once('-').map_or(start, |it| it.0),
+        Some((start, _)) => start.rsplit_once('-').map_or(start, |(name, _)| name),
         None => last,
     }
 }

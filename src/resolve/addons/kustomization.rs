@@ -1,100 +1,135 @@
 //! A kustomization, built by the real `kustomize`.
 //!
-//! kustomize would download remote resources anew each time. So they are downloaded and locked
-//! first, and it builds a twin of the folders in which they are files.
+//! kustomize would download remote resources and charts anew each time. So they are downloaded and
+//! locked first, and it builds a copy of the folders in which they are files.
 
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use flate2::read::GzDecoder;
 use serde_json::Value;
 
-use super::{Item, absent};
+use super::chart::kubernetes_version;
+use super::item::Item;
+use super::rendering::{Prepared, Renderer};
+use crate::digest::Digest;
+use crate::document::manifest::{self, text};
 use crate::error::{bad_input, refuse};
 use crate::fetch::Remote;
 use crate::inputs::host::{file_name, unreadable};
-use crate::inputs::manifests::{self, Addon};
 use crate::publish::Scratch;
 
-const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+const NAME: &str = "kustomization";
+const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const LISTS: [&str; 3] = ["bases", "components", "resources"];
 const MAX_FOLDERS: usize = 500;
+/// In a copied folder, where its kustomization finds its charts.
+const CHART_HOME: &str = ".charts";
 
-struct Twin<'a> {
+/// Copies a kustomization and those that it takes in. Their other files become links.
+struct Copier<'a> {
+    item: &'a Item<'a>,
     root: &'a Path,
     folders: usize,
-    remotes: Vec<(Remote, Option<PathBuf>)>,
+    downloads: usize,
+    /// The first download that is not at hand.
+    lacking: Option<Remote>,
+    has_charts: bool,
 }
 
 fn is_remote(entry: &str) -> bool {
     entry.contains("://") || entry.starts_with("git@") || entry.starts_with("github.com/")
 }
 
-impl Item<'_> {
-    pub(super) fn kustomization(&self, target: &str) -> Result<Addon> {
-        const NAME: &str = "kustomization";
-        if is_remote(target) {
-            let remote = Remote::kustomization(target);
-            return match self.download(&remote)? {
-                Some(file) => self.parsed(NAME, &remote.name, self.text(&file)?),
-                None => Ok(absent(NAME, remote)),
-            };
-        }
-        let (folder, scratch) = (self.spec.host_path(target), Scratch::for_sockets()?);
-        let folder =
-            (folder.canonicalize()).map_err(|error| unreadable(&self.place, &folder, &error))?;
-        let mut twin = Twin {
-            root: scratch.path(),
-            folders: 0,
-            remotes: Vec::new(),
+pub fn prepare(item: &Item, target: &str) -> Result<Prepared> {
+    let read = |addon| Ok(Prepared::Read(vec![addon]));
+    if is_remote(target) {
+        let remote = Remote::kustomization(target);
+        return match item.download(&remote)? {
+            Some(file) => read(item.parsed(NAME, &remote.name, item.text(&file)?)?),
+            None => read(item.absent(NAME, remote)),
         };
-        let copy = self.mirror(&folder, &mut twin)?;
-        if let Some((remote, _)) = twin.remotes.iter().find(|(_, file)| file.is_none()) {
-            return Ok(absent(NAME, remote.clone()));
-        }
-        let mut command = Command::new("kustomize");
-        match twin.remotes.is_empty() {
-            true => command.arg("build").arg(folder),
-            // The twin's files are links, which lead out of it.
-            false => command
-                .args(["build", "--load-restrictor=LoadRestrictionsNone"])
-                .arg(copy),
-        };
-        self.parsed(NAME, target, self.run(&mut command)?)
     }
+    let scratch = Scratch::for_sockets()?;
+    let folder = item.spec.host_path(target);
+    let folder = folder
+        .canonicalize()
+        .map_err(|error| unreadable(&item.place, &folder, &error))?;
+    let mut copier = Copier {
+        item,
+        root: scratch.path(),
+        folders: 0,
+        downloads: 0,
+        lacking: None,
+        has_charts: false,
+    };
+    let copy = copier.copy(&folder)?;
+    if let Some(remote) = copier.lacking {
+        return read(item.absent(NAME, remote));
+    }
+    let mut arguments: Vec<OsString> = vec!["build".into()];
+    if copier.downloads == 0 && !copier.has_charts {
+        arguments.push(folder.into());
+    } else {
+        // The copy's files are links, which lead out of it.
+        arguments.extend(["--load-restrictor=LoadRestrictionsNone".into(), copy.into()]);
+    }
+    if !copier.has_charts {
+        return read(item.parsed(
+            NAME,
+            target,
+            item.run(Command::new("kustomize").args(arguments))?,
+        )?);
+    }
+    arguments.push("--enable-helm".into());
+    arguments.push(format!("--helm-kube-version={}", kubernetes_version(item)).into());
+    Ok(Prepared::ToRender(Renderer {
+        name: NAME.into(),
+        source: target.into(),
+        id: format!(
+            "{NAME}/{:.12}",
+            Digest::of(target.trim_end_matches('/')).hex()
+        ),
+        namespace: None,
+        program: "kustomize",
+        arguments,
+        api_flag: "--helm-api-versions",
+        scratch,
+    }))
+}
 
-    /// Makes the twin of one folder, and returns its path.
-    fn mirror(&self, folder: &Path, twin: &mut Twin) -> Result<PathBuf> {
-        let (place, shown) = (&self.place, folder.display());
-        let file = NAMES
+impl Copier<'_> {
+    /// Returns the path of the folder's copy.
+    fn copy(&mut self, folder: &Path) -> Result<PathBuf> {
+        let place = &self.item.place;
+        let shown = folder.display();
+        let file = FILE_NAMES
             .iter()
-            .map(|it| folder.join(it))
-            .find(|it| it.is_file());
+            .map(|name| folder.join(name))
+            .find(|file| file.is_file());
         let file = file.ok_or_else(|| {
             bad_input!("{place}: {shown} has no kustomization.yaml; name the folder that has one")
         })?;
-        twin.folders += 1;
-        if twin.folders > MAX_FOLDERS {
+        self.folders += 1;
+        if self.folders > MAX_FOLDERS {
             refuse!(
                 "{place}: it takes in more than {MAX_FOLDERS} kustomizations; see whether {shown} takes in itself"
             );
         }
-        let copy = twin.root.join(twin.folders.to_string());
-        fs::create_dir(&copy)?;
-        for entry in fs::read_dir(folder)? {
-            let path = entry?.path();
-            if !NAMES.contains(&&*file_name(&path)) {
-                symlink(&path, copy.join(path.file_name().unwrap_or_default()))?;
-            }
-        }
-        let text = self.text(&file)?;
-        let documents = manifests::documents(&text, &format!("{place}: {}", file.display()))?;
+        let copy = self.root.join(self.folders.to_string());
+        link_entries(folder, &copy)?;
+
+        let source = format!("{place}: {}", file.display());
+        let text = self.item.text(&file)?;
+        let documents = manifest::documents(&text, &source)?;
         let mut settings = documents
             .into_iter()
             .next()
-            .map(|it| it.value)
+            .map(|document| document.value)
             .unwrap_or_default();
         for list in LISTS {
             for entry in settings
@@ -106,32 +141,105 @@ impl Item<'_> {
                 let written = entry.as_str().unwrap_or_default().to_owned();
                 let local = folder.join(&written);
                 if is_remote(&written) && list == "components" {
-                    refuse!(
-                        "{place}: {}: a remote component cannot be locked; copy it into a folder",
-                        file.display()
-                    );
+                    refuse!("{source}: a remote component cannot be locked; copy it into a folder");
                 } else if is_remote(&written) {
-                    let remote = Remote::resource(&written);
-                    let (name, found) = (
-                        format!(".remote-{}.yaml", twin.remotes.len()),
-                        self.download(&remote)?,
-                    );
-                    found
-                        .as_ref()
-                        .map(|it| fs::copy(it, copy.join(&name)))
-                        .transpose()?;
-                    twin.remotes.push((remote, found));
-                    *entry = name.into();
+                    *entry = self.copy_resource(&written, &copy)?.into();
                 } else if local.is_dir() && !written.is_empty() {
-                    *entry = format!(
-                        "../{}",
-                        file_name(&self.mirror(&local.canonicalize()?, twin)?)
-                    )
-                    .into();
+                    *entry =
+                        format!("../{}", file_name(&self.copy(&local.canonicalize()?)?)).into();
                 }
             }
         }
-        fs::write(copy.join(NAMES[0]), settings.to_string())?;
+        self.copy_charts(&mut settings, folder, &copy, &source)?;
+        fs::write(copy.join(FILE_NAMES[0]), settings.to_string())?;
         Ok(copy)
     }
+
+    /// Returns its name in the `copy`.
+    fn copy_resource(&mut self, address: &str, copy: &Path) -> Result<String> {
+        let name = format!(".remote-{}.yaml", self.downloads);
+        if let Some(file) = self.download(Remote::resource(address))? {
+            fs::copy(file, copy.join(&name))?;
+        }
+        Ok(name)
+    }
+
+    /// kustomize looks for a chart in its home before it asks the repository.
+    fn copy_charts(
+        &mut self,
+        settings: &mut Value,
+        folder: &Path,
+        copy: &Path,
+        source: &str,
+    ) -> Result<()> {
+        let Some(charts) = settings.get("helmCharts").and_then(Value::as_array) else {
+            return Ok(());
+        };
+        self.has_charts = true;
+        let own_home = folder.join(text(settings, "/helmGlobals/chartHome").unwrap_or("charts"));
+        let home = copy.join(CHART_HOME);
+        fs::create_dir_all(&home)?;
+        for chart in charts {
+            let name = text(chart, "/name").filter(|name| !name.contains('/') && *name != "..");
+            let name = name.ok_or_else(|| {
+                bad_input!("{source}: a chart of `helmCharts` has no plain `name`; give it one")
+            })?;
+            let Some(repository) = text(chart, "/repo") else {
+                if !home.join(name).exists() {
+                    symlink(own_home.join(name), home.join(name))?;
+                }
+                continue;
+            };
+            let version = text(chart, "/version").filter(|version| !version.contains('/'));
+            let version = version.ok_or_else(|| {
+                bad_input!(
+                    "{source}: the chart {name} is downloaded, and so needs its `version`; add it"
+                )
+            })?;
+            let remote = match repository.strip_prefix("oci://") {
+                Some(_) => Remote::chart(
+                    &format!("{}/{name}", repository.trim_end_matches('/')),
+                    None,
+                    version,
+                ),
+                None => {
+                    let url = repository
+                        .parse()
+                        .map_err(|cause| bad_input!("{source}: the chart {name}: {cause}"))?;
+                    Remote::chart(name, Some(&url), version)
+                }
+            };
+            if let Some(archive) = self.download(remote)? {
+                let mut archive = tar::Archive::new(GzDecoder::new(fs::File::open(archive)?));
+                archive.unpack(home.join(format!("{name}-{version}")))?;
+            }
+        }
+        crate::document::merge_patch(
+            settings,
+            &serde_json::json!({"helmGlobals": {"chartHome": CHART_HOME}}),
+        );
+        Ok(())
+    }
+
+    fn download(&mut self, remote: Remote) -> Result<Option<PathBuf>> {
+        self.downloads += 1;
+        let file = self.item.download(&remote)?;
+        if file.is_none() {
+            self.lacking.get_or_insert(remote);
+        }
+        Ok(file)
+    }
+}
+
+/// Makes `copy`, with a link to each entry of `folder` but its kustomization.
+fn link_entries(folder: &Path, copy: &Path) -> Result<()> {
+    fs::create_dir(copy)?;
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let name = file_name(&path);
+        if !FILE_NAMES.contains(&name.as_str()) && name != CHART_HOME {
+            symlink(&path, copy.join(path.file_name().unwrap_or_default()))?;
+        }
+    }
+    Ok(())
 }

@@ -1,198 +1,185 @@
-//! Turns `cluster.addons` into manifests: files, downloads, kustomizations and Helm charts.
+//! Turns `cluster.addons` and `cluster.networkPlugin` into manifests: files, downloads, kustomizations and Helm charts.
 
 mod chart;
+mod files;
+mod item;
 mod kustomization;
+mod network;
+mod rendering;
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::Result;
+use serde_json::json;
 
-use crate::error::{Faults, bad_input, refuse};
-use crate::fetch::{Downloads, NeededDownload, Remote};
-use crate::inputs::host::{file_name, unreadable};
-use crate::inputs::manifests::{self, Addon, MAX_MANIFEST_MIB, Manifest};
-use crate::plan::Lines;
+use crate::document::manifest::Document;
+use crate::error::{Faults, refuse};
+use crate::fetch::NeededDownload;
+use crate::inputs::manifests::{self, Addon, Manifest};
+use crate::inputs::network_plugins;
+use crate::node::Cluster;
+use crate::release::served_apis;
 use crate::report::Reporter;
-use crate::secrets::Secrecy;
-use crate::spec::{AddonSource, Spec};
-use crate::tool::Running;
+use crate::spec::AddonSource;
+use item::{Apis, Getter, Item};
+use rendering::Prepared;
 
-const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];
+/// Every cluster has these.
+const NAMESPACES: [&str; 2] = ["default", "kube-system"];
 
-/// Gives those of the downloads that are at hand, or that it may get.
-pub type Getter<'a> = &'a dyn Fn(&BTreeSet<NeededDownload>) -> Result<Downloads>;
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Addons {
-    pub all: Vec<Addon>,
+    pub all: std::sync::Arc<Vec<Addon>>,
     pub downloads: BTreeSet<NeededDownload>,
 }
 
-/// Reads one item of `cluster.addons`.
-struct Item<'a> {
-    spec: &'a Spec,
-    source: &'a AddonSource,
-    place: String,
-    values: Secrecy,
-    pins: RefCell<Lines>,
-    get: Getter<'a>,
-    downloads: &'a RefCell<BTreeSet<NeededDownload>>,
-    report: &'a dyn Reporter,
-}
-
 impl Addons {
-    pub fn read(spec: &Spec, get: Getter, report: &dyn Reporter) -> Result<Self> {
-        let downloads = RefCell::default();
-        let each = spec
-            .cluster
-            .addons
-            .iter()
-            .enumerate()
-            .map(|(index, source)| {
-                let item = Item {
-                    spec,
-                    source,
-                    place: spec.place(&["cluster", "addons", &index.to_string()]),
-                    values: spec.secrecy(&["cluster", "addons", &index.to_string(), "values"]),
-                    get,
-                    pins: RefCell::default(),
-                    downloads: &downloads,
-                    report,
-                };
-                let mut addons = item.read()?;
-                for addon in &mut addons {
-                    addon.downloads = item.pins.borrow().clone();
-                }
-                Ok(addons)
-            });
+    pub fn read(cluster: &Cluster, get: Getter, report: &dyn Reporter) -> Result<Self> {
+        let spec = &cluster.spec;
+        let mut items = Vec::new();
+        for (index, source) in spec.cluster.addons.iter().enumerate() {
+            let keys = ["cluster", "addons", &index.to_string()];
+            items.push(Item::new(
+                spec,
+                &keys,
+                AddonSource::clone(source),
+                get,
+                report,
+            ));
+        }
+        let mut apis = served_apis(spec.kubernetes.version.minor);
+        let mut all = read_items(&items, &mut apis)?;
+
+        let is_listed = |plugin| {
+            network_plugins::find(&all)
+                .iter()
+                .any(|found| found.plugin == Some(plugin))
+        };
+        if let Some(chart) = cluster
+            .plugin_chart()
+            .filter(|chart| !is_listed(chart.plugin))
+        {
+            let own = [network::item(cluster, chart, get, report)?];
+            for mut addon in read_items(&own, &mut apis)? {
+                network::add_operator_images(&mut addon, cluster, chart);
+                all.push(addon);
+            }
+            items.extend(own);
+        }
+        add_namespaces(&mut all)?;
         Ok(Self {
-            all: Faults::gather(each)?.into_iter().flatten().collect(),
-            downloads: downloads.take(),
+            all: all.into(),
+            downloads: items
+                .iter()
+                .flat_map(|item| item.downloads.take())
+                .collect(),
         })
     }
 }
 
-impl Item<'_> {
-    fn read(&self) -> Result<Vec<Addon>> {
-        let (source, place) = (self.source, &self.place);
-        let bare = AddonSource {
-            path: source.path.clone(),
-            url: source.url.clone(),
-            checksum: source.checksum.clone().filter(|_| source.url.is_some()),
-            kustomize: source.kustomize.clone(),
-            ..AddonSource::default()
-        };
-        match (&source.path, &source.url, &source.kustomize, &source.chart) {
-            (None, None, None, Some(name)) if source.checksum.is_none() => {
-                Ok(vec![self.chart(name)?])
-            }
-            _ if *source != bare => refuse!(
-                "{place}: `checksum` goes only with `url`, and a chart's settings only with `chart`; give one kind of source"
-            ),
-            (Some(path), None, None, None) => self.files(&self.spec.host_path(path)),
-            (None, Some(url), None, None) => {
-                let remote = Remote::manifest(url, source.checksum.clone());
-                let name = remote
-                    .name
-                    .rsplit('/')
-                    .next()
-                    .unwrap_or_default()
-                    .to_owned();
-                Ok(vec![match self.download(&remote)? {
-                    Some(file) => self.parsed(&name, &remote.name, self.text(&file)?)?,
-                    None => absent(&name, remote),
-                }])
-            }
-            (None, None, Some(target), None) => Ok(vec![self.kustomization(target)?]),
-            _ => refuse!("{place}: give exactly one of `path`, `url`, `kustomize` and `chart`"),
+fn prepare(item: &Item) -> Result<Prepared> {
+    let source = &item.source;
+    let place = &item.place;
+    let without_chart = AddonSource {
+        path: source.path.clone(),
+        url: source.url.clone(),
+        checksum: source.checksum.clone().filter(|_| source.url.is_some()),
+        kustomize: source.kustomize.clone(),
+        ..AddonSource::default()
+    };
+    match (&source.path, &source.url, &source.kustomize, &source.chart) {
+        (None, None, None, Some(name)) if source.checksum.is_none() => chart::prepare(item, name),
+        _ if *source != without_chart => refuse!(
+            "{place}: `checksum` goes only with `url`, and a chart's settings only with `chart`; give one kind of source"
+        ),
+        (Some(path), None, None, None) => {
+            files::at_path(item, &item.spec.host_path(path)).map(Prepared::Read)
         }
-    }
-
-    /// Hidden files and folders are left out, and so the state is.
-    fn files(&self, root: &Path) -> Result<Vec<Addon>> {
-        let entries = walkdir::WalkDir::new(root)
-            .follow_links(true)
-            .sort_by_file_name();
-        let entries = entries
-            .into_iter()
-            .filter_entry(|it| it.depth() == 0 || !file_name(it.path()).starts_with('.'));
-        let entries = entries.collect::<Result<Vec<_>, _>>();
-        let mut files = entries.map_err(|error| unreadable(&self.place, root, &error))?;
-        files.retain(|it| {
-            let ending = it.path().extension().unwrap_or_default();
-            !it.file_type().is_dir()
-                && (it.depth() == 0 || ENDINGS.iter().any(|it| ending.eq_ignore_ascii_case(it)))
-        });
-        let read = |file: &walkdir::DirEntry| {
-            let path = file.path();
-            self.parsed(
-                &file_name(path),
-                &path.display().to_string(),
-                self.text(path)?,
-            )
-        };
-        let mut addons = Faults::gather(files.iter().map(read))?;
-        // kubectl fails on a file with nothing to apply.
-        addons.retain(|it| !it.objects.is_empty());
-        if addons.is_empty() {
-            let cause = format!("{} holds no Kubernetes object", root.display());
-            let remedy = "put .yaml, .yml or .json manifests there, or remove this";
-            self.report
-                .warn(crate::report::Warning::new(&self.place, cause, remedy));
-        }
-        Ok(addons)
-    }
-
-    fn text(&self, path: &Path) -> Result<String> {
-        crate::text::read_up_to(path, MAX_MANIFEST_MIB)
-            .map_err(|error| bad_input!("{}: {error}", self.place))
-    }
-
-    fn parsed(&self, name: &str, source: &str, text: String) -> Result<Addon> {
-        let source = format!("{}: {source}", self.place);
-        Ok(Addon {
-            name: name.to_owned(),
-            objects: manifests::objects(&manifests::documents(&text, &source)?)?,
-            manifest: Manifest::Text(text),
-            values: self.values.clone(),
-            downloads: Lines::default(),
-        })
-    }
-
-    /// `None` for a command that downloads nothing, while the cache lacks it.
-    fn download(&self, remote: &Remote) -> Result<Option<PathBuf>> {
-        let needed = BTreeSet::from([NeededDownload::Addon(remote.clone())]);
-        let found = (self.get)(&needed)?.into_values().next();
-        let pin = needed
-            .iter()
-            .find_map(NeededDownload::stated)
-            .or(found.as_ref().map(|found| found.digest.clone()));
-        let line = (remote.name.as_str(), pin.map(|pin| pin.to_string()));
-        self.pins.borrow_mut().extend(Lines::from_iter([line]));
-        self.downloads.borrow_mut().extend(needed);
-        Ok(found.and_then(|found| found.path))
-    }
-
-    /// What the program prints. Its complaint is the user's to mend.
-    fn run(&self, command: &mut Command) -> Result<String> {
-        let name = command.get_program().to_string_lossy().into_owned();
-        let remedy = format!("{} needs it on the PATH", self.place);
-        let said = Running::start(command, &remedy)?.finish(self.report.cancellation())?;
-        let text =
-            said.map_err(|complaint| bad_input!("{}: {name} says: {complaint}", self.place))?;
-        Ok(text + "\n")
+        (None, Some(url), None, None) => Ok(Prepared::Read(vec![files::at_url(item, url)?])),
+        (None, None, Some(target), None) => kustomization::prepare(item, target),
+        _ => refuse!("{place}: give exactly one of `path`, `url`, `kustomize` and `chart`"),
     }
 }
 
-fn absent(name: &str, remote: Remote) -> Addon {
-    Addon {
-        name: name.to_owned(),
-        manifest: Manifest::Remote(remote.name),
-        objects: Vec::new(),
-        values: Secrecy::Public,
-        downloads: Lines::default(),
+fn add_defined_apis(addons: &[Addon], apis: &mut Apis) {
+    let objects = addons.iter().flat_map(|addon| &addon.objects);
+    apis.extend(objects.flat_map(|object| object.defined_apis()));
+}
+
+/// Each chart is told of the CRDs of all the add-ons, so a first rendering is made to learn those.
+fn read_items(items: &[Item], apis: &mut Apis) -> Result<Vec<Addon>> {
+    let mut faults = Faults::default();
+    let mut prepared = Vec::new();
+    for item in items {
+        prepared.extend(faults.note(prepare(item))?.map(|own| (item, own)));
     }
+    for (_, own) in &prepared {
+        if let Prepared::Read(addons) = own {
+            add_defined_apis(addons, apis);
+        }
+    }
+    // For each item, its first rendering and how many APIs that knew. One may fail for want of a later chart's CRD.
+    let mut first_renderings = Vec::new();
+    for (item, own) in &prepared {
+        let mut first = None;
+        if let Prepared::ToRender(renderer) = own
+            && let Ok(text) = renderer.run(item, apis)
+        {
+            let known = apis.len();
+            add_defined_apis(renderer.addon(item, &text, &text).ok().as_slice(), apis);
+            first = Some((known, text));
+        }
+        first_renderings.push(first);
+    }
+    let mut all = Vec::new();
+    for ((item, own), first) in prepared.into_iter().zip(first_renderings) {
+        match own {
+            Prepared::Read(addons) => all.extend(addons),
+            Prepared::ToRender(renderer) => {
+                let render = || {
+                    let still_good = first
+                        .filter(|(known, _)| *known == apis.len())
+                        .map(|(_, text)| text);
+                    let first = still_good.map_or_else(|| renderer.run(item, apis), Ok)?;
+                    renderer.addon(item, &first, &renderer.run(item, apis)?)
+                };
+                all.extend(faults.note(render())?);
+            }
+        }
+    }
+    faults.check().map(|()| all)
+}
+
+/// A chart's namespace is made only if no add-on has it, as a bare Namespace would undo that one's labels.
+fn add_namespaces(addons: &mut [Addon]) -> Result<()> {
+    let objects = addons.iter().flat_map(|addon| &addon.objects);
+    let defined = objects
+        .filter(|object| object.kind == "Namespace")
+        .map(|object| object.name.clone());
+    let mut made: BTreeSet<String> = defined.chain(NAMESPACES.map(String::from)).collect();
+    for addon in addons {
+        let Manifest::Rendered(rendered) = &mut addon.manifest else {
+            continue;
+        };
+        let Some(name) = rendered
+            .namespace
+            .clone()
+            .filter(|name| made.insert(name.clone()))
+        else {
+            continue;
+        };
+        let mut value =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        if addon.is_network_chart {
+            value["metadata"]["labels"] =
+                json!({"pod-security.kubernetes.io/enforce": "privileged"});
+        }
+        rendered.own_namespace = Some(value.clone());
+        addon.objects.extend(manifests::objects(&[Document {
+            text: "",
+            value,
+            place: addon.name.clone(),
+        }])?);
+    }
+    Ok(())
 }

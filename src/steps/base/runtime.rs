@@ -9,7 +9,6 @@ use crate::plan::Lines;
 use crate::plan::Reference;
 use crate::plan::{Effect, OnChange};
 use crate::platform::InitSystem;
-use crate::spec::NetworkPlugin;
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::kubelet::uses_dockershim;
 use crate::steps::linux::{install_unit, runtime};
@@ -96,8 +95,7 @@ fn cni_plugins(cx: &Context, out: &mut Builder) -> Result<()> {
     if is_packaged(cx, "kubernetes-cni") {
         return Ok(());
     }
-    let has_calico = node.cluster.network_plugin == NetworkPlugin::Calico;
-    let except = has_calico.then_some("calico");
+    let except = node.cluster.network.has_own_calico.then_some("calico");
     out.programs(&node.layout.cni_bin, Reference::CniPlugins { except })
 }
 

@@ -1,9 +1,13 @@
 //! The files in `conf.d`, which `config.toml` imports.
 
-use anyhow::Result;
-use serde_json::Value;
+use std::path::Path;
 
-use super::format::Format;
+use anyhow::Result;
+use globset::Glob;
+use serde_json::{Value, json};
+
+use super::format::{CRI, Format};
+use crate::document::merge_patch;
 use crate::error::bad_input;
 use crate::facts::CONTAINERD_DROP_INS;
 use crate::secrets::Secrecy;
@@ -66,4 +70,56 @@ pub fn laid_over(cx: &Context, format: Format, config: &Value) -> Result<Option<
             .map_err(|fault| bad_input!("{place}: {}: {fault}{remedy}", fault.keys().join(".")))?;
     }
     Ok((!all.is_empty()).then_some(merged))
+}
+
+/// Makes `conf.d`, and then its last file, the last of the imports. Returns the settings for that file.
+pub fn import_last(format: Format, ours: &Value, config: &mut Value) -> Result<Value> {
+    if let Some(imports) = config.get_mut("imports").and_then(Value::as_array_mut) {
+        imports.retain(|import| *import != pattern());
+        imports.push(pattern().into());
+    }
+    let mut settings = json!({"version": format.number()});
+    merge_patch(&mut settings, &format.relocate(ours)?);
+    // The CNI's folders are the user's to change.
+    merge_patch(
+        &mut settings,
+        &json!({"plugins": {format.runtime_plugin(): {"cni": null}}}),
+    );
+    Ok(settings)
+}
+
+/// Before containerd 2, an imported file that sets anything of the CRI plugin resets all the rest of it.
+pub fn check_other_imports(cx: &Context, imports: &Value) -> Result<()> {
+    let node = cx.node;
+    let cause = "before containerd 2, an imported file that sets anything of a plugin resets the rest of it, the pause image and cgroup driver included";
+    let remedy = format!(
+        "move that file to {CONTAINERD_DROP_INS} and remove `imports`, or name it as containerd.configFile"
+    );
+    let patterns = imports
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
+    let globs: Vec<_> = patterns
+        .filter_map(|pattern| {
+            Glob::new(&Path::new("/etc/containerd").join(pattern).to_string_lossy()).ok()
+        })
+        .map(|glob| glob.compile_matcher())
+        .collect();
+    let mut imported =
+        UserFile::all(cx).filter(|file| globs.iter().any(|glob| glob.is_match(&file.path)));
+    if let Some(file) =
+        imported.find(|file| file.text().contains(CRI) && !file.text().contains("sandbox_image"))
+    {
+        return Err(node.fault(
+            &["containerd"],
+            format!("its configuration imports {}: {cause}; {remedy}", file.path),
+        ));
+    }
+    cx.warn(node.warning(
+        &["containerd"],
+        format!("its configuration has `imports`: {cause}"),
+        remedy,
+    ));
+    Ok(())
 }

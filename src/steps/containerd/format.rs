@@ -46,6 +46,7 @@ const IMAGE_KEYS: [(&[&str], &[&str]); 10] = [
 ];
 
 pub const GRPC: &str = "io.containerd.server.v1.grpc";
+const TTRPC: &str = "io.containerd.server.v1.ttrpc";
 const TCP: &str = "io.containerd.server.v1.grpc-tcp";
 const DEBUG: &str = "io.containerd.server.v1.debug";
 
@@ -58,7 +59,7 @@ const SERVERS: [(&[&str], &[&str]); 11] = [
     (&["grpc", "tcp_tls_common_name"], &["plugins", TCP, "tls_common_name"]),
     (&["grpc", "tcp_tls_key"], &["plugins", TCP, "tls_key"]),
     (&["grpc"], &["plugins", GRPC]),
-    (&["ttrpc"], &["plugins", "io.containerd.server.v1.ttrpc"]),
+    (&["ttrpc"], &["plugins", TTRPC]),
     (&["debug", "address"], &["plugins", DEBUG, "address"]),
     (&["debug", "gid"], &["plugins", DEBUG, "gid"]),
     (&["debug", "uid"], &["plugins", DEBUG, "uid"]),
@@ -115,6 +116,22 @@ impl Format {
         }
     }
 
+    /// The format of an existing file, whose containerd reads that at least.
+    pub fn of_file(settings: &Value) -> Self {
+        match settings["version"].as_u64() {
+            Some(4..) => Self::Four,
+            Some(3) => Self::Three {
+                has_bin_dirs: !settings["plugins"][RUNTIME]["cni"]["bin_dirs"].is_null(),
+            },
+            _ => Self::Two,
+        }
+    }
+
+    /// From containerd 2.1, images are pulled by a service that takes `config_path` for one folder.
+    pub fn pulls_by_transfer_service(self) -> bool {
+        matches!(self, Self::Three { has_bin_dirs: true } | Self::Four)
+    }
+
     pub fn number(self) -> u8 {
         match self {
             Self::Two => 2,
@@ -167,6 +184,18 @@ impl Format {
         };
         let (plugin, rest) = match keys {
             ["version"] => return Ok(None),
+            // Before format 4 an empty address means the default. From then on it turns the server off.
+            ["grpc" | "ttrpc", "address"] | ["plugins", GRPC | TTRPC, "address"] if value == "" => {
+                return Ok(None);
+            }
+            // Format 2 has only the image plugin's key of this name, which is a number.
+            ["plugins", RUNTIME, "stats_collect_period"] if self == Self::Two => {
+                return if value == "" {
+                    Ok(None)
+                } else {
+                    Err(too_new("2.3"))
+                };
+            }
             ["plugins", CRI | IMAGES | RUNTIME] if is_empty => return Ok(None),
             ["plugins", plugin @ (CRI | IMAGES | RUNTIME), rest @ ..] => (*plugin, rest),
             _ => return Ok(self.place_of_server(keys).map(|keys| (keys, value.clone()))),

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::format::{Format, leaves};
 use crate::document::merge_patch;
+use crate::facts::BaseFacts;
 use crate::node::Node;
 use crate::release::Version;
 
@@ -44,7 +45,13 @@ fn registry(format: Format, config: &Value) -> Vec<(Vec<&str>, &Value)> {
 }
 
 /// Turns `certs.d` on, unless the user has the older keys, with which containerd refuses it.
-pub fn settle(node: &Node, format: Format, hosts_dir: &str, config: &mut Value) -> Result<()> {
+pub fn settle(
+    node: &Node,
+    format: Format,
+    version: Option<&Version>,
+    hosts_dir: &str,
+    config: &mut Value,
+) -> Result<()> {
     let settings = registry(format, config);
     let has_older_keys = settings
         .iter()
@@ -65,7 +72,21 @@ pub fn settle(node: &Node, format: Format, hosts_dir: &str, config: &mut Value) 
         let message = "containerd refuses registry.config_path together with registry.mirrors or registry.configs.*.tls; keep one of them";
         return Err(node.fault(&["containerd"], message));
     }
-    let patch = json!({"plugins": {format.image_plugin(): {"registry": {"config_path": path}}}});
+    let mut settings = json!({"registry": {"config_path": path}});
+    // A base that has not been read yet may tell the version.
+    let has_unknown_version = version.is_none() && !matches!(node.base, BaseFacts::Unknown);
+    // On Windows a colon follows the drive's letter.
+    if node.is_linux() && path.contains(':') {
+        if format.pulls_by_transfer_service() {
+            settings["use_local_image_pull"] = json!(true);
+        } else if has_unknown_version && !node.spec.containerd.mirrors.is_empty() {
+            let message = format!(
+                "from 2.1 containerd would not read these, as registry.config_path is a list; make it {hosts_dir}, or set containerd.version"
+            );
+            return Err(node.fault(&["containerd", "mirrors"], message));
+        }
+    }
+    let patch = json!({"plugins": {format.image_plugin(): settings}});
     merge_patch(config, &patch);
     Ok(())
 }

@@ -44,12 +44,16 @@ pub fn config(
     hosts_dir: &str,
 ) -> Result<Config> {
     let node = cx.node;
-    let format = Format::of(version);
+    let of_base = of_base.and_then(|text| parse_base_file(cx, text));
+    let format = match (version, &of_base) {
+        (None, Some(settings)) => Format::of_file(settings),
+        _ => Format::of(version),
+    };
     let mut config = json!({"version": format.number()});
     let imports = node.is_linux().then(|| json!([drop_ins::pattern()]));
     merge_patch(&mut config, &json!({"imports": imports}));
-    if let Some(text) = of_base {
-        inherit(cx, format, text, hosts_dir, &mut config);
+    if let Some(settings) = &of_base {
+        inherit(node, format, settings, hosts_dir, &mut config);
     }
     merge_patch(&mut config, &format.relocate(ours)?);
     if let Some(file) = &cx.user_files.containerd {
@@ -62,23 +66,25 @@ pub fn config(
         node.fault(&keys, &fault)
     })?;
     share_cgroup_driver(node, format, &mut config);
-    mirrors::settle(node, format, hosts_dir, &mut config)?;
+    mirrors::settle(node, format, version, hosts_dir, &mut config)?;
     // `containerd config default` writes an empty list.
     if config.get("imports") == Some(&json!([])) {
         merge_patch(&mut config, &json!({"imports": imports}));
     }
     let has_other_imports = config
         .get("imports")
-        .is_some_and(|it| Some(it) != imports.as_ref());
+        .is_some_and(|own| Some(own) != imports.as_ref());
     if format == Format::Two && has_other_imports {
-        cx.warn(node.warning(
-            &["containerd"],
-            "its configuration has `imports`: before containerd 2, an imported file that sets anything of a plugin resets the rest of it, the pause image and cgroup driver included",
-            "name that file as containerd.configFile instead",
-        ));
+        drop_ins::check_other_imports(cx, &config["imports"])?;
     }
-    let mut whole = match imports.is_some() && config.get("imports") == imports.as_ref() {
+    let mut whole = match imports.is_some() && !has_other_imports && config.get("imports").is_some()
+    {
         true => drop_ins::laid_over(cx, format, &config)?,
+        false => None,
+    };
+    // From containerd 2 an import changes only the keys that it has, so a last one can restore ours.
+    let restoring = match node.is_linux() && has_other_imports && format != Format::Two {
+        true => Some(drop_ins::import_last(format, ours, &mut config)?),
         false => None,
     };
     if node.is_linux() && !has_other_imports {
@@ -101,9 +107,12 @@ pub fn config(
             )
         });
     let of_drop_ins = drop_ins::secrecy(cx).and(Secrecy::known_if(drop_ins_have_credentials));
-    let last_drop_in = last
-        .transpose()?
-        .map(|text| (text, secrecy.clone().and(of_drop_ins)));
+    let last_drop_in = match restoring {
+        Some(settings) => Some((to_toml(node, "containerd", &settings)?, Secrecy::Public)),
+        None => last
+            .transpose()?
+            .map(|text| (text, secrecy.clone().and(of_drop_ins))),
+    };
     Ok(Config {
         text: to_toml(node, "containerd", &config)?,
         secrecy,
@@ -142,17 +151,22 @@ fn check_default_runtime(node: &Node, format: Format, config: &Value) -> Result<
     }
 }
 
-/// Takes each of the base's settings that suits this containerd, the kubelet and the spec.
-fn inherit(cx: &Context, format: Format, text: &str, hosts_dir: &str, config: &mut Value) {
-    let Ok(theirs) = toml::from_str::<Value>(text) else {
-        return cx.warn(Warning::new(
+fn parse_base_file(cx: &Context, text: &str) -> Option<Value> {
+    let settings = toml::from_str(text).ok();
+    if settings.is_none() {
+        cx.warn(Warning::new(
             "the base's config.toml for containerd",
             "it is not TOML, so its settings are not kept",
-            "mend it in the base, or give them as containerd.config",
+            "fix it in the base, or give them as containerd.config",
         ));
-    };
-    let has_mirrors = !cx.node.spec.containerd.mirrors.is_empty();
-    for (keys, value) in format::leaves(&theirs) {
+    }
+    settings
+}
+
+/// Takes each of the base's settings that suits this containerd, the kubelet and the spec.
+fn inherit(node: &Node, format: Format, theirs: &Value, hosts_dir: &str, config: &mut Value) {
+    let has_mirrors = !node.spec.containerd.mirrors.is_empty();
+    for (keys, value) in format::leaves(theirs) {
         let contradicts = match keys[..] {
             // Before containerd 2, an imported file resets all of a plugin.
             ["imports"] => format == Format::Two,
@@ -168,7 +182,7 @@ fn inherit(cx: &Context, format: Format, text: &str, hosts_dir: &str, config: &m
             .fold(value.clone(), |value, key| json!({*key: value}));
         if !contradicts {
             // What is refused of the user is only dropped of the base.
-            let _ = merge(cx.node, format, config, &setting);
+            let _ = merge(node, format, config, &setting);
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::pki::{Authority, names};
 use crate::plan::Effect;
 use crate::plan::OnChange;
 use crate::plan::{Access, Action, ImagePath};
-use crate::release::Component;
+use crate::release::{Component, etcd};
 use crate::steps::gate::conditions;
 use crate::steps::kubernetes::{Args, NamedPath, Pod, Probes, Use, joined, named_flags};
 use crate::steps::linux::pki::{write_pair, write_public};
@@ -81,17 +81,29 @@ fn version(node: &Node) -> Result<(u64, u64, u64)> {
     Err((node.cluster.spec).fault(&["cluster", "etcd", "version"], message))
 }
 
+fn check_corruption(cx: &Context) {
+    let Some(version) = cx.node.etcd_version().filter(etcd::can_corrupt_data) else {
+        return;
+    };
+    let spec = &cx.node.cluster.spec;
+    let keys = ["cluster", "etcd", "version"];
+    let cause = format!("etcd 3.5.{} can corrupt its data", version.patch);
+    if spec.cluster.etcd.version.is_some() || spec.kubernetes.images.etcd.is_some() {
+        cx.warn(spec.warning(&keys, cause, "use a later 3.5"));
+    } else {
+        let remedy = "run `nodebake fetch --update`, or put a later 3.5 in `artifacts.images`. To keep it, name its version here";
+        cx.refuse(spec.fault(
+            &keys,
+            format!("{cause}, and the lock file or an archive holds it; {remedy}"),
+        ));
+    }
+}
+
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_pod(POD));
     let (node, layout) = (cx.node, &cx.node.layout);
     let version = version(node)?;
-    if matches!(version, (3, 5, ..3)) {
-        cx.warn(node.cluster.spec.warning(
-            &["cluster", "etcd", "version"],
-            format!("etcd 3.5.{} can corrupt its data", version.2),
-            "use a later 3.5: set this, add that image to `artifacts.images`, or run `nodebake fetch --update`",
-        ));
-    }
+    check_corruption(cx);
     let data_dir = &node.shared().etcd.data_dir;
     let ca = layout.cert(&Authority::Etcd.to_string());
     let url = |address, port| Endpoint::new(address, port).url();

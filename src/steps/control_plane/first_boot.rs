@@ -1,39 +1,30 @@
 //! The API objects that a cluster needs, and the script that applies them once the API is up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{ON_CONTROL_PLANE, binding, coredns};
 use crate::document::to_yaml;
-use crate::error::bad_input;
-use crate::inputs::manifests::{Manifest, Object};
 use crate::pki::names;
-use crate::plan::{Effect, OnChange, Syntax};
-use crate::plan::{FileKind, Reference};
+use crate::plan::{Effect, FileKind, OnChange};
 use crate::platform::InitSystem;
-use crate::release::{rules, unserved};
-use crate::report::Warning;
-use crate::secrets::Secrecy;
+use crate::release::rules;
 use crate::state::BOOTSTRAP_GROUP;
-use crate::steps::SettingsFile;
 use crate::steps::gate::conditions;
 use crate::steps::linux::install_unit;
 use crate::steps::linux::pki::{private, write_client};
-use crate::steps::when::{CONTROL_PLANE, STATIC};
+use crate::steps::when::{BRIDGE, CONTROL_PLANE, STATIC};
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::values::kubelet_may_set;
 
 const OBJECTS_DIR: &str = "first-boot";
-/// Every cluster has these.
-const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 const SCRIPT: &str = "nodebake-apply";
 
 conditions! {
     TOKEN_JOINS: "nodes that join by token", |node| node.cluster.has_token_joins;
     COREDNS: "CoreDNS on", |node| node.shared().dns.coredns;
-    ADDONS: "`cluster.addons`", |node| !node.shared().addons.is_empty();
 }
 
 pub const STEPS: &[Step] = &[
@@ -62,6 +53,13 @@ pub const STEPS: &[Step] = &[
         run: rbac,
     },
     Step {
+        name: "bridge-rbac",
+        summary: "Lets each node read the others' pod ranges",
+        tags: &["control-plane", "first-boot", "network"],
+        gate: Gate::when(&[STATIC, CONTROL_PLANE, BRIDGE]),
+        run: bridge_rbac,
+    },
+    Step {
         name: "bootstrap-token",
         summary: "The token's Secret, and the bindings that let its holders join",
         tags: &["control-plane", "first-boot"],
@@ -75,16 +73,9 @@ pub const STEPS: &[Step] = &[
         gate: Gate::when(&[STATIC, CONTROL_PLANE, COREDNS]),
         run: |cx, out| write(cx, out, "30-coredns.yaml", &coredns::objects(cx)?),
     },
-    Step {
-        name: "addons",
-        summary: "The spec's add-on manifests",
-        tags: &["control-plane", "first-boot"],
-        gate: Gate::when(&[STATIC, CONTROL_PLANE, ADDONS]),
-        run: addons,
-    },
 ];
 
-fn path(cx: &Context, name: &str) -> String {
+pub(super) fn path(cx: &Context, name: &str) -> String {
     cx.node.layout.config_file(&format!("{OBJECTS_DIR}/{name}"))
 }
 
@@ -204,63 +195,15 @@ fn bootstrap_token(cx: &Context, out: &mut Builder) -> Result<()> {
     )
 }
 
-/// An add-on may hold a Secret, so each is treated as one.
-fn addons(cx: &Context, out: &mut Builder) -> Result<()> {
-    let out = &mut out.on_change(Effect::ApplyObjects);
-    let addons = &cx.user_files.addons;
-    for (index, addon) in addons.iter().enumerate() {
-        let stem = addon
-            .name
-            .rsplit_once('.')
-            .map_or(addon.name.as_str(), |(stem, _)| stem);
-        let path = path(cx, &format!("50-{index:03}-{stem:.100}.yaml"));
-        if !addon.downloads.is_empty() {
-            out.setting("downloaded add-ons", addon.downloads.clone());
-        }
-        let text = match &addon.manifest {
-            Manifest::Remote(name) => Err(Reference::Addon(name.clone())),
-            Manifest::Text(text) => Ok(text.as_str()),
-            Manifest::Varying { key, .. } => cx.credentials.chart(key).ok_or(Reference::Credential),
-        };
-        match text {
-            Ok(text) => {
-                let file = SettingsFile {
-                    text: text.to_owned(),
-                    mode: 0o600,
-                    secrecy: Secrecy::Known.and(addon.values.clone()),
-                    syntax: Some(Syntax::Yaml),
-                };
-                out.settings_file(path, file)?;
-            }
-            Err(lacking) => out.refer(path, private(&[]), FileKind::Secret, lacking)?,
-        }
-    }
-    let objects = || addons.iter().flat_map(|it| &it.objects);
-    let made = objects()
-        .filter(|it| it.kind == "Namespace")
-        .map(|it| &*it.name);
-    let mut namespaces = BTreeSet::from_iter(made.chain(NAMESPACES));
-    let is_whole = !addons
-        .iter()
-        .any(|it| matches!(it.manifest, Manifest::Remote(_)));
-    for object @ Object { place, .. } in objects() {
-        if let Some(why) = unserved(&object.api_version, &object.kind, cx.node.version.minor) {
-            cx.refuse(bad_input!("{place}: {why}"));
-        }
-        if let Some(name) = object
-            .namespace
-            .as_deref()
-            .filter(|it| is_whole && namespaces.insert(it))
-        {
-            let cause = format!(
-                "no add-on makes the namespace {name}, so its objects wait until something does"
-            );
-            cx.warn(Warning::new(
-                place,
-                cause,
-                "add a Namespace object, unless an operator makes it",
-            ));
-        }
-    }
-    Ok(())
+/// A kubelet may read only its own node, and `nodebake-routes` asks with its certificate.
+fn bridge_rbac(cx: &Context, out: &mut Builder) -> Result<()> {
+    const ROLE: &str = "nodebake:read-nodes";
+    let role = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": ROLE},
+        "rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}],
+    });
+    let nodes = binding("read-nodes", ROLE, subject("Group", "system:nodes"));
+    write(cx, out, "11-bridge.yaml", &[role, nodes])
 }

@@ -1,5 +1,6 @@
 //! The steps of a control-plane node.
 
+mod addons;
 mod api_server;
 mod controller_manager;
 mod coredns;
@@ -32,6 +33,7 @@ pub const STEPS: &[&[Step]] = &[
     controller_manager::STEPS,
     scheduler::STEPS,
     first_boot::STEPS,
+    addons::STEPS,
     vip::STEPS,
 ];
 

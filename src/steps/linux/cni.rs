@@ -7,33 +7,24 @@ use crate::facts::BaseFacts;
 use crate::node::needs::PLUGINS_PACKAGE;
 use crate::plan::{Effect, OnChange};
 use crate::platform::{InitSystem, OsFamily};
-use crate::spec::{NetworkPlugin, Runtime};
+use crate::spec::NetworkPlugin;
 use crate::steps::Entries;
 use crate::steps::gate::conditions;
 use crate::steps::when::LINUX;
 use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
-pub const BRIDGE_TEMPLATE: &str = "/etc/containerd/bridge.conflist.template";
-
 conditions! {
-    BRIDGE: "the bridge plugin", |node| node.cluster.network_plugin == NetworkPlugin::Bridge;
-    CALICO: "Calico", |node| node.cluster.network_plugin == NetworkPlugin::Calico;
-    EXEC_PLUGIN: "`calico.execPlugin`", |node| node.shared().calico.exec_plugin;
+        CALICO: "Calico", |node| node.cluster.network.plugin == NetworkPlugin::Calico;
+    OWN_CALICO: "Calico, with `calico` in `binaries`", |node| node.cluster.network.has_own_calico;
+EXEC_PLUGIN: "`calico.execPlugin`", |node| node.shared().calico.exec_plugin;
 }
 
 pub const STEPS: &[Step] = &[
     Step {
-        name: "cni-bridge",
-        summary: "A bridge network that containerd fills in with the node's pod range",
-        tags: &["network", "cni"],
-        gate: Gate::when(&[LINUX, BRIDGE]),
-        run: bridge,
-    },
-    Step {
         name: "calico-binaries",
         summary: "`calico` and `calico-ipam` among the CNI plugins",
         tags: &["network", "cni", "calico", ARTIFACTS],
-        gate: Gate::when(&[LINUX, CALICO]),
+        gate: Gate::when(&[LINUX, OWN_CALICO]),
         run: calico,
     },
     Step {
@@ -118,20 +109,6 @@ fn links_at_boot(cx: &Context, out: &mut Entries) -> Result<()> {
         }
         InitSystem::Sysvinit => Ok(()),
     }
-}
-
-fn bridge(cx: &Context, out: &mut Builder) -> Result<()> {
-    let out = &mut out.on_change(Effect::RestartRuntime);
-    if cx.node.spec.runtime != Runtime::Containerd {
-        let message = "only containerd can give the bridge plugin its pod range; use it, or choose another cluster.networkPlugin";
-        return Err(cx.node.fault(&["runtime"], message));
-    }
-    out.directory(&cx.node.layout.cni_config, 0o755)?;
-    out.file(
-        BRIDGE_TEMPLATE,
-        0o644,
-        cx.render("bridge.conflist.template", json!({}))?,
-    )
 }
 
 /// Calico builds both from one program, which tells them apart by its name.

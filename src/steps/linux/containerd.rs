@@ -3,12 +3,11 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::cni::BRIDGE_TEMPLATE;
+use super::bridge::BRIDGE_TEMPLATE;
 use crate::facts::{CONTAINERD_CONFIG as CONFIG_FILE, CONTAINERD_DROP_INS};
 use crate::node::{CONTAINERD_PACKAGES, Node};
 use crate::plan::{Effect, OnChange, Syntax};
-use crate::release::Version;
-use crate::spec::NetworkPlugin;
+use crate::release::{self, Version};
 use crate::steps::SettingsFile;
 use crate::steps::containerd::{self, CRI, RUNC, uses_systemd};
 use crate::steps::gate::conditions;
@@ -63,19 +62,31 @@ fn version(cx: &Context, out: &Builder) -> Option<Version> {
         .or_else(|| CONTAINERD_PACKAGES.iter().find_map(of_package))
 }
 
+fn warn_if_too_old(cx: &Context, version: &Version) {
+    let minor = cx.node.version.minor;
+    if let Some(wanted) = release::containerd::wanted_instead(version, minor) {
+        cx.warn(cx.node.warning(
+            &["containerd", "version"],
+            format!(
+                "containerd {} is too old for Kubernetes 1.{minor}, which wants {wanted}",
+                version.bare()
+            ),
+            "use a newer base, or set containerd.install to true and name no older version",
+        ));
+    }
+}
+
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
     let of_base = node
         .base
         .known()
         .and_then(|it| it.settings.get(CONFIG_FILE));
-    let config = containerd::config(
-        cx,
-        version(cx, out).as_ref(),
-        of_base,
-        &ours(node),
-        HOSTS_DIR,
-    )?;
+    let version = version(cx, out);
+    if let Some(version) = &version {
+        warn_if_too_old(cx, version);
+    }
+    let config = containerd::config(cx, version.as_ref(), of_base, &ours(node), HOSTS_DIR)?;
     out.is_read(CONTAINERD_DROP_INS, Effect::RestartRuntime);
     let out = &mut out.on_change(Effect::RestartRuntime);
     let file = |text, secrecy| SettingsFile {
@@ -104,13 +115,12 @@ fn mirrors(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn ours(node: &Node) -> Value {
-    let has_bridge = node.cluster.network_plugin == NetworkPlugin::Bridge;
     json!({"plugins": {CRI: {
         "sandbox_image": node.images.pause,
         "cni": {
             "bin_dir": node.layout.cni_bin,
             "conf_dir": node.layout.cni_config,
-            "conf_template": has_bridge.then_some(BRIDGE_TEMPLATE),
+            "conf_template": node.cluster.has_bridge().then_some(BRIDGE_TEMPLATE),
         },
         "containerd": {"runtimes": {"runc": {
             "runtime_type": RUNC,

@@ -1,7 +1,8 @@
 //! The steps of every Linux node.
 
 mod balancer;
-pub(super) mod cni;
+pub(super) mod bridge;
+mod cni;
 mod containerd;
 pub(super) mod devices;
 mod expiry;
@@ -30,6 +31,7 @@ pub const STEPS: &[&[Step]] = &[
     identity::STEPS,
     network::STEPS,
     runtime::STEPS,
+    bridge::STEPS,
     cni::STEPS,
     pki::STEPS,
     expiry::STEPS,

@@ -78,7 +78,21 @@ fn check_overlay(cx: &Context, config: &Value) {
             .as_str()
             .filter(|it| !it.is_empty())
     };
-    let name = text("networkName").unwrap_or_default().to_lowercase();
+    let name = cx
+        .node
+        .spec
+        .kube_proxy
+        .extra_args
+        .value("network-name")
+        .or(text("networkName"));
+    if name.is_none() {
+        cx.warn(cx.node.warning(
+            &["kubeProxy"],
+            "on Windows kube-proxy exits without the name of the pod network, and is started again every ten seconds",
+            "set kubeProxy.config.winkernel.networkName, or set `kubeProxy.enabled: false` and run the plugin's own kube-proxy pods",
+        ));
+    }
+    let name = name.unwrap_or_default().to_lowercase();
     let asks_for_overlay = config.pointer("/featureGates/WinOverlay") == Some(&true.into());
     let keys = ["kubeProxy", "config", "winkernel"];
     let cause = "on an overlay network kube-proxy exits without `sourceVip`, an address that the network plugin reserves on each node";

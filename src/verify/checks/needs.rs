@@ -88,6 +88,7 @@ fn duties_of_image<'a>(survey: &'a Survey) -> Result<Duties<'a>, NotRun> {
             _ => Runtime::Containerd,
         },
         proxy: proxy.or(is_kubeadm.then_some(ProxyMode::Iptables)),
+        is_control_plane: fs.exists("/etc/kubernetes/manifests/kube-apiserver.manifest")?,
         has_bridge: fs.exists(BRIDGE_TEMPLATE)?,
         has_data_disk: fs.exists("/etc/systemd/system/nodebake-disk.service")?,
         allows_cgroup_v1: kubelet.text("fail-cgroupv1", "/failCgroupV1").as_deref()

@@ -2,7 +2,7 @@
 # Container image archives, images/MINOR/*.tar, built from real programs under the names that nodebake asks for.
 # The tags of pause, CoreDNS and nginx are the defaults, not the versions inside: see docs/testing.md.
 
-need tools kubernetes
+need tools kubernetes current
 packages libcap2-bin
 # shellcheck source=tests/lab/archive.sh
 source "$LAB_SOURCE/archive.sh"
@@ -10,7 +10,7 @@ source "$LAB_SOURCE/archive.sh"
 # Unpacked, not installed, so that no etcd or nginx starts on the host.
 get_userland() {
     quietly mmdebstrap --variant=extract \
-        --include=busybox-static,conntrack,etcd-server,iptables,libnginx-mod-stream,netbase,nginx bookworm root
+        --include=busybox-static,conntrack,etcd-client,etcd-server,iptables,libnginx-mod-stream,netbase,nginx bookworm root
 }
 
 get_coredns() { programs "coredns=$1" download_coredns coredns; }
@@ -53,6 +53,18 @@ add_iptables() {
     for name in ip{,6}tables{,-save,-restore}; do ln -s xtables-nft-multi "$root/usr/sbin/$name"; done
 }
 
+# make_etcd DEBIAN_ROOT: etcd.tar, with that root's etcd and etcdctl, and no shell.
+make_etcd() {
+    local root version
+    new_root etcd
+    # For the libraries that every build of etcd loads.
+    add /usr/bin/etcd
+    rm "$root/usr/bin/etcd"
+    cp "$1"/usr/bin/etcd{,ctl} "$root/usr/local/bin/"
+    version=$(chroot "$root" /usr/local/bin/etcd --version | sed -n 's/^etcd Version: //p')
+    docker_archive "$root" "registry.k8s.io/etcd:$version-0" '{"Cmd": ["etcd"]}' etcd.tar
+}
+
 make_images() {
     local bin=$LAB/kubernetes/$1/bin version defaults name root
     version=$(<"$LAB/kubernetes/$1/version")
@@ -72,10 +84,11 @@ make_images() {
     docker_archive "$root" "$(grep /pause: <<<"$defaults")" \
         '{"User": "65535:65535", "Entrypoint": ["/bin/sleep", "2147483647"]}' pause.tar
 
-    new_root etcd
-    add /usr/bin/etcd
-    mv "$root/usr/bin/etcd" "$root/usr/local/bin/"
-    docker_archive "$root" registry.k8s.io/etcd:3.4.23-0 '{"Cmd": ["etcd"]}' etcd.tar
+    if [[ $1 == 1.22 ]]; then
+        make_etcd "$LAB/userland/root"
+    else
+        make_etcd "$LAB/current/root"
+    fi
 
     # Like the official image since 1.11: not root, and with a file capability for port 53.
     new_root coredns
@@ -98,6 +111,6 @@ COREDNS=1.8.4
 entry userland get_userland
 entry coredns get_coredns "$COREDNS"
 for minor in 1.34 1.22; do
-    RECIPE="$(cat "$LAB_SOURCE"/{archive.sh,parts/images.sh}) $(stamp userland) $(stamp coredns) $(stamp "kubernetes/$minor")" \
+    RECIPE="$(cat "$LAB_SOURCE"/{archive.sh,parts/images.sh}) $(stamp userland) $(stamp current) $(stamp coredns) $(stamp "kubernetes/$minor")" \
         entry "images/$minor" make_images "$minor"
 done

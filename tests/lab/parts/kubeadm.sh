@@ -60,7 +60,8 @@ publish_image() {
 
 # The runtime is Debian's build, in the layout of its makers' releases. Debian 12 has no crictl.
 make_site() {
-    local kubernetes name usr=$SCRATCH/usr
+    local kubernetes containerd name usr=$SCRATCH/usr
+    containerd=$(<"$LAB/current/containerd.version")
     kubernetes=kubernetes/$(<"$LAB/kubernetes/$1/version")/bin/linux/amd64
     mkdir -p "$kubernetes" runc/v1.1.5
     for name in kubeadm kubectl kubelet; do
@@ -69,14 +70,14 @@ make_site() {
     done
     tar --extract --file "$LAB/base/base.tar" --directory "$SCRATCH" \
         ./usr/bin/{containerd,containerd-shim-runc-v2,ctr} ./usr/sbin/runc ./usr/lib/cni
-    publish containerd/v1.6.20/containerd-1.6.20-linux-amd64.tar.gz sha256sum --directory "$usr" bin
+    publish "containerd/v$containerd/containerd-$containerd-linux-amd64.tar.gz" sha256sum --directory "$usr" bin
     publish cni/v1.1.1/cni-plugins-linux-amd64-v1.1.1.tgz sha256 --directory "$usr/lib/cni" .
     cp "$usr/sbin/runc" runc/v1.1.5/runc.amd64
     (cd runc/v1.1.5 && sha256sum runc.amd64 >runc.sha256sum)
     printf '#!/bin/sh\necho "a stand-in for crictl, from the nodebake test lab" >&2\nexit 1\n' >"$SCRATCH/crictl"
     chmod 0755 "$SCRATCH/crictl"
     publish "crictl/v$1.0/crictl-v$1.0-linux-amd64.tar.gz" sha256 --directory "$SCRATCH" crictl
-    for name in "$LAB/images/$1"/{kube-*,busybox,coredns,etcd,pause}.tar; do publish_image "$name"; done
+    for name in "$LAB/images/$1"/{kube-*,busybox,coredns,etcd,nginx,pause}.tar; do publish_image "$name"; done
 }
 
 RECIPE="$(declare -f publish publish_image) $(stamp base) $(stamp images/1.34)" entry kubeadm/site make_site 1.34

@@ -10,9 +10,10 @@ source "$LAB_SOURCE/debian.sh"
 make_site_base() {
     local root=$SCRATCH/root
     bootable_root "$root" conntrack curl containerd runc containernetworking-plugins keepalived openssh-server sudo
+    upgrade_containerd "$root"
     : >"$root/etc/machine-id"
     rm -f "$root/var/lib/dbus/machine-id"
     bootable_disk "$root" base.raw 4
 }
 
-RECIPE=$(debian_recipe) entry site make_site_base
+RECIPE="$(debian_recipe) $(stamp current)" entry site make_site_base

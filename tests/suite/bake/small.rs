@@ -27,7 +27,7 @@ chmod 750 etc/containerd
 pub const EQUIPMENT: &str = r#"
 mkdir -p usr/bin usr/lib/modules/6.1.0 opt/cni/bin
 [ -e lib ] || ln -s usr/lib lib
-for name in cloud-init conntrack containerd ip iptables losetup mount nsenter; do touch "usr/bin/$name"; done
+for name in cloud-init conntrack containerd curl ip iptables losetup mount nsenter; do touch "usr/bin/$name"; done
 touch opt/cni/bin/bridge
 printf 'kernel/%s.ko.xz:\n' overlay veth br_netfilter nf_conntrack xt_comment xt_conntrack xt_mark xt_nat xt_statistic >usr/lib/modules/6.1.0/modules.dep
 "#;

@@ -117,7 +117,7 @@ impl<'a> Api<'a> {
         });
     }
 
-    /// Routes each node's pod range to it, as a site's router or a real network plugin would.
+    /// Plays the site's router, which `bridge` needs under kubeadm and needed in release 0.2.0.
     pub fn route_pods(&self) {
         let nodes = self.kubectl("get nodes --output=json").stdout;
         let nodes: Value = serde_json::from_str(&nodes).unwrap();

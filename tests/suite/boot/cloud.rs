@@ -58,7 +58,7 @@ fn the_shortest_spec_runs_a_pod_with_a_config_drive_and_with_no_data() {
         "nodes": {"one": {"roles": ["control-plane", "worker"], "address": HOST.address}},
         // These take the place of downloads.
         "artifacts": {"binaries": lab::binaries(MINOR), "images": [lab::images(MINOR)]},
-        "cluster": {"etcd": {"version": roots::ETCD_VERSION}},
+        "cluster": {"etcd": {"version": lab::etcd_version("1.34")}},
     });
     let project = Project::new(&spec.to_string());
     // A rehearsal stops at the first bake, so the spec of the second is checked here.
@@ -119,7 +119,6 @@ fn two_proxmox_clones_form_a_cluster_pass_goss_and_share_no_identity() {
         "provider": "proxmox",
         "osPackages": {"install": ["open-iscsi", "nvme-cli", "goss"], "freeze": true},
         "files": [
-            {"path": "/etc/kubernetes/patches/etcd+json.json", "content": machine::etcd_patch()},
             {"path": "/etc/goss.yaml", "content": include_str!("goss.yaml")},
         ],
     }));

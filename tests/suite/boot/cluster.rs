@@ -43,7 +43,6 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
 
     api.approve_serving_certificate(&clone1);
     api.approve_serving_certificate(&clone2);
-    api.route_pods();
     workload::serve(&api, &w1);
     workload::visit(&api, "visitor", &clone1);
 
@@ -83,7 +82,6 @@ fn an_ipv6_worker_joins_once_it_is_given_the_token() {
     let clone = worker.node_name();
     api.wait_for_nodes(&[&clone]);
     api.approve_serving_certificate(&clone);
-    api.route_pods();
     workload::serve(&api, "cp1");
     workload::visit(&api, "visitor", &clone);
 }

@@ -34,7 +34,7 @@ struct Running {
 }
 
 impl<'a> Container<'a> {
-    /// Boots a directory or a raw disk. `lease` is the address that DHCP would give a generic node.
+    /// Boots a directory or a raw disk. `lease` has the addresses that DHCP would give it, with a space between them.
     pub fn boot(site: &'a Site, name: &str, root: PathBuf, lease: Option<&str>) -> Self {
         rehearsal::stop_before("the boot");
         let mut container = Self {
@@ -53,7 +53,7 @@ impl<'a> Container<'a> {
         let mut command = self.site.network.command("unshare");
         command.arg("--mount").arg(repository("tests/lab/node.sh"));
         command.arg(&self.name).arg(&self.root);
-        if let Some(address) = &self.lease {
+        for address in self.lease.iter().flat_map(|addresses| addresses.split(' ')) {
             command.args(lease(address));
         }
         // In its own process group, Ctrl-C cannot interrupt the script's clean-up.

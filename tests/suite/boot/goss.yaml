@@ -4,7 +4,7 @@ command:
   kubeadm: {exec: kubeadm version --output short, exit-status: 0, stdout: [v1.34.], timeout: 120000}
   kubelet: {exec: kubelet --version, exit-status: 0, stdout: [v1.34.], timeout: 120000}
   kubectl: {exec: kubectl version --client, exit-status: 0, stdout: [v1.34.], timeout: 120000}
-  containerd: {exec: containerd --version, exit-status: 0, stdout: [1.6.20], timeout: 120000}
+  containerd: {exec: containerd --version, exit-status: 0, stdout: ['/ 2\.\d+\./'], timeout: 120000}
   plugins: {exec: /opt/cni/bin/host-device 2>&1, exit-status: 0, stdout: [CNI host-device plugin], timeout: 120000}
   images:
     exec: ctr --namespace k8s.io images list --quiet

@@ -1,5 +1,6 @@
 //! Nodes that really boot, with real Kubernetes, in a network with no route out.
 
+mod addons;
 pub mod api;
 mod cloud;
 mod cluster;

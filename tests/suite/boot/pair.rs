@@ -1,8 +1,9 @@
 //! One control-plane node and one worker, under systemd-nspawn.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::api::Api;
 use super::container::Container;
@@ -25,6 +26,39 @@ kind: Namespace
 metadata: {name: addon}
 ";
 
+fn assert_chart_was_told_the_served_kinds(api: &Api) {
+    let told = api.kubectl("get configmap net --namespace=cni --output=jsonpath={.data.apis}");
+    let is_kind =
+        |name: &&str| name.contains(char::is_uppercase) && !name.starts_with("example.org/");
+    let told: BTreeSet<&str> = told.stdout.split(' ').filter(is_kind).collect();
+
+    let get = |path: &str| -> Value {
+        serde_json::from_str(&api.kubectl(&format!("get --raw={path}")).stdout).unwrap()
+    };
+    let mut paths = vec!["/api/v1".to_owned()];
+    for group in get("/apis")["groups"].as_array().unwrap() {
+        for version in group["versions"].as_array().unwrap() {
+            paths.push(format!(
+                "/apis/{}",
+                version["groupVersion"].as_str().unwrap()
+            ));
+        }
+    }
+    let mut served = Vec::new();
+    for list in paths.iter().map(|path| get(path)) {
+        let version = list["groupVersion"].as_str().unwrap();
+        for resource in list["resources"].as_array().unwrap() {
+            if !resource["name"].as_str().unwrap().contains('/') {
+                served.push(format!("{version}/{}", resource["kind"].as_str().unwrap()));
+            }
+        }
+    }
+    assert_eq!(
+        told,
+        served.iter().map(String::as_str).filter(is_kind).collect()
+    );
+}
+
 /// The worker is generic: it joins by token, through its own nginx, under the name that it takes at boot.
 fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     let pool = json!({"kubelet": {"extraArgs": {"provider-id": AWKWARD}}});
@@ -45,7 +79,6 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     let api = Api::new(&site, &project, minor);
     let clone = worker.node_name();
     api.wait_for_nodes(&["cp1", &clone]);
-    api.route_pods();
     workload::serve(&api, "cp1");
     // The API server checks every kubelet, so a clone's logs need what the manual says.
     let metrics = format!("get --raw=/api/v1/nodes/{clone}/proxy/healthz");
@@ -57,6 +90,7 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     });
     let mtu = "get configmap net --namespace=cni --output=jsonpath={.data.mtu}";
     api.wait("chart applied", mtu, |it| it == "9000");
+    assert_chart_was_told_the_served_kinds(&api);
 
     api.wait(
         "add-on applied",

@@ -10,9 +10,6 @@ use super::site::lease;
 use crate::support::Need::{self, All, Lab, Root, Tool};
 use crate::support::{Project, Run, lab};
 
-/// Of the etcd in the lab's image.
-pub const ETCD_VERSION: &str = "3.4.23";
-
 /// What booting nodes of 1.34 takes. Another minor also takes its own images.
 pub const NEEDS: Need = All(&[
     Root,
@@ -52,7 +49,7 @@ pub fn project(minor: &str, nodes: Value) -> Project {
     let spec = json!({
         "apiVersion": "nodebake/v1",
         "kubernetes": {"version": lab::version(minor)},
-        "cluster": {"networkPlugin": "bridge", "etcd": {"version": ETCD_VERSION}},
+        "cluster": {"etcd": {"version": lab::etcd_version(minor)}},
         "artifacts": {"binaries": lab::binaries(minor), "images": [lab::images(minor)]},
         "defaults": container_settings(),
         "nodes": nodes,
@@ -78,12 +75,13 @@ pub fn baked(project: &Project, node: &str, engine: &str) -> PathBuf {
     project.path(&disk)
 }
 
-/// The node's overlay, unpacked over the base's files.
+/// The node's overlay, unpacked over the base's files with containerd 1, which old kubelets need.
 pub fn unpacked(project: &Project, node: &str) -> PathBuf {
     let (root, overlay) = (project.path(node), format!("{node}.tar"));
     project.ok(&["render", "--node", node, "-o", &overlay]);
     fs::create_dir(&root).unwrap();
-    for archive in [lab::base("tar"), project.path(&overlay)] {
+    let old_containerd = lab::path("base/containerd-1.tar");
+    for archive in [lab::base("tar"), old_containerd, project.path(&overlay)] {
         Command::new("tar")
             .args(["--extract", "--keep-directory-symlink", "--numeric-owner"])
             .arg("--file")

@@ -85,7 +85,7 @@ fn for_the_lab(spec: &str) -> Value {
     let mut spec: Value = serde_saphyr::from_str(spec).unwrap();
     assert_eq!(spec["kubernetes"]["version"], lab::version(MINOR));
     spec["artifacts"] = json!({"binaries": lab::binaries(MINOR), "images": [lab::images(MINOR)]});
-    spec["cluster"]["etcd"]["version"] = json!(roots::ETCD_VERSION);
+    spec["cluster"]["etcd"]["version"] = json!(lab::etcd_version("1.34"));
     spec
 }
 

@@ -23,7 +23,7 @@ fn pod(name: &str, node: &str, script: &str) -> Value {
 }
 
 #[track_caller]
-fn run(api: &Api, name: &str, node: &str, script: &str) {
+pub fn run(api: &Api, name: &str, node: &str, script: &str) {
     api.apply(name, &pod(name, node, script));
     let args = format!("get pod {name} --output=jsonpath={{.status.phase}}");
     api.wait(&format!("{name} Running on {node}"), &args, |phase| {

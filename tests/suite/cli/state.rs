@@ -160,8 +160,8 @@ fn a_damaged_or_newer_state_is_refused_and_kept() {
     for (text, cause) in [
         (good[..good.len() / 2].to_owned(), "damaged"),
         (
-            good.replacen("\"version\": 2", "\"version\": 3", 1),
-            "format 3",
+            good.replacen("\"version\": 3", "\"version\": 4", 1),
+            "format 4",
         ),
     ] {
         project.write(".nodebake/state.json", &text);

@@ -246,7 +246,7 @@ fn the_node_refuses_a_bundle_that_does_not_suit_what_it_runs() {
         (&["kubernetes.version=v1.32.3"], "cannot go back to 1.32"),
         (
             &["kubernetes.version=v1.34.3", "cluster.etcd.version=null"],
-            "update to 3.5.26 or a later 3.5 first",
+            "update to 3.5.32 or a later 3.5 first",
         ),
         (&["cluster.etcd.version=3.4.23"], "stay with 3.5"),
         (

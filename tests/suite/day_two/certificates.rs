@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::clients::Writer;
-use super::fleet::{self, APPLY, CONTROL_PLANE, ETCD_3_5, Fleet};
+use super::fleet::{self, APPLY, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::site::Site;
 use crate::boot::{roots, workload};
 use crate::support::{Project, Run};
@@ -48,7 +48,7 @@ fn default_lifetimes(spec: &mut Value) {
 
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
-    let project = fleet::project("1.34", ETCD_3_5, &NODES);
+    let project = fleet::project("1.34", Etcd::Current, &NODES);
     check_rotation(&project);
     let site = Site::create();
     let fleet = Fleet::found(&site, &project, &NODES);
@@ -124,7 +124,6 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
     fleet.await_members(&CONTROL_PLANE);
     // The old CA signed the certificate that was approved before.
     api.approve_serving_certificate(&clone);
-    api.route_pods();
     workload::serve(api, "w1");
     workload::visit(api, "visitor", &clone);
     writer.check(&fleet, &CONTROL_PLANE);
@@ -132,7 +131,7 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
 
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn a_cluster_whose_certificates_have_expired_is_mended_node_by_node() {
-    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
+    let project = fleet::project("1.34", Etcd::Current, &CONTROL_PLANE);
     roots::amend(&project, |spec| spec["pki"] = json!({"leafLifetime": "3m"}));
     fleet::check_later_specs(&project, &[default_lifetimes]);
     project.ok(&["certs", "issue"]);

@@ -12,12 +12,30 @@ use crate::boot::api::Api;
 use crate::boot::container::Container;
 use crate::boot::roots::{self, addressed};
 use crate::boot::site::Site;
-use crate::support::Need::{self, All, Lab};
+use crate::support::Need;
 use crate::support::{Outcome, Project, Run, lab};
 
 pub const CONTROL_PLANE: [&str; 3] = ["cp1", "cp2", "cp3"];
-pub const ETCD_3_4: &str = "3.4.23";
-pub const ETCD_3_5: &str = "3.5.16";
+
+#[derive(Clone, Copy)]
+pub enum Etcd {
+    Old,
+    Current,
+}
+
+impl Etcd {
+    /// The minor of Kubernetes whose images in the lab have this etcd.
+    fn minor(self) -> &'static str {
+        match self {
+            Self::Old => "1.22",
+            Self::Current => "1.34",
+        }
+    }
+
+    pub fn version(self) -> String {
+        lab::etcd_version(self.minor())
+    }
+}
 
 pub fn address(node: &str) -> String {
     match node {
@@ -35,22 +53,22 @@ pub fn node(name: &str) -> Value {
     }
 }
 
-pub fn project(minor: &str, etcd: &str, names: &[&str]) -> Project {
+pub fn project(minor: &str, etcd: Etcd, names: &[&str]) -> Project {
     let nodes = names.iter().map(|name| (name.to_string(), node(name)));
     let project = roots::project(minor, Value::Object(nodes.collect()));
     set_release(&project, minor, etcd);
     project
 }
 
-pub fn set_release(project: &Project, minor: &str, etcd: &str) {
+pub fn set_release(project: &Project, minor: &str, etcd: Etcd) {
     let files = fs::read_dir(lab::images(minor)).unwrap();
     let mut images: Vec<PathBuf> = files.map(|it| it.unwrap().path()).collect();
     images.retain(|it| it.extension() == Some("tar".as_ref()) && !it.ends_with("etcd.tar"));
     images.sort();
-    images.push(lab::path(&format!("etcd/{etcd}/etcd.tar")));
+    images.push(lab::images(etcd.minor()).join("etcd.tar"));
     roots::amend(project, |spec| {
         spec["kubernetes"]["version"] = json!(lab::version(minor));
-        spec["cluster"]["etcd"]["version"] = json!(etcd);
+        spec["cluster"]["etcd"]["version"] = json!(etcd.version());
         spec["artifacts"] = json!({"binaries": lab::binaries(minor), "images": images});
     });
 }
@@ -113,8 +131,8 @@ pub struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    /// What a fleet of 1.34 with [`ETCD_3_5`] takes.
-    pub const NEEDS: Need = All(&[roots::NEEDS, Lab("etcd/3.5.16")]);
+    /// What a fleet of 1.34 with the current etcd takes.
+    pub const NEEDS: Need = roots::NEEDS;
 
     /// Bakes and boots the nodes, and waits for those that have an address.
     pub fn found(site: &'a Site, project: &'a Project, names: &[&str]) -> Self {

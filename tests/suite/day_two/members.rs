@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use serde_json::{Value, json};
 
 use super::clients::Writer;
-use super::fleet::{self, CONTROL_PLANE, ETCD_3_4, ETCD_3_5, Fleet};
+use super::fleet::{self, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::roots;
 use crate::boot::site::Site;
 
@@ -54,7 +54,7 @@ fn shrink_to_one(spec: &mut Value) {
 
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
-    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
+    let project = fleet::project("1.34", Etcd::Current, &CONTROL_PLANE);
     fleet::check_later_specs(&project, &[add_killers]);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
@@ -110,7 +110,7 @@ fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
 
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn two_empty_members_wait_for_the_third_and_recover_all_of_its_data() {
-    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
+    let project = fleet::project("1.34", Etcd::Current, &CONTROL_PLANE);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     fleet.await_members(&CONTROL_PLANE);
@@ -151,9 +151,9 @@ fn two_empty_members_wait_for_the_third_and_recover_all_of_its_data() {
     writer.check(&fleet, &CONTROL_PLANE);
 }
 
-#[test(tier = DayTwo, needs = [Fleet::NEEDS, Lab("etcd/3.4.23")])]
+#[test(tier = DayTwo, needs = [Fleet::NEEDS, Lab("images/1.22")])]
 fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
-    let project = fleet::project("1.34", ETCD_3_4, &["cp1"]);
+    let project = fleet::project("1.34", Etcd::Old, &["cp1"]);
     fleet::check_later_specs(&project, &[add_data_disk, grow_to_three, shrink_to_one]);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &["cp1"]);
@@ -220,7 +220,7 @@ fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn three_members_grow_to_five_and_recover_from_one() {
     const FIVE: [&str; 5] = ["cp1", "cp2", "cp3", "cp4", "cp5"];
-    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
+    let project = fleet::project("1.34", Etcd::Current, &CONTROL_PLANE);
     fleet::check_later_specs(&project, &[grow_to_five]);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);

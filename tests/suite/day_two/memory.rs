@@ -48,7 +48,7 @@ fn a_change_that_a_running_cluster_cannot_follow_is_reported_each_time() {
         (&["cluster.etcd.version=3.4.23"], "stay with 3.5"),
         (
             &["cluster.etcd.version=3.6.5"],
-            "update to 3.5.26 or a later 3.5 first",
+            "update to 3.5.32 or a later 3.5 first",
         ),
         (
             &["nodes.cp1.address=10.77.0.99"],

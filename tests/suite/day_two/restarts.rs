@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::fleet::{self, APPLY, ETCD_3_5, Fleet};
+use super::fleet::{self, APPLY, Etcd, Fleet};
 use crate::boot::roots;
 use crate::boot::site::Site;
 
@@ -35,7 +35,7 @@ fn guaranteed_pod() -> Value {
 
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn a_drop_in_of_containerd_and_a_cpu_policy_take_effect() {
-    let project = fleet::project("1.34", ETCD_3_5, &["cp1", "w1"]);
+    let project = fleet::project("1.34", Etcd::Current, &["cp1", "w1"]);
     // Its request would leave less than a whole CPU to the pod.
     roots::amend(&project, |spec| {
         spec["nodes"]["w1"]["kubeProxy"] = json!({"enabled": false});

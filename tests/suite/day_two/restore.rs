@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::clients::Writer;
-use super::fleet::{self, CONTROL_PLANE, ETCD_3_5, Fleet};
+use super::fleet::{self, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::roots;
 use crate::boot::site::Site;
 
@@ -13,7 +13,7 @@ const NEWEST: &str = "ls /var/lib/etcd/snapshots/scheduled-*.db | tail -n 1";
 
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn a_destroyed_cluster_and_a_running_one_go_back_to_a_snapshot() {
-    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
+    let project = fleet::project("1.34", Etcd::Current, &CONTROL_PLANE);
     roots::amend(&project, |spec| {
         spec["cluster"]["etcd"]["snapshots"] = json!({"every": "10s", "keep": 2})
     });

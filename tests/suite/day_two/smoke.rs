@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::clients::Writer;
-use super::fleet::{self, CONTROL_PLANE, ETCD_3_5, Fleet};
+use super::fleet::{self, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::roots;
 use crate::boot::site::Site;
 
@@ -35,7 +35,7 @@ fn assert_settings(fleet: &Fleet, name: &str, are_changed: bool) {
 
 #[test(tier = Smoke, needs = [Fleet::NEEDS])]
 fn one_member_is_updated_and_another_is_replaced_and_no_write_is_lost() {
-    let project = fleet::project("1.34", ETCD_3_5, &CONTROL_PLANE);
+    let project = fleet::project("1.34", Etcd::Current, &CONTROL_PLANE);
     fleet::check_later_specs(&project, &[change_settings]);
     let site = Site::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::clients::{Visitor, Writer};
-use super::fleet::{self, APPLY, CONTROL_PLANE, ETCD_3_4, ETCD_3_5, Fleet};
+use super::fleet::{self, APPLY, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::roots;
 use crate::boot::site::Site;
 use crate::support::{Project, lab, rehearsal, repository};
@@ -71,7 +71,7 @@ fn add_fatal_flags(spec: &mut Value) {
 fn check_later_specs(project: &Project) {
     let copy = fleet::scratch_copy(project);
     assert_eq!(fleet::make_bundles(&copy), NODES);
-    fleet::set_release(&copy, "1.34", ETCD_3_5);
+    fleet::set_release(&copy, "1.34", Etcd::Current);
     fleet::make_bundles(&copy);
     roots::amend(&copy, add_fatal_flags);
     write_bad_addon(&copy);
@@ -79,13 +79,14 @@ fn check_later_specs(project: &Project) {
 }
 
 #[test(tier = DayTwo, needs = [
-    Fleet::NEEDS, Lab("images/1.34"), Lab("images/1.33"), Lab("etcd/3.4.23"),
+    Fleet::NEEDS, Lab("images/1.34"), Lab("images/1.33"), Lab("images/1.22"),
 ])]
 fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
-    let project = fleet::project("1.33", ETCD_3_4, &NODES);
+    let project = fleet::project("1.33", Etcd::Old, &NODES);
     write_addon(&project, "first");
     roots::amend(&project, |spec| {
         spec["cluster"]["addons"] = json!(["addons"]);
+        spec["cluster"]["networkPlugin"] = json!("bridge");
         for name in CONTROL_PLANE {
             spec["nodes"][name]["roles"] = json!(["control-plane", "worker"]);
         }
@@ -130,7 +131,7 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
     NODES[1..].iter().for_each(|name| drop(fleet.update(name)));
     fleet.await_members(&CONTROL_PLANE);
 
-    fleet::set_release(&project, "1.34", ETCD_3_5);
+    fleet::set_release(&project, "1.34", Etcd::Current);
     let order = fleet.make_bundles();
     fleet.carry("w1", "w1");
     fleet.refuses("w1", APPLY, "too old for this node's 1.34");
@@ -151,7 +152,10 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
     fleet
         .api
         .wait("all run 1.34", versions, |it| it == expected);
-    assert_eq!(fleet.run("cp1", "nodebake-etcd version").trim(), ETCD_3_5);
+    assert_eq!(
+        fleet.run("cp1", "nodebake-etcd version").trim(),
+        Etcd::Current.version()
+    );
     fleet.run("w1", "! ls /var/lib/nodebake/images | grep v1.33");
     fleet.run(
         "w1",

@@ -73,7 +73,7 @@ fn a_fleet_reads_each_input_once() {
 artifacts: {binaries: in/bin, images: in/pause.tar}
 cluster: {addons: [in/addon.yaml], etcd: {external: {endpoints: ['https://e:2379'], ca: in/e-ca.pem, cert: in/e.pem, key: in/e.key}}}
 pki: {ca: {cert: in/ca.pem, key: in/ca.key}}
-defaults: {containerd: {configFile: in/containerd.toml}, files: [{path: /tool, source: in/tool}]}
+defaults: {osPackages: {required: false}, containerd: {configFile: in/containerd.toml}, files: [{path: /tool, source: in/tool}]}
 ";
     project.write(
         "in/nodebake.yaml",

@@ -44,7 +44,7 @@ fn a_static_node_gets_a_mended_etcd_and_one_that_can_go_on_to_3_6() {
     for (version, tag) in [
         ("v1.22.4", "etcd:3.5.24-0"),
         ("v1.23.6", "etcd:3.5.24-0"),
-        ("v1.33.4", "etcd:3.5.26-0"),
+        ("v1.33.4", "etcd:3.5.32-0"),
     ] {
         assert_says(&downloads(&project(version, "static")), &[tag]);
     }
@@ -92,10 +92,15 @@ fn a_lock_file_or_an_archive_keeps_an_earlier_default() {
         "version = 1\n[files]\n'{runc}' = '{digest}'\n[images]\n'registry.k8s.io/etcd:3.5.0-0' = '{digest}'\n"
     );
     project.write("nodebake.lock", lock);
-    let listed = project.refused(&["fetch", "--set", "defaults.containerd.install=true"]);
+    assert_says(
+        &project.refused(&["plan"]),
+        &["etcd 3.5.0 can corrupt its data", "fetch --update"],
+    );
+    let named = "--set=cluster.etcd.version=3.5.0";
+    let listed = project.refused(&["fetch", named, "--set", "defaults.containerd.install=true"]);
     assert_says(&listed, &[&runc, "etcd:3.5.0-0", "containerd-1.6.39"]);
     assert_says(
-        &project.run(&["plan"]).stderr,
+        &project.run(&["plan", named]).stderr,
         &["warning: ", "etcd 3.5.0 can corrupt its data"],
     );
 

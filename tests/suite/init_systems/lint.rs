@@ -77,9 +77,9 @@ fn every_script_passes_shellcheck() {
             checked += shellcheck(&project.path("out")).len();
         }
     }
-    // On each node: two init scripts, and those for images, CNI programs, expiry, storage IDs and an
-    // update. Then one to identify, or three for etcd, its disk and the API's objects.
-    assert_eq!(checked, 2 * (8 + 10));
+    // On each node: two init scripts, and those for images, CNI programs, routes, expiry, storage IDs and
+    // an update. Then one to identify, or three for etcd, its disk and the API's objects.
+    assert_eq!(checked, 2 * (9 + 11));
 }
 
 #[test(needs = [Guest::NEEDS])]
@@ -90,11 +90,11 @@ fn every_unit_passes_systemd_analyze() {
     for (node, units) in [
         (
             json!({}),
-            "nodebake-expiry.service nodebake-host-keys.service nodebake-images.service nodebake-storage-ids.service",
+            "nodebake-expiry.service nodebake-host-keys.service nodebake-images.service nodebake-routes.service nodebake-storage-ids.service",
         ),
         (
             json!({"roles": ["control-plane"], "address": "10.77.0.12", "dataDisk": {"device": "/dev/vdb"}}),
-            "nodebake-apply.service nodebake-disk.service nodebake-etcd.service nodebake-expiry.service nodebake-host-keys.service nodebake-images.service nodebake-storage-ids.service",
+            "nodebake-apply.service nodebake-disk.service nodebake-etcd.service nodebake-expiry.service nodebake-host-keys.service nodebake-images.service nodebake-routes.service nodebake-storage-ids.service",
         ),
     ] {
         let guest = Guest::new(node);

@@ -68,13 +68,15 @@ fn merged(version: &str) -> Project {
     three
 }
 
-/// What running the base's containerd takes.
+/// What running containerd 1 takes.
 const NEEDS: Need = All(&[Lab("base"), Tool("unshare"), Tool("tar")]);
 
-/// Puts the lab base's containerd and ctr in `usr/bin` of the project.
+/// Puts containerd 1 and its ctr in `usr/bin` of the project.
 fn unpack_containerd(project: &Project) {
     let mut tar = Command::new("tar");
-    tar.arg("--extract").arg("--file").arg(lab::base("tar"));
+    tar.arg("--extract")
+        .arg("--file")
+        .arg(lab::path("base/containerd-1.tar"));
     tar.args(["--no-same-owner", "./usr/bin/containerd", "./usr/bin/ctr"]);
     tar.current_dir(project.root()).succeeds();
 }

@@ -46,12 +46,13 @@ impl Drop for Server {
 
 /// A project whose one generic node has these settings, and all of whose artifacts are downloads.
 pub fn lab_project(mut node: Value) -> Project {
-    node["containerd"]["version"] = json!("1.6.20");
+    node["containerd"]["version"] = json!(lab::containerd_version());
     node["labels"] = json!({"example.org/image": "lab"});
     node["kubelet"]["extraArgs"] = json!({"max-pods": "77"});
     node["sysprep"] = json!({"user": "builder"});
     let mut spec = spec(&lab::version(MINOR), node);
-    spec["cluster"] = json!({"networkPlugin": "bridge", "etcd": {"version": "3.4.23"}});
+    spec["cluster"] =
+        json!({"networkPlugin": "bridge", "etcd": {"version": lab::etcd_version("1.34")}});
     spec["artifacts"] = json!({
         "versions": {"runc": "1.1.5", "cni": "1.1.1"},
         "pull": ["docker.io/library/busybox:1.35.0"],
@@ -96,14 +97,6 @@ pub fn bake(project: &Project, output: &str) -> PathBuf {
     project.path(output)
 }
 
-/// The lab's etcd 3.4 serves neither /livez nor /readyz.
-pub fn etcd_patch() -> String {
-    let probes = ["livenessProbe", "readinessProbe", "startupProbe"].map(|probe| {
-        json!({"op": "replace", "path": format!("/spec/containers/0/{probe}/httpGet/path"), "value": "/health"})
-    });
-    json!(probes).to_string()
-}
-
 /// A machine's place on its network.
 pub struct Host<'a> {
     pub name: &'a str,
@@ -128,7 +121,6 @@ impl Host<'_> {
             "ssh_genkeytypes": ["ed25519"],
             "write_files": [
                 {"path": "/run/kubeadm/config.yaml", "content": format!("---\n{}", documents.join("\n---\n"))},
-                {"path": "/run/kubeadm/patches/etcd+json.json", "content": etcd_patch()},
             ],
             "runcmd": [script],
         });
@@ -151,14 +143,14 @@ impl Host<'_> {
                 "bootstrapTokens": [{"token": TOKEN}],
                 "localAPIEndpoint": {"advertiseAddress": self.address},
                 "nodeRegistration": registration,
-                "patches": {"directory": "/run/kubeadm/patches"},
+
                 "timeouts": {"controlPlaneComponentHealthCheck": "20m", "kubeletHealthCheck": "20m", "kubernetesAPICall": "10m"},
             }),
             json!({
                 "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration",
                 "kubernetesVersion": lab::version(MINOR),
                 "apiServer": {"certSANs": ["127.0.0.1"]},
-                "etcd": {"local": {"imageTag": "3.4.23-0"}},
+                "etcd": {"local": {"imageTag": format!("{}-0", lab::etcd_version("1.34"))}},
                 "networking": {"podSubnet": "10.233.64.0/18", "serviceSubnet": "10.233.0.0/18"},
             }),
         ]

@@ -109,6 +109,14 @@ const EXTERNAL_ETCD: &[&str] = &[
 const OWN_CA: &[&str] = &["pki.ca={cert: ca.pem, key: ca.key}"];
 const CHART: &[&str] = &["cluster.addons=[{chart: chart}]"];
 const SERVED_CHART: &[&str] = &["cluster.addons=[{chart: net, repository: URL, version: 1.2.3}]"];
+const NETWORK_CHART: &[&str] = &[
+    "cluster.networkPlugin=flannel",
+    "cluster.networkChart={chart: chart}",
+];
+const SERVED_NETWORK_CHART: &[&str] = &[
+    "cluster.networkPlugin=flannel",
+    "cluster.networkChart={chart: net, repository: URL, version: 1.2.3}",
+];
 const SERVED_ADDON: &[&str] = &["cluster.addons=[{url: URL/addon.yaml}]"];
 const SERVED_BASE: &[&str] = &["base={url: URL/base.raw, path: null}"];
 const OWN_SERVED_BASE: &[&str] = &["nodes.cp1.base={url: URL/base.raw}"];
@@ -153,7 +161,13 @@ const OTHERS: &[Other] = &[
     to(r"addons\[\]\.version", "1.2.4").given(SERVED_CHART),
     to(r"addons\[\]\.valuesFiles", "[values.yaml]").given(CHART),
     to(r"addons\[\]\.values", "{mtu: 1400}").given(CHART),
+    to(r"addons\[\]\.apiVersions", "[a.example/v1]").given(CHART),
     to("addons", "other").given(CHART),
+    to(r"networkChart\.chart", "./chart").given(NETWORK_CHART),
+    to(r"networkChart\.repository", "URL/mirror").given(SERVED_NETWORK_CHART),
+    to(r"networkChart\.version", "1.2.4").given(SERVED_NETWORK_CHART),
+    to(r"networkChart\.valuesFiles", "[values.yaml]").given(NETWORK_CHART),
+    to(r"networkChart\.values", "{mtu: 1400}").given(NETWORK_CHART),
     to("admission", "{AlwaysPullImages: {}}"),
     to("apiSans|sans$", "[a.example]"),
     to(r"audit\.policy", "policy.yaml"),
@@ -173,7 +187,7 @@ const OTHERS: &[Other] = &[
     to(r"\.ca$|trustedCas|repositories\[\]\.key", "ca.pem"),
     to("every|Lifetime", "400d"),
     to("featureGates", "{ImageVolume: true}"),
-    to("networkPlugin", "bridge"),
+    to("networkPlugin", "none"),
     to("PortRange", "40000-50000"),
     to("issuer", "https://b.example"),
     to("requiredClaims|labels", "{a: b}"),

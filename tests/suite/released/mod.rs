@@ -154,7 +154,7 @@ fn the_state_keeps_all_that_it_held_when_it_is_written_again() {
         for (key, value) in stored_state(release).as_object().unwrap() {
             assert!(key == "version" || holds_all(&after[key], value), "{key}");
         }
-        assert_eq!(after["version"], 2);
+        assert_eq!(after["version"], 3);
         assert_eq!(after["cluster"]["members"]["cp1"], "10.77.0.11");
     }
 }

@@ -9,6 +9,10 @@ use crate::laws::images::{Images, assert_same};
 /// Bakes `node.raw` with the files that 0.2.0 gave it, and with that release's record.
 fn old_node() -> Images {
     let images = Images::new();
+    // That release gave a cluster of several nodes no pod network.
+    images
+        .0
+        .ok(&["certs", "issue", "--set=cluster.networkPlugin=none"]);
     let files = json!([
         {"path": "/lib/moved", "content": "moved"},
         {"path": "/etc/issue", "content": "ours"},

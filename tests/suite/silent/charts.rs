@@ -10,7 +10,7 @@ use crate::fetch::server::Server;
 use crate::fetch::site::online;
 use crate::support::{Project, Run, lab};
 
-fn with_tools(project: &Project, args: &[&str]) -> Command {
+pub fn with_tools(project: &Project, args: &[&str]) -> Command {
     let mut command = online(project, args);
     command.env("HOME", project.path("home"));
     command
@@ -28,7 +28,7 @@ pub fn write_chart(project: &Project, folder: &str) {
         (
             "templates/settings.yaml",
             object("'{{ .Release.Name }}'")
-                + "data: {mtu: '{{ .Values.mtu }}', mode: {{ .Values.mode }}, for: {{ .Capabilities.KubeVersion.Version }}}\n"
+                + "data: {mtu: '{{ .Values.mtu }}', mode: {{ .Values.mode }}, for: {{ .Capabilities.KubeVersion.Version }}, apis: '{{ join \" \" .Capabilities.APIVersions }}'}\n"
                 + "{{ if .Values.random }}binaryData: {key: {{ randAlphaNum 24 }}}{{ end }}\n",
         ),
         (
@@ -123,7 +123,7 @@ fn a_chart_from_a_repository_is_rendered_with_its_values_and_locked() {
 }
 
 #[test(needs = [Lab("addons")])]
-fn a_chart_that_makes_keys_gives_the_same_ones_until_its_values_change() {
+fn a_chart_that_makes_keys_keeps_them_when_its_values_change() {
     let project = project(
         "v1.34.3",
         "cluster: {addons: [{chart: charts/net, values: {random: true}}]}",
@@ -136,10 +136,13 @@ fn a_chart_that_makes_keys_gives_the_same_ones_until_its_values_change() {
     };
     let first = text(&["--read-only-state"]);
     assert_eq!(text(&[]), first);
-    assert_has(
-        &text(&["--set", "cluster.addons[0].values.mtu=1"]),
-        &["mtu: '1'"],
+    let (_, key) = first.split_once("  key: ").unwrap();
+    let changed = text(&["--set", "cluster.addons[0].values.mtu=1"]);
+    assert!(
+        changed.contains(&key[..24]) && !changed.contains("1500"),
+        "{changed}"
     );
+    assert_eq!(text(&[]), first);
     assert_eq!(
         project
             .read(".nodebake/state.json")

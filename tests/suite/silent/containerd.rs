@@ -110,7 +110,9 @@ fn what_would_start_no_pod_is_refused() {
 
 #[test]
 fn a_windows_node_on_the_containerd_of_its_base_is_told_where_the_plugins_are() {
-    let project = rendered("  win: {os: windows}\ncluster: {kubeletServing: verified}");
+    let project = rendered(
+        "  win: {os: windows, kubeProxy: {enabled: false}}\ncluster: {kubeletServing: verified}",
+    );
     let config: Value =
         toml::from_str(&project.read("out/win/Program Files/containerd/config.toml")).unwrap();
     let cni = &config["plugins"][CRI]["cni"];

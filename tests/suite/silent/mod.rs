@@ -3,6 +3,7 @@
 pub mod addons;
 pub mod charts;
 mod containerd;
+mod helm;
 mod identity;
 mod overrides;
 mod secrets;

@@ -281,3 +281,36 @@ defaults:
         ],
     );
 }
+
+#[test]
+fn a_stated_etcd_gets_a_tag_that_was_published() {
+    for (version, tag) in [("3.5.19", "etcd:v3.5.19"), ("3.5.21", "etcd:3.5.21-0")] {
+        let project = super::project(
+            "v1.32.3",
+            &format!("cluster: {{etcd: {{version: {version}}}}}"),
+        );
+        project.ok(&super::RENDER);
+        let manifest = project.read("out/cp1/etc/kubernetes/manifests/etcd.manifest");
+        assert!(manifest.contains(tag), "{manifest}");
+    }
+}
+
+#[test]
+fn etcd_goes_to_3_7_only_from_3_6_11_which_is_the_default_before_it() {
+    let next = [
+        &super::RENDER[..],
+        &["--strict", "--set=kubernetes.version=v1.37.0"],
+    ]
+    .concat();
+    let by_default = super::project("v1.36.3", "");
+    by_default.ok(&super::RENDER);
+    by_default.ok(&next);
+
+    let too_early = super::project("v1.36.3", "");
+    too_early.ok(&[&super::RENDER[..], &["--set=cluster.etcd.version=3.6.8"]].concat());
+    let refusal = too_early.refused(&next);
+    assert!(
+        refusal.contains("update to 3.6.11 or a later 3.6 first"),
+        "{refusal}"
+    );
+}

@@ -12,7 +12,7 @@ use crate::boot::api::Api;
 use crate::boot::roots;
 use crate::boot::site::Site;
 use crate::cli::assert_has;
-use crate::day_two::fleet::{self, CONTROL_PLANE, ETCD_3_5, Fleet};
+use crate::day_two::fleet::{self, CONTROL_PLANE, Etcd, Fleet};
 use crate::support::Need::{self, All, Lab, Tool};
 use crate::support::{Outcome, Project, Run, lab, repository};
 
@@ -23,7 +23,7 @@ const ROTATE: [&str; 2] = ["encryption", "rotate"];
 const NEEDS: Need = All(&[Fleet::NEEDS, Lab("site"), Tool("ssh"), Tool("tinyproxy")]);
 
 fn project(names: &[&str]) -> Project {
-    let project = fleet::project("1.34", ETCD_3_5, names);
+    let project = fleet::project("1.34", Etcd::Current, names);
     std::os::unix::fs::symlink(lab::path("site/base.raw"), project.path("base.raw")).unwrap();
     project
 }

@@ -58,7 +58,15 @@ fn inventory(vars: &str) -> (Project, Outcome) {
     let project = Project::empty();
     project.write("hosts", "[kube_control_plane]\ncp1 ip=10.77.0.11\n[kube_node]\nw1 ip=10.77.0.21\n[all:vars]\nkube_version=1.34.3\n");
     project.write("group_vars/all.yml", vars);
-    let outcome = project.run(&[&RENDER[..], &["-i", "hosts"]].concat());
+    // With its own program, Calico needs no chart.
+    project.write("bin/calico", "");
+    let outcome = project.run(
+        &[
+            &RENDER[..],
+            &["-i", "hosts", "--set=artifacts.binaries=bin"],
+        ]
+        .concat(),
+    );
     (project, outcome)
 }
 

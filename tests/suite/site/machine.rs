@@ -109,7 +109,7 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
         "kubernetes": {"version": lab::version("1.34")},
         "nodes": {"one": node},
         "artifacts": {"binaries": lab::binaries("1.34"), "images": [lab::images("1.34")]},
-        "cluster": {"etcd": {"version": roots::ETCD_VERSION}},
+        "cluster": {"etcd": {"version": lab::etcd_version("1.34")}},
     });
     project.write("nodebake.yaml", spec.to_string());
     let mut bake = project.command(&[

@@ -1,6 +1,7 @@
 //! Bases as people have them. Each is a small ext4 filesystem, baked by the direct engine and read by debugfs.
 
 mod again;
+mod containerd;
 mod formats;
 mod identity;
 mod needs;

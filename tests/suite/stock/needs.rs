@@ -25,7 +25,11 @@ fn each_missing_thing_is_named_with_its_package_by_bake_and_verify() {
     let script = "rm usr/bin/{iptables,mount,losetup,conntrack,cloud-init}; sed -i /xt_nat/d usr/lib/modules/*/modules.dep";
     let stock = with_kubeadm(script);
     let named = ["iptables", "package mount", "losetup", "modules xt_nat"];
-    let said = stock.bake("w1", "", &[]);
+    assert_has(
+        &stock.refusal("w1", "", &[]),
+        &["iptables, without which no pod starts"],
+    );
+    let said = stock.bake("w1", "", &["cluster.networkPlugin=none"]);
     assert_has(&said, &named);
     assert!(
         !said.contains("conntrack") && !said.contains("cloud-init"),

@@ -324,30 +324,6 @@ fn automatic_upgrades_are_frozen_by_the_kubeadm_starter_and_by_var_files() {
     assert!(!is_frozen(&project, &[]));
 }
 
-#[test]
-fn a_node_by_itself_gets_a_pod_network() {
-    let project = Project::new(
-        "{apiVersion: nodebake/v1, kubernetes: {version: v1.34.3}, nodes: {n: {roles: [control-plane, worker], address: 10.0.2.15}}}",
-    );
-    project.write(
-        "addon.yaml",
-        "{apiVersion: v1, kind: Namespace, metadata: {name: a}}",
-    );
-    let has_bridge = |more: &[&str]| {
-        project
-            .ok(&[&["plan", "-n", "n"], more].concat())
-            .contains("run  cni-bridge")
-    };
-    assert!(has_bridge(&[]));
-    for setting in [
-        "cluster.networkPlugin=none",
-        "cluster.addons=[addon.yaml]",
-        "nodes.w.address=10.0.2.16",
-    ] {
-        assert!(!has_bridge(&["--set", setting]), "{setting}");
-    }
-}
-
 #[test(needs = [Stock::NEEDS])]
 fn a_chain_of_too_many_links_names_the_limit() {
     let stock = Stock::new("mkdir l41; for n in $(seq 0 40); do ln -s l$((n + 1)) l$n; done");

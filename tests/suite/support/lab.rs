@@ -41,3 +41,24 @@ pub fn version(minor: &str) -> String {
         .unwrap_or_else(|| panic!("tests/lab/kubernetes.sh lists no release of {minor}"));
     format!("v{release}")
 }
+
+/// The etcd of Debian 12, which is in the images of 1.22.
+pub const OLD_ETCD: &str = "3.4.23";
+
+/// The version of the etcd in a minor's images, as `cluster.etcd.version` takes it.
+pub fn etcd_version(minor: &str) -> String {
+    match minor {
+        "1.22" => OLD_ETCD.into(),
+        _ => current_version("etcd"),
+    }
+}
+
+/// The version of the base's containerd.
+pub fn containerd_version() -> String {
+    current_version("containerd")
+}
+
+fn current_version(program: &str) -> String {
+    let file = path(&format!("current/{program}.version"));
+    std::fs::read_to_string(file).unwrap().trim().to_owned()
+}

@@ -23,6 +23,7 @@ pub enum Tier {
     Site,
     Smoke,
     Tutorial,
+    Upstream,
     Windows,
 }
 

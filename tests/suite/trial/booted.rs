@@ -26,7 +26,7 @@ pub fn cluster(nodes: Value) -> Project {
     let spec = json!({
         "apiVersion": "nodebake/v1",
         "kubernetes": {"version": lab::version("1.34")},
-        "cluster": {"networkPlugin": "bridge", "etcd": {"version": roots::ETCD_VERSION}},
+        "cluster": {"etcd": {"version": lab::etcd_version("1.34")}},
         "artifacts": {"binaries": lab::binaries("1.34"), "images": [lab::images("1.34")]},
         "nodes": nodes,
     });
@@ -44,7 +44,11 @@ fn the_demo_image_passes_and_is_kept_running_with_no_way_out() {
     let project =
         Project::new(&fs::read_to_string(repository("examples/demo/nodebake.yaml")).unwrap());
     std::os::unix::fs::symlink(lab::path(""), project.path("lab")).unwrap();
-    bake(&project, "-o demo.qcow2");
+    let etcd = lab::etcd_version("1.34");
+    bake(
+        &project,
+        &format!("-o demo.qcow2 --set cluster.etcd.version={etcd}"),
+    );
     sh(&project, "cksum demo.qcow2 >before");
     let trial = Trial::passes(
         &project,

@@ -72,6 +72,7 @@ fn a_baked_addressed_cluster_passes_every_check_until_it_is_changed() {
     let binaries = format!("artifacts.binaries={}", lab::binaries("1.34").display());
     let images = format!("artifacts.images={}", lab::images("1.34").display());
     let version = format!("kubernetes.version={}", lab::version("1.34"));
+    let etcd = format!("cluster.etcd.version={}", lab::etcd_version("1.34"));
     let settings = [
         "--set",
         &binaries,
@@ -82,7 +83,7 @@ fn a_baked_addressed_cluster_passes_every_check_until_it_is_changed() {
         "--set",
         "nodes.pool=null",
         "--set",
-        "cluster.etcd.version=3.4.23",
+        &etcd,
     ];
     let base = lab::base("raw");
     let bake = [

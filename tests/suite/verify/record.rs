@@ -112,7 +112,10 @@ fn an_image_without_one_passes_and_a_damaged_or_newer_one_does_not() {
     assert_has(&verify()["record"], &["format 2", "upgrade nodebake"]);
     project.write(&format!("image{RECORD}"), "{\n\n");
     assert_has(&verify()["record"], &["record.json:3", "damaged"]);
-    plant(&project, "rm -r image/etc/nodebake");
+    plant(
+        &project,
+        "rm image/etc/nodebake/record.json image/etc/nodebake/inventory",
+    );
     assert_eq!(verify(), Default::default());
     assert_has(
         &project.ok(&["verify", "-n", "w1", "image"]),

@@ -261,13 +261,13 @@ fn a_setting_that_an_overlay_or_a_system_cannot_take_is_reported() {
         ),
         (
             "v1.34.3",
-            "  win: {os: windows, kernel: {sysctls: {vm.swappiness: 1}}}",
+            "  win: {os: windows, kubeProxy: {enabled: false}, kernel: {sysctls: {vm.swappiness: 1}}}",
             "on windows, kernel.sysctls has no effect",
         ),
     ]);
     let shared = project(
         "v1.34.3",
-        "  win: {os: windows}\ndefaults: {kernel: {modules: [dummy]}, windows: {systemDrive: D}}",
+        "  win: {os: windows, kubeProxy: {enabled: false}}\ndefaults: {kernel: {modules: [dummy]}, windows: {systemDrive: D}}",
     );
     shared.ok(&[&RENDER[..], &["--strict"]].concat());
 }

@@ -1,0 +1,120 @@
+//! One source of add-ons, and what every kind of source is read with.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::document::manifest::{self, MAX_MANIFEST_MIB};
+use crate::error::bad_input;
+use crate::fetch::{Downloads, NeededDownload, Remote};
+use crate::inputs::manifests::{self, Addon, Manifest};
+use crate::plan::Lines;
+use crate::report::Reporter;
+use crate::spec::{AddonSource, Spec};
+use crate::tool::Running;
+
+/// Gives those of the downloads that are at hand, or that it may get.
+pub type Getter<'a> = &'a dyn Fn(&BTreeSet<NeededDownload>) -> Result<Downloads>;
+
+/// The APIs that a chart is told the cluster serves, as in `apps/v1` and `apps/v1/Deployment`.
+pub type Apis = BTreeSet<String>;
+
+pub struct Item<'a> {
+    pub spec: &'a Spec,
+    pub source: AddonSource,
+    /// Where it stands in the spec.
+    pub keys: Vec<String>,
+    pub place: String,
+    /// Values for a chart, below the user's own.
+    pub own_values: Option<serde_json::Value>,
+    pub downloads: RefCell<BTreeSet<NeededDownload>>,
+    pins: RefCell<Lines>,
+    get: Getter<'a>,
+    pub report: &'a dyn Reporter,
+}
+
+impl<'a> Item<'a> {
+    pub fn new(
+        spec: &'a Spec,
+        keys: &[&str],
+        source: AddonSource,
+        get: Getter<'a>,
+        report: &'a dyn Reporter,
+    ) -> Self {
+        Self {
+            spec,
+            source,
+            keys: keys.iter().map(ToString::to_string).collect(),
+            place: spec.place(keys),
+            own_values: None,
+            downloads: RefCell::default(),
+            pins: RefCell::default(),
+            get,
+            report,
+        }
+    }
+
+    pub fn keys_of_values(&self) -> Vec<&str> {
+        self.keys
+            .iter()
+            .map(String::as_str)
+            .chain(["values"])
+            .collect()
+    }
+
+    pub fn text(&self, path: &Path) -> Result<String> {
+        crate::text::read_up_to(path, MAX_MANIFEST_MIB)
+            .map_err(|error| bad_input!("{}: {error}", self.place))
+    }
+
+    /// `source` names the text in messages.
+    pub fn parsed(&self, name: &str, source: &str, text: String) -> Result<Addon> {
+        let source = format!("{}: {source}", self.place);
+        let objects = manifests::objects(&manifest::documents(&text, &source)?)?;
+        Ok(Addon {
+            objects,
+            ..self.addon(name, Manifest::Text(text))
+        })
+    }
+
+    /// Stands for an add-on that needs a download which is not at hand.
+    pub fn absent(&self, name: &str, remote: Remote) -> Addon {
+        self.addon(name, Manifest::Remote(remote.name))
+    }
+
+    pub fn addon(&self, name: &str, manifest: Manifest) -> Addon {
+        Addon {
+            name: name.to_owned(),
+            manifest,
+            objects: Vec::new(),
+            values: self.spec.secrecy(&self.keys_of_values()),
+            downloads: self.pins.borrow().clone(),
+            is_network_chart: self.own_values.is_some(),
+        }
+    }
+
+    /// `None` for a command that downloads nothing, while the cache lacks it.
+    pub fn download(&self, remote: &Remote) -> Result<Option<PathBuf>> {
+        let needed = BTreeSet::from([NeededDownload::Addon(remote.clone())]);
+        let found = (self.get)(&needed)?.into_values().next();
+        let stated = needed.iter().find_map(NeededDownload::stated);
+        let pin = stated.or(found.as_ref().map(|found| found.digest.clone()));
+        let line = (remote.name.as_str(), pin.map(|pin| pin.to_string()));
+        self.pins.borrow_mut().extend(Lines::from_iter([line]));
+        self.downloads.borrow_mut().extend(needed);
+        Ok(found.and_then(|found| found.path))
+    }
+
+    /// What the program prints. Its complaint is the user's to fix.
+    pub fn run(&self, command: &mut Command) -> Result<String> {
+        let name = command.get_program().to_string_lossy().into_owned();
+        let remedy = format!("{} needs it on the PATH", self.place);
+        let said = Running::start(command, &remedy)?.finish(self.report.cancellation())?;
+        let text =
+            said.map_err(|complaint| bad_input!("{}: {name} says: {complaint}", self.place))?;
+        Ok(text + "\n")
+    }
+}

@@ -1,0 +1,133 @@
+//! The pod network `bridge`: the standard CNI plugins on each node, and routes between the nodes.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::install_unit;
+use crate::node::Node;
+use crate::pki;
+use crate::plan::Effect;
+use crate::platform::InitSystem;
+use crate::spec::Runtime;
+use crate::steps::script::install_script;
+use crate::steps::when::{BRIDGE, LINUX, STATIC};
+use crate::steps::{Builder, Context, Gate, Step};
+
+pub const BRIDGE_TEMPLATE: &str = "/etc/containerd/bridge.conflist.template";
+const SCRIPT: &str = "nodebake-routes";
+/// containerd gives this name to what it makes of the template.
+const CNI_CONFIG: &str = "10-containerd-net.conflist";
+
+pub const STEPS: &[Step] = &[
+    Step {
+        name: "cni-bridge",
+        summary: "A bridge network, into which the node's pod range is filled once it has one",
+        tags: &["network", "cni"],
+        gate: Gate::when(&[LINUX, BRIDGE]),
+        run: template,
+    },
+    Step {
+        name: "pod-routes",
+        summary: "`nodebake-routes`, which keeps a route to each other node's pods",
+        tags: &["network", "cni"],
+        gate: Gate::when(&[LINUX, STATIC, BRIDGE]),
+        run: routes,
+    },
+];
+
+fn template(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let is_kubeadm = !node.cluster.is_static();
+    if is_kubeadm && node.spec.runtime != Runtime::Containerd {
+        let message = "under kubeadm only containerd can give the bridge plugin its pod range; use it, or choose another cluster.networkPlugin";
+        return Err(node.fault(&["runtime"], message));
+    }
+    let out = &mut out.on_change(Effect::restart_service(SCRIPT));
+    out.directory(&node.layout.cni_config, 0o755)?;
+    // The plugin would masquerade all that leaves the node, so `nodebake-routes` does it where that runs.
+    let text = cx.render(
+        "bridge.conflist.template",
+        json!({"masquerades": is_kubeadm}),
+    )?;
+    out.file(BRIDGE_TEMPLATE, 0o644, text)
+}
+
+fn routes(cx: &Context, out: &mut Builder) -> Result<()> {
+    let node = cx.node;
+    let layout = &node.layout;
+    warn_of_other_segment(cx);
+    let subnets: Vec<String> = node
+        .shared()
+        .pod_subnet
+        .iter()
+        .map(|subnet| subnet.0.trunc().to_string())
+        .collect();
+    let baked_pair = pki::kubelet_client(node);
+    let settings = [
+        (
+            "NODE_NAME",
+            if node.spec.is_generic() {
+                String::new()
+            } else {
+                node.name.into()
+            },
+        ),
+        ("POD_SUBNETS", subnets.join(" ")),
+        ("SERVER", node.api_endpoint()?.url()),
+        ("CA", layout.ca()),
+        ("BAKED_CERT", layout.cert(&baked_pair)),
+        ("BAKED_KEY", layout.key(&baked_pair)),
+        (
+            "RENEWED_PAIR",
+            format!("{}/kubelet-client-current.pem", node.kubelet_cert_dir()),
+        ),
+        ("KUBECTL", layout.program("kubectl")),
+        ("CNI_TEMPLATE", BRIDGE_TEMPLATE.into()),
+        ("CNI_CONFIG", format!("{}/{CNI_CONFIG}", layout.cni_config)),
+    ];
+    let out = &mut out.on_change(Effect::restart_service(SCRIPT));
+    let script = install_script(cx, out, SCRIPT, &settings)?;
+    match node.init_system {
+        InitSystem::Systemd => install_unit(
+            cx,
+            out,
+            "nodebake-routes.service",
+            json!({"script": script}),
+        ),
+        InitSystem::Sysvinit => Ok(()),
+    }
+}
+
+/// One who names `bridge` may have the routes on the site's routers.
+fn warn_of_other_segment(cx: &Context) {
+    let node = cx.node;
+    let is_default = node.shared().network_plugin.is_none();
+    if let Some(peer) = peer_on_other_segment(node).filter(|_| is_default) {
+        cx.warn(node.cluster.spec.warning(
+            &["cluster", "networkPlugin"],
+            format!("the default, `bridge`, needs one segment, and {peer} is on none of {}'s subnets, so their pods will not reach each other", node.name),
+            "set this to flannel, cilium or calico, or to bridge if your routers have routes to the nodes' pod ranges",
+        ));
+    }
+}
+
+fn peer_on_other_segment<'a>(node: &Node<'a>) -> Option<&'a str> {
+    let links = node.spec.network.as_ref()?.links();
+    let subnets: Vec<_> = links
+        .iter()
+        .flat_map(|link| link.addresses.iter())
+        .collect();
+    let mut peers = node
+        .cluster
+        .spec
+        .nodes
+        .iter()
+        .filter(|(_, peer)| !peer.is_generic());
+    let (name, _) = peers.find(|(_, peer)| {
+        let is_near = |address: &crate::values::Address| {
+            subnets.iter().any(|subnet| subnet.0.contains(&address.0))
+        };
+        !subnets.is_empty() && !peer.address.iter().any(is_near)
+    })?;
+    Some(name)
+}
