@@ -9,23 +9,23 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::document::{self, Tree};
-use crate::error::Faults;
-use crate::error::exit_status;
-use crate::facts::BaseFacts;
-use crate::load::var_file::VarFiles;
 use crate::node::Cluster;
-use crate::platform::{Arch, Os};
 use crate::release::Version;
-use crate::report::Recorder;
 use crate::spec::Spec;
+use crate::spec::load::var_file::VarFiles;
+use nodebake_core::document::{self, Tree};
+use nodebake_core::error::Faults;
+use nodebake_core::error::exit_status;
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::platform::{Arch, Os};
+use nodebake_core::report::Recorder;
 
 const BELOW: &str = "{apiVersion: nodebake/v1, kubernetes: {version: v1.34.3}}";
 
 /// An INI or YAML inventory.
 pub fn inventory(data: &[u8]) {
     with_text(data, |text| {
-        let layer = crate::load::inventory::parse(text, "hosts", &Recorder::default())?;
+        let layer = crate::spec::load::inventory::parse(text, "hosts", &Recorder::default())?;
         settle(over_a_spec(layer)?).map(drop)
     });
 }
@@ -68,7 +68,7 @@ pub fn image_archive(data: &[u8]) {
     }
     .unwrap();
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    if let Ok(archive) = crate::oci::Archive::read(std::fs::File::open(path).unwrap()) {
+    if let Ok(archive) = nodebake_core::oci::Archive::read(std::fs::File::open(path).unwrap()) {
         assert!(!archive.images.is_empty());
         drop(archive.for_platform(Os::Linux, Arch::Amd64));
     }
@@ -90,7 +90,7 @@ pub fn packer(data: &[u8]) {
 }
 
 fn with_text(data: &[u8], read: impl FnOnce(&str) -> Result<()>) {
-    if let Err(error) = crate::text::decode(data, "input").and_then(|text| read(&text)) {
+    if let Err(error) = nodebake_core::text::decode(data, "input").and_then(|text| read(&text)) {
         assert_eq!(exit_status(&error), 2, "{error:#}");
     }
 }
@@ -110,7 +110,7 @@ fn settle(tree: Tree) -> Result<Cluster> {
     )?;
     faults.check()?;
     for name in cluster.spec.nodes.keys().take(8) {
-        crate::pki::requests(&cluster.node(name, BaseFacts::NoBase)?)?;
+        crate::node::pki::requests(&cluster.node(name, BaseFacts::NoBase)?)?;
     }
     Ok(cluster)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::text::printable;
+use nodebake_core::text::printable;
 
 pub struct Case {
     pub name: String,

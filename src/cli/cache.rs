@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::{HumanBytes, HumanDuration};
+use nodebake_core::cache::{LAYOUT, PreparedCache};
+use nodebake_core::report::Reporter;
+use nodebake_disk::Size;
 use serde_json::json;
 
 use super::{Printing, print_json};
-use crate::cache::{LAYOUT, PreparedCache};
-use crate::disk::Size;
 use crate::fetch::FetchOptions;
-use crate::report::Reporter;
 
 /// The folders that nodebake makes in its cache.
 const PARTS: [&str; 8] = [

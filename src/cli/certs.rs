@@ -3,6 +3,9 @@
 use std::io::Write;
 
 use anyhow::Result;
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::report::{Recorder, Reporter};
+use nodebake_core::values::Lifetime;
 use serde::Serialize;
 use time::OffsetDateTime;
 
@@ -10,14 +13,11 @@ use super::rotate::{Rotate, next_steps};
 use super::sites::print_each;
 use super::state_inputs::{self, StateInputs};
 use super::{Printing, print_json};
-use crate::facts::BaseFacts;
 use crate::fetch::Mode;
 use crate::job::{Each, Inputs, Loaded, Project, Sites};
-use crate::load::Secrets;
-use crate::pki::{self, Authority};
-use crate::report::{Recorder, Reporter};
-use crate::state::{Keys, Needs, Renewal, State, now, timestamp};
-use crate::values::Lifetime;
+use crate::node::pki::{self, Authority};
+use crate::node::state::{Keys, Needs, Renewal, State, now, timestamp};
+use crate::spec::load::Secrets;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

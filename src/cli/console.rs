@@ -8,10 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use console::{Style, StyledObject};
 use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
+use nodebake_core::report::{Cancellation, Reporter, Warning, Warnings};
+use nodebake_core::secrets::Masks;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-
-use crate::report::{Cancellation, Reporter, Warning, Warnings};
-use crate::secrets::Masks;
 
 pub struct Console {
     bar: Option<ProgressBar>,
@@ -57,7 +56,7 @@ impl Console {
     }
 
     pub fn error(&self, error: &anyhow::Error) {
-        for message in crate::error::messages(error) {
+        for message in nodebake_core::error::messages(error) {
             self.line(Style::new().red().apply_to("error:"), &message);
         }
     }

@@ -3,11 +3,11 @@
 use std::io::Write;
 
 use anyhow::Result;
+use nodebake_core::report::Reporter;
 
 use super::Printing;
 use super::sites::{conclude, print_document};
 use crate::job::{self, Each, Sites};
-use crate::report::Reporter;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::publish;
+use nodebake_core::report::Reporter;
 
-use crate::load::DEFAULT_FILE;
-use crate::publish;
-use crate::report::Reporter;
+use crate::spec::load::DEFAULT_FILE;
 
 #[derive(clap::Args)]
 pub struct Init {

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::report::Reporter;
+use nodebake_disk as disk;
 
 use super::{Printing, print_json};
-use crate::disk;
-use crate::inspect::Inspection;
-use crate::report::Reporter;
+use crate::check::inspect::Inspection;
 
 #[derive(clap::Args)]
 pub struct Inspect {

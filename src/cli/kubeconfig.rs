@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nodebake_core::error::refuse;
+use nodebake_core::publish;
+use nodebake_core::report::{Reporter, Warning};
+use nodebake_core::values::{Endpoint, Lifetime, Line};
 
 use super::state_inputs::StateInputs;
-use crate::error::refuse;
 use crate::node::is_admin;
-use crate::pki::{self, Authority, Pair, Signer, names};
-use crate::publish;
-use crate::report::{Reporter, Warning};
+use crate::node::pki::{self, Authority, Pair, Signer, names};
+use crate::node::state::{Needs, Renewal, now, timestamp};
+use crate::node::steps::kubeconfig;
 use crate::spec::Pki;
-use crate::state::{Needs, Renewal, now, timestamp};
-use crate::steps::kubeconfig;
-use crate::values::{Endpoint, Lifetime, Line};
 
 #[derive(clap::Args)]
 pub struct Kubeconfig {

@@ -9,6 +9,8 @@ mod generate;
 mod init;
 mod inspect;
 mod kubeconfig;
+#[cfg(test)]
+pub mod manual;
 mod plan;
 mod rotate;
 mod sites;
@@ -24,12 +26,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use nodebake_core::error;
+use nodebake_core::report::Reporter;
+use nodebake_disk as disk;
 use serde::ser::{SerializeMap, Serializer};
 use serde_json::Value;
 
 use crate::job::{Bake, Each, Export, Inputs, Render, Sites, Summary, Update};
-use crate::report::Reporter;
-use crate::{disk, error};
 use console::Console;
 
 /// Bakes Kubernetes node images offline, without booting them.

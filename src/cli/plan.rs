@@ -4,17 +4,17 @@ use std::io::Write;
 
 use anyhow::Result;
 use console::style;
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::plan::Description;
+use nodebake_core::report::Reporter;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::sites::print_each;
 use super::{Printing, print_json};
-use crate::facts::BaseFacts;
 use crate::job::{Each, Inputs, Loaded, Project, Sites};
-use crate::load::Secrets;
-use crate::plan::Description;
-use crate::report::Reporter;
-use crate::steps::{Outcome, Planned};
+use crate::node::steps::{Outcome, Planned};
+use crate::spec::load::Secrets;
 
 #[derive(clap::Args)]
 pub struct Plan {

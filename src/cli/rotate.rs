@@ -1,11 +1,11 @@
 //! `nodebake certs rotate-ca` and `nodebake encryption rotate`.
 
 use anyhow::Result;
+use nodebake_core::report::Reporter;
 
 use super::state_inputs::StateInputs;
 use crate::job::Project;
-use crate::report::Reporter;
-use crate::state::{Keys, Needs, Phase, Renewal, State};
+use crate::node::state::{Keys, Needs, Phase, Renewal, State};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -4,11 +4,11 @@ use std::io::Write;
 
 use anyhow::Result;
 use console::style;
+use nodebake_core::report::Reporter;
 use serde_json::{Value, json};
 
 use super::with_warnings;
 use crate::job::{Site, Sites};
-use crate::report::Reporter;
 
 /// Has `print` show what was done, unless the only cluster has failed. With `--each` it is given each one's outcome.
 pub fn conclude(sites: Sites, print: impl FnOnce(Value) -> Result<()>) -> Result<()> {
@@ -31,7 +31,7 @@ pub fn print_document(
     clusters: Value,
     report: &dyn Reporter,
 ) -> Result<()> {
-    crate::document::merge_patch(&mut document, &json!({"clusters": clusters}));
+    nodebake_core::document::merge_patch(&mut document, &json!({"clusters": clusters}));
     Ok(writeln!(out, "{:#}", with_warnings(document, report))?)
 }
 
@@ -66,7 +66,7 @@ pub fn print_each(
             return Ok(());
         };
         for (cluster, document) in all.iter_mut().zip(documents).filter(|it| it.1.is_object()) {
-            crate::document::merge_patch(cluster, &document);
+            nodebake_core::document::merge_patch(cluster, &document);
         }
         Ok(writeln!(
             out,

@@ -3,15 +3,15 @@
 use std::io::Write;
 
 use anyhow::Result;
+use nodebake_core::document::{display_keys, keys_of, to_yaml};
+use nodebake_core::error::{Faults, bad_input, did_you_mean};
+use nodebake_core::report::Reporter;
 use serde_json::{Value, json};
 
 use super::{Printing, print_json};
-use crate::document::{display_keys, keys_of, to_yaml};
-use crate::error::{Faults, bad_input, did_you_mean};
-use crate::load::{Layers, Secrets};
 use crate::node::Cluster;
-use crate::report::Reporter;
 use crate::spec;
+use crate::spec::load::{Layers, Secrets};
 
 #[derive(clap::Args)]
 pub struct Spec {

@@ -1,11 +1,11 @@
 //! What the commands that only touch the state take.
 
 use anyhow::Result;
+use nodebake_core::report::Reporter;
 
 use crate::job::{Inputs, Project};
-use crate::load::{Layers, Secrets};
-use crate::report::Reporter;
-use crate::state::StateOptions;
+use crate::node::state::StateOptions;
+use crate::spec::load::{Layers, Secrets};
 
 #[derive(clap::Args)]
 pub struct StateInputs {

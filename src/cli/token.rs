@@ -3,13 +3,13 @@
 use std::io::Write;
 
 use anyhow::Result;
+use nodebake_core::document::to_yaml;
+use nodebake_core::error::bad_input;
+use nodebake_core::report::Reporter;
+use nodebake_core::values::Lifetime;
 
 use super::state_inputs::StateInputs;
-use crate::document::to_yaml;
-use crate::error::bad_input;
-use crate::report::Reporter;
-use crate::state::{self, now};
-use crate::values::Lifetime;
+use crate::node::state::{self, now};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

@@ -4,12 +4,12 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::report::Reporter;
 
-use crate::error::refuse;
+use crate::check::trial::{self, TrialOptions};
 use crate::job::{Inputs, Project, Selection};
-use crate::load::Secrets;
-use crate::report::Reporter;
-use crate::trial::{self, TrialOptions};
+use crate::spec::load::Secrets;
 
 #[derive(clap::Args)]
 pub struct Try {

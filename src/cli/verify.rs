@@ -4,16 +4,16 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::error::{did_you_mean, refuse};
+use nodebake_core::publish;
+use nodebake_core::report::Reporter;
+use nodebake_disk::ReadOptions;
 
 use super::sites::{conclude, print_document};
 use super::{Printing, print_json};
-use crate::disk::ReadOptions;
-use crate::error::{did_you_mean, refuse};
+use crate::check::verify::{self, Results};
 use crate::job::{Each, Inputs, Project, Selection, Site, Sites, Verification, image_in};
-use crate::load::{DEFAULT_FILE, Secrets};
-use crate::publish;
-use crate::report::Reporter;
-use crate::verify::{self, Results};
+use crate::spec::load::{DEFAULT_FILE, Secrets};
 
 #[derive(clap::Args)]
 pub struct Verify {

@@ -5,15 +5,15 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nodebake_core::digest::Digest;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::publish::{self, Scratch};
+use nodebake_core::untar::Meter;
 
 use super::Downloads;
 use super::cache::{CHUNK, Cache, WrongDigest};
 use super::lock::Pins;
 use super::pack::TarWriter;
-use crate::digest::Digest;
-use crate::error::{bad_input, refuse};
-use crate::publish::{self, Scratch};
-use crate::untar::Meter;
 
 const INDEX: &str = "bundle.toml";
 const MAX_INDEX: u64 = 8 << 20;

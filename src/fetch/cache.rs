@@ -10,11 +10,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-
-use crate::cache::LAYOUT;
-use crate::digest::{Digest, Hasher};
-use crate::publish::{self, Scratch};
-use crate::report::Cancellation;
+use nodebake_core::cache::LAYOUT;
+use nodebake_core::digest::{Digest, Hasher};
+use nodebake_core::publish::{self, Scratch};
+use nodebake_core::report::Cancellation;
 
 const SEALED: Duration = Duration::from_secs(1_000_000_000);
 pub const CHUNK: usize = 256 << 10;

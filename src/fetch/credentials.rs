@@ -10,11 +10,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use nodebake_core::error::bad_input;
+use nodebake_core::report::Reporter;
 use serde::Deserialize;
 
 use super::options::path_variable;
-use crate::error::bad_input;
-use crate::report::Reporter;
 
 pub const DOCKER_HUB: &str = "registry-1.docker.io";
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
@@ -56,7 +56,7 @@ pub fn login(host: &str, report: &dyn Reporter) -> Result<Option<Login>> {
     let Some(path) = config_path().filter(|path| path.exists()) else {
         return Ok(None);
     };
-    let (name, text) = (path.display(), crate::text::read(&path)?);
+    let (name, text) = (path.display(), nodebake_core::text::read(&path)?);
     if text.trim().is_empty() {
         return Ok(None);
     }

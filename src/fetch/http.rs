@@ -8,6 +8,7 @@ use std::time::Duration;
 use ::url::Url;
 use anyhow::{Result, anyhow, bail, ensure};
 use derive_more::{Display, Error};
+use nodebake_core::report::{Cancellation, Reporter};
 use ureq::http::StatusCode;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
@@ -15,7 +16,6 @@ use ureq::{Agent, Body, Proxy};
 use super::cache::{Draft, Encoded};
 use super::retry::{Transient, retry_after, retrying_while_it_gains};
 use super::{url, waiting};
-use crate::report::{Cancellation, Reporter};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_DOCUMENT_MIB: u64 = 4;

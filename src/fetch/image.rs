@@ -5,15 +5,15 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use nodebake_core::digest::Digest;
+use nodebake_core::oci::{Descriptor, Document, MAX_DOCUMENT, Platform};
+use nodebake_core::platform::Os;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Pull;
 use super::cache::Cache;
 use super::pack::TarWriter;
-use crate::digest::Digest;
-use crate::oci::{Descriptor, Document, MAX_DOCUMENT, Platform};
-use crate::platform::Os;
 
 const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";

@@ -5,12 +5,12 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nodebake_core::digest::Digest;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::plan::PackageSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Downloads, NeededDownload};
-use crate::digest::Digest;
-use crate::error::{bad_input, refuse};
-use crate::plan::PackageSet;
 
 pub const FILE: &str = "nodebake.lock";
 /// The first with `packages`. A file without them is written as version 1, which release 0.1.0 reads.
@@ -44,7 +44,7 @@ impl Pins {
             return Ok(Self::default());
         }
         let remedy = "restore it, or run `nodebake fetch --update`";
-        Self::parse(&crate::text::read(path)?, path, remedy)
+        Self::parse(&nodebake_core::text::read(path)?, path, remedy)
     }
 
     pub fn parse(text: &str, path: &Path, remedy: &str) -> Result<Self> {
@@ -101,8 +101,8 @@ impl Pins {
 
     /// Adds these to the file, keeping what other runs have written meanwhile.
     pub fn add_to(&self, path: &Path) -> Result<()> {
-        let target = crate::publish::target_of(path);
-        let dir = crate::publish::parent(&target);
+        let target = nodebake_core::publish::target_of(path);
+        let dir = nodebake_core::publish::parent(&target);
         let folder = File::open(dir).with_context(|| format!("opening {}", dir.display()))?;
         // Some network filesystems cannot lock a folder. The file is whole either way.
         let _ = folder.lock();
@@ -116,6 +116,6 @@ impl Pins {
 
     pub fn write(&self, path: &Path) -> Result<()> {
         let text = format!("{HEADING}{}", self.to_text()?);
-        crate::publish::update_file(path, text.as_bytes())
+        nodebake_core::publish::update_file(path, text.as_bytes())
     }
 }

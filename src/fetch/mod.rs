@@ -12,6 +12,7 @@ mod pack;
 mod packages;
 mod registry;
 mod remote;
+pub mod resolve;
 mod retry;
 mod session;
 mod unpack;
@@ -31,13 +32,13 @@ pub use packages::{Choice, Repositories};
 pub use remote::Remote;
 pub use session::Fetched;
 
-use crate::digest::Digest;
-use crate::error::refuse;
-use crate::report::Reporter;
 use crate::spec::Spec;
 use cache::Cache;
 use http::Http;
 use lock::Pins;
+use nodebake_core::digest::Digest;
+use nodebake_core::error::refuse;
+use nodebake_core::report::Reporter;
 use session::{Missing, Session};
 
 const PARALLEL: usize = 4;
@@ -248,7 +249,7 @@ impl Fetcher<'_> {
         };
         let fault = |cause| self.spec.fault(&["artifacts", "ca"], cause);
         let path = self.spec.host_path(path);
-        let text = crate::text::read(&path).map_err(fault)?;
+        let text = nodebake_core::text::read(&path).map_err(fault)?;
         let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
         let roots = blocks.filter(|block| block.tag() == "CERTIFICATE");
         let roots: Vec<_> = roots.map(pem::Pem::into_contents).collect();

@@ -1,13 +1,13 @@
 //! What can be downloaded.
 
 use derive_more::Display;
+use nodebake_core::digest::Digest;
+use nodebake_core::oci::ImageName;
+use nodebake_core::plan::PackageSet;
+use nodebake_core::platform::{Arch, Os};
 
 use super::remote::Remote;
 use super::url;
-use crate::digest::Digest;
-use crate::oci::ImageName;
-use crate::plan::PackageSet;
-use crate::platform::{Arch, Os};
 use crate::spec::{Checksum, Url};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]

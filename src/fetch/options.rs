@@ -4,8 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-use crate::error::bad_input;
+use nodebake_core::error::bad_input;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Downloads")]
@@ -33,7 +32,7 @@ pub struct FetchOptions {
 
 impl FetchOptions {
     pub fn is_offline(&self) -> bool {
-        let is_on = |value: String| crate::values::switch(&value) != Some(false);
+        let is_on = |value: String| nodebake_core::values::switch(&value) != Some(false);
         self.offline || self.bundle.is_some() || variable("NODEBAKE_OFFLINE").is_some_and(is_on)
     }
 

@@ -6,15 +6,15 @@ use std::io::{BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nodebake_core::digest::Digest;
 
 use super::cache::{CHUNK, Cache};
-use crate::digest::Digest;
 
 pub struct TarWriter(tar::Builder<BufWriter<File>>);
 
 impl TarWriter {
     pub fn create(path: &Path) -> Result<Self> {
-        let file = crate::publish::create(path, false)
+        let file = nodebake_core::publish::create(path, false)
             .with_context(|| format!("writing {}", path.display()))?;
         Ok(Self(tar::Builder::new(BufWriter::with_capacity(
             CHUNK, file,

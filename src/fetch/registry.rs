@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use ::url::Url;
 use anyhow::{Context, Result, bail, ensure};
+use nodebake_core::digest::Digest;
+use nodebake_core::oci::ImageName;
 use serde::Deserialize;
 use ureq::http::{StatusCode, Uri};
 
@@ -13,8 +15,6 @@ use super::credentials::{self, DOCKER_HUB, Login};
 use super::http::{Call, Http, Refused, Reply};
 use super::retry::retrying;
 use super::url;
-use crate::digest::Digest;
-use crate::oci::ImageName;
 use crate::spec::{Mirrors, Registry};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \

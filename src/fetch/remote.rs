@@ -5,15 +5,15 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
 use derive_more::Display;
+use nodebake_core::digest::Digest;
+use nodebake_core::document::manifest::MAX_MANIFEST_MIB;
+use nodebake_core::publish::Scratch;
+use nodebake_core::tool::Running;
 
 use super::http::{Call, Http};
 use super::retry::retrying;
 use super::url;
-use crate::digest::Digest;
-use crate::document::manifest::MAX_MANIFEST_MIB;
-use crate::publish::Scratch;
 use crate::spec::Url;
-use crate::tool::Running;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[display("{name}")]

@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use derive_more::{Display, Error};
+use nodebake_core::report::Reporter;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc2822;
-
-use crate::report::Reporter;
 
 const ATTEMPTS: u32 = 5;
 const FIRST_WAIT: Duration = Duration::from_millis(500);

@@ -5,6 +5,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
+use nodebake_core::digest::Digest;
+use nodebake_core::error::refuse;
+use nodebake_core::oci::{Descriptor, ImageName};
+use nodebake_core::plan::{PackageFile, PackageSet};
 
 use super::cache::{Cache, Draft, WrongDigest};
 use super::http::{Call, Http, Refused};
@@ -12,10 +16,6 @@ use super::image::{Parts, PulledImage};
 use super::registry::Repository;
 use super::retry::retrying;
 use super::{Download, NeededDownload, Pull, Remote, lock, unpack, url};
-use crate::digest::Digest;
-use crate::error::refuse;
-use crate::oci::{Descriptor, ImageName};
-use crate::plan::{PackageFile, PackageSet};
 use crate::spec::{Checksum, Registry, Spec};
 
 const MAX_FILE: u64 = 256 << 30;

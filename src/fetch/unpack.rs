@@ -6,8 +6,7 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::MultiGzDecoder;
-
-use crate::untar::Meter;
+use nodebake_core::untar::Meter;
 
 const MAX_MEMBERS: usize = 1_000;
 /// Programs shrink to about a third; far more than that is a decompression bomb.

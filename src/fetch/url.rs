@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
+use nodebake_core::error::bad_input;
+use nodebake_core::values::web_url;
 use ureq::Proxy;
 use url::{Host, Url};
 
 use super::options::variable;
-use crate::error::bad_input;
-use crate::values::web_url;
 
 /// A query may be a signature that grants access. The rest stays as written, as lock files hold it.
 pub fn shown(url: &str) -> &str {

@@ -6,9 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nodebake_core::report::Cancellation;
 
 use super::cache::CHUNK;
-use crate::report::Cancellation;
 
 /// What a thread sends. Once this is dropped, the thread ends at its next send.
 pub struct Awaited<T>(Receiver<T>);

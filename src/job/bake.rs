@@ -5,23 +5,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use nodebake_core::cache::PreparedCache;
+use nodebake_core::error::{self, refuse};
+use nodebake_core::facts::{BaseFacts, Facts};
+use nodebake_core::plan::Plan;
+use nodebake_core::platform::EngineName;
+use nodebake_core::publish::Drafts;
+use nodebake_core::report::{Cancellation, Reporter};
+use nodebake_disk::export::{ExportOptions, Exported, Exporter, Machine, OutputFormat, QCOW2};
+use nodebake_disk::{self as disk, Base, DiskOptions, OpenBase, Owner, Prepared, Purpose};
 
 use super::base::BaseSource;
 use super::export::check_outputs;
 use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Selection, Site, Sites, Summary};
-use crate::cache::PreparedCache;
-use crate::disk::{self, Base, DiskOptions, OpenBase, Owner, Prepared, Purpose};
-use crate::error::{self, refuse};
-use crate::export::{ExportOptions, Exported, Exporter, Machine, OutputFormat, QCOW2};
-use crate::facts::{BaseFacts, Facts};
 use crate::fetch::Mode;
-use crate::load::Secrets;
-use crate::plan::Plan;
-use crate::platform::EngineName;
-use crate::provenance;
-use crate::publish::Drafts;
-use crate::report::{Cancellation, Reporter};
-use crate::resolve::Resolved;
+use crate::fetch::resolve::Resolved;
+use crate::job::provenance;
+use crate::node::provider::Platform;
+use crate::spec::load::Secrets;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -132,8 +133,12 @@ impl Bake {
             if let Some((provider, outputs)) =
                 node.spec.provider.zip(outputs.get(&node.name.to_owned()))
             {
-                self.export
-                    .check_provider(outputs, provider, &node.place(&["provider"]))?;
+                self.export.check_provider(
+                    outputs,
+                    provider,
+                    Platform::of(provider).formats,
+                    &node.place(&["provider"]),
+                )?;
             }
         }
         let order = |(base, loaded): (BaseSource, Loaded<'a>)| {
@@ -231,7 +236,7 @@ impl Bake {
             orders.to_vec(),
         );
         // Plan, and resolve.
-        let obstacle = purpose.engine.obstacle_to_packages(facts);
+        let obstacle = nodebake_disk::obstacle_to_packages(purpose.engine, facts);
         orders.retain(|Order { site, loaded, .. }| {
             let own = site.attempt(|| {
                 let planned = loaded.plan(BaseFacts::Known(facts))?;

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::report::{Reporter, Warning};
 
 use super::Project;
-use crate::error::{bad_input, refuse};
-use crate::facts::BaseFacts;
 use crate::fetch::{Mode, NeededDownload};
 use crate::node::Node;
-use crate::report::{Reporter, Warning};
 use crate::spec::{Checksum, Url};
 
 #[derive(Clone, Debug, Default, clap::Args)]

@@ -4,22 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::cache::DigestCache;
+use nodebake_core::error::{BadInput, did_you_mean, refuse};
+use nodebake_core::facts::{BaseFacts, Facts, earlier};
+use nodebake_core::plan::{Lines, OnChange};
+use nodebake_core::platform::EngineName;
+use nodebake_core::report::{Recorder, Warning};
+use nodebake_core::rootfs::ReadFs;
+use nodebake_disk::{self as disk, Base, ReadOptions};
 
 use super::base::BaseSource;
 use super::revision::Revision;
 use super::{Inputs, Loaded, Project, Selection, Site, Sites};
-use crate::cache::DigestCache;
-use crate::diff::{Comparer, Report, Side, read_image};
-use crate::disk::{self, Base, ReadOptions};
-use crate::error::{BadInput, did_you_mean, refuse};
-use crate::facts::{BaseFacts, Facts, earlier};
-use crate::load::Secrets;
-use crate::plan::{Lines, OnChange};
-use crate::platform::EngineName;
-use crate::report::{Recorder, Warning};
-use crate::rootfs::ReadFs;
-use crate::state::{Memory, State};
-use crate::steps::{ARTIFACTS, Planned};
+use crate::check::diff::{Comparer, Report, Side, read_image};
+use crate::node::state::{Memory, State};
+use crate::node::steps::{ARTIFACTS, Planned};
+use crate::spec::load::Secrets;
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
@@ -278,7 +278,7 @@ impl Diff {
         };
         let changes = match attempt(true) {
             Err(error) if error.is::<BadInput>() => attempt(false).inspect(|_| {
-                let cause = crate::error::messages(&error)
+                let cause = nodebake_core::error::messages(&error)
                     .into_iter()
                     .next()
                     .unwrap_or_default();

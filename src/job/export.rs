@@ -3,18 +3,19 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::cache::DigestCache;
+use nodebake_core::compress;
+use nodebake_core::plan::FileKind;
+use nodebake_core::publish::{self, Drafts};
+use nodebake_core::report::Reporter;
+use nodebake_disk::export::{ExportOptions, Exporter, Machine};
+use nodebake_disk::{self as disk, Base, WrittenDisk};
 
 use super::Summary;
 use super::summary::Output;
-use crate::cache::DigestCache;
-use crate::compress;
-use crate::disk::{self, Base, WrittenDisk};
-use crate::export::{ExportOptions, Exporter, Machine};
 use crate::fetch::FetchOptions;
-use crate::plan::FileKind;
-use crate::provenance::{self, Carried};
-use crate::publish::{self, Drafts};
-use crate::report::Reporter;
+use crate::job::provenance::{self, Carried};
+use crate::node::provider::Platform;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
@@ -78,7 +79,12 @@ impl Export {
             .as_ref()
             .and_then(|it| it.node.as_ref()?.provider)
         {
-            options.check_provider(&self.output, provider, &self.image.display().to_string())?;
+            options.check_provider(
+                &self.output,
+                provider,
+                Platform::of(provider).formats,
+                &self.image.display().to_string(),
+            )?;
         }
         // A download or a copy may have lost the image's mode. With no record, nothing says that it is harmless.
         let holds_secrets = (facts.record.as_ref())

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::plan::Packages;
+use nodebake_core::report::Reporter;
+use nodebake_core::report::Warning;
+use nodebake_disk as disk;
 
 use super::base::BaseSource;
 use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Sites};
-use crate::disk;
-use crate::facts::BaseFacts;
 use crate::fetch::{Downloads, Mode, NeededDownload};
-use crate::load::Secrets;
-use crate::plan::Packages;
-use crate::report::Reporter;
-use crate::report::Warning;
+use crate::spec::load::Secrets;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -44,7 +44,7 @@ pub struct Fetch {
 impl Fetch {
     pub fn run(&self, sites: &Sites) -> Result<Downloads> {
         if let Some(path) = &self.output {
-            crate::publish::check_file(path, self.force)?;
+            nodebake_core::publish::check_file(path, self.force)?;
         }
         let fetched = sites.attempt(|site| {
             let mut project = Project::open(&site.inputs, Secrets::Spared, site.report())?;
@@ -57,8 +57,8 @@ impl Fetch {
         let (report, are_all) = (sites.report(), fetched.len() == sites.all.len());
         let (mut all, mut by_lock) = (Downloads::new(), BTreeMap::new());
         for (_, (project, downloads)) in &fetched {
-            let lock = crate::publish::target_of(&project.fetcher(report).lock_path());
-            let key = crate::publish::parent(&lock)
+            let lock = nodebake_core::publish::target_of(&project.fetcher(report).lock_path());
+            let key = nodebake_core::publish::parent(&lock)
                 .canonicalize()
                 .map_or(lock.clone(), |it| {
                     it.join(lock.file_name().unwrap_or_default())

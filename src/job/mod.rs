@@ -2,11 +2,13 @@
 
 mod bake;
 mod base;
+mod bundle;
 mod diff;
 mod export;
 mod fetch;
 mod planning;
 mod project;
+pub mod provenance;
 mod remembering;
 mod render;
 mod revision;

@@ -1,27 +1,29 @@
 //! The stages that all jobs share: load, plan and resolve.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
+use nodebake_core::error::{Faults, refuse};
+use nodebake_core::facts::{BaseFacts, Facts};
+use nodebake_core::plan::Lines;
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::ReadFs;
 use rayon::prelude::*;
 
 use super::base::BaseSource;
 use super::{Inputs, Project};
-use crate::error::{Faults, refuse};
-use crate::facts::{BaseFacts, Facts};
+use crate::fetch::resolve::{
+    self, Addons, Chooser, Downloaded, LocalArtifacts, Made, Resolved, Resolver,
+};
 use crate::fetch::{Downloads, Mode, NeededDownload};
-use crate::inputs::manifests::Addon;
-use crate::inputs::{Reader, UserFiles};
-use crate::load::Secrets;
 use crate::node::Node;
-use crate::plan::Lines;
-use crate::report::Reporter;
-use crate::resolve::{self, Addons, Chooser, Downloaded, LocalArtifacts, Made, Resolved, Resolver};
-use crate::rootfs::ReadFs;
-use crate::state::{Change, Credentials, Generated, Needs, Renewal, State};
-use crate::steps::Planned;
-use std::collections::BTreeMap;
+use crate::node::inputs::manifests::Addon;
+use crate::node::inputs::{Reader, UserFiles};
+use crate::node::state::{Change, Credentials, Generated, Needs, Renewal, State};
+use crate::node::steps::Planned;
+use crate::spec::load::Secrets;
 
 /// Some nodes of a project, with the files that their specs name and the state as it is stored.
 pub struct Loaded<'a> {

@@ -4,21 +4,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use nodebake_core::cache::{DigestCache, Remembered};
+use nodebake_core::error::Faults;
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::report::Reporter;
 
-use crate::cache::{DigestCache, Remembered};
-use crate::error::Faults;
-use crate::facts::BaseFacts;
+use crate::fetch::resolve::{Addons, ReadArtifacts};
 use crate::fetch::{FetchOptions, Fetcher, Mode};
-use crate::inputs::manifests::Addon;
-use crate::inputs::network_plugins;
-use crate::load::{Layers, Secrets};
+use crate::node::inputs::manifests::Addon;
+use crate::node::inputs::network_plugins;
 use crate::node::network::{Network, default_plugin};
+use crate::node::state::{StateOptions, Store};
+use crate::node::steps::{Planner, TagFilter};
 use crate::node::{Cluster, Node};
-use crate::report::Reporter;
-use crate::resolve::{Addons, ReadArtifacts};
 use crate::spec::NetworkPlugin;
-use crate::state::{StateOptions, Store};
-use crate::steps::{Planner, TagFilter};
+use crate::spec::load::{Layers, Secrets};
 
 /// What every command that plans takes.
 #[derive(Clone, Debug, Default, clap::Args)]

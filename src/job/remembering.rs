@@ -1,12 +1,12 @@
 //! Holds a job against what the state remembers of the cluster, and adds to that what was made.
 
 use anyhow::Result;
+use nodebake_core::report::{Reporter, Warning};
 
 use super::Project;
+use crate::fetch::resolve::Made;
 use crate::node::Node;
-use crate::report::{Reporter, Warning};
-use crate::resolve::Made;
-use crate::state::State;
+use crate::node::state::State;
 
 /// The conflict, with the way out for a cluster that never ran.
 pub fn acceptable(mut conflict: Warning) -> Warning {

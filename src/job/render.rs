@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::publish::{Drafts, unfinished};
+use nodebake_core::report::Reporter;
+use nodebake_disk::overlay;
 use rayon::prelude::*;
 
 use super::base::BaseSource;
 use super::{Inputs, Loaded, Project, Selection, Sites, Summary};
-use crate::facts::BaseFacts;
 use crate::fetch::Mode;
-use crate::load::Secrets;
 use crate::node::reach::Column;
-use crate::overlay;
-use crate::publish::{Drafts, unfinished};
-use crate::report::Reporter;
+use crate::spec::load::Secrets;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-
-use crate::error::bad_input;
-use crate::publish::{Scratch, parent};
-use crate::report::Cancellation;
-use crate::tool::Running;
+use nodebake_core::error::bad_input;
+use nodebake_core::publish::{Scratch, parent};
+use nodebake_core::report::Cancellation;
+use nodebake_core::tool::Running;
 
 /// The mode by which git tells a submodule.
 const SUBMODULE: &str = "160000";

@@ -5,11 +5,11 @@ use std::str::FromStr;
 
 use anyhow::Result;
 use globset::Glob;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::report::Reporter;
 
 use super::{Project, Sites};
-use crate::error::{bad_input, refuse};
-use crate::facts::BaseFacts;
-use crate::report::Reporter;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct OneNode {

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use nodebake_core::error::{self, BadInput, Failures, refuse};
+use nodebake_core::report::{Cancellation, Recorder, Reporter, Warning, Warnings};
+use nodebake_core::secrets::Masks;
 
 use super::Inputs;
-use crate::error::{self, BadInput, Failures, refuse};
-use crate::report::{Cancellation, Recorder, Reporter, Warning, Warnings};
-use crate::secrets::Masks;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]

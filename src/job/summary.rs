@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nodebake_core::digest::Digest;
+use nodebake_core::report::Cancellation;
+use nodebake_disk::export::Measured;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::{Site, Sites};
-use crate::digest::Digest;
-use crate::export::Measured;
-use crate::provenance;
-use crate::report::Cancellation;
-use crate::resolve::Resolved;
+use crate::fetch::resolve::Resolved;
+use crate::job::provenance;
 
 pub struct Summary {
     pub outputs: Vec<Output>,
@@ -100,7 +100,7 @@ impl Summary {
                 "steps": output.steps,
                 "provenance": files.map(|path| path.display().to_string()).collect::<Vec<_>>(),
             });
-            crate::document::merge_patch(&mut value, &more);
+            nodebake_core::document::merge_patch(&mut value, &more);
             Ok(value)
         };
         let outputs = self

@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
+use nodebake_core::report::Recorder;
+
 use super::{Bake, Render, Sites};
-use crate::report::Recorder;
-use crate::steps::RUNS;
+use crate::node::steps::RUNS;
 
 const PROJECT: &str = r#"mkdir -p tree/{etc,bin}; head -c 64 /bin/sh >tree/bin/sh; touch tree/etc/fstab
 echo root:x:0:0::/root:/bin/sh >tree/etc/passwd; echo root:x:0: >tree/etc/group

@@ -4,23 +4,24 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::facts::earlier;
+use nodebake_core::facts::{BaseFacts, Facts};
+use nodebake_core::plan::Plan;
+use nodebake_core::publish::{self, Drafts};
+use nodebake_core::report::Reporter;
+use nodebake_core::values::ImagePath;
+use nodebake_disk as disk;
+use nodebake_disk::ReadOptions;
+use nodebake_disk::overlay;
 
 use super::base::BaseSource;
 use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Selection, Sites, Summary};
-use crate::disk::ReadOptions;
-use crate::error::refuse;
-use crate::facts::earlier;
-use crate::facts::{BaseFacts, Facts};
 use crate::fetch::Mode;
-use crate::load::Secrets;
+use crate::fetch::resolve::Resolved;
+use crate::job::bundle::{self, Bundler};
 use crate::node::Node;
-use crate::plan::Plan;
-use crate::publish::{self, Drafts};
-use crate::report::Reporter;
-use crate::resolve::Resolved;
-use crate::update::{self, Bundler};
-use crate::values::ImagePath;
-use crate::{disk, overlay};
+use crate::spec::load::Secrets;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -137,7 +138,7 @@ impl Update {
             let mut issued = loaded.plan(BaseFacts::Known(facts))?;
             if !loaded.project.planner.skips_artifacts() {
                 for planned in &mut issued.planned {
-                    update::add_tools(&planned.node, &mut planned.outline)?;
+                    bundle::add_tools(&planned.node, &mut planned.outline)?;
                 }
             }
             engine.with_files(|fs| {

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::report::Reporter;
+use nodebake_disk as disk;
 
 use super::base::BaseSource;
 use super::{Loaded, Project};
-use crate::disk;
-use crate::facts::BaseFacts;
-use crate::report::Reporter;
-use crate::verify::{self, Expected, Report, Tree};
+use crate::check::verify::{self, Expected, Report, Tree};
 
 pub struct Verification<'a> {
     pub target: &'a Path,
@@ -22,7 +22,7 @@ pub struct Verification<'a> {
 
 impl Verification<'_> {
     pub fn run(self, report: &dyn Reporter) -> Result<Report> {
-        crate::publish::unfinished::check(self.target)?;
+        nodebake_core::publish::unfinished::check(self.target)?;
         let load = |(project, name)| Loaded::new(project, vec![name], report);
         let loaded = self.expected.map(load).transpose()?;
         if self.target.is_dir() {

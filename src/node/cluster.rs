@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::Result;
+use nodebake_core::error::Faults;
+use nodebake_core::values::{Endpoint, Subnet};
 
 use super::checks;
 use super::network::Network;
-use crate::error::Faults;
 use crate::spec::{Bootstrap, KubeletServing, NetworkPlugin, NodeSpec, Spec};
-use crate::values::{Endpoint, Subnet};
 
 pub struct Cluster {
     pub spec: Spec,

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use nodebake_core::oci::{ImageName, normalize};
+
 use super::{Cluster, Node};
-use crate::oci::{ImageName, normalize};
 use crate::release::{Component, Release, Version, choose, etcd, kubeadm_tags, rules};
 use crate::spec::{Downloadable, default_repository};
 

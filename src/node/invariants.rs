@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use nodebake_core::plan::Invariants;
+
 use super::{Cluster, Node};
-use crate::plan::Invariants;
 use crate::spec::Runtime;
 
 fn joined(items: &[impl ToString]) -> String {

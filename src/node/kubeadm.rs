@@ -31,7 +31,7 @@ impl Node<'_> {
     pub fn kubeadm_pause(&self) -> String {
         let repository = &self.cluster.spec.kubernetes.image_repository;
         let repository = repository.trim_end_matches('/');
-        crate::oci::normalize(&format!("{repository}/pause:{}", self.release.pause))
+        nodebake_core::oci::normalize(&format!("{repository}/pause:{}", self.release.pause))
     }
 
     /// Every name under which an older kubeadm may look for one of its images. It depends on the

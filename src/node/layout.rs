@@ -1,7 +1,8 @@
 //! Where things are in a Linux image.
 
+use nodebake_core::values::PlainPath;
+
 use crate::spec::NodeSpec;
-use crate::values::PlainPath;
 
 #[derive(serde::Serialize)]
 pub struct Layout {

@@ -3,17 +3,22 @@
 mod checks;
 mod cluster;
 mod images;
+pub mod inputs;
 mod invariants;
 mod kubeadm;
 mod layout;
 mod maker;
 pub mod needs;
 pub mod network;
+pub mod pki;
 pub mod provider;
 pub mod reach;
 mod rights;
 mod runtime;
 mod site;
+pub mod state;
+pub mod steps;
+pub mod templates;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -28,18 +33,19 @@ pub use maker::Maker;
 pub use rights::is_admin;
 pub use runtime::CONTAINERD_PACKAGES;
 
-use crate::document::{Origin, Tree};
-use crate::error::did_you_mean;
-use crate::facts::BaseFacts;
-use crate::oci::ImageName;
-use crate::platform::{Arch, InitSystem, Os, OsFamily, Provider};
 use crate::release::{Release, Version};
-use crate::report::Warning;
-use crate::secrets::Secrecy;
+use crate::spec::FlagValues;
 use crate::spec::{
     BaseSpec, CgroupDriver, ClusterSpec, KubeletServing, NodeSpec, PlatformArtifacts,
 };
-use crate::values::Endpoint;
+use nodebake_core::document::{Origin, Tree};
+use nodebake_core::error::did_you_mean;
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::oci::ImageName;
+use nodebake_core::platform::{Arch, InitSystem, Os, OsFamily};
+use nodebake_core::report::Warning;
+use nodebake_core::secrets::Secrecy;
+use nodebake_core::values::Endpoint;
 
 pub struct Node<'a> {
     pub name: &'a str,
@@ -233,11 +239,11 @@ impl Node<'_> {
     /// Whether the user has set this switch of the kubelet's to false, in either of its two places.
     pub fn kubelet_has_off(&self, flag: &str, field: &str) -> bool {
         let value = self.kubelet_setting(flag, field);
-        value.and_then(crate::values::switch) == Some(false)
+        value.and_then(nodebake_core::values::switch) == Some(false)
     }
 
     pub fn platform(&self) -> Option<&'static provider::Platform> {
-        self.spec.provider.map(Provider::platform)
+        self.spec.provider.map(provider::Platform::of)
     }
 
     pub fn keeps_swap(&self) -> bool {

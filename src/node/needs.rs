@@ -1,9 +1,11 @@
 //! What a Linux node needs of its operating system. `bake` and `verify` both go by this table.
 
+use nodebake_core::facts::Equipment;
+use nodebake_core::plan::{Lack, Remedy};
+use nodebake_core::platform::{OsFamily, Provider};
+
 use super::{CONTAINERD_PACKAGES, Node};
-use crate::facts::Equipment;
-use crate::plan::{Lack, Remedy};
-use crate::platform::{OsFamily, Provider};
+use crate::node::provider::Platform;
 use crate::release::{Span, Version};
 use crate::spec::{ProxyMode, Runtime};
 
@@ -280,7 +282,10 @@ impl<'a> Duties<'a> {
         will_come: impl Fn(&str) -> bool,
     ) -> Vec<Lack> {
         let (mut lacks, mut seen) = (Vec::<Lack>::new(), Vec::new());
-        let of_platform = self.provider.iter().flat_map(|it| it.platform().needs);
+        let of_platform = self
+            .provider
+            .iter()
+            .flat_map(|provider| Platform::of(*provider).needs);
         for need in (NEEDS.iter().chain(of_platform))
             .filter(|it| (it.nodes.1)(self) && it.span.contains(self.version))
         {

@@ -1,7 +1,8 @@
 //! What each platform asks of an image.
 
+use nodebake_core::platform::Provider;
+
 use super::needs::{Need, drivers, program};
-use crate::platform::Provider;
 
 pub struct Platform {
     /// The formats that it takes besides qcow2 and raw, from which any other can be exported.
@@ -173,14 +174,12 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
     }),
 ];
 
-impl Provider {
-    pub fn platform(self) -> &'static Platform {
-        let row = PLATFORMS.iter().find(|(provider, _)| *provider == self);
+impl Platform {
+    pub fn of(provider: Provider) -> &'static Self {
+        let row = PLATFORMS.iter().find(|(own, _)| *own == provider);
         row.map_or(&PLAIN, |(_, platform)| platform)
     }
-}
 
-impl Platform {
     /// The name and the tags for an image of this system and Kubernetes release, made at `time`.
     pub fn labels(
         &self,

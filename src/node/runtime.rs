@@ -1,7 +1,8 @@
 //! Where a Linux node's containerd comes from: the artifacts, or else its base or a package.
 
+use nodebake_core::platform::InitSystem;
+
 use super::{Maker, Node};
-use crate::platform::InitSystem;
 use crate::spec::Runtime;
 
 pub const CONTAINERD_PACKAGES: &[&str] = &["containerd", "containerd.io", "moby-containerd"];

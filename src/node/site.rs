@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use nodebake_core::facts::asks_for_cgroup_v1;
+use nodebake_core::platform::{InitSystem, OsFamily};
 
 use super::Node;
-use crate::facts::asks_for_cgroup_v1;
-use crate::platform::{InitSystem, OsFamily};
 
 /// The machine itself, and a cloud's metadata service.
 const LOCAL: [&str; 4] = ["localhost", "127.0.0.0/8", "::1", "169.254.0.0/16"];

@@ -5,10 +5,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use nodebake_disk::export::OutputFormat;
+use nodebake_packer_protocol::rpc::{Message, Value};
 
 use super::input::{BUILDER_ID, Input, list};
-use super::rpc::{Message, Value};
-use crate::export::OutputFormat;
 use crate::job::Summary;
 
 pub struct Artifact {

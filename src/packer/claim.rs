@@ -8,9 +8,9 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
+use nodebake_core::digest::Digest;
+use nodebake_core::error::refuse;
 
-use crate::digest::Digest;
-use crate::error::refuse;
 use crate::job::Bake;
 
 /// Packer starts a process for each block of each build, and keeps it until the run ends. A socket

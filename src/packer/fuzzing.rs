@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use nodebake_packer_protocol::rpc::Message;
+use nodebake_packer_protocol::transport::Frame;
+
 use super::config::Config;
-use super::rpc::Message;
-use super::transport::Frame;
 
 pub fn read(data: &[u8]) {
     let mut input = data;

@@ -6,10 +6,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-
-use super::rpc::{Client, Value};
-use crate::disk;
-use crate::error::refuse;
+use nodebake_core::error::refuse;
+use nodebake_disk as disk;
+use nodebake_packer_protocol::rpc::{Client, Value};
 
 /// That of nodebake's own artifacts.
 pub const BUILDER_ID: &str = "packer.post-processor.nodebake";
@@ -85,7 +84,7 @@ impl Input {
 
     /// Whether deleting this artifact may take `path` with it. qemu's removes its whole folder.
     pub fn surrounds(&self, path: &Path) -> bool {
-        let folder = |file: &Path| crate::publish::parent(file).canonicalize().ok();
+        let folder = |file: &Path| nodebake_core::publish::parent(file).canonicalize().ok();
         !DELETES_ONLY_ITS_FILES.contains(&self.builder_id.as_str())
             && folder(path).is_some_and(|inner| {
                 let mut folders = self.files.iter().filter_map(|file| folder(file));

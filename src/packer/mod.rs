@@ -8,25 +8,23 @@ mod claim;
 mod config;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod hcl;
 mod input;
 mod post_processor;
-mod rpc;
 mod service;
-mod transport;
 mod ui;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use anyhow::Result;
+use nodebake_core::error::{self, refuse};
+use nodebake_core::publish::Scratch;
+use nodebake_core::report::Cancellation;
+use nodebake_packer_protocol::hcl::Encoding;
+use nodebake_packer_protocol::transport::{Broker, Listener};
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-
-use crate::error::{self, refuse};
-use crate::report::Cancellation;
-use hcl::Encoding;
-use transport::{Broker, Listener};
 
 /// Gives the post-processor the plugin's own name.
 const DEFAULT_NAME: &str = "-packer-default-plugin-name-";
@@ -73,9 +71,13 @@ fn start(encoding: Encoding) -> Result<()> {
     if std::env::var_os("PACKER_PLUGIN_MAGIC_COOKIE").is_none_or(|cookie| cookie != COOKIE) {
         refuse!("{USAGE}");
     }
-    let listener = Listener::bind()?;
+    let making = "making a socket for Packer; set TMPDIR to a short, writable path";
+    let folder = Scratch::for_sockets().context(making)?;
+    let listener = Listener::bind(folder.path()).context(making)?;
     print(&format!("5|0|unix|{}", listener.path().display()))?;
     let broker = Broker::new(listener.accept()?)?;
+    // Packer may kill the plugin, which must then leave nothing behind.
+    drop(folder);
     // Ctrl-C reaches the whole process group. The plugin must live to clean up and to answer.
     let cancellation = Cancellation::default();
     for signal in [SIGINT, SIGTERM, SIGHUP] {

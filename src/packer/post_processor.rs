@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::report::Reporter;
 
 use super::artifact::Artifact;
 use super::claim;
 use super::config::{Config, Settings};
 use super::input::{Input, list};
 use crate::job::{Bake, Sites};
-use crate::report::Reporter;
 
 pub struct Outcome {
     pub artifact: Artifact,

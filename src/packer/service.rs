@@ -3,15 +3,15 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow};
+use nodebake_core::report::{Cancellation, Recorder};
+use nodebake_packer_protocol::hcl::Encoding;
+use nodebake_packer_protocol::rpc::{Client, Message, Server, Value, record};
+use nodebake_packer_protocol::transport::Broker;
 
 use super::config::{self, Config};
-use super::hcl::Encoding;
 use super::input::Input;
 use super::post_processor::{self, Outcome};
-use super::rpc::{Client, Message, Server, Value, record};
-use super::transport::Broker;
 use super::ui::Ui;
-use crate::report::{Cancellation, Recorder};
 
 /// Returns once Packer has hung up and any bake has cleaned up after itself.
 pub fn serve(broker: &Broker, encoding: Encoding, cancellation: &Cancellation) -> Result<()> {

@@ -4,10 +4,9 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
-
-use super::rpc::Client;
-use crate::report::{Cancellation, Reporter, Warning, Warnings};
-use crate::secrets::Masks;
+use nodebake_core::report::{Cancellation, Reporter, Warning, Warnings};
+use nodebake_core::secrets::Masks;
+use nodebake_packer_protocol::rpc::Client;
 
 /// Progress is told in lines, as Packer draws bars only on a terminal.
 const BETWEEN_PROGRESS: Duration = Duration::from_secs(10);

@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
+use nodebake_core::platform::keywords;
+
 use super::table::{Presence, Table};
-use crate::platform::keywords;
 
 keywords! {
     Component {

@@ -4,9 +4,6 @@ use std::ops::RangeInclusive;
 
 use super::Version;
 
-/// For a minor of etcd 3, the least patch from which etcd supports an upgrade to the next minor.
-const LEAST_PATCHES: [(u64, u64); 2] = [(5, 32), (6, 11)];
-
 /// For a minor, patches that Kubernetes' registry has as `X.Y.Z-0`. It has every release as `vX.Y.Z`.
 const REVISED: [(u64, RangeInclusive<u64>); 12] = [
     (4, 3..=3),
@@ -22,11 +19,6 @@ const REVISED: [(u64, RangeInclusive<u64>); 12] = [
     (6, 4..=11),
     (7, 0..=0),
 ];
-
-pub fn least_patch_for_upgrade(minor: u64) -> Option<u64> {
-    let mut rows = LEAST_PATCHES.into_iter();
-    rows.find(|(own, _)| *own == minor).map(|(_, patch)| patch)
-}
 
 /// The tag under which Kubernetes' registry has this release.
 pub fn published_tag(version: &Version) -> String {
@@ -48,6 +40,7 @@ pub fn can_corrupt_data(version: &Version) -> bool {
 mod tests {
     use super::*;
     use crate::release::{RELEASES, choose};
+    use nodebake_core::plan::least_etcd_patch_for_upgrade;
 
     #[test]
     fn each_default_is_published_and_can_be_upgraded_to_the_next() {
@@ -62,7 +55,7 @@ mod tests {
             assert!(!can_corrupt_data(&newer) && older.triple() <= newer.triple());
             if newer.minor > older.minor {
                 assert!(
-                    older.patch >= least_patch_for_upgrade(older.minor).unwrap_or(0),
+                    older.patch >= least_etcd_patch_for_upgrade(older.minor).unwrap_or(0),
                     "{older}"
                 );
             }

@@ -6,12 +6,11 @@ pub mod etcd;
 pub mod rules;
 mod served;
 mod table;
-mod version;
 
 pub use component::{Component, FeatureGate, admission_plugins, cipher_suites, names};
+pub use nodebake_core::version::{Span, Version, version_in_program};
 pub use served::{served_apis, unserved};
 pub use table::{Presence, Table};
-pub use version::{Span, Version, version_in_program};
 
 /// A column with several versions has the default first, and then those that were the default in
 /// earlier releases of nodebake. One of those stays for as long as the user's files hold it.

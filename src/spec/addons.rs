@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use nodebake_core::digest::Digest;
+use nodebake_core::document::OneOrMore;
+use nodebake_core::values::{DnsName, Line};
 use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer};
@@ -9,9 +12,6 @@ use serde::{Serialize, Serializer};
 
 use super::section::section;
 use super::{Config, Url};
-use crate::digest::Digest;
-use crate::document::OneOrMore;
-use crate::values::{DnsName, Line};
 
 section! {
     AddonSource {

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use derive_more::Display;
+use nodebake_core::digest::Digest;
+use nodebake_core::document::OneOrMore;
+use nodebake_core::oci::ImageName;
+use nodebake_core::platform::{Arch, Os, keywords};
+use nodebake_core::values::{Line, checked_text, only, parsed, web_url, written_as_text};
 
 use super::section::section;
-use crate::digest::Digest;
-use crate::document::OneOrMore;
-use crate::oci::ImageName;
-use crate::platform::{Arch, Os, keywords};
 use crate::release::Version;
-use crate::values::{Line, checked_text, only, parsed, web_url, written_as_text};
 
 section! {
     ArtifactsSpec {

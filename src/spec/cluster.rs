@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
-
-use super::section::{record, section};
-use crate::document::OneOrMore;
-use crate::oci::ImageName;
-use crate::platform::keywords;
-use crate::release::Version;
-use crate::values::{
+use nodebake_core::document::OneOrMore;
+use nodebake_core::oci::ImageName;
+use nodebake_core::platform::keywords;
+use nodebake_core::values::{
     Address, DnsName, Endpoint, Lifetime, Name, PlainPath, PortRange, San, Subnet,
 };
+
+use super::section::{record, section};
+use crate::release::Version;
 
 keywords! { Bootstrap { Static = "static", Kubeadm = "kubeadm" } }
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use nodebake_core::document::{Kind, Tree, display_keys};
+use nodebake_core::error::{Faults, did_you_mean, refuse};
 
 use super::NodeSpec;
-use crate::document::{Kind, Tree, display_keys};
-use crate::error::{Faults, did_you_mean, refuse};
 
 /// `defaults`, or a group. Its settings are read as part of each node, which may complete them.
 #[derive(

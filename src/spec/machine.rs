@@ -2,10 +2,10 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use nodebake_core::document::OneOrMore;
+use nodebake_core::values::{Device, Host, Line, PlainPath, checked_text, only, parsed, web_url};
 
 use super::section::{record, section};
-use crate::document::OneOrMore;
-use crate::values::{Device, Host, Line, PlainPath, checked_text, only, parsed, web_url};
 
 checked_text!(
     AccountName,

@@ -4,6 +4,7 @@ mod addons;
 mod artifacts;
 mod cluster;
 mod groups;
+pub mod load;
 mod machine;
 mod network;
 mod node;
@@ -37,12 +38,12 @@ pub use schema::schema_for_editors;
 pub use security::*;
 pub use windows::*;
 
-use crate::document::{Kind, OneOrMore, Origin, Tree, display_keys};
-use crate::error::{BadInput, Faults, bad_input};
-use crate::platform::{EngineName, keywords};
-use crate::report::Warning;
-use crate::secrets::{self, Secrecy, Secret};
-use crate::values::DnsName;
+use nodebake_core::document::{Kind, OneOrMore, Origin, Tree, display_keys};
+use nodebake_core::error::{BadInput, Faults, bad_input};
+use nodebake_core::platform::{EngineName, keywords};
+use nodebake_core::report::Warning;
+use nodebake_core::secrets::{self, Secrecy, Secret};
+use nodebake_core::values::DnsName;
 
 keywords! { ApiVersion { V1 = "nodebake/v1" } }
 
@@ -103,7 +104,7 @@ pub struct Spec {
     /// The command writes no node, and so does without a key that is not at hand.
     pub spares_secrets: bool,
     /// The certificates and keys that it names, so that the state and the steps see the same text.
-    pub pem_files: crate::read_once::ReadOnce<PathBuf, String>,
+    pub pem_files: nodebake_core::read_once::ReadOnce<PathBuf, String>,
 }
 
 impl Spec {

@@ -1,9 +1,10 @@
 //! A node's interfaces.
 
+use nodebake_core::document::OneOrMore;
+use nodebake_core::platform::{NetworkManager, keywords};
+use nodebake_core::values::{Address, InterfaceAddress, Name, Subnet, parsed};
+
 use super::section::record;
-use crate::document::OneOrMore;
-use crate::platform::{NetworkManager, keywords};
-use crate::values::{Address, InterfaceAddress, Name, Subnet, parsed};
 
 keywords! {
     BondMode {

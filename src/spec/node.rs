@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use nodebake_core::document::{OneOrMore, Overrides};
+use nodebake_core::platform::{Arch, InitSystem, Os, OsFamily, Provider, keywords};
+use nodebake_core::values::{Address, Device, FilePath, Line, Mode, Name, PlainPath, Taint};
 use serde_json::Value;
 
 use super::section::{record, section};
 use super::{AccountName, Disk, KernelArg, Login, Network, Ntp, Proxy, WindowsSpec};
-use crate::document::{OneOrMore, Overrides};
-use crate::platform::{Arch, InitSystem, Os, OsFamily, Provider, keywords};
 use crate::release::{Component, Version};
-use crate::values::{Address, Device, FilePath, Line, Mode, Name, PlainPath, Taint};
 
 /// Flags without their dashes. A list repeats the flag, and null drops one of nodebake's.
 pub type ExtraArgs = Overrides<OneOrMore<Line>>;
@@ -20,9 +20,13 @@ pub fn flag_name(written: &str) -> String {
     written.trim_start_matches('-').replace('_', "-")
 }
 
-impl ExtraArgs {
+pub trait FlagValues {
     /// The flag's last value, however its name was written.
-    pub fn value(&self, name: &str) -> Option<&str> {
+    fn value(&self, name: &str) -> Option<&str>;
+}
+
+impl FlagValues for ExtraArgs {
+    fn value(&self, name: &str) -> Option<&str> {
         let (_, values) = self
             .0
             .iter()

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use nodebake_core::platform::OsFamily;
+use nodebake_core::values::{checked_text, only};
+
 use super::Url;
 use super::section::section;
-use crate::platform::OsFamily;
-use crate::values::{checked_text, only};
 
 checked_text!(PackageName, "a package's name, such as nfs-common", is_name);
 checked_text!(

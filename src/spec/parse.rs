@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::document::{Kind, Tree};
+use nodebake_core::error::{Faults, bad_input, refuse};
+use nodebake_core::secrets;
 
 use super::{NodeSpec, Spec};
-use crate::document::{Kind, Tree};
-use crate::error::{Faults, bad_input, refuse};
-use crate::secrets;
 
 const MAX_NODES: usize = 10_000;
 /// Of `defaults` and groups, times the nodes that each get a copy.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use nodebake_core::document::OneOrMore;
+use nodebake_core::platform::keywords;
+use nodebake_core::values::{Endpoint, FilePath, Lifetime, Line, Name, San, parsed};
+
 use super::section::{record, section};
 use super::{NodeSpec, Role};
-use crate::document::OneOrMore;
-use crate::platform::keywords;
-use crate::values::{Endpoint, FilePath, Lifetime, Line, Name, San, parsed};
 
 keywords! {
     KeyAlgorithm {

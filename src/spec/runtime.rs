@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use nodebake_core::document::OneOrMore;
+use nodebake_core::platform::keywords;
+use nodebake_core::values::{checked_text, only, web_url};
+
 use super::Config;
 use super::section::section;
-use crate::document::OneOrMore;
-use crate::platform::keywords;
 use crate::release::Version;
-use crate::values::{checked_text, only, web_url};
 
 checked_text!(
     MirroredRegistry,

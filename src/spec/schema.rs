@@ -1,8 +1,8 @@
 //! The JSON Schema, with the names that the components take, so that editors complete them.
 
+use nodebake_core::document::{REFERENCES, merge_patch};
 use serde_json::{Value, json};
 
-use crate::document::{REFERENCES, merge_patch};
 use crate::release::{Component, FeatureGate, Table};
 
 const SECRETS: [(&str, &str); 6] = [

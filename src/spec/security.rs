@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use nodebake_core::platform::keywords;
+use nodebake_core::values::{DnsName, Line, Name, PlainPath, checked_text, web_url};
+
 use super::Config;
 use super::section::{record, section};
-use crate::platform::keywords;
-use crate::values::{DnsName, Line, Name, PlainPath, checked_text, web_url};
 
 keywords! { PodLevel { Privileged = "privileged", Baseline = "baseline", Restricted = "restricted" } }
 

@@ -1,8 +1,9 @@
 //! The settings of a Windows node.
 
+use nodebake_core::platform::keywords;
+use nodebake_core::values::{PortRange, checked_text};
+
 use super::section::section;
-use crate::platform::keywords;
-use crate::values::{PortRange, checked_text};
 
 keywords! { ServiceManager { WindowsService = "windows_service", Nssm = "nssm" } }
 

@@ -88,6 +88,7 @@ pub fn messages(error: &anyhow::Error) -> Vec<String> {
 }
 
 /// Like `anyhow!`, for an error that is a [`BadInput`].
+#[macro_export]
 macro_rules! bad_input {
     ($($message:tt)*) => {
         anyhow::Error::new($crate::error::BadInput(vec![format!($($message)*)]))
@@ -95,13 +96,14 @@ macro_rules! bad_input {
 }
 
 /// Like `bail!`, for an error that is a [`BadInput`].
+#[macro_export]
 macro_rules! refuse {
     ($($message:tt)*) => {
         return Err($crate::error::bad_input!($($message)*))
     };
 }
 
-pub(crate) use {bad_input, refuse};
+pub use {bad_input, refuse};
 
 /// One that says the same, and has the same exit status.
 pub fn copy(error: &anyhow::Error) -> anyhow::Error {

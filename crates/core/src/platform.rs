@@ -1,6 +1,7 @@
 //! What kind of machine a node is. The spec states these, or `bake` reads them from the base.
 
 /// An enum that is written as one of a few fixed words, in the spec and in messages alike.
+#[macro_export]
 macro_rules! keywords {
     ($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
         $(#[$doc])*
@@ -24,7 +25,7 @@ macro_rules! keywords {
     };
 }
 
-pub(crate) use keywords;
+pub use keywords;
 
 keywords! { Os { Linux = "linux", Windows = "windows" } }
 

@@ -7,6 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nodebake_core::cache::DigestCache;
+use nodebake_core::digest::Digest;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::publish::Scratch;
+use nodebake_core::report::{Cancellation, Reporter};
+use nodebake_core::sparse;
 
 use super::cut_short;
 use super::device::{BlockDevice, RawFile};
@@ -17,12 +23,6 @@ use super::qemu_img::{self, Info};
 use super::qemu_nbd::ServedImage;
 use super::signatures::{self, HEAD, InputFormat};
 use super::window::{Fields, Window};
-use crate::cache::DigestCache;
-use crate::digest::Digest;
-use crate::error::{bad_input, refuse};
-use crate::publish::Scratch;
-use crate::report::{Cancellation, Reporter};
-use crate::sparse;
 
 pub struct Base {
     pub path: PathBuf,
@@ -142,7 +142,7 @@ impl Base {
         }
         report.stage("Unpacking the base");
         let copying = || format!("copying {}", self.path.display());
-        let file = crate::publish::create(path, false).with_context(copying)?;
+        let file = nodebake_core::publish::create(path, false).with_context(copying)?;
         let arguments = ["convert", "-f", self.format.name(), "-O", "raw"];
         if is_raw {
             sparse::copy(&image, &file, cancellation).with_context(copying)?;

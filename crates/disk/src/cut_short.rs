@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nodebake_core::error::bad_input;
+use nodebake_core::report::Cancellation;
 use serde::Deserialize;
 
 use super::partitions;
 use super::qemu_img::{self, Info};
 use super::superblock::{self, Contents, Superblock};
 use super::window::Window;
-use crate::error::bad_input;
-use crate::report::Cancellation;
 
 /// How qemu-img says so of a qcow2, a sparse VMDK, a VHDX, a VMDK stream and a compressed cluster.
 const COMPLAINTS: [&str; 5] = [

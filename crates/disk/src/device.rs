@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use crate::sparse;
+use nodebake_core::sparse;
 
 /// One that is only read needs just the first two methods.
 pub trait BlockDevice: Send + Sync {

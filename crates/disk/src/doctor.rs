@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
+use nodebake_core::report::Recorder;
 
 use super::device::RawFile;
 use super::guestfs::sys::{Handle, LIBRARY};
 use super::guestfs::{Appliance, host};
 use super::working::WorkingDisk;
 use super::{direct, qemu_img};
-use crate::report::Recorder;
 
 /// Prints a line for each thing that `bake` needs. Returns whether the default engine works.
 pub fn run(starts_appliance: bool, out: &mut dyn Write) -> Result<bool> {
@@ -42,7 +42,7 @@ pub fn run(starts_appliance: bool, out: &mut dyn Write) -> Result<bool> {
 
 /// Only a launch shows that qemu, the kernel and KVM work together.
 fn try_appliance() -> Result<String> {
-    let (file, size) = (crate::tool::memory_file()?, 1 << 20);
+    let (file, size) = (nodebake_core::tool::memory_file()?, 1 << 20);
     let blank = WorkingDisk::new(Arc::new(RawFile { file, size }));
     let started = Instant::now();
     let appliance = Appliance::launch(&Arc::new(blank), &Recorder::default())?;

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-
-use crate::facts::Facts;
-use crate::plan::{Action, Plan};
-use crate::report::Reporter;
-use crate::rootfs::{Finding, ReadFs};
+use nodebake_core::facts::Facts;
+use nodebake_core::plan::{Action, Plan};
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::{Finding, ReadFs};
 
 pub trait Engine {
     /// Calls `work` once, with the image's files.
@@ -38,7 +37,9 @@ pub trait Engine {
 
     /// How a Windows disk differs from `plan`, down to its descriptors and registry. Writes nothing.
     fn windows_differences(&mut self, _plan: &Plan) -> Result<Vec<Finding>> {
-        crate::error::refuse!("the image holds linux, but the node is windows; name another node")
+        nodebake_core::error::refuse!(
+            "the image holds linux, but the node is windows; name another node"
+        )
     }
 
     /// The words of the command that a service of a Windows disk runs. Under nssm, it is nssm's child.
@@ -49,7 +50,7 @@ pub trait Engine {
 
 /// What goes into one image, or into one layer that several images share.
 pub struct Part<'a> {
-    /// All that the image holds once this part is written, for [`crate::rootfs::apply`].
+    /// All that the image holds once this part is written, for [`nodebake_core::rootfs::apply`].
     pub plan: &'a Plan,
     /// Those of the Plan's actions that are not written yet.
     pub actions: &'a [&'a Action],

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use nodebake_core::plan::Plan;
+use nodebake_core::platform::{EngineName, Os};
+use nodebake_core::report::Reporter;
 
 use super::engine::{Engine, Part};
 use super::working::{View, WorkingDisk};
 use super::{direct, guestfs};
-use crate::plan::Plan;
-use crate::platform::{EngineName, Os};
-use crate::report::Reporter;
 
 pub struct Engines<'a> {
     choice: EngineName,

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::publish;
+use nodebake_core::publish;
 
 /// A machine that was only very busy gets another chance after this long.
 const REMEMBER_STALL: Duration = Duration::from_secs(3 * 3600);

@@ -6,8 +6,9 @@
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
+use nodebake_core::sparse;
+
 use super::device::BlockDevice;
-use crate::sparse;
 
 pub const GREETING: &[u8] = b"NBDMAGICIHAVEOPT\x00\x03";
 pub const CLIENT_WANTS_NO_PADDING: u32 = 2;

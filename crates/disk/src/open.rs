@@ -4,6 +4,12 @@ use std::path::Path;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
+use nodebake_core::error::refuse;
+use nodebake_core::facts::Facts;
+use nodebake_core::plan::Plan;
+use nodebake_core::platform::{EngineName, Os};
+use nodebake_core::publish::Scratch;
+use nodebake_core::report::{Reporter, Warning};
 
 use super::Engine;
 use super::base::Base;
@@ -11,12 +17,6 @@ use super::engine::Part;
 use super::engines::Engines;
 use super::working::{View, WorkingDisk};
 use super::write::{Purpose, WorkingCopy};
-use crate::error::refuse;
-use crate::facts::Facts;
-use crate::plan::Plan;
-use crate::platform::{EngineName, Os};
-use crate::publish::Scratch;
-use crate::report::{Reporter, Warning};
 
 /// The file under every layer, in the working directory. It is only to be read.
 pub const WORK_FILE: &str = "base";

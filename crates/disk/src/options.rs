@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use crate::facts::Facts;
-use crate::platform::{Arch, EngineName};
+use nodebake_core::facts::Facts;
+use nodebake_core::platform::{Arch, EngineName};
 
 /// Far above any node's disk, and within what every output format holds.
 pub const MAX_TIB: u64 = 16;
@@ -32,17 +32,14 @@ pub struct DiskOptions {
     pub no_prepared: bool,
 }
 
-impl EngineName {
-    /// Why no package can be installed in such a base, and the remedy.
-    pub fn obstacle_to_packages(self, base: &Facts) -> Option<&'static str> {
-        if self == Self::Direct {
-            return Some("the direct engine installs no packages; use --engine guestfs");
-        }
-        let is_foreign = base.arch.is_some_and(|arch| arch != Arch::HOST);
-        is_foreign.then_some(
-            "packages run the base's own programs; bake on a machine of its architecture",
-        )
+/// Why the engine can install no package in such a base, and the remedy.
+pub fn obstacle_to_packages(engine: EngineName, base: &Facts) -> Option<&'static str> {
+    if engine == EngineName::Direct {
+        return Some("the direct engine installs no packages; use --engine guestfs");
     }
+    let is_foreign = base.arch.is_some_and(|arch| arch != Arch::HOST);
+    is_foreign
+        .then_some("packages run the base's own programs; bake on a machine of its architecture")
 }
 
 /// A disk's size in bytes, a whole number of mebibytes. Units are powers of 1024, as in qemu-img.

@@ -6,11 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::publish;
+use nodebake_core::report::Reporter;
+use nodebake_core::sparse;
 
 use super::window::Fields;
-use crate::error::{bad_input, refuse};
-use crate::report::Reporter;
-use crate::{publish, sparse};
 
 /// Twice the largest of the published disks, which are Azure's.
 pub const MAX_UNPACKED_GIB: u64 = 64;

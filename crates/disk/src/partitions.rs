@@ -9,11 +9,11 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use gptman::{GPTHeader, GPTPartitionEntry};
 use mbrman::{CHS, MBRHeader};
+use nodebake_core::error::refuse;
+use nodebake_core::rootfs::fstab::Source;
 
 use super::window::{Cursor, Window};
 use super::working::View;
-use crate::error::refuse;
-use crate::rootfs::fstab::Source;
 
 const SECTOR: u64 = 512;
 const PROTECTIVE: u8 = 0xee;

@@ -12,9 +12,10 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use nodebake_core::sparse;
+
 use super::device::BlockDevice;
 use super::working::{CLUSTER, pieces};
-use crate::sparse;
 
 pub const ENTRIES_PER_TABLE: u64 = CLUSTER / 8;
 pub const READS_AS_ZEROS: u64 = 1;

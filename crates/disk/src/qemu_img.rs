@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use nodebake_core::report::Cancellation;
+use nodebake_core::tool::{Running, Said};
 use serde::Deserialize;
-
-use crate::report::Cancellation;
-use crate::tool::{Running, Said};
 
 pub const REMEDY: &str = "install qemu-utils (Debian, Ubuntu) or qemu-img (Fedora, RHEL)";
 

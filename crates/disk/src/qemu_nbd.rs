@@ -9,15 +9,15 @@ use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, bail};
+use nodebake_core::publish::Scratch;
+use nodebake_core::report::Cancellation;
+use nodebake_core::tool::{POLL, Running};
 
 use super::device::BlockDevice;
 use super::nbd::{CLIENT_WANTS_NO_PADDING, GREETING, OPTION_EXPORT_NAME, REQUEST};
 use super::qemu_img::REMEDY;
 use super::signatures::InputFormat;
 use super::working::{CLUSTER, pieces};
-use crate::publish::Scratch;
-use crate::report::Cancellation;
-use crate::tool::{POLL, Running};
 
 /// Filesystems read a block at a time, and qemu would unpack a whole cluster for each.
 const CLUSTERS_KEPT: usize = 64;

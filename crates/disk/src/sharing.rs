@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::plan::{Action, Entry, FileKind, ImagePath, Phase, Plan};
+use nodebake_core::plan::{Action, Entry, FileKind, ImagePath, Phase, Plan};
 
 /// The Plans' indices, in groups of those that have the same steps and the same host files.
 pub fn groups(plans: &[Plan]) -> Vec<Vec<usize>> {

@@ -1,10 +1,11 @@
+use nodebake_core::plan::{Access, Action, Content, Edit, Plan};
+use nodebake_core::report::Recorder;
+use nodebake_core::rootfs::apply;
+use nodebake_core::rootfs::fixture::*;
+use nodebake_core::rootfs::fstab::{self, Source};
+
 use super::options::Size;
 use super::sharing::{common, rest};
-use crate::plan::{Access, Action, Content, Edit, Plan};
-use crate::report::Recorder;
-use crate::rootfs::apply;
-use crate::rootfs::fixture::*;
-use crate::rootfs::fstab::{self, Source};
 
 #[test]
 fn sizes_are_read_as_people_write_them() {
@@ -104,7 +105,7 @@ fn an_image_written_in_layers_equals_one_written_alone() {
 #[test]
 fn scripts_and_the_cleaning_after_them_stay_with_each_node() {
     let script = Action::Run {
-        kind: crate::plan::FileKind::Configuration,
+        kind: nodebake_core::plan::FileKind::Configuration,
         name: "s".into(),
         script: Content::Bytes("true".into()),
     };

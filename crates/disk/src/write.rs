@@ -9,17 +9,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nodebake_core::error::refuse;
+use nodebake_core::facts::packages::Installed;
+use nodebake_core::plan::{Action, Plan};
+use nodebake_core::platform::{EngineName, Os};
+use nodebake_core::rootfs::ReadFs;
 
 use super::engine::Part;
 use super::engines::Engines;
 use super::prepared::{self, Prepared};
 use super::working::View;
 use super::{direct, sharing};
-use crate::error::refuse;
-use crate::facts::packages::Installed;
-use crate::plan::{Action, Plan};
-use crate::platform::{EngineName, Os};
-use crate::rootfs::ReadFs;
 
 /// After a libguestfs bake that took longer, the direct engine is worth a mention.
 const SLOW: Duration = Duration::from_secs(10);

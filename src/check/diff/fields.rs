@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use nodebake_core::document::display_keys;
+use nodebake_core::document::manifest;
+use nodebake_core::plan::Syntax;
 use serde_json::Value;
-
-use crate::document::display_keys;
-use crate::document::manifest;
-use crate::plan::Syntax;
 
 /// By the object's kind and name, which are empty for a file of plain settings.
 type Objects = BTreeMap<String, Value>;

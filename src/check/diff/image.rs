@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::contents::{Contents, Disk, Item, Key, Shape};
+use nodebake_core::digest::Hasher;
+use nodebake_core::error::refuse;
+use nodebake_core::facts::Facts;
+use nodebake_core::plan::{FileKind, Lines, OnChange};
+use nodebake_core::record::Record;
+use nodebake_core::rootfs::{Kind, ReadFs};
 
 use super::lines::Comparer;
 use super::report::Outcome;
-use crate::contents::{Contents, Disk, Item, Key, Shape};
-use crate::digest::Hasher;
-use crate::error::refuse;
-use crate::facts::Facts;
-use crate::plan::{FileKind, Lines, OnChange};
-use crate::record::Record;
-use crate::rootfs::{Kind, ReadFs};
 
 const MAX_FILES: usize = 200_000;
 

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use nodebake_core::cache::DigestCache;
+use nodebake_core::contents::{Body, Contents, Difference, Item, Key, Shape, Verdict};
+use nodebake_core::digest::Digest;
+use nodebake_core::plan::{Effect, HostFile, Lines};
+use nodebake_core::report::Cancellation;
+use nodebake_core::secrets::mask_text;
 use similar::TextDiff;
 
 use super::fields;
 use super::report::{Change, Cost};
-use crate::cache::DigestCache;
-use crate::contents::{Body, Contents, Difference, Item, Key, Shape, Verdict};
-use crate::digest::Digest;
-use crate::plan::{Effect, HostFile, Lines};
-use crate::report::Cancellation;
-use crate::secrets::mask_text;
 
 const MAX_SHOWN_BYTES: u64 = 1 << 20;
 

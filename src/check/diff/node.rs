@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use nodebake_core::contents::{Base, Contents, Difference, Key};
+use nodebake_core::report::Warning;
+use nodebake_core::rootfs::ReadFs;
 
 use super::lines::Comparer;
 use super::reasons;
 use super::report::{Change, Cost, Outcome};
-use crate::contents::{Base, Contents, Difference, Key};
 use crate::node::Node;
-use crate::report::Warning;
-use crate::rootfs::ReadFs;
-use crate::state::Memory;
-use crate::steps::Planned;
+use crate::node::state::Memory;
+use crate::node::steps::Planned;
 
 /// A node under one version of the spec.
 pub struct Side<'a> {
@@ -67,7 +67,7 @@ impl Comparer<'_> {
         let certificates = reasons::certificate_lines(was, is)?;
         // A line says that a certificate is issued again, and there is no more to say of its key.
         let is_told = |difference: &&Difference| {
-            let is_at = |path: &crate::plan::ImagePath| {
+            let is_at = |path: &nodebake_core::plan::ImagePath| {
                 difference.key == Key::Path(after.real_path(path.as_str()).into())
             };
             let is_only_content = difference.items().count() == 2 && !difference.has_other_access();
@@ -105,7 +105,7 @@ impl Comparer<'_> {
 
     /// For a change after which the node cannot be planned.
     pub fn faults(old: &Node, new: &Node, error: &anyhow::Error) -> Change {
-        let faults = crate::error::messages(error).into_iter();
+        let faults = nodebake_core::error::messages(error).into_iter();
         let faults = faults.map(|fault| format!("# invalid afterwards: {fault}"));
         Change::note(
             reasons::gate_lines(old, new)

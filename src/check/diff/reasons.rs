@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use crate::node::pki;
+use crate::node::steps::{Outcome, Planned};
 use crate::node::{Maker, Node};
-use crate::pki;
 use crate::release::FeatureGate;
-use crate::steps::{Outcome, Planned};
 
 /// The feature gates whose default changes, and which the spec does not set.
 pub fn gate_lines(old: &Node, new: &Node) -> Vec<String> {

@@ -3,16 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use console::style;
+use nodebake_core::contents::{Difference, Key};
+use nodebake_core::plan::Effect;
+use nodebake_core::platform::keywords;
+use nodebake_core::text::printable;
 use serde_json::{Value, json};
-
-use crate::contents::{Difference, Key};
-use crate::plan::Effect;
-use crate::platform::keywords;
-use crate::text::printable;
 
 const MAX_NAMES: usize = 8;
 /// It differs from node to node, and only follows from the files that a static pod reads.
-const POD_INPUTS: &str = crate::steps::INPUTS_ANNOTATION;
+const POD_INPUTS: &str = crate::node::steps::INPUTS_ANNOTATION;
 
 keywords! {
     /// What a running node needs in order to follow a change, from the least to the most.

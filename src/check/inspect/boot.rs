@@ -5,18 +5,18 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, anyhow};
+use nodebake_core::error::refuse;
+use nodebake_core::facts::JOURNALS;
+use nodebake_core::publish::{self, Scratch};
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::{Kind, ReadFs};
+use nodebake_core::secrets::mask_text;
+use nodebake_core::tool::Running;
 use serde::Serialize;
 use serde_json::Value;
 use time::OffsetDateTime;
 
-use crate::error::refuse;
-use crate::facts::JOURNALS;
-use crate::inputs::host::file_name;
-use crate::publish::{self, Scratch};
-use crate::report::Reporter;
-use crate::rootfs::{Kind, ReadFs};
-use crate::secrets::mask_text;
-use crate::tool::Running;
+use crate::node::inputs::host::file_name;
 
 /// systemd's own ID for its message that a unit has failed.
 const UNIT_FAILED: &str = "MESSAGE_ID=d9b373ed55a64feb8242e02dbe79a49c";
@@ -153,7 +153,7 @@ impl<'a> Journal<'a> {
             .map(|(now, uptime)| now.saturating_sub(uptime) / 1_000_000);
         let started = started.and_then(|it| OffsetDateTime::from_unix_timestamp(it).ok());
         let mut boot = Boot {
-            started: started.map(crate::state::timestamp),
+            started: started.map(crate::node::state::timestamp),
             ..Boot::default()
         };
         let own = format!("--boot={}", last["_BOOT_ID"].as_str().unwrap_or_default());

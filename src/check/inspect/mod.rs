@@ -7,17 +7,17 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::digest::Digest;
+use nodebake_core::facts::Facts;
+use nodebake_core::plan::{FileKind, Subject};
+use nodebake_core::platform::Arch;
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::ReadFs;
+use nodebake_core::text::printable;
 use serde::Serialize;
 
-use crate::digest::Digest;
-use crate::facts::Facts;
-use crate::plan::{FileKind, Subject};
-use crate::platform::Arch;
-use crate::report::Reporter;
-use crate::rootfs::ReadFs;
-use crate::state::{now, timestamp};
-use crate::text::printable;
-use crate::verify::Credentials;
+use crate::check::verify::Credentials;
+use crate::node::state::{now, timestamp};
 use boot::Boot;
 
 #[derive(Serialize)]

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::facts::Facts;
+use nodebake_core::plan::Subject;
+use nodebake_core::platform::EngineName;
+use nodebake_core::platform::{Arch, InitSystem, Os};
+use nodebake_core::report::Reporter;
+use nodebake_disk::{self as disk, Base};
 
-use crate::disk::{self, Base};
-use crate::error::refuse;
-use crate::facts::Facts;
-use crate::plan::Subject;
-use crate::platform::EngineName;
-use crate::platform::{Arch, InitSystem, Os};
 use crate::release::Version;
-use crate::report::Reporter;
 
 const MOST_MACHINES: usize = 8;
 
@@ -57,7 +57,7 @@ impl Candidate {
     }
 
     fn read(path: &Path, allow_backing_file: bool, report: &dyn Reporter) -> Result<Self> {
-        crate::publish::unfinished::check(path)?;
+        nodebake_core::publish::unfinished::check(path)?;
         let (image, name) = (
             Base::examine(path, allow_backing_file, report)?,
             path.display(),

@@ -5,14 +5,15 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use nodebake_core::plan::{PodNetwork, Subject};
+use nodebake_core::values::Endpoint;
 
 use super::stand_ins::StandIn;
 use super::watch::Watch;
 use super::{fitting, objects, stages};
 use crate::node::needs::Thing;
+use crate::node::provider::Platform;
 use crate::node::provider::QEMU_AGENT;
-use crate::plan::{PodNetwork, Subject};
-use crate::values::Endpoint;
 
 const FIRST: usize = 0;
 
@@ -185,7 +186,7 @@ fn ping_agent(watch: &mut Watch, node: usize) -> Result<()> {
     let provider = watch.candidates[node].subject.provider;
     let mut needs = provider
         .iter()
-        .flat_map(|provider| provider.platform().needs);
+        .flat_map(|provider| Platform::of(*provider).needs);
     if needs.any(|need| need.thing == Thing::Program(QEMU_AGENT)) {
         watch.wait(&stages::AGENT, node, |machines| {
             machines[node].ping_agent().then(|| Ok(String::new()))

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use nodebake_core::plan::{Access, Action, Content, FileKind, ImagePath, Plan};
+use nodebake_core::platform::Os;
 use serde_json::json;
 
 use super::candidate::Candidate;
 use super::segment::Segment;
-use crate::plan::{Access, Action, Content, FileKind, ImagePath, Plan};
-use crate::platform::Os;
 
 const AGENT: &str = "/usr/local/sbin/nodebake-try";
 const UNIT: &str = "/etc/systemd/system/nodebake-try.service";
@@ -45,7 +45,7 @@ impl Hardware {
     pub fn of(candidate: &Candidate, index: usize, segment: &Segment) -> Self {
         let subject = &candidate.subject;
         let mac = |card| format!("52:54:00:6e:{index:02x}:{card:02x}");
-        let is_mac = |it: &str| it.len() == 17 && crate::values::only(it, ":");
+        let is_mac = |it: &str| it.len() == 17 && nodebake_core::values::only(it, ":");
         let cards = subject
             .cards
             .iter()

@@ -9,10 +9,10 @@ use std::time::Duration;
 use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use nodebake_core::text::printable;
+use nodebake_core::tool::{Running, Said};
 
 use super::qemu::{Qemu, REMEDY};
-use crate::text::printable;
-use crate::tool::{Running, Said};
 
 const TICK: Duration = Duration::from_millis(100);
 /// A guest could send a line without end.

@@ -29,12 +29,12 @@ use rig::Rig;
 pub use stages::ALL as STAGES;
 use watch::{Failure, KvmStalls, LeftOut, Milestone, Watch};
 
-use crate::disk::kvm;
-use crate::error::{bad_input, refuse};
-use crate::junit::{self, Case, Verdict};
-use crate::platform::Arch;
-use crate::publish;
-use crate::report::Reporter;
+use crate::check::junit::{self, Case, Verdict};
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::platform::Arch;
+use nodebake_core::publish;
+use nodebake_core::report::Reporter;
+use nodebake_disk::kvm;
 
 /// Prints each stage to `out` as it is reached, and returns whether all were.
 pub fn run(
@@ -46,7 +46,7 @@ pub fn run(
     let scripts = options
         .run
         .iter()
-        .map(|it| crate::text::read(it))
+        .map(|it| nodebake_core::text::read(it))
         .collect::<Result<Vec<_>>>()?;
     for disk in &options.attach {
         fs::File::open(disk).map_err(|error| bad_input!("--attach {}: {error}", disk.display()))?;
@@ -187,11 +187,11 @@ fn leave_running(watch: &mut Watch, port: u16) -> Result<String> {
     {
         let reached =
             json!({"server": format!("https://127.0.0.1:{port}"), "tls-server-name": "kubernetes"});
-        crate::document::merge_patch(cluster, &reached);
+        nodebake_core::document::merge_patch(cluster, &reached);
         let path = watch.logs.join("kubeconfig");
         publish::write_file(
             &path,
-            crate::document::to_yaml(&config)?.as_bytes(),
+            nodebake_core::document::to_yaml(&config)?.as_bytes(),
             0o600,
             true,
         )?;

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use nodebake_core::oci::ImageName;
+use nodebake_core::values::Endpoint;
 use serde_json::{Value, json};
 
 use super::candidate::Candidate;
-use crate::oci::ImageName;
 use crate::release::rules::{KUBEADM_PATCHES, KUBEADM_TIMEOUTS, SECCOMP_FIELD};
-use crate::values::Endpoint;
 
 /// The trial's own time limit comes first.
 const NO_HURRY: &str = "4h";
@@ -91,7 +91,7 @@ pub fn kubeadm(
     let mut text = String::new();
     for mut document in [own].into_iter().chain(starts.then_some(cluster)) {
         document["apiVersion"] = api.clone().into();
-        text += &format!("---\n{}", crate::document::to_yaml(&document)?);
+        text += &format!("---\n{}", nodebake_core::document::to_yaml(&document)?);
     }
     Ok(text)
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use nodebake_core::platform::{Arch, OsFamily};
 
 use super::candidate::Candidate;
 use super::fitting::Hardware;
-use crate::platform::{Arch, OsFamily};
 
 pub const REMEDY: &str =
     "install qemu-system-x86 or qemu-system-arm (Debian, Ubuntu), or qemu-kvm (Fedora)";

@@ -5,6 +5,11 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::platform::Arch;
+use nodebake_core::publish::{self, Scratch};
+use nodebake_core::report::Reporter;
+use nodebake_disk::export::{Backing, write_qcow2};
+use nodebake_disk::{self as disk, View};
 
 use super::TrialOptions;
 use super::candidate::Candidate;
@@ -12,11 +17,6 @@ use super::fitting::{self, Hardware};
 use super::machine::Machine;
 use super::qemu::Qemu;
 use super::segment::Segment;
-use crate::disk::{self, View};
-use crate::export::{Backing, write_qcow2};
-use crate::platform::Arch;
-use crate::publish::{self, Scratch};
-use crate::report::Reporter;
 
 pub struct Rig<'a> {
     candidates: &'a [Candidate],

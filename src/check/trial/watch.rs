@@ -6,14 +6,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nodebake_core::report::Reporter;
+use nodebake_core::tool::Said;
 use regex::Regex;
 
 use super::candidate::Candidate;
 use super::machine::{Machine, lines};
 use super::stages::Stage;
 use super::stand_ins::StandIn;
-use crate::report::Reporter;
-use crate::tool::Said;
 
 const LINES_SHOWN: usize = 12;
 const WIDEST_LINE: usize = 400;

@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nodebake_core::contents::{Base, Body, Contents, Difference, Disk, Item, Key, Shape, Verdict};
+use nodebake_core::digest::Digest;
+use nodebake_core::facts::earlier;
+use nodebake_core::plan::{Access, HostFile, Lines, Packages};
+use nodebake_core::plan::{FileKind, Reference};
+use nodebake_core::platform::Os;
+use nodebake_core::record::Record;
+use nodebake_core::secrets::mask_text;
 
 use super::outcome::Finding;
 use super::survey::Survey;
 use super::undone;
-use crate::contents::{Base, Body, Contents, Difference, Disk, Item, Key, Shape, Verdict};
-use crate::digest::Digest;
-use crate::facts::earlier;
-use crate::plan::{Access, HostFile, Lines, Packages};
-use crate::plan::{FileKind, Reference};
-use crate::platform::Os;
-use crate::record::Record;
-use crate::secrets::mask_text;
-use crate::steps::Planned;
+use crate::node::steps::Planned;
 
 const MAX_SHOWN_BYTES: u64 = 256 << 10;
 const MAX_SHOWN_LINES: usize = 40;
@@ -179,7 +179,7 @@ fn found_in(
         let wanted = expected.items.get(key).and_then(|item| item.shape.access());
         if let (
             Shape::Directory(Some(access))
-            | Shape::File(crate::contents::File {
+            | Shape::File(nodebake_core::contents::File {
                 access: Some(access),
                 ..
             }),

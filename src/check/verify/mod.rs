@@ -20,14 +20,14 @@ pub use report::{Heading, Report};
 pub use results::Results;
 pub use survey::Credentials;
 
-use crate::disk::Engine;
-use crate::disk::windows::{Caseless, tree_differences};
-use crate::facts::{self, BaseFacts, Facts};
 use crate::node::needs::Duties;
-use crate::platform::{Os, Provider};
-use crate::rootfs::{Directory, ReadFs};
-use crate::steps::{ARTIFACTS, Planned};
+use crate::node::steps::{ARTIFACTS, Planned};
 use checks::SPEC;
+use nodebake_core::facts::{self, BaseFacts, Facts};
+use nodebake_core::platform::{Os, Provider};
+use nodebake_core::rootfs::{Directory, ReadFs};
+use nodebake_disk::Engine;
+use nodebake_disk::windows::{Caseless, tree_differences};
 use outcome::{Finding, NotRun};
 use survey::Survey;
 

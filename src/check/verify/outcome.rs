@@ -1,6 +1,6 @@
 //! What a check comes to.
 
-pub use crate::rootfs::Finding;
+pub use nodebake_core::rootfs::Finding;
 
 /// No findings is a pass.
 pub type Outcome = Result<Vec<Finding>, NotRun>;

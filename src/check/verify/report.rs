@@ -3,15 +3,15 @@
 use std::fmt::Write;
 
 use console::style;
+use nodebake_core::platform::keywords;
+use nodebake_core::text::printable;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::benchmark::Control;
 use super::checks::{Check, Severity};
 use super::outcome::{Finding, NotRun, Outcome};
-use crate::junit::{Case, Verdict};
-use crate::platform::keywords;
-use crate::text::printable;
+use crate::check::junit::{Case, Verdict};
 
 keywords! {
     Status {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::Report;
-use crate::junit;
+use crate::check::junit;
 
 pub struct Results {
     pub all: Vec<(PathBuf, Report)>,

@@ -1,12 +1,12 @@
 //! A Plan's edits, removals and accounts change nothing the second time, unless something has undone them.
 
 use anyhow::Result;
+use nodebake_core::error::BadInput;
+use nodebake_core::plan::{Action, Edit, Outline, Unresolved};
+use nodebake_core::rootfs;
 
 use super::outcome::Finding;
 use super::survey::Survey;
-use crate::error::BadInput;
-use crate::plan::{Action, Edit, Outline, Unresolved};
-use crate::rootfs;
 
 pub fn findings(survey: &Survey, outline: &Outline) -> Result<Vec<Finding>> {
     let is_booted = survey.is_booted()?;

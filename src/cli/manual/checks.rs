@@ -2,7 +2,7 @@ use super::{keep_current, table};
 
 #[test]
 fn the_checks_are_listed() {
-    let rows = crate::verify::checks().map(|check| {
+    let rows = crate::check::verify::checks().map(|check| {
         [
             format!("`{}`", check.name),
             check.severity.to_string(),

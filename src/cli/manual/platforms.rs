@@ -3,7 +3,7 @@ use crate::node::provider::PLATFORMS;
 
 #[test]
 fn the_stages_of_a_trial_are_listed() {
-    let rows = crate::trial::STAGES.map(|it| [format!("`{}`", it.name), it.summary.into()]);
+    let rows = crate::check::trial::STAGES.map(|it| [format!("`{}`", it.name), it.summary.into()]);
     keep_current("try.md", "stages", &table(["Stage", "Reached when"], rows));
 }
 

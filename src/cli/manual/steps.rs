@@ -1,7 +1,7 @@
 use super::{keep_current, table};
 use crate::node::needs::NEEDS;
+use crate::node::steps;
 use crate::release::{Component, RELEASES, Span, rules};
-use crate::steps;
 
 #[test]
 fn the_steps_are_listed() {

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use nodebake_core::facts::packages::DPKG_STATUS;
+use nodebake_core::plan::PackageFile;
+use nodebake_core::tool::Said;
 
 use super::apt_sources;
 use super::workshop::Workshop;
-use crate::facts::packages::DPKG_STATUS;
-use crate::plan::PackageFile;
-use crate::tool::Said;
 
 const OPTIONS: [(&str, &str); 9] = [
     ("APT::Install-Recommends", "false"),

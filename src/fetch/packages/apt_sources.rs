@@ -63,7 +63,7 @@ fn parse(name: &str, text: &str) -> Vec<Source> {
             let is_used = |source: &Source| {
                 let is_off = source
                     .get("enabled")
-                    .is_some_and(|it| crate::values::switch(it) == Some(false));
+                    .is_some_and(|it| nodebake_core::values::switch(it) == Some(false));
                 !is_off && words(source, "types").any(|it| it == "deb")
             };
             deb822(text).into_iter().filter(is_used).collect()

@@ -5,15 +5,15 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
+use nodebake_core::digest::Digest;
+use nodebake_core::facts::os_release::OsRelease;
+use nodebake_core::facts::packages::rpm;
+use nodebake_core::plan::PackageFile;
+use nodebake_core::platform::Arch;
+use nodebake_core::tool::Said;
 
 use super::dnf_repos;
 use super::workshop::Workshop;
-use crate::digest::Digest;
-use crate::facts::os_release::OsRelease;
-use crate::facts::packages::rpm;
-use crate::plan::PackageFile;
-use crate::platform::Arch;
-use crate::tool::Said;
 
 const BAD_SIGNATURE: [&str; 4] = ["GPG", "not signed", "Public key", "public key"];
 

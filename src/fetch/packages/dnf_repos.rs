@@ -96,7 +96,7 @@ fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Rep
     });
     let is_enabled = |repo: &Repo| {
         repo.get("enabled")
-            .is_none_or(|it| crate::values::switch(it) != Some(false))
+            .is_none_or(|it| nodebake_core::values::switch(it) != Some(false))
     };
     Ok(repos.filter(|(_, repo)| is_enabled(repo)).collect())
 }

@@ -10,14 +10,14 @@ mod dnf_repos;
 mod workshop;
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::facts::packages::Installed;
+use nodebake_core::plan::{PackageRequest, PackageSet};
+use nodebake_core::platform::{Arch, OsFamily};
+use nodebake_core::rootfs::ReadFs;
 
 use super::lock::Pins;
 use super::{Fetcher, Mode};
-use crate::error::refuse;
-use crate::facts::packages::Installed;
-use crate::plan::{PackageRequest, PackageSet};
-use crate::platform::{Arch, OsFamily};
-use crate::rootfs::ReadFs;
 use crate::spec::OsPackages;
 use workshop::Workshop;
 

@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use nodebake_core::digest::Digest;
+use nodebake_core::error::{bad_input, nearest_names};
+use nodebake_core::plan::PackageRequest;
+use nodebake_core::publish::Scratch;
+use nodebake_core::tool::{Running, Said};
+use nodebake_core::values::{only, web_url};
 
 use super::Repositories;
-use crate::digest::Digest;
-use crate::error::{bad_input, nearest_names};
 use crate::fetch::cache::Cache;
 use crate::fetch::{Fetcher, url};
-use crate::plan::PackageRequest;
-use crate::publish::Scratch;
 use crate::spec::Repository;
-use crate::tool::{Running, Said};
-use crate::values::{only, web_url};
 
 const MAX_KEY: u64 = 16 << 20;
 const SHOWN_LINES: usize = 12;
@@ -83,7 +83,7 @@ impl<'a> Workshop<'a> {
     /// Makes the folders above it.
     pub fn path(&self, relative: &str) -> Result<PathBuf> {
         let path = self.scratch.path().join(relative.trim_start_matches('/'));
-        fs::create_dir_all(crate::publish::parent(&path))?;
+        fs::create_dir_all(nodebake_core::publish::parent(&path))?;
         Ok(path)
     }
 
@@ -135,7 +135,7 @@ impl<'a> Workshop<'a> {
             let file = match &settings.file {
                 Some(path) if !is_ours(path) => continue,
                 Some(path) => {
-                    let text = crate::text::read(&spec.host_path(path));
+                    let text = nodebake_core::text::read(&spec.host_path(path));
                     Some((
                         path.display().to_string(),
                         text.map_err(|error| self.fault(error))?,

@@ -4,16 +4,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-
-use crate::contents::Contents;
-use crate::error::refuse;
-use crate::facts::Facts;
-use crate::plan::{Access, Action, Content, FileKind, ImagePath, Outline};
-use crate::platform::Os;
-use crate::record::{Record, Replaced};
-use crate::report::Reporter;
-use crate::rootfs::{self, Kind, ReadFs};
-use crate::secrets::{self, Secrecy};
+use nodebake_core::contents::Contents;
+use nodebake_core::error::refuse;
+use nodebake_core::facts::Facts;
+use nodebake_core::plan::{Access, Action, Content, FileKind, ImagePath, Outline};
+use nodebake_core::platform::Os;
+use nodebake_core::record::{Record, Replaced};
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::{self, Kind, ReadFs};
+use nodebake_core::secrets::{self, Secrecy};
 
 pub struct Beneath<'a> {
     /// Without any earlier bake.

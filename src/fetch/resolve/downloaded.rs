@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use nodebake_core::digest::Digest;
+use nodebake_core::plan::Effect;
+use nodebake_core::plan::{Action, Entry, HostFile, Outline, PackageFile, Packages, Preload};
 
 use super::folder::Folder;
 use super::local::{narrowed, read_archive};
-use crate::digest::Digest;
 use crate::fetch::{Download, Downloads, Fetched, NeededDownload, Pull};
-use crate::plan::Effect;
-use crate::plan::{Action, Entry, HostFile, Outline, PackageFile, Packages, Preload};
 
 #[derive(Default)]
 pub struct Downloaded {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::error::bad_input;
+use nodebake_core::plan::HostFile;
 
 use super::program::Program;
-use crate::error::bad_input;
-use crate::inputs::host::{file_name, files_in, unreadable};
 use crate::node::Node;
-use crate::plan::HostFile;
+use crate::node::inputs::host::{file_name, files_in, unreadable};
 
 pub struct Folder {
     pub path: PathBuf,

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::oci;
+use nodebake_core::plan::{HostFile, ImageArchive};
+use nodebake_core::platform::{Arch, Os};
+use nodebake_core::read_once::ReadOnce;
 
 use super::folder::Folder;
-use crate::error::{bad_input, refuse};
-use crate::inputs::host::files_at;
 use crate::node::Node;
-use crate::oci;
-use crate::plan::{HostFile, ImageArchive};
-use crate::platform::{Arch, Os};
-use crate::read_once::ReadOnce;
+use crate::node::inputs::host::files_at;
 
 pub const CNI_FOLDER: &str = "cni";
 

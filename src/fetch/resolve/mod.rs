@@ -21,18 +21,18 @@ pub use local::{Local, LocalArtifacts, ReadArtifacts};
 pub use packages::{Chooser, guess_locked, judge_lacks};
 pub use seal::{Made, Resolved, seal};
 
-use crate::error::{Faults, bad_input, refuse};
 use crate::fetch::{Download, NeededDownload, Pull};
 use crate::node::{Maker, Node};
-use crate::oci::ImageName;
-use crate::plan::{
+use crate::spec::Downloadable;
+use folder::Folder;
+use nodebake_core::error::{Faults, bad_input, refuse};
+use nodebake_core::oci::ImageName;
+use nodebake_core::plan::{
     Content, Entry, ImageArchive, ImagePath, Lines, OnChange, Outline, Packages, Preload,
     Reference, Unresolved,
 };
-use crate::record::VOLATILE;
-use crate::report::Warning;
-use crate::spec::Downloadable;
-use folder::Folder;
+use nodebake_core::record::VOLATILE;
+use nodebake_core::report::Warning;
 
 const SKIP: &str = "leave binaries out with --skip-tags artifacts";
 

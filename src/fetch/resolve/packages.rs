@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::facts::Facts;
+use nodebake_core::plan::{LOCKED_PACKAGES, Outline, PackageSet};
+use nodebake_core::plan::{Lack, PackageRequest, Packages};
+use nodebake_core::platform::OsFamily;
+use nodebake_core::rootfs::ReadFs;
 
-use crate::error::refuse;
-use crate::facts::Facts;
 use crate::fetch::{Choice, Fetcher, Mode, Repositories};
 use crate::node::Node;
-use crate::plan::{LOCKED_PACKAGES, Outline, PackageSet};
-use crate::plan::{Lack, PackageRequest, Packages};
-use crate::platform::OsFamily;
-use crate::rootfs::ReadFs;
-use crate::steps::Planned;
+use crate::node::steps::Planned;
 
 /// Chooses for any number of nodes on one base, and once for those that ask the same.
 pub struct Chooser<'a> {

@@ -6,9 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use nodebake_core::plan::HostFile;
+use nodebake_core::platform::{Arch, Os};
+
 use crate::node::Node;
-use crate::plan::HostFile;
-use crate::platform::{Arch, Os};
 use crate::release::{Version, version_in_program};
 
 pub struct Program {

@@ -1,8 +1,9 @@
 //! Where the makers publish their releases.
 
+use nodebake_core::platform::OsFamily;
+
 use crate::fetch::Download;
 use crate::node::{Maker, Node};
-use crate::platform::OsFamily;
 use crate::release::Version;
 use crate::spec::{Checksum, Url};
 

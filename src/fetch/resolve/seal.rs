@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use nodebake_core::cache::DigestCache;
+use nodebake_core::contents::{Base, Contents};
+use nodebake_core::facts::earlier;
+use nodebake_core::plan::{
+    Action, Content, Digests, Entry, FileKind, ImagePath, OnChange, Outline, Plan, Reference,
+};
+use nodebake_core::record::{INVENTORY, Record, Replaced};
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::ReadFs;
 
 use super::SKIP;
 use super::beneath::{self, Beneath};
-use crate::cache::DigestCache;
-use crate::contents::{Base, Contents};
-use crate::facts::earlier;
+use crate::node::steps::Planned;
 use crate::node::{Maker, Node};
-use crate::plan::{
-    Action, Content, Digests, Entry, FileKind, ImagePath, OnChange, Outline, Plan, Reference,
-};
-use crate::record::{INVENTORY, Record, Replaced};
-use crate::report::Reporter;
-use crate::rootfs::ReadFs;
-use crate::steps::Planned;
 
 #[derive(Default)]
 pub struct Resolved<'a> {

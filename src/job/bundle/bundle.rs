@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::plan::{Access, Action, Content, Digests, FileKind, ImagePath, Plan};
+use nodebake_core::record::Record;
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::{self, ReadFs};
 use serde_json::json;
 
 use super::originals;
 use super::settings::Settings;
-use crate::error::refuse;
 use crate::node::Node;
-use crate::plan::{Access, Action, Content, Digests, FileKind, ImagePath, Plan};
-use crate::record::Record;
-use crate::report::Reporter;
-use crate::rootfs::{self, ReadFs};
-use crate::steps::site_script;
-use crate::templates::Templates;
+use crate::node::steps::site_script;
+use crate::node::templates::Templates;
 
 /// All of a bundle is in this one folder.
 const FOLDER: &str = "/nodebake-update";

@@ -5,12 +5,11 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::Result;
-
-use crate::contents::Disk;
-use crate::error::refuse;
-use crate::plan::ImagePath;
-use crate::record::Record;
-use crate::rootfs::{Kind, ReadFs};
+use nodebake_core::contents::Disk;
+use nodebake_core::error::refuse;
+use nodebake_core::plan::ImagePath;
+use nodebake_core::record::Record;
+use nodebake_core::rootfs::{Kind, ReadFs};
 
 const MAX_BASE_PATHS: usize = 100_000;
 const MAX_ORIGINAL_MIB: u64 = 1024;

@@ -3,18 +3,18 @@
 use std::fmt::{Display, Write};
 
 use anyhow::Result;
-
-use crate::node::Node;
-use crate::node::needs::Duties;
-use crate::pki::{self, Authority, names};
-use crate::plan::{
+use nodebake_core::plan::{
     Access, Action, Content, Coverage, FileKind, ImagePath, Invariants, OnChange, Outline, Plan,
     Reference, Unresolved,
 };
-use crate::platform::InitSystem;
-use crate::record::{AMENDMENTS, INVENTORY, Record, VOLATILE};
-use crate::rootfs::ReadFs;
-use crate::steps::{BRIDGE_TEMPLATE, CIPHERS_ANNOTATION};
+use nodebake_core::platform::InitSystem;
+use nodebake_core::record::{AMENDMENTS, INVENTORY, Record, VOLATILE};
+use nodebake_core::rootfs::ReadFs;
+
+use crate::node::Node;
+use crate::node::needs::Duties;
+use crate::node::pki::{self, Authority, names};
+use crate::node::steps::{BRIDGE_TEMPLATE, CIPHERS_ANNOTATION};
 
 pub struct Settings<'a> {
     pub node: &'a Node<'a>,

@@ -1,19 +1,19 @@
 //! The provenance of a baked image, for the same disk in other formats.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::cache::DigestCache;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::publish::Drafts;
+use nodebake_core::report::{Cancellation, Reporter};
+use nodebake_disk::Base;
+use nodebake_disk::export::Exported;
 use serde_json::{Value, json};
 
 use super::manifest::FORMAT_VERSION;
 use super::{checksum_line, file_name, files, sbom};
-use crate::cache::DigestCache;
-use crate::disk::Base;
-use crate::error::{bad_input, refuse};
-use crate::export::Exported;
-use crate::publish::Drafts;
-use crate::report::{Cancellation, Reporter};
-use std::fs::File;
 
 /// Enough for the manifest of a million files.
 const MAX_MIB: u64 = 1024;
@@ -40,8 +40,9 @@ impl Carried {
         }
         let read = |path: &Path| {
             let name = path.display();
-            let document: Value = serde_json::from_str(&crate::text::read_up_to(path, MAX_MIB)?)
-                .map_err(|error| bad_input!("{name} is damaged: {error}; {REMEDY}"))?;
+            let document: Value =
+                serde_json::from_str(&nodebake_core::text::read_up_to(path, MAX_MIB)?)
+                    .map_err(|error| bad_input!("{name} is damaged: {error}; {REMEDY}"))?;
             if document["version"] != FORMAT_VERSION {
                 refuse!(
                     "{name} is not of version {FORMAT_VERSION}; use the nodebake that baked it, or pass --no-provenance"
@@ -122,7 +123,7 @@ impl Carried {
                 (sbom, &self.sbom, Some(of_sbom)),
             ] {
                 if let Some((mut document, changes)) = old.clone().zip(changes) {
-                    crate::document::merge_patch(&mut document, &changes);
+                    nodebake_core::document::merge_patch(&mut document, &changes);
                     drafts.write(&file, format!("{document:#}\n").as_bytes())?;
                 }
             }

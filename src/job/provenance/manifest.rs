@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::digest::Digest;
+use nodebake_core::plan::{Action, Description, Digests, Entry, HostFile, Plan};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Bake, BakedImage, file_name};
-use crate::digest::Digest;
-use crate::plan::{Action, Description, Digests, Entry, HostFile, Plan};
+use crate::node::provider::Platform;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -66,7 +67,7 @@ pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
             .base
             .known()
             .map(|it| (&*it.installed.distribution, &*it.installed.release));
-        let (name, tags) = provider.platform().labels(
+        let (name, tags) = Platform::of(provider).labels(
             system.unwrap_or_default(),
             node.version.triple(),
             bake.seconds,

@@ -13,18 +13,18 @@ use time::OffsetDateTime;
 
 pub use carried::Carried;
 
-use crate::digest::Digest;
-use crate::disk::Base;
-use crate::export::{Exported, Measured};
-use crate::facts::packages::Installed;
-use crate::inputs::host::file_name;
+use crate::fetch::resolve::Resolved;
 use crate::node::Node;
-use crate::plan::{Digests, Plan};
-use crate::publish::{self, Drafts};
-use crate::report::Reporter;
-use crate::report::Warning;
-use crate::resolve::Resolved;
-use crate::state::{now, timestamp};
+use crate::node::inputs::host::file_name;
+use crate::node::state::{now, timestamp};
+use nodebake_core::digest::Digest;
+use nodebake_core::facts::packages::Installed;
+use nodebake_core::plan::{Digests, Plan};
+use nodebake_core::publish::{self, Drafts};
+use nodebake_core::report::Reporter;
+use nodebake_core::report::Warning;
+use nodebake_disk::Base;
+use nodebake_disk::export::{Exported, Measured};
 
 /// One image of a bake.
 struct BakedImage<'a> {

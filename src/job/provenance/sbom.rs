@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use nodebake_core::digest::Digest;
+use nodebake_core::facts::packages::{Installed, Package};
+use nodebake_core::plan::{Action, FileKind, ImagePath, PackageFile};
 use serde_json::{Value, json};
 
 use super::{Bake, BakedImage};
-use crate::digest::Digest;
-use crate::facts::packages::{Installed, Package};
 use crate::node::Maker;
-use crate::plan::{Action, FileKind, ImagePath, PackageFile};
 
 pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
     let unlisted = Installed::unlisted(image.node.spec.os);
@@ -33,7 +33,7 @@ pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
         let mut component = json!({"bom-ref": format!("package:{name}"), "type": "file", "name": name, "hashes": hashes(&bake.sources.of_file(file)?)});
         if let Some(PackageFile { version, url, .. }) = image.plan.packages.get(&file.path) {
             let source = json!({"version": version, "externalReferences": [{"type": "distribution", "url": url}]});
-            crate::document::merge_patch(&mut component, &source);
+            nodebake_core::document::merge_patch(&mut component, &source);
         }
         components.push(component);
     }
@@ -132,7 +132,10 @@ fn program(image: &BakedImage, path: &ImagePath, digest: &Digest) -> Value {
             "pkg:golang/k8s.io/kubernetes@{}",
             purl_part(&version.to_string())
         );
-        crate::document::merge_patch(&mut program, &json!({"version": version, "purl": purl}));
+        nodebake_core::document::merge_patch(
+            &mut program,
+            &json!({"version": version, "purl": purl}),
+        );
     }
     program
 }

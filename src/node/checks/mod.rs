@@ -9,8 +9,8 @@ use anyhow::Result;
 pub use networks::networks;
 pub use nodes::nodes;
 
-use crate::error::Faults;
 use crate::spec::Spec;
+use nodebake_core::error::Faults;
 
 /// The checks on which no other depends.
 pub fn details(spec: &Spec) -> Result<()> {

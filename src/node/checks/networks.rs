@@ -5,13 +5,13 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use ipnet::IpNet;
+use nodebake_core::error::Faults;
+use nodebake_core::values::{Name, Subnet};
 
 use super::require;
-use crate::error::Faults;
 use crate::node::cluster::{is_primarily_ipv6, nth_address};
 use crate::release::FeatureGate;
 use crate::spec::{Bootstrap, NetworkPlugin, NodeSpec, Spec};
-use crate::values::{Name, Subnet};
 
 const SERVICES: [&str; 2] = ["cluster", "serviceSubnet"];
 const PODS: [&str; 2] = ["cluster", "podSubnet"];

@@ -1,14 +1,14 @@
 //! Roles, identities, versions and labels.
 
 use anyhow::Result;
+use nodebake_core::error::Faults;
+use nodebake_core::platform::{InitSystem, Os};
+use nodebake_core::values::{check_kubelet_label, check_label};
 
 use super::require;
-use crate::error::Faults;
 use crate::node::is_admin;
-use crate::platform::{InitSystem, Os};
 use crate::release::{Release, Version, rules};
 use crate::spec::{Bootstrap, CgroupDriver, ExtraCertificate, Join, NodeSpec, Spec};
-use crate::values::{check_kubelet_label, check_label};
 
 pub fn nodes(spec: &Spec) -> Result<()> {
     let kubernetes = &spec.kubernetes;

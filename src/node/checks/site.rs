@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::error::Faults;
 
 use super::networks::subnets;
 use super::require;
-use crate::error::Faults;
 use crate::spec::{Bootstrap, Link, NodeSpec, Spec};
 
 /// The system has these in use before any further disk is mounted.

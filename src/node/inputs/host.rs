@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-
-use crate::error::bad_input;
+use nodebake_core::error::bad_input;
 
 /// The files directly in a folder, and links to files, in order of name. Hidden ones are left out.
 pub fn files_in(folder: &Path, place: &str) -> Result<Vec<PathBuf>> {

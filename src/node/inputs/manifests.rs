@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use nodebake_core::document::manifest::{Document, documents, items, text};
+use nodebake_core::error::{Faults, refuse};
+use nodebake_core::oci::ImageName;
+use nodebake_core::plan::Lines;
+use nodebake_core::secrets::Secrecy;
 use serde_json::Value;
 
 use super::rendered::Rendered;
-use crate::document::manifest::{Document, documents, items, text};
-use crate::error::{Faults, refuse};
-use crate::oci::ImageName;
-use crate::plan::Lines;
-use crate::secrets::Secrecy;
-use crate::state::Generated;
+use crate::node::state::Generated;
 
 /// etcd stores no larger value.
 const MAX_OBJECT_KIB: usize = 1536;

@@ -17,15 +17,15 @@ use anyhow::Result;
 pub use manifests::images_in;
 pub use sources::{Source, SourceFile};
 
-use crate::digest::Digest;
-use crate::document::display_keys;
-use crate::error::Faults;
 use crate::node::Node;
-use crate::pki;
-use crate::read_once::ReadOnce;
-use crate::secrets::{Secret, SecretSource, Withheld};
+use crate::node::pki;
 use crate::spec::{PemSource, Script};
 use manifests::Addon;
+use nodebake_core::digest::Digest;
+use nodebake_core::document::display_keys;
+use nodebake_core::error::Faults;
+use nodebake_core::read_once::ReadOnce;
+use nodebake_core::secrets::{Secret, SecretSource, Withheld};
 use packages::Package;
 use toml_file::TomlFile;
 
@@ -133,7 +133,7 @@ impl Reader {
                         },
                     ) = source
                     {
-                        let text = crate::text::read(&it.file.path).unwrap_or_default();
+                        let text = nodebake_core::text::read(&it.file.path).unwrap_or_default();
                         sources::check_rights(node, &it.file.path.display(), &text, place)?;
                     }
                 }
@@ -201,7 +201,7 @@ impl Reader {
                 (Some(text), None) => Ok((display_keys(keys), text.replace("\r\n", "\n").into())),
                 (None, Some(path)) => (self.scripts)
                     .get(node.cluster.spec.host_path(path), |it| {
-                        crate::text::read(it)
+                        nodebake_core::text::read(it)
                     })
                     .map(|text| (path.display().to_string(), text))
                     .map_err(|error| node.fault(&keys, error)),
@@ -214,7 +214,7 @@ impl Reader {
         }
         match scripts
             .iter()
-            .find(|(_, text)| crate::secrets::is_state(text.as_bytes()))
+            .find(|(_, text)| nodebake_core::secrets::is_state(text.as_bytes()))
         {
             Some((name, _)) => Err(node.fault(
                 &["run"],

@@ -1,8 +1,9 @@
 //! Recognises the add-ons that give pods their network.
 
+use nodebake_core::document::manifest::{items, text};
+use nodebake_core::oci::ImageName;
+
 use super::manifests::{Addon, Manifest, Object};
-use crate::document::manifest::{items, text};
-use crate::oci::ImageName;
 use crate::spec::NetworkPlugin;
 
 /// How one plugin shows.

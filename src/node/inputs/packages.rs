@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::plan::HostFile;
+use nodebake_core::platform::{OsFamily, keywords};
+use nodebake_core::read_once::ReadOnce;
 
 use super::host::{file_name, files_at, unreadable};
-use crate::error::{bad_input, refuse};
 use crate::node::Node;
-use crate::plan::HostFile;
-use crate::platform::{OsFamily, keywords};
-use crate::read_once::ReadOnce;
 use crate::release::Version;
 
 keywords! { PackageKind { Deb = ".deb", Rpm = ".rpm" } }

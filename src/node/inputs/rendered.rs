@@ -1,11 +1,11 @@
 //! What Helm has rendered, and the files that it becomes on a node.
 
 use anyhow::Result;
+use nodebake_core::document::manifest::text;
+use nodebake_core::document::to_yaml;
 use serde_json::Value;
 
-use crate::document::manifest::text;
-use crate::document::to_yaml;
-use crate::state::Generated;
+use crate::node::state::Generated;
 
 pub struct Rendered {
     /// Tells it from the cluster's other add-ons, as in `NAMESPACE/RELEASE`.

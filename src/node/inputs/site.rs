@@ -3,18 +3,17 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::error::{bad_input, refuse};
 use serde_json::Value;
-
-use crate::error::{bad_input, refuse};
 
 /// Each certificate in a PEM or DER file, in PEM. Whatever else the file holds stays out of the image.
 pub fn certificates(path: &Path, place: &str) -> Result<Vec<String>> {
     let is_certificate = |der: &[u8]| x509_parser::parse_x509_certificate(der).is_ok();
-    let bytes = crate::text::bytes(path).map_err(|error| bad_input!("{place}: {error}"))?;
+    let bytes = nodebake_core::text::bytes(path).map_err(|error| bad_input!("{place}: {error}"))?;
     let found = match is_certificate(&bytes) {
         true => vec![bytes],
         false => {
-            let text = crate::text::decode(&bytes, "").unwrap_or_default();
+            let text = nodebake_core::text::decode(&bytes, "").unwrap_or_default();
             let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
             Vec::from_iter(
                 blocks
@@ -35,7 +34,8 @@ pub fn certificates(path: &Path, place: &str) -> Result<Vec<String>> {
 }
 
 pub fn audit_policy(path: &Path, place: &str) -> Result<Value> {
-    let tree = crate::document::read(path).map_err(|error| bad_input!("{place}: {error}"))?;
+    let tree =
+        nodebake_core::document::read(path).map_err(|error| bad_input!("{place}: {error}"))?;
     let policy: Value = tree.typed(&[])?;
     if policy["apiVersion"] != "audit.k8s.io/v1" || policy["kind"] != "Policy" {
         refuse!(

@@ -4,17 +4,19 @@ use std::fmt::Display;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::Result;
+use nodebake_core::digest::Digest;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::plan::HostFile;
+use nodebake_core::publish;
+use nodebake_core::report::Cancellation;
+use nodebake_core::secrets;
 
 use super::host::unreadable;
-use crate::digest::Digest;
-use crate::error::{bad_input, refuse};
 use crate::node::Node;
-use crate::plan::HostFile;
-use crate::report::Cancellation;
-use crate::{pki, publish, secrets};
-use std::sync::OnceLock;
+use crate::node::pki;
 
 /// A larger file is no key and no component's setting, and is not looked into.
 const MAX_LOOKED_INTO: u64 = 1 << 20;

@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::document::{Origin, display_keys};
+use nodebake_core::error::bad_input;
 use serde_json::Value;
 use toml::de::DeTable;
-
-use crate::document::{Origin, display_keys};
-use crate::error::bad_input;
 
 pub struct TomlFile {
     pub value: Value,
@@ -20,7 +19,8 @@ impl TomlFile {
         let mut file = Self {
             value: Value::Null,
             name: path.display().to_string(),
-            text: crate::text::read(path).map_err(|error| bad_input!("{place}: {error}"))?,
+            text: nodebake_core::text::read(path)
+                .map_err(|error| bad_input!("{place}: {error}"))?,
         };
         // The error's own text quotes the line, which may hold a password.
         file.value = toml::from_str(&file.text).map_err(|error| {

@@ -4,12 +4,12 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use ipnet::IpNet;
+use nodebake_core::platform::Os;
+use nodebake_core::values::Endpoint;
 use serde_json::{Value, json};
 
 use crate::node::{Cluster, Layout};
-use crate::platform::Os;
 use crate::spec::NetworkPlugin;
-use crate::values::Endpoint;
 
 pub struct PluginChart {
     pub plugin: NetworkPlugin,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub use charts::PluginChart;
 
+use crate::node::provider::Platform;
 use crate::spec::{Bootstrap, NetworkPlugin, NodeSpec, Role, Runtime, Spec};
 
 /// What the state knows of the pod network.
@@ -72,7 +73,7 @@ pub fn default_plugin(
 pub fn needs_overlay_network(spec: &Spec) -> bool {
     let has_several = spec.nodes.len() > 1 || spec.nodes.values().any(NodeSpec::is_generic);
     let mut providers = spec.nodes.values().filter_map(|node| node.provider);
-    has_several && providers.any(|provider| !provider.platform().passes_pod_addresses)
+    has_several && providers.any(|provider| !Platform::of(provider).passes_pod_addresses)
 }
 
 /// Whether the node's `files` configure a network plugin.

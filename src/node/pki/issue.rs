@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use nodebake_core::digest::Digest;
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
@@ -14,7 +15,6 @@ use x509_parser::extensions::ParsedExtension;
 
 use super::requests::Usage;
 use super::{Authority, Pair, Request};
-use crate::digest::Digest;
 use crate::spec::{KeyAlgorithm, Pki};
 
 /// A node may boot with its clock in local time, or otherwise behind, before it finds a time server.

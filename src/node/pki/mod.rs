@@ -15,8 +15,8 @@ pub use own_ca::{raw_public_key, read_own_ca};
 pub use requests::{Request, admin_request, api_names, kubelet_client, names, own_names, requests};
 
 use crate::node::Node;
-use crate::platform::keywords;
 use crate::spec::{PemSource, Spec};
+use nodebake_core::platform::keywords;
 
 keywords! {
     /// Each word is also the name of the CA's files.
@@ -49,10 +49,14 @@ pub fn read_pem(spec: &Spec, keys: &[&str], source: &PemSource) -> Result<String
         PemSource::Path(path) | PemSource::File { from_file: path } => {
             let path = spec.host_path(path);
             let name = path.display().to_string();
-            let text = spec.pem_files.get(path, |path| crate::text::read(path));
+            let text = spec
+                .pem_files
+                .get(path, |path| nodebake_core::text::read(path));
             (name, text.map(|text| text.to_string()))
         }
-        PemSource::Variable { from_env: name } => (name.clone(), crate::secrets::variable(name)),
+        PemSource::Variable { from_env: name } => {
+            (name.clone(), nodebake_core::secrets::variable(name))
+        }
     };
     let text = text.map_err(|error| spec.fault(keys, error))?;
     match pem::parse_many(&text) {

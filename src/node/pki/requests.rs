@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use nodebake_core::platform::keywords;
 use serde::{Deserialize, Serialize};
 
 use super::Authority;
 use crate::node::{Cluster, Node};
-use crate::platform::keywords;
 use crate::spec::{KeyAlgorithm, Pki};
 
 /// Each is written as `NAME.pem` and `NAME-key.pem`.

@@ -3,16 +3,15 @@
 pub mod table;
 
 use anyhow::Result;
+use nodebake_core::document::display_keys;
+use nodebake_core::error::{Faults, bad_input};
+use nodebake_core::plan::Coverage;
+use nodebake_core::report::Warning;
 use serde_json::{Value, json};
 
-use table::{Reach, Row, TABLE};
-
 use super::Node;
-use crate::document::display_keys;
-use crate::error::{Faults, bad_input};
-use crate::plan::Coverage;
-use crate::report::Warning;
 use crate::spec::{ClusterSpec, NodeSpec, Pki};
+use table::{Reach, Row, TABLE};
 
 /// One column of the table.
 #[derive(Clone, Copy)]

@@ -5,6 +5,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
+use crate::spec::FlagValues;
 use crate::spec::{Bootstrap, Spec};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{Ciphers, KeptCharts, Needs, State, Token};
 use crate::node::Node;
-use crate::pki::{self, Authority, Pair, names};
+use crate::node::pki::{self, Authority, Pair, names};
 
 /// A worker's credentials hold no CA key, so no step can place one there. Asking for what the node
 /// may not have is an error; what it may have, and the state lacks, is `None`.

@@ -6,14 +6,14 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::digest::Digest;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::publish;
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use crate::digest::Digest;
-use crate::error::{bad_input, refuse};
 use crate::node::network::RememberedNetwork;
-use crate::pki::{Authority, Pair};
-use crate::publish;
+use crate::node::pki::{Authority, Pair};
 use crate::spec::{NetworkPlugin, Spec};
 
 /// Ansible passes over a `.txt` file in a folder of inventories.
@@ -85,7 +85,7 @@ impl Fingerprints {
     pub fn read(&self) -> Result<Known<'_>> {
         let (name, mut stored) = (self.path.display(), Stored::default());
         if self.path.exists() {
-            let text = crate::text::read(&self.path)?;
+            let text = nodebake_core::text::read(&self.path)?;
             stored = toml::from_str(&text).map_err(|error| {
                 let before = error.span().and_then(|span| text.get(..span.start));
                 let line = before.unwrap_or_default().matches('\n').count() + 1;

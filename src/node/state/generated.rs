@@ -9,12 +9,12 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use nodebake_core::digest::Digest;
 use regex::Regex;
 use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::kept_charts::{CERTIFICATE, Certificate, KeptCharts, certificates_in, decode};
-use crate::digest::Digest;
 
 /// `-----BEGIN`, in base64.
 const ENCODED_PEM: &str = "LS0tLS1CRUdJT";

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result};
+use nodebake_core::error::refuse;
+use nodebake_core::report::{Reporter, Warning};
 use rayon::prelude::*;
 use time::{Duration, OffsetDateTime};
 
 use super::kept_charts::Certificate;
 use super::{Change, Cipher, Generated, Leaf, State, Store, Token, now, timestamp};
-use crate::error::refuse;
 use crate::node::Node;
 use crate::node::network::RememberedNetwork;
-use crate::pki::{self, Authority, Pair, Request, Signer};
-use crate::report::{Reporter, Warning};
+use crate::node::pki::{self, Authority, Pair, Request, Signer};
 use crate::spec::Spec;
 
 /// What must be in the state.

@@ -7,11 +7,10 @@ use std::ops::Range;
 use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use nodebake_core::document::manifest::documents;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use time::OffsetDateTime;
-
-use crate::document::manifest::documents;
 
 pub(super) const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----";
 

@@ -5,12 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use nodebake_core::plan::{Barrier, Invariants, Running, version_number};
+use nodebake_core::report::Warning;
 use serde::{Deserialize, Serialize};
 
 use crate::node::network::RememberedNetwork;
 use crate::node::{Cluster, Node};
-use crate::plan::{Barrier, Invariants, Running, version_number};
-use crate::report::Warning;
 use crate::spec::NetworkPlugin;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -31,9 +31,9 @@ pub use rotation::{Keys, Phase};
 pub use store::{Change, StateOptions, Store};
 pub use token::{BOOTSTRAP_GROUP, Token};
 
-use crate::digest::Digest;
 use crate::node::network::RememberedNetwork;
-use crate::pki::{Authority, Pair, Request};
+use crate::node::pki::{Authority, Pair, Request};
+use nodebake_core::digest::Digest;
 
 /// Earlier versions lack fields that have a default. An older nodebake would drop them, in the
 /// middle of a rotation too, so what is written has the newer number.

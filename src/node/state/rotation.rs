@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::platform::keywords;
 use serde::{Deserialize, Serialize};
 
 use super::{Cipher, State, now};
-use crate::error::refuse;
-use crate::pki::{self, Authority, Pair, Signer};
-use crate::platform::keywords;
+use crate::node::pki::{self, Authority, Pair, Signer};
 use crate::spec::Spec;
 
 keywords! {

@@ -6,9 +6,9 @@ use std::path::Path;
 use age::armor::{ArmoredReader, ArmoredWriter, Format};
 use age::{DecryptError, Decryptor, Encryptor, IdentityFile};
 use anyhow::Result;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::secrets;
 
-use crate::error::{bad_input, refuse};
-use crate::secrets;
 use crate::spec::age_key;
 
 const VARIABLE: &str = "NODEBAKE_AGE_KEY";
@@ -29,7 +29,7 @@ impl Identities<'_> {
                     "--identity takes the path of a file, and was given the key itself; put the key in a file or in {VARIABLE}"
                 )
             }
-            (Some(path), _) => (path.display().to_string(), crate::text::read(path)?),
+            (Some(path), _) => (path.display().to_string(), nodebake_core::text::read(path)?),
             (None, Ok(text)) => (VARIABLE.into(), text.replace('\r', "")),
             (None, Err(_)) => refuse!(
                 "{name}: the state is encrypted; name a file with its age key by --identity, or put the key in {VARIABLE}"

@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nodebake_core::digest::Digest;
+use nodebake_core::document::versioned_json;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::publish;
+use nodebake_core::report::Reporter;
 
 use super::fingerprints::Fingerprints;
 use super::sealing::{Identities, seal};
 use super::{FORMAT_VERSIONS, State};
-use crate::digest::Digest;
-use crate::document::versioned_json;
-use crate::error::{bad_input, refuse};
 use crate::node::network::RememberedNetwork;
-use crate::publish;
-use crate::report::Reporter;
 use crate::spec::Spec;
 
 const PLAIN: &str = "state.json";

@@ -1,13 +1,13 @@
 //! The bootstrap token.
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::report::Reporter;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use super::{now, timestamp};
-use crate::error::refuse;
-use crate::report::Reporter;
 
 /// The token's holders are in this group, and in no other that nodebake binds.
 pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:nodebake";

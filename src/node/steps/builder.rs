@@ -1,14 +1,13 @@
 //! Collects the entries that steps make. Unless a step says otherwise, root owns them.
 
 use anyhow::Result;
-use serde_json::Value;
-
-use crate::document::to_yaml;
-use crate::plan::{
+use nodebake_core::document::to_yaml;
+use nodebake_core::plan::{
     Access, Action, Content, Draft, Edit, Entry, FileKind, ImagePath, Lines, OnChange, Outline,
     Reference, Setting, Syntax, UnknownPart, Unresolved, windows,
 };
-use crate::secrets::Secrecy;
+use nodebake_core::secrets::Secrecy;
+use serde_json::Value;
 
 /// A step gets one that can only clean. To write anything it must first call [`Self::on_change`].
 pub struct Builder<'a, Choice = ()> {

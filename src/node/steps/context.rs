@@ -4,17 +4,17 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use nodebake_core::error::Faults;
+use nodebake_core::plan::Lines;
+use nodebake_core::plan::Preload;
+use nodebake_core::report::Warning;
 use serde_json::Value;
 
-use crate::error::Faults;
-use crate::inputs::UserFiles;
 use crate::node::Node;
-use crate::plan::Lines;
-use crate::plan::Preload;
+use crate::node::inputs::UserFiles;
+use crate::node::state::Credentials;
+use crate::node::templates::Templates;
 use crate::release::rules::Rule;
-use crate::report::Warning;
-use crate::state::Credentials;
-use crate::templates::Templates;
 
 pub struct Context<'a> {
     pub node: &'a Node<'a>,

@@ -1,10 +1,10 @@
 //! `--tags` and `--skip-tags`.
 
 use anyhow::Result;
+use nodebake_core::error::{did_you_mean, refuse};
+use nodebake_core::plan::Coverage;
 
 use super::Step;
-use crate::error::{did_you_mean, refuse};
-use crate::plan::Coverage;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Steps")]

@@ -63,8 +63,8 @@ impl fmt::Display for Gate {
 /// Declares conditions as `NAME: "text", |node| test;`.
 macro_rules! conditions {
     ($($visibility:vis $name:ident: $text:literal, $holds:expr;)+) => {
-        $($visibility const $name: $crate::steps::gate::Condition =
-            $crate::steps::gate::Condition { text: $text, holds: $holds };)+
+        $($visibility const $name: $crate::node::steps::gate::Condition =
+            $crate::node::steps::gate::Condition { text: $text, holds: $holds };)+
     };
 }
 

@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::plan::Lines;
+use nodebake_core::plan::{Claim, Coverage, Outline, Plan, Preload};
+use nodebake_core::report::Warning;
 use serde::Serialize;
 
 use super::user_files::USER_FILES;
 use super::{ARTIFACTS, Builder, Context, Step, TagFilter, listing, naming, windows};
-use crate::inputs::UserFiles;
 use crate::node::Node;
+use crate::node::inputs::UserFiles;
 use crate::node::reach::Column;
-use crate::plan::Lines;
-use crate::plan::{Claim, Coverage, Outline, Plan, Preload};
+use crate::node::state::Credentials;
+use crate::node::templates::Templates;
 use crate::release::rules::Rule;
-use crate::report::Warning;
-use crate::state::Credentials;
-use crate::templates::Templates;
 
 /// The node and the step of each run, for tests to count.
 #[cfg(test)]

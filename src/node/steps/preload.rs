@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use nodebake_core::digest::Hasher;
+use nodebake_core::oci::normalize;
+use nodebake_core::plan::{
+    Access, Content, FileKind, HeldImage, ImageArchive, ImagePath, Preload, Reference,
+};
+use nodebake_core::plan::{Lines, Outline};
 use serde_json::{Value, json};
 
 use super::{Context, Entries};
-use crate::digest::Hasher;
 use crate::node::Node;
-use crate::oci::normalize;
-use crate::plan::{
-    Access, Content, FileKind, HeldImage, ImageArchive, ImagePath, Preload, Reference,
-};
-use crate::plan::{Lines, Outline};
 
 /// Refuses local archives without the pause image, and warns of other images that are lacking.
 pub fn check(cx: &Context, outline: &Outline) -> Result<()> {

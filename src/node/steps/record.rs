@@ -1,13 +1,13 @@
 //! The record, and what it says of the node.
 
 use anyhow::Result;
+use nodebake_core::plan::OnChange;
+use nodebake_core::plan::{Access, FileKind, PodNetwork, Reference, Subject};
+use nodebake_core::plan::{Effect, Lines};
+use nodebake_core::record::Record;
 
 use super::{ALWAYS, Builder, Context, Gate, Step};
-use crate::inputs::network_plugins;
-use crate::plan::OnChange;
-use crate::plan::{Access, FileKind, PodNetwork, Reference, Subject};
-use crate::plan::{Effect, Lines};
-use crate::record::Record;
+use crate::node::inputs::network_plugins;
 use crate::spec::{Link, NetworkPlugin};
 
 pub const STEPS: &[Step] = &[

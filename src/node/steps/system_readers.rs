@@ -1,10 +1,11 @@
 //! Which of the system's own programs read a path that the user's `files` may write.
 
+use nodebake_core::facts::UNIT_DIRS;
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::values::only;
+
 use super::linux::runtime;
 use super::{Builder, Context};
-use crate::facts::UNIT_DIRS;
-use crate::plan::{Effect, OnChange};
-use crate::values::only;
 
 const KERNEL_SETTINGS: [&str; 7] = [
     "/etc/modules-load.d",

@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use nodebake_core::digest::Digest;
+use nodebake_core::document::Tree;
+use nodebake_core::plan::OnChange;
+use nodebake_core::plan::{Access, Action, Content, FileKind, ImagePath};
+use nodebake_core::secrets::{Secrecy, Secret};
+use nodebake_core::values::Name;
 
 use super::{Builder, Context, Gate, Step, system_readers};
-use crate::digest::Digest;
-use crate::document::Tree;
-use crate::inputs::{Source, SourceFile, images_in};
 use crate::node::Node;
-use crate::plan::OnChange;
-use crate::plan::{Access, Action, Content, FileKind, ImagePath};
-use crate::secrets::{Secrecy, Secret};
+use crate::node::inputs::{Source, SourceFile, images_in};
 use crate::spec::FileSpec;
-use crate::values::Name;
 
 /// The name of the step that writes the spec's `files`.
 pub const USER_FILES: &str = "files";

@@ -1,7 +1,8 @@
 //! The conditions that several steps share.
 
+use nodebake_core::platform::InitSystem;
+
 use super::gate::conditions;
-use crate::platform::InitSystem;
 use crate::spec::Runtime;
 
 conditions! {

@@ -2,6 +2,7 @@
 
 pub mod quote;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,16 +10,13 @@ use include_dir::{Dir, include_dir};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
-
-use crate::error::{bad_input, did_you_mean, refuse};
-use std::collections::BTreeMap;
+use nodebake_core::deep_stack::on_deep_stack;
+use nodebake_core::error::{bad_input, did_you_mean, refuse};
 
 /// One instruction, or 64 bytes of text made or read, takes one step. So this bounds memory too.
 const MAX_STEPS: u64 = 200_000;
 /// Compiling a chain of operators takes time by the square of its length.
 const MAX_KIB: usize = 16;
-/// Address space, of which only what is used takes memory.
-const DEEP_STACK: usize = 256 << 20;
 
 /// A template's name is that of the file it becomes, with `.j2` added. A `.sh` file is used as it is.
 static EMBEDDED: [Dir; 2] = [
@@ -112,16 +110,6 @@ fn embedded(name: &str) -> Option<&'static str> {
         .find_map(|dir| dir.get_file(name)?.contents_utf8())
 }
 
-/// For users' templates. Within its limits one can still nest lists or sums thousands deep,
-/// and minijinja compiles and frees those by recursion.
-pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| {
-        let builder = std::thread::Builder::new().stack_size(DEEP_STACK);
-        let ended = builder.spawn_scoped(scope, work)?.join();
-        ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
-}
-
 fn add_overrides(
     engine: &mut Environment,
     scripts: &mut BTreeMap<String, String>,
@@ -141,9 +129,9 @@ fn add_overrides(
         );
         let name = format!("{}.j2", file_name.trim_end_matches(".j2"));
         if file_name.ends_with(".sh") && embedded(&file_name).is_some() {
-            scripts.insert(file_name, crate::text::read(&path)?);
+            scripts.insert(file_name, nodebake_core::text::read(&path)?);
         } else if embedded(&name).is_some() {
-            let text = crate::text::read(&path)?;
+            let text = nodebake_core::text::read(&path)?;
             if text.len() > MAX_KIB << 10 {
                 refuse!(
                     "{}: it is larger than the limit of {MAX_KIB} KiB for a template",

@@ -1,8 +1,7 @@
 //! One quoting filter for each format, so that users' text stays text.
 
 use minijinja::{Environment, Error, ErrorKind};
-
-use crate::values::only;
+use nodebake_core::values::only;
 
 pub(super) fn add_filters(engine: &mut Environment) {
     engine.add_filter("sh", |text: String| {

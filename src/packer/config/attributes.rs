@@ -1,9 +1,9 @@
 //! The block's attributes, which are the options of `nodebake bake` under Packer's kind of name.
 
 use clap::{Arg, ArgAction, Args, Command};
+use nodebake_packer_protocol::hcl::{Attribute, Kind};
 
 use crate::job::Bake;
-use crate::packer::hcl::{Attribute, Kind};
 
 /// The other names are the option's, with underscores.
 const RENAMED: [(&str, &str); 2] = [("file", "spec"), ("var-file", "var_files")];

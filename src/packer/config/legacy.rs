@@ -4,15 +4,15 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use nodebake_core::error::{bad_input, refuse};
 use regex::Regex;
 use serde_json::{Map, Value as Json};
 
 use super::UNKNOWN;
 use super::settings::text;
-use crate::error::{bad_input, refuse};
 
 /// One for the whole build, as in Packer's own plugins.
-static TIMESTAMP: LazyLock<i64> = LazyLock::new(|| crate::state::now().unix_timestamp());
+static TIMESTAMP: LazyLock<i64> = LazyLock::new(|| crate::node::state::now().unix_timestamp());
 
 pub struct Functions<'a> {
     packer: &'a Map<String, Json>,
@@ -74,7 +74,7 @@ impl<'a> Functions<'a> {
             ("pwd", "", _) => absolute(Path::new(".")),
             ("template_dir", "", _) => {
                 let template = packer("packer_template_path");
-                absolute(crate::publish::parent(Path::new(&template)))
+                absolute(nodebake_core::publish::parent(Path::new(&template)))
             }
             _ => refuse!(
                 "cannot expand {{{{{action}}}}}; nodebake knows user, build, build_name, build_type, template_dir, pwd and timestamp, so compute it in a variable"

@@ -1,7 +1,7 @@
 //! Holds the table in docs/packer.md to the attributes. `make docs` rewrites it.
 
 use super::attributes::{BakeOption, MORE_OUTPUTS, command, options};
-use crate::manual::{keep_current, table};
+use crate::cli::manual::{keep_current, table};
 
 #[test]
 fn the_page_lists_every_attribute() {

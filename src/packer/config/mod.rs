@@ -9,12 +9,11 @@ mod settings;
 mod tests;
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value as Json};
-
-use super::rpc::{Value, field};
-use crate::error::refuse;
 pub use attributes::{attributes, explain};
 use legacy::Functions;
+use nodebake_core::error::refuse;
+use nodebake_packer_protocol::rpc::{Value, field};
+use serde_json::{Map, Value as Json};
 pub use settings::Settings;
 
 /// What Packer puts in the place of a string that it does not know yet.

@@ -6,13 +6,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::FromArgMatches;
+use nodebake_core::error::{bad_input, did_you_mean, refuse};
+use nodebake_packer_protocol::hcl::Kind;
 use serde_json::{Map, Value as Json};
 
 use super::UNKNOWN;
 use super::attributes::{BASE, BakeOption, MORE_OUTPUTS, command, options};
-use crate::error::{bad_input, did_you_mean, refuse};
 use crate::job::Bake;
-use crate::packer::hcl::Kind;
 
 /// The attributes that name the files of the spec.
 const LAYERS: [&str; 3] = ["spec", "inventory", "var_files"];

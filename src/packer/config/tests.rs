@@ -1,9 +1,9 @@
 use std::path::Path;
 
+use nodebake_packer_protocol::rpc::record;
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::packer::rpc::record;
 
 fn config(block: Json, is_legacy: bool) -> Config {
     let packer = json!({

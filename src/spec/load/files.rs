@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::document::{self, Kind, OneOrMore, Tree, starts_as};
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::publish::parent;
 
-use crate::document::{self, Kind, OneOrMore, Tree, starts_as};
-use crate::error::{bad_input, refuse};
-use crate::publish::parent;
 use crate::spec::{ApiVersion, within_node};
 
 const MAX_FILES: usize = 64;

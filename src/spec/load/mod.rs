@@ -9,11 +9,11 @@ pub mod var_file;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::document::{self, Kind, Origin, Tree};
+use nodebake_core::error::{Faults, refuse};
+use nodebake_core::report::Reporter;
 use serde_json::json;
 
-use crate::document::{self, Kind, Origin, Tree};
-use crate::error::{Faults, refuse};
-use crate::report::Reporter;
 use crate::spec::{ApiVersion, NetworkPlugin, Spec};
 pub use references::Secrets;
 use var_file::VarFiles;

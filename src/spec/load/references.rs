@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::document::{Kind, REFERENCES, Tree, display_keys, starts_as};
+use nodebake_core::error::{Faults, nearest_names, refuse};
+use nodebake_core::report::{Reporter, Warning};
+use nodebake_core::secrets::{self, Secret, SecretSource, Withheld};
+use nodebake_core::values::Mode;
 
-use crate::document::{Kind, REFERENCES, Tree, display_keys, starts_as};
-use crate::error::{Faults, nearest_names, refuse};
-use crate::report::{Reporter, Warning};
-use crate::secrets::{self, Secret, SecretSource, Withheld};
 use crate::spec::within_node;
-use crate::values::Mode;
 
 /// What a command does about the secrets that a spec refers to.
 #[derive(Clone, Copy, PartialEq)]
@@ -160,8 +160,12 @@ impl Finder<'_> {
         let is_whole_file = starts_as(keys, "files");
         let mut bytes = match source {
             SecretSource::Variable(name) => secrets::variable(name)?.into_bytes(),
-            SecretSource::File(path) if is_whole_file => crate::text::bytes(&self.dir.join(path))?,
-            SecretSource::File(path) => crate::text::read(&self.dir.join(path))?.into_bytes(),
+            SecretSource::File(path) if is_whole_file => {
+                nodebake_core::text::bytes(&self.dir.join(path))?
+            }
+            SecretSource::File(path) => {
+                nodebake_core::text::read(&self.dir.join(path))?.into_bytes()
+            }
         };
         // Editors and `echo` end a file with a line feed, which is no part of a password.
         while !is_whole_file && matches!(bytes.last(), Some(b'\r' | b'\n')) {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::platform::keywords;
-use crate::release::{Version, etcd};
+use crate::version::Version;
 
 /// The state and an image's record both hold it, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,10 +154,19 @@ fn etcd_barriers(wanted: &Version) -> Vec<Barrier> {
         barriers.push(barrier(minors(older..older + 1), first_step));
     }
     let previous = minor.saturating_sub(1);
-    if let Some(least) = etcd::least_patch_for_upgrade(previous) {
+    if let Some(least) = least_etcd_patch_for_upgrade(previous) {
         let too_early = previous * PATCHES..previous * PATCHES + least;
         let first_step = format!("update to 3.{previous}.{least} or a later 3.{previous} first");
         barriers.push(barrier(too_early, first_step));
     }
     barriers
+}
+
+/// For a minor of etcd 3, the least patch from which etcd supports an upgrade to the next minor.
+pub fn least_etcd_patch_for_upgrade(minor: u64) -> Option<u64> {
+    match minor {
+        5 => Some(32),
+        6 => Some(11),
+        _ => None,
+    }
 }

@@ -24,7 +24,7 @@ pub use content::{Content, Digests, HostFile};
 pub use coverage::Coverage;
 pub use describe::Description;
 pub use images::{HeldImage, ImageArchive, Preload};
-pub use invariants::{Barrier, Invariants, Running, version_number};
+pub use invariants::{Barrier, Invariants, Running, least_etcd_patch_for_upgrade, version_number};
 pub use on_change::{Effect, OnChange};
 pub use outline::{Draft, Outline, Reference, Syntax, UnknownPart, Unresolved};
 pub use packages::{
@@ -56,7 +56,7 @@ pub struct Plan {
     /// Each entry's [`OnChange`] includes what these need. An update also asks them of the kubelet's own files.
     pub readers: Readers,
     /// The release of each of Kubernetes' own programs that the spec supplies, where the program tells it.
-    pub releases: BTreeMap<ImagePath, crate::release::Version>,
+    pub releases: BTreeMap<ImagePath, crate::version::Version>,
     /// The regular files of the base that entries replace, by the entries' paths.
     pub replaces: BTreeSet<ImagePath>,
     /// Whether the tags have left out a step that places a certificate, a key or a token.

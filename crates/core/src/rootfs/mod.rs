@@ -10,7 +10,7 @@ mod boot;
 mod changes;
 mod directory;
 mod edits;
-#[cfg(test)]
+#[cfg(any(test, feature = "fixtures"))]
 pub mod fixture;
 pub mod fstab;
 mod read;

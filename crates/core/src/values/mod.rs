@@ -17,9 +17,10 @@ pub use self::url::web_url;
 pub use label::{Taint, check_kubelet_label, check_label, kubelet_may_set};
 pub use path::ImagePath;
 
-use crate::release::Version;
+use crate::version::Version;
 
 /// Gives a type with `FromStr` and `Display` its place in the spec and the schema, as text.
+#[macro_export]
 macro_rules! written_as_text {
     ($($type:ty),+) => {$(
         impl<'de> serde::Deserialize<'de> for $type {
@@ -53,6 +54,7 @@ macro_rules! written_as_text {
 written_as_text!(Version, PortRange, Endpoint, Mode, Lifetime);
 
 /// A wrapper with its own parser, which shows as what it wraps.
+#[macro_export]
 macro_rules! parsed {
     ($(#[$doc:meta])* $name:ident($inner:ty), $parse:expr) => {
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
@@ -73,6 +75,7 @@ macro_rules! parsed {
 }
 
 /// Text that passes `$valid`, and is otherwise refused as not being `$what`.
+#[macro_export]
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $what:literal, $valid:expr) => {
         $crate::values::parsed!(
@@ -91,7 +94,7 @@ macro_rules! checked_text {
     };
 }
 
-pub(crate) use {checked_text, parsed, written_as_text};
+pub use {checked_text, parsed, written_as_text};
 
 checked_text!(
     DnsName,

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use fatfs::{FileSystem, FsOptions};
+use nodebake_core::rootfs::Stat;
+use nodebake_core::rootfs::fstab::Source;
 
-use crate::disk::partitions::{self, Partition};
-use crate::disk::window::{Cursor, Window};
-use crate::rootfs::Stat;
-use crate::rootfs::fstab::Source;
+use crate::partitions::{self, Partition};
+use crate::window::{Cursor, Window};
 
 /// A directory holds no more, so one that seems to is a loop.
 const MAX_ENTRIES: usize = 1 << 16;

@@ -3,18 +3,18 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::facts;
+use nodebake_core::rootfs::fstab::{self, Line, Source};
+use nodebake_core::rootfs::{Kind, ReadFs};
 
 use super::fat::Fat;
 use super::layout::{Layout, Volume};
 use super::tree::Tree;
 use super::unsupported;
-use crate::disk::partitions;
-use crate::disk::superblock::{self, Contents};
-use crate::disk::window::Window;
-use crate::error::refuse;
-use crate::facts;
-use crate::rootfs::fstab::{self, Line, Source};
-use crate::rootfs::{Kind, ReadFs};
+use crate::partitions;
+use crate::superblock::{self, Contents};
+use crate::window::Window;
 
 impl Layout {
     pub fn find(disk: &Window, name: &str) -> Result<Self> {

@@ -7,17 +7,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use indicatif::HumanBytes;
+use nodebake_core::error::refuse;
+use nodebake_core::publish::{self, Scratch};
+use nodebake_core::report::Cancellation;
+use nodebake_core::sparse;
+use nodebake_core::tool::{Running, Said};
 
 use super::layout::Layout;
 use super::sys::Filesystem;
 use super::unsupported;
-use crate::disk::partitions;
-use crate::disk::window::Window;
-use crate::error::refuse;
-use crate::publish::{self, Scratch};
-use crate::report::Cancellation;
-use crate::sparse;
-use crate::tool::{Running, Said};
+use crate::partitions;
+use crate::window::Window;
 
 const PIECE: usize = 1 << 20;
 const COPY: &str = "root";

@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::rootfs::fstab::Source;
 
 use super::fat::Fat;
 use super::unsupported;
-use crate::disk::partitions::{self, Partition};
-use crate::disk::superblock::Superblock;
-use crate::disk::window::Window;
-use crate::error::refuse;
-use crate::rootfs::fstab::Source;
+use crate::partitions::{self, Partition};
+use crate::superblock::Superblock;
+use crate::window::Window;
 
 /// An ext2, ext3 or ext4 filesystem.
 #[derive(Clone)]

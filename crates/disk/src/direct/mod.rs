@@ -22,12 +22,12 @@ use tree::Tree;
 
 use super::engine::{Engine, Part};
 use super::window::Window;
-use crate::error::{bad_input, refuse};
-use crate::facts::{self, Facts};
-use crate::plan::{Action, Plan};
-use crate::publish;
-use crate::report::{Cancellation, Reporter};
-use crate::rootfs::{self, ReadFs, fstab};
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::facts::{self, Facts};
+use nodebake_core::plan::{Action, Plan};
+use nodebake_core::publish;
+use nodebake_core::report::{Cancellation, Reporter};
+use nodebake_core::rootfs::{self, ReadFs, fstab};
 
 struct Direct {
     disk: Window,

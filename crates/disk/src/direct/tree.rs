@@ -8,14 +8,14 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::{Acl, Changes, ReadFs, RootFs, Space, Stat};
 
 use super::layout::Layout;
 use super::sys::{Filesystem, Ino, Inode};
 use super::unsupported;
 use super::writer::Writer;
-use crate::disk::superblock::Superblock;
-use crate::report::Reporter;
-use crate::rootfs::{Acl, Changes, ReadFs, RootFs, Space, Stat};
+use crate::superblock::Superblock;
 
 type Entries = HashMap<OsString, Ino>;
 

@@ -7,12 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use nodebake_core::plan::{Content, HostFile};
+use nodebake_core::rootfs::{Acl, Body, Creation};
+use nodebake_core::sparse;
 
 use super::sys::{Filesystem, Ino, Inode};
-use crate::disk::superblock::IndexStyle;
-use crate::plan::{Content, HostFile};
-use crate::rootfs::{Acl, Body, Creation};
-use crate::sparse;
+use crate::superblock::IndexStyle;
 
 pub const DEFAULT_ACL: &str = "system.posix_acl_default";
 

@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use nodebake_core::compress::{self, Codec};
+use nodebake_core::digest::{Digest, Hasher};
 use serde_json::json;
 
 use super::members::Members;
 use super::save::{Image, Saved, Saver};
-use crate::compress::{self, Codec};
-use crate::digest::{Digest, Hasher};
 
 /// The user that KubeVirt runs qemu as.
 const QEMU: u64 = 107;

@@ -3,16 +3,16 @@
 use std::fs::File;
 use std::path::Path;
 
+use Save::{ByQemuImg, Own};
 use anyhow::Result;
 use clap::builder::PossibleValue;
 use indicatif::HumanBytes;
+use nodebake_core::compress::Codec;
+use nodebake_core::error::refuse;
 
 use super::save::{Image, Saved, Saver};
 use super::{container, gce, ova, vhd, vmdk};
-use crate::compress::Codec;
-use crate::disk::View;
-use crate::error::refuse;
-use Save::{ByQemuImg, Own};
+use crate::View;
 
 /// Writes a disk into the empty file at a path.
 #[derive(Clone, Copy, Debug)]

@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nodebake_core::compress::{self, Codec};
+use nodebake_core::sparse;
 use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 
 use super::save::{Image, PIECE, Saved, Saver};
-use crate::compress::{self, Codec};
-use crate::sparse;
 
 pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Saved {
     // Holes are found by their bytes, as those of a file depend on its filesystem.

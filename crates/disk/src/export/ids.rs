@@ -6,9 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use crc::{CRC_32_ISCSI, Crc};
+use nodebake_core::sparse;
 use ring::digest::{SHA256, digest};
-
-use crate::sparse;
 
 /// It follows from the image's name and time.
 pub fn new(path: &Path, time: u64) -> [u8; 16] {

@@ -1,7 +1,7 @@
 //! What some formats tell of the system on their disk.
 
-use crate::facts::Facts;
-use crate::platform::{Arch, Os};
+use nodebake_core::facts::Facts;
+use nodebake_core::platform::{Arch, Os};
 
 pub struct Machine {
     pub os: Os,

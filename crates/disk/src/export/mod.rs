@@ -37,12 +37,12 @@ use save::{Image, Saver};
 use stream::{Care, Stream};
 use thin::Share;
 
-use crate::digest::Digest;
-use crate::disk::{Base, View, WrittenDisk, qemu_img};
-use crate::error::refuse;
-use crate::facts::packages::Installed;
-use crate::publish::{self, Draft, Drafts};
-use crate::report::Reporter;
+use crate::{Base, View, WrittenDisk, qemu_img};
+use nodebake_core::digest::Digest;
+use nodebake_core::error::refuse;
+use nodebake_core::facts::packages::Installed;
+use nodebake_core::publish::{self, Draft, Drafts};
+use nodebake_core::report::Reporter;
 
 /// The folder, beside thin outputs, of the images that they lie over.
 const SHARED: &str = "shared";

@@ -5,11 +5,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::platform::Provider;
+use nodebake_core::publish;
 
 use super::format::{OutputFormat, QCOW2, RAW};
-use crate::error::refuse;
-use crate::platform::Provider;
-use crate::publish;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct ExportOptions {
@@ -57,11 +57,12 @@ impl ExportOptions {
         Ok(())
     }
 
-    /// Refuses outputs that the platform cannot take. `place` is where that is set.
+    /// Refuses outputs that the platform cannot take. It takes `formats` besides the plain ones, and is set at `place`.
     pub fn check_provider(
         &self,
         outputs: &[PathBuf],
         provider: Provider,
+        formats: &[&str],
         place: &str,
     ) -> Result<()> {
         if self.thin {
@@ -69,7 +70,7 @@ impl ExportOptions {
                 "{place}: {provider} takes a whole image, and a thin one needs the files beside it; leave out --thin"
             );
         }
-        let taken = [&[QCOW2.name, RAW.name], provider.platform().formats].concat();
+        let taken = [&[QCOW2.name, RAW.name], formats].concat();
         for output in outputs {
             let format = OutputFormat::of(output)?.name;
             if !taken.contains(&format) {

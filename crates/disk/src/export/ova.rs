@@ -5,14 +5,14 @@ use std::path::Path;
 use anyhow::Context;
 use minijinja::Environment;
 use minijinja::value::Serde;
+use nodebake_core::digest::Digest;
+use nodebake_core::platform::{Arch, Os};
 use serde_json::json;
 
 use super::Machine;
 use super::members::Members;
 use super::save::{Image, Saved, Saver};
 use super::stream::Care;
-use crate::digest::Digest;
-use crate::platform::{Arch, Os};
 
 const DESCRIPTOR: &str = "machine.ovf";
 const DISK: &str = "disk.vmdk";
@@ -33,7 +33,7 @@ pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Save
         "name": name.replace(char::is_control, " "),
         "disk": {"name": DISK, "size": size, "capacity": disk.size()},
         "guest": guest(machine),
-        "is_efi": machine.arch == Arch::Arm64 || crate::disk::needs_uefi(disk),
+        "is_efi": machine.arch == Arch::Arm64 || crate::needs_uefi(disk),
         "is_windows": machine.os == Os::Windows,
         "properties": {
             "KUBERNETES_SEMVER": machine.kubernetes,

@@ -9,8 +9,8 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Result, ensure};
 
 use super::stream::Stream;
-use crate::disk::qcow2::{COMPRESSED, ENTRIES_PER_TABLE, READS_AS_ZEROS, SECTORS_SHIFT};
-use crate::disk::{CLUSTER, Held, View};
+use crate::qcow2::{COMPRESSED, ENTRIES_PER_TABLE, READS_AS_ZEROS, SECTORS_SHIFT};
+use crate::{CLUSTER, Held, View};
 
 const COUNTS_PER_BLOCK: u64 = CLUSTER / 2;
 /// Marks a cluster whose refcount is exactly one.

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
+use nodebake_core::publish;
 
 use super::qcow2::Qcow2;
 use super::{Exporter, OutputFormat};
-use crate::disk::View;
-use crate::publish;
+use crate::View;
 
 /// XFS, btrfs, ZFS and bcachefs may share or compress blocks, so that an image takes next to no room.
 const THRIFTY: [u32; 4] = [0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e];

@@ -8,16 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Error, Result};
+use nodebake_core::compress::{self, Codec};
+use nodebake_core::digest::Digest;
+use nodebake_core::report::Reporter;
+use nodebake_core::sparse;
 use tempfile::NamedTempFile;
 
 use super::qcow2::{Backing, Qcow2};
 use super::stream::{Care, Stream};
 use super::{Machine, ids};
-use crate::compress::{self, Codec};
-use crate::digest::Digest;
-use crate::disk::{CLUSTER, View, WORK_FILE, qemu_img};
-use crate::report::Reporter;
-use crate::sparse;
+use crate::{CLUSTER, View, WORK_FILE, qemu_img};
 
 /// How much of a disk is read at once.
 pub const PIECE: usize = 1 << 20;

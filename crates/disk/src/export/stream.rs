@@ -5,9 +5,8 @@ use std::io::{self, Write};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use anyhow::{Context, Result};
+use nodebake_core::digest::{Digest, Hasher};
 use rustix::fs::{Advice, fadvise};
-
-use crate::digest::{Digest, Hasher};
 
 /// Both threads find a piece of this size in the processor's cache.
 const PIECE: usize = 1 << 20;

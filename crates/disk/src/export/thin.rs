@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::disk::{View, WrittenDisk};
+use crate::{View, WrittenDisk};
 
 /// What one file holds of a disk.
 #[derive(Clone)]

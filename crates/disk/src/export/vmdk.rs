@@ -10,12 +10,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
+use nodebake_core::compress;
+use nodebake_core::sparse;
 use rayon::prelude::*;
 
 use super::save::{Image, Saved, Saver};
 use super::stream::{Care, Stream};
-use crate::disk::{CLUSTER, View};
-use crate::{compress, sparse};
+use crate::{CLUSTER, View};
 
 const SECTOR: usize = 512;
 const GRAIN_SECTORS: u64 = CLUSTER / SECTOR as u64;

@@ -8,16 +8,16 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use nodebake_core::plan::{Content, HostFile};
+use nodebake_core::report::Reporter;
 
 use super::host;
 use super::machine::Machine;
 use super::payload::{self, Payload};
 use super::sys::Handle;
-use crate::disk::kvm;
-use crate::disk::window::Window;
-use crate::disk::working::WorkingDisk;
-use crate::plan::{Content, HostFile};
-use crate::report::Reporter;
+use crate::kvm;
+use crate::window::Window;
+use crate::working::WorkingDisk;
 
 /// Where the appliance mounts the image. Paths given to libguestfs are below it.
 pub const SYSROOT: &str = "/sysroot";
@@ -218,8 +218,8 @@ pub fn in_sysroot(path: &Path) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::disk::device::RawFile;
-    use crate::report::Recorder;
+    use crate::device::RawFile;
+    use nodebake_core::report::Recorder;
 
     /// It stands in for uutils' dd, whose buffer is not aligned as direct I/O needs.
     const DD: &str = r#"cp /bin/dd /tmp/dd; printf '#!/bin/sh\ncase $* in *direct*) exit 1;; esac\nexec /tmp/dd "$@"\n' >/tmp/new
@@ -227,7 +227,7 @@ mod tests {
 
     #[test]
     fn large_files_arrive_with_a_dd_that_has_no_direct_io() {
-        let (file, size) = (crate::tool::memory_file().unwrap(), 1 << 20);
+        let (file, size) = (nodebake_core::tool::memory_file().unwrap(), 1 << 20);
         let blank = Arc::new(WorkingDisk::new(Arc::new(RawFile { file, size })));
         let appliance = Appliance::launch(&blank, &Recorder::default()).unwrap();
         appliance.sh(DD).unwrap();
@@ -243,7 +243,7 @@ mod tests {
                 .unwrap();
             let sum = appliance.sh("sha256sum /sysroot/copy").unwrap();
             assert!(
-                sum.starts_with(crate::digest::Digest::of(bytes).hex()),
+                sum.starts_with(nodebake_core::digest::Digest::of(bytes).hex()),
                 "{byte}"
             );
         }

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nodebake_core::publish;
+use nodebake_core::read_once::ReadOnce;
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::{Acl, Body, Changes, Creation, Kind, ReadFs, RootFs, Space, Stat};
 
 use super::Appliance;
 use super::sys::unless;
-use crate::publish;
-use crate::read_once::ReadOnce;
-use crate::report::Reporter;
-use crate::rootfs::{Acl, Body, Changes, Creation, Kind, ReadFs, RootFs, Space, Stat};
 
 /// The protocol's limit on a message is 4 MiB.
 const PIECE: usize = 2 << 20;

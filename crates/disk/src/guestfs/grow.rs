@@ -1,12 +1,12 @@
 //! Gives the end of an enlarged disk to the root filesystem. All of it is done while mounted.
 
 use anyhow::{Context, Result};
+use nodebake_core::error::refuse;
 
 use super::appliance::{SYSROOT, quote};
 use super::machine::DISK_LABEL;
 use super::{Appliance, Volume};
-use crate::disk::partitions;
-use crate::error::refuse;
+use crate::partitions;
 
 pub fn root(appliance: &Appliance, root: &Volume, volumes: &[Volume]) -> Result<()> {
     let node = quote(&root.node);

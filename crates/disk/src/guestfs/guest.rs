@@ -7,15 +7,15 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use nodebake_core::error::refuse;
+use nodebake_core::facts;
+use nodebake_core::plan::{Action, Content, HostFile, ImagePath, Plan};
+use nodebake_core::platform::Arch;
+use nodebake_core::rootfs::{self, Changes, Kind, ReadFs};
 
 use super::Appliance;
 use super::appliance::{SYSROOT, in_sysroot, quote};
 use super::files::Files;
-use crate::error::refuse;
-use crate::facts;
-use crate::plan::{Action, Content, HostFile, ImagePath, Plan};
-use crate::platform::Arch;
-use crate::rootfs::{self, Changes, Kind, ReadFs};
 
 const ENVIRONMENT: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1";
 const PACKAGE_DIR: &str = "/var/tmp/nodebake-packages";

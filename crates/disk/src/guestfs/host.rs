@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::sys::Handle;
-use crate::disk::kvm;
+use crate::kvm;
 
 /// With a KVM that works, the appliance's kernel reads its first drive after about a second.
 pub const KVM_PATIENCE: Duration = Duration::from_secs(4);

@@ -4,6 +4,10 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::facts::{self, Facts};
+use nodebake_core::plan::{Action, Plan};
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::{self, Changes, ReadFs, fstab};
 
 use super::appliance::in_sysroot;
 use super::files::Files;
@@ -11,11 +15,7 @@ use super::guest::{self, Guest};
 use super::mounts::{self, Tree};
 use super::selinux::{self, Labeller, Policy};
 use super::{Appliance, Volume, grow};
-use crate::disk::engine::{Engine, Part};
-use crate::facts::{self, Facts};
-use crate::plan::{Action, Plan};
-use crate::report::Reporter;
-use crate::rootfs::{self, Changes, ReadFs, fstab};
+use crate::engine::{Engine, Part};
 
 pub struct Linux {
     appliance: Appliance,

@@ -11,16 +11,16 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nodebake_core::publish::Scratch;
+use nodebake_core::report::Cancellation;
 use rustix::net::{UCred, sockopt};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
 use super::payload::{self, Payload};
 use super::sys::Handle;
-use crate::disk::device::BlockDevice;
-use crate::disk::nbd;
-use crate::disk::working::WorkingDisk;
-use crate::publish::Scratch;
-use crate::report::Cancellation;
+use crate::device::BlockDevice;
+use crate::nbd;
+use crate::working::WorkingDisk;
 
 pub const DISK_LABEL: &str = "disk";
 const POLL: Duration = Duration::from_millis(20);

@@ -25,8 +25,8 @@ pub use volumes::Volume;
 use super::engine::Engine;
 use super::windows;
 use super::working::WorkingDisk;
-use crate::error::refuse;
-use crate::report::Reporter;
+use nodebake_core::error::refuse;
+use nodebake_core::report::Reporter;
 
 pub fn open(disk: &Arc<WorkingDisk>, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
     let appliance = Appliance::launch(disk, report)?;

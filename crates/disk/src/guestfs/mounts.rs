@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::facts;
+use nodebake_core::rootfs::Kind;
+use nodebake_core::rootfs::fstab::{self, Line, Source};
 
 use super::appliance::{SYSROOT, in_sysroot, quote};
 use super::files::Files;
 use super::{Appliance, Volume};
-use crate::error::{bad_input, refuse};
-use crate::facts;
-use crate::rootfs::Kind;
-use crate::rootfs::fstab::{self, Line, Source};
 
 const LINUX_FILESYSTEMS: [&str; 6] = ["ext4", "ext3", "ext2", "xfs", "btrfs", "f2fs"];
 

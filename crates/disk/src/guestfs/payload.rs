@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
+use nodebake_core::plan::HostFile;
 
-use crate::disk::device::BlockDevice;
-use crate::plan::HostFile;
+use crate::device::BlockDevice;
 
 pub const LABEL: &str = "payload";
 const SIZE: u64 = 1 << 40;

@@ -1,11 +1,10 @@
 //! What of a Plan an overlay holds.
 
 use anyhow::Result;
-
-use crate::plan::{Access, Account, Action, Content, Entry, FileKind, ImagePath, Plan};
-use crate::report::Reporter;
-use crate::report::Warning;
-use crate::rootfs::sysusers_file;
+use nodebake_core::plan::{Access, Account, Action, Content, Entry, FileKind, ImagePath, Plan};
+use nodebake_core::report::Reporter;
+use nodebake_core::report::Warning;
+use nodebake_core::rootfs::sysusers_file;
 
 /// The Plan as nothing but directories, files and links, each after its parents. Accounts become
 /// `sysusers.d` files, and readers that are such accounts become numbers.

@@ -12,13 +12,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-
-use crate::compress::{self, Codec};
-use crate::error::refuse;
-use crate::plan::Plan;
-use crate::publish::{self, Draft, Drafts};
-use crate::report::Reporter;
-use crate::rootfs::{self, Directory};
+use nodebake_core::compress::{self, Codec};
+use nodebake_core::error::refuse;
+use nodebake_core::plan::Plan;
+use nodebake_core::publish::{self, Draft, Drafts};
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::{self, Directory};
 
 /// The time in archives without `SOURCE_DATE_EPOCH`: the start of 1980, the earliest that zip holds.
 const FIXED_TIME: u64 = 315_532_800;

@@ -6,11 +6,10 @@
 use std::io::Write;
 
 use anyhow::Result;
+use nodebake_core::plan::{Access, Action, Plan};
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::Acl;
 use tar::{Builder, EntryType, Header};
-
-use crate::plan::{Access, Action, Plan};
-use crate::report::Reporter;
-use crate::rootfs::Acl;
 
 const BLOCK: u64 = 512;
 

@@ -4,12 +4,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
+use nodebake_core::plan::{Access, Action, Content, Edit, FileKind, Plan};
+use nodebake_core::publish::Drafts;
+use nodebake_core::report::{Recorder, Reporter};
+use nodebake_core::rootfs::Directory;
+use nodebake_core::rootfs::fixture::*;
+
 use super::{check, draft};
-use crate::plan::{Access, Action, Content, Edit, FileKind, Plan};
-use crate::publish::Drafts;
-use crate::report::{Recorder, Reporter};
-use crate::rootfs::Directory;
-use crate::rootfs::fixture::*;
 
 fn write(plan: &Plan, output: &Path, report: &dyn Reporter) -> anyhow::Result<()> {
     let drafts = Drafts::beside(output, false)?;

@@ -4,11 +4,10 @@ use std::io::{Seek, Write};
 use std::mem::ManuallyDrop;
 
 use anyhow::Result;
+use nodebake_core::plan::{Action, Plan};
+use nodebake_core::report::Reporter;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
-
-use crate::plan::{Action, Plan};
-use crate::report::Reporter;
 
 /// `overlay` holds only directories, files and links, each after its parents.
 pub fn write(

@@ -9,15 +9,15 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::Result;
 use flate2::{Crc, CrcWriter};
+use nodebake_core::cache::{DigestCache, PreparedCache};
+use nodebake_core::digest::{Digest, Hasher};
+use nodebake_core::plan::{Action, Digests, Entry, IDENTITY_STEPS, Phase, Plan};
+use nodebake_core::platform::EngineName;
+use nodebake_core::report::Reporter;
+use nodebake_core::sparse;
 
 use super::base::Base;
 use super::working::{CLUSTER, Layer, View};
-use crate::cache::{DigestCache, PreparedCache};
-use crate::digest::{Digest, Hasher};
-use crate::plan::{Action, Digests, Entry, IDENTITY_STEPS, Phase, Plan};
-use crate::platform::EngineName;
-use crate::report::Reporter;
-use crate::sparse;
 
 /// A change to what a stage does must change this.
 const RECIPE: &str = concat!("1 ", env!("CARGO_PKG_VERSION"));
@@ -84,7 +84,7 @@ impl Prepared<'_> {
         let grower = (self.size > self.base.size).then_some(engine);
         let (base, date) = (
             self.base.measure(self.digests, report.cancellation())?,
-            crate::publish::source_date()?,
+            nodebake_core::publish::source_date()?,
         );
         let mut key = Digest::of(format!(
             "{RECIPE} {base:?} {} {grower:?} {date:?}",

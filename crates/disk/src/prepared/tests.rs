@@ -1,13 +1,14 @@
 use std::fs;
 use std::sync::Arc;
 
+use nodebake_core::plan::OnChange;
+use nodebake_core::plan::{Content, HostFile};
+use nodebake_core::platform::Os;
+use nodebake_core::report::Recorder;
+
 use super::*;
-use crate::disk::device::BlockDevice;
-use crate::disk::working::WorkingDisk;
-use crate::plan::OnChange;
-use crate::plan::{Content, HostFile};
-use crate::platform::Os;
-use crate::report::Recorder;
+use crate::device::BlockDevice;
+use crate::working::WorkingDisk;
 
 /// The least that passes for a disk.
 fn base(dir: &std::path::Path, mark: u8) -> Base {
@@ -68,8 +69,8 @@ fn the_key_follows_all_that_goes_in_and_nothing_of_the_node() {
         fs::write(&path, package).unwrap();
         let file = HostFile::new(&path, &path.metadata().unwrap());
         let (path, access) = (
-            crate::plan::ImagePath::new("/etc/key").unwrap(),
-            crate::plan::Access::root(0o600),
+            nodebake_core::plan::ImagePath::new("/etc/key").unwrap(),
+            nodebake_core::plan::Access::root(0o600),
         );
         let actions = [
             Action::Packages(vec![file]),
@@ -82,7 +83,7 @@ fn the_key_follows_all_that_goes_in_and_nothing_of_the_node() {
                 path,
                 access,
                 content: Content::Bytes(secret.into()),
-                kind: crate::plan::FileKind::Secret,
+                kind: nodebake_core::plan::FileKind::Secret,
             },
         ];
         let mut plan = Plan::new(Os::Linux);

@@ -6,8 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-
-use crate::rootfs::{Acl, Kind, ReadFs, Stat};
+use nodebake_core::rootfs::{Acl, Kind, ReadFs, Stat};
 
 /// Remembers the directories that it has listed, so make a new one after any write.
 pub struct Caseless<'a> {

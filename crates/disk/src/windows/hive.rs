@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::plan::windows::Value;
+use nodebake_core::rootfs::{Kind, ReadFs};
 
 use super::Caseless;
 use super::ntfs::utf16;
-use crate::disk::guestfs::Appliance;
-use crate::error::{bad_input, refuse};
-use crate::plan::windows::Value;
-use crate::rootfs::{Kind, ReadFs};
+use crate::guestfs::Appliance;
 
 pub const SYSTEM: &str = "/Windows/System32/config/SYSTEM";
 pub const SOFTWARE: &str = "/Windows/System32/config/SOFTWARE";

@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::facts::{
+    self, Equipment, Facts, WINDOWS_CONTAINERD_CONFIG as CONFIG,
+    WINDOWS_CONTAINERD_CONFIG_OF_BASE as KEPT_CONFIG,
+};
+use nodebake_core::platform::{Arch, Os};
 
 use super::Caseless;
 use super::hive::{self, Hive};
 use super::registry::ENVIRONMENT;
-use crate::disk::guestfs::{Appliance, Files};
-use crate::error::refuse;
-use crate::facts::{
-    self, Equipment, Facts, WINDOWS_CONTAINERD_CONFIG as CONFIG,
-    WINDOWS_CONTAINERD_CONFIG_OF_BASE as KEPT_CONFIG,
-};
-use crate::platform::{Arch, Os};
+use crate::guestfs::{Appliance, Files};
 
 const NSSM: &str = "/k/nssm.exe";
 

@@ -23,12 +23,12 @@ use survey::Survey;
 
 use super::engine::{Engine, Part};
 use super::guestfs::{Appliance, Files, Volume, grow, quote};
-use crate::error::refuse;
-use crate::facts::Facts;
-use crate::plan::{Action, ImagePath, Plan, windows};
-use crate::report::Reporter;
-use crate::report::Warning;
-use crate::rootfs::{self, Finding, ReadFs, RootFs};
+use nodebake_core::error::refuse;
+use nodebake_core::facts::Facts;
+use nodebake_core::plan::{Action, ImagePath, Plan, windows};
+use nodebake_core::report::Reporter;
+use nodebake_core::report::Warning;
+use nodebake_core::rootfs::{self, Finding, ReadFs, RootFs};
 
 /// How a rendered tree differs from `plan`, which has only what an overlay holds. For a disk
 /// there is [`Engine::windows_differences`].

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use nodebake_core::plan::windows::Item;
 
-use crate::disk::guestfs::sys::unless;
-use crate::disk::guestfs::{Appliance, in_sysroot};
-use crate::plan::windows::Item;
+use crate::guestfs::sys::unless;
+use crate::guestfs::{Appliance, in_sysroot};
 
 pub const DESCRIPTOR: &str = "system.ntfs_acl";
 pub const REPARSE_POINT: &str = "system.ntfs_reparse_data";

@@ -1,12 +1,12 @@
 //! The registry values that stand for a Plan's services, firewall rules and PATH.
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::plan::Plan;
+use nodebake_core::plan::windows::{Action, MAX_REGISTRY_TEXT, SOFTWARE, Service, Value, words};
+use nodebake_core::rootfs::Finding;
 
 use super::hive::{Data, Hive};
-use crate::error::refuse;
-use crate::plan::Plan;
-use crate::plan::windows::{Action, MAX_REGISTRY_TEXT, SOFTWARE, Service, Value, words};
-use crate::rootfs::Finding;
 
 pub const ENVIRONMENT: &str = r"Control\Session Manager\Environment";
 const FIREWALL: &str = r"Services\SharedAccess\Parameters\FirewallPolicy\FirewallRules";

@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::digest::Hasher;
+use nodebake_core::plan::windows::{Item, Shape, tree};
+use nodebake_core::plan::{Content, ImagePath, Plan};
+use nodebake_core::rootfs::{Body, Changes, Creation, Finding, Kind, ReadFs, Stat};
 
 use super::Caseless;
 use super::ntfs::{self, Attribute, DESCRIPTOR, REPARSE_POINT};
-use crate::digest::Hasher;
-use crate::disk::guestfs::{Appliance, in_sysroot};
-use crate::plan::windows::{Item, Shape, tree};
-use crate::plan::{Content, ImagePath, Plan};
-use crate::rootfs::{Body, Changes, Creation, Finding, Kind, ReadFs, Stat};
+use crate::guestfs::{Appliance, in_sysroot};
 
 /// Hashing a larger file in the appliance is quicker than fetching it.
 const SMALL: u64 = 256 << 10;

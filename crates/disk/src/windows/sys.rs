@@ -8,7 +8,7 @@ use std::ptr::{NonNull, null};
 
 use anyhow::Result;
 
-use crate::disk::guestfs::sys::{Handle, calls, take_buffer};
+use crate::guestfs::sys::{Handle, calls, take_buffer};
 
 calls! {
     pub fn ntfs_3g_probe(for_writing: bool, device: &str) -> i32;

@@ -1,10 +1,11 @@
 use std::fs;
 
+use nodebake_core::plan::OnChange;
+use nodebake_core::plan::{Access, Action, Content, Entry, FileKind, ImagePath, Plan};
+use nodebake_core::platform::Os;
+use nodebake_core::rootfs::Directory;
+
 use super::{Caseless, tree_differences};
-use crate::plan::OnChange;
-use crate::plan::{Access, Action, Content, Entry, FileKind, ImagePath, Plan};
-use crate::platform::Os;
-use crate::rootfs::Directory;
 
 fn tree() -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use nodebake_core::error::{bad_input, refuse};
 
 use super::{Caseless, hive};
-use crate::disk::guestfs::{Appliance, Files, Volume, quote};
-use crate::error::{bad_input, refuse};
+use crate::guestfs::{Appliance, Files, Volume, quote};
 
 /// Exit statuses of `ntfs-3g.probe`.
 const HIBERNATED: i32 = 14;

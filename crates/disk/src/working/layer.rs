@@ -8,8 +8,9 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use nodebake_core::sparse;
+
 use super::View;
-use crate::sparse;
 
 /// qcow2's usual cluster size, so that a layer can be saved as it is.
 pub const CLUSTER: u64 = 64 << 10;

@@ -19,7 +19,7 @@ pub use layer::{CLUSTER, Layer, pieces};
 
 use super::device::BlockDevice;
 use super::window::Window;
-use crate::sparse;
+use nodebake_core::sparse;
 use std::os::unix::fs::FileExt;
 
 pub struct WorkingDisk {

@@ -3,9 +3,9 @@ use std::process::Command;
 use std::sync::Arc;
 
 use super::{CLUSTER, WorkingDisk};
-use crate::disk::device::{BlockDevice, RawFile};
-use crate::disk::qcow2::Qcow2;
+use crate::device::{BlockDevice, RawFile};
 use crate::export::{Backing, write_qcow2};
+use crate::qcow2::Qcow2;
 
 /// Not a whole number of clusters.
 const SIZE: u64 = 20 * CLUSTER + 1536;

@@ -7,26 +7,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use crate::publish::Scratch;
-
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The protocol does not authenticate the peer, so the socket is in a private directory.
 pub struct Listener {
     socket: UnixListener,
     path: PathBuf,
-    _dir: Scratch,
 }
 
 impl Listener {
-    pub fn bind() -> Result<Self> {
-        let making = "making a socket for Packer; set TMPDIR to a short, writable path";
-        let dir = Scratch::for_sockets().context(making)?;
-        let path = dir.path().join("socket");
+    /// The protocol does not authenticate the peer, so `folder` must be private.
+    pub fn bind(folder: &Path) -> std::io::Result<Self> {
+        let path = folder.join("socket");
         Ok(Self {
-            socket: UnixListener::bind(&path).context(making)?,
+            socket: UnixListener::bind(&path)?,
             path,
-            _dir: dir,
         })
     }
 

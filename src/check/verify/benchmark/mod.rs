@@ -11,7 +11,7 @@ pub use controls::CONTROLS;
 use super::checks::Severity;
 use super::outcome::{Finding, NotRun, Outcome};
 use super::survey::{Manifest, Survey};
-use crate::rootfs::{self, Kind, Stat};
+use nodebake_core::rootfs::{self, Kind, Stat};
 
 pub struct Control {
     pub number: &'static str,
@@ -112,7 +112,7 @@ impl Control {
         }
     }
 
-    pub(in crate::verify) fn run(&self, survey: &Survey) -> Outcome {
+    pub(in crate::check::verify) fn run(&self, survey: &Survey) -> Outcome {
         if !matches!(self.test, Test::Kubelet(..)) {
             survey.linux_only()?;
         }

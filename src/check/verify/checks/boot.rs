@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 use std::path::Path;
 
+use nodebake_core::facts::linux::UNIT_DIRS;
+use nodebake_core::rootfs::fstab;
+
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
-use crate::facts::linux::UNIT_DIRS;
-use crate::rootfs::fstab;
 
 pub const CHECKS: &[Check] = &[
     Check {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Check, Finding, Outcome, Severity, Survey};
-use crate::verify::benchmark::{CONTROLS, mode_fault, owner_fault};
+use crate::check::verify::benchmark::{CONTROLS, mode_fault, owner_fault};
 
 pub const CHECKS: &[Check] = &[
     Check {

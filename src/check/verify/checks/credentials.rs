@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
 use crate::node::is_admin;
-use crate::state::{now, timestamp};
+use crate::node::state::{now, timestamp};
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -63,8 +63,8 @@ fn dates(survey: &Survey) -> Outcome {
 fn ends(survey: &Survey) -> Outcome {
     let certificates = survey.credentials()?.certificates.iter();
     let ending = certificates.filter(|it| {
-        let lifetime = it.not_after - it.not_before - crate::pki::BACKDATE;
-        (crate::pki::near_end(it.not_after, lifetime)..it.not_after).contains(&now())
+        let lifetime = it.not_after - it.not_before - crate::node::pki::BACKDATE;
+        (crate::node::pki::near_end(it.not_after, lifetime)..it.not_after).contains(&now())
     });
     let findings = ending.map(|it| {
         let problem = format!("{} expires at {}", it.subject, timestamp(it.not_after));

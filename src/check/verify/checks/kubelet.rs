@@ -1,10 +1,10 @@
 //! Whether the kubelet will start, and agree with its runtime.
 
+use nodebake_core::oci::ImageName;
+use nodebake_core::platform::Os;
 use serde_json::Value;
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
-use crate::oci::ImageName;
-use crate::platform::Os;
 use crate::release::{Component, Version, rules};
 
 pub const CHECKS: &[Check] = &[

@@ -10,9 +10,10 @@ mod provider;
 mod record;
 mod system;
 
+use nodebake_core::platform::keywords;
+
 use super::outcome::{Finding, NotRun, Outcome};
 use super::survey::Survey;
-use crate::platform::keywords;
 
 /// The one check that compares with a spec, and so is not run on a [`Survey`].
 pub const SPEC: &str = "spec";

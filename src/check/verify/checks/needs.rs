@@ -1,12 +1,13 @@
 //! What the node needs of its operating system, by the table that `bake` goes by.
 
+use nodebake_core::facts::Equipment;
+use nodebake_core::plan::Lack;
+use nodebake_core::platform::OsFamily;
+
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
-use crate::facts::Equipment;
 use crate::node::needs::Duties;
-use crate::plan::Lack;
-use crate::platform::OsFamily;
+use crate::node::steps::BRIDGE_TEMPLATE;
 use crate::spec::{ProxyMode, Runtime};
-use crate::steps::BRIDGE_TEMPLATE;
 
 const REMEDY: &str = "Bake with the guestfs engine and `osPackages.required`, or mend the base";
 

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use nodebake_core::oci::normalize;
+
 use super::kubelet::containerd_setting;
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
-use crate::oci::normalize;
 
 pub const CHECKS: &[Check] = &[
     Check {

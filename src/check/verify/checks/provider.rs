@@ -1,8 +1,10 @@
 //! What the image's platform asks of it.
 
+use nodebake_core::facts::Equipment;
+use nodebake_core::platform::OsFamily;
+
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
-use crate::facts::Equipment;
-use crate::platform::OsFamily;
+use crate::node::provider::Platform;
 
 pub const CHECKS: &[Check] = &[Check {
     name: "provider",
@@ -16,9 +18,7 @@ fn provider(survey: &Survey) -> Outcome {
     survey.linux_only()?;
     let recorded = survey.record()?.and_then(|it| it.node.as_ref()?.provider);
     let provider = survey.provider.or(recorded);
-    let platform = provider
-        .ok_or(NotRun::skip("there is no provider"))?
-        .platform();
+    let platform = Platform::of(provider.ok_or(NotRun::skip("there is no provider"))?);
     let (fs, mut findings) = (survey.fs, Vec::new());
     if let Some(facts) = survey.facts.filter(|_| survey.has_artifacts) {
         let (equipment, family) = (

@@ -1,7 +1,8 @@
 //! Whether the image still holds what nodebake recorded in it.
 
+use nodebake_core::plan::FileKind;
+
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
-use crate::plan::FileKind;
 
 pub const CHECKS: &[Check] = &[Check {
     name: "record",

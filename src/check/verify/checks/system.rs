@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use nodebake_core::rootfs::fstab;
+
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
-use crate::inputs::host::file_name;
-use crate::rootfs::fstab;
+use crate::node::inputs::host::file_name;
 
 pub const CHECKS: &[Check] = &[
     Check {

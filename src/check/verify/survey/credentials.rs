@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use nodebake_core::rootfs::{Kind, ReadFs, Stat};
 use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::x509::AttributeTypeAndValue;
 
 use super::Kubelet;
-use crate::rootfs::{Kind, ReadFs, Stat};
 
 const PLACES: [&str; 4] = [
     "/etc/kubernetes",
@@ -133,7 +133,7 @@ impl Credentials {
             if block.tag().ends_with("PRIVATE KEY") {
                 self.keys.push(Key {
                     path: path.to_owned(),
-                    public_key: crate::pki::raw_public_key(&pem::encode(&block)).ok(),
+                    public_key: crate::node::pki::raw_public_key(&pem::encode(&block)).ok(),
                 });
             } else if let Ok((_, parsed)) = x509_parser::parse_x509_certificate(block.contents()) {
                 self.certificates.push(Certificate {

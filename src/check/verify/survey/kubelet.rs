@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::platform::Os;
 use serde_json::Value;
 
 use super::Survey;
 use super::service::{self, image_path};
-use crate::platform::Os;
 
 pub struct Kubelet {
     pub program: PathBuf,
@@ -42,7 +42,7 @@ impl Kubelet {
             && let Some(text) = survey.fs.text(&path)?
         {
             kubelet.config =
-                Some(crate::document::parse(&text, &path.to_string_lossy())?.typed(&[])?);
+                Some(nodebake_core::document::parse(&text, &path.to_string_lossy())?.typed(&[])?);
         }
         Ok(Some(kubelet))
     }

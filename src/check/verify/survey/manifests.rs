@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::oci::normalize;
+use nodebake_core::rootfs::ReadFs;
 use serde_json::Value;
-
-use crate::oci::normalize;
-use crate::rootfs::ReadFs;
 
 /// A file that the kubelet would read, whatever its extension.
 pub struct Manifest {
@@ -33,7 +32,7 @@ pub fn read(fs: &dyn ReadFs, dir: &Path) -> Result<Vec<Manifest>> {
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         if let Some(text) = fs.text(&path)?.filter(|_| !is_hidden) {
-            let pod = crate::document::parse(&text, "").and_then(|tree| tree.typed(&[]));
+            let pod = nodebake_core::document::parse(&text, "").and_then(|tree| tree.typed(&[]));
             manifests.push(describe(path, &pod.unwrap_or(Value::Null)));
         }
     }

@@ -19,15 +19,15 @@ pub use manifests::Manifest;
 pub use preloaded::Preloaded;
 
 use super::outcome::NotRun;
-use crate::digest::{Digest, Hasher};
-use crate::facts::{self, Facts};
 use crate::node::needs::Duties;
-use crate::plan::Access;
-use crate::platform::{Os, Provider};
-use crate::read_once::ReadOnce;
-use crate::record::Record;
 use crate::release::Version;
-use crate::rootfs::{Kind, ReadFs, Stat};
+use nodebake_core::digest::{Digest, Hasher};
+use nodebake_core::facts::{self, Facts};
+use nodebake_core::plan::Access;
+use nodebake_core::platform::{Os, Provider};
+use nodebake_core::read_once::ReadOnce;
+use nodebake_core::record::Record;
+use nodebake_core::rootfs::{Kind, ReadFs, Stat};
 
 type Lazy<T> = OnceCell<Result<T, NotRun>>;
 

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
-
-use crate::record::Record;
-use crate::rootfs::ReadFs;
+use nodebake_core::record::Record;
+use nodebake_core::rootfs::ReadFs;
 
 /// Where containerd, CRI-O and Docker record the names of their images.
 const STORES: [&str; 3] = [

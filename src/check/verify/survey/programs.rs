@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use globset::Glob;
+use nodebake_core::rootfs::{Kind, ReadFs};
 use serde_json::Value;
 
 use crate::release::{Version, version_in_program};
-use crate::rootfs::{Kind, ReadFs};
 
 pub fn version(fs: &dyn ReadFs, program: &Path) -> Result<Option<Version>> {
     match fs

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-
-use crate::facts::linux::UNIT_DIRS;
-use crate::rootfs::ReadFs;
+use nodebake_core::facts::linux::UNIT_DIRS;
+use nodebake_core::rootfs::ReadFs;
 
 const INIT_SCRIPT: &str = "/etc/init.d/kubelet";
 const TREE_SCRIPTS: [&str; 3] = [

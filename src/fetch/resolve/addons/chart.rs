@@ -3,15 +3,15 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use nodebake_core::document::{Kind, Tree, manifest};
+use nodebake_core::error::refuse;
+use nodebake_core::publish::Scratch;
 use serde_json::Value;
 
 use super::item::Item;
 use super::rendering::{Prepared, Renderer};
-use crate::document::{Kind, Tree, manifest};
-use crate::error::refuse;
 use crate::fetch::Remote;
-use crate::inputs::host::unreadable;
-use crate::publish::Scratch;
+use crate::node::inputs::host::unreadable;
 
 pub fn prepare(item: &Item, chart: &str) -> Result<Prepared> {
     let source = &item.source;

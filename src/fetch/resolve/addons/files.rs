@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::error::Faults;
+use nodebake_core::report::Warning;
 
 use super::item::Item;
-use crate::error::Faults;
 use crate::fetch::Remote;
-use crate::inputs::host::{file_name, unreadable};
-use crate::inputs::manifests::Addon;
-use crate::report::Warning;
+use crate::node::inputs::host::{file_name, unreadable};
+use crate::node::inputs::manifests::Addon;
 use crate::spec::Url;
 
 const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use nodebake_core::document::manifest::{self, MAX_MANIFEST_MIB};
+use nodebake_core::error::bad_input;
+use nodebake_core::plan::Lines;
+use nodebake_core::report::Reporter;
+use nodebake_core::tool::Running;
 
-use crate::document::manifest::{self, MAX_MANIFEST_MIB};
-use crate::error::bad_input;
 use crate::fetch::{Downloads, NeededDownload, Remote};
-use crate::inputs::manifests::{self, Addon, Manifest};
-use crate::plan::Lines;
-use crate::report::Reporter;
+use crate::node::inputs::manifests::{self, Addon, Manifest};
 use crate::spec::{AddonSource, Spec};
-use crate::tool::Running;
 
 /// Gives those of the downloads that are at hand, or that it may get.
 pub type Getter<'a> = &'a dyn Fn(&BTreeSet<NeededDownload>) -> Result<Downloads>;
@@ -66,7 +66,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn text(&self, path: &Path) -> Result<String> {
-        crate::text::read_up_to(path, MAX_MANIFEST_MIB)
+        nodebake_core::text::read_up_to(path, MAX_MANIFEST_MIB)
             .map_err(|error| bad_input!("{}: {error}", self.place))
     }
 

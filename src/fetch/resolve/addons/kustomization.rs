@@ -11,17 +11,17 @@ use std::process::Command;
 
 use anyhow::Result;
 use flate2::read::GzDecoder;
+use nodebake_core::digest::Digest;
+use nodebake_core::document::manifest::{self, text};
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::publish::Scratch;
 use serde_json::Value;
 
 use super::chart::kubernetes_version;
 use super::item::Item;
 use super::rendering::{Prepared, Renderer};
-use crate::digest::Digest;
-use crate::document::manifest::{self, text};
-use crate::error::{bad_input, refuse};
 use crate::fetch::Remote;
-use crate::inputs::host::{file_name, unreadable};
-use crate::publish::Scratch;
+use crate::node::inputs::host::{file_name, unreadable};
 
 const NAME: &str = "kustomization";
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -214,7 +214,7 @@ impl Copier<'_> {
                 archive.unpack(home.join(format!("{name}-{version}")))?;
             }
         }
-        crate::document::merge_patch(
+        nodebake_core::document::merge_patch(
             settings,
             &serde_json::json!({"helmGlobals": {"chartHome": CHART_HOME}}),
         );

@@ -10,16 +10,16 @@ mod rendering;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use nodebake_core::document::manifest::Document;
+use nodebake_core::error::{Faults, refuse};
+use nodebake_core::report::Reporter;
 use serde_json::json;
 
-use crate::document::manifest::Document;
-use crate::error::{Faults, refuse};
 use crate::fetch::NeededDownload;
-use crate::inputs::manifests::{self, Addon, Manifest};
-use crate::inputs::network_plugins;
 use crate::node::Cluster;
+use crate::node::inputs::manifests::{self, Addon, Manifest};
+use crate::node::inputs::network_plugins;
 use crate::release::served_apis;
-use crate::report::Reporter;
 use crate::spec::AddonSource;
 use item::{Apis, Getter, Item};
 use rendering::Prepared;

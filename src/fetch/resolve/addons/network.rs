@@ -1,14 +1,14 @@
 //! The add-on that `cluster.networkPlugin` stands for.
 
 use anyhow::Result;
+use nodebake_core::report::Reporter;
+use nodebake_core::values::{DnsName, Line};
 
 use super::item::{Getter, Item};
-use crate::inputs::manifests::Addon;
 use crate::node::Cluster;
+use crate::node::inputs::manifests::Addon;
 use crate::node::network::PluginChart;
-use crate::report::Reporter;
 use crate::spec::AddonSource;
-use crate::values::{DnsName, Line};
 
 pub fn item<'a>(
     cluster: &'a Cluster,

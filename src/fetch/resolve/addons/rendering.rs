@@ -3,15 +3,15 @@
 use std::process::Command;
 
 use anyhow::Result;
+use nodebake_core::document::manifest::{self, Document};
+use nodebake_core::error::refuse;
+use nodebake_core::publish::Scratch;
 use serde_json::Value;
 
 use super::item::{Apis, Item};
-use crate::document::manifest::{self, Document};
-use crate::error::refuse;
-use crate::inputs::manifests::{self, Addon, Manifest};
-use crate::inputs::rendered::{Rendered, RenderedDocument, is_applied};
-use crate::publish::Scratch;
-use crate::state::Generated;
+use crate::node::inputs::manifests::{self, Addon, Manifest};
+use crate::node::inputs::rendered::{Rendered, RenderedDocument, is_applied};
+use crate::node::state::Generated;
 
 /// Everything is ready but the list of APIs, which depends on the other add-ons.
 pub struct Renderer {

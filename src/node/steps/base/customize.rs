@@ -1,13 +1,13 @@
 //! The user's `packages` and `run` scripts.
 
 use anyhow::Result;
+use nodebake_core::plan::{Action, Content};
+use nodebake_core::plan::{Effect, FileKind};
+use nodebake_core::platform::OsFamily;
 
-use crate::plan::{Action, Content};
-use crate::plan::{Effect, FileKind};
-use crate::platform::OsFamily;
-use crate::steps::gate::conditions;
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 conditions! {
     PACKAGES: "`packages`", |node| !node.spec.packages.is_empty();
@@ -91,7 +91,7 @@ fn scripts(cx: &Context, out: &mut Builder) -> Result<()> {
         out.add(Action::Run {
             name: name.clone(),
             script: Content::Bytes(text.as_bytes().into()),
-            kind: match crate::secrets::is_in_text(text) {
+            kind: match nodebake_core::secrets::is_in_text(text) {
                 true => FileKind::Secret,
                 false => FileKind::Configuration,
             },

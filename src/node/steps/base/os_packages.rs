@@ -1,16 +1,17 @@
 //! Packages by name, and what the node needs that its base lacks.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
+use nodebake_core::plan::LOCKED_PACKAGES;
+use nodebake_core::plan::{Edit, FileKind, Packages, Reference};
+use nodebake_core::plan::{Effect, Lines, OnChange};
+use nodebake_core::platform::{InitSystem, OsFamily};
 
 use crate::node::needs::Duties;
-use crate::plan::LOCKED_PACKAGES;
-use crate::plan::{Edit, FileKind, Packages, Reference};
-use crate::plan::{Effect, Lines, OnChange};
-use crate::platform::{InitSystem, OsFamily};
-use crate::steps::gate::conditions;
-use crate::steps::when::LINUX;
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
-use std::collections::BTreeSet;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
 conditions! {
     HOLDS: "`osPackages.hold`", |node| !node.spec.os_packages.hold.is_empty();
@@ -147,7 +148,10 @@ fn hold(cx: &Context, out: &mut Builder) -> Result<()> {
             .map(ToString::to_string),
     );
     match cx.node.os_family {
-        OsFamily::Debian => out.edit(crate::facts::packages::DPKG_STATUS, Edit::Hold(names)),
+        OsFamily::Debian => out.edit(
+            nodebake_core::facts::packages::DPKG_STATUS,
+            Edit::Hold(names),
+        ),
         OsFamily::Redhat => {
             let line = format!("excludepkgs={}", names.join(","));
             out.edit("/etc/dnf/dnf.conf", Edit::Block(vec![line]))

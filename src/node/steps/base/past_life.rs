@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use crate::node::Node;
-use crate::steps::gate::conditions;
-use crate::steps::when::{LINUX, STATIC};
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::{LINUX, STATIC};
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 conditions! {
     OTHER_MACHINE: "a base that is not this node's own disk", |node| !is_own_disk(node);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::node::Maker;
-use crate::steps::{Context, Entries};
+use crate::node::steps::{Context, Entries};
 
 pub(super) fn is_packaged(cx: &Context, package: &str) -> bool {
     !cx.node.cluster.is_static()

@@ -1,19 +1,19 @@
 //! containerd, runc, crictl and the CNI plugins, from the artifacts.
 
 use anyhow::Result;
+use nodebake_core::document::to_yaml;
+use nodebake_core::plan::Lines;
+use nodebake_core::plan::Reference;
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::platform::InitSystem;
 use serde_json::json;
 
 use super::programs::{install_program, is_packaged};
-use crate::document::to_yaml;
-use crate::plan::Lines;
-use crate::plan::Reference;
-use crate::plan::{Effect, OnChange};
-use crate::platform::InitSystem;
-use crate::steps::gate::conditions;
-use crate::steps::kubernetes::kubelet::uses_dockershim;
-use crate::steps::linux::{install_unit, runtime};
-use crate::steps::when::LINUX;
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::kubernetes::kubelet::uses_dockershim;
+use crate::node::steps::linux::{install_unit, runtime};
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
 conditions! {
     INSTALL: "`containerd.install`", |node| node.installs_containerd();

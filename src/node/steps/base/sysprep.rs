@@ -2,14 +2,14 @@
 //! The machine ID, host name and host keys have their steps among the Linux ones.
 
 use anyhow::Result;
+use nodebake_core::plan::{Action, Edit, ImagePath};
+use nodebake_core::plan::{Effect, Lines};
 
 use crate::node::Node;
-use crate::plan::{Action, Edit, ImagePath};
-use crate::plan::{Effect, Lines};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::{GENERIC, LINUX};
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::spec::Leftover;
-use crate::steps::gate::conditions;
-use crate::steps::when::{GENERIC, LINUX};
-use crate::steps::{Builder, Context, Gate, Step};
 
 const TAGS: &[&str] = &["sysprep"];
 

@@ -4,15 +4,15 @@ use std::path::Path;
 
 use anyhow::Result;
 use globset::Glob;
+use nodebake_core::document::merge_patch;
+use nodebake_core::error::bad_input;
+use nodebake_core::facts::CONTAINERD_DROP_INS;
+use nodebake_core::secrets::Secrecy;
 use serde_json::{Value, json};
 
 use super::format::{CRI, Format};
-use crate::document::merge_patch;
-use crate::error::bad_input;
-use crate::facts::CONTAINERD_DROP_INS;
-use crate::secrets::Secrecy;
-use crate::steps::Context;
-use crate::steps::user_files::UserFile;
+use crate::node::steps::Context;
+use crate::node::steps::user_files::UserFile;
 
 /// It sorts after the others.
 pub const LAST: &str = "zz-nodebake.toml";

@@ -1,11 +1,11 @@
 //! Refuses settings, in any format, that would set containerd apart from the kubelet.
 
+use nodebake_core::oci::normalize;
 use serde_json::Value;
 
 use super::format::{CRI, Fault, GRPC, IMAGES, RUNTIME, leaves};
 use super::uses_systemd;
 use crate::node::Node;
-use crate::oci::normalize;
 
 const SOCKETS: [&str; 2] = [
     "/run/containerd/containerd.sock",

@@ -1,11 +1,11 @@
 //! Registry mirrors, and the rest of containerd's `registry` table.
 
 use anyhow::Result;
+use nodebake_core::document::merge_patch;
+use nodebake_core::facts::BaseFacts;
 use serde_json::{Value, json};
 
 use super::format::{Format, leaves};
-use crate::document::merge_patch;
-use crate::facts::BaseFacts;
 use crate::node::Node;
 use crate::release::Version;
 

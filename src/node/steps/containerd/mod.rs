@@ -14,14 +14,14 @@ pub use mirrors::hosts_files;
 
 use super::Context;
 use super::linux::runtime::to_toml;
-use crate::document::merge_patch;
-use crate::error::{bad_input, did_you_mean};
 use crate::node::Node;
 use crate::release::Version;
-use crate::report::Warning;
-use crate::secrets::Secrecy;
 use crate::spec::CgroupDriver;
 use format::Format;
+use nodebake_core::document::merge_patch;
+use nodebake_core::error::{bad_input, did_you_mean};
+use nodebake_core::report::Warning;
+use nodebake_core::secrets::Secrecy;
 
 pub const RUNC: &str = "io.containerd.runc.v2";
 
@@ -90,8 +90,9 @@ pub fn config(
     if node.is_linux() && !has_other_imports {
         check_default_runtime(node, format, whole.as_ref().unwrap_or(&config))?;
     }
-    let has_credentials =
-        |config: &Value| mirrors::has_credentials(format, config) || crate::secrets::is_in(config);
+    let has_credentials = |config: &Value| {
+        mirrors::has_credentials(format, config) || nodebake_core::secrets::is_in(config)
+    };
     let drop_ins_have_credentials = whole.iter().any(has_credentials);
     let of_spec = node.secrecy(&["containerd", "config"]);
     let secrecy = of_spec.and(Secrecy::known_if(has_credentials(&config)));

@@ -3,16 +3,16 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
 
 use super::{ON_CONTROL_PLANE, Policies, common_args, encryption, etcd};
-use crate::pki::{Authority, names};
-use crate::plan::Effect;
+use crate::node::pki::{Authority, names};
+use crate::node::steps::kubernetes::{Args, Overrides, Pod, Probes, any_address, joined, kubelet};
+use crate::node::steps::linux::pki::{write_pair, write_public};
+use crate::node::steps::user_files::UserFile;
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::{Component, rules};
 use crate::spec::KubeletServing;
-use crate::steps::kubernetes::{Args, Overrides, Pod, Probes, any_address, joined, kubelet};
-use crate::steps::linux::pki::{write_pair, write_public};
-use crate::steps::user_files::UserFile;
-use crate::steps::{Builder, Context, Gate, Step};
 
 pub const STEPS: &[Step] = &[
     Step {

@@ -1,14 +1,14 @@
 //! kube-controller-manager.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
 
 use super::{ON_CONTROL_PLANE, client};
-use crate::pki::{Authority, names};
-use crate::plan::Effect;
+use crate::node::pki::{Authority, names};
+use crate::node::steps::kubernetes::{Overrides, Pod, Probes, joined};
+use crate::node::steps::linux::pki::write_key;
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::{Component, rules};
-use crate::steps::kubernetes::{Overrides, Pod, Probes, joined};
-use crate::steps::linux::pki::write_key;
-use crate::steps::{Builder, Context, Gate, Step};
 
 pub const STEPS: &[Step] = &[Step {
     name: "kube-controller-manager-pod",

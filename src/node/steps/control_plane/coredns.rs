@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::binding;
-use crate::steps::Context;
+use crate::node::steps::Context;
 
 /// Tools find cluster DNS by this label and Service name, whichever server is behind them.
 const APP: &str = "kube-dns";

@@ -1,16 +1,16 @@
 //! The second disk, on which etcd's data outlives the image.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
+use nodebake_core::plan::{Access, FileKind};
+use nodebake_core::platform::InitSystem;
 use serde_json::json;
 
-use crate::plan::Effect;
-use crate::plan::{Access, FileKind};
-use crate::platform::InitSystem;
-use crate::steps::gate::conditions;
-use crate::steps::linux::install_unit;
-use crate::steps::site::uuid;
-use crate::steps::when::{CONTROL_PLANE, STATIC};
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::linux::install_unit;
+use crate::node::steps::site::uuid;
+use crate::node::steps::when::{CONTROL_PLANE, STATIC};
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 pub const SCRIPT: &str = "nodebake-disk";
 

@@ -1,14 +1,14 @@
 //! Secrets at rest.
 
 use anyhow::Result;
+use nodebake_core::document::to_yaml;
+use nodebake_core::plan::FileKind;
 use serde_json::json;
 
-use crate::document::to_yaml;
-use crate::plan::FileKind;
-use crate::state::{Cipher, Ciphers};
-use crate::steps::kubernetes::{Args, joined};
-use crate::steps::linux::pki::private;
-use crate::steps::{Context, Entries};
+use crate::node::state::{Cipher, Ciphers};
+use crate::node::steps::kubernetes::{Args, joined};
+use crate::node::steps::linux::pki::private;
+use crate::node::steps::{Context, Entries};
 
 /// On an API server's pod: the names of its ciphers, of which the first writes. By these an update
 /// sees that every API server can read what any other writes.

@@ -3,21 +3,22 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
+use nodebake_core::plan::OnChange;
+use nodebake_core::plan::{Access, Action, ImagePath};
+use nodebake_core::values::Endpoint;
 
 use super::etcd_keeper::Member;
 use crate::node::Node;
-use crate::pki::{Authority, names};
-use crate::plan::Effect;
-use crate::plan::OnChange;
-use crate::plan::{Access, Action, ImagePath};
+use crate::node::pki::{Authority, names};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::kubernetes::{Args, NamedPath, Pod, Probes, Use, joined, named_flags};
+use crate::node::steps::linux::pki::{write_pair, write_public};
+use crate::node::steps::linux::system_account;
+use crate::node::steps::when::{CONTROL_PLANE, STATIC};
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::{Component, etcd};
-use crate::steps::gate::conditions;
-use crate::steps::kubernetes::{Args, NamedPath, Pod, Probes, Use, joined, named_flags};
-use crate::steps::linux::pki::{write_pair, write_public};
-use crate::steps::linux::system_account;
-use crate::steps::when::{CONTROL_PLANE, STATIC};
-use crate::steps::{Builder, Context, Gate, Step};
-use crate::values::Endpoint;
+use crate::spec::FlagValues;
 
 const POD: &str = "etcd";
 const CLIENT_PORT: u16 = 2379;

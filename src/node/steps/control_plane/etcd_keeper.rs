@@ -4,15 +4,15 @@
 //! etcd's image has no shell, so whatever the script needs of etcd's programs is a pod of its own.
 
 use anyhow::Result;
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::platform::InitSystem;
 use serde_json::json;
 
 use super::data_disk;
-use crate::pki::{Authority, names};
-use crate::plan::{Effect, OnChange};
-use crate::platform::InitSystem;
-use crate::steps::kubernetes::{Args, Pod};
-use crate::steps::linux::install_unit;
-use crate::steps::{Context, Entries};
+use crate::node::pki::{Authority, names};
+use crate::node::steps::kubernetes::{Args, Pod};
+use crate::node::steps::linux::install_unit;
+use crate::node::steps::{Context, Entries};
 
 const SCRIPT: &str = "nodebake-etcd";
 /// The name of the pods that run in etcd's place, and of their folder in the configuration's.
@@ -53,12 +53,13 @@ impl Member<'_> {
                 "with `dataDisk`, leave `data-dir` and `initial-cluster-state` to nodebake";
             return Err(node.fault(&["etcd", "extraArgs"], message));
         }
-        let is_plain = crate::values::only(data, "_-.+/") && self.args.get("wal-dir").is_none();
+        let is_plain =
+            nodebake_core::values::only(data, "_-.+/") && self.args.get("wal-dir").is_none();
         let ([own_url], true) = (&self.peer_urls(true)[..], is_plain) else {
             let cause = "with `wal-dir`, or without a plain `data-dir` and one peer URL, etcd gets no snapshots and no data disk, and a node whose disk was replaced may found an empty cluster";
             let warning = node.warning(&["etcd", "extraArgs"], cause, "remove these flags");
             if has_disk {
-                crate::error::refuse!("{warning}");
+                nodebake_core::error::refuse!("{warning}");
             }
             cx.warn(warning);
             return Ok(pod);

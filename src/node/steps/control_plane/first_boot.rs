@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use nodebake_core::document::to_yaml;
+use nodebake_core::plan::{Effect, FileKind, OnChange};
+use nodebake_core::platform::InitSystem;
+use nodebake_core::values::kubelet_may_set;
 use serde_json::{Value, json};
 
 use super::{ON_CONTROL_PLANE, binding, coredns};
-use crate::document::to_yaml;
-use crate::pki::names;
-use crate::plan::{Effect, FileKind, OnChange};
-use crate::platform::InitSystem;
+use crate::node::pki::names;
+use crate::node::state::BOOTSTRAP_GROUP;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::linux::install_unit;
+use crate::node::steps::linux::pki::{private, write_client};
+use crate::node::steps::when::{BRIDGE, CONTROL_PLANE, STATIC};
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::release::rules;
-use crate::state::BOOTSTRAP_GROUP;
-use crate::steps::gate::conditions;
-use crate::steps::linux::install_unit;
-use crate::steps::linux::pki::{private, write_client};
-use crate::steps::when::{BRIDGE, CONTROL_PLANE, STATIC};
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
-use crate::values::kubelet_may_set;
 
 const OBJECTS_DIR: &str = "first-boot";
 const SCRIPT: &str = "nodebake-apply";

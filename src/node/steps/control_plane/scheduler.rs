@@ -1,16 +1,16 @@
 //! kube-scheduler.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
+use nodebake_core::secrets::Secrecy;
 use serde_json::{Value, json};
 
 use super::{ON_CONTROL_PLANE, client};
-use crate::plan::Effect;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::kubernetes::{Overrides, Pod, Probes};
+use crate::node::steps::when::{CONTROL_PLANE, STATIC};
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::{Component, rules};
-use crate::secrets::Secrecy;
-use crate::steps::gate::conditions;
-use crate::steps::kubernetes::{Overrides, Pod, Probes};
-use crate::steps::when::{CONTROL_PLANE, STATIC};
-use crate::steps::{Builder, Context, Gate, Step};
 
 const CONFIG_FILE: &str = "kube-scheduler-config.yaml";
 const POLICY_FILE: &str = "kube-scheduler-policy.yaml";

@@ -3,16 +3,16 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use nodebake_core::digest::Digest;
+use nodebake_core::plan::Effect;
+use nodebake_core::platform::InitSystem;
 use serde_json::json;
 
-use crate::digest::Digest;
-use crate::plan::Effect;
-use crate::platform::InitSystem;
-use crate::steps::base::program_path;
-use crate::steps::gate::conditions;
-use crate::steps::linux::install_unit;
-use crate::steps::when::CONTROL_PLANE;
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::base::program_path;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::linux::install_unit;
+use crate::node::steps::when::CONTROL_PLANE;
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 const SCRIPT: &str = "nodebake-vip";
 

@@ -1,20 +1,20 @@
 //! The kubelet, waiting for the configuration that kubeadm will write.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
+use nodebake_core::platform::{InitSystem, OsFamily};
 use serde_json::json;
 
 use super::KUBEADM;
 use crate::node::Node;
-use crate::plan::Effect;
-use crate::platform::{InitSystem, OsFamily};
+use crate::node::steps::base::program_path;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::kubernetes::{Args, Overrides, feature_gates, kubelet};
+use crate::node::steps::linux::{enable_unit, runtime};
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::Component;
 use crate::release::rules::KUBELET_DROP_INS;
-use crate::steps::base::program_path;
-use crate::steps::gate::conditions;
-use crate::steps::kubernetes::{Args, Overrides, feature_gates, kubelet};
-use crate::steps::linux::{enable_unit, runtime};
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
 
 const DROP_IN_DIR: &str = "/etc/kubernetes/kubelet.conf.d";
 

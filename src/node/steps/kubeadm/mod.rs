@@ -5,11 +5,12 @@ mod patch;
 mod reset;
 mod settings;
 
+use nodebake_core::plan::Effect;
+
 use super::base::install_program;
 use super::gate::conditions;
 use super::when::LINUX;
 use super::{ARTIFACTS, Gate, Step};
-use crate::plan::Effect;
 
 conditions! {
     KUBEADM: "kubeadm bootstrap", |node| !node.cluster.is_static();

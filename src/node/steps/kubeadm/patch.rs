@@ -1,15 +1,15 @@
 //! What the spec asks of the API server, as a patch for the pod that kubeadm writes.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
 use serde_json::{Value, json};
 
 use super::KUBEADM;
-use crate::plan::Effect;
+use crate::node::steps::control_plane::Policies;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::rules::KUBEADM_PATCHES;
-use crate::steps::control_plane::Policies;
-use crate::steps::gate::conditions;
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
 
 const FOLDER: &str = "/etc/kubernetes/patches";
 const KEYS: [&str; 4] = ["audit", "oidc", "podSecurity", "admission"];

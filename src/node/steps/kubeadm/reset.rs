@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::KUBEADM;
-use crate::steps::base::KUBELET_STATE;
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::base::KUBELET_STATE;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 pub const STEPS: &[Step] = &[Step {
     name: "kubeadm-reset",

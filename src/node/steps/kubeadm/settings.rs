@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::KUBEADM;
 use crate::node::reach::Column;
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 pub const STEPS: &[Step] = &[Step {
     name: "kubeadm-settings",

@@ -1,9 +1,9 @@
 //! What the configuration files of several components share.
 
 use anyhow::Result;
+use nodebake_core::document::merge_patch;
 use serde_json::Value;
 
-use crate::document::merge_patch;
 use crate::spec::Config;
 
 /// nodebake's configuration, less its nulls, with the user's merged in.

@@ -1,12 +1,12 @@
 //! kube-proxy's flags and configuration, as far as they are the same on every OS.
 
+use nodebake_core::document::merge_patch;
 use serde_json::{Value, json};
 
 use super::{Args, Overrides, feature_gates, joined};
-use crate::document::merge_patch;
 use crate::node::Node;
+use crate::node::steps::Context;
 use crate::release::Component;
-use crate::steps::Context;
 
 pub fn args(node: &Node, config_file: &str) -> Args {
     let mut args = Args::default();

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use nodebake_core::document::to_yaml;
+use nodebake_core::plan::FileKind;
+use nodebake_core::values::Endpoint;
 use serde_json::{Value, json};
 
-use crate::document::to_yaml;
 use crate::node::Node;
-use crate::plan::FileKind;
-use crate::steps::Context;
-use crate::values::Endpoint;
+use crate::node::steps::Context;
 
 /// Names the files of a client certificate and its key, and so holds no secret.
 pub fn with_files(node: &Node, ca: &str, user: &str, cert: &str, key: &str) -> Result<String> {

@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::{Args, feature_gates, joined};
 use crate::node::Node;
+use crate::node::steps::Context;
 use crate::release::{Component, rules};
+use crate::spec::FlagValues;
 use crate::spec::{KubeletServing, Role};
-use crate::steps::Context;
 
 /// The suites of TLS 1.2 with forward secrecy and authenticated encryption.
 pub const CIPHER_SUITES: [&str; 6] = [
@@ -88,7 +89,7 @@ pub fn labels(node: &Node) -> impl Iterator<Item = String> {
         .spec
         .labels
         .iter()
-        .filter(|(key, _)| crate::values::kubelet_may_set(key));
+        .filter(|(key, _)| nodebake_core::values::kubelet_may_set(key));
     own.map(|(key, value)| format!("{key}={value}"))
 }
 
@@ -96,7 +97,7 @@ pub fn check_pause_flag(node: &Node, args: &Args) -> Result<()> {
     let flag = "pod-infra-container-image";
     let agrees = args
         .get(flag)
-        .is_none_or(|it| crate::oci::normalize(it) == node.images.pause);
+        .is_none_or(|it| nodebake_core::oci::normalize(it) == node.images.pause);
     must_agree(node, agrees, ["extraArgs", flag], "kubernetes.images.pause")
 }
 

@@ -1,21 +1,21 @@
 //! Static pods.
 
 use anyhow::Result;
+use nodebake_core::document::to_yaml;
+use nodebake_core::oci::normalize;
+use nodebake_core::plan::StaticPod;
+use nodebake_core::plan::{Access, Draft, Effect, FileKind, OnChange, UnknownPart};
+use nodebake_core::platform::OsFamily;
+use nodebake_core::secrets::Secrecy;
 use serde_json::{Value, json};
 
 use super::volumes::Volumes;
 use super::{Args, NamedPath, Overrides, Probes, merged};
-use crate::document::to_yaml;
 use crate::node::Node;
-use crate::oci::normalize;
-use crate::plan::StaticPod;
-use crate::plan::{Access, Draft, Effect, FileKind, OnChange, UnknownPart};
-use crate::platform::OsFamily;
+use crate::node::steps::CIPHERS_ANNOTATION;
+use crate::node::steps::{Context, Entries};
 use crate::release::{Component, rules};
-use crate::secrets::Secrecy;
 use crate::spec::{Config, Mount};
-use crate::steps::CIPHERS_ANNOTATION;
-use crate::steps::{Context, Entries};
 
 /// A digest of the files that a pod reads.
 pub const INPUTS_ANNOTATION: &str = "nodebake/inputs";
@@ -216,7 +216,7 @@ impl Pod {
             }])
         });
         if let Some(probes) = &self.probes {
-            crate::document::merge_patch(&mut container, &probes.fields(cx));
+            nodebake_core::document::merge_patch(&mut container, &probes.fields(cx));
         }
         let confined = !self.privileged && cx.under(&rules::SECCOMP_FIELD);
         let without_nulls = |value| merged(value, &Config::default());

@@ -2,13 +2,13 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use nodebake_core::plan::Health;
+use nodebake_core::values::Endpoint;
 use serde_json::{Value, json};
 
 use super::Args;
-use crate::plan::Health;
+use crate::node::steps::Context;
 use crate::release::rules;
-use crate::steps::Context;
-use crate::values::Endpoint;
 
 pub struct Probes {
     pub scheme: &'static str,

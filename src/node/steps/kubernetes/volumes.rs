@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use super::{NamedPath, Use};
-use crate::digest::Hasher;
-use crate::plan::FileKind;
-use crate::plan::{Outline, Reference};
-use crate::secrets::Secrecy;
-use crate::steps::user_files::UserFile;
-use crate::steps::{Context, Entries};
 use anyhow::Result;
+use nodebake_core::digest::Hasher;
+use nodebake_core::plan::FileKind;
+use nodebake_core::plan::{Outline, Reference};
+use nodebake_core::secrets::Secrecy;
+
+use super::{NamedPath, Use};
+use crate::node::steps::user_files::UserFile;
+use crate::node::steps::{Context, Entries};
 
 pub struct Volume {
     pub host: String,
@@ -124,7 +125,7 @@ impl Volumes {
         };
         let mut hasher = Hasher::default();
         own(FileKind::Configuration).for_each(|bytes| hasher.update(bytes));
-        let key = own(FileKind::Secret).find(|it| crate::secrets::has_private_key(it));
+        let key = own(FileKind::Secret).find(|it| nodebake_core::secrets::has_private_key(it));
         for file in UserFile::all(cx).filter(|it| is_mounted(&it.path)) {
             let salt = if file.secrecy().is_secret() {
                 key
@@ -137,7 +138,8 @@ impl Volumes {
             }
         }
         // Its configuration may hold a password of the user's.
-        let settings = own(FileKind::Secret).filter(|it| !crate::secrets::has_private_key(it));
+        let settings =
+            own(FileKind::Secret).filter(|it| !nodebake_core::secrets::has_private_key(it));
         for (key, settings) in settings.filter_map(|it| Some((key?, it))) {
             hasher.update(key);
             hasher.update(settings);

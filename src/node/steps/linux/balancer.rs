@@ -1,13 +1,13 @@
 //! The nginx on each worker that spreads its API connections over the control-plane nodes.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
 use serde_json::json;
 
-use crate::plan::Effect;
-use crate::steps::gate::conditions;
-use crate::steps::kubernetes::{Args, Pod};
-use crate::steps::when::{LINUX, STATIC};
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::kubernetes::{Args, Pod};
+use crate::node::steps::when::{LINUX, STATIC};
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 const POD: &str = "nginx-proxy";
 

@@ -1,17 +1,17 @@
 //! The pod network `bridge`: the standard CNI plugins on each node, and routes between the nodes.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
+use nodebake_core::platform::InitSystem;
 use serde_json::json;
 
 use super::install_unit;
 use crate::node::Node;
-use crate::pki;
-use crate::plan::Effect;
-use crate::platform::InitSystem;
+use crate::node::pki;
+use crate::node::steps::script::install_script;
+use crate::node::steps::when::{BRIDGE, LINUX, STATIC};
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::spec::Runtime;
-use crate::steps::script::install_script;
-use crate::steps::when::{BRIDGE, LINUX, STATIC};
-use crate::steps::{Builder, Context, Gate, Step};
 
 pub const BRIDGE_TEMPLATE: &str = "/etc/containerd/bridge.conflist.template";
 const SCRIPT: &str = "nodebake-routes";
@@ -124,7 +124,7 @@ fn peer_on_other_segment<'a>(node: &Node<'a>) -> Option<&'a str> {
         .iter()
         .filter(|(_, peer)| !peer.is_generic());
     let (name, _) = peers.find(|(_, peer)| {
-        let is_near = |address: &crate::values::Address| {
+        let is_near = |address: &nodebake_core::values::Address| {
             subnets.iter().any(|subnet| subnet.0.contains(&address.0))
         };
         !subnets.is_empty() && !peer.address.iter().any(is_near)

@@ -1,17 +1,17 @@
 //! Network plugins.
 
 use anyhow::Result;
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::platform::{InitSystem, OsFamily};
 use serde_json::json;
 
-use crate::facts::BaseFacts;
 use crate::node::needs::PLUGINS_PACKAGE;
-use crate::plan::{Effect, OnChange};
-use crate::platform::{InitSystem, OsFamily};
+use crate::node::steps::Entries;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::spec::NetworkPlugin;
-use crate::steps::Entries;
-use crate::steps::gate::conditions;
-use crate::steps::when::LINUX;
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
 conditions! {
         CALICO: "Calico", |node| node.cluster.network.plugin == NetworkPlugin::Calico;

@@ -1,18 +1,18 @@
 //! containerd's configuration.
 
 use anyhow::Result;
+use nodebake_core::facts::{CONTAINERD_CONFIG as CONFIG_FILE, CONTAINERD_DROP_INS};
+use nodebake_core::plan::{Effect, OnChange, Syntax};
 use serde_json::{Value, json};
 
 use super::bridge::BRIDGE_TEMPLATE;
-use crate::facts::{CONTAINERD_CONFIG as CONFIG_FILE, CONTAINERD_DROP_INS};
+use crate::node::steps::SettingsFile;
+use crate::node::steps::containerd::{self, CRI, RUNC, uses_systemd};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::{CONTAINERD, LINUX};
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::node::{CONTAINERD_PACKAGES, Node};
-use crate::plan::{Effect, OnChange, Syntax};
 use crate::release::{self, Version};
-use crate::steps::SettingsFile;
-use crate::steps::containerd::{self, CRI, RUNC, uses_systemd};
-use crate::steps::gate::conditions;
-use crate::steps::when::{CONTAINERD, LINUX};
-use crate::steps::{Builder, Context, Gate, Step};
 
 const HOSTS_DIR: &str = "/etc/containerd/certs.d";
 

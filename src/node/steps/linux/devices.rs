@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use nodebake_core::values::{Address, Subnet};
 use serde::Serialize;
 
 use crate::node::Node;
 use crate::spec::{BondMode, Interface, Link, Network, Route};
-use crate::values::{Address, Subnet};
 
 /// What the templates of each network manager are given.
 #[derive(Default, Serialize)]

@@ -1,16 +1,16 @@
 //! Warnings, in the node's own log, of certificates that end soon.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
+use nodebake_core::plan::{Access, FileKind};
+use nodebake_core::platform::InitSystem;
 use serde_json::{Value, json};
 use time::Duration;
 
 use super::install_unit;
-use crate::pki::{self, Authority, names};
-use crate::plan::Effect;
-use crate::plan::{Access, FileKind};
-use crate::platform::InitSystem;
-use crate::steps::when::{LINUX, STATIC};
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::pki::{self, Authority, names};
+use crate::node::steps::when::{LINUX, STATIC};
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 const SCRIPT: &str = "nodebake-expiry";
 const LONGEST_WARNING: Duration = Duration::days(365);

@@ -1,14 +1,14 @@
 //! What makes an image one machine, or keeps it from being one.
 
 use anyhow::Result;
+use nodebake_core::plan::{Edit, IDENTITY_STEPS};
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::platform::InitSystem;
 use serde_json::json;
 
 use super::install_unit;
-use crate::plan::{Edit, IDENTITY_STEPS};
-use crate::plan::{Effect, OnChange};
-use crate::platform::InitSystem;
-use crate::steps::when::{ADDRESSED, GENERIC, LINUX, STATIC};
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::when::{ADDRESSED, GENERIC, LINUX, STATIC};
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 pub const IDENTIFY_SCRIPT: &str = "nodebake-identify";
 /// Where that script leaves the kubelet's `--node-ip`.

@@ -1,18 +1,18 @@
 //! Starts the kubelet at boot, under systemd or sysvinit.
 
 use anyhow::Result;
+use nodebake_core::facts::SYSCTL_FILE;
+use nodebake_core::plan::Effect;
+use nodebake_core::platform::OsFamily;
 use serde_json::{Value, json};
 
 use super::identity::{IDENTIFY_SCRIPT, IDENTITY_FILE};
 use super::kubelet::ENV_FILE;
 use super::system::MODULES_FILE;
 use super::{install_unit, runtime};
-use crate::facts::SYSCTL_FILE;
-use crate::plan::Effect;
-use crate::platform::OsFamily;
-use crate::steps::Entries;
-use crate::steps::when::{LINUX, STATIC, SYSTEMD, SYSVINIT};
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::Entries;
+use crate::node::steps::when::{LINUX, STATIC, SYSTEMD, SYSVINIT};
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 pub const STEPS: &[Step] = &[
     Step {

@@ -1,16 +1,16 @@
 //! kube-proxy, as a static pod.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
 use serde_json::json;
 
 use super::pki::write_client;
-use crate::pki::names;
-use crate::plan::Effect;
+use crate::node::pki::names;
+use crate::node::steps::kubernetes::{Overrides, Pod, any_address, kube_proxy, kubeconfig};
+use crate::node::steps::when::{KUBE_PROXY, LINUX, STATIC};
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::{Component, rules};
 use crate::spec::ProxyMode;
-use crate::steps::kubernetes::{Overrides, Pod, any_address, kube_proxy, kubeconfig};
-use crate::steps::when::{KUBE_PROXY, LINUX, STATIC};
-use crate::steps::{Builder, Context, Gate, Step};
 
 const CONFIG_FILE: &str = "kube-proxy-config.yaml";
 const KUBECONFIG: &str = "kube-proxy-kubeconfig.yaml";

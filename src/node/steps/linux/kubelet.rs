@@ -1,21 +1,21 @@
 //! The kubelet: its binary, flags, configuration and credentials.
 
 use anyhow::Result;
+use nodebake_core::document::merge_patch;
+use nodebake_core::plan::FileKind;
+use nodebake_core::plan::{Effect, Lines};
+use nodebake_core::platform::InitSystem;
 use serde_json::{Value, json};
 
 use super::pki::{private, refuse_posing, write_pair};
 use super::{kubelet_state, runtime};
-use crate::document::merge_patch;
-use crate::pki::{self, names};
-use crate::plan::FileKind;
-use crate::plan::{Effect, Lines};
-use crate::platform::InitSystem;
+use crate::node::pki::{self, names};
+use crate::node::steps::base::install_program;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::kubernetes::{Overrides, Use, kubeconfig, kubelet};
+use crate::node::steps::when::{LINUX, STATIC};
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::release::{Component, rules};
-use crate::steps::base::install_program;
-use crate::steps::gate::conditions;
-use crate::steps::kubernetes::{Overrides, Use, kubeconfig, kubelet};
-use crate::steps::when::{LINUX, STATIC};
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
 pub const ENV_FILE: &str = "kubelet.env";
 const CONFIG_FILE: &str = "kubelet-config.yaml";

@@ -1,11 +1,12 @@
 //! The kubelet's settings that outlive a restart: in its checkpoints, in running pods, or in the API.
 
+use nodebake_core::plan::{Effect, Lines};
 use serde_json::Value;
 
 use crate::node::Node;
-use crate::plan::{Effect, Lines};
-use crate::steps::Entries;
-use crate::steps::kubernetes::kubelet;
+use crate::node::steps::Entries;
+use crate::node::steps::kubernetes::kubelet;
+use crate::spec::FlagValues;
 
 /// A part of the kubelet that exits if its checkpoint was written under other settings.
 struct Manager {

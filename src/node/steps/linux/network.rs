@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 use ipnet::IpNet;
+use nodebake_core::facts::{INTERFACES, NETWORK_SCRIPTS as SCRIPTS, RESOLVER};
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::platform::{InitSystem, NetworkManager, OsFamily};
 use serde_json::json;
 
 use super::devices::{Device, devices};
 use super::{install_unit, interfaces};
-use crate::facts::{INTERFACES, NETWORK_SCRIPTS as SCRIPTS, RESOLVER};
 use crate::node::Node;
-use crate::plan::{Effect, OnChange};
-use crate::platform::{InitSystem, NetworkManager, OsFamily};
+use crate::node::steps::Entries;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::spec::Network;
-use crate::steps::Entries;
-use crate::steps::gate::conditions;
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
 
 conditions! {
     HAS_NETWORK: "`network` set", |node| node.spec.network.is_some();

@@ -3,17 +3,17 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use nodebake_core::plan::OnChange;
+use nodebake_core::plan::{Access, FileKind};
+use nodebake_core::values::Name;
 
 use crate::node::Node;
-use crate::pki::{self, Authority, names};
-use crate::plan::OnChange;
-use crate::plan::{Access, FileKind};
-use crate::steps::Entries;
-use crate::steps::gate::conditions;
-use crate::steps::kubernetes::kubeconfig;
-use crate::steps::when::{LINUX, STATIC};
-use crate::steps::{Builder, Context, Gate, Step};
-use crate::values::Name;
+use crate::node::pki::{self, Authority, names};
+use crate::node::steps::Entries;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::kubernetes::kubeconfig;
+use crate::node::steps::when::{LINUX, STATIC};
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 conditions! {
     WORKER_ONLY: "not control plane", |node| !node.spec.is_control_plane();

@@ -1,19 +1,19 @@
 //! Container image archives, and their import at boot.
 
 use anyhow::Result;
+use nodebake_core::oci::normalize;
+use nodebake_core::plan::Preload;
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::platform::InitSystem;
 use serde_json::json;
 
 use super::{install_unit, runtime, store};
 use crate::node::Node;
-use crate::oci::normalize;
-use crate::plan::Preload;
-use crate::plan::{Effect, OnChange};
-use crate::platform::InitSystem;
+use crate::node::steps::Entries;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step, preload};
 use crate::release::Component;
 use crate::spec::Runtime;
-use crate::steps::Entries;
-use crate::steps::when::LINUX;
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step, preload};
 
 const SCRIPT: &str = "nodebake-images";
 

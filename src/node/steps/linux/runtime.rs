@@ -1,17 +1,17 @@
 //! CRI-O's and Docker's configuration, and what all runtimes share.
 
 use anyhow::Result;
+use nodebake_core::plan::{Effect, Syntax};
 use serde_json::{Value, json};
 
 use crate::node::Node;
-use crate::plan::{Effect, Syntax};
+use crate::node::steps::SettingsFile;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::kubernetes::merged;
+use crate::node::steps::when::{LINUX, SYSTEMD};
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::rules;
 use crate::spec::{Config, Runtime};
-use crate::steps::SettingsFile;
-use crate::steps::gate::conditions;
-use crate::steps::kubernetes::merged;
-use crate::steps::when::{LINUX, SYSTEMD};
-use crate::steps::{Builder, Context, Gate, Step};
 
 conditions! {
     CRIO: "CRI-O", |node| node.spec.runtime == Runtime::Crio;
@@ -92,7 +92,7 @@ fn merged_config(
 }
 
 pub fn to_toml(node: &Node, section: &str, config: &Value) -> Result<String> {
-    crate::document::to_toml(config).map_err(|error| {
+    nodebake_core::document::to_toml(config).map_err(|error| {
         node.fault(
             &[section, "config"],
             format!("TOML cannot hold this: {error}"),

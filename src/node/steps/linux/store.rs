@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::facts::CONTAINERD_CONFIG;
+use nodebake_core::plan::{Action, Content, HostFile, ImagePath, Preload};
+use nodebake_core::plan::{Lines, OnChange};
+use nodebake_core::platform::Arch;
 use regex::Regex;
 use serde_json::json;
 
-use crate::facts::CONTAINERD_CONFIG;
-use crate::plan::{Action, Content, HostFile, ImagePath, Preload};
-use crate::plan::{Lines, OnChange};
-use crate::platform::Arch;
+use crate::node::steps::Entries;
+use crate::node::steps::{Context, preload};
 use crate::spec::{PreloadTime, Runtime};
-use crate::steps::Entries;
-use crate::steps::{Context, preload};
 
 pub const ROOT: &str = "/var/lib/containerd";
 

@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use nodebake_core::facts::{JOURNALS, SYSCTL_FILE};
+use nodebake_core::plan::Effect;
+use nodebake_core::plan::Lines;
+use nodebake_core::plan::OnChange;
+use nodebake_core::plan::{Account, Action, Edit};
+use nodebake_core::platform::{InitSystem, OsFamily};
+use nodebake_core::values::only;
 
-use crate::facts::{JOURNALS, SYSCTL_FILE};
 use crate::node::Node;
-use crate::plan::Effect;
-use crate::plan::Lines;
-use crate::plan::OnChange;
-use crate::plan::{Account, Action, Edit};
-use crate::platform::{InitSystem, OsFamily};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::kubernetes::joined;
+use crate::node::steps::when::{LINUX, STATIC, SYSTEMD};
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::spec::{Leftover, ProxyMode};
-use crate::steps::gate::conditions;
-use crate::steps::kubernetes::joined;
-use crate::steps::when::{LINUX, STATIC, SYSTEMD};
-use crate::steps::{Builder, Context, Gate, Step};
-use crate::values::only;
 
 pub const MODULES_FILE: &str = "/etc/modules-load.d/nodebake.conf";
 const RESERVED_PORTS: &str = "net.ipv4.ip_local_reserved_ports";

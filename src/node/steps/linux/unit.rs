@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::steps::{Context, Entries};
+use crate::node::steps::{Context, Entries};
 
 /// Writes the unit from the template of its name, and enables it.
 pub fn install_unit(cx: &Context, out: &mut Entries, unit: &str, values: Value) -> Result<()> {

@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::digest::Digest;
+use nodebake_core::plan::Effect;
 use serde_json::json;
 
 use super::{SITE, require_systemd, services};
-use crate::digest::Digest;
-use crate::plan::Effect;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::linux::install_unit;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::spec::Disk;
-use crate::steps::gate::conditions;
-use crate::steps::linux::install_unit;
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
 
 const SCRIPT: &str = "nodebake-disks";
 const UNIT: &str = "nodebake-disks.service";

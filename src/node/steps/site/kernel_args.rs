@@ -1,13 +1,13 @@
 //! Arguments for the kernel.
 
 use anyhow::Result;
+use nodebake_core::plan::Edit;
+use nodebake_core::plan::Effect;
 
 use super::SITE;
-use crate::plan::Edit;
-use crate::plan::Effect;
-use crate::steps::gate::conditions;
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 /// GRUB's configuration is made anew from this with each kernel.
 pub const GRUB_DEFAULTS: &str = "/etc/default/grub.d/zz-nodebake.cfg";

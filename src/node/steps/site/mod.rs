@@ -23,10 +23,10 @@ use super::linux::{install_unit, runtime};
 use super::when::LINUX;
 use super::{Builder, Context, Gate, Step};
 use crate::node::Node;
-use crate::plan::{Effect, OnChange};
-use crate::platform::{InitSystem, OsFamily};
-use crate::rootfs::BOOT_FILES;
-use crate::templates::Templates;
+use crate::node::templates::Templates;
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::platform::{InitSystem, OsFamily};
+use nodebake_core::rootfs::BOOT_FILES;
 
 const SITE: &str = "/etc/nodebake";
 const SCRIPT: &str = "nodebake-site";

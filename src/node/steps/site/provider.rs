@@ -1,20 +1,21 @@
 //! What the platform asks of the machine, by its row of the table.
 
 use anyhow::Result;
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::platform::Provider;
+use nodebake_core::secrets::Secrecy;
 use serde_json::json;
 
 use super::require_systemd;
-use crate::plan::{Effect, OnChange};
-use crate::platform::Provider;
-use crate::release::rules::CREDENTIAL_PROVIDERS;
-use crate::secrets::Secrecy;
-use crate::steps::gate::conditions;
-use crate::steps::kubernetes::kubelet::{
+use crate::node::provider::Platform;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::kubernetes::kubelet::{
     CREDENTIAL_CONFIG as CONFIG, CREDENTIAL_PROGRAMS as PROGRAMS,
 };
-use crate::steps::linux::install_unit;
-use crate::steps::when::LINUX;
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+use crate::node::steps::linux::install_unit;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+use crate::release::rules::CREDENTIAL_PROVIDERS;
 
 conditions! {
     PROVIDER: "a `provider`", |node| node.spec.provider.is_some();
@@ -106,14 +107,14 @@ fn cloud(cx: &Context, out: &mut Builder) -> Result<()> {
             "this needs a `provider`; set one, or remove this",
         ));
     };
-    if node.spec.cloud.external && !provider.platform().has_controller {
+    if node.spec.cloud.external && !Platform::of(provider).has_controller {
         let message = format!(
             "{provider} has no cloud controller manager, so the node would run no pod; remove this"
         );
         return Err(node.fault(&["cloud", "external"], message));
     }
     let keys = ["cloud", "credentialProvider"];
-    let credentials = match &provider.platform().credentials {
+    let credentials = match &Platform::of(provider).credentials {
         _ if !node.spec.cloud.credential_provider => return Ok(()),
         None => {
             return Err(node.fault(

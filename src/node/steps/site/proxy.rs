@@ -1,15 +1,15 @@
 //! The proxy, for the runtime, the kubelet and the package manager.
 
 use anyhow::Result;
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::platform::OsFamily;
 use serde_json::json;
 
 use super::{SITE, require_systemd, services};
-use crate::plan::{Effect, OnChange};
-use crate::platform::OsFamily;
-use crate::steps::gate::conditions;
-use crate::steps::linux::runtime;
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::linux::runtime;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 conditions! {
     PROXY: "`proxy`", |node| node.spec.proxy.is_some();

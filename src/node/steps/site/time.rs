@@ -1,14 +1,14 @@
 //! The time, by chrony or by systemd-timesyncd.
 
 use anyhow::Result;
+use nodebake_core::facts::{BaseFacts, CHRONY_CONFIGS};
+use nodebake_core::plan::Effect;
+use nodebake_core::platform::{InitSystem, OsFamily};
 use serde_json::json;
 
-use crate::facts::{BaseFacts, CHRONY_CONFIGS};
-use crate::plan::Effect;
-use crate::platform::{InitSystem, OsFamily};
-use crate::steps::gate::conditions;
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 conditions! {
     NTP: "`ntp`, or a `provider` with a time source", |node| node.sets_time();

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use nodebake_core::digest::Digest;
+use nodebake_core::plan::Effect;
+use nodebake_core::platform::OsFamily;
 
-use crate::digest::Digest;
-use crate::plan::Effect;
-use crate::platform::OsFamily;
-use crate::steps::gate::conditions;
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 /// In the Debian family, and in that of Red Hat.
 pub const ANCHORS: [&str; 2] = [

@@ -1,14 +1,14 @@
 //! Who may log in.
 
 use anyhow::Result;
+use nodebake_core::plan::{Effect, OnChange};
+use nodebake_core::secrets::Secrecy;
 
 use super::SITE;
-use crate::plan::{Effect, OnChange};
-use crate::secrets::Secrecy;
+use crate::node::steps::gate::conditions;
+use crate::node::steps::when::LINUX;
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::spec::Login;
-use crate::steps::gate::conditions;
-use crate::steps::when::LINUX;
-use crate::steps::{Builder, Context, Gate, Step};
 
 /// sshd keeps the first value that it reads, and cloud-init's file starts with 50.
 pub const SSH_SETTINGS: &str = "/etc/ssh/sshd_config.d/00-nodebake.conf";

@@ -1,14 +1,14 @@
 //! `apply.ps1`: the part of the Plan that a tree of files cannot hold.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
+use nodebake_core::plan::windows::{Action, Service, Shape, tree};
+use nodebake_core::plan::{Content, Outline, Unresolved};
 use serde_json::json;
 
 use super::layout::{KUBEADM_FLAGS, native};
 use super::{WINDOWS, checks, first_boot, script};
-use crate::plan::Effect;
-use crate::plan::windows::{Action, Service, Shape, tree};
-use crate::plan::{Content, Outline, Unresolved};
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 const SCRIPT: &str = "/nodebake/apply.ps1";
 

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use nodebake_core::error::Faults;
+use nodebake_core::plan::windows::SETUP_COMPLETE;
+use nodebake_core::plan::{Action, ImagePath, Plan};
 
-use crate::error::Faults;
 use crate::node::Node;
-use crate::plan::windows::SETUP_COMPLETE;
-use crate::plan::{Action, ImagePath, Plan};
 use crate::spec::Runtime;
 
 /// Windows' `MAX_PATH`, less the drive and the final NUL.

@@ -1,17 +1,17 @@
 //! What only a running Windows can do.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
+use nodebake_core::plan::windows::Action;
+use nodebake_core::plan::{ImageArchive, Preload};
+use nodebake_core::report::Warning;
+use nodebake_core::values::PortRange;
 use serde_json::json;
 
 use super::layout::{BIN, CONTAINERD, OPEN, POWERSHELL_DIR, native};
 use super::{WINDOWS, add, runtime, script, site};
-use crate::plan::Effect;
-use crate::plan::windows::Action;
-use crate::plan::{ImageArchive, Preload};
-use crate::report::Warning;
-use crate::steps::kubernetes::kubelet;
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step, preload};
-use crate::values::PortRange;
+use crate::node::steps::kubernetes::kubelet;
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step, preload};
 
 pub const SCRIPT: &str = "/nodebake/first-boot.ps1";
 const TRIM_LOGS: &str = "/nodebake/trim-logs.ps1";

@@ -1,17 +1,18 @@
 //! kube-proxy, as a service. With kubeadm it is the cluster's to run.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
 use serde_json::{Value, json};
 
 use super::WINDOWS;
 use super::layout::{BIN, CA, KUBELET_PKI, PRIVATE, own_directories, portable};
 use super::service::{self, Program};
-use crate::pki::names::KUBE_PROXY as KUBE_PROXY_LEAF;
-use crate::plan::Effect;
+use crate::node::pki::names::KUBE_PROXY as KUBE_PROXY_LEAF;
+use crate::node::steps::kubernetes::{kube_proxy, kubeconfig};
+use crate::node::steps::when::{KUBE_PROXY, STATIC};
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::release::{Component, rules};
-use crate::steps::kubernetes::{kube_proxy, kubeconfig};
-use crate::steps::when::{KUBE_PROXY, STATIC};
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
+use crate::spec::FlagValues;
 
 const PROGRAM: &str = "kube-proxy.exe";
 const CONFIG_FILE: &str = "/etc/kubernetes/kube-proxy-config.yaml";

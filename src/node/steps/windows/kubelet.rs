@@ -1,6 +1,10 @@
 //! The kubelet: its programs, service, firewall rule, configuration and credentials.
 
 use anyhow::Result;
+use nodebake_core::document::merge_patch;
+use nodebake_core::plan::Effect;
+use nodebake_core::plan::windows::Action;
+use nodebake_core::plan::{Access, FileKind};
 use serde_json::json;
 
 use super::layout::{
@@ -9,17 +13,13 @@ use super::layout::{
 };
 use super::service::{self, LOG_RUNNER, NSSM, Program};
 use super::{WINDOWS, add, runtime, script};
-use crate::document::merge_patch;
-use crate::pki::{self, Authority, names};
-use crate::plan::Effect;
-use crate::plan::windows::Action;
-use crate::plan::{Access, FileKind};
+use crate::node::pki::{self, Authority, names};
+use crate::node::steps::Entries;
+use crate::node::steps::kubernetes::{Args, Overrides, feature_gates, kubeconfig, kubelet};
+use crate::node::steps::linux::pki::refuse_posing;
+use crate::node::steps::when::STATIC;
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::release::Component;
-use crate::steps::Entries;
-use crate::steps::kubernetes::{Args, Overrides, feature_gates, kubeconfig, kubelet};
-use crate::steps::linux::pki::refuse_posing;
-use crate::steps::when::STATIC;
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 
 // These are kubeadm's names, so that one service suits both kinds of bootstrap.
 const CONFIG_FILE: &str = "/var/lib/kubelet/config.yaml";

@@ -1,14 +1,14 @@
 //! Where things are on the system drive.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
+use nodebake_core::plan::ImagePath;
+use nodebake_core::plan::windows::Action;
 
 use super::{WINDOWS, add};
-use crate::plan::Effect;
-use crate::plan::ImagePath;
-use crate::plan::windows::Action;
+use crate::node::steps::Entries;
+use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::rules;
-use crate::steps::Entries;
-use crate::steps::{Builder, Context, Gate, Step};
 
 pub const BIN: &str = "/k";
 pub const CONFIG: &str = "/etc/kubernetes";

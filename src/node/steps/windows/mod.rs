@@ -17,7 +17,7 @@ pub use checks::finish;
 
 use super::gate::conditions;
 use super::{Context, Entries, Step};
-use crate::plan::{self, windows::Action};
+use nodebake_core::plan::{self, windows::Action};
 
 conditions! {
     WINDOWS: "Windows", |node| !node.is_linux();

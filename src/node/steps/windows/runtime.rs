@@ -1,21 +1,23 @@
 //! The container runtime: containerd where its programs are supplied, and otherwise the base's.
 
 use anyhow::Result;
+use nodebake_core::facts::{
+    WINDOWS_CONTAINERD_CONFIG as CONFIG_FILE, WINDOWS_CONTAINERD_CONFIG_OF_BASE,
+};
+use nodebake_core::plan::Reference;
+use nodebake_core::plan::windows::{Action, Service, Value, command_line};
+use nodebake_core::plan::{Effect, Syntax};
+use nodebake_core::secrets::{self, Secrecy};
 use serde_json::json;
 
 use super::layout::{CNI_BIN, CNI_CONFIG, CONTAINERD, OPEN, native, own_directories, portable};
 use super::{WINDOWS, add};
-use crate::facts::{WINDOWS_CONTAINERD_CONFIG as CONFIG_FILE, WINDOWS_CONTAINERD_CONFIG_OF_BASE};
-use crate::plan::Reference;
-use crate::plan::windows::{Action, Service, Value, command_line};
-use crate::plan::{Effect, Syntax};
+use crate::node::steps::SettingsFile;
+use crate::node::steps::containerd::{self, CRI};
+use crate::node::steps::kubernetes::kubelet;
+use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step, when};
 use crate::release::rules;
-use crate::secrets::{self, Secrecy};
 use crate::spec::Downloadable;
-use crate::steps::SettingsFile;
-use crate::steps::containerd::{self, CRI};
-use crate::steps::kubernetes::kubelet;
-use crate::steps::{ARTIFACTS, Builder, Context, Gate, Step, when};
 
 const DAEMON: &str = "containerd.exe";
 const SHIM: &str = "containerd-shim-runhcs-v1.exe";

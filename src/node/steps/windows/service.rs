@@ -1,15 +1,17 @@
 //! Runs a Kubernetes program as a service, under either manager.
 
 use anyhow::Result;
+use nodebake_core::plan::windows::{
+    Action, MAX_REGISTRY_TEXT, Service, Value, command_line, variable_in,
+};
 use serde_json::json;
 
 use super::layout::{BIN, KUBEADM_FLAGS, OPEN, POWERSHELL_DIR, native, portable};
 use super::{add, script};
-use crate::plan::windows::{Action, MAX_REGISTRY_TEXT, Service, Value, command_line, variable_in};
+use crate::node::steps::kubernetes::{Args, Overrides};
+use crate::node::steps::{Context, Entries};
 use crate::release::{Component, rules};
 use crate::spec::ServiceManager;
-use crate::steps::kubernetes::{Args, Overrides};
-use crate::steps::{Context, Entries};
 
 pub const NSSM: &str = "nssm.exe";
 pub const LOG_RUNNER: &str = "kube-log-runner.exe";

@@ -1,16 +1,16 @@
 //! What a site asks of a Windows machine, and the settings of Windows that any node needs.
 
 use anyhow::Result;
+use nodebake_core::plan::Effect;
+use nodebake_core::plan::windows::{Action, Value};
 use serde_json::{Value as Json, json};
 
 use super::layout::{OPEN, native};
 use super::{WINDOWS, add, runtime};
-use crate::plan::Effect;
-use crate::plan::windows::{Action, Value};
-use crate::steps::gate::conditions;
-use crate::steps::linux::{devices, warn_of_addresses};
-use crate::steps::site::certificates;
-use crate::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::linux::{devices, warn_of_addresses};
+use crate::node::steps::site::certificates;
+use crate::node::steps::{Builder, Context, Gate, Step};
 
 const CAS: &str = "/nodebake/cas";
 const KEYS: &str = "/nodebake/ssh-keys";

@@ -2,9 +2,9 @@
 //!
 //! `scripts/tables/defaults.py` writes the tables: a name, and each default as `=TEXT` or `#DIGEST`.
 
-use crate::digest::Digest;
-use crate::document::{Kind, Tree};
-use crate::values::only;
+use nodebake_core::digest::Digest;
+use nodebake_core::document::{Kind, Tree};
+use nodebake_core::values::only;
 
 pub struct Defaults(&'static str);
 

@@ -1,16 +1,16 @@
 //! The variables that have one value for the whole cluster.
 
 use anyhow::Result;
+use nodebake_core::document::Tree;
+use nodebake_core::error::refuse;
+use nodebake_core::report::Warning;
+use nodebake_core::values::Endpoint;
 use serde_json::Value;
 
 use super::scope::Scope;
 use super::settings::Shape::{Custom, Gates, List, Number, Switch, Text};
 use super::settings::{Row, Setting, Settings, list, switch, text};
-use crate::document::Tree;
-use crate::error::refuse;
-use crate::report::Warning;
 use crate::spec::Images;
-use crate::values::Endpoint;
 
 #[rustfmt::skip]
 const ROWS: &[Row] = &[

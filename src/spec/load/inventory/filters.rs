@@ -7,8 +7,7 @@ use ipnet::IpNet;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Rest, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
-
-use crate::values::switch;
+use nodebake_core::values::switch;
 
 const MAX_FUEL: u64 = 50_000;
 

@@ -1,13 +1,13 @@
 //! The variables for encryption, auditing, logins, admission and the components' own defences.
 
 use anyhow::Result;
+use nodebake_core::document::{self, Kind, Tree, to_yaml};
+use nodebake_core::error::refuse;
 use serde_json::{Value, json};
 
 use super::scope::Scope;
 use super::settings::Shape::{Custom, Joined, List, Number, Switch, Text};
 use super::settings::{Row, Setting, Settings, list, switch, text};
-use crate::document::{self, Kind, Tree, to_yaml};
-use crate::error::refuse;
 
 #[rustfmt::skip]
 pub const EVERY_NODE: &[Row] = &[

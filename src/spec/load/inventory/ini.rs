@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
+use nodebake_core::document::Origin;
+use nodebake_core::error::{bad_input, did_you_mean, refuse};
 
 use super::literal;
 use super::model::{ALL, Inventory, UNGROUPED, Vars};
-use crate::document::Origin;
-use crate::error::{bad_input, did_you_mean, refuse};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Section {

@@ -5,18 +5,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use nodebake_core::document::{Kind, Origin, Tree};
+use nodebake_core::error::refuse;
+use nodebake_core::report::Reporter;
+use nodebake_core::report::Warning;
+use nodebake_core::values::Endpoint;
 use serde_json::Value;
 
 use super::model::{CONTROL_PLANE, Inventory, Name, WORKERS};
 use super::scope::{Evaluator, Scope};
 use super::settings::Setting;
 use super::{cluster, hardening, node, vars_dirs};
-use crate::document::{Kind, Origin, Tree};
-use crate::error::refuse;
-use crate::load::defaults::KUBESPRAY;
-use crate::report::Reporter;
-use crate::report::Warning;
-use crate::values::Endpoint;
+use crate::spec::load::defaults::KUBESPRAY;
 
 const ETCD_PORT: u16 = 2379;
 

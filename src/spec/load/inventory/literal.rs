@@ -1,8 +1,7 @@
 //! Python literals, which is how Ansible types INI values and the output of templates.
 
+use nodebake_core::document::{Kind, Origin, Tree};
 use serde_json::{Map, Value};
-
-use crate::document::{Kind, Origin, Tree};
 
 const MAX_DEPTH: usize = 32;
 

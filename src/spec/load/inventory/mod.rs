@@ -21,11 +21,11 @@ mod yaml;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nodebake_core::deep_stack::on_deep_stack;
+use nodebake_core::document::{Origin, Tree};
+use nodebake_core::error::refuse;
+use nodebake_core::report::Reporter;
 
-use crate::document::{Origin, Tree};
-use crate::error::refuse;
-use crate::report::Reporter;
-use crate::templates::on_deep_stack;
 use model::Inventory;
 
 /// How every file and value that ansible-vault has encrypted begins.
@@ -39,7 +39,7 @@ pub fn read(path: &Path, report: &dyn Reporter) -> Result<Tree> {
         false => vec![path.to_owned()],
     };
     for file in files {
-        add(&mut inventory, &crate::text::read(&file)?, &file)?;
+        add(&mut inventory, &nodebake_core::text::read(&file)?, &file)?;
     }
     on_deep_stack(|| layer::build(inventory, Some(&folder(path)), report))
 }
@@ -99,8 +99,8 @@ fn is_yaml(text: &str, file: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::exit_status;
-    use crate::report::Recorder;
+    use nodebake_core::error::exit_status;
+    use nodebake_core::report::Recorder;
 
     #[test]
     fn damaged_inventories_are_read_or_refused() {
@@ -111,7 +111,7 @@ mod tests {
         for (name, sample) in [
             (
                 "hosts.ini",
-                include_str!("../../../examples/inventory/hosts.ini"),
+                include_str!("../../../../examples/inventory/hosts.ini"),
             ),
             (
                 "hosts.yaml",

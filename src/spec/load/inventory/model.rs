@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use anyhow::Result;
+use nodebake_core::document::{Origin, Tree};
+use nodebake_core::error::refuse;
 
 use super::pattern::{self, MAX_HOSTS};
-use crate::document::{Origin, Tree};
-use crate::error::refuse;
 
 const MAX_GROUPS: usize = 2_000;
 const MAX_CHILDREN: usize = 20_000;

@@ -3,6 +3,9 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use nodebake_core::document::{Kind, Origin, Tree};
+use nodebake_core::error::refuse;
+use nodebake_core::values::Address;
 use serde_json::{Value, json};
 
 use super::model::{CONTROL_PLANE, WORKERS};
@@ -12,9 +15,6 @@ use super::settings::Shape::{
 };
 use super::settings::{Row, list, text};
 use super::{hardening, site};
-use crate::document::{Kind, Origin, Tree};
-use crate::error::refuse;
-use crate::values::Address;
 
 #[rustfmt::skip]
 const EVERY_NODE: &[Row] = &[

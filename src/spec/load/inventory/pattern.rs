@@ -1,9 +1,8 @@
 //! Host patterns, such as `web[01:20:2]-[a:c].example.org:2222`.
 
 use anyhow::Result;
-
-use crate::document::Origin;
-use crate::error::{bad_input, refuse};
+use nodebake_core::document::Origin;
+use nodebake_core::error::{bad_input, refuse};
 
 pub const MAX_HOSTS: usize = 10_000;
 const MAX_LENGTH: usize = 300;

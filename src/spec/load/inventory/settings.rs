@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use nodebake_core::document::{Kind, Tree};
+use nodebake_core::error::refuse;
 use serde_json::Value;
 
 use super::scope::Scope;
-use crate::document::{Kind, Tree};
-use crate::error::refuse;
 
 /// A variable, the dotted path of its setting, and how its value is read.
 pub type Row = (&'static str, &'static str, Shape);
@@ -69,7 +69,7 @@ pub fn text(name: &str, tree: &Tree) -> Result<String> {
 }
 
 pub fn switch(name: &str, tree: &Tree) -> Result<bool> {
-    let known = tree.text().and_then(crate::values::switch);
+    let known = tree.text().and_then(nodebake_core::values::switch);
     known.map_or_else(|| tree.typed(&[name]), Ok)
 }
 

@@ -1,13 +1,13 @@
 //! The variables for the proxy, time, mirrors, mounts and the floating address.
 
 use anyhow::Result;
+use nodebake_core::document::{Kind, Tree};
+use nodebake_core::error::refuse;
 use serde_json::{Value, json};
 
 use super::scope::Scope;
 use super::settings::Shape::{Custom, Text};
 use super::settings::{Row, Setting, Settings, list, switch, text};
-use crate::document::{Kind, Tree};
-use crate::error::refuse;
 
 #[rustfmt::skip]
 pub const EVERY_NODE: &[Row] = &[
@@ -64,7 +64,7 @@ pub fn node(scope: &Scope, node: &mut Tree) -> Result<()> {
     let plugin = scope.text_or_default("kube_network_plugin")?;
     for (_, name) in PROXY_REPLACEMENTS.iter().filter(|it| it.0 == plugin) {
         if let Some((text, from)) = scope.text(name)?
-            && (text == "strict" || crate::values::switch(&text) == Some(true))
+            && (text == "strict" || nodebake_core::values::switch(&text) == Some(true))
         {
             node.set("kubeProxy.enabled", false, &from.origin);
         }

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use nodebake_core::document;
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::report::Reporter;
+use nodebake_core::report::Warning;
 use walkdir::{DirEntry, WalkDir};
 
 use super::model::{Inventory, Vars};
 use super::{VAULT, yaml};
-use crate::document;
-use crate::error::{bad_input, refuse};
-use crate::report::Reporter;
-use crate::report::Warning;
 
 /// In Ansible's order: of `NAME`, `NAME.yml` and so on, only the first that exists is read.
 const EXTENSIONS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
@@ -106,7 +106,7 @@ impl Reader<'_> {
     }
 
     fn file(&mut self, path: &Path) -> Result<Vars> {
-        let (text, name) = (crate::text::read(path)?, path.display().to_string());
+        let (text, name) = (nodebake_core::text::read(path)?, path.display().to_string());
         self.bytes += text.len();
         if self.bytes > MAX_MIB << 20 {
             refuse!("{name}: group_vars and host_vars together pass the limit of {MAX_MIB} MiB");

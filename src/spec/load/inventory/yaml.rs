@@ -1,10 +1,10 @@
 //! Ansible's YAML inventory format. What Ansible would skip with a warning is refused.
 
 use anyhow::Result;
+use nodebake_core::document::{self, Kind, Tree};
+use nodebake_core::error::{did_you_mean, refuse};
 
 use super::model::{Inventory, Vars};
-use crate::document::{self, Kind, Tree};
-use crate::error::{did_you_mean, refuse};
 
 pub const EXPORT: &str = "give it the output of `ansible-inventory --list --yaml`";
 const KEYS: [&str; 3] = ["hosts", "children", "vars"];

@@ -1,10 +1,10 @@
 //! What becomes of the keys that give no setting.
 
 use anyhow::Result;
+use nodebake_core::error::refuse;
+use nodebake_core::values::switch;
 
 use super::VarFiles;
-use crate::error::refuse;
-use crate::values::switch;
 
 /// Keys that change what image-builder puts in an image, the values at which they ask for nothing
 /// (as do empty and false ones; one that ends in `/` is a prefix), and what to do here.

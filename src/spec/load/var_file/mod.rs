@@ -10,11 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nodebake_core::document::{self, Kind, Origin, Tree};
+use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::values::switch;
 use serde::de::IgnoredAny;
-
-use crate::document::{self, Kind, Origin, Tree};
-use crate::error::{bad_input, refuse};
-use crate::values::switch;
 
 const MAX_KEYS: usize = 10_000;
 const MAX_REFERENCES: usize = 16;
@@ -40,7 +39,10 @@ impl VarFiles {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut files = Self::new(|name| std::env::var(name).ok());
         for path in paths {
-            files.add(&crate::text::read(path)?, &path.display().to_string())?;
+            files.add(
+                &nodebake_core::text::read(path)?,
+                &path.display().to_string(),
+            )?;
         }
         Ok(files)
     }
@@ -186,7 +188,7 @@ impl Expansion<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::exit_status;
+    use nodebake_core::error::exit_status;
 
     #[test]
     fn damaged_templates_are_expanded_or_refused() {

@@ -1,13 +1,13 @@
 //! Tells the user what became of each key, once every layer has had its say.
 
 use anyhow::Result;
+use nodebake_core::report::Reporter;
+use nodebake_core::report::Warning;
 
 use super::{Stated, VarFiles, keys};
-use crate::load::defaults::IMAGE_BUILDER;
 use crate::release::{Release, Version};
-use crate::report::Reporter;
-use crate::report::Warning;
 use crate::spec::Spec;
+use crate::spec::load::defaults::IMAGE_BUILDER;
 
 const PACKAGE_VERSIONS: [&str; 2] = ["kubernetes_deb_version", "kubernetes_rpm_version"];
 

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use nodebake_core::document::Tree;
+use nodebake_core::error::{bad_input, refuse};
 use serde_json::{Value, json};
 
 use super::{Stated, VarFiles};
-use crate::document::Tree;
-use crate::error::{bad_input, refuse};
 
 /// Keys whose text is the setting.
 const PLAIN: &[(&str, &str)] = &[

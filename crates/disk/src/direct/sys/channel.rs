@@ -8,7 +8,7 @@ use std::io;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
 
-use crate::disk::window::Window;
+use crate::window::Window;
 
 /// An `errcode_t`: zero, an errno or one of the library's own.
 pub type Code = c_long;

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use anyhow::{Context, Result};
 
 use super::{Filesystem, Ino, call};
-use crate::disk::superblock::IndexStyle;
+use crate::superblock::IndexStyle;
 
 /// After `.`, `..` and the tree's own description.
 const FIRST_ENTRY: u16 = 32;

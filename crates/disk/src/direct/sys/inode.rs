@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use crate::rootfs::{Kind, Stat};
+use nodebake_core::rootfs::{Kind, Stat};
 
 /// An inode's number.
 pub type Ino = u32;

@@ -21,8 +21,8 @@ pub use inode::{Ino, Inode};
 use library::Library;
 pub use library::version;
 
-use crate::disk::superblock::IndexStyle;
-use crate::disk::window::Window;
+use crate::superblock::IndexStyle;
+use crate::window::Window;
 
 const READ_WRITE: c_int = 0x1;
 const WIDE_BITMAPS: c_int = 0x2_0000;

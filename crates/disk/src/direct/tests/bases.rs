@@ -6,10 +6,10 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use nodebake_core::rootfs::Acl;
 use rustix::fs::{CWD, FileType, Mode, XattrFlags, mknodat, setxattr};
 
-use crate::disk::direct::writer::DEFAULT_ACL;
-use crate::rootfs::Acl;
+use crate::direct::writer::DEFAULT_ACL;
 
 /// Finds programs in /sbin too.
 pub fn command(program: &str) -> Command {

@@ -8,22 +8,23 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nodebake_core::digest::Digest;
+use nodebake_core::plan::OnChange;
+use nodebake_core::plan::{Access, Action, Content, ImagePath, Plan};
+use nodebake_core::platform::{EngineName, Os};
+use nodebake_core::publish::Drafts;
+use nodebake_core::report::Recorder;
+use nodebake_core::rootfs::{Kind, ReadFs};
+
 use super::layout::Layout;
 use super::tree::Tree;
 use super::writer::DEFAULT_ACL;
-use crate::digest::Digest;
-use crate::disk::device::RawFile;
-use crate::disk::engine::Part;
-use crate::disk::window::Window;
-use crate::disk::working::WorkingDisk;
-use crate::disk::{self, Base, Purpose};
+use crate::device::RawFile;
+use crate::engine::Part;
 use crate::export::{ExportOptions, Exporter, Machine};
-use crate::plan::OnChange;
-use crate::plan::{Access, Action, Content, ImagePath, Plan};
-use crate::platform::{EngineName, Os};
-use crate::publish::Drafts;
-use crate::report::Recorder;
-use crate::rootfs::{Kind, ReadFs};
+use crate::window::Window;
+use crate::working::WorkingDisk;
+use crate::{Base, Purpose};
 use bases::SHAPES;
 
 const SEEDS: u64 = 6;
@@ -52,9 +53,9 @@ fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
         needs_layers: false,
         lists_packages: false,
     };
-    let opened = disk::open(&base, &purpose, report).unwrap();
+    let opened = crate::open(&base, &purpose, report).unwrap();
     let names = vec![
-        disk::Owner {
+        crate::Owner {
             node: "",
             site: None
         };
@@ -219,7 +220,7 @@ fn what_this_engine_cannot_do_is_left_to_the_other() {
     assert!(!would_do(directory("/boot/new")));
     assert!(!would_do(Action::Packages(Vec::new())));
     assert!(!would_do(Action::Run {
-        kind: crate::plan::FileKind::Configuration,
+        kind: nodebake_core::plan::FileKind::Configuration,
         name: "script".to_owned(),
         script: Content::Bytes(Vec::new()),
     }));
@@ -239,7 +240,7 @@ fn a_directory_that_outgrows_its_block_gets_a_sound_hash_tree() {
             path: ImagePath::new(path).unwrap(),
             target: "x".into(),
         };
-        plan.entries.push(crate::plan::Entry {
+        plan.entries.push(nodebake_core::plan::Entry {
             on_change: OnChange::NOTHING,
             step: "",
             action,

@@ -4,14 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use fastrand::Rng;
-
-use super::bases::long_name;
-use crate::plan::OnChange;
-use crate::plan::{
+use nodebake_core::plan::OnChange;
+use nodebake_core::plan::{
     Access, Account, Action, Content, Edit, Entry, FileKind, HostFile, ImagePath, Plan,
 };
-use crate::platform::Os;
-use crate::rootfs::{self, Directory};
+use nodebake_core::platform::Os;
+use nodebake_core::rootfs::{self, Directory};
+
+use super::bases::long_name;
 
 const TOPS: [&str; 7] = [
     "/lib",

@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use base64::Engine as _;
+use nodebake_core::facts::os_release::setting;
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::{Body, Changes, Kind, ReadFs};
 
 use super::Appliance;
 use super::appliance::{SYSROOT, in_sysroot};
 use super::sys::unless;
-use crate::facts::os_release::setting;
-use crate::report::Reporter;
-use crate::rootfs::{Body, Changes, Kind, ReadFs};
 
 const SUFFIXES: [&str; 5] = ["", ".homedirs", ".local", ".subs", ".subs_dist"];
 

@@ -127,10 +127,10 @@ impl Drop for Handle {
 /// or gives a raw pointer stays private to its `sys` module, under a safe method.
 macro_rules! calls {
     ($($(#[$doc:meta])* $vis:vis fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $result:ty;)+) => {
-        impl $crate::disk::guestfs::sys::Handle {$(
+        impl $crate::guestfs::sys::Handle {$(
             $(#[$doc])*
             $vis fn $name(&self, $($arg: $type),*) -> anyhow::Result<$result> {
-                use $crate::disk::guestfs::sys;
+                use $crate::guestfs::sys;
                 $(let $arg = sys::Argument::hold($arg)?;)*
                 // SAFETY: the declaration matches the header, and the arguments outlive the call.
                 let value = unsafe {
@@ -144,4 +144,4 @@ macro_rules! calls {
     };
 }
 
-pub(in crate::disk) use calls;
+pub(crate) use calls;

@@ -6,18 +6,18 @@ mod pod_security;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use nodebake_core::error::bad_input;
+use nodebake_core::plan::{Effect, FileKind, Reference, Syntax};
+use nodebake_core::report::Warning;
+use nodebake_core::secrets::Secrecy;
 
 use super::first_boot;
-use crate::error::bad_input;
-use crate::inputs::manifests::{Addon, Manifest};
-use crate::plan::{Effect, FileKind, Reference, Syntax};
+use crate::node::inputs::manifests::{Addon, Manifest};
+use crate::node::steps::gate::conditions;
+use crate::node::steps::linux::pki::private;
+use crate::node::steps::when::{CONTROL_PLANE, STATIC};
+use crate::node::steps::{Builder, Context, Entries, Gate, SettingsFile, Step};
 use crate::release::unserved;
-use crate::report::Warning;
-use crate::secrets::Secrecy;
-use crate::steps::gate::conditions;
-use crate::steps::linux::pki::private;
-use crate::steps::when::{CONTROL_PLANE, STATIC};
-use crate::steps::{Builder, Context, Entries, Gate, SettingsFile, Step};
 
 /// Every cluster has these.
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];

@@ -1,16 +1,16 @@
 //! Holds a network plugin among the add-ons to the cluster's own settings.
 
 use ipnet::IpNet;
+use nodebake_core::document::manifest::{items, text};
+use nodebake_core::error::bad_input;
+use nodebake_core::report::Warning;
 use serde_json::Value;
 
-use crate::document::manifest::{items, text};
-use crate::error::bad_input;
-use crate::inputs::manifests::{Object, containers};
-use crate::inputs::network_plugins::{self, CILIUM_CONFIG, FoundPlugin};
+use crate::node::inputs::manifests::{Object, containers};
+use crate::node::inputs::network_plugins::{self, CILIUM_CONFIG, FoundPlugin};
 use crate::node::network::{has_own_config, needs_overlay_network};
-use crate::report::Warning;
+use crate::node::steps::Context;
 use crate::spec::NetworkPlugin;
-use crate::steps::Context;
 
 /// Calico's pool where nothing names one, as no static cluster has kubeadm's ConfigMap.
 const CALICO_DEFAULT_POOL: &str = "192.168.0.0/16";

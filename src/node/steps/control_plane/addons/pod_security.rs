@@ -1,13 +1,13 @@
 //! Warns of an add-on's pods that the Pod Security Standards of their namespace would keep out.
 
+use nodebake_core::document::manifest::{items, text};
+use nodebake_core::report::Warning;
 use serde_json::Value;
 
-use crate::document::manifest::{items, text};
-use crate::inputs::manifests::containers;
+use crate::node::inputs::manifests::containers;
+use crate::node::steps::Context;
 use crate::release::rules;
-use crate::report::Warning;
 use crate::spec::PodLevel;
-use crate::steps::Context;
 
 const ENFORCE_LABEL: &str = "pod-security.kubernetes.io/enforce";
 

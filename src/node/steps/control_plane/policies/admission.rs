@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use nodebake_core::error::did_you_mean;
 use serde_json::{Value, json};
 
 use super::{Policies, refuse_beside};
-use crate::error::did_you_mean;
+use crate::node::steps::kubernetes::{NamedPath, Use, merged};
+use crate::node::steps::{Context, Entries};
 use crate::release::{Presence, admission_plugins, rules};
+use crate::spec::FlagValues;
 use crate::spec::PodSecurity;
-use crate::steps::kubernetes::{NamedPath, Use, merged};
-use crate::steps::{Context, Entries};
 
 /// The API server exits if one of these is on and has no such key.
 const NEEDED: [(&str, &str); 2] = [

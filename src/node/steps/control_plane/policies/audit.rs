@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Policies, refuse_beside};
-use crate::steps::{Context, Entries};
+use crate::node::steps::{Context, Entries};
 
 const LEVELS: [&str; 4] = ["None", "Metadata", "Request", "RequestResponse"];
 

@@ -7,10 +7,10 @@ mod oidc;
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::node::steps::kubernetes::{Args, NamedPath};
+use crate::node::steps::{Context, Entries};
 use crate::release::names;
 use crate::spec::flag_name;
-use crate::steps::kubernetes::{Args, NamedPath};
-use crate::steps::{Context, Entries};
 
 /// What the API server needs, so that they take effect.
 #[derive(Default)]

@@ -4,9 +4,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Policies, refuse_beside};
+use crate::node::steps::kubernetes::merged;
+use crate::node::steps::{Context, Entries};
 use crate::release::rules;
-use crate::steps::kubernetes::merged;
-use crate::steps::{Context, Entries};
 
 /// The structured configuration takes them all, and the flags only RS256 unless they are told.
 const ALGORITHMS: &str = "RS256,RS384,RS512,ES256,ES384,ES512,PS256,PS384,PS512";

@@ -8,8 +8,8 @@ use super::flags::field_of;
 use super::ties::{self, Tie};
 use super::types::{as_text, magnitude};
 use super::{Flag, Overrides};
+use crate::node::steps::kubernetes::Args;
 use crate::release::{FeatureGate, names};
-use crate::steps::kubernetes::Args;
 
 /// A flag or a field that the user has set.
 struct Setting {

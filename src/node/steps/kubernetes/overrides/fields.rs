@@ -1,11 +1,11 @@
 //! Reads a component's `config` by the types of its release.
 
+use nodebake_core::document::{Kind, Tree};
+use nodebake_core::error::nearest_names;
 use serde_json::{Map, Value};
 
 use super::limits::{self, Objection};
 use super::{Reader, gates, ties, types};
-use crate::document::{Kind, Tree};
-use crate::error::nearest_names;
 use crate::release::{Component, Presence, Table};
 
 impl Reader<'_> {

@@ -1,11 +1,11 @@
 //! Reads a component's `extraArgs` by the types of its release.
 
+use nodebake_core::error::nearest_names;
+use nodebake_core::values::{Line, Taint, check_kubelet_label};
 use serde_json::Value;
 
 use super::{Reader, types};
-use crate::error::nearest_names;
 use crate::release::{Component, Presence, names};
-use crate::values::{Line, Taint, check_kubelet_label};
 
 /// The tables are of Linux binaries, which lack these.
 const WINDOWS_ONLY: [(&str, &str); 2] = [

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use nodebake_core::error::did_you_mean;
+
 use super::limits::Objection;
-use crate::error::did_you_mean;
+use crate::node::steps::Context;
 use crate::release::{Component, FeatureGate, Presence, RELEASES, Version};
-use crate::steps::Context;
 
 /// Patch releases of earlier minors have these too.
 const BACKPORTED: [&str; 3] = [

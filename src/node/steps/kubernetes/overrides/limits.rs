@@ -1,10 +1,11 @@
 //! What a value must be, beyond its type. A flag that sets a field has that field's limits.
 
+use Limit::*;
+use nodebake_core::error::did_you_mean;
+
 use super::types::{self, magnitude, shown};
-use crate::error::did_you_mean;
 use crate::release::Component::{self, *};
 use crate::release::{Presence, Table, admission_plugins, cipher_suites};
-use Limit::*;
 
 pub enum Limit {
     /// A narrower type, for what the component declares as text.

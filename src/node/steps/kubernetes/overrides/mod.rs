@@ -17,12 +17,12 @@ use serde_json::{Value, json};
 pub use gates::feature_gates;
 pub use paths::{NamedPath, Use};
 
-use crate::document::{Origin, Tree, merge_patch};
+use crate::node::steps::Context;
 use crate::release::{Component, names};
 use crate::spec::{ExtraArgs, flag_name};
-use crate::steps::Context;
-use crate::values::only;
 use limits::Objection;
+use nodebake_core::document::{Origin, Tree, merge_patch};
+use nodebake_core::values::only;
 
 const DOUBT: &str = "check it against the release's own `--help`";
 
@@ -148,7 +148,7 @@ pub fn named_flags<'a>(
     cx: &'a Context,
     section: &'a str,
     extra: &'a ExtraArgs,
-) -> impl Iterator<Item = (String, &'a str, Option<&'a [crate::values::Line]>)> {
+) -> impl Iterator<Item = (String, &'a str, Option<&'a [nodebake_core::values::Line]>)> {
     extra.0.iter().filter_map(move |(written, values)| {
         let name = flag_name(written);
         if !only(&name, "-.") {

@@ -4,10 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
+use nodebake_core::values::switch;
 use regex::Regex;
 use serde_json::Value;
-
-use crate::values::switch;
 
 const UNITS: [(&str, f64); 7] = [
     ("ns", 1e-9),
