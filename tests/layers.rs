@@ -1,4 +1,4 @@
-//! Holds `src/` to the rows of docs/architecture.md, and its files to one direction.
+//! Holds the source to the layout of docs/architecture.md, and its files to one direction.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -6,16 +6,16 @@ use std::path::Path;
 
 use regex::Regex;
 
-/// Highest first. A folder imports only from later rows, or from later in its own row.
-const ROWS: [&str; 8] = [
-    "cli packer",
-    "job",
-    "trial provenance export inspect diff update verify",
-    "resolve fetch overlay disk",
-    "steps inputs state pki",
-    "load node facts contents rootfs",
-    "record plan spec",
-    "cache templates publish oci digest values document release platform compress sparse untar tool read_once junit text report secrets error",
+/// The folders of `src/`. Each imports only from those before it. The compiler keeps the crates apart.
+const FOLDERS: [&str; 8] = [
+    "release", "spec", "node", "fetch", "check", "job", "packer", "cli",
+];
+
+const SOURCES: [&str; 4] = [
+    "src",
+    "crates/core/src",
+    "crates/disk/src",
+    "crates/packer-protocol/src",
 ];
 
 /// These stand outside the program: its entry points, and what only tests and fuzzers build.
@@ -28,10 +28,10 @@ type Module = Vec<String>;
 struct Imports(BTreeMap<Module, Vec<Module>>);
 
 impl Imports {
-    fn of_source() -> Self {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    fn of_source(folder: &str) -> Self {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
         let files = walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap);
-        let files = files.filter(|file| file.path().extension().is_some_and(|it| it == "rs"));
+        let files = files.filter(|file| file.path().extension() == Some("rs".as_ref()));
         Self::of(files.map(|file| {
             let name = file.path().strip_prefix(&root).unwrap();
             let text = fs::read_to_string(file.path()).unwrap();
@@ -52,10 +52,16 @@ impl Imports {
             }
             let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
             let code = comments.replace_all(code, "");
-            let mut paths: Vec<_> =
-                (uses.captures_iter(&code).flat_map(|it| expand(&it[1]))).collect();
+            let mut paths: Vec<_> = (uses
+                .captures_iter(&code)
+                .flat_map(|found| expand(&found[1])))
+            .collect();
             let rest = uses.replace_all(&code, "");
-            paths.extend(inline.find_iter(&rest).map(|it| it.as_str().to_owned()));
+            paths.extend(
+                inline
+                    .find_iter(&rest)
+                    .map(|found| found.as_str().to_owned()),
+            );
             let paths = paths.iter().map(|path| absolute(&module, path)).collect();
             imports.insert(module, paths);
         }
@@ -65,13 +71,14 @@ impl Imports {
     /// The file that defines `path`. A re-export is followed, so that it cannot hide a circle.
     fn file_of(&self, path: &[String]) -> Option<Module> {
         let depth = (1..=path.len()).rfind(|depth| self.0.contains_key(&path[..*depth]))?;
-        let (module, item) = (&path[..depth], path.get(depth));
+        let module = &path[..depth];
+        let item = path.get(depth);
         let passed_on = self.0[module]
             .iter()
-            .filter(|it| it.last() == item && *it != path);
+            .filter(|import| import.last() == item && *import != path);
         let found = passed_on
-            .filter_map(|it| self.file_of(it))
-            .find(|it| it != module);
+            .filter_map(|import| self.file_of(import))
+            .find(|file| file != module);
         Some(found.unwrap_or_else(|| module.to_vec()))
     }
 
@@ -105,7 +112,9 @@ impl Imports {
 
 /// The paths of a `use` tree: `a::{b, c::d}` gives `a::b` and `a::c::d`.
 fn expand(tree: &str) -> Vec<String> {
-    let (mut prefixes, mut path, mut paths) = (vec![String::new()], String::new(), Vec::new());
+    let mut prefixes = vec![String::new()];
+    let mut path = String::new();
+    let mut paths = Vec::new();
     for c in tree.chars().chain([',']) {
         if c == '{' {
             prefixes.push(format!("{}{}", prefixes.last().unwrap(), path.trim()));
@@ -140,33 +149,33 @@ fn shown((from, to): &(Module, Module)) -> String {
 }
 
 #[test]
-fn folders_import_only_from_below() {
-    let order: Vec<_> = ROWS.iter().flat_map(|row| row.split(' ')).collect();
-    let rank = |module: &Module| order.iter().position(|folder| *folder == module[0]);
-    let imports = Imports::of_source();
-    let folders: BTreeSet<_> = imports.0.keys().map(|module| &*module[0]).collect();
-    let mut upward = Vec::new();
+fn a_folder_imports_only_from_those_before_it() {
+    let rank = |module: &Module| FOLDERS.iter().position(|folder| *folder == module[0]);
+    let imports = Imports::of_source("src");
+    let mut against_order = Vec::new();
     for (from, paths) in &imports.0 {
-        let is_above = |to: &&Module| !to.is_empty() && rank(to) < rank(from);
-        upward.extend(
-            paths
-                .iter()
-                .filter(is_above)
-                .map(|to| shown(&(from.clone(), to.clone()))),
-        );
+        for to in paths
+            .iter()
+            .filter(|to| !to.is_empty() && rank(to) > rank(from))
+        {
+            against_order.push(shown(&(from.clone(), to.clone())));
+        }
     }
-    assert!(upward.is_empty(), "these import from above: {upward:#?}");
+    assert!(against_order.is_empty(), "{against_order:#?}");
+    let folders: BTreeSet<_> = imports.0.keys().map(|module| &*module[0]).collect();
     assert_eq!(
         folders,
-        order.iter().copied().collect(),
-        "each folder needs a row"
+        FOLDERS.into(),
+        "each folder needs its place in the order"
     );
 }
 
 #[test]
 fn no_files_import_one_another_in_a_circle() {
-    let circles = Imports::of_source().circles();
-    assert!(circles.is_empty(), "{circles:#?}");
+    for source in SOURCES {
+        let circles = Imports::of_source(source).circles();
+        assert!(circles.is_empty(), "{source}: {circles:#?}");
+    }
 }
 
 #[test]

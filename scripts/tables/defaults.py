@@ -1,8 +1,8 @@
-"""Writes src/load/defaults/: the default of each variable of kubespray and of image-builder.
+"""Writes src/spec/load/defaults/: the default of each variable of kubespray and of image-builder.
 
     defaults.py KUBESPRAY IMAGE_BUILDER OUTPUT
 
-The first two are checkouts. `src/load/defaults/mod.rs` makes a user's value short in the same way.
+The first two are checkouts. `src/spec/load/defaults/mod.rs` makes a user's value short in the same way.
 """
 
 import hashlib

@@ -13,8 +13,9 @@ pub struct Case {
 
 pub enum Verdict {
     Passed,
-    /// With the reason, as is the next.
+    /// The check does not apply, for this reason.
     Skipped(String),
+    /// The check could not run, for this reason.
     Broken(String),
     Failed {
         kind: &'static str,
@@ -23,9 +24,12 @@ pub enum Verdict {
 }
 
 pub fn document(suite: &str, class: &str, cases: &[Case]) -> String {
-    let (mut text, [mut failures, mut errors, mut skipped]) = (String::new(), [0; 3]);
+    let mut text = String::new();
+    let mut failures = 0;
+    let mut errors = 0;
+    let mut skipped = 0;
     for case in cases {
-        let details = Vec::from_iter(case.details.lines().map(xml)).join("\n");
+        let details = case.details.lines().map(xml).collect::<Vec<_>>().join("\n");
         let output = (!details.is_empty()).then(|| format!("<system-out>{details}</system-out>"));
         let output = output.unwrap_or_default();
         let body = match &case.verdict {
@@ -48,8 +52,9 @@ pub fn document(suite: &str, class: &str, cases: &[Case]) -> String {
         };
         let time = case
             .time
-            .map(|it| format!(" time=\"{:.1}\"", it.as_secs_f64()));
-        let (name, time) = (xml(&case.name), time.unwrap_or_default());
+            .map(|time| format!(" time=\"{:.1}\"", time.as_secs_f64()));
+        let name = xml(&case.name);
+        let time = time.unwrap_or_default();
         text += &format!(
             "    <testcase classname=\"{class}\" name=\"{name}\"{time}>{body}</testcase>\n"
         );

@@ -56,7 +56,8 @@ pub fn login(host: &str, report: &dyn Reporter) -> Result<Option<Login>> {
     let Some(path) = config_path().filter(|path| path.exists()) else {
         return Ok(None);
     };
-    let (name, text) = (path.display(), nodebake_core::text::read(&path)?);
+    let name = path.display();
+    let text = nodebake_core::text::read(&path)?;
     if text.trim().is_empty() {
         return Ok(None);
     }

@@ -13,7 +13,8 @@ type Source = BTreeMap<String, String>;
 const KEPT: [&str; 4] = ["suites", "components", "architectures", "check-valid-until"];
 
 pub fn rewritten(shop: &Workshop) -> Result<String> {
-    let (base, mut text) = (shop.from.base, String::new());
+    let base = shop.from.base;
+    let mut text = String::new();
     if shop.from.settings.base_repositories {
         let mut files = vec!["/etc/apt/sources.list".into()];
         files.extend(base.entries("/etc/apt/sources.list.d")?);
@@ -25,7 +26,7 @@ pub fn rewritten(shop: &Workshop) -> Result<String> {
         }
     }
     for extra in shop.extras(&["list", "sources"])? {
-        let key = extra.key.as_ref().map(|it| it.display().to_string());
+        let key = extra.key.as_ref().map(|path| path.display().to_string());
         let (name, sources) = match &extra.file {
             Some((name, text)) => (name.as_str(), parse(name, text)),
             None => ("osPackages.repositories", vec![of_settings(&extra)]),
@@ -42,11 +43,12 @@ pub fn rewritten(shop: &Workshop) -> Result<String> {
 
 fn of_settings(Extra { settings, .. }: &Extra) -> Source {
     let suite = settings.suite.as_deref().unwrap_or("/");
-    let components = match Vec::from_iter(settings.components.iter().map(|it| &**it)) {
+    let components = match Vec::from_iter(settings.components.iter().map(|component| &**component))
+    {
         none if none.is_empty() && !suite.ends_with('/') => "main".to_owned(),
         components => components.join(" "),
     };
-    let url = settings.url.iter().map(|it| it.0.clone()).collect();
+    let url = settings.url.iter().map(|url| url.0.clone()).collect();
     let fields = [
         ("uris", url),
         ("suites", suite.to_owned()),
@@ -63,8 +65,8 @@ fn parse(name: &str, text: &str) -> Vec<Source> {
             let is_used = |source: &Source| {
                 let is_off = source
                     .get("enabled")
-                    .is_some_and(|it| nodebake_core::values::switch(it) == Some(false));
-                !is_off && words(source, "types").any(|it| it == "deb")
+                    .is_some_and(|word| nodebake_core::values::switch(word) == Some(false));
+                !is_off && words(source, "types").any(|kind| kind == "deb")
             };
             deb822(text).into_iter().filter(is_used).collect()
         }
@@ -84,7 +86,7 @@ fn one_line(line: &str) -> Option<Source> {
     };
     let options = options
         .split_whitespace()
-        .filter_map(|it| it.split_once('='));
+        .filter_map(|option| option.split_once('='));
     let mut source = Source::from_iter(options.map(|(name, value)| {
         (
             if name == "arch" {
@@ -104,7 +106,9 @@ fn one_line(line: &str) -> Option<Source> {
 }
 
 fn deb822(text: &str) -> Vec<Source> {
-    let (mut sources, mut source, mut field) = (Vec::new(), Source::new(), String::new());
+    let mut sources = Vec::new();
+    let mut source = Source::new();
+    let mut field = String::new();
     for line in text
         .lines()
         .filter(|line| !line.starts_with('#'))
@@ -127,7 +131,7 @@ fn words<'a>(source: &'a Source, field: &str) -> impl Iterator<Item = &'a str> +
     source
         .get(field)
         .into_iter()
-        .flat_map(|it| it.split_whitespace())
+        .flat_map(|value| value.split_whitespace())
 }
 
 /// Empty if the source has no address that may be used. `key` takes the place of its own.
@@ -158,14 +162,14 @@ fn stanza(shop: &Workshop, file: &str, source: &Source, key: Option<String>) -> 
         .into_iter()
         .chain(kept);
     let lines = fields
-        .filter(|it| !it.1.is_empty())
+        .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| format!("{name}: {value}\n"));
     Ok(format!("types: deb\n{}\n", String::from_iter(lines)))
 }
 
 /// `Signed-By` is a key itself, or paths in the base and fingerprints.
 fn keys(shop: &Workshop, source: &Source) -> Result<String> {
-    let value = source.get("signed-by").map_or("", |it| it.trim());
+    let value = source.get("signed-by").map_or("", |value| value.trim());
     if value.starts_with("-----BEGIN") {
         return Ok(shop
             .key(format!("{value}\n").as_bytes())?
@@ -182,6 +186,6 @@ fn keys(shop: &Workshop, source: &Source) -> Result<String> {
     };
     let words = value
         .split([',', ' ', '\t', '\n'])
-        .filter(|it| !it.is_empty());
+        .filter(|word| !word.is_empty());
     Ok(words.map(key).collect::<Result<Vec<_>>>()?.join(" "))
 }
