@@ -15,12 +15,13 @@ fn ready() -> Project {
 }
 
 fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let tries = (0..6000)
-        .map(|_| look().or_else(|| (std::thread::sleep(Duration::from_millis(50)), None).1));
-    tries
-        .flatten()
-        .next()
-        .unwrap_or_else(|| panic!("waited in vain for {what}"))
+    for _ in 0..6000 {
+        match look() {
+            Some(found) => return found,
+            None => std::thread::sleep(Duration::from_millis(50)),
+        }
+    }
+    panic!("waited in vain for {what}")
 }
 
 /// Empty once the process has ended, even if nobody has collected its status.

@@ -11,7 +11,7 @@ use crate::support::{Project, Run};
 
 const NODES: &str = "nodes: {w1: {address: 10.77.0.21}, w2: {address: 10.77.0.22}}";
 const FORMATS: &str = "raw qcow2 vmdk vhdx vhd ova tar.gz raw.gz raw.xz raw.zst oci.tar";
-const EPOCH: (&str, &str) = ("SOURCE_DATE_EPOCH", "1800000000");
+const EPOCH: &str = "1800000000";
 
 /// A GPT disk of 1 GiB. Its data lies in more places than a tar header can list.
 const BASE: &str = "
@@ -31,7 +31,11 @@ fn with_base() -> Project {
 
 /// `-o` for each format.
 fn outputs(stem: &str) -> String {
-    Vec::from_iter(FORMATS.split(' ').map(|it| format!("-o {stem}.{it}"))).join(" ")
+    let options: Vec<_> = FORMATS
+        .split(' ')
+        .map(|extension| format!("-o {stem}.{extension}"))
+        .collect();
+    options.join(" ")
 }
 
 fn export(project: &Project, arguments: &str) -> Command {
@@ -40,23 +44,9 @@ fn export(project: &Project, arguments: &str) -> Command {
     command
 }
 
-#[test(needs = [
-    NEEDS, Lab("registry"), Tool("vhdiinfo"), Tool("vmdkinfo"), Tool("virt-v2v"), Tool("skopeo"),
-    Tool("xmllint"),
-])]
-fn other_programs_read_the_raw_disk_in_each() {
-    let project = with_base();
-    // Of several nodes, each disk has layers.
-    let formats = FORMATS.replace(' ', ",");
-    let words = format!("--all --engine direct --base base.raw --format {formats} -o out");
-    let printed = bake(&project, &words).succeeds();
-    assert_eq!(printed.lines().count(), 22);
-    assert_eq!(sh(&project, "stat -c %a out/* | sort -u"), "600\n");
-    let name = small::Ext4::open(&project, "out/w2.raw", 1).text("/etc/hostname");
-    assert_eq!(name, "w2\n");
-
-    let registry = Registry::open(&project);
-    let script = format!(
+/// A script that opens each image of `w2` with other programs, and compares it with the raw disk.
+fn readers_script(registry: &str) -> String {
+    format!(
         r#"
 same() {{ qemu-img compare -f raw -F "$1" out/w2.raw "$2"; [ "$(qemu-img info --output=json -f "$1" "$2" | jq '."virtual-size"')" = 1073741824 ]; }}
 for format in qcow2 vmdk vhdx; do same $format out/w2.$format; done
@@ -83,7 +73,7 @@ xmllint --noout machine.ovf
 cat machine.ovf
 virt-v2v -i ova out/w2.ova --print-source
 
-image=docker://{}/nodes/w2:1
+image=docker://{registry}/nodes/w2:1
 skopeo --insecure-policy copy -q --dest-tls-verify=false oci-archive:out/w2.oci.tar $image
 skopeo --insecure-policy copy -q --src-tls-verify=false $image dir:pulled
 layer=pulled/$(jq -r '.layers[0].digest[7:]' pulled/manifest.json)
@@ -92,9 +82,27 @@ config=pulled/$(jq -r '.config.digest[7:]' pulled/manifest.json)
 jq -c '[.os, .architecture]' $config
 tar --numeric-owner --no-same-owner -xvvf $layer
 same qcow2 disk/disk.qcow2
-"#,
-        registry.host
-    );
+"#
+    )
+}
+
+#[test(needs = [
+    NEEDS, Lab("registry"), Tool("vhdiinfo"), Tool("vmdkinfo"), Tool("virt-v2v"), Tool("skopeo"),
+    Tool("xmllint"),
+])]
+fn other_programs_read_the_raw_disk_in_each() {
+    let project = with_base();
+    // Of several nodes, each disk has layers.
+    let formats = FORMATS.replace(' ', ",");
+    let words = format!("--all --engine direct --base base.raw --format {formats} -o out");
+    let printed = bake(&project, &words).succeeds();
+    assert_eq!(printed.lines().count(), 22);
+    assert_eq!(sh(&project, "stat -c %a out/* | sort -u"), "600\n");
+    let name = small::Ext4::open(&project, "out/w2.raw", 1).text("/etc/hostname");
+    assert_eq!(name, "w2\n");
+
+    let registry = Registry::open(&project);
+    let script = readers_script(&registry.host);
     let said = sh(&project, &script);
     assert_has(
         &said,
@@ -119,21 +127,21 @@ fn an_export_gives_the_same_bytes_on_any_processors_and_carries_its_provenance()
     let project = with_base();
     let words =
         "bake --skip-tags artifacts --engine direct -n w1 --base base.raw -o w1.raw -o w1.qcow2";
-    project.ok(&Vec::from_iter(words.split(' ')));
+    project.ok(&words.split(' ').collect::<Vec<_>>());
     // As after a download.
     sh(&project, "chmod 644 w1.*; sha256sum -c w1.*.sha256");
     let words = format!("w1.raw --compress {}", outputs("a/n"));
-    export(&project, &words).env(EPOCH.0, EPOCH.1).succeeds();
+    export(&project, &words)
+        .env("SOURCE_DATE_EPOCH", EPOCH)
+        .succeeds();
     sh(
         &project,
         &format!(
             "one=$(awk '/^Cpus_allowed_list/ {{ print $2 + 0 }}' /proc/self/status)
-            {}={} taskset -c $one {} export w1.qcow2 --compress {}
+            SOURCE_DATE_EPOCH={EPOCH} taskset -c $one {} export w1.qcow2 --compress {}
             for format in {FORMATS}; do cmp a/n.$format.sha256 b/n.$format.sha256; done
             qemu-img check a/n.vhdx && qemu-img compare w1.raw a/n.vhdx && qemu-img compare w1.raw a/n.vmdk
             sha256sum -c w1.raw.sha256 && cd a && sha256sum -c n.*.sha256",
-            EPOCH.0,
-            EPOCH.1,
             env!("CARGO_BIN_EXE_nodebake"),
             outputs("b/n")
         ),
@@ -141,7 +149,8 @@ fn an_export_gives_the_same_bytes_on_any_processors_and_carries_its_provenance()
     assert_eq!(sh(&project, "stat -c %a a/n.vhd a/n.oci.tar"), "600\n600\n");
 
     let read = |name: &str| serde_json::from_str::<Value>(&project.read(name)).unwrap();
-    let (old, new) = (read("w1.raw.manifest.json"), read("a/n.ova.manifest.json"));
+    let old = read("w1.raw.manifest.json");
+    let new = read("a/n.ova.manifest.json");
     let hex = project.read("a/n.ova.sha256")[..64].to_owned();
     assert_eq!(new["output"]["digest"], format!("sha256:{hex}"));
     assert_eq!(

@@ -91,7 +91,8 @@ fn packages_are_installed_again_only_when_they_change_or_the_entry_is_damaged() 
     let (third, said) = drawn("third");
     assert!(third != first && said.contains("is damaged"), "{said}");
     sh(&project, &format!("version=2{PACKAGE}"));
-    assert_ne!(drawn("fourth").0, third);
+    let (fourth, _) = drawn("fourth");
+    assert_ne!(fourth, third);
 
     let kept = |words: &[&str]| {
         let listed: Value =

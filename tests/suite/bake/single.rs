@@ -73,50 +73,28 @@ fn bake_unprivileged(project: &Project) -> (String, u64) {
         let mut words = status
             .split_whitespace()
             .skip_while(|word| *word != "VmHWM:");
-        peak = words.nth(1).map_or(peak, |it| it.parse().unwrap());
+        peak = words.nth(1).map_or(peak, |kib| kib.parse().unwrap());
         std::thread::sleep(Duration::from_millis(20));
     }
     assert!(child.wait().unwrap().success(), "{}", project.read("log"));
     (project.read("log"), peak)
 }
 
-#[test(needs = [NEEDS])]
-fn a_base_is_grown_written_and_labelled_without_root() {
-    let project = project(SPEC);
-    small::tree(&project);
-    sh(&project, BASE);
-    let (log, peak) = bake_unprivileged(&project);
-    assert!((1..100 << 10).contains(&peak), "{peak} KiB");
-    assert!(log.contains("out.raw holds private keys"), "{log}");
-    assert!(
-        log.contains("/tmp/lost: it will be hidden at boot"),
-        "{log}"
-    );
-    let output = project.path("out.raw").metadata().unwrap();
-    assert_eq!(
-        (output.len(), output.permissions().mode() & 0o777),
-        (1 << 30, 0o600)
-    );
-    sh(
-        &project,
-        "cmp base.img before; cmp -n 440 base.raw out.raw; ! grep -q 'an old secret' out.raw",
-    );
-
+fn assert_partition_table_is_kept(project: &Project) {
     let table = |image| {
         sh(
-            &project,
+            project,
             &format!(
                 "sfdisk -d {image} | grep -E 'start=|label-id' | sed 's/size= *[0-9]*//; s/^[a-z]*.raw//'"
             ),
         )
     };
     assert_eq!(table("out.raw"), table("base.raw"));
-    assert!(sh(&project, "sfdisk --verify out.raw 2>&1").contains("No errors detected"));
+    assert!(sh(project, "sfdisk --verify out.raw 2>&1").contains("No errors detected"));
+}
 
-    let (root, var) = (
-        Ext4::open(&project, "out.raw", 17),
-        Ext4::open(&project, "out.raw", 1),
-    );
+/// Checks the contents, modes and owners of the files.
+fn assert_files(project: &Project, root: &Ext4, var: &Ext4) {
     assert_eq!(var.text("/lib/data"), "on var\n");
     assert_eq!(root.text("/usr/lib/x"), "through the link\n");
     assert_eq!(root.text("/etc/machine-id"), "");
@@ -141,9 +119,11 @@ fn a_base_is_grown_written_and_labelled_without_root() {
     }
     for (path, source) in [("/etc/containerd/it's", "odd"), ("/opt/big", "big")] {
         root.ask(&format!("dump {path} {}", project.path("dump").display()));
-        sh(&project, &format!("cmp dump {source}"));
+        sh(project, &format!("cmp dump {source}"));
     }
+}
 
+fn assert_acl_and_labels(root: &Ext4, var: &Ext4) {
     // Tag 2 is a named user, 4 is reading, and 0x90 is 144.
     let acl = root.ask("ea_get -x /etc/kubernetes/ssl/node-w1-key.pem system.posix_acl_access");
     assert!(acl.contains("02 00 04 00 90 00 00 00"), "{acl}");
@@ -161,4 +141,35 @@ fn a_base_is_grown_written_and_labelled_without_root() {
     }
     assert_eq!(root.ask("ea_list /opt/big"), "");
     assert!(var.ask("ea_list /lib/data").contains("default_t"));
+}
+
+#[test(needs = [NEEDS])]
+fn a_base_is_grown_written_and_labelled_without_root() {
+    let project = project(SPEC);
+    small::tree(&project);
+    sh(&project, BASE);
+    let (log, peak) = bake_unprivileged(&project);
+    assert!((1..100 << 10).contains(&peak), "{peak} KiB");
+    assert!(log.contains("out.raw holds private keys"), "{log}");
+    assert!(
+        log.contains("/tmp/lost: it will be hidden at boot"),
+        "{log}"
+    );
+    let output = project.path("out.raw").metadata().unwrap();
+    assert_eq!(
+        (output.len(), output.permissions().mode() & 0o777),
+        (1 << 30, 0o600)
+    );
+    sh(
+        &project,
+        "cmp base.img before; cmp -n 440 base.raw out.raw; ! grep -q 'an old secret' out.raw",
+    );
+
+    assert_partition_table_is_kept(&project);
+
+    let root = Ext4::open(&project, "out.raw", 17);
+    let var = Ext4::open(&project, "out.raw", 1);
+    assert_files(&project, &root, &var);
+
+    assert_acl_and_labels(&root, &var);
 }

@@ -46,18 +46,19 @@ pub fn bare(project: &Project) {
 }
 
 /// An ext4 filesystem in a raw image, as e2fsprogs names it.
-pub struct Ext4(String);
+pub struct Ext4 {
+    device: String,
+}
 
 impl Ext4 {
     /// Asserts that the filesystem at this many MiB into the image is sound and cleanly closed.
     #[track_caller]
     pub fn open(project: &Project, image: &str, offset: u64) -> Self {
-        let ext4 = Self(format!(
-            "{}?offset={}",
-            project.path(image).display(),
-            offset << 20
-        ));
-        Command::new("e2fsck").args(["-fn", &ext4.0]).succeeds();
+        let device = format!("{}?offset={}", project.path(image).display(), offset << 20);
+        let ext4 = Self { device };
+        Command::new("e2fsck")
+            .args(["-fn", &ext4.device])
+            .succeeds();
         assert!(!ext4.ask("stats -h").contains("needs_recovery"));
         ext4
     }
@@ -65,7 +66,7 @@ impl Ext4 {
     /// What debugfs answers, which is nothing for a missing file.
     pub fn ask(&self, request: &str) -> String {
         Command::new("debugfs")
-            .args(["-R", request, &self.0])
+            .args(["-R", request, &self.device])
             .succeeds()
     }
 

@@ -24,10 +24,8 @@ const NEEDS: Need = All(&[
 /// Runs these words on the cloud base, and asserts that there is no warning.
 #[track_caller]
 fn nodebake(project: &Project, words: &str) {
-    let (started, mut command) = (
-        Instant::now(),
-        project.command(&Vec::from_iter(words.split(' '))),
-    );
+    let started = Instant::now();
+    let mut command = project.command(&words.split(' ').collect::<Vec<_>>());
     command.env_remove("NODEBAKE_OFFLINE");
     let outcome = command
         .arg("--base")
@@ -44,8 +42,8 @@ fn nodebake(project: &Project, words: &str) {
 fn packages(project: &Project, image: &str) -> BTreeSet<String> {
     let sbom: Value = serde_json::from_str(&project.read(&format!("{image}.cdx.json"))).unwrap();
     let components = sbom["components"].as_array().unwrap().iter();
-    let urls = components.filter_map(|it| it["purl"].as_str());
-    urls.filter(|it| it.starts_with("pkg:deb"))
+    let urls = components.filter_map(|component| component["purl"].as_str());
+    urls.filter(|url| url.starts_with("pkg:deb"))
         .map(String::from)
         .collect()
 }
@@ -75,7 +73,7 @@ fn the_shortest_spec_runs_a_pod_with_a_config_drive_and_with_no_data() {
     assert!(
         installed
             .iter()
-            .any(|it| it.starts_with("pkg:deb/debian/containerd@"))
+            .any(|url| url.starts_with("pkg:deb/debian/containerd@"))
     );
     assert_eq!(packages(&project, "apart.qcow2"), installed);
 
@@ -143,19 +141,17 @@ fn two_proxmox_clones_form_a_cluster_pass_goss_and_share_no_identity() {
         words,
         &["-2  kubeadm", "-2  pod-network", "-2  agent"],
     );
-    let logs = |ending: &str| {
-        let names = std::fs::read_dir(project.path("logs"))
+    let logs = |ending: &str| -> Vec<String> {
+        std::fs::read_dir(project.path("logs"))
             .unwrap()
-            .map(|it| it.unwrap().path());
-        let names = names.filter(|it| it.to_str().unwrap().ends_with(ending));
-        Vec::from_iter(names.map(|it| std::fs::read_to_string(it).unwrap()))
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.to_str().unwrap().ends_with(ending))
+            .map(|path| std::fs::read_to_string(path).unwrap())
+            .collect()
     };
     let identities = logs(".script1.log").join("\n");
-    assert_eq!(
-        BTreeSet::from_iter(identities.lines().filter(|it| it.len() >= 32)).len(),
-        10,
-        "{identities}"
-    );
+    let distinct: BTreeSet<_> = identities.lines().filter(|line| line.len() >= 32).collect();
+    assert_eq!(distinct.len(), 10, "{identities}");
     for result in logs(".script2.log") {
         println!("{result}");
         assert_has(&result, &["Failed: 0, Skipped: 0"]);

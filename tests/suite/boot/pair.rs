@@ -89,7 +89,7 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
         true
     });
     let mtu = "get configmap net --namespace=cni --output=jsonpath={.data.mtu}";
-    api.wait("chart applied", mtu, |it| it == "9000");
+    api.wait("chart applied", mtu, |value| value == "9000");
     assert_chart_was_told_the_served_kinds(&api);
 
     api.wait(

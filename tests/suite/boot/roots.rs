@@ -66,7 +66,8 @@ pub fn amend(project: &Project, change: impl FnOnce(&mut Value)) {
 
 /// The node, baked into the lab's base as a raw disk.
 pub fn baked(project: &Project, node: &str, engine: &str) -> PathBuf {
-    let (base, disk) = (lab::base("raw"), format!("{node}.raw"));
+    let base = lab::base("raw");
+    let disk = format!("{node}.raw");
     project
         .command(&["bake", "--node", node, "-o", &disk])
         .args(["--no-provenance", "--engine", engine, "--base"])
@@ -77,7 +78,8 @@ pub fn baked(project: &Project, node: &str, engine: &str) -> PathBuf {
 
 /// The node's overlay, unpacked over the base's files with containerd 1, which old kubelets need.
 pub fn unpacked(project: &Project, node: &str) -> PathBuf {
-    let (root, overlay) = (project.path(node), format!("{node}.tar"));
+    let root = project.path(node);
+    let overlay = format!("{node}.tar");
     project.ok(&["render", "--node", node, "-o", &overlay]);
     fs::create_dir(&root).unwrap();
     let old_containerd = lab::path("base/containerd-1.tar");

@@ -79,7 +79,7 @@ fn host_settings() -> BTreeMap<PathBuf, String> {
         .flatten()
         .map(|entry| entry.path().to_owned())
         .filter(|path| !SET_BY_THE_KERNEL.iter().any(|name| path.ends_with(name)))
-        .filter(|path| fs::metadata(path).is_ok_and(|m| !m.permissions().readonly()))
+        .filter(|path| fs::metadata(path).is_ok_and(|metadata| !metadata.permissions().readonly()))
         .filter_map(|path| Some((path.clone(), fs::read_to_string(path).ok()?)))
         .collect()
 }

@@ -32,12 +32,14 @@ fn instructions() -> Vec<Instruction> {
     let parts: Vec<_> = page.split("```").collect();
     let mut instructions = Vec::new();
     for pair in parts.chunks_exact(2) {
-        let (prose, (language, text)) = (pair[0], pair[1].split_once('\n').unwrap());
+        let prose = pair[0];
+        let (language, text) = pair[1].split_once('\n').unwrap();
         let text = text.to_owned();
         match (language, instructions.last_mut()) {
             ("yaml", _) => {
                 let (_, rest) = prose.split_once("Save this as `").expect("a file's name");
-                let name = rest.split_once('`').unwrap().0.to_owned();
+                let (name, _) = rest.split_once('`').unwrap();
+                let name = name.to_owned();
                 instructions.push(Instruction::Save { name, text });
             }
             ("sh", _) => instructions.push(Instruction::Run {
@@ -194,7 +196,8 @@ fn leads_to_a_pod_on_three_nodes() {
                 // Three emulated machines would take too long, so their qemus stay paused.
                 let mut emulation = "-accel tcg,thread=multi";
                 if script.contains(KVM) && project.path(SPEC).exists() {
-                    (nodes, emulation) = (boot_in_containers(&site, &project), "-accel tcg -S");
+                    nodes = boot_in_containers(&site, &project);
+                    emulation = "-accel tcg -S";
                 }
                 let output = terminal.run(&script.replace(KVM, emulation));
                 let seconds = started.elapsed().as_secs();

@@ -120,7 +120,8 @@ fn an_image_that_no_archive_holds_is_a_warning() {
 
 #[test]
 fn a_private_registry_needs_its_own_pause_image_or_a_retag() {
-    let (project, registry) = (project(), "kubernetes.imageRepository=mirror.example/k8s");
+    let project = project();
+    let registry = "kubernetes.imageRepository=mirror.example/k8s";
     assert_has(
         &project.refused(&render(&[registry])),
         &["mirror.example/k8s/pause:3.10.1"],

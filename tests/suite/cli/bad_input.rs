@@ -26,95 +26,98 @@ fn refused(spec: impl AsRef<[u8]>, settings: &[&str], parts: &[&str]) {
     );
 }
 
+/// Each row has lines to append to the spec, and the parts of the message that refuses them.
+const MISTAKES: &[(&str, &[&str])] = &[
+    (
+        "cluster:\n  podSubent: 10.0.0.0/16",
+        &["nodebake.yaml:9", "unknown key `podSubent`", "`podSubnet`"],
+    ),
+    ("cluster:\n  apiport:", &["nodebake.yaml:9", "`apiPort`"]),
+    (
+        "cluster:\n  apiPort: many",
+        &["nodebake.yaml:9", "cluster.apiPort", "whole number"],
+    ),
+    (
+        "cluster:\n  etcd: {snapshots: {keep: 0}}",
+        &["nodebake.yaml:9", "keep at least one"],
+    ),
+    ("cluster: [a]", &["nodebake.yaml:8", "expected a map"]),
+    (
+        "cluster:\n  podSubnet: 10.233.0.0/16",
+        &["nodebake.yaml:9", "overlaps"],
+    ),
+    (
+        "cluster:\n  podSubnet: 10.77.0.0/16",
+        &["nodebake.yaml:5", "overlaps"],
+    ),
+    (
+        "cluster:\n  podSubnet: 10.1.0.0/23",
+        &["nodebake.yaml:9", "2 ranges of /24 for 3 nodes"],
+    ),
+    (
+        "cluster:\n  podSubnet: 10.1.0.1/16",
+        &["nodebake.yaml:9", "`10.1.0.0/16`"],
+    ),
+    (
+        "cluster:\n  nodePortRange: 32767-30000",
+        &["nodebake.yaml:9", "reversed"],
+    ),
+    (
+        "defaults:\n  files:\n    - {path: /../x, content: a}",
+        &["nodebake.yaml:10", "leave the image's root"],
+    ),
+    (
+        "defaults:\n  files:\n    - {path: /x}",
+        &["nodebake.yaml:10", "exactly one of"],
+    ),
+    (
+        "defaults:\n  files:\n    - {path: /x, source: gone}",
+        &["nodebake.yaml:10", "gone"],
+    ),
+    (
+        "defaults:\n  files:\n    - {path: /etc/kubernetes/kubelet.env, content: a}",
+        &["nodebake.yaml:10", "kubelet-env"],
+    ),
+    (
+        "defaults:\n  runtime: Containerd",
+        &["nodebake.yaml:9", "`containerd`"],
+    ),
+    (
+        "defaults:\n  kubelet:\n    extraArgs:\n      resolv-conf: >\n        x\n",
+        &["nodebake.yaml:11", "control character"],
+    ),
+    ("  W_2: {}", &["nodebake.yaml:8", "DNS name"]),
+    ("  w1: {}", &["nodebake.yaml:8", "duplicate"]),
+    (
+        "  w2: {address: 10.77.0.21}",
+        &["nodebake.yaml:8", "node w1 has 10.77.0.21 too"],
+    ),
+    (
+        "  cp2: {roles: [control-plane], address: 10.77.0.12}",
+        &["one, three or five"],
+    ),
+    (
+        "  w2: {join: certificate}",
+        &["nodebake.yaml:8", "private key"],
+    ),
+    (
+        "  w2: {kubernetes: {version: v1.35.0}}",
+        &["nodebake.yaml:8", "skew"],
+    ),
+    (
+        "  w2: {kubernetes: {version: v1.30.0}}",
+        &["nodebake.yaml:8", "skew"],
+    ),
+    (
+        "  w2: {labels: {node-role.kubernetes.io/worker: ''}}",
+        &["nodebake.yaml:8", "refuses to start"],
+    ),
+    ("\tw2: {}", &["nodebake.yaml:8", "not valid YAML"]),
+];
+
 #[test]
 fn mistakes_in_the_file_are_reported_at_their_line() {
-    for (tail, parts) in [
-        (
-            "cluster:\n  podSubent: 10.0.0.0/16",
-            &["nodebake.yaml:9", "unknown key `podSubent`", "`podSubnet`"][..],
-        ),
-        ("cluster:\n  apiport:", &["nodebake.yaml:9", "`apiPort`"]),
-        (
-            "cluster:\n  apiPort: many",
-            &["nodebake.yaml:9", "cluster.apiPort", "whole number"],
-        ),
-        (
-            "cluster:\n  etcd: {snapshots: {keep: 0}}",
-            &["nodebake.yaml:9", "keep at least one"],
-        ),
-        ("cluster: [a]", &["nodebake.yaml:8", "expected a map"]),
-        (
-            "cluster:\n  podSubnet: 10.233.0.0/16",
-            &["nodebake.yaml:9", "overlaps"],
-        ),
-        (
-            "cluster:\n  podSubnet: 10.77.0.0/16",
-            &["nodebake.yaml:5", "overlaps"],
-        ),
-        (
-            "cluster:\n  podSubnet: 10.1.0.0/23",
-            &["nodebake.yaml:9", "2 ranges of /24 for 3 nodes"],
-        ),
-        (
-            "cluster:\n  podSubnet: 10.1.0.1/16",
-            &["nodebake.yaml:9", "`10.1.0.0/16`"],
-        ),
-        (
-            "cluster:\n  nodePortRange: 32767-30000",
-            &["nodebake.yaml:9", "reversed"],
-        ),
-        (
-            "defaults:\n  files:\n    - {path: /../x, content: a}",
-            &["nodebake.yaml:10", "leave the image's root"],
-        ),
-        (
-            "defaults:\n  files:\n    - {path: /x}",
-            &["nodebake.yaml:10", "exactly one of"],
-        ),
-        (
-            "defaults:\n  files:\n    - {path: /x, source: gone}",
-            &["nodebake.yaml:10", "gone"],
-        ),
-        (
-            "defaults:\n  files:\n    - {path: /etc/kubernetes/kubelet.env, content: a}",
-            &["nodebake.yaml:10", "kubelet-env"],
-        ),
-        (
-            "defaults:\n  runtime: Containerd",
-            &["nodebake.yaml:9", "`containerd`"],
-        ),
-        (
-            "defaults:\n  kubelet:\n    extraArgs:\n      resolv-conf: >\n        x\n",
-            &["nodebake.yaml:11", "control character"],
-        ),
-        ("  W_2: {}", &["nodebake.yaml:8", "DNS name"]),
-        ("  w1: {}", &["nodebake.yaml:8", "duplicate"]),
-        (
-            "  w2: {address: 10.77.0.21}",
-            &["nodebake.yaml:8", "node w1 has 10.77.0.21 too"],
-        ),
-        (
-            "  cp2: {roles: [control-plane], address: 10.77.0.12}",
-            &["one, three or five"],
-        ),
-        (
-            "  w2: {join: certificate}",
-            &["nodebake.yaml:8", "private key"],
-        ),
-        (
-            "  w2: {kubernetes: {version: v1.35.0}}",
-            &["nodebake.yaml:8", "skew"],
-        ),
-        (
-            "  w2: {kubernetes: {version: v1.30.0}}",
-            &["nodebake.yaml:8", "skew"],
-        ),
-        (
-            "  w2: {labels: {node-role.kubernetes.io/worker: ''}}",
-            &["nodebake.yaml:8", "refuses to start"],
-        ),
-        ("\tw2: {}", &["nodebake.yaml:8", "not valid YAML"]),
-    ] {
+    for (tail, parts) in MISTAKES {
         refused(format!("{CLUSTER}{tail}\n"), &[], parts);
     }
 }

@@ -17,6 +17,85 @@ fn ssl(node: &str, name: &str) -> String {
     format!("out/{node}/etc/kubernetes/ssl/{name}.pem")
 }
 
+/// A certificate that a node must hold.
+struct Leaf {
+    node: &'static str,
+    name: &'static str,
+    ca: &'static str,
+    /// The value for `openssl verify -purpose`.
+    purpose: &'static str,
+    /// The texts that OpenSSL must print for the certificate.
+    parts: &'static [&'static str],
+}
+
+const API_NAMES: &[&str] = &[
+    "IP Address:10.233.0.1",
+    "IP Address:10.77.0.11",
+    "IP Address:127.0.0.1",
+    "IP Address:192.0.2.7",
+    "DNS:api.example.org",
+    "DNS:kubernetes.default.svc.cluster.local",
+];
+
+const LEAVES: &[Leaf] = &[
+    Leaf {
+        node: "w1",
+        name: "node-w1",
+        ca: "ca",
+        purpose: "sslclient",
+        parts: &["O=system:nodes", "CN=system:node:w1", "prime256v1"],
+    },
+    Leaf {
+        node: "w1",
+        name: "kubelet-server",
+        ca: "ca",
+        purpose: "sslserver",
+        parts: &["IP Address:10.77.0.21", "DNS:w1"],
+    },
+    Leaf {
+        node: "w1",
+        name: "kube-proxy",
+        ca: "ca",
+        purpose: "sslclient",
+        parts: &["CN=system:kube-proxy"],
+    },
+    Leaf {
+        node: "cp1",
+        name: "apiserver",
+        ca: "ca",
+        purpose: "sslserver",
+        parts: API_NAMES,
+    },
+    Leaf {
+        node: "cp1",
+        name: "kube-scheduler",
+        ca: "ca",
+        purpose: "sslclient",
+        parts: &["CN=system:kube-scheduler"],
+    },
+    Leaf {
+        node: "cp1",
+        name: "front-proxy-client",
+        ca: "front-proxy-ca",
+        purpose: "sslclient",
+        parts: &["CN=front-proxy-client"],
+    },
+    Leaf {
+        node: "cp1",
+        name: "etcd-peer",
+        ca: "etcd-ca",
+        purpose: "sslserver",
+        parts: &["IP Address:10.77.0.11"],
+    },
+    Leaf {
+        node: "cp1",
+        name: "apiserver-etcd-client",
+        ca: "etcd-ca",
+        purpose: "sslclient",
+        parts: &["CA:FALSE"],
+    },
+];
+
 #[test(needs = [Tool("openssl")])]
 fn each_leaf_has_its_subject_names_and_issuer() {
     let project = rendered(&[
@@ -24,67 +103,17 @@ fn each_leaf_has_its_subject_names_and_issuer() {
         "cluster.apiSans=[192.0.2.7]",
     ]);
     let an_hour_ago = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - 3600;
-    let api_names = [
-        "IP Address:10.233.0.1",
-        "IP Address:10.77.0.11",
-        "IP Address:127.0.0.1",
-        "IP Address:192.0.2.7",
-        "DNS:api.example.org",
-        "DNS:kubernetes.default.svc.cluster.local",
-    ];
-    for (node, name, ca, purpose, parts) in [
-        (
-            "w1",
-            "node-w1",
-            "ca",
-            "sslclient",
-            &["O=system:nodes", "CN=system:node:w1", "prime256v1"][..],
-        ),
-        (
-            "w1",
-            "kubelet-server",
-            "ca",
-            "sslserver",
-            &["IP Address:10.77.0.21", "DNS:w1"],
-        ),
-        (
-            "w1",
-            "kube-proxy",
-            "ca",
-            "sslclient",
-            &["CN=system:kube-proxy"],
-        ),
-        ("cp1", "apiserver", "ca", "sslserver", &api_names),
-        (
-            "cp1",
-            "kube-scheduler",
-            "ca",
-            "sslclient",
-            &["CN=system:kube-scheduler"],
-        ),
-        (
-            "cp1",
-            "front-proxy-client",
-            "front-proxy-ca",
-            "sslclient",
-            &["CN=front-proxy-client"],
-        ),
-        (
-            "cp1",
-            "etcd-peer",
-            "etcd-ca",
-            "sslserver",
-            &["IP Address:10.77.0.11"],
-        ),
-        (
-            "cp1",
-            "apiserver-etcd-client",
-            "etcd-ca",
-            "sslclient",
-            &["CA:FALSE"],
-        ),
-    ] {
-        let (cert, key) = (ssl(node, name), ssl(node, &format!("{name}-key")));
+
+    for &Leaf {
+        node,
+        name,
+        ca,
+        purpose,
+        parts,
+    } in LEAVES
+    {
+        let cert = ssl(node, name);
+        let key = ssl(node, &format!("{name}-key"));
         openssl(
             &project,
             &format!(

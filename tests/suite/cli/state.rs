@@ -40,8 +40,11 @@ fn the_state_is_private_and_ignores_itself() {
 #[test]
 fn only_what_changed_is_issued_again() {
     let project = rendered(&[]);
-    let issued =
-        |settings: &[&str]| Vec::from_iter(issued_by(&project, || render(&project, settings)));
+    let issued = |settings: &[&str]| -> Vec<String> {
+        issued_by(&project, || render(&project, settings))
+            .into_iter()
+            .collect()
+    };
     assert!(issued(&[]).is_empty());
     assert_eq!(
         issued(&["nodes.w2.address=10.77.0.22"]),
@@ -69,7 +72,7 @@ fn an_expired_leaf_is_listed_and_renewed() {
     let renewed = issued_by(&project, || {
         drop(project.ok(&["certs", "renew", "--node", "w1", "--within", "30d"]))
     });
-    assert_eq!(Vec::from_iter(renewed), ["w1/kube-proxy"]);
+    assert_eq!(renewed.into_iter().collect::<Vec<_>>(), ["w1/kube-proxy"]);
     project.ok(&args);
     let all = issued_by(&project, || drop(project.ok(&["certs", "renew"])));
     assert_eq!(
@@ -114,10 +117,8 @@ fn issued_state_serves_runs_that_may_not_write_it() {
 fn processes_that_race_for_a_new_state_end_with_one_ca() {
     let project = Project::new(CLUSTER);
     let start = |index| {
-        let (name, setting) = (
-            format!("n{index}"),
-            format!("nodes.n{index}.address=10.77.1.{index}"),
-        );
+        let name = format!("n{index}");
+        let setting = format!("nodes.n{index}.address=10.77.1.{index}");
         let args = [
             "render",
             "-n",

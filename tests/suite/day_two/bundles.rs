@@ -129,9 +129,10 @@ fn assert_is_as_planned(guest: &Guest) {
         .args(of_base.map(|path| format!("--exclude={path}")))
         .current_dir(guest.0.root());
     let outcome = compare.outcome();
-    let differences = (outcome.stdout.lines().chain(outcome.stderr.lines()))
-        .filter(|it| !it.ends_with("Mod time differs"));
-    assert_eq!(Vec::from_iter(differences), [""; 0]);
+    let differences: Vec<_> = (outcome.stdout.lines().chain(outcome.stderr.lines()))
+        .filter(|line| !line.ends_with("Mod time differs"))
+        .collect();
+    assert_eq!(differences, [""; 0]);
     let leftovers = "find /etc /opt /var/lib/nodebake -name '.nodebake-*' -o -path '/opt/old*' -o -path /var/lib/nodebake/update";
     assert_eq!(guest.succeeds(leftovers), "");
 }
@@ -169,7 +170,7 @@ fn an_update_changes_and_restarts_only_what_differs() {
     ];
     let outcome = apply(&guest, "--dry-run");
     assert_eq!(
-        Vec::from_iter(outcome.stdout.lines()),
+        outcome.stdout.lines().collect::<Vec<_>>(),
         expected,
         "{outcome}"
     );
@@ -229,6 +230,34 @@ kill -KILL -1
     assert_has(&guest.0.read("root/calls"), &["restart kubelet.service"]);
 }
 
+/// Each row has settings that a running control-plane node cannot take, and the cause that it gives.
+const UNSUITABLE_CHANGES: &[(&[&str], &str)] = &[
+    (&["kubernetes.version=v1.35.0"], "may skip no minor"),
+    (&["kubernetes.version=v1.32.3"], "cannot go back to 1.32"),
+    (
+        &["kubernetes.version=v1.34.3", "cluster.etcd.version=null"],
+        "update to 3.5.32 or a later 3.5 first",
+    ),
+    (&["cluster.etcd.version=3.4.23"], "stay with 3.5"),
+    (
+        &["cluster.serviceSubnet=10.2.0.0/16"],
+        "cluster.serviceSubnet 10.233.0.0/18",
+    ),
+    (&["cluster.podSubnet=10.2.0.0/16"], "10.233.64.0/18"),
+    (
+        &["cluster.dnsDomain=other.local"],
+        "cluster.dnsDomain cluster.local",
+    ),
+    (
+        &["cluster.etcd.dataDir=/srv/etcd"],
+        "cluster.etcd.dataDir /var/lib/etcd",
+    ),
+    (&["nodes.n.address=10.77.0.12"], "address 10.77.0.11"),
+    (&["nodes.n.roles=[worker]"], "roles control-plane"),
+    (&["nodes.n.dataDisk=null"], "dataDisk"),
+    (&["nodes.n=null", "nodes.m={}"], "for the node m"),
+];
+
 #[test(needs = [Guest::NEEDS])]
 fn the_node_refuses_a_bundle_that_does_not_suit_what_it_runs() {
     let node = json!({"roles": ["control-plane"], "address": "10.77.0.11", "dataDisk": {"device": "/dev/vdb"}});
@@ -241,32 +270,7 @@ fn the_node_refuses_a_bundle_that_does_not_suit_what_it_runs() {
             "{cause}: {outcome}"
         );
     };
-    for (settings, cause) in [
-        (&["kubernetes.version=v1.35.0"][..], "may skip no minor"),
-        (&["kubernetes.version=v1.32.3"], "cannot go back to 1.32"),
-        (
-            &["kubernetes.version=v1.34.3", "cluster.etcd.version=null"],
-            "update to 3.5.32 or a later 3.5 first",
-        ),
-        (&["cluster.etcd.version=3.4.23"], "stay with 3.5"),
-        (
-            &["cluster.serviceSubnet=10.2.0.0/16"],
-            "cluster.serviceSubnet 10.233.0.0/18",
-        ),
-        (&["cluster.podSubnet=10.2.0.0/16"], "10.233.64.0/18"),
-        (
-            &["cluster.dnsDomain=other.local"],
-            "cluster.dnsDomain cluster.local",
-        ),
-        (
-            &["cluster.etcd.dataDir=/srv/etcd"],
-            "cluster.etcd.dataDir /var/lib/etcd",
-        ),
-        (&["nodes.n.address=10.77.0.12"], "address 10.77.0.11"),
-        (&["nodes.n.roles=[worker]"], "roles control-plane"),
-        (&["nodes.n.dataDisk=null"], "dataDisk"),
-        (&["nodes.n=null", "nodes.m={}"], "for the node m"),
-    ] {
+    for (settings, cause) in UNSUITABLE_CHANGES {
         carry(&guest, &with_settings(&[], settings));
         is_refused(cause);
     }

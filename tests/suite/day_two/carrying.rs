@@ -11,7 +11,8 @@ fn block(text: &str) -> String {
     let runbook = fs::read_to_string(repository("docs/operations.md")).unwrap();
     let mut blocks = runbook.split("```").skip(1).step_by(2);
     let block = blocks.find(|block| block.contains(text)).unwrap();
-    block.split_once('\n').unwrap().1.to_owned()
+    let (_language, code) = block.split_once('\n').unwrap();
+    code.to_owned()
 }
 
 /// Its bundles only note that they ran, and that of `cp2` fails.

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::clients::Writer;
 use super::fleet::{self, APPLY, CONTROL_PLANE, Etcd, Fleet};
+use crate::boot::api::Api;
 use crate::boot::site::Site;
 use crate::boot::{roots, workload};
 use crate::support::{Project, Run};
@@ -46,33 +47,8 @@ fn default_lifetimes(spec: &mut Value) {
     spec["pki"] = json!({});
 }
 
-#[test(tier = DayTwo, needs = [Fleet::NEEDS])]
-fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
-    let project = fleet::project("1.34", Etcd::Current, &NODES);
-    check_rotation(&project);
-    let site = Site::create();
-    let fleet = Fleet::found(&site, &project, &NODES);
-    let (api, clone) = (&fleet.api, fleet.node("pool").node_name());
-    api.wait_for_node(&clone, "True");
-    api.approve_serving_certificate(&clone);
-    let mut writer = Writer::start(&fleet);
-    project.write("old.yaml", project.read("admin.yaml"));
-    let token = api.wait("a token", "create token default --duration=24h", |_| true);
-    project.write("empty.yaml", "");
-    let as_account = format!(
-        "--kubeconfig=empty.yaml --server=https://10.77.0.11:6443 --insecure-skip-tls-verify --token={} get --raw=/api",
-        token.trim()
-    );
-    api.wait("the token is accepted", &as_account, |_| true);
-    // As a year later, when the bootstrap token has long expired.
-    project.ok(&EXPIRE_TOKEN);
-    let tokens = "delete secrets --namespace=kube-system --field-selector=type=bootstrap.kubernetes.io/token";
-    api.wait("the token is gone", tokens, |_| true);
-
-    let (old, kubelets_own) = (served(&fleet), fleet.run("pool", KUBELETS_OWN));
-    project.ok(&["certs", "renew"]);
-    fleet.make_bundles();
-    // It is killed once the new certificates are in place.
+/// Kills the update of `cp1` once the new certificates are in place, and then runs it again.
+fn kill_and_resume_update(fleet: &Fleet) {
     fleet.carry("cp1", "cp1");
     fleet.run(
         "cp1",
@@ -91,6 +67,50 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
             .update("cp1")
             .contains("going on with an unfinished update")
     );
+}
+
+/// `as_account` has the arguments with which kubectl uses the old service account token.
+fn assert_old_credentials_are_refused(api: &Api, as_account: &str) {
+    for name in CONTROL_PLANE {
+        let server = format!("--server=https://{}:6443", fleet::address(name));
+        let old = api.kubectl(&format!(
+            "--kubeconfig=old.yaml --insecure-skip-tls-verify {server} get --raw=/api"
+        ));
+        assert!(old.stderr.contains("You must be logged in"), "{old}");
+    }
+    let old = api.kubectl(as_account);
+    assert!(old.stderr.contains("You must be logged in"), "{old}");
+}
+
+#[test(tier = DayTwo, needs = [Fleet::NEEDS])]
+fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
+    let project = fleet::project("1.34", Etcd::Current, &NODES);
+    check_rotation(&project);
+    let site = Site::create();
+    let fleet = Fleet::found(&site, &project, &NODES);
+    let api = &fleet.api;
+    let clone = fleet.node("pool").node_name();
+    api.wait_for_node(&clone, "True");
+    api.approve_serving_certificate(&clone);
+    let mut writer = Writer::start(&fleet);
+    project.write("old.yaml", project.read("admin.yaml"));
+    let token = api.wait("a token", "create token default --duration=24h", |_| true);
+    project.write("empty.yaml", "");
+    let as_account = format!(
+        "--kubeconfig=empty.yaml --server=https://10.77.0.11:6443 --insecure-skip-tls-verify --token={} get --raw=/api",
+        token.trim()
+    );
+    api.wait("the token is accepted", &as_account, |_| true);
+    // As a year later, when the bootstrap token has long expired.
+    project.ok(&EXPIRE_TOKEN);
+    let tokens = "delete secrets --namespace=kube-system --field-selector=type=bootstrap.kubernetes.io/token";
+    api.wait("the token is gone", tokens, |_| true);
+
+    let old = served(&fleet);
+    let kubelets_own = fleet.run("pool", KUBELETS_OWN);
+    project.ok(&["certs", "renew"]);
+    fleet.make_bundles();
+    kill_and_resume_update(&fleet);
     NODES[1..].iter().for_each(|name| drop(fleet.update(name)));
     assert!(old.contains("BEGIN CERTIFICATE") && served(&fleet) != old);
     assert_eq!(fleet.run("pool", KUBELETS_OWN), kubelets_own);
@@ -111,15 +131,7 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
     }
     assert_ne!(fleet.run("pool", KUBELETS_OWN), kubelets_own);
 
-    for name in CONTROL_PLANE {
-        let server = format!("--server=https://{}:6443", fleet::address(name));
-        let old = api.kubectl(&format!(
-            "--kubeconfig=old.yaml --insecure-skip-tls-verify {server} get --raw=/api"
-        ));
-        assert!(old.stderr.contains("You must be logged in"), "{old}");
-    }
-    let old = api.kubectl(&as_account);
-    assert!(old.stderr.contains("You must be logged in"), "{old}");
+    assert_old_credentials_are_refused(api, &as_account);
 
     fleet.await_members(&CONTROL_PLANE);
     // The old CA signed the certificate that was approved before.

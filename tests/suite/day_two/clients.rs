@@ -21,11 +21,10 @@ struct Client {
 
 impl Client {
     fn start(mut commands: Vec<Command>) -> Self {
-        let (rounds, is_done) = (
-            Arc::<Mutex<Vec<_>>>::default(),
-            Arc::<AtomicBool>::default(),
-        );
-        let (kept, done) = (Arc::clone(&rounds), Arc::clone(&is_done));
+        let rounds = Arc::<Mutex<Vec<_>>>::default();
+        let is_done = Arc::<AtomicBool>::default();
+        let kept = Arc::clone(&rounds);
+        let done = Arc::clone(&is_done);
         let thread = thread::spawn(move || {
             while !done.load(Ordering::SeqCst) {
                 for left in (0..commands.len()).rev() {
@@ -53,8 +52,8 @@ impl Client {
 
     fn answers(&self) -> Vec<String> {
         let rounds = self.rounds.lock().unwrap();
-        let good = rounds.iter().filter(|it| it.code == Some(0));
-        good.map(|it| it.stdout.clone()).collect()
+        let good = rounds.iter().filter(|outcome| outcome.code == Some(0));
+        good.map(|outcome| outcome.stdout.clone()).collect()
     }
 
     /// Returns once the cluster has answered a few more times.
@@ -77,7 +76,9 @@ impl Drop for Client {
 }
 
 /// Makes ConfigMaps, and knows which of them the API acknowledged.
-pub struct Writer(Client);
+pub struct Writer {
+    client: Client,
+}
 
 impl Writer {
     pub fn start(fleet: &Fleet) -> Self {
@@ -90,22 +91,23 @@ impl Writer {
             command.arg("--raw=/api/v1/namespaces/default/configmaps");
             command
         };
-        let writer = Self(Client::start(CONTROL_PLANE.map(command).into()));
+        let client = Client::start(CONTROL_PLANE.map(command).into());
+        let writer = Self { client };
         writer.await_writes();
         writer
     }
 
     #[track_caller]
     pub fn await_writes(&self) {
-        self.0.await_answers();
+        self.client.await_answers();
     }
 
     pub fn acknowledged(&self) -> usize {
-        self.0.answers().len()
+        self.client.answers().len()
     }
 
     pub fn stop(&mut self) {
-        self.0.stop();
+        self.client.stop();
     }
 
     /// Asks each of these nodes, whose API server reads only from the etcd member beside it.
@@ -116,17 +118,18 @@ impl Writer {
             let object: Value = serde_json::from_str(answer).unwrap();
             format!("configmap/{}", object["metadata"]["name"].as_str().unwrap())
         };
-        let written = Vec::from_iter(self.0.answers().iter().map(name));
+        let written: Vec<_> = self.client.answers().iter().map(name).collect();
         for node in nodes {
             let server = format!("--server=https://{}:6443", address(node));
             let list = format!("{server} get configmaps --output=name");
             let stored = fleet.api.wait(&format!("{node} lists"), &list, |_| true);
-            let lost = written
+            let lost: Vec<_> = written
                 .iter()
-                .filter(|it| !stored.lines().any(|line| line == *it));
-            assert_eq!(Vec::from_iter(lost), Vec::<&String>::new(), "on {node}");
+                .filter(|object| !stored.lines().any(|line| line == *object))
+                .collect();
+            assert_eq!(lost, Vec::<&String>::new(), "on {node}");
         }
-        let rounds = self.0.rounds.lock().unwrap().len();
+        let rounds = self.client.rounds.lock().unwrap().len();
         println!(
             "{} of {rounds} writes acknowledged, none lost",
             written.len()
@@ -135,7 +138,9 @@ impl Writer {
 }
 
 /// Fetches a page from a Service's node port.
-pub struct Visitor(Client);
+pub struct Visitor {
+    client: Client,
+}
 
 impl Visitor {
     pub fn start(fleet: &Fleet, nodes: &[&str], port: u16) -> Self {
@@ -148,15 +153,19 @@ impl Visitor {
         let client = Client::start(nodes.iter().map(command).collect());
         client.await_answers();
         client.rounds.lock().unwrap().clear();
-        Self(client)
+        Self { client }
     }
 
     #[track_caller]
     pub fn check(mut self) {
-        self.0.await_answers();
-        self.0.stop();
-        let rounds = self.0.rounds.lock().unwrap().len();
-        assert_eq!(self.0.answers().len(), rounds, "visits that were answered");
+        self.client.await_answers();
+        self.client.stop();
+        let rounds = self.client.rounds.lock().unwrap().len();
+        assert_eq!(
+            self.client.answers().len(),
+            rounds,
+            "visits that were answered"
+        );
         println!("all {rounds} visits answered");
     }
 }

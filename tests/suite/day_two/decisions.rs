@@ -20,7 +20,9 @@ exec cat "${0%/*}/../answers/$server-$name"
 "#;
 
 /// The third of three members, with its paths inside the project.
-struct Member(Project);
+struct Member {
+    project: Project,
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Peer {
@@ -64,11 +66,11 @@ impl Member {
         }
         let kubectl = project.write("bin/kubectl", KUBECTL);
         fs::set_permissions(kubectl, fs::Permissions::from_mode(0o755)).unwrap();
-        Self(project)
+        Self { project }
     }
 
     fn set_peers(&self, peers: [Peer; 2]) {
-        let _ = fs::remove_dir_all(self.0.path("answers"));
+        let _ = fs::remove_dir_all(self.project.path("answers"));
         for (number, peer) in (1..).zip(peers) {
             let members: Vec<_> = match peer {
                 Peer::Off => continue,
@@ -76,16 +78,16 @@ impl Member {
                     entry(number, false),
                     json!({"name": "no.such.member", "peerURLs": ["https://127.0.0.1:1"]}),
                 ],
-                Peer::Founding => (1..=3).map(|it| entry(it, false)).collect(),
+                Peer::Founding => (1..=3).map(|member| entry(member, false)).collect(),
                 Peer::Alone => vec![entry(number, false)],
                 // In the cluster [1], the other two were never members. In [1, 2], cp3 is late.
                 Peer::Stalled(served) | Peer::Serving(served) => (1..=3)
-                    .filter(|it| served.len() > 1 || served.contains(it))
-                    .map(|it| entry(it, served.contains(&it)))
+                    .filter(|member| served.len() > 1 || served.contains(member))
+                    .map(|member| entry(member, served.contains(&member)))
                     .collect(),
             };
             let answer = |name: &str, value: Value| {
-                (self.0).write(
+                self.project.write(
                     &format!("answers/10.77.0.1{number}:{name}"),
                     value.to_string(),
                 );
@@ -102,7 +104,9 @@ impl Member {
         let script = format!("mount -t tmpfs tmpfs /run && PATH=$PWD/bin:$PATH && {script}");
         let mut command = offline("unshare");
         command.args(["--pid", "--fork", "--mount-proc", "sh"]);
-        command.args(["-ec", &script]).current_dir(self.0.root());
+        command
+            .args(["-ec", &script])
+            .current_dir(self.project.root());
         command.outcome()
     }
 
@@ -115,12 +119,14 @@ impl Member {
 
     /// Has etcd answer with a snapshot of this many KiB, of which the last `missing` bytes never come.
     fn offer_snapshot(&self, kib: usize, missing: usize) -> Vec<u8> {
-        let mut bytes = Vec::from_iter((0..kib << 10).map(|index| (index % 251) as u8));
+        let mut bytes: Vec<_> = (0..kib << 10).map(|index| (index % 251) as u8).collect();
         bytes.extend(Sha256::digest(&bytes));
         let line = |chunk| format!("{}\n", json!({"result": {"blob": STANDARD.encode(chunk)}}));
         let lines = bytes[..bytes.len() - missing].chunks(32 << 10).map(line);
-        (self.0).write("answers/127.0.0.1:2379-snapshot", lines.collect::<String>());
-        (self.0).write("answers/127.0.0.1:2379-health", r#"{"health":"true"}"#);
+        self.project
+            .write("answers/127.0.0.1:2379-snapshot", lines.collect::<String>());
+        self.project
+            .write("answers/127.0.0.1:2379-health", r#"{"health":"true"}"#);
         bytes
     }
 }
@@ -131,7 +137,8 @@ const ALL: &[u8] = &[1, 2, 3];
 fn a_member_without_data_founds_only_when_every_peer_knows_of_no_cluster() {
     use Peer::*;
     let member = Member::new();
-    let (silence, no_quorum) = ("wait: no answer from", "wait: a cluster exists");
+    let silence = "wait: no answer from";
+    let no_quorum = "wait: a cluster exists";
     for (peers, verdict) in [
         ([Waiting, Waiting], "found"),
         ([Founding, Waiting], "found"),
@@ -157,7 +164,7 @@ fn a_member_without_data_founds_only_when_every_peer_knows_of_no_cluster() {
 fn a_member_that_awaits_a_restore_joins_only_a_cluster_that_does_not_count_it() {
     use Peer::*;
     let member = Member::new();
-    member.0.write("data/awaiting-restore", "");
+    member.project.write("data/awaiting-restore", "");
     let waits = "wait: this node awaits a restored cluster";
     member.decides([Waiting, Waiting], waits);
     member.decides([Serving(ALL), Serving(ALL)], waits);
@@ -179,18 +186,18 @@ fn recovery_is_refused_while_a_member_may_have_newer_data() {
     ] {
         member.set_peers(peers);
         assert_has(&member.shell("nodebake-etcd recover").stderr, &[cause]);
-        assert!(!member.0.path("data/joining").exists());
+        assert!(!member.project.path("data/joining").exists());
     }
     member.set_peers([Stalled(ALL), Off]);
     assert_eq!(member.shell("nodebake-etcd recover --force").code, Some(0));
-    assert!(member.0.path("data/joining/as-voter").exists());
+    assert!(member.project.path("data/joining/as-voter").exists());
 }
 
 #[test(needs = [Tool("unshare")])]
 fn a_snapshot_appears_whole_and_private_or_not_at_all() {
     let member = Member::new();
-    member.0.write("data/member/wal/0.wal", "");
-    member.0.write("data/member/snap/db", "");
+    member.project.write("data/member/wal/0.wal", "");
+    member.project.write("data/member/snap/db", "");
     let take =
         "mkdir -p disk && mount -t tmpfs tmpfs disk && nodebake-etcd snapshot disk/it.db || true
         ls -A disk; stat -c %a disk/it.db; cp disk/it.db .";
@@ -200,7 +207,7 @@ fn a_snapshot_appears_whole_and_private_or_not_at_all() {
     assert_eq!(outcome.stdout, "");
     let bytes = member.offer_snapshot(100, 0);
     assert_eq!(member.shell(take).stdout, "disk/it.db\nit.db\n600\n");
-    assert!(fs::read(member.0.path("it.db")).unwrap() == bytes);
+    assert!(fs::read(member.project.path("it.db")).unwrap() == bytes);
 }
 
 #[test(needs = [Tool("unshare")])]

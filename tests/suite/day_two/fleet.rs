@@ -62,8 +62,8 @@ pub fn project(minor: &str, etcd: Etcd, names: &[&str]) -> Project {
 
 pub fn set_release(project: &Project, minor: &str, etcd: Etcd) {
     let files = fs::read_dir(lab::images(minor)).unwrap();
-    let mut images: Vec<PathBuf> = files.map(|it| it.unwrap().path()).collect();
-    images.retain(|it| it.extension() == Some("tar".as_ref()) && !it.ends_with("etcd.tar"));
+    let mut images: Vec<PathBuf> = files.map(|entry| entry.unwrap().path()).collect();
+    images.retain(|path| path.extension() == Some("tar".as_ref()) && !path.ends_with("etcd.tar"));
     images.sort();
     images.push(lab::images(etcd.minor()).join("etcd.tar"));
     roots::amend(project, |spec| {
@@ -84,7 +84,7 @@ pub fn bake(mut nodebake: Command, name: &str) {
 /// The project's own `base.raw`, or else the lab's.
 fn base(project: &Path) -> PathBuf {
     Some(project.join("base.raw"))
-        .filter(|it| it.exists())
+        .filter(|own| own.exists())
         .unwrap_or(lab::base("raw"))
 }
 
@@ -150,7 +150,11 @@ impl<'a> Fleet<'a> {
             project,
         };
         names.iter().for_each(|name| fleet.start(name));
-        let addressed = Vec::from_iter(names.iter().copied().filter(|it| *it != "pool"));
+        let addressed: Vec<_> = names
+            .iter()
+            .copied()
+            .filter(|name| *name != "pool")
+            .collect();
         fleet.api.wait_for_nodes(&addressed);
         fleet
     }

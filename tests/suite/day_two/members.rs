@@ -89,7 +89,7 @@ fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
         // A step can pass between its line in the log and the power cut.
         let any = steps
             .iter()
-            .map(|it| format!(" -e '{it}'"))
+            .map(|step| format!(" -e '{step}'"))
             .collect::<String>();
         let script = format!(
             "journalctl --boot --output cat --unit {UNIT} | grep -F -e joined{any} || {{ [ -d /var/lib/etcd/member/wal ] && [ ! -d /var/lib/etcd/joining ]; }}"

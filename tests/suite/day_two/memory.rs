@@ -17,7 +17,7 @@ fn warnings(project: &Project, options: &[&str], settings: &[&str]) -> String {
     let lines = outcome
         .stderr
         .lines()
-        .filter(|it| it.starts_with("warning"));
+        .filter(|line| line.starts_with("warning"));
     lines.collect()
 }
 
@@ -101,16 +101,55 @@ fn certs_marks_the_certificates_of_no_node_until_a_rotation_ends_them() {
         let list = project.ok(&[&["certs"], action, &["--json", "--set=nodes.w1=null"]].concat());
         let list: Value = serde_json::from_str(&list).unwrap();
         let rows = list["certificates"].as_array().unwrap().iter();
-        Vec::from_iter(
-            rows.filter(|it| it["orphaned"] == true)
-                .map(|it| it["name"].clone()),
-        )
+        rows.filter(|row| row["orphaned"] == true)
+            .map(|row| row["name"].clone())
+            .collect::<Vec<_>>()
     };
     let expected = ["w1/kube-proxy", "w1/kubelet-server", "w1/node-w1"];
     assert_eq!(orphans(&["list"]), expected);
     let rotate = ["rotate-ca", "--force"];
     assert_eq!([orphans(&rotate), orphans(&rotate)], [expected; 2]);
     assert_eq!(orphans(&rotate), [""; 0]);
+}
+
+/// Asserts whether the CAs of the phase `truster` accept the leaves of the phase `signer`.
+fn assert_leaves_trusted(project: &Project, truster: usize, signer: usize, expected: bool) {
+    for (ca, leaf) in [
+        ("ca", "apiserver"),
+        ("etcd-ca", "etcd-peer"),
+        ("front-proxy-ca", "front-proxy-client"),
+    ] {
+        let mut verify = Command::new("openssl");
+        verify.args([
+            "verify",
+            "-CAfile",
+            &format!("{truster}/{ca}.pem"),
+            &format!("{signer}/{leaf}.pem"),
+        ]);
+        let is_trusted = verify.current_dir(project.root()).outcome().code == Some(0);
+        assert_eq!(
+            is_trusted, expected,
+            "{leaf} of phase {signer} in phase {truster}"
+        );
+    }
+}
+
+/// Asserts whether the phase `truster` accepts the service account key of the phase `signer`.
+fn assert_key_trusted(project: &Project, truster: usize, signer: usize, expected: bool) {
+    let mut public = Command::new("openssl");
+    public.args([
+        "pkey",
+        "-pubout",
+        "-in",
+        &format!("{signer}/service-account-key.pem"),
+    ]);
+    let public = public.current_dir(project.root()).succeeds();
+    let trusted = project.read(&format!("{truster}/service-account.pem"));
+    assert_eq!(
+        trusted.contains(&public),
+        expected,
+        "the key of phase {signer} in phase {truster}"
+    );
 }
 
 #[test(needs = [Tool("openssl")])]
@@ -146,41 +185,14 @@ fn each_phase_of_a_rotation_goes_with_the_one_before_and_with_no_other() {
         let verify = ["verify", "--node=cp1", "--skip-tags=artifacts", "out/cp1"];
         project.ok(&verify);
     }
-    for (truster, signer) in (0..4).flat_map(|a| (0..4).map(move |b| (a, b))) {
-        let expected =
-            [(truster <= 2, signer <= 1), (truster >= 1, signer >= 2)].contains(&(true, true));
-        for (ca, leaf) in [
-            ("ca", "apiserver"),
-            ("etcd-ca", "etcd-peer"),
-            ("front-proxy-ca", "front-proxy-client"),
-        ] {
-            let mut verify = Command::new("openssl");
-            verify.args([
-                "verify",
-                "-CAfile",
-                &format!("{truster}/{ca}.pem"),
-                &format!("{signer}/{leaf}.pem"),
-            ]);
-            let is_trusted = verify.current_dir(project.root()).outcome().code == Some(0);
-            assert_eq!(
-                is_trusted, expected,
-                "{leaf} of phase {signer} in phase {truster}"
-            );
+    for truster in 0..4 {
+        for signer in 0..4 {
+            let trusts_old_signer = truster <= 2 && signer <= 1;
+            let trusts_new_signer = truster >= 1 && signer >= 2;
+            let expected = trusts_old_signer || trusts_new_signer;
+            assert_leaves_trusted(&project, truster, signer, expected);
+            assert_key_trusted(&project, truster, signer, expected);
         }
-        let mut public = Command::new("openssl");
-        public.args([
-            "pkey",
-            "-pubout",
-            "-in",
-            &format!("{signer}/service-account-key.pem"),
-        ]);
-        let public = public.current_dir(project.root()).succeeds();
-        let trusted = project.read(&format!("{truster}/service-account.pem"));
-        assert_eq!(
-            trusted.contains(&public),
-            expected,
-            "the key of phase {signer} in phase {truster}"
-        );
     }
 }
 
@@ -190,7 +202,7 @@ fn the_service_account_key_can_be_rotated_alone() {
     let files = || {
         render(&project, &[]);
         ["ca", "apiserver", "service-account"]
-            .map(|it| project.read(&format!("out/cp1/etc/kubernetes/ssl/{it}.pem")))
+            .map(|name| project.read(&format!("out/cp1/etc/kubernetes/ssl/{name}.pem")))
     };
     let before = files();
     project.ok(&["certs", "rotate-ca", "--only=service-account"]);

@@ -26,7 +26,8 @@ fn bake_with_last_release(project: &Project) {
 
 /// Two web servers, of which a drain may take only one at a time.
 fn web() -> Value {
-    let (labels, metadata) = (json!({"app": "web"}), json!({"name": "web"}));
+    let labels = json!({"app": "web"});
+    let metadata = json!({"name": "web"});
     let server = json!({
         "name": "web", "image": "busybox:1.35.0",
         "command": ["sh", "-c", "echo hello >/tmp/index.html && exec httpd -f -p 8080 -h /tmp"],
@@ -106,7 +107,17 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
     fleet.api.wait("web is ready", ready, |count| count == "2");
     let visitor = Visitor::start(&fleet, &NODES, PORT);
 
-    write_addon(&project, "second");
+    update_to_this_code(&fleet);
+    upgrade_to_the_next_minor(&fleet);
+    fatal_flags_are_rolled_back(&fleet);
+    one_bad_addon_holds_up_no_other(&fleet);
+    visitor.check();
+    writer.await_writes();
+    writer.check(&fleet, &CONTROL_PLANE);
+}
+
+fn update_to_this_code(fleet: &Fleet) {
+    write_addon(fleet.project, "second");
     assert_eq!(fleet.make_bundles(), NODES);
     fleet.carry("cp1", "cp2");
     fleet.refuses("cp1", APPLY, "this bundle is for the node cp2");
@@ -115,7 +126,7 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
         "[ -e /etc/nodebake/record.json ] && [ ! -e /etc/nodebake/inventory ]",
     );
     fleet.update("cp1");
-    check_addon(&fleet, "second");
+    check_addon(fleet, "second");
     // As at the first boot of an older image.
     fleet.until(
         "cp3",
@@ -127,11 +138,13 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
             .run("cp3", "nodebake-apply")
             .contains("another node has applied newer objects")
     );
-    check_addon(&fleet, "second");
+    check_addon(fleet, "second");
     NODES[1..].iter().for_each(|name| drop(fleet.update(name)));
     fleet.await_members(&CONTROL_PLANE);
+}
 
-    fleet::set_release(&project, "1.34", Etcd::Current);
+fn upgrade_to_the_next_minor(fleet: &Fleet) {
+    fleet::set_release(fleet.project, "1.34", Etcd::Current);
     let order = fleet.make_bundles();
     fleet.carry("w1", "w1");
     fleet.refuses("w1", APPLY, "too old for this node's 1.34");
@@ -151,7 +164,7 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
     let expected = NODES.map(|_| lab::version("1.34")).join(" ");
     fleet
         .api
-        .wait("all run 1.34", versions, |it| it == expected);
+        .wait("all run 1.34", versions, |found| found == expected);
     assert_eq!(
         fleet.run("cp1", "nodebake-etcd version").trim(),
         Etcd::Current.version()
@@ -161,12 +174,6 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
         "w1",
         "! ctr -n k8s.io images list | grep v1.33 | grep pinned",
     );
-
-    fatal_flags_are_rolled_back(&fleet);
-    one_bad_addon_holds_up_no_other(&fleet);
-    visitor.check();
-    writer.await_writes();
-    writer.check(&fleet, &CONTROL_PLANE);
 }
 
 fn fatal_flags_are_rolled_back(fleet: &Fleet) {

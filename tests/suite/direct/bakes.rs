@@ -51,7 +51,7 @@ fn size_grows_the_partition_and_the_filesystem() {
         let summary = site.debugfs("out.raw", "stats -h");
         let blocks = summary
             .lines()
-            .find_map(|it| it.strip_prefix("Block count:"));
+            .find_map(|line| line.strip_prefix("Block count:"));
         let size = blocks.unwrap().trim().parse::<u64>().unwrap() * 4096;
         assert!(size > (20 << 30) - (16 << 20), "{summary}");
         let output = fs::metadata(site.project.path("out.raw")).unwrap();
@@ -81,7 +81,7 @@ fn what_is_removed_leaves_no_trace() {
     let outcome = site.bake("");
     assert!(outcome.code == Some(0), "{outcome}");
     site.assert_clean("out.raw");
-    let holds_key = |disk| site.bytes(disk).chunks(KEY.len()).any(|it| it == KEY);
+    let holds_key = |disk| site.bytes(disk).chunks(KEY.len()).any(|chunk| chunk == KEY);
     assert!(holds_key("base.raw") && !holds_key("out.raw"));
 }
 
@@ -103,7 +103,7 @@ fn source_date_epoch_fixes_every_byte() {
         let stat = site.debugfs(disk, "stat /etc/hostname");
         let mut lines = stat.lines();
         assert!(
-            lines.any(|it| it.contains("mtime") && it.contains(time)),
+            lines.any(|line| line.contains("mtime") && line.contains(time)),
             "{stat}"
         );
     }
@@ -203,7 +203,10 @@ fn a_large_directory_is_written_thinned_out_and_filled_again() {
     let mut base = "base.raw".to_owned();
     for (round, step) in [1, 3, 2].into_iter().enumerate() {
         let mut expected = vec!["of-the-base".to_owned()];
-        for name in (0..3000).step_by(step).map(|it| format!("file-{it}")) {
+        for name in (0..3000)
+            .step_by(step)
+            .map(|number| format!("file-{number}"))
+        {
             site.project.write(&format!("{round}/{name}"), "");
             expected.push(name);
         }
@@ -215,9 +218,9 @@ fn a_large_directory_is_written_thinned_out_and_filled_again() {
         base = format!("{round}.raw");
         site.assert_clean(&base);
         let listed = site.debugfs(&base, "ls -p /opt/many");
-        let in_use = listed.lines().filter(|it| !it.starts_with("/0/"));
-        let mut names = Vec::from_iter(in_use.filter_map(|it| it.split('/').nth(5)));
-        names.retain(|it| !it.starts_with('.'));
+        let in_use = listed.lines().filter(|line| !line.starts_with("/0/"));
+        let mut names: Vec<_> = in_use.filter_map(|line| line.split('/').nth(5)).collect();
+        names.retain(|name| !name.starts_with('.'));
         names.sort();
         expected.sort();
         assert_eq!(names, expected);

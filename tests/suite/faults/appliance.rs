@@ -65,7 +65,8 @@ fn a_bake_outlives_its_appliance_and_never_the_other_way_round() {
         // The bakes below are only spawned, so nothing would stop them before their appliance.
         bake(&project).succeeds();
     }
-    let (base, out) = (digest(&project.path("base.raw")), project.path("out"));
+    let base = digest(&project.path("base.raw"));
+    let out = project.path("out");
     for (stage, victim, signal) in [
         (
             "Starting the libguestfs appliance",

@@ -46,7 +46,11 @@ fn a_base_that_is_cut_short_is_refused_by_either_engine_and_by_verify() {
         dd if=base.raw of=table.raw bs=1M seek=1 conv=notrunc status=none";
     sh(&project, &format!("{IMAGES}{table}"));
     let most = |name| format!("head -c $(($(stat -c %s {name}) * 7 / 10)) {name} >cut");
-    let mut cuts = Vec::from_iter(NAMES.into_iter().chain(["base.raw", "table.raw"]).map(most));
+    let mut cuts: Vec<_> = NAMES
+        .into_iter()
+        .chain(["base.raw", "table.raw"])
+        .map(most)
+        .collect();
     cuts.extend(["plain.qcow2", "sparse.vmdk"].map(|name| format!("head -c -4096 {name} >cut")));
     cuts.push(format!(
         "cp plain.qcow2 under; rm cut; qemu-img create -q -f qcow2 -b under -F qcow2 cut; {}",
@@ -110,8 +114,9 @@ fn verify_reads_each_format_in_place() {
         (outcome.code, outcome.stdout)
     };
     let expected = verify("base.raw");
+    let (code, report) = &expected;
     assert!(
-        matches!(expected.0, Some(0 | 1)) && !expected.1.is_empty(),
+        matches!(code, Some(0 | 1)) && !report.is_empty(),
         "{expected:?}"
     );
     for image in NAMES.into_iter().chain(["thin.qcow2"]) {

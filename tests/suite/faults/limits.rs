@@ -28,9 +28,10 @@ fn assert_refused(case: &str, project: &Project, arguments: &str, words: &str) {
     let used = project.read("used");
     let used: Vec<f64> = used
         .split_whitespace()
-        .map(|it| it.parse().unwrap())
+        .map(|number| number.parse().unwrap())
         .collect();
-    let (seconds, mib) = (used[0] + used[1], used[2] / 1024.0);
+    let seconds = used[0] + used[1];
+    let mib = used[2] / 1024.0;
     println!("{seconds:5.2} s {mib:4.0} MiB  {case}");
     let is_refused = outcome.code == Some(2) && outcome.stderr.contains(words);
     assert!(is_refused, "{case}: {:.600}", outcome.to_string());
@@ -161,10 +162,8 @@ const GREEDY: [(&str, &str); 5] = [
 
 #[test(needs = [Tool("time")])]
 fn a_template_past_a_limit_is_refused() {
-    let (long, sum) = (
-        "{{ a }}".repeat(1 << 20),
-        format!("{{{{ {}a }}}}", "a+".repeat(8_000)),
-    );
+    let long = "{{ a }}".repeat(1 << 20);
+    let sum = format!("{{{{ {}a }}}}", "a+".repeat(8_000));
     let greedy = GREEDY.map(|(case, template)| (case, template, "steps"));
     let others = [
         ("size", &*long, "limit of 16 KiB"),

@@ -90,10 +90,8 @@ fn links_in_a_directory_never_lead_verify_out_of_it() {
 #[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn a_link_in_the_plan_never_leads_a_render_out_of_its_directory() {
     let project = linked(r#"mkdir ../source; ln -s "$outside/folder" "$outside/file" ../source"#);
-    let (folder, below) = (
-        project.path("outside/folder"),
-        json!({"path": "/a/b", "content": "b"}),
-    );
+    let folder = project.path("outside/folder");
+    let below = json!({"path": "/a/b", "content": "b"});
     for files in [
         json!([{"path": "/a", "link": folder}, below]),
         json!([{"path": "/a", "link": "../../../outside/folder"}, below]),

@@ -112,10 +112,8 @@ fn digest(path: &Path) -> String {
     for entry in WalkDir::new(path).sort_by_file_name() {
         let entry = entry.unwrap();
         let name = entry.path().strip_prefix(path).unwrap();
-        let (mode, link) = (
-            fs::symlink_metadata(entry.path()).unwrap().mode(),
-            fs::read_link(entry.path()).ok(),
-        );
+        let mode = fs::symlink_metadata(entry.path()).unwrap().mode();
+        let link = fs::read_link(entry.path()).ok();
         hash.update(format!("{name:?} {mode} {link:?}"));
         if entry.file_type().is_file() {
             hash.update(fs::read(entry.path()).unwrap());

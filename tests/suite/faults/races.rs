@@ -11,9 +11,12 @@ fn race(project: &Project, arguments: impl Fn(usize) -> String) -> Vec<Outcome> 
     thread::scope(|scope| {
         let commands = (0..RACERS).map(|racer| nodebake(project, &arguments(racer)));
         let running: Vec<_> = commands
-            .map(|mut it| scope.spawn(move || it.outcome()))
+            .map(|mut command| scope.spawn(move || command.outcome()))
             .collect();
-        running.into_iter().map(|it| it.join().unwrap()).collect()
+        running
+            .into_iter()
+            .map(|racer| racer.join().unwrap())
+            .collect()
     })
 }
 
@@ -34,7 +37,7 @@ fn assert_one_wins_whole(project: &Project, command: &str, output: &str, force: 
         if force { RACERS } else { 1 },
         "{outcomes:#?}"
     );
-    for loser in outcomes.iter().filter(|it| it.code != Some(0)) {
+    for loser in outcomes.iter().filter(|outcome| outcome.code != Some(0)) {
         assert!(
             loser.code == Some(2) && loser.stderr.contains("--force"),
             "{loser}"
@@ -93,7 +96,7 @@ fn racing_changes_of_the_state_are_all_kept() {
         )
     });
     assert!(
-        outcomes.iter().all(|it| it.code == Some(0)),
+        outcomes.iter().all(|outcome| outcome.code == Some(0)),
         "{outcomes:#?}"
     );
     let state = project.read(".nodebake/state.json");

@@ -40,10 +40,11 @@ fn a_killed_write_leaves_a_whole_state_and_no_plain_text() {
                 project.forget_fingerprints();
             }
         };
-        let authorities = || opened(&project).map(|it| it["authorities"].clone());
+        let authorities = || opened(&project).map(|state| state["authorities"].clone());
         start_again();
         let faults = Fault::all(&project, &with_key(&project, arguments), Density::Ends);
-        let (original, mut struck) = (authorities(), 0);
+        let original = authorities();
+        let mut struck = 0;
         for fault in &faults {
             start_again();
             struck += usize::from(
@@ -102,11 +103,16 @@ fn a_plain_state_keeps_its_ca_wherever_its_encryption_is_killed() {
 #[test(needs = [Tool("age"), Tool("strace")])]
 fn racing_changes_are_all_kept() {
     let project = sealed();
-    let racers = Vec::from_iter((1..7).map(|number| {
-        let mut command = with_key(&project, &format!("{RENDER} -n new{number} -o out{number} --set nodes.new{number}.address=10.77.1.{number}"));
+    let start = |number: usize| {
+        let address = format!("nodes.new{number}.address=10.77.1.{number}");
+        let arguments = format!("{RENDER} -n new{number} -o out{number} --set {address}");
+        let mut command = with_key(&project, &arguments);
         std::thread::spawn(move || command.succeeds())
-    }));
-    racers.into_iter().for_each(|it| drop(it.join().unwrap()));
+    };
+    let racers: Vec<_> = (1..7).map(start).collect();
+    for racer in racers {
+        racer.join().unwrap();
+    }
     let state = opened(&project).unwrap();
     for number in 1..7 {
         assert!(
@@ -114,7 +120,7 @@ fn racing_changes_are_all_kept() {
                 .as_object()
                 .unwrap()
                 .keys()
-                .any(|it| it.starts_with(&format!("new{number}/")))
+                .any(|leaf| leaf.starts_with(&format!("new{number}/")))
         );
         assert_eq!(
             state["authorities"]["ca"]["cert"],

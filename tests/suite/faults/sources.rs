@@ -96,17 +96,21 @@ defaults: {osPackages: {required: false}, containerd: {configFile: in/containerd
         &nodebake(&project, bake),
     )
     .succeeds();
-    let (trace, mut opened) = (project.read("trace"), BTreeMap::<_, usize>::new());
+    let trace = project.read("trace");
+    let mut opened = BTreeMap::<_, usize>::new();
     for path in trace.lines().filter_map(|line| line.split('"').nth(1)) {
         let name = path
             .strip_prefix("in/")
-            .or(path.split_once("/in/").map(|it| it.1));
+            .or(path.split_once("/in/").map(|(_, name)| name));
         // The fingerprints and their draft are no input.
-        (name.into_iter().filter(|it| !it.contains("nodebake-")))
-            .for_each(|name| *opened.entry(name).or_default() += 1);
+        if let Some(name) = name
+            && !name.contains("nodebake-")
+        {
+            *opened.entry(name).or_default() += 1;
+        }
     }
     let parsed = "nodebake.yaml addon.yaml containerd.toml ca.pem ca.key e-ca.pem e.pem e.key bin";
-    let mut expected = BTreeMap::from_iter(parsed.split(' ').map(|name| (name, 1)));
+    let mut expected: BTreeMap<_, _> = parsed.split(' ').map(|name| (name, 1)).collect();
     // The header of a program and the index of an archive are read first, to check the platform.
     // A file is searched for keys, and a program of Kubernetes for its version.
     expected.extend([

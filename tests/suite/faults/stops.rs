@@ -27,8 +27,8 @@ fn replace(project: &Project, arguments: &str, density: Density) {
     let old = outputs(&out);
     let inputs = || {
         ["base.raw", ".nodebake"]
-            .map(|it| project.path(it))
-            .map(|it| it.exists().then(|| digest(&it)))
+            .map(|name| project.path(name))
+            .map(|path| path.exists().then(|| digest(&path)))
     };
     let before = inputs();
     let faults = Fault::all(project, &version("new"), density);
@@ -39,7 +39,7 @@ fn replace(project: &Project, arguments: &str, density: Density) {
     for fault in &faults {
         let outcome = fault.strike(project, &version("new"));
         let mut found = outputs(&out);
-        let is_record = |name: &&String| RECORDS.iter().any(|it| name.ends_with(it));
+        let is_record = |name: &&String| RECORDS.iter().any(|suffix| name.ends_with(suffix));
         if !(fault.is_fatal() && found.remove("UNFINISHED.txt").is_some()) {
             let are_all_of = |run: &&BTreeMap<_, _>| {
                 let mut names = old.keys().filter(|name| !is_record(name));
@@ -51,12 +51,12 @@ fn replace(project: &Project, arguments: &str, density: Density) {
         for name in old.keys().filter(|name| !is_record(name)) {
             let whole = [&old, &new]
                 .into_iter()
-                .find(|it| it.get(name) == found.get(name));
+                .find(|run| run.get(name) == found.get(name));
             let whole = whole.unwrap_or_else(|| panic!("{fault}: {name} is neither old nor new"));
             for record in RECORDS.map(|suffix| format!("{name}{suffix}")) {
                 let fits = found
                     .get(&record)
-                    .is_none_or(|it| Some(it) == whole.get(&record));
+                    .is_none_or(|digest| Some(digest) == whole.get(&record));
                 assert!(fits, "{fault}: {record} is another image's");
             }
         }
@@ -64,7 +64,10 @@ fn replace(project: &Project, arguments: &str, density: Density) {
             found.keys().all(|name| old.contains_key(name)),
             "{fault}: {found:?}"
         );
-        if outcome.as_ref().is_none_or(|it| it.code == Some(0)) {
+        if outcome
+            .as_ref()
+            .is_none_or(|outcome| outcome.code == Some(0))
+        {
             assert_eq!(found, new, "{fault} passed for a success");
         }
         if !fault.is_fatal() {
@@ -94,7 +97,9 @@ fn create(project: &Project, arguments: &str, output: &str, density: Density) {
         struck += usize::from(fault.strike(project, &command()).is_some());
         let found = outputs(&out);
         assert!(
-            found.iter().all(|(name, it)| whole.get(name) == Some(it)),
+            found
+                .iter()
+                .all(|(name, digest)| whole.get(name) == Some(digest)),
             "{fault}"
         );
         command()
@@ -140,7 +145,7 @@ fn write_state(arguments: &str, is_first: bool, density: Density) {
         assert_eq!(names(&dir), [".gitignore", "lock", "state.json"], "{fault}");
         assert_eq!(project.read(".nodebake/.gitignore"), "*\n", "{fault}");
         let modes = [&dir, &dir.join("state.json")]
-            .map(|it| fs::metadata(it).unwrap().permissions().mode() & 0o777);
+            .map(|path| fs::metadata(path).unwrap().permissions().mode() & 0o777);
         assert_eq!(modes, [0o700, 0o600], "{fault}");
     }
     report(arguments, struck, faults.len());

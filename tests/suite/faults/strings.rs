@@ -86,7 +86,8 @@ fn assert_same(read: &Value, written: &BTreeMap<String, String>) {
 
 #[test(needs = [Lab("kubernetes/1.34"), Lab("kubernetes/1.22")])]
 fn yaml_is_read_back_by_kubernetes() {
-    let (table, list) = (table(), texts(&[PIECES, BREAKS].concat(), 500));
+    let table = table();
+    let list = texts(&[PIECES, BREAKS].concat(), 500);
     let node =
         json!({"address": "10.77.0.21", "kubelet": {"config": {"table": table, "list": list}}});
     let project = rendered("static", node, "out");
@@ -153,7 +154,9 @@ fn toml_is_read_back_by_containerd() {
         .succeeds();
     // containerd prints this one character raw, which TOML does not allow.
     let dump = dump.replace('\u{7f}', "\\u007F");
-    let mut read: Value = toml::from_str(&dump).map_err(|it| it.to_string()).unwrap();
+    let mut read: Value = toml::from_str(&dump)
+        .map_err(|error| error.to_string())
+        .unwrap();
     let timeouts = read["timeouts"].as_object_mut().unwrap();
     timeouts.retain(|key, _| !key.starts_with("io.containerd."));
     assert_same(&read["timeouts"], &table);
@@ -198,7 +201,7 @@ fn flags_reach_the_kubelet_through_systemd_and_through_sh() {
         let arguments = host.read("root/arguments");
         let read: Vec<_> = arguments
             .split('\0')
-            .filter_map(|it| it.strip_prefix("--provider-id="))
+            .filter_map(|argument| argument.strip_prefix("--provider-id="))
             .collect();
         let changed: Vec<_> = texts
             .iter()

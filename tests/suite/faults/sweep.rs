@@ -43,7 +43,9 @@ impl Fault {
         let trace = project.read("trace");
         let mut by_thread = BTreeMap::<_, usize>::new();
         for (thread, rest) in trace.lines().filter_map(|line| line.split_once(' ')) {
-            if let Some((call, _)) = rest.trim().split_once('(').filter(|it| !it.0.contains('<')) {
+            if let Some((call, _)) = rest.trim().split_once('(')
+                && !call.contains('<')
+            {
                 *by_thread.entry((call, thread)).or_default() += 1;
             }
         }
@@ -62,7 +64,7 @@ impl Fault {
         for (call, count) in counts {
             for nth in (1..=count).rev().step_by(count.div_ceil(points)) {
                 let applies =
-                    |it: &&&str| it.starts_with("signal") || !NEED_NO_SPACE.contains(&call);
+                    |effect: &&&str| effect.starts_with("signal") || !NEED_NO_SPACE.contains(&call);
                 faults.extend(effects.iter().filter(applies).map(|effect| Self {
                     call: call.to_owned(),
                     nth,
@@ -80,7 +82,10 @@ impl Fault {
         let trace = project.read("trace");
         assert!(!outcome.stderr.contains("panicked"), "{self}: {outcome}");
         let marks = ["killed by SIGKILL", "--- SIGTERM", "(INJECTED)"];
-        marks.iter().any(|it| trace.contains(it)).then_some(outcome)
+        marks
+            .iter()
+            .any(|mark| trace.contains(mark))
+            .then_some(outcome)
     }
 
     /// Whether the process gets no chance to clean up.

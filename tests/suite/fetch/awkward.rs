@@ -95,10 +95,14 @@ fn a_dead_proxy_and_an_unasked_encoding_are_named() {
 #[test]
 fn progress_names_the_mirror() {
     let site = Site::new();
-    let (said, mirror) = (site.exits(0, &["fetch"]), site.mirror.server.url());
-    let lines = Vec::from_iter(said.lines().filter(|it| it.contains("Downloading")));
+    let said = site.exits(0, &["fetch"]);
+    let mirror = site.mirror.server.url();
+    let lines: Vec<_> = said
+        .lines()
+        .filter(|line| line.contains("Downloading"))
+        .collect();
     assert!(
-        lines.len() == 3 && lines.iter().all(|it| it.contains(&mirror)),
+        lines.len() == 3 && lines.iter().all(|line| line.contains(&mirror)),
         "{said}"
     );
     assert!(!said.contains(KUBELET_URL), "{said}");
@@ -155,10 +159,8 @@ fn the_entry_in_an_index_decides_the_platform() {
 #[test]
 fn one_setting_locks_and_preloads_the_images_of_add_ons() {
     let mut site = Site::new();
-    let (name, image) = (
-        "registry.k8s.io/cni:1",
-        ServedImage::multi_platform("cni", &["linux/amd64"]),
-    );
+    let name = "registry.k8s.io/cni:1";
+    let image = ServedImage::multi_platform("cni", &["linux/amd64"]);
     site.mirror.image(name, &image);
     site.project
         .write("cni.yaml", crate::silent::addons::running(name));

@@ -13,7 +13,8 @@ use crate::support::lab;
 #[test]
 fn the_base_is_checked_against_a_stated_or_listed_checksum() {
     let mut site = Site::new();
-    let (url, disk) = (site.mirror.server.url(), b"a disk image");
+    let url = site.mirror.server.url();
+    let disk = b"a disk image";
     let sha512 = hex::encode(Sha512::digest(disk));
     site.mirror.put("/cloud.qcow2", disk);
     site.mirror.put(
@@ -54,22 +55,11 @@ fn the_base_is_checked_against_a_stated_or_listed_checksum() {
             &[&format!("base.{key}")],
         );
     }
-    let stderr = site.exits(
-        2,
-        &[
-            "spec",
-            "-f",
-            site.project
-                .write(
-                    "login.yaml",
-                    site.project
-                        .read("nodebake.yaml")
-                        .replace("http://", "http://me:hunter2@"),
-                )
-                .to_str()
-                .unwrap(),
-        ],
-    );
+    let spec = site.project.read("nodebake.yaml");
+    let with_login = site
+        .project
+        .write("login.yaml", spec.replace("http://", "http://me:hunter2@"));
+    let stderr = site.exits(2, &["spec", "-f", with_login.to_str().unwrap()]);
     assert!(
         stderr.contains("password") && !stderr.contains("hunter2"),
         "{stderr}"

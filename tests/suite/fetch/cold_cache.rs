@@ -11,7 +11,7 @@ const KUBELET: &str = "/usr/local/bin/kubelet";
 
 /// The rows of the checks `spec` and `record`, which must not depend on the working directory.
 fn verify(site: &Site) -> [Value; 2] {
-    let [spec, image] = ["nodebake.yaml", "image"].map(|it| site.project.path(it));
+    let [spec, image] = ["nodebake.yaml", "image"].map(|name| site.project.path(name));
     let run = |dir: &str| {
         let mut command = site.command(&[
             "verify",
@@ -40,7 +40,7 @@ fn is_listed(row: &Value, list: &str) -> bool {
         .as_array()
         .unwrap()
         .iter()
-        .any(|it| it["subject"] == KUBELET)
+        .any(|item| item["subject"] == KUBELET)
 }
 
 #[test]

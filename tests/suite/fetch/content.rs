@@ -99,7 +99,8 @@ impl ServedImage {
     }
 
     pub fn multi_platform(label: &str, platforms: &[&str]) -> Self {
-        let (mut all, mut listed) = (Self::default(), Vec::new());
+        let mut all = Self::default();
+        let mut listed = Vec::new();
         for platform in platforms {
             let one = Self::new(label, platform);
             let mut entry = descriptor(OCI_MANIFEST, one.root().as_bytes());

@@ -96,10 +96,8 @@ fn offline_names_all_that_is_missing_and_uses_what_is_cached() {
     assert!(site.mirror.server.requests("").is_empty() && !site.project.path(".nodebake").exists());
 
     site.ok(&["fetch"]);
-    let (lock, asked) = (
-        site.project.read("nodebake.lock"),
-        site.mirror.server.requests("").len(),
-    );
+    let lock = site.project.read("nodebake.lock");
+    let asked = site.mirror.server.requests("").len();
     site.ok(&["render", "-o", "warm"]);
     fs::remove_file(site.project.path("nodebake.lock")).unwrap();
     site.ok(&["render", "-o", "out", "--offline"]);

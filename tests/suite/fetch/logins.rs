@@ -43,14 +43,8 @@ fn fetch(site: &Site, code: i32) -> String {
     outcome.stderr
 }
 
-#[test(needs = [Lab("registry")])]
-fn a_password_comes_from_the_docker_config_or_a_helper() {
-    let mut site = site_with(&ServedImage::new("app", "linux/amd64"));
-    let registry = Registry::with_password(&site.project);
-    use_registry(&mut site, &registry.url());
-    let host = &registry.host;
-    assert_says(&fetch(&site, 1), &["401", &format!("docker login {host}")]);
-
+/// The helper `vault` knows the login for `host`, `empty` knows none, and `noisy` prints only the password.
+fn write_credential_helpers(site: &Site, host: &str) {
     let login = json!({"ServerURL": host, "Username": "builder", "Secret": PASSWORD});
     for (name, script) in [
         (
@@ -69,6 +63,17 @@ fn a_password_comes_from_the_docker_config_or_a_helper() {
         );
         fs::set_permissions(helper, Permissions::from_mode(0o755)).unwrap();
     }
+}
+
+#[test(needs = [Lab("registry")])]
+fn a_password_comes_from_the_docker_config_or_a_helper() {
+    let mut site = site_with(&ServedImage::new("app", "linux/amd64"));
+    let registry = Registry::with_password(&site.project);
+    use_registry(&mut site, &registry.url());
+    let host = &registry.host;
+    assert_says(&fetch(&site, 1), &["401", &format!("docker login {host}")]);
+
+    write_credential_helpers(&site, host);
     let stored = json!({host: {"auth": auth()}});
     for (config, code, says) in [
         (json!({"auths": stored}), 0, ""),
@@ -140,7 +145,8 @@ fn a_redirect_to_another_server_carries_no_login() {
     let image = ServedImage::new("app", "linux/amd64");
     let mut site = site_with(&image);
     let registry = Registry::with_password(&site.project);
-    let (relay, layer) = (registry.relay(), image.blobs[1].clone());
+    let relay = registry.relay();
+    let layer = image.blobs[1].clone();
     use_registry(&mut site, &relay.url());
     log_in(&site, &relay.address.to_string());
     let storage = Server::start(move |_| Response::ok(&layer));

@@ -44,6 +44,29 @@ fn wanted(project: &Project, args: &[&str]) -> Vec<String> {
     wanted
 }
 
+fn assert_stated_versions_are_wanted(project: &Project) {
+    let versions = [
+        "defaults.containerd.version=1.7.20",
+        "artifacts.versions.runc=v1.1.14",
+        "artifacts.versions.crictl=1.33.0",
+        "artifacts.versions.cni=1.5.1",
+    ];
+    let chosen = wanted(
+        project,
+        &versions.map(|setting| ["--set", setting]).concat(),
+    )
+    .join("\n");
+    assert_says(
+        &chosen,
+        &[
+            "/containerd-1.7.20-",
+            "/v1.1.14/runc",
+            "/crictl-v1.33.0-",
+            "-v1.5.1.tgz",
+        ],
+    );
+}
+
 #[test]
 fn the_makers_urls_and_images_follow_from_each_nodes_steps() {
     let project = Project::new(
@@ -93,26 +116,7 @@ nodes:
         &["/v2.3.4/containerd-static-2.3.4-linux-arm64.tar.gz"],
     );
 
-    let versions = [
-        "defaults.containerd.version=1.7.20",
-        "artifacts.versions.runc=v1.1.14",
-        "artifacts.versions.crictl=1.33.0",
-        "artifacts.versions.cni=1.5.1",
-    ];
-    let chosen = wanted(
-        &project,
-        &versions.map(|setting| ["--set", setting]).concat(),
-    )
-    .join("\n");
-    assert_says(
-        &chosen,
-        &[
-            "/containerd-1.7.20-",
-            "/v1.1.14/runc",
-            "/crictl-v1.33.0-",
-            "-v1.5.1.tgz",
-        ],
-    );
+    assert_stated_versions_are_wanted(&project);
 }
 
 #[test]
@@ -156,10 +160,10 @@ fn a_kubeadm_node_gets_everything_for_its_architecture() {
             "bridge",
             "loopback",
         ] {
-            let is_it = |file: &std::path::PathBuf| {
+            let is_program = |file: &std::path::PathBuf| {
                 file.ends_with(name) && fs::read(file).unwrap() == program(name, platform)
             };
-            assert!(files.iter().any(is_it), "{name} for {platform}");
+            assert!(files.iter().any(is_program), "{name} for {platform}");
         }
         assert!(
             !files

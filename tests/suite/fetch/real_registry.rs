@@ -43,7 +43,8 @@ impl Registry {
 
     /// Its certificate comes from a new CA, whose own is written to `ca.pem`.
     pub fn with_tls(project: &Project) -> Self {
-        let (ca, key) = (authority(), KeyPair::generate().unwrap());
+        let ca = authority();
+        let key = KeyPair::generate().unwrap();
         let leaf = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
         project.write("ca.pem", ca.pem());
         let tls = json!({
@@ -89,7 +90,8 @@ impl Registry {
         // A connection alone proves nothing: a child that another test is starting may still hold
         // the socket with which the port was chosen. Under TLS the answer is an HTTP error.
         let answer = || -> std::io::Result<[u8; 4]> {
-            let (mut stream, mut start) = (TcpStream::connect(&host)?, [0; 4]);
+            let mut stream = TcpStream::connect(&host)?;
+            let mut start = [0; 4];
             stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
             stream.read_exact(&mut start).map(|()| start)
         };
@@ -110,7 +112,8 @@ impl Registry {
     /// Needs an open registry. `name` is `REPOSITORY:TAG`.
     pub fn push(&self, name: &str, image: &ServedImage) {
         let (repository, tag) = name.split_once(':').unwrap();
-        let (agent, base) = (agent(true), format!("{}/v2/{repository}", self.url()));
+        let agent = agent(true);
+        let base = format!("{}/v2/{repository}", self.url());
         for blob in &image.blobs {
             let started = agent
                 .post(format!("{base}/blobs/uploads/"))

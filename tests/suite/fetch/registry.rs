@@ -106,10 +106,8 @@ fn a_pull_survives_cuts_and_errors_but_never_a_wrong_digest() {
     let relay = registry.relay();
     use_registry(&mut site, &relay.url());
     log_in(&site, &relay.address.to_string());
-    let (manifest, layer) = (
-        digest(image.manifests[0].to_string()),
-        digest(&image.blobs[1]),
-    );
+    let manifest = digest(image.manifests[0].to_string());
+    let layer = digest(&image.blobs[1]);
     let answer = |status| Fault::Answer(Response::status(status).with("Retry-After", 0));
 
     // The first request of a run only draws the challenge.

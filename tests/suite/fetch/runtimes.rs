@@ -47,7 +47,8 @@ fn containerd_and_docker_load_pulled_images() {
         &ServedImage::new("classic", "linux/amd64").in_docker_format(),
     );
     use_registry(&mut site, &registry.url());
-    let (classic, index) = ("registry.example.org/classic:1", digest(pinned.root()));
+    let classic = "registry.example.org/classic:1";
+    let index = digest(pinned.root());
     site.set(
         "artifacts pull",
         json!([

@@ -83,7 +83,8 @@ impl Server {
             requests: Mutex::default(),
             is_stopped: AtomicBool::new(false),
         });
-        let (address, serving) = (listener.local_addr().unwrap(), Arc::clone(&shared));
+        let address = listener.local_addr().unwrap();
+        let serving = Arc::clone(&shared);
         let listener = thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 if serving.is_stopped.load(Ordering::SeqCst) {
@@ -150,7 +151,9 @@ impl Shared {
             let position = faults
                 .iter()
                 .position(|(end, _)| request.path.ends_with(end));
-            position.map(|position| faults.remove(position).1)
+            position
+                .map(|position| faults.remove(position))
+                .map(|(_, fault)| fault)
         };
         let mut response = match &fault {
             Some(Fault::Answer(response)) => response.clone(),
@@ -165,10 +168,12 @@ impl Shared {
                 .parse()
                 .unwrap();
             let size = response.body.len();
-            (response.status, response.body) = (206, response.body[from..].into());
+            response.status = 206;
+            response.body = response.body[from..].into();
             response = response.with("Content-Range", format!("bytes {from}-{}/{size}", size - 1));
         }
-        let (status, size) = (response.status, response.body.len());
+        let status = response.status;
+        let size = response.body.len();
         let mut head =
             format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {size}\r\n");
         for (name, value) in &response.headers {

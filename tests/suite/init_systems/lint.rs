@@ -14,14 +14,19 @@ use crate::support::{Run, lab};
 fn shellcheck(tree: &Path) -> Vec<String> {
     let scripts: Vec<_> = (WalkDir::new(tree).into_iter())
         .map(|entry| entry.unwrap().path().to_owned())
-        .filter(|path| fs::symlink_metadata(path).is_ok_and(|m| m.is_file() && m.len() < 1 << 16))
+        .filter(|path| {
+            fs::symlink_metadata(path)
+                .is_ok_and(|metadata| metadata.is_file() && metadata.len() < 1 << 16)
+        })
         .filter(|path| fs::read(path).unwrap().starts_with(b"#!"))
         .collect();
     let mut command = Command::new("shellcheck");
     command.args(["--external-sources", "--source-path=SCRIPTDIR"]);
     command.args(&scripts).succeeds();
-    let names = scripts.iter().map(|it| it.file_name().unwrap());
-    names.map(|it| it.to_str().unwrap().to_owned()).collect()
+    let names = scripts.iter().map(|script| script.file_name().unwrap());
+    names
+        .map(|name| name.to_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test(needs = [Tool("shellcheck")])]

@@ -66,7 +66,10 @@ fn the_debian_script_starts_reports_and_stops() {
         "--node-ip=10.77.0.21",
         "--config=/etc/kubernetes/kubelet-config.yaml",
     ] {
-        assert!(arguments.lines().any(|a| a == expected), "{arguments}");
+        assert!(
+            arguments.lines().any(|line| line == expected),
+            "{arguments}"
+        );
     }
 }
 

@@ -109,7 +109,8 @@ fn ansible(project: &Project, program: &str, args: &[&str]) -> String {
 
 fn members(list: &Value, group: &str) -> BTreeSet<String> {
     let names = |key: &str| list[group][key].as_array().cloned().unwrap_or_default();
-    let (hosts, children) = (names("hosts"), names("children"));
+    let hosts = names("hosts");
+    let children = names("children");
     let below = (children.iter()).flat_map(|child| members(list, child.as_str().unwrap()));
     (hosts.iter().map(|host| host.as_str().unwrap().to_owned()))
         .chain(below)
@@ -120,9 +121,10 @@ fn members(list: &Value, group: &str) -> BTreeSet<String> {
 fn hosts_groups_and_variables_agree_with_ansible_inventory() {
     for files in INVENTORIES {
         let project = project(files);
-        let (inventory, folder) = match files[0].0.split_once('/') {
+        let (first_path, first_text) = files[0];
+        let (inventory, folder) = match first_path.split_once('/') {
             Some((folder, _)) => (folder, folder),
-            None => (files[0].0, "."),
+            None => (first_path, "."),
         };
         project.write(&format!("{folder}/group_vars/all/probe.yml"), PROBE);
         let list = ansible(&project, "ansible-inventory", &["--list", "-i", inventory]);
@@ -169,7 +171,7 @@ fn hosts_groups_and_variables_agree_with_ansible_inventory() {
             );
         }
         assert!(!expected.is_empty());
-        assert_eq!(found, expected, "{}", files[0].1);
+        assert_eq!(found, expected, "{first_text}");
     }
 }
 
@@ -220,7 +222,8 @@ kubelet_config_extra_args:
         message,
     ];
     let output = ansible(&project, "ansible", &args);
-    let expected: Value = serde_json::from_str(output.split_once("=>").unwrap().1).unwrap();
+    let (_host, answer) = output.split_once("=>").unwrap();
+    let expected: Value = serde_json::from_str(answer).unwrap();
     let (spec, _) = spec(&project, &["-i", "hosts", VERSION[0], VERSION[1]]);
     assert_eq!(
         spec["nodes"]["w7.example.org"]["kubelet"]["config"]["probe"],

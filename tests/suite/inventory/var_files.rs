@@ -115,7 +115,8 @@ fn keys_become_settings() {
         (images("False"), "/artifacts/pull", json!([])),
     ];
     for (vars, pointer, expected) in table {
-        assert_eq!(read(vars).0.pointer(pointer), Some(&expected), "{pointer}");
+        let (spec, _) = read(vars);
+        assert_eq!(spec.pointer(pointer), Some(&expected), "{pointer}");
     }
 }
 
@@ -148,8 +149,9 @@ fn every_key_is_reported_and_no_secret() {
 #[test]
 fn values_left_behind_by_a_new_version_are_noticed() {
     let stale = json!({"pause_image": "registry.k8s.io/pause:3.10.2", "kubernetes_deb_version": "1.36.1-1.1"});
+    let (_, said) = read(stale);
     assert_says(
-        &read(stale).1,
+        &said,
         &[
             "kubeadm v1.34.3 asks for registry.k8s.io/pause:3.10.1",
             "kubernetes_deb_version names another release",

@@ -136,7 +136,8 @@ fn the_inventory_changes_only_what_it_states() {
         ("host_vars/w1.yml", "kube_version: v1.33.4"),
     ]);
     let (spec, _) = spec(&project, &["-i", "hosts", "--set", "cluster.apiPort=8443"]);
-    let (cluster, nodes) = (&spec["cluster"], &spec["nodes"]);
+    let cluster = &spec["cluster"];
+    let nodes = &spec["nodes"];
     assert_eq!(
         json!([cluster["name"], cluster["apiPort"], cluster["apiSans"]]),
         json!(["mine", 8443, ["a.test"]])

@@ -266,7 +266,9 @@ fn registry_credentials_make_the_file_private() {
 }
 
 /// A containerd with nothing but its own folder and socket. Killed when dropped.
-struct Daemon(Child);
+struct Daemon {
+    process: Child,
+}
 
 impl Daemon {
     fn start(project: &Project) -> Self {
@@ -280,14 +282,15 @@ impl Daemon {
         let config = project.write("daemon.toml", toml::to_string(&config).unwrap());
         let mut containerd = offline(project.path("usr/bin/containerd"));
         containerd.arg("--config").arg(config).stderr(Stdio::null());
-        Self(containerd.spawn().unwrap())
+        let process = containerd.spawn().unwrap();
+        Self { process }
     }
 }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 

@@ -27,7 +27,8 @@ fn write_archive<'a>(project: &Project, names: impl IntoIterator<Item = &'a Stri
     let layer = [0; 1024];
     let digest = format!("sha256:{}", hex::encode(Sha256::digest(layer)));
     let config = json!({"architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": [digest]}});
-    let manifest = json!([{"Config": "config.json", "RepoTags": Vec::from_iter(names), "Layers": ["layer.tar"]}]);
+    let tags: Vec<_> = names.into_iter().collect();
+    let manifest = json!([{"Config": "config.json", "RepoTags": tags, "Layers": ["layer.tar"]}]);
     let mut archive = tar::Builder::new(File::create(project.path("images.tar")).unwrap());
     for (name, bytes) in [
         ("config.json", config.to_string().as_bytes()),
@@ -77,8 +78,10 @@ fn names_match_kubeadm(minor: &str) {
         let script = project.read(SCRIPT);
         let pinned = script
             .lines()
-            .filter_map(|it| it.trim().strip_prefix("pin "));
-        let pinned: BTreeSet<_> = pinned.flat_map(|it| shlex::split(it).unwrap()).collect();
+            .filter_map(|line| line.trim().strip_prefix("pin "));
+        let pinned: BTreeSet<_> = pinned
+            .flat_map(|names| shlex::split(names).unwrap())
+            .collect();
         assert!(pinned.is_superset(&asked), "{asked:?} in {pinned:?}");
     }
 }

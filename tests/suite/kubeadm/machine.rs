@@ -27,20 +27,23 @@ pub const NEEDS: Need = All(&[
 ]);
 
 /// Serves the lab's releases and images inside a namespace. Killed when dropped.
-struct Server(Child);
+struct Server {
+    process: Child,
+}
 
 impl Server {
     fn start(network: &Namespace) -> Self {
         let mut httpd = network.command(lab::path("userland/root/bin/busybox"));
         httpd.args(["httpd", "-f", "-p", "127.0.0.1:8080", "-h"]);
-        Self(httpd.arg(lab::path("kubeadm/site")).spawn().unwrap())
+        let process = httpd.arg(lab::path("kubeadm/site")).spawn().unwrap();
+        Self { process }
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 

@@ -113,6 +113,63 @@ fn make_base(project: &Project) {
     debugfs.current_dir(project.root()).succeeds();
 }
 
+/// Copies the files out of the node's image, and checks which of the base's files are left.
+fn assert_is_cleaned(project: &Project, node: &str) {
+    fs::create_dir(project.path(node)).unwrap();
+    let mut debugfs = Command::new("debugfs");
+    debugfs.args(["-R", &format!("rdump / {node}"), &format!("out/{node}.raw")]);
+    debugfs.current_dir(project.root()).succeeds();
+    let has = |path| project.path(&format!("{node}/{path}")).exists();
+    let read = |path| project.read(&format!("{node}/{path}"));
+
+    for path in CLUSTER_STATE {
+        assert!(!has(path), "{node} holds {path}");
+    }
+    for path in THE_USERS_OWN {
+        assert_eq!(read(path), "old\n", "{node}: {path}");
+    }
+    for (path, _) in ACCOUNTS {
+        let text = read(path);
+        assert!(text.contains("ops") && !text.contains("builder"), "{text}");
+    }
+    assert!(!has("home/builder"));
+    assert!(has("opt/cni/bin/bridge") && has("usr/local/bin/containerd"));
+    assert_eq!(read("root/.ssh/authorized_keys2"), "mine\n");
+    for (path, word) in LEFTOVERS {
+        let is_kept = match node {
+            "keeper" => !word.is_empty(),
+            "named" => !["builder", "ssh_host", "random-seed", "journal"]
+                .iter()
+                .any(|part| path.contains(part)),
+            _ => false,
+        };
+        assert_eq!(has(path), is_kept, "{node}: {path}");
+    }
+}
+
+fn assert_verify_finds_a_planted_leftover(project: &Project) {
+    // The programs here are stand-ins, and there are no images.
+    let skip = [
+        "--skip=kubelet-flags",
+        "--skip=version-skew",
+        "--skip=pause-image",
+    ];
+    let verify = [&["verify", "--node=capi", "out/capi.raw"][..], &skip].concat();
+    project.ok(&verify);
+    let mut debugfs = Command::new("debugfs");
+    let plant = "cd /etc/cloud/cloud.cfg.d\nwrite nodebake.yaml 99-installer.cfg\n";
+    debugfs
+        .args(["-w", "-f"])
+        .arg(project.write("plant", plant));
+    debugfs
+        .arg("out/capi.raw")
+        .current_dir(project.root())
+        .succeeds();
+    let outcome = project.run(&verify);
+    assert_eq!(outcome.code, Some(1), "{outcome}");
+    assert!(outcome.stdout.contains("99-installer.cfg"), "{outcome}");
+}
+
 #[test(needs = [Tool("mke2fs"), Tool("debugfs")])]
 fn a_generic_image_keeps_nothing_of_its_bases_past() {
     let keep = ["authorizedKeys", "caches", "cloudInit", "logs", "network"];
@@ -138,59 +195,11 @@ fn a_generic_image_keeps_nothing_of_its_bases_past() {
     ]);
 
     for node in ["capi", "keeper", "named"] {
-        fs::create_dir(project.path(node)).unwrap();
-        let mut debugfs = Command::new("debugfs");
-        debugfs.args(["-R", &format!("rdump / {node}"), &format!("out/{node}.raw")]);
-        debugfs.current_dir(project.root()).succeeds();
-        let has = |path| project.path(&format!("{node}/{path}")).exists();
-        let read = |path| project.read(&format!("{node}/{path}"));
-
-        for path in CLUSTER_STATE {
-            assert!(!has(path), "{node} holds {path}");
-        }
-        for path in THE_USERS_OWN {
-            assert_eq!(read(path), "old\n", "{node}: {path}");
-        }
-        for (path, _) in ACCOUNTS {
-            let text = read(path);
-            assert!(text.contains("ops") && !text.contains("builder"), "{text}");
-        }
-        assert!(!has("home/builder"));
-        assert!(has("opt/cni/bin/bridge") && has("usr/local/bin/containerd"));
-        assert_eq!(read("root/.ssh/authorized_keys2"), "mine\n");
-        for (path, word) in LEFTOVERS {
-            let is_kept = match node {
-                "keeper" => !word.is_empty(),
-                "named" => !["builder", "ssh_host", "random-seed", "journal"]
-                    .iter()
-                    .any(|it| path.contains(it)),
-                _ => false,
-            };
-            assert_eq!(has(path), is_kept, "{node}: {path}");
-        }
+        assert_is_cleaned(&project, node);
     }
     for path in EMPTIED {
         assert_eq!(project.read(&format!("capi/{path}")), "", "{path}");
     }
 
-    // The programs here are stand-ins, and there are no images.
-    let skip = [
-        "--skip=kubelet-flags",
-        "--skip=version-skew",
-        "--skip=pause-image",
-    ];
-    let verify = [&["verify", "--node=capi", "out/capi.raw"][..], &skip].concat();
-    project.ok(&verify);
-    let mut debugfs = Command::new("debugfs");
-    let plant = "cd /etc/cloud/cloud.cfg.d\nwrite nodebake.yaml 99-installer.cfg\n";
-    debugfs
-        .args(["-w", "-f"])
-        .arg(project.write("plant", plant));
-    debugfs
-        .arg("out/capi.raw")
-        .current_dir(project.root())
-        .succeeds();
-    let outcome = project.run(&verify);
-    assert_eq!(outcome.code, Some(1), "{outcome}");
-    assert!(outcome.stdout.contains("99-installer.cfg"), "{outcome}");
+    assert_verify_finds_a_planted_leftover(&project);
 }

@@ -304,9 +304,8 @@ fn inflated(path: &Path) -> Vec<u8> {
     output.stdout
 }
 
-#[test(needs = [NEEDS])]
-fn a_worker_gets_only_its_own_secrets_and_nothing_else_shows_any() {
-    let planted = Planted::new();
+/// The commands whose output is searched for secrets. Later ones read what earlier ones write.
+fn searched_commands() -> Vec<String> {
     let changes = "defaults.kubelet.config.maxPods=9 defaults.containerd.config.root=/a defaults.files[0].content=new \
         defaults.files[3].content=plain defaults.proxy.https=http://plain.example cluster.addons[0]=changed cluster.addons[1].values.mtu=1";
     let with = |flag: &str| {
@@ -316,7 +315,7 @@ fn a_worker_gets_only_its_own_secrets_and_nothing_else_shows_any() {
             .collect::<Vec<_>>()
             .join(" ")
     };
-    for command in [
+    vec![
         "spec".to_owned(),
         "spec --json".into(),
         "certs".into(),
@@ -344,7 +343,13 @@ fn a_worker_gets_only_its_own_secrets_and_nothing_else_shows_any() {
         "diff images-a/cp1.raw images-b/cp1.raw".into(),
         "diff images-a/w1.raw base.raw".into(),
         "inspect --json images-a/cp1.raw".into(),
-    ] {
+    ]
+}
+
+#[test(needs = [NEEDS])]
+fn a_worker_gets_only_its_own_secrets_and_nothing_else_shows_any() {
+    let planted = Planted::new();
+    for command in searched_commands() {
         planted.run(&command);
     }
     planted.assert_folder_is_clean("images-a", ".raw");
