@@ -1,4 +1,4 @@
-//! A bake that is stopped, and a machine that lacks something.
+//! These tests stop a bake, or run it on a machine that lacks something.
 
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -24,12 +24,12 @@ fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     panic!("waited in vain for {what}")
 }
 
-/// Empty once the process has ended, even if nobody has collected its status.
+/// The result is empty once the process has ended, even if nobody has collected its status.
 fn command_line(pid: &str) -> String {
     std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default()
 }
 
-/// Starts a bake, and returns it with its qemu once that runs.
+/// Starts a bake, waits for its qemu, and returns the bake's process and qemu's process ID.
 fn start(project: &Project) -> (Child, String) {
     let mut command = bake(project, "--base base.raw -o o.qcow2");
     command
@@ -73,7 +73,7 @@ fn a_stopped_bake_leaves_no_qemu_and_the_next_clears_what_it_left() {
     }
 }
 
-/// `command` with its own mounts, after `setup` has changed them.
+/// Wraps `command` in a mount namespace of its own, in which `setup` runs first.
 fn with_mounts(setup: &str, command: &Command) -> Command {
     let mut outer = Command::new("unshare");
     outer.args(["--mount", "sh", "-ec", &format!("{setup} \"$@\""), "sh"]);
@@ -111,7 +111,7 @@ fn a_missing_library_or_an_unreadable_kernel_gets_its_remedy() {
 fn a_host_disk_that_fills_up_ends_the_bake() {
     let project = project("nodes: {w1: {files: [{path: /big, source: big}]}}");
     small::bare(&project);
-    // Nothing can tell beforehand that this will not shrink.
+    // The data is random, so nodebake cannot tell beforehand that it will not compress.
     sh(&project, "mkdir full; head -c 30M /dev/urandom >big");
     let setup =
         "mount -t tmpfs -o size=16M tmpfs full; trap 'ls -A full >&2; echo listed >&2' EXIT;";

@@ -1,4 +1,4 @@
-//! Several nodes from one launch.
+//! These tests bake several nodes with one launch of the appliance.
 
 use super::small::{self, Ext4};
 use super::{NEEDS, bake, project, sh};
@@ -59,7 +59,7 @@ fn assert_whole(project: &Project, folder: &str, extension: &str) {
     );
 }
 
-/// Which of `files` hold a node's key anywhere, even in free space.
+/// Lists those of `files` that hold the node's key anywhere, even in free space.
 fn holders(project: &Project, node: &str, key: &str, files: &str) -> String {
     let pem = project.read(&format!("rendered/{node}/etc/kubernetes/ssl/{key}"));
     sh(
@@ -104,7 +104,7 @@ fn thin_images_share_all_but_their_secrets_and_can_be_moved() {
     sh(&project, "! grep -q -- --etcd-servers w1.flat");
 }
 
-/// Saving is the same for both engines, so the quick one does it here.
+/// Both engines save images with the same code, so this test uses the quicker one.
 #[test(needs = [NEEDS])]
 fn standalone_images_come_in_every_format() {
     let project = fleet();

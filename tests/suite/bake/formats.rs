@@ -1,4 +1,4 @@
-//! Each platform's format, opened by other programs.
+//! Other programs open the images that nodebake writes in each platform's format.
 
 use std::process::Command;
 
@@ -13,7 +13,8 @@ const NODES: &str = "nodes: {w1: {address: 10.77.0.21}, w2: {address: 10.77.0.22
 const FORMATS: &str = "raw qcow2 vmdk vhdx vhd ova tar.gz raw.gz raw.xz raw.zst oci.tar";
 const EPOCH: &str = "1800000000";
 
-/// A GPT disk of 1 GiB. Its data lies in more places than a tar header can list.
+/// This script makes a GPT disk of 1 GiB, whose data lies in more places than a tar header can
+/// list.
 const BASE: &str = "
 truncate -s 1G base.raw
 printf 'label: gpt\\nsize=64M\\nsize=1M, type=uefi\\n' | sfdisk -q base.raw
@@ -29,7 +30,7 @@ fn with_base() -> Project {
     project
 }
 
-/// `-o` for each format.
+/// Returns one `-o` option for each format.
 fn outputs(stem: &str) -> String {
     let options: Vec<_> = FORMATS
         .split(' ')
@@ -44,7 +45,8 @@ fn export(project: &Project, arguments: &str) -> Command {
     command
 }
 
-/// A script that opens each image of `w2` with other programs, and compares it with the raw disk.
+/// Returns a script that opens each image of `w2` with other programs, and compares it with the raw
+/// disk.
 fn readers_script(registry: &str) -> String {
     format!(
         r#"
@@ -92,7 +94,7 @@ same qcow2 disk/disk.qcow2
 ])]
 fn other_programs_read_the_raw_disk_in_each() {
     let project = with_base();
-    // Of several nodes, each disk has layers.
+    // The bake is of several nodes, so that each disk is made of layers.
     let formats = FORMATS.replace(' ', ",");
     let words = format!("--all --engine direct --base base.raw --format {formats} -o out");
     let printed = bake(&project, &words).succeeds();
@@ -128,7 +130,7 @@ fn an_export_gives_the_same_bytes_on_any_processors_and_carries_its_provenance()
     let words =
         "bake --skip-tags artifacts --engine direct -n w1 --base base.raw -o w1.raw -o w1.qcow2";
     project.ok(&words.split(' ').collect::<Vec<_>>());
-    // As after a download.
+    // A downloaded image would have this mode.
     sh(&project, "chmod 644 w1.*; sha256sum -c w1.*.sha256");
     let words = format!("w1.raw --compress {}", outputs("a/n"));
     export(&project, &words)

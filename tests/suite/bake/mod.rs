@@ -1,4 +1,5 @@
-//! `bake` with the libguestfs engine, judged by e2fsprogs, sfdisk and qemu-img.
+//! These tests run `bake` with the libguestfs engine. e2fsprogs, sfdisk and qemu-img check the
+//! images.
 //!
 //! Each launch of the appliance is slow, so a test checks many things about one bake.
 
@@ -16,7 +17,7 @@ use std::process::Command;
 use crate::support::Need::{self, All, Tool};
 use crate::support::{Project, Run};
 
-/// What a bake with libguestfs and its judges take.
+/// The tools that a bake with libguestfs needs, and those that check its images.
 const NEEDS: Need = All(&[
     Tool("guestfish"),
     Tool("qemu-img"),
@@ -33,7 +34,7 @@ fn project(rest: &str) -> Project {
     ))
 }
 
-/// `nodebake bake` with space-separated arguments, for the configuration alone.
+/// Returns `nodebake bake` with space-separated arguments. It bakes no programs or images.
 fn bake(project: &Project, arguments: &str) -> Command {
     let mut command = project.command(&["bake", "--no-provenance", "--skip-tags", "artifacts"]);
     command.args(arguments.split(' '));

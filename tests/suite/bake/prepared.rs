@@ -1,4 +1,4 @@
-//! What the cache keeps of a bake, and containerd's store as a bake fills it.
+//! These tests check what the cache keeps of a bake, and how a bake fills containerd's store.
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::support::{Project, Run, lab};
 use crate::trial::Trial;
 use crate::trial::booted::{cluster, control_plane};
 
-/// Each installation leaves another number.
+/// This script builds a package that writes a new random ID each time that it is installed.
 const PACKAGE: &str = r#"
 mkdir -p build/DEBIAN
 printf 'Package: draw\nVersion: %s\nArchitecture: all\nMaintainer: a@example.org\nDescription: none\n' "$version" >build/DEBIAN/control
@@ -19,7 +19,7 @@ printf '#!/bin/sh\ncat /proc/sys/kernel/random/uuid >/opt/drawn\n' >build/DEBIAN
 chmod 755 build/DEBIAN build/DEBIAN/postinst
 dpkg-deb --build build draw.deb"#;
 
-/// The upper layer deletes a file, and a folder's whole content.
+/// This script builds an image whose upper layer deletes a file and a folder's whole content.
 const LAYERED: &str = r#"
 mkdir -p lower/{kept,emptied} upper/{kept,emptied} archive
 touch lower/kept/{gone,owned} lower/emptied/old upper/kept/.wh.gone upper/emptied/{.wh..wh..opq,new}
@@ -34,7 +34,7 @@ echo '{"architecture":"amd64","os":"linux","config":{},"rootfs":{"type":"layers"
 echo '[{"Config":"config.json","RepoTags":["example.org/layered:1"],"Layers":["lower.tar","upper.tar"]}]' >manifest.json
 tar -czf ../layered.tar.gz *"#;
 
-/// `ctr images mount` would unpack again, so the snapshots that are there are mounted.
+/// `ctr images mount` would unpack the image again, so this script mounts the existing snapshots.
 const LOOK: &str = r#"
 ls /var/lib/*/images/pause-* >/dev/null
 [ "$(ls /var/lib/*/images | wc -l)" = 1 ]

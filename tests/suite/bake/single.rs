@@ -1,4 +1,4 @@
-//! One node, from a base laid out like Ubuntu's cloud image.
+//! This test bakes one node from a base that is laid out like Ubuntu's cloud image.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

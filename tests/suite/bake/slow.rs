@@ -1,4 +1,4 @@
-//! Bakes that run a real system's programs, or need a launch each: `make test-disk`.
+//! These bakes run a real system's programs, or need a launch each. `make test-disk` runs them.
 
 use std::process::Command;
 
@@ -7,7 +7,8 @@ use super::{NEEDS, bake, fails, project, sh};
 use crate::stock::Stock;
 use crate::support::{Project, Run, lab, rehearsal};
 
-/// A package whose script tries what real ones do: start a service, and make a machine ID.
+/// This script builds a package that, like real ones, tries to start a service and make a machine
+/// ID.
 const DEB: &str = r#"
 umask 022
 mkdir -p deb/DEBIAN deb/usr/share
@@ -81,7 +82,7 @@ fn xfs_on_lvm_is_grown_customised_and_labelled_as_setfiles_would() {
         "sh 'cat /var/log/probe.log; grep builder /etc/passwd; ls -A /var/tmp; dpkg-query -W probe'",
         "sh 'df -BG --output=size / | tail -1 | tr -d \" \"'",
         setfiles,
-        // The judge must be able to fail.
+        // An unlabelled file shows that this check can fail.
         "touch /etc/unlabelled",
         setfiles,
     ];
@@ -97,7 +98,7 @@ fn an_rpm_is_installed_once_for_a_fleet_and_scripts_run_for_each_node() {
         r#"nodes: {w1: {files: [{path: /etc/os-release, content: "ID=rocky\nID_LIKE=rhel"}]}}"#,
     );
     let base = rehearsal::slow_base("disks/lvm.qcow2");
-    // With a record, the next bake would take the disguise off.
+    // The record is left out, because with it the next bake would undo the change to os-release.
     rehearsal::part(|| {
         bake(
             &disguise,

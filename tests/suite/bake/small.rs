@@ -1,4 +1,4 @@
-//! Bases that are made in a moment, as they hold no programs, and a reader for what is baked of them.
+//! This module makes small bases, which hold no programs, and reads the images baked from them.
 
 use std::process::Command;
 
@@ -23,7 +23,8 @@ chmod 640 etc/shadow
 chmod 750 etc/containerd
 "#;
 
-/// Gives the tree in the working directory empty files for what a node needs of its base.
+/// This script adds empty stand-ins to the working directory for the files that a node needs of its
+/// base.
 pub const EQUIPMENT: &str = r#"
 mkdir -p usr/bin usr/lib/modules/6.1.0 opt/cni/bin
 [ -e lib ] || ln -s usr/lib lib
@@ -45,7 +46,7 @@ pub fn bare(project: &Project) {
     );
 }
 
-/// An ext4 filesystem in a raw image, as e2fsprogs names it.
+/// An ext4 filesystem in a raw image. `device` is the name by which e2fsprogs opens it.
 pub struct Ext4 {
     device: String,
 }
@@ -63,7 +64,7 @@ impl Ext4 {
         ext4
     }
 
-    /// What debugfs answers, which is nothing for a missing file.
+    /// Returns the answer of debugfs, which is empty for a missing file.
     pub fn ask(&self, request: &str) -> String {
         Command::new("debugfs")
             .args(["-R", request, &self.device])
@@ -74,7 +75,7 @@ impl Ext4 {
         self.ask(&format!("cat {path}"))
     }
 
-    /// Such as `regular 0644 0:0`.
+    /// Returns the type, mode and owner of a file, such as `regular 0644 0:0`.
     #[track_caller]
     pub fn stat(&self, path: &str) -> String {
         let text = self.ask(&format!("stat {path}"));

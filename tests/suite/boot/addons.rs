@@ -1,4 +1,4 @@
-//! Add-ons, judged by a real API server.
+//! A real API server checks the add-ons.
 
 use std::collections::BTreeSet;
 
@@ -73,7 +73,8 @@ fn a_chart_with_a_hook_job_goes_through_two_versions_and_keeps_its_password() {
     assert_eq!(field("job/check", ".metadata.uid"), job);
 }
 
-/// Each is a change to the spec of a pod that meets the strictest level, and one to its container.
+/// Each pair has one change to the spec of a pod that meets the strictest level, and one change to
+/// the security context of its container.
 fn changes() -> Vec<(Value, Value)> {
     let of_pod = [
         json!({}),

@@ -1,4 +1,4 @@
-//! A cluster as its administrator sees it: the real kubectl, with the kubeconfig that nodebake gives.
+//! Tests use a cluster as its administrator would: with the real kubectl and nodebake's kubeconfig.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::site::Site;
 use crate::support::{Outcome, Project, Run, lab, rehearsal};
 
-/// Prints the cluster's nodes, pods and events when dropped by a failing test.
+/// A client of a cluster. When a failing test drops it, it prints the nodes, pods and events.
 pub struct Api<'a> {
     site: &'a Site,
     project: &'a Project,
@@ -23,7 +23,7 @@ pub struct Api<'a> {
 }
 
 impl<'a> Api<'a> {
-    /// Times are counted from here, so call it just before the nodes boot.
+    /// The printed times count from this call, so call it just before the nodes boot.
     pub fn new(site: &'a Site, project: &'a Project, minor: &str) -> Self {
         Self::with_kubeconfig(site, project, minor, &project.ok(&["kubeconfig"]))
     }
@@ -40,7 +40,7 @@ impl<'a> Api<'a> {
         }
     }
 
-    /// kubectl, not yet started.
+    /// Returns a kubectl command that has not been started.
     pub fn command(&self) -> Command {
         let mut command = self.site.network.command(&self.kubectl);
         command.current_dir(self.project.root());
@@ -117,7 +117,8 @@ impl<'a> Api<'a> {
         });
     }
 
-    /// Plays the site's router, which `bridge` needs under kubeadm and needed in release 0.2.0.
+    /// Routes each node's pod range to that node, as the site's router would. The `bridge` network
+    /// needs these routes under kubeadm, and on nodes of release 0.2.0.
     pub fn route_pods(&self) {
         let nodes = self.kubectl("get nodes --output=json").stdout;
         let nodes: Value = serde_json::from_str(&nodes).unwrap();

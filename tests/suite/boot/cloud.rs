@@ -1,4 +1,5 @@
-//! A base like Debian's published one, with packages from Debian's own repositories, booted by UEFI.
+//! These tests boot a base like Debian's published one by UEFI, with packages from Debian's
+//! repositories.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -21,7 +22,7 @@ const NEEDS: Need = All(&[
     Tool("genisoimage"),
 ]);
 
-/// Runs these words on the cloud base, and asserts that there is no warning.
+/// Runs nodebake with these arguments on the cloud base, and asserts that there is no warning.
 #[track_caller]
 fn nodebake(project: &Project, words: &str) {
     let started = Instant::now();
@@ -38,7 +39,7 @@ fn nodebake(project: &Project, words: &str) {
     println!("{:>4} s  nodebake {words}", started.elapsed().as_secs());
 }
 
-/// From the SBOM, which reads them from dpkg's database in the image.
+/// Returns the image's Debian packages from its SBOM, which lists those in dpkg's database.
 fn packages(project: &Project, image: &str) -> BTreeSet<String> {
     let sbom: Value = serde_json::from_str(&project.read(&format!("{image}.cdx.json"))).unwrap();
     let components = sbom["components"].as_array().unwrap().iter();
@@ -54,7 +55,7 @@ fn the_shortest_spec_runs_a_pod_with_a_config_drive_and_with_no_data() {
         "apiVersion": "nodebake/v1",
         "kubernetes": {"version": lab::version(MINOR)},
         "nodes": {"one": {"roles": ["control-plane", "worker"], "address": HOST.address}},
-        // These take the place of downloads.
+        // The lab's files take the place of downloads.
         "artifacts": {"binaries": lab::binaries(MINOR), "images": [lab::images(MINOR)]},
         "cluster": {"etcd": {"version": lab::etcd_version("1.34")}},
     });

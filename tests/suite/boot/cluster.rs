@@ -1,4 +1,4 @@
-//! Clusters under systemd-nspawn that take too long for every run.
+//! These tests boot clusters under systemd-nspawn, and take too long for every run.
 
 use std::time::Duration;
 
@@ -51,7 +51,7 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
     api.wait_for_node("cp1", "Unknown");
     workload::visit(&api, "survivor", &clone2);
 
-    // Its API server is ready only once its own etcd member has caught up.
+    // The API server of cp1 is ready only once its own etcd member has caught up.
     control_plane[0].start();
     api.server = Some("10.77.0.11");
     api.wait_for_nodes(&["cp1"]);
@@ -78,7 +78,7 @@ fn an_ipv6_worker_joins_once_it_is_given_the_token() {
     api.wait_for_nodes(&["cp1"]);
     let token = project.ok(&["token", "show"]);
     worker.shell(&format!("echo {} >/run/token", token.trim()));
-    // Its name is known once its kubelet runs, which that does not without the token.
+    // The worker's name is known once its kubelet runs, and the kubelet waits for the token.
     let clone = worker.node_name();
     api.wait_for_nodes(&[&clone]);
     api.approve_serving_certificate(&clone);

@@ -1,4 +1,4 @@
-//! A node booted under systemd-nspawn, by `tests/lab/node.sh`.
+//! This module boots a node under systemd-nspawn, with `tests/lab/node.sh`.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -19,7 +19,7 @@ const DIAGNOSIS: &str = r#"
     for log in /var/log/pods/*/*/*.log; do echo "--- $log"; tail -n 6 "$log"; done
 "#;
 
-/// Killed when dropped; prints its logs first if the test is failing.
+/// A booted node. Dropping it kills the node, after printing its logs if the test is failing.
 pub struct Container<'a> {
     site: &'a Site,
     name: String,
@@ -56,7 +56,7 @@ impl<'a> Container<'a> {
         for address in self.lease.iter().flat_map(|addresses| addresses.split(' ')) {
             command.args(lease(address));
         }
-        // In its own process group, Ctrl-C cannot interrupt the script's clean-up.
+        // The script has its own process group, so that Ctrl-C cannot interrupt its clean-up.
         let mut script = command
             .process_group(0)
             .stdin(Stdio::piped())
@@ -73,7 +73,7 @@ impl<'a> Container<'a> {
         self.running = Some(Running { script, init });
     }
 
-    /// Like a power cut: nothing gets to shut down.
+    /// Stops the node as a power cut would: nothing gets to shut down.
     pub fn stop(&mut self) {
         if let Some(mut running) = self.running.take() {
             drop(running.script.stdin.take());
@@ -81,7 +81,8 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// Waits for the kubelet to start, by when a generic node has named itself.
+    /// Returns the node's name. It waits for the kubelet, because a generic node has named itself
+    /// by then.
     #[track_caller]
     pub fn node_name(&self) -> String {
         let wait = "until systemctl --quiet is-active kubelet; do sleep 1; done";

@@ -1,4 +1,4 @@
-//! Nodes that really boot, with real Kubernetes, in a network with no route out.
+//! These tests boot nodes with real Kubernetes, in a network with no route out.
 
 mod addons;
 pub mod api;

@@ -1,4 +1,4 @@
-//! One control-plane node and one worker, under systemd-nspawn.
+//! These tests boot one control-plane node and one worker under systemd-nspawn.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use super::{roots, workload};
 use crate::silent::charts;
 use crate::support::Project;
 
-/// Reaches the API through `kubelet.env`, systemd and the kubelet.
+/// This provider ID must reach the API unchanged, through `kubelet.env`, systemd and the kubelet.
 const AWKWARD: &str = r#"lab://it's "$HOME" `id` \n %n; #"#;
 
 /// The first object cannot be applied until the second has been.
@@ -80,7 +80,8 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     let clone = worker.node_name();
     api.wait_for_nodes(&["cp1", &clone]);
     workload::serve(&api, "cp1");
-    // The API server checks every kubelet, so a clone's logs need what the manual says.
+    // The API server checks each kubelet's certificate, so it reaches a clone only after an
+    // approval.
     let metrics = format!("get --raw=/api/v1/nodes/{clone}/proxy/healthz");
     assert_ne!(api.kubectl(&metrics).code, Some(0));
     api.approve_serving_certificate(&clone);

@@ -1,4 +1,4 @@
-//! Specs for the lab's nodes, and the root filesystems made from them.
+//! This module makes specs for the lab's nodes, and root filesystems from those specs.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use super::site::lease;
 use crate::support::Need::{self, All, Lab, Root, Tool};
 use crate::support::{Project, Run, lab};
 
-/// What booting nodes of 1.34 takes. Another minor also takes its own images.
+/// The needs of a test that boots nodes of 1.34. Another minor also needs its own images.
 pub const NEEDS: Need = All(&[
     Root,
     Lab("base"),
@@ -30,7 +30,7 @@ pub fn addressed(role: &str, address: &str) -> Value {
     })
 }
 
-/// The `config` of each component that running in a container calls for.
+/// The `config` that each component needs to run in a container.
 pub fn container_settings() -> Value {
     json!({
         // The container may lack CAP_SYS_RESOURCE, and it sees the host's swap and disk.
@@ -64,7 +64,7 @@ pub fn amend(project: &Project, change: impl FnOnce(&mut Value)) {
     project.write("nodebake.yaml", spec.to_string());
 }
 
-/// The node, baked into the lab's base as a raw disk.
+/// Bakes the node into the lab's base, and returns the path of the raw disk.
 pub fn baked(project: &Project, node: &str, engine: &str) -> PathBuf {
     let base = lab::base("raw");
     let disk = format!("{node}.raw");
@@ -76,7 +76,7 @@ pub fn baked(project: &Project, node: &str, engine: &str) -> PathBuf {
     project.path(&disk)
 }
 
-/// The node's overlay, unpacked over the base's files with containerd 1, which old kubelets need.
+/// Unpacks the node's overlay over the base's files and containerd 1, which old kubelets need.
 pub fn unpacked(project: &Project, node: &str) -> PathBuf {
     let root = project.path(node);
     let overlay = format!("{node}.tar");
@@ -95,7 +95,7 @@ pub fn unpacked(project: &Project, node: &str) -> PathBuf {
     root
 }
 
-/// A copy of a generic node's disk or directory.
+/// Copies a generic node's disk or directory, and returns the path of the copy.
 pub fn clone(image: &Path, name: &str) -> PathBuf {
     let copy = image.with_file_name(name);
     Command::new("cp")

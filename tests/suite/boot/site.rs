@@ -1,4 +1,4 @@
-//! The network that nodes boot on: a bridge in a namespace with no route out.
+//! Nodes boot on this network, which is a bridge in a namespace with no route out.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,7 +12,7 @@ use crate::support::{Namespace, Run};
 pub const GATEWAY: &str = "10.77.0.1";
 const GATEWAY_IPV6: &str = "fd00:77::1";
 
-/// An address of the site with its prefix length, and its gateway.
+/// Returns the address with its prefix length, and its gateway.
 pub fn lease(address: &str) -> [String; 2] {
     if address.contains(':') {
         [format!("{address}/64"), GATEWAY_IPV6.into()]
@@ -21,7 +21,8 @@ pub fn lease(address: &str) -> [String; 2] {
     }
 }
 
-/// When dropped, asserts that the nodes left this machine's kernel settings as they were.
+/// The nodes' network. Dropping it asserts that the nodes left this machine's kernel settings
+/// alone.
 pub struct Site {
     pub network: Namespace,
     settings: BTreeMap<PathBuf, String>,
@@ -42,7 +43,7 @@ impl Site {
         site
     }
 
-    /// For a test that makes `br0` itself.
+    /// Creates only the namespace, for a test that makes `br0` itself.
     pub fn without_bridge() -> Self {
         Self {
             network: Namespace::create(),

@@ -1,4 +1,4 @@
-//! One shell that runs script after script, as a reader of the manual would.
+//! One shell runs script after script, as a reader of the manual would.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Stdio};
@@ -6,7 +6,7 @@ use std::process::{Child, ChildStdout, Stdio};
 use super::site::Site;
 use crate::support::{Project, rehearsal};
 
-/// Marks the end of a script's output.
+/// This line marks the end of a script's output.
 const PROMPT: &str = "--- ready for the next script ---";
 
 /// Everything that the shell started ends when this is dropped, daemons included.
@@ -20,7 +20,7 @@ impl<'a> Terminal<'a> {
     /// Opens a shell in the project's folder and on the site's network, for half an hour at most.
     pub fn open(site: &Site, project: &'a Project) -> Self {
         rehearsal::stop_before("the shell that runs the page");
-        // The shell is the first process of a namespace, so its end is the end of all the others.
+        // The shell is the first process of a PID namespace, so all the others end when it does.
         let mut shell = (site.network.command("timeout"))
             .args(["--foreground", "--signal=KILL", "30m"])
             .args(["unshare", "--pid", "--mount-proc", "--kill-child"])

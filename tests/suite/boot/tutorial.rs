@@ -1,4 +1,5 @@
-//! docs/tutorial.md, followed from top to bottom. Its last section lists what is replaced here.
+//! These tests follow docs/tutorial.md from top to bottom. The page's last section lists what they
+//! replace.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -91,7 +92,7 @@ fn for_the_lab(spec: &str) -> Value {
     spec
 }
 
-/// The same, with the settings that a container calls for.
+/// The page's spec, with the lab's artifacts and the settings that a container needs.
 fn for_containers(spec: &str) -> Value {
     let mut spec = for_the_lab(spec);
     for node in spec["nodes"].as_object_mut().unwrap().values_mut() {

@@ -1,4 +1,4 @@
-//! Pods that show a cluster works.
+//! These pods show that a cluster works.
 
 use serde_json::{Value, json};
 

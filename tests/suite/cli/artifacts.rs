@@ -1,4 +1,4 @@
-//! Local binaries and image archives.
+//! These tests give nodebake local binaries and image archives.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! `init`, `spec`, `plan`, tags and templates, and the examples.
+//! These tests cover `init`, `spec`, `plan`, tags, templates and the examples.
 
 use serde_json::{Value, json};
 

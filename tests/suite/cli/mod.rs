@@ -1,4 +1,4 @@
-//! The commands that need no disk image.
+//! These tests cover the commands that need no disk image.
 
 pub mod artifacts;
 mod bad_input;
@@ -54,7 +54,7 @@ pub fn rendered(settings: &[&str]) -> Project {
     project
 }
 
-/// A YAML file below `out/NODE/etc/kubernetes`.
+/// Parses a YAML file below `out/NODE/etc/kubernetes`.
 #[track_caller]
 pub fn config(project: &Project, node: &str, file: &str) -> Value {
     serde_saphyr::from_str(&project.read(&format!("out/{node}/etc/kubernetes/{file}"))).unwrap()

@@ -1,4 +1,5 @@
-//! What settings and releases do to a node's files. Real components judge these files elsewhere.
+//! These tests check how settings and releases change a node's files. Other tests give these files
+//! to the real components.
 
 use std::os::unix::fs::MetadataExt;
 

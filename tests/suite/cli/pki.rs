@@ -1,4 +1,4 @@
-//! Certificates, as OpenSSL judges them.
+//! OpenSSL checks the certificates that nodebake issues.
 
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;

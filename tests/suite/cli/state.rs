@@ -1,4 +1,4 @@
-//! The state directory, `certs` and `kubeconfig`.
+//! These tests cover the state directory, `certs` and `kubeconfig`.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;

@@ -1,4 +1,4 @@
-//! Joining by token.
+//! These tests cover nodes that join by token.
 
 use super::state::state;
 use super::{assert_has, command, config, render, rendered};

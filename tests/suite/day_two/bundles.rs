@@ -1,4 +1,5 @@
-//! An update's script on a node that has not booted, with stand-ins for the kubelet and the API.
+//! These tests run an update's script on a node that has not booted, with stand-ins for the kubelet
+//! and the API.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -13,7 +14,8 @@ use crate::cli::{CLUSTER, assert_has, with_settings};
 use crate::init_systems::guest::Guest;
 use crate::support::{Outcome, Project, Run, lab};
 
-/// The node is Ready, and its lease moves on, unless its kubelet has the flag `--v=666`.
+/// This kubectl reports a fresh lease. It reports the node Ready unless the kubelet has the flag
+/// `--v=666`.
 const KUBECTL: &str = r#"#!/bin/sh
 case $* in
 *--client) ;;
@@ -51,14 +53,14 @@ fn guest(node: Value) -> Guest {
 
 fn baked_worker() -> Guest {
     let guest = guest(worker());
-    // An overlay lacks what follows from the base, which a baked node has.
+    // An overlay lacks the files that depend on the base, so a first update adds them.
     carry(&guest, &[]);
     assert_eq!(apply(&guest, "").code, Some(0));
     guest.succeeds("rm -f /calls");
     guest
 }
 
-/// It has no pods, for which there are no stand-ins.
+/// This worker runs no pods, because the guest has no stand-ins for them.
 fn worker() -> Value {
     json!({
         "address": "10.77.0.21",
@@ -111,7 +113,7 @@ fn apply(guest: &Guest, options: &str) -> Outcome {
 #[track_caller]
 fn assert_is_as_planned(guest: &Guest) {
     guest.0.ok(&["render", "--force", "-o", "planned.tar"]);
-    // These follow from the base, of which an overlay knows nothing.
+    // These files depend on the base, which an overlay does not know.
     let of_base = [
         "etc/containerd/config.toml",
         "etc/nodebake/record.json",
@@ -230,7 +232,8 @@ kill -KILL -1
     assert_has(&guest.0.read("root/calls"), &["restart kubelet.service"]);
 }
 
-/// Each row has settings that a running control-plane node cannot take, and the cause that it gives.
+/// Each row has settings that a running control-plane node refuses, and the cause that the node
+/// gives.
 const UNSUITABLE_CHANGES: &[(&[&str], &str)] = &[
     (&["kubernetes.version=v1.35.0"], "may skip no minor"),
     (&["kubernetes.version=v1.32.3"], "cannot go back to 1.32"),

@@ -1,4 +1,5 @@
-//! The runbook's two ways to carry a bundle, with this machine for every node.
+//! These tests run the runbook's two ways to deliver a bundle. This machine stands in for every
+//! node.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -15,7 +16,7 @@ fn block(text: &str) -> String {
     code.to_owned()
 }
 
-/// Its bundles only note that they ran, and that of `cp2` fails.
+/// The project's bundles only note that they ran, and the bundle of `cp2` fails.
 fn project() -> Project {
     let project = Project::empty();
     fs::create_dir(project.path("bundles")).unwrap();
@@ -30,7 +31,7 @@ fn project() -> Project {
     project
 }
 
-/// With an empty `/root`, and no network.
+/// The script runs with an empty `/root` and no network.
 fn shell(project: &Project, script: &str) -> Command {
     let mut command = Command::new("unshare");
     let script = format!("mount -t tmpfs tmpfs /root; PATH=$PWD:/usr/bin:/bin; {script}");

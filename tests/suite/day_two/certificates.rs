@@ -1,4 +1,4 @@
-//! Renewal and rotation on a running cluster.
+//! These tests renew and rotate the certificates of a running cluster.
 
 use serde_json::{Value, json};
 
@@ -101,7 +101,7 @@ fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
         token.trim()
     );
     api.wait("the token is accepted", &as_account, |_| true);
-    // As a year later, when the bootstrap token has long expired.
+    // The bootstrap token expires here, as it would have long before a real renewal.
     project.ok(&EXPIRE_TOKEN);
     let tokens = "delete secrets --namespace=kube-system --field-selector=type=bootstrap.kubernetes.io/token";
     api.wait("the token is gone", tokens, |_| true);

@@ -1,4 +1,4 @@
-//! Clients that use a cluster while a test works on it.
+//! These clients use a cluster while a test works on it.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::fleet::{CONTROL_PLANE, Fleet, address};
 use crate::support::{Outcome, Run};
 
-/// Twice a second, runs commands in turn until one succeeds, as a client behind a balancer would.
+/// Twice a second, this client runs its commands in turn until one succeeds, as if behind a
+/// balancer.
 struct Client {
     /// The last command's outcome in each round.
     rounds: Arc<Mutex<Vec<Outcome>>>,
@@ -75,7 +76,7 @@ impl Drop for Client {
     }
 }
 
-/// Makes ConfigMaps, and knows which of them the API acknowledged.
+/// A client that makes ConfigMaps, and knows which of them the API acknowledged.
 pub struct Writer {
     client: Client,
 }
@@ -110,7 +111,8 @@ impl Writer {
         self.client.stop();
     }
 
-    /// Asks each of these nodes, whose API server reads only from the etcd member beside it.
+    /// Asserts that each node has every acknowledged write. A node's API server reads only from the
+    /// etcd member on that node.
     #[track_caller]
     pub fn check(&mut self, fleet: &Fleet, nodes: &[&str]) {
         self.stop();
@@ -137,7 +139,7 @@ impl Writer {
     }
 }
 
-/// Fetches a page from a Service's node port.
+/// A client that fetches a page from a Service's node port.
 pub struct Visitor {
     client: Client,
 }

@@ -1,4 +1,4 @@
-//! `nodebake-disk`, on loop devices.
+//! These tests run `nodebake-disk` on loop devices.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -14,7 +14,7 @@ use crate::support::{Outcome, Run};
 
 const SIZE: u64 = 32 << 20;
 
-/// A blank `/dev/vdb` in the guest. Detached when dropped.
+/// A blank `/dev/vdb` in the guest. It is detached when dropped.
 pub struct Disk {
     file: PathBuf,
     device: String,
@@ -67,7 +67,7 @@ fn guest() -> Guest {
     guest
 }
 
-/// One boot: the disk is mounted only while `then` runs.
+/// Imitates one boot: the disk is mounted only while `then` runs.
 fn boot(guest: &Guest, then: &str) -> Outcome {
     guest.shell(&format!(
         "nodebake-disk >&2; cd /var/lib/etcd; {then}; cd /; umount /var/lib/etcd"
@@ -124,7 +124,7 @@ fn only_a_blank_disk_is_formatted_and_only_the_members_own_is_mounted() {
         &boot(&guest, "nodebake-disk; echo kept >file").stderr,
         &["formatted"],
     );
-    // A disk belongs to the cluster, whichever CAs that has by then.
+    // A disk still belongs to its cluster after the CAs have been rotated.
     for _ in 0..3 {
         guest.0.ok(&["certs", "rotate-ca", "--force"]);
         reimage(&guest, "n", ".nodebake");

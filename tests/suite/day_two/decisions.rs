@@ -1,4 +1,4 @@
-//! What `nodebake-etcd` decides and does, with its peers' answers read from files.
+//! These tests check what `nodebake-etcd` decides and does. Its peers' answers come from files.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use crate::cli::assert_has;
 use crate::support::{Outcome, Project, Run, offline};
 
-/// Answers from the file `answers/HOST:PORT-NAME`, where NAME ends the request's path.
+/// This kubectl answers from the file `answers/HOST:PORT-NAME`, where NAME ends the request's path.
 const KUBECTL: &str = r#"#!/bin/sh
 for word; do
     case $word in --server=*) server=${word##*/} ;; /*) name=${word##*/} ;; esac
@@ -27,14 +27,14 @@ struct Member {
 #[derive(Clone, Copy, Debug)]
 enum Peer {
     Off,
-    /// It runs the stand-in that has no cluster.
+    /// The peer runs the stand-in that has no cluster.
     Waiting,
-    /// It runs etcd, and no member has served yet.
+    /// The peer runs etcd, and no member has served yet.
     Founding,
-    /// It knows of a cluster in which these members have served, and has no quorum.
+    /// The peer knows of a cluster in which these members have served, and has no quorum.
     Stalled(&'static [u8]),
     Serving(&'static [u8]),
-    /// It is the only member of a cluster that has not served yet.
+    /// The peer is the only member of a cluster that has not served yet.
     Alone,
 }
 
@@ -80,7 +80,8 @@ impl Member {
                 ],
                 Peer::Founding => (1..=3).map(|member| entry(member, false)).collect(),
                 Peer::Alone => vec![entry(number, false)],
-                // In the cluster [1], the other two were never members. In [1, 2], cp3 is late.
+                // In the cluster [1], the other two were never members. In [1, 2], cp3 is a member
+                // that has not served yet.
                 Peer::Stalled(served) | Peer::Serving(served) => (1..=3)
                     .filter(|member| served.len() > 1 || served.contains(member))
                     .map(|member| entry(member, served.contains(&member)))
@@ -99,7 +100,7 @@ impl Member {
         }
     }
 
-    /// With a `/run` and processes of its own, and no network.
+    /// Runs a script with a `/run` and processes of its own, and with no network.
     fn shell(&self, script: &str) -> Outcome {
         let script = format!("mount -t tmpfs tmpfs /run && PATH=$PWD/bin:$PATH && {script}");
         let mut command = offline("unshare");

@@ -1,4 +1,4 @@
-//! A spec's booted nodes, and what an operator does to them.
+//! This module boots a spec's nodes, and does to them what an operator would.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -99,8 +99,8 @@ pub fn make_bundles(project: &Project) -> Vec<String> {
 
 /// A copy of a project that has no disks yet, whose state remembers the cluster as a bake would leave it.
 ///
-/// A test tries on the copy what it will ask of nodebake after the boot. So a spec that nodebake has come
-/// to refuse fails the test at once, and fails its rehearsal too.
+/// A test tries on the copy what it will ask of nodebake after the boot. If nodebake refuses one of
+/// those specs, the test fails at once, and so does its rehearsal.
 #[track_caller]
 pub fn scratch_copy(project: &Project) -> Project {
     let copy = Project::empty();
@@ -123,7 +123,7 @@ pub fn check_later_specs(project: &Project, changes: &[fn(&mut Value)]) {
 }
 
 pub struct Fleet<'a> {
-    /// It is dropped first, so that a failing test can still ask it.
+    /// This field is dropped before the nodes, so that it can still query them when a test fails.
     pub api: Api<'a>,
     nodes: BTreeMap<String, Container<'a>>,
     pub site: &'a Site,
@@ -131,7 +131,7 @@ pub struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    /// What a fleet of 1.34 with the current etcd takes.
+    /// The needs of a fleet of 1.34 with the current etcd.
     pub const NEEDS: Need = roots::NEEDS;
 
     /// Bakes and boots the nodes, and waits for those that have an address.
@@ -170,7 +170,7 @@ impl<'a> Fleet<'a> {
         self.nodes.insert(name.to_owned(), node);
     }
 
-    /// Nothing gets to shut down.
+    /// Stops the node as a power cut would: nothing gets to shut down.
     pub fn stop(&mut self, name: &str) {
         self.nodes.remove(name);
     }
@@ -194,7 +194,7 @@ impl<'a> Fleet<'a> {
         outcome.stdout
     }
 
-    /// Asserts that the script fails, and says this.
+    /// Asserts that the script exits 1, with `cause` in its stderr.
     #[track_caller]
     pub fn refuses(&self, name: &str, script: &str, cause: &str) {
         let outcome = self.node(name).shell(script);
@@ -246,7 +246,7 @@ impl<'a> Fleet<'a> {
         make_bundles(self.project)
     }
 
-    /// Unpacks the bundle of `of` on the node.
+    /// Unpacks the bundle of the node `of` on the node `name`.
     pub fn carry(&self, name: &str, of: &str) {
         let bundle = self.project.path(&format!("bundles/{of}.tar"));
         fs::copy(bundle, self.node(name).path("/root/bundle.tar")).unwrap();

@@ -1,4 +1,4 @@
-//! Members that are replaced, lost, added and removed.
+//! These tests replace, lose, add and remove etcd members.
 
 use std::fs::{self, File};
 
@@ -11,7 +11,8 @@ use crate::boot::site::Site;
 
 const UNIT: &str = "nodebake-etcd";
 
-/// Runs the real program, and kills its caller the first time that it does so in this state.
+/// This wrapper runs the real program. It then kills its caller, once for each combination of a
+/// command and the contents of etcd's directory.
 const KILLER: &str = r#"#!/bin/sh
 "/bin/${0##*/}" "$@" || exit
 step="${0##*/} $* $(cd /var/lib/etcd && echo joinin[g] joining/* membe[r])"
@@ -86,7 +87,7 @@ fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
         "received the cluster",
     ];
     loop {
-        // A step can pass between its line in the log and the power cut.
+        // The node may finish another step between a line in its log and the power cut.
         let any = steps
             .iter()
             .map(|step| format!(" -e '{step}'"))
@@ -124,7 +125,7 @@ fn two_empty_members_wait_for_the_third_and_recover_all_of_its_data() {
     fleet.reimage("cp2");
     let acknowledged = writer.acknowledged();
     for name in ["cp1", "cp2"] {
-        // By then each hears the other, which is when two would found a cluster.
+        // After this line each node hears the other, so a faulty script would now found a cluster.
         fleet.await_log(
             name,
             UNIT,
@@ -144,7 +145,7 @@ fn two_empty_members_wait_for_the_third_and_recover_all_of_its_data() {
     assert_eq!(writer.acknowledged(), acknowledged, "a cluster served");
 
     fleet.refuses("cp3", "nodebake-etcd recover", "this node has its data");
-    // It is refused until the other waiting node answers again.
+    // The recovery is refused until the other waiting node answers again.
     fleet.until("cp1", "recovers", "nodebake-etcd recover");
     fleet.await_members(&CONTROL_PLANE);
     writer.await_writes();
@@ -229,7 +230,7 @@ fn three_members_grow_to_five_and_recover_from_one() {
     FIVE[3..].iter().for_each(|name| fleet.reimage(name));
     fleet.await_members(&FIVE);
 
-    // With only three left, the survivor is part of every write.
+    // With only three of five members left, the later survivor takes part in every write.
     fleet.stop("cp4");
     fleet.stop("cp5");
     writer.await_writes();

@@ -1,4 +1,4 @@
-//! What the state remembers, and the phases of a rotation.
+//! These tests check what the state remembers, and the phases of a rotation.
 
 use std::process::Command;
 

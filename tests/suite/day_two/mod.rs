@@ -1,5 +1,5 @@
-//! A cluster after its first day. The tests of the tier `DayTwo` run each procedure of
-//! docs/operations.md on booted nodes. The quick tests need no boot.
+//! These tests cover a cluster after its first day. Those of the tier `DayTwo` run each procedure
+//! of docs/operations.md on booted nodes. The quick tests need no boot.
 
 mod bundles;
 mod carrying;

@@ -1,4 +1,4 @@
-//! Changes that a running program takes up only if the update does more than replace its file.
+//! These changes take effect only if the update does more than replace a running program's file.
 
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ fn pin_cpus(spec: &mut Value) {
     config["reservedSystemCPUs"] = json!("0");
 }
 
-/// Under the static policy it gets a CPU of its own, and it prints which.
+/// Under the static policy this pod gets a CPU of its own, and it prints which one.
 fn guaranteed_pod() -> Value {
     let container = json!({
         "name": "main", "image": "busybox:1.35.0",
@@ -36,7 +36,7 @@ fn guaranteed_pod() -> Value {
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn a_drop_in_of_containerd_and_a_cpu_policy_take_effect() {
     let project = fleet::project("1.34", Etcd::Current, &["cp1", "w1"]);
-    // Its request would leave less than a whole CPU to the pod.
+    // The CPU request of kube-proxy would leave less than a whole CPU to the pod.
     roots::amend(&project, |spec| {
         spec["nodes"]["w1"]["kubeProxy"] = json!({"enabled": false});
         spec["cluster"]["endpoint"] = json!(format!("{}:6443", fleet::address("cp1")));

@@ -1,4 +1,4 @@
-//! Snapshots, and the two ways back to one.
+//! This test takes etcd snapshots, and restores them in both ways.
 
 use std::fs;
 
@@ -59,7 +59,7 @@ fn undo_a_mistake(fleet: &Fleet) {
         fleet.run(name, "nodebake-etcd await-restore");
         fleet.await_log(name, "nodebake-etcd", "awaits a restored cluster");
     }
-    // It is refused until both of the others answer again.
+    // The restore is refused until both of the other members answer again.
     fleet.until("cp3", "restores", "nodebake-etcd restore /root/good.db");
 }
 

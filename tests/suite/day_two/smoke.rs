@@ -1,4 +1,4 @@
-//! The shortest run that updates one member and replaces another, which `.ci/run` has time for.
+//! This test updates one member and replaces another. It is short enough for `.ci/run`.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,8 @@ use super::fleet::{self, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::roots;
 use crate::boot::site::Site;
 
-/// A node takes these only by restarting its kubelet, its API server and its etcd member.
+/// A node applies these settings only by restarting its kubelet, its API server and its etcd
+/// member.
 fn change_settings(spec: &mut Value) {
     let defaults = &mut spec["defaults"];
     defaults["kubelet"]["config"]["maxPods"] = json!(77);

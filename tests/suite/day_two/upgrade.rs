@@ -1,4 +1,4 @@
-//! A cluster of the last release, updated to this code and then to the next minor.
+//! This test updates a cluster of the last release to this code, and then to the next minor.
 
 use std::process::Command;
 
@@ -127,7 +127,7 @@ fn update_to_this_code(fleet: &Fleet) {
     );
     fleet.update("cp1");
     check_addon(fleet, "second");
-    // As at the first boot of an older image.
+    // Without this file, cp3 applies its objects again, as at the first boot of an older image.
     fleet.until(
         "cp3",
         "has applied its objects",

@@ -1,4 +1,4 @@
-//! Bakes that work.
+//! The direct engine completes these bakes.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};

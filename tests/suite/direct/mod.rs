@@ -1,5 +1,5 @@
-//! `bake --engine direct`, on small bases and with e2fsprogs as the judge. The engine's own tests,
-//! in `src/disk/direct/tests`, give it random Plans.
+//! These tests run `bake --engine direct` on small bases, and e2fsprogs checks the images. The
+//! engine's own tests, in `src/disk/direct/tests`, give it random Plans.
 
 mod bakes;
 mod refusals;

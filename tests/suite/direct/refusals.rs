@@ -1,4 +1,4 @@
-//! What the direct engine cannot do safely, it leaves to the other one.
+//! The direct engine refuses what it cannot do safely, and names the libguestfs engine instead.
 
 use super::{BARE, GPT, MBR, OFFSET, SPEC, Site};
 use crate::support::Run;

@@ -1,4 +1,4 @@
-//! A bake with libguestfs that loses its appliance, or is itself stopped, while the appliance runs.
+//! This test kills the appliance of a libguestfs bake, or stops the bake while its appliance runs.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -22,12 +22,12 @@ fn bake(project: &Project) -> Command {
     let mut command = nodebake(project, BAKE);
     command.env("LIBGUESTFS_BACKEND_SETTINGS", "force_tcg");
     command.env("TMPDIR", project.path("tmp"));
-    // The cached appliance would follow TMPDIR, and is meant to stay.
+    // The cached appliance outlives a bake, so it must not go into TMPDIR.
     command.env("LIBGUESTFS_CACHEDIR", "/var/tmp");
     command
 }
 
-/// False once the process has ended, even if nobody has collected its status.
+/// The result is false once the process has ended, even if nobody has collected its status.
 fn is_appliance(pid: Pid) -> bool {
     let line = fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_nonzero()));
     line.is_ok_and(|line| line.contains("qemu") && line.contains("nbd"))
@@ -55,7 +55,7 @@ fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> T {
 #[test(tier = Faults, needs = [BASE_NEEDS, Tool("guestfish"), Tool("pgrep")])]
 fn a_bake_outlives_its_appliance_and_never_the_other_way_round() {
     let project = with_base("true");
-    // Enough to write that a signal arrives in the middle of it.
+    // The file is large enough that a signal arrives while it is being written.
     let big = "defaults: {files: [{path: /big, source: big}]}";
     sh(
         &project,

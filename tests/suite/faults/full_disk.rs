@@ -1,10 +1,10 @@
-//! Disks that really fill up: the host's, as a small tmpfs, and the image's.
+//! These tests fill up real disks: the host's, which is a small tmpfs here, and the image's.
 
 use super::{BAKE, BASE_NEEDS, RENDER, digest, nodebake, sh, under, with_base};
 use crate::support::{Project, Run};
 
-/// Gives the command more and more room in `disk/`, starting with none, until it succeeds.
-/// Prints each failure's status, its message and what it left.
+/// This script gives the command more and more room in `disk/`, starting with none, until it
+/// succeeds. For each failure it prints the status, the message and the files that were left.
 const GROW: &str = r#"
 mkdir -p disk
 mount -t tmpfs -o size=32M tmpfs disk

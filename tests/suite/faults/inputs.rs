@@ -1,4 +1,4 @@
-//! Bases that are cut short or change, and awkward names.
+//! These tests use bases that are truncated or that change, and awkward file names.
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read};
@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use super::{BAKE, BASE_NEEDS, names, nodebake, sh, under, with_base};
 use crate::support::{Project, Run};
 
-/// Enough data that the end of each kind of image holds some.
+/// This script adds enough data that the end of each kind of image holds some.
 const FILLED: &str = "head -c 5M /dev/urandom | base64 >data";
 
 const IMAGES: &str = "
@@ -132,7 +132,7 @@ fn a_base_that_changes_during_the_bake_fails_it() {
         "cp -p base.raw old; echo x | dd of=base.raw bs=1 seek=9 conv=notrunc status=none; touch -r old base.raw",
         "mv old base.raw",
     ] {
-        // The bake copies the base, and then waits for the state, in which its node is new.
+        // The bake copies the base. It then waits for the state's lock, because its node is new.
         let lock = std::fs::File::open(project.path(".nodebake/lock")).unwrap();
         lock.lock().unwrap();
         let node = format!("n{}", change.len());

@@ -1,4 +1,5 @@
-//! Kinds of fault that other tools have had, where no other test follows one from base to image.
+//! These tests look for faults that similar tools have had, and that no other test follows from
+//! base to image.
 
 use super::{BAKE, BASE_NEEDS, nodebake, sh, unpack_base, with_base};
 use crate::boot::container::Container;

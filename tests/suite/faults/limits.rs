@@ -1,4 +1,4 @@
-//! Input past a limit is refused, by name, within 200 MiB.
+//! nodebake refuses input past a limit, names the limit, and uses less than 200 MiB to do so.
 //!
 //! Each case prints its processor time and memory. `NODEBAKE_MEASURE` names another build to run.
 

@@ -1,4 +1,4 @@
-//! Links and backing files that point at `outside/`, a folder of the host that no run may touch.
+//! Here links and backing files point at `outside/`, a folder of the host that no run may touch.
 
 use serde_json::json;
 
@@ -130,7 +130,7 @@ fn force_follows_no_link_at_or_in_an_output() {
     assert!(project.path("tree/etc/passwd").exists());
 }
 
-/// Each way in which a disk image can name another file.
+/// This script makes one image for each way in which a disk image can name another file.
 const IMAGES: &str = "
 cp base.raw outside/disk.raw
 qemu-img convert -O vmdk base.raw outside/parent.vmdk

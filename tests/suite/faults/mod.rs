@@ -1,4 +1,5 @@
-//! The promises of docs/reliability.md: under kills, full disks, races, hostile links and huge input.
+//! These tests hold nodebake to docs/reliability.md under kills, full disks, races, hostile links
+//! and huge input.
 
 mod appliance;
 mod full_disk;
@@ -36,7 +37,7 @@ const RENDER: &str = "render --skip-tags artifacts";
 const BAKE: &str = "bake --skip-tags artifacts --engine direct --base base.raw";
 const SCRATCH: &str = ".nodebake-tmp-";
 
-/// As little as passes for a Debian with systemd and containerd.
+/// This script makes the smallest tree that passes for a Debian with systemd and containerd.
 const TREE: &str = "umask 022
 mkdir -p etc/containerd usr/{bin,sbin,lib/systemd} var
 ln -s usr/{bin,sbin,lib} .
@@ -55,7 +56,7 @@ fn sh(project: &Project, script: &str) -> String {
         .succeeds()
 }
 
-/// Puts the lab's real Debian in `root/`, less what a container has no use for.
+/// Puts the lab's real Debian in `root/`, without the files that a container does not need.
 fn unpack_base(project: &Project) {
     let exclude = "--exclude=./{boot,usr/lib/modules,usr/lib/cni}";
     let base = lab::base("tar");
@@ -65,14 +66,14 @@ fn unpack_base(project: &Project) {
     );
 }
 
-/// `nodebake` with space-separated arguments. Its outputs are the same bytes on every run.
+/// Returns `nodebake` with space-separated arguments. Its outputs are the same bytes on every run.
 fn nodebake(project: &Project, arguments: &str) -> Command {
     let mut command = project.command(&arguments.split_whitespace().collect::<Vec<_>>());
     command.env("SOURCE_DATE_EPOCH", "1700000000");
     command
 }
 
-/// `inner`, started by the program and arguments of `outer`.
+/// Returns a command in which the program and arguments of `outer` start `inner`.
 fn under(outer: &[&str], inner: &Command) -> Command {
     let mut command = Command::new(outer[0]);
     command.args(&outer[1..]).arg(inner.get_program());
@@ -87,7 +88,7 @@ fn under(outer: &[&str], inner: &Command) -> Command {
     command
 }
 
-/// What [`with_base`] takes, and what reads the images that are baked from it.
+/// The tools that [`with_base`] needs, and those that read the images baked from its base.
 const BASE_NEEDS: Need = All(&[
     Tool("mke2fs"),
     Tool("e2fsck"),

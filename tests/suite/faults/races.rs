@@ -1,4 +1,4 @@
-//! Several processes on one state and one output.
+//! These tests run several processes on one state and one output.
 
 use std::thread;
 

@@ -1,4 +1,4 @@
-//! An encrypted state under kills and races. The real `age` opens it.
+//! These tests kill and race the writers of an encrypted state. The real `age` opens the state.
 
 use std::fs;
 use std::process::Command;

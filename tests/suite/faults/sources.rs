@@ -1,4 +1,5 @@
-//! How often the spec's files are read, and what happens when one changes meanwhile.
+//! These tests check how often the spec's files are read, and what happens when one changes
+//! meanwhile.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
@@ -63,7 +64,8 @@ fn a_source_that_changes_while_it_is_written_fails_the_run() {
     }
 }
 
-/// What is parsed is opened once. What is copied is also opened for its digest and for the copy.
+/// A file that is parsed is opened once. A file that is copied is also opened for its digest and
+/// for the copy.
 #[test(needs = [BASE_NEEDS, Tool("strace"), Tool("openssl")])]
 fn a_fleet_reads_each_input_once() {
     let project = with_base("true");
@@ -102,7 +104,7 @@ defaults: {osPackages: {required: false}, containerd: {configFile: in/containerd
         let name = path
             .strip_prefix("in/")
             .or(path.split_once("/in/").map(|(_, name)| name));
-        // The fingerprints and their draft are no input.
+        // The file of fingerprints and its draft are not inputs.
         if let Some(name) = name
             && !name.contains("nodebake-")
         {

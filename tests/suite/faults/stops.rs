@@ -1,4 +1,4 @@
-//! A render, a bake and a state write that are killed, told to stop, or refused space, at any point.
+//! These tests kill, stop or refuse space to a render, a bake and a state write, at any point.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,10 +13,10 @@ use super::{
 };
 use crate::support::{Project, Run, rehearsal};
 
-/// The files that describe an image. Each may be absent, but never be another image's.
+/// These files describe an image. Each may be absent, but must never describe another image.
 const RECORDS: [&str; 3] = [".sha256", ".manifest.json", ".cdx.json"];
 
-/// Replaces older outputs in `out/` with newer ones, and is struck on the way.
+/// Replaces the outputs in `out/` with newer ones, once under each fault.
 fn replace(project: &Project, arguments: &str, density: Density) {
     let out = project.path("out");
     let version = |label| {
@@ -83,7 +83,7 @@ fn replace(project: &Project, arguments: &str, density: Density) {
     fs::remove_dir_all(out).unwrap();
 }
 
-/// Makes an output where there was none. What it leaves never stands in the next run's way.
+/// Makes a new output, once under each fault. The leftovers of a run must not hinder the next run.
 fn create(project: &Project, arguments: &str, output: &str, density: Density) {
     let out = project.path("out");
     let command = || nodebake(project, &format!("{arguments} -o out/{output}"));
@@ -183,7 +183,7 @@ fn a_rename_that_fails_leaves_all_that_was_there_and_nothing_else() {
     let project = with_base("true");
     let out = project.path("out");
     for command in [RENDER, &format!("{BAKE} --format raw")] {
-        // After this the state has nothing to learn, so each rename is an output's.
+        // After this run the state does not change, so each later rename is that of an output.
         nodebake(&project, &format!("{command} --all --force -o first")).succeeds();
         let version = |label| {
             let setting = format!("--force --set defaults.labels.version={label}");

@@ -12,7 +12,7 @@ use crate::boot::container::Container;
 use crate::boot::site::Site;
 use crate::support::{Project, Run, lab, offline};
 
-/// What some reader takes for syntax, for another type, or for nothing.
+/// Some reader takes each of these texts for syntax, for another type, or for nothing.
 #[rustfmt::skip]
 const PIECES: &[&str] = &[
     " ", "  ", "\"", "\"\"\"", "'", "'''", "\\", "\\\\", "\\n", "\\x41", "\\u0041", "`", "`id`", "$", "$$", "$x",
@@ -22,14 +22,14 @@ const PIECES: &[&str] = &[
     "0b1", "0B1", "0X1", "0O7", "1_0", "1e3", "e", "1.", ".5", "1:30", ".inf", ".NaN", "inf", "nan", "2001-01-01",
     "2001-1-1 1:1:1", "a", "é", "漢", "🦀", "\u{a0}", "\u{200b}", "\u{202e}", "\u{3000}", "\u{feff}", "\u{fffd}",
 ];
-/// What is not one line of text.
+/// These characters cannot be part of one line of text.
 #[rustfmt::skip]
 const BREAKS: &[&str] = &[
     "\n", "\n\n", "\n ", "\r", "\r\n", "\t", "\0", "\u{7}", "\u{1b}", "\u{7f}", "\u{85}", "\u{9f}", "\u{2028}",
     "\u{2029}", "\u{fdd0}", "\u{fffe}", "\u{ffff}", "\u{1fffe}",
 ];
 
-/// Each piece alone, the empty text, a long one, and `count` seeded mixtures.
+/// Returns each piece alone, the empty text, a long text, and `count` seeded mixtures.
 fn texts(pieces: &[&str], count: usize) -> Vec<String> {
     let mut random = fastrand::Rng::with_seed(count as u64);
     let mut mixture = |length| {
@@ -43,7 +43,7 @@ fn texts(pieces: &[&str], count: usize) -> Vec<String> {
     texts
 }
 
-/// Each text as a key and as a value.
+/// Returns a table that has each text as a key and as a value.
 fn table() -> BTreeMap<String, String> {
     let texts = texts(&[PIECES, BREAKS].concat(), 2000);
     texts.into_iter().map(|text| (text.clone(), text)).collect()

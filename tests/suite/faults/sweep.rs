@@ -1,4 +1,4 @@
-//! Faults at chosen system calls, placed by strace.
+//! This module has strace inject faults at chosen system calls.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,16 +10,17 @@ use crate::support::{Outcome, Project, Run, rehearsal};
 /// The calls that change what is on a disk. `?` skips one that this architecture lacks.
 const CALLS: &str = "?mkdir,mkdirat,flock,write,pwrite64,copy_file_range,ftruncate,fallocate,?chmod,fchmod,\
     fchmodat,?symlink,symlinkat,lsetxattr,fsync,fdatasync,?rename,?renameat,renameat2,?unlink,unlinkat,?rmdir";
-/// A full disk lets these through. Where `lsetxattr` fails, the mark rightly goes into a file instead.
+/// These calls get no ENOSPC. Most need no space, and if `lsetxattr` fails, nodebake writes its
+/// mark to a file instead.
 const NEED_NO_SPACE: [&str; 5] = ["flock", "lsetxattr", "unlink", "unlinkat", "rmdir"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Density {
-    /// The last of each call, killed.
+    /// The process is killed at the last use of each call.
     Ends,
-    /// Up to eight of each call, evenly spread, with every kind of fault.
+    /// Every kind of fault strikes up to eight uses of each call, evenly spread.
     Throughout,
-    /// Each rename, refused for want of space.
+    /// Each rename fails for lack of space.
     Renames,
 }
 
@@ -75,7 +76,8 @@ impl Fault {
         faults
     }
 
-    /// `None` if this run made fewer of the calls, and so passed unharmed.
+    /// Runs `command` under this fault. Returns `None` if the run made too few calls to meet the
+    /// fault.
     pub fn strike(&self, project: &Project, command: &Command) -> Option<Outcome> {
         rehearsal::stop_before("the sweep of faults");
         let outcome = strace(command, &format!("trace={}", self.call), &self.to_string()).outcome();

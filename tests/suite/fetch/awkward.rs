@@ -1,4 +1,4 @@
-//! Servers, proxies and images that are unusual, and within their rights.
+//! These tests use servers, proxies and images that are unusual but valid.
 
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
@@ -70,7 +70,7 @@ fn a_dead_proxy_and_an_unasked_encoding_are_named() {
         &site.exits(1, &FETCH),
         &["`Content-Encoding: gzip`, which was not asked for"],
     );
-    // One that only describes the file does no harm.
+    // A `Content-Encoding` header does no harm if the body is the file itself.
     let labelled = Response::ok(kubelet()).with("Content-Encoding", "gzip");
     site.mirror.server.fail("kubelet", Fault::Answer(labelled));
     site.ok(&FETCH);

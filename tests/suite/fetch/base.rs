@@ -1,4 +1,4 @@
-//! The base image, when the spec gives its URL.
+//! These tests download the base image from the URL in the spec.
 
 use std::fs;
 
@@ -88,7 +88,8 @@ fn bake_starts_from_the_specs_base() {
         "--no-provenance",
     ]);
 
-    // The lock file is enough to verify by. The mirror's kubelet has no version to tell.
+    // The lock file is enough for `verify`. The mirror's kubelet holds no version, so two checks
+    // are skipped.
     for is_cached in [true, false] {
         let report = site.ok(&[
             "verify",

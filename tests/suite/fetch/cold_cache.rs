@@ -1,4 +1,4 @@
-//! `verify` on a machine that has downloaded nothing.
+//! These tests run `verify` on a machine that has downloaded nothing.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Makes the things that servers hand out: programs, release archives and images.
+//! This module makes what the servers hand out: programs, release archives and images.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -20,7 +20,7 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     format!("sha256:{}", sha256(bytes))
 }
 
-/// Just enough of a header to pass for a program of `platform`, followed by its name.
+/// Returns just enough of a header to pass for a program of `platform`, followed by `name`.
 pub fn program(name: &str, platform: &str) -> Vec<u8> {
     let mut header = vec![0; 128];
     match platform {
@@ -83,14 +83,15 @@ pub fn members(archive: &Path) -> BTreeMap<String, Vec<u8>> {
 /// What a registry holds of an image.
 #[derive(Clone, Default)]
 pub struct ServedImage {
-    /// The one that a tag names is last.
+    /// The manifest that the tag names comes last.
     pub manifests: Vec<Value>,
-    /// Each configuration, followed by its layers.
+    /// Each configuration is followed by its layers.
     pub blobs: Vec<Vec<u8>>,
 }
 
 impl ServedImage {
-    /// One layer, whose file says what it is. A platform may end in `/VARIANT` or `/OS-VERSION`.
+    /// The image has one layer, whose file holds the label and the platform. A platform may end in
+    /// `/VARIANT` or `/OS-VERSION`.
     pub fn new(label: &str, platform: &str) -> Self {
         let layer = tar(&[("label", format!("{label} {platform}").into_bytes())]);
         let mut config = describe(platform);
@@ -141,7 +142,7 @@ impl ServedImage {
         self
     }
 
-    /// The document that its tag names.
+    /// The manifest or index that the image's tag names.
     pub fn root(&self) -> String {
         self.manifests.last().unwrap().to_string()
     }

@@ -1,4 +1,4 @@
-//! The versions that a spec gets when it names none.
+//! These tests check the versions that a spec gets when it names none.
 
 use serde_json::json;
 
@@ -16,7 +16,7 @@ fn project(version: &str, bootstrap: &str) -> Project {
     Project::new(&spec.to_string())
 }
 
-/// Offline, the refusal lists every download.
+/// Returns the refusal of an offline `fetch`, which lists every download.
 fn downloads(project: &Project) -> String {
     project.refused(&["fetch"])
 }

@@ -1,4 +1,4 @@
-//! Servers that fail, caches that are shared or damaged, proxies, and hostile archives.
+//! These tests cover failing servers, shared and damaged caches, proxies, and hostile archives.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -157,7 +157,7 @@ fn damage_to_the_cache_is_noticed_and_mended() {
 #[test]
 fn processes_that_share_a_cache_download_each_file_once() {
     let site = Site::new();
-    // The first to ask is kept waiting, so that the others arrive meanwhile.
+    // The first process to ask is kept waiting, so that the others arrive meanwhile.
     site.mirror.server.fail("kubelet", busy(429, "1"));
     std::thread::scope(|scope| {
         for args in [
@@ -205,7 +205,7 @@ fn a_proxy_carries_downloads_and_its_password_is_never_shown() {
             .all(|request| request.method == "GET")
     );
 
-    // Only the proxy is dialled, and it resolves no name.
+    // nodebake connects only to the proxy, so the mirror's name need not resolve.
     site.clear_cache();
     site.set(
         "artifacts mirrors kubernetes",

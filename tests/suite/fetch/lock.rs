@@ -1,4 +1,4 @@
-//! The lock file, `--locked`, `--offline` and bundles.
+//! These tests cover the lock file, `--locked`, `--offline` and bundles.
 
 use std::fs;
 

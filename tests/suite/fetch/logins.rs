@@ -1,4 +1,4 @@
-//! Registry logins: where they come from, and where they must not go.
+//! These tests check where registry logins come from, and where they must not go.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

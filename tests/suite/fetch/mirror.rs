@@ -1,4 +1,4 @@
-//! A loopback mirror of every download source, laid out as each one's makers lay theirs out.
+//! This loopback mirror serves every download source, each in its upstream layout.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::content::{ServedImage, digest, gzip, sha256, tar};
 use super::server::{Response, Server};
 
-/// Versions are given without their `v`, and platforms as `linux/amd64`. Stops when dropped.
+/// Its methods take versions without their `v`, and platforms as `linux/amd64`. The mirror stops
+/// when it is dropped.
 pub struct Mirror {
     pub server: Server,
     files: Arc<Mutex<BTreeMap<String, Response>>>,
@@ -26,7 +27,7 @@ impl Mirror {
         Self { server, files }
     }
 
-    /// The value for `artifacts.mirrors`. Printed, it is YAML on one line.
+    /// The value for `artifacts.mirrors`. It prints as one line of YAML.
     pub fn settings(&self) -> Value {
         let url = |path: &str| format!("{}/{path}", self.server.url());
         json!({

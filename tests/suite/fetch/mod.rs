@@ -1,4 +1,4 @@
-//! Downloads, against servers on loopback.
+//! These tests download from servers on loopback.
 
 mod awkward;
 mod base;

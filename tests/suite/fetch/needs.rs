@@ -1,4 +1,4 @@
-//! What is downloaded, and what never is.
+//! These tests check what is downloaded, and what never is.
 
 use std::fs;
 
@@ -16,7 +16,7 @@ const CONTAINERD: [&str; 4] = [
     "containerd-stress",
 ];
 
-/// The default releases for Kubernetes 1.34.
+/// Puts the default releases of the runtime for Kubernetes 1.34 on the mirror.
 pub fn stock_runtime(mirror: &Mirror, platform: &str) {
     let named = |name| (name, program(name, platform));
     mirror.containerd("2.3.4", platform, &CONTAINERD.map(named));
@@ -28,7 +28,7 @@ pub fn stock_runtime(mirror: &Mirror, platform: &str) {
     mirror.cni("1.9.1", platform, &["bridge", "loopback"].map(named));
 }
 
-/// What `fetch` would download, from the list that `--offline` gives.
+/// Returns what `fetch` would download, from the list that `--offline` gives.
 fn wanted(project: &Project, args: &[&str]) -> Vec<String> {
     let outcome = project.run(&[&["fetch", "--offline"], args].concat());
     let lines = outcome

@@ -1,4 +1,4 @@
-//! Debian's docker-registry on a loopback port, and the ways it asks for a login.
+//! This module runs Debian's docker-registry on a loopback port, with each kind of login.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -26,7 +26,8 @@ pub fn auth() -> String {
     BASE64_STANDARD.encode(format!("builder:{PASSWORD}"))
 }
 
-/// Keeps its images in the project, so that each one started there holds the same. Stops when dropped.
+/// A registry keeps its images in the project, so all registries of one project hold the same
+/// images. It stops when it is dropped.
 pub struct Registry {
     pub host: String,
     process: Child,
@@ -41,7 +42,7 @@ impl Registry {
         Self::start(project, htpasswd(project), Value::Null)
     }
 
-    /// Its certificate comes from a new CA, whose own is written to `ca.pem`.
+    /// The registry's certificate comes from a new CA, whose certificate is written to `ca.pem`.
     pub fn with_tls(project: &Project) -> Self {
         let ca = authority();
         let key = KeyPair::generate().unwrap();
@@ -54,7 +55,7 @@ impl Registry {
         Self::start(project, htpasswd(project), tls)
     }
 
-    /// Takes the tokens of the server returned, which lets anyone read `public/`.
+    /// The registry accepts the tokens of the returned server, which lets anyone read `public/`.
     pub fn with_tokens(project: &Project) -> (Self, Server) {
         let ca = Arc::new(authority());
         let bundle = project.write("registry/issuer.pem", ca.pem());
@@ -109,7 +110,7 @@ impl Registry {
         format!("http://{}", self.host)
     }
 
-    /// Needs an open registry. `name` is `REPOSITORY:TAG`.
+    /// The registry must need no login. `name` is `REPOSITORY:TAG`.
     pub fn push(&self, name: &str, image: &ServedImage) {
         let (repository, tag) = name.split_once(':').unwrap();
         let agent = agent(true);

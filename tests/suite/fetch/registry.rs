@@ -1,4 +1,4 @@
-//! Images from the real registry.
+//! These tests pull images from the real registry.
 
 use serde_json::json;
 
@@ -110,7 +110,7 @@ fn a_pull_survives_cuts_and_errors_but_never_a_wrong_digest() {
     let layer = digest(&image.blobs[1]);
     let answer = |status| Fault::Answer(Response::status(status).with("Retry-After", 0));
 
-    // The first request of a run only draws the challenge.
+    // The first request of a run gets only the login challenge, so a harmless fault goes to it.
     relay.fail("manifests/1.0", Fault::IgnoreRange);
     for end in ["manifests/1.0", &manifest, &layer] {
         relay.fail(end, Fault::Corrupt);

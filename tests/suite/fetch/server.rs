@@ -1,4 +1,4 @@
-//! An HTTP server on loopback that records its requests and fails when told to.
+//! This HTTP server on loopback records its requests, and fails when a test tells it to.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 pub struct Received {
     pub method: String,
     pub path: String,
-    /// By name in lower case.
+    /// The names of the headers are in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: String,
 }
@@ -24,15 +24,15 @@ pub struct Response {
 }
 
 pub enum Fault {
-    /// Answers with this instead.
+    /// The server sends this response instead.
     Answer(Response),
-    /// Closes the connection halfway through the body.
+    /// The server closes the connection halfway through the body.
     Cut,
-    /// Sends half of the body, and then nothing until the client goes.
+    /// The server sends half of the body, and then nothing until the client disconnects.
     Stall,
-    /// Changes a byte of the body.
+    /// The server changes a byte of the body.
     Corrupt,
-    /// Sends the whole body, whatever range was asked for.
+    /// The server sends the whole body, whatever range was asked for.
     IgnoreRange,
 }
 
@@ -45,7 +45,8 @@ struct Shared {
     is_stopped: AtomicBool,
 }
 
-/// Stops when dropped. It also plays an HTTP proxy, whose tunnels all end at itself.
+/// The server stops when it is dropped. It also acts as an HTTP proxy, whose tunnels all end at the
+/// server itself.
 pub struct Server {
     pub address: SocketAddr,
     shared: Arc<Shared>,

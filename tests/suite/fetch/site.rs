@@ -1,4 +1,4 @@
-//! A project whose every download source is a mirror on loopback.
+//! This module makes a project whose every download source is a mirror on loopback.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -12,7 +12,7 @@ use crate::support::{Project, Run};
 pub const PAUSE: &str = "registry.k8s.io/pause:3.10.1";
 pub const PLATFORMS: [&str; 3] = ["linux/amd64", "linux/arm64", "windows/amd64"];
 
-/// Selects the one step whose only download is the kubelet.
+/// These options select the one step whose only download is the kubelet.
 pub const KUBELET: [&str; 2] = ["--tags", "kubelet-binary"];
 pub const KUBELET_URL: &str = "https://dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubelet";
 
@@ -22,7 +22,7 @@ pub struct Site {
     spec: Value,
 }
 
-/// `nodebake ARGS`, allowed to download, and blind to this machine's proxies and logins.
+/// Returns `nodebake ARGS`, which may download, and does not see this machine's proxies and logins.
 pub fn online(project: &Project, args: &[&str]) -> Command {
     let mut command = project.command(args);
     for name in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
@@ -35,7 +35,8 @@ pub fn online(project: &Project, args: &[&str]) -> Command {
 }
 
 impl Site {
-    /// One worker, which needs the kubelet and the images of the sandbox and of kube-proxy.
+    /// The spec has one worker, which needs the kubelet and the images of the sandbox and of
+    /// kube-proxy.
     pub fn new() -> Self {
         let mirror = Mirror::start();
         mirror.kubernetes("1.34.3", "linux/amd64", "kubelet", &kubelet());

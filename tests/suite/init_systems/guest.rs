@@ -1,4 +1,5 @@
-//! A node's files over the Debian base's, in which scripts run without the node booting.
+//! This module lays a node's files over the Debian base, so that its scripts can run without a
+//! boot.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -38,7 +39,7 @@ impl Guest {
         Self::of(project(node))
     }
 
-    /// The project's node `n`.
+    /// Makes the guest from the project's node `n`.
     pub fn of(project: Project) -> Self {
         project.ok(&["render", "--node", "n", "-o", "overlay.tar"]);
         fs::create_dir(project.path("root")).unwrap();

@@ -1,5 +1,5 @@
-//! The image import script under CRI-O and Docker, whose clients are recording stand-ins.
-//! The boot tests run it against the real containerd.
+//! These tests run the image import script under CRI-O and Docker, whose clients are stand-ins that
+//! record their calls. The boot tests run it against the real containerd.
 
 use std::fs;
 
@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::guest::Guest;
 use crate::support::lab;
 
-/// Has every image until `/lost` names it.
+/// This client claims to have every image that `/lost` does not name.
 const CLIENT: &str = r#"#!/bin/sh
 case "$1" in
 images) if [ -e /calls ]; then echo 0123456789ab; fi ;;

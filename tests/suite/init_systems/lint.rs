@@ -1,4 +1,4 @@
-//! shellcheck over every rendered script, and systemd-analyze over every unit.
+//! shellcheck checks every rendered script, and systemd-analyze checks every unit.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 use super::guest::{Guest, project};
 use crate::support::{Run, lab};
 
-/// Gives the names of the scripts that were checked.
+/// Checks each script in `tree`, and returns their names.
 fn shellcheck(tree: &Path) -> Vec<String> {
     let scripts: Vec<_> = (WalkDir::new(tree).into_iter())
         .map(|entry| entry.unwrap().path().to_owned())
@@ -82,8 +82,9 @@ fn every_script_passes_shellcheck() {
             checked += shellcheck(&project.path("out")).len();
         }
     }
-    // On each node: two init scripts, and those for images, CNI programs, routes, expiry, storage IDs and
-    // an update. Then one to identify, or three for etcd, its disk and the API's objects.
+    // Each node has two init scripts, and scripts for images, CNI programs, routes, expiry, storage
+    // IDs and an update. A generic node adds one to name itself. A control-plane node adds three:
+    // for etcd, its disk and the API's objects.
     assert_eq!(checked, 2 * (9 + 11));
 }
 

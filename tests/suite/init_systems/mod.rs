@@ -1,4 +1,4 @@
-//! Units, init scripts and boot-time scripts, run and checked by the real tools.
+//! The real tools run and check the units, init scripts and boot-time scripts.
 
 pub mod guest;
 mod images;

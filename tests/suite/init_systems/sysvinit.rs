@@ -1,4 +1,4 @@
-//! The Debian init script, with Debian's own start-stop-daemon and LSB functions.
+//! These tests run the Debian init script with Debian's own start-stop-daemon and LSB functions.
 
 use std::process::Command;
 

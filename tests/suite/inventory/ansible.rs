@@ -1,6 +1,7 @@
 //! The real Ansible judges hosts, groups, precedence, types and templates.
 //!
-//! Each inventory hands what it is asked to `kubelet_config_extra_args`, which the spec shows as it is.
+//! Each inventory puts the values under test into `kubelet_config_extra_args`, which the spec shows
+//! unchanged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Command, Stdio};
@@ -15,14 +16,14 @@ kubelet_config_extra_args:
   probe: ["{{ group_names }}", "{{ a | default('-') }}", "{{ b | default('-') }}", "{{ c | default('-') }}"]
 "#;
 
-/// The first file of each is the inventory.
+/// The first file of each entry is the inventory.
 #[rustfmt::skip]
 const INVENTORIES: &[Files] = &[
-    // Ranges and ports.
+    // Host names have ranges and ports.
     &[("hosts", "[kube_node]\nw[1:3]\nx[08:11].example.org:2222 a=1\n[a:c]y[0:4:2]z\nz[:1]\n10.0.0.[7:8]\nv[a:e:2]:22\n")],
-    // Hosts before any section, repeated sections, and a host's variables in several places.
+    // Hosts come before any section, sections repeat, and a host has variables in several places.
     &[("hosts.ini", "; note\nw1 a=top b=top\nlone\n[kube_node] # note\nw1 b=node\n\n[other]\nw1 c=other\nw2 a=1\n[kube_node]\n  w2 a=2\n")],
-    // Quoting and Python's literals on host lines.
+    // Host lines have quotes and Python's literals.
     &[("hosts", r#"[kube_node]
 w1 a="two words" b='"5"' c=5 # note
 w2 a=True b=true c=1.5
@@ -31,7 +32,7 @@ w4 a=007 b=-3 c=one#two
 w5 a="x\"y\z" b=x\ y c="it's"
 w6 a=10.0.0.1 b=1e3 c="'a#b'"
 "#)],
-    // The same under :vars, which is not split into words.
+    // Quotes and literals also appear under :vars, where a line is not split into words.
     &[("hosts", "[kube_node]\nw1\n[g]\nw1\n[kube_node:vars]\na = two words # kept\nb=\"quoted\" # dropped\n[g:vars]\nc={'k': [1, 2,], \"l\": 'm'}\n")],
     // A child beats its parent, and groups may be declared late.
     &[("hosts", "[all:vars]\na=all\nb=all\nc=all\n[kube_node:vars]\na=node\nb=node\n[kube_node:children]\nmid # note\n[mid:children]\nleaf\n[leaf:vars]\na=leaf\n[leaf]\nw1\n[mid]\nw2\n")],
@@ -45,7 +46,7 @@ w6 a=10.0.0.1 b=1e3 c="'a#b'"
         ("group_vars/kube_node.yaml", "b: node\nc: node\n"),
         ("host_vars/w2", "c: file\n"),
     ],
-    // Which files of a folder are read, and in which order. Maps replace each other.
+    // Only some files of a folder are read, in a fixed order. Maps replace each other.
     &[
         ("hosts", "[kube_node]\nw1\nw2.example.org\n"),
         ("group_vars/kube_node/10.yml", "a: {x: 1}\nb: first\nc: first\n"),
@@ -59,7 +60,7 @@ w6 a=10.0.0.1 b=1e3 c="'a#b'"
         ("group_vars/kube_node.yml", "c: shadowed\n"),
         ("host_vars/w2.example.org/main.yml", "b: [yes, off, 3, '4']\n"),
     ],
-    // YAML: nesting, ranges, anchors, and a host whose later entry wins.
+    // This YAML has nesting, ranges, anchors, and a host whose later entry wins.
     &[("hosts.yml", "
 all:
   vars: {a: all}
@@ -81,15 +82,15 @@ all:
           vars: {a: solo}
         empty:
 ")],
-    // YAML with no extension, and groups at the top.
+    // This YAML file has no extension, and its groups are at the top level.
     &[("inventory", "# note\nkube_node:\n  children:\n    g:\ng:\n  hosts:\n    w1:\n    w2:2222:\n  vars:\n    a: [1, {b: c}]\n")],
     &[("hosts.json", "{\n\"kube_node\": {\"hosts\": {\"w1\": {\"a\": 1}, \"w2\": null},\n\"vars\": {\"a\": 2}}}")],
-    // The old group names.
+    // The groups have kubespray's old names.
     &[
         ("hosts", "[kube-master]\nm1 ip=10.0.0.1\n[kube-node]\nm1\nw1\n[etcd]\nm1\n[k8s-cluster:children]\nkube-master\nkube-node\n[kube-master:vars]\nb=master\n"),
         ("group_vars/k8s-cluster.yml", "a: old\n"),
     ],
-    // A folder of inventories.
+    // The inventory is a folder of files.
     &[("site/10-hosts", "[g]\nw1 a=first\n"), ("site/20-roles.yml", "kube_node:\n  children: {g: }\n  hosts: {w1: {a: second}}\n"), ("site/group_vars/g.yml", "b: g\n")],
 ];
 

@@ -1,4 +1,4 @@
-//! `--inventory` and `--var-file`.
+//! These tests cover `--inventory` and `--var-file`.
 
 mod ansible;
 mod components;
@@ -22,7 +22,7 @@ fn project(files: Files) -> Project {
     project
 }
 
-/// The effective spec, and what was said on the way.
+/// Returns the effective spec, and what nodebake printed to stderr.
 #[track_caller]
 fn spec(project: &Project, args: &[&str]) -> (Value, String) {
     let outcome = project.run(&[&["spec"], args].concat());

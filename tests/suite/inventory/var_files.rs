@@ -1,4 +1,4 @@
-//! image-builder's variable files.
+//! These tests read image-builder's variable files.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

@@ -1,4 +1,4 @@
-//! What kubespray's variables become.
+//! These tests check which settings kubespray's variables become.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,5 @@
-//! containerd's configuration, judged by Debian's containerd where that knows the format.
+//! These tests check containerd's configuration. Debian's containerd reads it where it knows the
+//! format.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -19,7 +20,7 @@ const IMAGES: &str = "io.containerd.cri.v1.images";
 const RUNTIME: &str = "io.containerd.cri.v1.runtime";
 const PAUSE: &str = "registry.k8s.io/pause:3.10.1";
 
-/// The same settings in each format.
+/// `FORMAT_2` and `FORMAT_3` hold the same settings.
 const FORMAT_2: &str = r#"
 version = 2
 oom_score = -500
@@ -59,7 +60,8 @@ fn with_file(version: &str, toml: impl AsRef<[u8]>) -> Project {
     project
 }
 
-/// The configuration for this containerd, which both formats of the settings must give.
+/// Renders for this version of containerd, and asserts that both formats give the same
+/// configuration.
 fn merged(version: &str) -> Project {
     let [two, three] = [FORMAT_2, FORMAT_3].map(|toml| with_file(version, toml));
     two.ok(&RENDER);
@@ -68,7 +70,7 @@ fn merged(version: &str) -> Project {
     three
 }
 
-/// What running containerd 1 takes.
+/// The needs of a test that runs containerd 1.
 const NEEDS: Need = All(&[Lab("base"), Tool("unshare"), Tool("tar")]);
 
 /// Puts containerd 1 and its ctr in `usr/bin` of the project.
@@ -265,7 +267,7 @@ fn registry_credentials_make_the_file_private() {
     assert_eq!(mode & 0o777, 0o600);
 }
 
-/// A containerd with nothing but its own folder and socket. Killed when dropped.
+/// A containerd with nothing but its own folder and socket. It is killed when dropped.
 struct Daemon {
     process: Child,
 }

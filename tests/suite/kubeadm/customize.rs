@@ -1,4 +1,4 @@
-//! What `packages` and `run` put in the plan, and what they refuse.
+//! These tests check what `packages` and `run` put in the plan, and what they refuse.
 
 use serde_json::{Value, json};
 

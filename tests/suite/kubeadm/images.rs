@@ -1,4 +1,4 @@
-//! The real kubeadm says which images an image needs, and under which names.
+//! The real kubeadm says which container images a node needs, and under which names.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -22,7 +22,7 @@ fn kubeadm_asks_for(minor: &str, repository: Option<&str>) -> BTreeSet<String> {
     list.lines().map(str::to_owned).collect()
 }
 
-/// A docker-archive of one empty image with all these names.
+/// Writes a docker-archive of one empty image with all these names.
 fn write_archive<'a>(project: &Project, names: impl IntoIterator<Item = &'a String>) {
     let layer = [0; 1024];
     let digest = format!("sha256:{}", hex::encode(Sha256::digest(layer)));

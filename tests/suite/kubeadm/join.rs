@@ -1,4 +1,5 @@
-//! Two clones of one image under systemd-nspawn: cloud-init runs `kubeadm init` on one and `join` on the other.
+//! Two clones of one image boot under systemd-nspawn. cloud-init runs `kubeadm init` on one and
+//! `kubeadm join` on the other.
 
 use std::path::Path;
 use std::process::Command;
@@ -41,7 +42,7 @@ fn plant_seed(project: &Project, disk: &Path, files: [(&str, String); 3]) {
     debugfs.current_dir(project.root()).succeeds();
 }
 
-/// What the seed's script printed, once it has ended.
+/// Waits for the seed's script to end, and returns what it printed.
 fn kubeadm_output(node: &Container) -> String {
     const LOG: &str = "/var/log/cloud-init-output.log";
     let wait = format!("until grep -qsE \"^kubeadm (succeeded|failed)\" {LOG}; do sleep 1; done");

@@ -1,4 +1,5 @@
-//! The image that the boot tests share, and the cloud-init data that makes a clone of it a node.
+//! This module makes the image that the boot tests share, and the cloud-init data that turns a
+//! clone of it into a node.
 
 use std::fs;
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ pub const MINOR: &str = "1.34";
 pub const TOKEN: &str = "abcdef.0123456789abcdef";
 pub const SERVER: &str = "http://127.0.0.1:8080";
 
-/// What [`bake`] takes.
+/// The needs of [`bake`].
 pub const NEEDS: Need = All(&[
     Root,
     Lab("kubeadm/base"),
@@ -26,7 +27,7 @@ pub const NEEDS: Need = All(&[
     Tool("nsenter"),
 ]);
 
-/// Serves the lab's releases and images inside a namespace. Killed when dropped.
+/// This server offers the lab's releases and images inside a namespace. It is killed when dropped.
 struct Server {
     process: Child,
 }

@@ -1,4 +1,4 @@
-//! `bootstrap: kubeadm`, the installed runtime, packages, scripts and sysprep.
+//! These tests cover `bootstrap: kubeadm`, the installed runtime, packages, scripts and sysprep.
 
 mod containerd;
 mod customize;
@@ -28,7 +28,7 @@ fn project(spec: &Value) -> Project {
     Project::new(&format!("{spec:#}"))
 }
 
-/// The node's configuration, rendered into `out`.
+/// Renders the node's configuration into `out`.
 #[track_caller]
 fn rendered(version: &str, node: Value) -> Project {
     let project = project(&spec(version, node));

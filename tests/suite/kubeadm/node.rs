@@ -1,4 +1,4 @@
-//! What a kubeadm image holds, and which settings reach it.
+//! These tests check what a kubeadm image holds, and which settings reach it.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -1,11 +1,12 @@
-//! The image in qemu, on its own boot loader and kernel, with a NoCloud disk that runs `kubeadm init`.
+//! The image boots in qemu on its own boot loader and kernel, and a NoCloud disk runs
+//! `kubeadm init`.
 
 use serde_json::json;
 
 use super::machine::{self, Host};
 use crate::trial::{Trial, seed};
 
-/// On qemu's default network.
+/// This host is on qemu's default network.
 pub const HOST: Host = Host {
     name: "only",
     interface: "eth0",

@@ -1,4 +1,5 @@
-//! A base that has been installed, logged in to and made a node, baked once and read by debugfs.
+//! This test bakes a base that has been installed, logged in to and made a node. debugfs reads the
+//! result.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -12,7 +13,7 @@ use crate::bake::sh;
 use crate::bake::small::EQUIPMENT;
 use crate::support::{Project, Run};
 
-/// Each with the word of `sysprep.keep` that spares it, if any does.
+/// Each row has a path, and the word of `sysprep.keep` that spares it, if any does.
 const LEFTOVERS: [(&str, &str); 23] = [
     ("etc/sudoers.d/90-cloud-init-users", "cloudInit"),
     ("etc/cloud/cloud-init.disabled", "cloudInit"),

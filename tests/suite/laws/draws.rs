@@ -1,4 +1,5 @@
-//! Random settings of a worker. The pools are small, so that two draws often meet at one path.
+//! This module draws random settings of a worker. The pools are small, so that two draws often
+//! share a path.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -79,7 +80,7 @@ fn file(random: &mut Rng, path: &str) -> Value {
     file
 }
 
-/// Settings other than `files`, each of which changes some file.
+/// Changes a setting other than `files`. Each of these settings changes some file.
 fn change_setting(random: &mut Rng, worker: &mut Value) {
     let (key, values) = match random.u8(..6) {
         0 => (
@@ -143,7 +144,7 @@ pub fn worker(random: &mut Rng) -> Value {
     worker
 }
 
-/// The same worker, another spelling of it, or one that differs in a few ways.
+/// Returns the same worker, another spelling of it, or one that differs in a few ways.
 pub fn successor(random: &mut Rng, earlier: &Value) -> Value {
     let mut later = earlier.clone();
     let files = later["files"].as_array_mut().unwrap();
@@ -166,7 +167,7 @@ pub fn successor(random: &mut Rng, earlier: &Value) -> Value {
     later
 }
 
-/// The same place on the base, by or without one of its links.
+/// Returns another path to the same place, by adding or resolving one of the base's links.
 fn respelt(path: &str) -> String {
     let pairs = [
         ("/lib/", "/usr/lib/"),

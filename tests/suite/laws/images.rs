@@ -1,4 +1,4 @@
-//! Baked images that an update's script can run in, with no boot.
+//! This module bakes images in which an update's script can run without a boot.
 //!
 //! An image is mounted in namespaces of its own, and entered with `chroot`. It borrows this machine's
 //! `/usr`, read-only, and has stand-ins for the kubelet, the API and systemd.
@@ -14,7 +14,7 @@ use crate::bake::{sh, small};
 use crate::support::Need::{self, All, Root, Tool};
 use crate::support::{Outcome, Project, Run};
 
-/// What the base has beyond a bare Debian with a merged `/usr`.
+/// This script adds to a bare Debian with a merged `/usr`.
 const BASE: &str = r#"
 mkdir -p .host dev proc run root etc/app.d var/srv opt/shared boot/extlinux var/log
 install /bin/dash usr/bin/sh
@@ -31,11 +31,11 @@ echo builder:x:1000:1000::/home/builder:/bin/sh >>etc/passwd
 chown 5:6 opt/shared && chmod 2775 opt/shared
 "#;
 
-/// All that the script may ask of a node, besides its init system.
+/// The update's script may use only these programs of a node, and its init system.
 const PROGRAMS: &str = "base64 cat chmod chown cmp cp cut date df dirname find flock getfacl grep head id ln ls mkdir \
     mktemp mv od readlink rm rmdir sed setfacl sh sha256sum sort stat tail touch tr uname wc";
 
-/// The script may be killed after any of these.
+/// The script may be killed after any of these programs.
 const KILLERS: &str = "chmod chown cp ln mkdir mv rm rmdir systemctl touch";
 
 const KILLER: &str = r#"#!/bin/sh
@@ -45,7 +45,8 @@ echo $((left - 1)) >/run/outside/countdown
 [ "$left" -gt 1 ] || kill -KILL -1
 "#;
 
-/// The node is Ready, and its lease moves on, unless its kubelet has the flag `--v=666`.
+/// This kubectl reports a fresh lease. It reports the node Ready unless the kubelet has the flag
+/// `--v=666`.
 const KUBECTL: &str = r#"#!/bin/sh
 case $* in
 *--client) ;;
@@ -70,7 +71,7 @@ mount --bind outside mounted/run/outside
 env -i LD_LIBRARY_PATH=/.host/lib/x86_64-linux-gnu PATH="$2" /usr/sbin/chroot mounted /bin/sh -c "$3"
 "#;
 
-/// The script's own log and notes are in the folder that is left out.
+/// The listing leaves out `/var/lib/nodebake`, which holds the update's own log and notes.
 const LIST: &str = r#"
 set -e
 mount -o loop,ro "$1" mounted
@@ -82,7 +83,7 @@ paths -type f -exec sha256sum {} + | sed -E 's/^\\?(\S+)  (.*)/\2: \1/'
 getfacl --recursive --physical --skip-base --numeric . | tr '\n' ' ' | sed 's/# file: /\n.\//g'
 "#;
 
-/// A project whose worker `w1` has no pods, for which there are no stand-ins.
+/// A project whose worker `w1` runs no pods, because the images have no stand-ins for them.
 pub struct Images(pub Project);
 
 impl Images {
@@ -212,7 +213,8 @@ impl Images {
         outcome.code == Some(137)
     }
 
-    /// How many commands the script would run on this image, after each of which it may be killed.
+    /// Counts the commands that the script would run on this image, after each of which it may be
+    /// killed.
     pub fn count_commands(&self, image: &str) -> u32 {
         const PLENTY: u32 = 100_000;
         sh(&self.0, &format!("cp --sparse=always {image} counted.raw"));
@@ -241,12 +243,13 @@ impl Images {
         )
     }
 
-    /// What the last script asked of systemd.
+    /// Returns the last script's calls of systemctl.
     pub fn calls(&self) -> String {
         fs::read_to_string(self.0.path("outside/calls")).unwrap_or_default()
     }
 
-    /// Each path with its kind, mode, owner, target, digest and ACL, as the kernel reads the image.
+    /// Lists each path with its kind, mode, owner, target, digest and ACL, as the kernel reads the
+    /// image.
     #[track_caller]
     pub fn listing(&self, image: &str) -> BTreeSet<String> {
         let outcome = self.in_namespaces(LIST, &[image]);

@@ -1,5 +1,6 @@
-//! The second law, for each key of the schema: `diff`, `verify` and an update see a change of it
-//! just when the baked image differs. A change that a bake refuses proves nothing, and fails the test.
+//! These tests check the second law for each key of the schema: `diff`, `verify` and an update see
+//! a change of the key exactly when the baked image differs. A change that a bake refuses proves
+//! nothing, and fails the test.
 
 use std::collections::BTreeMap;
 
@@ -139,7 +140,7 @@ impl Judge {
         command.env("SOURCE_DATE_EPOCH", "1700000000").outcome()
     }
 
-    /// Makes the node as `output`, and returns the digest of that.
+    /// Bakes or renders the node as `output`, and returns the output's digest.
     fn make(&self, change: &Change, is_later: bool, output: &str) -> Result<String, String> {
         let command = if change.is_rendered {
             "render"
@@ -157,7 +158,7 @@ impl Judge {
     }
 
     fn updated(&self, change: &Change) -> Updated {
-        // The state takes a spec of another name for another cluster's.
+        // The state treats a spec with another file name as that of another cluster.
         let option = if change.later_spec().is_some() {
             "--accept-changes"
         } else {
@@ -189,7 +190,7 @@ impl Judge {
         }
     }
 
-    /// Whether the change alters the image, or else who disagrees.
+    /// Returns whether the change alters the image. An error names the command that disagrees.
     fn judge(&self, key: &Key, change: &Change) -> Result<bool, String> {
         let project = &self.images.0;
         sh(
@@ -273,7 +274,7 @@ fn promise_of_manual(key: &str) -> String {
     row.last().unwrap().to_string()
 }
 
-/// Judges every so many keys, from the one at `first`. Returns what became of each.
+/// Judges one key in `every`, starting at the index `first`, and returns the result for each.
 fn judge_keys(first: usize, every: usize) -> BTreeMap<String, Result<bool, String>> {
     let judge = Judge::new();
     let schema: Value = serde_json::from_str(&judge.images.0.ok(&["spec", "--schema"])).unwrap();

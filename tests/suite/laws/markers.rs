@@ -1,4 +1,5 @@
-//! The third law. Every secret carries a marker, and all that is printed or written is searched for them.
+//! These tests check the third law. Every secret carries a marker, and they search all output for
+//! the markers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -18,16 +19,16 @@ use crate::support::{Outcome, Run, lab};
 
 const NEEDS: Need = All(&[Stock::NEEDS, Lab("addons"), Tool("qemu-img"), Tool("unzip")]);
 
-/// Of the spec's secrets, those that every node holds.
+/// Every node holds these secrets of the spec.
 const OF_ALL: [&str; 9] = [
     "registry", "header", "inline", "source", "proxy", "password", "variable", "file", "dropin",
 ];
-/// The control plane's, and another worker's.
+/// These secrets belong to the control plane and to another worker.
 const OF_OTHERS: [&str; 2] = ["control", "other"];
-/// Every bake removes or replaces these.
+/// Every bake removes or replaces these secrets of the base.
 const OF_BASE: [&str; 2] = ["hostkey", "replaced"];
 
-/// Each has `MARK` for a secret, in another of the forms that YAML and JSON have.
+/// Each add-on has `MARK` in place of a secret, in a different form of YAML or JSON.
 const ADDONS: [(&str, &str); 9] = [
     (
         "secret",
@@ -109,7 +110,8 @@ impl Planted {
         let mut names = Vec::new();
         let mut patterns = Vec::new();
         for (name, text) in secrets {
-            // A key's second line is all its own, where the first starts as every key's does.
+            // The search uses the second line of a key's body, because the first starts the same in
+            // every key.
             let own = text.lines().nth(2).unwrap_or(&text).to_owned();
             for form in [
                 own,
@@ -132,7 +134,8 @@ impl Planted {
         matches.map(|index| self.names[index].as_str()).collect()
     }
 
-    /// In a file or a folder's files, as they are and once inflated. A qcow2 is read without its backing file.
+    /// Returns the secrets in a file, or in a folder's files, both as stored and once decompressed.
+    /// A qcow2 is read without its backing file.
     fn found_at(&self, path: &str) -> BTreeSet<&str> {
         let mut found = BTreeSet::new();
         for entry in walkdir::WalkDir::new(self.stock.0.path(path)) {
@@ -186,7 +189,7 @@ impl Planted {
         self.stock
             .sh("qemu-img convert -c -O qcow2 base.raw packed.qcow2; mkdir -p .cache");
         self.run("bake --engine=direct --base=base.raw --node=cp1 -o earlier.raw");
-        // Other accounts keep the nodes from sharing anything.
+        // Different accounts keep the nodes from sharing any layer.
         let apart = "--set=cluster.etcd.owner=999 --set=nodes.w2.user.uid=998";
         for (folder, options) in [
             ("all", "--base=base.raw --all --compress".to_owned()),
@@ -284,7 +287,7 @@ fn held_by(worker: &str) -> BTreeSet<&'static str> {
     OF_ALL.iter().chain(own).copied().collect()
 }
 
-/// Empty for a file that is not packed.
+/// Returns the decompressed bytes of a file, or nothing if the file is not compressed.
 fn inflated(path: &Path) -> Vec<u8> {
     let script = match path.extension().and_then(|extension| extension.to_str()) {
         Some("gz") => r#"gzip -dc "$1""#,
@@ -378,7 +381,7 @@ fn a_worker_gets_only_its_own_secrets_and_nothing_else_shows_any() {
     {
         assert_eq!(planted.found_at(path), BTreeSet::new(), "{path}");
     }
-    // What is made from a secret is private, unless the user has given it a mode.
+    // A file that is made from a secret is private, unless the user has given it a mode.
     let readable = planted
         .stock
         .sh("cd overlays/cp1; grep -rl MARK . | xargs stat -c '%a %n' | grep -v '^600'");
@@ -395,7 +398,8 @@ fn with_libguestfs_no_shared_image_and_no_free_space_holds_a_secret() {
     let planted = Planted::new();
     planted.bake_fleets("guestfs");
 
-    // With a script, the cleaning is each node's own, and so comes after all that the nodes share.
+    // With a script, each node is cleaned on its own, after the layers that the nodes share are
+    // written.
     let stock = &planted.stock;
     let base = lab::base("raw");
     stock.sh(&format!(

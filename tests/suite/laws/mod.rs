@@ -1,4 +1,4 @@
-//! The three laws of docs/architecture.md, each as a seeded test, and the plain cases of each.
+//! Each of the three laws of docs/architecture.md has a seeded test here, and some plain cases.
 
 mod draws;
 pub mod images;

@@ -1,4 +1,4 @@
-//! The first two laws, on seeded pairs of specs.
+//! These tests check the first two laws on seeded pairs of specs.
 //!
 //! Every way from the earlier spec to the later gives the node that a bake of the later gives. And
 //! `diff`, `verify` and an update see a difference just when the two baked images have one.
@@ -29,14 +29,14 @@ struct Pair<'a> {
     random: Rng,
     earlier: Value,
     later: Value,
-    /// Of `earlier.raw` and `later.raw`.
+    /// The listings of `earlier.raw` and `later.raw`.
     before: Listing,
     after: Listing,
-    /// What has happened, for the summary.
+    /// The events so far, which the summary counts.
     events: Vec<&'static str>,
 }
 
-/// Without the record, which also tells which step made each thing.
+/// Returns the listing without the record, which also tells which step made each file.
 fn less_record(listing: &Listing) -> Listing {
     let is_record = |line: &&String| {
         ["record.json", "inventory", "amendments"]
@@ -50,7 +50,7 @@ fn less_record(listing: &Listing) -> Listing {
         .collect()
 }
 
-/// Draws until a bake takes the settings. What a bake refuses, `update` must refuse too.
+/// Draws until a bake accepts the settings. `update` must refuse whatever a bake refuses.
 fn bakeable(images: &Images, image: &str, mut draw: impl FnMut() -> Value) -> Value {
     loop {
         let worker = draw();
@@ -141,7 +141,8 @@ impl<'a> Pair<'a> {
         }
     }
 
-    /// `None` if it is refused, as it is where the base's own file would have to come back.
+    /// Bakes the later spec over the earlier image. Returns `None` if nodebake refuses because a
+    /// file of the base would have to come back.
     fn bake_over(&mut self, options: &[&str]) -> Option<Listing> {
         self.images.set(&self.later);
         let outcome = self.images.try_bake("earlier.raw", "over.raw", options);
@@ -198,7 +199,7 @@ impl<'a> Pair<'a> {
                 &less_record(&listing),
                 &self.context(part),
             );
-            // This reads the amended record.
+            // This `diff` reads the amended record.
             let outcome = self
                 .images
                 .0
@@ -249,7 +250,7 @@ impl<'a> Pair<'a> {
     }
 }
 
-/// Returns what has happened, each as often as it has.
+/// Returns the events of all the pairs, with one entry each time that an event happened.
 fn judge(seeds: impl Iterator<Item = u64>) -> Vec<&'static str> {
     let images = Images::new();
     sh(&images.0, draws::SOURCES);

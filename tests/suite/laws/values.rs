@@ -1,9 +1,9 @@
-//! Each key of the spec's schema, and another value for it.
+//! This module lists each key of the spec's schema, and gives another value for it.
 
 use regex::Regex;
 use serde_json::Value;
 
-/// It has each optional section, so that one value in it can change.
+/// This spec has each optional section, so that a test can change one value in the section.
 pub const SPEC: &str = "\
 apiVersion: nodebake/v1
 kubernetes: {version: v1.34.3}
@@ -64,12 +64,13 @@ mkdir served/mirror; cp served/*.tgz served/mirror; helm repo index served/mirro
 /// How the keys that match a pattern are changed. Switches, numbers and keywords need no row.
 pub struct Other {
     pattern: &'static str,
-    /// `KEY=VALUE` for any other key than the one that matched. `NODE` and `URL` are filled in.
+    /// The new value, or `KEY=VALUE` to set another key than the one that matched. `NODE` and `URL`
+    /// are filled in.
     pub value: &'static str,
     /// Settings that both specs have.
     pub given: &'static [&'static str],
     pub node: Option<&'static str>,
-    /// A bake of it needs the appliance, so overlays stand in for the images.
+    /// A bake of this change needs the appliance, so overlays stand in for the images.
     pub is_rendered: bool,
 }
 
@@ -124,7 +125,7 @@ const ON_AWS: &[&str] = &["nodes.cp1.provider=aws", "artifacts.binaries=aws-bin"
 const SSH_KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 
-/// The first that matches counts.
+/// The first row that matches a key counts.
 const OTHERS: &[Other] = &[
     to("^apiVersion", "nodebake/v1"),
     to("^extends", "extending.yaml"),
@@ -283,16 +284,16 @@ const OTHERS: &[Other] = &[
     to(r"paths\.|path$|at$|mount$|dataDir|shell", "/opt/other"),
 ];
 
-/// The schema lists what may stand in these, for editors, but any of it is one setting.
+/// The schema lists the contents of these keys for editors, but each key counts as one setting.
 const FREE_FORM: [&str; 5] = ["config", "extraArgs", "featureGates", "admission", "groups"];
 
 pub struct Key {
-    /// Such as `NODE.files[].mode`.
+    /// The key's path, such as `NODE.files[].mode`.
     pub name: String,
     schema: Value,
 }
 
-/// Every setting that holds no other.
+/// Returns every setting that holds no other setting.
 pub fn keys(root: &Value) -> Vec<Key> {
     let mut keys = Vec::new();
     for (name, schema) in root["properties"].as_object().unwrap() {
@@ -305,7 +306,7 @@ pub fn keys(root: &Value) -> Vec<Key> {
     keys
 }
 
-/// The schema itself, and each that it refers to or offers as an alternative.
+/// Returns the schema itself, and each schema that it refers to or offers as an alternative.
 fn forms<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
     let referred = schema["$ref"]
         .as_str()

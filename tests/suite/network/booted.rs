@@ -1,4 +1,4 @@
-//! The pod network `bridge` on booted nodes. No test here makes a route.
+//! These tests use the pod network `bridge` on booted nodes. No test here makes a route to a pod.
 
 use std::process::Command;
 
@@ -22,7 +22,7 @@ fn readme_project() -> Project {
     project
 }
 
-/// A pod that serves its name, and tells each visitor the address from which it came.
+/// Starts a pod that serves its name, and tells each visitor the address from which it came.
 fn start_pod(api: &Api, name: &str, node: &str) {
     let script = format!(
         r#"mkdir /tmp/cgi-bin && cd /tmp && echo {name} >index.html &&
@@ -55,7 +55,8 @@ fn fetch(api: &Api, from: &str, host: &str, path: &str, expected: &str) {
     });
 }
 
-/// From each pod to each other: by every address of the pod and of its Service, and by the Service's name.
+/// Asserts that each pod reaches each other pod: by every address of that pod and of its Service,
+/// and by the Service's name.
 fn assert_connected(api: &Api, pods: &[&str], families: usize) {
     let addresses = |pod: &str| words(api, &format!("pod/{pod}"), ".status.podIPs[*].ip");
     for from in pods {

@@ -1,4 +1,5 @@
-//! The default of `cluster.networkPlugin`, and that a cluster keeps the one it was made with.
+//! These tests check the default of `cluster.networkPlugin`, and that a cluster keeps its first
+//! plugin.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! The pod network: which one a cluster gets, and that it works.
+//! These tests check which pod network a cluster gets, and that the network works.
 
 mod booted;
 mod choice;

@@ -1,4 +1,5 @@
-//! Flannel, Cilium and Calico: as one line of the spec, and as add-ons that the user lists.
+//! These tests install Flannel, Cilium and Calico, both by one line of the spec and as listed
+//! add-ons.
 
 use std::process::Command;
 
@@ -14,7 +15,7 @@ const NETWORK_FILE: &str = "out/cp1/etc/kubernetes/first-boot/40-network.yaml";
 const DUAL_STACK: &str =
     "podSubnet: [10.233.64.0/18, 'fd00:2::/56'], serviceSubnet: [10.233.0.0/18, 'fd00:1::/112']";
 
-/// A chart that shows the values which it is given, and runs one image.
+/// Writes a chart that shows the values which it is given, and runs one image.
 fn write_chart(project: &Project, name: &str, version: &str) {
     let chart = format!("apiVersion: v2\nname: {name}\nversion: {version}\n");
     project.write(&format!("{name}/Chart.yaml"), chart);
@@ -41,7 +42,8 @@ fn given_values(project: &Project) -> Value {
     serde_json::from_slice(&BASE64_STANDARD.decode(encoded.unwrap()).unwrap()).unwrap()
 }
 
-/// `cluster` has more keys of that section, and `more` has more sections.
+/// Returns the values that the plugin's chart gets. `cluster` has more keys of that section of the
+/// spec, and `more` has more sections.
 fn values_for(plugin: &str, cluster: &str, more: &str) -> Value {
     let spec = format!(
         "cluster: {{networkPlugin: {plugin}, networkChart: {{chart: chart}}, {cluster}}}\n{more}"

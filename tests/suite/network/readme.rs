@@ -1,4 +1,4 @@
-//! The spec that the README calls a whole cluster.
+//! This module reads the spec that the README calls a whole cluster.
 
 use serde_json::Value;
 

@@ -1,4 +1,5 @@
-//! The README's spec with nothing but the default downloads. It needs the internet.
+//! These tests use the README's spec with nothing but the default downloads. They need the
+//! internet.
 //!
 //! With `MIRROR=lab`, and in a rehearsal, a server on loopback stands in for every upstream host.
 
@@ -18,7 +19,7 @@ use crate::trial::Trial;
 struct Sources {
     bases: Vec<String>,
     minors: Vec<u32>,
-    /// Each is the settings of a node.
+    /// Each entry holds the settings of a node.
     platforms: Vec<Value>,
     /// A layer over each spec.
     layer: Value,

@@ -1,4 +1,4 @@
-//! `render`'s outputs. The tests in `src/overlay` judge what is inside them.
+//! These tests cover the outputs of `render`. The tests in `src/overlay` check what is inside them.
 
 use std::process::Command;
 

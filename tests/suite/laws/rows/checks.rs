@@ -297,7 +297,7 @@ fn a_bake_over_a_bake_that_replaced_a_file_of_the_base_is_refused() {
     );
 }
 
-/// With libguestfs withheld, a command that obeys can only fail, and says which library it lacks.
+/// libguestfs cannot start here, so a command that obeys the choice fails and names libguestfs.
 #[test(needs = [Stock::NEEDS])]
 fn each_command_that_reads_a_disk_obeys_the_choice_of_libguestfs() {
     let stock = Stock::new("");

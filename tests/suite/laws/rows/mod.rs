@@ -1,4 +1,4 @@
-//! One small case of each way in which a law was once broken.
+//! Each test here is one small case of a way in which a law could be broken.
 
 mod checks;
 mod secrets;

@@ -1,4 +1,4 @@
-//! A secret stays in.
+//! A secret reaches no message and no file that should not hold it.
 
 use serde_json::json;
 
