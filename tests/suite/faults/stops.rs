@@ -16,6 +16,39 @@ use crate::support::{Project, Run, rehearsal};
 /// These files describe an image. Each may be absent, but must never describe another image.
 const RECORDS: [&str; 3] = [".sha256", ".manifest.json", ".cdx.json"];
 
+/// The digest of each output, by its name.
+type Outputs = BTreeMap<String, String>;
+
+/// Asserts that each output is whole, and that all are of one run unless a killed run left its note.
+/// The note is removed from `found`.
+fn assert_old_or_new(fault: &Fault, found: &mut Outputs, old: &Outputs, new: &Outputs) {
+    let is_record = |name: &&String| RECORDS.iter().any(|suffix| name.ends_with(suffix));
+    if !(fault.is_fatal() && found.remove("UNFINISHED.txt").is_some()) {
+        let are_all_of = |run: &&Outputs| {
+            let mut names = old.keys().filter(|name| !is_record(name));
+            names.all(|name| run.get(name) == found.get(name))
+        };
+        let is_one_run = [old, new].iter().any(are_all_of);
+        assert!(is_one_run, "{fault} left old and new outputs, and no note");
+    }
+    for name in old.keys().filter(|name| !is_record(name)) {
+        let whole = [old, new]
+            .into_iter()
+            .find(|run| run.get(name) == found.get(name));
+        let whole = whole.unwrap_or_else(|| panic!("{fault}: {name} is neither old nor new"));
+        for record in RECORDS.map(|suffix| format!("{name}{suffix}")) {
+            let fits = found
+                .get(&record)
+                .is_none_or(|digest| Some(digest) == whole.get(&record));
+            assert!(fits, "{fault}: {record} is another image's");
+        }
+    }
+    assert!(
+        found.keys().all(|name| old.contains_key(name)),
+        "{fault}: {found:?}"
+    );
+}
+
 /// Replaces the outputs in `out/` with newer ones, once under each fault.
 fn replace(project: &Project, arguments: &str, density: Density) {
     let out = project.path("out");
@@ -39,31 +72,7 @@ fn replace(project: &Project, arguments: &str, density: Density) {
     for fault in &faults {
         let outcome = fault.strike(project, &version("new"));
         let mut found = outputs(&out);
-        let is_record = |name: &&String| RECORDS.iter().any(|suffix| name.ends_with(suffix));
-        if !(fault.is_fatal() && found.remove("UNFINISHED.txt").is_some()) {
-            let are_all_of = |run: &&BTreeMap<_, _>| {
-                let mut names = old.keys().filter(|name| !is_record(name));
-                names.all(|name| run.get(name) == found.get(name))
-            };
-            let is_one_run = [&old, &new].iter().any(are_all_of);
-            assert!(is_one_run, "{fault} left old and new outputs, and no note");
-        }
-        for name in old.keys().filter(|name| !is_record(name)) {
-            let whole = [&old, &new]
-                .into_iter()
-                .find(|run| run.get(name) == found.get(name));
-            let whole = whole.unwrap_or_else(|| panic!("{fault}: {name} is neither old nor new"));
-            for record in RECORDS.map(|suffix| format!("{name}{suffix}")) {
-                let fits = found
-                    .get(&record)
-                    .is_none_or(|digest| Some(digest) == whole.get(&record));
-                assert!(fits, "{fault}: {record} is another image's");
-            }
-        }
-        assert!(
-            found.keys().all(|name| old.contains_key(name)),
-            "{fault}: {found:?}"
-        );
+        assert_old_or_new(fault, &mut found, &old, &new);
         if outcome
             .as_ref()
             .is_none_or(|outcome| outcome.code == Some(0))
