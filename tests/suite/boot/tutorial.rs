@@ -1,4 +1,5 @@
-//! docs/tutorial.md, followed from top to bottom. Its last section lists what is replaced here.
+//! These tests follow docs/tutorial.md from top to bottom. The page's last section lists what they
+//! replace.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -32,12 +33,14 @@ fn instructions() -> Vec<Instruction> {
     let parts: Vec<_> = page.split("```").collect();
     let mut instructions = Vec::new();
     for pair in parts.chunks_exact(2) {
-        let (prose, (language, text)) = (pair[0], pair[1].split_once('\n').unwrap());
+        let prose = pair[0];
+        let (language, text) = pair[1].split_once('\n').unwrap();
         let text = text.to_owned();
         match (language, instructions.last_mut()) {
             ("yaml", _) => {
                 let (_, rest) = prose.split_once("Save this as `").expect("a file's name");
-                let name = rest.split_once('`').unwrap().0.to_owned();
+                let (name, _) = rest.split_once('`').unwrap();
+                let name = name.to_owned();
                 instructions.push(Instruction::Save { name, text });
             }
             ("sh", _) => instructions.push(Instruction::Run {
@@ -89,7 +92,7 @@ fn for_the_lab(spec: &str) -> Value {
     spec
 }
 
-/// The same, with the settings that a container calls for.
+/// The page's spec, with the lab's artifacts and the settings that a container needs.
 fn for_containers(spec: &str) -> Value {
     let mut spec = for_the_lab(spec);
     for node in spec["nodes"].as_object_mut().unwrap().values_mut() {
@@ -194,7 +197,8 @@ fn leads_to_a_pod_on_three_nodes() {
                 // Three emulated machines would take too long, so their qemus stay paused.
                 let mut emulation = "-accel tcg,thread=multi";
                 if script.contains(KVM) && project.path(SPEC).exists() {
-                    (nodes, emulation) = (boot_in_containers(&site, &project), "-accel tcg -S");
+                    nodes = boot_in_containers(&site, &project);
+                    emulation = "-accel tcg -S";
                 }
                 let output = terminal.run(&script.replace(KVM, emulation));
                 let seconds = started.elapsed().as_secs();

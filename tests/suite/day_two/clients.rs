@@ -1,4 +1,4 @@
-//! Clients that use a cluster while a test works on it.
+//! These clients use a cluster while a test works on it.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::fleet::{CONTROL_PLANE, Fleet, address};
 use crate::support::{Outcome, Run};
 
-/// Twice a second, runs commands in turn until one succeeds, as a client behind a balancer would.
+/// Twice a second, this client runs its commands in turn until one succeeds, as if behind a
+/// balancer.
 struct Client {
     /// The last command's outcome in each round.
     rounds: Arc<Mutex<Vec<Outcome>>>,
@@ -21,11 +22,10 @@ struct Client {
 
 impl Client {
     fn start(mut commands: Vec<Command>) -> Self {
-        let (rounds, is_done) = (
-            Arc::<Mutex<Vec<_>>>::default(),
-            Arc::<AtomicBool>::default(),
-        );
-        let (kept, done) = (Arc::clone(&rounds), Arc::clone(&is_done));
+        let rounds = Arc::<Mutex<Vec<_>>>::default();
+        let is_done = Arc::<AtomicBool>::default();
+        let kept = Arc::clone(&rounds);
+        let done = Arc::clone(&is_done);
         let thread = thread::spawn(move || {
             while !done.load(Ordering::SeqCst) {
                 for left in (0..commands.len()).rev() {
@@ -53,8 +53,8 @@ impl Client {
 
     fn answers(&self) -> Vec<String> {
         let rounds = self.rounds.lock().unwrap();
-        let good = rounds.iter().filter(|it| it.code == Some(0));
-        good.map(|it| it.stdout.clone()).collect()
+        let good = rounds.iter().filter(|outcome| outcome.code == Some(0));
+        good.map(|outcome| outcome.stdout.clone()).collect()
     }
 
     /// Returns once the cluster has answered a few more times.
@@ -76,8 +76,10 @@ impl Drop for Client {
     }
 }
 
-/// Makes ConfigMaps, and knows which of them the API acknowledged.
-pub struct Writer(Client);
+/// A client that makes ConfigMaps, and knows which of them the API acknowledged.
+pub struct Writer {
+    client: Client,
+}
 
 impl Writer {
     pub fn start(fleet: &Fleet) -> Self {
@@ -90,25 +92,27 @@ impl Writer {
             command.arg("--raw=/api/v1/namespaces/default/configmaps");
             command
         };
-        let writer = Self(Client::start(CONTROL_PLANE.map(command).into()));
+        let client = Client::start(CONTROL_PLANE.map(command).into());
+        let writer = Self { client };
         writer.await_writes();
         writer
     }
 
     #[track_caller]
     pub fn await_writes(&self) {
-        self.0.await_answers();
+        self.client.await_answers();
     }
 
     pub fn acknowledged(&self) -> usize {
-        self.0.answers().len()
+        self.client.answers().len()
     }
 
     pub fn stop(&mut self) {
-        self.0.stop();
+        self.client.stop();
     }
 
-    /// Asks each of these nodes, whose API server reads only from the etcd member beside it.
+    /// Asserts that each node has every acknowledged write. A node's API server reads only from the
+    /// etcd member on that node.
     #[track_caller]
     pub fn check(&mut self, fleet: &Fleet, nodes: &[&str]) {
         self.stop();
@@ -116,17 +120,18 @@ impl Writer {
             let object: Value = serde_json::from_str(answer).unwrap();
             format!("configmap/{}", object["metadata"]["name"].as_str().unwrap())
         };
-        let written = Vec::from_iter(self.0.answers().iter().map(name));
+        let written: Vec<_> = self.client.answers().iter().map(name).collect();
         for node in nodes {
             let server = format!("--server=https://{}:6443", address(node));
             let list = format!("{server} get configmaps --output=name");
             let stored = fleet.api.wait(&format!("{node} lists"), &list, |_| true);
-            let lost = written
+            let lost: Vec<_> = written
                 .iter()
-                .filter(|it| !stored.lines().any(|line| line == *it));
-            assert_eq!(Vec::from_iter(lost), Vec::<&String>::new(), "on {node}");
+                .filter(|object| !stored.lines().any(|line| line == *object))
+                .collect();
+            assert_eq!(lost, Vec::<&String>::new(), "on {node}");
         }
-        let rounds = self.0.rounds.lock().unwrap().len();
+        let rounds = self.client.rounds.lock().unwrap().len();
         println!(
             "{} of {rounds} writes acknowledged, none lost",
             written.len()
@@ -134,8 +139,10 @@ impl Writer {
     }
 }
 
-/// Fetches a page from a Service's node port.
-pub struct Visitor(Client);
+/// A client that fetches a page from a Service's node port.
+pub struct Visitor {
+    client: Client,
+}
 
 impl Visitor {
     pub fn start(fleet: &Fleet, nodes: &[&str], port: u16) -> Self {
@@ -148,15 +155,19 @@ impl Visitor {
         let client = Client::start(nodes.iter().map(command).collect());
         client.await_answers();
         client.rounds.lock().unwrap().clear();
-        Self(client)
+        Self { client }
     }
 
     #[track_caller]
     pub fn check(mut self) {
-        self.0.await_answers();
-        self.0.stop();
-        let rounds = self.0.rounds.lock().unwrap().len();
-        assert_eq!(self.0.answers().len(), rounds, "visits that were answered");
+        self.client.await_answers();
+        self.client.stop();
+        let rounds = self.client.rounds.lock().unwrap().len();
+        assert_eq!(
+            self.client.answers().len(),
+            rounds,
+            "visits that were answered"
+        );
         println!("all {rounds} visits answered");
     }
 }

@@ -1,4 +1,4 @@
-//! Bases that are cut short or change, and awkward names.
+//! These tests use bases that are truncated or that change, and awkward file names.
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read};
@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use super::{BAKE, BASE_NEEDS, names, nodebake, sh, under, with_base};
 use crate::support::{Project, Run};
 
-/// Enough data that the end of each kind of image holds some.
+/// This script adds enough data that the end of each kind of image holds some.
 const FILLED: &str = "head -c 5M /dev/urandom | base64 >data";
 
 const IMAGES: &str = "
@@ -46,7 +46,11 @@ fn a_base_that_is_cut_short_is_refused_by_either_engine_and_by_verify() {
         dd if=base.raw of=table.raw bs=1M seek=1 conv=notrunc status=none";
     sh(&project, &format!("{IMAGES}{table}"));
     let most = |name| format!("head -c $(($(stat -c %s {name}) * 7 / 10)) {name} >cut");
-    let mut cuts = Vec::from_iter(NAMES.into_iter().chain(["base.raw", "table.raw"]).map(most));
+    let mut cuts: Vec<_> = NAMES
+        .into_iter()
+        .chain(["base.raw", "table.raw"])
+        .map(most)
+        .collect();
     cuts.extend(["plain.qcow2", "sparse.vmdk"].map(|name| format!("head -c -4096 {name} >cut")));
     cuts.push(format!(
         "cp plain.qcow2 under; rm cut; qemu-img create -q -f qcow2 -b under -F qcow2 cut; {}",
@@ -110,8 +114,9 @@ fn verify_reads_each_format_in_place() {
         (outcome.code, outcome.stdout)
     };
     let expected = verify("base.raw");
+    let (code, report) = &expected;
     assert!(
-        matches!(expected.0, Some(0 | 1)) && !expected.1.is_empty(),
+        matches!(code, Some(0 | 1)) && !report.is_empty(),
         "{expected:?}"
     );
     for image in NAMES.into_iter().chain(["thin.qcow2"]) {
@@ -127,7 +132,7 @@ fn a_base_that_changes_during_the_bake_fails_it() {
         "cp -p base.raw old; echo x | dd of=base.raw bs=1 seek=9 conv=notrunc status=none; touch -r old base.raw",
         "mv old base.raw",
     ] {
-        // The bake copies the base, and then waits for the state, in which its node is new.
+        // The bake copies the base. It then waits for the state's lock, because its node is new.
         let lock = std::fs::File::open(project.path(".nodebake/lock")).unwrap();
         lock.lock().unwrap();
         let node = format!("n{}", change.len());

@@ -1,4 +1,4 @@
-//! Links and backing files that point at `outside/`, a folder of the host that no run may touch.
+//! Here links and backing files point at `outside/`, a folder of the host that no run may touch.
 
 use serde_json::json;
 
@@ -90,10 +90,8 @@ fn links_in_a_directory_never_lead_verify_out_of_it() {
 #[test(needs = [BASE_NEEDS, Tool("strace")])]
 fn a_link_in_the_plan_never_leads_a_render_out_of_its_directory() {
     let project = linked(r#"mkdir ../source; ln -s "$outside/folder" "$outside/file" ../source"#);
-    let (folder, below) = (
-        project.path("outside/folder"),
-        json!({"path": "/a/b", "content": "b"}),
-    );
+    let folder = project.path("outside/folder");
+    let below = json!({"path": "/a/b", "content": "b"});
     for files in [
         json!([{"path": "/a", "link": folder}, below]),
         json!([{"path": "/a", "link": "../../../outside/folder"}, below]),
@@ -132,7 +130,7 @@ fn force_follows_no_link_at_or_in_an_output() {
     assert!(project.path("tree/etc/passwd").exists());
 }
 
-/// Each way in which a disk image can name another file.
+/// This script makes one image for each way in which a disk image can name another file.
 const IMAGES: &str = "
 cp base.raw outside/disk.raw
 qemu-img convert -O vmdk base.raw outside/parent.vmdk

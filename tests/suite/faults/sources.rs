@@ -1,4 +1,5 @@
-//! How often the spec's files are read, and what happens when one changes meanwhile.
+//! These tests check how often the spec's files are read, and what happens when one changes
+//! meanwhile.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
@@ -63,7 +64,8 @@ fn a_source_that_changes_while_it_is_written_fails_the_run() {
     }
 }
 
-/// What is parsed is opened once. What is copied is also opened for its digest and for the copy.
+/// A file that is parsed is opened once. A file that is copied is also opened for its digest and
+/// for the copy.
 #[test(needs = [BASE_NEEDS, Tool("strace"), Tool("openssl")])]
 fn a_fleet_reads_each_input_once() {
     let project = with_base("true");
@@ -96,17 +98,21 @@ defaults: {osPackages: {required: false}, containerd: {configFile: in/containerd
         &nodebake(&project, bake),
     )
     .succeeds();
-    let (trace, mut opened) = (project.read("trace"), BTreeMap::<_, usize>::new());
+    let trace = project.read("trace");
+    let mut opened = BTreeMap::<_, usize>::new();
     for path in trace.lines().filter_map(|line| line.split('"').nth(1)) {
         let name = path
             .strip_prefix("in/")
-            .or(path.split_once("/in/").map(|it| it.1));
-        // The fingerprints and their draft are no input.
-        (name.into_iter().filter(|it| !it.contains("nodebake-")))
-            .for_each(|name| *opened.entry(name).or_default() += 1);
+            .or(path.split_once("/in/").map(|(_, name)| name));
+        // The file of fingerprints and its draft are not inputs.
+        if let Some(name) = name
+            && !name.contains("nodebake-")
+        {
+            *opened.entry(name).or_default() += 1;
+        }
     }
     let parsed = "nodebake.yaml addon.yaml containerd.toml ca.pem ca.key e-ca.pem e.pem e.key bin";
-    let mut expected = BTreeMap::from_iter(parsed.split(' ').map(|name| (name, 1)));
+    let mut expected: BTreeMap<_, _> = parsed.split(' ').map(|name| (name, 1)).collect();
     // The header of a program and the index of an archive are read first, to check the platform.
     // A file is searched for keys, and a program of Kubernetes for its version.
     expected.extend([

@@ -1,4 +1,4 @@
-//! A render, a bake and a state write that are killed, told to stop, or refused space, at any point.
+//! These tests kill, stop or refuse space to a render, a bake and a state write, at any point.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,10 +13,43 @@ use super::{
 };
 use crate::support::{Project, Run, rehearsal};
 
-/// The files that describe an image. Each may be absent, but never be another image's.
+/// These files describe an image. Each may be absent, but must never describe another image.
 const RECORDS: [&str; 3] = [".sha256", ".manifest.json", ".cdx.json"];
 
-/// Replaces older outputs in `out/` with newer ones, and is struck on the way.
+/// The digest of each output, by its name.
+type Outputs = BTreeMap<String, String>;
+
+/// Asserts that each output is whole, and that all are of one run unless a killed run left its note.
+/// The note is removed from `found`.
+fn assert_old_or_new(fault: &Fault, found: &mut Outputs, old: &Outputs, new: &Outputs) {
+    let is_record = |name: &&String| RECORDS.iter().any(|suffix| name.ends_with(suffix));
+    if !(fault.is_fatal() && found.remove("UNFINISHED.txt").is_some()) {
+        let are_all_of = |run: &&Outputs| {
+            let mut names = old.keys().filter(|name| !is_record(name));
+            names.all(|name| run.get(name) == found.get(name))
+        };
+        let is_one_run = [old, new].iter().any(are_all_of);
+        assert!(is_one_run, "{fault} left old and new outputs, and no note");
+    }
+    for name in old.keys().filter(|name| !is_record(name)) {
+        let whole = [old, new]
+            .into_iter()
+            .find(|run| run.get(name) == found.get(name));
+        let whole = whole.unwrap_or_else(|| panic!("{fault}: {name} is neither old nor new"));
+        for record in RECORDS.map(|suffix| format!("{name}{suffix}")) {
+            let fits = found
+                .get(&record)
+                .is_none_or(|digest| Some(digest) == whole.get(&record));
+            assert!(fits, "{fault}: {record} is another image's");
+        }
+    }
+    assert!(
+        found.keys().all(|name| old.contains_key(name)),
+        "{fault}: {found:?}"
+    );
+}
+
+/// Replaces the outputs in `out/` with newer ones, once under each fault.
 fn replace(project: &Project, arguments: &str, density: Density) {
     let out = project.path("out");
     let version = |label| {
@@ -27,8 +60,8 @@ fn replace(project: &Project, arguments: &str, density: Density) {
     let old = outputs(&out);
     let inputs = || {
         ["base.raw", ".nodebake"]
-            .map(|it| project.path(it))
-            .map(|it| it.exists().then(|| digest(&it)))
+            .map(|name| project.path(name))
+            .map(|path| path.exists().then(|| digest(&path)))
     };
     let before = inputs();
     let faults = Fault::all(project, &version("new"), density);
@@ -39,32 +72,11 @@ fn replace(project: &Project, arguments: &str, density: Density) {
     for fault in &faults {
         let outcome = fault.strike(project, &version("new"));
         let mut found = outputs(&out);
-        let is_record = |name: &&String| RECORDS.iter().any(|it| name.ends_with(it));
-        if !(fault.is_fatal() && found.remove("UNFINISHED.txt").is_some()) {
-            let are_all_of = |run: &&BTreeMap<_, _>| {
-                let mut names = old.keys().filter(|name| !is_record(name));
-                names.all(|name| run.get(name) == found.get(name))
-            };
-            let is_one_run = [&old, &new].iter().any(are_all_of);
-            assert!(is_one_run, "{fault} left old and new outputs, and no note");
-        }
-        for name in old.keys().filter(|name| !is_record(name)) {
-            let whole = [&old, &new]
-                .into_iter()
-                .find(|it| it.get(name) == found.get(name));
-            let whole = whole.unwrap_or_else(|| panic!("{fault}: {name} is neither old nor new"));
-            for record in RECORDS.map(|suffix| format!("{name}{suffix}")) {
-                let fits = found
-                    .get(&record)
-                    .is_none_or(|it| Some(it) == whole.get(&record));
-                assert!(fits, "{fault}: {record} is another image's");
-            }
-        }
-        assert!(
-            found.keys().all(|name| old.contains_key(name)),
-            "{fault}: {found:?}"
-        );
-        if outcome.as_ref().is_none_or(|it| it.code == Some(0)) {
+        assert_old_or_new(fault, &mut found, &old, &new);
+        if outcome
+            .as_ref()
+            .is_none_or(|outcome| outcome.code == Some(0))
+        {
             assert_eq!(found, new, "{fault} passed for a success");
         }
         if !fault.is_fatal() {
@@ -80,7 +92,7 @@ fn replace(project: &Project, arguments: &str, density: Density) {
     fs::remove_dir_all(out).unwrap();
 }
 
-/// Makes an output where there was none. What it leaves never stands in the next run's way.
+/// Makes a new output, once under each fault. The leftovers of a run must not hinder the next run.
 fn create(project: &Project, arguments: &str, output: &str, density: Density) {
     let out = project.path("out");
     let command = || nodebake(project, &format!("{arguments} -o out/{output}"));
@@ -94,7 +106,9 @@ fn create(project: &Project, arguments: &str, output: &str, density: Density) {
         struck += usize::from(fault.strike(project, &command()).is_some());
         let found = outputs(&out);
         assert!(
-            found.iter().all(|(name, it)| whole.get(name) == Some(it)),
+            found
+                .iter()
+                .all(|(name, digest)| whole.get(name) == Some(digest)),
             "{fault}"
         );
         command()
@@ -140,7 +154,7 @@ fn write_state(arguments: &str, is_first: bool, density: Density) {
         assert_eq!(names(&dir), [".gitignore", "lock", "state.json"], "{fault}");
         assert_eq!(project.read(".nodebake/.gitignore"), "*\n", "{fault}");
         let modes = [&dir, &dir.join("state.json")]
-            .map(|it| fs::metadata(it).unwrap().permissions().mode() & 0o777);
+            .map(|path| fs::metadata(path).unwrap().permissions().mode() & 0o777);
         assert_eq!(modes, [0o700, 0o600], "{fault}");
     }
     report(arguments, struck, faults.len());
@@ -178,7 +192,7 @@ fn a_rename_that_fails_leaves_all_that_was_there_and_nothing_else() {
     let project = with_base("true");
     let out = project.path("out");
     for command in [RENDER, &format!("{BAKE} --format raw")] {
-        // After this the state has nothing to learn, so each rename is an output's.
+        // After this run the state does not change, so each later rename is that of an output.
         nodebake(&project, &format!("{command} --all --force -o first")).succeeds();
         let version = |label| {
             let setting = format!("--force --set defaults.labels.version={label}");

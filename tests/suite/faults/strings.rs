@@ -12,7 +12,7 @@ use crate::boot::container::Container;
 use crate::boot::site::Site;
 use crate::support::{Project, Run, lab, offline};
 
-/// What some reader takes for syntax, for another type, or for nothing.
+/// Some reader takes each of these texts for syntax, for another type, or for nothing.
 #[rustfmt::skip]
 const PIECES: &[&str] = &[
     " ", "  ", "\"", "\"\"\"", "'", "'''", "\\", "\\\\", "\\n", "\\x41", "\\u0041", "`", "`id`", "$", "$$", "$x",
@@ -22,14 +22,14 @@ const PIECES: &[&str] = &[
     "0b1", "0B1", "0X1", "0O7", "1_0", "1e3", "e", "1.", ".5", "1:30", ".inf", ".NaN", "inf", "nan", "2001-01-01",
     "2001-1-1 1:1:1", "a", "é", "漢", "🦀", "\u{a0}", "\u{200b}", "\u{202e}", "\u{3000}", "\u{feff}", "\u{fffd}",
 ];
-/// What is not one line of text.
+/// These characters cannot be part of one line of text.
 #[rustfmt::skip]
 const BREAKS: &[&str] = &[
     "\n", "\n\n", "\n ", "\r", "\r\n", "\t", "\0", "\u{7}", "\u{1b}", "\u{7f}", "\u{85}", "\u{9f}", "\u{2028}",
     "\u{2029}", "\u{fdd0}", "\u{fffe}", "\u{ffff}", "\u{1fffe}",
 ];
 
-/// Each piece alone, the empty text, a long one, and `count` seeded mixtures.
+/// Returns each piece alone, the empty text, a long text, and `count` seeded mixtures.
 fn texts(pieces: &[&str], count: usize) -> Vec<String> {
     let mut random = fastrand::Rng::with_seed(count as u64);
     let mut mixture = |length| {
@@ -43,7 +43,7 @@ fn texts(pieces: &[&str], count: usize) -> Vec<String> {
     texts
 }
 
-/// Each text as a key and as a value.
+/// Returns a table that has each text as a key and as a value.
 fn table() -> BTreeMap<String, String> {
     let texts = texts(&[PIECES, BREAKS].concat(), 2000);
     texts.into_iter().map(|text| (text.clone(), text)).collect()
@@ -86,7 +86,8 @@ fn assert_same(read: &Value, written: &BTreeMap<String, String>) {
 
 #[test(needs = [Lab("kubernetes/1.34"), Lab("kubernetes/1.22")])]
 fn yaml_is_read_back_by_kubernetes() {
-    let (table, list) = (table(), texts(&[PIECES, BREAKS].concat(), 500));
+    let table = table();
+    let list = texts(&[PIECES, BREAKS].concat(), 500);
     let node =
         json!({"address": "10.77.0.21", "kubelet": {"config": {"table": table, "list": list}}});
     let project = rendered("static", node, "out");
@@ -153,7 +154,9 @@ fn toml_is_read_back_by_containerd() {
         .succeeds();
     // containerd prints this one character raw, which TOML does not allow.
     let dump = dump.replace('\u{7f}', "\\u007F");
-    let mut read: Value = toml::from_str(&dump).map_err(|it| it.to_string()).unwrap();
+    let mut read: Value = toml::from_str(&dump)
+        .map_err(|error| error.to_string())
+        .unwrap();
     let timeouts = read["timeouts"].as_object_mut().unwrap();
     timeouts.retain(|key, _| !key.starts_with("io.containerd."));
     assert_same(&read["timeouts"], &table);
@@ -198,7 +201,7 @@ fn flags_reach_the_kubelet_through_systemd_and_through_sh() {
         let arguments = host.read("root/arguments");
         let read: Vec<_> = arguments
             .split('\0')
-            .filter_map(|it| it.strip_prefix("--provider-id="))
+            .filter_map(|argument| argument.strip_prefix("--provider-id="))
             .collect();
         let changed: Vec<_> = texts
             .iter()

@@ -1,4 +1,4 @@
-//! What is downloaded, and what never is.
+//! These tests check what is downloaded, and what never is.
 
 use std::fs;
 
@@ -16,7 +16,7 @@ const CONTAINERD: [&str; 4] = [
     "containerd-stress",
 ];
 
-/// The default releases for Kubernetes 1.34.
+/// Puts the default releases of the runtime for Kubernetes 1.34 on the mirror.
 pub fn stock_runtime(mirror: &Mirror, platform: &str) {
     let named = |name| (name, program(name, platform));
     mirror.containerd("2.3.4", platform, &CONTAINERD.map(named));
@@ -28,7 +28,7 @@ pub fn stock_runtime(mirror: &Mirror, platform: &str) {
     mirror.cni("1.9.1", platform, &["bridge", "loopback"].map(named));
 }
 
-/// What `fetch` would download, from the list that `--offline` gives.
+/// Returns what `fetch` would download, from the list that `--offline` gives.
 fn wanted(project: &Project, args: &[&str]) -> Vec<String> {
     let outcome = project.run(&[&["fetch", "--offline"], args].concat());
     let lines = outcome
@@ -42,6 +42,29 @@ fn wanted(project: &Project, args: &[&str]) -> Vec<String> {
         "{outcome}"
     );
     wanted
+}
+
+fn assert_stated_versions_are_wanted(project: &Project) {
+    let versions = [
+        "defaults.containerd.version=1.7.20",
+        "artifacts.versions.runc=v1.1.14",
+        "artifacts.versions.crictl=1.33.0",
+        "artifacts.versions.cni=1.5.1",
+    ];
+    let chosen = wanted(
+        project,
+        &versions.map(|setting| ["--set", setting]).concat(),
+    )
+    .join("\n");
+    assert_says(
+        &chosen,
+        &[
+            "/containerd-1.7.20-",
+            "/v1.1.14/runc",
+            "/crictl-v1.33.0-",
+            "-v1.5.1.tgz",
+        ],
+    );
 }
 
 #[test]
@@ -93,26 +116,7 @@ nodes:
         &["/v2.3.4/containerd-static-2.3.4-linux-arm64.tar.gz"],
     );
 
-    let versions = [
-        "defaults.containerd.version=1.7.20",
-        "artifacts.versions.runc=v1.1.14",
-        "artifacts.versions.crictl=1.33.0",
-        "artifacts.versions.cni=1.5.1",
-    ];
-    let chosen = wanted(
-        &project,
-        &versions.map(|setting| ["--set", setting]).concat(),
-    )
-    .join("\n");
-    assert_says(
-        &chosen,
-        &[
-            "/containerd-1.7.20-",
-            "/v1.1.14/runc",
-            "/crictl-v1.33.0-",
-            "-v1.5.1.tgz",
-        ],
-    );
+    assert_stated_versions_are_wanted(&project);
 }
 
 #[test]
@@ -156,10 +160,10 @@ fn a_kubeadm_node_gets_everything_for_its_architecture() {
             "bridge",
             "loopback",
         ] {
-            let is_it = |file: &std::path::PathBuf| {
+            let is_program = |file: &std::path::PathBuf| {
                 file.ends_with(name) && fs::read(file).unwrap() == program(name, platform)
             };
-            assert!(files.iter().any(is_it), "{name} for {platform}");
+            assert!(files.iter().any(is_program), "{name} for {platform}");
         }
         assert!(
             !files

@@ -1,4 +1,4 @@
-//! Debian's docker-registry on a loopback port, and the ways it asks for a login.
+//! This module runs Debian's docker-registry on a loopback port, with each kind of login.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -26,7 +26,8 @@ pub fn auth() -> String {
     BASE64_STANDARD.encode(format!("builder:{PASSWORD}"))
 }
 
-/// Keeps its images in the project, so that each one started there holds the same. Stops when dropped.
+/// A registry keeps its images in the project, so all registries of one project hold the same
+/// images. It stops when it is dropped.
 pub struct Registry {
     pub host: String,
     process: Child,
@@ -41,9 +42,10 @@ impl Registry {
         Self::start(project, htpasswd(project), Value::Null)
     }
 
-    /// Its certificate comes from a new CA, whose own is written to `ca.pem`.
+    /// The registry's certificate comes from a new CA, whose certificate is written to `ca.pem`.
     pub fn with_tls(project: &Project) -> Self {
-        let (ca, key) = (authority(), KeyPair::generate().unwrap());
+        let ca = authority();
+        let key = KeyPair::generate().unwrap();
         let leaf = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
         project.write("ca.pem", ca.pem());
         let tls = json!({
@@ -53,7 +55,7 @@ impl Registry {
         Self::start(project, htpasswd(project), tls)
     }
 
-    /// Takes the tokens of the server returned, which lets anyone read `public/`.
+    /// The registry accepts the tokens of the returned server, which lets anyone read `public/`.
     pub fn with_tokens(project: &Project) -> (Self, Server) {
         let ca = Arc::new(authority());
         let bundle = project.write("registry/issuer.pem", ca.pem());
@@ -89,7 +91,8 @@ impl Registry {
         // A connection alone proves nothing: a child that another test is starting may still hold
         // the socket with which the port was chosen. Under TLS the answer is an HTTP error.
         let answer = || -> std::io::Result<[u8; 4]> {
-            let (mut stream, mut start) = (TcpStream::connect(&host)?, [0; 4]);
+            let mut stream = TcpStream::connect(&host)?;
+            let mut start = [0; 4];
             stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
             stream.read_exact(&mut start).map(|()| start)
         };
@@ -107,10 +110,11 @@ impl Registry {
         format!("http://{}", self.host)
     }
 
-    /// Needs an open registry. `name` is `REPOSITORY:TAG`.
+    /// The registry must need no login. `name` is `REPOSITORY:TAG`.
     pub fn push(&self, name: &str, image: &ServedImage) {
         let (repository, tag) = name.split_once(':').unwrap();
-        let (agent, base) = (agent(true), format!("{}/v2/{repository}", self.url()));
+        let agent = agent(true);
+        let base = format!("{}/v2/{repository}", self.url());
         for blob in &image.blobs {
             let started = agent
                 .post(format!("{base}/blobs/uploads/"))

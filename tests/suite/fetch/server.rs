@@ -1,4 +1,4 @@
-//! An HTTP server on loopback that records its requests and fails when told to.
+//! This HTTP server on loopback records its requests, and fails when a test tells it to.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 pub struct Received {
     pub method: String,
     pub path: String,
-    /// By name in lower case.
+    /// The names of the headers are in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: String,
 }
@@ -24,15 +24,15 @@ pub struct Response {
 }
 
 pub enum Fault {
-    /// Answers with this instead.
+    /// The server sends this response instead.
     Answer(Response),
-    /// Closes the connection halfway through the body.
+    /// The server closes the connection halfway through the body.
     Cut,
-    /// Sends half of the body, and then nothing until the client goes.
+    /// The server sends half of the body, and then nothing until the client disconnects.
     Stall,
-    /// Changes a byte of the body.
+    /// The server changes a byte of the body.
     Corrupt,
-    /// Sends the whole body, whatever range was asked for.
+    /// The server sends the whole body, whatever range was asked for.
     IgnoreRange,
 }
 
@@ -45,7 +45,8 @@ struct Shared {
     is_stopped: AtomicBool,
 }
 
-/// Stops when dropped. It also plays an HTTP proxy, whose tunnels all end at itself.
+/// The server stops when it is dropped. It also acts as an HTTP proxy, whose tunnels all end at the
+/// server itself.
 pub struct Server {
     pub address: SocketAddr,
     shared: Arc<Shared>,
@@ -83,7 +84,8 @@ impl Server {
             requests: Mutex::default(),
             is_stopped: AtomicBool::new(false),
         });
-        let (address, serving) = (listener.local_addr().unwrap(), Arc::clone(&shared));
+        let address = listener.local_addr().unwrap();
+        let serving = Arc::clone(&shared);
         let listener = thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 if serving.is_stopped.load(Ordering::SeqCst) {
@@ -150,7 +152,9 @@ impl Shared {
             let position = faults
                 .iter()
                 .position(|(end, _)| request.path.ends_with(end));
-            position.map(|position| faults.remove(position).1)
+            position
+                .map(|position| faults.remove(position))
+                .map(|(_, fault)| fault)
         };
         let mut response = match &fault {
             Some(Fault::Answer(response)) => response.clone(),
@@ -165,10 +169,12 @@ impl Shared {
                 .parse()
                 .unwrap();
             let size = response.body.len();
-            (response.status, response.body) = (206, response.body[from..].into());
+            response.status = 206;
+            response.body = response.body[from..].into();
             response = response.with("Content-Range", format!("bytes {from}-{}/{size}", size - 1));
         }
-        let (status, size) = (response.status, response.body.len());
+        let status = response.status;
+        let size = response.body.len();
         let mut head =
             format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {size}\r\n");
         for (name, value) in &response.headers {

@@ -1,4 +1,4 @@
-//! The real kubeadm says which images an image needs, and under which names.
+//! The real kubeadm says which container images a node needs, and under which names.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -22,12 +22,13 @@ fn kubeadm_asks_for(minor: &str, repository: Option<&str>) -> BTreeSet<String> {
     list.lines().map(str::to_owned).collect()
 }
 
-/// A docker-archive of one empty image with all these names.
+/// Writes a docker-archive of one empty image with all these names.
 fn write_archive<'a>(project: &Project, names: impl IntoIterator<Item = &'a String>) {
     let layer = [0; 1024];
     let digest = format!("sha256:{}", hex::encode(Sha256::digest(layer)));
     let config = json!({"architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": [digest]}});
-    let manifest = json!([{"Config": "config.json", "RepoTags": Vec::from_iter(names), "Layers": ["layer.tar"]}]);
+    let tags: Vec<_> = names.into_iter().collect();
+    let manifest = json!([{"Config": "config.json", "RepoTags": tags, "Layers": ["layer.tar"]}]);
     let mut archive = tar::Builder::new(File::create(project.path("images.tar")).unwrap());
     for (name, bytes) in [
         ("config.json", config.to_string().as_bytes()),
@@ -77,8 +78,10 @@ fn names_match_kubeadm(minor: &str) {
         let script = project.read(SCRIPT);
         let pinned = script
             .lines()
-            .filter_map(|it| it.trim().strip_prefix("pin "));
-        let pinned: BTreeSet<_> = pinned.flat_map(|it| shlex::split(it).unwrap()).collect();
+            .filter_map(|line| line.trim().strip_prefix("pin "));
+        let pinned: BTreeSet<_> = pinned
+            .flat_map(|names| shlex::split(names).unwrap())
+            .collect();
         assert!(pinned.is_superset(&asked), "{asked:?} in {pinned:?}");
     }
 }
