@@ -142,7 +142,9 @@ fn an_export_gives_the_same_bytes_on_any_processors_and_carries_its_provenance()
             "one=$(awk '/^Cpus_allowed_list/ {{ print $2 + 0 }}' /proc/self/status)
             SOURCE_DATE_EPOCH={EPOCH} taskset -c $one {} export w1.qcow2 --compress {}
             for format in {FORMATS}; do cmp a/n.$format.sha256 b/n.$format.sha256; done
-            qemu-img check a/n.vhdx && qemu-img compare w1.raw a/n.vhdx && qemu-img compare w1.raw a/n.vmdk
+            qemu-img check a/n.vhdx
+            qemu-img compare w1.raw a/n.vhdx
+            qemu-img compare w1.raw a/n.vmdk
             sha256sum -c w1.raw.sha256 && cd a && sha256sum -c n.*.sha256",
             env!("CARGO_BIN_EXE_nodebake"),
             outputs("b/n")

@@ -38,7 +38,7 @@ tar -czf ../layered.tar.gz *"#;
 const LOOK: &str = r#"
 ls /var/lib/*/images/pause-* >/dev/null
 [ "$(ls /var/lib/*/images | wc -l)" = 1 ]
-! journalctl -u nodebake-images | grep unpacking
+if journalctl -u nodebake-images | grep unpacking; then exit 1; fi
 snapshots=/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots
 lower=$(dirname $snapshots/*/fs/kept/owned) upper=$(dirname $snapshots/*/fs/emptied/new)
 mount -t overlay -o "ro,lowerdir=${upper%/*}:${lower%/*}" overlay /mnt
