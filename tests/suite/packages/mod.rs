@@ -42,7 +42,7 @@ impl Site {
     }
 
     fn run(&self, words: &str, settings: &[&str]) -> Outcome {
-        let words = Vec::from_iter(words.split(' '));
+        let words: Vec<_> = words.split(' ').collect();
         online(&self.stock.0, &with_settings(&words, settings)).outcome()
     }
 
@@ -56,8 +56,7 @@ impl Site {
         assert_eq!(outcome.code, Some(0), "{outcome}");
         let listed: serde_json::Value = serde_json::from_str(&outcome.stdout).unwrap();
         let listed = listed["artifacts"].as_array().unwrap().iter();
-        Vec::from_iter(listed.map(|it| format!("{}={}", it["name"], it["version"])))
-            .join(" ")
+        let chosen: Vec<_> = listed.map(|package| format!("{}={}", package["name"], package["version"])).collect(); chosen.join(" ")
             .replace('"', "")
     }
 

@@ -78,12 +78,12 @@ fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
             let result = project.read(&format!("out/{version}/shard-{shard}.json"));
             let result: Value = serde_json::from_str(&result).unwrap();
             let outputs = result["outputs"].as_array().unwrap().iter();
-            images.extend(outputs.map(|it| it["path"].as_str().unwrap().to_owned()));
+            images.extend(outputs.map(|output| output["path"].as_str().unwrap().to_owned()));
         }
         images.sort();
         assert_eq!(images, ["cp1.qcow2", "w1.qcow2", "w2.qcow2", "w3.qcow2"]);
         let published = tree(&project.path(&format!("out/{version}")));
-        let is_sealed = |it| published.contains(&format!("{it}.gpg")) && !published.contains(it);
+        let is_sealed = |image| published.contains(&format!("{image}.gpg")) && !published.contains(image);
         assert!(images.iter().all(is_sealed), "{published:?}");
 
         let decrypt = format!("./pipeline.sh decrypt out/{version}/cp1.qcow2.gpg >cp1.qcow2");

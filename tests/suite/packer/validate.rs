@@ -83,8 +83,8 @@ fn started_by_hand_the_plugin_says_how_to_install_it() {
 fn builds_that_would_write_one_output_are_refused() {
     let packer = Packer::new("1.15");
     let template = |output: &str| {
-        let renamed = ["a", "b", "c", "d"].map(|it| {
-            format!("source \"file.vm\" {{\nname = \"{it}\"\ntarget = \"{it}/disk\"\n}}\n")
+        let renamed = ["a", "b", "c", "d"].map(|name| {
+            format!("source \"file.vm\" {{\nname = \"{name}\"\ntarget = \"{name}/disk\"\n}}\n")
         });
         let block = step(
             "nodebake",
@@ -109,6 +109,6 @@ fn builds_that_would_write_one_output_are_refused() {
     assert!(
         ["a", "b", "c", "d"]
             .iter()
-            .all(|it| packer.path(&format!("out/{it}.raw")).exists())
+            .all(|name| packer.path(&format!("out/{name}.raw")).exists())
     );
 }

@@ -20,16 +20,24 @@ pub fn running(image: &str) -> String {
     )
 }
 
-/// The add-ons' files on the control plane, each with its text.
-pub fn applied(project: &Project) -> Vec<(String, String)> {
-    let files = walkdir::WalkDir::new(project.path("out/cp1/etc/kubernetes/first-boot"))
+/// An add-on's file, which the control plane applies at its first boot.
+#[derive(Debug, PartialEq)]
+pub struct AddonFile {
+    /// The file's name, without the prefix that all add-ons share.
+    pub name: String,
+    pub text: String,
+}
+
+/// Returns the add-ons' files on the control plane, sorted by name.
+pub fn applied(project: &Project) -> Vec<AddonFile> {
+    let entries = walkdir::WalkDir::new(project.path("out/cp1/etc/kubernetes/first-boot"))
         .sort_by_file_name();
-    let files = files.into_iter().map(|it| it.unwrap());
-    let named =
-        files.filter_map(|it| Some((it.file_name().to_str()?.strip_prefix("50-")?.to_owned(), it)));
-    named
-        .map(|(name, file)| (name, fs::read_to_string(file.path()).unwrap()))
-        .collect()
+    let addon_file = |entry: walkdir::DirEntry| {
+        let name = entry.file_name().to_str()?.strip_prefix("50-")?.to_owned();
+        let text = fs::read_to_string(entry.path()).unwrap();
+        Some(AddonFile { name, text })
+    };
+    entries.into_iter().map(Result::unwrap).filter_map(addon_file).collect()
 }
 
 #[test]
@@ -85,7 +93,7 @@ fn what_is_no_manifest_is_refused_as_what_it_seems_to_be() {
     for (index, (_, words)) in rows.iter().enumerate() {
         let line = refusal
             .lines()
-            .find(|it| it.contains(&format!("addons/{index}.yaml:")));
+            .find(|line| line.contains(&format!("addons/{index}.yaml:")));
         assert_has(
             line.unwrap_or(&refusal),
             &["nodebake.yaml:6: cluster.addons[0]", words],
@@ -107,7 +115,7 @@ fn a_version_that_the_release_does_not_serve_is_refused() {
         ),
     ] {
         let project = project(version, "cluster: {addons: [a.json]}");
-        let items = ["policy/v1beta1", "policy/v1"].map(|it| json!({"apiVersion": it, "kind": "PodDisruptionBudget", "metadata": {"name": "a"}}));
+        let items = ["policy/v1beta1", "policy/v1"].map(|api_version| json!({"apiVersion": api_version, "kind": "PodDisruptionBudget", "metadata": {"name": "a"}}));
         project.write(
             "a.json",
             json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string(),
@@ -128,22 +136,22 @@ fn what_kubectl_takes_is_taken() {
     let large = |index| {
         object(&format!("a{index}"))
             + "data:\n"
-            + &String::from_iter((0..300).map(|key| format!("  k{key}: {}\n", "v".repeat(1000))))
+            + &(0..300).map(|key| format!("  k{key}: {}\n", "v".repeat(1000))).collect::<String>()
     };
     let files = [
         (
             "a/b/large.yaml",
-            Vec::from_iter((0..10).map(large)).join("---\n"),
+            (0..10).map(large).collect::<Vec<_>>().join("---\n"),
         ),
         (
             "many.yml",
-            Vec::from_iter((0..1025).map(|it| object(&format!("m{it}")))).join("--- # next\n"),
+            (0..1025).map(|index| object(&format!("m{index}"))).collect::<Vec<_>>().join("--- # next\n"),
         ),
         (
             "stream.json",
             ["a", "b"]
-                .map(|it| {
-                    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": it}})
+                .map(|name| {
+                    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}})
                         .to_string()
                 })
                 .join("\n"),
@@ -163,7 +171,7 @@ fn what_kubectl_takes_is_taken() {
     project.write("addons/README.md", "a: b");
     project.write("addons/.git/a.yaml", "a: b");
     project.ok(&[&RENDER[..], &["--strict"]].concat());
-    let (names, texts): (Vec<_>, Vec<_>) = applied(&project).into_iter().unzip();
+    let (names, texts): (Vec<_>, Vec<_>) = applied(&project).into_iter().map(|file| (file.name, file.text)).unzip();
     assert_eq!(
         names,
         [
@@ -173,7 +181,7 @@ fn what_kubectl_takes_is_taken() {
             "003-twice.yaml"
         ]
     );
-    assert!(texts.iter().eq(files.iter().map(|it| &it.1)));
+    assert!(texts.iter().eq(files.iter().map(|(_, text)| text)));
     let mut kubectl = crate::support::offline(lab::binaries("1.34").join("kubectl"));
     kubectl.args([
         "label",
@@ -221,7 +229,7 @@ fn a_url_is_downloaded_once_locked_and_bundled() {
     online(&project, &RENDER).succeeds();
     assert_eq!(
         applied(&project),
-        [("000-cni.yaml".into(), object("remote"))]
+        [AddonFile { name: "000-cni.yaml".into(), text: object("remote") }]
     );
     let lock = project.read("nodebake.lock");
     assert!(

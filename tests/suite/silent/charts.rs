@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use super::addons::{applied, object};
+use super::addons::{AddonFile, applied, object};
 use super::{RENDER, project};
 use crate::cli::assert_has;
 use crate::fetch::server::Server;
@@ -49,7 +49,8 @@ pub fn crd(plural: &str, fields: usize) -> String {
             serde_json::json!({"type": "string", "description": "d".repeat(1000)}),
         )
     };
-    let schema = serde_json::json!({"type": "object", "properties": serde_json::Map::from_iter((0..fields).map(field))});
+    let properties: serde_json::Map<_, _> = (0..fields).map(field).collect();
+    let schema = serde_json::json!({"type": "object", "properties": properties});
     format!(
         "apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -84,7 +85,7 @@ fn a_chart_from_a_repository_is_rendered_with_its_values_and_locked() {
     );
     project.write("values.yaml", "mtu: 1400\r\nmode: tunnel\r\n");
     with_tools(&project, &[&RENDER[..], &["--strict"]].concat()).succeeds();
-    let [(name, text)] = &applied(&project)[..] else {
+    let [AddonFile { name, text }] = &applied(&project)[..] else {
         panic!()
     };
     assert_eq!(name, "000-net.yaml");
@@ -114,7 +115,7 @@ fn a_chart_from_a_repository_is_rendered_with_its_values_and_locked() {
         &[&RENDER[..], &["--offline", "--locked"]].concat(),
     )
     .succeeds();
-    assert_eq!(&applied(&project)[0].1, text);
+    assert_eq!(&applied(&project)[0].text, text);
     let without = project.command(&RENDER).env("PATH", "/nowhere").outcome();
     assert_has(
         &without.stderr,
@@ -132,7 +133,7 @@ fn a_chart_that_makes_keys_keeps_them_when_its_values_change() {
     with_tools(&project, &["certs", "issue"]).succeeds();
     let text = |more: &[&str]| {
         with_tools(&project, &[&RENDER[..], more].concat()).succeeds();
-        applied(&project).remove(0).1
+        applied(&project).remove(0).text
     };
     let first = text(&["--read-only-state"]);
     assert_eq!(text(&[]), first);
@@ -187,7 +188,7 @@ fn a_kustomization_is_built_and_what_is_remote_in_it_is_locked() {
         "namePrefix: prod-\nresources: [../base]",
     );
     with_tools(&project, &RENDER).succeeds();
-    assert_has(&applied(&project)[0].1, &["name: prod-own"]);
+    assert_has(&applied(&project)[0].text, &["name: prod-own"]);
     assert!(!project.path("nodebake.lock").exists());
 
     let repo = format!("file://{}//base?ref=v1", home.path("repo").display());
@@ -211,7 +212,7 @@ fn a_kustomization_is_built_and_what_is_remote_in_it_is_locked() {
     )
     .succeeds();
     assert_has(
-        &applied(&project)[0].1,
+        &applied(&project)[0].text,
         &["name: prod-own", "name: prod-served", "name: prod-cloned"],
     );
 }

@@ -25,7 +25,7 @@ fn with_template(addons: &str, template: &str) -> Project {
 
 fn rendered_chart(project: &Project) -> String {
     with_tools(project, &RENDER).succeeds();
-    applied(project).pop().unwrap().1
+    applied(project).pop().unwrap().text
 }
 
 const SETTINGS: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: app}\ndata:\n";
@@ -51,7 +51,7 @@ fn a_chart_is_told_the_releases_apis_and_the_other_add_ons_crds() {
     with_tools(&project, &RENDER).succeeds();
     for (index, (_, is_served)) in answers.iter().enumerate() {
         assert_has(
-            &applied(&project)[1].1,
+            &applied(&project)[1].text,
             &[&format!("has{index}: '{is_served}'")],
         );
     }
@@ -149,7 +149,7 @@ fn a_kustomizations_charts_are_built_and_locked() {
         &[&RENDER[..], &["--offline", "--locked"]].concat(),
     )
     .succeeds();
-    assert_eq!(applied(&project).pop().unwrap().1, built);
+    assert_eq!(applied(&project).pop().unwrap().text, built);
 }
 
 #[test]
@@ -210,7 +210,7 @@ fn the_example_with_add_ons_passes_strictly() {
     project.write("nodebake.yaml", spec.to_string());
     with_tools(&project, &[&RENDER[..], &["--strict"]].concat()).succeeds();
     assert_has(
-        &applied(&project).pop().unwrap().1,
+        &applied(&project).pop().unwrap().text,
         &["kind: IPAddressPool"],
     );
 }

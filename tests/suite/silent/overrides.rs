@@ -17,11 +17,11 @@ fn mounts(project: &Project, name: &str) -> Vec<String> {
         .as_array()
         .unwrap()
         .iter();
-    let shown = |it: &Value| {
+    let shown = |mount: &Value| {
         format!(
             "{}{}",
-            it["mountPath"].as_str().unwrap(),
-            if it["readOnly"] == true { "" } else { ":w" }
+            mount["mountPath"].as_str().unwrap(),
+            if mount["readOnly"] == true { "" } else { ":w" }
         )
     };
     mounts.map(shown).collect()
@@ -60,13 +60,13 @@ fn a_flag_drops_those_that_it_excludes_and_mounts_what_it_names() {
         "/var/log/audit:w",
         "/run/kms:w",
     ] {
-        assert!(seen.iter().any(|it| it == path), "{path}: {seen:?}");
+        assert!(seen.iter().any(|mount| mount == path), "{path}: {seen:?}");
     }
-    assert!(!seen.iter().any(|it| it.contains("crl")), "{seen:?}");
+    assert!(!seen.iter().any(|mount| mount.contains("crl")), "{seen:?}");
     assert!(
         mounts(&project, "etcd")
             .iter()
-            .any(|it| it == "/etc/site/crl.pem")
+            .any(|mount| mount == "/etc/site/crl.pem")
     );
 }
 
@@ -83,7 +83,7 @@ fn a_change_to_a_mounted_file_changes_the_manifest() {
         project.write("nodebake.yaml", spec("v1.34.3", &more));
         project.ok(&RENDER);
         ["kube-apiserver", "kube-scheduler"]
-            .map(|it| pod(&project, it)["metadata"]["annotations"].clone())
+            .map(|component| pod(&project, component)["metadata"]["annotations"].clone())
     };
     for mode in ["0644", "0600"] {
         let first = digest(mode, "1", "a");

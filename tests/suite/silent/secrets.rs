@@ -148,7 +148,7 @@ fn a_private_source_and_a_private_key_stay_private() {
     };
     assert!(render("[{path: /a, source: site}]", "out"));
     let modes =
-        ["token", "from-git.pem", "tool", "motd"].map(|it| mode(&project, &format!("out/a/{it}")));
+        ["token", "from-git.pem", "tool", "motd"].map(|name| mode(&project, &format!("out/a/{name}")));
     assert_eq!(modes, [0o600, 0o600, 0o700, 0o644]);
     assert!(render(
         "[{path: /a, source: site/from-git.pem, mode: '0644'}]",

@@ -99,7 +99,7 @@ fn the_flags_of_cadvisor_are_refused_from_1_37() {
         "global-housekeeping-interval",
         "log-cadvisor-usage",
     ];
-    let args = flags.map(|it| format!("{it}: '0'")).join(", ");
+    let args = flags.map(|flag| format!("{flag}: '0'")).join(", ");
     let more = format!("defaults: {{kubelet: {{extraArgs: {{{args}}}}}}}");
     assert_eq!(render(&project("v1.36.0", &more)).code, Some(0));
     let refusal = render(&project("v1.37.0", &more)).stderr;

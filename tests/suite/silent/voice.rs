@@ -113,7 +113,7 @@ fn every_example_and_starter_passes_strict() {
         let folder = example.unwrap().path();
         if let Ok(sites) = fs::read_dir(folder.join("sites")) {
             specs.extend(
-                sites.map(|it| vec!["-f".to_owned(), it.unwrap().path().display().to_string()]),
+                sites.map(|site| vec!["-f".to_owned(), site.unwrap().path().display().to_string()]),
             );
             continue;
         }

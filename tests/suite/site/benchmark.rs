@@ -114,7 +114,7 @@ pub fn controls(project: &Project, image: &str) -> BTreeMap<String, BTreeSet<Str
         .as_array()
         .unwrap()
         .iter()
-        .filter(|it| it["needsPerson"].is_boolean())
+        .filter(|check| check["needsPerson"].is_boolean())
     {
         let [status, name] = ["status", "name"].map(|key| check[key].as_str().unwrap().to_owned());
         found.entry(status).or_default().insert(name);
@@ -131,14 +131,14 @@ fn each_control_fails_on_its_fault_and_on_no_other() {
     ]);
     let sound = controls(&project, "out/cp1");
     assert_eq!(
-        Vec::from_iter(sound.keys()),
+        sound.keys().collect::<Vec<_>>(),
         ["manual", "passed"],
         "{sound:?}"
     );
-    let numbers = |text: &str| BTreeSet::from_iter(text.split(' ').map(String::from));
+    let numbers = |text: &str| -> BTreeSet<_> { text.split(' ').map(String::from).collect() };
     assert_eq!(
         sound["passed"],
-        FAULTS.iter().flat_map(|it| numbers(it.0)).collect()
+        FAULTS.iter().flat_map(|(failing, _)| numbers(failing)).collect()
     );
     for (failing, fault) in FAULTS {
         sh(

@@ -48,7 +48,7 @@ fn pod(image: &str, is_privileged: bool) -> Value {
 
 fn run_pod(api: &Api, image: &str) {
     api.apply("pod", &pod(image, false));
-    api.wait("pod runs", "logs own", |it| it == "up\n");
+    api.wait("pod runs", "logs own", |logs| logs == "up\n");
 }
 
 fn make_secret(api: &Api) {
@@ -158,7 +158,7 @@ fn the_hardened_example_keeps_its_address_and_its_secrets() {
     fleet.api.wait(
         "role given",
         "get nodes --selector=node-role.kubernetes.io/edge --output=name",
-        |it| it == "node/w1\n",
+        |nodes| nodes == "node/w1\n",
     );
 
     make_secret(&fleet.api);
@@ -254,7 +254,7 @@ fn the_hardened_example_keeps_its_address_and_its_secrets() {
     fleet.api.wait(
         "Secret read",
         "get secret login --output=go-template={{.data.password|base64decode}}",
-        |it| it == PASSWORD,
+        |password| password == PASSWORD,
     );
 }
 
@@ -324,7 +324,7 @@ fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
     api.wait(
         "named user known",
         "--kubeconfig=person.yaml auth whoami",
-        |it| it.contains("grace") && it.contains("[dev ops on-call "),
+        |identity| identity.contains("grace") && identity.contains("[dev ops on-call "),
     );
     let by_token = format!(
         "--kubeconfig=/dev/null --server=https://10.77.0.11:6443 --insecure-skip-tls-verify --token={}",
@@ -333,7 +333,7 @@ fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
     api.wait(
         "OIDC user known",
         &format!("{by_token} auth whoami"),
-        |it| it.contains(&format!("{ISSUER}#ada")) && it.contains("oidc:system:masters"),
+        |identity| identity.contains(&format!("{ISSUER}#ada")) && identity.contains("oidc:system:masters"),
     );
     assert_has(
         &api.kubectl(&format!("{by_token} get secrets")).stderr,
@@ -365,13 +365,13 @@ fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
     api.wait(
         "logs through the floating address",
         &format!("--server=https://{VIP}:6443 logs own"),
-        |it| it == "up\n",
+        |logs| logs == "up\n",
     );
 
     let log = project.read("proxy.log");
     let asked = BTreeSet::from_iter(
         log.lines()
-            .filter_map(|it| it.split("): ").nth(1)?.split(' ').nth(1)),
+            .filter_map(|line| line.split("): ").nth(1)?.split(' ').nth(1)),
     );
     assert_eq!(asked, BTreeSet::from([REGISTRY, &format!("{HOST}:8443")]));
 }

@@ -17,8 +17,8 @@ fn ciphers(project: &Project) -> Vec<String> {
     if !project.path(CONFIG).exists() {
         return vec!["plain".into()];
     }
-    let name = |it: &Value| {
-        it["secretbox"]["keys"][0]["name"]
+    let name = |provider: &Value| {
+        provider["secretbox"]["keys"][0]["name"]
             .as_str()
             .unwrap_or("plain")
             .to_owned()
@@ -66,7 +66,7 @@ fn set(project: &Project, more: &str) {
 #[test]
 fn a_new_cluster_has_a_key_which_is_replaced_retired_and_at_last_dropped() {
     let project = rendered("");
-    let (first, second) = (ciphers(&project), rotate(&project));
+    let first = ciphers(&project); let second = rotate(&project);
     assert!(first[0] != second[0] && first[1..] == ["plain"] && second[1..] == ["plain"]);
     set(&project, "cluster: {encryption: {readRetiredKeys: true}}");
     assert_eq!(ciphers(&project), [&*second[0], &first[0], "plain"]);

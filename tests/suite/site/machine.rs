@@ -204,14 +204,14 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
         entries.lines().count() > 0
             && entries
                 .lines()
-                .all(|it| it.matches("hugepages=4").count() == 1),
+                .all(|entry| entry.matches("hugepages=4").count() == 1),
         "{entries}"
     );
     ssh(
         "ops",
         "sudo ip link set $(cat /sys/class/net/bond0/bonding/active_slave) down",
     );
-    api.wait("reached over the other port", "get --raw=/readyz", |it| {
-        it == "ok"
+    api.wait("reached over the other port", "get --raw=/readyz", |answer| {
+        answer == "ok"
     });
 }

@@ -93,7 +93,7 @@ impl Outside {
 
     pub fn token(&self, claims: &Value) -> String {
         let signed = [&json!({"alg": "ES256"}), claims]
-            .map(|it| BASE64.encode(it.to_string()))
+            .map(|part| BASE64.encode(part.to_string()))
             .join(".");
         let signature = self
             .key

@@ -33,7 +33,7 @@ fn api_server_accepts(minor: &str) {
     project.ok(&[&RENDER[..], &["--strict"]].concat());
     let launch = Launch::all(&project.path("out/cp1"))
         .into_iter()
-        .find(|it| it.component == "kube-apiserver")
+        .find(|launch| launch.component == "kube-apiserver")
         .unwrap();
     let oidc = if minor >= "1.30" {
         "--authentication-config"

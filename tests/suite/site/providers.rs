@@ -76,7 +76,7 @@ fn an_image_is_named_for_its_platform_and_verified_against_it() {
     let project = &stock.0;
     let words =
         "bake --engine auto -n w1 --base base.raw -o w1.raw --set defaults.provider=proxmox";
-    project.ok(&Vec::from_iter(words.split(' ')));
+    project.ok(&words.split(' ').collect::<Vec<_>>());
     let manifest: Value = serde_json::from_str(&project.read("w1.raw.manifest.json")).unwrap();
     let tags = json!({"tags": "ubuntu-2404;v1.34.3"});
     assert_eq!(
@@ -106,7 +106,7 @@ fn an_output_that_the_platform_cannot_take_is_refused_before_the_base_is_read() 
     ] {
         let command = format!("bake -n w1 --skip-tags artifacts --base absent.raw {output}");
         assert_has(
-            &project.refused(&Vec::from_iter(command.split(' '))),
+            &project.refused(&command.split(' ').collect::<Vec<_>>()),
             &["nodebake.yaml:", words],
         );
     }

@@ -31,7 +31,7 @@ fn thirty_sites_are_baked_in_one_command_over_one_base_and_share_no_secret() {
     )
     .unwrap();
     assert_eq!(
-        [&result["outputs"], &result["clusters"]].map(|it| it.as_array().unwrap().len()),
+        [&result["outputs"], &result["clusters"]].map(|list| list.as_array().unwrap().len()),
         [90, 30]
     );
 
@@ -72,7 +72,7 @@ fn thirty_sites_are_baked_in_one_command_over_one_base_and_share_no_secret() {
             ),
         );
         assert!(
-            own.lines().count() > 5 && own.lines().all(|it| keys.insert(it.to_owned())),
+            own.lines().count() > 5 && own.lines().all(|key| keys.insert(key.to_owned())),
             "{name}"
         );
     }
@@ -120,7 +120,7 @@ fn a_site_that_fails_stops_no_other_and_the_exit_status_says_so() {
         assert_has(&outcome.stderr, &[cause, "1 of 3 clusters failed"]);
         let result: Value = serde_json::from_str(&outcome.stdout).unwrap();
         assert_eq!(
-            [0, 1, 2].map(|it| result["clusters"][it]["errors"] == json!([])),
+            [0, 1, 2].map(|index| result["clusters"][index]["errors"] == json!([])),
             [true, false, true]
         );
         assert_eq!(
@@ -144,7 +144,7 @@ fn a_site_that_fails_stops_no_other_and_the_exit_status_says_so() {
 #[test(needs = [Stock::NEEDS])]
 fn each_command_takes_many_sites_and_each_site_has_its_own_state() {
     let stock = Stock::new("");
-    let (project, each) = (&stock.0, three_sites(&stock.0, ""));
+    let project = &stock.0; let each = three_sites(project, "");
     for (words, key) in [("certs issue", "certificates"), ("plan", "nodes")] {
         let result: Value =
             serde_json::from_str(&nodebake(project, &format!("{words} --json {each}")).succeeds())
@@ -186,19 +186,13 @@ fn each_command_takes_many_sites_and_each_site_has_its_own_state() {
 #[test]
 fn sites_share_a_lock_file_and_a_bundle_and_a_link_to_the_file_stays() {
     let site = Site::new();
-    let (project, each) = (
-        &site.project,
-        three_sites(&site.project, "artifacts: {pull: [registry.k8s.io/more:1]}"),
-    );
+    let project = &site.project; let each = three_sites(project, "artifacts: {pull: [registry.k8s.io/more:1]}");
     site.mirror.image(
         "registry.k8s.io/more:1",
         &crate::fetch::content::ServedImage::multi_platform("more", &crate::fetch::site::PLATFORMS),
     );
     let fetch = |words: &str| {
-        online(
-            project,
-            &Vec::from_iter(format!("fetch {words}").split(' ')),
-        )
+        let line = format!("fetch {words}"); online(project, &line.split(' ').collect::<Vec<_>>())
         .succeeds()
     };
     fetch(&format!("--update --lock all.lock -o all.tar {each}"));

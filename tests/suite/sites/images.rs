@@ -34,7 +34,7 @@ fn an_image_tells_what_it_is_and_how_it_differs_from_another() {
         project.ok(&["inspect", "old.qcow2", "--json"]),
         project.read("old.qcow2.manifest.json"),
     ]
-    .map(|it| serde_json::from_str(&it).unwrap());
+    .map(|text| serde_json::from_str(&text).unwrap());
     assert!(image["image"]["node"]["cluster"] == "edge" && manifest["node"]["cluster"] == "edge");
     assert_has(&project.ok(&["inspect", "base.raw"]), &["no record"]);
 
@@ -69,7 +69,7 @@ fn verify_shows_what_was_changed_and_passes_over_what_a_boot_does() {
     .succeeds();
     let found = || findings(project, &["-n", "w1", "w1.raw"]);
     assert_eq!(
-        Vec::from_iter(found()),
+        found().into_iter().collect::<Vec<_>>(),
         [(
             "mounts".into(),
             "/etc/fstab:1: the boot stops without LABEL=data, which is not on this disk\n".into()
@@ -84,7 +84,7 @@ fn verify_shows_what_was_changed_and_passes_over_what_a_boot_does() {
     stock.plant("w1.raw", "/etc/ssh/ssh_host_rsa_key");
     assert_has(&found()["spec"], &["machine-id", "ssh_host_rsa_key"]);
     stock.plant("w1.raw", &format!("/var/log/journal/{id}/system.journal"));
-    assert_eq!(Vec::from_iter(found().keys()), ["mounts", "never-booted"]);
+    assert_eq!(found().keys().collect::<Vec<_>>(), ["mounts", "never-booted"]);
 
     replace(
         "/etc/kubernetes/kubelet-config.yaml",

@@ -50,7 +50,7 @@ fn layers_complete_one_another_and_each_path_is_relative_to_its_own_file() {
     project.write("extra/motd", "debug");
     nodebake(&project, "render -f sites/north/nodebake.yaml -f extra/debug.yaml --all --skip-tags artifacts -o out").succeeds();
     assert_eq!(
-        ["motd", "own", "debug"].map(|it| project.read(&format!("out/cp/etc/{it}"))),
+        ["motd", "own", "debug"].map(|name| project.read(&format!("out/cp/etc/{name}"))),
         ["common", "own", "debug"]
     );
     for (node, address) in [("cp", "Address=10.0.0.1/24"), ("w1", "Address=10.0.0.2/16")] {

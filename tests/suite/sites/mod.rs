@@ -18,8 +18,8 @@ pub const COMMIT: &str =
 
 /// `nodebake` with space-separated arguments, in which a tab stands for a space.
 fn nodebake(project: &Project, words: &str) -> Command {
-    let words = Vec::from_iter(words.split(' ').map(|it| it.replace('\t', " ")));
-    project.command(&Vec::from_iter(words.iter().map(String::as_str)))
+    let words: Vec<_> = words.split(' ').map(|word| word.replace('\t', " ")).collect();
+    project.command(&words.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
 /// Asserts exit status 2, and that stderr has these parts.

@@ -58,13 +58,13 @@ fn every_option_in_the_manual_runs() {
     stock.sh(&format!("mkdir empty; printf 'images\nbase.raw\n' >.gitignore; {COMMIT}; mkdir kept; cp -a .nodebake nodebake-ca.txt kept; ln -s . images/kubernetes"));
     let manual = std::fs::read_to_string(repository("docs/commands.md")).unwrap();
     let listed = Regex::new(r"(?m)(?:^\| `(?:-\w, )?|[)`] `)--([\w-]+)").unwrap();
-    let (mut faults, mut count) = (Vec::new(), 0);
+    let mut faults = Vec::new(); let mut count = 0;
     for section in manual
         .split("\n### ")
-        .filter_map(|it| it.strip_prefix("`nodebake "))
+        .filter_map(|section| section.strip_prefix("`nodebake "))
     {
         let (command, text) = section.split_once('`').unwrap();
-        for name in listed.captures_iter(text).map(|it| it[1].to_owned()) {
+        for name in listed.captures_iter(text).map(|found| found[1].to_owned()) {
             let words = words(command, &name);
             stock
                 .sh("rm -rf out* new.yaml .nodebake; cp -a kept/. .; ln -s . .nodebake/kubernetes");
@@ -72,7 +72,7 @@ fn every_option_in_the_manual_runs() {
             let is = |pattern: &str, text: &str| Regex::new(pattern).unwrap().is_match(text);
             let is_answer = ANSWERS
                 .iter()
-                .any(|it| is(it.0, &words) && is(it.1, &outcome.to_string()))
+                .any(|(arguments, answer)| is(arguments, &words) && is(answer, &outcome.to_string()))
                 && !outcome.stderr.contains("--help");
             faults.extend(
                 (outcome.code != Some(0) && !is_answer)
@@ -91,18 +91,18 @@ fn every_option_in_the_manual_runs() {
 fn words(command: &str, name: &str) -> String {
     let needed = NEEDED
         .iter()
-        .find(|it| it.0 == command)
-        .map_or(&[][..], |it| it.1);
-    let mut words = Vec::from_iter([command].iter().chain(needed).map(|it| it.to_string()));
+        .find(|(listed, _)| *listed == command)
+        .map_or(&[][..], |(_, arguments)| *arguments);
+    let mut words: Vec<_> = [command].iter().chain(needed).map(|word| word.to_string()).collect();
     let is_there = words
         .iter()
-        .any(|it| it.split('=').next() == Some(&format!("--{name}")));
+        .any(|word| word.split('=').next() == Some(&format!("--{name}")));
     if ["all", "each", "limit", "shard", "format"].contains(&name) {
-        words.retain(|it| !it.starts_with("--node"));
+        words.retain(|word| !word.starts_with("--node"));
         words = words
             .iter()
-            .map(|it| {
-                it.replace("images/w1.raw", "images")
+            .map(|word| {
+                word.replace("images/w1.raw", "images")
                     .replace("out.qcow2", "out")
                     .replace("out.tar", "out")
             })
@@ -118,9 +118,9 @@ fn words(command: &str, name: &str) -> String {
     }
     let value = VALUES
         .iter()
-        .find(|it| it.0 == name && (command, name) != ("try", "keep"));
+        .find(|(option, _)| *option == name && (command, name) != ("try", "keep"));
     words.extend(
-        (!is_there).then(|| value.map_or(format!("--{name}"), |it| format!("--{name}={}", it.1))),
+        (!is_there).then(|| value.map_or(format!("--{name}"), |(_, value)| format!("--{name}={value}"))),
     );
     words.join(" ")
 }

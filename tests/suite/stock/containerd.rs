@@ -31,12 +31,12 @@ fn program(root: &str, name: &str) -> Command {
 }
 
 /// Killed when dropped.
-struct Daemon(Child);
+struct Daemon { process: Child }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 
@@ -51,10 +51,10 @@ fn start_containerd(stock: &Stock) -> String {
     command.arg(lab::path("current/root/usr/bin/containerd"));
     command.current_dir(stock.0.root());
     command.stderr(File::create(stock.0.path("containerd.log")).unwrap());
-    let daemon = Daemon(command.spawn().unwrap());
+    let daemon = Daemon { process: command.spawn().unwrap() };
     let socket = format!(
         "/proc/{}/root/run/containerd/containerd.sock",
-        daemon.0.id()
+        daemon.process.id()
     );
     stock.sh(&format!(
         "timeout 120 sh -c 'until grep -q successfully.booted containerd.log; do grep -q ^containerd: containerd.log && exit 1; sleep 0.1; done' &&

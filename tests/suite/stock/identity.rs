@@ -64,7 +64,7 @@ fn storage_names_are_made_once_on_each_machine() {
         show() { nodebake-storage-ids; cat /etc/iscsi/* /etc/nvme/* | xargs; }
         show; show; rm /etc/iscsi/* /etc/nvme/*; show",
     );
-    let machines = Vec::from_iter(said.lines().map(|it| Vec::from_iter(it.split(' '))));
+    let machines: Vec<Vec<_>> = said.lines().map(|line| line.split(' ').collect()).collect();
     assert_eq!(machines[0], machines[1]);
     assert!(
         (0..3).all(|index| machines[0][index] != machines[2][index]),

@@ -44,9 +44,9 @@ impl Stock {
 
     /// The setting for stand-ins of the Kubernetes release that `settings` choose, if they choose one.
     fn programs_for(&self, settings: &[&str]) -> Option<String> {
-        let mut words = (settings.iter().filter(|it| it.starts_with("kubernetes")))
-            .flat_map(|it| it.split(['=', ' ', ',']));
-        let version = words.find(|it| it.starts_with("v1."))?;
+        let mut words = (settings.iter().filter(|setting| setting.starts_with("kubernetes")))
+            .flat_map(|setting| setting.split(['=', ' ', ',']));
+        let version = words.find(|word| word.starts_with("v1."))?;
         for entry in self.0.path("bin").read_dir().unwrap() {
             let name = entry.unwrap().file_name();
             let path = format!("{version}/{}", name.display());
@@ -69,8 +69,7 @@ impl Stock {
         let mut settings = settings.to_vec();
         settings.extend(programs.as_deref());
         settings.push("cluster.kubeletServing=selfSigned");
-        self.0.run(&with_settings(
-            &Vec::from_iter(words.split_whitespace()),
+        let words: Vec<_> = words.split_whitespace().collect(); self.0.run(&with_settings(&words,
             &settings,
         ))
     }
@@ -114,13 +113,13 @@ impl Stock {
     /// `paths` has spaces between them.
     #[track_caller]
     pub fn assert_gone(&self, paths: &str) {
-        let left = Vec::from_iter(paths.split_whitespace().filter(|it| self.has(it)));
+        let left: Vec<_> = paths.split_whitespace().filter(|path| self.has(path)).collect();
         assert!(left.is_empty(), "{left:?}");
     }
 
     #[track_caller]
     pub fn assert_there(&self, paths: &str) {
-        let gone = Vec::from_iter(paths.split_whitespace().filter(|it| !self.has(it)));
+        let gone: Vec<_> = paths.split_whitespace().filter(|path| !self.has(path)).collect();
         assert!(gone.is_empty(), "{gone:?}");
     }
 
@@ -131,8 +130,8 @@ impl Stock {
 
     /// Puts a file into an image, as the running node would have.
     pub fn plant(&self, image: &str, path: &str) {
-        let parents = Vec::from_iter(std::path::Path::new(path).ancestors().skip(1));
-        for dir in parents.iter().rev().map(|it| it.display()) {
+        let parents: Vec<_> = std::path::Path::new(path).ancestors().skip(1).collect();
+        for dir in parents.iter().rev().map(|parent| parent.display()) {
             self.sh(&format!("debugfs -R 'stat {dir}' {image} | grep Inode: || debugfs -w -R 'mkdir {dir}' {image}"));
         }
         self.sh(&format!(

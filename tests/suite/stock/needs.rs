@@ -45,7 +45,7 @@ fn each_missing_thing_is_named_with_its_package_by_bake_and_verify() {
         ],
     ] {
         let found = findings(&stock.0, args);
-        assert_eq!(Vec::from_iter(found.keys()), ["other-needs"]);
+        assert_eq!(found.keys().collect::<Vec<_>>(), ["other-needs"]);
         assert_has(&found["other-needs"], &named);
     }
     assert_has(
@@ -181,16 +181,15 @@ fn table_matches_kubeadm(minor: &str) {
     let demanded = said
         .split("ERROR FileExisting-")
         .skip(1)
-        .filter_map(|it| it.split(']').next());
+        .filter_map(|rest| rest.split(']').next());
     // nodebake installs crictl, and no system lacks cp.
-    let demanded = BTreeSet::from_iter(demanded.filter(|it| !["crictl", "cp"].contains(it)));
+    let demanded: BTreeSet<_> = demanded.filter(|tool| !["crictl", "cp"].contains(tool)).collect();
 
     let vital = refusal.lines().filter_map(|line| {
         line.trim()
             .split_once(", without which kubeadm's preflight")
     });
-    assert_eq!(
-        BTreeSet::from_iter(vital.map(|it| it.0)),
+    let vital: BTreeSet<_> = vital.map(|(tool, _)| tool).collect(); assert_eq!(vital,
         demanded,
         "{minor}: {said}"
     );

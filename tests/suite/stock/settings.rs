@@ -312,7 +312,7 @@ fn automatic_upgrades_are_frozen_by_the_kubeadm_starter_and_by_var_files() {
             project
                 .path(&format!("out/etc/systemd/system/{unit}"))
                 .read_link()
-                .is_ok_and(|it| it.ends_with("null"))
+                .is_ok_and(|target| target.ends_with("null"))
         })
     };
     let project = Project::empty();

@@ -15,7 +15,7 @@ pub fn offline(program: impl AsRef<OsStr>) -> Command {
 }
 
 /// A network namespace that several programs share, holding only a loopback. Needs root. Deleted when dropped.
-pub struct Namespace(String);
+pub struct Namespace { name: String }
 
 impl Namespace {
     pub fn create() -> Self {
@@ -23,14 +23,14 @@ impl Namespace {
         let count = COUNT.fetch_add(1, Ordering::Relaxed);
         let name = format!("nodebake-{}-{count}", process::id());
         Command::new("ip").args(["netns", "add", &name]).succeeds();
-        let namespace = Self(name);
+        let namespace = Self { name };
         namespace.ip("link set lo up");
         namespace
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
-        command.arg(format!("--net=/run/netns/{}", self.0));
+        command.arg(format!("--net=/run/netns/{}", self.name));
         command.arg(program);
         command
     }
@@ -45,7 +45,7 @@ impl Namespace {
 impl Drop for Namespace {
     fn drop(&mut self) {
         let _ = Command::new("ip")
-            .args(["netns", "delete", &self.0])
+            .args(["netns", "delete", &self.name])
             .status();
     }
 }

@@ -14,11 +14,11 @@ pub fn repository(relative: &str) -> PathBuf {
 }
 
 /// Removed when dropped.
-pub struct Project(TempDir);
+pub struct Project { folder: TempDir }
 
 impl Project {
     pub fn empty() -> Self {
-        Self(TempDir::with_prefix("nodebake-test-").unwrap())
+        Self { folder: TempDir::with_prefix("nodebake-test-").unwrap() }
     }
 
     /// A project whose `nodebake.yaml` is `spec`.
@@ -29,7 +29,7 @@ impl Project {
     }
 
     pub fn root(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

@@ -19,7 +19,7 @@ pub fn bake(project: &Project, words: &str) {
         "bake --engine direct --no-provenance --force --base {} {words}",
         base.display()
     );
-    project.ok(&Vec::from_iter(words.split(' ')));
+    project.ok(&words.split(' ').collect::<Vec<_>>());
 }
 
 pub fn cluster(nodes: Value) -> Project {
@@ -160,7 +160,7 @@ fn a_broken_image_fails_at_its_own_stage() {
 
         // The disk alone tells the cause too, and nothing on it looks tampered with.
         let said = project.ok(&["inspect", "logs/cp1.qcow2", "--allow-backing-file"]);
-        let boot = said.split_once("\nbooted ").unwrap().1;
+        let (_, boot) = said.split_once("\nbooted ").unwrap();
         println!("{boot}");
         assert!(regex::Regex::new(cause).unwrap().is_match(boot));
         let found = crate::verify::findings(&project, &["logs/cp1.qcow2", "--allow-backing-file"]);

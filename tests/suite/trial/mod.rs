@@ -81,7 +81,7 @@ impl<'a> Trial<'a> {
         self.outcome
             .stdout
             .lines()
-            .find_map(|it| it.strip_prefix(start))
+            .find_map(|line| line.strip_prefix(start))
     }
 
     /// The cluster that `--keep` left.
@@ -98,7 +98,7 @@ impl Drop for Trial<'_> {
         for id in self
             .line("to stop: kill ")
             .iter()
-            .flat_map(|it| it.split(' '))
+            .flat_map(|ids| ids.split(' '))
         {
             let _ = kill_process(Pid::from_raw(id.parse().unwrap()).unwrap(), Signal::KILL);
         }

@@ -259,7 +259,7 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
 
 fn certificate(from: i32, to: OffsetDateTime) -> String {
     let mut params = rcgen::CertificateParams::default();
-    (params.not_before, params.not_after) = (date_time_ymd(from, 1, 1), to);
+    params.not_before = date_time_ymd(from, 1, 1); params.not_after = to;
     params
         .self_signed(&rcgen::KeyPair::generate().unwrap())
         .unwrap()
@@ -300,7 +300,7 @@ fn each_fault_fires_its_check_and_no_other() {
             plant(&project, "rm image/etc/nodebake/record.json");
         }
         let found = findings(&project, &["--no-spec", "image"]);
-        assert_eq!(Vec::from_iter(found.keys()), [check], "{fault}: {found:?}");
+        let fired: Vec<_> = found.keys().collect(); assert_eq!(fired, [check], "{fault}: {found:?}");
         assert_has(&found[*check], &[says]);
     }
 }

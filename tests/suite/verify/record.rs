@@ -23,7 +23,7 @@ fn it_describes_every_file_and_no_secret() {
     let text = project.read(&format!("image{RECORD}"));
     let record: Value = serde_json::from_str(&text).unwrap();
     let text = text + &project.read("image/etc/nodebake/inventory");
-    let (root, mut secrets) = (project.path("image"), 0);
+    let root = project.path("image"); let mut secrets = 0;
     for entry in walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap) {
         let path = format!("/{}", entry.path().strip_prefix(&root).unwrap().display());
         // An overlay's own file stands for an account.
@@ -76,14 +76,11 @@ fn a_later_bake_keeps_what_it_leaves_alone_and_drops_what_it_removes() {
     small::bare(&project);
     let bake = |words: &str| {
         let words = format!("bake --engine direct --no-provenance {words}");
-        project.ok(&Vec::from_iter(words.split(' ')))
+        project.ok(&words.split(' ').collect::<Vec<_>>())
     };
     bake("-n cp1 --base base.raw -o cp1.raw");
     bake("-n w1 --base cp1.raw -o w1.raw --skip-tags artifacts");
-    let (first, second) = (
-        record_of(&project, "cp1.raw"),
-        record_of(&project, "w1.raw"),
-    );
+    let first = record_of(&project, "cp1.raw"); let second = record_of(&project, "w1.raw");
     let kubelet = "/usr/local/bin/kubelet";
     assert!(second["files"][kubelet].is_object());
     assert_eq!(second["files"][kubelet], first["files"][kubelet]);

@@ -1,6 +1,6 @@
 //! nodebake and the real components judge the same overrides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use rayon::prelude::*;
@@ -40,13 +40,13 @@ struct Tally {
 
 /// A component prints its usage after its complaint.
 fn last_lines(output: &str) -> String {
-    let before_usage = output.split("Usage:").find(|it| !it.trim().is_empty());
+    let before_usage = output.split("Usage:").find(|part| !part.trim().is_empty());
     let lines = before_usage
         .unwrap_or_default()
         .lines()
         .rev()
-        .filter(|it| !it.is_empty());
-    Vec::from_iter(lines.take(2).map(|it| format!("{it:.400}"))).join(" | ")
+        .filter(|line| !line.is_empty());
+    let shortened: Vec<_> = lines.take(2).map(|line| format!("{line:.400}")).collect(); shortened.join(" | ")
 }
 
 /// Beside `--config`, these two do not look at the values of most flags.
@@ -76,7 +76,7 @@ fn judge_draws(trial: &Trial, draws: Vec<(Kind, Vec<Override>)>, tally: &Mutex<T
         let heading = format!("{} {}", trial.component, trial.minor);
         tally
             .disagreements
-            .extend(trouble.map(|it| format!("{heading} {it}")));
+            .extend(trouble.map(|trouble| format!("{heading} {trouble}")));
     };
     let mut accepted = Vec::new();
     for (kind, overrides) in draws {
@@ -90,7 +90,7 @@ fn judge_draws(trial: &Trial, draws: Vec<(Kind, Vec<Override>)>, tally: &Mutex<T
             Some(2) if is_passed_over(trial, &overrides) && outcome.stderr.contains("expected") => {
                 note(kind, "refused, as the flag is written as its field", None)
             }
-            Some(2) => match OWN_RULES.iter().find(|it| outcome.stderr.contains(it.0)) {
+            Some(2) => match OWN_RULES.iter().find(|(words, _)| outcome.stderr.contains(words)) {
                 Some((_, rule)) => note(kind, &format!("refused, as {rule}"), None),
                 None => note(
                     kind,
@@ -107,23 +107,21 @@ fn judge_draws(trial: &Trial, draws: Vec<(Kind, Vec<Override>)>, tally: &Mutex<T
     // Overrides that go together are started alone, so that no other can hide their fault.
     let (alone, single): (Vec<_>, Vec<_>) = accepted
         .into_iter()
-        .partition(|it| it.0 == Kind::Conflicting);
+        .partition(|(kind, _)| *kind == Kind::Conflicting);
     for batch in single.chunks(AT_ONCE).chain(alone.chunks(1)) {
-        let all = Vec::from_iter(batch.iter().flat_map(|it| it.1.clone()));
-        let is_distinct = std::collections::BTreeSet::from_iter(all.iter().map(Override::name))
-            .len()
-            == all.len();
+        let all: Vec<_> = batch.iter().flat_map(|(_, overrides)| overrides.clone()).collect();
+        let names: BTreeSet<_> = all.iter().map(Override::name).collect(); let is_distinct = names.len() == all.len();
         let all_start = batch.len() > 1
             && is_distinct
             && trial.render(&all).code == Some(0)
             && trial.start().is_ok();
         for (kind, overrides) in batch {
-            let start = || (trial.render(overrides), trial.start()).1;
+            let start = || { trial.render(overrides); trial.start() };
             let refusal = if all_start { None } else { start().err() };
             note(
                 *kind,
                 "accepted",
-                refusal.map(|it| format!("refuses {overrides:?}: {}", last_lines(&it))),
+                refusal.map(|output| format!("refuses {overrides:?}: {}", last_lines(&output))),
             );
         }
     }
@@ -143,18 +141,14 @@ fn check_plain_specs(minors: &[impl AsRef<str>]) {
 #[test(tier = Matrix, needs = [judge::NEEDS, FullRun(&[Minors(&MINORS)])])]
 fn of_every_minor_the_components_agree_with_nodebake() {
     check_plain_specs(&DRAWN_MINORS);
-    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
-    let (seed, each) = (
-        number("SEED", 1),
-        number("DRAWS", DRAWS).div_ceil(DRAWN_MINORS.len() * COMPONENTS.len()),
-    );
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let seed = number("SEED", 1); let each = number("DRAWS", DRAWS).div_ceil(DRAWN_MINORS.len() * COMPONENTS.len());
     let tally = Mutex::new(Tally::default());
     for (component, _) in COMPONENTS {
-        let listed = ["1.17"]
+        let listed: Vec<_> = ["1.17"]
             .iter()
             .chain(&DRAWN_MINORS)
-            .map(|it| Listed::of(it, component));
-        let listed = Vec::from_iter(listed);
+            .map(|minor| Listed::of(minor, component)).collect();
         DRAWN_MINORS
             .par_iter()
             .zip(&listed[1..])
@@ -171,9 +165,7 @@ fn of_every_minor_the_components_agree_with_nodebake() {
                 let mut rng = fastrand::Rng::with_seed(
                     (seed * 10_000 + index * 100 + component.len()) as u64,
                 );
-                judge_draws(
-                    &trial,
-                    Vec::from_iter((0..each).map(|_| pool.draw(&mut rng))),
+                let draws = (0..each).map(|_| pool.draw(&mut rng)).collect(); judge_draws(&trial, draws,
                     &tally,
                 );
             });
@@ -200,17 +192,21 @@ fn at_both_ends_of_every_minor_they_agree_on_each_zero() {
             fields: &listed::fields(minor, &trial.launch()),
             others: &[],
         };
-        judge_draws(
-            &trial,
-            Vec::from_iter(pool.zeros().map(|it| (Kind::Valid, vec![it]))),
+        let draws = pool.zeros().map(|zero| (Kind::Valid, vec![zero])).collect(); judge_draws(&trial, draws,
             &tally,
         );
     });
     tally.into_inner().unwrap().conclude();
 }
 
-/// Sets all of `overrides` at once, less those that are refused in favour of a setting of the spec.
-fn defaults_start(trial: &Trial, mut overrides: Vec<Override>) -> Result<(usize, usize), String> {
+struct OverrideCount {
+    all: usize,
+    /// The number that nodebake refused in favour of a setting of the spec.
+    refused: usize,
+}
+
+/// Starts the component with all of `overrides` at once, except those that nodebake refuses in favour of a setting of the spec.
+fn defaults_start(trial: &Trial, mut overrides: Vec<Override>) -> Result<OverrideCount, String> {
     let all = overrides.len();
     let names_a_setting = regex::Regex::new(r"[ `](cluster\.\w+|kubernetes\.\w+|kubeProxy\.\w+|pki|cgroupDriver|paths\.\w+|nodes`|address`)").unwrap();
     loop {
@@ -218,25 +214,22 @@ fn defaults_start(trial: &Trial, mut overrides: Vec<Override>) -> Result<(usize,
         if outcome.code == Some(0) {
             return trial
                 .start()
-                .map(|()| (all, all - overrides.len()))
-                .map_err(|it| last_lines(&it));
+                .map(|()| OverrideCount { all, refused: all - overrides.len() })
+                .map_err(|output| last_lines(&output));
         }
         let before = overrides.len();
         for error in outcome
             .stderr
             .lines()
-            .filter(|it| it.starts_with("error: "))
+            .filter(|line| line.starts_with("error: "))
         {
-            let (_, keys, message) = error[7..]
-                .split_once(": ")
-                .and_then(|(a, b)| b.split_once(": ").map(|(b, c)| (a, b, c)))
-                .unwrap();
+            let (_place, rest) = error["error: ".len()..].split_once(": ").unwrap(); let (keys, message) = rest.split_once(": ").unwrap();
             if !names_a_setting.is_match(message) {
                 return Err(outcome.stderr);
             }
-            overrides.retain(|it| {
+            overrides.retain(|change| {
                 let refused = keys.splitn(5, '.').last().unwrap();
-                it.name() != refused && !it.name().starts_with(&format!("{refused}."))
+                change.name() != refused && !change.name().starts_with(&format!("{refused}."))
             });
         }
         assert!(overrides.len() < before, "{outcome}");
@@ -256,26 +249,17 @@ fn of_every_minor_each_flag_and_field_takes_its_default() {
         assert_eq!(trial.render(&[]).code, Some(0));
         let fields = listed::fields(minor, &trial.launch()).into_iter();
         let flags = Listed::of(minor, component).flags.into_iter();
-        let both = [
-            Vec::from_iter(flags.map(|(name, it)| Override::Flag(name, it.default))),
-            Vec::from_iter(fields.map(|(path, value)| Override::Field(path, value))),
+        let both: [Vec<_>; 2] = [
+            flags.map(|(name, flag)| Override::Flag(name, flag.default)).collect(),
+            fields.map(|(path, value)| Override::Field(path, value)).collect(),
         ];
-        let each = both.into_iter().filter(|it| !it.is_empty());
-        Vec::from_iter(each.map(|it| {
-            defaults_start(&trial, it).map_err(|why| format!("{component} {minor}: {why}"))
-        }))
+        let each = both.into_iter().filter(|overrides| !overrides.is_empty());
+        each.map(|overrides| { defaults_start(&trial, overrides).map_err(|why| format!("{component} {minor}: {why}")) }).collect::<Vec<_>>()
     });
     let (counts, refusals): (Vec<_>, Vec<_>) = results.partition(Result::is_ok);
-    let (all, refused) = counts
-        .into_iter()
-        .flatten()
-        .fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+    let all: usize = counts.iter().flatten().map(|count| count.all).sum(); let refused: usize = counts.iter().flatten().map(|count| count.refused).sum();
     println!(
         "{all} flags and fields set to their defaults, {refused} of them refused in favour of a setting"
     );
-    assert!(
-        refusals.is_empty(),
-        "{}",
-        Vec::from_iter(refusals.into_iter().filter_map(Result::err)).join("\n")
-    );
+    let refusals: Vec<_> = refusals.into_iter().filter_map(Result::err).collect(); assert!(refusals.is_empty(), "{}", refusals.join("\n"));
 }

@@ -82,7 +82,7 @@ pub struct Pool<'a> {
 }
 
 fn pick<T>(rng: &mut Rng, items: impl IntoIterator<Item = T>) -> T {
-    let mut items = Vec::from_iter(items);
+    let mut items: Vec<_> = items.into_iter().collect();
     items.swap_remove(rng.usize(..items.len()))
 }
 
@@ -93,7 +93,7 @@ fn is_number(kind: &str) -> bool {
 fn is_duration(value: &Value) -> bool {
     value
         .as_str()
-        .is_some_and(|it| it.ends_with('s') && it.starts_with(|c: char| c.is_ascii_digit()))
+        .is_some_and(|text| text.ends_with('s') && text.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 impl Pool<'_> {
@@ -130,23 +130,23 @@ impl Pool<'_> {
             .listed
             .flags
             .iter()
-            .filter(|(_, it)| is_number(&it.kind) || it.kind == "duration");
+            .filter(|(_, flag)| is_number(&flag.kind) || flag.kind == "duration");
         let fields = self
             .fields
             .iter()
-            .filter(|(_, it)| it.is_number() || is_duration(it));
+            .filter(|(_, default)| default.is_number() || is_duration(default));
         let flags = flags.map(|(name, _)| Override::Flag(name.clone(), "0".into()));
         flags.chain(fields.map(|(path, _)| Override::Field(path.clone(), json!(0))))
     }
 
     fn flag(&self, rng: &mut Rng, is_mistyped: bool) -> Override {
         let has_type =
-            |it: &Flag| is_number(&it.kind) || ["", "duration", "ip"].contains(&&*it.kind);
+            |flag: &Flag| is_number(&flag.kind) || ["", "duration", "ip"].contains(&&*flag.kind);
         let flags = self
             .listed
             .flags
             .iter()
-            .filter(|it| has_type(it.1) || !is_mistyped);
+            .filter(|(_, flag)| has_type(flag) || !is_mistyped);
         let (name, Flag { kind, default }) = pick(rng, flags);
         let value = match (&**kind, is_mistyped) {
             ("", true) => pick(rng, ["maybe", "enabled", "2"]).into(),
@@ -191,24 +191,24 @@ impl Pool<'_> {
     }
 
     fn removed(&self, rng: &mut Rng) -> Override {
-        let flags = self.others.iter().flat_map(|it| &it.flags);
-        let gates = self.others.iter().flat_map(|it| &it.gates);
+        let flags = self.others.iter().flat_map(|other| &other.flags);
+        let gates = self.others.iter().flat_map(|other| &other.gates);
         if rng.bool() {
             let (name, flag) = pick(
                 rng,
-                flags.filter(|it| !self.listed.flags.contains_key(it.0)),
+                flags.filter(|(name, _)| !self.listed.flags.contains_key(*name)),
             );
             return Override::Flag(name.clone(), flag.default.clone());
         }
         Override::Gate(
-            pick(rng, gates.filter(|it| !self.listed.gates.contains(it))).clone(),
+            pick(rng, gates.filter(|gate| !self.listed.gates.contains(gate))).clone(),
             rng.bool(),
         )
     }
 
     fn conflict(&self, rng: &mut Rng) -> Vec<Override> {
-        let (_, settings) = pick(rng, CONFLICTS.iter().filter(|it| it.0 == self.component));
-        let each = settings.split(' ').map(|it| it.split_once('=').unwrap());
+        let (_, settings) = pick(rng, CONFLICTS.iter().filter(|(component, _)| *component == self.component));
+        let each = settings.split(' ').map(|setting| setting.split_once('=').unwrap());
         let each = each.map(|(name, value)| match name.strip_prefix('.') {
             Some(path) => Override::Field(
                 path.into(),

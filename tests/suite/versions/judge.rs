@@ -72,7 +72,7 @@ const KUBELET_STOP: [&str; 2] = ["--exit-on-lock-contention", "--lock-file="];
 
 /// The configuration that the scheduler or kube-proxy ends up with, defaults included.
 pub fn written_config(minor: &str, launch: &Launch) -> String {
-    let (extra, patience) = (["--write-config-to=/written"], Duration::from_secs(120));
+    let extra = ["--write-config-to=/written"]; let patience = Duration::from_secs(120);
     run(minor, launch, &extra, &["wrote configuration"], patience)
         .root
         .read("written")
@@ -89,10 +89,9 @@ pub fn logged_config(minor: &str, launch: &Launch) -> serde_json::Value {
         Duration::from_secs(120),
     )
     .output;
-    let logged = output
+    let (_, logged) = output
         .split_once("\"KubeletConfiguration\" configuration=")
-        .unwrap_or_default()
-        .1;
+        .unwrap_or_default();
     let mut values = serde_json::Deserializer::from_str(logged.trim_start_matches('<')).into_iter();
     values
         .next()

@@ -41,20 +41,20 @@ impl Listed {
         let stated =
             Regex::new(r#"\(default (?:"(.*?)"|\[(.*?)\]|(\S+?))\)(?:\s*$| \(DEPRECATED)"#)
                 .unwrap();
-        let headings = Vec::from_iter(heading.captures_iter(&help));
+        let headings: Vec<_> = heading.captures_iter(&help).collect();
         let flags = headings.iter().enumerate().map(|(index, found)| {
             let end = headings
                 .get(index + 1)
-                .map_or(help.len(), |it| it.get(0).unwrap().start());
+                .map_or(help.len(), |next| next.get(0).unwrap().start());
             let text = help[found.get(0).unwrap().end()..end]
                 .split("\n\n")
                 .next()
                 .unwrap();
-            let kind = found.get(2).map_or("", |it| it.as_str());
+            let kind = found.get(2).map_or("", |word| word.as_str());
             let default = stated
                 .captures(text)
-                .and_then(|it| it.iter().skip(1).flatten().next());
-            let default = default.map_or(zero_of(kind), |it| it.as_str()).to_owned();
+                .and_then(|groups| groups.iter().skip(1).flatten().next());
+            let default = default.map_or(zero_of(kind), |value| value.as_str()).to_owned();
             // The API server would take it from a default route, and the judge has none.
             let default = if &found[1] == "advertise-address" {
                 "10.77.0.11".into()
@@ -69,7 +69,7 @@ impl Listed {
             flags: flags.collect(),
             gates: gates
                 .captures_iter(&help)
-                .map(|it| it[1].to_owned())
+                .map(|found| found[1].to_owned())
                 .collect(),
         }
     }
@@ -94,12 +94,12 @@ pub fn fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
         "kubelet" => return kubelet_fields(minor, launch),
         _ => json!({}),
     };
-    let (mut pending, mut found) = (vec![(String::new(), config)], BTreeMap::new());
+    let mut pending = vec![(String::new(), config)]; let mut found = BTreeMap::new();
     while let Some((path, value)) = pending.pop() {
         match value {
             Value::Object(map) => pending.extend(
                 map.into_iter()
-                    .map(|(key, it)| (format!("{path}.{key}"), it)),
+                    .map(|(key, child)| (format!("{path}.{key}"), child)),
             ),
             Value::Null => {}
             // Before 1.22 the scheduler refuses the profiles that it writes itself.
@@ -118,14 +118,14 @@ fn kubelet_fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
     let table = fs::read_to_string(repository("src/release/tables/kubelet-fields.txt")).unwrap();
     let fields = table
         .lines()
-        .filter(|it| !it.starts_with(['#', '=']) && !it.contains('*'));
+        .filter(|line| !line.starts_with(['#', '=']) && !line.contains('*'));
     let field = |line: &str| {
         let (path, changes) = line.split_once(' ').unwrap();
-        let mut changes = changes.split(' ').map(|it| it.split_once('=').unwrap());
+        let mut changes = changes.split(' ').map(|change| change.split_once('=').unwrap());
         let (_, kind) = changes.rfind(|(since, _)| since.parse::<u32>().unwrap() <= number)?;
         let below = |value: &'_ Value, key: &str| {
             let mut entries = value.as_object()?.iter();
-            Some(entries.find(|it| it.0.eq_ignore_ascii_case(key))?.1.clone())
+            let (_, child) = entries.find(|(name, _)| name.eq_ignore_ascii_case(key))?; Some(child.clone())
         };
         let default = path
             .split('.')
@@ -140,7 +140,7 @@ fn kubelet_fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
             "list" => json!([]),
             _ => return None,
         };
-        let is_alike = |it: &Value| std::mem::discriminant(it) == std::mem::discriminant(&zero);
+        let is_alike = |value: &Value| std::mem::discriminant(value) == std::mem::discriminant(&zero);
         // With no default at hand, zero would not be one for a field that is a pointer.
         let may_be_zero =
             logged.is_null() && (kind != "int32" || !path.contains("Max") && !path.contains("max"));
@@ -151,6 +151,6 @@ fn kubelet_fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
     };
     let fields = fields
         .filter_map(field)
-        .filter(|it| !["kind", "apiVersion"].contains(&&*it.0));
+        .filter(|(path, _)| !["kind", "apiVersion"].contains(&path.as_str()));
     fields.collect()
 }

@@ -63,21 +63,14 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(minor: &str, component: &'static str) -> Self {
-        let (project, minor) = (Project::empty(), minor.to_owned());
-        Self {
-            project,
-            minor,
+        Self { project: Project::empty(), minor: minor.to_owned(),
             component,
         }
     }
 
     /// Into `out`.
     pub fn render(&self, overrides: &[Override]) -> Outcome {
-        let section = COMPONENTS
-            .iter()
-            .find(|it| it.0 == self.component)
-            .unwrap()
-            .1;
+        let (_, section) = COMPONENTS.into_iter().find(|(component, _)| *component == self.component).unwrap();
         let mut spec = json!({
             "apiVersion": "nodebake/v1",
             "kubernetes": {"version": lab::version(&self.minor)},
@@ -87,8 +80,8 @@ impl Trial {
                 "files": FILES.map(|(path, content)| json!({"path": path, "content": content})),
             }},
         });
-        for it in overrides {
-            match it {
+        for change in overrides {
+            match change {
                 Override::Flag(name, value) => {
                     spec["nodes"]["cp1"][section]["extraArgs"][name] = json!(value)
                 }
@@ -107,7 +100,7 @@ impl Trial {
 
     pub fn launch(&self) -> Launch {
         let mut all = Launch::all(&self.project.path("out")).into_iter();
-        all.find(|it| it.component == self.component).unwrap()
+        all.find(|launch| launch.component == self.component).unwrap()
     }
 
     /// Starts what was last rendered. `Err` holds the component's output.
@@ -124,11 +117,11 @@ impl Trial {
             .push((self.project.path("out/etc/site"), "/etc/site".into()));
         let file = launch
             .flag("config")
-            .map(|it| self.project.path(&format!("out{it}")));
+            .map(|path| self.project.path(&format!("out{path}")));
         let read = |file| serde_saphyr::from_str(&fs::read_to_string(file).unwrap()).unwrap();
         let mut config: Value = file.as_ref().map(read).unwrap_or_default();
-        for it in overrides {
-            match it {
+        for change in overrides {
+            match change {
                 Override::Flag(name, value) => launch.args.push(format!("--{name}={value}")),
                 Override::Field(path, value) => put(&mut config, path, value.clone()),
                 Override::Gate(name, is_on)
@@ -141,8 +134,7 @@ impl Trial {
                 }
             }
         }
-        file.iter()
-            .for_each(|it| fs::write(it, config.to_string()).unwrap());
+        if let Some(file) = file { fs::write(file, config.to_string()).unwrap(); }
         survives(&self.minor, &launch)
     }
 }

@@ -52,12 +52,12 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
     base.write("etc/kubernetes/kubelet.conf", "another node's");
     base.build(&project.path("base.raw"));
     let before = Volume::of(project.path("base.raw"));
-    let base_bytes = fs::read(&before.0).unwrap();
+    let base_bytes = fs::read(&before.disk).unwrap();
 
     project.ok(&[
         "bake", "--all", "--base", "base.raw", "--format", "raw", "-o", "out",
     ]);
-    assert!(fs::read(&before.0).unwrap() == base_bytes);
+    assert!(fs::read(&before.disk).unwrap() == base_bytes);
     for (name, version, manager, runtime) in FLEET {
         let volume = Volume::of(project.path(&format!("out/{name}.raw")));
         check_link(&volume, version == "v1.22.8");
@@ -66,7 +66,7 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         assert_eq!(volume.text("/Windows/Temp/o'clock.txt"), name);
         let setup = if name == "d" { OWN_SETUP } else { THEIR_SETUP };
         assert_eq!(volume.text(SETUP_COMPLETE), format!("{HOOK}{setup}"));
-        let mut paths: Vec<_> = volume.paths().iter().map(|it| it.to_lowercase()).collect();
+        let mut paths: Vec<_> = volume.paths().iter().map(|path| path.to_lowercase()).collect();
         assert!(!paths.contains(&"/etc/kubernetes/kubelet.conf".into()));
         paths.sort();
         assert!(paths.windows(2).all(|pair| pair[0] != pair[1]), "{paths:?}");
@@ -82,7 +82,7 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         "-o",
         "again.raw",
     ]);
-    let [once, twice] = ["out/a.raw", "again.raw"].map(|it| fs::read(project.path(it)).unwrap());
+    let [once, twice] = ["out/a.raw", "again.raw"].map(|image| fs::read(project.path(image)).unwrap());
     assert!(once == twice, "the second bake changed the image");
 
     // 1.22 under nssm becomes 1.23 as a native service, with no kube-proxy and no files.
@@ -90,17 +90,11 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
     for (base, output) in [("out/b.raw", "over.raw"), ("base.raw", "alone.raw")] {
         project.ok(&["bake", "-n", "c", "--base", base, "-o", output, settings]);
     }
-    let [over, alone] = ["over.raw", "alone.raw"].map(|it| Volume::of(project.path(it)));
+    let [over, alone] = ["over.raw", "alone.raw"].map(|image| Volume::of(project.path(image)));
     let paths = |volume: &Volume| {
         // fls also lists a removed name that lingers in a directory's slack.
         let is_live = |path: &String| volume.details(path).contains("Is allocated\t\t\t: true");
-        BTreeSet::from_iter(
-            volume
-                .paths()
-                .into_iter()
-                .filter(is_live)
-                .map(|it| it.to_lowercase()),
-        )
+        volume.paths().into_iter().filter(is_live).map(|path| path.to_lowercase()).collect::<BTreeSet<_>>()
     };
     assert!(paths(&over).contains("/k/kubelet.exe"));
     assert_eq!(paths(&over), paths(&alone));
@@ -114,13 +108,13 @@ fn check_link(volume: &Volume, is_wanted: bool) {
         return;
     }
     let details = volume.details(LINK);
-    let lines: Vec<_> = details.lines().map(|it| it.replace('\t', "")).collect();
+    let lines: Vec<_> = details.lines().map(|line| line.replace('\t', "")).collect();
     for line in [
         "Tag: 0xa000000c",
         r"Substitute name: \??\C:\etc\kubernetes\pki\",
         r"Print name: C:\etc\kubernetes\pki\",
     ] {
-        assert!(lines.iter().any(|it| it == line), "{line}: {details}");
+        assert!(lines.iter().any(|found| found == line), "{line}: {details}");
     }
     assert!(
         details.contains("$I30") && details.contains("FILE_ATTRIBUTE_FLAG_REPARSE_POINT"),
@@ -129,7 +123,7 @@ fn check_link(volume: &Volume, is_wanted: bool) {
 }
 
 fn check_registry(volume: &Volume, before: &Volume, manager: &str, runtime: &str) {
-    let (registry, before) = (volume.registry(), before.registry());
+    let registry = volume.registry(); let before = before.registry();
     let value = |path: &str| {
         let found = registry.get(&format!("/controlset002/{path}"));
         found
@@ -145,10 +139,7 @@ fn check_registry(volume: &Volume, before: &Volume, manager: &str, runtime: &str
             assert_eq!(value("imagepath"), r"EXPAND_SZ C:\k\nssm.exe");
             assert!(value("parameters/application").ends_with(r"\powershell.exe"));
             assert_eq!(value("parameters/appexit/"), "SZ Restart");
-            let script = value("parameters/appparameters")
-                .split_once("-File C:")
-                .unwrap()
-                .1;
+            let (_, script) = value("parameters/appparameters").split_once("-File C:").unwrap();
             assert!(
                 volume
                     .text(&script.replace('\\', "/"))
@@ -277,7 +268,7 @@ fn a_grown_disk_gets_containerd_and_hears_of_a_pause_image_for_another_build() {
         volume
             .paths()
             .iter()
-            .filter(|it| it.starts_with("/nodebake/images/"))
+            .filter(|path| path.starts_with("/nodebake/images/"))
             .count(),
         2
     );

@@ -16,7 +16,7 @@ pub const SYSTEM: &str = "WINDOWS/system32/config/system";
 pub const BASE_PATH: &str = r"%SystemRoot%\system32;%SystemRoot%";
 
 /// The files of a volume. Change them before [`Self::build`].
-pub struct Base(pub Project);
+pub struct Base { pub project: Project }
 
 impl Base {
     /// What making, baking and reading a Windows disk takes.
@@ -34,7 +34,7 @@ impl Base {
 
     /// Server 2025, generalised. The control set that is not `current` is there too.
     pub fn new(current: u32) -> Self {
-        let base = Self(Project::empty());
+        let base = Self { project: Project::empty() };
         let path: String = format!("{BASE_PATH}\0")
             .bytes()
             .map(|byte| format!("{byte:02x},00,"))
@@ -77,12 +77,12 @@ impl Base {
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        self.0.write(&format!("tree/{path}"), content)
+        self.project.write(&format!("tree/{path}"), content)
     }
 
     /// Sets one word of the SYSTEM hive's header.
     pub fn change_header(&self, offset: usize, word: u32, fix_checksum: bool) {
-        let mut hive = fs::read(self.0.path("tree").join(SYSTEM)).unwrap();
+        let mut hive = fs::read(self.project.path("tree").join(SYSTEM)).unwrap();
         put(&mut hive, offset, &[word]);
         if fix_checksum {
             seal(&mut hive);
@@ -98,10 +98,7 @@ impl Base {
             }
             text += &format!("[\\{key}]\n{values}\n\n");
         }
-        let (hive, changes) = (
-            self.write(path, empty_hive()),
-            self.0.write("keys.reg", text),
-        );
+        let hive = self.write(path, empty_hive()); let changes = self.project.write("keys.reg", text);
         Command::new("hivexregedit")
             .arg("--merge")
             .args([hive, changes])
@@ -114,11 +111,11 @@ impl Base {
             Command::new("sh")
                 .args(["-ec", line, "-"])
                 .arg(output)
-                .current_dir(self.0.root())
+                .current_dir(self.project.root())
                 .succeeds()
         };
-        self.0.write("keep-all.ini", "[ExclusionList]\n");
-        self.0.write(
+        self.project.write("keep-all.ini", "[ExclusionList]\n");
+        self.project.write(
             "table",
             format!(
                 "label: gpt\nstart=2048,size=8MiB\nstart={},size={}\n",
@@ -150,11 +147,8 @@ fn word(text: &[u8; 4]) -> u32 {
 }
 
 fn seal(hive: &mut [u8]) {
-    let sum = hive[..508]
-        .as_chunks()
-        .0
-        .iter()
-        .fold(0, |sum, it| sum ^ word(it));
+    let (chunks, _) = hive[..508].as_chunks(); let sum = chunks.iter()
+        .fold(0, |sum, chunk| sum ^ word(chunk));
     put(hive, 508, &[sum]);
 }
 
@@ -162,7 +156,8 @@ fn seal(hive: &mut [u8]) {
 fn empty_hive() -> Vec<u8> {
     const NONE: u32 = u32::MAX;
     const BIN: usize = 4096;
-    let (root, security, free) = (0x20, 0x78, 0xa8);
+    // These are the offsets of the cells in the bin.
+let root = 0x20; let security = 0x78; let free = 0xa8;
     let used = |size: u32| size.wrapping_neg();
     let mut hive = vec![0; 2 * BIN];
     put(

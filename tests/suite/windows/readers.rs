@@ -9,21 +9,18 @@ use super::disk::{START, SYSTEM};
 use crate::support::{Project, Run};
 
 /// The Windows volume of a raw disk. Paths are found in any letter case.
-pub struct Volume(pub PathBuf, OnceCell<Vec<(String, String)>>);
+pub struct Volume { pub disk: PathBuf, numbers: OnceCell<Vec<(String, String)>> }
 
 /// The word after `label` in a tool's report.
 fn field<'a>(report: &'a str, label: &str) -> Option<&'a str> {
-    report
-        .split_once(label)?
-        .1
-        .trim_start_matches([' ', '\t', ':'])
+    let (_, rest) = report.split_once(label)?; rest.trim_start_matches([' ', '\t', ':'])
         .split_whitespace()
         .next()
 }
 
 impl Volume {
     pub fn of(disk: PathBuf) -> Self {
-        Self(disk, OnceCell::new())
+        Self { disk, numbers: OnceCell::new() }
     }
 
     fn sleuth(&self, tool: &str, options: &[&str]) -> Command {
@@ -31,13 +28,13 @@ impl Volume {
         command
             .args(["-o", &(START / 512).to_string()])
             .args(options)
-            .arg(&self.0);
+            .arg(&self.disk);
         command
     }
 
     /// Each path as it is spelled, with its number in the file table.
     fn numbers(&self) -> &[(String, String)] {
-        self.1.get_or_init(|| {
+        self.numbers.get_or_init(|| {
             let listing = self.sleuth("fls", &["-rpu"]).succeeds();
             let lines = listing.lines().filter_map(|line| line.split_once(":\t"));
             let entry = |(head, path): (&str, &str)| (format!("/{path}"), head[4..].to_owned());
@@ -49,11 +46,8 @@ impl Volume {
         let found = self
             .numbers()
             .iter()
-            .find(|(it, _)| it.eq_ignore_ascii_case(path));
-        found
-            .unwrap_or_else(|| panic!("no {path} in {}", self.0.display()))
-            .1
-            .clone()
+            .find(|(listed, _)| listed.eq_ignore_ascii_case(path));
+        let (_, number) = found.unwrap_or_else(|| panic!("no {path} in {}", self.disk.display())); number.clone()
     }
 
     fn entry(&self, path: &str) -> String {
@@ -110,7 +104,7 @@ impl Volume {
     pub fn details(&self, path: &str) -> String {
         let mut command = Command::new("fsntfsinfo");
         command.args(["-o", &START.to_string(), "-E", &self.entry(path)]);
-        command.arg(&self.0).succeeds()
+        command.arg(&self.disk).succeeds()
     }
 
     /// In SDDL, from the volume's table of descriptors.

@@ -15,9 +15,9 @@ fn listing(project: &Project) -> Vec<PathBuf> {
         .sort_by_file_name()
         .into_iter();
     let paths = entries.map(|entry| entry.unwrap().into_path());
-    let kept = [".nodebake", ".cache"].map(|it| project.path(it));
+    let kept = [".nodebake", ".cache"].map(|name| project.path(name));
     paths
-        .filter(|path| !kept.iter().any(|it| path.starts_with(it)))
+        .filter(|path| !kept.iter().any(|folder| path.starts_with(folder)))
         .collect()
 }
 
@@ -44,7 +44,7 @@ fn refuses(
 #[track_caller]
 fn refuses_base(in_files: impl FnOnce(&Base), in_disk: impl FnOnce(&Path), words: &[&str]) {
     let project = site::node("v1.22.8", "kubeadm", json!({}));
-    let (base, path) = (Base::new(1), project.path("base.raw"));
+    let base = Base::new(1); let path = project.path("base.raw");
     in_files(&base);
     base.build(&path);
     in_disk(&path);
@@ -125,7 +125,7 @@ fn files_that_the_link_would_hide() {
 #[test(tier = Windows, needs = [Base::NEEDS])]
 fn a_link_on_the_way_to_a_planned_path() {
     let link =
-        |base: &Base| std::os::unix::fs::symlink("WINDOWS", base.0.path("tree/Opt")).unwrap();
+        |base: &Base| std::os::unix::fs::symlink("WINDOWS", base.project.path("tree/Opt")).unwrap();
     refuses_base(
         link,
         |_| (),

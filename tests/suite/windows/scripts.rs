@@ -47,7 +47,7 @@ fn every_script_parses_and_uses_nothing_newer_than_windows_powershell() {
             ConvertTo-Json "$($file.Name) $($faults.Count)"
         }"#,
     );
-    let mut verdicts: Vec<_> = verdicts.iter().map(|it| it.as_str().unwrap()).collect();
+    let mut verdicts: Vec<_> = verdicts.iter().map(|verdict| verdict.as_str().unwrap()).collect();
     verdicts.sort_unstable();
     verdicts.dedup();
     let expected = [
@@ -109,7 +109,7 @@ fn apply_does_all_that_a_tree_cannot_hold_and_a_second_run_changes_nothing() {
             assert_eq!(service["StartMode"], "Automatic");
             let after = service["ServiceDependencies"][0]
                 .as_str()
-                .map(|it| format!(", after {it}"));
+                .map(|dependency| format!(", after {dependency}"));
             format!(
                 "{name}{}: {}",
                 after.unwrap_or_default(),
@@ -300,7 +300,7 @@ fn logs_are_bounded_under_both_service_managers() {
         );
         run(&project, &script);
         let logs = std::fs::read_dir(project.path("out/var/log/kubelet")).unwrap();
-        let mut sizes = Vec::from_iter(logs.map(|it| it.unwrap().metadata().unwrap().len()));
+        let mut sizes: Vec<_> = logs.map(|log| log.unwrap().metadata().unwrap().len()).collect();
         sizes.sort_unstable();
         assert_eq!(
             sizes,

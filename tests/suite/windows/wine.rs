@@ -37,7 +37,7 @@ fn stand_in(output: &Path) {
         .succeeds();
 }
 
-struct Wine(Project);
+struct Wine { project: Project }
 
 impl Wine {
     fn run(&self, script: &str) -> String {
@@ -45,15 +45,15 @@ impl Wine {
         // Wine's own processes would keep a pipe open.
         let script = format!("exec >log 2>&1 </dev/null; {script}");
         let mut shell = offline("sh");
-        shell.args(["-ec", &script]).current_dir(self.0.root());
+        shell.args(["-ec", &script]).current_dir(self.project.root());
         shell
-            .env("WINEPREFIX", self.0.path("prefix"))
+            .env("WINEPREFIX", self.project.path("prefix"))
             .env("WINEDEBUG", "-all");
         shell
             .env("WINEDLLOVERRIDES", "mscoree,mshtml=")
             .env_remove("DISPLAY");
         let code = shell.outcome().code;
-        let log = String::from_utf8_lossy(&fs::read(self.0.path("log")).unwrap()).into_owned();
+        let log = String::from_utf8_lossy(&fs::read(self.project.path("log")).unwrap()).into_owned();
         assert_eq!(code, Some(0), "{script}: {log}");
         log
     }
@@ -61,8 +61,8 @@ impl Wine {
     /// Boots with a disk's programs and kubelet service, and returns what `program` was started with.
     fn boot(&self, volume: &Volume, program: &str) -> Vec<String> {
         let path = format!("prefix/drive_c/k/{program}");
-        self.0.write(&path, volume.read(&format!("/k/{program}")));
-        let hive = self.0.write("hive", volume.read(&format!("/{SYSTEM}")));
+        self.project.write(&path, volume.read(&format!("/k/{program}")));
+        let hive = self.project.write("hive", volume.read(&format!("/{SYSTEM}")));
         let keys = Command::new("hivexregedit")
             .args(["--export", "--prefix", r"HKEY_LOCAL_MACHINE\SYSTEM"])
             .arg(hive)
@@ -74,13 +74,13 @@ impl Wine {
             keys.replace("ControlSet001", "CurrentControlSet")
         );
         let keys: Vec<_> = keys.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        self.0.write("prefix/drive_c/services.reg", keys);
+        self.project.write("prefix/drive_c/services.reg", keys);
         self.run(BOOT);
 
-        let record = self.0.path(&format!("{path}.argv"));
+        let record = self.project.path(&format!("{path}.argv"));
         let bytes = fs::read(&record).unwrap();
         fs::remove_file(record).unwrap();
-        let text = encoding_rs::UTF_16LE.decode_without_bom_handling(&bytes).0;
+        let (text, _) = encoding_rs::UTF_16LE.decode_without_bom_handling(&bytes);
         text.split_terminator('\0').map(String::from).collect()
     }
 }
@@ -103,7 +103,7 @@ fn the_baked_service_starts_the_kubelet_with_exactly_its_arguments() {
         "bake", "--all", "--base", "base.raw", "--format", "raw", "-o", "out",
     ]);
 
-    let wine = Wine(Project::empty());
+    let wine = Wine { project: Project::empty() };
     wine.run("wine wineboot --init; wineserver -k || true; wineserver -w");
     let boot = |name: &str| {
         wine.boot(

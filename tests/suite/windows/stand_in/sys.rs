@@ -56,7 +56,8 @@ unsafe extern "system" fn start() -> ! {
             path.add(length + index).write((*byte).into());
         }
         let file = CreateFileW(path, WRITE, 0, 0, CREATE_ALWAYS, 0, 0);
-        let (mut count, mut done) = (0, 0);
+        let mut count = 0;
+        let mut done = 0;
         let words = CommandLineToArgvW(GetCommandLineW(), &raw mut count);
         for index in 0..count as usize {
             let word = words.add(index).read();
