@@ -93,7 +93,8 @@ fn names_versions_holds_and_upgrades_are_chosen_against_the_bases_database() {
 #[test(needs = [Site::DEBIAN_NEEDS])]
 fn more_repositories_come_with_their_keys_also_from_var_files() {
     let site = Site::debian();
-    let project = &site.stock.0; let url = format!("{}/flat", site.server.url());
+    let project = &site.stock.0;
+    let url = format!("{}/flat", site.server.url());
     let with = |repository: &str| format!("{{install: [tool], repositories: [{{{repository}}}]}}");
     assert_eq!(
         site.choose(&with(&format!("url: '{url}', key: other.asc"))),

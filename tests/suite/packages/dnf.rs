@@ -57,9 +57,7 @@ impl Site {
     }
 }
 
-#[test(needs = [Site::ROCKY_NEEDS])]
-fn rpms_are_chosen_from_a_signed_repository_and_installed_from_a_bundle() {
-    let site = Site::rocky();
+fn assert_choices_and_refusals(site: &Site) {
     assert_eq!(
         site.choose("{rpms: [nfs-utils=1.0], upgrade: true}"),
         "nfs-utils=1.0-1 rpcbind=1.0-1 shell=2.0-1"
@@ -78,9 +76,37 @@ fn rpms_are_chosen_from_a_signed_repository_and_installed_from_a_bundle() {
         site.choose(&other_key.replace("other.asc", "ours.asc")),
         "extra=1.0-1"
     );
+}
+
+/// nodebake detects a root that is too small before it installs anything.
+fn assert_a_full_root_is_refused(site: &Site, packages: &str) {
+    let project = &site.stock.0;
+    site.stock.sh("truncate -s 100M big");
+    let too_much = [packages, "defaults.files=[{path: /big, source: big}]"];
+    let outcome = site.run(
+        "bake -n w1 --base base.raw -o small.raw --offline",
+        &too_much,
+    );
+    assert!(
+        outcome.code == Some(2) && !project.path("small.raw").exists(),
+        "{outcome}"
+    );
+    assert_has(&outcome.stderr, &["MiB free", "--size"]);
+    assert_eq!(
+        outcome.stderr.matches("Writing the files").count(),
+        1,
+        "{outcome}"
+    );
+}
+
+#[test(needs = [Site::ROCKY_NEEDS])]
+fn rpms_are_chosen_from_a_signed_repository_and_installed_from_a_bundle() {
+    let site = Site::rocky();
+    assert_choices_and_refusals(&site);
 
     let packages = ["defaults.osPackages={install: [nfs-utils], hold: [rpcbind]}"];
-    let (project, stock) = (&site.stock.0, &site.stock);
+    let stock = &site.stock;
+    let project = &stock.0;
     assert_eq!(
         site.run("fetch --base base.raw -o bundle.tar", &packages)
             .code,
@@ -116,21 +142,5 @@ fn rpms_are_chosen_from_a_signed_repository_and_installed_from_a_bundle() {
     assert_eq!(verify("out.raw").code, Some(0), "{}", verify("out.raw"));
     assert_has(&verify("base.raw").stdout, &["nfs-utils: is not installed"]);
 
-    // A root that cannot hold the rest is found before anything is installed.
-    stock.sh("truncate -s 100M big");
-    let too_much = [packages[0], "defaults.files=[{path: /big, source: big}]"];
-    let outcome = site.run(
-        "bake -n w1 --base base.raw -o small.raw --offline",
-        &too_much,
-    );
-    assert!(
-        outcome.code == Some(2) && !project.path("small.raw").exists(),
-        "{outcome}"
-    );
-    assert_has(&outcome.stderr, &["MiB free", "--size"]);
-    assert_eq!(
-        outcome.stderr.matches("Writing the files").count(),
-        1,
-        "{outcome}"
-    );
+    assert_a_full_root_is_refused(&site, packages[0]);
 }

@@ -56,8 +56,10 @@ impl Site {
         assert_eq!(outcome.code, Some(0), "{outcome}");
         let listed: serde_json::Value = serde_json::from_str(&outcome.stdout).unwrap();
         let listed = listed["artifacts"].as_array().unwrap().iter();
-        let chosen: Vec<_> = listed.map(|package| format!("{}={}", package["name"], package["version"])).collect(); chosen.join(" ")
-            .replace('"', "")
+        let chosen: Vec<_> = listed
+            .map(|package| format!("{}={}", package["name"], package["version"]))
+            .collect();
+        chosen.join(" ").replace('"', "")
     }
 
     /// Asserts that choosing them is refused in these words, and that the lock file stays as it was.

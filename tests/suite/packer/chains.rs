@@ -36,7 +36,8 @@ fn every_type_of_attribute_arrives_in_protobuf_in_gob_and_from_packer_1_9() {
         let outcome = build.outcome();
         assert_eq!(outcome.code, Some(0), "{outcome}");
         let mut log = outcome.stderr.lines();
-        let is_protobuf = log.any(|line| line.contains("nodebake_v") && line.contains("--protobuf"));
+        let is_protobuf =
+            log.any(|line| line.contains("nodebake_v") && line.contains("--protobuf"));
         assert_eq!(is_protobuf, minor == "1.15" && !force_gob, "{outcome}");
 
         assert!(outcome.stdout.contains("(nodebake): Baking from vm/disk"));

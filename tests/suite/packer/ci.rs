@@ -83,7 +83,8 @@ fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
         images.sort();
         assert_eq!(images, ["cp1.qcow2", "w1.qcow2", "w2.qcow2", "w3.qcow2"]);
         let published = tree(&project.path(&format!("out/{version}")));
-        let is_sealed = |image| published.contains(&format!("{image}.gpg")) && !published.contains(image);
+        let is_sealed =
+            |image| published.contains(&format!("{image}.gpg")) && !published.contains(image);
         assert!(images.iter().all(is_sealed), "{published:?}");
 
         let decrypt = format!("./pipeline.sh decrypt out/{version}/cp1.qcow2.gpg >cp1.qcow2");

@@ -132,7 +132,8 @@ fn one_state_serves_a_matrix_of_versions() {
     let control_plane = |version| {
         let options = format!("--read-only-state --set kubernetes.version={version}");
         let made = result(&project, &format!("render -o {version} {options}"));
-        let (_, digest) = digests(&made).remove(0); (digest, version)
+        let (_, digest) = digests(&made).remove(0);
+        (digest, version)
     };
     let distinct = BTreeMap::from(["v1.22.4", "v1.29.4", "v1.34.3"].map(control_plane));
     assert_eq!(distinct.len(), 3);

@@ -95,7 +95,10 @@ fn the_lock_file_holds_and_the_bundle_renders_the_same_bytes_offline() {
             } else {
                 fs::remove_file(project.path(LOCK)).unwrap();
                 run(&project, render);
-                let downloads = |lock: &str| { let (_, files) = lock.split_once("[files]").unwrap(); files.to_owned() };
+                let downloads = |lock: &str| {
+                    let (_, files) = lock.split_once("[files]").unwrap();
+                    files.to_owned()
+                };
                 assert!(
                     downloads(&stored(release, LOCK)).starts_with(&downloads(&project.read(LOCK)))
                 );

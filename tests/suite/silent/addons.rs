@@ -37,7 +37,11 @@ pub fn applied(project: &Project) -> Vec<AddonFile> {
         let text = fs::read_to_string(entry.path()).unwrap();
         Some(AddonFile { name, text })
     };
-    entries.into_iter().map(Result::unwrap).filter_map(addon_file).collect()
+    entries
+        .into_iter()
+        .map(Result::unwrap)
+        .filter_map(addon_file)
+        .collect()
 }
 
 #[test]
@@ -130,22 +134,26 @@ fn a_version_that_the_release_does_not_serve_is_refused() {
     }
 }
 
-#[test(needs = [Lab("kubernetes/1.34")])]
-fn what_kubectl_takes_is_taken() {
-    let project = project("v1.34.3", "cluster: {addons: [addons]}");
+/// Returns the name and text of manifests whose size or form is unusual, but which kubectl accepts.
+fn unusual_manifests() -> [(&'static str, String); 4] {
     let large = |index| {
         object(&format!("a{index}"))
             + "data:\n"
-            + &(0..300).map(|key| format!("  k{key}: {}\n", "v".repeat(1000))).collect::<String>()
+            + &(0..300)
+                .map(|key| format!("  k{key}: {}\n", "v".repeat(1000)))
+                .collect::<String>()
     };
-    let files = [
+    [
         (
             "a/b/large.yaml",
             (0..10).map(large).collect::<Vec<_>>().join("---\n"),
         ),
         (
             "many.yml",
-            (0..1025).map(|index| object(&format!("m{index}"))).collect::<Vec<_>>().join("--- # next\n"),
+            (0..1025)
+                .map(|index| object(&format!("m{index}")))
+                .collect::<Vec<_>>()
+                .join("--- # next\n"),
         ),
         (
             "stream.json",
@@ -163,7 +171,13 @@ fn what_kubectl_takes_is_taken() {
                 object("t, labels: {a: b, a: c}")
             ),
         ),
-    ];
+    ]
+}
+
+#[test(needs = [Lab("kubernetes/1.34")])]
+fn what_kubectl_takes_is_taken() {
+    let project = project("v1.34.3", "cluster: {addons: [addons]}");
+    let files = unusual_manifests();
     for (name, text) in &files {
         project.write(&format!("addons/{name}"), text);
     }
@@ -171,7 +185,10 @@ fn what_kubectl_takes_is_taken() {
     project.write("addons/README.md", "a: b");
     project.write("addons/.git/a.yaml", "a: b");
     project.ok(&[&RENDER[..], &["--strict"]].concat());
-    let (names, texts): (Vec<_>, Vec<_>) = applied(&project).into_iter().map(|file| (file.name, file.text)).unzip();
+    let (names, texts): (Vec<_>, Vec<_>) = applied(&project)
+        .into_iter()
+        .map(|file| (file.name, file.text))
+        .unzip();
     assert_eq!(
         names,
         [
@@ -229,7 +246,10 @@ fn a_url_is_downloaded_once_locked_and_bundled() {
     online(&project, &RENDER).succeeds();
     assert_eq!(
         applied(&project),
-        [AddonFile { name: "000-cni.yaml".into(), text: object("remote") }]
+        [AddonFile {
+            name: "000-cni.yaml".into(),
+            text: object("remote")
+        }]
     );
     let lock = project.read("nodebake.lock");
     assert!(

@@ -30,7 +30,8 @@ fn a_checkout_without_the_state_makes_no_second_ca() {
     let said = openssl
         .arg(project.path("out/w1/etc/kubernetes/ssl/ca.pem"))
         .succeeds();
-    let (_, fingerprint) = said.trim().split_once('=').unwrap(); let digest = fingerprint.replace(':', "").to_lowercase();
+    let (_, fingerprint) = said.trim().split_once('=').unwrap();
+    let digest = fingerprint.replace(':', "").to_lowercase();
     assert_eq!(noted["clusters"][0]["ca"], format!("sha256:{digest}"));
 
     let clone = Project::new(&project.read("nodebake.yaml"));
@@ -64,7 +65,8 @@ fn a_checkout_without_the_state_makes_no_second_ca() {
 #[test]
 fn the_fingerprints_follow_a_rotation() {
     let project = rendered("");
-    let state = project.read(STATE); let noted = project.read(FINGERPRINTS);
+    let state = project.read(STATE);
+    let noted = project.read(FINGERPRINTS);
     for _ in 0..3 {
         project.ok(&["certs", "rotate-ca", "--force"]);
         project.ok(&RENDER);
@@ -128,7 +130,10 @@ fn certificates_near_their_end_are_issued_anew_and_verify_reports_them() {
     let status = || {
         let result: Value = serde_json::from_str(&project.run(&verify).stdout).unwrap();
         let mut checks = result["checks"].as_array().unwrap().iter();
-        checks.find(|check| check["name"] == "certificate-ends").unwrap()["status"].clone()
+        checks
+            .find(|check| check["name"] == "certificate-ends")
+            .unwrap()["status"]
+            .clone()
     };
     assert_eq!(status(), "failed");
     let outcome = project.run(&[&RENDER[..], &["--read-only-state"]].concat());

@@ -147,8 +147,8 @@ fn a_private_source_and_a_private_key_stay_private() {
         serde_json::from_str::<Value>(&result).unwrap()["outputs"][0]["holdsSecrets"] == true
     };
     assert!(render("[{path: /a, source: site}]", "out"));
-    let modes =
-        ["token", "from-git.pem", "tool", "motd"].map(|name| mode(&project, &format!("out/a/{name}")));
+    let modes = ["token", "from-git.pem", "tool", "motd"]
+        .map(|name| mode(&project, &format!("out/a/{name}")));
     assert_eq!(modes, [0o600, 0o600, 0o700, 0o644]);
     assert!(render(
         "[{path: /a, source: site/from-git.pem, mode: '0644'}]",

@@ -138,7 +138,10 @@ fn each_control_fails_on_its_fault_and_on_no_other() {
     let numbers = |text: &str| -> BTreeSet<_> { text.split(' ').map(String::from).collect() };
     assert_eq!(
         sound["passed"],
-        FAULTS.iter().flat_map(|(failing, _)| numbers(failing)).collect()
+        FAULTS
+            .iter()
+            .flat_map(|(failing, _)| numbers(failing))
+            .collect()
     );
     for (failing, fault) in FAULTS {
         sh(

@@ -98,7 +98,8 @@ fn a_running_node_does_the_same() {
 #[test(needs = [Stock::NEEDS])]
 fn the_time_is_kept_by_what_the_base_has() {
     let stock = Stock::new("");
-    let settings = ["defaults.ntp.servers=ntp.example.org"]; let timesyncd = "/etc/systemd/timesyncd.conf.d/zz-nodebake.conf";
+    let settings = ["defaults.ntp.servers=ntp.example.org"];
+    let timesyncd = "/etc/systemd/timesyncd.conf.d/zz-nodebake.conf";
     assert_has(
         &stock.refusal("w1", "", &settings),
         &["package systemd-timesyncd"],

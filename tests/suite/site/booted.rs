@@ -122,15 +122,133 @@ fn assert_back_soon(api: &Api, since: Instant, what: &str) {
     assert!(since.elapsed() < Duration::from_secs(15));
 }
 
-#[test(tier = Site, needs = [NEEDS])]
-fn the_hardened_example_keeps_its_address_and_its_secrets() {
-    let names = ["cp1", "cp2", "cp3", "w1"];
-    let project = project(&names);
+fn hardened_project(names: &[&str]) -> Project {
+    let project = project(names);
     let example = std::fs::read_to_string(repository("examples/hardened/nodebake.yaml")).unwrap();
     roots::amend(&project, |spec| {
         json_patch::merge(spec, &serde_saphyr::from_str(&example).unwrap());
         spec["nodes"]["w1"]["labels"] = json!({"node-role.kubernetes.io/edge": ""});
     });
+    project
+}
+
+fn assert_only_a_restricted_pod_runs(api: &Api, project: &Project) {
+    run_pod(api, "busybox:1.35.0");
+    project.write("privileged.json", pod("busybox:1.35.0", true).to_string());
+    assert_has(
+        &api.kubectl("create --dry-run=server --filename=privileged.json")
+            .stderr,
+        &["violates PodSecurity \"restricted"],
+    );
+}
+
+fn assert_the_secret_is_audited_without_its_content(fleet: &Fleet) {
+    let [holder] = holders(fleet, &CONTROL_PLANE)[..] else {
+        panic!("not one holder")
+    };
+    fleet.until(holder, "has logged the request", r#"grep '"verb":"create".*"resource":"secrets".*"name":"login"' /var/log/kubernetes/audit/audit.log"#);
+    assert_eq!(fleet.run(holder, "grep -c -e Y29ycmVjdC1ob3JzZS1iYXR0ZXJ5 -e correct-horse /var/log/kubernetes/audit/audit.log || true"), "0\n");
+}
+
+/// A node refuses the next phase of a rotation while the other nodes lack the present one.
+fn assert_a_hasty_update_is_refused(fleet: &Fleet, project: &Project) {
+    sh(project, "cp -a .nodebake hasty");
+    project.ok(&["encryption", "rotate", "--state=hasty"]);
+    project.ok(&[
+        "update",
+        "-n",
+        "cp1",
+        "--state=hasty",
+        "--base=base.raw",
+        "--force",
+        "-o",
+        "bundles/cp1.tar",
+    ]);
+    assert_has(
+        &fleet.try_update("cp1", "").stderr,
+        &["could not read the other's Secrets"],
+    );
+}
+
+/// Reads the Secret from each API server in turn, and returns how many reads succeeded.
+/// Every API server that is ready must be able to decrypt the Secret.
+fn read_secret_until(is_done: &AtomicBool, reader: &Api) -> usize {
+    let mut reads = 0;
+    for name in CONTROL_PLANE
+        .iter()
+        .cycle()
+        .take_while(|_| !is_done.load(Ordering::Relaxed))
+    {
+        let said = reader.kubectl(&format!(
+            "--server=https://{}:6443 get secret login",
+            fleet::address(name)
+        ));
+        assert!(
+            !said.stderr.contains("transform") && !said.stderr.contains("decrypt"),
+            "{said}"
+        );
+        reads += usize::from(said.code == Some(0));
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    reads
+}
+
+/// Takes the control plane through the three phases of a key rotation, while another thread reads the Secret.
+fn rotate_key_while_reading(fleet: &Fleet, site: &Site, project: &Project) {
+    let first_key = stored(fleet);
+    let is_done = AtomicBool::new(false);
+    let reader = Api::new(site, project, "1.34");
+    std::thread::scope(|scope| {
+        let reading = scope.spawn(|| read_secret_until(&is_done, &reader));
+        let rotated = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            for phase in 1..=3 {
+                project.ok(&ROTATE);
+                fleet.make_bundles();
+                fleet.update("cp1");
+                if phase == 1 {
+                    assert_a_hasty_update_is_refused(fleet, project);
+                }
+                fleet.update("cp2");
+                assert_eq!(stored(fleet) == first_key, phase < 3);
+                fleet.update("cp3");
+            }
+        }));
+        is_done.store(true, Ordering::Relaxed);
+        println!(
+            "  the Secret was read {} times meanwhile",
+            reading.join().unwrap()
+        );
+        rotated.unwrap();
+    });
+}
+
+/// Kills the API server of the node that holds the floating address, and then the whole of the next such node.
+fn assert_the_address_fails_over(fleet: &mut Fleet) {
+    let [first] = holders(fleet, &CONTROL_PLANE)[..] else {
+        panic!("not one holder")
+    };
+    let since = Instant::now();
+    // With no kubelet, nothing starts the API server again.
+    fleet.run(
+        first,
+        "systemctl stop kubelet; pkill -KILL -x kube-apiserver",
+    );
+    assert_back_soon(&fleet.api, since, "its API server was killed");
+    let [second] = holders(fleet, &CONTROL_PLANE)[..] else {
+        panic!("not one holder")
+    };
+    assert_ne!(first, second);
+    fleet.run(first, "systemctl start kubelet");
+    fleet.await_members(&CONTROL_PLANE);
+    let since = Instant::now();
+    fleet.stop(second);
+    assert_back_soon(&fleet.api, since, "its node was killed");
+}
+
+#[test(tier = Site, needs = [NEEDS])]
+fn the_hardened_example_keeps_its_address_and_its_secrets() {
+    let names = ["cp1", "cp2", "cp3", "w1"];
+    let project = hardened_project(&names);
     check_key_rotation(fleet::scratch_copy(&project), 3);
     for name in names {
         fleet::bake(project.command(&[]), name);
@@ -146,15 +264,7 @@ fn the_hardened_example_keeps_its_address_and_its_secrets() {
     let mut fleet = Fleet::boot_baked(&site, &project, &names);
     assert_has(&project.read("admin.yaml"), &[VIP]);
     fleet.await_members(&CONTROL_PLANE);
-    run_pod(&fleet.api, "busybox:1.35.0");
-    project.write("privileged.json", pod("busybox:1.35.0", true).to_string());
-    assert_has(
-        &fleet
-            .api
-            .kubectl("create --dry-run=server --filename=privileged.json")
-            .stderr,
-        &["violates PodSecurity \"restricted"],
-    );
+    assert_only_a_restricted_pod_runs(&fleet.api, &project);
     fleet.api.wait(
         "role given",
         "get nodes --selector=node-role.kubernetes.io/edge --output=name",
@@ -162,95 +272,15 @@ fn the_hardened_example_keeps_its_address_and_its_secrets() {
     );
 
     make_secret(&fleet.api);
-    let [holder] = holders(&fleet, &CONTROL_PLANE)[..] else {
-        panic!("not one holder")
-    };
-    fleet.until(holder, "has logged the request", r#"grep '"verb":"create".*"resource":"secrets".*"name":"login"' /var/log/kubernetes/audit/audit.log"#);
-    assert_eq!(fleet.run(holder, "grep -c -e Y29ycmVjdC1ob3JzZS1iYXR0ZXJ5 -e correct-horse /var/log/kubernetes/audit/audit.log || true"), "0\n");
+    assert_the_secret_is_audited_without_its_content(&fleet);
     assert_nowhere_in_the_clear(&fleet);
 
-    let first_key = stored(&fleet);
-    let (is_done, reader) = (AtomicBool::new(false), Api::new(&site, &project, "1.34"));
-    std::thread::scope(|scope| {
-        // Any API server that is ready must be able to read it.
-        let reading = scope.spawn(|| {
-            let mut reads = 0;
-            for name in CONTROL_PLANE
-                .iter()
-                .cycle()
-                .take_while(|_| !is_done.load(Ordering::Relaxed))
-            {
-                let said = reader.kubectl(&format!(
-                    "--server=https://{}:6443 get secret login",
-                    fleet::address(name)
-                ));
-                assert!(
-                    !said.stderr.contains("transform") && !said.stderr.contains("decrypt"),
-                    "{said}"
-                );
-                reads += usize::from(said.code == Some(0));
-                std::thread::sleep(Duration::from_secs(1));
-            }
-            reads
-        });
-        let rotated = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            for phase in 1..=3 {
-                project.ok(&ROTATE);
-                fleet.make_bundles();
-                fleet.update("cp1");
-                if phase == 1 {
-                    sh(&project, "cp -a .nodebake hasty");
-                    project.ok(&["encryption", "rotate", "--state=hasty"]);
-                    project.ok(&[
-                        "update",
-                        "-n",
-                        "cp1",
-                        "--state=hasty",
-                        "--base=base.raw",
-                        "--force",
-                        "-o",
-                        "bundles/cp1.tar",
-                    ]);
-                    assert_has(
-                        &fleet.try_update("cp1", "").stderr,
-                        &["could not read the other's Secrets"],
-                    );
-                }
-                fleet.update("cp2");
-                assert_eq!(stored(&fleet) == first_key, phase < 3);
-                fleet.update("cp3");
-            }
-        }));
-        is_done.store(true, Ordering::Relaxed);
-        println!(
-            "  the Secret was read {} times meanwhile",
-            reading.join().unwrap()
-        );
-        rotated.unwrap();
-    });
+    rotate_key_while_reading(&fleet, &site, &project);
     assert_has(&stored(&fleet), &["k8s:enc:secretbox"]);
     assert_nowhere_in_the_clear(&fleet);
     fleet.await_members(&CONTROL_PLANE);
 
-    let [first] = holders(&fleet, &CONTROL_PLANE)[..] else {
-        panic!("not one holder")
-    };
-    let since = Instant::now();
-    // With no kubelet, nothing starts the API server again.
-    fleet.run(
-        first,
-        "systemctl stop kubelet; pkill -KILL -x kube-apiserver",
-    );
-    assert_back_soon(&fleet.api, since, "its API server was killed");
-    let [second] = holders(&fleet, &CONTROL_PLANE)[..] else {
-        panic!("not one holder")
-    };
-    assert_ne!(first, second);
-    fleet.run(first, "systemctl start kubelet");
-    fleet.await_members(&CONTROL_PLANE);
-    let since = Instant::now();
-    fleet.stop(second);
-    assert_back_soon(&fleet.api, since, "its node was killed");
+    assert_the_address_fails_over(&mut fleet);
     fleet.api.wait(
         "Secret read",
         "get secret login --output=go-template={{.data.password|base64decode}}",
@@ -277,16 +307,13 @@ fn change_settings(project: &Project) {
     roots::amend(project, |spec| json_patch::merge(spec, &settings));
 }
 
-#[test(tier = Site, needs = [NEEDS])]
-fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
-    let project = project(&["cp1", "pool"]);
-    let site = Site::create();
-    let outside = Outside::start(&site, &project);
+/// Makes two SSH keys, and gives the spec the proxy, the OIDC provider and a user with the first key.
+fn write_first_settings(project: &Project) {
     sh(
-        &project,
+        project,
         "for key in first second; do ssh-keygen -q -t ed25519 -N '' -f $key; done",
     );
-    roots::amend(&project, |spec| {
+    roots::amend(project, |spec| {
         json_patch::merge(
             spec,
             &json!({
@@ -295,27 +322,10 @@ fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
             }),
         );
     });
-    let copy = fleet::scratch_copy(&project);
-    change_settings(&copy);
-    check_key_rotation(copy, 2);
-    let fleet = Fleet::found(&site, &project, &["cp1", "pool"]);
-    let (api, clone) = (&fleet.api, fleet.node("pool").node_name());
-    api.wait_for_node(&clone, "True");
-    api.approve_serving_certificate(&clone);
-    assert_eq!(ssh(&site, &project, "first", "sudo id -u").stdout, "0\n");
-    assert_has(
-        &ssh(&site, &project, "second", "true").stderr,
-        &["Permission denied (publickey)"],
-    );
+}
 
-    let image = format!("{REGISTRY}/team/busybox:1");
-    fleet.run("cp1", &format!("ctr -n k8s.io images tag docker.io/library/busybox:1.35.0 {image} && ctr -n k8s.io images push {image}"));
-    run_pod(api, &image);
-    assert_has(
-        &project.read("proxy.log"),
-        &[&format!("CONNECT {REGISTRY}")],
-    );
-
+/// One person has a client certificate, and another has an OIDC token.
+fn assert_people_are_authenticated(api: &Api, project: &Project, outside: &Outside) {
     let claims = json!({"iss": ISSUER, "aud": "k8s", "sub": "ada", "groups": ["system:masters"], "exp": 4_000_000_000_u64});
     project.write(
         "person.yaml",
@@ -333,25 +343,30 @@ fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
     api.wait(
         "OIDC user known",
         &format!("{by_token} auth whoami"),
-        |identity| identity.contains(&format!("{ISSUER}#ada")) && identity.contains("oidc:system:masters"),
+        |identity| {
+            identity.contains(&format!("{ISSUER}#ada")) && identity.contains("oidc:system:masters")
+        },
     );
     assert_has(
         &api.kubectl(&format!("{by_token} get secrets")).stderr,
         &["Forbidden"],
     );
+}
 
+fn assert_updates_bring_new_settings(fleet: &Fleet, site: &Site, project: &Project) {
+    let api = &fleet.api;
     make_secret(api);
-    assert!(stored(&fleet).starts_with("k8s") && !stored(&fleet).contains("enc"));
-    change_settings(&project);
+    assert!(stored(fleet).starts_with("k8s") && !stored(fleet).contains("enc"));
+    change_settings(project);
     project.ok(&ROTATE);
     fleet.update_all();
     assert_has(
-        &ssh(&site, &project, "first", "true").stderr,
+        &ssh(site, project, "first", "true").stderr,
         &["Permission denied"],
     );
     let look = "sudo cat /etc/kubernetes/node-kubeconfig.yaml /boot/extlinux/extlinux.conf /proc/$(pidof containerd)/environ";
     assert_has(
-        &ssh(&site, &project, "second", look).stdout,
+        &ssh(site, project, "second", look).stdout,
         &[
             &format!("https://{VIP}:6443"),
             "quiet hugepages=1",
@@ -361,17 +376,50 @@ fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
     project.ok(&ROTATE);
     fleet.make_bundles();
     fleet.update("cp1");
-    assert_has(&stored(&fleet), &["k8s:enc:secretbox"]);
+    assert_has(&stored(fleet), &["k8s:enc:secretbox"]);
     api.wait(
         "logs through the floating address",
         &format!("--server=https://{VIP}:6443 logs own"),
         |logs| logs == "up\n",
     );
+}
+
+#[test(tier = Site, needs = [NEEDS])]
+fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
+    let project = project(&["cp1", "pool"]);
+    let site = Site::create();
+    let outside = Outside::start(&site, &project);
+    write_first_settings(&project);
+    let copy = fleet::scratch_copy(&project);
+    change_settings(&copy);
+    check_key_rotation(copy, 2);
+    let fleet = Fleet::found(&site, &project, &["cp1", "pool"]);
+    let api = &fleet.api;
+    let clone = fleet.node("pool").node_name();
+    api.wait_for_node(&clone, "True");
+    api.approve_serving_certificate(&clone);
+    assert_eq!(ssh(&site, &project, "first", "sudo id -u").stdout, "0\n");
+    assert_has(
+        &ssh(&site, &project, "second", "true").stderr,
+        &["Permission denied (publickey)"],
+    );
+
+    let image = format!("{REGISTRY}/team/busybox:1");
+    fleet.run("cp1", &format!("ctr -n k8s.io images tag docker.io/library/busybox:1.35.0 {image} && ctr -n k8s.io images push {image}"));
+    run_pod(api, &image);
+    assert_has(
+        &project.read("proxy.log"),
+        &[&format!("CONNECT {REGISTRY}")],
+    );
+
+    assert_people_are_authenticated(api, &project, &outside);
+
+    assert_updates_bring_new_settings(&fleet, &site, &project);
 
     let log = project.read("proxy.log");
-    let asked = BTreeSet::from_iter(
-        log.lines()
-            .filter_map(|line| line.split("): ").nth(1)?.split(' ').nth(1)),
-    );
+    let asked: BTreeSet<_> = log
+        .lines()
+        .filter_map(|line| line.split("): ").nth(1)?.split(' ').nth(1))
+        .collect();
     assert_eq!(asked, BTreeSet::from([REGISTRY, &format!("{HOST}:8443")]));
 }

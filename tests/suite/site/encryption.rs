@@ -66,7 +66,8 @@ fn set(project: &Project, more: &str) {
 #[test]
 fn a_new_cluster_has_a_key_which_is_replaced_retired_and_at_last_dropped() {
     let project = rendered("");
-    let first = ciphers(&project); let second = rotate(&project);
+    let first = ciphers(&project);
+    let second = rotate(&project);
     assert!(first[0] != second[0] && first[1..] == ["plain"] && second[1..] == ["plain"]);
     set(&project, "cluster: {encryption: {readRetiredKeys: true}}");
     assert_eq!(ciphers(&project), [&*second[0], &first[0], "plain"]);

@@ -3,6 +3,7 @@
 //! It starts qemu itself, as it judges from outside a switch, which `nodebake try` does not have.
 
 use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -22,12 +23,20 @@ const MACS: [&str; 2] = ["52:54:00:00:00:0a", "52:54:00:00:00:0b"];
 const TAG: [u8; 4] = [0x81, 0, 0, 100];
 
 /// Killed when dropped.
-struct Machine(std::process::Child);
+struct Machine {
+    qemu: std::process::Child,
+}
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        let _ = self.qemu.kill().and_then(|()| self.qemu.wait());
     }
+}
+
+struct SwitchPort {
+    socket: UnixDatagram,
+    /// The path of qemu's socket at the other end.
+    peer: PathBuf,
 }
 
 /// A switch with a trunk to each of the machine's two ports, which has qemu's own network on VLAN 100
@@ -35,14 +44,17 @@ impl Drop for Machine {
 fn switch(project: &Project) -> String {
     let ports = ["port0", "port1", "uplink"].map(|name| {
         let socket = UnixDatagram::bind(project.path(&format!("{name}.switch"))).unwrap();
-        (socket, project.path(&format!("{name}.qemu")))
+        let peer = project.path(&format!("{name}.qemu"));
+        SwitchPort { socket, peer }
     });
-    let (ports, active) = (Arc::new(ports), Arc::new(AtomicUsize::new(0)));
+    let ports = Arc::new(ports);
+    let active = Arc::new(AtomicUsize::new(0));
     for from in 0..3 {
-        let (ports, active) = (ports.clone(), active.clone());
+        let ports = ports.clone();
+        let active = active.clone();
         std::thread::spawn(move || {
             let mut frame = [0; 65536];
-            while let Ok(length) = ports[from].0.recv(&mut frame) {
+            while let Ok(length) = ports[from].socket.recv(&mut frame) {
                 let (addresses, rest) = frame[..length].split_at(12);
                 let (to, frame) = match rest.strip_prefix(&TAG) {
                     _ if from == 2 => (
@@ -55,7 +67,7 @@ fn switch(project: &Project) -> String {
                     }
                     None => continue,
                 };
-                let _ = ports[to].0.send_to(&frame, &ports[to].1);
+                let _ = ports[to].socket.send_to(&frame, &ports[to].peer);
             }
         });
     }
@@ -81,11 +93,8 @@ fn switch(project: &Project) -> String {
     )
 }
 
-#[test(tier = Site, needs = [
-    roots::NEEDS, FullRun(&[Lab("cloud")]), Tool("qemu-system-x86_64"), Tool("genisoimage"),
-    Tool("ssh"),
-])]
-fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
+/// Makes the spec, the SSH keys of `ops` and `debian`, and the machine's second disk.
+fn machine_project() -> Project {
     let project = Project::empty();
     sh(
         &project,
@@ -112,6 +121,10 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
         "cluster": {"etcd": {"version": lab::etcd_version("1.34")}},
     });
     project.write("nodebake.yaml", spec.to_string());
+    project
+}
+
+fn bake_and_verify(project: &Project) {
     let mut bake = project.command(&[
         "bake",
         "--strict",
@@ -124,36 +137,32 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
         .env_remove("NODEBAKE_OFFLINE")
         .succeeds();
     project.ok(&["verify", "--strict", "one.qcow2"]);
+}
 
+fn write_cloud_init_seed(project: &Project) {
     let user_data = format!(
         "#cloud-config\nssh_pwauth: true\nssh_authorized_keys: [{}]",
         project.read("debian.pub").trim()
     );
     crate::trial::seed(
-        &project,
+        project,
         "cidata",
         &[
             ("meta-data", "instance-id: one".into()),
             ("user-data", user_data),
         ],
     );
-    let words = format!(
-        "{} -accel tcg,thread=multi -machine q35 -smp 2 -m 2048 -display none -bios /usr/share/ovmf/OVMF.fd -device virtio-rng-pci \
-        -drive file=one.qcow2,if=virtio,cache=unsafe -drive file=seed.iso,format=raw,if=virtio,readonly=on \
-        -drive file=second.raw,format=raw,if=none,id=second,cache=unsafe -device virtio-blk-pci,drive=second,serial=second",
-        switch(&project)
-    );
-    rehearsal::stop_before("the boot");
-    let site = Site::create();
-    let mut qemu = site.network.command("qemu-system-x86_64");
-    let _machine = Machine(
-        qemu.args(words.split(' '))
-            .current_dir(project.root())
-            .spawn()
-            .unwrap(),
-    );
-    let started = Instant::now();
-    let ssh = |user: &str, command: &str| loop {
+}
+
+/// Runs a command on the machine as `user`, and returns stdout. It tries again until the machine accepts logins.
+fn run_over_ssh(
+    site: &Site,
+    project: &Project,
+    started: Instant,
+    user: &str,
+    command: &str,
+) -> String {
+    loop {
         let mut ssh = site.network.command("ssh");
         ssh.args("-F none -p 2222 -o BatchMode=yes -o ConnectTimeout=20 -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -i".split(' '));
         let outcome = ssh
@@ -165,7 +174,10 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
             break outcome.stdout;
         }
         std::thread::sleep(Duration::from_secs(3));
-    };
+    }
+}
+
+fn assert_settings_took_effect(ssh: impl Fn(&str, &str) -> String, started: Instant) {
     let said = ssh(
         "ops",
         "sudo id -un; cat /proc/cmdline /proc/net/bonding/bond0; ip -d link show vlan100; ip route; timedatectl show-timesync; sudo sshd -T; sudo cat /var/lib/containerd/baked",
@@ -187,10 +199,41 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
             "below the mount point",
         ],
     );
+}
+
+#[test(tier = Site, needs = [
+    roots::NEEDS, FullRun(&[Lab("cloud")]), Tool("qemu-system-x86_64"), Tool("genisoimage"),
+    Tool("ssh"),
+])]
+fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
+    let project = machine_project();
+    bake_and_verify(&project);
+
+    write_cloud_init_seed(&project);
+    let words = format!(
+        "{} -accel tcg,thread=multi -machine q35 -smp 2 -m 2048 -display none -bios /usr/share/ovmf/OVMF.fd -device virtio-rng-pci \
+        -drive file=one.qcow2,if=virtio,cache=unsafe -drive file=seed.iso,format=raw,if=virtio,readonly=on \
+        -drive file=second.raw,format=raw,if=none,id=second,cache=unsafe -device virtio-blk-pci,drive=second,serial=second",
+        switch(&project)
+    );
+    rehearsal::stop_before("the boot");
+    let site = Site::create();
+    let mut qemu = site.network.command("qemu-system-x86_64");
+    let _machine = Machine {
+        qemu: qemu
+            .args(words.split(' '))
+            .current_dir(project.root())
+            .spawn()
+            .unwrap(),
+    };
+    let started = Instant::now();
+    let ssh = |user: &str, command: &str| run_over_ssh(&site, &project, started, user, command);
+    assert_settings_took_effect(ssh, started);
     assert_eq!(ssh("debian", "id -u"), "1000\n");
 
     let mut api = Api::new(&site, &project, "1.34");
-    (api.server, api.patience) = (Some("127.0.0.1"), PATIENCE / 2);
+    api.server = Some("127.0.0.1");
+    api.patience = PATIENCE / 2;
     api.wait_for_nodes(&["one"]);
     workload::serve(&api, "one");
     let of_pods = "sudo sh -c 'grep -c upperdir=/var/lib/containerd /proc/mounts && lsblk -no SERIAL $(findmnt -no SOURCE /var/lib/containerd)'";
@@ -211,7 +254,9 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
         "ops",
         "sudo ip link set $(cat /sys/class/net/bond0/bonding/active_slave) down",
     );
-    api.wait("reached over the other port", "get --raw=/readyz", |answer| {
-        answer == "ok"
-    });
+    api.wait(
+        "reached over the other port",
+        "get --raw=/readyz",
+        |answer| answer == "ok",
+    );
 }

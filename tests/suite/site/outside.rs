@@ -23,6 +23,21 @@ pub struct Outside {
     key: EcdsaKeyPair,
 }
 
+/// Writes the documents that the OIDC provider serves, and returns the key that signs its tokens.
+fn write_oidc_provider(project: &Project) -> EcdsaKeyPair {
+    let random = SystemRandom::new();
+    let key = EcdsaKeyPair::generate_pkcs8(&ES256, &random).unwrap();
+    let key = EcdsaKeyPair::from_pkcs8(&ES256, key.as_ref(), &random).unwrap();
+    let (x, y) = key.public_key().as_ref()[1..].split_at(32);
+    let keys = json!({"keys": [{"kty": "EC", "crv": "P-256", "alg": "ES256", "x": BASE64.encode(x), "y": BASE64.encode(y)}]});
+    project.write("provider/keys", keys.to_string());
+    project.write(
+        "provider/.well-known/openid-configuration",
+        json!({"issuer": ISSUER, "jwks_uri": format!("{ISSUER}/keys")}).to_string(),
+    );
+    key
+}
+
 impl Outside {
     pub fn start(site: &Site, project: &Project) -> Self {
         super::new_ca(project, "company");
@@ -32,16 +47,7 @@ impl Outside {
                 "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=server -CA company.pem -CAkey company.key -addext subjectAltName=IP:{HOST} -addext basicConstraints=CA:false -out server.pem -keyout server.key 2>/dev/null"
             ),
         );
-        let random = SystemRandom::new();
-        let key = EcdsaKeyPair::generate_pkcs8(&ES256, &random).unwrap();
-        let key = EcdsaKeyPair::from_pkcs8(&ES256, key.as_ref(), &random).unwrap();
-        let (x, y) = key.public_key().as_ref()[1..].split_at(32);
-        let keys = json!({"keys": [{"kty": "EC", "crv": "P-256", "alg": "ES256", "x": BASE64.encode(x), "y": BASE64.encode(y)}]});
-        project.write("provider/keys", keys.to_string());
-        project.write(
-            "provider/.well-known/openid-configuration",
-            json!({"issuer": ISSUER, "jwks_uri": format!("{ISSUER}/keys")}).to_string(),
-        );
+        let key = write_oidc_provider(project);
         let registry = json!({
             "version": "0.1",
             "storage": {"inmemory": {}},

@@ -144,7 +144,8 @@ fn a_site_that_fails_stops_no_other_and_the_exit_status_says_so() {
 #[test(needs = [Stock::NEEDS])]
 fn each_command_takes_many_sites_and_each_site_has_its_own_state() {
     let stock = Stock::new("");
-    let project = &stock.0; let each = three_sites(project, "");
+    let project = &stock.0;
+    let each = three_sites(project, "");
     for (words, key) in [("certs issue", "certificates"), ("plan", "nodes")] {
         let result: Value =
             serde_json::from_str(&nodebake(project, &format!("{words} --json {each}")).succeeds())
@@ -186,14 +187,15 @@ fn each_command_takes_many_sites_and_each_site_has_its_own_state() {
 #[test]
 fn sites_share_a_lock_file_and_a_bundle_and_a_link_to_the_file_stays() {
     let site = Site::new();
-    let project = &site.project; let each = three_sites(project, "artifacts: {pull: [registry.k8s.io/more:1]}");
+    let project = &site.project;
+    let each = three_sites(project, "artifacts: {pull: [registry.k8s.io/more:1]}");
     site.mirror.image(
         "registry.k8s.io/more:1",
         &crate::fetch::content::ServedImage::multi_platform("more", &crate::fetch::site::PLATFORMS),
     );
     let fetch = |words: &str| {
-        let line = format!("fetch {words}"); online(project, &line.split(' ').collect::<Vec<_>>())
-        .succeeds()
+        let line = format!("fetch {words}");
+        online(project, &line.split(' ').collect::<Vec<_>>()).succeeds()
     };
     fetch(&format!("--update --lock all.lock -o all.tar {each}"));
     assert_has(

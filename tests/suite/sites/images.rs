@@ -84,7 +84,10 @@ fn verify_shows_what_was_changed_and_passes_over_what_a_boot_does() {
     stock.plant("w1.raw", "/etc/ssh/ssh_host_rsa_key");
     assert_has(&found()["spec"], &["machine-id", "ssh_host_rsa_key"]);
     stock.plant("w1.raw", &format!("/var/log/journal/{id}/system.journal"));
-    assert_eq!(found().keys().collect::<Vec<_>>(), ["mounts", "never-booted"]);
+    assert_eq!(
+        found().keys().collect::<Vec<_>>(),
+        ["mounts", "never-booted"]
+    );
 
     replace(
         "/etc/kubernetes/kubelet-config.yaml",

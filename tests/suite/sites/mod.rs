@@ -18,7 +18,10 @@ pub const COMMIT: &str =
 
 /// `nodebake` with space-separated arguments, in which a tab stands for a space.
 fn nodebake(project: &Project, words: &str) -> Command {
-    let words: Vec<_> = words.split(' ').map(|word| word.replace('\t', " ")).collect();
+    let words: Vec<_> = words
+        .split(' ')
+        .map(|word| word.replace('\t', " "))
+        .collect();
     project.command(&words.iter().map(String::as_str).collect::<Vec<_>>())
 }
 

@@ -58,7 +58,8 @@ fn every_option_in_the_manual_runs() {
     stock.sh(&format!("mkdir empty; printf 'images\nbase.raw\n' >.gitignore; {COMMIT}; mkdir kept; cp -a .nodebake nodebake-ca.txt kept; ln -s . images/kubernetes"));
     let manual = std::fs::read_to_string(repository("docs/commands.md")).unwrap();
     let listed = Regex::new(r"(?m)(?:^\| `(?:-\w, )?|[)`] `)--([\w-]+)").unwrap();
-    let mut faults = Vec::new(); let mut count = 0;
+    let mut faults = Vec::new();
+    let mut count = 0;
     for section in manual
         .split("\n### ")
         .filter_map(|section| section.strip_prefix("`nodebake "))
@@ -70,10 +71,9 @@ fn every_option_in_the_manual_runs() {
                 .sh("rm -rf out* new.yaml .nodebake; cp -a kept/. .; ln -s . .nodebake/kubernetes");
             let outcome = nodebake(project, &words).outcome();
             let is = |pattern: &str, text: &str| Regex::new(pattern).unwrap().is_match(text);
-            let is_answer = ANSWERS
-                .iter()
-                .any(|(arguments, answer)| is(arguments, &words) && is(answer, &outcome.to_string()))
-                && !outcome.stderr.contains("--help");
+            let is_answer = ANSWERS.iter().any(|(arguments, answer)| {
+                is(arguments, &words) && is(answer, &outcome.to_string())
+            }) && !outcome.stderr.contains("--help");
             faults.extend(
                 (outcome.code != Some(0) && !is_answer)
                     .then(|| format!("{words}: {}", outcome.stderr)),
@@ -93,7 +93,11 @@ fn words(command: &str, name: &str) -> String {
         .iter()
         .find(|(listed, _)| *listed == command)
         .map_or(&[][..], |(_, arguments)| *arguments);
-    let mut words: Vec<_> = [command].iter().chain(needed).map(|word| word.to_string()).collect();
+    let mut words: Vec<_> = [command]
+        .iter()
+        .chain(needed)
+        .map(|word| word.to_string())
+        .collect();
     let is_there = words
         .iter()
         .any(|word| word.split('=').next() == Some(&format!("--{name}")));
@@ -119,8 +123,10 @@ fn words(command: &str, name: &str) -> String {
     let value = VALUES
         .iter()
         .find(|(option, _)| *option == name && (command, name) != ("try", "keep"));
-    words.extend(
-        (!is_there).then(|| value.map_or(format!("--{name}"), |(_, value)| format!("--{name}={value}"))),
-    );
+    words.extend((!is_there).then(|| {
+        value.map_or(format!("--{name}"), |(_, value)| {
+            format!("--{name}={value}")
+        })
+    }));
     words.join(" ")
 }

@@ -72,6 +72,73 @@ fn a_revision_brings_its_own_files_and_lock_and_shares_what_git_ignores() {
     refused(&project, "diff --since nowhere", &["--since nowhere"]);
 }
 
+/// A change to the spec, and what `diff` must say of it.
+struct Cost {
+    change: &'static str,
+    /// What the node needs in order to take the change.
+    needs: &'static str,
+    /// A part of the changes that `diff` lists.
+    shown: &'static str,
+}
+
+const COSTS: [Cost; 11] = [
+    Cost {
+        change: "base.url=https://example.org/b.qcow2",
+        needs: "image",
+        shown: "# + https://example.org/b.qcow2",
+    },
+    Cost {
+        change: "base.checksum=sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa",
+        needs: "image",
+        shown: "sha256:aaaa",
+    },
+    Cost {
+        change: "defaults.containerd.version=2.1.1",
+        needs: "update",
+        shown: "containerd-2.1.1",
+    },
+    Cost {
+        change: "artifacts.versions.runc=1.2.1",
+        needs: "update",
+        shown: "v1.2.1/runc",
+    },
+    Cost {
+        change: "artifacts.versions.cni=1.5.1",
+        needs: "update",
+        shown: "cni-plugins-linux-amd64-v1.5.1",
+    },
+    Cost {
+        change: "artifacts.pull=[example.org/app:2]",
+        needs: "update",
+        shown: "# + example.org/app:2",
+    },
+    Cost {
+        change: "defaults.osPackages.install=[nfs-common]",
+        needs: "image",
+        shown: "# + nfs-common",
+    },
+    Cost {
+        change: "defaults.kernelArgs=[quiet]",
+        needs: "reboot",
+        shown: "quiet",
+    },
+    Cost {
+        change: "nodes.w1.network={interface:\teth0,prefixLength:\t24}",
+        needs: "reboot",
+        shown: "+Address=10.77.0.21/24",
+    },
+    Cost {
+        change: "kubernetes.version=v1.35.0",
+        needs: "drain",
+        shown: "v1.35.0/bin/linux/amd64/kubelet",
+    },
+    Cost {
+        change: "nodes.w1.address=10.77.0.22",
+        needs: "image",
+        shown: "would be issued again",
+    },
+];
+
 #[test]
 fn each_change_is_shown_with_what_it_costs() {
     let project = Project::new(&format!(
@@ -82,55 +149,12 @@ fn each_change_is_shown_with_what_it_costs() {
         "1".repeat(64)
     );
     project.write("nodebake.lock", format!("version = 1\n[files]\n{pin}\n"));
-    for (change, needs, shown) in [
-        (
-            "base.url=https://example.org/b.qcow2",
-            "image",
-            "# + https://example.org/b.qcow2",
-        ),
-        (
-            &*format!("base.checksum=sha256:{}", "a".repeat(64)),
-            "image",
-            "sha256:aaaa",
-        ),
-        (
-            "defaults.containerd.version=2.1.1",
-            "update",
-            "containerd-2.1.1",
-        ),
-        ("artifacts.versions.runc=1.2.1", "update", "v1.2.1/runc"),
-        (
-            "artifacts.versions.cni=1.5.1",
-            "update",
-            "cni-plugins-linux-amd64-v1.5.1",
-        ),
-        (
-            "artifacts.pull=[example.org/app:2]",
-            "update",
-            "# + example.org/app:2",
-        ),
-        (
-            "defaults.osPackages.install=[nfs-common]",
-            "image",
-            "# + nfs-common",
-        ),
-        ("defaults.kernelArgs=[quiet]", "reboot", "quiet"),
-        (
-            "nodes.w1.network={interface:\teth0,prefixLength:\t24}",
-            "reboot",
-            "+Address=10.77.0.21/24",
-        ),
-        (
-            "kubernetes.version=v1.35.0",
-            "drain",
-            "v1.35.0/bin/linux/amd64/kubelet",
-        ),
-        (
-            "nodes.w1.address=10.77.0.22",
-            "image",
-            "would be issued again",
-        ),
-    ] {
+    for Cost {
+        change,
+        needs,
+        shown,
+    } in COSTS
+    {
         let result: Value = serde_json::from_str(
             &nodebake(&project, &format!("diff -n w1 --json --to {change}")).succeeds(),
         )

@@ -3,12 +3,41 @@
 use super::{COMMIT, nodebake, refused};
 use crate::cli::assert_has;
 use crate::stock::Stock;
-use crate::support::Run;
+use crate::support::{Project, Run};
+
+fn assert_misuse_of_an_encrypted_state_is_refused(project: &Project) {
+    refused(
+        project,
+        "render -n w1 -o w1",
+        &[".nodebake/state.age", "--identity"],
+    );
+    refused(
+        project,
+        "plan --identity wrong",
+        &[".nodebake/state.age", "the key in wrong does not open it"],
+    );
+    refused(
+        project,
+        "certs --identity nodebake.yaml",
+        &["not an age key"],
+    );
+    refused(
+        project,
+        "certs renew --identity ours --set state.recipients=[]",
+        &["has no `state.recipients`"],
+    );
+    refused(
+        project,
+        "render -n w1 --identity ours --force -o .nodebake/state.age",
+        &["state"],
+    );
+}
 
 #[test(needs = [Stock::NEEDS, Tool("age"), Tool("git")])]
 fn an_encrypted_state_opens_with_age_and_bakes_the_same_bytes() {
     let stock = Stock::new("");
-    let (project, plain) = (&stock.0, stock.0.read("nodebake.yaml"));
+    let project = &stock.0;
+    let plain = project.read("nodebake.yaml");
     let bake = |output: &str| {
         let mut command = nodebake(
             project,
@@ -55,31 +84,7 @@ fn an_encrypted_state_opens_with_age_and_bakes_the_same_bytes() {
     ] {
         nodebake(project, words).succeeds();
     }
-    refused(
-        project,
-        "render -n w1 -o w1",
-        &[".nodebake/state.age", "--identity"],
-    );
-    refused(
-        project,
-        "plan --identity wrong",
-        &[".nodebake/state.age", "the key in wrong does not open it"],
-    );
-    refused(
-        project,
-        "certs --identity nodebake.yaml",
-        &["not an age key"],
-    );
-    refused(
-        project,
-        "certs renew --identity ours --set state.recipients=[]",
-        &["has no `state.recipients`"],
-    );
-    refused(
-        project,
-        "render -n w1 --identity ours --force -o .nodebake/state.age",
-        &["state"],
-    );
+    assert_misuse_of_an_encrypted_state_is_refused(project);
 
     encrypt_to("ours");
     nodebake(project, "certs issue --identity ours").succeeds();
@@ -90,7 +95,7 @@ fn an_encrypted_state_opens_with_age_and_bakes_the_same_bytes() {
 
 #[test]
 fn a_pipelines_check_fails_first_on_a_token_that_has_expired() {
-    let project = crate::support::Project::new(crate::cli::CLUSTER);
+    let project = Project::new(crate::cli::CLUSTER);
     project.ok(&["certs", "issue"]);
     let mut state: serde_json::Value =
         serde_json::from_str(&project.read(".nodebake/state.json")).unwrap();

@@ -25,22 +25,9 @@ const VARIABLES: [(&str, &str); 3] = [
     ("WORD", "hunter2 \"quoted\""),
 ];
 
-#[test(needs = [Stock::NEEDS])]
-fn a_secret_reaches_only_private_files_and_is_needed_only_to_write_them() {
-    let stock = Stock::new("");
+/// Each file of `cp1.raw` that holds the secret is private, and the record marks it as a secret.
+fn assert_only_private_files_hold_the_secret(stock: &Stock) {
     let project = &stock.0;
-    project.write("nodebake.yaml", project.read("nodebake.yaml") + REFERENCES);
-    project.write("token", "hunter2\n");
-    let baked = nodebake(
-        project,
-        "bake --engine direct --base base.raw -n cp1 -o cp1.raw --json",
-    )
-    .envs(VARIABLES)
-    .outcome();
-    assert!(
-        baked.code == Some(0) && !baked.to_string().contains("hunter2"),
-        "{baked}"
-    );
     let holders = stock.sh(
         "mkdir out; debugfs -R 'rdump / out' cp1.raw; grep -rl hunter2 out cp1.raw.* .nodebake",
     );
@@ -68,6 +55,25 @@ fn a_secret_reaches_only_private_files_and_is_needed_only_to_write_them() {
             "{path}"
         );
     }
+}
+
+#[test(needs = [Stock::NEEDS])]
+fn a_secret_reaches_only_private_files_and_is_needed_only_to_write_them() {
+    let stock = Stock::new("");
+    let project = &stock.0;
+    project.write("nodebake.yaml", project.read("nodebake.yaml") + REFERENCES);
+    project.write("token", "hunter2\n");
+    let baked = nodebake(
+        project,
+        "bake --engine direct --base base.raw -n cp1 -o cp1.raw --json",
+    )
+    .envs(VARIABLES)
+    .outcome();
+    assert!(
+        baked.code == Some(0) && !baked.to_string().contains("hunter2"),
+        "{baked}"
+    );
+    assert_only_private_files_hold_the_secret(&stock);
 
     stock.sh("rm token");
     for _with_and_without_state in 0..2 {

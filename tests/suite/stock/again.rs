@@ -53,7 +53,8 @@ fn assert_as_if_alone(stock: &Stock, first: &Spec, second: &Spec) {
     // The state then holds the second spec's certificates, which both of its bakes use.
     files(stock, first, "base.raw");
     stock.sh("mv out.raw first.raw");
-    let alone = files(stock, second, "base.raw"); let over = files(stock, second, "first.raw");
+    let alone = files(stock, second, "base.raw");
+    let over = files(stock, second, "first.raw");
     let diff = similar::TextDiff::from_lines(&alone, &over);
     assert!(
         alone == over,
@@ -91,7 +92,8 @@ fn any_spec_over_any_other_gives_its_own_files() {
     let mut random = fastrand::Rng::with_seed(14);
     let mut spec = || {
         let node = random.choice(["cp1", "w1", "pool"]).unwrap();
-        let settings = CHOICES.into_iter().filter(|_| random.u8(..3) == 0); (node, settings.collect())
+        let settings = CHOICES.into_iter().filter(|_| random.u8(..3) == 0);
+        (node, settings.collect())
     };
     for _ in 0..12 {
         assert_as_if_alone(&stock, &spec(), &spec());

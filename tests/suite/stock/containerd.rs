@@ -31,7 +31,9 @@ fn program(root: &str, name: &str) -> Command {
 }
 
 /// Killed when dropped.
-struct Daemon { process: Child }
+struct Daemon {
+    process: Child,
+}
 
 impl Drop for Daemon {
     fn drop(&mut self) {
@@ -51,7 +53,9 @@ fn start_containerd(stock: &Stock) -> String {
     command.arg(lab::path("current/root/usr/bin/containerd"));
     command.current_dir(stock.0.root());
     command.stderr(File::create(stock.0.path("containerd.log")).unwrap());
-    let daemon = Daemon { process: command.spawn().unwrap() };
+    let daemon = Daemon {
+        process: command.spawn().unwrap(),
+    };
     let socket = format!(
         "/proc/{}/root/run/containerd/containerd.sock",
         daemon.process.id()

@@ -44,8 +44,10 @@ impl Stock {
 
     /// The setting for stand-ins of the Kubernetes release that `settings` choose, if they choose one.
     fn programs_for(&self, settings: &[&str]) -> Option<String> {
-        let mut words = (settings.iter().filter(|setting| setting.starts_with("kubernetes")))
-            .flat_map(|setting| setting.split(['=', ' ', ',']));
+        let mut words = (settings
+            .iter()
+            .filter(|setting| setting.starts_with("kubernetes")))
+        .flat_map(|setting| setting.split(['=', ' ', ',']));
         let version = words.find(|word| word.starts_with("v1."))?;
         for entry in self.0.path("bin").read_dir().unwrap() {
             let name = entry.unwrap().file_name();
@@ -69,9 +71,8 @@ impl Stock {
         let mut settings = settings.to_vec();
         settings.extend(programs.as_deref());
         settings.push("cluster.kubeletServing=selfSigned");
-        let words: Vec<_> = words.split_whitespace().collect(); self.0.run(&with_settings(&words,
-            &settings,
-        ))
+        let words: Vec<_> = words.split_whitespace().collect();
+        self.0.run(&with_settings(&words, &settings))
     }
 
     /// Bakes `out.raw`, copies its files to `out/`, and returns the warnings.
@@ -113,13 +114,19 @@ impl Stock {
     /// `paths` has spaces between them.
     #[track_caller]
     pub fn assert_gone(&self, paths: &str) {
-        let left: Vec<_> = paths.split_whitespace().filter(|path| self.has(path)).collect();
+        let left: Vec<_> = paths
+            .split_whitespace()
+            .filter(|path| self.has(path))
+            .collect();
         assert!(left.is_empty(), "{left:?}");
     }
 
     #[track_caller]
     pub fn assert_there(&self, paths: &str) {
-        let gone: Vec<_> = paths.split_whitespace().filter(|path| !self.has(path)).collect();
+        let gone: Vec<_> = paths
+            .split_whitespace()
+            .filter(|path| !self.has(path))
+            .collect();
         assert!(gone.is_empty(), "{gone:?}");
     }
 

@@ -183,16 +183,16 @@ fn table_matches_kubeadm(minor: &str) {
         .skip(1)
         .filter_map(|rest| rest.split(']').next());
     // nodebake installs crictl, and no system lacks cp.
-    let demanded: BTreeSet<_> = demanded.filter(|tool| !["crictl", "cp"].contains(tool)).collect();
+    let demanded: BTreeSet<_> = demanded
+        .filter(|tool| !["crictl", "cp"].contains(tool))
+        .collect();
 
     let vital = refusal.lines().filter_map(|line| {
         line.trim()
             .split_once(", without which kubeadm's preflight")
     });
-    let vital: BTreeSet<_> = vital.map(|(tool, _)| tool).collect(); assert_eq!(vital,
-        demanded,
-        "{minor}: {said}"
-    );
+    let vital: BTreeSet<_> = vital.map(|(tool, _)| tool).collect();
+    assert_eq!(vital, demanded, "{minor}: {said}");
 }
 
 #[test(needs = [Stock::NEEDS, Minors(&[24, 34])])]

@@ -15,7 +15,9 @@ pub fn offline(program: impl AsRef<OsStr>) -> Command {
 }
 
 /// A network namespace that several programs share, holding only a loopback. Needs root. Deleted when dropped.
-pub struct Namespace { name: String }
+pub struct Namespace {
+    name: String,
+}
 
 impl Namespace {
     pub fn create() -> Self {

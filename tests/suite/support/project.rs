@@ -14,11 +14,15 @@ pub fn repository(relative: &str) -> PathBuf {
 }
 
 /// Removed when dropped.
-pub struct Project { folder: TempDir }
+pub struct Project {
+    folder: TempDir,
+}
 
 impl Project {
     pub fn empty() -> Self {
-        Self { folder: TempDir::with_prefix("nodebake-test-").unwrap() }
+        Self {
+            folder: TempDir::with_prefix("nodebake-test-").unwrap(),
+        }
     }
 
     /// A project whose `nodebake.yaml` is `spec`.

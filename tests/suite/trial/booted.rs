@@ -90,8 +90,18 @@ fn a_cluster_of_two_passes_behind_a_balancer_and_with_a_data_disk() {
     );
 }
 
-#[test(tier = Boot, needs = [NEEDS])]
-fn a_broken_image_fails_at_its_own_stage() {
+/// A setting that breaks a control-plane node.
+struct Fault {
+    /// The stage at which the trial must fail.
+    stage: &'static str,
+    /// The key in the node's settings that gets `value`.
+    key: &'static str,
+    value: Value,
+    /// A regular expression for the cause that the trial must report.
+    cause: &'static str,
+}
+
+fn faults() -> [Fault; 5] {
     let file = |path: &str, content: &str| json!([{"path": path, "content": content}]);
     let drop_in = |unit: &str, text: &str| {
         file(
@@ -103,74 +113,91 @@ fn a_broken_image_fails_at_its_own_stage() {
     let mut mount = file("/etc/systemd/system/srv.mount", missing_disk);
     let required = json!({"path": "/etc/systemd/system/local-fs.target.requires/srv.mount", "link": "../srv.mount"});
     mount.as_array_mut().unwrap().push(required);
-    let cases = [
-        ("boot", "files", mount, "srv.mount|/srv"),
-        (
-            "network",
-            "files",
-            drop_in("systemd-networkd", "ExecStart=\nExecStart=/bin/false"),
-            "systemd-networkd.service: (Main process exited|Failed)",
-        ),
-        (
-            "runtime",
-            "files",
-            drop_in(
+    [
+        Fault {
+            stage: "boot",
+            key: "files",
+            value: mount,
+            cause: "srv.mount|/srv",
+        },
+        Fault {
+            stage: "network",
+            key: "files",
+            value: drop_in("systemd-networkd", "ExecStart=\nExecStart=/bin/false"),
+            cause: "systemd-networkd.service: (Main process exited|Failed)",
+        },
+        Fault {
+            stage: "runtime",
+            key: "files",
+            value: drop_in(
                 "containerd",
                 "ExecStart=\nExecStart=/usr/bin/containerd --config /etc/fstab",
             ),
-            "failed to load TOML",
-        ),
-        (
-            "kubelet",
-            "files",
-            drop_in(
+            cause: "failed to load TOML",
+        },
+        Fault {
+            stage: "kubelet",
+            key: "files",
+            value: drop_in(
                 "kubelet",
                 "ExecStart=\nExecStart=/usr/local/bin/kubelet --network-plugin=cni",
             ),
-            "unknown flag: --network-plugin",
-        ),
-        (
-            "api",
-            "etcd",
-            json!({"extraArgs": {"no-such-flag": "1"}}),
-            "no-such-flag",
-        ),
-    ];
-    let judge = |(stage, key, value, cause): (&str, &str, Value, &str)| {
-        let mut node = control_plane();
-        node[key] = value;
-        let project = cluster(json!({"cp1": node}));
-        bake(&project, "-o cp1.qcow2");
-        let trial = Trial::run(&project, "cp1.qcow2 --junit junit.xml --keep-disks");
-        let outcome = &trial.outcome;
-        assert_eq!(outcome.code, Some(1), "{outcome}");
-        assert_has(
-            &outcome.stdout,
-            &[&format!("cp1 failed at the stage `{stage}`"), "logs: logs"],
-        );
-        assert!(
-            regex::Regex::new(cause).unwrap().is_match(&outcome.stdout),
-            "{outcome}"
-        );
-        assert_has(
-            &project.read("junit.xml"),
-            &["failures=\"1\"", &format!("cp1: {stage}")],
-        );
-        assert_has(&project.read("logs/cp1.journal.log"), &["systemd[1]"]);
+            cause: "unknown flag: --network-plugin",
+        },
+        Fault {
+            stage: "api",
+            key: "etcd",
+            value: json!({"extraArgs": {"no-such-flag": "1"}}),
+            cause: "no-such-flag",
+        },
+    ]
+}
 
-        // The disk alone tells the cause too, and nothing on it looks tampered with.
-        let said = project.ok(&["inspect", "logs/cp1.qcow2", "--allow-backing-file"]);
-        let (_, boot) = said.split_once("\nbooted ").unwrap();
-        println!("{boot}");
-        assert!(regex::Regex::new(cause).unwrap().is_match(boot));
-        let found = crate::verify::findings(&project, &["logs/cp1.qcow2", "--allow-backing-file"]);
-        assert!(
-            found.contains_key("never-booted") && !found.contains_key("spec"),
-            "{found:?}"
-        );
-    };
-    // Each takes minutes, so one that fails must not hide the others.
-    let passed =
-        cases.map(|case| std::panic::catch_unwind(|| rehearsal::part(|| judge(case))).is_ok());
+fn assert_fails_at_its_stage(fault: Fault) {
+    let Fault {
+        stage,
+        key,
+        value,
+        cause,
+    } = fault;
+    let mut node = control_plane();
+    node[key] = value;
+    let project = cluster(json!({"cp1": node}));
+    bake(&project, "-o cp1.qcow2");
+    let trial = Trial::run(&project, "cp1.qcow2 --junit junit.xml --keep-disks");
+    let outcome = &trial.outcome;
+    assert_eq!(outcome.code, Some(1), "{outcome}");
+    assert_has(
+        &outcome.stdout,
+        &[&format!("cp1 failed at the stage `{stage}`"), "logs: logs"],
+    );
+    assert!(
+        regex::Regex::new(cause).unwrap().is_match(&outcome.stdout),
+        "{outcome}"
+    );
+    assert_has(
+        &project.read("junit.xml"),
+        &["failures=\"1\"", &format!("cp1: {stage}")],
+    );
+    assert_has(&project.read("logs/cp1.journal.log"), &["systemd[1]"]);
+
+    // The disk alone tells the cause too, and nothing on it looks tampered with.
+    let said = project.ok(&["inspect", "logs/cp1.qcow2", "--allow-backing-file"]);
+    let (_, boot) = said.split_once("\nbooted ").unwrap();
+    println!("{boot}");
+    assert!(regex::Regex::new(cause).unwrap().is_match(boot));
+    let found = crate::verify::findings(&project, &["logs/cp1.qcow2", "--allow-backing-file"]);
+    assert!(
+        found.contains_key("never-booted") && !found.contains_key("spec"),
+        "{found:?}"
+    );
+}
+
+#[test(tier = Boot, needs = [NEEDS])]
+fn a_broken_image_fails_at_its_own_stage() {
+    // Each trial takes minutes, so one that fails must not hide the others.
+    let passed = faults().map(|fault| {
+        std::panic::catch_unwind(|| rehearsal::part(|| assert_fails_at_its_stage(fault))).is_ok()
+    });
     assert_eq!(passed, [true; 5]);
 }

@@ -13,17 +13,7 @@ use crate::boot::site::Site;
 use crate::cli::assert_has;
 use crate::support::{Project, lab};
 
-#[test(needs = [Root, Lab("base"), Tool("qemu-system-x86_64"), Tool("setpriv"), Tool("qemu-io")])]
-fn what_cannot_run_a_pod_is_told_quickly_and_no_process_is_left() {
-    let member =
-        |last: u8| json!({"roles": ["control-plane"], "address": format!("10.0.0.{last}")});
-    let nodes =
-        json!({"a": member(1), "b": member(2), "c": member(3), "w": {"address": "10.0.0.4"}});
-    let project = Project::new(
-        &json!({"apiVersion": "nodebake/v1", "kubernetes": {"version": "v1.34.3"}, "nodes": nodes})
-            .to_string(),
-    );
-    bake(&project, "--all --thin --skip-tags artifacts -o images");
+fn assert_bad_arguments_are_refused(project: &Project) {
     let base = lab::base("qcow2");
     for (words, cause) in [
         ("images/w.qcow2", "needs its control plane"),
@@ -40,15 +30,27 @@ fn what_cannot_run_a_pod_is_told_quickly_and_no_process_is_left() {
     ] {
         let words = format!("try --allow-backing-file {words}");
         assert_has(
-            &project.refused(&Vec::from_iter(words.split(' '))),
+            &project.refused(&words.split(' ').collect::<Vec<_>>()),
             &[cause],
         );
     }
+}
 
-    let (site, words) = (
-        Site::create(),
-        "--all images --limit !w --allow-backing-file --memory 256",
+#[test(needs = [Root, Lab("base"), Tool("qemu-system-x86_64"), Tool("setpriv"), Tool("qemu-io")])]
+fn what_cannot_run_a_pod_is_told_quickly_and_no_process_is_left() {
+    let member =
+        |last: u8| json!({"roles": ["control-plane"], "address": format!("10.0.0.{last}")});
+    let nodes =
+        json!({"a": member(1), "b": member(2), "c": member(3), "w": {"address": "10.0.0.4"}});
+    let project = Project::new(
+        &json!({"apiVersion": "nodebake/v1", "kubernetes": {"version": "v1.34.3"}, "nodes": nodes})
+            .to_string(),
     );
+    bake(&project, "--all --thin --skip-tags artifacts -o images");
+    assert_bad_arguments_are_refused(&project);
+
+    let site = Site::create();
+    let words = "--all images --limit !w --allow-backing-file --memory 256";
     let machines = || {
         sh(
             &project,

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::{findings, good, plant, project};
 use crate::cli::assert_has;
-use crate::support::{Run, lab};
+use crate::support::{Project, Run, lab};
 
 #[test(needs = [Root, Tool("setfacl")])]
 fn each_kind_of_difference_is_named() {
@@ -65,6 +65,25 @@ fn it_works_without_state_and_makes_none() {
     assert!(!project.path(".nodebake").exists());
 }
 
+/// Bakes each node to `out/NODE.raw`.
+fn bake_all_on_the_real_base(project: &Project, settings: &[&str]) {
+    let base = lab::base("raw");
+    let bake = [
+        "bake",
+        "--all",
+        "--engine",
+        "direct",
+        "--no-provenance",
+        "--format",
+        "raw",
+        "--base",
+        base.to_str().unwrap(),
+        "-o",
+        "out",
+    ];
+    project.ok(&[&bake[..], settings].concat());
+}
+
 /// With the real binaries and images, on the real base.
 #[test(needs = [Lab("base"), Lab("kubernetes/1.34"), Lab("images/1.34"), Tool("debugfs")])]
 fn a_baked_addressed_cluster_passes_every_check_until_it_is_changed() {
@@ -85,21 +104,7 @@ fn a_baked_addressed_cluster_passes_every_check_until_it_is_changed() {
         "--set",
         &etcd,
     ];
-    let base = lab::base("raw");
-    let bake = [
-        "bake",
-        "--all",
-        "--engine",
-        "direct",
-        "--no-provenance",
-        "--format",
-        "raw",
-        "--base",
-        base.to_str().unwrap(),
-        "-o",
-        "out",
-    ];
-    project.ok(&[&bake[..], &settings].concat());
+    bake_all_on_the_real_base(&project, &settings);
     let verify = |node: &str| {
         findings(
             &project,

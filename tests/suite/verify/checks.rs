@@ -259,7 +259,8 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
 
 fn certificate(from: i32, to: OffsetDateTime) -> String {
     let mut params = rcgen::CertificateParams::default();
-    params.not_before = date_time_ymd(from, 1, 1); params.not_after = to;
+    params.not_before = date_time_ymd(from, 1, 1);
+    params.not_after = to;
     params
         .self_signed(&rcgen::KeyPair::generate().unwrap())
         .unwrap()
@@ -300,7 +301,8 @@ fn each_fault_fires_its_check_and_no_other() {
             plant(&project, "rm image/etc/nodebake/record.json");
         }
         let found = findings(&project, &["--no-spec", "image"]);
-        let fired: Vec<_> = found.keys().collect(); assert_eq!(fired, [check], "{fault}: {found:?}");
+        let fired: Vec<_> = found.keys().collect();
+        assert_eq!(fired, [check], "{fault}: {found:?}");
         assert_has(&found[*check], &[says]);
     }
 }

@@ -132,18 +132,9 @@ fn packages_are_read_from_a_database_that_rpm_wrote() {
     assert!(is_valid(&project, "pool.raw.cdx.json"));
 }
 
-#[test(needs = [Lab("cyclonedx"), Tool("mke2fs")])]
-fn no_open_output_holds_a_key_or_a_token() {
-    let project = debian();
-    let more = "cluster: {addons: [addon.yaml]}
-pki: {certificates: {extra: {roles: [control-plane], kubeconfig: {path: /root/.kube/config}}}}
-defaults: {files: [{path: /etc/private, mode: '0600', content: hunter2-file}]}
-";
-    project.write("nodebake.yaml", project.read("nodebake.yaml") + more);
-    project.write(
-        "addon.yaml",
-        "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {password: hunter2-addon}}",
-    );
+/// Runs each command that reports something, and returns all that they print or write beside the images.
+/// It also asserts that the images themselves are private.
+fn open_outputs(project: &Project) -> String {
     let mut open = String::new();
     let mut run = |args: &[&str]| {
         let outcome = project.run(args);
@@ -190,16 +181,12 @@ defaults: {files: [{path: /etc/private, mode: '0600', content: hunter2-file}]}
             false => open += &std::fs::read_to_string(file).unwrap(),
         }
     }
-    assert_has(
-        &open,
-        &[
-            "3 of the outputs hold private keys",
-            "/etc/private",
-            "bootstrap-kubeconfig.yaml",
-        ],
-    );
+    open
+}
 
-    let state = json(&project, ".nodebake/state.json");
+/// Returns pieces of text that would betray a key, the token, or a password of the spec.
+fn secrets(project: &Project) -> Vec<String> {
+    let state = json(project, ".nodebake/state.json");
     let pairs = ["authorities", "leaves"]
         .into_iter()
         .flat_map(|group| state[group].as_object().unwrap().values());
@@ -226,7 +213,32 @@ defaults: {files: [{path: /etc/private, mode: '0600', content: hunter2-file}]}
         ]
         .map(String::from),
     );
-    for secret in secrets {
+    secrets
+}
+
+#[test(needs = [Lab("cyclonedx"), Tool("mke2fs")])]
+fn no_open_output_holds_a_key_or_a_token() {
+    let project = debian();
+    let more = "cluster: {addons: [addon.yaml]}
+pki: {certificates: {extra: {roles: [control-plane], kubeconfig: {path: /root/.kube/config}}}}
+defaults: {files: [{path: /etc/private, mode: '0600', content: hunter2-file}]}
+";
+    project.write("nodebake.yaml", project.read("nodebake.yaml") + more);
+    project.write(
+        "addon.yaml",
+        "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {password: hunter2-addon}}",
+    );
+    let open = open_outputs(&project);
+    assert_has(
+        &open,
+        &[
+            "3 of the outputs hold private keys",
+            "/etc/private",
+            "bootstrap-kubeconfig.yaml",
+        ],
+    );
+
+    for secret in secrets(&project) {
         assert!(!open.contains(&secret), "an open output holds {secret}");
     }
 }

@@ -23,7 +23,8 @@ fn it_describes_every_file_and_no_secret() {
     let text = project.read(&format!("image{RECORD}"));
     let record: Value = serde_json::from_str(&text).unwrap();
     let text = text + &project.read("image/etc/nodebake/inventory");
-    let root = project.path("image"); let mut secrets = 0;
+    let root = project.path("image");
+    let mut secrets = 0;
     for entry in walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap) {
         let path = format!("/{}", entry.path().strip_prefix(&root).unwrap().display());
         // An overlay's own file stands for an account.
@@ -80,7 +81,8 @@ fn a_later_bake_keeps_what_it_leaves_alone_and_drops_what_it_removes() {
     };
     bake("-n cp1 --base base.raw -o cp1.raw");
     bake("-n w1 --base cp1.raw -o w1.raw --skip-tags artifacts");
-    let first = record_of(&project, "cp1.raw"); let second = record_of(&project, "w1.raw");
+    let first = record_of(&project, "cp1.raw");
+    let second = record_of(&project, "w1.raw");
     let kubelet = "/usr/local/bin/kubelet";
     assert!(second["files"][kubelet].is_object());
     assert_eq!(second["files"][kubelet], first["files"][kubelet]);

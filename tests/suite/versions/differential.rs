@@ -46,7 +46,8 @@ fn last_lines(output: &str) -> String {
         .lines()
         .rev()
         .filter(|line| !line.is_empty());
-    let shortened: Vec<_> = lines.take(2).map(|line| format!("{line:.400}")).collect(); shortened.join(" | ")
+    let shortened: Vec<_> = lines.take(2).map(|line| format!("{line:.400}")).collect();
+    shortened.join(" | ")
 }
 
 /// Beside `--config`, these two do not look at the values of most flags.
@@ -90,7 +91,10 @@ fn judge_draws(trial: &Trial, draws: Vec<(Kind, Vec<Override>)>, tally: &Mutex<T
             Some(2) if is_passed_over(trial, &overrides) && outcome.stderr.contains("expected") => {
                 note(kind, "refused, as the flag is written as its field", None)
             }
-            Some(2) => match OWN_RULES.iter().find(|(words, _)| outcome.stderr.contains(words)) {
+            Some(2) => match OWN_RULES
+                .iter()
+                .find(|(words, _)| outcome.stderr.contains(words))
+            {
                 Some((_, rule)) => note(kind, &format!("refused, as {rule}"), None),
                 None => note(
                     kind,
@@ -109,14 +113,21 @@ fn judge_draws(trial: &Trial, draws: Vec<(Kind, Vec<Override>)>, tally: &Mutex<T
         .into_iter()
         .partition(|(kind, _)| *kind == Kind::Conflicting);
     for batch in single.chunks(AT_ONCE).chain(alone.chunks(1)) {
-        let all: Vec<_> = batch.iter().flat_map(|(_, overrides)| overrides.clone()).collect();
-        let names: BTreeSet<_> = all.iter().map(Override::name).collect(); let is_distinct = names.len() == all.len();
+        let all: Vec<_> = batch
+            .iter()
+            .flat_map(|(_, overrides)| overrides.clone())
+            .collect();
+        let names: BTreeSet<_> = all.iter().map(Override::name).collect();
+        let is_distinct = names.len() == all.len();
         let all_start = batch.len() > 1
             && is_distinct
             && trial.render(&all).code == Some(0)
             && trial.start().is_ok();
         for (kind, overrides) in batch {
-            let start = || { trial.render(overrides); trial.start() };
+            let start = || {
+                trial.render(overrides);
+                trial.start()
+            };
             let refusal = if all_start { None } else { start().err() };
             note(
                 *kind,
@@ -142,13 +153,15 @@ fn check_plain_specs(minors: &[impl AsRef<str>]) {
 fn of_every_minor_the_components_agree_with_nodebake() {
     check_plain_specs(&DRAWN_MINORS);
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let seed = number("SEED", 1); let each = number("DRAWS", DRAWS).div_ceil(DRAWN_MINORS.len() * COMPONENTS.len());
+    let seed = number("SEED", 1);
+    let each = number("DRAWS", DRAWS).div_ceil(DRAWN_MINORS.len() * COMPONENTS.len());
     let tally = Mutex::new(Tally::default());
     for (component, _) in COMPONENTS {
         let listed: Vec<_> = ["1.17"]
             .iter()
             .chain(&DRAWN_MINORS)
-            .map(|minor| Listed::of(minor, component)).collect();
+            .map(|minor| Listed::of(minor, component))
+            .collect();
         DRAWN_MINORS
             .par_iter()
             .zip(&listed[1..])
@@ -165,9 +178,8 @@ fn of_every_minor_the_components_agree_with_nodebake() {
                 let mut rng = fastrand::Rng::with_seed(
                     (seed * 10_000 + index * 100 + component.len()) as u64,
                 );
-                let draws = (0..each).map(|_| pool.draw(&mut rng)).collect(); judge_draws(&trial, draws,
-                    &tally,
-                );
+                let draws = (0..each).map(|_| pool.draw(&mut rng)).collect();
+                judge_draws(&trial, draws, &tally);
             });
     }
     tally.into_inner().unwrap().conclude();
@@ -192,9 +204,8 @@ fn at_both_ends_of_every_minor_they_agree_on_each_zero() {
             fields: &listed::fields(minor, &trial.launch()),
             others: &[],
         };
-        let draws = pool.zeros().map(|zero| (Kind::Valid, vec![zero])).collect(); judge_draws(&trial, draws,
-            &tally,
-        );
+        let draws = pool.zeros().map(|zero| (Kind::Valid, vec![zero])).collect();
+        judge_draws(&trial, draws, &tally);
     });
     tally.into_inner().unwrap().conclude();
 }
@@ -214,7 +225,10 @@ fn defaults_start(trial: &Trial, mut overrides: Vec<Override>) -> Result<Overrid
         if outcome.code == Some(0) {
             return trial
                 .start()
-                .map(|()| OverrideCount { all, refused: all - overrides.len() })
+                .map(|()| OverrideCount {
+                    all,
+                    refused: all - overrides.len(),
+                })
                 .map_err(|output| last_lines(&output));
         }
         let before = overrides.len();
@@ -223,7 +237,8 @@ fn defaults_start(trial: &Trial, mut overrides: Vec<Override>) -> Result<Overrid
             .lines()
             .filter(|line| line.starts_with("error: "))
         {
-            let (_place, rest) = error["error: ".len()..].split_once(": ").unwrap(); let (keys, message) = rest.split_once(": ").unwrap();
+            let (_place, rest) = error["error: ".len()..].split_once(": ").unwrap();
+            let (keys, message) = rest.split_once(": ").unwrap();
             if !names_a_setting.is_match(message) {
                 return Err(outcome.stderr);
             }
@@ -250,16 +265,25 @@ fn of_every_minor_each_flag_and_field_takes_its_default() {
         let fields = listed::fields(minor, &trial.launch()).into_iter();
         let flags = Listed::of(minor, component).flags.into_iter();
         let both: [Vec<_>; 2] = [
-            flags.map(|(name, flag)| Override::Flag(name, flag.default)).collect(),
-            fields.map(|(path, value)| Override::Field(path, value)).collect(),
+            flags
+                .map(|(name, flag)| Override::Flag(name, flag.default))
+                .collect(),
+            fields
+                .map(|(path, value)| Override::Field(path, value))
+                .collect(),
         ];
         let each = both.into_iter().filter(|overrides| !overrides.is_empty());
-        each.map(|overrides| { defaults_start(&trial, overrides).map_err(|why| format!("{component} {minor}: {why}")) }).collect::<Vec<_>>()
+        each.map(|overrides| {
+            defaults_start(&trial, overrides).map_err(|why| format!("{component} {minor}: {why}"))
+        })
+        .collect::<Vec<_>>()
     });
     let (counts, refusals): (Vec<_>, Vec<_>) = results.partition(Result::is_ok);
-    let all: usize = counts.iter().flatten().map(|count| count.all).sum(); let refused: usize = counts.iter().flatten().map(|count| count.refused).sum();
+    let all: usize = counts.iter().flatten().map(|count| count.all).sum();
+    let refused: usize = counts.iter().flatten().map(|count| count.refused).sum();
     println!(
         "{all} flags and fields set to their defaults, {refused} of them refused in favour of a setting"
     );
-    let refusals: Vec<_> = refusals.into_iter().filter_map(Result::err).collect(); assert!(refusals.is_empty(), "{}", refusals.join("\n"));
+    let refusals: Vec<_> = refusals.into_iter().filter_map(Result::err).collect();
+    assert!(refusals.is_empty(), "{}", refusals.join("\n"));
 }

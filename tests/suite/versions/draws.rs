@@ -207,8 +207,15 @@ impl Pool<'_> {
     }
 
     fn conflict(&self, rng: &mut Rng) -> Vec<Override> {
-        let (_, settings) = pick(rng, CONFLICTS.iter().filter(|(component, _)| *component == self.component));
-        let each = settings.split(' ').map(|setting| setting.split_once('=').unwrap());
+        let (_, settings) = pick(
+            rng,
+            CONFLICTS
+                .iter()
+                .filter(|(component, _)| *component == self.component),
+        );
+        let each = settings
+            .split(' ')
+            .map(|setting| setting.split_once('=').unwrap());
         let each = each.map(|(name, value)| match name.strip_prefix('.') {
             Some(path) => Override::Field(
                 path.into(),

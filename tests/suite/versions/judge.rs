@@ -72,7 +72,8 @@ const KUBELET_STOP: [&str; 2] = ["--exit-on-lock-contention", "--lock-file="];
 
 /// The configuration that the scheduler or kube-proxy ends up with, defaults included.
 pub fn written_config(minor: &str, launch: &Launch) -> String {
-    let extra = ["--write-config-to=/written"]; let patience = Duration::from_secs(120);
+    let extra = ["--write-config-to=/written"];
+    let patience = Duration::from_secs(120);
     run(minor, launch, &extra, &["wrote configuration"], patience)
         .root
         .read("written")

@@ -54,7 +54,9 @@ impl Listed {
             let default = stated
                 .captures(text)
                 .and_then(|groups| groups.iter().skip(1).flatten().next());
-            let default = default.map_or(zero_of(kind), |value| value.as_str()).to_owned();
+            let default = default
+                .map_or(zero_of(kind), |value| value.as_str())
+                .to_owned();
             // The API server would take it from a default route, and the judge has none.
             let default = if &found[1] == "advertise-address" {
                 "10.77.0.11".into()
@@ -94,7 +96,8 @@ pub fn fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
         "kubelet" => return kubelet_fields(minor, launch),
         _ => json!({}),
     };
-    let mut pending = vec![(String::new(), config)]; let mut found = BTreeMap::new();
+    let mut pending = vec![(String::new(), config)];
+    let mut found = BTreeMap::new();
     while let Some((path, value)) = pending.pop() {
         match value {
             Value::Object(map) => pending.extend(
@@ -121,11 +124,14 @@ fn kubelet_fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
         .filter(|line| !line.starts_with(['#', '=']) && !line.contains('*'));
     let field = |line: &str| {
         let (path, changes) = line.split_once(' ').unwrap();
-        let mut changes = changes.split(' ').map(|change| change.split_once('=').unwrap());
+        let mut changes = changes
+            .split(' ')
+            .map(|change| change.split_once('=').unwrap());
         let (_, kind) = changes.rfind(|(since, _)| since.parse::<u32>().unwrap() <= number)?;
         let below = |value: &'_ Value, key: &str| {
             let mut entries = value.as_object()?.iter();
-            let (_, child) = entries.find(|(name, _)| name.eq_ignore_ascii_case(key))?; Some(child.clone())
+            let (_, child) = entries.find(|(name, _)| name.eq_ignore_ascii_case(key))?;
+            Some(child.clone())
         };
         let default = path
             .split('.')
@@ -140,7 +146,8 @@ fn kubelet_fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
             "list" => json!([]),
             _ => return None,
         };
-        let is_alike = |value: &Value| std::mem::discriminant(value) == std::mem::discriminant(&zero);
+        let is_alike =
+            |value: &Value| std::mem::discriminant(value) == std::mem::discriminant(&zero);
         // With no default at hand, zero would not be one for a field that is a pointer.
         let may_be_zero =
             logged.is_null() && (kind != "int32" || !path.contains("Max") && !path.contains("max"));

@@ -38,7 +38,8 @@ fn refusals(number: u32) -> Vec<String> {
                 for launch in launches {
                     judged += 1;
                     if let Err(output) = judge(&minor, &launch) {
-                        let component = launch.component; let node = node.file_name();
+                        let component = launch.component;
+                        let node = node.file_name();
                         refused.push(format!(
                             "== {component} {minor} refuses {node:?} of '{}':\n{output}",
                             shape.name

@@ -63,14 +63,19 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(minor: &str, component: &'static str) -> Self {
-        Self { project: Project::empty(), minor: minor.to_owned(),
+        Self {
+            project: Project::empty(),
+            minor: minor.to_owned(),
             component,
         }
     }
 
     /// Into `out`.
     pub fn render(&self, overrides: &[Override]) -> Outcome {
-        let (_, section) = COMPONENTS.into_iter().find(|(component, _)| *component == self.component).unwrap();
+        let (_, section) = COMPONENTS
+            .into_iter()
+            .find(|(component, _)| *component == self.component)
+            .unwrap();
         let mut spec = json!({
             "apiVersion": "nodebake/v1",
             "kubernetes": {"version": lab::version(&self.minor)},
@@ -100,7 +105,8 @@ impl Trial {
 
     pub fn launch(&self) -> Launch {
         let mut all = Launch::all(&self.project.path("out")).into_iter();
-        all.find(|launch| launch.component == self.component).unwrap()
+        all.find(|launch| launch.component == self.component)
+            .unwrap()
     }
 
     /// Starts what was last rendered. `Err` holds the component's output.
@@ -134,7 +140,9 @@ impl Trial {
                 }
             }
         }
-        if let Some(file) = file { fs::write(file, config.to_string()).unwrap(); }
+        if let Some(file) = file {
+            fs::write(file, config.to_string()).unwrap();
+        }
         survives(&self.minor, &launch)
     }
 }

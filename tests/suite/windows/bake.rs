@@ -25,8 +25,7 @@ const FLEET: [(&str, &str, &str, &str); 4] = [
     ("d", "v1.23.0", "nssm", "containerd"),
 ];
 
-#[test(needs = [Base::NEEDS])]
-fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
+fn fleet_project() -> Project {
     let nodes = FLEET.map(|(name, version, manager, runtime)| {
         let mut node = json!({
             "kubernetes": {"version": version},
@@ -42,7 +41,36 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         }
         (name.to_owned(), node)
     });
-    let project = site::cluster("v1.23.0", "static", nodes.into_iter().collect());
+    site::cluster("v1.23.0", "static", nodes.into_iter().collect())
+}
+
+/// A bake over another node's image gives the paths and the registry that a bake over the base gives.
+fn check_bake_over_another_node(project: &Project) {
+    // 1.22 under nssm becomes 1.23 as a native service, with no kube-proxy and no files.
+    let settings = "--set=nodes.c={kubeProxy: {enabled: false}, files: []}";
+    for (base, output) in [("out/b.raw", "over.raw"), ("base.raw", "alone.raw")] {
+        project.ok(&["bake", "-n", "c", "--base", base, "-o", output, settings]);
+    }
+    let [over, alone] = ["over.raw", "alone.raw"].map(|image| Volume::of(project.path(image)));
+    let paths = |volume: &Volume| {
+        // fls also lists a removed name that lingers in a directory's slack.
+        let is_live = |path: &String| volume.details(path).contains("Is allocated\t\t\t: true");
+        volume
+            .paths()
+            .into_iter()
+            .filter(is_live)
+            .map(|path| path.to_lowercase())
+            .collect::<BTreeSet<_>>()
+    };
+    assert!(paths(&over).contains("/k/kubelet.exe"));
+    assert_eq!(paths(&over), paths(&alone));
+    assert_eq!(over.registry(), alone.registry());
+    check_link(&over, false);
+}
+
+#[test(needs = [Base::NEEDS])]
+fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
+    let project = fleet_project();
     // Large enough to take the way of real programs, past the serial channel.
     let kubelet = site::program(&"kubelet".repeat(100_000));
     project.write("bin/kubelet.exe", &kubelet);
@@ -66,7 +94,11 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         assert_eq!(volume.text("/Windows/Temp/o'clock.txt"), name);
         let setup = if name == "d" { OWN_SETUP } else { THEIR_SETUP };
         assert_eq!(volume.text(SETUP_COMPLETE), format!("{HOOK}{setup}"));
-        let mut paths: Vec<_> = volume.paths().iter().map(|path| path.to_lowercase()).collect();
+        let mut paths: Vec<_> = volume
+            .paths()
+            .iter()
+            .map(|path| path.to_lowercase())
+            .collect();
         assert!(!paths.contains(&"/etc/kubernetes/kubelet.conf".into()));
         paths.sort();
         assert!(paths.windows(2).all(|pair| pair[0] != pair[1]), "{paths:?}");
@@ -82,24 +114,11 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         "-o",
         "again.raw",
     ]);
-    let [once, twice] = ["out/a.raw", "again.raw"].map(|image| fs::read(project.path(image)).unwrap());
+    let [once, twice] =
+        ["out/a.raw", "again.raw"].map(|image| fs::read(project.path(image)).unwrap());
     assert!(once == twice, "the second bake changed the image");
 
-    // 1.22 under nssm becomes 1.23 as a native service, with no kube-proxy and no files.
-    let settings = "--set=nodes.c={kubeProxy: {enabled: false}, files: []}";
-    for (base, output) in [("out/b.raw", "over.raw"), ("base.raw", "alone.raw")] {
-        project.ok(&["bake", "-n", "c", "--base", base, "-o", output, settings]);
-    }
-    let [over, alone] = ["over.raw", "alone.raw"].map(|image| Volume::of(project.path(image)));
-    let paths = |volume: &Volume| {
-        // fls also lists a removed name that lingers in a directory's slack.
-        let is_live = |path: &String| volume.details(path).contains("Is allocated\t\t\t: true");
-        volume.paths().into_iter().filter(is_live).map(|path| path.to_lowercase()).collect::<BTreeSet<_>>()
-    };
-    assert!(paths(&over).contains("/k/kubelet.exe"));
-    assert_eq!(paths(&over), paths(&alone));
-    assert_eq!(over.registry(), alone.registry());
-    check_link(&over, false);
+    check_bake_over_another_node(&project);
 }
 
 fn check_link(volume: &Volume, is_wanted: bool) {
@@ -123,7 +142,8 @@ fn check_link(volume: &Volume, is_wanted: bool) {
 }
 
 fn check_registry(volume: &Volume, before: &Volume, manager: &str, runtime: &str) {
-    let registry = volume.registry(); let before = before.registry();
+    let registry = volume.registry();
+    let before = before.registry();
     let value = |path: &str| {
         let found = registry.get(&format!("/controlset002/{path}"));
         found
@@ -139,7 +159,9 @@ fn check_registry(volume: &Volume, before: &Volume, manager: &str, runtime: &str
             assert_eq!(value("imagepath"), r"EXPAND_SZ C:\k\nssm.exe");
             assert!(value("parameters/application").ends_with(r"\powershell.exe"));
             assert_eq!(value("parameters/appexit/"), "SZ Restart");
-            let (_, script) = value("parameters/appparameters").split_once("-File C:").unwrap();
+            let (_, script) = value("parameters/appparameters")
+                .split_once("-File C:")
+                .unwrap();
             assert!(
                 volume
                     .text(&script.replace('\\', "/"))

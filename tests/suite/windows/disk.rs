@@ -16,7 +16,9 @@ pub const SYSTEM: &str = "WINDOWS/system32/config/system";
 pub const BASE_PATH: &str = r"%SystemRoot%\system32;%SystemRoot%";
 
 /// The files of a volume. Change them before [`Self::build`].
-pub struct Base { pub project: Project }
+pub struct Base {
+    pub project: Project,
+}
 
 impl Base {
     /// What making, baking and reading a Windows disk takes.
@@ -34,7 +36,9 @@ impl Base {
 
     /// Server 2025, generalised. The control set that is not `current` is there too.
     pub fn new(current: u32) -> Self {
-        let base = Self { project: Project::empty() };
+        let base = Self {
+            project: Project::empty(),
+        };
         let path: String = format!("{BASE_PATH}\0")
             .bytes()
             .map(|byte| format!("{byte:02x},00,"))
@@ -98,7 +102,8 @@ impl Base {
             }
             text += &format!("[\\{key}]\n{values}\n\n");
         }
-        let hive = self.write(path, empty_hive()); let changes = self.project.write("keys.reg", text);
+        let hive = self.write(path, empty_hive());
+        let changes = self.project.write("keys.reg", text);
         Command::new("hivexregedit")
             .arg("--merge")
             .args([hive, changes])
@@ -147,8 +152,8 @@ fn word(text: &[u8; 4]) -> u32 {
 }
 
 fn seal(hive: &mut [u8]) {
-    let (chunks, _) = hive[..508].as_chunks(); let sum = chunks.iter()
-        .fold(0, |sum, chunk| sum ^ word(chunk));
+    let (chunks, _) = hive[..508].as_chunks();
+    let sum = chunks.iter().fold(0, |sum, chunk| sum ^ word(chunk));
     put(hive, 508, &[sum]);
 }
 
@@ -157,7 +162,9 @@ fn empty_hive() -> Vec<u8> {
     const NONE: u32 = u32::MAX;
     const BIN: usize = 4096;
     // These are the offsets of the cells in the bin.
-let root = 0x20; let security = 0x78; let free = 0xa8;
+    let root = 0x20;
+    let security = 0x78;
+    let free = 0xa8;
     let used = |size: u32| size.wrapping_neg();
     let mut hive = vec![0; 2 * BIN];
     put(

@@ -9,18 +9,25 @@ use super::disk::{START, SYSTEM};
 use crate::support::{Project, Run};
 
 /// The Windows volume of a raw disk. Paths are found in any letter case.
-pub struct Volume { pub disk: PathBuf, numbers: OnceCell<Vec<(String, String)>> }
+pub struct Volume {
+    pub disk: PathBuf,
+    numbers: OnceCell<Vec<(String, String)>>,
+}
 
 /// The word after `label` in a tool's report.
 fn field<'a>(report: &'a str, label: &str) -> Option<&'a str> {
-    let (_, rest) = report.split_once(label)?; rest.trim_start_matches([' ', '\t', ':'])
+    let (_, rest) = report.split_once(label)?;
+    rest.trim_start_matches([' ', '\t', ':'])
         .split_whitespace()
         .next()
 }
 
 impl Volume {
     pub fn of(disk: PathBuf) -> Self {
-        Self { disk, numbers: OnceCell::new() }
+        Self {
+            disk,
+            numbers: OnceCell::new(),
+        }
     }
 
     fn sleuth(&self, tool: &str, options: &[&str]) -> Command {
@@ -47,7 +54,8 @@ impl Volume {
             .numbers()
             .iter()
             .find(|(listed, _)| listed.eq_ignore_ascii_case(path));
-        let (_, number) = found.unwrap_or_else(|| panic!("no {path} in {}", self.disk.display())); number.clone()
+        let (_, number) = found.unwrap_or_else(|| panic!("no {path} in {}", self.disk.display()));
+        number.clone()
     }
 
     fn entry(&self, path: &str) -> String {

@@ -44,7 +44,8 @@ fn refuses(
 #[track_caller]
 fn refuses_base(in_files: impl FnOnce(&Base), in_disk: impl FnOnce(&Path), words: &[&str]) {
     let project = site::node("v1.22.8", "kubeadm", json!({}));
-    let base = Base::new(1); let path = project.path("base.raw");
+    let base = Base::new(1);
+    let path = project.path("base.raw");
     in_files(&base);
     base.build(&path);
     in_disk(&path);

@@ -95,7 +95,8 @@ fn the_link_is_planned_below_1_23_only() {
 fn the_plan_marks_what_waits_for_first_boot_and_shows_no_token() {
     let project = site::rendered("v1.34.3", "static", json!({}));
     let plan = project.ok(&["plan"]);
-    let marked = |mark: &str| -> Vec<_> { plan.lines().filter(|line| line.contains(mark)).collect() };
+    let marked =
+        |mark: &str| -> Vec<_> { plan.lines().filter(|line| line.contains(mark)).collect() };
     let deferred = marked("(deferred to first boot)").concat();
     assert!(deferred.contains("dynamic ports to 34000-65535") && deferred.contains("Defender"));
     assert!(
@@ -105,9 +106,8 @@ fn the_plan_marks_what_waits_for_first_boot_and_shows_no_token() {
         "{plan}"
     );
     let kubeconfig = project.read("out/etc/kubernetes/bootstrap-kubelet.conf");
-    let (_, rest) = kubeconfig.split_once("token: ").unwrap(); let token = rest.lines()
-        .next()
-        .unwrap();
+    let (_, rest) = kubeconfig.split_once("token: ").unwrap();
+    let token = rest.lines().next().unwrap();
     assert!(!plan.contains(token) && !project.read("out/nodebake/apply.ps1").contains(token));
 }
 

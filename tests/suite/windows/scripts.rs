@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::powershell::{self, kubelet_arguments, run, start_kubelet};
 use super::site::{self, OPEN_DIRECTORY, OPEN_FILE, PRIVATE_FILE};
@@ -21,7 +21,7 @@ fn with_images(project: &Project, pause: &str) {
         "images/pause.tar",
         site::image(&format!("mirror.example.org/pause:{pause}"), 20348),
     );
-    let mut spec: serde_json::Value = serde_json::from_str(&project.read("nodebake.yaml")).unwrap();
+    let mut spec: Value = serde_json::from_str(&project.read("nodebake.yaml")).unwrap();
     spec["artifacts"]["images"] = json!("images");
     spec["artifacts"]["retag"] = json!({"mirror.example.org": "registry.k8s.io"});
     project.write("nodebake.yaml", spec.to_string());
@@ -47,7 +47,10 @@ fn every_script_parses_and_uses_nothing_newer_than_windows_powershell() {
             ConvertTo-Json "$($file.Name) $($faults.Count)"
         }"#,
     );
-    let mut verdicts: Vec<_> = verdicts.iter().map(|verdict| verdict.as_str().unwrap()).collect();
+    let mut verdicts: Vec<_> = verdicts
+        .iter()
+        .map(|verdict| verdict.as_str().unwrap())
+        .collect();
     verdicts.sort_unstable();
     verdicts.dedup();
     let expected = [
@@ -65,6 +68,23 @@ fn every_script_parses_and_uses_nothing_newer_than_windows_powershell() {
             .read("out/a/nodebake/apply.ps1")
             .starts_with('\u{feff}')
     );
+}
+
+fn assert_access_rights(machine: &Value) {
+    for (path, sddl) in [
+        (r"C:\k", json!(OPEN_DIRECTORY)),
+        (r"C:\k\kubelet.exe", json!(OPEN_FILE)),
+        (r"C:\nodebake\apply.ps1", json!(OPEN_FILE)),
+        (
+            r"C:\etc\kubernetes\bootstrap-kubelet.conf",
+            json!(PRIVATE_FILE),
+        ),
+        (r"C:\Windows\Temp\it's [1].txt", json!(PRIVATE_FILE)),
+        (r"C:\Windows\Temp", json!(null)),
+        (r"C:\Program Files", json!(null)),
+    ] {
+        assert_eq!(machine["acls"][path], sddl, "{path}");
+    }
 }
 
 #[test(needs = [powershell::NEEDS])]
@@ -127,20 +147,7 @@ fn apply_does_all_that_a_tree_cannot_hold_and_a_second_run_changes_nothing() {
                 "String Restart"
             );
         }
-        for (path, sddl) in [
-            (r"C:\k", json!(OPEN_DIRECTORY)),
-            (r"C:\k\kubelet.exe", json!(OPEN_FILE)),
-            (r"C:\nodebake\apply.ps1", json!(OPEN_FILE)),
-            (
-                r"C:\etc\kubernetes\bootstrap-kubelet.conf",
-                json!(PRIVATE_FILE),
-            ),
-            (r"C:\Windows\Temp\it's [1].txt", json!(PRIVATE_FILE)),
-            (r"C:\Windows\Temp", json!(null)),
-            (r"C:\Program Files", json!(null)),
-        ] {
-            assert_eq!(machine["acls"][path], sddl, "{path}");
-        }
+        assert_access_rights(machine);
     }
 }
 
@@ -300,7 +307,9 @@ fn logs_are_bounded_under_both_service_managers() {
         );
         run(&project, &script);
         let logs = std::fs::read_dir(project.path("out/var/log/kubelet")).unwrap();
-        let mut sizes: Vec<_> = logs.map(|log| log.unwrap().metadata().unwrap().len()).collect();
+        let mut sizes: Vec<_> = logs
+            .map(|log| log.unwrap().metadata().unwrap().len())
+            .collect();
         sizes.sort_unstable();
         assert_eq!(
             sizes,

@@ -1,14 +1,42 @@
 //! The site's settings on Windows, under real PowerShell.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::powershell::{self, run};
 use super::site;
 use crate::cli::assert_has;
 use crate::site::{KEY, new_ca};
+use crate::support::Project;
 
 const SSHD_CONFIG: &str =
     "#PasswordAuthentication yes\r\nMatch Group administrators\r\n  AuthorizedKeysFile theirs\r\n";
+
+/// The node has its own certificates, and neither the node nor the state has a bootstrap token.
+fn assert_joins_by_certificate(project: &Project, state: &Value) {
+    assert!(
+        !state["machine"]["services"]
+            .to_string()
+            .contains("bootstrap-kubeconfig")
+    );
+    assert_has(
+        &project.read("out/etc/kubernetes/kubelet.conf"),
+        &["C:/etc/kubernetes/pki/node-win.key"],
+    );
+    assert_has(
+        &project.read("out/var/lib/kubelet/config.yaml"),
+        &["tlsCertFile: C:/etc/kubernetes/pki/kubelet-server.crt"],
+    );
+    let subject = "cd out/etc/kubernetes/pki; openssl verify -CAfile ca.crt node-win.crt kube-proxy.crt; openssl x509 -noout -subject -in node-win.crt";
+    assert_has(
+        &crate::bake::sh(project, subject),
+        &["system:nodes", "system:node:win"],
+    );
+    assert!(
+        !project
+            .read(".nodebake/state.json")
+            .contains("\"token\": {")
+    );
+}
 
 #[test(needs = [powershell::NEEDS])]
 fn first_boot_carries_them_out_and_the_node_joins_by_its_certificate() {
@@ -65,29 +93,7 @@ fn first_boot_carries_them_out_and_the_node_joins_by_its_certificate() {
         "DWord 1"
     );
 
-    assert!(
-        !state["machine"]["services"]
-            .to_string()
-            .contains("bootstrap-kubeconfig")
-    );
-    assert_has(
-        &project.read("out/etc/kubernetes/kubelet.conf"),
-        &["C:/etc/kubernetes/pki/node-win.key"],
-    );
-    assert_has(
-        &project.read("out/var/lib/kubelet/config.yaml"),
-        &["tlsCertFile: C:/etc/kubernetes/pki/kubelet-server.crt"],
-    );
-    let subject = "cd out/etc/kubernetes/pki; openssl verify -CAfile ca.crt node-win.crt kube-proxy.crt; openssl x509 -noout -subject -in node-win.crt";
-    assert_has(
-        &crate::bake::sh(&project, subject),
-        &["system:nodes", "system:node:win"],
-    );
-    assert!(
-        !project
-            .read(".nodebake/state.json")
-            .contains("\"token\": {")
-    );
+    assert_joins_by_certificate(&project, &state);
 }
 
 #[test]

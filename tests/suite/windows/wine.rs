@@ -37,7 +37,9 @@ fn stand_in(output: &Path) {
         .succeeds();
 }
 
-struct Wine { project: Project }
+struct Wine {
+    project: Project,
+}
 
 impl Wine {
     fn run(&self, script: &str) -> String {
@@ -45,7 +47,9 @@ impl Wine {
         // Wine's own processes would keep a pipe open.
         let script = format!("exec >log 2>&1 </dev/null; {script}");
         let mut shell = offline("sh");
-        shell.args(["-ec", &script]).current_dir(self.project.root());
+        shell
+            .args(["-ec", &script])
+            .current_dir(self.project.root());
         shell
             .env("WINEPREFIX", self.project.path("prefix"))
             .env("WINEDEBUG", "-all");
@@ -53,7 +57,8 @@ impl Wine {
             .env("WINEDLLOVERRIDES", "mscoree,mshtml=")
             .env_remove("DISPLAY");
         let code = shell.outcome().code;
-        let log = String::from_utf8_lossy(&fs::read(self.project.path("log")).unwrap()).into_owned();
+        let log =
+            String::from_utf8_lossy(&fs::read(self.project.path("log")).unwrap()).into_owned();
         assert_eq!(code, Some(0), "{script}: {log}");
         log
     }
@@ -61,8 +66,11 @@ impl Wine {
     /// Boots with a disk's programs and kubelet service, and returns what `program` was started with.
     fn boot(&self, volume: &Volume, program: &str) -> Vec<String> {
         let path = format!("prefix/drive_c/k/{program}");
-        self.project.write(&path, volume.read(&format!("/k/{program}")));
-        let hive = self.project.write("hive", volume.read(&format!("/{SYSTEM}")));
+        self.project
+            .write(&path, volume.read(&format!("/k/{program}")));
+        let hive = self
+            .project
+            .write("hive", volume.read(&format!("/{SYSTEM}")));
         let keys = Command::new("hivexregedit")
             .args(["--export", "--prefix", r"HKEY_LOCAL_MACHINE\SYSTEM"])
             .arg(hive)
@@ -103,7 +111,9 @@ fn the_baked_service_starts_the_kubelet_with_exactly_its_arguments() {
         "bake", "--all", "--base", "base.raw", "--format", "raw", "-o", "out",
     ]);
 
-    let wine = Wine { project: Project::empty() };
+    let wine = Wine {
+        project: Project::empty(),
+    };
     wine.run("wine wineboot --init; wineserver -k || true; wineserver -w");
     let boot = |name: &str| {
         wine.boot(
