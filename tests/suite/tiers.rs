@@ -44,7 +44,7 @@ fn no_unit_test_is_ignored() {
     }
 }
 
-/// This binary, with none of the settings of the present run and with an empty lab.
+/// Returns a command that runs this test binary with an empty lab, and with none of the present run's settings.
 fn suite(empty_lab: &Project) -> Command {
     let mut command = Command::new(env::current_exe().unwrap());
     for name in ["CI", "TIER", "REHEARSAL"] {

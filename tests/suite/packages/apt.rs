@@ -1,4 +1,4 @@
-//! The Debian family. `make test-cloud` installs Debian's own packages.
+//! These tests cover the Debian family. `make test-cloud` installs Debian's own packages.
 
 use super::Site;
 use crate::cli::assert_has;
@@ -105,7 +105,7 @@ fn more_repositories_come_with_their_keys_also_from_var_files() {
         &["signature"],
     );
 
-    // As an editor on Windows saves them.
+    // An editor on Windows saves files with a byte order mark and CRLF line ends.
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
     project.write("key.asc", windows(&project.read("other.asc")));
     project.write(

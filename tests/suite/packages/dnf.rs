@@ -1,4 +1,4 @@
-//! The Red Hat family, on a base of this machine's own rpm and shell. No such system is booted.
+//! These tests cover the Red Hat family. The base holds this machine's own rpm and shell, and is never booted.
 
 use std::process::Command;
 
@@ -65,7 +65,7 @@ fn assert_choices_and_refusals(site: &Site) {
     assert_eq!(site.choose("{upgrade: true, hold: [shell]}"), "");
     site.assert_refused("{install: [nfs-util]}", &["nearest names are nfs-utils"]);
     site.assert_refused("{install: [rival], hold: [shell]}", &["conflict"]);
-    // The base's `gpgcheck=0` does not count.
+    // nodebake checks signatures even though the base sets `gpgcheck=0`.
     site.assert_refused("{install: [unsigned]}", &["signature"]);
     let other_key = format!(
         "{{install: [extra], baseRepositories: false, repositories: [{{url: '{}/rocky/9/x86_64', key: other.asc}}]}}",

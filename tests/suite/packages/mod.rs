@@ -1,4 +1,4 @@
-//! Packages by name, from signed repositories that each test builds and serves on loopback.
+//! These tests install packages by name, from signed repositories that each test builds and serves on loopback.
 
 mod apt;
 mod dnf;
@@ -10,14 +10,14 @@ use crate::stock::Stock;
 use crate::support::Need::{self, All, Tool};
 use crate::support::{Outcome, Run};
 
-/// Makes `ours.asc` and `other.asc`.
+/// This script makes two signing keys, and exports them as `ours.asc` and `other.asc`.
 const KEYS: &str = r#"
 for name in ours other; do
     gpg --batch --passphrase '' --quick-generate-key "$name@example.org" rsa2048 sign
     gpg --armor --export "$name@example.org" >"$name.asc"
 done"#;
 
-/// A base, and the folder `site` on a server.
+/// A base image, and a server that serves the project's folder `site`.
 struct Site {
     stock: Stock,
     server: Server,
@@ -34,7 +34,7 @@ impl Site {
         site
     }
 
-    /// Runs a script that may use the keys. Their agent ends with it.
+    /// Runs a script that may use the signing keys, and then stops gpg-agent.
     #[track_caller]
     fn signing(&self, script: &str) {
         let set_up = "export GNUPGHOME=$PWD/gnupg; mkdir -pm 700 gnupg; trap 'gpgconf --kill gpg-agent' EXIT";
@@ -62,7 +62,7 @@ impl Site {
         chosen.join(" ").replace('"', "")
     }
 
-    /// Asserts that choosing them is refused in these words, and that the lock file stays as it was.
+    /// Asserts that nodebake refuses these `osPackages` with these words, and leaves the lock file as it was.
     #[track_caller]
     fn assert_refused(&self, packages: &str, words: &[&str]) {
         let lock = || std::fs::read(self.stock.0.path("nodebake.lock")).ok();

@@ -1,4 +1,4 @@
-//! Bakes that take long, or that are cut short.
+//! These tests cover bakes that take long or are interrupted.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -13,7 +13,7 @@ use super::harness::{Disk, Packer, QUICK, step};
 /// Packer pings every 30 s, and hangs up if the answer takes 10 s.
 const PAST_THE_KEEP_ALIVE: Duration = Duration::from_secs(45);
 
-/// `packer build` in a process group of its own, writing to the file `log`.
+/// Starts `packer build` in a process group of its own, with its output in the file `log`.
 fn start(packer: &Packer) -> Child {
     let log = File::create(packer.path("log")).unwrap();
     let mut build = packer.packer(&["build", "."]);
@@ -64,7 +64,7 @@ fn a_bake_outlasts_the_keep_alive() {
     }
 }
 
-/// Interrupts a libguestfs bake once its qemu runs, and returns Packer's exit code and words.
+/// Interrupts a libguestfs bake once its qemu runs, and returns Packer's exit code and output.
 fn interrupt(minor: &'static str, how: impl Fn(Pid)) -> (Option<i32>, String) {
     let packer = Packer::new(minor);
     let attributes = QUICK.replace("engine = \"direct\"", "output = \"out/a.qcow2\"");

@@ -1,4 +1,4 @@
-//! The post-processor among others, and what is left on the disk afterwards.
+//! These tests chain the post-processor with others, and check which files are left afterwards.
 
 use std::fs;
 

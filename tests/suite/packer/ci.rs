@@ -1,4 +1,4 @@
-//! examples/ci: the script, and the two pipelines around it.
+//! These tests cover the script in examples/ci, and the two pipelines that call it.
 
 use std::fs;
 use std::path::Path;
@@ -16,7 +16,7 @@ fn example(name: &str) -> String {
     fs::read_to_string(repository("examples/ci").join(name)).unwrap()
 }
 
-/// The example as a repository of its own, with a state.
+/// Copies the example into a project of its own, and makes a state there.
 fn checkout() -> Project {
     let project = Project::new(&example("nodebake.yaml"));
     fs::copy(
@@ -67,7 +67,7 @@ fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
 
     let state = fs::read(project.path("state.tar.gpg")).unwrap();
     shell(&project, check).succeeds();
-    // The tiny base stays tiny.
+    // The pipeline's disk size is lowered, so that the images stay small.
     let bake = format!("{} {QUICK}", bake.replace("20G", "80M"));
     let texts = |list: &Value| serde_json::from_value::<Vec<String>>(list.clone()).unwrap();
     for version in texts(&matrix["KUBERNETES"]) {

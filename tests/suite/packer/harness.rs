@@ -43,7 +43,7 @@ impl Deref for Packer {
 impl Packer {
     pub const NEEDS: Need = All(&[DISK_TOOLS, Lab("packer/1.15"), Lab("packer/1.9")]);
 
-    /// With [`SPEC`], the tiny base as `base`, and the plugin installed as `make install-plugin` does it.
+    /// Makes a project with [`SPEC`] and the tiny base as `base`, and installs the plugin as `make install-plugin` does.
     pub fn new(minor: &'static str) -> Self {
         let packer = Self::without_plugin(minor);
         let script = repository("scripts/install-plugin.sh");
@@ -130,10 +130,10 @@ pub fn path_with(first: &Path) -> std::ffi::OsString {
     .unwrap()
 }
 
-/// What [`tiny_base`] and [`Disk`] take.
+/// The tools that [`tiny_base`] and [`Disk`] need.
 pub const DISK_TOOLS: Need = All(&[Tool("mke2fs"), Tool("debugfs"), Tool("qemu-img")]);
 
-/// A bare ext4 with just enough to pass for Debian.
+/// Makes an ext4 filesystem with no partition table, and with just enough files to pass for Debian.
 pub fn tiny_base(image: &Path) {
     let root = Project::empty();
     root.write("etc/os-release", "ID=debian\n");
@@ -154,7 +154,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// One made from the tiny base.
+    /// Opens an image that was baked from the tiny base.
     pub fn bare(image: PathBuf) -> Self {
         let raw = tempfile::NamedTempFile::new().unwrap();
         let mut convert = Command::new("qemu-img");
@@ -162,7 +162,7 @@ impl Disk {
         Self { raw, offset: 0 }
     }
 
-    /// One made from a base of the lab.
+    /// Opens an image that was baked from one of the lab's bases.
     pub fn partitioned(image: PathBuf) -> Self {
         let offset = 1 << 20;
         Self {
@@ -171,7 +171,7 @@ impl Disk {
         }
     }
 
-    /// Empty if there is no such file.
+    /// Returns a file's content, which is empty if there is no such file.
     pub fn bytes(&self, path: &str) -> Vec<u8> {
         let mut debugfs = Command::new("debugfs");
         debugfs.args(["-R", &format!("cat {path}"), &self.device()]);

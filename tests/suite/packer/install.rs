@@ -12,7 +12,7 @@ use crate::support::{Project, Run, lab, rehearsal, repository};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const NOBODY: u32 = 65534;
 
-/// What [`renders_and_bakes`] takes.
+/// The needs of [`renders_and_bakes`].
 const NEEDS: Need = All(&[
     DISK_TOOLS,
     Root,
@@ -48,7 +48,7 @@ fn completions_and_man_pages_come_from_the_commands() {
     );
 }
 
-/// Apart from the tests' own, whose programs an installation would replace.
+/// Installations build in a target folder of their own, so that they do not replace the programs under test.
 fn target_dir() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("installs")
 }
@@ -63,13 +63,13 @@ fn cargo(args: &[&str]) -> Command {
     command
 }
 
-/// `cargo install`, not yet started.
+/// Returns the command `cargo install` without starting it.
 fn cargo_install(args: &[&str]) -> Command {
     rehearsal::stop_before("another build of nodebake");
     cargo(&[&["install", "--debug"], args].concat())
 }
 
-/// A place that any user can read.
+/// Makes an installation prefix that any user can read.
 fn prefix() -> Project {
     let prefix = Project::empty();
     fs::set_permissions(prefix.root(), Permissions::from_mode(0o755)).unwrap();
@@ -132,7 +132,7 @@ fn the_release_files_install_and_work() {
     }
     renders_and_bakes(&prefix.path("usr/bin"), "guestfs");
 
-    // What `packer init` does with the zip once it has downloaded it.
+    // These steps do what `packer init` does with the zip once it has downloaded it.
     let address = "nodebake.local/nodebake/nodebake";
     let name = format!("packer-plugin-nodebake_v{VERSION}_x5.0_linux_amd64");
     let folder = packer.path("home/.config/packer/plugins").join(address);
@@ -156,7 +156,7 @@ fn the_packaged_crate_installs_and_works() {
     cargo(&["package", "--no-verify", "--allow-dirty"]).succeeds();
     let name = format!("nodebake-{VERSION}");
     let archive = target_dir().join(format!("package/{name}.crate"));
-    // Unpacked with today's date, so that cargo reuses no earlier build of it.
+    // The files are unpacked with today's date, so that cargo reuses no earlier build of the crate.
     in_project(&prefix, "tar")
         .arg("-xmf")
         .arg(archive)

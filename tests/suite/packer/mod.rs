@@ -1,4 +1,4 @@
-//! The plugin under real Packer, the CI pipelines, and the ways to install.
+//! These tests cover the plugin under real Packer, the CI pipelines, and the ways to install nodebake.
 
 mod cancel;
 mod chains;

@@ -1,4 +1,4 @@
-//! What a pipeline relies on in the CLI: shards, limits, a read-only state and the JSON result.
+//! A pipeline relies on these parts of the CLI: shards, limits, a read-only state and the JSON result.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -24,7 +24,7 @@ fn result(project: &Project, line: &str) -> Value {
     serde_json::from_str(&command.succeeds()).unwrap()
 }
 
-/// Each node with its output's digest.
+/// Returns each node's name with the digest of its output.
 fn digests(result: &Value) -> Vec<(String, String)> {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let outputs = result["outputs"].as_array().unwrap().iter();

@@ -1,4 +1,4 @@
-//! The templates in packer/, on real bases.
+//! These tests run the templates in packer/ on real bases.
 
 use std::fs;
 use std::process::Command;
@@ -14,7 +14,7 @@ fn copy_templates(packer: &Packer) {
     copy.arg("-R").arg(repository("packer")).arg(".").succeeds();
 }
 
-/// The templates, and variables that take the artifacts from the lab.
+/// Copies the templates, and writes variables that take the artifacts from the lab.
 fn prepare(packer: &Packer, mut variables: serde_json::Value) {
     copy_templates(packer);
     let mut link = packer.program("cp");
@@ -55,7 +55,7 @@ fn assert_baked(packer: &Packer) -> Disk {
 #[test(needs = [Packer::NEEDS, Lab("base"), Lab("images/1.34"), Tool("guestfish")])]
 fn the_image_template_bakes_a_real_base_through_libguestfs() {
     let packer = Packer::new("1.15");
-    // A link, so that no mistake can delete the lab's file.
+    // The base is a link, so that no mistake can delete the lab's file.
     std::os::unix::fs::symlink(lab::base("qcow2"), packer.path("debian")).unwrap();
     let set = json!({"nodes.pool.files": "[{path: /etc/motd, content: by Packer}]"});
     prepare(
@@ -146,7 +146,7 @@ fn the_qemu_template_runs_with_the_real_builder() {
         "set": {"nodes.pool.containerd.install": "false"},
     });
     prepare(&packer, variables);
-    // A second chain asks for the input to go, with its own image inside the builder's folder.
+    // A second chain asks Packer to delete the input, and puts its own image inside the builder's folder.
     let attributes = "node = \"w1\"\nengine = \"direct\"\ntags = [\"files\"]\n\
         output = \"output-base/inside.qcow2\"\nkeep_input_artifact = false";
     let template = packer.read("packer/qemu/node.pkr.hcl");
@@ -157,7 +157,7 @@ fn the_qemu_template_runs_with_the_real_builder() {
     run(&packer, "validate", "packer/qemu/node.pkr.hcl").succeeds();
     rehearsal::stop_before("Packer's qemu builder");
 
-    // In a network namespace, so that the guest reaches nothing.
+    // Packer runs in a network namespace, so that the guest reaches nothing.
     let mut build = packer.program("unshare");
     build.args(["--map-root-user", "--net", "sh", "-c"]);
     build.arg(

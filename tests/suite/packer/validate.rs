@@ -1,4 +1,4 @@
-//! `packer validate`, and the plugin when it is started by hand.
+//! These tests cover `packer validate`, and what the plugin says when it is started by hand.
 
 use std::process::Command;
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{RELEASES, project, run, stored};
 use crate::bake::small;
 
-/// Text that a script would take apart: a digest, a time, a mode and a path.
+/// The forms of text that a script would parse: a digest, a time, a mode and a path.
 const FORMS: [&str; 4] = [
     "^sha256:[0-9a-f]{64}$",
     r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$",

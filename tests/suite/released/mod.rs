@@ -1,6 +1,6 @@
 //! What earlier releases wrote must still open. The files in each release's folder are never written again.
 //!
-//! The program of commit e433997 made those of 0.1.0, and that of commit 33f46c8 those of 0.2.0. Each used
+//! Each release's program made the files in its folder (0.1.0 is commit e433997, and 0.2.0 is commit 33f46c8). Each used
 //! the spec beside them, and a mirror on loopback whose programs, layers and package are a few bytes each:
 //!
 //! | File | Made by |
@@ -50,7 +50,7 @@ fn project(release: &str) -> Project {
     project
 }
 
-/// Runs these words with the stored state, which must need no change.
+/// Runs nodebake with these arguments and the stored state, which must need no change.
 #[track_caller]
 fn run(project: &Project, words: &str) -> String {
     let words = format!("{words} --state test-only-state --read-only-state");

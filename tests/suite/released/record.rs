@@ -1,4 +1,4 @@
-//! A node with the record of 0.2.0, or with none as under 0.1.0, is read, baked over and updated.
+//! nodebake can read, bake over and update a node that has the record of 0.2.0, or that has none, as under 0.1.0.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use crate::laws::images::{Images, assert_same};
 /// Bakes `node.raw` with the files that 0.2.0 gave it, and with that release's record.
 fn old_node() -> Images {
     let images = Images::new();
-    // That release gave a cluster of several nodes no pod network.
+    // The stored record is of a cluster with no pod network.
     images
         .0
         .ok(&["certs", "issue", "--set=cluster.networkPlugin=none"]);

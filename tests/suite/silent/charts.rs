@@ -1,4 +1,4 @@
-//! Kustomizations and Helm charts, rendered by the real tools.
+//! These tests render kustomizations and Helm charts with the real tools.
 
 use std::fs;
 use std::process::Command;
@@ -16,7 +16,7 @@ pub fn with_tools(project: &Project, args: &[&str]) -> Command {
     command
 }
 
-/// A chart with a CRD, a hook for each of installing and deleting, and if asked a random password.
+/// Writes a chart with a CRD and hooks for installing, deleting and testing. The value `random` adds a random password.
 pub fn write_chart(project: &Project, folder: &str) {
     let hook = |event: &str| object(&format!("{event}, annotations: {{helm.sh/hook: {event}}}"));
     for (name, text) in [
@@ -41,7 +41,7 @@ pub fn write_chart(project: &Project, folder: &str) {
     }
 }
 
-/// Each field adds a kibibyte.
+/// Returns a CRD's manifest. Each of its `fields` adds about a kibibyte.
 pub fn crd(plural: &str, fields: usize) -> String {
     let field = |index| {
         (

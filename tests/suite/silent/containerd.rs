@@ -1,4 +1,4 @@
-//! containerd's configuration, as containerd reads it.
+//! These tests check containerd's configuration as containerd reads it.
 
 use serde_json::{Value, json};
 

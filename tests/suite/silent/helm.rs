@@ -185,7 +185,7 @@ spec: {{hostNetwork: true, containers: [{{name: a, image: a, securityContext: {{
     project.ok(&[&RENDER[..], &["--strict"]].concat());
 }
 
-/// The example's charts are upstream's, so here small ones of the same names stand in for them.
+/// The example uses upstream charts, so small local charts of the same names stand in for them.
 #[test(needs = [Lab("addons")])]
 fn the_example_with_add_ons_passes_strictly() {
     let project = Project::empty();

@@ -1,4 +1,4 @@
-//! A cluster keeps its own CA, and its nodes get certificates that are good.
+//! A cluster keeps its own CA, and its nodes get valid certificates.
 
 use std::fs;
 use std::process::Command;
@@ -52,7 +52,7 @@ fn a_checkout_without_the_state_makes_no_second_ca() {
     }
     clone.ok(&["plan"]);
     assert!(!clone.path(".nodebake").exists());
-    // So it does under another name, and with the state of another cluster.
+    // nodebake also refuses when the spec has another name, and when the state is another cluster's.
     fs::rename(clone.path("nodebake.yaml"), clone.path("site.yaml")).unwrap();
     let renamed = [&worker[..], &["-f", "site.yaml"]].concat();
     clone.refused(&renamed);
@@ -207,7 +207,7 @@ fn no_serving_certificate_lets_a_worker_pose_as_another() {
 #[test(needs = [Tool("strace")])]
 fn a_run_that_is_killed_while_it_replaces_a_folder_leaves_it_marked() {
     let project = rendered("");
-    // The second output's swap is the one that is never made.
+    // strace kills nodebake just before it swaps the second output into place.
     let mut strace = Command::new("strace");
     strace.args([
         "-f",

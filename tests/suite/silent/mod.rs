@@ -1,4 +1,4 @@
-//! Ordinary specs that would give a component that exits, a setting with no effect, or a leak.
+//! These tests cover ordinary specs that could fail silently: a component exits, a setting has no effect, or a secret leaks.
 
 pub mod addons;
 pub mod charts;
@@ -22,7 +22,7 @@ pub const RENDER: [&str; 6] = [
     "out",
 ];
 
-/// `cp1` and `w1`. `more` has further keys of the spec, and starts on line 6.
+/// Makes a project with the nodes `cp1` and `w1`. `more` has further keys of the spec, and starts on line 6.
 pub fn project(version: &str, more: &str) -> Project {
     Project::new(&spec(version, more))
 }
@@ -43,7 +43,7 @@ pub fn render(project: &Project) -> Outcome {
     project.run(&RENDER)
 }
 
-/// Of Kubernetes 1.34, rendered with no warning.
+/// Makes a project for Kubernetes 1.34, and asserts that it renders with no warning.
 #[track_caller]
 pub fn rendered(more: &str) -> Project {
     let project = project("v1.34.3", more);
@@ -51,7 +51,7 @@ pub fn rendered(more: &str) -> Project {
     project
 }
 
-/// Each row has the version, further keys of the spec, and words of the refusal.
+/// Asserts that each spec is refused. A row has the version, further keys of the spec, and words of the refusal.
 #[track_caller]
 pub fn assert_refused(rows: &[(&str, &str, &str)]) {
     for (version, more, words) in rows {
@@ -63,7 +63,7 @@ pub fn assert_refused(rows: &[(&str, &str, &str)]) {
     }
 }
 
-/// Like [`assert_refused`], for specs that give one warning, however many nodes it is about.
+/// Asserts that each spec gives exactly one warning, however many nodes it is about. The rows are as in [`assert_refused`].
 #[track_caller]
 pub fn assert_warned(rows: &[(&str, &str, &str)]) {
     for (version, more, words) in rows {

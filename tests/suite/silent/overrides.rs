@@ -1,4 +1,4 @@
-//! An override carries what hangs on it, or is refused with the setting to use.
+//! An override also changes the flags and mounts that depend on it, or nodebake refuses it and names the setting to use.
 
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ fn pod(project: &Project, name: &str) -> Value {
     config(project, "cp1", &format!("manifests/{name}.manifest"))
 }
 
-/// Each path, with `:w` after one that may be written.
+/// Returns the paths that a pod mounts, with `:w` after each writable one.
 fn mounts(project: &Project, name: &str) -> Vec<String> {
     let pod = pod(project, name);
     let mounts = pod["spec"]["containers"][0]["volumeMounts"]

@@ -1,4 +1,4 @@
-//! Warnings and errors.
+//! These tests cover how nodebake reports warnings and errors.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! `verify --profile cis`.
+//! These tests cover `verify --profile cis`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -104,7 +104,7 @@ fn hardened(settings: &[&str]) -> Project {
     project
 }
 
-/// The numbers of the controls, by their status.
+/// Returns the numbers of the CIS controls, grouped by their status.
 pub fn controls(project: &Project, image: &str) -> BTreeMap<String, BTreeSet<String>> {
     let outcome = project.run(&["verify", "--no-spec", "--profile=cis", "--json", image]);
     let report: Value =

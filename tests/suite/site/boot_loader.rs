@@ -1,4 +1,4 @@
-//! `kernelArgs` and `ntp`, on the bases that people have.
+//! These tests cover `kernelArgs` and `ntp` on the common kinds of base.
 
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use crate::cli::assert_has;
 use crate::init_systems::guest::Guest;
 use crate::stock::Stock;
 
-/// Each file, and its text. `@` is where the arguments go.
+/// The path and text of each boot loader's file. `@` marks where the arguments go.
 const LOADERS: [(&str, &str); 5] = [
     (
         "boot/grub/grub.cfg",

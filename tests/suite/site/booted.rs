@@ -1,4 +1,4 @@
-//! The site's settings in clusters under systemd-nspawn.
+//! These tests check the site's settings in clusters that run under systemd-nspawn.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -36,7 +36,7 @@ fn check_key_rotation(copy: Project, phases: usize) {
     }
 }
 
-/// It meets the level `restricted`, unless it is privileged.
+/// Returns a pod that meets the Pod Security level `restricted`, unless it is privileged.
 fn pod(image: &str, is_privileged: bool) -> Value {
     let rights = json!({
         "privileged": is_privileged, "allowPrivilegeEscalation": is_privileged, "capabilities": {"drop": ["ALL"]},
@@ -64,7 +64,7 @@ fn make_secret(api: &Api) {
     );
 }
 
-/// The start of what etcd has for the Secret.
+/// Returns the first bytes that etcd stores for the Secret.
 fn stored(fleet: &Fleet) -> String {
     let key = "$(printf /registry/secrets/default/login | base64)";
     let range = format!(
@@ -85,7 +85,7 @@ fn assert_nowhere_in_the_clear(fleet: &Fleet) {
         &holders("seen-by-anyone"),
         &[snapshot.trim(), "member/snap/db"],
     );
-    // The audit log would have it in base64.
+    // The audit log would have the password in base64.
     assert_eq!(
         holders(PASSWORD) + &holders("Y29ycmVjdC1ob3JzZS1iYXR0ZXJ5"),
         ""

@@ -1,4 +1,4 @@
-//! `nodebake-disks`, on a loop device.
+//! This test runs `nodebake-disks` on a loop device.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Which keys each API server gets, phase by phase.
+//! These tests check which encryption keys each API server gets in each phase of a rotation.
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use crate::support::Project;
 const CONFIG: &str = "out/cp1/etc/kubernetes/ssl/encryption.yaml";
 const ROTATE: [&str; 2] = ["encryption", "rotate"];
 
-/// By name, the one that writes first.
+/// Renders the cluster, and returns the names of its encryption keys. The API server writes with the first.
 fn ciphers(project: &Project) -> Vec<String> {
     project.ok(&RENDER);
     assert!(!project.path(&CONFIG.replace("cp1", "w1")).exists());
@@ -31,7 +31,7 @@ fn ciphers(project: &Project) -> Vec<String> {
         .collect()
 }
 
-/// Asserts that any two neighbouring phases read what the other writes, and returns the last.
+/// Rotates the key, and returns the keys of the last phase. Each phase must read what its neighbouring phases write.
 fn rotate(project: &Project) -> Vec<String> {
     let mut before = ciphers(project);
     for phase in 1..=3 {

@@ -1,4 +1,4 @@
-//! `groups`.
+//! These tests cover the spec's `groups`.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Variables of kubespray and image-builder that mean something else here.
+//! nodebake maps the variables of kubespray and image-builder to its own settings.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,8 @@ use crate::support::{Outcome, Project, lab};
 use crate::versions::judge::judge;
 use crate::versions::launch::Launch;
 
-/// The variables that kubespray's hardening guide sets, each with a value like the guide's, and what must come of it.
+/// Each row has a variable that kubespray's hardening guide sets, a value like the guide's, and text that the node's
+/// files must then hold. A leading `!` means that no file may hold the text.
 #[rustfmt::skip]
 const HARDENING: [(&str, &str, &str); 40] = [
     ("authorization_modes", "[Node, RBAC]", "--authorization-mode=Node,RBAC"),
@@ -70,7 +71,7 @@ fn inventory(vars: &str) -> (Project, Outcome) {
     (project, outcome)
 }
 
-/// All of the control-plane node's files, with nothing said of the variables.
+/// Asserts that nodebake neither warns of the variables nor ignores them, and returns the text of all of `cp1`'s files.
 #[track_caller]
 fn mapped(vars: &str) -> (Project, String) {
     let (project, outcome) = inventory(vars);

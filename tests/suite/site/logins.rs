@@ -1,4 +1,4 @@
-//! `nodebake-site`, with the base's own useradd and store of CAs.
+//! These tests run `nodebake-site` with the base's own useradd and store of CAs.
 
 use serde_json::json;
 
@@ -10,7 +10,8 @@ use crate::init_systems::guest::{Guest, project};
 
 const HASH: &str = "$6$salt$IxDD3jeSOb5eB1CX5LBsqZFVkJdido3OUILO5Ifz5iwMuTS4XMS130MTSuDDl3aCI6WouIL9AjRbLCelDCy.g.";
 
-/// As an update would, less what it removes.
+/// Renders the node again and unpacks the files over the guest, as an update would.
+/// It removes only the earlier users, kernel arguments and CAs.
 pub fn rerender(guest: &Guest) {
     guest.0.ok(&[
         "render",

@@ -1,6 +1,6 @@
-//! One machine on Debian's cloud image, with its own kernel, GRUB and cloud-init.
+//! This test boots one machine from Debian's cloud image, with the image's own kernel, GRUB and cloud-init.
 //!
-//! It starts qemu itself, as it judges from outside a switch, which `nodebake try` does not have.
+//! The test starts qemu itself, because it needs a VLAN switch, which `nodebake try` does not have.
 
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
@@ -19,10 +19,10 @@ use crate::support::{Project, Run, lab, rehearsal};
 
 const PATIENCE: Duration = Duration::from_secs(1800);
 const MACS: [&str; 2] = ["52:54:00:00:00:0a", "52:54:00:00:00:0b"];
-/// 802.1Q's type, and the VLAN 100.
+/// The 802.1Q tag of VLAN 100.
 const TAG: [u8; 4] = [0x81, 0, 0, 100];
 
-/// Killed when dropped.
+/// A running machine, which is killed when this value is dropped.
 struct Machine {
     qemu: std::process::Child,
 }
@@ -39,8 +39,8 @@ struct SwitchPort {
     peer: PathBuf,
 }
 
-/// A switch with a trunk to each of the machine's two ports, which has qemu's own network on VLAN 100
-/// and drops any other frame. Returns qemu's arguments.
+/// Starts a switch with a trunk to each of the machine's two ports, and returns qemu's arguments for it.
+/// The switch carries qemu's own network on VLAN 100, and drops any other frame.
 fn switch(project: &Project) -> String {
     let ports = ["port0", "port1", "uplink"].map(|name| {
         let socket = UnixDatagram::bind(project.path(&format!("{name}.switch"))).unwrap();
@@ -238,7 +238,7 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
     workload::serve(&api, "one");
     let of_pods = "sudo sh -c 'grep -c upperdir=/var/lib/containerd /proc/mounts && lsblk -no SERIAL $(findmnt -no SOURCE /var/lib/containerd)'";
     assert_has(&ssh("ops", of_pods), &["second"]);
-    // A kernel's package runs this.
+    // Installing a kernel package runs update-grub, which must keep the arguments.
     let entries = ssh(
         "ops",
         "sudo update-grub >&2; sudo grep -E '^\\s*linux\\s' /boot/grub/grub.cfg",

@@ -1,4 +1,4 @@
-//! What a site needs before production: logins, a proxy, time, a floating address, auditing and encryption.
+//! These tests cover what a site needs before production: logins, a proxy, time, a floating address, auditing and encryption.
 
 mod benchmark;
 mod boot_loader;
@@ -20,7 +20,7 @@ use serde_json::Value;
 use crate::bake::sh;
 use crate::support::Project;
 
-/// Nobody has its private half.
+/// A public SSH key whose private key nobody has.
 pub const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f ops@example.org";
 
 /// Writes `NAME.pem` and `NAME.key`.

@@ -1,4 +1,4 @@
-//! Bonds, VLANs, MTU and routes, for each network manager.
+//! Each network manager gets bonds, VLANs, the MTU and routes in its own format.
 
 use crate::cli::assert_has;
 use crate::silent::rendered;

@@ -17,7 +17,7 @@ pub const REGISTRY: &str = "192.0.2.10:5000";
 pub const ISSUER: &str = "https://192.0.2.10:8443";
 pub const PROXY: &str = "http://10.77.0.1:3128";
 
-/// The servers end when this is dropped. Their CA is the project's `company.pem`.
+/// The servers stop when this value is dropped. Their CA is the project's `company.pem`.
 pub struct Outside {
     servers: Vec<Child>,
     key: EcdsaKeyPair,

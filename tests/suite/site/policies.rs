@@ -1,4 +1,5 @@
-//! The real API server and kubeadm on the files for auditing, OIDC and admission; and people's kubeconfigs.
+//! The real API server and kubeadm judge the files for auditing, OIDC and admission.
+//! These tests also cover people's kubeconfigs and the floating address.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! `provider`, on small bases. `make test-cloud` boots two of them.
+//! These tests cover `provider` on small bases. `make test-cloud` boots the images of two providers.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Bad input in the site's settings.
+//! nodebake refuses bad input in the site's settings.
 
 use super::{KEY, new_ca};
 use crate::bake::sh;

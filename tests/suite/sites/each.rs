@@ -1,4 +1,4 @@
-//! `--each`.
+//! These tests cover `--each`, which runs one command for many clusters.
 
 use std::collections::BTreeSet;
 
@@ -48,7 +48,7 @@ fn thirty_sites_are_baked_in_one_command_over_one_base_and_share_no_secret() {
         1
     );
     assert_ne!(bottom("plant/win"), bottom("plant/cp"));
-    // An image is its own file and the shared ones, and none of them is compressed.
+    // An image consists of its own file and the shared ones. None of them is compressed, so grep can search them.
     assert_eq!(
         sh(
             &project,
@@ -83,7 +83,7 @@ fn thirty_sites_are_baked_in_one_command_over_one_base_and_share_no_secret() {
     );
 }
 
-/// `good.yaml` and `other.yaml`, and `bad.yaml` with this more.
+/// Writes `good.yaml`, `bad.yaml` and `other.yaml`, and returns the arguments that name them. Only `bad.yaml` gets `more`.
 fn three_sites(project: &Project, more: &str) -> &'static str {
     for (name, more) in [("good", ""), ("bad", more), ("other", "")] {
         project.write(

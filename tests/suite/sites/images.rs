@@ -1,4 +1,4 @@
-//! `inspect`, and what `verify` and `diff` tell from images. `trial::booted` gives them booted disks.
+//! These tests cover what `inspect`, `verify` and `diff` read from images. `trial::booted` covers disks that have booted.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! `extends`, a repeated `-f`, and `spec --explain`.
+//! These tests cover `extends`, a repeated `-f`, and `spec --explain`.
 
 use serde_json::{Value, json};
 
@@ -64,7 +64,7 @@ fn layers_complete_one_another_and_each_path_is_relative_to_its_own_file() {
     assert!(!project.path("out/spare").exists());
     assert!(project.path("sites/north/.nodebake/state.json").exists());
 
-    // The file that names the cluster has the state beside it, wherever it stands.
+    // The state lies beside the file that names the cluster, wherever that file comes in the list.
     project.write("sites/north/plain.yaml", SITE.split_once('\n').unwrap().1);
     nodebake(
         &project,

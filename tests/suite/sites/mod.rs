@@ -1,4 +1,4 @@
-//! Many clusters in one repository: layers, `--each`, secrets from elsewhere, review and diagnosis.
+//! These tests cover many clusters in one repository: layers, `--each`, secrets from elsewhere, review and diagnosis.
 
 mod each;
 mod images;
@@ -16,7 +16,7 @@ use crate::support::{Project, repository};
 pub const COMMIT: &str =
     "git init -q; git add -A; git -c user.name=test -c user.email=test@example.org commit -qm all";
 
-/// `nodebake` with space-separated arguments, in which a tab stands for a space.
+/// Returns a `nodebake` command with space-separated arguments, in which a tab stands for a space.
 fn nodebake(project: &Project, words: &str) -> Command {
     let words: Vec<_> = words
         .split(' ')
@@ -33,7 +33,7 @@ fn refused(project: &Project, words: &str, parts: &[&str]) {
     crate::cli::assert_has(&outcome.stderr, parts);
 }
 
-/// `examples/sites`, grown to 30 sites, and the arguments that name them all.
+/// Returns `examples/sites` grown to 30 sites, and the arguments that name them all.
 fn thirty_sites() -> (Project, String) {
     let project = Project::empty();
     sh(

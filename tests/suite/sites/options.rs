@@ -6,7 +6,7 @@ use super::{COMMIT, nodebake};
 use crate::stock::Stock;
 use crate::support::{Run, repository};
 
-/// What a command cannot do without. An option takes the place of those that it excludes.
+/// The arguments that each command requires. The option under test replaces those that it excludes.
 #[rustfmt::skip]
 const NEEDED: [(&str, &[&str]); 13] = [
     ("init", &["--file=new.yaml"]), ("render", &["--node=w1", "--output=out"]), ("plan", &["--node=w1"]),
@@ -27,7 +27,8 @@ const VALUES: &[(&str, &str)] = &[
     ("timeout", "1m"), ("to-spec", "nodebake.yaml"), ("var-file", "vars.json"), ("within", "1d"), ("output", "out.tar"),
 ];
 
-/// These run and give their answer, which is not a yes.
+/// These options are accepted, but the command then exits with an error, as it should.
+/// Each row has a pattern for the arguments and a pattern for the output.
 const ANSWERS: [(&str, &str); 8] = [
     ("^try", "which node it is|the one folder"),
     ("--base-checksum", "is for a base that is downloaded"),

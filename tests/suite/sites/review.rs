@@ -1,4 +1,4 @@
-//! `diff`, as a pull request needs it.
+//! These tests use `diff` as the review of a pull request does.
 
 use serde_json::{Value, json};
 

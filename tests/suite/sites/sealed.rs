@@ -1,4 +1,4 @@
-//! A state that is encrypted with age. `faults::sealed` kills and races it.
+//! These tests cover a state that is encrypted with age. `faults::sealed` covers runs that are killed or that race.
 
 use super::{COMMIT, nodebake, refused};
 use crate::cli::assert_has;

@@ -1,4 +1,4 @@
-//! `fromEnv` and `fromFile`, and the commands that do without them.
+//! These tests cover `fromEnv` and `fromFile`, and the commands that work without the secrets.
 
 use std::os::unix::fs::PermissionsExt;
 

@@ -2,7 +2,7 @@
 
 use super::Stock;
 
-/// Files that nodebake replaces or edits.
+/// This script gives the base files that nodebake replaces or edits.
 const BASE: &str = r"
 put etc/hostname debian
 put etc/hosts '127.0.0.1 localhost'
@@ -19,7 +19,7 @@ const NETWORK: &str =
     "nodes.w1.network={interface: eth0, addresses: 10.77.0.21/24, nameservers: [10.77.0.1]}";
 const OLD: &str = "kubernetes={version: v1.22.4, images: {pause: 'registry.k8s.io/pause:3.10.1'}}";
 
-/// A random spec has each of these or not.
+/// A random spec takes a random subset of these settings.
 const CHOICES: [&str; 13] = [
     NETWORK,
     OLD,

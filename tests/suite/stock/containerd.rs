@@ -1,4 +1,4 @@
-//! A base's own `config.toml`, and what a real containerd 2 makes of the file that nodebake writes from it.
+//! nodebake builds on a base's own `config.toml`, and a real containerd 2 reads the result.
 
 use std::fs::File;
 use std::process::{Child, Command};
@@ -30,7 +30,7 @@ fn program(root: &str, name: &str) -> Command {
     offline(lab::path(&format!("{root}/usr/bin/{name}")))
 }
 
-/// Killed when dropped.
+/// A running containerd, which is killed when this value is dropped.
 struct Daemon {
     process: Child,
 }

@@ -1,4 +1,4 @@
-//! Bases as they are published.
+//! These tests bake bases in the formats and layouts in which they are published.
 
 use super::Stock;
 use crate::cli::assert_has;

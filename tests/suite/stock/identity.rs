@@ -1,4 +1,4 @@
-//! No machine gets another's identity, or keeps an earlier life.
+//! No machine gets another machine's identity, or keeps data from the base's earlier use.
 
 use serde_json::json;
 

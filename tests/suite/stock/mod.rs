@@ -1,4 +1,4 @@
-//! Bases as people have them. Each is a small ext4 filesystem, baked by the direct engine and read by debugfs.
+//! These tests cover the common kinds of base. Each is a small ext4 filesystem that the direct engine bakes and debugfs reads.
 
 mod again;
 mod containerd;
@@ -42,7 +42,7 @@ impl Stock {
         sh(&self.0, script)
     }
 
-    /// The setting for stand-ins of the Kubernetes release that `settings` choose, if they choose one.
+    /// If `settings` choose a Kubernetes release, writes stand-ins for its programs and returns the setting that uses them.
     fn programs_for(&self, settings: &[&str]) -> Option<String> {
         let mut words = (settings
             .iter()
@@ -57,7 +57,7 @@ impl Stock {
         Some(format!("artifacts.binaries={version}"))
     }
 
-    /// `words` are more arguments. The base is `base.raw` unless they name another.
+    /// Bakes `out.raw`, with `words` as further arguments. The base is `base.raw` unless `words` name another.
     pub fn try_bake(&self, node: &str, words: &str, settings: &[&str]) -> Outcome {
         let base = if words.contains("--base") {
             ""
@@ -111,7 +111,7 @@ impl Stock {
             .is_ok()
     }
 
-    /// `paths` has spaces between them.
+    /// Asserts that the last bake has none of the space-separated `paths`.
     #[track_caller]
     pub fn assert_gone(&self, paths: &str) {
         let left: Vec<_> = paths
@@ -146,7 +146,7 @@ impl Stock {
         ));
     }
 
-    /// Marks a package as installed.
+    /// Returns a script that marks a package as installed.
     pub fn package(name: &str, version: &str) -> String {
         format!(
             "mkdir -p var/lib/dpkg; printf 'Package: {name}\\nStatus: install ok installed\\nArchitecture: amd64\\nVersion: {version}\\n\\n' >>var/lib/dpkg/status\n"

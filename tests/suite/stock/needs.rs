@@ -1,4 +1,4 @@
-//! What a node needs of its base, where nothing can be installed.
+//! These tests cover what a node needs of its base when nodebake cannot install packages.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! Settings that depend on the base, and the base's own.
+//! These tests cover settings that depend on the base, and what becomes of the base's own settings.
 
 use serde_json::{Value, json};
 

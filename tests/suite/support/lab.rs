@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-/// Those that the part `matrix` gets.
+/// The Kubernetes minors that the lab's part `matrix` downloads.
 pub const MINORS: [u32; 14] = [17, 18, 20, 21, 22, 23, 24, 25, 29, 30, 31, 32, 33, 34];
 
 /// A path inside the lab's cache, such as `base/base.qcow2`.

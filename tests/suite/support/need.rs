@@ -16,7 +16,7 @@ pub enum Need {
     Minors(&'static [u32]),
     /// Several needs under one name.
     All(&'static [Need]),
-    /// Needs that a rehearsal does without, as it stops before they matter.
+    /// A rehearsal does without these needs, because it stops before they matter.
     FullRun(&'static [Need]),
 }
 

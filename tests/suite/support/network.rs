@@ -14,7 +14,8 @@ pub fn offline(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// A network namespace that several programs share, holding only a loopback. Needs root. Deleted when dropped.
+/// A network namespace that several programs share, and that holds only a loopback.
+/// Making one needs root. The namespace is deleted when this value is dropped.
 pub struct Namespace {
     name: String,
 }

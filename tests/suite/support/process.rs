@@ -8,7 +8,7 @@ use super::rehearsal;
 /// What a program printed, and how it ended.
 #[derive(Debug)]
 pub struct Outcome {
-    /// `None` if a signal ended it.
+    /// The exit status, or `None` if a signal ended the program.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,

@@ -13,7 +13,7 @@ pub fn repository(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
 }
 
-/// Removed when dropped.
+/// A scratch directory, which is removed when this value is dropped.
 pub struct Project {
     folder: TempDir,
 }
@@ -48,7 +48,7 @@ impl Project {
         path
     }
 
-    /// Lets the next command start another cluster here.
+    /// Removes the CA's fingerprints, so that the next command may start another cluster here.
     pub fn forget_fingerprints(&self) {
         let _ = fs::remove_file(self.path("nodebake-ca.txt"));
     }
@@ -61,7 +61,7 @@ impl Project {
         }
     }
 
-    /// `nodebake ARGS`, not yet started.
+    /// Returns the command `nodebake ARGS` without starting it.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_nodebake"));
         command.args(args).current_dir(self.root());

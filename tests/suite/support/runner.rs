@@ -37,7 +37,7 @@ pub fn tests() -> Vec<&'static Test> {
 struct Options {
     #[command(flatten)]
     arguments: Arguments,
-    /// Further filters. A test runs if its name matches any filter.
+    /// The filters after the first. A test runs if its name matches any filter.
     more_filters: Vec<String>,
     /// The tier to run [default: quick, and in a rehearsal every other one]
     #[arg(long, env = "TIER")]

@@ -1,4 +1,4 @@
-//! Trials on the lab's base, with its own boot loader and kernel.
+//! These trials boot the lab's base with its own boot loader and kernel.
 
 use std::fs;
 
@@ -181,7 +181,7 @@ fn assert_fails_at_its_stage(fault: Fault) {
     );
     assert_has(&project.read("logs/cp1.journal.log"), &["systemd[1]"]);
 
-    // The disk alone tells the cause too, and nothing on it looks tampered with.
+    // `inspect` finds the cause on the kept disk too, and `verify` finds no difference from the spec.
     let said = project.ok(&["inspect", "logs/cp1.qcow2", "--allow-backing-file"]);
     let (_, boot) = said.split_once("\nbooted ").unwrap();
     println!("{boot}");

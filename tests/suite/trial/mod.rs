@@ -1,4 +1,4 @@
-//! `nodebake try`, always as an ordinary user in a network with no route out.
+//! These tests run `nodebake try`, always as an ordinary user in a network with no route out.
 
 pub mod booted;
 mod refusals;
@@ -14,14 +14,14 @@ use crate::boot::site::Site;
 use crate::packer::harness::path_with;
 use crate::support::{Outcome, Project, Run, rehearsal};
 
-/// It ends the machines that `--keep` left when it is dropped.
+/// A finished run of `nodebake try`. Dropping it kills the machines that `--keep` left running.
 pub struct Trial<'a> {
     pub outcome: Outcome,
     project: &'a Project,
     site: Site,
 }
 
-/// `nodebake try WORDS --logs logs`, for the user nobody, who is given the project.
+/// Gives the project to the user nobody, and returns the command `nodebake try WORDS --logs logs` for that user.
 pub fn command(site: &Site, project: &Project, words: &str) -> Command {
     let _ = fs::remove_dir_all(project.path("logs"));
     if !project.path("nodebake").exists() {
@@ -68,7 +68,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Asserts that it passes, by way of these stages among others.
+    /// Asserts that the trial passes, and that its output names these stages.
     #[track_caller]
     pub fn passes(project: &'a Project, words: &str, stages: &[&str]) -> Self {
         let trial = Self::run(project, words);
@@ -84,7 +84,7 @@ impl<'a> Trial<'a> {
             .find_map(|line| line.strip_prefix(start))
     }
 
-    /// The cluster that `--keep` left.
+    /// Returns the API of the cluster that `--keep` left running.
     pub fn api(&self) -> Api<'_> {
         let config = self.project.read(self.line("kubeconfig: ").unwrap());
         let mut api = Api::with_kubeconfig(&self.site, self.project, "1.34", &config);

@@ -1,4 +1,4 @@
-//! What a trial does without any guest coming up.
+//! This test covers what `nodebake try` does when no guest comes up.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -73,7 +73,7 @@ fn what_cannot_run_a_pod_is_told_quickly_and_no_process_is_left() {
         (Some(1), "0")
     );
 
-    // The boot code is gone, and the BIOS is told so by a call that it answers with the next device.
+    // The boot code is replaced by `int 0x18`, which tells the BIOS to try the next boot device.
     sh(
         &project,
         r"printf '\315\030' >code; for node in a b c; do qemu-io -c 'write -s code 0 2' images/$node.qcow2; done",

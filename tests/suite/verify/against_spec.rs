@@ -1,4 +1,4 @@
-//! Comparing with the spec.
+//! `verify` compares an image with the spec.
 
 use std::process::Command;
 
@@ -84,7 +84,7 @@ fn bake_all_on_the_real_base(project: &Project, settings: &[&str]) {
     project.ok(&[&bake[..], settings].concat());
 }
 
-/// With the real binaries and images, on the real base.
+/// This test uses the real binaries, the real images and the real base.
 #[test(needs = [Lab("base"), Lab("kubernetes/1.34"), Lab("images/1.34"), Tool("debugfs")])]
 fn a_baked_addressed_cluster_passes_every_check_until_it_is_changed() {
     let project = project();

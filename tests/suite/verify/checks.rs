@@ -13,7 +13,7 @@ use crate::support::Run;
 
 const WHOLE_ROOT: &str = "mkdir -p image/usr/bin image/bin image/sbin; echo root:x:0:0::/root:/bin/sh >image/etc/passwd; echo ID=debian >image/etc/os-release; cp bin/kubelet image/bin/sh; touch image/etc/fstab";
 
-/// The check, the node, the fault, and what the finding must say.
+/// Each row has the check, the node, a script that plants the fault, and what the finding must say.
 const FAULTS: &[(&str, &str, &str, &str)] = &[
     (
         "runtime-service",
@@ -294,7 +294,7 @@ fn each_fault_fires_its_check_and_no_other() {
             "{node}"
         );
         plant(&project, fault);
-        // Each other check must see its fault with no record too, as in the last release's images.
+        // Each other check must also find its fault in an image that has no record.
         if *check != "record" {
             let with_record = findings(&project, &["--no-spec", "image"]);
             assert_has(&with_record[*check], &[says]);
@@ -321,7 +321,7 @@ fn every_check_has_a_planted_fault() {
         FAULTS
             .iter()
             .map(|(check, ..)| *check)
-            // These need a spec or a disk, and are planted in `against_spec`, `site::providers` and `sites::images`.
+            // These checks need a spec or a disk, so `against_spec`, `site::providers` and `sites::images` plant their faults.
             .chain(["spec", "provider", "mounts"])
             .collect()
     );

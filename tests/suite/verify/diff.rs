@@ -1,4 +1,4 @@
-//! `nodebake diff`.
+//! These tests cover `nodebake diff`.
 
 use crate::cli::{CLUSTER, assert_has, rendered};
 use crate::support::{Project, Run};

@@ -1,10 +1,10 @@
-//! Images that nodebake did not make.
+//! These tests verify images that nodebake did not make.
 
 use super::{findings, plant};
 use crate::cli::assert_has;
 use crate::support::{Project, lab};
 
-/// As packages and kubeadm's drop-in leave it, with the real kubelet of `minor`.
+/// Makes an image as the packages and kubeadm's drop-in leave it, with the real kubelet of `minor`.
 fn packaged(minor: &str) -> Project {
     let project = Project::empty();
     project.write(

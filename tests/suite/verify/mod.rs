@@ -1,4 +1,4 @@
-//! `verify`, `diff` and the records beside an image.
+//! These tests cover `verify`, `diff` and the records beside an image.
 
 mod against_spec;
 mod checks;
@@ -64,7 +64,7 @@ fn good(node: &str, settings: &[&str]) -> Project {
     project
 }
 
-/// The findings of each check that did not pass, as lines. The exit status must agree.
+/// Returns the findings of each check that did not pass, as lines, and asserts that the exit status agrees.
 #[track_caller]
 pub fn findings(project: &Project, args: &[&str]) -> BTreeMap<String, String> {
     let outcome = project.run(&[&["verify", "--json", "--strict"], args].concat());

@@ -1,4 +1,4 @@
-//! The checksum file, the manifest and the SBOM, and that no open output holds a secret.
+//! These tests cover the checksum file, the manifest and the SBOM, and check that no public output holds a secret.
 
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! The record in each image.
+//! These tests cover the record that nodebake writes into each image.
 
 use std::fs;
 
@@ -27,7 +27,7 @@ fn it_describes_every_file_and_no_secret() {
     let mut secrets = 0;
     for entry in walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap) {
         let path = format!("/{}", entry.path().strip_prefix(&root).unwrap().display());
-        // An overlay's own file stands for an account.
+        // The record lacks the file in sysusers.d, which an overlay has in place of an account.
         if entry.path_is_symlink() {
             assert_eq!(
                 record["links"][&path],

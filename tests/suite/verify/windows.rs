@@ -1,4 +1,4 @@
-//! Windows trees and disks.
+//! These tests verify Windows trees and disks.
 
 use serde_json::json;
 

@@ -13,10 +13,10 @@ use crate::support::rehearsal;
 
 const DRAWS: usize = 2_100;
 const DRAWN_MINORS: [&str; 6] = ["1.20", "1.23", "1.25", "1.29", "1.32", "1.34"];
-/// What nodebake accepts is started this many at a time, and one by one only if that fails.
+/// The component starts with this many accepted overrides at once, and with each alone only if that fails.
 const AT_ONCE: usize = 8;
 
-/// Words of nodebake's refusal, and the rule of its own that they stand for.
+/// nodebake refuses some overrides that the component takes. Each row has words of such a refusal, and the reason for it.
 #[rustfmt::skip]
 const OWN_RULES: &[(&str, &str)] = &[
     ("certificates and other files follow", "a setting of the spec drives it"),
@@ -50,7 +50,7 @@ fn last_lines(output: &str) -> String {
     shortened.join(" | ")
 }
 
-/// Beside `--config`, these two do not look at the values of most flags.
+/// When they have `--config`, kube-proxy and the scheduler ignore the values of most flags.
 fn is_passed_over(trial: &Trial, overrides: &[Override]) -> bool {
     ["kube-proxy", "kube-scheduler"].contains(&trial.component)
         && matches!(overrides, [Override::Flag(..)])

@@ -1,4 +1,4 @@
-//! Seeded overrides, made from what the real components list.
+//! This module draws seeded random overrides from what the real components list.
 
 use std::collections::BTreeMap;
 
@@ -10,16 +10,16 @@ use super::trial::Override;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
-    /// Of the right type, though it may be out of range or lack what it needs.
+    /// The value has the right type, though it may be out of range or lack another setting that it needs.
     Valid,
     Mistyped,
     Misspelt,
-    /// Of another release, or a gate that may be locked.
+    /// The flag or gate belongs to another release, or the gate may be locked.
     Removed,
     Conflicting,
 }
 
-/// Overrides that go with, or against, one another or nodebake's own. `.` starts a field's path.
+/// These overrides depend on, or conflict with, one another or nodebake's own settings. A leading `.` marks a field's path.
 #[rustfmt::skip]
 const CONFLICTS: &[(&str, &str)] = &[
     ("kube-apiserver", "authorization-config=/etc/site/authorization.yaml"),

@@ -1,4 +1,4 @@
-//! Asks a release's real binary whether it accepts its arguments and configuration.
+//! This module asks a release's real binary whether it accepts its arguments and configuration.
 //!
 //! Each component runs with no network, seeing only what its unit or pod would show it, until it says
 //! something that it can only say once everything has been parsed and validated.
@@ -13,7 +13,7 @@ use super::launch::Launch;
 use crate::support::Need::{self, All, Tool};
 use crate::support::{Project, Run, lab, offline, rehearsal, repository};
 
-/// What the judge takes, besides the binaries of the minors that it is asked about.
+/// The judge's needs, besides the binaries of the minors that it is asked about.
 pub const NEEDS: Need = All(&[Tool("unshare"), Tool("ip")]);
 
 /// How a component's run ended.
@@ -21,17 +21,17 @@ struct Ended {
     root: Project,
     output: String,
     is_accepted: bool,
-    /// It neither said that it accepts nor exited.
+    /// The component neither accepted its configuration nor exited before the deadline.
     is_running: bool,
 }
 
-/// `Err` holds the component's output.
+/// Returns `Ok` if the component accepts its arguments and configuration. `Err` holds the component's output.
 pub fn judge(minor: &str, launch: &Launch) -> Result<(), String> {
     let ended = judged(minor, launch, Duration::from_secs(120));
     ended.is_accepted.then_some(()).ok_or(ended.output)
 }
 
-/// Like [`judge`], for flags that may send the component's log elsewhere. Then it is enough that it stays up.
+/// Like [`judge`], but also accepts a component that stays up, because some flags send its log elsewhere.
 pub fn survives(minor: &str, launch: &Launch) -> Result<(), String> {
     let ended = judged(minor, launch, Duration::from_secs(9));
     (ended.is_accepted || ended.is_running)
@@ -41,8 +41,8 @@ pub fn survives(minor: &str, launch: &Launch) -> Result<(), String> {
 
 fn judged(minor: &str, launch: &Launch, patience: Duration) -> Ended {
     let (extra, accepted): (&[&str], &[&str]) = match &*launch.component {
-        // Refused after all validation, and before the kubelet touches the machine.
-        // The second is about this machine, and comes after the rest of the validation too.
+        // The kubelet refuses these flags after all its validation, and before it touches the machine.
+        // The second message is about this machine, and also comes after the rest of the validation.
         "kubelet" => (
             &KUBELET_STOP,
             &[
@@ -51,7 +51,7 @@ fn judged(minor: &str, launch: &Launch, patience: Duration) -> Ended {
             ],
         ),
         "kube-proxy" => (&["--write-config-to=/written"], &["wrote configuration"]),
-        // These run until only the rest of the cluster is missing.
+        // These components run until only the rest of the cluster is missing.
         "kube-apiserver" => (&[], &["while dialing"]),
         "kube-controller-manager" => (
             &[],
@@ -79,7 +79,7 @@ pub fn written_config(minor: &str, launch: &Launch) -> String {
         .read("written")
 }
 
-/// The kubelet's, under the names of its Go fields. Null for a release that does not log it as JSON.
+/// Returns the kubelet's configuration under the names of its Go fields, or null if the release does not log it as JSON.
 pub fn logged_config(minor: &str, launch: &Launch) -> serde_json::Value {
     let extra = [&KUBELET_STOP[..], &["--v=5"]].concat();
     let output = run(
@@ -144,7 +144,7 @@ fn run(
         if !line.starts_with("  ") && !line.contains("] FLAG: ") && !line.is_empty() {
             output.push(line);
         }
-        // An unknown field is only a warning, that decoding fell back to being lenient.
+        // An unknown field gives only a warning, which says that decoding fell back to being lenient.
         if lower.contains("lenient") {
             break;
         }

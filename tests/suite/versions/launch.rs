@@ -76,7 +76,7 @@ impl Launch {
         let mounts = items(&container["volumeMounts"]).into_iter().map(|mount| {
             let volume = volumes.iter().find(|v| v["name"] == mount["name"]).unwrap();
             let source = text(&volume["hostPath"]["path"]);
-            // As the kubelet would.
+            // The kubelet would create this folder.
             if volume["hostPath"]["type"] == "DirectoryOrCreate" && mount["readOnly"] == false {
                 fs::create_dir_all(overlay.join(&source[1..])).unwrap();
             }
@@ -85,7 +85,7 @@ impl Launch {
         Self {
             component: program.rsplit('/').next().unwrap().to_owned(),
             args: words.collect(),
-            // The others come from the base, or are made at boot.
+            // The mounts that the overlay lacks come from the base, or are made at boot.
             mounts: mounts.filter(|(source, _)| source.exists()).collect(),
         }
     }

@@ -1,4 +1,4 @@
-//! What a real component says that it takes.
+//! This module lists the flags, gates and fields that a real component says it takes.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,7 +10,7 @@ use super::judge;
 use super::launch::Launch;
 use crate::support::{Run, lab, offline, repository};
 
-/// Each with its key in a node's settings.
+/// The name of each component, with its key in a node's settings.
 pub const COMPONENTS: [(&str, &str); 5] = [
     ("kubelet", "kubelet"),
     ("kube-proxy", "kubeProxy"),
@@ -21,7 +21,7 @@ pub const COMPONENTS: [(&str, &str); 5] = [
 
 #[derive(Clone)]
 pub struct Flag {
-    /// As `--help` names it. Empty for a switch.
+    /// The flag's type as `--help` names it, which is empty for a switch.
     pub kind: String,
     pub default: String,
 }
@@ -57,7 +57,7 @@ impl Listed {
             let default = default
                 .map_or(zero_of(kind), |value| value.as_str())
                 .to_owned();
-            // The API server would take it from a default route, and the judge has none.
+            // The API server would take this address from a default route, and the judge has none.
             let default = if &found[1] == "advertise-address" {
                 "10.77.0.11".into()
             } else {
@@ -87,7 +87,7 @@ fn zero_of(kind: &str) -> &'static str {
     }
 }
 
-/// By path, the plain fields of a component's configuration, each with its default.
+/// Returns the default of each plain field of a component's configuration, by the field's path.
 pub fn fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
     let config = match &*launch.component {
         "kube-proxy" | "kube-scheduler" => {
@@ -113,8 +113,8 @@ pub fn fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
     found
 }
 
-/// The kubelet writes no configuration, so the names are those of nodebake's table. That it takes
-/// them shows in that it does not fall back to lenient decoding. From 1.29 its log has the defaults.
+/// The kubelet writes no configuration, so the field names come from nodebake's table. A name that it did not
+/// know would make it fall back to lenient decoding. From 1.29, its log has the defaults.
 fn kubelet_fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
     let number: u32 = minor[2..].parse().unwrap();
     let logged = judge::logged_config(minor, launch);

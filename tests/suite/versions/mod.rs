@@ -22,7 +22,7 @@ fn launch(project: &Project, component: &str) -> Launch {
     all.find(|launch| launch.component == component).unwrap()
 }
 
-/// What the minor's components refuse, over all shapes.
+/// Returns what the minor's components refuse, over all shapes.
 fn refusals(number: u32) -> Vec<String> {
     let minor = format!("1.{number}");
     let mut refused = Vec::new();
@@ -56,7 +56,7 @@ fn refusals(number: u32) -> Vec<String> {
     refused
 }
 
-/// The scheduler ignores a misspelt plugin among the disabled, so ask it what is left.
+/// The scheduler ignores a misspelt name among the disabled plugins, so this asks it which plugins are still enabled.
 fn check_cross_zone_volumes(minor: &str) {
     let project = shapes::CROSS_ZONE.render(minor);
     if minor == "1.17" {

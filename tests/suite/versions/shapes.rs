@@ -1,4 +1,4 @@
-//! Specs that between them reach every gate, for any minor.
+//! Between them, these specs reach every version gate, for any minor.
 
 use serde_json::{Value, json};
 
@@ -6,7 +6,7 @@ use crate::support::{Project, lab};
 
 pub struct Shape {
     pub name: &'static str,
-    /// The first minor that supports it.
+    /// The first minor that supports these settings.
     pub since: u32,
     pub settings: fn() -> Value,
 }

@@ -1,4 +1,4 @@
-//! One control-plane node, rendered with some overrides, and started by the real component.
+//! A trial renders one control-plane node with some overrides, and starts the real component on the result.
 
 use std::fs;
 
@@ -32,9 +32,9 @@ pub const FILES: [(&str, &str); 4] = [
 #[derive(Clone, Debug)]
 pub enum Override {
     Flag(String, String),
-    /// By its path.
+    /// A field of the component's configuration, named by its path.
     Field(String, Value),
-    /// In `cluster.featureGates`.
+    /// A feature gate in `cluster.featureGates`.
     Gate(String, bool),
 }
 
@@ -70,7 +70,7 @@ impl Trial {
         }
     }
 
-    /// Into `out`.
+    /// Renders the node with these overrides into `out`.
     pub fn render(&self, overrides: &[Override]) -> Outcome {
         let (_, section) = COMPONENTS
             .into_iter()

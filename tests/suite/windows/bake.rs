@@ -1,4 +1,4 @@
-//! Bakes into a synthetic disk, and has other programs read the result.
+//! These tests bake a synthetic disk, and other programs read the result.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -71,7 +71,7 @@ fn check_bake_over_another_node(project: &Project) {
 #[test(needs = [Base::NEEDS])]
 fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
     let project = fleet_project();
-    // Large enough to take the way of real programs, past the serial channel.
+    // The stand-in is large, so that nodebake copies it as it does a real program, and not over the serial channel.
     let kubelet = site::program(&"kubelet".repeat(100_000));
     project.write("bin/kubelet.exe", &kubelet);
     let base = Base::new(2);
@@ -187,7 +187,7 @@ fn check_registry(volume: &Volume, before: &Volume, manager: &str, runtime: &str
     );
     let path = "control/session manager/environment/path";
     assert_eq!(value(path), format!(r"EXPAND_SZ {BASE_PATH};C:\k"));
-    // The base's build needs this one, and none of the other builds'.
+    // The base's Windows build needs this override, and must get none of those for other builds.
     let fix = "policies/microsoft/featuremanagement/overrides/520997518";
     assert_eq!(value(fix), "DWORD 0x00000001");
     let software = volume.hive("WINDOWS/system32/config/SOFTWARE");

@@ -1,4 +1,4 @@
-//! Makes a disk that looks like an installed Windows, with no file from Windows in it.
+//! This module makes a disk that looks like an installed Windows, with no file from Windows in it.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -9,7 +9,7 @@ use super::readers::Volume;
 use crate::support::Need::{self, All, Tool};
 use crate::support::{Project, Run};
 
-/// Where the Windows partition starts, behind a small NTFS one, as a recovery partition is.
+/// The offset of the Windows partition. A small NTFS partition comes before it, as a recovery partition would.
 pub const START: u64 = 9 << 20;
 const SIZE: u64 = 64 << 20;
 pub const SYSTEM: &str = "WINDOWS/system32/config/system";
@@ -21,7 +21,7 @@ pub struct Base {
 }
 
 impl Base {
-    /// What making, baking and reading a Windows disk takes.
+    /// The tools that make, bake and read a Windows disk.
     pub const NEEDS: Need = All(&[
         Tool("mkntfs"),
         Tool("wimlib-imagex"),
@@ -34,7 +34,7 @@ impl Base {
         Tool("reglookup"),
     ]);
 
-    /// Server 2025, generalised. The control set that is not `current` is there too.
+    /// Makes a generalised Windows Server 2025 with two control sets, of which `current` is in use.
     pub fn new(current: u32) -> Self {
         let base = Self {
             project: Project::empty(),
@@ -157,7 +157,7 @@ fn seal(hive: &mut [u8]) {
     put(hive, 508, &[sum]);
 }
 
-/// A header, and one bin with a root key, its security cell and free space.
+/// Returns a hive with a header and one bin, which holds a root key, its security cell and free space.
 fn empty_hive() -> Vec<u8> {
     const NONE: u32 = u32::MAX;
     const BIN: usize = 4096;

@@ -1,4 +1,4 @@
-//! Windows workers: the tree, its scripts under real PowerShell, and bakes of a synthetic disk.
+//! These tests cover Windows workers: the tree, its scripts under real PowerShell, and bakes of a synthetic disk.
 
 mod bake;
 pub mod disk;

@@ -1,4 +1,4 @@
-//! Runs real PowerShell over a rendered tree, with `mocks.ps1` in the place of Windows.
+//! This module runs real PowerShell over a rendered tree, with `mocks.ps1` in the place of Windows.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -39,7 +39,7 @@ pub fn kubelet_arguments(project: &Project, script: &str) -> Vec<String> {
     record.split_terminator('\0').map(String::from).collect()
 }
 
-/// What the service manager would do at boot, after `apply.ps1`.
+/// Returns a script that starts the kubelet as the service manager would at boot, after `apply.ps1`.
 pub fn start_kubelet(manager: &str) -> &'static str {
     match manager {
         "nssm" => {

@@ -1,4 +1,4 @@
-//! Reads a baked disk with The Sleuth Kit, libfsntfs and reglookup, which share no code with the writer.
+//! This module reads a baked disk with The Sleuth Kit, libfsntfs and reglookup, which share no code with the writer.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -62,7 +62,7 @@ impl Volume {
         self.number(path).split('-').next().unwrap().to_owned()
     }
 
-    /// Less those of NTFS itself.
+    /// Returns every path, except NTFS's own metadata files.
     pub fn paths(&self) -> Vec<String> {
         let paths = self.numbers().iter().map(|(path, _)| path.clone());
         paths.filter(|path| !path.starts_with("/$")).collect()
@@ -115,7 +115,7 @@ impl Volume {
         command.arg(&self.disk).succeeds()
     }
 
-    /// In SDDL, from the volume's table of descriptors.
+    /// Returns a path's security descriptor in SDDL, from the volume's table of descriptors.
     pub fn descriptor(&self, path: &str) -> String {
         let report = self.sleuth("istat", &[]).arg(self.entry(path)).succeeds();
         let id: u32 = field(&report, "Security ID").unwrap().parse().unwrap();

@@ -1,4 +1,4 @@
-//! Bases that must not be baked. Each takes an appliance of its own, so `make test-windows` runs them.
+//! nodebake must refuse these bases. Each test starts an appliance of its own, so `make test-windows` runs them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -191,7 +191,7 @@ fn a_libguestfs_without_ntfs_is_blamed_and_can_still_render() {
     let project = site::node("v1.34.3", "kubeadm", json!({}));
     let path = project.path("base.raw");
     Base::new(1).build(&path);
-    // A copy of the appliance's recipe that leaves ntfs-3g out, with a cache of its own.
+    // This copy of the appliance's recipe leaves ntfs-3g out, and has a cache of its own.
     let host = Project::empty();
     let recipe = Command::new("guestfish").arg("get-path").succeeds();
     let recipe = Path::new(recipe.trim()).join("supermin.d");

@@ -1,4 +1,4 @@
-//! The tree, the plan, and the specs that are refused.
+//! These tests cover a Windows node's tree and plan, and the specs that nodebake refuses.
 
 use std::fs;
 use std::process::Command;
@@ -252,7 +252,7 @@ fn a_bundle_without_the_pause_image_is_refused() {
     );
 }
 
-/// Has Linux builds judge the services' arguments and files, less the drive and what only Windows has.
+/// Has the Linux builds judge the services' arguments and files, without the drive letter and the Windows-only settings.
 fn judge_minor(minor: &str) {
     let version = lab::version(minor);
     let settings = |runtime| json!({"runtime": runtime, "address": "10.0.0.5", "labels": {"a": "b"}, "taints": ["os=windows:NoSchedule"]});

@@ -1,4 +1,4 @@
-//! The scripts of a rendered tree, under real PowerShell.
+//! These tests run the scripts of a rendered tree under real PowerShell.
 
 use std::io::Write;
 

@@ -51,12 +51,12 @@ pub fn cluster(version: &str, bootstrap: &str, nodes: Value) -> Project {
     project
 }
 
-/// One node, `win`.
+/// Makes a project with one node, `win`.
 pub fn node(version: &str, bootstrap: &str, settings: Value) -> Project {
     cluster(version, bootstrap, json!({"win": settings}))
 }
 
-/// The same, rendered into `out`.
+/// Makes a project with the one node `win`, and renders it into `out`.
 pub fn rendered(version: &str, bootstrap: &str, settings: Value) -> Project {
     let project = node(version, bootstrap, settings);
     project.ok(&["render", "-o", "out"]);
@@ -90,7 +90,7 @@ pub fn image(name: &str, build: u32) -> Vec<u8> {
     archive.into_inner().unwrap()
 }
 
-/// Seeded values for one flag, full of what quoting gets wrong, less those that nodebake refuses.
+/// Returns seeded values for one flag, full of characters that are hard to quote. It leaves out those that nodebake refuses.
 pub fn awkward_values(seed: u64, manager: &str) -> Vec<String> {
     const PIECES: &[&str] = &[
         "\"", "\"\"", "'", "''", "\\", "\\\\", " ", "  ", "`", "$", "$x", "$(1)", "%", "%%",

@@ -1,4 +1,4 @@
-//! The site's settings on Windows, under real PowerShell.
+//! These tests check the site's settings on Windows, under real PowerShell.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Wine's service manager starts a stand-in from the baked keys.
+//! Wine's service manager starts a stand-in for the kubelet from the baked registry keys.
 
 use std::fs;
 use std::path::Path;
@@ -11,7 +11,7 @@ use super::readers::Volume;
 use super::site;
 use crate::support::{Project, Run, offline, rehearsal, repository};
 
-/// Imports the keys, and restarts Wine, which only then reads them.
+/// This script imports the registry keys and restarts Wine, which reads them only when it starts.
 const BOOT: &str = r#"
 trap 'wineserver -k' EXIT
 wine reg import 'C:\services.reg'

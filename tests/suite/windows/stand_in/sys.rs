@@ -73,7 +73,7 @@ unsafe extern "system" fn start() -> ! {
 unsafe extern "system" fn serve(_: u32, _: usize) {
     const RUNNING: [u32; 7] = [0x10, 4, 0, 0, 0, 0, 0];
     extern "system" fn ignore(_: u32) {}
-    // SAFETY: as above.
+    // SAFETY: each call is made as its manual says.
     unsafe {
         SetServiceStatus(
             RegisterServiceCtrlHandlerW(&raw const NO_NAME, ignore),
@@ -84,6 +84,6 @@ unsafe extern "system" fn serve(_: u32, _: usize) {
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: it takes any code.
+    // SAFETY: `ExitProcess` takes any exit code.
     unsafe { ExitProcess(1) }
 }
