@@ -108,6 +108,15 @@ fn judge_draws(trial: &Trial, draws: Vec<(Kind, Vec<Override>)>, tally: &Mutex<T
             _ => panic!("{overrides:?}: {outcome}"),
         }
     }
+    start_accepted(trial, accepted, note);
+}
+
+/// Starts the component with the overrides that nodebake accepted, and notes each one that the component refuses.
+fn start_accepted(
+    trial: &Trial,
+    accepted: Vec<(Kind, Vec<Override>)>,
+    note: impl Fn(Kind, &str, Option<String>),
+) {
     // Overrides that go together are started alone, so that no other can hide their fault.
     let (alone, single): (Vec<_>, Vec<_>) = accepted
         .into_iter()
