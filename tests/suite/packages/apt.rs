@@ -1,4 +1,4 @@
-//! The Debian family. `make test-cloud` installs Debian's own packages.
+//! These tests cover the Debian family. `make test-cloud` installs Debian's own packages.
 
 use super::Site;
 use crate::cli::assert_has;
@@ -93,7 +93,8 @@ fn names_versions_holds_and_upgrades_are_chosen_against_the_bases_database() {
 #[test(needs = [Site::DEBIAN_NEEDS])]
 fn more_repositories_come_with_their_keys_also_from_var_files() {
     let site = Site::debian();
-    let (project, url) = (&site.stock.0, format!("{}/flat", site.server.url()));
+    let project = &site.stock.0;
+    let url = format!("{}/flat", site.server.url());
     let with = |repository: &str| format!("{{install: [tool], repositories: [{{{repository}}}]}}");
     assert_eq!(
         site.choose(&with(&format!("url: '{url}', key: other.asc"))),
@@ -104,7 +105,7 @@ fn more_repositories_come_with_their_keys_also_from_var_files() {
         &["signature"],
     );
 
-    // As an editor on Windows saves them.
+    // An editor on Windows saves files with a byte order mark and CRLF line ends.
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
     project.write("key.asc", windows(&project.read("other.asc")));
     project.write(

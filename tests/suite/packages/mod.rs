@@ -1,4 +1,4 @@
-//! Packages by name, from signed repositories that each test builds and serves on loopback.
+//! These tests install packages by name, from signed repositories that each test builds and serves on loopback.
 
 mod apt;
 mod dnf;
@@ -10,14 +10,14 @@ use crate::stock::Stock;
 use crate::support::Need::{self, All, Tool};
 use crate::support::{Outcome, Run};
 
-/// Makes `ours.asc` and `other.asc`.
+/// This script makes two signing keys, and exports them as `ours.asc` and `other.asc`.
 const KEYS: &str = r#"
 for name in ours other; do
     gpg --batch --passphrase '' --quick-generate-key "$name@example.org" rsa2048 sign
     gpg --armor --export "$name@example.org" >"$name.asc"
 done"#;
 
-/// A base, and the folder `site` on a server.
+/// A base image, and a server that serves the project's folder `site`.
 struct Site {
     stock: Stock,
     server: Server,
@@ -34,7 +34,7 @@ impl Site {
         site
     }
 
-    /// Runs a script that may use the keys. Their agent ends with it.
+    /// Runs a script that may use the signing keys, and then stops gpg-agent.
     #[track_caller]
     fn signing(&self, script: &str) {
         let set_up = "export GNUPGHOME=$PWD/gnupg; mkdir -pm 700 gnupg; trap 'gpgconf --kill gpg-agent' EXIT";
@@ -42,7 +42,7 @@ impl Site {
     }
 
     fn run(&self, words: &str, settings: &[&str]) -> Outcome {
-        let words = Vec::from_iter(words.split(' '));
+        let words: Vec<_> = words.split(' ').collect();
         online(&self.stock.0, &with_settings(&words, settings)).outcome()
     }
 
@@ -56,12 +56,13 @@ impl Site {
         assert_eq!(outcome.code, Some(0), "{outcome}");
         let listed: serde_json::Value = serde_json::from_str(&outcome.stdout).unwrap();
         let listed = listed["artifacts"].as_array().unwrap().iter();
-        Vec::from_iter(listed.map(|it| format!("{}={}", it["name"], it["version"])))
-            .join(" ")
-            .replace('"', "")
+        let chosen: Vec<_> = listed
+            .map(|package| format!("{}={}", package["name"], package["version"]))
+            .collect();
+        chosen.join(" ").replace('"', "")
     }
 
-    /// Asserts that choosing them is refused in these words, and that the lock file stays as it was.
+    /// Asserts that nodebake refuses these `osPackages` with these words, and leaves the lock file as it was.
     #[track_caller]
     fn assert_refused(&self, packages: &str, words: &[&str]) {
         let lock = || std::fs::read(self.stock.0.path("nodebake.lock")).ok();

@@ -1,4 +1,4 @@
-//! examples/ci: the script, and the two pipelines around it.
+//! These tests cover the script in examples/ci, and the two pipelines that call it.
 
 use std::fs;
 use std::path::Path;
@@ -16,7 +16,7 @@ fn example(name: &str) -> String {
     fs::read_to_string(repository("examples/ci").join(name)).unwrap()
 }
 
-/// The example as a repository of its own, with a state.
+/// Copies the example into a project of its own, and makes a state there.
 fn checkout() -> Project {
     let project = Project::new(&example("nodebake.yaml"));
     fs::copy(
@@ -67,7 +67,7 @@ fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
 
     let state = fs::read(project.path("state.tar.gpg")).unwrap();
     shell(&project, check).succeeds();
-    // The tiny base stays tiny.
+    // The pipeline's disk size is lowered, so that the images stay small.
     let bake = format!("{} {QUICK}", bake.replace("20G", "80M"));
     let texts = |list: &Value| serde_json::from_value::<Vec<String>>(list.clone()).unwrap();
     for version in texts(&matrix["KUBERNETES"]) {
@@ -78,12 +78,13 @@ fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
             let result = project.read(&format!("out/{version}/shard-{shard}.json"));
             let result: Value = serde_json::from_str(&result).unwrap();
             let outputs = result["outputs"].as_array().unwrap().iter();
-            images.extend(outputs.map(|it| it["path"].as_str().unwrap().to_owned()));
+            images.extend(outputs.map(|output| output["path"].as_str().unwrap().to_owned()));
         }
         images.sort();
         assert_eq!(images, ["cp1.qcow2", "w1.qcow2", "w2.qcow2", "w3.qcow2"]);
         let published = tree(&project.path(&format!("out/{version}")));
-        let is_sealed = |it| published.contains(&format!("{it}.gpg")) && !published.contains(it);
+        let is_sealed =
+            |image| published.contains(&format!("{image}.gpg")) && !published.contains(image);
         assert!(images.iter().all(is_sealed), "{published:?}");
 
         let decrypt = format!("./pipeline.sh decrypt out/{version}/cp1.qcow2.gpg >cp1.qcow2");

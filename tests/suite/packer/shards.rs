@@ -1,4 +1,4 @@
-//! What a pipeline relies on in the CLI: shards, limits, a read-only state and the JSON result.
+//! A pipeline relies on these parts of the CLI: shards, limits, a read-only state and the JSON result.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -24,7 +24,7 @@ fn result(project: &Project, line: &str) -> Value {
     serde_json::from_str(&command.succeeds()).unwrap()
 }
 
-/// Each node with its output's digest.
+/// Returns each node's name with the digest of its output.
 fn digests(result: &Value) -> Vec<(String, String)> {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let outputs = result["outputs"].as_array().unwrap().iter();
@@ -132,7 +132,8 @@ fn one_state_serves_a_matrix_of_versions() {
     let control_plane = |version| {
         let options = format!("--read-only-state --set kubernetes.version={version}");
         let made = result(&project, &format!("render -o {version} {options}"));
-        (digests(&made).remove(0).1, version)
+        let (_, digest) = digests(&made).remove(0);
+        (digest, version)
     };
     let distinct = BTreeMap::from(["v1.22.4", "v1.29.4", "v1.34.3"].map(control_plane));
     assert_eq!(distinct.len(), 3);

@@ -1,4 +1,4 @@
-//! A cluster keeps its own CA, and its nodes get certificates that are good.
+//! A cluster keeps its own CA, and its nodes get valid certificates.
 
 use std::fs;
 use std::process::Command;
@@ -30,13 +30,8 @@ fn a_checkout_without_the_state_makes_no_second_ca() {
     let said = openssl
         .arg(project.path("out/w1/etc/kubernetes/ssl/ca.pem"))
         .succeeds();
-    let digest = said
-        .trim()
-        .split_once('=')
-        .unwrap()
-        .1
-        .replace(':', "")
-        .to_lowercase();
+    let (_, fingerprint) = said.trim().split_once('=').unwrap();
+    let digest = fingerprint.replace(':', "").to_lowercase();
     assert_eq!(noted["clusters"][0]["ca"], format!("sha256:{digest}"));
 
     let clone = Project::new(&project.read("nodebake.yaml"));
@@ -57,7 +52,7 @@ fn a_checkout_without_the_state_makes_no_second_ca() {
     }
     clone.ok(&["plan"]);
     assert!(!clone.path(".nodebake").exists());
-    // So it does under another name, and with the state of another cluster.
+    // nodebake also refuses when the spec has another name, and when the state is another cluster's.
     fs::rename(clone.path("nodebake.yaml"), clone.path("site.yaml")).unwrap();
     let renamed = [&worker[..], &["-f", "site.yaml"]].concat();
     clone.refused(&renamed);
@@ -70,7 +65,8 @@ fn a_checkout_without_the_state_makes_no_second_ca() {
 #[test]
 fn the_fingerprints_follow_a_rotation() {
     let project = rendered("");
-    let (state, noted) = (project.read(STATE), project.read(FINGERPRINTS));
+    let state = project.read(STATE);
+    let noted = project.read(FINGERPRINTS);
     for _ in 0..3 {
         project.ok(&["certs", "rotate-ca", "--force"]);
         project.ok(&RENDER);
@@ -134,7 +130,10 @@ fn certificates_near_their_end_are_issued_anew_and_verify_reports_them() {
     let status = || {
         let result: Value = serde_json::from_str(&project.run(&verify).stdout).unwrap();
         let mut checks = result["checks"].as_array().unwrap().iter();
-        checks.find(|it| it["name"] == "certificate-ends").unwrap()["status"].clone()
+        checks
+            .find(|check| check["name"] == "certificate-ends")
+            .unwrap()["status"]
+            .clone()
     };
     assert_eq!(status(), "failed");
     let outcome = project.run(&[&RENDER[..], &["--read-only-state"]].concat());
@@ -208,7 +207,7 @@ fn no_serving_certificate_lets_a_worker_pose_as_another() {
 #[test(needs = [Tool("strace")])]
 fn a_run_that_is_killed_while_it_replaces_a_folder_leaves_it_marked() {
     let project = rendered("");
-    // The second output's swap is the one that is never made.
+    // strace kills nodebake just before it swaps the second output into place.
     let mut strace = Command::new("strace");
     strace.args([
         "-f",

@@ -1,4 +1,4 @@
-//! `kernelArgs` and `ntp`, on the bases that people have.
+//! These tests cover `kernelArgs` and `ntp` on the common kinds of base.
 
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use crate::cli::assert_has;
 use crate::init_systems::guest::Guest;
 use crate::stock::Stock;
 
-/// Each file, and its text. `@` is where the arguments go.
+/// The path and text of each boot loader's file. `@` marks where the arguments go.
 const LOADERS: [(&str, &str); 5] = [
     (
         "boot/grub/grub.cfg",
@@ -98,10 +98,8 @@ fn a_running_node_does_the_same() {
 #[test(needs = [Stock::NEEDS])]
 fn the_time_is_kept_by_what_the_base_has() {
     let stock = Stock::new("");
-    let (settings, timesyncd) = (
-        ["defaults.ntp.servers=ntp.example.org"],
-        "/etc/systemd/timesyncd.conf.d/zz-nodebake.conf",
-    );
+    let settings = ["defaults.ntp.servers=ntp.example.org"];
+    let timesyncd = "/etc/systemd/timesyncd.conf.d/zz-nodebake.conf";
     assert_has(
         &stock.refusal("w1", "", &settings),
         &["package systemd-timesyncd"],

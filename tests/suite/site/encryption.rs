@@ -1,4 +1,4 @@
-//! Which keys each API server gets, phase by phase.
+//! These tests check which encryption keys each API server gets in each phase of a rotation.
 
 use serde_json::Value;
 
@@ -10,15 +10,15 @@ use crate::support::Project;
 const CONFIG: &str = "out/cp1/etc/kubernetes/ssl/encryption.yaml";
 const ROTATE: [&str; 2] = ["encryption", "rotate"];
 
-/// By name, the one that writes first.
+/// Renders the cluster, and returns the names of its encryption keys. The API server writes with the first.
 fn ciphers(project: &Project) -> Vec<String> {
     project.ok(&RENDER);
     assert!(!project.path(&CONFIG.replace("cp1", "w1")).exists());
     if !project.path(CONFIG).exists() {
         return vec!["plain".into()];
     }
-    let name = |it: &Value| {
-        it["secretbox"]["keys"][0]["name"]
+    let name = |provider: &Value| {
+        provider["secretbox"]["keys"][0]["name"]
             .as_str()
             .unwrap_or("plain")
             .to_owned()
@@ -31,7 +31,7 @@ fn ciphers(project: &Project) -> Vec<String> {
         .collect()
 }
 
-/// Asserts that any two neighbouring phases read what the other writes, and returns the last.
+/// Rotates the key, and returns the keys of the last phase. Each phase must read what its neighbouring phases write.
 fn rotate(project: &Project) -> Vec<String> {
     let mut before = ciphers(project);
     for phase in 1..=3 {
@@ -66,7 +66,8 @@ fn set(project: &Project, more: &str) {
 #[test]
 fn a_new_cluster_has_a_key_which_is_replaced_retired_and_at_last_dropped() {
     let project = rendered("");
-    let (first, second) = (ciphers(&project), rotate(&project));
+    let first = ciphers(&project);
+    let second = rotate(&project);
     assert!(first[0] != second[0] && first[1..] == ["plain"] && second[1..] == ["plain"]);
     set(&project, "cluster: {encryption: {readRetiredKeys: true}}");
     assert_eq!(ciphers(&project), [&*second[0], &first[0], "plain"]);

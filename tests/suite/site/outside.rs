@@ -17,10 +17,25 @@ pub const REGISTRY: &str = "192.0.2.10:5000";
 pub const ISSUER: &str = "https://192.0.2.10:8443";
 pub const PROXY: &str = "http://10.77.0.1:3128";
 
-/// The servers end when this is dropped. Their CA is the project's `company.pem`.
+/// The servers stop when this value is dropped. Their CA is the project's `company.pem`.
 pub struct Outside {
     servers: Vec<Child>,
     key: EcdsaKeyPair,
+}
+
+/// Writes the documents that the OIDC provider serves, and returns the key that signs its tokens.
+fn write_oidc_provider(project: &Project) -> EcdsaKeyPair {
+    let random = SystemRandom::new();
+    let key = EcdsaKeyPair::generate_pkcs8(&ES256, &random).unwrap();
+    let key = EcdsaKeyPair::from_pkcs8(&ES256, key.as_ref(), &random).unwrap();
+    let (x, y) = key.public_key().as_ref()[1..].split_at(32);
+    let keys = json!({"keys": [{"kty": "EC", "crv": "P-256", "alg": "ES256", "x": BASE64.encode(x), "y": BASE64.encode(y)}]});
+    project.write("provider/keys", keys.to_string());
+    project.write(
+        "provider/.well-known/openid-configuration",
+        json!({"issuer": ISSUER, "jwks_uri": format!("{ISSUER}/keys")}).to_string(),
+    );
+    key
 }
 
 impl Outside {
@@ -32,16 +47,7 @@ impl Outside {
                 "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=server -CA company.pem -CAkey company.key -addext subjectAltName=IP:{HOST} -addext basicConstraints=CA:false -out server.pem -keyout server.key 2>/dev/null"
             ),
         );
-        let random = SystemRandom::new();
-        let key = EcdsaKeyPair::generate_pkcs8(&ES256, &random).unwrap();
-        let key = EcdsaKeyPair::from_pkcs8(&ES256, key.as_ref(), &random).unwrap();
-        let (x, y) = key.public_key().as_ref()[1..].split_at(32);
-        let keys = json!({"keys": [{"kty": "EC", "crv": "P-256", "alg": "ES256", "x": BASE64.encode(x), "y": BASE64.encode(y)}]});
-        project.write("provider/keys", keys.to_string());
-        project.write(
-            "provider/.well-known/openid-configuration",
-            json!({"issuer": ISSUER, "jwks_uri": format!("{ISSUER}/keys")}).to_string(),
-        );
+        let key = write_oidc_provider(project);
         let registry = json!({
             "version": "0.1",
             "storage": {"inmemory": {}},
@@ -93,7 +99,7 @@ impl Outside {
 
     pub fn token(&self, claims: &Value) -> String {
         let signed = [&json!({"alg": "ES256"}), claims]
-            .map(|it| BASE64.encode(it.to_string()))
+            .map(|part| BASE64.encode(part.to_string()))
             .join(".");
         let signature = self
             .key

@@ -1,4 +1,5 @@
-//! The real API server and kubeadm on the files for auditing, OIDC and admission; and people's kubeconfigs.
+//! The real API server and kubeadm judge the files for auditing, OIDC and admission.
+//! These tests also cover people's kubeconfigs and the floating address.
 
 use serde_json::json;
 
@@ -33,7 +34,7 @@ fn api_server_accepts(minor: &str) {
     project.ok(&[&RENDER[..], &["--strict"]].concat());
     let launch = Launch::all(&project.path("out/cp1"))
         .into_iter()
-        .find(|it| it.component == "kube-apiserver")
+        .find(|launch| launch.component == "kube-apiserver")
         .unwrap();
     let oidc = if minor >= "1.30" {
         "--authentication-config"

@@ -6,7 +6,7 @@ use super::{COMMIT, nodebake};
 use crate::stock::Stock;
 use crate::support::{Run, repository};
 
-/// What a command cannot do without. An option takes the place of those that it excludes.
+/// The arguments that each command requires. The option under test replaces those that it excludes.
 #[rustfmt::skip]
 const NEEDED: [(&str, &[&str]); 13] = [
     ("init", &["--file=new.yaml"]), ("render", &["--node=w1", "--output=out"]), ("plan", &["--node=w1"]),
@@ -27,7 +27,8 @@ const VALUES: &[(&str, &str)] = &[
     ("timeout", "1m"), ("to-spec", "nodebake.yaml"), ("var-file", "vars.json"), ("within", "1d"), ("output", "out.tar"),
 ];
 
-/// These run and give their answer, which is not a yes.
+/// These options are accepted, but the command then exits with an error, as it should.
+/// Each row has a pattern for the arguments and a pattern for the output.
 const ANSWERS: [(&str, &str); 8] = [
     ("^try", "which node it is|the one folder"),
     ("--base-checksum", "is for a base that is downloaded"),
@@ -58,22 +59,22 @@ fn every_option_in_the_manual_runs() {
     stock.sh(&format!("mkdir empty; printf 'images\nbase.raw\n' >.gitignore; {COMMIT}; mkdir kept; cp -a .nodebake nodebake-ca.txt kept; ln -s . images/kubernetes"));
     let manual = std::fs::read_to_string(repository("docs/commands.md")).unwrap();
     let listed = Regex::new(r"(?m)(?:^\| `(?:-\w, )?|[)`] `)--([\w-]+)").unwrap();
-    let (mut faults, mut count) = (Vec::new(), 0);
+    let mut faults = Vec::new();
+    let mut count = 0;
     for section in manual
         .split("\n### ")
-        .filter_map(|it| it.strip_prefix("`nodebake "))
+        .filter_map(|section| section.strip_prefix("`nodebake "))
     {
         let (command, text) = section.split_once('`').unwrap();
-        for name in listed.captures_iter(text).map(|it| it[1].to_owned()) {
+        for name in listed.captures_iter(text).map(|found| found[1].to_owned()) {
             let words = words(command, &name);
             stock
                 .sh("rm -rf out* new.yaml .nodebake; cp -a kept/. .; ln -s . .nodebake/kubernetes");
             let outcome = nodebake(project, &words).outcome();
             let is = |pattern: &str, text: &str| Regex::new(pattern).unwrap().is_match(text);
-            let is_answer = ANSWERS
-                .iter()
-                .any(|it| is(it.0, &words) && is(it.1, &outcome.to_string()))
-                && !outcome.stderr.contains("--help");
+            let is_answer = ANSWERS.iter().any(|(arguments, answer)| {
+                is(arguments, &words) && is(answer, &outcome.to_string())
+            }) && !outcome.stderr.contains("--help");
             faults.extend(
                 (outcome.code != Some(0) && !is_answer)
                     .then(|| format!("{words}: {}", outcome.stderr)),
@@ -91,18 +92,22 @@ fn every_option_in_the_manual_runs() {
 fn words(command: &str, name: &str) -> String {
     let needed = NEEDED
         .iter()
-        .find(|it| it.0 == command)
-        .map_or(&[][..], |it| it.1);
-    let mut words = Vec::from_iter([command].iter().chain(needed).map(|it| it.to_string()));
+        .find(|(listed, _)| *listed == command)
+        .map_or(&[][..], |(_, arguments)| *arguments);
+    let mut words: Vec<_> = [command]
+        .iter()
+        .chain(needed)
+        .map(|word| word.to_string())
+        .collect();
     let is_there = words
         .iter()
-        .any(|it| it.split('=').next() == Some(&format!("--{name}")));
+        .any(|word| word.split('=').next() == Some(&format!("--{name}")));
     if ["all", "each", "limit", "shard", "format"].contains(&name) {
-        words.retain(|it| !it.starts_with("--node"));
+        words.retain(|word| !word.starts_with("--node"));
         words = words
             .iter()
-            .map(|it| {
-                it.replace("images/w1.raw", "images")
+            .map(|word| {
+                word.replace("images/w1.raw", "images")
                     .replace("out.qcow2", "out")
                     .replace("out.tar", "out")
             })
@@ -118,9 +123,11 @@ fn words(command: &str, name: &str) -> String {
     }
     let value = VALUES
         .iter()
-        .find(|it| it.0 == name && (command, name) != ("try", "keep"));
-    words.extend(
-        (!is_there).then(|| value.map_or(format!("--{name}"), |it| format!("--{name}={}", it.1))),
-    );
+        .find(|(option, _)| *option == name && (command, name) != ("try", "keep"));
+    words.extend((!is_there).then(|| {
+        value.map_or(format!("--{name}"), |(_, value)| {
+            format!("--{name}={value}")
+        })
+    }));
     words.join(" ")
 }

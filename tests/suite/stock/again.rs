@@ -2,7 +2,7 @@
 
 use super::Stock;
 
-/// Files that nodebake replaces or edits.
+/// This script gives the base files that nodebake replaces or edits.
 const BASE: &str = r"
 put etc/hostname debian
 put etc/hosts '127.0.0.1 localhost'
@@ -19,7 +19,7 @@ const NETWORK: &str =
     "nodes.w1.network={interface: eth0, addresses: 10.77.0.21/24, nameservers: [10.77.0.1]}";
 const OLD: &str = "kubernetes={version: v1.22.4, images: {pause: 'registry.k8s.io/pause:3.10.1'}}";
 
-/// A random spec has each of these or not.
+/// A random spec takes a random subset of these settings.
 const CHOICES: [&str; 13] = [
     NETWORK,
     OLD,
@@ -53,10 +53,8 @@ fn assert_as_if_alone(stock: &Stock, first: &Spec, second: &Spec) {
     // The state then holds the second spec's certificates, which both of its bakes use.
     files(stock, first, "base.raw");
     stock.sh("mv out.raw first.raw");
-    let (alone, over) = (
-        files(stock, second, "base.raw"),
-        files(stock, second, "first.raw"),
-    );
+    let alone = files(stock, second, "base.raw");
+    let over = files(stock, second, "first.raw");
     let diff = similar::TextDiff::from_lines(&alone, &over);
     assert!(
         alone == over,
@@ -94,10 +92,8 @@ fn any_spec_over_any_other_gives_its_own_files() {
     let mut random = fastrand::Rng::with_seed(14);
     let mut spec = || {
         let node = random.choice(["cp1", "w1", "pool"]).unwrap();
-        (
-            node,
-            Vec::from_iter(CHOICES.into_iter().filter(|_| random.u8(..3) == 0)),
-        )
+        let settings = CHOICES.into_iter().filter(|_| random.u8(..3) == 0);
+        (node, settings.collect())
     };
     for _ in 0..12 {
         assert_as_if_alone(&stock, &spec(), &spec());

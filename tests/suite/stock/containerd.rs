@@ -1,4 +1,4 @@
-//! A base's own `config.toml`, and what a real containerd 2 makes of the file that nodebake writes from it.
+//! nodebake builds on a base's own `config.toml`, and a real containerd 2 reads the result.
 
 use std::fs::File;
 use std::process::{Child, Command};
@@ -30,13 +30,15 @@ fn program(root: &str, name: &str) -> Command {
     offline(lab::path(&format!("{root}/usr/bin/{name}")))
 }
 
-/// Killed when dropped.
-struct Daemon(Child);
+/// A running containerd, which is killed when this value is dropped.
+struct Daemon {
+    process: Child,
+}
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 
@@ -51,10 +53,12 @@ fn start_containerd(stock: &Stock) -> String {
     command.arg(lab::path("current/root/usr/bin/containerd"));
     command.current_dir(stock.0.root());
     command.stderr(File::create(stock.0.path("containerd.log")).unwrap());
-    let daemon = Daemon(command.spawn().unwrap());
+    let daemon = Daemon {
+        process: command.spawn().unwrap(),
+    };
     let socket = format!(
         "/proc/{}/root/run/containerd/containerd.sock",
-        daemon.0.id()
+        daemon.process.id()
     );
     stock.sh(&format!(
         "timeout 120 sh -c 'until grep -q successfully.booted containerd.log; do grep -q ^containerd: containerd.log && exit 1; sleep 0.1; done' &&

@@ -1,4 +1,4 @@
-//! Bases as people have them. Each is a small ext4 filesystem, baked by the direct engine and read by debugfs.
+//! These tests cover the common kinds of base. Each is a small ext4 filesystem that the direct engine bakes and debugfs reads.
 
 mod again;
 mod containerd;
@@ -42,11 +42,13 @@ impl Stock {
         sh(&self.0, script)
     }
 
-    /// The setting for stand-ins of the Kubernetes release that `settings` choose, if they choose one.
+    /// If `settings` choose a Kubernetes release, writes stand-ins for its programs and returns the setting that uses them.
     fn programs_for(&self, settings: &[&str]) -> Option<String> {
-        let mut words = (settings.iter().filter(|it| it.starts_with("kubernetes")))
-            .flat_map(|it| it.split(['=', ' ', ',']));
-        let version = words.find(|it| it.starts_with("v1."))?;
+        let mut words = (settings
+            .iter()
+            .filter(|setting| setting.starts_with("kubernetes")))
+        .flat_map(|setting| setting.split(['=', ' ', ',']));
+        let version = words.find(|word| word.starts_with("v1."))?;
         for entry in self.0.path("bin").read_dir().unwrap() {
             let name = entry.unwrap().file_name();
             let path = format!("{version}/{}", name.display());
@@ -55,7 +57,7 @@ impl Stock {
         Some(format!("artifacts.binaries={version}"))
     }
 
-    /// `words` are more arguments. The base is `base.raw` unless they name another.
+    /// Bakes `out.raw`, with `words` as further arguments. The base is `base.raw` unless `words` name another.
     pub fn try_bake(&self, node: &str, words: &str, settings: &[&str]) -> Outcome {
         let base = if words.contains("--base") {
             ""
@@ -69,10 +71,8 @@ impl Stock {
         let mut settings = settings.to_vec();
         settings.extend(programs.as_deref());
         settings.push("cluster.kubeletServing=selfSigned");
-        self.0.run(&with_settings(
-            &Vec::from_iter(words.split_whitespace()),
-            &settings,
-        ))
+        let words: Vec<_> = words.split_whitespace().collect();
+        self.0.run(&with_settings(&words, &settings))
     }
 
     /// Bakes `out.raw`, copies its files to `out/`, and returns the warnings.
@@ -111,16 +111,22 @@ impl Stock {
             .is_ok()
     }
 
-    /// `paths` has spaces between them.
+    /// Asserts that the last bake has none of the space-separated `paths`.
     #[track_caller]
     pub fn assert_gone(&self, paths: &str) {
-        let left = Vec::from_iter(paths.split_whitespace().filter(|it| self.has(it)));
+        let left: Vec<_> = paths
+            .split_whitespace()
+            .filter(|path| self.has(path))
+            .collect();
         assert!(left.is_empty(), "{left:?}");
     }
 
     #[track_caller]
     pub fn assert_there(&self, paths: &str) {
-        let gone = Vec::from_iter(paths.split_whitespace().filter(|it| !self.has(it)));
+        let gone: Vec<_> = paths
+            .split_whitespace()
+            .filter(|path| !self.has(path))
+            .collect();
         assert!(gone.is_empty(), "{gone:?}");
     }
 
@@ -131,8 +137,8 @@ impl Stock {
 
     /// Puts a file into an image, as the running node would have.
     pub fn plant(&self, image: &str, path: &str) {
-        let parents = Vec::from_iter(std::path::Path::new(path).ancestors().skip(1));
-        for dir in parents.iter().rev().map(|it| it.display()) {
+        let parents: Vec<_> = std::path::Path::new(path).ancestors().skip(1).collect();
+        for dir in parents.iter().rev().map(|parent| parent.display()) {
             self.sh(&format!("debugfs -R 'stat {dir}' {image} | grep Inode: || debugfs -w -R 'mkdir {dir}' {image}"));
         }
         self.sh(&format!(
@@ -140,7 +146,7 @@ impl Stock {
         ));
     }
 
-    /// Marks a package as installed.
+    /// Returns a script that marks a package as installed.
     pub fn package(name: &str, version: &str) -> String {
         format!(
             "mkdir -p var/lib/dpkg; printf 'Package: {name}\\nStatus: install ok installed\\nArchitecture: amd64\\nVersion: {version}\\n\\n' >>var/lib/dpkg/status\n"

@@ -1,4 +1,4 @@
-//! Settings that depend on the base, and the base's own.
+//! These tests cover settings that depend on the base, and what becomes of the base's own settings.
 
 use serde_json::{Value, json};
 
@@ -312,7 +312,7 @@ fn automatic_upgrades_are_frozen_by_the_kubeadm_starter_and_by_var_files() {
             project
                 .path(&format!("out/etc/systemd/system/{unit}"))
                 .read_link()
-                .is_ok_and(|it| it.ends_with("null"))
+                .is_ok_and(|target| target.ends_with("null"))
         })
     };
     let project = Project::empty();

@@ -13,7 +13,7 @@ use crate::support::Run;
 
 const WHOLE_ROOT: &str = "mkdir -p image/usr/bin image/bin image/sbin; echo root:x:0:0::/root:/bin/sh >image/etc/passwd; echo ID=debian >image/etc/os-release; cp bin/kubelet image/bin/sh; touch image/etc/fstab";
 
-/// The check, the node, the fault, and what the finding must say.
+/// Each row has the check, the node, a script that plants the fault, and what the finding must say.
 const FAULTS: &[(&str, &str, &str, &str)] = &[
     (
         "runtime-service",
@@ -259,7 +259,8 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
 
 fn certificate(from: i32, to: OffsetDateTime) -> String {
     let mut params = rcgen::CertificateParams::default();
-    (params.not_before, params.not_after) = (date_time_ymd(from, 1, 1), to);
+    params.not_before = date_time_ymd(from, 1, 1);
+    params.not_after = to;
     params
         .self_signed(&rcgen::KeyPair::generate().unwrap())
         .unwrap()
@@ -293,14 +294,15 @@ fn each_fault_fires_its_check_and_no_other() {
             "{node}"
         );
         plant(&project, fault);
-        // Each other check must see its fault with no record too, as in the last release's images.
+        // Each other check must also find its fault in an image that has no record.
         if *check != "record" {
             let with_record = findings(&project, &["--no-spec", "image"]);
             assert_has(&with_record[*check], &[says]);
             plant(&project, "rm image/etc/nodebake/record.json");
         }
         let found = findings(&project, &["--no-spec", "image"]);
-        assert_eq!(Vec::from_iter(found.keys()), [check], "{fault}: {found:?}");
+        let fired: Vec<_> = found.keys().collect();
+        assert_eq!(fired, [check], "{fault}: {found:?}");
         assert_has(&found[*check], &[says]);
     }
 }
@@ -319,7 +321,7 @@ fn every_check_has_a_planted_fault() {
         FAULTS
             .iter()
             .map(|(check, ..)| *check)
-            // These need a spec or a disk, and are planted in `against_spec`, `site::providers` and `sites::images`.
+            // These checks need a spec or a disk, so `against_spec`, `site::providers` and `sites::images` plant their faults.
             .chain(["spec", "provider", "mounts"])
             .collect()
     );

@@ -1,4 +1,4 @@
-//! What a real component says that it takes.
+//! This module lists the flags, gates and fields that a real component says it takes.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,7 +10,7 @@ use super::judge;
 use super::launch::Launch;
 use crate::support::{Run, lab, offline, repository};
 
-/// Each with its key in a node's settings.
+/// The name of each component, with its key in a node's settings.
 pub const COMPONENTS: [(&str, &str); 5] = [
     ("kubelet", "kubelet"),
     ("kube-proxy", "kubeProxy"),
@@ -21,7 +21,7 @@ pub const COMPONENTS: [(&str, &str); 5] = [
 
 #[derive(Clone)]
 pub struct Flag {
-    /// As `--help` names it. Empty for a switch.
+    /// The flag's type as `--help` names it, which is empty for a switch.
     pub kind: String,
     pub default: String,
 }
@@ -41,21 +41,23 @@ impl Listed {
         let stated =
             Regex::new(r#"\(default (?:"(.*?)"|\[(.*?)\]|(\S+?))\)(?:\s*$| \(DEPRECATED)"#)
                 .unwrap();
-        let headings = Vec::from_iter(heading.captures_iter(&help));
+        let headings: Vec<_> = heading.captures_iter(&help).collect();
         let flags = headings.iter().enumerate().map(|(index, found)| {
             let end = headings
                 .get(index + 1)
-                .map_or(help.len(), |it| it.get(0).unwrap().start());
+                .map_or(help.len(), |next| next.get(0).unwrap().start());
             let text = help[found.get(0).unwrap().end()..end]
                 .split("\n\n")
                 .next()
                 .unwrap();
-            let kind = found.get(2).map_or("", |it| it.as_str());
+            let kind = found.get(2).map_or("", |word| word.as_str());
             let default = stated
                 .captures(text)
-                .and_then(|it| it.iter().skip(1).flatten().next());
-            let default = default.map_or(zero_of(kind), |it| it.as_str()).to_owned();
-            // The API server would take it from a default route, and the judge has none.
+                .and_then(|groups| groups.iter().skip(1).flatten().next());
+            let default = default
+                .map_or(zero_of(kind), |value| value.as_str())
+                .to_owned();
+            // The API server would take this address from a default route, and the judge has none.
             let default = if &found[1] == "advertise-address" {
                 "10.77.0.11".into()
             } else {
@@ -69,7 +71,7 @@ impl Listed {
             flags: flags.collect(),
             gates: gates
                 .captures_iter(&help)
-                .map(|it| it[1].to_owned())
+                .map(|found| found[1].to_owned())
                 .collect(),
         }
     }
@@ -85,7 +87,7 @@ fn zero_of(kind: &str) -> &'static str {
     }
 }
 
-/// By path, the plain fields of a component's configuration, each with its default.
+/// Returns the default of each plain field of a component's configuration, by the field's path.
 pub fn fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
     let config = match &*launch.component {
         "kube-proxy" | "kube-scheduler" => {
@@ -94,12 +96,13 @@ pub fn fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
         "kubelet" => return kubelet_fields(minor, launch),
         _ => json!({}),
     };
-    let (mut pending, mut found) = (vec![(String::new(), config)], BTreeMap::new());
+    let mut pending = vec![(String::new(), config)];
+    let mut found = BTreeMap::new();
     while let Some((path, value)) = pending.pop() {
         match value {
             Value::Object(map) => pending.extend(
                 map.into_iter()
-                    .map(|(key, it)| (format!("{path}.{key}"), it)),
+                    .map(|(key, child)| (format!("{path}.{key}"), child)),
             ),
             Value::Null => {}
             // Before 1.22 the scheduler refuses the profiles that it writes itself.
@@ -110,22 +113,25 @@ pub fn fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
     found
 }
 
-/// The kubelet writes no configuration, so the names are those of nodebake's table. That it takes
-/// them shows in that it does not fall back to lenient decoding. From 1.29 its log has the defaults.
+/// The kubelet writes no configuration, so the field names come from nodebake's table. A name that it did not
+/// know would make it fall back to lenient decoding. From 1.29, its log has the defaults.
 fn kubelet_fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
     let number: u32 = minor[2..].parse().unwrap();
     let logged = judge::logged_config(minor, launch);
     let table = fs::read_to_string(repository("src/release/tables/kubelet-fields.txt")).unwrap();
     let fields = table
         .lines()
-        .filter(|it| !it.starts_with(['#', '=']) && !it.contains('*'));
+        .filter(|line| !line.starts_with(['#', '=']) && !line.contains('*'));
     let field = |line: &str| {
         let (path, changes) = line.split_once(' ').unwrap();
-        let mut changes = changes.split(' ').map(|it| it.split_once('=').unwrap());
+        let mut changes = changes
+            .split(' ')
+            .map(|change| change.split_once('=').unwrap());
         let (_, kind) = changes.rfind(|(since, _)| since.parse::<u32>().unwrap() <= number)?;
         let below = |value: &'_ Value, key: &str| {
             let mut entries = value.as_object()?.iter();
-            Some(entries.find(|it| it.0.eq_ignore_ascii_case(key))?.1.clone())
+            let (_, child) = entries.find(|(name, _)| name.eq_ignore_ascii_case(key))?;
+            Some(child.clone())
         };
         let default = path
             .split('.')
@@ -140,7 +146,8 @@ fn kubelet_fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
             "list" => json!([]),
             _ => return None,
         };
-        let is_alike = |it: &Value| std::mem::discriminant(it) == std::mem::discriminant(&zero);
+        let is_alike =
+            |value: &Value| std::mem::discriminant(value) == std::mem::discriminant(&zero);
         // With no default at hand, zero would not be one for a field that is a pointer.
         let may_be_zero =
             logged.is_null() && (kind != "int32" || !path.contains("Max") && !path.contains("max"));
@@ -151,6 +158,6 @@ fn kubelet_fields(minor: &str, launch: &Launch) -> BTreeMap<String, Value> {
     };
     let fields = fields
         .filter_map(field)
-        .filter(|it| !["kind", "apiVersion"].contains(&&*it.0));
+        .filter(|(path, _)| !["kind", "apiVersion"].contains(&path.as_str()));
     fields.collect()
 }

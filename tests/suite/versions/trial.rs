@@ -1,4 +1,4 @@
-//! One control-plane node, rendered with some overrides, and started by the real component.
+//! A trial renders one control-plane node with some overrides, and starts the real component on the result.
 
 use std::fs;
 
@@ -32,9 +32,9 @@ pub const FILES: [(&str, &str); 4] = [
 #[derive(Clone, Debug)]
 pub enum Override {
     Flag(String, String),
-    /// By its path.
+    /// A field of the component's configuration, named by its path.
     Field(String, Value),
-    /// In `cluster.featureGates`.
+    /// A feature gate in `cluster.featureGates`.
     Gate(String, bool),
 }
 
@@ -63,21 +63,19 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(minor: &str, component: &'static str) -> Self {
-        let (project, minor) = (Project::empty(), minor.to_owned());
         Self {
-            project,
-            minor,
+            project: Project::empty(),
+            minor: minor.to_owned(),
             component,
         }
     }
 
-    /// Into `out`.
+    /// Renders the node with these overrides into `out`.
     pub fn render(&self, overrides: &[Override]) -> Outcome {
-        let section = COMPONENTS
-            .iter()
-            .find(|it| it.0 == self.component)
-            .unwrap()
-            .1;
+        let (_, section) = COMPONENTS
+            .into_iter()
+            .find(|(component, _)| *component == self.component)
+            .unwrap();
         let mut spec = json!({
             "apiVersion": "nodebake/v1",
             "kubernetes": {"version": lab::version(&self.minor)},
@@ -87,8 +85,8 @@ impl Trial {
                 "files": FILES.map(|(path, content)| json!({"path": path, "content": content})),
             }},
         });
-        for it in overrides {
-            match it {
+        for change in overrides {
+            match change {
                 Override::Flag(name, value) => {
                     spec["nodes"]["cp1"][section]["extraArgs"][name] = json!(value)
                 }
@@ -107,7 +105,8 @@ impl Trial {
 
     pub fn launch(&self) -> Launch {
         let mut all = Launch::all(&self.project.path("out")).into_iter();
-        all.find(|it| it.component == self.component).unwrap()
+        all.find(|launch| launch.component == self.component)
+            .unwrap()
     }
 
     /// Starts what was last rendered. `Err` holds the component's output.
@@ -124,11 +123,11 @@ impl Trial {
             .push((self.project.path("out/etc/site"), "/etc/site".into()));
         let file = launch
             .flag("config")
-            .map(|it| self.project.path(&format!("out{it}")));
+            .map(|path| self.project.path(&format!("out{path}")));
         let read = |file| serde_saphyr::from_str(&fs::read_to_string(file).unwrap()).unwrap();
         let mut config: Value = file.as_ref().map(read).unwrap_or_default();
-        for it in overrides {
-            match it {
+        for change in overrides {
+            match change {
                 Override::Flag(name, value) => launch.args.push(format!("--{name}={value}")),
                 Override::Field(path, value) => put(&mut config, path, value.clone()),
                 Override::Gate(name, is_on)
@@ -141,8 +140,9 @@ impl Trial {
                 }
             }
         }
-        file.iter()
-            .for_each(|it| fs::write(it, config.to_string()).unwrap());
+        if let Some(file) = file {
+            fs::write(file, config.to_string()).unwrap();
+        }
         survives(&self.minor, &launch)
     }
 }

@@ -1,4 +1,4 @@
-//! Bakes into a synthetic disk, and has other programs read the result.
+//! These tests bake a synthetic disk, and other programs read the result.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -25,8 +25,7 @@ const FLEET: [(&str, &str, &str, &str); 4] = [
     ("d", "v1.23.0", "nssm", "containerd"),
 ];
 
-#[test(needs = [Base::NEEDS])]
-fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
+fn fleet_project() -> Project {
     let nodes = FLEET.map(|(name, version, manager, runtime)| {
         let mut node = json!({
             "kubernetes": {"version": version},
@@ -42,8 +41,37 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         }
         (name.to_owned(), node)
     });
-    let project = site::cluster("v1.23.0", "static", nodes.into_iter().collect());
-    // Large enough to take the way of real programs, past the serial channel.
+    site::cluster("v1.23.0", "static", nodes.into_iter().collect())
+}
+
+/// A bake over another node's image gives the paths and the registry that a bake over the base gives.
+fn check_bake_over_another_node(project: &Project) {
+    // 1.22 under nssm becomes 1.23 as a native service, with no kube-proxy and no files.
+    let settings = "--set=nodes.c={kubeProxy: {enabled: false}, files: []}";
+    for (base, output) in [("out/b.raw", "over.raw"), ("base.raw", "alone.raw")] {
+        project.ok(&["bake", "-n", "c", "--base", base, "-o", output, settings]);
+    }
+    let [over, alone] = ["over.raw", "alone.raw"].map(|image| Volume::of(project.path(image)));
+    let paths = |volume: &Volume| {
+        // fls also lists a removed name that lingers in a directory's slack.
+        let is_live = |path: &String| volume.details(path).contains("Is allocated\t\t\t: true");
+        volume
+            .paths()
+            .into_iter()
+            .filter(is_live)
+            .map(|path| path.to_lowercase())
+            .collect::<BTreeSet<_>>()
+    };
+    assert!(paths(&over).contains("/k/kubelet.exe"));
+    assert_eq!(paths(&over), paths(&alone));
+    assert_eq!(over.registry(), alone.registry());
+    check_link(&over, false);
+}
+
+#[test(needs = [Base::NEEDS])]
+fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
+    let project = fleet_project();
+    // The stand-in is large, so that nodebake copies it as it does a real program, and not over the serial channel.
     let kubelet = site::program(&"kubelet".repeat(100_000));
     project.write("bin/kubelet.exe", &kubelet);
     let base = Base::new(2);
@@ -52,12 +80,12 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
     base.write("etc/kubernetes/kubelet.conf", "another node's");
     base.build(&project.path("base.raw"));
     let before = Volume::of(project.path("base.raw"));
-    let base_bytes = fs::read(&before.0).unwrap();
+    let base_bytes = fs::read(&before.disk).unwrap();
 
     project.ok(&[
         "bake", "--all", "--base", "base.raw", "--format", "raw", "-o", "out",
     ]);
-    assert!(fs::read(&before.0).unwrap() == base_bytes);
+    assert!(fs::read(&before.disk).unwrap() == base_bytes);
     for (name, version, manager, runtime) in FLEET {
         let volume = Volume::of(project.path(&format!("out/{name}.raw")));
         check_link(&volume, version == "v1.22.8");
@@ -66,7 +94,11 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         assert_eq!(volume.text("/Windows/Temp/o'clock.txt"), name);
         let setup = if name == "d" { OWN_SETUP } else { THEIR_SETUP };
         assert_eq!(volume.text(SETUP_COMPLETE), format!("{HOOK}{setup}"));
-        let mut paths: Vec<_> = volume.paths().iter().map(|it| it.to_lowercase()).collect();
+        let mut paths: Vec<_> = volume
+            .paths()
+            .iter()
+            .map(|path| path.to_lowercase())
+            .collect();
         assert!(!paths.contains(&"/etc/kubernetes/kubelet.conf".into()));
         paths.sort();
         assert!(paths.windows(2).all(|pair| pair[0] != pair[1]), "{paths:?}");
@@ -82,30 +114,11 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
         "-o",
         "again.raw",
     ]);
-    let [once, twice] = ["out/a.raw", "again.raw"].map(|it| fs::read(project.path(it)).unwrap());
+    let [once, twice] =
+        ["out/a.raw", "again.raw"].map(|image| fs::read(project.path(image)).unwrap());
     assert!(once == twice, "the second bake changed the image");
 
-    // 1.22 under nssm becomes 1.23 as a native service, with no kube-proxy and no files.
-    let settings = "--set=nodes.c={kubeProxy: {enabled: false}, files: []}";
-    for (base, output) in [("out/b.raw", "over.raw"), ("base.raw", "alone.raw")] {
-        project.ok(&["bake", "-n", "c", "--base", base, "-o", output, settings]);
-    }
-    let [over, alone] = ["over.raw", "alone.raw"].map(|it| Volume::of(project.path(it)));
-    let paths = |volume: &Volume| {
-        // fls also lists a removed name that lingers in a directory's slack.
-        let is_live = |path: &String| volume.details(path).contains("Is allocated\t\t\t: true");
-        BTreeSet::from_iter(
-            volume
-                .paths()
-                .into_iter()
-                .filter(is_live)
-                .map(|it| it.to_lowercase()),
-        )
-    };
-    assert!(paths(&over).contains("/k/kubelet.exe"));
-    assert_eq!(paths(&over), paths(&alone));
-    assert_eq!(over.registry(), alone.registry());
-    check_link(&over, false);
+    check_bake_over_another_node(&project);
 }
 
 fn check_link(volume: &Volume, is_wanted: bool) {
@@ -114,13 +127,13 @@ fn check_link(volume: &Volume, is_wanted: bool) {
         return;
     }
     let details = volume.details(LINK);
-    let lines: Vec<_> = details.lines().map(|it| it.replace('\t', "")).collect();
+    let lines: Vec<_> = details.lines().map(|line| line.replace('\t', "")).collect();
     for line in [
         "Tag: 0xa000000c",
         r"Substitute name: \??\C:\etc\kubernetes\pki\",
         r"Print name: C:\etc\kubernetes\pki\",
     ] {
-        assert!(lines.iter().any(|it| it == line), "{line}: {details}");
+        assert!(lines.iter().any(|found| found == line), "{line}: {details}");
     }
     assert!(
         details.contains("$I30") && details.contains("FILE_ATTRIBUTE_FLAG_REPARSE_POINT"),
@@ -129,7 +142,8 @@ fn check_link(volume: &Volume, is_wanted: bool) {
 }
 
 fn check_registry(volume: &Volume, before: &Volume, manager: &str, runtime: &str) {
-    let (registry, before) = (volume.registry(), before.registry());
+    let registry = volume.registry();
+    let before = before.registry();
     let value = |path: &str| {
         let found = registry.get(&format!("/controlset002/{path}"));
         found
@@ -145,10 +159,9 @@ fn check_registry(volume: &Volume, before: &Volume, manager: &str, runtime: &str
             assert_eq!(value("imagepath"), r"EXPAND_SZ C:\k\nssm.exe");
             assert!(value("parameters/application").ends_with(r"\powershell.exe"));
             assert_eq!(value("parameters/appexit/"), "SZ Restart");
-            let script = value("parameters/appparameters")
+            let (_, script) = value("parameters/appparameters")
                 .split_once("-File C:")
-                .unwrap()
-                .1;
+                .unwrap();
             assert!(
                 volume
                     .text(&script.replace('\\', "/"))
@@ -174,7 +187,7 @@ fn check_registry(volume: &Volume, before: &Volume, manager: &str, runtime: &str
     );
     let path = "control/session manager/environment/path";
     assert_eq!(value(path), format!(r"EXPAND_SZ {BASE_PATH};C:\k"));
-    // The base's build needs this one, and none of the other builds'.
+    // The base's Windows build needs this override, and must get none of those for other builds.
     let fix = "policies/microsoft/featuremanagement/overrides/520997518";
     assert_eq!(value(fix), "DWORD 0x00000001");
     let software = volume.hive("WINDOWS/system32/config/SOFTWARE");
@@ -277,7 +290,7 @@ fn a_grown_disk_gets_containerd_and_hears_of_a_pause_image_for_another_build() {
         volume
             .paths()
             .iter()
-            .filter(|it| it.starts_with("/nodebake/images/"))
+            .filter(|path| path.starts_with("/nodebake/images/"))
             .count(),
         2
     );

@@ -1,4 +1,4 @@
-//! Makes a disk that looks like an installed Windows, with no file from Windows in it.
+//! This module makes a disk that looks like an installed Windows, with no file from Windows in it.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -9,17 +9,19 @@ use super::readers::Volume;
 use crate::support::Need::{self, All, Tool};
 use crate::support::{Project, Run};
 
-/// Where the Windows partition starts, behind a small NTFS one, as a recovery partition is.
+/// The offset of the Windows partition. A small NTFS partition comes before it, as a recovery partition would.
 pub const START: u64 = 9 << 20;
 const SIZE: u64 = 64 << 20;
 pub const SYSTEM: &str = "WINDOWS/system32/config/system";
 pub const BASE_PATH: &str = r"%SystemRoot%\system32;%SystemRoot%";
 
 /// The files of a volume. Change them before [`Self::build`].
-pub struct Base(pub Project);
+pub struct Base {
+    pub project: Project,
+}
 
 impl Base {
-    /// What making, baking and reading a Windows disk takes.
+    /// The tools that make, bake and read a Windows disk.
     pub const NEEDS: Need = All(&[
         Tool("mkntfs"),
         Tool("wimlib-imagex"),
@@ -32,9 +34,11 @@ impl Base {
         Tool("reglookup"),
     ]);
 
-    /// Server 2025, generalised. The control set that is not `current` is there too.
+    /// Makes a generalised Windows Server 2025 with two control sets, of which `current` is in use.
     pub fn new(current: u32) -> Self {
-        let base = Self(Project::empty());
+        let base = Self {
+            project: Project::empty(),
+        };
         let path: String = format!("{BASE_PATH}\0")
             .bytes()
             .map(|byte| format!("{byte:02x},00,"))
@@ -77,12 +81,12 @@ impl Base {
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        self.0.write(&format!("tree/{path}"), content)
+        self.project.write(&format!("tree/{path}"), content)
     }
 
     /// Sets one word of the SYSTEM hive's header.
     pub fn change_header(&self, offset: usize, word: u32, fix_checksum: bool) {
-        let mut hive = fs::read(self.0.path("tree").join(SYSTEM)).unwrap();
+        let mut hive = fs::read(self.project.path("tree").join(SYSTEM)).unwrap();
         put(&mut hive, offset, &[word]);
         if fix_checksum {
             seal(&mut hive);
@@ -98,10 +102,8 @@ impl Base {
             }
             text += &format!("[\\{key}]\n{values}\n\n");
         }
-        let (hive, changes) = (
-            self.write(path, empty_hive()),
-            self.0.write("keys.reg", text),
-        );
+        let hive = self.write(path, empty_hive());
+        let changes = self.project.write("keys.reg", text);
         Command::new("hivexregedit")
             .arg("--merge")
             .args([hive, changes])
@@ -114,11 +116,11 @@ impl Base {
             Command::new("sh")
                 .args(["-ec", line, "-"])
                 .arg(output)
-                .current_dir(self.0.root())
+                .current_dir(self.project.root())
                 .succeeds()
         };
-        self.0.write("keep-all.ini", "[ExclusionList]\n");
-        self.0.write(
+        self.project.write("keep-all.ini", "[ExclusionList]\n");
+        self.project.write(
             "table",
             format!(
                 "label: gpt\nstart=2048,size=8MiB\nstart={},size={}\n",
@@ -150,19 +152,19 @@ fn word(text: &[u8; 4]) -> u32 {
 }
 
 fn seal(hive: &mut [u8]) {
-    let sum = hive[..508]
-        .as_chunks()
-        .0
-        .iter()
-        .fold(0, |sum, it| sum ^ word(it));
+    let (chunks, _) = hive[..508].as_chunks();
+    let sum = chunks.iter().fold(0, |sum, chunk| sum ^ word(chunk));
     put(hive, 508, &[sum]);
 }
 
-/// A header, and one bin with a root key, its security cell and free space.
+/// Returns a hive with a header and one bin, which holds a root key, its security cell and free space.
 fn empty_hive() -> Vec<u8> {
     const NONE: u32 = u32::MAX;
     const BIN: usize = 4096;
-    let (root, security, free) = (0x20, 0x78, 0xa8);
+    // These are the offsets of the cells in the bin.
+    let root = 0x20;
+    let security = 0x78;
+    let free = 0xa8;
     let used = |size: u32| size.wrapping_neg();
     let mut hive = vec![0; 2 * BIN];
     put(

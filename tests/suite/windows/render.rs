@@ -1,4 +1,4 @@
-//! The tree, the plan, and the specs that are refused.
+//! These tests cover a Windows node's tree and plan, and the specs that nodebake refuses.
 
 use std::fs;
 use std::process::Command;
@@ -95,7 +95,8 @@ fn the_link_is_planned_below_1_23_only() {
 fn the_plan_marks_what_waits_for_first_boot_and_shows_no_token() {
     let project = site::rendered("v1.34.3", "static", json!({}));
     let plan = project.ok(&["plan"]);
-    let marked = |mark: &str| -> Vec<_> { plan.lines().filter(|it| it.contains(mark)).collect() };
+    let marked =
+        |mark: &str| -> Vec<_> { plan.lines().filter(|line| line.contains(mark)).collect() };
     let deferred = marked("(deferred to first boot)").concat();
     assert!(deferred.contains("dynamic ports to 34000-65535") && deferred.contains("Defender"));
     assert!(
@@ -105,13 +106,8 @@ fn the_plan_marks_what_waits_for_first_boot_and_shows_no_token() {
         "{plan}"
     );
     let kubeconfig = project.read("out/etc/kubernetes/bootstrap-kubelet.conf");
-    let token = kubeconfig
-        .split_once("token: ")
-        .unwrap()
-        .1
-        .lines()
-        .next()
-        .unwrap();
+    let (_, rest) = kubeconfig.split_once("token: ").unwrap();
+    let token = rest.lines().next().unwrap();
     assert!(!plan.contains(token) && !project.read("out/nodebake/apply.ps1").contains(token));
 }
 
@@ -256,7 +252,7 @@ fn a_bundle_without_the_pause_image_is_refused() {
     );
 }
 
-/// Has Linux builds judge the services' arguments and files, less the drive and what only Windows has.
+/// Has the Linux builds judge the services' arguments and files, without the drive letter and the Windows-only settings.
 fn judge_minor(minor: &str) {
     let version = lab::version(minor);
     let settings = |runtime| json!({"runtime": runtime, "address": "10.0.0.5", "labels": {"a": "b"}, "taints": ["os=windows:NoSchedule"]});
