@@ -65,7 +65,7 @@ fn patch_turns_the_old_tree_into_the_new_one() {
     ]);
     super::plant(
         &project,
-        "! diff -rq --no-dereference out/w1 new; patch -d out/w1 -p1 <change.diff; diff -r --no-dereference -x record.json -x inventory out/w1 new",
+        "if diff -rq --no-dereference out/w1 new; then exit 1; fi; patch -d out/w1 -p1 <change.diff; diff -r --no-dereference -x record.json -x inventory out/w1 new",
     );
 }
 
