@@ -114,10 +114,10 @@ impl<'a> Http<'a> {
             };
             let proxy = url::proxy(&uri)?;
             let place = match &proxy {
-                Some(it) => format!(
+                Some(proxy) => format!(
                     "{place}, through the proxy {}:{} that the environment names",
-                    it.host(),
-                    it.port()
+                    proxy.host(),
+                    proxy.port()
                 ),
                 None => place,
             };
@@ -276,7 +276,7 @@ impl Reply {
     fn encoding(&self) -> Option<String> {
         let stated = self
             .header("content-encoding")
-            .filter(|it| !it.eq_ignore_ascii_case("identity"));
+            .filter(|encoding| !encoding.eq_ignore_ascii_case("identity"));
         stated.map(str::to_owned)
     }
 

@@ -53,7 +53,7 @@ impl PulledImage {
 
     pub fn blobs(&self) -> BTreeSet<Digest> {
         let builds = self.builds.iter();
-        let blobs = builds.flat_map(|it| it.layers.iter().chain([&it.manifest, &it.config]));
+        let blobs = builds.flat_map(|build| build.layers.iter().chain([&build.manifest, &build.config]));
         blobs.cloned().collect()
     }
 
@@ -146,7 +146,7 @@ fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<(Digest, Option<Plat
     );
     Ok(suitable
         .iter()
-        .map(|it| (it.digest.clone(), it.platform.clone()))
+        .map(|entry| (entry.digest.clone(), entry.platform.clone()))
         .collect())
 }
 

@@ -45,7 +45,7 @@ impl Remote {
     pub fn resource(written: &str) -> Self {
         let is_file = [".yaml", ".yml", ".json"]
             .iter()
-            .any(|it| url::shown(written).ends_with(it));
+            .any(|ending| url::shown(written).ends_with(ending));
         match written.parse().ok().filter(|_| is_file) {
             Some(address) => Self::manifest(&address, None),
             None => Self::kustomization(written),
@@ -53,13 +53,13 @@ impl Remote {
     }
 
     pub fn chart(chart: &str, repository: Option<&Url>, version: &str) -> Self {
-        let home = repository.map(|it| format!("{}/", it.0.trim_end_matches('/')));
+        let home = repository.map(|url| format!("{}/", url.0.trim_end_matches('/')));
         let mut args = vec![format!("--version={version}")];
-        args.extend(repository.map(|it| format!("--repo={it}")));
+        args.extend(repository.map(|url| format!("--repo={url}")));
         // As for images, a registry on this machine need not have TLS.
         let registry = chart
             .strip_prefix("oci://")
-            .and_then(|it| url::parse(&format!("http://{it}")).ok());
+            .and_then(|address| url::parse(&format!("http://{address}")).ok());
         args.extend(
             registry
                 .filter(url::is_loopback)
@@ -76,7 +76,7 @@ impl Remote {
         let picks = |pair: &&str| {
             ["ref=", "v=", "version="]
                 .iter()
-                .any(|it| pair.starts_with(it))
+                .any(|prefix| pair.starts_with(prefix))
         };
         let query = Vec::from_iter(query.split('&').filter(picks)).join("&");
         let start = match start.split_once("://") {
@@ -84,7 +84,7 @@ impl Remote {
                 let login = rest
                     .split('/')
                     .next()
-                    .and_then(|it| it.rfind('@'))
+                    .and_then(|authority| authority.rfind('@'))
                     .map_or(0, |at| at + 1);
                 format!("{scheme}://{}", rest.get(login..).unwrap_or_default())
             }
@@ -113,7 +113,7 @@ impl Remote {
                 let scratch = Scratch::for_sockets()?;
                 let mut command = Command::new("helm");
                 command.arg("pull").arg("--destination").arg(scratch.path());
-                command.args(ca.iter().flat_map(|it| [Path::new("--ca-file"), it]));
+                command.args(ca.iter().flat_map(|file| [Path::new("--ca-file"), file]));
                 run(command.args(args))?;
                 let archive = std::fs::read_dir(scratch.path())?
                     .next()

@@ -101,7 +101,7 @@ impl<'a> Session<'a> {
                 mirrors.registries.get(&registry).map(ToString::to_string)
             }
             NeededDownload::Packages(set) => (set.files.iter())
-                .map(|it| (mirrors.for_packages(&it.url), &it.url))
+                .map(|file| (mirrors.for_packages(&file.url), &file.url))
                 .find(|(mirrored, own)| mirrored != *own)
                 .and_then(|(mirrored, _)| {
                     Some(url::parse(&mirrored).ok()?.origin().ascii_serialization())
@@ -110,7 +110,7 @@ impl<'a> Session<'a> {
         };
         mirror.map_or_else(
             || needed.to_string(),
-            |it| format!("{needed} from {}", url::shown(&it)),
+            |mirror| format!("{needed} from {}", url::shown(&mirror)),
         )
     }
 
@@ -163,7 +163,7 @@ impl<'a> Session<'a> {
             .artifacts
             .ca
             .as_ref()
-            .map(|it| self.spec.host_path(it));
+            .map(|path| self.spec.host_path(path));
         let download = || remote.download(self.network()?, ca.as_deref());
         let digest = match known {
             Some(digest) => {
@@ -213,7 +213,7 @@ impl<'a> Session<'a> {
         let digest = set.digest();
         Ok(Fetched {
             path: self.cache.path(&digest).parent().map(Into::into),
-            blobs: set.files.iter().map(|it| it.digest.clone()).collect(),
+            blobs: set.files.iter().map(|file| file.digest.clone()).collect(),
             digest,
         })
     }

@@ -16,7 +16,7 @@ pub struct Awaited<T>(Receiver<T>);
 impl<T: Send + 'static> Awaited<T> {
     fn start(mut items: impl Iterator<Item = T> + Send + 'static) -> Result<Self> {
         let (sender, receiver) = sync_channel(4);
-        thread::Builder::new().spawn(move || items.try_for_each(|it| sender.send(it).ok()))?;
+        thread::Builder::new().spawn(move || items.try_for_each(|item| sender.send(item).ok()))?;
         Ok(Self(receiver))
     }
 

@@ -111,7 +111,7 @@ section! {
 impl Mirrors {
     /// Where to download from in place of a package repository's `url`. The longest match wins.
     pub fn for_packages(&self, url: &str) -> String {
-        let bare = |url: &'_ str| url.split_once("://").map_or(url, |it| it.1).to_owned();
+        let bare = |url: &'_ str| url.split_once("://").map_or(url, |parts| parts.1).to_owned();
         let path = bare(url);
         let found = self.packages.iter().filter_map(|(start, mirror)| {
             let rest = path.strip_prefix(bare(start).trim_end_matches('/'))?;

@@ -26,7 +26,7 @@ pub fn of_node<'a>(
     groups: &'a BTreeMap<String, Tree>,
 ) -> Result<Vec<&'a Tree>> {
     let listed = node.get("groups").or_else(|| defaults?.get("groups"));
-    let Some(Kind::List(listed)) = listed.map(|it| &it.kind) else {
+    let Some(Kind::List(listed)) = listed.map(|tree| &tree.kind) else {
         return Ok(Vec::new());
     };
     let find = |item: &Tree| {
@@ -65,17 +65,17 @@ fn contradiction<'a>(
     let (Kind::Map(lower), Kind::Map(upper)) = (&first.kind, &second.kind) else {
         return as_wholes(first, second, own);
     };
-    if own.is_some_and(|it| !matches!(it.kind, Kind::Map(_))) {
+    if own.is_some_and(|own| !matches!(own.kind, Kind::Map(_))) {
         return None;
     }
     lower.iter().find_map(|(key, first)| {
-        let (second, own) = (upper.get(key)?, own.and_then(|it| it.get(key)));
+        let (second, own) = (upper.get(key)?, own.and_then(|own| own.get(key)));
         let (keys, first, second) = match key == "files" {
-            true => files(first).find_map(|(path, it)| {
+            true => files(first).find_map(|(path, file)| {
                 as_wholes(
-                    it,
+                    file,
                     file_at(second, path)?,
-                    own.and_then(|it| file_at(it, path)),
+                    own.and_then(|own| file_at(own, path)),
                 )
             })?,
             false => contradiction(first, second, own)?,

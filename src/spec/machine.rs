@@ -44,7 +44,7 @@ parsed!(PasswordHash(String), |text| {
     }
 });
 parsed!(ProxyUrl(String), |text| {
-    let url = web_url(text).filter(|it| it.path() == "/" && it.query().is_none());
+    let url = web_url(text).filter(|url| url.path() == "/" && url.query().is_none());
     match url.is_some() && only(text, "-._~:/%@[]!$&'()*+,;=") {
         true => Ok(text.to_owned()),
         false => Err("this is not a proxy's URL, such as http://proxy.example.org:3128; write other characters of a password as %XX".into()),
@@ -58,7 +58,7 @@ fn has_public_key(line: &str) -> bool {
         let bytes = BASE64_STANDARD.decode(key).unwrap_or_default();
         let (mut rest, mut fields) = (&bytes[..], Vec::new());
         while let Some((field, after)) = (rest.split_first_chunk())
-            .and_then(|(length, it)| it.split_at_checked(u32::from_be_bytes(*length) as usize))
+            .and_then(|(length, after)| after.split_at_checked(u32::from_be_bytes(*length) as usize))
         {
             fields.push(field);
             rest = after;

@@ -118,7 +118,7 @@ impl Spec {
             (_, rest) = (dir.pop(), below);
         }
         Some(dir.join(rest))
-            .filter(|it| it != Path::new(""))
+            .filter(|path| path != Path::new(""))
             .unwrap_or(".".into())
     }
 
@@ -180,9 +180,9 @@ impl Spec {
         let shared = match keys {
             ["nodes", _, rest @ ..] if !rest.is_empty() => (lower.iter())
                 .map(|start| [start, rest].concat())
-                .find(|it| {
-                    self.written(it)
-                        .is_some_and(|it| Some(it) == self.written(keys))
+                .find(|candidate| {
+                    self.written(candidate)
+                        .is_some_and(|value| Some(value) == self.written(keys))
                 }),
             _ => None,
         };
@@ -197,7 +197,7 @@ impl Spec {
             unread == own
                 || unread
                     .split_last()
-                    .is_some_and(|it| it.1 == own && !own.is_empty())
+                    .is_some_and(|split| split.1 == own && !own.is_empty())
         };
         match self.unread.iter().any(follows) {
             true => BadInput(Vec::new()).into(),

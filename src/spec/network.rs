@@ -23,7 +23,7 @@ parsed!(
     Interface(String),
     |text| {
         let bytes = Vec::from_iter(text.split([':', '-']));
-        let is_byte = |it: &&str| it.len() == 2 && it.bytes().all(|c| c.is_ascii_hexdigit());
+        let is_byte = |part: &&str| part.len() == 2 && part.bytes().all(|c| c.is_ascii_hexdigit());
         match text.parse::<Name>() {
             _ if bytes.len() == 6 && bytes.iter().all(is_byte) => Ok(bytes.join(":").to_lowercase()),
             Ok(name) => Ok(name.0),

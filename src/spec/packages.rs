@@ -25,7 +25,7 @@ checked_text!(
 
 /// apt takes a name that ends in `-` for one to remove.
 fn is_name(text: &str) -> bool {
-    let is_file = [".deb", ".rpm"].iter().any(|it| text.ends_with(it));
+    let is_file = [".deb", ".rpm"].iter().any(|ending| text.ends_with(ending));
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && only(text, "+-._")
         && !text.ends_with('-')

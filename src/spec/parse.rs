@@ -58,7 +58,7 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
     }
     let defaults = root.get_mut("defaults").filter(is_stated).cloned();
     let mut groups = BTreeMap::new();
-    if let Some(Kind::Map(stated)) = root.get_mut("groups").map(|it| &mut it.kind) {
+    if let Some(Kind::Map(stated)) = root.get_mut("groups").map(|tree| &mut tree.kind) {
         for (name, group) in stated {
             if group.kind == Kind::Null {
                 *group = Tree::empty_map(&group.origin);
@@ -73,7 +73,7 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
             groups.insert(name.clone(), group.clone());
         }
     }
-    let Some(Kind::Map(nodes)) = root.get_mut("nodes").map(|it| &mut it.kind) else {
+    let Some(Kind::Map(nodes)) = root.get_mut("nodes").map(|tree| &mut tree.kind) else {
         return Ok(());
     };
     nodes.retain(|_, node| node.kind != Kind::Null);
@@ -109,9 +109,9 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
 
 /// With `network.prefixLength`, the interface gets the node's own address.
 fn give_addresses(node: &mut Tree) {
-    let texts = |keys: &[&str]| match node.at(keys).map(|it| (&it.kind, it.text())) {
+    let texts = |keys: &[&str]| match node.at(keys).map(|tree| (&tree.kind, tree.text())) {
         Some((Kind::List(items), _)) => items.iter().filter_map(Tree::text).collect(),
-        other => Vec::from_iter(other.and_then(|it| it.1)),
+        other => Vec::from_iter(other.and_then(|found| found.1)),
     };
     let (addresses, lengths) = (texts(&["address"]), texts(&["network", "prefixLength"]));
     if texts(&["network", "addresses"]).is_empty()

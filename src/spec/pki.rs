@@ -81,7 +81,7 @@ pub fn age_key(text: &str) -> Option<Box<dyn age::Recipient>> {
     let classic = text
         .parse::<age::x25519::Recipient>()
         .ok()
-        .map(|it| Box::new(it) as _);
+        .map(|recipient| Box::new(recipient) as _);
     classic.or_else(|| Some(Box::new(text.parse::<age::pq::Recipient>().ok()?) as _))
 }
 

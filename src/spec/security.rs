@@ -12,8 +12,8 @@ use super::section::{record, section};
 keywords! { PodLevel { Privileged = "privileged", Baseline = "baseline", Restricted = "restricted" } }
 
 checked_text!(Issuer, "an https:// URL with no query", |text| {
-    let url = web_url(text).filter(|it| it.scheme() == "https" && it.username().is_empty());
-    url.is_some_and(|it| it.query().is_none() && it.fragment().is_none())
+    let url = web_url(text).filter(|url| url.scheme() == "https" && url.username().is_empty());
+    url.is_some_and(|url| url.query().is_none() && url.fragment().is_none())
 });
 
 section! {

@@ -169,7 +169,7 @@ impl<'a> Apt<'a> {
                 format!("E: Version '{version}' for '{name}' was not found"),
             ];
             said.lines()
-                .any(|line| complaints.iter().any(|it| it == line))
+                .any(|line| complaints.iter().any(|complaint| complaint == line))
         };
         Ok(match self.shop.request.install.iter().find(is_unknown) {
             Some(wanted) => {

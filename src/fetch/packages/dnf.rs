@@ -37,7 +37,7 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
             .or_else(|said| Err(dnf.explain(&said)?))
     };
     if shop.request.upgrade {
-        let fixed = wanted.iter().filter_map(|it| it.split_once('='));
+        let fixed = wanted.iter().filter_map(|package| package.split_once('='));
         download(
             "upgrade",
             fixed.map(|(name, _)| format!("--exclude={name}")).collect(),
@@ -46,7 +46,7 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
     if !wanted.is_empty() {
         download(
             "install",
-            wanted.iter().map(|it| it.replacen('=', "-", 1)).collect(),
+            wanted.iter().map(|package| package.replacen('=', "-", 1)).collect(),
         )?;
     }
     let paths = fs::read_dir(&folder)?.map(|entry| Ok(entry?.path()));
@@ -55,7 +55,7 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
     query.extend(
         paths
             .iter()
-            .filter_map(|it| Some(it.file_stem()?.to_str()?.to_owned())),
+            .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned())),
     );
     let urls = match paths.is_empty() {
         true => String::new(),
@@ -69,9 +69,9 @@ impl<'a> Dnf<'a> {
         let release = OsRelease::read(shop.from.base)?;
         let version = release
             .get("VERSION_ID")
-            .and_then(|it| it.split('.').next());
+            .and_then(|id| id.split('.').next());
         let version = version
-            .filter(|it| it.parse::<u32>().is_ok())
+            .filter(|major| major.parse::<u32>().is_ok())
             .unwrap_or("0");
         let arch = match shop.from.arch {
             Arch::Amd64 => "x86_64",
@@ -85,7 +85,7 @@ impl<'a> Dnf<'a> {
         ];
         let repos = dnf_repos::rewritten(
             shop,
-            variables.map(|(name, it)| (name.into(), it.into())).into(),
+            variables.map(|(name, value)| (name.into(), value.into())).into(),
         )?;
         if repos.is_empty() {
             return Err(shop.fault(
@@ -146,10 +146,10 @@ impl<'a> Dnf<'a> {
         let shop = self.shop;
         let unmatched = said
             .lines()
-            .find_map(|it| it.strip_prefix("Error: Unable to find a match: "));
+            .find_map(|line| line.strip_prefix("Error: Unable to find a match: "));
         let is_unknown = |wanted: &&String| {
-            (unmatched.iter().flat_map(|it| it.split(' ')))
-                .any(|it| it == wanted.replacen('=', "-", 1))
+            (unmatched.iter().flat_map(|names| names.split(' ')))
+                .any(|name| name == wanted.replacen('=', "-", 1))
         };
         Ok(
             if let Some(wanted) = shop.request.install.iter().find(is_unknown) {

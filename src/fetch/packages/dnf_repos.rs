@@ -36,7 +36,7 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
     }
     let mut files = Vec::new();
     for file in base.entries("/etc/yum.repos.d")? {
-        if shop.from.settings.base_repositories && file.extension().is_some_and(|it| it == "repo") {
+        if shop.from.settings.base_repositories && file.extension().is_some_and(|extension| extension == "repo") {
             let name = format!("{} in the base", file.display());
             files.push((name, base.text(&file)?.unwrap_or_default(), None));
         }
@@ -46,7 +46,7 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
             .settings
             .url
             .iter()
-            .map(|it| format!("[extra]\nbaseurl={it}\n"));
+            .map(|url| format!("[extra]\nbaseurl={url}\n"));
         let (name, text) = extra
             .file
             .unwrap_or(("osPackages.repositories".into(), url.collect()));
@@ -58,7 +58,7 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
             variables.get(&found[1]).cloned().unwrap_or_default()
         });
         for (id, repo) in parse(shop, &name, &text)? {
-            let key = key.as_ref().map(|it| format!("file://{}", it.display()));
+            let key = key.as_ref().map(|path| format!("file://{}", path.display()));
             let id = id.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
             let lines = section(shop, &name, &repo, key)?;
             sections.extend(lines.map(|lines| format!("[{id}-{}]\n{lines}", sections.len())));
@@ -96,7 +96,7 @@ fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Rep
     });
     let is_enabled = |repo: &Repo| {
         repo.get("enabled")
-            .is_none_or(|it| nodebake_core::values::switch(it) != Some(false))
+            .is_none_or(|value| nodebake_core::values::switch(value) != Some(false))
     };
     Ok(repos.filter(|(_, repo)| is_enabled(repo)).collect())
 }
@@ -112,8 +112,8 @@ fn section(
         let words = repo
             .get(field)
             .into_iter()
-            .flat_map(|it| it.split([',', ' ', '\t', '\n']));
-        Vec::from_iter(words.filter(|it| !it.is_empty()))
+            .flat_map(|value| value.split([',', ' ', '\t', '\n']));
+        Vec::from_iter(words.filter(|word| !word.is_empty()))
     };
     let first = |field| words(field).into_iter().find(|url| is_plain_web(url));
     let list = ["metalink", "mirrorlist"]
@@ -143,7 +143,7 @@ fn section(
     .into_iter()
     .chain(kept);
     let lines = fields
-        .filter(|it| !it.1.is_empty())
+        .filter(|field| !field.1.is_empty())
         .map(|(name, value)| format!("{name}={value}\n"));
     Ok(Some(lines.collect()))
 }

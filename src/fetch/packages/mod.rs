@@ -52,7 +52,7 @@ impl Fetcher<'_> {
             Mode::Update => Vec::new(),
             Mode::Use | Mode::Check => self.known_sets(&request)?,
         };
-        if let Some(set) = known.iter().find(|it| it.request == request) {
+        if let Some(set) = known.iter().find(|set| set.request == request) {
             return Ok(Choice::Made(set.clone()));
         }
         let forbidding = match self.options {
@@ -65,7 +65,7 @@ impl Fetcher<'_> {
         let remedy = "run `nodebake fetch --base IMAGE` online, and commit nodebake.lock";
         if let Some(other) = known
             .first()
-            .filter(|_| known.iter().all(|it| it.request.base != request.base))
+            .filter(|_| known.iter().all(|set| set.request.base != request.base))
         {
             let (lock, system) = (self.lock_path(), &other.request.system);
             let cause = format!(

@@ -47,7 +47,7 @@ pub fn is_installed(program: &str) -> bool {
 
 /// A login would end up in the lock file.
 pub fn is_plain_web(url: &str) -> bool {
-    web_url(url).is_some_and(|it| !it.authority().contains('@'))
+    web_url(url).is_some_and(|parsed| !parsed.authority().contains('@'))
         && !url.contains(char::is_whitespace)
 }
 
@@ -60,7 +60,7 @@ impl<'a> Workshop<'a> {
     ) -> Result<Self> {
         let scratch = Scratch::roomy()?;
         ensure!(
-            scratch.path().to_str().is_some_and(|it| only(it, "/._+-")),
+            scratch.path().to_str().is_some_and(|path| only(path, "/._+-")),
             "apt and dnf cannot work in {}; set TMPDIR to a folder with a plain name",
             scratch.path().display()
         );
@@ -97,7 +97,7 @@ impl<'a> Workshop<'a> {
     pub fn copy_files(&self, dir: &str, to: &str) -> Result<()> {
         self.folder(to)?;
         for file in self.from.base.entries(dir)? {
-            let name = file.file_name().and_then(|it| it.to_str());
+            let name = file.file_name().and_then(|name| name.to_str());
             if let Some((name, bytes)) = name.zip(self.from.base.bytes(&file)?) {
                 self.write(&format!("{to}/{name}"), bytes)?;
             }
@@ -127,9 +127,9 @@ impl<'a> Workshop<'a> {
         let (spec, mut extras) = (self.fetcher.spec, Vec::new());
         for settings in &self.from.settings.repositories {
             let is_ours = |path: &Path| {
-                extensions.iter().any(|it| {
+                extensions.iter().any(|extension| {
                     path.extension()
-                        .is_some_and(|own| own.eq_ignore_ascii_case(it))
+                        .is_some_and(|own| own.eq_ignore_ascii_case(extension))
                 })
             };
             let file = match &settings.file {
@@ -165,7 +165,7 @@ impl<'a> Workshop<'a> {
     pub fn mirror(&self, url: &str) -> String {
         let mirror = self.fetcher.spec.artifacts.mirrors.for_packages(url);
         if mirror != url {
-            let pair = [&mirror, url].map(|it| format!("{}/", it.trim_end_matches('/')));
+            let pair = [&mirror, url].map(|address| format!("{}/", address.trim_end_matches('/')));
             self.mirrored.borrow_mut().push(pair.into());
         }
         mirror
@@ -215,12 +215,12 @@ impl<'a> Workshop<'a> {
             request
                 .install
                 .iter()
-                .any(|it| it.starts_with(&format!("{name}=")))
+                .any(|wanted| wanted.starts_with(&format!("{name}=")))
         };
         let held = request.hold.iter().filter(move |name| !is_pinned(name));
         let held = held.filter_map(|name| self.from.installed.find(name));
         (request.install.iter().cloned())
-            .chain(held.map(|it| format!("{}={}", it.name, it.version)))
+            .chain(held.map(|package| format!("{}={}", package.name, package.version)))
     }
 
     pub fn run(&self, command: &mut Command, variables: &[(&str, &Path)]) -> Result<Said> {
@@ -231,7 +231,7 @@ impl<'a> Workshop<'a> {
             command.envs(
                 url::proxy_variable(name)
                     .or_else(|| url::proxy_variable("all_proxy"))
-                    .map(|it| (name, it)),
+                    .map(|proxy| (name, proxy)),
             );
         }
         let bypass = url::proxy_variable("no_proxy").unwrap_or_default();
@@ -249,7 +249,7 @@ impl<'a> Workshop<'a> {
     pub fn unknown(&self, wanted: &str, known: &str) -> anyhow::Error {
         let system = &self.request.system;
         let name = wanted.split('=').next().unwrap_or(wanted);
-        if name != wanted && known.lines().any(|it| it == name) {
+        if name != wanted && known.lines().any(|line| line == name) {
             return self.fault(format!(
                 "the repositories of {system} have `{name}`, but not `{wanted}`; name a version that they have, or none"
             ));
@@ -288,9 +288,9 @@ impl<'a> Workshop<'a> {
     pub fn quoted(&self, said: &str) -> String {
         let login = regex::Regex::new(r"://[^/\s]*@");
         let said = login
-            .map(|it| it.replace_all(said, "://").into_owned())
+            .map(|login| login.replace_all(said, "://").into_owned())
             .unwrap_or_default();
-        let lines = Vec::from_iter(said.lines().filter(|it| !it.trim().is_empty()));
+        let lines = Vec::from_iter(said.lines().filter(|line| !line.trim().is_empty()));
         let end = lines.iter().skip(lines.len().saturating_sub(SHOWN_LINES));
         end.map(|line| format!("\n  | {line}")).collect()
     }

@@ -50,7 +50,7 @@ impl Folder {
         let chosen = self
             .programs
             .iter()
-            .filter(|(name, it)| is_chosen(name, it));
+            .filter(|(name, program)| is_chosen(name, program));
         chosen
             .map(|(name, program)| Ok((&**name, program.for_node(node)?)))
             .collect::<Result<_, String>>()

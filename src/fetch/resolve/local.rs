@@ -47,12 +47,12 @@ impl Local {
             .archives
             .iter()
             .flatten()
-            .flat_map(|it| &it.contents.images);
-        images.map(|it| &*it.name)
+            .flat_map(|archive| &archive.contents.images);
+        images.map(|image| &*image.name)
     }
 
     pub fn program_names(&self) -> BTreeSet<&str> {
-        let names = self.binaries.iter().flat_map(|it| it.programs.keys());
+        let names = self.binaries.iter().flat_map(|folder| folder.programs.keys());
         names.map(String::as_str).collect()
     }
 }
@@ -75,7 +75,7 @@ impl LocalArtifacts {
         let by_arch = [&spec.artifacts.linux_amd64, &spec.artifacts.linux_arm64];
         let depends_on_arch = by_arch
             .iter()
-            .any(|it| it.binaries.is_some() || it.images.is_some());
+            .any(|artifacts| artifacts.binaries.is_some() || artifacts.images.is_some());
         let mut local = Local::default();
         if depends_on_arch && node.settled_arch().is_none() {
             return Ok(local);
@@ -94,7 +94,7 @@ impl LocalArtifacts {
                     .folders
                     .get(path, |path| Folder::read(path, place.clone()))
             };
-            let plugins = Some(path.join(CNI_FOLDER)).filter(|it| it.is_dir());
+            let plugins = Some(path.join(CNI_FOLDER)).filter(|folder| folder.is_dir());
             local.plugins = plugins.map(read).transpose()?;
             local.binaries = Some(read(path)?);
         }

@@ -47,8 +47,8 @@ pub struct Resolver<'a> {
 impl Resolver<'_> {
     /// The releases that hold the Outline's programs, its images and its packages.
     pub fn needed_downloads(&self, outline: &Outline) -> Vec<NeededDownload> {
-        let references = outline.unresolved.iter().map(|it| &it.reference);
-        let releases = references.filter_map(|it| self.release(it));
+        let references = outline.unresolved.iter().map(|file| &file.reference);
+        let releases = references.filter_map(|reference| self.release(reference));
         let images = self.needed_images(outline).map(NeededDownload::Image);
         let mut needed = Vec::from_iter(releases.map(NeededDownload::File).chain(images));
         if let Packages::Chosen { set, .. } = &outline.packages {
@@ -62,8 +62,8 @@ impl Resolver<'_> {
     fn needed_images(&self, outline: &Outline) -> impl Iterator<Item = Pull> {
         let (node, local) = (self.node, &self.local);
         let artifacts = &node.cluster.spec.artifacts;
-        let held = self.local_archives().flat_map(|it| &it.contents.images);
-        let held = held.map(|it| &*it.name);
+        let held = self.local_archives().flat_map(|archive| &archive.contents.images);
+        let held = held.map(|image| &*image.name);
         let listed = node.own_artifacts().and_then(|own| own.pull.as_ref());
         let listed = listed.or(node.is_linux().then_some(&artifacts.pull));
         let mut names = BTreeSet::from_iter(listed.into_iter().flatten().map(ImageName::full));
@@ -191,7 +191,7 @@ impl Resolver<'_> {
 
     fn local_plugins(&self) -> Result<Option<&Folder>> {
         let plugins = self.local.plugins.as_deref();
-        let plugins = plugins.filter(|it| it.programs.values().any(|it| it.is_program()));
+        let plugins = plugins.filter(|folder| folder.programs.values().any(|program| program.is_program()));
         match (plugins, &self.local.binaries) {
             (None, Some(binaries)) => {
                 let what = format!("subfolder `{}` of CNI plugins", local::CNI_FOLDER);
@@ -207,7 +207,7 @@ impl Resolver<'_> {
             Reference::Program(wanted) => name == wanted,
             _ if !program.is_program() => false,
             Reference::Shims { besides } => name.starts_with("containerd-shim") && name != *besides,
-            Reference::CniPlugins { except } => except.is_none_or(|it| !name.starts_with(it)),
+            Reference::CniPlugins { except } => except.is_none_or(|prefix| !name.starts_with(prefix)),
             _ => false,
         })?;
         let missing = match reference {

@@ -45,13 +45,13 @@ impl Chooser<'_> {
         let mut install = BTreeSet::from_iter(names.iter().filter(is_open).cloned());
         let is_asked_for = !install.is_empty() || settings.upgrade;
         let mends = |lack: &Lack| {
-            settings.required && lack.package().is_some_and(|it| !facts.installed.has(it))
+            settings.required && lack.package().is_some_and(|package| !facts.installed.has(package))
         };
         install.extend(
             outline
                 .lacks
                 .iter()
-                .filter(|it| mends(it))
+                .filter(|lack| mends(lack))
                 .filter_map(Lack::package)
                 .cloned(),
         );
@@ -61,7 +61,7 @@ impl Chooser<'_> {
         }
         match self.choice(node, facts, install)? {
             Choice::Made(set) => {
-                outline.lacks.retain(|it| !mends(it));
+                outline.lacks.retain(|lack| !mends(lack));
                 let step = *step;
                 note_locked(outline, &set);
                 outline.packages = match self.mode {
@@ -195,7 +195,7 @@ pub fn judge_lacks(planned: &mut Planned, why: Option<String>) -> Result<()> {
         || !spec.os_packages.required
         || spec.containerd.install == Some(false)
         || !spec.run.is_empty();
-    if !is_own_affair && outline.lacks.iter().any(|it| it.is_vital) {
+    if !is_own_affair && outline.lacks.iter().any(|lack| lack.is_vital) {
         refuse!(
             "{} cannot start, as its base lacks what follows{why}. If that comes another way, set osPackages.required to false:{list}",
             node.name

@@ -86,12 +86,12 @@ pub fn seal<'a>(
             }
         }
     }
-    let actions = planned.iter().flat_map(|it| it.outline.plan.actions());
+    let actions = planned.iter().flat_map(|planned| planned.outline.plan.actions());
     let files = actions
-        .filter(|it| !it.is_secret())
+        .filter(|action| !action.is_secret())
         .flat_map(Action::host_files);
     let digests = Digests::measure(files, cache, cancellation)?;
-    let base = base.zip(planned.first().and_then(|it| it.node.base.known()));
+    let base = base.zip(planned.first().and_then(|first| first.node.base.known()));
     let earlier = base.and_then(|(_, facts)| facts.record.as_ref());
     let unbaked = base
         .map(|(fs, facts)| earlier::unbaked(fs, earlier, facts.os))
@@ -210,8 +210,8 @@ fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
     let programs = outline
         .plan
         .actions()
-        .filter(|it| it.file_kind() == Some(FileKind::Program));
-    let makers = programs.filter_map(|it| Maker::of(it.path()?.names().next_back()?));
+        .filter(|action| action.file_kind() == Some(FileKind::Program));
+    let makers = programs.filter_map(|action| Maker::of(action.path()?.names().next_back()?));
     let known = makers.chain([Maker::Kubernetes]).filter_map(|maker| {
         let version = match maker {
             Maker::Containerd => node.containerd_version()?.bare().to_owned(),

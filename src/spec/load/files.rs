@@ -49,7 +49,7 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
             && layers
                 .iter()
                 .skip(below)
-                .any(|it| it.tree.at(&["cluster", "name"]).is_some())
+                .any(|layer| layer.tree.at(&["cluster", "name"]).is_some())
         {
             main = Some(file);
         }
@@ -66,11 +66,11 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
         let below = merged.get("nodes");
         tree.walk(&mut Vec::new(), &mut |keys, node| {
             if let ([_, name], Kind::Null) = (keys, &node.kind)
-                && below.and_then(|it| it.get(name)).is_none()
+                && below.and_then(|nodes| nodes.get(name)).is_none()
             {
                 *node = Tree::empty_map(&node.origin);
             }
-            keys.len() < 2 && keys.iter().all(|it| it == "nodes")
+            keys.len() < 2 && keys.iter().all(|key| key == "nodes")
         });
         merged.merge(tree);
     }
@@ -93,18 +93,18 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
     let mut tree = document::read(file)?;
     // First, as another version's keys would only give misleading errors.
     tree.get("apiVersion")
-        .map(|it| it.typed::<ApiVersion>(&["apiVersion"]))
+        .map(|version| version.typed::<ApiVersion>(&["apiVersion"]))
         .transpose()?;
     tree.origin.check_limit(
         layers.len() + above.len() + 1,
         MAX_FILES,
         "the spec has more files",
     )?;
-    let extends = tree.get("extends").filter(|it| it.kind != Kind::Null);
+    let extends = tree.get("extends").filter(|extends| extends.kind != Kind::Null);
     let parents: Option<OneOrMore<PathBuf>> =
-        extends.map(|it| it.typed(&["extends"])).transpose()?;
+        extends.map(|extends| extends.typed(&["extends"])).transpose()?;
     above.push(file.to_owned());
-    for (index, name) in parents.iter().flat_map(|it| it.iter()).enumerate() {
+    for (index, name) in parents.iter().flat_map(|names| names.iter()).enumerate() {
         let (origin, path) = (
             tree.locate(&["extends", &index.to_string()]),
             file.with_file_name("").join(name),
@@ -112,14 +112,14 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
         let real = path.canonicalize().map_err(|error| {
             bad_input!("{origin}: extends: cannot read {}: {error}; correct the path, which is relative to this file", path.display())
         })?;
-        let is_it = |other: &PathBuf| other.canonicalize().is_ok_and(|it| it == real);
+        let is_it = |other: &PathBuf| other.canonicalize().is_ok_and(|real_other| real_other == real);
         if let Some(start) = above.iter().position(is_it) {
             let circle = Vec::from_iter(
                 above
                     .iter()
                     .skip(start)
                     .chain([&path])
-                    .map(|it| it.display().to_string()),
+                    .map(|step| step.display().to_string()),
             );
             refuse!(
                 "{origin}: extends: these go in a circle: {}; take one out",
@@ -127,7 +127,7 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
             );
         }
         // A second copy would undo what the files between the two have changed.
-        if !layers.iter().any(|it| is_it(&it.file)) {
+        if !layers.iter().any(|layer| is_it(&layer.file)) {
             let short = way(Path::new("."), parent(&path))
                 .unwrap_or_default()
                 .join(path.file_name().unwrap_or_default());
@@ -156,16 +156,16 @@ fn way(from: &Path, to: &Path) -> Option<PathBuf> {
 /// Puts `prefix` before each relative path in a file of the folder `dir`.
 fn rebase(tree: &mut Tree, prefix: &Path, dir: &Path) {
     tree.walk(&mut Vec::new(), &mut |keys, value| {
-        let Some(text) = value.text().filter(|it| !it.contains("://")) else {
-            return keys.last().is_none_or(|it| it != "literal");
+        let Some(text) = value.text().filter(|text| !text.contains("://")) else {
+            return keys.last().is_none_or(|key| key != "literal");
         };
         let own = within_node(keys);
-        let is_item = own.last().is_some_and(|it| it.parse::<usize>().is_ok());
+        let is_item = own.last().is_some_and(|key| key.parse::<usize>().is_ok());
         let is = |pattern: &&str| {
             let length = pattern.split('.').count();
             starts_as(own, pattern) && (own.len() == length || (is_item && own.len() == length + 1))
         };
-        let is_secret = keys.last().is_some_and(|it| it == "fromFile");
+        let is_secret = keys.last().is_some_and(|key| key == "fromFile");
         if is_secret
             || PATHS.iter().any(is)
             || (PATHS_IF_THERE.iter().any(is) && dir.join(text).exists())
@@ -183,15 +183,15 @@ mod tests {
         let field = regex::Regex::new(r"(?m)^ {8}(\w+): .*(PathBuf|PemSource)").unwrap();
         let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/spec")).unwrap();
         let text =
-            String::from_iter(files.map(|it| std::fs::read_to_string(it.unwrap().path()).unwrap()));
-        let mut keys = Vec::from_iter(field.captures_iter(&text).map(|it| it[1].replace('_', "")));
-        keys.retain(|it| it != "extends" && it != "fromfile");
+            String::from_iter(files.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap()));
+        let mut keys = Vec::from_iter(field.captures_iter(&text).map(|found| found[1].replace('_', "")));
+        keys.retain(|key| key != "extends" && key != "fromfile");
         let mut listed = Vec::from_iter(
             super::PATHS
                 .iter()
-                .map(|it| it.rsplit('.').next().unwrap().to_lowercase()),
+                .map(|pattern| pattern.rsplit('.').next().unwrap().to_lowercase()),
         );
-        listed.retain(|it| it != "*");
+        listed.retain(|key| key != "*");
         keys.sort();
         listed.sort();
         assert_eq!(keys, listed);

@@ -66,7 +66,7 @@ impl Layers {
             report.warnings().make_fatal();
         }
         let (mut tree, file, is_layered) = match files::read(&self.files()?, self.is_site)? {
-            Some(it) => (it.tree, Some(it.main), it.is_layered),
+            Some(files) => (files.tree, Some(files.main), files.is_layered),
             None => (
                 Tree::from_value(
                     json!({"apiVersion": ApiVersion::V1}),
@@ -100,7 +100,7 @@ impl Layers {
             }
         }
         Faults::gather(
-            (self.set.iter()).map(|it| document::apply_setting(&mut tree, "--set", it)),
+            (self.set.iter()).map(|setting| document::apply_setting(&mut tree, "--set", setting)),
         )?;
         if file.is_none() && (tree.get("kubernetes").and_then(|k| k.get("version"))).is_none() {
             refuse!(
@@ -158,7 +158,7 @@ impl Layers {
 
 /// A list replaces the one below it, but a host is in the inventory's groups as well as in the spec's.
 fn keep_groups(below: Option<&Tree>, layer: &mut Tree) {
-    let Some(Kind::Map(nodes)) = below.map(|it| &it.kind) else {
+    let Some(Kind::Map(nodes)) = below.map(|nodes| &nodes.kind) else {
         return;
     };
     for (name, node) in nodes {

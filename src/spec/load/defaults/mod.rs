@@ -15,7 +15,7 @@ impl Defaults {
     /// Whether `value` is the default, for each variable that the tool has one for.
     pub fn judge(&self) -> impl Fn(&str, &Tree) -> Option<bool> + use<> {
         let table = std::collections::HashMap::<_, _>::from_iter(
-            self.0.lines().filter_map(|it| it.split_once(' ')),
+            self.0.lines().filter_map(|line| line.split_once(' ')),
         );
         move |name, value| {
             let (mut defaults, text) = (table.get(name)?.split(' '), plain(value));
@@ -23,7 +23,7 @@ impl Defaults {
                 true => format!("={text}"),
                 false => format!("#{:.8}", Digest::of(text).hex()),
             };
-            Some(defaults.any(|it| it == short))
+            Some(defaults.any(|default| default == short))
         }
     }
 }
@@ -34,7 +34,7 @@ fn plain(value: &Tree) -> String {
         Kind::List(items) => items.iter().map(plain).collect(),
         Kind::Map(map) => map
             .iter()
-            .map(|(key, it)| format!("{key}={}", plain(it)))
+            .map(|(key, item)| format!("{key}={}", plain(item)))
             .collect(),
         Kind::Scalar { text, .. } => {
             return match text.trim().to_lowercase().as_str() {

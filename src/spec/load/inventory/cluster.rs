@@ -48,7 +48,7 @@ const ADDONS: &str = "argocd aws_ebs_csi azure_csi cert_manager cinder_csi csi_s
 pub fn settings(scope: &Scope, first_server: Option<&str>) -> Result<Settings> {
     let mut settings = scope.settings(ROWS)?;
     subnets(scope, &mut settings)?;
-    settings.extend(endpoint(scope, first_server)?.map(|it| ("cluster.endpoint", it)));
+    settings.extend(endpoint(scope, first_server)?.map(|setting| ("cluster.endpoint", setting)));
     let resolver = match scope.text("dns_mode")? {
         Some((mode, _)) if mode == "manual" => "manual_dns_server",
         _ => "skydns_server",
@@ -82,7 +82,7 @@ pub fn warnings(scope: &Scope) -> Result<Vec<Warning>> {
             ));
         }
     }
-    for name in ADDONS.split(' ').map(|it| format!("{it}_enabled")) {
+    for name in ADDONS.split(' ').map(|addon| format!("{addon}_enabled")) {
         if let Some(from) = scope.switched_on(&name)? {
             let cause = format!("{name}: nodebake does not install this by itself");
             warnings.push(Warning::new(
@@ -167,7 +167,7 @@ fn endpoint(scope: &Scope, first_server: Option<&str>) -> Result<Option<Setting>
     } else {
         return Ok(None);
     };
-    let port = port.map(|it| it.typed(&[variable, "port"])).transpose()?;
+    let port = port.map(|port| port.typed(&[variable, "port"])).transpose()?;
     Ok(port.map(|port| Setting::new(variable, Endpoint::new(host, port).to_string(), &from)))
 }
 

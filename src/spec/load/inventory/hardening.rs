@@ -56,7 +56,7 @@ const SECTIONS: &[(&str, &str, &[Row])] = &[
         ("kube_oidc_url", "cluster.oidc.issuer", Text),
         ("kube_oidc_client_id", "cluster.oidc.clientId", Text),
         ("kube_oidc_username_claim", "cluster.oidc.usernameClaim", Text),
-        ("kube_oidc_username_prefix", "cluster.oidc.usernamePrefix", Custom(|name, tree| Ok(Some(text(name, tree)?).filter(|it| it != "-").unwrap_or_default().into()))),
+        ("kube_oidc_username_prefix", "cluster.oidc.usernamePrefix", Custom(|name, tree| Ok(Some(text(name, tree)?).filter(|prefix| prefix != "-").unwrap_or_default().into()))),
         ("kube_oidc_groups_claim", "cluster.oidc.groupsClaim", Text),
         ("kube_oidc_groups_prefix", "cluster.oidc.groupsPrefix", Text),
     ]),
@@ -137,10 +137,10 @@ pub fn cluster(scope: &Scope, settings: &mut Settings) -> Result<()> {
     }
     let plugins = scope.stated("kube_apiserver_enable_admission_plugins")?;
     let plugins = plugins
-        .map(|it| list("kube_apiserver_enable_admission_plugins", &it))
+        .map(|stated| list("kube_apiserver_enable_admission_plugins", &stated))
         .transpose()?;
     for (plugin, row) in ADMISSION {
-        if plugins.iter().flatten().any(|it| it == plugin) {
+        if plugins.iter().flatten().any(|enabled| enabled == plugin) {
             settings.extend(scope.settings(&[row])?);
         }
     }
@@ -183,7 +183,7 @@ pub fn kubelet_unit(scope: &Scope, node: &mut Tree) -> Result<()> {
     };
     let Some((addresses, _)) = scope
         .text("kubelet_secure_addresses")?
-        .filter(|it| !it.0.contains('\n'))
+        .filter(|stated| !stated.0.contains('\n'))
     else {
         refuse!(
             "{}: kubelet_systemd_hardening: list whom the kubelet may talk to in kubelet_secure_addresses, on one line: localhost, the pod subnet and the control plane",

@@ -102,8 +102,8 @@ pub fn settings(scope: &Scope, origin: &Origin) -> Result<Tree> {
         node.merge_at("address", address);
     }
     let groups = scope.entry().into_iter().flat_map(|host| &host.groups);
-    let groups = groups.filter(|it| !["all", "ungrouped"].contains(&&***it));
-    node.set("groups", Value::from_iter(groups.map(|it| &**it)), origin);
+    let groups = groups.filter(|group| !["all", "ungrouped"].contains(&&***group));
+    node.set("groups", Value::from_iter(groups.map(|group| &**group)), origin);
     // The last table has the free-form variables, which win.
     let mut tables = vec![site::EVERY_NODE, hardening::EVERY_NODE, EVERY_NODE];
     if scope.is_in(CONTROL_PLANE) {
@@ -154,14 +154,14 @@ fn drop_shared_gates(scope: &Scope, node: &mut Tree) -> Result<()> {
     for (variable, path, _) in EVERY_NODE
         .iter()
         .chain(control_plane)
-        .filter(|it| it.0.ends_with("_feature_gates"))
+        .filter(|row| row.0.ends_with("_feature_gates"))
     {
         let Some(from) = scope.stated(variable)? else {
             continue;
         };
         let own = list(variable, &from)?;
-        let others = list(SHARED, &shared)?.into_iter().map(|it| name_of(&it));
-        let others = others.filter(|name| own.iter().all(|it| name_of(it) != *name));
+        let others = list(SHARED, &shared)?.into_iter().map(|gate| name_of(&gate));
+        let others = others.filter(|name| own.iter().all(|gate| name_of(gate) != *name));
         let value = match path.contains("extraArgs") {
             true => Vec::from_iter(others.map(|name| format!("-{name}")).chain(own.clone()))
                 .join(",")

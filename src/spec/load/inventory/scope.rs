@@ -229,7 +229,7 @@ impl Scope {
         // minijinja searches a list from its start, which for every host would take quadratic time.
         let source = self.evaluator.membership.replace_all(
             expression.as_deref().unwrap_or(template),
-            |found: &Captures| match found.get(3).map_or("", |it| it.as_str()) {
+            |found: &Captures| match found.get(3).map_or("", |rest| rest.as_str()) {
                 after if after.is_empty() || after.ends_with("default") => {
                     format!("{}{GROUP_SETS}{}{after}", &found[1], &found[2])
                 }

@@ -37,7 +37,7 @@ pub fn node(scope: &Scope, node: &mut Tree) -> Result<()> {
             direct.extend(
                 scope
                     .stated(name)?
-                    .map(|it| list(name, &it))
+                    .map(|hosts| list(name, &hosts))
                     .transpose()?
                     .unwrap_or_default(),
             );
@@ -51,18 +51,18 @@ pub fn node(scope: &Scope, node: &mut Tree) -> Result<()> {
             None
         };
         let lines = servers
-            .map(|it| list("ntp_servers", &it))
+            .map(|servers| list("ntp_servers", &servers))
             .transpose()?
             .unwrap_or_default();
         // Each may have ntpd's options after it.
         node.set(
             "ntp.servers",
-            Value::from_iter(lines.iter().filter_map(|it| it.split(' ').next())),
+            Value::from_iter(lines.iter().filter_map(|line| line.split(' ').next())),
             &from.origin,
         );
     }
     let plugin = scope.text_or_default("kube_network_plugin")?;
-    for (_, name) in PROXY_REPLACEMENTS.iter().filter(|it| it.0 == plugin) {
+    for (_, name) in PROXY_REPLACEMENTS.iter().filter(|replacement| replacement.0 == plugin) {
         if let Some((text, from)) = scope.text(name)?
             && (text == "strict" || nodebake_core::values::switch(&text) == Some(true))
         {
@@ -82,7 +82,7 @@ pub fn vip(scope: &Scope, settings: &mut Settings) -> Result<()> {
     };
     let of_balancer = scope
         .stated("loadbalancer_apiserver")?
-        .and_then(|it| it.get("address").cloned());
+        .and_then(|balancer| balancer.get("address").cloned());
     let Some(value) = scope.stated("kube_vip_address")?.or(of_balancer) else {
         refuse!(
             "{}: {name}: the control plane has no address to hold; set kube_vip_address",
@@ -103,7 +103,7 @@ pub fn vip(scope: &Scope, settings: &mut Settings) -> Result<()> {
 }
 
 fn items<'a>(name: &str, tree: Option<&'a Tree>, above: &Tree) -> Result<&'a [Tree]> {
-    match tree.map(|it| &it.kind) {
+    match tree.map(|tree| &tree.kind) {
         Some(Kind::List(items)) => Ok(items),
         _ => refuse!(
             "{}: {name}: expected a list, in the form that kubespray's defaults have",
@@ -121,8 +121,8 @@ fn field(name: &str, item: &Tree, key: &str) -> Result<String> {
 
 fn mounts(name: &str, tree: &Tree) -> Result<Value> {
     let mount = |item: &Tree| {
-        let is_on = |key| item.get(key).map(|it| switch(name, it)).transpose();
-        let writable = is_on("readOnly")?.map(|it| !it).or(is_on("writable")?);
+        let is_on = |key| item.get(key).map(|value| switch(name, value)).transpose();
+        let writable = is_on("readOnly")?.map(|read_only| !read_only).or(is_on("writable")?);
         Ok(
             json!({"path": field(name, item, "hostPath")?, "at": field(name, item, "mountPath")?, "writable": writable.unwrap_or(false)}),
         )
@@ -136,7 +136,7 @@ fn mirrors(name: &str, tree: &Tree) -> Result<Value> {
             field(name, mirror, "host")?,
             mirror
                 .get("skip_verify")
-                .map(|it| switch(name, it))
+                .map(|value| switch(name, value))
                 .transpose()?,
         );
         let is_unchecked = skips == Some(true) && url.starts_with("https");

@@ -149,13 +149,13 @@ impl VarFiles {
     }
 
     fn provider(&self, layer: &mut Tree) -> Result<()> {
-        let target = self.keys.get("build_name").map(|it| &it.origin);
-        let folder = target.and_then(|it| std::path::Path::new(&*it.source).parent()?.file_name());
+        let target = self.keys.get("build_name").map(|tree| &tree.origin);
+        let folder = target.and_then(|origin| std::path::Path::new(&*origin.source).parent()?.file_name());
         for (provider, own_folder, key) in PROVIDERS {
             let is_off = *key == "kubevirt" && !self.is_on(key)?;
             let by_key = self.keys.get(*key).filter(|_| !is_off);
-            let by_folder = target.filter(|_| folder.is_some_and(|it| it == *own_folder));
-            if let Some(origin) = by_key.map(|it| &it.origin).or(by_folder) {
+            let by_folder = target.filter(|_| folder.is_some_and(|name| name == *own_folder));
+            if let Some(origin) = by_key.map(|tree| &tree.origin).or(by_folder) {
                 layer.set("defaults.provider", *provider, origin);
                 break;
             }
@@ -246,7 +246,7 @@ impl VarFiles {
         let words = |text: &str| {
             Vec::from_iter(
                 text.split([' ', ',', '"', '\''])
-                    .filter(|it| !it.is_empty())
+                    .filter(|word| !word.is_empty())
                     .map(String::from),
             )
         };
@@ -286,7 +286,7 @@ impl VarFiles {
         // With plugins from a package, image-builder passes over this version, which it never raises.
         let is_packaged = self
             .get("kubernetes_cni_source_type")?
-            .is_some_and(|it| it.text == "pkg");
+            .is_some_and(|source| source.text == "pkg");
         if let Some(Stated { text, origin }) = self
             .get_public("kubernetes_cni_semver")?
             .filter(|_| !is_packaged)
