@@ -15,13 +15,13 @@ use nodebake_core::digest::{Digest, Hasher};
 use nodebake_core::publish::{self, Scratch};
 use nodebake_core::report::Cancellation;
 
-const SEALED: Duration = Duration::from_secs(1_000_000_000);
+const SEALED_MTIME: Duration = Duration::from_secs(1_000_000_000);
 pub const CHUNK: usize = 256 << 10;
 
 pub struct Cache<'a> {
     root: PathBuf,
     /// Checks every blob again, and makes everything else again.
-    is_wary: bool,
+    checks_again: bool,
     pub cancellation: &'a Cancellation,
 }
 
@@ -37,10 +37,10 @@ pub struct Draft {
 }
 
 impl<'a> Cache<'a> {
-    pub fn new(dir: &Path, is_wary: bool, cancellation: &'a Cancellation) -> Result<Self> {
+    pub fn new(dir: &Path, checks_again: bool, cancellation: &'a Cancellation) -> Result<Self> {
         Ok(Self {
             root: std::path::absolute(dir)?.join(LAYOUT),
-            is_wary,
+            checks_again,
             cancellation,
         })
     }
@@ -52,7 +52,7 @@ impl<'a> Cache<'a> {
     /// A damaged blob counts as absent.
     pub fn has(&self, digest: &Digest) -> Result<bool> {
         let path = self.path(digest);
-        if !self.is_wary && is_sealed(&path) {
+        if !self.checks_again && is_sealed(&path) {
             return Ok(true);
         }
         let Ok(mut file) = File::open(&path) else {
@@ -66,11 +66,8 @@ impl<'a> Cache<'a> {
         read.with_context(|| format!("reading {}", path.display()))?;
         let is_whole = hasher.finish() == *digest;
         // The cache may be read-only.
-        let _ = match is_whole {
-            true => file.set_modified(SystemTime::UNIX_EPOCH + SEALED),
-            false => file.set_modified(SystemTime::now()),
-        };
-        Ok(is_whole)
+        let _ = file.set_modified(if is_whole { SystemTime::UNIX_EPOCH + SEALED_MTIME } else { SystemTime::now() });
+Ok(is_whole)
     }
 
     /// Makes sure of a blob. If it is absent, one thread of one process runs `fill` to write it.
@@ -82,7 +79,7 @@ impl<'a> Cache<'a> {
         if self.has(digest)? {
             return Ok(());
         }
-        let _turn = self.wait_for_turn(digest)?;
+        let _lock = self.lock(digest)?;
         if self.has(digest)? {
             return Ok(());
         }
@@ -96,7 +93,8 @@ impl<'a> Cache<'a> {
             scratch,
         };
         fill(&mut draft)?;
-        let (found, expected) = (draft.hasher.finish(), draft.expected);
+        let found = draft.hasher.finish();
+        let expected = draft.expected;
         // Some servers state one for a .tar.gz that they send as it is, so it counts only now.
         if let Some(encoding) = draft.encoding.filter(|_| found != expected) {
             anyhow::bail!(Encoded(encoding));
@@ -120,11 +118,11 @@ impl<'a> Cache<'a> {
         make: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let path = self.root.join(kind).join(key.hex());
-        let is_ready = || !self.is_wary && is_sealed(&path);
+        let is_ready = || !self.checks_again && is_sealed(&path);
         if is_ready() {
             return Ok(path);
         }
-        let _turn = self.wait_for_turn(key)?;
+        let _lock = self.lock(key)?;
         if !is_ready() {
             let scratch = self.scratch()?;
             let draft = scratch.path().join(kind);
@@ -186,7 +184,7 @@ impl<'a> Cache<'a> {
         seal(path).with_context(writing)
     }
 
-    fn wait_for_turn(&self, digest: &Digest) -> Result<File> {
+    fn lock(&self, digest: &Digest) -> Result<File> {
         let dir = self.root.join("locks");
         self.make_folder(&dir)?;
         let path = dir.join(digest.hex());
@@ -227,7 +225,7 @@ impl Draft {
     pub fn restart(&mut self) -> Result<()> {
         self.file.set_len(0)?;
         io::Seek::rewind(&mut self.file)?;
-        (self.hasher, self.size) = (self.expected.hasher(), 0);
+        self.hasher = self.expected.hasher(); self.size = 0;
         Ok(())
     }
 }
@@ -241,7 +239,7 @@ pub struct WrongDigest {
 
 fn seal(path: &Path) -> io::Result<()> {
     let file = File::open(path)?;
-    file.set_modified(SystemTime::UNIX_EPOCH + SEALED)?;
+    file.set_modified(SystemTime::UNIX_EPOCH + SEALED_MTIME)?;
     file.sync_all()
 }
 
@@ -250,7 +248,7 @@ fn is_sealed(path: &Path) -> bool {
         let modified = entry
             .ok()
             .and_then(|entry| entry.metadata().ok()?.modified().ok());
-        modified == Some(SystemTime::UNIX_EPOCH + SEALED)
+        modified == Some(SystemTime::UNIX_EPOCH + SEALED_MTIME)
     })
 }
 

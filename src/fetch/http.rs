@@ -14,12 +14,12 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
 
 use super::cache::{Draft, Encoded};
-use super::retry::{Transient, retry_after, retrying_while_it_gains};
+use super::retry::{Attempt, Transient, retry_after, retrying_with_progress};
 use super::{url, waiting};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_DOCUMENT_MIB: u64 = 4;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 type Response = ureq::http::Response<Body>;
 
@@ -49,7 +49,7 @@ pub struct Reply {
     /// The URL asked for, fit to be shown.
     shown: String,
     /// Whether it came from the origin that was asked, and not from one that a redirect led to.
-    pub is_first_hand: bool,
+    pub is_same_origin: bool,
     cancellation: Cancellation,
 }
 
@@ -90,9 +90,9 @@ impl<'a> Http<'a> {
             .http_status_as_error(false)
             .max_redirects(0)
             .proxy(None)
-            .timeout_connect(Some(PATIENCE))
-            .timeout_per_read(Some(PATIENCE))
-            .timeout_per_write(Some(PATIENCE));
+            .timeout_connect(Some(TIMEOUT))
+            .timeout_per_read(Some(TIMEOUT))
+            .timeout_per_write(Some(TIMEOUT));
         Self {
             agent: config.build().new_agent(),
             report,
@@ -104,14 +104,16 @@ impl<'a> Http<'a> {
     pub fn send(&self, mut call: Call) -> Result<Reply> {
         let shown = url::shown(call.url).to_owned();
         let mut uri = url::parse(call.url)?;
-        let (first, authorization) = (uri.origin(), call.authorization);
+        let first = uri.origin();
+        let authorization = call.authorization;
         for _ in 0..=MAX_REDIRECTS {
-            let is_first_hand = uri.origin() == first;
-            call.authorization = authorization.filter(|_| is_first_hand);
-            let place = match is_first_hand {
-                true => shown.clone(),
-                false => format!("{shown}, at {}", uri.origin().ascii_serialization()),
-            };
+            let is_same_origin = uri.origin() == first;
+            call.authorization = authorization.filter(|_| is_same_origin);
+            let place = if is_same_origin {
+shown.clone()
+} else {
+format!("{shown}, at {}", uri.origin().ascii_serialization())
+};
             let proxy = url::proxy(&uri)?;
             let place = match &proxy {
                 Some(proxy) => format!(
@@ -128,7 +130,7 @@ impl<'a> Http<'a> {
                 return Ok(Reply {
                     response,
                     shown,
-                    is_first_hand,
+                    is_same_origin,
                     cancellation: self.report.cancellation().clone(),
                 });
             };
@@ -161,10 +163,8 @@ impl<'a> Http<'a> {
         let cancellation = self.report.cancellation();
         if let Some(form) = call.form {
             let post = self.agent.post(uri.as_str()).config().proxy(proxy).build();
-            let form = Vec::from_iter(
-                form.iter()
-                    .map(|(key, value)| (key.to_string(), value.to_string())),
-            );
+            let form: Vec<_> = form.iter()
+                    .map(|(key, value)| (key.to_string(), value.to_string())).collect();
             return waiting::result_of(move || post.send_form(form), cancellation);
         }
         let mut get = self.agent.get(uri.as_str()).config().proxy(proxy).build();
@@ -192,12 +192,12 @@ impl<'a> Http<'a> {
     ) -> Result<()> {
         let mut call = Call::get(url);
         let mut furthest = draft.size;
-        retrying_while_it_gains(self.report, || {
+        retrying_with_progress(self.report, || {
             call.offset = draft.size;
             let result = send(call).and_then(|reply| self.receive(reply, draft, limit));
-            let has_gained = draft.size > furthest;
+            let has_progressed = draft.size > furthest;
             furthest = furthest.max(draft.size);
-            (result, has_gained)
+            Attempt { result, has_progressed }
         })
     }
 
@@ -257,12 +257,14 @@ impl Reply {
     }
 
     pub fn bytes_up_to(self, max_mib: u64) -> Result<Vec<u8>> {
-        let (encoding, cancellation) = (self.encoding(), self.cancellation.clone());
+        let encoding = self.encoding();
+        let cancellation = self.cancellation.clone();
         let (body, shown) = self.successful()?;
         if let Some(encoding) = encoding {
             bail!("{shown}: {}", Encoded(encoding));
         }
-        let (chunks, mut bytes) = (waiting::chunks_of(body.into_reader())?, Vec::new());
+        let chunks = waiting::chunks_of(body.into_reader())?;
+        let mut bytes = Vec::new();
         while let Some(chunk) = chunks.next(&cancellation)? {
             bytes.extend(chunk.map_err(|error| cut(&shown, &error))?);
             ensure!(
@@ -282,7 +284,8 @@ impl Reply {
 
     /// The body and the URL to show, or the error that the status stands for.
     fn successful(self) -> Result<(Body, String)> {
-        let (status, shown) = (self.status(), self.shown);
+        let status = self.status();
+        let shown = self.shown;
         if status.is_success() {
             return Ok((self.response.into_body(), shown));
         }

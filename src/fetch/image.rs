@@ -39,14 +39,21 @@ struct Build {
     layers: Vec<Digest>,
 }
 
+/// A manifest that suits the platform.
+struct Candidate {
+    manifest: Digest,
+    /// The platform that the image's index lists for it, if the image has an index.
+    listed: Option<Platform>,
+}
+
 impl PulledImage {
     pub fn gather(pull: &Pull, root: &Digest, parts: &impl Parts, cache: &Cache) -> Result<Self> {
         parts.manifest(root)?;
         let manifests = match read::<Document>(cache, root)?.manifests {
             Some(listed) => choose(pull, &listed)?,
-            None => vec![(root.clone(), None)],
+            None => vec![Candidate { manifest: root.clone(), listed: None }],
         };
-        let build = |(manifest, listed)| Build::gather(pull, manifest, listed, parts, cache);
+        let build = |candidate| Build::gather(pull, candidate, parts, cache);
         let builds = manifests.into_iter().map(build).collect::<Result<_>>()?;
         Ok(Self { builds })
     }
@@ -78,7 +85,7 @@ impl PulledImage {
             root.insert("annotations".into(), names);
         }
         // Docker cannot give a loaded image a name that is a digest.
-        let tags = Vec::from_iter(Some(name).filter(|name| !name.contains('@')));
+        let tags = if name.contains('@') { vec![] } else { vec![name] };
         let for_docker = self.builds.iter().map(|build| {
             let layers: Vec<_> = build.layers.iter().map(Digest::member).collect();
             json!({"Config": build.config.member(), "RepoTags": tags, "Layers": layers})
@@ -92,9 +99,7 @@ impl PulledImage {
 
 impl Build {
     fn gather(
-        pull: &Pull,
-        manifest: Digest,
-        listed: Option<Platform>,
+        pull: &Pull, Candidate { manifest, listed }: Candidate,
         parts: &impl Parts,
         cache: &Cache,
     ) -> Result<Self> {
@@ -125,7 +130,7 @@ impl Build {
     }
 }
 
-fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<(Digest, Option<Platform>)>> {
+fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<Candidate>> {
     let mut others = BTreeSet::new();
     let mut suitable = Vec::new();
     for entry in listed {
@@ -134,7 +139,7 @@ fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<(Digest, Option<Plat
             other => others.extend(other.as_ref().map(Platform::to_string)),
         }
     }
-    let others = Vec::from_iter(others).join(", ");
+    let others = others.into_iter().collect::<Vec<_>>().join(", ");
     ensure!(!suitable.is_empty(), "it is built only for [{others}]");
     suitable.sort_by_key(|entry| !entry.platform.as_ref().is_some_and(Platform::is_baseline));
     if pull.os == Os::Linux {
@@ -146,7 +151,7 @@ fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<(Digest, Option<Plat
     );
     Ok(suitable
         .iter()
-        .map(|entry| (entry.digest.clone(), entry.platform.clone()))
+        .map(|entry| Candidate { manifest: entry.digest.clone(), listed: entry.platform.clone() })
         .collect())
 }
 

@@ -87,13 +87,14 @@ impl Pins {
     pub fn of(downloads: &Downloads) -> Self {
         let mut pins = Self::default();
         for (needed, fetched) in downloads {
-            let (name, digest) = (needed.name().to_owned(), fetched.digest.clone());
+            let name = needed.name().to_owned();
+            let digest = fetched.digest.clone();
             match needed {
                 NeededDownload::File(_) | NeededDownload::Addon(_) => {
-                    _ = pins.files.insert(name, digest)
+                    pins.files.insert(name, digest);
                 }
-                NeededDownload::Image(_) => _ = pins.images.insert(name, digest),
-                NeededDownload::Packages(set) => _ = pins.packages.insert(set.clone()),
+                NeededDownload::Image(_) => { pins.images.insert(name, digest); }
+                NeededDownload::Packages(set) => { pins.packages.insert(set.clone()); }
             }
         }
         pins
@@ -109,7 +110,7 @@ impl Pins {
         let mut all = Self::read(path)?;
         all.files.extend(self.files.clone());
         all.images.extend(self.images.clone());
-        (all.packages).retain(|old| self.packages.iter().all(|new| new.request != old.request));
+        all.packages.retain(|old| self.packages.iter().all(|new| new.request != old.request));
         all.packages.extend(self.packages.clone());
         all.write(path)
     }

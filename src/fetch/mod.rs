@@ -92,24 +92,18 @@ impl Fetcher<'_> {
         let bundled = self.bundled(&cache)?;
         let pinned = |needed: &_| locked.get(needed).or(bundled.get(needed));
         let downloads = self.get_all(all_needed, &cache, pinned)?;
-        match mode {
-            _ if mode == Mode::Update || unlocked.is_empty() => {}
-            _ => Pins::of(&downloads).add_to(&lock_path)?,
-        }
-        Ok(downloads)
+        if mode != Mode::Update && !unlocked.is_empty() { Pins::of(&downloads).add_to(&lock_path)?; }
+Ok(downloads)
     }
 
     /// Pins `downloads`, and drops all else if they are all that the file's users need.
     pub fn renew_lock(&self, downloads: &Downloads, are_all: bool) -> Result<()> {
-        let (path, pins) = (self.lock_path(), Pins::of(downloads));
-        match are_all {
-            _ if downloads.is_empty() && !path.exists() => Ok(()),
-            true => pins.write(&path),
-            false => pins.add_to(&path),
-        }
-    }
+        let path = self.lock_path();
+        let pins = Pins::of(downloads);
+        if downloads.is_empty() && !path.exists() { Ok(()) } else if are_all { pins.write(&path) } else { pins.add_to(&path) }
+}
 
-    /// Those whose digests the spec or the lock file settles. The cache is not asked.
+/// Those whose digests the spec or the lock file settles. The cache is not asked.
     pub fn pinned(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
         let locked = Pins::read(&self.lock_path())?;
         let pinned = |needed: &NeededDownload| {
@@ -173,16 +167,17 @@ impl Fetcher<'_> {
         cache: &Cache,
         pinned: impl Fn(&NeededDownload) -> Option<Digest> + Sync,
     ) -> Result<Downloads> {
-        let http = match self.options.is_offline() {
-            true => None,
-            false => Some(Http::new(self.private_roots()?, self.report)),
-        };
+        let http = if self.options.is_offline() {
+None
+} else {
+Some(Http::new(self.private_roots()?, self.report))
+};
         // The platforms of one image go in turn, so that its tag is looked up once.
         let all_needed: Vec<_> = all_needed.iter().collect();
-        let groups: Vec<_> = all_needed.chunk_by(|a, b| a.name() == b.name()).collect();
+        let groups: Vec<_> = all_needed.chunk_by(|left, right| left.name() == right.name()).collect();
         let has_failed = AtomicBool::new(false);
         let get_group = |group: &&[&NeededDownload]| {
-            let (mut results, mut settled) = (Vec::new(), None);
+            let mut results = Vec::new(); let mut settled = None;
             for &needed in group
                 .iter()
                 .take_while(|_| !has_failed.load(Ordering::Relaxed))
@@ -203,7 +198,8 @@ impl Fetcher<'_> {
             .build()?;
         let results: Vec<_> =
             pool.install(|| groups.par_iter().with_max_len(1).map(get_group).collect());
-        let (mut downloads, mut missing) = (Downloads::new(), Vec::new());
+        let mut downloads = Downloads::new();
+        let mut missing = Vec::new();
         for (needed, result) in results.into_iter().flatten() {
             match result {
                 Ok(fetched) => drop(downloads.insert(needed, fetched)),

@@ -47,19 +47,21 @@ impl<'a> Repository<'a> {
             (None, host) => {
                 let secure = url::parse(&format!("https://{host}/v2/"))?;
                 // As in Docker, a registry on this machine need not have TLS.
-                match url::is_loopback(&secure) && http.is_plain(&secure) {
-                    true => format!("http://{host}"),
-                    false => format!("https://{host}"),
-                }
+                if url::is_loopback(&secure) && http.is_plain(&secure) {
+format!("http://{host}")
+} else {
+format!("https://{host}")
+}
             }
         };
-        let (server, repository) = (url::parse(&written)?, name.repository());
+        let server = url::parse(&written)?;
+        let repository = name.repository();
         let prefix = server.path().split('/').filter(|part| !part.is_empty());
         let path = prefix.skip_while(|part| *part == "v2");
         let host = written.parse::<Uri>()?.into_parts().authority;
         Ok(Self {
             http,
-            path: Vec::from_iter(path.chain([&*repository])).join("/"),
+            path: path.chain([&*repository]).collect::<Vec<_>>().join("/"),
             host: host.context("the registry has no host")?.to_string(),
             server,
             login: OnceCell::new(),
@@ -122,7 +124,7 @@ impl<'a> Repository<'a> {
         };
         let reply = send()?;
         // A server that a redirect led to has no claim to the registry's login.
-        let is_challenge = reply.status() == StatusCode::UNAUTHORIZED && reply.is_first_hand;
+        let is_challenge = reply.status() == StatusCode::UNAUTHORIZED && reply.is_same_origin;
         let Some(challenge) = reply.header("www-authenticate").filter(|_| is_challenge) else {
             return Ok(reply);
         };

@@ -78,7 +78,7 @@ impl Remote {
                 .iter()
                 .any(|prefix| pair.starts_with(prefix))
         };
-        let query = Vec::from_iter(query.split('&').filter(picks)).join("&");
+        let query = query.split('&').filter(picks).collect::<Vec<_>>().join("&");
         let start = match start.split_once("://") {
             Some((scheme, rest)) => {
                 let login = rest

@@ -22,19 +22,26 @@ pub struct Transient {
 
 /// Runs `attempt` until it succeeds, fails with anything but a [`Transient`], or has had its tries.
 pub fn retrying<T>(report: &dyn Reporter, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    retrying_while_it_gains(report, || (attempt(), false))
+    retrying_with_progress(report, || Attempt { result: attempt(), has_progressed: false })
 }
 
-/// `attempt` also says whether it got further than any before it. The tries are then counted anew.
-pub fn retrying_while_it_gains<T>(
+/// The outcome of one try.
+pub struct Attempt<T> {
+    pub result: Result<T>,
+    /// Whether this try got further than any before it.
+    pub has_progressed: bool,
+}
+
+/// Works as [`retrying`] does, but counts the tries anew after each one that makes progress.
+pub fn retrying_with_progress<T>(
     report: &dyn Reporter,
-    mut attempt: impl FnMut() -> (Result<T>, bool),
+    mut attempt: impl FnMut() -> Attempt<T>,
 ) -> Result<T> {
     let mut tries = 0;
     loop {
         report.cancellation().check()?;
-        let (result, has_gained) = attempt();
-        if has_gained {
+        let Attempt { result, has_progressed } = attempt();
+        if has_progressed {
             tries = 0;
         }
         let Transient { cause, wait } = match result {

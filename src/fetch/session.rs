@@ -93,14 +93,15 @@ impl<'a> Session<'a> {
 
     /// With the server that is really asked.
     fn shown(&self) -> String {
-        let (needed, mirrors) = (self.needed, &self.spec.artifacts.mirrors);
+        let needed = self.needed;
+        let mirrors = &self.spec.artifacts.mirrors;
         let mirror = match needed {
             NeededDownload::File(download) => return url::shown(&download.url).to_owned(),
             NeededDownload::Image(pull) => {
                 let registry = Registry(ImageName(pull.name.clone()).registry().into());
                 mirrors.registries.get(&registry).map(ToString::to_string)
             }
-            NeededDownload::Packages(set) => (set.files.iter())
+            NeededDownload::Packages(set) => set.files.iter()
                 .map(|file| (mirrors.for_packages(&file.url), &file.url))
                 .find(|(mirrored, own)| mirrored != *own)
                 .and_then(|(mirrored, _)| {
@@ -140,10 +141,11 @@ impl<'a> Session<'a> {
         self.ensure(&digest, |draft| {
             self.download(&download.url, draft, MAX_FILE)
         })
-        .map_err(|error| match error.is::<WrongDigest>() {
-            true => anyhow!("{error}; {advice}"),
-            false => error,
-        })?;
+        .map_err(|error| if error.is::<WrongDigest>() {
+anyhow!("{error}; {advice}")
+} else {
+error
+})?;
         let mut path = self.cache.path(&digest);
         if download.is_archive {
             path = self

@@ -31,7 +31,8 @@ pub fn unpack(archive: &Path, dir: &Path) -> Result<()> {
             "it has more members than the limit of {MAX_MEMBERS}"
         );
         let mut entry = entry.context("it is not a whole .tar.gz archive")?;
-        let (path, size) = (entry.path()?.into_owned(), entry.size());
+        let path = entry.path()?.into_owned();
+        let size = entry.size();
         ensure!(
             entry.raw_file_position().saturating_add(size) < limit,
             "it expands more than {MAX_EXPANSION} times"

@@ -43,12 +43,10 @@ pub fn of_node<'a>(
     let found = Faults::gather(listed.iter().map(find))?;
     for (index, (second, upper)) in found.iter().enumerate() {
         for (first, lower) in found.iter().take(index) {
-            if let Some((keys, lower, upper)) = contradiction(lower, upper, Some(node)) {
+            if let Some(clash) = contradiction(lower, upper, Some(node)) {
                 refuse!(
                     "{}: groups.{second}.{}: the group `{first}` has another value for this, at {}, and the node {name} is in both; make them agree, or set it on the node",
-                    upper.origin,
-                    display_keys(keys),
-                    lower.origin
+                    clash.second.origin, display_keys(clash.keys), clash.first.origin
                 );
             }
         }
@@ -56,12 +54,19 @@ pub fn of_node<'a>(
     Ok(found.into_iter().map(|(_, group)| group).collect())
 }
 
-/// The keys at which two groups differ, and their values there.
+/// A setting for which two groups have different values.
+struct Contradiction<'a> {
+    keys: Vec<&'a str>,
+    first: &'a Tree,
+    second: &'a Tree,
+}
+
+/// The first setting in which two groups differ, and which the node does not set in its `own` settings.
 fn contradiction<'a>(
     first: &'a Tree,
     second: &'a Tree,
     own: Option<&Tree>,
-) -> Option<(Vec<&'a str>, &'a Tree, &'a Tree)> {
+) -> Option<Contradiction<'a>> {
     let (Kind::Map(lower), Kind::Map(upper)) = (&first.kind, &second.kind) else {
         return as_wholes(first, second, own);
     };
@@ -69,18 +74,20 @@ fn contradiction<'a>(
         return None;
     }
     lower.iter().find_map(|(key, first)| {
-        let (second, own) = (upper.get(key)?, own.and_then(|own| own.get(key)));
-        let (keys, first, second) = match key == "files" {
-            true => files(first).find_map(|(path, file)| {
+        let second = upper.get(key)?;
+        let own = own.and_then(|own| own.get(key));
+        let mut found = if key == "files" {
+files(first).find_map(|(path, file)| {
                 as_wholes(
                     file,
                     file_at(second, path)?,
                     own.and_then(|own| file_at(own, path)),
                 )
-            })?,
-            false => contradiction(first, second, own)?,
-        };
-        Some(([vec![key.as_str()], keys].concat(), first, second))
+            })?
+} else {
+contradiction(first, second, own)?
+};
+        found.keys.insert(0, key.as_str()); Some(found)
     })
 }
 
@@ -89,8 +96,8 @@ fn as_wholes<'a>(
     first: &'a Tree,
     second: &'a Tree,
     own: Option<&Tree>,
-) -> Option<(Vec<&'a str>, &'a Tree, &'a Tree)> {
-    (own.is_none() && !is_same(first, second)).then_some((Vec::new(), first, second))
+) -> Option<Contradiction<'a>> {
+    (own.is_none() && !is_same(first, second)).then_some(Contradiction { keys: Vec::new(), first, second })
 }
 
 fn files(list: &Tree) -> impl Iterator<Item = (&str, &Tree)> {

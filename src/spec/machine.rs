@@ -38,25 +38,28 @@ parsed!(SshKey(String), |text| {
 }
 });
 parsed!(PasswordHash(String), |text| {
-    match text.starts_with('$') && text.matches('$').count() >= 3 && only(text, "$./=,+-") {
-        true => Ok(text.to_owned()),
-        false => Err("this is not a password's hash; make one with `openssl passwd -6`".into()),
+    if text.starts_with('$') && text.matches('$').count() >= 3 && only(text, "$./=,+-") {
+        Ok(text.to_owned())
+    } else {
+        Err("this is not a password's hash; make one with `openssl passwd -6`".into())
     }
 });
 parsed!(ProxyUrl(String), |text| {
     let url = web_url(text).filter(|url| url.path() == "/" && url.query().is_none());
-    match url.is_some() && only(text, "-._~:/%@[]!$&'()*+,;=") {
-        true => Ok(text.to_owned()),
-        false => Err("this is not a proxy's URL, such as http://proxy.example.org:3128; write other characters of a password as %XX".into()),
+    if url.is_some() && only(text, "-._~:/%@[]!$&'()*+,;=") {
+        Ok(text.to_owned())
+    } else {
+        Err("this is not a proxy's URL, such as http://proxy.example.org:3128; write other characters of a password as %XX".into())
     }
 });
 
 /// Options may stand before the type. The key is a row of counted fields, and the first is the type again.
 fn has_public_key(line: &str) -> bool {
-    let words = Vec::from_iter(line.split(' '));
+    let words: Vec<_> = line.split(' ').collect();
     words.iter().zip(words.iter().skip(1)).any(|(kind, key)| {
         let bytes = BASE64_STANDARD.decode(key).unwrap_or_default();
-        let (mut rest, mut fields) = (&bytes[..], Vec::new());
+        let mut rest = &bytes[..];
+        let mut fields = Vec::new();
         while let Some((field, after)) = (rest.split_first_chunk())
             .and_then(|(length, after)| after.split_at_checked(u32::from_be_bytes(*length) as usize))
         {

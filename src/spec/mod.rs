@@ -110,12 +110,13 @@ pub struct Spec {
 impl Spec {
     pub fn host_path(&self, path: impl AsRef<Path>) -> PathBuf {
         // Specs in different folders must come to the same path for a file that they share.
-        let (mut dir, mut rest) = (self.dir.clone(), path.as_ref());
+        let mut dir = self.dir.clone();
+        let mut rest = path.as_ref();
         while let Ok(below) = rest.strip_prefix("..")
             && dir.file_name().is_some()
             && !dir.is_symlink()
         {
-            (_, rest) = (dir.pop(), below);
+            dir.pop(); rest = below;
         }
         Some(dir.join(rest))
             .filter(|path| path != Path::new(""))
@@ -178,7 +179,7 @@ impl Spec {
         let groups = (0..).map_while(|index: usize| groups?.get(&index.to_string())?.text());
         lower.extend(groups.map(|name| vec!["groups", name]));
         let shared = match keys {
-            ["nodes", _, rest @ ..] if !rest.is_empty() => (lower.iter())
+            ["nodes", _, rest @ ..] if !rest.is_empty() => lower.iter()
                 .map(|start| [start, rest].concat())
                 .find(|candidate| {
                     self.written(candidate)
@@ -197,12 +198,13 @@ impl Spec {
             unread == own
                 || unread
                     .split_last()
-                    .is_some_and(|split| split.1 == own && !own.is_empty())
+                    .is_some_and(|(_, parent)| parent == own && !own.is_empty())
         };
-        match self.unread.iter().any(follows) {
-            true => BadInput(Vec::new()).into(),
-            false => bad_input!("{}: {message}", self.place(keys)),
-        }
+        if self.unread.iter().any(follows) {
+BadInput(Vec::new()).into()
+} else {
+bad_input!("{}: {message}", self.place(keys))
+}
     }
 
     pub fn warning(&self, keys: &[&str], cause: impl Display, remedy: impl Display) -> Warning {

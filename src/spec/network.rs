@@ -22,7 +22,7 @@ parsed!(
     /// An interface's name, or its MAC address in lower case with colons.
     Interface(String),
     |text| {
-        let bytes = Vec::from_iter(text.split([':', '-']));
+        let bytes: Vec<_> = text.split([':', '-']).collect();
         let is_byte = |part: &&str| part.len() == 2 && part.bytes().all(|c| c.is_ascii_hexdigit());
         match text.parse::<Name>() {
             _ if bytes.len() == 6 && bytes.iter().all(is_byte) => Ok(bytes.join(":").to_lowercase()),

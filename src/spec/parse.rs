@@ -57,29 +57,14 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
         defaults.check_layer::<NodeSpec>(&["defaults"], unread, faults)?;
     }
     let defaults = root.get_mut("defaults").filter(is_stated).cloned();
-    let mut groups = BTreeMap::new();
-    if let Some(Kind::Map(stated)) = root.get_mut("groups").map(|tree| &mut tree.kind) {
-        for (name, group) in stated {
-            if group.kind == Kind::Null {
-                *group = Tree::empty_map(&group.origin);
-            }
-            group.check_layer::<NodeSpec>(&["groups", name], unread, faults)?;
-            if let Some(nested) = group.get("groups") {
-                refuse!(
-                    "{}: groups.{name}.groups: a group cannot be in another; list both on the node",
-                    nested.origin
-                );
-            }
-            groups.insert(name.clone(), group.clone());
-        }
-    }
+let groups = checked_groups(root, unread, faults)?;
     let Some(Kind::Map(nodes)) = root.get_mut("nodes").map(|tree| &mut tree.kind) else {
         return Ok(());
     };
     nodes.retain(|_, node| node.kind != Kind::Null);
     let lower = nodes.iter().map(|(name, node)| {
         let own = super::groups::of_node(name, node, defaults.as_ref(), &groups)?;
-        Ok(Vec::from_iter(defaults.iter().chain(own)))
+        Ok(defaults.iter().chain(own).collect::<Vec<_>>())
     });
     let Some(lower) = faults.note(Faults::gather(lower))? else {
         return Err(faults.error());
@@ -107,23 +92,43 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
     Ok(())
 }
 
+/// The groups of the spec, by name, each checked as a layer of a node's settings.
+fn checked_groups(root: &mut BTreeMap<String, Tree>, unread: &mut Vec<Vec<String>>, faults: &mut Faults) -> Result<BTreeMap<String, Tree>> {
+    let mut groups = BTreeMap::new();
+    if let Some(Kind::Map(stated)) = root.get_mut("groups").map(|tree| &mut tree.kind) {
+        for (name, group) in stated {
+            if group.kind == Kind::Null {
+                *group = Tree::empty_map(&group.origin);
+            }
+            group.check_layer::<NodeSpec>(&["groups", name], unread, faults)?;
+            if let Some(nested) = group.get("groups") {
+                refuse!(
+                    "{}: groups.{name}.groups: a group cannot be in another; list both on the node",
+                    nested.origin
+                );
+            }
+            groups.insert(name.clone(), group.clone());
+        }
+    }
+Ok(groups)
+}
+
 /// With `network.prefixLength`, the interface gets the node's own address.
 fn give_addresses(node: &mut Tree) {
     let texts = |keys: &[&str]| match node.at(keys).map(|tree| (&tree.kind, tree.text())) {
         Some((Kind::List(items), _)) => items.iter().filter_map(Tree::text).collect(),
-        other => Vec::from_iter(other.and_then(|found| found.1)),
+        other => other.and_then(|(_, text)| text).into_iter().collect::<Vec<_>>(),
     };
-    let (addresses, lengths) = (texts(&["address"]), texts(&["network", "prefixLength"]));
+    let addresses = texts(&["address"]);
+    let lengths = texts(&["network", "prefixLength"]);
     if texts(&["network", "addresses"]).is_empty()
         && !addresses.is_empty()
         && addresses.len() == lengths.len()
     {
-        let all = Vec::from_iter(
-            addresses
+        let all: Vec<_> = addresses
                 .iter()
                 .zip(lengths)
-                .map(|(address, length)| format!("{address}/{length}")),
-        );
+                .map(|(address, length)| format!("{address}/{length}")).collect();
         node.set("network.addresses", all, &node.locate(&["address"]).clone());
     }
 }
@@ -143,9 +148,9 @@ impl Spec {
         origin.check_limit(count, MAX_NODES, "there are more nodes")?;
         inherit(&mut tree, &mut unread, faults)?;
         let settings = tree.typed_in_part(&[], &mut unread, faults)?;
-        let unread = Vec::from_iter(unread.iter().map(|keys| within_node(keys).to_vec()));
+        let unread: Vec<_> = unread.iter().map(|keys| within_node(keys).to_vec()).collect();
         let is_foundation = |key: &String| FOUNDATIONS.contains(&key.as_str());
-        if (unread.iter()).any(|keys| keys.is_empty() || keys.iter().any(is_foundation)) {
+        if unread.iter().any(|keys| keys.is_empty() || keys.iter().any(is_foundation)) {
             return Err(faults.error());
         }
         Ok(Self {

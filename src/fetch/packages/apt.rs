@@ -44,12 +44,14 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
     let apt = Apt::set_up(shop)?;
     apt.run("apt-get", &["update", "-qq"])?
         .map_err(|said| apt.explain_update(&said))?;
-    let verb: &[_] = match shop.request.upgrade {
-        true => &["upgrade", "--with-new-pkgs"],
-        false => &["install"],
-    };
-    let names = Vec::from_iter(shop.names_and_holds());
-    let flags = [
+    let verb: &[_] = if shop.request.upgrade {
+&["upgrade", "--with-new-pkgs"]
+} else {
+&["install"]
+};
+    let names: Vec<_> = shop.names_and_holds().collect();
+let names: Vec<_> = names.iter().map(String::as_str).collect();
+let flags = [
         "--yes",
         "--quiet",
         "--print-uris",
@@ -60,7 +62,7 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
     let words = [
         verb,
         &flags,
-        &Vec::from_iter(names.iter().map(String::as_str)),
+        &names,
     ]
     .concat();
     let said = apt.run("apt-get", &words)?;
@@ -72,7 +74,8 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
 impl<'a> Apt<'a> {
     /// With `Dir`, neither this machine's settings nor the base's are read. Both can hold commands.
     fn set_up(shop: &'a Workshop) -> Result<Self> {
-        let (base, arch) = (shop.from.base, shop.from.arch);
+        let base = shop.from.base;
+        let arch = shop.from.arch;
         let sources = apt_sources::rewritten(shop)?;
         if sources.is_empty() {
             return Err(shop.fault(
@@ -112,8 +115,7 @@ impl<'a> Apt<'a> {
             .iter()
             .map(|(name, value)| (*name, value.as_str()))
             .chain(OPTIONS);
-        let config =
-            String::from_iter(options.map(|(name, value)| format!("{name} \"{value}\";\n")));
+        let config: String = options.map(|(name, value)| format!("{name} \"{value}\";\n")).collect();
         Ok(Self {
             shop,
             config: shop.write("apt.conf", config)?,
@@ -129,8 +131,8 @@ impl<'a> Apt<'a> {
     /// From a line such as `'URL' NAME_VERSION_ARCH.deb SIZE SHA256:HEX`.
     fn file(&self, line: &str) -> Result<PackageFile> {
         let read = || {
-            let [url, file, size, digest] = Vec::from_iter(line.split(' ')).try_into().ok()?;
-            let [name, version, _] = Vec::from_iter(file.split('_')).try_into().ok()?;
+            let [url, file, size, digest] = line.split(' ').collect::<Vec<_>>().try_into().ok()?;
+            let [name, version, _] = file.split('_').collect::<Vec<_>>().try_into().ok()?;
             Some(PackageFile {
                 name: name.to_owned(),
                 version: version.replace("%3a", ":"),

@@ -23,8 +23,9 @@ struct Dnf<'a> {
 }
 
 pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
-    let (dnf, folder) = (Dnf::set_up(shop)?, shop.folder("downloads")?);
-    let wanted = Vec::from_iter(shop.names_and_holds());
+    let dnf = Dnf::set_up(shop)?;
+    let folder = shop.folder("downloads")?;
+    let wanted: Vec<_> = shop.names_and_holds().collect();
     let download = |verb: &str, more: Vec<String>| -> Result<()> {
         let mut words = vec![
             verb.into(),
@@ -57,10 +58,11 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
             .iter()
             .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned())),
     );
-    let urls = match paths.is_empty() {
-        true => String::new(),
-        false => dnf.run(&query)?.map_err(|said| shop.unreachable(&said))?,
-    };
+    let urls = if paths.is_empty() {
+String::new()
+} else {
+dnf.run(&query)?.map_err(|said| shop.unreachable(&said))?
+};
     paths.iter().map(|path| dnf.file(path, &urls)).collect()
 }
 

@@ -1,6 +1,7 @@
 //! Reads `.repo` files, and writes what is safe of them as one.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use configparser::ini::Ini;
@@ -9,6 +10,15 @@ use regex::{Captures, Regex};
 use super::workshop::{Workshop, is_plain_web};
 
 type Repo = BTreeMap<String, String>;
+
+/// A `.repo` file of the base or of the spec.
+struct RepoFile {
+    /// The name that messages use.
+    name: String,
+    text: String,
+    /// The spec's key, which replaces those that the file names.
+    key: Option<PathBuf>,
+}
 
 /// All others are dropped, such as `gpgcheck` and those that name files.
 const KEPT: [&str; 7] = [
@@ -38,7 +48,7 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
     for file in base.entries("/etc/yum.repos.d")? {
         if shop.from.settings.base_repositories && file.extension().is_some_and(|extension| extension == "repo") {
             let name = format!("{} in the base", file.display());
-            files.push((name, base.text(&file)?.unwrap_or_default(), None));
+            let text = base.text(&file)?.unwrap_or_default(); files.push(RepoFile { name, text, key: None });
         }
     }
     for extra in shop.extras(&["repo"])? {
@@ -50,10 +60,11 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
         let (name, text) = extra
             .file
             .unwrap_or(("osPackages.repositories".into(), url.collect()));
-        files.push((name, text, extra.key));
+        files.push(RepoFile { name, text, key: extra.key });
     }
-    let (variable, mut sections) = (Regex::new(r"\$\{?(\w+)\}?")?, Vec::new());
-    for (name, text, key) in files {
+    let variable = Regex::new(r"\$\{?(\w+)\}?")?;
+    let mut sections = Vec::new();
+    for RepoFile { name, text, key } in files {
         let text = variable.replace_all(&text, |found: &Captures| {
             variables.get(&found[1]).cloned().unwrap_or_default()
         });
@@ -81,20 +92,14 @@ fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Rep
     });
     let mut ini = Ini::new();
     ini.set_multiline(true);
-    let sections = ini.read(Vec::from_iter(lines).join("\n"));
+    let sections = ini.read(lines.collect::<Vec<_>>().join("\n"));
     let sections =
         sections.map_err(|cause| shop.fault(format!("{name} is not a .repo file: {cause}")))?;
     let repos = sections.into_iter().map(|(id, fields)| {
-        (
-            id,
-            Repo::from_iter(
-                fields
-                    .into_iter()
-                    .filter_map(|(key, value)| Some((key, value?))),
-            ),
-        )
-    });
-    let is_enabled = |repo: &Repo| {
+let with_values = fields.into_iter().filter_map(|(key, value)| Some((key, value?)));
+(id, with_values.collect::<Repo>())
+});
+let is_enabled = |repo: &Repo| {
         repo.get("enabled")
             .is_none_or(|value| nodebake_core::values::switch(value) != Some(false))
     };
@@ -113,7 +118,7 @@ fn section(
             .get(field)
             .into_iter()
             .flat_map(|value| value.split([',', ' ', '\t', '\n']));
-        Vec::from_iter(words.filter(|word| !word.is_empty()))
+        words.filter(|word| !word.is_empty()).collect::<Vec<_>>()
     };
     let first = |field| words(field).into_iter().find(|url| is_plain_web(url));
     let list = ["metalink", "mirrorlist"]
@@ -127,7 +132,7 @@ fn section(
             return Ok(None);
         }
     };
-    let mut keys = Vec::from_iter(key.clone());
+    let mut keys: Vec<_> = key.clone().into_iter().collect();
     for url in words("gpgkey").into_iter().filter(|_| key.is_none()) {
         match url.strip_prefix("file:") {
             Some(path) => keys.push(format!("file://{}", shop.key_of_base(path)?.display())),
@@ -143,7 +148,7 @@ fn section(
     .into_iter()
     .chain(kept);
     let lines = fields
-        .filter(|field| !field.1.is_empty())
+        .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| format!("{name}={value}\n"));
     Ok(Some(lines.collect()))
 }

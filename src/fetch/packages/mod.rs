@@ -67,7 +67,8 @@ impl Fetcher<'_> {
             .first()
             .filter(|_| known.iter().all(|set| set.request.base != request.base))
         {
-            let (lock, system) = (self.lock_path(), &other.request.system);
+            let lock = self.lock_path();
+            let system = &other.request.system;
             let cause = format!(
                 "{}: its packages were chosen for another base, a {system} that has other packages installed than this one",
                 lock.display()

@@ -28,8 +28,14 @@ pub struct Workshop<'a> {
     pub from: &'a Repositories<'a>,
     pub request: &'a PackageRequest,
     scratch: Scratch,
-    /// Each mirror's URL that is in use, with the repository's own.
-    mirrored: RefCell<Vec<(String, String)>>,
+    /// The mirrors that are in use.
+    mirrored: RefCell<Vec<Mirrored>>,
+}
+
+/// A repository that is read through a mirror. Both URLs end in `/`.
+struct Mirrored {
+    mirror: String,
+    upstream: String,
 }
 
 /// One of `osPackages.repositories`, with its files read.
@@ -108,13 +114,12 @@ impl<'a> Workshop<'a> {
     /// Equal keys get one file, as apt refuses two names for one repository's key.
     pub fn key(&self, bytes: &[u8]) -> Result<PathBuf> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        match text.contains("-----BEGIN PGP") {
-            true => {
+        if text.contains("-----BEGIN PGP") {
                 let text = text.replace('\r', "");
                 self.write(&format!("keys/{}.asc", Digest::of(&text).hex()), text)
-            }
-            false => self.write(&format!("keys/{}.gpg", Digest::of(bytes).hex()), bytes),
-        }
+            } else {
+self.write(&format!("keys/{}.gpg", Digest::of(bytes).hex()), bytes)
+}
     }
 
     /// A key that the base lacks is an empty one, with which no signature is good.
@@ -124,7 +129,8 @@ impl<'a> Workshop<'a> {
 
     /// Those whose `file`, if they have one, has one of these extensions.
     pub fn extras(&self, extensions: &[&str]) -> Result<Vec<Extra<'a>>> {
-        let (spec, mut extras) = (self.fetcher.spec, Vec::new());
+        let spec = self.fetcher.spec;
+        let mut extras = Vec::new();
         for settings in &self.from.settings.repositories {
             let is_ours = |path: &Path| {
                 extensions.iter().any(|extension| {
@@ -165,9 +171,9 @@ impl<'a> Workshop<'a> {
     pub fn mirror(&self, url: &str) -> String {
         let mirror = self.fetcher.spec.artifacts.mirrors.for_packages(url);
         if mirror != url {
-            let pair = [&mirror, url].map(|address| format!("{}/", address.trim_end_matches('/')));
-            self.mirrored.borrow_mut().push(pair.into());
-        }
+            let as_folder = |address: &str| format!("{}/", address.trim_end_matches('/'));
+self.mirrored.borrow_mut().push(Mirrored { mirror: as_folder(&mirror), upstream: as_folder(url) });
+}
         mirror
     }
 
@@ -184,9 +190,9 @@ impl<'a> Workshop<'a> {
         let mirrored = self.mirrored.borrow();
         let found = mirrored
             .iter()
-            .filter_map(|(mirror, own)| Some((own, url.strip_prefix(mirror)?)));
+            .filter_map(|Mirrored { mirror, upstream }| Some((upstream, url.strip_prefix(mirror)?)));
         Ok(match found.min_by_key(|(_, rest)| rest.len()) {
-            Some((own, rest)) => format!("{own}{rest}"),
+            Some((upstream, rest)) => format!("{upstream}{rest}"),
             None => url::shown(url).to_owned(),
         })
     }
@@ -204,7 +210,7 @@ impl<'a> Workshop<'a> {
             .iter()
             .map(|der| der.to_vec())
             .chain(self.fetcher.private_roots()?);
-        let blocks = Vec::from_iter(all.map(|der| pem::Pem::new("CERTIFICATE", der)));
+        let blocks: Vec<_> = all.map(|der| pem::Pem::new("CERTIFICATE", der)).collect();
         self.write("ca.pem", pem::encode_many(&blocks))
     }
 
@@ -290,7 +296,7 @@ impl<'a> Workshop<'a> {
         let said = login
             .map(|login| login.replace_all(said, "://").into_owned())
             .unwrap_or_default();
-        let lines = Vec::from_iter(said.lines().filter(|line| !line.trim().is_empty()));
+        let lines: Vec<_> = said.lines().filter(|line| !line.trim().is_empty()).collect();
         let end = lines.iter().skip(lines.len().saturating_sub(SHOWN_LINES));
         end.map(|line| format!("\n  | {line}")).collect()
     }

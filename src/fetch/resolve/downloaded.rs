@@ -29,11 +29,13 @@ impl Downloaded {
             }
             match (needed, path) {
                 (NeededDownload::File(download), Some(path)) => {
-                    let (name, place) = (program_name(&download), download.name.clone());
-                    let folder = match download.is_archive {
-                        true => Folder::read(&path, place)?,
-                        false => Folder::of([(name.to_owned(), path.clone())], &path, place)?,
-                    };
+                    let name = program_name(&download);
+                    let place = download.name.clone();
+                    let folder = if download.is_archive {
+Folder::read(&path, place)?
+} else {
+Folder::of([(name.to_owned(), path.clone())], &path, place)?
+};
                     opened.releases.insert(download, folder);
                 }
                 (NeededDownload::Addon(_), _)

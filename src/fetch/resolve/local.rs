@@ -71,7 +71,8 @@ impl LocalArtifacts {
     }
 
     fn find(&self, node: &Node) -> Result<Local> {
-        let (spec, own) = (&node.cluster.spec, node.own_artifacts());
+        let spec = &node.cluster.spec;
+        let own = node.own_artifacts();
         let by_arch = [&spec.artifacts.linux_amd64, &spec.artifacts.linux_arm64];
         let depends_on_arch = by_arch
             .iter()
@@ -81,10 +82,11 @@ impl LocalArtifacts {
             return Ok(local);
         }
         let platform = format!("{}/{}", node.spec.os, node.arch);
-        let place = |is_own: bool, key| match is_own {
-            true => spec.place(&["artifacts", &platform, key]),
-            false => spec.place(&["artifacts", key]),
-        };
+        let place = |is_own: bool, key| if is_own {
+spec.place(&["artifacts", &platform, key])
+} else {
+spec.place(&["artifacts", key])
+};
         let host_path = |path: &PathBuf| spec.artifact_path(path, node.version);
         let binaries = own.and_then(|own| own.binaries.as_ref());
         if let Some(path) = binaries.or(spec.artifacts.binaries.as_ref()).map(host_path) {

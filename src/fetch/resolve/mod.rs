@@ -1,7 +1,7 @@
 //! Turns the references of an Outline into files: the spec's local artifacts, or downloads.
 
 mod addons;
-mod beneath;
+mod base_files;
 mod downloaded;
 mod folder;
 mod local;
@@ -50,7 +50,7 @@ impl Resolver<'_> {
         let references = outline.unresolved.iter().map(|file| &file.reference);
         let releases = references.filter_map(|reference| self.release(reference));
         let images = self.needed_images(outline).map(NeededDownload::Image);
-        let mut needed = Vec::from_iter(releases.map(NeededDownload::File).chain(images));
+        let mut needed: Vec<_> = releases.map(NeededDownload::File).chain(images).collect();
         if let Packages::Chosen { set, .. } = &outline.packages {
             needed.push(NeededDownload::Packages(set.clone()));
         }
@@ -60,13 +60,14 @@ impl Resolver<'_> {
     /// Those of `artifacts.pull`, and, where the spec lets images be downloaded, those that the
     /// node runs. None is in a local archive.
     fn needed_images(&self, outline: &Outline) -> impl Iterator<Item = Pull> {
-        let (node, local) = (self.node, &self.local);
+        let node = self.node;
+        let local = &self.local;
         let artifacts = &node.cluster.spec.artifacts;
         let held = self.local_archives().flat_map(|archive| &archive.contents.images);
         let held = held.map(|image| &*image.name);
         let listed = node.own_artifacts().and_then(|own| own.pull.as_ref());
         let listed = listed.or(node.is_linux().then_some(&artifacts.pull));
-        let mut names = BTreeSet::from_iter(listed.into_iter().flatten().map(ImageName::full));
+        let mut names: BTreeSet<_> = listed.into_iter().flatten().map(ImageName::full).collect();
         let is_local = local.binaries.is_some() || local.archives.is_some();
         if !is_local || artifacts.download.contains(&Downloadable::Images) {
             names.extend(&outline.images - &node.imported_names(held.clone()));
@@ -74,8 +75,9 @@ impl Resolver<'_> {
         if node.preloads_addons() {
             names.extend(&outline.addon_images - &node.imported_names(held.clone()));
         }
-        held.for_each(|name| _ = names.remove(name));
-        let (os, arch) = (node.spec.os, node.arch);
+        for name in held { names.remove(name); }
+        let os = node.spec.os;
+        let arch = node.arch;
         names.retain(|_| self.preloads);
         names.into_iter().map(move |name| Pull { name, os, arch })
     }

@@ -40,18 +40,18 @@ impl Chooser<'_> {
         };
         let settings = &node.spec.os_packages;
         // An upgrade must be told of the versions to keep.
-        let is_open =
+        let is_wanted =
             |name: &&String| !facts.installed.has(name) || (settings.upgrade && name.contains('='));
-        let mut install = BTreeSet::from_iter(names.iter().filter(is_open).cloned());
+        let mut install: BTreeSet<_> = names.iter().filter(is_wanted).cloned().collect();
         let is_asked_for = !install.is_empty() || settings.upgrade;
-        let mends = |lack: &Lack| {
+        let is_fixed = |lack: &Lack| {
             settings.required && lack.package().is_some_and(|package| !facts.installed.has(package))
         };
         install.extend(
             outline
                 .lacks
                 .iter()
-                .filter(|lack| mends(lack))
+                .filter(|lack| is_fixed(lack))
                 .filter_map(Lack::package)
                 .cloned(),
         );
@@ -61,7 +61,7 @@ impl Chooser<'_> {
         }
         match self.choice(node, facts, install)? {
             Choice::Made(set) => {
-                outline.lacks.retain(|lack| !mends(lack));
+                outline.lacks.retain(|lack| !is_fixed(lack));
                 let step = *step;
                 note_locked(outline, &set);
                 outline.packages = match self.mode {
@@ -78,7 +78,8 @@ impl Chooser<'_> {
     }
 
     fn choice(&mut self, node: &Node, facts: &Facts, install: BTreeSet<String>) -> Result<Choice> {
-        let (installed, settings) = (&facts.installed, &node.spec.os_packages);
+        let installed = &facts.installed;
+        let settings = &node.spec.os_packages;
         let obstacle = if node.os_family == OsFamily::Other {
             Some(
                 "nodebake chooses packages only for the Debian and Red Hat families; name their files in `packages`",
@@ -189,22 +190,20 @@ pub fn judge_lacks(planned: &mut Planned, why: Option<String>) -> Result<()> {
         return Ok(());
     }
     let why = why.map(|why| format!(", and {why}")).unwrap_or_default();
-    let list = String::from_iter(outline.lacks.iter().map(|lack| format!("\n  {lack}")));
+    let list: String = outline.lacks.iter().map(|lack| format!("\n  {lack}")).collect();
     let spec = node.spec;
-    let is_own_affair = outline.packages == Packages::LeftOut
+    let is_left_to_user = outline.packages == Packages::LeftOut
         || !spec.os_packages.required
         || spec.containerd.install == Some(false)
         || !spec.run.is_empty();
-    if !is_own_affair && outline.lacks.iter().any(|lack| lack.is_vital) {
+    if !is_left_to_user && outline.lacks.iter().any(|lack| lack.is_vital) {
         refuse!(
             "{} cannot start, as its base lacks what follows{why}. If that comes another way, set osPackages.required to false:{list}",
             node.name
         );
     }
-    let (cause, remedy) = (
-        format!("the base lacks what follows{why}"),
-        format!("install it:{list}"),
-    );
+    let cause = format!("the base lacks what follows{why}");
+    let remedy = format!("install it:{list}");
     warnings.push(node.warning(&["osPackages"], cause, remedy));
     Ok(())
 }

@@ -57,7 +57,8 @@ impl Program {
     }
 
     pub fn for_node(&self, node: &Node) -> Result<HostFile, String> {
-        let (os, arch) = (node.spec.os, node.arch);
+        let os = node.spec.os;
+        let arch = node.arch;
         let found = match self.header {
             Header::Native(its_os, Some(its_arch))
                 if its_os == os && node.settled_arch().is_none_or(|arch| arch == its_arch) =>

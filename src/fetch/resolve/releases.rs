@@ -20,7 +20,9 @@ fn mirror<'a>(maker: Maker, node: &Node<'a>) -> &'a Option<Url> {
 
 /// The file of the maker's release that is, or holds, `program`.
 pub fn download(maker: Maker, node: &Node, program: &str) -> Download {
-    let (version, os, arch) = (maker.version(node), node.spec.os, node.arch);
+    let version = maker.version(node);
+    let os = node.spec.os;
+    let arch = node.arch;
     let file = match maker {
         Maker::Kubernetes => format!("bin/{os}/{arch}/{program}"),
         Maker::Containerd if needs_static_containerd(node) => {

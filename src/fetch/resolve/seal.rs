@@ -15,7 +15,7 @@ use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::ReadFs;
 
 use super::SKIP;
-use super::beneath::{self, Beneath};
+use super::base_files::{self, BaseFiles};
 use crate::node::steps::Planned;
 use crate::node::{Maker, Node};
 
@@ -71,21 +71,7 @@ pub fn seal<'a>(
     report: &dyn Reporter,
 ) -> Result<Resolved<'a>> {
     let cancellation = report.cancellation();
-    for Planned { node, outline, .. } in &planned {
-        for file in &outline.unresolved {
-            match &file.reference {
-                Reference::Record => {}
-                Reference::Program(name) => {
-                    let message = format!(
-                        "node {} needs `{name}`, which nodebake cannot download; name a folder that holds it, or {SKIP}",
-                        node.name
-                    );
-                    return Err(node.cluster.spec.fault(&["artifacts", "binaries"], message));
-                }
-                other => bail!("{} still needs {other}", file.path),
-            }
-        }
-    }
+    planned.iter().try_for_each(check_resolved)?;
     let actions = planned.iter().flat_map(|planned| planned.outline.plan.actions());
     let files = actions
         .filter(|action| !action.is_secret())
@@ -96,38 +82,33 @@ pub fn seal<'a>(
     let unbaked = base
         .map(|(fs, facts)| earlier::unbaked(fs, earlier, facts.os))
         .transpose()?;
-    let beneath = unbaked
+    let base_files = unbaked
         .as_ref()
         .zip(base)
-        .map(|(fs, (_, facts))| Beneath { fs, facts });
+        .map(|(fs, (_, facts))| BaseFiles { fs, facts });
     let coverage = planned
         .first()
         .map(|first| first.outline.coverage.clone())
         .unwrap_or_default();
-    let going = earlier.map(|record| record.of_steps(|step| coverage.covers(step)));
+    let superseded = earlier.map(|record| record.of_steps(|step| coverage.covers(step)));
 
     let mut resolved = Resolved::default();
     for Planned { node, outline, .. } in planned {
         cancellation.check()?;
         let made = &BTreeSet::new();
-        let contents = Contents::of_outline(
-            &outline,
-            beneath.as_ref().map(|beneath| Base {
-                fs: beneath.fs,
-                made,
-            }),
-        )?;
-        let mut record = contents.record(&outline, &|file| digests.of_file(file))?;
+let below = base_files.as_ref().map(|files| Base { fs: files.fs, made });
+let contents = Contents::of_outline(&outline, below)?;
+let mut record = contents.record(&outline, &|file| digests.of_file(file))?;
         record.versions = versions(&node, &outline);
-        let copies = match &beneath {
-            Some(beneath) => beneath.note(&mut record, &outline, &contents)?,
+        let copies = match &base_files {
+            Some(base_files) => base_files.note_replaced(&mut record, &outline, &contents)?,
             None => Vec::new(),
         };
         let replaces = replaced_files(&outline, &contents, &record);
-        if let Some((earlier, going)) = earlier.zip(going.as_ref()).filter(|_| !node.is_running) {
-            beneath::check_restorable(going, &outline, &contents)?;
-            beneath::tell_what_stays(going, &record, report);
-            record = less_cleaned(earlier, &outline.plan)?.amended_by(record);
+        if let Some((earlier, superseded)) = earlier.zip(superseded.as_ref()).filter(|_| !node.is_running) {
+            base_files::check_restorable(superseded, &outline, &contents)?;
+            base_files::report_what_stays(superseded, &record, report);
+            record = without_cleaned(earlier, &outline.plan)?.amended_by(record);
         }
         let plan = with_record(outline, &record, copies, node.takes_updates())?;
         resolved.plans.push(Plan { replaces, ..plan });
@@ -135,15 +116,33 @@ pub fn seal<'a>(
         resolved.nodes.push(node);
     }
     // The same bake again writes the same paths, and so changes nothing.
-    let is_news = resolved
+    let has_changed = resolved
         .records
         .iter()
         .any(|record| Some(record) != earlier);
-    if let (Some((fs, facts)), Some(going), true) = (base, going, is_news) {
-        resolved.undo = Some(earlier::undo(fs, &going, facts.os)?);
+    if let (Some((fs, facts)), Some(superseded), true) = (base, superseded, has_changed) {
+        resolved.undo = Some(earlier::undo(fs, &superseded, facts.os)?);
     }
     resolved.digests = digests;
     Ok(resolved)
+}
+
+/// Fails if the node still has a reference other than the record, which [`seal`] itself writes.
+fn check_resolved(Planned { node, outline, .. }: &Planned) -> Result<()> {
+    for file in &outline.unresolved {
+        match &file.reference {
+            Reference::Record => {}
+            Reference::Program(name) => {
+                let message = format!(
+                    "node {} needs `{name}`, which nodebake cannot download; name a folder that holds it, or {SKIP}",
+                    node.name
+                );
+                return Err(node.cluster.spec.fault(&["artifacts", "binaries"], message));
+            }
+            other => bail!("{} still needs {other}", file.path),
+        }
+    }
+    Ok(())
 }
 
 /// The paths at which the Plan replaces a regular file of the base.
@@ -164,7 +163,7 @@ fn replaced_files(outline: &Outline, contents: &Contents, record: &Record) -> BT
 }
 
 /// The `earlier` record, without the files that `plan` cleans away whichever step wrote them.
-fn less_cleaned(earlier: &Record, plan: &Plan) -> Result<Record> {
+fn without_cleaned(earlier: &Record, plan: &Plan) -> Result<Record> {
     let mut cleaned = BTreeSet::new();
     for action in plan
         .actions()

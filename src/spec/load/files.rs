@@ -41,7 +41,8 @@ struct Layer {
 
 /// The main file is the last that names the cluster, or else the first. `None` if there are no files.
 pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>> {
-    let (mut layers, mut main) = (Vec::new(), files.first());
+    let mut layers = Vec::new();
+    let mut main = files.first();
     for file in files {
         let below = layers.len();
         gather(file, &mut Vec::new(), &mut layers)?;
@@ -57,9 +58,10 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
     let (Some(main), Some(top)) = (main, layers.last()) else {
         return Ok(None);
     };
-    let (mut merged, is_layered) = (Tree::empty_map(&top.tree.origin), layers.len() > 1);
+    let mut merged = Tree::empty_map(&top.tree.origin);
+    let is_layered = layers.len() > 1;
     for Layer { file, mut tree } in layers {
-        if let Some(prefix) = way(parent(main), parent(&file)) {
+        if let Some(prefix) = relative_path(parent(main), parent(&file)) {
             rebase(&mut tree, &prefix, parent(&file));
         }
         // A bare `name:` deletes a lower layer's node, and is otherwise a node with no settings.
@@ -105,30 +107,26 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
         extends.map(|extends| extends.typed(&["extends"])).transpose()?;
     above.push(file.to_owned());
     for (index, name) in parents.iter().flat_map(|names| names.iter()).enumerate() {
-        let (origin, path) = (
-            tree.locate(&["extends", &index.to_string()]),
-            file.with_file_name("").join(name),
-        );
+        let origin = tree.locate(&["extends", &index.to_string()]);
+        let path = file.with_file_name("").join(name);
         let real = path.canonicalize().map_err(|error| {
             bad_input!("{origin}: extends: cannot read {}: {error}; correct the path, which is relative to this file", path.display())
         })?;
-        let is_it = |other: &PathBuf| other.canonicalize().is_ok_and(|real_other| real_other == real);
-        if let Some(start) = above.iter().position(is_it) {
-            let circle = Vec::from_iter(
-                above
+        let is_same_file = |other: &PathBuf| other.canonicalize().is_ok_and(|other| other == real);
+        if let Some(start) = above.iter().position(is_same_file) {
+            let circle: Vec<_> = above
                     .iter()
                     .skip(start)
                     .chain([&path])
-                    .map(|step| step.display().to_string()),
-            );
+                    .map(|step| step.display().to_string()).collect();
             refuse!(
                 "{origin}: extends: these go in a circle: {}; take one out",
                 circle.join(" -> ")
             );
         }
         // A second copy would undo what the files between the two have changed.
-        if !layers.iter().any(|layer| is_it(&layer.file)) {
-            let short = way(Path::new("."), parent(&path))
+        if !layers.iter().any(|layer| is_same_file(&layer.file)) {
+            let short = relative_path(Path::new("."), parent(&path))
                 .unwrap_or_default()
                 .join(path.file_name().unwrap_or_default());
             gather(
@@ -148,9 +146,9 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
 }
 
 /// From one folder to another, if they differ.
-fn way(from: &Path, to: &Path) -> Option<PathBuf> {
-    let way = pathdiff::diff_paths(to.canonicalize().ok()?, from.canonicalize().ok()?)?;
-    (way != Path::new("")).then_some(way)
+fn relative_path(from: &Path, to: &Path) -> Option<PathBuf> {
+    let path = pathdiff::diff_paths(to.canonicalize().ok()?, from.canonicalize().ok()?)?;
+    (path != Path::new("")).then_some(path)
 }
 
 /// Puts `prefix` before each relative path in a file of the folder `dir`.
@@ -161,14 +159,14 @@ fn rebase(tree: &mut Tree, prefix: &Path, dir: &Path) {
         };
         let own = within_node(keys);
         let is_item = own.last().is_some_and(|key| key.parse::<usize>().is_ok());
-        let is = |pattern: &&str| {
+        let is_at = |pattern: &&str| {
             let length = pattern.split('.').count();
             starts_as(own, pattern) && (own.len() == length || (is_item && own.len() == length + 1))
         };
         let is_secret = keys.last().is_some_and(|key| key == "fromFile");
         if is_secret
-            || PATHS.iter().any(is)
-            || (PATHS_IF_THERE.iter().any(is) && dir.join(text).exists())
+            || PATHS.iter().any(is_at)
+            || (PATHS_IF_THERE.iter().any(is_at) && dir.join(text).exists())
         {
             *value = Tree::from_value(prefix.join(text).to_string_lossy().into(), &value.origin);
         }
@@ -182,15 +180,13 @@ mod tests {
     fn every_key_that_holds_a_path_is_in_the_table() {
         let field = regex::Regex::new(r"(?m)^ {8}(\w+): .*(PathBuf|PemSource)").unwrap();
         let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/spec")).unwrap();
-        let text =
-            String::from_iter(files.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap()));
-        let mut keys = Vec::from_iter(field.captures_iter(&text).map(|found| found[1].replace('_', "")));
+        let paths = files.map(|entry| entry.unwrap().path());
+let text: String = paths.filter(|path| path.is_file()).map(|path| std::fs::read_to_string(path).unwrap()).collect();
+let mut keys: Vec<_> = field.captures_iter(&text).map(|found| found[1].replace('_', "")).collect();
         keys.retain(|key| key != "extends" && key != "fromfile");
-        let mut listed = Vec::from_iter(
-            super::PATHS
+        let mut listed: Vec<_> = super::PATHS
                 .iter()
-                .map(|pattern| pattern.rsplit('.').next().unwrap().to_lowercase()),
-        );
+                .map(|pattern| pattern.rsplit('.').next().unwrap().to_lowercase()).collect();
         listed.retain(|key| key != "*");
         keys.sort();
         listed.sort();

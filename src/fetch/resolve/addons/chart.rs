@@ -116,17 +116,11 @@ fn read_octal_numbers(written: &Tree, value: &mut Value) {
             }
         }
         (Kind::List(trees), Value::Array(items)) => {
-            trees
-                .iter()
-                .zip(items)
-                .for_each(|(tree, item)| read_octal_numbers(tree, item));
+            for (tree, item) in trees.iter().zip(items) { read_octal_numbers(tree, item); }
         }
         (Kind::Map(trees), Value::Object(fields)) => {
             for (key, field) in fields {
-                trees
-                    .get(key)
-                    .into_iter()
-                    .for_each(|tree| read_octal_numbers(tree, field));
+                if let Some(tree) = trees.get(key) { read_octal_numbers(tree, field); }
             }
         }
         _ => {}

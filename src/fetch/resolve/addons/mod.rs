@@ -106,6 +106,13 @@ fn add_defined_apis(addons: &[Addon], apis: &mut Apis) {
     apis.extend(objects.flat_map(|object| object.defined_apis()));
 }
 
+/// What a chart gave before every add-on's CRDs were known.
+struct FirstRendering {
+    /// How many APIs the chart was told of.
+    known_apis: usize,
+    text: String,
+}
+
 /// Each chart is told of the CRDs of all the add-ons, so a first rendering is made to learn those.
 fn read_items(items: &[Item], apis: &mut Apis) -> Result<Vec<Addon>> {
     let mut faults = Faults::default();
@@ -118,16 +125,16 @@ fn read_items(items: &[Item], apis: &mut Apis) -> Result<Vec<Addon>> {
             add_defined_apis(addons, apis);
         }
     }
-    // For each item, its first rendering and how many APIs that knew. One may fail for want of a later chart's CRD.
+    // A first rendering may fail because it needs a later chart's CRD, so its error is ignored.
     let mut first_renderings = Vec::new();
     for (item, own) in &prepared {
         let mut first = None;
         if let Prepared::ToRender(renderer) = own
             && let Ok(text) = renderer.run(item, apis)
         {
-            let known = apis.len();
+            let known_apis = apis.len();
             add_defined_apis(renderer.addon(item, &text, &text).ok().as_slice(), apis);
-            first = Some((known, text));
+            first = Some(FirstRendering { known_apis, text });
         }
         first_renderings.push(first);
     }
@@ -138,8 +145,8 @@ fn read_items(items: &[Item], apis: &mut Apis) -> Result<Vec<Addon>> {
             Prepared::ToRender(renderer) => {
                 let render = || {
                     let still_good = first
-                        .filter(|(known, _)| *known == apis.len())
-                        .map(|(_, text)| text);
+                        .filter(|first| first.known_apis == apis.len())
+                        .map(|first| first.text);
                     let first = still_good.map_or_else(|| renderer.run(item, apis), Ok)?;
                     renderer.addon(item, &first, &renderer.run(item, apis)?)
                 };

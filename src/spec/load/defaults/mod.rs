@@ -2,6 +2,8 @@
 //!
 //! `scripts/tables/defaults.py` writes the tables: a name, and each default as `=TEXT` or `#DIGEST`.
 
+use std::collections::HashMap;
+
 use nodebake_core::digest::Digest;
 use nodebake_core::document::{Kind, Tree};
 use nodebake_core::values::only;
@@ -14,15 +16,15 @@ pub const IMAGE_BUILDER: Defaults = Defaults(include_str!("image-builder.txt"));
 impl Defaults {
     /// Whether `value` is the default, for each variable that the tool has one for.
     pub fn judge(&self) -> impl Fn(&str, &Tree) -> Option<bool> + use<> {
-        let table = std::collections::HashMap::<_, _>::from_iter(
-            self.0.lines().filter_map(|line| line.split_once(' ')),
-        );
-        move |name, value| {
-            let (mut defaults, text) = (table.get(name)?.split(' '), plain(value));
-            let short = match text.is_empty() || (text.len() <= 24 && only(&text, "_.:/-")) {
-                true => format!("={text}"),
-                false => format!("#{:.8}", Digest::of(text).hex()),
-            };
+        let table: HashMap<_, _> = self.0.lines().filter_map(|line| line.split_once(' ')).collect();
+move |name, value| {
+            let mut defaults = table.get(name)?.split(' ');
+            let text = plain(value);
+            let short = if text.is_empty() || (text.len() <= 24 && only(&text, "_.:/-")) {
+format!("={text}")
+} else {
+format!("#{:.8}", Digest::of(text).hex())
+};
             Some(defaults.any(|default| default == short))
         }
     }
@@ -40,7 +42,7 @@ fn plain(value: &Tree) -> String {
             return match text.trim().to_lowercase().as_str() {
                 "yes" | "on" | "true" => "true".into(),
                 "no" | "off" | "false" => "false".into(),
-                _ => Vec::from_iter(text.split_whitespace()).join(" "),
+                _ => text.split_whitespace().collect::<Vec<_>>().join(" "),
             };
         }
     };

@@ -31,18 +31,25 @@ const ROWS: &[Row] = &[
     ("kube_network_plugin", "cluster.networkPlugin", Custom(network_plugin)),
 ];
 
-/// Switches that change how a cluster behaves, the position that nodebake lacks, and what it does instead.
+/// A switch of kubespray that changes how a cluster behaves.
+struct UnsupportedSwitch {
+name: &'static str,
+/// The position that nodebake does not support.
+position: bool,
+/// What nodebake does instead.
+consequence: &'static str,
+}
+
 #[rustfmt::skip]
-const UNSUPPORTED: &[(&str, bool, &str)] = &[
-    ("enable_nodelocaldns", true, "pods ask CoreDNS directly"),
-    ("kube_token_auth", true, "no static tokens are made"),
-    ("kube_vip_bgp_enabled", true, "the address is announced on its own segment alone"),
-    ("kube_vip_services_enabled", true, "put a balancer for Services in `cluster.addons`"),
+const UNSUPPORTED: &[UnsupportedSwitch] = &[
+    UnsupportedSwitch { name: "enable_nodelocaldns", position: true, consequence: "pods ask CoreDNS directly" },
+    UnsupportedSwitch { name: "kube_token_auth", position: true, consequence: "no static tokens are made" },
+    UnsupportedSwitch { name: "kube_vip_bgp_enabled", position: true, consequence: "the address is announced on its own segment alone" },
+    UnsupportedSwitch { name: "kube_vip_services_enabled", position: true, consequence: "put a balancer for Services in `cluster.addons`" },
 ];
 
 /// With `_enabled`, each has kubespray install something in the cluster.
-const ADDONS: &str = "argocd aws_ebs_csi azure_csi cert_manager cinder_csi csi_snapshot_controller dashboard gateway_api gcp_pd_csi \
-    ingress_alb ingress_nginx local_path_provisioner local_volume_provisioner metallb metrics_server node_feature_discovery registry vsphere_csi";
+const ADDONS: &[&str] = &["argocd", "aws_ebs_csi", "azure_csi", "cert_manager", "cinder_csi", "csi_snapshot_controller", "dashboard", "gateway_api", "gcp_pd_csi", "ingress_alb", "ingress_nginx", "local_path_provisioner", "local_volume_provisioner", "metallb", "metrics_server", "node_feature_discovery", "registry", "vsphere_csi"];
 
 /// `first_server` is the first control-plane host's address.
 pub fn settings(scope: &Scope, first_server: Option<&str>) -> Result<Settings> {
@@ -71,7 +78,7 @@ fn network_plugin(name: &str, plugin: &Tree) -> Result<Value> {
 
 pub fn warnings(scope: &Scope) -> Result<Vec<Warning>> {
     let mut warnings = Vec::new();
-    for (name, position, consequence) in UNSUPPORTED {
+    for UnsupportedSwitch { name, position, consequence } in UNSUPPORTED {
         if let Some(tree) = scope.stated(name)?
             && switch(name, &tree)? == *position
         {
@@ -82,7 +89,7 @@ pub fn warnings(scope: &Scope) -> Result<Vec<Warning>> {
             ));
         }
     }
-    for name in ADDONS.split(' ').map(|addon| format!("{addon}_enabled")) {
+    for name in ADDONS.iter().map(|addon| format!("{addon}_enabled")) {
         if let Some(from) = scope.switched_on(&name)? {
             let cause = format!("{name}: nodebake does not install this by itself");
             warnings.push(Warning::new(
@@ -118,10 +125,11 @@ pub fn warnings(scope: &Scope) -> Result<Vec<Warning>> {
 }
 
 fn subnets(scope: &Scope, settings: &mut Settings) -> Result<()> {
-    let ipv6 = match scope.is_on("ipv6_stack")? {
-        true => scope.first_stated(&["ipv6_stack", "enable_dual_stack_networks"])?,
-        false => None,
-    };
+    let ipv6 = if scope.is_on("ipv6_stack")? {
+scope.first_stated(&["ipv6_stack", "enable_dual_stack_networks"])?
+} else {
+None
+};
     for (joined, ipv4, path) in [
         (
             "kube_service_subnets",

@@ -99,8 +99,18 @@ pub fn cluster(scope: &Scope, settings: &mut Settings) -> Result<()> {
             settings.extend(scope.settings(rows)?);
         }
     }
-    if scope.is_on("kube_encrypt_secret_data")? {
-        for (name, only) in [
+    check_encryption(scope)?;
+audit_path(scope, settings)?;
+let name = "kubelet_rotate_server_certificates";
+if let Some(from) = scope.switched_on(name)? {
+    settings.push(("cluster.kubeletServing", Setting::new(name, "verified", &from)));
+}
+admission(scope, settings)
+}
+
+fn check_encryption(scope: &Scope) -> Result<()> {
+if scope.is_on("kube_encrypt_secret_data")? {
+for (name, only) in [
             ("kube_encryption_algorithm", "secretbox"),
             ("kube_encryption_resources", "secrets"),
         ] {
@@ -114,14 +124,16 @@ pub fn cluster(scope: &Scope, settings: &mut Settings) -> Result<()> {
             }
         }
     }
-    // kubespray's path is the pod's, in a folder that it mounts from this one.
+    Ok(())
+}
+
+/// kubespray's `audit_log_path` is the pod's path, in a folder that is mounted from `audit_log_hostpath`.
+fn audit_path(scope: &Scope, settings: &mut Settings) -> Result<()> {
     if scope.is_on("kubernetes_audit")?
         && let Some(from) = scope.first_stated(&["audit_log_path", "audit_log_hostpath"])?
     {
-        let (folder, file) = (
-            scope.text_or_default("audit_log_hostpath")?,
-            scope.text_or_default("audit_log_path")?,
-        );
+        let folder = scope.text_or_default("audit_log_hostpath")?;
+        let file = scope.text_or_default("audit_log_path")?;
         if let Some((_, name)) = file.rsplit_once('/') {
             settings.push((
                 "cluster.audit.path",
@@ -129,13 +141,11 @@ pub fn cluster(scope: &Scope, settings: &mut Settings) -> Result<()> {
             ));
         }
     }
-    if let Some(from) = scope.switched_on("kubelet_rotate_server_certificates")? {
-        settings.push((
-            "cluster.kubeletServing",
-            Setting::new("kubelet_rotate_server_certificates", "verified", &from),
-        ));
-    }
-    let plugins = scope.stated("kube_apiserver_enable_admission_plugins")?;
+    Ok(())
+}
+
+fn admission(scope: &Scope, settings: &mut Settings) -> Result<()> {
+let plugins = scope.stated("kube_apiserver_enable_admission_plugins")?;
     let plugins = plugins
         .map(|stated| list("kube_apiserver_enable_admission_plugins", &stated))
         .transpose()?;
@@ -183,7 +193,7 @@ pub fn kubelet_unit(scope: &Scope, node: &mut Tree) -> Result<()> {
     };
     let Some((addresses, _)) = scope
         .text("kubelet_secure_addresses")?
-        .filter(|stated| !stated.0.contains('\n'))
+        .filter(|(addresses, _)| !addresses.contains('\n'))
     else {
         refuse!(
             "{}: kubelet_systemd_hardening: list whom the kubelet may talk to in kubelet_secure_addresses, on one line: localhost, the pod subnet and the control plane",

@@ -23,7 +23,8 @@ pub fn parse(inventory: &mut Inventory, text: &str, source: &str) -> Result<()> 
     let mut declared: BTreeSet<&str> = earlier.iter().map(AsRef::as_ref).collect();
     declared.extend([ALL, UNGROUPED]);
     let mut mentioned = BTreeMap::new();
-    let (mut group, mut section) = (UNGROUPED, Section::Hosts);
+    let mut group = UNGROUPED;
+    let mut section = Section::Hosts;
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
@@ -116,16 +117,19 @@ fn host_line(inventory: &mut Inventory, group: &str, line: &str, origin: &Origin
 
 /// Splits as Python's shlex does. Unlike a shell, it starts a comment in the middle of a word.
 fn split(line: &str) -> Option<Vec<String>> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut quote = None;
     let mut chars = line.chars();
     while let Some(c) = chars.next() {
         match (quote, c) {
             (None, '#') => break,
             (None, c) if c.is_whitespace() => words.extend(word.take()),
-            (None, '\'' | '"') => (quote, word) = (Some(c), Some(word.unwrap_or_default())),
+            (None, '\'' | '"') => { quote = Some(c); word.get_or_insert_default(); }
             (Some(open), c) if c == open => quote = None,
             (None | Some('"'), '\\') => {
-                let (next, word) = (chars.next()?, word.get_or_insert_default());
+                let next = chars.next()?;
+                let word = word.get_or_insert_default();
                 if quote.is_some() && !matches!(next, '"' | '\\') {
                     word.push(c);
                 }

@@ -141,12 +141,12 @@ impl Builder {
         let must_state = scope.is_in(CONTROL_PLANE) || self.first_server.is_none();
         let shared = self.cluster.iter().filter(|_| must_state);
         for (path, Setting { variable, value }) in own.iter().chain(shared) {
-            let (own, shared) = (own.get(path), self.cluster.get(path));
+            let own = own.get(path); let shared = self.cluster.get(path);
             let plain =
-                |setting: Option<&Setting>| setting.and_then(|s| s.value.typed::<Value>(&[]).ok());
+                |setting: Option<&Setting>| setting.and_then(|setting| setting.value.typed::<Value>(&[]).ok());
             if plain(own) != plain(shared) {
                 let place = |setting: Option<&Setting>| {
-                    setting.map_or("not set".into(), |s| s.value.origin.to_string())
+                    setting.map_or("not set".into(), |setting| setting.value.origin.to_string())
                 };
                 refuse!(
                     "{}: {variable}: a cluster has one value for this, but `{}` ({}) differs from `{}` ({}); set it once, for the group all",
@@ -163,9 +163,7 @@ impl Builder {
 
     fn finish(mut self, report: &dyn Reporter) -> Tree {
         let origin = self.origin;
-        self.warnings
-            .iter()
-            .for_each(|warning| report.warn(warning.clone()));
+        for warning in &self.warnings { report.warn(warning.clone()); }
         if !self.without_address.is_empty() {
             report.warn(Warning::new(
                 &origin,
@@ -185,7 +183,7 @@ impl Builder {
         }
         let mut layer = Tree::empty_map(&origin);
         if let Some(Kind::List(stated)) =
-            self.cluster.remove("cluster.apiSans").map(|s| s.value.kind)
+            self.cluster.remove("cluster.apiSans").map(|setting| setting.value.kind)
         {
             self.api_names.splice(0..0, stated);
         }
@@ -257,7 +255,7 @@ fn external_etcd(
 fn report_ignored(evaluator: &Evaluator, nodes: &[Name], report: &dyn Reporter) {
     let inventory = &evaluator.inventory;
     let origin = &inventory.origin;
-    let others: Vec<_> = (inventory.hosts.iter())
+    let others: Vec<_> = inventory.hosts.iter()
         .filter(|(_, host)| {
             [CONTROL_PLANE, WORKERS, "etcd"]
                 .iter()
@@ -275,13 +273,16 @@ fn report_ignored(evaluator: &Evaluator, nodes: &[Name], report: &dyn Reporter) 
             "add them to one of those groups to make nodes of them",
         ));
     }
-    let (used, mut seen) = (evaluator.used(), BTreeSet::new());
+    let used = evaluator.used();
+    let mut seen = BTreeSet::new();
     let unused = (nodes.iter().filter_map(|name| inventory.hosts.get(name)))
         .flat_map(|host| &host.layers)
         .filter(|vars| seen.insert(Arc::as_ptr(vars)))
         .flat_map(|vars| vars.iter())
         .filter(|(name, value)| !used.contains(*name) && !hardening::holds_already(name, value));
-    let (is_default, mut unknown, mut told) = (KUBESPRAY.judge(), BTreeSet::new(), BTreeSet::new());
+    let is_default = KUBESPRAY.judge();
+    let mut unknown = BTreeSet::new();
+    let mut told = BTreeSet::new();
     for (name, value) in unused {
         match is_default(name, value) {
             Some(false) if told.insert(name) => report.warn(Warning::new(
@@ -294,7 +295,7 @@ fn report_ignored(evaluator: &Evaluator, nodes: &[Name], report: &dyn Reporter) 
         }
     }
     if !unknown.is_empty() {
-        let names = Vec::from_iter(unknown).join(", ");
+        let names = unknown.into_iter().collect::<Vec<_>>().join(", ");
         report.notice(&format!("{origin}: ignored variables: {names}"));
     }
 }

@@ -63,7 +63,7 @@ fn value(rest: &mut &str, depth: usize) -> Option<Value> {
 /// Skips blanks, and then `expected` if it is next.
 fn eat(rest: &mut &str, expected: char) -> bool {
     *rest = rest.trim_start();
-    rest.strip_prefix(expected).map(|r| *rest = r).is_some()
+    rest.strip_prefix(expected).map(|after| *rest = after).is_some()
 }
 
 fn items<T>(rest: &mut &str, close: char, item: impl Fn(&mut &str) -> Option<T>) -> Option<Vec<T>> {
@@ -78,7 +78,8 @@ fn items<T>(rest: &mut &str, close: char, item: impl Fn(&mut &str) -> Option<T>)
 }
 
 fn string(rest: &mut &str, quote: char) -> Option<String> {
-    let (mut chars, mut text) = (rest.chars(), String::new());
+    let mut chars = rest.chars();
+    let mut text = String::new();
     loop {
         match chars.next()? {
             c if c == quote => break,

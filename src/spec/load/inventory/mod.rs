@@ -34,10 +34,11 @@ const VAULT: &str = "$ANSIBLE_VAULT;";
 /// `path` is an inventory file, or a folder of them.
 pub fn read(path: &Path, report: &dyn Reporter) -> Result<Tree> {
     let mut inventory = Inventory::new(Origin::new(path.display().to_string(), None));
-    let files = match path.is_dir() {
-        true => vars_dirs::inventory_files(path)?,
-        false => vec![path.to_owned()],
-    };
+    let files = if path.is_dir() {
+vars_dirs::inventory_files(path)?
+} else {
+vec![path.to_owned()]
+};
     for file in files {
         add(&mut inventory, &nodebake_core::text::read(&file)?, &file)?;
     }
@@ -73,10 +74,11 @@ fn add(inventory: &mut Inventory, text: &str, file: &Path) -> Result<()> {
             yaml::EXPORT
         );
     }
-    match is_yaml(text, file) {
-        true => yaml::parse(inventory, text, &name),
-        false => ini::parse(inventory, text, &name),
-    }
+    if is_yaml(text, file) {
+yaml::parse(inventory, text, &name)
+} else {
+ini::parse(inventory, text, &name)
+}
 }
 
 fn is_yaml(text: &str, file: &Path) -> bool {

@@ -105,7 +105,8 @@ impl Inventory {
     }
 
     pub fn add_hosts(&mut self, group: &str, hosts: &str, vars: Vars, at: &Origin) -> Result<()> {
-        let (group, vars) = (Name::from(group), Arc::new(vars));
+        let group = Name::from(group);
+        let vars = Arc::new(vars);
         for name in pattern::expand(hosts, at)? {
             let name = Name::from(name);
             count_membership(&mut self.memberships, at)?;
@@ -133,10 +134,12 @@ impl Inventory {
 
     /// A group's hosts in Ansible's order: its own, then its children's, level by level.
     pub fn members(&self, group: &str) -> Vec<Name> {
-        let (mut members, mut hosts, mut groups) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        let mut members = Vec::new();
+        let mut hosts = BTreeSet::new();
+        let mut groups = BTreeSet::new();
         let mut queue = VecDeque::from([group]);
         while let Some(group) = queue.pop_front().and_then(|name| self.groups.get(name)) {
-            members.extend(group.hosts.iter().filter(|h| hosts.insert(*h)).cloned());
+            members.extend(group.hosts.iter().filter(|host| hosts.insert(*host)).cloned());
             let children = group.children.iter().filter(|child| groups.insert(*child));
             queue.extend(children.map(AsRef::as_ref));
         }
@@ -163,7 +166,7 @@ impl Inventory {
         for name in ungrouped {
             self.enrol(&name, &UNGROUPED.into(), &origin)?;
         }
-        let mut roots: Vec<_> = (self.groups.iter())
+        let mut roots: Vec<_> = self.groups.iter()
             .filter(|(name, group)| group.parents.is_empty() && &***name != ALL)
             .map(|(name, group)| (&**name != UNGROUPED, group.position, name.clone()))
             .collect();
@@ -189,19 +192,19 @@ impl Inventory {
         let Some(origin) = self.groups.get(from).map(|group| group.origin.clone()) else {
             return Ok(());
         };
-        let (present, to): (BTreeSet<_>, _) = (self.members(to).into_iter().collect(), to.into());
+        let present: BTreeSet<_> = self.members(to).into_iter().collect(); let to = Name::from(to);
         let mut absent = self.members(from);
         absent.retain(|host| !present.contains(host));
-        (absent.iter()).try_for_each(|host| self.enrol(host, &to, &origin))
+        absent.iter().try_for_each(|host| self.enrol(host, &to, &origin))
     }
 
     /// A group's depth is its longest path from `all`. One that no path reaches is in a loop.
     fn measure_depths(&mut self) -> Result<()> {
-        let mut waiting: BTreeMap<_, _> = (self.groups.iter())
+        let mut waiting: BTreeMap<_, _> = self.groups.iter()
             .map(|(name, group)| (name.clone(), group.parents.len()))
             .collect();
         for depth in 0.. {
-            let ready: Vec<_> = (waiting.iter())
+            let ready: Vec<_> = waiting.iter()
                 .filter(|(_, parents)| **parents == 0)
                 .map(|(name, _)| name.clone())
                 .collect();
@@ -242,7 +245,7 @@ impl Inventory {
             let mut pending: Vec<_> = host.groups.iter().cloned().collect();
             let mut groups = Vec::new();
             while let Some((name, group)) =
-                pending.pop().and_then(|n| self.groups.get_key_value(&n))
+                pending.pop().and_then(|name| self.groups.get_key_value(&name))
             {
                 groups.push((name, group));
                 for parent in &group.parents {

@@ -154,7 +154,7 @@ fn drop_shared_gates(scope: &Scope, node: &mut Tree) -> Result<()> {
     for (variable, path, _) in EVERY_NODE
         .iter()
         .chain(control_plane)
-        .filter(|row| row.0.ends_with("_feature_gates"))
+        .filter(|(variable, ..)| variable.ends_with("_feature_gates"))
     {
         let Some(from) = scope.stated(variable)? else {
             continue;
@@ -162,12 +162,13 @@ fn drop_shared_gates(scope: &Scope, node: &mut Tree) -> Result<()> {
         let own = list(variable, &from)?;
         let others = list(SHARED, &shared)?.into_iter().map(|gate| name_of(&gate));
         let others = others.filter(|name| own.iter().all(|gate| name_of(gate) != *name));
-        let value = match path.contains("extraArgs") {
-            true => Vec::from_iter(others.map(|name| format!("-{name}")).chain(own.clone()))
+        let value = if path.contains("extraArgs") {
+others.map(|name| format!("-{name}")).chain(own.clone()).collect::<Vec<_>>()
                 .join(",")
-                .into(),
-            false => Value::from_iter(others.map(|name| (name, Value::Null))),
-        };
+                .into()
+} else {
+Value::from_iter(others.map(|name| (name, Value::Null)))
+};
         node.set(path, value, &from.origin);
     }
     Ok(())

@@ -166,7 +166,7 @@ impl Scope {
                     origin,
                 )?;
                 let entries =
-                    (map.iter()).map(|(key, item)| Ok((key.clone(), self.evaluate(name, item)?)));
+                    map.iter().map(|(key, item)| Ok((key.clone(), self.evaluate(name, item)?)));
                 Kind::Map(entries.collect::<Result<_>>()?)
             }
             Kind::Scalar { text, .. } if text.starts_with(VAULT) => refuse!(
@@ -305,9 +305,9 @@ impl Scope {
                 let names = groups.iter().filter(|group| &***group != ALL);
                 names.cloned().collect::<Vec<_>>().into()
             }
-            "groups" => Value::from_object(ByName(self.clone(), Self::members)),
-            GROUP_SETS => Value::from_object(ByName(self.clone(), Self::member_set)),
-            "hostvars" => Value::from_object(ByName(self.clone(), Self::variables_of)),
+            "groups" => Value::from_object(ByName { scope: self.clone(), look_up: Self::members }),
+            GROUP_SETS => Value::from_object(ByName { scope: self.clone(), look_up: Self::member_set }),
+            "hostvars" => Value::from_object(ByName { scope: self.clone(), look_up: Self::variables_of }),
             _ => return None,
         })
     }
@@ -326,10 +326,7 @@ impl Scope {
 
     fn member_set(&self, group: &str) -> Option<Value> {
         self.evaluator.inventory.groups.get(group)?;
-        Some(Value::from_object(MemberSet(
-            self.evaluator.clone(),
-            group.to_owned(),
-        )))
+        Some(Value::from_object(MemberSet { evaluator: self.evaluator.clone(), group: group.to_owned() }))
     }
 
     fn variables_of(&self, host: &str) -> Option<Value> {
@@ -372,11 +369,11 @@ impl Object for Scope {
 
 /// A map whose values are worked out only when a template names one.
 #[derive(Debug)]
-struct ByName(Scope, fn(&Scope, &str) -> Option<Value>);
+struct ByName { scope: Scope, look_up: fn(&Scope, &str) -> Option<Value> }
 
 impl Object for ByName {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.1(&self.0, key.as_str()?)
+        (self.look_up)(&self.scope, key.as_str()?)
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
@@ -384,13 +381,14 @@ impl Object for ByName {
     }
 }
 
+/// A group's hosts as a map, in which a template finds a host without a search.
 #[derive(Debug)]
-struct MemberSet(Arc<Evaluator>, String);
+struct MemberSet { evaluator: Arc<Evaluator>, group: String }
 
 impl Object for MemberSet {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let host = self.0.inventory.hosts.get(key.as_str()?)?;
-        host.groups.contains(&*self.1).then(|| true.into())
+        let host = self.evaluator.inventory.hosts.get(key.as_str()?)?;
+        host.groups.contains(&*self.group).then(|| true.into())
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {

@@ -62,7 +62,7 @@ pub fn node(scope: &Scope, node: &mut Tree) -> Result<()> {
         );
     }
     let plugin = scope.text_or_default("kube_network_plugin")?;
-    for (_, name) in PROXY_REPLACEMENTS.iter().filter(|replacement| replacement.0 == plugin) {
+    for (_, name) in PROXY_REPLACEMENTS.iter().filter(|(replacing, _)| *replacing == plugin) {
         if let Some((text, from)) = scope.text(name)?
             && (text == "strict" || nodebake_core::values::switch(&text) == Some(true))
         {
@@ -132,13 +132,11 @@ fn mounts(name: &str, tree: &Tree) -> Result<Value> {
 
 fn mirrors(name: &str, tree: &Tree) -> Result<Value> {
     let url = |mirror: &Tree| {
-        let (url, skips) = (
-            field(name, mirror, "host")?,
-            mirror
+        let url = field(name, mirror, "host")?;
+        let skips = mirror
                 .get("skip_verify")
                 .map(|value| switch(name, value))
-                .transpose()?,
-        );
+                .transpose()?;
         let is_unchecked = skips == Some(true) && url.starts_with("https");
         if is_unchecked
             || ["ca", "client", "header"]

@@ -21,7 +21,7 @@ const MAX_MIB: usize = 8;
 /// The inventory files directly in a folder.
 pub fn inventory_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let is_inventory = |entry: &DirEntry| {
-        let is_ini = entry.path().extension().is_some_and(|e| e == "ini");
+        let is_ini = entry.path().extension().is_some_and(|extension| extension == "ini");
         let is_ours = entry.file_name().to_string_lossy().starts_with("nodebake.");
         (has_known_extension(entry) || is_ini) && !is_ours
     };
@@ -44,7 +44,7 @@ fn walk(walk: WalkDir, keep: impl Fn(&DirEntry) -> bool) -> Result<Vec<PathBuf>>
     let entries = walk.follow_links(true).sort_by_file_name().into_iter();
     let mut files = Vec::new();
     for (count, entry) in
-        (entries.filter_entry(|e| e.depth() == 0 || (visible(e) && keep(e)))).enumerate()
+        (entries.filter_entry(|entry| entry.depth() == 0 || (visible(entry) && keep(entry)))).enumerate()
     {
         let entry = entry.map_err(|error| bad_input!("cannot read the inventory: {error}"))?;
         if count > MAX_FILES {
@@ -60,7 +60,8 @@ fn walk(walk: WalkDir, keep: impl Fn(&DirEntry) -> bool) -> Result<Vec<PathBuf>>
 
 pub fn attach(inventory: &mut Inventory, folder: &Path, report: &dyn Reporter) -> Result<()> {
     let mut reader = Reader { report, bytes: 0 };
-    let (groups, hosts) = (folder.join("group_vars"), folder.join("host_vars"));
+    let groups = folder.join("group_vars");
+    let hosts = folder.join("host_vars");
     if groups.is_dir() {
         for (name, group) in &mut inventory.groups {
             group.file_vars = reader.variables(&groups, name)?;
@@ -92,8 +93,9 @@ impl Reader<'_> {
             return Ok(vars.into());
         };
         for shadowed in found {
-            let (shadowed, path) = (shadowed.display(), path.display());
-            (self.report).warn(Warning::new(
+            let shadowed = shadowed.display();
+            let path = path.display();
+            self.report.warn(Warning::new(
                 shadowed,
                 format!("not read, because Ansible reads only {path}"),
                 "move its variables there",
@@ -106,7 +108,8 @@ impl Reader<'_> {
     }
 
     fn file(&mut self, path: &Path) -> Result<Vars> {
-        let (text, name) = (nodebake_core::text::read(path)?, path.display().to_string());
+        let text = nodebake_core::text::read(path)?;
+        let name = path.display().to_string();
         self.bytes += text.len();
         if self.bytes > MAX_MIB << 20 {
             refuse!("{name}: group_vars and host_vars together pass the limit of {MAX_MIB} MiB");

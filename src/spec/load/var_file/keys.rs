@@ -6,48 +6,54 @@ use nodebake_core::values::switch;
 
 use super::VarFiles;
 
-/// Keys that change what image-builder puts in an image, the values at which they ask for nothing
-/// (as do empty and false ones; one that ends in `/` is a prefix), and what to do here.
+/// A key that changes what image-builder puts in an image, and that nodebake does not follow.
+struct Unsupported {
+key: &'static str,
+/// The values that ask for nothing, besides empty and false ones. One that ends in `/` is a prefix.
+harmless: &'static [&'static str],
+remedy: &'static str,
+}
+
 #[rustfmt::skip]
-const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
-    ("additional_executables", &[], "place them with `files`"),
-    ("additional_s3", &[], "download the object, and place it with `files`"),
-    ("additional_url_images", &[], "download the archives, and name them in `artifacts.images`"),
-    ("ansible_extra_vars", &["ansible_python_interpreter=/usr/bin/python3"], "nodebake runs no Ansible"),
-    ("ansible_user_vars", &[], "nodebake runs no Ansible"),
-    ("block_nouveau_loading", &[], "add a modprobe.d file with `files`"),
-    ("cloudbase_init_version", &[], "install Cloudbase-Init in the base"),
-    ("containerd_cri_socket", &["/var/run/containerd/containerd.sock", "/run/containerd/containerd.sock"], "containerd keeps its usual socket"),
-    ("containerd_enable_limit_no_file", &[], "add a drop-in for containerd.service with `files`"),
-    ("containerd_gvisor_runtime", &[], "place runsc with `files`, and declare it in `containerd.config`"),
-    ("containerd_sha256", &[], "the published checksum is used, and recorded in nodebake.lock"),
-    ("containerd_url", &["https://github.com/containerd/"], "use `artifacts.mirrors`"),
-    ("containerd_wasm_shims_runtimes", &[], "place the shims with `files`, and declare them in `containerd.config`"),
-    ("crictl_url", &["https://github.com/kubernetes-sigs/"], "use `artifacts.mirrors`"),
-    ("debug_tools", &[], "name the tools in `osPackages.install`"),
-    ("disk_compression", &[], "pass --compress to `bake`"),
-    ("disk_size", &[], "pass --size to `bake`"),
-    ("enable_containerd_audit", &[], "name auditd in `osPackages.install`, and place its rules with `files`"),
-    ("http_proxy", &[], "set it in nodebake's environment, and for the running node in `proxy`"),
-    ("https_proxy", &[], "set it in nodebake's environment, and for the running node in `proxy`"),
-    ("immutable_data_partition", &[], "partition the base"),
-    ("immutable_read_only_root", &[], "prepare the base that way"),
-    ("iso_url", &[], "only a disk image at a URL is used, and no installer; give `bake` an image with --base"),
-    ("kubeadm_template", &["etc/kubeadm.yml"], "place kubeadm's configuration with `files`"),
-    ("kubernetes_base_url", &[], "use `artifacts.mirrors`"),
-    ("kubernetes_deb_repo", &["https://pkgs.k8s.io/"], "nodebake takes the release's own programs; name a mirror of those in `artifacts.mirrors.kubernetes`"),
-    ("kubernetes_enable_automatic_resource_sizing", &[], "reserve resources in kubeadm's configuration"),
-    ("kubernetes_rpm_repo", &["https://pkgs.k8s.io/"], "nodebake takes the release's own programs; name a mirror of those in `artifacts.mirrors.kubernetes`"),
-    ("netplan_removal_excludes", &[], "place the netplan files with `files`"),
-    ("no_proxy", &[], "set it in nodebake's environment, and for the running node in `proxy`"),
-    ("nssm_url", &["https://upstreamartifacts.azureedge.net/"], "download nssm.exe, and put it among `artifacts.binaries`"),
-    ("pip_conf_file", &[], "place it with `files`"),
-    ("runc_url", &["https://github.com/opencontainers/"], "use `artifacts.mirrors`"),
-    ("ssh_source_url", &[], "install OpenSSH in the base"),
-    ("systemd_prefix", &["/usr/lib/systemd"], "units go in /etc/systemd/system"),
-    ("sysusrlocal_prefix", &["/usr/local"], "use `paths.bin`"),
-    ("windows_updates_categories", &[], "update the base"),
-    ("windows_updates_kbs", &[], "update the base"),
+const UNSUPPORTED: &[Unsupported] = &[
+    Unsupported { key: "additional_executables", harmless: &[], remedy: "place them with `files`" },
+    Unsupported { key: "additional_s3", harmless: &[], remedy: "download the object, and place it with `files`" },
+    Unsupported { key: "additional_url_images", harmless: &[], remedy: "download the archives, and name them in `artifacts.images`" },
+    Unsupported { key: "ansible_extra_vars", harmless: &["ansible_python_interpreter=/usr/bin/python3"], remedy: "nodebake runs no Ansible" },
+    Unsupported { key: "ansible_user_vars", harmless: &[], remedy: "nodebake runs no Ansible" },
+    Unsupported { key: "block_nouveau_loading", harmless: &[], remedy: "add a modprobe.d file with `files`" },
+    Unsupported { key: "cloudbase_init_version", harmless: &[], remedy: "install Cloudbase-Init in the base" },
+    Unsupported { key: "containerd_cri_socket", harmless: &["/var/run/containerd/containerd.sock", "/run/containerd/containerd.sock"], remedy: "containerd keeps its usual socket" },
+    Unsupported { key: "containerd_enable_limit_no_file", harmless: &[], remedy: "add a drop-in for containerd.service with `files`" },
+    Unsupported { key: "containerd_gvisor_runtime", harmless: &[], remedy: "place runsc with `files`, and declare it in `containerd.config`" },
+    Unsupported { key: "containerd_sha256", harmless: &[], remedy: "the published checksum is used, and recorded in nodebake.lock" },
+    Unsupported { key: "containerd_url", harmless: &["https://github.com/containerd/"], remedy: "use `artifacts.mirrors`" },
+    Unsupported { key: "containerd_wasm_shims_runtimes", harmless: &[], remedy: "place the shims with `files`, and declare them in `containerd.config`" },
+    Unsupported { key: "crictl_url", harmless: &["https://github.com/kubernetes-sigs/"], remedy: "use `artifacts.mirrors`" },
+    Unsupported { key: "debug_tools", harmless: &[], remedy: "name the tools in `osPackages.install`" },
+    Unsupported { key: "disk_compression", harmless: &[], remedy: "pass --compress to `bake`" },
+    Unsupported { key: "disk_size", harmless: &[], remedy: "pass --size to `bake`" },
+    Unsupported { key: "enable_containerd_audit", harmless: &[], remedy: "name auditd in `osPackages.install`, and place its rules with `files`" },
+    Unsupported { key: "http_proxy", harmless: &[], remedy: "set it in nodebake's environment, and for the running node in `proxy`" },
+    Unsupported { key: "https_proxy", harmless: &[], remedy: "set it in nodebake's environment, and for the running node in `proxy`" },
+    Unsupported { key: "immutable_data_partition", harmless: &[], remedy: "partition the base" },
+    Unsupported { key: "immutable_read_only_root", harmless: &[], remedy: "prepare the base that way" },
+    Unsupported { key: "iso_url", harmless: &[], remedy: "only a disk image at a URL is used, and no installer; give `bake` an image with --base" },
+    Unsupported { key: "kubeadm_template", harmless: &["etc/kubeadm.yml"], remedy: "place kubeadm's configuration with `files`" },
+    Unsupported { key: "kubernetes_base_url", harmless: &[], remedy: "use `artifacts.mirrors`" },
+    Unsupported { key: "kubernetes_deb_repo", harmless: &["https://pkgs.k8s.io/"], remedy: "nodebake takes the release's own programs; name a mirror of those in `artifacts.mirrors.kubernetes`" },
+    Unsupported { key: "kubernetes_enable_automatic_resource_sizing", harmless: &[], remedy: "reserve resources in kubeadm's configuration" },
+    Unsupported { key: "kubernetes_rpm_repo", harmless: &["https://pkgs.k8s.io/"], remedy: "nodebake takes the release's own programs; name a mirror of those in `artifacts.mirrors.kubernetes`" },
+    Unsupported { key: "netplan_removal_excludes", harmless: &[], remedy: "place the netplan files with `files`" },
+    Unsupported { key: "no_proxy", harmless: &[], remedy: "set it in nodebake's environment, and for the running node in `proxy`" },
+    Unsupported { key: "nssm_url", harmless: &["https://upstreamartifacts.azureedge.net/"], remedy: "download nssm.exe, and put it among `artifacts.binaries`" },
+    Unsupported { key: "pip_conf_file", harmless: &[], remedy: "place it with `files`" },
+    Unsupported { key: "runc_url", harmless: &["https://github.com/opencontainers/"], remedy: "use `artifacts.mirrors`" },
+    Unsupported { key: "ssh_source_url", harmless: &[], remedy: "install OpenSSH in the base" },
+    Unsupported { key: "systemd_prefix", harmless: &["/usr/lib/systemd"], remedy: "units go in /etc/systemd/system" },
+    Unsupported { key: "sysusrlocal_prefix", harmless: &["/usr/local"], remedy: "use `paths.bin`" },
+    Unsupported { key: "windows_updates_categories", harmless: &[], remedy: "update the base" },
+    Unsupported { key: "windows_updates_kbs", harmless: &[], remedy: "update the base" },
 ];
 
 const ROLES: [&str; 6] = [
@@ -83,7 +89,7 @@ impl VarFiles {
 
     /// What to do about `key`, if it asks for something that nodebake does not do.
     pub(super) fn remedy(&self, key: &str) -> Option<&'static str> {
-        let (_, harmless, remedy) = UNSUPPORTED.iter().find(|(name, ..)| *name == key)?;
+        let Unsupported { harmless, remedy, .. } = UNSUPPORTED.iter().find(|row| row.key == key)?;
         let switched_off = |key| {
             let text = self.text_or_template(key);
             text.is_empty() || switch(&text) == Some(false)
@@ -91,10 +97,10 @@ impl VarFiles {
         let text = self.text_or_template(key);
         let is_harmless =
             |value: &&str| text == *value || (value.ends_with('/') && text.starts_with(value));
-        let idle = switched_off(key)
+        let asks_for_nothing = switched_off(key)
             || harmless.iter().any(is_harmless)
             || (key.starts_with("additional_") && switched_off("load_additional_components"));
-        (!idle).then_some(remedy)
+        (!asks_for_nothing).then_some(remedy)
     }
 
     /// A key that nodebake does not use is never an error for failing to expand.
@@ -113,7 +119,7 @@ impl VarFiles {
 
 /// The key that matters which `key` is a slip of the pen for.
 pub fn misspelling_of(key: &str) -> Option<&'static str> {
-    let unsupported = UNSUPPORTED.iter().map(|(name, ..)| *name);
+    let unsupported = UNSUPPORTED.iter().map(|row| row.key);
     let known: Vec<_> = super::settings::keys()
         .chain(unsupported)
         .chain(ROLES)
@@ -132,5 +138,5 @@ pub fn misspelling_of(key: &str) -> Option<&'static str> {
 
 /// Whether the table has `key`, or the switch that it is a detail of.
 pub fn is_judged(key: &str) -> bool {
-    UNSUPPORTED.iter().any(|(name, ..)| key.starts_with(name))
+    UNSUPPORTED.iter().any(|row| key.starts_with(row.key))
 }

@@ -176,12 +176,13 @@ impl Expansion<'_> {
     fn reserve(&self, bytes: usize) -> Result<()> {
         let total = (self.files.expanded_bytes.get().saturating_add(bytes)).saturating_add(64);
         self.files.expanded_bytes.set(total);
-        match total > MAX_EXPANSION_MIB << 20 {
-            true => Err(self.fault(&format!(
+        if total > MAX_EXPANSION_MIB << 20 {
+Err(self.fault(&format!(
                 "templates expand to more than the limit of {MAX_EXPANSION_MIB} MiB"
-            ))),
-            false => Ok(()),
-        }
+            )))
+} else {
+Ok(())
+}
     }
 }
 

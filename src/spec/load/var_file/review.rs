@@ -16,7 +16,8 @@ impl VarFiles {
         self.review_versions(&spec.kubernetes.version, report);
         self.review_pause(spec, report)?;
         self.review_source(spec, report)?;
-        let (mut used, mut irrelevant) = (Vec::new(), Vec::new());
+        let mut used = Vec::new();
+        let mut irrelevant = Vec::new();
         let is_default = IMAGE_BUILDER.judge();
         for (key, tree) in &self.keys {
             let origin = &tree.origin;
@@ -60,7 +61,7 @@ impl VarFiles {
     fn review_versions(&self, version: &Version, report: &dyn Reporter) {
         let (major, minor, patch) = version.triple();
         let release = format!("{major}.{minor}.{patch}");
-        let stated: Vec<_> = (PACKAGE_VERSIONS.iter())
+        let stated: Vec<_> = PACKAGE_VERSIONS.iter()
             .filter_map(|key| Some((key, self.peek(key).ok()??)))
             .collect();
         let agrees = |value: &Stated| value.text.split('-').next() == Some(&release);

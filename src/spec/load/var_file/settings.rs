@@ -25,24 +25,41 @@ const PLAIN: &[(&str, &str)] = &[
     ("windows_service_manager", "defaults.windows.serviceManager"),
 ];
 
-/// Download servers, and image-builder's default for each, which leaves the spec's mirror alone.
+/// A key that names a download server.
+struct DownloadSource {
+key: &'static str,
+/// The dotted path of the setting.
+path: &'static str,
+/// image-builder's default, which leaves the spec's mirror alone.
+default: &'static str,
+}
+
 #[rustfmt::skip]
-const SOURCES: &[(&str, &str, &str)] = &[
-    ("kubernetes_http_source", "artifacts.mirrors.kubernetes", "https://dl.k8s.io/release"),
-    ("kubernetes_cni_http_source", "artifacts.mirrors.cni", "https://github.com/containernetworking/plugins/releases/download"),
+const SOURCES: &[DownloadSource] = &[
+    DownloadSource { key: "kubernetes_http_source", path: "artifacts.mirrors.kubernetes", default: "https://dl.k8s.io/release" },
+    DownloadSource { key: "kubernetes_cni_http_source", path: "artifacts.mirrors.cni", default: "https://github.com/containernetworking/plugins/releases/download" },
 ];
 
-/// Each platform's folder in image-builder, and a key that only its files have.
-const PROVIDERS: &[(&str, &str, &str)] = &[
-    ("kubevirt", "", "kubevirt"),
-    ("aws", "ami", "ami_filter_name"),
-    ("azure", "azure", "image_publisher"),
-    ("gce", "gce", "source_image_family"),
-    ("vsphere", "ova", "vsphere_guest_os_type"),
-    ("openstack", "openstack", "identity_endpoint"),
-    ("proxmox", "proxmox", "unmount_iso"),
-    ("nutanix", "nutanix", "nutanix_cluster_name"),
-    ("metal", "raw", ""),
+/// How to tell which platform the var files are for.
+struct ProviderSigns {
+provider: &'static str,
+/// The platform's folder in image-builder.
+folder: &'static str,
+/// A key that only this platform's files have.
+key: &'static str,
+}
+
+#[rustfmt::skip]
+const PROVIDERS: &[ProviderSigns] = &[
+    ProviderSigns { provider: "kubevirt", folder: "", key: "kubevirt" },
+    ProviderSigns { provider: "aws", folder: "ami", key: "ami_filter_name" },
+    ProviderSigns { provider: "azure", folder: "azure", key: "image_publisher" },
+    ProviderSigns { provider: "gce", folder: "gce", key: "source_image_family" },
+    ProviderSigns { provider: "vsphere", folder: "ova", key: "vsphere_guest_os_type" },
+    ProviderSigns { provider: "openstack", folder: "openstack", key: "identity_endpoint" },
+    ProviderSigns { provider: "proxmox", folder: "proxmox", key: "unmount_iso" },
+    ProviderSigns { provider: "nutanix", folder: "nutanix", key: "nutanix_cluster_name" },
+    ProviderSigns { provider: "metal", folder: "raw", key: "" },
 ];
 
 pub fn keys() -> impl Iterator<Item = &'static str> {
@@ -62,7 +79,7 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
         "ubuntu_repo",
         "ubuntu_security_repo",
     ];
-    let sources = SOURCES.iter().map(|(key, ..)| *key);
+    let sources = SOURCES.iter().map(|source| source.key);
     PLAIN
         .iter()
         .map(|(key, _)| *key)
@@ -151,7 +168,7 @@ impl VarFiles {
     fn provider(&self, layer: &mut Tree) -> Result<()> {
         let target = self.keys.get("build_name").map(|tree| &tree.origin);
         let folder = target.and_then(|origin| std::path::Path::new(&*origin.source).parent()?.file_name());
-        for (provider, own_folder, key) in PROVIDERS {
+        for ProviderSigns { provider, folder: own_folder, key } in PROVIDERS {
             let is_off = *key == "kubevirt" && !self.is_on(key)?;
             let by_key = self.keys.get(*key).filter(|_| !is_off);
             let by_folder = target.filter(|_| folder.is_some_and(|name| name == *own_folder));
@@ -244,11 +261,9 @@ impl VarFiles {
     fn packages(&self, layer: &mut Tree) -> Result<()> {
         // Lists go to Ansible in one string, so people put quotes around them.
         let words = |text: &str| {
-            Vec::from_iter(
-                text.split([' ', ',', '"', '\''])
+            text.split([' ', ',', '"', '\''])
                     .filter(|word| !word.is_empty())
-                    .map(String::from),
-            )
+                    .map(String::from).collect::<Vec<_>>()
         };
         for (key, list) in [("extra_debs", "debs"), ("extra_rpms", "rpms")] {
             if let Some(Stated { text, origin }) = self.get_public(key)? {
@@ -293,7 +308,7 @@ impl VarFiles {
         {
             layer.set("artifacts.versions.cni", text, &origin);
         }
-        for (key, path, default) in SOURCES {
+        for DownloadSource { key, path, default } in SOURCES {
             if let Some(Stated { text, origin }) = self.get_public(key)?
                 && text.trim_end_matches('/') != *default
             {

@@ -39,7 +39,7 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn malformed(&self) -> anyhow::Error {
-        (self.context).fault("cannot read this template; write a reference as {{user `name`}}, or write the value out")
+        self.context.fault("cannot read this template; write a reference as {{user `name`}}, or write the value out")
     }
 
     fn eat(&mut self, mark: &str) -> bool {

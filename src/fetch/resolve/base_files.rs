@@ -14,15 +14,15 @@ use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{self, Kind, ReadFs};
 use nodebake_core::secrets::{self, Secrecy};
 
-pub struct Beneath<'a> {
+pub struct BaseFiles<'a> {
     /// Without any earlier bake.
     pub fs: &'a dyn ReadFs,
     pub facts: &'a Facts,
 }
 
-impl Beneath<'_> {
+impl BaseFiles<'_> {
     /// Completes the record of `outline`, and returns the files that keep what is replaced.
-    pub fn note(
+    pub fn note_replaced(
         &self,
         record: &mut Record,
         outline: &Outline,
@@ -111,13 +111,13 @@ impl Beneath<'_> {
     }
 }
 
-/// Refuses a bake over the earlier one that is `going`, if it would need a file which that one replaced for good.
-pub fn check_restorable(going: &Record, outline: &Outline, contents: &Contents) -> Result<()> {
+/// Refuses a bake that would need a file which the `superseded` bake replaced without keeping a copy.
+pub fn check_restorable(superseded: &Record, outline: &Outline, contents: &Contents) -> Result<()> {
     let written: BTreeSet<&str> = contents
         .paths()
         .chain(outline.claims().map(|claim| claim.path.as_str()))
         .collect();
-    let lost = going
+    let lost = superseded
         .replaced
         .iter()
         .filter(|(_, original)| original.is_lost());
@@ -132,7 +132,7 @@ pub fn check_restorable(going: &Record, outline: &Outline, contents: &Contents) 
 }
 
 /// Tells of the packages and scripts of the earlier bake that the new `record` lacks, and that stay all the same.
-pub fn tell_what_stays(going: &Record, record: &Record, report: &dyn Reporter) {
+pub fn report_what_stays(superseded: &Record, record: &Record, report: &dyn Reporter) {
     let lines_of = |record: &Record, name: &str| -> BTreeSet<String> {
         let setting = record
             .settings
@@ -141,14 +141,14 @@ pub fn tell_what_stays(going: &Record, record: &Record, report: &dyn Reporter) {
         let lines = setting.and_then(|setting| setting.lines.as_ref());
         lines.into_iter().flat_map(|lines| lines.texts()).collect()
     };
-    let lasting = going
+    let lasting = superseded
         .settings
         .iter()
         .flatten()
         .filter(|(_, setting)| setting.is_lasting);
     let staying: Vec<&str> = lasting
         .map(|(name, _)| name.as_str())
-        .filter(|name| !lines_of(going, name).is_subset(&lines_of(record, name)))
+        .filter(|name| !lines_of(superseded, name).is_subset(&lines_of(record, name)))
         .collect();
     if !staying.is_empty() {
         report.notice(&format!(
