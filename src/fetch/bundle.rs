@@ -31,7 +31,7 @@ pub fn write(path: &Path, force: bool, downloads: &Downloads, cache: &Cache) -> 
     publish::publish_file(&draft, path, force)
 }
 
-/// Returns the bundle's index. Given a cache, it puts the blobs into that, and checks each.
+/// Returns the bundle's index. Given a cache, it also checks each blob and stores it there.
 pub fn read(path: &Path, cache: Option<&Cache>) -> Result<Pins> {
     let name = path.display();
     let damaged = || bad_input!("{name}: this is not a whole bundle; {REMEDY}");

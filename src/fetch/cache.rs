@@ -1,7 +1,7 @@
 //! The cache: blobs named by their digests, and what is made from them.
 //!
-//! Everything enters by a rename, once it is checked and synced. It is then given a fixed time of
-//! modification, so that a later write shows without reading it all again.
+//! Everything enters by a rename, once it is checked and synced. It is then sealed, which gives it
+//! a fixed modification time, so that a later write shows without reading the file again.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Read, Write};
@@ -20,12 +20,12 @@ pub const CHUNK: usize = 256 << 10;
 
 pub struct Cache<'a> {
     root: PathBuf,
-    /// Checks every blob again, and makes everything else again.
+    /// Whether to hash every blob again, and to make every derived file again.
     checks_again: bool,
     pub cancellation: &'a Cancellation,
 }
 
-/// A blob on its way in. Dropped, it leaves nothing.
+/// A blob that is being written. Dropping it leaves no file behind.
 pub struct Draft {
     file: File,
     hasher: Hasher,
@@ -70,7 +70,8 @@ impl<'a> Cache<'a> {
 Ok(is_whole)
     }
 
-    /// Makes sure of a blob. If it is absent, one thread of one process runs `fill` to write it.
+    /// Makes sure that the cache has a blob. If it is absent, one thread of one process runs `fill`
+    /// to write it.
     pub fn ensure(
         &self,
         digest: &Digest,
@@ -95,7 +96,8 @@ Ok(is_whole)
         fill(&mut draft)?;
         let found = draft.hasher.finish();
         let expected = draft.expected;
-        // Some servers state one for a .tar.gz that they send as it is, so it counts only now.
+        // Some servers state an encoding for a .tar.gz that they send unchanged, so the encoding is
+        // a fault only if the digest is wrong.
         if let Some(encoding) = draft.encoding.filter(|_| found != expected) {
             anyhow::bail!(Encoded(encoding));
         }
@@ -109,8 +111,8 @@ Ok(is_whole)
         })
     }
 
-    /// A file or flat folder that depends only on `key`. If it is absent, `make` makes it at the
-    /// path that it is given.
+    /// Returns the path of a file or flat folder that depends only on `key`. If it is absent,
+    /// `make` makes it at the path that it is given.
     pub fn derive(
         &self,
         kind: &str,

@@ -26,29 +26,30 @@ type Response = ureq::http::Response<Body>;
 pub struct Http<'a> {
     agent: Agent,
     pub report: &'a dyn Reporter,
-    /// Bytes received and announced, over all downloads.
+    /// `done` and `total` count the bytes received and announced, over all downloads.
     done: AtomicU64,
     total: AtomicU64,
 }
 
-/// What to ask a server for. Has no `Debug`, as it may hold a secret.
+/// One request. It has no `Debug`, as it may hold a secret.
 #[derive(Clone, Copy, Default)]
 pub struct Call<'a> {
     pub url: &'a str,
     pub accept: Option<&'a str>,
-    /// Sent to the origin of `url` only.
+    /// This header is sent only to the origin of `url`.
     pub authorization: Option<&'a str>,
-    /// Makes it a POST, which follows no redirect.
+    /// A form makes the request a POST, which follows no redirect.
     pub form: Option<&'a [(&'a str, &'a str)]>,
-    /// Asks for the content from this byte on.
+    /// The first byte of the content to ask for.
     pub offset: u64,
 }
 
 pub struct Reply {
     response: Response,
-    /// The URL asked for, fit to be shown.
+    /// The URL that was asked for, without its secrets.
     shown: String,
-    /// Whether it came from the origin that was asked, and not from one that a redirect led to.
+    /// Whether the reply came from the origin that was asked, and not from one that a redirect led
+    /// to.
     pub is_same_origin: bool,
     cancellation: Cancellation,
 }
@@ -182,7 +183,7 @@ format!("{shown}, at {}", uri.origin().ascii_serialization())
         waiting::result_of(move || get.call(), cancellation)
     }
 
-    /// Fills `draft` from `url`, and after a failure goes on from where it stopped.
+    /// Fills `draft` from `url`, and resumes the download after a failure.
     pub fn download(
         &self,
         url: &str,
@@ -251,7 +252,7 @@ impl Reply {
         header(&self.response, name)
     }
 
-    /// The whole of a small document.
+    /// Reads the whole body, which must be a small document.
     pub fn bytes(self) -> Result<Vec<u8>> {
         self.bytes_up_to(MAX_DOCUMENT_MIB)
     }

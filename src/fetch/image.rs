@@ -27,7 +27,7 @@ pub trait Parts {
 
 /// An image for one platform, with all of its parts in the cache.
 pub struct PulledImage {
-    /// One on Linux. On Windows, one for each release of Windows.
+    /// A Linux image has one build. A Windows image has one for each release of Windows.
     builds: Vec<Build>,
 }
 
@@ -64,7 +64,7 @@ impl PulledImage {
         blobs.cloned().collect()
     }
 
-    /// An OCI archive, with the `manifest.json` that `docker load` reads beside its index.
+    /// Writes an OCI archive, with the `manifest.json` that `docker load` reads beside its index.
     pub fn write_archive(&self, name: &str, path: &Path, cache: &Cache) -> Result<()> {
         let mut archive = TarWriter::create(path)?;
         let index = |manifests: Vec<&Value>| {

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::{Downloads, NeededDownload};
 
 pub const FILE: &str = "nodebake.lock";
-/// The first with `packages`. A file without them is written as version 1, which release 0.1.0 reads.
+/// Version 2 adds `packages`. A file without them is written as version 1, so that nodebake 0.1.0
+/// can read it.
 const VERSION: u64 = 2;
 const HEADING: &str = "# Written by nodebake. Commit it; `nodebake fetch --update` renews it.\n";
 
@@ -21,13 +22,14 @@ const HEADING: &str = "# Written by nodebake. Commit it; `nodebake fetch --updat
 #[serde(deny_unknown_fields)]
 pub struct Pins {
     version: u64,
-    /// By the makers' URL.
+    /// The digest of each file, by its upstream URL.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     files: BTreeMap<String, Digest>,
-    /// By name. The digest is the index's where there is one, so it holds for every platform.
+    /// The digest of each image, by its name. It is the index's digest where there is one, so it
+    /// holds for every platform.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     images: BTreeMap<String, Digest>,
-    /// One set for each request.
+    /// The packages that were chosen, as one set for each request.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub packages: BTreeSet<PackageSet>,
 }
@@ -38,7 +40,7 @@ struct Versioned {
 }
 
 impl Pins {
-    /// Empty if there is no such file.
+    /// Reads a lock file. A missing file has no pins.
     pub fn read(path: &Path) -> Result<Self> {
         if !path.exists() {
             return Ok(Self::default());
@@ -100,7 +102,7 @@ impl Pins {
         pins
     }
 
-    /// Adds these to the file, keeping what other runs have written meanwhile.
+    /// Adds these pins to the file, keeping what other runs have written meanwhile.
     pub fn add_to(&self, path: &Path) -> Result<()> {
         let target = nodebake_core::publish::target_of(path);
         let dir = nodebake_core::publish::parent(&target);

@@ -1,4 +1,8 @@
-//! Downloads artifacts into a content-addressed cache, and pins them in the lock file.
+//! Turns references into files: it downloads programs, images, packages and add-ons into a
+//! content-addressed cache, and pins them in the lock file. [`resolve`] then puts those files, and
+//! the spec's local artifacts, into each node's Plan.
+//!
+//! This folder may use the workspace's crates, `release`, `spec` and `node`.
 
 mod bundle;
 mod cache;
@@ -96,14 +100,15 @@ impl Fetcher<'_> {
 Ok(downloads)
     }
 
-    /// Pins `downloads`, and drops all else if they are all that the file's users need.
+    /// Pins `downloads`. If they are all that the lock file's users need, every other pin is
+    /// dropped.
     pub fn renew_lock(&self, downloads: &Downloads, are_all: bool) -> Result<()> {
         let path = self.lock_path();
         let pins = Pins::of(downloads);
         if downloads.is_empty() && !path.exists() { Ok(()) } else if are_all { pins.write(&path) } else { pins.add_to(&path) }
 }
 
-/// Those whose digests the spec or the lock file settles. The cache is not asked.
+/// Returns the downloads whose digests the spec or the lock file gives. It does not read the cache.
     pub fn pinned(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
         let locked = Pins::read(&self.lock_path())?;
         let pinned = |needed: &NeededDownload| {
@@ -122,7 +127,8 @@ Ok(downloads)
         self.get_all(all_needed, &self.cache(Mode::Use)?, |_| None)
     }
 
-    /// What is locked, and where it is if it is cached. It uses no network, and changes no lock file.
+    /// Returns the locked downloads, with a path for each that is cached. It uses no network, and
+    /// changes no lock file.
     pub fn peek(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
         if all_needed.is_empty() {
             return Ok(Downloads::new());
@@ -145,7 +151,8 @@ Ok(downloads)
         Ok(all_needed.iter().filter_map(peek).collect())
     }
 
-    /// The names in the lock file and the bundle. Whatever reads them later tells of any damage.
+    /// Returns the names in the lock file and the bundle. A damaged file is ignored here, as the
+    /// code that reads it later reports the damage.
     pub fn held(&self) -> BTreeSet<String> {
         let bundled = self
             .options
@@ -172,7 +179,8 @@ None
 } else {
 Some(Http::new(self.private_roots()?, self.report))
 };
-        // The platforms of one image go in turn, so that its tag is looked up once.
+        // The platforms of one image are fetched one after another, so that its tag is looked up
+        // once.
         let all_needed: Vec<_> = all_needed.iter().collect();
         let groups: Vec<_> = all_needed.chunk_by(|left, right| left.name() == right.name()).collect();
         let has_failed = AtomicBool::new(false);

@@ -22,10 +22,10 @@ pub enum NeededDownload {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[display("{name}")]
 pub struct Download {
-    /// The makers' own URL, which names it in the lock file whichever mirror serves it.
+    /// The upstream URL, which names the file in the lock file whichever mirror serves it.
     pub name: String,
     pub url: String,
-    /// `None` if the publisher's list of checksums is to be looked for beside the file.
+    /// Without a checksum, nodebake looks for the publisher's list of checksums beside the file.
     pub checksum: Option<Checksum>,
     /// Whether it is a `.tar.gz` of programs, to be unpacked.
     pub is_archive: bool,
@@ -34,7 +34,7 @@ pub struct Download {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[display("{name} for {os}/{arch}")]
 pub struct Pull {
-    /// In full, with its registry and its tag or digest.
+    /// The image's full name, with its registry and its tag or digest.
     pub name: String,
     pub os: Os,
     pub arch: Arch,

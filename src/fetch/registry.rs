@@ -25,7 +25,8 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
 pub struct Repository<'a> {
     http: &'a Http<'a>,
     server: Url,
-    /// As it was written, since Docker keeps a login for `host:443` apart from one for `host`.
+    /// The host as it was written, since Docker keeps a login for `host:443` apart from one for
+    /// `host`.
     host: String,
     path: String,
     login: OnceCell<Option<Login>>,

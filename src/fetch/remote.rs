@@ -18,7 +18,7 @@ use crate::spec::Url;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[display("{name}")]
 pub struct Remote {
-    /// As the lock file has it.
+    /// The add-on's name in the lock file.
     pub name: String,
     pub(super) checksum: Option<Digest>,
     by: Client,
@@ -27,7 +27,7 @@ pub struct Remote {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Client {
     Http(String),
-    /// With the arguments of `helm pull`.
+    /// This holds the arguments of `helm pull`.
     Helm(Vec<String>),
     Kustomize(String),
 }
@@ -70,7 +70,8 @@ impl Remote {
         Self::new(&name, Client::Helm(args), None)
     }
 
-    /// Of a query, only what picks a version is kept, as the rest may be a signature that grants access.
+    /// The name keeps only the part of a query that picks a version, as the rest may be a signature
+    /// that grants access.
     fn new(address: &str, by: Client, checksum: Option<Digest>) -> Self {
         let (start, query) = address.split_once('?').unwrap_or((address, ""));
         let picks = |pair: &&str| {

@@ -16,7 +16,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 #[display("{cause}")]
 pub struct Transient {
     pub cause: String,
-    /// What the server asked for.
+    /// The wait that the server asked for.
     pub wait: Option<Duration>,
 }
 

@@ -22,16 +22,17 @@ const MAX_FILE: u64 = 256 << 30;
 
 #[derive(Clone)]
 pub struct Fetched {
-    /// What the lock file records.
+    /// The digest that the lock file records.
     pub digest: Digest,
     /// The file, the folder that it unpacks to, the image's archive, or the folder that has each
-    /// package under its digest. `None` for what was only looked for, and is not cached.
+    /// package under its digest. This is `None` for a download that was only looked for, and is not
+    /// cached.
     pub path: Option<PathBuf>,
-    /// What a bundle must hold for it.
+    /// The blobs that a bundle must hold for this download.
     pub blobs: BTreeSet<Digest>,
 }
 
-/// The cache lacks it, and the network may not be used.
+/// The cache lacks a download, and the network may not be used.
 #[derive(Debug, derive_more::Display)]
 #[display("it is not in the cache")]
 pub struct Missing;
@@ -39,11 +40,11 @@ pub struct Missing;
 pub struct Session<'a> {
     needed: &'a NeededDownload,
     cache: &'a Cache<'a>,
-    /// `None` when offline.
+    /// This is `None` when nodebake is offline.
     http: Option<&'a Http<'a>>,
     spec: &'a Spec,
     is_announced: Cell<bool>,
-    /// An image's, once the network is needed.
+    /// An image's repository, which is opened once the network is needed.
     repository: OnceCell<Repository<'a>>,
 }
 
@@ -91,7 +92,7 @@ impl<'a> Session<'a> {
         Ok(http)
     }
 
-    /// With the server that is really asked.
+    /// Describes the download for a message, with the server that is really asked.
     fn shown(&self) -> String {
         let needed = self.needed;
         let mirrors = &self.spec.artifacts.mirrors;
@@ -232,7 +233,8 @@ error
         found.with_context(|| format!("{} holds no checksum for {file}", url::shown(list)))
     }
 
-    /// From the lists that Ubuntu, Debian, Rocky, AlmaLinux and others keep beside their images.
+    /// Finds the checksum in the lists that Ubuntu, Debian, Rocky, AlmaLinux and others keep beside
+    /// their images.
     fn published_beside(&self, download: &Download) -> Result<Digest> {
         let (folder, file) = download.name.rsplit_once('/').unwrap_or_default();
         let own = [".CHECKSUM", ".sha256"].map(|suffix| format!("{file}{suffix}"));

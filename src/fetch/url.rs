@@ -11,7 +11,8 @@ use url::{Host, Url};
 
 use super::options::variable;
 
-/// A query may be a signature that grants access. The rest stays as written, as lock files hold it.
+/// Returns the URL without its query, which may be a signature that grants access. The rest stays
+/// as written, as lock files hold it.
 pub fn shown(url: &str) -> &str {
     url.split(['?', '#']).next().unwrap_or(url)
 }
@@ -41,7 +42,7 @@ fn address(url: &Url) -> Option<IpAddr> {
     }
 }
 
-/// Such a variable may be in lower or in upper case.
+/// Reads a proxy variable, whose name may be in lower or in upper case.
 pub fn proxy_variable(name: &str) -> Option<String> {
     variable(name).or_else(|| variable(&name.to_uppercase()))
 }

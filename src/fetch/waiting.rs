@@ -20,7 +20,7 @@ impl<T: Send + 'static> Awaited<T> {
         Ok(Self(receiver))
     }
 
-    /// `None` at the end.
+    /// Waits for the next item, and returns `None` at the end.
     pub fn next(&self, cancellation: &Cancellation) -> Result<Option<T>> {
         loop {
             cancellation.check()?;

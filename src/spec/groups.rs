@@ -91,7 +91,7 @@ contradiction(first, second, own)?
     })
 }
 
-/// For values that replace one another, as files of one path do.
+/// Compares values that replace one another whole, as two files with one path do.
 fn as_wholes<'a>(
     first: &'a Tree,
     second: &'a Tree,

@@ -103,7 +103,7 @@ section! {
 }
 
 impl Proxy {
-    /// Each with its scheme.
+    /// Returns each proxy's scheme and URL.
     pub fn urls(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let both = [("http", &self.http), ("https", &self.https)].into_iter();
         both.filter_map(|(scheme, url)| Some((scheme, url.as_ref()?.0.as_str())))

@@ -1,4 +1,7 @@
-//! The spec: what the user asks for, merged from its layers and parsed into types.
+//! The spec: what the user asks for, merged from its layers and parsed into types. [`load`] reads
+//! the layers: the spec's files, an Ansible inventory, image-builder's var files and `--set`.
+//!
+//! This folder may use the workspace's crates and `release`.
 
 mod addons;
 mod artifacts;
@@ -92,18 +95,19 @@ pub struct Spec {
     #[deref]
     settings: Settings,
     tree: Tree,
-    /// The keys of the values that could not be read, less `defaults` or the node's name.
+    /// The keys of the values that could not be read, without `defaults` or the node's name.
     unread: Vec<Vec<String>>,
-    /// What the spec's paths are relative to.
+    /// The folder that the spec's paths are relative to.
     pub dir: PathBuf,
-    /// `None` for one that is made of an inventory or var files alone.
+    /// The main file. A spec that is made of an inventory or var files alone has none.
     pub file: Option<PathBuf>,
-    /// It is made of several files.
+    /// Whether the spec is made of several files.
     pub is_layered: bool,
 
-    /// The command writes no node, and so does without a key that is not at hand.
+    /// Whether the command writes no node, and so can do without a key that is not at hand.
     pub spares_secrets: bool,
-    /// The certificates and keys that it names, so that the state and the steps see the same text.
+    /// The certificates and keys that the spec names. Each is read once, so that the state and the
+    /// steps see the same text.
     pub pem_files: nodebake_core::read_once::ReadOnce<PathBuf, String>,
 }
 
@@ -252,7 +256,7 @@ fn drop_unset(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_unset),
         Value::Object(map) => map.retain(|key, value| {
-            // In these a null means "drop nodebake's own".
+            // In these settings a null drops nodebake's own value, so it must stay.
             let free_form =
                 ["admission", "extraArgs", "config", "sysctls", "values"].contains(&key.as_str());
             if !free_form || value.get("roles").is_some() {

@@ -82,7 +82,7 @@ with_link_keys!(Network {
 });
 
 impl Network {
-    /// Its own first.
+    /// Returns every link, starting with the one that `network` itself describes.
     pub fn links(&self) -> Vec<Link> {
         let own = self.clone();
         let first = Link {

@@ -70,7 +70,8 @@ section! {
     }
 }
 
-/// The same on every machine, so a file is known by its name alone. A URL's query may be a secret.
+/// The text must be the same on every machine, so a file is known by its name alone. A URL's query
+/// is left out, as it may be a secret.
 impl std::fmt::Display for Repository {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let url = self.url.iter().filter_map(|url| url.0.split('?').next());

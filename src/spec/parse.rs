@@ -11,10 +11,10 @@ use nodebake_core::secrets;
 use super::{NodeSpec, Spec};
 
 const MAX_NODES: usize = 10_000;
-/// Of `defaults` and groups, times the nodes that each get a copy.
+/// The limit on the size of `defaults` and groups, times the nodes that each get a copy.
 const MAX_DEFAULTS_MIB: usize = 256;
 
-/// With one of these unread, the rest of the spec would be misjudged.
+/// If one of these keys cannot be read, the rest of the spec would be misjudged.
 const FOUNDATIONS: [&str; 8] = [
     "address",
     "endpoint",

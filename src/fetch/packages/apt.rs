@@ -72,7 +72,8 @@ let flags = [
 }
 
 impl<'a> Apt<'a> {
-    /// With `Dir`, neither this machine's settings nor the base's are read. Both can hold commands.
+    /// Sets `Dir`, so that apt reads neither this machine's settings nor the base's. Both can hold
+    /// commands.
     fn set_up(shop: &'a Workshop) -> Result<Self> {
         let base = shop.from.base;
         let arch = shop.from.arch;
@@ -128,7 +129,7 @@ impl<'a> Apt<'a> {
             .run(command.args(words), &[("APT_CONFIG", &self.config)])
     }
 
-    /// From a line such as `'URL' NAME_VERSION_ARCH.deb SIZE SHA256:HEX`.
+    /// Parses a line such as `'URL' NAME_VERSION_ARCH.deb SIZE SHA256:HEX`.
     fn file(&self, line: &str) -> Result<PackageFile> {
         let read = || {
             let [url, file, size, digest] = line.split(' ').collect::<Vec<_>>().try_into().ok()?;

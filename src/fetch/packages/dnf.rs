@@ -115,7 +115,7 @@ impl<'a> Dnf<'a> {
     }
 
     fn run(&self, words: &[String]) -> Result<Said> {
-        // dnf wants to be root even to download, and is content to be so in a namespace.
+        // dnf must be root even to download, and root in a user namespace is enough.
         let mut command = Command::new("dnf");
         if !rustix::process::geteuid().is_root() {
             command = Command::new("unshare");
@@ -173,7 +173,7 @@ impl<'a> Dnf<'a> {
     }
 }
 
-/// To where this machine's rpm looks for it.
+/// Copies the base's rpm database to where this machine's rpm looks for it.
 fn copy_database(shop: &Workshop) -> Result<()> {
     let dir = shop.run(Command::new("rpm").args(["--eval", "%{_dbpath}"]), &[])?;
     let dir = dir.map_err(|said| anyhow!("rpm does not tell where its database is: {said}"))?;

@@ -20,7 +20,7 @@ struct RepoFile {
     key: Option<PathBuf>,
 }
 
-/// All others are dropped, such as `gpgcheck` and those that name files.
+/// These fields are kept. All others are dropped, such as `gpgcheck` and those that name files.
 const KEPT: [&str; 7] = [
     "repo_gpgcheck",
     "priority",
@@ -31,7 +31,8 @@ const KEPT: [&str; 7] = [
     "module_hotfixes",
 ];
 
-/// `variables` has `releasever` and `basearch`.
+/// Returns the text of one `.repo` file with every repository to use. `variables` has `releasever`
+/// and `basearch`.
 pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Result<String> {
     let base = shop.from.base;
     for file in [
@@ -78,7 +79,7 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
     Ok(sections.join("\n"))
 }
 
-/// The enabled repositories.
+/// Returns the enabled repositories of one file, by their IDs.
 fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Repo>> {
     // Rocky and AlmaLinux have their own address in a comment, beside a list of mirrors.
     let lines = text.lines().map(|line| {
@@ -106,7 +107,8 @@ let is_enabled = |repo: &Repo| {
     Ok(repos.filter(|(_, repo)| is_enabled(repo)).collect())
 }
 
-/// `None` if the repository has no address that may be used. `key` takes the place of its own.
+/// Returns a repository's lines, or `None` if it has no address that may be used. `key` replaces
+/// the repository's own keys.
 fn section(
     shop: &Workshop,
     file: &str,

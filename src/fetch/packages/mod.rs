@@ -28,19 +28,20 @@ pub struct Repositories<'a> {
     pub family: OsFamily,
     pub arch: Arch,
     pub settings: &'a OsPackages,
-    /// Where those were written, to begin a message with.
+    /// Where the spec has `settings`. Messages begin with this.
     pub place: String,
 }
 
 #[derive(Clone)]
 pub enum Choice {
     Made(PackageSet),
-    /// Why none can be made here, and the remedy.
+    /// No choice can be made here. The text gives the cause and the remedy.
     Impossible(String),
 }
 
 impl Fetcher<'_> {
-    /// From the lock file or the bundle where it can, and else from the repositories.
+    /// Chooses the files for `request`: from the lock file or the bundle if they have it, and
+    /// otherwise from the repositories.
     pub fn choose(
         &self,
         request: PackageRequest,
@@ -109,7 +110,8 @@ impl Fetcher<'_> {
         Ok(known.find(|set| set.request == *request))
     }
 
-    /// The lock file's sets, and the bundle's too if none of those answers `request`.
+    /// Returns the lock file's sets, and the bundle's too if the lock file does not answer
+    /// `request`.
     fn known_sets(&self, request: &PackageRequest) -> Result<Vec<PackageSet>> {
         let mut known: Vec<_> = Pins::read(&self.lock_path())?
             .packages
@@ -124,7 +126,7 @@ impl Fetcher<'_> {
     /// Every set of packages in the lock file.
     pub fn locked_packages(&self, mode: Mode) -> Result<Vec<PackageSet>> {
         let sets = match Pins::read(&self.lock_path()) {
-            // An update mends a damaged file.
+            // An update replaces a damaged file.
             Err(_) if mode == Mode::Update => Default::default(),
             pins => pins?.packages,
         };

@@ -51,7 +51,7 @@ pub fn is_installed(program: &str) -> bool {
     std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
 }
 
-/// A login would end up in the lock file.
+/// Whether `url` is an HTTP or HTTPS address without a login, which would end up in the lock file.
 pub fn is_plain_web(url: &str) -> bool {
     web_url(url).is_some_and(|parsed| !parsed.authority().contains('@'))
         && !url.contains(char::is_whitespace)
@@ -86,7 +86,7 @@ impl<'a> Workshop<'a> {
         Ok(path)
     }
 
-    /// Makes the folders above it.
+    /// Returns a path in the private folder, and makes its parent folders.
     pub fn path(&self, relative: &str) -> Result<PathBuf> {
         let path = self.scratch.path().join(relative.trim_start_matches('/'));
         fs::create_dir_all(nodebake_core::publish::parent(&path))?;
@@ -111,7 +111,8 @@ impl<'a> Workshop<'a> {
         Ok(())
     }
 
-    /// Equal keys get one file, as apt refuses two names for one repository's key.
+    /// Writes a key to a file. Equal keys share one file, as apt refuses two names for one
+    /// repository's key.
     pub fn key(&self, bytes: &[u8]) -> Result<PathBuf> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         if text.contains("-----BEGIN PGP") {
@@ -122,12 +123,13 @@ self.write(&format!("keys/{}.gpg", Digest::of(bytes).hex()), bytes)
 }
     }
 
-    /// A key that the base lacks is an empty one, with which no signature is good.
+    /// Copies a key of the base. A missing key becomes an empty one, with which no signature is
+    /// good.
     pub fn key_of_base(&self, path: &str) -> Result<PathBuf> {
         self.key(&self.from.base.bytes(path)?.unwrap_or_default())
     }
 
-    /// Those whose `file`, if they have one, has one of these extensions.
+    /// Reads the spec's repositories, except those whose `file` has none of these extensions.
     pub fn extras(&self, extensions: &[&str]) -> Result<Vec<Extra<'a>>> {
         let spec = self.fetcher.spec;
         let mut extras = Vec::new();
@@ -181,7 +183,7 @@ self.mirrored.borrow_mut().push(Mirrored { mirror: as_folder(&mirror), upstream:
         self.fetcher.spec.artifacts.mirrors.for_packages(url) != url
     }
 
-    /// A package's URL for the lock file: the one in the repository itself.
+    /// Returns a package's upstream URL, for the lock file, even if it came from a mirror.
     pub fn own_url(&self, url: &str) -> Result<String> {
         ensure!(
             is_plain_web(url),
@@ -203,7 +205,7 @@ self.mirrored.borrow_mut().push(Mirrored { mirror: as_folder(&mirror), upstream:
         ));
     }
 
-    /// A file of the CAs that nodebake's own downloads trust.
+    /// Writes a file of the CAs that nodebake's own downloads trust.
     pub fn certificates(&self) -> Result<PathBuf> {
         let native = rustls_native_certs::load_native_certs().certs;
         let all = native
@@ -251,7 +253,8 @@ self.mirrored.borrow_mut().push(Mirrored { mirror: as_folder(&mirror), upstream:
         bad_input!("{}: {message}", self.from.place)
     }
 
-    /// `known` has a name on each line.
+    /// The error for a package that the repositories lack. `known` has a package's name on each
+    /// line.
     pub fn unknown(&self, wanted: &str, known: &str) -> anyhow::Error {
         let system = &self.request.system;
         let name = wanted.split('=').next().unwrap_or(wanted);
@@ -290,7 +293,7 @@ self.mirrored.borrow_mut().push(Mirrored { mirror: as_folder(&mirror), upstream:
         )
     }
 
-    /// The end of what a program said, less any proxy's login.
+    /// Returns the last lines of a program's output, without any proxy's login.
     pub fn quoted(&self, said: &str) -> String {
         let login = regex::Regex::new(r"://[^/\s]*@");
         let said = login

@@ -15,7 +15,7 @@ use nodebake_core::rootfs::{self, Kind, ReadFs};
 use nodebake_core::secrets::{self, Secrecy};
 
 pub struct BaseFiles<'a> {
-    /// Without any earlier bake.
+    /// The base's filesystem, as it was before any earlier bake.
     pub fs: &'a dyn ReadFs,
     pub facts: &'a Facts,
 }
@@ -76,7 +76,7 @@ impl BaseFiles<'_> {
         let Some(stat) = self.fs.stat_if_reachable(Path::new(real))? else {
             return Ok(None);
         };
-        // What an earlier bake replaced for good only seems to be empty.
+        // A file that an earlier bake replaced without keeping a copy only seems to be empty.
         let earlier = self
             .facts
             .record
@@ -131,7 +131,8 @@ pub fn check_restorable(superseded: &Record, outline: &Outline, contents: &Conte
     Ok(())
 }
 
-/// Tells of the packages and scripts of the earlier bake that the new `record` lacks, and that stay all the same.
+/// Reports the packages and scripts of the earlier bake that stay in the image although the new
+/// `record` lacks them.
 pub fn report_what_stays(superseded: &Record, record: &Record, report: &dyn Reporter) {
     let lines_of = |record: &Record, name: &str| -> BTreeSet<String> {
         let setting = record

@@ -25,19 +25,19 @@ pub struct ReadArtifacts {
     archives: ReadOnce<PathBuf, ImageArchive>,
 }
 
-/// Those of one spec.
+/// The local artifacts of one spec.
 pub struct LocalArtifacts {
     read: Arc<ReadArtifacts>,
-    /// By platform and Kubernetes version.
+    /// The artifacts that were found, by platform and Kubernetes version.
     found: ReadOnce<(Os, Option<Arch>, String), Local>,
 }
 
-/// Those of one node.
+/// The local artifacts of one node.
 #[derive(Default)]
 pub struct Local {
     pub binaries: Option<Arc<Folder>>,
     pub plugins: Option<Arc<Folder>>,
-    /// `None` when the spec names no images.
+    /// This is `None` when the spec names no images.
     pub archives: Option<Vec<ImageArchive>>,
 }
 
@@ -147,7 +147,7 @@ pub fn read_archive(path: &Path) -> Result<ImageArchive> {
     })
 }
 
-/// With only the builds for the platform, if that is known.
+/// Returns the archive with only the builds for the platform, if the architecture is known.
 pub fn narrowed(archive: &ImageArchive, os: Os, arch: Option<Arch>) -> Result<ImageArchive> {
     let mut archive = archive.clone();
     if let Some(arch) = arch {

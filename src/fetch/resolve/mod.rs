@@ -57,8 +57,8 @@ impl Resolver<'_> {
         needed
     }
 
-    /// Those of `artifacts.pull`, and, where the spec lets images be downloaded, those that the
-    /// node runs. None is in a local archive.
+    /// Returns the images to download: those of `artifacts.pull` and, where the spec allows it,
+    /// those that the node runs. An image that a local archive holds is left out.
     fn needed_images(&self, outline: &Outline) -> impl Iterator<Item = Pull> {
         let node = self.node;
         let local = &self.local;
@@ -133,8 +133,8 @@ impl Resolver<'_> {
         faults.check()
     }
 
-    /// Notes which release each of the spec's own Kubernetes programs is of, and holds those that
-    /// read the node's files to the release for which these are written.
+    /// Notes the release of each Kubernetes program that the spec supplies. A program that reads
+    /// the node's files must suit the release for which those files are written.
     pub fn check_releases(&self, outline: &mut Outline) -> Result<Vec<Warning>> {
         let node = self.node;
         let mut warnings = Vec::new();
@@ -168,7 +168,8 @@ impl Resolver<'_> {
                 ),
                 "use that release's programs, or change kubernetes.version",
             );
-            // An older minor can be meant, within Kubernetes' skew. Another patch is a stale folder.
+            // The user may mean an older minor, within Kubernetes' skew. A different patch release
+            // suggests a stale folder.
             if !(node.version.minor.saturating_sub(2)..node.version.minor).contains(&found.minor) {
                 refuse!("{warning}");
             }
@@ -182,7 +183,7 @@ impl Resolver<'_> {
         archives.filter(|_| self.preloads)
     }
 
-    /// `None` for what is not downloaded.
+    /// Returns the release that holds `reference`, or `None` if it is not downloaded.
     fn release(&self, reference: &Reference) -> Option<Download> {
         let maker = maker(reference).filter(|maker| maker.is_downloaded(self.node))?;
         Some(match reference {

@@ -14,10 +14,11 @@ use crate::fetch::{Choice, Fetcher, Mode, Repositories};
 use crate::node::Node;
 use crate::node::steps::Planned;
 
-/// Chooses for any number of nodes on one base, and once for those that ask the same.
+/// Chooses packages for the nodes of one base. Nodes that ask for the same packages share one
+/// choice.
 pub struct Chooser<'a> {
     pub fetcher: Fetcher<'a>,
-    /// `None` to go by the lock file alone, and install nothing.
+    /// With `None`, only the lock file is read, and nothing is installed.
     pub mode: Option<Mode>,
     pub base: &'a dyn ReadFs,
     /// Why nothing can be installed, and the remedy.
@@ -26,8 +27,8 @@ pub struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
-    /// Settles the Outline's packages, and takes out of its lacks what they mend. Returns why it
-    /// could not, where the user named none and so need not be refused.
+    /// Chooses the Outline's packages, and removes the lacks that they fix. If nothing can be
+    /// installed and the user named no package, it returns the reason instead of an error.
     pub fn choose(
         &mut self,
         Planned { node, outline, .. }: &mut Planned,

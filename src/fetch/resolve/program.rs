@@ -43,7 +43,7 @@ impl Program {
         self.header != Header::Unknown
     }
 
-    /// For one of Kubernetes' own. `None` if it does not tell.
+    /// Returns the version of a Kubernetes program, or `None` if the file does not state it.
     pub fn version(&self) -> Option<&Version> {
         let find = || {
             let file = self.file.open()?;

@@ -1,4 +1,4 @@
-//! Where the makers publish their releases.
+//! The URLs of upstream releases.
 
 use nodebake_core::platform::OsFamily;
 

@@ -22,13 +22,13 @@ use crate::node::{Maker, Node};
 #[derive(Default)]
 pub struct Resolved<'a> {
     pub nodes: Vec<Node<'a>>,
-    /// One for each node.
+    /// The Plan of each node.
     pub plans: Vec<Plan>,
-    /// One for each node too. Its Plan writes it.
+    /// The record of each node, which its Plan writes.
     pub records: Vec<Record>,
-    /// Takes an earlier bake out of the base.
+    /// The Plan that takes an earlier bake out of the base.
     pub undo: Option<Plan>,
-    /// Of every host file that is no secret.
+    /// The digest of every host file that is not a secret.
     pub digests: Digests,
 }
 
@@ -62,8 +62,8 @@ impl Resolved<'_> {
     }
 }
 
-/// Fails if anything but the record is still unresolved. What the steps that are left out put in
-/// the `base` in an earlier bake stays.
+/// Turns each Outline into a Plan and its record, and fails if any other reference is unresolved.
+/// If a step is left out, what it put in the `base` in an earlier bake stays.
 pub fn seal<'a>(
     planned: Vec<Planned<'a>>,
     base: Option<&dyn ReadFs>,

@@ -20,7 +20,7 @@ const PATHS: [&str; 24] = [
     "containerd.configFile", "files.*.source", "osPackages.repositories.*.file", "osPackages.repositories.*.key",
     "packages", "run.*.source", "trustedCas", "cluster.addons.*",
 ];
-/// These may name something remote instead.
+/// These settings name a file of this machine if there is one, and otherwise something remote.
 const PATHS_IF_THERE: [&str; 3] = [
     "cluster.addons.*.chart",
     "cluster.networkChart.chart",
@@ -29,7 +29,8 @@ const PATHS_IF_THERE: [&str; 3] = [
 
 pub struct SpecFiles {
     pub tree: Tree,
-    /// The state and the lock file lie beside this one, and every path in the tree is relative to it.
+    /// The state and the lock file lie beside this file, and every path in the tree is relative to
+    /// it.
     pub main: PathBuf,
     pub is_layered: bool,
 }
@@ -39,7 +40,8 @@ struct Layer {
     tree: Tree,
 }
 
-/// The main file is the last that names the cluster, or else the first. `None` if there are no files.
+/// Merges the files, or returns `None` if there are none. The main file is the last that names the
+/// cluster, or else the first.
 pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>> {
     let mut layers = Vec::new();
     let mut main = files.first();
@@ -93,7 +95,7 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
 /// Adds the layers below `file`, and then itself. `above` has the files that led here.
 fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Result<()> {
     let mut tree = document::read(file)?;
-    // First, as another version's keys would only give misleading errors.
+    // The version is checked first, as another version's keys would only give misleading errors.
     tree.get("apiVersion")
         .map(|version| version.typed::<ApiVersion>(&["apiVersion"]))
         .transpose()?;
@@ -145,7 +147,7 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
     Ok(())
 }
 
-/// From one folder to another, if they differ.
+/// Returns the path from one folder to another, if they differ.
 fn relative_path(from: &Path, to: &Path) -> Option<PathBuf> {
     let path = pathdiff::diff_paths(to.canonicalize().ok()?, from.canonicalize().ok()?)?;
     (path != Path::new("")).then_some(path)

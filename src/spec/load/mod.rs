@@ -27,7 +27,7 @@ pub struct Layers {
     #[arg(short = 'f', long = "file", value_name = "SPEC")]
     pub spec: Vec<PathBuf>,
 
-    /// The first of them is the cluster's own, whichever names it.
+    /// Whether the first file is the main one, even if a later file names the cluster.
     #[arg(skip)]
     pub is_site: bool,
 
@@ -55,7 +55,7 @@ impl Layers {
         faults.check().map(|()| spec)
     }
 
-    /// Leaves out the values that it adds to `faults`.
+    /// Loads the spec without the values that cannot be read, and adds those to `faults`.
     pub fn load_in_part(
         &self,
         secrets: Secrets,

@@ -14,11 +14,11 @@ use crate::spec::within_node;
 /// What a command does about the secrets that a spec refers to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Secrets {
-    /// It writes nodes.
+    /// The command writes nodes, and so reads the secrets.
     Read,
-    /// It looks at nodes, and does so without any secret, key or state.
+    /// The command only inspects nodes, and needs no secret, key or state.
     Spared,
-    /// It needs only the spec, or the state and the CA.
+    /// The command needs only the spec, or the state and the CA.
     Named,
 }
 
@@ -35,7 +35,7 @@ const PLACES: [(&str, &str); 10] = [
     ("cluster.addons.*.values.*", "{}"),
     ("cluster.networkChart.values.*", "{}"),
 ];
-/// These keep their references, as they are read when they are needed.
+/// These private keys keep their references, as they are read only when they are needed.
 const KEYS: [&str; 2] = ["pki.ca.key", "cluster.etcd.external.key"];
 
 struct Finder<'a> {
@@ -182,7 +182,7 @@ impl Finder<'_> {
         Ok(bytes)
     }
 
-    /// For an item of `files`. Its content is secret if its mode keeps others from reading it.
+    /// Visits an item of `files`. Its content is secret if its mode keeps others from reading it.
     fn visit_file(&self, file: &mut Tree, place: &dyn Fn() -> String) {
         let mode = file.get("mode").and_then(Tree::text);
         let mode = mode.and_then(|text| text.parse::<Mode>().ok());

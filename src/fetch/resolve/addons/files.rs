@@ -28,7 +28,8 @@ pub fn at_url(item: &Item, url: &Url) -> Result<Addon> {
     }
 }
 
-/// Hidden files and folders are left out, and so the state is.
+/// Reads the manifests at or below `root`. Hidden files and folders are left out, which also leaves
+/// out the state.
 pub fn at_path(item: &Item, root: &Path) -> Result<Vec<Addon>> {
     let walk = walkdir::WalkDir::new(root)
         .follow_links(true)

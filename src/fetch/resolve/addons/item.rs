@@ -16,7 +16,7 @@ use crate::fetch::{Downloads, NeededDownload, Remote};
 use crate::node::inputs::manifests::{self, Addon, Manifest};
 use crate::spec::{AddonSource, Spec};
 
-/// Gives those of the downloads that are at hand, or that it may get.
+/// Returns the downloads that are cached, or that the command may fetch.
 pub type Getter<'a> = &'a dyn Fn(&BTreeSet<NeededDownload>) -> Result<Downloads>;
 
 /// The APIs that a chart is told the cluster serves, as in `apps/v1` and `apps/v1/Deployment`.
@@ -25,10 +25,10 @@ pub type Apis = BTreeSet<String>;
 pub struct Item<'a> {
     pub spec: &'a Spec,
     pub source: AddonSource,
-    /// Where it stands in the spec.
+    /// The keys of this source in the spec.
     pub keys: Vec<String>,
     pub place: String,
-    /// Values for a chart, below the user's own.
+    /// nodebake's values for a chart, which the user's values override.
     pub own_values: Option<serde_json::Value>,
     pub downloads: RefCell<BTreeSet<NeededDownload>>,
     pins: RefCell<Lines>,
@@ -96,7 +96,8 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// `None` for a command that downloads nothing, while the cache lacks it.
+    /// Returns the downloaded file, or `None` if the cache lacks it and the command downloads
+    /// nothing.
     pub fn download(&self, remote: &Remote) -> Result<Option<PathBuf>> {
         let needed = BTreeSet::from([NeededDownload::Addon(remote.clone())]);
         let found = (self.get)(&needed)?.into_values().next();
@@ -108,7 +109,7 @@ impl<'a> Item<'a> {
         Ok(found.and_then(|found| found.path))
     }
 
-    /// What the program prints. Its complaint is the user's to fix.
+    /// Returns what the program prints. A failure of the program counts as bad input.
     pub fn run(&self, command: &mut Command) -> Result<String> {
         let name = command.get_program().to_string_lossy().into_owned();
         let remedy = format!("{} needs it on the PATH", self.place);

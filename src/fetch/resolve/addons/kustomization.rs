@@ -27,7 +27,7 @@ const NAME: &str = "kustomization";
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const LISTS: [&str; 3] = ["bases", "components", "resources"];
 const MAX_FOLDERS: usize = 500;
-/// In a copied folder, where its kustomization finds its charts.
+/// The subfolder in which a copied kustomization finds its charts.
 const CHART_HOME: &str = ".charts";
 
 /// Copies a kustomization and those that it takes in. Their other files become links.
@@ -155,7 +155,7 @@ impl Copier<'_> {
         Ok(copy)
     }
 
-    /// Returns its name in the `copy`.
+    /// Downloads a remote resource into `copy`, and returns its name there.
     fn copy_resource(&mut self, address: &str, copy: &Path) -> Result<String> {
         let name = format!(".remote-{}.yaml", self.downloads);
         if let Some(file) = self.download(Remote::resource(address))? {

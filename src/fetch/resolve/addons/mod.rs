@@ -24,7 +24,7 @@ use crate::spec::AddonSource;
 use item::{Apis, Getter, Item};
 use rendering::Prepared;
 
-/// Every cluster has these.
+/// Every cluster has these namespaces.
 const NAMESPACES: [&str; 2] = ["default", "kube-system"];
 
 #[derive(Clone, Default)]

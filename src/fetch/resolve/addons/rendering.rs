@@ -13,10 +13,11 @@ use crate::node::inputs::manifests::{self, Addon, Manifest};
 use crate::node::inputs::rendered::{Rendered, RenderedDocument, is_applied};
 use crate::node::state::Generated;
 
-/// Everything is ready but the list of APIs, which depends on the other add-ons.
+/// A command that renders an add-on. It lacks only the list of APIs, which depends on the other
+/// add-ons.
 pub struct Renderer {
     pub name: String,
-    /// Names it in messages.
+    /// The name of the add-on in messages.
     pub source: String,
     pub id: String,
     pub namespace: Option<String>,
@@ -24,7 +25,7 @@ pub struct Renderer {
     pub arguments: Vec<std::ffi::OsString>,
     /// The program's flag for one API.
     pub api_flag: &'static str,
-    /// Holds the files that the arguments name.
+    /// This folder holds the files that the arguments name.
     pub scratch: Scratch,
 }
 

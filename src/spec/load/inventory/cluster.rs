@@ -48,7 +48,7 @@ const UNSUPPORTED: &[UnsupportedSwitch] = &[
     UnsupportedSwitch { name: "kube_vip_services_enabled", position: true, consequence: "put a balancer for Services in `cluster.addons`" },
 ];
 
-/// With `_enabled`, each has kubespray install something in the cluster.
+/// The variable `NAME_enabled` has kubespray install each of these in the cluster.
 const ADDONS: &[&str] = &["argocd", "aws_ebs_csi", "azure_csi", "cert_manager", "cinder_csi", "csi_snapshot_controller", "dashboard", "gateway_api", "gcp_pd_csi", "ingress_alb", "ingress_nginx", "local_path_provisioner", "local_volume_provisioner", "metallb", "metrics_server", "node_feature_discovery", "registry", "vsphere_csi"];
 
 /// `first_server` is the first control-plane host's address.

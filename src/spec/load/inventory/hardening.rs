@@ -186,7 +186,7 @@ fn limits(name: &str, tree: &Tree) -> Result<Value> {
     limits.values().map(limit).collect()
 }
 
-/// For the kubelet, systemd's own firewall.
+/// Limits whom the kubelet may talk to, with systemd's own firewall.
 pub fn kubelet_unit(scope: &Scope, node: &mut Tree) -> Result<()> {
     let Some(from) = scope.switched_on("kubelet_systemd_hardening")? else {
         return Ok(());
@@ -210,7 +210,7 @@ pub fn kubelet_unit(scope: &Scope, node: &mut Tree) -> Result<()> {
     Ok(())
 }
 
-/// Each is a kubeconfig, and the flag that names it.
+/// Adds a kubeconfig for each webhook, and the API server's flag that names it.
 pub fn webhooks(scope: &Scope, node: &mut Tree) -> Result<()> {
     for (name, flag) in [
         (

@@ -90,7 +90,7 @@ fn header<'a>(line: &'a str, origin: &Origin) -> Result<Option<(&'a str, Section
     };
     match section {
         Some(section) if after.is_empty() && is_group_name(name) => Ok(Some((name, section))),
-        // A host that begins with a range, or an IPv6 address and its port.
+        // This line is a host that begins with a range, or an IPv6 address and its port.
         None if !after.is_empty() && after != "]" => Ok(None),
         _ => refuse!(
             "{origin}: this is not a section; write [GROUP], [GROUP:children] or [GROUP:vars] with no spaces, and begin a comment after it with #"

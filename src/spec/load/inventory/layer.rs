@@ -46,7 +46,8 @@ pub fn build(
         builder.add(&evaluator.scope(host))?;
     }
     let mut layer = builder.finish(report);
-    // Their variables reach the nodes by Ansible's own order. The spec may give them more settings.
+    // The groups' variables reach the nodes in Ansible's own order. The groups are declared so that
+    // the spec may give them more settings.
     for (name, group) in inventory
         .groups
         .iter()
@@ -213,7 +214,7 @@ fn first_address(scope: &Scope) -> Result<Option<String>> {
     Ok(first.and_then(Tree::text).map(str::to_owned))
 }
 
-/// The endpoints, if the group etcd is made of machines that are not nodes.
+/// Returns etcd's endpoints, if the group etcd is made of machines that are not nodes.
 fn external_etcd(
     evaluator: &Arc<Evaluator>,
     servers: &BTreeSet<Name>,

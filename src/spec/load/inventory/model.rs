@@ -36,16 +36,17 @@ pub struct Inventory {
 #[derive(Debug, Default)]
 pub struct Host {
     pub origin: Origin,
-    /// Lowest precedence first. Only the host's own, until [`Inventory::inherit`].
+    /// The host's variables, lowest precedence first. [`Inventory::inherit`] adds those of its
+    /// groups.
     pub layers: Vec<Arc<Vars>>,
-    /// Only those that list the host, until [`Inventory::inherit`].
+    /// The groups that list the host. [`Inventory::inherit`] adds their ancestors.
     pub groups: BTreeSet<Name>,
 }
 
 #[derive(Debug, Default)]
 pub struct Group {
     pub origin: Origin,
-    /// From `group_vars`.
+    /// The variables from `group_vars`.
     pub file_vars: Arc<Vars>,
     vars: Arc<Vars>,
     hosts: Vec<Name>,

@@ -189,7 +189,7 @@ fn sysctl_map(variable: &str, tree: &Tree) -> Result<Value> {
     items.iter().map(entry).collect()
 }
 
-/// One address, or a list of two.
+/// Returns the host's address, or a list of two for a dual-stack host.
 pub fn addresses(scope: &Scope) -> Result<Option<Tree>> {
     let mut found = Vec::new();
     for (stack, is_ipv6, names) in [

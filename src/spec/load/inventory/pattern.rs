@@ -54,7 +54,7 @@ fn without_port(pattern: &str) -> &str {
     }
 }
 
-/// Stops one item past the limit on hosts.
+/// Expands a range. It stops one item past the limit on hosts, so that a huge range costs little.
 fn range_items(range: &str) -> Option<Vec<String>> {
     let (first, rest) = range.split_once(':')?;
     let (last, step) = rest.split_once(':').unwrap_or((rest, "1"));

@@ -22,7 +22,7 @@ const MAX_HOST_STEPS: u64 = 200_000;
 const MAX_REFERENCES: usize = 16;
 const MAX_TEMPLATE_BYTES: usize = 4096;
 const MAX_VALUE_DEPTH: usize = 32;
-/// As `groups`, with a map of hosts in place of each list.
+/// This variable is like `groups`, with a map of hosts in place of each list.
 const GROUP_SETS: &str = "__group_sets";
 
 #[derive(Debug)]
@@ -31,9 +31,10 @@ pub struct Evaluator {
     env: Environment<'static>,
     defaults: Tree,
     used: Mutex<BTreeSet<String>>,
-    /// Of each group that was asked for. All hosts share the lists.
+    /// The members of each group that a template asked for. All hosts share the lists.
     members: Mutex<BTreeMap<String, Value>>,
-    /// Finds a host being looked for in a group, and what may go on to treat the group as a list.
+    /// This matches `inventory_hostname in groups[…]`, and anything after it that may treat the
+    /// group as a list.
     membership: Regex,
 }
 
@@ -78,7 +79,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct Work {
     limit: u64,
     steps: AtomicU64,
-    /// minijinja's errors cannot carry these two out of a lookup.
+    /// minijinja's errors cannot carry `failure` and `undefined` out of a lookup, so they are kept
+    /// here.
     failure: Mutex<Option<anyhow::Error>>,
     undefined: Mutex<Option<String>>,
 }

@@ -12,8 +12,8 @@ use super::scope::Scope;
 /// A variable, the dotted path of its setting, and how its value is read.
 pub type Row = (&'static str, &'static str, Shape);
 
-/// Ansible prints values into templates, so `"110"` and `110` are the same to it. They are not
-/// to the kubelet.
+/// The type that a setting takes. Ansible prints values into templates, so `"110"` and `110` are
+/// the same to it, but they differ to the kubelet.
 #[derive(Clone, Copy)]
 pub enum Shape {
     Text,
@@ -158,7 +158,7 @@ impl Setting {
     }
 }
 
-/// Each with its dotted path. A later one merges over an earlier one.
+/// Settings, each with its dotted path. A later one merges over an earlier one.
 pub type Settings = Vec<(&'static str, Setting)>;
 
 impl Scope {

@@ -54,7 +54,7 @@ pub fn node(scope: &Scope, node: &mut Tree) -> Result<()> {
             .map(|servers| list("ntp_servers", &servers))
             .transpose()?
             .unwrap_or_default();
-        // Each may have ntpd's options after it.
+        // A server's name may have ntpd's options after it.
         node.set(
             "ntp.servers",
             Value::from_iter(lines.iter().filter_map(|line| line.split(' ').next())),

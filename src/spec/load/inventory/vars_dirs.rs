@@ -13,7 +13,8 @@ use walkdir::{DirEntry, WalkDir};
 use super::model::{Inventory, Vars};
 use super::{VAULT, yaml};
 
-/// In Ansible's order: of `NAME`, `NAME.yml` and so on, only the first that exists is read.
+/// These are in Ansible's order: of `NAME`, `NAME.yml` and so on, only the first that exists is
+/// read.
 const EXTENSIONS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
 const MAX_FILES: usize = 50_000;
 const MAX_MIB: usize = 8;

@@ -67,7 +67,8 @@ fn names(tree: Tree, what: &str) -> Result<Vec<(String, Tree)>> {
     }
 }
 
-/// In the order of the file, as a later value for a host replaces an earlier one.
+/// Returns a map's entries in the order of the file, as a later value for a host replaces an
+/// earlier one.
 fn entries(tree: Tree, what: &str) -> Result<Vec<(String, Tree)>> {
     let mut entries = match tree.kind {
         Kind::Null => Vec::new(),

@@ -117,7 +117,7 @@ impl VarFiles {
     }
 }
 
-/// The key that matters which `key` is a slip of the pen for.
+/// Returns the known key of which `key` is a misspelling.
 pub fn misspelling_of(key: &str) -> Option<&'static str> {
     let unsupported = UNSUPPORTED.iter().map(|row| row.key);
     let known: Vec<_> = super::settings::keys()
@@ -136,7 +136,7 @@ pub fn misspelling_of(key: &str) -> Option<&'static str> {
         .filter(|_| !known.contains(&key))
 }
 
-/// Whether the table has `key`, or the switch that it is a detail of.
+/// Whether [`UNSUPPORTED`] has `key`, or the switch that `key` is a detail of.
 pub fn is_judged(key: &str) -> bool {
     UNSUPPORTED.iter().any(|row| key.starts_with(row.key))
 }

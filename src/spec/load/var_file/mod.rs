@@ -172,7 +172,8 @@ impl Expansion<'_> {
         (self.files.environment)(name).unwrap_or_default()
     }
 
-    /// Called before text of this size is made. Even empty text costs something.
+    /// Counts text of this size against the limit, before the text is made. Even empty text costs
+    /// something.
     fn reserve(&self, bytes: usize) -> Result<()> {
         let total = (self.files.expanded_bytes.get().saturating_add(bytes)).saturating_add(64);
         self.files.expanded_bytes.set(total);

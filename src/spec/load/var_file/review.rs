@@ -1,4 +1,4 @@
-//! Tells the user what became of each key, once every layer has had its say.
+//! Tells the user what became of each key, once all layers are merged.
 
 use anyhow::Result;
 use nodebake_core::report::Reporter;

@@ -88,7 +88,7 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
 }
 
 impl VarFiles {
-    /// `alone` is for when no spec or inventory lies below.
+    /// Returns the keys as a layer of the spec. `alone` says that no spec or inventory lies below.
     pub fn layer(&self, alone: bool) -> Result<Tree> {
         self.refuse_roles()?;
         let mut layer = Tree::empty_map(&self.origin);
@@ -110,7 +110,7 @@ impl VarFiles {
         Ok(layer)
     }
 
-    /// For a value that messages and the lock file will show.
+    /// Gets a value that messages and the lock file will show, and so refuses credentials in it.
     fn get_public(&self, key: &str) -> Result<Option<Stated>> {
         let value = self.get(key)?;
         if let Some(Stated { text, origin }) = &value
@@ -137,7 +137,7 @@ impl VarFiles {
         if let Some(Stated { origin, .. }) = self.get("windows_service_manager")? {
             layer.set("defaults.os", "windows", &origin);
         }
-        // Each provider's files have another key for it.
+        // Each provider's files name the distribution with a different key.
         for key in ["os_type", "distribution", "distro_name"] {
             let Some(Stated { text, origin }) = self.get(key)? else {
                 continue;
@@ -275,7 +275,7 @@ impl VarFiles {
             }
         }
         if let Some(Stated { text, origin }) = self.get_public("extra_repos")? {
-            // Packer takes them from the working directory.
+            // Packer reads these files relative to the working directory.
             let file = |path| Ok(json!({"file": std::path::absolute(path)?}));
             let files = words(&text)
                 .into_iter()
@@ -330,7 +330,8 @@ impl VarFiles {
     }
 }
 
-/// `user:password@host`, as against an image's `name@sha256:digest`, or a signed URL.
+/// Whether `address` has `user:password@host` or is a signed URL. An image's `name@sha256:digest`
+/// does not count.
 fn has_credentials(address: &str) -> bool {
     let (_, query) = address.split_once('?').unwrap_or_default();
     let query = query.to_lowercase();
