@@ -66,8 +66,12 @@ impl<'a> Cache<'a> {
         read.with_context(|| format!("reading {}", path.display()))?;
         let is_whole = hasher.finish() == *digest;
         // The cache may be read-only.
-        let _ = file.set_modified(if is_whole { SystemTime::UNIX_EPOCH + SEALED_MTIME } else { SystemTime::now() });
-Ok(is_whole)
+        let _ = file.set_modified(if is_whole {
+            SystemTime::UNIX_EPOCH + SEALED_MTIME
+        } else {
+            SystemTime::now()
+        });
+        Ok(is_whole)
     }
 
     /// Makes sure that the cache has a blob. If it is absent, one thread of one process runs `fill`
@@ -227,7 +231,8 @@ impl Draft {
     pub fn restart(&mut self) -> Result<()> {
         self.file.set_len(0)?;
         io::Seek::rewind(&mut self.file)?;
-        self.hasher = self.expected.hasher(); self.size = 0;
+        self.hasher = self.expected.hasher();
+        self.size = 0;
         Ok(())
     }
 }

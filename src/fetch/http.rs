@@ -111,10 +111,10 @@ impl<'a> Http<'a> {
             let is_same_origin = uri.origin() == first;
             call.authorization = authorization.filter(|_| is_same_origin);
             let place = if is_same_origin {
-shown.clone()
-} else {
-format!("{shown}, at {}", uri.origin().ascii_serialization())
-};
+                shown.clone()
+            } else {
+                format!("{shown}, at {}", uri.origin().ascii_serialization())
+            };
             let proxy = url::proxy(&uri)?;
             let place = match &proxy {
                 Some(proxy) => format!(
@@ -164,8 +164,10 @@ format!("{shown}, at {}", uri.origin().ascii_serialization())
         let cancellation = self.report.cancellation();
         if let Some(form) = call.form {
             let post = self.agent.post(uri.as_str()).config().proxy(proxy).build();
-            let form: Vec<_> = form.iter()
-                    .map(|(key, value)| (key.to_string(), value.to_string())).collect();
+            let form: Vec<_> = form
+                .iter()
+                .map(|(key, value)| (key.to_string(), value.to_string()))
+                .collect();
             return waiting::result_of(move || post.send_form(form), cancellation);
         }
         let mut get = self.agent.get(uri.as_str()).config().proxy(proxy).build();
@@ -198,7 +200,10 @@ format!("{shown}, at {}", uri.origin().ascii_serialization())
             let result = send(call).and_then(|reply| self.receive(reply, draft, limit));
             let has_progressed = draft.size > furthest;
             furthest = furthest.max(draft.size);
-            Attempt { result, has_progressed }
+            Attempt {
+                result,
+                has_progressed,
+            }
         })
     }
 

@@ -51,7 +51,10 @@ impl PulledImage {
         parts.manifest(root)?;
         let manifests = match read::<Document>(cache, root)?.manifests {
             Some(listed) => choose(pull, &listed)?,
-            None => vec![Candidate { manifest: root.clone(), listed: None }],
+            None => vec![Candidate {
+                manifest: root.clone(),
+                listed: None,
+            }],
         };
         let build = |candidate| Build::gather(pull, candidate, parts, cache);
         let builds = manifests.into_iter().map(build).collect::<Result<_>>()?;
@@ -60,7 +63,8 @@ impl PulledImage {
 
     pub fn blobs(&self) -> BTreeSet<Digest> {
         let builds = self.builds.iter();
-        let blobs = builds.flat_map(|build| build.layers.iter().chain([&build.manifest, &build.config]));
+        let blobs =
+            builds.flat_map(|build| build.layers.iter().chain([&build.manifest, &build.config]));
         blobs.cloned().collect()
     }
 
@@ -85,7 +89,11 @@ impl PulledImage {
             root.insert("annotations".into(), names);
         }
         // Docker cannot give a loaded image a name that is a digest.
-        let tags = if name.contains('@') { vec![] } else { vec![name] };
+        let tags = if name.contains('@') {
+            vec![]
+        } else {
+            vec![name]
+        };
         let for_docker = self.builds.iter().map(|build| {
             let layers: Vec<_> = build.layers.iter().map(Digest::member).collect();
             json!({"Config": build.config.member(), "RepoTags": tags, "Layers": layers})
@@ -99,7 +107,8 @@ impl PulledImage {
 
 impl Build {
     fn gather(
-        pull: &Pull, Candidate { manifest, listed }: Candidate,
+        pull: &Pull,
+        Candidate { manifest, listed }: Candidate,
         parts: &impl Parts,
         cache: &Cache,
     ) -> Result<Self> {
@@ -151,7 +160,10 @@ fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<Candidate>> {
     );
     Ok(suitable
         .iter()
-        .map(|entry| Candidate { manifest: entry.digest.clone(), listed: entry.platform.clone() })
+        .map(|entry| Candidate {
+            manifest: entry.digest.clone(),
+            listed: entry.platform.clone(),
+        })
         .collect())
 }
 

@@ -95,8 +95,12 @@ impl Pins {
                 NeededDownload::File(_) | NeededDownload::Addon(_) => {
                     pins.files.insert(name, digest);
                 }
-                NeededDownload::Image(_) => { pins.images.insert(name, digest); }
-                NeededDownload::Packages(set) => { pins.packages.insert(set.clone()); }
+                NeededDownload::Image(_) => {
+                    pins.images.insert(name, digest);
+                }
+                NeededDownload::Packages(set) => {
+                    pins.packages.insert(set.clone());
+                }
             }
         }
         pins
@@ -112,7 +116,8 @@ impl Pins {
         let mut all = Self::read(path)?;
         all.files.extend(self.files.clone());
         all.images.extend(self.images.clone());
-        all.packages.retain(|old| self.packages.iter().all(|new| new.request != old.request));
+        all.packages
+            .retain(|old| self.packages.iter().all(|new| new.request != old.request));
         all.packages.extend(self.packages.clone());
         all.write(path)
     }

@@ -96,8 +96,10 @@ impl Fetcher<'_> {
         let bundled = self.bundled(&cache)?;
         let pinned = |needed: &_| locked.get(needed).or(bundled.get(needed));
         let downloads = self.get_all(all_needed, &cache, pinned)?;
-        if mode != Mode::Update && !unlocked.is_empty() { Pins::of(&downloads).add_to(&lock_path)?; }
-Ok(downloads)
+        if mode != Mode::Update && !unlocked.is_empty() {
+            Pins::of(&downloads).add_to(&lock_path)?;
+        }
+        Ok(downloads)
     }
 
     /// Pins `downloads`. If they are all that the lock file's users need, every other pin is
@@ -105,10 +107,16 @@ Ok(downloads)
     pub fn renew_lock(&self, downloads: &Downloads, are_all: bool) -> Result<()> {
         let path = self.lock_path();
         let pins = Pins::of(downloads);
-        if downloads.is_empty() && !path.exists() { Ok(()) } else if are_all { pins.write(&path) } else { pins.add_to(&path) }
-}
+        if downloads.is_empty() && !path.exists() {
+            Ok(())
+        } else if are_all {
+            pins.write(&path)
+        } else {
+            pins.add_to(&path)
+        }
+    }
 
-/// Returns the downloads whose digests the spec or the lock file gives. It does not read the cache.
+    /// Returns the downloads whose digests the spec or the lock file gives. It does not read the cache.
     pub fn pinned(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
         let locked = Pins::read(&self.lock_path())?;
         let pinned = |needed: &NeededDownload| {
@@ -175,17 +183,20 @@ Ok(downloads)
         pinned: impl Fn(&NeededDownload) -> Option<Digest> + Sync,
     ) -> Result<Downloads> {
         let http = if self.options.is_offline() {
-None
-} else {
-Some(Http::new(self.private_roots()?, self.report))
-};
+            None
+        } else {
+            Some(Http::new(self.private_roots()?, self.report))
+        };
         // The platforms of one image are fetched one after another, so that its tag is looked up
         // once.
         let all_needed: Vec<_> = all_needed.iter().collect();
-        let groups: Vec<_> = all_needed.chunk_by(|left, right| left.name() == right.name()).collect();
+        let groups: Vec<_> = all_needed
+            .chunk_by(|left, right| left.name() == right.name())
+            .collect();
         let has_failed = AtomicBool::new(false);
         let get_group = |group: &&[&NeededDownload]| {
-            let mut results = Vec::new(); let mut settled = None;
+            let mut results = Vec::new();
+            let mut settled = None;
             for &needed in group
                 .iter()
                 .take_while(|_| !has_failed.load(Ordering::Relaxed))

@@ -49,10 +49,10 @@ impl<'a> Repository<'a> {
                 let secure = url::parse(&format!("https://{host}/v2/"))?;
                 // As in Docker, a registry on this machine need not have TLS.
                 if url::is_loopback(&secure) && http.is_plain(&secure) {
-format!("http://{host}")
-} else {
-format!("https://{host}")
-}
+                    format!("http://{host}")
+                } else {
+                    format!("https://{host}")
+                }
             }
         };
         let server = url::parse(&written)?;

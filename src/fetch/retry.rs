@@ -22,7 +22,10 @@ pub struct Transient {
 
 /// Runs `attempt` until it succeeds, fails with anything but a [`Transient`], or has had its tries.
 pub fn retrying<T>(report: &dyn Reporter, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    retrying_with_progress(report, || Attempt { result: attempt(), has_progressed: false })
+    retrying_with_progress(report, || Attempt {
+        result: attempt(),
+        has_progressed: false,
+    })
 }
 
 /// The outcome of one try.
@@ -40,7 +43,10 @@ pub fn retrying_with_progress<T>(
     let mut tries = 0;
     loop {
         report.cancellation().check()?;
-        let Attempt { result, has_progressed } = attempt();
+        let Attempt {
+            result,
+            has_progressed,
+        } = attempt();
         if has_progressed {
             tries = 0;
         }

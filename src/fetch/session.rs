@@ -102,7 +102,9 @@ impl<'a> Session<'a> {
                 let registry = Registry(ImageName(pull.name.clone()).registry().into());
                 mirrors.registries.get(&registry).map(ToString::to_string)
             }
-            NeededDownload::Packages(set) => set.files.iter()
+            NeededDownload::Packages(set) => set
+                .files
+                .iter()
                 .map(|file| (mirrors.for_packages(&file.url), &file.url))
                 .find(|(mirrored, own)| mirrored != *own)
                 .and_then(|(mirrored, _)| {
@@ -142,11 +144,13 @@ impl<'a> Session<'a> {
         self.ensure(&digest, |draft| {
             self.download(&download.url, draft, MAX_FILE)
         })
-        .map_err(|error| if error.is::<WrongDigest>() {
-anyhow!("{error}; {advice}")
-} else {
-error
-})?;
+        .map_err(|error| {
+            if error.is::<WrongDigest>() {
+                anyhow!("{error}; {advice}")
+            } else {
+                error
+            }
+        })?;
         let mut path = self.cache.path(&digest);
         if download.is_archive {
             path = self

@@ -111,7 +111,11 @@ section! {
 impl Mirrors {
     /// Where to download from in place of a package repository's `url`. The longest match wins.
     pub fn for_packages(&self, url: &str) -> String {
-        let bare = |url: &'_ str| url.split_once("://").map_or(url, |(_, rest)| rest).to_owned();
+        let bare = |url: &'_ str| {
+            url.split_once("://")
+                .map_or(url, |(_, rest)| rest)
+                .to_owned()
+        };
         let path = bare(url);
         let found = self.packages.iter().filter_map(|(start, mirror)| {
             let rest = path.strip_prefix(bare(start).trim_end_matches('/'))?;
@@ -148,12 +152,10 @@ fn checked_url(text: &str) -> Result<String, &'static str> {
     let url = web_url(text)
         .ok_or("this is not a URL; start with http:// or https://, and write a space as %20")?;
     if url.authority().contains('@') {
-Err(
-            "a URL here cannot hold a user name or password; for a registry, use `docker login`",
-        )
-} else {
-Ok(text.to_owned())
-}
+        Err("a URL here cannot hold a user name or password; for a registry, use `docker login`")
+    } else {
+        Ok(text.to_owned())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]

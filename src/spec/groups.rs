@@ -46,7 +46,9 @@ pub fn of_node<'a>(
             if let Some(clash) = contradiction(lower, upper, Some(node)) {
                 refuse!(
                     "{}: groups.{second}.{}: the group `{first}` has another value for this, at {}, and the node {name} is in both; make them agree, or set it on the node",
-                    clash.second.origin, display_keys(clash.keys), clash.first.origin
+                    clash.second.origin,
+                    display_keys(clash.keys),
+                    clash.first.origin
                 );
             }
         }
@@ -77,17 +79,18 @@ fn contradiction<'a>(
         let second = upper.get(key)?;
         let own = own.and_then(|own| own.get(key));
         let mut found = if key == "files" {
-files(first).find_map(|(path, file)| {
+            files(first).find_map(|(path, file)| {
                 as_wholes(
                     file,
                     file_at(second, path)?,
                     own.and_then(|own| file_at(own, path)),
                 )
             })?
-} else {
-contradiction(first, second, own)?
-};
-        found.keys.insert(0, key.as_str()); Some(found)
+        } else {
+            contradiction(first, second, own)?
+        };
+        found.keys.insert(0, key.as_str());
+        Some(found)
     })
 }
 
@@ -97,7 +100,11 @@ fn as_wholes<'a>(
     second: &'a Tree,
     own: Option<&Tree>,
 ) -> Option<Contradiction<'a>> {
-    (own.is_none() && !is_same(first, second)).then_some(Contradiction { keys: Vec::new(), first, second })
+    (own.is_none() && !is_same(first, second)).then_some(Contradiction {
+        keys: Vec::new(),
+        first,
+        second,
+    })
 }
 
 fn files(list: &Tree) -> impl Iterator<Item = (&str, &Tree)> {

@@ -60,9 +60,9 @@ fn has_public_key(line: &str) -> bool {
         let bytes = BASE64_STANDARD.decode(key).unwrap_or_default();
         let mut rest = &bytes[..];
         let mut fields = Vec::new();
-        while let Some((field, after)) = (rest.split_first_chunk())
-            .and_then(|(length, after)| after.split_at_checked(u32::from_be_bytes(*length) as usize))
-        {
+        while let Some((field, after)) = (rest.split_first_chunk()).and_then(|(length, after)| {
+            after.split_at_checked(u32::from_be_bytes(*length) as usize)
+        }) {
             fields.push(field);
             rest = after;
         }

@@ -120,7 +120,8 @@ impl Spec {
             && dir.file_name().is_some()
             && !dir.is_symlink()
         {
-            dir.pop(); rest = below;
+            dir.pop();
+            rest = below;
         }
         Some(dir.join(rest))
             .filter(|path| path != Path::new(""))
@@ -183,7 +184,8 @@ impl Spec {
         let groups = (0..).map_while(|index: usize| groups?.get(&index.to_string())?.text());
         lower.extend(groups.map(|name| vec!["groups", name]));
         let shared = match keys {
-            ["nodes", _, rest @ ..] if !rest.is_empty() => lower.iter()
+            ["nodes", _, rest @ ..] if !rest.is_empty() => lower
+                .iter()
                 .map(|start| [start, rest].concat())
                 .find(|candidate| {
                     self.written(candidate)
@@ -205,10 +207,10 @@ impl Spec {
                     .is_some_and(|(_, parent)| parent == own && !own.is_empty())
         };
         if self.unread.iter().any(follows) {
-BadInput(Vec::new()).into()
-} else {
-bad_input!("{}: {message}", self.place(keys))
-}
+            BadInput(Vec::new()).into()
+        } else {
+            bad_input!("{}: {message}", self.place(keys))
+        }
     }
 
     pub fn warning(&self, keys: &[&str], cause: impl Display, remedy: impl Display) -> Warning {

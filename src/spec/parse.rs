@@ -57,7 +57,7 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
         defaults.check_layer::<NodeSpec>(&["defaults"], unread, faults)?;
     }
     let defaults = root.get_mut("defaults").filter(is_stated).cloned();
-let groups = checked_groups(root, unread, faults)?;
+    let groups = checked_groups(root, unread, faults)?;
     let Some(Kind::Map(nodes)) = root.get_mut("nodes").map(|tree| &mut tree.kind) else {
         return Ok(());
     };
@@ -93,7 +93,11 @@ let groups = checked_groups(root, unread, faults)?;
 }
 
 /// The groups of the spec, by name, each checked as a layer of a node's settings.
-fn checked_groups(root: &mut BTreeMap<String, Tree>, unread: &mut Vec<Vec<String>>, faults: &mut Faults) -> Result<BTreeMap<String, Tree>> {
+fn checked_groups(
+    root: &mut BTreeMap<String, Tree>,
+    unread: &mut Vec<Vec<String>>,
+    faults: &mut Faults,
+) -> Result<BTreeMap<String, Tree>> {
     let mut groups = BTreeMap::new();
     if let Some(Kind::Map(stated)) = root.get_mut("groups").map(|tree| &mut tree.kind) {
         for (name, group) in stated {
@@ -110,14 +114,17 @@ fn checked_groups(root: &mut BTreeMap<String, Tree>, unread: &mut Vec<Vec<String
             groups.insert(name.clone(), group.clone());
         }
     }
-Ok(groups)
+    Ok(groups)
 }
 
 /// With `network.prefixLength`, the interface gets the node's own address.
 fn give_addresses(node: &mut Tree) {
     let texts = |keys: &[&str]| match node.at(keys).map(|tree| (&tree.kind, tree.text())) {
         Some((Kind::List(items), _)) => items.iter().filter_map(Tree::text).collect(),
-        other => other.and_then(|(_, text)| text).into_iter().collect::<Vec<_>>(),
+        other => other
+            .and_then(|(_, text)| text)
+            .into_iter()
+            .collect::<Vec<_>>(),
     };
     let addresses = texts(&["address"]);
     let lengths = texts(&["network", "prefixLength"]);
@@ -126,9 +133,10 @@ fn give_addresses(node: &mut Tree) {
         && addresses.len() == lengths.len()
     {
         let all: Vec<_> = addresses
-                .iter()
-                .zip(lengths)
-                .map(|(address, length)| format!("{address}/{length}")).collect();
+            .iter()
+            .zip(lengths)
+            .map(|(address, length)| format!("{address}/{length}"))
+            .collect();
         node.set("network.addresses", all, &node.locate(&["address"]).clone());
     }
 }
@@ -148,9 +156,15 @@ impl Spec {
         origin.check_limit(count, MAX_NODES, "there are more nodes")?;
         inherit(&mut tree, &mut unread, faults)?;
         let settings = tree.typed_in_part(&[], &mut unread, faults)?;
-        let unread: Vec<_> = unread.iter().map(|keys| within_node(keys).to_vec()).collect();
+        let unread: Vec<_> = unread
+            .iter()
+            .map(|keys| within_node(keys).to_vec())
+            .collect();
         let is_foundation = |key: &String| FOUNDATIONS.contains(&key.as_str());
-        if unread.iter().any(|keys| keys.is_empty() || keys.iter().any(is_foundation)) {
+        if unread
+            .iter()
+            .any(|keys| keys.is_empty() || keys.iter().any(is_foundation))
+        {
             return Err(faults.error());
         }
         Ok(Self {

@@ -45,13 +45,13 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
     apt.run("apt-get", &["update", "-qq"])?
         .map_err(|said| apt.explain_update(&said))?;
     let verb: &[_] = if shop.request.upgrade {
-&["upgrade", "--with-new-pkgs"]
-} else {
-&["install"]
-};
+        &["upgrade", "--with-new-pkgs"]
+    } else {
+        &["install"]
+    };
     let names: Vec<_> = shop.names_and_holds().collect();
-let names: Vec<_> = names.iter().map(String::as_str).collect();
-let flags = [
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let flags = [
         "--yes",
         "--quiet",
         "--print-uris",
@@ -59,12 +59,7 @@ let flags = [
         "--allow-downgrades",
         "--",
     ];
-    let words = [
-        verb,
-        &flags,
-        &names,
-    ]
-    .concat();
+    let words = [verb, &flags, &names].concat();
     let said = apt.run("apt-get", &words)?;
     let said = said.or_else(|said| Err(apt.explain_install(&said)?))?;
     let lines = said.lines().filter(|line| line.starts_with('\''));
@@ -116,7 +111,9 @@ impl<'a> Apt<'a> {
             .iter()
             .map(|(name, value)| (*name, value.as_str()))
             .chain(OPTIONS);
-        let config: String = options.map(|(name, value)| format!("{name} \"{value}\";\n")).collect();
+        let config: String = options
+            .map(|(name, value)| format!("{name} \"{value}\";\n"))
+            .collect();
         Ok(Self {
             shop,
             config: shop.write("apt.conf", config)?,

@@ -47,7 +47,10 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
     if !wanted.is_empty() {
         download(
             "install",
-            wanted.iter().map(|package| package.replacen('=', "-", 1)).collect(),
+            wanted
+                .iter()
+                .map(|package| package.replacen('=', "-", 1))
+                .collect(),
         )?;
     }
     let paths = fs::read_dir(&folder)?.map(|entry| Ok(entry?.path()));
@@ -59,10 +62,10 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
             .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned())),
     );
     let urls = if paths.is_empty() {
-String::new()
-} else {
-dnf.run(&query)?.map_err(|said| shop.unreachable(&said))?
-};
+        String::new()
+    } else {
+        dnf.run(&query)?.map_err(|said| shop.unreachable(&said))?
+    };
     paths.iter().map(|path| dnf.file(path, &urls)).collect()
 }
 
@@ -87,7 +90,9 @@ impl<'a> Dnf<'a> {
         ];
         let repos = dnf_repos::rewritten(
             shop,
-            variables.map(|(name, value)| (name.into(), value.into())).into(),
+            variables
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
         )?;
         if repos.is_empty() {
             return Err(shop.fault(

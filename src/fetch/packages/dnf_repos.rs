@@ -47,9 +47,18 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
     }
     let mut files = Vec::new();
     for file in base.entries("/etc/yum.repos.d")? {
-        if shop.from.settings.base_repositories && file.extension().is_some_and(|extension| extension == "repo") {
+        if shop.from.settings.base_repositories
+            && file
+                .extension()
+                .is_some_and(|extension| extension == "repo")
+        {
             let name = format!("{} in the base", file.display());
-            let text = base.text(&file)?.unwrap_or_default(); files.push(RepoFile { name, text, key: None });
+            let text = base.text(&file)?.unwrap_or_default();
+            files.push(RepoFile {
+                name,
+                text,
+                key: None,
+            });
         }
     }
     for extra in shop.extras(&["repo"])? {
@@ -61,7 +70,11 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
         let (name, text) = extra
             .file
             .unwrap_or(("osPackages.repositories".into(), url.collect()));
-        files.push(RepoFile { name, text, key: extra.key });
+        files.push(RepoFile {
+            name,
+            text,
+            key: extra.key,
+        });
     }
     let variable = Regex::new(r"\$\{?(\w+)\}?")?;
     let mut sections = Vec::new();
@@ -70,7 +83,9 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
             variables.get(&found[1]).cloned().unwrap_or_default()
         });
         for (id, repo) in parse(shop, &name, &text)? {
-            let key = key.as_ref().map(|path| format!("file://{}", path.display()));
+            let key = key
+                .as_ref()
+                .map(|path| format!("file://{}", path.display()));
             let id = id.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
             let lines = section(shop, &name, &repo, key)?;
             sections.extend(lines.map(|lines| format!("[{id}-{}]\n{lines}", sections.len())));
@@ -97,10 +112,12 @@ fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Rep
     let sections =
         sections.map_err(|cause| shop.fault(format!("{name} is not a .repo file: {cause}")))?;
     let repos = sections.into_iter().map(|(id, fields)| {
-let with_values = fields.into_iter().filter_map(|(key, value)| Some((key, value?)));
-(id, with_values.collect::<Repo>())
-});
-let is_enabled = |repo: &Repo| {
+        let with_values = fields
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)));
+        (id, with_values.collect::<Repo>())
+    });
+    let is_enabled = |repo: &Repo| {
         repo.get("enabled")
             .is_none_or(|value| nodebake_core::values::switch(value) != Some(false))
     };

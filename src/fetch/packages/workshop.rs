@@ -66,7 +66,10 @@ impl<'a> Workshop<'a> {
     ) -> Result<Self> {
         let scratch = Scratch::roomy()?;
         ensure!(
-            scratch.path().to_str().is_some_and(|path| only(path, "/._+-")),
+            scratch
+                .path()
+                .to_str()
+                .is_some_and(|path| only(path, "/._+-")),
             "apt and dnf cannot work in {}; set TMPDIR to a folder with a plain name",
             scratch.path().display()
         );
@@ -116,11 +119,11 @@ impl<'a> Workshop<'a> {
     pub fn key(&self, bytes: &[u8]) -> Result<PathBuf> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         if text.contains("-----BEGIN PGP") {
-                let text = text.replace('\r', "");
-                self.write(&format!("keys/{}.asc", Digest::of(&text).hex()), text)
-            } else {
-self.write(&format!("keys/{}.gpg", Digest::of(bytes).hex()), bytes)
-}
+            let text = text.replace('\r', "");
+            self.write(&format!("keys/{}.asc", Digest::of(&text).hex()), text)
+        } else {
+            self.write(&format!("keys/{}.gpg", Digest::of(bytes).hex()), bytes)
+        }
     }
 
     /// Copies a key of the base. A missing key becomes an empty one, with which no signature is
@@ -174,8 +177,11 @@ self.write(&format!("keys/{}.gpg", Digest::of(bytes).hex()), bytes)
         let mirror = self.fetcher.spec.artifacts.mirrors.for_packages(url);
         if mirror != url {
             let as_folder = |address: &str| format!("{}/", address.trim_end_matches('/'));
-self.mirrored.borrow_mut().push(Mirrored { mirror: as_folder(&mirror), upstream: as_folder(url) });
-}
+            self.mirrored.borrow_mut().push(Mirrored {
+                mirror: as_folder(&mirror),
+                upstream: as_folder(url),
+            });
+        }
         mirror
     }
 
@@ -190,9 +196,9 @@ self.mirrored.borrow_mut().push(Mirrored { mirror: as_folder(&mirror), upstream:
             "a repository puts a package at an address that is not plain HTTP"
         );
         let mirrored = self.mirrored.borrow();
-        let found = mirrored
-            .iter()
-            .filter_map(|Mirrored { mirror, upstream }| Some((upstream, url.strip_prefix(mirror)?)));
+        let found = mirrored.iter().filter_map(|Mirrored { mirror, upstream }| {
+            Some((upstream, url.strip_prefix(mirror)?))
+        });
         Ok(match found.min_by_key(|(_, rest)| rest.len()) {
             Some((upstream, rest)) => format!("{upstream}{rest}"),
             None => url::shown(url).to_owned(),
@@ -299,7 +305,10 @@ self.mirrored.borrow_mut().push(Mirrored { mirror: as_folder(&mirror), upstream:
         let said = login
             .map(|login| login.replace_all(said, "://").into_owned())
             .unwrap_or_default();
-        let lines: Vec<_> = said.lines().filter(|line| !line.trim().is_empty()).collect();
+        let lines: Vec<_> = said
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .collect();
         let end = lines.iter().skip(lines.len().saturating_sub(SHOWN_LINES));
         end.map(|line| format!("\n  | {line}")).collect()
     }

@@ -32,10 +32,10 @@ impl Downloaded {
                     let name = program_name(&download);
                     let place = download.name.clone();
                     let folder = if download.is_archive {
-Folder::read(&path, place)?
-} else {
-Folder::of([(name.to_owned(), path.clone())], &path, place)?
-};
+                        Folder::read(&path, place)?
+                    } else {
+                        Folder::of([(name.to_owned(), path.clone())], &path, place)?
+                    };
                     opened.releases.insert(download, folder);
                 }
                 (NeededDownload::Addon(_), _)

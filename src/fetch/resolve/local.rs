@@ -52,7 +52,10 @@ impl Local {
     }
 
     pub fn program_names(&self) -> BTreeSet<&str> {
-        let names = self.binaries.iter().flat_map(|folder| folder.programs.keys());
+        let names = self
+            .binaries
+            .iter()
+            .flat_map(|folder| folder.programs.keys());
         names.map(String::as_str).collect()
     }
 }
@@ -82,11 +85,13 @@ impl LocalArtifacts {
             return Ok(local);
         }
         let platform = format!("{}/{}", node.spec.os, node.arch);
-        let place = |is_own: bool, key| if is_own {
-spec.place(&["artifacts", &platform, key])
-} else {
-spec.place(&["artifacts", key])
-};
+        let place = |is_own: bool, key| {
+            if is_own {
+                spec.place(&["artifacts", &platform, key])
+            } else {
+                spec.place(&["artifacts", key])
+            }
+        };
         let host_path = |path: &PathBuf| spec.artifact_path(path, node.version);
         let binaries = own.and_then(|own| own.binaries.as_ref());
         if let Some(path) = binaries.or(spec.artifacts.binaries.as_ref()).map(host_path) {

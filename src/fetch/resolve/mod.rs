@@ -63,7 +63,9 @@ impl Resolver<'_> {
         let node = self.node;
         let local = &self.local;
         let artifacts = &node.cluster.spec.artifacts;
-        let held = self.local_archives().flat_map(|archive| &archive.contents.images);
+        let held = self
+            .local_archives()
+            .flat_map(|archive| &archive.contents.images);
         let held = held.map(|image| &*image.name);
         let listed = node.own_artifacts().and_then(|own| own.pull.as_ref());
         let listed = listed.or(node.is_linux().then_some(&artifacts.pull));
@@ -75,7 +77,9 @@ impl Resolver<'_> {
         if node.preloads_addons() {
             names.extend(&outline.addon_images - &node.imported_names(held.clone()));
         }
-        for name in held { names.remove(name); }
+        for name in held {
+            names.remove(name);
+        }
         let os = node.spec.os;
         let arch = node.arch;
         names.retain(|_| self.preloads);
@@ -194,7 +198,8 @@ impl Resolver<'_> {
 
     fn local_plugins(&self) -> Result<Option<&Folder>> {
         let plugins = self.local.plugins.as_deref();
-        let plugins = plugins.filter(|folder| folder.programs.values().any(|program| program.is_program()));
+        let plugins =
+            plugins.filter(|folder| folder.programs.values().any(|program| program.is_program()));
         match (plugins, &self.local.binaries) {
             (None, Some(binaries)) => {
                 let what = format!("subfolder `{}` of CNI plugins", local::CNI_FOLDER);
@@ -210,7 +215,9 @@ impl Resolver<'_> {
             Reference::Program(wanted) => name == wanted,
             _ if !program.is_program() => false,
             Reference::Shims { besides } => name.starts_with("containerd-shim") && name != *besides,
-            Reference::CniPlugins { except } => except.is_none_or(|prefix| !name.starts_with(prefix)),
+            Reference::CniPlugins { except } => {
+                except.is_none_or(|prefix| !name.starts_with(prefix))
+            }
             _ => false,
         })?;
         let missing = match reference {

@@ -46,7 +46,10 @@ impl Chooser<'_> {
         let mut install: BTreeSet<_> = names.iter().filter(is_wanted).cloned().collect();
         let is_asked_for = !install.is_empty() || settings.upgrade;
         let is_fixed = |lack: &Lack| {
-            settings.required && lack.package().is_some_and(|package| !facts.installed.has(package))
+            settings.required
+                && lack
+                    .package()
+                    .is_some_and(|package| !facts.installed.has(package))
         };
         install.extend(
             outline
@@ -191,7 +194,11 @@ pub fn judge_lacks(planned: &mut Planned, why: Option<String>) -> Result<()> {
         return Ok(());
     }
     let why = why.map(|why| format!(", and {why}")).unwrap_or_default();
-    let list: String = outline.lacks.iter().map(|lack| format!("\n  {lack}")).collect();
+    let list: String = outline
+        .lacks
+        .iter()
+        .map(|lack| format!("\n  {lack}"))
+        .collect();
     let spec = node.spec;
     let is_left_to_user = outline.packages == Packages::LeftOut
         || !spec.os_packages.required

@@ -56,9 +56,12 @@ fn needs_static_containerd(node: &Node) -> bool {
     let is_recent = node
         .containerd_version()
         .is_some_and(|version| version.triple() >= (1, 7, 0));
-    let glibc = node.base.known().and_then(|facts| facts.installed.find("libc6"));
+    let glibc = node
+        .base
+        .known()
+        .and_then(|facts| facts.installed.find("libc6"));
     let glibc = glibc.and_then(|package| Version::in_package(&package.version));
-    let has_glibc =
-        node.os_family == OsFamily::Debian && glibc.is_none_or(|version| version.triple() >= (2, 35, 0));
+    let has_glibc = node.os_family == OsFamily::Debian
+        && glibc.is_none_or(|version| version.triple() >= (2, 35, 0));
     node.is_linux() && is_recent && !has_glibc
 }

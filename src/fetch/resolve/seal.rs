@@ -72,7 +72,9 @@ pub fn seal<'a>(
 ) -> Result<Resolved<'a>> {
     let cancellation = report.cancellation();
     planned.iter().try_for_each(check_resolved)?;
-    let actions = planned.iter().flat_map(|planned| planned.outline.plan.actions());
+    let actions = planned
+        .iter()
+        .flat_map(|planned| planned.outline.plan.actions());
     let files = actions
         .filter(|action| !action.is_secret())
         .flat_map(Action::host_files);
@@ -96,16 +98,19 @@ pub fn seal<'a>(
     for Planned { node, outline, .. } in planned {
         cancellation.check()?;
         let made = &BTreeSet::new();
-let below = base_files.as_ref().map(|files| Base { fs: files.fs, made });
-let contents = Contents::of_outline(&outline, below)?;
-let mut record = contents.record(&outline, &|file| digests.of_file(file))?;
+        let below = base_files.as_ref().map(|files| Base { fs: files.fs, made });
+        let contents = Contents::of_outline(&outline, below)?;
+        let mut record = contents.record(&outline, &|file| digests.of_file(file))?;
         record.versions = versions(&node, &outline);
         let copies = match &base_files {
             Some(base_files) => base_files.note_replaced(&mut record, &outline, &contents)?,
             None => Vec::new(),
         };
         let replaces = replaced_files(&outline, &contents, &record);
-        if let Some((earlier, superseded)) = earlier.zip(superseded.as_ref()).filter(|_| !node.is_running) {
+        if let Some((earlier, superseded)) = earlier
+            .zip(superseded.as_ref())
+            .filter(|_| !node.is_running)
+        {
             base_files::check_restorable(superseded, &outline, &contents)?;
             base_files::report_what_stays(superseded, &record, report);
             record = without_cleaned(earlier, &outline.plan)?.amended_by(record);

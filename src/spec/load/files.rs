@@ -104,9 +104,12 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
         MAX_FILES,
         "the spec has more files",
     )?;
-    let extends = tree.get("extends").filter(|extends| extends.kind != Kind::Null);
-    let parents: Option<OneOrMore<PathBuf>> =
-        extends.map(|extends| extends.typed(&["extends"])).transpose()?;
+    let extends = tree
+        .get("extends")
+        .filter(|extends| extends.kind != Kind::Null);
+    let parents: Option<OneOrMore<PathBuf>> = extends
+        .map(|extends| extends.typed(&["extends"]))
+        .transpose()?;
     above.push(file.to_owned());
     for (index, name) in parents.iter().flat_map(|names| names.iter()).enumerate() {
         let origin = tree.locate(&["extends", &index.to_string()]);
@@ -117,10 +120,11 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
         let is_same_file = |other: &PathBuf| other.canonicalize().is_ok_and(|other| other == real);
         if let Some(start) = above.iter().position(is_same_file) {
             let circle: Vec<_> = above
-                    .iter()
-                    .skip(start)
-                    .chain([&path])
-                    .map(|step| step.display().to_string()).collect();
+                .iter()
+                .skip(start)
+                .chain([&path])
+                .map(|step| step.display().to_string())
+                .collect();
             refuse!(
                 "{origin}: extends: these go in a circle: {}; take one out",
                 circle.join(" -> ")
@@ -183,12 +187,19 @@ mod tests {
         let field = regex::Regex::new(r"(?m)^ {8}(\w+): .*(PathBuf|PemSource)").unwrap();
         let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/spec")).unwrap();
         let paths = files.map(|entry| entry.unwrap().path());
-let text: String = paths.filter(|path| path.is_file()).map(|path| std::fs::read_to_string(path).unwrap()).collect();
-let mut keys: Vec<_> = field.captures_iter(&text).map(|found| found[1].replace('_', "")).collect();
+        let text: String = paths
+            .filter(|path| path.is_file())
+            .map(|path| std::fs::read_to_string(path).unwrap())
+            .collect();
+        let mut keys: Vec<_> = field
+            .captures_iter(&text)
+            .map(|found| found[1].replace('_', ""))
+            .collect();
         keys.retain(|key| key != "extends" && key != "fromfile");
         let mut listed: Vec<_> = super::PATHS
-                .iter()
-                .map(|pattern| pattern.rsplit('.').next().unwrap().to_lowercase()).collect();
+            .iter()
+            .map(|pattern| pattern.rsplit('.').next().unwrap().to_lowercase())
+            .collect();
         listed.retain(|key| key != "*");
         keys.sort();
         listed.sort();

@@ -66,14 +66,14 @@ impl Layers {
             report.warnings().make_fatal();
         }
         let (mut tree, file, is_layered) = match files::read(&self.files()?, self.is_site)? {
-    Some(files) => (files.tree, Some(files.main), files.is_layered),
-    None => (empty_spec(), None, false),
-};
-let var_files = self.merge_over(&mut tree, file.is_some(), report)?;
-if file.is_none() {
-    self.check_version_is_given(&tree)?;
-}
-let dir = match (file.as_deref().and_then(Path::parent), &self.inventory) {
+            Some(files) => (files.tree, Some(files.main), files.is_layered),
+            None => (empty_spec(), None, false),
+        };
+        let var_files = self.merge_over(&mut tree, file.is_some(), report)?;
+        if file.is_none() {
+            self.check_version_is_given(&tree)?;
+        }
+        let dir = match (file.as_deref().and_then(Path::parent), &self.inventory) {
             (Some(dir), _) => dir.to_owned(),
             (None, Some(path)) => inventory::folder(path),
             (None, None) => PathBuf::new(),
@@ -86,57 +86,73 @@ let dir = match (file.as_deref().and_then(Path::parent), &self.inventory) {
         }
         references::settle(&mut tree, &dir, secrets, report)?;
         let mut spec = Spec::from_tree(tree, dir, faults)?;
-        spec.file = file; spec.is_layered = is_layered;
+        spec.file = file;
+        spec.is_layered = is_layered;
         spec.spares_secrets = secrets == Secrets::Spared;
         var_files.review(&spec, report)?;
         if self.inventory.is_some() {
-    warn_of_calico_without_manifest(&spec, report);
-}
-Ok(spec)
-}
-
-/// Merges the inventory, the var files and `--set` into `tree`. Returns the var files, which are
-/// reviewed once the spec has been parsed.
-fn merge_over(&self, tree: &mut Tree, has_file: bool, report: &dyn Reporter) -> Result<VarFiles> {
-    let own_nodes = self.inventory.as_ref().and_then(|_| tree.get("nodes").cloned());
-    let mut merge = |layer: Tree| {
-        if !has_file {
-            tree.origin = layer.origin.clone();
+            warn_of_calico_without_manifest(&spec, report);
         }
-        tree.merge(layer);
-    };
-    if let Some(path) = &self.inventory {
-        let mut layer = inventory::read(path, report)?;
-        keep_groups(own_nodes.as_ref(), &mut layer);
-        merge(layer);
+        Ok(spec)
     }
-    let var_files = VarFiles::read(&self.var_files)?;
-    if !self.var_files.is_empty() {
-        merge(var_files.layer(!has_file && self.inventory.is_none())?);
-        // image-builder turns automatic upgrades off in every image.
-        if tree.at(&["defaults", "osPackages", "freeze"]).is_none() {
-            tree.set("defaults.osPackages.freeze", true, &tree.origin.clone());
+
+    /// Merges the inventory, the var files and `--set` into `tree`. Returns the var files, which are
+    /// reviewed once the spec has been parsed.
+    fn merge_over(
+        &self,
+        tree: &mut Tree,
+        has_file: bool,
+        report: &dyn Reporter,
+    ) -> Result<VarFiles> {
+        let own_nodes = self
+            .inventory
+            .as_ref()
+            .and_then(|_| tree.get("nodes").cloned());
+        let mut merge = |layer: Tree| {
+            if !has_file {
+                tree.origin = layer.origin.clone();
+            }
+            tree.merge(layer);
+        };
+        if let Some(path) = &self.inventory {
+            let mut layer = inventory::read(path, report)?;
+            keep_groups(own_nodes.as_ref(), &mut layer);
+            merge(layer);
         }
+        let var_files = VarFiles::read(&self.var_files)?;
+        if !self.var_files.is_empty() {
+            merge(var_files.layer(!has_file && self.inventory.is_none())?);
+            // image-builder turns automatic upgrades off in every image.
+            if tree.at(&["defaults", "osPackages", "freeze"]).is_none() {
+                tree.set("defaults.osPackages.freeze", true, &tree.origin.clone());
+            }
+        }
+        let apply = |setting: &String| document::apply_setting(tree, "--set", setting);
+        Faults::gather(self.set.iter().map(apply))?;
+        Ok(var_files)
     }
-    let apply = |setting: &String| document::apply_setting(tree, "--set", setting);
-    Faults::gather(self.set.iter().map(apply))?;
-    Ok(var_files)
-}
 
-/// Without a spec file, the message must name the variable that gives the version.
-fn check_version_is_given(&self, tree: &Tree) -> Result<()> {
-    let kubernetes = tree.get("kubernetes");
-    if kubernetes.and_then(|section| section.get("version")).is_none() {
-        let variable = if self.var_files.is_empty() { "kube_version" } else { "kubernetes_semver" };
-        refuse!(
-            "{}: no Kubernetes version is given; set {variable}, or add --set kubernetes.version=v1.34.3",
-            tree.origin
-        );
+    /// Without a spec file, the message must name the variable that gives the version.
+    fn check_version_is_given(&self, tree: &Tree) -> Result<()> {
+        let kubernetes = tree.get("kubernetes");
+        if kubernetes
+            .and_then(|section| section.get("version"))
+            .is_none()
+        {
+            let variable = if self.var_files.is_empty() {
+                "kube_version"
+            } else {
+                "kubernetes_semver"
+            };
+            refuse!(
+                "{}: no Kubernetes version is given; set {variable}, or add --set kubernetes.version=v1.34.3",
+                tree.origin
+            );
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-pub fn files(&self) -> Result<Vec<PathBuf>> {
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
         let default = Path::new(DEFAULT_FILE);
         match &self.spec[..] {
             [_, ..] => Ok(self.spec.clone()),

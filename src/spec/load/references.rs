@@ -254,10 +254,10 @@ fn check_near_miss(keys: &[String], value: &Tree, place: &dyn Fn() -> String) ->
         let is_near = |name: &&str| strsim::damerau_levenshtein(&letters, &name.to_lowercase()) < 2;
         if let Some(name) = nearest_names(key, FROM).into_iter().find(is_near) {
             let remedy = if key == name {
-"remove the other keys beside it.".to_owned()
-} else {
-format!("did you mean `{name}`?")
-};
+                "remove the other keys beside it.".to_owned()
+            } else {
+                format!("did you mean `{name}`?")
+            };
             refuse!(
                 "{}: `{key}` would be baked as it is, and not as a secret; {remedy} To keep this map, put it inside {{literal: …}}",
                 place()

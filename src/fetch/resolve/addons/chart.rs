@@ -116,11 +116,15 @@ fn read_octal_numbers(written: &Tree, value: &mut Value) {
             }
         }
         (Kind::List(trees), Value::Array(items)) => {
-            for (tree, item) in trees.iter().zip(items) { read_octal_numbers(tree, item); }
+            for (tree, item) in trees.iter().zip(items) {
+                read_octal_numbers(tree, item);
+            }
         }
         (Kind::Map(trees), Value::Object(fields)) => {
             for (key, field) in fields {
-                if let Some(tree) = trees.get(key) { read_octal_numbers(tree, field); }
+                if let Some(tree) = trees.get(key) {
+                    read_octal_numbers(tree, field);
+                }
             }
         }
         _ => {}

@@ -16,15 +16,19 @@ pub const IMAGE_BUILDER: Defaults = Defaults(include_str!("image-builder.txt"));
 impl Defaults {
     /// Whether `value` is the default, for each variable that the tool has one for.
     pub fn judge(&self) -> impl Fn(&str, &Tree) -> Option<bool> + use<> {
-        let table: HashMap<_, _> = self.0.lines().filter_map(|line| line.split_once(' ')).collect();
-move |name, value| {
+        let table: HashMap<_, _> = self
+            .0
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .collect();
+        move |name, value| {
             let mut defaults = table.get(name)?.split(' ');
             let text = plain(value);
             let short = if text.is_empty() || (text.len() <= 24 && only(&text, "_.:/-")) {
-format!("={text}")
-} else {
-format!("#{:.8}", Digest::of(text).hex())
-};
+                format!("={text}")
+            } else {
+                format!("#{:.8}", Digest::of(text).hex())
+            };
             Some(defaults.any(|default| default == short))
         }
     }

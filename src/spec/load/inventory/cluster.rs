@@ -33,11 +33,11 @@ const ROWS: &[Row] = &[
 
 /// A switch of kubespray that changes how a cluster behaves.
 struct UnsupportedSwitch {
-name: &'static str,
-/// The position that nodebake does not support.
-position: bool,
-/// What nodebake does instead.
-consequence: &'static str,
+    name: &'static str,
+    /// The position that nodebake does not support.
+    position: bool,
+    /// What nodebake does instead.
+    consequence: &'static str,
 }
 
 #[rustfmt::skip]
@@ -49,7 +49,26 @@ const UNSUPPORTED: &[UnsupportedSwitch] = &[
 ];
 
 /// The variable `NAME_enabled` has kubespray install each of these in the cluster.
-const ADDONS: &[&str] = &["argocd", "aws_ebs_csi", "azure_csi", "cert_manager", "cinder_csi", "csi_snapshot_controller", "dashboard", "gateway_api", "gcp_pd_csi", "ingress_alb", "ingress_nginx", "local_path_provisioner", "local_volume_provisioner", "metallb", "metrics_server", "node_feature_discovery", "registry", "vsphere_csi"];
+const ADDONS: &[&str] = &[
+    "argocd",
+    "aws_ebs_csi",
+    "azure_csi",
+    "cert_manager",
+    "cinder_csi",
+    "csi_snapshot_controller",
+    "dashboard",
+    "gateway_api",
+    "gcp_pd_csi",
+    "ingress_alb",
+    "ingress_nginx",
+    "local_path_provisioner",
+    "local_volume_provisioner",
+    "metallb",
+    "metrics_server",
+    "node_feature_discovery",
+    "registry",
+    "vsphere_csi",
+];
 
 /// `first_server` is the first control-plane host's address.
 pub fn settings(scope: &Scope, first_server: Option<&str>) -> Result<Settings> {
@@ -78,7 +97,12 @@ fn network_plugin(name: &str, plugin: &Tree) -> Result<Value> {
 
 pub fn warnings(scope: &Scope) -> Result<Vec<Warning>> {
     let mut warnings = Vec::new();
-    for UnsupportedSwitch { name, position, consequence } in UNSUPPORTED {
+    for UnsupportedSwitch {
+        name,
+        position,
+        consequence,
+    } in UNSUPPORTED
+    {
         if let Some(tree) = scope.stated(name)?
             && switch(name, &tree)? == *position
         {
@@ -126,10 +150,10 @@ pub fn warnings(scope: &Scope) -> Result<Vec<Warning>> {
 
 fn subnets(scope: &Scope, settings: &mut Settings) -> Result<()> {
     let ipv6 = if scope.is_on("ipv6_stack")? {
-scope.first_stated(&["ipv6_stack", "enable_dual_stack_networks"])?
-} else {
-None
-};
+        scope.first_stated(&["ipv6_stack", "enable_dual_stack_networks"])?
+    } else {
+        None
+    };
     for (joined, ipv4, path) in [
         (
             "kube_service_subnets",
@@ -175,7 +199,9 @@ fn endpoint(scope: &Scope, first_server: Option<&str>) -> Result<Option<Setting>
     } else {
         return Ok(None);
     };
-    let port = port.map(|port| port.typed(&[variable, "port"])).transpose()?;
+    let port = port
+        .map(|port| port.typed(&[variable, "port"]))
+        .transpose()?;
     Ok(port.map(|port| Setting::new(variable, Endpoint::new(host, port).to_string(), &from)))
 }
 

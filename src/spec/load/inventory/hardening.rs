@@ -100,17 +100,20 @@ pub fn cluster(scope: &Scope, settings: &mut Settings) -> Result<()> {
         }
     }
     check_encryption(scope)?;
-audit_path(scope, settings)?;
-let name = "kubelet_rotate_server_certificates";
-if let Some(from) = scope.switched_on(name)? {
-    settings.push(("cluster.kubeletServing", Setting::new(name, "verified", &from)));
-}
-admission(scope, settings)
+    audit_path(scope, settings)?;
+    let name = "kubelet_rotate_server_certificates";
+    if let Some(from) = scope.switched_on(name)? {
+        settings.push((
+            "cluster.kubeletServing",
+            Setting::new(name, "verified", &from),
+        ));
+    }
+    admission(scope, settings)
 }
 
 fn check_encryption(scope: &Scope) -> Result<()> {
-if scope.is_on("kube_encrypt_secret_data")? {
-for (name, only) in [
+    if scope.is_on("kube_encrypt_secret_data")? {
+        for (name, only) in [
             ("kube_encryption_algorithm", "secretbox"),
             ("kube_encryption_resources", "secrets"),
         ] {
@@ -145,7 +148,7 @@ fn audit_path(scope: &Scope, settings: &mut Settings) -> Result<()> {
 }
 
 fn admission(scope: &Scope, settings: &mut Settings) -> Result<()> {
-let plugins = scope.stated("kube_apiserver_enable_admission_plugins")?;
+    let plugins = scope.stated("kube_apiserver_enable_admission_plugins")?;
     let plugins = plugins
         .map(|stated| list("kube_apiserver_enable_admission_plugins", &stated))
         .transpose()?;

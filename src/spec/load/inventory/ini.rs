@@ -125,7 +125,10 @@ fn split(line: &str) -> Option<Vec<String>> {
         match (quote, c) {
             (None, '#') => break,
             (None, c) if c.is_whitespace() => words.extend(word.take()),
-            (None, '\'' | '"') => { quote = Some(c); word.get_or_insert_default(); }
+            (None, '\'' | '"') => {
+                quote = Some(c);
+                word.get_or_insert_default();
+            }
             (Some(open), c) if c == open => quote = None,
             (None | Some('"'), '\\') => {
                 let next = chars.next()?;

@@ -142,9 +142,11 @@ impl Builder {
         let must_state = scope.is_in(CONTROL_PLANE) || self.first_server.is_none();
         let shared = self.cluster.iter().filter(|_| must_state);
         for (path, Setting { variable, value }) in own.iter().chain(shared) {
-            let own = own.get(path); let shared = self.cluster.get(path);
-            let plain =
-                |setting: Option<&Setting>| setting.and_then(|setting| setting.value.typed::<Value>(&[]).ok());
+            let own = own.get(path);
+            let shared = self.cluster.get(path);
+            let plain = |setting: Option<&Setting>| {
+                setting.and_then(|setting| setting.value.typed::<Value>(&[]).ok())
+            };
             if plain(own) != plain(shared) {
                 let place = |setting: Option<&Setting>| {
                     setting.map_or("not set".into(), |setting| setting.value.origin.to_string())
@@ -164,7 +166,9 @@ impl Builder {
 
     fn finish(mut self, report: &dyn Reporter) -> Tree {
         let origin = self.origin;
-        for warning in &self.warnings { report.warn(warning.clone()); }
+        for warning in &self.warnings {
+            report.warn(warning.clone());
+        }
         if !self.without_address.is_empty() {
             report.warn(Warning::new(
                 &origin,
@@ -183,8 +187,10 @@ impl Builder {
             ));
         }
         let mut layer = Tree::empty_map(&origin);
-        if let Some(Kind::List(stated)) =
-            self.cluster.remove("cluster.apiSans").map(|setting| setting.value.kind)
+        if let Some(Kind::List(stated)) = self
+            .cluster
+            .remove("cluster.apiSans")
+            .map(|setting| setting.value.kind)
         {
             self.api_names.splice(0..0, stated);
         }
@@ -256,7 +262,9 @@ fn external_etcd(
 fn report_ignored(evaluator: &Evaluator, nodes: &[Name], report: &dyn Reporter) {
     let inventory = &evaluator.inventory;
     let origin = &inventory.origin;
-    let others: Vec<_> = inventory.hosts.iter()
+    let others: Vec<_> = inventory
+        .hosts
+        .iter()
         .filter(|(_, host)| {
             [CONTROL_PLANE, WORKERS, "etcd"]
                 .iter()

@@ -63,7 +63,9 @@ fn value(rest: &mut &str, depth: usize) -> Option<Value> {
 /// Skips blanks, and then `expected` if it is next.
 fn eat(rest: &mut &str, expected: char) -> bool {
     *rest = rest.trim_start();
-    rest.strip_prefix(expected).map(|after| *rest = after).is_some()
+    rest.strip_prefix(expected)
+        .map(|after| *rest = after)
+        .is_some()
 }
 
 fn items<T>(rest: &mut &str, close: char, item: impl Fn(&mut &str) -> Option<T>) -> Option<Vec<T>> {

@@ -35,10 +35,10 @@ const VAULT: &str = "$ANSIBLE_VAULT;";
 pub fn read(path: &Path, report: &dyn Reporter) -> Result<Tree> {
     let mut inventory = Inventory::new(Origin::new(path.display().to_string(), None));
     let files = if path.is_dir() {
-vars_dirs::inventory_files(path)?
-} else {
-vec![path.to_owned()]
-};
+        vars_dirs::inventory_files(path)?
+    } else {
+        vec![path.to_owned()]
+    };
     for file in files {
         add(&mut inventory, &nodebake_core::text::read(&file)?, &file)?;
     }
@@ -75,10 +75,10 @@ fn add(inventory: &mut Inventory, text: &str, file: &Path) -> Result<()> {
         );
     }
     if is_yaml(text, file) {
-yaml::parse(inventory, text, &name)
-} else {
-ini::parse(inventory, text, &name)
-}
+        yaml::parse(inventory, text, &name)
+    } else {
+        ini::parse(inventory, text, &name)
+    }
 }
 
 fn is_yaml(text: &str, file: &Path) -> bool {

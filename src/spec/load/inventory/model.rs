@@ -140,7 +140,13 @@ impl Inventory {
         let mut groups = BTreeSet::new();
         let mut queue = VecDeque::from([group]);
         while let Some(group) = queue.pop_front().and_then(|name| self.groups.get(name)) {
-            members.extend(group.hosts.iter().filter(|host| hosts.insert(*host)).cloned());
+            members.extend(
+                group
+                    .hosts
+                    .iter()
+                    .filter(|host| hosts.insert(*host))
+                    .cloned(),
+            );
             let children = group.children.iter().filter(|child| groups.insert(*child));
             queue.extend(children.map(AsRef::as_ref));
         }
@@ -167,7 +173,9 @@ impl Inventory {
         for name in ungrouped {
             self.enrol(&name, &UNGROUPED.into(), &origin)?;
         }
-        let mut roots: Vec<_> = self.groups.iter()
+        let mut roots: Vec<_> = self
+            .groups
+            .iter()
             .filter(|(name, group)| group.parents.is_empty() && &***name != ALL)
             .map(|(name, group)| (&**name != UNGROUPED, group.position, name.clone()))
             .collect();
@@ -193,19 +201,25 @@ impl Inventory {
         let Some(origin) = self.groups.get(from).map(|group| group.origin.clone()) else {
             return Ok(());
         };
-        let present: BTreeSet<_> = self.members(to).into_iter().collect(); let to = Name::from(to);
+        let present: BTreeSet<_> = self.members(to).into_iter().collect();
+        let to = Name::from(to);
         let mut absent = self.members(from);
         absent.retain(|host| !present.contains(host));
-        absent.iter().try_for_each(|host| self.enrol(host, &to, &origin))
+        absent
+            .iter()
+            .try_for_each(|host| self.enrol(host, &to, &origin))
     }
 
     /// A group's depth is its longest path from `all`. One that no path reaches is in a loop.
     fn measure_depths(&mut self) -> Result<()> {
-        let mut waiting: BTreeMap<_, _> = self.groups.iter()
+        let mut waiting: BTreeMap<_, _> = self
+            .groups
+            .iter()
             .map(|(name, group)| (name.clone(), group.parents.len()))
             .collect();
         for depth in 0.. {
-            let ready: Vec<_> = waiting.iter()
+            let ready: Vec<_> = waiting
+                .iter()
                 .filter(|(_, parents)| **parents == 0)
                 .map(|(name, _)| name.clone())
                 .collect();
@@ -245,8 +259,9 @@ impl Inventory {
         for host in self.hosts.values_mut() {
             let mut pending: Vec<_> = host.groups.iter().cloned().collect();
             let mut groups = Vec::new();
-            while let Some((name, group)) =
-                pending.pop().and_then(|name| self.groups.get_key_value(&name))
+            while let Some((name, group)) = pending
+                .pop()
+                .and_then(|name| self.groups.get_key_value(&name))
             {
                 groups.push((name, group));
                 for parent in &group.parents {

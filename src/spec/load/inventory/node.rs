@@ -103,7 +103,11 @@ pub fn settings(scope: &Scope, origin: &Origin) -> Result<Tree> {
     }
     let groups = scope.entry().into_iter().flat_map(|host| &host.groups);
     let groups = groups.filter(|group| !["all", "ungrouped"].contains(&&***group));
-    node.set("groups", Value::from_iter(groups.map(|group| &**group)), origin);
+    node.set(
+        "groups",
+        Value::from_iter(groups.map(|group| &**group)),
+        origin,
+    );
     // The last table has the free-form variables, which win.
     let mut tables = vec![site::EVERY_NODE, hardening::EVERY_NODE, EVERY_NODE];
     if scope.is_in(CONTROL_PLANE) {
@@ -160,15 +164,20 @@ fn drop_shared_gates(scope: &Scope, node: &mut Tree) -> Result<()> {
             continue;
         };
         let own = list(variable, &from)?;
-        let others = list(SHARED, &shared)?.into_iter().map(|gate| name_of(&gate));
+        let others = list(SHARED, &shared)?
+            .into_iter()
+            .map(|gate| name_of(&gate));
         let others = others.filter(|name| own.iter().all(|gate| name_of(gate) != *name));
         let value = if path.contains("extraArgs") {
-others.map(|name| format!("-{name}")).chain(own.clone()).collect::<Vec<_>>()
+            others
+                .map(|name| format!("-{name}"))
+                .chain(own.clone())
+                .collect::<Vec<_>>()
                 .join(",")
                 .into()
-} else {
-Value::from_iter(others.map(|name| (name, Value::Null)))
-};
+        } else {
+            Value::from_iter(others.map(|name| (name, Value::Null)))
+        };
         node.set(path, value, &from.origin);
     }
     Ok(())

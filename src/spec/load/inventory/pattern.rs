@@ -32,7 +32,8 @@ pub fn expand(pattern: &str, origin: &Origin) -> Result<Vec<String>> {
         })?;
         let count = names.len() * items.len();
         origin.check_limit(count, MAX_HOSTS, "this range has more hosts")?;
-        names = names.iter()
+        names = names
+            .iter()
             .flat_map(|name| items.iter().map(move |item| format!("{name}{head}{item}")))
             .collect();
         rest = tail;
@@ -45,7 +46,9 @@ fn without_port(pattern: &str) -> &str {
     let Some((host, _)) = pattern.rsplit_once(':').filter(|(_, port)| is_port(port)) else {
         return pattern;
     };
-    let bracketed = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    let bracketed = host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
     let mut outside_ranges = host.split(['[', ']']).step_by(2);
     match bracketed {
         Some(address) if address.parse::<std::net::IpAddr>().is_ok() => address,

@@ -167,8 +167,9 @@ impl Scope {
                     name,
                     origin,
                 )?;
-                let entries =
-                    map.iter().map(|(key, item)| Ok((key.clone(), self.evaluate(name, item)?)));
+                let entries = map
+                    .iter()
+                    .map(|(key, item)| Ok((key.clone(), self.evaluate(name, item)?)));
                 Kind::Map(entries.collect::<Result<_>>()?)
             }
             Kind::Scalar { text, .. } if text.starts_with(VAULT) => refuse!(
@@ -307,9 +308,18 @@ impl Scope {
                 let names = groups.iter().filter(|group| &***group != ALL);
                 names.cloned().collect::<Vec<_>>().into()
             }
-            "groups" => Value::from_object(ByName { scope: self.clone(), look_up: Self::members }),
-            GROUP_SETS => Value::from_object(ByName { scope: self.clone(), look_up: Self::member_set }),
-            "hostvars" => Value::from_object(ByName { scope: self.clone(), look_up: Self::variables_of }),
+            "groups" => Value::from_object(ByName {
+                scope: self.clone(),
+                look_up: Self::members,
+            }),
+            GROUP_SETS => Value::from_object(ByName {
+                scope: self.clone(),
+                look_up: Self::member_set,
+            }),
+            "hostvars" => Value::from_object(ByName {
+                scope: self.clone(),
+                look_up: Self::variables_of,
+            }),
             _ => return None,
         })
     }
@@ -328,7 +338,10 @@ impl Scope {
 
     fn member_set(&self, group: &str) -> Option<Value> {
         self.evaluator.inventory.groups.get(group)?;
-        Some(Value::from_object(MemberSet { evaluator: self.evaluator.clone(), group: group.to_owned() }))
+        Some(Value::from_object(MemberSet {
+            evaluator: self.evaluator.clone(),
+            group: group.to_owned(),
+        }))
     }
 
     fn variables_of(&self, host: &str) -> Option<Value> {
@@ -371,7 +384,10 @@ impl Object for Scope {
 
 /// A map whose values are worked out only when a template names one.
 #[derive(Debug)]
-struct ByName { scope: Scope, look_up: fn(&Scope, &str) -> Option<Value> }
+struct ByName {
+    scope: Scope,
+    look_up: fn(&Scope, &str) -> Option<Value>,
+}
 
 impl Object for ByName {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
@@ -385,7 +401,10 @@ impl Object for ByName {
 
 /// A group's hosts as a map, in which a template finds a host without a search.
 #[derive(Debug)]
-struct MemberSet { evaluator: Arc<Evaluator>, group: String }
+struct MemberSet {
+    evaluator: Arc<Evaluator>,
+    group: String,
+}
 
 impl Object for MemberSet {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {

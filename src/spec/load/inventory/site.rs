@@ -62,7 +62,10 @@ pub fn node(scope: &Scope, node: &mut Tree) -> Result<()> {
         );
     }
     let plugin = scope.text_or_default("kube_network_plugin")?;
-    for (_, name) in PROXY_REPLACEMENTS.iter().filter(|(replacing, _)| *replacing == plugin) {
+    for (_, name) in PROXY_REPLACEMENTS
+        .iter()
+        .filter(|(replacing, _)| *replacing == plugin)
+    {
         if let Some((text, from)) = scope.text(name)?
             && (text == "strict" || nodebake_core::values::switch(&text) == Some(true))
         {
@@ -122,7 +125,9 @@ fn field(name: &str, item: &Tree, key: &str) -> Result<String> {
 fn mounts(name: &str, tree: &Tree) -> Result<Value> {
     let mount = |item: &Tree| {
         let is_on = |key| item.get(key).map(|value| switch(name, value)).transpose();
-        let writable = is_on("readOnly")?.map(|read_only| !read_only).or(is_on("writable")?);
+        let writable = is_on("readOnly")?
+            .map(|read_only| !read_only)
+            .or(is_on("writable")?);
         Ok(
             json!({"path": field(name, item, "hostPath")?, "at": field(name, item, "mountPath")?, "writable": writable.unwrap_or(false)}),
         )
@@ -134,9 +139,9 @@ fn mirrors(name: &str, tree: &Tree) -> Result<Value> {
     let url = |mirror: &Tree| {
         let url = field(name, mirror, "host")?;
         let skips = mirror
-                .get("skip_verify")
-                .map(|value| switch(name, value))
-                .transpose()?;
+            .get("skip_verify")
+            .map(|value| switch(name, value))
+            .transpose()?;
         let is_unchecked = skips == Some(true) && url.starts_with("https");
         if is_unchecked
             || ["ca", "client", "header"]

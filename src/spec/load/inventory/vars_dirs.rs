@@ -22,7 +22,10 @@ const MAX_MIB: usize = 8;
 /// The inventory files directly in a folder.
 pub fn inventory_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let is_inventory = |entry: &DirEntry| {
-        let is_ini = entry.path().extension().is_some_and(|extension| extension == "ini");
+        let is_ini = entry
+            .path()
+            .extension()
+            .is_some_and(|extension| extension == "ini");
         let is_ours = entry.file_name().to_string_lossy().starts_with("nodebake.");
         (has_known_extension(entry) || is_ini) && !is_ours
     };
@@ -44,8 +47,9 @@ fn walk(walk: WalkDir, keep: impl Fn(&DirEntry) -> bool) -> Result<Vec<PathBuf>>
     };
     let entries = walk.follow_links(true).sort_by_file_name().into_iter();
     let mut files = Vec::new();
-    for (count, entry) in
-        (entries.filter_entry(|entry| entry.depth() == 0 || (visible(entry) && keep(entry)))).enumerate()
+    for (count, entry) in (entries
+        .filter_entry(|entry| entry.depth() == 0 || (visible(entry) && keep(entry))))
+    .enumerate()
     {
         let entry = entry.map_err(|error| bad_input!("cannot read the inventory: {error}"))?;
         if count > MAX_FILES {

@@ -8,10 +8,10 @@ use super::VarFiles;
 
 /// A key that changes what image-builder puts in an image, and that nodebake does not follow.
 struct Unsupported {
-key: &'static str,
-/// The values that ask for nothing, besides empty and false ones. One that ends in `/` is a prefix.
-harmless: &'static [&'static str],
-remedy: &'static str,
+    key: &'static str,
+    /// The values that ask for nothing, besides empty and false ones. One that ends in `/` is a prefix.
+    harmless: &'static [&'static str],
+    remedy: &'static str,
 }
 
 #[rustfmt::skip]
@@ -89,7 +89,9 @@ impl VarFiles {
 
     /// What to do about `key`, if it asks for something that nodebake does not do.
     pub(super) fn remedy(&self, key: &str) -> Option<&'static str> {
-        let Unsupported { harmless, remedy, .. } = UNSUPPORTED.iter().find(|row| row.key == key)?;
+        let Unsupported {
+            harmless, remedy, ..
+        } = UNSUPPORTED.iter().find(|row| row.key == key)?;
         let switched_off = |key| {
             let text = self.text_or_template(key);
             text.is_empty() || switch(&text) == Some(false)

@@ -178,12 +178,12 @@ impl Expansion<'_> {
         let total = (self.files.expanded_bytes.get().saturating_add(bytes)).saturating_add(64);
         self.files.expanded_bytes.set(total);
         if total > MAX_EXPANSION_MIB << 20 {
-Err(self.fault(&format!(
+            Err(self.fault(&format!(
                 "templates expand to more than the limit of {MAX_EXPANSION_MIB} MiB"
             )))
-} else {
-Ok(())
-}
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -61,7 +61,8 @@ impl VarFiles {
     fn review_versions(&self, version: &Version, report: &dyn Reporter) {
         let (major, minor, patch) = version.triple();
         let release = format!("{major}.{minor}.{patch}");
-        let stated: Vec<_> = PACKAGE_VERSIONS.iter()
+        let stated: Vec<_> = PACKAGE_VERSIONS
+            .iter()
             .filter_map(|key| Some((key, self.peek(key).ok()??)))
             .collect();
         let agrees = |value: &Stated| value.text.split('-').next() == Some(&release);

@@ -27,11 +27,11 @@ const PLAIN: &[(&str, &str)] = &[
 
 /// A key that names a download server.
 struct DownloadSource {
-key: &'static str,
-/// The dotted path of the setting.
-path: &'static str,
-/// image-builder's default, which leaves the spec's mirror alone.
-default: &'static str,
+    key: &'static str,
+    /// The dotted path of the setting.
+    path: &'static str,
+    /// image-builder's default, which leaves the spec's mirror alone.
+    default: &'static str,
 }
 
 #[rustfmt::skip]
@@ -42,11 +42,11 @@ const SOURCES: &[DownloadSource] = &[
 
 /// How to tell which platform the var files are for.
 struct ProviderSigns {
-provider: &'static str,
-/// The platform's folder in image-builder.
-folder: &'static str,
-/// A key that only this platform's files have.
-key: &'static str,
+    provider: &'static str,
+    /// The platform's folder in image-builder.
+    folder: &'static str,
+    /// A key that only this platform's files have.
+    key: &'static str,
 }
 
 #[rustfmt::skip]
@@ -167,8 +167,14 @@ impl VarFiles {
 
     fn provider(&self, layer: &mut Tree) -> Result<()> {
         let target = self.keys.get("build_name").map(|tree| &tree.origin);
-        let folder = target.and_then(|origin| std::path::Path::new(&*origin.source).parent()?.file_name());
-        for ProviderSigns { provider, folder: own_folder, key } in PROVIDERS {
+        let folder =
+            target.and_then(|origin| std::path::Path::new(&*origin.source).parent()?.file_name());
+        for ProviderSigns {
+            provider,
+            folder: own_folder,
+            key,
+        } in PROVIDERS
+        {
             let is_off = *key == "kubevirt" && !self.is_on(key)?;
             let by_key = self.keys.get(*key).filter(|_| !is_off);
             let by_folder = target.filter(|_| folder.is_some_and(|name| name == *own_folder));
@@ -262,8 +268,9 @@ impl VarFiles {
         // Lists go to Ansible in one string, so people put quotes around them.
         let words = |text: &str| {
             text.split([' ', ',', '"', '\''])
-                    .filter(|word| !word.is_empty())
-                    .map(String::from).collect::<Vec<_>>()
+                .filter(|word| !word.is_empty())
+                .map(String::from)
+                .collect::<Vec<_>>()
         };
         for (key, list) in [("extra_debs", "debs"), ("extra_rpms", "rpms")] {
             if let Some(Stated { text, origin }) = self.get_public(key)? {
