@@ -1,7 +1,7 @@
 //! The cache: blobs named by their digests, and what is made from them.
 //!
-//! Everything enters by a rename, once it is checked and synced. It is then given a fixed time of
-//! modification, so that a later write shows without reading it all again.
+//! Everything enters by a rename, once it is checked and synced. It is then sealed, which gives it
+//! a fixed modification time, so that a later write shows without reading the file again.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Read, Write};
@@ -15,17 +15,17 @@ use nodebake_core::digest::{Digest, Hasher};
 use nodebake_core::publish::{self, Scratch};
 use nodebake_core::report::Cancellation;
 
-const SEALED: Duration = Duration::from_secs(1_000_000_000);
+const SEALED_MTIME: Duration = Duration::from_secs(1_000_000_000);
 pub const CHUNK: usize = 256 << 10;
 
 pub struct Cache<'a> {
     root: PathBuf,
-    /// Checks every blob again, and makes everything else again.
-    is_wary: bool,
+    /// Whether to hash every blob again, and to make every derived file again.
+    checks_again: bool,
     pub cancellation: &'a Cancellation,
 }
 
-/// A blob on its way in. Dropped, it leaves nothing.
+/// A blob that is being written. Dropping it leaves no file behind.
 pub struct Draft {
     file: File,
     hasher: Hasher,
@@ -37,10 +37,10 @@ pub struct Draft {
 }
 
 impl<'a> Cache<'a> {
-    pub fn new(dir: &Path, is_wary: bool, cancellation: &'a Cancellation) -> Result<Self> {
+    pub fn new(dir: &Path, checks_again: bool, cancellation: &'a Cancellation) -> Result<Self> {
         Ok(Self {
             root: std::path::absolute(dir)?.join(LAYOUT),
-            is_wary,
+            checks_again,
             cancellation,
         })
     }
@@ -52,7 +52,7 @@ impl<'a> Cache<'a> {
     /// A damaged blob counts as absent.
     pub fn has(&self, digest: &Digest) -> Result<bool> {
         let path = self.path(digest);
-        if !self.is_wary && is_sealed(&path) {
+        if !self.checks_again && is_sealed(&path) {
             return Ok(true);
         }
         let Ok(mut file) = File::open(&path) else {
@@ -66,14 +66,16 @@ impl<'a> Cache<'a> {
         read.with_context(|| format!("reading {}", path.display()))?;
         let is_whole = hasher.finish() == *digest;
         // The cache may be read-only.
-        let _ = match is_whole {
-            true => file.set_modified(SystemTime::UNIX_EPOCH + SEALED),
-            false => file.set_modified(SystemTime::now()),
-        };
+        let _ = file.set_modified(if is_whole {
+            SystemTime::UNIX_EPOCH + SEALED_MTIME
+        } else {
+            SystemTime::now()
+        });
         Ok(is_whole)
     }
 
-    /// Makes sure of a blob. If it is absent, one thread of one process runs `fill` to write it.
+    /// Makes sure that the cache has a blob. If it is absent, one thread of one process runs `fill`
+    /// to write it.
     pub fn ensure(
         &self,
         digest: &Digest,
@@ -82,7 +84,7 @@ impl<'a> Cache<'a> {
         if self.has(digest)? {
             return Ok(());
         }
-        let _turn = self.wait_for_turn(digest)?;
+        let _lock = self.lock(digest)?;
         if self.has(digest)? {
             return Ok(());
         }
@@ -96,8 +98,10 @@ impl<'a> Cache<'a> {
             scratch,
         };
         fill(&mut draft)?;
-        let (found, expected) = (draft.hasher.finish(), draft.expected);
-        // Some servers state one for a .tar.gz that they send as it is, so it counts only now.
+        let found = draft.hasher.finish();
+        let expected = draft.expected;
+        // Some servers state an encoding for a .tar.gz that they send unchanged, so the encoding is
+        // a fault only if the digest is wrong.
         if let Some(encoding) = draft.encoding.filter(|_| found != expected) {
             anyhow::bail!(Encoded(encoding));
         }
@@ -111,8 +115,8 @@ impl<'a> Cache<'a> {
         })
     }
 
-    /// A file or flat folder that depends only on `key`. If it is absent, `make` makes it at the
-    /// path that it is given.
+    /// Returns the path of a file or flat folder that depends only on `key`. If it is absent,
+    /// `make` makes it at the path that it is given.
     pub fn derive(
         &self,
         kind: &str,
@@ -120,11 +124,11 @@ impl<'a> Cache<'a> {
         make: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let path = self.root.join(kind).join(key.hex());
-        let is_ready = || !self.is_wary && is_sealed(&path);
+        let is_ready = || !self.checks_again && is_sealed(&path);
         if is_ready() {
             return Ok(path);
         }
-        let _turn = self.wait_for_turn(key)?;
+        let _lock = self.lock(key)?;
         if !is_ready() {
             let scratch = self.scratch()?;
             let draft = scratch.path().join(kind);
@@ -186,7 +190,7 @@ impl<'a> Cache<'a> {
         seal(path).with_context(writing)
     }
 
-    fn wait_for_turn(&self, digest: &Digest) -> Result<File> {
+    fn lock(&self, digest: &Digest) -> Result<File> {
         let dir = self.root.join("locks");
         self.make_folder(&dir)?;
         let path = dir.join(digest.hex());
@@ -227,7 +231,8 @@ impl Draft {
     pub fn restart(&mut self) -> Result<()> {
         self.file.set_len(0)?;
         io::Seek::rewind(&mut self.file)?;
-        (self.hasher, self.size) = (self.expected.hasher(), 0);
+        self.hasher = self.expected.hasher();
+        self.size = 0;
         Ok(())
     }
 }
@@ -241,7 +246,7 @@ pub struct WrongDigest {
 
 fn seal(path: &Path) -> io::Result<()> {
     let file = File::open(path)?;
-    file.set_modified(SystemTime::UNIX_EPOCH + SEALED)?;
+    file.set_modified(SystemTime::UNIX_EPOCH + SEALED_MTIME)?;
     file.sync_all()
 }
 
@@ -250,7 +255,7 @@ fn is_sealed(path: &Path) -> bool {
         let modified = entry
             .ok()
             .and_then(|entry| entry.metadata().ok()?.modified().ok());
-        modified == Some(SystemTime::UNIX_EPOCH + SEALED)
+        modified == Some(SystemTime::UNIX_EPOCH + SEALED_MTIME)
     })
 }
 

@@ -27,7 +27,7 @@ pub trait Parts {
 
 /// An image for one platform, with all of its parts in the cache.
 pub struct PulledImage {
-    /// One on Linux. On Windows, one for each release of Windows.
+    /// A Linux image has one build. A Windows image has one for each release of Windows.
     builds: Vec<Build>,
 }
 
@@ -39,25 +39,36 @@ struct Build {
     layers: Vec<Digest>,
 }
 
+/// A manifest that suits the platform.
+struct Candidate {
+    manifest: Digest,
+    /// The platform that the image's index lists for it, if the image has an index.
+    listed: Option<Platform>,
+}
+
 impl PulledImage {
     pub fn gather(pull: &Pull, root: &Digest, parts: &impl Parts, cache: &Cache) -> Result<Self> {
         parts.manifest(root)?;
         let manifests = match read::<Document>(cache, root)?.manifests {
             Some(listed) => choose(pull, &listed)?,
-            None => vec![(root.clone(), None)],
+            None => vec![Candidate {
+                manifest: root.clone(),
+                listed: None,
+            }],
         };
-        let build = |(manifest, listed)| Build::gather(pull, manifest, listed, parts, cache);
+        let build = |candidate| Build::gather(pull, candidate, parts, cache);
         let builds = manifests.into_iter().map(build).collect::<Result<_>>()?;
         Ok(Self { builds })
     }
 
     pub fn blobs(&self) -> BTreeSet<Digest> {
         let builds = self.builds.iter();
-        let blobs = builds.flat_map(|it| it.layers.iter().chain([&it.manifest, &it.config]));
+        let blobs =
+            builds.flat_map(|build| build.layers.iter().chain([&build.manifest, &build.config]));
         blobs.cloned().collect()
     }
 
-    /// An OCI archive, with the `manifest.json` that `docker load` reads beside its index.
+    /// Writes an OCI archive, with the `manifest.json` that `docker load` reads beside its index.
     pub fn write_archive(&self, name: &str, path: &Path, cache: &Cache) -> Result<()> {
         let mut archive = TarWriter::create(path)?;
         let index = |manifests: Vec<&Value>| {
@@ -78,7 +89,11 @@ impl PulledImage {
             root.insert("annotations".into(), names);
         }
         // Docker cannot give a loaded image a name that is a digest.
-        let tags = Vec::from_iter(Some(name).filter(|name| !name.contains('@')));
+        let tags = if name.contains('@') {
+            vec![]
+        } else {
+            vec![name]
+        };
         let for_docker = self.builds.iter().map(|build| {
             let layers: Vec<_> = build.layers.iter().map(Digest::member).collect();
             json!({"Config": build.config.member(), "RepoTags": tags, "Layers": layers})
@@ -93,8 +108,7 @@ impl PulledImage {
 impl Build {
     fn gather(
         pull: &Pull,
-        manifest: Digest,
-        listed: Option<Platform>,
+        Candidate { manifest, listed }: Candidate,
         parts: &impl Parts,
         cache: &Cache,
     ) -> Result<Self> {
@@ -125,7 +139,7 @@ impl Build {
     }
 }
 
-fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<(Digest, Option<Platform>)>> {
+fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<Candidate>> {
     let mut others = BTreeSet::new();
     let mut suitable = Vec::new();
     for entry in listed {
@@ -134,7 +148,7 @@ fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<(Digest, Option<Plat
             other => others.extend(other.as_ref().map(Platform::to_string)),
         }
     }
-    let others = Vec::from_iter(others).join(", ");
+    let others = others.into_iter().collect::<Vec<_>>().join(", ");
     ensure!(!suitable.is_empty(), "it is built only for [{others}]");
     suitable.sort_by_key(|entry| !entry.platform.as_ref().is_some_and(Platform::is_baseline));
     if pull.os == Os::Linux {
@@ -146,7 +160,10 @@ fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<(Digest, Option<Plat
     );
     Ok(suitable
         .iter()
-        .map(|it| (it.digest.clone(), it.platform.clone()))
+        .map(|entry| Candidate {
+            manifest: entry.digest.clone(),
+            listed: entry.platform.clone(),
+        })
         .collect())
 }
 

@@ -22,16 +22,17 @@ const MAX_FILE: u64 = 256 << 30;
 
 #[derive(Clone)]
 pub struct Fetched {
-    /// What the lock file records.
+    /// The digest that the lock file records.
     pub digest: Digest,
     /// The file, the folder that it unpacks to, the image's archive, or the folder that has each
-    /// package under its digest. `None` for what was only looked for, and is not cached.
+    /// package under its digest. This is `None` for a download that was only looked for, and is not
+    /// cached.
     pub path: Option<PathBuf>,
-    /// What a bundle must hold for it.
+    /// The blobs that a bundle must hold for this download.
     pub blobs: BTreeSet<Digest>,
 }
 
-/// The cache lacks it, and the network may not be used.
+/// The cache lacks a download, and the network may not be used.
 #[derive(Debug, derive_more::Display)]
 #[display("it is not in the cache")]
 pub struct Missing;
@@ -39,11 +40,11 @@ pub struct Missing;
 pub struct Session<'a> {
     needed: &'a NeededDownload,
     cache: &'a Cache<'a>,
-    /// `None` when offline.
+    /// This is `None` when nodebake is offline.
     http: Option<&'a Http<'a>>,
     spec: &'a Spec,
     is_announced: Cell<bool>,
-    /// An image's, once the network is needed.
+    /// An image's repository, which is opened once the network is needed.
     repository: OnceCell<Repository<'a>>,
 }
 
@@ -91,17 +92,20 @@ impl<'a> Session<'a> {
         Ok(http)
     }
 
-    /// With the server that is really asked.
+    /// Describes the download for a message, with the server that is really asked.
     fn shown(&self) -> String {
-        let (needed, mirrors) = (self.needed, &self.spec.artifacts.mirrors);
+        let needed = self.needed;
+        let mirrors = &self.spec.artifacts.mirrors;
         let mirror = match needed {
             NeededDownload::File(download) => return url::shown(&download.url).to_owned(),
             NeededDownload::Image(pull) => {
                 let registry = Registry(ImageName(pull.name.clone()).registry().into());
                 mirrors.registries.get(&registry).map(ToString::to_string)
             }
-            NeededDownload::Packages(set) => (set.files.iter())
-                .map(|it| (mirrors.for_packages(&it.url), &it.url))
+            NeededDownload::Packages(set) => set
+                .files
+                .iter()
+                .map(|file| (mirrors.for_packages(&file.url), &file.url))
                 .find(|(mirrored, own)| mirrored != *own)
                 .and_then(|(mirrored, _)| {
                     Some(url::parse(&mirrored).ok()?.origin().ascii_serialization())
@@ -110,7 +114,7 @@ impl<'a> Session<'a> {
         };
         mirror.map_or_else(
             || needed.to_string(),
-            |it| format!("{needed} from {}", url::shown(&it)),
+            |mirror| format!("{needed} from {}", url::shown(&mirror)),
         )
     }
 
@@ -140,9 +144,12 @@ impl<'a> Session<'a> {
         self.ensure(&digest, |draft| {
             self.download(&download.url, draft, MAX_FILE)
         })
-        .map_err(|error| match error.is::<WrongDigest>() {
-            true => anyhow!("{error}; {advice}"),
-            false => error,
+        .map_err(|error| {
+            if error.is::<WrongDigest>() {
+                anyhow!("{error}; {advice}")
+            } else {
+                error
+            }
         })?;
         let mut path = self.cache.path(&digest);
         if download.is_archive {
@@ -163,7 +170,7 @@ impl<'a> Session<'a> {
             .artifacts
             .ca
             .as_ref()
-            .map(|it| self.spec.host_path(it));
+            .map(|path| self.spec.host_path(path));
         let download = || remote.download(self.network()?, ca.as_deref());
         let digest = match known {
             Some(digest) => {
@@ -213,7 +220,7 @@ impl<'a> Session<'a> {
         let digest = set.digest();
         Ok(Fetched {
             path: self.cache.path(&digest).parent().map(Into::into),
-            blobs: set.files.iter().map(|it| it.digest.clone()).collect(),
+            blobs: set.files.iter().map(|file| file.digest.clone()).collect(),
             digest,
         })
     }
@@ -230,7 +237,8 @@ impl<'a> Session<'a> {
         found.with_context(|| format!("{} holds no checksum for {file}", url::shown(list)))
     }
 
-    /// From the lists that Ubuntu, Debian, Rocky, AlmaLinux and others keep beside their images.
+    /// Finds the checksum in the lists that Ubuntu, Debian, Rocky, AlmaLinux and others keep beside
+    /// their images.
     fn published_beside(&self, download: &Download) -> Result<Digest> {
         let (folder, file) = download.name.rsplit_once('/').unwrap_or_default();
         let own = [".CHECKSUM", ".sha256"].map(|suffix| format!("{file}{suffix}"));

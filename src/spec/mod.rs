@@ -1,4 +1,7 @@
-//! The spec: what the user asks for, merged from its layers and parsed into types.
+//! The spec: what the user asks for, merged from its layers and parsed into types. [`load`] reads
+//! the layers: the spec's files, an Ansible inventory, image-builder's var files and `--set`.
+//!
+//! This folder may use the workspace's crates and `release`.
 
 mod addons;
 mod artifacts;
@@ -92,33 +95,36 @@ pub struct Spec {
     #[deref]
     settings: Settings,
     tree: Tree,
-    /// The keys of the values that could not be read, less `defaults` or the node's name.
+    /// The keys of the values that could not be read, without `defaults` or the node's name.
     unread: Vec<Vec<String>>,
-    /// What the spec's paths are relative to.
+    /// The folder that the spec's paths are relative to.
     pub dir: PathBuf,
-    /// `None` for one that is made of an inventory or var files alone.
+    /// The main file. A spec that is made of an inventory or var files alone has none.
     pub file: Option<PathBuf>,
-    /// It is made of several files.
+    /// Whether the spec is made of several files.
     pub is_layered: bool,
 
-    /// The command writes no node, and so does without a key that is not at hand.
+    /// Whether the command writes no node, and so can do without a key that is not at hand.
     pub spares_secrets: bool,
-    /// The certificates and keys that it names, so that the state and the steps see the same text.
+    /// The certificates and keys that the spec names. Each is read once, so that the state and the
+    /// steps see the same text.
     pub pem_files: nodebake_core::read_once::ReadOnce<PathBuf, String>,
 }
 
 impl Spec {
     pub fn host_path(&self, path: impl AsRef<Path>) -> PathBuf {
         // Specs in different folders must come to the same path for a file that they share.
-        let (mut dir, mut rest) = (self.dir.clone(), path.as_ref());
+        let mut dir = self.dir.clone();
+        let mut rest = path.as_ref();
         while let Ok(below) = rest.strip_prefix("..")
             && dir.file_name().is_some()
             && !dir.is_symlink()
         {
-            (_, rest) = (dir.pop(), below);
+            dir.pop();
+            rest = below;
         }
         Some(dir.join(rest))
-            .filter(|it| it != Path::new(""))
+            .filter(|path| path != Path::new(""))
             .unwrap_or(".".into())
     }
 
@@ -178,11 +184,12 @@ impl Spec {
         let groups = (0..).map_while(|index: usize| groups?.get(&index.to_string())?.text());
         lower.extend(groups.map(|name| vec!["groups", name]));
         let shared = match keys {
-            ["nodes", _, rest @ ..] if !rest.is_empty() => (lower.iter())
+            ["nodes", _, rest @ ..] if !rest.is_empty() => lower
+                .iter()
                 .map(|start| [start, rest].concat())
-                .find(|it| {
-                    self.written(it)
-                        .is_some_and(|it| Some(it) == self.written(keys))
+                .find(|candidate| {
+                    self.written(candidate)
+                        .is_some_and(|value| Some(value) == self.written(keys))
                 }),
             _ => None,
         };
@@ -197,11 +204,12 @@ impl Spec {
             unread == own
                 || unread
                     .split_last()
-                    .is_some_and(|it| it.1 == own && !own.is_empty())
+                    .is_some_and(|(_, parent)| parent == own && !own.is_empty())
         };
-        match self.unread.iter().any(follows) {
-            true => BadInput(Vec::new()).into(),
-            false => bad_input!("{}: {message}", self.place(keys)),
+        if self.unread.iter().any(follows) {
+            BadInput(Vec::new()).into()
+        } else {
+            bad_input!("{}: {message}", self.place(keys))
         }
     }
 
@@ -250,7 +258,7 @@ fn drop_unset(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_unset),
         Value::Object(map) => map.retain(|key, value| {
-            // In these a null means "drop nodebake's own".
+            // In these settings a null drops nodebake's own value, so it must stay.
             let free_form =
                 ["admission", "extraArgs", "config", "sysctls", "values"].contains(&key.as_str());
             if !free_form || value.get("roles").is_some() {

@@ -22,8 +22,8 @@ parsed!(
     /// An interface's name, or its MAC address in lower case with colons.
     Interface(String),
     |text| {
-        let bytes = Vec::from_iter(text.split([':', '-']));
-        let is_byte = |it: &&str| it.len() == 2 && it.bytes().all(|c| c.is_ascii_hexdigit());
+        let bytes: Vec<_> = text.split([':', '-']).collect();
+        let is_byte = |part: &&str| part.len() == 2 && part.bytes().all(|c| c.is_ascii_hexdigit());
         match text.parse::<Name>() {
             _ if bytes.len() == 6 && bytes.iter().all(is_byte) => Ok(bytes.join(":").to_lowercase()),
             Ok(name) => Ok(name.0),
@@ -82,7 +82,7 @@ with_link_keys!(Network {
 });
 
 impl Network {
-    /// Its own first.
+    /// Returns every link, starting with the one that `network` itself describes.
     pub fn links(&self) -> Vec<Link> {
         let own = self.clone();
         let first = Link {

@@ -25,7 +25,7 @@ checked_text!(
 
 /// apt takes a name that ends in `-` for one to remove.
 fn is_name(text: &str) -> bool {
-    let is_file = [".deb", ".rpm"].iter().any(|it| text.ends_with(it));
+    let is_file = [".deb", ".rpm"].iter().any(|ending| text.ends_with(ending));
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && only(text, "+-._")
         && !text.ends_with('-')
@@ -70,7 +70,8 @@ section! {
     }
 }
 
-/// The same on every machine, so a file is known by its name alone. A URL's query may be a secret.
+/// The text must be the same on every machine, so a file is known by its name alone. A URL's query
+/// is left out, as it may be a secret.
 impl std::fmt::Display for Repository {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let url = self.url.iter().filter_map(|url| url.0.split('?').next());

@@ -44,11 +44,13 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
     let apt = Apt::set_up(shop)?;
     apt.run("apt-get", &["update", "-qq"])?
         .map_err(|said| apt.explain_update(&said))?;
-    let verb: &[_] = match shop.request.upgrade {
-        true => &["upgrade", "--with-new-pkgs"],
-        false => &["install"],
+    let verb: &[_] = if shop.request.upgrade {
+        &["upgrade", "--with-new-pkgs"]
+    } else {
+        &["install"]
     };
-    let names = Vec::from_iter(shop.names_and_holds());
+    let names: Vec<_> = shop.names_and_holds().collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
     let flags = [
         "--yes",
         "--quiet",
@@ -57,12 +59,7 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
         "--allow-downgrades",
         "--",
     ];
-    let words = [
-        verb,
-        &flags,
-        &Vec::from_iter(names.iter().map(String::as_str)),
-    ]
-    .concat();
+    let words = [verb, &flags, &names].concat();
     let said = apt.run("apt-get", &words)?;
     let said = said.or_else(|said| Err(apt.explain_install(&said)?))?;
     let lines = said.lines().filter(|line| line.starts_with('\''));
@@ -70,9 +67,11 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
 }
 
 impl<'a> Apt<'a> {
-    /// With `Dir`, neither this machine's settings nor the base's are read. Both can hold commands.
+    /// Sets `Dir`, so that apt reads neither this machine's settings nor the base's. Both can hold
+    /// commands.
     fn set_up(shop: &'a Workshop) -> Result<Self> {
-        let (base, arch) = (shop.from.base, shop.from.arch);
+        let base = shop.from.base;
+        let arch = shop.from.arch;
         let sources = apt_sources::rewritten(shop)?;
         if sources.is_empty() {
             return Err(shop.fault(
@@ -112,8 +111,9 @@ impl<'a> Apt<'a> {
             .iter()
             .map(|(name, value)| (*name, value.as_str()))
             .chain(OPTIONS);
-        let config =
-            String::from_iter(options.map(|(name, value)| format!("{name} \"{value}\";\n")));
+        let config: String = options
+            .map(|(name, value)| format!("{name} \"{value}\";\n"))
+            .collect();
         Ok(Self {
             shop,
             config: shop.write("apt.conf", config)?,
@@ -126,11 +126,11 @@ impl<'a> Apt<'a> {
             .run(command.args(words), &[("APT_CONFIG", &self.config)])
     }
 
-    /// From a line such as `'URL' NAME_VERSION_ARCH.deb SIZE SHA256:HEX`.
+    /// Parses a line such as `'URL' NAME_VERSION_ARCH.deb SIZE SHA256:HEX`.
     fn file(&self, line: &str) -> Result<PackageFile> {
         let read = || {
-            let [url, file, size, digest] = Vec::from_iter(line.split(' ')).try_into().ok()?;
-            let [name, version, _] = Vec::from_iter(file.split('_')).try_into().ok()?;
+            let [url, file, size, digest] = line.split(' ').collect::<Vec<_>>().try_into().ok()?;
+            let [name, version, _] = file.split('_').collect::<Vec<_>>().try_into().ok()?;
             Some(PackageFile {
                 name: name.to_owned(),
                 version: version.replace("%3a", ":"),
@@ -169,7 +169,7 @@ impl<'a> Apt<'a> {
                 format!("E: Version '{version}' for '{name}' was not found"),
             ];
             said.lines()
-                .any(|line| complaints.iter().any(|it| it == line))
+                .any(|line| complaints.iter().any(|complaint| complaint == line))
         };
         Ok(match self.shop.request.install.iter().find(is_unknown) {
             Some(wanted) => {

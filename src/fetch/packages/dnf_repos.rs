@@ -1,6 +1,7 @@
 //! Reads `.repo` files, and writes what is safe of them as one.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use configparser::ini::Ini;
@@ -10,7 +11,16 @@ use super::workshop::{Workshop, is_plain_web};
 
 type Repo = BTreeMap<String, String>;
 
-/// All others are dropped, such as `gpgcheck` and those that name files.
+/// A `.repo` file of the base or of the spec.
+struct RepoFile {
+    /// The name that messages use.
+    name: String,
+    text: String,
+    /// The spec's key, which replaces those that the file names.
+    key: Option<PathBuf>,
+}
+
+/// These fields are kept. All others are dropped, such as `gpgcheck` and those that name files.
 const KEPT: [&str; 7] = [
     "repo_gpgcheck",
     "priority",
@@ -21,7 +31,8 @@ const KEPT: [&str; 7] = [
     "module_hotfixes",
 ];
 
-/// `variables` has `releasever` and `basearch`.
+/// Returns the text of one `.repo` file with every repository to use. `variables` has `releasever`
+/// and `basearch`.
 pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Result<String> {
     let base = shop.from.base;
     for file in [
@@ -36,9 +47,18 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
     }
     let mut files = Vec::new();
     for file in base.entries("/etc/yum.repos.d")? {
-        if shop.from.settings.base_repositories && file.extension().is_some_and(|it| it == "repo") {
+        if shop.from.settings.base_repositories
+            && file
+                .extension()
+                .is_some_and(|extension| extension == "repo")
+        {
             let name = format!("{} in the base", file.display());
-            files.push((name, base.text(&file)?.unwrap_or_default(), None));
+            let text = base.text(&file)?.unwrap_or_default();
+            files.push(RepoFile {
+                name,
+                text,
+                key: None,
+            });
         }
     }
     for extra in shop.extras(&["repo"])? {
@@ -46,19 +66,26 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
             .settings
             .url
             .iter()
-            .map(|it| format!("[extra]\nbaseurl={it}\n"));
+            .map(|url| format!("[extra]\nbaseurl={url}\n"));
         let (name, text) = extra
             .file
             .unwrap_or(("osPackages.repositories".into(), url.collect()));
-        files.push((name, text, extra.key));
+        files.push(RepoFile {
+            name,
+            text,
+            key: extra.key,
+        });
     }
-    let (variable, mut sections) = (Regex::new(r"\$\{?(\w+)\}?")?, Vec::new());
-    for (name, text, key) in files {
+    let variable = Regex::new(r"\$\{?(\w+)\}?")?;
+    let mut sections = Vec::new();
+    for RepoFile { name, text, key } in files {
         let text = variable.replace_all(&text, |found: &Captures| {
             variables.get(&found[1]).cloned().unwrap_or_default()
         });
         for (id, repo) in parse(shop, &name, &text)? {
-            let key = key.as_ref().map(|it| format!("file://{}", it.display()));
+            let key = key
+                .as_ref()
+                .map(|path| format!("file://{}", path.display()));
             let id = id.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
             let lines = section(shop, &name, &repo, key)?;
             sections.extend(lines.map(|lines| format!("[{id}-{}]\n{lines}", sections.len())));
@@ -67,7 +94,7 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
     Ok(sections.join("\n"))
 }
 
-/// The enabled repositories.
+/// Returns the enabled repositories of one file, by their IDs.
 fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Repo>> {
     // Rocky and AlmaLinux have their own address in a comment, beside a list of mirrors.
     let lines = text.lines().map(|line| {
@@ -81,27 +108,24 @@ fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Rep
     });
     let mut ini = Ini::new();
     ini.set_multiline(true);
-    let sections = ini.read(Vec::from_iter(lines).join("\n"));
+    let sections = ini.read(lines.collect::<Vec<_>>().join("\n"));
     let sections =
         sections.map_err(|cause| shop.fault(format!("{name} is not a .repo file: {cause}")))?;
     let repos = sections.into_iter().map(|(id, fields)| {
-        (
-            id,
-            Repo::from_iter(
-                fields
-                    .into_iter()
-                    .filter_map(|(key, value)| Some((key, value?))),
-            ),
-        )
+        let with_values = fields
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)));
+        (id, with_values.collect::<Repo>())
     });
     let is_enabled = |repo: &Repo| {
         repo.get("enabled")
-            .is_none_or(|it| nodebake_core::values::switch(it) != Some(false))
+            .is_none_or(|value| nodebake_core::values::switch(value) != Some(false))
     };
     Ok(repos.filter(|(_, repo)| is_enabled(repo)).collect())
 }
 
-/// `None` if the repository has no address that may be used. `key` takes the place of its own.
+/// Returns a repository's lines, or `None` if it has no address that may be used. `key` replaces
+/// the repository's own keys.
 fn section(
     shop: &Workshop,
     file: &str,
@@ -112,8 +136,8 @@ fn section(
         let words = repo
             .get(field)
             .into_iter()
-            .flat_map(|it| it.split([',', ' ', '\t', '\n']));
-        Vec::from_iter(words.filter(|it| !it.is_empty()))
+            .flat_map(|value| value.split([',', ' ', '\t', '\n']));
+        words.filter(|word| !word.is_empty()).collect::<Vec<_>>()
     };
     let first = |field| words(field).into_iter().find(|url| is_plain_web(url));
     let list = ["metalink", "mirrorlist"]
@@ -127,7 +151,7 @@ fn section(
             return Ok(None);
         }
     };
-    let mut keys = Vec::from_iter(key.clone());
+    let mut keys: Vec<_> = key.clone().into_iter().collect();
     for url in words("gpgkey").into_iter().filter(|_| key.is_none()) {
         match url.strip_prefix("file:") {
             Some(path) => keys.push(format!("file://{}", shop.key_of_base(path)?.display())),
@@ -143,7 +167,7 @@ fn section(
     .into_iter()
     .chain(kept);
     let lines = fields
-        .filter(|it| !it.1.is_empty())
+        .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| format!("{name}={value}\n"));
     Ok(Some(lines.collect()))
 }

@@ -28,19 +28,20 @@ pub struct Repositories<'a> {
     pub family: OsFamily,
     pub arch: Arch,
     pub settings: &'a OsPackages,
-    /// Where those were written, to begin a message with.
+    /// Where the spec has `settings`. Messages begin with this.
     pub place: String,
 }
 
 #[derive(Clone)]
 pub enum Choice {
     Made(PackageSet),
-    /// Why none can be made here, and the remedy.
+    /// No choice can be made here. The text gives the cause and the remedy.
     Impossible(String),
 }
 
 impl Fetcher<'_> {
-    /// From the lock file or the bundle where it can, and else from the repositories.
+    /// Chooses the files for `request`: from the lock file or the bundle if they have it, and
+    /// otherwise from the repositories.
     pub fn choose(
         &self,
         request: PackageRequest,
@@ -52,7 +53,7 @@ impl Fetcher<'_> {
             Mode::Update => Vec::new(),
             Mode::Use | Mode::Check => self.known_sets(&request)?,
         };
-        if let Some(set) = known.iter().find(|it| it.request == request) {
+        if let Some(set) = known.iter().find(|set| set.request == request) {
             return Ok(Choice::Made(set.clone()));
         }
         let forbidding = match self.options {
@@ -65,9 +66,10 @@ impl Fetcher<'_> {
         let remedy = "run `nodebake fetch --base IMAGE` online, and commit nodebake.lock";
         if let Some(other) = known
             .first()
-            .filter(|_| known.iter().all(|it| it.request.base != request.base))
+            .filter(|_| known.iter().all(|set| set.request.base != request.base))
         {
-            let (lock, system) = (self.lock_path(), &other.request.system);
+            let lock = self.lock_path();
+            let system = &other.request.system;
             let cause = format!(
                 "{}: its packages were chosen for another base, a {system} that has other packages installed than this one",
                 lock.display()
@@ -108,7 +110,8 @@ impl Fetcher<'_> {
         Ok(known.find(|set| set.request == *request))
     }
 
-    /// The lock file's sets, and the bundle's too if none of those answers `request`.
+    /// Returns the lock file's sets, and the bundle's too if the lock file does not answer
+    /// `request`.
     fn known_sets(&self, request: &PackageRequest) -> Result<Vec<PackageSet>> {
         let mut known: Vec<_> = Pins::read(&self.lock_path())?
             .packages
@@ -123,7 +126,7 @@ impl Fetcher<'_> {
     /// Every set of packages in the lock file.
     pub fn locked_packages(&self, mode: Mode) -> Result<Vec<PackageSet>> {
         let sets = match Pins::read(&self.lock_path()) {
-            // An update mends a damaged file.
+            // An update replaces a damaged file.
             Err(_) if mode == Mode::Update => Default::default(),
             pins => pins?.packages,
         };

@@ -28,8 +28,14 @@ pub struct Workshop<'a> {
     pub from: &'a Repositories<'a>,
     pub request: &'a PackageRequest,
     scratch: Scratch,
-    /// Each mirror's URL that is in use, with the repository's own.
-    mirrored: RefCell<Vec<(String, String)>>,
+    /// The mirrors that are in use.
+    mirrored: RefCell<Vec<Mirrored>>,
+}
+
+/// A repository that is read through a mirror. Both URLs end in `/`.
+struct Mirrored {
+    mirror: String,
+    upstream: String,
 }
 
 /// One of `osPackages.repositories`, with its files read.
@@ -45,9 +51,9 @@ pub fn is_installed(program: &str) -> bool {
     std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
 }
 
-/// A login would end up in the lock file.
+/// Whether `url` is an HTTP or HTTPS address without a login, which would end up in the lock file.
 pub fn is_plain_web(url: &str) -> bool {
-    web_url(url).is_some_and(|it| !it.authority().contains('@'))
+    web_url(url).is_some_and(|parsed| !parsed.authority().contains('@'))
         && !url.contains(char::is_whitespace)
 }
 
@@ -60,7 +66,10 @@ impl<'a> Workshop<'a> {
     ) -> Result<Self> {
         let scratch = Scratch::roomy()?;
         ensure!(
-            scratch.path().to_str().is_some_and(|it| only(it, "/._+-")),
+            scratch
+                .path()
+                .to_str()
+                .is_some_and(|path| only(path, "/._+-")),
             "apt and dnf cannot work in {}; set TMPDIR to a folder with a plain name",
             scratch.path().display()
         );
@@ -80,7 +89,7 @@ impl<'a> Workshop<'a> {
         Ok(path)
     }
 
-    /// Makes the folders above it.
+    /// Returns a path in the private folder, and makes its parent folders.
     pub fn path(&self, relative: &str) -> Result<PathBuf> {
         let path = self.scratch.path().join(relative.trim_start_matches('/'));
         fs::create_dir_all(nodebake_core::publish::parent(&path))?;
@@ -97,7 +106,7 @@ impl<'a> Workshop<'a> {
     pub fn copy_files(&self, dir: &str, to: &str) -> Result<()> {
         self.folder(to)?;
         for file in self.from.base.entries(dir)? {
-            let name = file.file_name().and_then(|it| it.to_str());
+            let name = file.file_name().and_then(|name| name.to_str());
             if let Some((name, bytes)) = name.zip(self.from.base.bytes(&file)?) {
                 self.write(&format!("{to}/{name}"), bytes)?;
             }
@@ -105,31 +114,33 @@ impl<'a> Workshop<'a> {
         Ok(())
     }
 
-    /// Equal keys get one file, as apt refuses two names for one repository's key.
+    /// Writes a key to a file. Equal keys share one file, as apt refuses two names for one
+    /// repository's key.
     pub fn key(&self, bytes: &[u8]) -> Result<PathBuf> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        match text.contains("-----BEGIN PGP") {
-            true => {
-                let text = text.replace('\r', "");
-                self.write(&format!("keys/{}.asc", Digest::of(&text).hex()), text)
-            }
-            false => self.write(&format!("keys/{}.gpg", Digest::of(bytes).hex()), bytes),
+        if text.contains("-----BEGIN PGP") {
+            let text = text.replace('\r', "");
+            self.write(&format!("keys/{}.asc", Digest::of(&text).hex()), text)
+        } else {
+            self.write(&format!("keys/{}.gpg", Digest::of(bytes).hex()), bytes)
         }
     }
 
-    /// A key that the base lacks is an empty one, with which no signature is good.
+    /// Copies a key of the base. A missing key becomes an empty one, with which no signature is
+    /// good.
     pub fn key_of_base(&self, path: &str) -> Result<PathBuf> {
         self.key(&self.from.base.bytes(path)?.unwrap_or_default())
     }
 
-    /// Those whose `file`, if they have one, has one of these extensions.
+    /// Reads the spec's repositories, except those whose `file` has none of these extensions.
     pub fn extras(&self, extensions: &[&str]) -> Result<Vec<Extra<'a>>> {
-        let (spec, mut extras) = (self.fetcher.spec, Vec::new());
+        let spec = self.fetcher.spec;
+        let mut extras = Vec::new();
         for settings in &self.from.settings.repositories {
             let is_ours = |path: &Path| {
-                extensions.iter().any(|it| {
+                extensions.iter().any(|extension| {
                     path.extension()
-                        .is_some_and(|own| own.eq_ignore_ascii_case(it))
+                        .is_some_and(|own| own.eq_ignore_ascii_case(extension))
                 })
             };
             let file = match &settings.file {
@@ -165,8 +176,11 @@ impl<'a> Workshop<'a> {
     pub fn mirror(&self, url: &str) -> String {
         let mirror = self.fetcher.spec.artifacts.mirrors.for_packages(url);
         if mirror != url {
-            let pair = [&mirror, url].map(|it| format!("{}/", it.trim_end_matches('/')));
-            self.mirrored.borrow_mut().push(pair.into());
+            let as_folder = |address: &str| format!("{}/", address.trim_end_matches('/'));
+            self.mirrored.borrow_mut().push(Mirrored {
+                mirror: as_folder(&mirror),
+                upstream: as_folder(url),
+            });
         }
         mirror
     }
@@ -175,18 +189,18 @@ impl<'a> Workshop<'a> {
         self.fetcher.spec.artifacts.mirrors.for_packages(url) != url
     }
 
-    /// A package's URL for the lock file: the one in the repository itself.
+    /// Returns a package's upstream URL, for the lock file, even if it came from a mirror.
     pub fn own_url(&self, url: &str) -> Result<String> {
         ensure!(
             is_plain_web(url),
             "a repository puts a package at an address that is not plain HTTP"
         );
         let mirrored = self.mirrored.borrow();
-        let found = mirrored
-            .iter()
-            .filter_map(|(mirror, own)| Some((own, url.strip_prefix(mirror)?)));
+        let found = mirrored.iter().filter_map(|Mirrored { mirror, upstream }| {
+            Some((upstream, url.strip_prefix(mirror)?))
+        });
         Ok(match found.min_by_key(|(_, rest)| rest.len()) {
-            Some((own, rest)) => format!("{own}{rest}"),
+            Some((upstream, rest)) => format!("{upstream}{rest}"),
             None => url::shown(url).to_owned(),
         })
     }
@@ -197,14 +211,14 @@ impl<'a> Workshop<'a> {
         ));
     }
 
-    /// A file of the CAs that nodebake's own downloads trust.
+    /// Writes a file of the CAs that nodebake's own downloads trust.
     pub fn certificates(&self) -> Result<PathBuf> {
         let native = rustls_native_certs::load_native_certs().certs;
         let all = native
             .iter()
             .map(|der| der.to_vec())
             .chain(self.fetcher.private_roots()?);
-        let blocks = Vec::from_iter(all.map(|der| pem::Pem::new("CERTIFICATE", der)));
+        let blocks: Vec<_> = all.map(|der| pem::Pem::new("CERTIFICATE", der)).collect();
         self.write("ca.pem", pem::encode_many(&blocks))
     }
 
@@ -215,12 +229,12 @@ impl<'a> Workshop<'a> {
             request
                 .install
                 .iter()
-                .any(|it| it.starts_with(&format!("{name}=")))
+                .any(|wanted| wanted.starts_with(&format!("{name}=")))
         };
         let held = request.hold.iter().filter(move |name| !is_pinned(name));
         let held = held.filter_map(|name| self.from.installed.find(name));
         (request.install.iter().cloned())
-            .chain(held.map(|it| format!("{}={}", it.name, it.version)))
+            .chain(held.map(|package| format!("{}={}", package.name, package.version)))
     }
 
     pub fn run(&self, command: &mut Command, variables: &[(&str, &Path)]) -> Result<Said> {
@@ -231,7 +245,7 @@ impl<'a> Workshop<'a> {
             command.envs(
                 url::proxy_variable(name)
                     .or_else(|| url::proxy_variable("all_proxy"))
-                    .map(|it| (name, it)),
+                    .map(|proxy| (name, proxy)),
             );
         }
         let bypass = url::proxy_variable("no_proxy").unwrap_or_default();
@@ -245,11 +259,12 @@ impl<'a> Workshop<'a> {
         bad_input!("{}: {message}", self.from.place)
     }
 
-    /// `known` has a name on each line.
+    /// The error for a package that the repositories lack. `known` has a package's name on each
+    /// line.
     pub fn unknown(&self, wanted: &str, known: &str) -> anyhow::Error {
         let system = &self.request.system;
         let name = wanted.split('=').next().unwrap_or(wanted);
-        if name != wanted && known.lines().any(|it| it == name) {
+        if name != wanted && known.lines().any(|line| line == name) {
             return self.fault(format!(
                 "the repositories of {system} have `{name}`, but not `{wanted}`; name a version that they have, or none"
             ));
@@ -284,13 +299,16 @@ impl<'a> Workshop<'a> {
         )
     }
 
-    /// The end of what a program said, less any proxy's login.
+    /// Returns the last lines of a program's output, without any proxy's login.
     pub fn quoted(&self, said: &str) -> String {
         let login = regex::Regex::new(r"://[^/\s]*@");
         let said = login
-            .map(|it| it.replace_all(said, "://").into_owned())
+            .map(|login| login.replace_all(said, "://").into_owned())
             .unwrap_or_default();
-        let lines = Vec::from_iter(said.lines().filter(|it| !it.trim().is_empty()));
+        let lines: Vec<_> = said
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .collect();
         let end = lines.iter().skip(lines.len().saturating_sub(SHOWN_LINES));
         end.map(|line| format!("\n  | {line}")).collect()
     }

@@ -25,19 +25,19 @@ pub struct ReadArtifacts {
     archives: ReadOnce<PathBuf, ImageArchive>,
 }
 
-/// Those of one spec.
+/// The local artifacts of one spec.
 pub struct LocalArtifacts {
     read: Arc<ReadArtifacts>,
-    /// By platform and Kubernetes version.
+    /// The artifacts that were found, by platform and Kubernetes version.
     found: ReadOnce<(Os, Option<Arch>, String), Local>,
 }
 
-/// Those of one node.
+/// The local artifacts of one node.
 #[derive(Default)]
 pub struct Local {
     pub binaries: Option<Arc<Folder>>,
     pub plugins: Option<Arc<Folder>>,
-    /// `None` when the spec names no images.
+    /// This is `None` when the spec names no images.
     pub archives: Option<Vec<ImageArchive>>,
 }
 
@@ -47,12 +47,15 @@ impl Local {
             .archives
             .iter()
             .flatten()
-            .flat_map(|it| &it.contents.images);
-        images.map(|it| &*it.name)
+            .flat_map(|archive| &archive.contents.images);
+        images.map(|image| &*image.name)
     }
 
     pub fn program_names(&self) -> BTreeSet<&str> {
-        let names = self.binaries.iter().flat_map(|it| it.programs.keys());
+        let names = self
+            .binaries
+            .iter()
+            .flat_map(|folder| folder.programs.keys());
         names.map(String::as_str).collect()
     }
 }
@@ -71,19 +74,23 @@ impl LocalArtifacts {
     }
 
     fn find(&self, node: &Node) -> Result<Local> {
-        let (spec, own) = (&node.cluster.spec, node.own_artifacts());
+        let spec = &node.cluster.spec;
+        let own = node.own_artifacts();
         let by_arch = [&spec.artifacts.linux_amd64, &spec.artifacts.linux_arm64];
         let depends_on_arch = by_arch
             .iter()
-            .any(|it| it.binaries.is_some() || it.images.is_some());
+            .any(|artifacts| artifacts.binaries.is_some() || artifacts.images.is_some());
         let mut local = Local::default();
         if depends_on_arch && node.settled_arch().is_none() {
             return Ok(local);
         }
         let platform = format!("{}/{}", node.spec.os, node.arch);
-        let place = |is_own: bool, key| match is_own {
-            true => spec.place(&["artifacts", &platform, key]),
-            false => spec.place(&["artifacts", key]),
+        let place = |is_own: bool, key| {
+            if is_own {
+                spec.place(&["artifacts", &platform, key])
+            } else {
+                spec.place(&["artifacts", key])
+            }
         };
         let host_path = |path: &PathBuf| spec.artifact_path(path, node.version);
         let binaries = own.and_then(|own| own.binaries.as_ref());
@@ -94,7 +101,7 @@ impl LocalArtifacts {
                     .folders
                     .get(path, |path| Folder::read(path, place.clone()))
             };
-            let plugins = Some(path.join(CNI_FOLDER)).filter(|it| it.is_dir());
+            let plugins = Some(path.join(CNI_FOLDER)).filter(|folder| folder.is_dir());
             local.plugins = plugins.map(read).transpose()?;
             local.binaries = Some(read(path)?);
         }
@@ -145,7 +152,7 @@ pub fn read_archive(path: &Path) -> Result<ImageArchive> {
     })
 }
 
-/// With only the builds for the platform, if that is known.
+/// Returns the archive with only the builds for the platform, if the architecture is known.
 pub fn narrowed(archive: &ImageArchive, os: Os, arch: Option<Arch>) -> Result<ImageArchive> {
     let mut archive = archive.clone();
     if let Some(arch) = arch {

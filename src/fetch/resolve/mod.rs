@@ -1,7 +1,7 @@
 //! Turns the references of an Outline into files: the spec's local artifacts, or downloads.
 
 mod addons;
-mod beneath;
+mod base_files;
 mod downloaded;
 mod folder;
 mod local;
@@ -47,26 +47,29 @@ pub struct Resolver<'a> {
 impl Resolver<'_> {
     /// The releases that hold the Outline's programs, its images and its packages.
     pub fn needed_downloads(&self, outline: &Outline) -> Vec<NeededDownload> {
-        let references = outline.unresolved.iter().map(|it| &it.reference);
-        let releases = references.filter_map(|it| self.release(it));
+        let references = outline.unresolved.iter().map(|file| &file.reference);
+        let releases = references.filter_map(|reference| self.release(reference));
         let images = self.needed_images(outline).map(NeededDownload::Image);
-        let mut needed = Vec::from_iter(releases.map(NeededDownload::File).chain(images));
+        let mut needed: Vec<_> = releases.map(NeededDownload::File).chain(images).collect();
         if let Packages::Chosen { set, .. } = &outline.packages {
             needed.push(NeededDownload::Packages(set.clone()));
         }
         needed
     }
 
-    /// Those of `artifacts.pull`, and, where the spec lets images be downloaded, those that the
-    /// node runs. None is in a local archive.
+    /// Returns the images to download: those of `artifacts.pull` and, where the spec allows it,
+    /// those that the node runs. An image that a local archive holds is left out.
     fn needed_images(&self, outline: &Outline) -> impl Iterator<Item = Pull> {
-        let (node, local) = (self.node, &self.local);
+        let node = self.node;
+        let local = &self.local;
         let artifacts = &node.cluster.spec.artifacts;
-        let held = self.local_archives().flat_map(|it| &it.contents.images);
-        let held = held.map(|it| &*it.name);
+        let held = self
+            .local_archives()
+            .flat_map(|archive| &archive.contents.images);
+        let held = held.map(|image| &*image.name);
         let listed = node.own_artifacts().and_then(|own| own.pull.as_ref());
         let listed = listed.or(node.is_linux().then_some(&artifacts.pull));
-        let mut names = BTreeSet::from_iter(listed.into_iter().flatten().map(ImageName::full));
+        let mut names: BTreeSet<_> = listed.into_iter().flatten().map(ImageName::full).collect();
         let is_local = local.binaries.is_some() || local.archives.is_some();
         if !is_local || artifacts.download.contains(&Downloadable::Images) {
             names.extend(&outline.images - &node.imported_names(held.clone()));
@@ -74,8 +77,11 @@ impl Resolver<'_> {
         if node.preloads_addons() {
             names.extend(&outline.addon_images - &node.imported_names(held.clone()));
         }
-        held.for_each(|name| _ = names.remove(name));
-        let (os, arch) = (node.spec.os, node.arch);
+        for name in held {
+            names.remove(name);
+        }
+        let os = node.spec.os;
+        let arch = node.arch;
         names.retain(|_| self.preloads);
         names.into_iter().map(move |name| Pull { name, os, arch })
     }
@@ -131,8 +137,8 @@ impl Resolver<'_> {
         faults.check()
     }
 
-    /// Notes which release each of the spec's own Kubernetes programs is of, and holds those that
-    /// read the node's files to the release for which these are written.
+    /// Notes the release of each Kubernetes program that the spec supplies. A program that reads
+    /// the node's files must suit the release for which those files are written.
     pub fn check_releases(&self, outline: &mut Outline) -> Result<Vec<Warning>> {
         let node = self.node;
         let mut warnings = Vec::new();
@@ -166,7 +172,8 @@ impl Resolver<'_> {
                 ),
                 "use that release's programs, or change kubernetes.version",
             );
-            // An older minor can be meant, within Kubernetes' skew. Another patch is a stale folder.
+            // The user may mean an older minor, within Kubernetes' skew. A different patch release
+            // suggests a stale folder.
             if !(node.version.minor.saturating_sub(2)..node.version.minor).contains(&found.minor) {
                 refuse!("{warning}");
             }
@@ -180,7 +187,7 @@ impl Resolver<'_> {
         archives.filter(|_| self.preloads)
     }
 
-    /// `None` for what is not downloaded.
+    /// Returns the release that holds `reference`, or `None` if it is not downloaded.
     fn release(&self, reference: &Reference) -> Option<Download> {
         let maker = maker(reference).filter(|maker| maker.is_downloaded(self.node))?;
         Some(match reference {
@@ -191,7 +198,8 @@ impl Resolver<'_> {
 
     fn local_plugins(&self) -> Result<Option<&Folder>> {
         let plugins = self.local.plugins.as_deref();
-        let plugins = plugins.filter(|it| it.programs.values().any(|it| it.is_program()));
+        let plugins =
+            plugins.filter(|folder| folder.programs.values().any(|program| program.is_program()));
         match (plugins, &self.local.binaries) {
             (None, Some(binaries)) => {
                 let what = format!("subfolder `{}` of CNI plugins", local::CNI_FOLDER);
@@ -207,7 +215,9 @@ impl Resolver<'_> {
             Reference::Program(wanted) => name == wanted,
             _ if !program.is_program() => false,
             Reference::Shims { besides } => name.starts_with("containerd-shim") && name != *besides,
-            Reference::CniPlugins { except } => except.is_none_or(|it| !name.starts_with(it)),
+            Reference::CniPlugins { except } => {
+                except.is_none_or(|prefix| !name.starts_with(prefix))
+            }
             _ => false,
         })?;
         let missing = match reference {

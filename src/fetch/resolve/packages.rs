@@ -14,10 +14,11 @@ use crate::fetch::{Choice, Fetcher, Mode, Repositories};
 use crate::node::Node;
 use crate::node::steps::Planned;
 
-/// Chooses for any number of nodes on one base, and once for those that ask the same.
+/// Chooses packages for the nodes of one base. Nodes that ask for the same packages share one
+/// choice.
 pub struct Chooser<'a> {
     pub fetcher: Fetcher<'a>,
-    /// `None` to go by the lock file alone, and install nothing.
+    /// With `None`, only the lock file is read, and nothing is installed.
     pub mode: Option<Mode>,
     pub base: &'a dyn ReadFs,
     /// Why nothing can be installed, and the remedy.
@@ -26,8 +27,8 @@ pub struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
-    /// Settles the Outline's packages, and takes out of its lacks what they mend. Returns why it
-    /// could not, where the user named none and so need not be refused.
+    /// Chooses the Outline's packages, and removes the lacks that they fix. If nothing can be
+    /// installed and the user named no package, it returns the reason instead of an error.
     pub fn choose(
         &mut self,
         Planned { node, outline, .. }: &mut Planned,
@@ -40,18 +41,21 @@ impl Chooser<'_> {
         };
         let settings = &node.spec.os_packages;
         // An upgrade must be told of the versions to keep.
-        let is_open =
+        let is_wanted =
             |name: &&String| !facts.installed.has(name) || (settings.upgrade && name.contains('='));
-        let mut install = BTreeSet::from_iter(names.iter().filter(is_open).cloned());
+        let mut install: BTreeSet<_> = names.iter().filter(is_wanted).cloned().collect();
         let is_asked_for = !install.is_empty() || settings.upgrade;
-        let mends = |lack: &Lack| {
-            settings.required && lack.package().is_some_and(|it| !facts.installed.has(it))
+        let is_fixed = |lack: &Lack| {
+            settings.required
+                && lack
+                    .package()
+                    .is_some_and(|package| !facts.installed.has(package))
         };
         install.extend(
             outline
                 .lacks
                 .iter()
-                .filter(|it| mends(it))
+                .filter(|lack| is_fixed(lack))
                 .filter_map(Lack::package)
                 .cloned(),
         );
@@ -61,7 +65,7 @@ impl Chooser<'_> {
         }
         match self.choice(node, facts, install)? {
             Choice::Made(set) => {
-                outline.lacks.retain(|it| !mends(it));
+                outline.lacks.retain(|lack| !is_fixed(lack));
                 let step = *step;
                 note_locked(outline, &set);
                 outline.packages = match self.mode {
@@ -78,7 +82,8 @@ impl Chooser<'_> {
     }
 
     fn choice(&mut self, node: &Node, facts: &Facts, install: BTreeSet<String>) -> Result<Choice> {
-        let (installed, settings) = (&facts.installed, &node.spec.os_packages);
+        let installed = &facts.installed;
+        let settings = &node.spec.os_packages;
         let obstacle = if node.os_family == OsFamily::Other {
             Some(
                 "nodebake chooses packages only for the Debian and Red Hat families; name their files in `packages`",
@@ -189,22 +194,24 @@ pub fn judge_lacks(planned: &mut Planned, why: Option<String>) -> Result<()> {
         return Ok(());
     }
     let why = why.map(|why| format!(", and {why}")).unwrap_or_default();
-    let list = String::from_iter(outline.lacks.iter().map(|lack| format!("\n  {lack}")));
+    let list: String = outline
+        .lacks
+        .iter()
+        .map(|lack| format!("\n  {lack}"))
+        .collect();
     let spec = node.spec;
-    let is_own_affair = outline.packages == Packages::LeftOut
+    let is_left_to_user = outline.packages == Packages::LeftOut
         || !spec.os_packages.required
         || spec.containerd.install == Some(false)
         || !spec.run.is_empty();
-    if !is_own_affair && outline.lacks.iter().any(|it| it.is_vital) {
+    if !is_left_to_user && outline.lacks.iter().any(|lack| lack.is_vital) {
         refuse!(
             "{} cannot start, as its base lacks what follows{why}. If that comes another way, set osPackages.required to false:{list}",
             node.name
         );
     }
-    let (cause, remedy) = (
-        format!("the base lacks what follows{why}"),
-        format!("install it:{list}"),
-    );
+    let cause = format!("the base lacks what follows{why}");
+    let remedy = format!("install it:{list}");
     warnings.push(node.warning(&["osPackages"], cause, remedy));
     Ok(())
 }

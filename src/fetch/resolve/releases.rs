@@ -1,4 +1,4 @@
-//! Where the makers publish their releases.
+//! The URLs of upstream releases.
 
 use nodebake_core::platform::OsFamily;
 
@@ -20,7 +20,9 @@ fn mirror<'a>(maker: Maker, node: &Node<'a>) -> &'a Option<Url> {
 
 /// The file of the maker's release that is, or holds, `program`.
 pub fn download(maker: Maker, node: &Node, program: &str) -> Download {
-    let (version, os, arch) = (maker.version(node), node.spec.os, node.arch);
+    let version = maker.version(node);
+    let os = node.spec.os;
+    let arch = node.arch;
     let file = match maker {
         Maker::Kubernetes => format!("bin/{os}/{arch}/{program}"),
         Maker::Containerd if needs_static_containerd(node) => {
@@ -54,9 +56,12 @@ fn needs_static_containerd(node: &Node) -> bool {
     let is_recent = node
         .containerd_version()
         .is_some_and(|version| version.triple() >= (1, 7, 0));
-    let glibc = node.base.known().and_then(|it| it.installed.find("libc6"));
-    let glibc = glibc.and_then(|it| Version::in_package(&it.version));
-    let has_glibc =
-        node.os_family == OsFamily::Debian && glibc.is_none_or(|it| it.triple() >= (2, 35, 0));
+    let glibc = node
+        .base
+        .known()
+        .and_then(|facts| facts.installed.find("libc6"));
+    let glibc = glibc.and_then(|package| Version::in_package(&package.version));
+    let has_glibc = node.os_family == OsFamily::Debian
+        && glibc.is_none_or(|version| version.triple() >= (2, 35, 0));
     node.is_linux() && is_recent && !has_glibc
 }

@@ -15,20 +15,20 @@ use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::ReadFs;
 
 use super::SKIP;
-use super::beneath::{self, Beneath};
+use super::base_files::{self, BaseFiles};
 use crate::node::steps::Planned;
 use crate::node::{Maker, Node};
 
 #[derive(Default)]
 pub struct Resolved<'a> {
     pub nodes: Vec<Node<'a>>,
-    /// One for each node.
+    /// The Plan of each node.
     pub plans: Vec<Plan>,
-    /// One for each node too. Its Plan writes it.
+    /// The record of each node, which its Plan writes.
     pub records: Vec<Record>,
-    /// Takes an earlier bake out of the base.
+    /// The Plan that takes an earlier bake out of the base.
     pub undo: Option<Plan>,
-    /// Of every host file that is no secret.
+    /// The digest of every host file that is not a secret.
     pub digests: Digests,
 }
 
@@ -62,8 +62,8 @@ impl Resolved<'_> {
     }
 }
 
-/// Fails if anything but the record is still unresolved. What the steps that are left out put in
-/// the `base` in an earlier bake stays.
+/// Turns each Outline into a Plan and its record, and fails if any other reference is unresolved.
+/// If a step is left out, what it put in the `base` in an earlier bake stays.
 pub fn seal<'a>(
     planned: Vec<Planned<'a>>,
     base: Option<&dyn ReadFs>,
@@ -71,63 +71,49 @@ pub fn seal<'a>(
     report: &dyn Reporter,
 ) -> Result<Resolved<'a>> {
     let cancellation = report.cancellation();
-    for Planned { node, outline, .. } in &planned {
-        for file in &outline.unresolved {
-            match &file.reference {
-                Reference::Record => {}
-                Reference::Program(name) => {
-                    let message = format!(
-                        "node {} needs `{name}`, which nodebake cannot download; name a folder that holds it, or {SKIP}",
-                        node.name
-                    );
-                    return Err(node.cluster.spec.fault(&["artifacts", "binaries"], message));
-                }
-                other => bail!("{} still needs {other}", file.path),
-            }
-        }
-    }
-    let actions = planned.iter().flat_map(|it| it.outline.plan.actions());
+    planned.iter().try_for_each(check_resolved)?;
+    let actions = planned
+        .iter()
+        .flat_map(|planned| planned.outline.plan.actions());
     let files = actions
-        .filter(|it| !it.is_secret())
+        .filter(|action| !action.is_secret())
         .flat_map(Action::host_files);
     let digests = Digests::measure(files, cache, cancellation)?;
-    let base = base.zip(planned.first().and_then(|it| it.node.base.known()));
+    let base = base.zip(planned.first().and_then(|first| first.node.base.known()));
     let earlier = base.and_then(|(_, facts)| facts.record.as_ref());
     let unbaked = base
         .map(|(fs, facts)| earlier::unbaked(fs, earlier, facts.os))
         .transpose()?;
-    let beneath = unbaked
+    let base_files = unbaked
         .as_ref()
         .zip(base)
-        .map(|(fs, (_, facts))| Beneath { fs, facts });
+        .map(|(fs, (_, facts))| BaseFiles { fs, facts });
     let coverage = planned
         .first()
         .map(|first| first.outline.coverage.clone())
         .unwrap_or_default();
-    let going = earlier.map(|record| record.of_steps(|step| coverage.covers(step)));
+    let superseded = earlier.map(|record| record.of_steps(|step| coverage.covers(step)));
 
     let mut resolved = Resolved::default();
     for Planned { node, outline, .. } in planned {
         cancellation.check()?;
         let made = &BTreeSet::new();
-        let contents = Contents::of_outline(
-            &outline,
-            beneath.as_ref().map(|beneath| Base {
-                fs: beneath.fs,
-                made,
-            }),
-        )?;
+        let below = base_files.as_ref().map(|files| Base { fs: files.fs, made });
+        let contents = Contents::of_outline(&outline, below)?;
         let mut record = contents.record(&outline, &|file| digests.of_file(file))?;
         record.versions = versions(&node, &outline);
-        let copies = match &beneath {
-            Some(beneath) => beneath.note(&mut record, &outline, &contents)?,
+        let copies = match &base_files {
+            Some(base_files) => base_files.note_replaced(&mut record, &outline, &contents)?,
             None => Vec::new(),
         };
         let replaces = replaced_files(&outline, &contents, &record);
-        if let Some((earlier, going)) = earlier.zip(going.as_ref()).filter(|_| !node.is_running) {
-            beneath::check_restorable(going, &outline, &contents)?;
-            beneath::tell_what_stays(going, &record, report);
-            record = less_cleaned(earlier, &outline.plan)?.amended_by(record);
+        if let Some((earlier, superseded)) = earlier
+            .zip(superseded.as_ref())
+            .filter(|_| !node.is_running)
+        {
+            base_files::check_restorable(superseded, &outline, &contents)?;
+            base_files::report_what_stays(superseded, &record, report);
+            record = without_cleaned(earlier, &outline.plan)?.amended_by(record);
         }
         let plan = with_record(outline, &record, copies, node.takes_updates())?;
         resolved.plans.push(Plan { replaces, ..plan });
@@ -135,15 +121,33 @@ pub fn seal<'a>(
         resolved.nodes.push(node);
     }
     // The same bake again writes the same paths, and so changes nothing.
-    let is_news = resolved
+    let has_changed = resolved
         .records
         .iter()
         .any(|record| Some(record) != earlier);
-    if let (Some((fs, facts)), Some(going), true) = (base, going, is_news) {
-        resolved.undo = Some(earlier::undo(fs, &going, facts.os)?);
+    if let (Some((fs, facts)), Some(superseded), true) = (base, superseded, has_changed) {
+        resolved.undo = Some(earlier::undo(fs, &superseded, facts.os)?);
     }
     resolved.digests = digests;
     Ok(resolved)
+}
+
+/// Fails if the node still has a reference other than the record, which [`seal`] itself writes.
+fn check_resolved(Planned { node, outline, .. }: &Planned) -> Result<()> {
+    for file in &outline.unresolved {
+        match &file.reference {
+            Reference::Record => {}
+            Reference::Program(name) => {
+                let message = format!(
+                    "node {} needs `{name}`, which nodebake cannot download; name a folder that holds it, or {SKIP}",
+                    node.name
+                );
+                return Err(node.cluster.spec.fault(&["artifacts", "binaries"], message));
+            }
+            other => bail!("{} still needs {other}", file.path),
+        }
+    }
+    Ok(())
 }
 
 /// The paths at which the Plan replaces a regular file of the base.
@@ -164,7 +168,7 @@ fn replaced_files(outline: &Outline, contents: &Contents, record: &Record) -> BT
 }
 
 /// The `earlier` record, without the files that `plan` cleans away whichever step wrote them.
-fn less_cleaned(earlier: &Record, plan: &Plan) -> Result<Record> {
+fn without_cleaned(earlier: &Record, plan: &Plan) -> Result<Record> {
     let mut cleaned = BTreeSet::new();
     for action in plan
         .actions()
@@ -210,8 +214,8 @@ fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
     let programs = outline
         .plan
         .actions()
-        .filter(|it| it.file_kind() == Some(FileKind::Program));
-    let makers = programs.filter_map(|it| Maker::of(it.path()?.names().next_back()?));
+        .filter(|action| action.file_kind() == Some(FileKind::Program));
+    let makers = programs.filter_map(|action| Maker::of(action.path()?.names().next_back()?));
     let known = makers.chain([Maker::Kubernetes]).filter_map(|maker| {
         let version = match maker {
             Maker::Containerd => node.containerd_version()?.bare().to_owned(),

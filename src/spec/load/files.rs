@@ -20,7 +20,7 @@ const PATHS: [&str; 24] = [
     "containerd.configFile", "files.*.source", "osPackages.repositories.*.file", "osPackages.repositories.*.key",
     "packages", "run.*.source", "trustedCas", "cluster.addons.*",
 ];
-/// These may name something remote instead.
+/// These settings name a file of this machine if there is one, and otherwise something remote.
 const PATHS_IF_THERE: [&str; 3] = [
     "cluster.addons.*.chart",
     "cluster.networkChart.chart",
@@ -29,7 +29,8 @@ const PATHS_IF_THERE: [&str; 3] = [
 
 pub struct SpecFiles {
     pub tree: Tree,
-    /// The state and the lock file lie beside this one, and every path in the tree is relative to it.
+    /// The state and the lock file lie beside this file, and every path in the tree is relative to
+    /// it.
     pub main: PathBuf,
     pub is_layered: bool,
 }
@@ -39,9 +40,11 @@ struct Layer {
     tree: Tree,
 }
 
-/// The main file is the last that names the cluster, or else the first. `None` if there are no files.
+/// Merges the files, or returns `None` if there are none. The main file is the last that names the
+/// cluster, or else the first.
 pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>> {
-    let (mut layers, mut main) = (Vec::new(), files.first());
+    let mut layers = Vec::new();
+    let mut main = files.first();
     for file in files {
         let below = layers.len();
         gather(file, &mut Vec::new(), &mut layers)?;
@@ -49,7 +52,7 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
             && layers
                 .iter()
                 .skip(below)
-                .any(|it| it.tree.at(&["cluster", "name"]).is_some())
+                .any(|layer| layer.tree.at(&["cluster", "name"]).is_some())
         {
             main = Some(file);
         }
@@ -57,20 +60,21 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
     let (Some(main), Some(top)) = (main, layers.last()) else {
         return Ok(None);
     };
-    let (mut merged, is_layered) = (Tree::empty_map(&top.tree.origin), layers.len() > 1);
+    let mut merged = Tree::empty_map(&top.tree.origin);
+    let is_layered = layers.len() > 1;
     for Layer { file, mut tree } in layers {
-        if let Some(prefix) = way(parent(main), parent(&file)) {
+        if let Some(prefix) = relative_path(parent(main), parent(&file)) {
             rebase(&mut tree, &prefix, parent(&file));
         }
         // A bare `name:` deletes a lower layer's node, and is otherwise a node with no settings.
         let below = merged.get("nodes");
         tree.walk(&mut Vec::new(), &mut |keys, node| {
             if let ([_, name], Kind::Null) = (keys, &node.kind)
-                && below.and_then(|it| it.get(name)).is_none()
+                && below.and_then(|nodes| nodes.get(name)).is_none()
             {
                 *node = Tree::empty_map(&node.origin);
             }
-            keys.len() < 2 && keys.iter().all(|it| it == "nodes")
+            keys.len() < 2 && keys.iter().all(|key| key == "nodes")
         });
         merged.merge(tree);
     }
@@ -91,44 +95,44 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
 /// Adds the layers below `file`, and then itself. `above` has the files that led here.
 fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Result<()> {
     let mut tree = document::read(file)?;
-    // First, as another version's keys would only give misleading errors.
+    // The version is checked first, as another version's keys would only give misleading errors.
     tree.get("apiVersion")
-        .map(|it| it.typed::<ApiVersion>(&["apiVersion"]))
+        .map(|version| version.typed::<ApiVersion>(&["apiVersion"]))
         .transpose()?;
     tree.origin.check_limit(
         layers.len() + above.len() + 1,
         MAX_FILES,
         "the spec has more files",
     )?;
-    let extends = tree.get("extends").filter(|it| it.kind != Kind::Null);
-    let parents: Option<OneOrMore<PathBuf>> =
-        extends.map(|it| it.typed(&["extends"])).transpose()?;
+    let extends = tree
+        .get("extends")
+        .filter(|extends| extends.kind != Kind::Null);
+    let parents: Option<OneOrMore<PathBuf>> = extends
+        .map(|extends| extends.typed(&["extends"]))
+        .transpose()?;
     above.push(file.to_owned());
-    for (index, name) in parents.iter().flat_map(|it| it.iter()).enumerate() {
-        let (origin, path) = (
-            tree.locate(&["extends", &index.to_string()]),
-            file.with_file_name("").join(name),
-        );
+    for (index, name) in parents.iter().flat_map(|names| names.iter()).enumerate() {
+        let origin = tree.locate(&["extends", &index.to_string()]);
+        let path = file.with_file_name("").join(name);
         let real = path.canonicalize().map_err(|error| {
             bad_input!("{origin}: extends: cannot read {}: {error}; correct the path, which is relative to this file", path.display())
         })?;
-        let is_it = |other: &PathBuf| other.canonicalize().is_ok_and(|it| it == real);
-        if let Some(start) = above.iter().position(is_it) {
-            let circle = Vec::from_iter(
-                above
-                    .iter()
-                    .skip(start)
-                    .chain([&path])
-                    .map(|it| it.display().to_string()),
-            );
+        let is_same_file = |other: &PathBuf| other.canonicalize().is_ok_and(|other| other == real);
+        if let Some(start) = above.iter().position(is_same_file) {
+            let circle: Vec<_> = above
+                .iter()
+                .skip(start)
+                .chain([&path])
+                .map(|step| step.display().to_string())
+                .collect();
             refuse!(
                 "{origin}: extends: these go in a circle: {}; take one out",
                 circle.join(" -> ")
             );
         }
         // A second copy would undo what the files between the two have changed.
-        if !layers.iter().any(|it| is_it(&it.file)) {
-            let short = way(Path::new("."), parent(&path))
+        if !layers.iter().any(|layer| is_same_file(&layer.file)) {
+            let short = relative_path(Path::new("."), parent(&path))
                 .unwrap_or_default()
                 .join(path.file_name().unwrap_or_default());
             gather(
@@ -147,28 +151,28 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
     Ok(())
 }
 
-/// From one folder to another, if they differ.
-fn way(from: &Path, to: &Path) -> Option<PathBuf> {
-    let way = pathdiff::diff_paths(to.canonicalize().ok()?, from.canonicalize().ok()?)?;
-    (way != Path::new("")).then_some(way)
+/// Returns the path from one folder to another, if they differ.
+fn relative_path(from: &Path, to: &Path) -> Option<PathBuf> {
+    let path = pathdiff::diff_paths(to.canonicalize().ok()?, from.canonicalize().ok()?)?;
+    (path != Path::new("")).then_some(path)
 }
 
 /// Puts `prefix` before each relative path in a file of the folder `dir`.
 fn rebase(tree: &mut Tree, prefix: &Path, dir: &Path) {
     tree.walk(&mut Vec::new(), &mut |keys, value| {
-        let Some(text) = value.text().filter(|it| !it.contains("://")) else {
-            return keys.last().is_none_or(|it| it != "literal");
+        let Some(text) = value.text().filter(|text| !text.contains("://")) else {
+            return keys.last().is_none_or(|key| key != "literal");
         };
         let own = within_node(keys);
-        let is_item = own.last().is_some_and(|it| it.parse::<usize>().is_ok());
-        let is = |pattern: &&str| {
+        let is_item = own.last().is_some_and(|key| key.parse::<usize>().is_ok());
+        let is_at = |pattern: &&str| {
             let length = pattern.split('.').count();
             starts_as(own, pattern) && (own.len() == length || (is_item && own.len() == length + 1))
         };
-        let is_secret = keys.last().is_some_and(|it| it == "fromFile");
+        let is_secret = keys.last().is_some_and(|key| key == "fromFile");
         if is_secret
-            || PATHS.iter().any(is)
-            || (PATHS_IF_THERE.iter().any(is) && dir.join(text).exists())
+            || PATHS.iter().any(is_at)
+            || (PATHS_IF_THERE.iter().any(is_at) && dir.join(text).exists())
         {
             *value = Tree::from_value(prefix.join(text).to_string_lossy().into(), &value.origin);
         }
@@ -182,16 +186,21 @@ mod tests {
     fn every_key_that_holds_a_path_is_in_the_table() {
         let field = regex::Regex::new(r"(?m)^ {8}(\w+): .*(PathBuf|PemSource)").unwrap();
         let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/spec")).unwrap();
-        let text =
-            String::from_iter(files.map(|it| std::fs::read_to_string(it.unwrap().path()).unwrap()));
-        let mut keys = Vec::from_iter(field.captures_iter(&text).map(|it| it[1].replace('_', "")));
-        keys.retain(|it| it != "extends" && it != "fromfile");
-        let mut listed = Vec::from_iter(
-            super::PATHS
-                .iter()
-                .map(|it| it.rsplit('.').next().unwrap().to_lowercase()),
-        );
-        listed.retain(|it| it != "*");
+        let paths = files.map(|entry| entry.unwrap().path());
+        let text: String = paths
+            .filter(|path| path.is_file())
+            .map(|path| std::fs::read_to_string(path).unwrap())
+            .collect();
+        let mut keys: Vec<_> = field
+            .captures_iter(&text)
+            .map(|found| found[1].replace('_', ""))
+            .collect();
+        keys.retain(|key| key != "extends" && key != "fromfile");
+        let mut listed: Vec<_> = super::PATHS
+            .iter()
+            .map(|pattern| pattern.rsplit('.').next().unwrap().to_lowercase())
+            .collect();
+        listed.retain(|key| key != "*");
         keys.sort();
         listed.sort();
         assert_eq!(keys, listed);

@@ -14,11 +14,11 @@ use crate::spec::within_node;
 /// What a command does about the secrets that a spec refers to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Secrets {
-    /// It writes nodes.
+    /// The command writes nodes, and so reads the secrets.
     Read,
-    /// It looks at nodes, and does so without any secret, key or state.
+    /// The command only inspects nodes, and needs no secret, key or state.
     Spared,
-    /// It needs only the spec, or the state and the CA.
+    /// The command needs only the spec, or the state and the CA.
     Named,
 }
 
@@ -35,7 +35,7 @@ const PLACES: [(&str, &str); 10] = [
     ("cluster.addons.*.values.*", "{}"),
     ("cluster.networkChart.values.*", "{}"),
 ];
-/// These keep their references, as they are read when they are needed.
+/// These private keys keep their references, as they are read only when they are needed.
 const KEYS: [&str; 2] = ["pki.ca.key", "cluster.etcd.external.key"];
 
 struct Finder<'a> {
@@ -182,7 +182,7 @@ impl Finder<'_> {
         Ok(bytes)
     }
 
-    /// For an item of `files`. Its content is secret if its mode keeps others from reading it.
+    /// Visits an item of `files`. Its content is secret if its mode keeps others from reading it.
     fn visit_file(&self, file: &mut Tree, place: &dyn Fn() -> String) {
         let mode = file.get("mode").and_then(Tree::text);
         let mode = mode.and_then(|text| text.parse::<Mode>().ok());
@@ -253,9 +253,10 @@ fn check_near_miss(keys: &[String], value: &Tree, place: &dyn Fn() -> String) ->
         let letters = key.to_lowercase().replace(['-', '_'], "");
         let is_near = |name: &&str| strsim::damerau_levenshtein(&letters, &name.to_lowercase()) < 2;
         if let Some(name) = nearest_names(key, FROM).into_iter().find(is_near) {
-            let remedy = match key == name {
-                true => "remove the other keys beside it.".to_owned(),
-                false => format!("did you mean `{name}`?"),
+            let remedy = if key == name {
+                "remove the other keys beside it.".to_owned()
+            } else {
+                format!("did you mean `{name}`?")
             };
             refuse!(
                 "{}: `{key}` would be baked as it is, and not as a secret; {remedy} To keep this map, put it inside {{literal: …}}",

@@ -56,7 +56,7 @@ const SECTIONS: &[(&str, &str, &[Row])] = &[
         ("kube_oidc_url", "cluster.oidc.issuer", Text),
         ("kube_oidc_client_id", "cluster.oidc.clientId", Text),
         ("kube_oidc_username_claim", "cluster.oidc.usernameClaim", Text),
-        ("kube_oidc_username_prefix", "cluster.oidc.usernamePrefix", Custom(|name, tree| Ok(Some(text(name, tree)?).filter(|it| it != "-").unwrap_or_default().into()))),
+        ("kube_oidc_username_prefix", "cluster.oidc.usernamePrefix", Custom(|name, tree| Ok(Some(text(name, tree)?).filter(|prefix| prefix != "-").unwrap_or_default().into()))),
         ("kube_oidc_groups_claim", "cluster.oidc.groupsClaim", Text),
         ("kube_oidc_groups_prefix", "cluster.oidc.groupsPrefix", Text),
     ]),
@@ -99,6 +99,19 @@ pub fn cluster(scope: &Scope, settings: &mut Settings) -> Result<()> {
             settings.extend(scope.settings(rows)?);
         }
     }
+    check_encryption(scope)?;
+    audit_path(scope, settings)?;
+    let name = "kubelet_rotate_server_certificates";
+    if let Some(from) = scope.switched_on(name)? {
+        settings.push((
+            "cluster.kubeletServing",
+            Setting::new(name, "verified", &from),
+        ));
+    }
+    admission(scope, settings)
+}
+
+fn check_encryption(scope: &Scope) -> Result<()> {
     if scope.is_on("kube_encrypt_secret_data")? {
         for (name, only) in [
             ("kube_encryption_algorithm", "secretbox"),
@@ -114,14 +127,16 @@ pub fn cluster(scope: &Scope, settings: &mut Settings) -> Result<()> {
             }
         }
     }
-    // kubespray's path is the pod's, in a folder that it mounts from this one.
+    Ok(())
+}
+
+/// kubespray's `audit_log_path` is the pod's path, in a folder that is mounted from `audit_log_hostpath`.
+fn audit_path(scope: &Scope, settings: &mut Settings) -> Result<()> {
     if scope.is_on("kubernetes_audit")?
         && let Some(from) = scope.first_stated(&["audit_log_path", "audit_log_hostpath"])?
     {
-        let (folder, file) = (
-            scope.text_or_default("audit_log_hostpath")?,
-            scope.text_or_default("audit_log_path")?,
-        );
+        let folder = scope.text_or_default("audit_log_hostpath")?;
+        let file = scope.text_or_default("audit_log_path")?;
         if let Some((_, name)) = file.rsplit_once('/') {
             settings.push((
                 "cluster.audit.path",
@@ -129,18 +144,16 @@ pub fn cluster(scope: &Scope, settings: &mut Settings) -> Result<()> {
             ));
         }
     }
-    if let Some(from) = scope.switched_on("kubelet_rotate_server_certificates")? {
-        settings.push((
-            "cluster.kubeletServing",
-            Setting::new("kubelet_rotate_server_certificates", "verified", &from),
-        ));
-    }
+    Ok(())
+}
+
+fn admission(scope: &Scope, settings: &mut Settings) -> Result<()> {
     let plugins = scope.stated("kube_apiserver_enable_admission_plugins")?;
     let plugins = plugins
-        .map(|it| list("kube_apiserver_enable_admission_plugins", &it))
+        .map(|stated| list("kube_apiserver_enable_admission_plugins", &stated))
         .transpose()?;
     for (plugin, row) in ADMISSION {
-        if plugins.iter().flatten().any(|it| it == plugin) {
+        if plugins.iter().flatten().any(|enabled| enabled == plugin) {
             settings.extend(scope.settings(&[row])?);
         }
     }
@@ -176,14 +189,14 @@ fn limits(name: &str, tree: &Tree) -> Result<Value> {
     limits.values().map(limit).collect()
 }
 
-/// For the kubelet, systemd's own firewall.
+/// Limits whom the kubelet may talk to, with systemd's own firewall.
 pub fn kubelet_unit(scope: &Scope, node: &mut Tree) -> Result<()> {
     let Some(from) = scope.switched_on("kubelet_systemd_hardening")? else {
         return Ok(());
     };
     let Some((addresses, _)) = scope
         .text("kubelet_secure_addresses")?
-        .filter(|it| !it.0.contains('\n'))
+        .filter(|(addresses, _)| !addresses.contains('\n'))
     else {
         refuse!(
             "{}: kubelet_systemd_hardening: list whom the kubelet may talk to in kubelet_secure_addresses, on one line: localhost, the pod subnet and the control plane",
@@ -200,7 +213,7 @@ pub fn kubelet_unit(scope: &Scope, node: &mut Tree) -> Result<()> {
     Ok(())
 }
 
-/// Each is a kubeconfig, and the flag that names it.
+/// Adds a kubeconfig for each webhook, and the API server's flag that names it.
 pub fn webhooks(scope: &Scope, node: &mut Tree) -> Result<()> {
     for (name, flag) in [
         (

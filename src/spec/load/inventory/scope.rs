@@ -22,7 +22,7 @@ const MAX_HOST_STEPS: u64 = 200_000;
 const MAX_REFERENCES: usize = 16;
 const MAX_TEMPLATE_BYTES: usize = 4096;
 const MAX_VALUE_DEPTH: usize = 32;
-/// As `groups`, with a map of hosts in place of each list.
+/// This variable is like `groups`, with a map of hosts in place of each list.
 const GROUP_SETS: &str = "__group_sets";
 
 #[derive(Debug)]
@@ -31,9 +31,10 @@ pub struct Evaluator {
     env: Environment<'static>,
     defaults: Tree,
     used: Mutex<BTreeSet<String>>,
-    /// Of each group that was asked for. All hosts share the lists.
+    /// The members of each group that a template asked for. All hosts share the lists.
     members: Mutex<BTreeMap<String, Value>>,
-    /// Finds a host being looked for in a group, and what may go on to treat the group as a list.
+    /// This matches `inventory_hostname in groups[…]`, and anything after it that may treat the
+    /// group as a list.
     membership: Regex,
 }
 
@@ -78,7 +79,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct Work {
     limit: u64,
     steps: AtomicU64,
-    /// minijinja's errors cannot carry these two out of a lookup.
+    /// minijinja's errors cannot carry `failure` and `undefined` out of a lookup, so they are kept
+    /// here.
     failure: Mutex<Option<anyhow::Error>>,
     undefined: Mutex<Option<String>>,
 }
@@ -165,8 +167,9 @@ impl Scope {
                     name,
                     origin,
                 )?;
-                let entries =
-                    (map.iter()).map(|(key, item)| Ok((key.clone(), self.evaluate(name, item)?)));
+                let entries = map
+                    .iter()
+                    .map(|(key, item)| Ok((key.clone(), self.evaluate(name, item)?)));
                 Kind::Map(entries.collect::<Result<_>>()?)
             }
             Kind::Scalar { text, .. } if text.starts_with(VAULT) => refuse!(
@@ -229,7 +232,7 @@ impl Scope {
         // minijinja searches a list from its start, which for every host would take quadratic time.
         let source = self.evaluator.membership.replace_all(
             expression.as_deref().unwrap_or(template),
-            |found: &Captures| match found.get(3).map_or("", |it| it.as_str()) {
+            |found: &Captures| match found.get(3).map_or("", |rest| rest.as_str()) {
                 after if after.is_empty() || after.ends_with("default") => {
                     format!("{}{GROUP_SETS}{}{after}", &found[1], &found[2])
                 }
@@ -305,9 +308,18 @@ impl Scope {
                 let names = groups.iter().filter(|group| &***group != ALL);
                 names.cloned().collect::<Vec<_>>().into()
             }
-            "groups" => Value::from_object(ByName(self.clone(), Self::members)),
-            GROUP_SETS => Value::from_object(ByName(self.clone(), Self::member_set)),
-            "hostvars" => Value::from_object(ByName(self.clone(), Self::variables_of)),
+            "groups" => Value::from_object(ByName {
+                scope: self.clone(),
+                look_up: Self::members,
+            }),
+            GROUP_SETS => Value::from_object(ByName {
+                scope: self.clone(),
+                look_up: Self::member_set,
+            }),
+            "hostvars" => Value::from_object(ByName {
+                scope: self.clone(),
+                look_up: Self::variables_of,
+            }),
             _ => return None,
         })
     }
@@ -326,10 +338,10 @@ impl Scope {
 
     fn member_set(&self, group: &str) -> Option<Value> {
         self.evaluator.inventory.groups.get(group)?;
-        Some(Value::from_object(MemberSet(
-            self.evaluator.clone(),
-            group.to_owned(),
-        )))
+        Some(Value::from_object(MemberSet {
+            evaluator: self.evaluator.clone(),
+            group: group.to_owned(),
+        }))
     }
 
     fn variables_of(&self, host: &str) -> Option<Value> {
@@ -372,11 +384,14 @@ impl Object for Scope {
 
 /// A map whose values are worked out only when a template names one.
 #[derive(Debug)]
-struct ByName(Scope, fn(&Scope, &str) -> Option<Value>);
+struct ByName {
+    scope: Scope,
+    look_up: fn(&Scope, &str) -> Option<Value>,
+}
 
 impl Object for ByName {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.1(&self.0, key.as_str()?)
+        (self.look_up)(&self.scope, key.as_str()?)
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
@@ -384,13 +399,17 @@ impl Object for ByName {
     }
 }
 
+/// A group's hosts as a map, in which a template finds a host without a search.
 #[derive(Debug)]
-struct MemberSet(Arc<Evaluator>, String);
+struct MemberSet {
+    evaluator: Arc<Evaluator>,
+    group: String,
+}
 
 impl Object for MemberSet {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let host = self.0.inventory.hosts.get(key.as_str()?)?;
-        host.groups.contains(&*self.1).then(|| true.into())
+        let host = self.evaluator.inventory.hosts.get(key.as_str()?)?;
+        host.groups.contains(&*self.group).then(|| true.into())
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {

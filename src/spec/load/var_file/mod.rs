@@ -172,15 +172,17 @@ impl Expansion<'_> {
         (self.files.environment)(name).unwrap_or_default()
     }
 
-    /// Called before text of this size is made. Even empty text costs something.
+    /// Counts text of this size against the limit, before the text is made. Even empty text costs
+    /// something.
     fn reserve(&self, bytes: usize) -> Result<()> {
         let total = (self.files.expanded_bytes.get().saturating_add(bytes)).saturating_add(64);
         self.files.expanded_bytes.set(total);
-        match total > MAX_EXPANSION_MIB << 20 {
-            true => Err(self.fault(&format!(
+        if total > MAX_EXPANSION_MIB << 20 {
+            Err(self.fault(&format!(
                 "templates expand to more than the limit of {MAX_EXPANSION_MIB} MiB"
-            ))),
-            false => Ok(()),
+            )))
+        } else {
+            Ok(())
         }
     }
 }

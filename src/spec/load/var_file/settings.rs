@@ -25,24 +25,41 @@ const PLAIN: &[(&str, &str)] = &[
     ("windows_service_manager", "defaults.windows.serviceManager"),
 ];
 
-/// Download servers, and image-builder's default for each, which leaves the spec's mirror alone.
+/// A key that names a download server.
+struct DownloadSource {
+    key: &'static str,
+    /// The dotted path of the setting.
+    path: &'static str,
+    /// image-builder's default, which leaves the spec's mirror alone.
+    default: &'static str,
+}
+
 #[rustfmt::skip]
-const SOURCES: &[(&str, &str, &str)] = &[
-    ("kubernetes_http_source", "artifacts.mirrors.kubernetes", "https://dl.k8s.io/release"),
-    ("kubernetes_cni_http_source", "artifacts.mirrors.cni", "https://github.com/containernetworking/plugins/releases/download"),
+const SOURCES: &[DownloadSource] = &[
+    DownloadSource { key: "kubernetes_http_source", path: "artifacts.mirrors.kubernetes", default: "https://dl.k8s.io/release" },
+    DownloadSource { key: "kubernetes_cni_http_source", path: "artifacts.mirrors.cni", default: "https://github.com/containernetworking/plugins/releases/download" },
 ];
 
-/// Each platform's folder in image-builder, and a key that only its files have.
-const PROVIDERS: &[(&str, &str, &str)] = &[
-    ("kubevirt", "", "kubevirt"),
-    ("aws", "ami", "ami_filter_name"),
-    ("azure", "azure", "image_publisher"),
-    ("gce", "gce", "source_image_family"),
-    ("vsphere", "ova", "vsphere_guest_os_type"),
-    ("openstack", "openstack", "identity_endpoint"),
-    ("proxmox", "proxmox", "unmount_iso"),
-    ("nutanix", "nutanix", "nutanix_cluster_name"),
-    ("metal", "raw", ""),
+/// How to tell which platform the var files are for.
+struct ProviderSigns {
+    provider: &'static str,
+    /// The platform's folder in image-builder.
+    folder: &'static str,
+    /// A key that only this platform's files have.
+    key: &'static str,
+}
+
+#[rustfmt::skip]
+const PROVIDERS: &[ProviderSigns] = &[
+    ProviderSigns { provider: "kubevirt", folder: "", key: "kubevirt" },
+    ProviderSigns { provider: "aws", folder: "ami", key: "ami_filter_name" },
+    ProviderSigns { provider: "azure", folder: "azure", key: "image_publisher" },
+    ProviderSigns { provider: "gce", folder: "gce", key: "source_image_family" },
+    ProviderSigns { provider: "vsphere", folder: "ova", key: "vsphere_guest_os_type" },
+    ProviderSigns { provider: "openstack", folder: "openstack", key: "identity_endpoint" },
+    ProviderSigns { provider: "proxmox", folder: "proxmox", key: "unmount_iso" },
+    ProviderSigns { provider: "nutanix", folder: "nutanix", key: "nutanix_cluster_name" },
+    ProviderSigns { provider: "metal", folder: "raw", key: "" },
 ];
 
 pub fn keys() -> impl Iterator<Item = &'static str> {
@@ -62,7 +79,7 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
         "ubuntu_repo",
         "ubuntu_security_repo",
     ];
-    let sources = SOURCES.iter().map(|(key, ..)| *key);
+    let sources = SOURCES.iter().map(|source| source.key);
     PLAIN
         .iter()
         .map(|(key, _)| *key)
@@ -71,7 +88,7 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
 }
 
 impl VarFiles {
-    /// `alone` is for when no spec or inventory lies below.
+    /// Returns the keys as a layer of the spec. `alone` says that no spec or inventory lies below.
     pub fn layer(&self, alone: bool) -> Result<Tree> {
         self.refuse_roles()?;
         let mut layer = Tree::empty_map(&self.origin);
@@ -93,7 +110,7 @@ impl VarFiles {
         Ok(layer)
     }
 
-    /// For a value that messages and the lock file will show.
+    /// Gets a value that messages and the lock file will show, and so refuses credentials in it.
     fn get_public(&self, key: &str) -> Result<Option<Stated>> {
         let value = self.get(key)?;
         if let Some(Stated { text, origin }) = &value
@@ -120,7 +137,7 @@ impl VarFiles {
         if let Some(Stated { origin, .. }) = self.get("windows_service_manager")? {
             layer.set("defaults.os", "windows", &origin);
         }
-        // Each provider's files have another key for it.
+        // Each provider's files name the distribution with a different key.
         for key in ["os_type", "distribution", "distro_name"] {
             let Some(Stated { text, origin }) = self.get(key)? else {
                 continue;
@@ -149,13 +166,19 @@ impl VarFiles {
     }
 
     fn provider(&self, layer: &mut Tree) -> Result<()> {
-        let target = self.keys.get("build_name").map(|it| &it.origin);
-        let folder = target.and_then(|it| std::path::Path::new(&*it.source).parent()?.file_name());
-        for (provider, own_folder, key) in PROVIDERS {
+        let target = self.keys.get("build_name").map(|tree| &tree.origin);
+        let folder =
+            target.and_then(|origin| std::path::Path::new(&*origin.source).parent()?.file_name());
+        for ProviderSigns {
+            provider,
+            folder: own_folder,
+            key,
+        } in PROVIDERS
+        {
             let is_off = *key == "kubevirt" && !self.is_on(key)?;
             let by_key = self.keys.get(*key).filter(|_| !is_off);
-            let by_folder = target.filter(|_| folder.is_some_and(|it| it == *own_folder));
-            if let Some(origin) = by_key.map(|it| &it.origin).or(by_folder) {
+            let by_folder = target.filter(|_| folder.is_some_and(|name| name == *own_folder));
+            if let Some(origin) = by_key.map(|tree| &tree.origin).or(by_folder) {
                 layer.set("defaults.provider", *provider, origin);
                 break;
             }
@@ -244,11 +267,10 @@ impl VarFiles {
     fn packages(&self, layer: &mut Tree) -> Result<()> {
         // Lists go to Ansible in one string, so people put quotes around them.
         let words = |text: &str| {
-            Vec::from_iter(
-                text.split([' ', ',', '"', '\''])
-                    .filter(|it| !it.is_empty())
-                    .map(String::from),
-            )
+            text.split([' ', ',', '"', '\''])
+                .filter(|word| !word.is_empty())
+                .map(String::from)
+                .collect::<Vec<_>>()
         };
         for (key, list) in [("extra_debs", "debs"), ("extra_rpms", "rpms")] {
             if let Some(Stated { text, origin }) = self.get_public(key)? {
@@ -260,7 +282,7 @@ impl VarFiles {
             }
         }
         if let Some(Stated { text, origin }) = self.get_public("extra_repos")? {
-            // Packer takes them from the working directory.
+            // Packer reads these files relative to the working directory.
             let file = |path| Ok(json!({"file": std::path::absolute(path)?}));
             let files = words(&text)
                 .into_iter()
@@ -286,14 +308,14 @@ impl VarFiles {
         // With plugins from a package, image-builder passes over this version, which it never raises.
         let is_packaged = self
             .get("kubernetes_cni_source_type")?
-            .is_some_and(|it| it.text == "pkg");
+            .is_some_and(|source| source.text == "pkg");
         if let Some(Stated { text, origin }) = self
             .get_public("kubernetes_cni_semver")?
             .filter(|_| !is_packaged)
         {
             layer.set("artifacts.versions.cni", text, &origin);
         }
-        for (key, path, default) in SOURCES {
+        for DownloadSource { key, path, default } in SOURCES {
             if let Some(Stated { text, origin }) = self.get_public(key)?
                 && text.trim_end_matches('/') != *default
             {
@@ -315,7 +337,8 @@ impl VarFiles {
     }
 }
 
-/// `user:password@host`, as against an image's `name@sha256:digest`, or a signed URL.
+/// Whether `address` has `user:password@host` or is a signed URL. An image's `name@sha256:digest`
+/// does not count.
 fn has_credentials(address: &str) -> bool {
     let (_, query) = address.split_once('?').unwrap_or_default();
     let query = query.to_lowercase();
