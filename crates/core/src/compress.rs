@@ -14,13 +14,13 @@ use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
 use crate::sparse::{ZEROS, is_zero};
 
-/// As far back as deflate can refer.
+/// The size of deflate's window, which is as far back as it can refer.
 const DICTIONARY: usize = 32 << 10;
 /// The bytes of input that may be under way, which bounds the memory.
 const MOST_UNDER_WAY: usize = 64 << 20;
-/// Deflate, with no name and no time, from an unknown system.
+/// The gzip header: deflate, with no name and no time, from an unknown system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
-/// The highest whose dictionary is no larger than a block.
+/// The highest level whose dictionary is no larger than a block.
 const XZ_LEVEL: u32 = 3;
 
 /// A thread for each processor, shared by all outputs. Work on it must never wait for other work.
@@ -43,7 +43,7 @@ pub struct Writer<W: Write> {
     /// `None` stands for a block of zeros.
     under_way: VecDeque<Option<Receiver<io::Result<Vec<u8>>>>>,
     most_under_way: usize,
-    /// Such a block, compressed. Most of a disk is like it.
+    /// The compressed form of a block of zeros. It is reused, as most of a disk is zeros.
     zeros: Vec<u8>,
     sum_of_zeros: Crc,
     sum: Crc,
@@ -51,7 +51,7 @@ pub struct Writer<W: Write> {
 
 struct Block {
     codec: Codec,
-    /// Empty for the first block alone.
+    /// The end of the previous block. It is empty only for the first block.
     dictionary: Vec<u8>,
     bytes: Vec<u8>,
 }
@@ -67,7 +67,8 @@ impl Codec {
 
 impl<W: Write> Writer<W> {
     pub fn new(codec: Codec, out: W) -> io::Result<Self> {
-        // Twice the processors, so that none idles while the oldest block is still at work.
+        // There are two blocks for each processor, so that none idles while the writer waits for
+        // the oldest block.
         let blocks = (processors()?.current_num_threads() * 2).min(MOST_UNDER_WAY / codec.block());
         Ok(Self::with_blocks(codec, out, blocks))
     }
@@ -119,7 +120,7 @@ impl<W: Write> Writer<W> {
     fn write_all_but(&mut self, kept: usize) -> io::Result<()> {
         let due = self.under_way.len().saturating_sub(kept);
         for block in self.under_way.drain(..due) {
-            match block.map(|it| it.recv()) {
+            match block.map(|receiver| receiver.recv()) {
                 Some(Ok(compressed)) => self.out.write_all(&compressed?)?,
                 Some(Err(_)) => return Err(io::Error::other("compressing failed")),
                 None => self.out.write_all(&self.zeros)?,
@@ -202,7 +203,8 @@ impl Block {
 
     fn deflate(&self, end: FlushCompress) -> io::Result<Vec<u8>> {
         let mut deflate = Compress::new(Compression::default(), false);
-        // More than deflate ever needs, so that one call does it all.
+        // The buffer is larger than deflate ever needs, so that one call compresses the whole
+        // block.
         let mut out = Vec::with_capacity(self.bytes.len() / 4 * 5 + 1024);
         if self.dictionary.is_empty() {
             out.extend(HEADER);
@@ -214,9 +216,10 @@ impl Block {
             FlushCompress::Finish => status == Status::StreamEnd,
             _ => deflate.total_in() == self.bytes.len() as u64 && out.len() < out.capacity(),
         };
-        match is_whole {
-            true => Ok(out),
-            false => Err(io::Error::other("a block did not fit once compressed")),
+        if is_whole {
+            Ok(out)
+        } else {
+            Err(io::Error::other("a block did not fit once compressed"))
         }
     }
 }
@@ -295,7 +298,8 @@ mod tests {
             let block = codec.block();
             for (holes, data) in [([4 * block, 3 * block], block), ([7, 4 * block + 1], 9)] {
                 let new = || Writer::with_blocks(codec, Vec::new(), 2);
-                let (mut skipping, mut writing) = (new(), new());
+                let mut skipping = new();
+                let mut writing = new();
                 for (hole, data) in holes.into_iter().zip([vec![1; data], Vec::new()]) {
                     skipping.write_zeros(hole as u64).unwrap();
                     writing.write_all(&vec![0; hole]).unwrap();

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-/// Address space, of which only what is used takes memory.
+/// The stack's size. It is address space, of which only the used part takes memory.
 const DEEP_STACK: usize = 256 << 20;
 
-/// For users' templates. Within its limits one can still nest lists or sums thousands deep,
-/// and minijinja compiles and frees those by recursion.
+/// Runs `work` on a large stack. A user's template can nest lists or sums thousands deep, and
+/// minijinja compiles and frees those by recursion.
 pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let builder = std::thread::Builder::new().stack_size(DEEP_STACK);

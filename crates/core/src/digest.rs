@@ -1,4 +1,4 @@
-//! Checksums: parsed, computed, and found in the lists that makers publish.
+//! Checksums: parsed, computed, and found in the lists that upstream projects publish.
 
 use std::fmt;
 use std::fs::File;
@@ -35,9 +35,11 @@ impl Digest {
         Ok((hasher.finish(), size))
     }
 
-    /// Over each entry's path, mode, and content or target, in order of name; and the files' size.
+    /// The digest of each entry's path, mode, and content or target, in order of name; and the
+    /// total size of the files.
     pub fn of_directory(root: &Path, cancellation: &Cancellation) -> Result<(Self, u64)> {
-        let (mut hasher, mut total) = (Hasher::default(), 0);
+        let mut hasher = Hasher::default();
+        let mut total = 0;
         for entry in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {
             let entry = entry?;
             let path = entry.path();
@@ -85,9 +87,9 @@ impl Digest {
         let in_line = |line: &str| {
             let words: Vec<_> = line.split_whitespace().collect();
             let (digest, name) = match words[..] {
-                // As `sha256sum` names its standard input.
+                // `sha256sum` names its standard input `-`.
                 [digest, "-" | "*-"] if list.lines().count() == 1 => (digest, file),
-                // As `openssl dgst` writes it.
+                // `openssl dgst` writes this form.
                 [name, digest] if name.ends_with(")=") => {
                     (digest, name.split_once('(')?.1.strip_suffix(")=")?)
                 }
@@ -112,9 +114,10 @@ impl FromStr for Digest {
             (algorithm, hex.len()),
             ("sha256" | "", 64) | ("sha512" | "", 128)
         );
-        match fits && hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            true => Ok(Self(hex.to_owned())),
-            false => Err(format!("{text:?} is not a SHA-256 or SHA-512 digest")),
+        if fits && hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            Ok(Self(hex.to_owned()))
+        } else {
+            Err(format!("{text:?} is not a SHA-256 or SHA-512 digest"))
         }
     }
 }
@@ -161,8 +164,10 @@ mod tests {
 
     #[test]
     fn each_makers_list_gives_the_named_files_digest() {
-        let (right, wrong) = (Digest::of("right"), Digest::of("wrong"));
-        let (r, w) = (right.hex(), wrong.hex());
+        let right = Digest::of("right");
+        let wrong = Digest::of("wrong");
+        let r = right.hex();
+        let w = wrong.hex();
         for list in [
             r.to_owned(),
             format!("\u{feff}{}\r\n", r.to_uppercase()),

@@ -9,7 +9,7 @@ const MAX_SHOWN: usize = 50;
 #[display("{}", _0.join("\n"))]
 pub struct BadInput(#[error(ignore)] pub Vec<String>);
 
-/// Those of a run that went on after each.
+/// The errors of a run that went on after each failure.
 #[derive(Debug, derive_more::Display, derive_more::Error)]
 #[display("{}", _0.join("\n"))]
 pub struct Failures(#[error(ignore)] pub Vec<String>);
@@ -23,7 +23,7 @@ pub struct Faults {
 }
 
 impl Faults {
-    /// `None` for bad input. Any other error is passed on.
+    /// Notes bad input and returns `None` for it. Any other error is passed on.
     pub fn note<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
             Err(error) if error.is::<BadInput>() => {
@@ -37,17 +37,21 @@ impl Faults {
     pub fn add(&mut self, error: &anyhow::Error) {
         self.has_any = true;
         for message in messages(error) {
-            match self.messages.contains(&message) {
-                false if self.is_full() => self.has_more = true,
-                false => self.messages.push(message),
-                true => {}
+            if self.messages.contains(&message) {
+                continue;
+            }
+            if self.is_full() {
+                self.has_more = true;
+            } else {
+                self.messages.push(message);
             }
         }
     }
 
     /// Every value, or else all of the bad input.
     pub fn gather<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
-        let (mut faults, mut values) = (Self::default(), Vec::new());
+        let mut faults = Self::default();
+        let mut values = Vec::new();
         for result in results {
             values.extend(faults.note(result)?);
         }
@@ -63,9 +67,10 @@ impl Faults {
     }
 
     pub fn check(&self) -> Result<()> {
-        match self.is_empty() {
-            true => Ok(()),
-            false => Err(self.error()),
+        if self.is_empty() {
+            Ok(())
+        } else {
+            Err(self.error())
         }
     }
 
@@ -75,7 +80,7 @@ impl Faults {
     }
 }
 
-/// One for each fault.
+/// The messages of `error`, one for each fault.
 pub fn messages(error: &anyhow::Error) -> Vec<String> {
     match (error.downcast_ref(), error.downcast_ref()) {
         (Some(BadInput(messages)), _) | (_, Some(Failures(messages)))
@@ -105,11 +110,12 @@ macro_rules! refuse {
 
 pub use {bad_input, refuse};
 
-/// One that says the same, and has the same exit status.
+/// An error with the same messages and the same exit status.
 pub fn copy(error: &anyhow::Error) -> anyhow::Error {
-    match error.is::<BadInput>() {
-        true => BadInput(messages(error)).into(),
-        false => Failures(messages(error)).into(),
+    if error.is::<BadInput>() {
+        BadInput(messages(error)).into()
+    } else {
+        Failures(messages(error)).into()
     }
 }
 
@@ -134,8 +140,8 @@ pub fn nearest_names<'a>(
     let word = word.chars().take(256).collect::<String>().to_lowercase();
     let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&word, &name.to_lowercase());
     let alike = candidates.into_iter().map(|name| (likeness(name), name));
-    let mut alike = Vec::from_iter(alike.filter(|(likeness, _)| *likeness >= 0.5));
-    alike.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut alike: Vec<_> = alike.filter(|(likeness, _)| *likeness >= 0.5).collect();
+    alike.sort_by(|(left, _), (right, _)| left.total_cmp(right));
     alike.dedup();
     alike.iter().rev().take(3).map(|(_, name)| *name).collect()
 }

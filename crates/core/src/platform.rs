@@ -71,7 +71,7 @@ keywords! {
 }
 
 impl Arch {
-    /// That of the machine which runs nodebake.
+    /// The architecture of the machine that runs nodebake.
     pub const HOST: Self = if cfg!(target_arch = "aarch64") {
         Self::Arm64
     } else {

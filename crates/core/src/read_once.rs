@@ -15,7 +15,7 @@ impl<K, V> Default for ReadOnce<K, V> {
     }
 }
 
-/// What was read may be a secret.
+/// This shows no value, as what was read may be a secret.
 impl<K, V> fmt::Debug for ReadOnce<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("ReadOnce")

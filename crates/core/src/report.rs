@@ -56,7 +56,7 @@ impl Warning {
     }
 }
 
-/// Those of one run.
+/// The warnings of one run.
 #[derive(Default)]
 pub struct Warnings {
     shown: Mutex<BTreeSet<Warning>>,
@@ -76,7 +76,8 @@ impl Warnings {
         self.are_fatal.store(true, Ordering::SeqCst);
     }
 
-    /// Call this before anything is stored or published.
+    /// Fails under `--strict` if there is a warning. Call this before anything is stored or
+    /// published.
     pub fn check(&self) -> Result<()> {
         match self.lock().len() {
             _ if !self.are_fatal.load(Ordering::SeqCst) => Ok(()),
@@ -87,7 +88,7 @@ impl Warnings {
     }
 }
 
-/// Set by a signal or by Packer. Work polls it and unwinds, so that destructors clean up.
+/// A flag that a signal or Packer sets. Work polls it and unwinds, so that destructors clean up.
 #[derive(Clone, Debug, Default)]
 pub struct Cancellation(Arc<AtomicBool>);
 
@@ -112,7 +113,7 @@ impl Cancellation {
     }
 }
 
-/// Shows nothing, and keeps the warnings and notices.
+/// A reporter that shows nothing, and keeps the warnings and notices.
 #[derive(Default)]
 pub struct Recorder {
     pub messages: Mutex<Vec<String>>,
@@ -122,7 +123,8 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// For a part of `report`'s run whose messages are not wanted, but whose errors may be shown.
+    /// A recorder for a part of `report`'s run whose messages are not wanted, but whose errors may
+    /// be shown.
     pub fn within(report: &dyn Reporter) -> Self {
         Self {
             masks: report.masks().clone(),

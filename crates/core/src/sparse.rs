@@ -23,7 +23,9 @@ pub fn pieces(range: Range<u64>, most: usize) -> impl Iterator<Item = (u64, usiz
 }
 
 pub fn is_zero(bytes: &[u8]) -> bool {
-    bytes.chunks(ZEROS.len()).all(|it| ZEROS.starts_with(it))
+    bytes
+        .chunks(ZEROS.len())
+        .all(|chunk| ZEROS.starts_with(chunk))
 }
 
 /// Fills `buffer`, with zeros where it reaches past the end of the file.
@@ -126,7 +128,8 @@ mod tests {
     fn a_file_streams_whole_wherever_its_holes_are() {
         const SIZE: usize = 3 * PIECE + 5;
         for written in [&[][..], &[0], &[PIECE + 1], &[7, SIZE - 4]] {
-            let (file, mut expected) = (tempfile::tempfile().unwrap(), vec![0; SIZE]);
+            let file = tempfile::tempfile().unwrap();
+            let mut expected = vec![0; SIZE];
             file.set_len(SIZE as u64).unwrap();
             for &offset in written {
                 file.write_all_at(b"data", offset as u64).unwrap();

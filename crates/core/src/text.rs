@@ -19,7 +19,7 @@ pub fn read_up_to(path: &Path, max_mib: u64) -> Result<String> {
     decode(&bytes_up_to(path, max_mib)?, &path.display().to_string())
 }
 
-/// For a file that may be text or not.
+/// The bytes of a file that may be text or not.
 pub fn bytes(path: &Path) -> Result<Vec<u8>> {
     bytes_up_to(path, MAX_MIB)
 }

@@ -5,7 +5,8 @@ use std::io::{self, Read, Seek, SeekFrom};
 
 const MAX_HEADERS_MIB: u64 = 1;
 
-/// Shared by a reader and by the archive's entries: how far to read before the next entry is due.
+/// The position at which the current member ends. The reader and the archive's entries share it, so
+/// that the reader can bound the headers that follow.
 #[derive(Default)]
 pub struct Meter {
     end: Cell<u64>,
@@ -18,7 +19,7 @@ pub struct Metered<'a, R> {
 }
 
 impl Meter {
-    /// `inner` must be at the start of the archive.
+    /// Wraps a reader, which must be at the start of the archive.
     pub fn on<R>(&self, inner: R) -> Metered<'_, R> {
         Metered {
             inner,
@@ -34,9 +35,10 @@ impl Meter {
         entries.inspect(|entry| {
             if let Ok(entry) = entry {
                 // A sparse member is larger than what is stored of it.
-                let stored = match entry.header().entry_type().is_gnu_sparse() {
-                    true => entry.header().entry_size().unwrap_or(0),
-                    false => entry.size(),
+                let stored = if entry.header().entry_type().is_gnu_sparse() {
+                    entry.header().entry_size().unwrap_or(0)
+                } else {
+                    entry.size()
                 };
                 self.end
                     .set(entry.raw_file_position().saturating_add(stored));

@@ -29,17 +29,18 @@ impl Version {
             .split(|c: char| !c.is_ascii_digit() && c != '.')
             .next()?;
         let mut parts = numbers.split('.').map(str::parse::<u64>);
-        let (major, minor) = (parts.next()?.ok()?, parts.next()?.ok()?);
+        let major = parts.next()?.ok()?;
+        let minor = parts.next()?.ok()?;
         let patch = parts.next().and_then(Result::ok).unwrap_or(0);
         format!("{major}.{minor}.{patch}").parse().ok()
     }
 
-    /// Without the leading `v`.
+    /// The version without its leading `v`.
     pub fn bare(&self) -> &str {
         &self.bare
     }
 
-    /// Image tags cannot hold `+`, and Kubernetes writes `_` in its place.
+    /// The version as an image tag. Tags cannot hold `+`, and Kubernetes writes `_` in its place.
     pub fn image_tag(&self) -> String {
         self.to_string().replace('+', "_")
     }
@@ -62,20 +63,23 @@ impl FromStr for Version {
     }
 }
 
-/// Kubernetes' build has the linker store its version twice, each time between NUL bytes. `read`
-/// gives up to so many of the program's bytes from an offset.
+/// Finds the version in a Kubernetes program, whose linker stores it twice, each time between NUL
+/// bytes. `read` gives up to so many of the program's bytes from an offset.
 pub fn version_in_program(
     size: u64,
     read: impl Fn(u64, usize) -> Result<Vec<u8>>,
 ) -> Result<Option<Version>> {
     const PIECE: usize = 2 << 20;
-    /// Longer than any version, so that none is lost between two pieces.
+    /// The overlap is longer than any version, so that none is lost between two pieces.
     const OVERLAP: usize = 128;
     let pattern = Regex::new(r"(?-u)\x00(v1\.[0-9]+\.[0-9]+[-+.0-9A-Za-z]{0,100})")?;
     let mut counts = BTreeMap::<String, usize>::new();
     for offset in (0..size).step_by(PIECE) {
         let piece = read(offset, PIECE + OVERLAP)?;
-        for found in pattern.captures_iter(&piece).filter_map(|it| it.get(1)) {
+        for found in pattern
+            .captures_iter(&piece)
+            .filter_map(|groups| groups.get(1))
+        {
             if found.start() <= PIECE && piece.get(found.end()) == Some(&0) {
                 *counts
                     .entry(String::from_utf8_lossy(found.as_bytes()).into_owned())

@@ -12,11 +12,13 @@ use anyhow::Result;
 use crate::digest::Digest;
 use crate::report::Cancellation;
 
-const WORTH_KEEPING: u64 = 1 << 20;
-/// A second change within one tick of the filesystem's clock would not show.
-const SETTLED: Duration = Duration::from_secs(2);
-/// ext, XFS, btrfs, ZFS, F2FS, tmpfs and overlayfs. Each write there sets a time that no program can set back.
-const TRUSTED: [u32; 7] = [
+const MIN_CACHED_SIZE: u64 = 1 << 20;
+/// How old a file must be before its digest is cached, as a second change within one tick of the
+/// filesystem's clock would not show.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// The magic numbers of ext, XFS, btrfs, ZFS, F2FS, tmpfs and overlayfs. On these filesystems, each
+/// write sets a time that no program can set back.
+const TRUSTED_FILESYSTEMS: [u32; 7] = [
     0xef53,
     0x5846_5342,
     0x9123_683e,
@@ -26,27 +28,34 @@ const TRUSTED: [u32; 7] = [
     0x794c_7630,
 ];
 
-/// The default keeps nothing.
+/// A cache of file digests. The default one stores nothing on disk.
 #[derive(Default)]
-pub struct DigestCache(Option<PathBuf>, Arc<Remembered>);
+pub struct DigestCache {
+    dir: Option<PathBuf>,
+    remembered: Arc<Remembered>,
+}
 
-/// Those of this run, which do not wait for a file to settle. A run looks again at all that it has read.
+/// The digests and sizes that this run has computed, by each file's stamp. They are kept even for a
+/// file that has just changed, as a run hashes the same files several times.
 pub type Remembered = Mutex<HashMap<String, (Digest, u64)>>;
 
 impl DigestCache {
     pub fn within(cache: Option<PathBuf>, remembered: Arc<Remembered>) -> Self {
-        Self(
-            cache.map(|it| it.join(super::LAYOUT).join("digests")),
+        Self {
+            dir: cache.map(|dir| dir.join(super::LAYOUT).join("digests")),
             remembered,
-        )
+        }
     }
 
     /// The digest and the size of a file.
     pub fn of_file(&self, file: &File, cancellation: &Cancellation) -> Result<(Digest, u64)> {
-        let (metadata, lock) = (file.metadata()?, || {
-            self.1.lock().unwrap_or_else(PoisonError::into_inner)
-        });
-        if !metadata.is_file() || metadata.len() < WORTH_KEEPING {
+        let metadata = file.metadata()?;
+        let lock = || {
+            self.remembered
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        if !metadata.is_file() || metadata.len() < MIN_CACHED_SIZE {
             return Digest::of_file(file, cancellation);
         }
         let known = lock().get(&stamp(&metadata)).cloned();
@@ -56,10 +65,11 @@ impl DigestCache {
     }
 
     fn of_large_file(&self, file: &File, cancellation: &Cancellation) -> Result<(Digest, u64)> {
-        let (before, now) = (file.metadata()?, SystemTime::now());
-        let is_trusted =
-            rustix::fs::fstatfs(file).is_ok_and(|it| TRUSTED.contains(&(it.f_type as u32)));
-        let Some(dir) = self.0.as_ref().filter(|_| is_trusted) else {
+        let before = file.metadata()?;
+        let now = SystemTime::now();
+        let is_trusted = rustix::fs::fstatfs(file)
+            .is_ok_and(|filesystem| TRUSTED_FILESYSTEMS.contains(&(filesystem.f_type as u32)));
+        let Some(dir) = self.dir.as_ref().filter(|_| is_trusted) else {
             return Digest::of_file(file, cancellation);
         };
         // Files share 4,096 slots, which bounds the folder.
@@ -75,20 +85,20 @@ impl DigestCache {
                 Digest::of(format!("{digest} {}", stamp(state))).hex()
             )
         };
-        let is_own =
-            fs::metadata(&slot).is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw());
+        let is_own = fs::metadata(&slot)
+            .is_ok_and(|metadata| metadata.uid() == rustix::process::geteuid().as_raw());
         let text = fs::read_to_string(&slot)
             .ok()
             .filter(|_| is_own)
             .unwrap_or_default();
-        let kept = text.split(' ').next().and_then(|it| it.parse().ok());
-        if let Some(digest) = kept.filter(|it| entry(it, &before) == text) {
+        let kept = text.split(' ').next().and_then(|hex| hex.parse().ok());
+        if let Some(digest) = kept.filter(|digest| entry(digest, &before) == text) {
             return Ok((digest, before.len()));
         }
         // A page that is mapped and dirty could be written again without any time being set.
         let changed =
             SystemTime::UNIX_EPOCH + Duration::from_secs(before.ctime().unsigned_abs() + 1);
-        let has_settled = changed + SETTLED < now && file.sync_data().is_ok();
+        let has_settled = changed + SETTLING_TIME < now && file.sync_data().is_ok();
         let (digest, size) = Digest::of_file(file, cancellation)?;
         if has_settled && stamp(&file.metadata()?) == stamp(&before) {
             let made = DirBuilder::new().recursive(true).mode(0o755).create(dir);
@@ -98,17 +108,18 @@ impl DigestCache {
     }
 }
 
-fn stamp(it: &Metadata) -> String {
+/// Text that changes whenever the file is written or replaced.
+fn stamp(metadata: &Metadata) -> String {
     format!(
         "{:?}",
         (
-            it.dev(),
-            it.ino(),
-            it.len(),
-            it.ctime(),
-            it.ctime_nsec(),
-            it.mtime(),
-            it.mtime_nsec()
+            metadata.dev(),
+            metadata.ino(),
+            metadata.len(),
+            metadata.ctime(),
+            metadata.ctime_nsec(),
+            metadata.mtime(),
+            metadata.mtime_nsec()
         )
     )
 }
@@ -122,10 +133,8 @@ mod tests {
     #[test]
     fn a_digest_is_kept_once_its_file_has_settled_and_never_outlives_a_change() {
         let dir = tempfile::tempdir().unwrap();
-        let (cache, file) = (
-            DigestCache::within(Some(dir.path().into()), Arc::default()),
-            tempfile::tempfile().unwrap(),
-        );
+        let cache = DigestCache::within(Some(dir.path().into()), Arc::default());
+        let file = tempfile::tempfile().unwrap();
         let digest = || {
             cache
                 .of_large_file(&file, &Cancellation::default())
@@ -133,13 +142,10 @@ mod tests {
                 .0
         };
         let slots = || {
-            Vec::from_iter(
-                fs::read_dir(cache.0.as_ref().unwrap())
-                    .into_iter()
-                    .flatten(),
-            )
+            let entries = fs::read_dir(cache.dir.as_ref().unwrap());
+            entries.into_iter().flatten().collect::<Vec<_>>()
         };
-        let mut bytes = vec![1; WORTH_KEEPING as usize];
+        let mut bytes = vec![1; MIN_CACHED_SIZE as usize];
         file.write_all_at(&bytes, 0).unwrap();
         let written = SystemTime::now();
         while slots().is_empty() {
@@ -147,11 +153,11 @@ mod tests {
             assert!(written.elapsed().unwrap() < Duration::from_secs(60));
             std::thread::sleep(Duration::from_millis(200));
         }
-        assert!(written.elapsed().unwrap() >= SETTLED);
-        let never = Cancellation::default();
-        never.cancel();
+        assert!(written.elapsed().unwrap() >= SETTLING_TIME);
+        let cancelled = Cancellation::default();
+        cancelled.cancel();
         assert!(
-            cache.of_large_file(&file, &never).is_ok(),
+            cache.of_large_file(&file, &cancelled).is_ok(),
             "it was read again"
         );
 

@@ -1,4 +1,4 @@
-//! What is kept beside the downloads to spare work. Any of it may be removed at any time.
+//! Caches that lie beside the downloads and save work. Any entry may be removed at any time.
 
 mod digests;
 mod prepared;

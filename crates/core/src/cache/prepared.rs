@@ -1,4 +1,4 @@
-//! The files of prepared bases. Those that were used longest ago make room for new ones.
+//! The cache of prepared bases. The least recently used entries make room for new ones.
 
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -12,7 +12,7 @@ use crate::publish::{self, Scratch};
 
 pub struct PreparedCache {
     dir: PathBuf,
-    /// In bytes.
+    /// The most bytes that all entries may take together.
     limit: u64,
 }
 
@@ -30,7 +30,7 @@ impl PreparedCache {
         }
     }
 
-    /// Another user's entry could hold anything, and so counts as none.
+    /// Opens an entry. Another user's entry could hold anything, and so counts as missing.
     pub fn open(&self, key: &Digest) -> Option<File> {
         let file = File::open(self.dir.join(key.hex())).ok()?;
         let _ = file.set_modified(SystemTime::now());
@@ -48,7 +48,7 @@ impl PreparedCache {
         let scratch = Scratch::within(&self.dir)?;
         let draft = scratch.path().join("entry");
         let file = publish::create(&draft, true).with_context(writing)?;
-        // It is not synced, as an entry that a power cut has harmed is found when it is read.
+        // The entry is not synced, as damage from a power cut is detected when the entry is read.
         write(&file).with_context(writing)?;
         let size = file.metadata()?.len();
         ensure!(size <= self.limit, "it is larger than --cache-limit");
@@ -56,28 +56,27 @@ impl PreparedCache {
         fs::rename(draft, self.dir.join(key.hex())).with_context(writing)
     }
 
-    /// The one that was used last comes first.
+    /// The entries, with the most recently used first.
     pub fn entries(&self) -> Vec<Kept> {
         let kept = |entry: fs::DirEntry| {
-            let metadata = entry.metadata().ok().filter(|it| it.is_file())?;
+            let metadata = entry
+                .metadata()
+                .ok()
+                .filter(|metadata| metadata.is_file())?;
             Some(Kept {
                 path: entry.path(),
                 size: metadata.len(),
                 used: metadata.modified().ok()?,
             })
         };
-        let mut all = Vec::from_iter(
-            fs::read_dir(&self.dir)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter_map(kept),
-        );
-        all.sort_by_key(|it| std::cmp::Reverse(it.used));
+        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        let mut all: Vec<_> = entries.filter_map(kept).collect();
+        all.sort_by_key(|entry| std::cmp::Reverse(entry.used));
         all
     }
 
-    /// A bake that is reading an entry keeps it open, and so is not harmed.
+    /// Removes the least recently used entries until the rest fit in `bytes`. A bake that is
+    /// reading an entry keeps it open, and so is not harmed.
     pub fn shrink_to(&self, bytes: u64) -> Result<()> {
         let mut total = 0;
         for Kept { path, size, .. } in self.entries() {
@@ -118,7 +117,7 @@ mod tests {
         put("new", 10).unwrap();
         assert!(put("huge", 26).is_err());
         assert_eq!(
-            ["used", "unused", "new", "huge"].map(|it| cache.open(&Digest::of(it)).is_some()),
+            ["used", "unused", "new", "huge"].map(|name| cache.open(&Digest::of(name)).is_some()),
             [true, false, true, false]
         );
     }

@@ -17,7 +17,7 @@ pub struct Difference<'c, 'a> {
     pub key: Key,
     pub was: Option<&'c Item<'a>>,
     pub is: Option<&'c Item<'a>>,
-    /// Of the content alone: a file's bytes, a link's target, or a setting's lines.
+    /// The verdict on the content alone: a file's bytes, a link's target, or a setting's lines.
     pub content: Verdict,
 }
 
@@ -25,7 +25,7 @@ pub struct Difference<'c, 'a> {
 pub enum Verdict {
     Same,
     Differs,
-    /// Completes "It is not compared, as …".
+    /// The text completes "It is not compared, as …".
     NotCompared(String),
 }
 
@@ -110,7 +110,7 @@ impl<'c, 'a> Difference<'c, 'a> {
         self.items().any(|item| item.is_derived)
     }
 
-    /// Nothing of its content may be shown, even if only one side holds a secret.
+    /// Whether either side is a secret. If so, the content of neither side may be shown.
     pub fn is_secret(&self) -> bool {
         self.items().any(Item::is_secret)
     }
@@ -225,7 +225,8 @@ fn fits(draft: &Draft, bytes: &[u8]) -> bool {
 }
 
 impl File<'_> {
-    /// `None` if the content is not known. A secret's digest is kept out of every cache.
+    /// The file's digest, or `None` if the content is not known. A secret's digest is kept out of
+    /// every cache.
     pub fn digest(&self, digests: HostDigests) -> Result<Option<Digest>> {
         Ok(Some(match &self.body {
             Body::Planned(bytes) => Digest::of(bytes),

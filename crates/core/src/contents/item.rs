@@ -24,13 +24,15 @@ pub enum Key {
 
 #[derive(Clone)]
 pub struct Item<'a> {
-    /// `None` for what no step asked for, such as a folder above a file.
+    /// The step that made the item. It is `None` if no step asked for it, as for a file's parent
+    /// folder.
     pub step: Option<String>,
     pub on_change: OnChange,
     pub shape: Shape<'a>,
-    /// It only follows from other items, so it is worth showing only if none of those differs.
+    /// Whether the item only follows from other items. It is then shown only if none of those
+    /// differs.
     pub is_derived: bool,
-    /// A later bake over the image cannot take it back.
+    /// Whether a later bake over the image cannot undo the item.
     pub is_lasting: bool,
 }
 
@@ -38,12 +40,12 @@ pub struct Item<'a> {
 pub enum Shape<'a> {
     /// The access is `None` where it is not known.
     Directory(Option<Access>),
-    /// A script or a package is one too, under the key of a setting.
+    /// A file. Scripts and packages are files too, under the key of a setting.
     File(File<'a>),
     Link(String),
     /// A device, socket or pipe.
     Special,
-    /// `None` where they are not known.
+    /// A setting's lines, or `None` where they are not known.
     Lines(Option<Lines>),
 }
 
@@ -62,7 +64,7 @@ pub enum Body<'a> {
     Unresolved(&'a Unresolved),
     /// All of a small file on a disk.
     Found(Vec<u8>),
-    /// Of a large file on a disk, or from a record.
+    /// The digest of a large file on a disk, or a digest from a record.
     Digest(Digest),
     /// A record has no digest of a secret.
     Unrecorded,
@@ -115,7 +117,7 @@ impl Shape<'_> {
         }
     }
 
-    /// Such as "a link".
+    /// The shape's name in messages, such as "a link".
     pub fn noun(&self) -> &'static str {
         match self {
             Self::Directory(_) => "a directory",

@@ -10,8 +10,8 @@ use super::item::{Body, Contents, File, Item, Key, Shape};
 use crate::digest::Digest;
 use crate::error::refuse;
 use crate::plan::{
-    Access, Action, Content, Description, Entry, FileKind, ImagePath, Invariants, Lines, OnChange,
-    Outline, Reference, Setting, Subject, Unresolved, windows,
+    Access, Action, Content, Description, Entry, FileKind, HostFile, ImagePath, Invariants, Lines,
+    OnChange, Outline, Reference, Setting, Subject, Unresolved, windows,
 };
 use crate::platform::Os;
 use crate::record::VOLATILE;
@@ -38,7 +38,8 @@ struct Collector<'a, 'b> {
 }
 
 impl<'a> Contents<'a> {
-    /// Without a `base`, paths are taken as they are written, and the folders above them are left out.
+    /// The Contents that `outline` gives a node. Without a `base`, paths are taken as they are
+    /// written, and their parent folders are left out.
     pub fn of_outline(outline: &'a Outline, base: Option<Base>) -> Result<Self> {
         let mut collector = Collector {
             outline,
@@ -86,7 +87,7 @@ impl<'a> Contents<'a> {
         let Value::Object(mut fields) = serde_json::to_value(subject)? else {
             return Ok(());
         };
-        // It depends on whether the add-ons are at hand.
+        // The pod network is left out, as it depends on whether the add-ons are at hand.
         fields.remove("podNetwork");
         let text = |value: Value| {
             value
@@ -113,25 +114,8 @@ impl<'a> Contents<'a> {
 
 impl<'a> Collector<'a, '_> {
     fn entry(&mut self, entry: &'a Entry) -> Result<()> {
-        let plan = &self.outline.plan;
-        let item = |shape| Item::new(Some(entry.step), entry.on_change.clone(), shape);
-        let lasting = |shape| Item {
-            is_lasting: true,
-            ..item(shape)
-        };
-        let lines = |text: String| Shape::Lines(Some(Lines::of([text])));
         match &entry.action {
-            Action::Directory { path, access } => {
-                let real = self.real(path, true)?;
-                self.need_folder(Path::new(&real));
-                if self.is_claimed_by_other(&real) {
-                    return Ok(());
-                }
-                if !self.is_of_base(&real)? {
-                    let access = self.with_numbers(access)?;
-                    self.add_path(path, real, item(Shape::Directory(Some(access))));
-                }
-            }
+            Action::Directory { path, access } => self.add_directory(entry, path, access)?,
             Action::File {
                 path,
                 access,
@@ -139,55 +123,36 @@ impl<'a> Collector<'a, '_> {
                 kind,
             } => {
                 let file = self.file(path, access, *kind, Body::of(content))?;
-                self.add_path(path, self.real(path, false)?, item(file));
+                self.add_path(path, self.real(path, false)?, item_of(entry, file));
             }
             Action::Link { path, target }
             | Action::Windows(windows::Action::DirectoryLink { path, target }) => {
-                self.add_path(
-                    path,
-                    self.real(path, false)?,
-                    item(Shape::Link(target.clone())),
-                );
+                let link = item_of(entry, Shape::Link(target.clone()));
+                self.add_path(path, self.real(path, false)?, link);
             }
             Action::Account(account) => {
-                let numbers = format!("{}:{}", account.uid, account.gid);
-                self.add_setting(
-                    format!("the account {}", account.name),
-                    item(lines(numbers)),
-                );
+                let numbers = one_line(format!("{}:{}", account.uid, account.gid));
+                let name = format!("the account {}", account.name);
+                self.add_setting(name, item_of(entry, numbers));
             }
             Action::RemoveAccount(name) => {
-                self.add_setting(
-                    format!("the account {name}"),
-                    lasting(lines("removed".into())),
-                );
+                let item = lasting_item_of(entry, one_line("removed".into()));
+                self.add_setting(format!("the account {name}"), item);
             }
-            Action::Packages(files) => {
-                // Those that were chosen by name are a setting already.
-                for file in files
-                    .iter()
-                    .filter(|file| !plan.packages.contains_key(&file.path))
-                {
-                    let shape = pathless(FileKind::Program, Body::Host(file));
-                    self.add_setting(
-                        format!("the package {}", plan.name_of(file)),
-                        lasting(shape),
-                    );
-                }
-            }
+            Action::Packages(files) => self.add_packages(entry, files),
             Action::Run { script, kind, .. } => {
                 self.scripts += 1;
-                let shape = pathless(*kind, Body::of(script));
-                self.add_setting(format!("script {}", self.scripts), lasting(shape));
+                let item = lasting_item_of(entry, pathless(*kind, Body::of(script)));
+                self.add_setting(format!("script {}", self.scripts), item);
             }
             Action::Edit { path, edit } if edit.reverse().is_some() => {
-                let detail = Description::of(entry).detail;
-                self.add_setting(format!("the edit of {path}"), item(lines(detail)));
+                let detail = one_line(Description::of(entry).detail);
+                self.add_setting(format!("the edit of {path}"), item_of(entry, detail));
             }
             Action::Windows(action) => {
                 let digest = Digest::of(serde_json::to_string(action)?);
-                let name = Description::of(entry).to_string();
-                self.add_setting(name, item(lines(format!("{:.12}", digest.hex()))));
+                let line = one_line(format!("{:.12}", digest.hex()));
+                self.add_setting(Description::of(entry).to_string(), item_of(entry, line));
             }
             // Cleaning adds nothing, and a setting tells what is prepared.
             Action::Edit { .. }
@@ -197,6 +162,28 @@ impl<'a> Collector<'a, '_> {
             | Action::Prepare { .. } => {}
         }
         Ok(())
+    }
+
+    fn add_directory(&mut self, entry: &Entry, path: &'a ImagePath, access: &Access) -> Result<()> {
+        let real = self.real(path, true)?;
+        self.need_folder(Path::new(&real));
+        if !self.is_claimed_by_other(&real) && !self.is_of_base(&real)? {
+            let shape = Shape::Directory(Some(self.with_numeric_readers(access)?));
+            self.add_path(path, real, item_of(entry, shape));
+        }
+        Ok(())
+    }
+
+    fn add_packages(&mut self, entry: &Entry, files: &'a [HostFile]) {
+        let plan = &self.outline.plan;
+        // The packages that were chosen by name are a setting already.
+        for file in files
+            .iter()
+            .filter(|file| !plan.packages.contains_key(&file.path))
+        {
+            let item = lasting_item_of(entry, pathless(FileKind::Program, Body::Host(file)));
+            self.add_setting(format!("the package {}", plan.name_of(file)), item);
+        }
     }
 
     fn unresolved(&mut self, file: &'a Unresolved) -> Result<()> {
@@ -228,7 +215,7 @@ impl<'a> Collector<'a, '_> {
         body: Body<'a>,
     ) -> Result<Shape<'a>> {
         Ok(Shape::File(File {
-            access: Some(self.with_numbers(access)?),
+            access: Some(self.with_numeric_readers(access)?),
             kind,
             syntax: self.outline.syntaxes.get(path).copied(),
             body,
@@ -297,7 +284,8 @@ impl<'a> Collector<'a, '_> {
         base.map(|base| base.fs)
     }
 
-    /// A file or a link takes the place of a link at its own path, and a directory follows it.
+    /// Where `path` leads in the base. A file or a link replaces a link at its own path, and a
+    /// directory follows that link.
     fn real(&self, path: &ImagePath, is_directory: bool) -> Result<String> {
         let real = match self.linux_base() {
             None => return Ok(path.to_string()),
@@ -317,8 +305,9 @@ impl<'a> Collector<'a, '_> {
         }
     }
 
-    /// With each reader as a number, as a disk has them, where the Plan or the base tells it.
-    fn with_numbers(&self, access: &Access) -> Result<Access> {
+    /// `access` with each reader as a uid, as a disk has them, where the Plan or the base tells the
+    /// uid.
+    fn with_numeric_readers(&self, access: &Access) -> Result<Access> {
         let mut readers = BTreeSet::new();
         for reader in &access.readers {
             let of_base = self
@@ -333,6 +322,21 @@ impl<'a> Collector<'a, '_> {
             ..access.clone()
         })
     }
+}
+
+fn item_of<'a>(entry: &Entry, shape: Shape<'a>) -> Item<'a> {
+    Item::new(Some(entry.step), entry.on_change.clone(), shape)
+}
+
+fn lasting_item_of<'a>(entry: &Entry, shape: Shape<'a>) -> Item<'a> {
+    Item {
+        is_lasting: true,
+        ..item_of(entry, shape)
+    }
+}
+
+fn one_line(text: String) -> Shape<'static> {
+    Shape::Lines(Some(Lines::of([text])))
 }
 
 fn pathless(kind: FileKind, body: Body) -> Shape {

@@ -1,4 +1,4 @@
-//! From Contents to an image's record, and back.
+//! Converts Contents to an image's record, and back.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,8 @@ use crate::platform::Os;
 use crate::record::{Record, RecordedFile};
 
 impl Contents<'_> {
-    /// These must be the Contents of `outline`. The record does not yet say what the base had.
+    /// Makes the record of these Contents, which must come from `outline`. The record does not yet
+    /// say what the base had.
     pub fn record(&self, outline: &Outline, digests: HostDigests) -> Result<Record> {
         let mut record = Record::new();
         let mut settings = BTreeMap::new();

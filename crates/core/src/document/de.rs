@@ -60,7 +60,7 @@ impl<T: JsonSchema> JsonSchema for OneOrMore<T> {
 }
 
 impl Tree {
-    /// `keys` is this tree's own place in the document, for messages.
+    /// Reads the tree as a `T`. `keys` is the tree's own place in the document, for messages.
     pub fn typed<T: DeserializeOwned>(&self, keys: &[&str]) -> anyhow::Result<T> {
         self.read()
             .map_err(|(below, cause)| self.fault(keys, &below, &below, &cause))
@@ -77,7 +77,8 @@ impl Tree {
         self.read_in_part(keys, unread, faults, None)
     }
 
-    /// Given the `layer` that this is a copy of, a section that lacks a key is no fault, and stays in that.
+    /// If this tree is a copy of a `layer`, a section that lacks a required key is no fault, and
+    /// stays in the layer.
     fn read_in_part<T: DeserializeOwned>(
         &mut self,
         keys: &[&str],
@@ -95,10 +96,10 @@ impl Tree {
                 // Lists are replaced, not merged, so no other layer can complete an item.
                 let is_in_list = (0..below.len()).any(|depth| {
                     self.at(&strs(&below[..depth]))
-                        .is_some_and(|it| matches!(it.kind, Kind::List(_)))
+                        .is_some_and(|tree| matches!(tree.kind, Kind::List(_)))
                 });
-                let is_spoilt = removed.iter().any(|it| it.starts_with(&below));
-                if cause.is_missing && !is_in_list && !is_spoilt && self.remove(&below) {
+                let has_lost_a_key = removed.iter().any(|gone| gone.starts_with(&below));
+                if cause.is_missing && !is_in_list && !has_lost_a_key && self.remove(&below) {
                     continue;
                 }
                 layer.remove(&below);
@@ -106,16 +107,19 @@ impl Tree {
             // The items after one that was taken out have moved up.
             let mut written: Vec<String> = Vec::new();
             for key in &below {
-                let gone = removed
-                    .iter()
-                    .filter(|it| it.split_last().is_some_and(|it| it.1 == written));
+                let removed_siblings = removed.iter().filter(|gone| {
+                    gone.split_last()
+                        .is_some_and(|(_, parent)| parent == written)
+                });
                 let is_item = self
                     .at(&strs(&below[..written.len()]))
-                    .is_some_and(|it| matches!(it.kind, Kind::List(_)));
+                    .is_some_and(|tree| matches!(tree.kind, Kind::List(_)));
                 let index = key.parse::<usize>().ok().filter(|_| is_item);
-                written.push(index.map_or(key.clone(), |it| (it + gone.count()).to_string()));
+                written.push(index.map_or(key.clone(), |index| {
+                    (index + removed_siblings.count()).to_string()
+                }));
             }
-            if !(cause.is_missing && removed.iter().any(|it| it.starts_with(&written))) {
+            if !(cause.is_missing && removed.iter().any(|gone| gone.starts_with(&written))) {
                 faults.add(&self.fault(keys, &below, &written, &cause));
             }
             if faults.is_full() || !self.remove(&below) {
@@ -138,7 +142,7 @@ impl Tree {
             .map(drop)
     }
 
-    /// The error has the keys of the value at fault.
+    /// Reads the tree. An error comes with the keys of the value at fault.
     fn read<T: DeserializeOwned>(&self) -> Result<T, (Vec<String>, Error)> {
         serde_path_to_error::deserialize(self.into_deserializer()).map_err(|error| {
             let steps = error.path().iter().filter_map(|segment| match segment {
@@ -149,7 +153,7 @@ impl Tree {
             let mut tree = self;
             // A list that is written as its only item has no index to show.
             let steps = steps.chain(error.inner().key.clone());
-            let below = steps.filter(|step| tree.get(step).inspect(|it| tree = it).is_some());
+            let below = steps.filter(|step| tree.get(step).inspect(|child| tree = child).is_some());
             (below.collect(), error.into_inner())
         })
     }
@@ -300,7 +304,8 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let (keep_nulls, one_is_a_list) = (name == "Overrides", name == "OneOrMore");
+        let keep_nulls = name == "Overrides";
+        let one_is_a_list = name == "OneOrMore";
         visitor.visit_newtype_struct(Self {
             keep_nulls,
             one_is_a_list,
@@ -311,7 +316,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let items = match &self.tree.kind {
             Kind::List(items) => items.as_slice(),
-            // What `--set files[0].mode=0600` makes where there are no files.
+            // `--set files[0].mode=0600` makes such a map where there are no files.
             Kind::Map(map) if map.keys().any(|key| key.parse::<usize>().is_ok()) => {
                 return Err(de::Error::custom(
                     "there is no list here to index; set the whole list, such as [a, b]",
@@ -340,7 +345,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        // Checked here so that a misspelt key is caught even when its value is null.
+        // The keys are checked here, so that a misspelt key is caught even when its value is null.
         if let Kind::Map(map) = &self.tree.kind
             && let Some(key) = map.keys().find(|key| !fields.contains(&key.as_str()))
         {

@@ -4,7 +4,7 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, NonFiniteFloatPolicy, Options};
 
 const MAX_DEPTH: usize = 64;
-/// Keys count too.
+/// The most values in a document, counting its keys.
 const MAX_VALUES: usize = 250_000;
 const MAX_TEXT_MIB: usize = 16;
 
@@ -13,7 +13,7 @@ pub fn options() -> Options {
     serde_saphyr::options! {
         // A snippet could show a secret from a neighbouring line.
         with_snippet: false,
-        // Such as a commit that is named 5e31234. Its text is taken from the file.
+        // A commit named 5e31234 looks like an infinite number. Its text is taken from the file.
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
@@ -30,14 +30,14 @@ pub fn options() -> Options {
     }
 }
 
-/// The limit that was passed, if that is what `error` is about.
-pub fn passed(error: &Error) -> Option<String> {
+/// A message about the limit that was exceeded, if that is what `error` is about.
+pub fn exceeded(error: &Error) -> Option<String> {
     let values = || {
         format!("with its aliases expanded, this has more values than the limit of {MAX_VALUES}")
     };
     let depth = || format!("this is nested deeper than the limit of {MAX_DEPTH} levels");
     Some(match error {
-        Error::AliasError { error, .. } => return passed(error),
+        Error::AliasError { error, .. } => return exceeded(error),
         Error::AliasReplayLimitExceeded { .. } => values(),
         Error::AliasReplayStackDepthExceeded { .. } => depth(),
         Error::Budget { breach, .. } => match breach {

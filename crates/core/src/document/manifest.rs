@@ -16,7 +16,8 @@ pub struct Document<'a> {
     pub place: String,
 }
 
-/// `source` names the text in messages. Empty documents are left out.
+/// Parses the documents in `text`, and leaves out the empty ones. `source` names the text in
+/// messages.
 pub fn documents<'a>(text: &'a str, source: &str) -> Result<Vec<Document<'a>>> {
     if text.trim_start().starts_with('{') {
         let values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
@@ -35,9 +36,10 @@ pub fn documents<'a>(text: &'a str, source: &str) -> Result<Vec<Document<'a>>> {
                 .location()
                 .map_or(line, |at| line + at.line() as usize - 1);
             let cause = error.render_with_formatter(&UserMessageFormatter);
-            let hint = match text.contains("{{") {
-                true => "; if it is a template of a Helm chart, name the chart as {chart: FOLDER}",
-                false => "",
+            let hint = if text.contains("{{") {
+                "; if it is a template of a Helm chart, name the chart as {chart: FOLDER}"
+            } else {
+                ""
             };
             bad_input!("{source}:{line}: this is not valid YAML: {cause}{hint}")
         })?;
@@ -52,18 +54,22 @@ pub fn documents<'a>(text: &'a str, source: &str) -> Result<Vec<Document<'a>>> {
     Ok(documents)
 }
 
-/// At each line that starts with `---`, with the number of each part's first line.
+/// Splits `text` at each `---` line. Each part comes with the number of its first line.
 fn split(text: &str) -> Vec<(usize, &str)> {
-    let (mut parts, mut start, mut first, mut offset) = (Vec::new(), 0, 1, 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut first_line = 1;
+    let mut offset = 0;
     for (index, line) in text.split_inclusive('\n').enumerate() {
         let rest = line.strip_prefix("---").map(str::trim);
         if rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('#')) {
-            parts.extend(text.get(start..offset).map(|part| (first, part)));
-            (start, first) = (offset + line.len(), index + 2);
+            parts.extend(text.get(start..offset).map(|part| (first_line, part)));
+            start = offset + line.len();
+            first_line = index + 2;
         }
         offset += line.len();
     }
-    parts.extend(text.get(start..).map(|part| (first, part)));
+    parts.extend(text.get(start..).map(|part| (first_line, part)));
     parts
 }
 

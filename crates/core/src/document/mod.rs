@@ -39,7 +39,7 @@ impl Origin {
         }
     }
 
-    /// `excess` begins the message, as in "there are more hosts".
+    /// Refuses a `count` above `limit`. `excess` begins the message, as in "there are more hosts".
     pub fn check_limit(&self, count: usize, limit: usize, excess: &str) -> anyhow::Result<()> {
         if count > limit {
             crate::error::refuse!("{self}: {excess} than the limit of {limit}");
@@ -83,7 +83,11 @@ impl Tree {
         let kind = match value {
             Value::Null => Kind::Null,
             Value::Array(items) => Kind::List(items.into_iter().map(child).collect()),
-            Value::Object(map) => Kind::Map(map.into_iter().map(|(k, v)| (k, child(v))).collect()),
+            Value::Object(map) => Kind::Map(
+                map.into_iter()
+                    .map(|(key, value)| (key, child(value)))
+                    .collect(),
+            ),
             Value::String(text) => Kind::Scalar {
                 value: text.as_str().into(),
                 text,
@@ -115,7 +119,8 @@ impl Tree {
 
     /// Merges `value` at a path such as `cluster.name`, whose keys hold no dots.
     pub fn merge_at(&mut self, path: &str, value: Self) {
-        self.merge(value.under(&Vec::from_iter(path.split('.'))));
+        let keys: Vec<_> = path.split('.').collect();
+        self.merge(value.under(&keys));
     }
 
     /// Like [`Self::merge_at`], for a plain value that comes from `origin`.
@@ -135,20 +140,21 @@ impl Tree {
         keys.iter().try_fold(self, |tree, key| tree.get(key))
     }
 
-    /// Whether there was a value at `keys` to take out.
+    /// Removes the value at `keys`, and returns whether there was one.
     pub fn remove(&mut self, keys: &[String]) -> bool {
         let index = |key: &String, length| key.parse().ok().filter(|index| *index < length);
         match (&mut self.kind, keys) {
             (Kind::Map(map), [key]) => map.remove(key).is_some(),
-            (Kind::List(items), [key]) => {
-                index(key, items.len()).map(|it| items.remove(it)).is_some()
-            }
+            (Kind::List(items), [key]) => index(key, items.len())
+                .map(|position| items.remove(position))
+                .is_some(),
             (Kind::Map(map), [key, rest @ ..]) => {
-                map.get_mut(key).is_some_and(|it| it.remove(rest))
+                map.get_mut(key).is_some_and(|child| child.remove(rest))
             }
             (Kind::List(items), [key, rest @ ..]) => {
-                let item = index(key, items.len()).and_then(|it: usize| items.get_mut(it));
-                item.is_some_and(|it| it.remove(rest))
+                let item =
+                    index(key, items.len()).and_then(|position: usize| items.get_mut(position));
+                item.is_some_and(|item| item.remove(rest))
             }
             _ => false,
         }
@@ -191,7 +197,8 @@ impl Tree {
         secrets.map(|(_, secret)| secret.secrecy()).collect()
     }
 
-    /// Calls `visit` on each value with its keys, from the top down. It returns whether to go below that value.
+    /// Calls `visit` on each value with its keys, from the top down. `visit` returns whether to go
+    /// below that value.
     pub fn walk(
         &mut self,
         keys: &mut Vec<String>,
@@ -204,9 +211,12 @@ impl Tree {
             Kind::List(items) => items
                 .iter_mut()
                 .enumerate()
-                .map(|(index, it)| (index.to_string(), it))
+                .map(|(index, item)| (index.to_string(), item))
                 .collect(),
-            Kind::Map(map) => map.iter_mut().map(|(key, it)| (key.clone(), it)).collect(),
+            Kind::Map(map) => map
+                .iter_mut()
+                .map(|(key, child)| (key.clone(), child))
+                .collect(),
             Kind::Null | Kind::Scalar { .. } => return,
         };
         for (key, tree) in below {
@@ -220,19 +230,28 @@ impl Tree {
     pub fn origins_of(&self, wanted: &str) -> Vec<&Origin> {
         match &self.kind {
             Kind::Scalar { text, .. } if text == wanted => vec![&self.origin],
-            Kind::List(items) => items.iter().flat_map(|it| it.origins_of(wanted)).collect(),
-            Kind::Map(map) => map.values().flat_map(|it| it.origins_of(wanted)).collect(),
+            Kind::List(items) => items
+                .iter()
+                .flat_map(|item| item.origins_of(wanted))
+                .collect(),
+            Kind::Map(map) => map
+                .values()
+                .flat_map(|child| child.origins_of(wanted))
+                .collect(),
             _ => Vec::new(),
         }
     }
 
-    /// Its text, and a fixed amount for each value: a measure of what a copy costs.
+    /// A measure of what a copy costs: the length of the text, and a fixed amount for each value.
     pub fn weight(&self) -> usize {
         64 + match &self.kind {
             Kind::Null => 0,
             Kind::Scalar { text, .. } => text.len(),
             Kind::List(items) => items.iter().map(Self::weight).sum(),
-            Kind::Map(map) => map.iter().map(|(key, it)| key.len() + it.weight()).sum(),
+            Kind::Map(map) => map
+                .iter()
+                .map(|(key, child)| key.len() + child.weight())
+                .sum(),
         }
     }
 

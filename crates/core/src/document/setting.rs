@@ -69,11 +69,11 @@ fn forget_lines(tree: &mut Tree) {
     }
 }
 
-/// Those of a path alone.
+/// The keys of a path that has no `=VALUE`.
 pub fn keys_of(path: &str) -> Option<Vec<String>> {
-    split(&format!("{path}="))
-        .filter(|it| it.1.is_empty())
-        .map(|it| it.0)
+    let setting = format!("{path}=");
+    let (keys, value) = split(&setting)?;
+    value.is_empty().then_some(keys)
 }
 
 fn split(mut rest: &str) -> Option<(Vec<String>, &str)> {

@@ -7,8 +7,9 @@ use ::toml::de::{DeTable, DeValue};
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-/// That reader fails on some multi-line and literal strings, so awkward text is written on one
-/// line with escapes. It takes no escapes in keys, so a key that needs one is an error.
+/// Writes TOML. containerd's reader fails on some multi-line and literal strings, so such text is
+/// written on one line with escapes. The reader takes no escapes in keys, so a key that needs one
+/// is an error.
 pub fn to_toml(value: &Value) -> Result<String> {
     let mut text = ::toml::to_string(value)?;
     let mut awkward = Vec::new();

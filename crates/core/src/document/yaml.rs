@@ -16,17 +16,18 @@ pub fn read(path: &Path) -> Result<Tree> {
     parse(&crate::text::read(path)?, &path.display().to_string())
 }
 
-/// `source` names the text in messages.
+/// Parses one document. `source` names the text in messages.
 pub fn parse(text: &str, source: &str) -> Result<Tree> {
     let source: Arc<str> = source.into();
     let root: Spanned<Raw> =
         serde_saphyr::from_str_with_options(text, limits::options()).map_err(|error| {
             let origin = Origin::new(source.clone(), error.location().map(|at| at.line()));
-            if let Some(limit) = limits::passed(&error) {
+            if let Some(limit) = limits::exceeded(&error) {
                 return bad_input!("{origin}: {limit}");
             }
             let cause = error.render_with_formatter(&UserMessageFormatter);
-            // It looks like a space, comes with text pasted from a page, and upsets a later line.
+            // A no-break space comes with text pasted from a web page, and causes an error on a
+            // later line.
             let hint = (text.lines().position(|line| line.contains('\u{a0}')))
                 .map(|index| {
                     format!(
@@ -37,7 +38,7 @@ pub fn parse(text: &str, source: &str) -> Result<Tree> {
                 .unwrap_or_default();
             bad_input!("{origin}: this is not valid YAML: {cause}{hint}")
         })?;
-    if let Some((line, key)) = cut_off(&root.value, text) {
+    if let Some((line, key)) = value_cut_at_comma(&root.value, text) {
         refuse!(
             "{source}:{line}: the value of `{key}` ends at its first comma, as it stands between {{ and }}; put the whole value in quotes"
         );
@@ -84,10 +85,14 @@ fn to_tree(raw: Spanned<Raw>, line: u64, text: &str, source: &Arc<str>) -> Tree 
 }
 
 /// The line and key of a value such as that of `{modes: Node,RBAC}`, whose tail YAML takes for a key.
-fn cut_off<'a>(raw: &'a Raw, text: &str) -> Option<(u64, &'a str)> {
+fn value_cut_at_comma<'a>(raw: &'a Raw, text: &str) -> Option<(u64, &'a str)> {
     let entries = match raw {
         Raw::Map(entries) => entries,
-        Raw::List(items) => return items.iter().find_map(|it| cut_off(&it.value, text)),
+        Raw::List(items) => {
+            return items
+                .iter()
+                .find_map(|item| value_cut_at_comma(&item.value, text));
+        }
         Raw::Scalar(_) | Raw::TooLarge => return None,
     };
     let is_tail = |key: &Spanned<String>, value: &Raw| {
@@ -100,11 +105,13 @@ fn cut_off<'a>(raw: &'a Raw, text: &str) -> Option<(u64, &'a str)> {
         matches!(value, Raw::Scalar(Value::Null)) && rest.trim_start().starts_with([',', '}'])
     };
     let pairs = entries.iter().zip(entries.iter().skip(1));
-    let mut pairs =
-        pairs.filter(|((_, before), _)| matches!(&before.value, Raw::Scalar(it) if !it.is_null()));
+    let mut pairs = pairs
+        .filter(|((_, before), _)| matches!(&before.value, Raw::Scalar(value) if !value.is_null()));
     match pairs.find(|(_, (key, value))| is_tail(key, &value.value)) {
         Some(((key, _), _)) => Some((key.defined.line(), &key.value)),
-        None => entries.iter().find_map(|(_, it)| cut_off(&it.value, text)),
+        None => entries
+            .iter()
+            .find_map(|(_, child)| value_cut_at_comma(&child.value, text)),
     }
 }
 

@@ -10,10 +10,11 @@ use crate::platform::Os;
 use crate::record::{AMENDMENTS, INVENTORY, Record, Replaced};
 use crate::rootfs::{self, Kind, ReadFs};
 
-/// Enough for the record of a million files.
+/// This is enough for the record of a million files.
 const MAX_RECORD_MIB: u64 = 256;
 
-/// `None` in an image that nodebake did not bake, or baked before it kept records.
+/// The image's record. It is `None` if nodebake did not bake the image, or if the release that
+/// baked it kept no record.
 pub fn record(fs: &dyn ReadFs, os: Os) -> Result<Option<Record>> {
     let path = Record::path(os);
     let Some(bytes) = read(fs, path)? else {
@@ -59,9 +60,10 @@ pub fn undo(fs: &dyn ReadFs, record: &Record, os: Os) -> Result<Plan> {
     let links = record.links.keys().map(ImagePath::new);
     let mut actions = vec![Action::Delete(links.collect::<Result<_>>()?)];
     let own = [Record::path(os), INVENTORY, AMENDMENTS].map(ImagePath::new);
-    let mut going = own.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut to_delete = own.into_iter().collect::<Result<Vec<_>>>()?;
     for name in record.paths() {
-        let (path, copy) = (ImagePath::new(name)?, Record::copy_of(name)?);
+        let path = ImagePath::new(name)?;
+        let copy = Record::copy_of(name)?;
         match record.replaced.get(name).cloned() {
             Some(Replaced::Link(target)) => actions.push(Action::Link { path, target }),
             Some(Replaced::File { uid, gid, mode, .. }) => {
@@ -75,19 +77,20 @@ pub fn undo(fs: &dyn ReadFs, record: &Record, os: Os) -> Result<Plan> {
                     content: Content::Bytes(fs.bytes(copy.as_path())?.unwrap_or_default()),
                     kind: FileKind::Configuration,
                 });
-                going.push(copy);
+                to_delete.push(copy);
             }
-            None => going.push(path),
+            None => to_delete.push(path),
         }
     }
     for dir in &record.directories {
-        going.push(ImagePath::new(dir)?);
+        to_delete.push(ImagePath::new(dir)?);
     }
-    going.sort_by_key(|path| Reverse(path.names().count()));
-    actions.push(Action::Delete(going));
+    to_delete.sort_by_key(|path| Reverse(path.names().count()));
+    actions.push(Action::Delete(to_delete));
     actions.extend(record.accounts.iter().cloned().map(Action::RemoveAccount));
     for (path, edit) in &record.edits {
-        let (path, edit) = (ImagePath::new(path)?, edit.clone());
+        let path = ImagePath::new(path)?;
+        let edit = edit.clone();
         actions.push(Action::Edit { path, edit });
     }
     for (name, _) in record.services.iter().filter(|(_, file)| file.is_none()) {

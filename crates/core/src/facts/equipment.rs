@@ -1,4 +1,4 @@
-//! What a Linux system has of the things that a node may need.
+//! The programs, CNI plugins and kernel of a Linux system.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -28,16 +28,16 @@ pub struct Equipment {
     programs: BTreeMap<String, Vec<PathBuf>>,
     /// The first directory that holds the standard CNI plugins.
     pub cni_bin_dir: Option<String>,
-    /// The newest that is installed.
+    /// The newest kernel that is installed.
     pub kernel: Option<Kernel>,
     pub boots_with_cgroup_v1: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kernel {
-    /// As `uname -r` prints it.
+    /// The release, as `uname -r` prints it.
     pub release: String,
-    /// Built in or not, with `_` for `-`.
+    /// The names of the built-in and loadable modules, with `_` for `-`.
     pub modules: BTreeSet<String>,
 }
 
@@ -94,13 +94,13 @@ impl Equipment {
 
     pub fn has_in(&self, dir: &str, name: &str) -> bool {
         let mut dirs = self.programs.get(name).into_iter().flatten();
-        dirs.any(|it| it == Path::new(dir))
+        dirs.any(|holder| holder == Path::new(dir))
     }
 }
 
 fn numbers(text: &str) -> Vec<u64> {
     let runs = text.split(|c: char| !c.is_ascii_digit());
-    runs.filter_map(|it| it.parse().ok()).collect()
+    runs.filter_map(|digits| digits.parse().ok()).collect()
 }
 
 fn kernel(fs: &dyn ReadFs) -> Result<Option<Kernel>> {
@@ -113,13 +113,8 @@ fn kernel(fs: &dyn ReadFs) -> Result<Option<Kernel>> {
         };
         let built_in = fs.text(dir.join("modules.builtin"))?.unwrap_or_default();
         let name = |line: &str| {
-            Some(
-                line.split_once(".ko")?
-                    .0
-                    .rsplit('/')
-                    .next()?
-                    .replace('-', "_"),
-            )
+            let (path, _) = line.split_once(".ko")?;
+            Some(path.rsplit('/').next()?.replace('-', "_"))
         };
         return Ok(Some(Kernel {
             release: dir.file_name().unwrap_or_default().to_string_lossy().into(),
@@ -133,14 +128,15 @@ fn kernel(fs: &dyn ReadFs) -> Result<Option<Kernel>> {
     Ok(None)
 }
 
-/// What the last of these lines of kernel arguments says, that says anything.
+/// Whether these lines of kernel arguments ask for cgroup v1. The last line that chooses a version
+/// decides, and the result is `None` if no line does.
 pub fn asks_for_cgroup_v1<'a>(lines: impl DoubleEndedIterator<Item = &'a str>) -> Option<bool> {
     let mut stated = lines.filter_map(|line| line.rsplit_once("systemd.unified_cgroup_hierarchy"));
     let (_, rest) = stated.next_back()?;
     Some(
         ["=0", "=false", "=no", "=off"]
             .iter()
-            .any(|it| rest.starts_with(it)),
+            .any(|off| rest.starts_with(off)),
     )
 }
 
@@ -148,10 +144,13 @@ pub fn asks_for_cgroup_v1<'a>(lines: impl DoubleEndedIterator<Item = &'a str>) -
 fn boots_with_cgroup_v1(fs: &dyn ReadFs) -> Result<bool> {
     let mut files = vec!["/etc/default/grub".into(), "/etc/kernel/cmdline".into()];
     files.extend(fs.entries("/etc/default/grub.d")?);
-    // These may lie on a filesystem that the engine cannot read.
+    // The remaining files may lie on a filesystem that the engine cannot read.
     files.push("/boot/grub2/grubenv".into());
     files.extend(fs.entries("/boot/loader/entries").unwrap_or_default());
-    let texts = Vec::from_iter(files.iter().filter_map(|file| fs.text(file).ok()?));
+    let texts: Vec<_> = files
+        .iter()
+        .filter_map(|file| fs.text(file).ok()?)
+        .collect();
     let lines = texts.iter().flat_map(|text| text.lines());
     let lines = lines.filter(|line| !line.trim_start().starts_with('#'));
     if let Some(stated) = asks_for_cgroup_v1(lines) {
@@ -159,7 +158,7 @@ fn boots_with_cgroup_v1(fs: &dyn ReadFs) -> Result<bool> {
     }
     let release = OsRelease::read(fs)?;
     let mut rows = LAST_WITH_CGROUP_V1.iter();
-    let last = rows.find(|(id, _)| release.ids().any(|it| it == *id));
+    let last = rows.find(|(id, _)| release.ids().any(|own| own == *id));
     let major = numbers(release.get("VERSION_ID").unwrap_or_default());
     Ok(last
         .zip(major.first())

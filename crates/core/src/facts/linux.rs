@@ -22,7 +22,8 @@ pub const UNIT_DIRS: [&str; 4] = [
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 ];
-/// A file in a later one hides a file of the same name in an earlier one.
+/// The folders of sysctl files. A file in a later folder hides a file of the same name in an
+/// earlier one.
 const SYSCTL_DIRS: [&str; 4] = [
     "/lib/sysctl.d",
     "/usr/lib/sysctl.d",
@@ -48,7 +49,7 @@ pub fn is_root(fs: &dyn ReadFs, dir: &Path) -> Result<bool> {
 
 pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
     refuse_hidden_usr(fs)?;
-    let host_name = fs.text("/etc/hostname")?.map(|it| it.trim().to_owned());
+    let host_name = fs.text("/etc/hostname")?.map(|text| text.trim().to_owned());
     let record = earlier::record(fs, Os::Linux)?;
     let fs: &dyn ReadFs = &earlier::unbaked(fs, record.as_ref(), Os::Linux)?;
     let mut equipment = Equipment::read(fs)?;
@@ -69,7 +70,7 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
         equipment,
         boot_files: crate::rootfs::boot_files(fs),
         installed: Installed::read(fs).into(),
-        // Those files would be the earlier bake's.
+        // Without a record, the earlier bake's files cannot be told from the base's own.
         settings: if is_baked_without_record {
             BTreeMap::new()
         } else {
@@ -83,7 +84,8 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
     })
 }
 
-/// Whatever is written below such a `/usr` is covered at boot.
+/// Refuses a base whose `/usr` is mounted only at boot, which would hide whatever is written below
+/// it.
 fn refuse_hidden_usr(fs: &dyn ReadFs) -> Result<()> {
     let is_empty = fs.exists("/usr")? && fs.entries("/usr")?.is_empty();
     if is_empty && fs.resolve("/etc/os-release")?.starts_with("/usr") {
@@ -98,13 +100,13 @@ fn settings(fs: &dyn ReadFs) -> Result<BTreeMap<String, String>> {
     let mut paths = Vec::from([CONTAINERD_CONFIG, INTERFACES, RESOLVER].map(String::from));
     paths.extend(super::CHRONY_CONFIGS.map(String::from));
     for path in fs.entries(NETWORK_SCRIPTS)? {
-        let name = path.file_name().and_then(|it| it.to_str());
-        let name = name.filter(|it| it.starts_with("ifcfg-"));
+        let name = path.file_name().and_then(|name| name.to_str());
+        let name = name.filter(|name| name.starts_with("ifcfg-"));
         paths.extend(name.map(|name| format!("{NETWORK_SCRIPTS}/{name}")));
     }
     let drop_ins = fs.entries(super::CONTAINERD_DROP_INS)?.into_iter();
-    let names = drop_ins.filter_map(|it| Some(it.file_name()?.to_str()?.to_owned()));
-    let names = names.filter(|it| it.ends_with(".toml"));
+    let names = drop_ins.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+    let names = names.filter(|name| name.ends_with(".toml"));
     paths.extend(names.map(|name| format!("{}/{name}", super::CONTAINERD_DROP_INS)));
     let read = |path: String| fs.text(&path).transpose().map(|text| Ok((path, text?)));
     paths.into_iter().filter_map(read).collect()
@@ -116,11 +118,11 @@ fn has_installers_address(fs: &dyn ReadFs) -> Result<bool> {
     let kinds = file["network"]
         .as_object()
         .into_iter()
-        .flat_map(|it| it.values());
+        .flat_map(|network| network.values());
     let mut interfaces = kinds
-        .filter_map(|it| it.as_object())
-        .flat_map(|it| it.values());
-    Ok(interfaces.any(|it| it["addresses"].get(0).is_some()))
+        .filter_map(|kind| kind.as_object())
+        .flat_map(|kind| kind.values());
+    Ok(interfaces.any(|interface| interface["addresses"].get(0).is_some()))
 }
 
 fn os_family(fs: &dyn ReadFs) -> Result<OsFamily> {
@@ -137,7 +139,7 @@ fn os_family(fs: &dyn ReadFs) -> Result<OsFamily> {
     })
 }
 
-/// From the ELF header of a program that every system has.
+/// The architecture, from the ELF header of a program that every system has.
 pub fn arch(fs: &dyn ReadFs) -> Result<Option<Arch>> {
     for program in ["/bin/sh", "/usr/bin/env", "/sbin/init"] {
         let Some((real, stat)) = fs.find(program)? else {
@@ -169,7 +171,7 @@ fn init_system(fs: &dyn ReadFs) -> Result<Option<InitSystem>> {
     })
 }
 
-/// The one that the base starts, or else the one that it has.
+/// The network manager that the base starts, or else the one that it has installed.
 fn network_manager(fs: &dyn ReadFs, init: Option<InitSystem>) -> Result<Option<NetworkManager>> {
     const NETWORKD: &str = "systemd-networkd.service";
     let systemd = init == Some(InitSystem::Systemd);
@@ -199,7 +201,7 @@ pub fn has_program(fs: &dyn ReadFs, name: &str) -> Result<bool> {
     Ok(false)
 }
 
-/// Installed and not masked. A mask is an empty file, or a link to `/dev/null`.
+/// Whether `unit` is installed and not masked. A mask is an empty file, or a link to `/dev/null`.
 fn is_installed(fs: &dyn ReadFs, unit: &str) -> Result<bool> {
     for path in UNIT_DIRS.map(|dir| Path::new(dir).join(unit)) {
         if fs.resolve(&path)? == Path::new("/dev/null") {
@@ -226,12 +228,17 @@ fn is_enabled(fs: &dyn ReadFs, unit: &str) -> Result<bool> {
     Ok(false)
 }
 
-/// What the last setting says, in the order that the base applies them at boot.
+/// The reserved ports of the last sysctl setting, in the order that the base applies its files at
+/// boot.
 fn reserved_ports(fs: &dyn ReadFs) -> Result<Vec<String>> {
     let mut files = BTreeMap::new();
     for dir in SYSCTL_DIRS {
         for path in fs.entries(dir)? {
-            if path.extension().is_some_and(|it| it == "conf") && path != Path::new(SYSCTL_FILE) {
+            if path
+                .extension()
+                .is_some_and(|extension| extension == "conf")
+                && path != Path::new(SYSCTL_FILE)
+            {
                 files.insert(path.file_name().unwrap_or_default().to_owned(), path);
             }
         }
@@ -242,7 +249,10 @@ fn reserved_ports(fs: &dyn ReadFs) -> Result<Vec<String>> {
         for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
             let key = key.trim().trim_start_matches('-').replace('/', ".");
             if key == "net.ipv4.ip_local_reserved_ports" {
-                let items = value.split(',').map(str::trim).filter(|it| !it.is_empty());
+                let items = value
+                    .split(',')
+                    .map(str::trim)
+                    .filter(|item| !item.is_empty());
                 ports = items.map(str::to_owned).collect();
             }
         }

@@ -21,9 +21,9 @@ use packages::Installed;
 /// How much is known of a node's base.
 #[derive(Clone, Copy)]
 pub enum BaseFacts<'a> {
-    /// There is none, as for an overlay, so the spec and the defaults settle everything.
+    /// There is no base, as for an overlay, so the spec and the defaults settle everything.
     NoBase,
-    /// There will be one, so nothing may be demanded that it could bring.
+    /// There will be a base, so nothing may be demanded that the base could bring.
     Unknown,
     Known(&'a Facts),
 }
@@ -43,16 +43,18 @@ pub struct Facts {
     /// The items of the base's own `net.ipv4.ip_local_reserved_ports`, such as `10250` or `8000-8010`.
     pub reserved_ports: Vec<String>,
     pub equipment: Equipment,
-    /// Those of the [`rootfs::BOOT_FILES`](crate::rootfs::BOOT_FILES) that give a kernel its arguments.
+    /// The [`rootfs::BOOT_FILES`](crate::rootfs::BOOT_FILES) that give a kernel its arguments in
+    /// this base.
     pub boot_files: Vec<&'static str>,
     pub installed: Arc<Installed>,
-    /// By path, the files that nodebake replaces, and whose settings it carries over or may need again.
+    /// The text of the files that nodebake replaces, by path. nodebake carries their settings over,
+    /// or may need them again.
     pub settings: BTreeMap<String, String>,
-    /// The name of the machine whose disk this is, be that from a bake.
+    /// The host name on the disk, even if an earlier bake wrote it.
     pub host_name: Option<String>,
     /// An installer's `01-netcfg.yaml` gives an interface a static address.
     pub has_installers_address: bool,
-    /// Release 0.1.0 baked it, and kept no record.
+    /// Whether release 0.1.0, which keeps no record, baked the image.
     pub is_baked_without_record: bool,
     pub windows_build: Option<u32>,
     /// What an earlier bake put there.
@@ -115,6 +117,6 @@ pub const WINDOWS_CONTAINERD_CONFIG_OF_BASE: &str = "/Program Files/containerd/c
 pub const INTERFACES: &str = "/etc/network/interfaces";
 pub const RESOLVER: &str = "/etc/resolv.conf";
 pub const NETWORK_SCRIPTS: &str = "/etc/sysconfig/network-scripts";
-/// In the Debian family, and in the others.
+/// The path of chrony's configuration in the Debian family, and its path in the other families.
 pub const CHRONY_CONFIGS: [&str; 2] = ["/etc/chrony/chrony.conf", "/etc/chrony.conf"];
 pub const JOURNALS: &str = "/var/log/journal";

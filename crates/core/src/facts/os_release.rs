@@ -18,7 +18,7 @@ impl OsRelease {
         setting(&self.0, key)
     }
 
-    /// The distribution's own, and then those that it is like.
+    /// The distribution's own ID, and then the IDs of the distributions that it is like.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         let lists = ["ID", "ID_LIKE"]
             .into_iter()

@@ -2,6 +2,8 @@
 
 pub mod rpm;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
 use super::os_release::OsRelease;
@@ -26,7 +28,7 @@ pub struct Package {
     pub kind: &'static str,
     pub name: String,
     pub version: String,
-    /// RPM keeps it apart from the version.
+    /// The epoch, which RPM keeps apart from the version.
     pub epoch: Option<u32>,
     pub arch: String,
     /// The other names by which it can be asked for.
@@ -43,11 +45,12 @@ impl Installed {
         }
     }
 
-    /// Never fails: an unreadable database must not cost the image.
+    /// Lists the installed packages. This never fails, as an unreadable database must not stop a
+    /// bake.
     pub fn read(fs: &dyn ReadFs) -> Self {
         let os_release = OsRelease::read(fs).ok();
         let field = |key, default| {
-            (os_release.as_ref().and_then(|it| it.get(key)))
+            (os_release.as_ref().and_then(|release| release.get(key)))
                 .unwrap_or(default)
                 .to_owned()
         };
@@ -64,26 +67,32 @@ impl Installed {
     }
 
     pub fn find(&self, name: &str) -> Option<&Package> {
-        self.packages.iter().find(|it| it.name == name)
+        self.packages.iter().find(|package| package.name == name)
     }
 
     /// Whether `wanted`, which is `NAME` or `NAME=VERSION`, is there. An RPM's release may be left out.
     pub fn has(&self, wanted: &str) -> bool {
-        self.packages.iter().any(|it| match wanted.split_once('=') {
-            None => it.name == wanted || it.provides.iter().any(|name| name == wanted),
-            Some((name, version)) if it.kind == "rpm" => {
-                let version = version.rsplit(':').next().unwrap_or(version);
-                it.name == name && format!("{}-", it.version).starts_with(&format!("{version}-"))
-            }
-            Some((name, version)) => it.name == name && it.version == version,
-        })
+        self.packages
+            .iter()
+            .any(|package| match wanted.split_once('=') {
+                None => {
+                    package.name == wanted || package.provides.iter().any(|name| name == wanted)
+                }
+                Some((name, version)) if package.kind == "rpm" => {
+                    let version = version.rsplit(':').next().unwrap_or(version);
+                    package.name == name
+                        && format!("{}-", package.version).starts_with(&format!("{version}-"))
+                }
+                Some((name, version)) => package.name == name && package.version == version,
+            })
     }
 
-    /// Bases with the same one need the same packages.
+    /// A digest of the package list. Bases with the same digest need the same packages.
     pub fn digest(&self) -> Digest {
-        let line = |it: &Package| format!("{} {} {}\n", it.name, it.version, it.arch);
-        let lines = std::collections::BTreeSet::from_iter(self.packages.iter().map(line));
-        Digest::of(String::from_iter(lines))
+        let line =
+            |package: &Package| format!("{} {} {}\n", package.name, package.version, package.arch);
+        let lines: BTreeSet<_> = self.packages.iter().map(line).collect();
+        Digest::of(lines.into_iter().collect::<String>())
     }
 }
 
@@ -118,11 +127,11 @@ fn package(kind: &'static str, stanza: &str, keys: [&str; 3]) -> Option<Package>
     let [name, version, arch] = keys.map(|key| field(stanza, key).map(str::to_owned));
     let provides = field(stanza, "Provides:")
         .into_iter()
-        .flat_map(|it| it.split(','));
+        .flat_map(|list| list.split(','));
     Some(Package {
-        provides: Vec::from_iter(
-            provides.filter_map(|it| Some(it.split_whitespace().next()?.into())),
-        ),
+        provides: provides
+            .filter_map(|item| Some(item.split_whitespace().next()?.into()))
+            .collect(),
         kind,
         name: name?,
         version: version?,

@@ -27,13 +27,14 @@ const MAX_EXPANSION: u64 = 200;
 pub struct Archive {
     pub gzipped: bool,
     pub images: Vec<ContainerImage>,
-    /// An estimate of what a runtime stores for it: each layer as it is, and again unpacked.
+    /// An estimate of the bytes that a runtime stores for the archive: each layer as it is, and
+    /// again unpacked.
     pub imported_size: u64,
 }
 
 #[derive(Clone, Debug)]
 pub struct ContainerImage {
-    /// As a runtime names it on import.
+    /// The name that a runtime gives the image on import.
     pub name: String,
     pub variants: Vec<Variant>,
 }
@@ -54,23 +55,19 @@ impl Archive {
         let mut reader = BufReader::new(file);
         let gzipped = reader.fill_buf()?.starts_with(&GZIP_MAGIC);
         let meter = Meter::default();
-        let contents = match gzipped {
-            true => {
-                let limit = size.saturating_mul(MAX_EXPANSION).max(MAX_METADATA);
-                let reader = meter.on(flate2::bufread::MultiGzDecoder::new(reader));
-                Contents::read(meter.entries(tar::Archive::new(reader).entries()?), limit)
-            }
-            false => {
-                let mut archive = tar::Archive::new(meter.on(reader));
-                Contents::read(meter.entries(archive.entries_with_seek()?), size)
-            }
+        let members = if gzipped {
+            let limit = size.saturating_mul(MAX_EXPANSION).max(MAX_METADATA);
+            let reader = meter.on(flate2::bufread::MultiGzDecoder::new(reader));
+            Members::read(meter.entries(tar::Archive::new(reader).entries()?), limit)
+        } else {
+            let mut archive = tar::Archive::new(meter.on(reader));
+            Members::read(meter.entries(archive.entries_with_seek()?), size)
         };
-        let contents =
-            contents.context("it is not a whole tar archive of images; save it again")?;
+        let members = members.context("it is not a whole tar archive of images; save it again")?;
         Ok(Self {
             gzipped,
-            images: contents.images()?,
-            imported_size: contents.imported_size,
+            images: members.images()?,
+            imported_size: members.imported_size,
         })
     }
 
@@ -93,7 +90,7 @@ impl Archive {
 
 /// An archive's JSON members, by path.
 #[derive(Default)]
-struct Contents {
+struct Members {
     documents: HashMap<String, Vec<u8>>,
     imported_size: u64,
     parsed: Cell<u64>,
@@ -110,13 +107,14 @@ fn member_of(descriptor: &Descriptor<String>) -> String {
     format!("blobs/{}", descriptor.digest.replace(':', "/"))
 }
 
-impl Contents {
-    /// No member may end past `limit`: that is a cut archive, or a bomb.
+impl Members {
+    /// Reads the members. A member that ends past `limit` means a truncated archive or a
+    /// decompression bomb.
     fn read<'a, R: Read + 'a>(
         entries: impl Iterator<Item = std::io::Result<tar::Entry<'a, R>>>,
         limit: u64,
     ) -> Result<Self> {
-        let mut contents = Self::default();
+        let mut members = Self::default();
         let mut kept = 0;
         for (count, entry) in entries.enumerate() {
             ensure!(
@@ -132,7 +130,7 @@ impl Contents {
             let mut bytes = Vec::new();
             entry.by_ref().take(2).read_to_end(&mut bytes)?;
             let copies = if bytes == GZIP_MAGIC { 4 } else { 2 };
-            contents.imported_size = contents
+            members.imported_size = members
                 .imported_size
                 .saturating_add(size.saturating_mul(copies));
             if size <= MAX_DOCUMENT && matches!(bytes.first(), Some(b'{' | b'[')) {
@@ -145,10 +143,10 @@ impl Contents {
                 entry.read_to_end(&mut bytes)?;
                 let path = entry.path()?.to_string_lossy().into_owned();
                 let path = path.trim_start_matches("./").to_owned();
-                contents.documents.insert(path, bytes);
+                members.documents.insert(path, bytes);
             }
         }
-        Ok(contents)
+        Ok(members)
     }
 
     fn bytes(&self, member: &str) -> Result<&Vec<u8>> {
@@ -225,8 +223,10 @@ impl Contents {
 
     /// An index often lists platforms whose blobs were not saved; those are left out.
     fn oci_variants(&self, root: &Descriptor<String>, budget: &mut usize) -> Result<Vec<Variant>> {
-        let entry = |it: &Descriptor<String>| (member_of(it), it.platform.clone());
-        let (mut pending, mut variants) = (vec![entry(root)], Vec::new());
+        let entry =
+            |descriptor: &Descriptor<String>| (member_of(descriptor), descriptor.platform.clone());
+        let mut pending = vec![entry(root)];
+        let mut variants = Vec::new();
         while let Some((member, platform)) = pending.pop() {
             *budget = budget.checked_sub(1).with_context(|| {
                 format!("it has more manifests than the limit of {MAX_DESCRIPTORS}")

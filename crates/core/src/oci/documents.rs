@@ -26,13 +26,13 @@ pub struct Document<D = Digest> {
 pub struct Descriptor<D = Digest> {
     pub digest: D,
     pub size: Option<u64>,
-    /// Where a layer is that registries may not hold, as Windows' base layers once were.
+    /// The URLs of a layer that registries may not hold, such as a base layer of Windows.
     pub urls: Option<Vec<String>>,
     pub platform: Option<Platform>,
     pub annotations: Option<HashMap<String, String>>,
 }
 
-/// As both an index and an image's configuration give it. It shows as `linux/amd64`.
+/// A platform, as both an index and an image's configuration give it. It shows as `linux/amd64`.
 #[derive(Clone, Default, Deserialize, Display)]
 #[display("{}/{}", os.escape_default(), architecture.escape_default())]
 #[serde(default)]
@@ -45,10 +45,11 @@ pub struct Platform {
 }
 
 impl Platform {
-    /// This configuration's, unless its entry in an index has one. Runtimes go by that, and some
-    /// images that were built for another architecture have the builder's in their configuration.
+    /// The platform of this configuration, unless its `entry` in an index has one. Runtimes go by
+    /// the index, and some cross-built images have the builder's architecture in their
+    /// configuration.
     pub fn unless_listed(self, entry: Option<&Self>) -> Self {
-        match entry.filter(|it| !it.os.is_empty() && !it.architecture.is_empty()) {
+        match entry.filter(|entry| !entry.os.is_empty() && !entry.architecture.is_empty()) {
             Some(entry) => Self {
                 os_version: entry.os_version.clone().or(self.os_version),
                 ..entry.clone()
@@ -57,7 +58,7 @@ impl Platform {
         }
     }
 
-    /// Whether every processor of the architecture runs it.
+    /// Whether every processor of the architecture can run this variant.
     pub fn is_baseline(&self) -> bool {
         matches!(self.variant.as_deref(), None | Some("" | "v1" | "v8"))
     }

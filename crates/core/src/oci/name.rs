@@ -16,48 +16,63 @@ checked_text!(
     }
 );
 
+/// The parts of an image's name. The registry is the default one if the name has none.
+struct Parts<'a> {
+    registry: &'a str,
+    path: &'a str,
+    tag: Option<&'a str>,
+    digest: Option<&'a str>,
+}
+
 impl ImageName {
     pub fn registry(&self) -> &str {
-        self.parts().0
+        self.parts().registry
     }
 
     /// The path within the registry, such as `library/nginx`.
     pub fn repository(&self) -> String {
-        match self.parts() {
-            (DEFAULT_REGISTRY, path, ..) if !path.contains('/') => format!("library/{path}"),
-            (_, path, ..) => path.to_owned(),
+        let Parts { registry, path, .. } = self.parts();
+        if registry == DEFAULT_REGISTRY && !path.contains('/') {
+            format!("library/{path}")
+        } else {
+            path.to_owned()
         }
     }
 
     /// The tag that was written, even beside a digest.
     pub fn tag(&self) -> Option<&str> {
-        self.parts().2
+        self.parts().tag
     }
 
-    /// `None` also for one that is malformed, or does not name its algorithm.
+    /// The digest in the name. It is `None` also if the digest is malformed or does not name its
+    /// algorithm.
     pub fn digest(&self) -> Option<Digest> {
-        let written = self.parts().3.filter(|digest| digest.contains(':'));
+        let written = self.parts().digest.filter(|digest| digest.contains(':'));
         written?.parse().ok()
     }
 
     /// What a registry is asked for. As in a runtime, a digest makes the tag void.
     pub fn tag_or_digest(&self) -> &str {
-        self.parts().3.or(self.tag()).unwrap_or("latest")
+        self.parts().digest.or(self.tag()).unwrap_or("latest")
     }
 
     /// The name that runtimes store: `nginx` is `docker.io/library/nginx:latest`.
     pub fn full(&self) -> String {
-        let (registry, repository) = (self.registry(), self.repository());
+        let registry = self.registry();
+        let repository = self.repository();
         let mark = if self.contains('@') { '@' } else { ':' };
         format!("{registry}/{repository}{mark}{}", self.tag_or_digest())
     }
 
-    /// Whether its parts may go into a registry's URL, which they then cannot lead out of.
+    /// Whether the name's parts are safe in a registry's URL, so that they cannot lead out of the
+    /// repository.
     pub fn can_be_pulled(&self) -> bool {
         let is_word =
             |word: &str| word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
         let is_tag = |tag: &str| is_word(tag) && !tag.contains(['/', ':']);
-        let (_, path, tag, digest) = self.parts();
+        let Parts {
+            path, tag, digest, ..
+        } = self.parts();
         path.split('/').all(is_word)
             && !path.contains(char::is_uppercase)
             && match digest {
@@ -66,8 +81,7 @@ impl ImageName {
             }
     }
 
-    /// The registry, the path, the tag and the digest.
-    fn parts(&self) -> (&str, &str, Option<&str>, Option<&str>) {
+    fn parts(&self) -> Parts<'_> {
         let (registry, rest) = match self.split_once('/') {
             Some(("index.docker.io", rest)) => (DEFAULT_REGISTRY, rest),
             Some((host, rest)) if host.contains(['.', ':']) || host == "localhost" => (host, rest),
@@ -76,7 +90,12 @@ impl ImageName {
         let (tagged, digest) = rest.split_once('@').unzip();
         let tagged = tagged.unwrap_or(rest);
         let (path, tag) = tagged.split_once(':').unzip();
-        (registry, path.unwrap_or(tagged), tag, digest)
+        Parts {
+            registry,
+            path: path.unwrap_or(tagged),
+            tag,
+            digest,
+        }
     }
 }
 

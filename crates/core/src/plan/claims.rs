@@ -33,10 +33,10 @@ impl Plan {
 
 impl Outline {
     pub fn claims(&self) -> impl Iterator<Item = Claim<'_>> + Clone {
-        let unresolved = self.unresolved.iter().filter_map(|it| {
+        let unresolved = self.unresolved.iter().filter_map(|file| {
             Some(Claim {
-                path: it.claim()?,
-                step: it.step,
+                path: file.claim()?,
+                step: file.step,
                 is_directory: false,
             })
         });
@@ -64,7 +64,10 @@ fn check<'a>(os: Os, claims: impl Iterator<Item = Claim<'a>> + Clone) -> Result<
     }
     for Claim { path, step, .. } in claims {
         for parent in path.ancestors() {
-            if let Some(owner) = owners.get(&key(&parent)).filter(|it| !it.is_directory) {
+            if let Some(owner) = owners
+                .get(&key(&parent))
+                .filter(|owner| !owner.is_directory)
+            {
                 refuse!(
                     "step `{step}` writes {path}, but step `{}` makes {parent} something other than a directory; choose another path",
                     owner.step

@@ -52,7 +52,7 @@ impl Content {
     }
 }
 
-/// Shows no bytes, as they may be a key.
+/// This shows no bytes, as they may be a key.
 impl fmt::Debug for Content {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -68,7 +68,8 @@ pub struct HostFile {
     pub path: PathBuf,
     pub size: u64,
     /// When its inode last changed. Unlike the time of its last write, no program can set this back.
-    changed: (i64, i64),
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
 }
 
 impl HostFile {
@@ -76,7 +77,8 @@ impl HostFile {
         Self {
             path: path.into(),
             size: metadata.len(),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
+            changed_seconds: metadata.ctime(),
+            changed_nanoseconds: metadata.ctime_nsec(),
         }
     }
 

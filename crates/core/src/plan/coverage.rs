@@ -1,18 +1,19 @@
-//! Which steps a run speaks for.
+//! Which steps a run includes.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-/// What an earlier run's other steps wrote stays as it is. A step may be one of another release.
+/// The steps that a run includes. What the other steps wrote in an earlier run stays as it is. A
+/// name may be that of a step of another release.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Coverage {
     #[default]
     All,
-    /// With `--skip-tags` alone.
+    /// The run had `--skip-tags` and no `--tags`.
     AllBut(BTreeSet<String>),
-    /// With `--tags`.
+    /// The run had `--tags`.
     Only(BTreeSet<String>),
 }
 

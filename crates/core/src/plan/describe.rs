@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Access, Action, Content, Edit, Effect, Entry, FileKind, ImagePath, OnChange, Packages, Phase,
-    Unresolved, windows,
+    Access, Account, Action, Content, Edit, Effect, Entry, FileKind, ImagePath, OnChange, Packages,
+    Phase, Unresolved, windows,
 };
 
 #[derive(PartialEq, Serialize)]
@@ -25,9 +25,9 @@ pub struct Description<'a> {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub detail: String,
     pub secret: bool,
-    /// It changes a base, so an overlay leaves it out.
+    /// Whether the entry changes a base, so that an overlay leaves it out.
     pub bake_only: bool,
-    /// It is done at first boot.
+    /// Whether the entry is carried out at first boot.
     pub deferred: bool,
     /// What a running node needs when this changes.
     #[serde(skip_serializing_if = "OnChange::is_nothing")]
@@ -56,46 +56,7 @@ impl<'a> Permissions<'a> {
 impl<'a> Description<'a> {
     pub fn of(entry: &'a Entry) -> Self {
         let action = &entry.action;
-        let (kind, detail) = match action {
-            Action::Directory { .. } => ("directory", String::new()),
-            Action::File { content, .. } => match content {
-                Content::Bytes(_) => ("file", String::new()),
-                Content::Host(file) => ("file", format!("from {}", file.path.display())),
-            },
-            Action::Link { target, .. } => ("link", format!("-> {target}")),
-            Action::Remove { names, .. } => ("remove", names.join(" ")),
-            Action::Clear { .. } => ("clear", String::new()),
-            Action::Delete(paths) => (
-                "remove",
-                Vec::from_iter(paths.iter().map(ImagePath::as_str)).join(" "),
-            ),
-            Action::Account(it) => ("account", format!("{} {}:{}", it.name, it.uid, it.gid)),
-            Action::RemoveAccount(name) => ("remove-account", name.clone()),
-            Action::Packages(files) => {
-                let paths = files.iter().map(|file| file.path.to_string_lossy());
-                ("packages", paths.collect::<Vec<_>>().join(" "))
-            }
-            Action::Prepare { name, inputs, .. } => {
-                let paths = Vec::from_iter(inputs.iter().map(|file| file.path.to_string_lossy()));
-                (
-                    "run",
-                    format!("{} from {}", name.to_lowercase(), paths.join(" ")),
-                )
-            }
-            Action::Run { name, .. } => ("run", name.clone()),
-            Action::Edit { edit, .. } => match edit {
-                Edit::DisableSwap => ("edit", "comment out swap".into()),
-                Edit::EnableSwap => ("edit", "bring back swap".into()),
-                Edit::Hold(names) => ("edit", format!("hold {}", names.join(" "))),
-                Edit::Release(names) => ("edit", format!("release {}", names.join(" "))),
-                Edit::ForgetName => ("edit", "remove the machine's name".into()),
-                Edit::AddKernelArgs(words) => ("edit", format!("give the kernel {words}")),
-                Edit::DropKernelArgs(words) => ("edit", format!("take {words} from the kernel")),
-                Edit::Truncate => ("edit", "empty it".into()),
-                Edit::Block(lines) => ("edit", format!("add {}", lines.join("; "))),
-            },
-            Action::Windows(action) => action.describe(),
-        };
+        let (kind, detail) = kind_and_detail(action);
         Self {
             step: entry.step,
             phase: action.phase(),
@@ -111,7 +72,7 @@ impl<'a> Description<'a> {
             detail,
             secret: action.is_secret(),
             bake_only: match action {
-                // `apply.ps1` does the others, and runs the first-boot script itself.
+                // `apply.ps1` carries out the other actions, and runs the first-boot script itself.
                 Action::Windows(action) => matches!(action, windows::Action::AfterSetup { .. }),
                 action => !action.fits_overlay(),
             },
@@ -137,6 +98,58 @@ impl<'a> Description<'a> {
     }
 }
 
+fn kind_and_detail(action: &Action) -> (&'static str, String) {
+    match action {
+        Action::Directory { .. } => ("directory", String::new()),
+        Action::File { content, .. } => match content {
+            Content::Bytes(_) => ("file", String::new()),
+            Content::Host(file) => ("file", format!("from {}", file.path.display())),
+        },
+        Action::Link { target, .. } => ("link", format!("-> {target}")),
+        Action::Remove { names, .. } => ("remove", names.join(" ")),
+        Action::Clear { .. } => ("clear", String::new()),
+        Action::Delete(paths) => {
+            let paths: Vec<_> = paths.iter().map(ImagePath::as_str).collect();
+            ("remove", paths.join(" "))
+        }
+        Action::Account(Account { name, uid, gid, .. }) => {
+            ("account", format!("{name} {uid}:{gid}"))
+        }
+        Action::RemoveAccount(name) => ("remove-account", name.clone()),
+        Action::Packages(files) => {
+            let paths = files.iter().map(|file| file.path.to_string_lossy());
+            ("packages", paths.collect::<Vec<_>>().join(" "))
+        }
+        Action::Prepare { name, inputs, .. } => {
+            let paths: Vec<_> = inputs
+                .iter()
+                .map(|file| file.path.to_string_lossy())
+                .collect();
+            (
+                "run",
+                format!("{} from {}", name.to_lowercase(), paths.join(" ")),
+            )
+        }
+        Action::Run { name, .. } => ("run", name.clone()),
+        Action::Edit { edit, .. } => ("edit", edit_detail(edit)),
+        Action::Windows(action) => action.describe(),
+    }
+}
+
+fn edit_detail(edit: &Edit) -> String {
+    match edit {
+        Edit::DisableSwap => "comment out swap".into(),
+        Edit::EnableSwap => "bring back swap".into(),
+        Edit::Hold(names) => format!("hold {}", names.join(" ")),
+        Edit::Release(names) => format!("release {}", names.join(" ")),
+        Edit::ForgetName => "remove the machine's name".into(),
+        Edit::AddKernelArgs(words) => format!("give the kernel {words}"),
+        Edit::DropKernelArgs(words) => format!("take {words} from the kernel"),
+        Edit::Truncate => "empty it".into(),
+        Edit::Block(lines) => format!("add {}", lines.join("; ")),
+    }
+}
+
 impl super::Outline {
     pub fn descriptions(&self) -> impl Iterator<Item = Description<'_>> {
         let known = self.plan.entries.iter().map(Description::of);
@@ -148,6 +161,7 @@ impl super::Outline {
         let Packages::Named { step, names } = &self.packages else {
             return None;
         };
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
         (!names.is_empty()).then(|| Description {
             step,
             phase: Phase::Packages,
@@ -155,7 +169,7 @@ impl super::Outline {
             file_kind: None,
             path: None,
             access: None,
-            detail: Vec::from_iter(names.iter().map(String::as_str)).join(" "),
+            detail: names.join(" "),
             secret: false,
             bake_only: true,
             deferred: false,

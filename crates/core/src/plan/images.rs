@@ -39,12 +39,15 @@ impl Preload {
         }
     }
 
-    /// Its images' names, as a runtime has them on import.
+    /// The names of the archive's images, as a runtime has them on import.
     pub fn names(&self) -> Vec<&str> {
         match self {
-            Self::Local(archive) | Self::Downloaded(archive, _) => {
-                archive.contents.images.iter().map(|it| &*it.name).collect()
-            }
+            Self::Local(archive) | Self::Downloaded(archive, _) => archive
+                .contents
+                .images
+                .iter()
+                .map(|image| &*image.name)
+                .collect(),
             Self::Locked(name, _) | Self::Named(name) => vec![name],
         }
     }

@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 use crate::platform::keywords;
 use crate::version::Version;
 
-/// The state and an image's record both hold it, so a new field needs a default.
+/// What a running node cannot change. The state and an image's record both hold this, so a new
+/// field needs a default.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invariants {
     pub kubernetes: Version,
-    /// `None` on a node that runs no etcd.
+    /// The version of etcd, or `None` on a node that runs no etcd.
     pub etcd: Option<Version>,
-    /// By their keys in the spec. A value is `None` if it depends on a base that was not opened.
-    /// A key that a node lacks may be added, as a data disk may.
+    /// The values that cannot change, by their keys in the spec. A value is `None` if it depends on
+    /// a base that was not opened. A key that a node lacks may be added, as a data disk may.
     #[serde(default)]
     pub fixed: BTreeMap<String, Option<String>>,
 }
@@ -30,9 +31,9 @@ keywords! {
 /// The versions of a running program that rule an update out.
 pub struct Barrier {
     pub running: Running,
-    /// As [`version_number`] gives them.
+    /// The versions, as [`version_number`] gives them.
     pub versions: Range<u64>,
-    /// Completes "It runs version X, and …".
+    /// The text completes "It runs version X, and …".
     pub cause: String,
     pub remedy: String,
 }
@@ -97,7 +98,7 @@ impl Invariants {
         barriers.find(|barrier| barrier.running == running && barrier.versions.contains(&number))
     }
 
-    /// All that stands between a running node and these invariants.
+    /// Every barrier between a running node and these invariants.
     pub fn barriers(&self) -> Vec<Barrier> {
         let wanted = self.kubernetes.minor.min(LAST_MINOR);
         let mut barriers = vec![Barrier {

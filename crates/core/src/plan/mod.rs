@@ -44,7 +44,8 @@ pub const IDENTITY_STEPS: [&str; 2] = ["machine-id", "own-identity"];
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     pub os: Os,
-    /// In the order of the steps. Writers go by [`Phase`].
+    /// The entries are in the order of the steps. Writers apply them in the order of their
+    /// [`Phase`].
     pub entries: Vec<Entry>,
     /// Bytes that first boot will need on top of the files, and where: unpacked container images.
     pub headroom: Vec<(ImagePath, u64)>,
@@ -53,7 +54,8 @@ pub struct Plan {
     pub pods: Vec<StaticPod>,
     /// What each package that was chosen by name is, by its path in the cache.
     pub packages: BTreeMap<PathBuf, PackageFile>,
-    /// Each entry's [`OnChange`] includes what these need. An update also asks them of the kubelet's own files.
+    /// The programs that read each path. Each entry's [`OnChange`] includes what they need. An
+    /// update also looks up the kubelet's own files here.
     pub readers: Readers,
     /// The release of each of Kubernetes' own programs that the spec supplies, where the program tells it.
     pub releases: BTreeMap<ImagePath, crate::version::Version>,
@@ -102,11 +104,12 @@ keywords! {
 }
 
 impl FileKind {
-    /// For a file that is neither a program nor an archive.
+    /// The kind of a file that is neither a program nor an archive.
     pub fn of(secrecy: &Secrecy) -> Self {
-        match secrecy.is_secret() {
-            true => Self::Secret,
-            false => Self::Configuration,
+        if secrecy.is_secret() {
+            Self::Secret
+        } else {
+            Self::Configuration
         }
     }
 }
@@ -158,7 +161,7 @@ pub enum Action {
     /// Runs a shell script inside the image before any file is written, with `inputs` as its arguments.
     /// What it leaves depends on nothing else but the packages, and so can be cached.
     Prepare {
-        /// As in "Filling the store".
+        /// The name of the work in messages, such as "Filling the store".
         name: &'static str,
         script: String,
         inputs: Vec<HostFile>,
@@ -200,7 +203,7 @@ impl Access {
     }
 }
 
-/// Such as `0600 0:0 +kube`.
+/// An access is shown like `0600 0:0 +kube`.
 impl std::fmt::Display for Access {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:04o} {}:{}", self.mode, self.uid, self.gid)?;
@@ -240,7 +243,8 @@ pub struct Account {
     pub shell: String,
 }
 
-/// An image's record holds some of these, under their names.
+/// A change to a file of the base. An image's record holds some of these, under the variants'
+/// names.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Edit {
@@ -250,7 +254,7 @@ pub enum Edit {
     EnableSwap,
     /// Marks these packages in dpkg's database, as `apt-mark hold` does.
     Hold(Vec<String>),
-    /// Takes that mark away.
+    /// Takes the mark of [`Self::Hold`] away.
     Release(Vec<String>),
     /// Takes a machine's own name out of a hosts file: the line for 127.0.1.1, and any block.
     ForgetName,
@@ -332,7 +336,8 @@ impl Action {
         }
     }
 
-    /// An overlay only adds files, so it leaves out what changes a base.
+    /// Whether an overlay can hold this. An overlay only adds files, so it leaves out what changes
+    /// a base.
     pub fn fits_overlay(&self) -> bool {
         matches!(
             self,
@@ -397,7 +402,7 @@ impl Action {
 }
 
 impl Plan {
-    /// Whether it removes or empties what the base has at `path`.
+    /// Whether the Plan removes or empties what the base has at `path`.
     pub fn cleans(&self, path: &Path) -> anyhow::Result<bool> {
         for action in self.actions() {
             if action.cleans(path)? {
@@ -422,7 +427,7 @@ impl Plan {
         }
     }
 
-    /// For actions that no running node will be updated from, such as those that undo a bake.
+    /// A Plan of actions that no running node will be updated from, such as those that undo a bake.
     pub fn of_actions(
         os: Os,
         step: &'static str,
@@ -452,7 +457,8 @@ impl Plan {
         made.or((user == "root").then_some(0))
     }
 
-    /// What a file of this machine is called. One in the cache has its digest for a name there.
+    /// The name of a host file in messages. A cached package gets its original name, as the cache
+    /// names it by its digest.
     pub fn name_of(&self, file: &HostFile) -> String {
         let own = file.path.file_name().unwrap_or_default().to_string_lossy();
         let package = self.packages.get(&file.path);

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-/// Each is shown as the word that an update's script knows it by.
+/// One thing that must happen on a running node. It is shown as the word that an update's script
+/// knows it by.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Effect {
     /// The runtime imports the image archives, before any other file changes.
@@ -47,7 +48,7 @@ pub enum Effect {
     NewImage,
 }
 
-/// It has no default, so that whoever makes an entry has to choose.
+/// The effects of a change. This type has no default, so that whoever makes an entry has to choose.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OnChange(BTreeSet<Effect>);
 

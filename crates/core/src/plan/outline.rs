@@ -16,7 +16,7 @@ pub struct Outline {
     pub unresolved: Vec<Unresolved>,
     /// The container images that the node runs, by their full names.
     pub images: BTreeSet<String>,
-    /// Those that the add-ons run, on whichever node.
+    /// The container images that the add-ons run, on any node.
     pub addon_images: BTreeSet<String>,
     /// The services that start at boot, each with the file that defines it, if a file does.
     pub services: BTreeMap<String, Option<ImagePath>>,
@@ -24,13 +24,15 @@ pub struct Outline {
     pub lacks: Vec<Lack>,
     pub subject: Option<Subject>,
     pub invariants: Option<Invariants>,
-    /// By the names that users know them by.
+    /// The settings, by the names that users know them by.
     pub settings: BTreeMap<String, Setting>,
-    /// How those of the secret files are written that have fields, which can be named without their values.
+    /// The syntax of each secret file that has fields, so that the fields can be named without
+    /// their values.
     pub syntaxes: BTreeMap<ImagePath, Syntax>,
     /// The steps whose files only follow from their settings, which say the same in fewer words.
     pub summed_up: BTreeSet<&'static str>,
-    /// The user may be writing over a file of the base to be rid of it, so no copy is kept of these.
+    /// The paths of which no copy is kept, as the user may be writing over a file of the base to be
+    /// rid of it.
     pub discarded: BTreeSet<ImagePath>,
     pub coverage: Coverage,
     /// The files that are made from a certificate, a key or a token.
@@ -46,7 +48,7 @@ pub struct Unresolved {
     pub kind: FileKind,
     pub reference: Reference,
     pub on_change: OnChange,
-    /// A setting names where it comes from, and so tells whether it changes.
+    /// Whether a setting names the file's source, and so tells whether the file changes.
     pub follows_setting: bool,
     pub draft: Option<Draft>,
 }
@@ -59,7 +61,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// The part of `bytes` that this draft can be held against.
+    /// The part of `bytes` that this draft can be compared with.
     pub fn known_part(&self, bytes: &[u8]) -> Vec<u8> {
         let UnknownPart::Lines(starts) = self.unknown else {
             return Vec::new();
@@ -90,10 +92,10 @@ pub enum Syntax {
     Toml,
 }
 
-/// Shown, it completes "the file needs …".
+/// What an unresolved file needs. Its text completes "the file needs …".
 #[derive(Clone, PartialEq, derive_more::Display)]
 pub enum Reference {
-    /// By its file name, such as `kubelet`.
+    /// A program, by its file name, such as `kubelet`.
     #[display("the program {_0}")]
     Program(String),
     /// A program that the cache lacks, with its digest from the lock file.
@@ -199,7 +201,7 @@ impl Outline {
 
     /// Whether every file's path is known.
     pub fn knows_paths(&self) -> bool {
-        self.unresolved.iter().all(|it| it.claim().is_some())
+        self.unresolved.iter().all(|file| file.claim().is_some())
     }
 }
 

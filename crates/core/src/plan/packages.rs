@@ -16,7 +16,7 @@ pub enum Packages {
     /// The step that installs them is left out.
     #[default]
     LeftOut,
-    /// Those that the spec names, each perhaps with `=VERSION`.
+    /// The packages that the spec names, each perhaps with `=VERSION`.
     Named {
         step: &'static str,
         names: BTreeSet<String>,
@@ -43,9 +43,9 @@ pub struct PackageSet {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PackageRequest {
-    /// Such as `debian 13 amd64`.
+    /// The distribution, its release and the architecture, such as `debian 13 amd64`.
     pub system: String,
-    /// Of the list of the base's packages.
+    /// The digest of the base's package list.
     pub base: Digest,
     pub install: BTreeSet<String>,
     pub hold: BTreeSet<String>,
@@ -58,7 +58,7 @@ pub struct PackageRequest {
 pub struct PackageFile {
     pub name: String,
     pub version: String,
-    /// In the repository itself, whichever mirror serves it.
+    /// The file's URL in the repository itself, whichever mirror serves it.
     pub url: String,
     pub size: u64,
     pub digest: Digest,
@@ -68,10 +68,10 @@ pub struct PackageFile {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lack {
     pub what: String,
-    /// Completes "without it, …".
+    /// The text completes "without it, …".
     pub effect: &'static str,
     pub remedy: Remedy,
-    /// The node surely cannot start without it.
+    /// Whether the node surely cannot start without it.
     pub is_vital: bool,
 }
 
@@ -101,9 +101,8 @@ impl PackageSet {
     }
 
     pub fn digest(&self) -> Digest {
-        Digest::of(String::from_iter(
-            self.files.iter().map(|it| it.digest.hex()),
-        ))
+        let digests: String = self.files.iter().map(|file| file.digest.hex()).collect();
+        Digest::of(digests)
     }
 }
 

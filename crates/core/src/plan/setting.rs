@@ -12,9 +12,10 @@ use super::on_change::OnChange;
 pub struct Setting {
     pub step: String,
     pub on_change: OnChange,
-    /// `None` where it cannot be known, as for a base that only the command line names.
+    /// The lines are `None` where they cannot be known, as for a base that only the command line
+    /// names.
     pub lines: Option<Lines>,
-    /// A later bake over the image cannot take it back.
+    /// Whether a later bake over the image cannot undo the setting.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_lasting: bool,
 }
@@ -44,7 +45,7 @@ impl Lines {
         self.0.extend(other.0);
     }
 
-    /// Whether they have the same names, and the same details wherever both know one.
+    /// Whether both have the same names, and the same details wherever both know one.
     pub fn agree_with(&self, other: &Self) -> bool {
         let details_agree = |pair: (&Option<String>, &Option<String>)| match pair {
             (Some(own), Some(theirs)) => own == theirs,

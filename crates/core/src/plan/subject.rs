@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::platform::{Provider, keywords};
 use crate::values::Endpoint;
 
-/// It is part of the record, so a new field needs a default.
+/// The node that an image was baked for. This is part of the record, so a new field needs a
+/// default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Subject {
@@ -17,14 +18,14 @@ pub struct Subject {
     pub provider: Option<Provider>,
     pub is_control_plane: bool,
     pub is_kubeadm: bool,
-    /// The cluster's primary family first. Empty on a generic node.
+    /// The node's addresses, with the cluster's primary family first. A generic node has none.
     pub addresses: Vec<IpAddr>,
-    /// The names or MAC addresses of the cards that `network` configures.
+    /// The names or MAC addresses of the interfaces that `network` configures.
     pub cards: Vec<String>,
     pub gateways: Vec<IpAddr>,
     /// The device of `dataDisk`.
     pub data_disk: Option<String>,
-    /// Those of `disks`.
+    /// The devices of `disks`.
     pub disks: Vec<String>,
     /// A balancer outside the cluster, through which the node reaches the API.
     pub balancer: Option<Endpoint>,
@@ -33,7 +34,7 @@ pub struct Subject {
     pub etcd_members: usize,
     pub pod_network: Option<PodNetwork>,
     pub has_kube_proxy: bool,
-    /// `None` unless the control plane applies CoreDNS.
+    /// The cluster's DNS domain, or `None` unless the control plane applies CoreDNS.
     pub dns_domain: Option<String>,
     pub pod_subnets: Vec<IpNet>,
     pub image_repository: String,

@@ -49,7 +49,7 @@ pub enum Action {
     /// Values of a key below the current control set, or of one that starts with [`SOFTWARE`].
     Registry {
         key: String,
-        /// The one build of Windows that they are for.
+        /// The one build of Windows that the values are for.
         build: Option<u32>,
         values: Vec<(&'static str, Value)>,
     },
@@ -63,7 +63,7 @@ pub enum Action {
     },
 }
 
-/// It runs as LocalSystem, starts at boot, and is restarted whenever it fails.
+/// A service that runs as LocalSystem, starts at boot, and is restarted whenever it fails.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Service {
     pub name: &'static str,
@@ -75,7 +75,7 @@ pub struct Service {
 
 impl Service {
     pub const RESTART_DELAY_MS: u32 = 10_000;
-    /// How long it must run before its failures are forgotten.
+    /// How long a service must run before its failures are forgotten.
     pub const RESET_SECONDS: u32 = 86_400;
 }
 
@@ -110,7 +110,7 @@ impl Action {
         }
     }
 
-    /// Its kind and its detail, as `plan` shows them.
+    /// The action's kind and detail, as `plan` shows them.
     pub fn describe(&self) -> (&'static str, String) {
         match self {
             Self::DirectoryLink { target, .. } => ("link", format!("-> {target}")),
@@ -140,7 +140,7 @@ impl Action {
                 };
                 let values: Vec<_> = values.iter().map(pair).collect();
                 let only = build
-                    .map(|it| format!(", on build {it}"))
+                    .map(|build| format!(", on build {build}"))
                     .unwrap_or_default();
                 ("registry", format!("{key}: {}{only}", values.join("; ")))
             }

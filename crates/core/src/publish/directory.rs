@@ -37,13 +37,14 @@ pub fn check_directory(path: &Path, force: bool) -> Result<()> {
         );
     }
     if force {
-        super::keys::spare_state(path)
+        super::keys::refuse_replacing_state(path)
     } else {
         Err(already_exists(path))
     }
 }
 
-/// Marks the draft of `output`. If it cannot hold the mark, returns the file that must, and its text.
+/// Marks the draft of `output`. If the draft cannot hold the mark, this returns the path and the
+/// text of a file to hold it.
 pub fn mark(draft: &Path, output: &Path) -> Result<Option<(PathBuf, String)>> {
     let mark = mark_of(&fs::metadata(draft)?);
     let marked = lsetxattr(draft, ATTRIBUTE, mark.as_bytes(), XattrFlags::empty());
@@ -75,6 +76,7 @@ fn is_marked(path: &Path) -> bool {
         };
         (found == expected.as_bytes()).then_some(())
     };
-    // Another run may replace the directory between the two looks that one try takes.
+    // There are three tries, as another run may replace the directory between the two reads of one
+    // try.
     (0..3).any(|_| marked().is_some())
 }

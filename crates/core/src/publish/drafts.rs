@@ -18,7 +18,7 @@ use crate::report::Reporter;
 /// A private directory in the outputs' folder, in which they are made.
 pub struct Drafts {
     scratch: Scratch,
-    /// As it was named, and so empty for the current one.
+    /// The outputs' folder as the user named it, and so empty for the current directory.
     folder: PathBuf,
     force: bool,
 }
@@ -28,14 +28,15 @@ pub struct Drafts {
 pub struct Draft {
     pub output: PathBuf,
     pub holds_secrets: bool,
-    /// It lies beneath the nodes' outputs, under a name of this run's.
+    /// Whether this is a backing layer of the nodes' outputs, with a name that is unique to this
+    /// run.
     pub is_shared: bool,
 }
 
 /// One step of publishing, with what is needed to undo it.
 enum Move {
-    Renamed(PathBuf, PathBuf),
-    Swapped(PathBuf, PathBuf),
+    Renamed { from: PathBuf, to: PathBuf },
+    Swapped { draft: PathBuf, output: PathBuf },
 }
 
 impl Draft {
@@ -50,7 +51,8 @@ impl Draft {
 }
 
 impl Drafts {
-    /// The folders that this makes go again unless something is published.
+    /// Makes the private directory beside `output`. Any parent folders that this makes are removed
+    /// again unless something is published.
     pub fn beside(output: &Path, force: bool) -> Result<Self> {
         let scratch = Scratch::beside(output)?;
         let dir = scratch.path().join("drafts");
@@ -62,7 +64,7 @@ impl Drafts {
         })
     }
 
-    /// For other files, which are never published.
+    /// A directory for other files, which are never published.
     pub fn work_dir(&self) -> &Path {
         self.scratch.path()
     }
@@ -74,8 +76,10 @@ impl Drafts {
 
     /// Where to make `output`. It has the output's own name, which a VMDK records.
     pub fn path(&self, output: &Path) -> PathBuf {
-        let (mut dir, folder) = (self.work_dir().join("drafts"), output.with_file_name(""));
-        // The nodes of different clusters may have one name. Making the draft tells if this has failed.
+        let mut dir = self.work_dir().join("drafts");
+        let folder = output.with_file_name("");
+        // Drafts get subfolders, as nodes of different clusters may have one name. If making the
+        // subfolder fails, making the draft reports that.
         if let Some(below) = folder
             .file_name()
             .filter(|_| folder.parent() == Some(&self.folder))
@@ -86,7 +90,7 @@ impl Drafts {
         dir.join(output.file_name().unwrap_or_default())
     }
 
-    /// The outputs are in it, or in folders of it.
+    /// The folder that holds the outputs, directly or in subfolders.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
@@ -106,33 +110,34 @@ impl Drafts {
         report: &dyn Reporter,
     ) -> Result<()> {
         report.warnings().check()?;
-        for draft in drafts.iter().filter(|it| it.holds_secrets) {
+        for draft in drafts.iter().filter(|draft| draft.holds_secrets) {
             keys::mark_secret(&self.path(&draft.output));
         }
         let mut companions = companions.to_vec();
         let outputs: Vec<_> = drafts.iter().map(|draft| &draft.output).collect();
-        for output in outputs.iter().filter(|it| self.path(it).is_dir()) {
+        for output in outputs.iter().filter(|output| self.path(output).is_dir()) {
             if let Some((file, mark)) = directory::mark(&self.path(output), output)? {
                 self.write(&file, mark.as_bytes())?;
                 companions.push(file);
             }
         }
-        let drafted = companions.iter().filter(|it| self.path(it).exists());
+        let drafted = companions.iter().filter(|file| self.path(file).exists());
         let all: Vec<_> = outputs.iter().copied().chain(drafted).collect();
-        let files = all.par_iter().filter(|it| self.path(it).is_file());
+        let files = all.par_iter().filter(|output| self.path(output).is_file());
         files.try_for_each(|output| {
             let synced = File::open(self.path(output)).and_then(|file| file.sync_all());
             synced.with_context(|| writing(output))
         })?;
         let _turn = Scratch::exclusive(parent(self.work_dir()), report.cancellation())?;
         for output in outputs {
-            match self.path(output).is_dir() {
-                true => check_directory(output, self.force)?,
-                false => check_file(output, self.force)?,
+            if self.path(output).is_dir() {
+                check_directory(output, self.force)?
+            } else {
+                check_file(output, self.force)?
             }
         }
         let mut by_folder = BTreeMap::<_, Vec<_>>::new();
-        for Draft { output, .. } in drafts.iter().filter(|it| !it.is_shared) {
+        for Draft { output, .. } in drafts.iter().filter(|draft| !draft.is_shared) {
             by_folder.entry(parent(output)).or_default().push(&**output);
         }
         let notes = by_folder
@@ -148,7 +153,7 @@ impl Drafts {
         folders.into_iter().for_each(sync_directory);
         notes
             .into_iter()
-            .try_for_each(|it| it.settle(placed.is_ok()))?;
+            .try_for_each(|note| note.settle(placed.is_ok()))?;
         placed.map(|()| announce_secrets(drafts, report))
     }
 
@@ -158,11 +163,17 @@ impl Drafts {
         outputs: &[&PathBuf],
         moves: &mut Vec<Move>,
     ) -> Result<()> {
-        for old in companions.iter().filter(|it| it.symlink_metadata().is_ok()) {
+        for old in companions
+            .iter()
+            .filter(|file| file.symlink_metadata().is_ok())
+        {
             check_file(old, true)?;
             let aside = self.work_dir().join(format!("old-{}", moves.len()));
             fs::rename(old, &aside).with_context(|| format!("removing {}", old.display()))?;
-            moves.push(Move::Renamed(old.clone(), aside));
+            moves.push(Move::Renamed {
+                from: old.clone(),
+                to: aside,
+            });
         }
         for output in outputs {
             moves.push(self.put(output).with_context(|| writing(output))?);
@@ -170,31 +181,39 @@ impl Drafts {
         Ok(())
     }
 
-    /// A link at `output` is replaced, never followed.
+    /// Renames one draft into place. A link at `output` is replaced, never followed.
     fn put(&self, output: &Path) -> io::Result<Move> {
         let draft = self.path(output);
         fs::create_dir_all(parent(output))?;
         // An empty directory is as good as none, and a plain rename replaces no other.
-        let renamed = match draft.is_dir() {
-            true => fs::rename(&draft, output),
-            false => rename_new(&draft, output),
+        let renamed = if draft.is_dir() {
+            fs::rename(&draft, output)
+        } else {
+            rename_new(&draft, output)
         };
         match renamed.as_ref().map_err(io::Error::kind) {
             Err(ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty) if self.force => {
-                swap(&draft, output).map(|()| Move::Swapped(draft, output.to_owned()))
+                swap(&draft, output).map(|()| Move::Swapped {
+                    draft,
+                    output: output.to_owned(),
+                })
             }
-            _ => renamed.map(|()| Move::Renamed(draft, output.to_owned())),
+            _ => renamed.map(|()| Move::Renamed {
+                from: draft,
+                to: output.to_owned(),
+            }),
         }
     }
 }
 
 impl Move {
-    /// The failure that led here is the one to report, so this does what it can and no more.
+    /// Undoes the move as far as it can. Errors are ignored, as the failure that led here is the
+    /// one to report.
     fn undo(&self) {
         let _ = match self {
-            Self::Swapped(draft, output) => swap(draft, output),
+            Self::Swapped { draft, output } => swap(draft, output),
             // A folder that was made for this output alone goes with it.
-            Self::Renamed(from, to) => {
+            Self::Renamed { from, to } => {
                 fs::rename(to, from).and_then(|()| fs::remove_dir(parent(to)))
             }
         };
@@ -216,7 +235,9 @@ fn swap(draft: &Path, output: &Path) -> io::Result<()> {
 
 fn announce_secrets(drafts: &[Draft], report: &dyn Reporter) {
     let secret = drafts.iter().filter(|draft| draft.holds_secrets);
-    let (dirs, files): (Vec<_>, Vec<_>) = secret.map(|it| &it.output).partition(|it| it.is_dir());
+    let (dirs, files): (Vec<_>, Vec<_>) = secret
+        .map(|draft| &draft.output)
+        .partition(|output| output.is_dir());
     for name in dirs.iter().map(|dir| dir.display()) {
         report.notice(&format!(
             "{name} holds private keys or tokens; keep it private"

@@ -13,15 +13,15 @@ use crate::error::refuse;
 const ATTRIBUTE: &str = "user.nodebake.secret";
 
 /// Refuses to replace `output` if it is, or holds, any cluster's state.
-pub fn spare_state(output: &Path) -> Result<()> {
+pub fn refuse_replacing_state(output: &Path) -> Result<()> {
     let entries = walkdir::WalkDir::new(output)
         .follow_root_links(false)
         .into_iter();
-    for entry in entries.flatten().filter(|it| {
-        it.file_type().is_file()
+    for entry in entries.flatten().filter(|entry| {
+        entry.file_type().is_file()
             && ["state.json", "state.age"]
                 .iter()
-                .any(|name| it.file_name() == *name)
+                .any(|name| entry.file_name() == *name)
     }) {
         let mut start = Vec::new();
         let _ = File::open(entry.path()).and_then(|file| file.take(64).read_to_end(&mut start));
@@ -35,7 +35,8 @@ pub fn spare_state(output: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Some filesystems have no extended attributes, and the output is whole either way.
+/// Marks a draft as secret. A failure is ignored, as some filesystems have no extended attributes
+/// and the output is whole either way.
 pub fn mark_secret(draft: &Path) {
     let _ = lsetxattr(draft, ATTRIBUTE, b"1", XattrFlags::empty());
 }

@@ -26,7 +26,7 @@ pub use scratch::Scratch;
 
 use crate::error::{bad_input, refuse};
 
-/// As on Linux's usual filesystems.
+/// The longest file name on Linux's usual filesystems.
 const MAX_NAME: usize = 255;
 
 /// Writes a small file, atomically and durably. Its mode is `mode`, whatever the umask.
@@ -69,7 +69,7 @@ pub fn check_file(path: &Path, force: bool) -> Result<()> {
         Some(found) if !found.is_file() && !found.is_symlink() => {
             refuse!("{name} is not a regular file; name another output")
         }
-        Some(_) if force => keys::spare_state(path),
+        Some(_) if force => keys::refuse_replacing_state(path),
         Some(_) => Err(already_exists(path)),
     }
 }
@@ -95,7 +95,8 @@ pub fn publish_file(draft: &Path, path: &Path, force: bool) -> Result<()> {
     Ok(())
 }
 
-/// Some network filesystems cannot do this, and the outputs are whole either way.
+/// A failure is ignored, as some network filesystems cannot sync a directory and the outputs are
+/// whole either way.
 fn sync_directory(dir: &Path) {
     let _ = File::open(dir).and_then(|dir| dir.sync_all());
 }

@@ -27,18 +27,20 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// On the filesystem that `output` will be on.
+    /// A scratch directory on the filesystem that `output` will be on.
     pub fn beside(output: &Path) -> Result<Self> {
         Self::within(super::parent(output))
     }
 
-    /// With room for a disk image, which `/tmp` may lack, as it is often in memory.
+    /// A scratch directory with room for a disk image. `/tmp` may lack that, as it is often in
+    /// memory.
     pub fn roomy() -> Result<Self> {
         let dir = std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty());
         Self::within(Path::new(&dir.unwrap_or("/var/tmp".into())))
     }
 
-    /// A socket's path holds about 100 bytes, and qemu gives a meaning to commas and colons in it.
+    /// A scratch directory with a short, plain path. A socket's path holds about 100 bytes, and
+    /// qemu gives a meaning to commas and colons in it.
     pub fn for_sockets() -> Result<Self> {
         let dir = std::env::temp_dir();
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
@@ -75,7 +77,8 @@ impl Scratch {
         bail!("{}: other runs keep removing it", making())
     }
 
-    /// One that only one of this user's runs can hold in `dir` at a time. Waits for its turn.
+    /// A scratch directory that only one of this user's runs can hold in `dir` at a time. This
+    /// waits for its turn.
     pub(super) fn exclusive(dir: &Path, cancellation: &Cancellation) -> Result<Self> {
         let path = dir.join(format!(
             "{PREFIX}turn-{}",
@@ -96,7 +99,7 @@ impl Scratch {
         &self.path
     }
 
-    /// The random part of its name.
+    /// The random part of the directory's name.
     pub fn id(&self) -> String {
         let name = self.path.file_name().unwrap_or_default();
         name.to_string_lossy().replace(PREFIX, "")
@@ -113,7 +116,8 @@ impl Drop for Scratch {
     }
 }
 
-/// `None` while another run holds `path`, or if that run has just removed it.
+/// Makes and locks `path`. The result is `None` while another run holds it, or if that run has just
+/// removed it.
 fn make_locked(path: &Path) -> io::Result<Option<File>> {
     match fs::DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
@@ -135,7 +139,8 @@ fn is_at(dir: &File, path: &Path) -> bool {
     matches!((dir.metadata(), fs::symlink_metadata(path)), (Ok(a), Ok(b)) if a.ino() == b.ino())
 }
 
-/// Looks at each directory once per process, as a fleet puts thousands of outputs in one.
+/// Removes what killed runs left in `dir`. Each directory is searched once per process, as a fleet
+/// puts thousands of outputs in one.
 fn clear_leftovers(dir: &Path) {
     static SEEN: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
     if !SEEN.lock().is_ok_and(|mut seen| seen.insert(dir.into())) {
@@ -146,7 +151,7 @@ fn clear_leftovers(dir: &Path) {
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry
                 .metadata()
-                .is_ok_and(|it| it.is_dir() && it.uid() == me)
+                .is_ok_and(|metadata| metadata.is_dir() && metadata.uid() == me)
             && let Ok(lock) = File::open(entry.path())
             && lock.try_lock().is_ok()
             && is_at(&lock, &entry.path())

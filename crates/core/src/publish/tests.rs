@@ -12,7 +12,7 @@ use crate::report::Recorder;
 fn names(dir: &Path) -> Vec<String> {
     let entries = fs::read_dir(dir).unwrap();
     let mut names: Vec<_> = entries
-        .map(|it| it.unwrap().file_name().into_string().unwrap())
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
         .collect();
     names.sort();
     names
@@ -36,7 +36,8 @@ fn assert_refused(result: Result<()>, words: &str) {
 #[test]
 fn a_file_is_replaced_only_by_force_and_a_link_is_not_followed() {
     let dir = TempDir::new().unwrap();
-    let (file, link) = (dir.path().join("new/file"), dir.path().join("link"));
+    let file = dir.path().join("new/file");
+    let link = dir.path().join("link");
     write_file(&file, b"one", 0o664, false).unwrap();
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o664);
     assert_refused(write_file(&file, b"two", 0o600, false), "pass --force");
@@ -56,7 +57,7 @@ fn a_file_is_replaced_only_by_force_and_a_link_is_not_followed() {
 fn force_replaces_only_a_directory_that_nodebake_made() {
     let dir = TempDir::new().unwrap();
     let [ours, theirs, copy, link] =
-        ["ours", "theirs", "copy", "link/"].map(|it| dir.path().join(it));
+        ["ours", "theirs", "copy", "link/"].map(|name| dir.path().join(name));
     fs::create_dir(&ours).unwrap();
     make_directory(&ours, "one", false).unwrap();
     assert_refused(make_directory(&ours, "two", false), "pass --force");
@@ -84,7 +85,8 @@ fn force_replaces_only_a_directory_that_nodebake_made() {
 fn of_racing_writers_one_wins_whole() {
     for force in [false, true] {
         let dir = TempDir::new().unwrap();
-        let (file, tree) = (&dir.path().join("file"), &dir.path().join("tree"));
+        let file = &dir.path().join("file");
+        let tree = &dir.path().join("tree");
         let wins = std::thread::scope(|scope| {
             let racers = ["a", "b", "c", "d", "e", "f"].map(|name| {
                 scope.spawn(move || {

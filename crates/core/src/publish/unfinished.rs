@@ -21,13 +21,13 @@ pub(super) struct Note {
 }
 
 impl Note {
-    /// One output is replaced at a stroke, and needs none.
+    /// Writes the note. A single output is replaced atomically, and needs no note.
     pub fn leave(outputs: &[&Path], folder: &Path, work_dir: &Path) -> Result<Self> {
         let note = Self {
             folder: folder.to_owned(),
             draft: work_dir.join(FILE),
             earlier: listed(folder),
-            own: outputs.iter().map(|it| name(it)).collect(),
+            own: outputs.iter().map(|output| name(output)).collect(),
         };
         if outputs.len() > 1 {
             fs::create_dir_all(folder)?;
@@ -37,9 +37,10 @@ impl Note {
     }
 
     pub fn settle(self, are_replaced: bool) -> Result<()> {
-        match are_replaced {
-            true => self.write(&(&self.earlier - &self.own)),
-            false => self.write(&self.earlier),
+        if are_replaced {
+            self.write(&(&self.earlier - &self.own))
+        } else {
+            self.write(&self.earlier)
         }
     }
 
@@ -54,7 +55,7 @@ impl Note {
         let lines = [HEADING]
             .into_iter()
             .chain(names.iter().map(String::as_str));
-        let text = String::from_iter(lines.flat_map(|line| [line, "\n"]));
+        let text: String = lines.flat_map(|line| [line, "\n"]).collect();
         create_holding(&self.draft, text.as_bytes(), 0o644)?;
         publish_file(&self.draft, &path, true)
     }
@@ -87,11 +88,13 @@ fn note_about(output: &Path) -> Option<PathBuf> {
 
 /// Tells of a stopped run in the folder of these outputs.
 pub fn tell(outputs: &[PathBuf], report: &dyn Reporter) {
-    let Some(folder) = outputs.first().map(|it| parent(it)) else {
+    let Some(folder) = outputs.first().map(|output| parent(output)) else {
         return;
     };
-    let (stopped, own) = (listed(folder), outputs.iter().map(|it| name(it)).collect());
-    let (note, left) = (folder.join(FILE), stopped.difference(&own).count());
+    let stopped = listed(folder);
+    let own = outputs.iter().map(|output| name(output)).collect();
+    let note = folder.join(FILE);
+    let left = stopped.difference(&own).count();
     if left > 0 {
         let cause = format!(
             "an earlier run was stopped here, and {left} of the outputs that it left unfinished are not among this run's"

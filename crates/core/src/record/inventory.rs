@@ -44,7 +44,8 @@ impl Line {
 }
 
 impl Record {
-    /// The lines are sorted, as the script leaves them when it merges two inventories.
+    /// The record as lines. They are sorted, as the script leaves them when it merges two
+    /// inventories.
     pub fn inventory(&self) -> Result<String> {
         let mut lines = Vec::new();
         let paths = [

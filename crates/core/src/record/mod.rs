@@ -26,14 +26,16 @@ pub const INVENTORY: &str = "/etc/nodebake/inventory";
 pub const AMENDMENTS: &str = "/etc/nodebake/amendments";
 const COPIES: &str = "/etc/nodebake/replaced";
 
-/// Where the base is known, a path has no link among its folders. A new field needs a default.
+/// What nodebake put in an image. Where the base is known, a path has no link among its folders. A
+/// new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     version: u32,
     /// `None` in the record of an earlier release.
     pub node: Option<Subject>,
-    /// Of nodebake, Kubernetes, and the other releases whose versions are known.
+    /// The versions of nodebake, of Kubernetes, and of the other components whose versions are
+    /// known.
     pub versions: BTreeMap<String, String>,
     pub files: BTreeMap<String, RecordedFile>,
     /// Each link's target.
@@ -55,7 +57,7 @@ pub struct Record {
     /// The owner, mode and readers of each file and each of the `directories`.
     #[serde(default)]
     pub access: BTreeMap<String, Access>,
-    /// For each path whose change needs anything.
+    /// What a running node needs when a path changes, for each path that needs anything.
     #[serde(default)]
     pub on_change: BTreeMap<String, OnChange>,
     /// `None` in the record of an earlier release.
@@ -63,10 +65,10 @@ pub struct Record {
     pub settings: Option<BTreeMap<String, Setting>>,
     #[serde(default)]
     pub invariants: Option<Invariants>,
-    /// Packages or scripts ran in the image, and may have made or changed a directory.
+    /// Whether packages or scripts ran in the image. They may have made or changed a directory.
     #[serde(default)]
     pub ran_guest_code: bool,
-    /// Which steps the run that wrote it spoke for.
+    /// The steps that were included in the run that wrote the record.
     #[serde(default)]
     pub coverage: Coverage,
 }
@@ -88,7 +90,7 @@ pub enum Replaced {
 }
 
 impl Replaced {
-    /// Whether only the original base still has it.
+    /// Whether only the original base still has the file's bytes.
     pub fn is_lost(&self) -> bool {
         matches!(
             self,
@@ -126,7 +128,7 @@ impl Record {
             || Path::new(path).starts_with(COPIES)
     }
 
-    /// No setting moves it, so that it can be found with no spec.
+    /// The record's path in an image. No setting moves it, so that it can be found with no spec.
     pub fn path(os: Os) -> &'static str {
         match os {
             Os::Linux => "/etc/nodebake/record.json",
@@ -139,12 +141,12 @@ impl Record {
         ImagePath::new(format!("{COPIES}/{:.16}", Digest::of(path).hex()))
     }
 
-    /// Its files and links.
+    /// The paths of the recorded files and links.
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         self.files.keys().chain(self.links.keys())
     }
 
-    /// The part that the steps made which pass `wanted`.
+    /// The part of the record that was made by the steps which pass `wanted`.
     pub fn of_steps(&self, wanted: impl Fn(&str) -> bool) -> Self {
         let mut part = self.only(|key| self.steps.get(key).is_some_and(|step| wanted(step)));
         if let Some(settings) = &mut part.settings {
@@ -182,9 +184,10 @@ impl Record {
             kept
         }
         Self {
-            versions: match has_kept_any {
-                true => with(kept.versions, newer.versions),
-                false => newer.versions,
+            versions: if has_kept_any {
+                with(kept.versions, newer.versions)
+            } else {
+                newer.versions
             },
             files: with(kept.files, newer.files),
             links: with(kept.links, newer.links),
@@ -202,9 +205,10 @@ impl Record {
                 (_, newer) => newer.filter(|_| !has_kept_any),
             },
             ran_guest_code: newer.ran_guest_code || (kept.ran_guest_code && has_kept_any),
-            coverage: match has_kept_any && newer.coverage != self.coverage {
-                true => self.coverage.clone(),
-                false => newer.coverage,
+            coverage: if has_kept_any && newer.coverage != self.coverage {
+                self.coverage.clone()
+            } else {
+                newer.coverage
             },
             ..newer
         }
@@ -228,9 +232,10 @@ impl Record {
         kept
     }
 
-    /// Messages call the file by `name`.
+    /// Parses a record. Messages call the file by `name`.
     pub fn parse(bytes: &[u8], name: &str) -> Result<Self> {
-        let (what, remedy) = ("the image's record", "remove it, or bake the image again");
+        let what = "the image's record";
+        let remedy = "remove it, or bake the image again";
         versioned_json(bytes, 1..=FORMAT_VERSION, name, what, remedy)
     }
 

@@ -74,7 +74,10 @@ pub fn uid(fs: &dyn ReadFs, user: &str) -> Result<Option<u32>> {
         return Ok(Some(uid));
     }
     let users = rows(fs, PASSWD)?;
-    Ok(users.iter().find(|it| it.name() == user).and_then(Row::id))
+    Ok(users
+        .iter()
+        .find(|row| row.name() == user)
+        .and_then(Row::id))
 }
 
 /// Adds what is missing of an account. One that is already there with the same IDs is left alone.
@@ -88,14 +91,14 @@ pub fn add(stage: &mut Stage, account: &Account) -> Result<()> {
     } = account;
     if [name, home, shell]
         .iter()
-        .any(|it| it.contains([':', '\n']))
+        .any(|field| field.contains([':', '\n']))
     {
         refuse!("the account {name:?} has a colon or a line break in its name, home or shell");
     }
     let users = rows(stage.view(), PASSWD)?;
     check_clash(&users, PASSWD, "uid", name, *uid)?;
     check_clash(&rows(stage.view(), GROUP)?, GROUP, "gid", name, *gid)?;
-    if let Some(user) = users.iter().find(|it| it.name() == name)
+    if let Some(user) = users.iter().find(|user| user.name() == name)
         && user.primary_group() != Some(*gid)
     {
         refuse!(
@@ -125,8 +128,8 @@ pub fn add(stage: &mut Stage, account: &Account) -> Result<()> {
 }
 
 fn check_clash(rows: &[Row], file: &str, what: &str, name: &str, id: u32) -> Result<()> {
-    let named = rows.iter().find(|it| it.name() == name);
-    match (named, rows.iter().find(|it| it.id() == Some(id))) {
+    let named = rows.iter().find(|row| row.name() == name);
+    match (named, rows.iter().find(|row| row.id() == Some(id))) {
         (Some(named), _) if named.id() != Some(id) => refuse!(
             "{file} in the base gives `{name}` the {what} {}, not {id}; use that {what} in the spec, or another name",
             named.field(2)
@@ -146,7 +149,7 @@ pub fn remove(stage: &mut Stage, cleaner: &Cleaner, name: &str) -> Result<()> {
     }
     let (named, others): (Vec<_>, Vec<_>) = rows(stage.view(), PASSWD)?
         .into_iter()
-        .partition(|it| it.name() == name);
+        .partition(|user| user.name() == name);
     if named.iter().any(|user| user.id() == Some(0)) {
         refuse!("`{name}` has the uid 0 in the base, and cannot be removed");
     }
@@ -155,7 +158,9 @@ pub fn remove(stage: &mut Stage, cleaner: &Cleaner, name: &str) -> Result<()> {
         if let Some((home, stat)) = stage.view().find(user.home())?
             && stat.kind == Kind::Directory
             && Some(stat.uid) == user.id()
-            && !others.iter().any(|it| it.home().starts_with(user.home()))
+            && !others
+                .iter()
+                .any(|other| other.home().starts_with(user.home()))
         {
             cleaner.remove(stage, &home)?;
         }
@@ -169,19 +174,24 @@ pub fn remove(stage: &mut Stage, cleaner: &Cleaner, name: &str) -> Result<()> {
         }
     }
     let groups = rows(stage.view(), GROUP)?;
-    let group_goes = groups.iter().any(|group| {
+    let removes_group = groups.iter().any(|group| {
         group.name() == name
-            && named.iter().any(|it| it.primary_group() == group.id())
-            && others.iter().all(|it| it.primary_group() != group.id())
-            && group.field(3).split(',').all(|it| ["", name].contains(&it))
+            && named.iter().any(|user| user.primary_group() == group.id())
+            && others
+                .iter()
+                .all(|other| other.primary_group() != group.id())
+            && group
+                .field(3)
+                .split(',')
+                .all(|member| ["", name].contains(&member))
     });
     for (file, drop_row, lists) in [
         (PASSWD, true, &[][..]),
         (SHADOW, true, &[]),
         ("/etc/subuid", true, &[]),
         ("/etc/subgid", true, &[]),
-        (GROUP, group_goes, &[3]),
-        (GSHADOW, group_goes, &[2, 3]),
+        (GROUP, removes_group, &[3]),
+        (GSHADOW, removes_group, &[2, 3]),
     ] {
         // The backups hold the password's hash too.
         for file in [file.to_owned(), format!("{file}-")] {
@@ -190,7 +200,7 @@ pub fn remove(stage: &mut Stage, cleaner: &Cleaner, name: &str) -> Result<()> {
             }
         }
     }
-    sudoers::remove_rules(stage, cleaner, name, group_goes)
+    sudoers::remove_rules(stage, cleaner, name, removes_group)
 }
 
 /// An account file without `name` in the fields that are `lists`, and perhaps without its row.
@@ -198,7 +208,7 @@ fn without(bytes: &[u8], name: &str, drop_row: bool, lists: &[usize]) -> Vec<u8>
     let mut new = Vec::new();
     for line in lines(bytes) {
         let mut row = Row::parse(line);
-        let is_member = |&list: &usize| row.field(list).split(',').any(|it| it == name);
+        let is_member = |&list: &usize| row.field(list).split(',').any(|member| member == name);
         if drop_row && row.name() == name {
             continue;
         }
@@ -208,7 +218,10 @@ fn without(bytes: &[u8], name: &str, drop_row: bool, lists: &[usize]) -> Vec<u8>
         }
         for &list in lists {
             if let Some(members) = row.0.get_mut(list) {
-                let rest: Vec<_> = members.split(',').filter(|it| *it != name).collect();
+                let rest: Vec<_> = members
+                    .split(',')
+                    .filter(|member| *member != name)
+                    .collect();
                 *members = rest.join(",");
             }
         }

@@ -26,7 +26,7 @@ impl Acl {
         Self(BTreeMap::new()).with_mode(mode)
     }
 
-    /// As `chmod` leaves it, which gives the group's bits to the mask if there is one.
+    /// The ACL as `chmod` leaves it. `chmod` gives the group's bits to the mask if there is one.
     pub fn with_mode(mut self, mode: u32) -> Self {
         let has_mask = self.0.contains_key(&(MASK, NO_ID));
         let group = if has_mask { MASK } else { OWNING_GROUP };
@@ -68,7 +68,7 @@ impl Acl {
         u32::from(self.get(OWNER) << 6 | self.mask() << 3 | self.get(OTHER))
     }
 
-    /// From the value of [`Self::ATTRIBUTE`], as the kernel gives it to programs.
+    /// Parses the value of [`Self::ATTRIBUTE`], as the kernel gives it to programs.
     pub fn from_attribute(value: &[u8]) -> Result<Self> {
         let entries = value.strip_prefix(&VERSION.to_le_bytes());
         let Some((entries, [])) = entries.map(<[u8]>::as_chunks::<8>) else {

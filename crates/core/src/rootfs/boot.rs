@@ -26,30 +26,43 @@ pub const BOOT_FILES: [(&str, &str); 10] = [
 
 fn files(fs: &dyn ReadFs, path: &str) -> Result<Vec<PathBuf>> {
     let mut files = fs.entries(path)?;
-    files.retain(|it| it.extension().is_some_and(|it| it == "conf"));
+    files.retain(|file| {
+        file.extension()
+            .is_some_and(|extension| extension == "conf")
+    });
     files.push(path.into());
     Ok(files)
 }
 
 fn has_arguments(path: &str, line: &str) -> bool {
-    let starts = BOOT_FILES.iter().find(|it| it.0 == path).map(|it| it.1);
+    let starts = BOOT_FILES
+        .iter()
+        .find_map(|&(file, starts)| (file == path).then_some(starts));
     let first = line
         .split_whitespace()
         .next()
-        .filter(|it| !it.starts_with('#'));
+        .filter(|word| !word.starts_with('#'));
     starts.zip(first).is_some_and(|(starts, first)| {
-        starts.is_empty() || starts.split(' ').any(|it| it.eq_ignore_ascii_case(first))
+        starts.is_empty()
+            || starts
+                .split(' ')
+                .any(|start| start.eq_ignore_ascii_case(first))
     })
 }
 
-/// One that lies on a filesystem which the engine cannot read is left out.
+/// The boot files that give this base's kernel its arguments. A file on a filesystem that the
+/// engine cannot read is left out.
 pub fn boot_files(fs: &dyn ReadFs) -> Vec<&'static str> {
     let is_used = |path: &&str| {
         let files = files(fs, path).unwrap_or_default();
         let mut texts = files.iter().filter_map(|file| fs.text(file).ok()?);
         texts.any(|text| text.lines().any(|line| has_arguments(path, line)))
     };
-    BOOT_FILES.iter().map(|it| it.0).filter(is_used).collect()
+    BOOT_FILES
+        .iter()
+        .map(|&(path, _)| path)
+        .filter(is_used)
+        .collect()
 }
 
 /// Puts `words` at the end of each line of arguments that lacks them, or takes them out.
@@ -67,7 +80,7 @@ pub(super) fn set(stage: &mut Stage, path: &str, words: &str, is_wanted: bool) -
                     _ => bytes.to_vec(),
                 }
             });
-        stage.set_bytes(&file, Vec::from_iter(new).concat())?;
+        stage.set_bytes(&file, new.collect::<Vec<_>>().concat())?;
     }
     Ok(())
 }

@@ -15,7 +15,8 @@ pub fn changes(fs: &dyn ReadFs, plan: &Plan, actions: &[&Action]) -> Result<Chan
 
 /// The files as they would be once `plan` is applied.
 pub fn after<'a>(fs: &'a dyn ReadFs, plan: &Plan) -> Result<impl ReadFs + use<'a>> {
-    stage(fs, plan, &Vec::from_iter(plan.actions()))
+    let actions: Vec<_> = plan.actions().collect();
+    stage(fs, plan, &actions)
 }
 
 fn stage<'a>(fs: &'a dyn ReadFs, plan: &Plan, actions: &[&Action]) -> Result<Stage<'a>> {
@@ -55,9 +56,12 @@ fn clean(stage: &mut Stage, plan: &Plan, actions: &[&Action]) -> Result<()> {
 }
 
 fn create(stage: &mut Stage, actions: &[&Action]) -> Result<()> {
-    let mut actions: Vec<_> = actions.iter().filter(|it| it.fits_overlay()).collect();
+    let mut actions: Vec<_> = actions
+        .iter()
+        .filter(|action| action.fits_overlay())
+        .collect();
     // Directories go first, lest one be made as a mere parent by a path that passes through a link.
-    actions.sort_by_key(|it| (!matches!(it, Action::Directory { .. }), it.path()));
+    actions.sort_by_key(|action| (!matches!(action, Action::Directory { .. }), action.path()));
     for action in actions {
         match action {
             Action::Directory { path, access } => directory(stage, path, access)?,

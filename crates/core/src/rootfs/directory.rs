@@ -16,7 +16,8 @@ use crate::publish;
 use crate::report::Reporter;
 use crate::report::Warning;
 
-/// Only root can give files away. For anyone else, all that is written belongs to them.
+/// A host directory as a root filesystem. Only root can give files away, so any other user owns all
+/// that is written.
 pub struct Directory {
     root: PathBuf,
 }
@@ -60,7 +61,12 @@ impl Directory {
 impl ReadFs for Directory {
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {
         self.at(path, |at| match fs::symlink_metadata(at) {
-            Ok(it) => Ok(Some(Stat::new(it.mode(), it.uid(), it.gid(), it.len()))),
+            Ok(found) => Ok(Some(Stat::new(
+                found.mode(),
+                found.uid(),
+                found.gid(),
+                found.len(),
+            ))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         })
@@ -68,7 +74,9 @@ impl ReadFs for Directory {
 
     fn list(&self, dir: &Path) -> Result<Vec<OsString>> {
         self.at(dir, |at| {
-            fs::read_dir(at)?.map(|it| Ok(it?.file_name())).collect()
+            fs::read_dir(at)?
+                .map(|entry| Ok(entry?.file_name()))
+                .collect()
         })
     }
 
@@ -100,16 +108,19 @@ impl ReadFs for Directory {
 }
 
 impl RootFs for Directory {
-    /// A host's filesystem may compress or share blocks, so only trying tells.
+    /// No space is reported, as a host's filesystem may compress or share blocks.
     fn space(&self) -> Result<Vec<Space>> {
         Ok(Vec::new())
     }
 
     fn write(&mut self, changes: &Changes, report: &dyn Reporter) -> Result<()> {
         for path in &changes.removals {
-            self.at(path, |at| match fs::symlink_metadata(at)?.is_dir() {
-                true => fs::remove_dir_all(at),
-                false => fs::remove_file(at),
+            self.at(path, |at| {
+                if fs::symlink_metadata(at)?.is_dir() {
+                    fs::remove_dir_all(at)
+                } else {
+                    fs::remove_file(at)
+                }
             })?;
         }
         for new in &changes.creations {
@@ -148,7 +159,7 @@ impl RootFs for Directory {
 fn set_metadata(at: &Path, new: &Creation, as_root: bool, time: Option<u64>) -> io::Result<()> {
     if as_root {
         match lchown(at, Some(new.uid), Some(new.gid)) {
-            // Root of a user namespace or of an NFS client is not root enough.
+            // Root in a user namespace or on an NFS client may not give files away.
             Err(error)
                 if matches!(
                     Errno::from_io_error(&error),

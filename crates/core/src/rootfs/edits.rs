@@ -11,7 +11,8 @@ use crate::plan::{Edit, ImagePath};
 const BEGIN: &str = "# BEGIN nodebake";
 const END: &str = "# END nodebake";
 
-/// Goes before each swap line that nodebake comments out, so that it can tell them from others.
+/// This goes before each swap line that nodebake comments out, so that nodebake can tell those
+/// lines from others.
 const SWAP_MARK: &[u8] = b"# nodebake: ";
 
 pub fn apply(stage: &mut Stage, path: &ImagePath, edit: &Edit) -> Result<()> {
@@ -32,14 +33,14 @@ pub fn apply(stage: &mut Stage, path: &ImagePath, edit: &Edit) -> Result<()> {
         Edit::DisableSwap => without_swap(&old),
         Edit::EnableSwap => {
             let lines = lines(&old).map(|line| line.strip_prefix(SWAP_MARK).unwrap_or(line));
-            Vec::from_iter(lines).concat()
+            lines.collect::<Vec<_>>().concat()
         }
         Edit::Block(block) => with_block(&old, block).ok_or_else(unended)?,
         Edit::ForgetName => {
             let others = lines(&old).filter(|line| {
                 line.trim_ascii().split(u8::is_ascii_whitespace).next() != Some(b"127.0.1.1")
             });
-            with_block(&Vec::from_iter(others).concat(), &[]).ok_or_else(unended)?
+            with_block(&others.collect::<Vec<_>>().concat(), &[]).ok_or_else(unended)?
         }
         Edit::Hold(names) => match with_selection(&old, names, "install", "hold") {
             (_, Some(name)) => refuse!(
@@ -47,7 +48,10 @@ pub fn apply(stage: &mut Stage, path: &ImagePath, edit: &Edit) -> Result<()> {
             ),
             (new, None) => new,
         },
-        Edit::Release(names) => with_selection(&old, names, "hold", "install").0,
+        Edit::Release(names) => {
+            let (new, _missing) = with_selection(&old, names, "hold", "install");
+            new
+        }
         Edit::Truncate | Edit::AddKernelArgs(_) | Edit::DropKernelArgs(_) => old,
     };
     stage.set_bytes(path.as_path(), new)
@@ -65,17 +69,22 @@ fn truncate(stage: &mut Stage, path: &ImagePath) -> Result<()> {
     Ok(())
 }
 
-/// dpkg's status file with another selection for these packages, and the first that it lacks.
+/// dpkg's status file with another selection for these packages, and the first of them that is not
+/// installed.
 fn with_selection<'a>(
     status: &[u8],
     names: &'a [String],
     from: &str,
     to: &str,
 ) -> (Vec<u8>, Option<&'a String>) {
-    let (mut new, mut missing, mut current) = (Vec::new(), Vec::from_iter(names), None);
+    let mut new = Vec::new();
+    let mut missing: Vec<_> = names.iter().collect();
+    let mut current = None;
     for line in lines(status) {
         if let Some(name) = line.strip_prefix(b"Package: ") {
-            current = names.iter().find(|it| it.as_bytes() == name.trim_ascii());
+            current = names
+                .iter()
+                .find(|wanted| wanted.as_bytes() == name.trim_ascii());
         }
         if line.starts_with(b"Status: ") && line.ends_with(b" installed\n") && current.is_some() {
             missing.retain(|name| Some(*name) != current);
@@ -106,7 +115,7 @@ pub fn append_line(bytes: &mut Vec<u8>, line: &str) {
 fn without_swap(fstab: &[u8]) -> Vec<u8> {
     let mut new = Vec::new();
     for line in lines(fstab) {
-        if Line::parse(&String::from_utf8_lossy(line)).is_some_and(|it| it.is_swap()) {
+        if Line::parse(&String::from_utf8_lossy(line)).is_some_and(|entry| entry.is_swap()) {
             new.extend(SWAP_MARK);
         }
         new.extend(line);
@@ -114,7 +123,8 @@ fn without_swap(fstab: &[u8]) -> Vec<u8> {
     new
 }
 
-/// `None` if an earlier block has no end, so that it is not clear what belongs to it.
+/// `old` with `block` in the place of any earlier block. The result is `None` if an earlier block
+/// has no end, as it is then not clear what belongs to it.
 fn with_block(old: &[u8], block: &[String]) -> Option<Vec<u8>> {
     let mut new = Vec::new();
     let mut inside = false;

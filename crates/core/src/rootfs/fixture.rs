@@ -50,9 +50,12 @@ pub fn listing(fs: &dyn ReadFs) -> Vec<String> {
     while let Some(path) = pending.pop() {
         let stat = fs.stat(&path).unwrap().unwrap();
         let name = path.strip_prefix("/").unwrap().display();
-        let mode = |usual| match stat.mode == usual {
-            true => String::new(),
-            false => format!(" {:o}", stat.mode),
+        let mode = |usual| {
+            if stat.mode == usual {
+                String::new()
+            } else {
+                format!(" {:o}", stat.mode)
+            }
         };
         match stat.kind {
             Kind::Link => lines.push(format!(
@@ -97,7 +100,7 @@ pub fn file(at: &str, text: &str) -> Action {
     file_with(at, text, Access::root(0o644))
 }
 
-/// It is a secret if others may not read it.
+/// A file that is a secret if others may not read it.
 pub fn file_with(at: &str, text: &str, access: Access) -> Action {
     Action::File {
         path: path(at),
@@ -110,7 +113,7 @@ pub fn file_with(at: &str, text: &str, access: Access) -> Action {
     }
 }
 
-/// As a file of that size would be, whether or not it is there.
+/// A host file of this size, whether or not anything is at `path`.
 pub fn host_file(path: impl AsRef<std::path::Path>, size: u64) -> HostFile {
     let path = path.as_ref();
     let mut file = HostFile::new(

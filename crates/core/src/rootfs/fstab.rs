@@ -6,7 +6,7 @@ use super::Changes;
 use crate::report::Reporter;
 use crate::report::Warning;
 
-/// The types that hold no disk of the image, and so need no thought.
+/// The filesystem types that hold no data of the image, and so are ignored.
 const UNRELATED: [&str; 5] = ["swap", "proc", "sysfs", "devpts", "ignore"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,16 +32,23 @@ pub enum Source {
 }
 
 impl Line {
-    /// `None` for a comment, or a line with no target.
+    /// Parses one line. The result is `None` for a comment, or for a line with no target.
     pub fn parse(text: &str) -> Option<Self> {
-        let mut fields = text.split_whitespace().map(|it| it.replace(r"\040", " "));
+        let mut fields = text
+            .split_whitespace()
+            .map(|field| field.replace(r"\040", " "));
         let spec = fields.next().filter(|spec| !spec.starts_with('#'))?;
-        let (target, kind) = (fields.next()?.into(), fields.next().unwrap_or_default());
+        let target = fields.next()?.into();
+        let kind = fields.next().unwrap_or_default();
         let options = fields.next().unwrap_or_default();
         let options: Vec<_> = options.split(',').map(str::to_owned).collect();
-        let source = match options.iter().any(|it| it == "bind" || it == "rbind") {
-            true => Source::Bind(spec.into()),
-            false => source(&spec).unwrap_or(Source::Elsewhere),
+        let source = if options
+            .iter()
+            .any(|option| option == "bind" || option == "rbind")
+        {
+            Source::Bind(spec.into())
+        } else {
+            source(&spec).unwrap_or(Source::Elsewhere)
         };
         Some(Self {
             source,
@@ -80,7 +87,7 @@ pub fn mounts(text: &str) -> Vec<Line> {
 pub fn warn_of_hidden(changes: &Changes, covered: &[PathBuf], report: &dyn Reporter) {
     for dir in covered {
         let mut paths = changes.creations.iter().map(|new| &new.path);
-        if let Some(path) = paths.rfind(|it| it.starts_with(dir) && *it != dir) {
+        if let Some(path) = paths.rfind(|path| path.starts_with(dir) && *path != dir) {
             report.warn(Warning::new(path.display(), format!("it will be hidden at boot, as the base's fstab mounts something on {} that is not on this disk", dir.display()), "choose another path, or take that line out of the base"));
         }
     }
@@ -106,9 +113,11 @@ fn source(spec: &str) -> Option<Source> {
             value.replace(r"\x20", " "),
         ),
         ["mapper", name] => Source::Mapped(name.to_owned()),
-        [group, volume] => {
-            Source::Mapped([group, volume].map(|it| it.replace('-', "--")).join("-"))
-        }
+        [group, volume] => Source::Mapped(
+            [group, volume]
+                .map(|name| name.replace('-', "--"))
+                .join("-"),
+        ),
         _ => {
             let first_disks = ["sda", "vda", "xvda", "hda", "nvme0n1p", "mmcblk0p"];
             let number = first_disks

@@ -44,7 +44,7 @@ use crate::report::Reporter;
 /// Paths are absolute and *real*: no name in them but the last is a link, and that one is not
 /// followed. The methods of `dyn ReadFs`, such as `resolve` and `text`, take any path.
 pub trait ReadFs {
-    /// `None` if there is no such path.
+    /// What is at `path`, or `None` if there is no such path.
     fn stat(&self, path: &Path) -> Result<Option<Stat>>;
 
     /// The names in a directory, in any order, without `.` and `..`.
@@ -100,7 +100,7 @@ pub struct Stat {
 }
 
 impl Stat {
-    /// From the fields of a `struct stat`, whose mode holds the kind too.
+    /// Makes a `Stat` from the fields of a `struct stat`, whose mode holds the kind too.
     pub fn new(mode: u32, uid: u32, gid: u32, size: u64) -> Self {
         let kind = match mode & 0o170_000 {
             0o040_000 => Kind::Directory,
@@ -124,16 +124,18 @@ pub struct Space {
     pub block_size: u64,
     /// What root can still write.
     pub free_bytes: u64,
-    /// `None` where the filesystem has no fixed number.
+    /// The free inodes, or `None` where the filesystem has no fixed number.
     pub free_inodes: Option<u64>,
 }
 
 /// What to do to a filesystem, in the order of the fields. All paths are real.
 #[derive(Debug, Default)]
 pub struct Changes {
-    /// Each exists, and goes with everything below it. Links are not followed.
+    /// The paths to remove. Each exists, and is removed with everything below it. Links are not
+    /// followed.
     pub removals: Vec<PathBuf>,
-    /// None exists once the removals are done, and each comes after its parent.
+    /// The paths to create. None exists once the removals are done, and each comes after its
+    /// parent.
     pub creations: Vec<Creation>,
     /// Regular files that get new bytes and keep their inode, with its owner, mode and attributes.
     pub rewrites: Vec<(PathBuf, Vec<u8>)>,
@@ -171,7 +173,7 @@ impl Body {
 pub struct Finding {
     pub subject: String,
     pub problem: String,
-    /// From what a file should hold to what it does, as a unified diff.
+    /// A unified diff from what a file should hold to what it does hold.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub difference: Vec<String>,
 }

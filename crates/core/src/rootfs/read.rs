@@ -8,14 +8,15 @@ use anyhow::Result;
 use super::{Kind, ReadFs, Stat};
 use crate::error::refuse;
 
-/// As in Linux.
+/// The most links that one path may lead through, as in Linux.
 const MAX_LINKS: usize = 40;
 const MAX_READ_MIB: u64 = 16;
 
 impl dyn ReadFs + '_ {
     /// The real path that `path` leads to, whether or not anything is there.
     pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
-        Ok(self.walk(path.as_ref())?.0)
+        let (real, _) = self.walk(path.as_ref())?;
+        Ok(real)
     }
 
     /// Like [`Self::resolve`], but a link in the last place is not followed.
@@ -99,13 +100,13 @@ impl dyn ReadFs + '_ {
             real.push(name);
             let in_directory = found
                 .last()
-                .is_none_or(|parent| parent.is_some_and(|it| it.kind == Kind::Directory));
+                .is_none_or(|parent| parent.is_some_and(|stat| stat.kind == Kind::Directory));
             let stat = if in_directory {
                 self.stat(&real)?
             } else {
                 None
             };
-            if stat.is_none_or(|it| it.kind != Kind::Link) {
+            if stat.is_none_or(|stat| stat.kind != Kind::Link) {
                 found.push(stat);
                 continue;
             }
@@ -134,6 +135,6 @@ impl dyn ReadFs + '_ {
 
 fn push_names(pending: &mut Vec<OsString>, path: &Path) {
     let names = path.components().rev();
-    let names = names.filter(|it| matches!(it, Component::Normal(_) | Component::ParentDir));
+    let names = names.filter(|name| matches!(name, Component::Normal(_) | Component::ParentDir));
     pending.extend(names.map(|name| name.as_os_str().to_owned()));
 }

@@ -103,5 +103,5 @@ pub fn delete(stage: &mut Stage, paths: &[ImagePath]) -> Result<()> {
 fn is_directory(stage: &Stage, real: &Path) -> Result<bool> {
     Ok(stage
         .stat(real)?
-        .is_some_and(|it| it.kind == Kind::Directory))
+        .is_some_and(|stat| stat.kind == Kind::Directory))
 }

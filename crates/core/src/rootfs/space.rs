@@ -1,16 +1,25 @@
 //! Whether changes fit, filesystem by filesystem.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use indicatif::HumanBytes;
 
-use super::{Body, Changes, Kind, ReadFs, RootFs};
+use super::{Body, Changes, Kind, ReadFs, RootFs, Space};
 use crate::error::refuse;
 use crate::plan::ImagePath;
 
-/// For the directory entries, extent trees and ACLs that come with new files.
+/// The blocks set aside for the directory entries, extent trees and ACLs that come with new files.
 const SLACK_BLOCKS: u64 = 64;
+
+/// What the changes need of one filesystem.
+struct Needs {
+    /// The bytes that the new files take.
+    written: u64,
+    /// The bytes that first boot will add.
+    later: u64,
+    files: u64,
+}
 
 /// Refuses changes that do not fit, or that leave less than `headroom` free.
 pub fn check_space(
@@ -22,15 +31,20 @@ pub fn check_space(
     let fs: &dyn ReadFs = fs;
     for space in &spaces {
         let is_here = |path: &Path| {
-            let above = spaces.iter().filter(|it| path.starts_with(&it.mount_point));
-            above.max_by_key(|it| &it.mount_point) == Some(space)
+            let above = spaces
+                .iter()
+                .filter(|other| path.starts_with(&other.mount_point));
+            above.max_by_key(|other| &other.mount_point) == Some(space)
         };
         let block = space.block_size.max(1);
-        let new = changes.creations.iter().filter(|it| is_here(&it.path));
+        let new = changes
+            .creations
+            .iter()
+            .filter(|creation| is_here(&creation.path));
         let files = new.clone().count() as u64;
-        let sizes = new.map(|it| match it.body {
+        let sizes = new.map(|creation| match creation.body {
             Body::Directory => block,
-            _ => it.body.size().next_multiple_of(block),
+            _ => creation.body.size().next_multiple_of(block),
         });
         let written = sizes.sum::<u64>() + if files > 0 { SLACK_BLOCKS * block } else { 0 };
         let mut later = 0u64;
@@ -39,40 +53,62 @@ pub fn check_space(
                 later = later.saturating_add(*bytes);
             }
         }
-        let needed = written.saturating_add(later);
-        let (mut free, mut inodes) = (space.free_bytes, space.free_inodes.unwrap_or(u64::MAX));
-        let mut going: Vec<_> = changes.removals.clone();
-        going.retain(|path| is_here(path));
-        while needed > free || files > inodes {
-            let Some(path) = going.pop() else { break };
-            match fs.stat(&path)? {
-                Some(stat) if stat.kind == Kind::Directory => going.extend(fs.entries(&path)?),
-                Some(stat) => free = free.saturating_add(stat.size),
-                None => {}
-            }
-            inodes = inodes.saturating_add(1);
+        let needs = Needs {
+            written,
+            later,
+            files,
+        };
+        let removals = changes.removals.iter().filter(|path| is_here(path));
+        check_filesystem(fs, space, &needs, removals.cloned().collect())?;
+    }
+    Ok(())
+}
+
+/// Refuses `needs` that exceed the free `space`, even once the paths in `to_remove` are gone.
+fn check_filesystem(
+    fs: &dyn ReadFs,
+    space: &Space,
+    needs: &Needs,
+    mut to_remove: Vec<PathBuf>,
+) -> Result<()> {
+    let &Needs {
+        written,
+        later,
+        files,
+    } = needs;
+    let needed = written.saturating_add(later);
+    let mut free = space.free_bytes;
+    let mut inodes = space.free_inodes.unwrap_or(u64::MAX);
+
+    while needed > free || files > inodes {
+        let Some(path) = to_remove.pop() else { break };
+        match fs.stat(&path)? {
+            Some(stat) if stat.kind == Kind::Directory => to_remove.extend(fs.entries(&path)?),
+            Some(stat) => free = free.saturating_add(stat.size),
+            None => {}
         }
-        let name = space.mount_point.display();
-        if needed > free {
-            let share = match later.min(written) {
-                0 => String::new(),
-                _ => format!(" ({} of it for first boot)", HumanBytes(later)),
-            };
-            let remedy = match space.mount_point.parent() {
-                None => "grow the disk with --size",
-                Some(_) => "use a base with more room there",
-            };
-            refuse!(
-                "the base's filesystem {name} has {} free, but {} is needed{share}; {remedy}",
-                HumanBytes(free),
-                HumanBytes(needed)
-            );
-        }
-        if files > inodes {
-            refuse!(
-                "the base's filesystem {name} has room for {inodes} more files, but {files} are needed; grow the disk with --size"
-            );
-        }
+        inodes = inodes.saturating_add(1);
+    }
+    let name = space.mount_point.display();
+    if needed > free {
+        let share = match later.min(written) {
+            0 => String::new(),
+            _ => format!(" ({} of it for first boot)", HumanBytes(later)),
+        };
+        let remedy = match space.mount_point.parent() {
+            None => "grow the disk with --size",
+            Some(_) => "use a base with more room there",
+        };
+        refuse!(
+            "the base's filesystem {name} has {} free, but {} is needed{share}; {remedy}",
+            HumanBytes(free),
+            HumanBytes(needed)
+        );
+    }
+    if files > inodes {
+        refuse!(
+            "the base's filesystem {name} has room for {inodes} more files, but {files} are needed; grow the disk with --size"
+        );
     }
     Ok(())
 }

@@ -98,7 +98,7 @@ impl<'a> Stage<'a> {
     }
 
     pub fn finish(mut self) -> Changes {
-        let is_removed = |path: &Path| path.ancestors().any(|it| self.removed.contains(it));
+        let is_removed = |path: &Path| path.ancestors().any(|above| self.removed.contains(above));
         self.rewritten
             .retain(|path, _| self.created.contains_key(path) || !is_removed(path));
         let removals = self.removed.iter();
@@ -111,14 +111,16 @@ impl<'a> Stage<'a> {
         }
     }
 
-    /// Whether the base has nothing to say about `path`.
+    /// Whether `path` or one of its parents was created or removed, so that the base's entry no
+    /// longer counts.
     fn hides(&self, path: &Path) -> bool {
         path.ancestors()
-            .any(|it| self.created.contains_key(it) || self.removed.contains(it))
+            .any(|above| self.created.contains_key(above) || self.removed.contains(above))
     }
 }
 
-/// An overlay's own parents must not open up or lock the directories that they are copied over.
+/// The mode of a parent directory that no entry describes. An overlay's parents must not open up or
+/// lock the directories that they are copied over.
 pub fn usual_mode(dir: &Path) -> u32 {
     match dir.to_str() {
         Some("/root") => 0o700,
@@ -159,8 +161,8 @@ impl ReadFs for Stage<'_> {
         }
         let below = self.created.range(dir.to_owned()..).map(|(path, _)| path);
         let new = below
-            .take_while(|it| it.starts_with(dir))
-            .filter(|it| it.parent() == Some(dir));
+            .take_while(|path| path.starts_with(dir))
+            .filter(|path| path.parent() == Some(dir));
         names.extend(new.filter_map(|path| Some(path.file_name()?.to_owned())));
         Ok(names)
     }

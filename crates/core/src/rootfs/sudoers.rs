@@ -13,7 +13,8 @@ use super::stage::Stage;
 const USERS: &str =
     r"(?-u)^(\s*(?:Defaults:|User_Alias\s+\w+\s*=\s*)?)([^\s,]+(?:\s*,\s*[^\s,]+)*)";
 
-/// With `group`, the rules for the group of the same name go too.
+/// Removes the user `name` from sudo's rules. With `group`, the group of the same name is removed
+/// too.
 pub fn remove_rules(stage: &mut Stage, cleaner: &Cleaner, name: &str, group: bool) -> Result<()> {
     let users = Regex::new(USERS)?;
     let is_gone = |user: &[u8]| {

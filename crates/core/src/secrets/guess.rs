@@ -35,7 +35,8 @@ macro_rules! matches_pattern {
     }};
 }
 
-/// In the form of PEM, OpenSSH, OpenPGP or age, or inside a kubeconfig.
+/// Whether `bytes` hold a private key in the form of PEM, OpenSSH, OpenPGP or age, or inside a
+/// kubeconfig.
 pub fn has_private_key(bytes: &[u8]) -> bool {
     matches_pattern!(
         r#"(?-u)-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(\s|\\n)+[A-Za-z0-9+/]|client-key-data"?: *"?[A-Za-z0-9+/]{64}"#,
@@ -59,7 +60,8 @@ pub fn is_state(bytes: &[u8]) -> bool {
     )
 }
 
-/// For text of any format: a private key, a password in a URL, or a line such as `token = …`.
+/// Whether text of any format holds a private key, a password in a URL, or a line such as `token =
+/// …`.
 pub fn is_in_text(text: &str) -> bool {
     has_private_key(text.as_bytes())
         || matches_pattern!(r"(?-u)://[^/@:\s]*:[^/@\s]+@", text.as_bytes())
@@ -128,7 +130,7 @@ pub fn has_variable(keys: &[String], text: &str) -> bool {
 pub(super) fn is_secret_name(name: &str) -> bool {
     let letters = name.chars().rev().filter(char::is_ascii_alphanumeric);
     let last_letters: Vec<char> = letters.take(20).collect();
-    let end = String::from_iter(last_letters.iter().rev()).to_lowercase();
+    let end = last_letters.iter().rev().collect::<String>().to_lowercase();
     // etcd's token is only a name for the cluster.
     NAME_ENDINGS.iter().any(|ending| end.ends_with(ending)) && !end.ends_with("initialclustertoken")
 }

@@ -10,7 +10,7 @@ use super::text::mask_private_keys;
 /// Masking a shorter secret would spoil other words, and so tell what it is.
 const SHORTEST_MASKED: usize = 6;
 
-/// Only messages depend on it. What a node gets never does.
+/// The secrets to mask. Only messages depend on this, and what a node gets never does.
 #[derive(Clone, Default)]
 pub struct Masks(Arc<RwLock<BTreeSet<String>>>);
 

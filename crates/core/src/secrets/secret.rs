@@ -9,12 +9,14 @@ use serde_json::{Value, json};
 
 use crate::error::bad_input;
 
-/// It cannot be shown or serialised, so every use of its bytes goes through [`Secret::expose`].
+/// A secret cannot be shown or serialised, so every use of its bytes goes through
+/// [`Secret::expose`].
 #[derive(Clone, PartialEq)]
 pub enum Secret {
     Known {
         bytes: Arc<[u8]>,
-        /// The spec refers to it, and so it is withheld from the commands that write no node.
+        /// Whether the spec refers to the secret, which is then withheld from the commands that
+        /// write no node.
         is_referenced: bool,
     },
     Withheld(Withheld),
@@ -42,12 +44,12 @@ pub enum Secrecy {
     #[default]
     Public,
     Known,
-    /// These were not read, so the file has placeholders where they belong.
+    /// These secrets were not read, so the file has placeholders where they belong.
     Withheld(BTreeSet<SecretSource>),
 }
 
 impl Secret {
-    /// One that the spec spells out.
+    /// A secret that the spec spells out.
     pub fn known(bytes: impl AsRef<[u8]>) -> Self {
         Self::Known {
             bytes: bytes.as_ref().into(),
@@ -55,7 +57,7 @@ impl Secret {
         }
     }
 
-    /// One that was read from where the spec says.
+    /// A secret that was read from where the spec says.
     pub fn referenced(bytes: impl AsRef<[u8]>) -> Self {
         Self::Known {
             bytes: bytes.as_ref().into(),
@@ -73,7 +75,7 @@ impl Secret {
         )
     }
 
-    /// `None` if it is withheld.
+    /// The secret's bytes, or `None` if it is withheld.
     pub fn expose(&self) -> Option<&[u8]> {
         match self {
             Self::Known { bytes, .. } => Some(bytes),
@@ -141,7 +143,8 @@ impl FromIterator<Secrecy> for Secrecy {
     }
 }
 
-/// A CI system leaves a secret empty where it withholds it.
+/// Reads a secret from the environment. An empty value is refused, as a CI system leaves a secret
+/// empty where it withholds it.
 pub fn variable(name: &str) -> Result<String> {
     let value = std::env::var(name).ok().filter(|value| !value.is_empty());
     value.ok_or_else(|| {

@@ -8,7 +8,7 @@ use super::guess::{AGE_KEY, MASK, is_secret_name};
 
 const PEM_KEY: &str = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY.*?(?:-----END [A-Z0-9 ]*-----|$)";
 
-/// Each keeps its first group, and masks the second.
+/// The forms of secrets. Each pattern's first group is kept, and its second is masked.
 const FORMS: [&str; 4] = [
     r"(://[^/@:\s]*:)([^/\s]+@)",
     // A bootstrap token, and a password's hash.
@@ -46,7 +46,8 @@ pub(super) fn mask_private_keys(text: &str) -> String {
     }
 }
 
-/// For a log, or for a file that no step has made and so none has called secret.
+/// Masks what looks like a secret in a log, or in a file that no step has made and so none has
+/// called secret.
 pub fn mask_text(text: &str) -> String {
     let Some(patterns) = &*PATTERNS else {
         return MASK.into();
@@ -61,23 +62,23 @@ pub fn mask_text(text: &str) -> String {
     }
     let mask_document = |document: &str| {
         if patterns.object.is_match(document) && patterns.data.is_match(document) {
-            of_object(document)
+            mask_secret_object(document)
         } else {
-            of_settings(document, &patterns.setting)
+            mask_settings(document, &patterns.setting)
         }
     };
     text.split_inclusive("\n---").map(mask_document).collect()
 }
 
-/// All of a Kubernetes Secret but what names it.
-fn of_object(document: &str) -> String {
+/// Masks all of a Kubernetes Secret but the lines that name it.
+fn mask_secret_object(document: &str) -> String {
     let mut is_metadata = false;
     let line = |line: &str| {
         if !line.starts_with(' ') {
             is_metadata = line.trim_end() == "metadata:";
         }
         let starts = |starts: &[&str]| {
-            starts.iter().any(|it| line.starts_with(it)) && !line.contains(['{', ','])
+            starts.iter().any(|start| line.starts_with(start)) && !line.contains(['{', ','])
         };
         let is_name = starts(&[
             "apiVersion:",
@@ -89,17 +90,19 @@ fn of_object(document: &str) -> String {
             "---",
             "#",
         ]) || (is_metadata && starts(&["  name:", "  namespace:"]));
-        match is_name || line.trim().is_empty() {
-            true => line.to_owned(),
-            false => format!("{}{MASK}\n", &line[..indent(line)]),
+        if is_name || line.trim().is_empty() {
+            line.to_owned()
+        } else {
+            format!("{}{MASK}\n", &line[..indent(line)])
         }
     };
     document.split_inclusive('\n').map(line).collect()
 }
 
-fn of_settings(document: &str, setting: &Regex) -> String {
+fn mask_settings(document: &str, setting: &Regex) -> String {
     // What is indented further than a secret's name is part of it. A container's variable has its name a line above.
-    let (mut block, mut follows_name) = (None, false);
+    let mut block = None;
+    let mut follows_name = false;
     let line = |line: &str| {
         if block.is_some_and(|depth| indent(line) > depth || line.trim().is_empty()) {
             return String::new();
@@ -110,9 +113,9 @@ fn of_settings(document: &str, setting: &Regex) -> String {
         );
         let mut settings = setting
             .captures_iter(line)
-            .filter(|it| is_secret_name(&it[1]) || (was_named && &it[1] == "value"));
-        let split = settings.find_map(|it| {
-            let (start, value) = line.split_at(it.get(0)?.end());
+            .filter(|found| is_secret_name(&found[1]) || (was_named && &found[1] == "value"));
+        let split = settings.find_map(|found| {
+            let (start, value) = line.split_at(found.get(0)?.end());
             let word = value
                 .split_whitespace()
                 .next()?
@@ -121,7 +124,7 @@ fn of_settings(document: &str, setting: &Regex) -> String {
             (!is_harmless).then_some((start, word))
         });
         block = split
-            .filter(|it| it.1.starts_with(['|', '>']))
+            .filter(|(_, word)| word.starts_with(['|', '>']))
             .map(|_| indent(line));
         split.map_or(line.to_owned(), |(start, _)| format!("{start}{MASK}\n"))
     };

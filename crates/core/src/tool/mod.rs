@@ -19,28 +19,29 @@ pub const POLL: Duration = Duration::from_millis(2);
 /// What a program printed if it succeeded, or its complaint if it failed.
 pub type Said = Result<String, String>;
 
-/// It is killed when dropped.
+/// A running program, which is killed when this is dropped.
 pub struct Running {
     name: String,
     child: Child,
     stdout: File,
     stderr: File,
-    is_left: bool,
+    is_detached: bool,
 }
 
 impl Running {
-    /// `remedy` says how to install the program.
+    /// Starts a program. `remedy` says how to install it.
     pub fn start(command: &mut Command, remedy: &str) -> Result<Self> {
         sys::end_with_this_thread(command);
         Self::start_with(command, remedy, memory_file()?, memory_file()?)
     }
 
-    /// For a program that explains a failure on both of its streams.
+    /// Starts a program that explains a failure on both of its streams.
     pub fn start_with_one_output(command: &mut Command, remedy: &str) -> Result<Self> {
         Self::start_lasting(command, remedy, memory_file()?, false)
     }
 
-    /// For one that writes a log. Only one that `may_outlive` nodebake can be left running.
+    /// Starts a program that writes a log. Only a program that `may_outlive` nodebake can be left
+    /// running.
     pub fn start_lasting(
         command: &mut Command,
         remedy: &str,
@@ -70,13 +71,13 @@ impl Running {
             child,
             stdout,
             stderr,
-            is_left: false,
+            is_detached: false,
         })
     }
 
-    /// Leaves it running, and returns its process ID.
+    /// Leaves the program running, and returns its process ID.
     pub fn leave(mut self) -> u32 {
-        self.is_left = true;
+        self.is_detached = true;
         self.child.id()
     }
 
@@ -91,14 +92,14 @@ impl Running {
         cancellation.check()?;
         let status = self.child.wait()?;
         ensure!(status.code().is_some(), "{} ended with {status}", self.name);
-        let mut said = if status.success() {
+        let mut output = if status.success() {
             &self.stdout
         } else {
             &self.stderr
         };
         let mut bytes = Vec::new();
-        said.rewind()?;
-        said.read_to_end(&mut bytes)?;
+        output.rewind()?;
+        output.read_to_end(&mut bytes)?;
         let text = String::from_utf8_lossy(&bytes).trim().to_owned();
         Ok(if status.success() {
             Ok(text)
@@ -110,7 +111,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if !self.is_left {
+        if !self.is_detached {
             let _ = self.child.kill().and_then(|()| self.child.wait());
         }
     }

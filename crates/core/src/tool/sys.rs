@@ -14,9 +14,10 @@ pub fn end_with_this_thread(command: &mut Command) {
     let parent = getpid();
     let arrange = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        match getppid() == Some(parent) {
-            true => Ok(()),
-            false => Err(io::ErrorKind::Interrupted.into()),
+        if getppid() == Some(parent) {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::Interrupted.into())
         }
     };
     // SAFETY: `arrange` makes two system calls and allocates nothing, which is safe after a fork.

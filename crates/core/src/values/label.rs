@@ -20,20 +20,20 @@ parsed!(Taint(String), |text| {
     let (pair, effect) = text.rsplit_once(':').unwrap_or_default();
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
     let known = ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect);
-    match known && is_key(key) && is_value(value) {
-        true => Ok(text.to_owned()),
-        false => Err(format!(
+    if known && is_key(key) && is_value(value) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!(
             "{text:?} is not a taint; write KEY[=VALUE]:NoSchedule, :PreferNoSchedule or :NoExecute"
-        )),
+        ))
     }
 });
 
 pub fn check_label(key: &str, value: &str) -> Result<(), &'static str> {
-    match is_key(key) && is_value(value) {
-        true => Ok(()),
-        false => Err(
-            "this is not a label: a name or value has up to 63 letters, digits, `-`, `_` and `.`",
-        ),
+    if is_key(key) && is_value(value) {
+        Ok(())
+    } else {
+        Err("this is not a label: a name or value has up to 63 letters, digits, `-`, `_` and `.`")
     }
 }
 
@@ -48,11 +48,12 @@ pub fn kubelet_may_set(key: &str) -> bool {
 /// Whether a kubelet can register with this label.
 pub fn check_kubelet_label(key: &str, value: &str) -> Result<(), &'static str> {
     check_label(key, value)?;
-    match kubelet_may_set(key) {
-        true => Ok(()),
-        false => Err(
+    if kubelet_may_set(key) {
+        Ok(())
+    } else {
+        Err(
             "the kubelet refuses to start with this label; use another prefix, or give it in `labels` of a static node with an address, for the control plane to set",
-        ),
+        )
     }
 }
 

@@ -85,9 +85,10 @@ macro_rules! checked_text {
             $name(String),
             |text| {
                 let valid: fn(&str) -> bool = $valid;
-                match valid(text) {
-                    true => Ok(text.to_owned()),
-                    false => Err(format!("{text:?} is not {}", $what)),
+                if valid(text) {
+                    Ok(text.to_owned())
+                } else {
+                    Err(format!("{text:?} is not {}", $what))
                 }
             }
         );
@@ -164,7 +165,7 @@ fn is_host_name(text: &str) -> bool {
         && !text
             .rsplit('.')
             .next()
-            .is_some_and(|it| it.bytes().all(|c| c.is_ascii_digit()))
+            .is_some_and(|label| label.bytes().all(|c| c.is_ascii_digit()))
 }
 
 parsed!(FilePath(ImagePath), str::parse);
@@ -220,7 +221,8 @@ impl FromStr for Lifetime {
     }
 }
 
-/// In days, as humantime's months and years would make 365 of them `11months 30days 3h 50m 24s`.
+/// A lifetime is shown in days, as humantime's months and years would make 365 days `11months
+/// 30days 3h 50m 24s`.
 impl fmt::Display for Lifetime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let days = self.0.as_secs() / DAY;
@@ -286,7 +288,11 @@ impl FromStr for Endpoint {
             .unwrap_or(text)
             .trim_end_matches('/')
             .to_lowercase();
-        if let Some(socket) = bare.parse::<SocketAddr>().ok().filter(|it| it.port() > 0) {
+        if let Some(socket) = bare
+            .parse::<SocketAddr>()
+            .ok()
+            .filter(|socket| socket.port() > 0)
+        {
             return Ok(Self::new(socket.ip(), socket.port()));
         }
         bare.rsplit_once(':')
@@ -302,14 +308,15 @@ impl FromStr for Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(f, "[{}]:{}", self.host, self.port),
-            false => write!(f, "{}:{}", self.host, self.port),
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
         }
     }
 }
 
-/// Always octal, quoted or not.
+/// A file mode, which is always read as octal, quoted or not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 #[display("{_0:04o}")]
 pub struct Mode(pub u32);

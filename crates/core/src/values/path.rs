@@ -33,7 +33,7 @@ impl ImagePath {
         self.0.split('/').filter(|name| !name.is_empty())
     }
 
-    /// `None` for a path directly in the root.
+    /// The parent directory, or `None` for a path directly in the root.
     pub fn parent(&self) -> Option<Self> {
         let (parent, _) = self.0.rsplit_once('/')?;
         (!parent.is_empty()).then(|| Self(parent.to_owned()))

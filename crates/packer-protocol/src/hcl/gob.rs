@@ -11,7 +11,8 @@ const UINT: i64 = 3;
 const STRING: i64 = 6;
 const INTERFACE: i64 = 8;
 
-// Ours: the top value, what its interfaces hold, and `cty.Type`, which encodes itself.
+// The ids of our types: the top value, what its interfaces hold, and `cty.Type`, which encodes
+// itself.
 const OUTER: i64 = 65;
 const INNER: i64 = 66;
 const TYPE: i64 = 67;
@@ -37,7 +38,7 @@ pub fn object_spec(attributes: &[Attribute]) -> Bytes {
     .concat()
 }
 
-/// A whole gob stream of its own.
+/// Encodes a `cty.Type`, which is a whole gob stream of its own.
 fn cty_type(kind: Kind) -> Bytes {
     let primitive = |letter: u8| {
         let name = "primitiveType";
@@ -93,9 +94,10 @@ fn interface(go_type: &str, value: &[u8]) -> Bytes {
     [sized(go_type.as_bytes()), int(INNER), sized(value)].concat()
 }
 
-/// Each field comes after its distance from the one before.
+/// Encodes a struct. Each field comes after its distance from the field before.
 fn record(fields: &[(u64, Bytes)]) -> Bytes {
-    let (mut bytes, mut passed) = (Vec::new(), 0);
+    let mut bytes = Vec::new();
+    let mut passed = 0;
     for (index, value) in fields {
         bytes.extend(uint(index + 1 - passed));
         bytes.extend(value);

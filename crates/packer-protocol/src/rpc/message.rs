@@ -9,20 +9,21 @@ use rmpv::encode::write_value;
 use super::{Value, field, record};
 
 pub const MAX_BYTES: u64 = 4 << 20;
-/// As rmpv counts, which is twice for each list or map.
+/// The deepest nesting as rmpv counts it, which is two levels for each list or map.
 const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub method: String,
     pub sequence: u64,
-    /// Only in a reply, where empty means success.
+    /// Only a reply has this field. An empty text means success.
     pub error: Option<String>,
     pub body: Value,
 }
 
 impl Message {
-    /// `None` at the end of the input. Memory grows with the bytes read, not with the lengths they claim.
+    /// Reads the next message, or `None` at the end of the input. Memory grows with the bytes that
+    /// are read, not with the lengths that they claim.
     pub fn decode(input: &mut impl BufRead) -> Result<Option<Self>> {
         if input.fill_buf()?.is_empty() {
             return Ok(None);

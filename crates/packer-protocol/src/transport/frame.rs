@@ -34,7 +34,7 @@ impl Frame {
         }
     }
 
-    /// `None` at the end of the input.
+    /// Reads the next frame, or `None` at the end of the input.
     pub fn decode(input: &mut impl BufRead) -> io::Result<Option<Self>> {
         if input.fill_buf()?.is_empty() {
             return Ok(None);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Listener {
     socket: UnixListener,
@@ -28,11 +28,12 @@ impl Listener {
         &self.path
     }
 
-    /// Gives up in the end, so that a Packer that was killed leaves no plugin behind.
+    /// Waits for Packer to connect. The wait has a limit, so that a Packer that was killed leaves
+    /// no plugin behind.
     pub fn accept(self) -> Result<UnixStream> {
         self.socket.set_nonblocking(true)?;
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < CONNECT_TIMEOUT {
             match self.socket.accept() {
                 Ok((socket, _)) => {
                     socket.set_nonblocking(false)?;
@@ -44,6 +45,6 @@ impl Listener {
                 Err(error) => return Err(error).context("waiting for Packer to connect"),
             }
         }
-        bail!("Packer did not connect within {PATIENCE:?}")
+        bail!("Packer did not connect within {CONNECT_TIMEOUT:?}")
     }
 }

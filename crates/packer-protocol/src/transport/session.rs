@@ -8,12 +8,13 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::frame::{ACK, Body, FIN, Frame, RST, SYN, WINDOW, malformed};
 
-/// A post-processor uses three. With [`WINDOW`], this bounds the memory that the peer can claim.
+/// The most open streams, of which a post-processor uses three. With [`WINDOW`], this bounds the
+/// memory that the peer can claim.
 pub const MAX_STREAMS: usize = 64;
 
 pub struct Session(Arc<Shared>);
 
-/// Closed when dropped.
+/// One yamux stream, which is closed when it is dropped.
 pub struct Stream {
     shared: Arc<Shared>,
     id: u32,

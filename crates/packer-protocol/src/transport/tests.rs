@@ -77,7 +77,8 @@ fn a_long_write_stays_within_its_credit() {
     std::thread::scope(|scope| {
         scope.spawn(|| (&session.open().unwrap()).write_all(&message).unwrap());
         assert_eq!(next(&mut peer), Frame::new(2, SYN, Body::Credit(0)));
-        let (mut received, mut credit) = (Vec::new(), WINDOW);
+        let mut received = Vec::new();
+        let mut credit = WINDOW;
         while let Body::Data(data) = next(&mut peer).body {
             credit = credit.checked_sub(data.len() as u32).expect("an overrun");
             received.extend(data);

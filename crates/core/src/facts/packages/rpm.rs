@@ -59,14 +59,17 @@ fn package(header: &[u8]) -> Option<Package> {
     let (index, data) = header
         .get(8..)?
         .split_at_checked(usize::try_from(number(header, 0)?).ok()?.checked_mul(16)?)?;
-    let entry = |tag| index.chunks_exact(16).find(|it| number(it, 0) == Some(tag));
+    let entry = |tag| {
+        index
+            .chunks_exact(16)
+            .find(|entry| number(entry, 0) == Some(tag))
+    };
     let value = |tag| data.get(usize::try_from(number(entry(tag)?, 8)?).ok()?..);
     let texts = |tag| {
         let count = usize::try_from(number(entry(tag)?, 12)?).ok()?;
         let texts = value(tag)?.split(|byte| *byte == 0).take(count);
-        Some(Vec::from_iter(
-            texts.map(|it| String::from_utf8_lossy(it).into_owned()),
-        ))
+        let texts = texts.map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        Some(texts.collect::<Vec<_>>())
     };
     let text = |tag| texts(tag)?.into_iter().next();
     Some(Package {

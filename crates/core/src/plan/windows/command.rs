@@ -2,7 +2,7 @@
 
 /// The line that a C or Go program splits back into exactly these words.
 pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let words: Vec<_> = words.into_iter().map(|it| quote(it.as_ref())).collect();
+    let words: Vec<_> = words.into_iter().map(|word| quote(word.as_ref())).collect();
     words.join(" ")
 }
 
@@ -25,8 +25,10 @@ fn quote(word: &str) -> String {
 
 /// The reverse of [`command_line`].
 pub fn words(line: &str) -> Vec<String> {
-    let (mut words, mut word) = (Vec::new(), None::<String>);
-    let (mut backslashes, mut is_quoted) = (0_usize, false);
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut backslashes = 0_usize;
+    let mut is_quoted = false;
     for c in line.chars() {
         match c {
             ' ' | '\t' if !is_quoted => words.extend(word.take()),
@@ -74,7 +76,9 @@ mod tests {
         for _ in 0..2000 {
             let given = [0; 3].map(|_| {
                 let length = random.usize(..6);
-                String::from_iter((0..length).filter_map(|_| random.choice(['\\', '"', ' ', 'é'])))
+                (0..length)
+                    .filter_map(|_| random.choice(['\\', '"', ' ', 'é']))
+                    .collect::<String>()
             });
             assert_eq!(words(&command_line(&given)), given);
         }

@@ -12,13 +12,13 @@ use crate::plan::{self, Access, Content, ImagePath, Plan};
 
 pub struct Item<'a> {
     pub shape: Shape<'a>,
-    /// Who may read and run it, besides administrators and SYSTEM.
+    /// Who may read and run the item, besides administrators and SYSTEM.
     pub readers: Readers,
-    /// It gets its descriptor even where the base has it already.
+    /// Whether the item gets its descriptor even where the base has the path already.
     pub enforced: bool,
 }
 
-/// From the fewest to the most.
+/// The variants are ordered from the fewest readers to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Readers {
     Nobody,
@@ -35,7 +35,7 @@ impl Readers {
         }
     }
 
-    /// Each as SDDL writes it, and as its numbers below `S-1-5`.
+    /// Each security identifier as SDDL writes it, and as its numbers below `S-1-5`.
     pub fn identifiers(self) -> &'static [(&'static str, &'static [u32])] {
         match self {
             Self::Nobody => &[],
@@ -60,22 +60,24 @@ impl Item<'_> {
         matches!(self.shape, Shape::Directory | Shape::Link(_))
     }
 
-    /// Its descriptor: owned by Administrators, with full control for them and for SYSTEM.
+    /// The item's security descriptor: owned by Administrators, with full control for them and for
+    /// SYSTEM.
     pub fn sddl(&self) -> String {
         let flags = if self.is_directory() { "OICI" } else { "" };
         let readers = self.readers.identifiers().iter();
-        let users =
-            String::from_iter(readers.map(|(who, _)| format!("(A;{flags};0x1200a9;;;{who})")));
+        let users: String = readers
+            .map(|(who, _)| format!("(A;{flags};0x1200a9;;;{who})"))
+            .collect();
         format!("O:BAG:SYD:PAI(A;{flags};FA;;;SY)(A;{flags};FA;;;BA){users}")
     }
 }
 
-/// Each path comes after its parent.
+/// Every path of `plan`. Each path comes after its parent.
 pub fn tree(plan: &Plan) -> Result<BTreeMap<ImagePath, Item<'_>>> {
     let item = |shape, access: Option<&Access>| Item {
         shape,
-        readers: access.map_or(Readers::Users, |it| {
-            Readers::of(it, shape == Shape::Directory)
+        readers: access.map_or(Readers::Users, |access| {
+            Readers::of(access, shape == Shape::Directory)
         }),
         enforced: matches!(shape, Shape::File(_) | Shape::Link(_)),
     };
@@ -122,7 +124,9 @@ pub fn tree(plan: &Plan) -> Result<BTreeMap<ImagePath, Item<'_>>> {
     // Windows lets anyone through a directory that they may not read, so its files must say no too.
     let mut closed = BTreeMap::new();
     for (path, item) in &mut tree {
-        let above = path.parent().and_then(|it| closed.get(&it).copied());
+        let above = path
+            .parent()
+            .and_then(|parent| closed.get(&parent).copied());
         item.readers = item.readers.min(above.unwrap_or(Readers::Users));
         closed.insert(path.clone(), item.readers);
     }
