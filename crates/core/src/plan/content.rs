@@ -68,8 +68,7 @@ pub struct HostFile {
     pub path: PathBuf,
     pub size: u64,
     /// When its inode last changed. Unlike the time of its last write, no program can set this back.
-    changed_seconds: i64,
-    changed_nanoseconds: i64,
+    changed: (i64, i64),
 }
 
 impl HostFile {
@@ -77,8 +76,7 @@ impl HostFile {
         Self {
             path: path.into(),
             size: metadata.len(),
-            changed_seconds: metadata.ctime(),
-            changed_nanoseconds: metadata.ctime_nsec(),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
         }
     }
 

@@ -28,8 +28,8 @@ pub struct Drafts {
 pub struct Draft {
     pub output: PathBuf,
     pub holds_secrets: bool,
-    /// Whether this is a backing layer of the nodes' outputs, with a name that is unique to this
-    /// run.
+    /// Whether this is a shared image that backs the nodes' thin images. Its name is unique to
+    /// this run.
     pub is_shared: bool,
 }
 
