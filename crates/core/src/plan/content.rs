@@ -52,7 +52,7 @@ impl Content {
     }
 }
 
-/// Shows no bytes, as they may be a key.
+/// This shows no bytes, as they may be a key.
 impl fmt::Debug for Content {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
