@@ -146,7 +146,7 @@ impl Planner {
             steps,
             warnings,
         } = planned;
-        let position = |name| steps.iter().position(|it| it.step.name == name);
+        let position = |name| steps.iter().position(|outcome| outcome.step.name == name);
         outline
             .plan
             .entries

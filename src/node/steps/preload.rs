@@ -19,7 +19,7 @@ pub fn check(cx: &Context, outline: &Outline) -> Result<()> {
     let node = cx.node;
     let held = node.imported_names(cx.preloads.iter().flat_map(Preload::names));
     let pause = normalize(&node.images.pause);
-    if cx.preloads.iter().any(|it| matches!(it, Preload::Local(_))) && !held.contains(&pause) {
+    if cx.preloads.iter().any(|preload| matches!(preload, Preload::Local(_))) && !held.contains(&pause) {
         let message = format!(
             "no archive holds the pause image {pause}, without which no pod starts; add it, set kubernetes.images.pause to one that is there, or add `images` to artifacts.download"
         );
@@ -32,7 +32,7 @@ pub fn check(cx: &Context, outline: &Outline) -> Result<()> {
         cx.warn(spec.warning(&["artifacts", "images"], cause, remedy));
     }
     // Where all else is downloaded, the nodes are taken to reach a registry too.
-    let is_air_gapped = cx.preloads.iter().any(|it| matches!(it, Preload::Local(_)));
+    let is_air_gapped = cx.preloads.iter().any(|preload| matches!(preload, Preload::Local(_)));
     let lacking = Vec::from_iter(&outline.addon_images - &held);
     if is_air_gapped && !lacking.is_empty() {
         let cause = format!(
@@ -111,7 +111,7 @@ pub fn held<'a>(node: &'a Node, archive: &'a ImageArchive) -> impl Iterator<Item
     archive.contents.images.iter().map(|image| HeldImage {
         name: image.name.clone(),
         aliases: node.aliases(&image.name),
-        ids: image.variants.iter().map(|it| it.id.clone()).collect(),
+        ids: image.variants.iter().map(|variant| variant.id.clone()).collect(),
     })
 }
 
@@ -143,7 +143,7 @@ fn path(preload: &Preload, dir: &str) -> Option<String> {
                 image
                     .variants
                     .iter()
-                    .for_each(|it| hasher.update(it.id.to_string()));
+                    .for_each(|variant| hasher.update(variant.id.to_string()));
             }
         }
         Preload::Downloaded(_, pin) | Preload::Locked(_, pin) => {
@@ -153,7 +153,7 @@ fn path(preload: &Preload, dir: &str) -> Option<String> {
         }
     }
     let stem = names.first()?.rsplit('/').next()?.replace([':', '@'], "-");
-    let is_gzipped = preload.archive().is_some_and(|it| it.contents.gzipped);
+    let is_gzipped = preload.archive().is_some_and(|archive| archive.contents.gzipped);
     let ending = if is_gzipped { "tar.gz" } else { "tar" };
     Some(format!(
         "{dir}/{stem:.64}-{:.12}.{ending}",
@@ -167,6 +167,6 @@ pub fn entry(node: &Node, preload: &Preload, path: &str) -> Value {
         let aliases = node.aliases(name).into_iter();
         aliases.map(move |alias| json!({"from": name, "to": alias}))
     });
-    let is_gzipped = preload.archive().is_some_and(|it| it.contents.gzipped);
+    let is_gzipped = preload.archive().is_some_and(|archive| archive.contents.gzipped);
     json!({"path": path, "is_gzipped": is_gzipped, "tags": Vec::from_iter(tags), "names": node.imported_names(preload.names())})
 }

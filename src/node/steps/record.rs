@@ -50,14 +50,14 @@ fn record(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn subject(cx: &Context) -> Subject {
     let (node, spec, shared) = (cx.node, cx.node.spec, cx.node.shared());
-    let links = Vec::from_iter(spec.network.iter().flat_map(|it| it.links()));
-    let members = |link: &Link| link.bond.as_ref().map(|it| it.interfaces.clone());
+    let links = Vec::from_iter(spec.network.iter().flat_map(|network| network.links()));
+    let members = |link: &Link| link.bond.as_ref().map(|bond| bond.interfaces.clone());
     let is_bond =
-        |name: &String| (links.iter()).any(|it| it.bond.is_some() && it.interface.0 == *name);
+        |name: &String| (links.iter()).any(|link| link.bond.is_some() && link.interface.0 == *name);
     let mut cards = Vec::new();
     for card in links
         .iter()
-        .flat_map(|it| members(it).unwrap_or(vec![it.interface.clone()]))
+        .flat_map(|link| members(link).unwrap_or(vec![link.interface.clone()]))
     {
         if !cards.contains(&card.0) && !is_bond(&card.0) {
             cards.push(card.0);
@@ -78,10 +78,10 @@ fn subject(cx: &Context) -> Subject {
         cards,
         gateways: links
             .iter()
-            .flat_map(|it| it.gateway.iter().map(|it| it.0))
+            .flat_map(|link| link.gateway.iter().map(|gateway| gateway.0))
             .collect(),
-        data_disk: data_disk.map(|it| it.device.to_string()),
-        disks: spec.disks.iter().map(|it| it.device.to_string()).collect(),
+        data_disk: data_disk.map(|disk| disk.device.to_string()),
+        disks: spec.disks.iter().map(|disk| disk.device.to_string()).collect(),
         balancer: shared
             .endpoint
             .clone()
@@ -99,7 +99,7 @@ fn subject(cx: &Context) -> Subject {
         has_kube_proxy: spec.kube_proxy.enabled,
         dns_domain: (node.cluster.is_static() && shared.dns.coredns)
             .then(|| shared.dns_domain.to_string()),
-        pod_subnets: shared.pod_subnet.iter().map(|it| it.0).collect(),
+        pod_subnets: shared.pod_subnet.iter().map(|subnet| subnet.0).collect(),
         image_repository: node.cluster.spec.kubernetes.image_repository.to_string(),
         pause_image: node.images.pause.clone(),
         etcd_image: node.images.etcd.clone(),

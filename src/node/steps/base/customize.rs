@@ -37,10 +37,10 @@ fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
     let family = node
         .base
         .known()
-        .and_then(|it| it.os_family)
+        .and_then(|facts| facts.os_family)
         .or(node.spec.os_family);
     for package in packages {
-        let other = packages.iter().find(|it| it.kind != package.kind);
+        let other = packages.iter().find(|other| other.kind != package.kind);
         let clash = match (family, other) {
             (Some(family), _) if !package.kind.suits(family) => {
                 format!("the node is of the {family} family")

@@ -58,13 +58,13 @@ fn needs(cx: &Context, out: &mut Builder) -> Result<()> {
     equipment.boots_with_cgroup_v1 = node.boots_with_cgroup_v1();
     let claims = out.outline.claims().map(|claim| claim.path.as_str());
     // An earlier bake's programs stay if the steps that would write them again are left out.
-    let earlier = facts.record.iter().flat_map(|it| &it.files);
+    let earlier = facts.record.iter().flat_map(|record| &record.files);
     let earlier = Vec::from_iter(
         earlier.filter(|(_, file)| file.kind == FileKind::Program && node.installs_runtime()),
     );
     let mut has_plugins = node.spec.paths.cni_bin.is_some()
         || (out.outline.unresolved.iter())
-            .any(|it| matches!(it.reference, Reference::CniPlugins { .. }));
+            .any(|file| matches!(file.reference, Reference::CniPlugins { .. }));
     for path in claims.chain(earlier.iter().map(|(path, _)| path.as_str())) {
         match path.rsplit_once('/').unwrap_or_default() {
             (dir, "bridge" | "loopback") if dir == node.layout.cni_bin => has_plugins = true,
@@ -86,7 +86,7 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
         let extension = repository
             .file
             .as_ref()
-            .and_then(|it| it.extension()?.to_str());
+            .and_then(|file| file.extension()?.to_str());
         let fault = match (&repository.url, &repository.file) {
             (Some(_), None) => continue,
             (None, Some(_))

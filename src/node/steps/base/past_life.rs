@@ -10,7 +10,7 @@ use crate::node::steps::{Builder, Context, Gate, Step};
 conditions! {
     OTHER_MACHINE: "a base that is not this node's own disk", |node| !is_own_disk(node);
     NO_MEMBER: "no etcd, or such a base", |node| !node.runs_etcd() || !is_own_disk(node);
-    NO_RECORD: "a base that release 0.1.0 baked", |node| node.base.known().is_some_and(|it| it.is_baked_without_record);
+    NO_RECORD: "a base that release 0.1.0 baked", |node| node.base.known().is_some_and(|facts| facts.is_baked_without_record);
 }
 
 pub const STEPS: &[Step] = &[
@@ -47,7 +47,7 @@ pub const KUBELET_STATE: [&str; 3] = [
 const ETCD_DATA: [&str; 2] = ["member*", "{snapshots,joining,restor*,awaiting-restore}"];
 
 fn is_own_disk(node: &Node) -> bool {
-    let name = node.base.known().and_then(|it| it.host_name.as_deref());
+    let name = node.base.known().and_then(|facts| facts.host_name.as_deref());
     let is_own = |name: &str| name == node.name || node.name.split('.').next() == Some(name);
     node.cluster.is_static() && !node.spec.is_generic() && name.is_some_and(is_own)
 }

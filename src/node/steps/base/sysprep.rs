@@ -186,14 +186,14 @@ fn network(cx: &Context, out: &mut Builder) -> Result<()> {
         .node
         .base
         .known()
-        .is_some_and(|it| it.has_installers_address)
+        .is_some_and(|facts| facts.has_installers_address)
     {
         out.remove("/etc/netplan", ["01-netcfg.yaml"])?;
     }
     let is_a_file = out
         .outline
         .claims()
-        .any(|it| it.path.as_str() == "/etc/hosts");
+        .any(|claim| claim.path.as_str() == "/etc/hosts");
     match is_a_file {
         true => Ok(()),
         false => out.clean_file("/etc/hosts", Edit::ForgetName),
@@ -202,7 +202,7 @@ fn network(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn swap_files(_: &Context, out: &mut Builder) -> Result<()> {
     let mut paths = vec![ImagePath::new("/swap.img")?, ImagePath::new("/swapfile")?];
-    paths.retain(|path| out.outline.claims().all(|it| it.path != path));
+    paths.retain(|path| out.outline.claims().all(|claim| claim.path != path));
     out.clean(Action::Delete(paths));
     Ok(())
 }
@@ -211,7 +211,7 @@ fn users(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let keys = ["sysprep", "user"];
     for user in cx.node.spec.sysprep.user.iter() {
-        let is_made = |action: &Action| matches!(action, Action::Account(it) if it.name == user.0);
+        let is_made = |action: &Action| matches!(action, Action::Account(account) if account.name == user.0);
         if user.0 == "root" || out.outline.plan.actions().any(is_made) {
             let message = format!("the node needs `{user}`; name the account that built the base");
             return Err(cx.node.fault(&keys, message));

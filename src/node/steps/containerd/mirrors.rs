@@ -14,7 +14,7 @@ pub fn hosts_files(node: &Node, version: Option<&Version>) -> Result<Vec<(String
     let mut files = Vec::new();
     for (registry, urls) in &node.spec.containerd.mirrors {
         let since = if &**registry == "_default" { 7 } else { 5 };
-        if let Some(version) = version.filter(|it| it.triple() < (1, since, 0)) {
+        if let Some(version) = version.filter(|version| version.triple() < (1, since, 0)) {
             let message = format!(
                 "containerd {version} would ignore this; use 1.{since} or later, or remove it"
             );

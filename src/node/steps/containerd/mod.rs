@@ -132,7 +132,7 @@ fn check_default_runtime(node: &Node, format: Format, config: &Value) -> Result<
         find("runtimes")
             .and_then(Value::as_object)
             .into_iter()
-            .flat_map(|it| it.keys().map(String::as_str)),
+            .flat_map(|table| table.keys().map(String::as_str)),
     );
     match find("default_runtime_name").and_then(Value::as_str) {
         Some(name) if !runtimes.contains(&name) => {

@@ -59,24 +59,24 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let args = overrides.over(args.with(&policies.args));
     let bound = args
         .get("bind-address")
-        .and_then(|it| it.parse::<IpAddr>().ok());
-    if bound.is_some_and(|it| !it.is_unspecified()) {
+        .and_then(|address| address.parse::<IpAddr>().ok());
+    if bound.is_some_and(|address| !address.is_unspecified()) {
         let message = "this node reaches the API server at 127.0.0.1, and the others at its address, so it must listen on both; remove this";
         cx.refuse(node.fault(&["apiServer", "extraArgs", "bind-address"], message));
     }
     let probes = Probes::of(&args, node.shared().api_port, has_livez);
-    let probes = probes.map(|it| {
+    let probes = probes.map(|probes| {
         if admits_probes(cx, &args) {
-            it
+            probes
         } else {
-            it.without_requests()
+            probes.without_requests()
         }
     });
     let pod = Pod::of(cx, Component::ApiServer, &args, &overrides)
         .naming(policies.named)
         .holding(node.cluster.spec.secrecy(&["cluster", "oidc"]));
-    let pod = (policies.folders.iter()).fold(pod, |pod, (it, is_written)| {
-        pod.volume(it, it, "DirectoryOrCreate", *is_written)
+    let pod = (policies.folders.iter()).fold(pod, |pod, (folder, is_written)| {
+        pod.volume(folder, folder, "DirectoryOrCreate", *is_written)
     });
     pod.requests("250m", "256Mi")
         .annotated(encryption::CIPHERS_ANNOTATION, encryption::names(cx))
@@ -93,12 +93,12 @@ fn admits_probes(cx: &Context, args: &Args) -> bool {
         let path = args.get(flag)?;
         Some(
             UserFile::all(cx)
-                .find(|it| it.path == path)
-                .is_some_and(|it| it.text().contains(word)),
+                .find(|file| file.path == path)
+                .is_some_and(|file| file.text().contains(word)),
         )
     };
     let modes = args.items("authorization-mode");
-    let is_open = modes.iter().any(|it| it == "RBAC" || it == "AlwaysAllow") || modes.is_empty();
+    let is_open = modes.iter().any(|mode| mode == "RBAC" || mode == "AlwaysAllow") || modes.is_empty();
     args.get("anonymous-auth") != Some("false")
         && mentions("authentication-config", "anonymous") != Some(true)
         && mentions("authorization-config", "RBAC").unwrap_or(is_open)

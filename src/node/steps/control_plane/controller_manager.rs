@@ -88,7 +88,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             front_proxy_ca,
             layout.key(names::SERVICE_ACCOUNT),
         ])
-        .reads(Some(signer).filter(|it| *it != layout.ca()))
+        .reads(Some(signer).filter(|path| *path != layout.ca()))
         .reaching_outside(node)
         .mounts(&node.spec.controller_manager.mounts)
         .write(cx, out, "kube-controller-manager.manifest")

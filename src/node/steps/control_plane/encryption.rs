@@ -19,23 +19,23 @@ const FLAG: &str = "encryption-provider-config";
 pub fn configure(cx: &Context, out: &mut Entries, args: &mut Args) -> Result<()> {
     let (node, spec) = (cx.node, &cx.node.cluster.spec);
     let ciphers = cx.credentials.ciphers();
-    let has_key = ciphers.is_none_or(|it| it.all != [Cipher::Plain]);
+    let has_key = ciphers.is_none_or(|ciphers| ciphers.all != [Cipher::Plain]);
     let stated = node.shared().encryption.as_ref();
-    let is_asked_for = stated.is_some_and(|it| it.enabled != Some(false));
+    let is_asked_for = stated.is_some_and(|settings| settings.enabled != Some(false));
     if node
         .spec
         .api_server
         .extra_args
         .0
         .keys()
-        .any(|it| crate::spec::flag_name(it) == FLAG)
+        .any(|flag| crate::spec::flag_name(flag) == FLAG)
         && (has_key || is_asked_for)
     {
         let message = "this takes the place of nodebake's encryption, whose Secrets could then not be read; set cluster.encryption.enabled to false, and on a running cluster first go through `nodebake encryption rotate`";
         return Err(node.fault(&["apiServer", "extraArgs", FLAG], message));
     }
-    let writes_plain = ciphers.is_some_and(|it| it.all.first() == Some(&Cipher::Plain));
-    let is_changing = ciphers.is_some_and(|it| it.is_changing);
+    let writes_plain = ciphers.is_some_and(|ciphers| ciphers.all.first() == Some(&Cipher::Plain));
+    let is_changing = ciphers.is_some_and(|ciphers| ciphers.is_changing);
     if stated.is_some() && is_asked_for == writes_plain && !is_changing {
         let now = if writes_plain {
             "in the clear"
@@ -68,7 +68,7 @@ pub fn names(cx: &Context) -> Option<String> {
     let ciphers = cx
         .credentials
         .ciphers()
-        .filter(|it| it.all != [Cipher::Plain])?;
+        .filter(|ciphers| ciphers.all != [Cipher::Plain])?;
     Some(joined(ciphers.all.iter().map(Cipher::name)))
 }
 

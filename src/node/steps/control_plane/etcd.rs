@@ -111,7 +111,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let address = node.address()?;
     let (client_url, peer_url) = (url(address, CLIENT_PORT), url(address, PEER_PORT));
     let members = node.cluster.control_planes.iter();
-    let members = members.map(|it| format!("{}={}", it.name, url(it.address, PEER_PORT)));
+    let members = members.map(|member| format!("{}={}", member.name, url(member.address, PEER_PORT)));
     let mut args = Args::default();
     args.set("name", node.name)
         .set("data-dir", data_dir)
@@ -181,8 +181,8 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     };
     let metrics = args.items("listen-metrics-urls");
     let mut plain = metrics.iter().filter_map(|url| url.strip_prefix("http://"));
-    let server = plain.find_map(|it| {
-        it.replace("0.0.0.0", "127.0.0.1")
+    let server = plain.find_map(|address| {
+        address.replace("0.0.0.0", "127.0.0.1")
             .replace("[::]", "[::1]")
             .parse()
             .ok()
@@ -217,7 +217,7 @@ fn with_extra(cx: &Context, mut args: Args) -> Args {
     for (name, _, values) in named_flags(cx, "etcd", &node.spec.etcd.extra_args) {
         match values {
             Some(values) if name == "feature-gates" => {
-                args.add_items(&name, values.iter().flat_map(|it| it.split(',')))
+                args.add_items(&name, values.iter().flat_map(|value| value.split(',')))
             }
             Some(values) => args.set_all(&name, values),
             None => args.remove(&name),

@@ -36,7 +36,7 @@ impl Member<'_> {
 
     fn peer_urls(&self, own: bool) -> Vec<&str> {
         let members = self.flag("initial-cluster").split(',');
-        let members = members.filter_map(|it| it.split_once('='));
+        let members = members.filter_map(|member| member.split_once('='));
         let chosen = members.filter(|(name, _)| (*name == self.flag("name")) == own);
         chosen.map(|(_, url)| url).collect()
     }

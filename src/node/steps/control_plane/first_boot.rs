@@ -122,7 +122,7 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
         "server_side": cx.under(&rules::SERVER_SIDE_APPLY),
         "labels": labels.collect::<Vec<_>>(),
         "other_labels": other_labels(cx),
-        "rewriting_with": (cx.credentials.ciphers().filter(|it| it.rewrites)).and_then(|it| Some(it.all.first()?.name())),
+        "rewriting_with": (cx.credentials.ciphers().filter(|ciphers| ciphers.rewrites)).and_then(|ciphers| Some(ciphers.all.first()?.name())),
         "annotation": super::CIPHERS_ANNOTATION,
     });
     out.file(
@@ -185,7 +185,7 @@ fn bootstrap_token(cx: &Context, out: &mut Builder) -> Result<()> {
         ),
     ];
     write(cx, out, "20-bootstrap-rbac.yaml", &objects)?;
-    let secret = cx.credentials.token()?.map(|it| to_yaml(&it.api_object()));
+    let secret = cx.credentials.token()?.map(|token| to_yaml(&token.api_object()));
     let path = path(cx, "21-bootstrap-token.yaml");
     out.on_change(Effect::ApplyObjects).credential(
         path,

@@ -36,13 +36,13 @@ fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
     };
     let (address, links) = (
         vip.address.0,
-        node.spec.network.as_ref().map(|it| it.links()),
+        node.spec.network.as_ref().map(|network| network.links()),
     );
     if links.is_some_and(|links| {
         !links
             .iter()
-            .flat_map(|it| it.addresses.iter())
-            .any(|it| it.0.contains(&address))
+            .flat_map(|link| link.addresses.iter())
+            .any(|subnet| subnet.0.contains(&address))
     }) {
         cx.warn(node.cluster.spec.warning(
             &["cluster", "vip", "address"],
@@ -54,15 +54,15 @@ fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
         ));
     }
     let last_byte = match address {
-        IpAddr::V4(it) => it.to_bits() as u8,
-        IpAddr::V6(it) => it.to_bits() as u8,
+        IpAddr::V4(address) => address.to_bits() as u8,
+        IpAddr::V6(address) => address.to_bits() as u8,
     };
     let script = layout.program(SCRIPT);
     let values = json!({
         "script": script,
         "address": address,
         "interface": vip.interface,
-        "own": node.addresses.iter().find(|it| it.is_ipv6() == address.is_ipv6()),
+        "own": node.addresses.iter().find(|own| own.is_ipv6() == address.is_ipv6()),
         "router_id": vip.router_id.map_or(last_byte.max(1), Into::into),
         // It is no secret. It keeps two clusters apart that have one number, and VRRP has it for IPv4 alone.
         "tag": address.is_ipv4().then(|| format!("{:.8}", Digest::of(address.to_string()).hex())),

@@ -36,7 +36,7 @@ fn patch(cx: &Context, out: &mut Builder) -> Result<()> {
         .into_iter()
         .find(|key| spec.written(&["cluster", key]).is_some());
     let keys = ["cluster", key.unwrap_or_default()];
-    if !spec.nodes.values().any(|it| it.is_control_plane()) {
+    if !spec.nodes.values().any(|node| node.is_control_plane()) {
         return Err(spec.fault(&keys, "this is for the API server, and no node of the spec has the role control-plane; give it to one, or remove this"));
     }
     if !cx.node.spec.is_control_plane() {
@@ -61,9 +61,9 @@ fn patch(cx: &Context, out: &mut Builder) -> Result<()> {
     let append = |list: &str, value: Value| json!({"op": "add", "path": format!("/spec/{list}/-"), "value": value});
     let words = policies.args.words().into_iter();
     let mut patch = Vec::from_iter(
-        words.map(|it| append("containers/0/command", it.replace('$', "$$").into())),
+        words.map(|word| append("containers/0/command", word.replace('$', "$$").into())),
     );
-    let files = policies.named.iter().map(|it| (&it.path, "File", false));
+    let files = policies.named.iter().map(|file| (&file.path, "File", false));
     let folders = policies
         .folders
         .iter()

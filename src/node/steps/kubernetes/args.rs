@@ -44,7 +44,7 @@ impl Args {
     /// An item takes the place of one with the same name, and `-NAME` only takes that one out.
     pub fn add_items<'a>(&mut self, name: &str, items: impl IntoIterator<Item = &'a str>) {
         let mut all = self.items(name);
-        for item in items.into_iter().filter(|it| !it.is_empty()) {
+        for item in items.into_iter().filter(|item| !item.is_empty()) {
             // A taint is told from another by its key and its effect.
             let identity = |item: &'_ str| {
                 let (pair, effect) = item.split_once(':').unwrap_or((item, ""));
@@ -69,7 +69,7 @@ impl Args {
         for (name, values) in &more.0 {
             match name.as_str() {
                 "enable-admission-plugins" => {
-                    self.add_items(name, values.iter().flat_map(|it| it.split(',')))
+                    self.add_items(name, values.iter().flat_map(|value| value.split(',')))
                 }
                 _ => self.set_all(name, values),
             }
@@ -101,9 +101,9 @@ impl Args {
             .get(name)
             .into_iter()
             .flatten()
-            .flat_map(|it| it.split(','));
+            .flat_map(|value| value.split(','));
         items
-            .filter(|it| !it.is_empty())
+            .filter(|item| !item.is_empty())
             .map(str::to_owned)
             .collect()
     }

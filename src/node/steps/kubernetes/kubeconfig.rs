@@ -39,7 +39,7 @@ pub fn for_bootstrap(
             let token = cx.credentials.token()?;
             (
                 FileKind::Secret,
-                token.map(|it| json!({"token": it.bearer()})),
+                token.map(|token| json!({"token": token.bearer()})),
             )
         }
     };

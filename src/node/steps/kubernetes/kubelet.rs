@@ -97,13 +97,13 @@ pub fn check_pause_flag(node: &Node, args: &Args) -> Result<()> {
     let flag = "pod-infra-container-image";
     let agrees = args
         .get(flag)
-        .is_none_or(|it| nodebake_core::oci::normalize(it) == node.images.pause);
+        .is_none_or(|image| nodebake_core::oci::normalize(image) == node.images.pause);
     must_agree(node, agrees, ["extraArgs", flag], "kubernetes.images.pause")
 }
 
 pub fn check_driver_flag(node: &Node, args: &Args) -> Result<()> {
     let (flag, driver) = ("cgroup-driver", node.cgroup_driver().to_string());
-    let agrees = args.get(flag).is_none_or(|it| it == driver);
+    let agrees = args.get(flag).is_none_or(|stated| stated == driver);
     must_agree(node, agrees, ["extraArgs", flag], "cgroupDriver")
 }
 

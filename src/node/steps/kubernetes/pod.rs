@@ -142,7 +142,7 @@ impl Pod {
 
     /// Gives the pod the node's CAs and proxy, for OIDC, webhooks and clouds.
     pub fn reaching_outside(mut self, node: &Node) -> Self {
-        if node.spec.proxy.iter().any(|it| it.serves_control_plane()) {
+        if node.spec.proxy.iter().any(|proxy| proxy.serves_control_plane()) {
             self.variables = node.proxy_variables();
             self = self.holding(node.proxy_secrecy());
         }

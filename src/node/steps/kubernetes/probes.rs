@@ -24,18 +24,18 @@ impl Probes {
     pub fn of(args: &Args, default_port: u16, has_livez: bool) -> Option<Self> {
         let port = args
             .get("secure-port")
-            .map_or(Some(default_port), |it| it.parse().ok())?;
+            .map_or(Some(default_port), |port| port.parse().ok())?;
         let address = args
             .get("bind-address")
-            .and_then(|it| it.parse::<IpAddr>().ok());
-        let address = address.filter(|it| !it.is_unspecified());
+            .and_then(|address| address.parse::<IpAddr>().ok());
+        let address = address.filter(|address| !address.is_unspecified());
         let (live, ready) = (
             if has_livez { "/livez" } else { "/healthz" },
             has_livez.then_some("/readyz"),
         );
         let allowed = args.items("authorization-always-allow-paths");
         let is_allowed =
-            |path: &&str| allowed.is_empty() || allowed.iter().any(|it| it == path || it == "/*");
+            |path: &&str| allowed.is_empty() || allowed.iter().any(|pattern| pattern == path || pattern == "/*");
         (port != 0).then(|| Self {
             scheme: "HTTPS",
             server: Endpoint::new(address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port),

@@ -36,13 +36,13 @@ impl Volumes {
 
     fn covering(&self, path: &str) -> impl Iterator<Item = &Volume> {
         self.iter()
-            .filter(move |it| Path::new(path).starts_with(&it.host))
+            .filter(move |volume| Path::new(path).starts_with(&volume.host))
     }
 
     fn show(&mut self, path: &str, kind: &'static str, writable: bool) {
         if !self
             .covering(path)
-            .any(|it| it.inside == it.host && (it.writable || !writable))
+            .any(|volume| volume.inside == volume.host && (volume.writable || !writable))
         {
             self.add(path, path, kind, writable);
         }
@@ -54,13 +54,13 @@ impl Volumes {
             // A path below such a mount is the pod's own name for something else.
             if self
                 .iter()
-                .any(|it| it.inside != it.host && Path::new(path).starts_with(&it.inside))
+                .any(|volume| volume.inside != volume.host && Path::new(path).starts_with(&volume.inside))
             {
                 continue;
             }
             let is_of_base = self
                 .covering(path)
-                .any(|it| it.kind == "DirectoryOrCreate" && it.host != cx.node.layout.certs);
+                .any(|volume| volume.kind == "DirectoryOrCreate" && volume.host != cx.node.layout.certs);
             if *usage != Use::WritesDirectory && !is_of_base {
                 cx.expect(path, keys);
             }
@@ -71,25 +71,25 @@ impl Volumes {
             };
             self.show(path, kind, *usage == Use::WritesDirectory);
         }
-        let mut pending = Vec::from_iter(named.iter().map(|it| it.path.clone()));
+        let mut pending = Vec::from_iter(named.iter().map(|named| named.path.clone()));
         let mut others = Vec::from_iter(UserFile::all(cx).take_while(|_| !named.is_empty()));
         while let Some(path) = pending.pop() {
-            let Some(file) = others.extract_if(.., |it| it.path == path).next() else {
+            let Some(file) = others.extract_if(.., |file| file.path == path).next() else {
                 continue;
             };
             let words = file
                 .text()
                 .split(|c: char| c.is_whitespace() || "\"',{}[]".contains(c));
-            for word in words.filter(|it| !it.is_empty()) {
+            for word in words.filter(|word| !word.is_empty()) {
                 // Such as that of a plugin which holds the keys for encryption.
                 if let Some((folder, _)) = word
                     .strip_prefix("unix:///")
-                    .and_then(|it| it.rsplit_once('/'))
+                    .and_then(|socket| socket.rsplit_once('/'))
                 {
                     self.show(&format!("/{folder}"), "DirectoryOrCreate", true);
                 }
                 let named = Path::new(&path).with_file_name("").join(word);
-                for other in others.iter().filter(|it| Path::new(&it.path) == named) {
+                for other in others.iter().filter(|other| Path::new(&other.path) == named) {
                     self.show(&other.path, "File", false);
                     pending.push(other.path.clone());
                 }
@@ -125,8 +125,8 @@ impl Volumes {
         };
         let mut hasher = Hasher::default();
         own(FileKind::Configuration).for_each(|bytes| hasher.update(bytes));
-        let key = own(FileKind::Secret).find(|it| nodebake_core::secrets::has_private_key(it));
-        for file in UserFile::all(cx).filter(|it| is_mounted(&it.path)) {
+        let key = own(FileKind::Secret).find(|bytes| nodebake_core::secrets::has_private_key(bytes));
+        for file in UserFile::all(cx).filter(|file| is_mounted(&file.path)) {
             let salt = if file.secrecy().is_secret() {
                 key
             } else {
@@ -139,8 +139,8 @@ impl Volumes {
         }
         // Its configuration may hold a password of the user's.
         let settings =
-            own(FileKind::Secret).filter(|it| !nodebake_core::secrets::has_private_key(it));
-        for (key, settings) in settings.filter_map(|it| Some((key?, it))) {
+            own(FileKind::Secret).filter(|bytes| !nodebake_core::secrets::has_private_key(bytes));
+        for (key, settings) in settings.filter_map(|bytes| Some((key?, bytes))) {
             hasher.update(key);
             hasher.update(settings);
         }

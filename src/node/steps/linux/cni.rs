@@ -71,11 +71,11 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
             .packages
             .chosen()
             .iter()
-            .any(|it| it.name == PLUGINS_PACKAGE);
+            .any(|package| package.name == PLUGINS_PACKAGE);
     let packaged = match (
         node.base
             .known()
-            .and_then(|it| it.equipment.cni_bin_dir.as_deref()),
+            .and_then(|facts| facts.equipment.cni_bin_dir.as_deref()),
         node.os_family,
     ) {
         (Some(found), _) => found,
@@ -88,7 +88,7 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
     }
     for name in STANDARD_PLUGINS.split(' ') {
         let path = format!("{dir}/{name}");
-        if out.outline.claims().all(|it| it.path.as_str() != path) {
+        if out.outline.claims().all(|claim| claim.path.as_str() != path) {
             out.link(path, format!("{packaged}/{name}"))?;
         }
     }

@@ -44,18 +44,18 @@ fn version(cx: &Context, out: &Builder) -> Option<Version> {
         return node.containerd_version();
     }
     let of_package = |name: &&str| {
-        let local = cx.user_files.package(name).map(|it| it.version(name));
+        let local = cx.user_files.package(name).map(|package| package.version(name));
         let chosen = out
             .outline
             .packages
             .chosen()
             .iter()
-            .find(|it| it.name == *name);
-        let installed = node.base.known().and_then(|it| it.installed.find(name));
+            .find(|package| package.name == *name);
+        let installed = node.base.known().and_then(|facts| facts.installed.find(name));
         Version::in_package(
             &local
-                .or(chosen.map(|it| it.version.clone()))
-                .or(installed.map(|it| it.version.clone()))?,
+                .or(chosen.map(|package| package.version.clone()))
+                .or(installed.map(|package| package.version.clone()))?,
         )
     };
     (node.spec.containerd.version.clone())
@@ -81,7 +81,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let of_base = node
         .base
         .known()
-        .and_then(|it| it.settings.get(CONFIG_FILE));
+        .and_then(|facts| facts.settings.get(CONFIG_FILE));
     let version = version(cx, out);
     if let Some(version) = &version {
         warn_if_too_old(cx, version);

@@ -56,7 +56,7 @@ impl Devices {
         let index = self
             .0
             .iter()
-            .position(|it| it.interface == interface.0)
+            .position(|device| device.interface == interface.0)
             .unwrap_or_else(|| {
                 let name = format!("nodebake-{}", interface.0.replace(':', ""));
                 self.0.push(Device {
@@ -83,7 +83,7 @@ pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
     // A VLAN that states none would take the larger one of its parent.
     let usual = links
         .iter()
-        .any(|it| it.mtu.is_some() && links.len() > 1)
+        .any(|link| link.mtu.is_some() && links.len() > 1)
         .then_some(1500);
     for (index, link) in links.iter().enumerate() {
         let (vlan, mtu) = (
@@ -92,7 +92,7 @@ pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
         );
         let nameservers =
             Vec::from_iter(network.nameservers.iter().filter(|_| index == 0).cloned());
-        let own = devices.entry(vlan.as_ref().map_or(&link.interface, |it| &it.1), mtu);
+        let own = devices.entry(vlan.as_ref().map_or(&link.interface, |(_, name)| &name), mtu);
         own.families
             .extend([false, true].into_iter().filter_map(|ipv6| {
                 let services = service_route(node, &links, ipv6).filter(|_| index == 0);
@@ -110,7 +110,7 @@ pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
             devices.entry(&link.interface, mtu).vlans.push(name.0);
         }
     }
-    for (link, bond) in links.iter().filter_map(|it| Some((it, it.bond.as_ref()?))) {
+    for (link, bond) in links.iter().filter_map(|link| Some((link, link.bond.as_ref()?))) {
         let own = devices.entry(&link.interface, None);
         own.mode = Some(bond.mode.unwrap_or(BondMode::ActiveBackup));
         let mtu = own.mtu;
@@ -127,29 +127,29 @@ fn family(
     services: Option<Route>,
     nameservers: &[Address],
 ) -> Option<Family> {
-    let addresses = link.addresses.iter().map(|it| it.0);
+    let addresses = link.addresses.iter().map(|address| address.0);
     let addresses = Vec::from_iter(addresses.filter(|net| net.addr().is_ipv6() == ipv6));
     let gateway = link
         .gateway
         .iter()
-        .map(|it| it.0)
-        .find(|it| it.is_ipv6() == ipv6);
+        .map(|gateway| gateway.0)
+        .find(|gateway| gateway.is_ipv6() == ipv6);
     let is_near = |gateway: &IpAddr| {
-        matches!(gateway, IpAddr::V6(it) if it.is_unicast_link_local())
-            || addresses.iter().any(|it| it.contains(gateway))
+        matches!(gateway, IpAddr::V6(address) if address.is_unicast_link_local())
+            || addresses.iter().any(|subnet| subnet.contains(gateway))
     };
     let routes = link
         .routes
         .iter()
-        .filter(|it| it.to.0.addr().is_ipv6() == ipv6);
+        .filter(|route| route.to.0.addr().is_ipv6() == ipv6);
     (!addresses.is_empty()).then(|| Family {
         ipv6,
         gateway: gateway.filter(is_near),
-        far_gateway: gateway.filter(|it| !is_near(it)),
+        far_gateway: gateway.filter(|gateway| !is_near(gateway)),
         routes: services.into_iter().chain(routes.cloned()).collect(),
         nameservers: nameservers
             .iter()
-            .filter(|it| it.0.is_ipv6() == ipv6)
+            .filter(|server| server.0.is_ipv6() == ipv6)
             .cloned()
             .collect(),
         addresses: addresses.clone(),
@@ -162,10 +162,10 @@ fn service_route(node: &Node, links: &[Link], ipv6: bool) -> Option<Route> {
         .shared()
         .service_subnet
         .iter()
-        .find(|it| it.0.addr().is_ipv6() == ipv6)?;
+        .find(|subnet| subnet.0.addr().is_ipv6() == ipv6)?;
     let reaches = |link: &Link| {
-        link.gateway.iter().any(|it| it.0.is_ipv6() == ipv6)
-            || link.routes.iter().any(|it| it.to.0.contains(&to.0))
+        link.gateway.iter().any(|gateway| gateway.0.is_ipv6() == ipv6)
+            || link.routes.iter().any(|route| route.to.0.contains(&to.0))
     };
     (!links.iter().any(reaches)).then_some(Route {
         to: Subnet(to.0),

@@ -47,7 +47,7 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
 fn dates(name: &str, cert: &str) -> Result<Value> {
     let valid = pki::validity(cert)?;
     let warning = ((valid.end - valid.start) / 4_i32).min(LONGEST_WARNING);
-    let is_ca = Authority::ALL.iter().any(|it| it.to_string() == name);
+    let is_ca = Authority::ALL.iter().any(|authority| authority.to_string() == name);
     Ok(json!({
         "name": name,
         "warn_from": (valid.end - warning).unix_timestamp(),

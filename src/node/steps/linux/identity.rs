@@ -70,7 +70,7 @@ fn hostname(cx: &Context, out: &mut Builder) -> Result<()> {
     out.remove("/etc", ["hostname"])?;
     out.on_change(Effect::Reboot)
         .file("/etc/hostname", 0o644, format!("{host_name}\n"))?;
-    let lines = cx.node.addresses.iter().map(|it| format!("{it} {names}"));
+    let lines = cx.node.addresses.iter().map(|address| format!("{address} {names}"));
     out.on_change(Effect::NewImage)
         .edit("/etc/hosts", Edit::Block(lines.collect()))
 }
@@ -121,13 +121,13 @@ fn identify(cx: &Context, out: &mut Builder) -> Result<()> {
         node.shared(),
         node.name.split('.').next().unwrap_or_default(),
     );
-    let families = shared.service_subnet.iter().map(|it| it.0.addr().is_ipv6());
-    let endpoint = shared.endpoint.as_ref().and_then(|it| it.host.parse().ok());
-    let first_server = node.cluster.control_planes.first().map(|it| it.address);
+    let families = shared.service_subnet.iter().map(|subnet| subnet.0.addr().is_ipv6());
+    let endpoint = shared.endpoint.as_ref().and_then(|endpoint| endpoint.host.parse().ok());
+    let first_server = node.cluster.control_planes.first().map(|server| server.address);
     let values = json!({
         // The machine ID's share is nine characters, and a host name's label holds 63.
         "pool": format!("{pool:.54}"),
-        "api_address": first_server.or(endpoint).filter(|it| it.is_ipv6() == node.cluster.is_primarily_ipv6()),
+        "api_address": first_server.or(endpoint).filter(|address| address.is_ipv6() == node.cluster.is_primarily_ipv6()),
         "families": Vec::from_iter(families.map(|is_ipv6| if is_ipv6 { "-6" } else { "-4" })),
         "identity_file": IDENTITY_FILE,
     });

@@ -66,7 +66,7 @@ pub fn of_network_scripts(text: &str) -> Vec<String> {
     let is_other = |line: &&str| {
         line.contains('=')
             && !line.starts_with('#')
-            && !OWN_KEYS.iter().any(|it| line.starts_with(it))
+            && !OWN_KEYS.iter().any(|key| line.starts_with(key))
     };
     lines.filter(is_other).map(String::from).collect()
 }

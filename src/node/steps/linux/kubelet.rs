@@ -129,7 +129,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let serves = node.has_serving_certificate();
     let driver = json!(node.cgroup_driver());
     // Pods cannot reach systemd-resolved's stub on 127.0.0.53, so they get the servers behind it.
-    let resolv_conf = if node.base.known().is_some_and(|it| it.systemd_resolved) {
+    let resolv_conf = if node.base.known().is_some_and(|facts| facts.systemd_resolved) {
         "/run/systemd/resolve/resolv.conf"
     } else {
         "/etc/resolv.conf"

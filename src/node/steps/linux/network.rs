@@ -19,7 +19,7 @@ use crate::spec::Network;
 conditions! {
     HAS_NETWORK: "`network` set", |node| node.spec.network.is_some();
     LEFT_TO_NETWORKD: "no `network`, on a base with systemd-networkd", |node| {
-        let manager = node.base.known().and_then(|it| it.network_manager);
+        let manager = node.base.known().and_then(|facts| facts.network_manager);
         node.spec.network.is_none() && manager == Some(NetworkManager::Networkd)
     };
 }
@@ -94,7 +94,7 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
         let lines = network
             .nameservers
             .iter()
-            .map(|it| format!("nameserver {it}\n"));
+            .map(|server| format!("nameserver {server}\n"));
         out.on_change(OnChange::NOTHING)
             .file(RESOLVER, 0o644, String::from_iter(lines))?;
     }
@@ -112,12 +112,12 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
-    let (node, families) = (cx.node, || devices.iter().flat_map(|it| &it.families));
-    let own = || families().flat_map(|it| &it.addresses);
+    let (node, families) = (cx.node, || devices.iter().flat_map(|device| &device.families));
+    let own = || families().flat_map(|family| &family.addresses);
     if let Some(address) = node
         .addresses
         .iter()
-        .find(|it| own().all(|own| own.addr() != **it))
+        .find(|address| own().all(|own| own.addr() != **address))
     {
         cx.warn(node.warning(
             &["network", "addresses"],
@@ -126,10 +126,10 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
         ));
     }
     let subnets = (node.shared().pod_subnet.iter()).chain(node.shared().service_subnet.iter());
-    for subnet in subnets.map(|it| it.0) {
+    for subnet in subnets.map(|subnet| subnet.0) {
         if let Some(lan) = own()
             .map(IpNet::trunc)
-            .find(|it| it.contains(&subnet) || subnet.contains(it))
+            .find(|lan| lan.contains(&subnet) || subnet.contains(lan))
         {
             cx.warn(node.warning(
                 &["network", "addresses"],
@@ -138,12 +138,12 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
             ));
         }
     }
-    let in_subnets = families().filter(|it| {
-        it.addresses
+    let in_subnets = families().filter(|family| {
+        family.addresses
             .iter()
-            .any(|it| it.prefix_len() < it.max_prefix_len())
+            .any(|address| address.prefix_len() < address.max_prefix_len())
     });
-    for gateway in in_subnets.filter_map(|it| it.far_gateway) {
+    for gateway in in_subnets.filter_map(|family| family.far_gateway) {
         let cause = format!(
             "{gateway} is in none of the interface's subnets, so it is taken to be on the link"
         );
@@ -167,13 +167,13 @@ fn by_scripts(
         true => (INTERFACES.to_owned(), "interfaces"),
         false => (format!("{SCRIPTS}/ifcfg-{interface}"), "ifcfg"),
     };
-    let (mut options, others) = match cx.node.base.known().and_then(|it| it.settings.get(&path)) {
+    let (mut options, others) = match cx.node.base.known().and_then(|facts| facts.settings.get(&path)) {
         Some(text) if is_ifupdown => interfaces::of_ifupdown(text, interface),
         Some(text) => (interfaces::of_network_scripts(text), Vec::new()),
         None => Default::default(),
     };
     if let Some(mtu) = device.mtu {
-        options.retain(|it| !it.to_lowercase().starts_with("mtu"));
+        options.retain(|option| !option.to_lowercase().starts_with("mtu"));
         options.push(if is_ifupdown {
             format!("mtu {mtu}")
         } else {
@@ -195,7 +195,7 @@ fn by_scripts(
 
 /// Whether something other than nodebake writes the resolver's file. Without a base, that is assumed.
 fn passes_on_nameservers(node: &Node, manager: NetworkManager) -> bool {
-    let is_a_file = (node.spec.files.iter()).any(|it| it.path.0.as_str() == RESOLVER);
+    let is_a_file = (node.spec.files.iter()).any(|file| file.path.0.as_str() == RESOLVER);
     is_a_file
         || node.base.known().is_none_or(|base| match manager {
             NetworkManager::Networkd => base.systemd_resolved,
@@ -205,7 +205,7 @@ fn passes_on_nameservers(node: &Node, manager: NetworkManager) -> bool {
 }
 
 fn manager(node: &Node, network: &Network) -> NetworkManager {
-    let found = node.base.known().and_then(|it| it.network_manager);
+    let found = node.base.known().and_then(|facts| facts.network_manager);
     network
         .manager
         .or(found)

@@ -103,15 +103,15 @@ pub fn refuse_posing(node: &Node) -> Result<()> {
 /// Whom the node could pose as, with a serving certificate for one of these names or addresses.
 fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
     let own = Vec::from_iter(pki::own_names(node));
-    let mut names = names.map(|it| it.parse::<IpAddr>().map_or(it, |it| it.to_string()));
+    let mut names = names.map(|name| name.parse::<IpAddr>().map_or(name, |address| address.to_string()));
     names.find_map(|name| {
         let covers = |other: &str| match name.strip_prefix('*') {
             Some(domain) => other
                 .split_once('.')
-                .is_some_and(|it| domain.strip_prefix('.') == Some(it.1)),
+                .is_some_and(|(_, parent)| domain.strip_prefix('.') == Some(parent)),
             None => other == name,
         };
-        if !node.spec.is_control_plane() && pki::api_names(node.cluster).any(|it| covers(&it)) {
+        if !node.spec.is_control_plane() && pki::api_names(node.cluster).any(|api_name| covers(&api_name)) {
             return Some(format!("the API server, at {name}"));
         }
         // Only a name that looks like an address can be both this node's and another's.
@@ -121,7 +121,7 @@ fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
             .take_while(|_| !is_own_alone && !node.spec.is_control_plane());
         let (other, _) = others.find(|(other, spec)| {
             &***other != node.name
-                && (covers(other) || spec.address.iter().any(|it| covers(&it.to_string())))
+                && (covers(other) || spec.address.iter().any(|address| covers(&address.to_string())))
         })?;
         Some(format!("the node {other}, at {name}"))
     })

@@ -145,9 +145,9 @@ fn docker(cx: &Context, out: &mut Builder) -> Result<()> {
             || name.contains('.')
             || config
                 .get("runtimes")
-                .is_some_and(|it| it.get(name).is_some())
+                .is_some_and(|runtimes| runtimes.get(name).is_some())
     };
-    if let Some(name) = default.filter(|it| !is_known(it)) {
+    if let Some(name) = default.filter(|name| !is_known(name)) {
         let message =
             format!("Docker would exit, as it has no runtime `{name}`; define it under `runtimes`");
         return Err(node.fault(&["docker", "config", "default-runtime"], message));

@@ -55,23 +55,23 @@ pub fn fill<'a>(
             .into_iter()
             .filter_map(|name| Some((name, program(out, name)?))),
     );
-    let entries = Vec::from_iter(archives.iter().map(|(it, _)| preload::entry(node, it, "")));
-    let names = Vec::from_iter(brought.iter().map(|it| it.0));
+    let entries = Vec::from_iter(archives.iter().map(|(preload, _)| preload::entry(node, preload, "")));
+    let names = Vec::from_iter(brought.iter().map(|(name, _)| *name));
     let script = cx.render(
         "fill-store",
         json!({"root": ROOT, "bin": node.layout.bin, "brought": names, "archives": entries}),
     )?;
     let inputs = brought
         .into_iter()
-        .map(|it| it.1)
-        .chain(archives.iter().map(|(_, it)| it.file.clone()))
+        .map(|(_, file)| file)
+        .chain(archives.iter().map(|(_, archive)| archive.file.clone()))
         .collect();
     out.add(Action::Prepare {
         name: "Filling containerd's store",
         script,
         inputs,
     });
-    let held = archives.iter().flat_map(|(_, it)| preload::held(node, it));
+    let held = archives.iter().flat_map(|(_, archive)| preload::held(node, archive));
     out.outline
         .plan
         .archives
@@ -81,16 +81,16 @@ pub fn fill<'a>(
 
 fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
     let (node, spec) = (cx.node, cx.node.spec);
-    let config = out.files().find(|it| it.0 == CONTAINERD_CONFIG);
-    let config = String::from_utf8_lossy(config.map_or(&[], |it| it.1));
+    let config = out.files().find(|(path, _, _)| *path == CONTAINERD_CONFIG);
+    let config = String::from_utf8_lossy(config.map_or(&[], |(_, bytes, _)| bytes));
     let settings = Regex::new(r#"(?m)^\s*(?:root|snapshotter)\s*=\s*["'](.+)["']"#)?;
     let is_elsewhere = settings
         .captures_iter(&config)
-        .any(|it| ![ROOT, "overlayfs"].contains(&&it[1]));
+        .any(|setting| ![ROOT, "overlayfs"].contains(&&setting[1]));
     let is_hidden = spec
         .disks
         .iter()
-        .any(|it| Path::new(ROOT).starts_with(&*it.mount));
+        .any(|disk| Path::new(ROOT).starts_with(&*disk.mount));
     let causes = [
         (
             spec.runtime != Runtime::Containerd,
@@ -106,7 +106,7 @@ fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
             "containerd has another `root` or snapshotter than the usual",
         ),
     ];
-    Ok(causes.into_iter().find(|it| it.0).map(|it| it.1))
+    Ok(causes.into_iter().find(|(applies, _)| *applies).map(|(_, cause)| cause))
 }
 
 /// The one that the Plan brings, if it does.

@@ -44,18 +44,18 @@ fn disks(cx: &Context, out: &mut Builder) -> Result<()> {
     disks.sort_by_key(|disk| Path::new(&*disk.mount));
     let describe = |disk: &&Disk| {
         let folder = disk.mount.trim_end_matches('/');
-        let below = out.outline.claims().filter(|it| !it.is_directory);
+        let below = out.outline.claims().filter(|claim| !claim.is_directory);
         let mut baked =
-            Vec::from_iter(below.filter_map(|it| it.path.as_path().strip_prefix(folder).ok()));
+            Vec::from_iter(below.filter_map(|claim| claim.path.as_path().strip_prefix(folder).ok()));
         baked.sort();
         let uuid = uuid(&node.shared().name, &format!("{}{folder}", node.name));
         json!({"device": disk.device, "folder": folder, "uuid": uuid, "baked": baked})
     };
     let values = json!({"disks": Vec::from_iter(disks.iter().map(describe)), "marks": format!("{SITE}/disks")});
     let (script, text) = (node.layout.program(SCRIPT), cx.render(SCRIPT, values)?);
-    let is_under_a_mount = |path: &Path| disks.iter().any(|it| path.starts_with(&*it.mount));
+    let is_under_a_mount = |path: &Path| disks.iter().any(|disk| path.starts_with(&*disk.mount));
     let knows_paths = (out.outline.unresolved.iter())
-        .all(|it| it.claim().is_some() || !is_under_a_mount(it.path.as_path()));
+        .all(|file| file.claim().is_some() || !is_under_a_mount(file.path.as_path()));
     out.listing(&script, text, knows_paths)?;
     (out.outline.plan.headroom).retain(|(path, _)| !is_under_a_mount(path.as_path()));
     for service in services(cx) {

@@ -27,18 +27,18 @@ pub const STEPS: &[Step] = &[Step {
 fn kernel_args(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change([Effect::SettleSite, Effect::Reboot]);
     let node = cx.node;
-    let words = Vec::from_iter(node.spec.kernel_args.iter().map(|it| &**it)).join(" ");
+    let words = Vec::from_iter(node.spec.kernel_args.iter().map(|arg| &**arg)).join(" ");
     out.file(format!("{SITE}/kernel-args"), 0o644, format!("{words}\n"))?;
     out.file(
         GRUB_DEFAULTS,
         0o644,
         format!("GRUB_CMDLINE_LINUX=\"${{GRUB_CMDLINE_LINUX:-}} {words}\"\n"),
     )?;
-    let Some(files) = node.base.known().map(|it| &it.boot_files) else {
+    let Some(files) = node.base.known().map(|facts| &facts.boot_files) else {
         return Ok(());
     };
     // A file in /etc is only what later kernels go by.
-    if files.iter().all(|it| it.starts_with("/etc")) {
+    if files.iter().all(|file| file.starts_with("/etc")) {
         let message = "nodebake finds no entries of GRUB, systemd-boot or extlinux in the base; if they are on its EFI partition, use the guestfs engine, and otherwise give the arguments to whatever loads the kernel";
         return Err(node.fault(&["kernelArgs"], message));
     }

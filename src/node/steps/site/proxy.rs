@@ -52,7 +52,7 @@ fn proxy(cx: &Context, out: &mut Builder) -> Result<()> {
             let hosts = proxy
                 .no_proxy
                 .iter()
-                .filter(|it| !it.starts_with('.') && !it.contains(['/', '*', ':']));
+                .filter(|host| !host.starts_with('.') && !host.contains(['/', '*', ':']));
             let values =
                 json!({"urls": Vec::from_iter(proxy.urls()), "direct": Vec::from_iter(hosts)});
             let path = "/etc/apt/apt.conf.d/90nodebake-proxy";

@@ -24,7 +24,7 @@ pub const STEPS: &[Step] = &[Step {
 
 fn time(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    if node.base.known().is_some_and(|it| it.has_program("ntpd")) {
+    if node.base.known().is_some_and(|facts| facts.has_program("ntpd")) {
         let message = "the base keeps its time by ntpd, and nodebake knows chrony and timesyncd; take ntpd out of the base, or configure it with `files`";
         return Err(node.fault(&["ntp"], message));
     }
@@ -32,12 +32,12 @@ fn time(cx: &Context, out: &mut Builder) -> Result<()> {
         node.spec
             .ntp
             .iter()
-            .flat_map(|it| it.servers.iter())
-            .map(|it| &**it),
+            .flat_map(|ntp| ntp.servers.iter())
+            .map(|server| &**server),
     );
     let platform = node.platform().filter(|_| servers.is_empty());
-    servers.extend(platform.and_then(|it| it.time_server));
-    let clock = platform.and_then(|it| it.clock);
+    servers.extend(platform.and_then(|platform| platform.time_server));
+    let clock = platform.and_then(|platform| platform.clock);
     let (is_overlay, is_chrony) = (matches!(node.base, BaseFacts::NoBase), node.uses_chrony());
     let (config, chrony) = match (node.os_family, CHRONY_CONFIGS) {
         (OsFamily::Debian, [config, _]) => (config, "chrony"),

@@ -56,15 +56,15 @@ fn users(cx: &Context, out: &mut Builder) -> Result<()> {
 
 /// A line for each value, after its name.
 fn description(login: &Login) -> String {
-    let mut lines = Vec::from_iter(login.uid.map(|it| format!("uid {it}\n")));
-    lines.extend(login.shell.iter().map(|it| format!("shell {it}\n")));
-    lines.extend(login.groups.iter().map(|it| format!("group {it}\n")));
+    let mut lines = Vec::from_iter(login.uid.map(|uid| format!("uid {uid}\n")));
+    lines.extend(login.shell.iter().map(|shell| format!("shell {shell}\n")));
+    lines.extend(login.groups.iter().map(|group| format!("group {group}\n")));
     lines.extend(
         login
             .password_hash
             .iter()
-            .map(|it| format!("password {it}\n")),
+            .map(|hash| format!("password {hash}\n")),
     );
-    lines.extend(login.ssh_keys.iter().map(|it| format!("key {it}\n")));
+    lines.extend(login.ssh_keys.iter().map(|key| format!("key {key}\n")));
     lines.concat()
 }

@@ -31,7 +31,7 @@ pub fn finish(node: &Node, plan: &mut Plan) -> Result<()> {
         };
         if let Some(fault) = fault {
             let mut files = node.spec.files.iter();
-            let index = files.rposition(|it| path.as_path().starts_with(it.path.0.as_path()));
+            let index = files.rposition(|file| path.as_path().starts_with(file.path.0.as_path()));
             return Err(node.fault(&["files", &index.unwrap_or(0).to_string()], fault));
         }
     }
@@ -54,19 +54,19 @@ fn settings(node: &Node) -> Result<()> {
         faults.extend(
             stated
                 .iter()
-                .filter(|it| it.1)
-                .map(|it| (vec!["users", name, it.0], "set it to null on this node")),
+                .filter(|(_, is_set)| *is_set)
+                .map(|(key, _)| (vec!["users", name, *key], "set it to null on this node")),
         );
     }
-    let links = Vec::from_iter(spec.network.iter().flat_map(|it| it.links()));
+    let links = Vec::from_iter(spec.network.iter().flat_map(|network| network.links()));
     if links
         .iter()
-        .any(|it| it.bond.is_some() || it.vlan.is_some())
-        || spec.network.iter().any(|it| it.manager.is_some())
+        .any(|link| link.bond.is_some() || link.vlan.is_some())
+        || spec.network.iter().any(|network| network.manager.is_some())
     {
         faults.push((vec!["network"], "give it no `bond`, `vlan` or `manager`"));
     }
-    if spec.proxy.iter().any(|it| it.has_password()) {
+    if spec.proxy.iter().any(|proxy| proxy.has_password()) {
         faults.push((
             vec!["proxy"],
             "give it no password, as every user of Windows may read a service's variables",
@@ -90,7 +90,7 @@ fn path_fault(path: &ImagePath) -> Option<String> {
         let stem = lower.split('.').next().unwrap_or_default().trim_end();
         let port = stem.strip_prefix("com").or(stem.strip_prefix("lpt"));
         let is_port =
-            port.is_some_and(|it| it.chars().count() == 1 && "0123456789¹²³".contains(it));
+            port.is_some_and(|number| number.chars().count() == 1 && "0123456789¹²³".contains(number));
         if name.contains('\\') {
             Some("a name cannot hold `\\`; put `/` between the names".into())
         } else if let Some(c) = name.chars().find(|c| "<>:\"|?*".contains(*c)) {
@@ -100,7 +100,7 @@ fn path_fault(path: &ImagePath) -> Option<String> {
         } else if is_port || DEVICES.contains(&stem) {
             Some(format!("`{stem}` is the name of a device; rename it"))
         } else {
-            let is_own = depth == 0 && NTFS_OWN.split(' ').any(|it| it == lower);
+            let is_own = depth == 0 && NTFS_OWN.split(' ').any(|reserved| reserved == lower);
             is_own.then(|| format!("`{name}` belongs to NTFS itself; rename it"))
         }
     })

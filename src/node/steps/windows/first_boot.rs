@@ -46,14 +46,14 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
 
 /// An image's `os.version`, such as `10.0.20348.2700`, names the Windows build that it was made for.
 fn check_builds(cx: &Context, archive: &ImageArchive) {
-    let build = cx.node.base.known().and_then(|it| it.windows_build);
-    let Some(guest) = build.map(|it| it.to_string()) else {
+    let build = cx.node.base.known().and_then(|facts| facts.windows_build);
+    let Some(guest) = build.map(|build| build.to_string()) else {
         return;
     };
     for image in &archive.contents.images {
         // An image for HostProcess containers names no version, and runs on any.
         let variants = image.variants.iter();
-        let builds = variants.map(|it| it.os_version.as_ref()?.split('.').nth(2));
+        let builds = variants.map(|variant| variant.os_version.as_ref()?.split('.').nth(2));
         let Some(mut builds) = builds.collect::<Option<Vec<_>>>() else {
             continue;
         };

@@ -77,7 +77,7 @@ fn check_overlay(cx: &Context, config: &Value) {
             .get("winkernel")?
             .get(key)?
             .as_str()
-            .filter(|it| !it.is_empty())
+            .filter(|text| !text.is_empty())
     };
     let name = cx
         .node
@@ -103,7 +103,7 @@ fn check_overlay(cx: &Context, config: &Value) {
     }
     if ["vxlan", "overlay", "flannel.4096"]
         .iter()
-        .any(|it| name.contains(it))
+        .any(|word| name.contains(word))
     {
         cx.refuse(cx.node.fault(&keys, format!("{cause}; {remedy}")));
     } else if asks_for_overlay {

@@ -174,7 +174,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let mut ours = kubelet::config(cx, runtime::endpoint(cx), &portable(cx, CA));
     let [cert, key] = pair_paths(names::KUBELET_SERVER)
-        .map(|it| cx.node.has_serving_certificate().then(|| portable(cx, &it)));
+        .map(|path| cx.node.has_serving_certificate().then(|| portable(cx, &path)));
     merge_patch(
         &mut ours,
         &json!({"staticPodPath": portable(cx, MANIFESTS), "tlsCertFile": cert, "tlsPrivateKeyFile": key}),
@@ -212,7 +212,7 @@ fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
         let text = kubeconfig::with_files(node, &portable(cx, CA), "kubelet", &cert, &key)?;
         return out.file(format!("{CONFIG}/{KUBECONFIG}"), 0o600, text);
     }
-    let token_file = node.spec.token_file.as_ref().map(|it| portable(cx, it));
+    let token_file = node.spec.token_file.as_ref().map(|path| portable(cx, path));
     let (kind, text) = kubeconfig::for_bootstrap(cx, &portable(cx, CA), token_file.as_deref())?;
     out.credential(BOOTSTRAP_KUBECONFIG, Access::root(0o600), kind, text)
 }
@@ -236,5 +236,5 @@ pub fn write_pair(cx: &Context, out: &mut Entries, name: &str) -> Result<[String
         FileKind::Secret,
         cx.credentials.key(name)?,
     )?;
-    Ok([cert, key].map(|it| portable(cx, it)))
+    Ok([cert, key].map(|path| portable(cx, path)))
 }

@@ -71,7 +71,7 @@ fn check_installed(cx: &Context, program: &str) {
         .node
         .base
         .known()
-        .is_some_and(|it| !it.has_program(program))
+        .is_some_and(|facts| !facts.has_program(program))
     {
         cx.warn(cx.node.warning(
             &["runtime"],
@@ -145,7 +145,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let of_base = node
         .base
         .known()
-        .and_then(|it| it.settings.get(CONFIG_FILE));
+        .and_then(|facts| facts.settings.get(CONFIG_FILE));
     if let Some(text) = of_base {
         let secrecy = Secrecy::known_if(secrets::is_in_text(text));
         out.text(

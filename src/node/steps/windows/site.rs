@@ -79,7 +79,7 @@ fn fixes(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let base = cx.node.base.known();
     for (build, key, name, number) in FIXES {
-        if base.is_none_or(|it| it.windows_build == Some(build)) {
+        if base.is_none_or(|facts| facts.windows_build == Some(build)) {
             let (key, values) = (key.into(), vec![(name, Value::DWord(number))]);
             add(
                 out,
@@ -136,7 +136,7 @@ pub fn for_first_boot(cx: &Context) -> (Json, Vec<String>) {
     let devices = Vec::from_iter(
         spec.network
             .iter()
-            .flat_map(|it| devices::devices(node, it)),
+            .flat_map(|network| devices::devices(node, network)),
     );
     if !devices.is_empty() {
         warn_of_addresses(cx, &devices);
@@ -144,13 +144,13 @@ pub fn for_first_boot(cx: &Context) -> (Json, Vec<String>) {
     let cas = Vec::from_iter(
         certificates(cx)
             .keys()
-            .map(|it| native(cx, &format!("{CAS}/{it}"))),
+            .map(|name| native(cx, &format!("{CAS}/{name}"))),
     );
     let servers = Vec::from_iter(
         spec.ntp
             .iter()
-            .flat_map(|it| it.servers.iter())
-            .map(|it| format!("{it},0x8")),
+            .flat_map(|ntp| ntp.servers.iter())
+            .map(|server| format!("{server},0x8")),
     );
     let users = spec.users.iter().map(|(name, login)| {
         let keys = super::layout::portable(cx, &format!("{KEYS}/{name}.keys"));
@@ -167,8 +167,8 @@ pub fn for_first_boot(cx: &Context) -> (Json, Vec<String>) {
     ];
     let tasks = tasks
         .iter()
-        .filter(|it| it.0)
-        .map(|it| it.1.to_owned())
+        .filter(|(is_needed, _)| *is_needed)
+        .map(|(_, task)| (*task).to_owned())
         .collect();
     let values = json!({
         "name": node.name.split('.').next(),

@@ -31,7 +31,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
             admission_plugins().presence(name, minor),
             Presence::Has(_) | Presence::Unsure
         ) {
-            let nearest = did_you_mean(name, admission_plugins().of(minor).map(|it| it.0));
+            let nearest = did_you_mean(name, admission_plugins().of(minor).map(|(plugin, _)| plugin));
             return Err(fault(format!(
                 "Kubernetes 1.{minor} has no such plugin{nearest}"
             )));
@@ -53,7 +53,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
             .and_then(Value::as_str);
         policies
             .named
-            .extend(file.and_then(|it| NamedPath::new(it, Use::ReadsFile, &["files"])));
+            .extend(file.and_then(|path| NamedPath::new(path, Use::ReadsFile, &["files"])));
         plugins.extend(
             (!settings.0.is_empty()).then(|| json!({"name": name, "configuration": configuration})),
         );
@@ -70,12 +70,12 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
     for (name, key) in NEEDED {
         let is_on = by_flag
             .split(',')
-            .chain(shared.admission.keys().map(|it| &**it))
-            .any(|it| it == name);
+            .chain(shared.admission.keys().map(|plugin| &**plugin))
+            .any(|plugin| plugin == name);
         if is_on
             && !plugins
                 .iter()
-                .any(|it| it["name"] == name && !it["configuration"][key].is_null())
+                .any(|plugin| plugin["name"] == name && !plugin["configuration"][key].is_null())
         {
             return Err(spec.fault(&["cluster", "admission", name], format!("the API server would exit, as this plugin is on and has no `{key}`; give them here")));
         }
@@ -120,7 +120,7 @@ fn pod_security(cx: &Context, settings: &PodSecurity) -> Result<Value> {
     let namespaces = settings
         .exempt_namespaces
         .iter()
-        .map(|it| &**it)
+        .map(|namespace| &**namespace)
         .chain(["kube-system"]);
     Ok(json!({
         "apiVersion": format!("pod-security.admission.config.k8s.io/{version}"),

@@ -42,7 +42,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
     if rules.is_empty()
         || !rules
             .iter()
-            .all(|rule| LEVELS.iter().any(|it| rule["level"] == *it))
+            .all(|rule| LEVELS.iter().any(|level| rule["level"] == *level))
     {
         return Err(spec.fault(
             &keys,
@@ -63,7 +63,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
     let Some((folder, _)) = audit
         .path
         .rsplit_once('/')
-        .filter(|it| !it.0.is_empty() && !it.1.is_empty())
+        .filter(|(folder, file)| !folder.is_empty() && !file.is_empty())
     else {
         return Err(spec.fault(
             &["cluster", "audit", "path"],
@@ -88,11 +88,11 @@ fn logs_secrets(rules: &[Value]) -> bool {
     let has_secrets = |group: &Value| {
         let resources = items(group, "resources");
         let is_core = ["", "*"].contains(&group["group"].as_str().unwrap_or_default());
-        is_core && (resources.is_empty() || resources.iter().any(|it| it == "secrets" || it == "*"))
+        is_core && (resources.is_empty() || resources.iter().any(|resource| resource == "secrets" || resource == "*"))
     };
     for rule in rules
         .iter()
-        .filter(|it| items(it, "nonResourceURLs").is_empty())
+        .filter(|rule| items(rule, "nonResourceURLs").is_empty())
     {
         let groups = items(rule, "resources");
         if !groups.is_empty() && !groups.iter().any(has_secrets) {
@@ -103,7 +103,7 @@ fn logs_secrets(rules: &[Value]) -> bool {
         }
         if ["users", "userGroups", "verbs", "namespaces"]
             .iter()
-            .all(|it| items(rule, it).is_empty())
+            .all(|selector| items(rule, selector).is_empty())
         {
             break;
         }

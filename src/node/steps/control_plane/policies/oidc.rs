@@ -23,7 +23,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
             "it is empty; give the ID that the provider has for this cluster",
         ));
     }
-    if (node.spec.proxy.iter()).any(|it| it.control_plane.is_none() && it.has_password()) {
+    if (node.spec.proxy.iter()).any(|proxy| proxy.control_plane.is_none() && proxy.has_password()) {
         cx.warn(node.warning(
             &["proxy"],
             "it has a password, so the API server does not get it, and must reach the OIDC provider directly",
@@ -39,7 +39,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
     let prefix = oidc.username_prefix.as_deref().unwrap_or(&usual);
     let groups = (oidc.groups_claim.as_deref())
         .map(|claim| (claim, oidc.groups_prefix.as_deref().unwrap_or("oidc:")));
-    let ca = cx.user_files.oidc_ca.as_ref().map(|it| it.concat());
+    let ca = cx.user_files.oidc_ca.as_ref().map(|certificates| certificates.concat());
     if cx.under(&rules::STRUCTURED_AUTHENTICATION) {
         let required = (oidc.required_claims.iter())
             .map(|(claim, value)| json!({"claim": claim, "requiredValue": value}));

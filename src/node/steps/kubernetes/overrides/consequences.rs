@@ -43,7 +43,7 @@ impl Overrides<'_> {
                 None => args.remove(name),
                 Some(_) if self.is_ignored_beside_config(name) => {}
                 Some(values) if ties::adds_up(self.component, name) => {
-                    args.add_items(name, values.iter().flat_map(|it| it.split(',')))
+                    args.add_items(name, values.iter().flat_map(|value| value.split(',')))
                 }
                 Some(values) if name == "concurrent-rc-syncs" && self.minor() < 21 => {
                     // Until then it had this name, and no other spelling was taken.
@@ -56,7 +56,7 @@ impl Overrides<'_> {
         for plugin in args.items("disable-admission-plugins") {
             if !settings
                 .get("enable-admission-plugins")
-                .is_some_and(|it| it.text.split(',').any(|it| it == plugin))
+                .is_some_and(|enabled| enabled.text.split(',').any(|name| name == plugin))
             {
                 args.add_items("enable-admission-plugins", [format!("-{plugin}").as_str()]);
             } else {
@@ -106,10 +106,10 @@ impl Overrides<'_> {
                 Value::Array(items) => Vec::from_iter(items.iter().map(as_text)).join(","),
                 Value::Object(map) => {
                     pending
-                        .extend(map.iter().map(|(key, it)| {
-                            ([&keys[..], std::slice::from_ref(key)].concat(), it)
+                        .extend(map.iter().map(|(key, child)| {
+                            ([&keys[..], std::slice::from_ref(key)].concat(), child)
                         }));
-                    Vec::from_iter(map.iter().map(|(key, it)| format!("{key}={}", as_text(it))))
+                    Vec::from_iter(map.iter().map(|(key, child)| format!("{key}={}", as_text(child))))
                         .join(",")
                 }
                 other => as_text(other),
@@ -122,7 +122,7 @@ impl Overrides<'_> {
             settings.extend(values.as_ref().map(|values| {
                 let keys = vec!["extraArgs".to_owned(), written.clone()];
                 (
-                    field.map_or(name.as_str(), |it| it.0).to_owned(),
+                    field.map_or(name.as_str(), |(path, _)| path).to_owned(),
                     Setting {
                         keys,
                         text: values.join(","),
@@ -152,7 +152,7 @@ impl Overrides<'_> {
                 self.cx.node.is_linux()
                     && setting.text != self.cx.node.spec.kube_proxy.mode.to_string()
             }
-            _ => ours.get(name).is_some_and(|it| it != setting.text),
+            _ => ours.get(name).is_some_and(|value| value != setting.text),
         };
         match tie {
             Tie::SetBy(source) if differs() && !self.may_rename(name) => {
@@ -178,7 +178,7 @@ impl Overrides<'_> {
                     && self.cx.node.is_linux()
                     && all
                         .get(*list)
-                        .is_none_or(|it| it.is_on() && it.text != "none") =>
+                        .is_none_or(|list| list.is_on() && list.text != "none") =>
             {
                 self.refuse(
                     &keys,
@@ -196,7 +196,7 @@ impl Overrides<'_> {
             Tie::Excludes(others) => {
                 for (other, _) in all
                     .iter()
-                    .filter(|(it, other)| names(others, it) && other.is_on())
+                    .filter(|(candidate, other)| names(others, candidate) && other.is_on())
                 {
                     self.refuse(
                         &keys,
@@ -212,14 +212,14 @@ impl Overrides<'_> {
                 );
             }
             Tie::ItemNeeds(item, other)
-                if setting.text.split(',').any(|it| it == *item) && !has(other) =>
+                if setting.text.split(',').any(|stated| stated == *item) && !has(other) =>
             {
                 self.refuse(
                     &keys,
                     format!("{component} takes {item} only together with {other}; set that too"),
                 );
             }
-            Tie::NeedsItem(other, item) if !args.items(other).iter().any(|it| it == item) => {
+            Tie::NeedsItem(other, item) if !args.items(other).iter().any(|stated| stated == item) => {
                 self.refuse(
                     &keys,
                     format!(
@@ -252,15 +252,15 @@ impl Overrides<'_> {
             return true;
         };
         let stated = |name: &str| {
-            let own = ["featureGates", "feature-gates"].map(|it| all.get(it));
-            let items = own.into_iter().flatten().flat_map(|it| it.text.split(','));
+            let own = ["featureGates", "feature-gates"].map(|key| all.get(key));
+            let items = own.into_iter().flatten().flat_map(|setting| setting.text.split(','));
             let mut own =
-                items.filter_map(|it| it.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
+                items.filter_map(|item| item.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
             let mut shared = self.cx.node.shared().feature_gates.iter();
             let of_config = || self.config.get("featureGates")?.get(name)?.as_bool();
             own.next_back()
                 .or_else(of_config)
-                .or_else(|| shared.find(|it| &**it.0 == name).map(|it| *it.1))
+                .or_else(|| shared.find(|(gate, _)| &***gate == name).map(|(_, is_on)| *is_on))
         };
         let whole_stage = match gate.stage {
             "alpha" => stated("AllAlpha"),
@@ -277,9 +277,9 @@ impl Overrides<'_> {
             };
             let value = |name: &str, default: &f64| {
                 // A time of zero stands for the default.
-                let stated = all.get(name).filter(|it| it.text != "0s");
+                let stated = all.get(name).filter(|setting| setting.text != "0s");
                 stated
-                    .and_then(|it| magnitude(&it.text))
+                    .and_then(|setting| magnitude(&setting.text))
                     .unwrap_or(*default)
             };
             let (low, high, is_strict) = (
@@ -306,10 +306,10 @@ impl Overrides<'_> {
                 .names()
                 .filter(|flag| *flag != "feature-gates" && !self.is_ignored_beside_config(flag));
             let flag = flags.find(|flag| {
-                field_of(self.component, self.minor(), flag).is_some_and(|it| it.0 == field)
+                field_of(self.component, self.minor(), flag).is_some_and(|(path, _)| *path == field)
             });
             if let Some(flag) =
-                flag.filter(|it| !value.is_null() && args.get(it) != Some(&as_text(value)))
+                flag.filter(|flag| !value.is_null() && args.get(flag) != Some(&as_text(value)))
             {
                 let remedy = format!(
                     "set `{flag}: null` in {}.extraArgs",

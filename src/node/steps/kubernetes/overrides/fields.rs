@@ -38,7 +38,7 @@ impl Reader<'_> {
                 let name = |key: &str| key.replace('.', "․");
                 let entries = map
                     .iter()
-                    .filter_map(|(key, it)| Some((key.clone(), below(&name(key), key, it)?)));
+                    .filter_map(|(key, child)| Some((key.clone(), below(&name(key), key, child)?)));
                 let entries = Map::from_iter(entries);
                 return (!entries.is_empty() || map.is_empty()).then(|| entries.into());
             }
@@ -53,7 +53,7 @@ impl Reader<'_> {
                 let items = items.iter().enumerate();
                 return Some(
                     items
-                        .filter_map(|(index, it)| below("*", &index.to_string(), it))
+                        .filter_map(|(index, item)| below("*", &index.to_string(), item))
                         .collect(),
                 );
             }
@@ -121,17 +121,17 @@ impl Reader<'_> {
             ),
             _ => {
                 let (parent, name) = split(path);
-                let paths = || table.of(minor).map(|it| it.0);
+                let paths = || table.of(minor).map(|(known, _)| known);
                 let siblings = paths()
                     .map(split)
-                    .filter(|it| it.0 == parent)
-                    .map(|it| it.1);
+                    .filter(|(table, _)| *table == parent)
+                    .map(|(_, sibling)| sibling);
                 let elsewhere =
-                    paths().find(|it| split(it).1 == name || *it == name.replace('․', "."));
+                    paths().find(|known| split(known).1 == name || *known == name.replace('․', "."));
                 let nearest = elsewhere.or(nearest_names(name, siblings).first().copied());
                 (
                     format!("{component} 1.{minor} has no such field"),
-                    nearest.map_or("remove it".into(), |it| format!("did you mean `{it}`?")),
+                    nearest.map_or("remove it".into(), |known| format!("did you mean `{known}`?")),
                 )
             }
         };

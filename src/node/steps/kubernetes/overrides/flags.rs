@@ -57,14 +57,14 @@ pub fn field_of(
     flag: &str,
 ) -> Option<(&'static str, &'static str)> {
     let letters = |name: &'_ str| Vec::from_iter(name.bytes().filter(u8::is_ascii_alphanumeric));
-    let (stated, own) = (FIELDS.iter().find(|it| it.0 == flag), letters(flag));
+    let (stated, own) = (FIELDS.iter().find(|(name, _)| *name == flag), letters(flag));
     let is_named = |path: &str| {
         path.len() >= own.len()
             && path.len() <= flag.len() + 1
             && letters(path).eq_ignore_ascii_case(&own)
     };
     let mut fields = component.fields()?.of(minor);
-    fields.find(|(path, _)| stated.is_some_and(|it| it.1 == *path) || is_named(path))
+    fields.find(|(path, _)| stated.is_some_and(|(_, field)| *field == *path) || is_named(path))
 }
 
 impl Reader<'_> {
@@ -72,12 +72,12 @@ impl Reader<'_> {
     pub(super) fn flag(&self, name: &str, keys: &[&str], values: &[Line]) -> Vec<String> {
         let kind = self.type_of(name, keys);
         let field = field_of(self.component, self.minor(), name);
-        let limited = field.map_or(name, |it| it.0);
+        let limited = field.map_or(name, |(path, _)| path);
         let item = |item: &str| self.item(name, limited, kind, keys, item.trim());
         let read = |value: &Line| match kind {
             "words" | "pairs" | "gates" if value.is_empty() => Some(String::new()),
             "words" | "pairs" | "gates" => {
-                let items = value.split(',').filter(|it| !it.trim().is_empty());
+                let items = value.split(',').filter(|item| !item.trim().is_empty());
                 Some(Vec::from_iter(items.filter_map(item)).join(","))
             }
             _ => {
@@ -140,7 +140,7 @@ impl Reader<'_> {
     /// Tells of a flag that the release does not have.
     fn type_of(&self, name: &str, keys: &[&str]) -> &'static str {
         let (component, minor, table) = (self.component, self.minor(), self.component.flags());
-        let of_windows = WINDOWS_ONLY.iter().find(|it| names(it.0, name));
+        let of_windows = WINDOWS_ONLY.iter().find(|(flags, _)| names(flags, name));
         match (table.presence(name, minor), of_windows) {
             (Presence::Has(_), _) if name == "register-with-taints" => return "words",
             (Presence::Has(kind), _) => return kind,
@@ -161,7 +161,7 @@ impl Reader<'_> {
                 let is_theirs = |other: &&Component| {
                     matches!(other.flags().presence(name, minor), Presence::Has(_))
                 };
-                let nearest = nearest_names(name, table.of(minor).map(|it| it.0));
+                let nearest = nearest_names(name, table.of(minor).map(|(known, _)| known));
                 let remedy = match (Component::ALL.iter().find(is_theirs), nearest.first()) {
                     (Some(other), _) => {
                         format!("{other} has one, in {}.extraArgs", other.section())

@@ -29,7 +29,7 @@ pub fn feature_gates<'a>(
             Err(Objection::Likely(why)) => cx.warn(spec.warning(&keys, why, super::DOUBT)),
             Ok(()) => {}
         }
-        FeatureGate::find(name, node.version.minor).is_none_or(|it| it.is_known_to(component))
+        FeatureGate::find(name, node.version.minor).is_none_or(|gate| gate.is_known_to(component))
     });
     let all = needed
         .into_iter()
@@ -66,7 +66,7 @@ pub fn check(
         ),
         (Presence::Unknown, ..) => format!(
             "Kubernetes 1.{minor} has no feature gate {name}, and would not start{}",
-            did_you_mean(name, table.of(minor).map(|it| it.0))
+            did_you_mean(name, table.of(minor).map(|(known, _)| known))
         ),
     };
     // The newest table is from before its release, and a vendor's build may have gates of its own.

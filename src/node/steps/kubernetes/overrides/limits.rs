@@ -105,7 +105,7 @@ const LIMITS: &[(Option<Component>, &str, Limit)] = &[
 
 fn limits(component: Component, name: &str) -> impl Iterator<Item = &'static Limit> {
     let rows = LIMITS.iter().filter(move |(owner, names, _)| {
-        owner.is_none_or(|it| it == component) && names.split(' ').any(|it| it == name)
+        owner.is_none_or(|owner| owner == component) && names.split(' ').any(|candidate| candidate == name)
     });
     rows.map(|(.., limit)| limit)
 }
@@ -136,7 +136,7 @@ pub fn check(
             }
             ZeroOr(..) if magnitude(text) == Some(0.0) => {}
             Within(low, high) | ZeroOr(low, high) => {
-                if magnitude(text).is_some_and(|it| !(*low..=*high).contains(&it)) {
+                if magnitude(text).is_some_and(|number| !(*low..=*high).contains(&number)) {
                     let unit = if text.parse::<f64>().is_ok() { "" } else { "s" };
                     return Err(refusal(&match (low, high) {
                         (1e-9, &ANY) => "more than 0".to_owned(),
@@ -147,8 +147,8 @@ pub fn check(
                 }
             }
             OneOf(words) => {
-                let words = Vec::from_iter(words.split(' ').filter_map(|it| of_minor(it, minor)));
-                let meant = words.iter().find(|it| it.eq_ignore_ascii_case(text));
+                let words = Vec::from_iter(words.split(' ').filter_map(|word| of_minor(word, minor)));
+                let meant = words.iter().find(|word| word.eq_ignore_ascii_case(text));
                 checked = meant
                     .ok_or_else(|| refusal(&format!("one of {}", words.join(", "))))?
                     .to_string();
@@ -160,7 +160,7 @@ pub fn check(
 }
 
 fn of_minor(word: &str, minor: u64) -> Option<&str> {
-    let has_reached = |text: &str| text.parse().is_ok_and(|it: u64| minor >= it);
+    let has_reached = |text: &str| text.parse().is_ok_and(|boundary: u64| minor >= boundary);
     match (word.split_once('<'), word.split_once('>')) {
         (Some((word, gone)), _) => (!has_reached(gone)).then_some(word),
         (_, Some((word, first))) => has_reached(first).then_some(word),
@@ -179,7 +179,7 @@ fn listed(table: &Table, minor: u64, word: &str) -> Result<(), Objection> {
             "1.{minor} has no {name} yet (1.{first} does); take it out"
         )),
         Presence::Unknown => {
-            let nearest = did_you_mean(word, table.of(minor).map(|it| it.0));
+            let nearest = did_you_mean(word, table.of(minor).map(|(known, _)| known));
             let message = format!("Kubernetes 1.{minor} has no {name}{nearest}");
             match table.is_probed(minor) {
                 true => Objection::Certain(message),

@@ -57,8 +57,8 @@ impl<'a> Overrides<'a> {
         let flags = named_flags(cx, section, cx.node.spec.extra_args(component));
         let flags = flags.map(|(name, written, values)| {
             let values = values
-                .filter(|it| !matches!(it, [one] if ties::is_left_out(component, &name, one)));
-            let values = values.map(|it| reader.flag(&name, &["extraArgs", written], it));
+                .filter(|values| !matches!(values, [one] if ties::is_left_out(component, &name, one)));
+            let values = values.map(|values| reader.flag(&name, &["extraArgs", written], values));
             (
                 name,
                 Flag {
@@ -103,11 +103,11 @@ impl<'a> Overrides<'a> {
             {
                 let items = values
                     .iter()
-                    .flat_map(|it| it.split(','))
-                    .filter(|it| !it.is_empty());
+                    .flat_map(|value| value.split(','))
+                    .filter(|item| !item.is_empty());
                 let value = match kind {
                     "list" => Value::from_iter(items),
-                    "map" => Value::from_iter(items.filter_map(|it| it.split_once('='))),
+                    "map" => Value::from_iter(items.filter_map(|item| item.split_once('='))),
                     _ => values.last().map(String::as_str).into(),
                 };
                 let keys = Vec::from_iter(path.split('.'));
@@ -127,7 +127,7 @@ impl<'a> Overrides<'a> {
         if let (Some(Value::Array(ours)), Some(Value::Array(taints))) = lists {
             let lost = Vec::from_iter(
                 ours.iter()
-                    .filter(|it| !taints.is_empty() && !taints.contains(it))
+                    .filter(|taint| !taints.is_empty() && !taints.contains(taint))
                     .cloned(),
             );
             taints.extend(lost);

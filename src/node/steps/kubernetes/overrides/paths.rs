@@ -66,7 +66,7 @@ impl Overrides<'_> {
                 .values
                 .iter()
                 .flatten()
-                .flat_map(|it| it.split([',', ':']))
+                .flat_map(|value| value.split([',', ':']))
             {
                 let beside = value.rsplit_once('/').unwrap_or_default().0;
                 found.extend(match tie {
@@ -84,18 +84,18 @@ impl Overrides<'_> {
             let below = |key: String, value| ([keys.clone(), vec![key]].concat(), value);
             match value {
                 Value::Object(map) => {
-                    pending.extend(map.iter().map(|(key, it)| below(key.clone(), it)))
+                    pending.extend(map.iter().map(|(key, child)| below(key.clone(), child)))
                 }
                 Value::Array(items) => pending.extend(
                     items
                         .iter()
                         .enumerate()
-                        .map(|(index, it)| below(index.to_string(), it)),
+                        .map(|(index, item)| below(index.to_string(), item)),
                 ),
                 Value::String(path)
                     if keys
                         .last()
-                        .is_some_and(|it| it.ends_with("File") || it == "kubeconfig") =>
+                        .is_some_and(|key| key.ends_with("File") || key == "kubeconfig") =>
                 {
                     found.extend(NamedPath::new(
                         path,

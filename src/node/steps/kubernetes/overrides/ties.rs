@@ -135,7 +135,7 @@ const TIES: &[(Option<Component>, &str, Tie)] = &[
 pub fn rows(component: Component) -> impl Iterator<Item = (&'static str, &'static Tie)> {
     let rows = TIES
         .iter()
-        .filter(move |it| it.0.is_none_or(|it| it == component));
+        .filter(move |(owner, _, _)| owner.is_none_or(|owner| owner == component));
     rows.map(|(_, names, tie)| (*names, tie))
 }
 

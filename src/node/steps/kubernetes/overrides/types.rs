@@ -22,7 +22,7 @@ const UNITS: [(&str, f64); 7] = [
 /// tables, or one of the narrower ones that `limits` gives to text.
 pub fn read(kind: &str, text: &str) -> Result<Value, String> {
     let whole = |low: i128, high: i128| {
-        let number = text.parse().ok().filter(|it| (low..=high).contains(it));
+        let number = text.parse().ok().filter(|number| (low..=high).contains(number));
         let number = number.and_then(serde_json::Number::from_i128);
         number.map(Value::Number).ok_or("a whole number")
     };
@@ -104,7 +104,7 @@ fn seconds(text: &str) -> Option<f64> {
         total = Some(total.unwrap_or(0.0) + number.parse::<f64>().ok()? * scale);
         rest = after;
     }
-    let total = total.filter(|it| *it < i64::MAX as f64 / 1e9)?;
+    let total = total.filter(|total| *total < i64::MAX as f64 / 1e9)?;
     Some(if text.starts_with('-') { -total } else { total })
 }
 
@@ -112,12 +112,12 @@ fn is_quantity(text: &str) -> bool {
     const PATTERN: &str =
         r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$";
     static QUANTITY: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(PATTERN).ok());
-    QUANTITY.iter().any(|it| it.is_match(text))
+    QUANTITY.iter().any(|pattern| pattern.is_match(text))
 }
 
 fn is_percentage(text: &str) -> bool {
-    let number = text.strip_suffix('%').and_then(|it| it.parse().ok());
-    number.is_some_and(|it: f64| (0.0..=100.0).contains(&it))
+    let number = text.strip_suffix('%').and_then(|digits| digits.parse().ok());
+    number.is_some_and(|percent: f64| (0.0..=100.0).contains(&percent))
 }
 
 fn is_cpu_list(text: &str) -> bool {
