@@ -28,6 +28,13 @@ pub struct SettingsFile {
     pub syntax: Option<Syntax>,
 }
 
+/// A file whose bytes the Plan holds.
+pub struct PlannedFile<'a> {
+    pub path: &'a str,
+    pub bytes: &'a [u8],
+    pub kind: FileKind,
+}
+
 impl<'a> Builder<'a> {
     pub(super) fn new(outline: &'a mut Outline, step: &'static str) -> Self {
         Self {
@@ -75,7 +82,7 @@ impl<Choice> Builder<'_, Choice> {
     }
 
     /// The files so far whose bytes the Plan holds.
-    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8], FileKind)> {
+    pub fn files(&self) -> impl Iterator<Item = PlannedFile<'_>> {
         let actions = self.outline.plan.actions();
         actions.filter_map(|action| match action {
             Action::File {
@@ -83,7 +90,11 @@ impl<Choice> Builder<'_, Choice> {
                 content: Content::Bytes(bytes),
                 kind,
                 ..
-            } => Some((path.as_str(), &bytes[..], *kind)),
+            } => Some(PlannedFile {
+                path: path.as_str(),
+                bytes,
+                kind: *kind,
+            }),
             _ => None,
         })
     }

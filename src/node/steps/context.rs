@@ -29,9 +29,15 @@ pub struct Context<'a> {
     pub base: Option<&'a Lines>,
     pub(super) templates: &'a Templates,
     pub(super) rules: RefCell<Vec<&'static Rule>>,
-    pub(super) expected: RefCell<Vec<(String, Warning)>>,
+    pub(super) expected: RefCell<Vec<ExpectedFile>>,
     pub(super) faults: RefCell<Faults>,
     pub(super) warnings: RefCell<Vec<Warning>>,
+}
+
+/// A file that a setting names, and the warning to give if no step writes it.
+pub(super) struct ExpectedFile {
+    pub path: String,
+    pub warning: Warning,
 }
 
 impl<'a> Context<'a> {
@@ -77,14 +83,17 @@ impl<'a> Context<'a> {
 
     /// Warns, once all steps have run, if none of them has put a file at `path`.
     pub fn expect(&self, path: &str, keys: &[String]) {
-        let keys = Vec::from_iter(keys.iter().map(String::as_str));
+        let keys: Vec<_> = keys.iter().map(String::as_str).collect();
         let remedy = "add it to `files`, unless the base or first boot makes it";
         let warning = self.node.warning(
             &keys,
             format!("nothing in the spec provides {path}"),
             remedy,
         );
-        self.expected.borrow_mut().push((path.to_owned(), warning));
+        self.expected.borrow_mut().push(ExpectedFile {
+            path: path.to_owned(),
+            warning,
+        });
     }
 
     pub fn render(&self, template: &str, values: Value) -> Result<String> {

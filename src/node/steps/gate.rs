@@ -53,9 +53,10 @@ impl fmt::Display for Gate {
         if self.span != Span::ALL {
             parts.push(format!("Kubernetes {}", self.span));
         }
-        match parts.is_empty() {
-            true => f.write_str("any node"),
-            false => f.write_str(&parts.join(", ")),
+        if parts.is_empty() {
+            f.write_str("any node")
+        } else {
+            f.write_str(&parts.join(", "))
         }
     }
 }

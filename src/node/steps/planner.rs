@@ -9,6 +9,7 @@ use nodebake_core::plan::{Claim, Coverage, Outline, Plan, Preload};
 use nodebake_core::report::Warning;
 use serde::Serialize;
 
+use super::context::ExpectedFile;
 use super::user_files::USER_FILES;
 use super::{ARTIFACTS, Builder, Context, Step, TagFilter, listing, naming, windows};
 use crate::node::Node;
@@ -116,7 +117,7 @@ impl Planner {
         let steps = self.run(naming(), &cx, &mut outline)?;
         let mut warnings = cx.warnings.take();
         let is_whole = self.coverage.covers(USER_FILES) && self.filter.tags.is_empty();
-        for (path, warning) in cx.expected.take().into_iter().filter(|_| is_whole) {
+        for ExpectedFile { path, warning } in cx.expected.take().into_iter().filter(|_| is_whole) {
             let provides = |claim: Claim| {
                 claim.path.as_path().starts_with(&path)
                     || (!claim.is_directory && Path::new(&path).starts_with(claim.path.as_path()))

@@ -19,7 +19,12 @@ pub fn check(cx: &Context, outline: &Outline) -> Result<()> {
     let node = cx.node;
     let held = node.imported_names(cx.preloads.iter().flat_map(Preload::names));
     let pause = normalize(&node.images.pause);
-    if cx.preloads.iter().any(|preload| matches!(preload, Preload::Local(_))) && !held.contains(&pause) {
+    if cx
+        .preloads
+        .iter()
+        .any(|preload| matches!(preload, Preload::Local(_)))
+        && !held.contains(&pause)
+    {
         let message = format!(
             "no archive holds the pause image {pause}, without which no pod starts; add it, set kubernetes.images.pause to one that is there, or add `images` to artifacts.download"
         );
@@ -32,7 +37,10 @@ pub fn check(cx: &Context, outline: &Outline) -> Result<()> {
         cx.warn(spec.warning(&["artifacts", "images"], cause, remedy));
     }
     // Where all else is downloaded, the nodes are taken to reach a registry too.
-    let is_air_gapped = cx.preloads.iter().any(|preload| matches!(preload, Preload::Local(_)));
+    let is_air_gapped = cx
+        .preloads
+        .iter()
+        .any(|preload| matches!(preload, Preload::Local(_)));
     let lacking = Vec::from_iter(&outline.addon_images - &held);
     if is_air_gapped && !lacking.is_empty() {
         let cause = format!(
@@ -56,7 +64,8 @@ pub fn place<'a>(
     const KIND: FileKind = FileKind::ImageArchive;
     for preload in preloads {
         let path = ImagePath::new(path(preload, dir).as_deref().unwrap_or(dir))?;
-        let (at, access) = (path.as_str(), Access::root(0o644));
+        let at = path.as_str();
+        let access = Access::root(0o644);
         match preload {
             Preload::Named(name) => out.refer(at, access, KIND, Reference::Image(name.clone()))?,
             Preload::Locked(name, _) => {
@@ -65,7 +74,8 @@ pub fn place<'a>(
             _ if out.outline.plan.archives.contains_key(&path) => {}
             Preload::Local(archive) | Preload::Downloaded(archive, _) => {
                 out.file_with(at, access, KIND, Content::Host(archive.file.clone()))?;
-                let (plan, contents) = (&mut out.outline.plan, &archive.contents);
+                let plan = &mut out.outline.plan;
+                let contents = &archive.contents;
                 plan.headroom
                     .push((ImagePath::new(store)?, contents.imported_size));
                 plan.archives.insert(path, held(node, archive).collect());
@@ -111,7 +121,11 @@ pub fn held<'a>(node: &'a Node, archive: &'a ImageArchive) -> impl Iterator<Item
     archive.contents.images.iter().map(|image| HeldImage {
         name: image.name.clone(),
         aliases: node.aliases(&image.name),
-        ids: image.variants.iter().map(|variant| variant.id.clone()).collect(),
+        ids: image
+            .variants
+            .iter()
+            .map(|variant| variant.id.clone())
+            .collect(),
     })
 }
 
@@ -134,7 +148,8 @@ pub fn by_path<'a>(
 
 /// Named after its content, so that a changed archive is imported again and two cannot clash.
 fn path(preload: &Preload, dir: &str) -> Option<String> {
-    let (mut hasher, names) = (Hasher::default(), preload.names());
+    let mut hasher = Hasher::default();
+    let names = preload.names();
     match preload {
         Preload::Named(_) => return None,
         Preload::Local(archive) => {
@@ -153,7 +168,9 @@ fn path(preload: &Preload, dir: &str) -> Option<String> {
         }
     }
     let stem = names.first()?.rsplit('/').next()?.replace([':', '@'], "-");
-    let is_gzipped = preload.archive().is_some_and(|archive| archive.contents.gzipped);
+    let is_gzipped = preload
+        .archive()
+        .is_some_and(|archive| archive.contents.gzipped);
     let ending = if is_gzipped { "tar.gz" } else { "tar" };
     Some(format!(
         "{dir}/{stem:.64}-{:.12}.{ending}",
@@ -167,6 +184,8 @@ pub fn entry(node: &Node, preload: &Preload, path: &str) -> Value {
         let aliases = node.aliases(name).into_iter();
         aliases.map(move |alias| json!({"from": name, "to": alias}))
     });
-    let is_gzipped = preload.archive().is_some_and(|archive| archive.contents.gzipped);
+    let is_gzipped = preload
+        .archive()
+        .is_some_and(|archive| archive.contents.gzipped);
     json!({"path": path, "is_gzipped": is_gzipped, "tags": Vec::from_iter(tags), "names": node.imported_names(preload.names())})
 }

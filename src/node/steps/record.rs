@@ -49,20 +49,14 @@ fn record(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn subject(cx: &Context) -> Subject {
-    let (node, spec, shared) = (cx.node, cx.node.spec, cx.node.shared());
-    let links = Vec::from_iter(spec.network.iter().flat_map(|network| network.links()));
-    let members = |link: &Link| link.bond.as_ref().map(|bond| bond.interfaces.clone());
-    let is_bond =
-        |name: &String| (links.iter()).any(|link| link.bond.is_some() && link.interface.0 == *name);
-    let mut cards = Vec::new();
-    for card in links
+    let node = cx.node;
+    let spec = node.spec;
+    let shared = node.shared();
+    let links: Vec<_> = spec
+        .network
         .iter()
-        .flat_map(|link| members(link).unwrap_or(vec![link.interface.clone()]))
-    {
-        if !cards.contains(&card.0) && !is_bond(&card.0) {
-            cards.push(card.0);
-        }
-    }
+        .flat_map(|network| network.links())
+        .collect();
     let data_disk = spec.data_disk.as_ref().filter(|_| node.runs_etcd());
     let addons = &cx.user_files.addons;
     let is_preloaded = node.preloads_addons() || addons.iter().any(|addon| addon.is_network_chart);
@@ -75,13 +69,17 @@ fn subject(cx: &Context) -> Subject {
         is_control_plane: spec.is_control_plane(),
         is_kubeadm: !node.cluster.is_static(),
         addresses: node.addresses.clone(),
-        cards,
+        cards: network_cards(&links),
         gateways: links
             .iter()
             .flat_map(|link| link.gateway.iter().map(|gateway| gateway.0))
             .collect(),
         data_disk: data_disk.map(|disk| disk.device.to_string()),
-        disks: spec.disks.iter().map(|disk| disk.device.to_string()).collect(),
+        disks: spec
+            .disks
+            .iter()
+            .map(|disk| disk.device.to_string())
+            .collect(),
         balancer: shared
             .endpoint
             .clone()
@@ -107,4 +105,21 @@ fn subject(cx: &Context) -> Subject {
         config_dir: node.layout.config.clone(),
         cni_config_dir: node.layout.cni_config.clone(),
     }
+}
+
+/// Returns the names of the physical interfaces, each once.
+fn network_cards(links: &[Link]) -> Vec<String> {
+    let members = |link: &Link| link.bond.as_ref().map(|bond| bond.interfaces.clone());
+    let is_bond =
+        |name: &String| (links.iter()).any(|link| link.bond.is_some() && link.interface.0 == *name);
+    let mut cards = Vec::new();
+    for card in links
+        .iter()
+        .flat_map(|link| members(link).unwrap_or(vec![link.interface.clone()]))
+    {
+        if !cards.contains(&card.0) && !is_bond(&card.0) {
+            cards.push(card.0);
+        }
+    }
+    cards
 }

@@ -192,7 +192,9 @@ fn item(
     let fault = |message: String| cx.node.fault(&["files", &index.to_string()], message);
     let path = &file.path.0;
     // A folder may be copied into a directory that a step makes.
-    if let Some(claim) = (out.outline.claims()).find(|claim| claim.path == path && !claim.is_directory) {
+    if let Some(claim) =
+        (out.outline.claims()).find(|claim| claim.path == path && !claim.is_directory)
+    {
         let step = claim.step;
         return Err(fault(format!(
             "step `{step}` writes {path} too; choose another path, or leave it out with --skip-tags {step}"
@@ -239,7 +241,7 @@ fn copy(
         .outline
         .claims()
         .filter(|claim| claim.path.as_path().starts_with(file.path.0.as_path()));
-    let claimed = BTreeSet::from_iter(within.map(|claim| claim.path.clone()));
+    let claimed: BTreeSet<_> = within.map(|claim| claim.path.clone()).collect();
     for (below, source) in sources {
         let path = ImagePath::new(format!("{}/{below}", file.path))?;
         match source {

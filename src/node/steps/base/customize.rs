@@ -33,7 +33,8 @@ pub const STEPS: &[Step] = &[
 
 fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
-    let (node, packages) = (cx.node, &cx.user_files.packages);
+    let node = cx.node;
+    let packages = &cx.user_files.packages;
     let family = node
         .base
         .known()
@@ -50,7 +51,8 @@ fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
             }
             _ => continue,
         };
-        let (path, kind) = (package.file.path.display(), package.kind);
+        let path = package.file.path.display();
+        let kind = package.kind;
         let message = format!(
             "{path} is a {kind} package, but {clash}; name packages of one kind, the base's"
         );
@@ -91,9 +93,10 @@ fn scripts(cx: &Context, out: &mut Builder) -> Result<()> {
         out.add(Action::Run {
             name: name.clone(),
             script: Content::Bytes(text.as_bytes().into()),
-            kind: match nodebake_core::secrets::is_in_text(text) {
-                true => FileKind::Secret,
-                false => FileKind::Configuration,
+            kind: if nodebake_core::secrets::is_in_text(text) {
+                FileKind::Secret
+            } else {
+                FileKind::Configuration
             },
         });
     }

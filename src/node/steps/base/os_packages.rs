@@ -59,9 +59,9 @@ fn needs(cx: &Context, out: &mut Builder) -> Result<()> {
     let claims = out.outline.claims().map(|claim| claim.path.as_str());
     // An earlier bake's programs stay if the steps that would write them again are left out.
     let earlier = facts.record.iter().flat_map(|record| &record.files);
-    let earlier = Vec::from_iter(
-        earlier.filter(|(_, file)| file.kind == FileKind::Program && node.installs_runtime()),
-    );
+    let earlier: Vec<_> = earlier
+        .filter(|(_, file)| file.kind == FileKind::Program && node.installs_runtime())
+        .collect();
     let mut has_plugins = node.spec.paths.cni_bin.is_some()
         || (out.outline.unresolved.iter())
             .any(|file| matches!(file.reference, Reference::CniPlugins { .. }));
@@ -81,7 +81,8 @@ fn needs(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn install(cx: &Context, out: &mut Builder) -> Result<()> {
-    let (node, settings) = (cx.node, &cx.node.spec.os_packages);
+    let node = cx.node;
+    let settings = &node.spec.os_packages;
     for (index, repository) in settings.repositories.iter().enumerate() {
         let extension = repository
             .file
@@ -139,14 +140,14 @@ fn request(cx: &Context, names: &BTreeSet<String>) -> Lines {
 
 fn hold(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
-    let names = Vec::from_iter(
-        cx.node
-            .spec
-            .os_packages
-            .hold
-            .iter()
-            .map(ToString::to_string),
-    );
+    let names: Vec<_> = cx
+        .node
+        .spec
+        .os_packages
+        .hold
+        .iter()
+        .map(ToString::to_string)
+        .collect();
     match cx.node.os_family {
         OsFamily::Debian => out.edit(
             nodebake_core::facts::packages::DPKG_STATUS,

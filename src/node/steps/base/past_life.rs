@@ -47,7 +47,10 @@ pub const KUBELET_STATE: [&str; 3] = [
 const ETCD_DATA: [&str; 2] = ["member*", "{snapshots,joining,restor*,awaiting-restore}"];
 
 fn is_own_disk(node: &Node) -> bool {
-    let name = node.base.known().and_then(|facts| facts.host_name.as_deref());
+    let name = node
+        .base
+        .known()
+        .and_then(|facts| facts.host_name.as_deref());
     let is_own = |name: &str| name == node.name || node.name.split('.').next() == Some(name);
     node.cluster.is_static() && !node.spec.is_generic() && name.is_some_and(is_own)
 }

@@ -19,16 +19,18 @@ fn comes_in_a_package(cx: &Context, program: &str) -> bool {
 }
 
 pub fn program_path(cx: &Context, name: &str) -> String {
-    match comes_in_a_package(cx, name) {
-        true => format!("/usr/bin/{name}"),
-        false => cx.node.layout.program(name),
+    if comes_in_a_package(cx, name) {
+        format!("/usr/bin/{name}")
+    } else {
+        cx.node.layout.program(name)
     }
 }
 
 pub fn install_program(cx: &Context, out: &mut Entries, name: &str) -> Result<()> {
     let is_kept = Maker::of(name).is_some_and(|maker| cx.node.keeps_program_of_base(maker, name));
-    match is_kept || comes_in_a_package(cx, name) {
-        true => Ok(()),
-        false => out.program(program_path(cx, name), name),
+    if is_kept || comes_in_a_package(cx, name) {
+        Ok(())
+    } else {
+        out.program(program_path(cx, name), name)
     }
 }

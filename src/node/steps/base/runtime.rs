@@ -101,9 +101,10 @@ fn cni_plugins(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn crictl_config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(OnChange::NOTHING);
-    let endpoint = match uses_dockershim(cx) {
-        true => "unix:///var/run/dockershim.sock",
-        false => runtime::endpoint(cx.node),
+    let endpoint = if uses_dockershim(cx) {
+        "unix:///var/run/dockershim.sock"
+    } else {
+        runtime::endpoint(cx.node)
     };
     let config = json!({"runtime-endpoint": endpoint, "image-endpoint": endpoint});
     out.file("/etc/crictl.yaml", 0o644, to_yaml(&config)?)

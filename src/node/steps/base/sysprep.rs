@@ -194,9 +194,10 @@ fn network(cx: &Context, out: &mut Builder) -> Result<()> {
         .outline
         .claims()
         .any(|claim| claim.path.as_str() == "/etc/hosts");
-    match is_a_file {
-        true => Ok(()),
-        false => out.clean_file("/etc/hosts", Edit::ForgetName),
+    if is_a_file {
+        Ok(())
+    } else {
+        out.clean_file("/etc/hosts", Edit::ForgetName)
     }
 }
 
@@ -211,7 +212,8 @@ fn users(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let keys = ["sysprep", "user"];
     for user in cx.node.spec.sysprep.user.iter() {
-        let is_made = |action: &Action| matches!(action, Action::Account(account) if account.name == user.0);
+        let is_made =
+            |action: &Action| matches!(action, Action::Account(account) if account.name == user.0);
         if user.0 == "root" || out.outline.plan.actions().any(is_made) {
             let message = format!("the node needs `{user}`; name the account that built the base");
             return Err(cx.node.fault(&keys, message));

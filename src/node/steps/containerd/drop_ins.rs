@@ -37,19 +37,26 @@ pub fn secrecy(cx: &Context) -> Secrecy {
 /// `config` as it is once the drop-ins of the base and of `files` are laid over it. `None` if
 /// there are none.
 pub fn laid_over(cx: &Context, format: Format, config: &Value) -> Result<Option<Value>> {
-    let of_base = cx.node.base.known().into_iter().flat_map(|facts| &facts.settings);
+    let of_base = cx
+        .node
+        .base
+        .known()
+        .into_iter()
+        .flat_map(|facts| &facts.settings);
     let of_base = of_base.map(|(path, text)| (path.clone(), (text.as_str(), false)));
     let own = UserFile::all(cx).map(|file| (file.path.clone(), (file.text(), true)));
-    let all =
-        std::collections::BTreeMap::from_iter(of_base.chain(own).filter(|(path, _)| is_drop_in(&path)));
+    let all = std::collections::BTreeMap::from_iter(
+        of_base.chain(own).filter(|(path, _)| is_drop_in(&path)),
+    );
     let mut merged = config.clone();
     for (path, (text, is_own)) in &all {
-        let (place, remedy) = match is_own {
-            true => (format!("{}: {path}", cx.node.place(&["files"])), ""),
-            false => (
+        let (place, remedy) = if is_own {
+            (format!("{}: {path}", cx.node.place(&["files"])), "")
+        } else {
+            (
                 format!("the base's {path}"),
                 ", or set containerd.config.imports to null",
-            ),
+            )
         };
         let settings: Value = toml::from_str(text).map_err(|error: toml::de::Error| {
             bad_input!(
@@ -57,10 +64,8 @@ pub fn laid_over(cx: &Context, format: Format, config: &Value) -> Result<Option<
                 error.message()
             )
         })?;
-        let (stated, own) = (
-            settings.get("version").and_then(Value::as_u64),
-            format.number(),
-        );
+        let stated = settings.get("version").and_then(Value::as_u64);
+        let own = format.number();
         if stated.is_some_and(|number| number > own.into()) {
             return Err(bad_input!(
                 "{place}: containerd exits if an import's format is higher than {own}, that of its config.toml; write it in that format, or set containerd.version to the release that the node runs{remedy}"

@@ -175,13 +175,6 @@ impl Format {
         keys: &[&'a str],
         value: &Value,
     ) -> Result<Option<(Vec<&'a str>, Value)>, Fault> {
-        let is_empty = value.as_object().is_some_and(|table| table.is_empty());
-        let too_new = |since| {
-            let message = format!(
-                "only containerd {since} and later have this; remove it, or set containerd.version to the release that the node runs"
-            );
-            Fault::at(keys, message)
-        };
         let (plugin, rest) = match keys {
             ["version"] => return Ok(None),
             // Before format 4 an empty address means the default. From then on it turns the server off.
@@ -193,18 +186,29 @@ impl Format {
                 return if value == "" {
                     Ok(None)
                 } else {
-                    Err(too_new("2.3"))
+                    Err(too_new(keys, "2.3"))
                 };
             }
-            ["plugins", CRI | IMAGES | RUNTIME] if is_empty => return Ok(None),
+            ["plugins", CRI | IMAGES | RUNTIME] if is_empty_table(value) => return Ok(None),
             ["plugins", plugin @ (CRI | IMAGES | RUNTIME), rest @ ..] => (*plugin, rest),
             _ => return Ok(self.place_of_server(keys).map(|keys| (keys, value.clone()))),
         };
+        self.relocate_cri_key(keys, plugin, rest, value)
+    }
+
+    /// Moves a key of one of the CRI plugins. `rest` is the part of `keys` below that `plugin`.
+    fn relocate_cri_key<'a>(
+        self,
+        keys: &[&str],
+        plugin: &'a str,
+        rest: &[&'a str],
+        value: &Value,
+    ) -> Result<Option<(Vec<&'a str>, Value)>, Fault> {
         let (plugin, mut rest) = match (self, plugin) {
             (Self::Two, IMAGES) => match swap(rest, IMAGE_KEYS.map(|(two, three)| (three, two))) {
                 Some(rest) => (CRI, rest),
-                None if is_empty => return Ok(None),
-                None => return Err(too_new("2.0")),
+                None if is_empty_table(value) => return Ok(None),
+                None => return Err(too_new(keys, "2.0")),
             },
             (Self::Two, _) => (CRI, rest.to_vec()),
             (_, CRI) => match swap(rest, IMAGE_KEYS) {
@@ -242,7 +246,7 @@ impl Format {
                 *key = "bin_dir";
                 value = match value.as_array().map(Vec::as_slice) {
                     Some([only]) => only.clone(),
-                    Some(_) => return Err(too_new("2.1")),
+                    Some(_) => return Err(too_new(keys, "2.1")),
                     None => value,
                 };
             }
@@ -250,6 +254,17 @@ impl Format {
         }
         Ok(Some(([vec!["plugins", plugin], rest].concat(), value)))
     }
+}
+
+fn is_empty_table(value: &Value) -> bool {
+    value.as_object().is_some_and(|table| table.is_empty())
+}
+
+fn too_new(keys: &[&str], since: &str) -> Fault {
+    let message = format!(
+        "only containerd {since} and later have this; remove it, or set containerd.version to the release that the node runs"
+    );
+    Fault::at(keys, message)
 }
 
 /// Replaces the first of a pair, at the start of `keys`, with the second.

@@ -43,8 +43,10 @@ fn objection(node: &Node, keys: &[&str], value: &Value) -> Option<String> {
     let is_pause = |name| normalize(name) == normalize(&node.images.pause);
     let is_cri = |name: &Value| ["cri", CRI, IMAGES, RUNTIME].iter().any(|cri| name == cri);
     match keys {
-        ["version"] => (!value.as_u64().is_some_and(|number| (2..=4).contains(&number)))
-            .then(|| "nodebake merges formats 2 to 4; write the settings in one of those".into()),
+        ["version"] => (!value
+            .as_u64()
+            .is_some_and(|number| (2..=4).contains(&number)))
+        .then(|| "nodebake merges formats 2 to 4; write the settings in one of those".into()),
         ["plugins", name, ..] if !name.contains('.') => Some(format!(
             "`{name}` is a plugin's name in format 1; write its full name, as in plugins.\"{CRI}\""
         )),

@@ -21,7 +21,8 @@ pub fn hosts_files(node: &Node, version: Option<&Version>) -> Result<Vec<(String
             return Err(node.fault(&["containerd", "mirrors", registry], message));
         }
         // containerd tries the hosts in the order of the file, so each is serialised by itself.
-        let (mut seen, mut tables) = (Vec::new(), Vec::new());
+        let mut seen = Vec::new();
+        let mut tables = Vec::new();
         for url in urls.iter().map(|url| url.trim_end_matches('/')) {
             if !seen.contains(&url) {
                 seen.push(url);

@@ -30,7 +30,13 @@ pub struct Config {
     pub text: String,
     /// Before containerd 2, an import that sets anything of a plugin resets the rest of it. So
     /// where there are drop-ins, this last one has all of the settings.
-    pub last_drop_in: Option<(String, Secrecy)>,
+    pub last_drop_in: Option<DropIn>,
+    pub secrecy: Secrecy,
+}
+
+/// A file in `conf.d`.
+pub struct DropIn {
+    pub text: String,
     pub secrecy: Secrecy,
 }
 
@@ -56,15 +62,7 @@ pub fn config(
         inherit(node, format, settings, hosts_dir, &mut config);
     }
     merge_patch(&mut config, &format.relocate(ours)?);
-    if let Some(file) = &cx.user_files.containerd {
-        merge(node, format, &mut config, &file.value)
-            .map_err(|fault| bad_input!("{}: {fault}", file.place(&fault.keys())))?;
-    }
-    let inline = serde_json::to_value(&node.spec.containerd.config)?;
-    merge(node, format, &mut config, &inline).map_err(|fault| {
-        let keys = [vec!["containerd", "config"], fault.keys()].concat();
-        node.fault(&keys, &fault)
-    })?;
+    merge_user_settings(cx, format, &mut config)?;
     share_cgroup_driver(node, format, &mut config);
     mirrors::settle(node, format, version, hosts_dir, &mut config)?;
     // `containerd config default` writes an empty list.
@@ -77,47 +75,76 @@ pub fn config(
     if format == Format::Two && has_other_imports {
         drop_ins::check_other_imports(cx, &config["imports"])?;
     }
-    let mut whole = match imports.is_some() && !has_other_imports && config.get("imports").is_some()
-    {
-        true => drop_ins::laid_over(cx, format, &config)?,
-        false => None,
+    let imports_drop_ins =
+        imports.is_some() && !has_other_imports && config.get("imports").is_some();
+    let with_drop_ins = if imports_drop_ins {
+        drop_ins::laid_over(cx, format, &config)?
+    } else {
+        None
     };
     // From containerd 2 an import changes only the keys that it has, so a last one can restore ours.
-    let restoring = match node.is_linux() && has_other_imports && format != Format::Two {
-        true => Some(drop_ins::import_last(format, ours, &mut config)?),
-        false => None,
+    let restoring = if node.is_linux() && has_other_imports && format != Format::Two {
+        Some(drop_ins::import_last(format, ours, &mut config)?)
+    } else {
+        None
     };
     if node.is_linux() && !has_other_imports {
-        check_default_runtime(node, format, whole.as_ref().unwrap_or(&config))?;
+        check_default_runtime(node, format, with_drop_ins.as_ref().unwrap_or(&config))?;
     }
-    let has_credentials = |config: &Value| {
-        mirrors::has_credentials(format, config) || nodebake_core::secrets::is_in(config)
-    };
-    let drop_ins_have_credentials = whole.iter().any(has_credentials);
     let of_spec = node.secrecy(&["containerd", "config"]);
-    let secrecy = of_spec.and(Secrecy::known_if(has_credentials(&config)));
-    let last = whole
-        .as_mut()
-        .filter(|_| format == Format::Two)
-        .map(|whole| {
-            share_cgroup_driver(node, format, whole);
-            to_toml(
-                node,
-                "containerd",
-                &json!({"version": format.number(), "plugins": whole.get("plugins")}),
-            )
-        });
-    let of_drop_ins = drop_ins::secrecy(cx).and(Secrecy::known_if(drop_ins_have_credentials));
-    let last_drop_in = match restoring {
-        Some(settings) => Some((to_toml(node, "containerd", &settings)?, Secrecy::Public)),
-        None => last
-            .transpose()?
-            .map(|text| (text, secrecy.clone().and(of_drop_ins))),
+    let secrecy = of_spec.and(Secrecy::known_if(has_credentials(format, &config)));
+    let last_drop_in = match (restoring, with_drop_ins) {
+        (Some(settings), _) => Some(DropIn {
+            text: to_toml(node, "containerd", &settings)?,
+            secrecy: Secrecy::Public,
+        }),
+        (None, Some(settings)) if format == Format::Two => Some(drop_in_with_all_plugins(
+            cx,
+            format,
+            settings,
+            secrecy.clone(),
+        )?),
+        (None, _) => None,
     };
     Ok(Config {
         text: to_toml(node, "containerd", &config)?,
         secrecy,
         last_drop_in,
+    })
+}
+
+/// Merges `containerd.configFile`, and then `containerd.config`, into `config`.
+fn merge_user_settings(cx: &Context, format: Format, config: &mut Value) -> Result<()> {
+    let node = cx.node;
+    if let Some(file) = &cx.user_files.containerd {
+        merge(node, format, config, &file.value)
+            .map_err(|fault| bad_input!("{}: {fault}", file.place(&fault.keys())))?;
+    }
+    let inline = serde_json::to_value(&node.spec.containerd.config)?;
+    merge(node, format, config, &inline).map_err(|fault| {
+        let keys = [vec!["containerd", "config"], fault.keys()].concat();
+        node.fault(&keys, &fault)
+    })
+}
+
+fn has_credentials(format: Format, config: &Value) -> bool {
+    mirrors::has_credentials(format, config) || nodebake_core::secrets::is_in(config)
+}
+
+/// `settings` is the configuration with all drop-ins laid over it, and `secrecy` that of `config.toml`.
+fn drop_in_with_all_plugins(
+    cx: &Context,
+    format: Format,
+    mut settings: Value,
+    secrecy: Secrecy,
+) -> Result<DropIn> {
+    let of_drop_ins =
+        drop_ins::secrecy(cx).and(Secrecy::known_if(has_credentials(format, &settings)));
+    share_cgroup_driver(cx.node, format, &mut settings);
+    let plugins = json!({"version": format.number(), "plugins": settings.get("plugins")});
+    Ok(DropIn {
+        text: to_toml(cx.node, "containerd", &plugins)?,
+        secrecy: secrecy.and(of_drop_ins),
     })
 }
 
@@ -128,12 +155,11 @@ fn check_default_runtime(node: &Node, format: Format, config: &Value) -> Result<
             format.runtime_plugin()
         ))
     };
-    let runtimes = Vec::from_iter(
-        find("runtimes")
-            .and_then(Value::as_object)
-            .into_iter()
-            .flat_map(|table| table.keys().map(String::as_str)),
-    );
+    let runtimes: Vec<_> = find("runtimes")
+        .and_then(Value::as_object)
+        .into_iter()
+        .flat_map(|table| table.keys().map(String::as_str))
+        .collect();
     match find("default_runtime_name").and_then(Value::as_str) {
         Some(name) if !runtimes.contains(&name) => {
             let cause = format!(

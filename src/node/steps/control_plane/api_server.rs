@@ -14,6 +14,36 @@ use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::{Component, rules};
 use crate::spec::KubeletServing;
 
+/// A certificate of the API server, and the flags that name its two files.
+struct KeyPair {
+    leaf: &'static str,
+    cert_flag: &'static str,
+    key_flag: &'static str,
+}
+
+const KEY_PAIRS: [KeyPair; 4] = [
+    KeyPair {
+        leaf: names::APISERVER,
+        cert_flag: "tls-cert-file",
+        key_flag: "tls-private-key-file",
+    },
+    KeyPair {
+        leaf: names::APISERVER_ETCD_CLIENT,
+        cert_flag: "etcd-certfile",
+        key_flag: "etcd-keyfile",
+    },
+    KeyPair {
+        leaf: names::APISERVER_KUBELET_CLIENT,
+        cert_flag: "kubelet-client-certificate",
+        key_flag: "kubelet-client-key",
+    },
+    KeyPair {
+        leaf: names::FRONT_PROXY_CLIENT,
+        cert_flag: "proxy-client-cert-file",
+        key_flag: "proxy-client-key-file",
+    },
+];
+
 pub const STEPS: &[Step] = &[
     Step {
         name: "control-plane-keys",
@@ -54,7 +84,8 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     }
     let has_livez = cx.under(&rules::STARTUP_PROBES);
     let overrides = Overrides::of(cx, Component::ApiServer);
-    let (mut args, policies) = (args(cx)?, Policies::write(cx, out)?);
+    let mut args = args(cx)?;
+    let policies = Policies::write(cx, out)?;
     encryption::configure(cx, out, &mut args)?;
     let args = overrides.over(args.with(&policies.args));
     let bound = args
@@ -75,8 +106,13 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let pod = Pod::of(cx, Component::ApiServer, &args, &overrides)
         .naming(policies.named)
         .holding(node.cluster.spec.secrecy(&["cluster", "oidc"]));
-    let pod = (policies.folders.iter()).fold(pod, |pod, (folder, is_written)| {
-        pod.volume(folder, folder, "DirectoryOrCreate", *is_written)
+    let pod = (policies.folders.iter()).fold(pod, |pod, folder| {
+        pod.volume(
+            &folder.path,
+            &folder.path,
+            "DirectoryOrCreate",
+            folder.is_written,
+        )
     });
     pod.requests("250m", "256Mi")
         .annotated(encryption::CIPHERS_ANNOTATION, encryption::names(cx))
@@ -98,14 +134,19 @@ fn admits_probes(cx: &Context, args: &Args) -> bool {
         )
     };
     let modes = args.items("authorization-mode");
-    let is_open = modes.iter().any(|mode| mode == "RBAC" || mode == "AlwaysAllow") || modes.is_empty();
+    let is_open = modes
+        .iter()
+        .any(|mode| mode == "RBAC" || mode == "AlwaysAllow")
+        || modes.is_empty();
     args.get("anonymous-auth") != Some("false")
         && mentions("authentication-config", "anonymous") != Some(true)
         && mentions("authorization-config", "RBAC").unwrap_or(is_open)
 }
 
 fn args(cx: &Context) -> Result<Args> {
-    let (node, layout, shared) = (cx.node, &cx.node.layout, cx.node.shared());
+    let node = cx.node;
+    let layout = &node.layout;
+    let shared = node.shared();
     let ca = |authority: Authority| layout.cert(&authority.to_string());
     let has_issuer = cx.under(&rules::SERVICE_ACCOUNT_ISSUER);
     let mut args = common_args(cx, Component::ApiServer);
@@ -158,26 +199,9 @@ fn args(cx: &Context) -> Result<Args> {
             joined(shared.service_subnet.iter()),
         )
         .set("service-node-port-range", shared.node_port_range);
-    for (leaf, cert_flag, key_flag) in [
-        (names::APISERVER, "tls-cert-file", "tls-private-key-file"),
-        (
-            names::APISERVER_ETCD_CLIENT,
-            "etcd-certfile",
-            "etcd-keyfile",
-        ),
-        (
-            names::APISERVER_KUBELET_CLIENT,
-            "kubelet-client-certificate",
-            "kubelet-client-key",
-        ),
-        (
-            names::FRONT_PROXY_CLIENT,
-            "proxy-client-cert-file",
-            "proxy-client-key-file",
-        ),
-    ] {
-        args.set(cert_flag, layout.cert(leaf))
-            .set(key_flag, layout.key(leaf));
+    for pair in KEY_PAIRS {
+        args.set(pair.cert_flag, layout.cert(pair.leaf))
+            .set(pair.key_flag, layout.key(pair.leaf));
     }
     Ok(args)
 }

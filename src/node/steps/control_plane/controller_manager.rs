@@ -4,8 +4,9 @@ use anyhow::Result;
 use nodebake_core::plan::Effect;
 
 use super::{ON_CONTROL_PLANE, client};
+use crate::node::Node;
 use crate::node::pki::{Authority, names};
-use crate::node::steps::kubernetes::{Overrides, Pod, Probes, joined};
+use crate::node::steps::kubernetes::{Args, Overrides, Pod, Probes, joined};
 use crate::node::steps::linux::pki::write_key;
 use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::{Component, rules};
@@ -20,7 +21,9 @@ pub const STEPS: &[Step] = &[Step {
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_pod(Component::ControllerManager));
-    let (node, layout, shared) = (cx.node, &cx.node.layout, cx.node.shared());
+    let node = cx.node;
+    let layout = &node.layout;
+    let shared = node.shared();
     let (mut args, files) = client(cx, out, Component::ControllerManager)?;
     let [kubeconfig, ..] = &files;
     let ca = Authority::Cluster.to_string();
@@ -34,12 +37,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         }
         None => layout.ca(),
     };
-    let dual_stack = node.cluster.is_dual_stack();
-    let only_prefix = if node.cluster.has_ipv6() {
-        shared.node_prefix_ipv6
-    } else {
-        shared.node_prefix_ipv4
-    };
+    set_address_ranges(node, &mut args);
     args.set("kubeconfig", kubeconfig)
         .set_if(
             cx.under(&rules::CONTROLLER_MANAGER_INSECURE_PORT),
@@ -51,23 +49,6 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         .set("leader-elect", true)
         .set("use-service-account-credentials", true)
         .set("terminated-pod-gc-threshold", 12_500)
-        .set("allocate-node-cidrs", true)
-        .set("cluster-cidr", joined(shared.pod_subnet.iter()))
-        .set(
-            "service-cluster-ip-range",
-            joined(shared.service_subnet.iter()),
-        )
-        .set_if(!dual_stack, "node-cidr-mask-size", only_prefix)
-        .set_if(
-            dual_stack,
-            "node-cidr-mask-size-ipv4",
-            shared.node_prefix_ipv4,
-        )
-        .set_if(
-            dual_stack,
-            "node-cidr-mask-size-ipv6",
-            shared.node_prefix_ipv6,
-        )
         .set("client-ca-file", layout.cert(&ca))
         .set("root-ca-file", layout.cert(&ca))
         .set("cluster-signing-cert-file", &signer)
@@ -92,4 +73,32 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         .reaching_outside(node)
         .mounts(&node.spec.controller_manager.mounts)
         .write(cx, out, "kube-controller-manager.manifest")
+}
+
+/// Sets the flags by which each node gets its share of the pod subnet.
+fn set_address_ranges(node: &Node, args: &mut Args) {
+    let shared = node.shared();
+    let dual_stack = node.cluster.is_dual_stack();
+    let only_prefix = if node.cluster.has_ipv6() {
+        shared.node_prefix_ipv6
+    } else {
+        shared.node_prefix_ipv4
+    };
+    args.set("allocate-node-cidrs", true)
+        .set("cluster-cidr", joined(shared.pod_subnet.iter()))
+        .set(
+            "service-cluster-ip-range",
+            joined(shared.service_subnet.iter()),
+        )
+        .set_if(!dual_stack, "node-cidr-mask-size", only_prefix)
+        .set_if(
+            dual_stack,
+            "node-cidr-mask-size-ipv4",
+            shared.node_prefix_ipv4,
+        )
+        .set_if(
+            dual_stack,
+            "node-cidr-mask-size-ipv6",
+            shared.node_prefix_ipv6,
+        );
 }

@@ -28,7 +28,8 @@ pub const STEPS: &[Step] = &[Step {
 
 fn script(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::Reboot);
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     if node.shared().etcd.external.is_some() {
         let message = "it is for etcd's data, and this cluster's etcd is external; remove it";
         return Err(node.fault(&["dataDisk"], message));
@@ -43,7 +44,8 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
         });
         cx.render(SCRIPT, values)
     });
-    let (script, access) = (layout.program(SCRIPT), Access::root(0o755));
+    let script = layout.program(SCRIPT);
+    let access = Access::root(0o755);
     out.credential(&script, access, FileKind::Configuration, text.transpose()?)?;
     match node.init_system {
         InitSystem::Systemd => {

@@ -17,7 +17,8 @@ const FLAG: &str = "encryption-provider-config";
 
 /// Writes the configuration, if there is or will be a key.
 pub fn configure(cx: &Context, out: &mut Entries, args: &mut Args) -> Result<()> {
-    let (node, spec) = (cx.node, &cx.node.cluster.spec);
+    let node = cx.node;
+    let spec = &node.cluster.spec;
     let ciphers = cx.credentials.ciphers();
     let has_key = ciphers.is_none_or(|ciphers| ciphers.all != [Cipher::Plain]);
     let stated = node.shared().encryption.as_ref();

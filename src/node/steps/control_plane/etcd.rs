@@ -12,11 +12,13 @@ use super::etcd_keeper::Member;
 use crate::node::Node;
 use crate::node::pki::{Authority, names};
 use crate::node::steps::gate::conditions;
-use crate::node::steps::kubernetes::{Args, NamedPath, Pod, Probes, Use, joined, named_flags};
+use crate::node::steps::kubernetes::{
+    Args, NamedFlag, NamedPath, Pod, Probes, Use, joined, named_flags,
+};
 use crate::node::steps::linux::pki::{write_pair, write_public};
 use crate::node::steps::linux::system_account;
 use crate::node::steps::when::{CONTROL_PLANE, STATIC};
-use crate::node::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::{Builder, Context, Entries, Gate, Step};
 use crate::release::{Component, etcd};
 use crate::spec::FlagValues;
 
@@ -56,7 +58,8 @@ pub fn servers(node: &Node) -> String {
 
 fn client(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_pod(Component::ApiServer));
-    let (layout, ca_name) = (&cx.node.layout, Authority::Etcd.to_string());
+    let layout = &cx.node.layout;
+    let ca_name = Authority::Etcd.to_string();
     let Some(external) = &cx.user_files.etcd_client else {
         write_public(cx, out, &ca_name)?;
         return write_pair(cx, out, names::APISERVER_ETCD_CLIENT, &[]);
@@ -102,33 +105,13 @@ fn check_corruption(cx: &Context) {
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_pod(POD));
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let version = version(node)?;
     check_corruption(cx);
     let data_dir = &node.shared().etcd.data_dir;
     let ca = layout.cert(&Authority::Etcd.to_string());
-    let url = |address, port| Endpoint::new(address, port).url();
-    let address = node.address()?;
-    let (client_url, peer_url) = (url(address, CLIENT_PORT), url(address, PEER_PORT));
-    let members = node.cluster.control_planes.iter();
-    let members = members.map(|member| format!("{}={}", member.name, url(member.address, PEER_PORT)));
-    let mut args = Args::default();
-    args.set("name", node.name)
-        .set("data-dir", data_dir)
-        .set("advertise-client-urls", &client_url)
-        .set(
-            "listen-client-urls",
-            format!("{},{client_url}", servers(node)),
-        )
-        .set("initial-advertise-peer-urls", &peer_url)
-        .set("listen-peer-urls", &peer_url)
-        .set(
-            "listen-metrics-urls",
-            format!("http://127.0.0.1:{METRICS_PORT}"),
-        )
-        .set("initial-cluster", joined(members))
-        .set("initial-cluster-token", &node.shared().name)
-        .set("snapshot-count", 10_000);
+    let mut args = member_args(node)?;
     let mut files = vec![ca.clone()];
     for (prefix, leaf) in [("", names::ETCD_SERVER), ("peer-", names::ETCD_PEER)] {
         write_pair(cx, out, leaf, &[])?;
@@ -138,37 +121,8 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             .set(&format!("{prefix}trusted-ca-file"), &ca)
             .set(&format!("{prefix}client-cert-auth"), true);
     }
-    match version {
-        (3, 4, _) => args
-            .set("logger", "zap")
-            .set("experimental-initial-corrupt-check", true),
-        (3, 5, _) => args
-            .set("experimental-initial-corrupt-check", true)
-            .set("experimental-watch-progress-notify-interval", "5s"),
-        _ => args
-            .set("feature-gates", "InitialCorruptCheck=true")
-            .set("watch-progress-notify-interval", "5s"),
-    };
-    let (live, ready) = match version {
-        (3, 4, _) => ("/health", None),
-        (3, 5, ..11) => ("/health?exclude=NOSPACE&serializable=true", None),
-        _ => ("/livez", Some("/readyz")),
-    };
-    let owner = node.shared().etcd.owner.map_or(0, u32::from);
-    if owner != 0 {
-        let account = system_account(node, "etcd", owner, owner);
-        out.on_change(Effect::NewImage)
-            .add(Action::Account(account));
-    }
-    let access = Access {
-        uid: owner,
-        gid: owner,
-        ..Access::root(0o700)
-    };
-    out.on_change(OnChange::NOTHING).add(Action::Directory {
-        path: ImagePath::new(&**data_dir)?,
-        access,
-    });
+    set_version_flags(version, &mut args);
+    data_directory(node, out)?;
     let args = with_extra(cx, args);
     let pod = |name: &str, args: &Args| {
         Pod::new(name, &node.images.etcd, "etcd", args)
@@ -179,20 +133,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             .naming(named_paths(cx))
             .holding(node.secrecy(&["etcd", "extraArgs"]))
     };
-    let metrics = args.items("listen-metrics-urls");
-    let mut plain = metrics.iter().filter_map(|url| url.strip_prefix("http://"));
-    let server = plain.find_map(|address| {
-        address.replace("0.0.0.0", "127.0.0.1")
-            .replace("[::]", "[::1]")
-            .parse()
-            .ok()
-    });
-    let own = pod(POD, &args).probes(server.map(|server| Probes {
-        scheme: "HTTP",
-        server,
-        live: Some(live),
-        ready,
-    }));
+    let own = pod(POD, &args).probes(probes(version, &args));
     let member = Member {
         args: &args,
         version,
@@ -211,10 +152,98 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         .write(cx, out, "etcd.manifest")
 }
 
+/// The flags that say who the member is, where it listens and who its peers are.
+fn member_args(node: &Node) -> Result<Args> {
+    let url = |address, port| Endpoint::new(address, port).url();
+    let address = node.address()?;
+    let client_url = url(address, CLIENT_PORT);
+    let peer_url = url(address, PEER_PORT);
+    let members = node.cluster.control_planes.iter();
+    let members =
+        members.map(|member| format!("{}={}", member.name, url(member.address, PEER_PORT)));
+    let mut args = Args::default();
+    args.set("name", node.name)
+        .set("data-dir", &node.shared().etcd.data_dir)
+        .set("advertise-client-urls", &client_url)
+        .set(
+            "listen-client-urls",
+            format!("{},{client_url}", servers(node)),
+        )
+        .set("initial-advertise-peer-urls", &peer_url)
+        .set("listen-peer-urls", &peer_url)
+        .set(
+            "listen-metrics-urls",
+            format!("http://127.0.0.1:{METRICS_PORT}"),
+        )
+        .set("initial-cluster", joined(members))
+        .set("initial-cluster-token", &node.shared().name)
+        .set("snapshot-count", 10_000);
+    Ok(args)
+}
+
+fn set_version_flags(version: (u64, u64, u64), args: &mut Args) {
+    match version {
+        (3, 4, _) => args
+            .set("logger", "zap")
+            .set("experimental-initial-corrupt-check", true),
+        (3, 5, _) => args
+            .set("experimental-initial-corrupt-check", true)
+            .set("experimental-watch-progress-notify-interval", "5s"),
+        _ => args
+            .set("feature-gates", "InitialCorruptCheck=true")
+            .set("watch-progress-notify-interval", "5s"),
+    };
+}
+
+/// Adds the data directory, and the account that owns it unless that is root.
+fn data_directory(node: &Node, out: &mut Entries) -> Result<()> {
+    let data_dir = &node.shared().etcd.data_dir;
+    let owner = node.shared().etcd.owner.map_or(0, u32::from);
+    if owner != 0 {
+        let account = system_account(node, "etcd", owner, owner);
+        out.on_change(Effect::NewImage)
+            .add(Action::Account(account));
+    }
+    let access = Access {
+        uid: owner,
+        gid: owner,
+        ..Access::root(0o700)
+    };
+    out.on_change(OnChange::NOTHING).add(Action::Directory {
+        path: ImagePath::new(&**data_dir)?,
+        access,
+    });
+    Ok(())
+}
+
+/// Returns `None` if etcd serves its metrics at no plain HTTP address, since a probe has no certificate.
+fn probes(version: (u64, u64, u64), args: &Args) -> Option<Probes> {
+    let (live, ready) = match version {
+        (3, 4, _) => ("/health", None),
+        (3, 5, ..11) => ("/health?exclude=NOSPACE&serializable=true", None),
+        _ => ("/livez", Some("/readyz")),
+    };
+    let metrics = args.items("listen-metrics-urls");
+    let mut plain = metrics.iter().filter_map(|url| url.strip_prefix("http://"));
+    let server = plain.find_map(|address| {
+        address
+            .replace("0.0.0.0", "127.0.0.1")
+            .replace("[::]", "[::1]")
+            .parse()
+            .ok()
+    })?;
+    Some(Probes {
+        scheme: "HTTP",
+        server,
+        live: Some(live),
+        ready,
+    })
+}
+
 /// etcd's flags are not known by release, so only what nodebake depends on is checked.
 fn with_extra(cx: &Context, mut args: Args) -> Args {
     let node = cx.node;
-    for (name, _, values) in named_flags(cx, "etcd", &node.spec.etcd.extra_args) {
+    for NamedFlag { name, values, .. } in named_flags(cx, "etcd", &node.spec.etcd.extra_args) {
         match values {
             Some(values) if name == "feature-gates" => {
                 args.add_items(&name, values.iter().flat_map(|value| value.split(',')))
@@ -248,12 +277,19 @@ fn with_extra(cx: &Context, mut args: Args) -> Args {
 
 fn named_paths(cx: &Context) -> Vec<NamedPath> {
     let flags = named_flags(cx, "etcd", &cx.node.spec.etcd.extra_args);
-    let named = flags.filter_map(|(name, written, values)| {
-        let (value, keys) = (values?.last()?, ["etcd", "extraArgs", written]);
-        match name.as_str() {
-            "data-dir" | "wal-dir" => NamedPath::new(value, Use::WritesDirectory, &keys),
-            _ => NamedPath::of_flag(&name, value, keys),
-        }
-    });
+    let named = flags.filter_map(
+        |NamedFlag {
+             name,
+             written,
+             values,
+         }| {
+            let value = values?.last()?;
+            let keys = ["etcd", "extraArgs", written];
+            match name.as_str() {
+                "data-dir" | "wal-dir" => NamedPath::new(value, Use::WritesDirectory, &keys),
+                _ => NamedPath::of_flag(&name, value, keys),
+            }
+        },
+    );
     named.collect()
 }

@@ -43,8 +43,10 @@ impl Member<'_> {
 
     /// Adds the script, and returns `pod` as one that waits for it where it must.
     pub fn keep(&self, cx: &Context, out: &mut Entries, pod: Pod) -> Result<Pod> {
-        let (node, layout) = (cx.node, &cx.node.layout);
-        let (data, peers) = (self.flag("data-dir"), self.peer_urls(false));
+        let node = cx.node;
+        let layout = &node.layout;
+        let data = self.flag("data-dir");
+        let peers = self.peer_urls(false);
         let has_disk = node.spec.data_disk.is_some();
         // A member that is told `existing` never founds a cluster, and its operator adds it by hand.
         let may_found = self.flag("initial-cluster-state") != "existing";
@@ -68,7 +70,8 @@ impl Member<'_> {
         let out = &mut out.on_change(Effect::restart_service(SCRIPT));
 
         let is_guarded = has_disk || (may_found && !peers.is_empty());
-        let (script, snapshots) = (layout.program(SCRIPT), &node.shared().etcd.snapshots);
+        let script = layout.program(SCRIPT);
+        let snapshots = &node.shared().etcd.snapshots;
         let values = json!({
             "script": script,
             "name": self.flag("name"),
@@ -98,9 +101,10 @@ impl Member<'_> {
         }
         // The kubelet starts no pod while a volume of this type is missing.
         let log = format!("{data}/member/wal");
-        Ok(match is_guarded {
-            true => pod.volume(&log, "/run/may-start", "Directory", false),
-            false => pod,
+        Ok(if is_guarded {
+            pod.volume(&log, "/run/may-start", "Directory", false)
+        } else {
+            pod
         })
     }
 
@@ -110,7 +114,8 @@ impl Member<'_> {
     }
 
     fn write_stand_ins(&self, cx: &Context, out: &mut Entries, own_url: &str) -> Result<()> {
-        let (name, data) = (self.flag("name"), self.flag("data-dir"));
+        let name = self.flag("name");
+        let data = self.flag("data-dir");
         let stand_in = |flags: &[(&str, &str)]| {
             let mut args = self.args.clone();
             for (flag, value) in flags {

@@ -90,7 +90,8 @@ fn subject(kind: &str, name: &str) -> Value {
 }
 
 fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let kubeconfig = layout.config_file("admin-kubeconfig.yaml");
     write_client(
         cx,
@@ -185,7 +186,10 @@ fn bootstrap_token(cx: &Context, out: &mut Builder) -> Result<()> {
         ),
     ];
     write(cx, out, "20-bootstrap-rbac.yaml", &objects)?;
-    let secret = cx.credentials.token()?.map(|token| to_yaml(&token.api_object()));
+    let secret = cx
+        .credentials
+        .token()?
+        .map(|token| to_yaml(&token.api_object()));
     let path = path(cx, "21-bootstrap-token.yaml");
     out.on_change(Effect::ApplyObjects).credential(
         path,

@@ -63,7 +63,8 @@ fn policy(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_pod(Component::Scheduler));
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let (mut args, files) = client(cx, out, Component::Scheduler)?;
     let [kubeconfig, ..] = &files;
     let config_file = layout.config_file(CONFIG_FILE);

@@ -30,14 +30,13 @@ pub const STEPS: &[Step] = &[Step {
 
 fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_service(SCRIPT));
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let Some(vip) = &node.shared().vip else {
         return Ok(());
     };
-    let (address, links) = (
-        vip.address.0,
-        node.spec.network.as_ref().map(|network| network.links()),
-    );
+    let address = vip.address.0;
+    let links = node.spec.network.as_ref().map(|network| network.links());
     if links.is_some_and(|links| {
         !links
             .iter()
@@ -67,10 +66,7 @@ fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
         // It is no secret. It keeps two clusters apart that have one number, and VRRP has it for IPv4 alone.
         "tag": address.is_ipv4().then(|| format!("{:.8}", Digest::of(address.to_string()).hex())),
         "kubectl": program_path(cx, "kubectl"),
-        "kubeconfig": match node.cluster.is_static() {
-            true => layout.config_file("admin-kubeconfig.yaml"),
-            false => "/etc/kubernetes/admin.conf".into(),
-        },
+        "kubeconfig": if node.cluster.is_static() {  layout.config_file("admin-kubeconfig.yaml") } else {  "/etc/kubernetes/admin.conf".into() },
         "port": node.shared().api_port,
     });
     out.file(&script, 0o755, cx.render(SCRIPT, values.clone())?)?;

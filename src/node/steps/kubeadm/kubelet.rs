@@ -114,7 +114,9 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
     let config = Overrides::of(cx, Component::Kubelet).config_over(&header);
     let driver = json!(node.cgroup_driver());
-    let agrees = config.get("cgroupDriver").is_none_or(|stated| *stated == driver);
+    let agrees = config
+        .get("cgroupDriver")
+        .is_none_or(|stated| *stated == driver);
     kubelet::must_agree(node, agrees, ["config", "cgroupDriver"], "cgroupDriver")?;
     let path = format!("{DROP_IN_DIR}/10-nodebake.conf");
     out.yaml(path, &config, node.secrecy(&["kubelet", "config"]))

@@ -60,14 +60,17 @@ fn patch(cx: &Context, out: &mut Builder) -> Result<()> {
     let policies = Policies::write(cx, out)?;
     let append = |list: &str, value: Value| json!({"op": "add", "path": format!("/spec/{list}/-"), "value": value});
     let words = policies.args.words().into_iter();
-    let mut patch = Vec::from_iter(
-        words.map(|word| append("containers/0/command", word.replace('$', "$$").into())),
-    );
-    let files = policies.named.iter().map(|file| (&file.path, "File", false));
+    let mut patch: Vec<_> = words
+        .map(|word| append("containers/0/command", word.replace('$', "$$").into()))
+        .collect();
+    let files = policies
+        .named
+        .iter()
+        .map(|file| (&file.path, "File", false));
     let folders = policies
         .folders
         .iter()
-        .map(|(path, is_written)| (path, "DirectoryOrCreate", *is_written));
+        .map(|folder| (&folder.path, "DirectoryOrCreate", folder.is_written));
     for (index, (path, kind, is_written)) in folders.chain(files).enumerate() {
         let name = format!("nodebake-{index}");
         patch.push(append(

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::release;
+
 /// By name, without dashes. A flag with several values is repeated.
 #[derive(Clone, Default)]
 pub struct Args(BTreeMap<String, Vec<String>>);
@@ -124,5 +126,14 @@ impl Args {
 
 /// With commas between, as flags take lists.
 pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(",")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+/// Whether one of `patterns` is `name`. A pattern that ends in `*` stands for any name with that start.
+pub fn matches_any(patterns: &[&str], name: &str) -> bool {
+    patterns.iter().any(|pattern| release::names(pattern, name))
 }

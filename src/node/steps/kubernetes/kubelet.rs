@@ -70,7 +70,8 @@ pub const CREDENTIAL_PROGRAMS: &str = "/var/lib/kubelet/credential-provider";
 pub const CREDENTIAL_CONFIG: &str = "/var/lib/kubelet/credential-provider-config.yaml";
 
 pub fn set_cloud_flags(node: &Node, args: &mut Args) {
-    let (cloud, has_helper) = (&node.spec.cloud, node.spec.cloud.credential_provider);
+    let cloud = &node.spec.cloud;
+    let has_helper = node.spec.cloud.credential_provider;
     args.set_if(cloud.external, "cloud-provider", "external")
         .set_if(
             has_helper,
@@ -102,7 +103,8 @@ pub fn check_pause_flag(node: &Node, args: &Args) -> Result<()> {
 }
 
 pub fn check_driver_flag(node: &Node, args: &Args) -> Result<()> {
-    let (flag, driver) = ("cgroup-driver", node.cgroup_driver().to_string());
+    let flag = "cgroup-driver";
+    let driver = node.cgroup_driver().to_string();
     let agrees = args.get(flag).is_none_or(|stated| stated == driver);
     must_agree(node, agrees, ["extraArgs", flag], "cgroupDriver")
 }

@@ -10,8 +10,8 @@ mod pod;
 mod probes;
 mod volumes;
 
-pub use args::{Args, joined};
+pub use args::{Args, joined, matches_any};
 pub use config::{any_address, merged};
-pub use overrides::{NamedPath, Overrides, Use, feature_gates, named_flags};
+pub use overrides::{NamedFlag, NamedPath, Overrides, Use, feature_gates, named_flags};
 pub use pod::{INPUTS_ANNOTATION, Pod};
 pub use probes::Probes;

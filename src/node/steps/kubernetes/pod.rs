@@ -62,7 +62,8 @@ impl Pod {
 
     /// `args` already has the `overrides` laid over it.
     pub fn of(cx: &Context, component: Component, args: &Args, overrides: &Overrides) -> Self {
-        let (name, image) = (component.to_string(), cx.node.images.of(component));
+        let name = component.to_string();
+        let image = cx.node.images.of(component);
         Self::new(&name, image, &name, args)
             .naming(overrides.named_paths())
             .holding(cx.node.secrecy(&[component.section(), "extraArgs"]))
@@ -142,7 +143,12 @@ impl Pod {
 
     /// Gives the pod the node's CAs and proxy, for OIDC, webhooks and clouds.
     pub fn reaching_outside(mut self, node: &Node) -> Self {
-        if node.spec.proxy.iter().any(|proxy| proxy.serves_control_plane()) {
+        if node
+            .spec
+            .proxy
+            .iter()
+            .any(|proxy| proxy.serves_control_plane())
+        {
             self.variables = node.proxy_variables();
             self = self.holding(node.proxy_secrecy());
         }
@@ -182,42 +188,9 @@ impl Pod {
     /// For a manifest that the kubelet does not run where it lies.
     pub fn write_at(mut self, cx: &Context, out: &mut Entries, path: &str) -> Result<()> {
         self.volumes.show_named(cx, &self.named);
-        let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
-        for (index, volume) in self.volumes.iter().enumerate() {
-            let name = format!("host-{index}");
-            volumes.push(
-                json!({"name": name, "hostPath": {"path": volume.host, "type": volume.kind}}),
-            );
-            mounts.push(
-                json!({"name": name, "mountPath": volume.inside, "readOnly": !volume.writable}),
-            );
-        }
-        let variables = self
-            .variables
-            .iter()
-            .map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}));
-        let mut container = json!({
-            "name": self.name,
-            "env": (!self.variables.is_empty()).then(|| Vec::from_iter(variables)),
-            "image": self.image,
-            "imagePullPolicy": "IfNotPresent",
-            "command": self.command,
-            "resources": {"requests": self.requests},
-            "securityContext": self.privileged.then(|| json!({"privileged": true})),
-            "volumeMounts": mounts,
-        });
-        let setup = self.setup.as_ref().map(|command| {
-            json!([{
-                "name": format!("{}-setup", self.name),
-                "image": self.image,
-                "imagePullPolicy": "IfNotPresent",
-                "command": command,
-                "volumeMounts": mounts,
-            }])
-        });
-        if let Some(probes) = &self.probes {
-            nodebake_core::document::merge_patch(&mut container, &probes.fields(cx));
-        }
+        let (volumes, mounts) = self.volumes_and_mounts();
+        let container = self.container(cx, &mounts);
+        let setup = self.init_containers(&mounts);
         let confined = !self.privileged && cx.under(&rules::SECCOMP_FIELD);
         let without_nulls = |value| merged(value, &Config::default());
         let unknown_input = self.volumes.unknown_input(cx, out.outline);
@@ -259,6 +232,55 @@ impl Pod {
                 out.draft(path, Access::root(0o600), kind, reference, Some(draft))
             }
         }
+    }
+
+    /// Returns the pod's `volumes`, and the `volumeMounts` of its containers.
+    fn volumes_and_mounts(&self) -> (Vec<Value>, Vec<Value>) {
+        let mut volumes = Vec::new();
+        let mut mounts = Vec::new();
+        for (index, volume) in self.volumes.iter().enumerate() {
+            let name = format!("host-{index}");
+            volumes.push(
+                json!({"name": name, "hostPath": {"path": volume.host, "type": volume.kind}}),
+            );
+            mounts.push(
+                json!({"name": name, "mountPath": volume.inside, "readOnly": !volume.writable}),
+            );
+        }
+        (volumes, mounts)
+    }
+
+    fn container(&self, cx: &Context, mounts: &[Value]) -> Value {
+        let variables = self
+            .variables
+            .iter()
+            .map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}));
+        let mut container = json!({
+            "name": self.name,
+            "env": (!self.variables.is_empty()).then(|| Vec::from_iter(variables)),
+            "image": self.image,
+            "imagePullPolicy": "IfNotPresent",
+            "command": self.command,
+            "resources": {"requests": self.requests},
+            "securityContext": self.privileged.then(|| json!({"privileged": true})),
+            "volumeMounts": mounts,
+        });
+        if let Some(probes) = &self.probes {
+            nodebake_core::document::merge_patch(&mut container, &probes.fields(cx));
+        }
+        container
+    }
+
+    fn init_containers(&self, mounts: &[Value]) -> Option<Value> {
+        self.setup.as_ref().map(|command| {
+            json!([{
+                "name": format!("{}-setup", self.name),
+                "image": self.image,
+                "imagePullPolicy": "IfNotPresent",
+                "command": command,
+                "volumeMounts": mounts,
+            }])
+        })
     }
 }
 

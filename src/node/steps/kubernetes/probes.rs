@@ -29,13 +29,15 @@ impl Probes {
             .get("bind-address")
             .and_then(|address| address.parse::<IpAddr>().ok());
         let address = address.filter(|address| !address.is_unspecified());
-        let (live, ready) = (
-            if has_livez { "/livez" } else { "/healthz" },
-            has_livez.then_some("/readyz"),
-        );
+        let live = if has_livez { "/livez" } else { "/healthz" };
+        let ready = has_livez.then_some("/readyz");
         let allowed = args.items("authorization-always-allow-paths");
-        let is_allowed =
-            |path: &&str| allowed.is_empty() || allowed.iter().any(|pattern| pattern == path || pattern == "/*");
+        let is_allowed = |path: &&str| {
+            allowed.is_empty()
+                || allowed
+                    .iter()
+                    .any(|pattern| pattern == path || pattern == "/*")
+        };
         (port != 0).then(|| Self {
             scheme: "HTTPS",
             server: Endpoint::new(address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port),

@@ -52,15 +52,14 @@ impl Volumes {
     pub fn show_named(&mut self, cx: &Context, named: &[NamedPath]) {
         for NamedPath { path, usage, keys } in named {
             // A path below such a mount is the pod's own name for something else.
-            if self
-                .iter()
-                .any(|volume| volume.inside != volume.host && Path::new(path).starts_with(&volume.inside))
-            {
+            if self.iter().any(|volume| {
+                volume.inside != volume.host && Path::new(path).starts_with(&volume.inside)
+            }) {
                 continue;
             }
-            let is_of_base = self
-                .covering(path)
-                .any(|volume| volume.kind == "DirectoryOrCreate" && volume.host != cx.node.layout.certs);
+            let is_of_base = self.covering(path).any(|volume| {
+                volume.kind == "DirectoryOrCreate" && volume.host != cx.node.layout.certs
+            });
             if *usage != Use::WritesDirectory && !is_of_base {
                 cx.expect(path, keys);
             }
@@ -71,8 +70,10 @@ impl Volumes {
             };
             self.show(path, kind, *usage == Use::WritesDirectory);
         }
-        let mut pending = Vec::from_iter(named.iter().map(|named| named.path.clone()));
-        let mut others = Vec::from_iter(UserFile::all(cx).take_while(|_| !named.is_empty()));
+        let mut pending: Vec<_> = named.iter().map(|named| named.path.clone()).collect();
+        let mut others: Vec<_> = UserFile::all(cx)
+            .take_while(|_| !named.is_empty())
+            .collect();
         while let Some(path) = pending.pop() {
             let Some(file) = others.extract_if(.., |file| file.path == path).next() else {
                 continue;
@@ -89,7 +90,10 @@ impl Volumes {
                     self.show(&format!("/{folder}"), "DirectoryOrCreate", true);
                 }
                 let named = Path::new(&path).with_file_name("").join(word);
-                for other in others.iter().filter(|other| Path::new(&other.path) == named) {
+                for other in others
+                    .iter()
+                    .filter(|other| Path::new(&other.path) == named)
+                {
                     self.show(&other.path, "File", false);
                     pending.push(other.path.clone());
                 }
@@ -120,12 +124,13 @@ impl Volumes {
         let own = |wanted: FileKind| {
             let files = out
                 .files()
-                .filter(move |(path, _, kind)| *kind == wanted && is_mounted(path));
-            files.map(|(_, bytes, _)| bytes)
+                .filter(move |file| file.kind == wanted && is_mounted(file.path));
+            files.map(|file| file.bytes)
         };
         let mut hasher = Hasher::default();
         own(FileKind::Configuration).for_each(|bytes| hasher.update(bytes));
-        let key = own(FileKind::Secret).find(|bytes| nodebake_core::secrets::has_private_key(bytes));
+        let key =
+            own(FileKind::Secret).find(|bytes| nodebake_core::secrets::has_private_key(bytes));
         for file in UserFile::all(cx).filter(|file| is_mounted(&file.path)) {
             let salt = if file.secrecy().is_secret() {
                 key

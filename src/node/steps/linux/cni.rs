@@ -47,7 +47,24 @@ pub const LISTING_STEPS: &[Step] = &[Step {
     run: links,
 }];
 
-const STANDARD_PLUGINS: &str = "bandwidth bridge dhcp firewall host-device host-local ipvlan loopback macvlan portmap ptp sbr static tuning vlan vrf";
+const STANDARD_PLUGINS: &[&str] = &[
+    "bandwidth",
+    "bridge",
+    "dhcp",
+    "firewall",
+    "host-device",
+    "host-local",
+    "ipvlan",
+    "loopback",
+    "macvlan",
+    "portmap",
+    "ptp",
+    "sbr",
+    "static",
+    "tuning",
+    "vlan",
+    "vrf",
+];
 
 fn links(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(OnChange::NOTHING);
@@ -86,9 +103,13 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
     if packaged == dir {
         return Ok(());
     }
-    for name in STANDARD_PLUGINS.split(' ') {
+    for name in STANDARD_PLUGINS {
         let path = format!("{dir}/{name}");
-        if out.outline.claims().all(|claim| claim.path.as_str() != path) {
+        if out
+            .outline
+            .claims()
+            .all(|claim| claim.path.as_str() != path)
+        {
             out.link(path, format!("{packaged}/{name}"))?;
         }
     }
@@ -97,8 +118,9 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
 
 /// An overlay's own links would replace the plugins of a machine that has them there.
 fn links_at_boot(cx: &Context, out: &mut Entries) -> Result<()> {
-    let (node, script) = (cx.node, cx.node.layout.program("nodebake-cni"));
-    let values = json!({"script": script, "bin": node.layout.cni_bin, "plugins": STANDARD_PLUGINS});
+    let node = cx.node;
+    let script = node.layout.program("nodebake-cni");
+    let values = json!({"script": script, "bin": node.layout.cni_bin, "plugins": STANDARD_PLUGINS.join(" ")});
     out.file(&script, 0o755, cx.render("nodebake-cni", values.clone())?)?;
     match node.init_system {
         InitSystem::Systemd => {

@@ -44,19 +44,24 @@ fn version(cx: &Context, out: &Builder) -> Option<Version> {
         return node.containerd_version();
     }
     let of_package = |name: &&str| {
-        let local = cx.user_files.package(name).map(|package| package.version(name));
+        let local = cx
+            .user_files
+            .package(name)
+            .map(|package| package.version(name));
         let chosen = out
             .outline
             .packages
             .chosen()
             .iter()
             .find(|package| package.name == *name);
-        let installed = node.base.known().and_then(|facts| facts.installed.find(name));
-        Version::in_package(
-            &local
-                .or(chosen.map(|package| package.version.clone()))
-                .or(installed.map(|package| package.version.clone()))?,
-        )
+        let installed = node
+            .base
+            .known()
+            .and_then(|facts| facts.installed.find(name));
+        let version = local
+            .or(chosen.map(|package| package.version.clone()))
+            .or(installed.map(|package| package.version.clone()))?;
+        Version::in_package(&version)
     };
     (node.spec.containerd.version.clone())
         .or_else(|| CONTAINERD_PACKAGES.iter().find_map(of_package))
@@ -96,9 +101,9 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         syntax: Some(Syntax::Toml),
     };
     out.settings_file(CONFIG_FILE, file(config.text, config.secrecy))?;
-    if let Some((text, secrecy)) = config.last_drop_in {
+    if let Some(drop_in) = config.last_drop_in {
         let path = format!("{CONTAINERD_DROP_INS}/{}", containerd::LAST_DROP_IN);
-        out.settings_file(path, file(text, secrecy))?;
+        out.settings_file(path, file(drop_in.text, drop_in.secrecy))?;
     }
     Ok(())
 }

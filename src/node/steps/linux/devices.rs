@@ -79,20 +79,26 @@ impl Devices {
 
 /// The one with the first addresses comes first.
 pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
-    let (links, mut devices) = (network.links(), Devices::default());
+    let links = network.links();
+    let mut devices = Devices::default();
     // A VLAN that states none would take the larger one of its parent.
     let usual = links
         .iter()
         .any(|link| link.mtu.is_some() && links.len() > 1)
         .then_some(1500);
     for (index, link) in links.iter().enumerate() {
-        let (vlan, mtu) = (
-            link.vlan.map(|id| (id, Interface(format!("vlan{id}")))),
-            link.mtu.or(usual),
+        let vlan = link.vlan.map(|id| (id, Interface(format!("vlan{id}"))));
+        let mtu = link.mtu.or(usual);
+        let nameservers: Vec<_> = network
+            .nameservers
+            .iter()
+            .filter(|_| index == 0)
+            .cloned()
+            .collect();
+        let own = devices.entry(
+            vlan.as_ref().map_or(&link.interface, |(_, name)| &name),
+            mtu,
         );
-        let nameservers =
-            Vec::from_iter(network.nameservers.iter().filter(|_| index == 0).cloned());
-        let own = devices.entry(vlan.as_ref().map_or(&link.interface, |(_, name)| &name), mtu);
         own.families
             .extend([false, true].into_iter().filter_map(|ipv6| {
                 let services = service_route(node, &links, ipv6).filter(|_| index == 0);
@@ -100,8 +106,8 @@ pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
             }));
         own.nameservers = nameservers;
         if let Some((id, name)) = vlan {
-            let (parent, parent_is_mac) =
-                (link.interface.0.clone(), link.interface.mac().is_some());
+            let parent = link.interface.0.clone();
+            let parent_is_mac = link.interface.mac().is_some();
             own.vlan = Some(Vlan {
                 id,
                 parent,
@@ -110,7 +116,10 @@ pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
             devices.entry(&link.interface, mtu).vlans.push(name.0);
         }
     }
-    for (link, bond) in links.iter().filter_map(|link| Some((link, link.bond.as_ref()?))) {
+    for (link, bond) in links
+        .iter()
+        .filter_map(|link| Some((link, link.bond.as_ref()?)))
+    {
         let own = devices.entry(&link.interface, None);
         own.mode = Some(bond.mode.unwrap_or(BondMode::ActiveBackup));
         let mtu = own.mtu;
@@ -128,7 +137,9 @@ fn family(
     nameservers: &[Address],
 ) -> Option<Family> {
     let addresses = link.addresses.iter().map(|address| address.0);
-    let addresses = Vec::from_iter(addresses.filter(|net| net.addr().is_ipv6() == ipv6));
+    let addresses: Vec<_> = addresses
+        .filter(|net| net.addr().is_ipv6() == ipv6)
+        .collect();
     let gateway = link
         .gateway
         .iter()
@@ -164,7 +175,9 @@ fn service_route(node: &Node, links: &[Link], ipv6: bool) -> Option<Route> {
         .iter()
         .find(|subnet| subnet.0.addr().is_ipv6() == ipv6)?;
     let reaches = |link: &Link| {
-        link.gateway.iter().any(|gateway| gateway.0.is_ipv6() == ipv6)
+        link.gateway
+            .iter()
+            .any(|gateway| gateway.0.is_ipv6() == ipv6)
             || link.routes.iter().any(|route| route.to.0.contains(&to.0))
     };
     (!links.iter().any(reaches)).then_some(Route {

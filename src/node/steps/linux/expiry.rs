@@ -33,7 +33,8 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
     let certificates = watched.map(|(name, cert)| Some(dates(name, cert?)));
     let text = certificates.collect::<Option<Result<Vec<_>>>>();
     let text = text.map(|all| cx.render(SCRIPT, json!({"certificates": all?})));
-    let (script, access) = (node.layout.program(SCRIPT), Access::root(0o755));
+    let script = node.layout.program(SCRIPT);
+    let access = Access::root(0o755);
     out.credential(&script, access, FileKind::Configuration, text.transpose()?)?;
     match node.init_system {
         InitSystem::Systemd => {
@@ -47,7 +48,9 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
 fn dates(name: &str, cert: &str) -> Result<Value> {
     let valid = pki::validity(cert)?;
     let warning = ((valid.end - valid.start) / 4_i32).min(LONGEST_WARNING);
-    let is_ca = Authority::ALL.iter().any(|authority| authority.to_string() == name);
+    let is_ca = Authority::ALL
+        .iter()
+        .any(|authority| authority.to_string() == name);
     Ok(json!({
         "name": name,
         "warn_from": (valid.end - warning).unix_timestamp(),

@@ -70,7 +70,11 @@ fn hostname(cx: &Context, out: &mut Builder) -> Result<()> {
     out.remove("/etc", ["hostname"])?;
     out.on_change(Effect::Reboot)
         .file("/etc/hostname", 0o644, format!("{host_name}\n"))?;
-    let lines = cx.node.addresses.iter().map(|address| format!("{address} {names}"));
+    let lines = cx
+        .node
+        .addresses
+        .iter()
+        .map(|address| format!("{address} {names}"));
     out.on_change(Effect::NewImage)
         .edit("/etc/hosts", Edit::Block(lines.collect()))
 }
@@ -117,18 +121,26 @@ fn own_identity(cx: &Context, out: &mut Builder) -> Result<()> {
 fn identify(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(OnChange::NOTHING);
     let node = cx.node;
-    let (shared, pool) = (
-        node.shared(),
-        node.name.split('.').next().unwrap_or_default(),
-    );
-    let families = shared.service_subnet.iter().map(|subnet| subnet.0.addr().is_ipv6());
-    let endpoint = shared.endpoint.as_ref().and_then(|endpoint| endpoint.host.parse().ok());
-    let first_server = node.cluster.control_planes.first().map(|server| server.address);
+    let shared = node.shared();
+    let pool = node.name.split('.').next().unwrap_or_default();
+    let families = shared
+        .service_subnet
+        .iter()
+        .map(|subnet| subnet.0.addr().is_ipv6());
+    let endpoint = shared
+        .endpoint
+        .as_ref()
+        .and_then(|endpoint| endpoint.host.parse().ok());
+    let first_server = node
+        .cluster
+        .control_planes
+        .first()
+        .map(|server| server.address);
     let values = json!({
         // The machine ID's share is nine characters, and a host name's label holds 63.
         "pool": format!("{pool:.54}"),
         "api_address": first_server.or(endpoint).filter(|address| address.is_ipv6() == node.cluster.is_primarily_ipv6()),
-        "families": Vec::from_iter(families.map(|is_ipv6| if is_ipv6 { "-6" } else { "-4" })),
+        "families": families.map(|is_ipv6| if is_ipv6 { "-6" } else { "-4" }).collect::<Vec<_>>(),
         "identity_file": IDENTITY_FILE,
     });
     let script = cx.render(IDENTIFY_SCRIPT, values)?;

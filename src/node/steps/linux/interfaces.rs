@@ -27,7 +27,8 @@ const OWN_KEYS: [&str; 11] = [
 
 /// From `/etc/network/interfaces`: the other options of `interface`, and the lines for other interfaces.
 pub fn of_ifupdown(text: &str, interface: &str) -> (Vec<String>, Vec<String>) {
-    let (mut options, mut others) = (Vec::new(), Vec::new());
+    let mut options = Vec::new();
+    let mut others = Vec::new();
     let is_ours = |name: &str| name == interface || name == "lo";
     // The interface that the current stanza is for.
     let mut stanza = "";

@@ -66,7 +66,8 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_pod(Component::KubeProxy));
     const LOCK: &str = "/run/xtables.lock";
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let [config, kubeconfig] = [CONFIG_FILE, KUBECONFIG].map(|name| layout.config_file(name));
     let overrides = Overrides::of(cx, Component::KubeProxy);
     let args = overrides.over(kube_proxy::args(node, &config));

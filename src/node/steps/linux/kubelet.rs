@@ -83,7 +83,8 @@ fn binary(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::RestartKubelet);
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let dockershim = kubelet::uses_dockershim(cx);
     let mut args = kubelet::args(cx, runtime::endpoint(node));
     args.set("config", layout.config_file(CONFIG_FILE))
@@ -125,11 +126,16 @@ fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::RestartKubelet);
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let serves = node.has_serving_certificate();
     let driver = json!(node.cgroup_driver());
     // Pods cannot reach systemd-resolved's stub on 127.0.0.53, so they get the servers behind it.
-    let resolv_conf = if node.base.known().is_some_and(|facts| facts.systemd_resolved) {
+    let resolv_conf = if node
+        .base
+        .known()
+        .is_some_and(|facts| facts.systemd_resolved)
+    {
         "/run/systemd/resolve/resolv.conf"
     } else {
         "/etc/resolv.conf"
@@ -175,8 +181,10 @@ fn serving(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::RestartKubelet);
-    let (node, layout) = (cx.node, &cx.node.layout);
-    let (leaf, readers) = (pki::kubelet_client(node), &node.spec.kubelet.readers);
+    let node = cx.node;
+    let layout = &node.layout;
+    let leaf = pki::kubelet_client(node);
+    let readers = &node.spec.kubelet.readers;
     write_pair(cx, out, &leaf, readers)?;
     let text = kubeconfig::with_files(
         node,
@@ -195,7 +203,8 @@ fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn bootstrap_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::RestartKubelet);
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let token_file = node.spec.token_file.as_deref();
     let (kind, text) = kubeconfig::for_bootstrap(cx, &layout.ca(), token_file)?;
     // The kubelet writes this one itself, and would keep to another node's that the base held.

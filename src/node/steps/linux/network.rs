@@ -54,30 +54,20 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
     let Some(network) = &node.spec.network else {
         return Ok(());
     };
-    let (devices, manager) = (devices(node, network), manager(node, network));
+    let devices = devices(node, network);
+    let manager = manager(node, network);
     warn_of_addresses(cx, &devices);
     for device in &devices {
-        let (stem, values) = (&device.stem, json!(device));
         match manager {
-            NetworkManager::Networkd => {
-                // The first matching file wins, and netplan's and cloud-init's start with 10.
-                let path = format!("/etc/systemd/network/05-{stem}");
-                if device.mode.is_some() || device.vlan.is_some() {
-                    out.file(
-                        format!("{path}.netdev"),
-                        0o644,
-                        cx.render("nodebake.netdev", values.clone())?,
-                    )?;
-                }
-                out.file(
-                    format!("{path}.network"),
-                    0o644,
-                    cx.render("nodebake.network", values)?,
-                )?
-            }
+            NetworkManager::Networkd => by_networkd(cx, out, device)?,
             NetworkManager::Nm => {
+                let stem = &device.stem;
                 let path = format!("/etc/NetworkManager/system-connections/{stem}.nmconnection");
-                out.file(path, 0o600, cx.render("nodebake.nmconnection", values)?)?
+                out.file(
+                    path,
+                    0o600,
+                    cx.render("nodebake.nmconnection", json!(device))?,
+                )?
             }
             _ if devices.len() > 1 || device.is_mac => {
                 let message = format!(
@@ -96,7 +86,7 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
             .iter()
             .map(|server| format!("nameserver {server}\n"));
         out.on_change(OnChange::NOTHING)
-            .file(RESOLVER, 0o644, String::from_iter(lines))?;
+            .file(RESOLVER, 0o644, lines.collect::<String>())?;
     }
     if manager == NetworkManager::Networkd {
         out.link(
@@ -112,7 +102,8 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
-    let (node, families) = (cx.node, || devices.iter().flat_map(|device| &device.families));
+    let node = cx.node;
+    let families = || devices.iter().flat_map(|device| &device.families);
     let own = || families().flat_map(|family| &family.addresses);
     if let Some(address) = node
         .addresses
@@ -139,7 +130,8 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
         }
     }
     let in_subnets = families().filter(|family| {
-        family.addresses
+        family
+            .addresses
             .iter()
             .any(|address| address.prefix_len() < address.max_prefix_len())
     });
@@ -155,6 +147,25 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
     }
 }
 
+fn by_networkd(cx: &Context, out: &mut Entries, device: &Device) -> Result<()> {
+    let stem = &device.stem;
+    let values = json!(device);
+    // The first matching file wins, and netplan's and cloud-init's start with 10.
+    let path = format!("/etc/systemd/network/05-{stem}");
+    if device.mode.is_some() || device.vlan.is_some() {
+        out.file(
+            format!("{path}.netdev"),
+            0o644,
+            cx.render("nodebake.netdev", values.clone())?,
+        )?;
+    }
+    out.file(
+        format!("{path}.network"),
+        0o644,
+        cx.render("nodebake.network", values)?,
+    )
+}
+
 /// These two have one file that nodebake replaces, and whose other settings it keeps.
 fn by_scripts(
     cx: &Context,
@@ -162,12 +173,19 @@ fn by_scripts(
     device: &Device,
     manager: NetworkManager,
 ) -> Result<()> {
-    let (interface, is_ifupdown) = (&device.interface, manager == NetworkManager::Ifupdown);
-    let (path, template) = match is_ifupdown {
-        true => (INTERFACES.to_owned(), "interfaces"),
-        false => (format!("{SCRIPTS}/ifcfg-{interface}"), "ifcfg"),
+    let interface = &device.interface;
+    let is_ifupdown = manager == NetworkManager::Ifupdown;
+    let (path, template) = if is_ifupdown {
+        (INTERFACES.to_owned(), "interfaces")
+    } else {
+        (format!("{SCRIPTS}/ifcfg-{interface}"), "ifcfg")
     };
-    let (mut options, others) = match cx.node.base.known().and_then(|facts| facts.settings.get(&path)) {
+    let (mut options, others) = match cx
+        .node
+        .base
+        .known()
+        .and_then(|facts| facts.settings.get(&path))
+    {
         Some(text) if is_ifupdown => interfaces::of_ifupdown(text, interface),
         Some(text) => (interfaces::of_network_scripts(text), Vec::new()),
         None => Default::default(),
@@ -181,7 +199,8 @@ fn by_scripts(
         });
     }
     let mut values = json!(device);
-    (values["options"], values["others"]) = (options.into(), others.into());
+    values["options"] = options.into();
+    values["others"] = others.into();
     out.file(path, 0o644, cx.render(template, values)?)?;
     for family in device.families.iter().filter(|_| !is_ifupdown) {
         let text = cx.render("route", json!({"interface": interface, "family": family}))?;

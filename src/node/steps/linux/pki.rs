@@ -57,17 +57,20 @@ pub const STEPS: &[Step] = &[
 
 /// A CA's certificate, or a public key.
 pub fn write_public(cx: &Context, out: &mut Entries, name: &str) -> Result<()> {
-    let (path, text) = (cx.node.layout.cert(name), cx.credentials.cert(name)?);
+    let path = cx.node.layout.cert(name);
+    let text = cx.credentials.cert(name)?;
     out.credential(path, Access::root(0o644), FileKind::Configuration, text)
 }
 
 pub fn write_key(cx: &Context, out: &mut Entries, name: &str, readers: &[Name]) -> Result<()> {
-    let (path, text) = (cx.node.layout.key(name), cx.credentials.key(name)?);
+    let path = cx.node.layout.key(name);
+    let text = cx.credentials.key(name)?;
     out.credential(path, private(readers), FileKind::Secret, text)
 }
 
 pub fn write_pair(cx: &Context, out: &mut Entries, name: &str, readers: &[Name]) -> Result<()> {
-    let (path, text) = (cx.node.layout.cert(name), cx.credentials.cert(name)?);
+    let path = cx.node.layout.cert(name);
+    let text = cx.credentials.cert(name)?;
     out.credential(path, private(readers), FileKind::Configuration, text)?;
     write_key(cx, out, name, readers)
 }
@@ -81,7 +84,9 @@ pub fn write_client(
     path: &str,
 ) -> Result<[String; 4]> {
     let layout = &cx.node.layout;
-    let (ca, cert, key) = (layout.ca(), layout.cert(name), layout.key(name));
+    let ca = layout.ca();
+    let cert = layout.cert(name);
+    let key = layout.key(name);
     write_pair(cx, out, name, &[])?;
     out.file(
         path,
@@ -102,8 +107,11 @@ pub fn refuse_posing(node: &Node) -> Result<()> {
 
 /// Whom the node could pose as, with a serving certificate for one of these names or addresses.
 fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
-    let own = Vec::from_iter(pki::own_names(node));
-    let mut names = names.map(|name| name.parse::<IpAddr>().map_or(name, |address| address.to_string()));
+    let own: Vec<_> = pki::own_names(node).collect();
+    let mut names = names.map(|name| {
+        name.parse::<IpAddr>()
+            .map_or(name, |address| address.to_string())
+    });
     names.find_map(|name| {
         let covers = |other: &str| match name.strip_prefix('*') {
             Some(domain) => other
@@ -111,7 +119,9 @@ fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
                 .is_some_and(|(_, parent)| domain.strip_prefix('.') == Some(parent)),
             None => other == name,
         };
-        if !node.spec.is_control_plane() && pki::api_names(node.cluster).any(|api_name| covers(&api_name)) {
+        if !node.spec.is_control_plane()
+            && pki::api_names(node.cluster).any(|api_name| covers(&api_name))
+        {
             return Some(format!("the API server, at {name}"));
         }
         // Only a name that looks like an address can be both this node's and another's.
@@ -121,7 +131,11 @@ fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
             .take_while(|_| !is_own_alone && !node.spec.is_control_plane());
         let (other, _) = others.find(|(other, spec)| {
             &***other != node.name
-                && (covers(other) || spec.address.iter().any(|address| covers(&address.to_string())))
+                && (covers(other)
+                    || spec
+                        .address
+                        .iter()
+                        .any(|address| covers(&address.to_string())))
         })?;
         Some(format!("the node {other}, at {name}"))
     })
@@ -173,7 +187,8 @@ fn worker_only(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn extra_certificates(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(OnChange::NOTHING);
-    let (node, credentials) = (cx.node, cx.credentials);
+    let node = cx.node;
+    let credentials = cx.credentials;
     for (name, extra) in node
         .cluster
         .spec

@@ -40,13 +40,19 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
     {
         out.remove(&dir, ["*"])?;
     }
-    let of_use = || cx.preloads.iter().filter(|preload| is_of_use(node, preload));
+    let of_use = || {
+        cx.preloads
+            .iter()
+            .filter(|preload| is_of_use(node, preload))
+    };
     preload::note_images(node, out, of_use());
     let is_filled = store::fill(cx, out, of_use(), &dir)?;
     // No pod starts without the pause image, so a lost one must come back.
     let pause = normalize(&node.images.pause);
-    let useful =
-        || of_use().filter(|preload| !is_filled || node.imported_names(preload.names()).contains(&pause));
+    let useful = || {
+        of_use()
+            .filter(|preload| !is_filled || node.imported_names(preload.names()).contains(&pause))
+    };
     preload::place(node, out, useful(), &dir, store_of(node))?;
     if node.spec.runtime == Runtime::Crio {
         pin_for_crio(cx, &mut out.on_change(Effect::RestartRuntime))?;

@@ -50,13 +50,15 @@ pub fn fill<'a>(
         return Ok(false);
     };
     // The store is filled before any file is written, so that the cache can keep it.
-    let brought = Vec::from_iter(
-        ["containerd", "ctr"]
-            .into_iter()
-            .filter_map(|name| Some((name, program(out, name)?))),
-    );
-    let entries = Vec::from_iter(archives.iter().map(|(preload, _)| preload::entry(node, preload, "")));
-    let names = Vec::from_iter(brought.iter().map(|(name, _)| *name));
+    let brought: Vec<_> = ["containerd", "ctr"]
+        .into_iter()
+        .filter_map(|name| Some((name, program(out, name)?)))
+        .collect();
+    let entries: Vec<_> = archives
+        .iter()
+        .map(|(preload, _)| preload::entry(node, preload, ""))
+        .collect();
+    let names: Vec<_> = brought.iter().map(|(name, _)| *name).collect();
     let script = cx.render(
         "fill-store",
         json!({"root": ROOT, "bin": node.layout.bin, "brought": names, "archives": entries}),
@@ -71,7 +73,9 @@ pub fn fill<'a>(
         script,
         inputs,
     });
-    let held = archives.iter().flat_map(|(_, archive)| preload::held(node, archive));
+    let held = archives
+        .iter()
+        .flat_map(|(_, archive)| preload::held(node, archive));
     out.outline
         .plan
         .archives
@@ -80,9 +84,10 @@ pub fn fill<'a>(
 }
 
 fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
-    let (node, spec) = (cx.node, cx.node.spec);
-    let config = out.files().find(|(path, _, _)| *path == CONTAINERD_CONFIG);
-    let config = String::from_utf8_lossy(config.map_or(&[], |(_, bytes, _)| bytes));
+    let node = cx.node;
+    let spec = node.spec;
+    let config = out.files().find(|file| file.path == CONTAINERD_CONFIG);
+    let config = String::from_utf8_lossy(config.map_or(&[], |file| file.bytes));
     let settings = Regex::new(r#"(?m)^\s*(?:root|snapshotter)\s*=\s*["'](.+)["']"#)?;
     let is_elsewhere = settings
         .captures_iter(&config)
@@ -106,7 +111,9 @@ fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
             "containerd has another `root` or snapshotter than the usual",
         ),
     ];
-    Ok(causes.into_iter().find(|(applies, _)| *applies).map(|(_, cause)| cause))
+    Ok(causes
+        .into_iter()
+        .find_map(|(applies, cause)| applies.then_some(cause)))
 }
 
 /// The one that the Plan brings, if it does.

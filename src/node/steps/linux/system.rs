@@ -167,7 +167,9 @@ fn sysctls(cx: &Context, out: &mut Builder) -> Result<()> {
             None => drop(values.remove(key.as_str())),
         }
     }
-    let lines = values.iter().map(|(key, value)| format!("{key} = {value}\n"));
+    let lines = values
+        .iter()
+        .map(|(key, value)| format!("{key} = {value}\n"));
     out.file(SYSCTL_FILE, 0o644, lines.collect::<String>())
 }
 
@@ -176,14 +178,19 @@ fn reserved_ports(cx: &Context) -> String {
     let node = cx.node;
     let own = node.spec.kernel.sysctls.0.get(RESERVED_PORTS);
     let own = own.and_then(Option::as_deref).unwrap_or_default();
-    let of_base = node.base.known().map(|facts| facts.reserved_ports.join(","));
+    let of_base = node
+        .base
+        .known()
+        .map(|facts| facts.reserved_ports.join(","));
     let all = format!(
         "{},{own},{}",
         of_base.unwrap_or_default(),
         node.shared().node_port_range
     );
     joined(BTreeSet::from_iter(
-        all.split(',').map(str::trim).filter(|ports| !ports.is_empty()),
+        all.split(',')
+            .map(str::trim)
+            .filter(|ports| !ports.is_empty()),
     ))
 }
 

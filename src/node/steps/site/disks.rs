@@ -40,19 +40,21 @@ fn disks(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::Reboot);
     let node = cx.node;
     require_systemd(node, "disks")?;
-    let mut disks = Vec::from_iter(&node.spec.disks);
+    let mut disks: Vec<_> = node.spec.disks.iter().collect();
     disks.sort_by_key(|disk| Path::new(&*disk.mount));
     let describe = |disk: &&Disk| {
         let folder = disk.mount.trim_end_matches('/');
         let below = out.outline.claims().filter(|claim| !claim.is_directory);
-        let mut baked =
-            Vec::from_iter(below.filter_map(|claim| claim.path.as_path().strip_prefix(folder).ok()));
+        let mut baked: Vec<_> = below
+            .filter_map(|claim| claim.path.as_path().strip_prefix(folder).ok())
+            .collect();
         baked.sort();
         let uuid = uuid(&node.shared().name, &format!("{}{folder}", node.name));
         json!({"device": disk.device, "folder": folder, "uuid": uuid, "baked": baked})
     };
-    let values = json!({"disks": Vec::from_iter(disks.iter().map(describe)), "marks": format!("{SITE}/disks")});
-    let (script, text) = (node.layout.program(SCRIPT), cx.render(SCRIPT, values)?);
+    let values = json!({"disks": disks.iter().map(describe).collect::<Vec<_>>(), "marks": format!("{SITE}/disks")});
+    let script = node.layout.program(SCRIPT);
+    let text = cx.render(SCRIPT, values)?;
     let is_under_a_mount = |path: &Path| disks.iter().any(|disk| path.starts_with(&*disk.mount));
     let knows_paths = (out.outline.unresolved.iter())
         .all(|file| file.claim().is_some() || !is_under_a_mount(file.path.as_path()));

@@ -27,7 +27,13 @@ pub const STEPS: &[Step] = &[Step {
 fn kernel_args(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change([Effect::SettleSite, Effect::Reboot]);
     let node = cx.node;
-    let words = Vec::from_iter(node.spec.kernel_args.iter().map(|arg| &**arg)).join(" ");
+    let words = node
+        .spec
+        .kernel_args
+        .iter()
+        .map(|arg| &**arg)
+        .collect::<Vec<_>>()
+        .join(" ");
     out.file(format!("{SITE}/kernel-args"), 0o644, format!("{words}\n"))?;
     out.file(
         GRUB_DEFAULTS,

@@ -43,7 +43,11 @@ pub const STEPS: &[Step] = &[
         summary: "The credential provider's program",
         tags: &["provider", "kubelet", ARTIFACTS],
         gate: Gate::when(&[LINUX, CREDENTIALS]),
-        run: |cx, out| match cx.node.platform().and_then(|platform| platform.credentials.as_ref()) {
+        run: |cx, out| match cx
+            .node
+            .platform()
+            .and_then(|platform| platform.credentials.as_ref())
+        {
             Some(credentials) => {
                 let path = format!("{PROGRAMS}/{}", credentials.program);
                 out.on_change(OnChange::NOTHING)
@@ -60,7 +64,12 @@ fn machine(cx: &Context, out: &mut Builder) -> Result<()> {
     let Some(platform) = node.platform() else {
         return Ok(());
     };
-    let own = |path: &str| node.spec.files.iter().any(|file| file.path.0.as_str() == path);
+    let own = |path: &str| {
+        node.spec
+            .files
+            .iter()
+            .any(|file| file.path.0.as_str() == path)
+    };
     for (path, text) in platform.files.iter().filter(|(path, _)| !own(path)) {
         out.file(path, 0o644, *text)?;
     }

@@ -24,21 +24,26 @@ pub const STEPS: &[Step] = &[Step {
 
 fn time(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    if node.base.known().is_some_and(|facts| facts.has_program("ntpd")) {
+    if node
+        .base
+        .known()
+        .is_some_and(|facts| facts.has_program("ntpd"))
+    {
         let message = "the base keeps its time by ntpd, and nodebake knows chrony and timesyncd; take ntpd out of the base, or configure it with `files`";
         return Err(node.fault(&["ntp"], message));
     }
-    let mut servers = Vec::from_iter(
-        node.spec
-            .ntp
-            .iter()
-            .flat_map(|ntp| ntp.servers.iter())
-            .map(|server| &**server),
-    );
+    let mut servers: Vec<_> = node
+        .spec
+        .ntp
+        .iter()
+        .flat_map(|ntp| ntp.servers.iter())
+        .map(|server| &**server)
+        .collect();
     let platform = node.platform().filter(|_| servers.is_empty());
     servers.extend(platform.and_then(|platform| platform.time_server));
     let clock = platform.and_then(|platform| platform.clock);
-    let (is_overlay, is_chrony) = (matches!(node.base, BaseFacts::NoBase), node.uses_chrony());
+    let is_overlay = matches!(node.base, BaseFacts::NoBase);
+    let is_chrony = node.uses_chrony();
     let (config, chrony) = match (node.os_family, CHRONY_CONFIGS) {
         (OsFamily::Debian, [config, _]) => (config, "chrony"),
         (_, [_, config]) => (config, "chronyd"),
@@ -64,11 +69,12 @@ fn time(cx: &Context, out: &mut Builder) -> Result<()> {
     } else {
         ("sysinit", "systemd-timesyncd")
     };
-    match is_overlay || node.init_system != InitSystem::Systemd {
-        true => Ok(()),
-        false => out.on_change(Effect::restart_service(service)).link(
+    if is_overlay || node.init_system != InitSystem::Systemd {
+        Ok(())
+    } else {
+        out.on_change(Effect::restart_service(service)).link(
             format!("/etc/systemd/system/{target}.target.wants/{service}.service"),
             format!("/lib/systemd/system/{service}.service"),
-        ),
+        )
     }
 }

@@ -31,7 +31,11 @@ pub const STEPS: &[Step] = &[Step {
 
 /// By a file name that changes with the certificate. Debian's store takes only one from each file.
 pub fn certificates<'a>(cx: &Context<'a>) -> BTreeMap<String, &'a str> {
-    let all = cx.user_files.trusted_cas.iter().flat_map(|bundle| bundle.iter());
+    let all = cx
+        .user_files
+        .trusted_cas
+        .iter()
+        .flat_map(|bundle| bundle.iter());
     all.map(|pem| {
         (
             format!("nodebake-{:.12}.crt", Digest::of(pem).hex()),

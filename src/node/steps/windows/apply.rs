@@ -46,7 +46,8 @@ fn text(cx: &Context, outline: &Outline) -> Result<String> {
     all.plan.entries.extend(named.map(empty));
     let plan = &all.plan;
 
-    let (mut descriptors, mut links) = (Vec::new(), Vec::new());
+    let mut descriptors = Vec::new();
+    let mut links = Vec::new();
     for (path, item) in tree(plan)? {
         let path = native(cx, path.as_str());
         match item.shape {

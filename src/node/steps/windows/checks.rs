@@ -13,8 +13,10 @@ use crate::spec::Runtime;
 /// Windows' `MAX_PATH`, less the drive and the final NUL.
 const MAX_PATH: usize = 257;
 const DEVICES: [&str; 6] = ["con", "prn", "aux", "nul", "conin$", "conout$"];
-const NTFS_OWN: &str =
-    "$attrdef $badclus $bitmap $boot $extend $logfile $mft $mftmirr $secure $upcase $volume";
+const NTFS_OWN: &[&str] = &[
+    "$attrdef", "$badclus", "$bitmap", "$boot", "$extend", "$logfile", "$mft", "$mftmirr",
+    "$secure", "$upcase", "$volume",
+];
 
 pub fn finish(node: &Node, plan: &mut Plan) -> Result<()> {
     if node.is_linux() {
@@ -51,14 +53,17 @@ fn settings(node: &Node) -> Result<()> {
             ("shell", login.shell.is_some()),
             ("uid", login.uid.is_some()),
         ];
-        faults.extend(
-            stated
-                .iter()
-                .filter(|(_, is_set)| *is_set)
-                .map(|(key, _)| (vec!["users", name, *key], "set it to null on this node")),
-        );
+        for (key, is_set) in stated {
+            if is_set {
+                faults.push((vec!["users", name, key], "set it to null on this node"));
+            }
+        }
     }
-    let links = Vec::from_iter(spec.network.iter().flat_map(|network| network.links()));
+    let links: Vec<_> = spec
+        .network
+        .iter()
+        .flat_map(|network| network.links())
+        .collect();
     if links
         .iter()
         .any(|link| link.bond.is_some() || link.vlan.is_some())
@@ -89,8 +94,8 @@ fn path_fault(path: &ImagePath) -> Option<String> {
         let lower = name.to_lowercase();
         let stem = lower.split('.').next().unwrap_or_default().trim_end();
         let port = stem.strip_prefix("com").or(stem.strip_prefix("lpt"));
-        let is_port =
-            port.is_some_and(|number| number.chars().count() == 1 && "0123456789¹²³".contains(number));
+        let is_port = port
+            .is_some_and(|number| number.chars().count() == 1 && "0123456789¹²³".contains(number));
         if name.contains('\\') {
             Some("a name cannot hold `\\`; put `/` between the names".into())
         } else if let Some(c) = name.chars().find(|c| "<>:\"|?*".contains(*c)) {
@@ -100,7 +105,7 @@ fn path_fault(path: &ImagePath) -> Option<String> {
         } else if is_port || DEVICES.contains(&stem) {
             Some(format!("`{stem}` is the name of a device; rename it"))
         } else {
-            let is_own = depth == 0 && NTFS_OWN.split(' ').any(|reserved| reserved == lower);
+            let is_own = depth == 0 && NTFS_OWN.contains(&lower.as_str());
             is_own.then(|| format!("`{name}` belongs to NTFS itself; rename it"))
         }
     })

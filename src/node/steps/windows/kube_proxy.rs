@@ -59,12 +59,13 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     out.yaml(CONFIG_FILE, &config, node.secrecy(&["kubeProxy"]))?;
 
     let pair = portable(cx, &format!("{KUBELET_PKI}/kubelet-client-current.pem"));
-    let (user, [cert, key]) = match node.spec.joins_by_token() {
-        true => ("kubelet", [pair.clone(), pair]),
-        false => (
+    let (user, [cert, key]) = if node.spec.joins_by_token() {
+        ("kubelet", [pair.clone(), pair])
+    } else {
+        (
             KUBE_PROXY_LEAF,
             super::kubelet::write_pair(cx, out, KUBE_PROXY_LEAF)?,
-        ),
+        )
     };
     let text = kubeconfig::with_files(node, &portable(cx, CA), user, &cert, &key)?;
     out.file(KUBECONFIG, 0o600, text)

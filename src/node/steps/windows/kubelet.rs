@@ -107,7 +107,8 @@ fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn args(cx: &Context) -> Args {
-    let (node, endpoint) = (cx.node, runtime::endpoint(cx));
+    let node = cx.node;
+    let endpoint = runtime::endpoint(cx);
     let dockershim = kubelet::uses_dockershim(cx);
     let mut args = kubelet::args(cx, endpoint);
     args.set("config", portable(cx, CONFIG_FILE))
@@ -165,7 +166,8 @@ fn service(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn firewall(_: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
-    let (name, port) = ("kubelet", PORT);
+    let name = "kubelet";
+    let port = PORT;
     add(out, Action::FirewallRule { name, port });
     Ok(())
 }
@@ -173,8 +175,11 @@ fn firewall(_: &Context, out: &mut Builder) -> Result<()> {
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let mut ours = kubelet::config(cx, runtime::endpoint(cx), &portable(cx, CA));
-    let [cert, key] = pair_paths(names::KUBELET_SERVER)
-        .map(|path| cx.node.has_serving_certificate().then(|| portable(cx, &path)));
+    let [cert, key] = pair_paths(names::KUBELET_SERVER).map(|path| {
+        cx.node
+            .has_serving_certificate()
+            .then(|| portable(cx, &path))
+    });
     merge_patch(
         &mut ours,
         &json!({"staticPodPath": portable(cx, MANIFESTS), "tlsCertFile": cert, "tlsPrivateKeyFile": key}),

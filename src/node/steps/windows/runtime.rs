@@ -47,16 +47,18 @@ pub const STEPS: &[Step] = &[
 ];
 
 pub fn endpoint(cx: &Context) -> &'static str {
-    match cx.node.spec.runtime.is_docker() {
-        true => "npipe:////./pipe/cri-dockerd",
-        false => "npipe:////./pipe/containerd-containerd",
+    if cx.node.spec.runtime.is_docker() {
+        "npipe:////./pipe/cri-dockerd"
+    } else {
+        "npipe:////./pipe/containerd-containerd"
     }
 }
 
 pub fn service(cx: &Context) -> &'static str {
-    match cx.node.spec.runtime.is_docker() {
-        true => "docker",
-        false => "containerd",
+    if cx.node.spec.runtime.is_docker() {
+        "docker"
+    } else {
+        "containerd"
     }
 }
 
@@ -138,9 +140,10 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
-    let version = match is_supplied(cx) {
-        true => node.containerd_version(),
-        false => node.spec.containerd.version.clone(),
+    let version = if is_supplied(cx) {
+        node.containerd_version()
+    } else {
+        node.spec.containerd.version.clone()
     };
     let of_base = node
         .base

@@ -62,9 +62,10 @@ impl Program {
         self.check(cx, &line)?;
         let service = Service {
             name: self.name,
-            command_line: match is_native(cx) {
-                true => line,
-                false => native(cx, &format!("{BIN}/{NSSM}")),
+            command_line: if is_native(cx) {
+                line
+            } else {
+                native(cx, &format!("{BIN}/{NSSM}"))
             },
             depends_on: vec![self.depends_on],
             takes_kubeadm_flags: is_native(cx) && self.component == Component::Kubelet,

@@ -16,12 +16,20 @@ const CAS: &str = "/nodebake/cas";
 const KEYS: &str = "/nodebake/ssh-keys";
 const FEATURES: &str = r"Policies\Microsoft\FeatureManagement\Overrides";
 
-/// The build of Windows, and a value without which its containers' networks or files misbehave.
-const FIXES: [(u32, &str, &str, u32); 4] = [
-    (17763, r"Services\hns\State", "HNSControlFlag", 0x50),
-    (17763, r"Services\wcifs", "WcifsSOPCountDisabled", 0),
-    (20348, FEATURES, "1114842764", 0),
-    (26100, FEATURES, "520997518", 1),
+/// A registry value without which containers' networks or files misbehave on one build of Windows.
+struct Fix {
+    build: u32,
+    key: &'static str,
+    name: &'static str,
+    number: u32,
+}
+
+#[rustfmt::skip]
+const FIXES: [Fix; 4] = [
+    Fix { build: 17763, key: r"Services\hns\State", name: "HNSControlFlag", number: 0x50 },
+    Fix { build: 17763, key: r"Services\wcifs", name: "WcifsSOPCountDisabled", number: 0 },
+    Fix { build: 20348, key: FEATURES, name: "1114842764", number: 0 },
+    Fix { build: 26100, key: FEATURES, name: "520997518", number: 1 },
 ];
 
 conditions! {
@@ -78,9 +86,16 @@ pub const STEPS: &[Step] = &[
 fn fixes(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let base = cx.node.base.known();
-    for (build, key, name, number) in FIXES {
+    for Fix {
+        build,
+        key,
+        name,
+        number,
+    } in FIXES
+    {
         if base.is_none_or(|facts| facts.windows_build == Some(build)) {
-            let (key, values) = (key.into(), vec![(name, Value::DWord(number))]);
+            let key = key.into();
+            let values = vec![(name, Value::DWord(number))];
             add(
                 out,
                 Action::Registry {
@@ -102,7 +117,9 @@ fn proxy(cx: &Context, out: &mut Builder) -> Result<()> {
         .proxy_variables()
         .into_iter()
         .filter(|(name, _)| *name == name.to_uppercase());
-    let lines = Vec::from_iter(variables.map(|(name, value)| format!("{name}={value}")));
+    let lines: Vec<_> = variables
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
     for service in [runtime::service(cx), "kubelet"] {
         let values = vec![("Environment", Value::MultiString(lines.clone()))];
         add(
@@ -124,7 +141,7 @@ fn files(cx: &Context, out: &mut Builder) -> Result<()> {
         out.file(
             format!("{KEYS}/{name}.keys"),
             0o600,
-            String::from_iter(lines),
+            lines.collect::<String>(),
         )?;
     }
     Ok(())
@@ -132,26 +149,26 @@ fn files(cx: &Context, out: &mut Builder) -> Result<()> {
 
 /// What `first-boot.ps1` is given as `site`, and its tasks in words.
 pub fn for_first_boot(cx: &Context) -> (Json, Vec<String>) {
-    let (node, spec) = (cx.node, cx.node.spec);
-    let devices = Vec::from_iter(
-        spec.network
-            .iter()
-            .flat_map(|network| devices::devices(node, network)),
-    );
+    let node = cx.node;
+    let spec = node.spec;
+    let devices: Vec<_> = spec
+        .network
+        .iter()
+        .flat_map(|network| devices::devices(node, network))
+        .collect();
     if !devices.is_empty() {
         warn_of_addresses(cx, &devices);
     }
-    let cas = Vec::from_iter(
-        certificates(cx)
-            .keys()
-            .map(|name| native(cx, &format!("{CAS}/{name}"))),
-    );
-    let servers = Vec::from_iter(
-        spec.ntp
-            .iter()
-            .flat_map(|ntp| ntp.servers.iter())
-            .map(|server| format!("{server},0x8")),
-    );
+    let cas: Vec<_> = certificates(cx)
+        .keys()
+        .map(|name| native(cx, &format!("{CAS}/{name}")))
+        .collect();
+    let servers: Vec<_> = spec
+        .ntp
+        .iter()
+        .flat_map(|ntp| ntp.servers.iter())
+        .map(|server| format!("{server},0x8"))
+        .collect();
     let users = spec.users.iter().map(|(name, login)| {
         let keys = super::layout::portable(cx, &format!("{KEYS}/{name}.keys"));
         json!({"name": name, "is_admin": login.sudo, "groups": login.groups, "keys": keys})

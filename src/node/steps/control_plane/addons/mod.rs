@@ -54,9 +54,10 @@ fn addons(cx: &Context, out: &mut Builder) -> Result<()> {
             .name
             .rsplit_once('.')
             .map_or(addon.name.as_str(), |(stem, _)| stem);
-        let name = match addon.is_network_chart {
-            true => "40-network".to_owned(),
-            false => format!("50-{index:03}-{stem:.100}"),
+        let name = if addon.is_network_chart {
+            "40-network".to_owned()
+        } else {
+            format!("50-{index:03}-{stem:.100}")
         };
         write(cx, out, addon, &first_boot::path(cx, &name))?;
     }

@@ -190,12 +190,16 @@ fn cilium(cx: &Context, config: &Object, all: &[&Object]) {
             ),
         );
     }
-    let Some(agent) = all
+    let agent = all
         .iter()
-        .find(|object| object.kind == "DaemonSet" && object.name == "cilium")
-    else {
-        return;
-    };
+        .find(|object| object.kind == "DaemonSet" && object.name == "cilium");
+    if let Some(agent) = agent {
+        check_cilium_finds_api(cx, agent);
+    }
+}
+
+fn check_cilium_finds_api(cx: &Context, agent: &Object) {
+    let has_kube_proxy = cx.node.cluster.has_kube_proxy();
     let is_stated = |name: &str| {
         let mut variables = agent
             .pod()

@@ -20,8 +20,38 @@ const NEEDED: [(&str, &str); 2] = [
 ];
 
 pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result<()> {
-    let (node, spec, shared) = (cx.node, &cx.node.cluster.spec, cx.node.shared());
-    let (mut plugins, minor) = (Vec::new(), node.version.minor);
+    let plugins = configured_plugins(cx, policies)?;
+    policies.args.set_list(
+        "enable-admission-plugins",
+        cx.node.shared().admission.keys(),
+    );
+    check_needed_keys(cx, &plugins)?;
+    if plugins.is_empty() {
+        return Ok(());
+    }
+    refuse_beside(
+        cx,
+        &["admission-control-config-file"],
+        "cluster.podSecurity or cluster.admission",
+    )?;
+    let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins});
+    policies.configure(
+        cx,
+        out,
+        "admission-control-config-file",
+        "admission.yaml",
+        "admission",
+        &config,
+    )
+}
+
+/// Returns the items of the AdmissionConfiguration, and notes in `policies` the files that they name.
+fn configured_plugins(cx: &Context, policies: &mut Policies) -> Result<Vec<Value>> {
+    let node = cx.node;
+    let spec = &node.cluster.spec;
+    let shared = node.shared();
+    let mut plugins = Vec::new();
+    let minor = node.version.minor;
     if let Some(settings) = &shared.pod_security {
         plugins.push(json!({"name": "PodSecurity", "configuration": pod_security(cx, settings)?}));
     }
@@ -31,7 +61,10 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
             admission_plugins().presence(name, minor),
             Presence::Has(_) | Presence::Unsure
         ) {
-            let nearest = did_you_mean(name, admission_plugins().of(minor).map(|(plugin, _)| plugin));
+            let nearest = did_you_mean(
+                name,
+                admission_plugins().of(minor).map(|(plugin, _)| plugin),
+            );
             return Err(fault(format!(
                 "Kubernetes 1.{minor} has no such plugin{nearest}"
             )));
@@ -58,9 +91,13 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
             (!settings.0.is_empty()).then(|| json!({"name": name, "configuration": configuration})),
         );
     }
-    policies
-        .args
-        .set_list("enable-admission-plugins", shared.admission.keys());
+    Ok(plugins)
+}
+
+fn check_needed_keys(cx: &Context, plugins: &[Value]) -> Result<()> {
+    let node = cx.node;
+    let spec = &node.cluster.spec;
+    let shared = node.shared();
     let by_flag = node
         .spec
         .api_server
@@ -80,23 +117,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
             return Err(spec.fault(&["cluster", "admission", name], format!("the API server would exit, as this plugin is on and has no `{key}`; give them here")));
         }
     }
-    if plugins.is_empty() {
-        return Ok(());
-    }
-    refuse_beside(
-        cx,
-        "admission-control-config-file",
-        "cluster.podSecurity or cluster.admission",
-    )?;
-    let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins});
-    policies.configure(
-        cx,
-        out,
-        "admission-control-config-file",
-        "admission.yaml",
-        "admission",
-        &config,
-    )
+    Ok(())
 }
 
 fn pod_security(cx: &Context, settings: &PodSecurity) -> Result<Value> {

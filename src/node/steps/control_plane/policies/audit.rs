@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Policies, refuse_beside};
+use super::{Folder, Policies, refuse_beside};
 use crate::node::steps::{Context, Entries};
 
 const LEVELS: [&str; 4] = ["None", "Metadata", "Request", "RequestResponse"];
@@ -28,7 +28,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
     let Some(audit) = &spec.cluster.audit else {
         return Ok(());
     };
-    refuse_beside(cx, "audit-policy-file", "cluster.audit")?;
+    refuse_beside(cx, &["audit-policy-file"], "cluster.audit")?;
     let with = |rules| json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
     let (key, policy) = match (&cx.user_files.audit_policy, &audit.rules[..]) {
         (None, []) => ("rules", with(own_rules())),
@@ -38,7 +38,8 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
             return Err(spec.fault(&["cluster", "audit"], "give one of `policy` and `rules`"));
         }
     };
-    let (keys, rules) = (["cluster", "audit", key], items(&policy, "rules"));
+    let keys = ["cluster", "audit", key];
+    let rules = items(&policy, "rules");
     if rules.is_empty()
         || !rules
             .iter()
@@ -71,7 +72,10 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
         ));
     };
     out.directory(folder, 0o700)?;
-    policies.folders.push((folder.to_owned(), true));
+    policies.folders.push(Folder {
+        path: folder.to_owned(),
+        is_written: true,
+    });
     (policies.args.set("audit-log-path", &audit.path))
         .set("audit-log-maxage", audit.max_age)
         .set("audit-log-maxbackup", audit.max_backups)
@@ -88,7 +92,11 @@ fn logs_secrets(rules: &[Value]) -> bool {
     let has_secrets = |group: &Value| {
         let resources = items(group, "resources");
         let is_core = ["", "*"].contains(&group["group"].as_str().unwrap_or_default());
-        is_core && (resources.is_empty() || resources.iter().any(|resource| resource == "secrets" || resource == "*"))
+        is_core
+            && (resources.is_empty()
+                || resources
+                    .iter()
+                    .any(|resource| resource == "secrets" || resource == "*"))
     };
     for rule in rules
         .iter()

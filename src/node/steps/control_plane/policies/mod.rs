@@ -7,19 +7,24 @@ mod oidc;
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::node::steps::kubernetes::{Args, NamedPath};
+use crate::node::steps::kubernetes::{Args, NamedPath, matches_any};
 use crate::node::steps::{Context, Entries};
-use crate::release::names;
 use crate::spec::flag_name;
 
 /// What the API server needs, so that they take effect.
 #[derive(Default)]
 pub struct Policies {
     pub args: Args,
-    /// Each with whether it is written.
-    pub folders: Vec<(String, bool)>,
+    /// The folders that the pod must mount.
+    pub folders: Vec<Folder>,
     /// The files that the user's part of them names.
     pub named: Vec<NamedPath>,
+}
+
+#[derive(PartialEq)]
+pub struct Folder {
+    pub path: String,
+    pub is_written: bool,
 }
 
 impl Policies {
@@ -33,8 +38,11 @@ impl Policies {
 
     /// Where the file `name` goes. Its folder is mounted.
     fn path(&mut self, cx: &Context, name: &str) -> String {
-        let folder = (cx.node.layout.config_file("policies"), false);
-        let path = format!("{}/{name}", folder.0);
+        let folder = Folder {
+            path: cx.node.layout.config_file("policies"),
+            is_written: false,
+        };
+        let path = format!("{}/{name}", folder.path);
         if !self.folders.contains(&folder) {
             self.folders.push(folder);
         }
@@ -62,9 +70,9 @@ impl Policies {
 }
 
 /// Refuses those of the user's flags that match `patterns`, as `setting` would lose its effect.
-fn refuse_beside(cx: &Context, patterns: &str, setting: &str) -> Result<()> {
+fn refuse_beside(cx: &Context, patterns: &[&str], setting: &str) -> Result<()> {
     let mut flags = cx.node.spec.api_server.extra_args.0.keys();
-    match flags.find(|flag| names(patterns, &flag_name(flag))) {
+    match flags.find(|flag| matches_any(patterns, &flag_name(flag))) {
         Some(flag) => Err(cx.node.fault(
             &["apiServer", "extraArgs", flag],
             format!("{setting} settles this too; keep one of the two"),

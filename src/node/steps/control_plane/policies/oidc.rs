@@ -1,22 +1,24 @@
 //! Logins by an OpenID Connect provider. The flags and the structured configuration give the same names.
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Policies, refuse_beside};
-use crate::node::steps::kubernetes::merged;
+use crate::node::steps::kubernetes::{Args, merged};
 use crate::node::steps::{Context, Entries};
 use crate::release::rules;
+use crate::spec::Oidc;
 
 /// The structured configuration takes them all, and the flags only RS256 unless they are told.
 const ALGORITHMS: &str = "RS256,RS384,RS512,ES256,ES384,ES512,PS256,PS384,PS512";
 
 pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result<()> {
-    let (node, spec) = (cx.node, &cx.node.cluster.spec);
+    let node = cx.node;
+    let spec = &node.cluster.spec;
     let Some(oidc) = &spec.cluster.oidc else {
         return Ok(());
     };
-    refuse_beside(cx, "authentication-config oidc-*", "cluster.oidc")?;
+    refuse_beside(cx, &["authentication-config", "oidc-*"], "cluster.oidc")?;
     if oidc.client_id.is_empty() {
         return Err(spec.fault(
             &["cluster", "oidc", "clientId"],
@@ -30,37 +32,14 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
             "set `controlPlane` to false if it can, and else to true",
         ));
     }
-    let claim = oidc.username_claim.as_deref().unwrap_or("sub");
-    let usual = if claim == "email" {
-        String::new()
-    } else {
-        format!("{}#", oidc.issuer)
-    };
-    let prefix = oidc.username_prefix.as_deref().unwrap_or(&usual);
-    let groups = (oidc.groups_claim.as_deref())
-        .map(|claim| (claim, oidc.groups_prefix.as_deref().unwrap_or("oidc:")));
-    let ca = cx.user_files.oidc_ca.as_ref().map(|certificates| certificates.concat());
+    let claims = Claims::of(oidc);
+    let ca = cx
+        .user_files
+        .oidc_ca
+        .as_ref()
+        .map(|certificates| certificates.concat());
     if cx.under(&rules::STRUCTURED_AUTHENTICATION) {
-        let required = (oidc.required_claims.iter())
-            .map(|(claim, value)| json!({"claim": claim, "requiredValue": value}));
-        let authenticator = json!({
-            "issuer": {"url": oidc.issuer, "audiences": [oidc.client_id], "certificateAuthority": ca},
-            "claimValidationRules": Vec::from_iter(required),
-            "claimMappings": {
-                "username": {"claim": claim, "prefix": prefix},
-                "groups": groups.map(|(claim, prefix)| json!({"claim": claim, "prefix": prefix})),
-            },
-        });
-        let version = if cx.under(&rules::AUTHENTICATION_V1) {
-            "v1"
-        } else {
-            "v1beta1"
-        };
-        let config = json!({
-            "apiVersion": format!("apiserver.config.k8s.io/{version}"),
-            "kind": "AuthenticationConfiguration",
-            "jwt": [merged(authenticator, &Default::default())?],
-        });
+        let config = structured_config(cx, oidc, &claims, ca.as_deref())?;
         return policies.configure(
             cx,
             out,
@@ -75,20 +54,91 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
         policies.args.set("oidc-ca-file", &path);
         out.file(path, 0o644, ca)?;
     }
-    let args = &mut policies.args;
+    set_flags(oidc, &claims, &mut policies.args);
+    Ok(())
+}
+
+/// The claims of a token that give the user's name and groups.
+struct Claims<'a> {
+    username: Mapping<'a>,
+    groups: Option<Mapping<'a>>,
+}
+
+/// A claim, and what the API server puts before its value.
+struct Mapping<'a> {
+    claim: &'a str,
+    prefix: String,
+}
+
+impl<'a> Claims<'a> {
+    fn of(oidc: &'a Oidc) -> Self {
+        let claim = oidc.username_claim.as_deref().unwrap_or("sub");
+        let prefix = match oidc.username_prefix.as_deref() {
+            Some(prefix) => prefix.to_owned(),
+            None if claim == "email" => String::new(),
+            None => format!("{}#", oidc.issuer),
+        };
+        let groups = oidc.groups_claim.as_deref().map(|claim| Mapping {
+            claim,
+            prefix: oidc.groups_prefix.as_deref().unwrap_or("oidc:").to_owned(),
+        });
+        Self {
+            username: Mapping { claim, prefix },
+            groups,
+        }
+    }
+}
+
+fn structured_config(
+    cx: &Context,
+    oidc: &Oidc,
+    claims: &Claims,
+    ca: Option<&str>,
+) -> Result<Value> {
+    let required: Vec<_> = oidc
+        .required_claims
+        .iter()
+        .map(|(claim, value)| json!({"claim": claim, "requiredValue": value}))
+        .collect();
+    let to_json = |mapping: &Mapping| json!({"claim": mapping.claim, "prefix": mapping.prefix});
+    let authenticator = json!({
+        "issuer": {"url": oidc.issuer, "audiences": [oidc.client_id], "certificateAuthority": ca},
+        "claimValidationRules": required,
+        "claimMappings": {
+            "username": to_json(&claims.username),
+            "groups": claims.groups.as_ref().map(to_json),
+        },
+    });
+    let version = if cx.under(&rules::AUTHENTICATION_V1) {
+        "v1"
+    } else {
+        "v1beta1"
+    };
+    Ok(json!({
+        "apiVersion": format!("apiserver.config.k8s.io/{version}"),
+        "kind": "AuthenticationConfiguration",
+        "jwt": [merged(authenticator, &Default::default())?],
+    }))
+}
+
+fn set_flags(oidc: &Oidc, claims: &Claims, args: &mut Args) {
+    let prefix = claims.username.prefix.as_str();
     args.set("oidc-issuer-url", &oidc.issuer)
         .set("oidc-client-id", &oidc.client_id)
         .set("oidc-signing-algs", ALGORITHMS)
-        .set("oidc-username-claim", claim)
+        .set("oidc-username-claim", claims.username.claim)
         .set(
             "oidc-username-prefix",
             if prefix.is_empty() { "-" } else { prefix },
         );
-    if let Some((claim, prefix)) = groups {
-        args.set("oidc-groups-claim", claim)
-            .set("oidc-groups-prefix", prefix);
+    if let Some(groups) = &claims.groups {
+        args.set("oidc-groups-claim", groups.claim)
+            .set("oidc-groups-prefix", &groups.prefix);
     }
-    let required = (oidc.required_claims.iter()).map(|(claim, value)| format!("{claim}={value}"));
-    args.set_all("oidc-required-claim", &Vec::from_iter(required));
-    Ok(())
+    let required: Vec<_> = oidc
+        .required_claims
+        .iter()
+        .map(|(claim, value)| format!("{claim}={value}"))
+        .collect();
+    args.set_all("oidc-required-claim", &required);
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::flags::field_of;
-use super::ties::{self, Tie};
+use super::ties::{self, Row, Tie};
 use super::types::{as_text, magnitude};
 use super::{Flag, Overrides};
-use crate::node::steps::kubernetes::Args;
-use crate::release::{FeatureGate, names};
+use crate::node::steps::kubernetes::{Args, joined, matches_any};
+use crate::release::FeatureGate;
 
 /// A flag or a field that the user has set.
 struct Setting {
@@ -33,7 +33,8 @@ impl Setting {
 
 impl Overrides<'_> {
     pub fn over(&self, mut args: Args) -> Args {
-        let (ours, settings) = (args.clone(), self.settings());
+        let ours = args.clone();
+        let settings = self.settings();
         for (name, Flag { written, values }) in &self.flags {
             let keys = ["extraArgs", written];
             if values.iter().flatten().all(String::is_empty) && ours.get(name).is_some() {
@@ -103,32 +104,34 @@ impl Overrides<'_> {
         while let Some((keys, value)) = pending.pop() {
             let text = match value {
                 Value::Null => continue,
-                Value::Array(items) => Vec::from_iter(items.iter().map(as_text)).join(","),
+                Value::Array(items) => joined(items.iter().map(as_text)),
                 Value::Object(map) => {
-                    pending
-                        .extend(map.iter().map(|(key, child)| {
-                            ([&keys[..], std::slice::from_ref(key)].concat(), child)
-                        }));
-                    Vec::from_iter(map.iter().map(|(key, child)| format!("{key}={}", as_text(child))))
-                        .join(",")
+                    for (key, child) in map {
+                        pending.push(([&keys[..], std::slice::from_ref(key)].concat(), child));
+                    }
+                    joined(
+                        map.iter()
+                            .map(|(key, child)| format!("{key}={}", as_text(child))),
+                    )
                 }
                 other => as_text(other),
             };
-            let path = Vec::from_iter(keys.iter().skip(1).map(String::as_str)).join(".");
+            let path = keys
+                .iter()
+                .skip(1)
+                .map(String::as_str)
+                .collect::<Vec<_>>()
+                .join(".");
             settings.insert(path, Setting { keys, text });
         }
         for (name, Flag { written, values }) in &self.flags {
             let field = field_of(self.component, self.minor(), name);
-            settings.extend(values.as_ref().map(|values| {
+            if let Some(values) = values {
+                let path = field.map_or(name.as_str(), |field| field.path);
                 let keys = vec!["extraArgs".to_owned(), written.clone()];
-                (
-                    field.map_or(name.as_str(), |(path, _)| path).to_owned(),
-                    Setting {
-                        keys,
-                        text: values.join(","),
-                    },
-                )
-            }));
+                let text = values.join(",");
+                settings.insert(path.to_owned(), Setting { keys, text });
+            }
         }
         settings
     }
@@ -142,11 +145,8 @@ impl Overrides<'_> {
         ours: &Args,
         args: &mut Args,
     ) {
-        let (keys, component) = (setting.keys(), self.component);
-        let has = |other: &str| {
-            all.get(other)
-                .map_or(args.get(other).is_some(), Setting::is_on)
-        };
+        let keys = setting.keys();
+        let component = self.component;
         let differs = || match name {
             "mode" => {
                 self.cx.node.is_linux()
@@ -156,12 +156,10 @@ impl Overrides<'_> {
         };
         match tie {
             Tie::SetBy(source) if differs() && !self.may_rename(name) => {
-                self.refuse(
-                    &keys,
-                    format!(
-                        "certificates and other files follow {source}; remove this, and change that"
-                    ),
+                let message = format!(
+                    "certificates and other files follow {source}; remove this, and change that"
                 );
+                self.refuse(&keys, message);
             }
             Tie::BetterSetBy(source) if differs() => {
                 self.warn(
@@ -180,15 +178,34 @@ impl Overrides<'_> {
                         .get(*list)
                         .is_none_or(|list| list.is_on() && list.text != "none") =>
             {
-                self.refuse(
-                    &keys,
-                    format!(
-                        "{component} takes false only together with an empty {list}; set that to []"
-                    ),
+                let message = format!(
+                    "{component} takes false only together with an empty {list}; set that to []"
                 );
+                self.refuse(&keys, message);
             }
             // 0 is the first CPU.
             _ if !setting.is_on() && (name, &*setting.text) != ("reservedSystemCPUs", "0") => {}
+            _ => self.follow_when_on(tie, name, setting, all, ours, args),
+        }
+    }
+
+    /// Handles the constraints that apply only to a setting that is on.
+    fn follow_when_on(
+        &self,
+        tie: &Tie,
+        name: &str,
+        setting: &Setting,
+        all: &Settings,
+        ours: &Args,
+        args: &mut Args,
+    ) {
+        let keys = setting.keys();
+        let component = self.component;
+        let has = |other: &str| {
+            all.get(other)
+                .map_or(args.get(other).is_some(), Setting::is_on)
+        };
+        match tie {
             Tie::Ends => self.refuse(
                 &keys,
                 format!("with this {component} does one task and exits; remove it"),
@@ -196,46 +213,41 @@ impl Overrides<'_> {
             Tie::Excludes(others) => {
                 for (other, _) in all
                     .iter()
-                    .filter(|(candidate, other)| names(others, candidate) && other.is_on())
+                    .filter(|(candidate, other)| matches_any(others, candidate) && other.is_on())
                 {
-                    self.refuse(
-                        &keys,
-                        format!("{component} does not take this together with {other}; keep one"),
-                    );
+                    let message =
+                        format!("{component} does not take this together with {other}; keep one");
+                    self.refuse(&keys, message);
                 }
-                args.retain(|flag| !names(others, flag));
+                args.retain(|flag| !matches_any(others, flag));
             }
             Tie::Needs(other) if !has(other) => {
-                self.refuse(
-                    &keys,
-                    format!("{component} takes this only together with {other}; set that too"),
-                );
+                let message =
+                    format!("{component} takes this only together with {other}; set that too");
+                self.refuse(&keys, message);
             }
             Tie::ItemNeeds(item, other)
                 if setting.text.split(',').any(|stated| stated == *item) && !has(other) =>
             {
-                self.refuse(
-                    &keys,
-                    format!("{component} takes {item} only together with {other}; set that too"),
-                );
+                let message =
+                    format!("{component} takes {item} only together with {other}; set that too");
+                self.refuse(&keys, message);
             }
-            Tie::NeedsItem(other, item) if !args.items(other).iter().any(|stated| stated == item) => {
-                self.refuse(
-                    &keys,
-                    format!(
-                        "{component} takes this only together with {item} in {other}; add that"
-                    ),
+            Tie::NeedsItem(other, item)
+                if !args.items(other).iter().any(|stated| stated == item) =>
+            {
+                let message = format!(
+                    "{component} takes this only together with {item} in {other}; add that"
                 );
+                self.refuse(&keys, message);
             }
             Tie::Unless(value, tie) if magnitude(&setting.text) != Some(*value) => {
                 self.follow(tie, name, setting, all, ours, args)
             }
             Tie::NeedsGate(gate) if !self.has_gate(gate, all) => {
                 let cause = format!("in 1.{} this needs the feature gate {gate}", self.minor());
-                self.refuse(
-                    &keys,
-                    format!("{cause}; turn it on in cluster.featureGates"),
-                );
+                let message = format!("{cause}; turn it on in cluster.featureGates");
+                self.refuse(&keys, message);
             }
             _ => {}
         }
@@ -253,14 +265,19 @@ impl Overrides<'_> {
         };
         let stated = |name: &str| {
             let own = ["featureGates", "feature-gates"].map(|key| all.get(key));
-            let items = own.into_iter().flatten().flat_map(|setting| setting.text.split(','));
+            let items = own
+                .into_iter()
+                .flatten()
+                .flat_map(|setting| setting.text.split(','));
             let mut own =
                 items.filter_map(|item| item.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
             let mut shared = self.cx.node.shared().feature_gates.iter();
             let of_config = || self.config.get("featureGates")?.get(name)?.as_bool();
-            own.next_back()
-                .or_else(of_config)
-                .or_else(|| shared.find(|(gate, _)| &***gate == name).map(|(_, is_on)| *is_on))
+            own.next_back().or_else(of_config).or_else(|| {
+                shared
+                    .find(|(gate, _)| &***gate == name)
+                    .map(|(_, is_on)| *is_on)
+            })
         };
         let whole_stage = match gate.stage {
             "alpha" => stated("AllAlpha"),
@@ -271,10 +288,11 @@ impl Overrides<'_> {
     }
 
     fn check_order(&self, all: &Settings) {
-        for (name, tie) in ties::rows(self.component) {
+        for Row { names, tie, .. } in ties::rows(self.component) {
             let (Tie::Below(own, other, default) | Tie::AtMost(own, other, default)) = tie else {
                 continue;
             };
+            let [name] = **names else { continue };
             let value = |name: &str, default: &f64| {
                 // A time of zero stands for the default.
                 let stated = all.get(name).filter(|setting| setting.text != "0s");
@@ -282,11 +300,9 @@ impl Overrides<'_> {
                     .and_then(|setting| magnitude(&setting.text))
                     .unwrap_or(*default)
             };
-            let (low, high, is_strict) = (
-                value(name, own),
-                value(other, default),
-                matches!(tie, Tie::Below(..)),
-            );
+            let low = value(name, own);
+            let high = value(other, default);
+            let is_strict = matches!(tie, Tie::Below(..));
             if let Some(setting) = all
                 .get(name)
                 .or(all.get(*other))
@@ -306,7 +322,8 @@ impl Overrides<'_> {
                 .names()
                 .filter(|flag| *flag != "feature-gates" && !self.is_ignored_beside_config(flag));
             let flag = flags.find(|flag| {
-                field_of(self.component, self.minor(), flag).is_some_and(|(path, _)| *path == field)
+                field_of(self.component, self.minor(), flag)
+                    .is_some_and(|of_flag| of_flag.path == field)
             });
             if let Some(flag) =
                 flag.filter(|flag| !value.is_null() && args.get(flag) != Some(&as_text(value)))

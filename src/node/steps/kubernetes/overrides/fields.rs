@@ -103,16 +103,18 @@ impl Reader<'_> {
                 gates::check(Some(self.component), version, key, is_on),
             );
         }
-        let key = match value.is_null() {
-            true => key.into(),
-            false => self.scalar("text", &format!("{name}.KEY"), keys, key)?,
+        let key = if value.is_null() {
+            key.into()
+        } else {
+            self.scalar("text", &format!("{name}.KEY"), keys, key)?
         };
         Some((types::as_text(&key), value))
     }
 
     /// Only the scheduler refuses a field that it does not know. The others pass over it.
     fn no_such_field(&self, table: &Table, path: &str, keys: &[&str], presence: &Presence) {
-        let (component, minor) = (self.component, self.minor());
+        let component = self.component;
+        let minor = self.minor();
         let (cause, remedy) = match presence {
             Presence::Gone(when) => (format!("this field was removed {when}"), "remove it".into()),
             Presence::Later(first) => (
@@ -126,21 +128,21 @@ impl Reader<'_> {
                     .map(split)
                     .filter(|(table, _)| *table == parent)
                     .map(|(_, sibling)| sibling);
-                let elsewhere =
-                    paths().find(|known| split(known).1 == name || *known == name.replace('․', "."));
+                let elsewhere = paths()
+                    .find(|known| split(known).1 == name || *known == name.replace('․', "."));
                 let nearest = elsewhere.or(nearest_names(name, siblings).first().copied());
                 (
                     format!("{component} 1.{minor} has no such field"),
-                    nearest.map_or("remove it".into(), |known| format!("did you mean `{known}`?")),
+                    nearest.map_or("remove it".into(), |known| {
+                        format!("did you mean `{known}`?")
+                    }),
                 )
             }
         };
-        match component == Component::Scheduler
-            && minor >= 18
-            && minor <= self.cx.node.release.minor
-        {
-            true => self.refuse(keys, format!("{cause}, and it would not start; {remedy}")),
-            false => self.warn(keys, format!("{cause}, so it has no effect"), remedy),
+        if component == Component::Scheduler && minor >= 18 && minor <= self.cx.node.release.minor {
+            self.refuse(keys, format!("{cause}, and it would not start; {remedy}"))
+        } else {
+            self.warn(keys, format!("{cause}, so it has no effect"), remedy)
         }
     }
 }

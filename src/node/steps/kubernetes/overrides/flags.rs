@@ -5,15 +5,15 @@ use nodebake_core::values::{Line, Taint, check_kubelet_label};
 use serde_json::Value;
 
 use super::{Reader, types};
-use crate::release::{Component, Presence, names};
+use crate::release::{Component, Presence};
 
 /// The tables are of Linux binaries, which lack these.
-const WINDOWS_ONLY: [(&str, &str); 2] = [
-    ("windows-service enable-dsr forward-healthcheck-vip", "bool"),
-    (
-        "windows-priorityclass network-name source-vip root-hnsendpoint-name",
-        "text",
-    ),
+const WINDOWS_SWITCHES: &[&str] = &["windows-service", "enable-dsr", "forward-healthcheck-vip"];
+const WINDOWS_TEXT_FLAGS: &[&str] = &[
+    "windows-priorityclass",
+    "network-name",
+    "source-vip",
+    "root-hnsendpoint-name",
 ];
 
 /// The flags whose fields cannot be told from their names.
@@ -50,21 +50,40 @@ const FIELDS: &[(&str, &str)] = &[
     ("udp-timeout", "udpIdleTimeout"),
 ];
 
-/// The path of the field that a flag sets, and its type.
-pub fn field_of(
-    component: Component,
-    minor: u64,
-    flag: &str,
-) -> Option<(&'static str, &'static str)> {
-    let letters = |name: &'_ str| Vec::from_iter(name.bytes().filter(u8::is_ascii_alphanumeric));
-    let (stated, own) = (FIELDS.iter().find(|(name, _)| *name == flag), letters(flag));
+/// A field of a component's configuration file.
+pub struct Field {
+    pub path: &'static str,
+    /// The field's type, as the release tables name it.
+    pub kind: &'static str,
+}
+
+/// Returns the field that a flag sets.
+pub fn field_of(component: Component, minor: u64, flag: &str) -> Option<Field> {
+    let letters = |name: &'_ str| {
+        name.bytes()
+            .filter(u8::is_ascii_alphanumeric)
+            .collect::<Vec<_>>()
+    };
+    let stated = FIELDS.iter().find(|(name, _)| *name == flag);
+    let own = letters(flag);
     let is_named = |path: &str| {
         path.len() >= own.len()
             && path.len() <= flag.len() + 1
             && letters(path).eq_ignore_ascii_case(&own)
     };
     let mut fields = component.fields()?.of(minor);
-    fields.find(|(path, _)| stated.is_some_and(|(_, field)| *field == *path) || is_named(path))
+    let (path, kind) = fields
+        .find(|(path, _)| stated.is_some_and(|(_, field)| field == path) || is_named(path))?;
+    Some(Field { path, kind })
+}
+
+/// Returns the type of a flag that only the Windows binaries have.
+fn windows_kind(flag: &str) -> Option<&'static str> {
+    if WINDOWS_SWITCHES.contains(&flag) {
+        Some("bool")
+    } else {
+        WINDOWS_TEXT_FLAGS.contains(&flag).then_some("text")
+    }
 }
 
 impl Reader<'_> {
@@ -72,7 +91,7 @@ impl Reader<'_> {
     pub(super) fn flag(&self, name: &str, keys: &[&str], values: &[Line]) -> Vec<String> {
         let kind = self.type_of(name, keys);
         let field = field_of(self.component, self.minor(), name);
-        let limited = field.map_or(name, |(path, _)| path);
+        let limited = field.map_or(name, |field| field.path);
         let item = |item: &str| self.item(name, limited, kind, keys, item.trim());
         let read = |value: &Line| match kind {
             "words" | "pairs" | "gates" if value.is_empty() => Some(String::new()),
@@ -121,7 +140,8 @@ impl Reader<'_> {
         let Some((key, value)) = item.split_once(sign) else {
             return refuse(&format!("write each item as NAME{sign}VALUE"));
         };
-        let (key, value) = (key.trim(), value.trim());
+        let key = key.trim();
+        let value = value.trim();
         if let Some(why) = check_kubelet_label(key, value)
             .err()
             .filter(|_| flag == "node-labels")
@@ -139,12 +159,14 @@ impl Reader<'_> {
 
     /// Tells of a flag that the release does not have.
     fn type_of(&self, name: &str, keys: &[&str]) -> &'static str {
-        let (component, minor, table) = (self.component, self.minor(), self.component.flags());
-        let of_windows = WINDOWS_ONLY.iter().find(|(flags, _)| names(flags, name));
-        match (table.presence(name, minor), of_windows) {
+        let component = self.component;
+        let minor = self.minor();
+        let table = self.component.flags();
+        let windows_kind = windows_kind(name);
+        match (table.presence(name, minor), windows_kind) {
             (Presence::Has(_), _) if name == "register-with-taints" => return "words",
             (Presence::Has(kind), _) => return kind,
-            (_, Some((_, kind))) if !self.cx.node.is_linux() => return kind,
+            (_, Some(kind)) if !self.cx.node.is_linux() => return kind,
             (_, Some(_)) => self.refuse(
                 keys,
                 format!("only the Windows build of {component} could take --{name}; remove it"),

@@ -21,7 +21,8 @@ pub fn feature_gates<'a>(
     component: Component,
     needed: impl IntoIterator<Item = (&'a str, bool)>,
 ) -> BTreeMap<String, bool> {
-    let (node, spec) = (cx.node, &cx.node.cluster.spec);
+    let node = cx.node;
+    let spec = &node.cluster.spec;
     let stated = node.shared().feature_gates.iter().filter(|(name, is_on)| {
         let keys = ["cluster", "featureGates", name];
         match check(None, node.version, name, **is_on) {
@@ -44,7 +45,8 @@ pub fn check(
     name: &str,
     is_on: bool,
 ) -> Result<(), Objection> {
-    let (table, minor) = (FeatureGate::table(), version.minor);
+    let table = FeatureGate::table();
+    let minor = version.minor;
     let message = match (
         table.presence(name, minor),
         FeatureGate::find(name, minor),
@@ -75,8 +77,9 @@ pub fn check(
     let may_have = (is_new && (minor >= newest.minor || version.bare().contains(['-', '+'])))
         || (matches!(table.presence(name, minor), Presence::Later(_))
             && BACKPORTED.contains(&name));
-    Err(match may_have {
-        true => Objection::Likely(message),
-        false => Objection::Certain(message),
+    Err(if may_have {
+        Objection::Likely(message)
+    } else {
+        Objection::Certain(message)
     })
 }

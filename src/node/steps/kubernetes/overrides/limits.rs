@@ -14,8 +14,8 @@ pub enum Limit {
     Within(f64, f64),
     /// Zero stands for the default, and any other value must be within these.
     ZeroOr(f64, f64),
-    /// The words are separated by spaces. `WORD<26` is gone in that minor, and `WORD>29` comes in it.
-    OneOf(&'static str),
+    /// The value must be one of these words. `WORD<26` is removed in 1.26, and `WORD>29` is added in 1.29.
+    OneOf(&'static [&'static str]),
     Listed(fn() -> &'static Table),
 }
 
@@ -23,91 +23,128 @@ const ANY: f64 = f64::MAX;
 const PORT: Limit = Within(0.0, 65535.0);
 const POSITIVE: Limit = Within(1e-9, ANY);
 const NOT_NEGATIVE: Limit = Within(0.0, ANY);
-const TLS_VERSIONS: Limit = OneOf("VersionTLS10 VersionTLS11 VersionTLS12 VersionTLS13");
-const SIGNALS: Limit = OneOf(
-    "memory.available allocatableMemory.available nodefs.available nodefs.inodesFree imagefs.available imagefs.inodesFree containerfs.available>29 containerfs.inodesFree>29 pid.available",
-);
+const TLS_VERSIONS: Limit = OneOf(&[
+    "VersionTLS10",
+    "VersionTLS11",
+    "VersionTLS12",
+    "VersionTLS13",
+]);
+const SIGNALS: Limit = OneOf(&[
+    "memory.available",
+    "allocatableMemory.available",
+    "nodefs.available",
+    "nodefs.inodesFree",
+    "imagefs.available",
+    "imagefs.inodesFree",
+    "containerfs.available>29",
+    "containerfs.inodesFree>29",
+    "pid.available",
+]);
 
-/// The component, or any; the names of flags and fields; and their limit. `.*` ends the name of a
-/// list's items or a map's values, and `.KEY` that of a map's keys. `--NAME` is for a flag and not its field.
+struct Row {
+    /// `None` stands for every component.
+    component: Option<Component>,
+    /// The names of flags and fields.
+    names: &'static [&'static str],
+    limit: Limit,
+}
+
+const fn for_all(names: &'static [&'static str], limit: Limit) -> Row {
+    Row {
+        component: None,
+        names,
+        limit,
+    }
+}
+
+const fn for_one(component: Component, names: &'static [&'static str], limit: Limit) -> Row {
+    Row {
+        component: Some(component),
+        names,
+        limit,
+    }
+}
+
+/// A name that ends in `.*` stands for a list's items or a map's values, and one that ends in `.KEY`
+/// for a map's keys. `--NAME` stands for a flag and not its field.
 #[rustfmt::skip]
-const LIMITS: &[(Option<Component>, &str, Limit)] = &[
-    (None, "tls-cipher-suites.* tlsCipherSuites.*", Listed(cipher_suites)),
-    (None, "tls-min-version tlsMinVersion", TLS_VERSIONS),
-    (None, "logging-format logging.format", OneOf("text json")),
-    (None, "secure-port", PORT),
-    (None, "leader-elect-resource-lock leaderElection.resourceLock", OneOf("leases endpoints<24 configmaps<24 endpointsleases<28 configmapsleases<28")),
-    (None, "leader-elect-lease-duration leader-elect-renew-deadline leader-elect-retry-period log-flush-frequency", POSITIVE),
-    (None, "v clientConnection.burst", NOT_NEGATIVE),
+const LIMITS: &[Row] = &[
+    for_all(&["tls-cipher-suites.*", "tlsCipherSuites.*"], Listed(cipher_suites)),
+    for_all(&["tls-min-version", "tlsMinVersion"], TLS_VERSIONS),
+    for_all(&["logging-format", "logging.format"], OneOf(&["text", "json"])),
+    for_all(&["secure-port"], PORT),
+    for_all(&["leader-elect-resource-lock", "leaderElection.resourceLock"], OneOf(&["leases", "endpoints<24", "configmaps<24", "endpointsleases<28", "configmapsleases<28"])),
+    for_all(&["leader-elect-lease-duration", "leader-elect-renew-deadline", "leader-elect-retry-period", "log-flush-frequency"], POSITIVE),
+    for_all(&["v", "clientConnection.burst"], NOT_NEGATIVE),
 
-    (Some(Kubelet), "address healthzBindAddress clusterDNS.*", As("ip")),
-    (Some(Kubelet), "kubeReserved.* systemReserved.* containerLogMaxSize", As("quantity")),
-    (Some(Kubelet), "kubeReserved.KEY systemReserved.KEY", OneOf("cpu memory ephemeral-storage pid")),
-    (Some(Kubelet), "evictionHard.* evictionSoft.* evictionMinimumReclaim.*", As("threshold")),
-    (Some(Kubelet), "evictionSoftGracePeriod.*", As("duration")),
-    (Some(Kubelet), "evictionHard.KEY evictionSoft.KEY evictionSoftGracePeriod.KEY evictionMinimumReclaim.KEY", SIGNALS),
-    (Some(Kubelet), "reservedSystemCPUs", As("cpus")),
-    (Some(Kubelet), "--port", POSITIVE),
-    (Some(Kubelet), "port readOnlyPort healthzPort", PORT),
-    (Some(Kubelet), "imageGCHighThresholdPercent imageGCLowThresholdPercent", Within(0.0, 100.0)),
-    (Some(Kubelet), "iptablesDropBit iptablesMasqueradeBit", Within(0.0, 31.0)),
-    (Some(Kubelet), "oomScoreAdj", Within(-1000.0, 1000.0)),
-    (Some(Kubelet), "maxPods podsPerCore maxOpenFiles eventBurst eventRecordQPS kubeAPIBurst kubeAPIQPS registryBurst registryPullQPS nodeLeaseDurationSeconds", NOT_NEGATIVE),
-    (Some(Kubelet), "nodeStatusMaxImages", Within(-1.0, ANY)),
-    (Some(Kubelet), "containerLogMaxFiles", Within(2.0, ANY)),
-    (Some(Kubelet), "containerLogMaxWorkers maxParallelImagePulls", Within(1.0, ANY)),
-    (Some(Kubelet), "containerLogMonitorInterval", Within(3.0, ANY)),
-    (Some(Kubelet), "cpuCFSQuotaPeriod", Within(0.001, 1.0)),
-    (Some(Kubelet), "crashLoopBackOff.maxContainerRestartPeriod", Within(1.0, 300.0)),
-    (Some(Kubelet), "memoryThrottlingFactor", Within(1e-9, 1.0)),
-    (Some(Kubelet), "shutdownGracePeriod shutdownGracePeriodCriticalPods", ZeroOr(1.0, ANY)),
-    (Some(Kubelet), "authorization.mode", OneOf("AlwaysAllow Webhook")),
-    (Some(Kubelet), "cgroupDriver", OneOf("cgroupfs systemd")),
-    (Some(Kubelet), "configMapAndSecretChangeDetectionStrategy", OneOf("Get Cache Watch")),
-    (Some(Kubelet), "cpuManagerPolicy", OneOf("none static")),
-    (Some(Kubelet), "enforceNodeAllocatable.*", OneOf("none pods system-reserved kube-reserved system-reserved-compressible>32 kube-reserved-compressible>32")),
-    (Some(Kubelet), "hairpinMode", OneOf("promiscuous-bridge hairpin-veth none")),
-    (Some(Kubelet), "imagePullCredentialsVerificationPolicy", OneOf("NeverVerify NeverVerifyPreloadedImages NeverVerifyAllowlistedImages AlwaysVerify")),
-    (Some(Kubelet), "memoryManagerPolicy", OneOf("None Static BestEffort>32")),
-    (Some(Kubelet), "memorySwap.swapBehavior", OneOf("LimitedSwap UnlimitedSwap<30 NoSwap>30")),
-    (Some(Kubelet), "registerWithTaints.*.effect", OneOf("NoSchedule PreferNoSchedule NoExecute")),
-    (Some(Kubelet), "topologyManagerPolicy", OneOf("none best-effort restricted single-numa-node")),
-    (Some(Kubelet), "topologyManagerScope", OneOf("container pod")),
+    for_one(Kubelet, &["address", "healthzBindAddress", "clusterDNS.*"], As("ip")),
+    for_one(Kubelet, &["kubeReserved.*", "systemReserved.*", "containerLogMaxSize"], As("quantity")),
+    for_one(Kubelet, &["kubeReserved.KEY", "systemReserved.KEY"], OneOf(&["cpu", "memory", "ephemeral-storage", "pid"])),
+    for_one(Kubelet, &["evictionHard.*", "evictionSoft.*", "evictionMinimumReclaim.*"], As("threshold")),
+    for_one(Kubelet, &["evictionSoftGracePeriod.*"], As("duration")),
+    for_one(Kubelet, &["evictionHard.KEY", "evictionSoft.KEY", "evictionSoftGracePeriod.KEY", "evictionMinimumReclaim.KEY"], SIGNALS),
+    for_one(Kubelet, &["reservedSystemCPUs"], As("cpus")),
+    for_one(Kubelet, &["--port"], POSITIVE),
+    for_one(Kubelet, &["port", "readOnlyPort", "healthzPort"], PORT),
+    for_one(Kubelet, &["imageGCHighThresholdPercent", "imageGCLowThresholdPercent"], Within(0.0, 100.0)),
+    for_one(Kubelet, &["iptablesDropBit", "iptablesMasqueradeBit"], Within(0.0, 31.0)),
+    for_one(Kubelet, &["oomScoreAdj"], Within(-1000.0, 1000.0)),
+    for_one(Kubelet, &["maxPods", "podsPerCore", "maxOpenFiles", "eventBurst", "eventRecordQPS", "kubeAPIBurst", "kubeAPIQPS", "registryBurst", "registryPullQPS", "nodeLeaseDurationSeconds"], NOT_NEGATIVE),
+    for_one(Kubelet, &["nodeStatusMaxImages"], Within(-1.0, ANY)),
+    for_one(Kubelet, &["containerLogMaxFiles"], Within(2.0, ANY)),
+    for_one(Kubelet, &["containerLogMaxWorkers", "maxParallelImagePulls"], Within(1.0, ANY)),
+    for_one(Kubelet, &["containerLogMonitorInterval"], Within(3.0, ANY)),
+    for_one(Kubelet, &["cpuCFSQuotaPeriod"], Within(0.001, 1.0)),
+    for_one(Kubelet, &["crashLoopBackOff.maxContainerRestartPeriod"], Within(1.0, 300.0)),
+    for_one(Kubelet, &["memoryThrottlingFactor"], Within(1e-9, 1.0)),
+    for_one(Kubelet, &["shutdownGracePeriod", "shutdownGracePeriodCriticalPods"], ZeroOr(1.0, ANY)),
+    for_one(Kubelet, &["authorization.mode"], OneOf(&["AlwaysAllow", "Webhook"])),
+    for_one(Kubelet, &["cgroupDriver"], OneOf(&["cgroupfs", "systemd"])),
+    for_one(Kubelet, &["configMapAndSecretChangeDetectionStrategy"], OneOf(&["Get", "Cache", "Watch"])),
+    for_one(Kubelet, &["cpuManagerPolicy"], OneOf(&["none", "static"])),
+    for_one(Kubelet, &["enforceNodeAllocatable.*"], OneOf(&["none", "pods", "system-reserved", "kube-reserved", "system-reserved-compressible>32", "kube-reserved-compressible>32"])),
+    for_one(Kubelet, &["hairpinMode"], OneOf(&["promiscuous-bridge", "hairpin-veth", "none"])),
+    for_one(Kubelet, &["imagePullCredentialsVerificationPolicy"], OneOf(&["NeverVerify", "NeverVerifyPreloadedImages", "NeverVerifyAllowlistedImages", "AlwaysVerify"])),
+    for_one(Kubelet, &["memoryManagerPolicy"], OneOf(&["None", "Static", "BestEffort>32"])),
+    for_one(Kubelet, &["memorySwap.swapBehavior"], OneOf(&["LimitedSwap", "UnlimitedSwap<30", "NoSwap>30"])),
+    for_one(Kubelet, &["registerWithTaints.*.effect"], OneOf(&["NoSchedule", "PreferNoSchedule", "NoExecute"])),
+    for_one(Kubelet, &["topologyManagerPolicy"], OneOf(&["none", "best-effort", "restricted", "single-numa-node"])),
+    for_one(Kubelet, &["topologyManagerScope"], OneOf(&["container", "pod"])),
 
-    (Some(KubeProxy), "bindAddress", As("ip")),
-    (Some(KubeProxy), "healthzBindAddress metricsBindAddress", As("socket")),
-    (Some(KubeProxy), "nodePortAddresses.* ipvs.excludeCIDRs.*", As("subnet")),
-    (Some(KubeProxy), "iptables.masqueradeBit nftables.masqueradeBit", Within(0.0, 31.0)),
-    (Some(KubeProxy), "oomScoreAdj", Within(-1000.0, 1000.0)),
-    (Some(KubeProxy), "conntrack.maxPerCore conntrack.min conntrack.tcpCloseWaitTimeout conntrack.tcpEstablishedTimeout conntrack.udpTimeout conntrack.udpStreamTimeout configSyncPeriod iptables.syncPeriod iptables.minSyncPeriod", NOT_NEGATIVE),
-    (Some(KubeProxy), "detectLocalMode", OneOf("ClusterCIDR NodeCIDR BridgeInterface>24 InterfaceNamePrefix>24")),
-    (Some(KubeProxy), "mode", OneOf("iptables ipvs nftables>29 userspace<26 kernelspace")),
+    for_one(KubeProxy, &["bindAddress"], As("ip")),
+    for_one(KubeProxy, &["healthzBindAddress", "metricsBindAddress"], As("socket")),
+    for_one(KubeProxy, &["nodePortAddresses.*", "ipvs.excludeCIDRs.*"], As("subnet")),
+    for_one(KubeProxy, &["iptables.masqueradeBit", "nftables.masqueradeBit"], Within(0.0, 31.0)),
+    for_one(KubeProxy, &["oomScoreAdj"], Within(-1000.0, 1000.0)),
+    for_one(KubeProxy, &["conntrack.maxPerCore", "conntrack.min", "conntrack.tcpCloseWaitTimeout", "conntrack.tcpEstablishedTimeout", "conntrack.udpTimeout", "conntrack.udpStreamTimeout", "configSyncPeriod", "iptables.syncPeriod", "iptables.minSyncPeriod"], NOT_NEGATIVE),
+    for_one(KubeProxy, &["detectLocalMode"], OneOf(&["ClusterCIDR", "NodeCIDR", "BridgeInterface>24", "InterfaceNamePrefix>24"])),
+    for_one(KubeProxy, &["mode"], OneOf(&["iptables", "ipvs", "nftables>29", "userspace<26", "kernelspace"])),
 
-    (Some(Scheduler), "percentageOfNodesToScore profiles.*.percentageOfNodesToScore", Within(0.0, 100.0)),
-    (Some(Scheduler), "parallelism podInitialBackoffSeconds", Within(1.0, ANY)),
-    (Some(Scheduler), "leaderElection.leaseDuration leaderElection.renewDeadline leaderElection.retryPeriod", NOT_NEGATIVE),
+    for_one(Scheduler, &["percentageOfNodesToScore", "profiles.*.percentageOfNodesToScore"], Within(0.0, 100.0)),
+    for_one(Scheduler, &["parallelism", "podInitialBackoffSeconds"], Within(1.0, ANY)),
+    for_one(Scheduler, &["leaderElection.leaseDuration", "leaderElection.renewDeadline", "leaderElection.retryPeriod"], NOT_NEGATIVE),
 
-    (Some(ApiServer), "enable-admission-plugins.* disable-admission-plugins.* admission-control.*", Listed(admission_plugins)),
-    (Some(ApiServer), "authorization-mode.*", OneOf("AlwaysAllow AlwaysDeny ABAC Webhook RBAC Node")),
-    (Some(ApiServer), "audit-log-format", OneOf("json legacy")),
-    (Some(ApiServer), "audit-log-mode audit-webhook-mode", OneOf("batch blocking blocking-strict")),
-    (Some(ApiServer), "endpoint-reconciler-type", OneOf("master-count lease none")),
-    (Some(ApiServer), "storage-backend", OneOf("etcd3")),
-    (Some(ApiServer), "goaway-chance", Within(0.0, 0.02)),
-    (Some(ApiServer), "service-account-max-token-expiration", ZeroOr(3600.0, 4294967296.0)),
-    (Some(ApiServer), "apiserver-count coordinated-leadership-lease-duration coordinated-leadership-renew-deadline identity-lease-duration-seconds identity-lease-renew-interval-seconds", POSITIVE),
-    (Some(ApiServer), "audit-log-maxage audit-log-maxbackup audit-log-maxsize max-requests-inflight max-mutating-requests-inflight min-request-timeout request-timeout shutdown-delay-duration livez-grace-period", NOT_NEGATIVE),
+    for_one(ApiServer, &["enable-admission-plugins.*", "disable-admission-plugins.*", "admission-control.*"], Listed(admission_plugins)),
+    for_one(ApiServer, &["authorization-mode.*"], OneOf(&["AlwaysAllow", "AlwaysDeny", "ABAC", "Webhook", "RBAC", "Node"])),
+    for_one(ApiServer, &["audit-log-format"], OneOf(&["json", "legacy"])),
+    for_one(ApiServer, &["audit-log-mode", "audit-webhook-mode"], OneOf(&["batch", "blocking", "blocking-strict"])),
+    for_one(ApiServer, &["endpoint-reconciler-type"], OneOf(&["master-count", "lease", "none"])),
+    for_one(ApiServer, &["storage-backend"], OneOf(&["etcd3"])),
+    for_one(ApiServer, &["goaway-chance"], Within(0.0, 0.02)),
+    for_one(ApiServer, &["service-account-max-token-expiration"], ZeroOr(3600.0, 4294967296.0)),
+    for_one(ApiServer, &["apiserver-count", "coordinated-leadership-lease-duration", "coordinated-leadership-renew-deadline", "identity-lease-duration-seconds", "identity-lease-renew-interval-seconds"], POSITIVE),
+    for_one(ApiServer, &["audit-log-maxage", "audit-log-maxbackup", "audit-log-maxsize", "max-requests-inflight", "max-mutating-requests-inflight", "min-request-timeout", "request-timeout", "shutdown-delay-duration", "livez-grace-period"], NOT_NEGATIVE),
 
-    (Some(ControllerManager), "max-endpoints-per-slice mirroring-max-endpoints-per-subset", Within(1.0, 1000.0)),
-    (Some(ControllerManager), "concurrent-service-endpoint-syncs mirroring-concurrent-service-endpoint-syncs", Within(1.0, 50.0)),
-    (Some(ControllerManager), "attach-detach-reconcile-sync-period concurrent-cron-job-syncs concurrent-daemonset-syncs concurrent-ephemeralvolume-syncs concurrent-horizontal-pod-autoscaler-syncs concurrent-job-syncs concurrent-statefulset-syncs", Within(1.0, ANY)),
+    for_one(ControllerManager, &["max-endpoints-per-slice", "mirroring-max-endpoints-per-subset"], Within(1.0, 1000.0)),
+    for_one(ControllerManager, &["concurrent-service-endpoint-syncs", "mirroring-concurrent-service-endpoint-syncs"], Within(1.0, 50.0)),
+    for_one(ControllerManager, &["attach-detach-reconcile-sync-period", "concurrent-cron-job-syncs", "concurrent-daemonset-syncs", "concurrent-ephemeralvolume-syncs", "concurrent-horizontal-pod-autoscaler-syncs", "concurrent-job-syncs", "concurrent-statefulset-syncs"], Within(1.0, ANY)),
 ];
 
 fn limits(component: Component, name: &str) -> impl Iterator<Item = &'static Limit> {
-    let rows = LIMITS.iter().filter(move |(owner, names, _)| {
-        owner.is_none_or(|owner| owner == component) && names.split(' ').any(|candidate| candidate == name)
+    let rows = LIMITS.iter().filter(move |row| {
+        row.component.is_none_or(|owner| owner == component) && row.names.contains(&name)
     });
-    rows.map(|(.., limit)| limit)
+    rows.map(|row| &row.limit)
 }
 
 pub enum Objection {
@@ -147,7 +184,10 @@ pub fn check(
                 }
             }
             OneOf(words) => {
-                let words = Vec::from_iter(words.split(' ').filter_map(|word| of_minor(word, minor)));
+                let words: Vec<_> = words
+                    .iter()
+                    .filter_map(|word| of_minor(word, minor))
+                    .collect();
                 let meant = words.iter().find(|word| word.eq_ignore_ascii_case(text));
                 checked = meant
                     .ok_or_else(|| refusal(&format!("one of {}", words.join(", "))))?
@@ -181,9 +221,10 @@ fn listed(table: &Table, minor: u64, word: &str) -> Result<(), Objection> {
         Presence::Unknown => {
             let nearest = did_you_mean(word, table.of(minor).map(|(known, _)| known));
             let message = format!("Kubernetes 1.{minor} has no {name}{nearest}");
-            match table.is_probed(minor) {
-                true => Objection::Certain(message),
-                false => Objection::Likely(message),
+            if table.is_probed(minor) {
+                Objection::Certain(message)
+            } else {
+                Objection::Likely(message)
             }
         }
     })

@@ -17,8 +17,9 @@ use serde_json::{Value, json};
 pub use gates::feature_gates;
 pub use paths::{NamedPath, Use};
 
+use super::args::matches_any;
 use crate::node::steps::Context;
-use crate::release::{Component, names};
+use crate::release::Component;
 use crate::spec::{ExtraArgs, flag_name};
 use limits::Objection;
 use nodebake_core::document::{Origin, Tree, merge_patch};
@@ -27,7 +28,7 @@ use nodebake_core::values::only;
 const DOUBT: &str = "check it against the release's own `--help`";
 
 /// These reach kube-proxy and the scheduler even beside `--config`.
-const ALWAYS_READ: &str = "hostname-override logging-format leader-elect*";
+const ALWAYS_READ: &[&str] = &["hostname-override", "logging-format", "leader-elect*"];
 
 /// Reads one component's values, and tells of what is wrong with them.
 pub struct Reader<'a> {
@@ -53,20 +54,29 @@ struct Flag {
 
 impl<'a> Overrides<'a> {
     pub fn of(cx: &'a Context, component: Component) -> Self {
-        let (reader, section) = (Reader { cx, component }, component.section());
+        let reader = Reader { cx, component };
+        let section = component.section();
         let flags = named_flags(cx, section, cx.node.spec.extra_args(component));
-        let flags = flags.map(|(name, written, values)| {
-            let values = values
-                .filter(|values| !matches!(values, [one] if ties::is_left_out(component, &name, one)));
-            let values = values.map(|values| reader.flag(&name, &["extraArgs", written], values));
-            (
-                name,
-                Flag {
-                    written: written.to_owned(),
-                    values,
-                },
-            )
-        });
+        let flags = flags.map(
+            |NamedFlag {
+                 name,
+                 written,
+                 values,
+             }| {
+                let values = values.filter(
+                    |values| !matches!(values, [one] if ties::is_left_out(component, &name, one)),
+                );
+                let values =
+                    values.map(|values| reader.flag(&name, &["extraArgs", written], values));
+                (
+                    name,
+                    Flag {
+                        written: written.to_owned(),
+                        values,
+                    },
+                )
+            },
+        );
         let config = component
             .fields()
             .zip(cx.node.written(&[section, "config"]));
@@ -98,7 +108,7 @@ impl<'a> Overrides<'a> {
         merge_patch(&mut config, &self.config);
         for (name, flag) in &self.flags {
             let field = flags::field_of(self.component, self.minor(), name);
-            if let (Some((path, kind)), Some(values), true) =
+            if let (Some(flags::Field { path, kind }), Some(values), true) =
                 (field, &flag.values, self.is_ignored_beside_config(name))
             {
                 let items = values
@@ -110,7 +120,7 @@ impl<'a> Overrides<'a> {
                     "map" => Value::from_iter(items.filter_map(|item| item.split_once('='))),
                     _ => values.last().map(String::as_str).into(),
                 };
-                let keys = Vec::from_iter(path.split('.'));
+                let keys: Vec<_> = path.split('.').collect();
                 let tree = Tree::from_value(value, &Origin::default()).under(&keys);
                 let read = |table| self.field(table, "", &["extraArgs", &flag.written], &tree);
                 merge_patch(
@@ -125,11 +135,11 @@ impl<'a> Overrides<'a> {
             config.get_mut("registerWithTaints"),
         );
         if let (Some(Value::Array(ours)), Some(Value::Array(taints))) = lists {
-            let lost = Vec::from_iter(
-                ours.iter()
-                    .filter(|taint| !taints.is_empty() && !taints.contains(taint))
-                    .cloned(),
-            );
+            let lost: Vec<_> = ours
+                .iter()
+                .filter(|taint| !taints.is_empty() && !taints.contains(taint))
+                .cloned()
+                .collect();
             taints.extend(lost);
         }
         config
@@ -137,18 +147,28 @@ impl<'a> Overrides<'a> {
 
     fn is_ignored_beside_config(&self, flag: &str) -> bool {
         matches!(self.component, Component::KubeProxy | Component::Scheduler)
-            && !names(ALWAYS_READ, flag)
+            && !matches_any(ALWAYS_READ, flag)
             && !self.flags.contains_key("config")
             && flags::field_of(self.component, self.minor(), flag).is_some()
     }
 }
 
-/// Each flag's name as the component has it, the name as it was written, and its values.
+/// One item of `extraArgs`.
+pub struct NamedFlag<'a> {
+    /// The name as the component has it.
+    pub name: String,
+    /// The name as the user wrote it.
+    pub written: &'a str,
+    /// `None` drops nodebake's own flag of this name.
+    pub values: Option<&'a [nodebake_core::values::Line]>,
+}
+
+/// Refuses each key of `extra` that is not a flag's name, and yields the others.
 pub fn named_flags<'a>(
     cx: &'a Context,
     section: &'a str,
     extra: &'a ExtraArgs,
-) -> impl Iterator<Item = (String, &'a str, Option<&'a [nodebake_core::values::Line]>)> {
+) -> impl Iterator<Item = NamedFlag<'a>> {
     extra.0.iter().filter_map(move |(written, values)| {
         let name = flag_name(written);
         if !only(&name, "-.") {
@@ -159,7 +179,11 @@ pub fn named_flags<'a>(
             );
             return None;
         }
-        Some((name, written.as_str(), values.as_deref()))
+        Some(NamedFlag {
+            name,
+            written,
+            values: values.as_deref(),
+        })
     })
 }
 

@@ -56,7 +56,8 @@ impl NamedPath {
 
 impl Overrides<'_> {
     pub fn named_paths(&self) -> Vec<NamedPath> {
-        let (section, mut found) = (self.component.section(), Vec::new());
+        let section = self.component.section();
+        let mut found = Vec::new();
         for (name, flag) in &self.flags {
             let keys = [section, "extraArgs", &flag.written];
             let is_about_a_path =
@@ -100,7 +101,7 @@ impl Overrides<'_> {
                     found.extend(NamedPath::new(
                         path,
                         Use::ReadsFile,
-                        &Vec::from_iter(keys.iter().map(String::as_str)),
+                        &keys.iter().map(String::as_str).collect::<Vec<_>>(),
                     ));
                 }
                 _ => {}

@@ -22,7 +22,10 @@ const UNITS: [(&str, f64); 7] = [
 /// tables, or one of the narrower ones that `limits` gives to text.
 pub fn read(kind: &str, text: &str) -> Result<Value, String> {
     let whole = |low: i128, high: i128| {
-        let number = text.parse().ok().filter(|number| (low..=high).contains(number));
+        let number = text
+            .parse()
+            .ok()
+            .filter(|number| (low..=high).contains(number));
         let number = number.and_then(serde_json::Number::from_i128);
         number.map(Value::Number).ok_or("a whole number")
     };
@@ -116,7 +119,9 @@ fn is_quantity(text: &str) -> bool {
 }
 
 fn is_percentage(text: &str) -> bool {
-    let number = text.strip_suffix('%').and_then(|digits| digits.parse().ok());
+    let number = text
+        .strip_suffix('%')
+        .and_then(|digits| digits.parse().ok());
     number.is_some_and(|percent: f64| (0.0..=100.0).contains(&percent))
 }
 
