@@ -9,7 +9,7 @@ use nodebake_core::plan::{
 use nodebake_core::secrets::Secrecy;
 use serde_json::Value;
 
-/// A step gets one that can only clean. To write anything it must first call [`Self::on_change`].
+/// A step gets a builder that can only remove things. To write anything, the step must first call [`Self::on_change`].
 pub struct Builder<'a, Choice = ()> {
     pub outline: &'a mut Outline,
     pub(super) step: &'static str,
@@ -22,7 +22,7 @@ pub type Entries<'a> = Builder<'a, OnChange>;
 /// A file of settings that a user may have put a secret in.
 pub struct SettingsFile {
     pub text: String,
-    /// Its mode if it holds no secret.
+    /// The file's mode if it holds no secret.
     pub mode: u32,
     pub secrecy: Secrecy,
     pub syntax: Option<Syntax>,
@@ -81,7 +81,7 @@ impl<Choice> Builder<'_, Choice> {
         Ok(())
     }
 
-    /// The files so far whose bytes the Plan holds.
+    /// The files that the steps have added so far, except those that are read from the host.
     pub fn files(&self) -> impl Iterator<Item = PlannedFile<'_>> {
         let actions = self.outline.plan.actions();
         actions.filter_map(|action| match action {
@@ -112,7 +112,7 @@ impl Entries<'_> {
         });
     }
 
-    /// Notes something that the node holds, and that no file tells by itself.
+    /// Records a setting of the node that cannot be read from any one file.
     pub fn setting(&mut self, name: &str, lines: impl Into<Option<Lines>>) -> &mut Setting {
         let on_change = self.on_change.clone();
         self.outline.set(self.step, name, on_change, lines.into())
@@ -136,7 +136,7 @@ impl Entries<'_> {
         self.file_with(path, Access::root(mode), FileKind::Configuration, content)
     }
 
-    /// Kubernetes' own configuration, which only root may read.
+    /// Writes a Kubernetes configuration file, which only root may read.
     pub fn yaml(&mut self, path: impl AsRef<str>, value: &Value, secrecy: Secrecy) -> Result<()> {
         let file = SettingsFile {
             text: to_yaml(value)?,
@@ -147,7 +147,7 @@ impl Entries<'_> {
         self.settings_file(path, file)
     }
 
-    /// Text that has this `mode` unless a secret went into it.
+    /// Writes a text file, which has this `mode` unless a secret went into it.
     pub fn text(
         &mut self,
         path: impl AsRef<str>,
@@ -176,7 +176,7 @@ impl Entries<'_> {
         self.made_from(path, Access::root(mode), file.text.into(), file.secrecy)
     }
 
-    /// A file that is as secret as what it was made from. It stays unresolved if that was withheld.
+    /// Writes a file that is as secret as its sources. The file stays unresolved if a source was withheld.
     pub fn made_from(
         &mut self,
         path: impl AsRef<str>,
@@ -215,7 +215,7 @@ impl Entries<'_> {
         Ok(())
     }
 
-    /// A file that is made from credentials. It has no `text` if the state lacks one of them.
+    /// Writes a file that is made from credentials. `text` is `None` if the state lacks one of them.
     pub fn credential(
         &mut self,
         path: impl AsRef<str>,
@@ -230,7 +230,7 @@ impl Entries<'_> {
         }
     }
 
-    /// The program with this file name, from the artifacts.
+    /// Adds the program with this file name from the artifacts.
     pub fn program(&mut self, path: impl AsRef<str>, name: &str) -> Result<()> {
         self.programs(path, Reference::Program(name.into()))
     }
@@ -249,7 +249,7 @@ impl Entries<'_> {
         self.draft(path, access, kind, reference, None)
     }
 
-    /// Like [`Self::refer`], for a file of which a part may be known.
+    /// Works like [`Self::refer`], and keeps a `draft` of the part of the file that is already known.
     pub fn draft(
         &mut self,
         path: impl AsRef<str>,
@@ -278,7 +278,7 @@ impl Entries<'_> {
         Ok(())
     }
 
-    /// A script that lists other files. It is only a draft while one of their names is not known.
+    /// Writes a script that lists other files. The script is only a draft while one of their names is unknown.
     pub fn listing(
         &mut self,
         path: impl AsRef<str>,

@@ -19,13 +19,14 @@ use crate::release::rules::Rule;
 pub struct Context<'a> {
     pub node: &'a Node<'a>,
     pub user_files: &'a UserFiles,
-    /// For the steps that run before `resolve`.
+    /// The node's credentials. Only the steps that run before `resolve` get them.
     pub credentials: &'a Credentials,
-    /// The names of the programs in the spec's `binaries`, for those steps too.
+    /// The names of the programs in the spec's `binaries`. Only the steps that run before `resolve` get them.
     pub supplied: &'a BTreeSet<&'a str>,
-    /// For the steps that run after it.
+    /// The images to preload. Only the steps that run after `resolve` get them.
     pub preloads: &'a [Preload],
-    /// Where the spec's base comes from, for those steps too. `None` if it is not the one in use.
+    /// Where the spec's base comes from, for the steps that run after `resolve`. It is `None` if
+    /// another base is in use.
     pub base: Option<&'a Lines>,
     pub(super) templates: &'a Templates,
     pub(super) rules: RefCell<Vec<&'static Rule>>,
@@ -76,7 +77,7 @@ impl<'a> Context<'a> {
         self.faults.borrow_mut().add(&fault);
     }
 
-    /// Like [`Self::refuse`], for an error that may be of another kind, which is passed on.
+    /// Notes bad input as [`Self::refuse`] does, and returns any other kind of error.
     pub fn note(&self, error: anyhow::Error) -> Result<()> {
         self.faults.borrow_mut().note::<()>(Err(error)).map(drop)
     }

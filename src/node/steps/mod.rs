@@ -43,7 +43,7 @@ const ALWAYS: &str = "always";
 
 #[derive(serde::Serialize)]
 pub struct Step {
-    /// Also works as a tag.
+    /// The name also works as a tag.
     pub name: &'static str,
     pub summary: &'static str,
     pub tags: &'static [&'static str],
@@ -53,12 +53,12 @@ pub struct Step {
     run: fn(&Context, &mut Builder) -> Result<()>,
 }
 
-/// In the order in which they run.
+/// All steps, in the order in which they run.
 pub fn all() -> impl Iterator<Item = &'static Step> {
     naming().chain(listing())
 }
 
-/// These name programs and images by reference.
+/// The steps that run before `resolve`, and name programs and images by reference.
 fn naming() -> impl Iterator<Item = &'static Step> {
     let groups = [
         linux::STEPS,
@@ -73,7 +73,7 @@ fn naming() -> impl Iterator<Item = &'static Step> {
     groups.into_iter().flatten().copied().flatten()
 }
 
-/// These list files, and so run once the references have been resolved.
+/// The steps that list files, and so run once the references have been resolved.
 fn listing() -> impl Iterator<Item = &'static Step> {
     let groups = [
         linux::LISTING_STEPS,

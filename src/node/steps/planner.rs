@@ -200,7 +200,7 @@ impl Planner {
 }
 
 /// What a step that the tags leave out has written is still on the node, and still reads its files.
-/// So the step runs on the side, where its entries and its faults are of no account.
+/// So the step runs on a scratch Plan, whose entries and faults are discarded.
 fn learn_from_left_out(step: &Step, cx: &Context, outline: &mut Outline) {
     let cx = Context {
         credentials: cx.credentials,

@@ -146,7 +146,7 @@ pub fn by_path<'a>(
         .collect()
 }
 
-/// Named after its content, so that a changed archive is imported again and two cannot clash.
+/// An archive is named after its content, so that a changed archive is imported again and two cannot clash.
 fn path(preload: &Preload, dir: &str) -> Option<String> {
     let mut hasher = Hasher::default();
     let names = preload.names();

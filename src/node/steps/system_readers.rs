@@ -67,7 +67,7 @@ pub fn declare(out: &mut Builder) {
     }
 }
 
-/// For a systemd unit, a drop-in of one, or the link that enables one. Other paths need nothing.
+/// The restart that follows a change to a systemd unit, its drop-in or the link that enables it. Other paths need none.
 pub fn restart_of_unit_at(cx: &Context, path: &str) -> OnChange {
     let below = UNIT_DIRS
         .iter()

@@ -75,7 +75,7 @@ impl<'a> UserFile<'a> {
         })
     }
 
-    /// Empty for a file that is large, withheld, or no component's settings.
+    /// The text is empty if the file is large, is withheld, or holds no component's settings.
     pub fn text(&self) -> &'a str {
         match self.origin {
             Origin::Source(source) => &source.text,

@@ -3,12 +3,12 @@
 
 mod customize;
 mod os_packages;
-mod past_life;
+mod previous_node;
 mod programs;
 mod runtime;
 mod sysprep;
 
-pub(super) use past_life::KUBELET_STATE;
+pub(super) use previous_node::KUBELET_STATE;
 pub(super) use programs::{install_program, program_path};
 
 use super::Step;
@@ -18,6 +18,6 @@ pub const STEPS: &[&[Step]] = &[runtime::STEPS];
 pub const LAST_STEPS: &[&[Step]] = &[
     os_packages::STEPS,
     customize::STEPS,
-    past_life::STEPS,
+    previous_node::STEPS,
     sysprep::STEPS,
 ];

@@ -118,7 +118,7 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
     Ok(())
 }
 
-/// What the spec asks for, besides what the base turns out to lack.
+/// The packages that the spec asks for, without those that the base turns out to lack.
 fn request(cx: &Context, names: &BTreeSet<String>) -> Lines {
     let settings = &cx.node.spec.os_packages;
     let mut lines: Vec<String> = names.iter().cloned().collect();

@@ -181,7 +181,7 @@ fn remove(out: &mut Builder, removals: Removals) -> Result<()> {
 
 fn network(cx: &Context, out: &mut Builder) -> Result<()> {
     remove(out, GENERATED_NETWORK)?;
-    // People also give that name to a file of their own, which clones can share if it has no address.
+    // Users also name their own files `01-netcfg.yaml`, and clones can share one that has no address.
     if cx
         .node
         .base

@@ -1,5 +1,6 @@
 //! The files in `conf.d`, which `config.toml` imports.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -14,8 +15,14 @@ use super::format::{CRI, Format};
 use crate::node::steps::Context;
 use crate::node::steps::user_files::UserFile;
 
-/// It sorts after the others.
+/// The name of nodebake's own drop-in, which sorts after the others.
 pub const LAST: &str = "zz-nodebake.toml";
+
+/// The text of a drop-in, from the base or from the spec's `files`.
+struct Source<'a> {
+    text: &'a str,
+    is_in_spec: bool,
+}
 
 pub fn pattern() -> String {
     format!("{CONTAINERD_DROP_INS}/*.toml")
@@ -43,14 +50,31 @@ pub fn laid_over(cx: &Context, format: Format, config: &Value) -> Result<Option<
         .known()
         .into_iter()
         .flat_map(|facts| &facts.settings);
-    let of_base = of_base.map(|(path, text)| (path.clone(), (text.as_str(), false)));
-    let own = UserFile::all(cx).map(|file| (file.path.clone(), (file.text(), true)));
-    let all = std::collections::BTreeMap::from_iter(
-        of_base.chain(own).filter(|(path, _)| is_drop_in(&path)),
-    );
+    let of_base = of_base.map(|(path, text)| {
+        (
+            path.clone(),
+            Source {
+                text,
+                is_in_spec: false,
+            },
+        )
+    });
+    let own = UserFile::all(cx).map(|file| {
+        (
+            file.path.clone(),
+            Source {
+                text: file.text(),
+                is_in_spec: true,
+            },
+        )
+    });
+    let all: BTreeMap<_, _> = of_base
+        .chain(own)
+        .filter(|(path, _)| is_drop_in(path))
+        .collect();
     let mut merged = config.clone();
-    for (path, (text, is_own)) in &all {
-        let (place, remedy) = if is_own {
+    for (path, Source { text, is_in_spec }) in &all {
+        let (place, remedy) = if *is_in_spec {
             (format!("{}: {path}", cx.node.place(&["files"])), "")
         } else {
             (

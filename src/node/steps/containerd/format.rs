@@ -50,7 +50,7 @@ const TTRPC: &str = "io.containerd.server.v1.ttrpc";
 const TCP: &str = "io.containerd.server.v1.grpc-tcp";
 const DEBUG: &str = "io.containerd.server.v1.debug";
 
-/// The servers' keys, as the earlier formats and format 4 name them. The first that fits counts.
+/// The servers' keys, as the earlier formats and format 4 name them. The first pair that matches is used.
 #[rustfmt::skip]
 const SERVERS: [(&[&str], &[&str]); 11] = [
     (&["grpc", "tcp_address"], &["plugins", TCP, "address"]),
@@ -76,7 +76,7 @@ pub enum Format {
     Four,
 }
 
-/// What is wrong with a key of the user's, which is named as they wrote it.
+/// An error in one of the user's keys. The key is named as the user wrote it.
 #[derive(Debug)]
 pub struct Fault {
     keys: Vec<String>,
@@ -116,7 +116,7 @@ impl Format {
         }
     }
 
-    /// The format of an existing file, whose containerd reads that at least.
+    /// The format of an existing file. The containerd that came with the file can read at least that format.
     pub fn of_file(settings: &Value) -> Self {
         match settings["version"].as_u64() {
             Some(4..) => Self::Four,
@@ -159,7 +159,8 @@ impl Format {
         Ok(moved)
     }
 
-    /// Any other key stays where it is. `None` for one that this format has no place for.
+    /// Moves a server's key, and leaves any other key where it is. Returns `None` if this format
+    /// has no place for the key.
     fn place_of_server<'a>(self, keys: &[&'a str]) -> Option<Vec<&'a str>> {
         let moved = match self {
             Self::Four => swap(keys, SERVERS),
@@ -291,7 +292,7 @@ pub fn leaves(table: &Value) -> Vec<(Vec<&str>, &Value)> {
     found
 }
 
-/// Unlike a merge, this keeps a null.
+/// Sets the value at `keys`. Unlike a merge, this function keeps a null.
 fn put(table: &mut Value, keys: &[&str], value: Value) {
     let Some((key, rest)) = keys.split_first() else {
         if !(table.is_object() && value.is_object()) {

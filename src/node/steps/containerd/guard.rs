@@ -1,4 +1,4 @@
-//! Refuses settings, in any format, that would set containerd apart from the kubelet.
+//! Refuses settings, in any format, that would make containerd disagree with the kubelet.
 
 use nodebake_core::oci::normalize;
 use serde_json::Value;
@@ -12,7 +12,7 @@ const SOCKETS: [&str; 2] = [
     "/var/run/containerd/containerd.sock",
 ];
 
-/// Replacing a table on the way to one of these would lose it.
+/// The keys that the kubelet depends on. Replacing a table above one of them would lose the key.
 const NEEDED: [&[&str]; 4] = [
     &["plugins", CRI, "sandbox_image"],
     &["plugins", IMAGES, "pinned_images", "sandbox"],

@@ -35,7 +35,7 @@ pub fn hosts_files(node: &Node, version: Option<&Version>) -> Result<Vec<(String
 }
 
 fn host(url: &str) -> Value {
-    // containerd adds `/v2` to any other URL. One that has it names the API's root, as Harbor's do.
+    // containerd appends `/v2` to a URL. A URL that already has `/v2`, as Harbor's do, names the API's root.
     let is_api_root = url.split('/').skip(3).any(|name| name == "v2");
     json!({"host": {url: {"capabilities": ["pull", "resolve"], "override_path": is_api_root}}})
 }
@@ -46,7 +46,7 @@ fn registry(format: Format, config: &Value) -> Vec<(Vec<&str>, &Value)> {
 }
 
 /// Turns `certs.d` on, unless the user has the older keys, with which containerd refuses it.
-pub fn settle(
+pub fn set_config_path(
     node: &Node,
     format: Format,
     version: Option<&Version>,

@@ -64,7 +64,7 @@ pub fn config(
     merge_patch(&mut config, &format.relocate(ours)?);
     merge_user_settings(cx, format, &mut config)?;
     share_cgroup_driver(node, format, &mut config);
-    mirrors::settle(node, format, version, hosts_dir, &mut config)?;
+    mirrors::set_config_path(node, format, version, hosts_dir, &mut config)?;
     // `containerd config default` writes an empty list.
     if config.get("imports") == Some(&json!([])) {
         merge_patch(&mut config, &json!({"imports": imports}));
@@ -208,7 +208,7 @@ fn inherit(node: &Node, format: Format, theirs: &Value, hosts_dir: &str, config:
             .rev()
             .fold(value.clone(), |value, key| json!({*key: value}));
         if !contradicts {
-            // What is refused of the user is only dropped of the base.
+            // A setting that would be refused in the spec is only dropped when it comes from the base.
             let _ = merge(node, format, config, &setting);
         }
     }

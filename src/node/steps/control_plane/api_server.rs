@@ -104,8 +104,8 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         }
     });
     let pod = Pod::of(cx, Component::ApiServer, &args, &overrides)
-        .naming(policies.named)
-        .holding(node.cluster.spec.secrecy(&["cluster", "oidc"]));
+        .with_named_paths(policies.named)
+        .with_secrecy(node.cluster.spec.secrecy(&["cluster", "oidc"]));
     let pod = (policies.folders.iter()).fold(pod, |pod, folder| {
         pod.volume(
             &folder.path,
@@ -118,7 +118,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         .annotated(encryption::CIPHERS_ANNOTATION, encryption::names(cx))
         .probes(probes)
         .reads_directory(&node.layout.certs)
-        .reaching_outside(node)
+        .with_cas_and_proxy(node)
         .mounts(&node.spec.api_server.mounts)
         .write(cx, out, "kube-apiserver.manifest")
 }

@@ -70,7 +70,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             layout.key(names::SERVICE_ACCOUNT),
         ])
         .reads(Some(signer).filter(|path| *path != layout.ca()))
-        .reaching_outside(node)
+        .with_cas_and_proxy(node)
         .mounts(&node.spec.controller_manager.mounts)
         .write(cx, out, "kube-controller-manager.manifest")
 }

@@ -10,8 +10,8 @@ use crate::node::steps::kubernetes::{Args, joined};
 use crate::node::steps::linux::pki::private;
 use crate::node::steps::{Context, Entries};
 
-/// On an API server's pod: the names of its ciphers, of which the first writes. By these an update
-/// sees that every API server can read what any other writes.
+/// This annotation of an API server's pod names its ciphers, of which the first encrypts. An update uses it to
+/// check that every API server can read what any other writes.
 pub const CIPHERS_ANNOTATION: &str = "nodebake/ciphers";
 const FLAG: &str = "encryption-provider-config";
 

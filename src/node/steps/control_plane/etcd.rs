@@ -48,7 +48,7 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-/// What the API server connects to.
+/// The etcd URLs that the API server connects to.
 pub fn servers(node: &Node) -> String {
     match &node.shared().etcd.external {
         Some(etcd) => joined(etcd.endpoints.iter().map(Endpoint::url)),
@@ -130,8 +130,8 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             .reads(files.clone())
             .volume(data_dir, data_dir, "DirectoryOrCreate", true)
             .mounts(&node.spec.etcd.mounts)
-            .naming(named_paths(cx))
-            .holding(node.secrecy(&["etcd", "extraArgs"]))
+            .with_named_paths(named_paths(cx))
+            .with_secrecy(node.secrecy(&["etcd", "extraArgs"]))
     };
     let own = pod(POD, &args).probes(probes(version, &args));
     let member = Member {
@@ -147,7 +147,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         Effect::RestartKubelet,
     ];
     member
-        .keep(cx, out, own)?
+        .add_keeper(cx, out, own)?
         .followed_by(followers)
         .write(cx, out, "etcd.manifest")
 }

@@ -15,12 +15,12 @@ use crate::node::steps::linux::install_unit;
 use crate::node::steps::{Context, Entries};
 
 const SCRIPT: &str = "nodebake-etcd";
-/// The name of the pods that run in etcd's place, and of their folder in the configuration's.
+/// The name of the pods that run in etcd's place, and of their folder below `paths.config`.
 const STAND_IN: &str = "etcd-stand-in";
 /// The script puts a value of its own in place of this one.
 const FILL_IN: &str = "FILL_IN";
 
-/// An etcd member, as its flags have it once the user's are laid over nodebake's.
+/// An etcd member, whose `args` are nodebake's flags with the user's merged in.
 pub struct Member<'a> {
     pub args: &'a Args,
     pub version: (u64, u64, u64),
@@ -41,8 +41,8 @@ impl Member<'_> {
         chosen.map(|(_, url)| url).collect()
     }
 
-    /// Adds the script, and returns `pod` as one that waits for it where it must.
-    pub fn keep(&self, cx: &Context, out: &mut Entries, pod: Pod) -> Result<Pod> {
+    /// Adds the script, and returns `pod`, changed to wait for the script where that is needed.
+    pub fn add_keeper(&self, cx: &Context, out: &mut Entries, pod: Pod) -> Result<Pod> {
         let node = cx.node;
         let layout = &node.layout;
         let data = self.flag("data-dir");
@@ -123,9 +123,9 @@ impl Member<'_> {
             }
             (self.pod)(STAND_IN, &args)
         };
-        let private = ("listen-client-urls", self.local_url);
+        let local_clients_only = ("listen-client-urls", self.local_url);
         let alone = format!("{name}={own_url}");
-        // It answers the other members and never serves, as its only peer does not exist.
+        // This pod answers the other members and never serves, because its only peer does not exist.
         let wait = stand_in(&[
             ("data-dir", "/tmp/waiting"),
             (
@@ -133,7 +133,7 @@ impl Member<'_> {
                 &format!("{alone},no.such.member=https://127.0.0.1:1"),
             ),
             ("listen-peer-urls", FILL_IN),
-            private,
+            local_clients_only,
             ("log-level", "error"),
         ]);
         let join = stand_in(&[
@@ -156,9 +156,9 @@ impl Member<'_> {
             _ => "etcdutl",
         };
         let file = format!("{data}/restoring/snapshot.db");
-        // No other node can reach it, so none joins a member that is about to be stopped.
-        let restore = stand_in(&[("data-dir", &restored), private])
-            .after(&[tool, "snapshot", "restore", &file], &flags);
+        // No other node can reach this pod, so no node joins a member that is about to be stopped.
+        let restore = stand_in(&[("data-dir", &restored), local_clients_only])
+            .with_setup(&[tool, "snapshot", "restore", &file], &flags);
 
         let folder = cx.node.layout.config_file(STAND_IN);
         for (kind, pod) in [("wait", wait), ("join", join), ("restore", restore)] {

@@ -15,7 +15,7 @@ use crate::release::{Component, rules};
 const CONFIG_FILE: &str = "kube-scheduler-config.yaml";
 const POLICY_FILE: &str = "kube-scheduler-policy.yaml";
 
-/// A Policy replaces the default list. This is that of 1.17, less `NoVolumeZoneConflict`.
+/// A Policy replaces the default predicates, so this list repeats those of 1.17 without `NoVolumeZoneConflict`.
 const PREDICATES: [&str; 10] = [
     "CheckNodeUnschedulable",
     "CheckVolumeBinding",
@@ -125,7 +125,8 @@ fn config(
     Ok(config)
 }
 
-/// In every profile, the user's included: a merge would let their list replace ours.
+/// Disables the plugin in every profile, the user's included, because in a merge the user's list
+/// would replace nodebake's.
 fn disable_volume_zone(config: &mut Value, point: &str) -> Option<()> {
     fn child<'a>(parent: &'a mut Value, key: &str, default: Value) -> Option<&'a mut Value> {
         Some(parent.as_object_mut()?.entry(key).or_insert(default))

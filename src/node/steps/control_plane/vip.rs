@@ -63,7 +63,7 @@ fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
         "interface": vip.interface,
         "own": node.addresses.iter().find(|own| own.is_ipv6() == address.is_ipv6()),
         "router_id": vip.router_id.map_or(last_byte.max(1), Into::into),
-        // It is no secret. It keeps two clusters apart that have one number, and VRRP has it for IPv4 alone.
+        // The tag is no secret. It keeps apart two clusters with the same router ID, and VRRP has it only for IPv4.
         "tag": address.is_ipv4().then(|| format!("{:.8}", Digest::of(address.to_string()).hex())),
         "kubectl": program_path(cx, "kubectl"),
         "kubeconfig": if node.cluster.is_static() {  layout.config_file("admin-kubeconfig.yaml") } else {  "/etc/kubernetes/admin.conf".into() },

@@ -15,7 +15,7 @@ pub const STEPS: &[Step] = &[Step {
     run: reset,
 }];
 
-/// By name, since a cloud provider's settings and an audit policy live here too.
+/// The files are listed by name, because a cloud provider's settings and an audit policy are in that folder too.
 const IN_ETC_KUBERNETES: [&str; 7] = [
     "{admin,super-admin,controller-manager,scheduler,kubelet,bootstrap-kubelet}.conf",
     "{pki,tmp}",

@@ -1,4 +1,4 @@
-//! Tells of each setting that is kubeadm's to make, and so does nothing in an image.
+//! Warns of each setting that belongs to kubeadm, and so has no effect in an image.
 
 use anyhow::Result;
 

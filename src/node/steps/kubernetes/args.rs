@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::release;
 
-/// By name, without dashes. A flag with several values is repeated.
+/// The values of each flag, by its name without dashes. A flag with several values is repeated.
 #[derive(Clone, Default)]
 pub struct Args(BTreeMap<String, Vec<String>>);
 
@@ -25,7 +25,7 @@ impl Args {
         )
     }
 
-    /// With commas between the items. With no items, the flag is left out.
+    /// Sets the flag to the items with commas between them. With no items, the flag is left out.
     pub fn set_list(
         &mut self,
         name: &str,
@@ -35,7 +35,7 @@ impl Args {
         self.set_if(!list.is_empty(), name, list)
     }
 
-    /// Repeats the flag.
+    /// Repeats the flag for each value.
     pub fn set_all(&mut self, name: &str, values: &[impl ToString]) {
         (self.0).insert(
             name.to_owned(),
@@ -66,7 +66,8 @@ impl Args {
         self.set_list(name, all);
     }
 
-    /// With the flags of `more`, whose admission plugins join these.
+    /// Adds the flags of `more`. Its admission plugins are added to the list, and its other flags
+    /// replace those of the same name.
     pub fn with(mut self, more: &Self) -> Self {
         for (name, values) in &more.0 {
             match name.as_str() {
@@ -96,7 +97,7 @@ impl Args {
         self.0.get(name)?.last().map(String::as_str)
     }
 
-    /// Those of a flag that takes a list.
+    /// The items of a flag that takes a list.
     pub fn items(&self, name: &str) -> Vec<String> {
         let items = self
             .0
@@ -110,12 +111,12 @@ impl Args {
             .collect()
     }
 
-    /// Moves one flag out, as words.
+    /// Removes one flag, and returns it as command-line words.
     pub fn take(&mut self, name: &str) -> Vec<String> {
         Self(self.0.remove_entry(name).into_iter().collect()).words()
     }
 
-    /// Each as `--name=value`, so that an empty value survives.
+    /// Returns each flag as `--name=value`, so that an empty value survives.
     pub fn words(&self) -> Vec<String> {
         self.0
             .iter()
@@ -124,7 +125,7 @@ impl Args {
     }
 }
 
-/// With commas between, as flags take lists.
+/// Joins the items with commas, which is how flags take lists.
 pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
     items
         .into_iter()

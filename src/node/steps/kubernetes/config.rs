@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::spec::Config;
 
-/// nodebake's configuration, less its nulls, with the user's merged in.
+/// nodebake's configuration, without its nulls, with the user's merged in.
 pub fn merged(ours: Value, theirs: &Config) -> Result<Value> {
     let mut config = Value::Null;
     merge_patch(&mut config, &ours);

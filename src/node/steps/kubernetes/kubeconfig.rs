@@ -26,7 +26,7 @@ fn on_node(node: &Node, ca_file: &str, user_name: &str, user: Value) -> Result<S
     document(&node.shared().name, cluster, user_name, user)
 }
 
-/// For TLS bootstrap, with the token itself unless the node reads it from a file.
+/// The kubeconfig for TLS bootstrap. It holds the token unless the node reads that from a file.
 /// `ca_file` and `token_file` are as the node's OS writes them.
 pub fn for_bootstrap(
     cx: &Context,
@@ -47,7 +47,7 @@ pub fn for_bootstrap(
     Ok((kind, text.transpose()?))
 }
 
-/// Holds everything, the key included.
+/// A kubeconfig that holds the certificates and the key themselves.
 pub fn embedding(
     cluster_name: &str,
     server: &Endpoint,

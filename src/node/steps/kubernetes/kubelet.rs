@@ -65,7 +65,7 @@ pub fn args(cx: &Context, endpoint: &str) -> Args {
     args
 }
 
-/// Cluster API's templates for Azure name these two.
+/// Cluster API's templates for Azure name this path and the next.
 pub const CREDENTIAL_PROGRAMS: &str = "/var/lib/kubelet/credential-provider";
 pub const CREDENTIAL_CONFIG: &str = "/var/lib/kubelet/credential-provider-config.yaml";
 
@@ -109,7 +109,7 @@ pub fn check_driver_flag(node: &Node, args: &Args) -> Result<()> {
     must_agree(node, agrees, ["extraArgs", flag], "cgroupDriver")
 }
 
-/// Refuses the kubelet's override at `keys`, if it sets the kubelet apart from its runtime.
+/// Refuses the kubelet's override at `keys`, if it makes the kubelet disagree with its runtime.
 pub fn must_agree(node: &Node, agrees: bool, keys: [&str; 2], setting: &str) -> Result<()> {
     if agrees {
         return Ok(());
@@ -148,7 +148,7 @@ pub fn config(cx: &Context, endpoint: &str, ca_file: &str) -> Value {
         "featureGates": (!gates.is_empty()).then_some(gates),
         "readOnlyPort": 0,
         "registerWithTaints": (!taints.is_empty() && cx.under(&rules::TAINTS_IN_CONFIG)).then_some(taints),
-        // Also what lets the kubelet start the local balancer before its bootstrap is done.
+        // Rotation also lets the kubelet start the local balancer before its bootstrap is done.
         "rotateCertificates": true,
         "serverTLSBootstrap": asks_for_certificate.then_some(true),
         "tlsCipherSuites": CIPHER_SUITES,

@@ -29,13 +29,13 @@ pub struct Pod {
     setup: Option<Vec<String>>,
     requests: Value,
     volumes: Volumes,
-    /// What the user's settings name.
+    /// The paths that the user's settings name.
     named: Vec<NamedPath>,
     probes: Option<Probes>,
     privileged: bool,
     variables: Vec<(String, String)>,
     annotations: Value,
-    /// Of what the spec puts into the manifest itself.
+    /// The secrecy of what the spec puts into the manifest itself.
     secrecy: Secrecy,
     /// What else must happen whenever this pod restarts.
     followers: OnChange,
@@ -65,11 +65,11 @@ impl Pod {
         let name = component.to_string();
         let image = cx.node.images.of(component);
         Self::new(&name, image, &name, args)
-            .naming(overrides.named_paths())
-            .holding(cx.node.secrecy(&[component.section(), "extraArgs"]))
+            .with_named_paths(overrides.named_paths())
+            .with_secrecy(cx.node.secrecy(&[component.section(), "extraArgs"]))
     }
 
-    pub fn holding(mut self, secrecy: Secrecy) -> Self {
+    pub fn with_secrecy(mut self, secrecy: Secrecy) -> Self {
         self.secrecy = self.secrecy.and(secrecy);
         self
     }
@@ -81,7 +81,7 @@ impl Pod {
         }
     }
 
-    pub fn naming(mut self, named: Vec<NamedPath>) -> Self {
+    pub fn with_named_paths(mut self, named: Vec<NamedPath>) -> Self {
         self.named.extend(named);
         self
     }
@@ -91,7 +91,7 @@ impl Pod {
         self
     }
 
-    pub fn after(self, words: &[&str], args: &Args) -> Self {
+    pub fn with_setup(self, words: &[&str], args: &Args) -> Self {
         Self {
             setup: Some(command(words, args)),
             ..self
@@ -142,7 +142,7 @@ impl Pod {
     }
 
     /// Gives the pod the node's CAs and proxy, for OIDC, webhooks and clouds.
-    pub fn reaching_outside(mut self, node: &Node) -> Self {
+    pub fn with_cas_and_proxy(mut self, node: &Node) -> Self {
         if node
             .spec
             .proxy
@@ -150,7 +150,7 @@ impl Pod {
             .any(|proxy| proxy.serves_control_plane())
         {
             self.variables = node.proxy_variables();
-            self = self.holding(node.proxy_secrecy());
+            self = self.with_secrecy(node.proxy_secrecy());
         }
         let stores: &[_] = match node.os_family {
             OsFamily::Debian => &[
@@ -169,7 +169,7 @@ impl Pod {
     /// Call this after adding the files that the pod reads.
     pub fn write(mut self, cx: &Context, out: &mut Entries, file_name: &str) -> Result<()> {
         self.volumes
-            .show_named(cx, &std::mem::take(&mut self.named));
+            .mount_named(cx, &std::mem::take(&mut self.named));
         let manifest = format!("{}/{file_name}", cx.node.layout.manifests);
         let mut restart = OnChange::from(Effect::restart_pod(&self.name));
         restart.add(&self.followers);
@@ -185,9 +185,9 @@ impl Pod {
         self.write_at(cx, &mut out.on_change(restart), &manifest)
     }
 
-    /// For a manifest that the kubelet does not run where it lies.
+    /// Writes the manifest at any `path`, without listing the pod among those that the node runs.
     pub fn write_at(mut self, cx: &Context, out: &mut Entries, path: &str) -> Result<()> {
-        self.volumes.show_named(cx, &self.named);
+        self.volumes.mount_named(cx, &self.named);
         let (volumes, mounts) = self.volumes_and_mounts();
         let container = self.container(cx, &mounts);
         let setup = self.init_containers(&mounts);

@@ -1,4 +1,4 @@
-//! How the kubelet, and an update, see that a static pod is well.
+//! How the kubelet and an update check that a static pod is healthy.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -13,14 +13,14 @@ use crate::release::rules;
 pub struct Probes {
     pub scheme: &'static str,
     pub server: Endpoint,
-    /// `None` where a request with no credentials is refused, so that only the port can be tried.
+    /// The liveness path. It is `None` if a request without credentials is refused, so that only the port can be tried.
     pub live: Option<&'static str>,
     pub ready: Option<&'static str>,
 }
 
 impl Probes {
-    /// For a Kubernetes component with these flags. `None` if it serves nothing.
-    /// Before it had `/livez` and `/readyz`, a component had only `/healthz`.
+    /// The probes of a Kubernetes component with these flags, or `None` if it serves nothing.
+    /// A component without `/livez` and `/readyz` has only `/healthz`.
     pub fn of(args: &Args, default_port: u16, has_livez: bool) -> Option<Self> {
         let port = args
             .get("secure-port")

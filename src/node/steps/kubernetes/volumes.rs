@@ -39,7 +39,7 @@ impl Volumes {
             .filter(move |volume| Path::new(path).starts_with(&volume.host))
     }
 
-    fn show(&mut self, path: &str, kind: &'static str, writable: bool) {
+    fn mount(&mut self, path: &str, kind: &'static str, writable: bool) {
         if !self
             .covering(path)
             .any(|volume| volume.inside == volume.host && (volume.writable || !writable))
@@ -49,7 +49,7 @@ impl Volumes {
     }
 
     /// Mounts what the user's settings name, and what the files among that name in turn.
-    pub fn show_named(&mut self, cx: &Context, named: &[NamedPath]) {
+    pub fn mount_named(&mut self, cx: &Context, named: &[NamedPath]) {
         for NamedPath { path, usage, keys } in named {
             // A path below such a mount is the pod's own name for something else.
             if self.iter().any(|volume| {
@@ -68,7 +68,7 @@ impl Volumes {
             } else {
                 "DirectoryOrCreate"
             };
-            self.show(path, kind, *usage == Use::WritesDirectory);
+            self.mount(path, kind, *usage == Use::WritesDirectory);
         }
         let mut pending: Vec<_> = named.iter().map(|named| named.path.clone()).collect();
         let mut others: Vec<_> = UserFile::all(cx)
@@ -82,19 +82,19 @@ impl Volumes {
                 .text()
                 .split(|c: char| c.is_whitespace() || "\"',{}[]".contains(c));
             for word in words.filter(|word| !word.is_empty()) {
-                // Such as that of a plugin which holds the keys for encryption.
+                // A file may name a socket, such as that of a KMS plugin.
                 if let Some((folder, _)) = word
                     .strip_prefix("unix:///")
                     .and_then(|socket| socket.rsplit_once('/'))
                 {
-                    self.show(&format!("/{folder}"), "DirectoryOrCreate", true);
+                    self.mount(&format!("/{folder}"), "DirectoryOrCreate", true);
                 }
                 let named = Path::new(&path).with_file_name("").join(word);
                 for other in others
                     .iter()
                     .filter(|other| Path::new(&other.path) == named)
                 {
-                    self.show(&other.path, "File", false);
+                    self.mount(&other.path, "File", false);
                     pending.push(other.path.clone());
                 }
             }
@@ -117,8 +117,8 @@ impl Volumes {
         })
     }
 
-    /// Changes with any file that the pod reads, so an overlay on a running node restarts the pod.
-    /// The API shows it, so a secret counts only beside a private key, which no one can guess.
+    /// The digest changes with any file that the pod reads, so an overlay on a running node restarts the pod.
+    /// The API shows the digest, so a secret is hashed only together with a private key, which no one can guess.
     pub fn digest_of_inputs(&self, cx: &Context, out: &Entries) -> Result<String> {
         let is_mounted = |path: &str| self.covering(path).next().is_some();
         let own = |wanted: FileKind| {
@@ -142,7 +142,7 @@ impl Volumes {
                 hasher.update(file.digest()?.hex());
             }
         }
-        // Its configuration may hold a password of the user's.
+        // The pod's configuration may hold a password of the user's.
         let settings =
             own(FileKind::Secret).filter(|bytes| !nodebake_core::secrets::has_private_key(bytes));
         for (key, settings) in settings.filter_map(|bytes| Some((key?, bytes))) {

@@ -98,7 +98,7 @@ fn routes(cx: &Context, out: &mut Builder) -> Result<()> {
     }
 }
 
-/// One who names `bridge` may have the routes on the site's routers.
+/// Only the default is warned of, because a user who names `bridge` may have the routes on their routers.
 fn warn_of_other_segment(cx: &Context) {
     let node = cx.node;
     let is_default = node.shared().network_plugin.is_none();

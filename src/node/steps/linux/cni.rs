@@ -133,7 +133,7 @@ fn links_at_boot(cx: &Context, out: &mut Entries) -> Result<()> {
     }
 }
 
-/// Calico builds both from one program, which tells them apart by its name.
+/// Calico's two plugins are one program, which chooses its role by its file name.
 fn calico(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(OnChange::NOTHING);
     let dir = &cx.node.layout.cni_bin;

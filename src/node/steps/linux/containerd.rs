@@ -37,7 +37,7 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-/// That of the artifacts, or else the one that the spec states, or else the package's.
+/// The version of containerd in the artifacts, or else the one that the spec states, or else the package's.
 fn version(cx: &Context, out: &Builder) -> Option<Version> {
     let node = cx.node;
     if node.installs_containerd() {

@@ -12,18 +12,18 @@ use crate::spec::{BondMode, Interface, Link, Network, Route};
 /// What the templates of each network manager are given.
 #[derive(Default, Serialize)]
 pub struct Device {
-    /// The MAC address of one that is found by that.
+    /// The interface's name, or its MAC address if `is_mac` is set.
     pub interface: String,
     pub is_mac: bool,
-    /// What its files are called.
+    /// The name of the device's files, without their extension.
     pub stem: String,
     pub mtu: Option<u16>,
-    /// For a bond.
+    /// The bonding mode, if the device is a bond.
     pub mode: Option<BondMode>,
-    /// The bond that it is part of.
+    /// The bond that the device is part of.
     pub bond: Option<String>,
     pub vlan: Option<Vlan>,
-    /// The VLANs that it carries.
+    /// The VLANs that the device carries.
     pub vlans: Vec<String>,
     pub families: Vec<Family>,
     pub nameservers: Vec<Address>,
@@ -41,7 +41,7 @@ pub struct Family {
     pub ipv6: bool,
     pub addresses: Vec<IpNet>,
     pub gateway: Option<IpAddr>,
-    /// No route leads to such a gateway until one says that it is on the link.
+    /// A gateway outside the device's subnets. It cannot be reached until a route says that it is on the link.
     pub far_gateway: Option<IpAddr>,
     pub routes: Vec<Route>,
     nameservers: Vec<Address>,
@@ -51,7 +51,7 @@ pub struct Family {
 struct Devices(Vec<Device>);
 
 impl Devices {
-    /// A device passes the largest packets of any that it carries.
+    /// Finds or adds a device. Its MTU becomes the largest of those of the devices that it carries.
     fn entry(&mut self, interface: &Interface, mtu: Option<u16>) -> &mut Device {
         let index = self
             .0
@@ -77,11 +77,11 @@ impl Devices {
     }
 }
 
-/// The one with the first addresses comes first.
+/// The device that has the first addresses comes first.
 pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
     let links = network.links();
     let mut devices = Devices::default();
-    // A VLAN that states none would take the larger one of its parent.
+    // A VLAN that states no MTU would take the larger MTU of its parent.
     let usual = links
         .iter()
         .any(|link| link.mtu.is_some() && links.len() > 1)
@@ -95,10 +95,7 @@ pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
             .filter(|_| index == 0)
             .cloned()
             .collect();
-        let own = devices.entry(
-            vlan.as_ref().map_or(&link.interface, |(_, name)| &name),
-            mtu,
-        );
+        let own = devices.entry(vlan.as_ref().map_or(&link.interface, |(_, name)| name), mtu);
         own.families
             .extend([false, true].into_iter().filter_map(|ipv6| {
                 let services = service_route(node, &links, ipv6).filter(|_| index == 0);

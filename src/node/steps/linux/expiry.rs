@@ -27,7 +27,7 @@ pub const STEPS: &[Step] = &[Step {
 fn script(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_service(SCRIPT));
     let node = cx.node;
-    // The kubelet renews its own, and a public key has no end.
+    // The kubelet renews its own certificate, and a public key does not expire.
     let unwatched = [pki::kubelet_client(node), names::SERVICE_ACCOUNT.into()];
     let watched = (cx.credentials.certs()).filter(|(name, _)| !unwatched.contains(name));
     let certificates = watched.map(|(name, cert)| Some(dates(name, cert?)));

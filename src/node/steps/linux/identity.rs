@@ -11,7 +11,7 @@ use crate::node::steps::when::{ADDRESSED, GENERIC, LINUX, STATIC};
 use crate::node::steps::{Builder, Context, Gate, Step};
 
 pub const IDENTIFY_SCRIPT: &str = "nodebake-identify";
-/// Where that script leaves the kubelet's `--node-ip`.
+/// The file in which `nodebake-identify` leaves the kubelet's `--node-ip`.
 pub const IDENTITY_FILE: &str = "/run/nodebake/node.env";
 const MAX_HOST_NAME: usize = 64;
 

@@ -29,14 +29,15 @@ const OWN_KEYS: [&str; 11] = [
 pub fn of_ifupdown(text: &str, interface: &str) -> (Vec<String>, Vec<String>) {
     let mut options = Vec::new();
     let mut others = Vec::new();
-    let is_ours = |name: &str| name == interface || name == "lo";
+    let is_replaced = |name: &str| name == interface || name == "lo";
     // The interface that the current stanza is for.
     let mut stanza = "";
     for line in text
         .lines()
         .filter(|line| !line.trim_start().starts_with('#'))
     {
-        match Vec::from_iter(line.split_whitespace()).as_slice() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        match words.as_slice() {
             []
             | [
                 "source" | "source-directory",
@@ -44,10 +45,10 @@ pub fn of_ifupdown(text: &str, interface: &str) -> (Vec<String>, Vec<String>) {
             ] => {}
             ["iface" | "mapping", name, ..] => {
                 stanza = name;
-                others.extend((!is_ours(name)).then(|| line.to_owned()));
+                others.extend((!is_replaced(name)).then(|| line.to_owned()));
             }
             [word, names @ ..] if *word == "auto" || word.starts_with("allow-") => {
-                let names = names.iter().filter(|name| !is_ours(name));
+                let names = names.iter().filter(|name| !is_replaced(name));
                 others.extend(names.map(|name| format!("{word} {name}")));
             }
             ["source" | "source-directory", ..] => others.push(line.to_owned()),

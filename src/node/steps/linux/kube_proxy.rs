@@ -78,12 +78,12 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         .reads_directory("/lib/modules")
         .volume(LOCK, LOCK, "FileOrCreate", true);
     let pod = if node.spec.joins_by_token() {
-        // The directory, not the file: the kubelet replaces the file when it rotates the certificate.
+        // The pod mounts the directory, because the kubelet replaces the file when it rotates the certificate.
         let dir = node.kubelet_cert_dir();
         let pair = format!("{dir}/kubelet-client-current.pem");
         let text = kubeconfig::with_files(node, &layout.ca(), "kubelet", &pair, &pair)?;
         out.file(kubeconfig, 0o600, text)?;
-        // Holds the pod back until the node has joined; a crash loop would take longer to leave.
+        // This volume holds the pod back until the node has joined, which is quicker than leaving a crash loop.
         pod.reads_directory(dir)
             .volume(&pair, "/run/joined", "File", false)
     } else {

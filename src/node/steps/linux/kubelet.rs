@@ -7,7 +7,7 @@ use nodebake_core::plan::{Effect, Lines};
 use nodebake_core::platform::InitSystem;
 use serde_json::{Value, json};
 
-use super::pki::{private, refuse_posing, write_pair};
+use super::pki::{private, refuse_impersonation, write_pair};
 use super::{kubelet_state, runtime};
 use crate::node::pki::{self, names};
 use crate::node::steps::base::install_program;
@@ -175,7 +175,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
 fn serving(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::RestartKubelet);
     let node = cx.node;
-    refuse_posing(node)?;
+    refuse_impersonation(node)?;
     write_pair(cx, out, names::KUBELET_SERVER, &node.spec.kubelet.readers)
 }
 
@@ -207,7 +207,7 @@ fn bootstrap_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
     let layout = &node.layout;
     let token_file = node.spec.token_file.as_deref();
     let (kind, text) = kubeconfig::for_bootstrap(cx, &layout.ca(), token_file)?;
-    // The kubelet writes this one itself, and would keep to another node's that the base held.
+    // The kubelet writes its kubeconfig itself, and would keep using another node's if the base held one.
     out.remove(&layout.config, [KUBECONFIG])?;
     let access = private(&node.spec.kubelet.readers);
     out.credential(layout.config_file(BOOTSTRAP_KUBECONFIG), access, kind, text)

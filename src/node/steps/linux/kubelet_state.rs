@@ -11,14 +11,14 @@ use crate::spec::FlagValues;
 /// A part of the kubelet that exits if its checkpoint was written under other settings.
 struct Manager {
     checkpoint: &'static str,
-    policy: Switch,
+    policy: FlagOrField,
     default_policy: &'static str,
-    /// It matters only under another policy than the default.
-    reservation: Switch,
+    /// The reservation matters only under a policy other than the default.
+    reservation: FlagOrField,
 }
 
 /// A setting that can be given in two places.
-struct Switch {
+struct FlagOrField {
     flag: &'static str,
     field: &'static str,
 }
@@ -26,24 +26,24 @@ struct Switch {
 const MANAGERS: [Manager; 2] = [
     Manager {
         checkpoint: "cpu_manager_state",
-        policy: Switch {
+        policy: FlagOrField {
             flag: "cpu-manager-policy",
             field: "cpuManagerPolicy",
         },
         default_policy: "none",
-        reservation: Switch {
+        reservation: FlagOrField {
             flag: "reserved-cpus",
             field: "reservedSystemCPUs",
         },
     },
     Manager {
         checkpoint: "memory_manager_state",
-        policy: Switch {
+        policy: FlagOrField {
             flag: "memory-manager-policy",
             field: "memoryManagerPolicy",
         },
         default_policy: "None",
-        reservation: Switch {
+        reservation: FlagOrField {
             flag: "reserved-memory",
             field: "reservedMemory",
         },
@@ -53,11 +53,12 @@ const MANAGERS: [Manager; 2] = [
 /// `config` is the kubelet's configuration, with the user's merged in.
 pub fn note_settings(node: &Node, config: &Value, out: &mut Entries) {
     let flags = &node.spec.kubelet.extra_args;
-    let value_of = |switch: &Switch| match (flags.value(switch.flag), config.get(switch.field)) {
-        (Some(text), _) => Some(text.to_owned()),
-        (None, Some(Value::String(text))) => Some(text.clone()),
-        (None, other) => other.map(Value::to_string),
-    };
+    let value_of =
+        |setting: &FlagOrField| match (flags.value(setting.flag), config.get(setting.field)) {
+            (Some(text), _) => Some(text.to_owned()),
+            (None, Some(Value::String(text))) => Some(text.clone()),
+            (None, other) => other.map(Value::to_string),
+        };
     let root = flags.value("root-dir").unwrap_or("/var/lib/kubelet");
     for manager in MANAGERS {
         let policy = value_of(&manager.policy).unwrap_or(manager.default_policy.into());

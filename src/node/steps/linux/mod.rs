@@ -41,5 +41,5 @@ pub const STEPS: &[&[Step]] = &[
     balancer::STEPS,
 ];
 
-/// The first two go by the packages that were chosen.
+/// The steps of containerd and CNI are among these because they depend on the packages that were chosen.
 pub const LISTING_STEPS: &[&[Step]] = &[containerd::STEPS, cni::LISTING_STEPS, preload::STEPS];

@@ -166,7 +166,7 @@ fn by_networkd(cx: &Context, out: &mut Entries, device: &Device) -> Result<()> {
     )
 }
 
-/// These two have one file that nodebake replaces, and whose other settings it keeps.
+/// ifupdown and network-scripts each have one file that nodebake replaces, keeping its other settings.
 fn by_scripts(
     cx: &Context,
     out: &mut Entries,

@@ -55,7 +55,7 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-/// A CA's certificate, or a public key.
+/// Writes a CA's certificate or a public key.
 pub fn write_public(cx: &Context, out: &mut Entries, name: &str) -> Result<()> {
     let path = cx.node.layout.cert(name);
     let text = cx.credentials.cert(name)?;
@@ -75,7 +75,7 @@ pub fn write_pair(cx: &Context, out: &mut Entries, name: &str, readers: &[Name])
     write_key(cx, out, name, readers)
 }
 
-/// A client's certificate and key, and at `path` the kubeconfig that names them. Returns the
+/// Writes a client's certificate and key, and at `path` the kubeconfig that names them. Returns the
 /// paths of all that the client reads.
 pub fn write_client(
     cx: &Context,
@@ -96,17 +96,18 @@ pub fn write_client(
     Ok([path.to_owned(), ca, cert, key])
 }
 
-pub fn refuse_posing(node: &Node) -> Result<()> {
+pub fn refuse_impersonation(node: &Node) -> Result<()> {
     let refusal = |whom| {
         format!(
             "its kubelet's certificate would let this node pose as {whom}; give it another name or address"
         )
     };
-    posing(node, pki::own_names(node)).map_or(Ok(()), |whom| Err(node.fault(&[], refusal(whom))))
+    impersonated(node, pki::own_names(node))
+        .map_or(Ok(()), |whom| Err(node.fault(&[], refusal(whom))))
 }
 
-/// Whom the node could pose as, with a serving certificate for one of these names or addresses.
-fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
+/// Whom the node could impersonate with a serving certificate for one of these names or addresses.
+fn impersonated(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
     let own: Vec<_> = pki::own_names(node).collect();
     let mut names = names.map(|name| {
         name.parse::<IpAddr>()
@@ -141,7 +142,7 @@ fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
     })
 }
 
-/// For root and the `readers` alone.
+/// The access rights of a file that only root and the `readers` may read.
 pub fn private(readers: &[Name]) -> Access {
     Access {
         readers: readers.iter().map(Name::to_string).collect(),
@@ -198,7 +199,7 @@ fn extra_certificates(cx: &Context, out: &mut Builder) -> Result<()> {
         .filter(|(_, extra)| extra.is_for(node.spec))
     {
         write_pair(cx, out, name, &extra.readers)?;
-        if let Some(whom) = posing(node, extra.sans.iter().map(ToString::to_string)) {
+        if let Some(whom) = impersonated(node, extra.sans.iter().map(ToString::to_string)) {
             cx.warn(node.cluster.spec.warning(
                 &["pki", "certificates", name, "sans"],
                 format!("with this certificate a worker can pose as {whom}"),

@@ -40,20 +40,20 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
     {
         out.remove(&dir, ["*"])?;
     }
-    let of_use = || {
+    let needed = || {
         cx.preloads
             .iter()
-            .filter(|preload| is_of_use(node, preload))
+            .filter(|preload| is_needed(node, preload))
     };
-    preload::note_images(node, out, of_use());
-    let is_filled = store::fill(cx, out, of_use(), &dir)?;
+    preload::note_images(node, out, needed());
+    let is_filled = store::fill(cx, out, needed(), &dir)?;
     // No pod starts without the pause image, so a lost one must come back.
     let pause = normalize(&node.images.pause);
-    let useful = || {
-        of_use()
+    let to_import = || {
+        needed()
             .filter(|preload| !is_filled || node.imported_names(preload.names()).contains(&pause))
     };
-    preload::place(node, out, useful(), &dir, store_of(node))?;
+    preload::place(node, out, to_import(), &dir, store_of(node))?;
     if node.spec.runtime == Runtime::Crio {
         pin_for_crio(cx, &mut out.on_change(Effect::RestartRuntime))?;
     }
@@ -63,7 +63,7 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
         node.spec.runtime
     };
     let script = node.layout.program(SCRIPT);
-    let archives = preload::by_path(useful(), &dir).into_iter();
+    let archives = preload::by_path(to_import(), &dir).into_iter();
     let archives: Vec<_> = archives
         .map(|(path, archive)| preload::entry(node, archive, &path))
         .collect();
@@ -71,7 +71,7 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
     out.listing(
         &script,
         cx.render(SCRIPT, values)?,
-        preload::knows_names(useful()),
+        preload::knows_names(to_import()),
     )?;
     match node.init_system {
         InitSystem::Systemd => install_unit(
@@ -84,7 +84,7 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
     }
 }
 
-/// It sorts before the drop-in with the user's settings, so that a list of theirs wins.
+/// This drop-in sorts before the one with the user's settings, so that the user's list wins.
 fn pin_for_crio(cx: &Context, out: &mut Entries) -> Result<()> {
     let pinned = cx
         .node
@@ -95,7 +95,7 @@ fn pin_for_crio(cx: &Context, out: &mut Entries) -> Result<()> {
 }
 
 /// A worker is spared the control plane's own images, which are most of the set. Under kubeadm its role is not yet known.
-fn is_of_use(node: &Node, archive: &Preload) -> bool {
+fn is_needed(node: &Node, archive: &Preload) -> bool {
     if node.spec.is_control_plane() || !node.cluster.is_static() {
         return true;
     }

@@ -116,7 +116,7 @@ fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
         .find_map(|(applies, cause)| applies.then_some(cause)))
 }
 
-/// The one that the Plan brings, if it does.
+/// The program with this name, if the Plan installs it.
 fn program(out: &Entries, name: &str) -> Option<HostFile> {
     out.outline.plan.actions().find_map(|action| match action {
         Action::File {

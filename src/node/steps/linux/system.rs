@@ -206,7 +206,7 @@ fn swap(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn journal(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_service("systemd-journald"));
-    // journald would never remove that of another machine ID.
+    // journald would never remove the journal of another machine ID.
     if cx.node.spec.sysprep.keep.contains(&Leftover::Logs) {
         out.on_change(Effect::NewImage)
             .setting("the base's journal", Lines::of(["kept"]));

@@ -29,7 +29,7 @@ pub const STEPS: &[Step] = &[Step {
     run: disks,
 }];
 
-/// Users' disks carry this, so it must never change.
+/// Users' disks carry this UUID, so the way it is derived must never change.
 pub fn uuid(cluster: &str, holder: &str) -> String {
     let digest = Digest::of(format!("{cluster}/{holder}"));
     let parts = [0..8, 8..12, 12..16, 16..20, 20..32];

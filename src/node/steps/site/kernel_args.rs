@@ -9,7 +9,7 @@ use crate::node::steps::gate::conditions;
 use crate::node::steps::when::LINUX;
 use crate::node::steps::{Builder, Context, Gate, Step};
 
-/// GRUB's configuration is made anew from this with each kernel.
+/// GRUB's configuration is generated from this file whenever a kernel is installed.
 pub const GRUB_DEFAULTS: &str = "/etc/default/grub.d/zz-nodebake.cfg";
 
 conditions! {
@@ -43,7 +43,7 @@ fn kernel_args(cx: &Context, out: &mut Builder) -> Result<()> {
     let Some(files) = node.base.known().map(|facts| &facts.boot_files) else {
         return Ok(());
     };
-    // A file in /etc is only what later kernels go by.
+    // A file in /etc affects only the kernels that are installed later.
     if files.iter().all(|file| file.starts_with("/etc")) {
         let message = "nodebake finds no entries of GRUB, systemd-boot or extlinux in the base; if they are on its EFI partition, use the guestfs engine, and otherwise give the arguments to whatever loads the kernel";
         return Err(node.fault(&["kernelArgs"], message));

@@ -98,7 +98,7 @@ fn require_systemd(node: &Node, key: &str) -> Result<()> {
     }
 }
 
-/// The kubelet's and the runtime's, without `.service`.
+/// The services of the runtime and the kubelet, without `.service`.
 fn services(cx: &Context) -> impl Iterator<Item = &'static str> {
     runtime::services(cx).iter().copied().chain(["kubelet"])
 }

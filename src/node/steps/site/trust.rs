@@ -11,7 +11,7 @@ use crate::node::steps::gate::conditions;
 use crate::node::steps::when::LINUX;
 use crate::node::steps::{Builder, Context, Gate, Step};
 
-/// In the Debian family, and in that of Red Hat.
+/// The folders of CA certificates in the Debian family and in the Red Hat family.
 pub const ANCHORS: [&str; 2] = [
     "/usr/local/share/ca-certificates",
     "/etc/pki/ca-trust/source/anchors",
@@ -29,7 +29,7 @@ pub const STEPS: &[Step] = &[Step {
     run: anchors,
 }];
 
-/// By a file name that changes with the certificate. Debian's store takes only one from each file.
+/// Each certificate, by a file name that changes with it. Debian's store takes only one certificate from each file.
 pub fn certificates<'a>(cx: &Context<'a>) -> BTreeMap<String, &'a str> {
     let all = cx
         .user_files

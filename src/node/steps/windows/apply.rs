@@ -29,7 +29,7 @@ pub const STEPS: &[Step] = &[Step {
 
 fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
-    checks::respell(&mut out.outline.plan)?;
+    checks::unify_case(&mut out.outline.plan)?;
     let knows_names = out.outline.knows_paths();
     let text = text(cx, out.outline)?;
     out.listing(SCRIPT, text, knows_names)

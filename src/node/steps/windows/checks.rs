@@ -13,7 +13,7 @@ use crate::spec::Runtime;
 /// Windows' `MAX_PATH`, less the drive and the final NUL.
 const MAX_PATH: usize = 257;
 const DEVICES: [&str; 6] = ["con", "prn", "aux", "nul", "conin$", "conout$"];
-const NTFS_OWN: &[&str] = &[
+const NTFS_RESERVED: &[&str] = &[
     "$attrdef", "$badclus", "$bitmap", "$boot", "$extend", "$logfile", "$mft", "$mftmirr",
     "$secure", "$upcase", "$volume",
 ];
@@ -37,7 +37,7 @@ pub fn finish(node: &Node, plan: &mut Plan) -> Result<()> {
             return Err(node.fault(&["files", &index.unwrap_or(0).to_string()], fault));
         }
     }
-    respell(plan)
+    unify_case(plan)
 }
 
 /// Refuses the values that Windows cannot take, of settings that do reach it.
@@ -83,7 +83,7 @@ fn settings(node: &Node) -> Result<()> {
     Faults::gather(faults.into_iter().map(fault)).map(drop)
 }
 
-/// The cause and the remedy.
+/// Returns the cause and the remedy if Windows forbids the path.
 fn path_fault(path: &ImagePath) -> Option<String> {
     if path.as_str().encode_utf16().count() > MAX_PATH {
         return Some(format!(
@@ -105,25 +105,25 @@ fn path_fault(path: &ImagePath) -> Option<String> {
         } else if is_port || DEVICES.contains(&stem) {
             Some(format!("`{stem}` is the name of a device; rename it"))
         } else {
-            let is_own = depth == 0 && NTFS_OWN.contains(&lower.as_str());
-            is_own.then(|| format!("`{name}` belongs to NTFS itself; rename it"))
+            let is_reserved = depth == 0 && NTFS_RESERVED.contains(&lower.as_str());
+            is_reserved.then(|| format!("`{name}` belongs to NTFS itself; rename it"))
         }
     })
 }
 
-/// Gives each name the letter case that it first had, lest `/K` be made beside `/k`.
-pub fn respell(plan: &mut Plan) -> Result<()> {
+/// Gives each name the letter case that it first had, so that `/K` is not made beside `/k`.
+pub fn unify_case(plan: &mut Plan) -> Result<()> {
     let mut spellings = HashMap::new();
-    let mut respell = |path: &ImagePath| {
+    let mut unify_case = |path: &ImagePath| {
         ImagePath::new(path.names().fold(String::new(), |parent, name| {
             let path = format!("{parent}/{name}");
             spellings.entry(path.to_lowercase()).or_insert(path).clone()
         }))
     };
-    respell(&ImagePath::new(SETUP_COMPLETE)?)?;
+    unify_case(&ImagePath::new(SETUP_COMPLETE)?)?;
     for entry in &mut plan.entries {
         if let Action::Directory { path, .. } | Action::File { path, .. } = &mut entry.action {
-            *path = respell(path)?;
+            *path = unify_case(path)?;
         }
     }
     let mut directories = HashSet::new();

@@ -16,7 +16,7 @@ use super::{WINDOWS, add, runtime, script};
 use crate::node::pki::{self, Authority, names};
 use crate::node::steps::Entries;
 use crate::node::steps::kubernetes::{Args, Overrides, feature_gates, kubeconfig, kubelet};
-use crate::node::steps::linux::pki::refuse_posing;
+use crate::node::steps::linux::pki::refuse_impersonation;
 use crate::node::steps::when::STATIC;
 use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::release::Component;
@@ -122,7 +122,7 @@ fn args(cx: &Context) -> Args {
             portable(cx, BOOTSTRAP_KUBECONFIG),
         )
         .set("cert-dir", portable(cx, KUBELET_PKI))
-        // Flags, because kubeadm hands every node the configuration of a Linux one.
+        // These are flags, because kubeadm hands every node the configuration of a Linux node.
         .set("cgroups-per-qos", false)
         .set("enforce-node-allocatable", "")
         .set("resolv-conf", "")
@@ -207,11 +207,11 @@ fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
     }
     let ca = cx.credentials.cert(&Authority::Cluster.to_string())?;
     out.credential(CA, Access::root(0o600), FileKind::Configuration, ca)?;
-    // The kubelet writes these itself, and would keep to another node's that the base held.
+    // The kubelet writes these files itself, and would keep using another node's if the base held them.
     out.remove(CONFIG, [KUBECONFIG])?;
     out.remove(KUBELET_PKI, ["kubelet*"])?;
     if !node.spec.joins_by_token() {
-        refuse_posing(node)?;
+        refuse_impersonation(node)?;
         write_pair(cx, out, names::KUBELET_SERVER)?;
         let [cert, key] = write_pair(cx, out, &pki::kubelet_client(node))?;
         let text = kubeconfig::with_files(node, &portable(cx, CA), "kubelet", &cert, &key)?;

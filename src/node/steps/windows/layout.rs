@@ -23,9 +23,9 @@ pub const CONTAINERD: &str = "/Program Files/containerd";
 pub const OWN: &str = "/nodebake";
 pub const POWERSHELL_DIR: &str = r"%SystemRoot%\System32\WindowsPowerShell\v1.0";
 
-/// Ordinary users may read and run what is there.
+/// With this mode, ordinary users may read and run what is there.
 pub const OPEN: u32 = 0o755;
-/// Containers may, and ordinary users may not.
+/// With this mode, containers may read what is there, and ordinary users may not.
 const FOR_CONTAINERS: u32 = 0o750;
 pub const PRIVATE: u32 = 0o700;
 
@@ -56,7 +56,7 @@ pub fn portable(cx: &Context, path: &str) -> String {
     format!("{}{path}", cx.node.spec.windows.system_drive.prefix())
 }
 
-/// Directories that are nodebake's to protect, even where the base has them.
+/// Adds directories whose rights nodebake sets, even where the base already has them.
 pub fn own_directories(out: &mut Entries, directories: &[(&str, u32)]) -> Result<()> {
     for (path, mode) in directories {
         out.directory(path, *mode)?;

@@ -19,7 +19,7 @@ use crate::node::steps::when::{CONTROL_PLANE, STATIC};
 use crate::node::steps::{Builder, Context, Entries, Gate, SettingsFile, Step};
 use crate::release::unserved;
 
-/// Every cluster has these.
+/// The namespaces that every cluster has.
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 
 conditions! {
@@ -67,7 +67,7 @@ fn addons(cx: &Context, out: &mut Builder) -> Result<()> {
     Ok(())
 }
 
-/// An add-on may hold a Secret, so each is treated as one. `path` is without an ending.
+/// An add-on may hold a Secret, so each add-on's file is secret. `path` has no extension.
 fn write(cx: &Context, out: &mut Entries, addon: &Addon, path: &str) -> Result<()> {
     if !addon.downloads.is_empty() {
         out.setting("downloaded add-ons", addon.downloads.clone());

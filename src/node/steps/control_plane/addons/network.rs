@@ -1,4 +1,4 @@
-//! Holds a network plugin among the add-ons to the cluster's own settings.
+//! Checks a network plugin among the add-ons against the cluster's own settings.
 
 use ipnet::IpNet;
 use nodebake_core::document::manifest::{items, text};
@@ -60,7 +60,7 @@ pub fn check(cx: &Context) {
     }
 }
 
-/// A cluster that runs may work all the same, and could not take the remedy safely.
+/// A running cluster gets only a warning, because it may work anyway and could not apply the remedy safely.
 fn refuse_if_new(cx: &Context, warning: Warning) {
     if cx.node.cluster.network.is_new {
         cx.refuse(bad_input!("{warning}"));

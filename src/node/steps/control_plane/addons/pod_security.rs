@@ -12,9 +12,9 @@ use crate::spec::PodLevel;
 const ENFORCE_LABEL: &str = "pod-security.kubernetes.io/enforce";
 
 struct Rule {
-    /// As the API server's own message names it.
+    /// The rule's name in the API server's own message.
     name: &'static str,
-    /// The least strict level that has it.
+    /// The least strict level that has the rule.
     level: PodLevel,
     is_broken: fn(&Value) -> bool,
 }
@@ -35,7 +35,7 @@ const fn restricted(name: &'static str, is_broken: fn(&Value) -> bool) -> Rule {
     }
 }
 
-/// A test holds these to the real API server.
+/// A test compares these rules with those of the real API server.
 const RULES: [Rule; 15] = [
     baseline("host namespaces", |pod| {
         ["hostNetwork", "hostPID", "hostIPC"]
@@ -43,7 +43,7 @@ const RULES: [Rule; 15] = [
             .any(|key| pod["spec"][key] == true)
     }),
     baseline("privileged", |pod| {
-        of_containers(pod).any(|context| context["privileged"] == true)
+        container_contexts(pod).any(|context| context["privileged"] == true)
     }),
     baseline("non-default capabilities", |pod| {
         added_capabilities(pod).any(|name| !DEFAULT_CAPABILITIES.contains(&name))
@@ -74,7 +74,7 @@ const RULES: [Rule; 15] = [
         keys.any(|key| key != "name" && !SAFE_VOLUMES.contains(&key.as_str()))
     }),
     restricted("allowPrivilegeEscalation != false", |pod| {
-        of_containers(pod).any(|context| context["allowPrivilegeEscalation"] != false)
+        container_contexts(pod).any(|context| context["allowPrivilegeEscalation"] != false)
     }),
     restricted("runAsNonRoot != true", |pod| {
         effective(pod, "runAsNonRoot").any(|value| value != true)
@@ -88,7 +88,7 @@ const RULES: [Rule; 15] = [
     restricted("unrestricted capabilities", |pod| {
         let drops_all =
             |context: &Value| items(context, "/capabilities/drop").any(|name| name == "ALL");
-        !of_containers(pod).all(drops_all)
+        !container_contexts(pod).all(drops_all)
             || added_capabilities(pod).any(|name| name != "NET_BIND_SERVICE")
     }),
 ];
@@ -116,24 +116,24 @@ const SELINUX_TYPES: [&str; 4] = [
 ];
 
 /// The security context of each container, which is null where it has none.
-fn of_containers(pod: &Value) -> impl Iterator<Item = &Value> {
+fn container_contexts(pod: &Value) -> impl Iterator<Item = &Value> {
     containers(pod).map(|container| &container["securityContext"])
 }
 
 fn all_contexts(pod: &Value) -> impl Iterator<Item = &Value> {
-    of_containers(pod).chain([&pod["spec"]["securityContext"]])
+    container_contexts(pod).chain([&pod["spec"]["securityContext"]])
 }
 
 /// For each container its own value of the key, or else the pod's.
 fn effective<'a>(pod: &'a Value, key: &'a str) -> impl Iterator<Item = &'a Value> {
-    of_containers(pod).map(move |context| match &context[key] {
+    container_contexts(pod).map(move |context| match &context[key] {
         Value::Null => &pod["spec"]["securityContext"][key],
         own => own,
     })
 }
 
 fn added_capabilities(pod: &Value) -> impl Iterator<Item = &str> {
-    of_containers(pod)
+    container_contexts(pod)
         .flat_map(|context| items(context, "/capabilities/add"))
         .filter_map(Value::as_str)
 }

@@ -13,7 +13,7 @@ use crate::release::{Presence, admission_plugins, rules};
 use crate::spec::FlagValues;
 use crate::spec::PodSecurity;
 
-/// The API server exits if one of these is on and has no such key.
+/// The API server exits if one of these plugins is on and its configuration lacks the key beside it.
 const NEEDED: [(&str, &str); 2] = [
     ("EventRateLimit", "limits"),
     ("ImagePolicyWebhook", "imagePolicy"),

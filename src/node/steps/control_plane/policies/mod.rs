@@ -11,13 +11,13 @@ use crate::node::steps::kubernetes::{Args, NamedPath, matches_any};
 use crate::node::steps::{Context, Entries};
 use crate::spec::flag_name;
 
-/// What the API server needs, so that they take effect.
+/// The flags and mounts that the API server needs for the policies to take effect.
 #[derive(Default)]
 pub struct Policies {
     pub args: Args,
     /// The folders that the pod must mount.
     pub folders: Vec<Folder>,
-    /// The files that the user's part of them names.
+    /// The files that the user's settings for the policies name.
     pub named: Vec<NamedPath>,
 }
 
@@ -36,7 +36,7 @@ impl Policies {
         Ok(policies)
     }
 
-    /// Where the file `name` goes. Its folder is mounted.
+    /// Returns the path of the file `name`, and notes that its folder must be mounted.
     fn path(&mut self, cx: &Context, name: &str) -> String {
         let folder = Folder {
             path: cx.node.layout.config_file("policies"),

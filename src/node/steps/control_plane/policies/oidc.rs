@@ -9,7 +9,7 @@ use crate::node::steps::{Context, Entries};
 use crate::release::rules;
 use crate::spec::Oidc;
 
-/// The structured configuration takes them all, and the flags only RS256 unless they are told.
+/// The structured configuration accepts all of these algorithms, while the flags default to RS256 alone.
 const ALGORITHMS: &str = "RS256,RS384,RS512,ES256,ES384,ES512,PS256,PS384,PS512";
 
 pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result<()> {

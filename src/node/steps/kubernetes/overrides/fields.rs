@@ -5,11 +5,11 @@ use nodebake_core::error::nearest_names;
 use serde_json::{Map, Value};
 
 use super::limits::{self, Objection};
-use super::{Reader, gates, ties, types};
+use super::{Reader, constraints, gates, types};
 use crate::release::{Component, Presence, Table};
 
 impl Reader<'_> {
-    /// `path` is the table's name for the value at `keys`. `None` for a value that is refused.
+    /// `path` is the table's name for the value at `keys`. Returns `None` for a value that is refused.
     pub(super) fn field(
         &self,
         table: &Table,
@@ -39,7 +39,7 @@ impl Reader<'_> {
                 let entries = map
                     .iter()
                     .filter_map(|(key, child)| Some((key.clone(), below(&name(key), key, child)?)));
-                let entries = Map::from_iter(entries);
+                let entries: Map<_, _> = entries.collect();
                 return (!entries.is_empty() || map.is_empty()).then(|| entries.into());
             }
             ("map", Kind::Map(map)) => {
@@ -47,7 +47,7 @@ impl Reader<'_> {
                     let value = below("*", key, tree)?;
                     self.map_entry(path, &[keys, &[key]].concat(), key, value)
                 });
-                return Some(Value::Object(Map::from_iter(entries)));
+                return Some(Value::Object(entries.collect()));
             }
             ("list", Kind::List(items)) => {
                 let items = items.iter().enumerate();
@@ -62,7 +62,9 @@ impl Reader<'_> {
                 return Some(Value::from_iter(item));
             }
             ("object" | "map", _) => "a map of `key: value` lines",
-            (_, Kind::Scalar { text, .. }) if ties::is_left_out(self.component, path, text) => {
+            (_, Kind::Scalar { text, .. })
+                if constraints::is_left_out(self.component, path, text) =>
+            {
                 return None;
             }
             (_, Kind::Scalar { text, .. }) => return self.scalar(kind, path, keys, text),
@@ -72,7 +74,7 @@ impl Reader<'_> {
         None
     }
 
-    /// Of the flag or field `name`.
+    /// Reads a single value of the flag or field `name`, and checks its limits.
     pub(super) fn scalar(
         &self,
         kind: &str,
@@ -80,10 +82,10 @@ impl Reader<'_> {
         keys: &[&str],
         text: &str,
     ) -> Option<Value> {
-        let value = self.judged(keys, types::read(kind, text).map_err(Objection::Certain))?;
+        let value = self.report(keys, types::read(kind, text).map_err(Objection::Certain))?;
         let checked = limits::check(self.component, self.minor(), name, &types::as_text(&value));
         let is_refused = matches!(checked, Err(Objection::Certain(_)));
-        match self.judged(keys, checked) {
+        match self.report(keys, checked) {
             Some(text) if value.is_string() => Some(text.into()),
             _ => Some(value).filter(|_| !is_refused),
         }
@@ -98,7 +100,7 @@ impl Reader<'_> {
     ) -> Option<(String, Value)> {
         if let ("featureGates" | "feature-gates", Some(is_on)) = (name, value.as_bool()) {
             let version = self.cx.node.version;
-            self.judged(
+            self.report(
                 keys,
                 gates::check(Some(self.component), version, key, is_on),
             );
@@ -111,7 +113,7 @@ impl Reader<'_> {
         Some((types::as_text(&key), value))
     }
 
-    /// Only the scheduler refuses a field that it does not know. The others pass over it.
+    /// Only the scheduler refuses a field that it does not know. The other components ignore it.
     fn no_such_field(&self, table: &Table, path: &str, keys: &[&str], presence: &Presence) {
         let component = self.component;
         let minor = self.minor();

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Reader, types};
 use crate::release::{Component, Presence};
 
-/// The tables are of Linux binaries, which lack these.
+/// The release tables come from Linux binaries, which lack these flags and the next.
 const WINDOWS_SWITCHES: &[&str] = &["windows-service", "enable-dsr", "forward-healthcheck-vip"];
 const WINDOWS_TEXT_FLAGS: &[&str] = &[
     "windows-priorityclass",
@@ -87,7 +87,7 @@ fn windows_kind(flag: &str) -> Option<&'static str> {
 }
 
 impl Reader<'_> {
-    /// The values as the component takes them.
+    /// Returns the flag's values in the form that the component takes.
     pub(super) fn flag(&self, name: &str, keys: &[&str], values: &[Line]) -> Vec<String> {
         let kind = self.type_of(name, keys);
         let field = field_of(self.component, self.minor(), name);
@@ -97,7 +97,7 @@ impl Reader<'_> {
             "words" | "pairs" | "gates" if value.is_empty() => Some(String::new()),
             "words" | "pairs" | "gates" => {
                 let items = value.split(',').filter(|item| !item.trim().is_empty());
-                Some(Vec::from_iter(items.filter_map(item)).join(","))
+                Some(items.filter_map(item).collect::<Vec<_>>().join(","))
             }
             _ => {
                 let value = types::as_text(&self.scalar(kind, limited, keys, value)?);
@@ -117,7 +117,7 @@ impl Reader<'_> {
         item: &str,
     ) -> Option<String> {
         let items = format!("{limited}.*");
-        if item.starts_with('-') && super::ties::adds_up(self.component, flag) {
+        if item.starts_with('-') && super::constraints::adds_up(self.component, flag) {
             return Some(item.to_owned());
         }
         let refuse = |why: &str| {
@@ -157,7 +157,7 @@ impl Reader<'_> {
         Some(format!("{key}{sign}{}", types::as_text(&value)))
     }
 
-    /// Tells of a flag that the release does not have.
+    /// Returns the flag's type, and reports a flag that the release does not have.
     fn type_of(&self, name: &str, keys: &[&str]) -> &'static str {
         let component = self.component;
         let minor = self.minor();
@@ -180,16 +180,16 @@ impl Reader<'_> {
                 "check that this release has it",
             ),
             (Presence::Unknown, _) => {
-                let is_theirs = |other: &&Component| {
+                let has_the_flag = |other: &&Component| {
                     matches!(other.flags().presence(name, minor), Presence::Has(_))
                 };
                 let nearest = nearest_names(name, table.of(minor).map(|(known, _)| known));
-                let remedy = match (Component::ALL.iter().find(is_theirs), nearest.first()) {
+                let remedy = match (Component::ALL.iter().find(has_the_flag), nearest.first()) {
                     (Some(other), _) => {
                         format!("{other} has one, in {}.extraArgs", other.section())
                     }
                     (None, Some(nearest)) => format!("did you mean `{nearest}`?"),
-                    (None, None) => super::DOUBT.into(),
+                    (None, None) => super::CHECK_THE_HELP.into(),
                 };
                 self.warn(
                     keys,

@@ -8,7 +8,7 @@ use super::limits::Objection;
 use crate::node::steps::Context;
 use crate::release::{Component, FeatureGate, Presence, RELEASES, Version};
 
-/// Patch releases of earlier minors have these too.
+/// Patch releases of earlier minors have these gates too.
 const BACKPORTED: [&str; 3] = [
     "AllowDNSOnlyNodeCSR",
     "DisableCPUQuotaWithExclusiveCPUs",
@@ -27,7 +27,7 @@ pub fn feature_gates<'a>(
         let keys = ["cluster", "featureGates", name];
         match check(None, node.version, name, **is_on) {
             Err(Objection::Certain(why)) => cx.refuse(spec.fault(&keys, why)),
-            Err(Objection::Likely(why)) => cx.warn(spec.warning(&keys, why, super::DOUBT)),
+            Err(Objection::Likely(why)) => cx.warn(spec.warning(&keys, why, super::CHECK_THE_HELP)),
             Ok(()) => {}
         }
         FeatureGate::find(name, node.version.minor).is_none_or(|gate| gate.is_known_to(component))

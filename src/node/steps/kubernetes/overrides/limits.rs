@@ -10,9 +10,9 @@ use crate::release::{Presence, Table, admission_plugins, cipher_suites};
 pub enum Limit {
     /// A narrower type, for what the component declares as text.
     As(&'static str),
-    /// Of a number, or of a duration in seconds. Both ends count.
+    /// The range of a number, or of a duration in seconds. Both ends are included.
     Within(f64, f64),
-    /// Zero stands for the default, and any other value must be within these.
+    /// Zero stands for the default, and any other value must be within this range.
     ZeroOr(f64, f64),
     /// The value must be one of these words. `WORD<26` is removed in 1.26, and `WORD>29` is added in 1.29.
     OneOf(&'static [&'static str]),
@@ -150,11 +150,11 @@ fn limits(component: Component, name: &str) -> impl Iterator<Item = &'static Lim
 pub enum Objection {
     /// The component would exit.
     Certain(String),
-    /// No binary of this release was there to ask.
+    /// The component would probably exit, but no binary of this release was available to check.
     Likely(String),
 }
 
-/// Gives back the text as the component takes it.
+/// Checks `text` against its limits, and returns it in the form that the component takes.
 pub fn check(
     component: Component,
     minor: u64,

@@ -1,12 +1,12 @@
 //! A component's `extraArgs` and `config`, read as its release takes them.
 
-mod consequences;
+mod constraints;
 mod fields;
 mod flags;
 mod gates;
 mod limits;
+mod merge;
 mod paths;
-mod ties;
 mod types;
 
 use std::collections::BTreeMap;
@@ -25,12 +25,12 @@ use limits::Objection;
 use nodebake_core::document::{Origin, Tree, merge_patch};
 use nodebake_core::values::only;
 
-const DOUBT: &str = "check it against the release's own `--help`";
+const CHECK_THE_HELP: &str = "check it against the release's own `--help`";
 
-/// These reach kube-proxy and the scheduler even beside `--config`.
+/// kube-proxy and the scheduler read these flags even beside `--config`.
 const ALWAYS_READ: &[&str] = &["hostname-override", "logging-format", "leader-elect*"];
 
-/// Reads one component's values, and tells of what is wrong with them.
+/// Reads one component's values, and reports what is wrong with them.
 pub struct Reader<'a> {
     cx: &'a Context<'a>,
     component: Component,
@@ -40,15 +40,15 @@ pub struct Reader<'a> {
 pub struct Overrides<'a> {
     #[deref]
     reader: Reader<'a>,
-    /// By name, without dashes.
+    /// The user's flags, by their names without dashes.
     flags: BTreeMap<String, Flag>,
-    /// A merge patch.
+    /// The user's `config`, as a merge patch.
     config: Value,
 }
 
 struct Flag {
     written: String,
-    /// `None` drops nodebake's.
+    /// `None` drops nodebake's own flag of this name.
     values: Option<Vec<String>>,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Overrides<'a> {
                  values,
              }| {
                 let values = values.filter(
-                    |values| !matches!(values, [one] if ties::is_left_out(component, &name, one)),
+                    |values| !matches!(values, [one] if constraints::is_left_out(component, &name, one)),
                 );
                 let values =
                     values.map(|values| reader.flag(&name, &["extraArgs", written], values));
@@ -100,7 +100,7 @@ impl<'a> Overrides<'a> {
         }
     }
 
-    /// nodebake's configuration, less its nulls, with the user's merged in. The flags that the
+    /// nodebake's configuration, without its nulls, with the user's merged in. The flags that the
     /// component would ignore beside it become its fields.
     pub fn config_over(&self, ours: &Value) -> Value {
         let mut config = Value::Null;
@@ -203,11 +203,11 @@ impl Reader<'_> {
         self.cx.warn(self.cx.node.warning(&keys, cause, remedy));
     }
 
-    fn judged<T>(&self, keys: &[&str], result: Result<T, Objection>) -> Option<T> {
+    fn report<T>(&self, keys: &[&str], result: Result<T, Objection>) -> Option<T> {
         match result {
             Ok(value) => return Some(value),
             Err(Objection::Certain(why)) => self.refuse(keys, why),
-            Err(Objection::Likely(why)) => self.warn(keys, why, DOUBT),
+            Err(Objection::Likely(why)) => self.warn(keys, why, CHECK_THE_HELP),
         }
         None
     }

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::Overrides;
-use super::ties::{self, Tie};
+use super::constraints::{self, Constraint};
 
-/// Besides the flags that the ties list, those whose names end so read a file.
-const READING: [&str; 8] = [
+/// A flag whose name has one of these endings reads a path, even if no constraint says so.
+const READING_SUFFIXES: [&str; 8] = [
     "file",
     "kubeconfig",
     "-certificate",
@@ -17,13 +17,13 @@ const READING: [&str; 8] = [
     "-filepath-hostpath",
 ];
 
-/// A node's kernel or its base provides these, or the kubelet makes them.
+/// The kernel or the base provides the files that these flags name, or the kubelet makes them.
 const OF_THE_MACHINE: [&str; 4] = ["boot-id-file", "machine-id-file", "lock-file", "log-file"];
 
 pub struct NamedPath {
     pub path: String,
     pub usage: Use,
-    /// Below the node's settings.
+    /// The keys of the setting that names the path, below the node's settings.
     pub keys: Vec<String>,
 }
 
@@ -35,9 +35,9 @@ pub enum Use {
 }
 
 impl NamedPath {
-    /// For a flag of any program, by its name alone. `None` unless it names an absolute path.
+    /// Judges a flag of any program by its name alone. Returns `None` unless the flag names an absolute path.
     pub fn of_flag(name: &str, value: &str, keys: [&str; 3]) -> Option<Self> {
-        let usage = match READING.iter().find(|end| name.ends_with(*end))? {
+        let usage = match READING_SUFFIXES.iter().find(|end| name.ends_with(*end))? {
             &"-dir" => Use::ReadsDirectory,
             _ => Use::ReadsFile,
         };
@@ -60,9 +60,13 @@ impl Overrides<'_> {
         let mut found = Vec::new();
         for (name, flag) in &self.flags {
             let keys = [section, "extraArgs", &flag.written];
-            let is_about_a_path =
-                |tie: &&Tie| matches!(tie, Tie::Reads | Tie::WritesIn | Tie::WritesBeside);
-            let tie = ties::of(self.component, name).find(is_about_a_path);
+            let is_about_a_path = |constraint: &&Constraint| {
+                matches!(
+                    constraint,
+                    Constraint::Reads | Constraint::WritesIn | Constraint::WritesBeside
+                )
+            };
+            let constraint = constraints::of(self.component, name).find(is_about_a_path);
             for value in flag
                 .values
                 .iter()
@@ -70,10 +74,14 @@ impl Overrides<'_> {
                 .flat_map(|value| value.split([',', ':']))
             {
                 let beside = value.rsplit_once('/').unwrap_or_default().0;
-                found.extend(match tie {
-                    Some(Tie::WritesIn) => NamedPath::new(value, Use::WritesDirectory, &keys),
-                    Some(Tie::WritesBeside) if value.starts_with("/dev/") => None,
-                    Some(Tie::WritesBeside) => NamedPath::new(beside, Use::WritesDirectory, &keys),
+                found.extend(match constraint {
+                    Some(Constraint::WritesIn) => {
+                        NamedPath::new(value, Use::WritesDirectory, &keys)
+                    }
+                    Some(Constraint::WritesBeside) if value.starts_with("/dev/") => None,
+                    Some(Constraint::WritesBeside) => {
+                        NamedPath::new(beside, Use::WritesDirectory, &keys)
+                    }
                     Some(_) => NamedPath::new(value, Use::ReadsFile, &keys),
                     None if OF_THE_MACHINE.contains(&name.as_str()) => None,
                     None => NamedPath::of_flag(name, value, keys),

@@ -76,7 +76,7 @@ pub fn shown(text: &str) -> String {
     }
 }
 
-/// As a flag takes it.
+/// Returns the value as the text that a flag takes.
 pub fn as_text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
@@ -95,7 +95,7 @@ fn go_letter(text: &str) -> Option<bool> {
     (is_letter("t") || is_letter("f")).then(|| is_letter("t"))
 }
 
-/// Of a duration as Go writes it, such as `1h30m` or `-1.5s`.
+/// The seconds in a duration as Go writes it, such as `1h30m` or `-1.5s`.
 fn seconds(text: &str) -> Option<f64> {
     let is_digit = |c: char| c.is_ascii_digit() || c == '.';
     let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);

@@ -1,11 +1,11 @@
-//! Lays the user's flags over nodebake's, and holds the result to the ties.
+//! Merges the user's flags over nodebake's, and checks the result against the constraints.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::constraints::{self, Constraint, Row};
 use super::flags::field_of;
-use super::ties::{self, Row, Tie};
 use super::types::{as_text, magnitude};
 use super::{Flag, Overrides};
 use crate::node::steps::kubernetes::{Args, joined, matches_any};
@@ -18,7 +18,7 @@ struct Setting {
     text: String,
 }
 
-/// By the field's path, or by the name of a flag that has no field.
+/// The user's settings, by the field's path, or by the name of a flag that has no field.
 type Settings = BTreeMap<String, Setting>;
 
 impl Setting {
@@ -38,16 +38,16 @@ impl Overrides<'_> {
         for (name, Flag { written, values }) in &self.flags {
             let keys = ["extraArgs", written];
             if values.iter().flatten().all(String::is_empty) && ours.get(name).is_some() {
-                self.refuse_if_vital(name, &keys);
+                self.refuse_if_required(name, &keys);
             }
             match values {
                 None => args.remove(name),
                 Some(_) if self.is_ignored_beside_config(name) => {}
-                Some(values) if ties::adds_up(self.component, name) => {
+                Some(values) if constraints::adds_up(self.component, name) => {
                     args.add_items(name, values.iter().flat_map(|value| value.split(',')))
                 }
                 Some(values) if name == "concurrent-rc-syncs" && self.minor() < 21 => {
-                    // Until then it had this name, and no other spelling was taken.
+                    // Before 1.21 the flag had this name, and no other spelling was accepted.
                     args.set_all("concurrent_rc_syncs", values)
                 }
                 Some(values) => args.set_all(name, values),
@@ -68,8 +68,8 @@ impl Overrides<'_> {
             }
         }
         for (name, setting) in &settings {
-            for tie in ties::of(self.component, name) {
-                self.follow(tie, name, setting, &settings, &ours, &mut args);
+            for constraint in constraints::of(self.component, name) {
+                self.enforce(constraint, name, setting, &settings, &ours, &mut args);
             }
         }
         self.check_order(&settings);
@@ -77,9 +77,9 @@ impl Overrides<'_> {
         args
     }
 
-    fn refuse_if_vital(&self, name: &str, keys: &[&str]) {
-        for tie in ties::of(self.component, name) {
-            if let Tie::Vital(source) = tie {
+    fn refuse_if_required(&self, name: &str, keys: &[&str]) {
+        for constraint in constraints::of(self.component, name) {
+            if let Constraint::Required(source) = constraint {
                 let cause = format!("the node cannot work without this, which follows {source}");
                 self.refuse(keys, format!("{cause}; leave it, or give it another value"));
             }
@@ -136,9 +136,9 @@ impl Overrides<'_> {
         settings
     }
 
-    fn follow(
+    fn enforce(
         &self,
-        tie: &Tie,
+        constraint: &Constraint,
         name: &str,
         setting: &Setting,
         all: &Settings,
@@ -154,24 +154,24 @@ impl Overrides<'_> {
             }
             _ => ours.get(name).is_some_and(|value| value != setting.text),
         };
-        match tie {
-            Tie::SetBy(source) if differs() && !self.may_rename(name) => {
+        match constraint {
+            Constraint::SetBy(source) if differs() && !self.may_rename(name) => {
                 let message = format!(
                     "certificates and other files follow {source}; remove this, and change that"
                 );
                 self.refuse(&keys, message);
             }
-            Tie::BetterSetBy(source) if differs() => {
+            Constraint::BetterSetBy(source) if differs() => {
                 self.warn(
                     &keys,
                     format!("other files follow {source}, and no longer agree with this"),
                     "set that instead",
                 );
             }
-            Tie::Vital(_) if setting.text.is_empty() && self.relies_on(name) => {
-                self.refuse_if_vital(name, &keys)
+            Constraint::Required(_) if setting.text.is_empty() && self.relies_on(name) => {
+                self.refuse_if_required(name, &keys)
             }
-            Tie::OffNeedsEmpty(list)
+            Constraint::OffNeedsEmpty(list)
                 if setting.text == "false"
                     && self.cx.node.is_linux()
                     && all
@@ -183,16 +183,16 @@ impl Overrides<'_> {
                 );
                 self.refuse(&keys, message);
             }
-            // 0 is the first CPU.
+            // A setting that is off has no further constraints. In `reservedSystemCPUs`, 0 is the first CPU.
             _ if !setting.is_on() && (name, &*setting.text) != ("reservedSystemCPUs", "0") => {}
-            _ => self.follow_when_on(tie, name, setting, all, ours, args),
+            _ => self.enforce_when_on(constraint, name, setting, all, ours, args),
         }
     }
 
     /// Handles the constraints that apply only to a setting that is on.
-    fn follow_when_on(
+    fn enforce_when_on(
         &self,
-        tie: &Tie,
+        constraint: &Constraint,
         name: &str,
         setting: &Setting,
         all: &Settings,
@@ -205,12 +205,12 @@ impl Overrides<'_> {
             all.get(other)
                 .map_or(args.get(other).is_some(), Setting::is_on)
         };
-        match tie {
-            Tie::Ends => self.refuse(
+        match constraint {
+            Constraint::Exits => self.refuse(
                 &keys,
                 format!("with this {component} does one task and exits; remove it"),
             ),
-            Tie::Excludes(others) => {
+            Constraint::Excludes(others) => {
                 for (other, _) in all
                     .iter()
                     .filter(|(candidate, other)| matches_any(others, candidate) && other.is_on())
@@ -221,19 +221,19 @@ impl Overrides<'_> {
                 }
                 args.retain(|flag| !matches_any(others, flag));
             }
-            Tie::Needs(other) if !has(other) => {
+            Constraint::Needs(other) if !has(other) => {
                 let message =
                     format!("{component} takes this only together with {other}; set that too");
                 self.refuse(&keys, message);
             }
-            Tie::ItemNeeds(item, other)
+            Constraint::ItemNeeds(item, other)
                 if setting.text.split(',').any(|stated| stated == *item) && !has(other) =>
             {
                 let message =
                     format!("{component} takes {item} only together with {other}; set that too");
                 self.refuse(&keys, message);
             }
-            Tie::NeedsItem(other, item)
+            Constraint::NeedsItem(other, item)
                 if !args.items(other).iter().any(|stated| stated == item) =>
             {
                 let message = format!(
@@ -241,10 +241,10 @@ impl Overrides<'_> {
                 );
                 self.refuse(&keys, message);
             }
-            Tie::Unless(value, tie) if magnitude(&setting.text) != Some(*value) => {
-                self.follow(tie, name, setting, all, ours, args)
+            Constraint::Unless(value, constraint) if magnitude(&setting.text) != Some(*value) => {
+                self.enforce(constraint, name, setting, all, ours, args)
             }
-            Tie::NeedsGate(gate) if !self.has_gate(gate, all) => {
+            Constraint::NeedsGate(gate) if !self.has_gate(gate, all) => {
                 let cause = format!("in 1.{} this needs the feature gate {gate}", self.minor());
                 let message = format!("{cause}; turn it on in cluster.featureGates");
                 self.refuse(&keys, message);
@@ -253,7 +253,7 @@ impl Overrides<'_> {
         }
     }
 
-    /// A node with no baked certificate asks for one in the name that it has.
+    /// A node with no baked certificate requests one for whatever name it has.
     fn may_rename(&self, name: &str) -> bool {
         name == "hostname-override"
             && (self.cx.node.spec.joins_by_token() || !self.cx.node.cluster.is_static())
@@ -288,10 +288,16 @@ impl Overrides<'_> {
     }
 
     fn check_order(&self, all: &Settings) {
-        for Row { names, tie, .. } in ties::rows(self.component) {
-            let (Tie::Below(own, other, default) | Tie::AtMost(own, other, default)) = tie else {
+        for Row {
+            names, constraint, ..
+        } in constraints::rows(self.component)
+        {
+            let (Constraint::Below(own, other, default) | Constraint::AtMost(own, other, default)) =
+                constraint
+            else {
                 continue;
             };
+            // A row about the order of two settings has only one name.
             let [name] = **names else { continue };
             let value = |name: &str, default: &f64| {
                 // A time of zero stands for the default.
@@ -302,7 +308,7 @@ impl Overrides<'_> {
             };
             let low = value(name, own);
             let high = value(other, default);
-            let is_strict = matches!(tie, Tie::Below(..));
+            let is_strict = matches!(constraint, Constraint::Below(..));
             if let Some(setting) = all
                 .get(name)
                 .or(all.get(*other))

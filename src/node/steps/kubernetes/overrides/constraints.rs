@@ -1,45 +1,45 @@
-//! What hangs on a flag or a field.
+//! The constraints between a flag or a field and other settings.
 
 use crate::node::steps::kubernetes::args::matches_any;
 use crate::release::Component::{self, *};
-use Tie::*;
+use Constraint::*;
 
-pub enum Tie {
-    /// Its items are added to nodebake's, and `-NAME` takes one of those out.
+pub enum Constraint {
+    /// The user's items are added to nodebake's, and `-NAME` removes one of nodebake's.
     AddsUp,
-    /// It takes the place of these. nodebake's are dropped, and the user's refused.
+    /// The setting replaces these others. They are dropped if nodebake set them, and refused if the user did.
     Excludes(&'static [&'static str]),
-    /// When it is on, so must this one be.
+    /// When the setting is on, this other setting must be on too.
     Needs(&'static str),
-    /// When it has this item, so must this setting be on.
+    /// When the setting has this item, this other setting must be on.
     ItemNeeds(&'static str, &'static str),
-    /// When it is on, this other flag must have this item.
+    /// When the setting is on, this other flag must have this item.
     NeedsItem(&'static str, &'static str),
-    /// When it is on, so must this feature gate be, in the releases that have it.
+    /// When the setting is on, this feature gate must be on too, in the releases that have the gate.
     NeedsGate(&'static str),
-    /// When it is off, this list must be set, and empty.
+    /// When the setting is off, this list must be set, and empty.
     OffNeedsEmpty(&'static str),
-    /// The tie holds unless it has this value.
-    Unless(f64, &'static Tie),
+    /// The inner constraint applies unless the setting has this value.
+    Unless(f64, &'static Constraint),
     /// The component would refuse this spelling of its own default, so the setting is left out.
     DefaultIs(&'static str),
-    /// With its default, it must be less than this other one, with that one's default.
+    /// The setting must be less than another. The fields are its default, the other's name and the other's default.
     Below(f64, &'static str, f64),
-    /// Like `Below`, where the two may be equal.
+    /// This is like `Below`, but the two settings may be equal.
     AtMost(f64, &'static str, f64),
     /// The node works only with the value that this setting of the spec gives.
     SetBy(&'static str),
     /// Other files follow this setting of the spec, and would no longer agree.
     BetterSetBy(&'static str),
-    /// The node cannot do without it, so it may be neither dropped nor empty. This setting of the spec gives it.
-    Vital(&'static str),
+    /// The node needs the value, so it may be neither dropped nor empty. It comes from this setting of the spec.
+    Required(&'static str),
     /// The component does something else, and exits.
-    Ends,
+    Exits,
     /// The component reads the file or the directory at this path.
     Reads,
-    /// It writes in the directory at this path.
+    /// The component writes in the directory at this path.
     WritesIn,
-    /// It writes the file at this path, and others beside it.
+    /// The component writes the file at this path, and others beside it.
     WritesBeside,
 }
 
@@ -48,37 +48,41 @@ pub struct Row {
     component: Option<Component>,
     /// The names of flags and fields.
     pub names: &'static [&'static str],
-    pub tie: Tie,
+    pub constraint: Constraint,
 }
 
-const fn for_all(names: &'static [&'static str], tie: Tie) -> Row {
+const fn for_all(names: &'static [&'static str], constraint: Constraint) -> Row {
     Row {
         component: None,
         names,
-        tie,
+        constraint,
     }
 }
 
-const fn for_one(component: Component, names: &'static [&'static str], tie: Tie) -> Row {
+const fn for_one(
+    component: Component,
+    names: &'static [&'static str],
+    constraint: Constraint,
+) -> Row {
     Row {
         component: Some(component),
         names,
-        tie,
+        constraint,
     }
 }
 
 /// A flag that sets a field has that field's constraints.
 #[rustfmt::skip]
-const TIES: &[Row] = &[
+const CONSTRAINTS: &[Row] = &[
     for_all(&["feature-gates"], AddsUp),
-    for_all(&["help", "version", "write-config-to", "cleanup", "init-only", "runonce"], Ends),
+    for_all(&["help", "version", "write-config-to", "cleanup", "init-only", "runonce"], Exits),
     for_all(&["admission-control", "advertise-address", "allow-metric-labels", "cpu-manager-policy-options", "dynamic-config-dir", "oidc-*", "tls-sni-cert-key", "topology-manager-policy-options", "tracing.endpoint"], DefaultIs("")),
     for_all(&["help"], DefaultIs("false")),
     for_all(&["oidc-username-claim"], DefaultIs("sub")),
     for_all(&["oidc-signing-algs"], DefaultIs("RS256")),
     for_all(&["log-json-*", "log-text-*", "logging.options.json.*", "logging.options.text.*"], NeedsGate("LoggingAlphaOptions")),
     for_all(&["log-backtrace-at"], DefaultIs(":0")),
-    for_all(&["config", "kubeconfig", "clientConnection.kubeconfig"], Vital("paths.config")),
+    for_all(&["config", "kubeconfig", "clientConnection.kubeconfig"], Required("paths.config")),
     for_all(&["cert-dir", "log-dir", "flex-volume-plugin-dir"], WritesIn),
     for_all(&["audit-log-path", "log-file", "debug-socket-path"], WritesBeside),
     for_all(&["tls-sni-cert-key", "admission-control-config-file", "authentication-config", "authorization-config", "encryption-provider-config", "cloud-config", "image-credential-provider-config"], Reads),
@@ -87,7 +91,7 @@ const TIES: &[Row] = &[
     for_all(&["leader-elect-renew-deadline"], Below(10.0, "leader-elect-lease-duration", 15.0)),
 
     for_one(Kubelet, &["node-labels", "register-with-taints"], AddsUp),
-    for_one(Kubelet, &["bootstrap-kubeconfig"], Vital("paths.config")),
+    for_one(Kubelet, &["bootstrap-kubeconfig"], Required("paths.config")),
     for_one(Kubelet, &["hostname-override"], SetBy("the node's name in `nodes`")),
     for_one(Kubelet, &["imageGCLowThresholdPercent"], Below(80.0, "imageGCHighThresholdPercent", 85.0)),
     for_one(Kubelet, &["shutdownGracePeriodCriticalPods"], AtMost(0.0, "shutdownGracePeriod", 0.0)),
@@ -103,7 +107,7 @@ const TIES: &[Row] = &[
     for_one(Kubelet, &["cpuCFSQuotaPeriod"], Unless(0.1, &NeedsGate("CustomCPUCFSQuotaPeriod"))),
     for_one(Kubelet, &["maxParallelImagePulls"], Unless(1.0, &Excludes(&["serializeImagePulls"]))),
     for_one(Kubelet, &["cgroupsPerQOS"], OffNeedsEmpty("enforceNodeAllocatable")),
-    for_one(Kubelet, &["staticPodPath"], Vital("paths.manifests")),
+    for_one(Kubelet, &["staticPodPath"], Required("paths.manifests")),
     for_one(Kubelet, &["dynamic-config-dir"], NeedsGate("DynamicKubeletConfig")),
     for_one(Kubelet, &["enableSystemLogQuery"], NeedsGate("NodeLogQuery")),
     for_one(Kubelet, &["imageMaximumGCAge"], NeedsGate("ImageMaximumGCAge")),
@@ -124,9 +128,9 @@ const TIES: &[Row] = &[
     for_one(Scheduler, &["podInitialBackoffSeconds"], AtMost(1.0, "podMaxBackoffSeconds", 10.0)),
 
     for_one(ApiServer, &["enable-admission-plugins"], AddsUp),
-    for_one(ApiServer, &["etcd-servers", "etcd-cafile", "etcd-certfile", "etcd-keyfile"], Vital("cluster.etcd.external")),
-    for_one(ApiServer, &["client-ca-file", "tls-cert-file", "tls-private-key-file", "service-account-key-file", "service-account-signing-key-file"], Vital("pki")),
-    for_one(ApiServer, &["service-account-issuer"], Vital("cluster.dnsDomain")),
+    for_one(ApiServer, &["etcd-servers", "etcd-cafile", "etcd-certfile", "etcd-keyfile"], Required("cluster.etcd.external")),
+    for_one(ApiServer, &["client-ca-file", "tls-cert-file", "tls-private-key-file", "service-account-key-file", "service-account-signing-key-file"], Required("pki")),
+    for_one(ApiServer, &["service-account-issuer"], Required("cluster.dnsDomain")),
     for_one(ApiServer, &["secure-port"], SetBy("cluster.apiPort")),
     for_one(ApiServer, &["service-cluster-ip-range"], SetBy("cluster.serviceSubnet")),
     for_one(ApiServer, &["service-node-port-range"], BetterSetBy("cluster.nodePortRange")),
@@ -156,18 +160,20 @@ const TIES: &[Row] = &[
 ];
 
 pub fn rows(component: Component) -> impl Iterator<Item = &'static Row> {
-    TIES.iter()
+    CONSTRAINTS
+        .iter()
         .filter(move |row| row.component.is_none_or(|owner| owner == component))
 }
 
-pub fn of(component: Component, name: &str) -> impl Iterator<Item = &'static Tie> {
-    rows(component).filter_map(move |row| matches_any(row.names, name).then_some(&row.tie))
+pub fn of(component: Component, name: &str) -> impl Iterator<Item = &'static Constraint> {
+    rows(component).filter_map(move |row| matches_any(row.names, name).then_some(&row.constraint))
 }
 
 pub fn adds_up(component: Component, flag: &str) -> bool {
-    of(component, flag).any(|tie| matches!(tie, AddsUp))
+    of(component, flag).any(|constraint| matches!(constraint, AddsUp))
 }
 
 pub fn is_left_out(component: Component, name: &str, text: &str) -> bool {
-    of(component, name).any(|tie| matches!(tie, DefaultIs(default) if *default == text))
+    of(component, name)
+        .any(|constraint| matches!(constraint, DefaultIs(default) if *default == text))
 }

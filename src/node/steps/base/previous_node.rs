@@ -1,4 +1,5 @@
-//! Takes out what a base holds from having been another node. What an earlier bake wrote goes by its record.
+//! Removes what a base holds from having been another node. The files of an earlier bake are
+//! removed by its record instead.
 
 use anyhow::Result;
 
@@ -75,7 +76,7 @@ fn etcd_data(cx: &Context, out: &mut Builder) -> Result<()> {
     dirs.iter().try_for_each(|dir| out.remove(dir, ETCD_DATA))
 }
 
-/// Programs and image archives are left alone where the steps that place them are.
+/// Programs and image archives are left to the steps that place them.
 fn unrecorded(cx: &Context, out: &mut Builder) -> Result<()> {
     let layout = &cx.node.layout;
     out.remove(
