@@ -19,19 +19,26 @@ use crate::release::rules::Rule;
 pub struct Context<'a> {
     pub node: &'a Node<'a>,
     pub user_files: &'a UserFiles,
-    /// For the steps that run before `resolve`.
+    /// The node's credentials. Only the steps that run before `resolve` get them.
     pub credentials: &'a Credentials,
-    /// The names of the programs in the spec's `binaries`, for those steps too.
+    /// The names of the programs in the spec's `binaries`. Only the steps that run before `resolve` get them.
     pub supplied: &'a BTreeSet<&'a str>,
-    /// For the steps that run after it.
+    /// The images to preload. Only the steps that run after `resolve` get them.
     pub preloads: &'a [Preload],
-    /// Where the spec's base comes from, for those steps too. `None` if it is not the one in use.
+    /// Where the spec's base comes from, for the steps that run after `resolve`. It is `None` if
+    /// another base is in use.
     pub base: Option<&'a Lines>,
     pub(super) templates: &'a Templates,
     pub(super) rules: RefCell<Vec<&'static Rule>>,
-    pub(super) expected: RefCell<Vec<(String, Warning)>>,
+    pub(super) expected: RefCell<Vec<ExpectedFile>>,
     pub(super) faults: RefCell<Faults>,
     pub(super) warnings: RefCell<Vec<Warning>>,
+}
+
+/// A file that a setting names, and the warning to give if no step writes it.
+pub(super) struct ExpectedFile {
+    pub path: String,
+    pub warning: Warning,
 }
 
 impl<'a> Context<'a> {
@@ -70,21 +77,24 @@ impl<'a> Context<'a> {
         self.faults.borrow_mut().add(&fault);
     }
 
-    /// Like [`Self::refuse`], for an error that may be of another kind, which is passed on.
+    /// Notes bad input as [`Self::refuse`] does, and returns any other kind of error.
     pub fn note(&self, error: anyhow::Error) -> Result<()> {
         self.faults.borrow_mut().note::<()>(Err(error)).map(drop)
     }
 
     /// Warns, once all steps have run, if none of them has put a file at `path`.
     pub fn expect(&self, path: &str, keys: &[String]) {
-        let keys = Vec::from_iter(keys.iter().map(String::as_str));
+        let keys: Vec<_> = keys.iter().map(String::as_str).collect();
         let remedy = "add it to `files`, unless the base or first boot makes it";
         let warning = self.node.warning(
             &keys,
             format!("nothing in the spec provides {path}"),
             remedy,
         );
-        self.expected.borrow_mut().push((path.to_owned(), warning));
+        self.expected.borrow_mut().push(ExpectedFile {
+            path: path.to_owned(),
+            warning,
+        });
     }
 
     pub fn render(&self, template: &str, values: Value) -> Result<String> {

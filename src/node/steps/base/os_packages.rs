@@ -58,13 +58,13 @@ fn needs(cx: &Context, out: &mut Builder) -> Result<()> {
     equipment.boots_with_cgroup_v1 = node.boots_with_cgroup_v1();
     let claims = out.outline.claims().map(|claim| claim.path.as_str());
     // An earlier bake's programs stay if the steps that would write them again are left out.
-    let earlier = facts.record.iter().flat_map(|it| &it.files);
-    let earlier = Vec::from_iter(
-        earlier.filter(|(_, file)| file.kind == FileKind::Program && node.installs_runtime()),
-    );
+    let earlier = facts.record.iter().flat_map(|record| &record.files);
+    let earlier: Vec<_> = earlier
+        .filter(|(_, file)| file.kind == FileKind::Program && node.installs_runtime())
+        .collect();
     let mut has_plugins = node.spec.paths.cni_bin.is_some()
         || (out.outline.unresolved.iter())
-            .any(|it| matches!(it.reference, Reference::CniPlugins { .. }));
+            .any(|file| matches!(file.reference, Reference::CniPlugins { .. }));
     for path in claims.chain(earlier.iter().map(|(path, _)| path.as_str())) {
         match path.rsplit_once('/').unwrap_or_default() {
             (dir, "bridge" | "loopback") if dir == node.layout.cni_bin => has_plugins = true,
@@ -81,12 +81,13 @@ fn needs(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn install(cx: &Context, out: &mut Builder) -> Result<()> {
-    let (node, settings) = (cx.node, &cx.node.spec.os_packages);
+    let node = cx.node;
+    let settings = &node.spec.os_packages;
     for (index, repository) in settings.repositories.iter().enumerate() {
         let extension = repository
             .file
             .as_ref()
-            .and_then(|it| it.extension()?.to_str());
+            .and_then(|file| file.extension()?.to_str());
         let fault = match (&repository.url, &repository.file) {
             (Some(_), None) => continue,
             (None, Some(_))
@@ -117,7 +118,7 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
     Ok(())
 }
 
-/// What the spec asks for, besides what the base turns out to lack.
+/// The packages that the spec asks for, without those that the base turns out to lack.
 fn request(cx: &Context, names: &BTreeSet<String>) -> Lines {
     let settings = &cx.node.spec.os_packages;
     let mut lines: Vec<String> = names.iter().cloned().collect();
@@ -139,14 +140,14 @@ fn request(cx: &Context, names: &BTreeSet<String>) -> Lines {
 
 fn hold(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
-    let names = Vec::from_iter(
-        cx.node
-            .spec
-            .os_packages
-            .hold
-            .iter()
-            .map(ToString::to_string),
-    );
+    let names: Vec<_> = cx
+        .node
+        .spec
+        .os_packages
+        .hold
+        .iter()
+        .map(ToString::to_string)
+        .collect();
     match cx.node.os_family {
         OsFamily::Debian => out.edit(
             nodebake_core::facts::packages::DPKG_STATUS,

@@ -181,28 +181,29 @@ fn remove(out: &mut Builder, removals: Removals) -> Result<()> {
 
 fn network(cx: &Context, out: &mut Builder) -> Result<()> {
     remove(out, GENERATED_NETWORK)?;
-    // People also give that name to a file of their own, which clones can share if it has no address.
+    // Users also name their own files `01-netcfg.yaml`, and clones can share one that has no address.
     if cx
         .node
         .base
         .known()
-        .is_some_and(|it| it.has_installers_address)
+        .is_some_and(|facts| facts.has_installers_address)
     {
         out.remove("/etc/netplan", ["01-netcfg.yaml"])?;
     }
     let is_a_file = out
         .outline
         .claims()
-        .any(|it| it.path.as_str() == "/etc/hosts");
-    match is_a_file {
-        true => Ok(()),
-        false => out.clean_file("/etc/hosts", Edit::ForgetName),
+        .any(|claim| claim.path.as_str() == "/etc/hosts");
+    if is_a_file {
+        Ok(())
+    } else {
+        out.clean_file("/etc/hosts", Edit::ForgetName)
     }
 }
 
 fn swap_files(_: &Context, out: &mut Builder) -> Result<()> {
     let mut paths = vec![ImagePath::new("/swap.img")?, ImagePath::new("/swapfile")?];
-    paths.retain(|path| out.outline.claims().all(|it| it.path != path));
+    paths.retain(|path| out.outline.claims().all(|claim| claim.path != path));
     out.clean(Action::Delete(paths));
     Ok(())
 }
@@ -211,7 +212,8 @@ fn users(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let keys = ["sysprep", "user"];
     for user in cx.node.spec.sysprep.user.iter() {
-        let is_made = |action: &Action| matches!(action, Action::Account(it) if it.name == user.0);
+        let is_made =
+            |action: &Action| matches!(action, Action::Account(account) if account.name == user.0);
         if user.0 == "root" || out.outline.plan.actions().any(is_made) {
             let message = format!("the node needs `{user}`; name the account that built the base");
             return Err(cx.node.fault(&keys, message));

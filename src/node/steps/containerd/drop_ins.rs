@@ -1,5 +1,6 @@
 //! The files in `conf.d`, which `config.toml` imports.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -14,8 +15,14 @@ use super::format::{CRI, Format};
 use crate::node::steps::Context;
 use crate::node::steps::user_files::UserFile;
 
-/// It sorts after the others.
+/// The name of nodebake's own drop-in, which sorts after the others.
 pub const LAST: &str = "zz-nodebake.toml";
+
+/// The text of a drop-in, from the base or from the spec's `files`.
+struct Source<'a> {
+    text: &'a str,
+    is_in_spec: bool,
+}
 
 pub fn pattern() -> String {
     format!("{CONTAINERD_DROP_INS}/*.toml")
@@ -37,19 +44,43 @@ pub fn secrecy(cx: &Context) -> Secrecy {
 /// `config` as it is once the drop-ins of the base and of `files` are laid over it. `None` if
 /// there are none.
 pub fn laid_over(cx: &Context, format: Format, config: &Value) -> Result<Option<Value>> {
-    let of_base = cx.node.base.known().into_iter().flat_map(|it| &it.settings);
-    let of_base = of_base.map(|(path, text)| (path.clone(), (text.as_str(), false)));
-    let own = UserFile::all(cx).map(|it| (it.path.clone(), (it.text(), true)));
-    let all =
-        std::collections::BTreeMap::from_iter(of_base.chain(own).filter(|it| is_drop_in(&it.0)));
+    let of_base = cx
+        .node
+        .base
+        .known()
+        .into_iter()
+        .flat_map(|facts| &facts.settings);
+    let of_base = of_base.map(|(path, text)| {
+        (
+            path.clone(),
+            Source {
+                text,
+                is_in_spec: false,
+            },
+        )
+    });
+    let own = UserFile::all(cx).map(|file| {
+        (
+            file.path.clone(),
+            Source {
+                text: file.text(),
+                is_in_spec: true,
+            },
+        )
+    });
+    let all: BTreeMap<_, _> = of_base
+        .chain(own)
+        .filter(|(path, _)| is_drop_in(path))
+        .collect();
     let mut merged = config.clone();
-    for (path, (text, is_own)) in &all {
-        let (place, remedy) = match is_own {
-            true => (format!("{}: {path}", cx.node.place(&["files"])), ""),
-            false => (
+    for (path, Source { text, is_in_spec }) in &all {
+        let (place, remedy) = if *is_in_spec {
+            (format!("{}: {path}", cx.node.place(&["files"])), "")
+        } else {
+            (
                 format!("the base's {path}"),
                 ", or set containerd.config.imports to null",
-            ),
+            )
         };
         let settings: Value = toml::from_str(text).map_err(|error: toml::de::Error| {
             bad_input!(
@@ -57,11 +88,9 @@ pub fn laid_over(cx: &Context, format: Format, config: &Value) -> Result<Option<
                 error.message()
             )
         })?;
-        let (stated, own) = (
-            settings.get("version").and_then(Value::as_u64),
-            format.number(),
-        );
-        if stated.is_some_and(|it| it > own.into()) {
+        let stated = settings.get("version").and_then(Value::as_u64);
+        let own = format.number();
+        if stated.is_some_and(|number| number > own.into()) {
             return Err(bad_input!(
                 "{place}: containerd exits if an import's format is higher than {own}, that of its config.toml; write it in that format, or set containerd.version to the release that the node runs{remedy}"
             ));

@@ -50,7 +50,7 @@ const TTRPC: &str = "io.containerd.server.v1.ttrpc";
 const TCP: &str = "io.containerd.server.v1.grpc-tcp";
 const DEBUG: &str = "io.containerd.server.v1.debug";
 
-/// The servers' keys, as the earlier formats and format 4 name them. The first that fits counts.
+/// The servers' keys, as the earlier formats and format 4 name them. The first pair that matches is used.
 #[rustfmt::skip]
 const SERVERS: [(&[&str], &[&str]); 11] = [
     (&["grpc", "tcp_address"], &["plugins", TCP, "address"]),
@@ -76,7 +76,7 @@ pub enum Format {
     Four,
 }
 
-/// What is wrong with a key of the user's, which is named as they wrote it.
+/// An error in one of the user's keys. The key is named as the user wrote it.
 #[derive(Debug)]
 pub struct Fault {
     keys: Vec<String>,
@@ -116,7 +116,7 @@ impl Format {
         }
     }
 
-    /// The format of an existing file, whose containerd reads that at least.
+    /// The format of an existing file. The containerd that came with the file can read at least that format.
     pub fn of_file(settings: &Value) -> Self {
         match settings["version"].as_u64() {
             Some(4..) => Self::Four,
@@ -159,7 +159,8 @@ impl Format {
         Ok(moved)
     }
 
-    /// Any other key stays where it is. `None` for one that this format has no place for.
+    /// Moves a server's key, and leaves any other key where it is. Returns `None` if this format
+    /// has no place for the key.
     fn place_of_server<'a>(self, keys: &[&'a str]) -> Option<Vec<&'a str>> {
         let moved = match self {
             Self::Four => swap(keys, SERVERS),
@@ -175,13 +176,6 @@ impl Format {
         keys: &[&'a str],
         value: &Value,
     ) -> Result<Option<(Vec<&'a str>, Value)>, Fault> {
-        let is_empty = value.as_object().is_some_and(|table| table.is_empty());
-        let too_new = |since| {
-            let message = format!(
-                "only containerd {since} and later have this; remove it, or set containerd.version to the release that the node runs"
-            );
-            Fault::at(keys, message)
-        };
         let (plugin, rest) = match keys {
             ["version"] => return Ok(None),
             // Before format 4 an empty address means the default. From then on it turns the server off.
@@ -193,18 +187,29 @@ impl Format {
                 return if value == "" {
                     Ok(None)
                 } else {
-                    Err(too_new("2.3"))
+                    Err(too_new(keys, "2.3"))
                 };
             }
-            ["plugins", CRI | IMAGES | RUNTIME] if is_empty => return Ok(None),
+            ["plugins", CRI | IMAGES | RUNTIME] if is_empty_table(value) => return Ok(None),
             ["plugins", plugin @ (CRI | IMAGES | RUNTIME), rest @ ..] => (*plugin, rest),
             _ => return Ok(self.place_of_server(keys).map(|keys| (keys, value.clone()))),
         };
+        self.relocate_cri_key(keys, plugin, rest, value)
+    }
+
+    /// Moves a key of one of the CRI plugins. `rest` is the part of `keys` below that `plugin`.
+    fn relocate_cri_key<'a>(
+        self,
+        keys: &[&str],
+        plugin: &'a str,
+        rest: &[&'a str],
+        value: &Value,
+    ) -> Result<Option<(Vec<&'a str>, Value)>, Fault> {
         let (plugin, mut rest) = match (self, plugin) {
             (Self::Two, IMAGES) => match swap(rest, IMAGE_KEYS.map(|(two, three)| (three, two))) {
                 Some(rest) => (CRI, rest),
-                None if is_empty => return Ok(None),
-                None => return Err(too_new("2.0")),
+                None if is_empty_table(value) => return Ok(None),
+                None => return Err(too_new(keys, "2.0")),
             },
             (Self::Two, _) => (CRI, rest.to_vec()),
             (_, CRI) => match swap(rest, IMAGE_KEYS) {
@@ -242,7 +247,7 @@ impl Format {
                 *key = "bin_dir";
                 value = match value.as_array().map(Vec::as_slice) {
                     Some([only]) => only.clone(),
-                    Some(_) => return Err(too_new("2.1")),
+                    Some(_) => return Err(too_new(keys, "2.1")),
                     None => value,
                 };
             }
@@ -250,6 +255,17 @@ impl Format {
         }
         Ok(Some(([vec!["plugins", plugin], rest].concat(), value)))
     }
+}
+
+fn is_empty_table(value: &Value) -> bool {
+    value.as_object().is_some_and(|table| table.is_empty())
+}
+
+fn too_new(keys: &[&str], since: &str) -> Fault {
+    let message = format!(
+        "only containerd {since} and later have this; remove it, or set containerd.version to the release that the node runs"
+    );
+    Fault::at(keys, message)
 }
 
 /// Replaces the first of a pair, at the start of `keys`, with the second.
@@ -276,7 +292,7 @@ pub fn leaves(table: &Value) -> Vec<(Vec<&str>, &Value)> {
     found
 }
 
-/// Unlike a merge, this keeps a null.
+/// Sets the value at `keys`. Unlike a merge, this function keeps a null.
 fn put(table: &mut Value, keys: &[&str], value: Value) {
     let Some((key, rest)) = keys.split_first() else {
         if !(table.is_object() && value.is_object()) {

@@ -1,4 +1,4 @@
-//! Refuses settings, in any format, that would set containerd apart from the kubelet.
+//! Refuses settings, in any format, that would make containerd disagree with the kubelet.
 
 use nodebake_core::oci::normalize;
 use serde_json::Value;
@@ -12,7 +12,7 @@ const SOCKETS: [&str; 2] = [
     "/var/run/containerd/containerd.sock",
 ];
 
-/// Replacing a table on the way to one of these would lose it.
+/// The keys that the kubelet depends on. Replacing a table above one of them would lose the key.
 const NEEDED: [&[&str]; 4] = [
     &["plugins", CRI, "sandbox_image"],
     &["plugins", IMAGES, "pinned_images", "sandbox"],
@@ -43,8 +43,10 @@ fn objection(node: &Node, keys: &[&str], value: &Value) -> Option<String> {
     let is_pause = |name| normalize(name) == normalize(&node.images.pause);
     let is_cri = |name: &Value| ["cri", CRI, IMAGES, RUNTIME].iter().any(|cri| name == cri);
     match keys {
-        ["version"] => (!value.as_u64().is_some_and(|it| (2..=4).contains(&it)))
-            .then(|| "nodebake merges formats 2 to 4; write the settings in one of those".into()),
+        ["version"] => (!value
+            .as_u64()
+            .is_some_and(|number| (2..=4).contains(&number)))
+        .then(|| "nodebake merges formats 2 to 4; write the settings in one of those".into()),
         ["plugins", name, ..] if !name.contains('.') => Some(format!(
             "`{name}` is a plugin's name in format 1; write its full name, as in plugins.\"{CRI}\""
         )),

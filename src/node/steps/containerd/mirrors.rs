@@ -14,14 +14,15 @@ pub fn hosts_files(node: &Node, version: Option<&Version>) -> Result<Vec<(String
     let mut files = Vec::new();
     for (registry, urls) in &node.spec.containerd.mirrors {
         let since = if &**registry == "_default" { 7 } else { 5 };
-        if let Some(version) = version.filter(|it| it.triple() < (1, since, 0)) {
+        if let Some(version) = version.filter(|version| version.triple() < (1, since, 0)) {
             let message = format!(
                 "containerd {version} would ignore this; use 1.{since} or later, or remove it"
             );
             return Err(node.fault(&["containerd", "mirrors", registry], message));
         }
         // containerd tries the hosts in the order of the file, so each is serialised by itself.
-        let (mut seen, mut tables) = (Vec::new(), Vec::new());
+        let mut seen = Vec::new();
+        let mut tables = Vec::new();
         for url in urls.iter().map(|url| url.trim_end_matches('/')) {
             if !seen.contains(&url) {
                 seen.push(url);
@@ -34,7 +35,7 @@ pub fn hosts_files(node: &Node, version: Option<&Version>) -> Result<Vec<(String
 }
 
 fn host(url: &str) -> Value {
-    // containerd adds `/v2` to any other URL. One that has it names the API's root, as Harbor's do.
+    // containerd appends `/v2` to a URL. A URL that already has `/v2`, as Harbor's do, names the API's root.
     let is_api_root = url.split('/').skip(3).any(|name| name == "v2");
     json!({"host": {url: {"capabilities": ["pull", "resolve"], "override_path": is_api_root}}})
 }
@@ -45,7 +46,7 @@ fn registry(format: Format, config: &Value) -> Vec<(Vec<&str>, &Value)> {
 }
 
 /// Turns `certs.d` on, unless the user has the older keys, with which containerd refuses it.
-pub fn settle(
+pub fn set_config_path(
     node: &Node,
     format: Format,
     version: Option<&Version>,

@@ -14,6 +14,36 @@ use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::{Component, rules};
 use crate::spec::KubeletServing;
 
+/// A certificate of the API server, and the flags that name its two files.
+struct KeyPair {
+    leaf: &'static str,
+    cert_flag: &'static str,
+    key_flag: &'static str,
+}
+
+const KEY_PAIRS: [KeyPair; 4] = [
+    KeyPair {
+        leaf: names::APISERVER,
+        cert_flag: "tls-cert-file",
+        key_flag: "tls-private-key-file",
+    },
+    KeyPair {
+        leaf: names::APISERVER_ETCD_CLIENT,
+        cert_flag: "etcd-certfile",
+        key_flag: "etcd-keyfile",
+    },
+    KeyPair {
+        leaf: names::APISERVER_KUBELET_CLIENT,
+        cert_flag: "kubelet-client-certificate",
+        key_flag: "kubelet-client-key",
+    },
+    KeyPair {
+        leaf: names::FRONT_PROXY_CLIENT,
+        cert_flag: "proxy-client-cert-file",
+        key_flag: "proxy-client-key-file",
+    },
+];
+
 pub const STEPS: &[Step] = &[
     Step {
         name: "control-plane-keys",
@@ -54,35 +84,41 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     }
     let has_livez = cx.under(&rules::STARTUP_PROBES);
     let overrides = Overrides::of(cx, Component::ApiServer);
-    let (mut args, policies) = (args(cx)?, Policies::write(cx, out)?);
+    let mut args = args(cx)?;
+    let policies = Policies::write(cx, out)?;
     encryption::configure(cx, out, &mut args)?;
     let args = overrides.over(args.with(&policies.args));
     let bound = args
         .get("bind-address")
-        .and_then(|it| it.parse::<IpAddr>().ok());
-    if bound.is_some_and(|it| !it.is_unspecified()) {
+        .and_then(|address| address.parse::<IpAddr>().ok());
+    if bound.is_some_and(|address| !address.is_unspecified()) {
         let message = "this node reaches the API server at 127.0.0.1, and the others at its address, so it must listen on both; remove this";
         cx.refuse(node.fault(&["apiServer", "extraArgs", "bind-address"], message));
     }
     let probes = Probes::of(&args, node.shared().api_port, has_livez);
-    let probes = probes.map(|it| {
+    let probes = probes.map(|probes| {
         if admits_probes(cx, &args) {
-            it
+            probes
         } else {
-            it.without_requests()
+            probes.without_requests()
         }
     });
     let pod = Pod::of(cx, Component::ApiServer, &args, &overrides)
-        .naming(policies.named)
-        .holding(node.cluster.spec.secrecy(&["cluster", "oidc"]));
-    let pod = (policies.folders.iter()).fold(pod, |pod, (it, is_written)| {
-        pod.volume(it, it, "DirectoryOrCreate", *is_written)
+        .with_named_paths(policies.named)
+        .with_secrecy(node.cluster.spec.secrecy(&["cluster", "oidc"]));
+    let pod = (policies.folders.iter()).fold(pod, |pod, folder| {
+        pod.volume(
+            &folder.path,
+            &folder.path,
+            "DirectoryOrCreate",
+            folder.is_written,
+        )
     });
     pod.requests("250m", "256Mi")
         .annotated(encryption::CIPHERS_ANNOTATION, encryption::names(cx))
         .probes(probes)
         .reads_directory(&node.layout.certs)
-        .reaching_outside(node)
+        .with_cas_and_proxy(node)
         .mounts(&node.spec.api_server.mounts)
         .write(cx, out, "kube-apiserver.manifest")
 }
@@ -93,19 +129,24 @@ fn admits_probes(cx: &Context, args: &Args) -> bool {
         let path = args.get(flag)?;
         Some(
             UserFile::all(cx)
-                .find(|it| it.path == path)
-                .is_some_and(|it| it.text().contains(word)),
+                .find(|file| file.path == path)
+                .is_some_and(|file| file.text().contains(word)),
         )
     };
     let modes = args.items("authorization-mode");
-    let is_open = modes.iter().any(|it| it == "RBAC" || it == "AlwaysAllow") || modes.is_empty();
+    let is_open = modes
+        .iter()
+        .any(|mode| mode == "RBAC" || mode == "AlwaysAllow")
+        || modes.is_empty();
     args.get("anonymous-auth") != Some("false")
         && mentions("authentication-config", "anonymous") != Some(true)
         && mentions("authorization-config", "RBAC").unwrap_or(is_open)
 }
 
 fn args(cx: &Context) -> Result<Args> {
-    let (node, layout, shared) = (cx.node, &cx.node.layout, cx.node.shared());
+    let node = cx.node;
+    let layout = &node.layout;
+    let shared = node.shared();
     let ca = |authority: Authority| layout.cert(&authority.to_string());
     let has_issuer = cx.under(&rules::SERVICE_ACCOUNT_ISSUER);
     let mut args = common_args(cx, Component::ApiServer);
@@ -158,26 +199,9 @@ fn args(cx: &Context) -> Result<Args> {
             joined(shared.service_subnet.iter()),
         )
         .set("service-node-port-range", shared.node_port_range);
-    for (leaf, cert_flag, key_flag) in [
-        (names::APISERVER, "tls-cert-file", "tls-private-key-file"),
-        (
-            names::APISERVER_ETCD_CLIENT,
-            "etcd-certfile",
-            "etcd-keyfile",
-        ),
-        (
-            names::APISERVER_KUBELET_CLIENT,
-            "kubelet-client-certificate",
-            "kubelet-client-key",
-        ),
-        (
-            names::FRONT_PROXY_CLIENT,
-            "proxy-client-cert-file",
-            "proxy-client-key-file",
-        ),
-    ] {
-        args.set(cert_flag, layout.cert(leaf))
-            .set(key_flag, layout.key(leaf));
+    for pair in KEY_PAIRS {
+        args.set(pair.cert_flag, layout.cert(pair.leaf))
+            .set(pair.key_flag, layout.key(pair.leaf));
     }
     Ok(args)
 }

@@ -12,11 +12,13 @@ use super::etcd_keeper::Member;
 use crate::node::Node;
 use crate::node::pki::{Authority, names};
 use crate::node::steps::gate::conditions;
-use crate::node::steps::kubernetes::{Args, NamedPath, Pod, Probes, Use, joined, named_flags};
+use crate::node::steps::kubernetes::{
+    Args, NamedFlag, NamedPath, Pod, Probes, Use, joined, named_flags,
+};
 use crate::node::steps::linux::pki::{write_pair, write_public};
 use crate::node::steps::linux::system_account;
 use crate::node::steps::when::{CONTROL_PLANE, STATIC};
-use crate::node::steps::{Builder, Context, Gate, Step};
+use crate::node::steps::{Builder, Context, Entries, Gate, Step};
 use crate::release::{Component, etcd};
 use crate::spec::FlagValues;
 
@@ -46,7 +48,7 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-/// What the API server connects to.
+/// The etcd URLs that the API server connects to.
 pub fn servers(node: &Node) -> String {
     match &node.shared().etcd.external {
         Some(etcd) => joined(etcd.endpoints.iter().map(Endpoint::url)),
@@ -56,7 +58,8 @@ pub fn servers(node: &Node) -> String {
 
 fn client(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_pod(Component::ApiServer));
-    let (layout, ca_name) = (&cx.node.layout, Authority::Etcd.to_string());
+    let layout = &cx.node.layout;
+    let ca_name = Authority::Etcd.to_string();
     let Some(external) = &cx.user_files.etcd_client else {
         write_public(cx, out, &ca_name)?;
         return write_pair(cx, out, names::APISERVER_ETCD_CLIENT, &[]);
@@ -102,19 +105,65 @@ fn check_corruption(cx: &Context) {
 
 fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_pod(POD));
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let version = version(node)?;
     check_corruption(cx);
     let data_dir = &node.shared().etcd.data_dir;
     let ca = layout.cert(&Authority::Etcd.to_string());
+    let mut args = member_args(node)?;
+    let mut files = vec![ca.clone()];
+    for (prefix, leaf) in [("", names::ETCD_SERVER), ("peer-", names::ETCD_PEER)] {
+        write_pair(cx, out, leaf, &[])?;
+        files.extend([layout.cert(leaf), layout.key(leaf)]);
+        args.set(&format!("{prefix}cert-file"), layout.cert(leaf))
+            .set(&format!("{prefix}key-file"), layout.key(leaf))
+            .set(&format!("{prefix}trusted-ca-file"), &ca)
+            .set(&format!("{prefix}client-cert-auth"), true);
+    }
+    set_version_flags(version, &mut args);
+    data_directory(node, out)?;
+    let args = with_extra(cx, args);
+    let pod = |name: &str, args: &Args| {
+        Pod::new(name, &node.images.etcd, "etcd", args)
+            .requests("100m", "100Mi")
+            .reads(files.clone())
+            .volume(data_dir, data_dir, "DirectoryOrCreate", true)
+            .mounts(&node.spec.etcd.mounts)
+            .with_named_paths(named_paths(cx))
+            .with_secrecy(node.secrecy(&["etcd", "extraArgs"]))
+    };
+    let own = pod(POD, &args).probes(probes(version, &args));
+    let member = Member {
+        args: &args,
+        version,
+        local_url: &servers(node),
+        pod: &pod,
+    };
+    // Without its etcd, an API server would only keep its clients waiting. And the kubelet replaces
+    // a pod promptly only while the API answers, or when it has just started.
+    let followers = [
+        Effect::restart_pod(Component::ApiServer),
+        Effect::RestartKubelet,
+    ];
+    member
+        .add_keeper(cx, out, own)?
+        .followed_by(followers)
+        .write(cx, out, "etcd.manifest")
+}
+
+/// The flags that say who the member is, where it listens and who its peers are.
+fn member_args(node: &Node) -> Result<Args> {
     let url = |address, port| Endpoint::new(address, port).url();
     let address = node.address()?;
-    let (client_url, peer_url) = (url(address, CLIENT_PORT), url(address, PEER_PORT));
+    let client_url = url(address, CLIENT_PORT);
+    let peer_url = url(address, PEER_PORT);
     let members = node.cluster.control_planes.iter();
-    let members = members.map(|it| format!("{}={}", it.name, url(it.address, PEER_PORT)));
+    let members =
+        members.map(|member| format!("{}={}", member.name, url(member.address, PEER_PORT)));
     let mut args = Args::default();
     args.set("name", node.name)
-        .set("data-dir", data_dir)
+        .set("data-dir", &node.shared().etcd.data_dir)
         .set("advertise-client-urls", &client_url)
         .set(
             "listen-client-urls",
@@ -129,15 +178,10 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         .set("initial-cluster", joined(members))
         .set("initial-cluster-token", &node.shared().name)
         .set("snapshot-count", 10_000);
-    let mut files = vec![ca.clone()];
-    for (prefix, leaf) in [("", names::ETCD_SERVER), ("peer-", names::ETCD_PEER)] {
-        write_pair(cx, out, leaf, &[])?;
-        files.extend([layout.cert(leaf), layout.key(leaf)]);
-        args.set(&format!("{prefix}cert-file"), layout.cert(leaf))
-            .set(&format!("{prefix}key-file"), layout.key(leaf))
-            .set(&format!("{prefix}trusted-ca-file"), &ca)
-            .set(&format!("{prefix}client-cert-auth"), true);
-    }
+    Ok(args)
+}
+
+fn set_version_flags(version: (u64, u64, u64), args: &mut Args) {
     match version {
         (3, 4, _) => args
             .set("logger", "zap")
@@ -149,11 +193,11 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
             .set("feature-gates", "InitialCorruptCheck=true")
             .set("watch-progress-notify-interval", "5s"),
     };
-    let (live, ready) = match version {
-        (3, 4, _) => ("/health", None),
-        (3, 5, ..11) => ("/health?exclude=NOSPACE&serializable=true", None),
-        _ => ("/livez", Some("/readyz")),
-    };
+}
+
+/// Adds the data directory, and the account that owns it unless that is root.
+fn data_directory(node: &Node, out: &mut Entries) -> Result<()> {
+    let data_dir = &node.shared().etcd.data_dir;
     let owner = node.shared().etcd.owner.map_or(0, u32::from);
     if owner != 0 {
         let account = system_account(node, "etcd", owner, owner);
@@ -169,55 +213,40 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         path: ImagePath::new(&**data_dir)?,
         access,
     });
-    let args = with_extra(cx, args);
-    let pod = |name: &str, args: &Args| {
-        Pod::new(name, &node.images.etcd, "etcd", args)
-            .requests("100m", "100Mi")
-            .reads(files.clone())
-            .volume(data_dir, data_dir, "DirectoryOrCreate", true)
-            .mounts(&node.spec.etcd.mounts)
-            .naming(named_paths(cx))
-            .holding(node.secrecy(&["etcd", "extraArgs"]))
+    Ok(())
+}
+
+/// Returns `None` if etcd serves its metrics at no plain HTTP address, since a probe has no certificate.
+fn probes(version: (u64, u64, u64), args: &Args) -> Option<Probes> {
+    let (live, ready) = match version {
+        (3, 4, _) => ("/health", None),
+        (3, 5, ..11) => ("/health?exclude=NOSPACE&serializable=true", None),
+        _ => ("/livez", Some("/readyz")),
     };
     let metrics = args.items("listen-metrics-urls");
     let mut plain = metrics.iter().filter_map(|url| url.strip_prefix("http://"));
-    let server = plain.find_map(|it| {
-        it.replace("0.0.0.0", "127.0.0.1")
+    let server = plain.find_map(|address| {
+        address
+            .replace("0.0.0.0", "127.0.0.1")
             .replace("[::]", "[::1]")
             .parse()
             .ok()
-    });
-    let own = pod(POD, &args).probes(server.map(|server| Probes {
+    })?;
+    Some(Probes {
         scheme: "HTTP",
         server,
         live: Some(live),
         ready,
-    }));
-    let member = Member {
-        args: &args,
-        version,
-        local_url: &servers(node),
-        pod: &pod,
-    };
-    // Without its etcd, an API server would only keep its clients waiting. And the kubelet replaces
-    // a pod promptly only while the API answers, or when it has just started.
-    let followers = [
-        Effect::restart_pod(Component::ApiServer),
-        Effect::RestartKubelet,
-    ];
-    member
-        .keep(cx, out, own)?
-        .followed_by(followers)
-        .write(cx, out, "etcd.manifest")
+    })
 }
 
 /// etcd's flags are not known by release, so only what nodebake depends on is checked.
 fn with_extra(cx: &Context, mut args: Args) -> Args {
     let node = cx.node;
-    for (name, _, values) in named_flags(cx, "etcd", &node.spec.etcd.extra_args) {
+    for NamedFlag { name, values, .. } in named_flags(cx, "etcd", &node.spec.etcd.extra_args) {
         match values {
             Some(values) if name == "feature-gates" => {
-                args.add_items(&name, values.iter().flat_map(|it| it.split(',')))
+                args.add_items(&name, values.iter().flat_map(|value| value.split(',')))
             }
             Some(values) => args.set_all(&name, values),
             None => args.remove(&name),
@@ -248,12 +277,19 @@ fn with_extra(cx: &Context, mut args: Args) -> Args {
 
 fn named_paths(cx: &Context) -> Vec<NamedPath> {
     let flags = named_flags(cx, "etcd", &cx.node.spec.etcd.extra_args);
-    let named = flags.filter_map(|(name, written, values)| {
-        let (value, keys) = (values?.last()?, ["etcd", "extraArgs", written]);
-        match name.as_str() {
-            "data-dir" | "wal-dir" => NamedPath::new(value, Use::WritesDirectory, &keys),
-            _ => NamedPath::of_flag(&name, value, keys),
-        }
-    });
+    let named = flags.filter_map(
+        |NamedFlag {
+             name,
+             written,
+             values,
+         }| {
+            let value = values?.last()?;
+            let keys = ["etcd", "extraArgs", written];
+            match name.as_str() {
+                "data-dir" | "wal-dir" => NamedPath::new(value, Use::WritesDirectory, &keys),
+                _ => NamedPath::of_flag(&name, value, keys),
+            }
+        },
+    );
     named.collect()
 }

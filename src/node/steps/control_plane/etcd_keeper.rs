@@ -15,12 +15,12 @@ use crate::node::steps::linux::install_unit;
 use crate::node::steps::{Context, Entries};
 
 const SCRIPT: &str = "nodebake-etcd";
-/// The name of the pods that run in etcd's place, and of their folder in the configuration's.
+/// The name of the pods that run in etcd's place, and of their folder below `paths.config`.
 const STAND_IN: &str = "etcd-stand-in";
 /// The script puts a value of its own in place of this one.
 const FILL_IN: &str = "FILL_IN";
 
-/// An etcd member, as its flags have it once the user's are laid over nodebake's.
+/// An etcd member, whose `args` are nodebake's flags with the user's merged in.
 pub struct Member<'a> {
     pub args: &'a Args,
     pub version: (u64, u64, u64),
@@ -36,15 +36,17 @@ impl Member<'_> {
 
     fn peer_urls(&self, own: bool) -> Vec<&str> {
         let members = self.flag("initial-cluster").split(',');
-        let members = members.filter_map(|it| it.split_once('='));
+        let members = members.filter_map(|member| member.split_once('='));
         let chosen = members.filter(|(name, _)| (*name == self.flag("name")) == own);
         chosen.map(|(_, url)| url).collect()
     }
 
-    /// Adds the script, and returns `pod` as one that waits for it where it must.
-    pub fn keep(&self, cx: &Context, out: &mut Entries, pod: Pod) -> Result<Pod> {
-        let (node, layout) = (cx.node, &cx.node.layout);
-        let (data, peers) = (self.flag("data-dir"), self.peer_urls(false));
+    /// Adds the script, and returns `pod`, changed to wait for the script where that is needed.
+    pub fn add_keeper(&self, cx: &Context, out: &mut Entries, pod: Pod) -> Result<Pod> {
+        let node = cx.node;
+        let layout = &node.layout;
+        let data = self.flag("data-dir");
+        let peers = self.peer_urls(false);
         let has_disk = node.spec.data_disk.is_some();
         // A member that is told `existing` never founds a cluster, and its operator adds it by hand.
         let may_found = self.flag("initial-cluster-state") != "existing";
@@ -68,7 +70,8 @@ impl Member<'_> {
         let out = &mut out.on_change(Effect::restart_service(SCRIPT));
 
         let is_guarded = has_disk || (may_found && !peers.is_empty());
-        let (script, snapshots) = (layout.program(SCRIPT), &node.shared().etcd.snapshots);
+        let script = layout.program(SCRIPT);
+        let snapshots = &node.shared().etcd.snapshots;
         let values = json!({
             "script": script,
             "name": self.flag("name"),
@@ -98,9 +101,10 @@ impl Member<'_> {
         }
         // The kubelet starts no pod while a volume of this type is missing.
         let log = format!("{data}/member/wal");
-        Ok(match is_guarded {
-            true => pod.volume(&log, "/run/may-start", "Directory", false),
-            false => pod,
+        Ok(if is_guarded {
+            pod.volume(&log, "/run/may-start", "Directory", false)
+        } else {
+            pod
         })
     }
 
@@ -110,7 +114,8 @@ impl Member<'_> {
     }
 
     fn write_stand_ins(&self, cx: &Context, out: &mut Entries, own_url: &str) -> Result<()> {
-        let (name, data) = (self.flag("name"), self.flag("data-dir"));
+        let name = self.flag("name");
+        let data = self.flag("data-dir");
         let stand_in = |flags: &[(&str, &str)]| {
             let mut args = self.args.clone();
             for (flag, value) in flags {
@@ -118,9 +123,9 @@ impl Member<'_> {
             }
             (self.pod)(STAND_IN, &args)
         };
-        let private = ("listen-client-urls", self.local_url);
+        let local_clients_only = ("listen-client-urls", self.local_url);
         let alone = format!("{name}={own_url}");
-        // It answers the other members and never serves, as its only peer does not exist.
+        // This pod answers the other members and never serves, because its only peer does not exist.
         let wait = stand_in(&[
             ("data-dir", "/tmp/waiting"),
             (
@@ -128,7 +133,7 @@ impl Member<'_> {
                 &format!("{alone},no.such.member=https://127.0.0.1:1"),
             ),
             ("listen-peer-urls", FILL_IN),
-            private,
+            local_clients_only,
             ("log-level", "error"),
         ]);
         let join = stand_in(&[
@@ -151,9 +156,9 @@ impl Member<'_> {
             _ => "etcdutl",
         };
         let file = format!("{data}/restoring/snapshot.db");
-        // No other node can reach it, so none joins a member that is about to be stopped.
-        let restore = stand_in(&[("data-dir", &restored), private])
-            .after(&[tool, "snapshot", "restore", &file], &flags);
+        // No other node can reach this pod, so no node joins a member that is about to be stopped.
+        let restore = stand_in(&[("data-dir", &restored), local_clients_only])
+            .with_setup(&[tool, "snapshot", "restore", &file], &flags);
 
         let folder = cx.node.layout.config_file(STAND_IN);
         for (kind, pod) in [("wait", wait), ("join", join), ("restore", restore)] {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-/// By name, without dashes. A flag with several values is repeated.
+use crate::release;
+
+/// The values of each flag, by its name without dashes. A flag with several values is repeated.
 #[derive(Clone, Default)]
 pub struct Args(BTreeMap<String, Vec<String>>);
 
@@ -23,7 +25,7 @@ impl Args {
         )
     }
 
-    /// With commas between the items. With no items, the flag is left out.
+    /// Sets the flag to the items with commas between them. With no items, the flag is left out.
     pub fn set_list(
         &mut self,
         name: &str,
@@ -33,7 +35,7 @@ impl Args {
         self.set_if(!list.is_empty(), name, list)
     }
 
-    /// Repeats the flag.
+    /// Repeats the flag for each value.
     pub fn set_all(&mut self, name: &str, values: &[impl ToString]) {
         (self.0).insert(
             name.to_owned(),
@@ -44,7 +46,7 @@ impl Args {
     /// An item takes the place of one with the same name, and `-NAME` only takes that one out.
     pub fn add_items<'a>(&mut self, name: &str, items: impl IntoIterator<Item = &'a str>) {
         let mut all = self.items(name);
-        for item in items.into_iter().filter(|it| !it.is_empty()) {
+        for item in items.into_iter().filter(|item| !item.is_empty()) {
             // A taint is told from another by its key and its effect.
             let identity = |item: &'_ str| {
                 let (pair, effect) = item.split_once(':').unwrap_or((item, ""));
@@ -64,12 +66,13 @@ impl Args {
         self.set_list(name, all);
     }
 
-    /// With the flags of `more`, whose admission plugins join these.
+    /// Adds the flags of `more`. Its admission plugins are added to the list, and its other flags
+    /// replace those of the same name.
     pub fn with(mut self, more: &Self) -> Self {
         for (name, values) in &more.0 {
             match name.as_str() {
                 "enable-admission-plugins" => {
-                    self.add_items(name, values.iter().flat_map(|it| it.split(',')))
+                    self.add_items(name, values.iter().flat_map(|value| value.split(',')))
                 }
                 _ => self.set_all(name, values),
             }
@@ -94,26 +97,26 @@ impl Args {
         self.0.get(name)?.last().map(String::as_str)
     }
 
-    /// Those of a flag that takes a list.
+    /// The items of a flag that takes a list.
     pub fn items(&self, name: &str) -> Vec<String> {
         let items = self
             .0
             .get(name)
             .into_iter()
             .flatten()
-            .flat_map(|it| it.split(','));
+            .flat_map(|value| value.split(','));
         items
-            .filter(|it| !it.is_empty())
+            .filter(|item| !item.is_empty())
             .map(str::to_owned)
             .collect()
     }
 
-    /// Moves one flag out, as words.
+    /// Removes one flag, and returns it as command-line words.
     pub fn take(&mut self, name: &str) -> Vec<String> {
         Self(self.0.remove_entry(name).into_iter().collect()).words()
     }
 
-    /// Each as `--name=value`, so that an empty value survives.
+    /// Returns each flag as `--name=value`, so that an empty value survives.
     pub fn words(&self) -> Vec<String> {
         self.0
             .iter()
@@ -122,7 +125,16 @@ impl Args {
     }
 }
 
-/// With commas between, as flags take lists.
+/// Joins the items with commas, which is how flags take lists.
 pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(",")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+/// Whether one of `patterns` is `name`. A pattern that ends in `*` stands for any name with that start.
+pub fn matches_any(patterns: &[&str], name: &str) -> bool {
+    patterns.iter().any(|pattern| release::names(pattern, name))
 }

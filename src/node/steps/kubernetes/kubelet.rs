@@ -65,12 +65,13 @@ pub fn args(cx: &Context, endpoint: &str) -> Args {
     args
 }
 
-/// Cluster API's templates for Azure name these two.
+/// Cluster API's templates for Azure name this path and the next.
 pub const CREDENTIAL_PROGRAMS: &str = "/var/lib/kubelet/credential-provider";
 pub const CREDENTIAL_CONFIG: &str = "/var/lib/kubelet/credential-provider-config.yaml";
 
 pub fn set_cloud_flags(node: &Node, args: &mut Args) {
-    let (cloud, has_helper) = (&node.spec.cloud, node.spec.cloud.credential_provider);
+    let cloud = &node.spec.cloud;
+    let has_helper = node.spec.cloud.credential_provider;
     args.set_if(cloud.external, "cloud-provider", "external")
         .set_if(
             has_helper,
@@ -97,17 +98,18 @@ pub fn check_pause_flag(node: &Node, args: &Args) -> Result<()> {
     let flag = "pod-infra-container-image";
     let agrees = args
         .get(flag)
-        .is_none_or(|it| nodebake_core::oci::normalize(it) == node.images.pause);
+        .is_none_or(|image| nodebake_core::oci::normalize(image) == node.images.pause);
     must_agree(node, agrees, ["extraArgs", flag], "kubernetes.images.pause")
 }
 
 pub fn check_driver_flag(node: &Node, args: &Args) -> Result<()> {
-    let (flag, driver) = ("cgroup-driver", node.cgroup_driver().to_string());
-    let agrees = args.get(flag).is_none_or(|it| it == driver);
+    let flag = "cgroup-driver";
+    let driver = node.cgroup_driver().to_string();
+    let agrees = args.get(flag).is_none_or(|stated| stated == driver);
     must_agree(node, agrees, ["extraArgs", flag], "cgroupDriver")
 }
 
-/// Refuses the kubelet's override at `keys`, if it sets the kubelet apart from its runtime.
+/// Refuses the kubelet's override at `keys`, if it makes the kubelet disagree with its runtime.
 pub fn must_agree(node: &Node, agrees: bool, keys: [&str; 2], setting: &str) -> Result<()> {
     if agrees {
         return Ok(());
@@ -146,7 +148,7 @@ pub fn config(cx: &Context, endpoint: &str, ca_file: &str) -> Value {
         "featureGates": (!gates.is_empty()).then_some(gates),
         "readOnlyPort": 0,
         "registerWithTaints": (!taints.is_empty() && cx.under(&rules::TAINTS_IN_CONFIG)).then_some(taints),
-        // Also what lets the kubelet start the local balancer before its bootstrap is done.
+        // Rotation also lets the kubelet start the local balancer before its bootstrap is done.
         "rotateCertificates": true,
         "serverTLSBootstrap": asks_for_certificate.then_some(true),
         "tlsCipherSuites": CIPHER_SUITES,

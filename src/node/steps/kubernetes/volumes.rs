@@ -36,31 +36,30 @@ impl Volumes {
 
     fn covering(&self, path: &str) -> impl Iterator<Item = &Volume> {
         self.iter()
-            .filter(move |it| Path::new(path).starts_with(&it.host))
+            .filter(move |volume| Path::new(path).starts_with(&volume.host))
     }
 
-    fn show(&mut self, path: &str, kind: &'static str, writable: bool) {
+    fn mount(&mut self, path: &str, kind: &'static str, writable: bool) {
         if !self
             .covering(path)
-            .any(|it| it.inside == it.host && (it.writable || !writable))
+            .any(|volume| volume.inside == volume.host && (volume.writable || !writable))
         {
             self.add(path, path, kind, writable);
         }
     }
 
     /// Mounts what the user's settings name, and what the files among that name in turn.
-    pub fn show_named(&mut self, cx: &Context, named: &[NamedPath]) {
+    pub fn mount_named(&mut self, cx: &Context, named: &[NamedPath]) {
         for NamedPath { path, usage, keys } in named {
             // A path below such a mount is the pod's own name for something else.
-            if self
-                .iter()
-                .any(|it| it.inside != it.host && Path::new(path).starts_with(&it.inside))
-            {
+            if self.iter().any(|volume| {
+                volume.inside != volume.host && Path::new(path).starts_with(&volume.inside)
+            }) {
                 continue;
             }
-            let is_of_base = self
-                .covering(path)
-                .any(|it| it.kind == "DirectoryOrCreate" && it.host != cx.node.layout.certs);
+            let is_of_base = self.covering(path).any(|volume| {
+                volume.kind == "DirectoryOrCreate" && volume.host != cx.node.layout.certs
+            });
             if *usage != Use::WritesDirectory && !is_of_base {
                 cx.expect(path, keys);
             }
@@ -69,28 +68,33 @@ impl Volumes {
             } else {
                 "DirectoryOrCreate"
             };
-            self.show(path, kind, *usage == Use::WritesDirectory);
+            self.mount(path, kind, *usage == Use::WritesDirectory);
         }
-        let mut pending = Vec::from_iter(named.iter().map(|it| it.path.clone()));
-        let mut others = Vec::from_iter(UserFile::all(cx).take_while(|_| !named.is_empty()));
+        let mut pending: Vec<_> = named.iter().map(|named| named.path.clone()).collect();
+        let mut others: Vec<_> = UserFile::all(cx)
+            .take_while(|_| !named.is_empty())
+            .collect();
         while let Some(path) = pending.pop() {
-            let Some(file) = others.extract_if(.., |it| it.path == path).next() else {
+            let Some(file) = others.extract_if(.., |file| file.path == path).next() else {
                 continue;
             };
             let words = file
                 .text()
                 .split(|c: char| c.is_whitespace() || "\"',{}[]".contains(c));
-            for word in words.filter(|it| !it.is_empty()) {
-                // Such as that of a plugin which holds the keys for encryption.
+            for word in words.filter(|word| !word.is_empty()) {
+                // A file may name a socket, such as that of a KMS plugin.
                 if let Some((folder, _)) = word
                     .strip_prefix("unix:///")
-                    .and_then(|it| it.rsplit_once('/'))
+                    .and_then(|socket| socket.rsplit_once('/'))
                 {
-                    self.show(&format!("/{folder}"), "DirectoryOrCreate", true);
+                    self.mount(&format!("/{folder}"), "DirectoryOrCreate", true);
                 }
                 let named = Path::new(&path).with_file_name("").join(word);
-                for other in others.iter().filter(|it| Path::new(&it.path) == named) {
-                    self.show(&other.path, "File", false);
+                for other in others
+                    .iter()
+                    .filter(|other| Path::new(&other.path) == named)
+                {
+                    self.mount(&other.path, "File", false);
                     pending.push(other.path.clone());
                 }
             }
@@ -113,20 +117,21 @@ impl Volumes {
         })
     }
 
-    /// Changes with any file that the pod reads, so an overlay on a running node restarts the pod.
-    /// The API shows it, so a secret counts only beside a private key, which no one can guess.
+    /// The digest changes with any file that the pod reads, so an overlay on a running node restarts the pod.
+    /// The API shows the digest, so a secret is hashed only together with a private key, which no one can guess.
     pub fn digest_of_inputs(&self, cx: &Context, out: &Entries) -> Result<String> {
         let is_mounted = |path: &str| self.covering(path).next().is_some();
         let own = |wanted: FileKind| {
             let files = out
                 .files()
-                .filter(move |(path, _, kind)| *kind == wanted && is_mounted(path));
-            files.map(|(_, bytes, _)| bytes)
+                .filter(move |file| file.kind == wanted && is_mounted(file.path));
+            files.map(|file| file.bytes)
         };
         let mut hasher = Hasher::default();
         own(FileKind::Configuration).for_each(|bytes| hasher.update(bytes));
-        let key = own(FileKind::Secret).find(|it| nodebake_core::secrets::has_private_key(it));
-        for file in UserFile::all(cx).filter(|it| is_mounted(&it.path)) {
+        let key =
+            own(FileKind::Secret).find(|bytes| nodebake_core::secrets::has_private_key(bytes));
+        for file in UserFile::all(cx).filter(|file| is_mounted(&file.path)) {
             let salt = if file.secrecy().is_secret() {
                 key
             } else {
@@ -137,10 +142,10 @@ impl Volumes {
                 hasher.update(file.digest()?.hex());
             }
         }
-        // Its configuration may hold a password of the user's.
+        // The pod's configuration may hold a password of the user's.
         let settings =
-            own(FileKind::Secret).filter(|it| !nodebake_core::secrets::has_private_key(it));
-        for (key, settings) in settings.filter_map(|it| Some((key?, it))) {
+            own(FileKind::Secret).filter(|bytes| !nodebake_core::secrets::has_private_key(bytes));
+        for (key, settings) in settings.filter_map(|bytes| Some((key?, bytes))) {
             hasher.update(key);
             hasher.update(settings);
         }

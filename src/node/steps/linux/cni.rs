@@ -47,7 +47,24 @@ pub const LISTING_STEPS: &[Step] = &[Step {
     run: links,
 }];
 
-const STANDARD_PLUGINS: &str = "bandwidth bridge dhcp firewall host-device host-local ipvlan loopback macvlan portmap ptp sbr static tuning vlan vrf";
+const STANDARD_PLUGINS: &[&str] = &[
+    "bandwidth",
+    "bridge",
+    "dhcp",
+    "firewall",
+    "host-device",
+    "host-local",
+    "ipvlan",
+    "loopback",
+    "macvlan",
+    "portmap",
+    "ptp",
+    "sbr",
+    "static",
+    "tuning",
+    "vlan",
+    "vrf",
+];
 
 fn links(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(OnChange::NOTHING);
@@ -71,11 +88,11 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
             .packages
             .chosen()
             .iter()
-            .any(|it| it.name == PLUGINS_PACKAGE);
+            .any(|package| package.name == PLUGINS_PACKAGE);
     let packaged = match (
         node.base
             .known()
-            .and_then(|it| it.equipment.cni_bin_dir.as_deref()),
+            .and_then(|facts| facts.equipment.cni_bin_dir.as_deref()),
         node.os_family,
     ) {
         (Some(found), _) => found,
@@ -86,9 +103,13 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
     if packaged == dir {
         return Ok(());
     }
-    for name in STANDARD_PLUGINS.split(' ') {
+    for name in STANDARD_PLUGINS {
         let path = format!("{dir}/{name}");
-        if out.outline.claims().all(|it| it.path.as_str() != path) {
+        if out
+            .outline
+            .claims()
+            .all(|claim| claim.path.as_str() != path)
+        {
             out.link(path, format!("{packaged}/{name}"))?;
         }
     }
@@ -97,8 +118,9 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
 
 /// An overlay's own links would replace the plugins of a machine that has them there.
 fn links_at_boot(cx: &Context, out: &mut Entries) -> Result<()> {
-    let (node, script) = (cx.node, cx.node.layout.program("nodebake-cni"));
-    let values = json!({"script": script, "bin": node.layout.cni_bin, "plugins": STANDARD_PLUGINS});
+    let node = cx.node;
+    let script = node.layout.program("nodebake-cni");
+    let values = json!({"script": script, "bin": node.layout.cni_bin, "plugins": STANDARD_PLUGINS.join(" ")});
     out.file(&script, 0o755, cx.render("nodebake-cni", values.clone())?)?;
     match node.init_system {
         InitSystem::Systemd => {
@@ -111,7 +133,7 @@ fn links_at_boot(cx: &Context, out: &mut Entries) -> Result<()> {
     }
 }
 
-/// Calico builds both from one program, which tells them apart by its name.
+/// Calico's two plugins are one program, which chooses its role by its file name.
 fn calico(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(OnChange::NOTHING);
     let dir = &cx.node.layout.cni_bin;

@@ -37,26 +37,31 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-/// That of the artifacts, or else the one that the spec states, or else the package's.
+/// The version of containerd in the artifacts, or else the one that the spec states, or else the package's.
 fn version(cx: &Context, out: &Builder) -> Option<Version> {
     let node = cx.node;
     if node.installs_containerd() {
         return node.containerd_version();
     }
     let of_package = |name: &&str| {
-        let local = cx.user_files.package(name).map(|it| it.version(name));
+        let local = cx
+            .user_files
+            .package(name)
+            .map(|package| package.version(name));
         let chosen = out
             .outline
             .packages
             .chosen()
             .iter()
-            .find(|it| it.name == *name);
-        let installed = node.base.known().and_then(|it| it.installed.find(name));
-        Version::in_package(
-            &local
-                .or(chosen.map(|it| it.version.clone()))
-                .or(installed.map(|it| it.version.clone()))?,
-        )
+            .find(|package| package.name == *name);
+        let installed = node
+            .base
+            .known()
+            .and_then(|facts| facts.installed.find(name));
+        let version = local
+            .or(chosen.map(|package| package.version.clone()))
+            .or(installed.map(|package| package.version.clone()))?;
+        Version::in_package(&version)
     };
     (node.spec.containerd.version.clone())
         .or_else(|| CONTAINERD_PACKAGES.iter().find_map(of_package))
@@ -81,7 +86,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let of_base = node
         .base
         .known()
-        .and_then(|it| it.settings.get(CONFIG_FILE));
+        .and_then(|facts| facts.settings.get(CONFIG_FILE));
     let version = version(cx, out);
     if let Some(version) = &version {
         warn_if_too_old(cx, version);
@@ -96,9 +101,9 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         syntax: Some(Syntax::Toml),
     };
     out.settings_file(CONFIG_FILE, file(config.text, config.secrecy))?;
-    if let Some((text, secrecy)) = config.last_drop_in {
+    if let Some(drop_in) = config.last_drop_in {
         let path = format!("{CONTAINERD_DROP_INS}/{}", containerd::LAST_DROP_IN);
-        out.settings_file(path, file(text, secrecy))?;
+        out.settings_file(path, file(drop_in.text, drop_in.secrecy))?;
     }
     Ok(())
 }

@@ -12,18 +12,18 @@ use crate::spec::{BondMode, Interface, Link, Network, Route};
 /// What the templates of each network manager are given.
 #[derive(Default, Serialize)]
 pub struct Device {
-    /// The MAC address of one that is found by that.
+    /// The interface's name, or its MAC address if `is_mac` is set.
     pub interface: String,
     pub is_mac: bool,
-    /// What its files are called.
+    /// The name of the device's files, without their extension.
     pub stem: String,
     pub mtu: Option<u16>,
-    /// For a bond.
+    /// The bonding mode, if the device is a bond.
     pub mode: Option<BondMode>,
-    /// The bond that it is part of.
+    /// The bond that the device is part of.
     pub bond: Option<String>,
     pub vlan: Option<Vlan>,
-    /// The VLANs that it carries.
+    /// The VLANs that the device carries.
     pub vlans: Vec<String>,
     pub families: Vec<Family>,
     pub nameservers: Vec<Address>,
@@ -41,7 +41,7 @@ pub struct Family {
     pub ipv6: bool,
     pub addresses: Vec<IpNet>,
     pub gateway: Option<IpAddr>,
-    /// No route leads to such a gateway until one says that it is on the link.
+    /// A gateway outside the device's subnets. It cannot be reached until a route says that it is on the link.
     pub far_gateway: Option<IpAddr>,
     pub routes: Vec<Route>,
     nameservers: Vec<Address>,
@@ -51,12 +51,12 @@ pub struct Family {
 struct Devices(Vec<Device>);
 
 impl Devices {
-    /// A device passes the largest packets of any that it carries.
+    /// Finds or adds a device. Its MTU becomes the largest of those of the devices that it carries.
     fn entry(&mut self, interface: &Interface, mtu: Option<u16>) -> &mut Device {
         let index = self
             .0
             .iter()
-            .position(|it| it.interface == interface.0)
+            .position(|device| device.interface == interface.0)
             .unwrap_or_else(|| {
                 let name = format!("nodebake-{}", interface.0.replace(':', ""));
                 self.0.push(Device {
@@ -77,22 +77,25 @@ impl Devices {
     }
 }
 
-/// The one with the first addresses comes first.
+/// The device that has the first addresses comes first.
 pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
-    let (links, mut devices) = (network.links(), Devices::default());
-    // A VLAN that states none would take the larger one of its parent.
+    let links = network.links();
+    let mut devices = Devices::default();
+    // A VLAN that states no MTU would take the larger MTU of its parent.
     let usual = links
         .iter()
-        .any(|it| it.mtu.is_some() && links.len() > 1)
+        .any(|link| link.mtu.is_some() && links.len() > 1)
         .then_some(1500);
     for (index, link) in links.iter().enumerate() {
-        let (vlan, mtu) = (
-            link.vlan.map(|id| (id, Interface(format!("vlan{id}")))),
-            link.mtu.or(usual),
-        );
-        let nameservers =
-            Vec::from_iter(network.nameservers.iter().filter(|_| index == 0).cloned());
-        let own = devices.entry(vlan.as_ref().map_or(&link.interface, |it| &it.1), mtu);
+        let vlan = link.vlan.map(|id| (id, Interface(format!("vlan{id}"))));
+        let mtu = link.mtu.or(usual);
+        let nameservers: Vec<_> = network
+            .nameservers
+            .iter()
+            .filter(|_| index == 0)
+            .cloned()
+            .collect();
+        let own = devices.entry(vlan.as_ref().map_or(&link.interface, |(_, name)| name), mtu);
         own.families
             .extend([false, true].into_iter().filter_map(|ipv6| {
                 let services = service_route(node, &links, ipv6).filter(|_| index == 0);
@@ -100,8 +103,8 @@ pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
             }));
         own.nameservers = nameservers;
         if let Some((id, name)) = vlan {
-            let (parent, parent_is_mac) =
-                (link.interface.0.clone(), link.interface.mac().is_some());
+            let parent = link.interface.0.clone();
+            let parent_is_mac = link.interface.mac().is_some();
             own.vlan = Some(Vlan {
                 id,
                 parent,
@@ -110,7 +113,10 @@ pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
             devices.entry(&link.interface, mtu).vlans.push(name.0);
         }
     }
-    for (link, bond) in links.iter().filter_map(|it| Some((it, it.bond.as_ref()?))) {
+    for (link, bond) in links
+        .iter()
+        .filter_map(|link| Some((link, link.bond.as_ref()?)))
+    {
         let own = devices.entry(&link.interface, None);
         own.mode = Some(bond.mode.unwrap_or(BondMode::ActiveBackup));
         let mtu = own.mtu;
@@ -127,29 +133,31 @@ fn family(
     services: Option<Route>,
     nameservers: &[Address],
 ) -> Option<Family> {
-    let addresses = link.addresses.iter().map(|it| it.0);
-    let addresses = Vec::from_iter(addresses.filter(|net| net.addr().is_ipv6() == ipv6));
+    let addresses = link.addresses.iter().map(|address| address.0);
+    let addresses: Vec<_> = addresses
+        .filter(|net| net.addr().is_ipv6() == ipv6)
+        .collect();
     let gateway = link
         .gateway
         .iter()
-        .map(|it| it.0)
-        .find(|it| it.is_ipv6() == ipv6);
+        .map(|gateway| gateway.0)
+        .find(|gateway| gateway.is_ipv6() == ipv6);
     let is_near = |gateway: &IpAddr| {
-        matches!(gateway, IpAddr::V6(it) if it.is_unicast_link_local())
-            || addresses.iter().any(|it| it.contains(gateway))
+        matches!(gateway, IpAddr::V6(address) if address.is_unicast_link_local())
+            || addresses.iter().any(|subnet| subnet.contains(gateway))
     };
     let routes = link
         .routes
         .iter()
-        .filter(|it| it.to.0.addr().is_ipv6() == ipv6);
+        .filter(|route| route.to.0.addr().is_ipv6() == ipv6);
     (!addresses.is_empty()).then(|| Family {
         ipv6,
         gateway: gateway.filter(is_near),
-        far_gateway: gateway.filter(|it| !is_near(it)),
+        far_gateway: gateway.filter(|gateway| !is_near(gateway)),
         routes: services.into_iter().chain(routes.cloned()).collect(),
         nameservers: nameservers
             .iter()
-            .filter(|it| it.0.is_ipv6() == ipv6)
+            .filter(|server| server.0.is_ipv6() == ipv6)
             .cloned()
             .collect(),
         addresses: addresses.clone(),
@@ -162,10 +170,12 @@ fn service_route(node: &Node, links: &[Link], ipv6: bool) -> Option<Route> {
         .shared()
         .service_subnet
         .iter()
-        .find(|it| it.0.addr().is_ipv6() == ipv6)?;
+        .find(|subnet| subnet.0.addr().is_ipv6() == ipv6)?;
     let reaches = |link: &Link| {
-        link.gateway.iter().any(|it| it.0.is_ipv6() == ipv6)
-            || link.routes.iter().any(|it| it.to.0.contains(&to.0))
+        link.gateway
+            .iter()
+            .any(|gateway| gateway.0.is_ipv6() == ipv6)
+            || link.routes.iter().any(|route| route.to.0.contains(&to.0))
     };
     (!links.iter().any(reaches)).then_some(Route {
         to: Subnet(to.0),

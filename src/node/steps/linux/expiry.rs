@@ -27,13 +27,14 @@ pub const STEPS: &[Step] = &[Step {
 fn script(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_service(SCRIPT));
     let node = cx.node;
-    // The kubelet renews its own, and a public key has no end.
+    // The kubelet renews its own certificate, and a public key does not expire.
     let unwatched = [pki::kubelet_client(node), names::SERVICE_ACCOUNT.into()];
     let watched = (cx.credentials.certs()).filter(|(name, _)| !unwatched.contains(name));
     let certificates = watched.map(|(name, cert)| Some(dates(name, cert?)));
     let text = certificates.collect::<Option<Result<Vec<_>>>>();
     let text = text.map(|all| cx.render(SCRIPT, json!({"certificates": all?})));
-    let (script, access) = (node.layout.program(SCRIPT), Access::root(0o755));
+    let script = node.layout.program(SCRIPT);
+    let access = Access::root(0o755);
     out.credential(&script, access, FileKind::Configuration, text.transpose()?)?;
     match node.init_system {
         InitSystem::Systemd => {
@@ -47,7 +48,9 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
 fn dates(name: &str, cert: &str) -> Result<Value> {
     let valid = pki::validity(cert)?;
     let warning = ((valid.end - valid.start) / 4_i32).min(LONGEST_WARNING);
-    let is_ca = Authority::ALL.iter().any(|it| it.to_string() == name);
+    let is_ca = Authority::ALL
+        .iter()
+        .any(|authority| authority.to_string() == name);
     Ok(json!({
         "name": name,
         "warn_from": (valid.end - warning).unix_timestamp(),

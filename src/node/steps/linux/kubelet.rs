@@ -7,7 +7,7 @@ use nodebake_core::plan::{Effect, Lines};
 use nodebake_core::platform::InitSystem;
 use serde_json::{Value, json};
 
-use super::pki::{private, refuse_posing, write_pair};
+use super::pki::{private, refuse_impersonation, write_pair};
 use super::{kubelet_state, runtime};
 use crate::node::pki::{self, names};
 use crate::node::steps::base::install_program;
@@ -83,7 +83,8 @@ fn binary(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::RestartKubelet);
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let dockershim = kubelet::uses_dockershim(cx);
     let mut args = kubelet::args(cx, runtime::endpoint(node));
     args.set("config", layout.config_file(CONFIG_FILE))
@@ -125,11 +126,16 @@ fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::RestartKubelet);
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let serves = node.has_serving_certificate();
     let driver = json!(node.cgroup_driver());
     // Pods cannot reach systemd-resolved's stub on 127.0.0.53, so they get the servers behind it.
-    let resolv_conf = if node.base.known().is_some_and(|it| it.systemd_resolved) {
+    let resolv_conf = if node
+        .base
+        .known()
+        .is_some_and(|facts| facts.systemd_resolved)
+    {
         "/run/systemd/resolve/resolv.conf"
     } else {
         "/etc/resolv.conf"
@@ -169,14 +175,16 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
 fn serving(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::RestartKubelet);
     let node = cx.node;
-    refuse_posing(node)?;
+    refuse_impersonation(node)?;
     write_pair(cx, out, names::KUBELET_SERVER, &node.spec.kubelet.readers)
 }
 
 fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::RestartKubelet);
-    let (node, layout) = (cx.node, &cx.node.layout);
-    let (leaf, readers) = (pki::kubelet_client(node), &node.spec.kubelet.readers);
+    let node = cx.node;
+    let layout = &node.layout;
+    let leaf = pki::kubelet_client(node);
+    let readers = &node.spec.kubelet.readers;
     write_pair(cx, out, &leaf, readers)?;
     let text = kubeconfig::with_files(
         node,
@@ -195,10 +203,11 @@ fn node_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn bootstrap_kubeconfig(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::RestartKubelet);
-    let (node, layout) = (cx.node, &cx.node.layout);
+    let node = cx.node;
+    let layout = &node.layout;
     let token_file = node.spec.token_file.as_deref();
     let (kind, text) = kubeconfig::for_bootstrap(cx, &layout.ca(), token_file)?;
-    // The kubelet writes this one itself, and would keep to another node's that the base held.
+    // The kubelet writes its kubeconfig itself, and would keep using another node's if the base held one.
     out.remove(&layout.config, [KUBECONFIG])?;
     let access = private(&node.spec.kubelet.readers);
     out.credential(layout.config_file(BOOTSTRAP_KUBECONFIG), access, kind, text)

@@ -19,7 +19,7 @@ use crate::spec::Network;
 conditions! {
     HAS_NETWORK: "`network` set", |node| node.spec.network.is_some();
     LEFT_TO_NETWORKD: "no `network`, on a base with systemd-networkd", |node| {
-        let manager = node.base.known().and_then(|it| it.network_manager);
+        let manager = node.base.known().and_then(|facts| facts.network_manager);
         node.spec.network.is_none() && manager == Some(NetworkManager::Networkd)
     };
 }
@@ -54,30 +54,20 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
     let Some(network) = &node.spec.network else {
         return Ok(());
     };
-    let (devices, manager) = (devices(node, network), manager(node, network));
+    let devices = devices(node, network);
+    let manager = manager(node, network);
     warn_of_addresses(cx, &devices);
     for device in &devices {
-        let (stem, values) = (&device.stem, json!(device));
         match manager {
-            NetworkManager::Networkd => {
-                // The first matching file wins, and netplan's and cloud-init's start with 10.
-                let path = format!("/etc/systemd/network/05-{stem}");
-                if device.mode.is_some() || device.vlan.is_some() {
-                    out.file(
-                        format!("{path}.netdev"),
-                        0o644,
-                        cx.render("nodebake.netdev", values.clone())?,
-                    )?;
-                }
-                out.file(
-                    format!("{path}.network"),
-                    0o644,
-                    cx.render("nodebake.network", values)?,
-                )?
-            }
+            NetworkManager::Networkd => by_networkd(cx, out, device)?,
             NetworkManager::Nm => {
+                let stem = &device.stem;
                 let path = format!("/etc/NetworkManager/system-connections/{stem}.nmconnection");
-                out.file(path, 0o600, cx.render("nodebake.nmconnection", values)?)?
+                out.file(
+                    path,
+                    0o600,
+                    cx.render("nodebake.nmconnection", json!(device))?,
+                )?
             }
             _ if devices.len() > 1 || device.is_mac => {
                 let message = format!(
@@ -94,9 +84,9 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
         let lines = network
             .nameservers
             .iter()
-            .map(|it| format!("nameserver {it}\n"));
+            .map(|server| format!("nameserver {server}\n"));
         out.on_change(OnChange::NOTHING)
-            .file(RESOLVER, 0o644, String::from_iter(lines))?;
+            .file(RESOLVER, 0o644, lines.collect::<String>())?;
     }
     if manager == NetworkManager::Networkd {
         out.link(
@@ -112,12 +102,13 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
-    let (node, families) = (cx.node, || devices.iter().flat_map(|it| &it.families));
-    let own = || families().flat_map(|it| &it.addresses);
+    let node = cx.node;
+    let families = || devices.iter().flat_map(|device| &device.families);
+    let own = || families().flat_map(|family| &family.addresses);
     if let Some(address) = node
         .addresses
         .iter()
-        .find(|it| own().all(|own| own.addr() != **it))
+        .find(|address| own().all(|own| own.addr() != **address))
     {
         cx.warn(node.warning(
             &["network", "addresses"],
@@ -126,10 +117,10 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
         ));
     }
     let subnets = (node.shared().pod_subnet.iter()).chain(node.shared().service_subnet.iter());
-    for subnet in subnets.map(|it| it.0) {
+    for subnet in subnets.map(|subnet| subnet.0) {
         if let Some(lan) = own()
             .map(IpNet::trunc)
-            .find(|it| it.contains(&subnet) || subnet.contains(it))
+            .find(|lan| lan.contains(&subnet) || subnet.contains(lan))
         {
             cx.warn(node.warning(
                 &["network", "addresses"],
@@ -138,12 +129,13 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
             ));
         }
     }
-    let in_subnets = families().filter(|it| {
-        it.addresses
+    let in_subnets = families().filter(|family| {
+        family
+            .addresses
             .iter()
-            .any(|it| it.prefix_len() < it.max_prefix_len())
+            .any(|address| address.prefix_len() < address.max_prefix_len())
     });
-    for gateway in in_subnets.filter_map(|it| it.far_gateway) {
+    for gateway in in_subnets.filter_map(|family| family.far_gateway) {
         let cause = format!(
             "{gateway} is in none of the interface's subnets, so it is taken to be on the link"
         );
@@ -155,25 +147,51 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
     }
 }
 
-/// These two have one file that nodebake replaces, and whose other settings it keeps.
+fn by_networkd(cx: &Context, out: &mut Entries, device: &Device) -> Result<()> {
+    let stem = &device.stem;
+    let values = json!(device);
+    // The first matching file wins, and netplan's and cloud-init's start with 10.
+    let path = format!("/etc/systemd/network/05-{stem}");
+    if device.mode.is_some() || device.vlan.is_some() {
+        out.file(
+            format!("{path}.netdev"),
+            0o644,
+            cx.render("nodebake.netdev", values.clone())?,
+        )?;
+    }
+    out.file(
+        format!("{path}.network"),
+        0o644,
+        cx.render("nodebake.network", values)?,
+    )
+}
+
+/// ifupdown and network-scripts each have one file that nodebake replaces, keeping its other settings.
 fn by_scripts(
     cx: &Context,
     out: &mut Entries,
     device: &Device,
     manager: NetworkManager,
 ) -> Result<()> {
-    let (interface, is_ifupdown) = (&device.interface, manager == NetworkManager::Ifupdown);
-    let (path, template) = match is_ifupdown {
-        true => (INTERFACES.to_owned(), "interfaces"),
-        false => (format!("{SCRIPTS}/ifcfg-{interface}"), "ifcfg"),
+    let interface = &device.interface;
+    let is_ifupdown = manager == NetworkManager::Ifupdown;
+    let (path, template) = if is_ifupdown {
+        (INTERFACES.to_owned(), "interfaces")
+    } else {
+        (format!("{SCRIPTS}/ifcfg-{interface}"), "ifcfg")
     };
-    let (mut options, others) = match cx.node.base.known().and_then(|it| it.settings.get(&path)) {
+    let (mut options, others) = match cx
+        .node
+        .base
+        .known()
+        .and_then(|facts| facts.settings.get(&path))
+    {
         Some(text) if is_ifupdown => interfaces::of_ifupdown(text, interface),
         Some(text) => (interfaces::of_network_scripts(text), Vec::new()),
         None => Default::default(),
     };
     if let Some(mtu) = device.mtu {
-        options.retain(|it| !it.to_lowercase().starts_with("mtu"));
+        options.retain(|option| !option.to_lowercase().starts_with("mtu"));
         options.push(if is_ifupdown {
             format!("mtu {mtu}")
         } else {
@@ -181,7 +199,8 @@ fn by_scripts(
         });
     }
     let mut values = json!(device);
-    (values["options"], values["others"]) = (options.into(), others.into());
+    values["options"] = options.into();
+    values["others"] = others.into();
     out.file(path, 0o644, cx.render(template, values)?)?;
     for family in device.families.iter().filter(|_| !is_ifupdown) {
         let text = cx.render("route", json!({"interface": interface, "family": family}))?;
@@ -195,7 +214,7 @@ fn by_scripts(
 
 /// Whether something other than nodebake writes the resolver's file. Without a base, that is assumed.
 fn passes_on_nameservers(node: &Node, manager: NetworkManager) -> bool {
-    let is_a_file = (node.spec.files.iter()).any(|it| it.path.0.as_str() == RESOLVER);
+    let is_a_file = (node.spec.files.iter()).any(|file| file.path.0.as_str() == RESOLVER);
     is_a_file
         || node.base.known().is_none_or(|base| match manager {
             NetworkManager::Networkd => base.systemd_resolved,
@@ -205,7 +224,7 @@ fn passes_on_nameservers(node: &Node, manager: NetworkManager) -> bool {
 }
 
 fn manager(node: &Node, network: &Network) -> NetworkManager {
-    let found = node.base.known().and_then(|it| it.network_manager);
+    let found = node.base.known().and_then(|facts| facts.network_manager);
     network
         .manager
         .or(found)

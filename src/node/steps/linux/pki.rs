@@ -55,24 +55,27 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-/// A CA's certificate, or a public key.
+/// Writes a CA's certificate or a public key.
 pub fn write_public(cx: &Context, out: &mut Entries, name: &str) -> Result<()> {
-    let (path, text) = (cx.node.layout.cert(name), cx.credentials.cert(name)?);
+    let path = cx.node.layout.cert(name);
+    let text = cx.credentials.cert(name)?;
     out.credential(path, Access::root(0o644), FileKind::Configuration, text)
 }
 
 pub fn write_key(cx: &Context, out: &mut Entries, name: &str, readers: &[Name]) -> Result<()> {
-    let (path, text) = (cx.node.layout.key(name), cx.credentials.key(name)?);
+    let path = cx.node.layout.key(name);
+    let text = cx.credentials.key(name)?;
     out.credential(path, private(readers), FileKind::Secret, text)
 }
 
 pub fn write_pair(cx: &Context, out: &mut Entries, name: &str, readers: &[Name]) -> Result<()> {
-    let (path, text) = (cx.node.layout.cert(name), cx.credentials.cert(name)?);
+    let path = cx.node.layout.cert(name);
+    let text = cx.credentials.cert(name)?;
     out.credential(path, private(readers), FileKind::Configuration, text)?;
     write_key(cx, out, name, readers)
 }
 
-/// A client's certificate and key, and at `path` the kubeconfig that names them. Returns the
+/// Writes a client's certificate and key, and at `path` the kubeconfig that names them. Returns the
 /// paths of all that the client reads.
 pub fn write_client(
     cx: &Context,
@@ -81,7 +84,9 @@ pub fn write_client(
     path: &str,
 ) -> Result<[String; 4]> {
     let layout = &cx.node.layout;
-    let (ca, cert, key) = (layout.ca(), layout.cert(name), layout.key(name));
+    let ca = layout.ca();
+    let cert = layout.cert(name);
+    let key = layout.key(name);
     write_pair(cx, out, name, &[])?;
     out.file(
         path,
@@ -91,27 +96,33 @@ pub fn write_client(
     Ok([path.to_owned(), ca, cert, key])
 }
 
-pub fn refuse_posing(node: &Node) -> Result<()> {
+pub fn refuse_impersonation(node: &Node) -> Result<()> {
     let refusal = |whom| {
         format!(
             "its kubelet's certificate would let this node pose as {whom}; give it another name or address"
         )
     };
-    posing(node, pki::own_names(node)).map_or(Ok(()), |whom| Err(node.fault(&[], refusal(whom))))
+    impersonated(node, pki::own_names(node))
+        .map_or(Ok(()), |whom| Err(node.fault(&[], refusal(whom))))
 }
 
-/// Whom the node could pose as, with a serving certificate for one of these names or addresses.
-fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
-    let own = Vec::from_iter(pki::own_names(node));
-    let mut names = names.map(|it| it.parse::<IpAddr>().map_or(it, |it| it.to_string()));
+/// Whom the node could impersonate with a serving certificate for one of these names or addresses.
+fn impersonated(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
+    let own: Vec<_> = pki::own_names(node).collect();
+    let mut names = names.map(|name| {
+        name.parse::<IpAddr>()
+            .map_or(name, |address| address.to_string())
+    });
     names.find_map(|name| {
         let covers = |other: &str| match name.strip_prefix('*') {
             Some(domain) => other
                 .split_once('.')
-                .is_some_and(|it| domain.strip_prefix('.') == Some(it.1)),
+                .is_some_and(|(_, parent)| domain.strip_prefix('.') == Some(parent)),
             None => other == name,
         };
-        if !node.spec.is_control_plane() && pki::api_names(node.cluster).any(|it| covers(&it)) {
+        if !node.spec.is_control_plane()
+            && pki::api_names(node.cluster).any(|api_name| covers(&api_name))
+        {
             return Some(format!("the API server, at {name}"));
         }
         // Only a name that looks like an address can be both this node's and another's.
@@ -121,13 +132,17 @@ fn posing(node: &Node, names: impl Iterator<Item = String>) -> Option<String> {
             .take_while(|_| !is_own_alone && !node.spec.is_control_plane());
         let (other, _) = others.find(|(other, spec)| {
             &***other != node.name
-                && (covers(other) || spec.address.iter().any(|it| covers(&it.to_string())))
+                && (covers(other)
+                    || spec
+                        .address
+                        .iter()
+                        .any(|address| covers(&address.to_string())))
         })?;
         Some(format!("the node {other}, at {name}"))
     })
 }
 
-/// For root and the `readers` alone.
+/// The access rights of a file that only root and the `readers` may read.
 pub fn private(readers: &[Name]) -> Access {
     Access {
         readers: readers.iter().map(Name::to_string).collect(),
@@ -173,7 +188,8 @@ fn worker_only(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn extra_certificates(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(OnChange::NOTHING);
-    let (node, credentials) = (cx.node, cx.credentials);
+    let node = cx.node;
+    let credentials = cx.credentials;
     for (name, extra) in node
         .cluster
         .spec
@@ -183,7 +199,7 @@ fn extra_certificates(cx: &Context, out: &mut Builder) -> Result<()> {
         .filter(|(_, extra)| extra.is_for(node.spec))
     {
         write_pair(cx, out, name, &extra.readers)?;
-        if let Some(whom) = posing(node, extra.sans.iter().map(ToString::to_string)) {
+        if let Some(whom) = impersonated(node, extra.sans.iter().map(ToString::to_string)) {
             cx.warn(node.cluster.spec.warning(
                 &["pki", "certificates", name, "sans"],
                 format!("with this certificate a worker can pose as {whom}"),

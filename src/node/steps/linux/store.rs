@@ -50,28 +50,32 @@ pub fn fill<'a>(
         return Ok(false);
     };
     // The store is filled before any file is written, so that the cache can keep it.
-    let brought = Vec::from_iter(
-        ["containerd", "ctr"]
-            .into_iter()
-            .filter_map(|name| Some((name, program(out, name)?))),
-    );
-    let entries = Vec::from_iter(archives.iter().map(|(it, _)| preload::entry(node, it, "")));
-    let names = Vec::from_iter(brought.iter().map(|it| it.0));
+    let brought: Vec<_> = ["containerd", "ctr"]
+        .into_iter()
+        .filter_map(|name| Some((name, program(out, name)?)))
+        .collect();
+    let entries: Vec<_> = archives
+        .iter()
+        .map(|(preload, _)| preload::entry(node, preload, ""))
+        .collect();
+    let names: Vec<_> = brought.iter().map(|(name, _)| *name).collect();
     let script = cx.render(
         "fill-store",
         json!({"root": ROOT, "bin": node.layout.bin, "brought": names, "archives": entries}),
     )?;
     let inputs = brought
         .into_iter()
-        .map(|it| it.1)
-        .chain(archives.iter().map(|(_, it)| it.file.clone()))
+        .map(|(_, file)| file)
+        .chain(archives.iter().map(|(_, archive)| archive.file.clone()))
         .collect();
     out.add(Action::Prepare {
         name: "Filling containerd's store",
         script,
         inputs,
     });
-    let held = archives.iter().flat_map(|(_, it)| preload::held(node, it));
+    let held = archives
+        .iter()
+        .flat_map(|(_, archive)| preload::held(node, archive));
     out.outline
         .plan
         .archives
@@ -80,17 +84,18 @@ pub fn fill<'a>(
 }
 
 fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
-    let (node, spec) = (cx.node, cx.node.spec);
-    let config = out.files().find(|it| it.0 == CONTAINERD_CONFIG);
-    let config = String::from_utf8_lossy(config.map_or(&[], |it| it.1));
+    let node = cx.node;
+    let spec = node.spec;
+    let config = out.files().find(|file| file.path == CONTAINERD_CONFIG);
+    let config = String::from_utf8_lossy(config.map_or(&[], |file| file.bytes));
     let settings = Regex::new(r#"(?m)^\s*(?:root|snapshotter)\s*=\s*["'](.+)["']"#)?;
     let is_elsewhere = settings
         .captures_iter(&config)
-        .any(|it| ![ROOT, "overlayfs"].contains(&&it[1]));
+        .any(|setting| ![ROOT, "overlayfs"].contains(&&setting[1]));
     let is_hidden = spec
         .disks
         .iter()
-        .any(|it| Path::new(ROOT).starts_with(&*it.mount));
+        .any(|disk| Path::new(ROOT).starts_with(&*disk.mount));
     let causes = [
         (
             spec.runtime != Runtime::Containerd,
@@ -106,10 +111,12 @@ fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
             "containerd has another `root` or snapshotter than the usual",
         ),
     ];
-    Ok(causes.into_iter().find(|it| it.0).map(|it| it.1))
+    Ok(causes
+        .into_iter()
+        .find_map(|(applies, cause)| applies.then_some(cause)))
 }
 
-/// The one that the Plan brings, if it does.
+/// The program with this name, if the Plan installs it.
 fn program(out: &Entries, name: &str) -> Option<HostFile> {
     out.outline.plan.actions().find_map(|action| match action {
         Action::File {

@@ -9,7 +9,7 @@ use crate::node::steps::gate::conditions;
 use crate::node::steps::when::LINUX;
 use crate::node::steps::{Builder, Context, Gate, Step};
 
-/// GRUB's configuration is made anew from this with each kernel.
+/// GRUB's configuration is generated from this file whenever a kernel is installed.
 pub const GRUB_DEFAULTS: &str = "/etc/default/grub.d/zz-nodebake.cfg";
 
 conditions! {
@@ -27,18 +27,24 @@ pub const STEPS: &[Step] = &[Step {
 fn kernel_args(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change([Effect::SettleSite, Effect::Reboot]);
     let node = cx.node;
-    let words = Vec::from_iter(node.spec.kernel_args.iter().map(|it| &**it)).join(" ");
+    let words = node
+        .spec
+        .kernel_args
+        .iter()
+        .map(|arg| &**arg)
+        .collect::<Vec<_>>()
+        .join(" ");
     out.file(format!("{SITE}/kernel-args"), 0o644, format!("{words}\n"))?;
     out.file(
         GRUB_DEFAULTS,
         0o644,
         format!("GRUB_CMDLINE_LINUX=\"${{GRUB_CMDLINE_LINUX:-}} {words}\"\n"),
     )?;
-    let Some(files) = node.base.known().map(|it| &it.boot_files) else {
+    let Some(files) = node.base.known().map(|facts| &facts.boot_files) else {
         return Ok(());
     };
-    // A file in /etc is only what later kernels go by.
-    if files.iter().all(|it| it.starts_with("/etc")) {
+    // A file in /etc affects only the kernels that are installed later.
+    if files.iter().all(|file| file.starts_with("/etc")) {
         let message = "nodebake finds no entries of GRUB, systemd-boot or extlinux in the base; if they are on its EFI partition, use the guestfs engine, and otherwise give the arguments to whatever loads the kernel";
         return Err(node.fault(&["kernelArgs"], message));
     }

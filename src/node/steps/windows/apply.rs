@@ -29,7 +29,7 @@ pub const STEPS: &[Step] = &[Step {
 
 fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
-    checks::respell(&mut out.outline.plan)?;
+    checks::unify_case(&mut out.outline.plan)?;
     let knows_names = out.outline.knows_paths();
     let text = text(cx, out.outline)?;
     out.listing(SCRIPT, text, knows_names)
@@ -46,7 +46,8 @@ fn text(cx: &Context, outline: &Outline) -> Result<String> {
     all.plan.entries.extend(named.map(empty));
     let plan = &all.plan;
 
-    let (mut descriptors, mut links) = (Vec::new(), Vec::new());
+    let mut descriptors = Vec::new();
+    let mut links = Vec::new();
     for (path, item) in tree(plan)? {
         let path = native(cx, path.as_str());
         match item.shape {

@@ -13,8 +13,10 @@ use crate::spec::Runtime;
 /// Windows' `MAX_PATH`, less the drive and the final NUL.
 const MAX_PATH: usize = 257;
 const DEVICES: [&str; 6] = ["con", "prn", "aux", "nul", "conin$", "conout$"];
-const NTFS_OWN: &str =
-    "$attrdef $badclus $bitmap $boot $extend $logfile $mft $mftmirr $secure $upcase $volume";
+const NTFS_RESERVED: &[&str] = &[
+    "$attrdef", "$badclus", "$bitmap", "$boot", "$extend", "$logfile", "$mft", "$mftmirr",
+    "$secure", "$upcase", "$volume",
+];
 
 pub fn finish(node: &Node, plan: &mut Plan) -> Result<()> {
     if node.is_linux() {
@@ -31,11 +33,11 @@ pub fn finish(node: &Node, plan: &mut Plan) -> Result<()> {
         };
         if let Some(fault) = fault {
             let mut files = node.spec.files.iter();
-            let index = files.rposition(|it| path.as_path().starts_with(it.path.0.as_path()));
+            let index = files.rposition(|file| path.as_path().starts_with(file.path.0.as_path()));
             return Err(node.fault(&["files", &index.unwrap_or(0).to_string()], fault));
         }
     }
-    respell(plan)
+    unify_case(plan)
 }
 
 /// Refuses the values that Windows cannot take, of settings that do reach it.
@@ -51,22 +53,25 @@ fn settings(node: &Node) -> Result<()> {
             ("shell", login.shell.is_some()),
             ("uid", login.uid.is_some()),
         ];
-        faults.extend(
-            stated
-                .iter()
-                .filter(|it| it.1)
-                .map(|it| (vec!["users", name, it.0], "set it to null on this node")),
-        );
+        for (key, is_set) in stated {
+            if is_set {
+                faults.push((vec!["users", name, key], "set it to null on this node"));
+            }
+        }
     }
-    let links = Vec::from_iter(spec.network.iter().flat_map(|it| it.links()));
+    let links: Vec<_> = spec
+        .network
+        .iter()
+        .flat_map(|network| network.links())
+        .collect();
     if links
         .iter()
-        .any(|it| it.bond.is_some() || it.vlan.is_some())
-        || spec.network.iter().any(|it| it.manager.is_some())
+        .any(|link| link.bond.is_some() || link.vlan.is_some())
+        || spec.network.iter().any(|network| network.manager.is_some())
     {
         faults.push((vec!["network"], "give it no `bond`, `vlan` or `manager`"));
     }
-    if spec.proxy.iter().any(|it| it.has_password()) {
+    if spec.proxy.iter().any(|proxy| proxy.has_password()) {
         faults.push((
             vec!["proxy"],
             "give it no password, as every user of Windows may read a service's variables",
@@ -78,7 +83,7 @@ fn settings(node: &Node) -> Result<()> {
     Faults::gather(faults.into_iter().map(fault)).map(drop)
 }
 
-/// The cause and the remedy.
+/// Returns the cause and the remedy if Windows forbids the path.
 fn path_fault(path: &ImagePath) -> Option<String> {
     if path.as_str().encode_utf16().count() > MAX_PATH {
         return Some(format!(
@@ -89,8 +94,8 @@ fn path_fault(path: &ImagePath) -> Option<String> {
         let lower = name.to_lowercase();
         let stem = lower.split('.').next().unwrap_or_default().trim_end();
         let port = stem.strip_prefix("com").or(stem.strip_prefix("lpt"));
-        let is_port =
-            port.is_some_and(|it| it.chars().count() == 1 && "0123456789¹²³".contains(it));
+        let is_port = port
+            .is_some_and(|number| number.chars().count() == 1 && "0123456789¹²³".contains(number));
         if name.contains('\\') {
             Some("a name cannot hold `\\`; put `/` between the names".into())
         } else if let Some(c) = name.chars().find(|c| "<>:\"|?*".contains(*c)) {
@@ -100,25 +105,25 @@ fn path_fault(path: &ImagePath) -> Option<String> {
         } else if is_port || DEVICES.contains(&stem) {
             Some(format!("`{stem}` is the name of a device; rename it"))
         } else {
-            let is_own = depth == 0 && NTFS_OWN.split(' ').any(|it| it == lower);
-            is_own.then(|| format!("`{name}` belongs to NTFS itself; rename it"))
+            let is_reserved = depth == 0 && NTFS_RESERVED.contains(&lower.as_str());
+            is_reserved.then(|| format!("`{name}` belongs to NTFS itself; rename it"))
         }
     })
 }
 
-/// Gives each name the letter case that it first had, lest `/K` be made beside `/k`.
-pub fn respell(plan: &mut Plan) -> Result<()> {
+/// Gives each name the letter case that it first had, so that `/K` is not made beside `/k`.
+pub fn unify_case(plan: &mut Plan) -> Result<()> {
     let mut spellings = HashMap::new();
-    let mut respell = |path: &ImagePath| {
+    let mut unify_case = |path: &ImagePath| {
         ImagePath::new(path.names().fold(String::new(), |parent, name| {
             let path = format!("{parent}/{name}");
             spellings.entry(path.to_lowercase()).or_insert(path).clone()
         }))
     };
-    respell(&ImagePath::new(SETUP_COMPLETE)?)?;
+    unify_case(&ImagePath::new(SETUP_COMPLETE)?)?;
     for entry in &mut plan.entries {
         if let Action::Directory { path, .. } | Action::File { path, .. } = &mut entry.action {
-            *path = respell(path)?;
+            *path = unify_case(path)?;
         }
     }
     let mut directories = HashSet::new();

@@ -16,7 +16,7 @@ use super::{WINDOWS, add, runtime, script};
 use crate::node::pki::{self, Authority, names};
 use crate::node::steps::Entries;
 use crate::node::steps::kubernetes::{Args, Overrides, feature_gates, kubeconfig, kubelet};
-use crate::node::steps::linux::pki::refuse_posing;
+use crate::node::steps::linux::pki::refuse_impersonation;
 use crate::node::steps::when::STATIC;
 use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::release::Component;
@@ -107,7 +107,8 @@ fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn args(cx: &Context) -> Args {
-    let (node, endpoint) = (cx.node, runtime::endpoint(cx));
+    let node = cx.node;
+    let endpoint = runtime::endpoint(cx);
     let dockershim = kubelet::uses_dockershim(cx);
     let mut args = kubelet::args(cx, endpoint);
     args.set("config", portable(cx, CONFIG_FILE))
@@ -121,7 +122,7 @@ fn args(cx: &Context) -> Args {
             portable(cx, BOOTSTRAP_KUBECONFIG),
         )
         .set("cert-dir", portable(cx, KUBELET_PKI))
-        // Flags, because kubeadm hands every node the configuration of a Linux one.
+        // These are flags, because kubeadm hands every node the configuration of a Linux node.
         .set("cgroups-per-qos", false)
         .set("enforce-node-allocatable", "")
         .set("resolv-conf", "")
@@ -165,7 +166,8 @@ fn service(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn firewall(_: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
-    let (name, port) = ("kubelet", PORT);
+    let name = "kubelet";
+    let port = PORT;
     add(out, Action::FirewallRule { name, port });
     Ok(())
 }
@@ -173,8 +175,11 @@ fn firewall(_: &Context, out: &mut Builder) -> Result<()> {
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let mut ours = kubelet::config(cx, runtime::endpoint(cx), &portable(cx, CA));
-    let [cert, key] = pair_paths(names::KUBELET_SERVER)
-        .map(|it| cx.node.has_serving_certificate().then(|| portable(cx, &it)));
+    let [cert, key] = pair_paths(names::KUBELET_SERVER).map(|path| {
+        cx.node
+            .has_serving_certificate()
+            .then(|| portable(cx, &path))
+    });
     merge_patch(
         &mut ours,
         &json!({"staticPodPath": portable(cx, MANIFESTS), "tlsCertFile": cert, "tlsPrivateKeyFile": key}),
@@ -202,17 +207,17 @@ fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
     }
     let ca = cx.credentials.cert(&Authority::Cluster.to_string())?;
     out.credential(CA, Access::root(0o600), FileKind::Configuration, ca)?;
-    // The kubelet writes these itself, and would keep to another node's that the base held.
+    // The kubelet writes these files itself, and would keep using another node's if the base held them.
     out.remove(CONFIG, [KUBECONFIG])?;
     out.remove(KUBELET_PKI, ["kubelet*"])?;
     if !node.spec.joins_by_token() {
-        refuse_posing(node)?;
+        refuse_impersonation(node)?;
         write_pair(cx, out, names::KUBELET_SERVER)?;
         let [cert, key] = write_pair(cx, out, &pki::kubelet_client(node))?;
         let text = kubeconfig::with_files(node, &portable(cx, CA), "kubelet", &cert, &key)?;
         return out.file(format!("{CONFIG}/{KUBECONFIG}"), 0o600, text);
     }
-    let token_file = node.spec.token_file.as_ref().map(|it| portable(cx, it));
+    let token_file = node.spec.token_file.as_ref().map(|path| portable(cx, path));
     let (kind, text) = kubeconfig::for_bootstrap(cx, &portable(cx, CA), token_file.as_deref())?;
     out.credential(BOOTSTRAP_KUBECONFIG, Access::root(0o600), kind, text)
 }
@@ -236,5 +241,5 @@ pub fn write_pair(cx: &Context, out: &mut Entries, name: &str) -> Result<[String
         FileKind::Secret,
         cx.credentials.key(name)?,
     )?;
-    Ok([cert, key].map(|it| portable(cx, it)))
+    Ok([cert, key].map(|path| portable(cx, path)))
 }

@@ -47,16 +47,18 @@ pub const STEPS: &[Step] = &[
 ];
 
 pub fn endpoint(cx: &Context) -> &'static str {
-    match cx.node.spec.runtime.is_docker() {
-        true => "npipe:////./pipe/cri-dockerd",
-        false => "npipe:////./pipe/containerd-containerd",
+    if cx.node.spec.runtime.is_docker() {
+        "npipe:////./pipe/cri-dockerd"
+    } else {
+        "npipe:////./pipe/containerd-containerd"
     }
 }
 
 pub fn service(cx: &Context) -> &'static str {
-    match cx.node.spec.runtime.is_docker() {
-        true => "docker",
-        false => "containerd",
+    if cx.node.spec.runtime.is_docker() {
+        "docker"
+    } else {
+        "containerd"
     }
 }
 
@@ -71,7 +73,7 @@ fn check_installed(cx: &Context, program: &str) {
         .node
         .base
         .known()
-        .is_some_and(|it| !it.has_program(program))
+        .is_some_and(|facts| !facts.has_program(program))
     {
         cx.warn(cx.node.warning(
             &["runtime"],
@@ -138,14 +140,15 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
-    let version = match is_supplied(cx) {
-        true => node.containerd_version(),
-        false => node.spec.containerd.version.clone(),
+    let version = if is_supplied(cx) {
+        node.containerd_version()
+    } else {
+        node.spec.containerd.version.clone()
     };
     let of_base = node
         .base
         .known()
-        .and_then(|it| it.settings.get(CONFIG_FILE));
+        .and_then(|facts| facts.settings.get(CONFIG_FILE));
     if let Some(text) = of_base {
         let secrecy = Secrecy::known_if(secrets::is_in_text(text));
         out.text(

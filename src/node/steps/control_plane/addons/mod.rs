@@ -19,7 +19,7 @@ use crate::node::steps::when::{CONTROL_PLANE, STATIC};
 use crate::node::steps::{Builder, Context, Entries, Gate, SettingsFile, Step};
 use crate::release::unserved;
 
-/// Every cluster has these.
+/// The namespaces that every cluster has.
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 
 conditions! {
@@ -54,9 +54,10 @@ fn addons(cx: &Context, out: &mut Builder) -> Result<()> {
             .name
             .rsplit_once('.')
             .map_or(addon.name.as_str(), |(stem, _)| stem);
-        let name = match addon.is_network_chart {
-            true => "40-network".to_owned(),
-            false => format!("50-{index:03}-{stem:.100}"),
+        let name = if addon.is_network_chart {
+            "40-network".to_owned()
+        } else {
+            format!("50-{index:03}-{stem:.100}")
         };
         write(cx, out, addon, &first_boot::path(cx, &name))?;
     }
@@ -66,7 +67,7 @@ fn addons(cx: &Context, out: &mut Builder) -> Result<()> {
     Ok(())
 }
 
-/// An add-on may hold a Secret, so each is treated as one. `path` is without an ending.
+/// An add-on may hold a Secret, so each add-on's file is secret. `path` has no extension.
 fn write(cx: &Context, out: &mut Entries, addon: &Addon, path: &str) -> Result<()> {
     if !addon.downloads.is_empty() {
         out.setting("downloaded add-ons", addon.downloads.clone());

@@ -5,11 +5,11 @@ use nodebake_core::error::nearest_names;
 use serde_json::{Map, Value};
 
 use super::limits::{self, Objection};
-use super::{Reader, gates, ties, types};
+use super::{Reader, constraints, gates, types};
 use crate::release::{Component, Presence, Table};
 
 impl Reader<'_> {
-    /// `path` is the table's name for the value at `keys`. `None` for a value that is refused.
+    /// `path` is the table's name for the value at `keys`. Returns `None` for a value that is refused.
     pub(super) fn field(
         &self,
         table: &Table,
@@ -38,8 +38,8 @@ impl Reader<'_> {
                 let name = |key: &str| key.replace('.', "․");
                 let entries = map
                     .iter()
-                    .filter_map(|(key, it)| Some((key.clone(), below(&name(key), key, it)?)));
-                let entries = Map::from_iter(entries);
+                    .filter_map(|(key, child)| Some((key.clone(), below(&name(key), key, child)?)));
+                let entries: Map<_, _> = entries.collect();
                 return (!entries.is_empty() || map.is_empty()).then(|| entries.into());
             }
             ("map", Kind::Map(map)) => {
@@ -47,13 +47,13 @@ impl Reader<'_> {
                     let value = below("*", key, tree)?;
                     self.map_entry(path, &[keys, &[key]].concat(), key, value)
                 });
-                return Some(Value::Object(Map::from_iter(entries)));
+                return Some(Value::Object(entries.collect()));
             }
             ("list", Kind::List(items)) => {
                 let items = items.iter().enumerate();
                 return Some(
                     items
-                        .filter_map(|(index, it)| below("*", &index.to_string(), it))
+                        .filter_map(|(index, item)| below("*", &index.to_string(), item))
                         .collect(),
                 );
             }
@@ -62,7 +62,9 @@ impl Reader<'_> {
                 return Some(Value::from_iter(item));
             }
             ("object" | "map", _) => "a map of `key: value` lines",
-            (_, Kind::Scalar { text, .. }) if ties::is_left_out(self.component, path, text) => {
+            (_, Kind::Scalar { text, .. })
+                if constraints::is_left_out(self.component, path, text) =>
+            {
                 return None;
             }
             (_, Kind::Scalar { text, .. }) => return self.scalar(kind, path, keys, text),
@@ -72,7 +74,7 @@ impl Reader<'_> {
         None
     }
 
-    /// Of the flag or field `name`.
+    /// Reads a single value of the flag or field `name`, and checks its limits.
     pub(super) fn scalar(
         &self,
         kind: &str,
@@ -80,10 +82,10 @@ impl Reader<'_> {
         keys: &[&str],
         text: &str,
     ) -> Option<Value> {
-        let value = self.judged(keys, types::read(kind, text).map_err(Objection::Certain))?;
+        let value = self.report(keys, types::read(kind, text).map_err(Objection::Certain))?;
         let checked = limits::check(self.component, self.minor(), name, &types::as_text(&value));
         let is_refused = matches!(checked, Err(Objection::Certain(_)));
-        match self.judged(keys, checked) {
+        match self.report(keys, checked) {
             Some(text) if value.is_string() => Some(text.into()),
             _ => Some(value).filter(|_| !is_refused),
         }
@@ -98,21 +100,23 @@ impl Reader<'_> {
     ) -> Option<(String, Value)> {
         if let ("featureGates" | "feature-gates", Some(is_on)) = (name, value.as_bool()) {
             let version = self.cx.node.version;
-            self.judged(
+            self.report(
                 keys,
                 gates::check(Some(self.component), version, key, is_on),
             );
         }
-        let key = match value.is_null() {
-            true => key.into(),
-            false => self.scalar("text", &format!("{name}.KEY"), keys, key)?,
+        let key = if value.is_null() {
+            key.into()
+        } else {
+            self.scalar("text", &format!("{name}.KEY"), keys, key)?
         };
         Some((types::as_text(&key), value))
     }
 
-    /// Only the scheduler refuses a field that it does not know. The others pass over it.
+    /// Only the scheduler refuses a field that it does not know. The other components ignore it.
     fn no_such_field(&self, table: &Table, path: &str, keys: &[&str], presence: &Presence) {
-        let (component, minor) = (self.component, self.minor());
+        let component = self.component;
+        let minor = self.minor();
         let (cause, remedy) = match presence {
             Presence::Gone(when) => (format!("this field was removed {when}"), "remove it".into()),
             Presence::Later(first) => (
@@ -121,26 +125,26 @@ impl Reader<'_> {
             ),
             _ => {
                 let (parent, name) = split(path);
-                let paths = || table.of(minor).map(|it| it.0);
+                let paths = || table.of(minor).map(|(known, _)| known);
                 let siblings = paths()
                     .map(split)
-                    .filter(|it| it.0 == parent)
-                    .map(|it| it.1);
-                let elsewhere =
-                    paths().find(|it| split(it).1 == name || *it == name.replace('․', "."));
+                    .filter(|(table, _)| *table == parent)
+                    .map(|(_, sibling)| sibling);
+                let elsewhere = paths()
+                    .find(|known| split(known).1 == name || *known == name.replace('․', "."));
                 let nearest = elsewhere.or(nearest_names(name, siblings).first().copied());
                 (
                     format!("{component} 1.{minor} has no such field"),
-                    nearest.map_or("remove it".into(), |it| format!("did you mean `{it}`?")),
+                    nearest.map_or("remove it".into(), |known| {
+                        format!("did you mean `{known}`?")
+                    }),
                 )
             }
         };
-        match component == Component::Scheduler
-            && minor >= 18
-            && minor <= self.cx.node.release.minor
-        {
-            true => self.refuse(keys, format!("{cause}, and it would not start; {remedy}")),
-            false => self.warn(keys, format!("{cause}, so it has no effect"), remedy),
+        if component == Component::Scheduler && minor >= 18 && minor <= self.cx.node.release.minor {
+            self.refuse(keys, format!("{cause}, and it would not start; {remedy}"))
+        } else {
+            self.warn(keys, format!("{cause}, so it has no effect"), remedy)
         }
     }
 }

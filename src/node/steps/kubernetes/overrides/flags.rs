@@ -5,15 +5,15 @@ use nodebake_core::values::{Line, Taint, check_kubelet_label};
 use serde_json::Value;
 
 use super::{Reader, types};
-use crate::release::{Component, Presence, names};
+use crate::release::{Component, Presence};
 
-/// The tables are of Linux binaries, which lack these.
-const WINDOWS_ONLY: [(&str, &str); 2] = [
-    ("windows-service enable-dsr forward-healthcheck-vip", "bool"),
-    (
-        "windows-priorityclass network-name source-vip root-hnsendpoint-name",
-        "text",
-    ),
+/// The release tables come from Linux binaries, which lack these flags and the next.
+const WINDOWS_SWITCHES: &[&str] = &["windows-service", "enable-dsr", "forward-healthcheck-vip"];
+const WINDOWS_TEXT_FLAGS: &[&str] = &[
+    "windows-priorityclass",
+    "network-name",
+    "source-vip",
+    "root-hnsendpoint-name",
 ];
 
 /// The flags whose fields cannot be told from their names.
@@ -50,35 +50,54 @@ const FIELDS: &[(&str, &str)] = &[
     ("udp-timeout", "udpIdleTimeout"),
 ];
 
-/// The path of the field that a flag sets, and its type.
-pub fn field_of(
-    component: Component,
-    minor: u64,
-    flag: &str,
-) -> Option<(&'static str, &'static str)> {
-    let letters = |name: &'_ str| Vec::from_iter(name.bytes().filter(u8::is_ascii_alphanumeric));
-    let (stated, own) = (FIELDS.iter().find(|it| it.0 == flag), letters(flag));
+/// A field of a component's configuration file.
+pub struct Field {
+    pub path: &'static str,
+    /// The field's type, as the release tables name it.
+    pub kind: &'static str,
+}
+
+/// Returns the field that a flag sets.
+pub fn field_of(component: Component, minor: u64, flag: &str) -> Option<Field> {
+    let letters = |name: &'_ str| {
+        name.bytes()
+            .filter(u8::is_ascii_alphanumeric)
+            .collect::<Vec<_>>()
+    };
+    let stated = FIELDS.iter().find(|(name, _)| *name == flag);
+    let own = letters(flag);
     let is_named = |path: &str| {
         path.len() >= own.len()
             && path.len() <= flag.len() + 1
             && letters(path).eq_ignore_ascii_case(&own)
     };
     let mut fields = component.fields()?.of(minor);
-    fields.find(|(path, _)| stated.is_some_and(|it| it.1 == *path) || is_named(path))
+    let (path, kind) = fields
+        .find(|(path, _)| stated.is_some_and(|(_, field)| field == path) || is_named(path))?;
+    Some(Field { path, kind })
+}
+
+/// Returns the type of a flag that only the Windows binaries have.
+fn windows_kind(flag: &str) -> Option<&'static str> {
+    if WINDOWS_SWITCHES.contains(&flag) {
+        Some("bool")
+    } else {
+        WINDOWS_TEXT_FLAGS.contains(&flag).then_some("text")
+    }
 }
 
 impl Reader<'_> {
-    /// The values as the component takes them.
+    /// Returns the flag's values in the form that the component takes.
     pub(super) fn flag(&self, name: &str, keys: &[&str], values: &[Line]) -> Vec<String> {
         let kind = self.type_of(name, keys);
         let field = field_of(self.component, self.minor(), name);
-        let limited = field.map_or(name, |it| it.0);
+        let limited = field.map_or(name, |field| field.path);
         let item = |item: &str| self.item(name, limited, kind, keys, item.trim());
         let read = |value: &Line| match kind {
             "words" | "pairs" | "gates" if value.is_empty() => Some(String::new()),
             "words" | "pairs" | "gates" => {
-                let items = value.split(',').filter(|it| !it.trim().is_empty());
-                Some(Vec::from_iter(items.filter_map(item)).join(","))
+                let items = value.split(',').filter(|item| !item.trim().is_empty());
+                Some(items.filter_map(item).collect::<Vec<_>>().join(","))
             }
             _ => {
                 let value = types::as_text(&self.scalar(kind, limited, keys, value)?);
@@ -98,7 +117,7 @@ impl Reader<'_> {
         item: &str,
     ) -> Option<String> {
         let items = format!("{limited}.*");
-        if item.starts_with('-') && super::ties::adds_up(self.component, flag) {
+        if item.starts_with('-') && super::constraints::adds_up(self.component, flag) {
             return Some(item.to_owned());
         }
         let refuse = |why: &str| {
@@ -121,7 +140,8 @@ impl Reader<'_> {
         let Some((key, value)) = item.split_once(sign) else {
             return refuse(&format!("write each item as NAME{sign}VALUE"));
         };
-        let (key, value) = (key.trim(), value.trim());
+        let key = key.trim();
+        let value = value.trim();
         if let Some(why) = check_kubelet_label(key, value)
             .err()
             .filter(|_| flag == "node-labels")
@@ -137,14 +157,16 @@ impl Reader<'_> {
         Some(format!("{key}{sign}{}", types::as_text(&value)))
     }
 
-    /// Tells of a flag that the release does not have.
+    /// Returns the flag's type, and reports a flag that the release does not have.
     fn type_of(&self, name: &str, keys: &[&str]) -> &'static str {
-        let (component, minor, table) = (self.component, self.minor(), self.component.flags());
-        let of_windows = WINDOWS_ONLY.iter().find(|it| names(it.0, name));
-        match (table.presence(name, minor), of_windows) {
+        let component = self.component;
+        let minor = self.minor();
+        let table = self.component.flags();
+        let windows_kind = windows_kind(name);
+        match (table.presence(name, minor), windows_kind) {
             (Presence::Has(_), _) if name == "register-with-taints" => return "words",
             (Presence::Has(kind), _) => return kind,
-            (_, Some((_, kind))) if !self.cx.node.is_linux() => return kind,
+            (_, Some(kind)) if !self.cx.node.is_linux() => return kind,
             (_, Some(_)) => self.refuse(
                 keys,
                 format!("only the Windows build of {component} could take --{name}; remove it"),
@@ -158,16 +180,16 @@ impl Reader<'_> {
                 "check that this release has it",
             ),
             (Presence::Unknown, _) => {
-                let is_theirs = |other: &&Component| {
+                let has_the_flag = |other: &&Component| {
                     matches!(other.flags().presence(name, minor), Presence::Has(_))
                 };
-                let nearest = nearest_names(name, table.of(minor).map(|it| it.0));
-                let remedy = match (Component::ALL.iter().find(is_theirs), nearest.first()) {
+                let nearest = nearest_names(name, table.of(minor).map(|(known, _)| known));
+                let remedy = match (Component::ALL.iter().find(has_the_flag), nearest.first()) {
                     (Some(other), _) => {
                         format!("{other} has one, in {}.extraArgs", other.section())
                     }
                     (None, Some(nearest)) => format!("did you mean `{nearest}`?"),
-                    (None, None) => super::DOUBT.into(),
+                    (None, None) => super::CHECK_THE_HELP.into(),
                 };
                 self.warn(
                     keys,

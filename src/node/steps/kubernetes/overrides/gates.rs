@@ -8,7 +8,7 @@ use super::limits::Objection;
 use crate::node::steps::Context;
 use crate::release::{Component, FeatureGate, Presence, RELEASES, Version};
 
-/// Patch releases of earlier minors have these too.
+/// Patch releases of earlier minors have these gates too.
 const BACKPORTED: [&str; 3] = [
     "AllowDNSOnlyNodeCSR",
     "DisableCPUQuotaWithExclusiveCPUs",
@@ -21,15 +21,16 @@ pub fn feature_gates<'a>(
     component: Component,
     needed: impl IntoIterator<Item = (&'a str, bool)>,
 ) -> BTreeMap<String, bool> {
-    let (node, spec) = (cx.node, &cx.node.cluster.spec);
+    let node = cx.node;
+    let spec = &node.cluster.spec;
     let stated = node.shared().feature_gates.iter().filter(|(name, is_on)| {
         let keys = ["cluster", "featureGates", name];
         match check(None, node.version, name, **is_on) {
             Err(Objection::Certain(why)) => cx.refuse(spec.fault(&keys, why)),
-            Err(Objection::Likely(why)) => cx.warn(spec.warning(&keys, why, super::DOUBT)),
+            Err(Objection::Likely(why)) => cx.warn(spec.warning(&keys, why, super::CHECK_THE_HELP)),
             Ok(()) => {}
         }
-        FeatureGate::find(name, node.version.minor).is_none_or(|it| it.is_known_to(component))
+        FeatureGate::find(name, node.version.minor).is_none_or(|gate| gate.is_known_to(component))
     });
     let all = needed
         .into_iter()
@@ -44,7 +45,8 @@ pub fn check(
     name: &str,
     is_on: bool,
 ) -> Result<(), Objection> {
-    let (table, minor) = (FeatureGate::table(), version.minor);
+    let table = FeatureGate::table();
+    let minor = version.minor;
     let message = match (
         table.presence(name, minor),
         FeatureGate::find(name, minor),
@@ -66,7 +68,7 @@ pub fn check(
         ),
         (Presence::Unknown, ..) => format!(
             "Kubernetes 1.{minor} has no feature gate {name}, and would not start{}",
-            did_you_mean(name, table.of(minor).map(|it| it.0))
+            did_you_mean(name, table.of(minor).map(|(known, _)| known))
         ),
     };
     // The newest table is from before its release, and a vendor's build may have gates of its own.
@@ -75,8 +77,9 @@ pub fn check(
     let may_have = (is_new && (minor >= newest.minor || version.bare().contains(['-', '+'])))
         || (matches!(table.presence(name, minor), Presence::Later(_))
             && BACKPORTED.contains(&name));
-    Err(match may_have {
-        true => Objection::Likely(message),
-        false => Objection::Certain(message),
+    Err(if may_have {
+        Objection::Likely(message)
+    } else {
+        Objection::Certain(message)
     })
 }

@@ -1,12 +1,12 @@
 //! A component's `extraArgs` and `config`, read as its release takes them.
 
-mod consequences;
+mod constraints;
 mod fields;
 mod flags;
 mod gates;
 mod limits;
+mod merge;
 mod paths;
-mod ties;
 mod types;
 
 use std::collections::BTreeMap;
@@ -17,19 +17,20 @@ use serde_json::{Value, json};
 pub use gates::feature_gates;
 pub use paths::{NamedPath, Use};
 
+use super::args::matches_any;
 use crate::node::steps::Context;
-use crate::release::{Component, names};
+use crate::release::Component;
 use crate::spec::{ExtraArgs, flag_name};
 use limits::Objection;
 use nodebake_core::document::{Origin, Tree, merge_patch};
 use nodebake_core::values::only;
 
-const DOUBT: &str = "check it against the release's own `--help`";
+const CHECK_THE_HELP: &str = "check it against the release's own `--help`";
 
-/// These reach kube-proxy and the scheduler even beside `--config`.
-const ALWAYS_READ: &str = "hostname-override logging-format leader-elect*";
+/// kube-proxy and the scheduler read these flags even beside `--config`.
+const ALWAYS_READ: &[&str] = &["hostname-override", "logging-format", "leader-elect*"];
 
-/// Reads one component's values, and tells of what is wrong with them.
+/// Reads one component's values, and reports what is wrong with them.
 pub struct Reader<'a> {
     cx: &'a Context<'a>,
     component: Component,
@@ -39,34 +40,43 @@ pub struct Reader<'a> {
 pub struct Overrides<'a> {
     #[deref]
     reader: Reader<'a>,
-    /// By name, without dashes.
+    /// The user's flags, by their names without dashes.
     flags: BTreeMap<String, Flag>,
-    /// A merge patch.
+    /// The user's `config`, as a merge patch.
     config: Value,
 }
 
 struct Flag {
     written: String,
-    /// `None` drops nodebake's.
+    /// `None` drops nodebake's own flag of this name.
     values: Option<Vec<String>>,
 }
 
 impl<'a> Overrides<'a> {
     pub fn of(cx: &'a Context, component: Component) -> Self {
-        let (reader, section) = (Reader { cx, component }, component.section());
+        let reader = Reader { cx, component };
+        let section = component.section();
         let flags = named_flags(cx, section, cx.node.spec.extra_args(component));
-        let flags = flags.map(|(name, written, values)| {
-            let values = values
-                .filter(|it| !matches!(it, [one] if ties::is_left_out(component, &name, one)));
-            let values = values.map(|it| reader.flag(&name, &["extraArgs", written], it));
-            (
-                name,
-                Flag {
-                    written: written.to_owned(),
-                    values,
-                },
-            )
-        });
+        let flags = flags.map(
+            |NamedFlag {
+                 name,
+                 written,
+                 values,
+             }| {
+                let values = values.filter(
+                    |values| !matches!(values, [one] if constraints::is_left_out(component, &name, one)),
+                );
+                let values =
+                    values.map(|values| reader.flag(&name, &["extraArgs", written], values));
+                (
+                    name,
+                    Flag {
+                        written: written.to_owned(),
+                        values,
+                    },
+                )
+            },
+        );
         let config = component
             .fields()
             .zip(cx.node.written(&[section, "config"]));
@@ -90,7 +100,7 @@ impl<'a> Overrides<'a> {
         }
     }
 
-    /// nodebake's configuration, less its nulls, with the user's merged in. The flags that the
+    /// nodebake's configuration, without its nulls, with the user's merged in. The flags that the
     /// component would ignore beside it become its fields.
     pub fn config_over(&self, ours: &Value) -> Value {
         let mut config = Value::Null;
@@ -98,19 +108,19 @@ impl<'a> Overrides<'a> {
         merge_patch(&mut config, &self.config);
         for (name, flag) in &self.flags {
             let field = flags::field_of(self.component, self.minor(), name);
-            if let (Some((path, kind)), Some(values), true) =
+            if let (Some(flags::Field { path, kind }), Some(values), true) =
                 (field, &flag.values, self.is_ignored_beside_config(name))
             {
                 let items = values
                     .iter()
-                    .flat_map(|it| it.split(','))
-                    .filter(|it| !it.is_empty());
+                    .flat_map(|value| value.split(','))
+                    .filter(|item| !item.is_empty());
                 let value = match kind {
                     "list" => Value::from_iter(items),
-                    "map" => Value::from_iter(items.filter_map(|it| it.split_once('='))),
+                    "map" => Value::from_iter(items.filter_map(|item| item.split_once('='))),
                     _ => values.last().map(String::as_str).into(),
                 };
-                let keys = Vec::from_iter(path.split('.'));
+                let keys: Vec<_> = path.split('.').collect();
                 let tree = Tree::from_value(value, &Origin::default()).under(&keys);
                 let read = |table| self.field(table, "", &["extraArgs", &flag.written], &tree);
                 merge_patch(
@@ -125,11 +135,11 @@ impl<'a> Overrides<'a> {
             config.get_mut("registerWithTaints"),
         );
         if let (Some(Value::Array(ours)), Some(Value::Array(taints))) = lists {
-            let lost = Vec::from_iter(
-                ours.iter()
-                    .filter(|it| !taints.is_empty() && !taints.contains(it))
-                    .cloned(),
-            );
+            let lost: Vec<_> = ours
+                .iter()
+                .filter(|taint| !taints.is_empty() && !taints.contains(taint))
+                .cloned()
+                .collect();
             taints.extend(lost);
         }
         config
@@ -137,18 +147,28 @@ impl<'a> Overrides<'a> {
 
     fn is_ignored_beside_config(&self, flag: &str) -> bool {
         matches!(self.component, Component::KubeProxy | Component::Scheduler)
-            && !names(ALWAYS_READ, flag)
+            && !matches_any(ALWAYS_READ, flag)
             && !self.flags.contains_key("config")
             && flags::field_of(self.component, self.minor(), flag).is_some()
     }
 }
 
-/// Each flag's name as the component has it, the name as it was written, and its values.
+/// One item of `extraArgs`.
+pub struct NamedFlag<'a> {
+    /// The name as the component has it.
+    pub name: String,
+    /// The name as the user wrote it.
+    pub written: &'a str,
+    /// `None` drops nodebake's own flag of this name.
+    pub values: Option<&'a [nodebake_core::values::Line]>,
+}
+
+/// Refuses each key of `extra` that is not a flag's name, and yields the others.
 pub fn named_flags<'a>(
     cx: &'a Context,
     section: &'a str,
     extra: &'a ExtraArgs,
-) -> impl Iterator<Item = (String, &'a str, Option<&'a [nodebake_core::values::Line]>)> {
+) -> impl Iterator<Item = NamedFlag<'a>> {
     extra.0.iter().filter_map(move |(written, values)| {
         let name = flag_name(written);
         if !only(&name, "-.") {
@@ -159,7 +179,11 @@ pub fn named_flags<'a>(
             );
             return None;
         }
-        Some((name, written.as_str(), values.as_deref()))
+        Some(NamedFlag {
+            name,
+            written,
+            values: values.as_deref(),
+        })
     })
 }
 
@@ -179,11 +203,11 @@ impl Reader<'_> {
         self.cx.warn(self.cx.node.warning(&keys, cause, remedy));
     }
 
-    fn judged<T>(&self, keys: &[&str], result: Result<T, Objection>) -> Option<T> {
+    fn report<T>(&self, keys: &[&str], result: Result<T, Objection>) -> Option<T> {
         match result {
             Ok(value) => return Some(value),
             Err(Objection::Certain(why)) => self.refuse(keys, why),
-            Err(Objection::Likely(why)) => self.warn(keys, why, DOUBT),
+            Err(Objection::Likely(why)) => self.warn(keys, why, CHECK_THE_HELP),
         }
         None
     }

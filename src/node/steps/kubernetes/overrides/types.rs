@@ -22,7 +22,10 @@ const UNITS: [(&str, f64); 7] = [
 /// tables, or one of the narrower ones that `limits` gives to text.
 pub fn read(kind: &str, text: &str) -> Result<Value, String> {
     let whole = |low: i128, high: i128| {
-        let number = text.parse().ok().filter(|it| (low..=high).contains(it));
+        let number = text
+            .parse()
+            .ok()
+            .filter(|number| (low..=high).contains(number));
         let number = number.and_then(serde_json::Number::from_i128);
         number.map(Value::Number).ok_or("a whole number")
     };
@@ -73,7 +76,7 @@ pub fn shown(text: &str) -> String {
     }
 }
 
-/// As a flag takes it.
+/// Returns the value as the text that a flag takes.
 pub fn as_text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
@@ -92,7 +95,7 @@ fn go_letter(text: &str) -> Option<bool> {
     (is_letter("t") || is_letter("f")).then(|| is_letter("t"))
 }
 
-/// Of a duration as Go writes it, such as `1h30m` or `-1.5s`.
+/// The seconds in a duration as Go writes it, such as `1h30m` or `-1.5s`.
 fn seconds(text: &str) -> Option<f64> {
     let is_digit = |c: char| c.is_ascii_digit() || c == '.';
     let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);
@@ -104,7 +107,7 @@ fn seconds(text: &str) -> Option<f64> {
         total = Some(total.unwrap_or(0.0) + number.parse::<f64>().ok()? * scale);
         rest = after;
     }
-    let total = total.filter(|it| *it < i64::MAX as f64 / 1e9)?;
+    let total = total.filter(|total| *total < i64::MAX as f64 / 1e9)?;
     Some(if text.starts_with('-') { -total } else { total })
 }
 
@@ -112,12 +115,14 @@ fn is_quantity(text: &str) -> bool {
     const PATTERN: &str =
         r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$";
     static QUANTITY: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(PATTERN).ok());
-    QUANTITY.iter().any(|it| it.is_match(text))
+    QUANTITY.iter().any(|pattern| pattern.is_match(text))
 }
 
 fn is_percentage(text: &str) -> bool {
-    let number = text.strip_suffix('%').and_then(|it| it.parse().ok());
-    number.is_some_and(|it: f64| (0.0..=100.0).contains(&it))
+    let number = text
+        .strip_suffix('%')
+        .and_then(|digits| digits.parse().ok());
+    number.is_some_and(|percent: f64| (0.0..=100.0).contains(&percent))
 }
 
 fn is_cpu_list(text: &str) -> bool {

@@ -1,15 +1,15 @@
-//! Lays the user's flags over nodebake's, and holds the result to the ties.
+//! Merges the user's flags over nodebake's, and checks the result against the constraints.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::constraints::{self, Constraint, Row};
 use super::flags::field_of;
-use super::ties::{self, Tie};
 use super::types::{as_text, magnitude};
 use super::{Flag, Overrides};
-use crate::node::steps::kubernetes::Args;
-use crate::release::{FeatureGate, names};
+use crate::node::steps::kubernetes::{Args, joined, matches_any};
+use crate::release::FeatureGate;
 
 /// A flag or a field that the user has set.
 struct Setting {
@@ -18,7 +18,7 @@ struct Setting {
     text: String,
 }
 
-/// By the field's path, or by the name of a flag that has no field.
+/// The user's settings, by the field's path, or by the name of a flag that has no field.
 type Settings = BTreeMap<String, Setting>;
 
 impl Setting {
@@ -33,20 +33,21 @@ impl Setting {
 
 impl Overrides<'_> {
     pub fn over(&self, mut args: Args) -> Args {
-        let (ours, settings) = (args.clone(), self.settings());
+        let ours = args.clone();
+        let settings = self.settings();
         for (name, Flag { written, values }) in &self.flags {
             let keys = ["extraArgs", written];
             if values.iter().flatten().all(String::is_empty) && ours.get(name).is_some() {
-                self.refuse_if_vital(name, &keys);
+                self.refuse_if_required(name, &keys);
             }
             match values {
                 None => args.remove(name),
                 Some(_) if self.is_ignored_beside_config(name) => {}
-                Some(values) if ties::adds_up(self.component, name) => {
-                    args.add_items(name, values.iter().flat_map(|it| it.split(',')))
+                Some(values) if constraints::adds_up(self.component, name) => {
+                    args.add_items(name, values.iter().flat_map(|value| value.split(',')))
                 }
                 Some(values) if name == "concurrent-rc-syncs" && self.minor() < 21 => {
-                    // Until then it had this name, and no other spelling was taken.
+                    // Before 1.21 the flag had this name, and no other spelling was accepted.
                     args.set_all("concurrent_rc_syncs", values)
                 }
                 Some(values) => args.set_all(name, values),
@@ -56,7 +57,7 @@ impl Overrides<'_> {
         for plugin in args.items("disable-admission-plugins") {
             if !settings
                 .get("enable-admission-plugins")
-                .is_some_and(|it| it.text.split(',').any(|it| it == plugin))
+                .is_some_and(|enabled| enabled.text.split(',').any(|name| name == plugin))
             {
                 args.add_items("enable-admission-plugins", [format!("-{plugin}").as_str()]);
             } else {
@@ -67,8 +68,8 @@ impl Overrides<'_> {
             }
         }
         for (name, setting) in &settings {
-            for tie in ties::of(self.component, name) {
-                self.follow(tie, name, setting, &settings, &ours, &mut args);
+            for constraint in constraints::of(self.component, name) {
+                self.enforce(constraint, name, setting, &settings, &ours, &mut args);
             }
         }
         self.check_order(&settings);
@@ -76,9 +77,9 @@ impl Overrides<'_> {
         args
     }
 
-    fn refuse_if_vital(&self, name: &str, keys: &[&str]) {
-        for tie in ties::of(self.component, name) {
-            if let Tie::Vital(source) = tie {
+    fn refuse_if_required(&self, name: &str, keys: &[&str]) {
+        for constraint in constraints::of(self.component, name) {
+            if let Constraint::Required(source) = constraint {
                 let cause = format!("the node cannot work without this, which follows {source}");
                 self.refuse(keys, format!("{cause}; leave it, or give it another value"));
             }
@@ -103,145 +104,156 @@ impl Overrides<'_> {
         while let Some((keys, value)) = pending.pop() {
             let text = match value {
                 Value::Null => continue,
-                Value::Array(items) => Vec::from_iter(items.iter().map(as_text)).join(","),
+                Value::Array(items) => joined(items.iter().map(as_text)),
                 Value::Object(map) => {
-                    pending
-                        .extend(map.iter().map(|(key, it)| {
-                            ([&keys[..], std::slice::from_ref(key)].concat(), it)
-                        }));
-                    Vec::from_iter(map.iter().map(|(key, it)| format!("{key}={}", as_text(it))))
-                        .join(",")
+                    for (key, child) in map {
+                        pending.push(([&keys[..], std::slice::from_ref(key)].concat(), child));
+                    }
+                    joined(
+                        map.iter()
+                            .map(|(key, child)| format!("{key}={}", as_text(child))),
+                    )
                 }
                 other => as_text(other),
             };
-            let path = Vec::from_iter(keys.iter().skip(1).map(String::as_str)).join(".");
+            let path = keys
+                .iter()
+                .skip(1)
+                .map(String::as_str)
+                .collect::<Vec<_>>()
+                .join(".");
             settings.insert(path, Setting { keys, text });
         }
         for (name, Flag { written, values }) in &self.flags {
             let field = field_of(self.component, self.minor(), name);
-            settings.extend(values.as_ref().map(|values| {
+            if let Some(values) = values {
+                let path = field.map_or(name.as_str(), |field| field.path);
                 let keys = vec!["extraArgs".to_owned(), written.clone()];
-                (
-                    field.map_or(name.as_str(), |it| it.0).to_owned(),
-                    Setting {
-                        keys,
-                        text: values.join(","),
-                    },
-                )
-            }));
+                let text = values.join(",");
+                settings.insert(path.to_owned(), Setting { keys, text });
+            }
         }
         settings
     }
 
-    fn follow(
+    fn enforce(
         &self,
-        tie: &Tie,
+        constraint: &Constraint,
         name: &str,
         setting: &Setting,
         all: &Settings,
         ours: &Args,
         args: &mut Args,
     ) {
-        let (keys, component) = (setting.keys(), self.component);
-        let has = |other: &str| {
-            all.get(other)
-                .map_or(args.get(other).is_some(), Setting::is_on)
-        };
+        let keys = setting.keys();
+        let component = self.component;
         let differs = || match name {
             "mode" => {
                 self.cx.node.is_linux()
                     && setting.text != self.cx.node.spec.kube_proxy.mode.to_string()
             }
-            _ => ours.get(name).is_some_and(|it| it != setting.text),
+            _ => ours.get(name).is_some_and(|value| value != setting.text),
         };
-        match tie {
-            Tie::SetBy(source) if differs() && !self.may_rename(name) => {
-                self.refuse(
-                    &keys,
-                    format!(
-                        "certificates and other files follow {source}; remove this, and change that"
-                    ),
+        match constraint {
+            Constraint::SetBy(source) if differs() && !self.may_rename(name) => {
+                let message = format!(
+                    "certificates and other files follow {source}; remove this, and change that"
                 );
+                self.refuse(&keys, message);
             }
-            Tie::BetterSetBy(source) if differs() => {
+            Constraint::BetterSetBy(source) if differs() => {
                 self.warn(
                     &keys,
                     format!("other files follow {source}, and no longer agree with this"),
                     "set that instead",
                 );
             }
-            Tie::Vital(_) if setting.text.is_empty() && self.relies_on(name) => {
-                self.refuse_if_vital(name, &keys)
+            Constraint::Required(_) if setting.text.is_empty() && self.relies_on(name) => {
+                self.refuse_if_required(name, &keys)
             }
-            Tie::OffNeedsEmpty(list)
+            Constraint::OffNeedsEmpty(list)
                 if setting.text == "false"
                     && self.cx.node.is_linux()
                     && all
                         .get(*list)
-                        .is_none_or(|it| it.is_on() && it.text != "none") =>
+                        .is_none_or(|list| list.is_on() && list.text != "none") =>
             {
-                self.refuse(
-                    &keys,
-                    format!(
-                        "{component} takes false only together with an empty {list}; set that to []"
-                    ),
+                let message = format!(
+                    "{component} takes false only together with an empty {list}; set that to []"
                 );
+                self.refuse(&keys, message);
             }
-            // 0 is the first CPU.
+            // A setting that is off has no further constraints. In `reservedSystemCPUs`, 0 is the first CPU.
             _ if !setting.is_on() && (name, &*setting.text) != ("reservedSystemCPUs", "0") => {}
-            Tie::Ends => self.refuse(
+            _ => self.enforce_when_on(constraint, name, setting, all, ours, args),
+        }
+    }
+
+    /// Handles the constraints that apply only to a setting that is on.
+    fn enforce_when_on(
+        &self,
+        constraint: &Constraint,
+        name: &str,
+        setting: &Setting,
+        all: &Settings,
+        ours: &Args,
+        args: &mut Args,
+    ) {
+        let keys = setting.keys();
+        let component = self.component;
+        let has = |other: &str| {
+            all.get(other)
+                .map_or(args.get(other).is_some(), Setting::is_on)
+        };
+        match constraint {
+            Constraint::Exits => self.refuse(
                 &keys,
                 format!("with this {component} does one task and exits; remove it"),
             ),
-            Tie::Excludes(others) => {
+            Constraint::Excludes(others) => {
                 for (other, _) in all
                     .iter()
-                    .filter(|(it, other)| names(others, it) && other.is_on())
+                    .filter(|(candidate, other)| matches_any(others, candidate) && other.is_on())
                 {
-                    self.refuse(
-                        &keys,
-                        format!("{component} does not take this together with {other}; keep one"),
-                    );
+                    let message =
+                        format!("{component} does not take this together with {other}; keep one");
+                    self.refuse(&keys, message);
                 }
-                args.retain(|flag| !names(others, flag));
+                args.retain(|flag| !matches_any(others, flag));
             }
-            Tie::Needs(other) if !has(other) => {
-                self.refuse(
-                    &keys,
-                    format!("{component} takes this only together with {other}; set that too"),
-                );
+            Constraint::Needs(other) if !has(other) => {
+                let message =
+                    format!("{component} takes this only together with {other}; set that too");
+                self.refuse(&keys, message);
             }
-            Tie::ItemNeeds(item, other)
-                if setting.text.split(',').any(|it| it == *item) && !has(other) =>
+            Constraint::ItemNeeds(item, other)
+                if setting.text.split(',').any(|stated| stated == *item) && !has(other) =>
             {
-                self.refuse(
-                    &keys,
-                    format!("{component} takes {item} only together with {other}; set that too"),
+                let message =
+                    format!("{component} takes {item} only together with {other}; set that too");
+                self.refuse(&keys, message);
+            }
+            Constraint::NeedsItem(other, item)
+                if !args.items(other).iter().any(|stated| stated == item) =>
+            {
+                let message = format!(
+                    "{component} takes this only together with {item} in {other}; add that"
                 );
+                self.refuse(&keys, message);
             }
-            Tie::NeedsItem(other, item) if !args.items(other).iter().any(|it| it == item) => {
-                self.refuse(
-                    &keys,
-                    format!(
-                        "{component} takes this only together with {item} in {other}; add that"
-                    ),
-                );
+            Constraint::Unless(value, constraint) if magnitude(&setting.text) != Some(*value) => {
+                self.enforce(constraint, name, setting, all, ours, args)
             }
-            Tie::Unless(value, tie) if magnitude(&setting.text) != Some(*value) => {
-                self.follow(tie, name, setting, all, ours, args)
-            }
-            Tie::NeedsGate(gate) if !self.has_gate(gate, all) => {
+            Constraint::NeedsGate(gate) if !self.has_gate(gate, all) => {
                 let cause = format!("in 1.{} this needs the feature gate {gate}", self.minor());
-                self.refuse(
-                    &keys,
-                    format!("{cause}; turn it on in cluster.featureGates"),
-                );
+                let message = format!("{cause}; turn it on in cluster.featureGates");
+                self.refuse(&keys, message);
             }
             _ => {}
         }
     }
 
-    /// A node with no baked certificate asks for one in the name that it has.
+    /// A node with no baked certificate requests one for whatever name it has.
     fn may_rename(&self, name: &str) -> bool {
         name == "hostname-override"
             && (self.cx.node.spec.joins_by_token() || !self.cx.node.cluster.is_static())
@@ -252,15 +264,20 @@ impl Overrides<'_> {
             return true;
         };
         let stated = |name: &str| {
-            let own = ["featureGates", "feature-gates"].map(|it| all.get(it));
-            let items = own.into_iter().flatten().flat_map(|it| it.text.split(','));
+            let own = ["featureGates", "feature-gates"].map(|key| all.get(key));
+            let items = own
+                .into_iter()
+                .flatten()
+                .flat_map(|setting| setting.text.split(','));
             let mut own =
-                items.filter_map(|it| it.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
+                items.filter_map(|item| item.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
             let mut shared = self.cx.node.shared().feature_gates.iter();
             let of_config = || self.config.get("featureGates")?.get(name)?.as_bool();
-            own.next_back()
-                .or_else(of_config)
-                .or_else(|| shared.find(|it| &**it.0 == name).map(|it| *it.1))
+            own.next_back().or_else(of_config).or_else(|| {
+                shared
+                    .find(|(gate, _)| &***gate == name)
+                    .map(|(_, is_on)| *is_on)
+            })
         };
         let whole_stage = match gate.stage {
             "alpha" => stated("AllAlpha"),
@@ -271,22 +288,27 @@ impl Overrides<'_> {
     }
 
     fn check_order(&self, all: &Settings) {
-        for (name, tie) in ties::rows(self.component) {
-            let (Tie::Below(own, other, default) | Tie::AtMost(own, other, default)) = tie else {
+        for Row {
+            names, constraint, ..
+        } in constraints::rows(self.component)
+        {
+            let (Constraint::Below(own, other, default) | Constraint::AtMost(own, other, default)) =
+                constraint
+            else {
                 continue;
             };
+            // A row about the order of two settings has only one name.
+            let [name] = **names else { continue };
             let value = |name: &str, default: &f64| {
                 // A time of zero stands for the default.
-                let stated = all.get(name).filter(|it| it.text != "0s");
+                let stated = all.get(name).filter(|setting| setting.text != "0s");
                 stated
-                    .and_then(|it| magnitude(&it.text))
+                    .and_then(|setting| magnitude(&setting.text))
                     .unwrap_or(*default)
             };
-            let (low, high, is_strict) = (
-                value(name, own),
-                value(other, default),
-                matches!(tie, Tie::Below(..)),
-            );
+            let low = value(name, own);
+            let high = value(other, default);
+            let is_strict = matches!(constraint, Constraint::Below(..));
             if let Some(setting) = all
                 .get(name)
                 .or(all.get(*other))
@@ -306,10 +328,11 @@ impl Overrides<'_> {
                 .names()
                 .filter(|flag| *flag != "feature-gates" && !self.is_ignored_beside_config(flag));
             let flag = flags.find(|flag| {
-                field_of(self.component, self.minor(), flag).is_some_and(|it| it.0 == field)
+                field_of(self.component, self.minor(), flag)
+                    .is_some_and(|of_flag| of_flag.path == field)
             });
             if let Some(flag) =
-                flag.filter(|it| !value.is_null() && args.get(it) != Some(&as_text(value)))
+                flag.filter(|flag| !value.is_null() && args.get(flag) != Some(&as_text(value)))
             {
                 let remedy = format!(
                     "set `{flag}: null` in {}.extraArgs",

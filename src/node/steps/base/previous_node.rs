@@ -1,4 +1,5 @@
-//! Takes out what a base holds from having been another node. What an earlier bake wrote goes by its record.
+//! Removes what a base holds from having been another node. The files of an earlier bake are
+//! removed by its record instead.
 
 use anyhow::Result;
 
@@ -10,7 +11,7 @@ use crate::node::steps::{Builder, Context, Gate, Step};
 conditions! {
     OTHER_MACHINE: "a base that is not this node's own disk", |node| !is_own_disk(node);
     NO_MEMBER: "no etcd, or such a base", |node| !node.runs_etcd() || !is_own_disk(node);
-    NO_RECORD: "a base that release 0.1.0 baked", |node| node.base.known().is_some_and(|it| it.is_baked_without_record);
+    NO_RECORD: "a base that release 0.1.0 baked", |node| node.base.known().is_some_and(|facts| facts.is_baked_without_record);
 }
 
 pub const STEPS: &[Step] = &[
@@ -47,7 +48,10 @@ pub const KUBELET_STATE: [&str; 3] = [
 const ETCD_DATA: [&str; 2] = ["member*", "{snapshots,joining,restor*,awaiting-restore}"];
 
 fn is_own_disk(node: &Node) -> bool {
-    let name = node.base.known().and_then(|it| it.host_name.as_deref());
+    let name = node
+        .base
+        .known()
+        .and_then(|facts| facts.host_name.as_deref());
     let is_own = |name: &str| name == node.name || node.name.split('.').next() == Some(name);
     node.cluster.is_static() && !node.spec.is_generic() && name.is_some_and(is_own)
 }
@@ -72,7 +76,7 @@ fn etcd_data(cx: &Context, out: &mut Builder) -> Result<()> {
     dirs.iter().try_for_each(|dir| out.remove(dir, ETCD_DATA))
 }
 
-/// Programs and image archives are left alone where the steps that place them are.
+/// Programs and image archives are left to the steps that place them.
 fn unrecorded(cx: &Context, out: &mut Builder) -> Result<()> {
     let layout = &cx.node.layout;
     out.remove(
