@@ -86,13 +86,13 @@ impl Base {
 
     /// Whether writing `path` would change the base.
     pub fn is_at(&self, path: &Path) -> bool {
-        fs::metadata(path).is_ok_and(|other| self.files.iter().any(|(_, it)| id(it) == id(&other)))
+        fs::metadata(path).is_ok_and(|other| self.files.iter().any(|(_, file)| id(file) == id(&other)))
     }
 
     /// A copy or a digest of the base is true only if this passes once it is made.
     pub fn check_unchanged(&self) -> Result<()> {
         // Unlike the time of modification, that of the last change cannot be set back.
-        let stamp = |it: &Metadata| (id(it), it.len(), it.ctime(), it.ctime_nsec());
+        let stamp = |file: &Metadata| (id(file), file.len(), file.ctime(), file.ctime_nsec());
         for (path, before) in &self.files {
             ensure!(
                 fs::metadata(path).is_ok_and(|now| stamp(&now) == stamp(before)),

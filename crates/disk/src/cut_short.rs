@@ -59,12 +59,12 @@ pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Res
         .or_else(|said| check_complaint(file, &said))?;
     // That check passes a file that ends within its last cluster.
     if !metadata.len().is_multiple_of(cluster)
-        && info.files().iter().all(|it| *it == info.filename)
+        && info.files().iter().all(|part| *part == info.filename)
         && let Ok(json) = run("map")?
     {
         let extents: Vec<Extent> = serde_json::from_str(&json).context("reading qemu-img's map")?;
-        let own = extents.iter().filter(|it| it.depth == 0);
-        let mut ends = own.filter_map(|it| it.offset?.checked_add(it.length));
+        let own = extents.iter().filter(|extent| extent.depth == 0);
+        let mut ends = own.filter_map(|extent| extent.offset?.checked_add(extent.length));
         if ends.any(|end| end > metadata.len()) {
             return Err(refusal(file, "its last cluster is not whole"));
         }
@@ -75,7 +75,7 @@ pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Res
 /// Whether the partitions, or a bare ext filesystem, lie within the disk, before that is grown.
 pub fn check_disk(file: &Path, disk: &Window) -> Result<()> {
     let partitions = partitions::list(disk)?.unwrap_or_default();
-    if let Some(cut) = partitions.iter().find(|it| it.range.end > disk.size()) {
+    if let Some(cut) = partitions.iter().find(|partition| partition.range.end > disk.size()) {
         return Err(refusal(
             file,
             &format!("partition {} ends after the disk does", cut.number),

@@ -33,10 +33,10 @@ pub fn remember_stall() {
 
 fn stalled_lately() -> bool {
     stall_note().is_some_and(|(path, note)| {
-        let age = fs::metadata(&path).and_then(|it| it.modified()).ok();
+        let age = fs::metadata(&path).and_then(|metadata| metadata.modified()).ok();
         let age = age.and_then(|time| time.elapsed().ok());
         age.is_some_and(|age| age < REMEMBER_STALL)
-            && fs::read_to_string(path).is_ok_and(|it| it == note)
+            && fs::read_to_string(path).is_ok_and(|text| text == note)
     })
 }
 
@@ -53,7 +53,7 @@ fn stall_note() -> Option<(PathBuf, String)> {
     let (dir, uid) = (folder(), rustix::process::geteuid().as_raw());
     fs::symlink_metadata(&dir)
         .ok()
-        .filter(|it| it.is_dir() && it.uid() == uid)?;
+        .filter(|metadata| metadata.is_dir() && metadata.uid() == uid)?;
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     Some((dir.join("nodebake-kvm-stalls"), format!("v1 {boot}")))
 }

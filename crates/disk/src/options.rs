@@ -59,8 +59,8 @@ impl FromStr for Size {
             _ => None,
         };
         let number =
-            Some(number.trim_end()).filter(|it| it.starts_with(|c: char| c.is_ascii_digit()));
-        let number = number.and_then(|it| it.parse::<f64>().ok());
+            Some(number.trim_end()).filter(|number| number.starts_with(|c: char| c.is_ascii_digit()));
+        let number = number.and_then(|number| number.parse::<f64>().ok());
         match number
             .zip(mebibytes)
             .map(|(number, unit)| (number * unit).ceil() as u64)

@@ -58,13 +58,13 @@ pub fn list(disk: &Window) -> io::Result<Option<Vec<Partition>>> {
 pub fn needs_uefi(disk: &View) -> bool {
     const EFI: [u8; 16] = 0x2873_2ac1_1ff8_d211_ba4b_00a0_c93e_c93b_u128.to_be_bytes();
     let entries = Gpt::read(&disk.window()).map_or(Vec::new(), |gpt| gpt.entries);
-    let has = |kind| entries.iter().any(|it| it.partition_type_guid == kind);
+    let has = |kind| entries.iter().any(|entry| entry.partition_type_guid == kind);
     has(EFI) && !has(*b"Hah!IdontNeedEFI")
 }
 
 pub fn last(disk: &Window) -> Result<Partition> {
     let all = list(disk)?.context("the disk has a damaged GPT")?;
-    let last = all.into_iter().max_by_key(|it| it.range.end);
+    let last = all.into_iter().max_by_key(|partition| partition.range.end);
     last.context("the disk has no partitions")
 }
 
@@ -99,7 +99,7 @@ fn mbr_partitions(disk: &Window, mbr: &MBRHeader) -> io::Result<Vec<Partition>> 
     let entry = |header: &MBRHeader, table, slot: usize, origin: u64| {
         let start = origin + u64::from(header[slot].starting_lba) * SECTOR;
         let range = start..start + u64::from(header[slot].sectors) * SECTOR;
-        Some(MbrEntry { table, slot, range }).filter(|it| !it.range.is_empty())
+        Some(MbrEntry { table, slot, range }).filter(|entry| !entry.range.is_empty())
     };
     let partition = |number: usize, own: MbrEntry, enclosing: &[MbrEntry]| Partition {
         number: number as u32,
@@ -155,7 +155,7 @@ impl Gpt {
 
     fn partitions(&self) -> Vec<Partition> {
         let offset = |sector: u64| sector.saturating_mul(self.sector);
-        let used = (1..).zip(&self.entries).filter(|(_, it)| it.is_used());
+        let used = (1..).zip(&self.entries).filter(|(_, entry)| entry.is_used());
         used.map(|(number, entry)| {
             // The first three fields of a GUID are stored with their lowest byte first.
             let [a, b, c, d, e, f, g, h, rest @ ..] = entry.unique_partition_guid;
@@ -196,7 +196,7 @@ impl Gpt {
         }
         // A hybrid MBR has entries of its own, and is left as it is.
         if let Some(mut mbr) = mbr_at(disk, 0)?
-            && mbr.iter().map(|(_, it)| it.sys).eq([PROTECTIVE, 0, 0, 0])
+            && mbr.iter().map(|(_, entry)| entry.sys).eq([PROTECTIVE, 0, 0, 0])
         {
             mbr.partition_1.sectors = last.try_into().unwrap_or(u32::MAX);
             mbr.write_into(&mut Cursor(disk, 0))?;
@@ -208,14 +208,14 @@ impl Gpt {
 /// Whether fstab means by `source` the filesystem with this ID, less its dashes, and label.
 pub fn is_named(source: &Source, id: &str, label: &[u8], partition: Option<&Partition>) -> bool {
     match source {
-        Source::Partition(number) => partition.is_some_and(|it| it.number == *number),
+        Source::Partition(number) => partition.is_some_and(|partition| partition.number == *number),
         Source::Tag(tag, value) => {
             let wanted = value.replace('-', "").to_lowercase();
             match tag.as_str() {
                 "UUID" => id == wanted,
                 "LABEL" => label == value.as_bytes(),
-                "PARTUUID" => partition.is_some_and(|it| it.uuid == wanted),
-                "PARTLABEL" => partition.is_some_and(|it| it.label == *value),
+                "PARTUUID" => partition.is_some_and(|partition| partition.uuid == wanted),
+                "PARTLABEL" => partition.is_some_and(|partition| partition.label == *value),
                 _ => false,
             }
         }

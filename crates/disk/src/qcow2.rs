@@ -54,7 +54,7 @@ impl Qcow2 {
             let mut bytes = vec![0; count as usize * 8];
             file.read_exact_at(&mut bytes, at).ok()?;
             Some(Vec::from_iter(
-                bytes.as_chunks().0.iter().map(|it| u64::from_be_bytes(*it)),
+                bytes.as_chunks().0.iter().map(|bytes| u64::from_be_bytes(*bytes)),
             ))
         };
         let [
@@ -74,11 +74,11 @@ impl Qcow2 {
         if !is_plain || (version as u32 > 2 && features != 0) {
             return None;
         }
-        let length = file.metadata().ok().filter(|it| it.is_file())?.len();
+        let length = file.metadata().ok().filter(|metadata| metadata.is_file())?.len();
         let data = sparse::data_ranges(&file, 0..length).ok()?;
         let is_hole = |range: &Range<u64>| {
-            let next = data.get(data.partition_point(|it| it.end <= range.start));
-            range.end <= length && next.is_none_or(|it| it.start >= range.end)
+            let next = data.get(data.partition_point(|extent| extent.end <= range.start));
+            range.end <= length && next.is_none_or(|extent| extent.start >= range.end)
         };
         let (mut clusters, tables) = (Vec::new(), size.div_ceil(CLUSTER * ENTRIES_PER_TABLE));
         for (first, table) in (0..)
@@ -111,10 +111,10 @@ impl Qcow2 {
             }
         }
         // A stream's last sector also holds the start of the next, which must not be copied with it.
-        let mut starts = Vec::from_iter(clusters.iter().map(|it| it.range.start));
+        let mut starts = Vec::from_iter(clusters.iter().map(|stored| stored.range.start));
         starts.sort_unstable();
-        for Stored { range, .. } in clusters.iter_mut().filter(|it| it.is_packed) {
-            let next = starts.get(starts.partition_point(|it| *it <= range.start));
+        for Stored { range, .. } in clusters.iter_mut().filter(|stored| stored.is_packed) {
+            let next = starts.get(starts.partition_point(|start| *start <= range.start));
             range.end = range.end.min(next.copied().unwrap_or(length));
         }
         let image = Self {
@@ -127,16 +127,16 @@ impl Qcow2 {
         let last = image
             .clusters
             .iter()
-            .max_by_key(|it| it.range.start)
-            .filter(|it| it.is_packed);
-        last.is_none_or(|it| image.unpack(it).is_ok())
+            .max_by_key(|stored| stored.range.start)
+            .filter(|stored| stored.is_packed);
+        last.is_none_or(|stored| image.unpack(stored).is_ok())
             .then_some(image)
     }
 
     fn find(&self, offset: u64) -> Option<&Stored> {
         let index = self
             .clusters
-            .binary_search_by_key(&(offset - offset % CLUSTER), |it| it.start);
+            .binary_search_by_key(&(offset - offset % CLUSTER), |stored| stored.start);
         self.clusters.get(index.ok()?)
     }
 
@@ -184,22 +184,22 @@ impl BlockDevice for Qcow2 {
     fn data_ranges(&self, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
         let first = self
             .clusters
-            .partition_point(|it| it.start + CLUSTER <= range.start);
+            .partition_point(|stored| stored.start + CLUSTER <= range.start);
         let within = self
             .clusters
             .split_at(first)
             .1
             .iter()
-            .take_while(|it| it.start < range.end);
+            .take_while(|stored| stored.start < range.end);
         Ok(within
-            .map(|it| it.start.max(range.start)..(it.start + CLUSTER).min(range.end))
+            .map(|stored| stored.start.max(range.start)..(stored.start + CLUSTER).min(range.end))
             .collect())
     }
 
     fn packed(&self, offset: u64) -> Option<(&File, Range<u64>)> {
         let stored = self
             .find(offset)
-            .filter(|it| it.is_packed && it.range.end - it.range.start < CLUSTER)?;
+            .filter(|stored| stored.is_packed && stored.range.end - stored.range.start < CLUSTER)?;
         Some((&self.file, stored.range.clone()))
     }
 

@@ -28,7 +28,7 @@ impl Info {
     /// The image's own file, and those that hold its data.
     pub fn files(&self) -> Vec<PathBuf> {
         let extents = self.format_specific.pointer("/data/extents");
-        let extents = extents.and_then(|it| it.as_array()).into_iter().flatten();
+        let extents = extents.and_then(|list| list.as_array()).into_iter().flatten();
         let others = extents.filter_map(|extent| extent.get("filename"));
         let others = others.chain(self.format_specific.pointer("/data/data-file"));
         let others = others.filter_map(|name| name.as_str().map(PathBuf::from));

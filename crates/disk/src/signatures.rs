@@ -89,7 +89,7 @@ impl InputFormat {
 
 /// What a raw disk that starts with `head` is instead, if it is a known mistake.
 pub fn mistake(head: &Fields) -> Option<&'static str> {
-    let found = MISTAKES.iter().find(|((at, it), _)| head.has(*at, it));
+    let found = MISTAKES.iter().find(|((at, magic), _)| head.has(*at, magic));
     found.map(|(_, advice)| *advice)
 }
 
@@ -100,6 +100,6 @@ pub fn has_table_or_filesystem(head: &Fields) -> bool {
 /// Whether a file that starts with these [`HEAD`] bytes could be a base.
 pub fn could_be_base(head: Vec<u8>) -> bool {
     let head = &Fields(head);
-    let is_other = mistake(head).is_some() || FAT.iter().any(|(at, it)| head.has(*at, it));
+    let is_other = mistake(head).is_some() || FAT.iter().any(|(at, magic)| head.has(*at, magic));
     InputFormat::of(head) != InputFormat::Raw || has_table_or_filesystem(head) && !is_other
 }

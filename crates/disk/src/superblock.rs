@@ -63,7 +63,7 @@ pub enum Contents {
 pub fn probe(window: &Window) -> io::Result<Contents> {
     let head = window.fields(0, 68 << 10)?;
     let superblock = Superblock::read(window)?;
-    Ok(match OTHERS.iter().find(|(at, it, _)| head.has(*at, it)) {
+    Ok(match OTHERS.iter().find(|(at, magic, _)| head.has(*at, magic)) {
         Some((.., name)) => Contents::Other(name),
         None if superblock.0.has(0x38, b"\x53\xef") => Contents::Ext,
         None => Contents::Unknown,

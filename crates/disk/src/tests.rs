@@ -42,7 +42,7 @@ fn fstab_names_volumes_in_many_ways() {
     let text = "a /var/log xfs\n#a /no xfs\na / xfs\na none swap sw\na /cd udf ro,noauto\n/var/d /d none bind\na /var xfs\n";
     let targets: Vec<_> = fstab::mounts(text)
         .iter()
-        .map(|it| it.target.display().to_string())
+        .map(|line| line.target.display().to_string())
         .collect();
     assert_eq!(targets, ["/var", "/var/log", "/d"]);
 }

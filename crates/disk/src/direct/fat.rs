@@ -29,7 +29,7 @@ impl Fat {
     /// `None` if the partition holds something else.
     pub fn open(window: Window, partition: Partition) -> Option<Self> {
         let (id, label) = mount(&window)
-            .map(|it| (it.volume_id(), it.volume_label()))
+            .map(|fs| (fs.volume_id(), fs.volume_label()))
             .ok()?;
         Some(Self {
             window,

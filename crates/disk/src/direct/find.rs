@@ -52,7 +52,7 @@ impl Layout {
     fn add(&mut self, line: &Line, volumes: &[Volume], others: &[Option<Fat>]) -> Result<()> {
         let shown = line.target.display();
         let refusal = |what: &str| unsupported(&self.name, format!("mounts {shown} {what}"));
-        if self.foreign.iter().any(|it| line.target.starts_with(&it.0)) {
+        if self.foreign.iter().any(|mount| line.target.starts_with(&mount.0)) {
             return Ok(());
         }
         let (target, found) = {
@@ -69,13 +69,13 @@ impl Layout {
                 if found.is_none_or(|(_, stat)| stat.kind != Kind::Directory) {
                     return Err(refusal("where there is no directory"));
                 }
-                if self.volumes().any(|it| it.1.partition == volume.partition) {
+                if self.volumes().any(|mount| mount.1.partition == volume.partition) {
                     return Err(refusal("from a filesystem that is also mounted elsewhere"));
                 }
                 self.mounts.push((target, volume.clone()));
             }
             (Source::Tag(..) | Source::Partition(_), None) if !others.is_empty() => {
-                let fat = others.iter().flatten().find(|it| it.is(&line.source));
+                let fat = others.iter().flatten().find(|fat| fat.is(&line.source));
                 self.foreign.push((target, fat.cloned()));
             }
             _ => self.covered.push(target),
@@ -102,7 +102,7 @@ fn volumes(disk: &Window, name: &str) -> Result<(Vec<Volume>, Vec<Option<Fat>>)>
                 return Err(unsupported(name, format!("has {kind} on {volume}")));
             }
             Contents::Unknown => {
-                others.push(volume.partition.and_then(|it| Fat::open(volume.window, it)));
+                others.push(volume.partition.and_then(|partition| Fat::open(volume.window, partition)));
             }
         }
     }

@@ -36,7 +36,7 @@ pub struct Layout {
 impl Layout {
     /// With their real paths, the root first.
     pub fn volumes(&self) -> impl Iterator<Item = (&Path, &Volume)> {
-        let others = self.mounts.iter().map(|(at, it)| (at.as_path(), it));
+        let others = self.mounts.iter().map(|(at, volume)| (at.as_path(), volume));
         [(Path::new("/"), &self.root)].into_iter().chain(others)
     }
 }

@@ -125,8 +125,8 @@ impl Engine for Direct {
             .layout
             .foreign
             .iter()
-            .filter(|it| it.1.is_none())
-            .map(|it| &it.0);
+            .filter(|mount| mount.1.is_none())
+            .map(|mount| &mount.0);
         self.layout.covered.iter().chain(unnamed).cloned().collect()
     }
 

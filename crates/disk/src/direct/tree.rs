@@ -87,13 +87,13 @@ impl<'a> Tree<'a> {
     }
 
     fn mount(&self, path: &Path) -> Result<&Mount<'a>> {
-        let above = self.mounts.iter().filter(|it| path.starts_with(it.point));
-        let mount = above.max_by_key(|it| it.point);
+        let above = self.mounts.iter().filter(|mount| path.starts_with(mount.point));
+        let mount = above.max_by_key(|mount| mount.point);
         mount.context("the path is not absolute")
     }
 
     fn check_within_reach(&self, dir: &Path) -> Result<()> {
-        match self.layout.foreign.iter().find(|it| dir.starts_with(&it.0)) {
+        match self.layout.foreign.iter().find(|mount| dir.starts_with(&mount.0)) {
             Some((point, _)) => Err(unsupported(
                 &self.layout.name,
                 format!("mounts something other than ext4 on {}", point.display()),
@@ -132,7 +132,7 @@ impl<'a> Tree<'a> {
 
     /// Reads something of a path that exists.
     fn at<T>(&self, path: &Path, read: impl FnOnce(&Filesystem, Ino) -> Result<T>) -> Result<T> {
-        let found = self.ino(path).and_then(|it| it.context("it is missing"));
+        let found = self.ino(path).and_then(|ino| ino.context("it is missing"));
         found
             .and_then(|ino| read(&self.mount(path)?.fs, ino))
             .with_context(|| format!("reading {}", path.display()))
@@ -174,7 +174,7 @@ impl ReadFs for Tree<'_> {
             let name = path.file_name().unwrap_or_default();
             let found = entries?
                 .into_iter()
-                .find(|it| it.0.eq_ignore_ascii_case(name));
+                .find(|entry| entry.0.eq_ignore_ascii_case(name));
             return Ok(found.map(|(_, stat)| stat));
         }
         let found = self.ino(path);
@@ -244,9 +244,9 @@ impl RootFs for Tree<'_> {
 
     fn write(&mut self, changes: &Changes, report: &dyn Reporter) -> Result<()> {
         let points = self.mounts.iter().map(|mount| mount.point);
-        for point in points.chain(self.layout.foreign.iter().map(|it| it.0.as_path())) {
+        for point in points.chain(self.layout.foreign.iter().map(|mount| mount.0.as_path())) {
             ensure!(
-                !changes.removals.iter().any(|it| point.starts_with(it)),
+                !changes.removals.iter().any(|removal| point.starts_with(removal)),
                 "cannot remove {}, as a filesystem is mounted there",
                 point.display()
             );
@@ -261,7 +261,7 @@ impl RootFs for Tree<'_> {
         for (dir, name) in changes
             .removals
             .iter()
-            .filter_map(|it| it.parent().zip(it.file_name()))
+            .filter_map(|removal| removal.parent().zip(removal.file_name()))
         {
             by_directory.entry(dir).or_default().insert(name);
         }

@@ -53,8 +53,8 @@ pub const RAW: OutputFormat = OutputFormat {
     is_full_size: true,
     ..format(
         "raw",
-        Own(|saver, it, path| {
-            saver.raw(&it.disk, path)?;
+        Own(|saver, image, path| {
+            saver.raw(&image.disk, path)?;
             saver.read_back(path)
         }),
     )
@@ -67,7 +67,7 @@ pub const QCOW2: OutputFormat = OutputFormat {
     is_full_size: true,
     ..format(
         "qcow2",
-        Own(|saver, it, path| saver.whole_qcow2(&it.disk, &File::create(path)?, saver.care)),
+        Own(|saver, image, path| saver.whole_qcow2(&image.disk, &File::create(path)?, saver.care)),
     )
 };
 
@@ -88,9 +88,9 @@ const FORMATS: &[OutputFormat] = &[
     OutputFormat { is_full_size: true, unit: 1 << 20, most_gib: 2040, ..format("vhd", Own(vhd::save)) },
     OutputFormat { most_gib: MOST_VMDK_GIB, ..format("ova", Own(ova::save)) },
     OutputFormat { unit: 1 << 30, most_gib: 2048, ..format("tar.gz", Own(gce::save)) },
-    format("raw.gz", Own(|saver, it, path| saver.packed(&it.disk, path, Codec::Gzip))),
-    format("raw.xz", Own(|saver, it, path| saver.packed(&it.disk, path, Codec::Xz))),
-    format("raw.zst", Own(|saver, it, path| saver.packed(&it.disk, path, Codec::Zstd))),
+    format("raw.gz", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Gzip))),
+    format("raw.xz", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Xz))),
+    format("raw.zst", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Zstd))),
     format("oci.tar", Own(container::save)),
 ];
 
@@ -99,7 +99,7 @@ impl OutputFormat {
     pub fn of(path: &Path) -> Result<Self> {
         let name = path.file_name().unwrap_or_default();
         let name = name.to_string_lossy().to_lowercase();
-        let fits = |format: &&Self| format.extensions().any(|it| name.ends_with(&it));
+        let fits = |format: &&Self| format.extensions().any(|extension| name.ends_with(&extension));
         if let Some(format) = FORMATS.iter().find(fits) {
             return Ok(*format);
         }

@@ -25,7 +25,7 @@ pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Saved {
     }
     // tar learns from this that the file ends in a hole.
     extents.push(disk.size()..disk.size());
-    let stored = Vec::from_iter(extents.iter().flat_map(|it| it.clone().step_by(PIECE)));
+    let stored = Vec::from_iter(extents.iter().flat_map(|extent| extent.clone().step_by(PIECE)));
     saver.expect((stored.len() * PIECE) as u64);
     saver.stream(path, |out| {
         let mut out = compress::Writer::new(Codec::Gzip, out)?;
@@ -48,7 +48,7 @@ fn headers(extents: &[Range<u64>], size: u64, time: u64) -> Result<Vec<u8>> {
     header.set_uid(0);
     header.set_gid(0);
     header.set_mtime(time);
-    header.set_size(extents.iter().map(|it| it.end - it.start).sum());
+    header.set_size(extents.iter().map(|extent| extent.end - extent.start).sum());
     let mut rest = extents.iter();
     // Gives whether more extents follow.
     let mut fill = |slots: &mut [GnuSparseHeader]| {

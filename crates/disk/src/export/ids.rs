@@ -34,7 +34,7 @@ pub fn of_vmdk(file: &File, id: [u8; 16]) -> Result<()> {
     let end = text.iter().position(|byte| *byte == 0).unwrap_or(LENGTH);
     let mut text = Vec::from_iter(
         text[..end]
-            .split_inclusive(|it| *it == b'\n')
+            .split_inclusive(|byte| *byte == b'\n')
             .flat_map(line),
     );
     text.resize(LENGTH, 0);
@@ -45,7 +45,7 @@ pub fn of_vmdk(file: &File, id: [u8; 16]) -> Result<()> {
 pub fn of_vhdx(file: &File, id: [u8; 16]) -> Result<()> {
     const METADATA: u128 = 0x06a2_7c8b_9047_9a4b_b8fe_575f_050f_886e;
     const DISK_ID: u128 = 0xab12_cabe_e6b2_2345_93ef_c309_e000_c746;
-    let number = |bytes: &[u8]| (bytes.iter().rev()).fold(0, |sum, it| sum << 8 | u64::from(*it));
+    let number = |bytes: &[u8]| (bytes.iter().rev()).fold(0, |sum, byte| sum << 8 | u64::from(*byte));
     for (sequence, offset) in [(1u64, 64 << 10), (2, 128 << 10)] {
         let mut header = read(file, offset, 4096)?;
         // Its checksum, its sequence number, the IDs of the last writes, and that of a log to replay.
@@ -62,7 +62,7 @@ pub fn of_vhdx(file: &File, id: [u8; 16]) -> Result<()> {
         let table = read(file, entries, 1024)?;
         let entry = table
             .chunks(32)
-            .find(|it| it.starts_with(&key.to_be_bytes()));
+            .find(|entry| entry.starts_with(&key.to_be_bytes()));
         let entry = entry.context("qemu-img wrote a VHDX in an unknown way")?;
         anyhow::Ok(number(&entry[16..16 + width]))
     };

@@ -15,7 +15,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn of(facts: &Facts) -> Self {
-        let recorded = (facts.record.as_ref()).and_then(|it| it.versions.get("kubernetes"));
+        let recorded = (facts.record.as_ref()).and_then(|record| record.versions.get("kubernetes"));
         Self {
             os: facts.os,
             arch: facts.arch.unwrap_or(Arch::Amd64),

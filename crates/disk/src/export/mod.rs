@@ -156,7 +156,7 @@ impl<'a> Exporter<'a> {
                     let writing = || format!("writing {}", task.draft.output.display());
                     let measure = self.save(&saver, &task).with_context(writing)?;
                     let mut measured = measured.lock().unwrap_or_else(PoisonError::into_inner);
-                    measured.extend(measure.map(|it| (task.draft.output, it)));
+                    measured.extend(measure.map(|measure| (task.draft.output, measure)));
                     Ok(())
                 });
             });

@@ -48,7 +48,7 @@ impl<'a> Qcow2<'a> {
         backing: Option<Backing<'a>>,
     ) -> Result<Self> {
         ensure!(
-            backing.iter().all(|it| it.name.len() <= MAX_BACKING_NAME),
+            backing.iter().all(|backing| backing.name.len() <= MAX_BACKING_NAME),
             "the backing file's name is too long"
         );
         let (mut tables, mut plain, mut packed) = (BTreeMap::<_, Vec<_>>::new(), 0, 0);
@@ -121,14 +121,14 @@ impl<'a> Qcow2<'a> {
         let mut entries = Vec::from_iter(entries).into_iter();
 
         part(out, self.header(), 1)?;
-        let places = (self.first_table()..).map(|it| (it * CLUSTER) | COPIED);
+        let places = (self.first_table()..).map(|cluster| (cluster * CLUSTER) | COPIED);
         part(out, table(self.tables.keys().copied().zip(places)), self.l1)?;
         let blocks = (0..self.refcount_blocks)
-            .map(|it| (it, (1 + self.l1 + self.refcount_table + it) * CLUSTER));
+            .map(|block| (block, (1 + self.l1 + self.refcount_table + block) * CLUSTER));
         part(out, table(blocks), self.refcount_table)?;
         part(
             out,
-            counts.iter().flat_map(|it| it.to_be_bytes()).collect(),
+            counts.iter().flat_map(|count| count.to_be_bytes()).collect(),
             self.refcount_blocks,
         )?;
         for members in self.tables.values() {
@@ -151,7 +151,7 @@ impl<'a> Qcow2<'a> {
     }
 
     fn header(&self) -> Vec<u8> {
-        let name = self.backing.as_ref().map_or("", |it| it.name);
+        let name = self.backing.as_ref().map_or("", |backing| backing.name);
         let mut header = [
             &b"QFI\xfb"[..],
             &3u32.to_be_bytes(),

@@ -142,7 +142,7 @@ impl Saver<'_> {
         Ok(disk
             .used()?
             .iter()
-            .map(|it| it - it % PIECE as u64)
+            .map(|start| start - start % PIECE as u64)
             .collect())
     }
 

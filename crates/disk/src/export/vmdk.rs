@@ -71,7 +71,7 @@ pub fn write(saver: &Saver, disk: &View, name: &str, file: &File, care: Care) ->
                     number = Some(table_of(start));
                 }
             }
-            if let Some(entry) = number.and_then(|it| directory.get_mut(it)) {
+            if let Some(entry) = number.and_then(|number| directory.get_mut(number)) {
                 *entry = out.mark(Marked::Table, table.as_flattened())?.to_le_bytes();
             }
             saver.advance(starts.len() as u64 * CLUSTER)?;
@@ -139,7 +139,7 @@ fn header(capacity: u64, directory: u64) -> Vec<u8> {
 }
 
 fn descriptor(name: &str, capacity: u64, id: [u8; 16]) -> String {
-    let name = name.replace(|it: char| it == '"' || it.is_control(), "_");
+    let name = name.replace(|character: char| character == '"' || character.is_control(), "_");
     let (id, cylinders) = (hex::encode(&id[..4]), capacity / (255 * 63));
     format!(
         r#"# Disk DescriptorFile

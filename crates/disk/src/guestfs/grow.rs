@@ -18,9 +18,9 @@ pub fn root(appliance: &Appliance, root: &Volume, volumes: &[Volume]) -> Result<
     };
     if root.node.starts_with("/dev/mapper/") {
         let below = appliance.sh(&format!("lsblk --inverse -lnpo NAME {node}"))?;
-        let physical = volumes.iter().filter(|it| it.kind == "LVM2_member");
+        let physical = volumes.iter().filter(|volume| volume.kind == "LVM2_member");
         let physical: Vec<_> = physical
-            .filter(|it| below.lines().any(|name| name == it.node))
+            .filter(|volume| below.lines().any(|name| name == volume.node))
             .collect();
         let last = quote(&partition(appliance, &physical)?.node);
         appliance
@@ -41,13 +41,13 @@ pub fn root(appliance: &Appliance, root: &Volume, volumes: &[Volume]) -> Result<
 pub fn partition<'a>(appliance: &Appliance, candidates: &[&'a Volume]) -> Result<&'a Volume> {
     if let Some(whole_disk) = candidates
         .iter()
-        .find(|it| it.device == super::volumes::DISK)
+        .find(|volume| volume.device == super::volumes::DISK)
     {
         return Ok(whole_disk);
     }
     let last = partitions::last(&appliance.disk)?;
     let number = last.number;
-    let Some(volume) = candidates.iter().find(|it| it.partition() == Some(number)) else {
+    let Some(volume) = candidates.iter().find(|volume| volume.partition() == Some(number)) else {
         refuse!(
             "--size cannot grow the base's root, as partition {number} lies after it; use a base whose root is last, or leave --size out"
         );

@@ -95,7 +95,7 @@ pub fn check(fs: &dyn ReadFs, plan: &Plan) -> Result<()> {
     }
     for action in plan
         .actions()
-        .filter(|it| matches!(it, Action::Packages(_)))
+        .filter(|action| matches!(action, Action::Packages(_)))
     {
         for file in action.host_files() {
             let program = Packaging::of(file)?.program();
@@ -139,7 +139,7 @@ impl Guest<'_> {
                 self.run("installing the packages", &script)
             };
             let sizes = run(packaging.measure())?;
-            let kibibytes = sizes.lines().filter_map(|it| it.trim().parse::<u32>().ok());
+            let kibibytes = sizes.lines().filter_map(|line| line.trim().parse::<u32>().ok());
             let unpacked = (
                 ImagePath::new("/usr")?,
                 kibibytes.map(u64::from).sum::<u64>() << 10,
@@ -164,7 +164,7 @@ impl Guest<'_> {
         let (dir, mut arguments) = (self.real(PACKAGE_DIR)?, String::from("set --"));
         let copies = (
             ImagePath::new(PACKAGE_DIR)?,
-            files.iter().map(|it| it.size).sum(),
+            files.iter().map(|file| file.size).sum(),
         );
         rootfs::check_space(&self.files(), &Changes::default(), &[copies])?;
         self.appliance
@@ -249,7 +249,7 @@ impl Guest<'_> {
             let text = files.view().text(path)?;
             if text
                 .as_ref()
-                .is_none_or(|it| ["", "uninitialized"].contains(&it.trim()))
+                .is_none_or(|id| ["", "uninitialized"].contains(&id.trim()))
             {
                 unset.push((files.view().resolve_parent(path)?, text.is_some()));
             }
@@ -262,7 +262,7 @@ impl Guest<'_> {
         for (path, existed) in unset {
             const ID_LENGTH: u64 = 32;
             let stat = self.files().stat(path)?;
-            if stat.is_some_and(|it| it.kind == Kind::File && it.size >= ID_LENGTH) {
+            if stat.is_some_and(|stat| stat.kind == Kind::File && stat.size >= ID_LENGTH) {
                 match *existed || path.starts_with("/etc") {
                     true => self.appliance.truncate(path)?,
                     false => self.appliance.rm(path)?,

@@ -17,7 +17,7 @@ pub fn why_emulate(handle: &Handle) -> Option<&'static str> {
     let settings = handle.get_backend_settings().unwrap_or_default();
     if settings
         .iter()
-        .any(|it| it == "force_tcg" || it == "force_tcg=1")
+        .any(|setting| setting == "force_tcg" || setting == "force_tcg=1")
     {
         return Some("LIBGUESTFS_BACKEND_SETTINGS says force_tcg");
     }
@@ -26,7 +26,7 @@ pub fn why_emulate(handle: &Handle) -> Option<&'static str> {
 
 /// The kernel that libguestfs builds its appliance from, or `None` if it has been given another.
 pub fn kernel() -> Result<Option<PathBuf>> {
-    let is_set = |name| std::env::var_os(name).is_some_and(|it| !it.is_empty());
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     if is_set("SUPERMIN_KERNEL")
         || is_set("LIBGUESTFS_PATH")
         || !Path::new("/usr/bin/supermin").exists()
@@ -49,8 +49,8 @@ fn newest_kernel(root: &Path) -> Result<PathBuf> {
             root.join(format!("boot/vmlinuz-{version}")),
         ];
         let numbers = version.split(|c: char| !c.is_ascii_digit());
-        let numbers: Vec<u64> = numbers.filter_map(|it| it.parse().ok()).collect();
-        Some((numbers, places.into_iter().find(|it| it.exists())?))
+        let numbers: Vec<u64> = numbers.filter_map(|number| number.parse().ok()).collect();
+        Some((numbers, places.into_iter().find(|place| place.exists())?))
     });
     let Some((_, kernel)) = kernels.max() else {
         bail!(

@@ -79,7 +79,7 @@ impl Linux {
                 .actions
                 .iter()
                 .copied()
-                .filter(|it| wanted(it))
+                .filter(|action| wanted(action))
                 .collect();
             self.apply(part.plan, &actions, report)
         };
@@ -90,14 +90,14 @@ impl Linux {
         let packages = part
             .actions
             .iter()
-            .filter(|it| matches!(it, Action::Packages(_)));
-        let packages: Vec<_> = packages.flat_map(|it| it.host_files()).cloned().collect();
+            .filter(|action| matches!(action, Action::Packages(_)));
+        let packages: Vec<_> = packages.flat_map(|action| action.host_files()).cloned().collect();
         selinux::start_clock(&self.appliance)?;
         if !packages.is_empty() {
             report.stage("Installing the packages");
             // Installing takes minutes, so a root that cannot hold the rest is refused first.
             rootfs::check_space(&self.files(), &Changes::default(), &part.plan.headroom)?;
-            apply(|it| matches!(it, Action::Account(_)))?;
+            apply(|action| matches!(action, Action::Account(_)))?;
             guest.install(&packages)?;
         }
         for action in part.actions {
@@ -112,14 +112,14 @@ impl Linux {
             }
         }
         // A script may still need the build user.
-        apply(|it| !matches!(it, Action::RemoveAccount(_)))?;
+        apply(|action| !matches!(action, Action::RemoveAccount(_)))?;
         for action in part.actions {
             if let Action::Run { name, script, .. } = action {
                 report.stage(&format!("Running {name}"));
                 guest.run(name, script)?;
             }
         }
-        apply(|it| it.removes() || matches!(it, Action::Edit { .. })).map(drop)
+        apply(|action| action.removes() || matches!(action, Action::Edit { .. })).map(drop)
     }
 
     fn apply(&self, plan: &Plan, actions: &[&Action], report: &dyn Reporter) -> Result<Changes> {
@@ -134,7 +134,7 @@ impl Linux {
             .tree
             .mount_points
             .iter()
-            .map(|it| format!("fstrim {}; ", in_sysroot(it)));
+            .map(|point| format!("fstrim {}; ", in_sysroot(point)));
         self.appliance
             .sh(&format!("sync; {}true", trims.collect::<String>()))
             .map(drop)

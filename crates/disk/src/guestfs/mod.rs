@@ -46,7 +46,7 @@ pub fn open(disk: &Arc<WorkingDisk>, name: &str, report: &dyn Reporter) -> Resul
     }
     let found = volumes.iter().filter(|volume| !volume.kind.is_empty());
     let found: Vec<_> = found
-        .map(|it| format!("{} on {}", it.kind, it.device))
+        .map(|volume| format!("{} on {}", volume.kind, volume.device))
         .collect();
     let found = if found.is_empty() {
         "no filesystem".to_owned()

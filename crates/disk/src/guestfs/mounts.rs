@@ -27,7 +27,7 @@ pub struct Tree {
 impl Tree {
     /// Leaves the tree mounted. `None`, with nothing mounted, if no volume is a Linux root.
     pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Option<Self>> {
-        let candidates: Vec<_> = volumes.iter().filter(|it| is_linux(it)).collect();
+        let candidates: Vec<_> = volumes.iter().filter(|volume| is_linux(volume)).collect();
         let mut roots = Vec::new();
         let mut failure = None;
         let mut mounted = None;
@@ -107,7 +107,7 @@ impl Tree {
                 )
             }),
             (_, Some(volume)) if is_linux(volume) || volume.kind == "vfat" => {
-                let subvolume = line.options.iter().find(|it| it.starts_with("subvol"));
+                let subvolume = line.options.iter().find(|option| option.starts_with("subvol"));
                 Some(mount_command(
                     volume,
                     subvolume.map(String::as_str),
@@ -198,7 +198,7 @@ fn volume_of<'a>(
 ) -> Result<Option<&'a Volume>> {
     let mapped = |name: &str| {
         let node = format!("/dev/mapper/{name}");
-        volumes.iter().find(|it| it.node == node)
+        volumes.iter().find(|volume| volume.node == node)
     };
     Ok(match source {
         Source::Tag(tag, id) if tag == "DM_UUID" => {
@@ -210,11 +210,11 @@ fn volume_of<'a>(
         }
         Source::Tag(tag, value) => volumes.iter().find(|volume| {
             let found = volume.tags.get(tag);
-            found.is_some_and(|it| {
-                it == value || (tag.ends_with("UUID") && it.eq_ignore_ascii_case(value))
+            found.is_some_and(|found| {
+                found == value || (tag.ends_with("UUID") && found.eq_ignore_ascii_case(value))
             })
         }),
-        Source::Partition(number) => volumes.iter().find(|it| it.partition() == Some(*number)),
+        Source::Partition(number) => volumes.iter().find(|volume| volume.partition() == Some(*number)),
         Source::Mapped(name) => mapped(name),
         Source::Bind(_) | Source::Elsewhere => None,
     })

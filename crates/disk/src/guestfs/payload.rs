@@ -65,7 +65,7 @@ impl BlockDevice for Payload {
         let shown = self.shown();
         let left = shown
             .as_ref()
-            .map_or(0, |it| it.size.saturating_sub(offset));
+            .map_or(0, |shown| shown.size.saturating_sub(offset));
         let (data, beyond) = buffer.split_at_mut(left.min(buffer.len() as u64) as usize);
         beyond.fill(0);
         if let Some(Shown { file, path, .. }) = &*shown {

@@ -47,7 +47,7 @@ pub fn list(appliance: &Appliance) -> Result<Vec<Volume>> {
         // A logical volume is listed under each of its physical ones.
         let Some(node) = tags
             .remove("DEVNAME")
-            .filter(|node| volumes.iter().all(|it| it.node != *node))
+            .filter(|node| volumes.iter().all(|volume| volume.node != *node))
         else {
             continue;
         };

@@ -10,7 +10,7 @@ use nodebake_core::rootfs::sysusers_file;
 /// `sysusers.d` files, and readers that are such accounts become numbers.
 pub fn of(plan: &Plan) -> Result<Plan> {
     let mut overlay = Plan::new(plan.os);
-    for entry in plan.entries.iter().filter(|it| it.action.fits_overlay()) {
+    for entry in plan.entries.iter().filter(|entry| entry.action.fits_overlay()) {
         let mut action = match &entry.action {
             Action::Account(account) => sysusers(account)?,
             action => action.clone(),
@@ -31,7 +31,7 @@ pub fn of(plan: &Plan) -> Result<Plan> {
     overlay.check_claims()?;
     overlay
         .entries
-        .sort_by_cached_key(|it| it.action.path().map(|path| path.as_path().to_owned()));
+        .sort_by_cached_key(|entry| entry.action.path().map(|path| path.as_path().to_owned()));
     Ok(overlay)
 }
 
@@ -43,7 +43,7 @@ pub fn drop_named_readers(overlay: &mut Plan, report: &dyn Reporter) {
         {
             for name in access
                 .readers
-                .extract_if(.., |it| it.parse::<u32>().is_err())
+                .extract_if(.., |reader| reader.parse::<u32>().is_err())
             {
                 report.warn(Warning::new(&path, format!("`{name}` is left out of its readers, as only the base knows that user's number"), "give the number, render a tar, or bake"));
             }

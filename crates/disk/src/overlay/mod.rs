@@ -58,7 +58,7 @@ fn archive(output: &Path) -> Result<Option<Packing>> {
     if shown.to_string() == "-" {
         refuse!("an overlay cannot go to standard output; name a directory or an archive");
     }
-    Ok(match name.rsplit_once('.').map_or("", |it| it.1) {
+    Ok(match name.rsplit_once('.').map_or("", |parts| parts.1) {
         "tar" => Some(Packing::Tar),
         "tgz" => Some(Packing::TarGz),
         "gz" if name.ends_with(".tar.gz") => Some(Packing::TarGz),

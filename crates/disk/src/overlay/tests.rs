@@ -86,7 +86,7 @@ fn a_tar_unpacks_to_the_same_tree_as_the_directory() {
     assert_eq!(
         messages
             .iter()
-            .filter(|it| it.contains("private keys"))
+            .filter(|message| message.contains("private keys"))
             .count(),
         3
     );

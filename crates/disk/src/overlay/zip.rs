@@ -24,7 +24,7 @@ pub fn write(
     for action in overlay.actions() {
         let name = action
             .path()
-            .map_or("", |it| it.as_str().trim_start_matches('/'));
+            .map_or("", |path| path.as_str().trim_start_matches('/'));
         match action {
             Action::Directory { access, .. } => {
                 zip.add_directory(name, options.unix_permissions(access.mode))?;

@@ -47,12 +47,12 @@ pub fn stages(plan: &Plan) -> Vec<Plan> {
     }));
     let stage = |phase| {
         let is_cleaning =
-            |it: &Entry| IDENTITY_STEPS.contains(&it.step) && it.action.phase() == Phase::Cleaning;
+            |entry: &Entry| IDENTITY_STEPS.contains(&entry.step) && entry.action.phase() == Phase::Cleaning;
         let entries = plan
             .entries
             .iter()
-            .filter(|it| [Phase::Accounts, phase].contains(&it.action.phase()) || is_cleaning(it));
-        let has_work = plan.actions().any(|it| it.phase() == phase);
+            .filter(|entry| [Phase::Accounts, phase].contains(&entry.action.phase()) || is_cleaning(entry));
+        let has_work = plan.actions().any(|action| action.phase() == phase);
         has_work.then(|| Plan {
             entries: entries.cloned().collect(),
             headroom: headroom.clone(),
@@ -76,7 +76,7 @@ impl Prepared<'_> {
     ) -> Result<Vec<Digest>> {
         let is_anonymous = IDENTITY_STEPS
             .iter()
-            .all(|step| plan.entries.iter().any(|it| it.step == *step));
+            .all(|step| plan.entries.iter().any(|entry| entry.step == *step));
         if stages.is_empty() || !is_anonymous || self.base.is_private || !self.base.is_one_file() {
             return Ok(Vec::new());
         }
@@ -144,7 +144,7 @@ fn write(file: &File, key: &Digest, view: &View, report: &dyn Reporter) -> Resul
     }
     index.push(index.len() as u64);
     out.write_all(&Vec::from_iter(
-        index.iter().flat_map(|it| it.to_be_bytes()),
+        index.iter().flat_map(|entry| entry.to_be_bytes()),
     ))?;
     out.write_all(key.hex().as_bytes())?;
     let sum = out.crc().sum();
@@ -171,11 +171,11 @@ fn read(mut file: File, key: &Digest) -> Option<Layer> {
     let mut index = vec![0; (counted - start) as usize];
     file.read_exact_at(&mut index, start).ok()?;
     let mut places = (0..).step_by(CLUSTER as usize);
-    let entries = index.as_chunks().0.iter().map(|it| u64::from_be_bytes(*it));
-    let clusters = entries.map(|it| {
+    let entries = index.as_chunks().0.iter().map(|bytes| u64::from_be_bytes(*bytes));
+    let clusters = entries.map(|entry| {
         (
-            it & !IS_ZEROS,
-            (it & IS_ZEROS == 0).then(|| places.next()).flatten(),
+            entry & !IS_ZEROS,
+            (entry & IS_ZEROS == 0).then(|| places.next()).flatten(),
         )
     });
     Some(Layer::stored_in(file, clusters))

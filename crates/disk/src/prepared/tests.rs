@@ -38,7 +38,7 @@ fn an_entry_with_any_byte_changed_or_cut_off_counts_as_none() {
         fs::write(&path, bytes).unwrap();
         read(File::open(&path).unwrap(), key)
     };
-    let [mut expected, mut found] = [1, 2].map(|it| vec![it; 4 * CLUSTER as usize]);
+    let [mut expected, mut found] = [1, 2].map(|byte| vec![byte; 4 * CLUSTER as usize]);
     disk.read_at(&mut expected, 0).unwrap();
     disk.bottom()
         .under(load(&whole, &key).unwrap())

@@ -37,7 +37,7 @@ impl<'a> Caseless<'a> {
         };
         let (parent, above) = self.locate(parent)?;
         let exact = parent.join(name);
-        if above.is_none_or(|it| it.kind != Kind::Directory) {
+        if above.is_none_or(|stat| stat.kind != Kind::Directory) {
             return Ok((exact, None));
         }
         if let Some(stat) = self.fs.stat(&exact)? {
@@ -53,11 +53,11 @@ impl<'a> Caseless<'a> {
         let mut listings = self.listings.borrow_mut();
         if !listings.contains_key(dir) {
             let names = self.fs.list(dir)?.into_iter();
-            listings.insert(dir.to_owned(), names.map(|it| (folded(&it), it)).collect());
+            listings.insert(dir.to_owned(), names.map(|entry| (folded(&entry), entry)).collect());
         }
         Ok(listings
             .get(dir)
-            .and_then(|it| it.get(&folded(name)))
+            .and_then(|names| names.get(&folded(name)))
             .cloned())
     }
 }

@@ -51,12 +51,12 @@ pub struct Hive<'a> {
 /// The hive's real path, once its header is known to be whole and clean. Messages call the disk `name`.
 pub fn find(files: &Caseless, path: &str, name: &str) -> Result<PathBuf> {
     let (real, stat) = files.locate(Path::new(path))?;
-    if stat.is_none_or(|it| it.kind != Kind::File) {
+    if stat.is_none_or(|stat| stat.kind != Kind::File) {
         refuse!("{name} has no registry hive {path}; use the image of an installed Windows");
     }
     let header = files.read_at(&real, 0, 512)?;
     let words = header.as_chunks().0.iter();
-    let words: Vec<_> = words.map(|it| u32::from_le_bytes(*it)).collect();
+    let words: Vec<_> = words.map(|bytes| u32::from_le_bytes(*bytes)).collect();
     match words.as_slice() {
         [_, begun, ended, ..] if header.starts_with(b"regf") && begun != ended => refuse!(
             "{name}: the registry hive {path} is dirty, with changes still in its logs that an edit would lose; boot the image, and shut it down with `shutdown /s /t 0`"
@@ -69,7 +69,7 @@ pub fn find(files: &Caseless, path: &str, name: &str) -> Result<PathBuf> {
 fn checksum(words: &[u32]) -> u32 {
     words
         .iter()
-        .fold(0, |sum, it| sum ^ it)
+        .fold(0, |sum, word| sum ^ word)
         .clamp(1, u32::MAX - 1)
 }
 

@@ -46,7 +46,7 @@ impl Installation {
         drop(hive);
 
         let hive = open(&system)?;
-        let current = hive.get("Select", "Current")?.and_then(|it| it.number());
+        let current = hive.get("Select", "Current")?.and_then(|data| data.number());
         let control_set = format!("ControlSet{:03}", current.unwrap_or_default());
         if !hive.has(&control_set)? {
             return Err(hive::damaged(name, &system));
@@ -55,7 +55,7 @@ impl Installation {
             &format!(r"{control_set}\{ENVIRONMENT}"),
             "PROCESSOR_ARCHITECTURE",
         )?;
-        let arch = match processor.map(|it| it.to_lowercase()).as_deref() {
+        let arch = match processor.map(|text| text.to_lowercase()).as_deref() {
             None => None,
             Some("amd64") => Some(Arch::Amd64),
             Some("arm64") => Some(Arch::Arm64),
@@ -66,17 +66,17 @@ impl Installation {
         let record = facts::earlier::record(files.view(), Os::Windows)?;
         let mut equipment = Equipment::default();
         for (service, program) in [("containerd", "containerd"), ("docker", "dockerd")] {
-            let is_ours = record.iter().any(|it| it.services.contains_key(service));
+            let is_ours = record.iter().any(|record| record.services.contains_key(service));
             if !is_ours && hive.has(&format!(r"{control_set}\Services\{service}"))? {
                 equipment.add(program);
             }
         }
-        if files.view().exists(NSSM)? && !record.iter().any(|it| it.files.contains_key(NSSM)) {
+        if files.view().exists(NSSM)? && !record.iter().any(|record| record.files.contains_key(NSSM)) {
             equipment.add("nssm");
         }
         let is_replaced = record
             .iter()
-            .any(|it| it.paths().any(|path| path == CONFIG));
+            .any(|record| record.paths().any(|path| path == CONFIG));
         let config = files
             .view()
             .text(if is_replaced { KEPT_CONFIG } else { CONFIG })?;
@@ -84,9 +84,9 @@ impl Installation {
             facts: Facts {
                 arch,
                 equipment,
-                windows_build: build.and_then(|it| it.parse().ok()),
+                windows_build: build.and_then(|number| number.parse().ok()),
                 settings: config
-                    .map(|it| (CONFIG.to_owned(), it))
+                    .map(|text| (CONFIG.to_owned(), text))
                     .into_iter()
                     .collect(),
                 record,

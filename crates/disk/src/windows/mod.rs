@@ -113,7 +113,7 @@ impl Windows {
     fn write_files(&self, part: &Part, report: &dyn Reporter) -> Result<bool> {
         let mut files = self.files();
         let caseless = Caseless::new(&files);
-        let pending: HashSet<_> = part.actions.iter().filter_map(|it| it.claim()).collect();
+        let pending: HashSet<_> = part.actions.iter().filter_map(|action| action.claim()).collect();
         let survey = Survey {
             files: &caseless,
             appliance: Some(&self.appliance),
@@ -154,7 +154,7 @@ impl Windows {
         let changing = Vec::from_iter(
             hives
                 .iter()
-                .filter(|it| !it.1.is_empty() || !it.2.is_empty()),
+                .filter(|hive| !hive.1.is_empty() || !hive.2.is_empty()),
         );
         for (file, edits, deletions) in &changing {
             let hive = Hive::open(&self.appliance, file, true)?;
@@ -171,7 +171,7 @@ impl Windows {
 }
 
 fn removals(files: &Caseless, part: &Part) -> Result<Vec<PathBuf>> {
-    let removes = part.actions.iter().copied().filter(|it| it.removes());
+    let removes = part.actions.iter().copied().filter(|action| action.removes());
     let paths = rootfs::changes(files, part.plan, &removes.collect::<Vec<_>>())?.removals;
     paths.iter().map(|path| Ok(files.locate(path)?.0)).collect()
 }
@@ -223,7 +223,7 @@ impl Engine for Windows {
 
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
         let hooks =
-            |it: &&Action| matches!(it, Action::Windows(windows::Action::AfterSetup { .. }));
+            |action: &&Action| matches!(action, Action::Windows(windows::Action::AfterSetup { .. }));
         if self.installation.is_set_up && part.actions.iter().any(hooks) {
             self.installation.is_set_up = false;
             report.warn(Warning::new(

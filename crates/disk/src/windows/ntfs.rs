@@ -35,7 +35,7 @@ pub struct Attribute {
 fn words(words: &[usize]) -> Vec<u8> {
     words
         .iter()
-        .flat_map(|it| (*it as u16).to_le_bytes())
+        .flat_map(|word| (*word as u16).to_le_bytes())
         .collect()
 }
 
@@ -73,7 +73,7 @@ pub fn descriptor(item: &Item) -> Vec<u8> {
     let list = [words(&[2, 8 + entries.len(), rights.len(), 0]), entries].concat();
     let owner = sid(ADMINISTRATORS);
     let owner_at = HEADER + list.len();
-    let offsets = [owner_at, owner_at + owner.len(), 0, HEADER].map(|it| (it as u32).to_le_bytes());
+    let offsets = [owner_at, owner_at + owner.len(), 0, HEADER].map(|offset| (offset as u32).to_le_bytes());
     [
         &words(&[1, CONTROL.into()]),
         offsets.as_flattened(),

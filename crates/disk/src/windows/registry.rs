@@ -135,7 +135,7 @@ pub fn command(hive: &Hive, control_set: &str, name: &str) -> Result<Option<Vec<
     let key = format!(r"{control_set}\Services\{name}");
     let own = hive.text(&key, "ImagePath")?.as_deref().map(words);
     let program = own.iter().flatten().next();
-    if !program.is_some_and(|it| it.to_lowercase().ends_with("nssm.exe")) {
+    if !program.is_some_and(|program| program.to_lowercase().ends_with("nssm.exe")) {
         return Ok(own);
     }
     let key = format!(r"{key}\Parameters");
@@ -185,10 +185,10 @@ fn extended(path: &str, directories: &[&str]) -> Option<String> {
     let has = |directory: &str| {
         let mut entries = path
             .split(';')
-            .map(|it| it.trim_matches('"').trim_end_matches('\\'));
+            .map(|entry| entry.trim_matches('"').trim_end_matches('\\'));
         entries.any(|entry| entry.eq_ignore_ascii_case(directory))
     };
-    let missing: Vec<_> = directories.iter().copied().filter(|it| !has(it)).collect();
+    let missing: Vec<_> = directories.iter().copied().filter(|directory| !has(directory)).collect();
     let joined = format!("{};{}", path.trim_end_matches(';'), missing.join(";"));
     (!missing.is_empty()).then(|| joined.trim_start_matches(';').to_owned())
 }

@@ -83,7 +83,7 @@ impl Survey<'_> {
     ) -> Result<Verdict> {
         use Verdict::{Obstacle, Replace, Right};
         const MISSING: &str = "is missing";
-        let kind = stat.map(|it| it.kind);
+        let kind = stat.map(|stat| stat.kind);
         let content = match (item.shape, kind) {
             (Shape::Directory | Shape::Link(_), None) => {
                 return Ok(Replace(MISSING, Body::Directory));
@@ -141,7 +141,7 @@ impl Survey<'_> {
             Verdict::Obstacle("is UTF-16 text, which cmd.exe cannot run")
         } else if String::from_utf8_lossy(&theirs)
             .lines()
-            .any(|it| it == line)
+            .any(|existing| existing == line)
         {
             Verdict::Right
         } else {

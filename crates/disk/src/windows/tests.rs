@@ -45,7 +45,7 @@ fn a_tree_is_judged_by_its_files_alone() {
         let found = tree_differences(&Directory::new(root.path()), &plan).unwrap();
         let lines = found
             .iter()
-            .map(|it| format!("{} {}", it.subject, it.problem));
+            .map(|finding| format!("{} {}", finding.subject, finding.problem));
         lines.collect::<Vec<_>>().join("\n")
     };
     assert_eq!(differences(file("/k/sub/änderung.txt", "one")), "");

@@ -14,7 +14,7 @@ const UNCLEAN: i32 = 15;
 
 /// Leaves the volume mounted, read-only. Messages call the disk `name`.
 pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Volume> {
-    let candidates: Vec<_> = volumes.iter().filter(|it| it.kind == "ntfs").collect();
+    let candidates: Vec<_> = volumes.iter().filter(|volume| volume.kind == "ntfs").collect();
     let mut found = Vec::new();
     let mut failure = None;
     let mut mounted: Option<&Volume> = None;
@@ -39,7 +39,7 @@ pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Vol
             found.push((volume, status));
         }
     }
-    let locked = volumes.iter().find(|it| it.kind == "BitLocker");
+    let locked = volumes.iter().find(|volume| volume.kind == "BitLocker");
     let (volume, status) = match (found.as_slice(), locked, failure) {
         ([only], ..) => *only,
         ([(first, _), (second, _), ..], ..) => refuse!(
@@ -99,7 +99,7 @@ fn is_unsupported(error: &anyhow::Error) -> bool {
     let message = error.to_string();
     ["unknown filesystem type", "unsupported filesystem type"]
         .iter()
-        .any(|it| message.contains(it))
+        .any(|wording| message.contains(wording))
 }
 
 fn no_ntfs(name: &str, error: &anyhow::Error) -> anyhow::Error {

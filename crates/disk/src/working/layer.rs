@@ -122,7 +122,7 @@ impl Layer {
         below: &View,
     ) -> io::Result<()> {
         let is_known =
-            |lenders: &[Arc<File>]| lenders.last().is_some_and(|it| Arc::ptr_eq(it, file));
+            |lenders: &[Arc<File>]| lenders.last().is_some_and(|lender| Arc::ptr_eq(lender, file));
         if !is_known(&self.lenders) && self.lenders.len() < MOST_LENDERS {
             self.lenders.push(Arc::clone(file));
         }

@@ -79,7 +79,7 @@ impl WorkingDisk {
         let top = stack
             .top
             .take()
-            .filter(|it| it.offsets().next().is_some())
+            .filter(|layer| layer.offsets().next().is_some())
             .map(Arc::new);
         stack.below.layers.extend(top);
         stack.below.clone()
@@ -199,7 +199,7 @@ impl View {
             .data_ranges(0..self.size())?
             .into_iter()
             .flat_map(pieces);
-        used.extend(below.map(|it| start_of(it.start)));
+        used.extend(below.map(|piece| start_of(piece.start)));
         Ok(used)
     }
 
@@ -208,12 +208,12 @@ impl View {
         self.layers
             .iter()
             .skip(layers)
-            .flat_map(|it| it.offsets())
+            .flat_map(|layer| layer.offsets())
             .collect()
     }
 
     pub fn held(&self, start: u64) -> io::Result<Held<'_>> {
-        let is_written = self.layers.iter().any(|it| it.holds(start));
+        let is_written = self.layers.iter().any(|layer| layer.holds(start));
         if let Some((file, range)) = self.bottom.packed(start).filter(|_| !is_written) {
             return Ok(Held::Packed(file, range));
         }

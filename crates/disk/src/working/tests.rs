@@ -139,7 +139,7 @@ fn untouched_clusters_stay_compressed_and_no_byte_of_a_replaced_one_is_left() {
         let stream = bottom.packed(cluster * CLUSTER).unwrap().1;
         for at in [stream.start as usize + 40, stream.end as usize - 24] {
             assert_eq!(
-                new.windows(16).any(|it| *it == old[at..at + 16]),
+                new.windows(16).any(|window| *window == old[at..at + 16]),
                 is_kept,
                 "cluster {cluster}"
             );

@@ -93,7 +93,7 @@ pub fn load() -> Result<&'static Library> {
     let loaded = LOADED.get_or_init(|| {
         let library = Library::new().map_err(|_| format!("{NAME} cannot be loaded; {REMEDY}"))?;
         let version = library.version();
-        let numbers = version.split(['.', '-']).map_while(|it| it.parse::<u32>().ok());
+        let numbers = version.split(['.', '-']).map_while(|part| part.parse::<u32>().ok());
         if numbers.lt(OLDEST) {
             let [major, minor] = OLDEST;
             return Err(format!(

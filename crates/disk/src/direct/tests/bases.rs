@@ -22,7 +22,7 @@ pub fn command(program: &str) -> Command {
 #[track_caller]
 pub fn succeeds(command: &mut Command) {
     let ran = command.output().unwrap();
-    let [out, error] = [&ran.stdout, &ran.stderr].map(|it| String::from_utf8_lossy(it));
+    let [out, error] = [&ran.stdout, &ran.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(ran.status.success(), "{command:?}: {out}{error}");
 }
 

@@ -44,7 +44,7 @@ fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
     let (report, options) = (&Recorder::default(), ExportOptions::default());
     let base = Base::examine(base, false, report).unwrap();
     let drafts = Drafts::beside(&base.path, false).unwrap();
-    let each = Vec::from_iter(outputs.iter().map(|it| vec![it.clone()]));
+    let each = Vec::from_iter(outputs.iter().map(|output| vec![output.clone()]));
     let exporter = Exporter::new(&base, &each, &options, &drafts, false);
     let purpose = Purpose {
         engine,
@@ -98,7 +98,7 @@ fn describe(disk: &Path) -> BTreeMap<PathBuf, String> {
         };
         let acl = tree.acl(&path).unwrap().map(|acl| acl.to_string());
         let [default, note] =
-            [DEFAULT_ACL, "user.note"].map(|it| tree.attribute(&path, it).unwrap());
+            [DEFAULT_ACL, "user.note"].map(|name| tree.attribute(&path, name).unwrap());
         // The owner of a filesystem's top is mke2fs's choice.
         if path != Path::new("/var") {
             let text = format!(
@@ -122,7 +122,7 @@ fn compare(judge: EngineName, shapes: &[bases::Shape]) {
     let base = SHAPES[0].make(&root);
     let judged = bake(judge, &base, &plans);
     let expected: Vec<_> = judged.iter().map(|disk| describe(disk)).collect();
-    judged.iter().for_each(|it| SHAPES[0].e2fsck("-fn", it));
+    judged.iter().for_each(|disk| SHAPES[0].e2fsck("-fn", disk));
     check_variety(&describe(&base), &expected);
 
     for shape in shapes {
@@ -176,7 +176,7 @@ fn check_variety(base: &BTreeMap<PathBuf, String>, trees: &[BTreeMap<PathBuf, St
     for path in ["/home/builder", "/srv/c/twin", "/var/lib/c/a"].map(Path::new) {
         assert!(base.contains_key(path));
         assert!(
-            trees.iter().any(|it| !it.contains_key(path)),
+            trees.iter().any(|tree| !tree.contains_key(path)),
             "{path:?} always stays"
         );
     }

@@ -118,7 +118,7 @@ pub fn start_clock(appliance: &Appliance) -> Result<()> {
 pub fn search(appliance: &Appliance, mount_points: &[PathBuf], all: bool) -> Result<Vec<Item>> {
     /// An answer must be text, and under 4 MiB.
     const PAGE: usize = 2 << 20;
-    let tops: Vec<_> = mount_points.iter().map(|it| in_sysroot(it)).collect();
+    let tops: Vec<_> = mount_points.iter().map(|point| in_sysroot(point)).collect();
     let test = if all { "" } else { "-cnewer /tmp/started" };
     appliance.sh(&format!(
         r"find {} -xdev {test} -printf '%y%p\0' >/tmp/found",

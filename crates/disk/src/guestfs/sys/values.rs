@@ -70,11 +70,11 @@ impl Argument for &[&str] {
     fn hold(self) -> Result<Self::Held> {
         let strings = self
             .iter()
-            .map(|it| it.hold())
+            .map(|text| text.hold())
             .collect::<Result<Vec<_>>>()?;
         let pointers = strings
             .iter()
-            .map(|it| it.as_ptr())
+            .map(|string| string.as_ptr())
             .chain([std::ptr::null()])
             .collect();
         Ok((strings, pointers))
@@ -108,7 +108,7 @@ macro_rules! numbers {
     )+};
 }
 
-numbers!((): c_int = drop, bool: c_int = |it| it != 0, i32: c_int = i32::from, i64: i64 = i64::from);
+numbers!((): c_int = drop, bool: c_int = |number| number != 0, i32: c_int = i32::from, i64: i64 = i64::from);
 
 /// The caller frees it.
 impl<T> Returned for NonNull<T> {
