@@ -110,7 +110,8 @@ impl Base {
 
     /// The disk, to be read in place.
     pub(super) fn device(&self, cancellation: &Cancellation) -> Result<Arc<dyn BlockDevice>> {
-        let (path, size) = (&self.image, self.size);
+        let path = &self.image;
+let size = self.size;
         Ok(match (&self.qcow2, self.format) {
             (Some(image), _) => Arc::new(image.clone()),
             (_, InputFormat::Raw) => Arc::new(RawFile {
@@ -129,7 +130,8 @@ impl Base {
         size: u64,
         report: &dyn Reporter,
     ) -> Result<Arc<dyn BlockDevice>> {
-        let (cancellation, image) = (report.cancellation(), File::open(&self.image)?);
+        let cancellation = report.cancellation();
+let image = File::open(&self.image)?;
         let link = || std::os::unix::fs::symlink(std::path::absolute(&self.image)?, path);
         if let Some(mut image) = self.qcow2.clone() {
             image.size = size;
@@ -188,7 +190,8 @@ impl Base {
     fn raw_size(&self, file: &File) -> Result<u64> {
         const DIFFERENCING: &[u8] = &[0, 0, 0, 4];
         let length = rustix::fs::seek(file, rustix::fs::SeekFrom::End(0))?;
-        let (mut footer, start) = (Fields(vec![0; 512]), length.saturating_sub(512));
+        let mut footer = Fields(vec![0; 512]);
+let start = length.saturating_sub(512);
         sparse::read_at(file, &mut footer.0, start)?;
         match (footer.has(0, signatures::VHD), self.format) {
             (true, InputFormat::Raw) => Ok(start.next_multiple_of(512)),
@@ -225,7 +228,8 @@ impl Base {
         allowed: bool,
         cancellation: &Cancellation,
     ) -> Result<()> {
-        let (name, format) = (self.path.display(), self.format.name());
+        let name = self.path.display();
+let format = self.format.name();
         let not_allowed = |other: &str| {
             bad_input!("{name} refers to {other}; if you trust it, pass --allow-backing-file")
         };
@@ -267,7 +271,8 @@ impl Base {
 
 /// The file, and its first bytes.
 fn open(path: &Path) -> std::io::Result<(File, Fields)> {
-    let (file, mut head) = (File::open(path)?, Fields(Vec::new()));
+    let file = File::open(path)?;
+let mut head = Fields(Vec::new());
     (&file).take(HEAD).read_to_end(&mut head.0)?;
     Ok((file, head))
 }

@@ -38,10 +38,10 @@ pub fn refusal(file: &Path, cause: &str) -> anyhow::Error {
 }
 
 pub fn check_complaint(file: &Path, complaint: &str) -> Result<()> {
-    match COMPLAINTS.iter().any(|words| complaint.contains(words)) {
-        true => Err(refusal(file, "some of its data is missing or unreadable")),
-        false => Ok(()),
-    }
+    if COMPLAINTS.iter().any(|words| complaint.contains(words)) {
+    return Err(refusal(file, "some of its data is missing or unreadable"));
+}
+Ok(())
 }
 
 /// Whether the image's tables lie within its file. Their other faults do not hinder reading.

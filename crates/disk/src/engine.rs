@@ -61,7 +61,8 @@ pub struct Part<'a> {
 impl dyn Engine + '_ {
     /// What `work` makes of the image's files.
     pub fn with_files<T>(&mut self, work: impl FnOnce(&dyn ReadFs) -> T) -> Result<T> {
-        let (mut work, mut result) = (Some(work), None);
+        let mut work = Some(work);
+let mut result = None;
         self.read(&mut |fs| {
             result = work.take().map(|work| work(fs));
             Ok(())

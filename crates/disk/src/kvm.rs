@@ -50,7 +50,8 @@ fn folder() -> PathBuf {
 }
 
 fn stall_note() -> Option<(PathBuf, String)> {
-    let (dir, uid) = (folder(), rustix::process::geteuid().as_raw());
+    let dir = folder();
+let uid = rustix::process::geteuid().as_raw();
     fs::symlink_metadata(&dir)
         .ok()
         .filter(|metadata| metadata.is_dir() && metadata.uid() == uid)?;

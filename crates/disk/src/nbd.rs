@@ -76,15 +76,9 @@ impl Client<'_> {
                 self.take::<1>()?;
             }
             if option == OPTION_EXPORT_NAME {
-                let padding = vec![
-                    0;
-                    if flags & CLIENT_WANTS_NO_PADDING == 0 {
-                        124
-                    } else {
-                        0
-                    }
-                ];
-                return self
+                let is_padded = flags & CLIENT_WANTS_NO_PADDING == 0;
+let padding = vec![0; if is_padded { 124 } else { 0 }];
+return self
                     .send(&[&size.to_be_bytes()[..], &ABILITIES.to_be_bytes(), &padding].concat());
             }
             let refusal = [option, UNSUPPORTED, 0].map(u32::to_be_bytes);

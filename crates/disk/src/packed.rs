@@ -66,8 +66,10 @@ impl Packing {
         report.stage(&format!("Unpacking {name}"));
         let writing = || format!("writing {} (TMPDIR names another place)", to.display());
         let output = publish::create(to, true).with_context(writing)?;
-        let (mut decoder, total) = (self.decoder(packed)?, packed.metadata()?.len());
-        let (mut piece, mut size) = (Vec::with_capacity(PIECE), 0);
+        let mut decoder = self.decoder(packed)?;
+let total = packed.metadata()?.len();
+        let mut piece = Vec::with_capacity(PIECE);
+let mut size = 0;
         loop {
             report.cancellation().check()?;
             piece.clear();

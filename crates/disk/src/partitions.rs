@@ -48,10 +48,7 @@ pub fn list(disk: &Window) -> io::Result<Option<Vec<Partition>>> {
     let Some(mbr) = mbr_at(disk, 0)? else {
         return Ok(Some(Vec::new()));
     };
-    match mbr.iter().any(|(_, entry)| entry.sys == PROTECTIVE) {
-        true => Ok(Gpt::read(disk).map(|gpt| gpt.partitions())),
-        false => mbr_partitions(disk, &mbr).map(Some),
-    }
+    if mbr.iter().any(|(_, entry)| entry.sys == PROTECTIVE) { Ok(Gpt::read(disk).map(|gpt| gpt.partitions())) } else { mbr_partitions(disk, &mbr).map(Some) }
 }
 
 /// Whether the disk has an EFI partition, and none for GRUB under a BIOS.
@@ -83,7 +80,7 @@ pub fn extend(disk: &Window, partition: &Partition) -> Result<u64> {
         // The last cylinder, head and sector, which say "use the count".
         mbr[*slot].last_chs = CHS::new(1023, 254, 63);
         mbr[*slot].sectors = (disk.size().saturating_sub(range.start) / SECTOR) as u32;
-        mbr.write_into(&mut Cursor(&disk.moved_to(*table..disk.size()), 0))?;
+        mbr.write_into(&mut Cursor::new(&disk.moved_to(*table..disk.size()), 0))?;
     }
     Ok(disk.size())
 }
@@ -108,7 +105,8 @@ fn mbr_partitions(disk: &Window, mbr: &MBRHeader) -> io::Result<Vec<Partition>> 
         label: String::new(),
         mbr_entries: [enclosing, &[own]].concat(),
     };
-    let (mut primary, mut logical) = (Vec::new(), Vec::new());
+    let mut primary = Vec::new();
+let mut logical = Vec::new();
     for outer in (1..=4).filter_map(|slot| entry(mbr, 0, slot, 0)) {
         let mut link = mbr[outer.slot].is_extended().then(|| outer.clone());
         let before = logical.len();
@@ -140,11 +138,11 @@ struct Gpt {
 impl Gpt {
     fn read(disk: &Window) -> Option<Self> {
         [SECTOR, 4096].into_iter().find_map(|sector| {
-            let header = GPTHeader::read_from(&mut Cursor(disk, sector)).ok()?;
+            let header = GPTHeader::read_from(&mut Cursor::new(disk, sector)).ok()?;
             let is_sound = header.size_of_partition_entry == GPT_ENTRY
                 && header.number_of_partition_entries <= MAX_GPT_ENTRIES
                 && header.partition_entry_lba < disk.size() / sector;
-            let entries = is_sound.then(|| header.read_partitions(&mut Cursor(disk, 0), sector));
+            let entries = is_sound.then(|| header.read_partitions(&mut Cursor::new(disk, 0), sector));
             Some(Self {
                 sector,
                 entries: entries?.ok()?,
@@ -171,7 +169,8 @@ impl Gpt {
     }
 
     fn extend(mut self, disk: &Window, partition: &Partition) -> Result<u64> {
-        let (sector, mut header) = (self.sector, self.header);
+        let sector = self.sector;
+let mut header = self.header;
         let last = disk.size() / sector - 1;
         let length = u64::from(header.number_of_partition_entries * GPT_ENTRY);
         let spare_entries = last.saturating_sub(length.div_ceil(sector));
@@ -192,14 +191,14 @@ impl Gpt {
                 header.backup_lba,
                 header.partition_entry_lba,
             ) = places;
-            header.write_into(&mut Cursor(disk, 0), sector, &self.entries)?;
+            header.write_into(&mut Cursor::new(disk, 0), sector, &self.entries)?;
         }
         // A hybrid MBR has entries of its own, and is left as it is.
         if let Some(mut mbr) = mbr_at(disk, 0)?
             && mbr.iter().map(|(_, entry)| entry.sys).eq([PROTECTIVE, 0, 0, 0])
         {
             mbr.partition_1.sectors = last.try_into().unwrap_or(u32::MAX);
-            mbr.write_into(&mut Cursor(disk, 0))?;
+            mbr.write_into(&mut Cursor::new(disk, 0))?;
         }
         Ok(end)
     }

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -48,78 +48,16 @@ pub struct Qcow2 {
 }
 
 impl Qcow2 {
-    /// `None` for one with a backing file, other clusters than the usual, any feature, or damage.
+    /// Returns `None` if the file has a backing file, an unusual cluster size, a feature flag or
+    /// any damage.
     pub fn open(file: File) -> Option<Self> {
-        let numbers = |at: u64, count: u64| {
-            let mut bytes = vec![0; count as usize * 8];
-            file.read_exact_at(&mut bytes, at).ok()?;
-            Some(Vec::from_iter(
-                bytes.as_chunks().0.iter().map(|bytes| u64::from_be_bytes(*bytes)),
-            ))
-        };
-        let [
-            version,
-            backing,
-            bits,
-            size,
-            crypt_and_tables,
-            l1,
-            _,
-            _,
-            _,
-            features,
-        ] = numbers(0, 10)?.try_into().ok()?;
-        let is_plain =
-            backing == 0 && bits == u64::from(CLUSTER.ilog2()) && crypt_and_tables >> 32 == 0;
-        if !is_plain || (version as u32 > 2 && features != 0) {
-            return None;
-        }
-        let length = file.metadata().ok().filter(|metadata| metadata.is_file())?.len();
-        let data = sparse::data_ranges(&file, 0..length).ok()?;
-        let is_hole = |range: &Range<u64>| {
-            let next = data.get(data.partition_point(|extent| extent.end <= range.start));
-            range.end <= length && next.is_none_or(|extent| extent.start >= range.end)
-        };
-        let (mut clusters, tables) = (Vec::new(), size.div_ceil(CLUSTER * ENTRIES_PER_TABLE));
-        for (first, table) in (0..)
-            .step_by(ENTRIES_PER_TABLE as usize)
-            .zip(numbers(l1, tables.min(crypt_and_tables))?)
-        {
-            let entries = if table & OFFSET == 0 {
-                Vec::new()
-            } else {
-                numbers(table & OFFSET, ENTRIES_PER_TABLE)?
-            };
-            for (index, entry) in (first..size.div_ceil(CLUSTER)).zip(entries) {
-                let (start, is_packed) = (index * CLUSTER, entry & COMPRESSED != 0);
-                let range = if is_packed {
-                    let at = entry & ((1 << SECTORS_SHIFT) - 1);
-                    at..((at / 512 + (entry >> SECTORS_SHIFT & 0xff) + 1) * 512).min(length)
-                } else if entry & OFFSET == 0 || entry & READS_AS_ZEROS != 0 {
-                    continue;
-                } else {
-                    entry & OFFSET..(entry & OFFSET) + CLUSTER
-                };
-                if range.is_empty() || range.end > length || clusters.len() == MOST_CLUSTERS {
-                    return None;
-                }
-                clusters.extend((!is_hole(&range)).then_some(Stored {
-                    start,
-                    range,
-                    is_packed,
-                }));
-            }
-        }
-        // A stream's last sector also holds the start of the next, which must not be copied with it.
-        let mut starts = Vec::from_iter(clusters.iter().map(|stored| stored.range.start));
-        starts.sort_unstable();
-        for Stored { range, .. } in clusters.iter_mut().filter(|stored| stored.is_packed) {
-            let next = starts.get(starts.partition_point(|start| *start <= range.start));
-            range.end = range.end.min(next.copied().unwrap_or(length));
-        }
+        let header = Header::read_plain(&file)?;
+        let length = file.metadata().ok().filter(Metadata::is_file)?.len();
+        let mut clusters = stored_clusters(&file, length, &header)?;
+        trim_compressed(&mut clusters, length);
         let image = Self {
             file: file.into(),
-            size,
+            size: header.disk_size,
             clusters: clusters.into(),
             unpacked: Arc::default(),
         };
@@ -150,6 +88,81 @@ impl Qcow2 {
     }
 }
 
+/// The fields of a qcow2 header that lead to its clusters.
+struct Header {
+    disk_size: u64,
+    l1_offset: u64,
+    l1_entries: u64,
+}
+
+impl Header {
+    /// Returns `None` unless the header is that of a file that [`Qcow2`] can read.
+    fn read_plain(file: &File) -> Option<Self> {
+        let [version, backing, bits, disk_size, crypt_and_tables, l1_offset, _, _, _, features] =
+            read_numbers(file, 0, 10)?.try_into().ok()?;
+        let is_plain =
+            backing == 0 && bits == u64::from(CLUSTER.ilog2()) && crypt_and_tables >> 32 == 0;
+        if !is_plain || (version as u32 > 2 && features != 0) {
+            return None;
+        }
+        Some(Self { disk_size, l1_offset, l1_entries: crypt_and_tables })
+    }
+}
+
+/// Reads `count` big-endian numbers of 64 bits.
+fn read_numbers(file: &File, offset: u64, count: u64) -> Option<Vec<u64>> {
+    let mut bytes = vec![0; count as usize * 8];
+    file.read_exact_at(&mut bytes, offset).ok()?;
+    let (numbers, _) = bytes.as_chunks();
+    Some(numbers.iter().copied().map(u64::from_be_bytes).collect())
+}
+
+/// Lists the clusters that hold data, in the disk's order. The file has `length` bytes.
+fn stored_clusters(file: &File, length: u64, header: &Header) -> Option<Vec<Stored>> {
+    let data = sparse::data_ranges(file, 0..length).ok()?;
+    let is_hole = |range: &Range<u64>| {
+        let next = data.get(data.partition_point(|extent| extent.end <= range.start));
+        range.end <= length && next.is_none_or(|extent| extent.start >= range.end)
+    };
+    let table_count = header.disk_size.div_ceil(CLUSTER * ENTRIES_PER_TABLE);
+    let tables = read_numbers(file, header.l1_offset, table_count.min(header.l1_entries))?;
+    let mut clusters = Vec::new();
+    for (first, table) in (0..).step_by(ENTRIES_PER_TABLE as usize).zip(tables) {
+        if table & OFFSET == 0 {
+            continue;
+        }
+        let entries = read_numbers(file, table & OFFSET, ENTRIES_PER_TABLE)?;
+        for (index, entry) in (first..header.disk_size.div_ceil(CLUSTER)).zip(entries) {
+            let start = index * CLUSTER;
+            let is_packed = entry & COMPRESSED != 0;
+            let range = if is_packed {
+                let at = entry & ((1 << SECTORS_SHIFT) - 1);
+                at..((at / 512 + (entry >> SECTORS_SHIFT & 0xff) + 1) * 512).min(length)
+            } else if entry & OFFSET == 0 || entry & READS_AS_ZEROS != 0 {
+                continue;
+            } else {
+                entry & OFFSET..(entry & OFFSET) + CLUSTER
+            };
+            if range.is_empty() || range.end > length || clusters.len() == MOST_CLUSTERS {
+                return None;
+            }
+            clusters.extend((!is_hole(&range)).then_some(Stored { start, range, is_packed }));
+        }
+    }
+    Some(clusters)
+}
+
+/// Ends each compressed cluster where the next one starts. Its last sector also holds the start of
+/// the next stream, which must not be copied with it.
+fn trim_compressed(clusters: &mut [Stored], file_length: u64) {
+    let mut starts: Vec<_> = clusters.iter().map(|stored| stored.range.start).collect();
+    starts.sort_unstable();
+    for Stored { range, .. } in clusters.iter_mut().filter(|stored| stored.is_packed) {
+        let next = starts.get(starts.partition_point(|start| *start <= range.start));
+        range.end = range.end.min(next.copied().unwrap_or(file_length));
+    }
+}
+
 impl BlockDevice for Qcow2 {
     fn size(&self) -> u64 {
         self.size
@@ -157,11 +170,9 @@ impl BlockDevice for Qcow2 {
 
     fn read_at(&self, mut rest: &mut [u8], offset: u64) -> io::Result<()> {
         for piece in pieces(offset..offset + rest.len() as u64) {
-            let ((part, after), within) = (
-                rest.split_at_mut((piece.end - piece.start) as usize),
-                piece.start % CLUSTER,
-            );
-            match self.find(piece.start) {
+            let (part, after) = rest.split_at_mut((piece.end - piece.start) as usize);
+let within = piece.start % CLUSTER;
+match self.find(piece.start) {
                 None => part.fill(0),
                 Some(stored) if stored.is_packed => {
                     let mut kept = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner);

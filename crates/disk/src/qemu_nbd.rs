@@ -61,7 +61,8 @@ impl ServedImage {
 
     fn fetch(&self, start: u64) -> io::Result<Vec<u8>> {
         let length = self.size.saturating_sub(start).min(CLUSTER) as u32;
-        let (mut socket, mut reply) = (&self.socket, [0; 16]);
+        let mut socket = &self.socket;
+let mut reply = [0; 16];
         // The flags, the command to read and the cookie are all zero.
         let request = [&REQUEST.to_be_bytes()[..], &[0; 12], &start.to_be_bytes()].concat();
         socket.write_all(&[request, length.to_be_bytes().into()].concat())?;
@@ -95,7 +96,8 @@ impl BlockDevice for ServedImage {
             if clusters.len() > CLUSTERS_KEPT {
                 clusters.clear();
             }
-            let (start, within) = (piece.start - piece.start % CLUSTER, piece.start % CLUSTER);
+            let start = piece.start - piece.start % CLUSTER;
+let within = piece.start % CLUSTER;
             let cluster = match clusters.entry(start) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(slot) => slot.insert(self.fetch(start)?),

@@ -103,7 +103,8 @@ impl Superblock {
 
     /// The size for which it was made with room in its table of block groups.
     pub fn foreseen_size(&self) -> u64 {
-        let (per_group, spare_blocks) = (self.0.number(0x20, 4).max(1), self.0.number(0xce, 2));
+        let per_group = self.0.number(0x20, 4).max(1);
+let spare_blocks = self.0.number(0xce, 2);
         let descriptor = if self.has(WIDE) {
             self.0.number(0xfe, 2)
         } else {
@@ -140,7 +141,8 @@ impl Superblock {
     pub fn doubt(&self) -> Option<&'static str> {
         const CLEAN: u64 = 1;
         const ERRORS: u64 = 2;
-        let (state, first_orphan) = (self.0.number(0x3a, 2), self.0.number(0xe8, 4));
+        let state = self.0.number(0x3a, 2);
+let first_orphan = self.0.number(0xe8, 4);
         if self.has(NEEDS_RECOVERY) {
             Some("has a journal that needs recovery")
         } else if state & ERRORS != 0 {

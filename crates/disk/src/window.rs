@@ -22,7 +22,8 @@ impl Window {
 
     /// As much of another range of the same disk as there is.
     pub fn moved_to(&self, range: Range<u64>) -> Self {
-        let (device, size) = (Arc::clone(&self.device), self.device.size());
+        let device = Arc::clone(&self.device);
+let size = self.device.size();
         let range = range.start.min(size)..range.end.min(size);
         Self { device, range }
     }
@@ -53,13 +54,11 @@ impl Window {
     pub fn update(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let mut old = vec![0; bytes.len()];
         self.read_at(&mut old, offset)?;
-        match old == bytes {
-            true => Ok(()),
-            false => self.write_at(bytes, offset),
-        }
-    }
+        if old == bytes { return Ok(()); }
+self.write_at(bytes, offset)
+}
 
-    pub fn zero(&self, range: Range<u64>) -> io::Result<()> {
+pub fn zero(&self, range: Range<u64>) -> io::Result<()> {
         let length = range.end.saturating_sub(range.start);
         let at = self.locate(range.start, length)?;
         self.device.zero(at..at + length)
@@ -80,20 +79,29 @@ impl Window {
 }
 
 /// A place in a window, for code that wants a stream.
-pub struct Cursor<'a>(pub &'a Window, pub u64);
+pub struct Cursor<'a> {
+    window: &'a Window,
+    position: u64,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(window: &'a Window, position: u64) -> Self {
+        Self { window, position }
+    }
+}
 
 impl Read for Cursor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1)?;
-        self.1 += buffer.len() as u64;
+        self.window.read_at(buffer, self.position)?;
+        self.position += buffer.len() as u64;
         Ok(buffer.len())
     }
 }
 
 impl Write for Cursor<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write_at(bytes, self.1)?;
-        self.1 += bytes.len() as u64;
+        self.window.write_at(bytes, self.position)?;
+        self.position += bytes.len() as u64;
         Ok(bytes.len())
     }
 
@@ -104,12 +112,12 @@ impl Write for Cursor<'_> {
 
 impl Seek for Cursor<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.1 = match to {
+        self.position = match to {
             SeekFrom::Start(offset) => offset,
-            SeekFrom::Current(step) => self.1.saturating_add_signed(step),
-            SeekFrom::End(step) => self.0.size().saturating_add_signed(step),
+            SeekFrom::Current(step) => self.position.saturating_add_signed(step),
+            SeekFrom::End(step) => self.window.size().saturating_add_signed(step),
         };
-        Ok(self.1)
+        Ok(self.position)
     }
 }
 

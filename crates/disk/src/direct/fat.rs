@@ -68,22 +68,26 @@ impl Fat {
 }
 
 fn mount(window: &Window) -> io::Result<FileSystem<ReadOnly<'_>>> {
-    FileSystem::new(ReadOnly(Cursor(window, 0), MAX_READS), FsOptions::new())
+    let stream = ReadOnly { cursor: Cursor::new(window, 0), reads_left: MAX_READS };
+FileSystem::new(stream, FsOptions::new())
 }
 
-/// With the number of reads that are left. The library would otherwise follow a loop for ever.
-struct ReadOnly<'a>(Cursor<'a>, u32);
+struct ReadOnly<'a> {
+    cursor: Cursor<'a>,
+    /// Without a limit, the library would follow a loop of clusters for ever.
+    reads_left: u32,
+}
 
 impl Read for ReadOnly<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.1 = self.1.checked_sub(1).ok_or(io::ErrorKind::InvalidData)?;
-        self.0.read(buffer)
+        self.reads_left = self.reads_left.checked_sub(1).ok_or(io::ErrorKind::InvalidData)?;
+        self.cursor.read(buffer)
     }
 }
 
 impl Seek for ReadOnly<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.0.seek(to)
+        self.cursor.seek(to)
     }
 }
 

@@ -9,7 +9,7 @@ use nodebake_core::rootfs::fstab::{self, Line, Source};
 use nodebake_core::rootfs::{Kind, ReadFs};
 
 use super::fat::Fat;
-use super::layout::{Layout, Volume};
+use super::layout::{ExtMount, ForeignMount, Layout, Volume};
 use super::tree::Tree;
 use super::unsupported;
 use crate::partitions;
@@ -52,7 +52,7 @@ impl Layout {
     fn add(&mut self, line: &Line, volumes: &[Volume], others: &[Option<Fat>]) -> Result<()> {
         let shown = line.target.display();
         let refusal = |what: &str| unsupported(&self.name, format!("mounts {shown} {what}"));
-        if self.foreign.iter().any(|mount| line.target.starts_with(&mount.0)) {
+        if self.foreign.iter().any(|mount| line.target.starts_with(&mount.point)) {
             return Ok(());
         }
         let (target, found) = {
@@ -69,14 +69,14 @@ impl Layout {
                 if found.is_none_or(|(_, stat)| stat.kind != Kind::Directory) {
                     return Err(refusal("where there is no directory"));
                 }
-                if self.volumes().any(|mount| mount.1.partition == volume.partition) {
+                if self.volumes().any(|(_, mounted)| mounted.partition == volume.partition) {
                     return Err(refusal("from a filesystem that is also mounted elsewhere"));
                 }
-                self.mounts.push((target, volume.clone()));
+                self.mounts.push(ExtMount { point: target, volume: volume.clone() });
             }
             (Source::Tag(..) | Source::Partition(_), None) if !others.is_empty() => {
                 let fat = others.iter().flatten().find(|fat| fat.is(&line.source));
-                self.foreign.push((target, fat.cloned()));
+                self.foreign.push(ForeignMount { point: target, fat: fat.cloned() });
             }
             _ => self.covered.push(target),
         }
@@ -86,7 +86,8 @@ impl Layout {
 
 /// The disk's ext filesystems, and its other partitions, each as FAT if it is that.
 fn volumes(disk: &Window, name: &str) -> Result<(Vec<Volume>, Vec<Option<Fat>>)> {
-    let (mut volumes, mut others) = (Vec::new(), Vec::new());
+    let mut volumes = Vec::new();
+let mut others = Vec::new();
     let partitions =
         partitions::list(disk)?.ok_or_else(|| unsupported(name, "has a damaged GPT"))?;
     for partition in partitions.into_iter().map(Some).chain([None]) {

@@ -24,7 +24,8 @@ const COPY: &str = "root";
 
 /// `layout` is out of date afterwards.
 pub fn grow(disk: &Window, layout: &Layout, now: u64, cancellation: &Cancellation) -> Result<()> {
-    let (name, root) = (&layout.name, &layout.root);
+    let name = &layout.name;
+let root = &layout.root;
     let mut end = disk.size();
     if let Some(partition) = &root.partition {
         if partitions::last(disk)? != *partition {

@@ -25,18 +25,32 @@ pub struct Layout {
     /// What messages call the disk.
     pub name: String,
     pub root: Volume,
-    /// The others, each with its real path.
-    pub mounts: Vec<(PathBuf, Volume)>,
-    /// Where another kind of filesystem is mounted, which is never written. FAT can be looked into.
-    pub foreign: Vec<(PathBuf, Option<Fat>)>,
-    /// Where something that is not on this disk is mounted at boot.
+    /// The ext filesystems other than the root.
+    pub mounts: Vec<ExtMount>,
+    pub foreign: Vec<ForeignMount>,
+/// Where something that is not on this disk is mounted at boot.
     pub covered: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct ExtMount {
+    /// The real path of the mount point.
+    pub point: PathBuf,
+    pub volume: Volume,
+}
+
+/// A mounted filesystem that is not ext, and so is never written.
+#[derive(Clone)]
+pub struct ForeignMount {
+    pub point: PathBuf,
+    /// A FAT filesystem can at least be listed.
+    pub fat: Option<Fat>,
 }
 
 impl Layout {
     /// With their real paths, the root first.
     pub fn volumes(&self) -> impl Iterator<Item = (&Path, &Volume)> {
-        let others = self.mounts.iter().map(|(at, volume)| (at.as_path(), volume));
+        let others = self.mounts.iter().map(|mount| (mount.point.as_path(), &mount.volume));
         [(Path::new("/"), &self.root)].into_iter().chain(others)
     }
 }
@@ -65,8 +79,10 @@ impl Volume {
 
     /// Whether fstab means this one by `source`.
     pub fn is(&self, source: &Source) -> Result<bool> {
-        let (superblock, partition) = (self.superblock()?, self.partition.as_ref());
-        let (id, label) = (superblock.uuid(), superblock.label());
+        let superblock = self.superblock()?;
+let partition = self.partition.as_ref();
+        let id = superblock.uuid();
+let label = superblock.label();
         Ok(partitions::is_named(source, &id, label, partition))
     }
 }

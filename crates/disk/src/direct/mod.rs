@@ -125,8 +125,8 @@ impl Engine for Direct {
             .layout
             .foreign
             .iter()
-            .filter(|mount| mount.1.is_none())
-            .map(|mount| &mount.0);
+            .filter(|mount| mount.fat.is_none())
+            .map(|mount| &mount.point);
         self.layout.covered.iter().chain(unnamed).cloned().collect()
     }
 

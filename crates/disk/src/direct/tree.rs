@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{Acl, Changes, ReadFs, RootFs, Space, Stat};
 
-use super::layout::Layout;
+use super::layout::{ForeignMount, Layout};
 use super::sys::{Filesystem, Ino, Inode};
 use super::unsupported;
 use super::writer::Writer;
@@ -93,8 +93,8 @@ impl<'a> Tree<'a> {
     }
 
     fn check_within_reach(&self, dir: &Path) -> Result<()> {
-        match self.layout.foreign.iter().find(|mount| dir.starts_with(&mount.0)) {
-            Some((point, _)) => Err(unsupported(
+        match self.layout.foreign.iter().find(|mount| dir.starts_with(&mount.point)) {
+            Some(ForeignMount { point, .. }) => Err(unsupported(
                 &self.layout.name,
                 format!("mounts something other than ext4 on {}", point.display()),
             )),
@@ -104,7 +104,7 @@ impl<'a> Tree<'a> {
 
     /// `None` unless `dir` is on FAT.
     fn entries_on_fat(&self, dir: &Path) -> Option<Result<Vec<(OsString, Stat)>>> {
-        self.layout.foreign.iter().find_map(|(point, fat)| {
+        self.layout.foreign.iter().find_map(|ForeignMount { point, fat }| {
             let entries = fat.as_ref()?.entries(dir.strip_prefix(point).ok()?);
             Some(entries.with_context(|| format!("reading {}", dir.display())))
         })
@@ -112,7 +112,8 @@ impl<'a> Tree<'a> {
 
     fn ino(&self, path: &Path) -> Result<Option<Ino>> {
         let mount = self.mount(path)?;
-        let (mut real, mut ino) = (mount.point.to_owned(), Inode::ROOT);
+        let mut real = mount.point.to_owned();
+let mut ino = Inode::ROOT;
         for name in path.strip_prefix(mount.point)? {
             self.check_within_reach(&real)?;
             real.push(name);
@@ -155,7 +156,8 @@ impl<'a> Tree<'a> {
         work: impl FnOnce(&Writer, Ino, &OsStr) -> Result<()>,
     ) -> Result<()> {
         let change = || {
-            let (mount, writer) = (self.mount(path)?, self.writer(path)?);
+            let mount = self.mount(path)?;
+let writer = self.writer(path)?;
             match path.parent().zip(path.file_name()) {
                 Some((dir, name)) if path != mount.point => {
                     let dir = self.ino(dir)?.context("its directory is missing")?;
@@ -174,7 +176,7 @@ impl ReadFs for Tree<'_> {
             let name = path.file_name().unwrap_or_default();
             let found = entries?
                 .into_iter()
-                .find(|entry| entry.0.eq_ignore_ascii_case(name));
+                .find(|(entry, _)| entry.eq_ignore_ascii_case(name));
             return Ok(found.map(|(_, stat)| stat));
         }
         let found = self.ino(path);
@@ -244,7 +246,7 @@ impl RootFs for Tree<'_> {
 
     fn write(&mut self, changes: &Changes, report: &dyn Reporter) -> Result<()> {
         let points = self.mounts.iter().map(|mount| mount.point);
-        for point in points.chain(self.layout.foreign.iter().map(|mount| mount.0.as_path())) {
+        for point in points.chain(self.layout.foreign.iter().map(|mount| mount.point.as_path())) {
             ensure!(
                 !changes.removals.iter().any(|removal| point.starts_with(removal)),
                 "cannot remove {}, as a filesystem is mounted there",

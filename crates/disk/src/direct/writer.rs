@@ -110,8 +110,8 @@ impl Writer<'_> {
             }
             Ok(())
         })?;
-        let mut going = vec![top];
-        while let Some(ino) = going.pop() {
+        let mut pending = vec![top];
+while let Some(ino) = pending.pop() {
             let mut inode = self.unlocked(ino)?;
             // This also ends a loop of directories.
             ensure!(
@@ -119,7 +119,7 @@ impl Writer<'_> {
                 "it holds a deleted file; repair the base with e2fsck"
             );
             if inode.is_directory() {
-                going.extend(fs.entries(ino)?.into_iter().map(|(_, ino)| ino));
+                pending.extend(fs.entries(ino)?.into_iter().map(|(_, ino)| ino));
             } else if inode.links > 1 {
                 inode.links -= 1;
                 fs.set_inode(ino, inode)?;
@@ -171,10 +171,7 @@ impl Writer<'_> {
                 let (data, padding) = piece.split_at_mut(taken as usize);
                 from.read_exact(data)?;
                 padding.fill(0);
-                match sparse::is_zero(piece) {
-                    true => fs.window().zero(offset..offset + length)?,
-                    false => fs.window().write_at(piece, offset)?,
-                }
+                if sparse::is_zero(piece) { fs.window().zero(offset..offset + length)?; } else { fs.window().write_at(piece, offset)?; }
                 left -= taken;
                 advance(taken)?;
             }
@@ -183,7 +180,9 @@ impl Writer<'_> {
     }
 
     fn lend(&self, ino: Ino, file: &HostFile, advance: Advance) -> Result<()> {
-        let (fs, open, mut done) = (self.fs, Arc::new(file.open()?), 0);
+        let fs = self.fs;
+let open = Arc::new(file.open()?);
+let mut done = 0;
         self.update(ino, |inode| fs.set_size(inode, file.size))?;
         for run in fs.allocate(ino, file.size.div_ceil(fs.block_size()))? {
             let end = run.end.min(run.start + file.size - done);

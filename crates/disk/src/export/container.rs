@@ -13,36 +13,46 @@ use super::save::{Image, Saved, Saver};
 /// The user that KubeVirt runs qemu as.
 const QEMU: u64 = 107;
 
-struct Hashed<W>(W, Hasher);
+struct Hashed<W> {
+    out: W,
+    hasher: Hasher,
+}
+
+impl<W> Hashed<W> {
+    fn new(out: W) -> Self {
+        let hasher = Hasher::default();
+        Self { out, hasher }
+    }
+
+    fn finish(self) -> (W, Digest) {
+        (self.out, self.hasher.finish())
+    }
+}
 
 impl<W: Write> Write for Hashed<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.update(bytes);
-        self.0.write_all(bytes).map(|()| bytes.len())
+        self.hasher.update(bytes);
+        self.out.write_all(bytes).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.out.flush()
     }
 }
 
 pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
     let qcow2 = tempfile::tempfile_in(&saver.work_dir)?;
     saver.whole_qcow2(&image.disk, &qcow2, Default::default())?;
-    let layer = Hashed(tempfile::tempfile_in(&saver.work_dir)?, Hasher::default());
-    let unpacked = Hashed(
-        compress::Writer::new(Codec::Gzip, layer)?,
-        Hasher::default(),
-    );
-    let mut files = Members::new(saver, unpacked, QEMU);
+    let layer = Hashed::new(tempfile::tempfile_in(&saver.work_dir)?);
+let unpacked = Hashed::new(compress::Writer::new(Codec::Gzip, layer)?);
+let mut files = Members::new(saver, unpacked, QEMU);
     files.directory("disk/")?;
     files.file("disk/disk.qcow2", &qcow2)?;
     drop(qcow2);
-    let Hashed(gzip, unpacked) = files.finish()?;
-    let Hashed(layer, packed) = gzip.finish()?;
-    let packed = packed.finish();
+    let (gzip, unpacked) = files.finish()?.finish();
+let (layer, packed) = gzip.finish()?.finish();
 
-    let media_type = |kind: &str| format!("application/vnd.oci.image.{kind}");
+let media_type = |kind: &str| format!("application/vnd.oci.image.{kind}");
     let named = |kind, digest: &Digest, size: u64| json!({"mediaType": media_type(kind), "digest": digest, "size": size});
     let document = |kind, text: &String| named(kind, &Digest::of(text), text.len() as u64);
     let config = json!({
@@ -50,7 +60,7 @@ pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
         "os": "linux",
         "architecture": image.machine.arch,
         "config": {},
-        "rootfs": {"type": "layers", "diff_ids": [unpacked.finish()]},
+        "rootfs": {"type": "layers", "diff_ids": [unpacked]},
     })
     .to_string();
     let manifest = json!({

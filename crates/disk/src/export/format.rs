@@ -109,7 +109,8 @@ impl OutputFormat {
             .chain(others)
             .flat_map(Self::extensions)
             .collect();
-        let (last, name) = (all.pop().unwrap_or_default(), path.display());
+        let last = all.pop().unwrap_or_default();
+let name = path.display();
         refuse!(
             "{name}: the extension picks the disk format; use {} or {last}",
             all.join(", ")
@@ -118,7 +119,9 @@ impl OutputFormat {
 
     /// Refuses a disk of `size` bytes that `output`, of this format, cannot hold.
     pub(super) fn check_size(&self, output: &Path, size: u64) -> Result<()> {
-        let (name, format, most) = (output.display(), self.name, self.most_gib);
+        let name = output.display();
+let format = self.name;
+let most = self.most_gib;
         if size.div_ceil(1 << 30) > most {
             refuse!(
                 "{name}: a .{format} holds at most {most} GiB, and the disk has {}; use a smaller disk or another format",

@@ -13,7 +13,8 @@ use super::save::{Image, PIECE, Saved, Saver};
 
 pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Saved {
     // Holes are found by their bytes, as those of a file depend on its filesystem.
-    let (mut piece, mut extents) = (vec![0; PIECE], Vec::<Range<u64>>::new());
+    let mut piece = vec![0; PIECE];
+let mut extents = Vec::<Range<u64>>::new();
     for offset in saver.used_pieces(disk)? {
         saver.report.cancellation().check()?;
         disk.read_at(&mut piece, offset)?;
@@ -25,7 +26,7 @@ pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Saved {
     }
     // tar learns from this that the file ends in a hole.
     extents.push(disk.size()..disk.size());
-    let stored = Vec::from_iter(extents.iter().flat_map(|extent| extent.clone().step_by(PIECE)));
+    let stored: Vec<_> = extents.iter().flat_map(|extent| extent.clone().step_by(PIECE)).collect();
     saver.expect((stored.len() * PIECE) as u64);
     saver.stream(path, |out| {
         let mut out = compress::Writer::new(Codec::Gzip, out)?;

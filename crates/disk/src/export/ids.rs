@@ -26,17 +26,12 @@ fn read(file: &File, offset: u64, length: usize) -> Result<Vec<u8>> {
 pub fn of_vmdk(file: &File, id: [u8; 16]) -> Result<()> {
     const LENGTH: usize = 20 * 512;
     let text = read(file, 512, LENGTH)?;
-    let line = |line: &[u8]| match line.starts_with(b"CID=") {
-        true => format!("CID={}\n", hex::encode(&id[..4])).into_bytes(),
-        false => line.to_vec(),
-    };
+    let line = |line: &[u8]| if line.starts_with(b"CID=") { format!("CID={}\n", hex::encode(&id[..4])).into_bytes() } else { line.to_vec() };
     // The descriptor may have been longer before qemu-img last changed it.
     let end = text.iter().position(|byte| *byte == 0).unwrap_or(LENGTH);
-    let mut text = Vec::from_iter(
-        text[..end]
+    let mut text: Vec<_> = text[..end]
             .split_inclusive(|byte| *byte == b'\n')
-            .flat_map(line),
-    );
+            .flat_map(line).collect();
     text.resize(LENGTH, 0);
     Ok(file.write_all_at(&text, 512)?)
 }

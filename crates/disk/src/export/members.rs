@@ -16,13 +16,13 @@ pub struct Members<'a, W: Write> {
 }
 
 /// Tells of its progress, and ends when the run is cancelled.
-struct Watched<'a>(&'a File, &'a Saver<'a>);
+struct Watched<'a> { file: &'a File, saver: &'a Saver<'a> }
 
 impl Read for Watched<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(buffer)?;
+        let read = self.file.read(buffer)?;
         if read > 0 {
-            self.1.advance(read as u64).map_err(io::Error::other)?;
+            self.saver.advance(read as u64).map_err(io::Error::other)?;
         }
         Ok(read)
     }
@@ -46,7 +46,8 @@ impl<'a, W: Write> Members<'a, W> {
         file.rewind()?;
         let size = file.metadata()?.len();
         self.saver.expect(size);
-        let content = BufReader::with_capacity(PIECE, Watched(file, self.saver));
+        let reader = Watched { file, saver: self.saver };
+let content = BufReader::with_capacity(PIECE, reader);
         self.add(name, EntryType::Regular, size, content)
     }
 

@@ -33,7 +33,7 @@ pub use machine::Machine;
 pub use options::ExportOptions;
 pub use qcow2::Backing;
 use qcow2::Qcow2;
-use save::{Image, Saver};
+use save::{Image, Progress, Saver};
 use stream::{Care, Stream};
 use thin::Share;
 
@@ -142,14 +142,15 @@ impl<'a> Exporter<'a> {
                 is_hashed: self.measures,
                 is_kept: true,
             },
-            streamed: Default::default(),
+            progress: Progress::default(),
         };
         let processors = std::thread::available_parallelism().ok();
         let jobs = self.options.jobs.or(processors).map_or(1, usize::from);
         let outputs = self.outputs.iter().flatten().count();
         let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs.min(outputs + 1));
         let (tasks, queue) = sync_channel(0);
-        let (mut saved, measured) = (Ok(()), Mutex::new(Measured::new()));
+        let mut saved = Ok(());
+let measured = Mutex::new(Measured::new());
         let exported = pool.build()?.in_place_scope(|scope| {
             scope.spawn(|_| {
                 saved = queue.into_iter().par_bridge().try_for_each(|task: Task| {
@@ -193,23 +194,14 @@ impl<'a> Exporter<'a> {
         let mut division = thin::Division::default();
         if self.options.thin {
             let all = thin::gather(disks, self.drafts.work_dir())?;
-            // The name is new with each bake, as replacing a shared image would ruin the images
-            // of an earlier bake that still lie over it.
-            let folder = self.drafts.folder().join(SHARED);
-            division = thin::divide(&all, |level| {
-                folder.join(format!("{}-{level}.qcow2", self.drafts.id()))
-            })?;
-            disks = Box::new(all.into_iter().map(Ok));
+division = thin::divide(&all, |level| self.shared_path(level))?;
+disks = Box::new(all.into_iter().map(Ok));
             report.stage("Saving the images");
         }
         let mut shared = Vec::new();
         for image in division.shared {
-            send(
-                Draft::new(&image.path, false),
-                image.disk,
-                0,
-                Some(image.share),
-            )?;
+            let draft = Draft::new(&image.path, false);
+send(draft, image.disk, 0, Some(image.share))?;
             shared.push(image.path);
         }
         let mut images = Vec::new();
@@ -219,13 +211,8 @@ impl<'a> Exporter<'a> {
                 .outputs
                 .get(disk.node)
                 .context("a plan has no output")?;
-            if done == self.outputs.len() && !self.options.thin {
-                report.stage(match done * outputs.len() {
-                    1 => "Saving the image",
-                    _ => "Saving the images",
-                });
-            }
-            for output in outputs {
+            self.announce_saving(done, outputs.len(), report);
+for output in outputs {
                 let draft = Draft::new(output, disk.holds_secrets);
                 let share = division.of_kind.get(&disk.kind).cloned();
                 send(draft.clone(), disk.view.clone(), disk.node, share)?;
@@ -244,10 +231,29 @@ impl<'a> Exporter<'a> {
         })
     }
 
+/// The name is new with each bake, as replacing a shared image would ruin the images of an
+/// earlier bake that still lie over it.
+fn shared_path(&self, level: &str) -> PathBuf {
+    let name = format!("{}-{level}.qcow2", self.drafts.id());
+    self.drafts.folder().join(SHARED).join(name)
+}
+
+/// Reports the stage once the last disk is written. Thin images have reported it already.
+fn announce_saving(&self, disks_done: usize, outputs_of_disk: usize, report: &dyn Reporter) {
+    if disks_done == self.outputs.len() && !self.options.thin {
+        report.stage(match disks_done * outputs_of_disk {
+            1 => "Saving the image",
+            _ => "Saving the images",
+        });
+    }
+}
+
     fn save(&self, saver: &Saver, task: &Task) -> Result<Option<(Digest, u64)>> {
-        let (output, disk) = (&task.draft.output, &task.image.disk);
+        let output = &task.draft.output;
+let disk = &task.image.disk;
         let path = &self.drafts.path(output);
-        let (file, format) = (publish::create(path, false)?, OutputFormat::of(output)?);
+        let file = publish::create(path, false)?;
+let format = OutputFormat::of(output)?;
         let digest = if let Some(share) = &task.share {
             let relative = |backing: &PathBuf| {
                 let name = pathdiff::diff_paths(backing, output.with_file_name(""));

@@ -33,9 +33,11 @@ impl ExportOptions {
             return Ok(());
         };
         let folder = |output| std::path::absolute(publish::parent(output));
-        let (mut names, mut can_compress) = (BTreeSet::new(), false);
+        let mut names = BTreeSet::new();
+let mut can_compress = false;
         for output in outputs {
-            let (name, format) = (output.display(), OutputFormat::of(output)?);
+            let name = output.display();
+let format = OutputFormat::of(output)?;
             if self.thin && !format.is(&QCOW2) {
                 refuse!("--thin writes qcow2 only, so {name} needs the extension .qcow2");
             }

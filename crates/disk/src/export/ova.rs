@@ -24,10 +24,8 @@ pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Save
         is_kept: false,
     };
     let digest = super::vmdk::write(saver, disk, DISK, &vmdk, care)?;
-    let (digest, size) = (
-        digest.context("the VMDK was not hashed")?,
-        vmdk.metadata()?.len(),
-    );
+    let digest = digest.context("the VMDK was not hashed")?;
+let size = vmdk.metadata()?.len();
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let values = json!({
         "name": name.replace(char::is_control, " "),

@@ -51,7 +51,9 @@ impl<'a> Qcow2<'a> {
             backing.iter().all(|backing| backing.name.len() <= MAX_BACKING_NAME),
             "the backing file's name is too long"
         );
-        let (mut tables, mut plain, mut packed) = (BTreeMap::<_, Vec<_>>::new(), 0, 0);
+        let mut tables = BTreeMap::<_, Vec<_>>::new();
+let mut plain = 0;
+let mut packed = 0;
         for &start in clusters {
             let held = disk.held(start)?;
             match &held {
@@ -101,7 +103,8 @@ impl<'a> Qcow2<'a> {
         let first_packed = first_plain + self.plain;
         let mut counts = vec![1u16; first_packed as usize];
         counts.resize((first_packed + self.packed) as usize, 0);
-        let (mut plain, mut packed) = (first_plain * CLUSTER, first_packed * CLUSTER);
+        let mut plain = first_plain * CLUSTER;
+let mut packed = first_packed * CLUSTER;
         let clusters = || self.tables.values().flatten();
         let entries = clusters().map(|(_, held)| match held {
             Held::Zeros => READS_AS_ZEROS,
@@ -110,7 +113,8 @@ impl<'a> Qcow2<'a> {
                 (plain - CLUSTER) | COPIED
             }
             Held::Packed(_, range) => {
-                let (first, last) = (packed, packed + range.end - range.start - 1);
+                let first = packed;
+let last = packed + range.end - range.start - 1;
                 packed = last + 1;
                 for count in &mut counts[(first / CLUSTER) as usize..=(last / CLUSTER) as usize] {
                     *count = count.saturating_add(1);
@@ -118,7 +122,7 @@ impl<'a> Qcow2<'a> {
                 COMPRESSED | (last / 512 - first / 512) << SECTORS_SHIFT | first
             }
         });
-        let mut entries = Vec::from_iter(entries).into_iter();
+        let mut entries = entries.collect::<Vec<_>>().into_iter();
 
         part(out, self.header(), 1)?;
         let places = (self.first_table()..).map(|cluster| (cluster * CLUSTER) | COPIED);
@@ -152,16 +156,12 @@ impl<'a> Qcow2<'a> {
 
     fn header(&self) -> Vec<u8> {
         let name = self.backing.as_ref().map_or("", |backing| backing.name);
-        let mut header = [
+        let name_offset = if name.is_empty() { 0 } else { BACKING_NAME_OFFSET as u64 };
+let mut header = [
             &b"QFI\xfb"[..],
             &3u32.to_be_bytes(),
-            &(if name.is_empty() {
-                0
-            } else {
-                BACKING_NAME_OFFSET as u64
-            })
-            .to_be_bytes(),
-            &(name.len() as u32).to_be_bytes(),
+            &name_offset.to_be_bytes(),
+&(name.len() as u32).to_be_bytes(),
             &CLUSTER.ilog2().to_be_bytes(),
             &self.disk.size().to_be_bytes(),
             // No encryption.

@@ -19,10 +19,7 @@ impl Exporter<'_> {
         let Ok(filesystem) = rustix::fs::statfs(self.drafts.work_dir()) else {
             return Ok(());
         };
-        let free = match rustix::process::geteuid().is_root() {
-            true => filesystem.f_bfree,
-            false => filesystem.f_bavail,
-        };
+        let free = if rustix::process::geteuid().is_root() { filesystem.f_bfree } else { filesystem.f_bavail };
         let free = free.saturating_mul(filesystem.f_bsize.unsigned_abs());
         let needed = |of_base: u64| -> Result<u64> {
             let mut sizes = Vec::new();
@@ -45,17 +42,15 @@ impl Exporter<'_> {
         if filesystem.f_blocks == 0 || needed(base.size())? <= free {
             return Ok(());
         }
-        match (
-            needed(Qcow2::of(base, &base.used()?, None)?.size())?,
-            self.outputs.iter().flatten().next(),
-        ) {
-            (needed, Some(output)) if needed > free => bail!(
+        let needed = needed(Qcow2::of(base, &base.used()?, None)?.size())?;
+if needed > free && let Some(output) = self.outputs.iter().flatten().next() {
+            bail!(
                 "No space left on device: {} has {} free, and the images need about {}; make room, or write them elsewhere",
                 publish::parent(output).display(),
                 HumanBytes(free),
                 HumanBytes(needed)
-            ),
-            _ => Ok(()),
-        }
-    }
+            );
+}
+Ok(())
+}
 }

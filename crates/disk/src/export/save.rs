@@ -40,8 +40,14 @@ pub struct Saver<'a> {
     pub is_reproducible: bool,
     /// That of every output.
     pub care: Care,
-    /// The bytes that have been streamed, and those that are to be, of all outputs.
-    pub streamed: [AtomicU64; 2],
+    pub progress: Progress,
+}
+
+/// The counts of streamed bytes, over all outputs.
+#[derive(Default)]
+pub struct Progress {
+    done: AtomicU64,
+    total: AtomicU64,
 }
 
 impl Saver<'_> {
@@ -60,20 +66,19 @@ impl Saver<'_> {
 
     /// A raw base is copied, as that may be a reflink.
     pub fn raw(&self, disk: &View, path: &Path) -> Result<()> {
-        let (work_file, file) = (self.work_dir.join(WORK_FILE), File::create(path)?);
+        let work_file = self.work_dir.join(WORK_FILE);
+let file = File::create(path)?;
         match disk.format() {
             "raw" => sparse::copy(&File::open(work_file)?, &file, self.report.cancellation())?,
-            format => self.qemu_img(&format!("convert -f {format} -O raw"), &[&work_file, path])?,
+            format => self.qemu_img(&["convert", "-f", format, "-O", "raw"], &[&work_file, path])?,
         }
         super::sys::start_writeback(&file);
-        let (written, mut cluster) = (disk.written_after(0), vec![0; CLUSTER as usize]);
+        let written = disk.written_after(0);
+let mut cluster = vec![0; CLUSTER as usize];
         self.expect(written.len() as u64 * CLUSTER);
         for offset in written {
             disk.read_at(&mut cluster, offset)?;
-            match sparse::is_zero(&cluster) {
-                true => sparse::zero(&file, offset..offset + CLUSTER)?,
-                false => file.write_all_at(&cluster, offset)?,
-            }
+            if sparse::is_zero(&cluster) { sparse::zero(&file, offset..offset + CLUSTER)?; } else { file.write_all_at(&cluster, offset)?; }
             self.advance(CLUSTER)?;
         }
         Ok(file.set_len(disk.size())?)
@@ -92,17 +97,20 @@ impl Saver<'_> {
 
     pub fn compressed_qcow2(&self, disk: &View, path: &Path) -> Result<()> {
         // Clusters are compressed on several threads only if they may be written out of order.
-        let order = if self.is_reproducible { "" } else { " -W" };
-        self.convert(disk, path, &format!("-O qcow2 -c{order}"))
-    }
+        let mut arguments = vec!["-O", "qcow2", "-c"];
+if !self.is_reproducible {
+    arguments.push("-W");
+}
+self.convert(disk, path, &arguments)
+}
 
-    pub fn sparse_vmdk(&self, disk: &View, path: &Path) -> Result<()> {
-        self.convert(disk, path, "-O vmdk -o subformat=monolithicSparse")?;
+pub fn sparse_vmdk(&self, disk: &View, path: &Path) -> Result<()> {
+        self.convert(disk, path, &["-O", "vmdk", "-o", "subformat=monolithicSparse"])?;
         self.settle(path, ids::of_vmdk)
     }
 
     pub fn vhdx(&self, disk: &View, path: &Path) -> Result<()> {
-        self.convert(disk, path, "-O vhdx")?;
+        self.convert(disk, path, &["-O", "vhdx"])?;
         self.settle(path, ids::of_vhdx)
     }
 
@@ -119,7 +127,8 @@ impl Saver<'_> {
     }
 
     pub fn packed(&self, disk: &View, path: &Path, codec: Codec) -> Saved {
-        let (used, mut piece) = (self.used_pieces(disk)?, vec![0; PIECE]);
+        let used = self.used_pieces(disk)?;
+let mut piece = vec![0; PIECE];
         self.expect((used.len() * PIECE) as u64);
         self.stream(path, |out| {
             let mut out = compress::Writer::new(codec, out)?;
@@ -148,19 +157,19 @@ impl Saver<'_> {
 
     /// So many more bytes will be streamed.
     pub fn expect(&self, bytes: u64) {
-        self.streamed[1].fetch_add(bytes, Ordering::Relaxed);
+        self.progress.total.fetch_add(bytes, Ordering::Relaxed);
     }
 
     /// So many of them have been.
     pub fn advance(&self, bytes: u64) -> Result<()> {
-        let [done, total] = &self.streamed;
+        let Progress { done, total } = &self.progress;
         let done = done.fetch_add(bytes, Ordering::Relaxed) + bytes;
         self.report.progress(done, total.load(Ordering::Relaxed));
         self.report.cancellation().check()
     }
 
     /// `arguments` tell qemu-img what to write.
-    pub fn convert(&self, disk: &View, path: &Path, arguments: &str) -> Result<()> {
+    pub fn convert(&self, disk: &View, path: &Path, arguments: &[&str]) -> Result<()> {
         let layers = NamedTempFile::new_in(&self.work_dir)?;
         let backing = Backing {
             name: WORK_FILE,
@@ -168,15 +177,12 @@ impl Saver<'_> {
         };
         let image = Qcow2::of(disk, &disk.written_after(0), Some(backing))?;
         self.qcow2(&image, layers.as_file(), Care::default())?;
-        self.qemu_img(
-            &format!("convert -f qcow2 {arguments}"),
-            &[layers.path(), path],
-        )
+        let arguments = [&["convert", "-f", "qcow2"], arguments].concat();
+self.qemu_img(&arguments, &[layers.path(), path])
     }
 
-    fn qemu_img(&self, arguments: &str, files: &[&Path]) -> Result<()> {
-        let arguments: Vec<_> = arguments.split(' ').collect();
-        let said = qemu_img::run(&arguments, files, self.report.cancellation())?;
+    fn qemu_img(&self, arguments: &[&str], files: &[&Path]) -> Result<()> {
+                let said = qemu_img::run(arguments, files, self.report.cancellation())?;
         said.map(drop).map_err(Error::msg)
     }
 }

@@ -42,11 +42,9 @@ impl Stream<'_> {
         advance: &dyn Fn(u64) -> Result<()>,
         work: impl FnOnce(&mut Stream) -> Result<()>,
     ) -> Result<Option<Digest>> {
-        let ((full, to_hash), (hashed, empty)) = (
-            sync_channel::<(Vec<u8>, usize)>(PIECES),
-            sync_channel(PIECES),
-        );
-        (1..PIECES).try_for_each(|_| hashed.send(Vec::new()))?;
+        let (full, to_hash) = sync_channel::<(Vec<u8>, usize)>(PIECES);
+let (hashed, empty) = sync_channel(PIECES);
+(1..PIECES).try_for_each(|_| hashed.send(Vec::new()))?;
         std::thread::scope(|scope| {
             let hashing = scope.spawn(move || {
                 let mut hasher = Hasher::default();

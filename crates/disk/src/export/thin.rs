@@ -67,13 +67,10 @@ pub fn divide(disks: &[WrittenDisk], path_of: impl Fn(&str) -> PathBuf) -> Resul
     }
     for (kind, members) in kinds {
         let [_, of_kind] = members[0].shared_layers;
-        let share = match of_kind == of_all {
-            true => over_all.clone(),
-            false => {
+        let share = if of_kind == of_all { over_all.clone() } else { 
                 let path = path_of(&format!("kind{}", kind + 1));
                 division.add_shared(path, &members, of_kind, &over_all)
-            }
-        };
+             };
         division.of_kind.insert(kind, share);
     }
     Ok(division)

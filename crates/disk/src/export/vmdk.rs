@@ -47,7 +47,7 @@ pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
 
 /// A VMDK records its own `name`.
 pub fn write(saver: &Saver, disk: &View, name: &str, file: &File, care: Care) -> Saved {
-    let used = Vec::from_iter(disk.used()?);
+    let used: Vec<_> = disk.used()?.into_iter().collect();
     saver.expect(used.len() as u64 * CLUSTER);
     let pool = compress::processors()?;
     let capacity = disk.size().div_ceil(SECTOR as u64);
@@ -63,7 +63,8 @@ pub fn write(saver: &Saver, disk: &View, name: &str, file: &File, care: Care) ->
         for starts in used.chunk_by(|a, b| table_of(a) == table_of(b)) {
             let grains = starts.par_iter().map(|start| grain(disk, *start));
             let grains = pool.install(|| grains.collect::<Result<Vec<_>>>())?;
-            let (mut table, mut number) = ([[0; 4]; GRAINS_PER_TABLE as usize], None);
+            let mut table = [[0; 4]; GRAINS_PER_TABLE as usize];
+let mut number = None;
             for (start, grain) in starts.iter().zip(grains) {
                 if let Some(grain) = grain {
                     let index = (start / CLUSTER % GRAINS_PER_TABLE) as usize;
@@ -85,7 +86,8 @@ pub fn write(saver: &Saver, disk: &View, name: &str, file: &File, care: Care) ->
 impl Sectors<'_, '_> {
     /// Returns the number of the first sector that `bytes` take.
     fn put(&mut self, bytes: &[u8]) -> Result<u32> {
-        let (first, count) = (self.written, bytes.len().div_ceil(SECTOR));
+        let first = self.written;
+let count = bytes.len().div_ceil(SECTOR);
         self.out.put(bytes)?;
         self.out.put(&[0; SECTOR][..count * SECTOR - bytes.len()])?;
         self.written += count;
@@ -109,7 +111,8 @@ fn grain(disk: &View, start: u64) -> Result<Option<Vec<u8>>> {
     }
     let mut zlib = ZlibEncoder::new(Vec::new(), Compression::default());
     zlib.write_all(&bytes)?;
-    let (packed, sector) = (zlib.finish()?, start / SECTOR as u64);
+    let packed = zlib.finish()?;
+let sector = start / SECTOR as u64;
     let length = (packed.len() as u32).to_le_bytes();
     Ok(Some([&sector.to_le_bytes()[..], &length, &packed].concat()))
 }
@@ -140,7 +143,8 @@ fn header(capacity: u64, directory: u64) -> Vec<u8> {
 
 fn descriptor(name: &str, capacity: u64, id: [u8; 16]) -> String {
     let name = name.replace(|character: char| character == '"' || character.is_control(), "_");
-    let (id, cylinders) = (hex::encode(&id[..4]), capacity / (255 * 63));
+    let id = hex::encode(&id[..4]);
+let cylinders = capacity / (255 * 63);
     format!(
         r#"# Disk DescriptorFile
 version=1

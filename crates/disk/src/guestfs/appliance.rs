@@ -227,15 +227,14 @@ mod tests {
 
     #[test]
     fn large_files_arrive_with_a_dd_that_has_no_direct_io() {
-        let (file, size) = (nodebake_core::tool::memory_file().unwrap(), 1 << 20);
+        let file = nodebake_core::tool::memory_file().unwrap();
+let size = 1 << 20;
         let blank = Arc::new(WorkingDisk::new(Arc::new(RawFile { file, size })));
         let appliance = Appliance::launch(&blank, &Recorder::default()).unwrap();
         appliance.sh(DD).unwrap();
         for byte in [1, 2] {
-            let (source, bytes) = (
-                tempfile::NamedTempFile::new().unwrap(),
-                vec![byte; BULK as usize + 1],
-            );
+            let source = tempfile::NamedTempFile::new().unwrap();
+let bytes = vec![byte; BULK as usize + 1];
             std::fs::write(&source, &bytes).unwrap();
             let file = HostFile::new(source.path(), &source.as_file().metadata().unwrap());
             appliance

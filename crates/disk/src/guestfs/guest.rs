@@ -61,7 +61,12 @@ impl Packaging {
         }
     }
 
-    /// Prints the KiB that each package takes once it is installed.
+    /// apt takes only a name that ends in .deb for a file.
+fn extension(self) -> &'static str {
+    match self { Self::Deb => "deb", Self::Rpm => "rpm", }
+}
+
+/// Prints the KiB that each package takes once it is installed.
     fn measure(self) -> &'static str {
         match self {
             Self::Deb => r#"for it; do dpkg-deb --field "$it" Installed-Size; done"#,
@@ -110,6 +115,12 @@ pub fn check(fs: &dyn ReadFs, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
+/// A file that holds no machine ID, and must hold none after a script has run.
+struct UnsetId {
+    path: PathBuf,
+    existed: bool,
+}
+
 pub struct Guest<'a> {
     pub appliance: &'a Appliance,
     pub mount_points: &'a [PathBuf],
@@ -125,16 +136,8 @@ impl Guest<'_> {
             if files.is_empty() {
                 continue;
             }
-            // apt takes only a name that ends in .deb for a file.
-            let arguments = self.bring(
-                &files,
-                if packaging == Packaging::Deb {
-                    "deb"
-                } else {
-                    "rpm"
-                },
-            )?;
-            let run = |commands| {
+            let arguments = self.bring(&files, packaging.extension())?;
+let run = |commands| {
                 let script = Content::Bytes(format!("{arguments}\n{commands}\n").into());
                 self.run("installing the packages", &script)
             };
@@ -161,7 +164,8 @@ impl Guest<'_> {
 
     /// Copies files into the image, and returns the command that makes them a script's arguments.
     fn bring(&self, files: &[HostFile], extension: &str) -> Result<String> {
-        let (dir, mut arguments) = (self.real(PACKAGE_DIR)?, String::from("set --"));
+        let dir = self.real(PACKAGE_DIR)?;
+let mut arguments = String::from("set --");
         let copies = (
             ImagePath::new(PACKAGE_DIR)?,
             files.iter().map(|file| file.size).sum(),
@@ -241,8 +245,7 @@ impl Guest<'_> {
         Ok((String::new(), Some(path)))
     }
 
-    /// The files that hold no machine ID, each with whether it exists.
-    fn unset_machine_ids(&self) -> Result<Vec<(PathBuf, bool)>> {
+    fn unset_machine_ids(&self) -> Result<Vec<UnsetId>> {
         let files = self.files();
         let mut unset = Vec::new();
         for path in MACHINE_IDS {
@@ -251,22 +254,19 @@ impl Guest<'_> {
                 .as_ref()
                 .is_none_or(|id| ["", "uninitialized"].contains(&id.trim()))
             {
-                unset.push((files.view().resolve_parent(path)?, text.is_some()));
+                unset.push(UnsetId { path: files.view().resolve_parent(path)?, existed: text.is_some() });
             }
         }
         Ok(unset)
     }
 
     /// The packages of systemd and D-Bus make up an ID, which every clone would then share.
-    fn unset_again(&self, unset: &[(PathBuf, bool)]) -> Result<()> {
-        for (path, existed) in unset {
+    fn unset_again(&self, unset: &[UnsetId]) -> Result<()> {
+        for UnsetId { path, existed } in unset {
             const ID_LENGTH: u64 = 32;
             let stat = self.files().stat(path)?;
             if stat.is_some_and(|stat| stat.kind == Kind::File && stat.size >= ID_LENGTH) {
-                match *existed || path.starts_with("/etc") {
-                    true => self.appliance.truncate(path)?,
-                    false => self.appliance.rm(path)?,
-                }
+                if *existed || path.starts_with("/etc") { self.appliance.truncate(path)?; } else { self.appliance.rm(path)?; }
             }
         }
         Ok(())

@@ -39,10 +39,7 @@ impl Linux {
 
     /// Runs `work` with the tree mounted.
     fn mounted<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let mounted = match std::mem::replace(&mut self.mounted, true) {
-            true => Ok(()),
-            false => self.tree.mount(&self.appliance),
-        };
+        let mounted = if std::mem::replace(&mut self.mounted, true) { Ok(()) } else { self.tree.mount(&self.appliance) };
         mounted
             .and_then(|()| work(self))
             .map_err(|error| self.appliance.explain(error))
@@ -54,10 +51,7 @@ impl Linux {
 
     fn write_labelled(&self, part: &Part, report: &dyn Reporter) -> Result<()> {
         let before = Policy::find(&self.files())?;
-        let changes = match part.actions.iter().any(|action| action.runs_guest_code()) {
-            true => self.write_with_guest_code(part, report).map(|()| None)?,
-            false => Some(self.apply(part.plan, part.actions, report)?),
-        };
+        let changes = if part.actions.iter().any(|action| action.runs_guest_code()) { self.write_with_guest_code(part, report).map(|()| None)? } else { Some(self.apply(part.plan, part.actions, report)?) };
         let Some(policy) = Policy::find(&self.files())? else {
             return Ok(());
         };
@@ -151,10 +145,7 @@ impl Engine for Linux {
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
-        match plan.actions().any(Action::runs_guest_code) {
-            true => self.mounted(|linux| guest::check(&linux.files(), plan)),
-            false => Ok(()),
-        }
+        if plan.actions().any(Action::runs_guest_code) { self.mounted(|linux| guest::check(&linux.files(), plan)) } else { Ok(()) }
     }
 
     fn absent_mounts(&self) -> Vec<PathBuf> {
@@ -174,9 +165,6 @@ impl Engine for Linux {
     }
 
     fn close(&mut self) -> Result<()> {
-        match std::mem::take(&mut self.mounted) {
-            true => mounts::unmount(&self.appliance).map_err(|error| self.appliance.explain(error)),
-            false => Ok(()),
-        }
+        if std::mem::take(&mut self.mounted) { mounts::unmount(&self.appliance).map_err(|error| self.appliance.explain(error)) } else { Ok(()) }
     }
 }

@@ -76,7 +76,8 @@ impl Machine {
         };
         machine.add_drive(handle, DISK_LABEL, Arc::new(disk))?;
         machine.add_drive(handle, payload::LABEL, Arc::clone(payload) as _)?;
-        let (state, cancellation) = (Arc::clone(&machine.state), cancellation.clone());
+        let state = Arc::clone(&machine.state);
+let cancellation = cancellation.clone();
         machine.threads.push(std::thread::spawn(move || {
             while !state.over.load(Ordering::SeqCst) {
                 if state.is_late(patience) {

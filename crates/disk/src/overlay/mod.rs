@@ -41,7 +41,8 @@ pub fn check(output: &Path, force: bool) -> Result<()> {
 
 /// Drafts a directory, or the kind of archive that the extension of `output` names.
 pub fn draft(plan: &Plan, output: &Path, drafts: &Drafts, report: &dyn Reporter) -> Result<Draft> {
-    let (overlay, path) = (contents::of(plan)?, drafts.path(output));
+    let overlay = contents::of(plan)?;
+let path = drafts.path(output);
     match archive(output)? {
         None => write_directory(overlay, &path, report),
         Some(archive) => write_archive(&overlay, archive, &path, report),
@@ -58,7 +59,7 @@ fn archive(output: &Path) -> Result<Option<Packing>> {
     if shown.to_string() == "-" {
         refuse!("an overlay cannot go to standard output; name a directory or an archive");
     }
-    Ok(match name.rsplit_once('.').map_or("", |parts| parts.1) {
+    Ok(match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
         "tar" => Some(Packing::Tar),
         "tgz" => Some(Packing::TarGz),
         "gz" if name.ends_with(".tar.gz") => Some(Packing::TarGz),

@@ -31,7 +31,7 @@ pub fn write(overlay: &Plan, time: u64, out: impl Write, report: &dyn Reporter) 
             _ => continue,
         };
         let acl = acl_text(access, kind.is_dir());
-        let mut records = Vec::from_iter(acl.iter().map(|text| ("SCHILY.acl.access", text.as_bytes())));
+        let mut records: Vec<_> = acl.iter().map(|text| ("SCHILY.acl.access", text.as_bytes())).collect();
         let mut header = Header::new_ustar();
         header.set_uid(access.uid.into());
         header.set_gid(access.gid.into());

@@ -82,10 +82,8 @@ impl Prepared<'_> {
         }
         // The engines may not grow a partition to the very same sector.
         let grower = (self.size > self.base.size).then_some(engine);
-        let (base, date) = (
-            self.base.measure(self.digests, report.cancellation())?,
-            nodebake_core::publish::source_date()?,
-        );
+        let base = self.base.measure(self.digests, report.cancellation())?;
+let date = nodebake_core::publish::source_date()?;
         let mut key = Digest::of(format!(
             "{RECIPE} {base:?} {} {grower:?} {date:?}",
             self.size
@@ -133,20 +131,22 @@ impl Prepared<'_> {
 
 fn write(file: &File, key: &Digest, view: &View, report: &dyn Reporter) -> Result<()> {
     let mut out = CrcWriter::new(BufWriter::new(file));
-    let (mut cluster, mut index) = (vec![0; CLUSTER as usize], Vec::new());
+    let mut cluster = vec![0; CLUSTER as usize];
+let mut index = Vec::new();
     for start in view.written_after(0) {
         report.cancellation().check()?;
         view.read_at(&mut cluster, start)?;
-        match sparse::is_zero(&cluster) {
-            true => index.push(start | IS_ZEROS),
-            false => out.write_all(&cluster).map(|()| index.push(start))?,
-        }
-    }
-    index.push(index.len() as u64);
-    out.write_all(&Vec::from_iter(
-        index.iter().flat_map(|entry| entry.to_be_bytes()),
-    ))?;
-    out.write_all(key.hex().as_bytes())?;
+        if sparse::is_zero(&cluster) {
+    index.push(start | IS_ZEROS);
+} else {
+    out.write_all(&cluster)?;
+    index.push(start);
+}
+}
+index.push(index.len() as u64);
+    let index: Vec<_> = index.into_iter().flat_map(u64::to_be_bytes).collect();
+out.write_all(&index)?;
+out.write_all(key.hex().as_bytes())?;
     let sum = out.crc().sum();
     out.write_all(&sum.to_be_bytes())?;
     Ok(out.flush()?)
@@ -158,7 +158,8 @@ fn read(mut file: File, key: &Digest) -> Option<Layer> {
     file.read_exact_at(&mut end, counted).ok()?;
     let (count, rest) = end.split_first_chunk()?;
     let (own_key, sum) = rest.split_last_chunk()?;
-    let (mut crc, mut piece) = (Crc::new(), vec![0; 1 << 18]);
+    let mut crc = Crc::new();
+let mut piece = vec![0; 1 << 18];
     for (_, length) in sparse::pieces(0..counted + 8 + 64, piece.len()) {
         let piece = piece.split_at_mut(length).0;
         file.read_exact(piece).ok()?;

@@ -20,11 +20,9 @@ fn base(dir: &std::path::Path, mark: u8) -> Base {
 
 #[test]
 fn an_entry_with_any_byte_changed_or_cut_off_counts_as_none() {
-    let (dir, report, key) = (
-        tempfile::tempdir().unwrap(),
-        &Recorder::default(),
-        Digest::of("key"),
-    );
+    let dir = tempfile::tempdir().unwrap();
+let report = &Recorder::default();
+let key = Digest::of("key");
     let disk = Arc::new(WorkingDisk::new(
         base(dir.path(), 0).device(report.cancellation()).unwrap(),
     ));
@@ -61,19 +59,12 @@ fn an_entry_with_any_byte_changed_or_cut_off_counts_as_none() {
     }
 }
 
-#[test]
-fn the_key_follows_all_that_goes_in_and_nothing_of_the_node() {
-    let (dir, report) = (tempfile::tempdir().unwrap(), &Recorder::default());
-    let keys = |mark, package: &str, script: &str, size, secret: &str| {
-        let path = dir.path().join("a.deb");
-        fs::write(&path, package).unwrap();
-        let file = HostFile::new(&path, &path.metadata().unwrap());
-        let (path, access) = (
-            nodebake_core::plan::ImagePath::new("/etc/key").unwrap(),
-            nodebake_core::plan::Access::root(0o600),
-        );
+/// A Plan with one package, one preparing script, one secret and the identity steps.
+fn node_plan(package: HostFile, script: &str, secret: &str) -> Plan {
+        let path = nodebake_core::plan::ImagePath::new("/etc/key").unwrap();
+let access = nodebake_core::plan::Access::root(0o600);
         let actions = [
-            Action::Packages(vec![file]),
+            Action::Packages(vec![package]),
             Action::Prepare {
                 name: "",
                 script: script.into(),
@@ -97,7 +88,20 @@ fn the_key_follows_all_that_goes_in_and_nothing_of_the_node() {
             step,
             action: Action::Delete(Vec::new()),
         }));
-        let (stages, digests) = (stages(&plan), &DigestCache::default());
+plan
+}
+
+#[test]
+fn the_key_follows_all_that_goes_in_and_nothing_of_the_node() {
+    let dir = tempfile::tempdir().unwrap();
+let report = &Recorder::default();
+    let keys = |mark, package: &str, script: &str, size, secret: &str| {
+        let path = dir.path().join("a.deb");
+        fs::write(&path, package).unwrap();
+        let file = HostFile::new(&path, &path.metadata().unwrap());
+let mut plan = node_plan(file, script, secret);
+        let stages = stages(&plan);
+let digests = &DigestCache::default();
         assert!(!stages.iter().any(Plan::holds_secrets));
         let sources = &Digests::measure(plan.host_files(), digests, report.cancellation()).unwrap();
         let prepared = Prepared {

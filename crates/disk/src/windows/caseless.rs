@@ -49,6 +49,11 @@ impl<'a> Caseless<'a> {
         }
     }
 
+/// Returns the path as the filesystem spells it.
+pub(super) fn real_path(&self, path: &Path) -> Result<PathBuf> {
+    self.locate(path).map(|(real, _)| real)
+}
+
     fn spelling(&self, dir: &Path, name: &OsStr) -> Result<Option<OsString>> {
         let mut listings = self.listings.borrow_mut();
         if !listings.contains_key(dir) {
@@ -64,16 +69,16 @@ impl<'a> Caseless<'a> {
 
 impl ReadFs for Caseless<'_> {
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {
-        Ok(self.locate(path)?.1)
+        self.locate(path).map(|(_, stat)| stat)
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<OsString>> {
-        self.fs.list(&self.locate(dir)?.0)
+        self.fs.list(&self.real_path(dir)?)
     }
 
     /// ntfs-3g puts its own mount point in the place of a target's drive.
     fn read_link(&self, path: &Path) -> Result<PathBuf> {
-        let target = self.fs.read_link(&self.locate(path)?.0)?;
+        let target = self.fs.read_link(&self.real_path(path)?)?;
         Ok(match target.strip_prefix("/sysroot") {
             Ok(rest) => Path::new("/").join(rest),
             Err(_) => target,
@@ -81,7 +86,7 @@ impl ReadFs for Caseless<'_> {
     }
 
     fn read_at(&self, path: &Path, offset: u64, length: usize) -> Result<Vec<u8>> {
-        self.fs.read_at(&self.locate(path)?.0, offset, length)
+        self.fs.read_at(&self.real_path(path)?, offset, length)
     }
 
     /// Windows has descriptors instead.

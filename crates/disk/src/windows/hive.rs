@@ -16,29 +16,30 @@ pub const SOFTWARE: &str = "/Windows/System32/config/SOFTWARE";
 
 /// A value's type and bytes.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Data(i64, Vec<u8>);
+pub struct Data { kind: i64, bytes: Vec<u8> }
 
 impl From<&Value> for Data {
     fn from(value: &Value) -> Self {
         let ended = |text: &str| utf16(&format!("{text}\0"));
-        match value {
-            Value::String(text) => Self(1, ended(text)),
-            Value::ExpandString(text) => Self(2, ended(text)),
-            Value::Binary(bytes) => Self(3, bytes.clone()),
-            Value::DWord(number) => Self(4, number.to_le_bytes().into()),
-            Value::MultiString(texts) => Self(7, ended(&format!("{}\0", texts.join("\0")))),
-        }
+        let (kind, bytes) = match value {
+            Value::String(text) => (1, ended(text)),
+            Value::ExpandString(text) => (2, ended(text)),
+            Value::Binary(bytes) => (3, bytes.clone()),
+            Value::DWord(number) => (4, number.to_le_bytes().into()),
+            Value::MultiString(texts) => (7, ended(&format!("{}\0", texts.join("\0")))),
+        };
+Self { kind, bytes }
     }
 }
 
 impl Data {
     pub fn text(&self) -> String {
-        let (text, _) = encoding_rs::UTF_16LE.decode_without_bom_handling(&self.1);
+        let (text, _) = encoding_rs::UTF_16LE.decode_without_bom_handling(&self.bytes);
         text.split('\0').next().unwrap_or_default().to_owned()
     }
 
     pub fn number(&self) -> Option<u32> {
-        self.1.first_chunk().map(|bytes| u32::from_le_bytes(*bytes))
+        self.bytes.first_chunk().map(|bytes| u32::from_le_bytes(*bytes))
     }
 }
 
@@ -112,14 +113,15 @@ impl<'a> Hive<'a> {
             return Ok(None);
         }
         let kind = self.appliance.hivex_value_type(value)?;
-        Ok(Some(Data(kind, self.appliance.hive_data(value)?)))
+        let bytes = self.appliance.hive_data(value)?;
+Ok(Some(Data { kind, bytes }))
     }
 
     pub fn text(&self, key: &str, name: &str) -> Result<Option<String>> {
         Ok(self.get(key, name)?.as_ref().map(Data::text))
     }
 
-    pub fn set(&self, key: &str, name: &str, Data(kind, bytes): &Data) -> Result<()> {
+    pub fn set(&self, key: &str, name: &str, Data { kind, bytes }: &Data) -> Result<()> {
         match self.node(key, true)? {
             Some(node) => self.appliance.set_hive_data(node, name, *kind, bytes),
             None => Ok(()),

@@ -51,30 +51,19 @@ impl Installation {
         if !hive.has(&control_set)? {
             return Err(hive::damaged(name, &system));
         }
-        let processor = hive.text(
-            &format!(r"{control_set}\{ENVIRONMENT}"),
-            "PROCESSOR_ARCHITECTURE",
-        )?;
-        let arch = match processor.map(|text| text.to_lowercase()).as_deref() {
-            None => None,
-            Some("amd64") => Some(Arch::Amd64),
-            Some("arm64") => Some(Arch::Arm64),
-            Some(other) => refuse!(
-                "{name} holds Windows for {other}, on which Kubernetes does not run; use a 64-bit base"
-            ),
-        };
-        let record = facts::earlier::record(files.view(), Os::Windows)?;
-        let mut equipment = Equipment::default();
-        for (service, program) in [("containerd", "containerd"), ("docker", "dockerd")] {
-            let is_ours = record.iter().any(|record| record.services.contains_key(service));
-            if !is_ours && hive.has(&format!(r"{control_set}\Services\{service}"))? {
-                equipment.add(program);
-            }
-        }
-        if files.view().exists(NSSM)? && !record.iter().any(|record| record.files.contains_key(NSSM)) {
-            equipment.add("nssm");
-        }
-        let is_replaced = record
+        let arch = read_arch(&hive, &control_set, name)?;
+let record = facts::earlier::record(files.view(), Os::Windows)?;
+let mut equipment = Equipment::default();
+for (service, program) in [("containerd", "containerd"), ("docker", "dockerd")] {
+    let is_ours = record.iter().any(|record| record.services.contains_key(service));
+    if !is_ours && hive.has(&format!(r"{control_set}\Services\{service}"))? {
+        equipment.add(program);
+    }
+}
+if files.view().exists(NSSM)? && !record.iter().any(|record| record.files.contains_key(NSSM)) {
+    equipment.add("nssm");
+}
+let is_replaced = record
             .iter()
             .any(|record| record.paths().any(|path| path == CONFIG));
         let config = files
@@ -98,4 +87,18 @@ impl Installation {
             is_set_up: state.as_deref() == Some("IMAGE_STATE_COMPLETE"),
         })
     }
+}
+
+/// Reads the processor's architecture from the hive SYSTEM. Messages call the disk `name`.
+fn read_arch(hive: &Hive, control_set: &str, name: &str) -> Result<Option<Arch>> {
+    let key = format!(r"{control_set}\{ENVIRONMENT}");
+    let processor = hive.text(&key, "PROCESSOR_ARCHITECTURE")?;
+    Ok(match processor.map(|text| text.to_lowercase()).as_deref() {
+        None => None,
+        Some("amd64") => Some(Arch::Amd64),
+        Some("arm64") => Some(Arch::Arm64),
+        Some(other) => refuse!(
+            "{name} holds Windows for {other}, on which Kubernetes does not run; use a 64-bit base"
+        ),
+    })
 }

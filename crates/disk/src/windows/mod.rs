@@ -66,19 +66,13 @@ struct Windows {
 
 impl Windows {
     fn reading<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let mounted = match std::mem::replace(&mut self.is_mounted, true) {
-            true => Ok(()),
-            false => volume::mount(&self.appliance, &self.volume, false),
-        };
+        let mounted = if std::mem::replace(&mut self.is_mounted, true) { Ok(()) } else { volume::mount(&self.appliance, &self.volume, false) };
         let result = mounted.and_then(|()| work(self));
         result.map_err(|error| self.appliance.explain(error))
     }
 
     fn unmounted(&mut self, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
-        let unmounted = match std::mem::replace(&mut self.is_mounted, false) {
-            true => volume::unmount(&self.appliance, &self.volume),
-            false => Ok(()),
-        };
+        let unmounted = if std::mem::replace(&mut self.is_mounted, false) { volume::unmount(&self.appliance, &self.volume) } else { Ok(()) };
         let result = unmounted.and_then(|()| work(self));
         result.map_err(|error| self.appliance.explain(error))
     }
@@ -151,12 +145,8 @@ impl Windows {
             (system, of_system, registry::deletions(control_set, plan)),
             (software, of_software, Vec::new()),
         ];
-        let changing = Vec::from_iter(
-            hives
-                .iter()
-                .filter(|hive| !hive.1.is_empty() || !hive.2.is_empty()),
-        );
-        for (file, edits, deletions) in &changing {
+        let changing: Vec<_> = hives.iter().filter(|(_, edits, deletions)| !edits.is_empty() || !deletions.is_empty()).collect();
+for (file, edits, deletions) in &changing {
             let hive = Hive::open(&self.appliance, file, true)?;
             deletions.iter().try_for_each(|key| hive.delete(key))?;
             edits.iter().try_for_each(|edit| edit.make(&hive))?;
@@ -173,7 +163,7 @@ impl Windows {
 fn removals(files: &Caseless, part: &Part) -> Result<Vec<PathBuf>> {
     let removes = part.actions.iter().copied().filter(|action| action.removes());
     let paths = rootfs::changes(files, part.plan, &removes.collect::<Vec<_>>())?.removals;
-    paths.iter().map(|path| Ok(files.locate(path)?.0)).collect()
+    paths.iter().map(|path| files.real_path(path)).collect()
 }
 
 impl Engine for Windows {

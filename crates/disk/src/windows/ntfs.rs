@@ -86,8 +86,10 @@ pub fn descriptor(item: &Item) -> Vec<u8> {
 
 /// A link to an absolute path, in the form of [MS-FSCC] 2.1.2.4.
 pub fn link(target: &str) -> Vec<u8> {
-    let (followed, shown) = (utf16(&format!(r"\??\{target}")), utf16(target));
-    let (first, second) = (followed.len(), shown.len());
+    let followed = utf16(&format!(r"\??\{target}"));
+let shown = utf16(target);
+    let first = followed.len();
+let second = shown.len();
     let header = words(&[12 + first + second, 0, 0, first, first, second, 0, 0]);
     [&SYMBOLIC_LINK.to_le_bytes()[..], &header, &followed, &shown].concat()
 }
@@ -109,7 +111,8 @@ pub fn write(appliance: &Appliance, attributes: &[Attribute]) -> Result<()> {
     }
     for ((name, value), paths) in groups {
         for paths in paths.chunks(PATHS_AT_ONCE) {
-            let (value, paths) = (hex::encode(value), paths.join(" "));
+            let value = hex::encode(value);
+let paths = paths.join(" ");
             appliance
                 .sh(&format!("setfattr -h -n {name} -v 0x{value} {paths}"))
                 .with_context(|| format!("setting {name}"))?;

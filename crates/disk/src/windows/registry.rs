@@ -58,7 +58,7 @@ pub fn edits(hive: &Hive, control_set: &str, plan: &Plan) -> Result<Vec<Edit>> {
     let mut directories = Vec::new();
     for action in plan.windows_actions() {
         match action {
-            Action::Service(it) => keys.push((format!(r"Services\{}", it.name), service(it))),
+            Action::Service(service) => keys.push((format!(r"Services\{}", service.name), service_values(service))),
             Action::FirewallRule { name, port } => {
                 // [MS-GPFAS] 2.2.2.19. With no profile named, the rule holds in all of them.
                 let rule = format!(
@@ -107,7 +107,8 @@ fn differing(
         for (name, value) in values {
             let found = hive.get(&key, name)?;
             if found != Some(Data::from(&value)) {
-                let (key, is_missing) = (key.clone(), found.is_none());
+                let key = key.clone();
+let is_missing = found.is_none();
                 edits.push(Edit {
                     root,
                     key,
@@ -144,7 +145,7 @@ pub fn command(hive: &Hive, control_set: &str, name: &str) -> Result<Option<Vec<
     Ok(program.map(|program| [vec![program], arguments].concat()))
 }
 
-fn service(service: &Service) -> Vec<(&'static str, Value)> {
+fn service_values(service: &Service) -> Vec<(&'static str, Value)> {
     const OWN_PROCESS: u32 = 0x10;
     const AUTOMATIC: u32 = 2;
     const LOG_AND_GO_ON: u32 = 1;

@@ -171,23 +171,16 @@ impl Survey<'_> {
 
 impl Findings {
     fn protect(&mut self, path: PathBuf, item: &Item) {
-        let (name, value) = (DESCRIPTOR, ntfs::descriptor(item));
-        self.attributes.push(Attribute { path, name, value });
+        self.attributes.push(Attribute { path, name: DESCRIPTOR, value: ntfs::descriptor(item) });
     }
 
     fn create(&mut self, path: PathBuf, item: &Item, body: Body) {
         self.protect(path.clone(), item);
         if let Shape::Link(target) = item.shape {
-            let (path, name, value) = (path.clone(), REPARSE_POINT, ntfs::link(target));
-            self.attributes.push(Attribute { path, name, value });
+            self.attributes.push(Attribute { path: path.clone(), name: REPARSE_POINT, value: ntfs::link(target) });
         }
         // ntfs-3g ignores the owner and the mode.
-        let (uid, gid, mode) = (0, 0, 0o777);
-        self.changes.creations.push(Creation {
-            path,
-            uid,
-            gid,
-            mode,
+        self.changes.creations.push(Creation { path, uid: 0, gid: 0, mode: 0o777,
             body,
         });
     }

@@ -75,10 +75,7 @@ pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Vol
 
 pub fn mount(appliance: &Appliance, volume: &Volume, for_writing: bool) -> Result<()> {
     // Left to itself, ntfs-3g would wipe an unclean journal, and take names that Windows cannot open.
-    let options = match for_writing {
-        true => "noatime,norecover,windows_names",
-        false => "ro",
-    };
+    let options = if for_writing { "noatime,norecover,windows_names" } else { "ro" };
     appliance.mount_vfs(options, "ntfs", &volume.device, "/")
 }
 

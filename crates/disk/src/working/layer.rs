@@ -127,7 +127,8 @@ impl Layer {
             self.lenders.push(Arc::clone(file));
         }
         for piece in pieces(range.clone()) {
-            let (at, length) = (from + piece.start - range.start, piece.end - piece.start);
+            let at = from + piece.start - range.start;
+let length = piece.end - piece.start;
             if length == CLUSTER && is_known(&self.lenders) {
                 self.clusters
                     .insert(piece.start, Place::Lent(self.lenders.len() as u8 - 1, at));

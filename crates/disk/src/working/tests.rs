@@ -80,7 +80,8 @@ fn layers_read_back_as_written_and_qemu_agrees() {
             "raw" => Arc::new(RawFile { file, size: SIZE }),
             _ => Arc::new(Qcow2::open(file).unwrap()),
         });
-        let (bottom, bottom_model) = (image.view(), model.clone());
+        let bottom = image.view();
+let bottom_model = model.clone();
         for _ in 0..2 {
             image.begin_layer(dir.path()).unwrap();
             scribble(&mut random, &image, &mut model);
@@ -113,18 +114,17 @@ fn layers_read_back_as_written_and_qemu_agrees() {
 
 #[test]
 fn untouched_clusters_stay_compressed_and_no_byte_of_a_replaced_one_is_left() {
-    let (dir, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let dir = tempfile::tempdir().unwrap();
+let mut random = fastrand::Rng::with_seed(1);
     let path = |name| dir.path().join(name);
     fs::write(
         path("model.raw"),
-        Vec::from_iter((0..SIZE).map(|_| random.u8(b'a'..b'e'))),
+        (0..SIZE).map(|_| random.u8(b'a'..b'e')).collect::<Vec<_>>(),
     )
     .unwrap();
     qemu_img(&dir, "convert -f raw -O qcow2 -c model.raw bottom");
-    let (old, bottom) = (
-        fs::read(path("bottom")).unwrap(),
-        Arc::new(Qcow2::open(File::open(path("bottom")).unwrap()).unwrap()),
-    );
+    let old = fs::read(path("bottom")).unwrap();
+let bottom = Arc::new(Qcow2::open(File::open(path("bottom")).unwrap()).unwrap());
     let image = WorkingDisk::new(bottom.clone());
     image.begin_layer(dir.path()).unwrap();
     image.write_at(b"new", 7 * CLUSTER).unwrap();

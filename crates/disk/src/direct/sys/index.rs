@@ -14,7 +14,8 @@ const FIRST_ENTRY: u16 = 32;
 impl Filesystem {
     /// Cuts it down to a root over one empty leaf, and adds its entries again.
     pub(super) fn make_indexed(&self, dir: Ino, style: IndexStyle) -> Result<()> {
-        let (entries, size) = (self.entries(dir)?, u16::try_from(self.block_size())?);
+        let entries = self.entries(dir)?;
+let size = u16::try_from(self.block_size())?;
         let parent = self
             .lookup(dir, OsStr::new(".."))?
             .context("a directory has no parent")?;

@@ -106,7 +106,8 @@ impl Inode {
 
     /// A link's target, if it is short enough to be kept in the inode.
     pub fn short_target(&self) -> Option<&[u8]> {
-        let (map, length) = (self.map.as_flattened(), self.stat().size as usize);
+        let map = self.map.as_flattened();
+let length = self.stat().size as usize;
         map.get(..length).filter(|_| length < map.len())
     }
 

@@ -101,7 +101,8 @@ impl Filesystem {
         });
         let mut raw = null_mut();
         let code = channel::offering(&device, |manager| {
-            let (name, flags) = (c"image".as_ptr(), flags | WIDE_BITMAPS);
+            let name = c"image".as_ptr();
+let flags = flags | WIDE_BITMAPS;
             // SAFETY: the name and the manager are static, and `raw` outlives the call.
             unsafe { (library.ext2fs_open2)(name, null(), flags, 0, 0, manager, &raw mut raw) }
         });
@@ -140,13 +141,15 @@ impl Filesystem {
 
     pub fn inode(&self, ino: Ino) -> Result<Inode> {
         let mut inode = Inode::default();
-        let (to, size) = (&raw mut inode, size_of::<Inode>() as c_int);
+        let to = &raw mut inode;
+let size = size_of::<Inode>() as c_int;
         self.check(call!(self, ext2fs_read_inode_full, ino, to, size))?;
         Ok(inode)
     }
 
     pub fn set_inode(&self, ino: Ino, mut inode: Inode) -> Result<()> {
-        let (from, size) = (&raw mut inode, size_of::<Inode>() as c_int);
+        let from = &raw mut inode;
+let size = size_of::<Inode>() as c_int;
         self.check(call!(self, ext2fs_write_inode_full, ino, from, size))
     }
 
@@ -169,7 +172,8 @@ impl Filesystem {
     }
 
     pub fn count_inode(&self, ino: Ino, in_use: bool, is_directory: bool) {
-        let (change, is_directory) = (if in_use { 1 } else { -1 }, is_directory.into());
+        let change = if in_use { 1 } else { -1 };
+let is_directory = is_directory.into();
         call!(self, ext2fs_inode_alloc_stats2, ino, change, is_directory);
     }
 
@@ -186,7 +190,8 @@ impl Filesystem {
     }
 
     pub fn lookup(&self, dir: Ino, name: &OsStr) -> Result<Option<Ino>> {
-        let (text, length) = (name.as_bytes().as_ptr().cast(), name.len().try_into()?);
+        let text = name.as_bytes().as_ptr().cast();
+let length = name.len().try_into()?;
         let mut ino = 0;
         let to = &raw mut ino;
         let code = call!(self, ext2fs_lookup, dir, text, length, null_mut(), to);
@@ -250,10 +255,8 @@ impl Filesystem {
         ino: Ino,
         index: Option<IndexStyle>,
     ) -> Result<()> {
-        let (name, kind) = (
-            CString::new(name.as_bytes())?,
-            self.inode(ino)?.entry_type(),
-        );
+        let name = CString::new(name.as_bytes())?;
+let kind = self.inode(ino)?.entry_type();
         if name.count_bytes() > 255 {
             bail!("the name is longer than 255 bytes");
         }
@@ -273,7 +276,9 @@ impl Filesystem {
 
     /// Fills as much of `buffer` as the file can, and returns how much that is.
     pub fn read(&self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        let (mut file, mut read, wanted) = (null_mut(), 0, buffer.len().try_into()?);
+        let mut file = null_mut();
+let mut read = 0;
+let wanted = buffer.len().try_into()?;
         self.check(call!(self, ext2fs_file_open, ino, 0, &raw mut file))?;
         let library = self.library;
         // SAFETY: `file` is open until the last call, and `buffer` has room for `wanted` bytes.
@@ -307,11 +312,14 @@ impl Filesystem {
             }
             0
         }
-        let (how, own) = (ALLOCATE_INITIALISED, null_mut());
+        let how = ALLOCATE_INITIALISED;
+let own = null_mut();
         let code = call!(self, ext2fs_fallocate, how, ino, own, ANYWHERE, 0, blocks);
         self.check(code)?;
         let mut runs: Vec<Range<u64>> = Vec::new();
-        let (how, own, to) = (ONLY_LOOK_AT_DATA_BLOCKS, null_mut(), (&raw mut runs).cast());
+        let how = ONLY_LOOK_AT_DATA_BLOCKS;
+let own = null_mut();
+let to = (&raw mut runs).cast();
         let code = call!(self, ext2fs_block_iterate3, ino, how, own, collect, to);
         self.check(code)?;
         if runs.iter().map(|run| run.end - run.start).sum::<u64>() != blocks {
@@ -343,7 +351,8 @@ impl Filesystem {
             }
             Ok(block)
         };
-        let (mut ranges, mut end) = (Vec::new(), blocks.start);
+        let mut ranges = Vec::new();
+let mut end = blocks.start;
         while end < blocks.end {
             let start = first(self.library.ext2fs_find_first_zero_block_bitmap2, end)?;
             end = first(self.library.ext2fs_find_first_set_block_bitmap2, start)?;
@@ -359,10 +368,12 @@ impl Filesystem {
 
     /// An extended attribute, in the form that Linux gives it to programs.
     pub fn attribute(&self, ino: Ino, name: &str) -> Result<Option<Vec<u8>>> {
-        let (name, mut bytes) = (CString::new(name)?, Vec::new());
+        let name = CString::new(name)?;
+let mut bytes = Vec::new();
         // SAFETY: `handle` is open, and on success `value` is `length` bytes from malloc.
         let code = self.with_attributes(ino, |handle| unsafe {
-            let (mut value, mut length) = (null_mut(), 0);
+            let mut value = null_mut();
+let mut length = 0;
             let get = self.library.ext2fs_xattr_get;
             let code = get(handle, name.as_ptr(), &raw mut value, &raw mut length);
             if code == 0 && !value.is_null() {

@@ -86,8 +86,14 @@ pub struct Shape {
     pub name: &'static str,
     /// For sfdisk.
     table: &'static str,
-    /// Each filesystem's label, its offset and size in MiB, and its options for mke2fs.
-    filesystems: &'static [(&'static str, u64, u64, &'static str)],
+    filesystems: &'static [Filesystem],
+}
+
+struct Filesystem {
+    label: &'static str,
+    offset_mib: u64,
+    size_mib: u64,
+    mke2fs_options: &'static [&'static str],
 }
 
 pub const SHAPES: [Shape; 3] = [
@@ -95,22 +101,22 @@ pub const SHAPES: [Shape; 3] = [
         name: "gpt",
         table: "label: gpt\nstart=1MiB,size=1MiB\nstart=2MiB,size=40MiB\nstart=42MiB,size=48MiB\n",
         filesystems: &[
-            ("var", 2, 40, "-t ext4 -b 1024 -O ^flex_bg,^64bit"),
-            ("root", 42, 48, "-t ext4 -b 4096 -O metadata_csum"),
+            Filesystem { label: "var", offset_mib: 2, size_mib: 40, mke2fs_options: &["-t", "ext4", "-b", "1024", "-O", "^flex_bg,^64bit"] },
+            Filesystem { label: "root", offset_mib: 42, size_mib: 48, mke2fs_options: &["-t", "ext4", "-b", "4096", "-O", "metadata_csum"] },
         ],
     },
     Shape {
         name: "mbr",
         table: "start=1MiB,size=44MiB\nstart=45MiB,type=5\nstart=46MiB,size=1MiB\nstart=48MiB,size=40MiB\n",
         filesystems: &[
-            ("root", 1, 44, "-t ext3 -b 1024 -I 128"),
-            ("var", 48, 40, "-t ext2 -b 4096"),
+            Filesystem { label: "root", offset_mib: 1, size_mib: 44, mke2fs_options: &["-t", "ext3", "-b", "1024", "-I", "128"] },
+            Filesystem { label: "var", offset_mib: 48, size_mib: 40, mke2fs_options: &["-t", "ext2", "-b", "4096"] },
         ],
     },
     Shape {
         name: "bare",
         table: "",
-        filesystems: &[("root", 0, 96, "-t ext4 -b 2048 -O meta_bg,^resize_inode")],
+        filesystems: &[Filesystem { label: "root", offset_mib: 0, size_mib: 96, mke2fs_options: &["-t", "ext4", "-b", "2048", "-O", "meta_bg,^resize_inode"] }],
     },
 ];
 
@@ -127,16 +133,16 @@ impl Shape {
             { input }.write_all(self.table.as_bytes()).unwrap();
             assert!(sfdisk.wait().unwrap().success());
         }
-        for (label, offset, size, options) in self.filesystems {
+        for Filesystem { label, offset_mib, size_mib, mke2fs_options } in self.filesystems {
             let files = if *label == "var" { "var" } else { "" };
             succeeds(
                 command("mke2fs")
                     .args(["-F", "-N", "4096", "-L", label, "-E"])
-                    .arg(format!("offset={},nodiscard", offset << 20))
-                    .args(options.split(' '))
+                    .arg(format!("offset={},nodiscard", offset_mib << 20))
+                    .args(*mke2fs_options)
                     .arg("-d")
                     .args([&root.join(files), &disk])
-                    .arg(format!("{size}M")),
+                    .arg(format!("{size_mib}M")),
             );
         }
         // This gives the large directories an index, as Linux would have.
@@ -146,8 +152,8 @@ impl Shape {
 
     #[track_caller]
     pub fn e2fsck(&self, flags: &str, disk: &Path) {
-        for (_, offset, ..) in self.filesystems {
-            let device = format!("{}?offset={}", disk.display(), offset << 20);
+        for Filesystem { offset_mib, .. } in self.filesystems {
+            let device = format!("{}?offset={}", disk.display(), offset_mib << 20);
             let ran = command("e2fsck").args([flags, &device]).output().unwrap();
             // Some faults, such as a wrong count of free blocks, bring a question but no failure.
             let said = String::from_utf8_lossy(&ran.stdout);

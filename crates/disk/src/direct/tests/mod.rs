@@ -41,10 +41,11 @@ fn require_tools(names: &[&str]) {
 fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
     let name = |seed| base.with_extension(format!("{engine:?}.{seed}.raw"));
     let outputs: Vec<_> = (0..plans.len()).map(name).collect();
-    let (report, options) = (&Recorder::default(), ExportOptions::default());
+    let report = &Recorder::default();
+let options = ExportOptions::default();
     let base = Base::examine(base, false, report).unwrap();
     let drafts = Drafts::beside(&base.path, false).unwrap();
-    let each = Vec::from_iter(outputs.iter().map(|output| vec![output.clone()]));
+    let each: Vec<_> = outputs.iter().map(|output| vec![output.clone()]).collect();
     let exporter = Exporter::new(&base, &each, &options, &drafts, false);
     let purpose = Purpose {
         engine,
@@ -62,7 +63,7 @@ fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
         plans.len()
     ];
     let disks = opened.copy.write(None, plans, &names, None).unwrap();
-    let machines = Vec::from_iter(plans.iter().map(|_| Machine::of(&opened.facts)));
+    let machines: Vec<_> = plans.iter().map(|_| Machine::of(&opened.facts)).collect();
     let exported = exporter.export(disks, &machines, report).unwrap();
     drafts.publish(&exported.drafts(), &[], report).unwrap();
     outputs
@@ -129,7 +130,8 @@ fn compare(judge: EngineName, shapes: &[bases::Shape]) {
         let outputs = bake(EngineName::Direct, &shape.make(&root), &plans);
         for (seed, (output, expected)) in outputs.iter().zip(&expected).enumerate() {
             shape.e2fsck("-fn", output);
-            let (name, found) = (shape.name, describe(output));
+            let name = shape.name;
+let found = describe(output);
             for path in found.keys().chain(expected.keys()) {
                 assert_eq!(
                     found.get(path),
@@ -191,7 +193,8 @@ fn what_this_engine_cannot_do_is_left_to_the_other() {
     // This makes /boot the mount point of the partition that holds no ext filesystem.
     std::fs::write(root.join("etc/fstab"), "/dev/sda1 /boot vfat defaults\n").unwrap();
     std::fs::create_dir(root.join("boot")).unwrap();
-    let (base, report) = (SHAPES[0].make(&root), &Recorder::default());
+    let base = SHAPES[0].make(&root);
+let report = &Recorder::default();
     let would_do = |action| {
         let disk = Arc::new(WorkingDisk::new(
             Base::examine(&base, false, report)
@@ -234,7 +237,7 @@ fn a_directory_that_outgrows_its_block_gets_a_sound_hash_tree() {
     bases::make_root(&root);
     let mut plan = Plan::new(Os::Linux);
     // Long names fill several leaves, and with small blocks a second level too.
-    let paths = Vec::from_iter((0..700).map(|number| format!("/etc/{number:0240}")));
+    let paths: Vec<_> = (0..700).map(|number| format!("/etc/{number:0240}")).collect();
     for path in &paths {
         let action = Action::Link {
             path: ImagePath::new(path).unwrap(),
@@ -250,7 +253,8 @@ fn a_directory_that_outgrows_its_block_gets_a_sound_hash_tree() {
         let base = shape.make(&root);
         let disk = bake(EngineName::Direct, &base, std::slice::from_ref(&plan)).remove(0);
         shape.e2fsck("-fn", &disk);
-        let (before, mut after) = (describe(&base), describe(&disk));
+        let before = describe(&base);
+let mut after = describe(&disk);
         assert!(
             paths
                 .iter()

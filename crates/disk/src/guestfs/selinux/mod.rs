@@ -20,12 +20,25 @@ use super::sys::unless;
 
 const SUFFIXES: [&str; 5] = ["", ".homedirs", ".local", ".subs", ".subs_dist"];
 
-/// A path, and the type bits of its mode.
-pub type Item = (PathBuf, u32);
+/// A file to label.
+pub struct Item {
+    path: PathBuf,
+    /// The type bits of the file's mode.
+    kind: u32,
+}
 
-/// The image's `file_contexts` and its companions: each one's suffix, real path and size.
+/// The image's `file_contexts` and its companions.
 #[derive(Clone, PartialEq)]
-pub struct Policy(Vec<(&'static str, PathBuf, u64)>);
+pub struct Policy {
+    files: Vec<PolicyFile>,
+}
+
+#[derive(Clone, PartialEq)]
+struct PolicyFile {
+    suffix: &'static str,
+    real_path: PathBuf,
+    size: u64,
+}
 
 impl Policy {
     /// `None` if the image does not use SELinux.
@@ -41,19 +54,23 @@ impl Policy {
                 "/etc/selinux/{name}/contexts/files/file_contexts{suffix}"
             ))? {
                 Some((real, stat)) if stat.kind == Kind::File => {
-                    files.push((suffix, real, stat.size))
+                    files.push(PolicyFile { suffix, real_path: real, size: stat.size })
                 }
                 _ if suffix.is_empty() => return Ok(None),
                 _ => {}
             }
         }
-        Ok(Some(Self(files)))
+        Ok(Some(Self { files }))
     }
 }
 
 /// Keeps the policy that it read last, which the next node of a fleet is likely to have too.
 #[derive(Default)]
-pub struct Labeller(Option<(Policy, Option<sys::Contexts>)>);
+pub struct Labeller {
+    policy: Option<Policy>,
+    /// This is `None` if libselinux could not read the policy.
+    contexts: Option<sys::Contexts>,
+}
 
 impl Labeller {
     pub fn label(
@@ -64,23 +81,24 @@ impl Labeller {
         items: &[Item],
         report: &dyn Reporter,
     ) -> Result<()> {
-        if self.0.as_ref().is_none_or(|(known, _)| known != policy) {
+        if self.policy.as_ref() != Some(policy) {
             let dir = tempfile::tempdir_in(appliance.scratch())?;
-            for (suffix, path, _) in &policy.0 {
+            for PolicyFile { suffix, real_path, .. } in &policy.files {
                 let mut copy = File::create(dir.path().join(format!("file_contexts{suffix}")))?;
-                std::io::Write::write_all(&mut copy, &fs.bytes(path)?.unwrap_or_default())?;
+                std::io::Write::write_all(&mut copy, &fs.bytes(real_path)?.unwrap_or_default())?;
             }
             let contexts = sys::Contexts::open(&dir.path().join("file_contexts")).inspect_err(|cause| {
                 report.notice(&format!(
                     "the new files have no SELinux labels ({cause:#}), so /.autorelabel makes the first boot label them and restart"
                 ));
             });
-            self.0 = Some((policy.clone(), contexts.ok()));
+            self.policy = Some(policy.clone());
+self.contexts = contexts.ok();
         }
-        let Some((_, Some(contexts))) = &self.0 else {
+        let Some(contexts) = &self.contexts else {
             return appliance.write_file(Path::new("/.autorelabel"), b"");
         };
-        for (path, kind) in items {
+        for Item { path, kind } in items {
             if let Some(label) = contexts.label(path, *kind)? {
                 // FAT holds no labels.
                 let set = appliance.set_text_attribute(path, "security.selinux", &label);
@@ -98,12 +116,12 @@ pub fn written(changes: &Changes) -> Vec<Item> {
             Body::File(_) => libc::S_IFREG,
             Body::Link(_) => libc::S_IFLNK,
         };
-        (new.path.clone(), kind)
+        Item { path: new.path.clone(), kind }
     });
     let rewritten = changes
         .rewrites
         .iter()
-        .map(|(path, _)| (path.clone(), libc::S_IFREG));
+        .map(|(path, _)| Item { path: path.clone(), kind: libc::S_IFREG });
     created.chain(rewritten).collect()
 }
 
@@ -145,10 +163,8 @@ pub fn search(appliance: &Appliance, mount_points: &[PathBuf], all: bool) -> Res
             b's' => libc::S_IFSOCK,
             _ => libc::S_IFREG,
         };
-        Some((
-            OsStr::from_bytes(path.strip_prefix(SYSROOT.as_bytes())?).into(),
-            kind,
-        ))
+        let path = OsStr::from_bytes(path.strip_prefix(SYSROOT.as_bytes())?).into();
+Some(Item { path, kind })
     });
     Ok(items.collect())
 }

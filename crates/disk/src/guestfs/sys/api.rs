@@ -91,7 +91,8 @@ impl Handle {
     /// Up to `count` bytes of a file, which must be under the protocol's limit of 4 MiB.
     pub fn read_piece(&self, path: &Path, offset: u64, count: usize) -> Result<Vec<u8>> {
         let mut length = 0;
-        let (count, offset) = (count.try_into()?, offset.try_into()?);
+        let count = count.try_into()?;
+let offset = offset.try_into()?;
         let start = self.untraced(|| self.pread(path, count, offset, &raw mut length))?;
         // SAFETY: the call gave this buffer and its length, for the caller to free.
         Ok(unsafe { take_buffer(start, length) })
