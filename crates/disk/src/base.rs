@@ -17,7 +17,7 @@ use nodebake_core::sparse;
 use super::cut_short;
 use super::device::{BlockDevice, RawFile};
 use super::options::MAX_TIB;
-use super::packed::Packing;
+use super::packed::Compression;
 use super::qcow2::Qcow2;
 use super::qemu_img::{self, Info};
 use super::qemu_nbd::ServedImage;
@@ -28,16 +28,17 @@ pub struct Base {
     pub path: PathBuf,
     /// The file that holds the disk: the one at `path`, or what that unpacks to.
     image: PathBuf,
-    /// Where it was unpacked.
+    /// The directory that a compressed base was unpacked into.
     scratch: Option<Scratch>,
     format: InputFormat,
-    /// Its tables, if it is a qcow2 that can be read in place.
+    /// The base's tables, if it is a qcow2 that can be read in place.
     qcow2: Option<Qcow2>,
-    /// Of the disk, not of the file.
+    /// The size of the disk, which may differ from that of the file.
     pub size: u64,
-    /// Only its owner can read it. Such a base may hold secrets, and so its copies are private too.
+    /// Whether only its owner can read the base. Such a base may hold secrets, and so its copies
+    /// are private too.
     pub is_private: bool,
-    /// Each file that it is made of, as it was when the base was examined.
+    /// Each file that the base is made of, as it was when the base was examined.
     files: Vec<(PathBuf, Metadata)>,
     measured: OnceLock<Result<(Digest, u64), String>>,
 }
@@ -64,9 +65,9 @@ impl Base {
             files: vec![(path.to_owned(), metadata)],
             measured: OnceLock::new(),
         };
-        if let Some(packing) = Packing::of(&head) {
+        if let Some(compression) = Compression::of(&head) {
             base.image = base.scratch.insert(Scratch::roomy()?).path().join("base");
-            packing.unpack(&file, path, &base.image, report)?;
+            compression.unpack(&file, path, &base.image, report)?;
             (file, head) = open(&base.image)?;
         }
         base.format = InputFormat::of(&head);
@@ -86,12 +87,13 @@ impl Base {
 
     /// Whether writing `path` would change the base.
     pub fn is_at(&self, path: &Path) -> bool {
-        fs::metadata(path).is_ok_and(|other| self.files.iter().any(|(_, file)| id(file) == id(&other)))
+        fs::metadata(path)
+            .is_ok_and(|other| self.files.iter().any(|(_, file)| id(file) == id(&other)))
     }
 
     /// A copy or a digest of the base is true only if this passes once it is made.
     pub fn check_unchanged(&self) -> Result<()> {
-        // Unlike the time of modification, that of the last change cannot be set back.
+        // Unlike the modification time, the change time cannot be set back.
         let stamp = |file: &Metadata| (id(file), file.len(), file.ctime(), file.ctime_nsec());
         for (path, before) in &self.files {
             ensure!(
@@ -111,7 +113,7 @@ impl Base {
     /// The disk, to be read in place.
     pub(super) fn device(&self, cancellation: &Cancellation) -> Result<Arc<dyn BlockDevice>> {
         let path = &self.image;
-let size = self.size;
+        let size = self.size;
         Ok(match (&self.qcow2, self.format) {
             (Some(image), _) => Arc::new(image.clone()),
             (_, InputFormat::Raw) => Arc::new(RawFile {
@@ -131,7 +133,7 @@ let size = self.size;
         report: &dyn Reporter,
     ) -> Result<Arc<dyn BlockDevice>> {
         let cancellation = report.cancellation();
-let image = File::open(&self.image)?;
+        let image = File::open(&self.image)?;
         let link = || std::os::unix::fs::symlink(std::path::absolute(&self.image)?, path);
         if let Some(mut image) = self.qcow2.clone() {
             image.size = size;
@@ -156,7 +158,8 @@ let image = File::open(&self.image)?;
         Ok(Arc::new(RawFile { file, size }))
     }
 
-    /// The digest and the size of its file. It is worked out once, and may be asked for early to have it at hand.
+    /// Returns the digest and the size of the base's file. They are worked out once, so a caller
+    /// may ask early to have them at hand.
     pub fn measure(
         &self,
         digests: &DigestCache,
@@ -173,13 +176,13 @@ let image = File::open(&self.image)?;
             .map_err(|cause| anyhow!("reading {}: {cause}", self.path.display()))
     }
 
-    /// Whether its file alone makes the disk what it is.
+    /// Whether the whole disk is in one regular file.
     pub fn is_one_file(&self) -> bool {
         let are_regular = self.files.iter().all(|(_, metadata)| metadata.is_file());
         are_regular && self.other_files().next().is_none()
     }
 
-    /// The files that it refers to, such as its backing files.
+    /// The files that the base refers to, such as its backing files.
     pub fn other_files(&self) -> impl Iterator<Item = &PathBuf> {
         let own = [&self.path, &self.image].map(|path| std::path::absolute(path).ok());
         let paths = self.files.iter().map(|(path, _)| path);
@@ -191,7 +194,7 @@ let image = File::open(&self.image)?;
         const DIFFERENCING: &[u8] = &[0, 0, 0, 4];
         let length = rustix::fs::seek(file, rustix::fs::SeekFrom::End(0))?;
         let mut footer = Fields(vec![0; 512]);
-let start = length.saturating_sub(512);
+        let start = length.saturating_sub(512);
         sparse::read_at(file, &mut footer.0, start)?;
         match (footer.has(0, signatures::VHD), self.format) {
             (true, InputFormat::Raw) => Ok(start.next_multiple_of(512)),
@@ -229,7 +232,7 @@ let start = length.saturating_sub(512);
         cancellation: &Cancellation,
     ) -> Result<()> {
         let name = self.path.display();
-let format = self.format.name();
+        let format = self.format.name();
         let not_allowed = |other: &str| {
             bad_input!("{name} refers to {other}; if you trust it, pass --allow-backing-file")
         };
@@ -269,10 +272,10 @@ let format = self.format.name();
     }
 }
 
-/// The file, and its first bytes.
+/// Opens a file, and reads its first bytes.
 fn open(path: &Path) -> std::io::Result<(File, Fields)> {
     let file = File::open(path)?;
-let mut head = Fields(Vec::new());
+    let mut head = Fields(Vec::new());
     (&file).take(HEAD).read_to_end(&mut head.0)?;
     Ok((file, head))
 }

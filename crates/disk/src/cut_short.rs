@@ -1,4 +1,5 @@
-//! Finds that a base lacks its end, as a broken download leaves it. qemu would read zeros there.
+//! Detects a truncated base, such as a broken download leaves. qemu would read zeros in place of
+//! the missing part.
 
 use std::path::Path;
 
@@ -9,10 +10,11 @@ use serde::Deserialize;
 
 use super::partitions;
 use super::qemu_img::{self, Info};
-use super::superblock::{self, Contents, Superblock};
+use super::superblock::{self, PartitionKind, Superblock};
 use super::window::Window;
 
-/// How qemu-img says so of a qcow2, a sparse VMDK, a VHDX, a VMDK stream and a compressed cluster.
+/// What qemu-img says when the truncated part is a qcow2, a sparse VMDK, a VHDX, a VMDK stream and
+/// a compressed cluster.
 const COMPLAINTS: [&str; 5] = [
     "exceeding the end of the file",
     "points after EOF",
@@ -26,7 +28,7 @@ const COMPLAINTS: [&str; 5] = [
 struct Extent {
     length: u64,
     depth: u32,
-    /// Its place in the file, unless it is compressed or not stored.
+    /// The extent's offset in the file, unless it is compressed or not stored.
     offset: Option<u64>,
 }
 
@@ -39,12 +41,12 @@ pub fn refusal(file: &Path, cause: &str) -> anyhow::Error {
 
 pub fn check_complaint(file: &Path, complaint: &str) -> Result<()> {
     if COMPLAINTS.iter().any(|words| complaint.contains(words)) {
-    return Err(refusal(file, "some of its data is missing or unreadable"));
-}
-Ok(())
+        return Err(refusal(file, "some of its data is missing or unreadable"));
+    }
+    Ok(())
 }
 
-/// Whether the image's tables lie within its file. Their other faults do not hinder reading.
+/// Checks that the image's tables lie within its file. Their other faults do not hinder reading.
 /// Messages call the image by `file`.
 pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Result<()> {
     let run = |command| {
@@ -57,7 +59,7 @@ pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Res
     run("check")?
         .map(drop)
         .or_else(|said| check_complaint(file, &said))?;
-    // That check passes a file that ends within its last cluster.
+    // `qemu-img check` passes a file that ends within its last cluster.
     if !metadata.len().is_multiple_of(cluster)
         && info.files().iter().all(|part| *part == info.filename)
         && let Ok(json) = run("map")?
@@ -72,16 +74,19 @@ pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Res
     Ok(())
 }
 
-/// Whether the partitions, or a bare ext filesystem, lie within the disk, before that is grown.
+/// Checks that the partitions, or a bare ext filesystem, lie within the disk before it is grown.
 pub fn check_disk(file: &Path, disk: &Window) -> Result<()> {
     let partitions = partitions::list(disk)?.unwrap_or_default();
-    if let Some(cut) = partitions.iter().find(|partition| partition.range.end > disk.size()) {
+    if let Some(cut) = partitions
+        .iter()
+        .find(|partition| partition.range.end > disk.size())
+    {
         return Err(refusal(
             file,
             &format!("partition {} ends after the disk does", cut.number),
         ));
     }
-    let is_bare = partitions.is_empty() && matches!(superblock::probe(disk)?, Contents::Ext);
+    let is_bare = partitions.is_empty() && matches!(superblock::probe(disk)?, PartitionKind::Ext);
     if is_bare && Superblock::read(disk)?.size() > disk.size() {
         return Err(refusal(file, "its filesystem is larger than the disk"));
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use nodebake_core::sparse;
 
-/// One that is only read needs just the first two methods.
+/// A read-only device needs just the first two methods.
 pub trait BlockDevice: Send + Sync {
     fn size(&self) -> u64;
 
@@ -38,12 +38,12 @@ pub trait BlockDevice: Send + Sync {
         Ok(())
     }
 
-    /// Where the cluster at `offset` lies as a stream of deflate, if it does.
+    /// The place of the cluster at `offset`, if the file holds it as a deflate stream.
     fn packed(&self, _offset: u64) -> Option<(&File, Range<u64>)> {
         None
     }
 
-    /// What qemu calls the format of its file.
+    /// qemu's name for the format of the device's file.
     fn format(&self) -> &'static str {
         "raw"
     }

@@ -43,7 +43,7 @@ pub fn run(starts_appliance: bool, out: &mut dyn Write) -> Result<bool> {
 /// Only a launch shows that qemu, the kernel and KVM work together.
 fn try_appliance() -> Result<String> {
     let file = nodebake_core::tool::memory_file()?;
-let size = 1 << 20;
+    let size = 1 << 20;
     let blank = WorkingDisk::new(Arc::new(RawFile { file, size }));
     let started = Instant::now();
     let appliance = Appliance::launch(&Arc::new(blank), &Recorder::default())?;

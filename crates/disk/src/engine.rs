@@ -20,9 +20,9 @@ pub trait Engine {
     /// Grows the root filesystem, and what holds it, to the end of the disk.
     fn grow(&mut self) -> Result<()>;
 
-    /// Writes `part`. On return the disk holds all of it, with its filesystems cleanly closed.
-    /// The engine must keep none of the disk's content in mind, as the bake may then take the
-    /// disk back to an earlier state, for the next node.
+    /// Writes `part`. On return the disk holds all of it, with its filesystems cleanly closed. The
+    /// engine must cache none of the disk's content, as the bake may then take the disk back to an
+    /// earlier state for the next node.
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()>;
 
     /// Leaves the filesystems as a write does, after they were only read or grown.
@@ -52,17 +52,17 @@ pub trait Engine {
 pub struct Part<'a> {
     /// All that the image holds once this part is written, for [`nodebake_core::rootfs::apply`].
     pub plan: &'a Plan,
-    /// Those of the Plan's actions that are not written yet.
+    /// The actions of the Plan that are not written yet.
     pub actions: &'a [&'a Action],
     /// Whether to zero the free space afterwards.
     pub trim: bool,
 }
 
 impl dyn Engine + '_ {
-    /// What `work` makes of the image's files.
+    /// Calls `work` with the image's files, and returns its result.
     pub fn with_files<T>(&mut self, work: impl FnOnce(&dyn ReadFs) -> T) -> Result<T> {
         let mut work = Some(work);
-let mut result = None;
+        let mut result = None;
         self.read(&mut |fs| {
             result = work.take().map(|work| work(fs));
             Ok(())

@@ -20,7 +20,8 @@ pub struct Engines<'a> {
     pub name: String,
     /// Where layers are kept.
     dir: PathBuf,
-    /// It is kept, as it takes seconds to start. The direct engine is started for each piece of work.
+    /// The appliance is kept, as it takes seconds to start. The direct engine is started for each
+    /// piece of work.
     appliance: Option<Box<dyn Engine>>,
     /// The appliance has the filesystems mounted, so the top layer is not yet a whole disk.
     is_mounted: bool,
@@ -79,7 +80,8 @@ impl<'a> Engines<'a> {
             },
             _ => self.in_appliance(work),
         };
-        // A cancellation makes an engine fail, in words that say less.
+        // A cancellation makes an engine fail with a less helpful message, so the cancellation is
+        // reported instead.
         self.report.cancellation().check().and(result)
     }
 

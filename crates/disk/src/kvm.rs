@@ -23,7 +23,7 @@ pub fn obstacle() -> Option<&'static str> {
     }
 }
 
-/// Spares the next runs the wait, until this machine is restarted.
+/// Records that KVM stalled, which spares the next runs the wait until this machine is restarted.
 pub fn remember_stall() {
     let _ = fs::create_dir(folder());
     if let Some((path, note)) = stall_note() {
@@ -33,7 +33,9 @@ pub fn remember_stall() {
 
 fn stalled_lately() -> bool {
     stall_note().is_some_and(|(path, note)| {
-        let age = fs::metadata(&path).and_then(|metadata| metadata.modified()).ok();
+        let age = fs::metadata(&path)
+            .and_then(|metadata| metadata.modified())
+            .ok();
         let age = age.and_then(|time| time.elapsed().ok());
         age.is_some_and(|age| age < REMEMBER_STALL)
             && fs::read_to_string(path).is_ok_and(|text| text == note)
@@ -51,7 +53,7 @@ fn folder() -> PathBuf {
 
 fn stall_note() -> Option<(PathBuf, String)> {
     let dir = folder();
-let uid = rustix::process::geteuid().as_raw();
+    let uid = rustix::process::geteuid().as_raw();
     fs::symlink_metadata(&dir)
         .ok()
         .filter(|metadata| metadata.is_dir() && metadata.uid() == uid)?;

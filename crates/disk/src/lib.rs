@@ -1,7 +1,11 @@
-//! Writes Plans into disks, and reads disk images.
+//! Writes Plans into disks, reads disk images, and saves disks and overlays in each output format.
 //!
 //! [`open`] starts an engine on a [`Base`], which finds its facts. Engines then write each Plan into
-//! layers over the base, and the working copy yields the disks.
+//! layers over the base, and the working copy yields the disks, which [`export`] turns into files.
+//! [`overlay`] writes a Plan as a directory or an archive instead.
+//!
+//! Of nodebake's own code, this crate may use only `nodebake-core`. It knows nothing of the spec,
+//! or of the steps that make a Plan.
 
 mod base;
 mod cut_short;

@@ -15,7 +15,7 @@ pub const CLIENT_WANTS_NO_PADDING: u32 = 2;
 const OPTION_REPLY: u64 = 0x0003_e889_0455_65a9;
 pub const OPTION_EXPORT_NAME: u32 = 1;
 const UNSUPPORTED: u32 = 0x8000_0001;
-/// There are flags, and the disk takes trims and writes of zeros.
+/// These bits say that there are flags, and that the disk takes trims and writes of zeros.
 const ABILITIES: u16 = 1 | 1 << 5 | 1 << 6;
 pub const REQUEST: u32 = 0x2560_9513;
 const REPLY: u32 = 0x6744_6698;
@@ -77,8 +77,8 @@ impl Client<'_> {
             }
             if option == OPTION_EXPORT_NAME {
                 let is_padded = flags & CLIENT_WANTS_NO_PADDING == 0;
-let padding = vec![0; if is_padded { 124 } else { 0 }];
-return self
+                let padding = vec![0; if is_padded { 124 } else { 0 }];
+                return self
                     .send(&[&size.to_be_bytes()[..], &ABILITIES.to_be_bytes(), &padding].concat());
             }
             let refusal = [option, UNSUPPORTED, 0].map(u32::to_be_bytes);

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use nodebake_core::facts::Facts;
 use nodebake_core::platform::{Arch, EngineName};
 
-/// Far above any node's disk, and within what every output format holds.
+/// This limit is far above any node's disk, and within what every output format holds.
 pub const MAX_TIB: u64 = 16;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -58,8 +58,8 @@ impl FromStr for Size {
             Some("t" | "tb" | "ti" | "tib") => Some(1024.0 * 1024.0),
             _ => None,
         };
-        let number =
-            Some(number.trim_end()).filter(|number| number.starts_with(|c: char| c.is_ascii_digit()));
+        let number = Some(number.trim_end())
+            .filter(|number| number.starts_with(|c: char| c.is_ascii_digit()));
         let number = number.and_then(|number| number.parse::<f64>().ok());
         match number
             .zip(mebibytes)
@@ -86,7 +86,7 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
-    /// The engine, where the spec's `engine` is `of_spec`.
+    /// Picks the engine. `of_spec` is the spec's `engine`.
     pub fn or(self, of_spec: Option<EngineName>) -> EngineName {
         self.engine
             .or(of_spec.filter(|engine| *engine == EngineName::Guestfs))

@@ -13,20 +13,20 @@ use nodebake_core::sparse;
 
 use super::window::Fields;
 
-/// Twice the largest of the published disks, which are Azure's.
+/// This is twice the largest of the published disks, which are Azure's.
 pub const MAX_UNPACKED_GIB: u64 = 64;
 /// What `xz -9` needs is a quarter of this.
 const MAX_XZ_MEMORY: u64 = 256 << 20;
 const PIECE: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
-pub enum Packing {
+pub enum Compression {
     Xz,
     Gzip,
     Zstd,
 }
 
-impl Packing {
+impl Compression {
     pub fn of(head: &Fields) -> Option<Self> {
         let signatures: [(&[u8], _); 4] = [
             (b"\xfd7zXZ\0", Self::Xz),
@@ -36,7 +36,7 @@ impl Packing {
             (b"\x50\x2a\x4d\x18", Self::Zstd),
         ];
         let found = signatures.iter().find(|(magic, _)| head.has(0, magic));
-        found.map(|(_, packing)| *packing)
+        found.map(|(_, compression)| *compression)
     }
 
     fn decoder(self, mut file: &File) -> Result<Box<dyn Read + '_>> {
@@ -67,9 +67,9 @@ impl Packing {
         let writing = || format!("writing {} (TMPDIR names another place)", to.display());
         let output = publish::create(to, true).with_context(writing)?;
         let mut decoder = self.decoder(packed)?;
-let total = packed.metadata()?.len();
+        let total = packed.metadata()?.len();
         let mut piece = Vec::with_capacity(PIECE);
-let mut size = 0;
+        let mut size = 0;
         loop {
             report.cancellation().check()?;
             piece.clear();

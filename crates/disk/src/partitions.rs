@@ -31,31 +31,39 @@ pub struct Partition {
     /// What blkid calls `PARTUUID`, without its dashes.
     pub uuid: String,
     pub label: String,
-    /// Its own entry in an MBR, after those that enclose it if it is a logical one.
+    /// The partition's own entry in an MBR, after those that enclose it if it is a logical one.
     mbr_entries: Vec<MbrEntry>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 struct MbrEntry {
-    /// The offset of the table that holds it.
+    /// The offset of the table that holds the entry.
     table: u64,
     slot: usize,
     range: Range<u64>,
 }
 
-/// Empty if the disk has no table, and `None` if its GPT is damaged.
+/// The list is empty if the disk has no table, and `None` if its GPT is damaged.
 pub fn list(disk: &Window) -> io::Result<Option<Vec<Partition>>> {
     let Some(mbr) = mbr_at(disk, 0)? else {
         return Ok(Some(Vec::new()));
     };
-    if mbr.iter().any(|(_, entry)| entry.sys == PROTECTIVE) { Ok(Gpt::read(disk).map(|gpt| gpt.partitions())) } else { mbr_partitions(disk, &mbr).map(Some) }
+    if mbr.iter().any(|(_, entry)| entry.sys == PROTECTIVE) {
+        Ok(Gpt::read(disk).map(|gpt| gpt.partitions()))
+    } else {
+        mbr_partitions(disk, &mbr).map(Some)
+    }
 }
 
 /// Whether the disk has an EFI partition, and none for GRUB under a BIOS.
 pub fn needs_uefi(disk: &View) -> bool {
     const EFI: [u8; 16] = 0x2873_2ac1_1ff8_d211_ba4b_00a0_c93e_c93b_u128.to_be_bytes();
     let entries = Gpt::read(&disk.window()).map_or(Vec::new(), |gpt| gpt.entries);
-    let has = |kind| entries.iter().any(|entry| entry.partition_type_guid == kind);
+    let has = |kind| {
+        entries
+            .iter()
+            .any(|entry| entry.partition_type_guid == kind)
+    };
     has(EFI) && !has(*b"Hah!IdontNeedEFI")
 }
 
@@ -77,7 +85,7 @@ pub fn extend(disk: &Window, partition: &Partition) -> Result<u64> {
     }
     for MbrEntry { table, slot, range } in &partition.mbr_entries {
         let mut mbr = mbr_at(disk, *table)?.context("the MBR is damaged")?;
-        // The last cylinder, head and sector, which say "use the count".
+        // The highest cylinder, head and sector tell readers to use the count of sectors.
         mbr[*slot].last_chs = CHS::new(1023, 254, 63);
         mbr[*slot].sectors = (disk.size().saturating_sub(range.start) / SECTOR) as u32;
         mbr.write_into(&mut Cursor::new(&disk.moved_to(*table..disk.size()), 0))?;
@@ -85,7 +93,8 @@ pub fn extend(disk: &Window, partition: &Partition) -> Result<u64> {
     Ok(disk.size())
 }
 
-/// `None` if the sector is no partition table. Those of logical partitions have the same form.
+/// Returns `None` if the sector is no partition table. The tables of logical partitions have the
+/// same form.
 fn mbr_at(disk: &Window, offset: u64) -> io::Result<Option<MBRHeader>> {
     let sector = disk.fields(offset, SECTOR)?.0;
     Ok(MBRHeader::read_from(&mut io::Cursor::new(sector)).ok())
@@ -106,7 +115,7 @@ fn mbr_partitions(disk: &Window, mbr: &MBRHeader) -> io::Result<Vec<Partition>> 
         mbr_entries: [enclosing, &[own]].concat(),
     };
     let mut primary = Vec::new();
-let mut logical = Vec::new();
+    let mut logical = Vec::new();
     for outer in (1..=4).filter_map(|slot| entry(mbr, 0, slot, 0)) {
         let mut link = mbr[outer.slot].is_extended().then(|| outer.clone());
         let before = logical.len();
@@ -142,7 +151,8 @@ impl Gpt {
             let is_sound = header.size_of_partition_entry == GPT_ENTRY
                 && header.number_of_partition_entries <= MAX_GPT_ENTRIES
                 && header.partition_entry_lba < disk.size() / sector;
-            let entries = is_sound.then(|| header.read_partitions(&mut Cursor::new(disk, 0), sector));
+            let entries =
+                is_sound.then(|| header.read_partitions(&mut Cursor::new(disk, 0), sector));
             Some(Self {
                 sector,
                 entries: entries?.ok()?,
@@ -153,7 +163,9 @@ impl Gpt {
 
     fn partitions(&self) -> Vec<Partition> {
         let offset = |sector: u64| sector.saturating_mul(self.sector);
-        let used = (1..).zip(&self.entries).filter(|(_, entry)| entry.is_used());
+        let used = (1..)
+            .zip(&self.entries)
+            .filter(|(_, entry)| entry.is_used());
         used.map(|(number, entry)| {
             // The first three fields of a GUID are stored with their lowest byte first.
             let [a, b, c, d, e, f, g, h, rest @ ..] = entry.unique_partition_guid;
@@ -170,7 +182,7 @@ impl Gpt {
 
     fn extend(mut self, disk: &Window, partition: &Partition) -> Result<u64> {
         let sector = self.sector;
-let mut header = self.header;
+        let mut header = self.header;
         let last = disk.size() / sector - 1;
         let length = u64::from(header.number_of_partition_entries * GPT_ENTRY);
         let spare_entries = last.saturating_sub(length.div_ceil(sector));
@@ -195,7 +207,10 @@ let mut header = self.header;
         }
         // A hybrid MBR has entries of its own, and is left as it is.
         if let Some(mut mbr) = mbr_at(disk, 0)?
-            && mbr.iter().map(|(_, entry)| entry.sys).eq([PROTECTIVE, 0, 0, 0])
+            && mbr
+                .iter()
+                .map(|(_, entry)| entry.sys)
+                .eq([PROTECTIVE, 0, 0, 0])
         {
             mbr.partition_1.sectors = last.try_into().unwrap_or(u32::MAX);
             mbr.write_into(&mut Cursor::new(disk, 0))?;
@@ -204,7 +219,8 @@ let mut header = self.header;
     }
 }
 
-/// Whether fstab means by `source` the filesystem with this ID, less its dashes, and label.
+/// Whether `source`, from a line of fstab, names the filesystem with this ID and label. `id` has no
+/// dashes.
 pub fn is_named(source: &Source, id: &str, label: &[u8], partition: Option<&Partition>) -> bool {
     match source {
         Source::Partition(number) => partition.is_some_and(|partition| partition.number == *number),

@@ -23,16 +23,16 @@ pub const COMPRESSED: u64 = 1 << 62;
 /// Above a compressed cluster's offset stands the count of the further sectors that it reaches into.
 pub const SECTORS_SHIFT: u32 = 54;
 const OFFSET: u64 = 0x00ff_ffff_ffff_fe00;
-/// 64 GiB of data, whose index takes 32 MiB.
-const MOST_CLUSTERS: usize = 1 << 20;
+/// This allows 64 GiB of data, whose index takes 32 MiB.
+const MAX_CLUSTERS: usize = 1 << 20;
 /// Filesystems read a block at a time, and each would cost the unpacking of a whole cluster.
 const CLUSTERS_KEPT: usize = 64;
 
 #[derive(Clone)]
 struct Stored {
-    /// Its offset on the disk.
+    /// The cluster's offset on the disk.
     start: u64,
-    /// Its bytes in the file.
+    /// The cluster's bytes in the file.
     range: Range<u64>,
     is_packed: bool,
 }
@@ -42,7 +42,7 @@ struct Stored {
 pub struct Qcow2 {
     file: Arc<File>,
     pub size: u64,
-    /// In the disk's order.
+    /// The clusters that hold data, in the disk's order.
     clusters: Arc<[Stored]>,
     unpacked: Arc<Mutex<HashMap<u64, Vec<u8>>>>,
 }
@@ -98,14 +98,28 @@ struct Header {
 impl Header {
     /// Returns `None` unless the header is that of a file that [`Qcow2`] can read.
     fn read_plain(file: &File) -> Option<Self> {
-        let [version, backing, bits, disk_size, crypt_and_tables, l1_offset, _, _, _, features] =
-            read_numbers(file, 0, 10)?.try_into().ok()?;
+        let [
+            version,
+            backing,
+            bits,
+            disk_size,
+            crypt_and_tables,
+            l1_offset,
+            _,
+            _,
+            _,
+            features,
+        ] = read_numbers(file, 0, 10)?.try_into().ok()?;
         let is_plain =
             backing == 0 && bits == u64::from(CLUSTER.ilog2()) && crypt_and_tables >> 32 == 0;
         if !is_plain || (version as u32 > 2 && features != 0) {
             return None;
         }
-        Some(Self { disk_size, l1_offset, l1_entries: crypt_and_tables })
+        Some(Self {
+            disk_size,
+            l1_offset,
+            l1_entries: crypt_and_tables,
+        })
     }
 }
 
@@ -143,10 +157,14 @@ fn stored_clusters(file: &File, length: u64, header: &Header) -> Option<Vec<Stor
             } else {
                 entry & OFFSET..(entry & OFFSET) + CLUSTER
             };
-            if range.is_empty() || range.end > length || clusters.len() == MOST_CLUSTERS {
+            if range.is_empty() || range.end > length || clusters.len() == MAX_CLUSTERS {
                 return None;
             }
-            clusters.extend((!is_hole(&range)).then_some(Stored { start, range, is_packed }));
+            clusters.extend((!is_hole(&range)).then_some(Stored {
+                start,
+                range,
+                is_packed,
+            }));
         }
     }
     Some(clusters)
@@ -171,8 +189,8 @@ impl BlockDevice for Qcow2 {
     fn read_at(&self, mut rest: &mut [u8], offset: u64) -> io::Result<()> {
         for piece in pieces(offset..offset + rest.len() as u64) {
             let (part, after) = rest.split_at_mut((piece.end - piece.start) as usize);
-let within = piece.start % CLUSTER;
-match self.find(piece.start) {
+            let within = piece.start % CLUSTER;
+            match self.find(piece.start) {
                 None => part.fill(0),
                 Some(stored) if stored.is_packed => {
                     let mut kept = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner);

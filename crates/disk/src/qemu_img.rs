@@ -28,7 +28,10 @@ impl Info {
     /// The image's own file, and those that hold its data.
     pub fn files(&self) -> Vec<PathBuf> {
         let extents = self.format_specific.pointer("/data/extents");
-        let extents = extents.and_then(|list| list.as_array()).into_iter().flatten();
+        let extents = extents
+            .and_then(|list| list.as_array())
+            .into_iter()
+            .flatten();
         let others = extents.filter_map(|extent| extent.get("filename"));
         let others = others.chain(self.format_specific.pointer("/data/data-file"));
         let others = others.filter_map(|name| name.as_str().map(PathBuf::from));
@@ -36,7 +39,7 @@ impl Info {
     }
 }
 
-/// Runs it with `arguments` and then `files`. A file that it replaces keeps its mode.
+/// Runs qemu-img with `arguments` and then `files`. A file that it replaces keeps its mode.
 pub fn run(arguments: &[&str], files: &[&Path], cancellation: &Cancellation) -> Result<Said> {
     let mut command = Command::new("qemu-img");
     command.args(arguments);

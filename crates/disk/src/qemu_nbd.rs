@@ -26,7 +26,7 @@ const CLUSTERS_KEPT: usize = 64;
 pub struct ServedImage {
     socket: UnixStream,
     size: u64,
-    /// By their offsets. Its lock also keeps two requests apart.
+    /// The cached clusters, by their offsets. The lock also keeps two requests apart.
     clusters: Mutex<HashMap<u64, Vec<u8>>>,
     _server: Running,
 }
@@ -62,7 +62,7 @@ impl ServedImage {
     fn fetch(&self, start: u64) -> io::Result<Vec<u8>> {
         let length = self.size.saturating_sub(start).min(CLUSTER) as u32;
         let mut socket = &self.socket;
-let mut reply = [0; 16];
+        let mut reply = [0; 16];
         // The flags, the command to read and the cookie are all zero.
         let request = [&REQUEST.to_be_bytes()[..], &[0; 12], &start.to_be_bytes()].concat();
         socket.write_all(&[request, length.to_be_bytes().into()].concat())?;
@@ -97,7 +97,7 @@ impl BlockDevice for ServedImage {
                 clusters.clear();
             }
             let start = piece.start - piece.start % CLUSTER;
-let within = piece.start % CLUSTER;
+            let within = piece.start % CLUSTER;
             let cluster = match clusters.entry(start) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(slot) => slot.insert(self.fetch(start)?),

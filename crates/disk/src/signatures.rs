@@ -2,7 +2,7 @@
 
 use super::window::Fields;
 
-/// Enough to hold every signature below.
+/// This many bytes hold every signature below.
 pub const HEAD: u64 = 68 << 10;
 
 /// An offset, and the bytes there.
@@ -14,12 +14,12 @@ pub enum InputFormat {
     Raw,
     Qcow2,
     Vmdk,
-    /// One that grows. A fixed one is a raw disk with a footer.
+    /// A dynamic VHD. A fixed VHD is a raw disk with a footer.
     Vhd,
     Vhdx,
 }
 
-/// The start of a VHD's footer. One that grows has a copy of that at its start.
+/// The start of a VHD's footer. A dynamic VHD also begins with a copy of the footer.
 pub const VHD: &[u8] = b"conectix";
 
 const FORMATS: [(&[u8], InputFormat); 5] = [
@@ -33,7 +33,7 @@ const FORMATS: [(&[u8], InputFormat); 5] = [
 /// A FAT seed for cloud-init ends its first sector as an MBR does.
 const FAT: [Signature; 2] = [(54, b"FAT1"), (82, b"FAT32")];
 
-/// A partition table or boot sector, ext4, xfs, btrfs, LVM and LUKS.
+/// The signatures of a partition table or boot sector, ext4, xfs, btrfs, LVM and LUKS.
 const DISKS: [Signature; 6] = [
     (510, b"\x55\xaa"),
     (1080, b"\x53\xef"),
@@ -75,7 +75,7 @@ impl InputFormat {
         found.map_or(Self::Raw, |(_, format)| *format)
     }
 
-    /// As qemu spells it.
+    /// Returns the format's name as qemu spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Raw => "raw",
@@ -87,9 +87,11 @@ impl InputFormat {
     }
 }
 
-/// What a raw disk that starts with `head` is instead, if it is a known mistake.
+/// Returns advice if a file that starts with `head` is often mistaken for a disk image.
 pub fn mistake(head: &Fields) -> Option<&'static str> {
-    let found = MISTAKES.iter().find(|((at, magic), _)| head.has(*at, magic));
+    let found = MISTAKES
+        .iter()
+        .find(|((at, magic), _)| head.has(*at, magic));
     found.map(|(_, advice)| *advice)
 }
 

@@ -20,8 +20,9 @@ const ATTRIBUTES: Feature = (COMPATIBLE, 0x8);
 const INDEXES: Feature = (COMPATIBLE, 0x20);
 const CHECKSUMS: Feature = (READ_ONLY, 0x400);
 
-/// libext2fs opens these, but leaves keeping them right to its caller.
-const NOT_WRITTEN: [(Feature, &str); 10] = [
+/// libext2fs opens filesystems with these features, but leaves it to its caller to keep them
+/// consistent.
+const UNWRITABLE_FEATURES: [(Feature, &str); 10] = [
     ((INCOMPATIBLE, 0x100), "mmp"),
     ((INCOMPATIBLE, 0x400), "ea_inode"),
     ((INCOMPATIBLE, 0x8000), "inline_data"),
@@ -34,8 +35,8 @@ const NOT_WRITTEN: [(Feature, &str); 10] = [
     ((READ_ONLY, 0x8000), "verity"),
 ];
 
-/// What may hold a part of the system, and so cannot be passed over.
-const OTHERS: [(usize, &[u8], &str); 8] = [
+/// These formats may hold a part of the system, and so cannot be ignored.
+const OTHER_SIGNATURES: [(usize, &[u8], &str); 8] = [
     (512, b"LABELONE", "LVM"),
     (0, b"LUKS\xba\xbe", "LUKS"),
     (4096, b"\xfc\x4e\x2b\xa9", "RAID"),
@@ -53,24 +54,30 @@ pub struct IndexStyle {
     pub has_checksums: bool,
 }
 
-pub enum Contents {
+pub enum PartitionKind {
     Ext,
     Other(&'static str),
-    /// Such as FAT, swap or a boot loader.
+    /// Anything else, such as FAT, swap or a boot loader.
     Unknown,
 }
 
-pub fn probe(window: &Window) -> io::Result<Contents> {
+pub fn probe(window: &Window) -> io::Result<PartitionKind> {
     let head = window.fields(0, 68 << 10)?;
     let superblock = Superblock::read(window)?;
-    Ok(match OTHERS.iter().find(|(at, magic, _)| head.has(*at, magic)) {
-        Some((.., name)) => Contents::Other(name),
-        None if superblock.0.has(0x38, b"\x53\xef") => Contents::Ext,
-        None => Contents::Unknown,
-    })
+    Ok(
+        match OTHER_SIGNATURES
+            .iter()
+            .find(|(at, magic, _)| head.has(*at, magic))
+        {
+            Some((.., name)) => PartitionKind::Other(name),
+            None if superblock.0.has(0x38, b"\x53\xef") => PartitionKind::Ext,
+            None => PartitionKind::Unknown,
+        },
+    )
 }
 
-/// That of ext2, ext3 or ext4. It is read here as libext2fs has no calls for most of its fields.
+/// The superblock of ext2, ext3 or ext4. It is read here as libext2fs has no calls for most of its
+/// fields.
 pub struct Superblock(Fields);
 
 impl Superblock {
@@ -78,7 +85,7 @@ impl Superblock {
         window.fields(1024, 1024).map(Self)
     }
 
-    /// Without its dashes.
+    /// Returns the UUID without its dashes.
     pub fn uuid(&self) -> String {
         hex::encode(self.0.bytes(0x68, 16))
     }
@@ -101,10 +108,11 @@ impl Superblock {
         self.blocks().end.saturating_mul(self.block_size())
     }
 
-    /// The size for which it was made with room in its table of block groups.
-    pub fn foreseen_size(&self) -> u64 {
+    /// The size to which the filesystem can grow with the room that is reserved in its table of
+    /// block groups.
+    pub fn max_growth_size(&self) -> u64 {
         let per_group = self.0.number(0x20, 4).max(1);
-let spare_blocks = self.0.number(0xce, 2);
+        let spare_blocks = self.0.number(0xce, 2);
         let descriptor = if self.has(WIDE) {
             self.0.number(0xfe, 2)
         } else {
@@ -129,7 +137,7 @@ let spare_blocks = self.0.number(0xce, 2);
         self.has(EXTENTS)
     }
 
-    /// `None` if its directories have no hash trees.
+    /// Returns `None` if the filesystem's directories have no hash trees.
     pub fn index_style(&self) -> Option<IndexStyle> {
         self.has(INDEXES).then(|| IndexStyle {
             hash: self.0.number(0xfc, 1) as u8,
@@ -137,12 +145,12 @@ let spare_blocks = self.0.number(0xce, 2);
         })
     }
 
-    /// Why what is on the disk cannot be taken at its word, if it cannot.
-    pub fn doubt(&self) -> Option<&'static str> {
+    /// Why the filesystem needs a check or a recovery before it is read, if it does.
+    pub fn unclean_reason(&self) -> Option<&'static str> {
         const CLEAN: u64 = 1;
         const ERRORS: u64 = 2;
         let state = self.0.number(0x3a, 2);
-let first_orphan = self.0.number(0xe8, 4);
+        let first_orphan = self.0.number(0xe8, 4);
         if self.has(NEEDS_RECOVERY) {
             Some("has a journal that needs recovery")
         } else if state & ERRORS != 0 {
@@ -156,7 +164,9 @@ let first_orphan = self.0.number(0xe8, 4);
 
     /// What stands in the way of writing, if anything does.
     pub fn obstacle(&self) -> Option<String> {
-        let found = NOT_WRITTEN.iter().find(|(feature, _)| self.has(*feature));
+        let found = UNWRITABLE_FEATURES
+            .iter()
+            .find(|(feature, _)| self.has(*feature));
         let found = found.map(|(_, name)| format!("has the feature {name}"));
         found.or_else(|| (!self.has(ATTRIBUTES)).then(|| "lacks the feature ext_attr".to_owned()))
     }

@@ -84,7 +84,7 @@ fn an_image_written_in_layers_equals_one_written_alone() {
         let mut random = fastrand::Rng::with_seed(seed);
         let [a, b, c] = [0, 1, 2].map(|node| random_plan(&mut random, node));
         let all = common(&[&a, &b, &c]).unwrap();
-let group = common(&[&a, &b]).unwrap();
+        let group = common(&[&a, &b]).unwrap();
         assert!(!all.holds_secrets() && !group.holds_secrets());
         shared += all.entries.len();
         for node in [&a, &b] {

@@ -20,10 +20,10 @@ impl Window {
         Self { device, range }
     }
 
-    /// As much of another range of the same disk as there is.
+    /// Returns a window on another range of the same disk, clipped to the disk's size.
     pub fn moved_to(&self, range: Range<u64>) -> Self {
         let device = Arc::clone(&self.device);
-let size = self.device.size();
+        let size = self.device.size();
         let range = range.start.min(size)..range.end.min(size);
         Self { device, range }
     }
@@ -37,7 +37,7 @@ let size = self.device.size();
         self.device.read_at(buffer, at)
     }
 
-    /// Zeros stand for what lies past the end.
+    /// Reads `length` bytes. What lies past the end reads as zeros.
     pub fn fields(&self, offset: u64, length: u64) -> io::Result<Fields> {
         let mut bytes = vec![0; length.min(self.size().saturating_sub(offset)) as usize];
         self.read_at(&mut bytes, offset.min(self.size()))?;
@@ -54,11 +54,13 @@ let size = self.device.size();
     pub fn update(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let mut old = vec![0; bytes.len()];
         self.read_at(&mut old, offset)?;
-        if old == bytes { return Ok(()); }
-self.write_at(bytes, offset)
-}
+        if old == bytes {
+            return Ok(());
+        }
+        self.write_at(bytes, offset)
+    }
 
-pub fn zero(&self, range: Range<u64>) -> io::Result<()> {
+    pub fn zero(&self, range: Range<u64>) -> io::Result<()> {
         let length = range.end.saturating_sub(range.start);
         let at = self.locate(range.start, length)?;
         self.device.zero(at..at + length)

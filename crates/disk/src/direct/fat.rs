@@ -12,9 +12,9 @@ use nodebake_core::rootfs::fstab::Source;
 use crate::partitions::{self, Partition};
 use crate::window::{Cursor, Window};
 
-/// A directory holds no more, so one that seems to is a loop.
+/// A FAT directory holds no more entries than this, so one that seems to has a loop.
 const MAX_ENTRIES: usize = 1 << 16;
-/// So many reads are far more than a path and a listing take.
+/// This is far more reads than a path and a listing take.
 const MAX_READS: u32 = 2 << 20;
 
 #[derive(Clone)]
@@ -26,7 +26,7 @@ pub struct Fat {
 }
 
 impl Fat {
-    /// `None` if the partition holds something else.
+    /// Returns `None` if the partition holds something else.
     pub fn open(window: Window, partition: Partition) -> Option<Self> {
         let (id, label) = mount(&window)
             .map(|fs| (fs.volume_id(), fs.volume_label()))
@@ -39,13 +39,13 @@ impl Fat {
         })
     }
 
-    /// Whether fstab means this one by `source`.
+    /// Whether `source`, from a line of fstab, names this filesystem.
     pub fn is(&self, source: &Source) -> bool {
         let id = format!("{:08x}", self.id);
         partitions::is_named(source, &id, self.label.as_bytes(), Some(&self.partition))
     }
 
-    /// What is in the directory at the relative path `dir`. Nothing is, if there is none.
+    /// Lists the directory at the relative path `dir`. A missing directory counts as empty.
     pub fn entries(&self, dir: &Path) -> Result<Vec<(OsString, Stat)>> {
         let fs = mount(&self.window)?;
         let dir = match dir.to_str().context("the path is not UTF-8")? {
@@ -68,8 +68,11 @@ impl Fat {
 }
 
 fn mount(window: &Window) -> io::Result<FileSystem<ReadOnly<'_>>> {
-    let stream = ReadOnly { cursor: Cursor::new(window, 0), reads_left: MAX_READS };
-FileSystem::new(stream, FsOptions::new())
+    let stream = ReadOnly {
+        cursor: Cursor::new(window, 0),
+        reads_left: MAX_READS,
+    };
+    FileSystem::new(stream, FsOptions::new())
 }
 
 struct ReadOnly<'a> {
@@ -80,7 +83,10 @@ struct ReadOnly<'a> {
 
 impl Read for ReadOnly<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.reads_left = self.reads_left.checked_sub(1).ok_or(io::ErrorKind::InvalidData)?;
+        self.reads_left = self
+            .reads_left
+            .checked_sub(1)
+            .ok_or(io::ErrorKind::InvalidData)?;
         self.cursor.read(buffer)
     }
 }

@@ -9,11 +9,11 @@ use nodebake_core::rootfs::fstab::{self, Line, Source};
 use nodebake_core::rootfs::{Kind, ReadFs};
 
 use super::fat::Fat;
+use super::files::ExtFiles;
 use super::layout::{ExtMount, ForeignMount, Layout, Volume};
-use super::tree::Tree;
 use super::unsupported;
 use crate::partitions;
-use crate::superblock::{self, Contents};
+use crate::superblock::{self, PartitionKind};
 use crate::window::Window;
 
 impl Layout {
@@ -29,7 +29,7 @@ impl Layout {
                 foreign: Vec::new(),
                 covered: Vec::new(),
             };
-            if facts::linux::is_root(&Tree::to_read(&layout)?, Path::new("/"))? {
+            if facts::linux::is_root(&ExtFiles::to_read(&layout)?, Path::new("/"))? {
                 roots.push(layout);
             }
         }
@@ -42,7 +42,7 @@ impl Layout {
                 second.root
             ),
         };
-        let text = <dyn ReadFs>::text(&Tree::to_read(&layout)?, "/etc/fstab")?;
+        let text = <dyn ReadFs>::text(&ExtFiles::to_read(&layout)?, "/etc/fstab")?;
         for line in fstab::mounts(&text.unwrap_or_default()) {
             layout.add(&line, &volumes, &others)?;
         }
@@ -52,11 +52,15 @@ impl Layout {
     fn add(&mut self, line: &Line, volumes: &[Volume], others: &[Option<Fat>]) -> Result<()> {
         let shown = line.target.display();
         let refusal = |what: &str| unsupported(&self.name, format!("mounts {shown} {what}"));
-        if self.foreign.iter().any(|mount| line.target.starts_with(&mount.point)) {
+        if self
+            .foreign
+            .iter()
+            .any(|mount| line.target.starts_with(&mount.point))
+        {
             return Ok(());
         }
         let (target, found) = {
-            let tree: &dyn ReadFs = &Tree::to_read(self)?;
+            let tree: &dyn ReadFs = &ExtFiles::to_read(self)?;
             (tree.resolve(&line.target)?, tree.find(&line.target)?)
         };
         let mut named = None;
@@ -69,14 +73,23 @@ impl Layout {
                 if found.is_none_or(|(_, stat)| stat.kind != Kind::Directory) {
                     return Err(refusal("where there is no directory"));
                 }
-                if self.volumes().any(|(_, mounted)| mounted.partition == volume.partition) {
+                if self
+                    .volumes()
+                    .any(|(_, mounted)| mounted.partition == volume.partition)
+                {
                     return Err(refusal("from a filesystem that is also mounted elsewhere"));
                 }
-                self.mounts.push(ExtMount { point: target, volume: volume.clone() });
+                self.mounts.push(ExtMount {
+                    point: target,
+                    volume: volume.clone(),
+                });
             }
             (Source::Tag(..) | Source::Partition(_), None) if !others.is_empty() => {
                 let fat = others.iter().flatten().find(|fat| fat.is(&line.source));
-                self.foreign.push(ForeignMount { point: target, fat: fat.cloned() });
+                self.foreign.push(ForeignMount {
+                    point: target,
+                    fat: fat.cloned(),
+                });
             }
             _ => self.covered.push(target),
         }
@@ -84,10 +97,11 @@ impl Layout {
     }
 }
 
-/// The disk's ext filesystems, and its other partitions, each as FAT if it is that.
+/// Returns the disk's ext filesystems, and for each other partition its FAT filesystem, if it has
+/// one.
 fn volumes(disk: &Window, name: &str) -> Result<(Vec<Volume>, Vec<Option<Fat>>)> {
     let mut volumes = Vec::new();
-let mut others = Vec::new();
+    let mut others = Vec::new();
     let partitions =
         partitions::list(disk)?.ok_or_else(|| unsupported(name, "has a damaged GPT"))?;
     for partition in partitions.into_iter().map(Some).chain([None]) {
@@ -98,12 +112,16 @@ let mut others = Vec::new();
         };
         let volume = Volume { window, partition };
         match superblock::probe(&volume.window)? {
-            Contents::Ext => volumes.push(volume),
-            Contents::Other(kind) => {
+            PartitionKind::Ext => volumes.push(volume),
+            PartitionKind::Other(kind) => {
                 return Err(unsupported(name, format!("has {kind} on {volume}")));
             }
-            Contents::Unknown => {
-                others.push(volume.partition.and_then(|partition| Fat::open(volume.window, partition)));
+            PartitionKind::Unknown => {
+                others.push(
+                    volume
+                        .partition
+                        .and_then(|partition| Fat::open(volume.window, partition)),
+                );
             }
         }
     }

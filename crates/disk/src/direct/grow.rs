@@ -25,7 +25,7 @@ const COPY: &str = "root";
 /// `layout` is out of date afterwards.
 pub fn grow(disk: &Window, layout: &Layout, now: u64, cancellation: &Cancellation) -> Result<()> {
     let name = &layout.name;
-let root = &layout.root;
+    let root = &layout.root;
     let mut end = disk.size();
     if let Some(partition) = &root.partition {
         if partitions::last(disk)? != *partition {
@@ -51,14 +51,14 @@ let root = &layout.root;
     }
     match (
         resize2fs(scratch.path(), now, cancellation)?,
-        superblock.foreseen_size(),
+        superblock.max_growth_size(),
     ) {
         (Ok(_), _) => copy_back(&file, &window, cancellation),
         (Err(_), limit) if window.size() > limit => refuse!(
             "the root filesystem of {name} can grow to at most {}; give a smaller --size, or use --engine guestfs",
             HumanBytes(limit)
         ),
-        // Its further lines are advice about the copy.
+        // The further lines of resize2fs are advice about the copy.
         (Err(said), _) => bail!(
             "growing the root filesystem: {}",
             said.split("\nPlease run").next().unwrap_or_default()
@@ -106,9 +106,10 @@ fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<Said> 
     let mut search_path = std::env::var_os("PATH").unwrap_or_default();
     search_path.push(":/sbin");
     command.env("PATH", search_path);
-    // It takes what follows a `?` for options, so it is not told the directory's name.
+    // resize2fs takes what follows a `?` for options, so it is not told the directory's name.
     command.current_dir(dir);
-    // It would otherwise ask for an e2fsck of any filesystem that was mounted since its last.
+    // Without `-f`, resize2fs asks for an e2fsck of any filesystem that was mounted since its last
+    // check.
     command.args(["-f", COPY]);
     command.env("E2FSPROGS_FAKE_TIME", now.to_string());
     // The new inode tables are left for Linux to zero, as it does when it grows a filesystem.

@@ -16,7 +16,7 @@ use crate::window::Window;
 #[derive(Clone)]
 pub struct Volume {
     pub window: Window,
-    /// `None` if the disk has no partition table.
+    /// This is `None` if the disk has no partition table.
     pub partition: Option<Partition>,
 }
 
@@ -28,7 +28,7 @@ pub struct Layout {
     /// The ext filesystems other than the root.
     pub mounts: Vec<ExtMount>,
     pub foreign: Vec<ForeignMount>,
-/// Where something that is not on this disk is mounted at boot.
+    /// Where something that is not on this disk is mounted at boot.
     pub covered: Vec<PathBuf>,
 }
 
@@ -48,9 +48,12 @@ pub struct ForeignMount {
 }
 
 impl Layout {
-    /// With their real paths, the root first.
+    /// Yields each ext filesystem with its mount point, the root first.
     pub fn volumes(&self) -> impl Iterator<Item = (&Path, &Volume)> {
-        let others = self.mounts.iter().map(|mount| (mount.point.as_path(), &mount.volume));
+        let others = self
+            .mounts
+            .iter()
+            .map(|mount| (mount.point.as_path(), &mount.volume));
         [(Path::new("/"), &self.root)].into_iter().chain(others)
     }
 }
@@ -66,8 +69,8 @@ impl Volume {
 
     pub fn check_readable(&self, name: &str) -> Result<()> {
         let superblock = self.superblock()?;
-        if let Some(doubt) = superblock.doubt() {
-            return Err(self.refusal(name, doubt));
+        if let Some(unclean_reason) = superblock.unclean_reason() {
+            return Err(self.refusal(name, unclean_reason));
         }
         if superblock.size() > self.window.size() {
             refuse!(
@@ -77,12 +80,12 @@ impl Volume {
         Ok(())
     }
 
-    /// Whether fstab means this one by `source`.
+    /// Whether `source`, from a line of fstab, names this filesystem.
     pub fn is(&self, source: &Source) -> Result<bool> {
         let superblock = self.superblock()?;
-let partition = self.partition.as_ref();
+        let partition = self.partition.as_ref();
         let id = superblock.uuid();
-let label = superblock.label();
+        let label = superblock.label();
         Ok(partitions::is_named(source, &id, label, partition))
     }
 }

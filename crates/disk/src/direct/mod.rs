@@ -1,13 +1,13 @@
 //! The engine that writes ext4 through libext2fs, with no virtual machine, root or mount.
 
 mod fat;
+mod files;
 mod find;
 mod grow;
 mod layout;
 mod sys;
 #[cfg(test)]
 mod tests;
-mod tree;
 mod writer;
 
 use std::fmt::Display;
@@ -16,9 +16,9 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 
+use files::ExtFiles;
 use layout::Layout;
 pub use sys::version;
-use tree::Tree;
 
 use super::engine::{Engine, Part};
 use super::window::Window;
@@ -37,7 +37,7 @@ struct Direct {
     checked: bool,
 }
 
-/// Refuses a base that it cannot read. Whether it can write one is left to [`Engine::check`].
+/// Refuses a base that this engine cannot read. [`Engine::check`] decides whether it can write one.
 pub fn open(disk: Window, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
     version()?;
     let direct = Direct::new(disk, name, report.cancellation().clone())?;
@@ -95,7 +95,7 @@ impl Direct {
             }
         }
         // This is where the library refuses features that it can read but not write.
-        let tree: &dyn ReadFs = &Tree::to_write(&self.layout, now()?)?;
+        let tree: &dyn ReadFs = &ExtFiles::to_write(&self.layout, now()?)?;
         let selinux = tree.text("/etc/selinux/config")?.unwrap_or_default();
         let mode = facts::os_release::setting(&selinux, "SELINUX");
         if mode.is_some_and(|mode| !mode.eq_ignore_ascii_case("disabled")) {
@@ -108,11 +108,11 @@ impl Direct {
 
 impl Engine for Direct {
     fn read(&mut self, work: &mut dyn FnMut(&dyn ReadFs) -> Result<()>) -> Result<()> {
-        work(&Tree::to_read(&self.layout)?)
+        work(&ExtFiles::to_read(&self.layout)?)
     }
 
     fn facts(&mut self) -> Result<Facts> {
-        facts::linux::read(&Tree::to_read(&self.layout)?)
+        facts::linux::read(&ExtFiles::to_read(&self.layout)?)
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
@@ -140,7 +140,7 @@ impl Engine for Direct {
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
         check_actions(part.actions.iter().copied())?;
         self.check_base()?;
-        let mut tree = Tree::to_write(&self.layout, now()?)?;
+        let mut tree = ExtFiles::to_write(&self.layout, now()?)?;
         let changes = rootfs::apply(&mut tree, part.plan, part.actions, report)?;
         fstab::warn_of_hidden(&changes, &self.layout.covered, report);
         tree.close(part.trim)

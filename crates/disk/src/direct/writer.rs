@@ -24,13 +24,13 @@ const WORTH_LENDING: u64 = 1 << 20;
 /// A directory with more links than this has a count of one, for "many".
 const MAX_LINKS: u16 = 65_000;
 
-/// Hears how many more bytes are written, and may call the work off.
+/// A callback that is told how many more bytes are written. Its error cancels the work.
 type Advance<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
 
 pub struct Writer<'a> {
     pub fs: &'a Filesystem,
     pub extents: bool,
-    /// `None` if the filesystem has no indexed directories.
+    /// This is `None` if the filesystem has no indexed directories.
     pub index: Option<IndexStyle>,
     pub now: u64,
 }
@@ -111,7 +111,7 @@ impl Writer<'_> {
             Ok(())
         })?;
         let mut pending = vec![top];
-while let Some(ino) = pending.pop() {
+        while let Some(ino) = pending.pop() {
             let mut inode = self.unlocked(ino)?;
             // This also ends a loop of directories.
             ensure!(
@@ -171,7 +171,11 @@ while let Some(ino) = pending.pop() {
                 let (data, padding) = piece.split_at_mut(taken as usize);
                 from.read_exact(data)?;
                 padding.fill(0);
-                if sparse::is_zero(piece) { fs.window().zero(offset..offset + length)?; } else { fs.window().write_at(piece, offset)?; }
+                if sparse::is_zero(piece) {
+                    fs.window().zero(offset..offset + length)?;
+                } else {
+                    fs.window().write_at(piece, offset)?;
+                }
                 left -= taken;
                 advance(taken)?;
             }
@@ -181,8 +185,8 @@ while let Some(ino) = pending.pop() {
 
     fn lend(&self, ino: Ino, file: &HostFile, advance: Advance) -> Result<()> {
         let fs = self.fs;
-let open = Arc::new(file.open()?);
-let mut done = 0;
+        let open = Arc::new(file.open()?);
+        let mut done = 0;
         self.update(ino, |inode| fs.set_size(inode, file.size))?;
         for run in fs.allocate(ino, file.size.div_ceil(fs.block_size()))? {
             let end = run.end.min(run.start + file.size - done);

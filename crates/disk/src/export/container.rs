@@ -7,18 +7,18 @@ use nodebake_core::compress::{self, Codec};
 use nodebake_core::digest::{Digest, Hasher};
 use serde_json::json;
 
-use super::members::Members;
 use super::save::{Image, Saved, Saver};
+use super::tar_writer::TarWriter;
 
 /// The user that KubeVirt runs qemu as.
 const QEMU: u64 = 107;
 
-struct Hashed<W> {
+struct HashingWriter<W> {
     out: W,
     hasher: Hasher,
 }
 
-impl<W> Hashed<W> {
+impl<W> HashingWriter<W> {
     fn new(out: W) -> Self {
         let hasher = Hasher::default();
         Self { out, hasher }
@@ -29,7 +29,7 @@ impl<W> Hashed<W> {
     }
 }
 
-impl<W: Write> Write for Hashed<W> {
+impl<W: Write> Write for HashingWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.hasher.update(bytes);
         self.out.write_all(bytes).map(|()| bytes.len())
@@ -43,20 +43,20 @@ impl<W: Write> Write for Hashed<W> {
 pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
     let qcow2 = tempfile::tempfile_in(&saver.work_dir)?;
     saver.whole_qcow2(&image.disk, &qcow2, Default::default())?;
-    let layer = Hashed::new(tempfile::tempfile_in(&saver.work_dir)?);
-let unpacked = Hashed::new(compress::Writer::new(Codec::Gzip, layer)?);
-let mut files = Members::new(saver, unpacked, QEMU);
+    let layer = HashingWriter::new(tempfile::tempfile_in(&saver.work_dir)?);
+    let unpacked = HashingWriter::new(compress::Writer::new(Codec::Gzip, layer)?);
+    let mut files = TarWriter::new(saver, unpacked, QEMU);
     files.directory("disk/")?;
     files.file("disk/disk.qcow2", &qcow2)?;
     drop(qcow2);
     let (gzip, unpacked) = files.finish()?.finish();
-let (layer, packed) = gzip.finish()?.finish();
+    let (layer, packed) = gzip.finish()?.finish();
 
-let media_type = |kind: &str| format!("application/vnd.oci.image.{kind}");
+    let media_type = |kind: &str| format!("application/vnd.oci.image.{kind}");
     let named = |kind, digest: &Digest, size: u64| json!({"mediaType": media_type(kind), "digest": digest, "size": size});
     let document = |kind, text: &String| named(kind, &Digest::of(text), text.len() as u64);
     let config = json!({
-        // That of the node which pulls it, whatever the guest's is.
+        // This is the OS of the node that pulls the image, whatever the guest's is.
         "os": "linux",
         "architecture": image.machine.arch,
         "config": {},
@@ -73,7 +73,7 @@ let media_type = |kind: &str| format!("application/vnd.oci.image.{kind}");
     let index = json!({"schemaVersion": 2, "manifests": [document("manifest.v1+json", &manifest)]});
 
     saver.stream(path, |out| {
-        let mut archive = Members::new(saver, out, 0);
+        let mut archive = TarWriter::new(saver, out, 0);
         archive.text("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)?;
         archive.text("index.json", &index.to_string())?;
         archive.directory("blobs/")?;

@@ -23,17 +23,17 @@ pub(super) enum Save {
 
 #[derive(Clone, Copy, Debug)]
 pub struct OutputFormat {
-    /// Its value for `--format`, and its extension.
+    /// The format's value for `--format`, and its extension.
     pub name: &'static str,
     other_extensions: &'static [&'static str],
     plain: Save,
     /// What `--compress` does instead, if it is allowed.
     pub(super) compressed: Option<Save>,
-    /// Its file takes about as much room as the disk's data.
+    /// Whether the file takes about as much room as the disk's data.
     pub(super) is_full_size: bool,
-    /// The disk's size must be a whole number of these bytes, and at most so many GiB.
+    /// The disk's size must be a multiple of this many bytes.
     unit: u64,
-    most_gib: u64,
+    max_gib: u64,
 }
 
 const fn format(name: &'static str, plain: Save) -> OutputFormat {
@@ -44,7 +44,7 @@ const fn format(name: &'static str, plain: Save) -> OutputFormat {
         compressed: None,
         is_full_size: false,
         unit: 1,
-        most_gib: u64::MAX,
+        max_gib: u64::MAX,
     }
 }
 
@@ -67,12 +67,14 @@ pub const QCOW2: OutputFormat = OutputFormat {
     is_full_size: true,
     ..format(
         "qcow2",
-        Own(|saver, image, path| saver.whole_qcow2(&image.disk, &File::create(path)?, saver.care)),
+        Own(|saver, image, path| {
+            saver.whole_qcow2(&image.disk, &File::create(path)?, saver.stream_options)
+        }),
     )
 };
 
 /// The tables of a sparse VMDK count sectors in 32 bits.
-const MOST_VMDK_GIB: u64 = 2047;
+const MAX_VMDK_GIB: u64 = 2047;
 
 #[rustfmt::skip]
 const FORMATS: &[OutputFormat] = &[
@@ -80,14 +82,14 @@ const FORMATS: &[OutputFormat] = &[
     QCOW2,
     OutputFormat {
         compressed: Some(Own(vmdk::save)),
-        most_gib: MOST_VMDK_GIB,
+        max_gib: MAX_VMDK_GIB,
         is_full_size: true,
         ..format("vmdk", ByQemuImg(|saver, disk, path| saver.sparse_vmdk(disk, path)))
     },
     OutputFormat { is_full_size: true, ..format("vhdx", ByQemuImg(|saver, disk, path| saver.vhdx(disk, path))) },
-    OutputFormat { is_full_size: true, unit: 1 << 20, most_gib: 2040, ..format("vhd", Own(vhd::save)) },
-    OutputFormat { most_gib: MOST_VMDK_GIB, ..format("ova", Own(ova::save)) },
-    OutputFormat { unit: 1 << 30, most_gib: 2048, ..format("tar.gz", Own(gce::save)) },
+    OutputFormat { is_full_size: true, unit: 1 << 20, max_gib: 2040, ..format("vhd", Own(vhd::save)) },
+    OutputFormat { max_gib: MAX_VMDK_GIB, ..format("ova", Own(ova::save)) },
+    OutputFormat { unit: 1 << 30, max_gib: 2048, ..format("tar.gz", Own(gce::save)) },
     format("raw.gz", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Gzip))),
     format("raw.xz", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Xz))),
     format("raw.zst", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Zstd))),
@@ -99,7 +101,11 @@ impl OutputFormat {
     pub fn of(path: &Path) -> Result<Self> {
         let name = path.file_name().unwrap_or_default();
         let name = name.to_string_lossy().to_lowercase();
-        let fits = |format: &&Self| format.extensions().any(|extension| name.ends_with(&extension));
+        let fits = |format: &&Self| {
+            format
+                .extensions()
+                .any(|extension| name.ends_with(&extension))
+        };
         if let Some(format) = FORMATS.iter().find(fits) {
             return Ok(*format);
         }
@@ -110,7 +116,7 @@ impl OutputFormat {
             .flat_map(Self::extensions)
             .collect();
         let last = all.pop().unwrap_or_default();
-let name = path.display();
+        let name = path.display();
         refuse!(
             "{name}: the extension picks the disk format; use {} or {last}",
             all.join(", ")
@@ -120,8 +126,8 @@ let name = path.display();
     /// Refuses a disk of `size` bytes that `output`, of this format, cannot hold.
     pub(super) fn check_size(&self, output: &Path, size: u64) -> Result<()> {
         let name = output.display();
-let format = self.name;
-let most = self.most_gib;
+        let format = self.name;
+        let most = self.max_gib;
         if size.div_ceil(1 << 30) > most {
             refuse!(
                 "{name}: a .{format} holds at most {most} GiB, and the disk has {}; use a smaller disk or another format",

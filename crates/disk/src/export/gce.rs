@@ -1,4 +1,5 @@
-//! As Google Compute Engine takes a disk: `disk.raw`, sparse, in a gzipped tar of the old GNU format.
+//! A disk as Google Compute Engine takes it: `disk.raw`, sparse, in a gzipped tar of the old GNU
+//! format.
 
 use std::io::Write;
 use std::ops::Range;
@@ -12,9 +13,9 @@ use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 use super::save::{Image, PIECE, Saved, Saver};
 
 pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Saved {
-    // Holes are found by their bytes, as those of a file depend on its filesystem.
+    // Holes are found by reading for zeros, as the holes of a file depend on its filesystem.
     let mut piece = vec![0; PIECE];
-let mut extents = Vec::<Range<u64>>::new();
+    let mut extents = Vec::<Range<u64>>::new();
     for offset in saver.used_pieces(disk)? {
         saver.report.cancellation().check()?;
         disk.read_at(&mut piece, offset)?;
@@ -26,7 +27,10 @@ let mut extents = Vec::<Range<u64>>::new();
     }
     // tar learns from this that the file ends in a hole.
     extents.push(disk.size()..disk.size());
-    let stored: Vec<_> = extents.iter().flat_map(|extent| extent.clone().step_by(PIECE)).collect();
+    let stored: Vec<_> = extents
+        .iter()
+        .flat_map(|extent| extent.clone().step_by(PIECE))
+        .collect();
     saver.expect((stored.len() * PIECE) as u64);
     saver.stream(path, |out| {
         let mut out = compress::Writer::new(Codec::Gzip, out)?;
@@ -51,7 +55,7 @@ fn headers(extents: &[Range<u64>], size: u64, time: u64) -> Result<Vec<u8>> {
     header.set_mtime(time);
     header.set_size(extents.iter().map(|extent| extent.end - extent.start).sum());
     let mut rest = extents.iter();
-    // Gives whether more extents follow.
+    // This returns whether more extents follow.
     let mut fill = |slots: &mut [GnuSparseHeader]| {
         for (slot, extent) in slots.iter_mut().zip(&mut rest) {
             slot.set_offset(extent.start);
@@ -62,15 +66,15 @@ fn headers(extents: &[Range<u64>], size: u64, time: u64) -> Result<Vec<u8>> {
     let own = header
         .as_gnu_mut()
         .context("a GNU header is of another kind")?;
-    let mut goes_on = fill(&mut own.sparse);
+    let mut is_extended = fill(&mut own.sparse);
     own.set_real_size(size);
-    own.set_is_extended(goes_on);
+    own.set_is_extended(is_extended);
     header.set_cksum();
     let mut bytes = header.as_bytes().to_vec();
-    while goes_on {
+    while is_extended {
         let mut more = GnuExtSparseHeader::new();
-        goes_on = fill(&mut more.sparse);
-        more.set_is_extended(goes_on);
+        is_extended = fill(&mut more.sparse);
+        more.set_is_extended(is_extended);
         bytes.extend(more.as_bytes());
     }
     Ok(bytes)

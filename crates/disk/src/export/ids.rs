@@ -9,7 +9,7 @@ use crc::{CRC_32_ISCSI, Crc};
 use nodebake_core::sparse;
 use ring::digest::{SHA256, digest};
 
-/// It follows from the image's name and time.
+/// Derives an ID from the image's name and time.
 pub fn new(path: &Path, time: u64) -> [u8; 16] {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     let digest = digest(&SHA256, &[name, &time.to_be_bytes()].concat());
@@ -22,28 +22,38 @@ fn read(file: &File, offset: u64, length: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// It is a line of the descriptor, which is text in the 20 sectors after the header.
+/// Sets a VMDK's ID, which is a line of the descriptor. The descriptor is text in the 20 sectors
+/// after the header.
 pub fn of_vmdk(file: &File, id: [u8; 16]) -> Result<()> {
     const LENGTH: usize = 20 * 512;
     let text = read(file, 512, LENGTH)?;
-    let line = |line: &[u8]| if line.starts_with(b"CID=") { format!("CID={}\n", hex::encode(&id[..4])).into_bytes() } else { line.to_vec() };
+    let line = |line: &[u8]| {
+        if line.starts_with(b"CID=") {
+            format!("CID={}\n", hex::encode(&id[..4])).into_bytes()
+        } else {
+            line.to_vec()
+        }
+    };
     // The descriptor may have been longer before qemu-img last changed it.
     let end = text.iter().position(|byte| *byte == 0).unwrap_or(LENGTH);
     let mut text: Vec<_> = text[..end]
-            .split_inclusive(|byte| *byte == b'\n')
-            .flat_map(line).collect();
+        .split_inclusive(|byte| *byte == b'\n')
+        .flat_map(line)
+        .collect();
     text.resize(LENGTH, 0);
     Ok(file.write_all_at(&text, 512)?)
 }
 
-/// The places are those of Microsoft's MS-VHDX.
+/// Sets a VHDX's IDs. The offsets are from Microsoft's MS-VHDX.
 pub fn of_vhdx(file: &File, id: [u8; 16]) -> Result<()> {
     const METADATA: u128 = 0x06a2_7c8b_9047_9a4b_b8fe_575f_050f_886e;
     const DISK_ID: u128 = 0xab12_cabe_e6b2_2345_93ef_c309_e000_c746;
-    let number = |bytes: &[u8]| (bytes.iter().rev()).fold(0, |sum, byte| sum << 8 | u64::from(*byte));
+    let number =
+        |bytes: &[u8]| (bytes.iter().rev()).fold(0, |sum, byte| sum << 8 | u64::from(*byte));
     for (sequence, offset) in [(1u64, 64 << 10), (2, 128 << 10)] {
         let mut header = read(file, offset, 4096)?;
-        // Its checksum, its sequence number, the IDs of the last writes, and that of a log to replay.
+        // These fields are the checksum, the sequence number, the IDs of the last writes, and the
+        // ID of a log to replay.
         header[4..64]
             .copy_from_slice(&[&[0; 4][..], &sequence.to_le_bytes(), &id, &id, &[0; 16]].concat());
         let sum = Crc::<u32>::new(&CRC_32_ISCSI).checksum(&header);

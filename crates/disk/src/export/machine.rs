@@ -9,7 +9,7 @@ pub struct Machine {
     /// The `ID` and `VERSION_ID` of `os-release`.
     pub distribution: String,
     pub release: String,
-    /// As in `v1.34.3`.
+    /// The Kubernetes version, as in `v1.34.3`.
     pub kubernetes: Option<String>,
 }
 

@@ -5,7 +5,6 @@ mod format;
 mod gce;
 mod ids;
 mod machine;
-mod members;
 mod options;
 mod ova;
 mod qcow2;
@@ -13,6 +12,7 @@ mod room;
 mod save;
 mod stream;
 mod sys;
+mod tar_writer;
 mod thin;
 mod vhd;
 mod vmdk;
@@ -32,9 +32,9 @@ pub use format::{OutputFormat, QCOW2};
 pub use machine::Machine;
 pub use options::ExportOptions;
 pub use qcow2::Backing;
-use qcow2::Qcow2;
+use qcow2::Qcow2Writer;
 use save::{Image, Progress, Saver};
-use stream::{Care, Stream};
+use stream::{Stream, StreamOptions};
 use thin::Share;
 
 use crate::{Base, View, WrittenDisk, qemu_img};
@@ -44,11 +44,11 @@ use nodebake_core::facts::packages::Installed;
 use nodebake_core::publish::{self, Draft, Drafts};
 use nodebake_core::report::Reporter;
 
-/// The folder, beside thin outputs, of the images that they lie over.
+/// The folder, beside thin outputs, that holds their backing files.
 const SHARED: &str = "shared";
 
 pub struct Exporter<'a> {
-    /// Those of each Plan, in the same order.
+    /// The output paths of each Plan, in the order of the Plans.
     outputs: &'a [Vec<PathBuf>],
     options: &'a ExportOptions,
     drafts: &'a Drafts,
@@ -58,11 +58,11 @@ pub struct Exporter<'a> {
 }
 
 pub struct Exported {
-    /// In the order of the Plans.
+    /// The images, in the order of the Plans.
     pub images: Vec<ExportedImage>,
-    /// The images that thin ones lie over.
+    /// The backing files of the thin images.
     pub shared: Vec<PathBuf>,
-    /// Empty unless it was asked for.
+    /// This is empty unless digests were asked for.
     pub measured: Measured,
 }
 
@@ -70,10 +70,10 @@ pub struct Exported {
 pub type Measured = HashMap<PathBuf, (Digest, u64)>;
 
 pub struct ExportedImage {
-    /// The index of its Plan.
+    /// The index of the image's Plan.
     pub node: usize,
     pub draft: Draft,
-    /// `None` if they were not listed.
+    /// The installed packages, or `None` if they were not listed.
     pub packages: Option<Arc<Installed>>,
 }
 
@@ -138,9 +138,9 @@ impl<'a> Exporter<'a> {
             report,
             time: source_date.unwrap_or(std::time::UNIX_EPOCH.elapsed()?.as_secs()),
             is_reproducible: source_date.is_some(),
-            care: Care {
+            stream_options: StreamOptions {
                 is_hashed: self.measures,
-                is_kept: true,
+                will_be_synced: true,
             },
             progress: Progress::default(),
         };
@@ -150,7 +150,7 @@ impl<'a> Exporter<'a> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs.min(outputs + 1));
         let (tasks, queue) = sync_channel(0);
         let mut saved = Ok(());
-let measured = Mutex::new(Measured::new());
+        let measured = Mutex::new(Measured::new());
         let exported = pool.build()?.in_place_scope(|scope| {
             scope.spawn(|_| {
                 saved = queue.into_iter().par_bridge().try_for_each(|task: Task| {
@@ -161,7 +161,7 @@ let measured = Mutex::new(Measured::new());
                     Ok(())
                 });
             });
-            self.hand_out(disks, machines, tasks, report)
+            self.queue_tasks(disks, machines, tasks, report)
         });
         let measured = measured
             .into_inner()
@@ -173,7 +173,7 @@ let measured = Mutex::new(Measured::new());
     }
 
     /// Asks for each disk in turn, and hands the savers its drafts. Thin ones wait until all are written.
-    fn hand_out<'m>(
+    fn queue_tasks<'m>(
         &self,
         disks: impl Iterator<Item = Result<WrittenDisk>>,
         machines: &'m [Machine],
@@ -194,14 +194,14 @@ let measured = Mutex::new(Measured::new());
         let mut division = thin::Division::default();
         if self.options.thin {
             let all = thin::gather(disks, self.drafts.work_dir())?;
-division = thin::divide(&all, |level| self.shared_path(level))?;
-disks = Box::new(all.into_iter().map(Ok));
+            division = thin::divide(&all, |level| self.shared_path(level))?;
+            disks = Box::new(all.into_iter().map(Ok));
             report.stage("Saving the images");
         }
         let mut shared = Vec::new();
         for image in division.shared {
             let draft = Draft::new(&image.path, false);
-send(draft, image.disk, 0, Some(image.share))?;
+            send(draft, image.disk, 0, Some(image.share))?;
             shared.push(image.path);
         }
         let mut images = Vec::new();
@@ -212,7 +212,7 @@ send(draft, image.disk, 0, Some(image.share))?;
                 .get(disk.node)
                 .context("a plan has no output")?;
             self.announce_saving(done, outputs.len(), report);
-for output in outputs {
+            for output in outputs {
                 let draft = Draft::new(output, disk.holds_secrets);
                 let share = division.of_kind.get(&disk.kind).cloned();
                 send(draft.clone(), disk.view.clone(), disk.node, share)?;
@@ -231,29 +231,29 @@ for output in outputs {
         })
     }
 
-/// The name is new with each bake, as replacing a shared image would ruin the images of an
-/// earlier bake that still lie over it.
-fn shared_path(&self, level: &str) -> PathBuf {
-    let name = format!("{}-{level}.qcow2", self.drafts.id());
-    self.drafts.folder().join(SHARED).join(name)
-}
-
-/// Reports the stage once the last disk is written. Thin images have reported it already.
-fn announce_saving(&self, disks_done: usize, outputs_of_disk: usize, report: &dyn Reporter) {
-    if disks_done == self.outputs.len() && !self.options.thin {
-        report.stage(match disks_done * outputs_of_disk {
-            1 => "Saving the image",
-            _ => "Saving the images",
-        });
+    /// The name is new with each bake, as replacing a shared image would ruin the images of an
+    /// earlier bake that still lie over it.
+    fn shared_path(&self, level: &str) -> PathBuf {
+        let name = format!("{}-{level}.qcow2", self.drafts.id());
+        self.drafts.folder().join(SHARED).join(name)
     }
-}
+
+    /// Reports the stage once the last disk is written. Thin images have reported it already.
+    fn announce_saving(&self, disks_done: usize, outputs_of_disk: usize, report: &dyn Reporter) {
+        if disks_done == self.outputs.len() && !self.options.thin {
+            report.stage(match disks_done * outputs_of_disk {
+                1 => "Saving the image",
+                _ => "Saving the images",
+            });
+        }
+    }
 
     fn save(&self, saver: &Saver, task: &Task) -> Result<Option<(Digest, u64)>> {
         let output = &task.draft.output;
-let disk = &task.image.disk;
+        let disk = &task.image.disk;
         let path = &self.drafts.path(output);
         let file = publish::create(path, false)?;
-let format = OutputFormat::of(output)?;
+        let format = OutputFormat::of(output)?;
         let digest = if let Some(share) = &task.share {
             let relative = |backing: &PathBuf| {
                 let name = pathdiff::diff_paths(backing, output.with_file_name(""));
@@ -266,9 +266,9 @@ let format = OutputFormat::of(output)?;
                 format: QCOW2.name,
             });
             saver.qcow2(
-                &Qcow2::of(disk, &share.clusters, backing)?,
+                &Qcow2Writer::of(disk, &share.clusters, backing)?,
                 &file,
-                saver.care,
+                saver.stream_options,
             )?
         } else {
             match format.save(self.options.compress) {
@@ -293,8 +293,11 @@ pub fn write_qcow2(disk: &View, backing: Option<Backing>, file: &File) -> Result
         Some(_) => disk.written_after(0),
         None => disk.used()?,
     };
-    let image = Qcow2::of(disk, &clusters, backing)?;
-    Stream::write(file, Care::default(), &|_| Ok(()), |out| image.write(out)).map(drop)
+    let image = Qcow2Writer::of(disk, &clusters, backing)?;
+    Stream::write(file, StreamOptions::default(), &|_| Ok(()), |out| {
+        image.write(out)
+    })
+    .map(drop)
 }
 
 impl Exported {

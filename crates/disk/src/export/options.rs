@@ -34,10 +34,10 @@ impl ExportOptions {
         };
         let folder = |output| std::path::absolute(publish::parent(output));
         let mut names = BTreeSet::new();
-let mut can_compress = false;
+        let mut can_compress = false;
         for output in outputs {
             let name = output.display();
-let format = OutputFormat::of(output)?;
+            let format = OutputFormat::of(output)?;
             if self.thin && !format.is(&QCOW2) {
                 refuse!("--thin writes qcow2 only, so {name} needs the extension .qcow2");
             }

@@ -10,22 +10,22 @@ use nodebake_core::platform::{Arch, Os};
 use serde_json::json;
 
 use super::Machine;
-use super::members::Members;
 use super::save::{Image, Saved, Saver};
-use super::stream::Care;
+use super::stream::StreamOptions;
+use super::tar_writer::TarWriter;
 
 const DESCRIPTOR: &str = "machine.ovf";
 const DISK: &str = "disk.vmdk";
 
 pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Saved {
     let vmdk = tempfile::tempfile_in(&saver.work_dir)?;
-    let care = Care {
+    let stream_options = StreamOptions {
         is_hashed: true,
-        is_kept: false,
+        will_be_synced: false,
     };
-    let digest = super::vmdk::write(saver, disk, DISK, &vmdk, care)?;
+    let digest = super::vmdk::write(saver, disk, DISK, &vmdk, stream_options)?;
     let digest = digest.context("the VMDK was not hashed")?;
-let size = vmdk.metadata()?.len();
+    let size = vmdk.metadata()?.len();
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let values = json!({
         "name": name.replace(char::is_control, " "),
@@ -41,7 +41,7 @@ let size = vmdk.metadata()?.len();
             "BUILD_TIMESTAMP": saver.time,
         },
     });
-    // By this name, values are escaped.
+    // A name that ends in `.xml` makes minijinja escape the values.
     let descriptor = Environment::new().render_named_str(
         "ovf.xml",
         include_str!("ovf.xml.j2"),
@@ -51,7 +51,7 @@ let size = vmdk.metadata()?.len();
     let digests = line(DESCRIPTOR, Digest::of(&descriptor)) + &line(DISK, digest);
 
     saver.stream(path, |out| {
-        let mut archive = Members::new(saver, out, 0);
+        let mut archive = TarWriter::new(saver, out, 0);
         archive.text(DESCRIPTOR, &descriptor)?;
         archive.text("machine.mf", &digests)?;
         archive.file(DISK, &vmdk)?;
@@ -59,7 +59,8 @@ let size = vmdk.metadata()?.len();
     })
 }
 
-/// CIM's number for the system, and VMware's name. Each is one that hardware version 15 knows.
+/// Returns CIM's number for the system, and VMware's name. Each is one that hardware version 15
+/// knows.
 fn guest(machine: &Machine) -> (u32, &'static str) {
     match (machine.os, machine.distribution.as_str()) {
         (Os::Windows, _) => (112, "windows9Server64Guest"),

@@ -22,15 +22,16 @@ const MAX_BACKING_NAME: usize = 1023;
 
 /// The file that holds the clusters which the new one lacks.
 pub struct Backing<'a> {
-    /// Relative to the new file's directory.
+    /// The name is relative to the new file's directory.
     pub name: &'a str,
     pub format: &'a str,
 }
 
-pub struct Qcow2<'a> {
+pub struct Qcow2Writer<'a> {
     disk: &'a View,
     backing: Option<Backing<'a>>,
-    /// By the number of their table, and then in order, with their offsets on the disk.
+    /// The clusters of each L2 table, by the table's number. They are in order, each with its
+    /// offset on the disk.
     tables: BTreeMap<u64, Vec<(u64, Held<'a>)>>,
     /// The lengths of the file's parts, in clusters.
     l1: u64,
@@ -40,20 +41,22 @@ pub struct Qcow2<'a> {
     packed: u64,
 }
 
-impl<'a> Qcow2<'a> {
-    /// `clusters` has the offsets of those of the disk's that it is to hold.
+impl<'a> Qcow2Writer<'a> {
+    /// `clusters` has the offsets of the disk's clusters that the file is to hold.
     pub fn of(
         disk: &'a View,
         clusters: &BTreeSet<u64>,
         backing: Option<Backing<'a>>,
     ) -> Result<Self> {
         ensure!(
-            backing.iter().all(|backing| backing.name.len() <= MAX_BACKING_NAME),
+            backing
+                .iter()
+                .all(|backing| backing.name.len() <= MAX_BACKING_NAME),
             "the backing file's name is too long"
         );
         let mut tables = BTreeMap::<_, Vec<_>>::new();
-let mut plain = 0;
-let mut packed = 0;
+        let mut plain = 0;
+        let mut packed = 0;
         for &start in clusters {
             let held = disk.held(start)?;
             match &held {
@@ -89,7 +92,7 @@ let mut packed = 0;
         Ok(file)
     }
 
-    /// Of the file.
+    /// The size of the file, in bytes.
     pub fn size(&self) -> u64 {
         (self.first_table() + self.tables.len() as u64 + self.plain + self.packed) * CLUSTER
     }
@@ -104,7 +107,7 @@ let mut packed = 0;
         let mut counts = vec![1u16; first_packed as usize];
         counts.resize((first_packed + self.packed) as usize, 0);
         let mut plain = first_plain * CLUSTER;
-let mut packed = first_packed * CLUSTER;
+        let mut packed = first_packed * CLUSTER;
         let clusters = || self.tables.values().flatten();
         let entries = clusters().map(|(_, held)| match held {
             Held::Zeros => READS_AS_ZEROS,
@@ -114,7 +117,7 @@ let mut packed = first_packed * CLUSTER;
             }
             Held::Packed(_, range) => {
                 let first = packed;
-let last = packed + range.end - range.start - 1;
+                let last = packed + range.end - range.start - 1;
                 packed = last + 1;
                 for count in &mut counts[(first / CLUSTER) as usize..=(last / CLUSTER) as usize] {
                     *count = count.saturating_add(1);
@@ -132,7 +135,10 @@ let last = packed + range.end - range.start - 1;
         part(out, table(blocks), self.refcount_table)?;
         part(
             out,
-            counts.iter().flat_map(|count| count.to_be_bytes()).collect(),
+            counts
+                .iter()
+                .flat_map(|count| count.to_be_bytes())
+                .collect(),
             self.refcount_blocks,
         )?;
         for members in self.tables.values() {
@@ -156,21 +162,25 @@ let last = packed + range.end - range.start - 1;
 
     fn header(&self) -> Vec<u8> {
         let name = self.backing.as_ref().map_or("", |backing| backing.name);
-        let name_offset = if name.is_empty() { 0 } else { BACKING_NAME_OFFSET as u64 };
-let mut header = [
+        let name_offset = if name.is_empty() {
+            0
+        } else {
+            BACKING_NAME_OFFSET as u64
+        };
+        let mut header = [
             &b"QFI\xfb"[..],
             &3u32.to_be_bytes(),
             &name_offset.to_be_bytes(),
-&(name.len() as u32).to_be_bytes(),
+            &(name.len() as u32).to_be_bytes(),
             &CLUSTER.ilog2().to_be_bytes(),
             &self.disk.size().to_be_bytes(),
-            // No encryption.
+            // There is no encryption.
             &[0; 4],
             &(self.disk.size().div_ceil(CLUSTER * ENTRIES_PER_TABLE) as u32).to_be_bytes(),
             &CLUSTER.to_be_bytes(),
             &((1 + self.l1) * CLUSTER).to_be_bytes(),
             &(self.refcount_table as u32).to_be_bytes(),
-            // No snapshots and no features.
+            // There are no snapshots and no features.
             &[0; 36],
             // Refcounts have 2^4 bits.
             &4u32.to_be_bytes(),
@@ -191,7 +201,7 @@ let mut header = [
     }
 }
 
-/// These entries, each at its index, which rises.
+/// Builds a table with each entry at its index. The indices must be in rising order.
 fn table(entries: impl Iterator<Item = (u64, u64)>) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (index, entry) in entries {

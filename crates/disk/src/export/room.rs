@@ -4,32 +4,38 @@ use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use nodebake_core::publish;
 
-use super::qcow2::Qcow2;
+use super::qcow2::Qcow2Writer;
 use super::{Exporter, OutputFormat};
 use crate::View;
 
 /// XFS, btrfs, ZFS and bcachefs may share or compress blocks, so that an image takes next to no room.
-const THRIFTY: [u32; 4] = [0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e];
+const SPACE_SAVING_FILESYSTEMS: [u32; 4] = [0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e];
 /// No disk with an operating system shrinks to less than this share.
 const BEST_COMPRESSION: u64 = 10;
 
 impl Exporter<'_> {
-    /// Fails if they surely will not. `added` has the bytes that each node's disk gets over `base`.
+    /// Fails if the images surely will not fit. `added` has the bytes that each node's disk gets
+    /// over `base`.
     pub fn check_room(&self, base: &View, added: &[u64]) -> Result<()> {
         let Ok(filesystem) = rustix::fs::statfs(self.drafts.work_dir()) else {
             return Ok(());
         };
-        let free = if rustix::process::geteuid().is_root() { filesystem.f_bfree } else { filesystem.f_bavail };
+        let free = if rustix::process::geteuid().is_root() {
+            filesystem.f_bfree
+        } else {
+            filesystem.f_bavail
+        };
         let free = free.saturating_mul(filesystem.f_bsize.unsigned_abs());
-        let needed = |of_base: u64| -> Result<u64> {
+        let needed = |base_size: u64| -> Result<u64> {
             let mut sizes = Vec::new();
             for (outputs, added) in self.outputs.iter().zip(added) {
                 for output in outputs {
                     let format = OutputFormat::of(output)?;
                     let is_full = format.is_full_size
                         && !(self.options.compress && format.compressed.is_some());
-                    let is_full = is_full && !THRIFTY.contains(&(filesystem.f_type as u32));
-                    sizes.push((of_base + added) / if is_full { 1 } else { BEST_COMPRESSION });
+                    let is_full =
+                        is_full && !SPACE_SAVING_FILESYSTEMS.contains(&(filesystem.f_type as u32));
+                    sizes.push((base_size + added) / if is_full { 1 } else { BEST_COMPRESSION });
                 }
             }
             Ok(if self.options.thin {
@@ -42,15 +48,17 @@ impl Exporter<'_> {
         if filesystem.f_blocks == 0 || needed(base.size())? <= free {
             return Ok(());
         }
-        let needed = needed(Qcow2::of(base, &base.used()?, None)?.size())?;
-if needed > free && let Some(output) = self.outputs.iter().flatten().next() {
+        let needed = needed(Qcow2Writer::of(base, &base.used()?, None)?.size())?;
+        if needed > free
+            && let Some(output) = self.outputs.iter().flatten().next()
+        {
             bail!(
                 "No space left on device: {} has {} free, and the images need about {}; make room, or write them elsewhere",
                 publish::parent(output).display(),
                 HumanBytes(free),
                 HumanBytes(needed)
             );
-}
-Ok(())
-}
+        }
+        Ok(())
+    }
 }

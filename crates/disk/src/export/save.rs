@@ -14,8 +14,8 @@ use nodebake_core::report::Reporter;
 use nodebake_core::sparse;
 use tempfile::NamedTempFile;
 
-use super::qcow2::{Backing, Qcow2};
-use super::stream::{Care, Stream};
+use super::qcow2::{Backing, Qcow2Writer};
+use super::stream::{Stream, StreamOptions};
 use super::{Machine, ids};
 use crate::{CLUSTER, View, WORK_FILE, qemu_img};
 
@@ -31,15 +31,15 @@ pub struct Image<'a> {
 }
 
 pub struct Saver<'a> {
-    /// It holds the working file, which lies under the layers of every disk.
+    /// This directory holds the working file, which lies under the layers of every disk.
     pub work_dir: PathBuf,
     pub report: &'a dyn Reporter,
-    /// In seconds since 1970.
+    /// The time to record in the outputs, in seconds since 1970.
     pub time: u64,
     /// With `SOURCE_DATE_EPOCH`, the same disk must give the same bytes.
     pub is_reproducible: bool,
-    /// That of every output.
-    pub care: Care,
+    /// The options for the stream of every output.
+    pub stream_options: StreamOptions,
     pub progress: Progress,
 }
 
@@ -53,68 +53,86 @@ pub struct Progress {
 impl Saver<'_> {
     /// Has `work` write an output from start to end.
     pub fn stream(&self, path: &Path, work: impl FnOnce(&mut Stream) -> Result<()>) -> Saved {
-        Stream::write(&File::create(path)?, self.care, &|_| Ok(()), work)
+        Stream::write(&File::create(path)?, self.stream_options, &|_| Ok(()), work)
     }
 
-    /// For an output that is written already, but not in order.
+    /// Hashes an output that was not written in order, if its digest is wanted.
     pub fn read_back(&self, path: &Path) -> Saved {
         let file = File::open(path)?;
         super::sys::start_writeback(&file);
         let hash = || Ok(Digest::of_file(&file, self.report.cancellation())?.0);
-        self.care.is_hashed.then(hash).transpose()
+        self.stream_options.is_hashed.then(hash).transpose()
     }
 
     /// A raw base is copied, as that may be a reflink.
     pub fn raw(&self, disk: &View, path: &Path) -> Result<()> {
         let work_file = self.work_dir.join(WORK_FILE);
-let file = File::create(path)?;
+        let file = File::create(path)?;
         match disk.format() {
             "raw" => sparse::copy(&File::open(work_file)?, &file, self.report.cancellation())?,
-            format => self.qemu_img(&["convert", "-f", format, "-O", "raw"], &[&work_file, path])?,
+            format => {
+                self.qemu_img(&["convert", "-f", format, "-O", "raw"], &[&work_file, path])?
+            }
         }
         super::sys::start_writeback(&file);
         let written = disk.written_after(0);
-let mut cluster = vec![0; CLUSTER as usize];
+        let mut cluster = vec![0; CLUSTER as usize];
         self.expect(written.len() as u64 * CLUSTER);
         for offset in written {
             disk.read_at(&mut cluster, offset)?;
-            if sparse::is_zero(&cluster) { sparse::zero(&file, offset..offset + CLUSTER)?; } else { file.write_all_at(&cluster, offset)?; }
+            if sparse::is_zero(&cluster) {
+                sparse::zero(&file, offset..offset + CLUSTER)?;
+            } else {
+                file.write_all_at(&cluster, offset)?;
+            }
             self.advance(CLUSTER)?;
         }
         Ok(file.set_len(disk.size())?)
     }
 
-    pub fn qcow2(&self, image: &Qcow2, file: &File, care: Care) -> Saved {
+    pub fn qcow2(&self, image: &Qcow2Writer, file: &File, stream_options: StreamOptions) -> Saved {
         self.expect(image.size());
-        Stream::write(file, care, &|bytes| self.advance(bytes), |out| {
+        Stream::write(file, stream_options, &|bytes| self.advance(bytes), |out| {
             image.write(out)
         })
     }
 
-    pub fn whole_qcow2(&self, disk: &View, file: &File, care: Care) -> Saved {
-        self.qcow2(&Qcow2::of(disk, &disk.used()?, None)?, file, care)
+    pub fn whole_qcow2(&self, disk: &View, file: &File, stream_options: StreamOptions) -> Saved {
+        self.qcow2(
+            &Qcow2Writer::of(disk, &disk.used()?, None)?,
+            file,
+            stream_options,
+        )
     }
 
     pub fn compressed_qcow2(&self, disk: &View, path: &Path) -> Result<()> {
         // Clusters are compressed on several threads only if they may be written out of order.
         let mut arguments = vec!["-O", "qcow2", "-c"];
-if !self.is_reproducible {
-    arguments.push("-W");
-}
-self.convert(disk, path, &arguments)
-}
+        if !self.is_reproducible {
+            arguments.push("-W");
+        }
+        self.convert(disk, path, &arguments)
+    }
 
-pub fn sparse_vmdk(&self, disk: &View, path: &Path) -> Result<()> {
-        self.convert(disk, path, &["-O", "vmdk", "-o", "subformat=monolithicSparse"])?;
-        self.settle(path, ids::of_vmdk)
+    pub fn sparse_vmdk(&self, disk: &View, path: &Path) -> Result<()> {
+        self.convert(
+            disk,
+            path,
+            &["-O", "vmdk", "-o", "subformat=monolithicSparse"],
+        )?;
+        self.set_reproducible_ids(path, ids::of_vmdk)
     }
 
     pub fn vhdx(&self, disk: &View, path: &Path) -> Result<()> {
         self.convert(disk, path, &["-O", "vhdx"])?;
-        self.settle(path, ids::of_vhdx)
+        self.set_reproducible_ids(path, ids::of_vhdx)
     }
 
-    fn settle(&self, path: &Path, set_ids: fn(&File, [u8; 16]) -> Result<()>) -> Result<()> {
+    fn set_reproducible_ids(
+        &self,
+        path: &Path,
+        set_ids: fn(&File, [u8; 16]) -> Result<()>,
+    ) -> Result<()> {
         if !self.is_reproducible {
             return Ok(());
         }
@@ -128,7 +146,7 @@ pub fn sparse_vmdk(&self, disk: &View, path: &Path) -> Result<()> {
 
     pub fn packed(&self, disk: &View, path: &Path, codec: Codec) -> Saved {
         let used = self.used_pieces(disk)?;
-let mut piece = vec![0; PIECE];
+        let mut piece = vec![0; PIECE];
         self.expect((used.len() * PIECE) as u64);
         self.stream(path, |out| {
             let mut out = compress::Writer::new(codec, out)?;
@@ -155,12 +173,12 @@ let mut piece = vec![0; PIECE];
             .collect())
     }
 
-    /// So many more bytes will be streamed.
+    /// Adds `bytes` to the total that the progress bar shows.
     pub fn expect(&self, bytes: u64) {
         self.progress.total.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    /// So many of them have been.
+    /// Reports that `bytes` more have been streamed. Fails if the run is cancelled.
     pub fn advance(&self, bytes: u64) -> Result<()> {
         let Progress { done, total } = &self.progress;
         let done = done.fetch_add(bytes, Ordering::Relaxed) + bytes;
@@ -175,14 +193,14 @@ let mut piece = vec![0; PIECE];
             name: WORK_FILE,
             format: disk.format(),
         };
-        let image = Qcow2::of(disk, &disk.written_after(0), Some(backing))?;
-        self.qcow2(&image, layers.as_file(), Care::default())?;
+        let image = Qcow2Writer::of(disk, &disk.written_after(0), Some(backing))?;
+        self.qcow2(&image, layers.as_file(), StreamOptions::default())?;
         let arguments = [&["convert", "-f", "qcow2"], arguments].concat();
-self.qemu_img(&arguments, &[layers.path(), path])
+        self.qemu_img(&arguments, &[layers.path(), path])
     }
 
     fn qemu_img(&self, arguments: &[&str], files: &[&Path]) -> Result<()> {
-                let said = qemu_img::run(arguments, files, self.report.cancellation())?;
+        let said = qemu_img::run(arguments, files, self.report.cancellation())?;
         said.map(drop).map_err(Error::msg)
     }
 }

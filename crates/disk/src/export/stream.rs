@@ -10,27 +10,27 @@ use rustix::fs::{Advice, fadvise};
 
 /// Both threads find a piece of this size in the processor's cache.
 const PIECE: usize = 1 << 20;
-/// So many are under way, which lets the hasher go on while a write waits.
+/// This many pieces are under way, which lets the hasher go on while a write waits.
 const PIECES: usize = 8;
 const WRITEBACK: usize = 8 << 20;
 
-/// What becomes of the file besides.
+/// What is done with the file, besides writing it.
 #[derive(Clone, Copy, Default)]
-pub struct Care {
+pub struct StreamOptions {
     pub is_hashed: bool,
-    /// It will be synced, as a working file never is.
-    pub is_kept: bool,
+    /// An output is synced at the end, and a working file never is.
+    pub will_be_synced: bool,
 }
 
 pub struct Stream<'a> {
     file: &'a File,
-    care: Care,
+    stream_options: StreamOptions,
     piece: Vec<u8>,
     filled: usize,
     unsynced: usize,
     full: SyncSender<(Vec<u8>, usize)>,
     empty: Receiver<Vec<u8>>,
-    /// Hears how many more bytes are written, and may call the work off.
+    /// This callback is told how many more bytes are written. Its error cancels the work.
     advance: &'a dyn Fn(u64) -> Result<()>,
 }
 
@@ -38,25 +38,29 @@ impl Stream<'_> {
     /// Has `work` write the empty `file`, and returns its digest if it is hashed.
     pub fn write(
         file: &File,
-        care: Care,
+        stream_options: StreamOptions,
         advance: &dyn Fn(u64) -> Result<()>,
         work: impl FnOnce(&mut Stream) -> Result<()>,
     ) -> Result<Option<Digest>> {
         let (full, to_hash) = sync_channel::<(Vec<u8>, usize)>(PIECES);
-let (hashed, empty) = sync_channel(PIECES);
-(1..PIECES).try_for_each(|_| hashed.send(Vec::new()))?;
+        let (hashed, empty) = sync_channel(PIECES);
+        (1..PIECES).try_for_each(|_| hashed.send(Vec::new()))?;
         std::thread::scope(|scope| {
             let hashing = scope.spawn(move || {
                 let mut hasher = Hasher::default();
                 for (piece, length) in to_hash {
-                    hasher.update(piece.split_at(if care.is_hashed { length } else { 0 }).0);
+                    hasher.update(
+                        piece
+                            .split_at(if stream_options.is_hashed { length } else { 0 })
+                            .0,
+                    );
                     let _ = hashed.send(piece);
                 }
-                care.is_hashed.then(|| hasher.finish())
+                stream_options.is_hashed.then(|| hasher.finish())
             });
             let mut stream = Stream {
                 file,
-                care,
+                stream_options,
                 piece: Vec::new(),
                 filled: 0,
                 unsynced: 0,
@@ -64,7 +68,7 @@ let (hashed, empty) = sync_channel(PIECES);
                 empty,
                 advance,
             };
-            work(&mut stream).and_then(|()| stream.pass_on())?;
+            work(&mut stream).and_then(|()| stream.write_piece())?;
             drop(stream);
             hashing.join().ok().context("hashing failed")
         })
@@ -80,18 +84,22 @@ let (hashed, empty) = sync_channel(PIECES);
         self.piece.resize(end.max(self.piece.len()), 0);
         read(&mut self.piece[self.filled..end])?;
         self.filled = end;
-        if end >= PIECE { self.pass_on() } else { Ok(()) }
+        if end >= PIECE {
+            self.write_piece()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn put(&mut self, bytes: &[u8]) -> Result<()> {
         self.fill(bytes.len(), |mut to| to.write_all(bytes))
     }
 
-    fn pass_on(&mut self) -> Result<()> {
+    fn write_piece(&mut self) -> Result<()> {
         let length = std::mem::take(&mut self.filled);
         self.file.write_all(&self.piece[..length])?;
         self.unsynced += length;
-        if self.care.is_kept && self.unsynced >= WRITEBACK {
+        if self.stream_options.will_be_synced && self.unsynced >= WRITEBACK {
             self.unsynced = 0;
             // This starts the writeback, and frees the pages whose writeback is done. Reusing those is
             // quicker than taking new ones, most of all in a virtual machine, and leaves the base cached.

@@ -26,9 +26,9 @@ pub struct SharedImage {
 
 #[derive(Default)]
 pub struct Division {
-    /// Each comes after the one that it lies over.
+    /// Each shared image comes after its backing file.
     pub shared: Vec<SharedImage>,
-    /// By the kind of disk, what its thin image holds.
+    /// What the thin image of each kind of disk holds.
     pub of_kind: BTreeMap<usize, Share>,
 }
 
@@ -53,13 +53,13 @@ pub fn divide(disks: &[WrittenDisk], path_of: impl Fn(&str) -> PathBuf) -> Resul
     let Some(first) = disks.first() else {
         return Ok(division);
     };
-    let [of_all, _] = first.shared_layers;
+    let [layers_of_all, _] = first.shared_layers;
     let whole = Share {
-        clusters: Arc::new(first.view.with_layers(of_all).used()?),
+        clusters: Arc::new(first.view.with_layers(layers_of_all).used()?),
         backing: None,
     };
-    let everyone: Vec<&WrittenDisk> = disks.iter().collect();
-    let over_all = division.add_shared(path_of("all"), &everyone, of_all, &whole);
+    let all_disks: Vec<&WrittenDisk> = disks.iter().collect();
+    let over_all = division.add_shared(path_of("all"), &all_disks, layers_of_all, &whole);
 
     let mut kinds = BTreeMap::<usize, Vec<&WrittenDisk>>::new();
     for disk in disks {
@@ -67,10 +67,12 @@ pub fn divide(disks: &[WrittenDisk], path_of: impl Fn(&str) -> PathBuf) -> Resul
     }
     for (kind, members) in kinds {
         let [_, of_kind] = members[0].shared_layers;
-        let share = if of_kind == of_all { over_all.clone() } else { 
-                let path = path_of(&format!("kind{}", kind + 1));
-                division.add_shared(path, &members, of_kind, &over_all)
-             };
+        let share = if of_kind == layers_of_all {
+            over_all.clone()
+        } else {
+            let path = path_of(&format!("kind{}", kind + 1));
+            division.add_shared(path, &members, of_kind, &over_all)
+        };
         division.of_kind.insert(kind, share);
     }
     Ok(division)

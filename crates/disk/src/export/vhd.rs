@@ -17,12 +17,12 @@ pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
     let size = image.disk.size();
     let mut footer = [
         &b"conectix"[..],
-        // Its features and version, and that no other header follows.
+        // These fields give the features and the version, and say that no other header follows.
         &2u32.to_be_bytes(),
         &0x1_0000u32.to_be_bytes(),
         &[0xff; 8],
         &(saver.time.saturating_sub(YEAR_2000) as u32).to_be_bytes(),
-        // Its maker, that one's version, and its host.
+        // These fields give the creating program, its version and its host OS.
         b"nbak\0\x01\0\0Wi2k",
         &size.to_be_bytes(),
         &size.to_be_bytes(),

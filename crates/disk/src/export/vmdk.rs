@@ -15,20 +15,21 @@ use nodebake_core::sparse;
 use rayon::prelude::*;
 
 use super::save::{Image, Saved, Saver};
-use super::stream::{Care, Stream};
+use super::stream::{Stream, StreamOptions};
 use crate::{CLUSTER, View};
 
 const SECTOR: usize = 512;
 const GRAIN_SECTORS: u64 = CLUSTER / SECTOR as u64;
 const GRAINS_PER_TABLE: u64 = 512;
 const DESCRIPTOR_SECTORS: u64 = 20;
-/// The line ends in the header are a test, grains are compressed, and all has markers.
+/// These flags say that the header's line ends are a check, that grains are compressed, and that
+/// there are markers.
 const FLAGS: u32 = 1 | 1 << 16 | 1 << 17;
 const DIRECTORY_AT_END: u64 = u64::MAX;
 
 /// What follows a marker that is not a grain's.
 #[derive(Clone, Copy)]
-enum Marked {
+enum Marker {
     End,
     Table,
     Directory,
@@ -42,17 +43,29 @@ struct Sectors<'a, 'b> {
 
 pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    write(saver, &image.disk, &name, &File::create(path)?, saver.care)
+    write(
+        saver,
+        &image.disk,
+        &name,
+        &File::create(path)?,
+        saver.stream_options,
+    )
 }
 
 /// A VMDK records its own `name`.
-pub fn write(saver: &Saver, disk: &View, name: &str, file: &File, care: Care) -> Saved {
+pub fn write(
+    saver: &Saver,
+    disk: &View,
+    name: &str,
+    file: &File,
+    stream_options: StreamOptions,
+) -> Saved {
     let used: Vec<_> = disk.used()?.into_iter().collect();
     saver.expect(used.len() as u64 * CLUSTER);
     let pool = compress::processors()?;
     let capacity = disk.size().div_ceil(SECTOR as u64);
     let table_of = |start: &u64| (start / CLUSTER / GRAINS_PER_TABLE) as usize;
-    Stream::write(file, care, &|_| Ok(()), |out| {
+    Stream::write(file, stream_options, &|_| Ok(()), |out| {
         let mut out = Sectors { out, written: 0 };
         let mut front = header(capacity, DIRECTORY_AT_END);
         front.extend(descriptor(name, capacity, saver.id_of(Path::new(name))).bytes());
@@ -64,7 +77,7 @@ pub fn write(saver: &Saver, disk: &View, name: &str, file: &File, care: Care) ->
             let grains = starts.par_iter().map(|start| grain(disk, *start));
             let grains = pool.install(|| grains.collect::<Result<Vec<_>>>())?;
             let mut table = [[0; 4]; GRAINS_PER_TABLE as usize];
-let mut number = None;
+            let mut number = None;
             for (start, grain) in starts.iter().zip(grains) {
                 if let Some(grain) = grain {
                     let index = (start / CLUSTER % GRAINS_PER_TABLE) as usize;
@@ -73,13 +86,13 @@ let mut number = None;
                 }
             }
             if let Some(entry) = number.and_then(|number| directory.get_mut(number)) {
-                *entry = out.mark(Marked::Table, table.as_flattened())?.to_le_bytes();
+                *entry = out.mark(Marker::Table, table.as_flattened())?.to_le_bytes();
             }
             saver.advance(starts.len() as u64 * CLUSTER)?;
         }
-        let place = out.mark(Marked::Directory, directory.as_flattened())?;
-        out.mark(Marked::Footer, &header(capacity, place.into()))?;
-        out.mark(Marked::End, &[]).map(drop)
+        let place = out.mark(Marker::Directory, directory.as_flattened())?;
+        out.mark(Marker::Footer, &header(capacity, place.into()))?;
+        out.mark(Marker::End, &[]).map(drop)
     })
 }
 
@@ -87,21 +100,21 @@ impl Sectors<'_, '_> {
     /// Returns the number of the first sector that `bytes` take.
     fn put(&mut self, bytes: &[u8]) -> Result<u32> {
         let first = self.written;
-let count = bytes.len().div_ceil(SECTOR);
+        let count = bytes.len().div_ceil(SECTOR);
         self.out.put(bytes)?;
         self.out.put(&[0; SECTOR][..count * SECTOR - bytes.len()])?;
         self.written += count;
         u32::try_from(first).context("a VMDK holds at most 2 TiB")
     }
 
-    fn mark(&mut self, kind: Marked, bytes: &[u8]) -> Result<u32> {
+    fn mark(&mut self, kind: Marker, bytes: &[u8]) -> Result<u32> {
         let count = (bytes.len().div_ceil(SECTOR) as u64).to_le_bytes();
         self.put(&[&count[..], &[0; 4], &(kind as u32).to_le_bytes()].concat())?;
         self.put(bytes)
     }
 }
 
-/// With its marker. `None` if it is all zeros.
+/// Returns a compressed grain with its marker, or `None` if the grain is all zeros.
 fn grain(disk: &View, start: u64) -> Result<Option<Vec<u8>>> {
     let length = disk.size().saturating_sub(start).min(CLUSTER) as usize;
     let mut bytes = vec![0; length.next_multiple_of(SECTOR)];
@@ -112,7 +125,7 @@ fn grain(disk: &View, start: u64) -> Result<Option<Vec<u8>>> {
     let mut zlib = ZlibEncoder::new(Vec::new(), Compression::default());
     zlib.write_all(&bytes)?;
     let packed = zlib.finish()?;
-let sector = start / SECTOR as u64;
+    let sector = start / SECTOR as u64;
     let length = (packed.len() as u32).to_le_bytes();
     Ok(Some([&sector.to_le_bytes()[..], &length, &packed].concat()))
 }
@@ -124,16 +137,16 @@ fn header(capacity: u64, directory: u64) -> Vec<u8> {
         &FLAGS.to_le_bytes(),
         &capacity.to_le_bytes(),
         &GRAIN_SECTORS.to_le_bytes(),
-        // Where the descriptor starts.
+        // The descriptor starts at this sector.
         &1u64.to_le_bytes(),
         &DESCRIPTOR_SECTORS.to_le_bytes(),
         &(GRAINS_PER_TABLE as u32).to_le_bytes(),
         // There is no second directory.
         &[0; 8],
         &directory.to_le_bytes(),
-        // Where the grains start.
+        // The grains start at this sector.
         &GRAIN_SECTORS.to_le_bytes(),
-        // It was closed cleanly; the line ends; and the number of deflate.
+        // These bytes say that the file was closed cleanly, hold the line ends, and name deflate.
         b"\0\n \r\n\x01\0",
     ]
     .concat();
@@ -142,9 +155,12 @@ fn header(capacity: u64, directory: u64) -> Vec<u8> {
 }
 
 fn descriptor(name: &str, capacity: u64, id: [u8; 16]) -> String {
-    let name = name.replace(|character: char| character == '"' || character.is_control(), "_");
+    let name = name.replace(
+        |character: char| character == '"' || character.is_control(),
+        "_",
+    );
     let id = hex::encode(&id[..4]);
-let cylinders = capacity / (255 * 63);
+    let cylinders = capacity / (255 * 63);
     format!(
         r#"# Disk DescriptorFile
 version=1

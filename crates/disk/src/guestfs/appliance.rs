@@ -12,8 +12,8 @@ use nodebake_core::plan::{Content, HostFile};
 use nodebake_core::report::Reporter;
 
 use super::host;
-use super::machine::Machine;
 use super::payload::{self, Payload};
+use super::supervisor::Supervisor;
 use super::sys::Handle;
 use crate::kvm;
 use crate::window::Window;
@@ -34,13 +34,13 @@ const EMULATED_KERNEL_ARGUMENTS: &str = "mitigations=off init_on_alloc=0 norandm
 const EMULATED_PROCESSORS: usize = 2;
 
 pub struct Appliance {
-    // The handle is dropped before the machine.
+    // The handle is dropped before the supervisor.
     handle: Handle,
-    machine: Machine,
+    supervisor: Supervisor,
     payload: Arc<Payload>,
     /// The first drive, as the host sees it.
     pub disk: Window,
-    /// Why it is emulated, if it is.
+    /// Why the appliance is emulated, if it is.
     pub emulated: Option<&'static str>,
 }
 
@@ -58,17 +58,17 @@ impl Appliance {
             }
             let appliance = Self::prepare(image, emulated, report)?;
             let Err(error) = appliance.handle.launch() else {
-                appliance.machine.note_launch();
+                appliance.supervisor.note_launch();
                 return Ok(appliance);
             };
             report.cancellation().check()?;
-            if appliance.machine.has_stalled() && emulated.is_none() {
+            if appliance.supervisor.has_stalled() && emulated.is_none() {
                 kvm::remember_stall();
                 emulated = Some(kvm::STALLS);
-            } else if appliance.machine.has_stalled() && !has_hung {
+            } else if appliance.supervisor.has_stalled() && !has_hung {
                 report.notice("the appliance hung as it booted, and is started once more");
                 has_hung = true;
-            } else if emulated.is_none() && appliance.machine.fault().is_none() {
+            } else if emulated.is_none() && appliance.supervisor.fault().is_none() {
                 emulated = Some("the appliance did not start with KVM");
             } else {
                 let cause = appliance.explain(error).to_string();
@@ -98,12 +98,18 @@ impl Appliance {
             }
         }
         let payload = Arc::default();
-        let patience = emulated.is_none().then_some(host::KVM_PATIENCE);
-        let machine = Machine::start(&handle, image, &payload, patience, report.cancellation())?;
-        handle.set_tmpdir(machine.scratch.path())?;
+        let first_read_timeout = emulated.is_none().then_some(host::KVM_TIMEOUT);
+        let supervisor = Supervisor::start(
+            &handle,
+            image,
+            &payload,
+            first_read_timeout,
+            report.cancellation(),
+        )?;
+        handle.set_tmpdir(supervisor.scratch.path())?;
         Ok(Self {
             handle,
-            machine,
+            supervisor,
             payload,
             disk: image.window(),
             emulated,
@@ -112,12 +118,12 @@ impl Appliance {
 
     /// A private directory of the host, for as long as the appliance runs.
     pub fn scratch(&self) -> &Path {
-        self.machine.scratch.path()
+        self.supervisor.scratch.path()
     }
 
-    /// Puts the true cause in the place of an error that only says that the appliance is gone.
+    /// Replaces an error that only says that the appliance is gone with the true cause.
     pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
-        match self.machine.fault() {
+        match self.supervisor.fault() {
             Some(fault) => anyhow!("working on the image: {fault}"),
             None => error,
         }
@@ -194,7 +200,7 @@ impl Deref for Appliance {
 
 impl Drop for Appliance {
     fn drop(&mut self) {
-        self.machine.kill();
+        self.supervisor.kill();
     }
 }
 
@@ -221,20 +227,20 @@ mod tests {
     use crate::device::RawFile;
     use nodebake_core::report::Recorder;
 
-    /// It stands in for uutils' dd, whose buffer is not aligned as direct I/O needs.
+    /// This script stands in for uutils' dd, whose buffer is not aligned as direct I/O needs.
     const DD: &str = r#"cp /bin/dd /tmp/dd; printf '#!/bin/sh\ncase $* in *direct*) exit 1;; esac\nexec /tmp/dd "$@"\n' >/tmp/new
         chmod +x /tmp/new; mount --bind /tmp/new /bin/dd; mount -t tmpfs none /sysroot"#;
 
     #[test]
     fn large_files_arrive_with_a_dd_that_has_no_direct_io() {
         let file = nodebake_core::tool::memory_file().unwrap();
-let size = 1 << 20;
+        let size = 1 << 20;
         let blank = Arc::new(WorkingDisk::new(Arc::new(RawFile { file, size })));
         let appliance = Appliance::launch(&blank, &Recorder::default()).unwrap();
         appliance.sh(DD).unwrap();
         for byte in [1, 2] {
             let source = tempfile::NamedTempFile::new().unwrap();
-let bytes = vec![byte; BULK as usize + 1];
+            let bytes = vec![byte; BULK as usize + 1];
             std::fs::write(&source, &bytes).unwrap();
             let file = HostFile::new(source.path(), &source.as_file().metadata().unwrap());
             appliance

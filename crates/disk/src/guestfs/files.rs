@@ -15,8 +15,8 @@ use super::sys::unless;
 /// The protocol's limit on a message is 4 MiB.
 const PIECE: usize = 2 << 20;
 
-/// Remembers what it has read, as each call takes milliseconds. Make a new one after any mount, and
-/// after any write that went past it.
+/// The mounted files. Reads are cached, as each call takes milliseconds. Make a new value after any
+/// mount, and after any write that bypassed it.
 pub struct Files<'a> {
     appliance: &'a Appliance,
     mount_points: Vec<PathBuf>,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use nodebake_core::error::refuse;
 
 use super::appliance::{SYSROOT, quote};
-use super::machine::DISK_LABEL;
+use super::supervisor::DISK_LABEL;
 use super::{Appliance, Volume};
 use crate::partitions;
 
@@ -47,13 +47,16 @@ pub fn partition<'a>(appliance: &Appliance, candidates: &[&'a Volume]) -> Result
     }
     let last = partitions::last(&appliance.disk)?;
     let number = last.number;
-    let Some(volume) = candidates.iter().find(|volume| volume.partition() == Some(number)) else {
+    let Some(volume) = candidates
+        .iter()
+        .find(|volume| volume.partition() == Some(number))
+    else {
         refuse!(
             "--size cannot grow the base's root, as partition {number} lies after it; use a base whose root is last, or leave --size out"
         );
     };
     partitions::extend(&appliance.disk, &last)?;
-    // The table was written past the appliance, whose cache still holds the old one.
+    // The table was written from the host, so the appliance's cache still holds the old one.
     let disk = format!("$(readlink -f /dev/disk/guestfs/{DISK_LABEL})");
     appliance
         .sh(&format!(

@@ -62,11 +62,14 @@ impl Packaging {
     }
 
     /// apt takes only a name that ends in .deb for a file.
-fn extension(self) -> &'static str {
-    match self { Self::Deb => "deb", Self::Rpm => "rpm", }
-}
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Deb => "deb",
+            Self::Rpm => "rpm",
+        }
+    }
 
-/// Prints the KiB that each package takes once it is installed.
+    /// Returns a script that prints the KiB that each package takes once it is installed.
     fn measure(self) -> &'static str {
         match self {
             Self::Deb => r#"for it; do dpkg-deb --field "$it" Installed-Size; done"#,
@@ -136,13 +139,15 @@ impl Guest<'_> {
             if files.is_empty() {
                 continue;
             }
-            let arguments = self.bring(&files, packaging.extension())?;
-let run = |commands| {
+            let arguments = self.copy_in(&files, packaging.extension())?;
+            let run = |commands| {
                 let script = Content::Bytes(format!("{arguments}\n{commands}\n").into());
                 self.run("installing the packages", &script)
             };
             let sizes = run(packaging.measure())?;
-            let kibibytes = sizes.lines().filter_map(|line| line.trim().parse::<u32>().ok());
+            let kibibytes = sizes
+                .lines()
+                .filter_map(|line| line.trim().parse::<u32>().ok());
             let unpacked = (
                 ImagePath::new("/usr")?,
                 kibibytes.map(u64::from).sum::<u64>() << 10,
@@ -150,22 +155,22 @@ let run = |commands| {
             rootfs::check_space(&self.files(), &Changes::default(), &[unpacked])?;
             run(packaging.install())?;
         }
-        self.appliance.rm_rf(&self.real(PACKAGE_DIR)?)
+        self.appliance.rm_rf(&self.real_path(PACKAGE_DIR)?)
     }
 
     /// Runs a script that is given `inputs` as its arguments.
     pub fn prepare(&self, what: &str, script: &str, inputs: &[HostFile]) -> Result<()> {
         // A container runtime mounts layers to unpack them.
         self.appliance.sh("modprobe overlay; true")?;
-        let script = format!("{}\n{script}", self.bring(inputs, "input")?);
+        let script = format!("{}\n{script}", self.copy_in(inputs, "input")?);
         self.run(&what.to_lowercase(), &Content::Bytes(script.into()))?;
-        self.appliance.rm_rf(&self.real(PACKAGE_DIR)?)
+        self.appliance.rm_rf(&self.real_path(PACKAGE_DIR)?)
     }
 
     /// Copies files into the image, and returns the command that makes them a script's arguments.
-    fn bring(&self, files: &[HostFile], extension: &str) -> Result<String> {
-        let dir = self.real(PACKAGE_DIR)?;
-let mut arguments = String::from("set --");
+    fn copy_in(&self, files: &[HostFile], extension: &str) -> Result<String> {
+        let dir = self.real_path(PACKAGE_DIR)?;
+        let mut arguments = String::from("set --");
         let copies = (
             ImagePath::new(PACKAGE_DIR)?,
             files.iter().map(|file| file.size).sum(),
@@ -187,8 +192,9 @@ let mut arguments = String::from("set --");
     pub fn run(&self, what: &str, script: &Content) -> Result<String> {
         let appliance = self.appliance;
         let unset_ids = self.unset_machine_ids()?;
-        let [run, proc, sys, dev] = ["/run", "/proc", "/sys", "/dev"].map(|dir| self.real(dir));
-        let script_path = self.real("/run")?.join("nodebake-script");
+        let [run, proc, sys, dev] =
+            ["/run", "/proc", "/sys", "/dev"].map(|dir| self.real_path(dir));
+        let script_path = self.real_path("/run")?.join("nodebake-script");
         let [run, proc, sys, dev] = [run?, proc?, sys?, dev?].map(|dir| in_sysroot(&dir));
         appliance.sh(&format!(
             "mkdir -p {run} {proc} {sys} {dev} && mount -t tmpfs -o mode=755 tmpfs {run} && mkdir -m 1777 {run}/lock"
@@ -228,7 +234,7 @@ let mut arguments = String::from("set --");
     fn service_policy(&self) -> Result<(String, Option<PathBuf>)> {
         const FORBID: &str = "#!/bin/sh\nexit 101\n";
         let files = self.files();
-        let path = self.real(SERVICE_POLICY)?;
+        let path = self.real_path(SERVICE_POLICY)?;
         if files.stat(&path)?.is_some() {
             let cover = format!(
                 "printf %s {} >/tmp/policy; chmod 755 /tmp/policy; mount --bind /tmp/policy {};",
@@ -254,7 +260,10 @@ let mut arguments = String::from("set --");
                 .as_ref()
                 .is_none_or(|id| ["", "uninitialized"].contains(&id.trim()))
             {
-                unset.push(UnsetId { path: files.view().resolve_parent(path)?, existed: text.is_some() });
+                unset.push(UnsetId {
+                    path: files.view().resolve_parent(path)?,
+                    existed: text.is_some(),
+                });
             }
         }
         Ok(unset)
@@ -266,7 +275,11 @@ let mut arguments = String::from("set --");
             const ID_LENGTH: u64 = 32;
             let stat = self.files().stat(path)?;
             if stat.is_some_and(|stat| stat.kind == Kind::File && stat.size >= ID_LENGTH) {
-                if *existed || path.starts_with("/etc") { self.appliance.truncate(path)?; } else { self.appliance.rm(path)?; }
+                if *existed || path.starts_with("/etc") {
+                    self.appliance.truncate(path)?;
+                } else {
+                    self.appliance.rm(path)?;
+                }
             }
         }
         Ok(())
@@ -276,7 +289,7 @@ let mut arguments = String::from("set --");
         Files::new(self.appliance, self.mount_points.to_vec())
     }
 
-    fn real(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+    fn real_path(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
         self.files().view().resolve(path)
     }
 }

@@ -10,7 +10,7 @@ use super::sys::Handle;
 use crate::kvm;
 
 /// With a KVM that works, the appliance's kernel reads its first drive after about a second.
-pub const KVM_PATIENCE: Duration = Duration::from_secs(4);
+pub const KVM_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Why the appliance has to be emulated, or `None` if KVM is worth a try.
 pub fn why_emulate(handle: &Handle) -> Option<&'static str> {
@@ -36,7 +36,7 @@ pub fn kernel() -> Result<Option<PathBuf>> {
     newest_kernel(Path::new("/")).map(Some)
 }
 
-/// As supermin looks for it, below `root`.
+/// Finds the kernel below `root` as supermin does.
 fn newest_kernel(root: &Path) -> Result<PathBuf> {
     let versions = fs::read_dir(root.join("lib/modules"))
         .into_iter()

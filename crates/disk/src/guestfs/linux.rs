@@ -12,46 +12,54 @@ use nodebake_core::rootfs::{self, Changes, ReadFs, fstab};
 use super::appliance::in_sysroot;
 use super::files::Files;
 use super::guest::{self, Guest};
-use super::mounts::{self, Tree};
+use super::mounts::{self, Mounts};
 use super::selinux::{self, Labeller, Policy};
 use super::{Appliance, Volume, grow};
 use crate::engine::{Engine, Part};
 
 pub struct Linux {
     appliance: Appliance,
-    tree: Tree,
+    mounts: Mounts,
     volumes: Vec<Volume>,
     mounted: bool,
     labeller: RefCell<Labeller>,
 }
 
 impl Linux {
-    /// `tree` is mounted.
-    pub fn new(appliance: Appliance, tree: Tree, volumes: Vec<Volume>) -> Self {
+    /// The filesystems of `mounts` must be mounted already.
+    pub fn new(appliance: Appliance, mounts: Mounts, volumes: Vec<Volume>) -> Self {
         Self {
             appliance,
-            tree,
+            mounts,
             volumes,
             mounted: true,
             labeller: RefCell::default(),
         }
     }
 
-    /// Runs `work` with the tree mounted.
+    /// Runs `work` with the filesystems mounted.
     fn mounted<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let mounted = if std::mem::replace(&mut self.mounted, true) { Ok(()) } else { self.tree.mount(&self.appliance) };
+        let mounted = if std::mem::replace(&mut self.mounted, true) {
+            Ok(())
+        } else {
+            self.mounts.mount(&self.appliance)
+        };
         mounted
             .and_then(|()| work(self))
             .map_err(|error| self.appliance.explain(error))
     }
 
     fn files(&self) -> Files<'_> {
-        Files::new(&self.appliance, self.tree.mount_points.clone())
+        Files::new(&self.appliance, self.mounts.mount_points.clone())
     }
 
     fn write_labelled(&self, part: &Part, report: &dyn Reporter) -> Result<()> {
         let before = Policy::find(&self.files())?;
-        let changes = if part.actions.iter().any(|action| action.runs_guest_code()) { self.write_with_guest_code(part, report).map(|()| None)? } else { Some(self.apply(part.plan, part.actions, report)?) };
+        let changes = if part.actions.iter().any(|action| action.runs_guest_code()) {
+            self.write_with_guest_code(part, report).map(|()| None)?
+        } else {
+            Some(self.apply(part.plan, part.actions, report)?)
+        };
         let Some(policy) = Policy::find(&self.files())? else {
             return Ok(());
         };
@@ -59,7 +67,7 @@ impl Linux {
         let is_new = before.as_ref() != Some(&policy);
         let items = match changes {
             Some(changes) if !is_new => selinux::written(&changes),
-            _ => selinux::search(&self.appliance, &self.tree.mount_points, is_new)?,
+            _ => selinux::search(&self.appliance, &self.mounts.mount_points, is_new)?,
         };
         self.labeller
             .borrow_mut()
@@ -79,13 +87,16 @@ impl Linux {
         };
         let guest = Guest {
             appliance: &self.appliance,
-            mount_points: &self.tree.mount_points,
+            mount_points: &self.mounts.mount_points,
         };
         let packages = part
             .actions
             .iter()
             .filter(|action| matches!(action, Action::Packages(_)));
-        let packages: Vec<_> = packages.flat_map(|action| action.host_files()).cloned().collect();
+        let packages: Vec<_> = packages
+            .flat_map(|action| action.host_files())
+            .cloned()
+            .collect();
         selinux::start_clock(&self.appliance)?;
         if !packages.is_empty() {
             report.stage("Installing the packages");
@@ -118,14 +129,14 @@ impl Linux {
 
     fn apply(&self, plan: &Plan, actions: &[&Action], report: &dyn Reporter) -> Result<Changes> {
         let changes = rootfs::apply(&mut self.files(), plan, actions, report)?;
-        fstab::warn_of_hidden(&changes, &self.tree.covered, report);
+        fstab::warn_of_hidden(&changes, &self.mounts.covered, report);
         Ok(changes)
     }
 
     /// Blocks count as free only once the journal says so. Not every filesystem can be trimmed.
     fn trim(&self) -> Result<()> {
         let trims = self
-            .tree
+            .mounts
             .mount_points
             .iter()
             .map(|point| format!("fstrim {}; ", in_sysroot(point)));
@@ -145,15 +156,19 @@ impl Engine for Linux {
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
-        if plan.actions().any(Action::runs_guest_code) { self.mounted(|linux| guest::check(&linux.files(), plan)) } else { Ok(()) }
+        if plan.actions().any(Action::runs_guest_code) {
+            self.mounted(|linux| guest::check(&linux.files(), plan))
+        } else {
+            Ok(())
+        }
     }
 
     fn absent_mounts(&self) -> Vec<PathBuf> {
-        self.tree.covered.clone()
+        self.mounts.covered.clone()
     }
 
     fn grow(&mut self) -> Result<()> {
-        self.mounted(|linux| grow::root(&linux.appliance, &linux.tree.root, &linux.volumes))
+        self.mounted(|linux| grow::root(&linux.appliance, &linux.mounts.root, &linux.volumes))
     }
 
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
@@ -165,6 +180,10 @@ impl Engine for Linux {
     }
 
     fn close(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.mounted) { mounts::unmount(&self.appliance).map_err(|error| self.appliance.explain(error)) } else { Ok(()) }
+        if std::mem::take(&mut self.mounted) {
+            mounts::unmount(&self.appliance).map_err(|error| self.appliance.explain(error))
+        } else {
+            Ok(())
+        }
     }
 }

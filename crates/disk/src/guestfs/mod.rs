@@ -6,10 +6,10 @@ pub mod grow;
 mod guest;
 pub mod host;
 mod linux;
-mod machine;
 mod mounts;
 mod payload;
 mod selinux;
+mod supervisor;
 pub mod sys;
 mod volumes;
 
@@ -32,10 +32,10 @@ pub fn open(disk: &Arc<WorkingDisk>, name: &str, report: &dyn Reporter) -> Resul
     let appliance = Appliance::launch(disk, report)?;
     report.stage("Reading the base");
     let volumes = volumes::list(&appliance).map_err(|error| appliance.explain(error))?;
-    let tree =
-        mounts::Tree::find(&appliance, &volumes, name).map_err(|error| appliance.explain(error))?;
-    if let Some(tree) = tree {
-        return Ok(Box::new(linux::Linux::new(appliance, tree, volumes)));
+    let mounts = mounts::Mounts::find(&appliance, &volumes, name)
+        .map_err(|error| appliance.explain(error))?;
+    if let Some(mounts) = mounts {
+        return Ok(Box::new(linux::Linux::new(appliance, mounts, volumes)));
     }
     let has = |kind: &str| volumes.iter().any(|volume| volume.kind == kind);
     if has("ntfs") || has("BitLocker") {

@@ -14,18 +14,19 @@ use super::{Appliance, Volume};
 
 const LINUX_FILESYSTEMS: [&str; 6] = ["ext4", "ext3", "ext2", "xfs", "btrfs", "f2fs"];
 
-/// A Linux system's tree of filesystems.
-pub struct Tree {
+/// The filesystems of a Linux system, and how to mount them.
+pub struct Mounts {
     pub root: Volume,
-    /// The commands that mount it, in order.
+    /// The commands that mount the filesystems, in order.
     commands: Vec<String>,
     pub mount_points: Vec<PathBuf>,
     /// Where something that is not on this disk is mounted at boot.
     pub covered: Vec<PathBuf>,
 }
 
-impl Tree {
-    /// Leaves the tree mounted. `None`, with nothing mounted, if no volume is a Linux root.
+impl Mounts {
+    /// Leaves the filesystems mounted. Returns `None`, with nothing mounted, if no volume is a
+    /// Linux root.
     pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Option<Self>> {
         let candidates: Vec<_> = volumes.iter().filter(|volume| is_linux(volume)).collect();
         let mut roots = Vec::new();
@@ -60,7 +61,7 @@ impl Tree {
                 second.device
             ),
         };
-        let mut tree = Self {
+        let mut mounts = Self {
             root: root.clone(),
             commands: vec![command],
             mount_points: vec!["/".into()],
@@ -70,9 +71,9 @@ impl Tree {
             .view()
             .text("/etc/fstab")?;
         for line in fstab::mounts(&text.unwrap_or_default()) {
-            tree.add(appliance, volumes, &line, name)?;
+            mounts.add(appliance, volumes, &line, name)?;
         }
-        Ok(Some(tree))
+        Ok(Some(mounts))
     }
 
     pub fn mount(&self, appliance: &Appliance) -> Result<()> {
@@ -107,7 +108,10 @@ impl Tree {
                 )
             }),
             (_, Some(volume)) if is_linux(volume) || volume.kind == "vfat" => {
-                let subvolume = line.options.iter().find(|option| option.starts_with("subvol"));
+                let subvolume = line
+                    .options
+                    .iter()
+                    .find(|option| option.starts_with("subvol"));
                 Some(mount_command(
                     volume,
                     subvolume.map(String::as_str),
@@ -214,7 +218,9 @@ fn volume_of<'a>(
                 found == value || (tag.ends_with("UUID") && found.eq_ignore_ascii_case(value))
             })
         }),
-        Source::Partition(number) => volumes.iter().find(|volume| volume.partition() == Some(*number)),
+        Source::Partition(number) => volumes
+            .iter()
+            .find(|volume| volume.partition() == Some(*number)),
         Source::Mapped(name) => mapped(name),
         Source::Bind(_) | Source::Elsewhere => None,
     })

@@ -28,7 +28,8 @@ struct Shown {
 }
 
 impl Payload {
-    /// Has the drive start with `file` while `work` runs. The appliance must read past its cache.
+    /// Puts `file` at the start of the drive while `work` runs. The appliance must bypass its cache
+    /// to read it.
     pub fn show<T>(&self, file: &HostFile, work: impl FnOnce() -> Result<T>) -> Result<T> {
         ensure!(
             file.size < SIZE,

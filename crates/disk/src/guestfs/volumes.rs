@@ -5,31 +5,33 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 
 use super::Appliance;
-use super::machine::DISK_LABEL;
+use super::supervisor::DISK_LABEL;
 
 /// What libguestfs calls the image, whichever name the appliance's kernel gave it.
 pub const DISK: &str = "/dev/sda";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
-    /// Its name for calls of libguestfs, such as `/dev/sda1` or `/dev/mapper/vg-root`.
+    /// The volume's name for calls of libguestfs, such as `/dev/sda1` or `/dev/mapper/vg-root`.
     pub device: String,
-    /// Its name for [`Appliance::sh`].
+    /// The volume's name for [`Appliance::sh`].
     pub node: String,
-    /// As blkid names it, such as `ext4`, `ntfs`, `BitLocker` or `LVM2_member`. It may be empty.
+    /// The type as blkid names it, such as `ext4`, `ntfs`, `BitLocker` or `LVM2_member`. It may be
+    /// empty.
     pub kind: String,
     /// The rest of what blkid says: `UUID`, `LABEL`, `PARTUUID`, `PARTLABEL`, `PTTYPE`.
     pub tags: HashMap<String, String>,
 }
 
 impl Volume {
-    /// Its number, if it is a partition.
+    /// Returns the volume's number, if it is a partition.
     pub fn partition(&self) -> Option<u32> {
         self.device.strip_prefix(DISK)?.parse().ok()
     }
 }
 
-/// One run of blkid. `guestfs_list_filesystems` says less, and takes seconds under emulation.
+/// Lists the volumes with one run of blkid. `guestfs_list_filesystems` says less, and takes seconds
+/// under emulation.
 pub fn list(appliance: &Appliance) -> Result<Vec<Volume>> {
     let script = format!(
         r#"set -- $(lsblk -lnpo NAME /dev/disk/guestfs/{DISK_LABEL}); echo "$1"; blkid -c /dev/null -o export "$@"; test -n "$1""#

@@ -10,7 +10,11 @@ use nodebake_core::rootfs::sysusers_file;
 /// `sysusers.d` files, and readers that are such accounts become numbers.
 pub fn of(plan: &Plan) -> Result<Plan> {
     let mut overlay = Plan::new(plan.os);
-    for entry in plan.entries.iter().filter(|entry| entry.action.fits_overlay()) {
+    for entry in plan
+        .entries
+        .iter()
+        .filter(|entry| entry.action.fits_overlay())
+    {
         let mut action = match &entry.action {
             Action::Account(account) => sysusers(account)?,
             action => action.clone(),

@@ -24,7 +24,7 @@ const FIXED_TIME: u64 = 315_532_800;
 const BUFFER: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Packing {
+enum ArchiveFormat {
     Tar,
     TarGz,
     Zip,
@@ -42,7 +42,7 @@ pub fn check(output: &Path, force: bool) -> Result<()> {
 /// Drafts a directory, or the kind of archive that the extension of `output` names.
 pub fn draft(plan: &Plan, output: &Path, drafts: &Drafts, report: &dyn Reporter) -> Result<Draft> {
     let overlay = contents::of(plan)?;
-let path = drafts.path(output);
+    let path = drafts.path(output);
     match archive(output)? {
         None => write_directory(overlay, &path, report),
         Some(archive) => write_archive(&overlay, archive, &path, report),
@@ -51,28 +51,30 @@ let path = drafts.path(output);
     Ok(Draft::new(output, plan.holds_secrets()))
 }
 
-/// `None` for a directory.
-fn archive(output: &Path) -> Result<Option<Packing>> {
+/// Returns `None` for a directory.
+fn archive(output: &Path) -> Result<Option<ArchiveFormat>> {
     let name = output.file_name().unwrap_or_default();
     let name = name.to_string_lossy().to_lowercase();
     let shown = output.display();
     if shown.to_string() == "-" {
         refuse!("an overlay cannot go to standard output; name a directory or an archive");
     }
-    Ok(match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
-        "tar" => Some(Packing::Tar),
-        "tgz" => Some(Packing::TarGz),
-        "gz" if name.ends_with(".tar.gz") => Some(Packing::TarGz),
-        "zip" => Some(Packing::Zip),
-        _ if shown.to_string().ends_with('/') => None,
-        "gz" | "xz" | "txz" | "bz2" | "tbz2" | "zst" | "7z" => refuse!(
-            "{shown}: nodebake does not write this kind of archive; use .tar, .tar.gz or .zip"
-        ),
-        "qcow2" | "raw" | "img" | "vmdk" | "vhdx" => {
-            refuse!("{shown} names a disk image; make one with `nodebake bake`")
-        }
-        _ => None,
-    })
+    Ok(
+        match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
+            "tar" => Some(ArchiveFormat::Tar),
+            "tgz" => Some(ArchiveFormat::TarGz),
+            "gz" if name.ends_with(".tar.gz") => Some(ArchiveFormat::TarGz),
+            "zip" => Some(ArchiveFormat::Zip),
+            _ if shown.to_string().ends_with('/') => None,
+            "gz" | "xz" | "txz" | "bz2" | "tbz2" | "zst" | "7z" => refuse!(
+                "{shown}: nodebake does not write this kind of archive; use .tar, .tar.gz or .zip"
+            ),
+            "qcow2" | "raw" | "img" | "vmdk" | "vhdx" => {
+                refuse!("{shown} names a disk image; make one with `nodebake bake`")
+            }
+            _ => None,
+        },
+    )
 }
 
 fn write_directory(mut overlay: Plan, root: &Path, report: &dyn Reporter) -> Result<()> {
@@ -91,7 +93,7 @@ fn write_directory(mut overlay: Plan, root: &Path, report: &dyn Reporter) -> Res
 
 fn write_archive(
     overlay: &Plan,
-    archive: Packing,
+    archive: ArchiveFormat,
     path: &Path,
     report: &dyn Reporter,
 ) -> Result<()> {
@@ -99,13 +101,13 @@ fn write_archive(
     let file = publish::create(path, overlay.holds_secrets())?;
     let mut out = BufWriter::with_capacity(BUFFER, file);
     match archive {
-        Packing::Tar => tar::write(overlay, time, &mut out, report)?,
-        Packing::TarGz => {
+        ArchiveFormat::Tar => tar::write(overlay, time, &mut out, report)?,
+        ArchiveFormat::TarGz => {
             let mut gzip = compress::Writer::new(Codec::Gzip, &mut out)?;
             tar::write(overlay, time, &mut gzip, report)?;
             gzip.finish()?;
         }
-        Packing::Zip => zip::write(overlay, time, &mut out, report)?,
+        ArchiveFormat::Zip => zip::write(overlay, time, &mut out, report)?,
     }
     Ok(out.flush()?)
 }

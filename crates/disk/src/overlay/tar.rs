@@ -31,7 +31,10 @@ pub fn write(overlay: &Plan, time: u64, out: impl Write, report: &dyn Reporter) 
             _ => continue,
         };
         let acl = acl_text(access, kind.is_dir());
-        let mut records: Vec<_> = acl.iter().map(|text| ("SCHILY.acl.access", text.as_bytes())).collect();
+        let mut records: Vec<_> = acl
+            .iter()
+            .map(|text| ("SCHILY.acl.access", text.as_bytes()))
+            .collect();
         let mut header = Header::new_ustar();
         header.set_uid(access.uid.into());
         header.set_gid(access.gid.into());
@@ -71,7 +74,7 @@ fn acl_text(access: &Access, directory: bool) -> Option<String> {
     if access.readers.is_empty() {
         return None;
     }
-    // Stands for each name in turn, as no user has this number.
+    // This stands for each name in turn, as no user has this number.
     const NAMED: u32 = u32::MAX;
     let mut acl = Acl::from_mode(access.mode);
     let mut names = std::collections::BTreeSet::new();

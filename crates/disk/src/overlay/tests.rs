@@ -70,8 +70,8 @@ fn a_tar_unpacks_to_the_same_tree_as_the_directory() {
         );
     }
     let metadata = |name| dir.path().join(name).metadata().unwrap();
-let mode = |name| metadata(name).permissions().mode() & 0o7777;
-assert_eq!(
+    let mode = |name| metadata(name).permissions().mode() & 0o7777;
+    assert_eq!(
         [mode("dir"), mode("o.tar"), mode("o.TGZ")],
         [0o755, 0o600, 0o600]
     );

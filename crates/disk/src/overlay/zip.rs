@@ -19,7 +19,7 @@ pub fn write(
     let time = time::OffsetDateTime::from_unix_timestamp(time as i64)?;
     let time = zip::DateTime::try_from(time::PrimitiveDateTime::new(time.date(), time.time()));
     let options = SimpleFileOptions::default().last_modified_time(time.unwrap_or_default());
-    // Dropping it would try to finish the archive, which after a failed write it cannot do.
+    // Dropping the writer would try to finish the archive, which after a failed write it cannot do.
     let mut zip = ManuallyDrop::new(ZipWriter::new(out));
     for action in overlay.actions() {
         let name = action

@@ -26,7 +26,7 @@ const IS_ZEROS: u64 = 1;
 pub struct Prepared<'a> {
     pub cache: PreparedCache,
     pub base: &'a Base,
-    /// Of the disk.
+    /// The size of the disk.
     pub size: u64,
     pub digests: &'a DigestCache,
     pub sources: &'a Digests,
@@ -37,8 +37,9 @@ pub fn is_part(action: &Action) -> bool {
     action.phase() < Phase::Files
 }
 
-/// The packages, and then what needs them. Accounts come first, and each stage ends by taking
-/// away any identity that it has given the machine. No stage holds a file of the node's.
+/// Returns a stage that installs the packages, and then one for what needs them. Accounts come
+/// first, and each stage ends by removing any identity that it has given the machine. No stage
+/// holds a file of the node's.
 pub fn stages(plan: &Plan) -> Vec<Plan> {
     let mut headroom = plan.headroom.clone();
     headroom.extend(plan.actions().filter_map(|action| match action {
@@ -46,12 +47,12 @@ pub fn stages(plan: &Plan) -> Vec<Plan> {
         _ => None,
     }));
     let stage = |phase| {
-        let is_cleaning =
-            |entry: &Entry| IDENTITY_STEPS.contains(&entry.step) && entry.action.phase() == Phase::Cleaning;
-        let entries = plan
-            .entries
-            .iter()
-            .filter(|entry| [Phase::Accounts, phase].contains(&entry.action.phase()) || is_cleaning(entry));
+        let is_cleaning = |entry: &Entry| {
+            IDENTITY_STEPS.contains(&entry.step) && entry.action.phase() == Phase::Cleaning
+        };
+        let entries = plan.entries.iter().filter(|entry| {
+            [Phase::Accounts, phase].contains(&entry.action.phase()) || is_cleaning(entry)
+        });
         let has_work = plan.actions().any(|action| action.phase() == phase);
         has_work.then(|| Plan {
             entries: entries.cloned().collect(),
@@ -66,7 +67,8 @@ pub fn stages(plan: &Plan) -> Vec<Plan> {
 }
 
 impl Prepared<'_> {
-    /// One for each stage, of all that has gone into it. None where the result could hold a secret or an identity.
+    /// Returns a cache key for each stage, made from all that has gone into it. There are no keys
+    /// if the result could hold a secret or an identity.
     pub fn keys(
         &self,
         plan: &Plan,
@@ -83,7 +85,7 @@ impl Prepared<'_> {
         // The engines may not grow a partition to the very same sector.
         let grower = (self.size > self.base.size).then_some(engine);
         let base = self.base.measure(self.digests, report.cancellation())?;
-let date = nodebake_core::publish::source_date()?;
+        let date = nodebake_core::publish::source_date()?;
         let mut key = Digest::of(format!(
             "{RECIPE} {base:?} {} {grower:?} {date:?}",
             self.size
@@ -108,7 +110,7 @@ let date = nodebake_core::publish::source_date()?;
         Ok(keys)
     }
 
-    /// All of it is checked first, so a damaged entry is only a missing one.
+    /// The whole entry is checked first, so a damaged entry counts as a missing one.
     pub fn load(&self, key: &Digest, report: &dyn Reporter) -> Option<Layer> {
         let layer = read(self.cache.open(key)?, key);
         if layer.is_none() {
@@ -117,7 +119,7 @@ let date = nodebake_core::publish::source_date()?;
         layer
     }
 
-    /// The bake is good without it, so a cache that cannot be written is no failure.
+    /// The bake does not need the entry, so a cache that cannot be written is no failure.
     pub fn keep(&self, key: &Digest, view: &View, report: &dyn Reporter) -> Result<()> {
         // The key is true only of a base that has not changed since it was measured.
         self.base.check_unchanged()?;
@@ -132,21 +134,21 @@ let date = nodebake_core::publish::source_date()?;
 fn write(file: &File, key: &Digest, view: &View, report: &dyn Reporter) -> Result<()> {
     let mut out = CrcWriter::new(BufWriter::new(file));
     let mut cluster = vec![0; CLUSTER as usize];
-let mut index = Vec::new();
+    let mut index = Vec::new();
     for start in view.written_after(0) {
         report.cancellation().check()?;
         view.read_at(&mut cluster, start)?;
         if sparse::is_zero(&cluster) {
-    index.push(start | IS_ZEROS);
-} else {
-    out.write_all(&cluster)?;
-    index.push(start);
-}
-}
-index.push(index.len() as u64);
+            index.push(start | IS_ZEROS);
+        } else {
+            out.write_all(&cluster)?;
+            index.push(start);
+        }
+    }
+    index.push(index.len() as u64);
     let index: Vec<_> = index.into_iter().flat_map(u64::to_be_bytes).collect();
-out.write_all(&index)?;
-out.write_all(key.hex().as_bytes())?;
+    out.write_all(&index)?;
+    out.write_all(key.hex().as_bytes())?;
     let sum = out.crc().sum();
     out.write_all(&sum.to_be_bytes())?;
     Ok(out.flush()?)
@@ -159,7 +161,7 @@ fn read(mut file: File, key: &Digest) -> Option<Layer> {
     let (count, rest) = end.split_first_chunk()?;
     let (own_key, sum) = rest.split_last_chunk()?;
     let mut crc = Crc::new();
-let mut piece = vec![0; 1 << 18];
+    let mut piece = vec![0; 1 << 18];
     for (_, length) in sparse::pieces(0..counted + 8 + 64, piece.len()) {
         let piece = piece.split_at_mut(length).0;
         file.read_exact(piece).ok()?;
@@ -172,7 +174,11 @@ let mut piece = vec![0; 1 << 18];
     let mut index = vec![0; (counted - start) as usize];
     file.read_exact_at(&mut index, start).ok()?;
     let mut places = (0..).step_by(CLUSTER as usize);
-    let entries = index.as_chunks().0.iter().map(|bytes| u64::from_be_bytes(*bytes));
+    let entries = index
+        .as_chunks()
+        .0
+        .iter()
+        .map(|bytes| u64::from_be_bytes(*bytes));
     let clusters = entries.map(|entry| {
         (
             entry & !IS_ZEROS,

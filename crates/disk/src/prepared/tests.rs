@@ -10,7 +10,7 @@ use super::*;
 use crate::device::BlockDevice;
 use crate::working::WorkingDisk;
 
-/// The least that passes for a disk.
+/// Makes the smallest file that passes for a disk.
 fn base(dir: &std::path::Path, mark: u8) -> Base {
     let mut bytes = vec![0; 4 * CLUSTER as usize];
     bytes[510..513].copy_from_slice(&[0x55, 0xaa, mark]);
@@ -21,8 +21,8 @@ fn base(dir: &std::path::Path, mark: u8) -> Base {
 #[test]
 fn an_entry_with_any_byte_changed_or_cut_off_counts_as_none() {
     let dir = tempfile::tempdir().unwrap();
-let report = &Recorder::default();
-let key = Digest::of("key");
+    let report = &Recorder::default();
+    let key = Digest::of("key");
     let disk = Arc::new(WorkingDisk::new(
         base(dir.path(), 0).device(report.cancellation()).unwrap(),
     ));
@@ -61,47 +61,47 @@ let key = Digest::of("key");
 
 /// A Plan with one package, one preparing script, one secret and the identity steps.
 fn node_plan(package: HostFile, script: &str, secret: &str) -> Plan {
-        let path = nodebake_core::plan::ImagePath::new("/etc/key").unwrap();
-let access = nodebake_core::plan::Access::root(0o600);
-        let actions = [
-            Action::Packages(vec![package]),
-            Action::Prepare {
-                name: "",
-                script: script.into(),
-                inputs: Vec::new(),
-            },
-            Action::File {
-                path,
-                access,
-                content: Content::Bytes(secret.into()),
-                kind: nodebake_core::plan::FileKind::Secret,
-            },
-        ];
-        let mut plan = Plan::new(Os::Linux);
-        plan.entries.extend(actions.map(|action| Entry {
-            on_change: OnChange::NOTHING,
-            step: "",
-            action,
-        }));
-        plan.entries.extend(IDENTITY_STEPS.map(|step| Entry {
-            on_change: OnChange::NOTHING,
-            step,
-            action: Action::Delete(Vec::new()),
-        }));
-plan
+    let path = nodebake_core::plan::ImagePath::new("/etc/key").unwrap();
+    let access = nodebake_core::plan::Access::root(0o600);
+    let actions = [
+        Action::Packages(vec![package]),
+        Action::Prepare {
+            name: "",
+            script: script.into(),
+            inputs: Vec::new(),
+        },
+        Action::File {
+            path,
+            access,
+            content: Content::Bytes(secret.into()),
+            kind: nodebake_core::plan::FileKind::Secret,
+        },
+    ];
+    let mut plan = Plan::new(Os::Linux);
+    plan.entries.extend(actions.map(|action| Entry {
+        on_change: OnChange::NOTHING,
+        step: "",
+        action,
+    }));
+    plan.entries.extend(IDENTITY_STEPS.map(|step| Entry {
+        on_change: OnChange::NOTHING,
+        step,
+        action: Action::Delete(Vec::new()),
+    }));
+    plan
 }
 
 #[test]
 fn the_key_follows_all_that_goes_in_and_nothing_of_the_node() {
     let dir = tempfile::tempdir().unwrap();
-let report = &Recorder::default();
+    let report = &Recorder::default();
     let keys = |mark, package: &str, script: &str, size, secret: &str| {
         let path = dir.path().join("a.deb");
         fs::write(&path, package).unwrap();
         let file = HostFile::new(&path, &path.metadata().unwrap());
-let mut plan = node_plan(file, script, secret);
+        let mut plan = node_plan(file, script, secret);
         let stages = stages(&plan);
-let digests = &DigestCache::default();
+        let digests = &DigestCache::default();
         assert!(!stages.iter().any(Plan::holds_secrets));
         let sources = &Digests::measure(plan.host_files(), digests, report.cancellation()).unwrap();
         let prepared = Prepared {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nodebake_core::rootfs::{Acl, Kind, ReadFs, Stat};
 
-/// Remembers the directories that it has listed, so make a new one after any write.
+/// This caches the directories that it has listed, so make a new value after any write.
 pub struct Caseless<'a> {
     fs: &'a dyn ReadFs,
     /// Each directory's names, by their lower case.
@@ -49,16 +49,19 @@ impl<'a> Caseless<'a> {
         }
     }
 
-/// Returns the path as the filesystem spells it.
-pub(super) fn real_path(&self, path: &Path) -> Result<PathBuf> {
-    self.locate(path).map(|(real, _)| real)
-}
+    /// Returns the path as the filesystem spells it.
+    pub(super) fn real_path(&self, path: &Path) -> Result<PathBuf> {
+        self.locate(path).map(|(real, _)| real)
+    }
 
     fn spelling(&self, dir: &Path, name: &OsStr) -> Result<Option<OsString>> {
         let mut listings = self.listings.borrow_mut();
         if !listings.contains_key(dir) {
             let names = self.fs.list(dir)?.into_iter();
-            listings.insert(dir.to_owned(), names.map(|entry| (folded(&entry), entry)).collect());
+            listings.insert(
+                dir.to_owned(),
+                names.map(|entry| (folded(&entry), entry)).collect(),
+            );
         }
         Ok(listings
             .get(dir)

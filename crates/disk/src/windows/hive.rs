@@ -16,7 +16,10 @@ pub const SOFTWARE: &str = "/Windows/System32/config/SOFTWARE";
 
 /// A value's type and bytes.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Data { kind: i64, bytes: Vec<u8> }
+pub struct Data {
+    kind: i64,
+    bytes: Vec<u8>,
+}
 
 impl From<&Value> for Data {
     fn from(value: &Value) -> Self {
@@ -28,7 +31,7 @@ impl From<&Value> for Data {
             Value::DWord(number) => (4, number.to_le_bytes().into()),
             Value::MultiString(texts) => (7, ended(&format!("{}\0", texts.join("\0")))),
         };
-Self { kind, bytes }
+        Self { kind, bytes }
     }
 }
 
@@ -39,11 +42,14 @@ impl Data {
     }
 
     pub fn number(&self) -> Option<u32> {
-        self.bytes.first_chunk().map(|bytes| u32::from_le_bytes(*bytes))
+        self.bytes
+            .first_chunk()
+            .map(|bytes| u32::from_le_bytes(*bytes))
     }
 }
 
-/// The appliance holds one at a time. Keys have `\` between their names, in any letter case.
+/// An open hive. The appliance holds one at a time. Keys have `\` between their names, in any
+/// letter case.
 pub struct Hive<'a> {
     appliance: &'a Appliance,
     root: i64,
@@ -114,7 +120,7 @@ impl<'a> Hive<'a> {
         }
         let kind = self.appliance.hivex_value_type(value)?;
         let bytes = self.appliance.hive_data(value)?;
-Ok(Some(Data { kind, bytes }))
+        Ok(Some(Data { kind, bytes }))
     }
 
     pub fn text(&self, key: &str, name: &str) -> Result<Option<String>> {
@@ -128,7 +134,7 @@ Ok(Some(Data { kind, bytes }))
         }
     }
 
-    /// With all below it.
+    /// Deletes a key and all below it.
     pub fn delete(&self, key: &str) -> Result<()> {
         let node = self.node(key, false)?;
         node.map_or(Ok(()), |node| self.appliance.hivex_node_delete_child(node))

@@ -46,24 +46,30 @@ impl Installation {
         drop(hive);
 
         let hive = open(&system)?;
-        let current = hive.get("Select", "Current")?.and_then(|data| data.number());
+        let current = hive
+            .get("Select", "Current")?
+            .and_then(|data| data.number());
         let control_set = format!("ControlSet{:03}", current.unwrap_or_default());
         if !hive.has(&control_set)? {
             return Err(hive::damaged(name, &system));
         }
         let arch = read_arch(&hive, &control_set, name)?;
-let record = facts::earlier::record(files.view(), Os::Windows)?;
-let mut equipment = Equipment::default();
-for (service, program) in [("containerd", "containerd"), ("docker", "dockerd")] {
-    let is_ours = record.iter().any(|record| record.services.contains_key(service));
-    if !is_ours && hive.has(&format!(r"{control_set}\Services\{service}"))? {
-        equipment.add(program);
-    }
-}
-if files.view().exists(NSSM)? && !record.iter().any(|record| record.files.contains_key(NSSM)) {
-    equipment.add("nssm");
-}
-let is_replaced = record
+        let record = facts::earlier::record(files.view(), Os::Windows)?;
+        let mut equipment = Equipment::default();
+        for (service, program) in [("containerd", "containerd"), ("docker", "dockerd")] {
+            let is_ours = record
+                .iter()
+                .any(|record| record.services.contains_key(service));
+            if !is_ours && hive.has(&format!(r"{control_set}\Services\{service}"))? {
+                equipment.add(program);
+            }
+        }
+        if files.view().exists(NSSM)?
+            && !record.iter().any(|record| record.files.contains_key(NSSM))
+        {
+            equipment.add("nssm");
+        }
+        let is_replaced = record
             .iter()
             .any(|record| record.paths().any(|path| path == CONFIG));
         let config = files

@@ -41,7 +41,8 @@ pub fn tree_differences(fs: &dyn ReadFs, plan: &Plan) -> Result<Vec<Finding>> {
     Ok(survey.run(plan)?.differences)
 }
 
-/// For a disk with NTFS or BitLocker among its `volumes` and no Linux root. Nothing is mounted.
+/// Opens a disk with NTFS or BitLocker among its `volumes` and no Linux root. Nothing may be
+/// mounted yet.
 pub fn open(appliance: Appliance, volumes: &[Volume], name: &str) -> Result<Box<dyn Engine>> {
     let found = volume::find(&appliance, volumes, name)
         .and_then(|volume| Ok((volume, Installation::read(&appliance, name)?)));
@@ -60,19 +61,27 @@ struct Windows {
     volume: Volume,
     installation: Installation,
     name: String,
-    /// Between calls it is mounted read-only, or not at all.
+    /// Between calls the volume is mounted read-only, or not at all.
     is_mounted: bool,
 }
 
 impl Windows {
     fn reading<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let mounted = if std::mem::replace(&mut self.is_mounted, true) { Ok(()) } else { volume::mount(&self.appliance, &self.volume, false) };
+        let mounted = if std::mem::replace(&mut self.is_mounted, true) {
+            Ok(())
+        } else {
+            volume::mount(&self.appliance, &self.volume, false)
+        };
         let result = mounted.and_then(|()| work(self));
         result.map_err(|error| self.appliance.explain(error))
     }
 
     fn unmounted(&mut self, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
-        let unmounted = if std::mem::replace(&mut self.is_mounted, false) { volume::unmount(&self.appliance, &self.volume) } else { Ok(()) };
+        let unmounted = if std::mem::replace(&mut self.is_mounted, false) {
+            volume::unmount(&self.appliance, &self.volume)
+        } else {
+            Ok(())
+        };
         let result = unmounted.and_then(|()| work(self));
         result.map_err(|error| self.appliance.explain(error))
     }
@@ -81,7 +90,7 @@ impl Windows {
         Files::new(&self.appliance, vec!["/".into()])
     }
 
-    /// Those of the hives SYSTEM and SOFTWARE.
+    /// Returns the edits that the hives SYSTEM and SOFTWARE need.
     fn registry_edits(&self, plan: &Plan) -> Result<[Vec<registry::Edit>; 2]> {
         if plan.windows_actions().next().is_none() {
             return Ok(Default::default());
@@ -93,21 +102,25 @@ impl Windows {
             ..
         } = &self.installation;
         // The appliance has one hive open at a time.
-        let of_system = registry::edits(
+        let system_edits = registry::edits(
             &Hive::open(&self.appliance, system, false)?,
             control_set,
             plan,
         )?;
-        let of_software =
+        let software_edits =
             registry::software_edits(&Hive::open(&self.appliance, software, false)?, plan)?;
-        Ok([of_system, of_software])
+        Ok([system_edits, software_edits])
     }
 
     /// Returns whether it removed or replaced anything.
     fn write_files(&self, part: &Part, report: &dyn Reporter) -> Result<bool> {
         let mut files = self.files();
         let caseless = Caseless::new(&files);
-        let pending: HashSet<_> = part.actions.iter().filter_map(|action| action.claim()).collect();
+        let pending: HashSet<_> = part
+            .actions
+            .iter()
+            .filter_map(|action| action.claim())
+            .collect();
         let survey = Survey {
             files: &caseless,
             appliance: Some(&self.appliance),
@@ -140,13 +153,16 @@ impl Windows {
             control_set,
             ..
         } = &self.installation;
-        let [of_system, of_software] = self.registry_edits(plan)?;
+        let [system_edits, software_edits] = self.registry_edits(plan)?;
         let hives = [
-            (system, of_system, registry::deletions(control_set, plan)),
-            (software, of_software, Vec::new()),
+            (system, system_edits, registry::deletions(control_set, plan)),
+            (software, software_edits, Vec::new()),
         ];
-        let changing: Vec<_> = hives.iter().filter(|(_, edits, deletions)| !edits.is_empty() || !deletions.is_empty()).collect();
-for (file, edits, deletions) in &changing {
+        let changing: Vec<_> = hives
+            .iter()
+            .filter(|(_, edits, deletions)| !edits.is_empty() || !deletions.is_empty())
+            .collect();
+        for (file, edits, deletions) in &changing {
             let hive = Hive::open(&self.appliance, file, true)?;
             deletions.iter().try_for_each(|key| hive.delete(key))?;
             edits.iter().try_for_each(|edit| edit.make(&hive))?;
@@ -161,7 +177,11 @@ for (file, edits, deletions) in &changing {
 }
 
 fn removals(files: &Caseless, part: &Part) -> Result<Vec<PathBuf>> {
-    let removes = part.actions.iter().copied().filter(|action| action.removes());
+    let removes = part
+        .actions
+        .iter()
+        .copied()
+        .filter(|action| action.removes());
     let paths = rootfs::changes(files, part.plan, &removes.collect::<Vec<_>>())?.removals;
     paths.iter().map(|path| files.real_path(path)).collect()
 }
@@ -198,7 +218,7 @@ impl Engine for Windows {
                  appliance, volume, ..
              }| {
                 grow::partition(appliance, &[volume])?;
-                // It also has Windows check the volume at its next boot.
+                // ntfsresize also has Windows check the volume at its next boot.
                 let resize = format!(
                     "ntfsresize --force --force --no-progress-bar {}",
                     quote(&volume.node)
@@ -212,8 +232,9 @@ impl Engine for Windows {
     }
 
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
-        let hooks =
-            |action: &&Action| matches!(action, Action::Windows(windows::Action::AfterSetup { .. }));
+        let hooks = |action: &&Action| {
+            matches!(action, Action::Windows(windows::Action::AfterSetup { .. }))
+        };
         if self.installation.is_set_up && part.actions.iter().any(hooks) {
             self.installation.is_set_up = false;
             report.warn(Warning::new(

@@ -18,7 +18,7 @@ const ADMINISTRATORS: &[u32] = &[32, 544];
 
 const FULL_CONTROL: u32 = 0x001f_01ff;
 const READ_AND_EXECUTE: u32 = 0x0012_00a9;
-/// Self-relative, with a list of rights that takes nothing from the parent's.
+/// The descriptor is self-relative, and its list of rights inherits nothing from the parent.
 const CONTROL: u16 = 0x9404;
 const TO_FILES_AND_DIRECTORIES: u8 = 0x03;
 const SYMBOLIC_LINK: u32 = 0xa000_000c;
@@ -73,7 +73,8 @@ pub fn descriptor(item: &Item) -> Vec<u8> {
     let list = [words(&[2, 8 + entries.len(), rights.len(), 0]), entries].concat();
     let owner = sid(ADMINISTRATORS);
     let owner_at = HEADER + list.len();
-    let offsets = [owner_at, owner_at + owner.len(), 0, HEADER].map(|offset| (offset as u32).to_le_bytes());
+    let offsets =
+        [owner_at, owner_at + owner.len(), 0, HEADER].map(|offset| (offset as u32).to_le_bytes());
     [
         &words(&[1, CONTROL.into()]),
         offsets.as_flattened(),
@@ -87,9 +88,9 @@ pub fn descriptor(item: &Item) -> Vec<u8> {
 /// A link to an absolute path, in the form of [MS-FSCC] 2.1.2.4.
 pub fn link(target: &str) -> Vec<u8> {
     let followed = utf16(&format!(r"\??\{target}"));
-let shown = utf16(target);
+    let shown = utf16(target);
     let first = followed.len();
-let second = shown.len();
+    let second = shown.len();
     let header = words(&[12 + first + second, 0, 0, first, first, second, 0, 0]);
     [&SYMBOLIC_LINK.to_le_bytes()[..], &header, &followed, &shown].concat()
 }
@@ -101,7 +102,8 @@ pub fn read(appliance: &Appliance, path: &Path, name: &str) -> Result<Option<Vec
 /// libguestfs's own call would cut each value at its first NUL, and ntfs-3g accepts some values
 /// without storing them, so all are read back.
 pub fn write(appliance: &Appliance, attributes: &[Attribute]) -> Result<()> {
-    // By name, descriptors come first. Once a directory is a link, the kernel's idea of it is stale.
+    // Sorting by name puts descriptors first come first. Once a directory is a link, the kernel's
+    // idea of it is stale.
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for Attribute { path, name, value } in attributes {
         groups
@@ -112,7 +114,7 @@ pub fn write(appliance: &Appliance, attributes: &[Attribute]) -> Result<()> {
     for ((name, value), paths) in groups {
         for paths in paths.chunks(PATHS_AT_ONCE) {
             let value = hex::encode(value);
-let paths = paths.join(" ");
+            let paths = paths.join(" ");
             appliance
                 .sh(&format!("setfattr -h -n {name} -v 0x{value} {paths}"))
                 .with_context(|| format!("setting {name}"))?;

@@ -58,7 +58,10 @@ pub fn edits(hive: &Hive, control_set: &str, plan: &Plan) -> Result<Vec<Edit>> {
     let mut directories = Vec::new();
     for action in plan.windows_actions() {
         match action {
-            Action::Service(service) => keys.push((format!(r"Services\{}", service.name), service_values(service))),
+            Action::Service(service) => keys.push((
+                format!(r"Services\{}", service.name),
+                service_values(service),
+            )),
             Action::FirewallRule { name, port } => {
                 // [MS-GPFAS] 2.2.2.19. With no profile named, the rule holds in all of them.
                 let rule = format!(
@@ -108,7 +111,7 @@ fn differing(
             let found = hive.get(&key, name)?;
             if found != Some(Data::from(&value)) {
                 let key = key.clone();
-let is_missing = found.is_none();
+                let is_missing = found.is_none();
                 edits.push(Edit {
                     root,
                     key,
@@ -122,7 +125,7 @@ let is_missing = found.is_none();
     Ok(edits)
 }
 
-/// The keys that are to go.
+/// Returns the keys to delete.
 pub fn deletions(control_set: &str, plan: &Plan) -> Vec<String> {
     let key = |action: &Action| match action {
         Action::RemoveService { name } => Some(format!(r"{control_set}\Services\{name}")),
@@ -131,7 +134,8 @@ pub fn deletions(control_set: &str, plan: &Plan) -> Vec<String> {
     plan.windows_actions().filter_map(key).collect()
 }
 
-/// What a service runs. That of nssm is the program that nssm runs.
+/// Returns the command that a service runs. For a service under nssm, this is the command that nssm
+/// runs.
 pub fn command(hive: &Hive, control_set: &str, name: &str) -> Result<Option<Vec<String>>> {
     let key = format!(r"{control_set}\Services\{name}");
     let own = hive.text(&key, "ImagePath")?.as_deref().map(words);
@@ -181,7 +185,7 @@ fn service_values(service: &Service) -> Vec<(&'static str, Value)> {
     values
 }
 
-/// `path` with those of the directories that it lacks, or `None` if it has them all.
+/// Returns `path` with the directories that it lacks, or `None` if it has them all.
 fn extended(path: &str, directories: &[&str]) -> Option<String> {
     let has = |directory: &str| {
         let mut entries = path
@@ -189,7 +193,11 @@ fn extended(path: &str, directories: &[&str]) -> Option<String> {
             .map(|entry| entry.trim_matches('"').trim_end_matches('\\'));
         entries.any(|entry| entry.eq_ignore_ascii_case(directory))
     };
-    let missing: Vec<_> = directories.iter().copied().filter(|directory| !has(directory)).collect();
+    let missing: Vec<_> = directories
+        .iter()
+        .copied()
+        .filter(|directory| !has(directory))
+        .collect();
     let joined = format!("{};{}", path.trim_end_matches(';'), missing.join(";"));
     (!missing.is_empty()).then(|| joined.trim_start_matches(';').to_owned())
 }

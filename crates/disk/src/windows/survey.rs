@@ -19,16 +19,16 @@ const SMALL: u64 = 256 << 10;
 #[derive(Default)]
 pub struct Findings {
     pub differences: Vec<Finding>,
-    /// The first of the differences that a bake must not put right.
+    /// The first difference that a bake must not fix.
     pub obstacle: Option<Finding>,
     pub changes: Changes,
-    /// To set once the changes are made.
+    /// The attributes to set once the changes are made.
     pub attributes: Vec<Attribute>,
 }
 
 pub struct Survey<'a> {
     pub files: &'a Caseless<'a>,
-    /// `None` for a rendered tree, which holds only directories and files.
+    /// This is `None` for a rendered tree, which holds only directories and files.
     pub appliance: Option<&'a Appliance>,
     /// Whether a file is known to have its content already.
     pub is_written: &'a dyn Fn(&ImagePath) -> bool,
@@ -107,7 +107,8 @@ impl Survey<'_> {
         };
         let problem = match stat {
             None => MISSING,
-            // So is a file that CompactOS compressed. A write through it would land in a stray file.
+            // A file that CompactOS compressed also shows as a link. A write through it would land
+            // in a stray file.
             Some(stat) if stat.kind != Kind::File => "is a link, or is compressed by Windows",
             Some(stat) if stat.size != content.size() => "has other content",
             Some(_) if (self.is_written)(path) || self.holds(real, &content)? => return Ok(Right),
@@ -171,16 +172,28 @@ impl Survey<'_> {
 
 impl Findings {
     fn protect(&mut self, path: PathBuf, item: &Item) {
-        self.attributes.push(Attribute { path, name: DESCRIPTOR, value: ntfs::descriptor(item) });
+        self.attributes.push(Attribute {
+            path,
+            name: DESCRIPTOR,
+            value: ntfs::descriptor(item),
+        });
     }
 
     fn create(&mut self, path: PathBuf, item: &Item, body: Body) {
         self.protect(path.clone(), item);
         if let Shape::Link(target) = item.shape {
-            self.attributes.push(Attribute { path: path.clone(), name: REPARSE_POINT, value: ntfs::link(target) });
+            self.attributes.push(Attribute {
+                path: path.clone(),
+                name: REPARSE_POINT,
+                value: ntfs::link(target),
+            });
         }
         // ntfs-3g ignores the owner and the mode.
-        self.changes.creations.push(Creation { path, uid: 0, gid: 0, mode: 0o777,
+        self.changes.creations.push(Creation {
+            path,
+            uid: 0,
+            gid: 0,
+            mode: 0o777,
             body,
         });
     }

@@ -16,11 +16,11 @@ calls! {
 
     pub fn hivex_close() -> ();
     pub fn hivex_root() -> i64;
-    /// 0 if there is none.
+    /// Returns 0 if there is none.
     pub fn hivex_node_get_child(node: i64, name: &str) -> i64;
     pub fn hivex_node_add_child(node: i64, name: &str) -> i64;
     pub fn hivex_node_delete_child(node: i64) -> ();
-    /// 0 if there is none.
+    /// Returns 0 if there is none.
     pub fn hivex_node_get_value(node: i64, name: &str) -> i64;
     pub fn hivex_value_type(value: i64) -> i64;
 

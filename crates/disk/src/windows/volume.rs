@@ -14,7 +14,10 @@ const UNCLEAN: i32 = 15;
 
 /// Leaves the volume mounted, read-only. Messages call the disk `name`.
 pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Volume> {
-    let candidates: Vec<_> = volumes.iter().filter(|volume| volume.kind == "ntfs").collect();
+    let candidates: Vec<_> = volumes
+        .iter()
+        .filter(|volume| volume.kind == "ntfs")
+        .collect();
     let mut found = Vec::new();
     let mut failure = None;
     let mut mounted: Option<&Volume> = None;
@@ -75,7 +78,11 @@ pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Vol
 
 pub fn mount(appliance: &Appliance, volume: &Volume, for_writing: bool) -> Result<()> {
     // Left to itself, ntfs-3g would wipe an unclean journal, and take names that Windows cannot open.
-    let options = if for_writing { "noatime,norecover,windows_names" } else { "ro" };
+    let options = if for_writing {
+        "noatime,norecover,windows_names"
+    } else {
+        "ro"
+    };
     appliance.mount_vfs(options, "ntfs", &volume.device, "/")
 }
 

@@ -14,23 +14,23 @@ use super::View;
 
 /// qcow2's usual cluster size, so that a layer can be saved as it is.
 pub const CLUSTER: u64 = 64 << 10;
-/// Each stays open. Further files are copied.
-const MOST_LENDERS: usize = 128;
+/// Each file that lends clusters stays open, so files beyond this limit are copied.
+const MAX_LENDERS: usize = 128;
 
 pub struct Layer {
     store: Arc<File>,
     stored: u64,
     lenders: Vec<Arc<File>>,
-    /// By a cluster's offset on the disk.
+    /// Where each cluster is, by its offset on the disk.
     clusters: BTreeMap<u64, Place>,
 }
 
 #[derive(Clone, Copy)]
 enum Place {
     Zeros,
-    /// Its offset in the store.
+    /// The cluster's offset in the store.
     Own(u64),
-    /// The index of a lender, and its offset there.
+    /// The index of a lender, and the cluster's offset in that file.
     Lent(u8, u64),
 }
 
@@ -121,14 +121,17 @@ impl Layer {
         from: u64,
         below: &View,
     ) -> io::Result<()> {
-        let is_known =
-            |lenders: &[Arc<File>]| lenders.last().is_some_and(|lender| Arc::ptr_eq(lender, file));
-        if !is_known(&self.lenders) && self.lenders.len() < MOST_LENDERS {
+        let is_known = |lenders: &[Arc<File>]| {
+            lenders
+                .last()
+                .is_some_and(|lender| Arc::ptr_eq(lender, file))
+        };
+        if !is_known(&self.lenders) && self.lenders.len() < MAX_LENDERS {
             self.lenders.push(Arc::clone(file));
         }
         for piece in pieces(range.clone()) {
             let at = from + piece.start - range.start;
-let length = piece.end - piece.start;
+            let length = piece.end - piece.start;
             if length == CLUSTER && is_known(&self.lenders) {
                 self.clusters
                     .insert(piece.start, Place::Lent(self.lenders.len() as u8 - 1, at));

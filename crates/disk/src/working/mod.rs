@@ -29,7 +29,7 @@ pub struct WorkingDisk {
 
 struct Stack {
     below: View,
-    /// Takes the writes.
+    /// The layer that takes the writes.
     top: Option<Layer>,
 }
 
@@ -37,7 +37,7 @@ struct Stack {
 #[derive(Clone)]
 pub struct View {
     bottom: Arc<dyn BlockDevice>,
-    /// Lowest first.
+    /// The layers, lowest first.
     layers: Vec<Arc<Layer>>,
 }
 
@@ -45,7 +45,7 @@ pub struct View {
 pub enum Held<'a> {
     Zeros,
     Plain,
-    /// As the stream of deflate that lies here.
+    /// The cluster is saved as the deflate stream in this range of the file.
     Packed(&'a File, Range<u64>),
 }
 
@@ -153,15 +153,15 @@ impl View {
         self.bottom.size()
     }
 
-    /// The disk as it was when it had only so many layers.
+    /// Returns the disk as it was when it had only `count` layers.
     pub fn with_layers(&self, count: usize) -> Self {
         let mut earlier = self.clone();
         earlier.layers.truncate(count);
         earlier
     }
 
-    /// The same disk, with all but so many of its lowest layers copied to the end of `spool`. Any
-    /// number of disks can be kept so, with one open file.
+    /// Returns the same disk, with the layers above the lowest `layers` copied to the end of
+    /// `spool`. Any number of disks can be kept in this way with one open file.
     pub fn spooled(&self, layers: usize, spool: &Arc<File>) -> io::Result<Self> {
         let mut end = spool.metadata()?.len();
         let mut cluster = vec![0; CLUSTER as usize];
@@ -203,7 +203,7 @@ impl View {
         Ok(used)
     }
 
-    /// The clusters of all but so many of the lowest layers.
+    /// The clusters of the layers above the lowest `layers`.
     pub fn written_after(&self, layers: usize) -> BTreeSet<u64> {
         self.layers
             .iter()
@@ -236,7 +236,7 @@ impl View {
         self.read_under(None, buffer, offset)
     }
 
-    /// To be read only.
+    /// Returns a read-only window on the disk.
     pub(super) fn window(&self) -> Window {
         let disk = Arc::new(WorkingDisk::new(self.bottom.clone()));
         disk.return_to(self);

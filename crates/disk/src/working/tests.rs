@@ -7,7 +7,7 @@ use crate::device::{BlockDevice, RawFile};
 use crate::export::{Backing, write_qcow2};
 use crate::qcow2::Qcow2;
 
-/// Not a whole number of clusters.
+/// This is not a whole number of clusters.
 const SIZE: u64 = 20 * CLUSTER + 1536;
 
 fn scribble(random: &mut fastrand::Rng, image: &WorkingDisk, model: &mut [u8]) {
@@ -81,7 +81,7 @@ fn layers_read_back_as_written_and_qemu_agrees() {
             _ => Arc::new(Qcow2::open(file).unwrap()),
         });
         let bottom = image.view();
-let bottom_model = model.clone();
+        let bottom_model = model.clone();
         for _ in 0..2 {
             image.begin_layer(dir.path()).unwrap();
             scribble(&mut random, &image, &mut model);
@@ -115,7 +115,7 @@ let bottom_model = model.clone();
 #[test]
 fn untouched_clusters_stay_compressed_and_no_byte_of_a_replaced_one_is_left() {
     let dir = tempfile::tempdir().unwrap();
-let mut random = fastrand::Rng::with_seed(1);
+    let mut random = fastrand::Rng::with_seed(1);
     let path = |name| dir.path().join(name);
     fs::write(
         path("model.raw"),
@@ -124,7 +124,7 @@ let mut random = fastrand::Rng::with_seed(1);
     .unwrap();
     qemu_img(&dir, "convert -f raw -O qcow2 -c model.raw bottom");
     let old = fs::read(path("bottom")).unwrap();
-let bottom = Arc::new(Qcow2::open(File::open(path("bottom")).unwrap()).unwrap());
+    let bottom = Arc::new(Qcow2::open(File::open(path("bottom")).unwrap()).unwrap());
     let image = WorkingDisk::new(bottom.clone());
     image.begin_layer(dir.path()).unwrap();
     image.write_at(b"new", 7 * CLUSTER).unwrap();

@@ -77,14 +77,14 @@ static MANAGER: Manager = Manager {
 
 thread_local! {
     /// The library hands a manager's `open` nothing but a name.
-    static OFFERED: RefCell<Option<Rc<Device>>> = const { RefCell::new(None) };
+    static DEVICE_TO_OPEN: RefCell<Option<Rc<Device>>> = const { RefCell::new(None) };
 }
 
 /// Runs `work` with a manager that opens `device`.
-pub fn offering<T>(device: &Rc<Device>, work: impl FnOnce(&'static Manager) -> T) -> T {
-    OFFERED.set(Some(Rc::clone(device)));
+pub fn with_manager<T>(device: &Rc<Device>, work: impl FnOnce(&'static Manager) -> T) -> T {
+    DEVICE_TO_OPEN.set(Some(Rc::clone(device)));
     let result = work(&MANAGER);
-    OFFERED.set(None);
+    DEVICE_TO_OPEN.set(None);
     result
 }
 
@@ -93,7 +93,7 @@ impl Channel {
         block.saturating_mul(self.block_size.unsigned_abs().into())
     }
 
-    /// A negative count is one of bytes.
+    /// A negative `count` counts bytes, and a positive one blocks.
     fn length(&self, count: c_int) -> usize {
         let unit = if count < 0 { 1 } else { self.block_size };
         count.unsigned_abs() as usize * unit.unsigned_abs() as usize
@@ -111,7 +111,7 @@ impl Channel {
 }
 
 unsafe extern "C" fn open(_name: *const c_char, _flags: c_int, to: *mut *mut Channel) -> Code {
-    let Some(device) = OFFERED.take() else {
+    let Some(device) = DEVICE_TO_OPEN.take() else {
         return libc::ENODEV.into();
     };
     let channel = Channel {

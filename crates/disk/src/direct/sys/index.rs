@@ -1,4 +1,4 @@
-//! Gives a directory a hash tree. The library keeps one up, but cannot start one.
+//! Gives a directory a hash tree. libext2fs maintains an existing tree, but cannot create one.
 
 use std::ffi::OsStr;
 use std::ptr::null_mut;
@@ -8,14 +8,14 @@ use anyhow::{Context, Result};
 use super::{Filesystem, Ino, call};
 use crate::superblock::IndexStyle;
 
-/// After `.`, `..` and the tree's own description.
+/// The offset of the first index entry, which follows `.`, `..` and the tree's own description.
 const FIRST_ENTRY: u16 = 32;
 
 impl Filesystem {
-    /// Cuts it down to a root over one empty leaf, and adds its entries again.
+    /// Cuts the directory down to a root over one empty leaf, and adds its entries again.
     pub(super) fn make_indexed(&self, dir: Ino, style: IndexStyle) -> Result<()> {
         let entries = self.entries(dir)?;
-let size = u16::try_from(self.block_size())?;
+        let size = u16::try_from(self.block_size())?;
         let parent = self
             .lookup(dir, OsStr::new(".."))?
             .context("a directory has no parent")?;
@@ -58,7 +58,7 @@ let size = u16::try_from(self.block_size())?;
             // The description has 8 bytes, and says that there are no inner nodes.
             &[0, 0, 0, 0, style.hash, 8, 0, 0],
             &room.to_le_bytes(),
-            // Its one entry leads to the second block.
+            // The root's one entry leads to the second block.
             &[1, 0, 1, 0, 0, 0],
         ]
         .concat();

@@ -31,7 +31,7 @@ pub struct Inode {
     _sectors: u32,
     flags: u32,
     _version: u32,
-    /// The map of its blocks, or the target of a short link.
+    /// The map of the file's blocks, or the target of a short link.
     map: [[u8; 30]; 2],
     _generation_and_attribute_block: [u32; 2],
     size_high: u32,
@@ -89,7 +89,7 @@ impl Inode {
         self.flags |= INDEXED;
     }
 
-    /// Whether `chattr` has told Linux to let not even root change it.
+    /// Whether `chattr` has made the file immutable or append-only.
     pub fn is_locked(&self) -> bool {
         self.flags & IMMUTABLE_OR_APPEND_ONLY != 0
     }
@@ -107,7 +107,7 @@ impl Inode {
     /// A link's target, if it is short enough to be kept in the inode.
     pub fn short_target(&self) -> Option<&[u8]> {
         let map = self.map.as_flattened();
-let length = self.stat().size as usize;
+        let length = self.stat().size as usize;
         map.get(..length).filter(|_| length < map.len())
     }
 

@@ -12,7 +12,7 @@ use super::{Ino, Inode};
 const NAME: &str = "libext2fs.so.2";
 const REMEDY: &str =
     "install libext2fs2 (Debian, Ubuntu) or e2fsprogs-libs (Fedora, RHEL), or use --engine guestfs";
-/// Older ones cannot add to an indexed directory.
+/// Older versions cannot add to an indexed directory.
 const OLDEST: [u32; 2] = [1, 46];
 
 pub type FindBit = unsafe extern "C" fn(Opaque, u64, u64, *mut u64) -> Code;
@@ -107,7 +107,7 @@ pub fn load() -> Result<&'static Library> {
     loaded.as_ref().map_err(|cause| anyhow!("{cause}"))
 }
 
-/// The library's version, or what to do for want of a usable one.
+/// Returns the library's version. The error says how to get a usable library.
 pub fn version() -> Result<String> {
     Ok(load()?.version())
 }

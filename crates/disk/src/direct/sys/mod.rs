@@ -100,9 +100,9 @@ impl Filesystem {
             fault: RefCell::default(),
         });
         let mut raw = null_mut();
-        let code = channel::offering(&device, |manager| {
+        let code = channel::with_manager(&device, |manager| {
             let name = c"image".as_ptr();
-let flags = flags | WIDE_BITMAPS;
+            let flags = flags | WIDE_BITMAPS;
             // SAFETY: the name and the manager are static, and `raw` outlives the call.
             unsafe { (library.ext2fs_open2)(name, null(), flags, 0, 0, manager, &raw mut raw) }
         });
@@ -142,14 +142,14 @@ let flags = flags | WIDE_BITMAPS;
     pub fn inode(&self, ino: Ino) -> Result<Inode> {
         let mut inode = Inode::default();
         let to = &raw mut inode;
-let size = size_of::<Inode>() as c_int;
+        let size = size_of::<Inode>() as c_int;
         self.check(call!(self, ext2fs_read_inode_full, ino, to, size))?;
         Ok(inode)
     }
 
     pub fn set_inode(&self, ino: Ino, mut inode: Inode) -> Result<()> {
         let from = &raw mut inode;
-let size = size_of::<Inode>() as c_int;
+        let size = size_of::<Inode>() as c_int;
         self.check(call!(self, ext2fs_write_inode_full, ino, from, size))
     }
 
@@ -163,7 +163,7 @@ let size = size_of::<Inode>() as c_int;
         self.check(call!(self, ext2fs_inode_size_set, inode, size))
     }
 
-    /// A number that is free, and stays so until something is made with it.
+    /// Returns an inode number that is free, and stays so until something is made with it.
     pub fn free_ino(&self, near: Ino) -> Result<Ino> {
         let mut ino = 0;
         let to = &raw mut ino;
@@ -173,7 +173,7 @@ let size = size_of::<Inode>() as c_int;
 
     pub fn count_inode(&self, ino: Ino, in_use: bool, is_directory: bool) {
         let change = if in_use { 1 } else { -1 };
-let is_directory = is_directory.into();
+        let is_directory = is_directory.into();
         call!(self, ext2fs_inode_alloc_stats2, ino, change, is_directory);
     }
 
@@ -191,7 +191,7 @@ let is_directory = is_directory.into();
 
     pub fn lookup(&self, dir: Ino, name: &OsStr) -> Result<Option<Ino>> {
         let text = name.as_bytes().as_ptr().cast();
-let length = name.len().try_into()?;
+        let length = name.len().try_into()?;
         let mut ino = 0;
         let to = &raw mut ino;
         let code = call!(self, ext2fs_lookup, dir, text, length, null_mut(), to);
@@ -199,7 +199,7 @@ let length = name.len().try_into()?;
         Ok(found.then_some(ino))
     }
 
-    /// Without `.` and `..`.
+    /// Lists a directory, without `.` and `..`.
     pub fn entries(&self, dir: Ino) -> Result<Vec<(OsString, Ino)>> {
         let mut list = Vec::new();
         self.retain_entries(dir, &mut |name, ino| {
@@ -256,7 +256,7 @@ let length = name.len().try_into()?;
         index: Option<IndexStyle>,
     ) -> Result<()> {
         let name = CString::new(name.as_bytes())?;
-let kind = self.inode(ino)?.entry_type();
+        let kind = self.inode(ino)?.entry_type();
         if name.count_bytes() > 255 {
             bail!("the name is longer than 255 bytes");
         }
@@ -277,8 +277,8 @@ let kind = self.inode(ino)?.entry_type();
     /// Fills as much of `buffer` as the file can, and returns how much that is.
     pub fn read(&self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let mut file = null_mut();
-let mut read = 0;
-let wanted = buffer.len().try_into()?;
+        let mut read = 0;
+        let wanted = buffer.len().try_into()?;
         self.check(call!(self, ext2fs_file_open, ino, 0, &raw mut file))?;
         let library = self.library;
         // SAFETY: `file` is open until the last call, and `buffer` has room for `wanted` bytes.
@@ -313,13 +313,13 @@ let wanted = buffer.len().try_into()?;
             0
         }
         let how = ALLOCATE_INITIALISED;
-let own = null_mut();
+        let own = null_mut();
         let code = call!(self, ext2fs_fallocate, how, ino, own, ANYWHERE, 0, blocks);
         self.check(code)?;
         let mut runs: Vec<Range<u64>> = Vec::new();
         let how = ONLY_LOOK_AT_DATA_BLOCKS;
-let own = null_mut();
-let to = (&raw mut runs).cast();
+        let own = null_mut();
+        let to = (&raw mut runs).cast();
         let code = call!(self, ext2fs_block_iterate3, ino, how, own, collect, to);
         self.check(code)?;
         if runs.iter().map(|run| run.end - run.start).sum::<u64>() != blocks {
@@ -338,7 +338,7 @@ let to = (&raw mut runs).cast();
         self.check(code)
     }
 
-    /// The bytes of those among `blocks` that are free.
+    /// Returns the byte ranges of the free blocks among `blocks`.
     pub fn free_ranges(&self, blocks: Range<u64>) -> Result<Vec<Range<u64>>> {
         // SAFETY: the filesystem is open.
         let map = unsafe { self.raw.as_ref() }.block_map;
@@ -352,7 +352,7 @@ let to = (&raw mut runs).cast();
             Ok(block)
         };
         let mut ranges = Vec::new();
-let mut end = blocks.start;
+        let mut end = blocks.start;
         while end < blocks.end {
             let start = first(self.library.ext2fs_find_first_zero_block_bitmap2, end)?;
             end = first(self.library.ext2fs_find_first_set_block_bitmap2, start)?;
@@ -369,11 +369,11 @@ let mut end = blocks.start;
     /// An extended attribute, in the form that Linux gives it to programs.
     pub fn attribute(&self, ino: Ino, name: &str) -> Result<Option<Vec<u8>>> {
         let name = CString::new(name)?;
-let mut bytes = Vec::new();
+        let mut bytes = Vec::new();
         // SAFETY: `handle` is open, and on success `value` is `length` bytes from malloc.
         let code = self.with_attributes(ino, |handle| unsafe {
             let mut value = null_mut();
-let mut length = 0;
+            let mut length = 0;
             let get = self.library.ext2fs_xattr_get;
             let code = get(handle, name.as_ptr(), &raw mut value, &raw mut length);
             if code == 0 && !value.is_null() {
@@ -394,7 +394,7 @@ let mut length = 0;
         }))
     }
 
-    /// Lets go of the block that holds the attributes for which the inode has no room.
+    /// Frees the block that holds the attributes for which the inode has no room.
     pub fn free_attributes(&self, ino: Ino) -> Result<()> {
         self.check(call!(self, ext2fs_free_ext_attr, ino, null_mut()))
     }
@@ -421,7 +421,7 @@ impl Drop for Filesystem {
     }
 }
 
-/// The library drops some failures of the device, so one counts whatever the code says.
+/// The library ignores some failures of the device, so such a failure counts whatever `code` says.
 fn check(library: &Library, device: &Device, code: Code) -> Result<()> {
     match (device.fault.take(), code) {
         (Some(fault), _) => Err(fault.into()),

@@ -84,7 +84,7 @@ pub fn make_root(root: &Path) {
 
 pub struct Shape {
     pub name: &'static str,
-    /// For sfdisk.
+    /// The partition table, as input for sfdisk.
     table: &'static str,
     filesystems: &'static [Filesystem],
 }
@@ -101,22 +101,47 @@ pub const SHAPES: [Shape; 3] = [
         name: "gpt",
         table: "label: gpt\nstart=1MiB,size=1MiB\nstart=2MiB,size=40MiB\nstart=42MiB,size=48MiB\n",
         filesystems: &[
-            Filesystem { label: "var", offset_mib: 2, size_mib: 40, mke2fs_options: &["-t", "ext4", "-b", "1024", "-O", "^flex_bg,^64bit"] },
-            Filesystem { label: "root", offset_mib: 42, size_mib: 48, mke2fs_options: &["-t", "ext4", "-b", "4096", "-O", "metadata_csum"] },
+            Filesystem {
+                label: "var",
+                offset_mib: 2,
+                size_mib: 40,
+                mke2fs_options: &["-t", "ext4", "-b", "1024", "-O", "^flex_bg,^64bit"],
+            },
+            Filesystem {
+                label: "root",
+                offset_mib: 42,
+                size_mib: 48,
+                mke2fs_options: &["-t", "ext4", "-b", "4096", "-O", "metadata_csum"],
+            },
         ],
     },
     Shape {
         name: "mbr",
         table: "start=1MiB,size=44MiB\nstart=45MiB,type=5\nstart=46MiB,size=1MiB\nstart=48MiB,size=40MiB\n",
         filesystems: &[
-            Filesystem { label: "root", offset_mib: 1, size_mib: 44, mke2fs_options: &["-t", "ext3", "-b", "1024", "-I", "128"] },
-            Filesystem { label: "var", offset_mib: 48, size_mib: 40, mke2fs_options: &["-t", "ext2", "-b", "4096"] },
+            Filesystem {
+                label: "root",
+                offset_mib: 1,
+                size_mib: 44,
+                mke2fs_options: &["-t", "ext3", "-b", "1024", "-I", "128"],
+            },
+            Filesystem {
+                label: "var",
+                offset_mib: 48,
+                size_mib: 40,
+                mke2fs_options: &["-t", "ext2", "-b", "4096"],
+            },
         ],
     },
     Shape {
         name: "bare",
         table: "",
-        filesystems: &[Filesystem { label: "root", offset_mib: 0, size_mib: 96, mke2fs_options: &["-t", "ext4", "-b", "2048", "-O", "meta_bg,^resize_inode"] }],
+        filesystems: &[Filesystem {
+            label: "root",
+            offset_mib: 0,
+            size_mib: 96,
+            mke2fs_options: &["-t", "ext4", "-b", "2048", "-O", "meta_bg,^resize_inode"],
+        }],
     },
 ];
 
@@ -133,7 +158,13 @@ impl Shape {
             { input }.write_all(self.table.as_bytes()).unwrap();
             assert!(sfdisk.wait().unwrap().success());
         }
-        for Filesystem { label, offset_mib, size_mib, mke2fs_options } in self.filesystems {
+        for Filesystem {
+            label,
+            offset_mib,
+            size_mib,
+            mke2fs_options,
+        } in self.filesystems
+        {
             let files = if *label == "var" { "var" } else { "" };
             succeeds(
                 command("mke2fs")

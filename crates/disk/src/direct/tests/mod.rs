@@ -16,8 +16,8 @@ use nodebake_core::publish::Drafts;
 use nodebake_core::report::Recorder;
 use nodebake_core::rootfs::{Kind, ReadFs};
 
+use super::files::ExtFiles;
 use super::layout::Layout;
-use super::tree::Tree;
 use super::writer::DEFAULT_ACL;
 use crate::device::RawFile;
 use crate::engine::Part;
@@ -42,7 +42,7 @@ fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
     let name = |seed| base.with_extension(format!("{engine:?}.{seed}.raw"));
     let outputs: Vec<_> = (0..plans.len()).map(name).collect();
     let report = &Recorder::default();
-let options = ExportOptions::default();
+    let options = ExportOptions::default();
     let base = Base::examine(base, false, report).unwrap();
     let drafts = Drafts::beside(&base.path, false).unwrap();
     let each: Vec<_> = outputs.iter().map(|output| vec![output.clone()]).collect();
@@ -75,10 +75,10 @@ fn image(path: &Path) -> Window {
     Window::whole(Arc::new(RawFile { file, size }))
 }
 
-/// All that is to be seen of each path, but for its times.
+/// Describes each path of the disk, apart from its times.
 fn describe(disk: &Path) -> BTreeMap<PathBuf, String> {
     let layout = Layout::find(&image(disk), "the disk").unwrap();
-    let tree = Tree::to_read(&layout).unwrap();
+    let tree = ExtFiles::to_read(&layout).unwrap();
     let mut found = BTreeMap::new();
     let mut pending = <dyn ReadFs>::entries(&tree, "/").unwrap();
     while let Some(path) = pending.pop() {
@@ -131,7 +131,7 @@ fn compare(judge: EngineName, shapes: &[bases::Shape]) {
         for (seed, (output, expected)) in outputs.iter().zip(&expected).enumerate() {
             shape.e2fsck("-fn", output);
             let name = shape.name;
-let found = describe(output);
+            let found = describe(output);
             for path in found.keys().chain(expected.keys()) {
                 assert_eq!(
                     found.get(path),
@@ -194,7 +194,7 @@ fn what_this_engine_cannot_do_is_left_to_the_other() {
     std::fs::write(root.join("etc/fstab"), "/dev/sda1 /boot vfat defaults\n").unwrap();
     std::fs::create_dir(root.join("boot")).unwrap();
     let base = SHAPES[0].make(&root);
-let report = &Recorder::default();
+    let report = &Recorder::default();
     let would_do = |action| {
         let disk = Arc::new(WorkingDisk::new(
             Base::examine(&base, false, report)
@@ -237,7 +237,9 @@ fn a_directory_that_outgrows_its_block_gets_a_sound_hash_tree() {
     bases::make_root(&root);
     let mut plan = Plan::new(Os::Linux);
     // Long names fill several leaves, and with small blocks a second level too.
-    let paths: Vec<_> = (0..700).map(|number| format!("/etc/{number:0240}")).collect();
+    let paths: Vec<_> = (0..700)
+        .map(|number| format!("/etc/{number:0240}"))
+        .collect();
     for path in &paths {
         let action = Action::Link {
             path: ImagePath::new(path).unwrap(),
@@ -254,7 +256,7 @@ fn a_directory_that_outgrows_its_block_gets_a_sound_hash_tree() {
         let disk = bake(EngineName::Direct, &base, std::slice::from_ref(&plan)).remove(0);
         shape.e2fsck("-fn", &disk);
         let before = describe(&base);
-let mut after = describe(&disk);
+        let mut after = describe(&disk);
         assert!(
             paths
                 .iter()

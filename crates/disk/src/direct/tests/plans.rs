@@ -29,7 +29,7 @@ const SIZES: [usize; 8] = [0, 1, 1023, 1024, 4096, 4097, 70_000, 1_100_000];
 const IDS: [u32; 5] = [0, 0, 1000, 65_534, 3_000_000];
 const MODES: [u32; 8] = [0o644, 0o600, 0o755, 0o750, 0, 0o4755, 0o2770, 0o1777];
 
-/// A Plan that `root` takes. Its host files are made beside `root`.
+/// Makes a Plan that can be applied to `root`. Its host files are made beside `root`.
 pub fn random(seed: u64, root: &Path) -> Plan {
     let mut random = Random(Rng::with_seed(seed));
     let mut plan = Plan::new(Os::Linux);
@@ -62,7 +62,8 @@ pub fn random(seed: u64, root: &Path) -> Plan {
             plan.entries.pop();
         }
     }
-    // Enough to split the blocks of an indexed directory, or to add blocks to a plain one.
+    // These files are enough to split the blocks of an indexed directory, or to add blocks to a
+    // plain one.
     let crowded = ["/opt", "/var/spool", "/etc"][seed as usize % 3];
     plan.entries.extend((100..160).map(|number| {
         entry(Action::File {

@@ -41,7 +41,7 @@ struct PolicyFile {
 }
 
 impl Policy {
-    /// `None` if the image does not use SELinux.
+    /// Returns `None` if the image does not use SELinux.
     pub fn find(fs: &dyn ReadFs) -> Result<Option<Self>> {
         let config = fs.text("/etc/selinux/config")?.unwrap_or_default();
         if setting(&config, "SELINUX").is_none_or(|mode| mode.eq_ignore_ascii_case("disabled")) {
@@ -53,9 +53,11 @@ impl Policy {
             match fs.find(format!(
                 "/etc/selinux/{name}/contexts/files/file_contexts{suffix}"
             ))? {
-                Some((real, stat)) if stat.kind == Kind::File => {
-                    files.push(PolicyFile { suffix, real_path: real, size: stat.size })
-                }
+                Some((real, stat)) if stat.kind == Kind::File => files.push(PolicyFile {
+                    suffix,
+                    real_path: real,
+                    size: stat.size,
+                }),
                 _ if suffix.is_empty() => return Ok(None),
                 _ => {}
             }
@@ -83,7 +85,10 @@ impl Labeller {
     ) -> Result<()> {
         if self.policy.as_ref() != Some(policy) {
             let dir = tempfile::tempdir_in(appliance.scratch())?;
-            for PolicyFile { suffix, real_path, .. } in &policy.files {
+            for PolicyFile {
+                suffix, real_path, ..
+            } in &policy.files
+            {
                 let mut copy = File::create(dir.path().join(format!("file_contexts{suffix}")))?;
                 std::io::Write::write_all(&mut copy, &fs.bytes(real_path)?.unwrap_or_default())?;
             }
@@ -93,7 +98,7 @@ impl Labeller {
                 ));
             });
             self.policy = Some(policy.clone());
-self.contexts = contexts.ok();
+            self.contexts = contexts.ok();
         }
         let Some(contexts) = &self.contexts else {
             return appliance.write_file(Path::new("/.autorelabel"), b"");
@@ -116,12 +121,15 @@ pub fn written(changes: &Changes) -> Vec<Item> {
             Body::File(_) => libc::S_IFREG,
             Body::Link(_) => libc::S_IFLNK,
         };
-        Item { path: new.path.clone(), kind }
+        Item {
+            path: new.path.clone(),
+            kind,
+        }
     });
-    let rewritten = changes
-        .rewrites
-        .iter()
-        .map(|(path, _)| Item { path: path.clone(), kind: libc::S_IFREG });
+    let rewritten = changes.rewrites.iter().map(|(path, _)| Item {
+        path: path.clone(),
+        kind: libc::S_IFREG,
+    });
     created.chain(rewritten).collect()
 }
 
@@ -132,7 +140,7 @@ pub fn start_clock(appliance: &Appliance) -> Result<()> {
         .map(drop)
 }
 
-/// What has changed since [`start_clock`], or with `all`, everything.
+/// Lists the files that have changed since [`start_clock`], or with `all`, every file.
 pub fn search(appliance: &Appliance, mount_points: &[PathBuf], all: bool) -> Result<Vec<Item>> {
     /// An answer must be text, and under 4 MiB.
     const PAGE: usize = 2 << 20;
@@ -164,7 +172,7 @@ pub fn search(appliance: &Appliance, mount_points: &[PathBuf], all: bool) -> Res
             _ => libc::S_IFREG,
         };
         let path = OsStr::from_bytes(path.strip_prefix(SYSROOT.as_bytes())?).into();
-Some(Item { path, kind })
+        Some(Item { path, kind })
     });
     Ok(items.collect())
 }

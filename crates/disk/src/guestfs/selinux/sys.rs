@@ -45,7 +45,7 @@ impl Contexts {
                 Library::new("libselinux.so.1").context("this machine has no libselinux.so.1")?;
             let library = std::mem::ManuallyDrop::new(library);
             let lookup = *library.get("selabel_lookup_raw")?;
-let close = *library.get("selabel_close")?;
+            let close = *library.get("selabel_close")?;
             let handle =
                 library.get::<Open>("selabel_open")?(FILE_CONTEXTS_BACKEND, &raw const setting, 1);
             let handle = NonNull::new(handle).ok_or_else(io::Error::last_os_error);

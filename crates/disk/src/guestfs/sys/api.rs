@@ -92,7 +92,7 @@ impl Handle {
     pub fn read_piece(&self, path: &Path, offset: u64, count: usize) -> Result<Vec<u8>> {
         let mut length = 0;
         let count = count.try_into()?;
-let offset = offset.try_into()?;
+        let offset = offset.try_into()?;
         let start = self.untraced(|| self.pread(path, count, offset, &raw mut length))?;
         // SAFETY: the call gave this buffer and its length, for the caller to free.
         Ok(unsafe { take_buffer(start, length) })

@@ -100,7 +100,11 @@ impl Handle {
         // SAFETY: the types are those of `guestfs.h`, and the message is copied before another call.
         let read = || unsafe {
             let message = self.symbol::<Message>("guestfs_last_error")?(self.raw());
-            let message = if message.is_null() { "libguestfs failed".into() } else { CStr::from_ptr(message).to_string_lossy().into_owned() };
+            let message = if message.is_null() {
+                "libguestfs failed".into()
+            } else {
+                CStr::from_ptr(message).to_string_lossy().into_owned()
+            };
             let errno = self.symbol::<Errno>("guestfs_last_errno")?(self.raw());
             Ok(anyhow::Error::new(CallError { message, errno }))
         };

@@ -89,7 +89,7 @@ impl Argument for &[&str] {
 pub trait Returned: Sized {
     type C;
 
-    /// `None` if the value stands for an error.
+    /// Returns `None` if the value stands for an error.
     ///
     /// # Safety
     /// `value` must come straight from a call that hands it to the caller to free.
@@ -110,7 +110,7 @@ macro_rules! numbers {
 
 numbers!((): c_int = drop, bool: c_int = |number| number != 0, i32: c_int = i32::from, i64: i64 = i64::from);
 
-/// The caller frees it.
+/// The caller frees the buffer.
 impl<T> Returned for NonNull<T> {
     type C = *mut T;
 

@@ -8,17 +8,20 @@ use tar::{Builder, EntryType, Header};
 
 use super::save::{PIECE, Saver};
 
-pub struct Members<'a, W: Write> {
+pub struct TarWriter<'a, W: Write> {
     tar: Builder<W>,
     saver: &'a Saver<'a>,
-    /// The user and the group.
+    /// The user ID and the group ID of each member.
     owner: u64,
 }
 
-/// Tells of its progress, and ends when the run is cancelled.
-struct Watched<'a> { file: &'a File, saver: &'a Saver<'a> }
+/// A reader that reports its progress, and fails when the run is cancelled.
+struct ProgressReader<'a> {
+    file: &'a File,
+    saver: &'a Saver<'a>,
+}
 
-impl Read for Watched<'_> {
+impl Read for ProgressReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.file.read(buffer)?;
         if read > 0 {
@@ -28,7 +31,7 @@ impl Read for Watched<'_> {
     }
 }
 
-impl<'a, W: Write> Members<'a, W> {
+impl<'a, W: Write> TarWriter<'a, W> {
     pub fn new(saver: &'a Saver<'a>, out: W, owner: u64) -> Self {
         let tar = Builder::new(out);
         Self { tar, saver, owner }
@@ -46,8 +49,11 @@ impl<'a, W: Write> Members<'a, W> {
         file.rewind()?;
         let size = file.metadata()?.len();
         self.saver.expect(size);
-        let reader = Watched { file, saver: self.saver };
-let content = BufReader::with_capacity(PIECE, reader);
+        let reader = ProgressReader {
+            file,
+            saver: self.saver,
+        };
+        let content = BufReader::with_capacity(PIECE, reader);
         self.add(name, EntryType::Regular, size, content)
     }
 

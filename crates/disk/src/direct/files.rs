@@ -21,10 +21,11 @@ type Entries = HashMap<OsString, Ino>;
 
 const MAX_LINK: usize = 4096;
 
-pub struct Tree<'a> {
+pub struct ExtFiles<'a> {
     layout: &'a Layout,
     mounts: Vec<Mount<'a>>,
-    /// The directories that were looked into, by their mount points too, as a lookup reads all of one.
+    /// The directories that were read, by mount point and inode. They are kept because a lookup
+    /// reads a whole directory.
     known: RefCell<HashMap<(&'a Path, Ino), Entries>>,
     /// The time to give to what is written.
     now: u64,
@@ -33,11 +34,11 @@ pub struct Tree<'a> {
 struct Mount<'a> {
     point: &'a Path,
     fs: Filesystem,
-    /// As it was when the filesystem was opened.
+    /// The superblock as it was when the filesystem was opened.
     superblock: Superblock,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> ExtFiles<'a> {
     pub fn to_read(layout: &'a Layout) -> Result<Self> {
         Self::open(layout, None)
     }
@@ -87,13 +88,21 @@ impl<'a> Tree<'a> {
     }
 
     fn mount(&self, path: &Path) -> Result<&Mount<'a>> {
-        let above = self.mounts.iter().filter(|mount| path.starts_with(mount.point));
+        let above = self
+            .mounts
+            .iter()
+            .filter(|mount| path.starts_with(mount.point));
         let mount = above.max_by_key(|mount| mount.point);
         mount.context("the path is not absolute")
     }
 
-    fn check_within_reach(&self, dir: &Path) -> Result<()> {
-        match self.layout.foreign.iter().find(|mount| dir.starts_with(&mount.point)) {
+    fn check_on_ext(&self, dir: &Path) -> Result<()> {
+        match self
+            .layout
+            .foreign
+            .iter()
+            .find(|mount| dir.starts_with(&mount.point))
+        {
             Some(ForeignMount { point, .. }) => Err(unsupported(
                 &self.layout.name,
                 format!("mounts something other than ext4 on {}", point.display()),
@@ -102,20 +111,23 @@ impl<'a> Tree<'a> {
         }
     }
 
-    /// `None` unless `dir` is on FAT.
+    /// Returns `None` unless `dir` is on FAT.
     fn entries_on_fat(&self, dir: &Path) -> Option<Result<Vec<(OsString, Stat)>>> {
-        self.layout.foreign.iter().find_map(|ForeignMount { point, fat }| {
-            let entries = fat.as_ref()?.entries(dir.strip_prefix(point).ok()?);
-            Some(entries.with_context(|| format!("reading {}", dir.display())))
-        })
+        self.layout
+            .foreign
+            .iter()
+            .find_map(|ForeignMount { point, fat }| {
+                let entries = fat.as_ref()?.entries(dir.strip_prefix(point).ok()?);
+                Some(entries.with_context(|| format!("reading {}", dir.display())))
+            })
     }
 
     fn ino(&self, path: &Path) -> Result<Option<Ino>> {
         let mount = self.mount(path)?;
         let mut real = mount.point.to_owned();
-let mut ino = Inode::ROOT;
+        let mut ino = Inode::ROOT;
         for name in path.strip_prefix(mount.point)? {
-            self.check_within_reach(&real)?;
+            self.check_on_ext(&real)?;
             real.push(name);
             let mut known = self.known.borrow_mut();
             let entries = match known.entry((mount.point, ino)) {
@@ -157,7 +169,7 @@ let mut ino = Inode::ROOT;
     ) -> Result<()> {
         let change = || {
             let mount = self.mount(path)?;
-let writer = self.writer(path)?;
+            let writer = self.writer(path)?;
             match path.parent().zip(path.file_name()) {
                 Some((dir, name)) if path != mount.point => {
                     let dir = self.ino(dir)?.context("its directory is missing")?;
@@ -170,7 +182,7 @@ let writer = self.writer(path)?;
     }
 }
 
-impl ReadFs for Tree<'_> {
+impl ReadFs for ExtFiles<'_> {
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {
         if let Some(entries) = path.parent().and_then(|dir| self.entries_on_fat(dir)) {
             let name = path.file_name().unwrap_or_default();
@@ -189,7 +201,7 @@ impl ReadFs for Tree<'_> {
         if let Some(entries) = self.entries_on_fat(dir) {
             return Ok(entries?.into_iter().map(|(name, _)| name).collect());
         }
-        self.check_within_reach(dir)?;
+        self.check_on_ext(dir)?;
         let entries = self.at(dir, Filesystem::entries)?;
         let mut names = Vec::new();
         for (name, _) in entries {
@@ -227,7 +239,7 @@ impl ReadFs for Tree<'_> {
     }
 }
 
-impl RootFs for Tree<'_> {
+impl RootFs for ExtFiles<'_> {
     fn space(&self) -> Result<Vec<Space>> {
         let space = |mount: &Mount| {
             let superblock = &mount.superblock;
@@ -246,9 +258,17 @@ impl RootFs for Tree<'_> {
 
     fn write(&mut self, changes: &Changes, report: &dyn Reporter) -> Result<()> {
         let points = self.mounts.iter().map(|mount| mount.point);
-        for point in points.chain(self.layout.foreign.iter().map(|mount| mount.point.as_path())) {
+        for point in points.chain(
+            self.layout
+                .foreign
+                .iter()
+                .map(|mount| mount.point.as_path()),
+        ) {
             ensure!(
-                !changes.removals.iter().any(|removal| point.starts_with(removal)),
+                !changes
+                    .removals
+                    .iter()
+                    .any(|removal| point.starts_with(removal)),
                 "cannot remove {}, as a filesystem is mounted there",
                 point.display()
             );
@@ -256,7 +276,7 @@ impl RootFs for Tree<'_> {
         let made = changes.creations.iter().map(|new| &new.path);
         let rewritten = changes.rewrites.iter().map(|(path, _)| path);
         for path in made.chain(rewritten).chain(&changes.removals) {
-            let reach = self.check_within_reach(path);
+            let reach = self.check_on_ext(path);
             reach.with_context(|| format!("{} must change", path.display()))?;
         }
         let mut by_directory = BTreeMap::<_, HashSet<_>>::new();

@@ -1,4 +1,5 @@
-//! The host's side of one qemu process: its drives, and a watch that ends it when it must end.
+//! The host's side of one qemu process: its drives, and a watchdog that kills it after a stall or a
+//! cancellation.
 
 use std::io;
 use std::ops::Range;
@@ -25,10 +26,11 @@ use crate::working::WorkingDisk;
 pub const DISK_LABEL: &str = "disk";
 const POLL: Duration = Duration::from_millis(20);
 const SECTOR: usize = 512;
-/// Some thirty times what an emulated launch takes. An emulated kernel now and then spins for ever as it boots.
-const LAUNCH_PATIENCE: Duration = Duration::from_secs(300);
+/// This is some thirty times what an emulated launch takes. An emulated kernel now and then spins
+/// for ever as it boots.
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub struct Machine {
+pub struct Supervisor {
     state: Arc<State>,
     sockets: Vec<PathBuf>,
     threads: Vec<JoinHandle<()>>,
@@ -44,43 +46,43 @@ struct State {
     stalled: AtomicBool,
     /// Why the host could not serve a drive.
     fault: OnceLock<String>,
-    over: AtomicBool,
+    is_over: AtomicBool,
 }
 
 struct Qemu {
     pid: Pid,
-    /// Unlike the number, this cannot come to mean another process. Old kernels have none.
+    /// Unlike the process ID, this cannot come to mean another process. Old kernels have none.
     pidfd: Option<OwnedFd>,
     started: Instant,
 }
 
-impl Machine {
-    /// Gives `handle` its drives. A guest is stopped if it has read none within `patience`, or if its
-    /// launch does not end.
+impl Supervisor {
+    /// Gives `handle` its drives. The guest is stopped if it has read no drive within
+    /// `first_read_timeout`, or if its launch does not end.
     pub fn start(
         handle: &Handle,
         image: &Arc<WorkingDisk>,
         payload: &Arc<Payload>,
-        patience: Option<Duration>,
+        first_read_timeout: Option<Duration>,
         cancellation: &Cancellation,
     ) -> Result<Self> {
-        let mut machine = Self {
+        let mut supervisor = Self {
             state: Arc::default(),
             sockets: Vec::new(),
             threads: Vec::new(),
             scratch: Scratch::for_sockets()?,
         };
-        let disk = Watched {
+        let disk = WatchedDisk {
             image: Arc::clone(image),
-            state: Arc::clone(&machine.state),
+            state: Arc::clone(&supervisor.state),
         };
-        machine.add_drive(handle, DISK_LABEL, Arc::new(disk))?;
-        machine.add_drive(handle, payload::LABEL, Arc::clone(payload) as _)?;
-        let state = Arc::clone(&machine.state);
-let cancellation = cancellation.clone();
-        machine.threads.push(std::thread::spawn(move || {
-            while !state.over.load(Ordering::SeqCst) {
-                if state.is_late(patience) {
+        supervisor.add_drive(handle, DISK_LABEL, Arc::new(disk))?;
+        supervisor.add_drive(handle, payload::LABEL, Arc::clone(payload) as _)?;
+        let state = Arc::clone(&supervisor.state);
+        let cancellation = cancellation.clone();
+        supervisor.threads.push(std::thread::spawn(move || {
+            while !state.is_over.load(Ordering::SeqCst) {
+                if state.is_late(first_read_timeout) {
                     state.stalled.store(true, Ordering::SeqCst);
                     state.kill();
                 } else if cancellation.is_cancelled() {
@@ -89,7 +91,7 @@ let cancellation = cancellation.clone();
                 std::thread::sleep(POLL);
             }
         }));
-        Ok(machine)
+        Ok(supervisor)
     }
 
     pub fn note_launch(&self) {
@@ -104,7 +106,7 @@ let cancellation = cancellation.clone();
         self.state.fault.get()
     }
 
-    /// Nothing is lost by this, as a drive's writes are done by the time the guest hears so.
+    /// Kills qemu. This loses nothing, as each write is done before the guest is told so.
     pub fn kill(&self) {
         self.state.kill();
     }
@@ -131,12 +133,12 @@ let cancellation = cancellation.clone();
     }
 }
 
-/// To be dropped after the handle is closed, which waits for qemu to end.
-impl Drop for Machine {
+/// A supervisor must be dropped after the handle is closed, which waits for qemu to end.
+impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.state.over.store(true, Ordering::SeqCst);
+        self.state.is_over.store(true, Ordering::SeqCst);
         for socket in &self.sockets {
-            // Wakes a thread that no qemu ever came to.
+            // This wakes a thread that qemu never connected to.
             let _ = UnixStream::connect(socket);
         }
         for thread in self.threads.drain(..) {
@@ -147,7 +149,7 @@ impl Drop for Machine {
 
 impl State {
     fn serve(&self, socket: &UnixStream, disk: &dyn BlockDevice) {
-        if self.over.load(Ordering::SeqCst) {
+        if self.is_over.load(Ordering::SeqCst) {
             return;
         }
         if let Ok(UCred { pid, .. }) = sockopt::socket_peercred(socket) {
@@ -163,14 +165,16 @@ impl State {
         }
     }
 
-    fn is_late(&self, patience: Option<Duration>) -> bool {
+    fn is_late(&self, first_read_timeout: Option<Duration>) -> bool {
         let Some(qemu) = self.qemu.get() else {
             return false;
         };
-        let limit = match patience {
+        let limit = match first_read_timeout {
             _ if self.is_launched.load(Ordering::SeqCst) => return false,
-            Some(patience) if !self.guest_runs.load(Ordering::SeqCst) => patience,
-            _ => LAUNCH_PATIENCE,
+            Some(first_read_timeout) if !self.guest_runs.load(Ordering::SeqCst) => {
+                first_read_timeout
+            }
+            _ => LAUNCH_TIMEOUT,
         };
         qemu.started.elapsed() > limit
     }
@@ -187,12 +191,12 @@ impl State {
 }
 
 /// The image, as a drive that notices the guest's first read.
-struct Watched {
+struct WatchedDisk {
     image: Arc<WorkingDisk>,
     state: Arc<State>,
 }
 
-impl BlockDevice for Watched {
+impl BlockDevice for WatchedDisk {
     fn size(&self) -> u64 {
         self.image.size()
     }
