@@ -13,8 +13,7 @@ use super::qemu_img::{self, Info};
 use super::superblock::{self, PartitionKind, Superblock};
 use super::window::Window;
 
-/// What qemu-img says when the truncated part is a qcow2, a sparse VMDK, a VHDX, a VMDK stream and
-/// a compressed cluster.
+/// qemu-img's words for a truncated qcow2, sparse VMDK, VHDX, VMDK stream and compressed cluster.
 const COMPLAINTS: [&str; 5] = [
     "exceeding the end of the file",
     "points after EOF",

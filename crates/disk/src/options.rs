@@ -5,7 +5,7 @@ use std::str::FromStr;
 use nodebake_core::facts::Facts;
 use nodebake_core::platform::{Arch, EngineName};
 
-/// This limit is far above any node's disk, and within what every output format holds.
+/// This limit is far above any node's disk. Some output formats have a lower one of their own.
 pub const MAX_TIB: u64 = 16;
 
 #[derive(Clone, Debug, Default, clap::Args)]

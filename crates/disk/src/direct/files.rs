@@ -161,6 +161,26 @@ impl<'a> ExtFiles<'a> {
         })
     }
 
+    /// Refuses changes that remove a mount point, or touch a filesystem that is not ext.
+    fn check_changes(&self, changes: &Changes) -> Result<()> {
+        let points = self.mounts.iter().map(|mount| mount.point);
+        let foreign = self.layout.foreign.iter();
+        for point in points.chain(foreign.map(|mount| mount.point.as_path())) {
+            ensure!(
+                !changes.removals.iter().any(|path| point.starts_with(path)),
+                "cannot remove {}, as a filesystem is mounted there",
+                point.display()
+            );
+        }
+        let made = changes.creations.iter().map(|new| &new.path);
+        let rewritten = changes.rewrites.iter().map(|(path, _)| path);
+        for path in made.chain(rewritten).chain(&changes.removals) {
+            self.check_on_ext(path)
+                .with_context(|| format!("{} must change", path.display()))?;
+        }
+        Ok(())
+    }
+
     /// Changes a path, given its directory and its name in that.
     fn change(
         &self,
@@ -257,28 +277,7 @@ impl RootFs for ExtFiles<'_> {
     }
 
     fn write(&mut self, changes: &Changes, report: &dyn Reporter) -> Result<()> {
-        let points = self.mounts.iter().map(|mount| mount.point);
-        for point in points.chain(
-            self.layout
-                .foreign
-                .iter()
-                .map(|mount| mount.point.as_path()),
-        ) {
-            ensure!(
-                !changes
-                    .removals
-                    .iter()
-                    .any(|removal| point.starts_with(removal)),
-                "cannot remove {}, as a filesystem is mounted there",
-                point.display()
-            );
-        }
-        let made = changes.creations.iter().map(|new| &new.path);
-        let rewritten = changes.rewrites.iter().map(|(path, _)| path);
-        for path in made.chain(rewritten).chain(&changes.removals) {
-            let reach = self.check_on_ext(path);
-            reach.with_context(|| format!("{} must change", path.display()))?;
-        }
+        self.check_changes(changes)?;
         let mut by_directory = BTreeMap::<_, HashSet<_>>::new();
         for (dir, name) in changes
             .removals

@@ -90,19 +90,15 @@ impl Saver<'_> {
         Ok(file.set_len(disk.size())?)
     }
 
-    pub fn qcow2(&self, image: &Qcow2Writer, file: &File, stream_options: StreamOptions) -> Saved {
+    pub fn qcow2(&self, image: &Qcow2Writer, file: &File, options: StreamOptions) -> Saved {
         self.expect(image.size());
-        Stream::write(file, stream_options, &|bytes| self.advance(bytes), |out| {
+        Stream::write(file, options, &|bytes| self.advance(bytes), |out| {
             image.write(out)
         })
     }
 
-    pub fn whole_qcow2(&self, disk: &View, file: &File, stream_options: StreamOptions) -> Saved {
-        self.qcow2(
-            &Qcow2Writer::of(disk, &disk.used()?, None)?,
-            file,
-            stream_options,
-        )
+    pub fn whole_qcow2(&self, disk: &View, file: &File, options: StreamOptions) -> Saved {
+        self.qcow2(&Qcow2Writer::of(disk, &disk.used()?, None)?, file, options)
     }
 
     pub fn compressed_qcow2(&self, disk: &View, path: &Path) -> Result<()> {

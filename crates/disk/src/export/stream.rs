@@ -24,7 +24,7 @@ pub struct StreamOptions {
 
 pub struct Stream<'a> {
     file: &'a File,
-    stream_options: StreamOptions,
+    options: StreamOptions,
     piece: Vec<u8>,
     filled: usize,
     unsynced: usize,
@@ -38,7 +38,7 @@ impl Stream<'_> {
     /// Has `work` write the empty `file`, and returns its digest if it is hashed.
     pub fn write(
         file: &File,
-        stream_options: StreamOptions,
+        options: StreamOptions,
         advance: &dyn Fn(u64) -> Result<()>,
         work: impl FnOnce(&mut Stream) -> Result<()>,
     ) -> Result<Option<Digest>> {
@@ -49,18 +49,16 @@ impl Stream<'_> {
             let hashing = scope.spawn(move || {
                 let mut hasher = Hasher::default();
                 for (piece, length) in to_hash {
-                    hasher.update(
-                        piece
-                            .split_at(if stream_options.is_hashed { length } else { 0 })
-                            .0,
-                    );
+                    if options.is_hashed {
+                        hasher.update(&piece[..length]);
+                    }
                     let _ = hashed.send(piece);
                 }
-                stream_options.is_hashed.then(|| hasher.finish())
+                options.is_hashed.then(|| hasher.finish())
             });
             let mut stream = Stream {
                 file,
-                stream_options,
+                options,
                 piece: Vec::new(),
                 filled: 0,
                 unsynced: 0,
@@ -99,7 +97,7 @@ impl Stream<'_> {
         let length = std::mem::take(&mut self.filled);
         self.file.write_all(&self.piece[..length])?;
         self.unsynced += length;
-        if self.stream_options.will_be_synced && self.unsynced >= WRITEBACK {
+        if self.options.will_be_synced && self.unsynced >= WRITEBACK {
             self.unsynced = 0;
             // This starts the writeback, and frees the pages whose writeback is done. Reusing those is
             // quicker than taking new ones, most of all in a virtual machine, and leaves the base cached.

@@ -40,8 +40,8 @@ pub fn gather(
     let spool = Arc::new(tempfile::tempfile_in(dir)?);
     let spooled = |disk: Result<WrittenDisk>| {
         let disk = disk?;
-        let [_, of_kind] = disk.shared_layers;
-        let view = disk.view.spooled(of_kind, &spool)?;
+        let [_, layers_of_kind] = disk.shared_layers;
+        let view = disk.view.spooled(layers_of_kind, &spool)?;
         Ok(WrittenDisk { view, ..disk })
     };
     disks.map(spooled).collect()
@@ -66,12 +66,12 @@ pub fn divide(disks: &[WrittenDisk], path_of: impl Fn(&str) -> PathBuf) -> Resul
         kinds.entry(disk.kind).or_default().push(disk);
     }
     for (kind, members) in kinds {
-        let [_, of_kind] = members[0].shared_layers;
-        let share = if of_kind == layers_of_all {
+        let [_, layers_of_kind] = members[0].shared_layers;
+        let share = if layers_of_kind == layers_of_all {
             over_all.clone()
         } else {
             let path = path_of(&format!("kind{}", kind + 1));
-            division.add_shared(path, &members, of_kind, &over_all)
+            division.add_shared(path, &members, layers_of_kind, &over_all)
         };
         division.of_kind.insert(kind, share);
     }

@@ -102,8 +102,8 @@ pub fn read(appliance: &Appliance, path: &Path, name: &str) -> Result<Option<Vec
 /// libguestfs's own call would cut each value at its first NUL, and ntfs-3g accepts some values
 /// without storing them, so all are read back.
 pub fn write(appliance: &Appliance, attributes: &[Attribute]) -> Result<()> {
-    // Sorting by name puts descriptors first come first. Once a directory is a link, the kernel's
-    // idea of it is stale.
+    // Sorting by name puts descriptors first. Once a directory is a link, the kernel's idea of it
+    // is stale.
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for Attribute { path, name, value } in attributes {
         groups
