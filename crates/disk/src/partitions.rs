@@ -31,26 +31,27 @@ pub struct Partition {
     /// What blkid calls `PARTUUID`, without its dashes.
     pub uuid: String,
     pub label: String,
-    /// Its own entry in an MBR, after those that enclose it if it is a logical one.
+    /// The partition's own entry in an MBR, after those that enclose it if it is a logical one.
     mbr_entries: Vec<MbrEntry>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 struct MbrEntry {
-    /// The offset of the table that holds it.
+    /// The offset of the table that holds the entry.
     table: u64,
     slot: usize,
     range: Range<u64>,
 }
 
-/// Empty if the disk has no table, and `None` if its GPT is damaged.
+/// The list is empty if the disk has no table, and `None` if its GPT is damaged.
 pub fn list(disk: &Window) -> io::Result<Option<Vec<Partition>>> {
     let Some(mbr) = mbr_at(disk, 0)? else {
         return Ok(Some(Vec::new()));
     };
-    match mbr.iter().any(|(_, entry)| entry.sys == PROTECTIVE) {
-        true => Ok(Gpt::read(disk).map(|gpt| gpt.partitions())),
-        false => mbr_partitions(disk, &mbr).map(Some),
+    if mbr.iter().any(|(_, entry)| entry.sys == PROTECTIVE) {
+        Ok(Gpt::read(disk).map(|gpt| gpt.partitions()))
+    } else {
+        mbr_partitions(disk, &mbr).map(Some)
     }
 }
 
@@ -58,13 +59,17 @@ pub fn list(disk: &Window) -> io::Result<Option<Vec<Partition>>> {
 pub fn needs_uefi(disk: &View) -> bool {
     const EFI: [u8; 16] = 0x2873_2ac1_1ff8_d211_ba4b_00a0_c93e_c93b_u128.to_be_bytes();
     let entries = Gpt::read(&disk.window()).map_or(Vec::new(), |gpt| gpt.entries);
-    let has = |kind| entries.iter().any(|it| it.partition_type_guid == kind);
+    let has = |kind| {
+        entries
+            .iter()
+            .any(|entry| entry.partition_type_guid == kind)
+    };
     has(EFI) && !has(*b"Hah!IdontNeedEFI")
 }
 
 pub fn last(disk: &Window) -> Result<Partition> {
     let all = list(disk)?.context("the disk has a damaged GPT")?;
-    let last = all.into_iter().max_by_key(|it| it.range.end);
+    let last = all.into_iter().max_by_key(|partition| partition.range.end);
     last.context("the disk has no partitions")
 }
 
@@ -80,15 +85,16 @@ pub fn extend(disk: &Window, partition: &Partition) -> Result<u64> {
     }
     for MbrEntry { table, slot, range } in &partition.mbr_entries {
         let mut mbr = mbr_at(disk, *table)?.context("the MBR is damaged")?;
-        // The last cylinder, head and sector, which say "use the count".
+        // The highest cylinder, head and sector tell readers to use the count of sectors.
         mbr[*slot].last_chs = CHS::new(1023, 254, 63);
         mbr[*slot].sectors = (disk.size().saturating_sub(range.start) / SECTOR) as u32;
-        mbr.write_into(&mut Cursor(&disk.moved_to(*table..disk.size()), 0))?;
+        mbr.write_into(&mut Cursor::new(&disk.moved_to(*table..disk.size()), 0))?;
     }
     Ok(disk.size())
 }
 
-/// `None` if the sector is no partition table. Those of logical partitions have the same form.
+/// Returns `None` if the sector is no partition table. The tables of logical partitions have the
+/// same form.
 fn mbr_at(disk: &Window, offset: u64) -> io::Result<Option<MBRHeader>> {
     let sector = disk.fields(offset, SECTOR)?.0;
     Ok(MBRHeader::read_from(&mut io::Cursor::new(sector)).ok())
@@ -99,7 +105,7 @@ fn mbr_partitions(disk: &Window, mbr: &MBRHeader) -> io::Result<Vec<Partition>> 
     let entry = |header: &MBRHeader, table, slot: usize, origin: u64| {
         let start = origin + u64::from(header[slot].starting_lba) * SECTOR;
         let range = start..start + u64::from(header[slot].sectors) * SECTOR;
-        Some(MbrEntry { table, slot, range }).filter(|it| !it.range.is_empty())
+        Some(MbrEntry { table, slot, range }).filter(|entry| !entry.range.is_empty())
     };
     let partition = |number: usize, own: MbrEntry, enclosing: &[MbrEntry]| Partition {
         number: number as u32,
@@ -108,7 +114,8 @@ fn mbr_partitions(disk: &Window, mbr: &MBRHeader) -> io::Result<Vec<Partition>> 
         label: String::new(),
         mbr_entries: [enclosing, &[own]].concat(),
     };
-    let (mut primary, mut logical) = (Vec::new(), Vec::new());
+    let mut primary = Vec::new();
+    let mut logical = Vec::new();
     for outer in (1..=4).filter_map(|slot| entry(mbr, 0, slot, 0)) {
         let mut link = mbr[outer.slot].is_extended().then(|| outer.clone());
         let before = logical.len();
@@ -140,11 +147,12 @@ struct Gpt {
 impl Gpt {
     fn read(disk: &Window) -> Option<Self> {
         [SECTOR, 4096].into_iter().find_map(|sector| {
-            let header = GPTHeader::read_from(&mut Cursor(disk, sector)).ok()?;
+            let header = GPTHeader::read_from(&mut Cursor::new(disk, sector)).ok()?;
             let is_sound = header.size_of_partition_entry == GPT_ENTRY
                 && header.number_of_partition_entries <= MAX_GPT_ENTRIES
                 && header.partition_entry_lba < disk.size() / sector;
-            let entries = is_sound.then(|| header.read_partitions(&mut Cursor(disk, 0), sector));
+            let entries =
+                is_sound.then(|| header.read_partitions(&mut Cursor::new(disk, 0), sector));
             Some(Self {
                 sector,
                 entries: entries?.ok()?,
@@ -155,7 +163,9 @@ impl Gpt {
 
     fn partitions(&self) -> Vec<Partition> {
         let offset = |sector: u64| sector.saturating_mul(self.sector);
-        let used = (1..).zip(&self.entries).filter(|(_, it)| it.is_used());
+        let used = (1..)
+            .zip(&self.entries)
+            .filter(|(_, entry)| entry.is_used());
         used.map(|(number, entry)| {
             // The first three fields of a GUID are stored with their lowest byte first.
             let [a, b, c, d, e, f, g, h, rest @ ..] = entry.unique_partition_guid;
@@ -171,7 +181,8 @@ impl Gpt {
     }
 
     fn extend(mut self, disk: &Window, partition: &Partition) -> Result<u64> {
-        let (sector, mut header) = (self.sector, self.header);
+        let sector = self.sector;
+        let mut header = self.header;
         let last = disk.size() / sector - 1;
         let length = u64::from(header.number_of_partition_entries * GPT_ENTRY);
         let spare_entries = last.saturating_sub(length.div_ceil(sector));
@@ -192,30 +203,34 @@ impl Gpt {
                 header.backup_lba,
                 header.partition_entry_lba,
             ) = places;
-            header.write_into(&mut Cursor(disk, 0), sector, &self.entries)?;
+            header.write_into(&mut Cursor::new(disk, 0), sector, &self.entries)?;
         }
         // A hybrid MBR has entries of its own, and is left as it is.
         if let Some(mut mbr) = mbr_at(disk, 0)?
-            && mbr.iter().map(|(_, it)| it.sys).eq([PROTECTIVE, 0, 0, 0])
+            && mbr
+                .iter()
+                .map(|(_, entry)| entry.sys)
+                .eq([PROTECTIVE, 0, 0, 0])
         {
             mbr.partition_1.sectors = last.try_into().unwrap_or(u32::MAX);
-            mbr.write_into(&mut Cursor(disk, 0))?;
+            mbr.write_into(&mut Cursor::new(disk, 0))?;
         }
         Ok(end)
     }
 }
 
-/// Whether fstab means by `source` the filesystem with this ID, less its dashes, and label.
+/// Whether `source`, from a line of fstab, names the filesystem with this ID and label. `id` has no
+/// dashes.
 pub fn is_named(source: &Source, id: &str, label: &[u8], partition: Option<&Partition>) -> bool {
     match source {
-        Source::Partition(number) => partition.is_some_and(|it| it.number == *number),
+        Source::Partition(number) => partition.is_some_and(|partition| partition.number == *number),
         Source::Tag(tag, value) => {
             let wanted = value.replace('-', "").to_lowercase();
             match tag.as_str() {
                 "UUID" => id == wanted,
                 "LABEL" => label == value.as_bytes(),
-                "PARTUUID" => partition.is_some_and(|it| it.uuid == wanted),
-                "PARTLABEL" => partition.is_some_and(|it| it.label == *value),
+                "PARTUUID" => partition.is_some_and(|partition| partition.uuid == wanted),
+                "PARTLABEL" => partition.is_some_and(|partition| partition.label == *value),
                 _ => false,
             }
         }

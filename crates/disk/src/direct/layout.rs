@@ -16,7 +16,7 @@ use crate::window::Window;
 #[derive(Clone)]
 pub struct Volume {
     pub window: Window,
-    /// `None` if the disk has no partition table.
+    /// This is `None` if the disk has no partition table.
     pub partition: Option<Partition>,
 }
 
@@ -25,18 +25,35 @@ pub struct Layout {
     /// What messages call the disk.
     pub name: String,
     pub root: Volume,
-    /// The others, each with its real path.
-    pub mounts: Vec<(PathBuf, Volume)>,
-    /// Where another kind of filesystem is mounted, which is never written. FAT can be looked into.
-    pub foreign: Vec<(PathBuf, Option<Fat>)>,
+    /// The ext filesystems other than the root.
+    pub mounts: Vec<ExtMount>,
+    pub foreign: Vec<ForeignMount>,
     /// Where something that is not on this disk is mounted at boot.
     pub covered: Vec<PathBuf>,
 }
 
+#[derive(Clone)]
+pub struct ExtMount {
+    /// The real path of the mount point.
+    pub point: PathBuf,
+    pub volume: Volume,
+}
+
+/// A mounted filesystem that is not ext, and so is never written.
+#[derive(Clone)]
+pub struct ForeignMount {
+    pub point: PathBuf,
+    /// A FAT filesystem can at least be listed.
+    pub fat: Option<Fat>,
+}
+
 impl Layout {
-    /// With their real paths, the root first.
+    /// Yields each ext filesystem with its mount point, the root first.
     pub fn volumes(&self) -> impl Iterator<Item = (&Path, &Volume)> {
-        let others = self.mounts.iter().map(|(at, it)| (at.as_path(), it));
+        let others = self
+            .mounts
+            .iter()
+            .map(|mount| (mount.point.as_path(), &mount.volume));
         [(Path::new("/"), &self.root)].into_iter().chain(others)
     }
 }
@@ -52,8 +69,8 @@ impl Volume {
 
     pub fn check_readable(&self, name: &str) -> Result<()> {
         let superblock = self.superblock()?;
-        if let Some(doubt) = superblock.doubt() {
-            return Err(self.refusal(name, doubt));
+        if let Some(unclean_reason) = superblock.unclean_reason() {
+            return Err(self.refusal(name, unclean_reason));
         }
         if superblock.size() > self.window.size() {
             refuse!(
@@ -63,10 +80,12 @@ impl Volume {
         Ok(())
     }
 
-    /// Whether fstab means this one by `source`.
+    /// Whether `source`, from a line of fstab, names this filesystem.
     pub fn is(&self, source: &Source) -> Result<bool> {
-        let (superblock, partition) = (self.superblock()?, self.partition.as_ref());
-        let (id, label) = (superblock.uuid(), superblock.label());
+        let superblock = self.superblock()?;
+        let partition = self.partition.as_ref();
+        let id = superblock.uuid();
+        let label = superblock.label();
         Ok(partitions::is_named(source, &id, label, partition))
     }
 }

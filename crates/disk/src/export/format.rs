@@ -23,17 +23,17 @@ pub(super) enum Save {
 
 #[derive(Clone, Copy, Debug)]
 pub struct OutputFormat {
-    /// Its value for `--format`, and its extension.
+    /// The format's value for `--format`, and its extension.
     pub name: &'static str,
     other_extensions: &'static [&'static str],
     plain: Save,
     /// What `--compress` does instead, if it is allowed.
     pub(super) compressed: Option<Save>,
-    /// Its file takes about as much room as the disk's data.
+    /// Whether the file takes about as much room as the disk's data.
     pub(super) is_full_size: bool,
-    /// The disk's size must be a whole number of these bytes, and at most so many GiB.
+    /// The disk's size must be a multiple of this many bytes.
     unit: u64,
-    most_gib: u64,
+    max_gib: u64,
 }
 
 const fn format(name: &'static str, plain: Save) -> OutputFormat {
@@ -44,7 +44,7 @@ const fn format(name: &'static str, plain: Save) -> OutputFormat {
         compressed: None,
         is_full_size: false,
         unit: 1,
-        most_gib: u64::MAX,
+        max_gib: u64::MAX,
     }
 }
 
@@ -53,8 +53,8 @@ pub const RAW: OutputFormat = OutputFormat {
     is_full_size: true,
     ..format(
         "raw",
-        Own(|saver, it, path| {
-            saver.raw(&it.disk, path)?;
+        Own(|saver, image, path| {
+            saver.raw(&image.disk, path)?;
             saver.read_back(path)
         }),
     )
@@ -67,12 +67,14 @@ pub const QCOW2: OutputFormat = OutputFormat {
     is_full_size: true,
     ..format(
         "qcow2",
-        Own(|saver, it, path| saver.whole_qcow2(&it.disk, &File::create(path)?, saver.care)),
+        Own(|saver, image, path| {
+            saver.whole_qcow2(&image.disk, &File::create(path)?, saver.stream_options)
+        }),
     )
 };
 
 /// The tables of a sparse VMDK count sectors in 32 bits.
-const MOST_VMDK_GIB: u64 = 2047;
+const MAX_VMDK_GIB: u64 = 2047;
 
 #[rustfmt::skip]
 const FORMATS: &[OutputFormat] = &[
@@ -80,17 +82,17 @@ const FORMATS: &[OutputFormat] = &[
     QCOW2,
     OutputFormat {
         compressed: Some(Own(vmdk::save)),
-        most_gib: MOST_VMDK_GIB,
+        max_gib: MAX_VMDK_GIB,
         is_full_size: true,
         ..format("vmdk", ByQemuImg(|saver, disk, path| saver.sparse_vmdk(disk, path)))
     },
     OutputFormat { is_full_size: true, ..format("vhdx", ByQemuImg(|saver, disk, path| saver.vhdx(disk, path))) },
-    OutputFormat { is_full_size: true, unit: 1 << 20, most_gib: 2040, ..format("vhd", Own(vhd::save)) },
-    OutputFormat { most_gib: MOST_VMDK_GIB, ..format("ova", Own(ova::save)) },
-    OutputFormat { unit: 1 << 30, most_gib: 2048, ..format("tar.gz", Own(gce::save)) },
-    format("raw.gz", Own(|saver, it, path| saver.packed(&it.disk, path, Codec::Gzip))),
-    format("raw.xz", Own(|saver, it, path| saver.packed(&it.disk, path, Codec::Xz))),
-    format("raw.zst", Own(|saver, it, path| saver.packed(&it.disk, path, Codec::Zstd))),
+    OutputFormat { is_full_size: true, unit: 1 << 20, max_gib: 2040, ..format("vhd", Own(vhd::save)) },
+    OutputFormat { max_gib: MAX_VMDK_GIB, ..format("ova", Own(ova::save)) },
+    OutputFormat { unit: 1 << 30, max_gib: 2048, ..format("tar.gz", Own(gce::save)) },
+    format("raw.gz", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Gzip))),
+    format("raw.xz", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Xz))),
+    format("raw.zst", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Zstd))),
     format("oci.tar", Own(container::save)),
 ];
 
@@ -99,7 +101,11 @@ impl OutputFormat {
     pub fn of(path: &Path) -> Result<Self> {
         let name = path.file_name().unwrap_or_default();
         let name = name.to_string_lossy().to_lowercase();
-        let fits = |format: &&Self| format.extensions().any(|it| name.ends_with(&it));
+        let fits = |format: &&Self| {
+            format
+                .extensions()
+                .any(|extension| name.ends_with(&extension))
+        };
         if let Some(format) = FORMATS.iter().find(fits) {
             return Ok(*format);
         }
@@ -109,7 +115,8 @@ impl OutputFormat {
             .chain(others)
             .flat_map(Self::extensions)
             .collect();
-        let (last, name) = (all.pop().unwrap_or_default(), path.display());
+        let last = all.pop().unwrap_or_default();
+        let name = path.display();
         refuse!(
             "{name}: the extension picks the disk format; use {} or {last}",
             all.join(", ")
@@ -118,7 +125,9 @@ impl OutputFormat {
 
     /// Refuses a disk of `size` bytes that `output`, of this format, cannot hold.
     pub(super) fn check_size(&self, output: &Path, size: u64) -> Result<()> {
-        let (name, format, most) = (output.display(), self.name, self.most_gib);
+        let name = output.display();
+        let format = self.name;
+        let most = self.max_gib;
         if size.div_ceil(1 << 30) > most {
             refuse!(
                 "{name}: a .{format} holds at most {most} GiB, and the disk has {}; use a smaller disk or another format",

@@ -1,4 +1,5 @@
-//! As Google Compute Engine takes a disk: `disk.raw`, sparse, in a gzipped tar of the old GNU format.
+//! A disk as Google Compute Engine takes it: `disk.raw`, sparse, in a gzipped tar of the old GNU
+//! format.
 
 use std::io::Write;
 use std::ops::Range;
@@ -12,8 +13,9 @@ use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 use super::save::{Image, PIECE, Saved, Saver};
 
 pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Saved {
-    // Holes are found by their bytes, as those of a file depend on its filesystem.
-    let (mut piece, mut extents) = (vec![0; PIECE], Vec::<Range<u64>>::new());
+    // Holes are found by reading for zeros, as the holes of a file depend on its filesystem.
+    let mut piece = vec![0; PIECE];
+    let mut extents = Vec::<Range<u64>>::new();
     for offset in saver.used_pieces(disk)? {
         saver.report.cancellation().check()?;
         disk.read_at(&mut piece, offset)?;
@@ -25,7 +27,10 @@ pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Saved {
     }
     // tar learns from this that the file ends in a hole.
     extents.push(disk.size()..disk.size());
-    let stored = Vec::from_iter(extents.iter().flat_map(|it| it.clone().step_by(PIECE)));
+    let stored: Vec<_> = extents
+        .iter()
+        .flat_map(|extent| extent.clone().step_by(PIECE))
+        .collect();
     saver.expect((stored.len() * PIECE) as u64);
     saver.stream(path, |out| {
         let mut out = compress::Writer::new(Codec::Gzip, out)?;
@@ -48,9 +53,9 @@ fn headers(extents: &[Range<u64>], size: u64, time: u64) -> Result<Vec<u8>> {
     header.set_uid(0);
     header.set_gid(0);
     header.set_mtime(time);
-    header.set_size(extents.iter().map(|it| it.end - it.start).sum());
+    header.set_size(extents.iter().map(|extent| extent.end - extent.start).sum());
     let mut rest = extents.iter();
-    // Gives whether more extents follow.
+    // This returns whether more extents follow.
     let mut fill = |slots: &mut [GnuSparseHeader]| {
         for (slot, extent) in slots.iter_mut().zip(&mut rest) {
             slot.set_offset(extent.start);
@@ -61,15 +66,15 @@ fn headers(extents: &[Range<u64>], size: u64, time: u64) -> Result<Vec<u8>> {
     let own = header
         .as_gnu_mut()
         .context("a GNU header is of another kind")?;
-    let mut goes_on = fill(&mut own.sparse);
+    let mut is_extended = fill(&mut own.sparse);
     own.set_real_size(size);
-    own.set_is_extended(goes_on);
+    own.set_is_extended(is_extended);
     header.set_cksum();
     let mut bytes = header.as_bytes().to_vec();
-    while goes_on {
+    while is_extended {
         let mut more = GnuExtSparseHeader::new();
-        goes_on = fill(&mut more.sparse);
-        more.set_is_extended(goes_on);
+        is_extended = fill(&mut more.sparse);
+        more.set_is_extended(is_extended);
         bytes.extend(more.as_bytes());
     }
     Ok(bytes)

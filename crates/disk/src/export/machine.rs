@@ -9,13 +9,13 @@ pub struct Machine {
     /// The `ID` and `VERSION_ID` of `os-release`.
     pub distribution: String,
     pub release: String,
-    /// As in `v1.34.3`.
+    /// The Kubernetes version, as in `v1.34.3`.
     pub kubernetes: Option<String>,
 }
 
 impl Machine {
     pub fn of(facts: &Facts) -> Self {
-        let recorded = (facts.record.as_ref()).and_then(|it| it.versions.get("kubernetes"));
+        let recorded = (facts.record.as_ref()).and_then(|record| record.versions.get("kubernetes"));
         Self {
             os: facts.os,
             arch: facts.arch.unwrap_or(Arch::Amd64),

@@ -22,15 +22,16 @@ const MAX_BACKING_NAME: usize = 1023;
 
 /// The file that holds the clusters which the new one lacks.
 pub struct Backing<'a> {
-    /// Relative to the new file's directory.
+    /// The name is relative to the new file's directory.
     pub name: &'a str,
     pub format: &'a str,
 }
 
-pub struct Qcow2<'a> {
+pub struct Qcow2Writer<'a> {
     disk: &'a View,
     backing: Option<Backing<'a>>,
-    /// By the number of their table, and then in order, with their offsets on the disk.
+    /// The clusters of each L2 table, by the table's number. They are in order, each with its
+    /// offset on the disk.
     tables: BTreeMap<u64, Vec<(u64, Held<'a>)>>,
     /// The lengths of the file's parts, in clusters.
     l1: u64,
@@ -40,18 +41,22 @@ pub struct Qcow2<'a> {
     packed: u64,
 }
 
-impl<'a> Qcow2<'a> {
-    /// `clusters` has the offsets of those of the disk's that it is to hold.
+impl<'a> Qcow2Writer<'a> {
+    /// `clusters` has the offsets of the disk's clusters that the file is to hold.
     pub fn of(
         disk: &'a View,
         clusters: &BTreeSet<u64>,
         backing: Option<Backing<'a>>,
     ) -> Result<Self> {
         ensure!(
-            backing.iter().all(|it| it.name.len() <= MAX_BACKING_NAME),
+            backing
+                .iter()
+                .all(|backing| backing.name.len() <= MAX_BACKING_NAME),
             "the backing file's name is too long"
         );
-        let (mut tables, mut plain, mut packed) = (BTreeMap::<_, Vec<_>>::new(), 0, 0);
+        let mut tables = BTreeMap::<_, Vec<_>>::new();
+        let mut plain = 0;
+        let mut packed = 0;
         for &start in clusters {
             let held = disk.held(start)?;
             match &held {
@@ -87,7 +92,7 @@ impl<'a> Qcow2<'a> {
         Ok(file)
     }
 
-    /// Of the file.
+    /// The size of the file, in bytes.
     pub fn size(&self) -> u64 {
         (self.first_table() + self.tables.len() as u64 + self.plain + self.packed) * CLUSTER
     }
@@ -101,7 +106,8 @@ impl<'a> Qcow2<'a> {
         let first_packed = first_plain + self.plain;
         let mut counts = vec![1u16; first_packed as usize];
         counts.resize((first_packed + self.packed) as usize, 0);
-        let (mut plain, mut packed) = (first_plain * CLUSTER, first_packed * CLUSTER);
+        let mut plain = first_plain * CLUSTER;
+        let mut packed = first_packed * CLUSTER;
         let clusters = || self.tables.values().flatten();
         let entries = clusters().map(|(_, held)| match held {
             Held::Zeros => READS_AS_ZEROS,
@@ -110,7 +116,8 @@ impl<'a> Qcow2<'a> {
                 (plain - CLUSTER) | COPIED
             }
             Held::Packed(_, range) => {
-                let (first, last) = (packed, packed + range.end - range.start - 1);
+                let first = packed;
+                let last = packed + range.end - range.start - 1;
                 packed = last + 1;
                 for count in &mut counts[(first / CLUSTER) as usize..=(last / CLUSTER) as usize] {
                     *count = count.saturating_add(1);
@@ -118,17 +125,20 @@ impl<'a> Qcow2<'a> {
                 COMPRESSED | (last / 512 - first / 512) << SECTORS_SHIFT | first
             }
         });
-        let mut entries = Vec::from_iter(entries).into_iter();
+        let mut entries = entries.collect::<Vec<_>>().into_iter();
 
         part(out, self.header(), 1)?;
-        let places = (self.first_table()..).map(|it| (it * CLUSTER) | COPIED);
+        let places = (self.first_table()..).map(|cluster| (cluster * CLUSTER) | COPIED);
         part(out, table(self.tables.keys().copied().zip(places)), self.l1)?;
         let blocks = (0..self.refcount_blocks)
-            .map(|it| (it, (1 + self.l1 + self.refcount_table + it) * CLUSTER));
+            .map(|block| (block, (1 + self.l1 + self.refcount_table + block) * CLUSTER));
         part(out, table(blocks), self.refcount_table)?;
         part(
             out,
-            counts.iter().flat_map(|it| it.to_be_bytes()).collect(),
+            counts
+                .iter()
+                .flat_map(|count| count.to_be_bytes())
+                .collect(),
             self.refcount_blocks,
         )?;
         for members in self.tables.values() {
@@ -151,26 +161,26 @@ impl<'a> Qcow2<'a> {
     }
 
     fn header(&self) -> Vec<u8> {
-        let name = self.backing.as_ref().map_or("", |it| it.name);
+        let name = self.backing.as_ref().map_or("", |backing| backing.name);
+        let name_offset = if name.is_empty() {
+            0
+        } else {
+            BACKING_NAME_OFFSET as u64
+        };
         let mut header = [
             &b"QFI\xfb"[..],
             &3u32.to_be_bytes(),
-            &(if name.is_empty() {
-                0
-            } else {
-                BACKING_NAME_OFFSET as u64
-            })
-            .to_be_bytes(),
+            &name_offset.to_be_bytes(),
             &(name.len() as u32).to_be_bytes(),
             &CLUSTER.ilog2().to_be_bytes(),
             &self.disk.size().to_be_bytes(),
-            // No encryption.
+            // There is no encryption.
             &[0; 4],
             &(self.disk.size().div_ceil(CLUSTER * ENTRIES_PER_TABLE) as u32).to_be_bytes(),
             &CLUSTER.to_be_bytes(),
             &((1 + self.l1) * CLUSTER).to_be_bytes(),
             &(self.refcount_table as u32).to_be_bytes(),
-            // No snapshots and no features.
+            // There are no snapshots and no features.
             &[0; 36],
             // Refcounts have 2^4 bits.
             &4u32.to_be_bytes(),
@@ -191,7 +201,7 @@ impl<'a> Qcow2<'a> {
     }
 }
 
-/// These entries, each at its index, which rises.
+/// Builds a table with each entry at its index. The indices must be in rising order.
 fn table(entries: impl Iterator<Item = (u64, u64)>) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (index, entry) in entries {

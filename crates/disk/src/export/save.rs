@@ -14,8 +14,8 @@ use nodebake_core::report::Reporter;
 use nodebake_core::sparse;
 use tempfile::NamedTempFile;
 
-use super::qcow2::{Backing, Qcow2};
-use super::stream::{Care, Stream};
+use super::qcow2::{Backing, Qcow2Writer};
+use super::stream::{Stream, StreamOptions};
 use super::{Machine, ids};
 use crate::{CLUSTER, View, WORK_FILE, qemu_img};
 
@@ -31,82 +31,104 @@ pub struct Image<'a> {
 }
 
 pub struct Saver<'a> {
-    /// It holds the working file, which lies under the layers of every disk.
+    /// This directory holds the working file, which lies under the layers of every disk.
     pub work_dir: PathBuf,
     pub report: &'a dyn Reporter,
-    /// In seconds since 1970.
+    /// The time to record in the outputs, in seconds since 1970.
     pub time: u64,
     /// With `SOURCE_DATE_EPOCH`, the same disk must give the same bytes.
     pub is_reproducible: bool,
-    /// That of every output.
-    pub care: Care,
-    /// The bytes that have been streamed, and those that are to be, of all outputs.
-    pub streamed: [AtomicU64; 2],
+    /// The options for the stream of every output.
+    pub stream_options: StreamOptions,
+    pub progress: Progress,
+}
+
+/// The counts of streamed bytes, over all outputs.
+#[derive(Default)]
+pub struct Progress {
+    done: AtomicU64,
+    total: AtomicU64,
 }
 
 impl Saver<'_> {
     /// Has `work` write an output from start to end.
     pub fn stream(&self, path: &Path, work: impl FnOnce(&mut Stream) -> Result<()>) -> Saved {
-        Stream::write(&File::create(path)?, self.care, &|_| Ok(()), work)
+        Stream::write(&File::create(path)?, self.stream_options, &|_| Ok(()), work)
     }
 
-    /// For an output that is written already, but not in order.
+    /// Hashes an output that was not written in order, if its digest is wanted.
     pub fn read_back(&self, path: &Path) -> Saved {
         let file = File::open(path)?;
         super::sys::start_writeback(&file);
         let hash = || Ok(Digest::of_file(&file, self.report.cancellation())?.0);
-        self.care.is_hashed.then(hash).transpose()
+        self.stream_options.is_hashed.then(hash).transpose()
     }
 
     /// A raw base is copied, as that may be a reflink.
     pub fn raw(&self, disk: &View, path: &Path) -> Result<()> {
-        let (work_file, file) = (self.work_dir.join(WORK_FILE), File::create(path)?);
+        let work_file = self.work_dir.join(WORK_FILE);
+        let file = File::create(path)?;
         match disk.format() {
             "raw" => sparse::copy(&File::open(work_file)?, &file, self.report.cancellation())?,
-            format => self.qemu_img(&format!("convert -f {format} -O raw"), &[&work_file, path])?,
+            format => {
+                self.qemu_img(&["convert", "-f", format, "-O", "raw"], &[&work_file, path])?
+            }
         }
         super::sys::start_writeback(&file);
-        let (written, mut cluster) = (disk.written_after(0), vec![0; CLUSTER as usize]);
+        let written = disk.written_after(0);
+        let mut cluster = vec![0; CLUSTER as usize];
         self.expect(written.len() as u64 * CLUSTER);
         for offset in written {
             disk.read_at(&mut cluster, offset)?;
-            match sparse::is_zero(&cluster) {
-                true => sparse::zero(&file, offset..offset + CLUSTER)?,
-                false => file.write_all_at(&cluster, offset)?,
+            if sparse::is_zero(&cluster) {
+                sparse::zero(&file, offset..offset + CLUSTER)?;
+            } else {
+                file.write_all_at(&cluster, offset)?;
             }
             self.advance(CLUSTER)?;
         }
         Ok(file.set_len(disk.size())?)
     }
 
-    pub fn qcow2(&self, image: &Qcow2, file: &File, care: Care) -> Saved {
+    pub fn qcow2(&self, image: &Qcow2Writer, file: &File, options: StreamOptions) -> Saved {
         self.expect(image.size());
-        Stream::write(file, care, &|bytes| self.advance(bytes), |out| {
+        Stream::write(file, options, &|bytes| self.advance(bytes), |out| {
             image.write(out)
         })
     }
 
-    pub fn whole_qcow2(&self, disk: &View, file: &File, care: Care) -> Saved {
-        self.qcow2(&Qcow2::of(disk, &disk.used()?, None)?, file, care)
+    pub fn whole_qcow2(&self, disk: &View, file: &File, options: StreamOptions) -> Saved {
+        self.qcow2(&Qcow2Writer::of(disk, &disk.used()?, None)?, file, options)
     }
 
     pub fn compressed_qcow2(&self, disk: &View, path: &Path) -> Result<()> {
         // Clusters are compressed on several threads only if they may be written out of order.
-        let order = if self.is_reproducible { "" } else { " -W" };
-        self.convert(disk, path, &format!("-O qcow2 -c{order}"))
+        let mut arguments = vec!["-O", "qcow2", "-c"];
+        if !self.is_reproducible {
+            arguments.push("-W");
+        }
+        self.convert(disk, path, &arguments)
     }
 
     pub fn sparse_vmdk(&self, disk: &View, path: &Path) -> Result<()> {
-        self.convert(disk, path, "-O vmdk -o subformat=monolithicSparse")?;
-        self.settle(path, ids::of_vmdk)
+        self.convert(
+            disk,
+            path,
+            &["-O", "vmdk", "-o", "subformat=monolithicSparse"],
+        )?;
+        self.set_reproducible_ids(path, ids::of_vmdk)
     }
 
     pub fn vhdx(&self, disk: &View, path: &Path) -> Result<()> {
-        self.convert(disk, path, "-O vhdx")?;
-        self.settle(path, ids::of_vhdx)
+        self.convert(disk, path, &["-O", "vhdx"])?;
+        self.set_reproducible_ids(path, ids::of_vhdx)
     }
 
-    fn settle(&self, path: &Path, set_ids: fn(&File, [u8; 16]) -> Result<()>) -> Result<()> {
+    fn set_reproducible_ids(
+        &self,
+        path: &Path,
+        set_ids: fn(&File, [u8; 16]) -> Result<()>,
+    ) -> Result<()> {
         if !self.is_reproducible {
             return Ok(());
         }
@@ -119,7 +141,8 @@ impl Saver<'_> {
     }
 
     pub fn packed(&self, disk: &View, path: &Path, codec: Codec) -> Saved {
-        let (used, mut piece) = (self.used_pieces(disk)?, vec![0; PIECE]);
+        let used = self.used_pieces(disk)?;
+        let mut piece = vec![0; PIECE];
         self.expect((used.len() * PIECE) as u64);
         self.stream(path, |out| {
             let mut out = compress::Writer::new(codec, out)?;
@@ -142,41 +165,38 @@ impl Saver<'_> {
         Ok(disk
             .used()?
             .iter()
-            .map(|it| it - it % PIECE as u64)
+            .map(|start| start - start % PIECE as u64)
             .collect())
     }
 
-    /// So many more bytes will be streamed.
+    /// Adds `bytes` to the total that the progress bar shows.
     pub fn expect(&self, bytes: u64) {
-        self.streamed[1].fetch_add(bytes, Ordering::Relaxed);
+        self.progress.total.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    /// So many of them have been.
+    /// Reports that `bytes` more have been streamed. Fails if the run is cancelled.
     pub fn advance(&self, bytes: u64) -> Result<()> {
-        let [done, total] = &self.streamed;
+        let Progress { done, total } = &self.progress;
         let done = done.fetch_add(bytes, Ordering::Relaxed) + bytes;
         self.report.progress(done, total.load(Ordering::Relaxed));
         self.report.cancellation().check()
     }
 
     /// `arguments` tell qemu-img what to write.
-    pub fn convert(&self, disk: &View, path: &Path, arguments: &str) -> Result<()> {
+    pub fn convert(&self, disk: &View, path: &Path, arguments: &[&str]) -> Result<()> {
         let layers = NamedTempFile::new_in(&self.work_dir)?;
         let backing = Backing {
             name: WORK_FILE,
             format: disk.format(),
         };
-        let image = Qcow2::of(disk, &disk.written_after(0), Some(backing))?;
-        self.qcow2(&image, layers.as_file(), Care::default())?;
-        self.qemu_img(
-            &format!("convert -f qcow2 {arguments}"),
-            &[layers.path(), path],
-        )
+        let image = Qcow2Writer::of(disk, &disk.written_after(0), Some(backing))?;
+        self.qcow2(&image, layers.as_file(), StreamOptions::default())?;
+        let arguments = [&["convert", "-f", "qcow2"], arguments].concat();
+        self.qemu_img(&arguments, &[layers.path(), path])
     }
 
-    fn qemu_img(&self, arguments: &str, files: &[&Path]) -> Result<()> {
-        let arguments: Vec<_> = arguments.split(' ').collect();
-        let said = qemu_img::run(&arguments, files, self.report.cancellation())?;
+    fn qemu_img(&self, arguments: &[&str], files: &[&Path]) -> Result<()> {
+        let said = qemu_img::run(arguments, files, self.report.cancellation())?;
         said.map(drop).map_err(Error::msg)
     }
 }

@@ -26,9 +26,9 @@ pub struct SharedImage {
 
 #[derive(Default)]
 pub struct Division {
-    /// Each comes after the one that it lies over.
+    /// Each shared image comes after its backing file.
     pub shared: Vec<SharedImage>,
-    /// By the kind of disk, what its thin image holds.
+    /// What the thin image of each kind of disk holds.
     pub of_kind: BTreeMap<usize, Share>,
 }
 
@@ -40,8 +40,8 @@ pub fn gather(
     let spool = Arc::new(tempfile::tempfile_in(dir)?);
     let spooled = |disk: Result<WrittenDisk>| {
         let disk = disk?;
-        let [_, of_kind] = disk.shared_layers;
-        let view = disk.view.spooled(of_kind, &spool)?;
+        let [_, layers_of_kind] = disk.shared_layers;
+        let view = disk.view.spooled(layers_of_kind, &spool)?;
         Ok(WrittenDisk { view, ..disk })
     };
     disks.map(spooled).collect()
@@ -53,26 +53,25 @@ pub fn divide(disks: &[WrittenDisk], path_of: impl Fn(&str) -> PathBuf) -> Resul
     let Some(first) = disks.first() else {
         return Ok(division);
     };
-    let [of_all, _] = first.shared_layers;
+    let [layers_of_all, _] = first.shared_layers;
     let whole = Share {
-        clusters: Arc::new(first.view.with_layers(of_all).used()?),
+        clusters: Arc::new(first.view.with_layers(layers_of_all).used()?),
         backing: None,
     };
-    let everyone: Vec<&WrittenDisk> = disks.iter().collect();
-    let over_all = division.add_shared(path_of("all"), &everyone, of_all, &whole);
+    let all_disks: Vec<&WrittenDisk> = disks.iter().collect();
+    let over_all = division.add_shared(path_of("all"), &all_disks, layers_of_all, &whole);
 
     let mut kinds = BTreeMap::<usize, Vec<&WrittenDisk>>::new();
     for disk in disks {
         kinds.entry(disk.kind).or_default().push(disk);
     }
     for (kind, members) in kinds {
-        let [_, of_kind] = members[0].shared_layers;
-        let share = match of_kind == of_all {
-            true => over_all.clone(),
-            false => {
-                let path = path_of(&format!("kind{}", kind + 1));
-                division.add_shared(path, &members, of_kind, &over_all)
-            }
+        let [_, layers_of_kind] = members[0].shared_layers;
+        let share = if layers_of_kind == layers_of_all {
+            over_all.clone()
+        } else {
+            let path = path_of(&format!("kind{}", kind + 1));
+            division.add_shared(path, &members, layers_of_kind, &over_all)
         };
         division.of_kind.insert(kind, share);
     }

@@ -12,36 +12,37 @@ use nodebake_core::rootfs::{self, Changes, ReadFs, fstab};
 use super::appliance::in_sysroot;
 use super::files::Files;
 use super::guest::{self, Guest};
-use super::mounts::{self, Tree};
+use super::mounts::{self, Mounts};
 use super::selinux::{self, Labeller, Policy};
 use super::{Appliance, Volume, grow};
 use crate::engine::{Engine, Part};
 
 pub struct Linux {
     appliance: Appliance,
-    tree: Tree,
+    mounts: Mounts,
     volumes: Vec<Volume>,
     mounted: bool,
     labeller: RefCell<Labeller>,
 }
 
 impl Linux {
-    /// `tree` is mounted.
-    pub fn new(appliance: Appliance, tree: Tree, volumes: Vec<Volume>) -> Self {
+    /// The filesystems of `mounts` must be mounted already.
+    pub fn new(appliance: Appliance, mounts: Mounts, volumes: Vec<Volume>) -> Self {
         Self {
             appliance,
-            tree,
+            mounts,
             volumes,
             mounted: true,
             labeller: RefCell::default(),
         }
     }
 
-    /// Runs `work` with the tree mounted.
+    /// Runs `work` with the filesystems mounted.
     fn mounted<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let mounted = match std::mem::replace(&mut self.mounted, true) {
-            true => Ok(()),
-            false => self.tree.mount(&self.appliance),
+        let mounted = if std::mem::replace(&mut self.mounted, true) {
+            Ok(())
+        } else {
+            self.mounts.mount(&self.appliance)
         };
         mounted
             .and_then(|()| work(self))
@@ -49,14 +50,15 @@ impl Linux {
     }
 
     fn files(&self) -> Files<'_> {
-        Files::new(&self.appliance, self.tree.mount_points.clone())
+        Files::new(&self.appliance, self.mounts.mount_points.clone())
     }
 
     fn write_labelled(&self, part: &Part, report: &dyn Reporter) -> Result<()> {
         let before = Policy::find(&self.files())?;
-        let changes = match part.actions.iter().any(|action| action.runs_guest_code()) {
-            true => self.write_with_guest_code(part, report).map(|()| None)?,
-            false => Some(self.apply(part.plan, part.actions, report)?),
+        let changes = if part.actions.iter().any(|action| action.runs_guest_code()) {
+            self.write_with_guest_code(part, report).map(|()| None)?
+        } else {
+            Some(self.apply(part.plan, part.actions, report)?)
         };
         let Some(policy) = Policy::find(&self.files())? else {
             return Ok(());
@@ -65,7 +67,7 @@ impl Linux {
         let is_new = before.as_ref() != Some(&policy);
         let items = match changes {
             Some(changes) if !is_new => selinux::written(&changes),
-            _ => selinux::search(&self.appliance, &self.tree.mount_points, is_new)?,
+            _ => selinux::search(&self.appliance, &self.mounts.mount_points, is_new)?,
         };
         self.labeller
             .borrow_mut()
@@ -79,25 +81,28 @@ impl Linux {
                 .actions
                 .iter()
                 .copied()
-                .filter(|it| wanted(it))
+                .filter(|action| wanted(action))
                 .collect();
             self.apply(part.plan, &actions, report)
         };
         let guest = Guest {
             appliance: &self.appliance,
-            mount_points: &self.tree.mount_points,
+            mount_points: &self.mounts.mount_points,
         };
         let packages = part
             .actions
             .iter()
-            .filter(|it| matches!(it, Action::Packages(_)));
-        let packages: Vec<_> = packages.flat_map(|it| it.host_files()).cloned().collect();
+            .filter(|action| matches!(action, Action::Packages(_)));
+        let packages: Vec<_> = packages
+            .flat_map(|action| action.host_files())
+            .cloned()
+            .collect();
         selinux::start_clock(&self.appliance)?;
         if !packages.is_empty() {
             report.stage("Installing the packages");
             // Installing takes minutes, so a root that cannot hold the rest is refused first.
             rootfs::check_space(&self.files(), &Changes::default(), &part.plan.headroom)?;
-            apply(|it| matches!(it, Action::Account(_)))?;
+            apply(|action| matches!(action, Action::Account(_)))?;
             guest.install(&packages)?;
         }
         for action in part.actions {
@@ -112,29 +117,29 @@ impl Linux {
             }
         }
         // A script may still need the build user.
-        apply(|it| !matches!(it, Action::RemoveAccount(_)))?;
+        apply(|action| !matches!(action, Action::RemoveAccount(_)))?;
         for action in part.actions {
             if let Action::Run { name, script, .. } = action {
                 report.stage(&format!("Running {name}"));
                 guest.run(name, script)?;
             }
         }
-        apply(|it| it.removes() || matches!(it, Action::Edit { .. })).map(drop)
+        apply(|action| action.removes() || matches!(action, Action::Edit { .. })).map(drop)
     }
 
     fn apply(&self, plan: &Plan, actions: &[&Action], report: &dyn Reporter) -> Result<Changes> {
         let changes = rootfs::apply(&mut self.files(), plan, actions, report)?;
-        fstab::warn_of_hidden(&changes, &self.tree.covered, report);
+        fstab::warn_of_hidden(&changes, &self.mounts.covered, report);
         Ok(changes)
     }
 
     /// Blocks count as free only once the journal says so. Not every filesystem can be trimmed.
     fn trim(&self) -> Result<()> {
         let trims = self
-            .tree
+            .mounts
             .mount_points
             .iter()
-            .map(|it| format!("fstrim {}; ", in_sysroot(it)));
+            .map(|point| format!("fstrim {}; ", in_sysroot(point)));
         self.appliance
             .sh(&format!("sync; {}true", trims.collect::<String>()))
             .map(drop)
@@ -151,18 +156,19 @@ impl Engine for Linux {
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
-        match plan.actions().any(Action::runs_guest_code) {
-            true => self.mounted(|linux| guest::check(&linux.files(), plan)),
-            false => Ok(()),
+        if plan.actions().any(Action::runs_guest_code) {
+            self.mounted(|linux| guest::check(&linux.files(), plan))
+        } else {
+            Ok(())
         }
     }
 
     fn absent_mounts(&self) -> Vec<PathBuf> {
-        self.tree.covered.clone()
+        self.mounts.covered.clone()
     }
 
     fn grow(&mut self) -> Result<()> {
-        self.mounted(|linux| grow::root(&linux.appliance, &linux.tree.root, &linux.volumes))
+        self.mounted(|linux| grow::root(&linux.appliance, &linux.mounts.root, &linux.volumes))
     }
 
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
@@ -174,9 +180,10 @@ impl Engine for Linux {
     }
 
     fn close(&mut self) -> Result<()> {
-        match std::mem::take(&mut self.mounted) {
-            true => mounts::unmount(&self.appliance).map_err(|error| self.appliance.explain(error)),
-            false => Ok(()),
+        if std::mem::take(&mut self.mounted) {
+            mounts::unmount(&self.appliance).map_err(|error| self.appliance.explain(error))
+        } else {
+            Ok(())
         }
     }
 }

@@ -28,7 +28,8 @@ struct Shown {
 }
 
 impl Payload {
-    /// Has the drive start with `file` while `work` runs. The appliance must read past its cache.
+    /// Puts `file` at the start of the drive while `work` runs. The appliance must bypass its cache
+    /// to read it.
     pub fn show<T>(&self, file: &HostFile, work: impl FnOnce() -> Result<T>) -> Result<T> {
         ensure!(
             file.size < SIZE,
@@ -65,7 +66,7 @@ impl BlockDevice for Payload {
         let shown = self.shown();
         let left = shown
             .as_ref()
-            .map_or(0, |it| it.size.saturating_sub(offset));
+            .map_or(0, |shown| shown.size.saturating_sub(offset));
         let (data, beyond) = buffer.split_at_mut(left.min(buffer.len() as u64) as usize);
         beyond.fill(0);
         if let Some(Shown { file, path, .. }) = &*shown {

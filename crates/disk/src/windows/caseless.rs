@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nodebake_core::rootfs::{Acl, Kind, ReadFs, Stat};
 
-/// Remembers the directories that it has listed, so make a new one after any write.
+/// This caches the directories that it has listed, so make a new value after any write.
 pub struct Caseless<'a> {
     fs: &'a dyn ReadFs,
     /// Each directory's names, by their lower case.
@@ -37,7 +37,7 @@ impl<'a> Caseless<'a> {
         };
         let (parent, above) = self.locate(parent)?;
         let exact = parent.join(name);
-        if above.is_none_or(|it| it.kind != Kind::Directory) {
+        if above.is_none_or(|stat| stat.kind != Kind::Directory) {
             return Ok((exact, None));
         }
         if let Some(stat) = self.fs.stat(&exact)? {
@@ -49,31 +49,39 @@ impl<'a> Caseless<'a> {
         }
     }
 
+    /// Returns the path as the filesystem spells it.
+    pub(super) fn real_path(&self, path: &Path) -> Result<PathBuf> {
+        self.locate(path).map(|(real, _)| real)
+    }
+
     fn spelling(&self, dir: &Path, name: &OsStr) -> Result<Option<OsString>> {
         let mut listings = self.listings.borrow_mut();
         if !listings.contains_key(dir) {
             let names = self.fs.list(dir)?.into_iter();
-            listings.insert(dir.to_owned(), names.map(|it| (folded(&it), it)).collect());
+            listings.insert(
+                dir.to_owned(),
+                names.map(|entry| (folded(&entry), entry)).collect(),
+            );
         }
         Ok(listings
             .get(dir)
-            .and_then(|it| it.get(&folded(name)))
+            .and_then(|names| names.get(&folded(name)))
             .cloned())
     }
 }
 
 impl ReadFs for Caseless<'_> {
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {
-        Ok(self.locate(path)?.1)
+        self.locate(path).map(|(_, stat)| stat)
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<OsString>> {
-        self.fs.list(&self.locate(dir)?.0)
+        self.fs.list(&self.real_path(dir)?)
     }
 
     /// ntfs-3g puts its own mount point in the place of a target's drive.
     fn read_link(&self, path: &Path) -> Result<PathBuf> {
-        let target = self.fs.read_link(&self.locate(path)?.0)?;
+        let target = self.fs.read_link(&self.real_path(path)?)?;
         Ok(match target.strip_prefix("/sysroot") {
             Ok(rest) => Path::new("/").join(rest),
             Err(_) => target,
@@ -81,7 +89,7 @@ impl ReadFs for Caseless<'_> {
     }
 
     fn read_at(&self, path: &Path, offset: u64, length: usize) -> Result<Vec<u8>> {
-        self.fs.read_at(&self.locate(path)?.0, offset, length)
+        self.fs.read_at(&self.real_path(path)?, offset, length)
     }
 
     /// Windows has descriptors instead.

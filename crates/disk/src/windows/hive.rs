@@ -16,33 +16,40 @@ pub const SOFTWARE: &str = "/Windows/System32/config/SOFTWARE";
 
 /// A value's type and bytes.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Data(i64, Vec<u8>);
+pub struct Data {
+    kind: i64,
+    bytes: Vec<u8>,
+}
 
 impl From<&Value> for Data {
     fn from(value: &Value) -> Self {
         let ended = |text: &str| utf16(&format!("{text}\0"));
-        match value {
-            Value::String(text) => Self(1, ended(text)),
-            Value::ExpandString(text) => Self(2, ended(text)),
-            Value::Binary(bytes) => Self(3, bytes.clone()),
-            Value::DWord(number) => Self(4, number.to_le_bytes().into()),
-            Value::MultiString(texts) => Self(7, ended(&format!("{}\0", texts.join("\0")))),
-        }
+        let (kind, bytes) = match value {
+            Value::String(text) => (1, ended(text)),
+            Value::ExpandString(text) => (2, ended(text)),
+            Value::Binary(bytes) => (3, bytes.clone()),
+            Value::DWord(number) => (4, number.to_le_bytes().into()),
+            Value::MultiString(texts) => (7, ended(&format!("{}\0", texts.join("\0")))),
+        };
+        Self { kind, bytes }
     }
 }
 
 impl Data {
     pub fn text(&self) -> String {
-        let (text, _) = encoding_rs::UTF_16LE.decode_without_bom_handling(&self.1);
+        let (text, _) = encoding_rs::UTF_16LE.decode_without_bom_handling(&self.bytes);
         text.split('\0').next().unwrap_or_default().to_owned()
     }
 
     pub fn number(&self) -> Option<u32> {
-        self.1.first_chunk().map(|bytes| u32::from_le_bytes(*bytes))
+        self.bytes
+            .first_chunk()
+            .map(|bytes| u32::from_le_bytes(*bytes))
     }
 }
 
-/// The appliance holds one at a time. Keys have `\` between their names, in any letter case.
+/// An open hive. The appliance holds one at a time. Keys have `\` between their names, in any
+/// letter case.
 pub struct Hive<'a> {
     appliance: &'a Appliance,
     root: i64,
@@ -51,12 +58,12 @@ pub struct Hive<'a> {
 /// The hive's real path, once its header is known to be whole and clean. Messages call the disk `name`.
 pub fn find(files: &Caseless, path: &str, name: &str) -> Result<PathBuf> {
     let (real, stat) = files.locate(Path::new(path))?;
-    if stat.is_none_or(|it| it.kind != Kind::File) {
+    if stat.is_none_or(|stat| stat.kind != Kind::File) {
         refuse!("{name} has no registry hive {path}; use the image of an installed Windows");
     }
     let header = files.read_at(&real, 0, 512)?;
     let words = header.as_chunks().0.iter();
-    let words: Vec<_> = words.map(|it| u32::from_le_bytes(*it)).collect();
+    let words: Vec<_> = words.map(|bytes| u32::from_le_bytes(*bytes)).collect();
     match words.as_slice() {
         [_, begun, ended, ..] if header.starts_with(b"regf") && begun != ended => refuse!(
             "{name}: the registry hive {path} is dirty, with changes still in its logs that an edit would lose; boot the image, and shut it down with `shutdown /s /t 0`"
@@ -69,7 +76,7 @@ pub fn find(files: &Caseless, path: &str, name: &str) -> Result<PathBuf> {
 fn checksum(words: &[u32]) -> u32 {
     words
         .iter()
-        .fold(0, |sum, it| sum ^ it)
+        .fold(0, |sum, word| sum ^ word)
         .clamp(1, u32::MAX - 1)
 }
 
@@ -112,21 +119,22 @@ impl<'a> Hive<'a> {
             return Ok(None);
         }
         let kind = self.appliance.hivex_value_type(value)?;
-        Ok(Some(Data(kind, self.appliance.hive_data(value)?)))
+        let bytes = self.appliance.hive_data(value)?;
+        Ok(Some(Data { kind, bytes }))
     }
 
     pub fn text(&self, key: &str, name: &str) -> Result<Option<String>> {
         Ok(self.get(key, name)?.as_ref().map(Data::text))
     }
 
-    pub fn set(&self, key: &str, name: &str, Data(kind, bytes): &Data) -> Result<()> {
+    pub fn set(&self, key: &str, name: &str, Data { kind, bytes }: &Data) -> Result<()> {
         match self.node(key, true)? {
             Some(node) => self.appliance.set_hive_data(node, name, *kind, bytes),
             None => Ok(()),
         }
     }
 
-    /// With all below it.
+    /// Deletes a key and all below it.
     pub fn delete(&self, key: &str) -> Result<()> {
         let node = self.node(key, false)?;
         node.map_or(Ok(()), |node| self.appliance.hivex_node_delete_child(node))

@@ -58,7 +58,10 @@ pub fn edits(hive: &Hive, control_set: &str, plan: &Plan) -> Result<Vec<Edit>> {
     let mut directories = Vec::new();
     for action in plan.windows_actions() {
         match action {
-            Action::Service(it) => keys.push((format!(r"Services\{}", it.name), service(it))),
+            Action::Service(service) => keys.push((
+                format!(r"Services\{}", service.name),
+                service_values(service),
+            )),
             Action::FirewallRule { name, port } => {
                 // [MS-GPFAS] 2.2.2.19. With no profile named, the rule holds in all of them.
                 let rule = format!(
@@ -107,7 +110,8 @@ fn differing(
         for (name, value) in values {
             let found = hive.get(&key, name)?;
             if found != Some(Data::from(&value)) {
-                let (key, is_missing) = (key.clone(), found.is_none());
+                let key = key.clone();
+                let is_missing = found.is_none();
                 edits.push(Edit {
                     root,
                     key,
@@ -121,7 +125,7 @@ fn differing(
     Ok(edits)
 }
 
-/// The keys that are to go.
+/// Returns the keys to delete.
 pub fn deletions(control_set: &str, plan: &Plan) -> Vec<String> {
     let key = |action: &Action| match action {
         Action::RemoveService { name } => Some(format!(r"{control_set}\Services\{name}")),
@@ -130,12 +134,13 @@ pub fn deletions(control_set: &str, plan: &Plan) -> Vec<String> {
     plan.windows_actions().filter_map(key).collect()
 }
 
-/// What a service runs. That of nssm is the program that nssm runs.
+/// Returns the command that a service runs. For a service under nssm, this is the command that nssm
+/// runs.
 pub fn command(hive: &Hive, control_set: &str, name: &str) -> Result<Option<Vec<String>>> {
     let key = format!(r"{control_set}\Services\{name}");
     let own = hive.text(&key, "ImagePath")?.as_deref().map(words);
     let program = own.iter().flatten().next();
-    if !program.is_some_and(|it| it.to_lowercase().ends_with("nssm.exe")) {
+    if !program.is_some_and(|program| program.to_lowercase().ends_with("nssm.exe")) {
         return Ok(own);
     }
     let key = format!(r"{key}\Parameters");
@@ -144,7 +149,7 @@ pub fn command(hive: &Hive, control_set: &str, name: &str) -> Result<Option<Vec<
     Ok(program.map(|program| [vec![program], arguments].concat()))
 }
 
-fn service(service: &Service) -> Vec<(&'static str, Value)> {
+fn service_values(service: &Service) -> Vec<(&'static str, Value)> {
     const OWN_PROCESS: u32 = 0x10;
     const AUTOMATIC: u32 = 2;
     const LOG_AND_GO_ON: u32 = 1;
@@ -180,15 +185,19 @@ fn service(service: &Service) -> Vec<(&'static str, Value)> {
     values
 }
 
-/// `path` with those of the directories that it lacks, or `None` if it has them all.
+/// Returns `path` with the directories that it lacks, or `None` if it has them all.
 fn extended(path: &str, directories: &[&str]) -> Option<String> {
     let has = |directory: &str| {
         let mut entries = path
             .split(';')
-            .map(|it| it.trim_matches('"').trim_end_matches('\\'));
+            .map(|entry| entry.trim_matches('"').trim_end_matches('\\'));
         entries.any(|entry| entry.eq_ignore_ascii_case(directory))
     };
-    let missing: Vec<_> = directories.iter().copied().filter(|it| !has(it)).collect();
+    let missing: Vec<_> = directories
+        .iter()
+        .copied()
+        .filter(|directory| !has(directory))
+        .collect();
     let joined = format!("{};{}", path.trim_end_matches(';'), missing.join(";"));
     (!missing.is_empty()).then(|| joined.trim_start_matches(';').to_owned())
 }

@@ -14,7 +14,10 @@ const UNCLEAN: i32 = 15;
 
 /// Leaves the volume mounted, read-only. Messages call the disk `name`.
 pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Volume> {
-    let candidates: Vec<_> = volumes.iter().filter(|it| it.kind == "ntfs").collect();
+    let candidates: Vec<_> = volumes
+        .iter()
+        .filter(|volume| volume.kind == "ntfs")
+        .collect();
     let mut found = Vec::new();
     let mut failure = None;
     let mut mounted: Option<&Volume> = None;
@@ -39,7 +42,7 @@ pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Vol
             found.push((volume, status));
         }
     }
-    let locked = volumes.iter().find(|it| it.kind == "BitLocker");
+    let locked = volumes.iter().find(|volume| volume.kind == "BitLocker");
     let (volume, status) = match (found.as_slice(), locked, failure) {
         ([only], ..) => *only,
         ([(first, _), (second, _), ..], ..) => refuse!(
@@ -75,9 +78,10 @@ pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Vol
 
 pub fn mount(appliance: &Appliance, volume: &Volume, for_writing: bool) -> Result<()> {
     // Left to itself, ntfs-3g would wipe an unclean journal, and take names that Windows cannot open.
-    let options = match for_writing {
-        true => "noatime,norecover,windows_names",
-        false => "ro",
+    let options = if for_writing {
+        "noatime,norecover,windows_names"
+    } else {
+        "ro"
     };
     appliance.mount_vfs(options, "ntfs", &volume.device, "/")
 }
@@ -99,7 +103,7 @@ fn is_unsupported(error: &anyhow::Error) -> bool {
     let message = error.to_string();
     ["unknown filesystem type", "unsupported filesystem type"]
         .iter()
-        .any(|it| message.contains(it))
+        .any(|wording| message.contains(wording))
 }
 
 fn no_ntfs(name: &str, error: &anyhow::Error) -> anyhow::Error {

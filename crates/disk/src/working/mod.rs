@@ -29,7 +29,7 @@ pub struct WorkingDisk {
 
 struct Stack {
     below: View,
-    /// Takes the writes.
+    /// The layer that takes the writes.
     top: Option<Layer>,
 }
 
@@ -37,7 +37,7 @@ struct Stack {
 #[derive(Clone)]
 pub struct View {
     bottom: Arc<dyn BlockDevice>,
-    /// Lowest first.
+    /// The layers, lowest first.
     layers: Vec<Arc<Layer>>,
 }
 
@@ -45,7 +45,7 @@ pub struct View {
 pub enum Held<'a> {
     Zeros,
     Plain,
-    /// As the stream of deflate that lies here.
+    /// The cluster is saved as the deflate stream in this range of the file.
     Packed(&'a File, Range<u64>),
 }
 
@@ -79,7 +79,7 @@ impl WorkingDisk {
         let top = stack
             .top
             .take()
-            .filter(|it| it.offsets().next().is_some())
+            .filter(|layer| layer.offsets().next().is_some())
             .map(Arc::new);
         stack.below.layers.extend(top);
         stack.below.clone()
@@ -153,15 +153,15 @@ impl View {
         self.bottom.size()
     }
 
-    /// The disk as it was when it had only so many layers.
+    /// Returns the disk as it was when it had only `count` layers.
     pub fn with_layers(&self, count: usize) -> Self {
         let mut earlier = self.clone();
         earlier.layers.truncate(count);
         earlier
     }
 
-    /// The same disk, with all but so many of its lowest layers copied to the end of `spool`. Any
-    /// number of disks can be kept so, with one open file.
+    /// Returns the same disk, with the layers above the lowest `layers` copied to the end of
+    /// `spool`. Any number of disks can be kept in this way with one open file.
     pub fn spooled(&self, layers: usize, spool: &Arc<File>) -> io::Result<Self> {
         let mut end = spool.metadata()?.len();
         let mut cluster = vec![0; CLUSTER as usize];
@@ -199,21 +199,21 @@ impl View {
             .data_ranges(0..self.size())?
             .into_iter()
             .flat_map(pieces);
-        used.extend(below.map(|it| start_of(it.start)));
+        used.extend(below.map(|piece| start_of(piece.start)));
         Ok(used)
     }
 
-    /// The clusters of all but so many of the lowest layers.
+    /// The clusters of the layers above the lowest `layers`.
     pub fn written_after(&self, layers: usize) -> BTreeSet<u64> {
         self.layers
             .iter()
             .skip(layers)
-            .flat_map(|it| it.offsets())
+            .flat_map(|layer| layer.offsets())
             .collect()
     }
 
     pub fn held(&self, start: u64) -> io::Result<Held<'_>> {
-        let is_written = self.layers.iter().any(|it| it.holds(start));
+        let is_written = self.layers.iter().any(|layer| layer.holds(start));
         if let Some((file, range)) = self.bottom.packed(start).filter(|_| !is_written) {
             return Ok(Held::Packed(file, range));
         }
@@ -236,7 +236,7 @@ impl View {
         self.read_under(None, buffer, offset)
     }
 
-    /// To be read only.
+    /// Returns a read-only window on the disk.
     pub(super) fn window(&self) -> Window {
         let disk = Arc::new(WorkingDisk::new(self.bottom.clone()));
         disk.return_to(self);

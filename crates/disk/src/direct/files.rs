@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{Acl, Changes, ReadFs, RootFs, Space, Stat};
 
-use super::layout::Layout;
+use super::layout::{ForeignMount, Layout};
 use super::sys::{Filesystem, Ino, Inode};
 use super::unsupported;
 use super::writer::Writer;
@@ -21,10 +21,11 @@ type Entries = HashMap<OsString, Ino>;
 
 const MAX_LINK: usize = 4096;
 
-pub struct Tree<'a> {
+pub struct ExtFiles<'a> {
     layout: &'a Layout,
     mounts: Vec<Mount<'a>>,
-    /// The directories that were looked into, by their mount points too, as a lookup reads all of one.
+    /// The directories that were read, by mount point and inode. They are kept because a lookup
+    /// reads a whole directory.
     known: RefCell<HashMap<(&'a Path, Ino), Entries>>,
     /// The time to give to what is written.
     now: u64,
@@ -33,11 +34,11 @@ pub struct Tree<'a> {
 struct Mount<'a> {
     point: &'a Path,
     fs: Filesystem,
-    /// As it was when the filesystem was opened.
+    /// The superblock as it was when the filesystem was opened.
     superblock: Superblock,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> ExtFiles<'a> {
     pub fn to_read(layout: &'a Layout) -> Result<Self> {
         Self::open(layout, None)
     }
@@ -87,14 +88,22 @@ impl<'a> Tree<'a> {
     }
 
     fn mount(&self, path: &Path) -> Result<&Mount<'a>> {
-        let above = self.mounts.iter().filter(|it| path.starts_with(it.point));
-        let mount = above.max_by_key(|it| it.point);
+        let above = self
+            .mounts
+            .iter()
+            .filter(|mount| path.starts_with(mount.point));
+        let mount = above.max_by_key(|mount| mount.point);
         mount.context("the path is not absolute")
     }
 
-    fn check_within_reach(&self, dir: &Path) -> Result<()> {
-        match self.layout.foreign.iter().find(|it| dir.starts_with(&it.0)) {
-            Some((point, _)) => Err(unsupported(
+    fn check_on_ext(&self, dir: &Path) -> Result<()> {
+        match self
+            .layout
+            .foreign
+            .iter()
+            .find(|mount| dir.starts_with(&mount.point))
+        {
+            Some(ForeignMount { point, .. }) => Err(unsupported(
                 &self.layout.name,
                 format!("mounts something other than ext4 on {}", point.display()),
             )),
@@ -102,19 +111,23 @@ impl<'a> Tree<'a> {
         }
     }
 
-    /// `None` unless `dir` is on FAT.
+    /// Returns `None` unless `dir` is on FAT.
     fn entries_on_fat(&self, dir: &Path) -> Option<Result<Vec<(OsString, Stat)>>> {
-        self.layout.foreign.iter().find_map(|(point, fat)| {
-            let entries = fat.as_ref()?.entries(dir.strip_prefix(point).ok()?);
-            Some(entries.with_context(|| format!("reading {}", dir.display())))
-        })
+        self.layout
+            .foreign
+            .iter()
+            .find_map(|ForeignMount { point, fat }| {
+                let entries = fat.as_ref()?.entries(dir.strip_prefix(point).ok()?);
+                Some(entries.with_context(|| format!("reading {}", dir.display())))
+            })
     }
 
     fn ino(&self, path: &Path) -> Result<Option<Ino>> {
         let mount = self.mount(path)?;
-        let (mut real, mut ino) = (mount.point.to_owned(), Inode::ROOT);
+        let mut real = mount.point.to_owned();
+        let mut ino = Inode::ROOT;
         for name in path.strip_prefix(mount.point)? {
-            self.check_within_reach(&real)?;
+            self.check_on_ext(&real)?;
             real.push(name);
             let mut known = self.known.borrow_mut();
             let entries = match known.entry((mount.point, ino)) {
@@ -132,7 +145,7 @@ impl<'a> Tree<'a> {
 
     /// Reads something of a path that exists.
     fn at<T>(&self, path: &Path, read: impl FnOnce(&Filesystem, Ino) -> Result<T>) -> Result<T> {
-        let found = self.ino(path).and_then(|it| it.context("it is missing"));
+        let found = self.ino(path).and_then(|ino| ino.context("it is missing"));
         found
             .and_then(|ino| read(&self.mount(path)?.fs, ino))
             .with_context(|| format!("reading {}", path.display()))
@@ -148,6 +161,26 @@ impl<'a> Tree<'a> {
         })
     }
 
+    /// Refuses changes that remove a mount point, or touch a filesystem that is not ext.
+    fn check_changes(&self, changes: &Changes) -> Result<()> {
+        let points = self.mounts.iter().map(|mount| mount.point);
+        let foreign = self.layout.foreign.iter();
+        for point in points.chain(foreign.map(|mount| mount.point.as_path())) {
+            ensure!(
+                !changes.removals.iter().any(|path| point.starts_with(path)),
+                "cannot remove {}, as a filesystem is mounted there",
+                point.display()
+            );
+        }
+        let made = changes.creations.iter().map(|new| &new.path);
+        let rewritten = changes.rewrites.iter().map(|(path, _)| path);
+        for path in made.chain(rewritten).chain(&changes.removals) {
+            self.check_on_ext(path)
+                .with_context(|| format!("{} must change", path.display()))?;
+        }
+        Ok(())
+    }
+
     /// Changes a path, given its directory and its name in that.
     fn change(
         &self,
@@ -155,7 +188,8 @@ impl<'a> Tree<'a> {
         work: impl FnOnce(&Writer, Ino, &OsStr) -> Result<()>,
     ) -> Result<()> {
         let change = || {
-            let (mount, writer) = (self.mount(path)?, self.writer(path)?);
+            let mount = self.mount(path)?;
+            let writer = self.writer(path)?;
             match path.parent().zip(path.file_name()) {
                 Some((dir, name)) if path != mount.point => {
                     let dir = self.ino(dir)?.context("its directory is missing")?;
@@ -168,13 +202,13 @@ impl<'a> Tree<'a> {
     }
 }
 
-impl ReadFs for Tree<'_> {
+impl ReadFs for ExtFiles<'_> {
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {
         if let Some(entries) = path.parent().and_then(|dir| self.entries_on_fat(dir)) {
             let name = path.file_name().unwrap_or_default();
             let found = entries?
                 .into_iter()
-                .find(|it| it.0.eq_ignore_ascii_case(name));
+                .find(|(entry, _)| entry.eq_ignore_ascii_case(name));
             return Ok(found.map(|(_, stat)| stat));
         }
         let found = self.ino(path);
@@ -187,7 +221,7 @@ impl ReadFs for Tree<'_> {
         if let Some(entries) = self.entries_on_fat(dir) {
             return Ok(entries?.into_iter().map(|(name, _)| name).collect());
         }
-        self.check_within_reach(dir)?;
+        self.check_on_ext(dir)?;
         let entries = self.at(dir, Filesystem::entries)?;
         let mut names = Vec::new();
         for (name, _) in entries {
@@ -225,7 +259,7 @@ impl ReadFs for Tree<'_> {
     }
 }
 
-impl RootFs for Tree<'_> {
+impl RootFs for ExtFiles<'_> {
     fn space(&self) -> Result<Vec<Space>> {
         let space = |mount: &Mount| {
             let superblock = &mount.superblock;
@@ -243,25 +277,12 @@ impl RootFs for Tree<'_> {
     }
 
     fn write(&mut self, changes: &Changes, report: &dyn Reporter) -> Result<()> {
-        let points = self.mounts.iter().map(|mount| mount.point);
-        for point in points.chain(self.layout.foreign.iter().map(|it| it.0.as_path())) {
-            ensure!(
-                !changes.removals.iter().any(|it| point.starts_with(it)),
-                "cannot remove {}, as a filesystem is mounted there",
-                point.display()
-            );
-        }
-        let made = changes.creations.iter().map(|new| &new.path);
-        let rewritten = changes.rewrites.iter().map(|(path, _)| path);
-        for path in made.chain(rewritten).chain(&changes.removals) {
-            let reach = self.check_within_reach(path);
-            reach.with_context(|| format!("{} must change", path.display()))?;
-        }
+        self.check_changes(changes)?;
         let mut by_directory = BTreeMap::<_, HashSet<_>>::new();
         for (dir, name) in changes
             .removals
             .iter()
-            .filter_map(|it| it.parent().zip(it.file_name()))
+            .filter_map(|removal| removal.parent().zip(removal.file_name()))
         {
             by_directory.entry(dir).or_default().insert(name);
         }
