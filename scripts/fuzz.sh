@@ -32,6 +32,16 @@ seed_image_archive() {
 	rm -r "$members"
 }
 
+seed_disk() {
+	local label
+	for label in dos gpt; do
+		truncate --size 64K "$1/$label"
+		printf 'label: %s\nstart=40, size=16\n' "$label" | PATH=$PATH:/usr/sbin sfdisk --quiet "$1/$label"
+	done
+	qemu-img convert -f raw -O qcow2 "$1/gpt" "$1/plain.qcow2"
+	qemu-img convert -f raw -O qcow2 -c "$1/dos" "$1/compressed.qcow2"
+}
+
 seed_packer() {
 	local call='\x82\xadServiceMethod\xb7PostProcessor.Configure\xa3Seq\x01\x81\xa7Configs\x92'
 	local packer='\x81\xb1packer_build_name\xa1a'

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use anyhow::Result;
 use nodebake_core::text::printable;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 pub struct Case {
     pub name: String,
@@ -23,53 +25,37 @@ pub enum Verdict {
     },
 }
 
-pub fn document(suite: &str, class: &str, cases: &[Case]) -> String {
-    let mut text = String::new();
-    let mut failures = 0;
-    let mut errors = 0;
-    let mut skipped = 0;
-    for case in cases {
-        let details = case.details.lines().map(xml).collect::<Vec<_>>().join("\n");
-        let output = (!details.is_empty()).then(|| format!("<system-out>{details}</system-out>"));
-        let output = output.unwrap_or_default();
-        let body = match &case.verdict {
-            Verdict::Passed => output,
-            Verdict::Skipped(reason) => {
-                skipped += 1;
-                format!("<skipped message=\"{}\"/>{output}", xml(reason))
-            }
-            Verdict::Broken(reason) => {
-                errors += 1;
-                format!("<error message=\"{}\"/>", xml(reason))
-            }
-            Verdict::Failed { kind, message } => {
-                failures += 1;
-                format!(
-                    "<failure type=\"{kind}\" message=\"{}\">{details}</failure>",
-                    xml(message)
-                )
-            }
-        };
-        let time = case
-            .time
-            .map(|time| format!(" time=\"{:.1}\"", time.as_secs_f64()));
-        let name = xml(&case.name);
-        let time = time.unwrap_or_default();
-        text += &format!(
-            "    <testcase classname=\"{class}\" name=\"{name}\"{time}>{body}</testcase>\n"
-        );
-    }
-    format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"{}\" tests=\"{}\" failures=\"{failures}\" errors=\"{errors}\" skipped=\"{skipped}\">\n{text}  </testsuite>\n</testsuites>\n",
-        xml(suite),
-        cases.len(),
-    )
+pub fn document(name: &str, class: &str, cases: &[Case]) -> Result<String> {
+    let mut suite = TestSuite::new(printable(name));
+    suite.add_test_cases(cases.iter().map(|case| test_case(class, case)));
+    let mut report = Report::unnamed();
+    report.add_test_suite(suite);
+    Ok(report.to_string()?)
 }
 
-fn xml(text: &str) -> String {
-    printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+fn test_case(class: &str, case: &Case) -> TestCase {
+    let status = match &case.verdict {
+        Verdict::Passed => TestCaseStatus::success(),
+        Verdict::Skipped(_) => TestCaseStatus::skipped(),
+        Verdict::Broken(_) => TestCaseStatus::non_success(NonSuccessKind::Error),
+        Verdict::Failed { .. } => TestCaseStatus::non_success(NonSuccessKind::Failure),
+    };
+    let mut written = TestCase::new(printable(&case.name), status);
+    written.set_classname(class);
+    written.time = case.time;
+    let details = case.details.lines().map(printable).collect::<Vec<_>>().join("\n");
+    match &case.verdict {
+        Verdict::Passed => {}
+        Verdict::Skipped(reason) | Verdict::Broken(reason) => {
+            written.status.set_message(printable(reason));
+        }
+        Verdict::Failed { kind, message } => {
+            let status = written.status.set_type(*kind);
+            status.set_message(printable(message)).set_description(&details);
+        }
+    }
+    if !details.is_empty() && matches!(case.verdict, Verdict::Passed | Verdict::Skipped(_)) {
+        written.set_system_out(details);
+    }
+    written
 }

@@ -15,6 +15,8 @@ mod doctor;
 mod engine;
 mod engines;
 pub mod export;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod guestfs;
 pub mod kvm;
 mod nbd;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use deb822_lossless::Deb822;
 
 use super::workshop::{Extra, Workshop, is_plain_web};
 
@@ -106,25 +107,16 @@ fn one_line(line: &str) -> Option<Source> {
 }
 
 fn deb822(text: &str) -> Vec<Source> {
-    let mut sources = Vec::new();
-    let mut source = Source::new();
-    let mut field = String::new();
-    for line in text
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .chain([""])
-    {
-        if line.trim().is_empty() {
-            sources.push(std::mem::take(&mut source));
-        } else if line.starts_with([' ', '\t']) {
-            let more = if line.trim() == "." { "" } else { line.trim() };
-            *source.entry(field.clone()).or_default() += &format!("\n{more}");
-        } else if let Some((name, value)) = line.split_once(':') {
-            field = name.to_lowercase();
-            source.insert(field.clone(), value.trim().to_owned());
-        }
-    }
-    sources
+    // apt takes a line of white space for an empty one.
+    let lines: Vec<&str> = text.lines().map(str::trim_end).collect();
+    let (file, _errors) = Deb822::from_str_relaxed(&lines.join("\n"));
+    let field = |(name, value): (String, String)| {
+        // A lone dot stands for an empty line, as in a key that is written out.
+        let lines = value.lines().map(|line| if line == "." { "" } else { line });
+        (name.to_lowercase(), lines.collect::<Vec<_>>().join("\n"))
+    };
+    let stanzas = file.paragraphs();
+    stanzas.map(|stanza| stanza.items().map(field).collect()).collect()
 }
 
 fn words<'a>(source: &'a Source, field: &str) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -188,4 +180,22 @@ fn keys(shop: &Workshop, source: &Source) -> Result<String> {
         .split([',', ' ', '\t', '\n'])
         .filter(|word| !word.is_empty());
     Ok(words.map(key).collect::<Result<Vec<_>>>()?.join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stanzas_are_read_as_people_write_them() {
+        let text = "# A comment.\r\nTYPES: deb\r\nURIs: https://a.example/debian#main\n# Suites: old\nSuites: one\n two\n \t\n\n\
+            Types:deb deb-src\nSigned-By:\n -----BEGIN PGP PUBLIC KEY BLOCK-----\n .\n  mQ==\n\t-----END PGP PUBLIC KEY BLOCK-----\n\n\
+            Types: deb\nEnabled: no";
+        let sources = parse("a.sources", text);
+        assert_eq!(sources.len(), 2);
+        assert_eq!(sources[0]["uris"], "https://a.example/debian#main");
+        assert_eq!(words(&sources[0], "suites").collect::<Vec<_>>(), ["one", "two"]);
+        let key = "-----BEGIN PGP PUBLIC KEY BLOCK-----\n\nmQ==\n-----END PGP PUBLIC KEY BLOCK-----";
+        assert_eq!(sources[1]["signed-by"].trim(), key);
+    }
 }

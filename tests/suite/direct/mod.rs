@@ -1,5 +1,5 @@
 //! These tests run `bake --engine direct` on small bases, and e2fsprogs checks the images. The
-//! engine's own tests, in `src/disk/direct/tests`, give it random Plans.
+//! engine's own tests, in `crates/disk/src/direct/tests`, give it random Plans.
 
 mod bakes;
 mod refusals;

@@ -1,4 +1,4 @@
-//! These tests cover the outputs of `render`. The tests in `src/overlay` check what is inside them.
+//! These tests cover the outputs of `render`. The tests in `crates/disk/src/overlay` check what is inside them.
 
 use std::process::Command;
 
@@ -92,4 +92,13 @@ fn a_large_file_is_streamed() {
     let script = "truncate -s 400M tool; under='env time -f %M -o peak' render o.tar; cat peak";
     let kibibytes: u64 = sh(&project(), script).trim().parse().unwrap();
     assert!(kibibytes < 100 << 10, "{kibibytes} KiB");
+}
+
+#[test]
+fn no_disk_formats_name_becomes_a_folder() {
+    let project = crate::silent::project("v1.34.3", "");
+    for name in ["w1.qcow2", "w1.img", "w1.vhd", "w1.OVA"] {
+        let refusal = project.refused(&["render", "--node=w1", "--skip-tags=artifacts", "-o", name]);
+        assert!(refusal.contains("names a disk image"), "{refusal}");
+    }
 }

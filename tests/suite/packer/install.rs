@@ -151,22 +151,33 @@ fn the_release_files_install_and_work() {
 }
 
 #[test(tier = Packer, needs = [NEEDS])]
-fn the_packaged_crate_installs_and_works() {
+fn the_packaged_crates_install_and_work() {
+    const LIBRARIES: [&str; 3] = ["nodebake-core", "nodebake-disk", "nodebake-packer-protocol"];
     let prefix = prefix();
     cargo(&["package", "--no-verify", "--allow-dirty"]).succeeds();
-    let name = format!("nodebake-{VERSION}");
-    let archive = target_dir().join(format!("package/{name}.crate"));
-    // The files are unpacked with today's date, so that cargo reuses no earlier build of the crate.
-    in_project(&prefix, "tar")
-        .arg("-xmf")
-        .arg(archive)
-        .succeeds();
-    let source = prefix.path(&name);
+    let unpack = |package: &str| {
+        let name = format!("{package}-{VERSION}");
+        let archive = target_dir().join(format!("package/{name}.crate"));
+        // It is unpacked with today's date, so that cargo reuses no earlier build of it.
+        in_project(&prefix, "tar").arg("-xmf").arg(archive).succeeds();
+        prefix.path(&name)
+    };
+    let source = unpack("nodebake");
     assert!(source.join("LICENSE").is_file());
+    // The libraries are in no registry, so their unpacked packages stand in for one.
+    let libraries = LIBRARIES.map(unpack);
+    let mut patches = Vec::new();
+    for (name, folder) in LIBRARIES.iter().zip(&libraries) {
+        patches.push(format!("--config=patch.crates-io.{name}.path={folder:?}"));
+    }
     let mut install = cargo_install(&[]);
-    install.arg("--path").arg(&source);
+    let mut relock = Command::new(env!("CARGO"));
+    relock.args(["update", "--workspace"]).args(&patches).current_dir(&source).succeeds();
+    install.args(&patches).arg("--path").arg(&source);
     install.arg("--root").arg(prefix.root()).succeeds();
-    fs::remove_dir_all(source).unwrap();
+    for folder in libraries.iter().chain([&source]) {
+        fs::remove_dir_all(folder).unwrap();
+    }
     renders_and_bakes(&prefix.path("bin"), "direct");
 }
 

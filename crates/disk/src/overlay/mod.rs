@@ -18,6 +18,7 @@ use nodebake_core::plan::Plan;
 use nodebake_core::publish::{self, Draft, Drafts};
 use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{self, Directory};
+use crate::export::OutputFormat;
 
 /// The time in archives without `SOURCE_DATE_EPOCH`: the start of 1980, the earliest that zip holds.
 const FIXED_TIME: u64 = 315_532_800;
@@ -69,7 +70,7 @@ fn archive(output: &Path) -> Result<Option<ArchiveFormat>> {
             "gz" | "xz" | "txz" | "bz2" | "tbz2" | "zst" | "7z" => refuse!(
                 "{shown}: nodebake does not write this kind of archive; use .tar, .tar.gz or .zip"
             ),
-            "qcow2" | "raw" | "img" | "vmdk" | "vhdx" => {
+            _ if OutputFormat::of(output).is_ok() => {
                 refuse!("{shown} names a disk image; make one with `nodebake bake`")
             }
             _ => None,
