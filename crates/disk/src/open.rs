@@ -28,7 +28,8 @@ pub struct OpenBase<'a> {
 
 /// Starts an engine, and reads the base's facts.
 pub fn open<'a>(base: &Base, purpose: &Purpose, report: &'a dyn Reporter) -> Result<OpenBase<'a>> {
-    let (name, size) = (base.path.display().to_string(), purpose.size);
+    let name = base.path.display().to_string();
+    let size = purpose.size;
     if size < base.size {
         refuse!(
             "--size is {}, but {name} already has {}, and a disk cannot shrink; give a larger size",
@@ -68,7 +69,8 @@ pub fn read<T>(
     report: &dyn Reporter,
     work: impl FnOnce(&mut dyn Engine) -> Result<T>,
 ) -> Result<T> {
-    let (scratch, mut work) = (Scratch::roomy()?, Some(work));
+    let scratch = Scratch::roomy()?;
+    let mut work = Some(work);
     let start = |choice| engines(choice, base, scratch.path(), report);
     let mut engines = start(if choice == EngineName::Auto {
         EngineName::Direct
@@ -90,7 +92,7 @@ pub fn amended(base: &Base, plan: &Plan, dir: &Path, report: &dyn Reporter) -> R
     engines.choose();
     engines.write(&Part {
         plan,
-        actions: &Vec::from_iter(plan.actions()),
+        actions: &plan.actions().collect::<Vec<_>>(),
         trim: false,
     })
 }

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use nodebake_core::plan::{Action, Entry, FileKind, ImagePath, Phase, Plan};
 
 /// The Plans' indices, in groups of those that have the same steps and the same host files.
-pub fn groups(plans: &[Plan]) -> Vec<Vec<usize>> {
+pub fn groups<'a>(plans: impl Iterator<Item = &'a Plan>) -> Vec<Vec<usize>> {
     /// A node's own small files should not set it apart from the others of its role.
     const WORTH_SHARING: u64 = 1 << 20;
     let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    for (index, plan) in plans.iter().enumerate() {
+    for (index, plan) in plans.enumerate() {
         let steps: BTreeSet<_> = plan.entries.iter().map(|entry| entry.step).collect();
         let files: BTreeSet<_> = plan
             .host_files()
-            .filter(|it| it.size >= WORTH_SHARING)
+            .filter(|file| file.size >= WORTH_SHARING)
             .collect();
         groups.entry((steps, files)).or_default().push(index);
     }
@@ -23,7 +23,7 @@ pub fn groups(plans: &[Plan]) -> Vec<Vec<usize>> {
 }
 
 /// What can be written for all of `plans` first, and leave each image as if it were written alone.
-/// It holds no secret. `None` if there are no Plans.
+/// The result holds no secret, and is `None` if there are no Plans.
 pub fn common(plans: &[&Plan]) -> Option<Plan> {
     let first = plans.first()?;
     let indexes: Vec<_> = plans.iter().map(|plan| Index::of(plan)).collect();
@@ -48,7 +48,10 @@ pub fn common(plans: &[&Plan]) -> Option<Plan> {
         }
     }
     // Written early, such a path would give its directory the default owner and mode.
-    let is_below_own = |path: &ImagePath| path.ancestors().any(|it| own_directories.contains(&it));
+    let is_below_own = |path: &ImagePath| {
+        path.ancestors()
+            .any(|ancestor| own_directories.contains(&ancestor))
+    };
     let can_share = |entry: &&Entry| match &entry.action {
         Action::Run { .. } | Action::Windows(_) => false,
         // Cleaning follows the scripts, which see each node's own files.
@@ -59,7 +62,7 @@ pub fn common(plans: &[&Plan]) -> Option<Plan> {
     // The free space is then zeroed once, and not again for each node that writes its own file there.
     let shared = Index::of(&common);
     let is_replaced_later = |path: &&ImagePath| {
-        !shared.0.contains_key(&Some(*path))
+        !shared.by_path.contains_key(&Some(*path))
             && plans.iter().all(|plan| plan.replaces.contains(*path))
     };
     let going = first.replaces.iter().filter(is_replaced_later);
@@ -70,6 +73,7 @@ pub fn common(plans: &[&Plan]) -> Option<Plan> {
     Some(common)
 }
 
+/// Whether the action may write something that tells of its cluster, such as a name or an address.
 pub fn may_be_of_cluster(action: &Action) -> bool {
     action.file_kind() == Some(FileKind::Configuration)
         || matches!(action, Action::Link { .. } | Action::Edit { .. })
@@ -99,7 +103,10 @@ pub fn rest<'a>(plan: &'a Plan, written: &Plan) -> Vec<&'a Action> {
         .collect()
 }
 
-struct Index<'a>(HashMap<Option<&'a ImagePath>, Vec<&'a Action>>);
+/// The actions of a Plan, quick to look up.
+struct Index<'a> {
+    by_path: HashMap<Option<&'a ImagePath>, Vec<&'a Action>>,
+}
 
 impl<'a> Index<'a> {
     fn of(plan: &'a Plan) -> Self {
@@ -107,12 +114,12 @@ impl<'a> Index<'a> {
         for action in plan.actions() {
             index.entry(action.path()).or_default().push(action);
         }
-        Self(index)
+        Self { by_path: index }
     }
 
     fn has(&self, action: &Action) -> bool {
-        self.0
+        self.by_path
             .get(&action.path())
-            .is_some_and(|it| it.contains(&action))
+            .is_some_and(|at_path| at_path.contains(&action))
     }
 }

@@ -27,7 +27,7 @@ const SLOW: Duration = Duration::from_secs(10);
 /// What the later stages will want of an open base.
 pub struct Purpose<'a> {
     pub engine: EngineName,
-    /// Of the disk, which grows to it.
+    /// The size to which the disk grows.
     pub size: u64,
     /// Where the layers go.
     pub work_dir: &'a Path,
@@ -41,7 +41,7 @@ pub struct WorkingCopy<'a> {
     engines: Engines<'a>,
     choice: EngineName,
     os: Os,
-    /// Those of the base, or `None` if packages are not listed.
+    /// The base's packages, or `None` if packages are not listed.
     packages: Option<Arc<Installed>>,
     /// The disk is larger than the base, and its filesystem is not yet.
     must_grow: bool,
@@ -50,11 +50,11 @@ pub struct WorkingCopy<'a> {
     start: Option<View>,
 }
 
-/// Whose a disk is.
+/// The node that a disk is for.
 #[derive(Clone, Copy)]
 pub struct Owner<'a> {
     pub node: &'a str,
-    /// Its cluster, where what the disks share must hold nothing of any one cluster.
+    /// The node's cluster. It is given when shared layers must hold nothing of any one cluster.
     pub site: Option<&'a String>,
 }
 
@@ -79,6 +79,67 @@ struct Written {
     packages: Option<Arc<Installed>>,
 }
 
+/// A disk that is yet to be written.
+#[derive(Clone, Copy)]
+struct Disk<'a> {
+    plan: &'a Plan,
+    owner: Owner<'a>,
+}
+
+/// Disks that are being written over the layers that they share, one kind after another.
+struct Fleet<'a> {
+    copy: WorkingCopy<'a>,
+    disks: Vec<Disk<'a>>,
+    /// The indices of the disks of each kind.
+    kinds: Vec<Vec<usize>>,
+    cache: Option<Prepared<'a>>,
+    /// What all disks share.
+    for_all: Option<Written>,
+    /// What the disks of the current kind share.
+    for_kind: Option<Written>,
+    /// How many disks have been asked for.
+    begun: usize,
+}
+
+impl Fleet<'_> {
+    /// Writes one node's disk. Before the first of a kind, it writes what that kind shares.
+    fn write(&mut self, kind: usize, node: usize) -> Result<WrittenDisk> {
+        self.begun += 1;
+        let cache = self.cache.as_ref();
+        let members = &self.kinds[kind];
+        if members.first() == Some(&node) {
+            let alike: Vec<_> = members.iter().map(|index| self.disks[*index]).collect();
+            let stage = "Writing what nodes of one kind share";
+            self.for_kind = self
+                .copy
+                .share(self.for_all.as_ref(), &alike, cache, stage)?;
+        }
+        let Disk { plan, owner } = self.disks[node];
+        let name = match owner.site {
+            Some(cluster) => format!("{cluster}/{}", owner.node),
+            None => owner.node.to_owned(),
+        };
+        let stage = format!("Writing {name} ({} of {})", self.begun, self.disks.len());
+        let written = self
+            .copy
+            .write_over(self.for_kind.as_ref(), plan, cache, &stage);
+        let (view, packages) = written.with_context(|| format!("baking {name}"))?;
+        if self.begun == self.disks.len() {
+            self.copy.tell_of_engine(&self.disks);
+        }
+        let shared_layers = [self.for_all.as_ref(), self.for_kind.as_ref()]
+            .map(|shared| shared.map_or(0, |shared| shared.view.layers().len()));
+        Ok(WrittenDisk {
+            node,
+            kind,
+            view,
+            shared_layers,
+            holds_secrets: plan.holds_secrets(),
+            packages,
+        })
+    }
+}
+
 impl<'a> WorkingCopy<'a> {
     pub(super) fn new(
         engines: Engines<'a>,
@@ -87,14 +148,13 @@ impl<'a> WorkingCopy<'a> {
         must_grow: bool,
         purpose: &Purpose,
     ) -> Result<Self> {
-        let (choice, needs_layers) = (purpose.engine, purpose.needs_layers);
         let mut copy = Self {
             engines,
-            choice,
+            choice: purpose.engine,
             os,
             packages,
             must_grow,
-            needs_layers,
+            needs_layers: purpose.needs_layers,
             start: None,
         };
         // A running appliance must see the partitions change. Otherwise the cache may spare this work.
@@ -116,31 +176,43 @@ impl<'a> WorkingCopy<'a> {
         self.engines.disk.bottom()
     }
 
-    /// Checks every Plan, applies the one to `undo` an earlier bake, and then writes each disk when
-    /// it is asked for.
+    /// Calls [`Self::write_each`] with each Plan and the owner at the same index.
     pub fn write(
-        mut self,
+        self,
         undo: Option<&Plan>,
         plans: &'a [Plan],
         owners: &'a [Owner],
         cache: Option<Prepared<'a>>,
     ) -> Result<Box<dyn Iterator<Item = Result<WrittenDisk>> + 'a>> {
-        let (report, cache) = (self.engines.report, cache.filter(|_| undo.is_none()));
-        plans.iter().try_for_each(|plan| self.check(plan))?;
+        self.write_each(undo, plans.iter().zip(owners.iter().copied()), cache)
+    }
+
+    /// Checks every Plan, applies the one to `undo` an earlier bake, and then writes each disk when
+    /// it is asked for.
+    pub fn write_each(
+        mut self,
+        undo: Option<&Plan>,
+        disks: impl Iterator<Item = (&'a Plan, Owner<'a>)>,
+        cache: Option<Prepared<'a>>,
+    ) -> Result<Box<dyn Iterator<Item = Result<WrittenDisk>> + 'a>> {
+        let disks: Vec<_> = disks.map(|(plan, owner)| Disk { plan, owner }).collect();
+        let cache = cache.filter(|_| undo.is_none());
+        disks.iter().try_for_each(|disk| self.check(disk.plan))?;
         if let Some(plan) = undo {
-            report.stage("Taking back the earlier bake");
-            // On Linux the next write trims.
-            let (actions, trim) = (&Vec::from_iter(plan.actions()), self.os == Os::Windows);
+            self.engines.report.stage("Taking back the earlier bake");
             self.engines.write(&Part {
                 plan,
-                actions,
-                trim,
+                actions: &plan.actions().collect::<Vec<_>>(),
+                // On Linux the next write trims.
+                trim: self.os == Os::Windows,
             })?;
         }
-        if let ([plan], false) = (plans, self.needs_layers) {
+        if let [Disk { plan, .. }] = disks[..]
+            && !self.needs_layers
+        {
             let (view, packages) =
                 self.write_over(None, plan, cache.as_ref(), "Writing the files")?;
-            self.tell_of_engine(plans);
+            self.tell_of_engine(&disks);
             let disk = WrittenDisk {
                 node: 0,
                 kind: 0,
@@ -151,64 +223,39 @@ impl<'a> WorkingCopy<'a> {
             };
             return Ok(Box::new(std::iter::once(Ok(disk))));
         }
-        let for_all = self.share(
-            None,
-            plans.iter().zip(owners).collect(),
-            cache.as_ref(),
-            "Writing what the nodes share",
-        )?;
-        let kinds = sharing::groups(plans);
+        let for_all = self.share(None, &disks, cache.as_ref(), "Writing what the nodes share")?;
+        let kinds = sharing::groups(disks.iter().map(|disk| disk.plan));
         let members = kinds.clone().into_iter().enumerate();
-        let order = members.flat_map(|(kind, nodes)| nodes.into_iter().map(move |it| (kind, it)));
-        let mut for_kind = None;
-        Ok(Box::new((1..).zip(order).map(
-            move |(done, (kind, node))| {
-                if kinds[kind].first() == Some(&node) {
-                    let alike = kinds[kind]
-                        .iter()
-                        .map(|it| (&plans[*it], &owners[*it]))
-                        .collect();
-                    for_kind = self.share(
-                        for_all.as_ref(),
-                        alike,
-                        cache.as_ref(),
-                        "Writing what nodes of one kind share",
-                    )?;
-                }
-                let (Owner { node: name, site }, plan) = (owners[node], &plans[node]);
-                let name = site.map_or(name.into(), |site| format!("{site}/{name}"));
-                let stage = format!("Writing {name} ({done} of {})", plans.len());
-                let written = self.write_over(for_kind.as_ref(), plan, cache.as_ref(), &stage);
-                let (view, packages) = written.with_context(|| format!("baking {name}"))?;
-                if done == plans.len() {
-                    self.tell_of_engine(plans);
-                }
-                let shared_layers = [&for_all, &for_kind]
-                    .map(|it| it.as_ref().map_or(0, |it| it.view.layers().len()));
-                Ok(WrittenDisk {
-                    node,
-                    kind,
-                    view,
-                    shared_layers,
-                    holds_secrets: plan.holds_secrets(),
-                    packages,
-                })
-            },
-        )))
+        let order =
+            members.flat_map(|(kind, nodes)| nodes.into_iter().map(move |node| (kind, node)));
+        let mut fleet = Fleet {
+            copy: self,
+            disks,
+            kinds,
+            cache,
+            for_all,
+            for_kind: None,
+            begun: 0,
+        };
+        Ok(Box::new(
+            order.map(move |(kind, node)| fleet.write(kind, node)),
+        ))
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
         if self.os != plan.os {
-            let (name, os) = (&self.engines.name, self.os);
+            let name = &self.engines.name;
+            let os = self.os;
             refuse!(
                 "{name} holds {os}, but the node is {}; use another base",
                 plan.os
             );
         }
         plan.check_claims()?;
-        match self.choice == EngineName::Auto && !self.engines.has_appliance() {
-            true => self.with_files(|fs| super::guestfs::check_guest_code(fs, plan))?,
-            false => self.engines.run(|engine| engine.check(plan)),
+        if self.choice == EngineName::Auto && !self.engines.has_appliance() {
+            self.with_files(|fs| super::guestfs::check_guest_code(fs, plan))?
+        } else {
+            self.engines.run(|engine| engine.check(plan))
         }
     }
 
@@ -221,26 +268,24 @@ impl<'a> WorkingCopy<'a> {
         Ok(())
     }
 
-    /// Writes over `below` what else all of `plans` have. `None` while they have nothing in common.
+    /// Writes over `below` what else all `disks` have. Returns `None` while they share nothing.
     fn share(
         &mut self,
         below: Option<&Written>,
-        disks: Vec<(&Plan, &Owner)>,
+        disks: &[Disk],
         cache: Option<&Prepared>,
         stage: &str,
     ) -> Result<Option<Written>> {
-        let (plans, sites): (Vec<_>, BTreeSet<_>) = disks
-            .iter()
-            .map(|(plan, owner)| (*plan, owner.site))
-            .unzip();
+        let plans: Vec<_> = disks.iter().map(|disk| disk.plan).collect();
+        let clusters: BTreeSet<_> = disks.iter().map(|disk| disk.owner.site).collect();
         let mut plan = sharing::common(&plans).context("there are no nodes")?;
-        // What two clusters have alike is of neither.
-        if sites.len() == 1 && !sites.contains(&None) {
+        // Configuration is known to belong to no cluster only if two clusters have it alike.
+        if clusters.len() == 1 && !clusters.contains(&None) {
             plan.entries
-                .retain(|it| !sharing::may_be_of_cluster(&it.action));
+                .retain(|entry| !sharing::may_be_of_cluster(&entry.action));
         }
-        if below.map_or(plan.entries.is_empty(), |it| {
-            sharing::rest(&plan, &it.plan).is_empty()
+        if below.map_or(plan.entries.is_empty(), |below| {
+            sharing::rest(&plan, &below.plan).is_empty()
         }) {
             if below.is_none() && self.start.is_none() {
                 // The appliance may come to run, and must then not see the partitions change.
@@ -267,17 +312,17 @@ impl<'a> WorkingCopy<'a> {
     ) -> Result<(View, Option<Arc<Installed>>)> {
         let report = self.engines.report;
         report.cancellation().check()?;
-        if let Some(view) = below.map(|it| &it.view).or(self.start.as_ref()) {
+        if let Some(view) = below.map(|below| &below.view).or(self.start.as_ref()) {
             self.engines.return_to(view)?;
         }
         let mut actions = below.map_or_else(
             || plan.actions().collect(),
-            |it| sharing::rest(plan, &it.plan),
+            |below| sharing::rest(plan, &below.plan),
         );
         let runs_guest_code = actions.iter().any(|action| action.runs_guest_code());
         if below.is_none() {
             if self.prepare(plan, cache)? {
-                actions.retain(|it| !prepared::is_part(it));
+                actions.retain(|action| !prepared::is_part(action));
             }
             self.grow()?;
         }
@@ -290,7 +335,9 @@ impl<'a> WorkingCopy<'a> {
             actions: &actions,
             trim,
         })?;
-        let mut packages = below.map_or(&self.packages, |it| &it.packages).clone();
+        let mut packages = below
+            .map_or(&self.packages, |below| &below.packages)
+            .clone();
         if runs_guest_code && packages.is_some() {
             packages = Some(self.with_files(Installed::read)?.into());
             self.engines.return_to(&view)?;
@@ -300,9 +347,10 @@ impl<'a> WorkingCopy<'a> {
 
     /// Does the slow work that comes before any file, as far as the cache lacks it. Returns whether there is any.
     fn prepare(&mut self, plan: &Plan, cache: Option<&Prepared>) -> Result<bool> {
-        let (stages, report) = (prepared::stages(plan), self.engines.report);
+        let stages = prepared::stages(plan);
+        let report = self.engines.report;
         let keys = cache
-            .map(|it| it.keys(plan, &stages, self.choice, report))
+            .map(|cache| cache.keys(plan, &stages, self.choice, report))
             .transpose()?
             .unwrap_or_default();
         let kept = keys
@@ -321,7 +369,7 @@ impl<'a> WorkingCopy<'a> {
             self.grow()?;
             let view = self.engines.write(&Part {
                 plan: stage,
-                actions: &Vec::from_iter(stage.actions()),
+                actions: &stage.actions().collect::<Vec<_>>(),
                 trim: true,
             })?;
             if let Some((cache, key)) = cache.zip(keys.get(index)) {
@@ -331,14 +379,15 @@ impl<'a> WorkingCopy<'a> {
         Ok(!stages.is_empty())
     }
 
-    fn tell_of_engine(&self, plans: &[Plan]) {
-        let (report, has_appliance) = (self.engines.report, self.engines.has_appliance());
+    fn tell_of_engine(&self, disks: &[Disk]) {
+        let report = self.engines.report;
+        let has_appliance = self.engines.has_appliance();
         let would_do =
             || direct::open(self.engines.disk.window(), "", report)?.check(&Plan::new(Os::Linux));
-        let has_scripts = plans
+        let has_scripts = disks
             .iter()
-            .flat_map(Plan::actions)
-            .any(|it| matches!(it, Action::Run { .. }));
+            .flat_map(|disk| disk.plan.actions())
+            .any(|action| matches!(action, Action::Run { .. }));
         match self.choice {
             EngineName::Auto if !has_appliance => report.notice("the direct engine was used"),
             EngineName::Guestfs
