@@ -36,7 +36,7 @@ pub enum BaseSource {
 }
 
 impl BaseChoice {
-    /// The nodes of each base, in their order. Among `all` nodes, one's own base outranks `--base`.
+    /// Returns the nodes of each base, in their order. Among `all` nodes, a node's own base outranks `--base`.
     pub fn groups(
         &self,
         project: &Project,
@@ -44,18 +44,21 @@ impl BaseChoice {
         all: bool,
         report: &dyn Reporter,
     ) -> Result<Vec<(BaseSource, Vec<String>)>> {
-        let (named, mut groups) = (self.named()?, Vec::<(BaseSource, Vec<String>)>::new());
+        let named = self.named()?;
+        let mut groups = Vec::<(BaseSource, Vec<String>)>::new();
         for node in project.nodes(names, BaseFacts::Unknown)? {
             let source = match &named {
                 Some(named) if !all || node.spec.base.is_none() => named.clone(),
                 _ => BaseSource::of(&node)?,
             };
-            match groups.iter_mut().find(|it| it.0 == source) {
+            match groups.iter_mut().find(|(base, _)| *base == source) {
                 Some((_, names)) => names.push(node.name.into()),
                 None => groups.push((source, vec![node.name.into()])),
             }
         }
-        if named.is_some_and(|named| !groups.is_empty() && groups.iter().all(|it| it.0 != named)) {
+        if named.is_some_and(|named| {
+            !groups.is_empty() && groups.iter().all(|(base, _)| *base != named)
+        }) {
             report.warn(Warning::new(
                 "--base",
                 "no node uses it, as each has its own `base`",
@@ -69,27 +72,30 @@ impl BaseChoice {
         let Some(base) = &self.base else {
             return Ok(None);
         };
-        Ok(Some(match base.to_str().filter(|it| it.contains("://")) {
-            Some(url) => {
-                let url: Url = url.parse().map_err(|cause| bad_input!("--base: {cause}"))?;
-                BaseSource::Download(NeededDownload::base(&url, self.base_checksum.clone()))
-            }
-            None if self.base_checksum.is_some() => {
-                refuse!("--base-checksum is for a base that is downloaded; leave it out")
-            }
-            None => BaseSource::File(base.clone()),
-        }))
+        Ok(Some(
+            match base.to_str().filter(|text| text.contains("://")) {
+                Some(url) => {
+                    let url: Url = url.parse().map_err(|cause| bad_input!("--base: {cause}"))?;
+                    BaseSource::Download(NeededDownload::base(&url, self.base_checksum.clone()))
+                }
+                None if self.base_checksum.is_some() => {
+                    refuse!("--base-checksum is for a base that is downloaded; leave it out")
+                }
+                None => BaseSource::File(base.clone()),
+            },
+        ))
     }
 }
 
 impl BaseSource {
-    /// As the spec has it.
+    /// The node's base, as the spec names it.
     pub fn of(node: &Node) -> Result<Self> {
-        let (spec, message) = (
-            &node.cluster.spec,
-            "give either `path`, or `url` and perhaps its `checksum`",
-        );
-        match node.base_spec().map(|it| (&it.url, &it.path, &it.checksum)) {
+        let spec = &node.cluster.spec;
+        let message = "give either `path`, or `url` and perhaps its `checksum`";
+        match node
+            .base_spec()
+            .map(|base| (&base.url, &base.path, &base.checksum))
+        {
             None => Ok(Self::Missing),
             Some((Some(url), None, checksum)) => {
                 Ok(Self::Download(NeededDownload::base(url, checksum.clone())))

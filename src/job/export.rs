@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nodebake_core::cache::DigestCache;
 use nodebake_core::compress;
+use nodebake_core::facts::Facts;
 use nodebake_core::plan::FileKind;
+use nodebake_core::platform::Provider;
 use nodebake_core::publish::{self, Drafts};
 use nodebake_core::report::Reporter;
-use nodebake_disk::export::{ExportOptions, Exporter, Machine};
+use nodebake_disk::export::{ExportOptions, Exported, Exporter, Machine};
 use nodebake_disk::{self as disk, Base, WrittenDisk};
 
 use super::Summary;
@@ -54,41 +56,30 @@ impl Export {
             compress: self.compress,
             ..Default::default()
         };
-        check_outputs(
-            &self.output,
-            &options,
-            self.force,
-            !self.no_provenance,
-            report,
-        )?;
+        let has_provenance = !self.no_provenance;
+        check_outputs(&self.output, &options, self.force, has_provenance, report)?;
         let Some(first) = self.output.first() else {
             return Ok(summary);
         };
         publish::unfinished::check(&self.image)?;
         let image = Base::examine(&self.image, self.allow_backing_file, report)?;
-        let (drafts, outputs) = (Drafts::beside(first, self.force)?, [self.output.clone()]);
+        let drafts = Drafts::beside(first, self.force)?;
+        let outputs = [self.output.clone()];
         Exporter::check(&image, image.size, &outputs, &options)?;
-        let exporter = Exporter::new(&image, &outputs, &options, &drafts, !self.no_provenance);
-        let carried = (!self.no_provenance).then(|| Carried::beside(&self.image, report));
+        let exporter = Exporter::new(&image, &outputs, &options, &drafts, has_provenance);
+        let carried = has_provenance.then(|| Carried::beside(&self.image, report));
         let carried = carried.transpose()?;
         let facts = disk::read(&image, self.reading.or(None), report, |engine| {
             engine.facts()
         })?;
-        if let Some(provider) = facts
+        let recorded_node = facts
             .record
             .as_ref()
-            .and_then(|it| it.node.as_ref()?.provider)
-        {
-            options.check_provider(
-                &self.output,
-                provider,
-                Platform::of(provider).formats,
-                &self.image.display().to_string(),
-            )?;
+            .and_then(|record| record.node.as_ref());
+        if let Some(provider) = recorded_node.and_then(|node| node.provider) {
+            self.check_provider(provider, &options)?;
         }
-        // A download or a copy may have lost the image's mode. With no record, nothing says that it is harmless.
-        let holds_secrets = (facts.record.as_ref())
-            .is_none_or(|it| it.files.values().any(|it| it.kind == FileKind::Secret));
+        let holds_secrets = may_hold_secrets(&facts);
         let disk = WrittenDisk {
             node: 0,
             kind: 0,
@@ -98,46 +89,73 @@ impl Export {
             packages: None,
         };
         exporter.check_room(&disk.view, &[0])?;
-        // Hashing the image takes as long as the quickest exports do, and cannot be split. So it has a
-        // processor to itself from the start, and compression has the others.
-        let cache = FetchOptions::default().cache_dir().ok();
-        let digests = DigestCache::within(cache, Default::default());
-        let (mut checked, cancellation) = (Ok(()), report.cancellation());
-        let exported = compress::processors()?.in_place_scope(|scope| {
-            scope.spawn(|_| {
-                checked = carried
-                    .iter()
-                    .try_for_each(|it| it.check(&image, &digests, cancellation))
-                    .inspect_err(|_| cancellation.cancel())
-            });
+        let exported = while_checking(carried.as_ref(), &image, report, || {
             exporter.export([Ok(disk)].into_iter(), &[Machine::of(&facts)], report)
-        });
-        let exported = checked.and(exported)?;
+        })?;
         summary.written = summary.started.elapsed();
         if let Some(carried) = &carried {
             carried.draft(&exported, &drafts, report)?;
         }
         image.check_unchanged()?;
-        drafts.publish(
-            &exported.drafts(),
-            &provenance::companions(&outputs),
-            report,
-        )?;
+        let companions = provenance::companions(&outputs);
+        drafts.publish(&exported.drafts(), &companions, report)?;
         summary.measured = exported.measured;
-        summary.outputs.extend(self.output.iter().map(|path| {
-            Output {
-                cluster: facts
-                    .record
-                    .as_ref()
-                    .and_then(|it| Some(it.node.as_ref()?.cluster.clone())),
+        summary
+            .outputs
+            .extend(self.output.iter().map(|path| Output {
+                cluster: recorded_node.map(|node| node.cluster.clone()),
                 node: carried.as_ref().and_then(Carried::node).unwrap_or_default(),
                 path: path.clone(),
                 holds_secrets,
                 steps: Vec::new(),
-            }
-        }));
+            }));
         Ok(summary)
     }
+
+    /// Checks the outputs' formats against the provider that the image was baked for.
+    fn check_provider(&self, provider: Provider, options: &ExportOptions) -> Result<()> {
+        let formats = Platform::of(provider).formats;
+        let place = self.image.display().to_string();
+        options.check_provider(&self.output, provider, formats, &place)
+    }
+}
+
+/// A download or a copy may have lost the image's mode, so the record decides. With no record,
+/// nothing says that the image is harmless.
+fn may_hold_secrets(facts: &Facts) -> bool {
+    (facts.record.as_ref()).is_none_or(|record| {
+        record
+            .files
+            .values()
+            .any(|file| file.kind == FileKind::Secret)
+    })
+}
+
+/// Runs `export` while it checks that the `carried` provenance describes the image.
+///
+/// Hashing the image takes as long as the quickest exports do, and cannot be split. So it has a
+/// processor to itself from the start, and compression has the others.
+fn while_checking(
+    carried: Option<&Carried>,
+    image: &Base,
+    report: &dyn Reporter,
+    export: impl FnOnce() -> Result<Exported>,
+) -> Result<Exported> {
+    let cache = FetchOptions::default().cache_dir().ok();
+    let digests = DigestCache::within(cache, Default::default());
+    let cancellation = report.cancellation();
+    let mut checked = Ok(());
+    let exported = compress::processors()?.in_place_scope(|scope| {
+        scope.spawn(|_| {
+            checked = carried
+                .map_or(Ok(()), |carried| {
+                    carried.check(image, &digests, cancellation)
+                })
+                .inspect_err(|_| cancellation.cancel())
+        });
+        export()
+    });
+    checked.and(exported)
 }
 
 /// Refuses whatever stands in the way of these images, or of their provenance.

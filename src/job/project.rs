@@ -43,7 +43,7 @@ pub struct Inputs {
     pub read: AlreadyRead,
 }
 
-/// Every copy of the inputs shares it, so that the specs of one run read a large file once.
+/// Every copy of the inputs shares this, so that the specs of one run read a large file once.
 #[derive(Clone, Default)]
 pub struct AlreadyRead {
     digests: Arc<Remembered>,
@@ -62,7 +62,7 @@ pub struct Project {
     pub planner: Planner,
     pub digests: DigestCache,
     pub(super) artifacts: Arc<ReadArtifacts>,
-    /// As they were read to choose the pod network, if they were.
+    /// The add-ons, if they were read to choose the pod network.
     pub(super) addons: Option<Addons>,
     fetch: FetchOptions,
 }
@@ -151,7 +151,12 @@ impl Project {
     }
 
     pub fn names(&self) -> Vec<String> {
-        Vec::from_iter(self.cluster.spec.nodes.keys().map(ToString::to_string))
+        self.cluster
+            .spec
+            .nodes
+            .keys()
+            .map(ToString::to_string)
+            .collect()
     }
 
     /// The named node, or every node.

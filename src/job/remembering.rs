@@ -8,7 +8,7 @@ use crate::fetch::resolve::Made;
 use crate::node::Node;
 use crate::node::state::State;
 
-/// The conflict, with the way out for a cluster that never ran.
+/// Adds to a conflict the way out for a cluster that never ran.
 pub fn acceptable(mut conflict: Warning) -> Warning {
     conflict.remedy += ". If no such cluster runs, pass --accept-changes";
     conflict
@@ -17,9 +17,10 @@ pub fn acceptable(mut conflict: Warning) -> Warning {
 impl Project {
     /// Every command that uses the state's keys calls this first.
     pub fn check_state(&self) -> Result<()> {
-        match self.cluster.is_static() {
-            true => self.store.check_cluster(),
-            false => Ok(()),
+        if self.cluster.is_static() {
+            self.store.check_cluster()
+        } else {
+            Ok(())
         }
     }
 
@@ -29,18 +30,18 @@ impl Project {
         state: &State,
         nodes: impl IntoIterator<Item = &'n Node<'n>>,
     ) -> Vec<Warning> {
-        match self.store.accepts_changes() {
-            true => Vec::new(),
-            false => {
-                let conflicts = state.cluster.conflicts(&self.cluster, nodes).into_iter();
-                conflicts.map(acceptable).collect()
-            }
+        if self.store.accepts_changes() {
+            return Vec::new();
         }
+        let conflicts = state.cluster.conflicts(&self.cluster, nodes).into_iter();
+        conflicts.map(acceptable).collect()
     }
 
     pub fn tell_of_conflicts(&self, state: &State, nodes: &[Node], report: &dyn Reporter) {
         let conflicts = self.conflicts(state, nodes);
-        conflicts.iter().for_each(|it| report.warn(it.clone()));
+        for conflict in &conflicts {
+            report.warn(conflict.clone());
+        }
         if !conflicts.is_empty() {
             return;
         }
@@ -51,10 +52,10 @@ impl Project {
         }
     }
 
-    /// Notes that these were made from `stored`. The outputs are good without the note, so a
+    /// Notes that these nodes were made from `stored`. The outputs are good without the note, so a
     /// state that cannot be written is no failure.
     pub fn remember(&self, stored: &State, made: &[Made], report: &dyn Reporter) {
-        let phase = stored.rotation.as_ref().map(|it| it.phase);
+        let phase = stored.rotation.as_ref().map(|rotation| rotation.phase);
         // An output without the node's keys and certificates takes it to no new phase or version.
         let whole = || {
             made.iter()
@@ -64,18 +65,18 @@ impl Project {
         let is_made = |name: &String| whole().any(|node| node.name == name);
         let memory = |state: &State| {
             // A change that was reported is not taken up, so that it is reported again.
-            let mut memory = match self
-                .conflicts(state, made.iter().map(|made| made.node))
-                .is_empty()
-            {
-                true => state.cluster.after(&self.cluster, whole()),
-                false => state.cluster.clone(),
+            let conflicts = self.conflicts(state, made.iter().map(|made| made.node));
+            let mut memory = if conflicts.is_empty() {
+                state.cluster.after(&self.cluster, whole())
+            } else {
+                state.cluster.clone()
             };
             let replaced = made.iter().flat_map(|made| made.record.replaced.keys());
             memory.replaced.extend(replaced.cloned());
             memory
         };
-        let ends_a_wait = (stored.rotation.iter()).any(|it| it.waiting.iter().any(is_made));
+        let ends_a_wait =
+            (stored.rotation.iter()).any(|rotation| rotation.waiting.iter().any(is_made));
         let is_news = ends_a_wait || memory(stored) != stored.cluster;
         if !is_news || !self.cluster.is_static() || self.store.is_read_only() {
             return;
@@ -84,7 +85,9 @@ impl Project {
             let mut change = self.store.change(report)?;
             let state = &mut change.state;
             state.cluster = memory(state);
-            for rotation in (state.rotation.iter_mut()).filter(|it| Some(it.phase) == phase) {
+            for rotation in
+                (state.rotation.iter_mut()).filter(|rotation| Some(rotation.phase) == phase)
+            {
                 rotation.waiting.retain(|name| !is_made(name));
             }
             change.commit()

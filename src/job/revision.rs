@@ -15,7 +15,7 @@ use nodebake_core::tool::Running;
 const SUBMODULE: &str = "160000";
 
 pub struct Revision {
-    /// Of the working tree.
+    /// The root of the working tree.
     root: PathBuf,
     /// The checkout. It lies at the working tree's own path below the scratch folder, among links
     /// to the tree's neighbours, so that a path which leaves the repository still leads somewhere.
@@ -27,7 +27,7 @@ pub struct Revision {
 
 struct Git<'a> {
     revision: &'a str,
-    /// In place of the repository's own, which is left as it is.
+    /// This index takes the place of the repository's own, which is left as it is.
     index: PathBuf,
     cancellation: &'a Cancellation,
 }

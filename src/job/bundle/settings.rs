@@ -28,9 +28,10 @@ pub struct Settings<'a> {
 
 /// Where the script finds the kubectl with which it asks about health. A worker does not keep it.
 fn kubectl(node: &Node) -> String {
-    match node.spec.is_control_plane() {
-        true => node.layout.program("kubectl"),
-        false => format!("{VOLATILE}/kubectl"),
+    if node.spec.is_control_plane() {
+        node.layout.program("kubectl")
+    } else {
+        format!("{VOLATILE}/kubectl")
     }
 }
 
@@ -81,6 +82,29 @@ impl Settings<'_> {
             add("bridge-template", &self.real(BRIDGE_TEMPLATE)?);
         }
         add("ciphers-annotation", &CIPHERS_ANNOTATION);
+        self.add_paths(&mut add)?;
+        for key in Invariants::NEVER_FORCED {
+            add("never-forced", &key);
+        }
+        self.add_api_access(&mut add)?;
+        let has_etcd = self.bytes(&layout.program("nodebake-etcd")).is_some();
+        if let Some(version) = node.etcd_version().filter(|_| has_etcd) {
+            add("etcd-minor", &format!("3.{}", version.minor));
+        }
+        let duties = Duties::of(node);
+        for program in duties
+            .site_programs()
+            .filter(|_| *self.coverage == Coverage::All)
+        {
+            add("program", &format!("{}\t{}", program.thing, program.effect));
+        }
+        Ok(lines.concat())
+    }
+
+    /// Adds the real paths of the folders and files that the script works with.
+    fn add_paths(&self, add: &mut impl FnMut(&str, &dyn Display)) -> Result<()> {
+        let node = self.node;
+        let layout = &node.layout;
         for (name, folder) in [
             ("bin", layout.bin.as_str()),
             ("config", &layout.config),
@@ -98,9 +122,13 @@ impl Settings<'_> {
         ] {
             add(name, &self.real(file)?);
         }
-        for key in Invariants::NEVER_FORCED {
-            add("never-forced", &key);
-        }
+        Ok(())
+    }
+
+    /// Adds the certificates that the node trusts, and the API servers that it talks to.
+    fn add_api_access(&self, add: &mut impl FnMut(&str, &dyn Display)) -> Result<()> {
+        let node = self.node;
+        let layout = &node.layout;
         let authorities = Authority::trusted_by(node).map(|authority| authority.to_string());
         for name in authorities.chain([names::SERVICE_ACCOUNT.to_owned()]) {
             add("trusted", &self.real(&layout.cert(&name))?);
@@ -126,18 +154,7 @@ impl Settings<'_> {
         {
             add("bootstrap-server", &node.api_endpoint()?.url());
         }
-        let has_etcd = self.bytes(&layout.program("nodebake-etcd")).is_some();
-        if let Some(version) = node.etcd_version().filter(|_| has_etcd) {
-            add("etcd-minor", &format!("3.{}", version.minor));
-        }
-        let duties = Duties::of(node);
-        for program in duties
-            .site_programs()
-            .filter(|_| *self.coverage == Coverage::All)
-        {
-            add("program", &format!("{}\t{}", program.thing, program.effect));
-        }
-        Ok(lines.concat())
+        Ok(())
     }
 
     fn coverage(&self) -> String {

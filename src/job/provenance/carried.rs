@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 use super::manifest::FORMAT_VERSION;
 use super::{checksum_line, file_name, files, sbom};
 
-/// Enough for the manifest of a million files.
+/// This is enough for the manifest of a million files.
 const MAX_MIB: u64 = 1024;
 const REMEDY: &str = "bake it again, or pass --no-provenance";
 
-/// Each is `None` if the image has none.
+/// The provenance beside an image. A document is `None` if the image lacks it.
 pub struct Carried {
     manifest: Option<Value>,
     sbom: Option<Value>,
@@ -90,7 +90,7 @@ impl Carried {
         ] {
             if document
                 .iter()
-                .any(|it| it.pointer(pointer) != Some(&expected))
+                .any(|document| document.pointer(pointer) != Some(&expected))
             {
                 refuse!(
                     "{} describes other bytes than {} has, as after a boot; {REMEDY}",

@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Bake, BakedImage, file_name};
+use crate::node::Node;
 use crate::node::provider::Platform;
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -48,32 +49,25 @@ struct Listed<'a> {
 }
 
 pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
-    let (node, plan) = (image.node, image.plan);
+    let BakedImage { node, plan, .. } = *image;
     let file = |path: &Path| {
-        let (name, (digest, size)) = (file_name(path), bake.measure_of(path)?.clone());
+        let name = file_name(path);
+        let (digest, size) = bake.measure_of(path)?.clone();
         Ok(Named { name, digest, size })
     };
-    let source = |it: &HostFile| {
-        let (name, digest, size) = (plan.name_of(it), bake.sources.of_file(it)?, it.size);
-        Ok(Named { name, digest, size })
+    let source = |source: &HostFile| {
+        Ok(Named {
+            name: plan.name_of(source),
+            digest: bake.sources.of_file(source)?,
+            size: source.size,
+        })
     };
     let sources = plan
         .actions()
         .filter(|action| !action.is_secret())
         .flat_map(Action::host_files);
     let sources: BTreeSet<_> = sources.collect();
-    let platform = node.spec.provider.map(|provider| {
-        let system = node
-            .base
-            .known()
-            .map(|it| (&*it.installed.distribution, &*it.installed.release));
-        let (name, tags) = Platform::of(provider).labels(
-            system.unwrap_or_default(),
-            node.version.triple(),
-            bake.seconds,
-        );
-        json!({"provider": provider, "name": name, "tags": BTreeMap::from_iter(tags)})
-    });
+    let platform = platform(bake, node);
     let head = json!({
         "version": FORMAT_VERSION,
         "nodebake": env!("CARGO_PKG_VERSION"),
@@ -109,9 +103,26 @@ pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
     })? + "\n")
 }
 
+/// The name and tags under which the node's provider should list the image.
+fn platform(bake: &Bake, node: &Node) -> Option<Value> {
+    node.spec.provider.map(|provider| {
+        let system = node
+            .base
+            .known()
+            .map(|facts| (&*facts.installed.distribution, &*facts.installed.release));
+        let (name, tags) = Platform::of(provider).labels(
+            system.unwrap_or_default(),
+            node.version.triple(),
+            bake.seconds,
+        );
+        json!({"provider": provider, "name": name, "tags": BTreeMap::from_iter(tags)})
+    })
+}
+
 /// A secret gets no digest, as a short one could be guessed from it.
 fn describe<'a>(plan: &Plan, entry: &'a Entry, digests: &Digests) -> Result<Listed<'a>> {
-    let (mut description, mut measure) = (Description::of(entry), None);
+    let mut description = Description::of(entry);
+    let mut measure = None;
     match &entry.action {
         action if action.is_secret() => description.detail.clear(),
         Action::File { content, .. } => {
@@ -119,7 +130,8 @@ fn describe<'a>(plan: &Plan, entry: &'a Entry, digests: &Digests) -> Result<List
             measure = Some((digests.of(content)?, content.size()));
         }
         Action::Packages(files) | Action::Prepare { inputs: files, .. } => {
-            description.detail = Vec::from_iter(files.iter().map(|it| plan.name_of(it))).join(" ");
+            let names: Vec<_> = files.iter().map(|file| plan.name_of(file)).collect();
+            description.detail = names.join(" ");
         }
         _ => {}
     }

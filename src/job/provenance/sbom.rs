@@ -27,6 +27,35 @@ pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
             .iter()
             .map(|package| self::package(package, &installed.distribution, &installed.release)),
     );
+    components.extend(added_components(bake, image)?);
+    // References must be unique, and one image may be in two archives.
+    let components: BTreeMap<_, _> = components
+        .into_iter()
+        .map(|component| (component["bom-ref"].to_string(), component))
+        .collect();
+    Ok(json!({
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.5",
+        "version": 1,
+        "metadata": {
+            "timestamp": bake.created,
+            "tools": {"components": [{"type": "application", "name": "nodebake", "version": env!("CARGO_PKG_VERSION")}]},
+            "component": {
+                "bom-ref": "image",
+                "type": "platform",
+                "name": image.node.name,
+                "version": image.node.version,
+                "hashes": hashes(&bake.measure_of(image.path)?.0),
+            },
+        },
+        "components": components.into_values().collect::<Vec<_>>(),
+        "compositions": [{"aggregate": if installed.gap.is_some() { "incomplete" } else { "unknown" }, "assemblies": ["image"]}],
+    }))
+}
+
+/// Lists the packages, programs and container images that the bake adds to the base.
+fn added_components(bake: &Bake, image: &BakedImage) -> Result<Vec<Value>> {
+    let mut components = Vec::new();
     let packages = (image.plan.actions()).filter(|action| matches!(action, Action::Packages(_)));
     for file in packages.flat_map(Action::host_files) {
         let name = image.plan.name_of(file);
@@ -51,34 +80,12 @@ pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
     for (path, images) in &image.plan.archives {
         for (name, id) in images
             .iter()
-            .flat_map(|it| it.ids.iter().map(|id| (&it.name, id)))
+            .flat_map(|archived| archived.ids.iter().map(|id| (&archived.name, id)))
         {
             components.push(json!({"bom-ref": format!("{name}#{id}"), "type": "container", "name": name, "version": id, "hashes": hashes(id), "properties": location(path)}));
         }
     }
-    // References must be unique, and one image may be in two archives.
-    let components: BTreeMap<_, _> = components
-        .into_iter()
-        .map(|component| (component["bom-ref"].to_string(), component))
-        .collect();
-    Ok(json!({
-        "bomFormat": "CycloneDX",
-        "specVersion": "1.5",
-        "version": 1,
-        "metadata": {
-            "timestamp": bake.created,
-            "tools": {"components": [{"type": "application", "name": "nodebake", "version": env!("CARGO_PKG_VERSION")}]},
-            "component": {
-                "bom-ref": "image",
-                "type": "platform",
-                "name": image.node.name,
-                "version": image.node.version,
-                "hashes": hashes(&bake.measure_of(image.path)?.0),
-            },
-        },
-        "components": components.into_values().collect::<Vec<_>>(),
-        "compositions": [{"aggregate": if installed.gap.is_some() { "incomplete" } else { "unknown" }, "assemblies": ["image"]}],
-    }))
+    Ok(components)
 }
 
 pub fn hashes(digest: &Digest) -> Value {
@@ -112,9 +119,12 @@ fn package(package: &Package, distribution: &str, release: &str) -> Value {
 }
 
 fn purl_part(text: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b".-_~:".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
+    let escape = |byte: u8| {
+        if byte.is_ascii_alphanumeric() || b".-_~:".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("%{byte:02X}")
+        }
     };
     text.bytes().map(escape).collect()
 }
