@@ -52,27 +52,37 @@ impl Cache {
             ..Default::default()
         }
         .cache_dir()?;
-        let (prepared, own) = (PreparedCache::within(&dir, u64::MAX), dir.join(LAYOUT));
+        let prepared = PreparedCache::within(&dir, u64::MAX);
+        let own = dir.join(LAYOUT);
         match self.action {
             // Only what is nodebake's goes, as the user may have named a folder with more in it.
             Some(Action::Prune { all: true, .. }) => {
-                for part in PARTS.map(|it| own.join(it)).iter().filter(|it| it.exists()) {
+                for part in PARTS
+                    .map(|name| own.join(name))
+                    .iter()
+                    .filter(|part| part.exists())
+                {
                     std::fs::remove_dir_all(part)
                         .with_context(|| format!("removing {}", part.display()))?;
                 }
             }
-            Some(Action::Prune { keep, .. }) => prepared.shrink_to(keep.map_or(0, |it| it.0))?,
+            Some(Action::Prune { keep, .. }) => {
+                prepared.shrink_to(keep.map_or(0, |size| size.0))?
+            }
             None => {}
         }
         let entries = prepared.entries();
-        let others = PARTS.iter().filter(|it| **it != "prepared");
-        let downloads: u64 = others.map(|it| size_of(&own.join(it))).sum();
+        let others = PARTS.iter().filter(|name| **name != "prepared");
+        let downloads: u64 = others.map(|name| size_of(&own.join(name))).sum();
         if self.printing.json {
-            let entries = entries.iter().map(|it| json!({"path": it.path, "size": it.size, "used": humantime::format_rfc3339_seconds(it.used).to_string()}));
+            let entries = entries.iter().map(|entry| {
+                let used = humantime::format_rfc3339_seconds(entry.used).to_string();
+                json!({"path": entry.path, "size": entry.size, "used": used})
+            });
             return print_json(
                 out,
                 "cache",
-                json!({"path": dir, "downloads": downloads, "prepared": Vec::from_iter(entries)}),
+                json!({"path": dir, "downloads": downloads, "prepared": entries.collect::<Vec<_>>()}),
                 report,
             );
         }
@@ -97,7 +107,7 @@ impl Cache {
 fn size_of(dir: &Path) -> u64 {
     let entries = walkdir::WalkDir::new(dir).into_iter().flatten();
     entries
-        .filter_map(|it| it.metadata().ok().filter(|it| it.is_file()))
-        .map(|it| it.len())
+        .filter_map(|entry| entry.metadata().ok().filter(|metadata| metadata.is_file()))
+        .map(|metadata| metadata.len())
         .sum()
 }

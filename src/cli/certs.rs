@@ -9,12 +9,12 @@ use nodebake_core::values::Lifetime;
 use serde::Serialize;
 use time::OffsetDateTime;
 
+use super::clusters::print_each;
 use super::rotate::{Rotate, next_steps};
-use super::sites::print_each;
 use super::state_inputs::{self, StateInputs};
 use super::{Printing, print_json};
 use crate::fetch::Mode;
-use crate::job::{Each, Inputs, Loaded, Project, Sites};
+use crate::job::{Clusters, Each, Inputs, Loaded, Project};
 use crate::node::pki::{self, Authority};
 use crate::node::state::{Keys, Needs, Renewal, State, now, timestamp};
 use crate::spec::load::Secrets;
@@ -78,11 +78,11 @@ enum Action {
 #[serde(rename_all = "camelCase")]
 struct Row {
     name: String,
-    /// `chart` for one that a Helm chart has made.
+    /// This is `chart` for a certificate that a Helm chart has made.
     authority: String,
     expires: String,
     days_left: i64,
-    /// It is of a node or a setting that the spec no longer has, and is still accepted.
+    /// The certificate is for a node or a setting that the spec no longer has, and is still accepted.
     orphaned: bool,
 }
 
@@ -93,12 +93,10 @@ impl Certs {
         | Action::Issue(common)
         | Action::Renew { common, .. }
         | Action::RotateCa { common, .. }) = &action;
-        let (sites, is_json) = (
-            Sites::new(&common.each.each, &common.inputs.inputs(), report),
-            common.printing.json,
-        );
-        print_each(sites, is_json, out, |site, out| {
-            action.run(&site.inputs, is_json, site.report(), out)
+        let clusters = Clusters::new(&common.each.each, &common.inputs.inputs(), report);
+        let is_json = common.printing.json;
+        print_each(&clusters, is_json, out, |cluster, out| {
+            action.run(&cluster.inputs, is_json, cluster.report(), out)
         })
     }
 }
@@ -112,7 +110,7 @@ impl Action {
         out: &mut dyn Write,
     ) -> Result<()> {
         let project = state_inputs::open(inputs, report)?;
-        let (cluster, store) = (&project.cluster, &project.store);
+        let Project { cluster, store, .. } = &project;
         let nodes = project.nodes(&project.names(), BaseFacts::NoBase)?;
         let mut needs = Needs::of(&cluster.spec, &nodes)?.with_token(cluster.has_token_joins);
         if cluster.is_static() {
@@ -124,11 +122,11 @@ impl Action {
                 add_charts(&mut needs, &project, inputs, report)?;
                 let state = needs.satisfy(store, Renewal::Due, report)?;
                 // A pipeline learns here, and not in each of its jobs, that no node can be made.
-                if nodes.iter().any(|it| it.holds_token()) {
+                if nodes.iter().any(|node| node.holds_token()) {
                     state
                         .token
                         .iter()
-                        .try_for_each(|it| it.check_expiry(&Recorder::default()))?;
+                        .try_for_each(|token| token.check_expiry(&Recorder::default()))?;
                 }
                 // A pipeline that bakes with --read-only-state has only this command to write it.
                 project.tell_of_conflicts(&state, &[], report);
@@ -158,26 +156,31 @@ impl Action {
         if is_json {
             return print_json(out, "certificates", rows, report);
         }
-        let width = rows.iter().map(|row| row.name.len());
-        let width = width.fold("NAME".len(), usize::max);
+        print_table(&rows, report, out)
+    }
+}
+
+fn print_table(rows: &[Row], report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
+    let width = rows.iter().map(|row| row.name.len());
+    let width = width.fold("NAME".len(), usize::max);
+    writeln!(
+        out,
+        "{:width$}  {:14}  {:20}  DAYS LEFT",
+        "NAME", "CA", "EXPIRES"
+    )?;
+    for row @ Row { name, expires, .. } in rows {
+        let authority = &row.authority;
+        let days = row.days_left;
+        let note = if row.orphaned { "  (of no node)" } else { "" };
         writeln!(
             out,
-            "{:width$}  {:14}  {:20}  DAYS LEFT",
-            "NAME", "CA", "EXPIRES"
+            "{name:width$}  {authority:14}  {expires}  {days}{note}"
         )?;
-        for row @ Row { name, expires, .. } in &rows {
-            let (authority, days) = (&row.authority, row.days_left);
-            let note = if row.orphaned { "  (of no node)" } else { "" };
-            writeln!(
-                out,
-                "{name:width$}  {authority:14}  {expires}  {days}{note}"
-            )?;
-        }
-        if rows.iter().any(|row| row.orphaned) {
-            report.notice("a certificate of no node is accepted until it expires; `nodebake certs rotate-ca` shuts its holder out");
-        }
-        Ok(())
     }
+    if rows.iter().any(|row| row.orphaned) {
+        report.notice("a certificate of no node is accepted until it expires; `nodebake certs rotate-ca` shuts its holder out");
+    }
+    Ok(())
 }
 
 /// Renders the spec's charts, whose generated passwords and certificates are in the state too.

@@ -97,12 +97,10 @@ impl Reporter for Console {
         if let Some(bar) = &self.bar {
             bar.set_length(total);
             bar.set_position(done);
-            let (left, full) = (HumanDuration(bar.eta()), (done * 20 / total.max(1)).min(20));
-            let (done, total, full) = (
-                HumanBytes(done),
-                HumanBytes(total),
-                "#".repeat(full as usize),
-            );
+            let left = HumanDuration(bar.eta());
+            let full = "#".repeat((done * 20 / total.max(1)).min(20) as usize);
+            let done = HumanBytes(done);
+            let total = HumanBytes(total);
             bar.set_message(format!("[{full:<20}] {done} of {total}, {left:#} left"));
         }
     }

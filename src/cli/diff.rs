@@ -6,8 +6,8 @@ use anyhow::Result;
 use nodebake_core::report::Reporter;
 
 use super::Printing;
-use super::sites::{conclude, print_document};
-use crate::job::{self, Each, Sites};
+use super::clusters::{conclude, print_document};
+use crate::job::{self, Clusters, Each, Outcome};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -31,39 +31,36 @@ pub struct Diff {
 }
 
 impl Diff {
-    /// `false` if `--exit-code` asks for that.
+    /// Returns `false` if something differs and `--exit-code` is given.
     pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<bool> {
-        let sites = Sites::new(&self.each.each, &self.job.inputs, report);
-        let result = self.job.run(&sites)?;
-        // The lines tell why a node is invalid afterwards, so they are printed even then.
-        let failed = Vec::from_iter(
-            sites
-                .all
-                .iter()
-                .filter(|it| it.has_failed())
-                .map(|it| it.spec.display().to_string()),
-        );
+        let clusters = Clusters::new(&self.each.each, &self.job.inputs, report);
+        let Outcome {
+            done: result,
+            failed,
+        } = self.job.run(&clusters)?;
         if self.markdown && !failed.is_empty() {
+            let specs: Vec<_> = (clusters.all.iter())
+                .filter(|cluster| failed.contains(cluster))
+                .filter_map(|cluster| Some(cluster.spec()?.display().to_string()))
+                .collect();
             writeln!(
                 out,
                 "**Not everything could be compared; see the errors.** {}\n",
-                failed.join(", ")
+                specs.join(", ")
             )?;
         }
+        // The lines tell why a node is invalid afterwards, so they are printed even after a failure.
         if !self.printing.json {
-            write!(
-                out,
-                "{}",
-                if self.markdown {
-                    result.to_markdown()
-                } else {
-                    result.to_text()
-                }
-            )?;
+            let text = if self.markdown {
+                result.to_markdown()
+            } else {
+                result.to_text()
+            };
+            write!(out, "{text}")?;
         }
-        conclude(sites, |clusters| {
+        conclude(&clusters, failed, |outcomes| {
             if self.printing.json {
-                print_document(out, result.to_json(), clusters, report)
+                print_document(out, result.to_json(), outcomes, report)
             } else {
                 Ok(())
             }

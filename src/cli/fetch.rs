@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Printing;
+use super::clusters::{conclude, print_document};
 use super::console::Console;
-use super::sites::print_document;
 use crate::fetch::{Downloads, NeededDownload};
 use crate::job;
 
@@ -25,15 +25,17 @@ pub struct Fetch {
 
 impl Fetch {
     pub fn run(self, console: &Console, out: &mut dyn Write) -> Result<()> {
-        let sites = job::Sites::new(&self.each.each, &self.job.inputs, console);
-        let downloads = console.cancellable(|| self.job.run(&sites))?;
-        super::sites::conclude(sites, |failed| self.print(&downloads, failed, console, out))
+        let clusters = job::Clusters::new(&self.each.each, &self.job.inputs, console);
+        let job::Outcome { done, failed } = console.cancellable(|| self.job.run(&clusters))?;
+        conclude(&clusters, failed, |outcomes| {
+            self.print(&done, outcomes, console, out)
+        })
     }
 
     fn print(
         &self,
         downloads: &Downloads,
-        failed: Value,
+        outcomes: Value,
         console: &Console,
         out: &mut dyn Write,
     ) -> Result<()> {
@@ -49,15 +51,11 @@ impl Fetch {
             NeededDownload::Image(pull) => vec![json!({
                 "kind": "image", "name": pull.name, "platform": pull.platform(), "digest": fetched.digest,
             })],
-            NeededDownload::Packages(set) => Vec::from_iter(set.files.iter().map(|it| json!({
-                "kind": "package", "name": it.name, "version": it.version, "digest": it.digest,
-            }))),
+            NeededDownload::Packages(set) => set.files.iter().map(|file| json!({
+                "kind": "package", "name": file.name, "version": file.version, "digest": file.digest,
+            })).collect(),
         });
-        print_document(
-            out,
-            json!({"version": 1, "artifacts": Vec::from_iter(artifacts)}),
-            failed,
-            console,
-        )
+        let document = json!({"version": 1, "artifacts": artifacts.collect::<Vec<_>>()});
+        print_document(out, document, outcomes, console)
     }
 }

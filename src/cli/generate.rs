@@ -29,6 +29,8 @@ pub fn man_pages(dir: &Path) -> Result<()> {
 fn write_pages(command: &Command, dir: &Path) -> io::Result<()> {
     let source = concat!("nodebake ", env!("CARGO_PKG_VERSION"));
     Man::new(command.clone()).source(source).generate_to(dir)?;
-    let mut shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+    let mut shown = command
+        .get_subcommands()
+        .filter(|subcommand| !subcommand.is_hide_set());
     shown.try_for_each(|subcommand| write_pages(subcommand, dir))
 }

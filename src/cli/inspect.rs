@@ -37,9 +37,10 @@ impl Inspect {
             let facts = engine.facts()?;
             engine.with_files(|fs| Inspection::of(fs, &facts, self.lines.into(), report))?
         })?;
-        match self.printing.json {
-            true => print_json(out, "image", inspection, report),
-            false => Ok(out.write_all(inspection.to_text().as_bytes())?),
+        if self.printing.json {
+            print_json(out, "image", inspection, report)
+        } else {
+            Ok(out.write_all(inspection.to_text().as_bytes())?)
         }
     }
 }

@@ -56,7 +56,8 @@ pub struct Kubeconfig {
 impl Kubeconfig {
     pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
         let project = self.inputs.open(report)?;
-        let (cluster, spec) = (&project.cluster, &project.cluster.spec);
+        let cluster = &project.cluster;
+        let spec = &cluster.spec;
         if !cluster.is_static() {
             return Err(spec.fault(
                 &["kubernetes", "bootstrap"],
@@ -74,9 +75,10 @@ impl Kubeconfig {
         } else {
             needs.with_admin()
         };
-        let renewal = match project.store.is_read_only() {
-            true => Renewal::ExpiringBy(now()),
-            false => Renewal::Due,
+        let renewal = if project.store.is_read_only() {
+            Renewal::ExpiringBy(now())
+        } else {
+            Renewal::Due
         };
         let state = match &self.user {
             Some(_) => project.store.read()?.unwrap_or_default(),
@@ -110,7 +112,7 @@ impl Kubeconfig {
     }
 
     fn issue(&self, user: &str, ca: &Pair, settings: &Pki, report: &dyn Reporter) -> Result<Pair> {
-        let groups = Vec::from_iter(self.groups.iter().map(ToString::to_string));
+        let groups: Vec<_> = self.groups.iter().map(ToString::to_string).collect();
         if user.is_empty() || groups.iter().any(String::is_empty) {
             refuse!("--user and --group each need a name");
         }
@@ -126,7 +128,7 @@ impl Kubeconfig {
         let lifetime = self
             .lifetime
             .as_ref()
-            .map_or(Duration::from_secs(8 * 3600), |it| it.0);
+            .map_or(Duration::from_secs(8 * 3600), |lifetime| lifetime.0);
         let pair = Signer::new(ca)?.issue_to_person(settings, user, &groups, lifetime, now())?;
         report.notice(&format!(
             "{user} may use this until {}, with the roles that are bound to that user or those groups",

@@ -1,7 +1,11 @@
-//! The command line.
+//! The command line: its arguments, and how results are printed.
+//!
+//! This is a front end, like `packer`. It may use the crates and every other folder but `packer`,
+//! and leaves each command's line of stages to `job`.
 
 mod cache;
 mod certs;
+mod clusters;
 mod console;
 mod diff;
 mod fetch;
@@ -13,7 +17,6 @@ mod kubeconfig;
 pub mod manual;
 mod plan;
 mod rotate;
-mod sites;
 mod spec;
 mod state_inputs;
 mod token;
@@ -32,7 +35,8 @@ use nodebake_disk as disk;
 use serde::ser::{SerializeMap, Serializer};
 use serde_json::Value;
 
-use crate::job::{Bake, Each, Export, Inputs, Render, Sites, Summary, Update};
+use crate::job::{Bake, Clusters, Each, Export, Inputs, Outcome, Render, Summary, Update};
+use clusters::{conclude, print_document};
 use console::Console;
 
 /// Bakes Kubernetes node images offline, without booting them.
@@ -135,11 +139,14 @@ struct Printing {
 fn with_each_var_file(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let mut all = Vec::<OsString>::new();
     for word in words {
-        let follows_one = all.iter().nth_back(1).is_some_and(|it| it == "--var-file");
+        let follows_one = all
+            .iter()
+            .nth_back(1)
+            .is_some_and(|earlier| earlier == "--var-file");
         if follows_one
             && word
                 .to_str()
-                .is_some_and(|it| it.ends_with(".json") && !it.starts_with('-'))
+                .is_some_and(|text| text.ends_with(".json") && !text.starts_with('-'))
         {
             all.push("--var-file".into());
         }
@@ -156,7 +163,7 @@ pub fn main() -> ExitCode {
     match result {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        // As after `| head`.
+        // The reader has gone, as after `| head`.
         Err(error)
             if error
                 .downcast_ref::<io::Error>()
@@ -173,7 +180,7 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
-    /// `false` when the command ran, and what it checks is at fault.
+    /// Returns `false` when the command ran, and what it checks is at fault.
     fn run(self, console: &Console, out: &mut dyn Write) -> Result<bool> {
         match self {
             Self::Init(init) => init.run(console)?,
@@ -183,12 +190,24 @@ impl Command {
                 printing,
                 each,
                 job,
-            } => printing.run(&each, &job.inputs, |it| job.run(it), console, out)?,
+            } => printing.run(
+                &each,
+                &job.inputs,
+                |clusters| job.run(clusters),
+                console,
+                out,
+            )?,
             Self::Bake {
                 printing,
                 each,
                 job,
-            } => printing.run(&each, &job.inputs, |it| job.run(it), console, out)?,
+            } => printing.run(
+                &each,
+                &job.inputs,
+                |clusters| job.run(clusters),
+                console,
+                out,
+            )?,
             Self::Export { printing, job } => printing.print(
                 &console.cancellable(|| job.run(console))?,
                 Value::Null,
@@ -199,7 +218,13 @@ impl Command {
                 printing,
                 each,
                 job,
-            } => printing.run(&each, &job.inputs, |it| job.run(it), console, out)?,
+            } => printing.run(
+                &each,
+                &job.inputs,
+                |clusters| job.run(clusters),
+                console,
+                out,
+            )?,
             Self::Fetch(fetch) => fetch.run(console, out)?,
             Self::Cache(cache) => cache.run(console, out)?,
             Self::Verify(verify) => return console.cancellable(|| verify.run(console, out)),
@@ -253,26 +278,26 @@ impl Printing {
         self,
         each: &Each,
         inputs: &Inputs,
-        job: impl FnOnce(&Sites) -> Result<Summary>,
+        job: impl FnOnce(&Clusters) -> Result<Outcome<Summary>>,
         console: &Console,
         out: &mut dyn Write,
     ) -> Result<()> {
-        let sites = Sites::new(&each.each, inputs, console);
-        let summary = console.cancellable(|| job(&sites))?;
-        sites::conclude(sites, |clusters| {
-            self.print(&summary, clusters, console, out)
+        let clusters = Clusters::new(&each.each, inputs, console);
+        let Outcome { done, failed } = console.cancellable(|| job(&clusters))?;
+        conclude(&clusters, failed, |outcomes| {
+            self.print(&done, outcomes, console, out)
         })
     }
 
     fn print(
         self,
         summary: &Summary,
-        clusters: Value,
+        outcomes: Value,
         report: &dyn Reporter,
         out: &mut dyn Write,
     ) -> Result<()> {
         if self.json {
-            return sites::print_document(out, summary.to_json()?, clusters, report);
+            return print_document(out, summary.to_json()?, outcomes, report);
         }
         Ok(summary
             .outputs

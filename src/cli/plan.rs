@@ -10,9 +10,9 @@ use nodebake_core::report::Reporter;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-use super::sites::print_each;
+use super::clusters::print_each;
 use super::{Printing, print_json};
-use crate::job::{Each, Inputs, Loaded, Project, Sites};
+use crate::job::{Clusters, Each, Inputs, Loaded, Project};
 use crate::node::steps::{Outcome, Planned};
 use crate::spec::load::Secrets;
 
@@ -34,9 +34,9 @@ pub struct Plan {
 
 impl Plan {
     pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
-        let sites = Sites::new(&self.each.each, &self.inputs, report);
-        print_each(sites, self.printing.json, out, |site, out| {
-            self.print(&site.inputs, site.report(), out)
+        let clusters = Clusters::new(&self.each.each, &self.inputs, report);
+        print_each(&clusters, self.printing.json, out, |cluster, out| {
+            self.print(&cluster.inputs, cluster.report(), out)
         })
     }
 
@@ -46,14 +46,10 @@ impl Plan {
         let planned = loaded.preview(BaseFacts::NoBase)?;
         loaded.warn(&planned)?;
         if !self.printing.json {
-            return planned.iter().try_for_each(|it| print(it, out));
+            return planned.iter().try_for_each(|planned| print(planned, out));
         }
-        print_json(
-            out,
-            "nodes",
-            Vec::from_iter(planned.iter().map(Described)),
-            report,
-        )
+        let nodes: Vec<_> = planned.iter().map(Described).collect();
+        print_json(out, "nodes", nodes, report)
     }
 }
 
@@ -75,26 +71,27 @@ impl Serialize for Described<'_> {
     }
 }
 
-/// In the order of the steps, with each step's references after its other entries.
+/// Lists the entries in the order of the steps, with each step's references after its other entries.
 fn entries<'a>(planned: &'a Planned) -> Vec<Description<'a>> {
     let mut entries: Vec<_> = planned.outline.descriptions().collect();
     entries.sort_by_cached_key(|entry| {
         planned
             .steps
             .iter()
-            .position(|it| it.step.name == entry.step)
+            .position(|outcome| outcome.step.name == entry.step)
     });
     entries
 }
 
 fn print(planned: &Planned, out: &mut dyn Write) -> Result<()> {
-    let (node, entries) = (&planned.node, entries(planned));
+    let node = &planned.node;
+    let entries = entries(planned);
     let title = format!(
         "{}: Kubernetes {} on {}/{}",
         node.name, node.version, node.spec.os, node.arch
     );
     writeln!(out, "{}", style(title).bold())?;
-    let (run, skipped): (Vec<_>, Vec<_>) = planned.steps.iter().partition(|it| it.ran);
+    let (run, skipped): (Vec<_>, Vec<_>) = planned.steps.iter().partition(|outcome| outcome.ran);
     for Outcome { step, reason, .. } in run {
         let tags = (!step.tags.is_empty()).then(|| format!(" [{}]", step.tags.join(", ")));
         let why = style(format!("{} ({reason})", tags.unwrap_or_default())).dim();

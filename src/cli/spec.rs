@@ -34,6 +34,14 @@ pub struct Spec {
     layers: Layers,
 }
 
+/// One line of `--explain`.
+struct Row {
+    path: String,
+    value: Value,
+    /// The file and line that set the value, or `None` for a default.
+    origin: Option<String>,
+}
+
 impl Spec {
     pub fn run(self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
         if self.schema {
@@ -56,24 +64,32 @@ impl Spec {
             (None, true) => Ok(writeln!(out, "{effective:#}")?),
             (None, false) => Ok(write!(out, "{}", to_yaml(&effective)?)?),
             (Some(path), is_json) => {
-                let (mut keys, mut rows) = (Vec::new(), Vec::new());
-                explain(
-                    &spec,
-                    find(&effective, path, &mut keys)?,
-                    &mut keys,
-                    &mut rows,
-                );
+                let mut keys = Vec::new();
+                let mut rows = Vec::new();
+                let value = find(&effective, path, &mut keys)?;
+                explain(&spec, value, &mut keys, &mut rows);
                 if is_json {
-                    let rows = rows.iter().map(|(path, value, origin)| json!({"path": path, "value": value, "origin": origin}));
-                    return print_json(out, "values", Vec::from_iter(rows), report);
+                    let rows = rows.iter().map(
+                        |Row {
+                             path,
+                             value,
+                             origin,
+                         }| {
+                            json!({"path": path, "value": value, "origin": origin})
+                        },
+                    );
+                    return print_json(out, "values", rows.collect::<Vec<_>>(), report);
                 }
-                rows.iter().try_for_each(|(path, value, origin)| {
-                    Ok(writeln!(
-                        out,
-                        "{path}: {value}  # {}",
-                        origin.as_deref().unwrap_or("default")
-                    )?)
-                })
+                for Row {
+                    path,
+                    value,
+                    origin,
+                } in &rows
+                {
+                    let origin = origin.as_deref().unwrap_or("default");
+                    writeln!(out, "{path}: {value}  # {origin}")?;
+                }
+                Ok(())
             }
         }
     }
@@ -95,15 +111,11 @@ fn find<'a>(mut value: &'a Value, path: &str, keys: &mut Vec<String>) -> Result<
         value = below
             .filter(|_| !keys.is_empty() || key != "groups")
             .ok_or_else(|| {
-                let remedy = match ["defaults", "groups"].contains(&&*key) {
-                    true => "; its settings are part of each node, so ask for nodes.NAME".into(),
-                    false => did_you_mean(
-                        &key,
-                        value
-                            .as_object()
-                            .into_iter()
-                            .flat_map(|it| it.keys().map(String::as_str)),
-                    ),
+                let remedy = if ["defaults", "groups"].contains(&&*key) {
+                    "; its settings are part of each node, so ask for nodes.NAME".into()
+                } else {
+                    let known = value.as_object().into_iter().flat_map(|map| map.keys());
+                    did_you_mean(&key, known.map(String::as_str))
                 };
                 bad_input!("--explain {path}: the merged spec has no `{key}` there{remedy}")
             })?;
@@ -113,29 +125,24 @@ fn find<'a>(mut value: &'a Value, path: &str, keys: &mut Vec<String>) -> Result<
 }
 
 /// A value that was written as a whole, or not at all, is one row.
-fn explain(
-    spec: &spec::Spec,
-    value: &Value,
-    keys: &mut Vec<String>,
-    rows: &mut Vec<(String, Value, Option<String>)>,
-) {
-    let written = spec.written(&Vec::from_iter(keys.iter().map(String::as_str)));
+fn explain(spec: &spec::Spec, value: &Value, keys: &mut Vec<String>, rows: &mut Vec<Row>) {
+    let written = spec.written(&keys.iter().map(String::as_str).collect::<Vec<_>>());
     let below: Vec<(String, &Value)> = match value {
-        _ if written.is_some_and(|it| it.text().is_some()) => Vec::new(),
-        Value::Object(map) => map.iter().map(|(key, it)| (key.clone(), it)).collect(),
+        _ if written.is_some_and(|written| written.text().is_some()) => Vec::new(),
+        Value::Object(map) => map.iter().map(|(key, item)| (key.clone(), item)).collect(),
         Value::Array(items) if items.iter().any(Value::is_object) => items
             .iter()
             .enumerate()
-            .map(|(index, it)| (index.to_string(), it))
+            .map(|(index, item)| (index.to_string(), item))
             .collect(),
         _ => Vec::new(),
     };
     if below.is_empty() {
-        rows.push((
-            display_keys(&*keys),
-            value.clone(),
-            written.map(|it| it.origin.to_string()),
-        ));
+        rows.push(Row {
+            path: display_keys(&*keys),
+            value: value.clone(),
+            origin: written.map(|written| written.origin.to_string()),
+        });
     }
     for (key, value) in below {
         keys.push(key);

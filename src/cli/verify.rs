@@ -9,10 +9,12 @@ use nodebake_core::publish;
 use nodebake_core::report::Reporter;
 use nodebake_disk::ReadOptions;
 
-use super::sites::{conclude, print_document};
+use super::clusters::{conclude, print_document};
 use super::{Printing, print_json};
 use crate::check::verify::{self, Results};
-use crate::job::{Each, Inputs, Project, Selection, Site, Sites, Verification, image_in};
+use crate::job::{
+    ClusterRun, Clusters, Each, Inputs, Outcome, Project, Selection, Verification, image_in,
+};
 use crate::spec::load::{DEFAULT_FILE, Secrets};
 
 #[derive(clap::Args)]
@@ -81,14 +83,16 @@ impl Verify {
                 junit.display()
             );
         }
-        let sites = Sites::new(&self.each.each, &self.inputs, report);
-        let selection = self.selection.among(&sites)?;
-        let results = sites.attempt(|site| self.check(site, &selection, &site.within(target)));
-        let results = Results {
-            all: results.into_iter().flat_map(|it| it.1).collect(),
-            are_several: selection.all,
+        let clusters = Clusters::new(&self.each.each, &self.inputs, report);
+        let selection = self.selection.among(&clusters)?;
+        let Outcome { done, failed } =
+            clusters.attempt(|cluster| self.check(cluster, &selection, &cluster.within(target)));
+        let mut images: Vec<_> = done.into_iter().flatten().collect();
+        let results = match images.pop_if(|_| !selection.all) {
+            Some((_, only)) => Results::One(only),
+            None => Results::all(images),
         };
-        conclude(sites, |clusters| {
+        conclude(&clusters, failed, |outcomes| {
             if let Some(path) = &self.junit {
                 publish::write_file(
                     path,
@@ -97,9 +101,10 @@ impl Verify {
                     true,
                 )?;
             }
-            let printed = match self.printing.json {
-                true => print_document(out, results.to_json(), clusters, report),
-                false => Ok(out.write_all(results.to_text().as_bytes())?),
+            let printed = if self.printing.json {
+                print_document(out, results.to_json(), outcomes, report)
+            } else {
+                Ok(out.write_all(results.to_text().as_bytes())?)
             };
             // The exit status must tell of a fault even if the reader has gone.
             if results.passed() { printed } else { Ok(()) }
@@ -110,13 +115,13 @@ impl Verify {
     /// Each image's result, with its path.
     fn check(
         &self,
-        site: &Site,
+        cluster: &ClusterRun,
         selection: &Selection,
         target: &Path,
     ) -> Result<Vec<(PathBuf, verify::Report)>> {
-        let report = site.report();
+        let report = cluster.report();
         let project = (selection.all || self.has_spec())
-            .then(|| Project::open(&site.inputs, Secrets::Spared, report))
+            .then(|| Project::open(&cluster.inputs, Secrets::Spared, report))
             .transpose()?;
         let expected = match &project {
             Some(project) => selection

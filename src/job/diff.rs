@@ -9,13 +9,13 @@ use nodebake_core::error::{BadInput, did_you_mean, refuse};
 use nodebake_core::facts::{BaseFacts, Facts, earlier};
 use nodebake_core::plan::{Lines, OnChange};
 use nodebake_core::platform::EngineName;
-use nodebake_core::report::{Recorder, Warning};
+use nodebake_core::report::{Recorder, Reporter, Warning};
 use nodebake_core::rootfs::ReadFs;
 use nodebake_disk::{self as disk, Base, ReadOptions};
 
 use super::base::BaseSource;
 use super::revision::Revision;
-use super::{Inputs, Loaded, Project, Selection, Site, Sites};
+use super::{ClusterRun, Clusters, Inputs, Loaded, Outcome, Project, Selection};
 use crate::check::diff::{Comparer, Report, Side, read_image};
 use crate::node::state::{Memory, State};
 use crate::node::steps::{ARTIFACTS, Planned};
@@ -59,77 +59,106 @@ pub struct Diff {
     pub inputs: Inputs,
 }
 
-/// An open base.
-type Open<'a> = Option<(&'a Facts, &'a dyn ReadFs)>;
+/// The open base on which both sides are planned.
+#[derive(Clone, Copy)]
+struct DiffBase<'a> {
+    facts: &'a Facts,
+    fs: &'a dyn ReadFs,
+}
+
+/// One cluster before and after the change.
+struct Comparison<'a> {
+    /// The cluster's name in the result.
+    label: &'a str,
+    /// This is `None` if the revision has no such spec.
+    old: Option<&'a Project>,
+    new: &'a Project,
+    names: &'a [String],
+    base_path: Option<&'a PathBuf>,
+    base: Option<DiffBase<'a>>,
+    comparer: Comparer<'a>,
+    /// The warnings of planning go here, and are not shown.
+    quiet: &'a dyn Reporter,
+}
 
 impl Diff {
-    pub fn run(&self, sites: &Sites) -> Result<Report> {
-        let (mut result, report) = (Report::default(), sites.report());
-        if sites.are_several && (self.to_spec.is_some() || !self.images.is_empty()) {
+    pub fn run(&self, clusters: &Clusters) -> Result<Outcome<Report>> {
+        let report = clusters.report();
+        if clusters.are_listed() && (self.to_spec.is_some() || !self.images.is_empty()) {
             refuse!("--each goes with --since or --to; leave it out");
         }
-        let examine = |path| Base::examine(path, self.allow_backing_file, report);
         if let [old, new] = &self.images[..] {
-            let read = |path| {
-                disk::read(&examine(path)?, self.reading.or(None), report, |engine| {
-                    let facts = engine.facts()?;
-                    engine.with_files(|fs| read_image(fs, &facts))?
-                })
-            };
-            let comparer = Comparer {
-                digests: &DigestCache::default(),
-                context: 3,
-                cancellation: report.cancellation(),
-            };
-            result.is_of_images = true;
-            result.add("", "", comparer.images(read(old)?, read(new)?)?);
-            return Ok(result);
+            return self
+                .compare_images(old, new, report)
+                .map(Outcome::without_failures);
         }
-        let file = sites
-            .all
-            .iter()
-            .flat_map(|it| it.inputs.layers.spec.first())
-            .next()
-            .cloned()
-            .unwrap_or_default();
-        let revision = self
-            .since
-            .as_ref()
-            .map(|it| Revision::check_out(it, &file, report.cancellation()))
+        let first_spec =
+            (clusters.all.iter()).find_map(|cluster| cluster.inputs.layers.spec.first());
+        let first_spec = first_spec.cloned().unwrap_or_default();
+        let revision = (self.since.as_ref())
+            .map(|name| Revision::check_out(name, &first_spec, report.cancellation()))
             .transpose()?;
-        let mut compare = |base: Open| {
-            drop(sites.attempt(|site| self.compare(site, revision.as_ref(), base, &mut result)))
+        let mut result = Report::default();
+        let mut compare = |base: Option<DiffBase>| {
+            clusters.attempt(|cluster| self.compare(cluster, revision.as_ref(), base, &mut result))
         };
-        match &self.base {
-            Some(path) => {
-                let specs = sites
-                    .all
-                    .iter()
-                    .filter_map(|site| site.inputs.layers.load(&Recorder::within(report)).ok());
-                let engine = specs
-                    .filter_map(|spec| spec.engine)
-                    .find(|engine| *engine == EngineName::Guestfs);
-                disk::read(&examine(path)?, self.reading.or(engine), report, |engine| {
-                    let facts = engine.facts()?;
-                    engine.with_files(|fs| {
-                        let unbaked = earlier::unbaked(fs, facts.record.as_ref(), facts.os)?;
-                        compare(Some((&facts, &unbaked)));
-                        Ok(())
-                    })?
-                })?
-            }
+        let compared = match &self.base {
+            Some(path) => self.with_base(path, clusters, |base| compare(Some(base)))?,
             None => compare(None),
+        };
+        if let Some(revision) = revision.as_ref().filter(|_| clusters.are_listed()) {
+            self.add_deleted_clusters(clusters, revision, &mut result);
         }
-        if let Some(revision) = revision.as_ref().filter(|_| sites.are_several) {
-            self.add_deleted_sites(sites, revision, &mut result);
-        }
+        Ok(compared.map(|_| result))
+    }
 
+    fn compare_images(&self, old: &Path, new: &Path, report: &dyn Reporter) -> Result<Report> {
+        let read = |path| {
+            let image = Base::examine(path, self.allow_backing_file, report)?;
+            disk::read(&image, self.reading.or(None), report, |engine| {
+                let facts = engine.facts()?;
+                engine.with_files(|fs| read_image(fs, &facts))?
+            })
+        };
+        let comparer = Comparer {
+            digests: &DigestCache::default(),
+            context: 3,
+            cancellation: report.cancellation(),
+        };
+        let mut result = Report::default();
+        result.is_of_images = true;
+        result.add("", "", comparer.images(read(old)?, read(new)?)?);
         Ok(result)
     }
 
+    /// Does `work` on the base at `path`, as that was before any bake.
+    fn with_base<T>(
+        &self,
+        path: &Path,
+        clusters: &Clusters,
+        work: impl FnOnce(DiffBase) -> T,
+    ) -> Result<T> {
+        let report = clusters.report();
+        let engine = (clusters.all.iter())
+            .filter_map(|cluster| cluster.inputs.layers.load(&Recorder::within(report)).ok())
+            .filter_map(|spec| spec.engine)
+            .find(|engine| *engine == EngineName::Guestfs);
+        let base = Base::examine(path, self.allow_backing_file, report)?;
+        disk::read(&base, self.reading.or(engine), report, |engine| {
+            let facts = engine.facts()?;
+            engine.with_files(|fs| {
+                let unbaked = earlier::unbaked(fs, facts.record.as_ref(), facts.os)?;
+                Ok(work(DiffBase {
+                    facts: &facts,
+                    fs: &unbaked,
+                }))
+            })?
+        })
+    }
+
     /// A shell's pattern for `--each` does not find a spec that has gone since the revision.
-    fn add_deleted_sites(&self, sites: &Sites, revision: &Revision, result: &mut Report) {
-        let specs: Vec<&Path> = sites.all.iter().map(|site| site.spec.as_path()).collect();
+    fn add_deleted_clusters(&self, clusters: &Clusters, revision: &Revision, result: &mut Report) {
+        let specs: Vec<&Path> = clusters.all.iter().filter_map(ClusterRun::spec).collect();
         for spec in revision.deleted_beside(&specs) {
             let mut inputs = self.inputs.clone();
             move_to(revision, &mut inputs);
@@ -137,164 +166,167 @@ impl Diff {
             inputs.layers.is_site = true;
             inputs.layers.strict = false;
             // A deleted file that is no cluster's spec is of no account.
-            let Ok(project) =
-                Project::open(&inputs, Secrets::Spared, &Recorder::within(sites.report()))
-            else {
+            let Ok(project) = Project::open(
+                &inputs,
+                Secrets::Spared,
+                &Recorder::within(clusters.report()),
+            ) else {
                 continue;
             };
-            let cluster = project.cluster.spec.cluster.name.to_string();
-            let is_renamed = sites.all.iter().any(|site| site.name == cluster);
+            let name = project.cluster.spec.cluster.name.to_string();
+            let is_renamed = clusters.all.iter().any(|cluster| cluster.label() == name);
             let nodes = project
                 .nodes(&project.names(), BaseFacts::NoBase)
                 .unwrap_or_default();
             for node in nodes.iter().filter(|_| !is_renamed) {
-                result.add(&cluster, node.name, Comparer::removed(node));
+                result.add(&name, node.name, Comparer::removed(node));
             }
         }
     }
 
-    /// The old one is `None` if the revision has no such spec.
+    /// Returns the old project and the new. There is no old one if the revision has no such spec.
     fn projects(
         &self,
-        site: &Site,
+        cluster: &ClusterRun,
         revision: Option<&Revision>,
     ) -> Result<(Option<Project>, Project)> {
-        let (mut old, mut new, quiet) = (
-            site.inputs.clone(),
-            site.inputs.clone(),
-            &Recorder::within(site.report()),
-        );
-        new.layers.spec = self.to_spec.clone().map_or(new.layers.spec, |it| vec![it]);
+        let quiet = &Recorder::within(cluster.report());
+        let mut old = cluster.inputs.clone();
+        let mut new = cluster.inputs.clone();
+        if let Some(spec) = &self.to_spec {
+            new.layers.spec = vec![spec.clone()];
+        }
         new.layers.set.extend(self.to.clone());
-        (old.layers.strict, old.layers.spec) = (false, old.layers.files()?);
+        old.layers.spec = old.layers.files()?;
+        old.layers.strict = false;
         // Both sides read one state, or every certificate would differ.
-        let here = Project::open(&site.inputs, Secrets::Spared, quiet)?;
-        (old.state.state, new.state.state) = (
-            Some(here.store.dir().to_owned()),
-            Some(here.store.dir().to_owned()),
-        );
-        let new = Project::open(&new, Secrets::Spared, site.report())?;
+        let here = Project::open(&cluster.inputs, Secrets::Spared, quiet)?;
+        old.state.state = Some(here.store.dir().to_owned());
+        new.state.state = Some(here.store.dir().to_owned());
+        let new = Project::open(&new, Secrets::Spared, cluster.report())?;
         let Some(revision) = revision else {
             return Ok((Some(here), new));
         };
         move_to(revision, &mut old);
-        let is_there = old
-            .layers
-            .spec
-            .first()
-            .or(old.layers.inventory.as_ref())
-            .is_none_or(|it| it.exists());
-        old.layers.spec.retain(|it| it.exists());
-        Ok((
-            is_there
-                .then(|| Project::open(&old, Secrets::Spared, quiet))
-                .transpose()?,
-            new,
-        ))
+        let main_file = old.layers.spec.first().or(old.layers.inventory.as_ref());
+        let is_there = main_file.is_none_or(|file| file.exists());
+        old.layers.spec.retain(|layer| layer.exists());
+        let old = is_there.then(|| Project::open(&old, Secrets::Spared, quiet));
+        Ok((old.transpose()?, new))
+    }
+
+    /// Returns the chosen nodes, among those that either side has.
+    fn names(&self, old: Option<&Project>, new: &Project) -> Result<Vec<String>> {
+        let known: BTreeSet<_> = old
+            .into_iter()
+            .chain([new])
+            .flat_map(Project::names)
+            .collect();
+        match &self.selection.one.node {
+            Some(name) if known.contains(name) => Ok(vec![name.clone()]),
+            Some(name) => {
+                let hint = did_you_mean(name, known.iter().map(String::as_str));
+                let message = format!("there is no node `{name}`{hint}");
+                Err(new.cluster.spec.fault(&["nodes"], message))
+            }
+            None => self.selection.some_of(known.into_iter().collect()),
+        }
     }
 
     fn compare(
         &self,
-        site: &Site,
+        cluster: &ClusterRun,
         revision: Option<&Revision>,
-        base: Open,
+        base: Option<DiffBase>,
         result: &mut Report,
     ) -> Result<()> {
-        let ((old, new), report, quiet) = (
-            self.projects(site, revision)?,
-            site.report(),
-            &Recorder::within(site.report()),
-        );
-        let known = BTreeSet::from_iter(old.iter().chain([&new]).flat_map(Project::names));
-        let names = match &self.selection.one.node {
-            Some(name) if known.contains(name) => vec![name.clone()],
-            Some(name) => {
-                return Err(new.cluster.spec.fault(
-                    &["nodes"],
-                    format!(
-                        "there is no node `{name}`{}",
-                        did_you_mean(name, known.iter().map(String::as_str))
-                    ),
-                ));
-            }
-            None => self.selection.some_of(known.into_iter().collect())?,
+        let (old, new) = self.projects(cluster, revision)?;
+        let report = cluster.report();
+        let quiet = &Recorder::within(report);
+        let names = self.names(old.as_ref(), &new)?;
+        let is_one_node = names.len() == 1 && cluster.name().is_none();
+        let comparison = Comparison {
+            label: cluster.label(),
+            old: old.as_ref(),
+            new: &new,
+            names: &names,
+            base_path: self.base.as_ref(),
+            base,
+            comparer: Comparer {
+                digests: &new.digests,
+                context: if is_one_node { 3 } else { 1 },
+                cancellation: report.cancellation(),
+            },
+            quiet,
         };
-        let context = if names.len() == 1 && site.name.is_empty() {
-            3
-        } else {
-            1
-        };
-        let comparer = Comparer {
-            digests: &new.digests,
-            context,
-            cancellation: report.cancellation(),
-        };
-        let mut attempt = |has_artifacts: bool| {
-            let load = |project| {
-                let own = BTreeSet::from_iter(Project::names(project));
-                let chosen = names.iter().filter(|it| own.contains(*it));
-                let mut loaded = Loaded::new(project, chosen.cloned().collect(), quiet)?;
-                if let Some(path) = &self.base {
-                    loaded = loaded.on_base(&BaseSource::File(path.clone()))?;
-                }
-                anyhow::Ok(if has_artifacts {
-                    loaded
-                } else {
-                    loaded.without_artifacts()
-                })
-            };
-            let mut before = old.as_ref().map(load).transpose()?;
-            let mut state = before.as_mut().map(Loaded::take_state).unwrap_or_default();
-            let before = before
-                .as_ref()
-                .map(|it| sides(it, base, has_artifacts, &mut state))
-                .transpose()?
-                .unwrap_or_default();
-            let memory = old
-                .as_ref()
-                .map(|old| memory_of(old, base))
-                .unwrap_or_default();
-            let changes = load(&new).and_then(|loaded| {
-                let after = sides(&loaded, base, has_artifacts, &mut state)?;
-                names
-                    .iter()
-                    .map(|name| comparer.node(before.get(&**name), after.get(&**name), &memory))
-                    .collect::<Result<Vec<_>>>()
-            });
-            if let (Err(error), false, Some((name, old))) =
-                (&changes, has_artifacts, before.iter().next())
-                && let (true, Ok(node)) = (
-                    error.is::<BadInput>(),
-                    new.cluster.node(name, BaseFacts::NoBase),
-                )
-            {
-                result.add(
-                    &site.name,
-                    name,
-                    Comparer::faults(&old.planned.node, &node, error).into(),
-                );
-            }
-            changes
-        };
-        let changes = match attempt(true) {
-            Err(error) if error.is::<BadInput>() => attempt(false).inspect(|_| {
-                let cause = nodebake_core::error::messages(&error)
-                    .into_iter()
-                    .next()
-                    .unwrap_or_default();
+        match comparison.add_changes(true, result) {
+            Err(error) if error.is::<BadInput>() => {
+                comparison.add_changes(false, result)?;
+                let cause = nodebake_core::error::messages(&error).into_iter().next();
                 report.warn(Warning::new(
                     "artifacts",
                     "the local ones are compared by their paths alone",
-                    cause,
+                    cause.unwrap_or_default(),
                 ));
-            }),
-            changes => changes,
-        };
-        names
-            .iter()
-            .zip(changes?)
-            .for_each(|(name, changes)| result.add(&site.name, name, changes));
+            }
+            added => added?,
+        }
         report.warnings().check()
+    }
+}
+
+impl<'a> Comparison<'a> {
+    /// Adds every node's changes to `result`, or none if any node cannot be compared. A failure
+    /// without artifacts is final, so it adds why the new spec is invalid.
+    fn add_changes(&self, has_artifacts: bool, result: &mut Report) -> Result<()> {
+        let load = |project| self.load(project, has_artifacts);
+        let mut old = self.old.map(load).transpose()?;
+        let mut state = old.as_mut().map(Loaded::take_state).unwrap_or_default();
+        let before = match &old {
+            Some(loaded) => sides(loaded, self.base, has_artifacts, &mut state)?,
+            None => BTreeMap::new(),
+        };
+        let memory = self
+            .old
+            .map(|old| memory_of(old, self.base))
+            .unwrap_or_default();
+        let changes = load(self.new).and_then(|loaded| {
+            let after = sides(&loaded, self.base, has_artifacts, &mut state)?;
+            (self.names.iter().map(String::as_str))
+                .map(|name| {
+                    self.comparer
+                        .node(before.get(name), after.get(name), &memory)
+                })
+                .collect::<Result<Vec<_>>>()
+        });
+        if let Err(error) = &changes
+            && !has_artifacts
+            && error.is::<BadInput>()
+            && let Some((name, old)) = before.first_key_value()
+            && let Ok(node) = self.new.cluster.node(name, BaseFacts::NoBase)
+        {
+            let faults = Comparer::faults(&old.planned.node, &node, error);
+            result.add(self.label, name, faults.into());
+        }
+        for (name, changes) in self.names.iter().zip(changes?) {
+            result.add(self.label, name, changes);
+        }
+        Ok(())
+    }
+
+    /// Loads those of the chosen nodes that `project` has.
+    fn load(&self, project: &'a Project, has_artifacts: bool) -> Result<Loaded<'a>> {
+        let own: BTreeSet<_> = project.names().into_iter().collect();
+        let chosen = self.names.iter().filter(|name| own.contains(*name));
+        let mut loaded = Loaded::new(project, chosen.cloned().collect(), self.quiet)?;
+        if let Some(path) = self.base_path {
+            loaded = loaded.on_base(&BaseSource::File(path.clone()))?;
+        }
+        Ok(if has_artifacts {
+            loaded
+        } else {
+            loaded.without_artifacts()
+        })
     }
 }
 
@@ -315,8 +347,8 @@ fn move_to(revision: &Revision, inputs: &mut Inputs) {
 }
 
 /// What the state would remember once every node of `project` was made.
-fn memory_of(project: &Project, base: Open) -> Memory {
-    let facts = base.map_or(BaseFacts::NoBase, |(facts, _)| BaseFacts::Known(facts));
+fn memory_of(project: &Project, base: Option<DiffBase>) -> Memory {
+    let facts = base.map_or(BaseFacts::NoBase, |base| BaseFacts::Known(base.facts));
     let names = project.names();
     let nodes: Vec<_> = names
         .iter()
@@ -325,25 +357,26 @@ fn memory_of(project: &Project, base: Open) -> Memory {
     Memory::default().after(&project.cluster, &nodes)
 }
 
-/// By the nodes' names.
+/// Returns one side of the comparison for each node, by its name.
 fn sides<'a>(
     loaded: &'a Loaded,
-    base: Open<'a>,
+    base: Option<DiffBase<'a>>,
     has_artifacts: bool,
     state: &mut State,
 ) -> Result<BTreeMap<&'a str, Side<'a>>> {
     let mut sides = BTreeMap::new();
-    for mut planned in loaded.imagine(base, state)? {
+    let facts_and_files = base.map(|base| (base.facts, base.fs));
+    for mut planned in loaded.preview_with_state(facts_and_files, state)? {
         if !has_artifacts {
             note_local_artifacts(&mut planned);
         }
-        let fs = base.map(|(_, fs)| fs);
+        let fs = base.map(|base| base.fs);
         sides.insert(planned.node.name, Side { planned, fs });
     }
     Ok(sides)
 }
 
-/// Their paths are all that is known of them.
+/// Lists the paths of the local artifacts, which are all that is known of them.
 fn note_local_artifacts(planned: &mut Planned) {
     let node = &planned.node;
     let own = node.own_artifacts();

@@ -1,18 +1,19 @@
 //! `fetch`: a bake's downloads alone, and the bundle that carries them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nodebake_core::facts::BaseFacts;
 use nodebake_core::plan::Packages;
-use nodebake_core::report::Reporter;
-use nodebake_core::report::Warning;
+use nodebake_core::publish;
+use nodebake_core::report::{Reporter, Warning};
 use nodebake_disk as disk;
 
 use super::base::BaseSource;
-use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Sites};
+use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Project};
 use crate::fetch::{Downloads, Mode, NeededDownload};
+use crate::node::steps::Planned;
 use crate::spec::load::Secrets;
 
 #[derive(clap::Args)]
@@ -41,70 +42,77 @@ pub struct Fetch {
     pub inputs: Inputs,
 }
 
+/// What the clusters that share one lock file need.
+struct LockedDownloads<'a> {
+    /// The first of those clusters.
+    project: &'a Project,
+    downloads: Downloads,
+}
+
 impl Fetch {
-    pub fn run(&self, sites: &Sites) -> Result<Downloads> {
+    pub fn run(&self, clusters: &Clusters) -> Result<Outcome<Downloads>> {
         if let Some(path) = &self.output {
-            nodebake_core::publish::check_file(path, self.force)?;
+            publish::check_file(path, self.force)?;
         }
-        let fetched = sites.attempt(|site| {
-            let mut project = Project::open(&site.inputs, Secrets::Spared, site.report())?;
+        let Outcome {
+            done: fetched,
+            failed,
+        } = clusters.attempt(|cluster| {
+            let mut project = Project::open(&cluster.inputs, Secrets::Spared, cluster.report())?;
             if self.update {
                 project.cluster.held.clear();
             }
-            self.get(&project, site.report())
+            self.get(&project, cluster.report())
                 .map(|downloads| (project, downloads))
         });
-        let (report, are_all) = (sites.report(), fetched.len() == sites.all.len());
-        let (mut all, mut by_lock) = (Downloads::new(), BTreeMap::new());
-        for (_, (project, downloads)) in &fetched {
-            let lock = nodebake_core::publish::target_of(&project.fetcher(report).lock_path());
-            let key = nodebake_core::publish::parent(&lock)
-                .canonicalize()
-                .map_or(lock.clone(), |it| {
-                    it.join(lock.file_name().unwrap_or_default())
-                });
-            by_lock
-                .entry(key)
-                .or_insert((project, Downloads::new()))
-                .1
-                .extend(downloads.clone());
+        let report = clusters.report();
+        let mut all = Downloads::new();
+        let mut by_lock = BTreeMap::new();
+        for (project, downloads) in &fetched {
+            let lock = real_path(&project.fetcher(report).lock_path());
+            let locked = by_lock.entry(lock).or_insert(LockedDownloads {
+                project,
+                downloads: Downloads::new(),
+            });
+            locked.downloads.extend(downloads.clone());
             all.extend(downloads.clone());
         }
-        for (project, downloads) in by_lock.values().filter(|_| self.update) {
-            project.fetcher(report).renew_lock(downloads, are_all)?;
-        }
-        if let Some((path, (project, _))) = self.output.as_ref().zip(by_lock.values().next()) {
+        for LockedDownloads { project, downloads } in by_lock.values().filter(|_| self.update) {
             project
                 .fetcher(report)
-                .write_bundle(&all, path, self.force)?;
+                .renew_lock(downloads, failed.is_empty())?;
         }
-        Ok(all)
+        if let Some((path, first)) = self.output.as_ref().zip(by_lock.values().next()) {
+            let fetcher = first.project.fetcher(report);
+            fetcher.write_bundle(&all, path, self.force)?;
+        }
+        Ok(Outcome { done: all, failed })
     }
 
     fn get(&self, project: &Project, report: &dyn Reporter) -> Result<Downloads> {
-        let (fetcher, mode) = (
-            project.fetcher(report),
-            if self.update {
-                Mode::Update
-            } else {
-                Mode::Check
-            },
-        );
+        let fetcher = project.fetcher(report);
+        let mode = if self.update {
+            Mode::Update
+        } else {
+            Mode::Check
+        };
         let loaded = Loaded::new(project, project.one_or_all(self.node.as_deref()), report)?;
         let loaded = loaded.with_addons(mode)?;
         let planned = loaded.plan_without_base(BaseFacts::NoBase)?;
         let mut needed = loaded.needed_downloads(&planned)?;
-        for (base, names) in
-            self.base
-                .groups(project, &loaded.names, self.node.is_none(), report)?
-        {
+        let groups = self
+            .base
+            .groups(project, &loaded.names, self.node.is_none(), report)?;
+        for (base, names) in groups {
             needed.extend(base.download());
-            let chosen = BTreeSet::from_iter(names.iter().map(String::as_str));
-            let own = Vec::from_iter(planned.iter().filter(|it| chosen.contains(it.node.name)));
-            let has_linux = own.iter().any(|it| it.node.is_linux());
-            let names_packages = own.iter().any(|it| {
-                matches!(&it.outline.packages, Packages::Named { names, .. } if !names.is_empty() || it.node.spec.os_packages.upgrade)
-            });
+            let chosen: BTreeSet<_> = names.iter().map(String::as_str).collect();
+            let own = || {
+                planned
+                    .iter()
+                    .filter(|planned| chosen.contains(planned.node.name))
+            };
+            let has_linux = own().any(|planned| planned.node.is_linux());
+            let names_packages = own().any(names_packages);
             let is_for_base = base != BaseSource::Missing && has_linux;
             // A machine that only downloads may be unable to open a disk image.
             let may_stay_shut = !names_packages && self.base.base.is_none();
@@ -137,7 +145,7 @@ impl Fetch {
         fetcher.get(&needed, mode)
     }
 
-    /// What the nodes that suit the base need on it. `None` if it stays shut.
+    /// Returns what the nodes that suit the base need on it, or `None` if the base stays shut.
     fn needed_on_base(
         &self,
         project: &Project,
@@ -149,7 +157,8 @@ impl Fetch {
         let path = base.file(project, mode, report)?;
         let look = |engine: &mut dyn disk::Engine| {
             let facts = engine.facts()?;
-            let (base, mut names) = (BaseFacts::Known(&facts), names.to_vec());
+            let base = BaseFacts::Known(&facts);
+            let mut names = names.to_vec();
             names.retain(|name| project.cluster.node(name, base).is_ok());
             engine.with_files(|fs| {
                 let loaded = Loaded::new(project, names, report)?;
@@ -179,5 +188,22 @@ impl Fetch {
             }
             Err(error) => Err(error),
         }
+    }
+}
+
+/// Whether the node asks for packages, which can be chosen only on a base.
+fn names_packages(Planned { node, outline, .. }: &Planned) -> bool {
+    match &outline.packages {
+        Packages::Named { names, .. } => !names.is_empty() || node.spec.os_packages.upgrade,
+        _ => false,
+    }
+}
+
+/// Follows links, so that clusters which share a lock file name it alike. The file need not exist.
+fn real_path(lock: &Path) -> PathBuf {
+    let lock = publish::target_of(lock);
+    match publish::parent(&lock).canonicalize() {
+        Ok(folder) => folder.join(lock.file_name().unwrap_or_default()),
+        Err(_) => lock,
     }
 }

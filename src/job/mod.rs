@@ -1,11 +1,18 @@
-//! Whole jobs, from options to outputs. The CLI and the Packer plugin both call these.
+//! Each command's line of stages, from its options to its outputs.
+//!
+//! The command line and the Packer plugin both call these jobs. A job may use the crates, `release`,
+//! `spec`, `node`, `fetch` and `check`. It prints nothing itself: progress goes to a `Reporter`, and
+//! results are returned.
 
 mod bake;
 mod base;
+mod batch;
 mod bundle;
+mod clusters;
 mod diff;
 mod export;
 mod fetch;
+mod overlays;
 mod planning;
 mod project;
 pub mod provenance;
@@ -13,7 +20,6 @@ mod remembering;
 mod render;
 mod revision;
 mod selection;
-mod sites;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -22,6 +28,7 @@ mod verify;
 
 pub use bake::Bake;
 pub use base::BaseChoice;
+pub use clusters::{ClusterRun, Clusters, Each, FailedClusters, Outcome};
 pub use diff::Diff;
 pub use export::Export;
 pub use fetch::Fetch;
@@ -29,7 +36,6 @@ pub use planning::{BaseFiles, Loaded};
 pub use project::{Inputs, Project};
 pub use render::Render;
 pub use selection::{Selection, image_in};
-pub use sites::{Each, Site, Sites};
 pub use summary::Summary;
 pub use update::Update;
 pub use verify::Verification;

@@ -26,10 +26,19 @@ use crate::node::steps::Planned;
 use crate::spec::load::Secrets;
 
 /// Some nodes of a project, with the files that their specs name and the state as it is stored.
+///
+/// [`Self::plan`] issues credentials, and [`Self::resolve`] then downloads and commits. The other
+/// ways to plan change nothing, and differ in what they know of downloads:
+///
+/// | Method | Used by | Credentials | Downloads |
+/// |---|---|---|---|
+/// | [`Self::plan_without_base`] | early checks, `fetch` | those stored | none |
+/// | [`Self::preview`] | `plan`, `verify` | those stored | those in the cache |
+/// | [`Self::preview_with_state`] | `diff` | issued in memory | their pinned digests |
 pub struct Loaded<'a> {
     pub project: &'a Project,
     pub names: Vec<String>,
-    /// One for each name.
+    /// The files that each node's spec names, in the order of `names`.
     user_files: Vec<UserFiles>,
     artifacts: LocalArtifacts,
     places_artifacts: bool,
@@ -66,17 +75,19 @@ impl Project {
             return Ok(project);
         }
         let loaded = Loaded::new(&project, project.names(), report);
-        let planned = loaded.and_then(|it| it.plan_without_base(BaseFacts::Unknown).map(drop));
+        let planned =
+            loaded.and_then(|loaded| loaded.plan_without_base(BaseFacts::Unknown).map(drop));
         let _ = faults.note(planned);
         Err(faults.error())
     }
 }
 
 impl<'a> Loaded<'a> {
-    /// It downloads nothing, so an add-on that the cache lacks stays unresolved.
+    /// Loading downloads nothing, so an add-on that the cache lacks stays unresolved.
     pub fn new(project: &'a Project, names: Vec<String>, report: &'a dyn Reporter) -> Result<Self> {
         let nodes = project.nodes(&names, BaseFacts::Unknown)?;
-        let (reader, mut faults) = (Reader::new(project.store.file()), Faults::default());
+        let reader = Reader::new(project.store.file());
+        let mut faults = Faults::default();
         let user_files = nodes.iter().map(|node| reader.read(node, &mut faults));
         let user_files = user_files.collect::<Result<_>>()?;
         let Some(needs) = faults.note(Needs::of(&project.cluster.spec, &nodes))? else {
@@ -104,7 +115,7 @@ impl<'a> Loaded<'a> {
         Err(faults.error())
     }
 
-    /// For nodes that are to be written. Each is known to plan without a base.
+    /// Loads nodes that are to be written, and checks that each can be planned without a base.
     pub(super) fn checked(
         project: &'a Project,
         names: Vec<String>,
@@ -167,7 +178,7 @@ impl<'a> Loaded<'a> {
         addons.filter_map(Addon::generated)
     }
 
-    /// For nodes that start from `base`, whether or not the spec names it.
+    /// Notes that the nodes start from `base`, whether or not the spec names it.
     pub fn on_base(mut self, base: &BaseSource) -> Result<Self> {
         for node in self.project.nodes(&self.names, BaseFacts::Unknown)? {
             self.have_own_base &= BaseSource::of(&node).is_ok_and(|own| own == *base);
@@ -181,7 +192,7 @@ impl<'a> Loaded<'a> {
         self
     }
 
-    /// For nodes that have joined a cluster. They need no token, and cannot follow every change.
+    /// Notes that the nodes have joined a cluster. They need no token, and cannot follow every change.
     pub fn for_update(mut self) -> Result<Self> {
         let project = self.project;
         // Whatever steps it has, a worker's bundle needs kubectl.
@@ -212,7 +223,7 @@ impl<'a> Loaded<'a> {
         self.expand(self.run_steps(base, &self.stored)?, Downloads::new())
     }
 
-    /// As much as the state, the lock file and the cache can tell. It too changes nothing.
+    /// Plans as much as the state, the lock file and the cache can tell. It changes nothing.
     pub fn preview<'s>(&'s self, base: BaseFacts<'s>) -> Result<Vec<Planned<'s>>> {
         let fetcher = self.project.fetcher(self.report);
         let mut planned = self.run_steps(base, &self.stored)?;
@@ -232,13 +243,13 @@ impl<'a> Loaded<'a> {
         Ok(())
     }
 
-    /// The stored state, for [`Self::imagine`].
+    /// Takes the stored state, for [`Self::preview_with_state`].
     pub fn take_state(&mut self) -> State {
         std::mem::take(&mut self.stored)
     }
 
     /// Runs the steps as if `state` had been brought up to date, which is done in memory alone. It opens no download.
-    pub fn imagine<'s>(
+    pub fn preview_with_state<'s>(
         &'s self,
         base: Option<(&'s Facts, &dyn ReadFs)>,
         state: &mut State,
@@ -264,14 +275,15 @@ impl<'a> Loaded<'a> {
 
     /// Issues in memory what the state lacks, and runs the steps.
     pub fn plan<'s>(&'s self, base: BaseFacts<'s>) -> Result<Issued<'s>> {
-        let (needs, store) = (&self.needs, &self.project.store);
+        let needs = &self.needs;
+        let store = &self.project.store;
         let renewal = if store.is_read_only() {
             Renewal::None
         } else {
             Renewal::Due
         };
         let change = needs.issue(&self.stored, store, renewal, self.report)?;
-        let state = change.as_ref().map_or(&self.stored, |it| &it.state);
+        let state = change.as_ref().map_or(&self.stored, |change| &change.state);
         needs.check_certificates(state, self.report)?;
         if !self.are_running {
             needs.check_token(state, self.report)?;
@@ -302,7 +314,7 @@ impl<'a> Loaded<'a> {
         self.warn(&planned)?;
         let resolved = resolve::seal(
             planned,
-            base.map(|it| it.fs),
+            base.map(|base| base.fs),
             &self.project.digests,
             self.report,
         )?;
@@ -365,22 +377,22 @@ impl<'a> Loaded<'a> {
     }
 
     pub fn warn(&self, planned: &[Planned]) -> Result<()> {
-        let (project, cluster) = (self.project, &self.project.cluster);
+        let project = self.project;
+        let cluster = &project.cluster;
         let nodes = project.nodes(&self.names, BaseFacts::Unknown)?;
         project.tell_of_conflicts(&self.stored, &nodes, self.report);
-        let asking = nodes.iter().find(|it| !it.has_serving_certificate());
-        if let (Some(node), true, None) = (
-            asking,
-            cluster.is_static(),
-            cluster.spec.cluster.kubelet_serving,
-        ) {
+        let asking = nodes.iter().find(|node| !node.has_serving_certificate());
+        if let Some(node) = asking
+            && cluster.is_static()
+            && cluster.spec.cluster.kubelet_serving.is_none()
+        {
             self.report.notice(&format!(
                 "{} holds no serving certificate, so its kubelet will ask for one. `kubectl logs` and `exec` reach such a node once its request is approved, with `kubectl certificate approve` or by an approver among the add-ons. `cluster.kubeletServing: selfSigned` needs no approval, and turns off the check of every kubelet",
                 node.name
             ));
         }
         let warnings = planned.iter().flat_map(|planned| &planned.warnings);
-        warnings.for_each(|it| self.report.warn(it.clone()));
+        warnings.for_each(|warning| self.report.warn(warning.clone()));
         Ok(())
     }
 
@@ -397,11 +409,9 @@ impl<'a> Loaded<'a> {
     }
 
     fn run_steps<'s>(&'s self, base: BaseFacts<'s>, state: &State) -> Result<Vec<Planned<'s>>> {
-        let (nodes, planner) = (
-            self.project.nodes(&self.names, base)?,
-            &self.project.planner,
-        );
-        // In turn, so that a faulty archive is read for the first node alone.
+        let nodes = self.project.nodes(&self.names, base)?;
+        let planner = &self.project.planner;
+        // The nodes take turns here, so that a faulty archive is read for the first node alone.
         (nodes.iter()).try_for_each(|node| self.resolver(node).map(drop))?;
         self.for_each(
             nodes.into_par_iter().zip(&self.user_files),
@@ -428,7 +438,8 @@ impl<'a> Loaded<'a> {
         planned: Vec<Planned<'s>>,
         downloads: Downloads,
     ) -> Result<Vec<Planned<'s>>> {
-        let (planner, downloaded) = (&self.project.planner, Downloaded::open(downloads)?);
+        let planner = &self.project.planner;
+        let downloaded = Downloaded::open(downloads)?;
         let bases = self.bases(&planned)?;
         self.for_each(planned.into_par_iter(), |mut planned| {
             let resolver = self.resolver(&planned.node)?;
@@ -443,7 +454,7 @@ impl<'a> Loaded<'a> {
         })
     }
 
-    /// By the nodes' names, where the spec's base comes from: its path, or its URL with the digest that pins it.
+    /// Tells by each node's name where the spec's base comes from: its path, or its URL with the digest that pins it.
     fn bases<'s>(&self, planned: &[Planned<'s>]) -> Result<BTreeMap<&'s str, Lines>> {
         let nodes = || {
             planned
@@ -453,9 +464,10 @@ impl<'a> Loaded<'a> {
         };
         let download = |node: &Node| BaseSource::of(node).ok()?.download();
         let needed: BTreeSet<_> = nodes().filter_map(download).collect();
-        let pinned = match needed.is_empty() {
-            true => Downloads::new(),
-            false => self.project.fetcher(self.report).pinned(&needed)?,
+        let pinned = if needed.is_empty() {
+            Downloads::new()
+        } else {
+            self.project.fetcher(self.report).pinned(&needed)?
         };
         let lines = |node: &Node| match download(node) {
             Some(needed) => {

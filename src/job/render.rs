@@ -5,15 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nodebake_core::facts::BaseFacts;
 use nodebake_core::publish::{Drafts, unfinished};
-use nodebake_core::report::Reporter;
 use nodebake_disk::overlay;
 use rayon::prelude::*;
 
 use super::base::BaseSource;
-use super::{Inputs, Loaded, Project, Selection, Sites, Summary};
+use super::overlays::{ClusterOverlays, Drafted, Overlays, Published};
+use super::{Clusters, Inputs, Loaded, Outcome, Selection, Summary};
 use crate::fetch::Mode;
 use crate::node::reach::Column;
-use crate::spec::load::Secrets;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -34,31 +33,23 @@ pub struct Render {
 }
 
 impl Render {
-    pub fn run(&self, sites: &Sites) -> Result<Summary> {
-        let selection = self.selection.among(sites)?;
-        Ok(Summary::of_each(sites, |site| {
-            let own = Self {
-                output: site.within(&self.output),
-                selection: selection.clone(),
-                inputs: site.inputs.clone(),
-                ..self.clone()
-            };
-            own.run_one(site.report())
-        }))
+    pub fn run(&self, clusters: &Clusters) -> Result<Outcome<Summary>> {
+        let overlays = Overlays {
+            selection: &self.selection,
+            output: &self.output,
+            extension: "",
+        };
+        overlays.write_each(clusters, |cluster| self.write(cluster))
     }
 
-    fn run_one(&self, report: &dyn Reporter) -> Result<Summary> {
-        let mut summary = Summary::start();
-        let project = Project::open(&self.inputs, Secrets::Read, report)?;
-        let loaded = Loaded::checked(
-            &project,
-            self.selection.names(&project)?,
-            BaseFacts::NoBase,
-            report,
-        )?;
-        let outputs = self.selection.outputs(&loaded.names, &self.output, "");
+    fn write(&self, cluster: &ClusterOverlays) -> Result<Published> {
+        let project = &cluster.project;
+        let report = cluster.report;
+        let names = cluster.selection.names(project)?;
+        let loaded = Loaded::checked(project, names, BaseFacts::NoBase, report)?;
+        let outputs = cluster.outputs_of(&loaded.names);
         let Some(first) = outputs.first() else {
-            return Ok(summary);
+            return Ok(Published::default());
         };
         unfinished::tell(&outputs, report);
         (outputs.iter()).try_for_each(|path| overlay::check(path, self.force))?;
@@ -72,16 +63,19 @@ impl Render {
             .with_addons(Mode::Use)?;
 
         let resolved = loaded.resolve(loaded.plan(BaseFacts::NoBase)?, None)?;
-        summary.planned = summary.started.elapsed();
+        let planned = cluster.started.elapsed();
 
         let drafts = Drafts::beside(first, self.force)?;
         let overlays = (resolved.plans.par_iter().zip(&outputs))
             .map(|(plan, output)| overlay::draft(plan, output, &drafts, report))
             .collect::<Result<Vec<_>>>()?;
         resolved.check_sources_unchanged()?;
-        drafts.publish(&overlays, &[], report)?;
-        loaded.remember(resolved.made());
-        summary.written = summary.started.elapsed();
-        Ok(summary.listing(&resolved, outputs.into_iter().map(Some)))
+        let drafted = Drafted {
+            loaded: &loaded,
+            resolved,
+            overlays,
+        };
+        let outputs = cluster.publish(&drafts, &[drafted])?;
+        Ok(Published { outputs, planned })
     }
 }

@@ -9,7 +9,7 @@ use nodebake_core::error::{bad_input, refuse};
 use nodebake_core::facts::BaseFacts;
 use nodebake_core::report::Reporter;
 
-use super::{Project, Sites};
+use super::{Clusters, Project};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct OneNode {
@@ -77,23 +77,24 @@ impl OneNode {
 
 impl Selection {
     /// With `--each` a command takes every node.
-    pub fn among(&self, sites: &Sites) -> Result<Self> {
-        if sites.are_several && self.one.node.is_some() {
+    pub fn among(&self, clusters: &Clusters) -> Result<Self> {
+        if clusters.are_listed() && self.one.node.is_some() {
             refuse!(
                 "--each takes every node of each cluster; choose some with --all --limit, not with --node"
             );
         }
         Ok(Self {
-            all: self.all || sites.are_several,
+            all: self.all || clusters.are_listed(),
             ..self.clone()
         })
     }
 
-    /// In order of name. A shard may be empty.
+    /// Returns the chosen nodes in order of name. A shard may be empty.
     pub fn names(&self, project: &Project) -> Result<Vec<String>> {
-        match self.all {
-            true => self.some_of(project.names()),
-            false => Ok(vec![self.one.name(project)?]),
+        if self.all {
+            self.some_of(project.names())
+        } else {
+            Ok(vec![self.one.name(project)?])
         }
     }
 
@@ -107,25 +108,28 @@ impl Selection {
         })
     }
 
-    /// The images in `folder` of those that run Linux.
+    /// The images in `folder` of the chosen nodes that run Linux.
     pub fn linux_images(
         &self,
         project: &Project,
         folder: &Path,
         report: &dyn Reporter,
     ) -> Result<Vec<PathBuf>> {
-        let (names, mut images) = (self.names(project)?, Vec::new());
+        let names = self.names(project)?;
+        let mut images = Vec::new();
         for node in project.nodes(&names, BaseFacts::Unknown)? {
-            match node.is_linux() {
-                true => images.push(image_in(folder, node.name)?),
-                false => report.notice(&format!("{} runs Windows, and is left out", node.name)),
+            if node.is_linux() {
+                images.push(image_in(folder, node.name)?);
+            } else {
+                report.notice(&format!("{} runs Windows, and is left out", node.name));
             }
         }
         Ok(images)
     }
 
     fn limited(&self, mut names: Vec<String>) -> Result<Vec<String>> {
-        let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
+        let mut wanted = Vec::new();
+        let mut unwanted = Vec::new();
         for pattern in &self.limit {
             let (list, glob) = match pattern.strip_prefix('!') {
                 Some(glob) => (&mut unwanted, glob),
@@ -149,27 +153,13 @@ impl Selection {
         }
         Ok(names)
     }
-
-    /// Each node's output: `output` itself, or with `--all` the node's name and `extension` in it.
-    pub fn outputs(&self, names: &[String], output: &Path, extension: &str) -> Vec<PathBuf> {
-        names
-            .iter()
-            .map(|name| {
-                if self.all {
-                    output.join(format!("{name}{extension}"))
-                } else {
-                    output.to_owned()
-                }
-            })
-            .collect()
-    }
 }
 
 /// The node's disk, among what `bake --all` wrote.
 pub fn image_in(folder: &Path, node: &str) -> Result<PathBuf> {
-    let images =
-        ["qcow2", "raw", "vmdk", "vhd", "vhdx"].map(|it| folder.join(format!("{node}.{it}")));
-    let found = images.into_iter().find(|it| it.exists());
+    let images = ["qcow2", "raw", "vmdk", "vhd", "vhdx"]
+        .map(|extension| folder.join(format!("{node}.{extension}")));
+    let found = images.into_iter().find(|image| image.exists());
     found.ok_or_else(|| {
         bad_input!(
             "{} has no {node}.qcow2; bake it with --all, or leave it out with --limit",

@@ -10,30 +10,42 @@ use nodebake_disk::export::Measured;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Site, Sites};
-use crate::fetch::resolve::Resolved;
+use crate::fetch::resolve::Made;
 use crate::job::provenance;
 
 pub struct Summary {
     pub outputs: Vec<Output>,
     /// The images that thin outputs lie over.
     pub shared: Vec<PathBuf>,
-    /// Those that the bake has measured already, for its checksum files.
+    /// The images that the bake has measured already, for its checksum files.
     pub measured: Measured,
     pub started: Instant,
-    /// Each from `started`, to the end of that stage.
+    /// The time from `started` to the end of planning.
     pub planned: Duration,
+    /// The time from `started` to the end of writing.
     pub written: Duration,
 }
 
 pub struct Output {
-    /// `None` where it is not known.
+    /// The cluster's name, which an exported image may not tell.
     pub cluster: Option<String>,
     pub node: String,
     pub path: PathBuf,
     pub holds_secrets: bool,
-    /// The steps that put something in it.
+    /// The steps that put something in the output.
     pub steps: Vec<&'static str>,
+}
+
+impl Output {
+    pub(super) fn new(Made { node, plan, .. }: Made, path: PathBuf) -> Self {
+        Self {
+            cluster: Some(node.shared().name.to_string()),
+            node: node.name.to_owned(),
+            path,
+            holds_secrets: plan.holds_secrets(),
+            steps: plan.steps(),
+        }
+    }
 }
 
 impl Summary {
@@ -45,41 +57,6 @@ impl Summary {
             started: Instant::now(),
             planned: Duration::ZERO,
             written: Duration::ZERO,
-        }
-    }
-
-    /// Of all that `work` makes, one cluster after another.
-    pub(super) fn of_each(sites: &Sites, mut work: impl FnMut(&Site) -> Result<Self>) -> Self {
-        let mut all = Self::start();
-        for (_, own) in sites.attempt(&mut work) {
-            all.outputs.extend(own.outputs);
-            all.shared.extend(own.shared);
-            all.measured.extend(own.measured);
-            all.planned += own.planned;
-            all.written = all.started.elapsed();
-        }
-        all
-    }
-
-    /// `paths` has those of each node.
-    pub(super) fn listing<P: IntoIterator<Item = PathBuf>>(
-        self,
-        resolved: &Resolved,
-        paths: impl IntoIterator<Item = P>,
-    ) -> Self {
-        let outputs = resolved.nodes.iter().zip(&resolved.plans).zip(paths);
-        let outputs = outputs.flat_map(|((node, plan), paths)| {
-            paths.into_iter().map(move |path| Output {
-                cluster: Some(node.shared().name.to_string()),
-                node: node.name.to_owned(),
-                path,
-                holds_secrets: plan.holds_secrets(),
-                steps: plan.steps(),
-            })
-        });
-        Self {
-            outputs: outputs.collect(),
-            ..self
         }
     }
 

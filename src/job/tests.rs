@@ -3,7 +3,7 @@ use std::process::Command;
 
 use nodebake_core::report::Recorder;
 
-use super::{Bake, Render, Sites};
+use super::{Bake, Clusters, Render};
 use crate::node::steps::RUNS;
 
 const PROJECT: &str = r#"mkdir -p tree/{etc,bin}; head -c 64 /bin/sh >tree/bin/sh; touch tree/etc/fstab
@@ -34,15 +34,16 @@ fn a_step_runs_at_most_twice_for_a_node() {
             format!("nodebake {words} --all -f DIR/nodebake.yaml -o DIR/out --skip-tags artifacts");
         let words = words
             .split(' ')
-            .map(|it| it.replace("DIR", dir.path().to_str().unwrap()));
-        let (job, report) = (clap::Parser::parse_from(words), Recorder::default());
+            .map(|word| word.replace("DIR", dir.path().to_str().unwrap()));
+        let job = clap::Parser::parse_from(words);
+        let report = Recorder::default();
         let (Job::Bake(Bake { inputs, .. }) | Job::Render(Render { inputs, .. })) = &job;
-        let sites = Sites::new(&[], inputs, &report);
-        match &job {
-            Job::Bake(bake) => bake.run(&sites).unwrap(),
-            Job::Render(render) => render.run(&sites).unwrap(),
+        let clusters = Clusters::new(&[], inputs, &report);
+        let outcome = match &job {
+            Job::Bake(bake) => bake.run(&clusters).unwrap(),
+            Job::Render(render) => render.run(&clusters).unwrap(),
         };
-        sites.finish().unwrap();
+        clusters.finish(outcome.failed).unwrap();
         let mut counts = BTreeMap::<_, usize>::new();
         for run in RUNS
             .lock()
@@ -52,7 +53,7 @@ fn a_step_runs_at_most_twice_for_a_node() {
             *counts.entry(run).or_default() += 1;
         }
         assert!(
-            counts.len() > 40 && counts.values().all(|it| *it <= 2),
+            counts.len() > 40 && counts.values().all(|count| *count <= 2),
             "{counts:?}"
         );
     }

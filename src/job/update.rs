@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use nodebake_core::error::refuse;
@@ -16,12 +17,11 @@ use nodebake_disk::ReadOptions;
 use nodebake_disk::overlay;
 
 use super::base::BaseSource;
-use super::{BaseChoice, BaseFiles, Inputs, Loaded, Project, Selection, Sites, Summary};
+use super::overlays::{ClusterOverlays, Drafted, Overlays, Published};
+use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Selection, Summary};
 use crate::fetch::Mode;
 use crate::fetch::resolve::Resolved;
 use crate::job::bundle::{self, Bundler};
-use crate::node::Node;
-use crate::spec::load::Secrets;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -51,79 +51,92 @@ pub struct Update {
     pub inputs: Inputs,
 }
 
+/// The nodes that have one base.
+struct BaseGroup<'a> {
+    base: BaseSource,
+    loaded: Loaded<'a>,
+    /// Planned nodes borrow the base's facts until they are published, after the base is closed.
+    facts: OnceCell<Facts>,
+}
+
 impl Update {
     /// The summary lists the bundles in the order in which to apply them.
-    pub fn run(&self, sites: &Sites) -> Result<Summary> {
-        let selection = self.selection.among(sites)?;
-        Ok(Summary::of_each(sites, |site| {
-            let own = Self {
-                output: site.within(&self.output),
-                selection: selection.clone(),
-                inputs: site.inputs.clone(),
-                ..self.clone()
-            };
-            own.run_one(site.report())
-        }))
+    pub fn run(&self, clusters: &Clusters) -> Result<Outcome<Summary>> {
+        let overlays = Overlays {
+            selection: &self.selection,
+            output: &self.output,
+            extension: ".tar",
+        };
+        overlays.write_each(clusters, |cluster| self.write(cluster))
     }
 
-    fn run_one(&self, report: &dyn Reporter) -> Result<Summary> {
-        let mut summary = Summary::start();
-        let project = Project::open(&self.inputs, Secrets::Read, report)?;
-        let names = self.names(&project, report)?;
-        project.cluster.spec.check_secrets(&names)?;
-        let outputs = self.checked_outputs(&names, report)?;
+    fn write(&self, cluster: &ClusterOverlays) -> Result<Published> {
+        let report = cluster.report;
+        let names = names_in_order(cluster)?;
+        cluster.project.cluster.spec.check_secrets(&names)?;
+        let outputs = cluster.outputs_of(&names);
+        self.check_outputs(&outputs, report)?;
         let Some(first) = outputs.first() else {
-            return Ok(summary);
+            return Ok(Published::default());
         };
-        let load = |(base, names)| {
-            let loaded = Loaded::new(&project, names, report)?
+        let groups = self.load(cluster, &names)?;
+
+        let drafts = Drafts::beside(first, self.force)?;
+        let mut drafted = Vec::new();
+        let mut planned = Duration::ZERO;
+        for group in &groups {
+            let (resolved, bundles) = self.bundles(group, report)?;
+            planned = cluster.started.elapsed();
+            let overlays = resolved.nodes.iter().zip(&bundles).map(|(node, bundle)| {
+                overlay::draft(bundle, &cluster.output_of(node.name), &drafts, report)
+            });
+            let overlays = overlays.collect::<Result<_>>()?;
+            resolved.check_sources_unchanged()?;
+            drafted.push(Drafted {
+                loaded: &group.loaded,
+                resolved,
+                overlays,
+            });
+        }
+        let mut outputs = cluster.publish(&drafts, &drafted)?;
+        report.notice("apply the bundles in this order, and each control-plane node's only once the one before has succeeded. Where the minor of Kubernetes changes, drain the node before and uncordon it after");
+        outputs.sort_by_cached_key(|output| names.iter().position(|name| *name == output.node));
+        Ok(Published { outputs, planned })
+    }
+
+    fn load<'a>(
+        &self,
+        cluster: &'a ClusterOverlays,
+        names: &[String],
+    ) -> Result<Vec<BaseGroup<'a>>> {
+        let project = &cluster.project;
+        let report = cluster.report;
+        let mut groups = Vec::new();
+        for (base, names) in self
+            .base
+            .groups(project, names, cluster.selection.all, report)?
+        {
+            let loaded = Loaded::new(project, names, report)?
                 .on_base(&base)?
                 .for_update()?;
             loaded.plan_without_base(BaseFacts::Unknown)?;
-            anyhow::Ok((base, loaded.with_addons(Mode::Use)?, OnceCell::new()))
-        };
-        let groups = self
-            .base
-            .groups(&project, &names, self.selection.all, report)?;
-        let groups = groups.into_iter().map(load).collect::<Result<Vec<_>>>()?;
-        let (drafts, mut bundles, mut all) =
-            (Drafts::beside(first, self.force)?, Vec::new(), Vec::new());
-        let output_of = |node: &Node| {
-            self.selection
-                .outputs(&[node.name.into()], &self.output, ".tar")
-        };
-        for (base, loaded, facts) in &groups {
-            let (resolved, own) = self.bundles(loaded, base, facts, report)?;
-            summary.planned = summary.started.elapsed();
-            for (node, bundle) in resolved.nodes.iter().zip(&own) {
-                for output in output_of(node) {
-                    bundles.push(overlay::draft(bundle, &output, &drafts, report)?);
-                }
-            }
-            resolved.check_sources_unchanged()?;
-            all.push(resolved);
+            groups.push(BaseGroup {
+                base,
+                loaded: loaded.with_addons(Mode::Use)?,
+                facts: OnceCell::new(),
+            });
         }
-        drafts.publish(&bundles, &[], report)?;
-        let mut resolved = Resolved::default();
-        for ((_, loaded, _), more) in groups.iter().zip(all) {
-            loaded.remember(more.made());
-            resolved.append(more);
-        }
-        report.notice("apply the bundles in this order, and each control-plane node's only once the one before has succeeded. Where the minor of Kubernetes changes, drain the node before and uncordon it after");
-        summary.written = summary.started.elapsed();
-        let mut summary = summary.listing(&resolved, resolved.nodes.iter().map(output_of));
-        summary
-            .outputs
-            .sort_by_cached_key(|it| names.iter().position(|name| *name == it.node));
-        Ok(summary)
+        Ok(groups)
     }
 
-    /// The Plans for the nodes of one base, and a bundle for each.
+    /// Returns the Plans for the nodes of one base, and a bundle for each.
     fn bundles<'a>(
         &self,
-        loaded: &'a Loaded,
-        base: &BaseSource,
-        facts: &'a OnceCell<Facts>,
+        BaseGroup {
+            base,
+            loaded,
+            facts,
+        }: &'a BaseGroup,
         report: &dyn Reporter,
     ) -> Result<(Resolved<'a>, Vec<Plan>)> {
         let base = disk::Base::examine(
@@ -165,35 +178,38 @@ impl Update {
         })
     }
 
-    /// The control plane comes first, as no kubelet may be newer than an API server.
-    fn names(&self, project: &Project, report: &dyn Reporter) -> Result<Vec<String>> {
-        if !project.cluster.is_static() {
-            let message = "kubeadm looks after this cluster's nodes; use `kubeadm upgrade`, or replace them with new images";
-            let spec = &project.cluster.spec;
-            return Err(spec.fault(&["kubernetes", "bootstrap"], message));
-        }
-        let mut nodes = project.nodes(&self.selection.names(project)?, BaseFacts::Unknown)?;
-        for node in nodes.extract_if(.., |node| !node.is_linux()) {
-            let message = "a Windows node takes no update; drain it, and give it a new image";
-            if !self.selection.all {
-                return Err(node.fault(&["os"], message));
-            }
-            report.notice(&format!("{} is left out: {message}", node.name));
-        }
-        nodes.sort_by_key(|node| !node.spec.is_control_plane());
-        Ok(nodes.iter().map(|node| node.name.to_owned()).collect())
-    }
-
-    fn checked_outputs(&self, names: &[String], report: &dyn Reporter) -> Result<Vec<PathBuf>> {
-        let outputs = self.selection.outputs(names, &self.output, ".tar");
-        publish::unfinished::tell(&outputs, report);
-        for output in &outputs {
-            if !(output.extension()).is_some_and(|it| it.eq_ignore_ascii_case("tar")) {
+    fn check_outputs(&self, outputs: &[PathBuf], report: &dyn Reporter) -> Result<()> {
+        publish::unfinished::tell(outputs, report);
+        for output in outputs {
+            let extension = output.extension();
+            if !extension.is_some_and(|extension| extension.eq_ignore_ascii_case("tar")) {
                 let name = output.display();
                 refuse!("{name}: a bundle is a tar archive; end its name in .tar");
             }
             publish::check_file(output, self.force)?;
         }
-        Ok(outputs)
+        Ok(())
     }
+}
+
+/// The control plane comes first, as no kubelet may be newer than an API server.
+fn names_in_order(cluster: &ClusterOverlays) -> Result<Vec<String>> {
+    let project = &cluster.project;
+    if !project.cluster.is_static() {
+        let message = "kubeadm looks after this cluster's nodes; use `kubeadm upgrade`, or replace them with new images";
+        let spec = &project.cluster.spec;
+        return Err(spec.fault(&["kubernetes", "bootstrap"], message));
+    }
+    let mut nodes = project.nodes(&cluster.selection.names(project)?, BaseFacts::Unknown)?;
+    for node in nodes.extract_if(.., |node| !node.is_linux()) {
+        let message = "a Windows node takes no update; drain it, and give it a new image";
+        if !cluster.selection.all {
+            return Err(node.fault(&["os"], message));
+        }
+        cluster
+            .report
+            .notice(&format!("{} is left out: {message}", node.name));
+    }
+    nodes.sort_by_key(|node| !node.spec.is_control_plane());
+    Ok(nodes.iter().map(|node| node.name.to_owned()).collect())
 }

@@ -26,7 +26,11 @@ impl Artifact {
         state.retain(|key, _| matches!(*key, "diskSize" | "domainType"));
         state.insert("generated_data", Value::Map(input.generated_data()));
         state.extend(size.map(|bytes| ("diskSize", format!("{}M", bytes >> 20).into())));
-        let mut nodes: Vec<_> = summary.outputs.iter().map(|it| it.node.as_str()).collect();
+        let mut nodes: Vec<_> = summary
+            .outputs
+            .iter()
+            .map(|output| output.node.as_str())
+            .collect();
         nodes.dedup();
         // Among several nodes none is the main disk.
         if let Some(output) = summary.outputs.first().filter(|_| nodes.len() == 1) {
@@ -71,7 +75,7 @@ impl Artifact {
     }
 }
 
-/// As the qemu builder sets them.
+/// These values are set as the qemu builder sets them.
 fn disk_keys(image: &Path) -> [(&'static str, Value); 3] {
     let name = image.file_name().unwrap_or_default().to_string_lossy();
     let format = OutputFormat::of(image).map_or("", |format| format.name);

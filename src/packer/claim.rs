@@ -26,7 +26,10 @@ fn claim(job: &Bake, path: &Path) -> Result<()> {
     let nodes = job.selection.all.then_some((
         &job.selection.limit,
         job.selection.shard,
-        Vec::from_iter(job.format.iter().map(|it| it.name)),
+        job.format
+            .iter()
+            .map(|format| format.name)
+            .collect::<Vec<_>>(),
     ));
     let key = Digest::of(format!(
         "{} {output:?} {nodes:?}",

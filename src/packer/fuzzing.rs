@@ -16,7 +16,7 @@ pub fn read(data: &[u8]) {
     let mut input = data;
     while let Ok(Some(message)) = Message::decode(&mut input) {
         message.encode().unwrap();
-        let settings = Config::decode(&message.body).and_then(|it| it.before_the_build());
-        drop(settings.and_then(|it| it.job(Path::new("base"))));
+        let settings = Config::decode(&message.body).and_then(|config| config.before_the_build());
+        drop(settings.and_then(|settings| settings.job(Path::new("base"))));
     }
 }

@@ -10,7 +10,7 @@ use nodebake_core::error::refuse;
 use nodebake_disk as disk;
 use nodebake_packer_protocol::rpc::{Client, Value};
 
-/// That of nodebake's own artifacts.
+/// The builder ID of nodebake's own artifacts.
 pub const BUILDER_ID: &str = "packer.post-processor.nodebake";
 
 const STATE_KEYS: [&str; 5] = [
@@ -43,7 +43,7 @@ impl Input {
         })
     }
 
-    /// The one that the builder names, or else the only file that holds a disk.
+    /// Returns the disk that the builder names, or else the only file that holds a disk.
     pub fn disk(&self) -> Result<PathBuf> {
         if let Some(disk) = self.named_disk() {
             return Ok(disk);
@@ -97,7 +97,10 @@ impl Input {
         let all = self.state.get("generated_data").and_then(Value::as_map);
         let is_scalar = |value: &Value| value.is_str() || value.is_bool() || value.is_number();
         let entries = all.into_iter().flatten();
-        entries.filter(|(_, it)| is_scalar(it)).cloned().collect()
+        entries
+            .filter(|(_, value)| is_scalar(value))
+            .cloned()
+            .collect()
     }
 }
 

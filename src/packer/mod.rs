@@ -1,7 +1,8 @@
 //! The Packer plugin, which speaks Packer's API 5.0.
 //!
-//! From the bottom up: `transport` carries channels over one socket, `rpc` carries calls over a
-//! channel, `service` answers Packer's calls, and `post_processor` does the work.
+//! The `nodebake-packer-protocol` crate carries Packer's calls, `service` answers them, and
+//! `post_processor` does the work. This is a front end, like `cli`. It may use the crates and every
+//! other folder but `cli`.
 
 mod artifact;
 mod claim;

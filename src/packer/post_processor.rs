@@ -9,7 +9,7 @@ use super::artifact::Artifact;
 use super::claim;
 use super::config::{Config, Settings};
 use super::input::{Input, list};
-use crate::job::{Bake, Sites};
+use crate::job::{Bake, Clusters};
 
 pub struct Outcome {
     pub artifact: Artifact,
@@ -72,9 +72,10 @@ fn bake(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outcome
         .job(&base)?;
     claim::output_of(&job)?;
     report.stage(&format!("Baking from {}", base.display()));
-    let sites = Sites::new(&[], &job.inputs, report);
-    let summary = job.run(&sites)?;
-    sites.finish()?;
+    let clusters = Clusters::new(&[], &job.inputs, report);
+    let baked = job.run(&clusters)?;
+    clusters.finish(baked.failed)?;
+    let summary = baked.done;
     let artifact = Artifact::new(&summary, input, &base, job.disk.size.map(|size| size.0));
     let reason = if !artifact.passed_on.is_empty() {
         Some(format!("the result includes {}", list(&artifact.passed_on)))

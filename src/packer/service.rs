@@ -34,7 +34,7 @@ pub fn serve(broker: &Broker, encoding: Encoding, cancellation: &Cancellation) -
                     post_processor::validate(config.insert(new), &Recorder::default())?;
                     Ok(Value::Nil)
                 }),
-                // On a thread of its own, as Cancel comes while it is pending.
+                // The bake has a thread of its own, as Cancel comes while it is pending.
                 ("PostProcessor.PostProcess", Some(config)) => {
                     let config = Config::clone(config);
                     scope.spawn(move || service.post_process(&call, &config));

@@ -7,68 +7,72 @@ use serde_json::{Value, json};
 use super::Report;
 use crate::check::junit;
 
-pub struct Results {
-    pub all: Vec<(PathBuf, Report)>,
-    /// As with `--all`, even if there is one.
-    pub are_several: bool,
+pub enum Results {
+    /// The report of the image that the user named.
+    One(Report),
+    /// The reports of `--all`, which name their images even if there is only one.
+    All(Vec<ImageReport>),
+}
+
+pub struct ImageReport {
+    path: PathBuf,
+    report: Report,
 }
 
 impl Results {
-    pub fn passed(&self) -> bool {
-        self.all.iter().all(|it| it.1.passed())
-    }
-
-    fn only(&self) -> Option<&Report> {
-        self.all
-            .first()
-            .filter(|_| !self.are_several)
-            .map(|it| &it.1)
-    }
-
-    pub fn to_json(&self) -> Value {
-        let images = self
-            .all
-            .iter()
-            .map(|(path, it)| json!({"path": path, "passed": it.passed(), "checks": it.checks()}));
-        match self.only() {
-            Some(report) => {
-                json!({"version": 1, "passed": self.passed(), "checks": report.checks()})
-            }
-            None => {
-                json!({"version": 1, "passed": self.passed(), "images": Vec::from_iter(images)})
-            }
-        }
-    }
-
-    /// Of several images, only what needs a look is shown.
-    pub fn to_text(&self) -> String {
-        if let Some(report) = self.only() {
-            return report.to_text(true);
-        }
-        let each = self
-            .all
-            .iter()
-            .map(|(path, it)| format!("== {}\n{}", path.display(), it.to_text(false)));
-        let passed = self.all.iter().filter(|it| it.1.passed()).count();
-        format!(
-            "{}images: {passed} of {} passed\n",
-            String::from_iter(each),
-            self.all.len()
+    pub fn all(images: impl IntoIterator<Item = (PathBuf, Report)>) -> Self {
+        let images = images.into_iter();
+        Self::All(
+            images
+                .map(|(path, report)| ImageReport { path, report })
+                .collect(),
         )
     }
 
-    pub fn to_junit(&self, suite: &str) -> String {
-        let prefix = |path: &PathBuf| {
-            if self.are_several {
-                format!("{}: ", path.display())
-            } else {
-                String::new()
+    pub fn passed(&self) -> bool {
+        match self {
+            Self::One(report) => report.passed(),
+            Self::All(images) => images.iter().all(|image| image.report.passed()),
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        match self {
+            Self::One(report) => {
+                json!({"version": 1, "passed": self.passed(), "checks": report.checks()})
             }
+            Self::All(images) => {
+                let describe = |ImageReport { path, report }: &ImageReport| json!({"path": path, "passed": report.passed(), "checks": report.checks()});
+                let images: Vec<_> = images.iter().map(describe).collect();
+                json!({"version": 1, "passed": self.passed(), "images": images})
+            }
+        }
+    }
+
+    /// With `--all`, the text shows only what needs a look.
+    pub fn to_text(&self) -> String {
+        let images = match self {
+            Self::One(report) => return report.to_text(true),
+            Self::All(images) => images,
         };
-        let cases = self
-            .all
-            .iter()
-            .flat_map(|(path, it)| it.cases(&prefix(path)));
-        junit::document(suite, "nodebake.verify", &Vec::from_iter(cases))
+        let sections = images.iter().map(|ImageReport { path, report }| {
+            format!("== {}\n{}", path.display(), report.to_text(false))
+        });
+        let sections: String = sections.collect();
+        let passed = images.iter().filter(|image| image.report.passed()).count();
+        format!("{sections}images: {passed} of {} passed\n", images.len())
+    }
+
+    pub fn to_junit(&self, suite: &str) -> String {
+        let mut cases = Vec::new();
+        match self {
+            Self::One(report) => cases.extend(report.cases("")),
+            Self::All(images) => {
+                for ImageReport { path, report } in images {
+                    cases.extend(report.cases(&format!("{}: ", path.display())));
+                }
+            }
+        }
+        junit::document(suite, "nodebake.verify", &cases)
     }
 }

@@ -14,7 +14,8 @@ type Options = BTreeMap<String, Vec<[String; 2]>>;
 fn the_commands_are_listed() {
     let mut cli = Cli::command();
     cli.build();
-    let (mut text, mut shared) = (String::new(), Options::new());
+    let mut text = String::new();
+    let mut shared = Options::new();
     describe(&cli, "nodebake", &mut text, &mut shared);
     for (heading, rows) in shared {
         text += &format!(
@@ -32,7 +33,8 @@ fn describe(parent: &Command, prefix: &str, text: &mut String, shared: &mut Opti
     {
         let name = format!("{prefix} {}", command.get_name());
         *text += &format!("### `{name}`\n\n{}.\n\n", command.get_about().unwrap());
-        let (mut own, mut groups) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut own = Vec::new();
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
         for arg in command
             .get_arguments()
             .filter(|arg| arg.get_id() != "help" && !arg.is_hide_set())

@@ -22,7 +22,8 @@ pub fn keep_current(page: &str, name: &str, text: &str) {
         .join("docs")
         .join(page);
     let old = std::fs::read_to_string(&path).unwrap();
-    let (open, close) = (format!("<!-- {name} -->\n"), format!("<!-- /{name} -->"));
+    let open = format!("<!-- {name} -->\n");
+    let close = format!("<!-- /{name} -->");
     let (before, rest) = old.split_once(&open).unwrap();
     let (_, after) = rest.split_once(&close).unwrap();
     let new = format!("{before}{open}{text}{close}{after}");

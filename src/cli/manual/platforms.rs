@@ -3,26 +3,29 @@ use crate::node::provider::PLATFORMS;
 
 #[test]
 fn the_stages_of_a_trial_are_listed() {
-    let rows = crate::check::trial::STAGES.map(|it| [format!("`{}`", it.name), it.summary.into()]);
+    let rows = crate::check::trial::STAGES
+        .map(|stage| [format!("`{}`", stage.name), stage.summary.into()]);
     keep_current("try.md", "stages", &table(["Stage", "Reached when"], rows));
 }
 
 #[test]
 fn the_providers_are_listed() {
-    let rows = PLATFORMS.iter().map(|(provider, it)| {
-        let formats = Vec::from_iter(it.formats.iter().map(|it| format!("`.{it}`")));
+    let rows = PLATFORMS.iter().map(|(provider, platform)| {
+        let formats = platform.formats.iter().map(|format| format!("`.{format}`"));
+        let needs = (platform.needs.iter())
+            .map(|need| need.thing.to_string().replace("the kernel modules ", ""));
+        let clocks = platform.clock.into_iter().chain(platform.time_server);
         [
             format!("`{provider}`"),
-            formats.join(", "),
-            Vec::from_iter(
-                it.needs
-                    .iter()
-                    .map(|it| it.thing.to_string().replace("the kernel modules ", "")),
-            )
-            .join("; "),
-            it.data_sources.join(", "),
-            Vec::from_iter(it.clock.into_iter().chain(it.time_server)).join(", or "),
-            it.credentials.as_ref().map_or("", |it| it.program).into(),
+            formats.collect::<Vec<_>>().join(", "),
+            needs.collect::<Vec<_>>().join("; "),
+            platform.data_sources.join(", "),
+            clocks.collect::<Vec<_>>().join(", or "),
+            platform
+                .credentials
+                .as_ref()
+                .map_or("", |credentials| credentials.program)
+                .into(),
         ]
     });
     let heading = [

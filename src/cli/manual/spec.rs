@@ -6,10 +6,10 @@ use super::{keep_current, table};
 fn the_keys_are_listed() {
     let schema = crate::spec::schema().to_value();
     let top = schema["properties"].as_object().unwrap().iter();
-    let top = top.map(|(key, it)| {
+    let top = top.map(|(key, property)| {
         [
             format!("`{key}`"),
-            it["description"].as_str().unwrap().into(),
+            property["description"].as_str().unwrap().into(),
         ]
     });
     let mut text = table(["Key", "Meaning"], top) + "\n";
@@ -43,7 +43,8 @@ fn resolve<'a>(schema: &'a Value, property: &'a Value) -> &'a Value {
 
 fn walk(schema: &Value, section: &Value, prefix: &str, rows: &mut Vec<[String; 4]>) {
     for (key, property) in section["properties"].as_object().into_iter().flatten() {
-        let (path, shape) = (format!("{prefix}{key}"), resolve(schema, property));
+        let path = format!("{prefix}{key}");
+        let shape = resolve(schema, property);
         let is_section = shape.get("properties").is_some();
         let is_required = section["required"]
             .as_array()

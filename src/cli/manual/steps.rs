@@ -31,11 +31,11 @@ fn the_rules_are_listed() {
 #[test]
 fn the_needs_are_listed() {
     let rows = NEEDS.iter().map(|need| {
-        let span = Some(need.span).filter(|it| *it != Span::ALL);
+        let span = Some(need.span).filter(|span| *span != Span::ALL);
         let [debian, redhat] = need.packages.map(String::from);
         [
             need.thing.to_string(),
-            need.nodes.0.to_owned() + &span.map(|it| format!(", `{it}`")).unwrap_or_default(),
+            need.nodes.0.to_owned() + &span.map(|span| format!(", `{span}`")).unwrap_or_default(),
             need.effect.to_owned() + if need.is_vital { " (refused)" } else { "" },
             debian,
             redhat,

@@ -13,7 +13,7 @@ use time::OffsetDateTime;
 
 pub use carried::Carried;
 
-use crate::fetch::resolve::Resolved;
+use crate::fetch::resolve::Made;
 use crate::node::Node;
 use crate::node::inputs::host::file_name;
 use crate::node::state::{now, timestamp};
@@ -31,7 +31,7 @@ struct BakedImage<'a> {
     node: &'a Node<'a>,
     plan: &'a Plan,
     path: &'a Path,
-    /// `None` on a system whose packages nodebake cannot list.
+    /// This is `None` on a system whose packages nodebake cannot list.
     installed: Option<&'a Installed>,
 }
 
@@ -40,12 +40,12 @@ struct Bake<'a> {
     base: &'a Path,
     /// The layers under thin images.
     shared: &'a [PathBuf],
-    /// Of the base too.
+    /// The digests and sizes of the images and of the base.
     measured: Measured,
-    /// Of the host files that the Plans name.
+    /// The digests of the host files that the Plans name.
     sources: &'a Digests,
     created: String,
-    /// The same time, since 1970.
+    /// The time of `created`, in seconds since 1970.
     seconds: u64,
 }
 
@@ -56,22 +56,23 @@ impl Bake<'_> {
     }
 }
 
-/// Drafts the [`files`] of each exported image.
+/// Drafts the [`files`] of each exported image. `nodes` has the order of the exported Plans.
 pub fn draft(
     (base, of_base): (&Base, (Digest, u64)),
-    resolved: &Resolved,
+    nodes: &[Made],
+    sources: &Digests,
     exported: &Exported,
     drafts: &Drafts,
     report: &dyn Reporter,
 ) -> Result<()> {
     report.stage("Writing checksums, manifests and SBOMs");
     let images = exported.images.iter().map(|image| BakedImage {
-        node: &resolved.nodes[image.node],
-        plan: &resolved.plans[image.node],
+        node: nodes[image.node].node,
+        plan: nodes[image.node].plan,
         path: &image.draft.output,
         installed: image.packages.as_deref(),
     });
-    let images = Vec::from_iter(images);
+    let images = images.collect::<Vec<_>>();
     let created = match publish::source_date()? {
         Some(seconds) => OffsetDateTime::from_unix_timestamp(seconds.try_into()?)?,
         None => now(),
@@ -82,7 +83,7 @@ pub fn draft(
         base: &base.path,
         shared: &exported.shared,
         measured,
-        sources: &resolved.digests,
+        sources,
         created: timestamp(created),
         seconds: created.unix_timestamp().try_into()?,
     };
@@ -117,7 +118,11 @@ pub fn files(path: &Path) -> [PathBuf; 3] {
 }
 
 pub fn companions(outputs: &[Vec<PathBuf>]) -> Vec<PathBuf> {
-    outputs.iter().flatten().flat_map(|it| files(it)).collect()
+    outputs
+        .iter()
+        .flatten()
+        .flat_map(|output| files(output))
+        .collect()
 }
 
 /// As `sha256sum` writes it: a line starts with a backslash if its name has an escape.

@@ -8,7 +8,7 @@ use crate::job::Bake;
 /// The other names are the option's, with underscores.
 const RENAMED: [(&str, &str); 2] = [("file", "spec"), ("var-file", "var_files")];
 
-/// For each `--output` after the first, as an attribute has one type.
+/// This attribute holds each `--output` after the first, as an attribute has only one type.
 pub const MORE_OUTPUTS: &str = "more_outputs";
 
 /// The option that the input artifact gives.
@@ -24,7 +24,7 @@ pub fn command() -> Command {
     Bake::augment_args(command.disable_help_flag(true))
 }
 
-/// In order of name.
+/// The options come in order of name.
 pub fn options() -> Vec<BakeOption> {
     let mut options: Vec<_> = command().get_arguments().filter_map(option).collect();
     options.push(BakeOption {
@@ -40,7 +40,10 @@ pub fn options() -> Vec<BakeOption> {
 }
 
 pub fn attributes() -> Vec<Attribute> {
-    options().into_iter().map(|it| it.attribute).collect()
+    options()
+        .into_iter()
+        .map(|option| option.attribute)
+        .collect()
 }
 
 fn option(arg: &Arg) -> Option<BakeOption> {

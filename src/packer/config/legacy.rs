@@ -11,7 +11,7 @@ use serde_json::{Map, Value as Json};
 use super::UNKNOWN;
 use super::settings::text;
 
-/// One for the whole build, as in Packer's own plugins.
+/// The whole build has one timestamp, as in Packer's own plugins.
 static TIMESTAMP: LazyLock<i64> = LazyLock::new(|| crate::node::state::now().unix_timestamp());
 
 pub struct Functions<'a> {
@@ -33,7 +33,9 @@ impl<'a> Functions<'a> {
     pub fn expand_all(&self, value: &mut Json) -> Result<()> {
         match value {
             Json::String(text) => *text = self.expand(text)?,
-            Json::Array(items) => items.iter_mut().try_for_each(|it| self.expand_all(it))?,
+            Json::Array(items) => items
+                .iter_mut()
+                .try_for_each(|item| self.expand_all(item))?,
             Json::Object(map) => {
                 for (key, mut value) in std::mem::take(map) {
                     self.expand_all(&mut value)?;

@@ -94,7 +94,7 @@ fn to_json(value: &Value) -> Json {
         Value::String(_) | Value::Binary(_) => Json::String(text(value)),
         Value::Array(items) => items.iter().map(to_json).collect(),
         Value::Map(entries) => {
-            let entries = entries.iter().map(|(key, it)| (text(key), to_json(it)));
+            let entries = entries.iter().map(|(key, item)| (text(key), to_json(item)));
             Json::Object(entries.collect())
         }
     }

@@ -22,7 +22,7 @@ pub struct Settings {
     pub(super) arguments: Vec<String>,
     /// The attributes that hold a value not known yet.
     pub unknown: Vec<String>,
-    /// Such paths in `set`.
+    /// The paths in `set` whose values are not known yet.
     unknown_paths: Vec<String>,
 }
 
@@ -30,7 +30,7 @@ impl Settings {
     pub fn read(block: &Map<String, Json>) -> Result<Self> {
         let options = options();
         let mut settings = Self::default();
-        let mut stated = Vec::from_iter(block.iter().filter(|(_, value)| !value.is_null()));
+        let mut stated: Vec<_> = block.iter().filter(|(_, value)| !value.is_null()).collect();
         stated.sort_by_key(|(name, _)| *name == MORE_OUTPUTS);
         for (name, value) in stated {
             match options.iter().find(|option| option.attribute.name == *name) {
@@ -39,7 +39,7 @@ impl Settings {
                     "there is no `base`, as the base is the input artifact; name an image with the `artifice` post-processor"
                 ),
                 None => {
-                    let names = options.iter().map(|it| it.attribute.name.as_str());
+                    let names = options.iter().map(|option| option.attribute.name.as_str());
                     refuse!("unknown key `{name}`{}", did_you_mean(name, names))
                 }
             }

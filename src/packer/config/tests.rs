@@ -29,7 +29,7 @@ fn arguments(block: Json, is_legacy: bool) -> Vec<String> {
 
 fn refusal(block: Json) -> String {
     let settings = config(block, true).before_the_build();
-    let job = settings.and_then(|it| it.job(Path::new("base")));
+    let job = settings.and_then(|settings| settings.job(Path::new("base")));
     format!("{:#}", explain(job.map(drop).unwrap_err()))
 }
 

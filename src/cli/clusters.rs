@@ -1,0 +1,81 @@
+//! One result for all the clusters of `--each`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use console::style;
+use nodebake_core::report::Reporter;
+use serde_json::{Value, json};
+
+use super::with_warnings;
+use crate::job::{ClusterRun, Clusters, FailedClusters};
+
+/// Has `print` show what was done, unless the only cluster has failed. With `--each`, `print` is
+/// given each cluster's name, spec and errors.
+pub fn conclude(
+    clusters: &Clusters,
+    failed: FailedClusters,
+    print: impl FnOnce(Value) -> Result<()>,
+) -> Result<()> {
+    if !clusters.are_listed() {
+        return clusters.finish(failed).and_then(|()| print(Value::Null));
+    }
+    let outcome = |cluster: &ClusterRun| {
+        let errors = failed.messages(cluster);
+        json!({"cluster": cluster.label(), "spec": cluster.spec(), "errors": errors})
+    };
+    let printed = print(clusters.all.iter().map(outcome).collect());
+    clusters.finish(failed).and(printed)
+}
+
+pub fn print_document(
+    out: &mut dyn Write,
+    mut document: Value,
+    outcomes: Value,
+    report: &dyn Reporter,
+) -> Result<()> {
+    nodebake_core::document::merge_patch(&mut document, &json!({"clusters": outcomes}));
+    Ok(writeln!(out, "{:#}", with_warnings(document, report))?)
+}
+
+/// Runs a command whose result is one cluster's. With `--each`, each result has a heading, or its
+/// place in the JSON.
+pub fn print_each(
+    clusters: &Clusters,
+    is_json: bool,
+    out: &mut dyn Write,
+    mut work: impl FnMut(&ClusterRun, &mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    let mut documents = Vec::new();
+    let mut failed = FailedClusters::default();
+    for cluster in &clusters.all {
+        let mut document = Vec::new();
+        let printed = cluster.attempt(|| {
+            match cluster.name() {
+                None => work(cluster, out)?,
+                Some(_) if is_json => work(cluster, &mut document)?,
+                Some(name) => {
+                    writeln!(out, "{}", style(format!("== {name}")).bold())?;
+                    work(cluster, out)?;
+                }
+            }
+            cluster.report().warnings().check()
+        });
+        if let Err(error) = printed {
+            failed.add(error);
+        }
+        documents.push(serde_json::from_slice(&document).unwrap_or(Value::Null));
+    }
+    conclude(clusters, failed, |mut outcomes| {
+        let Some(all) = outcomes.as_array_mut().filter(|_| is_json) else {
+            return Ok(());
+        };
+        for (outcome, document) in all.iter_mut().zip(documents) {
+            if document.is_object() {
+                nodebake_core::document::merge_patch(outcome, &document);
+            }
+        }
+        let whole = json!({"version": 1, "clusters": outcomes});
+        Ok(writeln!(out, "{whole:#}")?)
+    })
+}

@@ -1,0 +1,152 @@
+//! The values that pass from one stage of a bake to the next.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nodebake_core::facts::Facts;
+use nodebake_core::plan::{Digests, Plan};
+use nodebake_core::platform::EngineName;
+use nodebake_core::publish::Drafts;
+use nodebake_core::record::Record;
+use nodebake_core::report::Reporter;
+use nodebake_disk::export::Exported;
+
+use super::summary::Output;
+use super::{ClusterRun, FailedClusters, Loaded, Summary, provenance};
+use crate::fetch::resolve::{Made, Resolved};
+use crate::node::Node;
+
+/// The nodes of one cluster that have one base, loaded and not yet planned.
+pub struct NodeGroup<'a> {
+    pub cluster: &'a ClusterRun<'a>,
+    pub loaded: Loaded<'a>,
+    /// The output paths of each node, in the order of the names in `loaded`.
+    pub outputs: Vec<Vec<PathBuf>>,
+    pub base: PathBuf,
+    pub engine: EngineName,
+    /// Planned nodes borrow the base's facts until they are published, long after the base is
+    /// closed. So the first group of a batch keeps the facts here.
+    pub facts: OnceCell<Facts>,
+}
+
+/// One node to bake.
+pub struct Job<'a> {
+    pub node: Node<'a>,
+    pub plan: Plan,
+    record: Record,
+    pub outputs: Vec<PathBuf>,
+}
+
+/// The jobs that a [`NodeGroup`] became.
+struct GroupJobs<'a> {
+    group: &'a NodeGroup<'a>,
+    jobs: Vec<Job<'a>>,
+}
+
+/// The jobs that have one base, and so are written together.
+#[derive(Default)]
+pub struct Batch<'a> {
+    groups: Vec<GroupJobs<'a>>,
+    /// The Plan that takes an earlier bake out of the base.
+    pub undo: Option<Plan>,
+    /// The digest of every host file that is no secret.
+    pub sources: Digests,
+}
+
+/// A batch whose images and provenance are ready to be published.
+pub struct DraftedBatch<'a> {
+    pub batch: Batch<'a>,
+    pub drafts: Drafts,
+    pub exported: Exported,
+}
+
+impl Job<'_> {
+    pub fn made(&self) -> Made<'_> {
+        Made {
+            node: &self.node,
+            plan: &self.plan,
+            record: &self.record,
+        }
+    }
+}
+
+impl<'a> Batch<'a> {
+    /// Adds a job for each node of `group`.
+    pub fn add(&mut self, group: &'a NodeGroup<'a>, resolved: Resolved<'a>) {
+        let nodes = resolved.nodes.into_iter().zip(resolved.plans);
+        let nodes = nodes.zip(resolved.records).zip(&group.outputs);
+        let jobs = nodes.map(|(((node, plan), record), outputs)| Job {
+            node,
+            plan,
+            record,
+            outputs: outputs.clone(),
+        });
+        self.groups.push(GroupJobs {
+            group,
+            jobs: jobs.collect(),
+        });
+        self.undo = self.undo.take().or(resolved.undo);
+        self.sources.extend(resolved.digests);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job<'a>> {
+        self.groups.iter().flat_map(|group| &group.jobs)
+    }
+
+    pub fn jobs_with_clusters(&self) -> impl Iterator<Item = (&Job<'a>, &ClusterRun<'a>)> {
+        (self.groups.iter())
+            .flat_map(|GroupJobs { group, jobs }| jobs.iter().map(|job| (job, group.cluster)))
+    }
+
+    /// The output paths of each job.
+    pub fn outputs(&self) -> Vec<Vec<PathBuf>> {
+        self.jobs().map(|job| job.outputs.clone()).collect()
+    }
+
+    /// Called after writing, this shows that the digests are of the bytes that were written.
+    pub fn check_sources_unchanged(&self) -> Result<()> {
+        let files: HashSet<_> = self.jobs().flat_map(|job| job.plan.host_files()).collect();
+        files.iter().try_for_each(|file| file.check_unchanged())
+    }
+}
+
+impl DraftedBatch<'_> {
+    /// Publishes the images, and adds them to `summary`. A cluster that has failed on another base
+    /// gets no image.
+    pub fn publish(
+        mut self,
+        failed: &FailedClusters,
+        summary: &mut Summary,
+        report: &dyn Reporter,
+    ) -> Result<()> {
+        (self.batch.groups).retain(|GroupJobs { group, .. }| !failed.contains(group.cluster));
+        let outputs = self.batch.outputs();
+        let wanted: BTreeSet<_> = outputs.iter().flatten().collect();
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let mut images = self.exported.drafts();
+        images.retain(|image| image.is_shared || wanted.contains(&image.output));
+        // An earlier image's provenance goes even if there is no new one.
+        let companions = provenance::companions(&outputs);
+        self.drafts.publish(&images, &companions, report)?;
+        for GroupJobs { group, jobs } in &self.batch.groups {
+            group.loaded.remember(jobs.iter().map(Job::made));
+            (group.loaded).tell_what_new_images_lose(jobs.iter().map(|job| &job.node));
+        }
+        for job in self.batch.jobs() {
+            for path in &job.outputs {
+                summary.outputs.push(Output::new(job.made(), path.clone()));
+            }
+        }
+        summary.shared.extend(self.exported.shared);
+        summary.measured.extend(self.exported.measured);
+        Ok(())
+    }
+}
