@@ -46,14 +46,6 @@ impl Resolved<'_> {
         all.map(|((node, plan), record)| Made { node, plan, record })
     }
 
-    /// Adds more nodes of the same base.
-    pub fn append(&mut self, other: Self) {
-        self.nodes.extend(other.nodes);
-        self.plans.extend(other.plans);
-        self.records.extend(other.records);
-        self.undo = self.undo.take().or(other.undo);
-        self.digests.extend(other.digests);
-    }
 
     /// Called after writing, this shows that the digests are of the bytes that were written.
     pub fn check_sources_unchanged(&self) -> Result<()> {
