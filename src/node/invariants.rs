@@ -42,13 +42,15 @@ impl Node<'_> {
 
     pub fn invariants(&self) -> Invariants {
         let spec = self.spec;
-        let role = match spec.is_control_plane() {
-            true => Invariants::CONTROL_PLANE,
-            false => "worker",
+        let role = if spec.is_control_plane() {
+            Invariants::CONTROL_PLANE
+        } else {
+            "worker"
         };
-        let address = match spec.is_generic() {
-            true => "none".to_owned(),
-            false => joined(&self.addresses),
+        let address = if spec.is_generic() {
+            "none".to_owned()
+        } else {
+            joined(&self.addresses)
         };
         let bootstrap = self.cluster.spec.kubernetes.bootstrap;
         let mut known = vec![

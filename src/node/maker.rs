@@ -75,7 +75,8 @@ impl Maker {
         if let Some(stated) = self.stated_version(node) {
             return stated.bare().to_owned();
         }
-        let (release, held) = (node.release, &node.cluster.held);
+        let release = node.release;
+        let held = &node.cluster.held;
         let column = match self {
             Self::Kubernetes => return node.version.bare().to_owned(),
             Self::Containerd => release.containerd,
@@ -87,7 +88,7 @@ impl Maker {
             let folder = format!("{}/v{version}/", self.home());
             held.range(folder.clone()..)
                 .next()
-                .is_some_and(|it| it.starts_with(&folder))
+                .is_some_and(|url| url.starts_with(&folder))
         };
         choose(column, is_held).to_owned()
     }
@@ -97,9 +98,10 @@ impl Node<'_> {
     /// The version of the containerd that nodebake installs. It follows from the spec alone, and is
     /// `None` for one in `binaries` whose version the spec does not state.
     pub fn containerd_version(&self) -> Option<Version> {
-        match Maker::Containerd.is_downloaded(self) {
-            true => Maker::Containerd.version(self).parse().ok(),
-            false => self.spec.containerd.version.clone(),
+        if Maker::Containerd.is_downloaded(self) {
+            Maker::Containerd.version(self).parse().ok()
+        } else {
+            self.spec.containerd.version.clone()
         }
     }
 }

@@ -86,7 +86,7 @@ impl Cluster {
         let release = Release::of(version, kubernetes.allow_newer_version)
             .map_err(|cause| self.spec.fault(&["kubernetes", "version"], cause))?;
         let facts = base.known();
-        self.settle(name, "os", Some(spec.os), facts.map(|it| it.os))?;
+        self.settle(name, "os", Some(spec.os), facts.map(|facts| facts.os))?;
         Ok(Node {
             name,
             cluster: self,
@@ -96,14 +96,14 @@ impl Cluster {
             release,
             addresses: cluster::addresses(&self.spec, spec),
             arch: self
-                .settle(name, "arch", spec.arch, facts.and_then(|it| it.arch))?
+                .settle(name, "arch", spec.arch, facts.and_then(|facts| facts.arch))?
                 .unwrap_or(Arch::Amd64),
             os_family: self
                 .settle(
                     name,
                     "osFamily",
                     spec.os_family,
-                    facts.and_then(|it| it.os_family),
+                    facts.and_then(|facts| facts.os_family),
                 )?
                 .unwrap_or(OsFamily::Debian),
             init_system: self
@@ -111,7 +111,7 @@ impl Cluster {
                     name,
                     "initSystem",
                     spec.init_system,
-                    facts.and_then(|it| it.init_system),
+                    facts.and_then(|facts| facts.init_system),
                 )?
                 .unwrap_or(InitSystem::Systemd),
             layout: Layout::new(spec),
@@ -227,7 +227,7 @@ impl Node<'_> {
     /// Whether `osPackages` asks for a package of this name.
     pub fn wants_package(&self, name: &str) -> bool {
         let mut wanted = self.spec.os_packages.wanted(self.os_family);
-        wanted.any(|it| it.name() == name)
+        wanted.any(|package| package.name() == name)
     }
 
     /// One of the kubelet's settings as the user has written it, in either of its two places.
@@ -274,9 +274,10 @@ impl Node<'_> {
 
     /// Where this node's components reach the API.
     pub fn api_endpoint(&self) -> Result<Endpoint> {
-        match self.spec.is_control_plane() || self.has_local_balancer() {
-            true => Ok(Endpoint::new(Ipv4Addr::LOCALHOST, self.shared().api_port)),
-            false => self.cluster.outside_endpoint(),
+        if self.spec.is_control_plane() || self.has_local_balancer() {
+            Ok(Endpoint::new(Ipv4Addr::LOCALHOST, self.shared().api_port))
+        } else {
+            self.cluster.outside_endpoint()
         }
     }
 

@@ -43,21 +43,26 @@ pub struct Site {
 
 impl Site {
     fn of(node: &Node) -> Self {
-        let (spec, mut users) = (node.spec, node.spec.users.values());
-        let links = Vec::from_iter(spec.network.iter().flat_map(|it| it.links()));
+        let spec = node.spec;
+        let mut users = node.spec.users.values();
+        let links: Vec<_> = spec
+            .network
+            .iter()
+            .flat_map(|network| network.links())
+            .collect();
         Self {
             users: !spec.users.is_empty(),
             ssh: users
                 .clone()
-                .any(|it| !it.ssh_keys.is_empty() || it.ssh_password),
-            sudo: users.any(|it| it.sudo),
+                .any(|user| !user.ssh_keys.is_empty() || user.ssh_password),
+            sudo: users.any(|user| user.sudo),
             cas: !spec.trusted_cas.is_empty(),
             chrony: node.sets_time() && node.uses_chrony(),
             timesyncd: node.sets_time() && !node.uses_chrony(),
             vip: node.holds_vip(),
             disks: !spec.disks.is_empty(),
-            bond: links.iter().any(|it| it.bond.is_some()),
-            vlan: links.iter().any(|it| it.vlan.is_some()),
+            bond: links.iter().any(|link| link.bond.is_some()),
+            vlan: links.iter().any(|link| link.vlan.is_some()),
         }
     }
 }
@@ -100,30 +105,38 @@ pub struct Nodes(
 );
 
 const ALL: Nodes = Nodes("all", |_| true);
-const KUBEADM: Nodes = Nodes("kubeadm", |it| it.is_kubeadm);
-const KUBEADM_CLONES: Nodes = Nodes("kubeadm, generic", |it| it.is_kubeadm && it.is_generic);
-const STATIC_CLONES: Nodes = Nodes("static, generic", |it| !it.is_kubeadm && it.is_generic);
-const CONTAINERD: Nodes = Nodes("containerd", |it| it.runtime == Runtime::Containerd);
-const CRIO: Nodes = Nodes("CRI-O", |it| it.runtime == Runtime::Crio);
-const DOCKER: Nodes = Nodes("Docker", |it| it.runtime.is_docker());
-const BRIDGE: Nodes = Nodes("`bridge`", |it| it.has_bridge);
+const KUBEADM: Nodes = Nodes("kubeadm", |duties| duties.is_kubeadm);
+const KUBEADM_CLONES: Nodes = Nodes("kubeadm, generic", |duties| {
+    duties.is_kubeadm && duties.is_generic
+});
+const STATIC_CLONES: Nodes = Nodes("static, generic", |duties| {
+    !duties.is_kubeadm && duties.is_generic
+});
+const CONTAINERD: Nodes = Nodes("containerd", |duties| duties.runtime == Runtime::Containerd);
+const CRIO: Nodes = Nodes("CRI-O", |duties| duties.runtime == Runtime::Crio);
+const DOCKER: Nodes = Nodes("Docker", |duties| duties.runtime.is_docker());
+const BRIDGE: Nodes = Nodes("`bridge`", |duties| duties.has_bridge);
 const ROUTED: Nodes = Nodes("static, `bridge`", |duties| {
     duties.has_bridge && !duties.is_kubeadm
 });
 const ROUTED_WORKERS: Nodes = Nodes("static workers, `bridge`", |duties| {
     (ROUTED.1)(duties) && !duties.is_control_plane
 });
-const DATA_DISK: Nodes = Nodes("`dataDisk`", |it| it.has_data_disk);
-const IPTABLES: Nodes = Nodes("mode `iptables` or `ipvs`", |it| {
-    it.proxy.is_some_and(|it| it != ProxyMode::Nftables)
+const DATA_DISK: Nodes = Nodes("`dataDisk`", |duties| duties.has_data_disk);
+const IPTABLES: Nodes = Nodes("mode `iptables` or `ipvs`", |duties| {
+    duties.proxy.is_some_and(|mode| mode != ProxyMode::Nftables)
 });
-const IPVS: Nodes = Nodes("mode `ipvs`", |it| it.proxy == Some(ProxyMode::Ipvs));
-const NFTABLES: Nodes = Nodes("mode `nftables`", |it| {
-    it.proxy == Some(ProxyMode::Nftables)
+const IPVS: Nodes = Nodes("mode `ipvs`", |duties| {
+    duties.proxy == Some(ProxyMode::Ipvs)
 });
-const NO_CGROUP_V1: Nodes = Nodes("without `failCgroupV1: false`", |it| !it.allows_cgroup_v1);
+const NFTABLES: Nodes = Nodes("mode `nftables`", |duties| {
+    duties.proxy == Some(ProxyMode::Nftables)
+});
+const NO_CGROUP_V1: Nodes = Nodes("without `failCgroupV1: false`", |duties| {
+    !duties.allows_cgroup_v1
+});
 
-const VIP: Nodes = Nodes("control plane, `vip`", |it| it.site.vip);
+const VIP: Nodes = Nodes("control plane, `vip`", |duties| duties.site.vip);
 
 const NO_TIME: &str = "the clock is not set";
 const NO_VIP: &str = "no node holds the address";
@@ -209,19 +222,19 @@ pub const NEEDS: &[Need] = {
         need(Program("ip"), STATIC_CLONES, ANY, VITAL, "a clone cannot find its address", ["iproute2", "iproute"]),
         need(Program("socat"), DOCKER, ANY, USEFUL, "`kubectl port-forward` fails", ["socat"; 2]),
         need(Program("cloud-init"), KUBEADM_CLONES, ANY, USEFUL, "Cluster API cannot set up a clone", ["cloud-init"; 2]),
-        need(Program("useradd"), Nodes("`users`", |it| it.site.users), ANY, VITAL, "no user is made", ["passwd", "shadow-utils"]),
-        need(Program("sshd"), Nodes("`sshKeys`", |it| it.site.ssh), ANY, VITAL, "nobody can log in", ["openssh-server"; 2]),
-        need(Program("sudo"), Nodes("`sudo`", |it| it.site.sudo), ANY, VITAL, "no user can become root", ["sudo"; 2]),
-        need(CaStore, Nodes("`trustedCas`", |it| it.site.cas), ANY, VITAL, "the CAs are not trusted", ["ca-certificates"; 2]),
-        need(Program("chronyd"), Nodes("`ntp`, by chrony", |it| it.site.chrony), ANY, VITAL, NO_TIME, ["chrony"; 2]),
-        need(Program("systemd-timesyncd"), Nodes("`ntp`, by timesyncd", |it| it.site.timesyncd), ANY, VITAL, NO_TIME, ["systemd-timesyncd"; 2]),
+        need(Program("useradd"), Nodes("`users`", |duties| duties.site.users), ANY, VITAL, "no user is made", ["passwd", "shadow-utils"]),
+        need(Program("sshd"), Nodes("`sshKeys`", |duties| duties.site.ssh), ANY, VITAL, "nobody can log in", ["openssh-server"; 2]),
+        need(Program("sudo"), Nodes("`sudo`", |duties| duties.site.sudo), ANY, VITAL, "no user can become root", ["sudo"; 2]),
+        need(CaStore, Nodes("`trustedCas`", |duties| duties.site.cas), ANY, VITAL, "the CAs are not trusted", ["ca-certificates"; 2]),
+        need(Program("chronyd"), Nodes("`ntp`, by chrony", |duties| duties.site.chrony), ANY, VITAL, NO_TIME, ["chrony"; 2]),
+        need(Program("systemd-timesyncd"), Nodes("`ntp`, by timesyncd", |duties| duties.site.timesyncd), ANY, VITAL, NO_TIME, ["systemd-timesyncd"; 2]),
         need(Program("keepalived"), VIP, ANY, VITAL, NO_VIP, ["keepalived"; 2]),
         need(Program("ip"), VIP, ANY, VITAL, NO_VIP, ["iproute2", "iproute"]),
         need(Program("ip"), ROUTED, ANY, USEFUL, NO_ROUTES, ["iproute2", "iproute"]),
         need(Program("curl"), ROUTED_WORKERS, ANY, USEFUL, NO_ROUTES, ["curl"; 2]),
-        need(Program("mkfs.ext4"), Nodes("`disks`", |it| it.site.disks), ANY, VITAL, "a blank disk is not formatted", ["e2fsprogs"; 2]),
-        need(Modules("bonding"), Nodes("`bond`", |it| it.site.bond), ANY, VITAL, NO_NETWORK, MODULES),
-        need(Modules("8021q"), Nodes("`vlan`", |it| it.site.vlan), ANY, VITAL, NO_NETWORK, MODULES),
+        need(Program("mkfs.ext4"), Nodes("`disks`", |duties| duties.site.disks), ANY, VITAL, "a blank disk is not formatted", ["e2fsprogs"; 2]),
+        need(Modules("bonding"), Nodes("`bond`", |duties| duties.site.bond), ANY, VITAL, NO_NETWORK, MODULES),
+        need(Modules("8021q"), Nodes("`vlan`", |duties| duties.site.vlan), ANY, VITAL, NO_NETWORK, MODULES),
         need(Program("mkfs.ext4"), DATA_DISK, ANY, USEFUL, "a blank data disk is not formatted", ["e2fsprogs"; 2]),
         need(Modules("overlay veth br_netfilter nf_conntrack"), ALL, ANY, USEFUL, "pods may not start or reach each other", MODULES),
         need(Modules("xt_comment xt_conntrack xt_mark xt_nat xt_statistic"), IPTABLES, ANY, USEFUL, NO_SERVICES, MODULES),
@@ -244,7 +257,8 @@ const ALSO_IN: [(Thing, &[&str]); 4] = [
 
 impl<'a> Duties<'a> {
     pub fn of(node: &Node<'a>) -> Self {
-        let (spec, is_static) = (node.spec, node.cluster.is_static());
+        let spec = node.spec;
+        let is_static = node.cluster.is_static();
         Self {
             version: node.version,
             is_kubeadm: !is_static,
@@ -267,11 +281,11 @@ impl<'a> Duties<'a> {
             site: Site::default(),
             ..*self
         };
-        let is_added = move |it: &&Need| (it.nodes.1)(self) && !(it.nodes.1)(&plain);
+        let is_added = move |need: &&Need| (need.nodes.1)(self) && !(need.nodes.1)(&plain);
         NEEDS
             .iter()
             .filter(is_added)
-            .filter(|it| matches!(it.thing, Thing::Program(_)))
+            .filter(|need| matches!(need.thing, Thing::Program(_)))
     }
 
     /// What is not in `equipment`, nor in a package that `will_come`.
@@ -281,26 +295,27 @@ impl<'a> Duties<'a> {
         family: OsFamily,
         will_come: impl Fn(&str) -> bool,
     ) -> Vec<Lack> {
-        let (mut lacks, mut seen) = (Vec::<Lack>::new(), Vec::new());
+        let mut lacks = Vec::<Lack>::new();
+        let mut seen = Vec::new();
         let of_platform = self
             .provider
             .iter()
             .flat_map(|provider| Platform::of(*provider).needs);
         for need in (NEEDS.iter().chain(of_platform))
-            .filter(|it| (it.nodes.1)(self) && it.span.contains(self.version))
+            .filter(|need| (need.nodes.1)(self) && need.span.contains(self.version))
         {
             let also = ALSO_IN
                 .iter()
-                .filter(|it| it.0 == need.thing)
-                .flat_map(|it| it.1);
+                .filter(|(thing, _)| *thing == need.thing)
+                .flat_map(|(_, packages)| *packages);
             let comes = need
                 .packages
                 .iter()
                 .chain(also)
-                .any(|it| !it.is_empty() && will_come(it));
+                .any(|package| !package.is_empty() && will_come(package));
             if !comes && !seen.contains(&need.thing) {
                 let lack = need.lack(equipment, family);
-                lacks.extend(lack.filter(|new| lacks.iter().all(|it| it.what != new.what)));
+                lacks.extend(lack.filter(|new| lacks.iter().all(|known| known.what != new.what)));
             }
             seen.push(need.thing);
         }
@@ -350,8 +365,10 @@ impl Need {
                 ),
             ),
             (Thing::Modules(names), Some(kernel)) => {
-                let missing =
-                    Vec::from_iter(names.split(' ').filter(|it| !kernel.modules.contains(*it)));
+                let missing: Vec<_> = names
+                    .split(' ')
+                    .filter(|name| !kernel.modules.contains(*name))
+                    .collect();
                 let remedy = match or(
                     "install a kernel that has them, such as linux-image-ARCH or linux-generic",
                 ) {

@@ -9,7 +9,9 @@ const ADMIN_USERS: [&str; 3] = [
 
 /// Whether a client certificate with this common name and these organizations can take over the cluster.
 pub fn is_admin(user: &str, groups: &[String]) -> bool {
-    groups.iter().any(|it| ADMIN_GROUPS.contains(&it.as_str()))
+    groups
+        .iter()
+        .any(|group| ADMIN_GROUPS.contains(&group.as_str()))
         || ADMIN_USERS.contains(&user)
         || user.starts_with("system:serviceaccount:kube-system:")
 }

@@ -11,13 +11,17 @@ impl Node<'_> {
     /// Whether the runtime and what goes with it come from the artifacts. A stated version is
     /// installed even over the base's own, which might not read its format.
     pub fn installs_runtime(&self) -> bool {
-        let (spec, settings) = (self.spec, &self.spec.containerd);
-        let base_lacks_it = self.base.lacks(|it| it.has_program("containerd"));
-        let by_default = if CONTAINERD_PACKAGES.iter().any(|it| self.wants_package(it)) {
+        let spec = self.spec;
+        let settings = &self.spec.containerd;
+        let base_lacks_it = self.base.lacks(|facts| facts.has_program("containerd"));
+        let by_default = if CONTAINERD_PACKAGES
+            .iter()
+            .any(|name| self.wants_package(name))
+        {
             false
         } else if self.cluster.is_static() {
             let is_a_file =
-                (spec.files.iter()).any(|it| it.path.0.as_path().ends_with("bin/containerd"));
+                (spec.files.iter()).any(|file| file.path.0.as_path().ends_with("bin/containerd"));
             let may_come_otherwise =
                 is_a_file || !spec.packages.is_empty() || self.base.known().is_none();
             let can =
@@ -38,7 +42,7 @@ impl Node<'_> {
     /// Whether the base has the program where ours would go, and the spec asks for no version of it.
     pub fn keeps_program_of_base(&self, maker: Maker, name: &str) -> bool {
         let has_it =
-            (self.base.known()).is_some_and(|it| it.equipment.has_in(&self.layout.bin, name));
+            (self.base.known()).is_some_and(|facts| facts.equipment.has_in(&self.layout.bin, name));
         // One in /usr/local belongs to no package, and may be what release 0.1.0 put there.
         has_it
             && !self.layout.bin.starts_with("/usr/local/")

@@ -17,7 +17,11 @@ const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc
 impl Node<'_> {
     /// With neither chrony nor timesyncd in the base, the node gets its family's usual one.
     pub fn uses_chrony(&self) -> bool {
-        let has = |name| self.base.known().is_some_and(|it| it.has_program(name));
+        let has = |name| {
+            self.base
+                .known()
+                .is_some_and(|facts| facts.has_program(name))
+        };
         let is_usual =
             self.os_family == OsFamily::Redhat || self.init_system == InitSystem::Sysvinit;
         has("chronyd") || self.wants_package("chrony") || (is_usual && !has("systemd-timesyncd"))
@@ -25,9 +29,15 @@ impl Node<'_> {
 
     /// Whether the spec or the platform has a say in the time. A base's ntpd is left to itself by the latter.
     pub fn sets_time(&self) -> bool {
-        let has_ntpd = self.base.known().is_some_and(|it| it.has_program("ntpd"));
+        let has_ntpd = self
+            .base
+            .known()
+            .is_some_and(|facts| facts.has_program("ntpd"));
         self.spec.ntp.is_some()
-            || (self.platform().is_some_and(|it| it.time_server.is_some()) && !has_ntpd)
+            || (self
+                .platform()
+                .is_some_and(|platform| platform.time_server.is_some())
+                && !has_ntpd)
     }
 
     pub fn holds_vip(&self) -> bool {
@@ -35,46 +45,65 @@ impl Node<'_> {
     }
 
     pub fn boots_with_cgroup_v1(&self) -> bool {
-        let stated = asks_for_cgroup_v1(self.spec.kernel_args.iter().map(|it| &**it));
+        let stated = asks_for_cgroup_v1(self.spec.kernel_args.iter().map(|arg| &**arg));
         stated.unwrap_or(
             self.base
                 .known()
-                .is_some_and(|it| it.equipment.boots_with_cgroup_v1),
+                .is_some_and(|facts| facts.equipment.boots_with_cgroup_v1),
         )
     }
 
     /// `NO_PROXY`. Only the control plane reaches the workers, so a new one changes no other's list.
     pub fn unproxied(&self) -> Vec<String> {
-        let (shared, nodes) = (self.shared(), &self.cluster.spec.nodes);
+        let shared = self.shared();
+        let nodes = &self.cluster.spec.nodes;
         let is_server = self.spec.is_control_plane();
         let mut names = BTreeSet::from([
             ".svc".into(),
             format!(".{}", shared.dns_domain),
             self.name.into(),
         ]);
-        names.extend(shared.endpoint.iter().map(|it| it.host.clone()));
-        let etcd = shared.etcd.external.iter().flat_map(|it| &it.endpoints);
-        names.extend(etcd.filter(|_| is_server).map(|it| it.host.clone()));
+        names.extend(shared.endpoint.iter().map(|endpoint| endpoint.host.clone()));
+        let etcd = shared
+            .etcd
+            .external
+            .iter()
+            .flat_map(|external| &external.endpoints);
+        names.extend(
+            etcd.filter(|_| is_server)
+                .map(|endpoint| endpoint.host.clone()),
+        );
 
         let subnets = shared.service_subnet.iter().chain(shared.pod_subnet.iter());
-        let mut nets = Vec::from_iter(subnets.map(|it| it.0));
+        let mut nets: Vec<_> = subnets.map(|subnet| subnet.0).collect();
         let mut addresses = self.addresses.clone();
-        addresses.extend(shared.vip.iter().map(|it| it.address.0));
-        addresses.extend(self.cluster.control_planes.iter().map(|it| it.address));
+        addresses.extend(shared.vip.iter().map(|vip| vip.address.0));
+        addresses.extend(
+            self.cluster
+                .control_planes
+                .iter()
+                .map(|member| member.address),
+        );
         for node in nodes.values().filter(|_| is_server) {
-            addresses.extend(node.address.iter().map(|it| it.0));
+            addresses.extend(node.address.iter().map(|address| address.0));
         }
         nets.extend(addresses.into_iter().map(<IpNet as From<IpAddr>>::from));
-        if !self.cluster.is_static() || (is_server && nodes.values().any(|it| it.is_generic())) {
-            nets.extend(PRIVATE.iter().filter_map(|it| it.parse::<IpNet>().ok()));
+        if !self.cluster.is_static() || (is_server && nodes.values().any(|node| node.is_generic()))
+        {
+            nets.extend(
+                PRIVATE
+                    .iter()
+                    .filter_map(|range| range.parse::<IpNet>().ok()),
+            );
         }
         let nets = IpNet::aggregate(&nets).into_iter().map(|net| {
-            match net.prefix_len() == net.max_prefix_len() {
-                true => net.addr().to_string(),
-                false => net.to_string(),
+            if net.prefix_len() == net.max_prefix_len() {
+                net.addr().to_string()
+            } else {
+                net.to_string()
             }
         });
-        let own = self.spec.proxy.iter().flat_map(|it| &it.no_proxy);
+        let own = self.spec.proxy.iter().flat_map(|proxy| &proxy.no_proxy);
         (LOCAL.map(String::from).into_iter().chain(nets).chain(names))
             .chain(own.map(ToString::to_string))
             .collect()

@@ -94,8 +94,10 @@ impl Component {
     pub fn lacks_flag(self, flag: &str, minor: u64) -> Option<String> {
         match self.flags().presence(flag, minor) {
             Presence::Gone(when) => {
-                let successor = SUCCESSORS.iter().find(|it| names(it.0, flag));
-                let remedy = successor.map_or("remove it", |it| it.1);
+                let successor = SUCCESSORS
+                    .iter()
+                    .find(|(patterns, _)| names(patterns, flag));
+                let remedy = successor.map_or("remove it", |(_, remedy)| *remedy);
                 Some(format!(
                     "{self} --{flag} was removed {when}, and 1.{minor} would not start; {remedy}"
                 ))
@@ -157,7 +159,7 @@ impl FeatureGate {
 
     pub fn is_known_to(self, component: Component) -> bool {
         let mut named = self.components.split('@');
-        self.components.is_empty() || named.any(|it| it == component.to_string())
+        self.components.is_empty() || named.any(|name| name == component.to_string())
     }
 }
 

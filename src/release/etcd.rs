@@ -50,7 +50,8 @@ mod tests {
             .collect();
         let version = |tag: &str| tag.trim_end_matches("-0").parse::<Version>().unwrap();
         for pair in tags.windows(2) {
-            let (older, newer) = (version(pair[0]), version(pair[1]));
+            let older = version(pair[0]);
+            let newer = version(pair[1]);
             assert_eq!(published_tag(&newer), pair[1]);
             assert!(!can_corrupt_data(&newer) && older.triple() <= newer.triple());
             if newer.minor > older.minor {

@@ -107,13 +107,14 @@ const KUBEADM_TAGS: &[(u64, u64, &str, &str)] = &[
 
 /// Those of etcd and CoreDNS.
 pub fn kubeadm_tags(version: &Version) -> Option<(&'static str, &'static str)> {
-    let row = (KUBEADM_TAGS.iter()).rfind(|it| (it.0, it.1) <= (version.minor, version.patch));
+    let row = (KUBEADM_TAGS.iter())
+        .rfind(|(minor, patch, _, _)| (*minor, *patch) <= (version.minor, version.patch));
     row.map(|(.., etcd, coredns)| (*etcd, *coredns))
 }
 
 /// The first of a column's versions that `is_held`, or else its default.
 pub fn choose(column: &'static str, is_held: impl Fn(&str) -> bool) -> &'static str {
-    let held = column.split(' ').find(|it| is_held(it));
+    let held = column.split(' ').find(|version| is_held(version));
     held.or(column.split(' ').next()).unwrap_or_default()
 }
 

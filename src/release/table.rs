@@ -27,7 +27,8 @@ pub enum Presence {
 
 impl Table {
     pub(super) fn parse(text: &'static str) -> Self {
-        let (mut probed, mut rows) = (Vec::new(), BTreeMap::new());
+        let mut probed = Vec::new();
+        let mut rows = BTreeMap::new();
         for line in text.lines().filter(|line| !line.starts_with('#')) {
             let mut words = line.split(' ');
             let change = |word: &'static str| {
@@ -35,7 +36,7 @@ impl Table {
                 Some((minor.parse().ok()?, state))
             };
             match words.next() {
-                Some("=") => probed.extend(words.filter_map(|it| it.parse::<u64>().ok())),
+                Some("=") => probed.extend(words.filter_map(|word| word.parse::<u64>().ok())),
                 Some(name) => drop(rows.insert(name, words.filter_map(change).collect())),
                 None => {}
             }
@@ -51,8 +52,9 @@ impl Table {
         let Some(changes) = self.rows.get(name) else {
             return Presence::Unknown;
         };
-        let (past, future) = changes.split_at(changes.partition_point(|it| it.0 <= minor));
-        match (past, future.iter().find(|it| it.1 != UNSURE)) {
+        let (past, future) =
+            changes.split_at(changes.partition_point(|(since, _)| *since <= minor));
+        match (past, future.iter().find(|(_, state)| *state != UNSURE)) {
             ([.., (_, UNSURE)], _) => Presence::Unsure,
             ([.., (unsure, UNSURE), (gone, ABSENT)], _) => {
                 Presence::Gone(format!("after Kubernetes 1.{}, by 1.{gone}", unsure - 1))
@@ -67,7 +69,7 @@ impl Table {
     /// What the minor has, each with its state.
     pub fn of(&self, minor: u64) -> impl Iterator<Item = (&'static str, &'static str)> {
         self.rows.iter().filter_map(move |(name, changes)| {
-            let (_, state) = changes.iter().rfind(|it| it.0 <= minor)?;
+            let (_, state) = changes.iter().rfind(|(since, _)| *since <= minor)?;
             (![ABSENT, UNSURE].contains(state)).then_some((*name, *state))
         })
     }
@@ -77,8 +79,9 @@ impl Table {
         self.rows.iter().filter_map(|(name, changes)| {
             let mut known = changes
                 .iter()
-                .filter(|it| ![ABSENT, UNSURE].contains(&it.1));
-            let (first, state) = (known.clone().next()?.0, known.next_back()?.1);
+                .filter(|(_, state)| ![ABSENT, UNSURE].contains(&state));
+            let first = known.clone().next()?.0;
+            let state = known.next_back()?.1;
             let minors = match changes.last() {
                 Some((gone, ABSENT)) => format!("From Kubernetes 1.{first}, and gone in 1.{gone}."),
                 _ => format!("From Kubernetes 1.{first}."),

@@ -13,12 +13,14 @@ use crate::release::FeatureGate;
 pub fn gate_lines(old: &Node, new: &Node) -> Vec<String> {
     let line = |(name, _): (&str, _)| {
         let is = FeatureGate::find(name, new.version.minor)?;
-        let was_on = FeatureGate::find(name, old.version.minor).is_some_and(|it| it.is_on);
-        let is_set = new.shared().feature_gates.keys().any(|it| &**it == name);
-        let (now, lock) = (
-            if is.is_on { "on" } else { "off" },
-            if is.is_locked { ", locked" } else { "" },
-        );
+        let was_on = FeatureGate::find(name, old.version.minor).is_some_and(|gate| gate.is_on);
+        let is_set = new
+            .shared()
+            .feature_gates
+            .keys()
+            .any(|stated| &**stated == name);
+        let now = if is.is_on { "on" } else { "off" };
+        let lock = if is.is_locked { ", locked" } else { "" };
         (was_on != is.is_on && !is_set).then(|| {
             format!(
                 "# feature gate {name} is now {now} by default ({}{lock})",
@@ -60,23 +62,27 @@ pub fn release_lines(old: &Planned, new: &Planned) -> Vec<String> {
 pub fn step_lines(old: &Planned, new: &Planned) -> Vec<String> {
     let outcomes = old.steps.iter().zip(&new.steps);
     let changed = outcomes.filter(|(was, is)| was.ran != is.ran);
-    let line = |(was, is @ Outcome { step, .. }): (&Outcome, &Outcome)| match is.ran {
-        true => format!(
-            "# step {} comes: before, it {} (gate: {})",
-            step.name,
-            was.reason.replacen("needs", "lacked", 1),
-            step.gate
-        ),
-        false => format!(
-            "# step {} goes: it {} (gate: {})",
-            step.name, is.reason, step.gate
-        ),
+    let line = |(was, is @ Outcome { step, .. }): (&Outcome, &Outcome)| {
+        if is.ran {
+            format!(
+                "# step {} comes: before, it {} (gate: {})",
+                step.name,
+                was.reason.replacen("needs", "lacked", 1),
+                step.gate
+            )
+        } else {
+            format!(
+                "# step {} goes: it {} (gate: {})",
+                step.name, is.reason, step.gate
+            )
+        }
     };
     changed.map(line).collect()
 }
 
 pub fn certificate_lines(old: &Planned, new: &Planned) -> Result<Vec<String>> {
-    let (before, after) = (pki::requests(&old.node)?, pki::requests(&new.node)?);
+    let before = pki::requests(&old.node)?;
+    let after = pki::requests(&new.node)?;
     let changed = after
         .iter()
         .filter(|(name, request)| before.get(*name).is_some_and(|old| old != *request));
@@ -89,8 +95,8 @@ pub fn certificate_lines(old: &Planned, new: &Planned) -> Result<Vec<String>> {
 pub fn rule_lines(old: &Planned, new: &Planned, step: &str) -> BTreeSet<String> {
     let asked = [old, new]
         .into_iter()
-        .filter_map(|side| side.steps.iter().find(|it| it.step.name == step))
-        .flat_map(|step| &step.rules);
+        .filter_map(|side| side.steps.iter().find(|outcome| outcome.step.name == step))
+        .flat_map(|outcome| &outcome.rules);
     let flipped = asked.filter(|rule| {
         rule.span.contains(old.node.version) != rule.span.contains(new.node.version)
     });

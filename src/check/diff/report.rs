@@ -78,17 +78,18 @@ impl Change {
             let lines = self
                 .lines
                 .iter()
-                .filter(|it| it.starts_with(sign) && !it.contains(POD_INPUTS));
+                .filter(|line| line.starts_with(sign) && !line.contains(POD_INPUTS));
             BTreeSet::from_iter(
                 lines
-                    .flat_map(|it| it[1..].split([' ', '"']))
+                    .flat_map(|line| line[1..].split([' ', '"']))
                     .map(str::to_owned),
             )
         };
-        let (gone, come) = (words('-'), words('+'));
-        let comments = self.lines.iter().filter(|it| it.starts_with('#'));
+        let gone = words('-');
+        let come = words('+');
+        let comments = self.lines.iter().filter(|line| line.starts_with('#'));
         (
-            comments.fold(self.title.clone(), |all, it| all + "\n" + it),
+            comments.fold(self.title.clone(), |all, line| all + "\n" + line),
             [&gone - &come, &come - &gone],
         )
     }
@@ -126,10 +127,8 @@ impl Report {
                 .or_default()
                 .push(self.nodes.len());
         }
-        let (node, cost) = (
-            self.nodes.len(),
-            changes.iter().filter_map(|it| it.cost).max(),
-        );
+        let node = self.nodes.len();
+        let cost = changes.iter().filter_map(|change| change.cost).max();
         self.nodes.push(Compared {
             cluster: cluster.into(),
             name: name.into(),
@@ -148,14 +147,15 @@ impl Report {
     }
 
     pub fn has_differences(&self) -> bool {
-        self.nodes.iter().any(|it| it.cost.is_some())
+        self.nodes.iter().any(|node| node.cost.is_some())
     }
 
     /// What to say if nothing is known to differ.
     pub fn no_difference(&self) -> &'static str {
-        match self.not_compared.is_empty() {
-            true => "nothing changes",
-            false => "nothing changes in what could be compared",
+        if self.not_compared.is_empty() {
+            "nothing changes"
+        } else {
+            "nothing changes in what could be compared"
         }
     }
 
@@ -165,20 +165,20 @@ impl Report {
             return format!("all {} nodes", indices.len());
         }
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
-        indices.iter().for_each(|it| {
+        indices.iter().for_each(|index| {
             by_name
-                .entry(&self.nodes[*it].name)
+                .entry(&self.nodes[*index].name)
                 .or_default()
-                .push(&self.nodes[*it])
+                .push(&self.nodes[*index])
         });
         let names = by_name.iter().flat_map(|(name, nodes)| match nodes.len() {
             count
                 if count > 1
-                    && count == self.nodes.iter().filter(|it| it.name == **name).count() =>
+                    && count == self.nodes.iter().filter(|node| node.name == **name).count() =>
             {
                 vec![format!("{name} of {count} clusters")]
             }
-            _ => nodes.iter().map(|it| it.full_name()).collect(),
+            _ => nodes.iter().map(|node| node.full_name()).collect(),
         });
         let mut names = Vec::from_iter(names);
         if names.len() > MAX_NAMES {
@@ -208,8 +208,9 @@ impl Report {
 
     /// Notes come first, and then the changes by their titles.
     fn lines(&self) -> Vec<String> {
-        let (mut changes, mut lines) = (Vec::from_iter(&self.changes), Vec::new());
-        changes.sort_by_key(|it| (it.0.title.starts_with('/'), &it.0.title));
+        let mut changes = Vec::from_iter(&self.changes);
+        let mut lines = Vec::new();
+        changes.sort_by_key(|(change, _)| (change.title.starts_with('/'), &change.title));
         for (
             Change {
                 title, lines: own, ..
@@ -218,12 +219,11 @@ impl Report {
         ) in changes
         {
             let on = (self.nodes.len() > 1).then(|| format!("on {}", self.names(nodes)));
-            let heading = Vec::from_iter(
-                Some(title.clone())
-                    .filter(|it| !it.is_empty())
-                    .into_iter()
-                    .chain(on),
-            );
+            let heading: Vec<_> = Some(title.clone())
+                .filter(|title| !title.is_empty())
+                .into_iter()
+                .chain(on)
+                .collect();
             if !heading.is_empty() {
                 lines.extend([String::new(), format!("# {}", heading.join(", "))]);
             }
@@ -241,7 +241,7 @@ impl Report {
         }
         lines
             .iter()
-            .map(|it| Vec::from_iter(it.split('\t').map(printable)).join("\t"))
+            .map(|line| Vec::from_iter(line.split('\t').map(printable)).join("\t"))
             .collect()
     }
 
@@ -259,7 +259,7 @@ impl Report {
         };
         costs
             .chain(self.lines())
-            .map(|it| format!("{}\n", styled(it)))
+            .map(|line| format!("{}\n", styled(line)))
             .collect()
     }
 
@@ -280,11 +280,11 @@ impl Report {
             text += &format!("| {need} | {nodes} |\n");
         }
         // In a fence, no text of a file is markup. The signs of lists get their colours too.
-        let lines = self.lines().into_iter().map(|it| {
-            if it.starts_with("# - ") || it.starts_with("# + ") {
-                it[2..].to_owned()
+        let lines = self.lines().into_iter().map(|line| {
+            if line.starts_with("# - ") || line.starts_with("# + ") {
+                line[2..].to_owned()
             } else {
-                it
+                line
             }
         });
         let body = Vec::from_iter(lines).join("\n");
@@ -301,7 +301,7 @@ impl Report {
             .nodes
             .iter()
             .filter(|_| !self.is_of_images)
-            .map(|it| json!({"name": it.full_name(), "needs": it.cost}));
+            .map(|node| json!({"name": node.full_name(), "needs": node.cost}));
         let names = |nodes: &[usize]| -> Vec<String> {
             let nodes = nodes.iter().filter(|_| !self.is_of_images);
             nodes.map(|index| self.nodes[*index].full_name()).collect()

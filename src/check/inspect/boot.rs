@@ -62,12 +62,12 @@ struct Journal<'a> {
 impl Boot {
     pub fn read(fs: &dyn ReadFs, lines: usize, report: &dyn Reporter) -> Result<Option<Self>> {
         let mut boot = Journal::copy(fs, report)?
-            .map(|it| it.last_boot(lines))
+            .map(|journal| journal.last_boot(lines))
             .transpose()?;
         for pod in fs.entries("/var/log/pods")? {
             // A static pod's UID is a digest, and has no dashes.
             let name = file_name(&pod);
-            if let Some((name, _)) = name.rsplit_once('_').filter(|it| !it.1.contains('-')) {
+            if let Some((name, _)) = name.rsplit_once('_').filter(|(_, uid)| !uid.contains('-')) {
                 for container in fs.entries(&pod)? {
                     boot.get_or_insert_default().logs.extend(of_container(
                         fs,
@@ -85,14 +85,15 @@ impl Boot {
 impl<'a> Journal<'a> {
     /// `None` if there is none.
     fn copy(fs: &dyn ReadFs, report: &'a dyn Reporter) -> Result<Option<Self>> {
-        let (mut files, mut size) = (Vec::new(), 0);
+        let mut files = Vec::new();
+        let mut size = 0;
         for machine in fs.entries(JOURNALS)? {
             for path in fs
                 .entries(machine)?
                 .into_iter()
-                .filter(|it| file_name(it).starts_with("system"))
+                .filter(|path| file_name(path).starts_with("system"))
             {
-                if let Some(stat) = fs.stat(&path)?.filter(|it| it.kind == Kind::File) {
+                if let Some(stat) = fs.stat(&path)?.filter(|stat| stat.kind == Kind::File) {
                     size = stat.size.saturating_add(size);
                     files.push(path);
                 }
@@ -137,7 +138,7 @@ impl<'a> Journal<'a> {
         )?;
         Ok(text
             .lines()
-            .filter_map(|it| serde_json::from_str(it).ok())
+            .filter_map(|line| serde_json::from_str(line).ok())
             .collect())
     }
 
@@ -147,11 +148,12 @@ impl<'a> Journal<'a> {
             anyhow!("journalctl finds nothing in the image's journal, and may be too old for it")
         })?;
         let number = |entry: &Value, key| entry.get(key)?.as_str()?.parse::<i64>().ok();
-        let (now, uptime) = ("__REALTIME_TIMESTAMP", "__MONOTONIC_TIMESTAMP");
+        let now = "__REALTIME_TIMESTAMP";
+        let uptime = "__MONOTONIC_TIMESTAMP";
         let started = number(&last, now)
             .zip(number(&last, uptime))
             .map(|(now, uptime)| now.saturating_sub(uptime) / 1_000_000);
-        let started = started.and_then(|it| OffsetDateTime::from_unix_timestamp(it).ok());
+        let started = started.and_then(|seconds| OffsetDateTime::from_unix_timestamp(seconds).ok());
         let mut boot = Boot {
             started: started.map(crate::node::state::timestamp),
             ..Boot::default()
@@ -161,9 +163,10 @@ impl<'a> Journal<'a> {
         let end = self
             .entries(&[&own, SHUTTING_DOWN])?
             .first()
-            .and_then(|it| number(it, now));
-        let until = end.map(|it| format!("--until=@{}.{:06}", it / 1_000_000, it % 1_000_000));
-        let within = Vec::from_iter([&*own].into_iter().chain(until.as_deref()));
+            .and_then(|entry| number(entry, now));
+        let until =
+            end.map(|micros| format!("--until=@{}.{:06}", micros / 1_000_000, micros % 1_000_000));
+        let within: Vec<_> = [&*own].into_iter().chain(until.as_deref()).collect();
         let failures = [&within[..], &[UNIT_FAILED, "+", TIMED_OUT, "+"], &EARLY].concat();
         for entry in self.entries(&failures)? {
             let in_text = || {
@@ -177,23 +180,25 @@ impl<'a> Journal<'a> {
             if let Some(unit) = entry["UNIT"]
                 .as_str()
                 .or_else(in_text)
-                .filter(|it| !it.starts_with(OF_TRIAL))
+                .filter(|unit| !unit.starts_with(OF_TRIAL))
             {
                 *boot.failed.entry(unit.to_owned()).or_default() += 1;
             }
         }
-        let mut units = Vec::from_iter(boot.failed.keys().take(MAX_UNITS).cloned());
+        let mut units: Vec<_> = boot.failed.keys().take(MAX_UNITS).cloned().collect();
         for unit in self.ask(&["--field=_SYSTEMD_UNIT"])?.lines() {
-            let is_shown = ALWAYS_SHOWN.iter().any(|it| {
-                it.strip_suffix('*')
-                    .map_or(unit == *it, |start| unit.starts_with(start))
+            let is_shown = ALWAYS_SHOWN.iter().any(|pattern| {
+                pattern
+                    .strip_suffix('*')
+                    .map_or(unit == *pattern, |start| unit.starts_with(start))
             });
-            if is_shown && !unit.starts_with(OF_TRIAL) && !units.iter().any(|it| it == unit) {
+            if is_shown && !unit.starts_with(OF_TRIAL) && !units.iter().any(|known| known == unit) {
                 units.push(unit.to_owned());
             }
         }
         for name in units {
-            let (unit, count) = (format!("--unit={}", name), format!("--lines={lines}"));
+            let unit = format!("--unit={}", name);
+            let count = format!("--lines={lines}");
             let text = self.ask(
                 &[
                     &within[..],
@@ -215,25 +220,25 @@ impl<'a> Journal<'a> {
 
 /// Of its last run. One that had to be started again may have said why in its first lines, before its usage.
 fn of_container(fs: &dyn ReadFs, dir: &Path, pod: &str, lines: usize) -> Result<Option<Log>> {
-    let runs = fs.entries(dir)?.into_iter().filter_map(|it| {
+    let runs = fs.entries(dir)?.into_iter().filter_map(|path| {
         Some((
-            file_name(&it).strip_suffix(".log")?.parse::<u32>().ok()?,
-            it,
+            file_name(&path).strip_suffix(".log")?.parse::<u32>().ok()?,
+            path,
         ))
     });
     let Some((restarts, path)) = runs.max() else {
         return Ok(None);
     };
-    let Some((real, stat)) = fs.find(&path)?.filter(|it| it.1.kind == Kind::File) else {
+    let Some((real, stat)) = fs.find(&path)?.filter(|(_, stat)| stat.kind == Kind::File) else {
         return Ok(None);
     };
     let bytes = fs.read_at(&real, stat.size.saturating_sub(LOG_END), LOG_END as usize)?;
     let text = String::from_utf8_lossy(&bytes);
     // The runtime puts the time, the stream and a mark before each line.
-    let mut all = Vec::from_iter(
-        text.lines()
-            .map(|it| it.splitn(4, ' ').nth(3).unwrap_or_default()),
-    );
+    let mut all: Vec<_> = text
+        .lines()
+        .map(|line| line.splitn(4, ' ').nth(3).unwrap_or_default())
+        .collect();
     let head = if restarts > 0 && stat.size <= LOG_END {
         3
     } else {
@@ -251,8 +256,14 @@ fn of_container(fs: &dyn ReadFs, dir: &Path, pod: &str, lines: usize) -> Result<
 }
 
 fn log<'a>(name: String, lines: impl Iterator<Item = &'a str>) -> Option<Log> {
-    let lines = Vec::from_iter(
-        lines.map(|it| mask_text(it).trim_end().chars().take(WIDEST_LINE).collect()),
-    );
+    let lines: Vec<_> = lines
+        .map(|line| {
+            mask_text(line)
+                .trim_end()
+                .chars()
+                .take(WIDEST_LINE)
+                .collect()
+        })
+        .collect();
     (!lines.is_empty()).then_some(Log { name, lines })
 }

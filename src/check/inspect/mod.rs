@@ -51,19 +51,26 @@ impl Inspection {
     pub fn of(fs: &dyn ReadFs, facts: &Facts, lines: usize, report: &dyn Reporter) -> Result<Self> {
         let record = facts.record.clone().unwrap_or_default();
         let mut found =
-            Credentials::of_image(fs, record.node.as_ref().map(|it| &*it.config_dir))?.certificates;
-        found.sort_by_key(|it| (it.not_after, it.subject.clone(), it.public_key.clone()));
+            Credentials::of_image(fs, record.node.as_ref().map(|node| &*node.config_dir))?
+                .certificates;
+        found.sort_by_key(|certificate| {
+            (
+                certificate.not_after,
+                certificate.subject.clone(),
+                certificate.public_key.clone(),
+            )
+        });
         found.dedup_by(|a, b| a.public_key == b.public_key && a.not_after == b.not_after);
-        let certificates = found.into_iter().map(|it| Certificate {
-            expires: timestamp(it.not_after),
-            days_left: (it.not_after - now()).whole_days(),
-            subject: it.subject,
-            path: it.path,
+        let certificates = found.into_iter().map(|certificate| Certificate {
+            expires: timestamp(certificate.not_after),
+            days_left: (certificate.not_after - now()).whole_days(),
+            subject: certificate.subject,
+            path: certificate.path,
         });
         let inputs = record
             .files
             .into_iter()
-            .filter(|(_, it)| [FileKind::Program, FileKind::ImageArchive].contains(&it.kind));
+            .filter(|(_, file)| [FileKind::Program, FileKind::ImageArchive].contains(&file.kind));
         Ok(Self {
             node: record.node,
             system: format!(
@@ -73,7 +80,7 @@ impl Inspection {
             arch: facts.arch,
             versions: record.versions,
             certificates: certificates.collect(),
-            inputs: inputs.map(|(path, it)| (path, it.digest)).collect(),
+            inputs: inputs.map(|(path, file)| (path, file.digest)).collect(),
             images: record.images.into_keys().collect(),
             boot: Boot::read(fs, lines, report)?,
         })
@@ -107,7 +114,7 @@ impl Inspection {
                     node.is_kubeadm
                         .then(|| "for kubeadm".into())
                         .into_iter()
-                        .chain(node.provider.map(|it| format!("for {it}"))),
+                        .chain(node.provider.map(|provider| format!("for {provider}"))),
                 );
                 section("cluster", vec![node.cluster.clone()]);
                 section("node", vec![words.join(", ")]);
@@ -127,21 +134,28 @@ impl Inspection {
             "versions",
             self.versions
                 .iter()
-                .map(|(name, it)| format!("{name} {it}"))
+                .map(|(name, version)| format!("{name} {version}"))
                 .collect(),
         );
         section(
             "certificates",
             self.certificates
                 .iter()
-                .map(|it| format!("{} {:>5} days  {}", it.expires, it.days_left, it.subject))
+                .map(|certificate| {
+                    format!(
+                        "{} {:>5} days  {}",
+                        certificate.expires, certificate.days_left, certificate.subject
+                    )
+                })
                 .collect(),
         );
         section(
             "inputs",
             self.inputs
                 .iter()
-                .map(|(path, it)| format!("{:.12}  {path}", it.as_ref().map_or("", Digest::hex)))
+                .map(|(path, digest)| {
+                    format!("{:.12}  {path}", digest.as_ref().map_or("", Digest::hex))
+                })
                 .collect(),
         );
         section("images", self.images.clone());
@@ -154,14 +168,14 @@ impl Inspection {
             vec![
                 boot.started
                     .as_ref()
-                    .map_or("yes".into(), |it| format!("last at {it}")),
+                    .map_or("yes".into(), |time| format!("last at {time}")),
             ],
         );
-        let failed = Vec::from_iter(
-            boot.failed
-                .iter()
-                .map(|(unit, times)| format!("{unit} ({times}×)")),
-        );
+        let failed: Vec<_> = boot
+            .failed
+            .iter()
+            .map(|(unit, times)| format!("{unit} ({times}×)"))
+            .collect();
         section(
             "failed",
             if failed.is_empty() {

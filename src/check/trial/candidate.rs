@@ -40,7 +40,7 @@ impl Candidate {
         let mut all = Vec::<Self>::new();
         for path in paths {
             let mut new = Self::read(path, allow_backing_file, report)?;
-            if all.iter().any(|it| it.label == new.label) {
+            if all.iter().any(|earlier| earlier.label == new.label) {
                 if !new.subject.addresses.is_empty() {
                     refuse!(
                         "{} is the second image of the node {}; give one",
@@ -52,16 +52,14 @@ impl Candidate {
             }
             all.push(new);
         }
-        all.sort_by_key(|it| !it.subject.is_control_plane);
+        all.sort_by_key(|candidate| !candidate.subject.is_control_plane);
         check_cluster(&all).map(|()| all)
     }
 
     fn read(path: &Path, allow_backing_file: bool, report: &dyn Reporter) -> Result<Self> {
         nodebake_core::publish::unfinished::check(path)?;
-        let (image, name) = (
-            Base::examine(path, allow_backing_file, report)?,
-            path.display(),
-        );
+        let image = Base::examine(path, allow_backing_file, report)?;
+        let name = path.display();
         let facts = disk::read(&image, EngineName::Auto, report, |engine| engine.facts())?;
         if facts.os != Os::Linux || facts.init_system != Some(InitSystem::Systemd) {
             refuse!(
@@ -98,11 +96,15 @@ impl Candidate {
 }
 
 fn check_cluster(all: &[Candidate]) -> Result<()> {
-    let Some((first, name)) = all.first().map(|it| (&it.subject, it.image.path.display())) else {
+    let Some((first, name)) = all
+        .first()
+        .map(|candidate| (&candidate.subject, candidate.image.path.display()))
+    else {
         refuse!("there is no Linux node to boot");
     };
-    let differs = |it: &&Candidate| {
-        (&it.subject.cluster, it.subject.is_kubeadm) != (&first.cluster, first.is_kubeadm)
+    let differs = |candidate: &&Candidate| {
+        (&candidate.subject.cluster, candidate.subject.is_kubeadm)
+            != (&first.cluster, first.is_kubeadm)
     };
     if let Some(other) = all.iter().find(differs) {
         refuse!(
@@ -110,7 +112,10 @@ fn check_cluster(all: &[Candidate]) -> Result<()> {
             other.image.path.display()
         );
     }
-    let members = all.iter().filter(|it| it.subject.is_control_plane).count();
+    let members = all
+        .iter()
+        .filter(|candidate| candidate.subject.is_control_plane)
+        .count();
     match first.etcd_members {
         _ if first.is_kubeadm => Ok(()),
         _ if members == 0 => refuse!(

@@ -45,15 +45,14 @@ impl Hardware {
     pub fn of(candidate: &Candidate, index: usize, segment: &Segment) -> Self {
         let subject = &candidate.subject;
         let mac = |card| format!("52:54:00:6e:{index:02x}:{card:02x}");
-        let is_mac = |it: &str| it.len() == 17 && nodebake_core::values::only(it, ":");
-        let cards = subject
-            .cards
-            .iter()
-            .enumerate()
-            .map(|(card, name)| match is_mac(name) {
-                true => (name.clone(), None),
-                false => (mac(card), Some(name.clone())),
-            });
+        let is_mac = |name: &str| name.len() == 17 && nodebake_core::values::only(name, ":");
+        let cards = subject.cards.iter().enumerate().map(|(card, name)| {
+            if is_mac(name) {
+                (name.clone(), None)
+            } else {
+                (mac(card), Some(name.clone()))
+            }
+        });
         let mut cards = Vec::from_iter(cards);
         if cards.is_empty() {
             cards.push((mac(0), None));
@@ -64,9 +63,10 @@ impl Hardware {
             _ => None,
         };
         let blank = |link, gib| BlankDisk { link, gib };
-        let data_disk = subject.data_disk.iter().map(|it| (it, 1));
-        let (mut disks, mut linked) = (Vec::new(), Vec::new());
-        for (device, gib) in data_disk.chain(subject.disks.iter().map(|it| (it, 8))) {
+        let data_disk = subject.data_disk.iter().map(|device| (device, 1));
+        let mut disks = Vec::new();
+        let mut linked = Vec::new();
+        for (device, gib) in data_disk.chain(subject.disks.iter().map(|device| (device, 8))) {
             match place(device) {
                 Some(place) => {
                     disks.resize(disks.len().max(place), blank(None, 1));
@@ -98,10 +98,12 @@ pub fn plan(
     scripts: &[String],
     has_own_data: bool,
 ) -> Result<Plan> {
-    let (subject, label) = (&candidate.subject, &candidate.label);
-    let kubeconfig = match subject.is_kubeadm {
-        true => "/etc/kubernetes/admin.conf".into(),
-        false => format!("{}/admin-kubeconfig.yaml", subject.config_dir),
+    let subject = &candidate.subject;
+    let label = &candidate.label;
+    let kubeconfig = if subject.is_kubeadm {
+        "/etc/kubernetes/admin.conf".into()
+    } else {
+        format!("{}/admin-kubeconfig.yaml", subject.config_dir)
     };
     let mut settings = String::new();
     for (name, value) in [
@@ -109,7 +111,7 @@ pub fn plan(
             "address",
             hardware
                 .address
-                .map(|it| it.to_string())
+                .map(|address| address.to_string())
                 .unwrap_or_default(),
         ),
         (
@@ -148,7 +150,10 @@ pub fn plan(
         }));
     }
     for (index, disk) in hardware.disks.iter().enumerate() {
-        let link = disk.link.as_ref().and_then(|it| it.strip_prefix("/dev/"));
+        let link = disk
+            .link
+            .as_ref()
+            .and_then(|link| link.strip_prefix("/dev/"));
         let rule = link.map(|link| {
             format!("KERNEL==\"vd?\", ATTR{{serial}}==\"blank{index}\", SYMLINK+=\"{link}\"\n")
         });
@@ -160,9 +165,10 @@ pub fn plan(
         }));
     }
     if candidate.facts.has_program("cloud-init") && !has_own_data {
-        let name = match subject.addresses.is_empty() {
-            true => label,
-            false => &subject.name,
+        let name = if subject.addresses.is_empty() {
+            label
+        } else {
+            &subject.name
         };
         let seed = json!({"meta-data": {"instance-id": label, "local-hostname": name}, "user-data": "#cloud-config\n{}\n"});
         let text = format!(

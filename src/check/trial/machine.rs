@@ -36,7 +36,9 @@ impl Machine {
     /// Its logs start with `stem`.
     pub fn start(mut qemu: Qemu, stem: &Path, may_outlive: bool) -> Result<Self> {
         let log = |kind: &str| Log::create(stem.with_extension(format!("{kind}.log")));
-        let (console, journal, complaints) = (log("console")?, log("journal")?, log("qemu")?);
+        let console = log("console")?;
+        let journal = log("journal")?;
+        let complaints = log("qemu")?;
         qemu.log_console(&console.path)?;
         qemu.log_port("nodebake.journal", &journal.path)?;
         let mut connect = |name| -> Result<Line> {
@@ -45,10 +47,8 @@ impl Machine {
             ours.set_read_timeout(Some(TICK))?;
             Ok(Line(BufReader::new(ours), Vec::new()))
         };
-        let (control, agent) = (
-            connect("nodebake.control")?,
-            connect("org.qemu.guest_agent.0")?,
-        );
+        let control = connect("nodebake.control")?;
+        let agent = connect("org.qemu.guest_agent.0")?;
         let output = File::options().append(true).open(&complaints.path)?;
         Ok(Self {
             process: Running::start_lasting(&mut qemu.command, REMEDY, output, may_outlive)?,
@@ -95,7 +95,7 @@ impl Machine {
         (0..20).any(|_| {
             self.agent
                 .receive()
-                .is_some_and(|it| it.contains("\"return\""))
+                .is_some_and(|line| line.contains("\"return\""))
         })
     }
 }
@@ -148,7 +148,7 @@ impl Log {
             .take(LONGEST_LINE)
             .read_to_end(&mut self.rest)?;
         let lines = lines(&self.rest);
-        let end = self.rest.iter().rposition(|it| *it == b'\n');
+        let end = self.rest.iter().rposition(|byte| *byte == b'\n');
         self.rest.drain(..end.map_or(0, |end| end + 1));
         self.rest.truncate(LONGEST_LINE as usize);
         Ok(lines)
@@ -163,6 +163,10 @@ impl Log {
 pub fn lines(bytes: &[u8]) -> Vec<String> {
     let text = String::from_utf8_lossy(bytes);
     let text = console::strip_ansi_codes(&text);
-    let lines = text.split(['\n', '\r']).filter(|it| !it.trim().is_empty());
-    lines.map(|it| printable(&it.replace('\t', " "))).collect()
+    let lines = text
+        .split(['\n', '\r'])
+        .filter(|line| !line.trim().is_empty());
+    lines
+        .map(|line| printable(&line.replace('\t', " ")))
+        .collect()
 }

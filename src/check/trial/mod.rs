@@ -46,7 +46,7 @@ pub fn run(
     let scripts = options
         .run
         .iter()
-        .map(|it| nodebake_core::text::read(it))
+        .map(|path| nodebake_core::text::read(path))
         .collect::<Result<Vec<_>>>()?;
     for disk in &options.attach {
         fs::File::open(disk).map_err(|error| bad_input!("--attach {}: {error}", disk.display()))?;
@@ -54,7 +54,10 @@ pub fn run(
     let candidates = Candidate::all(images, options.allow_backing_file, report)?;
     if let Some(junit) = &options.junit {
         publish::check_file(junit, true)?;
-        if candidates.iter().any(|it| it.image.is_at(junit)) {
+        if candidates
+            .iter()
+            .any(|candidate| candidate.image.is_at(junit))
+        {
             refuse!(
                 "--junit {} is an image that is being tried; choose another path",
                 junit.display()
@@ -62,17 +65,16 @@ pub fn run(
         }
     }
     let first = &candidates.first().context("there is no machine")?.subject;
-    let (rig, logs) = (
-        Rig::new(&candidates, options, &scripts, report)?,
-        Logs::new(options)?,
-    );
+    let rig = Rig::new(&candidates, options, &scripts, report)?;
+    let logs = Logs::new(options)?;
     let folder = logs.path().to_owned();
-    let port = std::net::TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr());
+    let port =
+        std::net::TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
     let forward = options
         .keep
         .then_some(port)
         .transpose()?
-        .map(|it| (it.port(), first.api_port));
+        .map(|address| (address.port(), first.api_port));
     let mut watch = Watch {
         candidates: &candidates,
         machines: Vec::new(),
@@ -139,7 +141,10 @@ pub fn run(
 
 /// Starts again under emulation if KVM turns out not to work.
 fn boot(watch: &mut Watch, rig: &Rig, forward: Option<(u16, u16)>, scripts: usize) -> Result<()> {
-    let is_foreign = watch.candidates.iter().any(|it| it.arch() != Arch::HOST);
+    let is_foreign = watch
+        .candidates
+        .iter()
+        .any(|candidate| candidate.arch() != Arch::HOST);
     let mut obstacle = is_foreign
         .then_some("an image is of another architecture")
         .or_else(kvm::obstacle);
@@ -160,7 +165,7 @@ fn boot(watch: &mut Watch, rig: &Rig, forward: Option<(u16, u16)>, scripts: usiz
         if has_stalled && !watch.reached.is_empty() {
             kvm::remember_stall();
         }
-        has_stalled = ended.as_ref().is_err_and(|it| it.is::<KvmStalls>());
+        has_stalled = ended.as_ref().is_err_and(|error| error.is::<KvmStalls>());
         if !has_stalled {
             return ended;
         }
@@ -182,7 +187,7 @@ fn leave_running(watch: &mut Watch, port: u16) -> Result<String> {
     let config = watch.query(0, &view, Duration::from_secs(120));
     watch.report.cancellation().check()?;
     let mut lines = String::new();
-    if let Some(mut config) = config.and_then(|it| serde_json::from_str::<Value>(&it).ok())
+    if let Some(mut config) = config.and_then(|text| serde_json::from_str::<Value>(&text).ok())
         && let Some(cluster) = config.pointer_mut("/clusters/0/cluster")
     {
         let reached =
@@ -200,7 +205,7 @@ fn leave_running(watch: &mut Watch, port: u16) -> Result<String> {
     let ids = watch
         .machines
         .drain(..)
-        .map(|it| it.process.leave().to_string());
+        .map(|machine| machine.process.leave().to_string());
     Ok(format!(
         "{lines}to stop: kill {}\n",
         Vec::from_iter(ids).join(" ")
@@ -264,7 +269,7 @@ impl Logs {
                     .tempdir()?,
             ));
         };
-        if fs::read_dir(dir).is_ok_and(|mut it| it.next().is_some()) {
+        if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
             refuse!(
                 "--logs {} holds files already; name a new or empty folder",
                 dir.display()

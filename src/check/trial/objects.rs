@@ -45,28 +45,28 @@ pub fn kubeadm(
     server: (IpAddr, u16),
     token: &str,
 ) -> Result<String> {
-    let (subject, version) = (&candidate.subject, &candidate.version);
-    let (has_patches, has_timeouts) = (
-        KUBEADM_PATCHES.span.contains(version),
-        KUBEADM_TIMEOUTS.span.contains(version),
-    );
+    let subject = &candidate.subject;
+    let version = &candidate.version;
+    let has_patches = KUBEADM_PATCHES.span.contains(version);
+    let has_timeouts = KUBEADM_TIMEOUTS.span.contains(version);
     let api = format!(
         "kubeadm.k8s.io/v1beta{}",
         2 + u8::from(has_patches) + u8::from(has_timeouts)
     );
-    let mut own = match starts {
-        true => json!({
+    let mut own = if starts {
+        json!({
             "kind": "InitConfiguration", "bootstrapTokens": [{"token": token}],
             "localAPIEndpoint": {"advertiseAddress": server.0, "bindPort": server.1},
-        }),
-        false => json!({"kind": "JoinConfiguration", "discovery": {"bootstrapToken": {
+        })
+    } else {
+        json!({"kind": "JoinConfiguration", "discovery": {"bootstrapToken": {
             "token": token, "apiServerEndpoint": Endpoint::new(server.0, server.1), "unsafeSkipCAVerification": true,
-        }}}),
+        }}})
     };
     let pod_subnet = subject
         .pod_subnets
         .iter()
-        .find(|it| it.addr().is_ipv4() == server.0.is_ipv4());
+        .find(|subnet| subnet.addr().is_ipv4() == server.0.is_ipv4());
     let mut cluster = json!({
         "kind": "ClusterConfiguration",
         "kubernetesVersion": version,
@@ -84,7 +84,7 @@ pub fn kubeadm(
             "kubernetesAPICall",
             "tlsBootstrap",
         ];
-        own["timeouts"] = Value::from_iter(waits.map(|it| (it, NO_HURRY)));
+        own["timeouts"] = Value::from_iter(waits.map(|wait| (wait, NO_HURRY)));
     } else {
         cluster["apiServer"] = json!({"timeoutForControlPlane": NO_HURRY});
     }

@@ -89,7 +89,7 @@ impl Qemu {
         let share = Path::new("/usr/share");
         let found = FIRMWARE
             .iter()
-            .find(|it| it.0 == arch && share.join(it.1).exists());
+            .find(|(own_arch, code, _)| *own_arch == arch && share.join(code).exists());
         let (_, code, variables) = found.context("the image boots by UEFI, and there is no firmware; install ovmf or qemu-efi-aarch64 (Debian, Ubuntu), or edk2-ovmf (Fedora)")?;
         let copy = scratch.join("variables");
         std::fs::write(&copy, std::fs::read(share.join(variables))?)?;
@@ -125,9 +125,9 @@ impl Qemu {
             std::fs::File::create(&path)?.set_len(disk.gib << 30)?;
             disks.push((path, "format=raw", format!("serial=blank{index}")));
         }
-        disks.extend(attached.iter().map(|it| {
+        disks.extend(attached.iter().map(|path| {
             (
-                it.clone(),
+                path.clone(),
                 "format=raw,readonly=on",
                 "serial=attached".into(),
             )

@@ -35,7 +35,8 @@ impl<'a> Rig<'a> {
         scripts: &[String],
         report: &dyn Reporter,
     ) -> Result<Self> {
-        let (segment, scratch) = (Segment::of(candidates)?, Scratch::roomy()?);
+        let segment = Segment::of(candidates)?;
+        let scratch = Scratch::roomy()?;
         let fit = |(index, candidate): (usize, &Candidate)| {
             let hardware = Hardware::of(candidate, index, &segment);
             let plan = fitting::plan(
@@ -73,7 +74,8 @@ impl<'a> Rig<'a> {
     ) -> Result<Vec<Machine>> {
         let cables = (1..self.candidates.len()).map(|_| UnixStream::pair());
         let (hub_ends, mut far_ends): (Vec<_>, Vec<_>) = cables.collect::<Result<_, _>>()?;
-        let (mut hub_ends, mut machines) = (Some(hub_ends), Vec::new());
+        let mut hub_ends = Some(hub_ends);
+        let mut machines = Vec::new();
         for (candidate, (hardware, view)) in self.candidates.iter().zip(&self.fitted) {
             let own = self.scratch.path().join(&candidate.label);
             fs::create_dir_all(&own)?;
@@ -107,10 +109,8 @@ impl<'a> Rig<'a> {
     }
 
     fn system_disk(&self, candidate: &Candidate, view: &View, dir: &Path) -> Result<PathBuf> {
-        let (path, (file, format)) = (
-            dir.join(format!("{}.qcow2", candidate.label)),
-            candidate.image.file(),
-        );
+        let path = dir.join(format!("{}.qcow2", candidate.label));
+        let (file, format) = candidate.image.file();
         let _ = fs::remove_file(&path);
         let name = &std::path::absolute(file)?.to_string_lossy().into_owned();
         write_qcow2(

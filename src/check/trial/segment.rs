@@ -33,11 +33,11 @@ impl Segment {
         };
         let [a, b, c, own] = v4(&first).unwrap_or(USUAL).octets();
         let at = |last| Ipv4Addr::new(a, b, c, last);
-        let mut taken = Vec::from_iter(
-            all.iter()
-                .flat_map(|it| &it.subject.addresses)
-                .filter_map(v4),
-        );
+        let mut taken: Vec<_> = all
+            .iter()
+            .flat_map(|candidate| &candidate.subject.addresses)
+            .filter_map(v4)
+            .collect();
         taken.push(at(own));
         let free = |taken: &[Ipv4Addr], count: u8| {
             let is_free = |start: &u8| (0..count).all(|step| !taken.contains(&at(start + step)));
@@ -46,11 +46,10 @@ impl Segment {
                 .map(at)
                 .context("the nodes leave no address free")
         };
-        let stated = subject
-            .gateways
-            .iter()
-            .filter_map(v4)
-            .find(|it| it.octets().starts_with(&[a, b, c]) && !taken.contains(it));
+        let stated =
+            subject.gateways.iter().filter_map(v4).find(|address| {
+                address.octets().starts_with(&[a, b, c]) && !taken.contains(address)
+            });
         let gateway = stated.map_or_else(|| free(&taken, 1), Ok)?;
         taken.push(gateway);
         let dns = free(&taken, 1)?;

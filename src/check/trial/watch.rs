@@ -91,16 +91,16 @@ impl Watch<'_> {
     }
 
     pub fn reach(&mut self, stage: &Stage, node: usize) {
-        let it = self.milestone(stage, node);
+        let milestone = self.milestone(stage, node);
         // A reader that has gone must not end the trial.
         let _ = writeln!(
             self.out,
             "{:>5} s  {}  {}",
-            it.time.as_secs(),
-            it.node,
-            it.stage
+            milestone.time.as_secs(),
+            milestone.node,
+            milestone.stage
         );
-        self.reached.push(it);
+        self.reached.push(milestone);
     }
 
     pub fn leave_out(&mut self, stage: &Stage, node: usize, reason: &'static str) {
@@ -119,7 +119,7 @@ impl Watch<'_> {
             "{}: waiting for `{}`. {}",
             self.candidates[node].label, stage.name, stage.summary
         ));
-        let patterns = stage.signs.iter().map(|it| Regex::new(it.pattern));
+        let patterns = stage.signs.iter().map(|sign| Regex::new(sign.pattern));
         let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
         let mut counts = vec![0; patterns.len()];
         let began = Instant::now();
@@ -134,7 +134,13 @@ impl Watch<'_> {
             }
             let machine = &mut self.machines[node];
             let has_ended = machine.process.has_ended()?;
-            let is_stuck = || machine.complaints.all().iter().any(|it| it.contains("KVM"));
+            let is_stuck = || {
+                machine
+                    .complaints
+                    .all()
+                    .iter()
+                    .any(|line| line.contains("KVM"))
+            };
             if self.has_kvm
                 && !machine.has_greeted
                 && (has_ended || began.elapsed() > KVM_PATIENCE || is_stuck())
@@ -189,7 +195,8 @@ impl Watch<'_> {
 
     /// The answer to a call that no stage depends on, if the machine gives one soon.
     pub fn query(&mut self, node: usize, words: &[&str], patience: Duration) -> Option<String> {
-        let (machine, began) = (&mut self.machines[node], Instant::now());
+        let machine = &mut self.machines[node];
+        let began = Instant::now();
         machine.call(words).ok().filter(|()| machine.has_greeted)?;
         while began.elapsed() < patience
             && !self.report.cancellation().is_cancelled()
@@ -212,12 +219,13 @@ impl Watch<'_> {
 
     /// The console tells of emergency mode before the agent has sent the journal.
     fn await_journal(&mut self, node: usize) -> Result<()> {
-        let (machine, began) = (&mut self.machines[node], Instant::now());
+        let machine = &mut self.machines[node];
+        let began = Instant::now();
         let has_systemd = machine
             .console
             .all()
             .iter()
-            .any(|it| it.contains("systemctl"));
+            .any(|line| line.contains("systemctl"));
         while has_systemd
             && (!machine.has_greeted || machine.journal.all().is_empty())
             && began.elapsed() < AGENT_PATIENCE
@@ -248,12 +256,10 @@ impl Watch<'_> {
         let restarted =
             most_restarted(&pods)?.filter(|_| stage.matters == super::stages::OF_KUBELET);
         let restarted = lines(restarted.unwrap_or_default().as_bytes());
-        let (machine, matters) = (
-            &self.machines[node],
-            Regex::new(&format!(r"{}|nodebake-try\[", stage.matters))?,
-        );
+        let machine = &self.machines[node];
+        let matters = Regex::new(&format!(r"{}|nodebake-try\[", stage.matters))?;
         let mut journal = machine.journal.all();
-        journal.retain(|it| matters.is_match(it));
+        journal.retain(|line| matters.is_match(line));
         let parts = [
             (console, LINES_SHOWN),
             (journal, if said.is_empty() { LINES_SHOWN } else { 0 }),
@@ -280,7 +286,11 @@ fn most_restarted(pods: &str) -> Result<Option<&str>> {
         let (_, [pod, restarts]) = heading.captures(log)?.extract();
         Some((restarts.parse::<u32>().ok()?, pod == "etcd", log))
     };
-    Ok(pods.split("==> ").filter_map(rank).max().map(|it| it.2))
+    Ok(pods
+        .split("==> ")
+        .filter_map(rank)
+        .max()
+        .map(|(_, _, log)| log))
 }
 
 #[cfg(test)]
@@ -298,7 +308,7 @@ mod tests {
         ] {
             let pods = log("etcd", etcd) + &log("kube-apiserver", api);
             let found = super::most_restarted(&pods).unwrap();
-            assert_eq!(found.and_then(|it| it.lines().last()), expected);
+            assert_eq!(found.and_then(|log| log.lines().last()), expected);
         }
     }
 }

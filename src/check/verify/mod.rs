@@ -71,7 +71,8 @@ impl Choice {
     }
 
     fn refusal(&self, name: &str) -> Option<NotRun> {
-        (self.skip.iter().any(|it| it == name)).then(|| NotRun::skip("left out by --skip"))
+        (self.skip.iter().any(|skipped| skipped == name))
+            .then(|| NotRun::skip("left out by --skip"))
     }
 }
 
@@ -148,7 +149,7 @@ fn judge<'a>(
     if let Some(Planned { node, steps, .. }) = expected.map(|expected| &expected.planned) {
         let has_artifacts = steps
             .iter()
-            .any(|it| it.ran && it.step.tags.contains(&ARTIFACTS));
+            .any(|outcome| outcome.ran && outcome.step.tags.contains(&ARTIFACTS));
         survey.expect(Duties::of(node), has_artifacts);
     }
     survey.provider = choice.provider.or(survey.provider);

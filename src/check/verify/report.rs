@@ -106,14 +106,14 @@ struct Row {
 impl Row {
     fn details(&self) -> impl Iterator<Item = String> {
         // An image chooses its own file names, and must not get to drive the terminal with them.
-        let lines = self.findings.iter().flat_map(|it| {
-            [format!("{}: {}", it.subject, it.problem)]
+        let lines = self.findings.iter().flat_map(|finding| {
+            [format!("{}: {}", finding.subject, finding.problem)]
                 .into_iter()
-                .chain(it.difference.iter().map(|line| format!("  {line}")))
+                .chain(finding.difference.iter().map(|line| format!("  {line}")))
         });
         let remedy = (self.status == Status::Failed).then(|| format!("remedy: {}", self.remedy));
         let gaps = (self.not_compared.iter())
-            .map(|it| format!("not compared: {}: {}", it.subject, it.problem));
+            .map(|gap| format!("not compared: {}: {}", gap.subject, gap.problem));
         lines.chain(remedy).chain(gaps).map(|line| printable(&line))
     }
 }
@@ -163,7 +163,7 @@ impl Report {
         for row in self
             .rows
             .iter()
-            .filter(|it| is_whole || matches!(it.status, Status::Failed | Status::Broken))
+            .filter(|row| is_whole || matches!(row.status, Status::Failed | Status::Broken))
         {
             let label = match row.status {
                 Status::Passed => style("ok  ").green(),
@@ -195,9 +195,9 @@ impl Report {
             Status::Skipped,
         ]
         .map(|status| self.count(status));
-        let manual = Some(self.count(Status::Manual)).filter(|it| *it > 0);
+        let manual = Some(self.count(Status::Manual)).filter(|count| *count > 0);
         let manual = manual
-            .map(|it| format!(", {it} that no file answers"))
+            .map(|count| format!(", {count} that no file answers"))
             .unwrap_or_default();
         text + &format!(
             "checks: {passed} ok, {failed} with findings, {broken} unable to run, {skipped} skipped, {incomplete} incomplete{manual}\n"
@@ -207,7 +207,7 @@ impl Report {
     pub(super) fn cases(&self, prefix: &str) -> Vec<Case> {
         let case = |row: &Row| {
             let reason = row.reason.clone().unwrap_or_default();
-            let mut details = Vec::from_iter(row.details().map(|it| printable(&it))).join("\n");
+            let mut details = Vec::from_iter(row.details().map(|line| printable(&line))).join("\n");
             let verdict = match row.status {
                 Status::Passed => Verdict::Passed,
                 Status::Skipped | Status::Incomplete => Verdict::Skipped(reason),

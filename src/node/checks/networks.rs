@@ -97,7 +97,8 @@ fn network_plugin(spec: &Spec) -> Result<()> {
 }
 
 fn api_port(spec: &Spec) -> Result<()> {
-    let (port, ports) = (spec.cluster.api_port, spec.cluster.node_port_range);
+    let port = spec.cluster.api_port;
+    let ports = spec.cluster.node_port_range;
     let keys = ["cluster", "apiPort"];
     require!(port > 0, spec, keys, "0 is not a port; use 1 to 65535");
     for (taken, by) in TAKEN_PORTS {
@@ -140,10 +141,11 @@ fn dns_address(spec: &Spec) -> Result<()> {
 }
 
 fn endpoint(spec: &Spec) -> Result<()> {
-    let address = (spec.cluster.endpoint.as_ref()).and_then(|it| it.host.parse::<IpAddr>().ok());
+    let address =
+        (spec.cluster.endpoint.as_ref()).and_then(|endpoint| endpoint.host.parse::<IpAddr>().ok());
     for Subnet(pods) in spec.cluster.pod_subnet.iter() {
         require!(
-            !address.is_some_and(|it| pods.contains(&it)),
+            !address.is_some_and(|address| pods.contains(&address)),
             spec,
             ["cluster", "endpoint"],
             "it lies in the pod subnet {pods}; move one of them"
@@ -154,15 +156,15 @@ fn endpoint(spec: &Spec) -> Result<()> {
 
 /// The node would look for its gateway among the pods and Services.
 fn own_network(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
-    let gateways = Vec::from_iter(
-        node.network
-            .iter()
-            .flat_map(|it| it.links())
-            .flat_map(|it| it.gateway.0),
-    );
+    let gateways: Vec<_> = node
+        .network
+        .iter()
+        .flat_map(|network| network.links())
+        .flat_map(|link| link.gateway.0)
+        .collect();
     for (gateway, Subnet(subnet)) in gateways
         .iter()
-        .flat_map(|it| subnets(spec).map(move |net| (it, net)))
+        .flat_map(|gateway| subnets(spec).map(move |net| (gateway, net)))
     {
         require!(
             !subnet.contains(&gateway.0),
@@ -183,13 +185,15 @@ fn family(address: IpAddr) -> &'static str {
 }
 
 fn service_subnet_size(spec: &Spec, subnet: &IpNet) -> Result<()> {
-    let (version, shortest) = (&spec.kubernetes.version, subnet.max_prefix_len() - 20);
+    let version = &spec.kubernetes.version;
+    let shortest = subnet.max_prefix_len() - 20;
     let is_on = |name: &str| {
         let stated = spec.cluster.feature_gates.get(&Name(name.into())).copied();
-        stated.or(FeatureGate::find(name, version.minor).map(|it| it.is_on))
+        stated.or(FeatureGate::find(name, version.minor).map(|gate| gate.is_on))
     };
     // Once the gates are gone, they are on for good.
-    let is_allowed = (LARGE_SUBNET_GATES.iter()).all(|it| is_on(it).unwrap_or(version.minor > 34));
+    let is_allowed =
+        (LARGE_SUBNET_GATES.iter()).all(|gate| is_on(gate).unwrap_or(version.minor > 34));
     require!(
         subnet.prefix_len() >= shortest || is_allowed,
         spec,

@@ -32,7 +32,8 @@ pub fn nodes(spec: &Spec) -> Result<()> {
     let count = control_plane_count(spec, api_minors.len());
     api_minors.sort_unstable();
     let api_minor = |minor: Option<&u64>| minor.copied().unwrap_or(kubernetes.version.minor);
-    let (oldest, newest) = (api_minor(api_minors.first()), api_minor(api_minors.last()));
+    let oldest = api_minor(api_minors.first());
+    let newest = api_minor(api_minors.last());
     let of_nodes = spec.nodes.iter().flat_map(|(name, node)| {
         let release = known(
             version(spec, node),
@@ -180,9 +181,10 @@ fn identity(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
 fn label(spec: &Spec, name: &str, node: &NodeSpec, key: &str, value: &str) -> Result<()> {
     let fault = |why| spec.fault(&["nodes", name, "labels", key], why);
     // The control plane cannot tell a clone from any other holder of the token.
-    match spec.kubernetes.bootstrap == Bootstrap::Static && !node.is_generic() {
-        true => check_label(key, value).map_err(fault),
-        false => check_kubelet_label(key, value).map_err(fault),
+    if spec.kubernetes.bootstrap == Bootstrap::Static && !node.is_generic() {
+        check_label(key, value).map_err(fault)
+    } else {
+        check_kubelet_label(key, value).map_err(fault)
     }
 }
 

@@ -17,15 +17,18 @@ const IN_USE_BELOW: [&str; 10] = [
 const IN_USE: [&str; 3] = ["/tmp", "/var/lib/systemd", "/var/log"];
 
 pub fn vip(spec: &Spec) -> Result<()> {
-    let Some(address) = spec.cluster.vip.as_ref().map(|it| it.address.0) else {
+    let Some(address) = spec.cluster.vip.as_ref().map(|vip| vip.address.0) else {
         return Ok(());
     };
     let keys = ["cluster", "vip", "address"];
     for (name, node) in &spec.nodes {
-        let links = node.network.iter().flat_map(|it| it.links());
-        let mut own = links.flat_map(|it| it.addresses.0).map(|it| it.0.addr());
+        let links = node.network.iter().flat_map(|network| network.links());
+        let mut own = links
+            .flat_map(|link| link.addresses.0)
+            .map(|subnet| subnet.0.addr());
         require!(
-            node.address.iter().all(|it| it.0 != address) && own.all(|it| it != address),
+            node.address.iter().all(|listed| listed.0 != address)
+                && own.all(|listed| listed != address),
             spec,
             keys,
             "{address} is the address of the node {name}; choose one that no machine has"
@@ -36,7 +39,7 @@ pub fn vip(spec: &Spec) -> Result<()> {
                 || node
                     .address
                     .iter()
-                    .any(|it| it.0.is_ipv6() == address.is_ipv6()),
+                    .any(|listed| listed.0.is_ipv6() == address.is_ipv6()),
             spec,
             keys,
             "the node {name} has no address of this family, and so could not hold it; choose one on the control plane's segment"
@@ -69,7 +72,7 @@ fn users(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
     for (user, login) in &node.users {
         let at = |key| ["nodes", name, "users", user, key];
         require!(
-            &**user != "kube" && node.sysprep.user.iter().all(|it| it.0 != user.0),
+            &**user != "kube" && node.sysprep.user.iter().all(|removed| removed.0 != user.0),
             spec,
             ["nodes", name, "users", user],
             "this is nodebake's own account, or one that sysprep.user removes; choose another name"
@@ -92,7 +95,7 @@ fn users(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
 
 fn proxy(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
     require!(
-        node.proxy.iter().all(|it| it.urls().next().is_some()),
+        node.proxy.iter().all(|proxy| proxy.urls().next().is_some()),
         spec,
         ["nodes", name, "proxy"],
         "it names no proxy; set `https`, `http` or both"
@@ -103,12 +106,11 @@ fn proxy(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
 fn disks(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
     let has_etcd = node.is_control_plane() && spec.kubernetes.bootstrap == Bootstrap::Static;
     let data_disk = node.data_disk.iter().filter(|_| has_etcd);
-    let (mut devices, mut mounts) = (
-        BTreeSet::from_iter(data_disk.map(|it| &it.device)),
-        BTreeSet::new(),
-    );
+    let mut devices: BTreeSet<_> = data_disk.map(|disk| &disk.device).collect();
+    let mut mounts = BTreeSet::new();
     for (index, disk) in node.disks.iter().enumerate() {
-        let (index, mount) = (index.to_string(), Path::new(&*disk.mount));
+        let index = index.to_string();
+        let mount = Path::new(&*disk.mount);
         let at = |key| ["nodes", name, "disks", &index, key];
         let holds = |path: &str| Path::new(path).starts_with(mount);
         require!(
@@ -124,7 +126,7 @@ fn disks(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
             "another disk is mounted here; choose another folder"
         );
         require!(
-            !IN_USE_BELOW.iter().any(|it| mount.starts_with(it))
+            !IN_USE_BELOW.iter().any(|dir| mount.starts_with(dir))
                 && !IN_USE.into_iter().chain([&*node.paths.bin]).any(holds),
             spec,
             at("mount"),
@@ -141,11 +143,15 @@ fn disks(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
 }
 
 fn network(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
-    let links = Vec::from_iter(node.network.iter().flat_map(|it| it.links()));
+    let links: Vec<_> = node
+        .network
+        .iter()
+        .flat_map(|network| network.links())
+        .collect();
     for (index, link) in links.iter().enumerate() {
         if let Some((key, message)) = link_fault(link, &links[..index], &links) {
-            let other = index.checked_sub(1).map(|it| it.to_string());
-            let below = other.iter().flat_map(|it| ["others", it]);
+            let other = index.checked_sub(1).map(|position| position.to_string());
+            let below = other.iter().flat_map(|position| ["others", position]);
             let keys = ["nodes", name, "network"]
                 .into_iter()
                 .chain(below)
@@ -161,44 +167,46 @@ fn link_fault(link: &Link, earlier: &[Link], all: &[Link]) -> Option<(&'static s
     let has_family = |is_ipv6| {
         link.addresses
             .iter()
-            .any(|it| it.0.addr().is_ipv6() == is_ipv6)
+            .any(|address| address.0.addr().is_ipv6() == is_ipv6)
     };
     let members = || {
         all.iter()
-            .flat_map(|it| &it.bond)
-            .flat_map(|it| &it.interfaces)
+            .flat_map(|other| &other.bond)
+            .flat_map(|bond| &bond.interfaces)
     };
-    let own = link.bond.iter().flat_map(|it| &it.interfaces);
-    let is_twin =
-        |it: &Link| it.vlan == link.vlan && (it.vlan.is_some() || it.interface == link.interface);
-    let is_other_bond =
-        |it: &Link| it.interface == link.interface && it.bond.is_some() && it.bond != link.bond;
-    let has_its_gateway = |it: &Link| {
-        it.gateway.iter().any(|it| {
+    let own = link.bond.iter().flat_map(|bond| &bond.interfaces);
+    let is_twin = |other: &Link| {
+        other.vlan == link.vlan && (other.vlan.is_some() || other.interface == link.interface)
+    };
+    let is_other_bond = |other: &Link| {
+        other.interface == link.interface && other.bond.is_some() && other.bond != link.bond
+    };
+    let has_its_gateway = |other: &Link| {
+        other.gateway.iter().any(|theirs| {
             link.gateway
                 .iter()
-                .any(|own| own.0.is_ipv6() == it.0.is_ipv6())
+                .any(|own| own.0.is_ipv6() == theirs.0.is_ipv6())
         })
     };
-    let is_routable = |it: &crate::spec::Route| {
-        let is_ipv6 = it.to.0.addr().is_ipv6();
-        has_family(is_ipv6) && it.via.iter().all(|via| via.0.is_ipv6() == is_ipv6)
+    let is_routable = |route: &crate::spec::Route| {
+        let is_ipv6 = route.to.0.addr().is_ipv6();
+        has_family(is_ipv6) && route.via.iter().all(|via| via.0.is_ipv6() == is_ipv6)
     };
     #[rustfmt::skip]
     let faults = [
-        (link.vlan.is_some_and(|it| !(1..=4094).contains(&it)), "vlan", "a VLAN's number is from 1 to 4094"),
-        (link.mtu.is_some_and(|it| it < if has_family(true) { 1280 } else { 576 }), "mtu", "this is too small; give at least 576, or 1280 with IPv6"),
+        (link.vlan.is_some_and(|vlan| !(1..=4094).contains(&vlan)), "vlan", "a VLAN's number is from 1 to 4094"),
+        (link.mtu.is_some_and(|mtu| mtu < if has_family(true) { 1280 } else { 576 }), "mtu", "this is too small; give at least 576, or 1280 with IPv6"),
         (earlier.iter().any(is_twin), "interface", "this interface or VLAN is described twice; put its addresses in one place"),
-        (members().any(|it| *it == link.interface), "interface", "this interface is part of a bond; give the addresses to the bond"),
+        (members().any(|member| *member == link.interface), "interface", "this interface is part of a bond; give the addresses to the bond"),
         (link.bond.is_some() && (link.interface.mac().is_some() || link.interface.0.len() > 15), "interface", "a bond needs a name of up to 15 characters, such as bond0"),
-        (link.bond.iter().any(|it| it.interfaces.is_empty()), "bond", "it has no interfaces; list them"),
+        (link.bond.iter().any(|bond| bond.interfaces.is_empty()), "bond", "it has no interfaces; list them"),
         (link.bond.is_some() && earlier.iter().any(is_other_bond), "bond", "this bond is described above; leave `bond` out here"),
-        (earlier.iter().filter(|it| it.interface != link.interface).flat_map(|it| &it.bond).any(|it| own.clone().any(|own| it.interfaces.contains(own))), "bond", "one of its interfaces is in another bond too; take it out of one"),
+        (earlier.iter().filter(|other| other.interface != link.interface).flat_map(|other| &other.bond).any(|bond| own.clone().any(|own| bond.interfaces.contains(own))), "bond", "one of its interfaces is in another bond too; take it out of one"),
         (earlier.iter().any(has_its_gateway), "gateway", "another interface has this family's default route; use `routes`, with a metric"),
         (!link.routes.iter().all(is_routable), "routes", "a route, its next hop and one of the interface's addresses must be of one family"),
     ];
     faults
         .into_iter()
-        .find(|it| it.0)
+        .find(|(is_fault, _, _)| *is_fault)
         .map(|(_, key, why)| (key, why))
 }

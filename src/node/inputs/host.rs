@@ -7,8 +7,8 @@ use nodebake_core::error::bad_input;
 
 /// The files directly in a folder, and links to files, in order of name. Hidden ones are left out.
 pub fn files_in(folder: &Path, place: &str) -> Result<Vec<PathBuf>> {
-    let entries =
-        std::fs::read_dir(folder).and_then(|it| it.map(|entry| Ok(entry?.path())).collect());
+    let entries = std::fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = entries.map_err(|error| unreadable(place, folder, &error))?;
     files.retain(|file| file.is_file() && !file_name(file).starts_with('.'));
     files.sort();

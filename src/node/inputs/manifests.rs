@@ -135,7 +135,7 @@ pub fn objects(documents: &[Document]) -> Result<Vec<Object>> {
             .and_then(Value::as_array)
             .filter(|_| text(value, "/kind").is_some());
         let values = items.map_or(std::slice::from_ref(value), Vec::as_slice);
-        values.iter().map(|it| object(it, value, place))
+        values.iter().map(|item| object(item, value, place))
     });
     Faults::gather(each)
 }
@@ -143,11 +143,11 @@ pub fn objects(documents: &[Document]) -> Result<Vec<Object>> {
 /// An item of a list such as `RoleList` may leave its version and kind to the `document`.
 fn object(value: &Value, document: &Value, place: &str) -> Result<Object> {
     let of_list = text(document, "/kind")
-        .and_then(|it| it.strip_suffix("List"))
-        .filter(|it| !it.is_empty());
+        .and_then(|kind| kind.strip_suffix("List"))
+        .filter(|kind| !kind.is_empty());
     let api_version = text(value, "/apiVersion").or(of_list.and(text(document, "/apiVersion")));
     let kind = text(value, "/kind").or(of_list);
-    let api_version = api_version.filter(|it| !it.starts_with(KUSTOMIZE));
+    let api_version = api_version.filter(|version| !version.starts_with(KUSTOMIZE));
     let (Some(api_version), Some(kind), Some(name)) =
         (api_version, kind, text(value, "/metadata/name"))
     else {
@@ -160,7 +160,7 @@ fn object(value: &Value, document: &Value, place: &str) -> Result<Object> {
         if let Some((key, _)) = entries
             .into_iter()
             .flatten()
-            .find(|it| it.1.is_number() || it.1.is_boolean())
+            .find(|(_, entry)| entry.is_number() || entry.is_boolean())
         {
             refuse!(
                 "{place}: {kind} {name}: the API takes only text in {section}; put the value of `{key}` in quotes"
@@ -192,7 +192,8 @@ fn likeness(value: &Value) -> &'static str {
         Value::String(text) => text.starts_with('<') || text.to_lowercase().contains("not found"),
         _ => false,
     };
-    let is_kustomization = text(value, "/apiVersion").is_some_and(|it| it.starts_with(KUSTOMIZE))
+    let is_kustomization = text(value, "/apiVersion")
+        .is_some_and(|version| version.starts_with(KUSTOMIZE))
         || text(value, "/kind") == Some("Kustomization")
         || (!has("kind")
             && value
@@ -227,16 +228,20 @@ fn likeness(value: &Value) -> &'static str {
 /// The full names of the images that a manifest's objects run.
 pub fn images_in(manifest: &str) -> BTreeSet<String> {
     let documents = documents(manifest, "").unwrap_or_default();
-    documents.iter().flat_map(|it| images(&it.value)).collect()
+    documents
+        .iter()
+        .flat_map(|document| images(&document.value))
+        .collect()
 }
 
 fn images(object: &Value) -> BTreeSet<String> {
-    let (mut pending, mut images) = (vec![object], BTreeSet::new());
+    let mut pending = vec![object];
+    let mut images = BTreeSet::new();
     while let Some(value) = pending.pop() {
         // Istio's `auto`, and the like, stand for an image that a webhook fills in.
-        let image = text(value, "/image").filter(|it| *it != "auto");
-        let image = image.filter(|it| value.get("name").is_some() || it.contains(['/', ':']));
-        images.extend(image.and_then(|it| Some(it.parse::<ImageName>().ok()?.full())));
+        let image = text(value, "/image").filter(|image| *image != "auto");
+        let image = image.filter(|image| value.get("name").is_some() || image.contains(['/', ':']));
+        images.extend(image.and_then(|image| Some(image.parse::<ImageName>().ok()?.full())));
         match value {
             _ if text(value, "/nodeSelector/kubernetes.io~1os") == Some("windows") => {}
             _ if text(value, "/kind") == Some("CustomResourceDefinition") => {}

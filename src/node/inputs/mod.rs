@@ -93,19 +93,23 @@ impl Reader {
                 .get(spec.host_path(path), |path| TomlFile::read(path, &place))
         });
         let certificates = |path: &PathBuf, place: &dyn Fn() -> String| {
-            (self.certificates).get(spec.host_path(path), |it| site::certificates(it, &place()))
+            (self.certificates).get(spec.host_path(path), |path| {
+                site::certificates(path, &place())
+            })
         };
         let trusted = node.spec.trusted_cas.iter();
-        let trusted = trusted.map(|it| certificates(it, &|| node.place(&["trustedCas"])));
+        let trusted = trusted.map(|path| certificates(path, &|| node.place(&["trustedCas"])));
         let shared = Some(&spec.cluster).filter(|_| node.spec.is_control_plane());
-        let oidc_ca = shared.and_then(|it| it.oidc.as_ref()?.ca.as_ref());
+        let oidc_ca = shared.and_then(|cluster| cluster.oidc.as_ref()?.ca.as_ref());
         let oidc_ca =
-            oidc_ca.map(|it| certificates(it, &|| spec.place(&["cluster", "oidc", "ca"])));
+            oidc_ca.map(|path| certificates(path, &|| spec.place(&["cluster", "oidc", "ca"])));
         let policy = shared
-            .and_then(|it| it.audit.as_ref()?.policy.as_ref())
+            .and_then(|cluster| cluster.audit.as_ref()?.policy.as_ref())
             .map(|path| {
                 let place = spec.place(&["cluster", "audit", "policy"]);
-                (self.policies).get(spec.host_path(path), |it| site::audit_policy(it, &place))
+                (self.policies).get(spec.host_path(path), |path| {
+                    site::audit_policy(path, &place)
+                })
             });
         let mut files = UserFiles {
             trusted_cas: faults.note(Faults::gather(trusted))?.unwrap_or_default(),
@@ -122,19 +126,20 @@ impl Reader {
             let place = || node.place(&["files", &index.to_string(), "source"]);
             let read = |source| {
                 let path = spec.host_path(source);
-                let found = self
-                    .sources
-                    .get(path.clone(), |it| sources::walk(it, &self.state, &place()))?;
+                let found = self.sources.get(path.clone(), |path| {
+                    sources::walk(path, &self.state, &place())
+                })?;
                 for (_, source) in found.iter() {
                     if let Source::File(
-                        it @ SourceFile {
+                        key_file @ SourceFile {
                             has_private_key: true,
                             ..
                         },
                     ) = source
                     {
-                        let text = nodebake_core::text::read(&it.file.path).unwrap_or_default();
-                        sources::check_rights(node, &it.file.path.display(), &text, place)?;
+                        let text =
+                            nodebake_core::text::read(&key_file.file.path).unwrap_or_default();
+                        sources::check_rights(node, &key_file.file.path.display(), &text, place)?;
                     }
                 }
                 Ok(found)
@@ -171,8 +176,8 @@ impl Reader {
         let mut faults = Faults::default();
         let ca = faults.note(read("ca", &PemSource::Path(etcd.ca.clone())))?;
         let cert = faults.note(read("cert", &PemSource::Path(etcd.cert.clone())))?;
-        let key = match pki::is_spared(spec, &etcd.key) {
-            true => Some(Secret::Withheld(Withheld {
+        let key = if pki::is_spared(spec, &etcd.key) {
+            Some(Secret::Withheld(Withheld {
                 source: match &etcd.key {
                     PemSource::Variable { from_env } => {
                         SecretSource::Variable(from_env.to_string())
@@ -182,10 +187,11 @@ impl Reader {
                     }
                 },
                 failure: None,
-            })),
-            false => faults
+            }))
+        } else {
+            faults
                 .note(read("key", &etcd.key))?
-                .map(|text| Secret::referenced(text.as_str())),
+                .map(|text| Secret::referenced(text.as_str()))
         };
         match (ca, cert, key) {
             (Some(ca), Some(cert), Some(key)) => Ok(Some(ExternalEtcdClient { ca, cert, key })),
@@ -200,8 +206,8 @@ impl Reader {
             match (&script.content, &script.source) {
                 (Some(text), None) => Ok((display_keys(keys), text.replace("\r\n", "\n").into())),
                 (None, Some(path)) => (self.scripts)
-                    .get(node.cluster.spec.host_path(path), |it| {
-                        nodebake_core::text::read(it)
+                    .get(node.cluster.spec.host_path(path), |path| {
+                        nodebake_core::text::read(path)
                     })
                     .map(|text| (path.display().to_string(), text))
                     .map_err(|error| node.fault(&keys, error)),

@@ -30,7 +30,7 @@ impl Package {
         let rest = file.strip_prefix(name);
         let version = rest.and_then(|rest| rest.strip_prefix(['_', '-']));
         rest == Some(&self.kind.to_string())
-            || version.is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()))
+            || version.is_some_and(|version| version.starts_with(|c: char| c.is_ascii_digit()))
     }
 
     /// What follows `name` in the file's name.
@@ -82,7 +82,8 @@ pub fn read(node: &Node, known: &ReadOnce<PathBuf, Package>) -> Result<Vec<Arc<P
 
 fn package(path: &Path, place: &str) -> Result<Package> {
     let failed = |error| unreadable(place, path, &error);
-    let (metadata, mut magic) = (path.metadata().map_err(failed)?, Vec::new());
+    let metadata = path.metadata().map_err(failed)?;
+    let mut magic = Vec::new();
     if metadata.is_file() {
         let read = File::open(path).and_then(|file| file.take(32).read_to_end(&mut magic));
         read.map_err(failed)?;

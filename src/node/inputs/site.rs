@@ -10,17 +10,16 @@ use serde_json::Value;
 pub fn certificates(path: &Path, place: &str) -> Result<Vec<String>> {
     let is_certificate = |der: &[u8]| x509_parser::parse_x509_certificate(der).is_ok();
     let bytes = nodebake_core::text::bytes(path).map_err(|error| bad_input!("{place}: {error}"))?;
-    let found = match is_certificate(&bytes) {
-        true => vec![bytes],
-        false => {
-            let text = nodebake_core::text::decode(&bytes, "").unwrap_or_default();
-            let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
-            Vec::from_iter(
-                blocks
-                    .filter(|it| it.tag() == "CERTIFICATE")
-                    .map(pem::Pem::into_contents),
-            )
-        }
+    let found = if is_certificate(&bytes) {
+        vec![bytes]
+    } else {
+        let text = nodebake_core::text::decode(&bytes, "").unwrap_or_default();
+        let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
+        Vec::from_iter(
+            blocks
+                .filter(|block| block.tag() == "CERTIFICATE")
+                .map(pem::Pem::into_contents),
+        )
     };
     if found.is_empty() || !found.iter().all(|der| is_certificate(der)) {
         refuse!(

@@ -59,7 +59,7 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
             state.display()
         )
     };
-    if once_made(state).is_some_and(|it| it.starts_with(&root)) {
+    if once_made(state).is_some_and(|real| real.starts_with(&root)) {
         return Err(holds_state(state));
     }
     let describe = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
@@ -92,14 +92,15 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
             let is_settings = entry.depth() == 0
                 || path
                     .extension()
-                    .is_some_and(|it| SETTINGS.iter().any(|end| it == *end));
+                    .is_some_and(|extension| SETTINGS.iter().any(|end| extension == *end));
             Source::File(SourceFile {
                 file,
                 mode,
                 has_private_key: secrets::has_private_key(&start) && is_whole,
-                digest: match is_whole {
-                    true => Digest::of(&start).into(),
-                    false => OnceLock::new(),
+                digest: if is_whole {
+                    Digest::of(&start).into()
+                } else {
+                    OnceLock::new()
                 },
                 text: String::from_utf8(start)
                     .ok()
@@ -136,9 +137,9 @@ pub fn check_rights(
             place()
         );
     }
-    let of_ca = spec.pki.ca.iter().map(|it| (&it.key, "pki.ca.key"));
+    let of_ca = spec.pki.ca.iter().map(|ca| (&ca.key, "pki.ca.key"));
     let of_etcd =
-        (spec.cluster.etcd.external.iter()).map(|it| (&it.key, "cluster.etcd.external.key"));
+        (spec.cluster.etcd.external.iter()).map(|etcd| (&etcd.key, "cluster.etcd.external.key"));
     for (key, setting) in of_ca
         .chain(of_etcd)
         .filter(|_| !node.spec.is_control_plane())
@@ -157,7 +158,8 @@ pub fn check_rights(
 
 /// The first bytes of a large file, or all of a small one; and whether they are all.
 fn start_of(file: &HostFile) -> std::io::Result<(Vec<u8>, bool)> {
-    let (is_whole, mut start) = (file.size <= MAX_LOOKED_INTO, Vec::new());
+    let is_whole = file.size <= MAX_LOOKED_INTO;
+    let mut start = Vec::new();
     let limit = if is_whole { MAX_LOOKED_INTO } else { 64 };
     std::fs::File::open(&file.path)?
         .take(limit)

@@ -62,10 +62,12 @@ pub fn key_id(cert: &[u8]) -> Result<Option<String>> {
     let block = pem::parse(cert)?;
     let (_, certificate) = x509_parser::parse_x509_certificate(block.contents())?;
     let mut extensions = certificate.iter_extensions();
-    Ok(extensions.find_map(|it| match it.parsed_extension() {
-        ParsedExtension::SubjectKeyIdentifier(id) => Some(hex::encode(id.0)),
-        _ => None,
-    }))
+    Ok(
+        extensions.find_map(|extension| match extension.parsed_extension() {
+            ParsedExtension::SubjectKeyIdentifier(id) => Some(hex::encode(id.0)),
+            _ => None,
+        }),
+    )
 }
 
 pub fn new_authority(authority: Authority, pki: &Pki, now: OffsetDateTime) -> Result<Pair> {

@@ -35,15 +35,16 @@ impl Signer {
             .ok()
             .context("a certificate has three parts")?;
         let mut signed = fields(&signed)?;
-        let groups = groups.iter().map(|it| attribute(ORGANIZATION, it));
+        let groups = groups.iter().map(|group| attribute(ORGANIZATION, group));
         *signed
             .get_mut(SUBJECT)
             .context("a certificate has a subject")? =
             sequence(groups.chain([attribute(COMMON_NAME, user)]));
         let signed = sequence(signed);
         let signature = self.issuer.key().sign(&signed)?;
-        let signature =
-            yasna::construct_der(|it| it.write_bitvec_bytes(&signature, signature.len() * 8));
+        let signature = yasna::construct_der(|writer| {
+            writer.write_bitvec_bytes(&signature, signature.len() * 8)
+        });
         let cert = pem::Pem::new("CERTIFICATE", sequence([signed, algorithm, signature]));
         Ok(Pair {
             cert: pem::encode(&cert),
@@ -53,22 +54,27 @@ impl Signer {
 }
 
 fn fields(der: &[u8]) -> Result<Vec<Vec<u8>>> {
-    let fields = yasna::parse_der(der, |it| it.collect_sequence_of(|it| it.read_der()));
+    let fields = yasna::parse_der(der, |reader| {
+        reader.collect_sequence_of(|field| field.read_der())
+    });
     fields.ok().context("a certificate is not a sequence")
 }
 
 fn sequence(fields: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
-    yasna::construct_der(|it| {
-        it.write_sequence(|it| {
+    yasna::construct_der(|writer| {
+        writer.write_sequence(|items| {
             fields
                 .into_iter()
-                .for_each(|field| it.next().write_der(&field))
+                .for_each(|field| items.next().write_der(&field))
         })
     })
 }
 
 fn attribute(kind: &[u64], text: &str) -> Vec<u8> {
-    let kind = yasna::construct_der(|it| it.write_oid(&ObjectIdentifier::from_slice(kind)));
-    let pair = sequence([kind, yasna::construct_der(|it| it.write_utf8_string(text))]);
-    yasna::construct_der(|it| it.write_set(|it| it.next().write_der(&pair)))
+    let kind = yasna::construct_der(|writer| writer.write_oid(&ObjectIdentifier::from_slice(kind)));
+    let pair = sequence([
+        kind,
+        yasna::construct_der(|writer| writer.write_utf8_string(text)),
+    ]);
+    yasna::construct_der(|writer| writer.write_set(|items| items.next().write_der(&pair)))
 }

@@ -177,7 +177,8 @@ pub fn own_names(node: &Node) -> impl Iterator<Item = String> {
 }
 
 fn control_plane(node: &Node, mut add: impl FnMut(&str, Request)) {
-    let (pki, shared) = (&node.cluster.spec.pki, node.shared());
+    let pki = &node.cluster.spec.pki;
+    let shared = node.shared();
     let client = |common_name: &str| Request::client(pki, common_name);
     let local = || own_names(node).chain(LOOPBACK.map(String::from));
     let api_names = own_names(node).chain(api_names(node.cluster));

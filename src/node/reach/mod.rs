@@ -87,12 +87,13 @@ impl Node<'_> {
 
     fn judge(&self, setting: &Changed, column: Column, reach: Reach) -> Result<Option<Warning>> {
         let keys = &setting.keys;
-        let (origin, place) = match setting.is_shared {
-            true => (
+        let (origin, place) = if setting.is_shared {
+            (
                 self.cluster.spec.origin(keys),
                 self.cluster.spec.place(keys),
-            ),
-            false => (self.origin(keys), self.place(keys)),
+            )
+        } else {
+            (self.origin(keys), self.place(keys))
         };
         let effect = match (reach, column) {
             (Reach::TakesEffect, _) => return Ok(None),

@@ -23,7 +23,8 @@ impl Cipher {
         if !is_wanted(spec) {
             return Ok(Self::Plain);
         }
-        let (mut name, mut secret) = ([0; 4], [0; 32]);
+        let mut name = [0; 4];
+        let mut secret = [0; 32];
         getrandom::fill(&mut name).and_then(|()| getrandom::fill(&mut secret))?;
         Ok(Self::Key {
             name: format!("key-{}", hex::encode(name)),
@@ -41,12 +42,12 @@ impl Cipher {
 
 /// Someone who gives the API server a configuration of their own gets none from nodebake.
 pub fn is_wanted(spec: &Spec) -> bool {
-    let mut flags = spec.nodes.values().map(|it| &it.api_server.extra_args);
+    let mut flags = spec.nodes.values().map(|node| &node.api_server.extra_args);
     spec.kubernetes.bootstrap == Bootstrap::Static
         && spec
             .cluster
             .encryption
             .iter()
-            .all(|it| it.enabled != Some(false))
-        && flags.all(|it| it.value("encryption-provider-config").is_none())
+            .all(|encryption| encryption.enabled != Some(false))
+        && flags.all(|args| args.value("encryption-provider-config").is_none())
 }

@@ -36,11 +36,11 @@ impl Credentials {
         let mut add = |name: &str, pair: Option<&Pair>, with_key: bool| {
             credentials
                 .certs
-                .insert(name.to_owned(), pair.map(|it| it.cert.clone()));
+                .insert(name.to_owned(), pair.map(|pair| pair.cert.clone()));
             if with_key {
                 credentials
                     .keys
-                    .insert(name.to_owned(), pair.map(|it| it.key.clone()));
+                    .insert(name.to_owned(), pair.map(|pair| pair.key.clone()));
             }
         };
         let is_control_plane = node.spec.is_control_plane();
@@ -55,7 +55,7 @@ impl Credentials {
         }
         if is_control_plane {
             let rotation = state.rotation.as_ref();
-            let other = rotation.and_then(|it| it.service_account_key.as_deref());
+            let other = rotation.and_then(|rotation| rotation.service_account_key.as_deref());
             let pair = |key: String| {
                 let public = [&*key].into_iter().chain(other).map(pki::public_key);
                 let cert = public.collect::<Result<_>>();
@@ -65,7 +65,7 @@ impl Credentials {
             add(names::SERVICE_ACCOUNT, pair.as_ref(), true);
             let signing = (state.other_authority(Authority::Cluster))
                 .and(needs.authority(state, Authority::Cluster));
-            credentials.signing_ca = signing.map(|it| it.cert.clone());
+            credentials.signing_ca = signing.map(|ca| ca.cert.clone());
             credentials.charts.clone_from(&state.charts);
             credentials.ciphers = state.ciphers(&node.cluster.spec);
             credentials.cluster_id = state.cluster_id();

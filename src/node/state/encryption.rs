@@ -20,22 +20,29 @@ impl State {
         if self.service_account_key.is_none() && is_wanted(spec) {
             return None;
         }
-        let rotation = self.rotation.as_ref().filter(|it| it.cipher.is_some());
+        let rotation = self
+            .rotation
+            .as_ref()
+            .filter(|rotation| rotation.cipher.is_some());
         let reads_retired = spec
             .cluster
             .encryption
             .iter()
-            .any(|it| it.read_retired_keys);
+            .any(|encryption| encryption.read_retired_keys);
         let retired = self.retired_ciphers.iter().filter(|_| reads_retired);
         let mut all = vec![self.cipher.clone()];
-        for cipher in
-            (rotation.iter().flat_map(|it| &it.cipher).chain(retired)).chain([&Cipher::Plain])
+        for cipher in (rotation
+            .iter()
+            .flat_map(|rotation| &rotation.cipher)
+            .chain(retired))
+        .chain([&Cipher::Plain])
         {
             if !all.contains(cipher) {
                 all.push(cipher.clone());
             }
         }
-        let rewrites = reads_retired || rotation.is_some_and(|it| it.phase == Phase::Sign);
+        let rewrites =
+            reads_retired || rotation.is_some_and(|rotation| rotation.phase == Phase::Sign);
         Some(Ciphers {
             all,
             rewrites,

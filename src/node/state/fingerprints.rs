@@ -65,7 +65,7 @@ impl Entry {
                 state.authorities.get(authority),
                 state.other_authority(**authority),
             ];
-            (pairs.into_iter().flatten()).any(|it| fingerprint(it).as_ref() == Some(digest))
+            (pairs.into_iter().flatten()).any(|ca| fingerprint(ca).as_ref() == Some(digest))
         };
         self.authorities.iter().filter(has).count()
     }
@@ -83,7 +83,8 @@ impl Fingerprints {
 
     /// Read this before the state, which another run writes first.
     pub fn read(&self) -> Result<Known<'_>> {
-        let (name, mut stored) = (self.path.display(), Stored::default());
+        let name = self.path.display();
+        let mut stored = Stored::default();
         if self.path.exists() {
             let text = nodebake_core::text::read(&self.path)?;
             stored = toml::from_str(&text).map_err(|error| {
@@ -115,7 +116,7 @@ impl Fingerprints {
             spec: self.spec.clone(),
             network_plugin: state.cluster.network_plugin(),
             authorities: authorities
-                .filter_map(|(it, ca)| Some((*it, fingerprint(ca)?)))
+                .filter_map(|(authority, ca)| Some((*authority, fingerprint(ca)?)))
                 .collect(),
         };
         let folder = File::open(publish::parent(&self.path))?;
@@ -126,10 +127,14 @@ impl Fingerprints {
         if own.authorities.is_empty() || clusters.contains(&own) || is_piped {
             return Ok(false);
         }
-        clusters
-            .retain(|it| !self.is_own(it) && (it.name == self.name || it.shared_with(state) == 0));
+        clusters.retain(|entry| {
+            !self.is_own(entry) && (entry.name == self.name || entry.shared_with(state) == 0)
+        });
         // Other specs of this cluster follow a rotation too.
-        for other in clusters.iter_mut().filter(|it| it.shared_with(state) > 0) {
+        for other in clusters
+            .iter_mut()
+            .filter(|entry| entry.shared_with(state) > 0)
+        {
             other.authorities.clone_from(&own.authorities);
         }
         clusters.push(own);
@@ -180,21 +185,23 @@ impl Known<'_> {
     /// Refuses the `state` in `dir` if it is not this cluster's.
     pub fn check(&self, state: &State, dir: &Path, accepts_changes: bool) -> Result<()> {
         let Fingerprints { path, name, .. } = self.own;
-        let (path, dir) = (path.display(), dir.display());
+        let path = path.display();
+        let dir = dir.display();
         let entries = || self.entries.iter();
         let own = self.own_entry();
-        let owner = entries().find(|it| it.shared_with(state) > 0);
-        let was = state.cluster.name().or(owner.map(|it| &*it.name));
-        if let Some(was) = was.filter(|it| it != name && !accepts_changes) {
+        let owner = entries().find(|entry| entry.shared_with(state) > 0);
+        let was = state.cluster.name().or(owner.map(|entry| &*entry.name));
+        if let Some(was) = was.filter(|was| was != name && !accepts_changes) {
             refuse!(
                 "{dir}: this is the state of the cluster `{was}`, and the spec is of `{name}`; give each cluster its own --state, or to rename the cluster, pass --accept-changes once"
             );
         }
         match (own, owner) {
             (Some(own), _) if own.shared_with(state) < own.authorities.len() => {
-                let found = match state.authorities.is_empty() {
-                    true => "there is no state here",
-                    false => "this state has other CAs, or lacks some",
+                let found = if state.authorities.is_empty() {
+                    "there is no state here"
+                } else {
+                    "this state has other CAs, or lacks some"
                 };
                 refuse!(
                     "{dir}: {found}, but {path} says that the cluster `{name}` has its CAs already, and a node with others would never join; restore the cluster's state, or name it with --state. To start a new cluster, or after a rotation that was not committed, remove its entry from that file"

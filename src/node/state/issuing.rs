@@ -56,7 +56,7 @@ impl<'a> Needs<'a> {
             .pki
             .ca
             .as_ref()
-            .filter(|it| !pki::is_spared(spec, &it.key));
+            .filter(|ca| !pki::is_spared(spec, &ca.key));
         let own_ca = own_ca.map(|files| pki::read_own_ca(spec, files));
         let mut needs = Self {
             spec,
@@ -122,7 +122,7 @@ impl<'a> Needs<'a> {
     /// The CA that signs, with the certificate of the one that a rotation trusts beside it.
     pub fn trusted(&self, state: &State, authority: Authority) -> Option<Pair> {
         let mut pair = self.authority(state, authority)?.clone();
-        (pair.cert).extend(state.other_authority(authority).map(|it| &*it.cert));
+        (pair.cert).extend(state.other_authority(authority).map(|other| &*other.cert));
         Some(pair)
     }
 
@@ -208,7 +208,9 @@ impl<'a> Needs<'a> {
                 continue;
             };
             let valid = pki::validity(&pair.cert)?;
-            let (start, end, now) = (timestamp(valid.start), timestamp(valid.end), now());
+            let start = timestamp(valid.start);
+            let end = timestamp(valid.end);
+            let now = now();
             if valid.start > now {
                 refuse!(
                     "the CA `{authority}` is not valid until {start}, and this machine's clock says {}; set the clock right, or if it was ahead when the CA was made, start the cluster with a new state",
@@ -276,7 +278,8 @@ impl<'a> Needs<'a> {
     ) -> Vec<(&String, &Request)> {
         let is_good = |id: &String, request: &Request| {
             let leaf = state.leaves.get(id)?;
-            let (signer, now) = (signers.get(&request.authority)?, now());
+            let signer = signers.get(&request.authority)?;
+            let now = now();
             let lifetime = Duration::seconds(request.lifetime_seconds.try_into().ok()?);
             let is_due = match renewal {
                 Renewal::None => false,
@@ -295,7 +298,8 @@ impl<'a> Needs<'a> {
     }
 
     pub fn fill(&self, state: &mut State, renewal: Renewal, report: &dyn Reporter) -> Result<()> {
-        let (now, settings) = (now(), &self.spec.pki);
+        let now = now();
+        let settings = &self.spec.pki;
         for authority in &self.authorities {
             if self.authority(state, *authority).is_none() {
                 state

@@ -59,7 +59,7 @@ impl State {
             .nodes
             .iter()
             .filter(|(_, node)| !is_of_cipher || node.is_control_plane());
-        let nodes = BTreeSet::from_iter(nodes.map(|(name, _)| name.to_string()));
+        let nodes: BTreeSet<_> = nodes.map(|(name, _)| name.to_string()).collect();
         let Some(mut rotation) = self.rotation.take() else {
             self.rotation = Some(self.new_keys(spec, only, nodes)?);
             return Ok(Phase::Trust);
@@ -87,7 +87,11 @@ impl State {
                 under_way.map_or("the CAs and the service-account key", |(_, words)| words)
             );
         }
-        let waiting = Vec::from_iter(rotation.waiting.intersection(&nodes).map(String::as_str));
+        let waiting: Vec<_> = rotation
+            .waiting
+            .intersection(&nodes)
+            .map(String::as_str)
+            .collect();
         if !waiting.is_empty() && !force {
             refuse!(
                 "no update or image of the phase `{}` has been made for {}, and a node that misses a phase is shut out; run `nodebake update --all` and apply the bundles, or pass --force if that was done with another copy of the state",
@@ -101,7 +105,7 @@ impl State {
                 self.leaves.retain(|_, leaf| leaf.issuer != old);
             }
             self.retired_ciphers
-                .extend(rotation.cipher.filter(|it| *it != Cipher::Plain));
+                .extend(rotation.cipher.filter(|cipher| *cipher != Cipher::Plain));
             return Ok(Phase::Retire);
         }
         if let Some(other) = &mut rotation.cipher {
@@ -133,7 +137,7 @@ impl State {
         only: Option<Keys>,
         waiting: BTreeSet<String>,
     ) -> Result<Rotation> {
-        let has = |keys| only.is_none_or(|it| it == keys);
+        let has = |keys| only.is_none_or(|only| only == keys);
         let has_cas = has(Keys::Cas);
         let cipher = (only == Some(Keys::Encryption))
             .then(|| Cipher::wanted_by(spec))
@@ -148,8 +152,12 @@ impl State {
             let message = "nodebake cannot replace a CA of your own; pass `--only service-account`";
             return Err(spec.fault(&["pki", "ca"], message));
         }
-        let authorities = (self.authorities.keys().filter(|_| has_cas))
-            .map(|it| Ok((*it, pki::new_authority(*it, &spec.pki, now())?)));
+        let authorities = (self.authorities.keys().filter(|_| has_cas)).map(|authority| {
+            Ok((
+                *authority,
+                pki::new_authority(*authority, &spec.pki, now())?,
+            ))
+        });
         let key = (self.service_account_key.as_ref())
             .filter(|_| has(Keys::ServiceAccount))
             .map(|_| pki::new_key(spec.pki.key_algorithm));

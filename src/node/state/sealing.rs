@@ -37,8 +37,8 @@ impl Identities<'_> {
         };
         let keys = IdentityFile::from_buffer(text.trim().as_bytes())
             .ok()
-            .and_then(|it| it.into_identities().ok())
-            .filter(|it| !it.is_empty());
+            .and_then(|file| file.into_identities().ok())
+            .filter(|keys| !keys.is_empty());
         let keys = keys.ok_or_else(|| bad_input!("{source}: this is not an age key; give what `age-keygen` writes, with its line AGE-SECRET-KEY-1…"))?;
         let damaged = || {
             bad_input!(
@@ -47,7 +47,7 @@ impl Identities<'_> {
         };
         let decryptor =
             Decryptor::new_buffered(ArmoredReader::new(sealed)).map_err(|_| damaged())?;
-        let mut reader = decryptor.decrypt(keys.iter().map(|it| it.as_ref() as _)).map_err(|error| match error {
+        let mut reader = decryptor.decrypt(keys.iter().map(|key| key.as_ref() as _)).map_err(|error| match error {
             DecryptError::NoMatchingKeys => bad_input!("{name}: the key in {source} does not open it; use the key of one of `state.recipients`"),
             _ => damaged(),
         })?;
@@ -59,7 +59,10 @@ impl Identities<'_> {
 
 /// As text, which a CI system's variables and git's line ends do no harm.
 pub fn seal(plain: &[u8], recipients: &[String]) -> Result<Vec<u8>> {
-    let keys = Vec::from_iter(recipients.iter().filter_map(|it| age_key(it)));
+    let keys: Vec<_> = recipients
+        .iter()
+        .filter_map(|recipient| age_key(recipient))
+        .collect();
     let encryptor = Encryptor::with_recipients(keys.iter().map(AsRef::as_ref))
         .map_err(|cause| bad_input!("state.recipients: {cause}; use keys of one kind"))?;
     let mut writer =

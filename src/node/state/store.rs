@@ -120,23 +120,25 @@ impl Store {
             .file
             .as_deref()
             .and_then(Path::file_stem)
-            .filter(|it| *it != "nodebake");
+            .filter(|stem| *stem != "nodebake");
         let Some(stem) = stem.filter(|_| spec.is_layered && options.state.is_none()) else {
             return usual;
         };
         let own = at(usual.dir.join(stem));
         let is_another_clusters = || {
-            usual.read().is_ok_and(|it| {
-                it.is_some_and(|it| {
-                    it.cluster
+            usual.read().is_ok_and(|state| {
+                state.is_some_and(|state| {
+                    state
+                        .cluster
                         .name()
-                        .is_some_and(|it| *it != *spec.cluster.name)
+                        .is_some_and(|name| *name != *spec.cluster.name)
                 })
             })
         };
-        match own.file().exists() || !usual.file().exists() || is_another_clusters() {
-            true => own,
-            false => usual,
+        if own.file().exists() || !usual.file().exists() || is_another_clusters() {
+            own
+        } else {
+            usual
         }
     }
 
@@ -191,15 +193,15 @@ impl Store {
                 .map(State::migrated)
         };
         // In this order, as a run that encrypts it writes the one before it removes the other.
-        let plain = read(PLAIN)?.map(|it| parse(it, PLAIN)).transpose()?;
-        let sealed =
-            read(SEALED)?.map(|it| parse(self.identities().open(&it, &name(SEALED))?, SEALED));
+        let plain = read(PLAIN)?.map(|bytes| parse(bytes, PLAIN)).transpose()?;
+        let sealed = read(SEALED)?
+            .map(|bytes| parse(self.identities().open(&bytes, &name(SEALED))?, SEALED));
         match (sealed.transpose()?, plain) {
             (Some(sealed), Some(plain))
                 if !plain
                     .authorities
                     .iter()
-                    .all(|(name, it)| sealed.authorities.get(name) == Some(it)) =>
+                    .all(|(name, ca)| sealed.authorities.get(name) == Some(ca)) =>
             {
                 refuse!(
                     "{} has other CAs than {} beside it; move away the one that is not the cluster's",
@@ -239,7 +241,8 @@ impl Store {
     }
 
     fn read_checked(&self) -> Result<State> {
-        let (known, state) = (self.fingerprints.read()?, self.read()?.unwrap_or_default());
+        let known = self.fingerprints.read()?;
+        let state = self.read()?.unwrap_or_default();
         known
             .check(&state, &self.dir, self.accepts_changes())
             .map(|()| state)
@@ -300,10 +303,8 @@ impl Store {
     }
 
     fn encode(&self, state: &State) -> Result<Vec<u8>> {
-        let (plain, name) = (
-            serde_json::to_vec_pretty(state)?,
-            self.dir.join(SEALED).display().to_string(),
-        );
+        let plain = serde_json::to_vec_pretty(state)?;
+        let name = self.dir.join(SEALED).display().to_string();
         match (self.recipients.is_empty(), self.is_sealed()) {
             (true, false) => Ok(plain),
             (true, true) => refuse!(
@@ -322,7 +323,7 @@ impl Store {
         if self.recipients.is_empty() {
             return self.replace(PLAIN, bytes);
         }
-        if fs::read_to_string(self.dir.join(".gitignore")).is_ok_and(|it| it == IGNORE_ALL) {
+        if fs::read_to_string(self.dir.join(".gitignore")).is_ok_and(|text| text == IGNORE_ALL) {
             let all_but_sealed = format!("{IGNORE_ALL}!.gitignore\n!{SEALED}\n");
             self.replace(".gitignore", all_but_sealed.as_bytes())?;
         }
@@ -372,7 +373,9 @@ impl Store {
             locked => locked?,
         }
         let inode = file.metadata()?.ino();
-        let is_current = path.metadata().is_ok_and(|it| it.ino() == inode);
+        let is_current = path
+            .metadata()
+            .is_ok_and(|metadata| metadata.ino() == inode);
         Ok(is_current.then(|| Lock {
             store: self,
             made_dir,
@@ -387,7 +390,7 @@ impl Store {
             ["lock", ".gitignore"]
                 .map(Some)
                 .contains(&entry.file_name().to_str())
-                && entry.metadata().is_ok_and(|it| it.len() == 0)
+                && entry.metadata().is_ok_and(|metadata| metadata.len() == 0)
         });
         if is_ours {
             fs::set_permissions(&self.dir, fs::Permissions::from_mode(0o700))?;

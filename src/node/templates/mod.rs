@@ -84,9 +84,10 @@ impl Templates {
 
     /// `name` is without `.j2`.
     pub fn render(&self, name: &str, values: &serde_json::Value) -> Result<String> {
-        match self.has_overrides {
-            true => on_deep_stack(|| self.render_here(name, values)),
-            false => self.render_here(name, values),
+        if self.has_overrides {
+            on_deep_stack(|| self.render_here(name, values))
+        } else {
+            self.render_here(name, values)
         }
     }
 
@@ -123,10 +124,8 @@ fn add_overrides(
     };
     for entry in std::fs::read_dir(folder).map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
-        let (path, file_name) = (
-            entry.path(),
-            entry.file_name().to_string_lossy().into_owned(),
-        );
+        let path = entry.path();
+        let file_name = entry.file_name().to_string_lossy().into_owned();
         let name = format!("{}.j2", file_name.trim_end_matches(".j2"));
         if file_name.ends_with(".sh") && embedded(&file_name).is_some() {
             scripts.insert(file_name, nodebake_core::text::read(&path)?);
@@ -143,7 +142,7 @@ fn add_overrides(
                 .map_err(|error| bad_input!("{}: {error}", path.display()))?;
         } else if file_name == name {
             let known = EMBEDDED.iter().flat_map(Dir::files);
-            let nearest = did_you_mean(&name, known.filter_map(|it| it.path().to_str()));
+            let nearest = did_you_mean(&name, known.filter_map(|file| file.path().to_str()));
             refuse!(
                 "{}: nodebake has no template of this name to override{nearest}",
                 path.display()

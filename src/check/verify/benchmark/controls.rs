@@ -152,7 +152,7 @@ fn cipher(survey: &Survey) -> Outcome {
     let config = file_of(survey, pod(survey, API)?, "encryption-provider-config")?;
     let provider = config["resources"][0]["providers"][0].as_object();
     let name = provider
-        .and_then(|it| it.keys().next())
+        .and_then(|provider| provider.keys().next())
         .map_or("", String::as_str);
     Ok(Vec::from_iter(
         Among("aescbc kms secretbox").finding("the first provider".into(), name),
@@ -164,7 +164,7 @@ fn etcd_ca(survey: &Survey) -> Outcome {
         Ok::<_, NotRun>(
             pod(survey, name)?
                 .flag(flag)
-                .map(|it| survey.fs.bytes(it))
+                .map(|path| survey.fs.bytes(path))
                 .transpose()?
                 .flatten(),
         )
@@ -185,9 +185,9 @@ fn node_name(survey: &Survey) -> Outcome {
     let other = survey
         .kubelet()?
         .flag("hostname-override")
-        .filter(|it| *it != own.trim());
-    Ok(Vec::from_iter(other.map(|it| {
-        Finding::new("kubelet --hostname-override", format!("is {it:.200}"))
+        .filter(|name| *name != own.trim());
+    Ok(Vec::from_iter(other.map(|name| {
+        Finding::new("kubelet --hostname-override", format!("is {name:.200}"))
     })))
 }
 
@@ -213,9 +213,10 @@ fn proxy_metrics(survey: &Survey) -> Outcome {
         Some(_) => config["metricsBindAddress"].as_str(),
         None => pod.flag("metrics-bind-address"),
     };
-    let open =
-        address.filter(|it| !it.is_empty() && !it.starts_with("127.") && !it.starts_with("[::1]"));
-    Ok(Vec::from_iter(open.map(|it| {
-        Finding::new("metricsBindAddress", format!("is {it:.200}"))
+    let open = address.filter(|address| {
+        !address.is_empty() && !address.starts_with("127.") && !address.starts_with("[::1]")
+    });
+    Ok(Vec::from_iter(open.map(|address| {
+        Finding::new("metricsBindAddress", format!("is {address:.200}"))
     })))
 }

@@ -69,16 +69,18 @@ enum Demand {
 
 impl Demand {
     fn finding(self, subject: String, value: &str) -> Option<Finding> {
-        let mut items = value.split(',').map(|it| it.trim_matches(['[', ']', '"']));
+        let mut items = value
+            .split(',')
+            .map(|item| item.trim_matches(['[', ']', '"']));
         let is_met = match self {
             Self::Set => !value.is_empty(),
             Self::Unset => value.is_empty(),
             Self::Is(wanted) => value == wanted,
             Self::IsOrUnset(wanted) => value.is_empty() || value == wanted,
-            Self::Has(item) => items.any(|it| it == item),
-            Self::Lacks(unwanted) => items.all(|item| unwanted.split(' ').all(|it| it != item)),
-            Self::AtLeast(least) => value.parse().is_ok_and(|it: i64| it >= least),
-            Self::Among(good) => items.all(|item| good.split(' ').any(|it| it == item)),
+            Self::Has(item) => items.any(|own| own == item),
+            Self::Lacks(unwanted) => items.all(|item| unwanted.split(' ').all(|word| word != item)),
+            Self::AtLeast(least) => value.parse().is_ok_and(|number: i64| number >= least),
+            Self::Among(good) => items.all(|item| good.split(' ').any(|word| word == item)),
         };
         let problem = if value.is_empty() {
             "is not set".into()
@@ -127,7 +129,8 @@ impl Control {
                 each_file(survey, files, |_, stat| owner_fault(survey, stat, user))
             }
             Test::Flag(name, flags, demand) => {
-                let (pod, mut findings) = (pod(survey, name)?, Vec::new());
+                let pod = pod(survey, name)?;
+                let mut findings = Vec::new();
                 for flag in flags.split(' ') {
                     findings.extend(
                         demand.finding(format!("{name} --{flag}"), &value_of(survey, pod, flag)?),
@@ -160,10 +163,11 @@ impl Control {
 
 fn pod<'a>(survey: &'a Survey, name: &str) -> Result<&'a Manifest, NotRun> {
     let mut pods = survey.manifests()?.iter();
-    let is_named = |it: &&Manifest| {
-        it.pod
+    let is_named = |manifest: &&Manifest| {
+        manifest
+            .pod
             .as_deref()
-            .and_then(|it| it.strip_prefix("kube-system/"))
+            .and_then(|pod| pod.strip_prefix("kube-system/"))
             == Some(name)
     };
     pods.find(is_named)
@@ -187,13 +191,14 @@ fn value_of(survey: &Survey, pod: &Manifest, flag: &str) -> Result<String, NotRu
     let own = pod
         .flags
         .iter()
-        .filter(|it| it.0 == flag)
-        .map(|it| it.1.clone());
+        .filter(|(name, _)| name == flag)
+        .map(|(_, value)| value.clone());
     Ok(match flag {
         "authorization-mode" if pod.flag("authorization-config").is_some() => {
             let config = file_of(survey, pod, "authorization-config")?;
             let authorizers = config["authorizers"].as_array().into_iter().flatten();
-            Vec::from_iter(authorizers.filter_map(|it| it["type"].as_str())).join(",")
+            Vec::from_iter(authorizers.filter_map(|authorizer| authorizer["type"].as_str()))
+                .join(",")
         }
         "authorization-mode" => pod.flag(flag).unwrap_or("AlwaysAllow").into(),
         _ if flag.ends_with("-plugins") => Vec::from_iter(own).join(","),
@@ -218,7 +223,7 @@ pub fn mode_fault(
 }
 
 pub fn owner_fault(survey: &Survey, stat: Stat, user: &str) -> anyhow::Result<Option<String>> {
-    let is_owned = number_of(survey, user)?.is_some_and(|it| survey.has_owner(stat, it, it));
+    let is_owned = number_of(survey, user)?.is_some_and(|id| survey.has_owner(stat, id, id));
     Ok((!is_owned).then(|| format!("is owned by {}:{}, not {user}", stat.uid, stat.gid)))
 }
 
@@ -230,7 +235,10 @@ fn number_of(survey: &Survey, user: &str) -> anyhow::Result<Option<u32>> {
     let line = survey
         .fs
         .text(format!("/usr/lib/sysusers.d/nodebake-{user}.conf"))?;
-    let of_overlay = line.and_then(|it| it.split([' ', ':', '\n']).find_map(|it| it.parse().ok()));
+    let of_overlay = line.and_then(|line| {
+        line.split([' ', ':', '\n'])
+            .find_map(|word| word.parse().ok())
+    });
     Ok(rootfs::uid(survey.fs, user)?.or(of_overlay))
 }
 
@@ -240,7 +248,8 @@ fn each_file(
     files: Files,
     judge: impl Fn(&Path, Stat) -> anyhow::Result<Option<String>>,
 ) -> Outcome {
-    let (mut findings, mut count) = (Vec::new(), 0);
+    let mut findings = Vec::new();
+    let mut count = 0;
     for path in files.paths(survey)? {
         if let Some((real, stat)) = survey.fs.find(&path)? {
             findings
@@ -259,7 +268,7 @@ impl Files {
         let named = |name, flag| Ok::<_, NotRun>(pod(survey, name)?.flag(flag).map(PathBuf::from));
         let in_pki = |wanted: &dyn Fn(&str) -> bool| {
             let mut paths = Self::Pki.paths(survey)?;
-            paths.retain(|it| wanted(&it.to_string_lossy()));
+            paths.retain(|path| wanted(&path.to_string_lossy()));
             Ok(paths)
         };
         let is_key = |name: &str| name.ends_with(".key") || name.ends_with("-key.pem");
@@ -286,19 +295,20 @@ impl Files {
             Self::Admin => {
                 let beside = named("kube-controller-manager", "kubeconfig")?.unwrap_or_default();
                 ["admin.conf", "super-admin.conf", "admin-kubeconfig.yaml"]
-                    .map(|it| beside.with_file_name(it))
+                    .map(|name| beside.with_file_name(name))
                     .into()
             }
             Self::Cni => survey.fs.entries("/etc/cni/net.d")?,
             Self::Pki => {
                 let folder = named("kube-apiserver", "tls-cert-file")?
-                    .and_then(|it| Some(it.parent()?.to_owned()));
-                let (mut pending, mut found) = (Vec::from_iter(folder), Vec::new());
+                    .and_then(|cert| Some(cert.parent()?.to_owned()));
+                let mut pending = Vec::from_iter(folder);
+                let mut found = Vec::new();
                 while let Some(path) = pending.pop() {
                     if survey
                         .fs
                         .stat_if_reachable(&survey.fs.resolve_parent(&path)?)?
-                        .is_some_and(|it| it.kind == Kind::Directory)
+                        .is_some_and(|stat| stat.kind == Kind::Directory)
                     {
                         pending.extend(survey.fs.entries(&path)?);
                     }
@@ -307,7 +317,9 @@ impl Files {
                 found
             }
             Self::Certificates => {
-                return in_pki(&|it| (it.ends_with(".crt") || it.ends_with(".pem")) && !is_key(it));
+                return in_pki(&|name| {
+                    (name.ends_with(".crt") || name.ends_with(".pem")) && !is_key(name)
+                });
             }
             Self::Keys => return in_pki(&is_key),
         })

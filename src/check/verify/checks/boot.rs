@@ -69,15 +69,19 @@ fn runtime(survey: &Survey) -> Outcome {
     let endpoint = survey
         .kubelet()?
         .text("container-runtime-endpoint", "/containerRuntimeEndpoint");
-    let name = ["containerd", "crio", "docker"]
-        .into_iter()
-        .find(|name| endpoint.as_ref().is_some_and(|it| it.contains(name)));
+    let name = ["containerd", "crio", "docker"].into_iter().find(|name| {
+        endpoint
+            .as_ref()
+            .is_some_and(|endpoint| endpoint.contains(name))
+    });
     let name = name
         .or(survey.containerd().is_ok().then_some("containerd"))
         .ok_or(NotRun::skip("the runtime is not known"))?;
     for unit in UNIT_DIRS.map(|dir| format!("{dir}/{name}.service")) {
-        let (real, found) = (survey.fs.resolve(&unit)?, survey.fs.find(&unit)?);
-        if real == Path::new("/dev/null") || found.as_ref().is_some_and(|it| it.1.size == 0) {
+        let real = survey.fs.resolve(&unit)?;
+        let found = survey.fs.find(&unit)?;
+        if real == Path::new("/dev/null") || found.as_ref().is_some_and(|(_, stat)| stat.size == 0)
+        {
             return Ok(vec![Finding::new(
                 unit,
                 format!("masks {name}, so no pod starts"),
@@ -101,14 +105,14 @@ fn mounts(survey: &Survey) -> Outcome {
         let device = text
             .split_whitespace()
             .next()
-            .filter(|it| it.starts_with("/dev/") || it.contains('='));
+            .filter(|device| device.starts_with("/dev/") || device.contains('='));
         let Some((line, device)) = fstab::Line::parse(text).zip(device) else {
             continue;
         };
         let is_optional = line
             .options
             .iter()
-            .any(|it| ["nofail", "_netdev", "x-systemd.automount"].contains(&&**it));
+            .any(|option| ["nofail", "_netdev", "x-systemd.automount"].contains(&&**option));
         if line.is_used_at_boot()
             && !is_optional
             && absent.contains(&survey.fs.resolve(&line.target)?)
@@ -127,19 +131,19 @@ fn address(survey: &Survey) -> Outcome {
     let addresses = |text: &str| {
         Vec::from_iter(
             text.split(|c: char| !c.is_ascii_hexdigit() && !".:".contains(c))
-                .filter_map(|it| it.parse::<IpAddr>().ok()),
+                .filter_map(|word| word.parse::<IpAddr>().ok()),
         )
     };
     let mut own = addresses(survey.kubelet()?.flag("node-ip").unwrap_or_default());
-    own.retain(|it| !it.is_unspecified());
+    own.retain(|address| !address.is_unspecified());
     let mut settings = String::new();
     for dir in NETWORK_SETTINGS {
         for file in survey.fs.entries(dir)? {
             let text = survey.fs.text(file)?.unwrap_or_default().to_lowercase();
             settings.extend(
                 text.lines()
-                    .filter(|it| !it.trim_start().starts_with('#'))
-                    .flat_map(|it| [it, "\n"]),
+                    .filter(|line| !line.trim_start().starts_with('#'))
+                    .flat_map(|line| [line, "\n"]),
             );
         }
     }
@@ -147,7 +151,7 @@ fn address(survey: &Survey) -> Outcome {
         line.contains("dhcp")
             && !["no", "false", "none"]
                 .iter()
-                .any(|it| line.trim_end().ends_with(it))
+                .any(|off| line.trim_end().ends_with(off))
     };
     let stated = addresses(&settings);
     if own.is_empty() || stated.iter().all(IpAddr::is_loopback) || settings.lines().any(is_on) {
@@ -155,47 +159,44 @@ fn address(survey: &Survey) -> Outcome {
             "the node or its interfaces get their addresses at boot",
         ));
     }
-    let lacking = own.iter().filter(|it| !stated.contains(it));
+    let lacking = own.iter().filter(|address| !stated.contains(address));
     Ok(lacking
-        .map(|it| Finding::new("--node-ip", format!("no interface is given {it}")))
+        .map(|address| Finding::new("--node-ip", format!("no interface is given {address}")))
         .collect())
 }
 
 fn name(survey: &Survey) -> Outcome {
     survey.linux_only()?;
     let certificates = &survey.credentials()?.certificates;
-    let certified = Vec::from_iter(
-        certificates
-            .iter()
-            .filter_map(|it| it.user.strip_prefix("system:node:")),
-    );
+    let certified: Vec<_> = certificates
+        .iter()
+        .filter_map(|certificate| certificate.user.strip_prefix("system:node:"))
+        .collect();
     let wanted = certified
         .first()
         .ok_or(NotRun::skip("the kubelet has no certificate yet"))?;
-    let (flag, host) = (
-        survey.kubelet()?.flag("hostname-override"),
-        survey.fs.text("/etc/hostname")?,
-    );
+    let flag = survey.kubelet()?.flag("hostname-override");
+    let host = survey.fs.text("/etc/hostname")?;
     // Another builder may mean the two to differ.
     let is_ours = survey
         .record()?
-        .is_some_and(|it| it.files.contains_key("/etc/hostname"));
+        .is_some_and(|record| record.files.contains_key("/etc/hostname"));
     let host = host
         .as_deref()
         .map(str::trim)
-        .filter(|it| !it.is_empty() && (flag.is_none() || is_ours));
+        .filter(|host| !host.is_empty() && (flag.is_none() || is_ours));
     let fits = |name: &str| {
         certified
             .iter()
-            .any(|it| it.eq_ignore_ascii_case(name) || it.split('.').next() == Some(name))
+            .any(|user| user.eq_ignore_ascii_case(name) || user.split('.').next() == Some(name))
     };
     let names = [
-        ("--hostname-override", flag.filter(|it| !it.is_empty())),
+        ("--hostname-override", flag.filter(|name| !name.is_empty())),
         ("/etc/hostname", host),
     ];
     let unlike = names
         .into_iter()
-        .filter_map(|(place, name)| Some((place, name.filter(|it| !fits(it))?)));
+        .filter_map(|(place, name)| Some((place, name.filter(|name| !fits(name))?)));
     Ok(unlike
         .map(|(place, name)| {
             Finding::new(

@@ -24,7 +24,8 @@ pub const CHECKS: &[Check] = &[
 
 fn file_permissions(survey: &Survey) -> Outcome {
     survey.linux_only()?;
-    let (fs, kubelet) = (survey.fs, survey.kubelet()?);
+    let fs = survey.fs;
+    let kubelet = survey.kubelet()?;
     let named = ["config", "kubeconfig", "bootstrap-kubeconfig"].map(|flag| kubelet.path(flag, ""));
     let config_dir = named[1].as_deref().and_then(Path::parent);
     let mut private = fs.entries(config_dir.unwrap_or(Path::new("/etc/kubernetes")))?;
@@ -36,9 +37,20 @@ fn file_permissions(survey: &Survey) -> Outcome {
             .flatten()
             .chain(kubelet.unit_files.clone()),
     );
-    private.extend(survey.manifests()?.iter().map(|it| it.path.clone()));
-    private.extend(survey.credentials()?.keys.iter().map(|it| it.path.clone()));
-    let mut limits = Vec::from_iter(private.into_iter().map(|path| (path, 0o600)));
+    private.extend(
+        survey
+            .manifests()?
+            .iter()
+            .map(|manifest| manifest.path.clone()),
+    );
+    private.extend(
+        survey
+            .credentials()?
+            .keys
+            .iter()
+            .map(|key| key.path.clone()),
+    );
+    let mut limits: Vec<_> = private.into_iter().map(|path| (path, 0o600)).collect();
     limits.extend(kubelet.client_ca().map(|path| (path, 0o644)));
     limits.push(("/var/lib/etcd".into(), 0o700));
     limits.sort();
@@ -51,7 +63,7 @@ fn file_permissions(survey: &Survey) -> Outcome {
             let faults = mode_fault(survey, &real, stat, limit)?
                 .into_iter()
                 .chain(of_owner);
-            findings.extend(faults.map(|it| Finding::new(path.display(), it)));
+            findings.extend(faults.map(|fault| Finding::new(path.display(), fault)));
         }
     }
     Ok(findings)
@@ -61,9 +73,11 @@ fn kubelet_settings(survey: &Survey) -> Outcome {
     let numbers = [
         "4.2.1", "4.2.2", "4.2.3", "4.2.4", "4.2.5", "4.2.6", "4.2.10",
     ];
-    let controls = CONTROLS.iter().filter(|it| numbers.contains(&it.number));
+    let controls = CONTROLS
+        .iter()
+        .filter(|control| numbers.contains(&control.number));
     let findings = controls
-        .map(|it| it.run(survey))
+        .map(|control| control.run(survey))
         .collect::<Result<Vec<_>, _>>()?;
     Ok(findings.into_iter().flatten().collect())
 }

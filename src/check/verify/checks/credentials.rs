@@ -45,16 +45,17 @@ pub const CHECKS: &[Check] = &[
 ];
 
 fn dates(survey: &Survey) -> Outcome {
-    let (now, mut findings) = (now(), Vec::new());
-    for it in &survey.credentials()?.certificates {
-        let problem = match (it.not_before, it.not_after) {
+    let now = now();
+    let mut findings = Vec::new();
+    for certificate in &survey.credentials()?.certificates {
+        let problem = match (certificate.not_before, certificate.not_after) {
             (_, end) if end <= now => format!("expired at {}", timestamp(end)),
             (start, _) if start > now => format!("is not valid until {}", timestamp(start)),
             _ => continue,
         };
         findings.push(Finding::new(
-            it.path.display(),
-            format!("{} {problem}", it.subject),
+            certificate.path.display(),
+            format!("{} {problem}", certificate.subject),
         ));
     }
     Ok(findings)
@@ -62,13 +63,18 @@ fn dates(survey: &Survey) -> Outcome {
 
 fn ends(survey: &Survey) -> Outcome {
     let certificates = survey.credentials()?.certificates.iter();
-    let ending = certificates.filter(|it| {
-        let lifetime = it.not_after - it.not_before - crate::node::pki::BACKDATE;
-        (crate::node::pki::near_end(it.not_after, lifetime)..it.not_after).contains(&now())
+    let ending = certificates.filter(|certificate| {
+        let lifetime = certificate.not_after - certificate.not_before - crate::node::pki::BACKDATE;
+        (crate::node::pki::near_end(certificate.not_after, lifetime)..certificate.not_after)
+            .contains(&now())
     });
-    let findings = ending.map(|it| {
-        let problem = format!("{} expires at {}", it.subject, timestamp(it.not_after));
-        Finding::new(it.path.display(), problem)
+    let findings = ending.map(|certificate| {
+        let problem = format!(
+            "{} expires at {}",
+            certificate.subject,
+            timestamp(certificate.not_after)
+        );
+        Finding::new(certificate.path.display(), problem)
     });
     Ok(findings.collect())
 }
@@ -93,13 +99,19 @@ fn matching(survey: &Survey) -> Outcome {
         let mut beside = Vec::from_iter(&credentials.certificates);
         beside.retain(|certificate| key_paths(&certificate.path).contains(&key.path));
         if let (Some(first), Some(public_key)) = (beside.first(), &key.public_key)
-            && beside.iter().all(|it| it.public_key != *public_key)
+            && beside
+                .iter()
+                .all(|certificate| certificate.public_key != *public_key)
         {
             let problem = format!("does not go with the key in {}", key.path.display());
             findings.push(Finding::new(first.path.display(), problem));
         }
     }
-    for certificate in credentials.certificates.iter().filter(|it| !it.is_ca) {
+    for certificate in credentials
+        .certificates
+        .iter()
+        .filter(|certificate| !certificate.is_ca)
+    {
         if credentials.is_from_another_ca(certificate) {
             let problem = "was signed by another CA than the image's";
             findings.push(Finding::new(certificate.path.display(), problem));

@@ -55,7 +55,12 @@ fn service(survey: &Survey) -> Outcome {
         if !survey.has_kubeconfig()? {
             needed.extend(kubelet.path("bootstrap-kubeconfig", "").or(kubeconfig));
         }
-        needed.extend(survey.manifests()?.iter().flat_map(|it| it.needs.clone()));
+        needed.extend(
+            survey
+                .manifests()?
+                .iter()
+                .flat_map(|manifest| manifest.needs.clone()),
+        );
     }
     // These are made at boot.
     needed
@@ -68,7 +73,7 @@ fn service(survey: &Survey) -> Outcome {
     if let Some((path, stat)) = survey
         .fs
         .find(&kubelet.program)?
-        .filter(|it| survey.os == Os::Linux && it.1.mode & 0o111 == 0)
+        .filter(|(_, stat)| survey.os == Os::Linux && stat.mode & 0o111 == 0)
     {
         findings.push(Finding::new(
             path.display(),
@@ -93,7 +98,8 @@ fn flags(survey: &Survey) -> Outcome {
 }
 
 fn skew(survey: &Survey) -> Outcome {
-    let (kubelet, version) = (survey.kubelet()?, survey.kubelet_version()?);
+    let kubelet = survey.kubelet()?;
+    let version = survey.kubelet_version()?;
     let behind = if rules::THREE_MINOR_SKEW.span.contains(version) {
         3
     } else {
@@ -110,17 +116,28 @@ fn skew(survey: &Survey) -> Outcome {
             .program
             .with_file_name(name)
             .with_extension(extension);
-        let (name, version) = (program.display().to_string(), survey.version_of(&program)?);
+        let name = program.display().to_string();
+        let version = survey.version_of(&program)?;
         others.extend(version.map(|version| (name, version, older, newer)));
     }
     // Where there are static pods, other preloaded versions are only spares.
-    let mut images = Vec::from_iter(survey.manifests()?.iter().flat_map(|it| &it.images));
+    let mut images: Vec<_> = survey
+        .manifests()?
+        .iter()
+        .flat_map(|manifest| &manifest.images)
+        .collect();
     if images.is_empty() {
-        images.extend(survey.preloaded().into_iter().flat_map(|it| it.names()));
+        images.extend(
+            survey
+                .preloaded()
+                .into_iter()
+                .flat_map(|preloaded| preloaded.names()),
+        );
     }
     for image in images {
         let parsed = ImageName(image.clone());
-        let (repository, tag) = (parsed.repository(), parsed.tag().unwrap_or_default());
+        let repository = parsed.repository();
+        let tag = parsed.tag().unwrap_or_default();
         let name = repository.rsplit('/').next().unwrap_or_default();
         let (older, newer) = match name {
             "kube-apiserver" => (0, behind),
@@ -161,7 +178,8 @@ pub fn containerd_setting<'a>(configs: &'a [Value], pointers: [&str; 2]) -> Opti
 }
 
 fn cgroup_driver(survey: &Survey) -> Outcome {
-    let (kubelet, configs) = (survey.kubelet()?, survey.containerd()?);
+    let kubelet = survey.kubelet()?;
+    let configs = survey.containerd()?;
     let default = if kubelet.awaits_kubeadm() {
         "systemd"
     } else {

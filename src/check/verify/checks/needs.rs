@@ -34,7 +34,8 @@ fn lacks(survey: &Survey, vital: bool) -> Outcome {
     if !survey.has_artifacts {
         return Err(NotRun::skip("artifacts are left out"));
     }
-    let (fs, mut equipment) = (survey.fs, Equipment::read(survey.fs)?);
+    let fs = survey.fs;
+    let mut equipment = Equipment::read(survey.fs)?;
     if let Some(dir) = survey.kubelet()?.program.parent() {
         equipment.add_programs_in(fs, dir)?;
     }
@@ -42,9 +43,10 @@ fn lacks(survey: &Survey, vital: bool) -> Outcome {
         let plugins = config["plugins"]
             .as_object()
             .into_iter()
-            .flat_map(|it| it.values());
-        let dirs = plugins.flat_map(|it| [&it["cni"]["bin_dir"], &it["cni"]["bin_dirs"][0]]);
-        for dir in dirs.filter_map(|it| it.as_str()) {
+            .flat_map(|plugins| plugins.values());
+        let dirs =
+            plugins.flat_map(|plugin| [&plugin["cni"]["bin_dir"], &plugin["cni"]["bin_dirs"][0]]);
+        for dir in dirs.filter_map(|dir| dir.as_str()) {
             equipment.add_plugins_in(fs, dir)?;
         }
     }
@@ -59,7 +61,7 @@ fn lacks(survey: &Survey, vital: bool) -> Outcome {
         facts.os_family.unwrap_or(OsFamily::Other),
         |_| false,
     );
-    let lacks = lacks.into_iter().filter(|it| it.is_vital == vital);
+    let lacks = lacks.into_iter().filter(|lack| lack.is_vital == vital);
     Ok(lacks.map(finding).collect())
 }
 
@@ -72,13 +74,15 @@ pub fn finding(lack: Lack) -> Finding {
 
 /// As far as an image tells without its spec.
 fn duties_of_image<'a>(survey: &'a Survey) -> Result<Duties<'a>, NotRun> {
-    let (fs, kubelet) = (survey.fs, survey.kubelet()?);
+    let fs = survey.fs;
+    let kubelet = survey.kubelet()?;
     let endpoint = kubelet.text("container-runtime-endpoint", "/containerRuntimeEndpoint");
-    let is_crio = endpoint.is_some_and(|it| it.contains("crio")) || fs.exists("/etc/crio")?;
+    let is_crio =
+        endpoint.is_some_and(|endpoint| endpoint.contains("crio")) || fs.exists("/etc/crio")?;
     let is_kubeadm = kubelet.awaits_kubeadm();
     let proxy = fs.text("/etc/kubernetes/kube-proxy-config.yaml")?;
     let proxy = proxy.and_then(|text| serde_saphyr::from_str::<serde_json::Value>(&text).ok());
-    let proxy = proxy.and_then(|it| serde_json::from_value(it["mode"].clone()).ok());
+    let proxy = proxy.and_then(|config| serde_json::from_value(config["mode"].clone()).ok());
     Ok(Duties {
         version: survey.kubelet_version()?,
         is_kubeadm,

@@ -46,7 +46,8 @@ fn directory(survey: &Survey) -> Outcome {
         ".dpkg-old",
         ".dpkg-dist",
     ];
-    let (mut findings, mut first_of) = (Vec::new(), HashMap::new());
+    let mut findings = Vec::new();
+    let mut first_of = HashMap::new();
     for manifest in survey.manifests()? {
         let path = manifest.path.display().to_string();
         let problem = match &manifest.pod {

@@ -16,19 +16,20 @@ pub const CHECKS: &[Check] = &[Check {
 
 fn provider(survey: &Survey) -> Outcome {
     survey.linux_only()?;
-    let recorded = survey.record()?.and_then(|it| it.node.as_ref()?.provider);
+    let recorded = survey
+        .record()?
+        .and_then(|record| record.node.as_ref()?.provider);
     let provider = survey.provider.or(recorded);
     let platform = Platform::of(provider.ok_or(NotRun::skip("there is no provider"))?);
-    let (fs, mut findings) = (survey.fs, Vec::new());
+    let fs = survey.fs;
+    let mut findings = Vec::new();
     if let Some(facts) = survey.facts.filter(|_| survey.has_artifacts) {
-        let (equipment, family) = (
-            Equipment::read(fs)?,
-            facts.os_family.unwrap_or(OsFamily::Other),
-        );
+        let equipment = Equipment::read(fs)?;
+        let family = facts.os_family.unwrap_or(OsFamily::Other);
         let lacks = platform
             .needs
             .iter()
-            .filter_map(|it| it.lack(&equipment, family));
+            .filter_map(|need| need.lack(&equipment, family));
         findings.extend(lacks.map(super::needs::finding));
     }
     let switch = "/etc/cloud/cloud-init.disabled";
@@ -36,7 +37,7 @@ fn provider(survey: &Survey) -> Outcome {
         findings.push(Finding::new(switch, "it turns cloud-init off"));
     }
     let mut files = fs.entries("/etc/cloud/cloud.cfg.d")?;
-    files.retain(|it| it.extension().is_some_and(|it| it == "cfg"));
+    files.retain(|path| path.extension().is_some_and(|extension| extension == "cfg"));
     files.sort();
     for path in files
         .into_iter()
@@ -45,15 +46,15 @@ fn provider(survey: &Survey) -> Outcome {
     {
         let settings: Option<serde_json::Value> = fs
             .text(&path)?
-            .and_then(|it| serde_saphyr::from_str(&it).ok());
+            .and_then(|text| serde_saphyr::from_str(&text).ok());
         let Some(listed) = settings
             .as_ref()
-            .and_then(|it| it["datasource_list"].as_array())
+            .and_then(|settings| settings["datasource_list"].as_array())
         else {
             continue;
         };
         let needed = platform.data_sources.first();
-        if let Some(name) = needed.filter(|name| listed.iter().all(|it| it != **name)) {
+        if let Some(name) = needed.filter(|name| listed.iter().all(|source| source != **name)) {
             findings.push(Finding::new(
                 path.display(),
                 format!("its datasource_list lacks {name}"),

@@ -57,7 +57,7 @@ impl Credentials {
     pub(super) fn read(fs: &dyn ReadFs, kubelet: Option<&Kubelet>) -> Result<Self> {
         let named = kubelet
             .into_iter()
-            .flat_map(|it| [it.path("kubeconfig", ""), it.client_ca()]);
+            .flat_map(|kubelet| [kubelet.path("kubeconfig", ""), kubelet.client_ca()]);
         let own = named.filter_map(|file| file?.parent().map(Path::to_owned));
         // A file directly in /etc must not send the search through the system's trust store.
         let own = own.filter(|dir| dir.components().count() > 2);
@@ -76,7 +76,8 @@ impl Credentials {
             .chain(homes)
             .map(|dir| (dir, 0))
             .collect();
-        let (mut credentials, mut seen) = (Self::default(), BTreeSet::new());
+        let mut credentials = Self::default();
+        let mut seen = BTreeSet::new();
         while let Some((path, depth)) = pending.pop() {
             let Some((real, stat)) = fs
                 .find(&path)?
@@ -193,6 +194,6 @@ fn unquoted(text: &str) -> &str {
 }
 
 fn texts<'a>(attributes: impl Iterator<Item = &'a AttributeTypeAndValue<'a>>) -> Vec<String> {
-    let texts = attributes.filter_map(|it| it.as_str().ok());
+    let texts = attributes.filter_map(|attribute| attribute.as_str().ok());
     texts.map(str::to_owned).collect()
 }

@@ -59,7 +59,7 @@ fn describe(path: PathBuf, pod: &Value) -> Manifest {
         .filter(|volume| text(volume, "/hostPath/type").as_deref() == Some("File"));
     let words = list("/spec/containers/0/command").chain(list("/spec/containers/0/args"));
     Manifest {
-        flags: super::kubelet::flags(&Vec::from_iter(words.filter_map(|it| text(it, "")))),
+        flags: super::kubelet::flags(&Vec::from_iter(words.filter_map(|word| text(word, "")))),
         path,
         pod: name.map(|name| format!("{namespace}/{name}")),
         images: containers

@@ -151,7 +151,11 @@ impl<'a> Survey<'a> {
 
     /// `None` if `path` leads to no regular file. Each file is read once, as programs are large.
     pub fn digest(&self, path: &str) -> Result<Option<Digest>> {
-        let Some((real, _)) = self.fs.find(path)?.filter(|(_, it)| it.kind == Kind::File) else {
+        let Some((real, _)) = self
+            .fs
+            .find(path)?
+            .filter(|(_, stat)| stat.kind == Kind::File)
+        else {
             return Ok(None);
         };
         let digest = self.digests.get(real, |real| {
@@ -227,7 +231,9 @@ impl<'a> Survey<'a> {
         let endpoint = self
             .kubelet()?
             .text("container-runtime-endpoint", "/containerRuntimeEndpoint");
-        let is_installed = self.facts.is_some_and(|it| it.has_program("containerd"));
+        let is_installed = self
+            .facts
+            .is_some_and(|facts| facts.has_program("containerd"));
         let configs = programs::containerd_configs(self.fs)?;
         let is_used = match endpoint {
             Some(endpoint) => endpoint.contains("containerd"),

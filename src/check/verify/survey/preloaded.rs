@@ -29,7 +29,7 @@ impl Preloaded {
         };
         for archive in BTreeSet::from_iter(images.values().cloned()) {
             if !fs.exists(&archive)? {
-                images.retain(|_, it| *it != archive);
+                images.retain(|_, source| *source != archive);
             }
         }
         let imported = images.into_keys().collect();
@@ -64,10 +64,10 @@ impl Preloaded {
 fn before_records(fs: &dyn ReadFs, kubelet: &Path) -> Result<BTreeMap<String, String>> {
     let script = fs.text(kubelet.with_file_name("nodebake-images"))?;
     let mut images = BTreeMap::new();
-    for line in script.iter().flat_map(|it| it.lines()) {
+    for line in script.iter().flat_map(|text| text.lines()) {
         let words = line
             .strip_prefix("if ! is_imported ")
-            .and_then(|it| it.strip_suffix("; then"));
+            .and_then(|rest| rest.strip_suffix("; then"));
         if let Some([archive, names @ ..]) = words.and_then(shlex::split).as_deref() {
             images.extend(names.iter().map(|name| (name.clone(), archive.clone())));
         }

@@ -51,8 +51,9 @@ fn systemd(fs: &dyn ReadFs, unit: PathBuf) -> Result<Service> {
     let unit_files: Vec<_> = std::iter::once(unit)
         .chain(drop_ins.into_values())
         .collect();
-    let (mut variables, mut environment_files, mut command) =
-        (Variables::default(), Vec::new(), String::new());
+    let mut variables = Variables::default();
+    let mut environment_files = Vec::new();
+    let mut command = String::new();
     for file in &unit_files {
         let text = fs.text(file)?.unwrap_or_default().replace("\\\n", " ");
         for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
@@ -196,9 +197,10 @@ impl Variables {
             .filter_map(|line| line.trim().split_once('='))
         {
             let value = value.trim();
-            match value.starts_with(['"', '\'']) {
-                true => self.set(name, &split(value).join(" ")),
-                false => self.set(name, value),
+            if value.starts_with(['"', '\'']) {
+                self.set(name, &split(value).join(" "))
+            } else {
+                self.set(name, value)
             }
         }
     }
