@@ -1,6 +1,6 @@
-//! The judges of a finished node: `verify`, `diff`, `inspect` and `try`.
+//! The commands that examine a node or its image: `verify`, `diff`, `inspect` and `try`.
 //!
-//! They may use `fetch`, `node`, `spec`, `release` and the crates.
+//! None of them changes the image. They may use `fetch`, `node`, `spec`, `release` and the crates.
 
 pub mod diff;
 pub mod inspect;

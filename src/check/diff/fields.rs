@@ -7,10 +7,10 @@ use nodebake_core::document::manifest;
 use nodebake_core::plan::Syntax;
 use serde_json::Value;
 
-/// By the object's kind and name, which are empty for a file of plain settings.
+/// The objects, by their kind and name. Both are empty for a file of plain settings.
 type Objects = BTreeMap<String, Value>;
 
-/// `None` if either text cannot be parsed. A file that is not there has an empty text.
+/// Returns `None` if either text cannot be parsed. A file that is not there has an empty text.
 pub fn changes(syntax: Syntax, before: &str, after: &str) -> Option<Vec<String>> {
     let before = objects(syntax, before)?;
     let after = objects(syntax, after)?;

@@ -17,7 +17,7 @@ use super::report::Outcome;
 
 const MAX_FILES: usize = 200_000;
 
-/// Its packages, what its record lists, and `/etc`.
+/// Reads the image's packages, the paths that its record lists, and `/etc`.
 pub fn read_image(fs: &dyn ReadFs, facts: &Facts) -> Result<Contents<'static>> {
     let mut paths = BTreeSet::new();
     let mut pending = fs.entries("/etc")?;

@@ -26,7 +26,7 @@ pub struct Comparer<'a> {
 /// What differs between two Contents, less what only follows from the rest.
 pub(super) struct Compared<'c, 'a> {
     pub differences: Vec<Difference<'c, 'a>>,
-    /// The dearest of all, those that are left out included.
+    /// The highest cost of all the differences, including those that are left out.
     pub cost: Option<Cost>,
     pub not_compared: Vec<(Key, String)>,
 }
@@ -165,7 +165,7 @@ impl Comparer<'_> {
     }
 }
 
-/// Without the details that the other side does not know, as those may well be the same.
+/// Returns `lines` without the details that the other side does not know, as those may be the same.
 fn comparable(lines: &Lines, other: &Lines) -> Lines {
     let line = |(name, detail): (&String, &Option<String>)| {
         let is_known = other.get(name) != Some(&None);
@@ -174,7 +174,7 @@ fn comparable(lines: &Lines, other: &Lines) -> Lines {
     lines.iter().map(line).collect()
 }
 
-/// All that there is to say of an item but its content.
+/// Describes everything about an item except its content.
 fn about(item: &Item) -> Option<String> {
     let access = item
         .shape
@@ -208,12 +208,12 @@ fn advice(effect: &Effect) -> Option<String> {
     }
 }
 
-/// `None` for what is no text. An item that is not there has an empty one.
+/// Returns `None` for an item that is not text. An item that is not there has an empty text.
 fn text(item: Option<&Item>) -> Result<Option<String>> {
     item.map_or(Ok(Some(String::new())), |item| item.text(MAX_SHOWN_BYTES))
 }
 
-/// Nobody can review one, and without the state they are made up.
+/// Leaves certificates out, as nobody can review them, and without the state they are placeholders.
 fn without_certificates(text: &str) -> String {
     let mut is_inside = false;
     let mut shown = String::new();

@@ -103,7 +103,7 @@ impl Comparer<'_> {
         })
     }
 
-    /// For a change after which the node cannot be planned.
+    /// The note for a change after which the node cannot be planned.
     pub fn faults(old: &Node, new: &Node, error: &anyhow::Error) -> Change {
         let faults = nodebake_core::error::messages(error).into_iter();
         let faults = faults.map(|fault| format!("# invalid afterwards: {fault}"));

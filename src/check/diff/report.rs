@@ -10,7 +10,7 @@ use nodebake_core::text::printable;
 use serde_json::{Value, json};
 
 const MAX_NAMES: usize = 8;
-/// It differs from node to node, and only follows from the files that a static pod reads.
+/// This annotation differs from node to node, and only follows from the files that a static pod reads.
 const POD_INPUTS: &str = crate::node::steps::INPUTS_ANNOTATION;
 
 keywords! {
@@ -19,15 +19,15 @@ keywords! {
 }
 
 pub struct Change {
-    /// Empty for lines that stand by themselves.
+    /// The title is empty for lines that stand by themselves.
     pub title: String,
     /// A unified diff, and comments that start with `#`.
     pub lines: Vec<String>,
-    /// `None` for a note, which is no difference.
+    /// A note is not a difference, and has `None`.
     pub cost: Option<Cost>,
 }
 
-/// What became of comparing one node.
+/// The result of comparing one node.
 #[derive(Default)]
 pub struct Outcome {
     pub changes: Vec<Change>,
@@ -46,18 +46,34 @@ impl From<Change> for Outcome {
 
 #[derive(Default)]
 pub struct Report {
-    /// Each with the indices of the nodes that have it.
+    /// Each item that was not compared and the reason, with the indices of the nodes that have it.
     not_compared: BTreeMap<(Key, String), Vec<usize>>,
-    nodes: Vec<Compared>,
-    /// Each as its first node has it, with the indices of all that have it.
-    changes: Vec<(Change, Vec<usize>)>,
-    by_essence: HashMap<(String, [BTreeSet<String>; 2]), usize>,
-    /// They are two images, which no node has to follow.
+    nodes: Vec<NodeSummary>,
+    changes: Vec<SharedChange>,
+    /// The index of each change in `changes`.
+    by_key: HashMap<ChangeKey, usize>,
+    /// Whether the report compares two images, which no running node has to follow.
     pub is_of_images: bool,
 }
 
-struct Compared {
-    /// Empty where there is only one.
+struct SharedChange {
+    /// The change, as the first of the nodes has it.
+    change: Change,
+    /// The indices of the nodes that have it.
+    nodes: Vec<usize>,
+}
+
+/// Changes with the same key are shown once. It has only the words that go and those that come,
+/// so that an address beside them does not set a node apart.
+#[derive(PartialEq, Eq, Hash)]
+struct ChangeKey {
+    title_and_comments: String,
+    removed_words: BTreeSet<String>,
+    added_words: BTreeSet<String>,
+}
+
+struct NodeSummary {
+    /// The cluster's name is empty where there is only one cluster.
     cluster: String,
     name: String,
     cost: Option<Cost>,
@@ -72,26 +88,23 @@ impl Change {
         }
     }
 
-    /// The words that go and those that come, so that an address beside them does not set a node apart.
-    fn essence(&self) -> (String, [BTreeSet<String>; 2]) {
-        let words = |sign: char| {
+    fn key(&self) -> ChangeKey {
+        let words = |sign: char| -> BTreeSet<String> {
             let lines = self
                 .lines
                 .iter()
                 .filter(|line| line.starts_with(sign) && !line.contains(POD_INPUTS));
-            BTreeSet::from_iter(
-                lines
-                    .flat_map(|line| line[1..].split([' ', '"']))
-                    .map(str::to_owned),
-            )
+            let words = lines.flat_map(|line| line[1..].split([' ', '"']));
+            words.map(str::to_owned).collect()
         };
-        let gone = words('-');
-        let come = words('+');
+        let removed = words('-');
+        let added = words('+');
         let comments = self.lines.iter().filter(|line| line.starts_with('#'));
-        (
-            comments.fold(self.title.clone(), |all, line| all + "\n" + line),
-            [&gone - &come, &come - &gone],
-        )
+        ChangeKey {
+            title_and_comments: comments.fold(self.title.clone(), |all, line| all + "\n" + line),
+            removed_words: &removed - &added,
+            added_words: &added - &removed,
+        }
     }
 }
 
@@ -129,19 +142,22 @@ impl Report {
         }
         let node = self.nodes.len();
         let cost = changes.iter().filter_map(|change| change.cost).max();
-        self.nodes.push(Compared {
+        self.nodes.push(NodeSummary {
             cluster: cluster.into(),
             name: name.into(),
             cost,
         });
         for change in changes {
             let index = *self
-                .by_essence
-                .entry(change.essence())
+                .by_key
+                .entry(change.key())
                 .or_insert(self.changes.len());
             match self.changes.get_mut(index) {
-                Some((_, nodes)) => nodes.push(node),
-                None => self.changes.push((change, vec![node])),
+                Some(shared) => shared.nodes.push(node),
+                None => self.changes.push(SharedChange {
+                    change,
+                    nodes: vec![node],
+                }),
             }
         }
     }
@@ -159,18 +175,16 @@ impl Report {
         }
     }
 
-    /// Such as `the 30 nodes named cp, north/w1`.
+    /// Names the nodes briefly, as in `all 30 nodes` or `cp of 3 clusters, north/w1`.
     fn names(&self, indices: &[usize]) -> String {
         if indices.len() == self.nodes.len() && indices.len() > 1 {
             return format!("all {} nodes", indices.len());
         }
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
-        indices.iter().for_each(|index| {
-            by_name
-                .entry(&self.nodes[*index].name)
-                .or_default()
-                .push(&self.nodes[*index])
-        });
+        for index in indices {
+            let node = &self.nodes[*index];
+            by_name.entry(&node.name).or_default().push(node);
+        }
         let names = by_name.iter().flat_map(|(name, nodes)| match nodes.len() {
             count
                 if count > 1
@@ -180,7 +194,7 @@ impl Report {
             }
             _ => nodes.iter().map(|node| node.full_name()).collect(),
         });
-        let mut names = Vec::from_iter(names);
+        let mut names: Vec<_> = names.collect();
         if names.len() > MAX_NAMES {
             let more = format!("and {} more", names.split_off(MAX_NAMES).len());
             names.push(more);
@@ -188,7 +202,7 @@ impl Report {
         names.join(", ")
     }
 
-    /// The dearest first.
+    /// Each cost with the nodes that have it, the highest cost first.
     fn costs(&self) -> Vec<(&'static str, String)> {
         let mut by_cost = BTreeMap::<_, Vec<_>>::new();
         for (index, node) in self
@@ -208,18 +222,14 @@ impl Report {
 
     /// Notes come first, and then the changes by their titles.
     fn lines(&self) -> Vec<String> {
-        let mut changes = Vec::from_iter(&self.changes);
+        let mut changes: Vec<_> = self.changes.iter().collect();
         let mut lines = Vec::new();
-        changes.sort_by_key(|(change, _)| (change.title.starts_with('/'), &change.title));
-        for (
-            Change {
-                title, lines: own, ..
-            },
-            nodes,
-        ) in changes
-        {
+        changes.sort_by_key(|SharedChange { change, .. }| {
+            (change.title.starts_with('/'), &change.title)
+        });
+        for SharedChange { change, nodes } in changes {
             let on = (self.nodes.len() > 1).then(|| format!("on {}", self.names(nodes)));
-            let heading: Vec<_> = Some(title.clone())
+            let heading: Vec<_> = Some(change.title.clone())
                 .filter(|title| !title.is_empty())
                 .into_iter()
                 .chain(on)
@@ -227,7 +237,7 @@ impl Report {
             if !heading.is_empty() {
                 lines.extend([String::new(), format!("# {}", heading.join(", "))]);
             }
-            lines.extend(own.iter().cloned());
+            lines.extend(change.lines.iter().cloned());
         }
         if !self.not_compared.is_empty() {
             lines.push(String::new());
@@ -241,7 +251,12 @@ impl Report {
         }
         lines
             .iter()
-            .map(|line| Vec::from_iter(line.split('\t').map(printable)).join("\t"))
+            .map(|line| {
+                line.split('\t')
+                    .map(printable)
+                    .collect::<Vec<_>>()
+                    .join("\t")
+            })
             .collect()
     }
 
@@ -287,7 +302,7 @@ impl Report {
                 line
             }
         });
-        let body = Vec::from_iter(lines).join("\n");
+        let body = lines.collect::<Vec<_>>().join("\n");
         let longest = body.split(|c| c != '`').map(str::len).max().unwrap_or(0);
         let fence = "`".repeat(longest.max(2) + 1);
         if !body.is_empty() {
@@ -306,7 +321,7 @@ impl Report {
             let nodes = nodes.iter().filter(|_| !self.is_of_images);
             nodes.map(|index| self.nodes[*index].full_name()).collect()
         };
-        let changes = self.changes.iter().map(|(change, nodes)| {
+        let changes = self.changes.iter().map(|SharedChange { change, nodes }| {
 json!({"title": change.title, "nodes": names(nodes), "lines": change.lines})
 });
         let not_compared = self.not_compared.iter().map(|((key, why), nodes)| {
@@ -322,7 +337,7 @@ json!({"title": key.to_string(), "nodes": names(nodes), "reason": why})
     }
 }
 
-impl Compared {
+impl NodeSummary {
     fn full_name(&self) -> String {
         if self.cluster.is_empty() {
             self.name.clone()

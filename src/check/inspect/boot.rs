@@ -33,7 +33,7 @@ const ALWAYS_SHOWN: [&str; 5] = [
     "nodebake-*",
 ];
 /// The service that `nodebake try` adds to its copy.
-const OF_TRIAL: &str = "nodebake-try";
+const TRIAL_SERVICE: &str = "nodebake-try";
 const MAX_JOURNAL_GIB: u64 = 8;
 const MAX_UNITS: usize = 20;
 const LOG_END: u64 = 128 << 10;
@@ -42,7 +42,7 @@ const WIDEST_LINE: usize = 400;
 #[derive(Default, Serialize)]
 pub struct Boot {
     pub started: Option<String>,
-    /// How often each unit has.
+    /// How often each unit has failed.
     pub failed: BTreeMap<String, usize>,
     pub logs: Vec<Log>,
 }
@@ -53,7 +53,7 @@ pub struct Log {
     pub lines: Vec<String>,
 }
 
-/// A copy of an image's.
+/// A copy of an image's journal.
 struct Journal<'a> {
     scratch: Scratch,
     report: &'a dyn Reporter,
@@ -69,7 +69,7 @@ impl Boot {
             let name = file_name(&pod);
             if let Some((name, _)) = name.rsplit_once('_').filter(|(_, uid)| !uid.contains('-')) {
                 for container in fs.entries(&pod)? {
-                    boot.get_or_insert_default().logs.extend(of_container(
+                    boot.get_or_insert_default().logs.extend(container_log(
                         fs,
                         &container,
                         &name.replace('_', "/"),
@@ -83,7 +83,7 @@ impl Boot {
 }
 
 impl<'a> Journal<'a> {
-    /// `None` if there is none.
+    /// Returns `None` if the image has no journal.
     fn copy(fs: &dyn ReadFs, report: &'a dyn Reporter) -> Result<Option<Self>> {
         let mut files = Vec::new();
         let mut size = 0;
@@ -158,16 +158,26 @@ impl<'a> Journal<'a> {
             started: started.map(crate::node::state::timestamp),
             ..Boot::default()
         };
-        let own = format!("--boot={}", last["_BOOT_ID"].as_str().unwrap_or_default());
+        let this_boot = format!("--boot={}", last["_BOOT_ID"].as_str().unwrap_or_default());
         // What a shutdown brings says nothing of why the node failed.
         let end = self
-            .entries(&[&own, SHUTTING_DOWN])?
+            .entries(&[&this_boot, SHUTTING_DOWN])?
             .first()
             .and_then(|entry| number(entry, now));
         let until =
             end.map(|micros| format!("--until=@{}.{:06}", micros / 1_000_000, micros % 1_000_000));
-        let within: Vec<_> = [&*own].into_iter().chain(until.as_deref()).collect();
-        let failures = [&within[..], &[UNIT_FAILED, "+", TIMED_OUT, "+"], &EARLY].concat();
+        let within: Vec<_> = [&*this_boot].into_iter().chain(until.as_deref()).collect();
+        boot.failed = self.failed_units(&within)?;
+        for unit in self.units_to_show(&boot.failed)? {
+            boot.logs.extend(self.unit_log(unit, &within, lines)?);
+        }
+        Ok(boot)
+    }
+
+    /// Counts the failures of each unit. `within` has the arguments that select the boot.
+    fn failed_units(&self, within: &[&str]) -> Result<BTreeMap<String, usize>> {
+        let mut failed = BTreeMap::new();
+        let failures = [within, &[UNIT_FAILED, "+", TIMED_OUT, "+"], &EARLY].concat();
         for entry in self.entries(&failures)? {
             let in_text = || {
                 Some(
@@ -177,49 +187,51 @@ impl<'a> Journal<'a> {
                         .0,
                 )
             };
-            if let Some(unit) = entry["UNIT"]
-                .as_str()
-                .or_else(in_text)
-                .filter(|unit| !unit.starts_with(OF_TRIAL))
-            {
-                *boot.failed.entry(unit.to_owned()).or_default() += 1;
+            let unit = entry["UNIT"].as_str().or_else(in_text);
+            if let Some(unit) = unit.filter(|unit| !unit.starts_with(TRIAL_SERVICE)) {
+                *failed.entry(unit.to_owned()).or_default() += 1;
             }
         }
-        let mut units: Vec<_> = boot.failed.keys().take(MAX_UNITS).cloned().collect();
+        Ok(failed)
+    }
+
+    /// The units whose logs are shown: those that failed, and then those of `ALWAYS_SHOWN`.
+    fn units_to_show(&self, failed: &BTreeMap<String, usize>) -> Result<Vec<String>> {
+        let mut units: Vec<_> = failed.keys().take(MAX_UNITS).cloned().collect();
         for unit in self.ask(&["--field=_SYSTEMD_UNIT"])?.lines() {
             let is_shown = ALWAYS_SHOWN.iter().any(|pattern| {
                 pattern
                     .strip_suffix('*')
                     .map_or(unit == *pattern, |start| unit.starts_with(start))
             });
-            if is_shown && !unit.starts_with(OF_TRIAL) && !units.iter().any(|known| known == unit) {
+            if is_shown
+                && !unit.starts_with(TRIAL_SERVICE)
+                && !units.iter().any(|known| known == unit)
+            {
                 units.push(unit.to_owned());
             }
         }
-        for name in units {
-            let unit = format!("--unit={}", name);
-            let count = format!("--lines={lines}");
-            let text = self.ask(
-                &[
-                    &within[..],
-                    &[
-                        "--output=short-monotonic",
-                        "--no-hostname",
-                        "--reverse",
-                        &unit,
-                        &count,
-                    ],
-                ]
-                .concat(),
-            )?;
-            boot.logs.extend(log(name, text.lines().rev()));
-        }
-        Ok(boot)
+        Ok(units)
+    }
+
+    fn unit_log(&self, name: String, within: &[&str], lines: usize) -> Result<Option<Log>> {
+        let unit = format!("--unit={name}");
+        let count = format!("--lines={lines}");
+        let options = [
+            "--output=short-monotonic",
+            "--no-hostname",
+            "--reverse",
+            &unit,
+            &count,
+        ];
+        let text = self.ask(&[within, &options].concat())?;
+        Ok(log(name, text.lines().rev()))
     }
 }
 
-/// Of its last run. One that had to be started again may have said why in its first lines, before its usage.
-fn of_container(fs: &dyn ReadFs, dir: &Path, pod: &str, lines: usize) -> Result<Option<Log>> {
+/// The log of a container's last run. A restarted one may have said why in its first lines, before its
+/// usage.
+fn container_log(fs: &dyn ReadFs, dir: &Path, pod: &str, lines: usize) -> Result<Option<Log>> {
     let runs = fs.entries(dir)?.into_iter().filter_map(|path| {
         Some((
             file_name(&path).strip_suffix(".log")?.parse::<u32>().ok()?,

@@ -23,17 +23,17 @@ use boot::Boot;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Inspection {
-    /// `None` without a record that tells.
+    /// This is `None` if the image has no record that names its node.
     node: Option<Subject>,
     system: String,
     arch: Option<Arch>,
     versions: BTreeMap<String, String>,
-    /// The one that ends first comes first.
+    /// The certificate that expires first comes first.
     certificates: Vec<Certificate>,
     /// The programs and image archives, by their paths.
     inputs: BTreeMap<String, Option<Digest>>,
     images: Vec<String>,
-    /// `None` if the disk has not been booted.
+    /// This is `None` if the disk has not been booted.
     boot: Option<Boot>,
 }
 
@@ -47,7 +47,7 @@ struct Certificate {
 }
 
 impl Inspection {
-    /// Each log gives at most so many `lines`.
+    /// `lines` is the most that is kept of each log.
     pub fn of(fs: &dyn ReadFs, facts: &Facts, lines: usize, report: &dyn Reporter) -> Result<Self> {
         let record = facts.record.clone().unwrap_or_default();
         let mut found =
@@ -88,108 +88,93 @@ impl Inspection {
 
     pub fn to_text(&self) -> String {
         let mut text = String::new();
-        let mut section = |heading: &str, lines: Vec<String>| {
-            for (index, line) in lines.iter().enumerate() {
-                let _ = writeln!(
-                    text,
-                    "{:<13}{}",
-                    if index == 0 { heading } else { "" },
-                    printable(line)
-                );
-            }
-        };
-        match &self.node {
-            Some(node) => {
-                let mut words = vec![
-                    node.name.clone(),
-                    if node.is_control_plane {
-                        "control plane"
-                    } else {
-                        "worker"
-                    }
-                    .into(),
-                ];
-                words.extend(node.addresses.iter().map(ToString::to_string));
-                words.extend(
-                    node.is_kubeadm
-                        .then(|| "for kubeadm".into())
-                        .into_iter()
-                        .chain(node.provider.map(|provider| format!("for {provider}"))),
-                );
-                section("cluster", vec![node.cluster.clone()]);
-                section("node", vec![words.join(", ")]);
-            }
-            None => section(
-                "node",
-                vec!["not known, as the image has no record of it".into()],
-            ),
-        }
-        section(
-            "system",
-            vec![self.arch.map_or(self.system.clone(), |arch| {
-                format!("{}, {arch}", self.system)
-            })],
-        );
-        section(
-            "versions",
-            self.versions
-                .iter()
-                .map(|(name, version)| format!("{name} {version}"))
-                .collect(),
-        );
-        section(
-            "certificates",
-            self.certificates
-                .iter()
-                .map(|certificate| {
-                    format!(
-                        "{} {:>5} days  {}",
-                        certificate.expires, certificate.days_left, certificate.subject
-                    )
-                })
-                .collect(),
-        );
-        section(
-            "inputs",
-            self.inputs
-                .iter()
-                .map(|(path, digest)| {
-                    format!("{:.12}  {path}", digest.as_ref().map_or("", Digest::hex))
-                })
-                .collect(),
-        );
-        section("images", self.images.clone());
-        let Some(boot) = &self.boot else {
-            section("booted", vec!["no".into()]);
-            return text;
-        };
-        section(
-            "booted",
-            vec![
-                boot.started
-                    .as_ref()
-                    .map_or("yes".into(), |time| format!("last at {time}")),
-            ],
-        );
-        let failed: Vec<_> = boot
-            .failed
-            .iter()
-            .map(|(unit, times)| format!("{unit} ({times}×)"))
-            .collect();
-        section(
-            "failed",
-            if failed.is_empty() {
-                vec!["no unit".into()]
-            } else {
-                failed
-            },
-        );
-        for log in &boot.logs {
-            let _ = writeln!(text, "\n== {}", printable(&log.name));
-            log.lines
-                .iter()
-                .for_each(|line| _ = writeln!(text, "{}", printable(&line.replace('\t', " "))));
+        self.write_node(&mut text);
+        self.write_contents(&mut text);
+        match &self.boot {
+            Some(boot) => write_boot(&mut text, boot),
+            None => write_section(&mut text, "booted", ["no"]),
         }
         text
+    }
+
+    fn write_node(&self, text: &mut String) {
+        let Some(node) = &self.node else {
+            return write_section(
+                text,
+                "node",
+                ["not known, as the image has no record of it"],
+            );
+        };
+        let role = if node.is_control_plane {
+            "control plane"
+        } else {
+            "worker"
+        };
+        let mut words = vec![node.name.clone(), role.into()];
+        words.extend(node.addresses.iter().map(ToString::to_string));
+        words.extend(node.is_kubeadm.then(|| "for kubeadm".to_owned()));
+        words.extend(node.provider.map(|provider| format!("for {provider}")));
+        write_section(text, "cluster", [&node.cluster]);
+        write_section(text, "node", [words.join(", ")]);
+    }
+
+    fn write_contents(&self, text: &mut String) {
+        let system = match self.arch {
+            Some(arch) => format!("{}, {arch}", self.system),
+            None => self.system.clone(),
+        };
+        let versions = self
+            .versions
+            .iter()
+            .map(|(name, version)| format!("{name} {version}"));
+        let certificates = self.certificates.iter().map(|certificate| {
+            format!(
+                "{} {:>5} days  {}",
+                certificate.expires, certificate.days_left, certificate.subject
+            )
+        });
+        let inputs = self.inputs.iter().map(|(path, digest)| {
+            format!("{:.12}  {path}", digest.as_ref().map_or("", Digest::hex))
+        });
+        write_section(text, "system", [system]);
+        write_section(text, "versions", versions);
+        write_section(text, "certificates", certificates);
+        write_section(text, "inputs", inputs);
+        write_section(text, "images", &self.images);
+    }
+}
+
+fn write_boot(text: &mut String, boot: &Boot) {
+    let booted = match &boot.started {
+        Some(time) => format!("last at {time}"),
+        None => "yes".to_owned(),
+    };
+    write_section(text, "booted", [booted]);
+    if boot.failed.is_empty() {
+        write_section(text, "failed", ["no unit"]);
+    } else {
+        let failed = boot
+            .failed
+            .iter()
+            .map(|(unit, times)| format!("{unit} ({times}×)"));
+        write_section(text, "failed", failed);
+    }
+    for log in &boot.logs {
+        let _ = writeln!(text, "\n== {}", printable(&log.name));
+        for line in &log.lines {
+            let _ = writeln!(text, "{}", printable(&line.replace('\t', " ")));
+        }
+    }
+}
+
+/// Writes the heading beside the first line, so a section without lines is left out.
+fn write_section(
+    text: &mut String,
+    heading: &str,
+    lines: impl IntoIterator<Item = impl AsRef<str>>,
+) {
+    for (index, line) in lines.into_iter().enumerate() {
+        let heading = if index == 0 { heading } else { "" };
+        let _ = writeln!(text, "{heading:<13}{}", printable(line.as_ref()));
     }
 }

@@ -25,7 +25,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// The one that will serve the API comes first.
+    /// Reads the images. The node that will serve the API comes first.
     pub fn all(
         paths: &[PathBuf],
         allow_backing_file: bool,
@@ -77,7 +77,7 @@ impl Candidate {
                 "{name} does not say which node it is, so this nodebake did not bake it; bake it again"
             );
         };
-        // It becomes part of files' names and of qemu's arguments.
+        // The label becomes part of file names and of qemu's arguments.
         let label = subject
             .name
             .replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "-");

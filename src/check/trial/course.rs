@@ -98,8 +98,7 @@ fn start_kubelets(watch: &mut Watch, first: &Subject, server: IpAddr) -> Result<
     for (node, candidate) in watch.candidates.iter().enumerate() {
         if first.is_kubeadm {
             let verb = if node == FIRST { "init" } else { "join" };
-            let text =
-                objects::kubeadm(candidate, node == FIRST, (server, first.api_port), &token)?;
+            let text = objects::kubeadm(candidate, node == FIRST, server, first.api_port, &token)?;
             let call = ["set_up", verb, &BASE64_STANDARD.encode(text)];
             watch.pass(&stages::KUBEADM, node, node, &call)?;
             watch.skip_logs(node)?;

@@ -1,9 +1,10 @@
-//! What the copy of an image is given, so that it can be asked how it fares and has what its site would lend it.
+//! The files that a trial adds to its copy of an image: the agent, and the stand-ins for the node's
+//! site.
 
 use std::net::IpAddr;
 
 use anyhow::Result;
-use nodebake_core::plan::{Access, Action, Content, FileKind, ImagePath, Plan};
+use nodebake_core::plan::{Access, Action, Content, FileKind, ImagePath, Plan, Subject};
 use nodebake_core::platform::Os;
 use serde_json::json;
 
@@ -12,7 +13,7 @@ use super::segment::Segment;
 
 const AGENT: &str = "/usr/local/sbin/nodebake-try";
 const UNIT: &str = "/etc/systemd/system/nodebake-try.service";
-/// It runs early and needs nothing, so that it tells of a boot that ends in emergency mode too.
+/// The unit runs early and needs nothing, so that it also reports a boot that ends in emergency mode.
 const UNIT_TEXT: &str = "[Unit]
 DefaultDependencies=no
 IgnoreOnIsolate=yes
@@ -21,23 +22,28 @@ After=systemd-remount-fs.service systemd-journald.service
 [Service]
 ExecStart=/usr/local/sbin/nodebake-try
 ";
-/// From a range that is kept for documents, and so is nobody's.
-const LENT_POD_RANGE: &str = "198.51.100.0/24";
+/// This range is reserved for documentation, so no site uses it.
+const STAND_IN_POD_RANGE: &str = "198.51.100.0/24";
 
 /// A machine's cards and disks, and its place on the segment.
 pub struct Hardware {
-    /// The MAC addresses, each with the name that the image expects, if any.
-    pub cards: Vec<(String, Option<String>)>,
-    /// From the second disk on.
+    pub cards: Vec<Card>,
+    /// The disks that follow the system's disk.
     pub disks: Vec<BlankDisk>,
     pub address: Option<IpAddr>,
+}
+
+pub struct Card {
+    pub mac: String,
+    /// The name that the image expects the card to have, if any.
+    name: Option<String>,
 }
 
 #[derive(Clone)]
 pub struct BlankDisk {
     /// The device that the image expects it to be, unless its place makes it that.
     link: Option<String>,
-    /// No more than it needs, as a node reads all of a disk before it formats it.
+    /// The size is no more than needed, as a node reads all of a disk before it formats it.
     pub gib: u64,
 }
 
@@ -48,14 +54,23 @@ impl Hardware {
         let is_mac = |name: &str| name.len() == 17 && nodebake_core::values::only(name, ":");
         let cards = subject.cards.iter().enumerate().map(|(card, name)| {
             if is_mac(name) {
-                (name.clone(), None)
+                Card {
+                    mac: name.clone(),
+                    name: None,
+                }
             } else {
-                (mac(card), Some(name.clone()))
+                Card {
+                    mac: mac(card),
+                    name: Some(name.clone()),
+                }
             }
         });
-        let mut cards = Vec::from_iter(cards);
+        let mut cards: Vec<_> = cards.collect();
         if cards.is_empty() {
-            cards.push((mac(0), None));
+            cards.push(Card {
+                mac: mac(0),
+                name: None,
+            });
         }
         // A virtio disk's own name follows from its place. Any other is a link.
         let place = |device: &str| match device.strip_prefix("/dev/vd")?.as_bytes() {
@@ -76,11 +91,11 @@ impl Hardware {
             }
         }
         disks.extend(linked);
-        let lent = (index == 0).then_some(segment.first);
+        let stand_in = (index == 0).then_some(segment.first);
         Self {
             cards,
             disks,
-            address: subject.addresses.first().copied().or(lent),
+            address: subject.addresses.first().copied().or(stand_in),
         }
     }
 }
@@ -90,7 +105,22 @@ pub fn script_path(index: usize) -> String {
     format!("/usr/local/sbin/nodebake-try-{index}")
 }
 
-/// `has_own_data` is for a machine that is given a disk for cloud-init.
+/// A file that the trial adds to its copy of an image.
+struct AddedFile {
+    path: String,
+    text: String,
+}
+
+impl AddedFile {
+    fn new(path: impl Into<String>, text: impl Into<String>) -> Self {
+        Self {
+            path: path.into(),
+            text: text.into(),
+        }
+    }
+}
+
+/// `has_own_data` is true for a machine that is given a disk for cloud-init.
 pub fn plan(
     candidate: &Candidate,
     hardware: &Hardware,
@@ -99,25 +129,55 @@ pub fn plan(
     has_own_data: bool,
 ) -> Result<Plan> {
     let subject = &candidate.subject;
-    let label = &candidate.label;
+    let settings = agent_settings(subject, hardware, segment)?;
+    let mut files = vec![
+        AddedFile::new(AGENT, include_str!("guest.sh")),
+        AddedFile::new(UNIT, UNIT_TEXT),
+        AddedFile::new("/etc/nodebake-try/settings", settings),
+    ];
+    for (index, text) in scripts.iter().enumerate() {
+        files.push(AddedFile::new(script_path(index), text));
+    }
+    files.extend(device_names(hardware));
+    if candidate.facts.has_program("cloud-init") && !has_own_data {
+        files.push(cloud_init_seed(candidate));
+    }
+    if subject.pod_network.is_none() {
+        files.push(pod_bridge(subject));
+    }
+    let mut actions = vec![Action::Link {
+        path: ImagePath::new("/etc/systemd/system/sysinit.target.wants/nodebake-try.service")?,
+        target: UNIT.into(),
+    }];
+    for AddedFile { path, text } in files {
+        let mode = if path.starts_with(AGENT) {
+            0o755
+        } else {
+            0o644
+        };
+        actions.push(Action::File {
+            access: Access::root(mode),
+            path: ImagePath::new(path)?,
+            content: Content::Bytes(text.into()),
+            kind: FileKind::Configuration,
+        });
+    }
+    Ok(Plan::of_actions(Os::Linux, "try", actions))
+}
+
+/// The shell variables that `guest.sh` reads.
+fn agent_settings(subject: &Subject, hardware: &Hardware, segment: &Segment) -> Result<String> {
     let kubeconfig = if subject.is_kubeadm {
         "/etc/kubernetes/admin.conf".into()
     } else {
         format!("{}/admin-kubeconfig.yaml", subject.config_dir)
     };
+    let address = hardware.address.map(|address| address.to_string());
+    let is_static = !subject.cards.is_empty() && !subject.addresses.is_empty();
     let mut settings = String::new();
     for (name, value) in [
-        (
-            "address",
-            hardware
-                .address
-                .map(|address| address.to_string())
-                .unwrap_or_default(),
-        ),
-        (
-            "is_static",
-            (!subject.cards.is_empty() && !subject.addresses.is_empty()).to_string(),
-        ),
+        ("address", address.unwrap_or_default()),
+        ("is_static", is_static.to_string()),
         ("prefix", segment.prefix.to_string()),
         ("gateway", segment.gateway.to_string()),
         ("gateway_mac", segment.gateway_mac()),
@@ -127,81 +187,57 @@ pub fn plan(
     ] {
         settings += &format!("{name}={}\n", shlex::try_quote(&value)?);
     }
-    let mut files = vec![
-        (AGENT.to_owned(), include_str!("guest.sh").to_owned()),
-        (UNIT.into(), UNIT_TEXT.into()),
-        ("/etc/nodebake-try/settings".into(), settings),
-    ];
-    files.extend(
-        scripts
-            .iter()
-            .enumerate()
-            .map(|(index, text)| (script_path(index), text.clone())),
-    );
-    for (index, (mac, name)) in hardware.cards.iter().enumerate() {
-        let text = name.as_ref().map(|name| {
-            format!("[Match]\nMACAddress={mac}\nDriver=virtio_net\n\n[Link]\nName={name}\n")
-        });
-        files.extend(text.map(|text| {
-            (
+    Ok(settings)
+}
+
+/// The rules that give the network cards and the disks the names that the image expects.
+fn device_names(hardware: &Hardware) -> Vec<AddedFile> {
+    let mut files = Vec::new();
+    for (index, Card { mac, name }) in hardware.cards.iter().enumerate() {
+        if let Some(name) = name {
+            files.push(AddedFile::new(
                 format!("/etc/systemd/network/00-nodebake-try-{index}.link"),
-                text,
-            )
-        }));
+                format!("[Match]\nMACAddress={mac}\nDriver=virtio_net\n\n[Link]\nName={name}\n"),
+            ));
+        }
     }
     for (index, disk) in hardware.disks.iter().enumerate() {
-        let link = disk
+        if let Some(link) = disk
             .link
             .as_ref()
-            .and_then(|link| link.strip_prefix("/dev/"));
-        let rule = link.map(|link| {
-            format!("KERNEL==\"vd?\", ATTR{{serial}}==\"blank{index}\", SYMLINK+=\"{link}\"\n")
-        });
-        files.extend(rule.map(|rule| {
-            (
+            .and_then(|link| link.strip_prefix("/dev/"))
+        {
+            files.push(AddedFile::new(
                 format!("/etc/udev/rules.d/70-nodebake-try-{index}.rules"),
-                rule,
-            )
-        }));
+                format!("KERNEL==\"vd?\", ATTR{{serial}}==\"blank{index}\", SYMLINK+=\"{link}\"\n"),
+            ));
+        }
     }
-    if candidate.facts.has_program("cloud-init") && !has_own_data {
-        let name = if subject.addresses.is_empty() {
-            label
-        } else {
-            &subject.name
-        };
-        let seed = json!({"meta-data": {"instance-id": label, "local-hostname": name}, "user-data": "#cloud-config\n{}\n"});
-        let text = format!(
-            "datasource_list: [NoCloud, None]\ndatasource: {}\n",
-            json!({"NoCloud": seed})
-        );
-        files.push(("/etc/cloud/cloud.cfg.d/zzz-nodebake-try.cfg".into(), text));
-    }
-    if subject.pod_network.is_none() {
-        let ipam = json!({"type": "host-local", "subnet": LENT_POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}]});
-        let bridge = json!({"type": "bridge", "bridge": "cni-try", "isGateway": true, "ipMasq": true, "ipam": ipam});
-        let network = json!({"cniVersion": "0.4.0", "name": "nodebake-try", "plugins": [bridge]});
-        // The runtime takes the first by name, so one of the image's own wins.
-        files.push((
-            format!("{}/zz-nodebake-try.conflist", subject.cni_config_dir),
-            network.to_string(),
-        ));
-    }
-    let mut actions = vec![Action::Link {
-        path: ImagePath::new("/etc/systemd/system/sysinit.target.wants/nodebake-try.service")?,
-        target: UNIT.into(),
-    }];
-    for (path, text) in files {
-        actions.push(Action::File {
-            access: Access::root(if path.starts_with(AGENT) {
-                0o755
-            } else {
-                0o644
-            }),
-            path: ImagePath::new(path)?,
-            content: Content::Bytes(text.into()),
-            kind: FileKind::Configuration,
-        });
-    }
-    Ok(Plan::of_actions(Os::Linux, "try", actions))
+    files
+}
+
+/// A NoCloud seed, which stands in for the platform's data.
+fn cloud_init_seed(candidate: &Candidate) -> AddedFile {
+    let Candidate { subject, label, .. } = candidate;
+    let name = if subject.addresses.is_empty() {
+        label
+    } else {
+        &subject.name
+    };
+    let seed = json!({"meta-data": {"instance-id": label, "local-hostname": name}, "user-data": "#cloud-config\n{}\n"});
+    let text = format!(
+        "datasource_list: [NoCloud, None]\ndatasource: {}\n",
+        json!({"NoCloud": seed})
+    );
+    AddedFile::new("/etc/cloud/cloud.cfg.d/zzz-nodebake-try.cfg", text)
+}
+
+/// A CNI configuration, which stands in for a pod network.
+fn pod_bridge(subject: &Subject) -> AddedFile {
+    let ipam = json!({"type": "host-local", "subnet": STAND_IN_POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}]});
+    let bridge = json!({"type": "bridge", "bridge": "cni-try", "isGateway": true, "ipMasq": true, "ipam": ipam});
+    let network = json!({"cniVersion": "0.4.0", "name": "nodebake-try", "plugins": [bridge]});
+    // The runtime takes the first configuration by name, so one of the image's own wins.
+    let path = format!("{}/zz-nodebake-try.conflist", subject.cni_config_dir);
+    AddedFile::new(path, network.to_string())
 }

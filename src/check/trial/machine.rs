@@ -1,4 +1,4 @@
-//! One running machine: its process, the line to its agent, and its logs.
+//! One running machine: its process, the connection to its agent, and its logs.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -20,11 +20,11 @@ const LONGEST_LINE: u64 = 2 << 20;
 
 pub struct Machine {
     pub process: Running,
-    control: Line,
-    /// To qemu's guest agent, if the image has one.
-    agent: Line,
-    /// The last call's number and line. A guest that restarts is sent it again.
-    call: (u32, String),
+    control: Port,
+    /// The port of qemu's guest agent, if the image has one.
+    agent: Port,
+    /// A guest that restarts is sent this call again.
+    last_call: Call,
     pub has_greeted: bool,
     pub console: Log,
     pub journal: Log,
@@ -32,8 +32,14 @@ pub struct Machine {
     pub complaints: Log,
 }
 
+#[derive(Default)]
+struct Call {
+    number: u32,
+    line: String,
+}
+
 impl Machine {
-    /// Its logs start with `stem`.
+    /// The paths of the machine's logs start with `stem`.
     pub fn start(mut qemu: Qemu, stem: &Path, may_outlive: bool) -> Result<Self> {
         let log = |kind: &str| Log::create(stem.with_extension(format!("{kind}.log")));
         let console = log("console")?;
@@ -41,11 +47,14 @@ impl Machine {
         let complaints = log("qemu")?;
         qemu.log_console(&console.path)?;
         qemu.log_port("nodebake.journal", &journal.path)?;
-        let mut connect = |name| -> Result<Line> {
+        let mut connect = |name| -> Result<Port> {
             let (ours, theirs) = UnixStream::pair()?;
             qemu.connect_port(name, theirs.into())?;
             ours.set_read_timeout(Some(TICK))?;
-            Ok(Line(BufReader::new(ours), Vec::new()))
+            Ok(Port {
+                socket: BufReader::new(ours),
+                partial: Vec::new(),
+            })
         };
         let control = connect("nodebake.control")?;
         let agent = connect("org.qemu.guest_agent.0")?;
@@ -54,7 +63,7 @@ impl Machine {
             process: Running::start_lasting(&mut qemu.command, REMEDY, output, may_outlive)?,
             control,
             agent,
-            call: (0, String::new()),
+            last_call: Call::default(),
             has_greeted: false,
             console,
             journal,
@@ -64,13 +73,11 @@ impl Machine {
 
     /// Calls a function of `guest.sh`. No word may hold a line break.
     pub fn call(&mut self, words: &[&str]) -> Result<()> {
-        let number = self.call.0 + 1;
-        self.call = (
-            number,
-            format!("{number} {}\n", shlex::try_join(words.iter().copied())?),
-        );
+        let number = self.last_call.number + 1;
+        let line = format!("{number} {}\n", shlex::try_join(words.iter().copied())?);
+        self.last_call = Call { number, line };
         if self.has_greeted {
-            self.control.send(&self.call.1);
+            self.control.send(&self.last_call.line);
         }
         Ok(())
     }
@@ -80,10 +87,10 @@ impl Machine {
         let line = self.control.receive()?;
         if line == "hello" {
             self.has_greeted = true;
-            self.control.send(&self.call.1);
+            self.control.send(&self.last_call.line);
         }
         let (status, said) = line
-            .strip_prefix(&format!("{} ", self.call.0))?
+            .strip_prefix(&format!("{} ", self.last_call.number))?
             .split_once(' ')?;
         let said = String::from_utf8_lossy(&BASE64_STANDARD.decode(said).ok()?).into_owned();
         Some(if status == "0" { Ok(said) } else { Err(said) })
@@ -100,26 +107,30 @@ impl Machine {
     }
 }
 
-/// A socket, and what has come of its next line.
-struct Line(BufReader<UnixStream>, Vec<u8>);
+/// A connection to a serial port of the guest.
+struct Port {
+    socket: BufReader<UnixStream>,
+    /// The start of a line that has not ended.
+    partial: Vec<u8>,
+}
 
-impl Line {
-    /// That qemu has ended is noticed elsewhere.
+impl Port {
+    /// A failed write is ignored, as `Watch` notices that qemu has ended.
     fn send(&mut self, text: &str) {
-        let _ = self.0.get_mut().write_all(text.as_bytes());
+        let _ = self.socket.get_mut().write_all(text.as_bytes());
     }
 
     fn receive(&mut self) -> Option<String> {
-        if let Ok(0) = (&mut self.0)
+        if let Ok(0) = (&mut self.socket)
             .take(LONGEST_LINE)
-            .read_until(b'\n', &mut self.1)
+            .read_until(b'\n', &mut self.partial)
         {
             std::thread::sleep(TICK);
         }
-        if self.1.last() != Some(&b'\n') && (self.1.len() as u64) < LONGEST_LINE {
+        if self.partial.last() != Some(&b'\n') && (self.partial.len() as u64) < LONGEST_LINE {
             return None;
         }
-        let line = std::mem::take(&mut self.1);
+        let line = std::mem::take(&mut self.partial);
         Some(String::from_utf8_lossy(&line).trim_end_matches('\n').into())
     }
 }
@@ -143,7 +154,7 @@ impl Log {
     }
 
     /// The lines since the last call. One that has not ended, such as a prompt, comes each time.
-    pub fn news(&mut self) -> io::Result<Vec<String>> {
+    pub fn new_lines(&mut self) -> io::Result<Vec<String>> {
         (&self.file)
             .take(LONGEST_LINE)
             .read_to_end(&mut self.rest)?;
@@ -159,7 +170,7 @@ impl Log {
     }
 }
 
-/// Fit for a terminal, whatever the guest wrote.
+/// Splits a guest's output into lines that are safe to print on a terminal.
 pub fn lines(bytes: &[u8]) -> Vec<String> {
     let text = String::from_utf8_lossy(bytes);
     let text = console::strip_ansi_codes(&text);

@@ -3,11 +3,11 @@
 mod candidate;
 mod course;
 mod fitting;
+mod launcher;
 mod machine;
 mod objects;
 mod options;
 mod qemu;
-mod rig;
 mod segment;
 pub mod stages;
 mod stand_ins;
@@ -23,8 +23,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use candidate::Candidate;
+use launcher::Launcher;
 pub use options::TrialOptions;
-use rig::Rig;
+use segment::PortForward;
 #[cfg(test)]
 pub use stages::ALL as STAGES;
 use watch::{Failure, KvmStalls, LeftOut, Milestone, Watch};
@@ -46,35 +47,20 @@ pub fn run(
     let scripts = options
         .run
         .iter()
-        .map(|path| nodebake_core::text::read(path))
-        .collect::<Result<Vec<_>>>()?;
+        .map(|path| nodebake_core::text::read(path));
+    let scripts = scripts.collect::<Result<Vec<_>>>()?;
     for disk in &options.attach {
         fs::File::open(disk).map_err(|error| bad_input!("--attach {}: {error}", disk.display()))?;
     }
     let candidates = Candidate::all(images, options.allow_backing_file, report)?;
-    if let Some(junit) = &options.junit {
-        publish::check_file(junit, true)?;
-        if candidates
-            .iter()
-            .any(|candidate| candidate.image.is_at(junit))
-        {
-            refuse!(
-                "--junit {} is an image that is being tried; choose another path",
-                junit.display()
-            );
-        }
+    if let Some(path) = &options.junit {
+        check_junit_path(path, &candidates)?;
     }
     let first = &candidates.first().context("there is no machine")?.subject;
-    let rig = Rig::new(&candidates, options, &scripts, report)?;
+    let launcher = Launcher::new(&candidates, options, &scripts, report)?;
     let logs = Logs::new(options)?;
     let folder = logs.path().to_owned();
-    let port =
-        std::net::TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
-    let forward = options
-        .keep
-        .then_some(port)
-        .transpose()?
-        .map(|address| (address.port(), first.api_port));
+    let forward = api_forward(options, first.api_port)?;
     let mut watch = Watch {
         candidates: &candidates,
         machines: Vec::new(),
@@ -84,51 +70,23 @@ pub fn run(
         limit: options.timeout,
         reached: Vec::new(),
         left_out: Vec::new(),
-        stand_ins: stand_ins::fitted(&candidates, options),
+        stand_ins: stand_ins::before_boot(&candidates, options),
         out,
         report,
     };
-    let failure = match boot(&mut watch, &rig, forward, scripts.len()) {
+    let failure = match boot(&mut watch, &launcher, forward, scripts.len()) {
         Ok(()) => None,
         Err(error) => Some(error.downcast::<Failure>()?),
     };
     if let Some(path) = &options.junit {
-        publish::write_file(
-            path,
-            to_junit(&watch, failure.as_ref()).as_bytes(),
-            0o644,
-            true,
-        )?;
+        let xml = to_junit(&watch, failure.as_ref());
+        publish::write_file(path, xml.as_bytes(), 0o644, true)?;
     }
-    let mut ending = String::new();
-    for stand_in in &watch.stand_ins {
-        ending += &format!("stand-in: {stand_in}\n");
-    }
-    for LeftOut { at, reason } in &watch.left_out {
-        ending += &format!("not tried: {} {}, as {reason}\n", at.node, at.stage);
-    }
-    match &failure {
-        Some(failure) => {
-            for line in &failure.evidence {
-                ending += &format!("    {line}\n");
-            }
-            ending += &format!("{failure}\n");
-        }
-        None => ending += "passed\n",
-    }
-    if let Some((port, _)) = forward {
-        ending += &leave_running(&mut watch, port)?;
+    let mut ending = summary(&watch, failure.as_ref());
+    if let Some(forward) = forward {
+        ending += &leave_running(&mut watch, forward.host_port)?;
     } else if options.keep_disks {
-        for node in 0..candidates.len() {
-            watch.query(
-                node,
-                &[
-                    "eval",
-                    "journalctl --flush; journalctl --sync; systemctl poweroff --force; sleep 300",
-                ],
-                Duration::from_secs(180),
-            );
-        }
+        power_off(&mut watch);
     }
     let Watch { machines, out, .. } = watch;
     drop(machines);
@@ -139,8 +97,67 @@ pub fn run(
     Ok(failure.is_none())
 }
 
+fn check_junit_path(path: &Path, candidates: &[Candidate]) -> Result<()> {
+    publish::check_file(path, true)?;
+    if candidates
+        .iter()
+        .any(|candidate| candidate.image.is_at(path))
+    {
+        refuse!(
+            "--junit {} is an image that is being tried; choose another path",
+            path.display()
+        );
+    }
+    Ok(())
+}
+
+/// With `--keep`, a free port of this host leads to the API server.
+fn api_forward(options: &TrialOptions, api_port: u16) -> Result<Option<PortForward>> {
+    let free =
+        std::net::TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
+    let free = options.keep.then_some(free).transpose()?;
+    Ok(free.map(|address| PortForward {
+        host_port: address.port(),
+        guest_port: api_port,
+    }))
+}
+
+/// The last lines of the output: what the trial did not prove, and its result.
+fn summary(watch: &Watch, failure: Option<&Failure>) -> String {
+    let mut text = String::new();
+    for stand_in in &watch.stand_ins {
+        text += &format!("stand-in: {stand_in}\n");
+    }
+    for LeftOut { at, reason } in &watch.left_out {
+        text += &format!("not tried: {} {}, as {reason}\n", at.node, at.stage);
+    }
+    match failure {
+        Some(failure) => {
+            for line in &failure.evidence {
+                text += &format!("    {line}\n");
+            }
+            text += &format!("{failure}\n");
+        }
+        None => text += "passed\n",
+    }
+    text
+}
+
+/// Shuts each machine down with its journal on its disk, where `inspect` can read it.
+fn power_off(watch: &mut Watch) {
+    let script = "journalctl --flush; journalctl --sync; systemctl poweroff --force; sleep 300";
+    for node in 0..watch.candidates.len() {
+        watch.query(node, &["eval", script], Duration::from_secs(180));
+    }
+}
+
 /// Starts again under emulation if KVM turns out not to work.
-fn boot(watch: &mut Watch, rig: &Rig, forward: Option<(u16, u16)>, scripts: usize) -> Result<()> {
+fn boot(
+    watch: &mut Watch,
+    launcher: &Launcher,
+    forward: Option<PortForward>,
+    scripts: usize,
+) -> Result<()> {
     let is_foreign = watch
         .candidates
         .iter()
@@ -158,9 +175,9 @@ fn boot(watch: &mut Watch, rig: &Rig, forward: Option<(u16, u16)>, scripts: usiz
         watch.machines.clear();
         watch.reached.clear();
         watch.left_out.clear();
-        watch.machines = rig.start(obstacle.is_none(), watch.logs, forward)?;
+        watch.machines = launcher.start(obstacle.is_none(), watch.logs, forward)?;
         (watch.has_kvm, watch.started) = (obstacle.is_none(), Instant::now());
-        let ended = course::run(watch, rig.segment.first, scripts);
+        let ended = course::run(watch, launcher.segment.first, scripts);
         // Only a guest that runs without KVM shows that KVM was at fault.
         if has_stalled && !watch.reached.is_empty() {
             kvm::remember_stall();
@@ -208,7 +225,7 @@ fn leave_running(watch: &mut Watch, port: u16) -> Result<String> {
         .map(|machine| machine.process.leave().to_string());
     Ok(format!(
         "{lines}to stop: kill {}\n",
-        Vec::from_iter(ids).join(" ")
+        ids.collect::<Vec<_>>().join(" ")
     ))
 }
 
@@ -252,7 +269,7 @@ fn to_junit(watch: &Watch, failure: Option<&Failure>) -> String {
     junit::document("nodebake try", "nodebake.try", &cases)
 }
 
-/// It is private, as a disk or a kubeconfig may come to lie in it.
+/// The folder for the logs. It is private, as it may come to hold a disk or a kubeconfig.
 enum Logs {
     Named(PathBuf),
     Temporary(tempfile::TempDir),

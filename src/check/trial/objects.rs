@@ -42,7 +42,8 @@ pub fn pod(name: &str, node: &str, candidate: &Candidate) -> Value {
 pub fn kubeadm(
     candidate: &Candidate,
     starts: bool,
-    server: (IpAddr, u16),
+    server: IpAddr,
+    api_port: u16,
     token: &str,
 ) -> Result<String> {
     let subject = &candidate.subject;
@@ -56,17 +57,17 @@ pub fn kubeadm(
     let mut own = if starts {
         json!({
             "kind": "InitConfiguration", "bootstrapTokens": [{"token": token}],
-            "localAPIEndpoint": {"advertiseAddress": server.0, "bindPort": server.1},
+            "localAPIEndpoint": {"advertiseAddress": server, "bindPort": api_port},
         })
     } else {
         json!({"kind": "JoinConfiguration", "discovery": {"bootstrapToken": {
-            "token": token, "apiServerEndpoint": Endpoint::new(server.0, server.1), "unsafeSkipCAVerification": true,
+            "token": token, "apiServerEndpoint": Endpoint::new(server, api_port), "unsafeSkipCAVerification": true,
         }}})
     };
     let pod_subnet = subject
         .pod_subnets
         .iter()
-        .find(|subnet| subnet.addr().is_ipv4() == server.0.is_ipv4());
+        .find(|subnet| subnet.addr().is_ipv4() == server.is_ipv4());
     let mut cluster = json!({
         "kind": "ClusterConfiguration",
         "kubernetesVersion": version,

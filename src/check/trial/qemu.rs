@@ -8,23 +8,30 @@ use anyhow::{Context, Result};
 use nodebake_core::platform::{Arch, OsFamily};
 
 use super::candidate::Candidate;
-use super::fitting::Hardware;
+use super::fitting::{Card, Hardware};
 
 pub const REMEDY: &str =
     "install qemu-system-x86 or qemu-system-arm (Debian, Ubuntu), or qemu-kvm (Fedora)";
 
-/// Where distributions keep UEFI's code and its variables, below `/usr/share`.
+/// The paths of UEFI's code and its variables, below `/usr/share`.
+struct Firmware {
+    arch: Arch,
+    code: &'static str,
+    variables: &'static str,
+}
+
+/// The places where distributions keep the firmware.
 #[rustfmt::skip]
-const FIRMWARE: [(Arch, &str, &str); 6] = [
-    (Arch::Amd64, "OVMF/OVMF_CODE_4M.fd", "OVMF/OVMF_VARS_4M.fd"),
-    (Arch::Amd64, "OVMF/OVMF_CODE.fd", "OVMF/OVMF_VARS.fd"),
-    (Arch::Amd64, "edk2/ovmf/OVMF_CODE.fd", "edk2/ovmf/OVMF_VARS.fd"),
-    (Arch::Amd64, "edk2/x64/OVMF_CODE.4m.fd", "edk2/x64/OVMF_VARS.4m.fd"),
-    (Arch::Arm64, "AAVMF/AAVMF_CODE.fd", "AAVMF/AAVMF_VARS.fd"),
-    (Arch::Arm64, "edk2/aarch64/QEMU_EFI-pflash.raw", "edk2/aarch64/vars-template-pflash.raw"),
+const FIRMWARE: [Firmware; 6] = [
+    Firmware { arch: Arch::Amd64, code: "OVMF/OVMF_CODE_4M.fd", variables: "OVMF/OVMF_VARS_4M.fd" },
+    Firmware { arch: Arch::Amd64, code: "OVMF/OVMF_CODE.fd", variables: "OVMF/OVMF_VARS.fd" },
+    Firmware { arch: Arch::Amd64, code: "edk2/ovmf/OVMF_CODE.fd", variables: "edk2/ovmf/OVMF_VARS.fd" },
+    Firmware { arch: Arch::Amd64, code: "edk2/x64/OVMF_CODE.4m.fd", variables: "edk2/x64/OVMF_VARS.4m.fd" },
+    Firmware { arch: Arch::Arm64, code: "AAVMF/AAVMF_CODE.fd", variables: "AAVMF/AAVMF_VARS.fd" },
+    Firmware { arch: Arch::Arm64, code: "edk2/aarch64/QEMU_EFI-pflash.raw", variables: "edk2/aarch64/vars-template-pflash.raw" },
 ];
 
-/// It holds the sockets that qemu inherits, and so is to be dropped once that has started.
+/// qemu's command line. It holds the sockets that qemu inherits, so drop it once qemu has started.
 pub struct Qemu {
     pub command: Command,
     sockets: Vec<OwnedFd>,
@@ -89,8 +96,8 @@ impl Qemu {
         let share = Path::new("/usr/share");
         let found = FIRMWARE
             .iter()
-            .find(|(own_arch, code, _)| *own_arch == arch && share.join(code).exists());
-        let (_, code, variables) = found.context("the image boots by UEFI, and there is no firmware; install ovmf or qemu-efi-aarch64 (Debian, Ubuntu), or edk2-ovmf (Fedora)")?;
+            .find(|firmware| firmware.arch == arch && share.join(firmware.code).exists());
+        let Firmware { code, variables, .. } = found.context("the image boots by UEFI, and there is no firmware; install ovmf or qemu-efi-aarch64 (Debian, Ubuntu), or edk2-ovmf (Fedora)")?;
         let copy = scratch.join("variables");
         std::fs::write(&copy, std::fs::read(share.join(variables))?)?;
         self.add(
@@ -107,7 +114,7 @@ impl Qemu {
         Ok(())
     }
 
-    /// The system's disk, the blank ones in `scratch`, and the user's.
+    /// Adds the system's disk, the blank disks in `scratch`, and the user's disks.
     pub fn add_disks(
         &mut self,
         system: &Path,
@@ -150,7 +157,7 @@ impl Qemu {
 
     /// Every card, and all that [`Self::plug`] is given, is on one hub.
     pub fn add_cards(&mut self, hardware: &Hardware) {
-        for (index, (mac, _)) in hardware.cards.iter().enumerate() {
+        for (index, Card { mac, .. }) in hardware.cards.iter().enumerate() {
             self.add("-netdev", format!("hubport,id=card{index},hubid=0"));
             self.add(
                 "-device",
@@ -169,7 +176,7 @@ impl Qemu {
         );
     }
 
-    /// One end of a cable to another machine.
+    /// Plugs in one end of a cable to another machine.
     pub fn plug_cable(&mut self, end: OwnedFd) -> Result<()> {
         let number = self.inherit(end)?;
         self.plug(&format!("socket,fd={number}"));
@@ -185,7 +192,7 @@ impl Qemu {
         Ok(())
     }
 
-    /// A port that the guest knows by `name`.
+    /// Adds a port that the guest knows by `name`, and whose output goes to a file.
     pub fn log_port(&mut self, name: &str, path: &Path) -> Result<()> {
         self.add_port(name, &format!("file,path={}", quoted(path)?));
         Ok(())

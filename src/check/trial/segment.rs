@@ -9,12 +9,19 @@ use super::candidate::Candidate;
 
 /// Where qemu's own DHCP server would put a machine.
 const USUAL: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
-/// It hands out so many addresses.
+/// qemu's DHCP server hands out this many addresses.
 const LEASES: u8 = 16;
+
+/// A port of this host that leads to a port of the first machine.
+#[derive(Clone, Copy)]
+pub struct PortForward {
+    pub host_port: u16,
+    pub guest_port: u16,
+}
 
 /// A /24, on which qemu plays a DHCP server and a gateway that leads nowhere.
 pub struct Segment {
-    /// Of the first machine, which gets one even if its image is generic.
+    /// The address of the first machine, which gets one even if its image is generic.
     pub first: IpAddr,
     /// The length of a prefix that holds the address of every machine.
     pub prefix: u8,
@@ -68,14 +75,14 @@ impl Segment {
         })
     }
 
-    /// As qemu makes it.
+    /// The MAC address that qemu gives the gateway.
     pub fn gateway_mac(&self) -> String {
         let [a, b, c, d] = self.gateway.octets();
         format!("52:55:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
     }
 
-    /// qemu's network, from which nothing leads out. `forward` has a port here and one of the first machine.
-    pub fn option(&self, forward: Option<(u16, u16)>) -> String {
+    /// The `-netdev` option for qemu's network, from which nothing leads out.
+    pub fn option(&self, forward: Option<PortForward>) -> String {
         let Self {
             first,
             gateway,
@@ -85,8 +92,12 @@ impl Segment {
         } = self;
         let [a, b, c, _] = gateway.octets();
         let forward = forward.filter(|_| first.is_ipv4());
-        let forward =
-            forward.map(|(here, there)| format!(",hostfwd=tcp:127.0.0.1:{here}-{first}:{there}"));
+        let forward = forward.map(
+            |PortForward {
+                 host_port,
+                 guest_port,
+             }| format!(",hostfwd=tcp:127.0.0.1:{host_port}-{first}:{guest_port}"),
+        );
         format!(
             "user,restrict=on,ipv6=off,ipv4=on,net={a}.{b}.{c}.0/24,host={gateway},dns={dns},dhcpstart={leases}{}",
             forward.unwrap_or_default()
@@ -94,7 +105,7 @@ impl Segment {
     }
 }
 
-/// No longer than a subnet usually has.
+/// The longest prefix that holds every machine's address, up to the usual length of a subnet's.
 fn common_prefix(first: IpAddr, all: &[Candidate]) -> u8 {
     let longest = if first.is_ipv4() { 24 } else { 64 };
     let addresses = all

@@ -10,13 +10,13 @@ pub struct Stage {
     pub patience: Duration,
     pub signs: &'static [Sign],
     /// Matches the journal's lines that may tell why it failed.
-    pub matters: &'static str,
+    pub relevant_lines: &'static str,
 }
 
 /// Lines of the console or the journal after which waiting is of no use.
 pub struct Sign {
     pub pattern: &'static str,
-    /// How many of them, within the stage.
+    /// How many such lines must appear within the stage.
     pub count: usize,
     pub cause: &'static str,
 }
@@ -33,14 +33,14 @@ const fn stage(
     name: &'static str,
     summary: &'static str,
     signs: &'static [Sign],
-    matters: &'static str,
+    relevant_lines: &'static str,
 ) -> Stage {
     Stage {
         name,
         summary,
         patience: Duration::MAX,
         signs,
-        matters,
+        relevant_lines,
     }
 }
 
@@ -65,7 +65,7 @@ const CRASHES: Sign = sign(
     1,
     "etcd or the API server keeps exiting",
 );
-pub const OF_KUBELET: &str =
+pub const KUBELET_LINES: &str =
     r#" kubelet\[\d+\]: ([EF]\d|Error|error)|kubelet\.service|nodebake-(apply|etcd|disk|identify)"#;
 
 pub const BOOT: Stage = stage(
@@ -122,21 +122,21 @@ pub const KUBEADM: Stage = stage(
     "kubeadm",
     "`kubeadm init` or `kubeadm join` has succeeded",
     &[NO_IMAGE, CRASHES],
-    OF_KUBELET,
+    KUBELET_LINES,
 );
 
 pub const KUBELET: Stage = stage(
     "kubelet",
     "The kubelet stays up",
     &[KUBELET_EXITS],
-    OF_KUBELET,
+    KUBELET_LINES,
 );
 
 pub const API: Stage = stage(
     "api",
     "The API server says that it is ready",
     &[KUBELET_EXITS, NO_IMAGE, CRASHES],
-    OF_KUBELET,
+    KUBELET_LINES,
 );
 
 /// While several members of etcd find one another, the API server may exit many times.
@@ -149,7 +149,7 @@ pub const NODE: Stage = stage(
     "node",
     "The node has joined, and is Ready",
     &[KUBELET_EXITS, NO_IMAGE],
-    OF_KUBELET,
+    KUBELET_LINES,
 );
 
 pub const POD: Stage = stage(
@@ -163,7 +163,7 @@ pub const POD: Stage = stage(
             "the pod cannot be started",
         ),
     ],
-    OF_KUBELET,
+    KUBELET_LINES,
 );
 
 pub const POD_NETWORK: Stage = Stage {
@@ -172,7 +172,7 @@ pub const POD_NETWORK: Stage = Stage {
         "pod-network",
         "A pod on the first node reaches the one on this node",
         &[],
-        OF_KUBELET,
+        KUBELET_LINES,
     )
 };
 
@@ -182,7 +182,7 @@ pub const SERVICE: Stage = Stage {
         "service",
         "The node's pod reaches the API at its Service's address",
         &[],
-        OF_KUBELET,
+        KUBELET_LINES,
     )
 };
 
@@ -192,7 +192,7 @@ pub const DNS: Stage = Stage {
         "dns",
         "The cluster's DNS tells the node's pod that address",
         &[NO_DNS_IMAGE],
-        OF_KUBELET,
+        KUBELET_LINES,
     )
 };
 

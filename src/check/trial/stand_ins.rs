@@ -25,8 +25,8 @@ pub enum StandIn {
     PodNetwork,
 }
 
-/// Those that are known before the machines boot.
-pub fn fitted(candidates: &[Candidate], options: &TrialOptions) -> BTreeSet<StandIn> {
+/// The stand-ins that are known before the machines boot.
+pub fn before_boot(candidates: &[Candidate], options: &TrialOptions) -> BTreeSet<StandIn> {
     let mut used = BTreeSet::new();
     for Candidate { subject, facts, .. } in candidates {
         let has_cards = !subject.cards.is_empty();

@@ -24,7 +24,7 @@ const AGENT_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Watch<'a> {
     pub candidates: &'a [Candidate],
-    /// One for each candidate.
+    /// There is one machine for each candidate.
     pub machines: Vec<Machine>,
     pub has_kvm: bool,
     pub logs: &'a Path,
@@ -41,7 +41,7 @@ pub struct Watch<'a> {
 pub struct Milestone {
     pub node: String,
     pub stage: &'static str,
-    /// From power-on.
+    /// The time since power-on.
     pub time: Duration,
 }
 
@@ -51,7 +51,7 @@ pub struct LeftOut {
     pub reason: &'static str,
 }
 
-/// The images' fault, unlike any other error.
+/// A stage that was not reached. Unlike any other error, this one is the fault of the images.
 #[derive(Debug, derive_more::Display)]
 #[display("{} failed at the stage `{}`: {cause}", at.node, at.stage)]
 pub struct Failure {
@@ -77,7 +77,7 @@ impl Watch<'_> {
         self.wait(stage, node, |machines| machines[asked].answer())
     }
 
-    /// The same for a call that ends the stage.
+    /// Does what [`Self::ask`] does, and then marks the stage as reached.
     pub fn pass(
         &mut self,
         stage: &Stage,
@@ -108,16 +108,18 @@ impl Watch<'_> {
         self.left_out.push(LeftOut { at, reason });
     }
 
-    /// `poll` takes a moment if it has nothing.
+    /// Calls `poll` until it answers or the stage fails. `poll` must block briefly when it has no
+    /// answer.
     pub fn wait(
         &mut self,
         stage: &Stage,
         node: usize,
         mut poll: impl FnMut(&mut [Machine]) -> Option<Said>,
     ) -> Result<String> {
+        let label = &self.candidates[node].label;
         self.report.stage(&format!(
-            "{}: waiting for `{}`. {}",
-            self.candidates[node].label, stage.name, stage.summary
+            "{label}: waiting for `{}`. {}",
+            stage.name, stage.summary
         ));
         let patterns = stage.signs.iter().map(|sign| Regex::new(sign.pattern));
         let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
@@ -147,7 +149,7 @@ impl Watch<'_> {
             {
                 anyhow::bail!(KvmStalls);
             }
-            for line in [machine.console.news()?, machine.journal.news()?].concat() {
+            for line in [machine.console.new_lines()?, machine.journal.new_lines()?].concat() {
                 for (pattern, count) in patterns.iter().zip(&mut counts) {
                     *count += usize::from(pattern.is_match(&line));
                 }
@@ -155,30 +157,15 @@ impl Watch<'_> {
             }
             if began.elapsed() > next_progress {
                 self.report.notice(&format!(
-                    "{} has waited {} s for `{}`. It last logged: {last_line:.120}",
-                    self.candidates[node].label,
+                    "{label} has waited {} s for `{}`. It last logged: {last_line:.120}",
                     next_progress.as_secs(),
                     stage.name
                 ));
                 next_progress += PROGRESS_INTERVAL;
             }
-            let mut signs = stage.signs.iter().zip(&counts);
-            let too_long = |limit| {
-                format!(
-                    "it was not reached within {}",
-                    humantime::format_duration(limit)
-                )
-            };
-            let cause = match signs.find(|(sign, count)| **count >= sign.count) {
-                Some((sign, _)) => sign.cause.into(),
-                None if has_ended => "qemu has ended".into(),
-                None if self.started.elapsed() > self.limit => {
-                    too_long(self.limit) + " (--timeout)"
-                }
-                None if began.elapsed() > stage.patience => too_long(stage.patience),
-                None => continue,
-            };
-            break (cause, String::new());
+            if let Some(cause) = self.cause_to_give_up(stage, &counts, has_ended, began) {
+                break (cause, String::new());
+            }
         };
         let at = self.milestone(stage, node);
         anyhow::bail!(Failure {
@@ -188,9 +175,35 @@ impl Watch<'_> {
         })
     }
 
-    /// Forgets what the machine has logged so far, as a kubelet that awaits kubeadm exits as a rule.
+    /// Says why more waiting is of no use. `counts` has how often each of the stage's signs was seen.
+    fn cause_to_give_up(
+        &self,
+        stage: &Stage,
+        counts: &[usize],
+        has_ended: bool,
+        began: Instant,
+    ) -> Option<String> {
+        let mut signs = stage.signs.iter().zip(counts);
+        let too_long = |limit| {
+            format!(
+                "it was not reached within {}",
+                humantime::format_duration(limit)
+            )
+        };
+        match signs.find(|(sign, count)| **count >= sign.count) {
+            Some((sign, _)) => Some(sign.cause.into()),
+            None if has_ended => Some("qemu has ended".into()),
+            None if self.started.elapsed() > self.limit => {
+                Some(too_long(self.limit) + " (--timeout)")
+            }
+            None if began.elapsed() > stage.patience => Some(too_long(stage.patience)),
+            None => None,
+        }
+    }
+
+    /// Forgets what the machine has logged so far, as a kubelet that waits for kubeadm keeps exiting.
     pub fn skip_logs(&mut self, node: usize) -> Result<()> {
-        Ok(self.machines[node].journal.news().map(drop)?)
+        Ok(self.machines[node].journal.new_lines().map(drop)?)
     }
 
     /// The answer to a call that no stage depends on, if the machine gives one soon.
@@ -254,12 +267,12 @@ impl Watch<'_> {
             )?;
         }
         let restarted =
-            most_restarted(&pods)?.filter(|_| stage.matters == super::stages::OF_KUBELET);
+            most_restarted(&pods)?.filter(|_| stage.relevant_lines == super::stages::KUBELET_LINES);
         let restarted = lines(restarted.unwrap_or_default().as_bytes());
         let machine = &self.machines[node];
-        let matters = Regex::new(&format!(r"{}|nodebake-try\[", stage.matters))?;
+        let relevant_lines = Regex::new(&format!(r"{}|nodebake-try\[", stage.relevant_lines))?;
         let mut journal = machine.journal.all();
-        journal.retain(|line| matters.is_match(line));
+        journal.retain(|line| relevant_lines.is_match(line));
         let parts = [
             (console, LINES_SHOWN),
             (journal, if said.is_empty() { LINES_SHOWN } else { 0 }),
@@ -278,7 +291,7 @@ impl Watch<'_> {
     }
 }
 
-/// Of etcd and the API server, the log of the one that was started again most often. When etcd exits, both do.
+/// The log of etcd or of the API server, whichever was restarted most often. When etcd exits, both do.
 fn most_restarted(pods: &str) -> Result<Option<&str>> {
     let heading =
         Regex::new(r"^/var/log/pods/kube-system_(etcd|kube-apiserver)-\S+/([1-9]\d*)\.log")?;

@@ -35,6 +35,28 @@ pub struct Compared {
     pub not_compared: Vec<Finding>,
 }
 
+impl Compared {
+    /// Adds the findings of `differences`. Returns those that only follow from others, and so are left out.
+    fn add_differences(&mut self, differences: &[Difference]) -> Result<Vec<Finding>> {
+        let mut derived = Vec::new();
+        for difference in differences {
+            if let Verdict::NotCompared(why) = &difference.content {
+                self.not_compared.push(Finding::new(&difference.key, why));
+            }
+            // A file that follows from a setting is worth a finding of its own.
+            let is_minor =
+                difference.is_derived() && difference.items().all(|item| item.step.is_none());
+            let list = if is_minor {
+                &mut derived
+            } else {
+                &mut self.findings
+            };
+            list.extend(findings_of(difference)?);
+        }
+        Ok(derived)
+    }
+}
+
 /// `on_windows` has what a Windows engine found by comparing the Plan itself.
 pub fn compare(
     survey: &Survey,
@@ -71,49 +93,17 @@ pub fn compare(
             problem,
         ));
     }
-    let is_compared_by_engine = |difference: &Difference| {
-        let is_resolved = |item: &Item| {
-            !matches!(
-                item.file().map(|file| &file.body),
-                Some(Body::Unresolved(_))
-            )
-        };
-        outline.plan.os == Os::Windows
-            && matches!(difference.key, Key::Path(_))
-            && difference.is.is_some_and(is_resolved)
-    };
-    // A folder that only holds what other steps wrote is none of this Plan's business.
-    let is_mere_parent = |difference: &Difference| {
-        difference.is.is_none()
-            && difference.is_derived()
-            && difference.was.is_some_and(|was| was.step.is_none())
-    };
     let digest = |file: &HostFile| Ok(Digest::of_file(&file.open()?, &Default::default())?.0);
     let mut differences = found.compare(&expected, &digest)?;
-    differences
-        .retain(|difference| !is_compared_by_engine(difference) && !is_mere_parent(difference));
+    differences.retain(|difference| {
+        !is_compared_by_engine(outline.plan.os, difference) && !is_mere_parent(difference)
+    });
 
     compared.findings = match on_windows {
         Some(findings) => findings?,
         None => undone::findings(survey, outline)?,
     };
-    let mut derived = Vec::new();
-    for difference in &differences {
-        if let Verdict::NotCompared(why) = &difference.content {
-            compared
-                .not_compared
-                .push(Finding::new(&difference.key, why));
-        }
-        // A file that follows from a setting is worth a finding of its own.
-        let is_minor =
-            difference.is_derived() && difference.items().all(|item| item.step.is_none());
-        let list = if is_minor {
-            &mut derived
-        } else {
-            &mut compared.findings
-        };
-        list.extend(findings_of(difference)?);
-    }
+    let derived = compared.add_differences(&differences)?;
     if let (Packages::Named { names, .. }, Some(facts)) = (&outline.packages, survey.facts) {
         let lacking = names.iter().filter(|name| !facts.installed.has(name));
         compared
@@ -125,6 +115,26 @@ pub fn compare(
         compared.findings = derived;
     }
     Ok(compared)
+}
+
+/// A Windows engine compares each path of the Plan itself, unless the file is not resolved.
+fn is_compared_by_engine(os: Os, difference: &Difference) -> bool {
+    let is_resolved = |item: &Item| {
+        !matches!(
+            item.file().map(|file| &file.body),
+            Some(Body::Unresolved(_))
+        )
+    };
+    os == Os::Windows
+        && matches!(difference.key, Key::Path(_))
+        && difference.is.is_some_and(is_resolved)
+}
+
+/// A folder that only holds what other steps wrote is not part of this Plan.
+fn is_mere_parent(difference: &Difference) -> bool {
+    difference.is.is_none()
+        && difference.is_derived()
+        && difference.was.is_some_and(|was| was.step.is_none())
 }
 
 /// Without the state no certificate can be compared, but the image must still trust one of the cluster's CAs.
@@ -280,7 +290,8 @@ fn setting_problem(found: &Lines, wanted: &Lines) -> String {
     )
 }
 
-/// From what a file should hold to what it does. `None` if either is secret, large or no text.
+/// The diff from what a file should hold to what it holds. It is `None` if either is secret, large or
+/// not text.
 fn shown_difference(difference: &Difference) -> Result<Option<Vec<String>>> {
     if difference.is_secret() {
         return Ok(None);

@@ -62,7 +62,7 @@ impl Choice {
         self.profile.map_or(&[], |Profile::Cis| CONTROLS)
     }
 
-    /// Those that it leaves out too.
+    /// The headings of all checks and controls, including those that `--skip` leaves out.
     pub fn headings(&self) -> Vec<Heading> {
         (checks()
             .map(Heading::from)
@@ -100,7 +100,7 @@ pub fn check_disk(
 pub struct Tree {
     files: Directory,
     os: Os,
-    /// `None` for an overlay.
+    /// An overlay has no facts.
     facts: Option<Facts>,
 }
 

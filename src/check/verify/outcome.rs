@@ -1,17 +1,17 @@
-//! What a check comes to.
+//! The result of a check.
 
 pub use nodebake_core::rootfs::Finding;
 
-/// No findings is a pass.
+/// A check with no findings has passed.
 pub type Outcome = Result<Vec<Finding>, NotRun>;
 
 #[derive(Clone, Debug)]
 pub enum NotRun {
     /// The check is not for this kind of image.
     Skipped(String),
-    /// No file answers it.
+    /// No file answers this, so a person must.
     Manual,
-    /// It is for this kind, but something could not be read.
+    /// The check is for this kind of image, but something could not be read.
     Broken(String),
 }
 

@@ -42,7 +42,7 @@ pub struct Heading {
     /// What holds when it passes.
     pub summary: &'static str,
     pub remedy: &'static str,
-    /// For a control: whether the benchmark leaves the last word to a person.
+    /// Whether the benchmark leaves the last word to a person. Only a control has this.
     #[serde(skip_serializing_if = "Option::is_none")]
     needs_person: Option<bool>,
 }
@@ -80,7 +80,7 @@ impl From<&Control> for Heading {
 }
 
 impl Heading {
-    /// A number says nothing by itself.
+    /// A control's number says nothing by itself, so its summary follows it.
     fn title(&self) -> String {
         match self.needs_person {
             None => self.name.into(),
@@ -207,7 +207,8 @@ impl Report {
     pub(super) fn cases(&self, prefix: &str) -> Vec<Case> {
         let case = |row: &Row| {
             let reason = row.reason.clone().unwrap_or_default();
-            let mut details = Vec::from_iter(row.details().map(|line| printable(&line))).join("\n");
+            let lines: Vec<_> = row.details().map(|line| printable(&line)).collect();
+            let mut details = lines.join("\n");
             let verdict = match row.status {
                 Status::Passed => Verdict::Passed,
                 Status::Skipped | Status::Incomplete => Verdict::Skipped(reason),

@@ -23,16 +23,16 @@ pub struct Control {
 }
 
 enum Test {
-    /// No file has more rights than these.
+    /// No file's mode allows more than this one.
     Mode(Files, u32),
-    /// Each belongs to this user, and to the group of that name.
+    /// Each file belongs to this user, and to the group of that name.
     Owner(Files, &'static str),
-    /// Of a static pod, and for each of the flags, which have spaces between them.
-    Flag(&'static str, &'static str, Demand),
+    /// Each of these flags of this static pod meets the demand.
+    Flag(&'static str, &'static [&'static str], Demand),
     /// A flag of the kubelet's, its field, and its value when neither is set, with a configuration file and without.
     Kubelet(&'static str, &'static str, [&'static str; 2], Demand),
     Other(fn(&Survey) -> Outcome),
-    /// No file answers it.
+    /// No file answers this, so a person must.
     Person,
 }
 
@@ -41,7 +41,7 @@ enum Files {
     ManifestOf(&'static str),
     /// What this flag of this pod names.
     NamedBy(&'static str, &'static str),
-    KubeletsOwn(&'static str),
+    KubeletsOwn(&'static [&'static str]),
     KubeletUnit,
     ClientCa,
     Admin,
@@ -60,11 +60,11 @@ enum Demand {
     Is(&'static str),
     IsOrUnset(&'static str),
     Has(&'static str),
-    /// No item is among these, which have spaces between them.
-    Lacks(&'static str),
+    /// No item is among these.
+    Lacks(&'static [&'static str]),
     AtLeast(i64),
-    /// It is set, and each item is among these, which have spaces between them.
-    Among(&'static str),
+    /// The flag is set, and each of its items is among these.
+    Among(&'static [&'static str]),
 }
 
 impl Demand {
@@ -78,9 +78,9 @@ impl Demand {
             Self::Is(wanted) => value == wanted,
             Self::IsOrUnset(wanted) => value.is_empty() || value == wanted,
             Self::Has(item) => items.any(|own| own == item),
-            Self::Lacks(unwanted) => items.all(|item| unwanted.split(' ').all(|word| word != item)),
+            Self::Lacks(unwanted) => items.all(|item| !unwanted.contains(&item)),
             Self::AtLeast(least) => value.parse().is_ok_and(|number: i64| number >= least),
-            Self::Among(good) => items.all(|item| good.split(' ').any(|word| word == item)),
+            Self::Among(good) => items.all(|item| good.contains(&item)),
         };
         let problem = if value.is_empty() {
             "is not set".into()
@@ -131,7 +131,7 @@ impl Control {
             Test::Flag(name, flags, demand) => {
                 let pod = pod(survey, name)?;
                 let mut findings = Vec::new();
-                for flag in flags.split(' ') {
+                for flag in flags {
                     findings.extend(
                         demand.finding(format!("{name} --{flag}"), &value_of(survey, pod, flag)?),
                     );
@@ -174,7 +174,7 @@ fn pod<'a>(survey: &'a Survey, name: &str) -> Result<&'a Manifest, NotRun> {
         .ok_or_else(|| NotRun::Skipped(format!("the image has no pod {name}")))
 }
 
-/// The file that a pod's flag names, parsed. Null if there is none.
+/// Parses the file that a pod's flag names. The result is null if there is no such file.
 fn file_of(survey: &Survey, pod: &Manifest, flag: &str) -> Result<Value, NotRun> {
     let text = pod
         .flag(flag)
@@ -191,17 +191,17 @@ fn value_of(survey: &Survey, pod: &Manifest, flag: &str) -> Result<String, NotRu
     let own = pod
         .flags
         .iter()
-        .filter(|(name, _)| name == flag)
-        .map(|(_, value)| value.clone());
+        .filter(|given| given.name == flag)
+        .map(|given| given.value.clone());
     Ok(match flag {
         "authorization-mode" if pod.flag("authorization-config").is_some() => {
             let config = file_of(survey, pod, "authorization-config")?;
             let authorizers = config["authorizers"].as_array().into_iter().flatten();
-            Vec::from_iter(authorizers.filter_map(|authorizer| authorizer["type"].as_str()))
-                .join(",")
+            let types = authorizers.filter_map(|authorizer| authorizer["type"].as_str());
+            types.collect::<Vec<_>>().join(",")
         }
         "authorization-mode" => pod.flag(flag).unwrap_or("AlwaysAllow").into(),
-        _ if flag.ends_with("-plugins") => Vec::from_iter(own).join(","),
+        _ if flag.ends_with("-plugins") => own.collect::<Vec<_>>().join(","),
         _ => pod.flag(flag).unwrap_or_default().into(),
     })
 }
@@ -286,7 +286,7 @@ impl Files {
             Self::KubeletsOwn(flags) => {
                 let kubelet = survey.kubelet()?;
                 flags
-                    .split(' ')
+                    .iter()
                     .filter_map(|flag| kubelet.path(flag, ""))
                     .collect()
             }

@@ -128,11 +128,9 @@ fn mounts(survey: &Survey) -> Outcome {
 
 fn address(survey: &Survey) -> Outcome {
     survey.linux_only()?;
-    let addresses = |text: &str| {
-        Vec::from_iter(
-            text.split(|c: char| !c.is_ascii_hexdigit() && !".:".contains(c))
-                .filter_map(|word| word.parse::<IpAddr>().ok()),
-        )
+    let addresses = |text: &str| -> Vec<IpAddr> {
+        let words = text.split(|c: char| !c.is_ascii_hexdigit() && !".:".contains(c));
+        words.filter_map(|word| word.parse().ok()).collect()
     };
     let mut own = addresses(survey.kubelet()?.flag("node-ip").unwrap_or_default());
     own.retain(|address| !address.is_unspecified());

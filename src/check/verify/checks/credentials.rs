@@ -96,7 +96,7 @@ fn matching(survey: &Survey) -> Outcome {
     let credentials = survey.credentials()?;
     let mut findings = Vec::new();
     for key in &credentials.keys {
-        let mut beside = Vec::from_iter(&credentials.certificates);
+        let mut beside: Vec<_> = credentials.certificates.iter().collect();
         beside.retain(|certificate| key_paths(&certificate.path).contains(&key.path));
         if let (Some(first), Some(public_key)) = (beside.first(), &key.public_key)
             && beside
@@ -152,7 +152,7 @@ fn privilege(survey: &Survey) -> Outcome {
             ));
         }
     }
-    // Its CA's certificate may have been left behind.
+    // A signing key counts even where the image does not hold its certificate.
     let lone = credentials.keys.iter().filter(|key| {
         ["ca.key", "ca-key.pem", "sa.key", "service-account-key.pem"]
             .iter()

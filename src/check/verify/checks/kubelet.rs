@@ -1,10 +1,13 @@
 //! Whether the kubelet will start, and agree with its runtime.
 
+use std::path::Path;
+
 use nodebake_core::oci::ImageName;
 use nodebake_core::platform::Os;
 use serde_json::Value;
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
+use crate::check::verify::survey::Flag;
 use crate::release::{Component, Version, rules};
 
 pub const CHECKS: &[Check] = &[
@@ -62,7 +65,7 @@ fn service(survey: &Survey) -> Outcome {
                 .flat_map(|manifest| manifest.needs.clone()),
         );
     }
-    // These are made at boot.
+    // These files are made at boot.
     needed
         .retain(|path| !path.starts_with("/run") && !path.ends_with("kubelet-client-current.pem"));
     needed.sort();
@@ -90,11 +93,21 @@ fn service(survey: &Survey) -> Outcome {
 
 fn flags(survey: &Survey) -> Outcome {
     let minor = survey.kubelet_version()?.minor;
-    let refused = |(flag, _): &(String, String)| {
-        let why = Component::Kubelet.lacks_flag(flag, minor)?;
-        Some(Finding::new(format!("--{flag}"), why))
+    let refused = |Flag { name, .. }: &Flag| {
+        let why = Component::Kubelet.lacks_flag(name, minor)?;
+        Some(Finding::new(format!("--{name}"), why))
     };
     Ok(survey.kubelet()?.flags.iter().filter_map(refused).collect())
+}
+
+/// A program or an image whose version must go with the kubelet's.
+struct Peer {
+    name: String,
+    version: Version,
+    /// The number of minors by which it may be older than the kubelet.
+    older: u64,
+    /// The number of minors by which it may be newer.
+    newer: u64,
 }
 
 fn skew(survey: &Survey) -> Outcome {
@@ -105,21 +118,47 @@ fn skew(survey: &Survey) -> Outcome {
     } else {
         2
     };
-    let mut others: Vec<(String, Version, u64, u64)> = Vec::new();
+    let mut peers = program_peers(survey, &kubelet.program, behind)?;
+    peers.extend(image_peers(survey, behind)?);
+    let mut findings = Vec::new();
+    for peer in peers {
+        let fitting =
+            version.minor.saturating_sub(peer.older)..=version.minor.saturating_add(peer.newer);
+        if !fitting.contains(&peer.version.minor) {
+            let problem = format!(
+                "is {}, which does not go with the kubelet's {version}",
+                peer.version
+            );
+            findings.push(Finding::new(peer.name, problem));
+        }
+    }
+    Ok(findings)
+}
+
+/// The programs beside the `kubelet`, which may be `behind` the API server by so many minors.
+fn program_peers(survey: &Survey, kubelet: &Path, behind: u64) -> Result<Vec<Peer>, NotRun> {
+    let mut peers = Vec::new();
     for (name, older, newer) in [
         ("kubeadm", 0, behind),
         ("kubectl", 1, 1),
         ("kube-proxy", behind, behind),
     ] {
-        let extension = kubelet.program.extension().unwrap_or_default();
-        let program = kubelet
-            .program
-            .with_file_name(name)
-            .with_extension(extension);
+        let extension = kubelet.extension().unwrap_or_default();
+        let program = kubelet.with_file_name(name).with_extension(extension);
         let name = program.display().to_string();
         let version = survey.version_of(&program)?;
-        others.extend(version.map(|version| (name, version, older, newer)));
+        peers.extend(version.map(|version| Peer {
+            name,
+            version,
+            older,
+            newer,
+        }));
     }
+    Ok(peers)
+}
+
+/// The images of Kubernetes' own components.
+fn image_peers(survey: &Survey, behind: u64) -> Result<Vec<Peer>, NotRun> {
     // Where there are static pods, other preloaded versions are only spares.
     let mut images: Vec<_> = survey
         .manifests()?
@@ -134,27 +173,26 @@ fn skew(survey: &Survey) -> Outcome {
                 .flat_map(|preloaded| preloaded.names()),
         );
     }
+    let mut peers = Vec::new();
     for image in images {
         let parsed = ImageName(image.clone());
         let repository = parsed.repository();
         let tag = parsed.tag().unwrap_or_default();
-        let name = repository.rsplit('/').next().unwrap_or_default();
-        let (older, newer) = match name {
+        let (older, newer) = match repository.rsplit('/').next().unwrap_or_default() {
             "kube-apiserver" => (0, behind),
             "kube-controller-manager" | "kube-scheduler" => (1, behind),
             "kube-proxy" => (behind, behind),
             _ => continue,
         };
         let version = tag.replace('_', "+").parse().ok();
-        others.extend(version.map(|version| (image.clone(), version, older, newer)));
+        peers.extend(version.map(|version| Peer {
+            name: image.clone(),
+            version,
+            older,
+            newer,
+        }));
     }
-    let mut findings = Vec::new();
-    for (name, other, older, newer) in others {
-        let fitting = version.minor.saturating_sub(older)..=version.minor.saturating_add(newer);
-        let problem = format!("is {other}, which does not go with the kubelet's {version}");
-        findings.extend((!fitting.contains(&other.minor)).then(|| Finding::new(name, problem)));
-    }
-    Ok(findings)
+    Ok(peers)
 }
 
 /// A setting of containerd's CRI plugin, under its key in format 2 or in the later ones.

@@ -72,7 +72,7 @@ pub fn finding(lack: Lack) -> Finding {
     )
 }
 
-/// As far as an image tells without its spec.
+/// Works out the node's duties, as far as an image tells them without its spec.
 fn duties_of_image<'a>(survey: &'a Survey) -> Result<Duties<'a>, NotRun> {
     let fs = survey.fs;
     let kubelet = survey.kubelet()?;

@@ -45,7 +45,7 @@ pub struct Certificate {
 
 pub struct Key {
     pub path: PathBuf,
-    /// `None` for a kind of key that cannot be read.
+    /// This is `None` for a kind of key that cannot be read.
     pub public_key: Option<Vec<u8>>,
 }
 

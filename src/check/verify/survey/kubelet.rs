@@ -9,13 +9,20 @@ use serde_json::Value;
 use super::Survey;
 use super::service::{self, image_path};
 
+pub struct Flag {
+    /// The name, without its leading dashes.
+    pub name: String,
+    /// A flag with no value has `true`.
+    pub value: String,
+}
+
 pub struct Kubelet {
     pub program: PathBuf,
-    /// Names without dashes, in order. A flag with no value is `true`.
-    pub flags: Vec<(String, String)>,
+    /// The flags, in the order of the command line.
+    pub flags: Vec<Flag>,
     pub unit_files: Vec<PathBuf>,
     pub is_enabled: bool,
-    /// `None` if there is no `--config`, or the file is not there yet.
+    /// This is `None` if there is no `--config`, or the file is not there yet.
     pub config: Option<Value>,
 }
 
@@ -51,8 +58,8 @@ impl Kubelet {
         self.flags
             .iter()
             .rev()
-            .find(|(flag, _)| flag == name)
-            .map(|(_, value)| value.as_str())
+            .find(|flag| flag.name == name)
+            .map(|flag| flag.value.as_str())
     }
 
     /// A setting from its flag, which wins, or from `pointer` in the configuration.
@@ -84,7 +91,7 @@ impl Kubelet {
     }
 }
 
-pub(super) fn flags(args: &[String]) -> Vec<(String, String)> {
+pub(super) fn flags(args: &[String]) -> Vec<Flag> {
     let mut flags = Vec::new();
     let mut args = args.iter().peekable();
     while let Some(arg) = args.next() {
@@ -98,7 +105,10 @@ pub(super) fn flags(args: &[String]) -> Vec<(String, String)> {
                     .map_or("true", String::as_str),
             )
         });
-        flags.push((name.replace('_', "-"), value.to_owned()));
+        flags.push(Flag {
+            name: name.replace('_', "-"),
+            value: value.to_owned(),
+        });
     }
     flags
 }

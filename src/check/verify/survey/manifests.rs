@@ -7,21 +7,23 @@ use nodebake_core::oci::normalize;
 use nodebake_core::rootfs::ReadFs;
 use serde_json::Value;
 
+use super::kubelet::{Flag, flags};
+
 /// A file that the kubelet would read, whatever its extension.
 pub struct Manifest {
     pub path: PathBuf,
     /// `NAMESPACE/NAME`, or `None` if the file is no pod.
     pub pod: Option<String>,
     pub images: Vec<String>,
-    /// Of its first container, without dashes and in order.
-    pub flags: Vec<(String, String)>,
+    /// The flags of the pod's first container, in order.
+    pub flags: Vec<Flag>,
     /// The paths on the node that must exist for the pod to start.
     pub needs: Vec<PathBuf>,
 }
 
 impl Manifest {
     pub fn flag(&self, name: &str) -> Option<&str> {
-        Some(&self.flags.iter().rfind(|(flag, _)| flag == name)?.1)
+        Some(&self.flags.iter().rfind(|flag| flag.name == name)?.value)
     }
 }
 
@@ -58,8 +60,9 @@ fn describe(path: PathBuf, pod: &Value) -> Manifest {
     let files = list("/spec/volumes")
         .filter(|volume| text(volume, "/hostPath/type").as_deref() == Some("File"));
     let words = list("/spec/containers/0/command").chain(list("/spec/containers/0/args"));
+    let words: Vec<_> = words.filter_map(|word| text(word, "")).collect();
     Manifest {
-        flags: super::kubelet::flags(&Vec::from_iter(words.filter_map(|word| text(word, "")))),
+        flags: flags(&words),
         path,
         pod: name.map(|name| format!("{namespace}/{name}")),
         images: containers

@@ -14,7 +14,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 pub use credentials::Credentials;
-pub use kubelet::Kubelet;
+pub use kubelet::{Flag, Kubelet};
 pub use manifests::Manifest;
 pub use preloaded::Preloaded;
 
@@ -33,20 +33,20 @@ type Lazy<T> = OnceCell<Result<T, NotRun>>;
 
 pub struct Survey<'a> {
     pub fs: &'a dyn ReadFs,
-    /// `None` for an overlay.
+    /// An overlay has no facts.
     pub facts: Option<&'a Facts>,
     pub os: Os,
-    /// Whoever rendered a directory without being root, and so owns all of it.
+    /// The user and group that rendered a directory without being root, and so own all of it.
     renderer: Option<(u32, u32)>,
     /// The command line in a Windows disk's registry.
     windows_service: Option<Vec<String>>,
-    /// From the spec, if there is one.
+    /// The node's duties by the spec, if there is a spec.
     pub duties: Option<Duties<'a>>,
-    /// From `--provider`, or else the spec.
+    /// The platform that `--provider` names, or else the spec.
     pub provider: Option<Provider>,
-    /// False when the spec's steps for binaries and images were left out.
+    /// This is false when the spec's steps for binaries and images were left out.
     pub has_artifacts: bool,
-    /// For a disk, where its fstab mounts what is not on it.
+    /// The mount points in a disk's fstab whose devices are not on that disk.
     pub absent_mounts: Option<Vec<PathBuf>>,
     kubelet: Lazy<Option<Kubelet>>,
     kubelet_version: Lazy<Version>,
@@ -116,7 +116,7 @@ impl<'a> Survey<'a> {
         (stat.uid, stat.gid) == self.renderer.unwrap_or((uid, gid))
     }
 
-    /// Takes what the user who rendered a directory owns for the `wanted` owner's.
+    /// Treats a file of the user who rendered a directory as if it had the `wanted` owner.
     pub fn allow_for_renderer(&self, found: &mut Access, wanted: &Access) {
         if self.renderer == Some((found.uid, found.gid)) {
             found.uid = wanted.uid;
@@ -124,7 +124,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Whether it has a journal under its own machine ID, neither of which a bake leaves.
+    /// Whether the disk has a journal under its own machine ID. A bake leaves neither.
     pub fn is_booted(&self) -> Result<bool> {
         let id = self.fs.text("/etc/machine-id")?.unwrap_or_default();
         Ok(id.trim().len() == 32
@@ -149,7 +149,8 @@ impl<'a> Survey<'a> {
         .map(Option::as_ref)
     }
 
-    /// `None` if `path` leads to no regular file. Each file is read once, as programs are large.
+    /// Returns `None` if `path` leads to no regular file. Each file is read once, as programs are
+    /// large.
     pub fn digest(&self, path: &str) -> Result<Option<Digest>> {
         let Some((real, _)) = self
             .fs
@@ -257,7 +258,7 @@ impl<'a> Survey<'a> {
         Ok(images.any(|image| image.contains("kube-apiserver") || image.contains("hyperkube")))
     }
 
-    /// With no spec: an image whose kubelet has been given neither a name nor credentials.
+    /// Without a spec, an image is generic if its kubelet has neither a name nor credentials.
     pub fn is_generic(&self) -> Result<bool, NotRun> {
         if let Some(duties) = self.duties {
             return Ok(duties.is_generic);

@@ -16,7 +16,7 @@ const STORES: [&str; 3] = [
 const MAX_STORE: usize = 64 << 20;
 
 pub struct Preloaded {
-    /// What will be imported from archives that are there.
+    /// The images that the node will import from archives that it holds.
     imported: BTreeSet<String>,
     stores: Vec<Vec<u8>>,
 }
@@ -27,7 +27,8 @@ impl Preloaded {
             Some(record) => record.images.clone(),
             None => before_records(fs, kubelet)?,
         };
-        for archive in BTreeSet::from_iter(images.values().cloned()) {
+        let archives: BTreeSet<_> = images.values().cloned().collect();
+        for archive in archives {
             if !fs.exists(&archive)? {
                 images.retain(|_, source| *source != archive);
             }

@@ -21,7 +21,7 @@ pub fn version(fs: &dyn ReadFs, program: &Path) -> Result<Option<Version>> {
     }
 }
 
-/// `config.toml`, then the files that it imports. Empty if there is none.
+/// Reads `config.toml`, and then the files that it imports. The list is empty without that file.
 pub fn containerd_configs(fs: &dyn ReadFs) -> Result<Vec<Value>> {
     let dir = Path::new("/etc/containerd");
     let read = |path: &Path| {

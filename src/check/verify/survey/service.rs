@@ -166,7 +166,7 @@ pub fn windows(fs: &dyn ReadFs, registered: Option<&[String]>) -> Result<Option<
     Ok(None)
 }
 
-/// A path as either OS writes it, as one inside the image.
+/// Turns a Linux or Windows path into a path inside the image.
 pub fn image_path(path: &str) -> PathBuf {
     match path.split_once(':') {
         Some((drive, rest)) if drive.len() == 1 => rest.replace('\\', "/").into(),
@@ -205,7 +205,7 @@ impl Variables {
         }
     }
 
-    /// `$NAME`, `${NAME}` and `${NAME:-}`, one level deep.
+    /// Expands `$NAME`, `${NAME}` and `${NAME:-}`, one level deep.
     fn expand(&self, text: &str) -> String {
         let mut parts = text.split('$');
         let mut expanded = parts.next().unwrap_or_default().to_owned();

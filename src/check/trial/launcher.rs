@@ -16,19 +16,25 @@ use super::candidate::Candidate;
 use super::fitting::{self, Hardware};
 use super::machine::Machine;
 use super::qemu::Qemu;
-use super::segment::Segment;
+use super::segment::{PortForward, Segment};
 
-pub struct Rig<'a> {
+pub struct Launcher<'a> {
     candidates: &'a [Candidate],
     options: &'a TrialOptions,
     pub segment: Segment,
-    /// One for each candidate: what it has, and its image with the agent written over it.
-    fitted: Vec<(Hardware, View)>,
+    /// There is one for each candidate.
+    prepared: Vec<Prepared>,
     /// qemu keeps its files open, so a machine that is left running does not need this.
     scratch: Scratch,
 }
 
-impl<'a> Rig<'a> {
+struct Prepared {
+    hardware: Hardware,
+    /// The image, with the agent written over it.
+    view: View,
+}
+
+impl<'a> Launcher<'a> {
     pub fn new(
         candidates: &'a [Candidate],
         options: &'a TrialOptions,
@@ -37,7 +43,7 @@ impl<'a> Rig<'a> {
     ) -> Result<Self> {
         let segment = Segment::of(candidates)?;
         let scratch = Scratch::roomy()?;
-        let fit = |(index, candidate): (usize, &Candidate)| {
+        let prepare = |(index, candidate): (usize, &Candidate)| {
             let hardware = Hardware::of(candidate, index, &segment);
             let plan = fitting::plan(
                 candidate,
@@ -46,49 +52,51 @@ impl<'a> Rig<'a> {
                 scripts,
                 !options.attach.is_empty(),
             )?;
-            Ok((
-                hardware,
-                disk::amended(&candidate.image, &plan, scratch.path(), report)?,
-            ))
+            let view = disk::amended(&candidate.image, &plan, scratch.path(), report)?;
+            Ok(Prepared { hardware, view })
         };
-        let fitted = candidates
+        let prepared = candidates
             .iter()
             .enumerate()
-            .map(fit)
+            .map(prepare)
             .collect::<Result<_>>()?;
         Ok(Self {
             candidates,
             options,
             segment,
-            fitted,
+            prepared,
             scratch,
         })
     }
 
-    /// Each time on new disks. `forward` has a port here, and one of the first machine.
+    /// Starts every machine, each time on new disks.
     pub fn start(
         &self,
         has_kvm: bool,
         logs: &Path,
-        forward: Option<(u16, u16)>,
+        forward: Option<PortForward>,
     ) -> Result<Vec<Machine>> {
         let cables = (1..self.candidates.len()).map(|_| UnixStream::pair());
         let (hub_ends, mut far_ends): (Vec<_>, Vec<_>) = cables.collect::<Result<_, _>>()?;
         let mut hub_ends = Some(hub_ends);
         let mut machines = Vec::new();
-        for (candidate, (hardware, view)) in self.candidates.iter().zip(&self.fitted) {
-            let own = self.scratch.path().join(&candidate.label);
-            fs::create_dir_all(&own)?;
+        for (candidate, Prepared { hardware, view }) in self.candidates.iter().zip(&self.prepared) {
+            let machine_dir = self.scratch.path().join(&candidate.label);
+            fs::create_dir_all(&machine_dir)?;
             let system = self.system_disk(
                 candidate,
                 view,
-                if self.options.keep_disks { logs } else { &own },
+                if self.options.keep_disks {
+                    logs
+                } else {
+                    &machine_dir
+                },
             )?;
             let mut qemu = Qemu::new(candidate, has_kvm, self.options.memory);
             if self.options.uefi || candidate.arch() == Arch::Arm64 || disk::needs_uefi(view) {
-                qemu.boot_by_uefi(candidate.arch(), &own)?;
+                qemu.boot_by_uefi(candidate.arch(), &machine_dir)?;
             }
-            qemu.add_disks(&system, hardware, &own, &self.options.attach)?;
+            qemu.add_disks(&system, hardware, &machine_dir, &self.options.attach)?;
             qemu.add_cards(hardware);
             if hub_ends.is_some() {
                 qemu.plug(&self.segment.option(forward));
