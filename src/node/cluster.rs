@@ -13,7 +13,7 @@ use crate::spec::{Bootstrap, KubeletServing, NetworkPlugin, NodeSpec, Spec};
 
 pub struct Cluster {
     pub spec: Spec,
-    /// In the order of their names.
+    /// The control-plane nodes, in the order of their names.
     pub control_planes: Vec<Member>,
     pub has_token_joins: bool,
     /// The `kubernetes` Service's address in each family.
@@ -26,12 +26,13 @@ pub struct Cluster {
 
 pub struct Member {
     pub name: String,
-    /// In the cluster's primary family.
+    /// The node's address in the cluster's primary family.
     pub address: IpAddr,
 }
 
 impl Cluster {
-    /// Adds to `faults` what leaves the rest of the spec fit to be judged, and else fails with them all.
+    /// Adds to `faults` each fault after which the spec can still be checked. After any other, it fails
+    /// with them all.
     pub fn new(spec: Spec, faults: &mut Faults) -> Result<Self> {
         let foundations = Faults::gather([checks::networks(&spec), checks::nodes(&spec)]);
         let is_founded = faults.note(foundations)?.is_some();

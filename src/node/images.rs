@@ -88,7 +88,7 @@ impl Node<'_> {
         names.into_iter().map(|name| normalize(&name))
     }
 
-    /// Stays with an earlier default, if that is the one in the spec's archives.
+    /// Keeps an earlier default image, if that is the one in the spec's archives.
     pub fn keep_to<'n>(&mut self, archived: impl IntoIterator<Item = &'n str>) {
         self.images = Images::new(
             self.cluster,
@@ -102,7 +102,7 @@ impl Node<'_> {
         self.spec.is_control_plane() && self.cluster.is_static()
     }
 
-    /// Whether its Plan depends on what the add-ons hold.
+    /// Whether the node's Plan depends on what the add-ons hold.
     pub fn reads_addons(&self) -> bool {
         let runs_plugin_chart = self.is_linux() && self.cluster.plugin_chart().is_some();
         self.applies_addons() || self.preloads_addons() || runs_plugin_chart
@@ -142,7 +142,7 @@ impl Node<'_> {
             retagged.flat_map(|alias| [alias.replace("/coredns/coredns:", "/coredns:"), alias]);
         let mut aliases: BTreeSet<_> = retagged.chain([full.clone()]).collect();
         let for_kubeadm = aliases.iter().flat_map(|alias| self.kubeadm_aliases(alias));
-        aliases.extend(Vec::from_iter(for_kubeadm));
+        aliases.extend(for_kubeadm.collect::<Vec<_>>());
         aliases.remove(name);
         aliases
     }

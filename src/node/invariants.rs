@@ -1,7 +1,5 @@
 //! The values of a cluster and of a node that no update can change.
 
-use std::collections::BTreeMap;
-
 use nodebake_core::plan::Invariants;
 
 use super::{Cluster, Node};
@@ -32,7 +30,7 @@ impl Node<'_> {
         self.is_linux() && self.cluster.is_static()
     }
 
-    /// `docker-ee` is only another name.
+    /// The node's runtime. `docker-ee` is only another name for Docker.
     pub fn runtime(&self) -> Runtime {
         match self.spec.runtime {
             Runtime::DockerEe => Runtime::Docker,
@@ -63,7 +61,7 @@ impl Node<'_> {
             ("paths.config", self.layout.config.clone()),
         ];
         known.extend(self.cluster.fixed_values());
-        // Its configuration would stay on the node, ahead of another plugin's.
+        // The bridge's configuration would stay on the node, ahead of another plugin's.
         if self.cluster.has_bridge() {
             known.push((
                 "cluster.networkPlugin",
@@ -88,7 +86,7 @@ impl Node<'_> {
         Invariants {
             kubernetes: self.version.clone(),
             etcd: self.etcd_version().filter(|_| self.runs_etcd()),
-            fixed: BTreeMap::from_iter(fixed.map(|(key, value)| (key.to_owned(), value))),
+            fixed: fixed.map(|(key, value)| (key.to_owned(), value)).collect(),
         }
     }
 

@@ -48,7 +48,8 @@ impl Node<'_> {
         let mut paths = vec![path.trim_start_matches("coredns/").to_owned()];
         // The tags gained their `v` when the image moved to its subdirectory.
         let nested = paths.iter().filter(|path| path.starts_with("coredns:v"));
-        paths.extend(Vec::from_iter(nested.map(|path| format!("coredns/{path}"))));
+        let nested: Vec<_> = nested.map(|path| format!("coredns/{path}")).collect();
+        paths.extend(nested);
         OFFICIAL_REGISTRIES
             .iter()
             .flat_map(|registry| paths.iter().map(move |path| format!("{registry}/{path}")))

@@ -28,7 +28,7 @@ impl Maker {
         }
     }
 
-    /// Where its releases are, each in a folder named like `v1.2.3`.
+    /// The URL of the upstream releases, each of which is in a folder named like `v1.2.3`.
     pub fn home(self) -> &'static str {
         match self {
             Self::Kubernetes => "https://dl.k8s.io/release",
@@ -39,7 +39,7 @@ impl Maker {
         }
     }
 
-    /// Its word in `artifacts.download`.
+    /// The project's name in `artifacts.download`.
     pub fn key(self) -> Downloadable {
         match self {
             Self::Kubernetes => Downloadable::Kubernetes,
@@ -70,7 +70,7 @@ impl Maker {
         }
     }
 
-    /// Without the leading `v`.
+    /// The version that the node gets, without the leading `v`.
     pub fn version(self, node: &Node) -> String {
         if let Some(stated) = self.stated_version(node) {
             return stated.bare().to_owned();

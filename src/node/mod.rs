@@ -1,4 +1,7 @@
-//! One node, with every default settled from the spec and the facts of its base.
+//! Kubernetes nodes: their settled values, the steps that plan their files, their PKI and the state.
+//!
+//! A [`Node`] has every default settled from the spec and the facts of its base.
+//! This module may use `spec`, `release` and the crates.
 
 mod checks;
 mod cluster;
@@ -54,14 +57,14 @@ pub struct Node<'a> {
     pub base: BaseFacts<'a>,
     pub version: &'a Version,
     pub release: &'static Release,
-    /// The cluster's primary family first. Empty on a generic node.
+    /// The node's addresses, the cluster's primary family first. A generic node has none.
     pub addresses: Vec<IpAddr>,
     pub arch: Arch,
     pub os_family: OsFamily,
     pub init_system: InitSystem,
     pub layout: Layout,
     pub images: Images,
-    /// It gets an update, and no new disk.
+    /// Whether the node is running, and so gets an update instead of a new disk.
     pub is_running: bool,
 }
 
@@ -151,7 +154,7 @@ impl Node<'_> {
         self.spec.os == Os::Linux
     }
 
-    /// `None` while a base that has not been opened may still be of another architecture.
+    /// Returns `None` while a base that has not been opened may still be of another architecture.
     pub fn settled_arch(&self) -> Option<Arch> {
         let is_open = matches!(self.base, BaseFacts::Unknown) && self.spec.arch.is_none();
         (!is_open || !self.is_linux()).then_some(self.arch)
@@ -198,7 +201,8 @@ impl Node<'_> {
         self.cluster.spec.fault(&self.keys(keys), message)
     }
 
-    /// One about a setting that the node does not state is the same for all nodes.
+    /// A warning about a setting. If the node does not state the setting, all nodes get the same
+    /// warning.
     pub fn warning(&self, keys: &[&str], cause: impl Display, remedy: impl Display) -> Warning {
         match self.written(keys) {
             Some(_) => self.cluster.spec.warning(&self.keys(keys), cause, remedy),
@@ -254,7 +258,7 @@ impl Node<'_> {
         self.spec.is_control_plane() && self.shared().etcd.external.is_none()
     }
 
-    /// `None` if the spec names an image whose tag does not tell.
+    /// Returns `None` if the spec names an image whose tag does not tell the version.
     pub fn etcd_version(&self) -> Option<Version> {
         let stated = self.shared().etcd.version.clone();
         stated.or_else(|| ImageName(self.images.etcd.clone()).tag()?.parse().ok())

@@ -16,19 +16,19 @@ pub struct Duties<'a> {
     pub is_kubeadm: bool,
     pub is_generic: bool,
     pub runtime: Runtime,
-    /// `None` without kube-proxy.
+    /// This is `None` without kube-proxy.
     pub proxy: Option<ProxyMode>,
     pub has_bridge: bool,
     pub is_control_plane: bool,
     pub has_data_disk: bool,
     pub allows_cgroup_v1: bool,
     pub provider: Option<Provider>,
-    pub site: Site,
+    pub site: SiteSettings,
 }
 
 /// What the site's settings add. An image does not tell these without its spec.
 #[derive(Clone, Copy, Default)]
-pub struct Site {
+pub struct SiteSettings {
     users: bool,
     ssh: bool,
     sudo: bool,
@@ -41,7 +41,7 @@ pub struct Site {
     vlan: bool,
 }
 
-impl Site {
+impl SiteSettings {
     fn of(node: &Node) -> Self {
         let spec = node.spec;
         let mut users = node.spec.users.values();
@@ -71,9 +71,9 @@ pub struct Need {
     pub thing: Thing,
     pub nodes: Nodes,
     pub span: Span,
-    /// Without it the node surely cannot start, or a setting cannot work.
+    /// Whether the node surely cannot start, or a setting cannot work, without the thing.
     pub is_vital: bool,
-    /// Completes "without it, …".
+    /// This text completes "without it, …".
     pub effect: &'static str,
     /// The packages that hold it in the Debian and Red Hat families, or else empty.
     pub packages: [&'static str; 2],
@@ -85,16 +85,15 @@ pub enum Thing {
     Program(&'static str),
     #[display("the CNI plugins")]
     CniPlugins,
-    /// With spaces between their names.
-    #[display("the kernel modules {_0}")]
-    Modules(&'static str),
+    #[display("the kernel modules {}", _0.join(" "))]
+    Modules(&'static [&'static str]),
     #[display("a store of CAs")]
     CaStore,
     #[display("cgroup v2")]
     CgroupV2,
 }
 
-/// In words, and as a test.
+/// The nodes that have a need: in words for the manual, and as a test.
 pub struct Nodes(
     #[cfg_attr(
         not(test),
@@ -103,6 +102,13 @@ pub struct Nodes(
     pub &'static str,
     fn(&Duties) -> bool,
 );
+
+impl Nodes {
+    fn includes(&self, duties: &Duties) -> bool {
+        let Self(_, test) = self;
+        test(duties)
+    }
+}
 
 const ALL: Nodes = Nodes("all", |_| true);
 const KUBEADM: Nodes = Nodes("kubeadm", |duties| duties.is_kubeadm);
@@ -120,7 +126,7 @@ const ROUTED: Nodes = Nodes("static, `bridge`", |duties| {
     duties.has_bridge && !duties.is_kubeadm
 });
 const ROUTED_WORKERS: Nodes = Nodes("static workers, `bridge`", |duties| {
-    (ROUTED.1)(duties) && !duties.is_control_plane
+    ROUTED.includes(duties) && !duties.is_control_plane
 });
 const DATA_DISK: Nodes = Nodes("`dataDisk`", |duties| duties.has_data_disk);
 const IPTABLES: Nodes = Nodes("mode `iptables` or `ipvs`", |duties| {
@@ -149,7 +155,8 @@ const VITAL: bool = true;
 const USEFUL: bool = false;
 pub const PLUGINS_PACKAGE: &str = "containernetworking-plugins";
 const PLUGINS: [&str; 2] = [PLUGINS_PACKAGE; 2];
-/// The name takes the kernel's release. In the Debian family, the kernel's own package has them.
+/// The kernel's release is added to this package's name. In the Debian family, the kernel's own package
+/// has the modules.
 const MODULES: [&str; 2] = ["", "kernel-modules-extra"];
 
 const fn need(
@@ -170,7 +177,7 @@ const fn need(
     }
 }
 
-/// A row of a platform's.
+/// A program that a platform needs.
 pub(super) const fn program(
     name: &'static str,
     effect: &'static str,
@@ -186,7 +193,7 @@ pub(super) const fn program(
     )
 }
 
-pub(super) const fn drivers(names: &'static str) -> Need {
+pub(super) const fn drivers(names: &'static [&'static str]) -> Need {
     let effect = "some of the platform's machines find no disk or network";
     need(
         Thing::Modules(names),
@@ -233,13 +240,13 @@ pub const NEEDS: &[Need] = {
         need(Program("ip"), ROUTED, ANY, USEFUL, NO_ROUTES, ["iproute2", "iproute"]),
         need(Program("curl"), ROUTED_WORKERS, ANY, USEFUL, NO_ROUTES, ["curl"; 2]),
         need(Program("mkfs.ext4"), Nodes("`disks`", |duties| duties.site.disks), ANY, VITAL, "a blank disk is not formatted", ["e2fsprogs"; 2]),
-        need(Modules("bonding"), Nodes("`bond`", |duties| duties.site.bond), ANY, VITAL, NO_NETWORK, MODULES),
-        need(Modules("8021q"), Nodes("`vlan`", |duties| duties.site.vlan), ANY, VITAL, NO_NETWORK, MODULES),
+        need(Modules(&["bonding"]), Nodes("`bond`", |duties| duties.site.bond), ANY, VITAL, NO_NETWORK, MODULES),
+        need(Modules(&["8021q"]), Nodes("`vlan`", |duties| duties.site.vlan), ANY, VITAL, NO_NETWORK, MODULES),
         need(Program("mkfs.ext4"), DATA_DISK, ANY, USEFUL, "a blank data disk is not formatted", ["e2fsprogs"; 2]),
-        need(Modules("overlay veth br_netfilter nf_conntrack"), ALL, ANY, USEFUL, "pods may not start or reach each other", MODULES),
-        need(Modules("xt_comment xt_conntrack xt_mark xt_nat xt_statistic"), IPTABLES, ANY, USEFUL, NO_SERVICES, MODULES),
-        need(Modules("ip_vs ip_vs_rr ip_set"), IPVS, ANY, USEFUL, NO_SERVICES, MODULES),
-        need(Modules("nf_tables nft_nat nft_numgen"), NFTABLES, ANY, USEFUL, NO_SERVICES, MODULES),
+        need(Modules(&["overlay", "veth", "br_netfilter", "nf_conntrack"]), ALL, ANY, USEFUL, "pods may not start or reach each other", MODULES),
+        need(Modules(&["xt_comment", "xt_conntrack", "xt_mark", "xt_nat", "xt_statistic"]), IPTABLES, ANY, USEFUL, NO_SERVICES, MODULES),
+        need(Modules(&["ip_vs", "ip_vs_rr", "ip_set"]), IPVS, ANY, USEFUL, NO_SERVICES, MODULES),
+        need(Modules(&["nf_tables", "nft_nat", "nft_numgen"]), NFTABLES, ANY, USEFUL, NO_SERVICES, MODULES),
         need(CgroupV2, NO_CGROUP_V1, Span::since(35), VITAL, "the kubelet exits", ["", ""]),
     ]
 };
@@ -271,17 +278,18 @@ impl<'a> Duties<'a> {
             // A static node's own configuration follows its base.
             allows_cgroup_v1: is_static || node.kubelet_has_off("fail-cgroupv1", "failCgroupV1"),
             provider: spec.provider,
-            site: Site::of(node),
+            site: SiteSettings::of(node),
         }
     }
 
     /// The rows for the programs that only the site's settings call for.
     pub fn site_programs(&self) -> impl Iterator<Item = &'static Need> {
         let plain = Self {
-            site: Site::default(),
+            site: SiteSettings::default(),
             ..*self
         };
-        let is_added = move |need: &&Need| (need.nodes.1)(self) && !(need.nodes.1)(&plain);
+        let is_added =
+            move |need: &&Need| need.nodes.includes(self) && !need.nodes.includes(&plain);
         NEEDS
             .iter()
             .filter(is_added)
@@ -302,7 +310,7 @@ impl<'a> Duties<'a> {
             .iter()
             .flat_map(|provider| Platform::of(*provider).needs);
         for need in (NEEDS.iter().chain(of_platform))
-            .filter(|need| (need.nodes.1)(self) && need.span.contains(self.version))
+            .filter(|need| need.nodes.includes(self) && need.span.contains(self.version))
         {
             let also = ALSO_IN
                 .iter()
@@ -337,11 +345,7 @@ impl Need {
         let (what, remedy) = match (self.thing, &equipment.kernel) {
             (Thing::Program(name), _) if equipment.has(name) => return None,
             (Thing::CniPlugins, _) if equipment.cni_bin_dir.is_some() => return None,
-            (Thing::CaStore, _)
-                if equipment.has("update-ca-certificates") || equipment.has("update-ca-trust") =>
-            {
-                return None;
-            }
+            (Thing::CaStore, _) if has_ca_store(equipment) => return None,
             (Thing::CaStore, _) => (
                 self.thing.to_string(),
                 or("install the distribution's ca-certificates"),
@@ -366,7 +370,8 @@ impl Need {
             ),
             (Thing::Modules(names), Some(kernel)) => {
                 let missing: Vec<_> = names
-                    .split(' ')
+                    .iter()
+                    .copied()
                     .filter(|name| !kernel.modules.contains(*name))
                     .collect();
                 let remedy = match or(
@@ -386,4 +391,8 @@ impl Need {
             is_vital: self.is_vital,
         })
     }
+}
+
+fn has_ca_store(equipment: &Equipment) -> bool {
+    equipment.has("update-ca-certificates") || equipment.has("update-ca-trust")
 }

@@ -5,11 +5,11 @@ use nodebake_core::platform::Provider;
 use super::needs::{Need, drivers, program};
 
 pub struct Platform {
-    /// The formats that it takes besides qcow2 and raw, from which any other can be exported.
+    /// The formats that the platform takes besides qcow2 and raw, from which any other can be exported.
     pub formats: &'static [&'static str],
     /// Its guest programs, and the drivers for its disks and network cards.
     pub needs: &'static [Need],
-    /// cloud-init's. With none, the list is left to the base, or to what writes the disk.
+    /// cloud-init's data sources. With none, the list is left to the base, or to what writes the disk.
     pub data_sources: &'static [&'static str],
     pub time_server: Option<&'static str>,
     /// The host's own clock, which only chrony can read.
@@ -21,7 +21,7 @@ pub struct Platform {
     pub credentials: Option<Credentials>,
     /// An address of the host's whose port 80 pods must not reach.
     pub guarded_address: Option<&'static str>,
-    /// By path, with their texts.
+    /// The path and the text of each file that the platform needs.
     pub files: &'static [(&'static str, &'static str)],
     /// The image's name, and then its tags, in the words of [`Platform::labels`].
     name: &'static str,
@@ -51,7 +51,7 @@ const AGENT: Need = program(
     "the platform cannot ask the machine for its state",
     ["qemu-guest-agent"; 2],
 );
-const VIRTIO: Need = drivers("virtio_pci virtio_blk virtio_scsi virtio_net");
+const VIRTIO: Need = drivers(&["virtio_pci", "virtio_blk", "virtio_scsi", "virtio_net"]);
 
 const PLAIN: Platform = Platform {
     formats: &[],
@@ -73,7 +73,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
     (Provider::Aws, Platform {
         passes_pod_addresses: false,
         formats: &["vhd", "vmdk"],
-        needs: &[CLOUD_INIT, GROWPART, drivers("nvme ena xen_blkfront")],
+        needs: &[CLOUD_INIT, GROWPART, drivers(&["nvme", "ena", "xen_blkfront"])],
         data_sources: &["Ec2"],
         time_server: Some("169.254.169.123"),
         credentials: Some(Credentials {
@@ -89,7 +89,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         passes_pod_addresses: false,
         formats: &["vhd"],
         needs: &[
-            CLOUD_INIT, GROWPART, drivers("hv_vmbus hv_storvsc hv_netvsc vfat udf"),
+            CLOUD_INIT, GROWPART, drivers(&["hv_vmbus", "hv_storvsc", "hv_netvsc", "vfat", "udf"]),
             program("mount.nfs", "pods get no Azure Files over NFS", ["nfs-common", "nfs-utils"]),
         ],
         data_sources: &["Azure"],
@@ -111,7 +111,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         passes_pod_addresses: false,
         formats: &["tar.gz"],
         needs: &[
-            CLOUD_INIT, GROWPART, drivers("virtio_pci virtio_scsi virtio_net gve nvme"),
+            CLOUD_INIT, GROWPART, drivers(&["virtio_pci", "virtio_scsi", "virtio_net", "gve", "nvme"]),
             program("google_guest_agent", "the machine does not answer for a load balancer's address", ["", ""]),
         ],
         data_sources: &["GCE"],
@@ -128,7 +128,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
     (Provider::Vsphere, Platform {
         formats: &["ova", "vmdk"],
         needs: &[
-            CLOUD_INIT, GROWPART, drivers("vmw_pvscsi vmxnet3"),
+            CLOUD_INIT, GROWPART, drivers(&["vmw_pvscsi", "vmxnet3"]),
             program("vmtoolsd", "a clone gets no user data and reports no address", ["open-vm-tools"; 2]),
         ],
         data_sources: &["VMware", "OVF"],
@@ -167,7 +167,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
     }),
     (Provider::Metal, Platform {
         formats: &["raw.gz", "raw.xz", "raw.zst"],
-        needs: &[CLOUD_INIT, GROWPART, drivers("ahci megaraid_sas nvme")],
+        needs: &[CLOUD_INIT, GROWPART, drivers(&["ahci", "megaraid_sas", "nvme"])],
         has_controller: false,
         name: "{os}-{digits}:v{kubernetes}.gz",
         ..PLAIN
@@ -203,7 +203,10 @@ impl Platform {
         };
         (
             fill(self.name),
-            Vec::from_iter(self.tags.iter().map(|(key, text)| (*key, fill(text)))),
+            self.tags
+                .iter()
+                .map(|(key, text)| (*key, fill(text)))
+                .collect(),
         )
     }
 }

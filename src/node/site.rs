@@ -27,7 +27,7 @@ impl Node<'_> {
         has("chronyd") || self.wants_package("chrony") || (is_usual && !has("systemd-timesyncd"))
     }
 
-    /// Whether the spec or the platform has a say in the time. A base's ntpd is left to itself by the latter.
+    /// Whether the spec or the platform sets the time servers. A platform leaves a base's ntpd alone.
     pub fn sets_time(&self) -> bool {
         let has_ntpd = self
             .base
@@ -53,7 +53,8 @@ impl Node<'_> {
         )
     }
 
-    /// `NO_PROXY`. Only the control plane reaches the workers, so a new one changes no other's list.
+    /// The items of `NO_PROXY`. Only the control plane reaches the workers, so a new worker changes no
+    /// other worker's list.
     pub fn unproxied(&self) -> Vec<String> {
         let shared = self.shared();
         let nodes = &self.cluster.spec.nodes;
@@ -109,7 +110,8 @@ impl Node<'_> {
             .collect()
     }
 
-    /// In both letter cases, as programs differ in which they read. Empty without a proxy.
+    /// The proxy's variables in both letter cases, as programs differ in which they read. There are
+    /// none without a proxy.
     pub fn proxy_variables(&self) -> Vec<(String, String)> {
         let Some(proxy) = &self.spec.proxy else {
             return Vec::new();

@@ -68,7 +68,7 @@ impl Component {
         Self::ControllerManager,
     ];
 
-    /// Its key in a node's settings.
+    /// The component's key in a node's settings.
     pub fn section(self) -> &'static str {
         match self {
             Self::Kubelet => "kubelet",
@@ -79,7 +79,8 @@ impl Component {
         }
     }
 
-    /// Those of its Linux build, without their dashes. A state is a type.
+    /// The flags of the component's Linux build, without their dashes. Each flag's state in the table
+    /// is its type.
     pub fn flags(self) -> &'static Table {
         match self {
             Self::Kubelet => table!("kubelet-flags"),
@@ -90,7 +91,8 @@ impl Component {
         }
     }
 
-    /// Why it would not start with this flag, and the remedy, if another release takes it.
+    /// Why the component would not start with this flag, and the remedy, if another release takes the
+    /// flag.
     pub fn lacks_flag(self, flag: &str, minor: u64) -> Option<String> {
         match self.flags().presence(flag, minor) {
             Presence::Gone(when) => {
@@ -109,7 +111,8 @@ impl Component {
         }
     }
 
-    /// Those of its configuration file, by path. `*` stands for a list's items and a map's keys.
+    /// The fields of the component's configuration file, by path. `*` stands for a list's items and a
+    /// map's keys.
     pub fn fields(self) -> Option<&'static Table> {
         match self {
             Self::Kubelet => Some(table!("kubelet-fields")),
@@ -134,7 +137,7 @@ pub struct FeatureGate {
     pub stage: &'static str,
     pub is_on: bool,
     pub is_locked: bool,
-    /// Empty if every component has it.
+    /// The components that have the gate. This is empty if every component has it.
     components: &'static str,
 }
 

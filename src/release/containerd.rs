@@ -3,7 +3,7 @@
 use super::Version;
 
 struct Pairing {
-    /// It holds from this minor of Kubernetes until the next row.
+    /// The row holds from this minor of Kubernetes until the next row.
     since: u64,
     /// The oldest release of each supported series. Every series after the last is supported too.
     oldest: &'static [(u64, u64, u64)],
@@ -32,8 +32,9 @@ pub fn wanted_instead(containerd: &Version, kubernetes_minor: u64) -> Option<Str
         .iter()
         .rfind(|pairing| pairing.since <= kubernetes_minor)?;
     let own = containerd.triple();
+    let (own_major, own_minor, _) = own;
     let mut later_series = pairing.oldest.iter();
     let &(major, minor, patch) =
-        later_series.find(|oldest| (oldest.0, oldest.1) >= (own.0, own.1))?;
+        later_series.find(|(major, minor, _)| (*major, *minor) >= (own_major, own_minor))?;
     (own < (major, minor, patch)).then(|| format!("{major}.{minor}.{patch}"))
 }

@@ -1,4 +1,6 @@
 //! What varies by Kubernetes release. A new minor is a new row of `RELEASES`.
+//!
+//! This module holds only tables and the questions that they answer. It may use only the crates.
 
 mod component;
 pub mod containerd;
@@ -18,15 +20,15 @@ pub use table::{Presence, Table};
 pub struct Release {
     pub minor: u64,
     pub pause: &'static str,
-    /// For static nodes, as is `coredns`. kubeadm asks for those of `KUBEADM_TAGS`.
+    /// This column and `coredns` are for static nodes. kubeadm asks for the tags in `KUBEADM_TAGS`.
     pub etcd: &'static str,
     pub coredns: &'static str,
     /// The version of `kubescheduler.config.k8s.io`.
     pub scheduler_api: &'static str,
-    /// Of a series that containerd's project pairs with this minor.
+    /// The version is of a series that containerd's project pairs with this minor.
     pub containerd: &'static str,
     pub runc: &'static str,
-    /// Before 1.21 it was published with no checksum files.
+    /// Before 1.21, crictl was published with no checksum files.
     pub crictl: &'static str,
     pub cni: &'static str,
 }
@@ -105,7 +107,7 @@ const KUBEADM_TAGS: &[(u64, u64, &str, &str)] = &[
     (37, 0, "3.7.0-0", "v1.14.6"),
 ];
 
-/// Those of etcd and CoreDNS.
+/// The tags of etcd and CoreDNS that this version of kubeadm asks for.
 pub fn kubeadm_tags(version: &Version) -> Option<(&'static str, &'static str)> {
     let row = (KUBEADM_TAGS.iter())
         .rfind(|(minor, patch, _, _)| (*minor, *patch) <= (version.minor, version.patch));

@@ -14,9 +14,9 @@ pub struct Table {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Presence {
-    /// With its state, such as a flag's type.
+    /// The minor has the name, with this state, such as a flag's type.
     Has(&'static str),
-    /// It came or went between two minors that were probed.
+    /// The name came or went between two minors that were probed.
     Unsure,
     /// The text completes "it was removed".
     Gone(String),
@@ -79,9 +79,9 @@ impl Table {
         self.rows.iter().filter_map(|(name, changes)| {
             let mut known = changes
                 .iter()
-                .filter(|(_, state)| ![ABSENT, UNSURE].contains(&state));
-            let first = known.clone().next()?.0;
-            let state = known.next_back()?.1;
+                .filter(|(_, state)| ![ABSENT, UNSURE].contains(state));
+            let &(first, _) = known.clone().next()?;
+            let &(_, state) = known.next_back()?;
             let minors = match changes.last() {
                 Some((gone, ABSENT)) => format!("From Kubernetes 1.{first}, and gone in 1.{gone}."),
                 _ => format!("From Kubernetes 1.{first}."),

@@ -154,7 +154,8 @@ fn endpoint(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-/// The node would look for its gateway among the pods and Services.
+/// Refuses a gateway in one of the cluster's subnets, where the node would look for it among the pods
+/// and Services.
 fn own_network(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
     let gateways: Vec<_> = node
         .network

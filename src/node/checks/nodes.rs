@@ -113,10 +113,12 @@ fn control_plane_count(spec: &Spec, count: usize) -> Result<()> {
 
 fn skew(spec: &Spec, name: &str, node: &NodeSpec, oldest_api: u64, newest_api: u64) -> Result<()> {
     let version = version(spec, node);
-    let (behind, newest) = match node.is_control_plane() {
-        true => (1, newest_api),
-        false if rules::THREE_MINOR_SKEW.span.contains(version) => (3, oldest_api),
-        false => (2, oldest_api),
+    let (behind, newest) = if node.is_control_plane() {
+        (1, newest_api)
+    } else if rules::THREE_MINOR_SKEW.span.contains(version) {
+        (3, oldest_api)
+    } else {
+        (2, oldest_api)
     };
     require!(
         (newest_api.saturating_sub(behind)..=newest).contains(&version.minor),

@@ -10,7 +10,7 @@ use super::networks::subnets;
 use super::require;
 use crate::spec::{Bootstrap, Link, NodeSpec, Spec};
 
-/// The system has these in use before any further disk is mounted.
+/// The system uses these folders before any further disk is mounted.
 const IN_USE_BELOW: [&str; 10] = [
     "/bin", "/boot", "/dev", "/etc", "/lib", "/proc", "/run", "/sbin", "/sys", "/usr",
 ];
@@ -156,7 +156,7 @@ fn network(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
                 .into_iter()
                 .chain(below)
                 .chain([key]);
-            return Err(spec.fault(&Vec::from_iter(keys), message));
+            return Err(spec.fault(&keys.collect::<Vec<_>>(), message));
         }
     }
     Ok(())

@@ -19,22 +19,22 @@ const KUSTOMIZE: &str = "kustomize.config.k8s.io/";
 
 /// One file's worth of objects.
 pub struct Addon {
-    /// Part of its file's name on the node.
+    /// The name is part of the add-on's file name on the node.
     pub name: String,
     pub manifest: Manifest,
     pub objects: Vec<Object>,
     /// The secrecy of the values that a chart was given.
     pub values: Secrecy,
-    /// What it is made from, each with the digest that pins it.
+    /// The downloads that the add-on is made from, each with the digest that pins it.
     pub downloads: Lines,
-    /// It is the chart of `cluster.networkPlugin`, and no item of `cluster.addons`.
+    /// Whether this is the chart of `cluster.networkPlugin`, and not an item of `cluster.addons`.
     pub is_network_chart: bool,
 }
 
 pub enum Manifest {
     Text(String),
     Rendered(Rendered),
-    /// It has not been downloaded from here.
+    /// The address of a manifest that has not been downloaded.
     Remote(String),
 }
 
@@ -74,7 +74,7 @@ pub struct Object {
     pub kind: String,
     pub name: String,
     pub namespace: Option<String>,
-    /// The full names of those that it runs on Linux.
+    /// The full names of the images that the object runs on Linux.
     pub images: BTreeSet<String>,
     pub value: Value,
 }

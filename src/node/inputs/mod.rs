@@ -33,7 +33,8 @@ use toml_file::TomlFile;
 pub struct UserFiles {
     /// For each item of `files`, what its `source` holds, by path below it. The source's own is empty.
     pub sources: Vec<Arc<Vec<(String, Source)>>>,
-    /// In the order to apply them. Empty on a node that neither applies them nor preloads their images.
+    /// The add-ons, in the order to apply them. A node that neither applies them nor preloads their
+    /// images has none.
     pub addons: Arc<Vec<Addon>>,
     pub etcd_client: Option<ExternalEtcdClient>,
     /// The digest of the certificate in `pki.ca`, on a node of a static cluster.
@@ -45,12 +46,12 @@ pub struct UserFiles {
     pub containerd: Option<Arc<TomlFile>>,
     /// The certificates in each file of `trustedCas`.
     pub trusted_cas: Vec<Arc<Vec<String>>>,
-    /// These two are read for the control plane alone.
+    /// The OIDC CA and the audit policy are read only for a control-plane node.
     pub oidc_ca: Option<Arc<Vec<String>>>,
     pub audit_policy: Option<Arc<serde_json::Value>>,
 }
 
-/// With these the API server reaches an external etcd.
+/// The credentials with which the API server reaches an external etcd.
 pub struct ExternalEtcdClient {
     pub ca: String,
     pub cert: String,
@@ -124,26 +125,7 @@ impl Reader {
         };
         for (index, file) in node.spec.files.iter().enumerate() {
             let place = || node.place(&["files", &index.to_string(), "source"]);
-            let read = |source| {
-                let path = spec.host_path(source);
-                let found = self.sources.get(path.clone(), |path| {
-                    sources::walk(path, &self.state, &place())
-                })?;
-                for (_, source) in found.iter() {
-                    if let Source::File(
-                        key_file @ SourceFile {
-                            has_private_key: true,
-                            ..
-                        },
-                    ) = source
-                    {
-                        let text =
-                            nodebake_core::text::read(&key_file.file.path).unwrap_or_default();
-                        sources::check_rights(node, &key_file.file.path.display(), &text, place)?;
-                    }
-                }
-                Ok(found)
-            };
+            let read = |source| self.source(node, spec.host_path(source), place);
             if let Some(text) = &file.content {
                 let place = || node.place(&["files", &index.to_string(), "content"]);
                 faults.note(sources::check_rights(node, &"this", text, place))?;
@@ -152,6 +134,30 @@ impl Reader {
             files.sources.push(found.flatten().unwrap_or_default());
         }
         Ok(files)
+    }
+
+    /// Reads the `source` of an item of `files`, and refuses a private key that the node may not hold.
+    fn source(
+        &self,
+        node: &Node,
+        path: PathBuf,
+        place: impl Fn() -> String,
+    ) -> Result<Arc<Vec<(String, Source)>>> {
+        let found = self
+            .sources
+            .get(path, |path| sources::walk(path, &self.state, &place()))?;
+        for (_, source) in found.iter() {
+            if let Source::File(SourceFile {
+                file,
+                has_private_key: true,
+                ..
+            }) = source
+            {
+                let text = nodebake_core::text::read(&file.path).unwrap_or_default();
+                sources::check_rights(node, &file.path.display(), &text, &place)?;
+            }
+        }
+        Ok(found)
     }
 
     /// What is wrong with the file is told when the state is read.

@@ -6,7 +6,7 @@ use nodebake_core::oci::ImageName;
 use super::manifests::{Addon, Manifest, Object};
 use crate::spec::NetworkPlugin;
 
-/// How one plugin shows.
+/// The signs by which one plugin is recognised.
 struct Signs {
     name: &'static str,
     plugin: Option<NetworkPlugin>,
@@ -83,7 +83,7 @@ const HELPERS: [&str; 7] = [
 ];
 
 pub struct FoundPlugin<'a> {
-    /// `None` for an unknown DaemonSet that configures the CNI, and so may well be a plugin.
+    /// This is `None` for an unknown DaemonSet that configures the CNI, and so may well be a plugin.
     pub name: Option<&'static str>,
     pub plugin: Option<NetworkPlugin>,
     pub place: &'a str,

@@ -58,7 +58,7 @@ impl PackageKind {
     }
 }
 
-/// Each file once, however often it is named.
+/// Reads each package once, however often it is named.
 pub fn read(node: &Node, known: &ReadOnce<PathBuf, Package>) -> Result<Vec<Arc<Package>>> {
     let mut packages = BTreeMap::new();
     for (index, path) in node.spec.packages.iter().enumerate() {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::node::state::Generated;
 
 pub struct Rendered {
-    /// Tells it from the cluster's other add-ons, as in `NAMESPACE/RELEASE`.
+    /// The ID tells this add-on from the cluster's others, as in `NAMESPACE/RELEASE`.
     pub id: String,
     /// Where the objects go that name no namespace.
     pub namespace: Option<String>,
@@ -56,12 +56,13 @@ fn hooks(object: &Value) -> Option<&str> {
     text(object, "/metadata/annotations/helm.sh~1hook")
 }
 
-/// False for the hooks that Helm runs only when it deletes, rolls back or tests.
+/// Returns false for the hooks that Helm runs only when it deletes, rolls back or tests.
 pub fn is_applied(object: &Value) -> bool {
     hooks(object).is_none() || Event::ALL.iter().any(|event| event.fires(object))
 }
 
-/// Such an object cannot be changed in place, and runs only when it is made.
+/// Whether the object is a hook's Job or Pod, which cannot be changed in place and runs only when it is
+/// made.
 fn runs_once(object: &Value) -> bool {
     hooks(object).is_some() && matches!(text(object, "/kind"), Some("Job" | "Pod"))
 }

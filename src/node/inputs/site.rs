@@ -15,11 +15,10 @@ pub fn certificates(path: &Path, place: &str) -> Result<Vec<String>> {
     } else {
         let text = nodebake_core::text::decode(&bytes, "").unwrap_or_default();
         let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
-        Vec::from_iter(
-            blocks
-                .filter(|block| block.tag() == "CERTIFICATE")
-                .map(pem::Pem::into_contents),
-        )
+        blocks
+            .filter(|block| block.tag() == "CERTIFICATE")
+            .map(pem::Pem::into_contents)
+            .collect()
     };
     if found.is_empty() || !found.iter().all(|der| is_certificate(der)) {
         refuse!(

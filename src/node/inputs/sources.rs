@@ -20,7 +20,7 @@ use crate::node::pki;
 
 /// A larger file is no key and no component's setting, and is not looked into.
 const MAX_LOOKED_INTO: u64 = 1 << 20;
-const SETTINGS: [&str; 6] = ["conf", "json", "manifest", "toml", "yaml", "yml"];
+const SETTINGS_EXTENSIONS: [&str; 6] = ["conf", "json", "manifest", "toml", "yaml", "yml"];
 
 pub enum Source {
     Directory { mode: u32 },
@@ -32,13 +32,31 @@ pub struct SourceFile {
     pub file: HostFile,
     pub mode: u32,
     pub has_private_key: bool,
-    /// A large file is read for this only if a pod mounts it.
+    /// A large file's digest is computed only if a pod mounts the file.
     digest: OnceLock<Digest>,
-    /// Empty unless a component might read it as its settings.
+    /// The text is empty unless a component might read the file as its settings.
     pub text: String,
 }
 
 impl SourceFile {
+    /// `start` has the file's first bytes, which are all of them if `is_whole`.
+    fn new(file: HostFile, mode: u32, start: Vec<u8>, is_whole: bool, is_settings: bool) -> Self {
+        Self {
+            file,
+            mode,
+            has_private_key: secrets::has_private_key(&start) && is_whole,
+            digest: if is_whole {
+                Digest::of(&start).into()
+            } else {
+                OnceLock::new()
+            },
+            text: String::from_utf8(start)
+                .ok()
+                .filter(|_| is_whole && is_settings)
+                .unwrap_or_default(),
+        }
+    }
+
     pub fn digest(&self) -> Result<Digest> {
         if let Some(digest) = self.digest.get() {
             return Ok(digest.clone());
@@ -89,24 +107,8 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
             if secrets::is_state(&start) {
                 return Err(holds_state(path));
             }
-            let is_settings = entry.depth() == 0
-                || path
-                    .extension()
-                    .is_some_and(|extension| SETTINGS.iter().any(|end| extension == *end));
-            Source::File(SourceFile {
-                file,
-                mode,
-                has_private_key: secrets::has_private_key(&start) && is_whole,
-                digest: if is_whole {
-                    Digest::of(&start).into()
-                } else {
-                    OnceLock::new()
-                },
-                text: String::from_utf8(start)
-                    .ok()
-                    .filter(|_| is_whole && is_settings)
-                    .unwrap_or_default(),
-            })
+            let is_settings = entry.depth() == 0 || has_settings_extension(path);
+            Source::File(SourceFile::new(file, mode, start, is_whole, is_settings))
         } else {
             refuse!(
                 "{place}: {} is a device, socket or pipe; remove it",
@@ -117,6 +119,11 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
     };
     let entries = walkdir::WalkDir::new(&root).sort_by_file_name();
     entries.into_iter().map(describe).collect()
+}
+
+fn has_settings_extension(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| SETTINGS_EXTENSIONS.iter().any(|known| extension == *known))
 }
 
 /// Refuses a key that opens the state. On a node that is not of the control plane, it also refuses

@@ -31,7 +31,7 @@ struct Wiring {
     ipv6: Option<PodRanges>,
     /// Where a pod on any node's own network reaches the API, with no Service.
     api_from_nodes: Endpoint,
-    /// The same for a pod with an address of its own.
+    /// Where a pod with an address of its own reaches the API, with no Service.
     api_from_pods: Endpoint,
     has_kube_proxy: bool,
     has_one_node: bool,

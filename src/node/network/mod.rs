@@ -22,7 +22,7 @@ pub enum RememberedNetwork {
 #[derive(Clone, Copy)]
 pub struct Network {
     pub plugin: NetworkPlugin,
-    /// No node of the cluster has been made yet.
+    /// Whether no node of the cluster has been made yet.
     pub is_new: bool,
     /// An add-on that is not at hand might hold a plugin, so the state must not remember this one.
     pub is_a_guess: bool,
@@ -35,7 +35,7 @@ impl Network {
         (!self.is_a_guess).then_some(RememberedNetwork::Chosen(self.plugin))
     }
 
-    /// As far as the spec alone tells.
+    /// The network, as far as the spec alone tells.
     pub(super) fn stated(spec: &Spec) -> Self {
         Self {
             plugin: spec.cluster.network_plugin.unwrap_or(NetworkPlugin::None),

@@ -20,12 +20,12 @@ use crate::spec::{KeyAlgorithm, Pki};
 /// A node may boot with its clock in local time, or otherwise behind, before it finds a time server.
 pub const BACKDATE: Duration = Duration::days(1);
 
-/// From when a certificate counts as near its `end`.
+/// The time from which a certificate counts as near its `end`.
 pub fn near_end(end: OffsetDateTime, lifetime: Duration) -> OffsetDateTime {
     end - (lifetime / 4_i32).min(Duration::days(30))
 }
 
-/// In PKCS #8 PEM.
+/// Makes a private key, in PKCS #8 PEM.
 pub fn new_key(algorithm: KeyAlgorithm) -> Result<String> {
     let rsa = |bits| -> Result<String> {
         let key = rsa::PrivateKey::new(&mut getrandom::SysRng, bits)?;
@@ -45,7 +45,7 @@ pub fn public_key(key: &str) -> Result<String> {
     Ok(KeyPair::from_pem(key)?.public_key_pem())
 }
 
-/// Of the first certificate in the text.
+/// The period in which the first certificate in the text is valid.
 pub fn validity(cert: &str) -> Result<Range<OffsetDateTime>> {
     let block = pem::parse(cert)?;
     let (_, certificate) = x509_parser::parse_x509_certificate(block.contents())?;

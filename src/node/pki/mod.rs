@@ -26,7 +26,7 @@ keywords! {
 impl Authority {
     pub const ALL: [Self; 3] = [Self::Cluster, Self::Etcd, Self::FrontProxy];
 
-    /// Those of the state's CAs whose certificates the node holds.
+    /// The CAs of the state whose certificates the node holds.
     pub fn trusted_by(node: &Node) -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().filter(|authority| match authority {
             Self::Cluster => true,
@@ -68,7 +68,7 @@ pub fn read_pem(spec: &Spec, keys: &[&str], source: &PemSource) -> Result<String
     }
 }
 
-/// Whether a key is not at hand, for a command that can do without it.
+/// Whether a key is not available, and the command can do without it.
 pub fn is_spared(spec: &Spec, source: &PemSource) -> bool {
     spec.spares_secrets
         && match source {

@@ -12,7 +12,8 @@ use crate::spec::Pki;
 
 const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
 const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
-/// After the version, serial number, algorithm, issuer and validity.
+/// The subject's index in a certificate, after the version, serial number, algorithm, issuer and
+/// validity.
 const SUBJECT: usize = 5;
 
 impl Signer {

@@ -10,7 +10,7 @@ use super::Authority;
 use crate::node::{Cluster, Node};
 use crate::spec::{KeyAlgorithm, Pki};
 
-/// Each is written as `NAME.pem` and `NAME-key.pem`.
+/// The names of the certificates. Each is written as `NAME.pem` and `NAME-key.pem`.
 pub mod names {
     pub const KUBELET_SERVER: &str = "kubelet-server";
     pub const KUBE_PROXY: &str = "kube-proxy";
@@ -109,7 +109,8 @@ pub fn kubelet_client(node: &Node) -> String {
     format!("node-{}", node.name)
 }
 
-/// By name. No leaf names another node, so a change to one node reissues only its own.
+/// The node's certificate requests, by name. No leaf names another node, so a change to one node
+/// reissues only its own.
 pub fn requests(node: &Node) -> Result<BTreeMap<String, Request>> {
     let spec = &node.cluster.spec;
     let client = |common_name: &str| Request::client(&spec.pki, common_name);

@@ -16,7 +16,7 @@ use table::{Reach, Row, TABLE};
 /// One column of the table.
 #[derive(Clone, Copy)]
 pub enum Column<'a> {
-    /// That of the node's own operating system.
+    /// The column of the node's own operating system.
     System,
     Kubeadm,
     Overlay(&'a Coverage),

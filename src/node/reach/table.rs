@@ -6,14 +6,16 @@ use crate::node::Node;
 use crate::release::rules::KUBELET_DROP_INS;
 
 pub struct Row {
-    /// Each stands for all below it too. One that starts with no section of the spec is a node's.
+    /// Each key also stands for all below it. A key that starts with no section of the spec is a
+    /// node's.
     pub keys: &'static [&'static str],
     pub linux: Reach,
     pub windows: Reach,
-    /// Under `bootstrap: kubeadm`, on either system.
+    /// The reach under `bootstrap: kubeadm`, on either system.
     pub kubeadm: Reach,
     pub overlay: Reach,
-    /// For the manual. Each entry's `OnChange` decides, and a test holds this column to that.
+    /// Only the manual shows this column. Each entry's `OnChange` decides, and a test holds this column
+    /// to that.
     #[cfg_attr(not(test), expect(dead_code, reason = "only the manual reads it"))]
     pub update: Update,
 }
@@ -21,17 +23,18 @@ pub struct Row {
 #[derive(Clone, Copy)]
 pub enum Reach {
     TakesEffect,
-    /// It takes effect only where this holds, as in "with `proxy`".
+    /// The setting takes effect only where this holds, as in "with `proxy`".
     If(&'static str, fn(&Node) -> bool),
-    /// What it does, which is less than it says. That is a warning.
+    /// The setting does only this, which is less than it says. That is a warning.
     InPart(&'static str),
-    /// It has no effect, which is a warning.
+    /// The setting has no effect, which is a warning.
     NoEffect,
-    /// The same, unless the tags leave this step out.
+    /// The setting has no effect, which is a warning unless the tags leave this step out.
     NeedsStep(&'static str),
-    /// It is for the other system. That is a warning, unless the node shares it with a node of that system.
+    /// The setting is for the other system. That is a warning, unless the node shares it with a node of
+    /// that system.
     OtherSystem,
-    /// With the remedy.
+    /// The setting is refused, with this remedy.
     Refused(&'static str),
 }
 
@@ -72,7 +75,7 @@ const STATIC_LINUX: Row = Row {
 };
 
 const EMPTY_IT: Reach = Refused("set it to [] on this node");
-/// These go into `NO_PROXY`.
+/// The settings with this reach go into `NO_PROXY`.
 const WITH_PROXY: Reach = If("with `proxy`", |node| node.spec.proxy.is_some());
 
 pub const TABLE: &[Row] = &[

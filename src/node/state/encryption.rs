@@ -6,7 +6,7 @@ use crate::spec::Spec;
 
 /// What one API server gets.
 pub struct Ciphers {
-    /// The first one writes, and each reads. Plain text can always be read.
+    /// The first cipher writes, and every cipher reads. Plain text can always be read.
     pub all: Vec<Cipher>,
     /// Whether the stored Secrets are to be brought under the first.
     pub rewrites: bool,
@@ -15,7 +15,8 @@ pub struct Ciphers {
 }
 
 impl State {
-    /// `None` for a cluster whose control plane has never been made, and will get a key then.
+    /// Returns `None` for a cluster whose control plane has never been made, and which will get a key
+    /// then.
     pub(super) fn ciphers(&self, spec: &Spec) -> Option<Ciphers> {
         if self.service_account_key.is_none() && is_wanted(spec) {
             return None;

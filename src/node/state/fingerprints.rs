@@ -39,7 +39,7 @@ struct Stored {
 struct Entry {
     name: String,
     spec: String,
-    /// It lets a checkout with no state plan the same pod network. An earlier release wrote none.
+    /// This lets a checkout with no state plan the same pod network. An older file may lack it.
     #[serde(default, rename = "networkPlugin")]
     network_plugin: Option<NetworkPlugin>,
     /// The SHA-256 of each certificate, as `openssl x509 -fingerprint -sha256` gives it.
@@ -58,7 +58,7 @@ fn fingerprint(ca: &Pair) -> Option<Digest> {
 }
 
 impl Entry {
-    /// Those of its CAs that the state has, signing or beside one that signs.
+    /// Counts the entry's CAs that the state has, whether they sign or are only trusted.
     fn shared_with(&self, state: &State) -> usize {
         let has = |(authority, digest): &(&Authority, &Digest)| {
             let pairs = [

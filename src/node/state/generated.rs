@@ -31,7 +31,7 @@ pub struct Generated {
     pub id: String,
     /// The first rendering.
     objects: Vec<Value>,
-    /// The shortest first, as a password may also stand inside a longer text.
+    /// The shortest field comes first, as a password may also stand inside a longer text.
     fields: Vec<Field>,
 }
 
@@ -49,7 +49,7 @@ struct Field {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// It lasts for ever.
+    /// A password is never renewed.
     Password,
     /// A chart's certificates and their keys fit only one another, so all are kept or renewed together.
     Certificate,
@@ -69,12 +69,12 @@ pub struct Settled {
     pub objects: Vec<Value>,
     /// Some values are new, and the state must keep them before a node gets them.
     pub has_new_values: bool,
-    /// The certificate that ends first.
+    /// The certificate that expires first.
     pub certificate: Option<Certificate>,
 }
 
 impl Generated {
-    /// `None` if the renderings are the same.
+    /// Returns `None` if the renderings are the same.
     pub fn between(id: &str, first: Vec<Value>, second: &[Value]) -> Option<Self> {
         let mut fields = Vec::new();
         for (index, (own, other)) in first.iter().zip(second).enumerate() {
@@ -118,7 +118,7 @@ impl Generated {
         self.settle_from(&renderings, with_certificates)
     }
 
-    /// Has `kept` hold every generated value, with new certificates if those that it has are `due`.
+    /// Stores every generated value in `kept`, with new certificates if the stored ones are due.
     pub(super) fn keep(
         &self,
         kept: &mut KeptCharts,
@@ -275,7 +275,7 @@ impl Field {
         }
     }
 
-    /// Its two texts, with the generated values that are settled already.
+    /// The field's two texts, with the generated values that are settled already.
     fn with(&self, replacements: &[Replacement]) -> (String, String) {
         let mut first = self.first.clone();
         let mut second = self.second.clone();
@@ -365,7 +365,8 @@ fn merge(first: &str, second: &str, stored: &str, replacements: &mut Vec<Replace
     kept.concat()
 }
 
-/// `None` if the generated parts cannot be told from the rest, as in a password with punctuation.
+/// Returns `None` if the generated parts cannot be told from the rest, as in a password with
+/// punctuation.
 fn kept_tokens<'a>(own: &[&'a str], other: &[&str], stored: &[&'a str]) -> Option<Vec<&'a str>> {
     let varies_in_punctuation = own
         .iter()

@@ -32,7 +32,7 @@ pub struct Needs<'a> {
 #[derive(Clone, Copy)]
 pub enum Renewal {
     None,
-    /// Those that are near their end, or were made while the clock was ahead.
+    /// The leaves that are near their end, or were made while the clock was ahead.
     Due,
     ExpiringBy(OffsetDateTime),
     All,
@@ -229,7 +229,8 @@ impl<'a> Needs<'a> {
         Ok(())
     }
 
-    /// For a state that could not be renewed. A node with an expired certificate would never reach the API.
+    /// Checks a state that could not be renewed. A node with an expired certificate would never reach
+    /// the API.
     pub fn check_certificates(&self, state: &State, report: &dyn Reporter) -> Result<()> {
         let needed = (state.leaves.iter()).filter(|(id, _)| self.has_leaf(id));
         let Some((id, leaf)) = needed.min_by_key(|(_, leaf)| leaf.expires) else {
@@ -283,7 +284,7 @@ impl<'a> Needs<'a> {
             let lifetime = Duration::seconds(request.lifetime_seconds.try_into().ok()?);
             let is_due = match renewal {
                 Renewal::None => false,
-                // One that ends with its CA would gain nothing.
+                // Renewing a leaf that expires with its CA would gain nothing.
                 Renewal::Due => {
                     (pki::near_end(leaf.expires, lifetime) <= now && leaf.expires < signer.expiry)
                         || leaf.expires - now > lifetime + pki::BACKDATE
@@ -294,7 +295,9 @@ impl<'a> Needs<'a> {
             Some(leaf.request == *request && leaf.issuer == signer.fingerprint && !is_due)
         };
         let leaves = self.leaves.iter();
-        Vec::from_iter(leaves.filter(|(id, request)| is_good(id, request) != Some(true)))
+        leaves
+            .filter(|(id, request)| is_good(id, request) != Some(true))
+            .collect()
     }
 
     pub fn fill(&self, state: &mut State, renewal: Renewal, report: &dyn Reporter) -> Result<()> {

@@ -32,7 +32,7 @@ impl KeptCharts {
         self.0.is_empty()
     }
 
-    /// The newest first, each with its number.
+    /// The chart's manifests, the newest first, each with its number.
     fn manifests_of(&self, id: &str) -> Vec<(u32, &str)> {
         let mut manifests = Vec::new();
         for (key, text) in &self.0 {
@@ -62,7 +62,7 @@ impl KeptCharts {
         self.0.insert(format!("{id}/{}", newest + 1), text);
     }
 
-    /// By `NAMESPACE/RELEASE/SECRET`, when the first certificate in each chart's Secret ends.
+    /// When the first certificate in each chart's Secret expires, by `NAMESPACE/RELEASE/SECRET`.
     pub fn certificate_ends(&self) -> Result<BTreeMap<String, OffsetDateTime>> {
         let ids: BTreeSet<&str> = self
             .0

@@ -25,7 +25,7 @@ pub struct Memory {
     /// The paths at which any node has had a file of the base replaced. An update can bring those back.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub replaced: BTreeSet<String>,
-    /// `None` until the cluster's first node is made.
+    /// This is `None` until the cluster's first node is made.
     #[serde(default)]
     pub network: Option<RememberedNetwork>,
 }

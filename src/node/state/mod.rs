@@ -45,7 +45,7 @@ pub struct State {
     version: u32,
     pub authorities: BTreeMap<Authority, Pair>,
     pub service_account_key: Option<String>,
-    /// By `NODE/NAME`. The admin's own, which no node holds, is plain `admin`.
+    /// The leaves, by `NODE/NAME`. The admin's own, which no node holds, is plain `admin`.
     pub leaves: BTreeMap<String, Leaf>,
     pub token: Option<Token>,
     #[serde(default)]
@@ -55,7 +55,7 @@ pub struct State {
     /// What Secrets are written with.
     #[serde(default)]
     cipher: Cipher,
-    /// No node has these any more, but older snapshots of etcd need them.
+    /// No node has these ciphers any more, but older snapshots of etcd need them.
     #[serde(default)]
     retired_ciphers: Vec<Cipher>,
     /// The cluster's ID, once the CA that it was made from has been replaced.
@@ -63,7 +63,7 @@ pub struct State {
     founding_id: Option<String>,
     #[serde(default, skip_serializing_if = "KeptCharts::is_empty")]
     pub charts: KeptCharts,
-    /// Those to whom it is encrypted, as age's own header does not tell.
+    /// The recipients to whom the state is encrypted, as age's own header does not tell.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     recipients: Vec<String>,
 }
@@ -106,7 +106,7 @@ impl State {
     }
 }
 
-/// To the second, as certificates and Kubernetes keep it.
+/// The current time to the second, as certificates and Kubernetes keep it.
 pub fn now() -> OffsetDateTime {
     OffsetDateTime::now_utc().truncate_to_second()
 }

@@ -44,6 +44,51 @@ pub struct Rotation {
     pub waiting: BTreeSet<String>,
 }
 
+impl Rotation {
+    /// Refuses a command that asks for other keys than this rotation replaces.
+    fn check_same_keys(&self, only: Option<Keys>) -> Result<()> {
+        let is_of_cipher = only == Some(Keys::Encryption);
+        if self.cipher.is_some() != is_of_cipher {
+            let other = if is_of_cipher {
+                "certs rotate-ca"
+            } else {
+                "encryption rotate"
+            };
+            refuse!("another rotation is under way; finish it first, with `nodebake {other}`");
+        }
+        let under_way = match (self.authorities.is_empty(), &self.service_account_key) {
+            (true, Some(_)) => Some((Keys::ServiceAccount, "only the service-account key")),
+            (false, None) => Some((Keys::Cas, "only the CAs")),
+            _ => None,
+        };
+        if !is_of_cipher && only.is_some_and(|only| under_way.is_none_or(|(keys, _)| keys != only))
+        {
+            refuse!(
+                "the rotation that is under way replaces {}; finish it first, without --only",
+                under_way.map_or("the CAs and the service-account key", |(_, words)| words)
+            );
+        }
+        Ok(())
+    }
+
+    /// Refuses to go on while one of `nodes` has no image or update of this phase.
+    fn check_phase_is_done(&self, nodes: &BTreeSet<String>, force: bool) -> Result<()> {
+        let waiting: Vec<_> = self
+            .waiting
+            .intersection(nodes)
+            .map(String::as_str)
+            .collect();
+        if !waiting.is_empty() && !force {
+            refuse!(
+                "no update or image of the phase `{}` has been made for {}, and a node that misses a phase is shut out; run `nodebake update --all` and apply the bundles, or pass --force if that was done with another copy of the state",
+                self.phase,
+                waiting.join(", ")
+            );
+        }
+        Ok(())
+    }
+}
+
 impl State {
     /// Whether this is the one phase in which a node comes to trust a key.
     pub fn brings_new_keys(&self) -> bool {
@@ -64,41 +109,8 @@ impl State {
             self.rotation = Some(self.new_keys(spec, only, nodes)?);
             return Ok(Phase::Trust);
         };
-        if rotation.cipher.is_some() != is_of_cipher {
-            let other = if is_of_cipher {
-                "certs rotate-ca"
-            } else {
-                "encryption rotate"
-            };
-            refuse!("another rotation is under way; finish it first, with `nodebake {other}`");
-        }
-        let under_way = match (
-            rotation.authorities.is_empty(),
-            &rotation.service_account_key,
-        ) {
-            (true, Some(_)) => Some((Keys::ServiceAccount, "only the service-account key")),
-            (false, None) => Some((Keys::Cas, "only the CAs")),
-            _ => None,
-        };
-        if !is_of_cipher && only.is_some_and(|only| under_way.is_none_or(|(keys, _)| keys != only))
-        {
-            refuse!(
-                "the rotation that is under way replaces {}; finish it first, without --only",
-                under_way.map_or("the CAs and the service-account key", |(_, words)| words)
-            );
-        }
-        let waiting: Vec<_> = rotation
-            .waiting
-            .intersection(&nodes)
-            .map(String::as_str)
-            .collect();
-        if !waiting.is_empty() && !force {
-            refuse!(
-                "no update or image of the phase `{}` has been made for {}, and a node that misses a phase is shut out; run `nodebake update --all` and apply the bundles, or pass --force if that was done with another copy of the state",
-                rotation.phase,
-                waiting.join(", ")
-            );
-        }
+        rotation.check_same_keys(only)?;
+        rotation.check_phase_is_done(&nodes, force)?;
         if rotation.phase != Phase::Trust {
             for old in rotation.authorities.values() {
                 let old = Signer::new(old)?.fingerprint;

@@ -57,7 +57,7 @@ impl Identities<'_> {
     }
 }
 
-/// As text, which a CI system's variables and git's line ends do no harm.
+/// Encrypts the state as ASCII, which survives a CI system's variables and git's line endings.
 pub fn seal(plain: &[u8], recipients: &[String]) -> Result<Vec<u8>> {
     let keys: Vec<_> = recipients
         .iter()

@@ -51,7 +51,7 @@ pub struct Store {
     dir: PathBuf,
     options: StateOptions,
     fingerprints: Fingerprints,
-    /// The spec's.
+    /// The spec's `state.recipients`.
     recipients: Vec<String>,
 }
 
@@ -126,14 +126,9 @@ impl Store {
         };
         let own = at(usual.dir.join(stem));
         let is_another_clusters = || {
-            usual.read().is_ok_and(|state| {
-                state.is_some_and(|state| {
-                    state
-                        .cluster
-                        .name()
-                        .is_some_and(|name| *name != *spec.cluster.name)
-                })
-            })
+            let state = usual.read().ok().flatten();
+            let name = state.as_ref().and_then(|state| state.cluster.name());
+            name.is_some_and(|name| *name != *spec.cluster.name)
         };
         if own.file().exists() || !usual.file().exists() || is_another_clusters() {
             own
@@ -166,7 +161,7 @@ impl Store {
         Identities(self.options.identity.as_deref())
     }
 
-    /// It is encrypted, and no key is given.
+    /// Whether the state is encrypted, and no key is given.
     pub fn is_shut(&self) -> bool {
         self.is_sealed() && !self.identities().are_given()
     }
@@ -177,7 +172,7 @@ impl Store {
             && (state.recipients != self.recipients || self.dir.join(PLAIN).exists())
     }
 
-    /// `None` when there is no state yet.
+    /// Returns `None` when there is no state yet.
     pub fn read(&self) -> Result<Option<State>> {
         let read = |file: &str| match fs::read(self.dir.join(file)) {
             Err(error) if error.kind() != ErrorKind::NotFound => refuse!(
@@ -192,7 +187,8 @@ impl Store {
             versioned_json(&bytes, FORMAT_VERSIONS, &name(file), "the state", remedy)
                 .map(State::migrated)
         };
-        // In this order, as a run that encrypts it writes the one before it removes the other.
+        // The plain file is read first, as a run that encrypts the state writes the sealed file before
+        // it removes the plain one.
         let plain = read(PLAIN)?.map(|bytes| parse(bytes, PLAIN)).transpose()?;
         let sealed = read(SEALED)?
             .map(|bytes| parse(self.identities().open(&bytes, &name(SEALED))?, SEALED));
@@ -230,7 +226,7 @@ impl Store {
         Ok(self.fingerprints.read()?.authorities())
     }
 
-    /// By the state, or where that is not at hand, by `nodebake-ca.txt`. `None` for a new cluster.
+    /// The pod network by the state, or without one by `nodebake-ca.txt`. A new cluster has `None`.
     ///
     /// What keeps either from being read is told by the command that needs it.
     pub fn remembered_network(&self, spec: &Spec) -> Option<RememberedNetwork> {
@@ -248,7 +244,7 @@ impl Store {
             .map(|()| state)
     }
 
-    /// The nodes are good without them, so a folder that cannot be written is no failure.
+    /// The nodes work without the fingerprints, so a folder that cannot be written is not a failure.
     pub fn leave_fingerprints(&self, state: &State, report: &dyn Reporter) {
         let path = self.fingerprints.path.display();
         match (!self.is_read_only()).then(|| self.fingerprints.note(state)) {
@@ -345,7 +341,7 @@ impl Store {
         publish().inspect_err(|_| drop(fs::remove_file(&draft)))
     }
 
-    /// `None` while another run holds it, or if that run has just taken its new folder away.
+    /// Returns `None` while another run holds the lock, or if that run has just removed its new folder.
     fn try_lock(&self) -> Result<Option<Lock<'_>>> {
         fs::create_dir_all(publish::parent(&self.dir))?;
         let made_dir = match DirBuilder::new().mode(0o700).create(&self.dir) {
