@@ -1,7 +1,5 @@
 //! The values of a cluster and of a node that no update can change.
 
-use std::collections::BTreeMap;
-
 use nodebake_core::plan::Invariants;
 
 use super::{Cluster, Node};
@@ -32,7 +30,7 @@ impl Node<'_> {
         self.is_linux() && self.cluster.is_static()
     }
 
-    /// `docker-ee` is only another name.
+    /// The node's runtime. `docker-ee` is only another name for Docker.
     pub fn runtime(&self) -> Runtime {
         match self.spec.runtime {
             Runtime::DockerEe => Runtime::Docker,
@@ -42,13 +40,15 @@ impl Node<'_> {
 
     pub fn invariants(&self) -> Invariants {
         let spec = self.spec;
-        let role = match spec.is_control_plane() {
-            true => Invariants::CONTROL_PLANE,
-            false => "worker",
+        let role = if spec.is_control_plane() {
+            Invariants::CONTROL_PLANE
+        } else {
+            "worker"
         };
-        let address = match spec.is_generic() {
-            true => "none".to_owned(),
-            false => joined(&self.addresses),
+        let address = if spec.is_generic() {
+            "none".to_owned()
+        } else {
+            joined(&self.addresses)
         };
         let bootstrap = self.cluster.spec.kubernetes.bootstrap;
         let mut known = vec![
@@ -61,7 +61,7 @@ impl Node<'_> {
             ("paths.config", self.layout.config.clone()),
         ];
         known.extend(self.cluster.fixed_values());
-        // Its configuration would stay on the node, ahead of another plugin's.
+        // The bridge's configuration would stay on the node, ahead of another plugin's.
         if self.cluster.has_bridge() {
             known.push((
                 "cluster.networkPlugin",
@@ -86,7 +86,7 @@ impl Node<'_> {
         Invariants {
             kubernetes: self.version.clone(),
             etcd: self.etcd_version().filter(|_| self.runs_etcd()),
-            fixed: BTreeMap::from_iter(fixed.map(|(key, value)| (key.to_owned(), value))),
+            fixed: fixed.map(|(key, value)| (key.to_owned(), value)).collect(),
         }
     }
 

@@ -28,7 +28,7 @@ impl Maker {
         }
     }
 
-    /// Where its releases are, each in a folder named like `v1.2.3`.
+    /// The URL of the upstream releases, each of which is in a folder named like `v1.2.3`.
     pub fn home(self) -> &'static str {
         match self {
             Self::Kubernetes => "https://dl.k8s.io/release",
@@ -39,7 +39,7 @@ impl Maker {
         }
     }
 
-    /// Its word in `artifacts.download`.
+    /// The project's name in `artifacts.download`.
     pub fn key(self) -> Downloadable {
         match self {
             Self::Kubernetes => Downloadable::Kubernetes,
@@ -70,12 +70,13 @@ impl Maker {
         }
     }
 
-    /// Without the leading `v`.
+    /// The version that the node gets, without the leading `v`.
     pub fn version(self, node: &Node) -> String {
         if let Some(stated) = self.stated_version(node) {
             return stated.bare().to_owned();
         }
-        let (release, held) = (node.release, &node.cluster.held);
+        let release = node.release;
+        let held = &node.cluster.held;
         let column = match self {
             Self::Kubernetes => return node.version.bare().to_owned(),
             Self::Containerd => release.containerd,
@@ -87,7 +88,7 @@ impl Maker {
             let folder = format!("{}/v{version}/", self.home());
             held.range(folder.clone()..)
                 .next()
-                .is_some_and(|it| it.starts_with(&folder))
+                .is_some_and(|url| url.starts_with(&folder))
         };
         choose(column, is_held).to_owned()
     }
@@ -97,9 +98,10 @@ impl Node<'_> {
     /// The version of the containerd that nodebake installs. It follows from the spec alone, and is
     /// `None` for one in `binaries` whose version the spec does not state.
     pub fn containerd_version(&self) -> Option<Version> {
-        match Maker::Containerd.is_downloaded(self) {
-            true => Maker::Containerd.version(self).parse().ok(),
-            false => self.spec.containerd.version.clone(),
+        if Maker::Containerd.is_downloaded(self) {
+            Maker::Containerd.version(self).parse().ok()
+        } else {
+            self.spec.containerd.version.clone()
         }
     }
 }

@@ -10,7 +10,7 @@ use nodebake_core::text::printable;
 use serde_json::{Value, json};
 
 const MAX_NAMES: usize = 8;
-/// It differs from node to node, and only follows from the files that a static pod reads.
+/// This annotation differs from node to node, and only follows from the files that a static pod reads.
 const POD_INPUTS: &str = crate::node::steps::INPUTS_ANNOTATION;
 
 keywords! {
@@ -19,15 +19,15 @@ keywords! {
 }
 
 pub struct Change {
-    /// Empty for lines that stand by themselves.
+    /// The title is empty for lines that stand by themselves.
     pub title: String,
     /// A unified diff, and comments that start with `#`.
     pub lines: Vec<String>,
-    /// `None` for a note, which is no difference.
+    /// A note is not a difference, and has `None`.
     pub cost: Option<Cost>,
 }
 
-/// What became of comparing one node.
+/// The result of comparing one node.
 #[derive(Default)]
 pub struct Outcome {
     pub changes: Vec<Change>,
@@ -46,18 +46,34 @@ impl From<Change> for Outcome {
 
 #[derive(Default)]
 pub struct Report {
-    /// Each with the indices of the nodes that have it.
+    /// Each item that was not compared and the reason, with the indices of the nodes that have it.
     not_compared: BTreeMap<(Key, String), Vec<usize>>,
-    nodes: Vec<Compared>,
-    /// Each as its first node has it, with the indices of all that have it.
-    changes: Vec<(Change, Vec<usize>)>,
-    by_essence: HashMap<(String, [BTreeSet<String>; 2]), usize>,
-    /// They are two images, which no node has to follow.
+    nodes: Vec<NodeSummary>,
+    changes: Vec<SharedChange>,
+    /// The index of each change in `changes`.
+    by_key: HashMap<ChangeKey, usize>,
+    /// Whether the report compares two images, which no running node has to follow.
     pub is_of_images: bool,
 }
 
-struct Compared {
-    /// Empty where there is only one.
+struct SharedChange {
+    /// The change, as the first of the nodes has it.
+    change: Change,
+    /// The indices of the nodes that have it.
+    nodes: Vec<usize>,
+}
+
+/// Changes with the same key are shown once. It has only the words that go and those that come,
+/// so that an address beside them does not set a node apart.
+#[derive(PartialEq, Eq, Hash)]
+struct ChangeKey {
+    title_and_comments: String,
+    removed_words: BTreeSet<String>,
+    added_words: BTreeSet<String>,
+}
+
+struct NodeSummary {
+    /// The cluster's name is empty where there is only one cluster.
     cluster: String,
     name: String,
     cost: Option<Cost>,
@@ -72,25 +88,23 @@ impl Change {
         }
     }
 
-    /// The words that go and those that come, so that an address beside them does not set a node apart.
-    fn essence(&self) -> (String, [BTreeSet<String>; 2]) {
-        let words = |sign: char| {
+    fn key(&self) -> ChangeKey {
+        let words = |sign: char| -> BTreeSet<String> {
             let lines = self
                 .lines
                 .iter()
-                .filter(|it| it.starts_with(sign) && !it.contains(POD_INPUTS));
-            BTreeSet::from_iter(
-                lines
-                    .flat_map(|it| it[1..].split([' ', '"']))
-                    .map(str::to_owned),
-            )
+                .filter(|line| line.starts_with(sign) && !line.contains(POD_INPUTS));
+            let words = lines.flat_map(|line| line[1..].split([' ', '"']));
+            words.map(str::to_owned).collect()
         };
-        let (gone, come) = (words('-'), words('+'));
-        let comments = self.lines.iter().filter(|it| it.starts_with('#'));
-        (
-            comments.fold(self.title.clone(), |all, it| all + "\n" + it),
-            [&gone - &come, &come - &gone],
-        )
+        let removed = words('-');
+        let added = words('+');
+        let comments = self.lines.iter().filter(|line| line.starts_with('#'));
+        ChangeKey {
+            title_and_comments: comments.fold(self.title.clone(), |all, line| all + "\n" + line),
+            removed_words: &removed - &added,
+            added_words: &added - &removed,
+        }
     }
 }
 
@@ -126,61 +140,61 @@ impl Report {
                 .or_default()
                 .push(self.nodes.len());
         }
-        let (node, cost) = (
-            self.nodes.len(),
-            changes.iter().filter_map(|it| it.cost).max(),
-        );
-        self.nodes.push(Compared {
+        let node = self.nodes.len();
+        let cost = changes.iter().filter_map(|change| change.cost).max();
+        self.nodes.push(NodeSummary {
             cluster: cluster.into(),
             name: name.into(),
             cost,
         });
         for change in changes {
             let index = *self
-                .by_essence
-                .entry(change.essence())
+                .by_key
+                .entry(change.key())
                 .or_insert(self.changes.len());
             match self.changes.get_mut(index) {
-                Some((_, nodes)) => nodes.push(node),
-                None => self.changes.push((change, vec![node])),
+                Some(shared) => shared.nodes.push(node),
+                None => self.changes.push(SharedChange {
+                    change,
+                    nodes: vec![node],
+                }),
             }
         }
     }
 
     pub fn has_differences(&self) -> bool {
-        self.nodes.iter().any(|it| it.cost.is_some())
+        self.nodes.iter().any(|node| node.cost.is_some())
     }
 
     /// What to say if nothing is known to differ.
     pub fn no_difference(&self) -> &'static str {
-        match self.not_compared.is_empty() {
-            true => "nothing changes",
-            false => "nothing changes in what could be compared",
+        if self.not_compared.is_empty() {
+            "nothing changes"
+        } else {
+            "nothing changes in what could be compared"
         }
     }
 
-    /// Such as `the 30 nodes named cp, north/w1`.
+    /// Names the nodes briefly, as in `all 30 nodes` or `cp of 3 clusters, north/w1`.
     fn names(&self, indices: &[usize]) -> String {
         if indices.len() == self.nodes.len() && indices.len() > 1 {
             return format!("all {} nodes", indices.len());
         }
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
-        indices.iter().for_each(|it| {
-            by_name
-                .entry(&self.nodes[*it].name)
-                .or_default()
-                .push(&self.nodes[*it])
-        });
+        for index in indices {
+            let node = &self.nodes[*index];
+            by_name.entry(&node.name).or_default().push(node);
+        }
         let names = by_name.iter().flat_map(|(name, nodes)| match nodes.len() {
             count
                 if count > 1
-                    && count == self.nodes.iter().filter(|it| it.name == **name).count() =>
+                    && count == self.nodes.iter().filter(|node| node.name == **name).count() =>
             {
                 vec![format!("{name} of {count} clusters")]
             }
-            _ => nodes.iter().map(|it| it.full_name()).collect(),
+            _ => nodes.iter().map(|node| node.full_name()).collect(),
         });
-        let mut names = Vec::from_iter(names);
+        let mut names: Vec<_> = names.collect();
         if names.len() > MAX_NAMES {
             let more = format!("and {} more", names.split_off(MAX_NAMES).len());
             names.push(more);
@@ -188,7 +202,7 @@ impl Report {
         names.join(", ")
     }
 
-    /// The dearest first.
+    /// Each cost with the nodes that have it, the highest cost first.
     fn costs(&self) -> Vec<(&'static str, String)> {
         let mut by_cost = BTreeMap::<_, Vec<_>>::new();
         for (index, node) in self
@@ -208,26 +222,22 @@ impl Report {
 
     /// Notes come first, and then the changes by their titles.
     fn lines(&self) -> Vec<String> {
-        let (mut changes, mut lines) = (Vec::from_iter(&self.changes), Vec::new());
-        changes.sort_by_key(|it| (it.0.title.starts_with('/'), &it.0.title));
-        for (
-            Change {
-                title, lines: own, ..
-            },
-            nodes,
-        ) in changes
-        {
+        let mut changes: Vec<_> = self.changes.iter().collect();
+        let mut lines = Vec::new();
+        changes.sort_by_key(|SharedChange { change, .. }| {
+            (change.title.starts_with('/'), &change.title)
+        });
+        for SharedChange { change, nodes } in changes {
             let on = (self.nodes.len() > 1).then(|| format!("on {}", self.names(nodes)));
-            let heading = Vec::from_iter(
-                Some(title.clone())
-                    .filter(|it| !it.is_empty())
-                    .into_iter()
-                    .chain(on),
-            );
+            let heading: Vec<_> = Some(change.title.clone())
+                .filter(|title| !title.is_empty())
+                .into_iter()
+                .chain(on)
+                .collect();
             if !heading.is_empty() {
                 lines.extend([String::new(), format!("# {}", heading.join(", "))]);
             }
-            lines.extend(own.iter().cloned());
+            lines.extend(change.lines.iter().cloned());
         }
         if !self.not_compared.is_empty() {
             lines.push(String::new());
@@ -241,7 +251,12 @@ impl Report {
         }
         lines
             .iter()
-            .map(|it| Vec::from_iter(it.split('\t').map(printable)).join("\t"))
+            .map(|line| {
+                line.split('\t')
+                    .map(printable)
+                    .collect::<Vec<_>>()
+                    .join("\t")
+            })
             .collect()
     }
 
@@ -259,7 +274,7 @@ impl Report {
         };
         costs
             .chain(self.lines())
-            .map(|it| format!("{}\n", styled(it)))
+            .map(|line| format!("{}\n", styled(line)))
             .collect()
     }
 
@@ -280,14 +295,14 @@ impl Report {
             text += &format!("| {need} | {nodes} |\n");
         }
         // In a fence, no text of a file is markup. The signs of lists get their colours too.
-        let lines = self.lines().into_iter().map(|it| {
-            if it.starts_with("# - ") || it.starts_with("# + ") {
-                it[2..].to_owned()
+        let lines = self.lines().into_iter().map(|line| {
+            if line.starts_with("# - ") || line.starts_with("# + ") {
+                line[2..].to_owned()
             } else {
-                it
+                line
             }
         });
-        let body = Vec::from_iter(lines).join("\n");
+        let body = lines.collect::<Vec<_>>().join("\n");
         let longest = body.split(|c| c != '`').map(str::len).max().unwrap_or(0);
         let fence = "`".repeat(longest.max(2) + 1);
         if !body.is_empty() {
@@ -301,12 +316,12 @@ impl Report {
             .nodes
             .iter()
             .filter(|_| !self.is_of_images)
-            .map(|it| json!({"name": it.full_name(), "needs": it.cost}));
+            .map(|node| json!({"name": node.full_name(), "needs": node.cost}));
         let names = |nodes: &[usize]| -> Vec<String> {
             let nodes = nodes.iter().filter(|_| !self.is_of_images);
             nodes.map(|index| self.nodes[*index].full_name()).collect()
         };
-        let changes = self.changes.iter().map(|(change, nodes)| {
+        let changes = self.changes.iter().map(|SharedChange { change, nodes }| {
 json!({"title": change.title, "nodes": names(nodes), "lines": change.lines})
 });
         let not_compared = self.not_compared.iter().map(|((key, why), nodes)| {
@@ -322,7 +337,7 @@ json!({"title": key.to_string(), "nodes": names(nodes), "reason": why})
     }
 }
 
-impl Compared {
+impl NodeSummary {
     fn full_name(&self) -> String {
         if self.cluster.is_empty() {
             self.name.clone()

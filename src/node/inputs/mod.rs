@@ -33,7 +33,8 @@ use toml_file::TomlFile;
 pub struct UserFiles {
     /// For each item of `files`, what its `source` holds, by path below it. The source's own is empty.
     pub sources: Vec<Arc<Vec<(String, Source)>>>,
-    /// In the order to apply them. Empty on a node that neither applies them nor preloads their images.
+    /// The add-ons, in the order to apply them. A node that neither applies them nor preloads their
+    /// images has none.
     pub addons: Arc<Vec<Addon>>,
     pub etcd_client: Option<ExternalEtcdClient>,
     /// The digest of the certificate in `pki.ca`, on a node of a static cluster.
@@ -45,12 +46,12 @@ pub struct UserFiles {
     pub containerd: Option<Arc<TomlFile>>,
     /// The certificates in each file of `trustedCas`.
     pub trusted_cas: Vec<Arc<Vec<String>>>,
-    /// These two are read for the control plane alone.
+    /// The OIDC CA and the audit policy are read only for a control-plane node.
     pub oidc_ca: Option<Arc<Vec<String>>>,
     pub audit_policy: Option<Arc<serde_json::Value>>,
 }
 
-/// With these the API server reaches an external etcd.
+/// The credentials with which the API server reaches an external etcd.
 pub struct ExternalEtcdClient {
     pub ca: String,
     pub cert: String,
@@ -93,19 +94,23 @@ impl Reader {
                 .get(spec.host_path(path), |path| TomlFile::read(path, &place))
         });
         let certificates = |path: &PathBuf, place: &dyn Fn() -> String| {
-            (self.certificates).get(spec.host_path(path), |it| site::certificates(it, &place()))
+            (self.certificates).get(spec.host_path(path), |path| {
+                site::certificates(path, &place())
+            })
         };
         let trusted = node.spec.trusted_cas.iter();
-        let trusted = trusted.map(|it| certificates(it, &|| node.place(&["trustedCas"])));
+        let trusted = trusted.map(|path| certificates(path, &|| node.place(&["trustedCas"])));
         let shared = Some(&spec.cluster).filter(|_| node.spec.is_control_plane());
-        let oidc_ca = shared.and_then(|it| it.oidc.as_ref()?.ca.as_ref());
+        let oidc_ca = shared.and_then(|cluster| cluster.oidc.as_ref()?.ca.as_ref());
         let oidc_ca =
-            oidc_ca.map(|it| certificates(it, &|| spec.place(&["cluster", "oidc", "ca"])));
+            oidc_ca.map(|path| certificates(path, &|| spec.place(&["cluster", "oidc", "ca"])));
         let policy = shared
-            .and_then(|it| it.audit.as_ref()?.policy.as_ref())
+            .and_then(|cluster| cluster.audit.as_ref()?.policy.as_ref())
             .map(|path| {
                 let place = spec.place(&["cluster", "audit", "policy"]);
-                (self.policies).get(spec.host_path(path), |it| site::audit_policy(it, &place))
+                (self.policies).get(spec.host_path(path), |path| {
+                    site::audit_policy(path, &place)
+                })
             });
         let mut files = UserFiles {
             trusted_cas: faults.note(Faults::gather(trusted))?.unwrap_or_default(),
@@ -120,25 +125,7 @@ impl Reader {
         };
         for (index, file) in node.spec.files.iter().enumerate() {
             let place = || node.place(&["files", &index.to_string(), "source"]);
-            let read = |source| {
-                let path = spec.host_path(source);
-                let found = self
-                    .sources
-                    .get(path.clone(), |it| sources::walk(it, &self.state, &place()))?;
-                for (_, source) in found.iter() {
-                    if let Source::File(
-                        it @ SourceFile {
-                            has_private_key: true,
-                            ..
-                        },
-                    ) = source
-                    {
-                        let text = nodebake_core::text::read(&it.file.path).unwrap_or_default();
-                        sources::check_rights(node, &it.file.path.display(), &text, place)?;
-                    }
-                }
-                Ok(found)
-            };
+            let read = |source| self.source(node, spec.host_path(source), place);
             if let Some(text) = &file.content {
                 let place = || node.place(&["files", &index.to_string(), "content"]);
                 faults.note(sources::check_rights(node, &"this", text, place))?;
@@ -147,6 +134,30 @@ impl Reader {
             files.sources.push(found.flatten().unwrap_or_default());
         }
         Ok(files)
+    }
+
+    /// Reads the `source` of an item of `files`, and refuses a private key that the node may not hold.
+    fn source(
+        &self,
+        node: &Node,
+        path: PathBuf,
+        place: impl Fn() -> String,
+    ) -> Result<Arc<Vec<(String, Source)>>> {
+        let found = self
+            .sources
+            .get(path, |path| sources::walk(path, &self.state, &place()))?;
+        for (_, source) in found.iter() {
+            if let Source::File(SourceFile {
+                file,
+                has_private_key: true,
+                ..
+            }) = source
+            {
+                let text = nodebake_core::text::read(&file.path).unwrap_or_default();
+                sources::check_rights(node, &file.path.display(), &text, &place)?;
+            }
+        }
+        Ok(found)
     }
 
     /// What is wrong with the file is told when the state is read.
@@ -171,8 +182,8 @@ impl Reader {
         let mut faults = Faults::default();
         let ca = faults.note(read("ca", &PemSource::Path(etcd.ca.clone())))?;
         let cert = faults.note(read("cert", &PemSource::Path(etcd.cert.clone())))?;
-        let key = match pki::is_spared(spec, &etcd.key) {
-            true => Some(Secret::Withheld(Withheld {
+        let key = if pki::is_spared(spec, &etcd.key) {
+            Some(Secret::Withheld(Withheld {
                 source: match &etcd.key {
                     PemSource::Variable { from_env } => {
                         SecretSource::Variable(from_env.to_string())
@@ -182,10 +193,11 @@ impl Reader {
                     }
                 },
                 failure: None,
-            })),
-            false => faults
+            }))
+        } else {
+            faults
                 .note(read("key", &etcd.key))?
-                .map(|text| Secret::referenced(text.as_str())),
+                .map(|text| Secret::referenced(text.as_str()))
         };
         match (ca, cert, key) {
             (Some(ca), Some(cert), Some(key)) => Ok(Some(ExternalEtcdClient { ca, cert, key })),
@@ -200,8 +212,8 @@ impl Reader {
             match (&script.content, &script.source) {
                 (Some(text), None) => Ok((display_keys(keys), text.replace("\r\n", "\n").into())),
                 (None, Some(path)) => (self.scripts)
-                    .get(node.cluster.spec.host_path(path), |it| {
-                        nodebake_core::text::read(it)
+                    .get(node.cluster.spec.host_path(path), |path| {
+                        nodebake_core::text::read(path)
                     })
                     .map(|text| (path.display().to_string(), text))
                     .map_err(|error| node.fault(&keys, error)),

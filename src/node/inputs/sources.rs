@@ -20,7 +20,7 @@ use crate::node::pki;
 
 /// A larger file is no key and no component's setting, and is not looked into.
 const MAX_LOOKED_INTO: u64 = 1 << 20;
-const SETTINGS: [&str; 6] = ["conf", "json", "manifest", "toml", "yaml", "yml"];
+const SETTINGS_EXTENSIONS: [&str; 6] = ["conf", "json", "manifest", "toml", "yaml", "yml"];
 
 pub enum Source {
     Directory { mode: u32 },
@@ -32,13 +32,31 @@ pub struct SourceFile {
     pub file: HostFile,
     pub mode: u32,
     pub has_private_key: bool,
-    /// A large file is read for this only if a pod mounts it.
+    /// A large file's digest is computed only if a pod mounts the file.
     digest: OnceLock<Digest>,
-    /// Empty unless a component might read it as its settings.
+    /// The text is empty unless a component might read the file as its settings.
     pub text: String,
 }
 
 impl SourceFile {
+    /// `start` has the file's first bytes, which are all of them if `is_whole`.
+    fn new(file: HostFile, mode: u32, start: Vec<u8>, is_whole: bool, is_settings: bool) -> Self {
+        Self {
+            file,
+            mode,
+            has_private_key: secrets::has_private_key(&start) && is_whole,
+            digest: if is_whole {
+                Digest::of(&start).into()
+            } else {
+                OnceLock::new()
+            },
+            text: String::from_utf8(start)
+                .ok()
+                .filter(|_| is_whole && is_settings)
+                .unwrap_or_default(),
+        }
+    }
+
     pub fn digest(&self) -> Result<Digest> {
         if let Some(digest) = self.digest.get() {
             return Ok(digest.clone());
@@ -59,7 +77,7 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
             state.display()
         )
     };
-    if once_made(state).is_some_and(|it| it.starts_with(&root)) {
+    if once_made(state).is_some_and(|real| real.starts_with(&root)) {
         return Err(holds_state(state));
     }
     let describe = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
@@ -89,23 +107,8 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
             if secrets::is_state(&start) {
                 return Err(holds_state(path));
             }
-            let is_settings = entry.depth() == 0
-                || path
-                    .extension()
-                    .is_some_and(|it| SETTINGS.iter().any(|end| it == *end));
-            Source::File(SourceFile {
-                file,
-                mode,
-                has_private_key: secrets::has_private_key(&start) && is_whole,
-                digest: match is_whole {
-                    true => Digest::of(&start).into(),
-                    false => OnceLock::new(),
-                },
-                text: String::from_utf8(start)
-                    .ok()
-                    .filter(|_| is_whole && is_settings)
-                    .unwrap_or_default(),
-            })
+            let is_settings = entry.depth() == 0 || has_settings_extension(path);
+            Source::File(SourceFile::new(file, mode, start, is_whole, is_settings))
         } else {
             refuse!(
                 "{place}: {} is a device, socket or pipe; remove it",
@@ -116,6 +119,11 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
     };
     let entries = walkdir::WalkDir::new(&root).sort_by_file_name();
     entries.into_iter().map(describe).collect()
+}
+
+fn has_settings_extension(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| SETTINGS_EXTENSIONS.iter().any(|known| extension == *known))
 }
 
 /// Refuses a key that opens the state. On a node that is not of the control plane, it also refuses
@@ -136,9 +144,9 @@ pub fn check_rights(
             place()
         );
     }
-    let of_ca = spec.pki.ca.iter().map(|it| (&it.key, "pki.ca.key"));
+    let of_ca = spec.pki.ca.iter().map(|ca| (&ca.key, "pki.ca.key"));
     let of_etcd =
-        (spec.cluster.etcd.external.iter()).map(|it| (&it.key, "cluster.etcd.external.key"));
+        (spec.cluster.etcd.external.iter()).map(|etcd| (&etcd.key, "cluster.etcd.external.key"));
     for (key, setting) in of_ca
         .chain(of_etcd)
         .filter(|_| !node.spec.is_control_plane())
@@ -157,7 +165,8 @@ pub fn check_rights(
 
 /// The first bytes of a large file, or all of a small one; and whether they are all.
 fn start_of(file: &HostFile) -> std::io::Result<(Vec<u8>, bool)> {
-    let (is_whole, mut start) = (file.size <= MAX_LOOKED_INTO, Vec::new());
+    let is_whole = file.size <= MAX_LOOKED_INTO;
+    let mut start = Vec::new();
     let limit = if is_whole { MAX_LOOKED_INTO } else { 64 };
     std::fs::File::open(&file.path)?
         .take(limit)

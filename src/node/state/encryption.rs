@@ -6,7 +6,7 @@ use crate::spec::Spec;
 
 /// What one API server gets.
 pub struct Ciphers {
-    /// The first one writes, and each reads. Plain text can always be read.
+    /// The first cipher writes, and every cipher reads. Plain text can always be read.
     pub all: Vec<Cipher>,
     /// Whether the stored Secrets are to be brought under the first.
     pub rewrites: bool,
@@ -15,27 +15,35 @@ pub struct Ciphers {
 }
 
 impl State {
-    /// `None` for a cluster whose control plane has never been made, and will get a key then.
+    /// Returns `None` for a cluster whose control plane has never been made, and which will get a key
+    /// then.
     pub(super) fn ciphers(&self, spec: &Spec) -> Option<Ciphers> {
         if self.service_account_key.is_none() && is_wanted(spec) {
             return None;
         }
-        let rotation = self.rotation.as_ref().filter(|it| it.cipher.is_some());
+        let rotation = self
+            .rotation
+            .as_ref()
+            .filter(|rotation| rotation.cipher.is_some());
         let reads_retired = spec
             .cluster
             .encryption
             .iter()
-            .any(|it| it.read_retired_keys);
+            .any(|encryption| encryption.read_retired_keys);
         let retired = self.retired_ciphers.iter().filter(|_| reads_retired);
         let mut all = vec![self.cipher.clone()];
-        for cipher in
-            (rotation.iter().flat_map(|it| &it.cipher).chain(retired)).chain([&Cipher::Plain])
+        for cipher in (rotation
+            .iter()
+            .flat_map(|rotation| &rotation.cipher)
+            .chain(retired))
+        .chain([&Cipher::Plain])
         {
             if !all.contains(cipher) {
                 all.push(cipher.clone());
             }
         }
-        let rewrites = reads_retired || rotation.is_some_and(|it| it.phase == Phase::Sign);
+        let rewrites =
+            reads_retired || rotation.is_some_and(|rotation| rotation.phase == Phase::Sign);
         Some(Ciphers {
             all,
             rewrites,

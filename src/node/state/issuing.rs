@@ -32,7 +32,7 @@ pub struct Needs<'a> {
 #[derive(Clone, Copy)]
 pub enum Renewal {
     None,
-    /// Those that are near their end, or were made while the clock was ahead.
+    /// The leaves that are near their end, or were made while the clock was ahead.
     Due,
     ExpiringBy(OffsetDateTime),
     All,
@@ -56,7 +56,7 @@ impl<'a> Needs<'a> {
             .pki
             .ca
             .as_ref()
-            .filter(|it| !pki::is_spared(spec, &it.key));
+            .filter(|ca| !pki::is_spared(spec, &ca.key));
         let own_ca = own_ca.map(|files| pki::read_own_ca(spec, files));
         let mut needs = Self {
             spec,
@@ -122,7 +122,7 @@ impl<'a> Needs<'a> {
     /// The CA that signs, with the certificate of the one that a rotation trusts beside it.
     pub fn trusted(&self, state: &State, authority: Authority) -> Option<Pair> {
         let mut pair = self.authority(state, authority)?.clone();
-        (pair.cert).extend(state.other_authority(authority).map(|it| &*it.cert));
+        (pair.cert).extend(state.other_authority(authority).map(|other| &*other.cert));
         Some(pair)
     }
 
@@ -208,7 +208,9 @@ impl<'a> Needs<'a> {
                 continue;
             };
             let valid = pki::validity(&pair.cert)?;
-            let (start, end, now) = (timestamp(valid.start), timestamp(valid.end), now());
+            let start = timestamp(valid.start);
+            let end = timestamp(valid.end);
+            let now = now();
             if valid.start > now {
                 refuse!(
                     "the CA `{authority}` is not valid until {start}, and this machine's clock says {}; set the clock right, or if it was ahead when the CA was made, start the cluster with a new state",
@@ -227,7 +229,8 @@ impl<'a> Needs<'a> {
         Ok(())
     }
 
-    /// For a state that could not be renewed. A node with an expired certificate would never reach the API.
+    /// Checks a state that could not be renewed. A node with an expired certificate would never reach
+    /// the API.
     pub fn check_certificates(&self, state: &State, report: &dyn Reporter) -> Result<()> {
         let needed = (state.leaves.iter()).filter(|(id, _)| self.has_leaf(id));
         let Some((id, leaf)) = needed.min_by_key(|(_, leaf)| leaf.expires) else {
@@ -276,11 +279,12 @@ impl<'a> Needs<'a> {
     ) -> Vec<(&String, &Request)> {
         let is_good = |id: &String, request: &Request| {
             let leaf = state.leaves.get(id)?;
-            let (signer, now) = (signers.get(&request.authority)?, now());
+            let signer = signers.get(&request.authority)?;
+            let now = now();
             let lifetime = Duration::seconds(request.lifetime_seconds.try_into().ok()?);
             let is_due = match renewal {
                 Renewal::None => false,
-                // One that ends with its CA would gain nothing.
+                // Renewing a leaf that expires with its CA would gain nothing.
                 Renewal::Due => {
                     (pki::near_end(leaf.expires, lifetime) <= now && leaf.expires < signer.expiry)
                         || leaf.expires - now > lifetime + pki::BACKDATE
@@ -291,11 +295,14 @@ impl<'a> Needs<'a> {
             Some(leaf.request == *request && leaf.issuer == signer.fingerprint && !is_due)
         };
         let leaves = self.leaves.iter();
-        Vec::from_iter(leaves.filter(|(id, request)| is_good(id, request) != Some(true)))
+        leaves
+            .filter(|(id, request)| is_good(id, request) != Some(true))
+            .collect()
     }
 
     pub fn fill(&self, state: &mut State, renewal: Renewal, report: &dyn Reporter) -> Result<()> {
-        let (now, settings) = (now(), &self.spec.pki);
+        let now = now();
+        let settings = &self.spec.pki;
         for authority in &self.authorities {
             if self.authority(state, *authority).is_none() {
                 state

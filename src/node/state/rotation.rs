@@ -44,6 +44,51 @@ pub struct Rotation {
     pub waiting: BTreeSet<String>,
 }
 
+impl Rotation {
+    /// Refuses a command that asks for other keys than this rotation replaces.
+    fn check_same_keys(&self, only: Option<Keys>) -> Result<()> {
+        let is_of_cipher = only == Some(Keys::Encryption);
+        if self.cipher.is_some() != is_of_cipher {
+            let other = if is_of_cipher {
+                "certs rotate-ca"
+            } else {
+                "encryption rotate"
+            };
+            refuse!("another rotation is under way; finish it first, with `nodebake {other}`");
+        }
+        let under_way = match (self.authorities.is_empty(), &self.service_account_key) {
+            (true, Some(_)) => Some((Keys::ServiceAccount, "only the service-account key")),
+            (false, None) => Some((Keys::Cas, "only the CAs")),
+            _ => None,
+        };
+        if !is_of_cipher && only.is_some_and(|only| under_way.is_none_or(|(keys, _)| keys != only))
+        {
+            refuse!(
+                "the rotation that is under way replaces {}; finish it first, without --only",
+                under_way.map_or("the CAs and the service-account key", |(_, words)| words)
+            );
+        }
+        Ok(())
+    }
+
+    /// Refuses to go on while one of `nodes` has no image or update of this phase.
+    fn check_phase_is_done(&self, nodes: &BTreeSet<String>, force: bool) -> Result<()> {
+        let waiting: Vec<_> = self
+            .waiting
+            .intersection(nodes)
+            .map(String::as_str)
+            .collect();
+        if !waiting.is_empty() && !force {
+            refuse!(
+                "no update or image of the phase `{}` has been made for {}, and a node that misses a phase is shut out; run `nodebake update --all` and apply the bundles, or pass --force if that was done with another copy of the state",
+                self.phase,
+                waiting.join(", ")
+            );
+        }
+        Ok(())
+    }
+}
+
 impl State {
     /// Whether this is the one phase in which a node comes to trust a key.
     pub fn brings_new_keys(&self) -> bool {
@@ -59,49 +104,20 @@ impl State {
             .nodes
             .iter()
             .filter(|(_, node)| !is_of_cipher || node.is_control_plane());
-        let nodes = BTreeSet::from_iter(nodes.map(|(name, _)| name.to_string()));
+        let nodes: BTreeSet<_> = nodes.map(|(name, _)| name.to_string()).collect();
         let Some(mut rotation) = self.rotation.take() else {
             self.rotation = Some(self.new_keys(spec, only, nodes)?);
             return Ok(Phase::Trust);
         };
-        if rotation.cipher.is_some() != is_of_cipher {
-            let other = if is_of_cipher {
-                "certs rotate-ca"
-            } else {
-                "encryption rotate"
-            };
-            refuse!("another rotation is under way; finish it first, with `nodebake {other}`");
-        }
-        let under_way = match (
-            rotation.authorities.is_empty(),
-            &rotation.service_account_key,
-        ) {
-            (true, Some(_)) => Some((Keys::ServiceAccount, "only the service-account key")),
-            (false, None) => Some((Keys::Cas, "only the CAs")),
-            _ => None,
-        };
-        if !is_of_cipher && only.is_some_and(|only| under_way.is_none_or(|(keys, _)| keys != only))
-        {
-            refuse!(
-                "the rotation that is under way replaces {}; finish it first, without --only",
-                under_way.map_or("the CAs and the service-account key", |(_, words)| words)
-            );
-        }
-        let waiting = Vec::from_iter(rotation.waiting.intersection(&nodes).map(String::as_str));
-        if !waiting.is_empty() && !force {
-            refuse!(
-                "no update or image of the phase `{}` has been made for {}, and a node that misses a phase is shut out; run `nodebake update --all` and apply the bundles, or pass --force if that was done with another copy of the state",
-                rotation.phase,
-                waiting.join(", ")
-            );
-        }
+        rotation.check_same_keys(only)?;
+        rotation.check_phase_is_done(&nodes, force)?;
         if rotation.phase != Phase::Trust {
             for old in rotation.authorities.values() {
                 let old = Signer::new(old)?.fingerprint;
                 self.leaves.retain(|_, leaf| leaf.issuer != old);
             }
             self.retired_ciphers
-                .extend(rotation.cipher.filter(|it| *it != Cipher::Plain));
+                .extend(rotation.cipher.filter(|cipher| *cipher != Cipher::Plain));
             return Ok(Phase::Retire);
         }
         if let Some(other) = &mut rotation.cipher {
@@ -133,7 +149,7 @@ impl State {
         only: Option<Keys>,
         waiting: BTreeSet<String>,
     ) -> Result<Rotation> {
-        let has = |keys| only.is_none_or(|it| it == keys);
+        let has = |keys| only.is_none_or(|only| only == keys);
         let has_cas = has(Keys::Cas);
         let cipher = (only == Some(Keys::Encryption))
             .then(|| Cipher::wanted_by(spec))
@@ -148,8 +164,12 @@ impl State {
             let message = "nodebake cannot replace a CA of your own; pass `--only service-account`";
             return Err(spec.fault(&["pki", "ca"], message));
         }
-        let authorities = (self.authorities.keys().filter(|_| has_cas))
-            .map(|it| Ok((*it, pki::new_authority(*it, &spec.pki, now())?)));
+        let authorities = (self.authorities.keys().filter(|_| has_cas)).map(|authority| {
+            Ok((
+                *authority,
+                pki::new_authority(*authority, &spec.pki, now())?,
+            ))
+        });
         let key = (self.service_account_key.as_ref())
             .filter(|_| has(Keys::ServiceAccount))
             .map(|_| pki::new_key(spec.pki.key_algorithm));

@@ -51,7 +51,7 @@ pub struct Store {
     dir: PathBuf,
     options: StateOptions,
     fingerprints: Fingerprints,
-    /// The spec's.
+    /// The spec's `state.recipients`.
     recipients: Vec<String>,
 }
 
@@ -120,23 +120,20 @@ impl Store {
             .file
             .as_deref()
             .and_then(Path::file_stem)
-            .filter(|it| *it != "nodebake");
+            .filter(|stem| *stem != "nodebake");
         let Some(stem) = stem.filter(|_| spec.is_layered && options.state.is_none()) else {
             return usual;
         };
         let own = at(usual.dir.join(stem));
         let is_another_clusters = || {
-            usual.read().is_ok_and(|it| {
-                it.is_some_and(|it| {
-                    it.cluster
-                        .name()
-                        .is_some_and(|it| *it != *spec.cluster.name)
-                })
-            })
+            let state = usual.read().ok().flatten();
+            let name = state.as_ref().and_then(|state| state.cluster.name());
+            name.is_some_and(|name| *name != *spec.cluster.name)
         };
-        match own.file().exists() || !usual.file().exists() || is_another_clusters() {
-            true => own,
-            false => usual,
+        if own.file().exists() || !usual.file().exists() || is_another_clusters() {
+            own
+        } else {
+            usual
         }
     }
 
@@ -164,7 +161,7 @@ impl Store {
         Identities(self.options.identity.as_deref())
     }
 
-    /// It is encrypted, and no key is given.
+    /// Whether the state is encrypted, and no key is given.
     pub fn is_shut(&self) -> bool {
         self.is_sealed() && !self.identities().are_given()
     }
@@ -175,7 +172,7 @@ impl Store {
             && (state.recipients != self.recipients || self.dir.join(PLAIN).exists())
     }
 
-    /// `None` when there is no state yet.
+    /// Returns `None` when there is no state yet.
     pub fn read(&self) -> Result<Option<State>> {
         let read = |file: &str| match fs::read(self.dir.join(file)) {
             Err(error) if error.kind() != ErrorKind::NotFound => refuse!(
@@ -190,16 +187,17 @@ impl Store {
             versioned_json(&bytes, FORMAT_VERSIONS, &name(file), "the state", remedy)
                 .map(State::migrated)
         };
-        // In this order, as a run that encrypts it writes the one before it removes the other.
-        let plain = read(PLAIN)?.map(|it| parse(it, PLAIN)).transpose()?;
-        let sealed =
-            read(SEALED)?.map(|it| parse(self.identities().open(&it, &name(SEALED))?, SEALED));
+        // The plain file is read first, as a run that encrypts the state writes the sealed file before
+        // it removes the plain one.
+        let plain = read(PLAIN)?.map(|bytes| parse(bytes, PLAIN)).transpose()?;
+        let sealed = read(SEALED)?
+            .map(|bytes| parse(self.identities().open(&bytes, &name(SEALED))?, SEALED));
         match (sealed.transpose()?, plain) {
             (Some(sealed), Some(plain))
                 if !plain
                     .authorities
                     .iter()
-                    .all(|(name, it)| sealed.authorities.get(name) == Some(it)) =>
+                    .all(|(name, ca)| sealed.authorities.get(name) == Some(ca)) =>
             {
                 refuse!(
                     "{} has other CAs than {} beside it; move away the one that is not the cluster's",
@@ -228,7 +226,7 @@ impl Store {
         Ok(self.fingerprints.read()?.authorities())
     }
 
-    /// By the state, or where that is not at hand, by `nodebake-ca.txt`. `None` for a new cluster.
+    /// The pod network by the state, or without one by `nodebake-ca.txt`. A new cluster has `None`.
     ///
     /// What keeps either from being read is told by the command that needs it.
     pub fn remembered_network(&self, spec: &Spec) -> Option<RememberedNetwork> {
@@ -239,13 +237,14 @@ impl Store {
     }
 
     fn read_checked(&self) -> Result<State> {
-        let (known, state) = (self.fingerprints.read()?, self.read()?.unwrap_or_default());
+        let known = self.fingerprints.read()?;
+        let state = self.read()?.unwrap_or_default();
         known
             .check(&state, &self.dir, self.accepts_changes())
             .map(|()| state)
     }
 
-    /// The nodes are good without them, so a folder that cannot be written is no failure.
+    /// The nodes work without the fingerprints, so a folder that cannot be written is not a failure.
     pub fn leave_fingerprints(&self, state: &State, report: &dyn Reporter) {
         let path = self.fingerprints.path.display();
         match (!self.is_read_only()).then(|| self.fingerprints.note(state)) {
@@ -300,10 +299,8 @@ impl Store {
     }
 
     fn encode(&self, state: &State) -> Result<Vec<u8>> {
-        let (plain, name) = (
-            serde_json::to_vec_pretty(state)?,
-            self.dir.join(SEALED).display().to_string(),
-        );
+        let plain = serde_json::to_vec_pretty(state)?;
+        let name = self.dir.join(SEALED).display().to_string();
         match (self.recipients.is_empty(), self.is_sealed()) {
             (true, false) => Ok(plain),
             (true, true) => refuse!(
@@ -322,7 +319,7 @@ impl Store {
         if self.recipients.is_empty() {
             return self.replace(PLAIN, bytes);
         }
-        if fs::read_to_string(self.dir.join(".gitignore")).is_ok_and(|it| it == IGNORE_ALL) {
+        if fs::read_to_string(self.dir.join(".gitignore")).is_ok_and(|text| text == IGNORE_ALL) {
             let all_but_sealed = format!("{IGNORE_ALL}!.gitignore\n!{SEALED}\n");
             self.replace(".gitignore", all_but_sealed.as_bytes())?;
         }
@@ -344,7 +341,7 @@ impl Store {
         publish().inspect_err(|_| drop(fs::remove_file(&draft)))
     }
 
-    /// `None` while another run holds it, or if that run has just taken its new folder away.
+    /// Returns `None` while another run holds the lock, or if that run has just removed its new folder.
     fn try_lock(&self) -> Result<Option<Lock<'_>>> {
         fs::create_dir_all(publish::parent(&self.dir))?;
         let made_dir = match DirBuilder::new().mode(0o700).create(&self.dir) {
@@ -372,7 +369,9 @@ impl Store {
             locked => locked?,
         }
         let inode = file.metadata()?.ino();
-        let is_current = path.metadata().is_ok_and(|it| it.ino() == inode);
+        let is_current = path
+            .metadata()
+            .is_ok_and(|metadata| metadata.ino() == inode);
         Ok(is_current.then(|| Lock {
             store: self,
             made_dir,
@@ -387,7 +386,7 @@ impl Store {
             ["lock", ".gitignore"]
                 .map(Some)
                 .contains(&entry.file_name().to_str())
-                && entry.metadata().is_ok_and(|it| it.len() == 0)
+                && entry.metadata().is_ok_and(|metadata| metadata.len() == 0)
         });
         if is_ours {
             fs::set_permissions(&self.dir, fs::Permissions::from_mode(0o700))?;

@@ -13,13 +13,21 @@ const PROXY: &str = "kube-proxy";
 
 const ENABLED: &str = "enable-admission-plugins";
 const DISABLED: &str = "disable-admission-plugins";
-const KUBECONFIGS: &str = "kubeconfig bootstrap-kubeconfig";
-const NONE: [&str; 2] = [""; 2];
-const STRONG: &str = "TLS_AES_128_GCM_SHA256 TLS_AES_256_GCM_SHA384 TLS_CHACHA20_POLY1305_SHA256 \
-    TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256 TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384 \
-    TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305 TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256 \
-    TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256 TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384 \
-    TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305 TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256";
+const KUBECONFIGS: &[&str] = &["kubeconfig", "bootstrap-kubeconfig"];
+const NO_DEFAULTS: [&str; 2] = [""; 2];
+const STRONG_CIPHERS: &[&str] = &[
+    "TLS_AES_128_GCM_SHA256",
+    "TLS_AES_256_GCM_SHA384",
+    "TLS_CHACHA20_POLY1305_SHA256",
+    "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
+    "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384",
+    "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305",
+    "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256",
+    "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+    "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+    "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305",
+    "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256",
+];
 
 const fn automated(number: &'static str, summary: &'static str, test: Test) -> Control {
     Control {
@@ -63,59 +71,59 @@ pub const CONTROLS: &[Control] = &[
     manual("1.1.20", "Only their owner may change the certificates", Mode(Certificates, 0o644)),
     manual("1.1.21", "Only their owner may use the keys", Mode(Keys, 0o600)),
 
-    manual("1.2.1", "The API server answers no anonymous request", Flag(API, "anonymous-auth", Is("false"))),
-    automated("1.2.2", "It has no file of static tokens", Flag(API, "token-auth-file", Unset)),
-    manual("1.2.3", "It refuses Services with external addresses", Flag(API, ENABLED, Has("DenyServiceExternalIPs"))),
-    automated("1.2.4", "It shows kubelets a certificate", Flag(API, "kubelet-client-certificate kubelet-client-key", Set)),
-    automated("1.2.5", "It checks kubelets' certificates", Flag(API, "kubelet-certificate-authority", Set)),
-    automated("1.2.6", "It does not allow every request", Flag(API, "authorization-mode", Lacks("AlwaysAllow"))),
-    automated("1.2.7", "It keeps each kubelet to its own node's objects", Flag(API, "authorization-mode", Has("Node"))),
-    automated("1.2.8", "It goes by roles", Flag(API, "authorization-mode", Has("RBAC"))),
-    manual("1.2.9", "It limits the rate of events", Flag(API, ENABLED, Has("EventRateLimit"))),
-    automated("1.2.10", "It does not have the plugin AlwaysAdmit", Flag(API, ENABLED, Lacks("AlwaysAdmit"))),
-    manual("1.2.11", "It has each pod pull its images", Flag(API, ENABLED, Has("AlwaysPullImages"))),
-    automated("1.2.12", "It keeps the plugin ServiceAccount", Flag(API, DISABLED, Lacks("ServiceAccount"))),
-    automated("1.2.13", "It keeps the plugin NamespaceLifecycle", Flag(API, DISABLED, Lacks("NamespaceLifecycle"))),
-    automated("1.2.14", "It limits what a kubelet may change", Flag(API, ENABLED, Has("NodeRestriction"))),
-    automated("1.2.15", "It serves no profiles", Flag(API, "profiling", Is("false"))),
-    automated("1.2.16", "It writes an audit log", Flag(API, "audit-log-path", Set)),
-    automated("1.2.17", "It keeps old logs for 30 days", Flag(API, "audit-log-maxage", AtLeast(30))),
-    automated("1.2.18", "It keeps 10 old logs", Flag(API, "audit-log-maxbackup", AtLeast(10))),
-    automated("1.2.19", "It lets a log grow to 100 MB", Flag(API, "audit-log-maxsize", AtLeast(100))),
+    manual("1.2.1", "The API server answers no anonymous request", Flag(API, &["anonymous-auth"], Is("false"))),
+    automated("1.2.2", "It has no file of static tokens", Flag(API, &["token-auth-file"], Unset)),
+    manual("1.2.3", "It refuses Services with external addresses", Flag(API, &[ENABLED], Has("DenyServiceExternalIPs"))),
+    automated("1.2.4", "It shows kubelets a certificate", Flag(API, &["kubelet-client-certificate", "kubelet-client-key"], Set)),
+    automated("1.2.5", "It checks kubelets' certificates", Flag(API, &["kubelet-certificate-authority"], Set)),
+    automated("1.2.6", "It does not allow every request", Flag(API, &["authorization-mode"], Lacks(&["AlwaysAllow"]))),
+    automated("1.2.7", "It keeps each kubelet to its own node's objects", Flag(API, &["authorization-mode"], Has("Node"))),
+    automated("1.2.8", "It goes by roles", Flag(API, &["authorization-mode"], Has("RBAC"))),
+    manual("1.2.9", "It limits the rate of events", Flag(API, &[ENABLED], Has("EventRateLimit"))),
+    automated("1.2.10", "It does not have the plugin AlwaysAdmit", Flag(API, &[ENABLED], Lacks(&["AlwaysAdmit"]))),
+    manual("1.2.11", "It has each pod pull its images", Flag(API, &[ENABLED], Has("AlwaysPullImages"))),
+    automated("1.2.12", "It keeps the plugin ServiceAccount", Flag(API, &[DISABLED], Lacks(&["ServiceAccount"]))),
+    automated("1.2.13", "It keeps the plugin NamespaceLifecycle", Flag(API, &[DISABLED], Lacks(&["NamespaceLifecycle"]))),
+    automated("1.2.14", "It limits what a kubelet may change", Flag(API, &[ENABLED], Has("NodeRestriction"))),
+    automated("1.2.15", "It serves no profiles", Flag(API, &["profiling"], Is("false"))),
+    automated("1.2.16", "It writes an audit log", Flag(API, &["audit-log-path"], Set)),
+    automated("1.2.17", "It keeps old logs for 30 days", Flag(API, &["audit-log-maxage"], AtLeast(30))),
+    automated("1.2.18", "It keeps 10 old logs", Flag(API, &["audit-log-maxbackup"], AtLeast(10))),
+    automated("1.2.19", "It lets a log grow to 100 MB", Flag(API, &["audit-log-maxsize"], AtLeast(100))),
     manual("1.2.20", "Its time limit for requests suits the site", Person),
-    automated("1.2.21", "It refuses a token whose service account is gone", Flag(API, "service-account-lookup", IsOrUnset("true"))),
-    automated("1.2.22", "It has a key for service accounts' tokens", Flag(API, "service-account-key-file", Set)),
-    automated("1.2.23", "It shows etcd a certificate", Flag(API, "etcd-certfile etcd-keyfile", Set)),
-    automated("1.2.24", "It has a serving certificate", Flag(API, "tls-cert-file tls-private-key-file", Set)),
-    automated("1.2.25", "It has a CA for clients", Flag(API, "client-ca-file", Set)),
-    automated("1.2.26", "It checks etcd's certificate", Flag(API, "etcd-cafile", Set)),
-    manual("1.2.27", "It has a configuration for encryption", Flag(API, "encryption-provider-config", Set)),
+    automated("1.2.21", "It refuses a token whose service account is gone", Flag(API, &["service-account-lookup"], IsOrUnset("true"))),
+    automated("1.2.22", "It has a key for service accounts' tokens", Flag(API, &["service-account-key-file"], Set)),
+    automated("1.2.23", "It shows etcd a certificate", Flag(API, &["etcd-certfile", "etcd-keyfile"], Set)),
+    automated("1.2.24", "It has a serving certificate", Flag(API, &["tls-cert-file", "tls-private-key-file"], Set)),
+    automated("1.2.25", "It has a CA for clients", Flag(API, &["client-ca-file"], Set)),
+    automated("1.2.26", "It checks etcd's certificate", Flag(API, &["etcd-cafile"], Set)),
+    manual("1.2.27", "It has a configuration for encryption", Flag(API, &["encryption-provider-config"], Set)),
     manual("1.2.28", "It writes with secretbox, aescbc or a key service", Other(cipher)),
-    manual("1.2.29", "It has only strong cipher suites", Flag(API, "tls-cipher-suites", Among(STRONG))),
-    automated("1.2.30", "It does not stretch pods' tokens to a year", Flag(API, "service-account-extend-token-expiration", Is("false"))),
+    manual("1.2.29", "It has only strong cipher suites", Flag(API, &["tls-cipher-suites"], Among(STRONG_CIPHERS))),
+    automated("1.2.30", "It does not stretch pods' tokens to a year", Flag(API, &["service-account-extend-token-expiration"], Is("false"))),
 
-    manual("1.3.1", "The controller manager has a limit on pods that have ended", Flag(MANAGER, "terminated-pod-gc-threshold", Set)),
-    automated("1.3.2", "It serves no profiles", Flag(MANAGER, "profiling", Is("false"))),
-    automated("1.3.3", "Each controller has its own service account", Flag(MANAGER, "use-service-account-credentials", Is("true"))),
-    automated("1.3.4", "It has the key that signs tokens", Flag(MANAGER, "service-account-private-key-file", Set)),
-    automated("1.3.5", "It hands pods the cluster's CA", Flag(MANAGER, "root-ca-file", Set)),
-    automated("1.3.6", "It lets kubelets renew their serving certificates", Flag(MANAGER, "feature-gates", Lacks("RotateKubeletServerCertificate=false"))),
-    automated("1.3.7", "It listens on this machine alone", Flag(MANAGER, "bind-address", IsOrUnset("127.0.0.1"))),
-    automated("1.4.1", "The scheduler serves no profiles", Flag(SCHEDULER, "profiling", Is("false"))),
-    automated("1.4.2", "It listens on this machine alone", Flag(SCHEDULER, "bind-address", IsOrUnset("127.0.0.1"))),
+    manual("1.3.1", "The controller manager has a limit on pods that have ended", Flag(MANAGER, &["terminated-pod-gc-threshold"], Set)),
+    automated("1.3.2", "It serves no profiles", Flag(MANAGER, &["profiling"], Is("false"))),
+    automated("1.3.3", "Each controller has its own service account", Flag(MANAGER, &["use-service-account-credentials"], Is("true"))),
+    automated("1.3.4", "It has the key that signs tokens", Flag(MANAGER, &["service-account-private-key-file"], Set)),
+    automated("1.3.5", "It hands pods the cluster's CA", Flag(MANAGER, &["root-ca-file"], Set)),
+    automated("1.3.6", "It lets kubelets renew their serving certificates", Flag(MANAGER, &["feature-gates"], Lacks(&["RotateKubeletServerCertificate=false"]))),
+    automated("1.3.7", "It listens on this machine alone", Flag(MANAGER, &["bind-address"], IsOrUnset("127.0.0.1"))),
+    automated("1.4.1", "The scheduler serves no profiles", Flag(SCHEDULER, &["profiling"], Is("false"))),
+    automated("1.4.2", "It listens on this machine alone", Flag(SCHEDULER, &["bind-address"], IsOrUnset("127.0.0.1"))),
 
-    automated("2.1", "etcd has a serving certificate", Flag(ETCD, "cert-file key-file", Set)),
-    automated("2.2", "It demands clients' certificates", Flag(ETCD, "client-cert-auth", Is("true"))),
-    automated("2.3", "It signs no serving certificate itself", Flag(ETCD, "auto-tls", IsOrUnset("false"))),
-    automated("2.4", "It has a certificate for its peers", Flag(ETCD, "peer-cert-file peer-key-file", Set)),
-    automated("2.5", "It demands peers' certificates", Flag(ETCD, "peer-client-cert-auth", Is("true"))),
-    automated("2.6", "It signs no peer certificate itself", Flag(ETCD, "peer-auto-tls", IsOrUnset("false"))),
+    automated("2.1", "etcd has a serving certificate", Flag(ETCD, &["cert-file", "key-file"], Set)),
+    automated("2.2", "It demands clients' certificates", Flag(ETCD, &["client-cert-auth"], Is("true"))),
+    automated("2.3", "It signs no serving certificate itself", Flag(ETCD, &["auto-tls"], IsOrUnset("false"))),
+    automated("2.4", "It has a certificate for its peers", Flag(ETCD, &["peer-cert-file", "peer-key-file"], Set)),
+    automated("2.5", "It demands peers' certificates", Flag(ETCD, &["peer-client-cert-auth"], Is("true"))),
+    automated("2.6", "It signs no peer certificate itself", Flag(ETCD, &["peer-auto-tls"], IsOrUnset("false"))),
     manual("2.7", "Its CA is not the cluster's", Other(etcd_ca)),
 
     manual("3.1.1", "People do not log in by certificate", Person),
     manual("3.1.2", "People do not log in by service accounts' tokens", Person),
     manual("3.1.3", "People do not log in by bootstrap tokens", Person),
-    manual("3.2.1", "There is an audit policy", Flag(API, "audit-policy-file", Set)),
+    manual("3.2.1", "There is an audit policy", Flag(API, &["audit-policy-file"], Set)),
     manual("3.2.2", "The audit policy has what the site needs", Person),
 
     automated("4.1.1", "Only their owner may use the kubelet's unit files", Mode(KubeletUnit, 0o600)),
@@ -126,23 +134,23 @@ pub const CONTROLS: &[Control] = &[
     automated("4.1.6", "Root owns the kubelet's kubeconfig", Owner(KubeletsOwn(KUBECONFIGS), "root")),
     manual("4.1.7", "Only its owner may change the CA for the kubelet's clients", Mode(ClientCa, 0o644)),
     manual("4.1.8", "Root owns that CA's file", Owner(ClientCa, "root")),
-    automated("4.1.9", "Only its owner may use the kubelet's configuration", Mode(KubeletsOwn("config"), 0o600)),
-    automated("4.1.10", "Root owns the kubelet's configuration", Owner(KubeletsOwn("config"), "root")),
+    automated("4.1.9", "Only its owner may use the kubelet's configuration", Mode(KubeletsOwn(&["config"]), 0o600)),
+    automated("4.1.10", "Root owns the kubelet's configuration", Owner(KubeletsOwn(&["config"]), "root")),
 
     automated("4.2.1", "The kubelet answers no anonymous request", Kubelet("anonymous-auth", "/authentication/anonymous/enabled", ["false", "true"], Is("false"))),
-    automated("4.2.2", "It does not allow every request", Kubelet("authorization-mode", "/authorization/mode", ["Webhook", "AlwaysAllow"], Lacks("AlwaysAllow"))),
-    automated("4.2.3", "It has a CA for clients", Kubelet("client-ca-file", "/authentication/x509/clientCAFile", NONE, Set)),
+    automated("4.2.2", "It does not allow every request", Kubelet("authorization-mode", "/authorization/mode", ["Webhook", "AlwaysAllow"], Lacks(&["AlwaysAllow"]))),
+    automated("4.2.3", "It has a CA for clients", Kubelet("client-ca-file", "/authentication/x509/clientCAFile", NO_DEFAULTS, Set)),
     manual("4.2.4", "It has no read-only port", Kubelet("read-only-port", "/readOnlyPort", ["0", "10255"], Is("0"))),
-    manual("4.2.5", "It ends idle streams", Kubelet("streaming-connection-idle-timeout", "/streamingConnectionIdleTimeout", ["4h"; 2], Lacks("0 0s 0m 0h"))),
-    automated("4.2.6", "It keeps its iptables chains", Kubelet("make-iptables-util-chains", "/makeIPTablesUtilChains", NONE, IsOrUnset("true"))),
+    manual("4.2.5", "It ends idle streams", Kubelet("streaming-connection-idle-timeout", "/streamingConnectionIdleTimeout", ["4h"; 2], Lacks(&["0", "0s", "0m", "0h"]))),
+    automated("4.2.6", "It keeps its iptables chains", Kubelet("make-iptables-util-chains", "/makeIPTablesUtilChains", NO_DEFAULTS, IsOrUnset("true"))),
     manual("4.2.7", "It takes the machine's own name", Other(node_name)),
     manual("4.2.8", "Its rate of events suits the site", Person),
     manual("4.2.9", "It has a serving certificate from a CA", Other(serving_certificate)),
-    automated("4.2.10", "It renews its client certificate", Kubelet("rotate-certificates", "/rotateCertificates", NONE, IsOrUnset("true"))),
-    manual("4.2.11", "It may renew its serving certificate", Kubelet("", "/featureGates/RotateKubeletServerCertificate", NONE, IsOrUnset("true"))),
-    manual("4.2.12", "It has only strong cipher suites", Kubelet("tls-cipher-suites", "/tlsCipherSuites", NONE, Among(STRONG))),
-    manual("4.2.13", "It limits each pod's processes", Kubelet("pod-max-pids", "/podPidsLimit", NONE, AtLeast(1))),
-    manual("4.2.14", "It gives pods the runtime's seccomp profile", Kubelet("seccomp-default", "/seccompDefault", NONE, Is("true"))),
+    automated("4.2.10", "It renews its client certificate", Kubelet("rotate-certificates", "/rotateCertificates", NO_DEFAULTS, IsOrUnset("true"))),
+    manual("4.2.11", "It may renew its serving certificate", Kubelet("", "/featureGates/RotateKubeletServerCertificate", NO_DEFAULTS, IsOrUnset("true"))),
+    manual("4.2.12", "It has only strong cipher suites", Kubelet("tls-cipher-suites", "/tlsCipherSuites", NO_DEFAULTS, Among(STRONG_CIPHERS))),
+    manual("4.2.13", "It limits each pod's processes", Kubelet("pod-max-pids", "/podPidsLimit", NO_DEFAULTS, AtLeast(1))),
+    manual("4.2.14", "It gives pods the runtime's seccomp profile", Kubelet("seccomp-default", "/seccompDefault", NO_DEFAULTS, Is("true"))),
     automated("4.3.1", "kube-proxy serves its metrics to this machine alone", Other(proxy_metrics)),
 
     manual("5", "The roles, pods, network policies and Secrets of the running cluster are sound", Person),
@@ -152,10 +160,10 @@ fn cipher(survey: &Survey) -> Outcome {
     let config = file_of(survey, pod(survey, API)?, "encryption-provider-config")?;
     let provider = config["resources"][0]["providers"][0].as_object();
     let name = provider
-        .and_then(|it| it.keys().next())
+        .and_then(|provider| provider.keys().next())
         .map_or("", String::as_str);
     Ok(Vec::from_iter(
-        Among("aescbc kms secretbox").finding("the first provider".into(), name),
+        Among(&["aescbc", "kms", "secretbox"]).finding("the first provider".into(), name),
     ))
 }
 
@@ -164,7 +172,7 @@ fn etcd_ca(survey: &Survey) -> Outcome {
         Ok::<_, NotRun>(
             pod(survey, name)?
                 .flag(flag)
-                .map(|it| survey.fs.bytes(it))
+                .map(|path| survey.fs.bytes(path))
                 .transpose()?
                 .flatten(),
         )
@@ -185,9 +193,9 @@ fn node_name(survey: &Survey) -> Outcome {
     let other = survey
         .kubelet()?
         .flag("hostname-override")
-        .filter(|it| *it != own.trim());
-    Ok(Vec::from_iter(other.map(|it| {
-        Finding::new("kubelet --hostname-override", format!("is {it:.200}"))
+        .filter(|name| *name != own.trim());
+    Ok(Vec::from_iter(other.map(|name| {
+        Finding::new("kubelet --hostname-override", format!("is {name:.200}"))
     })))
 }
 
@@ -213,9 +221,10 @@ fn proxy_metrics(survey: &Survey) -> Outcome {
         Some(_) => config["metricsBindAddress"].as_str(),
         None => pod.flag("metrics-bind-address"),
     };
-    let open =
-        address.filter(|it| !it.is_empty() && !it.starts_with("127.") && !it.starts_with("[::1]"));
-    Ok(Vec::from_iter(open.map(|it| {
-        Finding::new("metricsBindAddress", format!("is {it:.200}"))
+    let open = address.filter(|address| {
+        !address.is_empty() && !address.starts_with("127.") && !address.starts_with("[::1]")
+    });
+    Ok(Vec::from_iter(open.map(|address| {
+        Finding::new("metricsBindAddress", format!("is {address:.200}"))
     })))
 }

@@ -51,8 +51,9 @@ fn systemd(fs: &dyn ReadFs, unit: PathBuf) -> Result<Service> {
     let unit_files: Vec<_> = std::iter::once(unit)
         .chain(drop_ins.into_values())
         .collect();
-    let (mut variables, mut environment_files, mut command) =
-        (Variables::default(), Vec::new(), String::new());
+    let mut variables = Variables::default();
+    let mut environment_files = Vec::new();
+    let mut command = String::new();
     for file in &unit_files {
         let text = fs.text(file)?.unwrap_or_default().replace("\\\n", " ");
         for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
@@ -165,7 +166,7 @@ pub fn windows(fs: &dyn ReadFs, registered: Option<&[String]>) -> Result<Option<
     Ok(None)
 }
 
-/// A path as either OS writes it, as one inside the image.
+/// Turns a Linux or Windows path into a path inside the image.
 pub fn image_path(path: &str) -> PathBuf {
     match path.split_once(':') {
         Some((drive, rest)) if drive.len() == 1 => rest.replace('\\', "/").into(),
@@ -196,14 +197,15 @@ impl Variables {
             .filter_map(|line| line.trim().split_once('='))
         {
             let value = value.trim();
-            match value.starts_with(['"', '\'']) {
-                true => self.set(name, &split(value).join(" ")),
-                false => self.set(name, value),
+            if value.starts_with(['"', '\'']) {
+                self.set(name, &split(value).join(" "))
+            } else {
+                self.set(name, value)
             }
         }
     }
 
-    /// `$NAME`, `${NAME}` and `${NAME:-}`, one level deep.
+    /// Expands `$NAME`, `${NAME}` and `${NAME:-}`, one level deep.
     fn expand(&self, text: &str) -> String {
         let mut parts = text.split('$');
         let mut expanded = parts.next().unwrap_or_default().to_owned();
