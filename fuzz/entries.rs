@@ -76,7 +76,10 @@ pub fn image_archive(data: &[u8]) {
 
 fn tar_of(members: &str) -> Vec<u8> {
     let mut tar = tar::Builder::new(Vec::new());
-    for (name, content) in members.split("==").filter_map(|member| member.split_once('\n')) {
+    for (name, content) in members
+        .split("==")
+        .filter_map(|member| member.split_once('\n'))
+    {
         let mut header = tar::Header::new_gnu();
         header.set_size(content.len() as u64);
         drop(tar.append_data(&mut header, name, content.as_bytes()));

@@ -43,7 +43,12 @@ fn test_case(class: &str, case: &Case) -> TestCase {
     let mut written = TestCase::new(printable(&case.name), status);
     written.set_classname(class);
     written.time = case.time;
-    let details = case.details.lines().map(printable).collect::<Vec<_>>().join("\n");
+    let details = case
+        .details
+        .lines()
+        .map(printable)
+        .collect::<Vec<_>>()
+        .join("\n");
     match &case.verdict {
         Verdict::Passed => {}
         Verdict::Skipped(reason) | Verdict::Broken(reason) => {
@@ -51,7 +56,9 @@ fn test_case(class: &str, case: &Case) -> TestCase {
         }
         Verdict::Failed { kind, message } => {
             let status = written.status.set_type(*kind);
-            status.set_message(printable(message)).set_description(&details);
+            status
+                .set_message(printable(message))
+                .set_description(&details);
         }
     }
     if !details.is_empty() && matches!(case.verdict, Verdict::Passed | Verdict::Skipped(_)) {

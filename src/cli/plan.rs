@@ -13,7 +13,7 @@ use serde_json::json;
 use super::clusters::print_each;
 use super::{Printing, print_json};
 use crate::job::{Clusters, Each, Inputs, Loaded, Project};
-use crate::node::steps::{Outcome, Planned};
+use crate::node::steps::{Outcome, PlannedNode};
 use crate::spec::load::Secrets;
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ impl Plan {
     }
 
     fn print(&self, inputs: &Inputs, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
-        let project = Project::open(inputs, Secrets::Spared, report)?;
+        let project = Project::open(inputs, Secrets::NotNeeded, report)?;
         let loaded = Loaded::new(&project, project.one_or_all(self.node.as_deref()), report)?;
         let planned = loaded.preview(BaseFacts::NoBase)?;
         loaded.warn(&planned)?;
@@ -54,11 +54,11 @@ impl Plan {
 }
 
 /// Only one node's description is in memory at a time.
-struct Described<'a>(&'a Planned<'a>);
+struct Described<'a>(&'a PlannedNode<'a>);
 
 impl Serialize for Described<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Planned { node, steps, .. } = self.0;
+        let PlannedNode { node, steps, .. } = self.0;
         let described = json!({
             "name": node.name,
             "kubernetesVersion": node.version,
@@ -72,7 +72,7 @@ impl Serialize for Described<'_> {
 }
 
 /// Lists the entries in the order of the steps, with each step's references after its other entries.
-fn entries<'a>(planned: &'a Planned) -> Vec<Description<'a>> {
+fn entries<'a>(planned: &'a PlannedNode) -> Vec<Description<'a>> {
     let mut entries: Vec<_> = planned.outline.descriptions().collect();
     entries.sort_by_cached_key(|entry| {
         planned
@@ -83,7 +83,7 @@ fn entries<'a>(planned: &'a Planned) -> Vec<Description<'a>> {
     entries
 }
 
-fn print(planned: &Planned, out: &mut dyn Write) -> Result<()> {
+fn print(planned: &PlannedNode, out: &mut dyn Write) -> Result<()> {
     let node = &planned.node;
     let entries = entries(planned);
     let title = format!(

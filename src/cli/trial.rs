@@ -50,7 +50,7 @@ impl Try {
                     ..Selection::default()
                 };
                 selection.linux_images(
-                    &Project::open(&self.inputs, Secrets::Spared, report)?,
+                    &Project::open(&self.inputs, Secrets::NotNeeded, report)?,
                     folder,
                     report,
                 )?

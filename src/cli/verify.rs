@@ -96,7 +96,7 @@ impl Verify {
             if let Some(path) = &self.junit {
                 publish::write_file(
                     path,
-                    results.to_junit(&target.to_string_lossy()).as_bytes(),
+                    results.to_junit(&target.to_string_lossy())?.as_bytes(),
                     0o644,
                     true,
                 )?;
@@ -121,7 +121,7 @@ impl Verify {
     ) -> Result<Vec<(PathBuf, verify::Report)>> {
         let report = cluster.report();
         let project = (selection.all || self.has_spec())
-            .then(|| Project::open(&cluster.inputs, Secrets::Spared, report))
+            .then(|| Project::open(&cluster.inputs, Secrets::NotNeeded, report))
             .transpose()?;
         let expected = match &project {
             Some(project) => selection

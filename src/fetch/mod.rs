@@ -131,7 +131,7 @@ impl Fetcher<'_> {
     }
 
     /// Gets what the servers have now, and leaves the lock file alone.
-    pub fn get_anew(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
+    pub fn get_latest(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
         self.get_all(all_needed, &self.cache(Mode::Use)?, |_| None)
     }
 

@@ -118,7 +118,7 @@ impl BaseSource {
         let needed = self.download().into_iter().collect();
         let downloads = match (self, mode) {
             (Self::File(path), _) => return Ok(path.clone()),
-            (_, Mode::Update) => project.fetcher(report).get_anew(&needed)?,
+            (_, Mode::Update) => project.fetcher(report).get_latest(&needed)?,
             _ => project.fetcher(report).get(&needed, Mode::Use)?,
         };
         let downloaded = downloads.into_values().find_map(|base| base.path);

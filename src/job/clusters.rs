@@ -171,7 +171,7 @@ impl ClusterRun<'_> {
     /// Makes this the cluster of a `spec` that `--each` lists after the `earlier` ones.
     fn with_spec(mut self, spec: &Path, earlier: &[Self]) -> Self {
         self.inputs.layers.spec.insert(0, spec.to_owned());
-        self.inputs.layers.is_site = true;
+        self.inputs.layers.is_listed = true;
         let name = self.read_name(earlier);
         if let Ok(name) = &name {
             self.reporter.prefix = format!("{name}: ");

@@ -17,8 +17,8 @@ use super::base::BaseSource;
 use super::revision::Revision;
 use super::{ClusterRun, Clusters, Inputs, Loaded, Outcome, Project, Selection};
 use crate::check::diff::{Comparer, Report, Side, read_image};
-use crate::node::state::{Memory, State};
-use crate::node::steps::{ARTIFACTS, Planned};
+use crate::node::state::{ClusterHistory, State};
+use crate::node::steps::{ARTIFACTS, PlannedNode};
 use crate::spec::load::Secrets;
 
 #[derive(Clone, clap::Args)]
@@ -163,12 +163,12 @@ impl Diff {
             let mut inputs = self.inputs.clone();
             move_to(revision, &mut inputs);
             inputs.layers.spec.insert(0, spec);
-            inputs.layers.is_site = true;
+            inputs.layers.is_listed = true;
             inputs.layers.strict = false;
             // A deleted file that is no cluster's spec is of no account.
             let Ok(project) = Project::open(
                 &inputs,
-                Secrets::Spared,
+                Secrets::NotNeeded,
                 &Recorder::within(clusters.report()),
             ) else {
                 continue;
@@ -200,10 +200,10 @@ impl Diff {
         old.layers.spec = old.layers.files()?;
         old.layers.strict = false;
         // Both sides read one state, or every certificate would differ.
-        let here = Project::open(&cluster.inputs, Secrets::Spared, quiet)?;
+        let here = Project::open(&cluster.inputs, Secrets::NotNeeded, quiet)?;
         old.state.state = Some(here.store.dir().to_owned());
         new.state.state = Some(here.store.dir().to_owned());
-        let new = Project::open(&new, Secrets::Spared, cluster.report())?;
+        let new = Project::open(&new, Secrets::NotNeeded, cluster.report())?;
         let Some(revision) = revision else {
             return Ok((Some(here), new));
         };
@@ -211,7 +211,7 @@ impl Diff {
         let main_file = old.layers.spec.first().or(old.layers.inventory.as_ref());
         let is_there = main_file.is_none_or(|file| file.exists());
         old.layers.spec.retain(|layer| layer.exists());
-        let old = is_there.then(|| Project::open(&old, Secrets::Spared, quiet));
+        let old = is_there.then(|| Project::open(&old, Secrets::NotNeeded, quiet));
         Ok((old.transpose()?, new))
     }
 
@@ -347,14 +347,14 @@ fn move_to(revision: &Revision, inputs: &mut Inputs) {
 }
 
 /// What the state would remember once every node of `project` was made.
-fn memory_of(project: &Project, base: Option<DiffBase>) -> Memory {
+fn memory_of(project: &Project, base: Option<DiffBase>) -> ClusterHistory {
     let facts = base.map_or(BaseFacts::NoBase, |base| BaseFacts::Known(base.facts));
     let names = project.names();
     let nodes: Vec<_> = names
         .iter()
         .filter_map(|name| project.cluster.node(name, facts).ok())
         .collect();
-    Memory::default().after(&project.cluster, &nodes)
+    ClusterHistory::default().after(&project.cluster, &nodes)
 }
 
 /// Returns one side of the comparison for each node, by its name.
@@ -377,7 +377,7 @@ fn sides<'a>(
 }
 
 /// Lists the paths of the local artifacts, which are all that is known of them.
-fn note_local_artifacts(planned: &mut Planned) {
+fn note_local_artifacts(planned: &mut PlannedNode) {
     let node = &planned.node;
     let own = node.own_artifacts();
     let shared = &node.cluster.spec.artifacts;

@@ -13,7 +13,7 @@ use nodebake_disk as disk;
 use super::base::BaseSource;
 use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Project};
 use crate::fetch::{Downloads, Mode, NeededDownload};
-use crate::node::steps::Planned;
+use crate::node::steps::PlannedNode;
 use crate::spec::load::Secrets;
 
 #[derive(clap::Args)]
@@ -58,7 +58,7 @@ impl Fetch {
             done: fetched,
             failed,
         } = clusters.attempt(|cluster| {
-            let mut project = Project::open(&cluster.inputs, Secrets::Spared, cluster.report())?;
+            let mut project = Project::open(&cluster.inputs, Secrets::NotNeeded, cluster.report())?;
             if self.update {
                 project.cluster.held.clear();
             }
@@ -192,7 +192,7 @@ impl Fetch {
 }
 
 /// Whether the node asks for packages, which can be chosen only on a base.
-fn names_packages(Planned { node, outline, .. }: &Planned) -> bool {
+fn names_packages(PlannedNode { node, outline, .. }: &PlannedNode) -> bool {
     match &outline.packages {
         Packages::Named { names, .. } => !names.is_empty() || node.spec.os_packages.upgrade,
         _ => false,

@@ -15,14 +15,14 @@ use rayon::prelude::*;
 use super::base::BaseSource;
 use super::{Inputs, Project};
 use crate::fetch::resolve::{
-    self, Addons, Chooser, Downloaded, LocalArtifacts, Made, Resolved, Resolver,
+    self, Addons, Downloaded, LocalArtifacts, Made, PackageChooser, Resolved, Resolver,
 };
 use crate::fetch::{Downloads, Mode, NeededDownload};
 use crate::node::Node;
 use crate::node::inputs::manifests::Addon;
 use crate::node::inputs::{Reader, UserFiles};
 use crate::node::state::{Change, Credentials, Generated, Needs, Renewal, State};
-use crate::node::steps::Planned;
+use crate::node::steps::PlannedNode;
 use crate::spec::load::Secrets;
 
 /// Some nodes of a project, with the files that their specs name and the state as it is stored.
@@ -55,7 +55,7 @@ pub struct Loaded<'a> {
 
 /// The nodes' Outlines, with the change to the state that their new credentials need.
 pub struct Issued<'a> {
-    pub planned: Vec<Planned<'a>>,
+    pub planned: Vec<PlannedNode<'a>>,
     change: Option<Change<'a>>,
 }
 
@@ -134,7 +134,7 @@ impl<'a> Loaded<'a> {
         let mut addons = self.user_files.iter().flat_map(|files| files.addons.iter());
         match mode {
             Mode::Update if !self.addon_downloads.is_empty() => {
-                self.read_addons(None, &|needed| fetcher.get_anew(needed))?
+                self.read_addons(None, &|needed| fetcher.get_latest(needed))?
             }
             _ if !addons.all(Addon::is_at_hand) => {
                 self.read_addons(None, &|needed| fetcher.get(needed, Mode::Use))?
@@ -219,12 +219,12 @@ impl<'a> Loaded<'a> {
 
     /// Finds what is wrong with the spec and the local artifacts, whichever base follows, so that
     /// it is refused before any slow work. It reads no download, and issues and writes nothing.
-    pub fn plan_without_base(&self, base: BaseFacts<'a>) -> Result<Vec<Planned<'_>>> {
+    pub fn plan_without_base(&self, base: BaseFacts<'a>) -> Result<Vec<PlannedNode<'_>>> {
         self.expand(self.run_steps(base, &self.stored)?, Downloads::new())
     }
 
     /// Plans as much as the state, the lock file and the cache can tell. It changes nothing.
-    pub fn preview<'s>(&'s self, base: BaseFacts<'s>) -> Result<Vec<Planned<'s>>> {
+    pub fn preview<'s>(&'s self, base: BaseFacts<'s>) -> Result<Vec<PlannedNode<'s>>> {
         let fetcher = self.project.fetcher(self.report);
         let mut planned = self.run_steps(base, &self.stored)?;
         self.guess_locked_packages(&mut planned)?;
@@ -232,7 +232,7 @@ impl<'a> Loaded<'a> {
         self.expand(planned, downloads)
     }
 
-    fn guess_locked_packages(&self, planned: &mut [Planned]) -> Result<()> {
+    fn guess_locked_packages(&self, planned: &mut [PlannedNode]) -> Result<()> {
         let locked = self
             .project
             .fetcher(self.report)
@@ -253,7 +253,7 @@ impl<'a> Loaded<'a> {
         &'s self,
         base: Option<(&'s Facts, &dyn ReadFs)>,
         state: &mut State,
-    ) -> Result<Vec<Planned<'s>>> {
+    ) -> Result<Vec<PlannedNode<'s>>> {
         self.needs.fill(state, Renewal::None, self.report)?;
         let facts = base.map_or(BaseFacts::NoBase, |(facts, _)| BaseFacts::Known(facts));
         let mut planned = self.run_steps(facts, state)?;
@@ -304,7 +304,7 @@ impl<'a> Loaded<'a> {
             for planned in &mut issued.planned {
                 let why_not = chooser.choose(planned)?;
                 if !self.are_running {
-                    resolve::judge_lacks(planned, why_not)?;
+                    resolve::check_missing_packages(planned, why_not)?;
                 }
             }
         }
@@ -333,9 +333,9 @@ impl<'a> Loaded<'a> {
         &'c self,
         BaseFiles { fs, obstacle }: BaseFiles<'c>,
         mode: Option<Mode>,
-    ) -> Chooser<'c> {
+    ) -> PackageChooser<'c> {
         let fetcher = self.project.fetcher(self.report);
-        Chooser {
+        PackageChooser {
             fetcher,
             mode,
             base: fs,
@@ -368,15 +368,15 @@ impl<'a> Loaded<'a> {
         }
     }
 
-    pub fn needed_downloads(&self, planned: &[Planned]) -> Result<BTreeSet<NeededDownload>> {
+    pub fn needed_downloads(&self, planned: &[PlannedNode]) -> Result<BTreeSet<NeededDownload>> {
         let mut needed = self.addon_downloads.clone();
-        for Planned { node, outline, .. } in planned {
+        for PlannedNode { node, outline, .. } in planned {
             needed.extend(self.resolver(node)?.needed_downloads(outline));
         }
         Ok(needed)
     }
 
-    pub fn warn(&self, planned: &[Planned]) -> Result<()> {
+    pub fn warn(&self, planned: &[PlannedNode]) -> Result<()> {
         let project = self.project;
         let cluster = &project.cluster;
         let nodes = project.nodes(&self.names, BaseFacts::Unknown)?;
@@ -408,7 +408,7 @@ impl<'a> Loaded<'a> {
         })
     }
 
-    fn run_steps<'s>(&'s self, base: BaseFacts<'s>, state: &State) -> Result<Vec<Planned<'s>>> {
+    fn run_steps<'s>(&'s self, base: BaseFacts<'s>, state: &State) -> Result<Vec<PlannedNode<'s>>> {
         let nodes = self.project.nodes(&self.names, base)?;
         let planner = &self.project.planner;
         // The nodes take turns here, so that a faulty archive is read for the first node alone.
@@ -423,7 +423,7 @@ impl<'a> Loaded<'a> {
                 if let Some(Ok(local)) =
                     (node.runs_etcd() && has_choice).then(|| self.artifacts.of(&node))
                 {
-                    node.keep_to(local.image_names());
+                    node.prefer_archived_images(local.image_names());
                 }
                 let credentials = Credentials::of(&node, &self.needs, state)?;
                 let local = self.resolver(&node)?.local;
@@ -435,9 +435,9 @@ impl<'a> Loaded<'a> {
     /// Resolves what is local or among the `downloads`, and runs the steps that list the result.
     fn expand<'s>(
         &self,
-        planned: Vec<Planned<'s>>,
+        planned: Vec<PlannedNode<'s>>,
         downloads: Downloads,
-    ) -> Result<Vec<Planned<'s>>> {
+    ) -> Result<Vec<PlannedNode<'s>>> {
         let planner = &self.project.planner;
         let downloaded = Downloaded::open(downloads)?;
         let bases = self.bases(&planned)?;
@@ -455,7 +455,7 @@ impl<'a> Loaded<'a> {
     }
 
     /// Tells by each node's name where the spec's base comes from: its path, or its URL with the digest that pins it.
-    fn bases<'s>(&self, planned: &[Planned<'s>]) -> Result<BTreeMap<&'s str, Lines>> {
+    fn bases<'s>(&self, planned: &[PlannedNode<'s>]) -> Result<BTreeMap<&'s str, Lines>> {
         let nodes = || {
             planned
                 .iter()

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use nodebake_core::cache::{DigestCache, Remembered};
+use nodebake_core::cache::{DigestCache, RunDigests};
 use nodebake_core::error::Faults;
 use nodebake_core::facts::BaseFacts;
 use nodebake_core::report::Reporter;
@@ -46,7 +46,7 @@ pub struct Inputs {
 /// Every copy of the inputs shares this, so that the specs of one run read a large file once.
 #[derive(Clone, Default)]
 pub struct AlreadyRead {
-    digests: Arc<Remembered>,
+    digests: Arc<RunDigests>,
     artifacts: Arc<ReadArtifacts>,
 }
 

@@ -89,7 +89,7 @@ impl Node<'_> {
     }
 
     /// Keeps an earlier default image, if that is the one in the spec's archives.
-    pub fn keep_to<'n>(&mut self, archived: impl IntoIterator<Item = &'n str>) {
+    pub fn prefer_archived_images<'n>(&mut self, archived: impl IntoIterator<Item = &'n str>) {
         self.images = Images::new(
             self.cluster,
             self.version,

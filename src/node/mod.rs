@@ -10,7 +10,6 @@ pub mod inputs;
 mod invariants;
 mod kubeadm;
 mod layout;
-mod maker;
 pub mod needs;
 pub mod network;
 pub mod pki;
@@ -22,6 +21,7 @@ mod site;
 pub mod state;
 pub mod steps;
 pub mod templates;
+mod upstream;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -32,9 +32,9 @@ use anyhow::Result;
 pub use cluster::Cluster;
 pub use images::Images;
 pub use layout::Layout;
-pub use maker::Maker;
 pub use rights::is_admin;
 pub use runtime::CONTAINERD_PACKAGES;
+pub use upstream::Upstream;
 
 use crate::release::{Release, Version};
 use crate::spec::FlagValues;

@@ -1,7 +1,7 @@
 //! What a Linux node needs of its operating system. `bake` and `verify` both go by this table.
 
 use nodebake_core::facts::Equipment;
-use nodebake_core::plan::{Lack, Remedy};
+use nodebake_core::plan::{MissingRequirement, Remedy};
 use nodebake_core::platform::{OsFamily, Provider};
 
 use super::{CONTAINERD_PACKAGES, Node};
@@ -302,8 +302,8 @@ impl<'a> Duties<'a> {
         equipment: &Equipment,
         family: OsFamily,
         will_come: impl Fn(&str) -> bool,
-    ) -> Vec<Lack> {
-        let mut lacks = Vec::<Lack>::new();
+    ) -> Vec<MissingRequirement> {
+        let mut lacks = Vec::<MissingRequirement>::new();
         let mut seen = Vec::new();
         let of_platform = self
             .provider
@@ -332,7 +332,7 @@ impl<'a> Duties<'a> {
 }
 
 impl Need {
-    pub fn lack(&self, equipment: &Equipment, family: OsFamily) -> Option<Lack> {
+    pub fn lack(&self, equipment: &Equipment, family: OsFamily) -> Option<MissingRequirement> {
         let package = match family {
             OsFamily::Debian => self.packages[0],
             OsFamily::Redhat => self.packages[1],
@@ -384,7 +384,7 @@ impl Need {
                 (format!("the kernel modules {}", missing.join(" ")), remedy)
             }
         };
-        Some(Lack {
+        Some(MissingRequirement {
             what,
             effect: self.effect,
             remedy,

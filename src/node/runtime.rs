@@ -2,7 +2,7 @@
 
 use nodebake_core::platform::InitSystem;
 
-use super::{Maker, Node};
+use super::{Node, Upstream};
 use crate::spec::Runtime;
 
 pub const CONTAINERD_PACKAGES: &[&str] = &["containerd", "containerd.io", "moby-containerd"];
@@ -25,7 +25,7 @@ impl Node<'_> {
             let may_come_otherwise =
                 is_a_file || !spec.packages.is_empty() || self.base.known().is_none();
             let can =
-                Maker::Containerd.is_downloaded(self) && self.init_system == InitSystem::Systemd;
+                Upstream::Containerd.is_downloaded(self) && self.init_system == InitSystem::Systemd;
             spec.os_packages.required && base_lacks_it && can && !may_come_otherwise
         } else {
             base_lacks_it || settings.version.is_some()
@@ -36,16 +36,16 @@ impl Node<'_> {
     }
 
     pub fn installs_containerd(&self) -> bool {
-        self.installs_runtime() && !self.keeps_program_of_base(Maker::Containerd, "containerd")
+        self.installs_runtime() && !self.keeps_program_of_base(Upstream::Containerd, "containerd")
     }
 
     /// Whether the base has the program where ours would go, and the spec asks for no version of it.
-    pub fn keeps_program_of_base(&self, maker: Maker, name: &str) -> bool {
+    pub fn keeps_program_of_base(&self, upstream: Upstream, name: &str) -> bool {
         let has_it =
             (self.base.known()).is_some_and(|facts| facts.equipment.has_in(&self.layout.bin, name));
         // One in /usr/local belongs to no package, and may be what release 0.1.0 put there.
         has_it
             && !self.layout.bin.starts_with("/usr/local/")
-            && maker.stated_version(self).is_none()
+            && upstream.stated_version(self).is_none()
     }
 }

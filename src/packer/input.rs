@@ -110,7 +110,9 @@ fn is_disk(file: &Path) -> io::Result<bool> {
         return Ok(false);
     }
     let mut head = Vec::new();
-    File::open(file)?.take(disk::HEAD).read_to_end(&mut head)?;
+    File::open(file)?
+        .take(disk::SIGNATURE_BYTES)
+        .read_to_end(&mut head)?;
     Ok(disk::could_be_base(head))
 }
 

@@ -105,7 +105,7 @@ pub struct Spec {
     pub is_layered: bool,
 
     /// Whether the command writes no node, and so can do without a key that is not at hand.
-    pub spares_secrets: bool,
+    pub needs_no_secrets: bool,
     /// The certificates and keys that the spec names. Each is read once, so that the state and the
     /// steps see the same text.
     pub pem_files: nodebake_core::read_once::ReadOnce<PathBuf, String>,

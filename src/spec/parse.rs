@@ -175,7 +175,7 @@ impl Spec {
             file: None,
             is_layered: false,
 
-            spares_secrets: false,
+            needs_no_secrets: false,
             pem_files: Default::default(),
         })
     }

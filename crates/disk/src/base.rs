@@ -21,7 +21,7 @@ use super::packed::Compression;
 use super::qcow2::Qcow2;
 use super::qemu_img::{self, Info};
 use super::qemu_nbd::ServedImage;
-use super::signatures::{self, HEAD, InputFormat};
+use super::signatures::{self, InputFormat, SIGNATURE_BYTES};
 use super::window::{Fields, Window};
 
 pub struct Base {
@@ -210,7 +210,7 @@ impl Base {
     fn check_is_disk(&self, disk: &Window) -> Result<()> {
         let name = self.path.display();
         let head = disk
-            .fields(0, HEAD)
+            .fields(0, SIGNATURE_BYTES)
             .with_context(|| format!("reading {name}"))?;
         if let Some(advice) = signatures::mistake(&head) {
             refuse!("{name} is not a disk image: it {advice}");
@@ -276,7 +276,7 @@ impl Base {
 fn open(path: &Path) -> std::io::Result<(File, Fields)> {
     let file = File::open(path)?;
     let mut head = Fields(Vec::new());
-    (&file).take(HEAD).read_to_end(&mut head.0)?;
+    (&file).take(SIGNATURE_BYTES).read_to_end(&mut head.0)?;
     Ok((file, head))
 }
 

@@ -46,6 +46,6 @@ pub use open::{OpenBase, WORK_FILE, amended, open, read, unchanged};
 pub use options::{DiskOptions, ReadOptions, Size, obstacle_to_packages};
 pub use partitions::needs_uefi;
 pub use prepared::Prepared;
-pub use signatures::{HEAD, could_be_base};
+pub use signatures::{SIGNATURE_BYTES, could_be_base};
 pub use working::{CLUSTER, Held, View};
 pub use write::{Owner, Purpose, WrittenDisk};

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use nodebake_core::report::Cancellation;
-use nodebake_core::tool::{Running, Said};
+use nodebake_core::tool::{Running, ToolOutput};
 use serde::Deserialize;
 
 pub const REMEDY: &str = "install qemu-utils (Debian, Ubuntu) or qemu-img (Fedora, RHEL)";
@@ -40,7 +40,7 @@ impl Info {
 }
 
 /// Runs qemu-img with `arguments` and then `files`. A file that it replaces keeps its mode.
-pub fn run(arguments: &[&str], files: &[&Path], cancellation: &Cancellation) -> Result<Said> {
+pub fn run(arguments: &[&str], files: &[&Path], cancellation: &Cancellation) -> Result<ToolOutput> {
     let mut command = Command::new("qemu-img");
     command.args(arguments);
     for file in files {

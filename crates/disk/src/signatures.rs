@@ -3,7 +3,7 @@
 use super::window::Fields;
 
 /// This many bytes hold every signature below.
-pub const HEAD: u64 = 68 << 10;
+pub const SIGNATURE_BYTES: u64 = 68 << 10;
 
 /// An offset, and the bytes there.
 type Signature = (usize, &'static [u8]);
@@ -99,7 +99,7 @@ pub fn has_table_or_filesystem(head: &Fields) -> bool {
     DISKS.iter().any(|(at, magic)| head.has(*at, magic))
 }
 
-/// Whether a file that starts with these [`HEAD`] bytes could be a base.
+/// Whether a file that starts with these [`SIGNATURE_BYTES`] bytes could be a base.
 pub fn could_be_base(head: Vec<u8>) -> bool {
     let head = &Fields(head);
     let is_other = mistake(head).is_some() || FAT.iter().any(|(at, magic)| head.has(*at, magic));

@@ -11,12 +11,12 @@ use super::lines::Comparer;
 use super::reasons;
 use super::report::{Change, Cost, Outcome};
 use crate::node::Node;
-use crate::node::state::Memory;
-use crate::node::steps::Planned;
+use crate::node::state::ClusterHistory;
+use crate::node::steps::PlannedNode;
 
 /// A node under one version of the spec.
 pub struct Side<'a> {
-    pub planned: Planned<'a>,
+    pub planned: PlannedNode<'a>,
     /// The files of its base, without any earlier bake, if that is open.
     pub fs: Option<&'a dyn ReadFs>,
 }
@@ -30,7 +30,12 @@ impl Side<'_> {
 
 impl Comparer<'_> {
     /// `memory` is what the state would hold once every old node was made.
-    pub fn node(&self, old: Option<&Side>, new: Option<&Side>, memory: &Memory) -> Result<Outcome> {
+    pub fn node(
+        &self,
+        old: Option<&Side>,
+        new: Option<&Side>,
+        memory: &ClusterHistory,
+    ) -> Result<Outcome> {
         match (old, new) {
             (Some(old), Some(new)) => self.changed_node(old, new, memory),
             (None, Some(new)) => Ok(whole_node("a node comes", &new.planned.node, Cost::Image)),
@@ -43,7 +48,7 @@ impl Comparer<'_> {
         whole_node("a node goes", node, Cost::Removal)
     }
 
-    fn changed_node(&self, old: &Side, new: &Side, memory: &Memory) -> Result<Outcome> {
+    fn changed_node(&self, old: &Side, new: &Side, memory: &ClusterHistory) -> Result<Outcome> {
         let was = &old.planned;
         let is = &new.planned;
         let before = old.contents()?;
@@ -117,7 +122,7 @@ impl Comparer<'_> {
     }
 }
 
-fn new_warnings(was: &Planned, is: &Planned) -> impl Iterator<Item = String> {
+fn new_warnings(was: &PlannedNode, is: &PlannedNode) -> impl Iterator<Item = String> {
     let is_new = |warning: &&Warning| {
         let is_same = |old: &Warning| old.cause == warning.cause && old.remedy == warning.remedy;
         !was.warnings.iter().any(is_same)
@@ -130,7 +135,7 @@ fn new_warnings(was: &Planned, is: &Planned) -> impl Iterator<Item = String> {
 }
 
 /// Why `update` would refuse the node.
-fn refusals(node: &Node, memory: &Memory) -> Vec<String> {
+fn refusals(node: &Node, memory: &ClusterHistory) -> Vec<String> {
     if !node.takes_updates() {
         return Vec::new();
     }

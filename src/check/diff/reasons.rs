@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use crate::node::pki;
-use crate::node::steps::{Outcome, Planned};
-use crate::node::{Maker, Node};
+use crate::node::steps::{Outcome, PlannedNode};
+use crate::node::{Node, Upstream};
 use crate::release::FeatureGate;
 
 /// The feature gates whose default changes, and which the spec does not set.
@@ -34,8 +34,8 @@ pub fn gate_lines(old: &Node, new: &Node) -> Vec<String> {
         .collect()
 }
 
-pub fn release_lines(old: &Planned, new: &Planned) -> Vec<String> {
-    let row = |Planned { node, .. }: &Planned| {
+pub fn release_lines(old: &PlannedNode, new: &PlannedNode) -> Vec<String> {
+    let row = |PlannedNode { node, .. }: &PlannedNode| {
         let tag = |image: &str| image.rsplit(':').next().unwrap_or_default().to_owned();
         [
             ("Kubernetes", node.version.to_string()),
@@ -46,8 +46,11 @@ pub fn release_lines(old: &Planned, new: &Planned) -> Vec<String> {
                 "release table: scheduler API",
                 node.release.scheduler_api.into(),
             ),
-            ("release table: containerd", Maker::Containerd.version(node)),
-            ("release table: runc", Maker::Runc.version(node)),
+            (
+                "release table: containerd",
+                Upstream::Containerd.version(node),
+            ),
+            ("release table: runc", Upstream::Runc.version(node)),
         ]
     };
     let changed = row(old)
@@ -59,7 +62,7 @@ pub fn release_lines(old: &Planned, new: &Planned) -> Vec<String> {
         .collect()
 }
 
-pub fn step_lines(old: &Planned, new: &Planned) -> Vec<String> {
+pub fn step_lines(old: &PlannedNode, new: &PlannedNode) -> Vec<String> {
     let outcomes = old.steps.iter().zip(&new.steps);
     let changed = outcomes.filter(|(was, is)| was.ran != is.ran);
     let line = |(was, is @ Outcome { step, .. }): (&Outcome, &Outcome)| {
@@ -80,7 +83,7 @@ pub fn step_lines(old: &Planned, new: &Planned) -> Vec<String> {
     changed.map(line).collect()
 }
 
-pub fn certificate_lines(old: &Planned, new: &Planned) -> Result<Vec<String>> {
+pub fn certificate_lines(old: &PlannedNode, new: &PlannedNode) -> Result<Vec<String>> {
     let before = pki::requests(&old.node)?;
     let after = pki::requests(&new.node)?;
     let changed = after
@@ -92,7 +95,7 @@ pub fn certificate_lines(old: &Planned, new: &Planned) -> Result<Vec<String>> {
 }
 
 /// The rules that the step asked about, and got another answer for.
-pub fn rule_lines(old: &Planned, new: &Planned, step: &str) -> BTreeSet<String> {
+pub fn rule_lines(old: &PlannedNode, new: &PlannedNode, step: &str) -> BTreeSet<String> {
     let asked = [old, new]
         .into_iter()
         .filter_map(|side| side.steps.iter().find(|outcome| outcome.step.name == step))

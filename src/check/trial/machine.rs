@@ -10,7 +10,7 @@ use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use nodebake_core::text::printable;
-use nodebake_core::tool::{Running, Said};
+use nodebake_core::tool::{Running, ToolOutput};
 
 use super::qemu::{Qemu, REMEDY};
 
@@ -83,7 +83,7 @@ impl Machine {
     }
 
     /// The answer to the last call, if it comes within a moment.
-    pub fn answer(&mut self) -> Option<Said> {
+    pub fn answer(&mut self) -> Option<ToolOutput> {
         let line = self.control.receive()?;
         if line == "hello" {
             self.has_greeted = true;

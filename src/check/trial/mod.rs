@@ -79,7 +79,7 @@ pub fn run(
         Err(error) => Some(error.downcast::<Failure>()?),
     };
     if let Some(path) = &options.junit {
-        let xml = to_junit(&watch, failure.as_ref());
+        let xml = to_junit(&watch, failure.as_ref())?;
         publish::write_file(path, xml.as_bytes(), 0o644, true)?;
     }
     let mut ending = summary(&watch, failure.as_ref());
@@ -229,7 +229,7 @@ fn leave_running(watch: &mut Watch, port: u16) -> Result<String> {
     ))
 }
 
-fn to_junit(watch: &Watch, failure: Option<&Failure>) -> String {
+fn to_junit(watch: &Watch, failure: Option<&Failure>) -> Result<String> {
     let mut before = Duration::ZERO;
     let mut case = |at: &Milestone, verdict, details| {
         let time = at.time.saturating_sub(before);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nodebake_core::report::Reporter;
-use nodebake_core::tool::Said;
+use nodebake_core::tool::ToolOutput;
 use regex::Regex;
 
 use super::candidate::Candidate;
@@ -114,7 +114,7 @@ impl Watch<'_> {
         &mut self,
         stage: &Stage,
         node: usize,
-        mut poll: impl FnMut(&mut [Machine]) -> Option<Said>,
+        mut poll: impl FnMut(&mut [Machine]) -> Option<ToolOutput>,
     ) -> Result<String> {
         let label = &self.candidates[node].label;
         self.report.stage(&format!(

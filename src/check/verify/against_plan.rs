@@ -16,14 +16,14 @@ use nodebake_core::secrets::mask_text;
 use super::outcome::Finding;
 use super::survey::Survey;
 use super::undone;
-use crate::node::steps::Planned;
+use crate::node::steps::PlannedNode;
 
 const MAX_SHOWN_BYTES: u64 = 256 << 10;
 const MAX_SHOWN_LINES: usize = 40;
 
 /// What an image should be.
 pub struct Expected<'a> {
-    pub planned: Planned<'a>,
+    pub planned: PlannedNode<'a>,
     /// The fingerprints of the cluster's CAs, which are known even without the state.
     pub authorities: Vec<Digest>,
 }

@@ -21,7 +21,7 @@ pub use results::Results;
 pub use survey::Credentials;
 
 use crate::node::needs::Duties;
-use crate::node::steps::{ARTIFACTS, Planned};
+use crate::node::steps::{ARTIFACTS, PlannedNode};
 use checks::SPEC;
 use nodebake_core::facts::{self, BaseFacts, Facts};
 use nodebake_core::platform::{Os, Provider};
@@ -146,7 +146,7 @@ fn judge<'a>(
     mut on_windows: Option<Result<Vec<Finding>>>,
     choice: &Choice,
 ) -> Report {
-    if let Some(Planned { node, steps, .. }) = expected.map(|expected| &expected.planned) {
+    if let Some(PlannedNode { node, steps, .. }) = expected.map(|expected| &expected.planned) {
         let has_artifacts = steps
             .iter()
             .any(|outcome| outcome.ran && outcome.step.tags.contains(&ARTIFACTS));

@@ -63,7 +63,7 @@ impl Results {
         format!("{sections}images: {passed} of {} passed\n", images.len())
     }
 
-    pub fn to_junit(&self, suite: &str) -> String {
+    pub fn to_junit(&self, suite: &str) -> anyhow::Result<String> {
         let mut cases = Vec::new();
         match self {
             Self::One(report) => cases.extend(report.cases("")),

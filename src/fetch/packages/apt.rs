@@ -6,10 +6,10 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use nodebake_core::facts::packages::DPKG_STATUS;
 use nodebake_core::plan::PackageFile;
-use nodebake_core::tool::Said;
+use nodebake_core::tool::ToolOutput;
 
 use super::apt_sources;
-use super::workshop::Workshop;
+use super::resolver::PackageResolver;
 
 const OPTIONS: [(&str, &str); 9] = [
     ("APT::Install-Recommends", "false"),
@@ -36,20 +36,20 @@ const BAD_SIGNATURE: [&str; 6] = [
 ];
 
 struct Apt<'a> {
-    shop: &'a Workshop<'a>,
+    resolver: &'a PackageResolver<'a>,
     config: PathBuf,
 }
 
-pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
-    let apt = Apt::set_up(shop)?;
+pub fn choose(resolver: &PackageResolver) -> Result<Vec<PackageFile>> {
+    let apt = Apt::set_up(resolver)?;
     apt.run("apt-get", &["update", "-qq"])?
         .map_err(|said| apt.explain_update(&said))?;
-    let verb: &[_] = if shop.request.upgrade {
+    let verb: &[_] = if resolver.request.upgrade {
         &["upgrade", "--with-new-pkgs"]
     } else {
         &["install"]
     };
-    let names: Vec<_> = shop.names_and_holds().collect();
+    let names: Vec<_> = resolver.names_and_holds().collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     let flags = [
         "--yes",
@@ -69,40 +69,40 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
 impl<'a> Apt<'a> {
     /// Sets `Dir`, so that apt reads neither this machine's settings nor the base's. Both can hold
     /// commands.
-    fn set_up(shop: &'a Workshop) -> Result<Self> {
-        let base = shop.from.base;
-        let arch = shop.from.arch;
-        let sources = apt_sources::rewritten(shop)?;
+    fn set_up(resolver: &'a PackageResolver) -> Result<Self> {
+        let base = resolver.from.base;
+        let arch = resolver.from.arch;
+        let sources = apt_sources::rewritten(resolver)?;
         if sources.is_empty() {
-            return Err(shop.fault(
+            return Err(resolver.fault(
                 "the base names no repository that can be used; add one under `repositories`",
             ));
         }
-        shop.write("etc/apt/sources.list.d/all.sources", sources)?;
+        resolver.write("etc/apt/sources.list.d/all.sources", sources)?;
         for file in [DPKG_STATUS, "/etc/apt/trusted.gpg", "/etc/apt/preferences"] {
             base.bytes(file)?
-                .map(|bytes| shop.write(file, bytes))
+                .map(|bytes| resolver.write(file, bytes))
                 .transpose()?;
         }
         for dir in ["/etc/apt/trusted.gpg.d", "/etc/apt/preferences.d"] {
-            shop.copy_files(dir, dir)?;
+            resolver.copy_files(dir, dir)?;
         }
         for dir in [
             "etc/apt/apt.conf.d",
             "var/lib/apt/lists/partial",
             "var/cache/apt/archives/partial",
         ] {
-            shop.folder(dir)?;
+            resolver.folder(dir)?;
         }
         let own = [
-            ("Dir", shop.path("")?.display().to_string()),
+            ("Dir", resolver.path("")?.display().to_string()),
             (
                 "Dir::State::status",
-                shop.path(DPKG_STATUS)?.display().to_string(),
+                resolver.path(DPKG_STATUS)?.display().to_string(),
             ),
             (
                 "Acquire::https::CAInfo",
-                shop.certificates()?.display().to_string(),
+                resolver.certificates()?.display().to_string(),
             ),
             ("APT::Architecture", arch.to_string()),
             ("APT::Architectures::", arch.to_string()),
@@ -115,14 +115,14 @@ impl<'a> Apt<'a> {
             .map(|(name, value)| format!("{name} \"{value}\";\n"))
             .collect();
         Ok(Self {
-            shop,
-            config: shop.write("apt.conf", config)?,
+            resolver,
+            config: resolver.write("apt.conf", config)?,
         })
     }
 
-    fn run(&self, program: &str, words: &[&str]) -> Result<Said> {
+    fn run(&self, program: &str, words: &[&str]) -> Result<ToolOutput> {
         let mut command = Command::new(program);
-        self.shop
+        self.resolver
             .run(command.args(words), &[("APT_CONFIG", &self.config)])
     }
 
@@ -141,22 +141,22 @@ impl<'a> Apt<'a> {
         };
         let file = read().with_context(|| format!("apt gave no SHA-256 for a package: {line}"))?;
         Ok(PackageFile {
-            url: self.shop.own_url(&file.url)?,
+            url: self.resolver.own_url(&file.url)?,
             ..file
         })
     }
 
     fn explain_update(&self, said: &str) -> anyhow::Error {
-        let shop = self.shop;
+        let resolver = self.resolver;
         if said.contains("is expired") || said.contains("not valid yet") {
-            shop.fault(format!(
+            resolver.fault(format!(
                 "a repository's Release file has expired, or is not valid yet; check this machine's clock, or name a current mirror in artifacts.mirrors.packages{}",
-                shop.quoted(said)
+                resolver.quoted(said)
             ))
         } else if BAD_SIGNATURE.iter().any(|words| said.contains(words)) {
-            shop.bad_signature(said)
+            resolver.bad_signature(said)
         } else {
-            shop.unreachable(said)
+            resolver.unreachable(said)
         }
     }
 
@@ -171,12 +171,14 @@ impl<'a> Apt<'a> {
             said.lines()
                 .any(|line| complaints.iter().any(|complaint| complaint == line))
         };
-        Ok(match self.shop.request.install.iter().find(is_unknown) {
-            Some(wanted) => {
-                let known = self.run("apt-cache", &["pkgnames"])?.unwrap_or_default();
-                self.shop.unknown(wanted, &known)
-            }
-            None => self.shop.conflict(said),
-        })
+        Ok(
+            match self.resolver.request.install.iter().find(is_unknown) {
+                Some(wanted) => {
+                    let known = self.run("apt-cache", &["pkgnames"])?.unwrap_or_default();
+                    self.resolver.unknown(wanted, &known)
+                }
+                None => self.resolver.conflict(said),
+            },
+        )
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use deb822_lossless::Deb822;
 
-use super::workshop::{Extra, Workshop, is_plain_web};
+use super::resolver::{ExtraRepository, PackageResolver, is_plain_web};
 
 /// A stanza's fields, by their names in lower case.
 type Source = BTreeMap<String, String>;
@@ -13,36 +13,36 @@ type Source = BTreeMap<String, String>;
 /// All others are dropped, such as `Trusted`, with which apt would check no signature.
 const KEPT: [&str; 4] = ["suites", "components", "architectures", "check-valid-until"];
 
-pub fn rewritten(shop: &Workshop) -> Result<String> {
-    let base = shop.from.base;
+pub fn rewritten(resolver: &PackageResolver) -> Result<String> {
+    let base = resolver.from.base;
     let mut text = String::new();
-    if shop.from.settings.base_repositories {
+    if resolver.from.settings.base_repositories {
         let mut files = vec!["/etc/apt/sources.list".into()];
         files.extend(base.entries("/etc/apt/sources.list.d")?);
         for file in files {
             let name = file.to_string_lossy();
             for source in parse(&name, &base.text(&file)?.unwrap_or_default()) {
-                text += &stanza(shop, &format!("{name} in the base"), &source, None)?;
+                text += &stanza(resolver, &format!("{name} in the base"), &source, None)?;
             }
         }
     }
-    for extra in shop.extras(&["list", "sources"])? {
+    for extra in resolver.extra_repositories(&["list", "sources"])? {
         let key = extra.key.as_ref().map(|path| path.display().to_string());
         let (name, sources) = match &extra.file {
             Some((name, text)) => (name.as_str(), parse(name, text)),
             None => ("osPackages.repositories", vec![of_settings(&extra)]),
         };
         if sources.is_empty() {
-            return Err(shop.fault(format!("{name} holds no `deb` source; correct it")));
+            return Err(resolver.fault(format!("{name} holds no `deb` source; correct it")));
         }
         for source in sources {
-            text += &stanza(shop, name, &source, key.clone())?;
+            text += &stanza(resolver, name, &source, key.clone())?;
         }
     }
     Ok(text)
 }
 
-fn of_settings(Extra { settings, .. }: &Extra) -> Source {
+fn of_settings(ExtraRepository { settings, .. }: &ExtraRepository) -> Source {
     let suite = settings.suite.as_deref().unwrap_or("/");
     let components = match Vec::from_iter(settings.components.iter().map(|component| &**component))
     {
@@ -112,11 +112,15 @@ fn deb822(text: &str) -> Vec<Source> {
     let (file, _errors) = Deb822::from_str_relaxed(&lines.join("\n"));
     let field = |(name, value): (String, String)| {
         // A lone dot stands for an empty line, as in a key that is written out.
-        let lines = value.lines().map(|line| if line == "." { "" } else { line });
+        let lines = value
+            .lines()
+            .map(|line| if line == "." { "" } else { line });
         (name.to_lowercase(), lines.collect::<Vec<_>>().join("\n"))
     };
     let stanzas = file.paragraphs();
-    stanzas.map(|stanza| stanza.items().map(field).collect()).collect()
+    stanzas
+        .map(|stanza| stanza.items().map(field).collect())
+        .collect()
 }
 
 fn words<'a>(source: &'a Source, field: &str) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -127,12 +131,17 @@ fn words<'a>(source: &'a Source, field: &str) -> impl Iterator<Item = &'a str> +
 }
 
 /// Empty if the source has no address that may be used. `key` takes the place of its own.
-fn stanza(shop: &Workshop, file: &str, source: &Source, key: Option<String>) -> Result<String> {
+fn stanza(
+    resolver: &PackageResolver,
+    file: &str,
+    source: &Source,
+    key: Option<String>,
+) -> Result<String> {
     let mut urls = Vec::new();
     for url in words(source, "uris") {
         let list = url
             .strip_prefix("mirror+file:")
-            .map(|path| shop.from.base.text(path));
+            .map(|path| resolver.from.base.text(path));
         let list = list
             .transpose()?
             .flatten()
@@ -141,14 +150,14 @@ fn stanza(shop: &Workshop, file: &str, source: &Source, key: Option<String>) -> 
             .lines()
             .filter_map(|line| line.split_whitespace().next());
         match candidates.find(|url| is_plain_web(url)) {
-            Some(url) => urls.push(shop.mirror(url)),
-            None => shop.pass_over(file),
+            Some(url) => urls.push(resolver.mirror(url)),
+            None => resolver.report_skipped(file),
         }
     }
     if urls.is_empty() {
         return Ok(String::new());
     }
-    let keys = key.map_or_else(|| keys(shop, source), Ok)?;
+    let keys = key.map_or_else(|| keys(resolver, source), Ok)?;
     let kept = KEPT.map(|field| (field, Vec::from_iter(words(source, field)).join(" ")));
     let fields = [("uris", urls.join(" ")), ("signed-by", keys)]
         .into_iter()
@@ -160,10 +169,10 @@ fn stanza(shop: &Workshop, file: &str, source: &Source, key: Option<String>) -> 
 }
 
 /// `Signed-By` is a key itself, or paths in the base and fingerprints.
-fn keys(shop: &Workshop, source: &Source) -> Result<String> {
+fn keys(resolver: &PackageResolver, source: &Source) -> Result<String> {
     let value = source.get("signed-by").map_or("", |value| value.trim());
     if value.starts_with("-----BEGIN") {
-        return Ok(shop
+        return Ok(resolver
             .key(format!("{value}\n").as_bytes())?
             .display()
             .to_string());
@@ -174,7 +183,7 @@ fn keys(shop: &Workshop, source: &Source) -> Result<String> {
         .all(|c| c.is_ascii_hexdigit())
     {
         true => Ok(word.to_owned()),
-        false => Ok(shop.key_of_base(word)?.display().to_string()),
+        false => Ok(resolver.key_of_base(word)?.display().to_string()),
     };
     let words = value
         .split([',', ' ', '\t', '\n'])
@@ -194,8 +203,12 @@ mod tests {
         let sources = parse("a.sources", text);
         assert_eq!(sources.len(), 2);
         assert_eq!(sources[0]["uris"], "https://a.example/debian#main");
-        assert_eq!(words(&sources[0], "suites").collect::<Vec<_>>(), ["one", "two"]);
-        let key = "-----BEGIN PGP PUBLIC KEY BLOCK-----\n\nmQ==\n-----END PGP PUBLIC KEY BLOCK-----";
+        assert_eq!(
+            words(&sources[0], "suites").collect::<Vec<_>>(),
+            ["one", "two"]
+        );
+        let key =
+            "-----BEGIN PGP PUBLIC KEY BLOCK-----\n\nmQ==\n-----END PGP PUBLIC KEY BLOCK-----";
         assert_eq!(sources[1]["signed-by"].trim(), key);
     }
 }

@@ -10,22 +10,22 @@ use nodebake_core::facts::os_release::OsRelease;
 use nodebake_core::facts::packages::rpm;
 use nodebake_core::plan::PackageFile;
 use nodebake_core::platform::Arch;
-use nodebake_core::tool::Said;
+use nodebake_core::tool::ToolOutput;
 
 use super::dnf_repos;
-use super::workshop::Workshop;
+use super::resolver::PackageResolver;
 
 const BAD_SIGNATURE: [&str; 4] = ["GPG", "not signed", "Public key", "public key"];
 
 struct Dnf<'a> {
-    shop: &'a Workshop<'a>,
+    resolver: &'a PackageResolver<'a>,
     options: Vec<String>,
 }
 
-pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
-    let dnf = Dnf::set_up(shop)?;
-    let folder = shop.folder("downloads")?;
-    let wanted: Vec<_> = shop.names_and_holds().collect();
+pub fn choose(resolver: &PackageResolver) -> Result<Vec<PackageFile>> {
+    let dnf = Dnf::set_up(resolver)?;
+    let folder = resolver.folder("downloads")?;
+    let wanted: Vec<_> = resolver.names_and_holds().collect();
     let download = |verb: &str, more: Vec<String>| -> Result<()> {
         let mut words = vec![
             verb.into(),
@@ -37,7 +37,7 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
             .map(drop)
             .or_else(|said| Err(dnf.explain(&said)?))
     };
-    if shop.request.upgrade {
+    if resolver.request.upgrade {
         let fixed = wanted.iter().filter_map(|package| package.split_once('='));
         download(
             "upgrade",
@@ -64,21 +64,22 @@ pub fn choose(shop: &Workshop) -> Result<Vec<PackageFile>> {
     let urls = if paths.is_empty() {
         String::new()
     } else {
-        dnf.run(&query)?.map_err(|said| shop.unreachable(&said))?
+        dnf.run(&query)?
+            .map_err(|said| resolver.unreachable(&said))?
     };
     paths.iter().map(|path| dnf.file(path, &urls)).collect()
 }
 
 impl<'a> Dnf<'a> {
-    fn set_up(shop: &'a Workshop) -> Result<Self> {
-        let release = OsRelease::read(shop.from.base)?;
+    fn set_up(resolver: &'a PackageResolver) -> Result<Self> {
+        let release = OsRelease::read(resolver.from.base)?;
         let version = release
             .get("VERSION_ID")
             .and_then(|id| id.split('.').next());
         let version = version
             .filter(|major| major.parse::<u32>().is_ok())
             .unwrap_or("0");
-        let arch = match shop.from.arch {
+        let arch = match resolver.from.arch {
             Arch::Amd64 => "x86_64",
             Arch::Arm64 => "aarch64",
         };
@@ -89,44 +90,45 @@ impl<'a> Dnf<'a> {
             ("arch", arch),
         ];
         let repos = dnf_repos::rewritten(
-            shop,
+            resolver,
             variables
                 .map(|(name, value)| (name.into(), value.into()))
                 .into(),
         )?;
         if repos.is_empty() {
-            return Err(shop.fault(
+            return Err(resolver.fault(
                 "the base names no repository that can be used; add one under `repositories`",
             ));
         }
-        shop.write("repos/all.repo", repos)?;
-        copy_database(shop)?;
-        shop.copy_files("/etc/dnf/modules.d", "root/etc/dnf/modules.d")?;
+        resolver.write("repos/all.repo", repos)?;
+        copy_database(resolver)?;
+        resolver.copy_files("/etc/dnf/modules.d", "root/etc/dnf/modules.d")?;
         let main = format!(
             "[main]\nreposdir={}\nsslcacert={}\nmodule_platform_id={}\ninstall_weak_deps=0\nskip_if_unavailable=0\nbest=1\nplugins=0\n",
-            shop.folder("repos")?.display(),
-            shop.certificates()?.display(),
+            resolver.folder("repos")?.display(),
+            resolver.certificates()?.display(),
             release.get("PLATFORM_ID").unwrap_or("platform:none"),
         );
         let options = vec![
             "--assumeyes".to_owned(),
             "--quiet".to_owned(),
-            format!("--config={}", shop.write("dnf.conf", main)?.display()),
-            format!("--installroot={}", shop.folder("root")?.display()),
+            format!("--config={}", resolver.write("dnf.conf", main)?.display()),
+            format!("--installroot={}", resolver.folder("root")?.display()),
             format!("--releasever={version}"),
             format!("--forcearch={arch}"),
         ];
-        Ok(Self { shop, options })
+        Ok(Self { resolver, options })
     }
 
-    fn run(&self, words: &[String]) -> Result<Said> {
+    fn run(&self, words: &[String]) -> Result<ToolOutput> {
         // dnf must be root even to download, and root in a user namespace is enough.
         let mut command = Command::new("dnf");
         if !rustix::process::geteuid().is_root() {
             command = Command::new("unshare");
             command.args(["--map-root-user", "dnf"]);
         }
-        self.shop.run(command.args(&self.options).args(words), &[])
+        self.resolver
+            .run(command.args(&self.options).args(words), &[])
     }
 
     /// Puts a download, which is called `NAME-VERSION-RELEASE.ARCH.rpm`, into the cache.
@@ -138,19 +140,19 @@ impl<'a> Dnf<'a> {
         let url = url.with_context(|| format!("dnf does not tell where {file_name} came from"))?;
         let stem = file_name.rsplitn(3, '.').last().unwrap_or_default();
         let name = stem.rsplitn(3, '-').last().unwrap_or_default();
-        let (digest, size) = Digest::of_file(&File::open(path)?, self.shop.cache.cancellation)?;
-        self.shop.cache.store(&digest, File::open(path)?)?;
+        let (digest, size) = Digest::of_file(&File::open(path)?, self.resolver.cache.cancellation)?;
+        self.resolver.cache.store(&digest, File::open(path)?)?;
         Ok(PackageFile {
             name: name.to_owned(),
             version: stem.get(name.len() + 1..).unwrap_or_default().to_owned(),
-            url: self.shop.own_url(url)?,
+            url: self.resolver.own_url(url)?,
             size,
             digest,
         })
     }
 
     fn explain(&self, said: &str) -> Result<anyhow::Error> {
-        let shop = self.shop;
+        let resolver = self.resolver;
         let unmatched = said
             .lines()
             .find_map(|line| line.strip_prefix("Error: Unable to find a match: "));
@@ -159,28 +161,28 @@ impl<'a> Dnf<'a> {
                 .any(|name| name == wanted.replacen('=', "-", 1))
         };
         Ok(
-            if let Some(wanted) = shop.request.install.iter().find(is_unknown) {
+            if let Some(wanted) = resolver.request.install.iter().find(is_unknown) {
                 let query = ["repoquery", "--queryformat=%{name}\n"].map(String::from);
-                shop.unknown(wanted, &self.run(&query)?.unwrap_or_default())
+                resolver.unknown(wanted, &self.run(&query)?.unwrap_or_default())
             } else if said.starts_with("unshare") {
                 anyhow!(
                     "dnf needs root or a user namespace; allow those, or run `nodebake fetch` as root{}",
-                    shop.quoted(said)
+                    resolver.quoted(said)
                 )
             } else if BAD_SIGNATURE.iter().any(|words| said.contains(words)) {
-                shop.bad_signature(said)
+                resolver.bad_signature(said)
             } else if said.contains("Problem") {
-                shop.conflict(said)
+                resolver.conflict(said)
             } else {
-                shop.unreachable(said)
+                resolver.unreachable(said)
             },
         )
     }
 }
 
 /// Copies the base's rpm database to where this machine's rpm looks for it.
-fn copy_database(shop: &Workshop) -> Result<()> {
-    let dir = shop.run(Command::new("rpm").args(["--eval", "%{_dbpath}"]), &[])?;
+fn copy_database(resolver: &PackageResolver) -> Result<()> {
+    let dir = resolver.run(Command::new("rpm").args(["--eval", "%{_dbpath}"]), &[])?;
     let dir = dir.map_err(|said| anyhow!("rpm does not tell where its database is: {said}"))?;
-    rpm::copy_database(shop.from.base, &shop.folder(&format!("root{dir}"))?).map(drop)
+    rpm::copy_database(resolver.from.base, &resolver.folder(&format!("root{dir}"))?).map(drop)
 }

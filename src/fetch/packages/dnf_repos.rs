@@ -7,7 +7,7 @@ use anyhow::Result;
 use configparser::ini::Ini;
 use regex::{Captures, Regex};
 
-use super::workshop::{Workshop, is_plain_web};
+use super::resolver::{PackageResolver, is_plain_web};
 
 type Repo = BTreeMap<String, String>;
 
@@ -33,8 +33,11 @@ const KEPT: [&str; 7] = [
 
 /// Returns the text of one `.repo` file with every repository to use. `variables` has `releasever`
 /// and `basearch`.
-pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Result<String> {
-    let base = shop.from.base;
+pub fn rewritten(
+    resolver: &PackageResolver,
+    mut variables: BTreeMap<String, String>,
+) -> Result<String> {
+    let base = resolver.from.base;
     for file in [
         base.entries("/etc/yum/vars")?,
         base.entries("/etc/dnf/vars")?,
@@ -47,7 +50,7 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
     }
     let mut files = Vec::new();
     for file in base.entries("/etc/yum.repos.d")? {
-        if shop.from.settings.base_repositories
+        if resolver.from.settings.base_repositories
             && file
                 .extension()
                 .is_some_and(|extension| extension == "repo")
@@ -61,7 +64,7 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
             });
         }
     }
-    for extra in shop.extras(&["repo"])? {
+    for extra in resolver.extra_repositories(&["repo"])? {
         let url = extra
             .settings
             .url
@@ -82,12 +85,12 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
         let text = variable.replace_all(&text, |found: &Captures| {
             variables.get(&found[1]).cloned().unwrap_or_default()
         });
-        for (id, repo) in parse(shop, &name, &text)? {
+        for (id, repo) in parse(resolver, &name, &text)? {
             let key = key
                 .as_ref()
                 .map(|path| format!("file://{}", path.display()));
             let id = id.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-            let lines = section(shop, &name, &repo, key)?;
+            let lines = section(resolver, &name, &repo, key)?;
             sections.extend(lines.map(|lines| format!("[{id}-{}]\n{lines}", sections.len())));
         }
     }
@@ -95,12 +98,12 @@ pub fn rewritten(shop: &Workshop, mut variables: BTreeMap<String, String>) -> Re
 }
 
 /// Returns the enabled repositories of one file, by their IDs.
-fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Repo>> {
+fn parse(resolver: &PackageResolver, name: &str, text: &str) -> Result<BTreeMap<String, Repo>> {
     // Rocky and AlmaLinux have their own address in a comment, beside a list of mirrors.
     let lines = text.lines().map(|line| {
         let bare = line.trim_start_matches(['#', ' ']);
         let url = bare.strip_prefix("baseurl=");
-        if url.is_some_and(|url| shop.has_mirror(url)) {
+        if url.is_some_and(|url| resolver.has_mirror(url)) {
             bare
         } else {
             line
@@ -110,7 +113,7 @@ fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Rep
     ini.set_multiline(true);
     let sections = ini.read(lines.collect::<Vec<_>>().join("\n"));
     let sections =
-        sections.map_err(|cause| shop.fault(format!("{name} is not a .repo file: {cause}")))?;
+        sections.map_err(|cause| resolver.fault(format!("{name} is not a .repo file: {cause}")))?;
     let repos = sections.into_iter().map(|(id, fields)| {
         let with_values = fields
             .into_iter()
@@ -127,7 +130,7 @@ fn parse(shop: &Workshop, name: &str, text: &str) -> Result<BTreeMap<String, Rep
 /// Returns a repository's lines, or `None` if it has no address that may be used. `key` replaces
 /// the repository's own keys.
 fn section(
-    shop: &Workshop,
+    resolver: &PackageResolver,
     file: &str,
     repo: &Repo,
     key: Option<String>,
@@ -144,18 +147,18 @@ fn section(
         .into_iter()
         .find_map(|field| Some((field, first(field)?.to_owned())));
     let address = match (first("baseurl"), list) {
-        (Some(url), _) => ("baseurl", shop.mirror(url)),
+        (Some(url), _) => ("baseurl", resolver.mirror(url)),
         (None, Some(list)) => list,
         (None, None) => {
-            shop.pass_over(file);
+            resolver.report_skipped(file);
             return Ok(None);
         }
     };
     let mut keys: Vec<_> = key.clone().into_iter().collect();
     for url in words("gpgkey").into_iter().filter(|_| key.is_none()) {
         match url.strip_prefix("file:") {
-            Some(path) => keys.push(format!("file://{}", shop.key_of_base(path)?.display())),
-            None => keys.extend(is_plain_web(url).then(|| shop.mirror(url))),
+            Some(path) => keys.push(format!("file://{}", resolver.key_of_base(path)?.display())),
+            None => keys.extend(is_plain_web(url).then(|| resolver.mirror(url))),
         }
     }
     let kept = KEPT.map(|field| (field, words(field).join(" ")));

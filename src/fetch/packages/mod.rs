@@ -7,7 +7,7 @@ mod apt;
 mod apt_sources;
 mod dnf;
 mod dnf_repos;
-mod workshop;
+mod resolver;
 
 use anyhow::Result;
 use nodebake_core::error::refuse;
@@ -19,7 +19,7 @@ use nodebake_core::rootfs::ReadFs;
 use super::lock::Pins;
 use super::{Fetcher, Mode};
 use crate::spec::OsPackages;
-use workshop::Workshop;
+use resolver::PackageResolver;
 
 /// Where one node's packages come from.
 pub struct Repositories<'a> {
@@ -92,14 +92,14 @@ impl Fetcher<'_> {
             OsFamily::Redhat => ("dnf", dnf::choose),
             OsFamily::Debian | OsFamily::Other => ("apt-get", apt::choose),
         };
-        if !workshop::is_installed(program) {
+        if !resolver::is_installed(program) {
             return Ok(Choice::Impossible(format!(
                 "choosing packages needs {program} on this machine; install it, or where it is, {remedy}"
             )));
         }
         self.report
             .stage(&format!("Choosing packages for {}", request.system));
-        let mut files = choose(&Workshop::new(self, &cache, from, &request)?)?;
+        let mut files = choose(&PackageResolver::new(self, &cache, from, &request)?)?;
         files.sort();
         Ok(Choice::Made(PackageSet { request, files }))
     }

@@ -18,11 +18,11 @@ use anyhow::{Result, bail};
 pub use addons::Addons;
 pub use downloaded::Downloaded;
 pub use local::{Local, LocalArtifacts, ReadArtifacts};
-pub use packages::{Chooser, guess_locked, judge_lacks};
+pub use packages::{PackageChooser, check_missing_packages, guess_locked};
 pub use seal::{Made, Resolved, seal};
 
 use crate::fetch::{Download, NeededDownload, Pull};
-use crate::node::{Maker, Node};
+use crate::node::{Node, Upstream};
 use crate::spec::Downloadable;
 use folder::Folder;
 use nodebake_core::error::{Faults, bad_input, refuse};
@@ -143,7 +143,7 @@ impl Resolver<'_> {
         let node = self.node;
         let mut warnings = Vec::new();
         let own = self.local.binaries.as_ref();
-        let Some(folder) = own.filter(|_| !Maker::Kubernetes.is_downloaded(node)) else {
+        let Some(folder) = own.filter(|_| !Upstream::Kubernetes.is_downloaded(node)) else {
             return Ok(warnings);
         };
         for file in &outline.unresolved {
@@ -153,7 +153,7 @@ impl Resolver<'_> {
             let program = folder
                 .programs
                 .get(name)
-                .filter(|_| Maker::of(name) == Some(Maker::Kubernetes));
+                .filter(|_| Upstream::of(name) == Some(Upstream::Kubernetes));
             let Some(found) = program.and_then(|program| program.version()) else {
                 continue;
             };
@@ -189,10 +189,10 @@ impl Resolver<'_> {
 
     /// Returns the release that holds `reference`, or `None` if it is not downloaded.
     fn release(&self, reference: &Reference) -> Option<Download> {
-        let maker = maker(reference).filter(|maker| maker.is_downloaded(self.node))?;
+        let upstream = upstream(reference).filter(|upstream| upstream.is_downloaded(self.node))?;
         Some(match reference {
-            Reference::Program(name) => releases::download(maker, self.node, name),
-            _ => releases::download(maker, self.node, ""),
+            Reference::Program(name) => releases::download(upstream, self.node, name),
+            _ => releases::download(upstream, self.node, ""),
         })
     }
 
@@ -203,7 +203,7 @@ impl Resolver<'_> {
         match (plugins, &self.local.binaries) {
             (None, Some(binaries)) => {
                 let what = format!("subfolder `{}` of CNI plugins", local::CNI_FOLDER);
-                Err(lacks(binaries, &what, Some(Maker::Cni)))
+                Err(lacks(binaries, &what, Some(Upstream::Cni)))
             }
             _ => Ok(plugins),
         }
@@ -230,7 +230,7 @@ impl Resolver<'_> {
             Some(what) if self.release(reference).is_some() => {
                 bail!("{} holds no {what}", folder.place)
             }
-            Some(what) => return Err(lacks(folder, &what, maker(reference))),
+            Some(what) => return Err(lacks(folder, &what, upstream(reference))),
             None => {}
         }
         let entry = |(name, program)| {
@@ -244,17 +244,18 @@ impl Resolver<'_> {
     }
 }
 
-fn maker(reference: &Reference) -> Option<Maker> {
+fn upstream(reference: &Reference) -> Option<Upstream> {
     match reference {
-        Reference::Program(name) => Maker::of(name),
-        Reference::Shims { .. } => Some(Maker::Containerd),
-        Reference::CniPlugins { .. } => Some(Maker::Cni),
+        Reference::Program(name) => Upstream::of(name),
+        Reference::Shims { .. } => Some(Upstream::Containerd),
+        Reference::CniPlugins { .. } => Some(Upstream::Cni),
         _ => None,
     }
 }
 
-fn lacks(folder: &Folder, what: &str, maker: Option<Maker>) -> anyhow::Error {
-    let download = maker.map(|maker| format!(" add `{}` to artifacts.download,", maker.key()));
+fn lacks(folder: &Folder, what: &str, upstream: Option<Upstream>) -> anyhow::Error {
+    let download =
+        upstream.map(|upstream| format!(" add `{}` to artifacts.download,", upstream.key()));
     bad_input!(
         "{}: {} has no {what}; put it there,{} or {SKIP}",
         folder.place,

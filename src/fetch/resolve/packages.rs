@@ -6,17 +6,17 @@ use anyhow::Result;
 use nodebake_core::error::refuse;
 use nodebake_core::facts::Facts;
 use nodebake_core::plan::{LOCKED_PACKAGES, Outline, PackageSet};
-use nodebake_core::plan::{Lack, PackageRequest, Packages};
+use nodebake_core::plan::{MissingRequirement, PackageRequest, Packages};
 use nodebake_core::platform::OsFamily;
 use nodebake_core::rootfs::ReadFs;
 
 use crate::fetch::{Choice, Fetcher, Mode, Repositories};
 use crate::node::Node;
-use crate::node::steps::Planned;
+use crate::node::steps::PlannedNode;
 
 /// Chooses packages for the nodes of one base. Nodes that ask for the same packages share one
 /// choice.
-pub struct Chooser<'a> {
+pub struct PackageChooser<'a> {
     pub fetcher: Fetcher<'a>,
     /// With `None`, only the lock file is read, and nothing is installed.
     pub mode: Option<Mode>,
@@ -26,12 +26,12 @@ pub struct Chooser<'a> {
     pub chosen: BTreeMap<PackageRequest, Choice>,
 }
 
-impl Chooser<'_> {
+impl PackageChooser<'_> {
     /// Chooses the Outline's packages, and removes the lacks that they fix. If nothing can be
     /// installed and the user named no package, it returns the reason instead of an error.
     pub fn choose(
         &mut self,
-        Planned { node, outline, .. }: &mut Planned,
+        PlannedNode { node, outline, .. }: &mut PlannedNode,
     ) -> Result<Option<String>> {
         let (Packages::Named { step, names }, Some(facts)) = (&outline.packages, node.base.known())
         else {
@@ -45,7 +45,7 @@ impl Chooser<'_> {
             |name: &&String| !facts.installed.has(name) || (settings.upgrade && name.contains('='));
         let mut install: BTreeSet<_> = names.iter().filter(is_wanted).cloned().collect();
         let is_asked_for = !install.is_empty() || settings.upgrade;
-        let is_fixed = |lack: &Lack| {
+        let is_fixed = |lack: &MissingRequirement| {
             settings.required
                 && lack
                     .package()
@@ -56,7 +56,7 @@ impl Chooser<'_> {
                 .lacks
                 .iter()
                 .filter(|lack| is_fixed(lack))
-                .filter_map(Lack::package)
+                .filter_map(MissingRequirement::package)
                 .cloned(),
         );
         if install.is_empty() && !settings.upgrade {
@@ -143,7 +143,7 @@ fn note_locked(outline: &mut Outline, set: &PackageSet) {
 
 /// Notes what a bake would choose of the `locked` sets, for a node whose own base is not at hand.
 /// An image that is checked tells by its record which of them it had, if any.
-pub fn guess_locked(planned: &mut Planned, locked: &[PackageSet]) {
+pub fn guess_locked(planned: &mut PlannedNode, locked: &[PackageSet]) {
     let Packages::Named { names, .. } = planned.outline.packages.clone() else {
         return;
     };
@@ -183,8 +183,8 @@ fn system(node: &Node, facts: &Facts) -> String {
 
 /// Refuses a node that surely cannot start, and warns of what else it lacks. `why` is the reason
 /// that nothing was installed.
-pub fn judge_lacks(planned: &mut Planned, why: Option<String>) -> Result<()> {
-    let Planned {
+pub fn check_missing_packages(planned: &mut PlannedNode, why: Option<String>) -> Result<()> {
+    let PlannedNode {
         node,
         outline,
         warnings,

@@ -3,43 +3,43 @@
 use nodebake_core::platform::OsFamily;
 
 use crate::fetch::Download;
-use crate::node::{Maker, Node};
+use crate::node::{Node, Upstream};
 use crate::release::Version;
 use crate::spec::{Checksum, Url};
 
-fn mirror<'a>(maker: Maker, node: &Node<'a>) -> &'a Option<Url> {
+fn mirror<'a>(upstream: Upstream, node: &Node<'a>) -> &'a Option<Url> {
     let mirrors = &node.cluster.spec.artifacts.mirrors;
-    match maker {
-        Maker::Kubernetes => &mirrors.kubernetes,
-        Maker::Containerd => &mirrors.containerd,
-        Maker::Runc => &mirrors.runc,
-        Maker::Crictl => &mirrors.crictl,
-        Maker::Cni => &mirrors.cni,
+    match upstream {
+        Upstream::Kubernetes => &mirrors.kubernetes,
+        Upstream::Containerd => &mirrors.containerd,
+        Upstream::Runc => &mirrors.runc,
+        Upstream::Crictl => &mirrors.crictl,
+        Upstream::Cni => &mirrors.cni,
     }
 }
 
 /// The file of the maker's release that is, or holds, `program`.
-pub fn download(maker: Maker, node: &Node, program: &str) -> Download {
-    let version = maker.version(node);
+pub fn download(upstream: Upstream, node: &Node, program: &str) -> Download {
+    let version = upstream.version(node);
     let os = node.spec.os;
     let arch = node.arch;
-    let file = match maker {
-        Maker::Kubernetes => format!("bin/{os}/{arch}/{program}"),
-        Maker::Containerd if needs_static_containerd(node) => {
+    let file = match upstream {
+        Upstream::Kubernetes => format!("bin/{os}/{arch}/{program}"),
+        Upstream::Containerd if needs_static_containerd(node) => {
             format!("containerd-static-{version}-{os}-{arch}.tar.gz")
         }
-        Maker::Containerd => format!("containerd-{version}-{os}-{arch}.tar.gz"),
-        Maker::Runc => format!("runc.{arch}"),
-        Maker::Crictl => format!("crictl-v{version}-{os}-{arch}.tar.gz"),
-        Maker::Cni => format!("cni-plugins-{os}-{arch}-v{version}.tgz"),
+        Upstream::Containerd => format!("containerd-{version}-{os}-{arch}.tar.gz"),
+        Upstream::Runc => format!("runc.{arch}"),
+        Upstream::Crictl => format!("crictl-v{version}-{os}-{arch}.tar.gz"),
+        Upstream::Cni => format!("cni-plugins-{os}-{arch}-v{version}.tgz"),
     };
-    let checksums = match maker {
-        Maker::Containerd => format!("{file}.sha256sum"),
-        Maker::Runc => "runc.sha256sum".to_owned(),
-        Maker::Kubernetes | Maker::Crictl | Maker::Cni => format!("{file}.sha256"),
+    let checksums = match upstream {
+        Upstream::Containerd => format!("{file}.sha256sum"),
+        Upstream::Runc => "runc.sha256sum".to_owned(),
+        Upstream::Kubernetes | Upstream::Crictl | Upstream::Cni => format!("{file}.sha256"),
     };
-    let home = maker.home();
-    let server = mirror(maker, node)
+    let home = upstream.home();
+    let server = mirror(upstream, node)
         .as_ref()
         .map_or(home, |mirror| &mirror.0)
         .trim_end_matches('/');
@@ -47,7 +47,7 @@ pub fn download(maker: Maker, node: &Node, program: &str) -> Download {
         name: format!("{home}/v{version}/{file}"),
         url: format!("{server}/v{version}/{file}"),
         checksum: Some(Checksum::Listed(format!("{server}/v{version}/{checksums}"))),
-        is_archive: !matches!(maker, Maker::Kubernetes | Maker::Runc),
+        is_archive: !matches!(upstream, Upstream::Kubernetes | Upstream::Runc),
     }
 }
 

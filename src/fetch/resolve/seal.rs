@@ -16,8 +16,8 @@ use nodebake_core::rootfs::ReadFs;
 
 use super::SKIP;
 use super::base_files::{self, BaseFiles};
-use crate::node::steps::Planned;
-use crate::node::{Maker, Node};
+use crate::node::steps::PlannedNode;
+use crate::node::{Node, Upstream};
 
 #[derive(Default)]
 pub struct Resolved<'a> {
@@ -46,7 +46,6 @@ impl Resolved<'_> {
         all.map(|((node, plan), record)| Made { node, plan, record })
     }
 
-
     /// Called after writing, this shows that the digests are of the bytes that were written.
     pub fn check_sources_unchanged(&self) -> Result<()> {
         let files: HashSet<_> = self.plans.iter().flat_map(Plan::host_files).collect();
@@ -57,7 +56,7 @@ impl Resolved<'_> {
 /// Turns each Outline into a Plan and its record, and fails if any other reference is unresolved.
 /// If a step is left out, what it put in the `base` in an earlier bake stays.
 pub fn seal<'a>(
-    planned: Vec<Planned<'a>>,
+    planned: Vec<PlannedNode<'a>>,
     base: Option<&dyn ReadFs>,
     cache: &DigestCache,
     report: &dyn Reporter,
@@ -87,7 +86,7 @@ pub fn seal<'a>(
     let superseded = earlier.map(|record| record.of_steps(|step| coverage.covers(step)));
 
     let mut resolved = Resolved::default();
-    for Planned { node, outline, .. } in planned {
+    for PlannedNode { node, outline, .. } in planned {
         cancellation.check()?;
         let made = &BTreeSet::new();
         let below = base_files.as_ref().map(|files| Base { fs: files.fs, made });
@@ -125,7 +124,7 @@ pub fn seal<'a>(
 }
 
 /// Fails if the node still has a reference other than the record, which [`seal`] itself writes.
-fn check_resolved(Planned { node, outline, .. }: &Planned) -> Result<()> {
+fn check_resolved(PlannedNode { node, outline, .. }: &PlannedNode) -> Result<()> {
     for file in &outline.unresolved {
         match &file.reference {
             Reference::Record => {}
@@ -207,14 +206,16 @@ fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
         .plan
         .actions()
         .filter(|action| action.file_kind() == Some(FileKind::Program));
-    let makers = programs.filter_map(|action| Maker::of(action.path()?.names().next_back()?));
-    let known = makers.chain([Maker::Kubernetes]).filter_map(|maker| {
-        let version = match maker {
-            Maker::Containerd => node.containerd_version()?.bare().to_owned(),
-            _ if maker == Maker::Kubernetes || maker.is_downloaded(node) => maker.version(node),
+    let makers = programs.filter_map(|action| Upstream::of(action.path()?.names().next_back()?));
+    let known = makers.chain([Upstream::Kubernetes]).filter_map(|upstream| {
+        let version = match upstream {
+            Upstream::Containerd => node.containerd_version()?.bare().to_owned(),
+            _ if upstream == Upstream::Kubernetes || upstream.is_downloaded(node) => {
+                upstream.version(node)
+            }
             _ => return None,
         };
-        Some((maker.key().to_string(), version))
+        Some((upstream.key().to_string(), version))
     });
     let releases = outline.plan.releases.iter().filter_map(|(path, version)| {
         let name = path.names().next_back()?.trim_end_matches(".exe");

@@ -9,7 +9,7 @@ use nodebake_core::plan::{Action, FileKind, ImagePath, PackageFile};
 use serde_json::{Value, json};
 
 use super::{Bake, BakedImage};
-use crate::node::Maker;
+use crate::node::Upstream;
 
 pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {
     let unlisted = Installed::unlisted(image.node.spec.os);
@@ -136,7 +136,7 @@ fn location(path: &ImagePath) -> Value {
 fn program(image: &BakedImage, path: &ImagePath, digest: &Digest) -> Value {
     let name = path.names().next_back().unwrap_or_default();
     let mut program = json!({"bom-ref": path, "type": "application", "name": name, "hashes": hashes(digest), "properties": location(path)});
-    if Maker::of(name) == Some(Maker::Kubernetes) {
+    if Upstream::of(name) == Some(Upstream::Kubernetes) {
         let version = image.plan.releases.get(path).unwrap_or(image.node.version);
         let purl = format!(
             "pkg:golang/k8s.io/kubernetes@{}",

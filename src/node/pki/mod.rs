@@ -70,7 +70,7 @@ pub fn read_pem(spec: &Spec, keys: &[&str], source: &PemSource) -> Result<String
 
 /// Whether a key is not available, and the command can do without it.
 pub fn is_spared(spec: &Spec, source: &PemSource) -> bool {
-    spec.spares_secrets
+    spec.needs_no_secrets
         && match source {
             PemSource::Path(path) | PemSource::File { from_file: path } => {
                 !spec.host_path(path).exists()

@@ -133,7 +133,7 @@ impl<'a> Needs<'a> {
     /// The stored state, less the certificates that no longer suit the spec. Nodes that kubeadm
     /// finishes need none, so for them none is looked for.
     pub fn read(&self, store: &Store) -> Result<State> {
-        if self.authorities.is_empty() || store.is_shut() {
+        if self.authorities.is_empty() || store.lacks_key() {
             return Ok(State::default());
         }
         let mut state = store.read()?.unwrap_or_default();

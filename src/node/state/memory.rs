@@ -15,7 +15,7 @@ use crate::spec::NetworkPlugin;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Memory {
+pub struct ClusterHistory {
     /// The values that all nodes' invariants share, by their keys in the spec's `cluster`.
     settings: BTreeMap<String, String>,
     /// The control-plane nodes.
@@ -30,7 +30,7 @@ pub struct Memory {
     pub network: Option<RememberedNetwork>,
 }
 
-impl Memory {
+impl ClusterHistory {
     pub fn name(&self) -> Option<&str> {
         self.settings.get("name").map(String::as_str)
     }

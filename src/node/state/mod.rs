@@ -26,7 +26,7 @@ pub use encryption::Ciphers;
 pub use generated::Generated;
 pub use issuing::{Needs, Renewal};
 pub use kept_charts::KeptCharts;
-pub use memory::Memory;
+pub use memory::ClusterHistory;
 pub use rotation::{Keys, Phase};
 pub use store::{Change, StateOptions, Store};
 pub use token::{BOOTSTRAP_GROUP, Token};
@@ -49,7 +49,7 @@ pub struct State {
     pub leaves: BTreeMap<String, Leaf>,
     pub token: Option<Token>,
     #[serde(default)]
-    pub cluster: Memory,
+    pub cluster: ClusterHistory,
     #[serde(default)]
     pub rotation: Option<rotation::Rotation>,
     /// What Secrets are written with.

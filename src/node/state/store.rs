@@ -162,7 +162,7 @@ impl Store {
     }
 
     /// Whether the state is encrypted, and no key is given.
-    pub fn is_shut(&self) -> bool {
+    pub fn lacks_key(&self) -> bool {
         self.is_sealed() && !self.identities().are_given()
     }
 

@@ -31,7 +31,7 @@ pub use kubernetes::{INPUTS_ANNOTATION, kubeconfig};
 pub use linux::bridge::BRIDGE_TEMPLATE;
 #[cfg(test)]
 pub use planner::RUNS;
-pub use planner::{Outcome, Planned, Planner};
+pub use planner::{Outcome, PlannedNode, Planner};
 
 pub use site::site_script;
 

@@ -30,7 +30,7 @@ pub struct Planner {
 }
 
 /// What the steps have made of one node.
-pub struct Planned<'a> {
+pub struct PlannedNode<'a> {
     pub node: Node<'a>,
     user_files: &'a UserFiles,
     pub outline: Outline,
@@ -90,7 +90,7 @@ impl Planner {
         user_files: &'a UserFiles,
         credentials: &Credentials,
         supplied: &BTreeSet<&str>,
-    ) -> Result<Planned<'a>> {
+    ) -> Result<PlannedNode<'a>> {
         let mut outline = Outline::new(Plan::new(node.spec.os));
         outline.coverage = self.coverage.clone();
         outline.images.extend(node.basic_images());
@@ -124,7 +124,7 @@ impl Planner {
             };
             warnings.extend((!outline.claims().any(provides)).then_some(warning));
         }
-        Ok(Planned {
+        Ok(PlannedNode {
             node,
             user_files,
             outline,
@@ -136,11 +136,11 @@ impl Planner {
     /// Runs the steps that list what `resolve` has found.
     pub fn list(
         &self,
-        planned: &mut Planned,
+        planned: &mut PlannedNode,
         preloads: &[Preload],
         base: Option<&Lines>,
     ) -> Result<()> {
-        let Planned {
+        let PlannedNode {
             node,
             user_files,
             outline,

@@ -114,7 +114,7 @@ pub fn note_images<'a>(
         }
     }
     out.setting("container images", Lines::from_iter(lines));
-    out.outline.summed_up.insert(out.step);
+    out.outline.summarised_steps.insert(out.step);
 }
 
 pub fn held<'a>(node: &'a Node, archive: &'a ImageArchive) -> impl Iterator<Item = HeldImage> + 'a {

@@ -29,7 +29,7 @@ pub struct Layers {
 
     /// Whether the first file is the main one, even if a later file names the cluster.
     #[arg(skip)]
-    pub is_site: bool,
+    pub is_listed: bool,
 
     /// An Ansible inventory (INI, YAML, or a folder of them), laid over the spec
     #[arg(short, long, value_name = "FILE")]
@@ -65,7 +65,7 @@ impl Layers {
         if self.strict {
             report.warnings().make_fatal();
         }
-        let (mut tree, file, is_layered) = match files::read(&self.files()?, self.is_site)? {
+        let (mut tree, file, is_layered) = match files::read(&self.files()?, self.is_listed)? {
             Some(files) => (files.tree, Some(files.main), files.is_layered),
             None => (empty_spec(), None, false),
         };
@@ -88,7 +88,7 @@ impl Layers {
         let mut spec = Spec::from_tree(tree, dir, faults)?;
         spec.file = file;
         spec.is_layered = is_layered;
-        spec.spares_secrets = secrets == Secrets::Spared;
+        spec.needs_no_secrets = secrets == Secrets::NotNeeded;
         var_files.review(&spec, report)?;
         if self.inventory.is_some() {
             warn_of_calico_without_manifest(&spec, report);

@@ -17,7 +17,7 @@ pub enum Secrets {
     /// The command writes nodes, and so reads the secrets.
     Read,
     /// The command only inspects nodes, and needs no secret, key or state.
-    Spared,
+    NotNeeded,
     /// The command needs only the spec, or the state and the CA.
     Named,
 }
@@ -188,7 +188,7 @@ impl Finder<'_> {
         let mode = mode.and_then(|text| text.parse::<Mode>().ok());
         let is_private = mode.map(|mode| mode.0 & 0o004 == 0);
         let Some(mut content) = file.get("content").cloned() else {
-            if self.secrets == Secrets::Spared && is_private != Some(false) {
+            if self.secrets == Secrets::NotNeeded && is_private != Some(false) {
                 self.withhold_absent_source(file, is_private.is_none(), place);
             }
             return;

@@ -98,7 +98,8 @@ fn a_large_file_is_streamed() {
 fn no_disk_formats_name_becomes_a_folder() {
     let project = crate::silent::project("v1.34.3", "");
     for name in ["w1.qcow2", "w1.img", "w1.vhd", "w1.OVA"] {
-        let refusal = project.refused(&["render", "--node=w1", "--skip-tags=artifacts", "-o", name]);
+        let refusal =
+            project.refused(&["render", "--node=w1", "--skip-tags=artifacts", "-o", name]);
         assert!(refusal.contains("names a disk image"), "{refusal}");
     }
 }

@@ -159,7 +159,10 @@ fn the_packaged_crates_install_and_work() {
         let name = format!("{package}-{VERSION}");
         let archive = target_dir().join(format!("package/{name}.crate"));
         // It is unpacked with today's date, so that cargo reuses no earlier build of it.
-        in_project(&prefix, "tar").arg("-xmf").arg(archive).succeeds();
+        in_project(&prefix, "tar")
+            .arg("-xmf")
+            .arg(archive)
+            .succeeds();
         prefix.path(&name)
     };
     let source = unpack("nodebake");
@@ -172,7 +175,11 @@ fn the_packaged_crates_install_and_work() {
     }
     let mut install = cargo_install(&[]);
     let mut relock = Command::new(env!("CARGO"));
-    relock.args(["update", "--workspace"]).args(&patches).current_dir(&source).succeeds();
+    relock
+        .args(["update", "--workspace"])
+        .args(&patches)
+        .current_dir(&source)
+        .succeeds();
     install.args(&patches).arg("--path").arg(&source);
     install.arg("--root").arg(prefix.root()).succeeds();
     for folder in libraries.iter().chain([&source]) {

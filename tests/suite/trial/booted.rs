@@ -82,11 +82,23 @@ fn a_cluster_of_two_passes_behind_a_balancer_and_with_a_data_disk() {
     Trial::passes(
         &project,
         words,
-        &["cp1  pod", "pool  pod-network", "pool  service", "pool  dns", "in place of the balancer", "blank disks"],
+        &[
+            "cp1  pod",
+            "pool  pod-network",
+            "pool  service",
+            "pool  dns",
+            "in place of the balancer",
+            "blank disks",
+        ],
     );
     assert_has(
         &project.read("junit.xml"),
-        &["failures=\"0\"", "name=\"pool: pod-network\"", "name=\"pool: dns\"", " time="],
+        &[
+            "failures=\"0\"",
+            "name=\"pool: pod-network\"",
+            "name=\"pool: dns\"",
+            " time=",
+        ],
     );
 }
 

@@ -32,15 +32,15 @@ const TRUSTED_FILESYSTEMS: [u32; 7] = [
 #[derive(Default)]
 pub struct DigestCache {
     dir: Option<PathBuf>,
-    remembered: Arc<Remembered>,
+    remembered: Arc<RunDigests>,
 }
 
 /// The digests and sizes that this run has computed, by each file's stamp. They are kept even for a
 /// file that has just changed, as a run hashes the same files several times.
-pub type Remembered = Mutex<HashMap<String, (Digest, u64)>>;
+pub type RunDigests = Mutex<HashMap<String, (Digest, u64)>>;
 
 impl DigestCache {
-    pub fn within(cache: Option<PathBuf>, remembered: Arc<Remembered>) -> Self {
+    pub fn within(cache: Option<PathBuf>, remembered: Arc<RunDigests>) -> Self {
         Self {
             dir: cache.map(|dir| dir.join(super::LAYOUT).join("digests")),
             remembered,

@@ -3,7 +3,7 @@
 mod digests;
 mod prepared;
 
-pub use digests::{DigestCache, Remembered};
+pub use digests::{DigestCache, RunDigests};
 pub use prepared::PreparedCache;
 
 /// The cache's one folder, whose name changes with its layout.

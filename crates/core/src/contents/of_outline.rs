@@ -239,7 +239,7 @@ impl<'a> Collector<'a, '_> {
         item.is_derived = item
             .step
             .as_deref()
-            .is_some_and(|step| self.outline.summed_up.contains(step));
+            .is_some_and(|step| self.outline.summarised_steps.contains(step));
         self.contents.items.insert(Key::Path(real), item);
     }
 

@@ -62,7 +62,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub fn of_nothing_but(os: Os) -> Self {
+    pub fn empty(os: Os) -> Self {
         Self {
             os,
             arch: None,

@@ -28,7 +28,7 @@ pub use invariants::{Barrier, Invariants, Running, least_etcd_patch_for_upgrade,
 pub use on_change::{Effect, OnChange};
 pub use outline::{Draft, Outline, Reference, Syntax, UnknownPart, Unresolved};
 pub use packages::{
-    LOCKED_PACKAGES, Lack, PackageFile, PackageRequest, PackageSet, Packages, Remedy,
+    LOCKED_PACKAGES, MissingRequirement, PackageFile, PackageRequest, PackageSet, Packages, Remedy,
 };
 pub use readers::Readers;
 pub use setting::{Lines, Setting};

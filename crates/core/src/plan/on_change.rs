@@ -13,7 +13,7 @@ pub enum Effect {
     ImportImages,
     /// `nodebake-site` brings the users, the CA store and the boot loader into line.
     #[display("site")]
-    SettleSite,
+    ApplySiteSettings,
     /// Kernel modules and sysctls are loaded again.
     #[display("kernel")]
     LoadKernelSettings,
@@ -111,7 +111,7 @@ impl FromStr for OnChange {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const WITHOUT_NAME: [Effect; 11] = [
             Effect::ImportImages,
-            Effect::SettleSite,
+            Effect::ApplySiteSettings,
             Effect::LoadKernelSettings,
             Effect::RestartRuntime,
             Effect::ReadManifest,

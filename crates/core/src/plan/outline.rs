@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Access, Action, Content, Coverage, Effect, Entry, FileKind, ImagePath, Invariants, Lack, Lines,
-    OnChange, Packages, Plan, Setting, Subject,
+    Access, Action, Content, Coverage, Effect, Entry, FileKind, ImagePath, Invariants, Lines,
+    MissingRequirement, OnChange, Packages, Plan, Setting, Subject,
 };
 use crate::digest::Digest;
 use crate::secrets::SecretSource;
@@ -21,7 +21,7 @@ pub struct Outline {
     /// The services that start at boot, each with the file that defines it, if a file does.
     pub services: BTreeMap<String, Option<ImagePath>>,
     pub packages: Packages,
-    pub lacks: Vec<Lack>,
+    pub lacks: Vec<MissingRequirement>,
     pub subject: Option<Subject>,
     pub invariants: Option<Invariants>,
     /// The settings, by the names that users know them by.
@@ -30,7 +30,7 @@ pub struct Outline {
     /// their values.
     pub syntaxes: BTreeMap<ImagePath, Syntax>,
     /// The steps whose files only follow from their settings, which say the same in fewer words.
-    pub summed_up: BTreeSet<&'static str>,
+    pub summarised_steps: BTreeSet<&'static str>,
     /// The paths of which no copy is kept, as the user may be writing over a file of the base to be
     /// rid of it.
     pub discarded: BTreeSet<ImagePath>,
@@ -148,7 +148,7 @@ impl Outline {
             invariants: None,
             settings: BTreeMap::new(),
             syntaxes: BTreeMap::new(),
-            summed_up: BTreeSet::new(),
+            summarised_steps: BTreeSet::new(),
             discarded: BTreeSet::new(),
             coverage: Coverage::All,
             credentials: BTreeSet::new(),

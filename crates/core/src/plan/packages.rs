@@ -66,7 +66,7 @@ pub struct PackageFile {
 
 /// Something that a node needs, and that neither its base nor its Plan has.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Lack {
+pub struct MissingRequirement {
     pub what: String,
     /// The text completes "without it, …".
     pub effect: &'static str,
@@ -112,7 +112,7 @@ impl PackageFile {
     }
 }
 
-impl Lack {
+impl MissingRequirement {
     pub fn package(&self) -> Option<&String> {
         match &self.remedy {
             Remedy::Package(name) => Some(name),
@@ -121,7 +121,7 @@ impl Lack {
     }
 }
 
-impl fmt::Display for Lack {
+impl fmt::Display for MissingRequirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,

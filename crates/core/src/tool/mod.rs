@@ -17,7 +17,7 @@ use crate::report::Cancellation;
 pub const POLL: Duration = Duration::from_millis(2);
 
 /// What a program printed if it succeeded, or its complaint if it failed.
-pub type Said = Result<String, String>;
+pub type ToolOutput = Result<String, String>;
 
 /// A running program, which is killed when this is dropped.
 pub struct Running {
@@ -85,7 +85,7 @@ impl Running {
         Ok(self.child.try_wait()?.is_some())
     }
 
-    pub fn finish(mut self, cancellation: &Cancellation) -> Result<Said> {
+    pub fn finish(mut self, cancellation: &Cancellation) -> Result<ToolOutput> {
         while !self.has_ended()? && !cancellation.is_cancelled() {
             std::thread::sleep(POLL);
         }

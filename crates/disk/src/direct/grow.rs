@@ -11,7 +11,7 @@ use nodebake_core::error::refuse;
 use nodebake_core::publish::{self, Scratch};
 use nodebake_core::report::Cancellation;
 use nodebake_core::sparse;
-use nodebake_core::tool::{Running, Said};
+use nodebake_core::tool::{Running, ToolOutput};
 
 use super::layout::Layout;
 use super::sys::Filesystem;
@@ -100,7 +100,7 @@ fn copy_back(from: &File, to: &Window, cancellation: &Cancellation) -> Result<()
     Ok(to.zero(done..to.size())?)
 }
 
-fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<Said> {
+fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<ToolOutput> {
     let mut command = Command::new("resize2fs");
     // Debian leaves /sbin out of the PATH of users other than root.
     let mut search_path = std::env::var_os("PATH").unwrap_or_default();

@@ -11,6 +11,7 @@ use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use crate::export::OutputFormat;
 use anyhow::{Context, Result};
 use nodebake_core::compress::{self, Codec};
 use nodebake_core::error::refuse;
@@ -18,7 +19,6 @@ use nodebake_core::plan::Plan;
 use nodebake_core::publish::{self, Draft, Drafts};
 use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{self, Directory};
-use crate::export::OutputFormat;
 
 /// The time in archives without `SOURCE_DATE_EPOCH`: the start of 1980, the earliest that zip holds.
 const FIXED_TIME: u64 = 315_532_800;

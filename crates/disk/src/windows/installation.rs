@@ -85,7 +85,7 @@ impl Installation {
                     .into_iter()
                     .collect(),
                 record,
-                ..Facts::of_nothing_but(Os::Windows)
+                ..Facts::empty(Os::Windows)
             },
             system,
             software,

@@ -1,7 +1,7 @@
 //! What the node needs of its operating system, by the table that `bake` goes by.
 
 use nodebake_core::facts::Equipment;
-use nodebake_core::plan::Lack;
+use nodebake_core::plan::MissingRequirement;
 use nodebake_core::platform::OsFamily;
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
@@ -65,7 +65,7 @@ fn lacks(survey: &Survey, vital: bool) -> Outcome {
     Ok(lacks.map(finding).collect())
 }
 
-pub fn finding(lack: Lack) -> Finding {
+pub fn finding(lack: MissingRequirement) -> Finding {
     Finding::new(
         &lack.what,
         format!("not in the image, so {} ({})", lack.effect, lack.remedy),

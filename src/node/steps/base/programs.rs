@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::node::Maker;
+use crate::node::Upstream;
 use crate::node::steps::{Context, Entries};
 
 pub(super) fn is_packaged(cx: &Context, package: &str) -> bool {
@@ -27,7 +27,8 @@ pub fn program_path(cx: &Context, name: &str) -> String {
 }
 
 pub fn install_program(cx: &Context, out: &mut Entries, name: &str) -> Result<()> {
-    let is_kept = Maker::of(name).is_some_and(|maker| cx.node.keeps_program_of_base(maker, name));
+    let is_kept =
+        Upstream::of(name).is_some_and(|upstream| cx.node.keeps_program_of_base(upstream, name));
     if is_kept || comes_in_a_package(cx, name) {
         Ok(())
     } else {

@@ -84,7 +84,7 @@ pub fn laid_over(cx: &Context, format: Format, config: &Value) -> Result<Option<
         };
         let settings: Value = toml::from_str(text).map_err(|error: toml::de::Error| {
             bad_input!(
-                "{place}: this is not valid TOML, and containerd would exit: {}; mend it{remedy}",
+                "{place}: this is not valid TOML, and containerd would exit: {}; fix it{remedy}",
                 error.message()
             )
         })?;

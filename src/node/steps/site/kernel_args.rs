@@ -25,7 +25,7 @@ pub const STEPS: &[Step] = &[Step {
 }];
 
 fn kernel_args(cx: &Context, out: &mut Builder) -> Result<()> {
-    let out = &mut out.on_change([Effect::SettleSite, Effect::Reboot]);
+    let out = &mut out.on_change([Effect::ApplySiteSettings, Effect::Reboot]);
     let node = cx.node;
     let words = node
         .spec

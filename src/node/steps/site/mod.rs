@@ -72,8 +72,11 @@ pub fn site_script(node: &Node, templates: &Templates) -> Result<String> {
 fn script(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
     let script = node.layout.program(SCRIPT);
-    out.on_change(Effect::SettleSite)
-        .file(&script, 0o755, site_script(node, cx.templates)?)?;
+    out.on_change(Effect::ApplySiteSettings).file(
+        &script,
+        0o755,
+        site_script(node, cx.templates)?,
+    )?;
     match node.init_system {
         InitSystem::Systemd => {
             let values = json!({"script": script, "paths": node.layout, "runtime_services": runtime::services(cx)});

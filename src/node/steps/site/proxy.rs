@@ -62,7 +62,7 @@ fn proxy(cx: &Context, out: &mut Builder) -> Result<()> {
         }
         (OsFamily::Redhat, Some((_, url))) => {
             let text = format!("# nodebake\nproxy={url}\n");
-            out.on_change(Effect::SettleSite).text(
+            out.on_change(Effect::ApplySiteSettings).text(
                 format!("{SITE}/dnf-proxy"),
                 0o644,
                 text,

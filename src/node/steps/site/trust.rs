@@ -46,7 +46,7 @@ pub fn certificates<'a>(cx: &Context<'a>) -> BTreeMap<String, &'a str> {
 }
 
 fn anchors(cx: &Context, out: &mut Builder) -> Result<()> {
-    let out = &mut out.on_change([Effect::SettleSite, Effect::RestartRuntime]);
+    let out = &mut out.on_change([Effect::ApplySiteSettings, Effect::RestartRuntime]);
     let folder = match (cx.node.os_family, ANCHORS) {
         (OsFamily::Debian, [folder, _]) | (OsFamily::Redhat, [_, folder]) => folder,
         (OsFamily::Other, _) => {

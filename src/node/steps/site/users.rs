@@ -35,7 +35,7 @@ fn users(cx: &Context, out: &mut Builder) -> Result<()> {
             name,
             "passwordHash",
         ]));
-        out.on_change(Effect::SettleSite)
+        out.on_change(Effect::ApplySiteSettings)
             .text(path, 0o600, description(login), secrecy)?;
         if login.sudo {
             let tag = login.password_hash.as_ref().map_or("NOPASSWD: ", |_| "");
@@ -50,7 +50,7 @@ fn users(cx: &Context, out: &mut Builder) -> Result<()> {
         out.on_change(OnChange::NOTHING)
             .file("/etc/sudoers.d/nodebake", 0o440, sudo)?;
     }
-    out.on_change([Effect::SettleSite, Effect::restart_service("sshd")])
+    out.on_change([Effect::ApplySiteSettings, Effect::restart_service("sshd")])
         .file(SSH_SETTINGS, 0o644, ssh)
 }
 

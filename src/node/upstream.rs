@@ -6,7 +6,7 @@ use crate::spec::Downloadable;
 
 /// A project that publishes programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Maker {
+pub enum Upstream {
     Kubernetes,
     Containerd,
     Runc,
@@ -14,7 +14,7 @@ pub enum Maker {
     Cni,
 }
 
-impl Maker {
+impl Upstream {
     pub fn of(program: &str) -> Option<Self> {
         match program.trim_end_matches(".exe") {
             "kubelet" | "kubeadm" | "kubectl" | "kube-proxy" | "kube-log-runner" => {
@@ -98,8 +98,8 @@ impl Node<'_> {
     /// The version of the containerd that nodebake installs. It follows from the spec alone, and is
     /// `None` for one in `binaries` whose version the spec does not state.
     pub fn containerd_version(&self) -> Option<Version> {
-        if Maker::Containerd.is_downloaded(self) {
-            Maker::Containerd.version(self).parse().ok()
+        if Upstream::Containerd.is_downloaded(self) {
+            Upstream::Containerd.version(self).parse().ok()
         } else {
             self.spec.containerd.version.clone()
         }

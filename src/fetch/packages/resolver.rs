@@ -11,7 +11,7 @@ use nodebake_core::digest::Digest;
 use nodebake_core::error::{bad_input, nearest_names};
 use nodebake_core::plan::PackageRequest;
 use nodebake_core::publish::Scratch;
-use nodebake_core::tool::{Running, Said};
+use nodebake_core::tool::{Running, ToolOutput};
 use nodebake_core::values::{only, web_url};
 
 use super::Repositories;
@@ -22,7 +22,7 @@ use crate::spec::Repository;
 const MAX_KEY: u64 = 16 << 20;
 const SHOWN_LINES: usize = 12;
 
-pub struct Workshop<'a> {
+pub struct PackageResolver<'a> {
     fetcher: &'a Fetcher<'a>,
     pub cache: &'a Cache<'a>,
     pub from: &'a Repositories<'a>,
@@ -39,7 +39,7 @@ struct Mirrored {
 }
 
 /// One of `osPackages.repositories`, with its files read.
-pub struct Extra<'a> {
+pub struct ExtraRepository<'a> {
     pub settings: &'a Repository,
     /// The name and the text of its `file`.
     pub file: Option<(String, String)>,
@@ -57,7 +57,7 @@ pub fn is_plain_web(url: &str) -> bool {
         && !url.contains(char::is_whitespace)
 }
 
-impl<'a> Workshop<'a> {
+impl<'a> PackageResolver<'a> {
     pub fn new(
         fetcher: &'a Fetcher,
         cache: &'a Cache,
@@ -133,9 +133,9 @@ impl<'a> Workshop<'a> {
     }
 
     /// Reads the spec's repositories, except those whose `file` has none of these extensions.
-    pub fn extras(&self, extensions: &[&str]) -> Result<Vec<Extra<'a>>> {
+    pub fn extra_repositories(&self, extensions: &[&str]) -> Result<Vec<ExtraRepository<'a>>> {
         let spec = self.fetcher.spec;
-        let mut extras = Vec::new();
+        let mut extra_repositories = Vec::new();
         for settings in &self.from.settings.repositories {
             let is_ours = |path: &Path| {
                 extensions.iter().any(|extension| {
@@ -163,13 +163,13 @@ impl<'a> Workshop<'a> {
                 })?;
                 self.key(&bytes)
             });
-            extras.push(Extra {
+            extra_repositories.push(ExtraRepository {
                 settings,
                 file,
                 key: key.transpose()?,
             });
         }
-        Ok(extras)
+        Ok(extra_repositories)
     }
 
     /// The URL to use for a repository.
@@ -205,7 +205,7 @@ impl<'a> Workshop<'a> {
         })
     }
 
-    pub fn pass_over(&self, file: &str) {
+    pub fn report_skipped(&self, file: &str) {
         self.fetcher.report.notice(&format!(
             "{file}: a repository is passed over, as it is not at an HTTP or HTTPS address without a login"
         ));
@@ -237,7 +237,7 @@ impl<'a> Workshop<'a> {
             .chain(held.map(|package| format!("{}={}", package.name, package.version)))
     }
 
-    pub fn run(&self, command: &mut Command, variables: &[(&str, &Path)]) -> Result<Said> {
+    pub fn run(&self, command: &mut Command, variables: &[(&str, &Path)]) -> Result<ToolOutput> {
         command.env_clear().envs(variables.iter().copied());
         command.env("LC_ALL", "C").env("HOME", self.scratch.path());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
