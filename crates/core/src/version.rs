@@ -144,6 +144,8 @@ impl fmt::Display for Span {
     }
 }
 
+crate::values::written_as_text!(Version);
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rustix::fs::{XattrFlags, lgetxattr, lsetxattr};
 
-use super::{already_exists, existing, parent};
+use super::paths::{already_exists, existing, parent};
 use crate::error::refuse;
 
 const ATTRIBUTE: &str = "user.nodebake";

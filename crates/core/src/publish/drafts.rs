@@ -11,8 +11,9 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::directory::{self, check_directory};
+use super::file::{check_file, create_holding, rename_new, sync_directory};
 use super::scratch::Scratch;
-use super::{check_file, create_holding, keys, parent, rename_new, sync_directory, unfinished};
+use super::{keys, parent, unfinished};
 use crate::report::Reporter;
 
 /// A private directory in the outputs' folder, in which they are made.

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{create_holding, parent, publish_file};
+use super::file::{create_holding, publish_file};
+use super::paths::parent;
 use crate::report::{Reporter, Warning};
 
 const FILE: &str = "UNFINISHED.txt";

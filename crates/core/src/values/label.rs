@@ -1,6 +1,7 @@
 //! Labels and taints.
 
-use super::{is_dns_name, only, parsed};
+use super::parsed;
+use super::text::{is_dns_name, only};
 
 /// Of the names below `kubernetes.io` and `k8s.io`, a kubelet may set these and its own prefixes.
 const KUBELET_LABELS: [&str; 10] = [

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::{Action, SETUP_COMPLETE};
-use crate::plan::{self, Access, Content, ImagePath, Plan};
+use crate::plan::{Access, Action as PlanAction, Content, ImagePath, Plan};
 
 pub struct Item<'a> {
     pub shape: Shape<'a>,
@@ -84,14 +84,14 @@ pub fn tree(plan: &Plan) -> Result<BTreeMap<ImagePath, Item<'_>>> {
     let mut tree = BTreeMap::new();
     for action in plan.actions() {
         let (path, shape, access) = match action {
-            plan::Action::Directory { path, access } => (path, Shape::Directory, Some(access)),
-            plan::Action::File {
+            PlanAction::Directory { path, access } => (path, Shape::Directory, Some(access)),
+            PlanAction::File {
                 path,
                 access,
                 content,
                 ..
             } => (path, Shape::File(content), Some(access)),
-            plan::Action::Windows(Action::DirectoryLink { path, target }) => {
+            PlanAction::Windows(Action::DirectoryLink { path, target }) => {
                 (path, Shape::Link(target), None)
             }
             _ => continue,
