@@ -12,8 +12,8 @@ use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{Acl, Changes, ReadFs, RootFs, Space, Stat};
 
 use super::layout::{ForeignMount, Layout};
+use super::refusal::unsupported;
 use super::sys::{Filesystem, Ino, Inode};
-use super::unsupported;
 use super::writer::Writer;
 use crate::superblock::Superblock;
 

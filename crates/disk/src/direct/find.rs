@@ -11,7 +11,7 @@ use nodebake_core::rootfs::{Kind, ReadFs};
 use super::fat::Fat;
 use super::files::ExtFiles;
 use super::layout::{ExtMount, ForeignMount, Layout, Volume};
-use super::unsupported;
+use super::refusal::unsupported;
 use crate::partitions;
 use crate::superblock::{self, PartitionKind};
 use crate::window::Window;

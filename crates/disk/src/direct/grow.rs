@@ -14,8 +14,8 @@ use nodebake_core::sparse;
 use nodebake_core::tool::{Running, ToolOutput};
 
 use super::layout::Layout;
+use super::refusal::unsupported;
 use super::sys::Filesystem;
-use super::unsupported;
 use crate::partitions;
 use crate::window::Window;
 

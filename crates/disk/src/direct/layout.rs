@@ -7,7 +7,7 @@ use nodebake_core::error::refuse;
 use nodebake_core::rootfs::fstab::Source;
 
 use super::fat::Fat;
-use super::unsupported;
+use super::refusal::unsupported;
 use crate::partitions::{self, Partition};
 use crate::superblock::Superblock;
 use crate::window::Window;
