@@ -3,10 +3,11 @@
 use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, bail};
+use rmpv::Value;
 use rmpv::decode::read_value_with_max_depth;
 use rmpv::encode::write_value;
 
-use super::{Value, field, record};
+use super::{field, record};
 
 pub const MAX_BYTES: u64 = 4 << 20;
 /// The deepest nesting as rmpv counts it, which is two levels for each list or map.
