@@ -17,7 +17,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub(in crate::node) fn new(node: &NodeSpec) -> Self {
+    pub(super) fn new(node: &NodeSpec) -> Self {
         let paths = &node.paths;
         let dir = |path: &PlainPath| path.trim_end_matches('/').to_owned();
         let config = dir(&paths.config);

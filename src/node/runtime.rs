@@ -2,10 +2,8 @@
 
 use nodebake_core::platform::InitSystem;
 
-use super::{Node, Upstream};
+use super::{CONTAINERD_PACKAGES, Node, Upstream};
 use crate::spec::Runtime;
-
-pub const CONTAINERD_PACKAGES: &[&str] = &["containerd", "containerd.io", "moby-containerd"];
 
 impl Node<'_> {
     /// Whether the runtime and what goes with it come from the artifacts. A stated version is

@@ -8,8 +8,8 @@ use ipnet::IpNet;
 use nodebake_core::error::Faults;
 use nodebake_core::values::{Name, Subnet};
 
-use super::require;
-use crate::node::cluster::{is_primarily_ipv6, nth_address};
+use super::requirement::require;
+use crate::node::addresses::{is_primarily_ipv6, nth_address};
 use crate::release::FeatureGate;
 use crate::spec::{Bootstrap, NetworkPlugin, NodeSpec, Spec};
 

@@ -5,7 +5,7 @@ use nodebake_core::error::Faults;
 use nodebake_core::platform::{InitSystem, Os};
 use nodebake_core::values::{check_kubelet_label, check_label};
 
-use super::require;
+use super::requirement::require;
 use crate::node::is_admin;
 use crate::release::{Release, Version, rules};
 use crate::spec::{Bootstrap, CgroupDriver, ExtraCertificate, Join, NodeSpec, Spec};

@@ -7,7 +7,7 @@ use anyhow::Result;
 use nodebake_core::error::Faults;
 
 use super::networks::subnets;
-use super::require;
+use super::requirement::require;
 use crate::spec::{Bootstrap, Link, NodeSpec, Spec};
 
 /// The system uses these folders before any further disk is mounted.

@@ -2,6 +2,7 @@
 //! is remembered of the cluster.
 
 mod cipher;
+mod clock;
 mod credentials;
 mod encryption;
 mod fingerprints;
@@ -9,18 +10,15 @@ mod generated;
 mod issuing;
 mod kept_charts;
 mod memory;
+mod rotating;
 mod rotation;
 mod sealing;
 mod store;
+mod stored;
 mod token;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
-
-use serde::{Deserialize, Serialize};
-use time::OffsetDateTime;
-
 pub use cipher::Cipher;
+pub use clock::{now, timestamp};
 pub use credentials::Credentials;
 pub use encryption::Ciphers;
 pub use generated::Generated;
@@ -29,89 +27,5 @@ pub use kept_charts::KeptCharts;
 pub use memory::ClusterHistory;
 pub use rotation::{Keys, Phase};
 pub use store::{Change, StateOptions, Store};
+pub use stored::{Leaf, State};
 pub use token::{BOOTSTRAP_GROUP, Token};
-
-use crate::node::network::RememberedNetwork;
-use crate::node::pki::{Authority, Pair, Request};
-use nodebake_core::digest::Digest;
-
-/// Earlier versions lack fields that have a default. An older nodebake would drop them, in the
-/// middle of a rotation too, so what is written has the newer number.
-const FORMAT_VERSIONS: RangeInclusive<u32> = 1..=3;
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct State {
-    version: u32,
-    pub authorities: BTreeMap<Authority, Pair>,
-    pub service_account_key: Option<String>,
-    /// The leaves, by `NODE/NAME`. The admin's own, which no node holds, is plain `admin`.
-    pub leaves: BTreeMap<String, Leaf>,
-    pub token: Option<Token>,
-    #[serde(default)]
-    pub cluster: ClusterHistory,
-    #[serde(default)]
-    pub rotation: Option<rotation::Rotation>,
-    /// What Secrets are written with.
-    #[serde(default)]
-    cipher: Cipher,
-    /// No node has these ciphers any more, but older snapshots of etcd need them.
-    #[serde(default)]
-    retired_ciphers: Vec<Cipher>,
-    /// The cluster's ID, once the CA that it was made from has been replaced.
-    #[serde(default)]
-    founding_id: Option<String>,
-    #[serde(default, skip_serializing_if = "KeptCharts::is_empty")]
-    pub charts: KeptCharts,
-    /// The recipients to whom the state is encrypted, as age's own header does not tell.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    recipients: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Leaf {
-    pub request: Request,
-    /// The SHA-256 of the CA's certificate.
-    pub issuer: String,
-    #[serde(with = "time::serde::rfc3339")]
-    pub expires: OffsetDateTime,
-    #[serde(flatten)]
-    pub pair: Pair,
-}
-
-impl State {
-    /// Brings a state of an earlier version to this one's meaning.
-    fn migrated(mut self) -> Self {
-        if self.version < 3 && !self.authorities.is_empty() {
-            let of_leaves = self
-                .leaves
-                .keys()
-                .filter_map(|id| Some(id.split_once('/')?.0));
-            let names: BTreeSet<&str> = of_leaves.chain(self.cluster.node_names()).collect();
-            // Only a cluster with nodes that join by it has a token.
-            self.cluster.network = Some(match names.first() {
-                Some(name) if names.len() == 1 && self.token.is_none() => {
-                    RememberedNetwork::OfOnlyNode((*name).to_owned())
-                }
-                _ => RememberedNetwork::OfSeveralNodes,
-            });
-        }
-        self
-    }
-
-    /// Tells this cluster's data disks from another's, for as long as the cluster lives.
-    pub fn cluster_id(&self) -> Option<String> {
-        let of_first_ca = || Some(Digest::of(&self.authorities.get(&Authority::Etcd)?.cert));
-        (self.founding_id.clone()).or_else(|| Some(of_first_ca()?.hex().to_owned()))
-    }
-}
-
-/// The current time to the second, as certificates and Kubernetes keep it.
-pub fn now() -> OffsetDateTime {
-    OffsetDateTime::now_utc().truncate_to_second()
-}
-
-pub fn timestamp(time: OffsetDateTime) -> String {
-    let (hour, minute, second) = time.to_hms();
-    format!("{}T{hour:02}:{minute:02}:{second:02}Z", time.date())
-}

@@ -15,7 +15,7 @@ use nodebake_core::report::Reporter;
 
 use super::fingerprints::Fingerprints;
 use super::sealing::{Identities, seal};
-use super::{FORMAT_VERSIONS, State};
+use super::stored::{FORMAT_VERSIONS, State};
 use crate::node::network::RememberedNetwork;
 use crate::spec::Spec;
 

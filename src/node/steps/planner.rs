@@ -10,8 +10,9 @@ use nodebake_core::report::Warning;
 use serde::Serialize;
 
 use super::context::ExpectedFile;
+use super::order::{listing, naming};
 use super::user_files::USER_FILES;
-use super::{ARTIFACTS, Builder, Context, Step, TagFilter, listing, naming, windows};
+use super::{ARTIFACTS, Builder, Context, Step, TagFilter, windows};
 use crate::node::Node;
 use crate::node::inputs::UserFiles;
 use crate::node::reach::Column;

@@ -12,6 +12,7 @@ use nodebake_core::secrets::Secrecy;
 use serde_json::{Value, json};
 
 use super::format::{CRI, Format};
+use super::guard::merge;
 use crate::node::steps::Context;
 use crate::node::steps::user_files::UserFile;
 
@@ -95,7 +96,7 @@ pub fn laid_over(cx: &Context, format: Format, config: &Value) -> Result<Option<
                 "{place}: containerd exits if an import's format is higher than {own}, that of its config.toml; write it in that format, or set containerd.version to the release that the node runs{remedy}"
             ));
         }
-        super::merge(cx.node, format, &mut merged, &settings)
+        merge(cx.node, format, &mut merged, &settings)
             .map_err(|fault| bad_input!("{place}: {}: {fault}{remedy}", fault.keys().join(".")))?;
     }
     Ok((!all.is_empty()).then_some(merged))

@@ -1,9 +1,10 @@
 //! Refuses settings, in any format, that would make containerd disagree with the kubelet.
 
+use nodebake_core::document::merge_patch;
 use nodebake_core::oci::normalize;
 use serde_json::Value;
 
-use super::format::{CRI, Fault, GRPC, IMAGES, RUNTIME, leaves};
+use super::format::{CRI, Fault, Format, GRPC, IMAGES, RUNTIME, leaves};
 use super::uses_systemd;
 use crate::node::Node;
 
@@ -27,7 +28,14 @@ const NEEDED: [&[&str]; 4] = [
     ],
 ];
 
-pub fn check(node: &Node, patch: &Value) -> Result<(), Fault> {
+/// Merges `theirs` into `config`, unless it is refused.
+pub fn merge(node: &Node, format: Format, config: &mut Value, theirs: &Value) -> Result<(), Fault> {
+    check(node, theirs)?;
+    merge_patch(config, &format.relocate(theirs)?);
+    Ok(())
+}
+
+fn check(node: &Node, patch: &Value) -> Result<(), Fault> {
     for (keys, value) in leaves(patch) {
         if let Some(message) = objection(node, &keys, value) {
             return Err(Fault::at(&keys, message));

@@ -5,13 +5,12 @@ use nodebake_core::plan::Effect;
 use nodebake_core::platform::{InitSystem, OsFamily};
 use serde_json::json;
 
-use super::KUBEADM;
 use crate::node::Node;
 use crate::node::steps::base::program_path;
 use crate::node::steps::gate::conditions;
 use crate::node::steps::kubernetes::{Args, Overrides, feature_gates, kubelet};
 use crate::node::steps::linux::{enable_unit, runtime};
-use crate::node::steps::when::LINUX;
+use crate::node::steps::when::{KUBEADM, LINUX};
 use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::Component;
 use crate::release::rules::KUBELET_DROP_INS;

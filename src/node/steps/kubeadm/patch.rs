@@ -4,10 +4,9 @@ use anyhow::Result;
 use nodebake_core::plan::Effect;
 use serde_json::{Value, json};
 
-use super::KUBEADM;
 use crate::node::steps::control_plane::Policies;
 use crate::node::steps::gate::conditions;
-use crate::node::steps::when::LINUX;
+use crate::node::steps::when::{KUBEADM, LINUX};
 use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::release::rules::KUBEADM_PATCHES;
 

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 
-use super::KUBEADM;
 use crate::node::steps::base::KUBELET_STATE;
-use crate::node::steps::when::LINUX;
+use crate::node::steps::when::{KUBEADM, LINUX};
 use crate::node::steps::{Builder, Context, Gate, Step};
 
 pub const STEPS: &[Step] = &[Step {

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::KUBEADM;
 use crate::node::reach::Column;
+use crate::node::steps::when::KUBEADM;
 use crate::node::steps::{Builder, Context, Gate, Step};
 
 pub const STEPS: &[Step] = &[Step {

@@ -7,7 +7,8 @@ use nodebake_core::digest::Digest;
 use nodebake_core::plan::Effect;
 use serde_json::json;
 
-use super::{SITE, require_systemd, services};
+use super::SITE;
+use super::services::{require_systemd, services};
 use crate::node::steps::gate::conditions;
 use crate::node::steps::linux::install_unit;
 use crate::node::steps::when::LINUX;

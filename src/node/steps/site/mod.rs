@@ -5,39 +5,22 @@
 //! out on the node: at each boot, and in an update.
 
 mod disks;
+mod folder;
 mod kernel_args;
 mod provider;
 mod proxy;
+mod script;
+mod services;
 mod time;
 mod trust;
 mod users;
 
-use anyhow::Result;
-use serde_json::json;
-
 pub use disks::uuid;
+use folder::SITE;
+pub use script::site_script;
 pub use trust::certificates;
 
-use super::gate::conditions;
-use super::linux::{install_unit, runtime};
-use super::when::LINUX;
-use super::{Builder, Context, Gate, Step};
-use crate::node::Node;
-use crate::node::templates::Templates;
-use nodebake_core::plan::{Effect, OnChange};
-use nodebake_core::platform::{InitSystem, OsFamily};
-use nodebake_core::rootfs::BOOT_FILES;
-
-const SITE: &str = "/etc/nodebake";
-const SCRIPT: &str = "nodebake-site";
-
-conditions! {
-    HAS_WORK: "`users`, `trustedCas`, `kernelArgs`, or `proxy` with dnf", |node| {
-        let spec = node.spec;
-        let has_dnf_proxy = spec.proxy.is_some() && node.os_family == OsFamily::Redhat;
-        has_dnf_proxy || !spec.users.is_empty() || !spec.trusted_cas.is_empty() || !spec.kernel_args.is_empty()
-    };
-}
+use super::Step;
 
 pub const STEPS: &[&[Step]] = &[
     users::STEPS,
@@ -46,62 +29,7 @@ pub const STEPS: &[&[Step]] = &[
     provider::STEPS,
     time::STEPS,
     kernel_args::STEPS,
-    &[Step {
-        name: "site",
-        summary: "`nodebake-site`, which makes the users, and brings the CA store, dnf and the boot loader into line",
-        tags: &["site", "users", "trusted-cas", "proxy", "kernel-args"],
-        gate: Gate::when(&[LINUX, HAS_WORK]),
-        run: script,
-    }],
+    script::STEPS,
 ];
 
 pub const LISTING_STEPS: &[&[Step]] = &[disks::STEPS];
-
-/// The text of `nodebake-site`, which an update's bundle carries too.
-pub fn site_script(node: &Node, templates: &Templates) -> Result<String> {
-    let site = json!({
-        "folder": SITE,
-        "anchors": trust::ANCHORS,
-        "boot_files": BOOT_FILES,
-        "grub_defaults": kernel_args::GRUB_DEFAULTS,
-        "ssh_settings": users::SSH_SETTINGS,
-    });
-    templates.render(SCRIPT, &json!({"paths": node.layout, "site": site}))
-}
-
-fn script(cx: &Context, out: &mut Builder) -> Result<()> {
-    let node = cx.node;
-    let script = node.layout.program(SCRIPT);
-    out.on_change(Effect::ApplySiteSettings).file(
-        &script,
-        0o755,
-        site_script(node, cx.templates)?,
-    )?;
-    match node.init_system {
-        InitSystem::Systemd => {
-            let values = json!({"script": script, "paths": node.layout, "runtime_services": runtime::services(cx)});
-            install_unit(
-                cx,
-                &mut out.on_change(OnChange::NOTHING),
-                "nodebake-site.service",
-                values,
-            )
-        }
-        InitSystem::Sysvinit => Ok(()),
-    }
-}
-
-fn require_systemd(node: &Node, key: &str) -> Result<()> {
-    match node.init_system {
-        InitSystem::Systemd => Ok(()),
-        InitSystem::Sysvinit => Err(node.fault(
-            &[key],
-            "this must be in place before the runtime starts, which takes systemd; use a base that has it, or remove this",
-        )),
-    }
-}
-
-/// The services of the runtime and the kubelet, without `.service`.
-fn services(cx: &Context) -> impl Iterator<Item = &'static str> {
-    runtime::services(cx).iter().copied().chain(["kubelet"])
-}

@@ -6,7 +6,7 @@ use nodebake_core::platform::Provider;
 use nodebake_core::secrets::Secrecy;
 use serde_json::json;
 
-use super::require_systemd;
+use super::services::require_systemd;
 use crate::node::provider::Platform;
 use crate::node::steps::gate::conditions;
 use crate::node::steps::kubernetes::kubelet::{

@@ -5,7 +5,8 @@ use nodebake_core::plan::{Effect, OnChange};
 use nodebake_core::platform::OsFamily;
 use serde_json::json;
 
-use super::{SITE, require_systemd, services};
+use super::SITE;
+use super::services::{require_systemd, services};
 use crate::node::steps::gate::conditions;
 use crate::node::steps::linux::runtime;
 use crate::node::steps::when::LINUX;

@@ -2,6 +2,7 @@
 
 mod apply;
 mod checks;
+mod entries;
 mod first_boot;
 mod kube_proxy;
 mod kubelet;
@@ -10,18 +11,10 @@ mod runtime;
 mod service;
 mod site;
 
-use anyhow::Result;
-use serde_json::Value;
-
 pub use checks::finish;
+use entries::{WINDOWS, add, script};
 
-use super::gate::conditions;
-use super::{Context, Entries, Step};
-use nodebake_core::plan::{self, windows::Action};
-
-conditions! {
-    WINDOWS: "Windows", |node| !node.is_linux();
-}
+use super::Step;
 
 pub const STEPS: &[&[Step]] = &[
     layout::STEPS,
@@ -33,13 +26,3 @@ pub const STEPS: &[&[Step]] = &[
 
 /// `apply.ps1` is made from all that the other steps planned.
 pub const LISTING_STEPS: &[&[Step]] = &[first_boot::STEPS, apply::STEPS];
-
-fn add(out: &mut Entries, action: Action) {
-    out.add(plan::Action::Windows(action));
-}
-
-/// Without a byte order mark, Windows PowerShell reads a script in the machine's old code page.
-fn script(cx: &Context, template: &str, values: Value) -> Result<String> {
-    let text = cx.render(template, values)?;
-    Ok(format!("\u{feff}{}", text.replace('\n', "\r\n")))
-}

@@ -5,7 +5,8 @@ use nodebake_core::error::nearest_names;
 use serde_json::{Map, Value};
 
 use super::limits::{self, Objection};
-use super::{Reader, constraints, gates, types};
+use super::reader::Reader;
+use super::{constraints, gates, types};
 use crate::release::{Component, Presence, Table};
 
 impl Reader<'_> {

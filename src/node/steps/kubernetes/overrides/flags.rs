@@ -4,7 +4,9 @@ use nodebake_core::error::nearest_names;
 use nodebake_core::values::{Line, Taint, check_kubelet_label};
 use serde_json::Value;
 
-use super::{Reader, types};
+use super::limits::CHECK_THE_HELP;
+use super::reader::Reader;
+use super::types;
 use crate::release::{Component, Presence};
 
 /// The release tables come from Linux binaries, which lack these flags and the next.
@@ -189,7 +191,7 @@ impl Reader<'_> {
                         format!("{other} has one, in {}.extraArgs", other.section())
                     }
                     (None, Some(nearest)) => format!("did you mean `{nearest}`?"),
-                    (None, None) => super::CHECK_THE_HELP.into(),
+                    (None, None) => CHECK_THE_HELP.into(),
                 };
                 self.warn(
                     keys,

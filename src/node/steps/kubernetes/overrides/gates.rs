@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nodebake_core::error::did_you_mean;
 
-use super::limits::Objection;
+use super::limits::{CHECK_THE_HELP, Objection};
 use crate::node::steps::Context;
 use crate::release::{Component, FeatureGate, Presence, RELEASES, Version};
 
@@ -27,7 +27,7 @@ pub fn feature_gates<'a>(
         let keys = ["cluster", "featureGates", name];
         match check(None, node.version, name, **is_on) {
             Err(Objection::Certain(why)) => cx.refuse(spec.fault(&keys, why)),
-            Err(Objection::Likely(why)) => cx.warn(spec.warning(&keys, why, super::CHECK_THE_HELP)),
+            Err(Objection::Likely(why)) => cx.warn(spec.warning(&keys, why, CHECK_THE_HELP)),
             Ok(()) => {}
         }
         FeatureGate::find(name, node.version.minor).is_none_or(|gate| gate.is_known_to(component))

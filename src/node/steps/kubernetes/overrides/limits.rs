@@ -7,6 +7,8 @@ use super::types::{self, magnitude, shown};
 use crate::release::Component::{self, *};
 use crate::release::{Presence, Table, admission_plugins, cipher_suites};
 
+pub(super) const CHECK_THE_HELP: &str = "check it against the release's own `--help`";
+
 pub enum Limit {
     /// A narrower type, for what the component declares as text.
     As(&'static str),

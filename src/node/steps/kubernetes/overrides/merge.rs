@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::component::{Flag, Overrides};
 use super::constraints::{self, Constraint, Row};
 use super::flags::field_of;
 use super::types::{as_text, magnitude};
-use super::{Flag, Overrides};
 use crate::node::steps::kubernetes::{Args, joined, matches_any};
 use crate::release::FeatureGate;
 

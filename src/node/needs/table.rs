@@ -1,71 +1,8 @@
-//! What a Linux node needs of its operating system. `bake` and `verify` both go by this table.
+//! The table of needs, and how its rows are written.
 
-use nodebake_core::facts::Equipment;
-use nodebake_core::plan::{MissingRequirement, Remedy};
-use nodebake_core::platform::{OsFamily, Provider};
-
-use super::{CONTAINERD_PACKAGES, Node};
-use crate::node::provider::Platform;
-use crate::release::{Span, Version};
+use super::Duties;
+use crate::release::Span;
 use crate::spec::{ProxyMode, Runtime};
-
-/// What a node does, as far as that decides what it needs.
-#[derive(Clone, Copy)]
-pub struct Duties<'a> {
-    pub version: &'a Version,
-    pub is_kubeadm: bool,
-    pub is_generic: bool,
-    pub runtime: Runtime,
-    /// This is `None` without kube-proxy.
-    pub proxy: Option<ProxyMode>,
-    pub has_bridge: bool,
-    pub is_control_plane: bool,
-    pub has_data_disk: bool,
-    pub allows_cgroup_v1: bool,
-    pub provider: Option<Provider>,
-    pub site: SiteSettings,
-}
-
-/// What the site's settings add. An image does not tell these without its spec.
-#[derive(Clone, Copy, Default)]
-pub struct SiteSettings {
-    users: bool,
-    ssh: bool,
-    sudo: bool,
-    cas: bool,
-    chrony: bool,
-    timesyncd: bool,
-    vip: bool,
-    disks: bool,
-    bond: bool,
-    vlan: bool,
-}
-
-impl SiteSettings {
-    fn of(node: &Node) -> Self {
-        let spec = node.spec;
-        let mut users = node.spec.users.values();
-        let links: Vec<_> = spec
-            .network
-            .iter()
-            .flat_map(|network| network.links())
-            .collect();
-        Self {
-            users: !spec.users.is_empty(),
-            ssh: users
-                .clone()
-                .any(|user| !user.ssh_keys.is_empty() || user.ssh_password),
-            sudo: users.any(|user| user.sudo),
-            cas: !spec.trusted_cas.is_empty(),
-            chrony: node.sets_time() && node.uses_chrony(),
-            timesyncd: node.sets_time() && !node.uses_chrony(),
-            vip: node.holds_vip(),
-            disks: !spec.disks.is_empty(),
-            bond: links.iter().any(|link| link.bond.is_some()),
-            vlan: links.iter().any(|link| link.vlan.is_some()),
-        }
-    }
-}
 
 pub struct Need {
     pub thing: Thing,
@@ -104,7 +41,7 @@ pub struct Nodes(
 );
 
 impl Nodes {
-    fn includes(&self, duties: &Duties) -> bool {
+    pub(super) fn includes(&self, duties: &Duties) -> bool {
         let Self(_, test) = self;
         test(duties)
     }
@@ -153,6 +90,7 @@ const NO_ROUTES: &str = "the pods of other nodes cannot be reached";
 const NO_SERVICES: &str = "Services do not work";
 const VITAL: bool = true;
 const USEFUL: bool = false;
+pub const CONTAINERD_PACKAGES: &[&str] = &["containerd", "containerd.io", "moby-containerd"];
 pub const PLUGINS_PACKAGE: &str = "containernetworking-plugins";
 const PLUGINS: [&str; 2] = [PLUGINS_PACKAGE; 2];
 /// The kernel's release is added to this package's name. In the Debian family, the kernel's own package
@@ -178,7 +116,7 @@ const fn need(
 }
 
 /// A program that a platform needs.
-pub(super) const fn program(
+pub const fn program(
     name: &'static str,
     effect: &'static str,
     packages: [&'static str; 2],
@@ -193,7 +131,7 @@ pub(super) const fn program(
     )
 }
 
-pub(super) const fn drivers(names: &'static [&'static str]) -> Need {
+pub const fn drivers(names: &'static [&'static str]) -> Need {
     let effect = "some of the platform's machines find no disk or network";
     need(
         Thing::Modules(names),
@@ -252,7 +190,7 @@ pub const NEEDS: &[Need] = {
 };
 
 /// Packages from other repositories that hold these things too.
-const ALSO_IN: [(Thing, &[&str]); 4] = [
+pub(super) const ALSO_IN: [(Thing, &[&str]); 4] = [
     (Thing::Program("containerd"), CONTAINERD_PACKAGES),
     (Thing::Program("crio"), &["cri-o"]),
     (
@@ -261,138 +199,3 @@ const ALSO_IN: [(Thing, &[&str]); 4] = [
     ),
     (Thing::CniPlugins, &["kubernetes-cni"]),
 ];
-
-impl<'a> Duties<'a> {
-    pub fn of(node: &Node<'a>) -> Self {
-        let spec = node.spec;
-        let is_static = node.cluster.is_static();
-        Self {
-            version: node.version,
-            is_kubeadm: !is_static,
-            is_generic: spec.is_generic(),
-            runtime: spec.runtime,
-            proxy: spec.kube_proxy.enabled.then_some(spec.kube_proxy.mode),
-            has_bridge: node.cluster.has_bridge(),
-            is_control_plane: spec.is_control_plane(),
-            has_data_disk: node.runs_etcd() && spec.data_disk.is_some(),
-            // A static node's own configuration follows its base.
-            allows_cgroup_v1: is_static || node.kubelet_has_off("fail-cgroupv1", "failCgroupV1"),
-            provider: spec.provider,
-            site: SiteSettings::of(node),
-        }
-    }
-
-    /// The rows for the programs that only the site's settings call for.
-    pub fn site_programs(&self) -> impl Iterator<Item = &'static Need> {
-        let plain = Self {
-            site: SiteSettings::default(),
-            ..*self
-        };
-        let is_added =
-            move |need: &&Need| need.nodes.includes(self) && !need.nodes.includes(&plain);
-        NEEDS
-            .iter()
-            .filter(is_added)
-            .filter(|need| matches!(need.thing, Thing::Program(_)))
-    }
-
-    /// What is not in `equipment`, nor in a package that `will_come`.
-    pub fn lacks(
-        &self,
-        equipment: &Equipment,
-        family: OsFamily,
-        will_come: impl Fn(&str) -> bool,
-    ) -> Vec<MissingRequirement> {
-        let mut lacks = Vec::<MissingRequirement>::new();
-        let mut seen = Vec::new();
-        let of_platform = self
-            .provider
-            .iter()
-            .flat_map(|provider| Platform::of(*provider).needs);
-        for need in (NEEDS.iter().chain(of_platform))
-            .filter(|need| need.nodes.includes(self) && need.span.contains(self.version))
-        {
-            let also = ALSO_IN
-                .iter()
-                .filter(|(thing, _)| *thing == need.thing)
-                .flat_map(|(_, packages)| *packages);
-            let comes = need
-                .packages
-                .iter()
-                .chain(also)
-                .any(|package| !package.is_empty() && will_come(package));
-            if !comes && !seen.contains(&need.thing) {
-                let lack = need.lack(equipment, family);
-                lacks.extend(lack.filter(|new| lacks.iter().all(|known| known.what != new.what)));
-            }
-            seen.push(need.thing);
-        }
-        lacks
-    }
-}
-
-impl Need {
-    pub fn lack(&self, equipment: &Equipment, family: OsFamily) -> Option<MissingRequirement> {
-        let package = match family {
-            OsFamily::Debian => self.packages[0],
-            OsFamily::Redhat => self.packages[1],
-            OsFamily::Other => "",
-        };
-        let or = |advice| match package {
-            "" => Remedy::Advice(advice),
-            name => Remedy::Package(name.into()),
-        };
-        let (what, remedy) = match (self.thing, &equipment.kernel) {
-            (Thing::Program(name), _) if equipment.has(name) => return None,
-            (Thing::CniPlugins, _) if equipment.cni_bin_dir.is_some() => return None,
-            (Thing::CaStore, _) if has_ca_store(equipment) => return None,
-            (Thing::CaStore, _) => (
-                self.thing.to_string(),
-                or("install the distribution's ca-certificates"),
-            ),
-            (Thing::CgroupV2, _) if !equipment.boots_with_cgroup_v1 => return None,
-            (Thing::Program("containerd") | Thing::CniPlugins, _) => {
-                (self.thing.to_string(), or("set containerd.install"))
-            }
-            (Thing::Program(name), _) => (
-                name.into(),
-                or("name its package and repository in osPackages"),
-            ),
-            (Thing::CgroupV2, _) => (
-                self.thing.to_string(),
-                or("add systemd.unified_cgroup_hierarchy=1 to kernelArgs, or use a newer base"),
-            ),
-            (Thing::Modules(_), None) => (
-                "kernel modules".into(),
-                Remedy::Advice(
-                    "unless the kernel comes from elsewhere, install linux-image-ARCH, linux-generic or kernel",
-                ),
-            ),
-            (Thing::Modules(names), Some(kernel)) => {
-                let missing: Vec<_> = names
-                    .iter()
-                    .copied()
-                    .filter(|name| !kernel.modules.contains(*name))
-                    .collect();
-                let remedy = match or(
-                    "install a kernel that has them, such as linux-image-ARCH or linux-generic",
-                ) {
-                    Remedy::Package(name) => Remedy::Package(format!("{name}-{}", kernel.release)),
-                    advice => advice,
-                };
-                missing.first()?;
-                (format!("the kernel modules {}", missing.join(" ")), remedy)
-            }
-        };
-        Some(MissingRequirement {
-            what,
-            effect: self.effect,
-            remedy,
-            is_vital: self.is_vital,
-        })
-    }
-}
-
-fn has_ca_store(equipment: &Equipment) -> bool {
-    equipment.has("update-ca-certificates") || equipment.has("update-ca-trust")
-}

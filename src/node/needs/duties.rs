@@ -1,0 +1,38 @@
+//! The facts about a node that decide which needs it has.
+
+use nodebake_core::platform::Provider;
+
+use crate::release::Version;
+use crate::spec::{ProxyMode, Runtime};
+
+/// What a node does, as far as that decides what it needs.
+#[derive(Clone, Copy)]
+pub struct Duties<'a> {
+    pub version: &'a Version,
+    pub is_kubeadm: bool,
+    pub is_generic: bool,
+    pub runtime: Runtime,
+    /// This is `None` without kube-proxy.
+    pub proxy: Option<ProxyMode>,
+    pub has_bridge: bool,
+    pub is_control_plane: bool,
+    pub has_data_disk: bool,
+    pub allows_cgroup_v1: bool,
+    pub provider: Option<Provider>,
+    pub site: SiteSettings,
+}
+
+/// What the site's settings add. An image does not tell these without its spec.
+#[derive(Clone, Copy, Default)]
+pub struct SiteSettings {
+    pub(super) users: bool,
+    pub(super) ssh: bool,
+    pub(super) sudo: bool,
+    pub(super) cas: bool,
+    pub(super) chrony: bool,
+    pub(super) timesyncd: bool,
+    pub(super) vip: bool,
+    pub(super) disks: bool,
+    pub(super) bond: bool,
+    pub(super) vlan: bool,
+}

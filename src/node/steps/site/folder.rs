@@ -1,0 +1,3 @@
+//! Where the steps write what `nodebake-site` is to carry out.
+
+pub(super) const SITE: &str = "/etc/nodebake";
