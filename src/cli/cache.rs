@@ -10,7 +10,7 @@ use nodebake_core::report::Reporter;
 use nodebake_disk::Size;
 use serde_json::json;
 
-use super::{Printing, print_json};
+use super::printing::{Printing, print_json};
 use crate::fetch::FetchOptions;
 
 /// The folders that nodebake makes in its cache.

@@ -10,9 +10,9 @@ use serde::Serialize;
 use time::OffsetDateTime;
 
 use super::clusters::print_each;
+use super::printing::{Printing, print_json};
 use super::rotate::{Rotate, next_steps};
 use super::state_inputs::{self, StateInputs};
-use super::{Printing, print_json};
 use crate::fetch::Mode;
 use crate::job::{Clusters, Each, Inputs, Loaded, Project};
 use crate::node::pki::{self, Authority};

@@ -7,7 +7,6 @@ use console::style;
 use nodebake_core::report::Reporter;
 use serde_json::{Value, json};
 
-use super::with_warnings;
 use crate::job::{ClusterRun, Clusters, FailedClusters};
 
 /// Has `print` show what was done, unless the only cluster has failed. With `--each`, `print` is
@@ -78,4 +77,14 @@ pub fn print_each(
         let whole = json!({"version": 1, "clusters": outcomes});
         Ok(writeln!(out, "{whole:#}")?)
     })
+}
+
+fn with_warnings(mut result: Value, report: &dyn Reporter) -> Value {
+    if let Some(result) = result.as_object_mut() {
+        result.insert(
+            "warnings".into(),
+            serde_json::json!(report.warnings().all()),
+        );
+    }
+    result
 }

@@ -5,8 +5,8 @@ use std::io::Write;
 use anyhow::Result;
 use nodebake_core::report::Reporter;
 
-use super::Printing;
 use super::clusters::{conclude, print_document};
+use super::printing::Printing;
 use crate::job::{self, Clusters, Each, Outcome};
 
 #[derive(clap::Args)]

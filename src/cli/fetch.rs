@@ -5,9 +5,9 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Printing;
 use super::clusters::{conclude, print_document};
 use super::console::Console;
+use super::printing::Printing;
 use crate::fetch::{Downloads, NeededDownload};
 use crate::job;
 

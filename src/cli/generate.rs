@@ -4,22 +4,20 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use clap::{Command, CommandFactory};
+use clap::Command;
 pub use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::Cli;
-
-pub fn completions(shell: Shell, out: &mut dyn Write) -> Result<()> {
+pub fn completions(mut command: Command, shell: Shell, out: &mut dyn Write) -> Result<()> {
     // clap_complete panics when a write fails, as after `| head`.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "nodebake", &mut script);
+    clap_complete::generate(shell, &mut command, "nodebake", &mut script);
     Ok(out.write_all(&script)?)
 }
 
 /// Writes `nodebake.1`, and a page such as `nodebake-bake.1` for each command.
-pub fn man_pages(dir: &Path) -> Result<()> {
-    let mut command = Cli::command().disable_help_subcommand(true);
+pub fn man_pages(command: Command, dir: &Path) -> Result<()> {
+    let mut command = command.disable_help_subcommand(true);
     command.build();
     std::fs::create_dir_all(dir)
         .and_then(|()| write_pages(&command, dir))

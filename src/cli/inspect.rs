@@ -7,7 +7,7 @@ use anyhow::Result;
 use nodebake_core::report::Reporter;
 use nodebake_disk as disk;
 
-use super::{Printing, print_json};
+use super::printing::{Printing, print_json};
 use crate::check::inspect::Inspection;
 
 #[derive(clap::Args)]

@@ -16,6 +16,7 @@ mod kubeconfig;
 #[cfg(test)]
 pub mod manual;
 mod plan;
+mod printing;
 mod rotate;
 mod spec;
 mod state_inputs;
@@ -28,16 +29,15 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use nodebake_core::error;
 use nodebake_core::report::Reporter;
 use nodebake_disk as disk;
-use serde::ser::{SerializeMap, Serializer};
 use serde_json::Value;
 
-use crate::job::{Bake, Clusters, Each, Export, Inputs, Outcome, Render, Summary, Update};
-use clusters::{conclude, print_document};
+use crate::job::{Bake, Each, Export, Render, Update};
 use console::Console;
+use printing::Printing;
 
 /// Bakes Kubernetes node images offline, without booting them.
 #[derive(Parser)]
@@ -125,13 +125,6 @@ enum Command {
     /// Write the man pages into a folder
     #[command(hide = true)]
     ManPages { dir: std::path::PathBuf },
-}
-
-#[derive(Clone, Copy, clap::Args)]
-struct Printing {
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 /// A shell makes several words of `--var-file config/*.json`. The option cannot simply take many
@@ -236,73 +229,10 @@ impl Command {
             Self::Encryption(command) => console.cancellable(|| command.run(console))?,
             Self::Kubeconfig(kubeconfig) => console.cancellable(|| kubeconfig.run(console, out))?,
             Self::Doctor { no_appliance } => return disk::doctor(!no_appliance, out),
-            Self::Completions { shell } => generate::completions(shell, out)?,
-            Self::ManPages { dir } => generate::man_pages(&dir)?,
+            Self::Completions { shell } => generate::completions(Cli::command(), shell, out)?,
+            Self::ManPages { dir } => generate::man_pages(Cli::command(), &dir)?,
         }
         console.warnings().check().map(|()| true)
-    }
-}
-
-/// Prints `value` under `key`, with the version of the format.
-fn print_json(
-    out: &mut dyn Write,
-    key: &str,
-    value: impl serde::Serialize,
-    report: &dyn Reporter,
-) -> Result<()> {
-    let mut out = io::BufWriter::new(out);
-    let mut json = serde_json::Serializer::pretty(&mut out);
-    let mut whole = json.serialize_map(None).map_err(io::Error::from)?;
-    let written = (whole.serialize_entry(key, &value))
-        .and_then(|()| whole.serialize_entry("version", &1))
-        .and_then(|()| whole.serialize_entry("warnings", &report.warnings().all()));
-    written
-        .and_then(|()| whole.end())
-        .map_err(io::Error::from)?;
-    writeln!(out)?;
-    Ok(out.flush()?)
-}
-
-fn with_warnings(mut result: Value, report: &dyn Reporter) -> Value {
-    if let Some(result) = result.as_object_mut() {
-        result.insert(
-            "warnings".into(),
-            serde_json::json!(report.warnings().all()),
-        );
-    }
-    result
-}
-
-impl Printing {
-    fn run(
-        self,
-        each: &Each,
-        inputs: &Inputs,
-        job: impl FnOnce(&Clusters) -> Result<Outcome<Summary>>,
-        console: &Console,
-        out: &mut dyn Write,
-    ) -> Result<()> {
-        let clusters = Clusters::new(&each.each, inputs, console);
-        let Outcome { done, failed } = console.cancellable(|| job(&clusters))?;
-        conclude(&clusters, failed, |outcomes| {
-            self.print(&done, outcomes, console, out)
-        })
-    }
-
-    fn print(
-        self,
-        summary: &Summary,
-        outcomes: Value,
-        report: &dyn Reporter,
-        out: &mut dyn Write,
-    ) -> Result<()> {
-        if self.json {
-            return print_document(out, summary.to_json()?, outcomes, report);
-        }
-        Ok(summary
-            .outputs
-            .iter()
-            .try_for_each(|output| writeln!(out, "{}", output.path.display()))?)
     }
 }
 

@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::clusters::print_each;
-use super::{Printing, print_json};
+use super::printing::{Printing, print_json};
 use crate::job::{Clusters, Each, Inputs, Loaded, Project};
 use crate::node::steps::{Outcome, PlannedNode};
 use crate::spec::load::Secrets;

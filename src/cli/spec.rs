@@ -8,7 +8,7 @@ use nodebake_core::error::{Faults, bad_input, did_you_mean};
 use nodebake_core::report::Reporter;
 use serde_json::{Value, json};
 
-use super::{Printing, print_json};
+use super::printing::{Printing, print_json};
 use crate::node::Cluster;
 use crate::spec;
 use crate::spec::load::{Layers, Secrets};

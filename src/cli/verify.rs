@@ -10,7 +10,7 @@ use nodebake_core::report::Reporter;
 use nodebake_disk::ReadOptions;
 
 use super::clusters::{conclude, print_document};
-use super::{Printing, print_json};
+use super::printing::{Printing, print_json};
 use crate::check::verify::{self, Results};
 use crate::job::{
     ClusterRun, Clusters, Each, Inputs, Outcome, Project, Selection, Verification, image_in,

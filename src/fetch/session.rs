@@ -1,8 +1,6 @@
 //! Gets one download: from the cache where it can, and from the network where it may.
 
 use std::cell::{Cell, OnceCell};
-use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use nodebake_core::digest::Digest;
@@ -11,6 +9,7 @@ use nodebake_core::oci::{Descriptor, ImageName};
 use nodebake_core::plan::{PackageFile, PackageSet};
 
 use super::cache::{Cache, Draft, WrongDigest};
+use super::fetched::Fetched;
 use super::http::{Call, Http, Refused};
 use super::image::{Parts, PulledImage};
 use super::registry::Repository;
@@ -19,18 +18,6 @@ use super::{Download, NeededDownload, Pull, Remote, lock, unpack, url};
 use crate::spec::{Checksum, Registry, Spec};
 
 const MAX_FILE: u64 = 256 << 30;
-
-#[derive(Clone)]
-pub struct Fetched {
-    /// The digest that the lock file records.
-    pub digest: Digest,
-    /// The file, the folder that it unpacks to, the image's archive, or the folder that has each
-    /// package under its digest. This is `None` for a download that was only looked for, and is not
-    /// cached.
-    pub path: Option<PathBuf>,
-    /// The blobs that a bundle must hold for this download.
-    pub blobs: BTreeSet<Digest>,
-}
 
 /// The cache lacks a download, and the network may not be used.
 #[derive(Debug, derive_more::Display)]

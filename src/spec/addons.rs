@@ -10,8 +10,9 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer};
 use serde::{Serialize, Serializer};
 
+use super::artifacts::Url;
+use super::overrides::Config;
 use super::section::section;
-use super::{Config, Url};
 
 section! {
     AddonSource {

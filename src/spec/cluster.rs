@@ -13,7 +13,11 @@ use nodebake_core::values::{
     Address, DnsName, Endpoint, Lifetime, Name, PlainPath, PortRange, San, Subnet,
 };
 
+use super::addons::{AddonSpec, NetworkChart};
+use super::overrides::Config;
+use super::pki::PemSource;
 use super::section::{record, section};
+use super::security::{Audit, Encryption, Oidc, PodSecurity};
 use crate::release::Version;
 
 keywords! { Bootstrap { Static = "static", Kubeadm = "kubeadm" } }
@@ -91,7 +95,7 @@ section! {
         /// The pod network. A new static cluster gets `bridge`, unless its `addons` hold a plugin or it has several nodes on a cloud `provider`. Otherwise the default is `none`, which leaves the network to an add-on. The state remembers the choice.
         network_plugin: Option<NetworkPlugin>,
         /// Changes to the Helm chart of `flannel`, `cilium` or `calico`.
-        network_chart: super::NetworkChart,
+        network_chart: NetworkChart,
         /// Settings of the Calico plugin.
         calico: Calico,
         /// Lets the scheduler place a pod in another zone than its volume.
@@ -101,19 +105,19 @@ section! {
         /// Cluster DNS.
         dns: Dns,
         /// What the control plane applies, in order, and applies again when it changes. A path or a URL may stand alone.
-        addons: Vec<super::AddonSpec>,
+        addons: Vec<AddonSpec>,
         /// The cluster's store.
         etcd: Etcd,
         /// Encrypts Secrets in etcd, with a key from the state.
-        encryption: Option<super::Encryption>,
+        encryption: Option<Encryption>,
         /// Has the API servers log each request.
-        audit: Option<super::Audit>,
+        audit: Option<Audit>,
         /// Lets users in with the tokens of an OpenID Connect provider.
-        oidc: Option<super::Oidc>,
+        oidc: Option<Oidc>,
         /// The Pod Security Standards for all namespaces, from Kubernetes 1.23.
-        pod_security: Option<super::PodSecurity>,
+        pod_security: Option<PodSecurity>,
         /// Admission plugins to turn on, each with its configuration, such as `EventRateLimit: {limits: […]}`.
-        admission: BTreeMap<Name, super::Config>,
+        admission: BTreeMap<Name, Config>,
         /// How long a new bootstrap token lasts.
         token_lifetime: Lifetime = Lifetime::days(1),
     }
@@ -197,6 +201,6 @@ record! {
         /// The PEM file of the API servers' client certificate.
         cert: PathBuf,
         /// The PEM file of its key, or `{fromEnv: NAME}`.
-        key: super::PemSource,
+        key: PemSource,
     }
 }

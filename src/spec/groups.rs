@@ -6,7 +6,7 @@ use anyhow::Result;
 use nodebake_core::document::{Kind, Tree, display_keys};
 use nodebake_core::error::{Faults, did_you_mean, refuse};
 
-use super::NodeSpec;
+use super::node::NodeSpec;
 
 /// `defaults`, or a group. Its settings are read as part of each node, which may complete them.
 #[derive(

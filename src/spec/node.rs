@@ -6,37 +6,16 @@ use std::path::PathBuf;
 use nodebake_core::document::{OneOrMore, Overrides};
 use nodebake_core::platform::{Arch, InitSystem, Os, OsFamily, Provider, keywords};
 use nodebake_core::values::{Address, Device, FilePath, Line, Mode, Name, PlainPath, Taint};
-use serde_json::Value;
 
+use super::artifacts::BaseSpec;
+use super::machine::{AccountName, Disk, KernelArg, Login, Ntp, Proxy};
+use super::network::Network;
+use super::overrides::{Config, ExtraArgs};
+use super::packages::OsPackages;
+use super::runtime::{Containerd, RuntimeConfig};
 use super::section::{record, section};
-use super::{AccountName, Disk, KernelArg, Login, Network, Ntp, Proxy, WindowsSpec};
+use super::windows::WindowsSpec;
 use crate::release::{Component, Version};
-
-/// Flags without their dashes. A list repeats the flag, and null drops one of nodebake's.
-pub type ExtraArgs = Overrides<OneOrMore<Line>>;
-
-/// The components read `_` in a flag's name as `-`.
-pub fn flag_name(written: &str) -> String {
-    written.trim_start_matches('-').replace('_', "-")
-}
-
-pub trait FlagValues {
-    /// The flag's last value, however its name was written.
-    fn value(&self, name: &str) -> Option<&str>;
-}
-
-impl FlagValues for ExtraArgs {
-    fn value(&self, name: &str) -> Option<&str> {
-        let (_, values) = self
-            .0
-            .iter()
-            .rfind(|(written, _)| flag_name(written) == name)?;
-        Some(values.as_deref()?.last()?)
-    }
-}
-
-/// Merged into the configuration that nodebake builds.
-pub type Config = Overrides<Value>;
 
 keywords! { Role { ControlPlane = "control-plane", Worker = "worker" } }
 
@@ -83,7 +62,7 @@ section! {
         /// The operating system.
         os: Os = Os::Linux,
         /// This node's own base, in place of the spec's.
-        base: Option<super::BaseSpec>,
+        base: Option<BaseSpec>,
         /// Read from the base by `bake`. For `render` the default is `debian`.
         os_family: Option<OsFamily>,
         /// Read from the base by `bake`. For `render` the default is `systemd`.
@@ -137,15 +116,15 @@ section! {
         /// A second disk for etcd's data and snapshots, on control-plane nodes. It outlives the image.
         data_disk: Option<DataDisk>,
         /// containerd.
-        containerd: super::runtime::Containerd,
+        containerd: Containerd,
         /// CRI-O. Its `config` is merged into a drop-in of `crio.conf.d`.
-        crio: super::runtime::RuntimeConfig,
+        crio: RuntimeConfig,
         /// Docker. Its `config` is merged into `daemon.json`.
-        docker: super::runtime::RuntimeConfig,
+        docker: RuntimeConfig,
         /// Your own files. Layers merge them by path.
         files: Vec<FileSpec>,
         /// Packages from the repositories of a Linux base, which `bake` installs.
-        os_packages: super::OsPackages,
+        os_packages: OsPackages,
         /// `.deb` or `.rpm` files, or folders of them, that `bake` installs before it writes any file. There is no network, so include what they depend on.
         packages: OneOrMore<PathBuf>,
         /// Scripts that `bake` runs in the image, in order, after the files are written: as root, with no network and no service running.

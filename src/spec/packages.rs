@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use nodebake_core::platform::OsFamily;
 use nodebake_core::values::{checked_text, only};
 
-use super::Url;
+use super::artifacts::Url;
 use super::section::section;
 
 checked_text!(PackageName, "a package's name, such as nfs-common", is_name);

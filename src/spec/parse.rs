@@ -8,7 +8,9 @@ use nodebake_core::document::{Kind, Tree};
 use nodebake_core::error::{Faults, bad_input, refuse};
 use nodebake_core::secrets;
 
-use super::{NodeSpec, Spec};
+use super::merged::Spec;
+use super::node::NodeSpec;
+use super::settings::within_node;
 
 const MAX_NODES: usize = 10_000;
 /// The limit on the size of `defaults` and groups, times the nodes that each get a copy.
@@ -25,14 +27,6 @@ const FOUNDATIONS: [&str; 8] = [
     "roles",
     "serviceSubnet",
 ];
-
-pub fn within_node<S: AsRef<str>>(keys: &[S]) -> &[S] {
-    match keys {
-        [first, rest @ ..] if first.as_ref() == "defaults" => rest,
-        [first, _, rest @ ..] if ["groups", "nodes"].contains(&first.as_ref()) => rest,
-        _ => keys,
-    }
-}
 
 fn node_trees(tree: &mut Tree) -> impl Iterator<Item = &mut Tree> {
     let nodes = match &mut tree.kind {

@@ -7,8 +7,8 @@ use nodebake_core::document::OneOrMore;
 use nodebake_core::platform::keywords;
 use nodebake_core::values::{Endpoint, FilePath, Lifetime, Line, Name, San, parsed};
 
+use super::node::{NodeSpec, Role};
 use super::section::{record, section};
-use super::{NodeSpec, Role};
 
 keywords! {
     KeyAlgorithm {

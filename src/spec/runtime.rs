@@ -7,7 +7,7 @@ use nodebake_core::document::OneOrMore;
 use nodebake_core::platform::keywords;
 use nodebake_core::values::{checked_text, only, web_url};
 
-use super::Config;
+use super::overrides::Config;
 use super::section::section;
 use crate::release::Version;
 

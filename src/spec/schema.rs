@@ -3,6 +3,7 @@
 use nodebake_core::document::{REFERENCES, merge_patch};
 use serde_json::{Value, json};
 
+use super::settings::Settings;
 use crate::release::{Component, FeatureGate, Table};
 
 const SECRETS: [(&str, &str); 6] = [
@@ -14,9 +15,13 @@ const SECRETS: [(&str, &str); 6] = [
     ("ExternalEtcd", "key"),
 ];
 
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(Settings)
+}
+
 /// The names are those of every release. They carry no types, as a value is read by its text.
 pub fn schema_for_editors() -> Value {
-    let mut schema = super::schema().to_value();
+    let mut schema = schema().to_value();
     let gates = names(FeatureGate::table());
     let mut node = json!({});
     for component in Component::ALL {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use nodebake_core::platform::keywords;
 use nodebake_core::values::{DnsName, Line, Name, PlainPath, checked_text, web_url};
 
-use super::Config;
+use super::overrides::Config;
 use super::section::{record, section};
 
 keywords! { PodLevel { Privileged = "privileged", Baseline = "baseline", Restricted = "restricted" } }

@@ -2,6 +2,7 @@
 
 mod against_plan;
 mod benchmark;
+mod check;
 mod checks;
 mod outcome;
 mod report;

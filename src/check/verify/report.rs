@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::benchmark::Control;
-use super::checks::{Check, Severity};
+use super::check::{Check, Severity};
 use super::outcome::{Finding, NotRun, Outcome};
 use crate::check::junit::{Case, Verdict};
 

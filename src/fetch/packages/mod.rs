@@ -7,30 +7,19 @@ mod apt;
 mod apt_sources;
 mod dnf;
 mod dnf_repos;
+mod repositories;
 mod resolver;
 
 use anyhow::Result;
 use nodebake_core::error::refuse;
-use nodebake_core::facts::packages::Installed;
 use nodebake_core::plan::{PackageRequest, PackageSet};
-use nodebake_core::platform::{Arch, OsFamily};
-use nodebake_core::rootfs::ReadFs;
+use nodebake_core::platform::OsFamily;
+
+pub use repositories::Repositories;
 
 use super::lock::Pins;
 use super::{Fetcher, Mode};
-use crate::spec::OsPackages;
 use resolver::PackageResolver;
-
-/// Where one node's packages come from.
-pub struct Repositories<'a> {
-    pub base: &'a dyn ReadFs,
-    pub installed: &'a Installed,
-    pub family: OsFamily,
-    pub arch: Arch,
-    pub settings: &'a OsPackages,
-    /// Where the spec has `settings`. Messages begin with this.
-    pub place: String,
-}
 
 #[derive(Clone)]
 pub enum Choice {

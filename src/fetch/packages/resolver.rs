@@ -14,7 +14,7 @@ use nodebake_core::publish::Scratch;
 use nodebake_core::tool::{Running, ToolOutput};
 use nodebake_core::values::{only, web_url};
 
-use super::Repositories;
+use super::repositories::Repositories;
 use crate::fetch::cache::Cache;
 use crate::fetch::{Fetcher, url};
 use crate::spec::Repository;

@@ -14,8 +14,8 @@ use nodebake_core::record::{INVENTORY, Record, Replaced};
 use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::ReadFs;
 
-use super::SKIP;
 use super::base_files::{self, BaseFiles};
+use super::resolver::SKIP;
 use crate::node::steps::PlannedNode;
 use crate::node::{Node, Upstream};
 

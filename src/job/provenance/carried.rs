@@ -12,8 +12,10 @@ use nodebake_disk::Base;
 use nodebake_disk::export::Exported;
 use serde_json::{Value, json};
 
+use super::companions::{checksum_line, files};
 use super::manifest::FORMAT_VERSION;
-use super::{checksum_line, file_name, files, sbom};
+use super::sbom;
+use crate::node::inputs::host::file_name;
 
 /// This is enough for the manifest of a million files.
 const MAX_MIB: u64 = 1024;

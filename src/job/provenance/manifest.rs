@@ -9,8 +9,9 @@ use nodebake_core::plan::{Action, Description, Digests, Entry, HostFile, Plan};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Bake, BakedImage, file_name};
+use super::baked::{Bake, BakedImage};
 use crate::node::Node;
+use crate::node::inputs::host::file_name;
 use crate::node::provider::Platform;
 
 pub const FORMAT_VERSION: u32 = 1;

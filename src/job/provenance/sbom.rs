@@ -8,7 +8,7 @@ use nodebake_core::facts::packages::{Installed, Package};
 use nodebake_core::plan::{Action, FileKind, ImagePath, PackageFile};
 use serde_json::{Value, json};
 
-use super::{Bake, BakedImage};
+use super::baked::{Bake, BakedImage};
 use crate::node::Upstream;
 
 pub fn of(bake: &Bake, image: &BakedImage) -> Result<Value> {

@@ -8,8 +8,7 @@ use nodebake_core::error::{bad_input, refuse};
 use regex::Regex;
 use serde_json::{Map, Value as Json};
 
-use super::UNKNOWN;
-use super::settings::text;
+use super::settings::{UNKNOWN, text};
 
 /// The whole build has one timestamp, as in Packer's own plugins.
 static TIMESTAMP: LazyLock<i64> = LazyLock::new(|| crate::node::state::now().unix_timestamp());

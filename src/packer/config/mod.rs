@@ -16,9 +16,6 @@ use nodebake_packer_protocol::rpc::{Value, field};
 use serde_json::{Map, Value as Json};
 pub use settings::Settings;
 
-/// What Packer puts in the place of a string that it does not know yet.
-const UNKNOWN: &str = "<unknown>";
-
 #[derive(Clone)]
 pub struct Config {
     block: Map<String, Json>,

@@ -10,9 +10,11 @@ use nodebake_core::error::{bad_input, did_you_mean, refuse};
 use nodebake_packer_protocol::hcl::Kind;
 use serde_json::{Map, Value as Json};
 
-use super::UNKNOWN;
 use super::attributes::{BASE, BakeOption, MORE_OUTPUTS, command, options};
 use crate::job::Bake;
+
+/// What Packer puts in the place of a string that it does not know yet.
+pub(super) const UNKNOWN: &str = "<unknown>";
 
 /// The attributes that name the files of the spec.
 const LAYERS: [&str; 3] = ["spec", "inventory", "var_files"];

@@ -1,9 +1,12 @@
 //! The controls of version 1.12, by their numbers there. The facts are those of kube-bench's definitions.
 
-use super::Demand::*;
-use super::Files::*;
-use super::Test::*;
-use super::{Control, Finding, NotRun, Outcome, Survey, Test, file_of, pod};
+use super::control::Test::*;
+use super::control::{Control, Test};
+use super::demand::Demand::*;
+use super::files::Files::*;
+use super::pods::{file_of, pod};
+use crate::check::verify::outcome::{Finding, NotRun, Outcome};
+use crate::check::verify::survey::Survey;
 
 const API: &str = "kube-apiserver";
 const MANAGER: &str = "kube-controller-manager";

@@ -10,24 +10,12 @@ mod provider;
 mod record;
 mod system;
 
-use nodebake_core::platform::keywords;
-
+use super::check::{Check, Severity};
 use super::outcome::{Finding, NotRun, Outcome};
 use super::survey::Survey;
 
 /// The one check that compares with a spec, and so is not run on a [`Survey`].
 pub const SPEC: &str = "spec";
-
-keywords! { Severity { Error = "error", Warning = "warning" } }
-
-pub struct Check {
-    pub name: &'static str,
-    pub severity: Severity,
-    /// What holds when the check passes.
-    pub summary: &'static str,
-    pub remedy: &'static str,
-    run: fn(&Survey) -> Outcome,
-}
 
 const AGAINST_SPEC: &[Check] = &[Check {
     name: SPEC,
@@ -52,10 +40,4 @@ pub fn all() -> impl Iterator<Item = &'static Check> {
     ]
     .into_iter()
     .flatten()
-}
-
-impl Check {
-    pub(super) fn run(&self, survey: &Survey) -> Outcome {
-        (self.run)(survey)
-    }
 }

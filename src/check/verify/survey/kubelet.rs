@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nodebake_core::platform::Os;
+use nodebake_core::rootfs::ReadFs;
 use serde_json::Value;
 
-use super::Survey;
 use super::service::{self, image_path};
 
 pub struct Flag {
@@ -27,10 +27,14 @@ pub struct Kubelet {
 }
 
 impl Kubelet {
-    pub(super) fn read(survey: &Survey) -> Result<Option<Self>> {
-        let service = match survey.os {
-            Os::Linux => service::linux(survey.fs)?,
-            Os::Windows => service::windows(survey.fs, survey.windows_service.as_deref())?,
+    pub(super) fn read(
+        fs: &dyn ReadFs,
+        os: Os,
+        windows_service: Option<&[String]>,
+    ) -> Result<Option<Self>> {
+        let service = match os {
+            Os::Linux => service::linux(fs)?,
+            Os::Windows => service::windows(fs, windows_service)?,
         };
         let Some(service) = service else {
             return Ok(None);
@@ -46,7 +50,7 @@ impl Kubelet {
             config: None,
         };
         if let Some(path) = kubelet.path("config", "")
-            && let Some(text) = survey.fs.text(&path)?
+            && let Some(text) = fs.text(&path)?
         {
             kubelet.config =
                 Some(nodebake_core::document::parse(&text, &path.to_string_lossy())?.typed(&[])?);

@@ -169,7 +169,11 @@ impl<'a> Survey<'a> {
     }
 
     pub fn find_kubelet(&self) -> Result<Option<&Kubelet>, NotRun> {
-        lazy(&self.kubelet, || Ok(Kubelet::read(self)?)).map(Option::as_ref)
+        lazy(&self.kubelet, || {
+            let service = self.windows_service.as_deref();
+            Ok(Kubelet::read(self.fs, self.os, service)?)
+        })
+        .map(Option::as_ref)
     }
 
     pub fn kubelet(&self) -> Result<&Kubelet, NotRun> {

@@ -26,10 +26,7 @@ use nodebake_core::document::{Origin, Tree};
 use nodebake_core::error::refuse;
 use nodebake_core::report::Reporter;
 
-use model::Inventory;
-
-/// How every file and value that ansible-vault has encrypted begins.
-const VAULT: &str = "$ANSIBLE_VAULT;";
+use model::{Inventory, VAULT};
 
 /// `path` is an inventory file, or a folder of them.
 pub fn read(path: &Path, report: &dyn Reporter) -> Result<Tree> {

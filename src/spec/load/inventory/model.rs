@@ -9,6 +9,9 @@ use nodebake_core::error::refuse;
 
 use super::pattern::{self, MAX_HOSTS};
 
+/// How every file and value that ansible-vault has encrypted begins.
+pub const VAULT: &str = "$ANSIBLE_VAULT;";
+
 const MAX_GROUPS: usize = 2_000;
 const MAX_CHILDREN: usize = 20_000;
 const MAX_GROUP_DEPTH: usize = 32;

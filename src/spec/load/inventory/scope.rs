@@ -12,8 +12,8 @@ use nodebake_core::document::{self, Kind, Origin, Tree};
 use nodebake_core::error::{bad_input, refuse};
 use regex::{Captures, Regex};
 
-use super::model::{ALL, Host, Inventory, Name};
-use super::{VAULT, filters, literal};
+use super::model::{ALL, Host, Inventory, Name, VAULT};
+use super::{filters, literal};
 
 /// A step is about one template instruction. The hosts share these, so that too much work is
 /// noticed at the first host and not after the last.

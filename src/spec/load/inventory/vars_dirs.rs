@@ -10,8 +10,8 @@ use nodebake_core::report::Reporter;
 use nodebake_core::report::Warning;
 use walkdir::{DirEntry, WalkDir};
 
-use super::model::{Inventory, Vars};
-use super::{VAULT, yaml};
+use super::model::{Inventory, VAULT, Vars};
+use super::yaml;
 
 /// These are in Ansible's order: of `NAME`, `NAME.yml` and so on, only the first that exists is
 /// read.

@@ -146,7 +146,7 @@ impl VarFiles {
     }
 }
 
-/// What a template can ask while one key is being expanded.
+/// One key that is being expanded.
 struct Expansion<'a> {
     files: &'a VarFiles,
     key: &'a str,
@@ -154,7 +154,7 @@ struct Expansion<'a> {
     depth: usize,
 }
 
-impl Expansion<'_> {
+impl template::Context for Expansion<'_> {
     fn fault(&self, cause: &str) -> anyhow::Error {
         bad_input!("{}: {}: {cause}", self.origin, self.key)
     }
@@ -172,8 +172,6 @@ impl Expansion<'_> {
         (self.files.environment)(name).unwrap_or_default()
     }
 
-    /// Counts text of this size against the limit, before the text is made. Even empty text costs
-    /// something.
     fn reserve(&self, bytes: usize) -> Result<()> {
         let total = (self.files.expanded_bytes.get().saturating_add(bytes)).saturating_add(64);
         self.files.expanded_bytes.set(total);

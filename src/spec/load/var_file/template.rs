@@ -2,11 +2,22 @@
 
 use anyhow::Result;
 
-use super::Expansion;
-
 const MAX_PARENTHESES: usize = 8;
 
-pub fn expand<'a>(mut rest: &'a str, context: &'a Expansion<'a>) -> Result<String> {
+/// What a template can ask while one key is being expanded.
+pub trait Context {
+    fn fault(&self, cause: &str) -> anyhow::Error;
+
+    fn user(&self, name: &str) -> Result<String>;
+
+    fn env(&self, name: &str) -> String;
+
+    /// Counts text of this size against the limit, before the text is made. Even empty text costs
+    /// something.
+    fn reserve(&self, bytes: usize) -> Result<()>;
+}
+
+pub fn expand<'a>(mut rest: &'a str, context: &'a dyn Context) -> Result<String> {
     context.reserve(rest.len())?;
     let mut text = String::new();
     while let Some((before, action)) = rest.split_once("{{") {
@@ -34,7 +45,7 @@ pub fn expand<'a>(mut rest: &'a str, context: &'a Expansion<'a>) -> Result<Strin
 
 struct Parser<'a> {
     rest: &'a str,
-    context: &'a Expansion<'a>,
+    context: &'a dyn Context,
 }
 
 impl<'a> Parser<'a> {

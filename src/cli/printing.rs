@@ -1,0 +1,72 @@
+//! Prints a command's result, as text or with `--json`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use nodebake_core::report::Reporter;
+use serde::ser::{SerializeMap, Serializer};
+use serde_json::Value;
+
+use super::clusters::{conclude, print_document};
+use super::console::Console;
+use crate::job::{Clusters, Each, Inputs, Outcome, Summary};
+
+#[derive(Clone, Copy, clap::Args)]
+pub(super) struct Printing {
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(super) json: bool,
+}
+
+impl Printing {
+    pub(super) fn run(
+        self,
+        each: &Each,
+        inputs: &Inputs,
+        job: impl FnOnce(&Clusters) -> Result<Outcome<Summary>>,
+        console: &Console,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let clusters = Clusters::new(&each.each, inputs, console);
+        let Outcome { done, failed } = console.cancellable(|| job(&clusters))?;
+        conclude(&clusters, failed, |outcomes| {
+            self.print(&done, outcomes, console, out)
+        })
+    }
+
+    pub(super) fn print(
+        self,
+        summary: &Summary,
+        outcomes: Value,
+        report: &dyn Reporter,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        if self.json {
+            return print_document(out, summary.to_json()?, outcomes, report);
+        }
+        Ok(summary
+            .outputs
+            .iter()
+            .try_for_each(|output| writeln!(out, "{}", output.path.display()))?)
+    }
+}
+
+/// Prints `value` under `key`, with the version of the format.
+pub(super) fn print_json(
+    out: &mut dyn Write,
+    key: &str,
+    value: impl serde::Serialize,
+    report: &dyn Reporter,
+) -> Result<()> {
+    let mut out = io::BufWriter::new(out);
+    let mut json = serde_json::Serializer::pretty(&mut out);
+    let mut whole = json.serialize_map(None).map_err(io::Error::from)?;
+    let written = (whole.serialize_entry(key, &value))
+        .and_then(|()| whole.serialize_entry("version", &1))
+        .and_then(|()| whole.serialize_entry("warnings", &report.warnings().all()));
+    written
+        .and_then(|()| whole.end())
+        .map_err(io::Error::from)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
+}

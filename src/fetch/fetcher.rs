@@ -1,0 +1,257 @@
+//! Gets all the downloads that a command needs, and keeps the lock file.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Result, anyhow};
+use nodebake_core::digest::Digest;
+use nodebake_core::error::refuse;
+use nodebake_core::report::Reporter;
+use rayon::prelude::*;
+
+use super::bundle;
+use super::cache::Cache;
+use super::fetched::{Downloads, Fetched};
+use super::http::Http;
+use super::lock::{self, Pins};
+use super::needed::NeededDownload;
+use super::options::FetchOptions;
+use super::session::{Missing, Session};
+use crate::spec::Spec;
+
+const PARALLEL: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Trusts a cached file that has not been written to.
+    Use,
+    /// Checks all that is cached against its digest.
+    Check,
+    /// Also asks the servers for every digest anew. The lock file is left to [`Fetcher::renew_lock`].
+    Update,
+}
+
+pub struct Fetcher<'a> {
+    pub spec: &'a Spec,
+    pub options: &'a FetchOptions,
+    pub report: &'a dyn Reporter,
+}
+
+impl Fetcher<'_> {
+    /// Gets everything or fails, and records it in the lock file.
+    pub fn get(&self, all_needed: &BTreeSet<NeededDownload>, mode: Mode) -> Result<Downloads> {
+        let lock_path = self.lock_path();
+        if mode == Mode::Update && self.options.is_offline() {
+            refuse!("--update needs the network; unset NODEBAKE_OFFLINE");
+        }
+        let locked = match mode {
+            Mode::Update => Pins::default(),
+            _ if all_needed.is_empty() => return Ok(Downloads::new()),
+            _ => Pins::read(&lock_path)?,
+        };
+        let is_locked = |needed: &NeededDownload| {
+            let pinned = locked.get(needed);
+            pinned.is_some_and(|pinned| needed.stated().is_none_or(|stated| stated == pinned))
+        };
+        let unlocked: Vec<_> = all_needed
+            .iter()
+            .filter(|needed| !is_locked(needed))
+            .collect();
+        if self.options.locked && !unlocked.is_empty() {
+            refuse!(
+                "{}: --locked forbids adding these; run `nodebake fetch` without it, and commit the file:{}",
+                lock_path.display(),
+                listed(&unlocked)
+            );
+        }
+        let cache = self.cache(mode)?;
+        let bundled = self.bundled(&cache)?;
+        let pinned = |needed: &_| locked.get(needed).or(bundled.get(needed));
+        let downloads = self.get_all(all_needed, &cache, pinned)?;
+        if mode != Mode::Update && !unlocked.is_empty() {
+            Pins::of(&downloads).add_to(&lock_path)?;
+        }
+        Ok(downloads)
+    }
+
+    /// Pins `downloads`. If they are all that the lock file's users need, every other pin is
+    /// dropped.
+    pub fn renew_lock(&self, downloads: &Downloads, are_all: bool) -> Result<()> {
+        let path = self.lock_path();
+        let pins = Pins::of(downloads);
+        if downloads.is_empty() && !path.exists() {
+            Ok(())
+        } else if are_all {
+            pins.write(&path)
+        } else {
+            pins.add_to(&path)
+        }
+    }
+
+    /// Returns the downloads whose digests the spec or the lock file gives. It does not read the cache.
+    pub fn pinned(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
+        let locked = Pins::read(&self.lock_path())?;
+        let pinned = |needed: &NeededDownload| {
+            let fetched = Fetched {
+                digest: needed.stated().or(locked.get(needed))?,
+                path: None,
+                blobs: BTreeSet::new(),
+            };
+            Some((needed.clone(), fetched))
+        };
+        Ok(all_needed.iter().filter_map(pinned).collect())
+    }
+
+    /// Gets what the servers have now, and leaves the lock file alone.
+    pub fn get_latest(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
+        self.get_all(all_needed, &self.cache(Mode::Use)?, |_| None)
+    }
+
+    /// Returns the locked downloads, with a path for each that is cached. It uses no network, and
+    /// changes no lock file.
+    pub fn peek(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
+        if all_needed.is_empty() {
+            return Ok(Downloads::new());
+        }
+        let locked = Pins::read(&self.lock_path())?;
+        let cache = self.cache(Mode::Use).ok();
+        let peek = |needed: &NeededDownload| {
+            let digest = locked.get(needed)?;
+            let cached = cache.as_ref().and_then(|cache| {
+                let session = Session::new(needed, cache, None, self.spec);
+                session.get(Some(digest.clone())).ok()
+            });
+            let fetched = cached.unwrap_or(Fetched {
+                digest,
+                path: None,
+                blobs: BTreeSet::new(),
+            });
+            Some((needed.clone(), fetched))
+        };
+        Ok(all_needed.iter().filter_map(peek).collect())
+    }
+
+    /// Returns the names in the lock file and the bundle. A damaged file is ignored here, as the
+    /// code that reads it later reports the damage.
+    pub fn held(&self) -> BTreeSet<String> {
+        let bundled = self
+            .options
+            .bundle
+            .iter()
+            .map(|path| bundle::read(path, None));
+        let all = bundled.chain([Pins::read(&self.lock_path())]).flatten();
+        all.flat_map(Pins::into_names).collect()
+    }
+
+    pub fn write_bundle(&self, downloads: &Downloads, path: &Path, force: bool) -> Result<()> {
+        self.report.stage("Writing the bundle");
+        bundle::write(path, force, downloads, &self.cache(Mode::Use)?)
+    }
+
+    fn get_all(
+        &self,
+        all_needed: &BTreeSet<NeededDownload>,
+        cache: &Cache,
+        pinned: impl Fn(&NeededDownload) -> Option<Digest> + Sync,
+    ) -> Result<Downloads> {
+        let http = if self.options.is_offline() {
+            None
+        } else {
+            Some(Http::new(self.private_roots()?, self.report))
+        };
+        // The platforms of one image are fetched one after another, so that its tag is looked up
+        // once.
+        let all_needed: Vec<_> = all_needed.iter().collect();
+        let groups: Vec<_> = all_needed
+            .chunk_by(|left, right| left.name() == right.name())
+            .collect();
+        let has_failed = AtomicBool::new(false);
+        let get_group = |group: &&[&NeededDownload]| {
+            let mut results = Vec::new();
+            let mut settled = None;
+            for &needed in group
+                .iter()
+                .take_while(|_| !has_failed.load(Ordering::Relaxed))
+            {
+                let session = Session::new(needed, cache, http.as_ref(), self.spec);
+                let result = session.get(pinned(needed).or(settled.clone()));
+                match &result {
+                    Ok(fetched) => settled = Some(fetched.digest.clone()),
+                    Err(error) if error.is::<Missing>() => {}
+                    Err(_) => has_failed.store(true, Ordering::Relaxed),
+                }
+                results.push((needed.clone(), result));
+            }
+            results
+        };
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(PARALLEL)
+            .build()?;
+        let results: Vec<_> =
+            pool.install(|| groups.par_iter().with_max_len(1).map(get_group).collect());
+        let mut downloads = Downloads::new();
+        let mut missing = Vec::new();
+        for (needed, result) in results.into_iter().flatten() {
+            match result {
+                Ok(fetched) => drop(downloads.insert(needed, fetched)),
+                Err(error) if error.is::<Missing>() => missing.push(needed),
+                Err(error) => return Err(error),
+            }
+        }
+        match (listed(&missing), &self.options.bundle) {
+            _ if missing.is_empty() => Ok(downloads),
+            (list, Some(bundle)) => refuse!(
+                "{} lacks these; make it again with `nodebake fetch --output`, from the same spec and lock file:{list}",
+                bundle.display()
+            ),
+            (list, None) => refuse!(
+                "nodebake is offline, and the cache lacks these; run `nodebake fetch` online, name them under `artifacts`, or leave them out with --skip-tags artifacts:{list}"
+            ),
+        }
+    }
+
+    pub(super) fn bundled(&self, cache: &Cache) -> Result<Pins> {
+        let bundle = self.options.bundle.as_ref();
+        bundle.map_or(Ok(Pins::default()), |path| bundle::read(path, Some(cache)))
+    }
+
+    pub fn lock_path(&self) -> PathBuf {
+        self.options
+            .lock
+            .clone()
+            .unwrap_or_else(|| self.spec.host_path(lock::FILE))
+    }
+
+    pub(super) fn cache(&self, mode: Mode) -> Result<Cache<'_>> {
+        Cache::new(
+            &self.options.cache_dir()?,
+            mode != Mode::Use,
+            self.report.cancellation(),
+        )
+    }
+
+    pub(super) fn private_roots(&self) -> Result<Vec<Vec<u8>>> {
+        let Some(path) = &self.spec.artifacts.ca else {
+            return Ok(Vec::new());
+        };
+        let fault = |cause| self.spec.fault(&["artifacts", "ca"], cause);
+        let path = self.spec.host_path(path);
+        let text = nodebake_core::text::read(&path).map_err(fault)?;
+        let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
+        let roots = blocks.filter(|block| block.tag() == "CERTIFICATE");
+        let roots: Vec<_> = roots.map(pem::Pem::into_contents).collect();
+        if roots.is_empty() {
+            let remedy = "save the CA's in PEM format";
+            return Err(fault(anyhow!(
+                "{} holds no certificate; {remedy}",
+                path.display()
+            )));
+        }
+        Ok(roots)
+    }
+}
+
+fn listed(items: &[impl std::fmt::Display]) -> String {
+    items.iter().map(|item| format!("\n  {item}")).collect()
+}
