@@ -41,7 +41,8 @@ impl Imports {
 
     fn of(files: impl Iterator<Item = (String, String)>) -> Self {
         let uses = Regex::new(r"(?m)^\s*(?:pub(?:\(.*?\))? )?use ([^;]+);").unwrap();
-        let inline = Regex::new(r"\b(?:crate|super)(?:::\w+)+").unwrap();
+        let inline = Regex::new(r"\b(?<start>\w+)(?:::\w+)+").unwrap();
+        let declarations = Regex::new(r"(?m)^(?:pub\S* )?mod (\w+);").unwrap();
         let comments = Regex::new(r"(?m)^\s*//.*").unwrap();
         let mut imports = BTreeMap::new();
         for (name, text) in files {
@@ -52,16 +53,18 @@ impl Imports {
             }
             let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
             let code = comments.replace_all(code, "");
-            let mut paths: Vec<_> = (uses
-                .captures_iter(&code)
-                .flat_map(|found| expand(&found[1])))
-            .collect();
+            let used = uses.captures_iter(&code);
+            let mut paths: Vec<_> = used.flat_map(|found| expand(&found[1])).collect();
             let rest = uses.replace_all(&code, "");
-            paths.extend(
-                inline
-                    .find_iter(&rest)
-                    .map(|found| found.as_str().to_owned()),
-            );
+            let children = declarations
+                .captures_iter(&code)
+                .map(|found| found[1].to_owned());
+            let starts: Vec<_> = children.chain(["crate".into(), "super".into()]).collect();
+            for found in inline.captures_iter(&rest) {
+                if starts.contains(&found["start"].to_owned()) {
+                    paths.push(found[0].to_owned());
+                }
+            }
             let paths = paths.iter().map(|path| absolute(&module, path)).collect();
             imports.insert(module, paths);
         }
@@ -86,12 +89,8 @@ impl Imports {
         let mut edges = BTreeSet::new();
         for (from, paths) in &self.0 {
             let targets = paths.iter().filter_map(|path| self.file_of(path));
-            let is_family = |to: &Module| to.starts_with(from) || from.starts_with(to);
-            edges.extend(
-                targets
-                    .filter(|to| !is_family(to))
-                    .map(|to| (from.clone(), to)),
-            );
+
+            edges.extend(targets.filter(|to| to != from).map(|to| (from.clone(), to)));
         }
         edges
     }
@@ -178,18 +177,29 @@ fn no_files_import_one_another_in_a_circle() {
     }
 }
 
+fn circles_among(files: &[(&str, &str)]) -> Vec<String> {
+    let files = files
+        .iter()
+        .map(|(name, text)| (name.to_string(), text.to_string()));
+    Imports::of(files).circles()
+}
+
 #[test]
-fn a_circle_is_found_through_a_re_export_and_a_parent_is_no_circle() {
+fn a_circle_is_found_through_a_re_export() {
     let files = [
         ("a/mod.rs", "pub use b::B;\nuse c::C;"),
-        ("a/b.rs", "use super::{Own, c::{self, C}};"),
+        ("a/b.rs", "use super::{c::{self, C}};"),
         ("a/c.rs", "fn f(_: crate::a::B) {}"),
         ("a/d.rs", "use super::{B, Own};"),
     ];
-    let imports = Imports::of(
-        files
-            .map(|(name, text)| (name.into(), text.into()))
-            .into_iter(),
-    );
-    assert_eq!(imports.circles(), ["a/b -> a/c", "a/c -> a/b"]);
+    assert_eq!(circles_among(&files), ["a/b -> a/c", "a/c -> a/b"]);
+}
+
+#[test]
+fn a_circle_is_found_between_a_module_and_its_child() {
+    let files = [
+        ("a/mod.rs", "mod b;\nfn f() { b::g() }"),
+        ("a/b.rs", "use super::Own;"),
+    ];
+    assert_eq!(circles_among(&files), ["a -> a/b", "a/b -> a"]);
 }

@@ -1,11 +1,13 @@
 //! The packages that a base has, from its package manager's database.
 
+mod package;
 pub mod rpm;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
+pub use self::package::Package;
 use super::os_release::OsRelease;
 use crate::digest::Digest;
 use crate::platform::Os;
@@ -20,19 +22,6 @@ pub struct Installed {
     pub packages: Vec<Package>,
     /// Why the packages could not be listed.
     pub gap: Option<String>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Package {
-    /// The type in its package URL.
-    pub kind: &'static str,
-    pub name: String,
-    pub version: String,
-    /// The epoch, which RPM keeps apart from the version.
-    pub epoch: Option<u32>,
-    pub arch: String,
-    /// The other names by which it can be asked for.
-    pub provides: Vec<String>,
 }
 
 impl Installed {
