@@ -96,6 +96,13 @@ impl Machine {
         Some(if status == "0" { Ok(said) } else { Err(said) })
     }
 
+    /// The journal's last line, or the console's while there is no journal.
+    pub fn last_logged(&self) -> String {
+        let line = self.journal.all().pop();
+        line.or_else(|| self.console.all().pop())
+            .unwrap_or_default()
+    }
+
     /// Whether qemu's guest agent answers within a moment.
     pub fn ping_agent(&mut self) -> bool {
         self.agent.send("{\"execute\": \"guest-ping\"}\n");

@@ -126,7 +126,6 @@ impl Watch<'_> {
         let mut counts = vec![0; patterns.len()];
         let began = Instant::now();
         let mut next_progress = PROGRESS_INTERVAL;
-        let mut last_line = String::new();
         let (cause, said) = loop {
             self.report.cancellation().check()?;
             match poll(&mut self.machines) {
@@ -153,9 +152,9 @@ impl Watch<'_> {
                 for (pattern, count) in patterns.iter().zip(&mut counts) {
                     *count += usize::from(pattern.is_match(&line));
                 }
-                last_line = line;
             }
             if began.elapsed() > next_progress {
+                let last_line = machine.last_logged();
                 self.report.notice(&format!(
                     "{label} has waited {} s for `{}`. It last logged: {last_line:.120}",
                     next_progress.as_secs(),
