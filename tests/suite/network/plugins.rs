@@ -1,15 +1,12 @@
 //! These tests install Flannel, Cilium and Calico, both by one line of the spec and as listed
 //! add-ons.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::cli::assert_has;
-use crate::fetch::server::Server;
-use crate::silent::charts::with_tools;
+use crate::silent::charts::{serve_chart, with_tools};
 use crate::silent::{RENDER, project, render};
-use crate::support::{Project, Run, lab};
+use crate::support::{Project, Run};
 
 const NETWORK_FILE: &str = "out/cp1/etc/kubernetes/first-boot/40-network.yaml";
 const DUAL_STACK: &str =
@@ -98,14 +95,7 @@ nodes: {{cp1: {{roles: [control-plane], address: [10.77.0.11, 'fd00:77::11']}}}}
 fn the_pinned_chart_is_locked_its_images_are_preloaded_and_its_values_can_be_overridden() {
     let home = Project::empty();
     write_chart(&home, "tigera-operator", "v3.32.1");
-    for args in [&["package", "tigera-operator"][..], &["repo", "index", "."]] {
-        let mut helm = Command::new(lab::path("addons/helm"));
-        helm.args(args)
-            .current_dir(home.root())
-            .env("HOME", home.root())
-            .succeeds();
-    }
-    let server = Server::of_folder(home.root().into());
+    let server = serve_chart(&home, "tigera-operator");
     let chart = format!(
         "{{repository: '{}', values: {{installation: {{flexVolumePath: /own}}}}}}",
         server.url()

@@ -68,14 +68,7 @@ spec:
 fn a_chart_from_a_repository_is_rendered_with_its_values_and_locked() {
     let home = Project::empty();
     write_chart(&home, "net");
-    let server = Server::of_folder(home.root().into());
-    for args in [&["package", "net"][..], &["repo", "index", "."]] {
-        Command::new(lab::path("addons/helm"))
-            .args(args)
-            .current_dir(home.root())
-            .env("HOME", home.root())
-            .succeeds();
-    }
+    let server = serve_chart(&home, "net");
     let url = server.url();
     let project = project(
         "v1.34.3",
@@ -215,4 +208,16 @@ fn a_kustomization_is_built_and_what_is_remote_in_it_is_locked() {
         &applied(&project)[0].text,
         &["name: prod-own", "name: prod-served", "name: prod-cloned"],
     );
+}
+
+/// Packages the chart in this folder of `home`, and serves `home` as a Helm repository.
+pub fn serve_chart(home: &Project, folder: &str) -> Server {
+    for args in [&["package", folder][..], &["repo", "index", "."]] {
+        let mut helm = Command::new(lab::path("addons/helm"));
+        helm.args(args)
+            .current_dir(home.root())
+            .env("HOME", home.root())
+            .succeeds();
+    }
+    Server::of_folder(home.root().into())
 }

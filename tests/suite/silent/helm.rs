@@ -1,16 +1,13 @@
 //! A chart behaves as it does under Helm.
 
-use std::process::Command;
-
 use serde_json::Value;
 
 use super::addons::applied;
-use super::charts::{crd, with_tools, write_chart};
+use super::charts::{crd, serve_chart, with_tools, write_chart};
 use super::{RENDER, project, render};
 use crate::bake::sh;
 use crate::cli::assert_has;
-use crate::fetch::server::Server;
-use crate::support::{Project, Run, lab, repository};
+use crate::support::{Project, Run, repository};
 
 /// A cluster whose last add-on is a chart of this one template.
 fn with_template(addons: &str, template: &str) -> Project {
@@ -118,14 +115,7 @@ data:
 fn a_kustomizations_charts_are_built_and_locked() {
     let home = Project::empty();
     write_chart(&home, "net");
-    for args in [&["package", "net"][..], &["repo", "index", "."]] {
-        let mut helm = Command::new(lab::path("addons/helm"));
-        helm.args(args)
-            .current_dir(home.root())
-            .env("HOME", home.root())
-            .succeeds();
-    }
-    let server = Server::of_folder(home.root().into());
+    let server = serve_chart(&home, "net");
     let url = server.url();
     let project = project("v1.34.3", "cluster: {addons: [{kustomize: site}]}");
     let chart = format!(

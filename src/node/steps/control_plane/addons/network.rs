@@ -137,17 +137,16 @@ fn check_pool(cx: &Context, object: &Object, pool: &str, setting: &str, plugin: 
     }
 }
 
-/// The value of an environment variable in any of a workload's containers.
+/// The entry of an environment variable in any of a workload's containers.
+fn variable_entry<'a>(workload: &'a Object, name: &str) -> Option<&'a Value> {
+    let all = workload.pod().into_iter().flat_map(containers);
+    let mut entries = all.flat_map(|container| items(container, "/env"));
+    entries.find(|entry| entry["name"] == name)
+}
+
+/// The variable's value, unless it comes from another object.
 fn variable<'a>(workload: &'a Object, name: &str) -> Option<&'a str> {
-    let mut variables = workload
-        .pod()
-        .into_iter()
-        .flat_map(containers)
-        .flat_map(|container| items(container, "/env"));
-    text(
-        variables.find(|variable| variable["name"] == name)?,
-        "/value",
-    )
+    text(variable_entry(workload, name)?, "/value")
 }
 
 fn cilium(cx: &Context, config: &Object, all: &[&Object]) {
@@ -200,15 +199,7 @@ fn cilium(cx: &Context, config: &Object, all: &[&Object]) {
 
 fn check_cilium_finds_api(cx: &Context, agent: &Object) {
     let has_kube_proxy = cx.node.cluster.has_kube_proxy();
-    let is_stated = |name: &str| {
-        let mut variables = agent
-            .pod()
-            .into_iter()
-            .flat_map(containers)
-            .flat_map(|container| items(container, "/env"));
-        variables.any(|variable| variable["name"] == name)
-    };
-    let lacks_host = !has_kube_proxy && !is_stated("KUBERNETES_SERVICE_HOST");
+    let lacks_host = !has_kube_proxy && variable_entry(agent, "KUBERNETES_SERVICE_HOST").is_none();
     if lacks_host || variable(agent, "KUBERNETES_SERVICE_HOST") == Some("auto") {
         cx.refuse(bad_input!(
             "{}: Cilium would not find the API; set its values k8sServiceHost and k8sServicePort. `cluster.networkPlugin: cilium` in the add-on's place does that",
