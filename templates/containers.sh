@@ -1,4 +1,6 @@
-{# Part of the scripts that must know what the kubelet really runs, under any runtime. #}
+# shellcheck shell=sh
+# Part of the scripts that must know what the kubelet really runs, under any runtime.
+
 # The kubelet mounts a file into each container, and names it after the pod, the container and the attempt.
 # Static pods are on the node's network, which tells them from those of a cluster that runs inside a pod.
 mounts_of() {
@@ -14,4 +16,3 @@ containers() { mounts_of "$1" | cut -d : -f 2 | sort -u; }
 processes_of() { mounts_of "$1" | cut -d / -f 3 | sort -u; }
 
 signal() { while read -r pid; do kill "-$1" "$pid" 2>/dev/null || true; done; }
-

@@ -1,10 +1,13 @@
-{# Part of nodebake-etcd: questions to etcd, through the kubectl that the node has. #}
+# shellcheck shell=sh
+# Part of nodebake-etcd: questions to etcd, through the kubectl that the node has.
+. ./etcd-common.sh
+
 # request URL ARGUMENT...
 request() {
     url=$1
     shift
-    NO_PROXY='*' "$kubectl" --kubeconfig=/dev/null --server="$url" --cache-dir=/run/nodebake/kubectl \
-        --certificate-authority={{ ca | sh }} --client-certificate={{ cert | sh }} --client-key={{ key | sh }} "$@"
+    NO_PROXY='*' "$KUBECTL" --kubeconfig=/dev/null --server="$url" --cache-dir=/run/nodebake/kubectl \
+        --certificate-authority="$CA" --client-certificate="$CERT" --client-key="$KEY" "$@"
 }
 
 # ask URL ARGUMENT...: etcd's answer, without white space. The peer port takes only HTTP/1.1.
@@ -25,7 +28,7 @@ field() { sed -n 's|.*"'"$1"'":\[\{0,1\}"\([][A-Za-z0-9:/._-]*\)".*|\1|p'; }
 is_healthy() { ask "$1" get --raw /health </dev/null | grep -q '"health":"true"'; }
 
 # Where a node answers while it waits for a cluster that exists: on the client port, which it does not need yet.
-aside_url() { echo "${1%:*}:${local_url##*:}"; }
+aside_url() { echo "${1%:*}:${LOCAL_URL##*:}"; }
 
 # Sets $silent to the peers that do not answer, $knowing to those that know of a cluster, and
 # $server to a member that has a quorum.
@@ -39,15 +42,14 @@ survey() {
         # A member has client URLs once it has served. A cluster that is being founded lists this node.
         case $listed in
         *'"clientURLs":["'*) ;;
-        *'"name":"no.such.member"'* | *"\"$own_url\""*) continue ;;
+        *'"name":"no.such.member"'* | *"\"$OWN_URL\""*) continue ;;
         esac
         knowing="$knowing $peer"
         [ -n "$server" ] || server=$(echo "$listed" | field clientURLs | while read -r candidate; do
             # A learner is healthy too, but takes no such request.
             if is_healthy "$candidate" && member "$candidate" list '{}' >/dev/null; then echo "$candidate" && break; fi
         done)
-    done <<PEERS
-$peers
-PEERS
+    done <<LIST
+$PEERS
+LIST
 }
-

@@ -1,4 +1,7 @@
-{# Part of nodebake-etcd: how a member starts on a disk that holds none of its data. #}
+# shellcheck shell=sh
+# Part of nodebake-etcd: how a member starts on a disk that holds none of its data.
+. ./etcd-pods.sh
+
 # The kubelet starts etcd.manifest only once the directory of etcd's log exists, and etcd would then
 # found a cluster unless a log is in it. So that directory is made empty only when every other member
 # says that there is no cluster. Otherwise it is the copy that a learner has received.
@@ -6,7 +9,7 @@
 # Sets $verdict to found, join or wait, and $reason.
 decide() {
     survey
-    if [ -e "$awaiting" ] && { [ -z "$server" ] || ! member "$server" list '{}' | lines | all_lack "\"$own_url\""; }; then
+    if [ -e "$awaiting" ] && { [ -z "$server" ] || ! member "$server" list '{}' | lines | all_lack "\"$OWN_URL\""; }; then
         verdict=wait reason="this node awaits a restored cluster. Run 'nodebake-etcd restore FILE' on one member"
     elif [ -n "$server" ]; then
         verdict=join reason="the cluster has a quorum at $server"
@@ -24,8 +27,8 @@ all_lack() { all=$(cat) && [ -n "$all" ] && ! echo "$all" | grep -qF "$1"; }
 
 verdict=
 first_start_step() {
-    if [ -n "$disk_script" ] && [ ! -d "$wal" ] && ! mountpoint -q "$data"; then
-        if ! trouble=$("$disk_script" 2>&1); then
+    if [ -n "$DISK_SCRIPT" ] && [ ! -d "$wal" ] && ! mountpoint -q "$DATA"; then
+        if ! trouble=$("$DISK_SCRIPT" 2>&1); then
             say "waiting: $trouble"
             sleep 5
         elif [ -d "$wal" ]; then
@@ -33,7 +36,7 @@ first_start_step() {
         fi
         return
     fi
-    [ -z "$peers" ] || [ -x "$kubectl" ] || die "$kubectl is missing, and the other members cannot be asked without it"
+    [ -z "$PEERS" ] || [ -x "$KUBECTL" ] || die "$KUBECTL is missing, and the other members cannot be asked without it"
     release_pods
     if [ -e "$joining/as-voter" ]; then
         continue_as_voter
@@ -48,8 +51,8 @@ first_start_step() {
     fi
     # The others can found a cluster only once this node has said that it knows of none. Where there
     # is one, it answers on another port, as an etcd that joins believes the first peer that it asks.
-    if [ -n "$peers" ] && [ ! -d "$joining" ]; then
-        if [ -z "$knowing" ]; then run_stand_in wait "$own_url"; else run_stand_in wait "$(aside_url "$own_url")"; fi
+    if [ -n "$PEERS" ] && [ ! -d "$joining" ]; then
+        if [ -z "$knowing" ]; then run_stand_in wait "$OWN_URL"; else run_stand_in wait "$(aside_url "$OWN_URL")"; fi
     fi
     case $verdict in
     join) join_step ;;
@@ -70,7 +73,7 @@ found() {
 join_step() {
     members=$(member "$server" list '{}' | lines) || return 0
     rm -f "$awaiting"
-    own=$(echo "$members" | grep -F "\"$own_url\"" || true)
+    own=$(echo "$members" | grep -F "\"$OWN_URL\"" || true)
     id=$(echo "$own" | field ID)
     if [ -n "$id" ] && [ "$id" = "$(cat "$joining/id" 2>/dev/null)" ]; then
         continue_as_learner
@@ -91,12 +94,12 @@ join_step() {
 add_learner() {
     if [ -e "$joining/member" ]; then stop_stand_in; fi
     rm -rf "$joining"
-    if ! added=$(member "$server" add "{\"peerURLs\":[\"$own_url\"],\"isLearner\":true}" | lines); then
+    if ! added=$(member "$server" add "{\"peerURLs\":[\"$OWN_URL\"],\"isLearner\":true}" | lines); then
         say "waiting to be added: etcd takes one learner at a time, and none while a member is down. 'nodebake-etcd remove NAME' removes a member that is gone for good"
         return
     fi
     mkdir -p "$joining"
-    echo "$added" | grep -F "\"$own_url\"" | field ID | head -n 1 >"$joining/id"
+    echo "$added" | grep -F "\"$OWN_URL\"" | field ID | head -n 1 >"$joining/id"
     sync
     say "added this node as a learner"
 }
@@ -121,7 +124,7 @@ continue_as_voter() {
     if [ -d "$wal" ]; then
         rm -rf "$joining"
         say "joined the cluster as a voting member"
-    elif [ -d "$joining/member/wal" ] && is_healthy "$local_url"; then
+    elif [ -d "$joining/member/wal" ] && is_healthy "$LOCAL_URL"; then
         take_over_data
     else
         run_stand_in join "$(cat "$joining/as-voter")"
@@ -132,14 +135,13 @@ continue_as_voter() {
 take_over_data() {
     stop_stand_in
     set_aside without-log
-    mv "$joining/member" "$data/member"
+    mv "$joining/member" "$DATA/member"
     start_etcd
     say "received the cluster's data"
 }
 
 # etcd wants exactly the current $members, and tells them apart by their URLs.
 member_list() {
-    printf '%s' "$name=$own_url"
-    echo "$members" | grep -vF "\"$own_url\"" | field peerURLs | sort | grep -n . | sed 's/^\([0-9]*\):/,other.\1=/' | tr -d '\n'
+    printf '%s' "$MEMBER_NAME=$OWN_URL"
+    echo "$members" | grep -vF "\"$OWN_URL\"" | field peerURLs | sort | grep -n . | sed 's/^\([0-9]*\):/,other.\1=/' | tr -d '\n'
 }
-

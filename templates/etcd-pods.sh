@@ -1,5 +1,10 @@
-{# Part of nodebake-etcd: has the kubelet start and stop pods. #}
-restart_kubelet() { {{ restart_kubelet }} 9>&-; }
+# shellcheck shell=sh
+# Part of nodebake-etcd: has the kubelet start and stop pods.
+. ./etcd-asking.sh
+
+restart_kubelet() {
+    if "$HAS_SYSTEMD"; then systemctl restart kubelet 9>&-; else /etc/init.d/kubelet restart 9>&-; fi
+}
 
 # stop_pods PATTERN: for pods whose manifests are gone. A kubelet that has not yet reached the API
 # stops no pod. Once it has been restarted it no longer knows them, so that they can be ended here.
@@ -22,12 +27,12 @@ stop_stand_in() {
 
 # run_stand_in KIND VALUE: runs one of the pods that take etcd's place for a while.
 run_stand_in() {
-    sed "s|=FILL_IN\$|=$2|" "$pods/$1.manifest" >"$manifests/.stand-in"
-    if ! cmp -s "$manifests/.stand-in" "$stand_in"; then
+    sed "s|=FILL_IN\$|=$2|" "$STAND_INS/$1.manifest" >"$MANIFESTS/.stand-in"
+    if ! cmp -s "$MANIFESTS/.stand-in" "$stand_in"; then
         stop_stand_in
-        mv "$manifests/.stand-in" "$stand_in"
+        mv "$MANIFESTS/.stand-in" "$stand_in"
     fi
-    rm -f "$manifests/.stand-in"
+    rm -f "$MANIFESTS/.stand-in"
 }
 
 # etcd, and the pods that would keep what they have read from it.
@@ -36,7 +41,7 @@ control_plane='kube-scheduler kube-controller-manager kube-apiserver etcd'
 # The kubelet ignores a name that starts with a dot.
 hold_pods() {
     for pod in $control_plane; do
-        if [ -e "$manifests/$pod.manifest" ]; then mv "$manifests/$pod.manifest" "$manifests/.$pod.held"; fi
+        if [ -e "$MANIFESTS/$pod.manifest" ]; then mv "$MANIFESTS/$pod.manifest" "$MANIFESTS/.$pod.held"; fi
     done
     rm -f "$stand_in"
     stop_pods "($(echo "$control_plane" | tr ' ' '|')|etcd-stand-in[^/]*)"
@@ -44,7 +49,7 @@ hold_pods() {
 
 release_pods() {
     for pod in $control_plane; do
-        if [ -e "$manifests/.$pod.held" ]; then mv "$manifests/.$pod.held" "$manifests/$pod.manifest"; fi
+        if [ -e "$MANIFESTS/.$pod.held" ]; then mv "$MANIFESTS/.$pod.held" "$MANIFESTS/$pod.manifest"; fi
     done
 }
 
@@ -57,9 +62,8 @@ start_etcd() {
 
 # set_aside WHY: no data is this script's to destroy.
 set_aside() {
-    [ -e "$data/member" ] || return 0
-    aside=$(mktemp -d "$data/$1.XXXXXX")
-    mv "$data/member" "$aside/"
+    [ -e "$DATA/member" ] || return 0
+    aside=$(mktemp -d "$DATA/$1.XXXXXX")
+    mv "$DATA/member" "$aside/"
     echo "moved this member's data to $aside; remove that once the cluster is well"
 }
-

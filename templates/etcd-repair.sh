@@ -1,10 +1,13 @@
-{# Part of nodebake-etcd: the commands that change the cluster, which only an operator runs. #}
+# shellcheck shell=sh
+# Part of nodebake-etcd: the commands that change the cluster, which only an operator runs.
+. ./etcd-snapshots.sh
+
 remove() {
-    [ "$1" != "$name" ] || die "run this on one of the members that stay"
-    is_healthy "$local_url" || die "the cluster has no quorum; see 'nodebake-etcd recover'"
-    id=$(member "$local_url" list '{}' | lines | grep -F -e "\"name\":\"$1\"" -e "[\"$1\"" | field ID)
+    [ "$1" != "$MEMBER_NAME" ] || die "run this on one of the members that stay"
+    is_healthy "$LOCAL_URL" || die "the cluster has no quorum; see 'nodebake-etcd recover'"
+    id=$(member "$LOCAL_URL" list '{}' | lines | grep -F -e "\"name\":\"$1\"" -e "[\"$1\"" | field ID)
     [ -n "$id" ] || die "there is no member $1; 'nodebake-etcd status' lists their peer URLs and names"
-    member "$local_url" remove "{\"ID\":\"$id\"}" >/dev/null ||
+    member "$LOCAL_URL" remove "{\"ID\":\"$id\"}" >/dev/null ||
         die "etcd refused, as it does if too few running members would be left"
     echo "removed $1. Keep its machine off, and take it out of the spec"
 }
@@ -15,14 +18,14 @@ require_answers() {
         case "$silent " in *" $peer "*) ;; *) continue ;; esac
         ask "$(aside_url "$peer")" get --raw /members </dev/null | grep -qF no.such.member || [ "$1" = --force ] ||
             die "no answer from $peer, which may have data. Start it, or pass --force if its data is gone for good"
-    done <<PEERS
-$peers
-PEERS
+    done <<LIST
+$PEERS
+LIST
 }
 
 await_etcd() {
     deadline=$(($(date +%s) + 900))
-    until is_healthy "$local_url"; do
+    until is_healthy "$LOCAL_URL"; do
         [ "$(date +%s)" -lt "$deadline" ] || die "etcd has not come up in 15 minutes; its logs are in /var/log/pods/kube-system_etcd-*"
         sleep 1
     done
@@ -37,7 +40,7 @@ recover() {
     [ -n "$knowing" ] || die "no member with data answers. Start one, or see 'nodebake-etcd restore'"
     require_answers "$1"
     members=$(ask "${knowing##* }" get --raw /members | lines)
-    echo "$members" | grep -qF "\"$own_url\"" || die "the cluster does not count this node; run this on one that it does"
+    echo "$members" | grep -qF "\"$OWN_URL\"" || die "the cluster does not count this node; run this on one that it does"
     stop_stand_in
     rm -rf "$joining" "$awaiting"
     mkdir -p "$joining"
@@ -47,7 +50,7 @@ recover() {
 }
 
 await_restore() {
-    if [ -z "$peers" ] || ! "$is_guarded"; then die "this member would not wait; run 'nodebake-etcd restore FILE' on it"; fi
+    if [ -z "$PEERS" ] || ! "$IS_GUARDED"; then die "this member would not wait; run 'nodebake-etcd restore FILE' on it"; fi
     touch "$awaiting"
     hold_pods
     rm -rf "$joining"
@@ -58,38 +61,36 @@ await_restore() {
 
 restore() {
     if [ ! -f "$1" ] || ! is_whole "$1"; then die "$1 is not a whole etcd snapshot; nothing was changed"; fi
-    [ -z "$disk_script" ] || [ -d "$wal" ] || mountpoint -q "$data" || die "the data disk is not mounted; '$disk_script' tells why"
+    [ -z "$DISK_SCRIPT" ] || [ -d "$wal" ] || mountpoint -q "$DATA" || die "the data disk is not mounted; '$DISK_SCRIPT' tells why"
     survey
     [ -z "$knowing" ] || die "another member has data:$knowing. Run 'nodebake-etcd await-restore' there first"
     require_answers "$2"
-    rm -rf "$data/restoring"
-    mkdir -p "$data/restoring"
-    cp "$1" "$data/restoring/snapshot.db"
+    rm -rf "$DATA/restoring"
+    mkdir -p "$DATA/restoring"
+    cp "$1" "$DATA/restoring/snapshot.db"
     touch "$awaiting"
     hold_pods
     # A new token gives the cluster a new ID, so that no member of the old one can talk to it.
     run_stand_in restore "restored-$(timestamp)"
     await_etcd
     stop_stand_in
-    rm "$data/restoring/snapshot.db"
+    rm "$DATA/restoring/snapshot.db"
     sync
-    mv "$data/restoring" "$data/restored"
+    mv "$DATA/restoring" "$DATA/restored"
     finish_restore
     await_etcd
     echo "restored $1. The other members now join by themselves"
-{% if not bumps_revision %}
-    echo "this etcd cannot tell its clients that it went back in time, so restart every kubelet and controller"
-{% endif %}
+    "$BUMPS_REVISION" ||
+        echo "this etcd cannot tell its clients that it went back in time, so restart every kubelet and controller"
 }
 
 # The rename to `restored` is the point from which a restore goes on, and is no longer undone.
 finish_restore() {
-    [ -d "$data/restored" ] || return 0
-    if [ -d "$data/restored/data/member" ]; then
+    [ -d "$DATA/restored" ] || return 0
+    if [ -d "$DATA/restored/data/member" ]; then
         set_aside before-restore
-        mv "$data/restored/data/member" "$data/member"
+        mv "$DATA/restored/data/member" "$DATA/member"
     fi
-    rm -rf "$joining" "$awaiting" "$data/restored"
+    rm -rf "$joining" "$awaiting" "$DATA/restored"
     start_etcd
 }
-

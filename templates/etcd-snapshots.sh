@@ -1,4 +1,7 @@
-{# Part of nodebake-etcd: taking and pruning snapshots. #}
+# shellcheck shell=sh
+# Part of nodebake-etcd: taking and pruning snapshots.
+. ./etcd-joining.sh
+
 timestamp() { date -u +%Y%m%dT%H%M%SZ; }
 
 # Oldest first.
@@ -14,7 +17,7 @@ is_whole() {
 # kib_short DIR: how much more room a snapshot needs there. It leaves 15% of the disk, below which the
 # kubelet evicts pods, and no less than etcd takes to defragment.
 kib_short() {
-    database=$(($(wc -c <"$data/member/snap/db") / 1024 + 1))
+    database=$(($(wc -c <"$DATA/member/snap/db") / 1024 + 1))
     df -Pk "$1" | tail -n 1 | {
         read -r _ total _ free _
         spare=$((total * 15 / 100))
@@ -43,7 +46,7 @@ snapshot() {
     partial=$folder/.nodebake-snapshot
     rm -f "$partial"
     make_room "$folder"
-    echo '{}' | request "$local_url" create --raw /v3/maintenance/snapshot -f - --request-timeout=30m |
+    echo '{}' | request "$LOCAL_URL" create --raw /v3/maintenance/snapshot -f - --request-timeout=30m |
         tr -d ' ' | grep -o '"blob":"[^"]*' | cut -c 9- | (set -C && base64 -d >"$partial") || true
     if ! is_whole "$partial"; then
         rm -f "$partial"
@@ -57,21 +60,20 @@ snapshot() {
 next_try=0
 snapshot_if_due() {
     now=$(date +%s)
-    if [ "$snapshot_seconds" = 0 ] || [ "$now" -lt "$next_try" ] || ! has_data; then return; fi
+    if [ "$SNAPSHOT_SECONDS" = 0 ] || [ "$now" -lt "$next_try" ] || ! has_data; then return; fi
     newest=$(scheduled | tail -n 1)
     if [ -n "$newest" ]; then
         age=$((now - $(stat -c %Y "$newest")))
         # A snapshot from the future was taken under a wrong clock, and must not hold up the next.
-        if [ "$age" -lt "$snapshot_seconds" ] && [ "$age" -ge 0 ]; then return; fi
+        if [ "$age" -lt "$SNAPSHOT_SECONDS" ] && [ "$age" -ge 0 ]; then return; fi
     fi
     # Without a quorum nothing changes, and a snapshot would only push out an older one.
-    is_healthy "$local_url" || return 0
+    is_healthy "$LOCAL_URL" || return 0
     if taken=$(snapshot "$snapshots/scheduled-$(timestamp).db"); then
-        next_try=$((now + snapshot_seconds))
+        next_try=$((now + SNAPSHOT_SECONDS))
         echo "took the snapshot $taken"
-        for old in $(scheduled | grep -vxF "$taken" | sort -r | sed -n "$snapshots_kept,\$p"); do rm -f "$old"; done
+        for old in $(scheduled | grep -vxF "$taken" | sort -r | sed -n "$SNAPSHOTS_KEPT,\$p"); do rm -f "$old"; done
     else
         next_try=$((now + 300))
     fi
 }
-

@@ -1,16 +1,18 @@
-{# Runs inside the image during a bake. Its arguments are the programs that the bake brings, and then the archives. #}
+# shellcheck shell=sh
+# Fills containerd's store, inside the image during a bake. nodebake puts its settings before this text.
+# Its arguments are the files of the programs that BROUGHT names, and then those of ARCHIVES.
 work=/run/nodebake-store
 mkdir -p "$work/bin"
-PATH=$work/bin:{{ bin | sh }}:$PATH
-{% for name in brought %}
-chmod +x "$1"
-ln -s "$1" "$work/bin/{{ name }}"
-shift
-{% endfor %}
+PATH=$work/bin:$BIN:$PATH
+for program in $BROUGHT; do
+    chmod +x "$1"
+    ln -s "$1" "$work/bin/$program"
+    shift
+done
 cat >"$work/config.toml" <<CONFIG
 version = 2
 imports = []
-root = "{{ root }}"
+root = "$ROOT"
 state = "$work/state"
 disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
 [grpc]
@@ -23,24 +25,21 @@ until [ -S "$work/socket" ]; do
     sleep 1
 done
 images() { ctr --address "$work/socket" --connect-timeout 5m --namespace k8s.io images "$@"; }
-{% for archive in archives %}
+load() { images import -; }
+tag() { images tag --force "$1" "$2"; }
+pin() { images label "$1" io.cri-containerd.pinned=pinned >/dev/null; }
 
-{% if archive.is_gzipped %}
-gzip -dc "$1" | images import -
-{% else %}
-images import "$1"
-{% endif %}
-rm "$1"
-shift
-{% for tag in archive.tags %}
-images tag --force {{ tag["from"] | sh }} {{ tag.to | sh }}
-{% endfor %}
-{% for name in archive.names %}
-images label {{ name | sh }} io.cri-containerd.pinned=pinned >/dev/null
-{% endfor %}
-{% endfor %}
+. ./archives.sh
+
+printf '%s\n' "$@" >"$work/files"
+import_next_file() {
+    IFS= read -r file <&4
+    import "$file"
+    rm "$file"
+}
+each_archive import_next_file 4<"$work/files"
 
 kill "$daemon"
 wait "$daemon"
 # Each machine's containerd makes its own ID.
-rm -f {{ root | sh }}/io.containerd.grpc.v1.introspection/uuid
+rm -f "$ROOT"/io.containerd.grpc.v1.introspection/uuid

@@ -1,16 +1,23 @@
-{# Runs on control-plane nodes. #}
 #!/bin/sh
-# Applies the cluster's API objects, whenever they have changed. Remove the mark to have them applied again.
+# Applies the cluster's API objects from a control-plane node, whenever they have changed.
+# Remove the file that MARK names to have them applied again.
 set -eu
-mark={{ mark | sh }}
-objects={{ objects | sh }}
-kubeconfig={{ kubeconfig | sh }}
-minor={{ minor }}
-digest=$(cat "$objects"/* </dev/null | sha256sum | cut -c 1-16)
-mkdir -p "${mark%/*}"
 
-kube() { {{ kubectl | sh }} --kubeconfig="$kubeconfig" --cache-dir=/run/nodebake/kubectl --request-timeout=60s "$@"; }
-apply() { kube apply {{ "--server-side --force-conflicts --field-manager=nodebake " if server_side else "" }}"$@"; }
+# CIPHER is empty unless the Secrets are to be rewritten with it.
+# OTHER_LABELS has a line for each label that a kubelet may not set: the label, and then the nodes that are to have it.
+# shellcheck source=/dev/null
+. "${NODEBAKE_SETTINGS:-/etc/nodebake/settings}/nodebake-apply"
+
+kubeconfig=$ADMIN_KUBECONFIG
+digest=$(cat "$OBJECTS"/* </dev/null | sha256sum | cut -c 1-16)
+mkdir -p "${MARK%/*}"
+
+kube() { "$KUBECTL" --kubeconfig="$kubeconfig" --cache-dir=/run/nodebake/kubectl --request-timeout=60s "$@"; }
+
+apply() {
+    if "$IS_SERVER_SIDE"; then set -- --server-side --force-conflicts --field-manager=nodebake "$@"; fi
+    kube apply "$@"
+}
 
 # note NAME KEY VALUE: keeps a value in the cluster, as an annotation of an empty Secret.
 note() {
@@ -41,20 +48,17 @@ apply_manifest() {
     case ${1##*/} in [0-4]*) validate=false ;; *) validate=true ;; esac
     # A chart may have nothing but hooks.
     grep -qv '^#' "$1" || return 0
-{% if server_side %}
-    apply --validate="$validate" -f "$1"
-{% else %}
-    # kubectl keeps a copy of each object in an annotation, which holds at most 256 KiB.
-    apply --validate="$validate" -f "$1" ||
-        { [ "$(wc -c <"$1")" -gt 131072 ] && apply --server-side --force-conflicts --validate="$validate" -f "$1"; }
-{% endif %}
+    if apply --validate="$validate" -f "$1"; then return; fi
+    # On the client's side, kubectl keeps a copy of each object in an annotation, which holds at most 256 KiB.
+    ! "$IS_SERVER_SIDE" && [ "$(wc -c <"$1")" -gt 131072 ] &&
+        apply --server-side --force-conflicts --validate="$validate" -f "$1"
 }
 
 apply_file() (
     namespace=$(heading "$1" namespace)
     if [ -n "$namespace" ]; then
-        cp "$kubeconfig" "$mark.kubeconfig"
-        kubeconfig=$mark.kubeconfig
+        cp "$kubeconfig" "$MARK.kubeconfig"
+        kubeconfig=$MARK.kubeconfig
         kube config set-context --current --namespace="$namespace" >/dev/null
     fi
     apply_manifest "$1" && run_hooks "$1"
@@ -65,35 +69,39 @@ apply_file() (
 take_turn() {
     told=
     while :; do
-        if ! note=$(noted nodebake-applied note 2>"$mark.error"); then
-            trouble=$(tail -n 1 "$mark.error")
+        if ! note=$(noted nodebake-applied note 2>"$MARK.error"); then
+            trouble=$(tail -n 1 "$MARK.error")
             if [ "$trouble" != "$told" ]; then echo "waiting for the API: $trouble"; fi
             told=$trouble
         else
             read -r newest latest earlier <<NOTE
 $note
 NOTE
-            [ "${newest:-0}" -le "$minor" ] || return 1
-            [ "$newest $latest" != "$minor $digest" ] || break
+            [ "${newest:-0}" -le "$MINOR" ] || return 1
+            [ "$newest $latest" != "$MINOR $digest" ] || break
             # An update may ask for an earlier set again.
-            case " $earlier " in *" $digest "*) [ -e "$mark.asked" ] || [ "$latest" = "$digest" ] || return 1 ;; esac
-            note=$(echo "$minor $digest $latest $earlier" | cut -d ' ' -f 1-200)
+            case " $earlier " in *" $digest "*) [ -e "$MARK.asked" ] || [ "$latest" = "$digest" ] || return 1 ;; esac
+            note=$(echo "$MINOR $digest $latest $earlier" | cut -d ' ' -f 1-200)
             note nodebake-applied note "$note" && break
         fi
         sleep 3
     done
-    rm -f "$mark.asked" "$mark.error"
+    rm -f "$MARK.asked" "$MARK.error"
 }
+
+# A label holds no white space and no pattern.
+# shellcheck disable=SC2086
+label_own_node() { kube label --overwrite node "$NODE_NAME" $ROLE_LABELS; }
 
 # Each file is tried until it succeeds, as a custom resource has to wait for its definition.
 apply_objects() {
-    set -- "$objects"/*
+    set -- "$OBJECTS"/*
     is_labelled=false
     pause=3
     while :; do
         if [ $# -gt 0 ] && ! take_turn; then
-            echo "another node has applied newer objects, so those in $objects are left out"
-            rm -f "$mark.asked" "$mark.error"
+            echo "another node has applied newer objects, so those in $OBJECTS are left out"
+            rm -f "$MARK.asked" "$MARK.error"
             set --
         fi
         for file; do
@@ -104,19 +112,22 @@ apply_objects() {
                 set -- "$@" "$file"
             fi
         done
-        if ! "$is_labelled" && kube label --overwrite node {{ node | sh }} {{ labels | map("sh") | join(" ") }}; then is_labelled=true; fi
+        if ! "$is_labelled" && label_own_node; then is_labelled=true; fi
         if [ $# = 0 ] && "$is_labelled"; then break; fi
-        for file; do echo "$file"; done >"$mark.failing"
+        for file; do echo "$file"; done >"$MARK.failing"
         sleep "$pause"
         pause=$((pause < 60 ? pause + 3 : pause))
     done
-    rm -f "$mark.failing" "$mark.kubeconfig"
+    rm -f "$MARK.failing" "$MARK.kubeconfig"
 }
-{% if rewriting_with %}
 
-cipher={{ rewriting_with }}
-writers() { kube get pods -n kube-system "$@" -o 'jsonpath={range .items[*]}{.metadata.annotations.{{ annotation }}}{"\n"}{end}' | sed 's/,.*//; s/^$/plain/'; }
-is_rewritten() { [ "$(noted nodebake-encrypted cipher)" = "$cipher" ]; }
+# writers OPTION...: the cipher that each of these API servers writes with.
+writers() {
+    kube get pods -n kube-system "$@" -o "jsonpath={range .items[*]}{.metadata.annotations.$CIPHERS_ANNOTATION}{\"\\n\"}{end}" |
+        sed 's/,.*//; s/^$/plain/'
+}
+
+is_rewritten() { [ "$(noted nodebake-encrypted cipher)" = "$CIPHER" ]; }
 
 # A Secret that has been changed or deleted since it was read is in no need of it.
 rewrite_namespace() {
@@ -127,37 +138,32 @@ rewrite_namespace() {
 
 # Only the last API server to change sees that none writes the old way. The note lets an update retire the old key.
 rewrite_secrets() {
-    until [ "$(writers -l component=kube-apiserver --field-selector spec.nodeName={{ node }})" = "$cipher" ]; do sleep 3; done
+    until [ "$(writers -l component=kube-apiserver --field-selector "spec.nodeName=$NODE_NAME")" = "$CIPHER" ]; do sleep 3; done
     if is_rewritten; then return; fi
-    if [ "$(writers -l component=kube-apiserver | sort -u)" != "$cipher" ]; then
-        echo "the Secrets are rewritten once every API server writes with $cipher"
+    if [ "$(writers -l component=kube-apiserver | sort -u)" != "$CIPHER" ]; then
+        echo "the Secrets are rewritten once every API server writes with $CIPHER"
         return
     fi
     namespaces=$(kube get namespaces -o name)
     for namespace in $namespaces; do rewrite_namespace "${namespace#*/}"; done
-    note nodebake-encrypted cipher "$cipher"
-    echo "rewrote every Secret with $cipher"
+    note nodebake-encrypted cipher "$CIPHER"
+    echo "rewrote every Secret with $CIPHER"
 }
-{% endif %}
 
-if [ "$(cat "$mark" 2>/dev/null)" != "$digest" ] || [ -e "$mark.asked" ]; then apply_objects; fi
-{% if rewriting_with %}
-rewrite_secrets
-{% endif %}
-echo "$digest" >"$mark"
-{% if other_labels %}
-
-# give KEY VALUE NODES: a kubelet may not give these labels to its node, which may join at any time.
-give() {
-    for name in $(kube get nodes -l "$1!=$2" -o name 2>/dev/null); do
-        case "$3 " in *" ${name#*/} "*) kube label --overwrite "$name" "$1=$2" || true ;; esac
+# A kubelet may not give these labels to its node, which may join at any time.
+give_other_labels() {
+    printf '%s\n' "$OTHER_LABELS" | while read -r label nodes; do
+        for name in $(kube get nodes -l "${label%%=*}!=${label#*=}" -o name </dev/null 2>/dev/null); do
+            case " $nodes " in *" ${name#*/} "*) kube label --overwrite "$name" "$label" </dev/null || true ;; esac
+        done
     done
 }
 
-while :; do
-{% for label, nodes in other_labels | items %}
-    give {{ label | split("=") | map("sh") | join(" ") }} {{ nodes | sh }}
-{% endfor %}
+if [ "$(cat "$MARK" 2>/dev/null)" != "$digest" ] || [ -e "$MARK.asked" ]; then apply_objects; fi
+if [ -n "$CIPHER" ]; then rewrite_secrets; fi
+echo "$digest" >"$MARK"
+
+while [ -n "$OTHER_LABELS" ]; do
+    give_other_labels
     sleep 20
 done
-{% endif %}

@@ -1,13 +1,15 @@
-{# Runs before each start of the kubelet, on a node whose base nodebake has not seen. #}
 #!/bin/sh
 # Links the CNI plugins of the distribution's package into the directory where the runtime looks.
+# It runs before each start of the kubelet, on a node whose base nodebake has not seen.
 set -eu
-bin={{ bin | sh }}
-for plugin in {{ plugins }}; do
+# shellcheck source=/dev/null
+. "${NODEBAKE_SETTINGS:-/etc/nodebake/settings}/nodebake-cni"
+
+for plugin in $PLUGINS; do
     for packaged in /usr/lib/cni /usr/libexec/cni; do
-        if [ -x "$packaged/$plugin" ] && [ ! -e "$bin/$plugin" ]; then
-            mkdir -p "$bin"
-            ln -sf "$packaged/$plugin" "$bin/$plugin"
+        if [ -x "$packaged/$plugin" ] && [ ! -e "$CNI_BIN/$plugin" ]; then
+            mkdir -p "$CNI_BIN"
+            ln -sf "$packaged/$plugin" "$CNI_BIN/$plugin"
         fi
     done
 done

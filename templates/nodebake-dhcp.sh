@@ -1,6 +1,6 @@
-{# Runs at each boot of a node that has no `network`, after cloud-init has written any configuration. #}
 #!/bin/sh
 # Turns DHCP on for this boot, if nothing else configures the network.
+# It runs at each boot of a node that has no `network`, after cloud-init has written any configuration.
 set -eu
 
 for file in /etc/systemd/network/*.network /run/systemd/network/*.network; do

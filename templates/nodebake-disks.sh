@@ -1,49 +1,61 @@
-{# Runs at each boot, before the runtime, on a node with `disks`. #}
 #!/bin/sh
 # Mounts each disk, and formats it first if it is blank. It writes to no other disk.
+# It runs at each boot, before the runtime, on a node with `disks`.
 set -eu
 export LC_ALL=C
 
-label=nodebake kind=disk strangers='node or folder'
-marks={{ marks | sh }}
+# DISKS has a line for each disk: its device, its folder and its UUID, with tabs between them.
+# FILES has a line for each file that the image has below such a folder: the disk's UUID, a tab and the file's path there.
+# shellcheck source=/dev/null
+. "${NODEBAKE_SETTINGS:-/etc/nodebake/settings}/nodebake-disks"
+LABEL=nodebake KIND=disk STRANGERS='node or folder'
+tab=$(printf '\t')
 
-{% include "disk.part.j2" %}
+. ./disk-common.sh
+
+# Copies the image's files to the disk, with their folders.
+copy_files() (
+    cd "$FOLDER"
+    printf '%s\n' "$FILES" | sed -n "s/^$UUID$tab//p" | tr '\n' '\0' |
+        xargs -0 -r cp -a --parents --remove-destination -t /run/nodebake/disk --
+)
+
 # A disk that outlives an image gets the new image's files, once.
 bring_files() {
     mkdir -p /run/nodebake/disk
-    mount -t ext4 "$device" /run/nodebake/disk
-    if [ $# -gt 0 ]; then (cd "$folder" && cp -a --parents --remove-destination -- "$@" /run/nodebake/disk); fi
-    chown --reference="$folder" /run/nodebake/disk
-    chmod --reference="$folder" /run/nodebake/disk
+    mount -t ext4 "$DEVICE" /run/nodebake/disk
+    if ! "$is_new"; then copy_files; fi
+    chown --reference="$FOLDER" /run/nodebake/disk
+    chmod --reference="$FOLDER" /run/nodebake/disk
     umount /run/nodebake/disk
 }
 
-# attach DEVICE FOLDER UUID [FILE]...: the files are those that the image has below the folder.
 attach() (
-    device=$1 folder=$2 uuid=$3 formatting=$marks/$3.formatting
-    shift 3
-    if ! mountpoint -q "$folder" && grep -qsxE 'kubelet|conmon|containerd-shim.*' /proc/[0-9]*/comm; then
-        echo "$folder may be in use, so it moves to $device at the next boot"
+    FORMATTING=$MARKS/$UUID.formatting is_new=false
+    if ! mountpoint -q "$FOLDER" && grep -qsxE 'kubelet|conmon|containerd-shim.*' /proc/[0-9]*/comm; then
+        echo "$FOLDER may be in use, so it moves to $DEVICE at the next boot"
         exit
     fi
     await_disk
-    if [ "$(probe UUID)" != "$uuid" ]; then require_blank; fi
-    if [ "$(probe UUID)" != "$uuid" ] || [ -e "$formatting" ]; then
-        rm -f "$marks/$uuid"
-        format -d "$folder"
-        set --
+    if [ "$(probe UUID)" != "$UUID" ]; then require_blank; fi
+    if [ "$(probe UUID)" != "$UUID" ] || [ -e "$FORMATTING" ]; then
+        rm -f "$MARKS/$UUID"
+        format -d "$FOLDER"
+        is_new=true
     fi
     check_disk
-    if [ ! -e "$marks/$uuid" ]; then
-        bring_files "$@"
-        mkdir -p "$marks"
-        touch "$marks/$uuid"
+    if [ ! -e "$MARKS/$UUID" ]; then
+        bring_files
+        mkdir -p "$MARKS"
+        touch "$MARKS/$UUID"
         sync
     fi
-    mount -t ext4 "$device" "$folder"
-    if command -v restorecon >/dev/null; then restorecon "$folder" || true; fi
+    mount -t ext4 "$DEVICE" "$FOLDER"
+    if command -v restorecon >/dev/null; then restorecon "$FOLDER" || true; fi
 )
 
-{% for disk in disks %}
-attach {{ disk.device | sh }} {{ disk.folder | sh }} {{ disk.uuid }} {{ disk.baked | map("sh") | join(" ") }}
-{% endfor %}
+while IFS=$tab read -r DEVICE FOLDER UUID <&3; do
+    attach 3<&-
+done 3<<LIST
+$DISKS
+LIST

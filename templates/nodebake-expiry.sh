@@ -1,7 +1,10 @@
-{# Runs on each Linux node of a static cluster. #}
 #!/bin/sh
 # Warns once a day of each certificate that ends soon. With `once`, it looks a single time.
 set -eu
+
+# CERTIFICATES has a line for each certificate, with the arguments of `check`.
+# shellcheck source=/dev/null
+. "${NODEBAKE_SETTINGS:-/etc/nodebake/settings}/nodebake-expiry"
 
 # check NAME WARN_FROM END REMEDY, with the times in seconds since 1970.
 check() {
@@ -14,9 +17,9 @@ check() {
 }
 
 while :; do
-{% for it in certificates %}
-    check {{ it.name | sh }} {{ it.warn_from }} {{ it.end }} {{ it.remedy }}
-{% endfor %}
+    printf '%s\n' "$CERTIFICATES" | while read -r name warn_from end remedy && [ -n "$name" ]; do
+        check "$name" "$warn_from" "$end" "$remedy"
+    done
     [ "${1:-}" != once ] || exit 0
     sleep 86400
 done

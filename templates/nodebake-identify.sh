@@ -1,13 +1,16 @@
-{# Runs on generic nodes, before each start of the kubelet. #}
 #!/bin/sh
-# Settles this clone's name and address.
+# Settles this clone's name and address. It runs on generic nodes, before each start of the kubelet.
 set -eu
+
+# A family is -4 or -6. SECOND_FAMILY is empty without dual stack, and API_ADDRESS is empty if the API has only a name.
+# shellcheck source=/dev/null
+. "${NODEBAKE_SETTINGS:-/etc/nodebake/settings}/nodebake-identify"
 
 # A name from DHCP or cloud-init is kept. Without one, every clone would claim the same node.
 case "$(uname -n)" in
 "" | "(none)" | localhost | localhost.* | debian | ubuntu | fedora)
     if [ -s /etc/machine-id ]; then source=/etc/machine-id; else source=/proc/sys/kernel/random/uuid; fi
-    name={{ pool | sh }}-$(cut -c 1-8 "$source")
+    name=$POOL-$(cut -c 1-8 "$source")
     echo "$name" >/etc/hostname
     hostname "$name" 2>/dev/null || echo "$name" >/proc/sys/kernel/hostname
     ;;
@@ -23,22 +26,21 @@ address_on() {
 }
 
 find_addresses() {
-{% if api_address %}
-    route=$(ip -o route get {{ api_address | sh }}) || return
-{% else %}
-    route=$(ip -o {{ families[0] }} route show default)
-{% endif %}
+    if [ -n "$API_ADDRESS" ]; then
+        route=$(ip -o route get "$API_ADDRESS") || return
+    else
+        route=$(ip -o "$FIRST_FAMILY" route show default)
+    fi
     device=$(echo "$route" | after dev)
     [ -n "$device" ] || return
     addresses=$(echo "$route" | after src)
-    case "$addresses" in "" | fe80:*) addresses=$(address_on {{ families[0] }} "$device") ;; esac
+    case "$addresses" in "" | fe80:*) addresses=$(address_on "$FIRST_FAMILY" "$device") ;; esac
     [ -n "$addresses" ] || return
-{% for family in families[1:] %}
-    second=$(address_on {{ family }} "$device")
+    [ -n "$SECOND_FAMILY" ] || return 0
+    second=$(address_on "$SECOND_FAMILY" "$device")
     # The second family's address gets twenty seconds to appear.
     [ -n "$second" ] || [ "$tries" -ge 20 ] || return
     addresses=$addresses${second:+,$second}
-{% endfor %}
 }
 
 tries=0
@@ -51,6 +53,5 @@ until find_addresses; do
     sleep 1
 done
 
-file={{ identity_file | sh }}
-mkdir -p "${file%/*}"
-echo "KUBELET_ADDRESS=--node-ip=$addresses" >"$file"
+mkdir -p "${IDENTITY_FILE%/*}"
+echo "KUBELET_ADDRESS=--node-ip=$addresses" >"$IDENTITY_FILE"

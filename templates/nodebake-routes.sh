@@ -4,7 +4,7 @@
 set -eu
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
 # shellcheck source=/dev/null
-. /etc/nodebake/settings/nodebake-routes
+. "${NODEBAKE_SETTINGS:-/etc/nodebake/settings}/nodebake-routes"
 
 # Marks the routes that this script made. It never changes any other.
 PROTOCOL=217

@@ -1,7 +1,15 @@
-{# Part of `nodebake-site`. Each `settle_*` does nothing if nothing has changed. #}
-site={{ site.folder }}
-# What has been carried out, so that it can be taken back.
-settled=$data/site
+#!/bin/sh
+# Brings the users, the store of CAs, dnf and the boot loader into line with what is wanted below SITE.
+# It runs at each boot and in an update. Each `settle_*` does nothing if nothing has changed.
+set -eu
+export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
+
+# BOOT_FILES has a line for each file or folder of a boot loader: its path, and the pattern of its lines of arguments.
+# shellcheck source=/dev/null
+. "${NODEBAKE_SETTINGS:-/etc/nodebake/settings}/nodebake-site"
+
+# This folder notes what has been carried out, so that it can be taken back.
+settled=$DATA/site
 
 field() { [ ! -f "$2" ] || sed -n "s/^$1 //p" "$2"; }
 
@@ -29,7 +37,7 @@ make_user() {
 }
 
 settle_user() {
-    user=$1 wanted=$site/users/$1 done=$settled/users/$1
+    user=$1 wanted=$SITE/users/$1 done=$settled/users/$1
     digest=$({ [ ! -f "$wanted" ] || cat "$wanted"; } | sha256sum)
     [ "$(field digest "$done")" != "$digest" ] || return 0
     if ! id "$user" >/dev/null 2>&1; then
@@ -64,13 +72,13 @@ settle_user() {
 # Before OpenSSH 8.2 there are no drop-ins.
 settle_sshd() {
     file=/etc/ssh/sshd_config line='PasswordAuthentication no'
-    if [ -f {{ site.ssh_settings }} ] && [ -f "$file" ] && ! grep -qi '^Include.*sshd_config\.d' "$file"; then
+    if [ -f "$SSH_SETTINGS" ] && [ -f "$file" ] && ! grep -qi '^Include.*sshd_config\.d' "$file"; then
         [ "$(head -n 1 "$file")" = "$line" ] || sed -i "1i $line" "$file"
     fi
 }
 
 settle_trust() {
-    names=$(for folder in {{ site.anchors | join(" ") }}; do ls "$folder"/nodebake-*.crt 2>/dev/null || true; done)
+    names=$(for folder in $CA_FOLDERS; do ls "$folder"/nodebake-*.crt 2>/dev/null || true; done)
     [ "$names" != "$(cat "$settled/cas" 2>/dev/null)" ] || return 0
     umask 022
     if command -v update-ca-trust >/dev/null; then update-ca-trust extract; else update-ca-certificates; fi
@@ -80,9 +88,9 @@ settle_trust() {
 settle_dnf() {
     file=/etc/dnf/dnf.conf
     if grep -qsx '# nodebake' "$file"; then sed -i '/^# nodebake$/,+1d' "$file"; fi
-    [ -f "$site/dnf-proxy" ] && [ -f "$file" ] || return 0
-    chmod --reference="$site/dnf-proxy" "$file"
-    sed -i "/^\[main\]/r $site/dnf-proxy" "$file"
+    [ -f "$SITE/dnf-proxy" ] && [ -f "$file" ] || return 0
+    chmod --reference="$SITE/dnf-proxy" "$file"
+    sed -i "/^\[main\]/r $SITE/dnf-proxy" "$file"
 }
 
 # set_arguments PATH PATTERN: in the lines that match.
@@ -95,15 +103,15 @@ set_arguments() {
 }
 
 settle_kernel_args() {
-    after=$(cat "$site/kernel-args" 2>/dev/null || true)
+    after=$(cat "$SITE/kernel-args" 2>/dev/null || true)
     before=$(cat "$settled/kernel-args" 2>/dev/null || true)
     [ "$after" != "$before" ] || return 0
-{% for path, starts in site.boot_files %}
-    set_arguments {{ path }} '{{ "^[[:space:]]*\\(" ~ (starts | replace(" ", "\\|")) ~ "\\)[[:space:]]" if starts else "^[^#]" }}'
-{% endfor %}
+    while read -r path pattern; do set_arguments "$path" "$pattern"; done <<LIST
+$BOOT_FILES
+LIST
     # Only Debian's GRUB reads the folder of that file by itself.
-    if [ -d /boot/grub2 ] && ! grep -qsF {{ site.grub_defaults }} /etc/default/grub; then
-        printf '\n%s\n' 'if [ -f {{ site.grub_defaults }} ]; then . {{ site.grub_defaults }}; fi' >>/etc/default/grub
+    if [ -d /boot/grub2 ] && ! grep -qsF "$GRUB_DEFAULTS" /etc/default/grub; then
+        printf '\n%s\n' "if [ -f $GRUB_DEFAULTS ]; then . $GRUB_DEFAULTS; fi" >>/etc/default/grub
     fi
     sync
     echo "$after" >"$settled/kernel-args"
@@ -122,12 +130,10 @@ attempt() {
     [ "$status" = 0 ] || is_site_settled=false
 }
 
-settle_site() {
-    is_site_settled=true
-    (umask 077 && mkdir -p "$settled/users")
-    for user in "$site"/users/* "$settled"/users/*; do
-        case $user in *~) ;; *) if [ -f "$user" ]; then attempt settle_user "${user##*/}"; fi ;; esac
-    done
-    for part in sshd trust dnf kernel_args; do attempt "settle_$part"; done
-}
-
+is_site_settled=true
+(umask 077 && mkdir -p "$settled/users")
+for user in "$SITE"/users/* "$settled"/users/*; do
+    case $user in *~) ;; *) if [ -f "$user" ]; then attempt settle_user "${user##*/}"; fi ;; esac
+done
+for part in sshd trust dnf kernel_args; do attempt "settle_$part"; done
+"$is_site_settled"

@@ -1,6 +1,6 @@
-{# Runs early in each boot. #}
 #!/bin/sh
 # Gives this machine the names by which storage knows it, where its system has those and they are missing.
+# It runs early in each boot.
 set -eu
 
 # give FILE MODE TEXT

@@ -1,38 +1,44 @@
-{# Runs on control-plane nodes of a cluster with a `vip`. #}
 #!/bin/sh
+# Has keepalived hold `cluster.vip` while this control-plane node's API server is ready.
 set -eu
 export PATH="$PATH:/usr/sbin:/sbin"
-address={{ address }}
+
+# INTERFACE is empty unless the spec names one. TAG is empty for IPv6, where VRRP has no authentication.
+# shellcheck source=/dev/null
+. "${NODEBAKE_SETTINGS:-/etc/nodebake/settings}/nodebake-vip"
+
 run=/run/nodebake-vip
 
 holders() { ip -o address show to "$1" | while read -r _ name _; do echo "$name"; done; }
 
 # A keepalived that was killed leaves the address behind.
-release() { for name in $(holders "$address"); do ip address delete "$address/{{ 32 if tag else 128 }}" dev "$name"; done; }
+release() { for name in $(holders "$ADDRESS"); do ip address delete "$ADDRESS/$PREFIX_LENGTH" dev "$name"; done; }
 
 find_interface() {
-{% if interface %}
-    echo {{ interface }}
-{% else %}
-    ip -o route get "$address" 2>/dev/null | sed -n '/ via /!s/.* dev \([^ ]*\).*/\1/p'
-{% if own %}
-    holders {{ own }}
-{% endif %}
-{% endif %}
+    if [ -n "$INTERFACE" ]; then
+        echo "$INTERFACE"
+        return
+    fi
+    ip -o route get "$ADDRESS" 2>/dev/null | sed -n '/ via /!s/.* dev \([^ ]*\).*/\1/p'
+    if [ -n "$OWN_ADDRESS" ]; then holders "$OWN_ADDRESS"; fi
+}
+
+authentication() {
+    [ -z "$TAG" ] || printf 'authentication {\n        auth_type PASS\n        auth_pass %s\n    }' "$TAG"
 }
 
 case ${1:-} in
 check)
     # kubeadm's certificate is not for 127.0.0.1, where nothing but this machine can answer.
-    exec {{ kubectl | sh }} --kubeconfig={{ kubeconfig | sh }} --cache-dir="$run/kubectl" --request-timeout=4s \
-        --server=https://127.0.0.1:{{ port }} --insecure-skip-tls-verify get --raw=/readyz >/dev/null 2>&1
+    exec "$KUBECTL" --kubeconfig="$ADMIN_KUBECONFIG" --cache-dir="$run/kubectl" --request-timeout=4s \
+        --server="https://127.0.0.1:$API_PORT" --insecure-skip-tls-verify get --raw=/readyz >/dev/null 2>&1
     ;;
 release) release ;;
 run)
     release
     interface=$(find_interface | head -n 1)
     if [ -z "$interface" ]; then
-        echo "no interface is on the segment of $address yet; if none will be, set cluster.vip.interface" >&2
+        echo "no interface is on the segment of $ADDRESS yet; if none will be, set cluster.vip.interface" >&2
         exit 1
     fi
     cat >"$run/keepalived.conf" <<CONF
@@ -51,15 +57,10 @@ vrrp_instance api {
     state BACKUP
     nopreempt
     interface $interface
-    virtual_router_id {{ router_id }}
-{% if tag %}
-    authentication {
-        auth_type PASS
-        auth_pass {{ tag }}
-    }
-{% endif %}
+    virtual_router_id $ROUTER_ID
+    $(authentication)
     virtual_ipaddress {
-        $address
+        $ADDRESS
     }
     track_script {
         api_is_ready

@@ -111,7 +111,11 @@ check_barriers() {
 
 # The bundle's script, or the node's if the bundle leaves etcd out.
 etcd_script() {
-    if is_planned "$bin/nodebake-etcd"; then sh "$new$bin/nodebake-etcd" "$@"; else sh "$bin/nodebake-etcd" "$@"; fi
+    if is_planned "$bin/nodebake-etcd"; then
+        NODEBAKE_SETTINGS=$new/etc/nodebake/settings sh "$new$bin/nodebake-etcd" "$@"
+    else
+        sh "$bin/nodebake-etcd" "$@"
+    fi
 }
 
 crosses_etcd_minor=false

@@ -80,5 +80,4 @@ has_effect() { case ,$1, in *,"$2",*) ;; *) return 1 ;; esac; }
 # tabbed FIELD...: prints a line of a list.
 tabbed() { (IFS=$tab && printf '%s\n' "$*"); }
 
-# shellcheck source=/dev/null
 . ./containers.sh

@@ -61,7 +61,7 @@ load_kernel_settings() {
 }
 
 # The bundle has a copy of its own, as the node's goes with the last of the site's settings.
-settle_site() { ! is_affected site || sh "$bundle/nodebake-site" >>"$log" 2>&1 9>&-; }
+settle_site() { ! is_affected site || NODEBAKE_SETTINGS=$bundle/site sh "$bundle/nodebake-site" >>"$log" 2>&1 9>&-; }
 
 restart_runtime() {
     if "$has_systemd"; then systemctl daemon-reload; fi

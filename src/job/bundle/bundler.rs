@@ -9,12 +9,11 @@ use nodebake_core::plan::{Access, Action, Content, Digests, FileKind, ImagePath,
 use nodebake_core::record::Record;
 use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{self, ReadFs};
-use serde_json::json;
 
 use super::originals;
 use super::settings::Settings;
 use crate::node::Node;
-use crate::node::steps::site_script;
+use crate::node::steps::site_settings;
 use crate::node::templates::Templates;
 
 /// All of a bundle is in this one folder.
@@ -144,11 +143,9 @@ impl<'a> Bundler<'a> {
         for (name, text) in self.templates.scripts("update") {
             files.add(if name == "update.sh" { "apply" } else { name }, text);
         }
-        files.add(
-            "containers.sh",
-            self.templates.render("containers.part", &json!({}))?,
-        );
-        files.add("nodebake-site", site_script(node, self.templates)?);
+        files.add("containers.sh", self.templates.script("containers")?);
+        files.add("nodebake-site", self.templates.script("nodebake-site")?);
+        files.add("site/nodebake-site", site_settings(node).text()?);
         Ok(())
     }
 

@@ -278,14 +278,14 @@ impl Entries<'_> {
         Ok(())
     }
 
-    /// Writes a script that lists other files. The script is only a draft while one of their names is unknown.
+    /// Writes a file that lists other files. It is only a draft while one of their names is unknown.
     pub fn listing(
         &mut self,
         path: impl AsRef<str>,
+        access: Access,
         text: String,
         knows_names: bool,
     ) -> Result<()> {
-        let access = Access::root(0o755);
         let kind = FileKind::Configuration;
         if knows_names {
             return self.file_with(path, access, kind, Content::Bytes(text.into()));

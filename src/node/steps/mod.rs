@@ -33,6 +33,6 @@ pub use order::all;
 #[cfg(test)]
 pub use planner::RUNS;
 pub use planner::{Outcome, PlannedNode, Planner};
-pub use site::site_script;
+pub use site::site_settings;
 use step::ALWAYS;
 pub use step::{ARTIFACTS, Step};

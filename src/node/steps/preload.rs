@@ -1,6 +1,6 @@
 //! What preloading container images involves on either OS.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 use nodebake_core::digest::Hasher;
@@ -9,7 +9,6 @@ use nodebake_core::plan::{
     Access, Content, FileKind, HeldImage, ImageArchive, ImagePath, Preload, Reference,
 };
 use nodebake_core::plan::{Lines, Outline};
-use serde_json::{Value, json};
 
 use super::{Context, Entries};
 use crate::node::Node;
@@ -178,14 +177,42 @@ fn path(preload: &Preload, dir: &str) -> Option<String> {
     ))
 }
 
+/// A further name that an image gets when the node imports it.
+#[derive(serde::Serialize)]
+pub struct Tag<'a> {
+    from: &'a str,
+    to: String,
+}
+
 /// An archive as the import scripts take it.
-pub fn entry(node: &Node, preload: &Preload, path: &str) -> Value {
-    let tags = preload.names().into_iter().flat_map(|name| {
-        let aliases = node.aliases(name).into_iter();
-        aliases.map(move |alias| json!({"from": name, "to": alias}))
-    });
-    let is_gzipped = preload
-        .archive()
-        .is_some_and(|archive| archive.contents.gzipped);
-    json!({"path": path, "is_gzipped": is_gzipped, "tags": Vec::from_iter(tags), "names": node.imported_names(preload.names())})
+#[derive(serde::Serialize)]
+pub struct Import<'a> {
+    path: String,
+    is_gzipped: bool,
+    tags: Vec<Tag<'a>>,
+    names: BTreeSet<String>,
+}
+
+impl<'a> Import<'a> {
+    pub fn new(node: &Node, preload: &'a Preload, path: String) -> Self {
+        let tags = preload.names().into_iter().flat_map(|from| {
+            let aliases = node.aliases(from).into_iter();
+            aliases.map(move |to| Tag { from, to })
+        });
+        let archive = preload.archive();
+        Self {
+            path,
+            is_gzipped: archive.is_some_and(|archive| archive.contents.gzipped),
+            tags: tags.collect(),
+            names: node.imported_names(preload.names()),
+        }
+    }
+
+    /// The line that `templates/archives.sh` reads.
+    pub fn line(&self) -> String {
+        let names: Vec<_> = self.names.iter().map(String::as_str).collect();
+        let tags = self.tags.iter();
+        let tags: Vec<_> = tags.map(|tag| format!("{}={}", tag.from, tag.to)).collect();
+        format!("{}\t{}\t{}", self.path, names.join(" "), tags.join(" "))
+    }
 }

@@ -18,7 +18,9 @@ const MAX_STEPS: u64 = 200_000;
 /// Compiling a chain of operators takes time by the square of its length.
 const MAX_KIB: usize = 16;
 
-/// A template's name is that of the file it becomes, with `.j2` added. A `.sh` file is used as it is.
+const MAX_PARTS_DEPTH: usize = 10;
+
+/// A template's name is that of the file it becomes, with `.j2` added. A `.sh` file is a plain script.
 static EMBEDDED: [Dir; 2] = [
     include_dir!("$CARGO_MANIFEST_DIR/templates"),
     include_dir!("$CARGO_MANIFEST_DIR/windows"),
@@ -71,15 +73,34 @@ impl Templates {
         })
     }
 
-    /// The text of a plain script. `name` is without `.sh`.
-    pub fn script(&self, name: &str) -> Result<&str> {
-        let file = format!("{name}.sh");
-        let text = self
-            .scripts
-            .get(&file)
-            .map(String::as_str)
-            .or(embedded(&file));
-        text.ok_or_else(|| anyhow::anyhow!("there is no script {file}"))
+    /// The text of a plain script, whose `name` is without `.sh`. Each part that it reads by a line
+    /// `. ./PART.sh` stands in that line's place, so that the node gets one file, which an update replaces whole.
+    pub fn script(&self, name: &str) -> Result<String> {
+        let mut text = String::new();
+        self.append_script(&mut text, &format!("{name}.sh"), 0)?;
+        Ok(text)
+    }
+
+    fn append_script(&self, text: &mut String, file: &str, depth: usize) -> Result<()> {
+        if depth > MAX_PARTS_DEPTH {
+            refuse!(
+                "--templates: the parts of a script read one another in a circle, which includes {file}"
+            );
+        }
+        let overridden = self.scripts.get(file).map(String::as_str);
+        let Some(script) = overridden.or(embedded(file)) else {
+            refuse!("--templates: a script reads ./{file}, and nodebake has no part of that name");
+        };
+        for line in script.lines() {
+            match line
+                .strip_prefix(". ./")
+                .filter(|part| part.ends_with(".sh"))
+            {
+                Some(part) => self.append_script(text, part, depth + 1)?,
+                None => *text += &format!("{line}\n"),
+            }
+        }
+        Ok(())
     }
 
     /// `name` is without `.j2`.
@@ -140,6 +161,11 @@ fn add_overrides(
             engine
                 .add_template_owned(name, text)
                 .map_err(|error| bad_input!("{}: {error}", path.display()))?;
+        } else if let Some(script) = script_named_like(&file_name) {
+            refuse!(
+                "{}: this is a plain script and no template; start from nodebake's templates/{script}, and give your copy that name",
+                path.display()
+            );
         } else if file_name == name {
             let known = EMBEDDED.iter().flat_map(Dir::files);
             let nearest = did_you_mean(&name, known.filter_map(|file| file.path().to_str()));
@@ -150,4 +176,12 @@ fn add_overrides(
         }
     }
     Ok(())
+}
+
+/// The plain script that has this file's name, apart from what follows the first dot.
+fn script_named_like(file_name: &str) -> Option<String> {
+    let stem = file_name.split('.').next()?;
+    let script = format!("{stem}.sh");
+    let is_template = file_name.ends_with(".j2") || file_name == stem;
+    (is_template && embedded(&script).is_some()).then_some(script)
 }

@@ -131,7 +131,7 @@ fn a_private_registry_needs_its_own_pause_image_or_a_retag() {
         r#"artifacts.retag["registry.k8s.io"]=mirror.example/k8s"#,
     ]));
     assert_has(
-        &project.read("out/usr/local/bin/nodebake-images"),
+        &project.read("out/etc/nodebake/settings/nodebake-images"),
         &["mirror.example/k8s/pause:3.10.1"],
     );
 }

@@ -167,3 +167,28 @@ fn templates_are_overridden_by_name() {
     project.write("mine/kubelet.servce.j2", "");
     assert_has(&project.refused(&args), &["`kubelet.service.j2`"]);
 }
+
+#[test]
+fn scripts_and_their_parts_are_overridden_by_name() {
+    let project = Project::new(CLUSTER);
+    let args = [
+        "render",
+        "-n=cp1",
+        "--tags=etcd",
+        "--templates=mine",
+        "--force",
+        "-o=out",
+    ];
+    project.write("mine/containers.sh", "echo '{{ mine }}'\r\n");
+    project.ok(&args);
+    let script = project.read("out/usr/local/bin/nodebake-etcd");
+    assert_has(&script, &["\necho '{{ mine }}'\n", "\nrecover() {\n"]);
+    assert!(!script.contains("\n. ./"), "{script}");
+
+    project.write("mine/containers.sh", ". ./etcd-common.sh\n");
+    assert_has(&project.refused(&args), &["in a circle"]);
+    project.write("mine/containers.sh", ". ./other.sh\n");
+    assert_has(&project.refused(&args), &["./other.sh"]);
+    project.write("mine/nodebake-etcd.j2", "");
+    assert_has(&project.refused(&args), &["templates/nodebake-etcd.sh"]);
+}

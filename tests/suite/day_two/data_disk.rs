@@ -74,7 +74,7 @@ fn boot(guest: &Guest, then: &str) -> Outcome {
     ))
 }
 
-/// Gives the guest the script of a new image.
+/// Gives the guest the settings of a new image.
 fn reimage(guest: &Guest, node: &str, state: &str) {
     let render = [
         "render",
@@ -90,8 +90,8 @@ fn reimage(guest: &Guest, node: &str, state: &str) {
     guest.0.forget_fingerprints();
     guest.0.ok(&render);
     guest.install(
-        "/usr/local/bin/nodebake-disk",
-        guest.0.read("new/usr/local/bin/nodebake-disk"),
+        "/etc/nodebake/settings/nodebake-disk",
+        guest.0.read("new/etc/nodebake/settings/nodebake-disk"),
     );
 }
 

@@ -107,6 +107,10 @@ impl Member {
         command.args(["--pid", "--fork", "--mount-proc", "sh"]);
         command
             .args(["-ec", &script])
+            .env(
+                "NODEBAKE_SETTINGS",
+                self.project.path("out/etc/nodebake/settings"),
+            )
             .current_dir(self.project.root());
         command.outcome()
     }

@@ -225,6 +225,7 @@ fn a_node_warns_in_the_last_quarter_of_a_certificates_life() {
         let mut command = Command::new("sh");
         command
             .args(["-c", &script, "-", "once"])
+            .env("NODEBAKE_SETTINGS", "out/w1/etc/nodebake/settings")
             .current_dir(project.root());
         command.succeeds()
     };

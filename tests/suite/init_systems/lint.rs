@@ -77,7 +77,7 @@ fn every_script_passes_shellcheck() {
             update.succeeds();
             let mut unpack = Command::new("tar");
             unpack.args(["-xf", "n.tar", "-C", "out", "--wildcards"]);
-            unpack.args(["nodebake-update/apply", "nodebake-update/update-*.sh"]);
+            unpack.args(["nodebake-update/apply", "nodebake-update/*.sh"]);
             unpack.current_dir(project.root()).succeeds();
             checked += shellcheck(&project.path("out")).len();
         }

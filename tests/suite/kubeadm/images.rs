@@ -10,7 +10,7 @@ use super::{project, spec};
 use crate::support::{Project, Run, lab, offline, rehearsal};
 
 const CUSTOM: &str = "registry.example.org:5000/mirror/k8s";
-const SCRIPT: &str = "out/usr/local/bin/nodebake-images";
+const SETTINGS: &str = "out/etc/nodebake/settings/nodebake-images";
 
 fn kubeadm_asks_for(minor: &str, repository: Option<&str>) -> BTreeSet<String> {
     rehearsal::stop_before("the release's own programs");
@@ -75,12 +75,10 @@ fn names_match_kubeadm(minor: &str) {
         if repository.is_none() {
             asked.extend(kubeadm_asks_for(minor, Some("registry.k8s.io")));
         }
-        let script = project.read(SCRIPT);
-        let pinned = script
-            .lines()
-            .filter_map(|line| line.trim().strip_prefix("pin "));
-        let pinned: BTreeSet<_> = pinned
-            .flat_map(|names| shlex::split(names).unwrap())
+        let settings = project.read(SETTINGS);
+        let names = settings.lines().filter_map(|line| line.split('\t').nth(1));
+        let pinned: BTreeSet<_> = names
+            .flat_map(|names| names.split(' ').map(str::to_owned))
             .collect();
         assert!(pinned.is_superset(&asked), "{asked:?} in {pinned:?}");
     }

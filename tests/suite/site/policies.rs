@@ -162,7 +162,7 @@ fn the_floating_address_is_in_the_certificate_and_two_clusters_differ() {
         );
         sh(
             &project,
-            "grep -E 'virtual_router_id|auth_pass' out/cp1/usr/local/bin/nodebake-vip",
+            "grep -E '^(ROUTER_ID|TAG)=' out/cp1/etc/nodebake/settings/nodebake-vip",
         )
     };
     let [first, second, third] = ["10.77.0.10", "10.77.0.9", "10.77.1.10"].map(settings);

@@ -2,12 +2,10 @@
 
 use anyhow::Result;
 use nodebake_core::plan::Effect;
-use nodebake_core::plan::{Access, FileKind};
-use nodebake_core::platform::InitSystem;
-use serde_json::json;
 
 use crate::node::steps::gate::conditions;
-use crate::node::steps::linux::install_unit;
+use crate::node::steps::linux::install_script;
+use crate::node::steps::script::{ScriptSettings, write_settings_from_credentials};
 use crate::node::steps::site::uuid;
 use crate::node::steps::when::{CONTROL_PLANE, STATIC};
 use crate::node::steps::{Builder, Context, Gate, Step};
@@ -34,23 +32,16 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
         let message = "it is for etcd's data, and this cluster's etcd is external; remove it";
         return Err(node.fault(&["dataDisk"], message));
     }
-    let text = cx.credentials.cluster_id().map(|cluster| {
-        let values = json!({
-            "device": node.spec.data_disk.as_ref().map(|disk| &disk.device),
-            "folder": node.shared().etcd.data_dir,
-            "uuid": uuid(cluster, node.name),
-            "owner": node.shared().etcd.owner,
-            "mark": format!("{}/formatting", layout.data),
-        });
-        cx.render(SCRIPT, values)
+    let etcd = &node.shared().etcd;
+    let device = node.spec.data_disk.as_ref().map(|disk| &disk.device);
+    let settings = cx.credentials.cluster_id().map(|cluster| {
+        ScriptSettings::default()
+            .optional("DEVICE", device)
+            .set("FOLDER", &etcd.data_dir)
+            .set("UUID", uuid(cluster, node.name))
+            .optional("OWNER", etcd.owner)
+            .set("FORMATTING", format!("{}/formatting", layout.data))
     });
-    let script = layout.program(SCRIPT);
-    let access = Access::root(0o755);
-    out.credential(&script, access, FileKind::Configuration, text.transpose()?)?;
-    match node.init_system {
-        InitSystem::Systemd => {
-            install_unit(cx, out, "nodebake-disk.service", json!({"script": script}))
-        }
-        InitSystem::Sysvinit => Ok(()),
-    }
+    write_settings_from_credentials(out, SCRIPT, settings)?;
+    install_script(cx, out, SCRIPT)
 }

@@ -6,12 +6,13 @@
 use anyhow::Result;
 use nodebake_core::plan::{Effect, OnChange};
 use nodebake_core::platform::InitSystem;
-use serde_json::json;
 
 use super::data_disk;
+use crate::node::Node;
 use crate::node::pki::{Authority, names};
 use crate::node::steps::kubernetes::{Args, Pod};
-use crate::node::steps::linux::install_unit;
+use crate::node::steps::linux::install_script;
+use crate::node::steps::script::ScriptSettings;
 use crate::node::steps::{Context, Entries};
 
 const SCRIPT: &str = "nodebake-etcd";
@@ -44,7 +45,6 @@ impl Member<'_> {
     /// Adds the script, and returns `pod`, changed to wait for the script where that is needed.
     pub fn add_keeper(&self, cx: &Context, out: &mut Entries, pod: Pod) -> Result<Pod> {
         let node = cx.node;
-        let layout = &node.layout;
         let data = self.flag("data-dir");
         let peers = self.peer_urls(false);
         let has_disk = node.spec.data_disk.is_some();
@@ -70,35 +70,11 @@ impl Member<'_> {
         let out = &mut out.on_change(Effect::restart_service(SCRIPT));
 
         let is_guarded = has_disk || (may_found && !peers.is_empty());
-        let script = layout.program(SCRIPT);
-        let snapshots = &node.shared().etcd.snapshots;
-        let values = json!({
-            "script": script,
-            "name": self.flag("name"),
-            "own_url": own_url,
-            "local_url": self.local_url,
-            "peers": peers,
-            "guarded": is_guarded,
-            "data": data,
-            "disk_script": if has_disk { layout.program(data_disk::SCRIPT) } else { String::new() },
-            "snapshot_seconds": if snapshots.enabled { snapshots.every.0.as_secs() } else { 0 },
-            "snapshots_kept": snapshots.keep,
-            "bumps_revision": self.bumps_revision(),
-            "pods": layout.config_file(STAND_IN),
-            "manifests": layout.manifests,
-            "kubectl": layout.program("kubectl"),
-            "ca": layout.cert(&Authority::Etcd.to_string()),
-            "cert": layout.cert(names::ETCD_PEER),
-            "key": layout.key(names::ETCD_PEER),
-            "restart_kubelet": match node.init_system {
-                InitSystem::Systemd => "systemctl restart kubelet",
-                InitSystem::Sysvinit => "/etc/init.d/kubelet restart",
-            },
-        });
-        out.file(&script, 0o755, cx.render(SCRIPT, values.clone())?)?;
-        if node.init_system == InitSystem::Systemd {
-            install_unit(cx, out, "nodebake-etcd.service", values)?;
-        }
+        self.settings(node)
+            .set("OWN_URL", own_url)
+            .set("IS_GUARDED", is_guarded)
+            .write(out, SCRIPT)?;
+        install_script(cx, out, SCRIPT)?;
         // The kubelet starts no pod while a volume of this type is missing.
         let log = format!("{data}/member/wal");
         Ok(if is_guarded {
@@ -106,6 +82,37 @@ impl Member<'_> {
         } else {
             pod
         })
+    }
+
+    fn settings(&self, node: &Node) -> ScriptSettings {
+        let layout = &node.layout;
+        let snapshots = &node.shared().etcd.snapshots;
+        let snapshot_seconds = if snapshots.enabled {
+            snapshots.every.0.as_secs()
+        } else {
+            0
+        };
+        let disk_script = node
+            .spec
+            .data_disk
+            .as_ref()
+            .map(|_| layout.program(data_disk::SCRIPT));
+        ScriptSettings::default()
+            .set("MEMBER_NAME", self.flag("name"))
+            .set("LOCAL_URL", self.local_url)
+            .lines("PEERS", self.peer_urls(false))
+            .set("DATA", self.flag("data-dir"))
+            .optional("DISK_SCRIPT", disk_script)
+            .set("SNAPSHOT_SECONDS", snapshot_seconds)
+            .set("SNAPSHOTS_KEPT", snapshots.keep)
+            .set("BUMPS_REVISION", self.bumps_revision())
+            .set("STAND_INS", layout.config_file(STAND_IN))
+            .set("MANIFESTS", &layout.manifests)
+            .set("KUBECTL", layout.program("kubectl"))
+            .set("CA", layout.cert(&Authority::Etcd.to_string()))
+            .set("CERT", layout.cert(names::ETCD_PEER))
+            .set("KEY", layout.key(names::ETCD_PEER))
+            .set("HAS_SYSTEMD", node.init_system == InitSystem::Systemd)
     }
 
     /// Whether a restore can make the API's clients read everything again.

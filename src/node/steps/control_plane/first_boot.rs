@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use nodebake_core::document::to_yaml;
 use nodebake_core::plan::{Effect, FileKind, OnChange};
-use nodebake_core::platform::InitSystem;
 use nodebake_core::values::kubelet_may_set;
 use serde_json::{Value, json};
 
@@ -13,8 +12,9 @@ use super::{ON_CONTROL_PLANE, binding, coredns};
 use crate::node::pki::names;
 use crate::node::state::BOOTSTRAP_GROUP;
 use crate::node::steps::gate::conditions;
-use crate::node::steps::linux::install_unit;
+use crate::node::steps::linux::install_script;
 use crate::node::steps::linux::pki::{private, write_client};
+use crate::node::steps::script::ScriptSettings;
 use crate::node::steps::when::{BRIDGE, CONTROL_PLANE, STATIC};
 use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::release::rules;
@@ -112,40 +112,38 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
         .iter()
         .filter(|(rule, _)| cx.under(rule))
         .map(|(_, role)| format!("node-role.kubernetes.io/{role}="));
-    let values = json!({
-        "script": layout.program(SCRIPT),
-        "kubectl": layout.program("kubectl"),
-        "kubeconfig": kubeconfig,
-        "objects": objects,
-        "mark": format!("{}/applied", layout.data),
-        "node": node.name,
-        "minor": node.version.minor,
-        "server_side": cx.under(&rules::SERVER_SIDE_APPLY),
-        "labels": labels.collect::<Vec<_>>(),
-        "other_labels": other_labels(cx),
-        "rewriting_with": (cx.credentials.ciphers().filter(|ciphers| ciphers.rewrites)).and_then(|ciphers| Some(ciphers.all.first()?.name())),
-        "annotation": super::CIPHERS_ANNOTATION,
-    });
-    out.file(
-        layout.program(SCRIPT),
-        0o755,
-        cx.render(SCRIPT, values.clone())?,
-    )?;
-    match node.init_system {
-        InitSystem::Systemd => install_unit(cx, out, "nodebake-apply.service", values),
-        InitSystem::Sysvinit => Ok(()),
-    }
+    let ciphers = cx.credentials.ciphers().filter(|ciphers| ciphers.rewrites);
+    let cipher = ciphers.and_then(|ciphers| ciphers.all.first());
+    ScriptSettings::default()
+        .set("KUBECTL", layout.program("kubectl"))
+        .set("ADMIN_KUBECONFIG", kubeconfig)
+        .set("OBJECTS", objects)
+        .set("MARK", format!("{}/applied", layout.data))
+        .set("NODE_NAME", node.name)
+        .set("MINOR", node.version.minor)
+        .set("IS_SERVER_SIDE", cx.under(&rules::SERVER_SIDE_APPLY))
+        .words("ROLE_LABELS", labels)
+        .lines("OTHER_LABELS", other_labels(cx))
+        .optional("CIPHER", cipher.map(|cipher| cipher.name()))
+        .set("CIPHERS_ANNOTATION", super::CIPHERS_ANNOTATION)
+        .write(out, SCRIPT)?;
+    install_script(cx, out, SCRIPT)
 }
 
-/// For each label that a kubelet may not set, the nodes that are to have it, with spaces between them.
-fn other_labels(cx: &Context) -> BTreeMap<String, String> {
-    let mut labels = BTreeMap::<_, String>::new();
+/// A line for each label that a kubelet may not set: the label, and then the nodes that are to have it.
+fn other_labels(cx: &Context) -> impl Iterator<Item = String> {
+    let mut holders = BTreeMap::<_, Vec<&str>>::new();
     for (name, node) in &cx.node.cluster.spec.nodes {
         for (key, value) in node.labels.iter().filter(|(key, _)| !kubelet_may_set(key)) {
-            *labels.entry(format!("{key}={value}")).or_default() += &format!(" {name}");
+            holders
+                .entry(format!("{key}={value}"))
+                .or_default()
+                .push(name);
         }
     }
-    labels
+    holders
+        .into_iter()
+        .map(|(label, nodes)| format!("{label} {}", nodes.join(" ")))
 }
 
 fn rbac(cx: &Context, out: &mut Builder) -> Result<()> {

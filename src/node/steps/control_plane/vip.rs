@@ -6,13 +6,14 @@ use anyhow::Result;
 use nodebake_core::digest::Digest;
 use nodebake_core::plan::Effect;
 use nodebake_core::platform::InitSystem;
-use serde_json::json;
 
 use crate::node::steps::base::program_path;
 use crate::node::steps::gate::conditions;
-use crate::node::steps::linux::install_unit;
+use crate::node::steps::linux::install_script;
+use crate::node::steps::script::ScriptSettings;
 use crate::node::steps::when::CONTROL_PLANE;
 use crate::node::steps::{Builder, Context, Gate, Step};
+use crate::spec::Vip;
 
 const SCRIPT: &str = "nodebake-vip";
 
@@ -31,7 +32,6 @@ pub const STEPS: &[Step] = &[Step {
 fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_service(SCRIPT));
     let node = cx.node;
-    let layout = &node.layout;
     let Some(vip) = &node.shared().vip else {
         return Ok(());
     };
@@ -52,26 +52,45 @@ fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
             "choose an address on the control plane's segment",
         ));
     }
+    if node.init_system == InitSystem::Sysvinit {
+        let message = "only systemd would start keepalived again, and take cluster.vip from a node where it has ended; use a base that has it";
+        return Err(node.fault(&["initSystem"], message));
+    }
+    settings(cx, vip).write(out, SCRIPT)?;
+    install_script(cx, out, SCRIPT)
+}
+
+fn settings(cx: &Context, vip: &Vip) -> ScriptSettings {
+    let node = cx.node;
+    let address = vip.address.0;
     let last_byte = match address {
         IpAddr::V4(address) => address.to_bits() as u8,
         IpAddr::V6(address) => address.to_bits() as u8,
     };
-    let script = layout.program(SCRIPT);
-    let values = json!({
-        "script": script,
-        "address": address,
-        "interface": vip.interface,
-        "own": node.addresses.iter().find(|own| own.is_ipv6() == address.is_ipv6()),
-        "router_id": vip.router_id.map_or(last_byte.max(1), Into::into),
-        // The tag is no secret. It keeps apart two clusters with the same router ID, and VRRP has it only for IPv4.
-        "tag": address.is_ipv4().then(|| format!("{:.8}", Digest::of(address.to_string()).hex())),
-        "kubectl": program_path(cx, "kubectl"),
-        "kubeconfig": if node.cluster.is_static() {  layout.config_file("admin-kubeconfig.yaml") } else {  "/etc/kubernetes/admin.conf".into() },
-        "port": node.shared().api_port,
-    });
-    out.file(&script, 0o755, cx.render(SCRIPT, values.clone())?)?;
-    match node.init_system {
-        InitSystem::Systemd => install_unit(cx, out, "nodebake-vip.service", values),
-        InitSystem::Sysvinit => Err(node.fault(&["initSystem"], "only systemd would start keepalived again, and take cluster.vip from a node where it has ended; use a base that has it")),
-    }
+    let own_address = node
+        .addresses
+        .iter()
+        .find(|own| own.is_ipv6() == address.is_ipv6());
+    // The tag is no secret. It keeps apart two clusters with the same router ID, and VRRP has it only for IPv4.
+    let tag = address
+        .is_ipv4()
+        .then(|| format!("{:.8}", Digest::of(address.to_string()).hex()));
+    let kubeconfig = if node.cluster.is_static() {
+        node.layout.config_file("admin-kubeconfig.yaml")
+    } else {
+        "/etc/kubernetes/admin.conf".into()
+    };
+    ScriptSettings::default()
+        .set("ADDRESS", address)
+        .set("PREFIX_LENGTH", if address.is_ipv4() { 32 } else { 128 })
+        .optional("INTERFACE", vip.interface.as_ref())
+        .optional("OWN_ADDRESS", own_address)
+        .set(
+            "ROUTER_ID",
+            vip.router_id.map_or(last_byte.max(1), Into::into),
+        )
+        .optional("TAG", tag)
+        .set("KUBECTL", program_path(cx, "kubectl"))
+        .set("ADMIN_KUBECONFIG", kubeconfig)
+        .set("API_PORT", node.shared().api_port)
 }

@@ -2,13 +2,12 @@
 
 use anyhow::Result;
 use nodebake_core::plan::Effect;
-use nodebake_core::platform::InitSystem;
 use serde_json::json;
 
-use super::install_unit;
+use super::install_script;
 use crate::node::Node;
 use crate::node::pki;
-use crate::node::steps::script::install_script;
+use crate::node::steps::script::ScriptSettings;
 use crate::node::steps::when::{BRIDGE, LINUX, STATIC};
 use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::spec::Runtime;
@@ -63,39 +62,21 @@ fn routes(cx: &Context, out: &mut Builder) -> Result<()> {
         .map(|subnet| subnet.0.trunc().to_string())
         .collect();
     let baked_pair = pki::kubelet_client(node);
-    let settings = [
-        (
-            "NODE_NAME",
-            if node.spec.is_generic() {
-                String::new()
-            } else {
-                node.name.into()
-            },
-        ),
-        ("POD_SUBNETS", subnets.join(" ")),
-        ("SERVER", node.api_endpoint()?.url()),
-        ("CA", layout.ca()),
-        ("BAKED_CERT", layout.cert(&baked_pair)),
-        ("BAKED_KEY", layout.key(&baked_pair)),
-        (
-            "RENEWED_PAIR",
-            format!("{}/kubelet-client-current.pem", node.kubelet_cert_dir()),
-        ),
-        ("KUBECTL", layout.program("kubectl")),
-        ("CNI_TEMPLATE", BRIDGE_TEMPLATE.into()),
-        ("CNI_CONFIG", format!("{}/{CNI_CONFIG}", layout.cni_config)),
-    ];
+    let renewed_pair = format!("{}/kubelet-client-current.pem", node.kubelet_cert_dir());
+    let settings = ScriptSettings::default()
+        .optional("NODE_NAME", (!node.spec.is_generic()).then_some(node.name))
+        .words("POD_SUBNETS", subnets)
+        .set("SERVER", node.api_endpoint()?.url())
+        .set("CA", layout.ca())
+        .set("BAKED_CERT", layout.cert(&baked_pair))
+        .set("BAKED_KEY", layout.key(&baked_pair))
+        .set("RENEWED_PAIR", renewed_pair)
+        .set("KUBECTL", layout.program("kubectl"))
+        .set("CNI_TEMPLATE", BRIDGE_TEMPLATE)
+        .set("CNI_CONFIG", format!("{}/{CNI_CONFIG}", layout.cni_config));
     let out = &mut out.on_change(Effect::restart_service(SCRIPT));
-    let script = install_script(cx, out, SCRIPT, &settings)?;
-    match node.init_system {
-        InitSystem::Systemd => install_unit(
-            cx,
-            out,
-            "nodebake-routes.service",
-            json!({"script": script}),
-        ),
-        InitSystem::Sysvinit => Ok(()),
-    }
+    settings.write(out, SCRIPT)?;
+    install_script(cx, out, SCRIPT)
 }
 
 /// Only the default is warned of, because a user who names `bridge` may have the routes on their routers.

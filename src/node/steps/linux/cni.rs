@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::node::needs::PLUGINS_PACKAGE;
 use crate::node::steps::Entries;
 use crate::node::steps::gate::conditions;
+use crate::node::steps::script::{ScriptSettings, write_script};
 use crate::node::steps::when::LINUX;
 use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 use crate::spec::NetworkPlugin;
@@ -118,14 +119,17 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
 
 /// An overlay's own links would replace the plugins of a machine that has them there.
 fn links_at_boot(cx: &Context, out: &mut Entries) -> Result<()> {
+    const SCRIPT: &str = "nodebake-cni";
     let node = cx.node;
-    let script = node.layout.program("nodebake-cni");
-    let values = json!({"script": script, "bin": node.layout.cni_bin, "plugins": STANDARD_PLUGINS.join(" ")});
-    out.file(&script, 0o755, cx.render("nodebake-cni", values.clone())?)?;
+    ScriptSettings::default()
+        .set("CNI_BIN", &node.layout.cni_bin)
+        .words("PLUGINS", STANDARD_PLUGINS)
+        .write(out, SCRIPT)?;
+    let script = write_script(cx, out, SCRIPT)?;
     match node.init_system {
         InitSystem::Systemd => {
             let path = "/etc/systemd/system/kubelet.service.d/20-nodebake-cni.conf";
-            let drop_in = cx.render("kubelet.cni.conf", values)?;
+            let drop_in = cx.render("kubelet.cni.conf", json!({"script": script}))?;
             out.on_change(Effect::RestartKubelet)
                 .file(path, 0o600, drop_in)
         }

@@ -2,13 +2,11 @@
 
 use anyhow::Result;
 use nodebake_core::plan::Effect;
-use nodebake_core::plan::{Access, FileKind};
-use nodebake_core::platform::InitSystem;
-use serde_json::{Value, json};
 use time::Duration;
 
-use super::install_unit;
+use super::install_script;
 use crate::node::pki::{self, Authority, names};
+use crate::node::steps::script::{ScriptSettings, write_settings_from_credentials};
 use crate::node::steps::when::{LINUX, STATIC};
 use crate::node::steps::{Builder, Context, Gate, Step};
 
@@ -23,38 +21,32 @@ pub const STEPS: &[Step] = &[Step {
     run: script,
 }];
 
-/// The dates are written into the script, as a node need have no program that reads certificates.
+/// The dates are written into the settings, as a node need have no program that reads certificates.
 fn script(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_service(SCRIPT));
     let node = cx.node;
     // The kubelet renews its own certificate, and a public key does not expire.
     let unwatched = [pki::kubelet_client(node), names::SERVICE_ACCOUNT.into()];
     let watched = (cx.credentials.certs()).filter(|(name, _)| !unwatched.contains(name));
-    let certificates = watched.map(|(name, cert)| Some(dates(name, cert?)));
-    let text = certificates.collect::<Option<Result<Vec<_>>>>();
-    let text = text.map(|all| cx.render(SCRIPT, json!({"certificates": all?})));
-    let script = node.layout.program(SCRIPT);
-    let access = Access::root(0o755);
-    out.credential(&script, access, FileKind::Configuration, text.transpose()?)?;
-    match node.init_system {
-        InitSystem::Systemd => {
-            let values = json!({"script": script});
-            install_unit(cx, out, "nodebake-expiry.service", values)
-        }
-        InitSystem::Sysvinit => Ok(()),
-    }
+    let lines: Option<Result<Vec<_>>> = watched
+        .map(|(name, cert)| Some(line(name, cert?)))
+        .collect();
+    let settings = lines
+        .transpose()?
+        .map(|lines| ScriptSettings::default().lines("CERTIFICATES", lines));
+    write_settings_from_credentials(out, SCRIPT, settings)?;
+    install_script(cx, out, SCRIPT)
 }
 
-fn dates(name: &str, cert: &str) -> Result<Value> {
+/// The certificate's name, the times at which the warnings start and it ends, and the command that replaces it.
+fn line(name: &str, cert: &str) -> Result<String> {
     let valid = pki::validity(cert)?;
     let warning = ((valid.end - valid.start) / 4_i32).min(LONGEST_WARNING);
     let is_ca = Authority::ALL
         .iter()
         .any(|authority| authority.to_string() == name);
-    Ok(json!({
-        "name": name,
-        "warn_from": (valid.end - warning).unix_timestamp(),
-        "end": valid.end.unix_timestamp(),
-        "remedy": if is_ca { "rotate-ca" } else { "renew" },
-    }))
+    let warn_from = (valid.end - warning).unix_timestamp();
+    let end = valid.end.unix_timestamp();
+    let remedy = if is_ca { "rotate-ca" } else { "renew" };
+    Ok(format!("{name} {warn_from} {end} {remedy}"))
 }

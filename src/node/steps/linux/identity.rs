@@ -6,7 +6,8 @@ use nodebake_core::plan::{Effect, OnChange};
 use nodebake_core::platform::InitSystem;
 use serde_json::json;
 
-use super::install_unit;
+use super::{install_script, install_unit};
+use crate::node::steps::script::{ScriptSettings, write_script};
 use crate::node::steps::when::{ADDRESSED, GENERIC, LINUX, STATIC};
 use crate::node::steps::{Builder, Context, Gate, Step};
 
@@ -100,22 +101,10 @@ fn own_identity(cx: &Context, out: &mut Builder) -> Result<()> {
     ] {
         out.remove(folder, ["random-seed"])?;
     }
-    let script = cx.node.layout.program("nodebake-storage-ids");
-    out.file(
-        &script,
-        0o755,
-        cx.render("nodebake-storage-ids", json!({}))?,
-    )?;
     if cx.node.init_system == InitSystem::Systemd {
         install_unit(cx, out, "nodebake-host-keys.service", json!({}))?;
-        install_unit(
-            cx,
-            out,
-            "nodebake-storage-ids.service",
-            json!({"script": script}),
-        )?;
     }
-    Ok(())
+    install_script(cx, out, "nodebake-storage-ids")
 }
 
 fn identify(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -123,10 +112,13 @@ fn identify(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
     let shared = node.shared();
     let pool = node.name.split('.').next().unwrap_or_default();
-    let families = shared
-        .service_subnet
-        .iter()
-        .map(|subnet| subnet.0.addr().is_ipv6());
+    let mut families = shared.service_subnet.iter().map(|subnet| {
+        if subnet.0.addr().is_ipv6() {
+            "-6"
+        } else {
+            "-4"
+        }
+    });
     let endpoint = shared
         .endpoint
         .as_ref()
@@ -136,13 +128,16 @@ fn identify(cx: &Context, out: &mut Builder) -> Result<()> {
         .control_planes
         .first()
         .map(|server| server.address);
-    let values = json!({
+    let api_address = first_server
+        .or(endpoint)
+        .filter(|address| address.is_ipv6() == node.cluster.is_primarily_ipv6());
+    ScriptSettings::default()
         // The machine ID's share is nine characters, and a host name's label holds 63.
-        "pool": format!("{pool:.54}"),
-        "api_address": first_server.or(endpoint).filter(|address| address.is_ipv6() == node.cluster.is_primarily_ipv6()),
-        "families": families.map(|is_ipv6| if is_ipv6 { "-6" } else { "-4" }).collect::<Vec<_>>(),
-        "identity_file": IDENTITY_FILE,
-    });
-    let script = cx.render(IDENTIFY_SCRIPT, values)?;
-    out.file(node.layout.program(IDENTIFY_SCRIPT), 0o755, script)
+        .set("POOL", format!("{pool:.54}"))
+        .optional("API_ADDRESS", api_address)
+        .optional("FIRST_FAMILY", families.next())
+        .optional("SECOND_FAMILY", families.next())
+        .set("IDENTITY_FILE", IDENTITY_FILE)
+        .write(out, IDENTIFY_SCRIPT)?;
+    write_script(cx, out, IDENTIFY_SCRIPT).map(drop)
 }

@@ -11,6 +11,7 @@ use super::kubelet::ENV_FILE;
 use super::system::MODULES_FILE;
 use super::{install_unit, runtime};
 use crate::node::steps::Entries;
+use crate::node::steps::script::ScriptSettings;
 use crate::node::steps::when::{LINUX, STATIC, SYSTEMD, SYSVINIT};
 use crate::node::steps::{Builder, Context, Gate, Step};
 
@@ -33,7 +34,8 @@ pub const STEPS: &[Step] = &[
         run: |cx, out| {
             let out = &mut out.on_change(Effect::RestartKubelet);
             let template = format!("kubelet.{}.init", cx.node.os_family);
-            install_init_script(cx, out, "kubelet", &template, 95)
+            let text = || cx.render(&template, values(cx));
+            install_init_script(cx, out, "kubelet", text, 95)
         },
     },
     Step {
@@ -55,23 +57,29 @@ fn values(cx: &Context) -> Value {
         "identity_file": IDENTITY_FILE,
         "runtime_services": runtime::services(cx),
         "control_plane": cx.node.spec.is_control_plane(),
-        "modules_file": MODULES_FILE,
-        "sysctl_file": SYSCTL_FILE,
     })
 }
 
 fn prepare(cx: &Context, out: &mut Builder) -> Result<()> {
+    const SCRIPT: &str = "nodebake-prepare";
     let out = &mut out.on_change(Effect::LoadKernelSettings);
     // Debian starts only the scripts that this file lists, and without it follows the rc links.
     out.remove("/etc/init.d", [".depend.start", ".depend.stop"])?;
-    install_init_script(cx, out, "nodebake-prepare", "nodebake-prepare.init", 94)
+    ScriptSettings::default()
+        .set("BIN", &cx.node.layout.bin)
+        .set("MODULES_FILE", MODULES_FILE)
+        .set("SYSCTL_FILE", SYSCTL_FILE)
+        .set("IS_CONTROL_PLANE", cx.node.spec.is_control_plane())
+        .write(out, SCRIPT)?;
+    install_init_script(cx, out, SCRIPT, || cx.templates.script(SCRIPT), 94)
 }
 
+/// `text` is asked for only once the node's family is known to have init scripts.
 fn install_init_script(
     cx: &Context,
     out: &mut Entries,
     name: &str,
-    template: &str,
+    text: impl FnOnce() -> Result<String>,
     order: u8,
 ) -> Result<()> {
     let rc_parent = match cx.node.os_family {
@@ -84,7 +92,7 @@ fn install_init_script(
         }
     };
     let script = format!("/etc/init.d/{name}");
-    out.service(name, &script, 0o755, cx.render(template, values(cx))?)?;
+    out.service(name, &script, 0o755, text()?)?;
     for level in 0..=6 {
         let link = if (2..=5).contains(&level) {
             format!("S{order}")

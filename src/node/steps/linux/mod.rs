@@ -22,7 +22,7 @@ mod unit;
 
 pub(super) use network::warn_of_addresses;
 pub(super) use system::system_account;
-pub(super) use unit::{enable_unit, install_unit};
+pub(super) use unit::{enable_unit, install_script, install_unit};
 
 use super::Step;
 

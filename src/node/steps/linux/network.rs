@@ -8,7 +8,7 @@ use nodebake_core::platform::{InitSystem, NetworkManager, OsFamily};
 use serde_json::json;
 
 use super::devices::{Device, devices};
-use super::{install_unit, interfaces};
+use super::{install_script, interfaces};
 use crate::node::Node;
 use crate::node::steps::Entries;
 use crate::node::steps::gate::conditions;
@@ -42,10 +42,7 @@ pub const STEPS: &[Step] = &[
 ];
 
 fn dhcp(cx: &Context, out: &mut Builder) -> Result<()> {
-    let out = &mut out.on_change(OnChange::NOTHING);
-    let script = cx.node.layout.program("nodebake-dhcp");
-    out.file(&script, 0o755, cx.render("nodebake-dhcp", json!({}))?)?;
-    install_unit(cx, out, "nodebake-dhcp.service", json!({"script": script}))
+    install_script(cx, &mut out.on_change(OnChange::NOTHING), "nodebake-dhcp")
 }
 
 fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {

@@ -10,6 +10,8 @@ use serde_json::json;
 use super::{install_unit, runtime, store};
 use crate::node::Node;
 use crate::node::steps::Entries;
+use crate::node::steps::preload::Import;
+use crate::node::steps::script::{ScriptSettings, write_script};
 use crate::node::steps::when::LINUX;
 use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step, preload};
 use crate::release::Component;
@@ -33,13 +35,6 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
         return Ok(());
     }
     let dir = format!("{}/images", node.layout.data);
-    if node
-        .base
-        .known()
-        .is_some_and(|facts| facts.is_baked_without_record)
-    {
-        out.remove(&dir, ["*"])?;
-    }
     let needed = || {
         cx.preloads
             .iter()
@@ -57,22 +52,19 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
     if node.spec.runtime == Runtime::Crio {
         pin_for_crio(cx, &mut out.on_change(Effect::RestartRuntime))?;
     }
-    let runtime = if node.spec.runtime.is_docker() {
-        Runtime::Docker
-    } else {
-        node.spec.runtime
+    let client = match node.spec.runtime {
+        Runtime::Containerd => "ctr",
+        Runtime::Crio => "podman",
+        Runtime::Docker | Runtime::DockerEe => "docker",
     };
-    let script = node.layout.program(SCRIPT);
     let archives = preload::by_path(to_import(), &dir).into_iter();
-    let archives: Vec<_> = archives
-        .map(|(path, archive)| preload::entry(node, archive, &path))
-        .collect();
-    let values = json!({"runtime": runtime, "is_filled": is_filled, "archives": archives});
-    out.listing(
-        &script,
-        cx.render(SCRIPT, values)?,
-        preload::knows_names(to_import()),
-    )?;
+    let archives = archives.map(|(path, archive)| Import::new(node, archive, path).line());
+    ScriptSettings::default()
+        .set("CLIENT", client)
+        .set("IS_FILLED", is_filled)
+        .lines("ARCHIVES", archives)
+        .write_listing(out, SCRIPT, preload::knows_names(to_import()))?;
+    let script = write_script(cx, out, SCRIPT)?;
     match node.init_system {
         InitSystem::Systemd => install_unit(
             cx,

@@ -8,9 +8,10 @@ use nodebake_core::plan::{Action, Content, HostFile, ImagePath, Preload};
 use nodebake_core::plan::{Lines, OnChange};
 use nodebake_core::platform::Arch;
 use regex::Regex;
-use serde_json::json;
 
 use crate::node::steps::Entries;
+use crate::node::steps::preload::Import;
+use crate::node::steps::script::ScriptSettings;
 use crate::node::steps::{Context, preload};
 use crate::spec::{PreloadTime, Runtime};
 
@@ -42,9 +43,10 @@ pub fn fill<'a>(
     if node.base.known().is_none() || !preload::knows_names(preloads.clone()) {
         return Ok(false);
     }
-    let archives = preload::by_path(preloads, dir).into_iter();
-    let archives: Option<Vec<_>> = archives
-        .map(|(_, preload)| Some((preload, preload.archive()?)))
+    let preloads = preload::by_path(preloads, dir);
+    let archives: Option<Vec<_>> = preloads
+        .iter()
+        .map(|(_, preload)| preload.archive())
         .collect();
     let Some(archives) = archives else {
         return Ok(false);
@@ -54,19 +56,19 @@ pub fn fill<'a>(
         .into_iter()
         .filter_map(|name| Some((name, program(out, name)?)))
         .collect();
-    let entries: Vec<_> = archives
-        .iter()
-        .map(|(preload, _)| preload::entry(node, preload, ""))
-        .collect();
-    let names: Vec<_> = brought.iter().map(|(name, _)| *name).collect();
-    let script = cx.render(
-        "fill-store",
-        json!({"root": ROOT, "bin": node.layout.bin, "brought": names, "archives": entries}),
-    )?;
+    let imports = preloads
+        .into_iter()
+        .map(|(path, preload)| Import::new(node, preload, path).line());
+    let settings = ScriptSettings::default()
+        .set("ROOT", ROOT)
+        .set("BIN", &node.layout.bin)
+        .words("BROUGHT", brought.iter().map(|(name, _)| name))
+        .lines("ARCHIVES", imports);
+    let script = settings.text()? + &cx.templates.script("fill-store")?;
     let inputs = brought
         .into_iter()
         .map(|(_, file)| file)
-        .chain(archives.iter().map(|(_, archive)| archive.file.clone()))
+        .chain(archives.iter().map(|archive| archive.file.clone()))
         .collect();
     out.add(Action::Prepare {
         name: "Filling containerd's store",
@@ -75,7 +77,7 @@ pub fn fill<'a>(
     });
     let held = archives
         .iter()
-        .flat_map(|(_, archive)| preload::held(node, archive));
+        .flat_map(|archive| preload::held(node, archive));
     out.outline
         .plan
         .archives

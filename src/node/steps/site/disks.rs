@@ -4,16 +4,16 @@ use std::path::Path;
 
 use anyhow::Result;
 use nodebake_core::digest::Digest;
-use nodebake_core::plan::Effect;
+use nodebake_core::plan::{Effect, Outline};
 use serde_json::json;
 
 use super::SITE;
 use super::services::{require_systemd, services};
 use crate::node::steps::gate::conditions;
 use crate::node::steps::linux::install_unit;
+use crate::node::steps::script::{ScriptSettings, write_script};
 use crate::node::steps::when::LINUX;
 use crate::node::steps::{Builder, Context, Gate, Step};
-use crate::spec::Disk;
 
 const SCRIPT: &str = "nodebake-disks";
 const UNIT: &str = "nodebake-disks.service";
@@ -43,23 +43,24 @@ fn disks(cx: &Context, out: &mut Builder) -> Result<()> {
     require_systemd(node, "disks")?;
     let mut disks: Vec<_> = node.spec.disks.iter().collect();
     disks.sort_by_key(|disk| Path::new(&*disk.mount));
-    let describe = |disk: &&Disk| {
+    let mut disk_lines = Vec::new();
+    let mut file_lines = Vec::new();
+    for disk in &disks {
         let folder = disk.mount.trim_end_matches('/');
-        let below = out.outline.claims().filter(|claim| !claim.is_directory);
-        let mut baked: Vec<_> = below
-            .filter_map(|claim| claim.path.as_path().strip_prefix(folder).ok())
-            .collect();
-        baked.sort();
         let uuid = uuid(&node.shared().name, &format!("{}{folder}", node.name));
-        json!({"device": disk.device, "folder": folder, "uuid": uuid, "baked": baked})
-    };
-    let values = json!({"disks": disks.iter().map(describe).collect::<Vec<_>>(), "marks": format!("{SITE}/disks")});
-    let script = node.layout.program(SCRIPT);
-    let text = cx.render(SCRIPT, values)?;
+        disk_lines.push(format!("{}\t{folder}\t{uuid}", disk.device));
+        let files = files_below(out.outline, folder).into_iter();
+        file_lines.extend(files.map(|file| format!("{uuid}\t{}", file.display())));
+    }
     let is_under_a_mount = |path: &Path| disks.iter().any(|disk| path.starts_with(&*disk.mount));
     let knows_paths = (out.outline.unresolved.iter())
         .all(|file| file.claim().is_some() || !is_under_a_mount(file.path.as_path()));
-    out.listing(&script, text, knows_paths)?;
+    ScriptSettings::default()
+        .set("MARKS", format!("{SITE}/disks"))
+        .lines("DISKS", disk_lines)
+        .lines("FILES", file_lines)
+        .write_listing(out, SCRIPT, knows_paths)?;
+    let script = write_script(cx, out, SCRIPT)?;
     (out.outline.plan.headroom).retain(|(path, _)| !is_under_a_mount(path.as_path()));
     for service in services(cx) {
         out.link(
@@ -73,4 +74,14 @@ fn disks(cx: &Context, out: &mut Builder) -> Result<()> {
         UNIT,
         json!({"script": script, "services": Vec::from_iter(services(cx))}),
     )
+}
+
+/// The files and links that the steps have put below `folder`, by their paths from there.
+fn files_below<'a>(outline: &'a Outline, folder: &str) -> Vec<&'a Path> {
+    let claims = outline.claims().filter(|claim| !claim.is_directory);
+    let mut files: Vec<_> = claims
+        .filter_map(|claim| claim.path.as_path().strip_prefix(folder).ok())
+        .collect();
+    files.sort();
+    files
 }

@@ -17,7 +17,7 @@ mod users;
 
 pub use disks::uuid;
 use folder::SITE;
-pub use script::site_script;
+pub use script::site_settings;
 pub use trust::certificates;
 
 use super::Step;

@@ -7,9 +7,9 @@ use super::{SITE, kernel_args, trust, users};
 use crate::node::Node;
 use crate::node::steps::gate::conditions;
 use crate::node::steps::linux::{install_unit, runtime};
+use crate::node::steps::script::{ScriptSettings, write_script};
 use crate::node::steps::when::LINUX;
 use crate::node::steps::{Builder, Context, Gate, Step};
-use crate::node::templates::Templates;
 use nodebake_core::plan::{Effect, OnChange};
 use nodebake_core::platform::{InitSystem, OsFamily};
 use nodebake_core::rootfs::BOOT_FILES;
@@ -32,26 +32,34 @@ pub const STEPS: &[Step] = &[Step {
     run: script,
 }];
 
-/// The text of `nodebake-site`, which an update's bundle carries too.
-pub fn site_script(node: &Node, templates: &Templates) -> Result<String> {
-    let site = json!({
-        "folder": SITE,
-        "anchors": trust::ANCHORS,
-        "boot_files": BOOT_FILES,
-        "grub_defaults": kernel_args::GRUB_DEFAULTS,
-        "ssh_settings": users::SSH_SETTINGS,
-    });
-    templates.render(SCRIPT, &json!({"paths": node.layout, "site": site}))
+/// The settings of `nodebake-site`, which an update's bundle carries too.
+pub fn site_settings(node: &Node) -> ScriptSettings {
+    let boot_files =
+        BOOT_FILES.map(|(path, starts)| format!("{path} {}", lines_of_arguments(starts)));
+    ScriptSettings::default()
+        .set("SITE", SITE)
+        .set("DATA", &node.layout.data)
+        .words("CA_FOLDERS", trust::ANCHORS)
+        .lines("BOOT_FILES", boot_files)
+        .set("GRUB_DEFAULTS", kernel_args::GRUB_DEFAULTS)
+        .set("SSH_SETTINGS", users::SSH_SETTINGS)
+}
+
+/// The pattern by which sed finds the lines that start with one of these words.
+/// With no word, it finds each line that is not a comment.
+fn lines_of_arguments(starts: &str) -> String {
+    if starts.is_empty() {
+        return "^[^#]".into();
+    }
+    let any_start = starts.replace(' ', r"\|");
+    format!(r"^[[:space:]]*\({any_start}\)[[:space:]]")
 }
 
 fn script(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    let script = node.layout.program(SCRIPT);
-    out.on_change(Effect::ApplySiteSettings).file(
-        &script,
-        0o755,
-        site_script(node, cx.templates)?,
-    )?;
+    let entries = &mut out.on_change(Effect::ApplySiteSettings);
+    site_settings(node).write(entries, SCRIPT)?;
+    let script = write_script(cx, entries, SCRIPT)?;
     match node.init_system {
         InitSystem::Systemd => {
             let values = json!({"script": script, "paths": node.layout, "runtime_services": runtime::services(cx)});

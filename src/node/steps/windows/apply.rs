@@ -3,7 +3,7 @@
 use anyhow::Result;
 use nodebake_core::plan::Effect;
 use nodebake_core::plan::windows::{Action, Service, Shape, tree};
-use nodebake_core::plan::{Content, Outline, Unresolved};
+use nodebake_core::plan::{Access, Content, Outline, Unresolved};
 use serde_json::json;
 
 use super::layout::{KUBEADM_FLAGS, native};
@@ -32,7 +32,7 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
     checks::unify_case(&mut out.outline.plan)?;
     let knows_names = out.outline.knows_paths();
     let text = text(cx, out.outline)?;
-    out.listing(SCRIPT, text, knows_names)
+    out.listing(SCRIPT, Access::root(0o755), text, knows_names)
 }
 
 fn text(cx: &Context, outline: &Outline) -> Result<String> {
@@ -40,7 +40,7 @@ fn text(cx: &Context, outline: &Outline) -> Result<String> {
     let mut all = outline.clone();
     Builder::new(&mut all, "")
         .on_change(Effect::NewImage)
-        .listing(SCRIPT, String::new(), false)?;
+        .listing(SCRIPT, Access::root(0o755), String::new(), false)?;
     let empty = |file: &Unresolved| file.entry(file.path.clone(), Content::Bytes(Vec::new()));
     let named = all.unresolved.iter().filter(|file| file.claim().is_some());
     all.plan.entries.extend(named.map(empty));

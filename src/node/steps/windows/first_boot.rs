@@ -3,7 +3,7 @@
 use anyhow::Result;
 use nodebake_core::plan::Effect;
 use nodebake_core::plan::windows::Action;
-use nodebake_core::plan::{ImageArchive, Preload};
+use nodebake_core::plan::{Access, ImageArchive, Preload};
 use nodebake_core::report::Warning;
 use nodebake_core::values::PortRange;
 use serde_json::json;
@@ -119,7 +119,7 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
     archives.sort_by(|(one, _), (other, _)| one.cmp(other));
     let entries = archives
         .iter()
-        .map(|(path, archive)| preload::entry(cx.node, archive, &native(cx, path)));
+        .map(|(path, archive)| preload::Import::new(cx.node, archive, native(cx, path)));
     let values = json!({
         "ports": {"first": first, "count": last - first + 1},
         "trim_logs": format!("powershell.exe -ExecutionPolicy Bypass -NoProfile -File {}", native(cx, TRIM_LOGS)),
@@ -131,7 +131,12 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
         "archives": entries.collect::<Vec<_>>(),
     });
     let text = script(cx, "first-boot.ps1", values)?;
-    out.listing(SCRIPT, text, preload::knows_names(cx.preloads.iter()))?;
+    out.listing(
+        SCRIPT,
+        Access::root(0o755),
+        text,
+        preload::knows_names(cx.preloads.iter()),
+    )?;
     let line = format!(
         r#"@"{POWERSHELL_DIR}\powershell.exe" -ExecutionPolicy Bypass -NoProfile -NonInteractive -File %SystemDrive%{}"#,
         SCRIPT.replace('/', "\\")
