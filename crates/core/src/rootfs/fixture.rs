@@ -6,7 +6,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::{Directory, Kind, ReadFs};
+use super::{Directory, Kind, ReadFs, Visited, Walk};
 use crate::plan::OnChange;
 use crate::plan::{Access, Account, Action, Content, Entry, FileKind, HostFile, ImagePath, Plan};
 use crate::platform::Os;
@@ -46,9 +46,8 @@ fn set_mode(path: &Path, mode: u32) {
 /// A tree in the words of [`tree`], sorted, without the parents that go without saying.
 pub fn listing(fs: &dyn ReadFs) -> Vec<String> {
     let mut lines = Vec::new();
-    let mut pending = fs.entries("/").unwrap();
-    while let Some(path) = pending.pop() {
-        let stat = fs.stat(&path).unwrap().unwrap();
+    for visited in Walk::below(fs, "/").unwrap() {
+        let Visited { real: path, stat } = visited.unwrap();
         let name = path.strip_prefix("/").unwrap().display();
         let mode = |usual| {
             if stat.mode == usual {
@@ -63,11 +62,9 @@ pub fn listing(fs: &dyn ReadFs) -> Vec<String> {
                 fs.read_link(&path).unwrap().display()
             )),
             Kind::Directory => {
-                let entries = fs.entries(&path).unwrap();
-                if entries.is_empty() || stat.mode != 0o755 {
+                if fs.list(&path).unwrap().is_empty() || stat.mode != 0o755 {
                     lines.push(format!("{name}/{}", mode(0o755)));
                 }
-                pending.extend(entries);
             }
             _ => lines.push(format!(
                 "{name}{} = {}",

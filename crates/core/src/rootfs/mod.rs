@@ -23,6 +23,7 @@ mod stage;
 mod sudoers;
 #[cfg(test)]
 mod tests;
+mod walk;
 mod writes;
 
 pub use accounts::{sysusers_file, uid};
@@ -35,4 +36,5 @@ pub use filesystem::{Kind, ReadFs, RootFs, Space, Stat};
 pub use finding::Finding;
 pub use space::check_space;
 pub use stage::usual_mode;
+pub use walk::{Visited, Walk};
 pub use writes::{Body, Changes, Creation};

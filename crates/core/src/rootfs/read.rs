@@ -15,7 +15,7 @@ const MAX_READ_MIB: u64 = 16;
 impl dyn ReadFs + '_ {
     /// The real path that `path` leads to, whether or not anything is there.
     pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
-        let (real, _) = self.walk(path.as_ref())?;
+        let (real, _) = self.follow(path.as_ref())?;
         Ok(real)
     }
 
@@ -30,7 +30,7 @@ impl dyn ReadFs + '_ {
 
     /// What `path` leads to, and its real path.
     pub fn find(&self, path: impl AsRef<Path>) -> Result<Option<(PathBuf, Stat)>> {
-        let (real, stat) = self.walk(path.as_ref())?;
+        let (real, stat) = self.follow(path.as_ref())?;
         Ok(stat.map(|stat| (real, stat)))
     }
 
@@ -75,16 +75,19 @@ impl dyn ReadFs + '_ {
     /// The real paths of a directory's entries, sorted. None if `dir` leads to no directory.
     pub fn entries(&self, dir: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         match self.find(dir)? {
-            Some((real, stat)) if stat.kind == Kind::Directory => {
-                let mut names = self.list(&real)?;
-                names.sort();
-                Ok(names.iter().map(|name| real.join(name)).collect())
-            }
+            Some((real, stat)) if stat.kind == Kind::Directory => self.sorted_paths(&real),
             _ => Ok(Vec::new()),
         }
     }
 
-    fn walk(&self, path: &Path) -> Result<(PathBuf, Option<Stat>)> {
+    /// Like [`Self::entries`], for what is known to be the real path of a directory.
+    pub(super) fn sorted_paths(&self, real: &Path) -> Result<Vec<PathBuf>> {
+        let mut names = self.list(real)?;
+        names.sort();
+        Ok(names.iter().map(|name| real.join(name)).collect())
+    }
+
+    fn follow(&self, path: &Path) -> Result<(PathBuf, Option<Stat>)> {
         let mut real = PathBuf::from("/");
         // What is at each name of `real`.
         let mut found: Vec<Option<Stat>> = Vec::new();

@@ -7,7 +7,7 @@ use anyhow::Result;
 use globset::{Glob, GlobSet};
 
 use super::stage::Stage;
-use super::{Kind, ReadFs};
+use super::{Kind, ReadFs, Visited, Walk};
 use crate::plan::{Action, ImagePath, Plan};
 
 pub struct Cleaner {
@@ -68,20 +68,15 @@ impl Cleaner {
     pub fn clear(&self, stage: &mut Stage, dir: &ImagePath, remove: &[String]) -> Result<()> {
         let globs: Result<Vec<_>, _> = remove.iter().map(|glob| Glob::new(glob)).collect();
         let globs = GlobSet::new(globs?)?;
-        let mut pending = stage.view().entries(dir.as_path())?;
-        while let Some(path) = pending.pop() {
-            match stage.stat(&path)? {
-                Some(stat) if stat.kind == Kind::Directory => {
-                    pending.extend(stage.view().entries(&path)?);
-                }
-                Some(stat) if stat.kind == Kind::File && !self.spared.contains(&path) => {
-                    if path.file_name().is_some_and(|name| globs.is_match(name)) {
-                        stage.remove(&path);
-                    } else if stat.size > 0 {
-                        stage.empty(&path);
-                    }
-                }
-                _ => {}
+        let found: Result<Vec<_>> = Walk::below(stage.view(), dir.as_path())?.collect();
+        for Visited { real, stat } in found? {
+            if stat.kind != Kind::File || self.spared.contains(&real) {
+                continue;
+            }
+            if real.file_name().is_some_and(|name| globs.is_match(name)) {
+                stage.remove(&real);
+            } else if stat.size > 0 {
+                stage.empty(&real);
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use indicatif::HumanBytes;
 
-use super::{Body, Changes, Kind, ReadFs, RootFs, Space};
+use super::{Body, Changes, Kind, ReadFs, RootFs, Space, Walk};
 use crate::error::refuse;
 use crate::plan::ImagePath;
 
@@ -69,7 +69,7 @@ fn check_filesystem(
     fs: &dyn ReadFs,
     space: &Space,
     needs: &Needs,
-    mut to_remove: Vec<PathBuf>,
+    to_remove: Vec<PathBuf>,
 ) -> Result<()> {
     let &Needs {
         written,
@@ -80,12 +80,12 @@ fn check_filesystem(
     let mut free = space.free_bytes;
     let mut inodes = space.free_inodes.unwrap_or(u64::MAX);
 
+    let mut removed = Walk::new(fs, to_remove);
     while needed > free || files > inodes {
-        let Some(path) = to_remove.pop() else { break };
-        match fs.stat(&path)? {
-            Some(stat) if stat.kind == Kind::Directory => to_remove.extend(fs.entries(&path)?),
-            Some(stat) => free = free.saturating_add(stat.size),
-            None => {}
+        let Some(visited) = removed.next() else { break };
+        let stat = visited?.stat;
+        if stat.kind != Kind::Directory {
+            free = free.saturating_add(stat.size);
         }
         inodes = inodes.saturating_add(1);
     }

@@ -1,12 +1,11 @@
 //! The certificates, keys and tokens of an image, in PEM files and in kubeconfigs.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use nodebake_core::rootfs::{Kind, ReadFs, Stat};
+use nodebake_core::rootfs::{Kind, ReadFs, Stat, Visited, Walk};
 use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::x509::AttributeTypeAndValue;
@@ -65,38 +64,20 @@ impl Credentials {
     }
 
     fn search(fs: &dyn ReadFs, own: impl Iterator<Item = PathBuf>) -> Result<Self> {
-        let homes = fs
-            .entries("/home")?
-            .into_iter()
-            .map(|home| home.join(".kube"));
-        let mut pending: Vec<_> = PLACES
-            .map(PathBuf::from)
-            .into_iter()
-            .chain(own)
-            .chain(homes)
-            .map(|dir| (dir, 0))
-            .collect();
+        let mut places = Vec::from(PLACES.map(PathBuf::from));
+        places.extend(own);
+        places.extend(fs.entries("/home")?.iter().map(|home| home.join(".kube")));
+        // A place may lie inside an earlier one, and is searched to its full depth only if it comes first.
+        places.reverse();
+        let walk = Walk::new(fs, places).following_links().max_depth(MAX_DEPTH);
         let mut credentials = Self::default();
-        let mut seen = BTreeSet::new();
-        while let Some((path, depth)) = pending.pop() {
-            let Some((real, stat)) = fs
-                .find(&path)?
-                .filter(|(real, _)| seen.insert(real.clone()))
-            else {
-                continue;
-            };
+        for (count, visited) in (1..).zip(walk) {
+            let Visited { real, stat } = visited?;
             ensure!(
-                seen.len() <= MAX_FILES,
+                count <= MAX_FILES,
                 "there are more files to search than the limit of {MAX_FILES}"
             );
-            if stat.kind == Kind::Directory && depth < MAX_DEPTH {
-                pending.extend(
-                    fs.entries(&real)?
-                        .into_iter()
-                        .rev()
-                        .map(|entry| (entry, depth + 1)),
-                );
-            } else if stat.kind == Kind::File && stat.size <= MAX_FILE {
+            if stat.kind == Kind::File && stat.size <= MAX_FILE {
                 credentials.add_file(&real, stat, &fs.text(&real)?.unwrap_or_default());
             }
         }

@@ -4,6 +4,7 @@ mod accounts;
 mod cleaning;
 mod paths;
 mod space;
+mod walk;
 
 use super::fixture::{listing, plan, strings, tree};
 use super::{Changes, Directory, apply};

@@ -14,7 +14,7 @@ use nodebake_core::plan::{Access, Action, Content, ImagePath, Plan};
 use nodebake_core::platform::{EngineName, Os};
 use nodebake_core::publish::Drafts;
 use nodebake_core::report::Recorder;
-use nodebake_core::rootfs::{Kind, ReadFs};
+use nodebake_core::rootfs::{Kind, ReadFs, Visited, Walk};
 
 use super::files::ExtFiles;
 use super::layout::Layout;
@@ -80,22 +80,18 @@ fn describe(disk: &Path) -> BTreeMap<PathBuf, String> {
     let layout = Layout::find(&image(disk), "the disk").unwrap();
     let tree = ExtFiles::to_read(&layout).unwrap();
     let mut found = BTreeMap::new();
-    let mut pending = <dyn ReadFs>::entries(&tree, "/").unwrap();
-    while let Some(path) = pending.pop() {
-        let stat = tree.stat(&path).unwrap().unwrap();
+    for visited in Walk::below(&tree, "/").unwrap() {
+        let Visited { real: path, stat } = visited.unwrap();
         let body = match stat.kind {
             Kind::Directory if path.ends_with("lost+found") => continue,
-            Kind::Directory => {
-                pending.extend(<dyn ReadFs>::entries(&tree, &path).unwrap());
-                String::new()
-            }
+
             Kind::File => {
                 let mut bytes = Vec::new();
                 tree.copy_out(&path, &mut bytes).unwrap();
                 format!("{} bytes, {}", bytes.len(), Digest::of(&bytes))
             }
             Kind::Link => tree.read_link(&path).unwrap().display().to_string(),
-            Kind::Other => String::new(),
+            Kind::Directory | Kind::Other => String::new(),
         };
         let acl = tree.acl(&path).unwrap().map(|acl| acl.to_string());
         let [default, note] =
