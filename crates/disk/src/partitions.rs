@@ -10,7 +10,6 @@ use anyhow::{Context, Result, ensure};
 use gptman::{GPTHeader, GPTPartitionEntry};
 use mbrman::{CHS, MBRHeader};
 use nodebake_core::error::refuse;
-use nodebake_core::rootfs::fstab::Source;
 
 use super::window::{Cursor, Window};
 use super::working::View;
@@ -216,24 +215,5 @@ impl Gpt {
             mbr.write_into(&mut Cursor::new(disk, 0))?;
         }
         Ok(end)
-    }
-}
-
-/// Whether `source`, from a line of fstab, names the filesystem with this ID and label. `id` has no
-/// dashes.
-pub fn is_named(source: &Source, id: &str, label: &[u8], partition: Option<&Partition>) -> bool {
-    match source {
-        Source::Partition(number) => partition.is_some_and(|partition| partition.number == *number),
-        Source::Tag(tag, value) => {
-            let wanted = value.replace('-', "").to_lowercase();
-            match tag.as_str() {
-                "UUID" => id == wanted,
-                "LABEL" => label == value.as_bytes(),
-                "PARTUUID" => partition.is_some_and(|partition| partition.uuid == wanted),
-                "PARTLABEL" => partition.is_some_and(|partition| partition.label == *value),
-                _ => false,
-            }
-        }
-        Source::Mapped(_) | Source::Bind(_) | Source::Elsewhere => false,
     }
 }

@@ -6,6 +6,9 @@ use super::Changes;
 use crate::report::Reporter;
 use crate::report::Warning;
 
+/// The tag for the device mapper's own UUID of a logical volume, which blkid does not tell.
+pub const DM_UUID: &str = "DM_UUID";
+
 /// The filesystem types that hold no data of the image, and so are ignored.
 const UNRELATED: [&str; 5] = ["swap", "proc", "sysfs", "devpts", "ignore"];
 
@@ -105,7 +108,7 @@ fn source(spec: &str) -> Option<Source> {
         return Some(Source::Mapped(name.to_owned()));
     }
     if let Some(id) = device.strip_prefix("disk/by-id/dm-uuid-") {
-        return Some(Source::Tag("DM_UUID".to_owned(), id.to_owned()));
+        return Some(Source::Tag(DM_UUID.to_owned(), id.to_owned()));
     }
     Some(match *device.split('/').collect::<Vec<_>>() {
         ["disk", by, value] => Source::Tag(

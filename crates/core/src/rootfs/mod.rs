@@ -16,6 +16,7 @@ mod finding;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixture;
 pub mod fstab;
+pub mod mounting;
 mod read;
 mod removals;
 mod space;

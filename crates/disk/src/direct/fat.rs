@@ -7,9 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use fatfs::{FileSystem, FsOptions};
 use nodebake_core::rootfs::Stat;
-use nodebake_core::rootfs::fstab::Source;
 
-use crate::partitions::{self, Partition};
+use crate::partitions::Partition;
 use crate::window::{Cursor, Window};
 
 /// A FAT directory holds no more entries than this, so one that seems to has a loop.
@@ -20,9 +19,9 @@ const MAX_READS: u32 = 2 << 20;
 #[derive(Clone)]
 pub struct Fat {
     window: Window,
-    partition: Partition,
-    id: u32,
-    label: String,
+    pub partition: Partition,
+    pub id: u32,
+    pub label: String,
 }
 
 impl Fat {
@@ -37,12 +36,6 @@ impl Fat {
             id,
             label,
         })
-    }
-
-    /// Whether `source`, from a line of fstab, names this filesystem.
-    pub fn is(&self, source: &Source) -> bool {
-        let id = format!("{:08x}", self.id);
-        partitions::is_named(source, &id, self.label.as_bytes(), Some(&self.partition))
     }
 
     /// Lists the directory at the relative path `dir`. A missing directory counts as empty.

@@ -1,26 +1,41 @@
-//! Finds the Linux root, and the other filesystems that its fstab mounts.
+//! Lists a disk's filesystems, and joins those of its Linux system into a [`Layout`].
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::Result;
-use nodebake_core::error::refuse;
 use nodebake_core::facts;
-use nodebake_core::rootfs::fstab::{self, Line, Source};
+use nodebake_core::rootfs::mounting::{self, Filesystem, Origin};
 use nodebake_core::rootfs::{Kind, ReadFs};
 
 use super::fat::Fat;
 use super::files::ExtFiles;
 use super::layout::{ExtMount, ForeignMount, Layout, Volume};
 use super::refusal::unsupported;
-use crate::partitions;
+use crate::partitions::{self, Partition};
 use crate::superblock::{self, PartitionKind};
 use crate::window::Window;
 
+/// What a disk holds.
+#[derive(Default)]
+struct Volumes {
+    ext: Vec<Volume>,
+    fat: Vec<Fat>,
+    /// Whether any partition is not ext. A source of fstab that names nothing known may mean that one.
+    has_foreign: bool,
+}
+
+/// A filesystem that this engine can read.
+enum Readable<'a> {
+    Ext(&'a Volume),
+    Fat(&'a Fat),
+}
+
 impl Layout {
     pub fn find(disk: &Window, name: &str) -> Result<Self> {
-        let (volumes, others) = volumes(disk, name)?;
+        let volumes = Volumes::list(disk, name)?;
         let mut roots = Vec::new();
-        for volume in &volumes {
+        for volume in &volumes.ext {
             volume.check_readable(name)?;
             let layout = Self {
                 name: name.to_owned(),
@@ -33,43 +48,35 @@ impl Layout {
                 roots.push(layout);
             }
         }
-        let mut layout = match roots.as_slice() {
-            [] => return Err(unsupported(name, "has no Linux root on ext4")),
-            [only] => only.clone(),
-            [first, second, ..] => refuse!(
-                "{name} holds more than one operating system, on {} and {}; use a base with one",
-                first.root,
-                second.root
-            ),
-        };
-        let text = <dyn ReadFs>::text(&ExtFiles::to_read(&layout)?, "/etc/fstab")?;
-        for line in fstab::mounts(&text.unwrap_or_default()) {
-            layout.add(&line, &volumes, &others)?;
+        let mut layout = mounting::only_root(name, &roots, |layout| layout.root.to_string())?
+            .ok_or_else(|| unsupported(name, "has no Linux root on ext4"))?
+            .clone();
+        let filesystems = volumes.filesystems()?;
+        let lines = mounting::lines(&ExtFiles::to_read(&layout)?)?;
+        for line in &lines {
+            let origin = mounting::origin(&line.source, &filesystems);
+            layout.add(&line.target, origin, volumes.has_foreign)?;
         }
         Ok(layout)
     }
 
-    fn add(&mut self, line: &Line, volumes: &[Volume], others: &[Option<Fat>]) -> Result<()> {
-        let shown = line.target.display();
+    fn add(&mut self, target: &Path, origin: Origin<Readable>, has_foreign: bool) -> Result<()> {
+        let shown = target.display();
         let refusal = |what: &str| unsupported(&self.name, format!("mounts {shown} {what}"));
         if self
             .foreign
             .iter()
-            .any(|mount| line.target.starts_with(&mount.point))
+            .any(|mount| target.starts_with(&mount.point))
         {
             return Ok(());
         }
-        let (target, found) = {
+        let (point, found) = {
             let tree: &dyn ReadFs = &ExtFiles::to_read(self)?;
-            (tree.resolve(&line.target)?, tree.find(&line.target)?)
+            (tree.resolve(target)?, tree.find(target)?)
         };
-        let mut named = None;
-        for volume in volumes {
-            named = named.or(volume.is(&line.source)?.then_some(volume));
-        }
-        match (&line.source, named) {
-            (Source::Bind(_), _) => return Err(refusal("from another directory")),
-            (_, Some(volume)) => {
+        match origin {
+            Origin::Directory(_) => return Err(refusal("from another directory")),
+            Origin::Volume(&Readable::Ext(volume)) => {
                 if found.is_none_or(|(_, stat)| stat.kind != Kind::Directory) {
                     return Err(refusal("where there is no directory"));
                 }
@@ -79,51 +86,77 @@ impl Layout {
                 {
                     return Err(refusal("from a filesystem that is also mounted elsewhere"));
                 }
-                self.mounts.push(ExtMount {
-                    point: target,
-                    volume: volume.clone(),
-                });
+                let volume = volume.clone();
+                self.mounts.push(ExtMount { point, volume });
             }
-            (Source::Tag(..) | Source::Partition(_), None) if !others.is_empty() => {
-                let fat = others.iter().flatten().find(|fat| fat.is(&line.source));
-                self.foreign.push(ForeignMount {
-                    point: target,
-                    fat: fat.cloned(),
-                });
+            Origin::Volume(&Readable::Fat(fat)) => {
+                let fat = Some(fat.clone());
+                self.foreign.push(ForeignMount { point, fat });
             }
-            _ => self.covered.push(target),
+            Origin::Unlisted if has_foreign => self.foreign.push(ForeignMount { point, fat: None }),
+            Origin::Unlisted | Origin::Elsewhere => self.covered.push(point),
         }
         Ok(())
     }
 }
 
-/// Returns the disk's ext filesystems, and for each other partition its FAT filesystem, if it has
-/// one.
-fn volumes(disk: &Window, name: &str) -> Result<(Vec<Volume>, Vec<Option<Fat>>)> {
-    let mut volumes = Vec::new();
-    let mut others = Vec::new();
-    let partitions =
-        partitions::list(disk)?.ok_or_else(|| unsupported(name, "has a damaged GPT"))?;
-    for partition in partitions.into_iter().map(Some).chain([None]) {
-        let window = match &partition {
-            Some(partition) => disk.moved_to(partition.range.clone()),
-            None if volumes.is_empty() => disk.clone(),
-            None => break,
-        };
-        let volume = Volume { window, partition };
-        match superblock::probe(&volume.window)? {
-            PartitionKind::Ext => volumes.push(volume),
-            PartitionKind::Other(kind) => {
-                return Err(unsupported(name, format!("has {kind} on {volume}")));
-            }
-            PartitionKind::Unknown => {
-                others.push(
-                    volume
-                        .partition
-                        .and_then(|partition| Fat::open(volume.window, partition)),
-                );
+impl Volumes {
+    fn list(disk: &Window, name: &str) -> Result<Self> {
+        let mut volumes = Self::default();
+        let partitions =
+            partitions::list(disk)?.ok_or_else(|| unsupported(name, "has a damaged GPT"))?;
+        for partition in partitions.into_iter().map(Some).chain([None]) {
+            let window = match &partition {
+                Some(partition) => disk.moved_to(partition.range.clone()),
+                None if volumes.ext.is_empty() => disk.clone(),
+                None => break,
+            };
+            let volume = Volume { window, partition };
+            match superblock::probe(&volume.window)? {
+                PartitionKind::Ext => volumes.ext.push(volume),
+                PartitionKind::Other(kind) => {
+                    return Err(unsupported(name, format!("has {kind} on {volume}")));
+                }
+                PartitionKind::Unknown => {
+                    volumes.has_foreign = true;
+                    if let Some(partition) = volume.partition {
+                        volumes.fat.extend(Fat::open(volume.window, partition));
+                    }
+                }
             }
         }
+        Ok(volumes)
     }
-    Ok((volumes, others))
+
+    /// The ext filesystems come first, so that one of them wins over a FAT filesystem of its name.
+    fn filesystems(&self) -> Result<Vec<Filesystem<Readable<'_>>>> {
+        let mut filesystems = Vec::new();
+        for volume in &self.ext {
+            let superblock = volume.superblock()?;
+            let label = String::from_utf8_lossy(superblock.label());
+            let partition = volume.partition.as_ref();
+            filesystems.push(Readable::Ext(volume).named(superblock.uuid(), &label, partition));
+        }
+        for fat in &self.fat {
+            let uuid = format!("{:08x}", fat.id);
+            filesystems.push(Readable::Fat(fat).named(uuid, &fat.label, Some(&fat.partition)));
+        }
+        Ok(filesystems)
+    }
+}
+
+impl Readable<'_> {
+    fn named(self, uuid: String, label: &str, partition: Option<&Partition>) -> Filesystem<Self> {
+        let mut tags = HashMap::from([("UUID".into(), uuid), ("LABEL".into(), label.into())]);
+        if let Some(partition) = partition {
+            tags.insert("PARTUUID".into(), partition.uuid.clone());
+            tags.insert("PARTLABEL".into(), partition.label.clone());
+        }
+        Filesystem {
+            volume: self,
+            partition: partition.map(|partition| partition.number),
+            mapped_name: None,
+            tags,
+        }
+    }
 }

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nodebake_core::error::refuse;
-use nodebake_core::rootfs::fstab::Source;
 
 use super::fat::Fat;
 use super::refusal::unsupported;
-use crate::partitions::{self, Partition};
+use crate::partitions::Partition;
 use crate::superblock::Superblock;
 use crate::window::Window;
 
@@ -78,15 +77,6 @@ impl Volume {
             );
         }
         Ok(())
-    }
-
-    /// Whether `source`, from a line of fstab, names this filesystem.
-    pub fn is(&self, source: &Source) -> Result<bool> {
-        let superblock = self.superblock()?;
-        let partition = self.partition.as_ref();
-        let id = superblock.uuid();
-        let label = superblock.label();
-        Ok(partitions::is_named(source, &id, label, partition))
     }
 }
 

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::error::bad_input;
 use nodebake_core::facts;
 use nodebake_core::rootfs::Kind;
-use nodebake_core::rootfs::fstab::{self, Line, Source};
+use nodebake_core::rootfs::fstab::{DM_UUID, Line, Source};
+use nodebake_core::rootfs::mounting::{self, Filesystem, Origin};
 
 use super::appliance::{SYSROOT, in_sysroot, quote};
 use super::files::Files;
@@ -22,6 +23,12 @@ pub struct Mounts {
     pub mount_points: Vec<PathBuf>,
     /// Where something that is not on this disk is mounted at boot.
     pub covered: Vec<PathBuf>,
+}
+
+struct Root<'a> {
+    volume: &'a Volume,
+    /// The command that mounts the root, which on btrfs may be a subvolume.
+    command: String,
 }
 
 impl Mounts {
@@ -41,37 +48,34 @@ impl Mounts {
                 failure = Some((volume, error));
                 continue;
             }
-            roots.extend(root_on(appliance, volume)?.map(|command| (volume, command)));
+            roots.extend(root_on(appliance, volume)?.map(|command| Root { volume, command }));
             mounted = Some(command);
         }
-        let wanted = roots.first().map(|(_, command)| command);
+        let wanted = roots.first().map(|root| &root.command);
         if mounted.as_ref() != wanted {
             if mounted.is_some() {
                 unmount(appliance)?;
             }
             wanted.map(|command| appliance.sh(command)).transpose()?;
         }
-        let (root, command) = match (roots.as_slice(), failure) {
-            ([only], _) => only.clone(),
-            ([], None) => return Ok(None),
-            ([], Some((volume, error))) => return Err(unmountable(appliance, name, volume, error)),
-            ([(first, _), (second, _), ..], _) => refuse!(
-                "{name} holds more than one operating system, on {} and {}; use a base with one",
-                first.device,
-                second.device
-            ),
+        let root = mounting::only_root(name, &roots, |root| root.volume.device.clone())?;
+        let Some(root) = root else {
+            return match failure {
+                Some((volume, error)) => Err(unmountable(appliance, name, volume, error)),
+                None => Ok(None),
+            };
         };
         let mut mounts = Self {
-            root: root.clone(),
-            commands: vec![command],
+            root: root.volume.clone(),
+            commands: vec![root.command.clone()],
             mount_points: vec!["/".into()],
             covered: Vec::new(),
         };
-        let text = Files::new(appliance, Vec::new())
-            .view()
-            .text("/etc/fstab")?;
-        for line in fstab::mounts(&text.unwrap_or_default()) {
-            mounts.add(appliance, volumes, &line, name)?;
+        let lines = mounting::lines(&Files::new(appliance, Vec::new()))?;
+        let filesystems = filesystems(appliance, volumes, &lines)?;
+        for line in &lines {
+            let origin = mounting::origin(&line.source, &filesystems);
+            mounts.add(appliance, line, origin, name)?;
         }
         Ok(Some(mounts))
     }
@@ -86,8 +90,8 @@ impl Mounts {
     fn add(
         &mut self,
         appliance: &Appliance,
-        volumes: &[Volume],
         line: &Line,
+        origin: Origin<&Volume>,
         name: &str,
     ) -> Result<()> {
         let files = Files::new(appliance, Vec::new());
@@ -98,16 +102,15 @@ impl Mounts {
                 .map(|(real, _)| real))
         };
         let target = files.view().resolve(&line.target)?;
-        let volume = volume_of(appliance, volumes, &line.source)?;
-        let command = match (&line.source, volume) {
-            (Source::Bind(source), _) => directory(source)?.map(|source| {
+        let command = match origin {
+            Origin::Directory(source) => directory(source)?.map(|source| {
                 format!(
                     "mount --bind {} {}",
                     in_sysroot(&source),
                     in_sysroot(&target)
                 )
             }),
-            (_, Some(volume)) if is_linux(volume) || volume.kind == "vfat" => {
+            Origin::Volume(volume) if is_linux(volume) || volume.kind == "vfat" => {
                 let subvolume = line
                     .options
                     .iter()
@@ -130,12 +133,12 @@ impl Mounts {
         let mounted = command
             .as_ref()
             .map(|command| appliance.sh(&format!("{make}{command}")));
-        match (mounted, volume) {
+        match (mounted, origin) {
             (Some(Ok(_)), _) => {
                 self.commands.extend(command);
                 self.mount_points.push(target);
             }
-            (Some(Err(error)), Some(volume)) if is_linux(volume) => {
+            (Some(Err(error)), Origin::Volume(volume)) if is_linux(volume) => {
                 return Err(unmountable(appliance, name, volume, error));
             }
             _ => self.covered.push(target),
@@ -195,35 +198,35 @@ fn root_on(appliance: &Appliance, volume: &Volume) -> Result<Option<String>> {
     Ok(None)
 }
 
-fn volume_of<'a>(
+/// The `volumes`, with the names that the `lines` of fstab may know them by.
+fn filesystems<'a>(
     appliance: &Appliance,
     volumes: &'a [Volume],
-    source: &Source,
-) -> Result<Option<&'a Volume>> {
-    let mapped = |name: &str| {
-        let node = format!("/dev/mapper/{name}");
-        volumes.iter().find(|volume| volume.node == node)
+    lines: &[Line],
+) -> Result<Vec<Filesystem<&'a Volume>>> {
+    // Each command takes time under emulation, so the device mapper is asked only if it must be.
+    let has_dm_uuid = |line: &Line| matches!(&line.source, Source::Tag(tag, _) if tag == DM_UUID);
+    let mapper_table = if lines.iter().any(has_dm_uuid) {
+        appliance.sh("dmsetup info -c --noheadings -o uuid,name")?
+    } else {
+        String::new()
     };
-    Ok(match source {
-        Source::Tag(tag, id) if tag == "DM_UUID" => {
-            let names = appliance.sh("dmsetup info -c --noheadings -o uuid,name")?;
-            let mut names = names.lines().filter_map(|line| line.split_once(':'));
-            names
-                .find(|(uuid, _)| uuid == id)
-                .and_then(|(_, name)| mapped(name))
+    let mut filesystems = Vec::new();
+    for volume in volumes {
+        let mapped_name = volume.node.strip_prefix("/dev/mapper/");
+        let mut tags = volume.tags.clone();
+        let mut rows = mapper_table.lines().filter_map(|row| row.split_once(':'));
+        if let Some((uuid, _)) = rows.find(|&(_, name)| Some(name) == mapped_name) {
+            tags.insert(DM_UUID.to_owned(), uuid.to_owned());
         }
-        Source::Tag(tag, value) => volumes.iter().find(|volume| {
-            let found = volume.tags.get(tag);
-            found.is_some_and(|found| {
-                found == value || (tag.ends_with("UUID") && found.eq_ignore_ascii_case(value))
-            })
-        }),
-        Source::Partition(number) => volumes
-            .iter()
-            .find(|volume| volume.partition() == Some(*number)),
-        Source::Mapped(name) => mapped(name),
-        Source::Bind(_) | Source::Elsewhere => None,
-    })
+        filesystems.push(Filesystem {
+            volume,
+            partition: volume.partition(),
+            mapped_name: mapped_name.map(str::to_owned),
+            tags,
+        });
+    }
+    Ok(filesystems)
 }
 
 /// Blames the base, unless the appliance itself is gone.

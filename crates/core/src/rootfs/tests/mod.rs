@@ -2,6 +2,7 @@
 
 mod accounts;
 mod cleaning;
+mod mounting;
 mod paths;
 mod space;
 mod walk;

@@ -1,0 +1,66 @@
+use std::path::Path;
+
+use crate::error::exit_status;
+use crate::rootfs::fixture::tree;
+use crate::rootfs::mounting::{Filesystem, Origin, lines, only_root, origin};
+
+fn filesystem(volume: &'static str, tags: &[(&str, &str)]) -> Filesystem<&'static str> {
+    let tags = tags.iter().map(|&(tag, value)| (tag.into(), value.into()));
+    Filesystem {
+        volume,
+        partition: None,
+        mapped_name: None,
+        tags: tags.collect(),
+    }
+}
+
+#[test]
+fn a_source_names_a_filesystem_in_many_ways() {
+    let filesystems = [
+        Filesystem {
+            partition: Some(1),
+            ..filesystem("efi", &[("UUID", "ab12cd34"), ("PARTLABEL", "EFI system")])
+        },
+        filesystem("data", &[("LABEL", "data"), ("PARTUUID", "0a0b0c0d-02")]),
+        Filesystem {
+            mapped_name: Some("os-var".into()),
+            ..filesystem("var", &[("LABEL", "data"), ("DM_UUID", "LVM-x")])
+        },
+    ];
+    for (fields, expected) in [
+        ("UUID=AB12-CD34 /x", Origin::Volume(&"efi")),
+        ("/dev/vda1 /x", Origin::Volume(&"efi")),
+        (r"PARTLABEL=EFI\040system /x", Origin::Volume(&"efi")),
+        ("LABEL=data /x", Origin::Volume(&"data")),
+        (
+            "/dev/disk/by-partuuid/0A0B0C0D-02 /x",
+            Origin::Volume(&"data"),
+        ),
+        ("/dev/os/var /x", Origin::Volume(&"var")),
+        ("/dev/disk/by-id/dm-uuid-LVM-x /x", Origin::Volume(&"var")),
+        ("/dev/disk/by-id/dm-uuid-LVM-X /x", Origin::Unlisted),
+        ("LABEL=DATA /x", Origin::Unlisted),
+        ("/dev/vda9 /x", Origin::Unlisted),
+        ("/dev/os/home /x", Origin::Elsewhere),
+        ("/dev/vdb1 /x", Origin::Elsewhere),
+        ("/srv /x none bind", Origin::Directory(Path::new("/srv"))),
+    ] {
+        let (_dir, root) = tree(&[&format!("etc/fstab = {fields}")]);
+        let lines = lines(&root).unwrap();
+        assert_eq!(origin(&lines[0].source, &filesystems), expected, "{fields}");
+    }
+}
+
+#[test]
+fn a_disk_with_two_roots_is_refused() {
+    let place = |number: &u32| format!("partition {number}");
+    assert_eq!(only_root("a.raw", &[], place).unwrap(), None);
+    assert_eq!(only_root("a.raw", &[2], place).unwrap(), Some(&2));
+    let error = only_root("a.raw", &[2, 3, 4], place).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("on partition 2 and partition 3;")
+    );
+    assert_eq!(exit_status(&error), 2);
+}
