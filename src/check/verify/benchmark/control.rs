@@ -1,7 +1,8 @@
 //! One control of the benchmark, and how it is run.
 
 use super::demand::Demand;
-use super::files::{Files, each_file, mode_fault, owner_fault};
+use super::file_demand::FileDemand;
+use super::files::Files;
 use super::pods::{pod, value_of};
 use crate::check::verify::check::Severity;
 use crate::check::verify::outcome::{NotRun, Outcome};
@@ -14,13 +15,19 @@ pub struct Control {
     /// What holds when it passes.
     pub summary: &'static str,
     pub(super) test: Test,
+    /// The named check that runs this control too, and so without `--profile`.
+    pub(super) named_check: Option<NamedCheck>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NamedCheck {
+    FilePermissions,
+    KubeletSettings,
 }
 
 pub(super) enum Test {
-    /// No file's mode allows more than this one.
-    Mode(Files, u32),
-    /// Each file belongs to this user, and to the group of that name.
-    Owner(Files, &'static str),
+    /// Each of these files meets the demand.
+    File(Files, FileDemand),
     /// Each of these flags of this static pod meets the demand.
     Flag(&'static str, &'static [&'static str], Demand),
     /// A flag of the kubelet's, its field, and its value when neither is set, with a configuration file and without.
@@ -31,6 +38,11 @@ pub(super) enum Test {
 }
 
 impl Control {
+    pub(super) const fn also_in(mut self, check: NamedCheck) -> Self {
+        self.named_check = Some(check);
+        self
+    }
+
     pub fn severity(&self) -> Severity {
         if self.is_automated {
             Severity::Error
@@ -41,9 +53,9 @@ impl Control {
 
     pub fn remedy(&self) -> &'static str {
         match self.test {
-            Test::Mode(..) => "Narrow the file's mode",
-            Test::Owner(_, "etcd") => "Set cluster.etcd.owner",
-            Test::Owner(..) => "Give the file to root:root",
+            Test::File(_, FileDemand::Mode(_)) => "Narrow the file's mode",
+            Test::File(_, FileDemand::Owner("etcd")) => "Set cluster.etcd.owner",
+            Test::File(_, FileDemand::Owner(_)) => "Give the file to root:root",
             Test::Flag(..) => {
                 "Change the component's extraArgs, or the setting that examples/hardened has for it"
             }
@@ -61,11 +73,16 @@ impl Control {
             return Err(NotRun::skip("the image has no control plane"));
         }
         match self.test {
-            Test::Mode(files, limit) => each_file(survey, files, |real, stat| {
-                mode_fault(survey, real, stat, limit)
-            }),
-            Test::Owner(files, user) => {
-                each_file(survey, files, |_, stat| owner_fault(survey, stat, user))
+            Test::File(files, demand) => {
+                let files = files.find(survey)?;
+                if files.is_empty() {
+                    return Err(NotRun::skip("the image has no such file"));
+                }
+                let mut findings = Vec::new();
+                for file in &files {
+                    findings.extend(demand.finding(survey, file)?);
+                }
+                Ok(findings)
             }
             Test::Flag(name, flags, demand) => {
                 let pod = pod(survey, name)?;

@@ -1,8 +1,10 @@
 //! The controls of version 1.12, by their numbers there. The facts are those of kube-bench's definitions.
 
+use super::control::NamedCheck::*;
 use super::control::Test::*;
 use super::control::{Control, Test};
 use super::demand::Demand::*;
+use super::file_demand::FileDemand::*;
 use super::files::Files::*;
 use super::pods::{file_of, pod};
 use crate::check::verify::outcome::{Finding, NotRun, Outcome};
@@ -38,6 +40,7 @@ const fn automated(number: &'static str, summary: &'static str, test: Test) -> C
         is_automated: true,
         summary,
         test,
+        named_check: None,
     }
 }
 
@@ -47,32 +50,33 @@ const fn manual(number: &'static str, summary: &'static str, test: Test) -> Cont
         is_automated: false,
         summary,
         test,
+        named_check: None,
     }
 }
 
 #[rustfmt::skip]
 pub const CONTROLS: &[Control] = &[
-    automated("1.1.1", "Only its owner may use the API server's manifest", Mode(ManifestOf(API), 0o600)),
-    automated("1.1.2", "Root owns the API server's manifest", Owner(ManifestOf(API), "root")),
-    automated("1.1.3", "Only its owner may use the controller manager's manifest", Mode(ManifestOf(MANAGER), 0o600)),
-    automated("1.1.4", "Root owns the controller manager's manifest", Owner(ManifestOf(MANAGER), "root")),
-    automated("1.1.5", "Only its owner may use the scheduler's manifest", Mode(ManifestOf(SCHEDULER), 0o600)),
-    automated("1.1.6", "Root owns the scheduler's manifest", Owner(ManifestOf(SCHEDULER), "root")),
-    automated("1.1.7", "Only its owner may use etcd's manifest", Mode(ManifestOf(ETCD), 0o600)),
-    automated("1.1.8", "Root owns etcd's manifest", Owner(ManifestOf(ETCD), "root")),
-    manual("1.1.9", "Only their owner may use the CNI configurations", Mode(Cni, 0o600)),
-    manual("1.1.10", "Root owns the CNI configurations", Owner(Cni, "root")),
-    automated("1.1.11", "Only its owner may enter etcd's data folder", Mode(NamedBy(ETCD, "data-dir"), 0o700)),
-    automated("1.1.12", "The user etcd owns that folder", Owner(NamedBy(ETCD, "data-dir"), "etcd")),
-    automated("1.1.13", "Only its owner may use the admin's kubeconfig", Mode(Admin, 0o600)),
-    automated("1.1.14", "Root owns the admin's kubeconfig", Owner(Admin, "root")),
-    automated("1.1.15", "Only its owner may use the scheduler's kubeconfig", Mode(NamedBy(SCHEDULER, "authentication-kubeconfig"), 0o600)),
-    automated("1.1.16", "Root owns the scheduler's kubeconfig", Owner(NamedBy(SCHEDULER, "authentication-kubeconfig"), "root")),
-    automated("1.1.17", "Only its owner may use the controller manager's kubeconfig", Mode(NamedBy(MANAGER, "kubeconfig"), 0o600)),
-    automated("1.1.18", "Root owns the controller manager's kubeconfig", Owner(NamedBy(MANAGER, "kubeconfig"), "root")),
-    automated("1.1.19", "Root owns the folder of certificates, and all in it", Owner(Pki, "root")),
-    manual("1.1.20", "Only their owner may change the certificates", Mode(Certificates, 0o644)),
-    manual("1.1.21", "Only their owner may use the keys", Mode(Keys, 0o600)),
+    automated("1.1.1", "Only its owner may use the API server's manifest", File(ManifestOf(API), Mode(0o600))),
+    automated("1.1.2", "Root owns the API server's manifest", File(ManifestOf(API), Owner("root"))),
+    automated("1.1.3", "Only its owner may use the controller manager's manifest", File(ManifestOf(MANAGER), Mode(0o600))),
+    automated("1.1.4", "Root owns the controller manager's manifest", File(ManifestOf(MANAGER), Owner("root"))),
+    automated("1.1.5", "Only its owner may use the scheduler's manifest", File(ManifestOf(SCHEDULER), Mode(0o600))),
+    automated("1.1.6", "Root owns the scheduler's manifest", File(ManifestOf(SCHEDULER), Owner("root"))),
+    automated("1.1.7", "Only its owner may use etcd's manifest", File(ManifestOf(ETCD), Mode(0o600))),
+    automated("1.1.8", "Root owns etcd's manifest", File(ManifestOf(ETCD), Owner("root"))),
+    manual("1.1.9", "Only their owner may use the CNI configurations", File(Cni, Mode(0o600))),
+    manual("1.1.10", "Root owns the CNI configurations", File(Cni, Owner("root"))),
+    automated("1.1.11", "Only its owner may enter etcd's data folder", File(NamedBy(ETCD, "data-dir"), Mode(0o700))),
+    automated("1.1.12", "The user etcd owns that folder", File(NamedBy(ETCD, "data-dir"), Owner("etcd"))),
+    automated("1.1.13", "Only its owner may use the admin's kubeconfig", File(Admin, Mode(0o600))),
+    automated("1.1.14", "Root owns the admin's kubeconfig", File(Admin, Owner("root"))),
+    automated("1.1.15", "Only its owner may use the scheduler's kubeconfig", File(NamedBy(SCHEDULER, "authentication-kubeconfig"), Mode(0o600))),
+    automated("1.1.16", "Root owns the scheduler's kubeconfig", File(NamedBy(SCHEDULER, "authentication-kubeconfig"), Owner("root"))),
+    automated("1.1.17", "Only its owner may use the controller manager's kubeconfig", File(NamedBy(MANAGER, "kubeconfig"), Mode(0o600))),
+    automated("1.1.18", "Root owns the controller manager's kubeconfig", File(NamedBy(MANAGER, "kubeconfig"), Owner("root"))),
+    automated("1.1.19", "Root owns the folder of certificates, and all in it", File(Pki, Owner("root"))),
+    manual("1.1.20", "Only their owner may change the certificates", File(Certificates, Mode(0o644))),
+    manual("1.1.21", "Only their owner may use the keys", File(Keys, Mode(0o600))),
 
     manual("1.2.1", "The API server answers no anonymous request", Flag(API, &["anonymous-auth"], Is("false"))),
     automated("1.2.2", "It has no file of static tokens", Flag(API, &["token-auth-file"], Unset)),
@@ -129,27 +133,27 @@ pub const CONTROLS: &[Control] = &[
     manual("3.2.1", "There is an audit policy", Flag(API, &["audit-policy-file"], Set)),
     manual("3.2.2", "The audit policy has what the site needs", Person),
 
-    automated("4.1.1", "Only their owner may use the kubelet's unit files", Mode(KubeletUnit, 0o600)),
-    automated("4.1.2", "Root owns the kubelet's unit files", Owner(KubeletUnit, "root")),
-    manual("4.1.3", "Only its owner may use kube-proxy's kubeconfig", Mode(NamedBy(PROXY, "config"), 0o600)),
-    manual("4.1.4", "Root owns kube-proxy's kubeconfig", Owner(NamedBy(PROXY, "config"), "root")),
-    automated("4.1.5", "Only its owner may use the kubelet's kubeconfig", Mode(KubeletsOwn(KUBECONFIGS), 0o600)),
-    automated("4.1.6", "Root owns the kubelet's kubeconfig", Owner(KubeletsOwn(KUBECONFIGS), "root")),
-    manual("4.1.7", "Only its owner may change the CA for the kubelet's clients", Mode(ClientCa, 0o644)),
-    manual("4.1.8", "Root owns that CA's file", Owner(ClientCa, "root")),
-    automated("4.1.9", "Only its owner may use the kubelet's configuration", Mode(KubeletsOwn(&["config"]), 0o600)),
-    automated("4.1.10", "Root owns the kubelet's configuration", Owner(KubeletsOwn(&["config"]), "root")),
+    automated("4.1.1", "Only their owner may use the kubelet's unit files", File(KubeletUnit, Mode(0o600))).also_in(FilePermissions),
+    automated("4.1.2", "Root owns the kubelet's unit files", File(KubeletUnit, Owner("root"))).also_in(FilePermissions),
+    manual("4.1.3", "Only its owner may use kube-proxy's kubeconfig", File(NamedBy(PROXY, "config"), Mode(0o600))),
+    manual("4.1.4", "Root owns kube-proxy's kubeconfig", File(NamedBy(PROXY, "config"), Owner("root"))),
+    automated("4.1.5", "Only its owner may use the kubelet's kubeconfig", File(KubeletsOwn(KUBECONFIGS), Mode(0o600))).also_in(FilePermissions),
+    automated("4.1.6", "Root owns the kubelet's kubeconfig", File(KubeletsOwn(KUBECONFIGS), Owner("root"))).also_in(FilePermissions),
+    manual("4.1.7", "Only its owner may change the CA for the kubelet's clients", File(ClientCa, Mode(0o644))).also_in(FilePermissions),
+    manual("4.1.8", "Root owns that CA's file", File(ClientCa, Owner("root"))).also_in(FilePermissions),
+    automated("4.1.9", "Only its owner may use the kubelet's configuration", File(KubeletsOwn(&["config"]), Mode(0o600))).also_in(FilePermissions),
+    automated("4.1.10", "Root owns the kubelet's configuration", File(KubeletsOwn(&["config"]), Owner("root"))).also_in(FilePermissions),
 
-    automated("4.2.1", "The kubelet answers no anonymous request", Kubelet("anonymous-auth", "/authentication/anonymous/enabled", ["false", "true"], Is("false"))),
-    automated("4.2.2", "It does not allow every request", Kubelet("authorization-mode", "/authorization/mode", ["Webhook", "AlwaysAllow"], Lacks(&["AlwaysAllow"]))),
-    automated("4.2.3", "It has a CA for clients", Kubelet("client-ca-file", "/authentication/x509/clientCAFile", NO_DEFAULTS, Set)),
-    manual("4.2.4", "It has no read-only port", Kubelet("read-only-port", "/readOnlyPort", ["0", "10255"], Is("0"))),
-    manual("4.2.5", "It ends idle streams", Kubelet("streaming-connection-idle-timeout", "/streamingConnectionIdleTimeout", ["4h"; 2], Lacks(&["0", "0s", "0m", "0h"]))),
-    automated("4.2.6", "It keeps its iptables chains", Kubelet("make-iptables-util-chains", "/makeIPTablesUtilChains", NO_DEFAULTS, IsOrUnset("true"))),
+    automated("4.2.1", "The kubelet answers no anonymous request", Kubelet("anonymous-auth", "/authentication/anonymous/enabled", ["false", "true"], Is("false"))).also_in(KubeletSettings),
+    automated("4.2.2", "It does not allow every request", Kubelet("authorization-mode", "/authorization/mode", ["Webhook", "AlwaysAllow"], Lacks(&["AlwaysAllow"]))).also_in(KubeletSettings),
+    automated("4.2.3", "It has a CA for clients", Kubelet("client-ca-file", "/authentication/x509/clientCAFile", NO_DEFAULTS, Set)).also_in(KubeletSettings),
+    manual("4.2.4", "It has no read-only port", Kubelet("read-only-port", "/readOnlyPort", ["0", "10255"], Is("0"))).also_in(KubeletSettings),
+    manual("4.2.5", "It ends idle streams", Kubelet("streaming-connection-idle-timeout", "/streamingConnectionIdleTimeout", ["4h"; 2], Lacks(&["0", "0s", "0m", "0h"]))).also_in(KubeletSettings),
+    automated("4.2.6", "It keeps its iptables chains", Kubelet("make-iptables-util-chains", "/makeIPTablesUtilChains", NO_DEFAULTS, IsOrUnset("true"))).also_in(KubeletSettings),
     manual("4.2.7", "It takes the machine's own name", Other(node_name)),
     manual("4.2.8", "Its rate of events suits the site", Person),
     manual("4.2.9", "It has a serving certificate from a CA", Other(serving_certificate)),
-    automated("4.2.10", "It renews its client certificate", Kubelet("rotate-certificates", "/rotateCertificates", NO_DEFAULTS, IsOrUnset("true"))),
+    automated("4.2.10", "It renews its client certificate", Kubelet("rotate-certificates", "/rotateCertificates", NO_DEFAULTS, IsOrUnset("true"))).also_in(KubeletSettings),
     manual("4.2.11", "It may renew its serving certificate", Kubelet("", "/featureGates/RotateKubeletServerCertificate", NO_DEFAULTS, IsOrUnset("true"))),
     manual("4.2.12", "It has only strong cipher suites", Kubelet("tls-cipher-suites", "/tlsCipherSuites", NO_DEFAULTS, Among(STRONG_CIPHERS))),
     manual("4.2.13", "It limits each pod's processes", Kubelet("pod-max-pids", "/podPidsLimit", NO_DEFAULTS, AtLeast(1))),

@@ -1,106 +1,70 @@
-//! The files that a control names, and what is wrong with their modes and owners.
+//! The files that a control names.
 
 use std::path::{Path, PathBuf};
 
-use nodebake_core::rootfs::{self, Kind, Stat};
+use nodebake_core::rootfs::{Kind, Stat, Walk};
 
 use super::pods::{file_of, pod};
-use crate::check::verify::outcome::{Finding, NotRun, Outcome};
+use crate::check::verify::outcome::NotRun;
 use crate::check::verify::survey::Survey;
 
 #[derive(Clone, Copy)]
 pub(super) enum Files {
+    At(&'static str),
     ManifestOf(&'static str),
+    AllManifests,
     /// What this flag of this pod names.
     NamedBy(&'static str, &'static str),
     KubeletsOwn(&'static [&'static str]),
     KubeletUnit,
     ClientCa,
     Admin,
+    /// The kubeconfigs in the folder of the kubelet's own.
+    AllKubeconfigs,
     Cni,
     /// The folder of the API server's certificates, and all below it.
     Pki,
+    /// The certificates in [`Self::Pki`], by their names.
     Certificates,
+    /// The keys in [`Self::Pki`], by their names.
     Keys,
+    /// Each file that was found to hold a private key, wherever it is.
+    AllKeys,
 }
 
-pub fn mode_fault(
-    survey: &Survey,
-    real: &Path,
-    stat: Stat,
-    limit: u32,
-) -> anyhow::Result<Option<String>> {
-    // With an ACL, the group's bits are only the mask over the named readers.
-    let readers = if survey.fs.acl(real)?.is_some() {
-        0o040
-    } else {
-        0
-    };
-    let is_wider = stat.mode & !(limit | readers) != 0;
-    Ok(is_wider.then(|| format!("has mode {:04o}, which is more than {limit:04o}", stat.mode)))
-}
-
-pub fn owner_fault(survey: &Survey, stat: Stat, user: &str) -> anyhow::Result<Option<String>> {
-    let is_owned = number_of(survey, user)?.is_some_and(|id| survey.has_owner(stat, id, id));
-    Ok((!is_owned).then(|| format!("is owned by {}:{}, not {user}", stat.uid, stat.gid)))
-}
-
-/// An overlay has its accounts in files for systemd-sysusers.
-fn number_of(survey: &Survey, user: &str) -> anyhow::Result<Option<u32>> {
-    if user == "root" {
-        return Ok(Some(0));
-    }
-    let line = survey
-        .fs
-        .text(format!("/usr/lib/sysusers.d/nodebake-{user}.conf"))?;
-    let of_overlay = line.and_then(|line| {
-        line.split([' ', ':', '\n'])
-            .find_map(|word| word.parse().ok())
-    });
-    Ok(rootfs::uid(survey.fs, user)?.or(of_overlay))
-}
-
-/// `judge` gives what is wrong with a file.
-pub(super) fn each_file(
-    survey: &Survey,
-    files: Files,
-    judge: impl Fn(&Path, Stat) -> anyhow::Result<Option<String>>,
-) -> Outcome {
-    let mut findings = Vec::new();
-    let mut count = 0;
-    for path in files.paths(survey)? {
-        if let Some((real, stat)) = survey.fs.find(&path)? {
-            findings
-                .extend(judge(&real, stat)?.map(|problem| Finding::new(path.display(), problem)));
-            count += 1;
-        }
-    }
-    match count {
-        0 => Err(NotRun::skip("the image has no such file")),
-        _ => Ok(findings),
-    }
+pub(super) struct FoundFile {
+    /// The path as the image names it, which may lead through links.
+    pub path: PathBuf,
+    pub real: PathBuf,
+    pub stat: Stat,
 }
 
 impl Files {
+    /// Returns those of the files that the image has.
+    pub(super) fn find(self, survey: &Survey) -> Result<Vec<FoundFile>, NotRun> {
+        let mut files = Vec::new();
+        for path in self.paths(survey)? {
+            if let Some((real, stat)) = survey.fs.find(&path)? {
+                files.push(FoundFile { path, real, stat });
+            }
+        }
+        Ok(files)
+    }
+
     fn paths(self, survey: &Survey) -> Result<Vec<PathBuf>, NotRun> {
-        let named = |name, flag| Ok::<_, NotRun>(pod(survey, name)?.flag(flag).map(PathBuf::from));
-        let in_pki = |wanted: &dyn Fn(&str) -> bool| {
-            let mut paths = Self::Pki.paths(survey)?;
-            paths.retain(|path| wanted(&path.to_string_lossy()));
-            Ok(paths)
-        };
-        let is_key = |name: &str| name.ends_with(".key") || name.ends_with("-key.pem");
         Ok(match self {
+            Self::At(path) => vec![path.into()],
             Self::ManifestOf(name) => vec![pod(survey, name)?.path.clone()],
+            Self::AllManifests => {
+                let manifests = survey.manifests()?.iter();
+                manifests.map(|manifest| manifest.path.clone()).collect()
+            }
             Self::NamedBy("kube-proxy", _) => {
                 let config = file_of(survey, pod(survey, "kube-proxy")?, "config")?;
-                Vec::from_iter(
-                    config["clientConnection"]["kubeconfig"]
-                        .as_str()
-                        .map(PathBuf::from),
-                )
+                let kubeconfig = config["clientConnection"]["kubeconfig"].as_str();
+                kubeconfig.into_iter().map(PathBuf::from).collect()
             }
-            Self::NamedBy(name, flag) => Vec::from_iter(named(name, flag)?),
+            Self::NamedBy(name, flag) => named_by(survey, name, flag)?.into_iter().collect(),
             Self::KubeletsOwn(flags) => {
                 let kubelet = survey.kubelet()?;
                 flags
@@ -109,37 +73,65 @@ impl Files {
                     .collect()
             }
             Self::KubeletUnit => survey.kubelet()?.unit_files.clone(),
-            Self::ClientCa => Vec::from_iter(survey.kubelet()?.client_ca()),
+            Self::ClientCa => survey.kubelet()?.client_ca().into_iter().collect(),
             Self::Admin => {
-                let beside = named("kube-controller-manager", "kubeconfig")?.unwrap_or_default();
+                let beside =
+                    named_by(survey, "kube-controller-manager", "kubeconfig")?.unwrap_or_default();
                 ["admin.conf", "super-admin.conf", "admin-kubeconfig.yaml"]
                     .map(|name| beside.with_file_name(name))
                     .into()
             }
+            Self::AllKubeconfigs => {
+                let own = survey.kubelet()?.path("kubeconfig", "");
+                let folder = own.as_deref().and_then(Path::parent);
+                let folder = folder.unwrap_or(Path::new("/etc/kubernetes"));
+                only(survey.fs.entries(folder)?, is_kubeconfig)
+            }
             Self::Cni => survey.fs.entries("/etc/cni/net.d")?,
-            Self::Pki => {
-                let folder = named("kube-apiserver", "tls-cert-file")?
-                    .and_then(|cert| Some(cert.parent()?.to_owned()));
-                let mut pending = Vec::from_iter(folder);
-                let mut found = Vec::new();
-                while let Some(path) = pending.pop() {
-                    if survey
-                        .fs
-                        .stat_if_reachable(&survey.fs.resolve_parent(&path)?)?
-                        .is_some_and(|stat| stat.kind == Kind::Directory)
-                    {
-                        pending.extend(survey.fs.entries(&path)?);
-                    }
-                    found.push(path);
-                }
-                found
+            Self::Pki => pki(survey)?,
+            Self::Certificates => only(pki(survey)?, is_certificate),
+            Self::Keys => only(pki(survey)?, is_key),
+            Self::AllKeys => {
+                let keys = survey.credentials()?.keys.iter();
+                keys.map(|key| key.path.clone()).collect()
             }
-            Self::Certificates => {
-                return in_pki(&|name| {
-                    (name.ends_with(".crt") || name.ends_with(".pem")) && !is_key(name)
-                });
-            }
-            Self::Keys => return in_pki(&is_key),
         })
     }
+}
+
+fn named_by(survey: &Survey, name: &str, flag: &str) -> Result<Option<PathBuf>, NotRun> {
+    Ok(pod(survey, name)?.flag(flag).map(PathBuf::from))
+}
+
+fn pki(survey: &Survey) -> Result<Vec<PathBuf>, NotRun> {
+    let fs = survey.fs;
+    let certificate = named_by(survey, "kube-apiserver", "tls-cert-file")?;
+    let Some(folder) = certificate.as_deref().and_then(Path::parent) else {
+        return Ok(Vec::new());
+    };
+    let mut paths = vec![folder.to_owned()];
+    let stat = fs.stat_if_reachable(&fs.resolve_parent(folder)?)?;
+    if stat.is_some_and(|stat| stat.kind == Kind::Directory) {
+        for visited in Walk::below(fs, folder)?.reversed() {
+            paths.push(visited?.real);
+        }
+    }
+    Ok(paths)
+}
+
+fn only(mut paths: Vec<PathBuf>, is_wanted: fn(&str) -> bool) -> Vec<PathBuf> {
+    paths.retain(|path| is_wanted(&path.to_string_lossy()));
+    paths
+}
+
+fn is_kubeconfig(name: &str) -> bool {
+    name.ends_with(".conf") || name.ends_with("kubeconfig.yaml")
+}
+
+fn is_key(name: &str) -> bool {
+    name.ends_with(".key") || name.ends_with("-key.pem")
+}
+
+fn is_certificate(name: &str) -> bool {
+    (name.ends_with(".crt") || name.ends_with(".pem")) && !is_key(name)
 }

@@ -3,9 +3,11 @@
 mod control;
 mod controls;
 mod demand;
+mod file_demand;
 mod files;
+mod named;
 mod pods;
 
 pub use control::Control;
 pub use controls::CONTROLS;
-pub use files::{mode_fault, owner_fault};
+pub use named::CHECKS;

@@ -1,9 +1,14 @@
-//! The CIS Kubernetes Benchmark's file permissions and kubelet settings, as far as a cold image shows them.
+//! The named checks, which run some of the controls without `--profile` and report them as one.
 
-use std::path::Path;
+use std::collections::BTreeMap;
 
-use super::{Check, Finding, Outcome, Severity, Survey};
-use crate::check::verify::benchmark::{CONTROLS, mode_fault, owner_fault};
+use super::control::{Control, NamedCheck, Test};
+use super::controls::CONTROLS;
+use super::file_demand::FileDemand::{Mode, Owner};
+use super::files::Files;
+use crate::check::verify::check::{Check, Severity};
+use crate::check::verify::outcome::Outcome;
+use crate::check::verify::survey::Survey;
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -22,62 +27,47 @@ pub const CHECKS: &[Check] = &[
     },
 ];
 
+/// Section 1 of the benchmark names these files one by one, and only on a control plane. The named
+/// check is for every node, so it takes all the files of each kind.
+const ON_EVERY_NODE: &[Test] = &[
+    Test::File(Files::AllKubeconfigs, Mode(0o600)),
+    Test::File(Files::AllKubeconfigs, Owner("root")),
+    Test::File(Files::AllManifests, Mode(0o600)),
+    Test::File(Files::AllManifests, Owner("root")),
+    Test::File(Files::AllKeys, Mode(0o600)),
+    Test::File(Files::AllKeys, Owner("root")),
+    Test::File(Files::At("/var/lib/etcd"), Mode(0o700)),
+];
+
+fn controls_of(check: NamedCheck) -> impl Iterator<Item = &'static Control> {
+    CONTROLS
+        .iter()
+        .filter(move |control| control.named_check == Some(check))
+}
+
 fn file_permissions(survey: &Survey) -> Outcome {
     survey.linux_only()?;
-    let fs = survey.fs;
-    let kubelet = survey.kubelet()?;
-    let named = ["config", "kubeconfig", "bootstrap-kubeconfig"].map(|flag| kubelet.path(flag, ""));
-    let config_dir = named[1].as_deref().and_then(Path::parent);
-    let mut private = fs.entries(config_dir.unwrap_or(Path::new("/etc/kubernetes")))?;
-    let is_kubeconfig = |name: &str| name.ends_with(".conf") || name.ends_with("kubeconfig.yaml");
-    private.retain(|path| is_kubeconfig(&path.to_string_lossy()));
-    private.extend(
-        named
-            .into_iter()
-            .flatten()
-            .chain(kubelet.unit_files.clone()),
-    );
-    private.extend(
-        survey
-            .manifests()?
-            .iter()
-            .map(|manifest| manifest.path.clone()),
-    );
-    private.extend(
-        survey
-            .credentials()?
-            .keys
-            .iter()
-            .map(|key| key.path.clone()),
-    );
-    let mut limits: Vec<_> = private.into_iter().map(|path| (path, 0o600)).collect();
-    limits.extend(kubelet.client_ca().map(|path| (path, 0o644)));
-    limits.push(("/var/lib/etcd".into(), 0o700));
-    limits.sort();
-    limits.dedup();
-
-    let mut findings = Vec::new();
-    for (path, limit) in limits {
-        if let Some((real, stat)) = fs.find(&path)? {
-            let of_owner = owner_fault(survey, stat, "root")?.filter(|_| !path.ends_with("etcd"));
-            let faults = mode_fault(survey, &real, stat, limit)?
-                .into_iter()
-                .chain(of_owner);
-            findings.extend(faults.map(|fault| Finding::new(path.display(), fault)));
+    let tests = controls_of(NamedCheck::FilePermissions).map(|control| &control.test);
+    // A file may be of several kinds, and each of its faults is to be reported once.
+    let mut demanded = BTreeMap::new();
+    for test in tests.chain(ON_EVERY_NODE) {
+        if let Test::File(files, demand) = *test {
+            for file in files.find(survey)? {
+                demanded.insert((file.path.clone(), demand), file);
+            }
         }
+    }
+    let mut findings = Vec::new();
+    for ((_, demand), file) in demanded {
+        findings.extend(demand.finding(survey, &file)?);
     }
     Ok(findings)
 }
 
 fn kubelet_settings(survey: &Survey) -> Outcome {
-    let numbers = [
-        "4.2.1", "4.2.2", "4.2.3", "4.2.4", "4.2.5", "4.2.6", "4.2.10",
-    ];
-    let controls = CONTROLS
-        .iter()
-        .filter(|control| numbers.contains(&control.number));
-    let findings = controls
-        .map(|control| control.run(survey))
-        .collect::<Result<Vec<_>, _>>()?;
-    Ok(findings.into_iter().flatten().collect())
+    let mut findings = Vec::new();
+    for control in controls_of(NamedCheck::KubeletSettings) {
+        findings.extend(control.run(survey)?);
+    }
+    Ok(findings)
 }

@@ -1,7 +1,6 @@
 //! The named checks. Each is a value, so listing and documenting them comes free.
 
 mod boot;
-mod cis;
 mod credentials;
 mod kubelet;
 mod needs;
@@ -10,6 +9,7 @@ mod provider;
 mod record;
 mod system;
 
+use super::benchmark;
 use super::check::{Check, Severity};
 use super::outcome::{Finding, NotRun, Outcome};
 use super::survey::Survey;
@@ -36,7 +36,7 @@ pub fn all() -> impl Iterator<Item = &'static Check> {
         boot::CHECKS,
         needs::CHECKS,
         provider::CHECKS,
-        cis::CHECKS,
+        benchmark::CHECKS,
     ]
     .into_iter()
     .flatten()
