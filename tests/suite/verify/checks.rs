@@ -13,6 +13,8 @@ use crate::support::Run;
 
 const WHOLE_ROOT: &str = "mkdir -p image/usr/bin image/bin image/sbin; echo root:x:0:0::/root:/bin/sh >image/etc/passwd; echo ID=debian >image/etc/os-release; cp bin/kubelet image/bin/sh; touch image/etc/fstab";
 
+const NO_RECORD: &str = "has no record of which container images it imports";
+
 /// Each row has the check, the node, a script that plants the fault, and what the finding must say.
 const FAULTS: &[(&str, &str, &str, &str)] = &[
     (
@@ -114,7 +116,7 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
     (
         "version-skew",
         "cp1",
-        "sed -i s/apiserver:v1.34.3/apiserver:v1.33.4/g $k/manifests/kube-apiserver.manifest image/usr/local/bin/nodebake-images",
+        "sed -i s/apiserver:v1.34.3/apiserver:v1.33.4/g $k/manifests/kube-apiserver.manifest",
         "is v1.33.4",
     ),
     (
@@ -294,17 +296,39 @@ fn each_fault_fires_its_check_and_no_other() {
             "{node}"
         );
         plant(&project, fault);
-        // Each other check must also find its fault in an image that has no record.
-        if *check != "record" {
-            let with_record = findings(&project, &["--no-spec", "image"]);
-            assert_has(&with_record[*check], &[says]);
+        let mut found = findings(&project, &["--no-spec", "image"]);
+        assert_has(&found[*check], &[says]);
+        if ["pause-image", "manifest-images"].contains(check) {
+            // The record lists the archive that the fault removes.
+            assert_has(&found.remove("record").unwrap(), &[".tar: is missing"]);
+        } else if *check != "record" {
+            // Each other check must also find its fault in an image that has no record.
             plant(&project, "rm image/etc/nodebake/record.json");
+            found = findings(&project, &["--no-spec", "image"]);
+            assert_has(&found["pause-image"], &[NO_RECORD]);
+            found.retain(|_, said| !said.contains(NO_RECORD));
         }
-        let found = findings(&project, &["--no-spec", "image"]);
         let fired: Vec<_> = found.keys().collect();
         assert_eq!(fired, [check], "{fault}: {found:?}");
         assert_has(&found[*check], &[says]);
     }
+}
+
+#[test]
+fn without_a_record_the_checks_of_preloaded_images_say_that_they_cannot_run() {
+    let project = good("w1", &[]);
+    let assert_cannot_run = |checks: [&str; 2]| {
+        let found = findings(&project, &["--no-spec", "image"]);
+        assert_eq!(found.keys().collect::<Vec<_>>(), checks, "{found:?}");
+        for said in found.values() {
+            assert_has(said, &[NO_RECORD]);
+        }
+    };
+    plant(&project, "rm image/etc/nodebake/record.json");
+    assert_cannot_run(["manifest-images", "pause-image"]);
+    // With no static pods, the versions to compare are those of the preloaded images.
+    plant(&project, "rm $k/manifests/*");
+    assert_cannot_run(["pause-image", "version-skew"]);
 }
 
 #[test]

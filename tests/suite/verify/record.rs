@@ -104,7 +104,7 @@ fn a_later_bake_keeps_what_it_leaves_alone_and_drops_what_it_removes() {
 }
 
 #[test]
-fn an_image_without_one_passes_and_a_damaged_or_newer_one_does_not() {
+fn a_newer_or_damaged_one_is_refused_and_without_one_verify_says_what_it_cannot_check() {
     let project = good("w1", &[]);
     let verify = || findings(&project, &["-n", "w1", "image"]);
     project.write(&format!("image{RECORD}"), r#"{"version": 2}"#);
@@ -115,9 +115,20 @@ fn an_image_without_one_passes_and_a_damaged_or_newer_one_does_not() {
         &project,
         "rm image/etc/nodebake/record.json image/etc/nodebake/inventory",
     );
-    assert_eq!(verify(), Default::default());
+    let found = verify();
+    assert_eq!(
+        found.keys().collect::<Vec<_>>(),
+        ["manifest-images", "pause-image"]
+    );
+    assert_has(&found["pause-image"], &["has no record", "--skip"]);
     assert_has(
-        &project.ok(&["verify", "-n", "w1", "image"]),
+        &project.ok(&[
+            "verify",
+            "-n",
+            "w1",
+            "--skip=manifest-images,pause-image",
+            "image",
+        ]),
         &["part spec: 1 not compared", "skip record"],
     );
 }

@@ -118,8 +118,18 @@ fn skew(survey: &Survey) -> Outcome {
     } else {
         2
     };
-    let mut peers = program_peers(survey, &kubelet.program, behind)?;
-    peers.extend(image_peers(survey, behind)?);
+    let mut findings = misfits(program_peers(survey, &kubelet.program, behind)?, version);
+    match image_peers(survey, behind) {
+        Ok(peers) => findings.extend(misfits(peers, version)),
+        Err(not_run) if findings.is_empty() => return Err(not_run),
+        // The check has failed already, and its findings say more than that it could not finish.
+        Err(_) => {}
+    }
+    Ok(findings)
+}
+
+/// A finding for each of the `peers` that does not go with the kubelet's `version`.
+fn misfits(peers: Vec<Peer>, version: &Version) -> Vec<Finding> {
     let mut findings = Vec::new();
     for peer in peers {
         let fitting =
@@ -132,7 +142,7 @@ fn skew(survey: &Survey) -> Outcome {
             findings.push(Finding::new(peer.name, problem));
         }
     }
-    Ok(findings)
+    findings
 }
 
 /// The programs beside the `kubelet`, which may be `behind` the API server by so many minors.
@@ -165,13 +175,10 @@ fn image_peers(survey: &Survey, behind: u64) -> Result<Vec<Peer>, NotRun> {
         .iter()
         .flat_map(|manifest| &manifest.images)
         .collect();
-    if images.is_empty() {
-        images.extend(
-            survey
-                .preloaded()
-                .into_iter()
-                .flat_map(|preloaded| preloaded.names()),
-        );
+    if images.is_empty()
+        && let Ok(preloaded) = survey.preloaded()
+    {
+        images.extend(preloaded.names()?);
     }
     let mut peers = Vec::new();
     for image in images {

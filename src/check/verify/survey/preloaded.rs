@@ -1,9 +1,9 @@
 //! Which container images a node has without pulling.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nodebake_core::record::Record;
 use nodebake_core::rootfs::ReadFs;
 
@@ -14,26 +14,23 @@ const STORES: [&str; 3] = [
     "/var/lib/docker/image/overlay2/repositories.json",
 ];
 const MAX_STORE: usize = 64 << 20;
+/// The program beside the kubelet that imports nodebake's image archives at boot.
+const IMPORTER: &str = "nodebake-images";
 
 pub struct Preloaded {
-    /// The images that the node will import from archives that it holds.
-    imported: BTreeSet<String>,
+    /// The images that the node will import from archives that it holds. This is `None` if it
+    /// imports some, and has no record to say which.
+    imported: Option<BTreeSet<String>>,
     stores: Vec<Vec<u8>>,
 }
 
 impl Preloaded {
     pub(super) fn read(fs: &dyn ReadFs, record: Option<&Record>, kubelet: &Path) -> Result<Self> {
-        let mut images = match record {
-            Some(record) => record.images.clone(),
-            None => before_records(fs, kubelet)?,
+        let imported = match record {
+            Some(record) => Some(in_archives(fs, record)?),
+            None if fs.exists(kubelet.with_file_name(IMPORTER))? => None,
+            None => Some(BTreeSet::new()),
         };
-        let archives: BTreeSet<_> = images.values().cloned().collect();
-        for archive in archives {
-            if !fs.exists(&archive)? {
-                images.retain(|_, source| *source != archive);
-            }
-        }
-        let imported = images.into_keys().collect();
         let mut stores = Vec::new();
         for store in STORES {
             if let Some((real, stat)) = fs.find(store)? {
@@ -45,7 +42,11 @@ impl Preloaded {
 
     /// A store is searched for the name, not parsed, so a deleted image may still be found.
     pub fn has(&self, image: &str) -> Result<bool> {
-        if self.imported.contains(image) {
+        if self
+            .imported
+            .as_ref()
+            .is_some_and(|names| names.contains(image))
+        {
             return Ok(true);
         }
         // Docker stores its own registry's names in their short form.
@@ -53,24 +54,27 @@ impl Preloaded {
             .trim_start_matches("docker.io/")
             .trim_start_matches("library/");
         let pattern = regex::bytes::Regex::new(&format!("(?-u){}[^.0-9]", regex::escape(short)))?;
-        Ok(self.stores.iter().any(|store| pattern.is_match(store)))
+        if self.stores.iter().any(|store| pattern.is_match(store)) {
+            return Ok(true);
+        }
+        // An image is known to be absent only if the images in the archives are known.
+        self.names().map(|_| false)
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.imported.iter()
+    /// The images that the node will import. It is an error if they are not known.
+    pub fn names(&self) -> Result<&BTreeSet<String>> {
+        self.imported.as_ref().context(
+            "the image has no record of which container images it imports at boot; bake it again, or leave this check out with --skip",
+        )
     }
 }
 
-/// Each image's archive, in a disk of release 0.1.0. That wrote no record, but only its script.
-fn before_records(fs: &dyn ReadFs, kubelet: &Path) -> Result<BTreeMap<String, String>> {
-    let script = fs.text(kubelet.with_file_name("nodebake-images"))?;
-    let mut images = BTreeMap::new();
-    for line in script.iter().flat_map(|text| text.lines()) {
-        let words = line
-            .strip_prefix("if ! is_imported ")
-            .and_then(|rest| rest.strip_suffix("; then"));
-        if let Some([archive, names @ ..]) = words.and_then(shlex::split).as_deref() {
-            images.extend(names.iter().map(|name| (name.clone(), archive.clone())));
+/// The images of the `record` whose archives are still there.
+fn in_archives(fs: &dyn ReadFs, record: &Record) -> Result<BTreeSet<String>> {
+    let mut images = BTreeSet::new();
+    for (image, archive) in &record.images {
+        if fs.exists(archive)? {
+            images.insert(image.clone());
         }
     }
     Ok(images)
