@@ -40,7 +40,7 @@ pub enum Profile {
 
 /// Which checks to run.
 #[derive(clap::Args)]
-pub struct Choice {
+pub struct CheckOptions {
     /// Leave out these checks
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]
     pub skip: Vec<String>,
@@ -58,7 +58,7 @@ fn provider(name: &str) -> serde_json::Result<Provider> {
     serde_json::from_value(name.to_lowercase().into())
 }
 
-impl Choice {
+impl CheckOptions {
     fn controls(&self) -> &'static [benchmark::Control] {
         self.profile.map_or(&[], |Profile::Cis| CONTROLS)
     }
@@ -81,7 +81,7 @@ pub fn check_disk(
     engine: &mut dyn Engine,
     facts: &Facts,
     expected: Option<Expected>,
-    choice: &Choice,
+    options: &CheckOptions,
 ) -> Result<Report> {
     let service = engine.windows_service("kubelet")?;
     let plan = expected
@@ -93,19 +93,19 @@ pub fn check_disk(
     engine.with_files(|fs| {
         let mut survey = Survey::of_disk(fs, facts, service);
         survey.absent_mounts = Some(absent_mounts);
-        judge(survey, expected.as_ref(), on_windows, choice)
+        judge(survey, expected.as_ref(), on_windows, options)
     })
 }
 
 /// A directory: an overlay, or a whole root filesystem.
-pub struct Tree {
+pub struct ImageDirectory {
     files: Directory,
     os: Os,
     /// An overlay has no facts.
     facts: Option<Facts>,
 }
 
-impl Tree {
+impl ImageDirectory {
     pub fn open(path: &Path) -> Result<Self> {
         let files = Directory::new(path);
         let fs: &dyn ReadFs = &files;
@@ -123,21 +123,21 @@ impl Tree {
             .map_or(BaseFacts::NoBase, BaseFacts::Known)
     }
 
-    pub fn check(&self, expected: Option<Expected>, choice: &Choice) -> Result<Report> {
+    pub fn check(&self, expected: Option<Expected>, options: &CheckOptions) -> Result<Report> {
         let plan = expected
             .as_ref()
             .map(|expected| &expected.planned.outline.plan);
         let on_windows = plan.filter(|plan| plan.os == Os::Windows).map(|plan| {
-            let mut tree = plan.clone();
-            tree.entries.retain(|entry| entry.action.fits_overlay());
-            tree_differences(&self.files, &tree)
+            let mut overlay = plan.clone();
+            overlay.entries.retain(|entry| entry.action.fits_overlay());
+            tree_differences(&self.files, &overlay)
         });
         let fs: &dyn ReadFs = match self.os {
             Os::Linux => &self.files,
             Os::Windows => &Caseless::new(&self.files),
         };
         let survey = Survey::of_directory(fs, self.facts.as_ref(), self.os)?;
-        Ok(judge(survey, expected.as_ref(), on_windows, choice))
+        Ok(judge(survey, expected.as_ref(), on_windows, options))
     }
 }
 
@@ -145,7 +145,7 @@ fn judge<'a>(
     mut survey: Survey<'a>,
     expected: Option<&Expected<'a>>,
     mut on_windows: Option<Result<Vec<Finding>>>,
-    choice: &Choice,
+    options: &CheckOptions,
 ) -> Report {
     if let Some(PlannedNode { node, steps, .. }) = expected.map(|expected| &expected.planned) {
         let has_artifacts = steps
@@ -153,10 +153,10 @@ fn judge<'a>(
             .any(|outcome| outcome.ran && outcome.step.tags.contains(&ARTIFACTS));
         survey.expect(Duties::of(node), has_artifacts);
     }
-    survey.provider = choice.provider.or(survey.provider);
+    survey.provider = options.provider.or(survey.provider);
     let mut report = Report::default();
     for check in checks() {
-        match (choice.refusal(check.name), expected) {
+        match (options.refusal(check.name), expected) {
             (Some(left_out), _) => report.add(check.into(), Err(left_out), Vec::new()),
             (None, Some(expected)) if check.name == SPEC => {
                 match against_plan::compare(&survey, expected, on_windows.take()) {
@@ -169,8 +169,8 @@ fn judge<'a>(
             (None, _) => report.add(check.into(), check.run(&survey), Vec::new()),
         }
     }
-    for control in choice.controls() {
-        let outcome = choice
+    for control in options.controls() {
+        let outcome = options
             .refusal(control.number)
             .map_or_else(|| control.run(&survey), Err);
         report.add(control.into(), outcome, Vec::new());
