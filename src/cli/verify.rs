@@ -32,7 +32,7 @@ pub struct Verify {
     no_spec: bool,
 
     #[command(flatten)]
-    choice: verify::Choice,
+    checks: verify::CheckOptions,
 
     /// Also write the result to this file, as JUnit XML
     #[arg(long, value_name = "FILE")]
@@ -64,10 +64,10 @@ impl Verify {
         let Some(target) = &self.target else {
             return self.list(report, out).map(|()| true);
         };
-        let headings = self.choice.headings();
+        let headings = self.checks.headings();
         let names = || headings.iter().map(|check| check.name);
         if let Some(unknown) = self
-            .choice
+            .checks
             .skip
             .iter()
             .find(|name| !names().any(|known| known == *name))
@@ -142,7 +142,7 @@ impl Verify {
                 allow_backing_file: self.allow_backing_file,
                 reading: self.reading,
                 expected,
-                choice: &self.choice,
+                checks: &self.checks,
             };
             let mut result = verification.run(report)?;
             result.strict = self.inputs.layers.strict;
@@ -162,7 +162,7 @@ impl Verify {
 
     fn list(&self, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
         if self.printing.json {
-            return print_json(out, "checks", self.choice.headings(), report);
+            return print_json(out, "checks", self.checks.headings(), report);
         }
         for verify::Heading {
             name,
@@ -170,7 +170,7 @@ impl Verify {
             summary,
             remedy,
             ..
-        } in self.choice.headings()
+        } in self.checks.headings()
         {
             writeln!(
                 out,

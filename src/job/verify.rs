@@ -9,7 +9,7 @@ use nodebake_disk as disk;
 
 use super::base::BaseSource;
 use super::{Loaded, Project};
-use crate::check::verify::{self, Expected, Report, Tree};
+use crate::check::verify::{self, Expected, ImageDirectory, Report};
 
 pub struct Verification<'a> {
     pub target: &'a Path,
@@ -17,7 +17,7 @@ pub struct Verification<'a> {
     pub reading: disk::ReadOptions,
     /// The spec and the name of the node that the target should be.
     pub expected: Option<(&'a Project, String)>,
-    pub choice: &'a verify::Choice,
+    pub checks: &'a verify::CheckOptions,
 }
 
 impl Verification<'_> {
@@ -26,15 +26,15 @@ impl Verification<'_> {
         let load = |(project, name)| Loaded::new(project, vec![name], report);
         let loaded = self.expected.map(load).transpose()?;
         if self.target.is_dir() {
-            let tree = Tree::open(self.target)?;
-            let loaded = match tree.base() {
+            let directory = ImageDirectory::open(self.target)?;
+            let loaded = match directory.base() {
                 // An overlay is made from no base, whichever the spec names.
                 BaseFacts::NoBase => loaded
                     .map(|loaded| loaded.on_base(&BaseSource::Missing))
                     .transpose()?,
                 _ => loaded,
             };
-            return tree.check(preview(loaded.as_ref(), tree.base())?, self.choice);
+            return directory.check(preview(loaded.as_ref(), directory.base())?, self.checks);
         }
         let image = disk::Base::examine(self.target, self.allow_backing_file, report)?;
         let of_spec = loaded
@@ -44,7 +44,7 @@ impl Verification<'_> {
             let facts = engine.facts()?;
             let expected = preview(loaded.as_ref(), BaseFacts::Known(&facts))?;
             report.stage("Checking the image");
-            let result = verify::check_disk(engine, &facts, expected, self.choice)?;
+            let result = verify::check_disk(engine, &facts, expected, self.checks)?;
             report.cancellation().check().map(|()| result)
         })
     }

@@ -10,7 +10,7 @@ use nodebake_core::error::refuse;
 use nodebake_core::facts::Facts;
 use nodebake_core::plan::{FileKind, Lines, OnChange};
 use nodebake_core::record::Record;
-use nodebake_core::rootfs::{Kind, ReadFs};
+use nodebake_core::rootfs::{ReadFs, Walk};
 
 use super::lines::Comparer;
 use super::report::Outcome;
@@ -20,15 +20,8 @@ const MAX_FILES: usize = 200_000;
 /// Reads the image's packages, the paths that its record lists, and `/etc`.
 pub fn read_image(fs: &dyn ReadFs, facts: &Facts) -> Result<Contents<'static>> {
     let mut paths = BTreeSet::new();
-    let mut pending = fs.entries("/etc")?;
-    while let Some(path) = pending.pop() {
-        if fs
-            .stat(&path)?
-            .is_some_and(|stat| stat.kind == Kind::Directory)
-        {
-            pending.extend(fs.entries(&path)?);
-        }
-        let name = path.display().to_string();
+    for visited in Walk::below(fs, "/etc")? {
+        let name = visited?.real.display().to_string();
         if !Record::is_own(&name, facts.os) {
             paths.insert(name);
         }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::path::Path;
 
 use anyhow::Result;
 use nodebake_core::contents::Disk;
 use nodebake_core::error::refuse;
 use nodebake_core::plan::ImagePath;
 use nodebake_core::record::Record;
-use nodebake_core::rootfs::{Kind, ReadFs};
+use nodebake_core::rootfs::{Kind, ReadFs, Walk};
 
 const MAX_BASE_PATHS: usize = 100_000;
 const MAX_ORIGINAL_MIB: u64 = 1024;
@@ -74,19 +73,13 @@ pub fn find(
 /// on a node whose own inventory does not say what it replaced, as after an overlay.
 pub fn paths_in_etc(base: &dyn ReadFs) -> Result<String> {
     let mut text = String::new();
-    let mut pending = vec![Path::new("/etc").to_owned()];
-    let mut count = 0;
-    while let Some(path) = pending.pop() {
-        count += 1;
+    let walk = Walk::new(base, vec!["/etc".into()]).reversed();
+    for (count, visited) in (1..).zip(walk) {
+        let path = visited?.real;
         if count > MAX_BASE_PATHS {
             refuse!("the base's /etc has more files than the limit of {MAX_BASE_PATHS}");
         }
-        if base
-            .stat(&path)?
-            .is_some_and(|stat| stat.kind == Kind::Directory)
-        {
-            pending.extend(base.entries(&path)?);
-        }
+
         if let Some(path) = path.to_str().and_then(|path| ImagePath::new(path).ok()) {
             writeln!(text, "{path}")?;
         }
