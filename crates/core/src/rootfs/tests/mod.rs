@@ -2,8 +2,10 @@
 
 mod accounts;
 mod cleaning;
+mod mounting;
 mod paths;
 mod space;
+mod walk;
 
 use super::fixture::{listing, plan, strings, tree};
 use super::{Changes, Directory, apply};
