@@ -13,7 +13,7 @@ use nodebake_core::untar::Meter;
 use super::Downloads;
 use super::cache::{CHUNK, Cache, WrongDigest};
 use super::lock::Pins;
-use super::pack::TarWriter;
+use super::pack;
 
 const INDEX: &str = "bundle.toml";
 const MAX_INDEX: u64 = 8 << 20;
@@ -23,10 +23,10 @@ pub fn write(path: &Path, force: bool, downloads: &Downloads, cache: &Cache) -> 
     let blobs = downloads.values().flat_map(|fetched| fetched.blobs.clone());
     let scratch = Scratch::beside(path)?;
     let draft = scratch.path().join("bundle");
-    let mut bundle = TarWriter::create(&draft)?;
+    let mut bundle = pack::create(&draft)?;
     bundle
         .text(INDEX, &Pins::of(downloads).to_text()?)
-        .and_then(|()| bundle.finish(&blobs.collect(), cache))
+        .and_then(|()| pack::finish_with_blobs(bundle, &blobs.collect(), cache))
         .with_context(|| format!("writing {}", path.display()))?;
     publish::publish_file(&draft, path, force)
 }

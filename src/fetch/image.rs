@@ -6,17 +6,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nodebake_core::digest::Digest;
-use nodebake_core::oci::{Descriptor, Document, MAX_DOCUMENT, Platform};
+use nodebake_core::oci::{ArchiveWriter, Build, Descriptor, Document, MAX_DOCUMENT, Platform};
 use nodebake_core::platform::Os;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 
 use super::Pull;
 use super::cache::Cache;
-use super::pack::TarWriter;
+use super::pack;
 
-const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
-const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const MAX_BUILDS: usize = 16;
 
 /// Puts an image's parts into the cache.
@@ -29,14 +26,6 @@ pub trait Parts {
 pub struct PulledImage {
     /// A Linux image has one build. A Windows image has one for each release of Windows.
     builds: Vec<Build>,
-}
-
-struct Build {
-    manifest: Digest,
-    /// The manifest's entry in an index.
-    descriptor: Value,
-    config: Digest,
-    layers: Vec<Digest>,
 }
 
 /// A manifest that suits the platform.
@@ -56,7 +45,7 @@ impl PulledImage {
                 listed: None,
             }],
         };
-        let build = |candidate| Build::gather(pull, candidate, parts, cache);
+        let build = |candidate| gather_build(pull, candidate, parts, cache);
         let builds = manifests.into_iter().map(build).collect::<Result<_>>()?;
         Ok(Self { builds })
     }
@@ -68,75 +57,39 @@ impl PulledImage {
         blobs.cloned().collect()
     }
 
-    /// Writes an OCI archive, with the `manifest.json` that `docker load` reads beside its index.
+    /// Writes an OCI archive, which `docker load` reads too.
     pub fn write_archive(&self, name: &str, path: &Path, cache: &Cache) -> Result<()> {
-        let mut archive = TarWriter::create(path)?;
-        let index = |manifests: Vec<&Value>| {
-            json!({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": manifests}).to_string()
-        };
-        let mut root = match &self.builds[..] {
-            [only] => only.descriptor.clone(),
-            several => {
-                let inner = index(several.iter().map(|build| &build.descriptor).collect());
-                let digest = Digest::of(&inner);
-                archive.text(&digest.member(), &inner)?;
-                json!({"mediaType": OCI_INDEX, "digest": digest, "size": inner.len()})
-            }
-        };
-        let names =
-            json!({"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name});
-        if let Some(root) = root.as_object_mut() {
-            root.insert("annotations".into(), names);
-        }
-        // Docker cannot give a loaded image a name that is a digest.
-        let tags = if name.contains('@') {
-            vec![]
-        } else {
-            vec![name]
-        };
-        let for_docker = self.builds.iter().map(|build| {
-            let layers: Vec<_> = build.layers.iter().map(Digest::member).collect();
-            json!({"Config": build.config.member(), "RepoTags": tags, "Layers": layers})
-        });
-        archive.text("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)?;
-        archive.text("index.json", &index(vec![&root]))?;
-        archive.text("manifest.json", &Value::from_iter(for_docker).to_string())?;
-        archive.finish(&self.blobs(), cache)
+        let mut tar = pack::create(path)?;
+        ArchiveWriter::new(&mut tar).pulled_image(name, &self.builds)?;
+        pack::finish_with_blobs(tar, &self.blobs(), cache)
     }
 }
 
-impl Build {
-    fn gather(
-        pull: &Pull,
-        Candidate { manifest, listed }: Candidate,
-        parts: &impl Parts,
-        cache: &Cache,
-    ) -> Result<Self> {
-        parts.manifest(&manifest)?;
-        let document: Document = read(cache, &manifest)?;
-        let config = document.config.context(
-            "its manifest is neither OCI nor Docker schema 2; push it again with a current tool",
-        )?;
-        parts.blob(&config)?;
-        let platform = read::<Platform>(cache, &config.digest)?.unless_listed(listed.as_ref());
-        let suits = platform.to_string() == pull.platform();
-        ensure!(suits, "it is built only for [{platform}]");
-        let layers = document.layers.unwrap_or_default();
-        layers.iter().try_for_each(|layer| parts.blob(layer))?;
-        let mut runs_on = vec![("os", platform.os), ("architecture", platform.architecture)];
-        runs_on.extend(platform.os_version.map(|version| ("os.version", version)));
-        Ok(Self {
-            descriptor: json!({
-                "mediaType": document.media_type.as_deref().unwrap_or(OCI_MANIFEST),
-                "digest": manifest,
-                "size": fs::metadata(cache.path(&manifest))?.len(),
-                "platform": Value::from_iter(runs_on),
-            }),
-            manifest,
-            config: config.digest,
-            layers: layers.into_iter().map(|layer| layer.digest).collect(),
-        })
-    }
+fn gather_build(
+    pull: &Pull,
+    Candidate { manifest, listed }: Candidate,
+    parts: &impl Parts,
+    cache: &Cache,
+) -> Result<Build> {
+    parts.manifest(&manifest)?;
+    let document: Document = read(cache, &manifest)?;
+    let config = document.config.context(
+        "its manifest is neither OCI nor Docker schema 2; push it again with a current tool",
+    )?;
+    parts.blob(&config)?;
+    let platform = read::<Platform>(cache, &config.digest)?.unless_listed(listed.as_ref());
+    let suits = platform.to_string() == pull.platform();
+    ensure!(suits, "it is built only for [{platform}]");
+    let layers = document.layers.unwrap_or_default();
+    layers.iter().try_for_each(|layer| parts.blob(layer))?;
+    Ok(Build {
+        manifest_size: fs::metadata(cache.path(&manifest))?.len(),
+        manifest,
+        media_type: document.media_type,
+        platform,
+        config: config.digest,
+        layers: layers.into_iter().map(|layer| layer.digest).collect(),
+    })
 }
 
 fn choose(pull: &Pull, listed: &[Descriptor]) -> Result<Vec<Candidate>> {

@@ -1,46 +1,31 @@
-//! Writes a tar of documents and blobs whose bytes depend on nothing but their content.
+//! Packs the cache's blobs into a tar whose bytes depend on nothing but their content.
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{BufWriter, Read, Write};
+use std::io::BufWriter;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use nodebake_core::digest::Digest;
+use nodebake_core::publish;
+use nodebake_core::tar_writer::{Dialect, TarWriter};
 
 use super::cache::{CHUNK, Cache};
 
-pub struct TarWriter(tar::Builder<BufWriter<File>>);
+type TarFile = TarWriter<BufWriter<File>>;
 
-impl TarWriter {
-    pub fn create(path: &Path) -> Result<Self> {
-        let file = nodebake_core::publish::create(path, false)
-            .with_context(|| format!("writing {}", path.display()))?;
-        Ok(Self(tar::Builder::new(BufWriter::with_capacity(
-            CHUNK, file,
-        ))))
-    }
+pub fn create(path: &Path) -> Result<TarFile> {
+    let file =
+        publish::create(path, false).with_context(|| format!("writing {}", path.display()))?;
+    let out = BufWriter::with_capacity(CHUNK, file);
+    Ok(TarWriter::new(out, Dialect::Gnu, 0))
+}
 
-    pub fn text(&mut self, name: &str, text: &str) -> Result<()> {
-        self.add(name, text.len() as u64, text.as_bytes())
+pub fn finish_with_blobs(mut tar: TarFile, blobs: &BTreeSet<Digest>, cache: &Cache) -> Result<()> {
+    for digest in blobs {
+        cache.cancellation.check()?;
+        let file = File::open(cache.path(digest))?;
+        tar.file(&digest.member(), file.metadata()?.len(), file)?;
     }
-
-    pub fn finish(mut self, blobs: &BTreeSet<Digest>, cache: &Cache) -> Result<()> {
-        for digest in blobs {
-            cache.cancellation.check()?;
-            let file = File::open(cache.path(digest))?;
-            self.add(&digest.member(), file.metadata()?.len(), file)?;
-        }
-        Ok(self.0.into_inner()?.flush()?)
-    }
-
-    fn add(&mut self, name: &str, size: u64, content: impl Read) -> Result<()> {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(size);
-        header.set_mode(0o644);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_mtime(0);
-        Ok(self.0.append_data(&mut header, name, content)?)
-    }
+    tar.finish().map(drop)
 }

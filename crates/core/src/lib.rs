@@ -21,6 +21,7 @@ pub mod report;
 pub mod rootfs;
 pub mod secrets;
 pub mod sparse;
+pub mod tar_writer;
 pub mod text;
 pub mod tool;
 pub mod untar;

@@ -2,8 +2,12 @@
 
 mod archive;
 mod documents;
+mod layer;
 mod name;
+mod writer;
 
 pub use archive::Archive;
 pub use documents::{Descriptor, Document, MAX_DOCUMENT, Platform};
+pub use layer::{Layer, LayerWriter};
 pub use name::{ImageName, normalize};
+pub use writer::{ArchiveWriter, Build};

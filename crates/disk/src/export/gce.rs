@@ -5,10 +5,9 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result};
 use nodebake_core::compress::{self, Codec};
 use nodebake_core::sparse;
-use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
+use nodebake_core::tar_writer::{Dialect, Member, MemberKind, TarWriter};
 
 use super::save::{Image, PIECE, Saved, Saver};
 
@@ -32,50 +31,22 @@ pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Saved {
         .flat_map(|extent| extent.clone().step_by(PIECE))
         .collect();
     saver.expect((stored.len() * PIECE) as u64);
-    saver.stream(path, |out| {
-        let mut out = compress::Writer::new(Codec::Gzip, out)?;
-        out.write_all(&headers(&extents, disk.size(), saver.time)?)?;
-        for offset in stored {
-            disk.read_at(&mut piece, offset)?;
-            out.write_all(&piece)?;
-            saver.advance(PIECE as u64)?;
-        }
-        out.write_all(&[0; 1024])?;
-        Ok(out.finish().map(drop)?)
-    })
-}
-
-fn headers(extents: &[Range<u64>], size: u64, time: u64) -> Result<Vec<u8>> {
-    let mut header = Header::new_gnu();
-    header.set_path("disk.raw")?;
-    header.set_entry_type(EntryType::GNUSparse);
-    header.set_mode(0o644);
-    header.set_uid(0);
-    header.set_gid(0);
-    header.set_mtime(time);
-    header.set_size(extents.iter().map(|extent| extent.end - extent.start).sum());
-    let mut rest = extents.iter();
-    // This returns whether more extents follow.
-    let mut fill = |slots: &mut [GnuSparseHeader]| {
-        for (slot, extent) in slots.iter_mut().zip(&mut rest) {
-            slot.set_offset(extent.start);
-            slot.set_length(extent.end - extent.start);
-        }
-        rest.len() > 0
+    let kind = MemberKind::SparseFile {
+        size: disk.size(),
+        extents: &extents,
     };
-    let own = header
-        .as_gnu_mut()
-        .context("a GNU header is of another kind")?;
-    let mut is_extended = fill(&mut own.sparse);
-    own.set_real_size(size);
-    own.set_is_extended(is_extended);
-    header.set_cksum();
-    let mut bytes = header.as_bytes().to_vec();
-    while is_extended {
-        let mut more = GnuExtSparseHeader::new();
-        is_extended = fill(&mut more.sparse);
-        more.set_is_extended(is_extended);
-        bytes.extend(more.as_bytes());
-    }
-    Ok(bytes)
+    saver.stream(path, |out| {
+        let gzip = compress::Writer::new(Codec::Gzip, out)?;
+        let mut tar = TarWriter::new(gzip, Dialect::Gnu, saver.time);
+        tar.add_with(&Member::new("disk.raw", kind), |out| {
+            for offset in stored {
+                disk.read_at(&mut piece, offset)?;
+                out.write_all(&piece)?;
+                saver.advance(PIECE as u64)?;
+            }
+            Ok(())
+        })?;
+        let gzip = tar.finish()?;
+        Ok(gzip.finish().map(drop)?)
+    })
 }

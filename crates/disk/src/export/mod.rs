@@ -12,7 +12,6 @@ mod room;
 mod save;
 mod stream;
 mod sys;
-mod tar_writer;
 mod thin;
 mod vhd;
 mod vmdk;

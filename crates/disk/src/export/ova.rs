@@ -7,12 +7,12 @@ use minijinja::Environment;
 use minijinja::value::Serde;
 use nodebake_core::digest::Digest;
 use nodebake_core::platform::{Arch, Os};
+use nodebake_core::tar_writer::{Dialect, TarWriter};
 use serde_json::json;
 
 use super::Machine;
 use super::save::{Image, Saved, Saver};
 use super::stream::StreamOptions;
-use super::tar_writer::TarWriter;
 
 const DESCRIPTOR: &str = "machine.ovf";
 const DISK: &str = "disk.vmdk";
@@ -51,10 +51,10 @@ pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Save
     let digests = line(DESCRIPTOR, Digest::of(&descriptor)) + &line(DISK, digest);
 
     saver.stream(path, |out| {
-        let mut archive = TarWriter::new(saver, out, 0);
+        let mut archive = TarWriter::new(out, Dialect::Posix, saver.time);
         archive.text(DESCRIPTOR, &descriptor)?;
         archive.text("machine.mf", &digests)?;
-        archive.file(DISK, &vmdk)?;
+        archive.file(DISK, size, saver.reader(&vmdk)?)?;
         archive.finish().map(drop)
     })
 }

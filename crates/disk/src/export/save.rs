@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -50,7 +50,33 @@ pub struct Progress {
     total: AtomicU64,
 }
 
+/// A reader that reports its progress, and fails when the run is cancelled.
+struct ProgressReader<'a> {
+    file: &'a File,
+    saver: &'a Saver<'a>,
+}
+
+impl Read for ProgressReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.file.read(buffer)?;
+        if read > 0 {
+            self.saver.advance(read as u64).map_err(io::Error::other)?;
+        }
+        Ok(read)
+    }
+}
+
 impl Saver<'_> {
+    /// Reads a working file from its start, and counts its bytes in the progress.
+    pub fn reader<'r>(&'r self, mut file: &'r File) -> Result<impl Read + 'r> {
+        file.rewind()?;
+        self.expect(file.metadata()?.len());
+        Ok(BufReader::with_capacity(
+            PIECE,
+            ProgressReader { file, saver: self },
+        ))
+    }
+
     /// Has `work` write an output from start to end.
     pub fn stream(&self, path: &Path, work: impl FnOnce(&mut Stream) -> Result<()>) -> Saved {
         Stream::write(&File::create(path)?, self.stream_options, &|_| Ok(()), work)
