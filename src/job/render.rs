@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nodebake_core::facts::BaseFacts;
 use nodebake_core::publish::{Drafts, unfinished};
+use nodebake_disk::outputs::PlanFormat;
 use nodebake_disk::overlay;
 use rayon::prelude::*;
 
@@ -17,8 +18,7 @@ use crate::node::reach::Column;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Render {
-    /// A directory, or a .tar, .tar.gz or .zip file; with --all, the folder for each node's directory
-    #[arg(short, long, value_name = "PATH")]
+    #[arg(short, long, value_name = "PATH", help = output_help())]
     pub output: PathBuf,
 
     /// Replace an existing output
@@ -30,6 +30,11 @@ pub struct Render {
 
     #[command(flatten)]
     pub inputs: Inputs,
+}
+
+fn output_help() -> String {
+    let suffixes = PlanFormat::usual_suffixes();
+    format!("A directory, or a {suffixes} file; with --all, the folder for each node's directory")
 }
 
 impl Render {

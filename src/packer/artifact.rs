@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use nodebake_disk::export::OutputFormat;
+use nodebake_disk::outputs::DiskFormat;
 use nodebake_packer_protocol::rpc::{Message, Value};
 
 use super::input::{BUILDER_ID, Input, list};
@@ -78,7 +78,7 @@ impl Artifact {
 /// These values are set as the qemu builder sets them.
 fn disk_keys(image: &Path) -> [(&'static str, Value); 3] {
     let name = image.file_name().unwrap_or_default().to_string_lossy();
-    let format = OutputFormat::of(image).map_or("", |format| format.name);
+    let format = DiskFormat::of(image).map_or("", |format| format.name);
     let paths = Value::Array(vec![image.to_string_lossy().into()]);
     [
         ("diskName", name.into()),

@@ -2,10 +2,11 @@
 //!
 //! [`open`] starts an engine on a [`Base`], which finds its facts. Engines then write each Plan into
 //! layers over the base, and the working copy yields the disks, which [`export`] turns into files.
-//! [`overlay`] writes a Plan as a directory or an archive instead.
+//! [`overlay`] writes a Plan as a directory or an archive instead. [`outputs`] is the table of the
+//! formats of both.
 //!
 //! Of nodebake's own code, this crate may use only `nodebake-core`. It knows nothing of the spec,
-//! or of the steps that make a Plan.
+//! of the steps that make a Plan, or of the command line.
 
 mod base;
 mod cut_short;
@@ -21,7 +22,7 @@ mod guestfs;
 pub mod kvm;
 mod nbd;
 mod open;
-mod options;
+pub mod outputs;
 pub mod overlay;
 mod packed;
 mod partitions;
@@ -31,6 +32,7 @@ pub mod qemu_img;
 mod qemu_nbd;
 mod sharing;
 mod signatures;
+mod size;
 mod superblock;
 #[cfg(test)]
 mod tests;
@@ -42,10 +44,11 @@ mod write;
 pub use base::Base;
 pub use doctor::run as doctor;
 pub use engine::Engine;
+pub use engines::obstacle_to_packages;
 pub use open::{OpenBase, WORK_FILE, amended, open, read, unchanged};
-pub use options::{DiskOptions, ReadOptions, Size, obstacle_to_packages};
 pub use partitions::needs_uefi;
 pub use prepared::Prepared;
 pub use signatures::{SIGNATURE_BYTES, could_be_base};
+pub use size::Size;
 pub use working::{CLUSTER, Held, View};
 pub use write::{Owner, Purpose, WrittenDisk};

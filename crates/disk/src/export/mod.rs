@@ -1,20 +1,22 @@
-//! Turns written disks into drafts of the images that were asked for.
+//! Turns written disks into drafts of the images that were asked for. The table of outputs names each
+//! format's packing.
 
-mod container;
-mod format;
-mod gce;
+pub(crate) mod container;
+pub(crate) mod converted;
+pub(crate) mod gce;
 mod ids;
 mod machine;
 mod options;
-mod ova;
+pub(crate) mod ova;
+pub(crate) mod plain;
 mod qcow2;
 mod room;
-mod save;
+pub(crate) mod save;
 mod stream;
 mod sys;
 mod thin;
-mod vhd;
-mod vmdk;
+pub(crate) mod vhd;
+pub(crate) mod vmdk;
 
 use std::collections::HashMap;
 use std::fs::{File, Permissions};
@@ -26,8 +28,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 
-use format::Save;
-pub use format::{OutputFormat, QCOW2};
 pub use machine::Machine;
 pub use options::ExportOptions;
 pub use qcow2::Backing;
@@ -36,6 +36,7 @@ use save::{Image, Progress, Saver};
 use stream::{Stream, StreamOptions};
 use thin::Share;
 
+use crate::outputs::{DiskFormat, QCOW2, Save};
 use crate::{Base, View, WrittenDisk, qemu_img};
 use nodebake_core::digest::Digest;
 use nodebake_core::error::refuse;
@@ -49,7 +50,7 @@ const SHARED: &str = "shared";
 pub struct Exporter<'a> {
     /// The output paths of each Plan, in the order of the Plans.
     outputs: &'a [Vec<PathBuf>],
-    options: &'a ExportOptions,
+    options: ExportOptions,
     drafts: &'a Drafts,
     is_private: bool,
     /// Whether to work out each image's digest.
@@ -97,7 +98,7 @@ impl<'a> Exporter<'a> {
                 let name = output.display();
                 refuse!("{name} is the base, which is never written; name another output");
             }
-            let format = OutputFormat::of(output)?;
+            let format = DiskFormat::of(output)?;
             format.check_size(output, size)?;
             needs_qemu_img |= matches!(format.save(options.compress), Save::ByQemuImg(_));
         }
@@ -110,13 +111,13 @@ impl<'a> Exporter<'a> {
     pub fn new(
         base: &Base,
         outputs: &'a [Vec<PathBuf>],
-        options: &'a ExportOptions,
+        options: &ExportOptions,
         drafts: &'a Drafts,
         measures: bool,
     ) -> Self {
         Self {
             outputs,
-            options,
+            options: *options,
             drafts,
             is_private: base.is_private,
             measures,
@@ -252,7 +253,7 @@ impl<'a> Exporter<'a> {
         let disk = &task.image.disk;
         let path = &self.drafts.path(output);
         let file = publish::create(path, false)?;
-        let format = OutputFormat::of(output)?;
+        let format = DiskFormat::of(output)?;
         let digest = if let Some(share) = &task.share {
             let relative = |backing: &PathBuf| {
                 let name = pathdiff::diff_paths(backing, output.with_file_name(""));

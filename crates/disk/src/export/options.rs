@@ -1,4 +1,4 @@
-//! The flags of `bake` that say how the images are saved.
+//! How the images are to be saved, and which outputs that allows.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -9,20 +9,15 @@ use nodebake_core::error::refuse;
 use nodebake_core::platform::Provider;
 use nodebake_core::publish;
 
-use super::format::{OutputFormat, QCOW2, RAW};
+use crate::outputs::{DiskFormat, QCOW2, RAW, listed};
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct ExportOptions {
-    /// Compress each qcow2 and vmdk
-    #[arg(long)]
+    /// Whether to compress the images whose formats leave that choice.
     pub compress: bool,
-
-    /// Write each node as a small qcow2 over an image that nodes like it share
-    #[arg(long)]
+    /// Whether each node is a small qcow2 over an image that nodes like it share.
     pub thin: bool,
-
-    /// How many images to write at once [default: the number of processors]
-    #[arg(long, value_name = "N")]
+    /// How many images to write at once. `None` means one for each processor.
     pub jobs: Option<NonZeroUsize>,
 }
 
@@ -37,7 +32,7 @@ impl ExportOptions {
         let mut can_compress = false;
         for output in outputs {
             let name = output.display();
-            let format = OutputFormat::of(output)?;
+            let format = DiskFormat::of(output)?;
             if self.thin && !format.is(&QCOW2) {
                 refuse!("--thin writes qcow2 only, so {name} needs the extension .qcow2");
             }
@@ -50,11 +45,13 @@ impl ExportOptions {
             if !names.insert(output.file_name()) {
                 refuse!("{name} is asked for twice; name each output once");
             }
-            can_compress |= format.compressed.is_some();
+            can_compress |= format.can_compress();
         }
         if self.compress && !can_compress {
             let name = first.display();
-            refuse!("--compress is for .qcow2 and .vmdk, and {name} is neither");
+            let suffixes = DiskFormat::compressible().map(|format| format!(".{}", format.name));
+            let suffixes = listed(suffixes, "and");
+            refuse!("--compress is for {suffixes}, and {name} is neither");
         }
         Ok(())
     }
@@ -74,7 +71,7 @@ impl ExportOptions {
         }
         let taken = [&[QCOW2.name, RAW.name], formats].concat();
         for output in outputs {
-            let format = OutputFormat::of(output)?.name;
+            let format = DiskFormat::of(output)?.name;
             if !taken.contains(&format) {
                 refuse!(
                     "{place}: {provider} takes no .{format}, as {} would be; use .{}, or another provider",

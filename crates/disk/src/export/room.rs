@@ -4,9 +4,10 @@ use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use nodebake_core::publish;
 
+use super::Exporter;
 use super::qcow2::Qcow2Writer;
-use super::{Exporter, OutputFormat};
 use crate::View;
+use crate::outputs::DiskFormat;
 
 /// XFS, btrfs, ZFS and bcachefs may share or compress blocks, so that an image takes next to no room.
 const SPACE_SAVING_FILESYSTEMS: [u32; 4] = [0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e];
@@ -30,11 +31,8 @@ impl Exporter<'_> {
             let mut sizes = Vec::new();
             for (outputs, added) in self.outputs.iter().zip(added) {
                 for output in outputs {
-                    let format = OutputFormat::of(output)?;
-                    let is_full = format.is_full_size
-                        && !(self.options.compress && format.compressed.is_some());
-                    let is_full =
-                        is_full && !SPACE_SAVING_FILESYSTEMS.contains(&(filesystem.f_type as u32));
+                    let is_full = DiskFormat::of(output)?.takes_full_size(self.options.compress)
+                        && !SPACE_SAVING_FILESYSTEMS.contains(&(filesystem.f_type as u32));
                     sizes.push((base_size + added) / if is_full { 1 } else { BEST_COMPRESSION });
                 }
             }

@@ -1,14 +1,13 @@
-//! The ways in which a disk becomes a file. The table of formats picks among them.
+//! What the packings of disks share: streams, progress, raw and qcow2 files, and qemu-img.
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Error, Result};
-use nodebake_core::compress::{self, Codec};
 use nodebake_core::digest::Digest;
 use nodebake_core::report::Reporter;
 use nodebake_core::sparse;
@@ -127,63 +126,8 @@ impl Saver<'_> {
         self.qcow2(&Qcow2Writer::of(disk, &disk.used()?, None)?, file, options)
     }
 
-    pub fn compressed_qcow2(&self, disk: &View, path: &Path) -> Result<()> {
-        // Clusters are compressed on several threads only if they may be written out of order.
-        let mut arguments = vec!["-O", "qcow2", "-c"];
-        if !self.is_reproducible {
-            arguments.push("-W");
-        }
-        self.convert(disk, path, &arguments)
-    }
-
-    pub fn sparse_vmdk(&self, disk: &View, path: &Path) -> Result<()> {
-        self.convert(
-            disk,
-            path,
-            &["-O", "vmdk", "-o", "subformat=monolithicSparse"],
-        )?;
-        self.set_reproducible_ids(path, ids::of_vmdk)
-    }
-
-    pub fn vhdx(&self, disk: &View, path: &Path) -> Result<()> {
-        self.convert(disk, path, &["-O", "vhdx"])?;
-        self.set_reproducible_ids(path, ids::of_vhdx)
-    }
-
-    fn set_reproducible_ids(
-        &self,
-        path: &Path,
-        set_ids: fn(&File, [u8; 16]) -> Result<()>,
-    ) -> Result<()> {
-        if !self.is_reproducible {
-            return Ok(());
-        }
-        let file = File::options().read(true).write(true).open(path)?;
-        set_ids(&file, self.id_of(path))
-    }
-
     pub fn id_of(&self, path: &Path) -> [u8; 16] {
         ids::new(path, self.time)
-    }
-
-    pub fn packed(&self, disk: &View, path: &Path, codec: Codec) -> Saved {
-        let used = self.used_pieces(disk)?;
-        let mut piece = vec![0; PIECE];
-        self.expect((used.len() * PIECE) as u64);
-        self.stream(path, |out| {
-            let mut out = compress::Writer::new(codec, out)?;
-            let mut done = 0;
-            for &offset in used.range(..disk.size()) {
-                out.write_zeros(offset - done)?;
-                done = disk.size().min(offset + PIECE as u64);
-                let piece = &mut piece[..(done - offset) as usize];
-                disk.read_at(piece, offset)?;
-                out.write_all(piece)?;
-                self.advance(PIECE as u64)?;
-            }
-            out.write_zeros(disk.size() - done)?;
-            Ok(out.finish().map(drop)?)
-        })
     }
 
     /// The offsets of the pieces that are no holes. They may still be all zeros.

@@ -1,130 +1,82 @@
-//! The formats that an image can be written in.
+//! What a row of the table of outputs says.
 
-use std::fs::File;
 use std::path::Path;
 
-use Save::{ByQemuImg, Own};
 use anyhow::Result;
-use clap::builder::PossibleValue;
 use indicatif::HumanBytes;
-use nodebake_core::compress::Codec;
 use nodebake_core::error::refuse;
+use nodebake_core::plan::Plan;
+use nodebake_core::report::Reporter;
 
-use super::save::{Image, Saved, Saver};
-use super::{container, gce, ova, vhd, vmdk};
 use crate::View;
+use crate::export::save::{Image, Saved, Saver};
+
+/// A format, by the input that it is made from.
+pub enum Output {
+    FromPlan(PlanFormat),
+    FromDisk(DiskFormat),
+}
+
+/// A format of overlays, which `render` writes.
+#[derive(Clone, Copy, Debug)]
+pub struct PlanFormat {
+    pub name: &'static str,
+    /// The ends of the file names that ask for this format, the usual one first. A directory has none.
+    pub suffixes: &'static [&'static str],
+    /// Writes a Plan of nothing but directories, files and links, each after its parents, at a new path.
+    pub(crate) packing: fn(Plan, &Path, &dyn Reporter) -> Result<()>,
+}
+
+/// A format of images, which `bake` and `export` write.
+#[derive(Clone, Copy, Debug)]
+pub struct DiskFormat {
+    /// The format's value for `--format`, which is its usual suffix without the dot.
+    pub name: &'static str,
+    /// The ends of the file names that ask for this format, the usual one first.
+    pub suffixes: &'static [&'static str],
+    pub(super) packing: Save,
+    /// What `--compress` does instead, if it is allowed.
+    pub(super) compressed: Option<Save>,
+    /// Whether the file takes about as much room as the disk's data, unless it is compressed.
+    pub(super) is_full_size: bool,
+    /// The disk's size must be a multiple of this many bytes.
+    pub(super) unit: u64,
+    pub(super) max_gib: u64,
+}
 
 /// Writes a disk into the empty file at a path.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Save {
+pub enum Save {
     Own(fn(&Saver, &Image, &Path) -> Saved),
     ByQemuImg(fn(&Saver, &View, &Path) -> Result<()>),
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct OutputFormat {
-    /// The format's value for `--format`, and its extension.
-    pub name: &'static str,
-    other_extensions: &'static [&'static str],
-    plain: Save,
-    /// What `--compress` does instead, if it is allowed.
-    pub(super) compressed: Option<Save>,
-    /// Whether the file takes about as much room as the disk's data.
-    pub(super) is_full_size: bool,
-    /// The disk's size must be a multiple of this many bytes.
-    unit: u64,
-    max_gib: u64,
-}
-
-const fn format(name: &'static str, plain: Save) -> OutputFormat {
-    OutputFormat {
-        name,
-        other_extensions: &[],
-        plain,
-        compressed: None,
-        is_full_size: false,
-        unit: 1,
-        max_gib: u64::MAX,
+impl PlanFormat {
+    pub(crate) fn is_directory(&self) -> bool {
+        self.suffixes.is_empty()
     }
 }
 
-pub const RAW: OutputFormat = OutputFormat {
-    other_extensions: &["img"],
-    is_full_size: true,
-    ..format(
-        "raw",
-        Own(|saver, image, path| {
-            saver.raw(&image.disk, path)?;
-            saver.read_back(path)
-        }),
-    )
-};
-
-pub const QCOW2: OutputFormat = OutputFormat {
-    compressed: Some(ByQemuImg(|saver, disk, path| {
-        saver.compressed_qcow2(disk, path)
-    })),
-    is_full_size: true,
-    ..format(
-        "qcow2",
-        Own(|saver, image, path| {
-            saver.whole_qcow2(&image.disk, &File::create(path)?, saver.stream_options)
-        }),
-    )
-};
-
-/// The tables of a sparse VMDK count sectors in 32 bits.
-const MAX_VMDK_GIB: u64 = 2047;
-
-#[rustfmt::skip]
-const FORMATS: &[OutputFormat] = &[
-    RAW,
-    QCOW2,
-    OutputFormat {
-        compressed: Some(Own(vmdk::save)),
-        max_gib: MAX_VMDK_GIB,
-        is_full_size: true,
-        ..format("vmdk", ByQemuImg(|saver, disk, path| saver.sparse_vmdk(disk, path)))
-    },
-    OutputFormat { is_full_size: true, ..format("vhdx", ByQemuImg(|saver, disk, path| saver.vhdx(disk, path))) },
-    OutputFormat { is_full_size: true, unit: 1 << 20, max_gib: 2040, ..format("vhd", Own(vhd::save)) },
-    OutputFormat { max_gib: MAX_VMDK_GIB, ..format("ova", Own(ova::save)) },
-    OutputFormat { unit: 1 << 30, max_gib: 2048, ..format("tar.gz", Own(gce::save)) },
-    format("raw.gz", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Gzip))),
-    format("raw.xz", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Xz))),
-    format("raw.zst", Own(|saver, image, path| saver.packed(&image.disk, path, Codec::Zstd))),
-    format("oci.tar", Own(container::save)),
-];
-
-impl OutputFormat {
-    /// The format that an output's extension asks for.
-    pub fn of(path: &Path) -> Result<Self> {
-        let name = path.file_name().unwrap_or_default();
-        let name = name.to_string_lossy().to_lowercase();
-        let fits = |format: &&Self| {
-            format
-                .extensions()
-                .any(|extension| name.ends_with(&extension))
-        };
-        if let Some(format) = FORMATS.iter().find(fits) {
-            return Ok(*format);
+impl DiskFormat {
+    /// A format that holds a disk of any size in less room than its data, and has no use for `--compress`.
+    pub(super) const fn new(
+        name: &'static str,
+        suffixes: &'static [&'static str],
+        packing: Save,
+    ) -> Self {
+        Self {
+            name,
+            suffixes,
+            packing,
+            compressed: None,
+            is_full_size: false,
+            unit: 1,
+            max_gib: u64::MAX,
         }
-        let others = FORMATS.iter().filter(|format| !format.is(&QCOW2));
-        let mut all: Vec<_> = [&QCOW2]
-            .into_iter()
-            .chain(others)
-            .flat_map(Self::extensions)
-            .collect();
-        let last = all.pop().unwrap_or_default();
-        let name = path.display();
-        refuse!(
-            "{name}: the extension picks the disk format; use {} or {last}",
-            all.join(", ")
-        )
     }
 
     /// Refuses a disk of `size` bytes that `output`, of this format, cannot hold.
-    pub(super) fn check_size(&self, output: &Path, size: u64) -> Result<()> {
+    pub(crate) fn check_size(&self, output: &Path, size: u64) -> Result<()> {
         let name = output.display();
         let format = self.name;
         let most = self.max_gib;
@@ -144,26 +96,20 @@ impl OutputFormat {
         Ok(())
     }
 
-    pub(super) fn save(&self, compress: bool) -> Save {
-        self.compressed.filter(|_| compress).unwrap_or(self.plain)
+    pub(crate) fn save(&self, compress: bool) -> Save {
+        self.compressed.filter(|_| compress).unwrap_or(self.packing)
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn can_compress(&self) -> bool {
+        self.compressed.is_some()
+    }
+
+    /// Whether the file takes about as much room as the disk's data.
+    pub(crate) fn takes_full_size(&self, compress: bool) -> bool {
+        self.is_full_size && !(compress && self.can_compress())
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
         self.name == other.name
-    }
-
-    fn extensions(&self) -> impl Iterator<Item = String> {
-        let all = [&self.name].into_iter().chain(self.other_extensions);
-        all.map(|extension| format!(".{extension}"))
-    }
-}
-
-impl clap::ValueEnum for OutputFormat {
-    fn value_variants<'a>() -> &'a [Self] {
-        FORMATS
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.name))
     }
 }

@@ -4,15 +4,32 @@
 //! replace the link `/lib` with a directory, or reset the mode of `/root`.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use anyhow::Result;
+use nodebake_core::compress::{self, Codec};
 use nodebake_core::plan::{Access, Action, ImagePath, Plan};
 use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::Acl;
 use nodebake_core::tar_writer::{Dialect, Member, MemberKind, TarWriter};
 
-/// `overlay` holds only directories, files and links, each after its parents.
-pub fn write(overlay: &Plan, time: u64, out: impl Write, report: &dyn Reporter) -> Result<()> {
+use super::archive;
+
+pub fn pack(overlay: Plan, path: &Path, report: &dyn Reporter) -> Result<()> {
+    archive::create(&overlay, path, |out, time| {
+        write(&overlay, time, out, report)
+    })
+}
+
+pub fn pack_gzipped(overlay: Plan, path: &Path, report: &dyn Reporter) -> Result<()> {
+    archive::create(&overlay, path, |out, time| {
+        let mut gzip = compress::Writer::new(Codec::Gzip, out)?;
+        write(&overlay, time, &mut gzip, report)?;
+        Ok(gzip.finish().map(drop)?)
+    })
+}
+
+fn write(overlay: &Plan, time: u64, out: impl Write, report: &dyn Reporter) -> Result<()> {
     let mut tar = TarWriter::new(out, Dialect::Posix, time);
     for action in overlay.actions() {
         report.cancellation().check()?;

@@ -2,6 +2,7 @@
 
 use std::io::{Seek, Write};
 use std::mem::ManuallyDrop;
+use std::path::Path;
 
 use anyhow::Result;
 use nodebake_core::plan::{Action, Plan};
@@ -9,13 +10,15 @@ use nodebake_core::report::Reporter;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
-/// `overlay` holds only directories, files and links, each after its parents.
-pub fn write(
-    overlay: &Plan,
-    time: u64,
-    out: impl Write + Seek,
-    report: &dyn Reporter,
-) -> Result<()> {
+use super::archive;
+
+pub fn pack(overlay: Plan, path: &Path, report: &dyn Reporter) -> Result<()> {
+    archive::create(&overlay, path, |out, time| {
+        write(&overlay, time, out, report)
+    })
+}
+
+fn write(overlay: &Plan, time: u64, out: impl Write + Seek, report: &dyn Reporter) -> Result<()> {
     let time = time::OffsetDateTime::from_unix_timestamp(time as i64)?;
     let time = zip::DateTime::try_from(time::PrimitiveDateTime::new(time.date(), time.time()));
     let options = SimpleFileOptions::default().last_modified_time(time.unwrap_or_default());

@@ -1,0 +1,15 @@
+//! Every format that nodebake writes, whether it is made from a Plan or from a disk.
+//!
+//! A new format is a row in `table.rs`, and a file with its packing: in `overlay/` if its input is a
+//! Plan, and in `export/` if its input is a disk. Messages and `--help` list the formats from the table.
+
+mod format;
+mod lookup;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use format::Save;
+pub use format::{DiskFormat, PlanFormat};
+pub use lookup::listed;
+pub use table::{QCOW2, RAW};
