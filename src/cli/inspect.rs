@@ -9,6 +9,7 @@ use nodebake_disk as disk;
 
 use super::printing::{Printing, print_json};
 use crate::check::inspect::Inspection;
+use crate::job::ReadOptions;
 
 #[derive(clap::Args)]
 pub struct Inspect {
@@ -24,7 +25,7 @@ pub struct Inspect {
     allow_backing_file: bool,
 
     #[command(flatten)]
-    reading: disk::ReadOptions,
+    reading: ReadOptions,
 
     #[command(flatten)]
     printing: Printing,

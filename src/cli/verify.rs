@@ -7,13 +7,13 @@ use anyhow::Result;
 use nodebake_core::error::{did_you_mean, refuse};
 use nodebake_core::publish;
 use nodebake_core::report::Reporter;
-use nodebake_disk::ReadOptions;
 
 use super::clusters::{conclude, print_document};
 use super::printing::{Printing, print_json};
 use crate::check::verify::{self, Results};
 use crate::job::{
-    ClusterRun, Clusters, Each, Inputs, Outcome, Project, Selection, Verification, image_in,
+    ClusterRun, Clusters, Each, Inputs, Outcome, Project, ReadOptions, Selection, Verification,
+    image_in,
 };
 use crate::spec::load::{DEFAULT_FILE, Secrets};
 

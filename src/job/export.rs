@@ -14,6 +14,7 @@ use nodebake_disk::export::{ExportOptions, Exported, Exporter, Machine};
 use nodebake_disk::{self as disk, Base, WrittenDisk};
 
 use super::Summary;
+use super::disk_flags::{ReadOptions, compress_help};
 use super::summary::Output;
 use crate::fetch::FetchOptions;
 use crate::job::provenance::{self, Carried};
@@ -29,8 +30,7 @@ pub struct Export {
     #[arg(short, long, value_name = "PATH", required = true)]
     pub output: Vec<PathBuf>,
 
-    /// Compress each qcow2 and vmdk
-    #[arg(long)]
+    #[arg(long, help = compress_help())]
     pub compress: bool,
 
     /// Replace an existing output
@@ -46,7 +46,7 @@ pub struct Export {
     pub allow_backing_file: bool,
 
     #[command(flatten)]
-    pub reading: disk::ReadOptions,
+    pub reading: ReadOptions,
 }
 
 impl Export {

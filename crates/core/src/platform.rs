@@ -59,14 +59,26 @@ keywords! {
 }
 
 keywords! {
-    #[derive(clap::ValueEnum)]
     EngineName {
-        /// libguestfs, which handles every base
+        #[schemars(description = EngineName::Guestfs.description())]
         Guestfs = "guestfs",
-        /// libext2fs, for plain ext4 bases: much faster, as it starts no virtual machine
+        #[schemars(description = EngineName::Direct.description())]
         Direct = "direct",
-        /// The direct engine for all that it can do, and libguestfs for the rest
+        #[schemars(description = EngineName::Auto.description())]
         Auto = "auto",
+    }
+}
+
+impl EngineName {
+    /// What both the spec's schema and `--help` say of the engine.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Guestfs => "libguestfs, which handles every base",
+            Self::Direct => {
+                "libext2fs, for plain ext4 bases: much faster, as it starts no virtual machine"
+            }
+            Self::Auto => "The direct engine for all that it can do, and libguestfs for the rest",
+        }
     }
 }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use nodebake_core::facts::Facts;
 use nodebake_core::plan::Plan;
-use nodebake_core::platform::{EngineName, Os};
+use nodebake_core::platform::{Arch, EngineName, Os};
 use nodebake_core::report::Reporter;
 
 use super::engine::{Engine, Part};
@@ -133,4 +134,14 @@ impl<'a> Engines<'a> {
             .map_or(&*message, |(cause, _)| cause);
         self.report.notice(&format!("libguestfs is used: {cause}"));
     }
+}
+
+/// Why the engine can install no package in such a base, and the remedy.
+pub fn obstacle_to_packages(engine: EngineName, base: &Facts) -> Option<&'static str> {
+    if engine == EngineName::Direct {
+        return Some("the direct engine installs no packages; use --engine guestfs");
+    }
+    let is_foreign = base.arch.is_some_and(|arch| arch != Arch::HOST);
+    is_foreign
+        .then_some("packages run the base's own programs; bake on a machine of its architecture")
 }

@@ -1,0 +1,124 @@
+//! The flags that say how disks are read, written and saved. Packer's options are made from them too.
+
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+
+use clap::ValueEnum;
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use nodebake_core::platform::EngineName;
+use nodebake_disk::Size;
+use nodebake_disk::export::ExportOptions;
+use nodebake_disk::outputs::{DiskFormat, listed};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct DiskOptions {
+    /// What writes into the image [default: the spec's `engine`, or guestfs]
+    #[arg(long, value_parser = engine_parser(), ignore_case = true)]
+    pub engine: Option<EngineName>,
+
+    /// Grow the disk, its root partition and that filesystem to this size, such as 20G
+    #[arg(long)]
+    pub size: Option<Size>,
+
+    /// The most that the cache keeps of prepared bases [default: 10G]
+    #[arg(
+        long,
+        value_name = "SIZE",
+        env = "NODEBAKE_CACHE_LIMIT",
+        hide_env_values = true
+    )]
+    pub cache_limit: Option<Size>,
+
+    /// Install the packages and fill containerd's store anew, and keep nothing of that in the cache
+    #[arg(long)]
+    pub no_prepared: bool,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct ExportFlags {
+    #[arg(long, help = compress_help())]
+    pub compress: bool,
+
+    /// Write each node as a small qcow2 over an image that nodes like it share
+    #[arg(long)]
+    pub thin: bool,
+
+    /// How many images to write at once [default: the number of processors]
+    #[arg(long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+}
+
+/// For the commands that only read a disk.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct ReadOptions {
+    /// What reads the disk. With guestfs, no filesystem of it is parsed in nodebake's own process [default: the spec's `engine`, or else auto]
+    #[arg(long, value_parser = engine_parser(), ignore_case = true)]
+    pub engine: Option<EngineName>,
+}
+
+impl ExportFlags {
+    pub fn options(&self) -> ExportOptions {
+        ExportOptions {
+            compress: self.compress,
+            thin: self.thin,
+            jobs: self.jobs,
+        }
+    }
+}
+
+impl ReadOptions {
+    /// Picks the engine. `of_spec` is the spec's `engine`.
+    pub fn or(self, of_spec: Option<EngineName>) -> EngineName {
+        self.engine
+            .or(of_spec.filter(|engine| *engine == EngineName::Guestfs))
+            .unwrap_or(EngineName::Auto)
+    }
+}
+
+pub fn compress_help() -> String {
+    let names = DiskFormat::compressible().map(|format| format.name);
+    format!("Compress each {}", listed(names, "and"))
+}
+
+pub fn format_parser() -> impl TypedValueParser<Value = DiskFormat> {
+    EnumValueParser::new().map(|FormatValue(format)| format)
+}
+
+fn engine_parser() -> impl TypedValueParser<Value = EngineName> {
+    EnumValueParser::new().map(|EngineValue(engine)| engine)
+}
+
+/// A value of `--format`. It needs a type of its own, as the disk crate does not use clap.
+#[derive(Clone)]
+struct FormatValue(DiskFormat);
+
+/// A value of `--engine`. It needs a type of its own, as the core crate does not use clap.
+#[derive(Clone)]
+struct EngineValue(EngineName);
+
+impl ValueEnum for FormatValue {
+    fn value_variants<'a>() -> &'a [Self] {
+        static ALL: LazyLock<Vec<FormatValue>> =
+            LazyLock::new(|| DiskFormat::all().map(FormatValue).collect());
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.0.name))
+    }
+}
+
+impl ValueEnum for EngineValue {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[
+            Self(EngineName::Guestfs),
+            Self(EngineName::Direct),
+            Self(EngineName::Auto),
+        ]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.0.word()).help(self.0.description()))
+    }
+}
