@@ -18,12 +18,12 @@ use nodebake_core::facts::{BaseFacts, Facts};
 use nodebake_core::platform::EngineName;
 use nodebake_core::publish::Drafts;
 use nodebake_core::report::{Cancellation, Reporter};
-use nodebake_disk::export::{ExportOptions, Exported, Exporter, Machine, OutputFormat, QCOW2};
-use nodebake_disk::{
-    self as disk, Base, DiskOptions, OpenBase, Owner, Prepared, Purpose, WrittenDisk,
-};
+use nodebake_disk::export::{Exported, Exporter, Machine};
+use nodebake_disk::outputs::{DiskFormat, QCOW2};
+use nodebake_disk::{self as disk, Base, OpenBase, Owner, Prepared, Purpose, WrittenDisk};
 
 use super::batch::{Batch, DraftedBatch, Job, NodeGroup};
+use super::disk_flags::{DiskOptions, ExportFlags, format_parser};
 use super::export::check_outputs;
 use super::{
     BaseChoice, BaseFiles, ClusterRun, Clusters, FailedClusters, Inputs, Loaded, Outcome, Project,
@@ -47,9 +47,9 @@ pub struct Bake {
     pub output: Vec<PathBuf>,
 
     /// With --all, the formats of the images, with commas between them [default: qcow2]
-    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
+    #[arg(long, value_parser = format_parser(), ignore_case = true, value_delimiter = ',')]
     #[arg(requires = "all", conflicts_with = "node")]
-    pub format: Vec<OutputFormat>,
+    pub format: Vec<DiskFormat>,
 
     /// Replace an existing output
     #[arg(long)]
@@ -63,7 +63,7 @@ pub struct Bake {
     pub disk: DiskOptions,
 
     #[command(flatten)]
-    pub export: ExportOptions,
+    pub export: ExportFlags,
 
     #[command(flatten)]
     pub selection: Selection,
@@ -160,6 +160,7 @@ impl Bake {
                 let formats = Platform::of(provider).formats;
                 let place = node.place(&["provider"]);
                 self.export
+                    .options()
                     .check_provider(paths, provider, formats, &place)?;
             }
         }
@@ -273,7 +274,7 @@ impl Bake {
             &self.format
         };
         let in_folder = |folder: &PathBuf, name| {
-            let path = |format: &OutputFormat| folder.join(format!("{name}.{}", format.name));
+            let path = |format: &DiskFormat| folder.join(format!("{name}.{}", format.name));
             formats.iter().map(path).collect()
         };
         let outputs = match (self.selection.all, &self.output[..]) {
@@ -283,7 +284,7 @@ impl Bake {
         };
         check_outputs(
             &outputs.concat(),
-            &self.export,
+            &self.export.options(),
             self.force,
             !self.no_provenance,
             report,
@@ -315,7 +316,8 @@ impl<'a> BaseBake<'a, '_> {
         // Write, export, and provenance.
         let outputs = batch.outputs();
         let measures = !self.options.no_provenance;
-        let exporter = Exporter::new(self.base, &outputs, &self.options.export, &drafts, measures);
+        let options = self.options.export.options();
+        let exporter = Exporter::new(self.base, &outputs, &options, &drafts, measures);
         let room = exporter.check_room(&opened.copy.bare(), &added_bytes(&batch, facts));
         let exported = room.and_then(|()| {
             let exported = self
@@ -360,7 +362,8 @@ impl<'a> BaseBake<'a, '_> {
         };
         let outputs = self.groups.iter().flat_map(|group| group.outputs.clone());
         let outputs: Vec<_> = outputs.collect();
-        Exporter::check(self.base, purpose.size, &outputs, &self.options.export)?;
+        let options = self.options.export.options();
+        Exporter::check(self.base, purpose.size, &outputs, &options)?;
         disk::open(self.base, &purpose, self.report)
     }
 

@@ -11,9 +11,10 @@ use nodebake_core::plan::{Lines, OnChange};
 use nodebake_core::platform::EngineName;
 use nodebake_core::report::{Recorder, Reporter, Warning};
 use nodebake_core::rootfs::ReadFs;
-use nodebake_disk::{self as disk, Base, ReadOptions};
+use nodebake_disk::{self as disk, Base};
 
 use super::base::BaseSource;
+use super::disk_flags::ReadOptions;
 use super::revision::Revision;
 use super::{ClusterRun, Clusters, Inputs, Loaded, Outcome, Project, Selection};
 use crate::check::diff::{Comparer, Report, Side, read_image};

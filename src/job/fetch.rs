@@ -11,6 +11,7 @@ use nodebake_core::report::{Reporter, Warning};
 use nodebake_disk as disk;
 
 use super::base::BaseSource;
+use super::disk_flags::ReadOptions;
 use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Project};
 use crate::fetch::{Downloads, Mode, NeededDownload};
 use crate::node::steps::PlannedNode;
@@ -176,7 +177,7 @@ impl Fetch {
             })
         };
         let base = disk::Base::examine(&path, self.base.allow_backing_file, report);
-        let engine = disk::ReadOptions::default().or(project.cluster.spec.engine);
+        let engine = ReadOptions::default().or(project.cluster.spec.engine);
         match base.and_then(|base| disk::read(&base, engine, report, look)) {
             Ok(needed) => needed.map(Some),
             Err(error) if may_stay_shut => {

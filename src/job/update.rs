@@ -13,10 +13,10 @@ use nodebake_core::publish::{self, Drafts};
 use nodebake_core::report::Reporter;
 use nodebake_core::values::ImagePath;
 use nodebake_disk as disk;
-use nodebake_disk::ReadOptions;
 use nodebake_disk::overlay;
 
 use super::base::BaseSource;
+use super::disk_flags::ReadOptions;
 use super::overlays::{ClusterOverlays, Drafted, Overlays, Published};
 use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Selection, Summary};
 use crate::fetch::Mode;

@@ -8,13 +8,14 @@ use nodebake_core::report::Reporter;
 use nodebake_disk as disk;
 
 use super::base::BaseSource;
+use super::disk_flags::ReadOptions;
 use super::{Loaded, Project};
 use crate::check::verify::{self, Expected, Report, Tree};
 
 pub struct Verification<'a> {
     pub target: &'a Path,
     pub allow_backing_file: bool,
-    pub reading: disk::ReadOptions,
+    pub reading: ReadOptions,
     /// The spec and the name of the node that the target should be.
     pub expected: Option<(&'a Project, String)>,
     pub choice: &'a verify::Choice,

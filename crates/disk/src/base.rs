@@ -16,12 +16,12 @@ use nodebake_core::sparse;
 
 use super::cut_short;
 use super::device::{BlockDevice, RawFile};
-use super::options::MAX_TIB;
 use super::packed::Compression;
 use super::qcow2::Qcow2;
 use super::qemu_img::{self, Info};
 use super::qemu_nbd::ServedImage;
 use super::signatures::{self, InputFormat, SIGNATURE_BYTES};
+use super::size::MAX_TIB;
 use super::window::{Fields, Window};
 
 pub struct Base {

@@ -4,8 +4,8 @@ use nodebake_core::rootfs::apply;
 use nodebake_core::rootfs::fixture::*;
 use nodebake_core::rootfs::fstab::{self, Source};
 
-use super::options::Size;
 use super::sharing::{common, rest};
+use super::size::Size;
 
 #[test]
 fn sizes_are_read_as_people_write_them() {
