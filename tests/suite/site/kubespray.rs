@@ -147,9 +147,9 @@ kube_scheduler_feature_gates: [KubeletPSI=false]
             "a.example.org,b.example.org",
             "etcd:3.5.26-0",
             "NTP=ntp.example.org\n",
-            "address=10.77.0.10",
+            "ADDRESS=10.77.0.10",
             "claim: groups",
-            "give node-role.kubernetes.io/edge '' ' cp1 w1'",
+            "OTHER_LABELS='node-role.kubernetes.io/edge= cp1 w1'",
             "--node-labels=disk=ssd ",
         ],
     );
