@@ -13,7 +13,7 @@ use super::clusters::print_each;
 use super::printing::{Printing, print_json};
 use super::rotate::{Rotate, next_steps};
 use super::state_inputs::{self, StateInputs};
-use crate::fetch::Mode;
+use crate::fetch::CacheMode;
 use crate::job::{Clusters, Each, Inputs, Loaded, Project};
 use crate::node::pki::{self, Authority};
 use crate::node::state::{Keys, Needs, Renewal, State, now, timestamp};
@@ -205,7 +205,7 @@ fn add_charts(
         .iter()
         .map(|member| member.name.clone());
     let loaded = Loaded::new(&with_secrets, names.collect(), report)?;
-    needs.keep_charts(loaded.with_addons(Mode::Use)?.charts());
+    needs.keep_charts(loaded.with_addons(CacheMode::Use)?.charts());
     Ok(())
 }
 

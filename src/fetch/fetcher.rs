@@ -22,8 +22,9 @@ use crate::spec::Spec;
 
 const PARALLEL: usize = 4;
 
+/// How far the cache and the lock file are trusted.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
+pub enum CacheMode {
     /// Trusts a cached file that has not been written to.
     Use,
     /// Checks all that is cached against its digest.
@@ -40,13 +41,13 @@ pub struct Fetcher<'a> {
 
 impl Fetcher<'_> {
     /// Gets everything or fails, and records it in the lock file.
-    pub fn get(&self, all_needed: &BTreeSet<NeededDownload>, mode: Mode) -> Result<Downloads> {
+    pub fn get(&self, all_needed: &BTreeSet<NeededDownload>, mode: CacheMode) -> Result<Downloads> {
         let lock_path = self.lock_path();
-        if mode == Mode::Update && self.options.is_offline() {
+        if mode == CacheMode::Update && self.options.is_offline() {
             refuse!("--update needs the network; unset NODEBAKE_OFFLINE");
         }
         let locked = match mode {
-            Mode::Update => Pins::default(),
+            CacheMode::Update => Pins::default(),
             _ if all_needed.is_empty() => return Ok(Downloads::new()),
             _ => Pins::read(&lock_path)?,
         };
@@ -69,7 +70,7 @@ impl Fetcher<'_> {
         let bundled = self.bundled(&cache)?;
         let pinned = |needed: &_| locked.get(needed).or(bundled.get(needed));
         let downloads = self.get_all(all_needed, &cache, pinned)?;
-        if mode != Mode::Update && !unlocked.is_empty() {
+        if mode != CacheMode::Update && !unlocked.is_empty() {
             Pins::of(&downloads).add_to(&lock_path)?;
         }
         Ok(downloads)
@@ -105,7 +106,7 @@ impl Fetcher<'_> {
 
     /// Gets what the servers have now, and leaves the lock file alone.
     pub fn get_latest(&self, all_needed: &BTreeSet<NeededDownload>) -> Result<Downloads> {
-        self.get_all(all_needed, &self.cache(Mode::Use)?, |_| None)
+        self.get_all(all_needed, &self.cache(CacheMode::Use)?, |_| None)
     }
 
     /// Returns the locked downloads, with a path for each that is cached. It uses no network, and
@@ -115,7 +116,7 @@ impl Fetcher<'_> {
             return Ok(Downloads::new());
         }
         let locked = Pins::read(&self.lock_path())?;
-        let cache = self.cache(Mode::Use).ok();
+        let cache = self.cache(CacheMode::Use).ok();
         let peek = |needed: &NeededDownload| {
             let digest = locked.get(needed)?;
             let cached = cache.as_ref().and_then(|cache| {
@@ -146,7 +147,7 @@ impl Fetcher<'_> {
 
     pub fn write_bundle(&self, downloads: &Downloads, path: &Path, force: bool) -> Result<()> {
         self.report.stage("Writing the bundle");
-        bundle::write(path, force, downloads, &self.cache(Mode::Use)?)
+        bundle::write(path, force, downloads, &self.cache(CacheMode::Use)?)
     }
 
     fn get_all(
@@ -223,10 +224,10 @@ impl Fetcher<'_> {
             .unwrap_or_else(|| self.spec.host_path(lock::FILE))
     }
 
-    pub(super) fn cache(&self, mode: Mode) -> Result<Cache<'_>> {
+    pub(super) fn cache(&self, mode: CacheMode) -> Result<Cache<'_>> {
         Cache::new(
             &self.options.cache_dir()?,
-            mode != Mode::Use,
+            mode != CacheMode::Use,
             self.report.cancellation(),
         )
     }

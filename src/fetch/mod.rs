@@ -26,7 +26,7 @@ mod url;
 mod waiting;
 
 pub use fetched::{Downloads, Fetched};
-pub use fetcher::{Fetcher, Mode};
+pub use fetcher::{CacheMode, Fetcher};
 pub use needed::{Download, NeededDownload, Pull};
 pub use options::FetchOptions;
 pub use packages::{Choice, Repositories};

@@ -29,7 +29,7 @@ use super::{
     BaseChoice, BaseFiles, ClusterRun, Clusters, FailedClusters, Inputs, Loaded, Outcome, Project,
     Selection, Summary, provenance,
 };
-use crate::fetch::Mode;
+use crate::fetch::CacheMode;
 use crate::node::provider::Platform;
 use crate::spec::load::Secrets;
 
@@ -166,7 +166,7 @@ impl Bake {
         let engine = self.disk.engine.or(project.cluster.spec.engine);
         let mut groups = Vec::new();
         for (base, loaded) in checked {
-            let loaded = loaded.on_base(&base)?.with_addons(Mode::Use)?;
+            let loaded = loaded.on_base(&base)?.with_addons(CacheMode::Use)?;
             let names = loaded.names.iter();
             groups.push(NodeGroup {
                 cluster,
@@ -174,7 +174,7 @@ impl Bake {
                     .filter_map(|name| outputs.remove(name.as_str()))
                     .collect(),
                 loaded,
-                base: base.file(project, Mode::Use, report)?,
+                base: base.file(project, CacheMode::Use, report)?,
                 engine: engine.unwrap_or(EngineName::Guestfs),
                 facts: OnceCell::new(),
             });

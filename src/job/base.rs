@@ -8,7 +8,7 @@ use nodebake_core::facts::BaseFacts;
 use nodebake_core::report::{Reporter, Warning};
 
 use super::Project;
-use crate::fetch::{Mode, NeededDownload};
+use crate::fetch::{CacheMode, NeededDownload};
 use crate::node::Node;
 use crate::spec::{Checksum, Url};
 
@@ -114,12 +114,17 @@ impl BaseSource {
     }
 
     /// The image's file, downloaded if need be.
-    pub fn file(&self, project: &Project, mode: Mode, report: &dyn Reporter) -> Result<PathBuf> {
+    pub fn file(
+        &self,
+        project: &Project,
+        mode: CacheMode,
+        report: &dyn Reporter,
+    ) -> Result<PathBuf> {
         let needed = self.download().into_iter().collect();
         let downloads = match (self, mode) {
             (Self::File(path), _) => return Ok(path.clone()),
-            (_, Mode::Update) => project.fetcher(report).get_latest(&needed)?,
-            _ => project.fetcher(report).get(&needed, Mode::Use)?,
+            (_, CacheMode::Update) => project.fetcher(report).get_latest(&needed)?,
+            _ => project.fetcher(report).get(&needed, CacheMode::Use)?,
         };
         let downloaded = downloads.into_values().find_map(|base| base.path);
         downloaded.ok_or_else(|| {

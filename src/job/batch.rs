@@ -15,7 +15,7 @@ use nodebake_disk::export::Exported;
 
 use super::summary::Output;
 use super::{ClusterRun, FailedClusters, Loaded, Summary, provenance};
-use crate::fetch::resolve::{Made, Resolved};
+use crate::fetch::resolve::{Resolved, ResolvedNode};
 use crate::node::Node;
 
 /// The nodes of one cluster that have one base, loaded and not yet planned.
@@ -63,8 +63,8 @@ pub struct DraftedBatch<'a> {
 }
 
 impl Job<'_> {
-    pub fn made(&self) -> Made<'_> {
-        Made {
+    pub fn made(&self) -> ResolvedNode<'_> {
+        ResolvedNode {
             node: &self.node,
             plan: &self.plan,
             record: &self.record,

@@ -12,7 +12,7 @@ use nodebake_disk as disk;
 
 use super::base::BaseSource;
 use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Project};
-use crate::fetch::{Downloads, Mode, NeededDownload};
+use crate::fetch::{CacheMode, Downloads, NeededDownload};
 use crate::node::steps::PlannedNode;
 use crate::spec::load::Secrets;
 
@@ -92,9 +92,9 @@ impl Fetch {
     fn get(&self, project: &Project, report: &dyn Reporter) -> Result<Downloads> {
         let fetcher = project.fetcher(report);
         let mode = if self.update {
-            Mode::Update
+            CacheMode::Update
         } else {
-            Mode::Check
+            CacheMode::Check
         };
         let loaded = Loaded::new(project, project.one_or_all(self.node.as_deref()), report)?;
         let loaded = loaded.with_addons(mode)?;
@@ -150,7 +150,7 @@ impl Fetch {
         &self,
         project: &Project,
         (base, names): (&BaseSource, &[String]),
-        mode: Mode,
+        mode: CacheMode,
         may_stay_shut: bool,
         report: &dyn Reporter,
     ) -> Result<Option<BTreeSet<NeededDownload>>> {

@@ -15,9 +15,9 @@ use rayon::prelude::*;
 use super::base::BaseSource;
 use super::{Inputs, Project};
 use crate::fetch::resolve::{
-    self, Addons, Downloaded, LocalArtifacts, Made, PackageChooser, Resolved, Resolver,
+    self, Addons, Downloaded, LocalArtifacts, PackageChooser, Resolved, ResolvedNode, Resolver,
 };
-use crate::fetch::{Downloads, Mode, NeededDownload};
+use crate::fetch::{CacheMode, Downloads, NeededDownload};
 use crate::node::Node;
 use crate::node::inputs::manifests::Addon;
 use crate::node::inputs::{Reader, UserFiles};
@@ -128,16 +128,16 @@ impl<'a> Loaded<'a> {
         project.check_state().map(|()| loaded)
     }
 
-    /// Downloads the add-ons, which the steps must see. With [`Mode::Update`] it does so anew.
-    pub fn with_addons(mut self, mode: Mode) -> Result<Self> {
+    /// Downloads the add-ons, which the steps must see. With [`CacheMode::Update`] it does so anew.
+    pub fn with_addons(mut self, mode: CacheMode) -> Result<Self> {
         let fetcher = self.project.fetcher(self.report);
         let mut addons = self.user_files.iter().flat_map(|files| files.addons.iter());
         match mode {
-            Mode::Update if !self.addon_downloads.is_empty() => {
+            CacheMode::Update if !self.addon_downloads.is_empty() => {
                 self.read_addons(None, &|needed| fetcher.get_latest(needed))?
             }
             _ if !addons.all(Addon::is_at_hand) => {
-                self.read_addons(None, &|needed| fetcher.get(needed, Mode::Use))?
+                self.read_addons(None, &|needed| fetcher.get(needed, CacheMode::Use))?
             }
             _ => {}
         }
@@ -236,7 +236,7 @@ impl<'a> Loaded<'a> {
         let locked = self
             .project
             .fetcher(self.report)
-            .locked_packages(Mode::Use)?;
+            .locked_packages(CacheMode::Use)?;
         for planned in planned {
             resolve::guess_locked(planned, &locked);
         }
@@ -300,7 +300,7 @@ impl<'a> Loaded<'a> {
     ) -> Result<Resolved<'s>> {
         if let Some(base) = base {
             // A running node has the packages that it was baked with.
-            let mut chooser = self.chooser(base, (!self.are_running).then_some(Mode::Use));
+            let mut chooser = self.chooser(base, (!self.are_running).then_some(CacheMode::Use));
             for planned in &mut issued.planned {
                 let why_not = chooser.choose(planned)?;
                 if !self.are_running {
@@ -309,7 +309,10 @@ impl<'a> Loaded<'a> {
             }
         }
         let needed = self.needed_downloads(&issued.planned)?;
-        let downloads = self.project.fetcher(self.report).get(&needed, Mode::Use)?;
+        let downloads = self
+            .project
+            .fetcher(self.report)
+            .get(&needed, CacheMode::Use)?;
         let planned = self.expand(issued.planned, downloads)?;
         self.warn(&planned)?;
         let resolved = resolve::seal(
@@ -332,7 +335,7 @@ impl<'a> Loaded<'a> {
     pub fn chooser<'c>(
         &'c self,
         BaseFiles { fs, obstacle }: BaseFiles<'c>,
-        mode: Option<Mode>,
+        mode: Option<CacheMode>,
     ) -> PackageChooser<'c> {
         let fetcher = self.project.fetcher(self.report);
         PackageChooser {
@@ -345,7 +348,7 @@ impl<'a> Loaded<'a> {
     }
 
     /// Call this once the nodes' outputs are published.
-    pub fn remember<'m>(&self, made: impl Iterator<Item = Made<'m>>) {
+    pub fn remember<'m>(&self, made: impl Iterator<Item = ResolvedNode<'m>>) {
         let made: Vec<_> = made.collect();
         self.project.remember(&self.stored, &made, self.report);
     }

@@ -10,7 +10,7 @@ use nodebake_core::facts::BaseFacts;
 use nodebake_core::report::Reporter;
 
 use crate::fetch::resolve::{Addons, ReadArtifacts};
-use crate::fetch::{FetchOptions, Fetcher, Mode};
+use crate::fetch::{CacheMode, FetchOptions, Fetcher};
 use crate::node::inputs::manifests::Addon;
 use crate::node::inputs::network_plugins;
 use crate::node::network::{Network, default_plugin};
@@ -105,7 +105,7 @@ impl Project {
         let addons_hold_one = || {
             let fetcher = self.fetcher(report);
             let get = |needed: &_| match secrets {
-                Secrets::Read => fetcher.get(needed, Mode::Use),
+                Secrets::Read => fetcher.get(needed, CacheMode::Use),
                 _ => fetcher.peek(needed),
             };
             let read = addons.insert(Addons::read(&self.cluster, &get, report));

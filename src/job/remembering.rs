@@ -4,7 +4,7 @@ use anyhow::Result;
 use nodebake_core::report::{Reporter, Warning};
 
 use super::Project;
-use crate::fetch::resolve::Made;
+use crate::fetch::resolve::ResolvedNode;
 use crate::node::Node;
 use crate::node::state::State;
 
@@ -54,7 +54,7 @@ impl Project {
 
     /// Notes that these nodes were made from `stored`. The outputs are good without the note, so a
     /// state that cannot be written is no failure.
-    pub fn remember(&self, stored: &State, made: &[Made], report: &dyn Reporter) {
+    pub fn remember(&self, stored: &State, made: &[ResolvedNode], report: &dyn Reporter) {
         let phase = stored.rotation.as_ref().map(|rotation| rotation.phase);
         // An output without the node's keys and certificates takes it to no new phase or version.
         let whole = || {

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::base::BaseSource;
 use super::overlays::{ClusterOverlays, Drafted, Overlays, Published};
 use super::{Clusters, Inputs, Loaded, Outcome, Selection, Summary};
-use crate::fetch::Mode;
+use crate::fetch::CacheMode;
 use crate::node::reach::Column;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -60,7 +60,7 @@ impl Render {
         }
         let loaded = loaded
             .on_base(&BaseSource::Missing)?
-            .with_addons(Mode::Use)?;
+            .with_addons(CacheMode::Use)?;
 
         let resolved = loaded.resolve(loaded.plan(BaseFacts::NoBase)?, None)?;
         let planned = cluster.started.elapsed();

@@ -10,7 +10,7 @@ use nodebake_disk::export::Measured;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::fetch::resolve::Made;
+use crate::fetch::resolve::ResolvedNode;
 use crate::job::provenance;
 
 pub struct Summary {
@@ -37,7 +37,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub(super) fn new(Made { node, plan, .. }: Made, path: PathBuf) -> Self {
+    pub(super) fn new(ResolvedNode { node, plan, .. }: ResolvedNode, path: PathBuf) -> Self {
         Self {
             cluster: Some(node.shared().name.to_string()),
             node: node.name.to_owned(),

@@ -19,7 +19,7 @@ use nodebake_disk::overlay;
 use super::base::BaseSource;
 use super::overlays::{ClusterOverlays, Drafted, Overlays, Published};
 use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Selection, Summary};
-use crate::fetch::Mode;
+use crate::fetch::CacheMode;
 use crate::fetch::resolve::Resolved;
 use crate::job::bundle::{self, Bundler};
 
@@ -122,7 +122,7 @@ impl Update {
             loaded.plan_without_base(BaseFacts::Unknown)?;
             groups.push(BaseGroup {
                 base,
-                loaded: loaded.with_addons(Mode::Use)?,
+                loaded: loaded.with_addons(CacheMode::Use)?,
                 facts: OnceCell::new(),
             });
         }
@@ -140,7 +140,7 @@ impl Update {
         report: &dyn Reporter,
     ) -> Result<(Resolved<'a>, Vec<Plan>)> {
         let base = disk::Base::examine(
-            &base.file(loaded.project, Mode::Use, report)?,
+            &base.file(loaded.project, CacheMode::Use, report)?,
             self.base.allow_backing_file,
             report,
         )?;

@@ -18,7 +18,7 @@ use nodebake_core::platform::OsFamily;
 pub use repositories::Repositories;
 
 use super::lock::Pins;
-use super::{Fetcher, Mode};
+use super::{CacheMode, Fetcher};
 use resolver::PackageResolver;
 
 #[derive(Clone)]
@@ -35,12 +35,12 @@ impl Fetcher<'_> {
         &self,
         request: PackageRequest,
         from: &Repositories,
-        mode: Mode,
+        mode: CacheMode,
     ) -> Result<Choice> {
-        let cache = self.cache(Mode::Use)?;
+        let cache = self.cache(CacheMode::Use)?;
         let known = match mode {
-            Mode::Update => Vec::new(),
-            Mode::Use | Mode::Check => self.known_sets(&request)?,
+            CacheMode::Update => Vec::new(),
+            CacheMode::Use | CacheMode::Check => self.known_sets(&request)?,
         };
         if let Some(set) = known.iter().find(|set| set.request == request) {
             return Ok(Choice::Made(set.clone()));
@@ -107,16 +107,16 @@ impl Fetcher<'_> {
             .into_iter()
             .collect();
         if known.iter().all(|set| set.request != *request) {
-            known.extend(self.bundled(&self.cache(Mode::Use)?)?.packages);
+            known.extend(self.bundled(&self.cache(CacheMode::Use)?)?.packages);
         }
         Ok(known)
     }
 
     /// Every set of packages in the lock file.
-    pub fn locked_packages(&self, mode: Mode) -> Result<Vec<PackageSet>> {
+    pub fn locked_packages(&self, mode: CacheMode) -> Result<Vec<PackageSet>> {
         let sets = match Pins::read(&self.lock_path()) {
             // An update replaces a damaged file.
-            Err(_) if mode == Mode::Update => Default::default(),
+            Err(_) if mode == CacheMode::Update => Default::default(),
             pins => pins?.packages,
         };
         Ok(sets.into_iter().collect())

@@ -16,4 +16,4 @@ pub use downloaded::Downloaded;
 pub use local::{LocalArtifacts, ReadArtifacts};
 pub use packages::{PackageChooser, check_missing_packages, guess_locked};
 pub use resolver::Resolver;
-pub use seal::{Made, Resolved, seal};
+pub use seal::{Resolved, ResolvedNode, seal};

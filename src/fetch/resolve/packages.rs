@@ -10,7 +10,7 @@ use nodebake_core::plan::{MissingRequirement, PackageRequest, Packages};
 use nodebake_core::platform::OsFamily;
 use nodebake_core::rootfs::ReadFs;
 
-use crate::fetch::{Choice, Fetcher, Mode, Repositories};
+use crate::fetch::{CacheMode, Choice, Fetcher, Repositories};
 use crate::node::Node;
 use crate::node::steps::PlannedNode;
 
@@ -19,7 +19,7 @@ use crate::node::steps::PlannedNode;
 pub struct PackageChooser<'a> {
     pub fetcher: Fetcher<'a>,
     /// With `None`, only the lock file is read, and nothing is installed.
-    pub mode: Option<Mode>,
+    pub mode: Option<CacheMode>,
     pub base: &'a dyn ReadFs,
     /// Why nothing can be installed, and the remedy.
     pub obstacle: Option<&'a str>,

@@ -32,18 +32,18 @@ pub struct Resolved<'a> {
     pub digests: Digests,
 }
 
-/// One node of those that were resolved.
+/// A node with its finished Plan, and the record which that Plan writes.
 #[derive(Clone, Copy)]
-pub struct Made<'a> {
+pub struct ResolvedNode<'a> {
     pub node: &'a Node<'a>,
     pub plan: &'a Plan,
     pub record: &'a Record,
 }
 
 impl Resolved<'_> {
-    pub fn made(&self) -> impl Iterator<Item = Made<'_>> {
+    pub fn made(&self) -> impl Iterator<Item = ResolvedNode<'_>> {
         let all = self.nodes.iter().zip(&self.plans).zip(&self.records);
-        all.map(|((node, plan), record)| Made { node, plan, record })
+        all.map(|((node, plan), record)| ResolvedNode { node, plan, record })
     }
 
     /// Called after writing, this shows that the digests are of the bytes that were written.

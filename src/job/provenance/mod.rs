@@ -13,7 +13,7 @@ use time::OffsetDateTime;
 pub use carried::Carried;
 pub use companions::{companions, files};
 
-use crate::fetch::resolve::Made;
+use crate::fetch::resolve::ResolvedNode;
 use crate::node::state::{now, timestamp};
 use baked::{Bake, BakedImage};
 use companions::checksum_line;
@@ -28,7 +28,7 @@ use nodebake_disk::export::Exported;
 /// Drafts the [`files`] of each exported image. `nodes` has the order of the exported Plans.
 pub fn draft(
     (base, of_base): (&Base, (Digest, u64)),
-    nodes: &[Made],
+    nodes: &[ResolvedNode],
     sources: &Digests,
     exported: &Exported,
     drafts: &Drafts,
