@@ -14,11 +14,12 @@ use super::bundle;
 use super::cache::Cache;
 use super::fetched::{Downloads, Fetched};
 use super::http::Http;
-use super::lock::{self, Pins};
+use super::lock::{self, Pins, versions_in_use};
 use super::needed::NeededDownload;
 use super::options::FetchOptions;
 use super::session::{Missing, Session};
-use crate::spec::Spec;
+use crate::node::Cluster;
+use crate::node::locked::{Locked, LockedVersions};
 
 const PARALLEL: usize = 4;
 
@@ -34,7 +35,7 @@ pub enum CacheMode {
 }
 
 pub struct Fetcher<'a> {
-    pub spec: &'a Spec,
+    pub cluster: &'a Cluster,
     pub options: &'a FetchOptions,
     pub report: &'a dyn Reporter,
 }
@@ -71,22 +72,28 @@ impl Fetcher<'_> {
         let pinned = |needed: &_| locked.get(needed).or(bundled.get(needed));
         let downloads = self.get_all(all_needed, &cache, pinned)?;
         if mode != CacheMode::Update && !unlocked.is_empty() {
-            Pins::of(&downloads).add_to(&lock_path)?;
+            let pins = Pins::of(&downloads, versions_in_use(self.cluster));
+            pins.add_to(&lock_path, &self.cluster.spec)?;
         }
         Ok(downloads)
     }
 
-    /// Pins `downloads`. If they are all that the lock file's users need, every other pin is
+    /// Pins `downloads` and `versions`. If they are all that the lock file's users need, every other pin is
     /// dropped.
-    pub fn renew_lock(&self, downloads: &Downloads, are_all: bool) -> Result<()> {
+    pub fn renew_lock(
+        &self,
+        downloads: &Downloads,
+        versions: LockedVersions,
+        are_all: bool,
+    ) -> Result<()> {
         let path = self.lock_path();
-        let pins = Pins::of(downloads);
+        let pins = Pins::of(downloads, versions);
         if downloads.is_empty() && !path.exists() {
             Ok(())
         } else if are_all {
             pins.write(&path)
         } else {
-            pins.add_to(&path)
+            pins.add_to(&path, &self.cluster.spec)
         }
     }
 
@@ -120,7 +127,7 @@ impl Fetcher<'_> {
         let peek = |needed: &NeededDownload| {
             let digest = locked.get(needed)?;
             let cached = cache.as_ref().and_then(|cache| {
-                let session = Session::new(needed, cache, None, self.spec);
+                let session = Session::new(needed, cache, None, &self.cluster.spec);
                 session.get(Some(digest.clone())).ok()
             });
             let fetched = cached.unwrap_or(Fetched {
@@ -133,21 +140,32 @@ impl Fetcher<'_> {
         Ok(all_needed.iter().filter_map(peek).collect())
     }
 
-    /// Returns the names in the lock file and the bundle. A damaged file is ignored here, as the
-    /// code that reads it later reports the damage.
-    pub fn held(&self) -> BTreeSet<String> {
-        let bundled = self
-            .options
-            .bundle
-            .iter()
-            .map(|path| bundle::read(path, None));
-        let all = bundled.chain([Pins::read(&self.lock_path())]).flatten();
-        all.flat_map(Pins::into_names).collect()
+    /// Returns what the bundle and the lock file settle, of which the lock file wins. A damaged file is
+    /// ignored here, as the code that reads it later reports the damage.
+    pub fn locked(&self) -> Locked {
+        let bundled = (self.options.bundle.iter()).map(|path| bundle::read(path, None));
+        let mut locked = Locked::default();
+        for pins in bundled.chain([Pins::read(&self.lock_path())]).flatten() {
+            pins.settle(&mut locked, &self.cluster.spec);
+        }
+        locked
     }
 
-    pub fn write_bundle(&self, downloads: &Downloads, path: &Path, force: bool) -> Result<()> {
+    pub fn write_bundle(
+        &self,
+        downloads: &Downloads,
+        versions: LockedVersions,
+        path: &Path,
+        force: bool,
+    ) -> Result<()> {
         self.report.stage("Writing the bundle");
-        bundle::write(path, force, downloads, &self.cache(CacheMode::Use)?)
+        bundle::write(
+            path,
+            force,
+            downloads,
+            versions,
+            &self.cache(CacheMode::Use)?,
+        )
     }
 
     fn get_all(
@@ -175,7 +193,7 @@ impl Fetcher<'_> {
                 .iter()
                 .take_while(|_| !has_failed.load(Ordering::Relaxed))
             {
-                let session = Session::new(needed, cache, http.as_ref(), self.spec);
+                let session = Session::new(needed, cache, http.as_ref(), &self.cluster.spec);
                 let result = session.get(pinned(needed).or(settled.clone()));
                 match &result {
                     Ok(fetched) => settled = Some(fetched.digest.clone()),
@@ -221,7 +239,7 @@ impl Fetcher<'_> {
         self.options
             .lock
             .clone()
-            .unwrap_or_else(|| self.spec.host_path(lock::FILE))
+            .unwrap_or_else(|| self.cluster.spec.host_path(lock::FILE))
     }
 
     pub(super) fn cache(&self, mode: CacheMode) -> Result<Cache<'_>> {
@@ -233,11 +251,11 @@ impl Fetcher<'_> {
     }
 
     pub(super) fn private_roots(&self) -> Result<Vec<Vec<u8>>> {
-        let Some(path) = &self.spec.artifacts.ca else {
+        let Some(path) = &self.cluster.spec.artifacts.ca else {
             return Ok(Vec::new());
         };
-        let fault = |cause| self.spec.fault(&["artifacts", "ca"], cause);
-        let path = self.spec.host_path(path);
+        let fault = |cause| self.cluster.spec.fault(&["artifacts", "ca"], cause);
+        let path = self.cluster.spec.host_path(path);
         let text = nodebake_core::text::read(&path).map_err(fault)?;
         let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
         let roots = blocks.filter(|block| block.tag() == "CERTIFICATE");

@@ -27,6 +27,7 @@ mod waiting;
 
 pub use fetched::{Downloads, Fetched};
 pub use fetcher::{CacheMode, Fetcher};
+pub use lock::versions_in_use;
 pub use needed::{Download, NeededDownload, Pull};
 pub use options::FetchOptions;
 pub use packages::{Choice, Repositories};

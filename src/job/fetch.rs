@@ -12,7 +12,8 @@ use nodebake_disk as disk;
 
 use super::base::BaseSource;
 use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Project};
-use crate::fetch::{CacheMode, Downloads, NeededDownload};
+use crate::fetch::{CacheMode, Downloads, NeededDownload, versions_in_use};
+use crate::node::locked::{Locked, LockedVersions};
 use crate::node::steps::PlannedNode;
 use crate::spec::load::Secrets;
 
@@ -47,6 +48,7 @@ struct LockedDownloads<'a> {
     /// The first of those clusters.
     project: &'a Project,
     downloads: Downloads,
+    versions: LockedVersions,
 }
 
 impl Fetch {
@@ -60,31 +62,39 @@ impl Fetch {
         } = clusters.attempt(|cluster| {
             let mut project = Project::open(&cluster.inputs, Secrets::NotNeeded, cluster.report())?;
             if self.update {
-                project.cluster.held.clear();
+                project.cluster.locked = Locked::default();
             }
             self.get(&project, cluster.report())
                 .map(|downloads| (project, downloads))
         });
         let report = clusters.report();
         let mut all = Downloads::new();
+        let mut all_versions = LockedVersions::default();
         let mut by_lock = BTreeMap::new();
         for (project, downloads) in &fetched {
             let lock = real_path(&project.fetcher(report).lock_path());
             let locked = by_lock.entry(lock).or_insert(LockedDownloads {
                 project,
                 downloads: Downloads::new(),
+                versions: LockedVersions::default(),
             });
             locked.downloads.extend(downloads.clone());
             all.extend(downloads.clone());
+            let versions = versions_in_use(&project.cluster);
+            locked.versions.extend(versions.clone());
+            all_versions.extend(versions);
         }
-        for LockedDownloads { project, downloads } in by_lock.values().filter(|_| self.update) {
-            project
-                .fetcher(report)
-                .renew_lock(downloads, failed.is_empty())?;
+        for locked in by_lock.values().filter(|_| self.update) {
+            let fetcher = locked.project.fetcher(report);
+            fetcher.renew_lock(
+                &locked.downloads,
+                locked.versions.clone(),
+                failed.is_empty(),
+            )?;
         }
         if let Some((path, first)) = self.output.as_ref().zip(by_lock.values().next()) {
             let fetcher = first.project.fetcher(report);
-            fetcher.write_bundle(&all, path, self.force)?;
+            fetcher.write_bundle(&all, all_versions, path, self.force)?;
         }
         Ok(Outcome { done: all, failed })
     }

@@ -422,7 +422,7 @@ impl<'a> Loaded<'a> {
                 node.is_running = self.are_running;
                 // Even a run that places no artifact must name the etcd that the node has.
                 let has_choice =
-                    node.release.etcd.contains(' ') || node.shared().etcd.version.is_some();
+                    node.release.has_choice_of_etcd() || node.shared().etcd.version.is_some();
                 if let Some(Ok(local)) =
                     (node.runs_etcd() && has_choice).then(|| self.artifacts.of(&node))
                 {

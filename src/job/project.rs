@@ -88,7 +88,7 @@ impl Project {
             addons: None,
             fetch: inputs.fetch.clone(),
         };
-        project.cluster.held = project.fetcher(report).held();
+        project.cluster.locked = project.fetcher(report).locked();
         faults.note(project.choose_network(secrets, report))?;
         Ok(project)
     }
@@ -173,7 +173,7 @@ impl Project {
 
     pub fn fetcher<'a>(&'a self, report: &'a dyn Reporter) -> Fetcher<'a> {
         Fetcher {
-            spec: &self.cluster.spec,
+            cluster: &self.cluster,
             options: &self.fetch,
             report,
         }

@@ -1,6 +1,5 @@
 //! The checked spec, and what follows from it for the cluster as a whole.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::Result;
@@ -9,6 +8,7 @@ use nodebake_core::values::Endpoint;
 
 use super::addresses::{addresses, is_primarily_ipv6, nth_address};
 use super::checks;
+use super::locked::Locked;
 use super::network::Network;
 use crate::spec::{Bootstrap, KubeletServing, NetworkPlugin, NodeSpec, Spec};
 
@@ -21,8 +21,7 @@ pub struct Cluster {
     pub api_service_addresses: Vec<IpAddr>,
     pub dns_address: IpAddr,
     pub network: Network,
-    /// The names of the downloads that the lock file or the bundle pins.
-    pub held: BTreeSet<String>,
+    pub locked: Locked,
 }
 
 pub struct Member {
@@ -59,7 +58,7 @@ impl Cluster {
         };
         Ok(Self {
             control_planes,
-            held: BTreeSet::new(),
+            locked: Locked::default(),
             network: Network::stated(&spec),
             has_token_joins: spec.kubernetes.bootstrap == Bootstrap::Static
                 && spec.nodes.values().any(NodeSpec::joins_by_token),

@@ -1,7 +1,7 @@
 //! Who publishes each program, and which of their releases a node gets.
 
 use super::Node;
-use crate::release::{Version, choose};
+use crate::release::{Dependency, Version};
 use crate::spec::Downloadable;
 
 /// A project that publishes programs.
@@ -15,6 +15,14 @@ pub enum Upstream {
 }
 
 impl Upstream {
+    pub const ALL: [Self; 5] = [
+        Self::Kubernetes,
+        Self::Containerd,
+        Self::Runc,
+        Self::Crictl,
+        Self::Cni,
+    ];
+
     pub fn of(program: &str) -> Option<Self> {
         match program.trim_end_matches(".exe") {
             "kubelet" | "kubeadm" | "kubectl" | "kube-proxy" | "kube-log-runner" => {
@@ -70,32 +78,33 @@ impl Upstream {
         }
     }
 
+    /// It is `None` for Kubernetes, whose version the spec always states.
+    pub fn dependency(self) -> Option<Dependency> {
+        match self {
+            Self::Kubernetes => None,
+            Self::Containerd => Some(Dependency::Containerd),
+            Self::Runc => Some(Dependency::Runc),
+            Self::Crictl => Some(Dependency::Crictl),
+            Self::Cni => Some(Dependency::Cni),
+        }
+    }
+
     /// The version that the node gets, without the leading `v`.
     pub fn version(self, node: &Node) -> String {
-        if let Some(stated) = self.stated_version(node) {
-            return stated.bare().to_owned();
-        }
-        let release = node.release;
-        let held = &node.cluster.held;
-        let column = match self {
-            Self::Kubernetes => return node.version.bare().to_owned(),
-            Self::Containerd => release.containerd,
-            Self::Runc => release.runc,
-            Self::Crictl => release.crictl,
-            Self::Cni => release.cni,
+        let locked = &node.cluster.locked.versions;
+        let version = match (self.stated_version(node), self.dependency()) {
+            (Some(stated), _) => stated.bare(),
+            (None, Some(dependency)) => {
+                locked.version(dependency, node.version.minor, node.release)
+            }
+            (None, None) => node.version.bare(),
         };
-        let is_held = |version: &str| {
-            let folder = format!("{}/v{version}/", self.home());
-            held.range(folder.clone()..)
-                .next()
-                .is_some_and(|url| url.starts_with(&folder))
-        };
-        choose(column, is_held).to_owned()
+        version.to_owned()
     }
 }
 
 impl Node<'_> {
-    /// The version of the containerd that nodebake installs. It follows from the spec alone, and is
+    /// The version of the containerd that nodebake installs. It does not depend on the base, and is
     /// `None` for one in `binaries` whose version the spec does not state.
     pub fn containerd_version(&self) -> Option<Version> {
         if Upstream::Containerd.is_downloaded(self) {

@@ -18,7 +18,7 @@ impl Node<'_> {
         names.into_iter().map(|name| normalize(&name))
     }
 
-    /// Keeps an earlier default image, if that is the one in the spec's archives.
+    /// Uses the etcd in the spec's archives, if it suits the node's release.
     pub fn prefer_archived_images<'n>(&mut self, archived: impl IntoIterator<Item = &'n str>) {
         self.images = Images::new(
             self.cluster,

@@ -39,15 +39,12 @@ pub fn can_corrupt_data(version: &Version) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::release::{RELEASES, choose};
+    use crate::release::RELEASES;
     use nodebake_core::plan::least_etcd_patch_for_upgrade;
 
     #[test]
     fn each_default_is_published_and_can_be_upgraded_to_the_next() {
-        let tags: Vec<&str> = RELEASES
-            .iter()
-            .map(|release| choose(release.etcd, |_| false))
-            .collect();
+        let tags: Vec<&str> = RELEASES.iter().map(|release| release.etcd).collect();
         let version = |tag: &str| tag.trim_end_matches("-0").parse::<Version>().unwrap();
         for pair in tags.windows(2) {
             let older = version(pair[0]);

@@ -1,21 +1,8 @@
-//! What varies by Kubernetes release. A new minor is a new row of `RELEASES`.
-//!
-//! This module holds only tables and the questions that they answer. It may use only the crates.
+//! The minors of Kubernetes that nodebake knows, and the default versions that go with each.
 
-mod component;
-pub mod containerd;
-pub mod etcd;
-pub mod rules;
-mod served;
-mod table;
+use nodebake_core::version::Version;
 
-pub use component::{Component, FeatureGate, admission_plugins, cipher_suites, names};
-pub use nodebake_core::version::{Span, Version, version_in_program};
-pub use served::{served_apis, unserved};
-pub use table::{Presence, Table};
-
-/// A column with several versions has the default first, and then those that were the default in
-/// earlier releases of nodebake. One of those stays for as long as the user's files hold it.
+/// A version here may change in any release of nodebake, as a lock file keeps the one that it has.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Release {
     pub minor: u64,
@@ -59,27 +46,27 @@ const fn row(minor: u64, columns: [&'static str; 8]) -> Release {
 
 #[rustfmt::skip]
 pub static RELEASES: [Release; 21] = [
-    row(17, ["3.1",    "3.4.3-0",            "1.6.5",   "v1alpha1", "1.6.39 1.6.38", "1.3.6 1.3.3", "1.21.0",        "1.9.1 1.8.0"]),
-    row(18, ["3.2",    "3.4.3-0",            "1.6.7",   "v1alpha2", "1.6.39 1.6.38", "1.3.6 1.3.3", "1.21.0",        "1.9.1 1.8.0"]),
-    row(19, ["3.2",    "3.4.13-0",           "1.7.0",   "v1beta1",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.21.0",        "1.9.1 1.8.0"]),
-    row(20, ["3.2",    "3.4.13-0",           "1.7.0",   "v1beta1",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.21.0",        "1.9.1 1.8.0"]),
-    row(21, ["3.4.1",  "3.4.13-0",           "v1.8.0",  "v1beta1",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.21.0",        "1.9.1 1.8.0"]),
-    row(22, ["3.5",    "3.5.24-0 3.5.0-0",   "v1.8.4",  "v1beta2",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.22.0",        "1.9.1 1.8.0"]),
-    row(23, ["3.6",    "3.5.24-0 3.5.1-0",   "v1.8.6",  "v1beta3",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.23.0",        "1.9.1 1.8.0"]),
-    row(24, ["3.7",    "3.5.24-0 3.5.3-0",   "v1.8.6",  "v1beta3",  "1.6.39 1.6.38", "1.3.6 1.3.3", "1.24.0",        "1.9.1 1.8.0"]),
-    row(25, ["3.8",    "3.5.24-0 3.5.4-0",   "v1.9.3",  "v1",       "1.6.39 1.6.38", "1.3.6 1.3.3", "1.25.0",        "1.9.1 1.8.0"]),
-    row(26, ["3.9",    "3.5.24-0 3.5.6-0",   "v1.9.3",  "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.26.0",        "1.9.1 1.8.0"]),
-    row(27, ["3.9",    "3.5.24-0 3.5.7-0",   "v1.10.1", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.27.0",        "1.9.1 1.8.0"]),
-    row(28, ["3.9",    "3.5.24-0 3.5.9-0",   "v1.10.1", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.28.0",        "1.9.1 1.8.0"]),
-    row(29, ["3.9",    "3.5.24-0 3.5.12-0",  "v1.11.1", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.29.0",        "1.9.1 1.8.0"]),
-    row(30, ["3.9",    "3.5.24-0 3.5.12-0",  "v1.11.1", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.30.0",        "1.9.1 1.8.0"]),
-    row(31, ["3.10",   "3.5.24-0 3.5.15-0",  "v1.11.3", "v1",       "1.7.34 1.7.29", "1.3.6 1.3.3", "1.31.0",        "1.9.1 1.8.0"]),
-    row(32, ["3.10",   "3.5.24-0 3.5.16-0",  "v1.11.3", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.32.0",        "1.9.1 1.8.0"]),
-    row(33, ["3.10",   "3.5.32-0 3.5.26-0 3.5.21-0",  "v1.12.0", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.33.0",        "1.9.1 1.8.0"]),
-    row(34, ["3.10.1", "3.6.5-0",            "v1.12.1", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.34.0",        "1.9.1 1.8.0"]),
-    row(35, ["3.10.1", "3.6.6-0",            "v1.13.1", "v1",       "2.3.4 2.1.5",   "1.4.3 1.3.3", "1.35.0",        "1.9.1 1.8.0"]),
-    row(36, ["3.10.2", "3.6.11-0 3.6.8-0",   "v1.14.2", "v1",       "2.3.4 2.3.2",   "1.4.3",       "1.36.0",        "1.9.1 1.8.0"]),
-    row(37, ["3.10.2", "3.7.0-0",            "v1.14.6", "v1",       "2.3.4 2.3.2",   "1.4.3",       "1.36.0 1.37.0", "1.9.1 1.8.0"]),
+    row(17, ["3.1",    "3.4.3-0",  "1.6.5",   "v1alpha1", "1.6.39", "1.3.6", "1.21.0", "1.9.1"]),
+    row(18, ["3.2",    "3.4.3-0",  "1.6.7",   "v1alpha2", "1.6.39", "1.3.6", "1.21.0", "1.9.1"]),
+    row(19, ["3.2",    "3.4.13-0", "1.7.0",   "v1beta1",  "1.6.39", "1.3.6", "1.21.0", "1.9.1"]),
+    row(20, ["3.2",    "3.4.13-0", "1.7.0",   "v1beta1",  "1.6.39", "1.3.6", "1.21.0", "1.9.1"]),
+    row(21, ["3.4.1",  "3.4.13-0", "v1.8.0",  "v1beta1",  "1.6.39", "1.3.6", "1.21.0", "1.9.1"]),
+    row(22, ["3.5",    "3.5.24-0", "v1.8.4",  "v1beta2",  "1.6.39", "1.3.6", "1.22.0", "1.9.1"]),
+    row(23, ["3.6",    "3.5.24-0", "v1.8.6",  "v1beta3",  "1.6.39", "1.3.6", "1.23.0", "1.9.1"]),
+    row(24, ["3.7",    "3.5.24-0", "v1.8.6",  "v1beta3",  "1.6.39", "1.3.6", "1.24.0", "1.9.1"]),
+    row(25, ["3.8",    "3.5.24-0", "v1.9.3",  "v1",       "1.6.39", "1.3.6", "1.25.0", "1.9.1"]),
+    row(26, ["3.9",    "3.5.24-0", "v1.9.3",  "v1",       "1.7.34", "1.3.6", "1.26.0", "1.9.1"]),
+    row(27, ["3.9",    "3.5.24-0", "v1.10.1", "v1",       "1.7.34", "1.3.6", "1.27.0", "1.9.1"]),
+    row(28, ["3.9",    "3.5.24-0", "v1.10.1", "v1",       "1.7.34", "1.3.6", "1.28.0", "1.9.1"]),
+    row(29, ["3.9",    "3.5.24-0", "v1.11.1", "v1",       "1.7.34", "1.3.6", "1.29.0", "1.9.1"]),
+    row(30, ["3.9",    "3.5.24-0", "v1.11.1", "v1",       "1.7.34", "1.3.6", "1.30.0", "1.9.1"]),
+    row(31, ["3.10",   "3.5.24-0", "v1.11.3", "v1",       "1.7.34", "1.3.6", "1.31.0", "1.9.1"]),
+    row(32, ["3.10",   "3.5.24-0", "v1.11.3", "v1",       "2.3.4",  "1.4.3", "1.32.0", "1.9.1"]),
+    row(33, ["3.10",   "3.5.32-0", "v1.12.0", "v1",       "2.3.4",  "1.4.3", "1.33.0", "1.9.1"]),
+    row(34, ["3.10.1", "3.6.5-0",  "v1.12.1", "v1",       "2.3.4",  "1.4.3", "1.34.0", "1.9.1"]),
+    row(35, ["3.10.1", "3.6.6-0",  "v1.13.1", "v1",       "2.3.4",  "1.4.3", "1.35.0", "1.9.1"]),
+    row(36, ["3.10.2", "3.6.11-0", "v1.14.2", "v1",       "2.3.4",  "1.4.3", "1.36.0", "1.9.1"]),
+    row(37, ["3.10.2", "3.7.0-0",  "v1.14.6", "v1",       "2.3.4",  "1.4.3", "1.36.0", "1.9.1"]),
 ];
 
 /// The tags of etcd and CoreDNS that kubeadm asks for, from this minor and patch until the next row.
@@ -114,13 +101,18 @@ pub fn kubeadm_tags(version: &Version) -> Option<(&'static str, &'static str)> {
     row.map(|(.., etcd, coredns)| (*etcd, *coredns))
 }
 
-/// The first of a column's versions that `is_held`, or else its default.
-pub fn choose(column: &'static str, is_held: impl Fn(&str) -> bool) -> &'static str {
-    let held = column.split(' ').find(|version| is_held(version));
-    held.or(column.split(' ').next()).unwrap_or_default()
+/// The oldest tag of etcd that any kubeadm of this minor asks for.
+pub(super) fn first_etcd_of_kubeadm(minor: u64) -> Option<&'static str> {
+    let row = KUBEADM_TAGS.iter().find(|(since, ..)| *since == minor);
+    row.map(|(_, _, etcd, _)| *etcd)
 }
 
 impl Release {
+    /// The row whose defaults a minor gets. A minor that is newer than the table gets the last row's.
+    pub fn for_minor(minor: u64) -> Option<&'static Self> {
+        RELEASES.iter().rfind(|release| release.minor <= minor)
+    }
+
     /// The error is the cause and remedy, for the caller to put a place before.
     pub fn of(version: &Version, allow_newer: bool) -> Result<&'static Self, String> {
         let [oldest, .., newest] = &RELEASES;

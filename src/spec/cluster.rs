@@ -18,7 +18,7 @@ use super::overrides::Config;
 use super::pki::PemSource;
 use super::section::{record, section};
 use super::security::{Audit, Encryption, Oidc, PodSecurity};
-use crate::release::Version;
+use crate::release::{NGINX_REPOSITORY, NGINX_TAG, Version};
 
 keywords! { Bootstrap { Static = "static", Kubeadm = "kubeadm" } }
 
@@ -62,7 +62,7 @@ section! {
         /// CoreDNS.
         coredns: Option<ImageName>,
         /// The workers' local balancer. It needs nginx's stream module.
-        nginx: ImageName = ImageName("docker.io/library/nginx:1.30.1-alpine".into()),
+        nginx: ImageName = ImageName(format!("{NGINX_REPOSITORY}:{NGINX_TAG}")),
     }
 }
 

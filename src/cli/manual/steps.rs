@@ -71,9 +71,7 @@ fn the_releases_are_listed() {
             release.crictl,
             release.cni,
         ]
-        .map(|column| {
-            column.replacen(' ', " (before: ", 1) + if column.contains(' ') { ")" } else { "" }
-        })
+        .map(String::from)
     });
     keep_current(
         "steps.md",

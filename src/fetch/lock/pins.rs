@@ -1,4 +1,4 @@
-//! `nodebake.lock`: the digest of each download. A bundle's index has the same format.
+//! The lock file's format, and how the file is read and written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -10,18 +10,22 @@ use nodebake_core::error::{bad_input, refuse};
 use nodebake_core::plan::PackageSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Downloads, NeededDownload};
+use super::migration::{self, PinnedNames};
+use crate::fetch::{Downloads, NeededDownload};
+use crate::node::locked::{Locked, LockedVersions};
+use crate::spec::Spec;
 
 pub const FILE: &str = "nodebake.lock";
-/// Version 2 adds `packages`. A file without them is written as version 1, so that nodebake 0.1.0
-/// can read it.
-const VERSION: u64 = 2;
+/// Format 1 lacks `packages`, and formats 1 and 2 lack `versions`.
+const VERSION: u64 = 3;
 const HEADING: &str = "# Written by nodebake. Commit it; `nodebake fetch --update` renews it.\n";
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pins {
     version: u64,
+    #[serde(default, skip_serializing_if = "LockedVersions::is_empty")]
+    versions: LockedVersions,
     /// The digest of each file, by its upstream URL.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     files: BTreeMap<String, Digest>,
@@ -37,6 +41,18 @@ pub struct Pins {
 #[derive(Deserialize)]
 struct Versioned {
     version: u64,
+}
+
+impl Default for Pins {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            versions: LockedVersions::default(),
+            files: BTreeMap::new(),
+            images: BTreeMap::new(),
+            packages: BTreeSet::new(),
+        }
+    }
 }
 
 impl Pins {
@@ -59,17 +75,27 @@ impl Pins {
         let Versioned { version } = toml::from_str(text).map_err(malformed)?;
         if !(1..=VERSION).contains(&version) {
             refuse!(
-                "{name}: its format is version {version}, not 1 or {VERSION}; upgrade nodebake"
+                "{name}: its format is version {version}, not 1 to {VERSION}; upgrade nodebake"
             );
         }
         toml::from_str(text).map_err(malformed)
     }
 
+    /// Brings pins of an earlier format to the present one. It changes no file.
+    pub fn migrated(mut self, spec: &Spec) -> Self {
+        if self.version < VERSION {
+            let pinned = PinnedNames {
+                urls: self.files.keys().map(String::as_str).collect(),
+                images: self.images.keys().map(String::as_str).collect(),
+            };
+            self.versions = migration::versions(&pinned, spec);
+            self.version = VERSION;
+        }
+        self
+    }
+
     pub fn to_text(&self) -> Result<String> {
-        Ok(toml::to_string(&Self {
-            version: if self.packages.is_empty() { 1 } else { VERSION },
-            ..self.clone()
-        })?)
+        Ok(toml::to_string(self)?)
     }
 
     pub fn get(&self, needed: &NeededDownload) -> Option<Digest> {
@@ -82,12 +108,18 @@ impl Pins {
         }
     }
 
-    pub fn into_names(self) -> impl Iterator<Item = String> {
-        self.files.into_keys().chain(self.images.into_keys())
+    /// Adds what these pins settle to `locked`, and outranks what that has.
+    pub fn settle(self, locked: &mut Locked, spec: &Spec) {
+        let pins = self.migrated(spec);
+        locked.versions.extend(pins.versions);
+        locked.images.extend(pins.images.into_keys());
     }
 
-    pub fn of(downloads: &Downloads) -> Self {
-        let mut pins = Self::default();
+    pub fn of(downloads: &Downloads, versions: LockedVersions) -> Self {
+        let mut pins = Self {
+            versions,
+            ..Self::default()
+        };
         for (needed, fetched) in downloads {
             let name = needed.name().to_owned();
             let digest = fetched.digest.clone();
@@ -107,13 +139,14 @@ impl Pins {
     }
 
     /// Adds these pins to the file, keeping what other runs have written meanwhile.
-    pub fn add_to(&self, path: &Path) -> Result<()> {
+    pub fn add_to(&self, path: &Path, spec: &Spec) -> Result<()> {
         let target = nodebake_core::publish::target_of(path);
         let dir = nodebake_core::publish::parent(&target);
         let folder = File::open(dir).with_context(|| format!("opening {}", dir.display()))?;
         // Some network filesystems cannot lock a folder. The file is whole either way.
         let _ = folder.lock();
-        let mut all = Self::read(path)?;
+        let mut all = Self::read(path)?.migrated(spec);
+        all.versions.extend(self.versions.clone());
         all.files.extend(self.files.clone());
         all.images.extend(self.images.clone());
         all.packages

@@ -134,7 +134,7 @@ impl<'a> PackageResolver<'a> {
 
     /// Reads the spec's repositories, except those whose `file` has none of these extensions.
     pub fn extra_repositories(&self, extensions: &[&str]) -> Result<Vec<ExtraRepository<'a>>> {
-        let spec = self.fetcher.spec;
+        let spec = &self.fetcher.cluster.spec;
         let mut extra_repositories = Vec::new();
         for settings in &self.from.settings.repositories {
             let is_ours = |path: &Path| {
@@ -174,7 +174,13 @@ impl<'a> PackageResolver<'a> {
 
     /// The URL to use for a repository.
     pub fn mirror(&self, url: &str) -> String {
-        let mirror = self.fetcher.spec.artifacts.mirrors.for_packages(url);
+        let mirror = self
+            .fetcher
+            .cluster
+            .spec
+            .artifacts
+            .mirrors
+            .for_packages(url);
         if mirror != url {
             let as_folder = |address: &str| format!("{}/", address.trim_end_matches('/'));
             self.mirrored.borrow_mut().push(Mirrored {
@@ -186,7 +192,13 @@ impl<'a> PackageResolver<'a> {
     }
 
     pub fn has_mirror(&self, url: &str) -> bool {
-        self.fetcher.spec.artifacts.mirrors.for_packages(url) != url
+        self.fetcher
+            .cluster
+            .spec
+            .artifacts
+            .mirrors
+            .for_packages(url)
+            != url
     }
 
     /// Returns a package's upstream URL, for the lock file, even if it came from a mirror.

@@ -160,7 +160,7 @@ fn a_damaged_bundle_is_refused() {
             "not a whole bundle",
         ),
         (
-            tar(&[("bundle.toml", b"version = 3".to_vec())]),
+            tar(&[("bundle.toml", b"version = 4".to_vec())]),
             "upgrade nodebake",
         ),
     ] {
@@ -183,18 +183,44 @@ fn a_bad_lock_file_is_refused_with_its_line_and_a_resaved_one_is_read() {
         format!("\u{feff}{}", lock.replace('\n', "\r\n")),
     );
     site.ok(&["fetch", "--locked"]);
+    let lines_before = lock.lines().position(|line| line == "[files]").unwrap();
+    let at_table = format!("nodebake.lock:{}:", lines_before + 1);
+    let at_first_pin = format!("nodebake.lock:{}:", lines_before + 2);
     for (text, cause) in [
         (
-            lock.replace("version = 1", "version = 3\nmore = true"),
+            lock.replace("version = 3", "version = 4\nmore = true"),
             "upgrade nodebake",
         ),
-        (lock.replace("[files]", "<<<<<<< HEAD"), "nodebake.lock:4:"),
-        (lock.replace(&sha256(kubelet()), "../x"), "nodebake.lock:5:"),
+        (lock.replace("[files]", "<<<<<<< HEAD"), &at_table),
+        (lock.replace(&sha256(kubelet()), "../x"), &at_first_pin),
     ] {
         site.project.write("nodebake.lock", &text);
         assert_says(&site.exits(2, &["fetch"]), &[cause]);
         assert_eq!(site.project.read("nodebake.lock"), text);
     }
+    site.ok(&["fetch", "--update"]);
+    assert_eq!(site.project.read("nodebake.lock"), lock);
+}
+
+#[test]
+fn the_lock_or_the_bundle_keeps_a_version_until_the_spec_or_an_update_moves_it() {
+    const OLD_PAUSE: &str = "registry.k8s.io/pause:3.2.1";
+    let site = Site::new();
+    site.mirror.image(
+        OLD_PAUSE,
+        &ServedImage::multi_platform(OLD_PAUSE, &PLATFORMS),
+    );
+    site.ok(&["fetch"]);
+    let lock = site.project.read("nodebake.lock");
+    let older = lock.replace("pause = \"3.10.1\"", "pause = \"3.2.1\"");
+    site.project.write("nodebake.lock", older);
+    assert_says(&site.ok(&["fetch", "-o", "bundle.tar"]), &[OLD_PAUSE]);
+    let stated = format!("--set=kubernetes.images.pause={PAUSE}");
+    assert!(!site.ok(&["fetch", "--locked", &stated]).contains(OLD_PAUSE));
+
+    fs::remove_file(site.project.path("nodebake.lock")).unwrap();
+    assert_says(&site.ok(&["fetch", "--bundle", "bundle.tar"]), &[OLD_PAUSE]);
+    assert_says(&site.ok(&["fetch", "--locked"]), &[OLD_PAUSE]);
     site.ok(&["fetch", "--update"]);
     assert_eq!(site.project.read("nodebake.lock"), lock);
 }

@@ -14,6 +14,7 @@
 mod manifest;
 mod record;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
@@ -21,6 +22,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::bake::{sh, small};
+use crate::fetch::content::members;
 use crate::stock::Stock;
 use crate::support::{Project, repository};
 
@@ -129,8 +131,18 @@ fn the_same_downloads_and_packages_give_the_same_bundle() {
             "fetch --locked --bundle bundle.tar -o again.tar --set nodes.cp1=null {options}"
         );
         project.ok(&fetch.split(' ').collect::<Vec<_>>());
-        sh(&project, "cmp again.tar bundle.tar");
+        let [again, stored] = ["again.tar", "bundle.tar"].map(|name| contents(&project, name));
+        assert!(again == stored, "{release}");
     }
+}
+
+/// A bundle's members. Of its index only the pins are kept, as what comes before them differs by format.
+fn contents(project: &Project, bundle: &str) -> BTreeMap<String, Vec<u8>> {
+    let mut members = members(&project.path(bundle));
+    let index = String::from_utf8(members["bundle.toml"].clone()).unwrap();
+    let (_, pins) = index.split_once("[files]").unwrap();
+    members.insert("bundle.toml".into(), pins.into());
+    members
 }
 
 /// Whether `new` has all that `old` has.

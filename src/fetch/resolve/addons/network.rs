@@ -20,8 +20,11 @@ pub fn item<'a>(
     let stated = &spec.cluster.network_chart;
     let fault = |message: String| spec.fault(&["cluster", "networkPlugin"], message);
     let plugin = chart.plugin;
+    let default_version = unstated_version(cluster, chart);
+    // The oldest minor is known only for nodebake's own default.
     if stated.version.is_none()
         && stated.chart.is_none()
+        && default_version == chart.version
         && spec.kubernetes.version.minor < chart.oldest_minor
     {
         return Err(fault(format!(
@@ -47,7 +50,7 @@ pub fn item<'a>(
         version: stated
             .version
             .clone()
-            .or(is_remote.then(|| Line(chart.version.into()))),
+            .or(is_remote.then(|| Line(default_version.into()))),
         release: Some(DnsName(plugin.to_string())),
         namespace: Some(DnsName(chart.namespace.into())),
         values_files: stated.values_files.clone(),
@@ -65,7 +68,7 @@ pub fn item<'a>(
 /// Adds the images that the chart's operator starts, which no object names.
 pub fn add_operator_images(addon: &mut Addon, cluster: &Cluster, chart: &PluginChart) {
     let stated = cluster.spec.cluster.network_chart.version.as_deref();
-    let version = stated.unwrap_or(chart.version);
+    let version = stated.unwrap_or(unstated_version(cluster, chart));
     if let Some(object) = addon.objects.first_mut() {
         object.images.extend(
             chart
@@ -74,4 +77,10 @@ pub fn add_operator_images(addon: &mut Addon, cluster: &Cluster, chart: &PluginC
                 .map(|image| format!("{image}:{version}")),
         );
     }
+}
+
+/// The chart's version where the spec states none.
+fn unstated_version<'a>(cluster: &'a Cluster, chart: &PluginChart) -> &'a str {
+    let locked = cluster.locked.versions.chart(&chart.plugin.to_string());
+    locked.unwrap_or(chart.version)
 }
