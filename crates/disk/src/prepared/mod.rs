@@ -7,20 +7,21 @@ use std::fs::File;
 use std::io::{BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use flate2::{Crc, CrcWriter};
 use nodebake_core::cache::{DigestCache, PreparedCache};
 use nodebake_core::digest::{Digest, Hasher};
-use nodebake_core::plan::{Action, Digests, Entry, IDENTITY_STEPS, Phase, Plan};
+use nodebake_core::plan::{Account, Action, Digests, Entry, IDENTITY_STEPS, Phase, Plan};
 use nodebake_core::platform::EngineName;
 use nodebake_core::report::Reporter;
 use nodebake_core::sparse;
+use serde_json::{Value, json};
 
 use super::base::Base;
 use super::working::{CLUSTER, Layer, View};
 
 /// A change to what a stage does must change this.
-const RECIPE: &str = concat!("1 ", env!("CARGO_PKG_VERSION"));
+const RECIPE: &str = concat!("2 ", env!("CARGO_PKG_VERSION"));
 const IS_ZEROS: u64 = 1;
 
 pub struct Prepared<'a> {
@@ -84,22 +85,16 @@ impl Prepared<'_> {
         }
         // The engines may not grow a partition to the very same sector.
         let grower = (self.size > self.base.size).then_some(engine);
-        let base = self.base.measure(self.digests, report.cancellation())?;
+        let (base, _) = self.base.measure(self.digests, report.cancellation())?;
         let date = nodebake_core::publish::source_date()?;
-        let mut key = Digest::of(format!(
-            "{RECIPE} {base:?} {} {grower:?} {date:?}",
-            self.size
-        ));
+        let start = json!([RECIPE, base.hex(), self.size, grower, date]);
+        let mut key = Digest::of(start.to_string());
         let mut keys = Vec::new();
         for stage in stages {
             let mut hasher = Hasher::default();
             hasher.update(key.hex());
             for action in stage.actions() {
-                match action {
-                    Action::Packages(_) => hasher.update("packages"),
-                    Action::Prepare { script, .. } => hasher.update(Digest::of(script).hex()),
-                    _ => hasher.update(format!("{action:?}")),
-                }
+                hasher.update(key_part(action)?.to_string());
                 for file in action.host_files() {
                     hasher.update(self.sources.of_file(file)?.hex());
                 }
@@ -129,6 +124,39 @@ impl Prepared<'_> {
         }
         Ok(())
     }
+}
+
+/// What an action adds to a key, besides the digests of its host files. Every field is named, so
+/// that the compiler asks about a new one.
+fn key_part(action: &Action) -> Result<Value> {
+    Ok(match action {
+        Action::Account(Account {
+            name,
+            uid,
+            gid,
+            home,
+            shell,
+        }) => json!(["account", name, uid, gid, home, shell]),
+        Action::Packages(_) => json!(["packages"]),
+        Action::Prepare {
+            script,
+            name: _,
+            inputs: _,
+        } => json!(["prepare", script]),
+        Action::Remove { dir, names } => json!(["remove", dir.to_string(), names]),
+        Action::Clear { dir, remove } => json!(["clear", dir.to_string(), remove]),
+        Action::Delete(paths) => {
+            let paths: Vec<_> = paths.iter().map(ToString::to_string).collect();
+            json!(["delete", paths])
+        }
+        Action::RemoveAccount(name) => json!(["remove account", name]),
+        Action::Edit { path, edit } => json!(["edit", path.to_string(), edit]),
+        Action::Directory { .. }
+        | Action::File { .. }
+        | Action::Link { .. }
+        | Action::Run { .. }
+        | Action::Windows(_) => bail!("a prepared base cannot hold a node's own files"),
+    })
 }
 
 fn write(file: &File, key: &Digest, view: &View, report: &dyn Reporter) -> Result<()> {
