@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::clusters::print_each;
 use super::printing::{Printing, print_json};
-use crate::job::{Clusters, Each, Inputs, Loaded, Project};
+use crate::job::{Clusters, Each, Inputs, Loaded, Project, Sources};
 use crate::node::steps::{Outcome, PlannedNode};
 use crate::spec::load::Secrets;
 
@@ -43,7 +43,7 @@ impl Plan {
     fn print(&self, inputs: &Inputs, report: &dyn Reporter, out: &mut dyn Write) -> Result<()> {
         let project = Project::open(inputs, Secrets::NotNeeded, report)?;
         let loaded = Loaded::new(&project, project.one_or_all(self.node.as_deref()), report)?;
-        let planned = loaded.preview(BaseFacts::NoBase)?;
+        let planned = loaded.plan(Sources::stored(BaseFacts::NoBase))?;
         loaded.warn(&planned)?;
         if !self.printing.json {
             return planned.iter().try_for_each(|planned| print(planned, out));

@@ -26,9 +26,9 @@ pub struct NodeGroup<'a> {
     pub outputs: Vec<Vec<PathBuf>>,
     pub base: PathBuf,
     pub engine: EngineName,
-    /// Planned nodes borrow the base's facts until they are published, long after the base is
-    /// closed. So the first group of a batch keeps the facts here.
-    pub facts: OnceCell<Facts>,
+    /// The base's facts, if the group is baked once more by itself. Planned nodes borrow them until
+    /// they are published, long after the base is closed.
+    pub facts_when_alone: OnceCell<Facts>,
 }
 
 /// One node to bake.

@@ -15,7 +15,10 @@ use nodebake_disk::{self as disk, Base, ReadOptions};
 
 use super::base::BaseSource;
 use super::revision::Revision;
-use super::{ClusterRun, Clusters, Inputs, Loaded, Outcome, Project, Selection};
+use super::{
+    BaseFiles, ClusterRun, Clusters, DownloadSource, Inputs, Loaded, Outcome, PackageSource,
+    Project, Selection, Sources,
+};
 use crate::check::diff::{Comparer, Report, Side, read_image};
 use crate::node::state::{ClusterHistory, State};
 use crate::node::steps::{ARTIFACTS, PlannedNode};
@@ -365,8 +368,17 @@ fn sides<'a>(
     state: &mut State,
 ) -> Result<BTreeMap<&'a str, Side<'a>>> {
     let mut sides = BTreeMap::new();
-    let facts_and_files = base.map(|base| (base.facts, base.fs));
-    for mut planned in loaded.preview_with_state(facts_and_files, state)? {
+    loaded.issue_into(state)?;
+    let sources = Sources {
+        base: base.map_or(BaseFacts::NoBase, |base| BaseFacts::Known(base.facts)),
+        state: Some(state),
+        packages: match base {
+            Some(DiffBase { fs, .. }) => PackageSource::Locked(BaseFiles { fs, obstacle: None }),
+            None => PackageSource::Guessed,
+        },
+        downloads: DownloadSource::Pins,
+    };
+    for mut planned in loaded.plan(sources)? {
         if !has_artifacts {
             note_local_artifacts(&mut planned);
         }

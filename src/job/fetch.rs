@@ -11,7 +11,7 @@ use nodebake_core::report::{Reporter, Warning};
 use nodebake_disk as disk;
 
 use super::base::BaseSource;
-use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Project};
+use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Project, Sources};
 use crate::fetch::{CacheMode, Downloads, NeededDownload, versions_in_use};
 use crate::node::locked::{Locked, LockedVersions};
 use crate::node::steps::PlannedNode;
@@ -108,7 +108,7 @@ impl Fetch {
         };
         let loaded = Loaded::new(project, project.one_or_all(self.node.as_deref()), report)?;
         let loaded = loaded.with_addons(mode)?;
-        let planned = loaded.plan_without_base(BaseFacts::NoBase)?;
+        let planned = loaded.plan(Sources::local(BaseFacts::NoBase))?;
         let mut needed = loaded.needed_downloads(&planned)?;
         let groups = self
             .base
@@ -172,7 +172,7 @@ impl Fetch {
             names.retain(|name| project.cluster.node(name, base).is_ok());
             engine.with_files(|fs| {
                 let loaded = Loaded::new(project, names, report)?;
-                let mut planned = loaded.plan_without_base(base)?;
+                let mut planned = loaded.plan(Sources::local(base))?;
                 let mut chooser = loaded.chooser(BaseFiles { fs, obstacle: None }, Some(mode));
                 for planned in &mut planned {
                     if let Some(why) = chooser

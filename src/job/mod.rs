@@ -32,7 +32,7 @@ pub use clusters::{ClusterRun, Clusters, Each, FailedClusters, Outcome};
 pub use diff::Diff;
 pub use export::Export;
 pub use fetch::Fetch;
-pub use planning::{BaseFiles, Loaded};
+pub use planning::{BaseFiles, DownloadSource, Loaded, PackageSource, Sources};
 pub use project::{Inputs, Project};
 pub use render::Render;
 pub use selection::{Selection, image_in};

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::base::BaseSource;
 use super::overlays::{ClusterOverlays, Drafted, Overlays, Published};
-use super::{Clusters, Inputs, Loaded, Outcome, Selection, Summary};
+use super::{Clusters, Inputs, Loaded, Outcome, PackageSource, Selection, Summary};
 use crate::fetch::CacheMode;
 use crate::node::reach::Column;
 
@@ -62,7 +62,9 @@ impl Render {
             .on_base(&BaseSource::Missing)?
             .with_addons(CacheMode::Use)?;
 
-        let resolved = loaded.resolve(loaded.plan(BaseFacts::NoBase)?, None)?;
+        let issued = loaded.issue()?;
+        let nodes = loaded.plan(issued.sources(BaseFacts::NoBase, PackageSource::None))?;
+        let resolved = loaded.seal(nodes, issued, None)?;
         let planned = cluster.started.elapsed();
 
         let drafts = Drafts::beside(first, self.force)?;

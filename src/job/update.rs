@@ -18,10 +18,13 @@ use nodebake_disk::overlay;
 
 use super::base::BaseSource;
 use super::overlays::{ClusterOverlays, Drafted, Overlays, Published};
-use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Selection, Summary};
+use super::{
+    BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, PackageSource, Selection, Sources,
+    Summary,
+};
 use crate::fetch::CacheMode;
 use crate::fetch::resolve::Resolved;
-use crate::job::bundle::{self, Bundler};
+use crate::job::bundle::Bundler;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -119,7 +122,7 @@ impl Update {
             let loaded = Loaded::new(project, names, report)?
                 .on_base(&base)?
                 .for_update()?;
-            loaded.plan_without_base(BaseFacts::Unknown)?;
+            loaded.plan(Sources::local(BaseFacts::Unknown))?;
             groups.push(BaseGroup {
                 base,
                 loaded: loaded.with_addons(CacheMode::Use)?,
@@ -148,14 +151,12 @@ impl Update {
         disk::read(&base, engine, report, |engine| {
             let found = engine.facts()?;
             let facts = facts.get_or_init(|| found);
-            let mut issued = loaded.plan(BaseFacts::Known(facts))?;
-            if !loaded.project.planner.skips_artifacts() {
-                for planned in &mut issued.planned {
-                    bundle::add_tools(&planned.node, &mut planned.outline)?;
-                }
-            }
+            let issued = loaded.issue()?;
             engine.with_files(|fs| {
-                let resolved = loaded.resolve(issued, Some(BaseFiles { fs, obstacle: None }))?;
+                // A running node has the packages that it was baked with.
+                let packages = PackageSource::Locked(BaseFiles { fs, obstacle: None });
+                let planned = loaded.plan(issued.sources(BaseFacts::Known(facts), packages))?;
+                let resolved = loaded.seal(planned, issued, Some(fs))?;
                 let unbaked = earlier::unbaked(fs, facts.record.as_ref(), facts.os)?;
                 let mut bundler = Bundler::new(&unbaked, loaded.project.planner.templates())?;
                 bundler.brings_new_keys = loaded.stored().brings_new_keys();

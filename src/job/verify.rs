@@ -8,7 +8,7 @@ use nodebake_core::report::Reporter;
 use nodebake_disk as disk;
 
 use super::base::BaseSource;
-use super::{Loaded, Project};
+use super::{Loaded, Project, Sources};
 use crate::check::verify::{self, Expected, Report, Tree};
 
 pub struct Verification<'a> {
@@ -55,7 +55,7 @@ fn preview<'a>(loaded: Option<&'a Loaded>, base: BaseFacts<'a>) -> Result<Option
         return Ok(None);
     };
     let authorities = loaded.project.store.known_authorities()?;
-    let planned = loaded.preview(base)?.pop();
+    let planned = loaded.plan(Sources::stored(base))?.pop();
     Ok(planned.map(|planned| Expected {
         planned,
         authorities,

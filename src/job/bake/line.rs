@@ -1,0 +1,108 @@
+//! The two ends of a bake: it loads every cluster first, and publishes last.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use nodebake_core::facts::BaseFacts;
+use nodebake_core::platform::EngineName;
+
+use super::Bake;
+use super::attempts::by_base;
+use crate::fetch::CacheMode;
+use crate::job::batch::NodeGroup;
+use crate::job::{
+    ClusterRun, Clusters, FailedClusters, Loaded, Outcome, Project, Selection, Summary,
+};
+use crate::node::provider::Platform;
+use crate::spec::load::Secrets;
+
+impl Bake {
+    pub fn run(&self, clusters: &Clusters) -> Result<Outcome<Summary>> {
+        let mut summary = Summary::start();
+        let selection = self.selection.among(clusters)?;
+        let report = clusters.report();
+        let mut failed = FailedClusters::default();
+
+        // Load.
+        let projects = failed.merge(clusters.attempt(|cluster| {
+            let project = Project::open(&cluster.inputs, Secrets::Read, cluster.report())?;
+            Ok((cluster, project))
+        }));
+        let groups = projects
+            .iter()
+            .map(|(cluster, project)| cluster.attempt(|| self.load(cluster, project, &selection)));
+        let groups = failed.merge(groups.collect::<Outcome<Vec<_>>>());
+        summary.planned = summary.started.elapsed();
+
+        // Open, plan, resolve, write, export and provenance, on one base after another.
+        let bases = by_base(groups.iter().flatten());
+        let mut batches = Vec::new();
+        for base in &bases {
+            let baked = self.bake_together_or_apart(base, &failed, report);
+            batches.extend(failed.merge(baked));
+        }
+        summary.written = summary.started.elapsed();
+
+        // Publish.
+        for batch in batches {
+            batch.publish(&failed, &mut summary, report)?;
+        }
+        Ok(Outcome {
+            done: summary,
+            failed,
+        })
+    }
+
+    /// Checks one cluster's nodes and outputs, and gets their add-ons and bases.
+    fn load<'a>(
+        &self,
+        cluster: &'a ClusterRun<'a>,
+        project: &'a Project,
+        selection: &Selection,
+    ) -> Result<Vec<NodeGroup<'a>>> {
+        let report = cluster.report();
+        let names = selection.names(project)?;
+        let mut checked = Vec::new();
+        for (base, names) in self.base.groups(project, &names, selection.all, report)? {
+            let loaded = Loaded::checked(project, names, BaseFacts::Unknown, report)?;
+            checked.push((base, loaded));
+        }
+        let own_options = Self {
+            output: self
+                .output
+                .iter()
+                .map(|path| cluster.within(path))
+                .collect(),
+            selection: selection.clone(),
+            ..self.clone()
+        };
+        let outputs = own_options.checked_outputs(&names, report)?;
+        let mut outputs: BTreeMap<_, _> = names.iter().map(String::as_str).zip(outputs).collect();
+        for node in project.nodes(&names, BaseFacts::Unknown)? {
+            if let Some((provider, paths)) = node.spec.provider.zip(outputs.get(node.name)) {
+                let formats = Platform::of(provider).formats;
+                let place = node.place(&["provider"]);
+                self.export
+                    .check_provider(paths, provider, formats, &place)?;
+            }
+        }
+        let engine = self.disk.engine.or(project.cluster.spec.engine);
+        let mut groups = Vec::new();
+        for (base, loaded) in checked {
+            let loaded = loaded.on_base(&base)?.with_addons(CacheMode::Use)?;
+            let names = loaded.names.iter();
+            groups.push(NodeGroup {
+                cluster,
+                outputs: names
+                    .filter_map(|name| outputs.remove(name.as_str()))
+                    .collect(),
+                loaded,
+                base: base.file(project, CacheMode::Use, report)?,
+                engine: engine.unwrap_or(EngineName::Guestfs),
+                facts_when_alone: OnceCell::new(),
+            });
+        }
+        Ok(groups)
+    }
+}

@@ -1,0 +1,15 @@
+//! `bake`: nodes as disk images.
+//!
+//! ```text
+//! load ─► open ─► plan ─► resolve ─► write ─► export ─► provenance ─► publish
+//! ```
+//!
+//! [`Bake::run`] loads every cluster first and publishes last. In between, `BaseBake::run` runs
+//! the other six stages once for each base.
+
+mod attempts;
+mod line;
+mod options;
+mod stages;
+
+pub use options::Bake;

@@ -1,0 +1,44 @@
+//! What the user is told about the nodes that were planned.
+
+use anyhow::Result;
+use nodebake_core::facts::BaseFacts;
+
+use super::Loaded;
+use crate::node::Node;
+use crate::node::steps::PlannedNode;
+
+impl Loaded<'_> {
+    pub fn warn(&self, planned: &[PlannedNode]) -> Result<()> {
+        let project = self.project;
+        let cluster = &project.cluster;
+        let nodes = project.nodes(&self.names, BaseFacts::Unknown)?;
+        project.tell_of_conflicts(&self.stored, &nodes, self.report);
+        let asking = nodes.iter().find(|node| !node.has_serving_certificate());
+        if let Some(node) = asking
+            && cluster.is_static()
+            && cluster.spec.cluster.kubelet_serving.is_none()
+        {
+            self.report.notice(&format!(
+                "{} holds no serving certificate, so its kubelet will ask for one. `kubectl logs` and `exec` reach such a node once its request is approved, with `kubectl certificate approve` or by an approver among the add-ons. `cluster.kubeletServing: selfSigned` needs no approval, and turns off the check of every kubelet",
+                node.name
+            ));
+        }
+        let warnings = planned.iter().flat_map(|planned| &planned.warnings);
+        warnings.for_each(|warning| self.report.warn(warning.clone()));
+        Ok(())
+    }
+
+    /// A single control plane has no other member from which a new image could get the data.
+    pub fn tell_what_new_images_lose<'n>(&self, nodes: impl Iterator<Item = &'n Node<'n>>) {
+        let is_single = self.project.cluster.control_planes.len() == 1;
+        for Node { name, .. } in nodes.filter(|node| {
+            let prefix = format!("{}/", node.name);
+            let is_known = self.stored.leaves.keys().any(|id| id.starts_with(&prefix));
+            is_single && is_known && node.runs_etcd() && node.spec.data_disk.is_none()
+        }) {
+            self.report.notice(&format!(
+                "if {name} already runs, putting this image in place of its disk loses every object in the cluster and etcd's snapshots, as it is the only control-plane node and has no `dataDisk`. `nodebake update` keeps them"
+            ));
+        }
+    }
+}
