@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use anyhow::{Context, Error, Result};
+use nodebake_core::error::refuse;
 use nodebake_core::facts::{BaseFacts, Facts};
 use nodebake_core::publish::Drafts;
 use nodebake_core::report::Reporter;
@@ -106,7 +107,14 @@ impl<'a> BaseBake<'a, '_> {
         let outputs = self.groups.iter().flat_map(|group| group.outputs.clone());
         let outputs: Vec<_> = outputs.collect();
         Exporter::check(self.base, purpose.size, &outputs, &self.options.export)?;
-        disk::open(self.base, &purpose, self.report)
+        let opened = disk::open(self.base, &purpose, self.report)?;
+        if opened.facts.is_baked_without_record {
+            refuse!(
+                "{}: it holds a bake that has no record, as nodebake 0.1.0 kept none, so that node's files and keys cannot be taken out; bake from the original base",
+                self.first.base.display()
+            );
+        }
+        Ok(opened)
     }
 
     /// One cluster is resolved before the next is planned, as its state may be locked in between.

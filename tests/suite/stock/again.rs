@@ -117,23 +117,15 @@ fn a_replaced_file_is_nowhere_in_the_image_and_so_cannot_come_back() {
 }
 
 #[test(needs = [Stock::NEEDS])]
-fn an_image_of_the_last_release_loses_its_address_pods_and_token_too() {
+fn a_baked_image_with_no_record_is_refused_as_a_base() {
     let stock = Stock::new("");
-    let network = NETWORK.replace("w1", "cp1").replace("21", "11");
-    for (node, settings, gone) in [
-        (
-            "cp1",
-            vec![&*network],
-            "/etc/systemd/network/05-nodebake.network /etc/kubernetes/ssl/ca-key.pem",
-        ),
-        ("pool", vec![], "/etc/kubernetes/bootstrap-kubeconfig.yaml"),
-    ] {
-        stock.bake(node, "", &settings);
-        stock.assert_there(gone);
+    for node in ["cp1", "pool"] {
+        stock.bake(node, "", &[]);
         stock.sh("mv out.raw old.raw; debugfs -w -R 'rm /etc/nodebake/record.json' old.raw");
-        stock.bake("w1", "--base old.raw", &[CHOICES[2]]);
-        stock.assert_gone(&format!(
-            "{gone} /etc/kubernetes/manifests/kube-proxy.manifest"
-        ));
+        let refusal = stock.refusal("w1", "--base old.raw", &[]);
+        assert!(
+            refusal.contains("old.raw") && refusal.contains("bake from the original base"),
+            "{refusal}"
+        );
     }
 }

@@ -11,7 +11,6 @@ use crate::node::steps::{Builder, Context, Gate, Step};
 conditions! {
     OTHER_MACHINE: "a base that is not this node's own disk", |node| !is_own_disk(node);
     NO_MEMBER: "no etcd, or such a base", |node| !node.runs_etcd() || !is_own_disk(node);
-    NO_RECORD: "a base that release 0.1.0 baked", |node| node.base.known().is_some_and(|facts| facts.is_baked_without_record);
 }
 
 pub const STEPS: &[Step] = &[
@@ -28,13 +27,6 @@ pub const STEPS: &[Step] = &[
         tags: &["sysprep", "pki"],
         gate: Gate::when(&[LINUX, NO_MEMBER]),
         run: etcd_data,
-    },
-    Step {
-        name: "past-bake",
-        summary: "Removes what release 0.1.0 may have written, as it kept no record",
-        tags: &["sysprep"],
-        gate: Gate::when(&[LINUX, NO_RECORD]),
-        run: unrecorded,
     },
 ];
 
@@ -74,27 +66,4 @@ fn node_state(cx: &Context, out: &mut Builder) -> Result<()> {
 fn etcd_data(cx: &Context, out: &mut Builder) -> Result<()> {
     let dirs = std::collections::BTreeSet::from(["/var/lib/etcd", &cx.node.shared().etcd.data_dir]);
     dirs.iter().try_for_each(|dir| out.remove(dir, ETCD_DATA))
-}
-
-/// Programs and image archives are left to the steps that place them.
-fn unrecorded(cx: &Context, out: &mut Builder) -> Result<()> {
-    let layout = &cx.node.layout;
-    out.remove(
-        &layout.config,
-        [
-            "*-kubeconfig.yaml",
-            "kube-{proxy,scheduler}-config.yaml",
-            "first-boot/*",
-        ],
-    )?;
-    out.remove(
-        &layout.manifests,
-        ["kube-proxy.manifest", "nginx-proxy.yml"],
-    )?;
-    out.remove("/etc/systemd/network", ["05-nodebake.network"])?;
-    out.remove(
-        "/etc/NetworkManager/system-connections",
-        ["nodebake.nmconnection"],
-    )?;
-    out.remove("/etc/cloud/cloud.cfg.d", ["99-nodebake-network.cfg"])
 }

@@ -33,13 +33,7 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
         return Ok(());
     }
     let dir = format!("{}/images", node.layout.data);
-    if node
-        .base
-        .known()
-        .is_some_and(|facts| facts.is_baked_without_record)
-    {
-        out.remove(&dir, ["*"])?;
-    }
+
     let needed = || {
         cx.preloads
             .iter()
