@@ -1,6 +1,6 @@
 //! Which releases of containerd work with which Kubernetes.
 
-use super::Version;
+use nodebake_core::version::Version;
 
 struct Pairing {
     /// The row holds from this minor of Kubernetes until the next row.
