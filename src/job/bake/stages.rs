@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use anyhow::{Context, Error, Result};
 use nodebake_core::error::refuse;
 use nodebake_core::facts::{BaseFacts, Facts};
+use nodebake_core::platform::Os;
 use nodebake_core::publish::Drafts;
 use nodebake_core::report::Reporter;
 use nodebake_disk::export::{Exported, Exporter, Machine};
@@ -107,8 +108,8 @@ impl<'a> BaseBake<'a, '_> {
         let outputs = self.groups.iter().flat_map(|group| group.outputs.clone());
         let outputs: Vec<_> = outputs.collect();
         Exporter::check(self.base, purpose.size, &outputs, &self.options.export)?;
-        let opened = disk::open(self.base, &purpose, self.report)?;
-        if opened.facts.is_baked_without_record {
+        let mut opened = disk::open(self.base, &purpose, self.report)?;
+        if is_baked_without_record(&mut opened)? {
             refuse!(
                 "{}: it holds a bake that has no record, as nodebake 0.1.0 kept none, so that node's files and keys cannot be taken out; bake from the original base",
                 self.first.base.display()
@@ -179,6 +180,14 @@ impl<'a> BaseBake<'a, '_> {
         }
         Ok(exported)
     }
+}
+
+/// The facts tell this only of Linux. A Windows bake is known by its first-boot script.
+fn is_baked_without_record(opened: &mut OpenBase) -> Result<bool> {
+    if opened.facts.os == Os::Windows && opened.facts.record.is_none() {
+        return (opened.copy).with_files(|fs| fs.exists("/nodebake/first-boot.ps1"))?;
+    }
+    Ok(opened.facts.is_baked_without_record)
 }
 
 /// How many bytes each job adds to the base. A baked base has the files already.
