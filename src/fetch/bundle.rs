@@ -14,18 +14,25 @@ use super::Downloads;
 use super::cache::{CHUNK, Cache, WrongDigest};
 use super::lock::Pins;
 use super::pack::TarWriter;
+use crate::node::locked::LockedVersions;
 
 const INDEX: &str = "bundle.toml";
 const MAX_INDEX: u64 = 8 << 20;
 const REMEDY: &str = "copy it again, or make one with `nodebake fetch --output`";
 
-pub fn write(path: &Path, force: bool, downloads: &Downloads, cache: &Cache) -> Result<()> {
+pub fn write(
+    path: &Path,
+    force: bool,
+    downloads: &Downloads,
+    versions: LockedVersions,
+    cache: &Cache,
+) -> Result<()> {
     let blobs = downloads.values().flat_map(|fetched| fetched.blobs.clone());
     let scratch = Scratch::beside(path)?;
     let draft = scratch.path().join("bundle");
     let mut bundle = TarWriter::create(&draft)?;
     bundle
-        .text(INDEX, &Pins::of(downloads).to_text()?)
+        .text(INDEX, &Pins::of(downloads, versions).to_text()?)
         .and_then(|()| bundle.finish(&blobs.collect(), cache))
         .with_context(|| format!("writing {}", path.display()))?;
     publish::publish_file(&draft, path, force)
