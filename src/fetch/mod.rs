@@ -26,7 +26,8 @@ mod url;
 mod waiting;
 
 pub use fetched::{Downloads, Fetched};
-pub use fetcher::{Fetcher, Mode};
+pub use fetcher::{CacheMode, Fetcher};
+pub use lock::versions_in_use;
 pub use needed::{Download, NeededDownload, Pull};
 pub use options::FetchOptions;
 pub use packages::{Choice, Repositories};

@@ -15,7 +15,7 @@ use nodebake_disk::export::Exported;
 
 use super::summary::Output;
 use super::{ClusterRun, FailedClusters, Loaded, Summary, provenance};
-use crate::fetch::resolve::{Made, Resolved};
+use crate::fetch::resolve::{Resolved, ResolvedNode};
 use crate::node::Node;
 
 /// The nodes of one cluster that have one base, loaded and not yet planned.
@@ -26,9 +26,9 @@ pub struct NodeGroup<'a> {
     pub outputs: Vec<Vec<PathBuf>>,
     pub base: PathBuf,
     pub engine: EngineName,
-    /// Planned nodes borrow the base's facts until they are published, long after the base is
-    /// closed. So the first group of a batch keeps the facts here.
-    pub facts: OnceCell<Facts>,
+    /// The base's facts, if the group is baked once more by itself. Planned nodes borrow them until
+    /// they are published, long after the base is closed.
+    pub facts_when_alone: OnceCell<Facts>,
 }
 
 /// One node to bake.
@@ -63,8 +63,8 @@ pub struct DraftedBatch<'a> {
 }
 
 impl Job<'_> {
-    pub fn made(&self) -> Made<'_> {
-        Made {
+    pub fn made(&self) -> ResolvedNode<'_> {
+        ResolvedNode {
             node: &self.node,
             plan: &self.plan,
             record: &self.record,

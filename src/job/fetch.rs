@@ -12,8 +12,9 @@ use nodebake_disk as disk;
 
 use super::base::BaseSource;
 use super::disk_flags::ReadOptions;
-use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Project};
-use crate::fetch::{Downloads, Mode, NeededDownload};
+use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Project, Sources};
+use crate::fetch::{CacheMode, Downloads, NeededDownload, versions_in_use};
+use crate::node::locked::{Locked, LockedVersions};
 use crate::node::steps::PlannedNode;
 use crate::spec::load::Secrets;
 
@@ -48,6 +49,7 @@ struct LockedDownloads<'a> {
     /// The first of those clusters.
     project: &'a Project,
     downloads: Downloads,
+    versions: LockedVersions,
 }
 
 impl Fetch {
@@ -61,31 +63,39 @@ impl Fetch {
         } = clusters.attempt(|cluster| {
             let mut project = Project::open(&cluster.inputs, Secrets::NotNeeded, cluster.report())?;
             if self.update {
-                project.cluster.held.clear();
+                project.cluster.locked = Locked::default();
             }
             self.get(&project, cluster.report())
                 .map(|downloads| (project, downloads))
         });
         let report = clusters.report();
         let mut all = Downloads::new();
+        let mut all_versions = LockedVersions::default();
         let mut by_lock = BTreeMap::new();
         for (project, downloads) in &fetched {
             let lock = real_path(&project.fetcher(report).lock_path());
             let locked = by_lock.entry(lock).or_insert(LockedDownloads {
                 project,
                 downloads: Downloads::new(),
+                versions: LockedVersions::default(),
             });
             locked.downloads.extend(downloads.clone());
             all.extend(downloads.clone());
+            let versions = versions_in_use(&project.cluster);
+            locked.versions.extend(versions.clone());
+            all_versions.extend(versions);
         }
-        for LockedDownloads { project, downloads } in by_lock.values().filter(|_| self.update) {
-            project
-                .fetcher(report)
-                .renew_lock(downloads, failed.is_empty())?;
+        for locked in by_lock.values().filter(|_| self.update) {
+            let fetcher = locked.project.fetcher(report);
+            fetcher.renew_lock(
+                &locked.downloads,
+                locked.versions.clone(),
+                failed.is_empty(),
+            )?;
         }
         if let Some((path, first)) = self.output.as_ref().zip(by_lock.values().next()) {
             let fetcher = first.project.fetcher(report);
-            fetcher.write_bundle(&all, path, self.force)?;
+            fetcher.write_bundle(&all, all_versions, path, self.force)?;
         }
         Ok(Outcome { done: all, failed })
     }
@@ -93,13 +103,13 @@ impl Fetch {
     fn get(&self, project: &Project, report: &dyn Reporter) -> Result<Downloads> {
         let fetcher = project.fetcher(report);
         let mode = if self.update {
-            Mode::Update
+            CacheMode::Update
         } else {
-            Mode::Check
+            CacheMode::Check
         };
         let loaded = Loaded::new(project, project.one_or_all(self.node.as_deref()), report)?;
         let loaded = loaded.with_addons(mode)?;
-        let planned = loaded.plan_without_base(BaseFacts::NoBase)?;
+        let planned = loaded.plan(Sources::local(BaseFacts::NoBase))?;
         let mut needed = loaded.needed_downloads(&planned)?;
         let groups = self
             .base
@@ -151,7 +161,7 @@ impl Fetch {
         &self,
         project: &Project,
         (base, names): (&BaseSource, &[String]),
-        mode: Mode,
+        mode: CacheMode,
         may_stay_shut: bool,
         report: &dyn Reporter,
     ) -> Result<Option<BTreeSet<NeededDownload>>> {
@@ -163,7 +173,7 @@ impl Fetch {
             names.retain(|name| project.cluster.node(name, base).is_ok());
             engine.with_files(|fs| {
                 let loaded = Loaded::new(project, names, report)?;
-                let mut planned = loaded.plan_without_base(base)?;
+                let mut planned = loaded.plan(Sources::local(base))?;
                 let mut chooser = loaded.chooser(BaseFiles { fs, obstacle: None }, Some(mode));
                 for planned in &mut planned {
                     if let Some(why) = chooser

@@ -11,8 +11,8 @@ use rayon::prelude::*;
 
 use super::base::BaseSource;
 use super::overlays::{ClusterOverlays, Drafted, Overlays, Published};
-use super::{Clusters, Inputs, Loaded, Outcome, Selection, Summary};
-use crate::fetch::Mode;
+use super::{Clusters, Inputs, Loaded, Outcome, PackageSource, Selection, Summary};
+use crate::fetch::CacheMode;
 use crate::node::reach::Column;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -65,9 +65,11 @@ impl Render {
         }
         let loaded = loaded
             .on_base(&BaseSource::Missing)?
-            .with_addons(Mode::Use)?;
+            .with_addons(CacheMode::Use)?;
 
-        let resolved = loaded.resolve(loaded.plan(BaseFacts::NoBase)?, None)?;
+        let issued = loaded.issue()?;
+        let nodes = loaded.plan(issued.sources(BaseFacts::NoBase, PackageSource::None))?;
+        let resolved = loaded.seal(nodes, issued, None)?;
         let planned = cluster.started.elapsed();
 
         let drafts = Drafts::beside(first, self.force)?;

@@ -1,0 +1,212 @@
+//! The stages of a bake that need a base: from open to provenance.
+
+use std::cell::OnceCell;
+
+use anyhow::{Context, Error, Result};
+use nodebake_core::error::refuse;
+use nodebake_core::facts::{BaseFacts, Facts};
+use nodebake_core::platform::Os;
+use nodebake_core::publish::Drafts;
+use nodebake_core::report::Reporter;
+use nodebake_disk::export::{Exported, Exporter, Machine};
+use nodebake_disk::{self as disk, Base, OpenBase, Owner, Prepared, Purpose, WrittenDisk};
+
+use super::Bake;
+use crate::job::batch::{Batch, DraftedBatch, Job, NodeGroup};
+use crate::job::{BaseFiles, Outcome, PackageSource, provenance};
+
+/// The stages that need a base, for the groups of nodes that share it.
+pub struct BaseBake<'a, 'b> {
+    pub options: &'b Bake,
+    pub base: &'b Base,
+    pub groups: &'b [&'a NodeGroup<'a>],
+    /// The groups have one engine and one cache of digests, so the first speaks for all.
+    pub first: &'a NodeGroup<'a>,
+    /// The place for the base's facts, which the planned nodes borrow until they are published.
+    pub facts: &'a OnceCell<Facts>,
+    pub report: &'b dyn Reporter,
+}
+
+/// What came of baking some groups together. A cluster that cannot be planned fails alone, and
+/// there is no batch if every cluster did.
+pub type Attempt<'a> = Outcome<Result<Option<DraftedBatch<'a>>, BatchError>>;
+
+/// Why a whole batch failed.
+pub enum BatchError {
+    /// The base could not be opened, so no cluster would fare better alone.
+    Opening(Error),
+    /// A later stage failed, perhaps by the fault of one cluster.
+    Writing(Error),
+}
+
+impl<'a> BaseBake<'a, '_> {
+    /// The stages from open to provenance. The outer error says that the base could not be opened.
+    pub fn run(&self) -> Result<Attempt<'a>> {
+        // Open.
+        let drafts = self.make_drafts()?;
+        let mut opened = self.open(&drafts)?;
+        let facts = self.facts.get_or_init(|| opened.facts.clone());
+
+        // Plan, and resolve.
+        let Outcome {
+            done: batch,
+            failed,
+        } = self.plan_and_resolve(&mut opened, facts);
+        if batch.is_empty() {
+            return Ok(Outcome {
+                done: Ok(None),
+                failed,
+            });
+        }
+
+        // Write, export, and provenance.
+        let outputs = batch.outputs();
+        let measures = !self.options.no_provenance;
+        let options = self.options.export.options();
+        let exporter = Exporter::new(self.base, &outputs, &options, &drafts, measures);
+        let room = exporter.check_room(&opened.copy.bare(), &added_bytes(&batch, facts));
+        let exported = room.and_then(|()| {
+            let exported = self
+                .write(opened, facts, &batch)
+                .and_then(|disks| exporter.export(disks, &machines(&batch, facts), self.report))
+                .and_then(|exported| self.provenance(exported, &batch, &drafts));
+            // All is read in place, so a file that has changed may be why the rest failed.
+            let unchanged = self.base.check_unchanged();
+            unchanged.and(batch.check_sources_unchanged()).and(exported)
+        });
+        let done = match exported {
+            Ok(exported) => Ok(Some(DraftedBatch {
+                batch,
+                drafts,
+                exported,
+            })),
+            Err(error) => Err(BatchError::Writing(error)),
+        };
+        Ok(Outcome { done, failed })
+    }
+
+    /// Makes the working directory: beside the image, or with `--each` beside the clusters' folders.
+    fn make_drafts(&self) -> Result<Drafts> {
+        let beside = match self.first.cluster.name() {
+            Some(name) => self.options.output.first().map(|folder| folder.join(name)),
+            None => self.first.outputs.concat().pop(),
+        };
+        Drafts::beside(&beside.context("there is no output")?, self.options.force)
+    }
+
+    fn disk_size(&self) -> u64 {
+        self.options.disk.size.map_or(self.base.size, |size| size.0)
+    }
+
+    fn open(&self, drafts: &Drafts) -> Result<OpenBase<'_>> {
+        let purpose = Purpose {
+            engine: self.first.engine,
+            size: self.disk_size(),
+            work_dir: drafts.work_dir(),
+            needs_layers: self.options.export.thin,
+            lists_packages: !self.options.no_provenance,
+        };
+        let outputs = self.groups.iter().flat_map(|group| group.outputs.clone());
+        let outputs: Vec<_> = outputs.collect();
+        let options = self.options.export.options();
+        Exporter::check(self.base, purpose.size, &outputs, &options)?;
+        let mut opened = disk::open(self.base, &purpose, self.report)?;
+        if is_baked_without_record(&mut opened)? {
+            refuse!(
+                "{}: it holds a bake that has no record, as nodebake 0.1.0 kept none, so that node's files and keys cannot be taken out; bake from the original base",
+                self.first.base.display()
+            );
+        }
+        Ok(opened)
+    }
+
+    /// One cluster is resolved before the next is planned, as its state may be locked in between.
+    fn plan_and_resolve(&self, opened: &mut OpenBase, facts: &'a Facts) -> Outcome<Batch<'a>> {
+        let obstacle = disk::obstacle_to_packages(self.first.engine, facts);
+        let mut outcome = Outcome::without_failures(Batch::default());
+        for &group in self.groups {
+            if outcome.failed.contains(group.cluster) {
+                continue;
+            }
+            let resolved = group.cluster.attempt(|| {
+                let loaded = &group.loaded;
+                let issued = loaded.issue()?;
+                (opened.copy).with_files(|fs| {
+                    let packages = PackageSource::Chosen(BaseFiles { fs, obstacle });
+                    let planned = loaded.plan(issued.sources(BaseFacts::Known(facts), packages))?;
+                    loaded.seal(planned, issued, Some(fs))
+                })?
+            });
+            match resolved {
+                Ok(resolved) => outcome.done.add(group, resolved),
+                Err(error) => outcome.failed.add(error),
+            }
+        }
+        outcome
+    }
+
+    /// Each disk is written only when the exporter asks for it.
+    fn write<'s>(
+        &'s self,
+        opened: OpenBase<'s>,
+        facts: &Facts,
+        batch: &'s Batch,
+    ) -> Result<Box<dyn Iterator<Item = Result<WrittenDisk>> + 's>> {
+        let cache = self.options.prepared_cache();
+        let prepared = cache
+            .filter(|_| facts.record.is_none())
+            .map(|cache| Prepared {
+                cache,
+                base: self.base,
+                size: self.disk_size(),
+                digests: &self.first.loaded.project.digests,
+                sources: &batch.sources,
+            });
+        let disks = batch.jobs_with_clusters().map(|(job, cluster)| {
+            let owner = Owner {
+                node: job.node.name,
+                site: cluster.name(),
+            };
+            (&job.plan, owner)
+        });
+        opened.copy.write_each(batch.undo.as_ref(), disks, prepared)
+    }
+
+    fn provenance(&self, exported: Exported, batch: &Batch, drafts: &Drafts) -> Result<Exported> {
+        if !self.options.no_provenance {
+            let digests = &self.first.loaded.project.digests;
+            let measure = self.base.measure(digests, self.report.cancellation())?;
+            let made: Vec<_> = batch.jobs().map(Job::made).collect();
+            let base = (self.base, measure);
+            provenance::draft(base, &made, &batch.sources, &exported, drafts, self.report)?;
+        }
+        Ok(exported)
+    }
+}
+
+/// The facts tell this only of Linux. A Windows bake is known by its first-boot script.
+fn is_baked_without_record(opened: &mut OpenBase) -> Result<bool> {
+    if opened.facts.os == Os::Windows && opened.facts.record.is_none() {
+        return (opened.copy).with_files(|fs| fs.exists("/nodebake/first-boot.ps1"))?;
+    }
+    Ok(opened.facts.is_baked_without_record)
+}
+
+/// How many bytes each job adds to the base. A baked base has the files already.
+fn added_bytes(batch: &Batch, facts: &Facts) -> Vec<u64> {
+    let added = |job: &Job| {
+        let files = job.plan.host_files().filter(|_| facts.record.is_none());
+        files.map(|file| file.size).sum()
+    };
+    batch.jobs().map(added).collect()
+}
+
+/// The virtual machine that each job's image describes.
+fn machines(batch: &Batch, facts: &Facts) -> Vec<Machine> {
+    let machine = |job: &Job| Machine {
+        arch: job.node.arch,
+        kubernetes: Some(job.node.version.to_string()),
+        ..Machine::of(facts)
+    };
+    batch.jobs().map(machine).collect()
+}
