@@ -54,14 +54,8 @@ fn the_needs_are_listed() {
 #[test]
 fn the_releases_are_listed() {
     let rows = RELEASES.iter().map(|release| {
-        let evidence = if Component::Kubelet.flags().is_probed(release.minor) {
-            "run"
-        } else {
-            "source"
-        };
         [
             &format!("1.{}", release.minor),
-            evidence,
             release.pause,
             release.etcd,
             release.coredns,
@@ -81,7 +75,6 @@ fn the_releases_are_listed() {
         &table(
             [
                 "Minor",
-                "Evidence",
                 "pause",
                 "etcd",
                 "CoreDNS",
@@ -94,6 +87,20 @@ fn the_releases_are_listed() {
             rows,
         ),
     );
+}
+
+#[test]
+fn the_checked_minors_are_listed() {
+    let rows = [("Checked", true), ("Read", false)].map(|(level, is_checked)| {
+        let minors: Vec<String> = RELEASES
+            .iter()
+            .filter(|release| Component::Kubelet.flags().is_probed(release.minor) == is_checked)
+            .map(|release| format!("1.{}", release.minor))
+            .collect();
+        [level.to_owned(), minors.join(", ")]
+    });
+    let text = table(["Level", "Kubernetes"], rows);
+    keep_current("support.md", "minors", &text);
 }
 
 #[test]
