@@ -1,4 +1,4 @@
-# The spec behind the templates in this folder: generic workers, which hold no secret and join with kubeadm.
+# The templates in this folder use this spec. It has generic workers, which hold no secret and join with kubeadm.
 apiVersion: nodebake/v1
 kubernetes:
   version: v1.34.3

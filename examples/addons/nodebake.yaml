@@ -6,7 +6,7 @@ cluster:
   addons:
     # Volumes in a folder of the node, for claims with `storageClassName: local-path`.
     - url: https://raw.githubusercontent.com/rancher/local-path-provisioner/v0.0.32/deploy/local-path-storage.yaml
-    # `kubectl top`, and autoscaling. It trusts the kubelets, as the cluster's CA has signed their certificates.
+    # For `kubectl top` and autoscaling. metrics-server trusts the kubelets, because the cluster's CA signed their certificates.
     - chart: metrics-server
       repository: https://kubernetes-sigs.github.io/metrics-server
       version: 3.13.0

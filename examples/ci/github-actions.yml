@@ -17,7 +17,7 @@ env:
   NODEBAKE_CACHE: ${{ github.workspace }}/.cache/nodebake
 
 jobs:
-  # It needs no secret, and so works for anyone's pull request.
+  # This job needs no secret, so it works for anyone's pull request.
   review:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-24.04

@@ -15,7 +15,7 @@ variables:
 
 stages: [check, bake]
 
-# It needs no secret. The merge request links to its result.
+# This job needs no secret. The merge request links to the diff.
 review:
   stage: check
   rules:

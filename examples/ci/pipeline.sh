@@ -1,9 +1,9 @@
 #!/bin/bash
-# All that a pipeline does with nodebake. Run it beside nodebake.yaml. See docs/ci.md.
+# The nodebake commands for a CI pipeline. Run this script beside nodebake.yaml. See docs/ci.md.
 #
 #   pipeline.sh new [OPTION...]               start a cluster: write state.tar.gpg, to be committed
-#   pipeline.sh update [OPTION...]            add to it what new nodes need
-#   pipeline.sh check [OPTION...]             fail unless it has all that the spec needs
+#   pipeline.sh update [OPTION...]            add the certificates of new nodes to the state
+#   pipeline.sh check [OPTION...]             fail unless the state has all that the spec needs
 #   pipeline.sh bake VERSION I/N [OPTION...]  bake one shard into out/VERSION/
 #   pipeline.sh run ARG...                    any other nodebake command, such as `certs renew`
 #   pipeline.sh decrypt FILE                  print the content of a .gpg file
@@ -19,7 +19,7 @@ die() {
     exit 2
 }
 
-# The state is in the clear only in this private folder.
+# The decrypted state exists only in this private folder.
 start() {
     local key=${NODEBAKE_STATE_KEY:-}
     ((${#key} >= 32)) || die "set NODEBAKE_STATE_KEY to 32 characters or more, such as from: openssl rand -hex 32"
@@ -67,12 +67,12 @@ bake() {
     local version=$1 shard=$2 image
     shift 2
     open_state
-    # Outside out/, so that a job that dies halfway leaves no key where the pipeline collects files.
+    # Bake outside out/, so that an interrupted job leaves no key where the pipeline collects files.
     stage=$(mktemp -d .baking-XXXXXX)
     trap 'rm -rf "$work" "$stage"' EXIT
     nodebake bake --all --shard "$shard" --set "kubernetes.version=$version" --state "$state" --read-only-state \
         --json --output "$stage" "$@" >"$work/result.json"
-    # Whoever can read a pipeline can download its artifacts.
+    # Encrypt images that hold secrets, because anyone who can read a pipeline can download its artifacts.
     jq -r '.outputs[] | select(.holdsSecrets) | .path' "$work/result.json" >"$work/secret"
     while read -r image; do
         encrypt "$image" "$image.gpg"
@@ -97,7 +97,7 @@ install_nodebake() {
     curl --fail --silent --show-error --location --retry 3 --output "$work/nodebake.deb" "$NODEBAKE_DEB_URL"
     sha256sum --check <<<"$NODEBAKE_DEB_SHA256  $work/nodebake.deb"
     apt-get install -y --install-recommends "$work/nodebake.deb"
-    # Ubuntu lets only root read it.
+    # On Ubuntu, only root can read the kernel.
     chmod o+r /boot/vmlinuz-*
 }
 

@@ -12,7 +12,7 @@ cluster:
     DenyServiceExternalIPs: {}
     EventRateLimit:
       limits: [{type: Namespace, qps: 50, burst: 100}]
-    # The benchmark also suggests this one. With it, no pod starts from a preloaded image.
+    # The benchmark also suggests this plugin, but it keeps pods from using preloaded images.
     # AlwaysPullImages: {}
   etcd: {owner: 145}
   # addons: [cilium.yaml]

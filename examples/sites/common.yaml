@@ -1,4 +1,4 @@
-# What every site has. Each file in sites/ lays a few lines over it. See docs/sites.md.
+# The settings that all clusters share. Each file in sites/ extends this one. See docs/many-clusters.md.
 #
 #   nodebake diff --since origin/main --each sites/*.yaml
 #   HARBOR_PASSWORD=… nodebake bake --thin -o out --lock nodebake.lock --each sites/*.yaml
@@ -31,7 +31,7 @@ groups:
     os: windows
     base: {path: windows-server-2025.qcow2}
     taints: ["os=windows:NoSchedule"]
-    kubeProxy: {enabled: false}    # the network plugin runs its own
+    kubeProxy: {enabled: false}    # the network plugin runs its own kube-proxy
     network: null
     ntp: null
     files: null

@@ -12,7 +12,7 @@ artifacts:
     binaries: bin
 defaults:
   os: windows
-  # Keeps off the Linux pods that name no operating system.
+  # Keeps Linux pods that have no node selector off these nodes.
   taints: ["os=windows:NoSchedule"]
 nodes:
   win: {}

@@ -89,7 +89,7 @@ build {
   sources = ["source.qemu.base"]
 
   provisioner "shell" {
-    # The first boot must be over. A module that failed in it is shown, and does not stop the build.
+    # Wait for cloud-init to finish. A failed cloud-init module is shown, but does not stop the build.
     inline          = concat(["cloud-init status --wait --long || true"], var.commands)
     execute_command = "sudo sh -e '{{ .Path }}'"
   }

@@ -1,4 +1,4 @@
-# For `packer init`. Packer 1.9 has the qemu builder built in, and does without this file.
+# For `packer init`. Packer 1.9 has the qemu builder built in, and does not need this file.
 packer {
   required_plugins {
     qemu = {

@@ -1,4 +1,4 @@
-# Bakes a Windows worker from a Windows Server image that was shut down in full. Windows is not booted.
+# Bakes a Windows worker from a Windows Server image that was fully shut down. Windows is not booted.
 #
 #   packer build -var image=server-2022.vhdx packer/windows
 
