@@ -15,6 +15,7 @@ mod init_systems;
 mod inventory;
 mod kubeadm;
 mod laws;
+mod manual;
 mod network;
 mod overlay;
 mod packages;
