@@ -1,5 +1,5 @@
 #!/bin/bash
-# Builds the release files for this machine's architecture. See docs/install.md.
+# Builds the release files for this machine's architecture. See docs/releasing.md.
 #
 #   dist.sh [FOLDER]   the default is dist/ in the checkout
 set -euo pipefail

@@ -285,7 +285,7 @@ record! {
     FileSpec {
         /// Where in the image it goes.
         path: FilePath,
-        /// The file's text, which may be [a secret from elsewhere](sites.md#secrets). Give one of `content`, `source` and `link`.
+        /// The file's text, which may be [a secret from elsewhere](secrets.md#keeping-secrets-out-of-the-spec). Give one of `content`, `source` and `link`.
         content: Option<String>,
         /// A file to copy, or a folder to copy with all below it.
         source: Option<PathBuf>,

@@ -37,7 +37,7 @@ section! {
 
 section! {
     StateSpec {
-        /// Public keys of age, such as `age1…`, to which the state is [encrypted](sites.md#an-encrypted-state).
+        /// Public keys of age, such as `age1…`, to which the state is [encrypted](secrets.md#an-encrypted-state).
         recipients: OneOrMore<AgeRecipient>,
     }
 }

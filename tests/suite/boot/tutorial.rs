@@ -1,4 +1,4 @@
-//! These tests follow docs/tutorial.md from top to bottom. The page's last section lists what they
+//! These tests follow docs/tutorial.md from top to bottom. docs/support.md lists what they
 //! replace.
 
 use std::fs;
