@@ -8,6 +8,7 @@ mod certs;
 mod clusters;
 mod console;
 mod diff;
+mod examples;
 mod fetch;
 mod generate;
 mod init;
@@ -43,6 +44,7 @@ use printing::Printing;
 #[derive(Parser)]
 #[command(name = "nodebake", version, max_term_width = 110)]
 #[command(after_help = "Exit status: 0 done, 1 failed, 2 bad usage or bad input.")]
+#[command(mut_subcommands = examples::add_to)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -54,7 +56,7 @@ enum Command {
     Init(init::Init),
     /// Print the effective spec, with its layers merged and its defaults filled in
     Spec(spec::Spec),
-    /// Show each step, run or skipped and why, and each path
+    /// Show what each node would get: which steps run and why, and the paths that they write
     Plan(plan::Plan),
     /// Write a node as an overlay: a directory or an archive
     Render {
@@ -65,7 +67,7 @@ enum Command {
         #[command(flatten)]
         job: Render,
     },
-    /// Write a node into a copy of a disk image
+    /// Write a node into a copy of a base image
     Bake {
         #[command(flatten)]
         printing: Printing,
@@ -81,7 +83,7 @@ enum Command {
         #[command(flatten)]
         job: Export,
     },
-    /// Make a bundle that brings a running node to the spec
+    /// Make a bundle that updates a running node to match the spec
     Update {
         #[command(flatten)]
         printing: Printing,
@@ -90,11 +92,11 @@ enum Command {
         #[command(flatten)]
         job: Update,
     },
-    /// Check a cold image or a directory, against the spec if there is one
+    /// Check an image or a directory without booting it, against the spec if there is one
     Verify(verify::Verify),
     /// Boot copies of images in qemu, and see that each node becomes Ready and runs a pod
     Try(trial::Try),
-    /// Say what an image is, and from a disk that has been booted, what failed
+    /// Describe an image. For a disk that has been booted, also show what failed
     Inspect(inspect::Inspect),
     /// Show what a change to the spec does to each node and what it costs, or how two images differ
     Diff(diff::Diff),
@@ -111,7 +113,7 @@ enum Command {
     Encryption(rotate::Encryption),
     /// Print a kubeconfig: the admin's, or a short-lived one for a named user
     Kubeconfig(kubeconfig::Kubeconfig),
-    /// Check that this machine can bake, and say how to mend what it lacks. It starts libguestfs's appliance, which can take half a minute
+    /// Check that this machine can bake, and say how to fix each problem. It starts libguestfs's appliance, which can take half a minute
     Doctor {
         /// Do not start the appliance
         #[arg(long)]
@@ -173,7 +175,7 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
-    /// Returns `false` when the command ran, and what it checks is at fault.
+    /// Returns `false` when the command ran and found a problem in what it checks.
     fn run(self, console: &Console, out: &mut dyn Write) -> Result<bool> {
         match self {
             Self::Init(init) => init.run(console)?,
@@ -238,8 +240,30 @@ impl Command {
 
 #[cfg(test)]
 mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::Cli;
+
+    #[test]
+    fn each_commands_help_ends_with_examples_that_parse() {
+        let cli = Cli::command();
+        for command in cli
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set())
+        {
+            let help = command.clone().render_long_help().to_string();
+            let (_, examples) = help.rsplit_once("\nExample").expect(command.get_name());
+            let examples: Vec<_> = examples.lines().skip(1).collect();
+            assert!(!examples.is_empty(), "{help}");
+            for example in examples {
+                let parsed = Cli::try_parse_from(example.split_whitespace());
+                assert!(parsed.is_ok(), "{example}");
+            }
+        }
+    }
+
     #[test]
     fn the_definitions_are_consistent() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        Cli::command().debug_assert();
     }
 }

@@ -2,13 +2,18 @@
 # and `nodebake plan` shows what it would write. Paths are relative to this file.
 apiVersion: nodebake/v1
 
-# auto writes the disk directly where it can. guestfs keeps a base that you do not trust in a virtual machine.
+# auto writes the disk directly where it can, which is faster.
+# Choose guestfs for a base that you do not trust: it opens the base only inside a virtual machine.
 engine: auto
 
 kubernetes:
   version: v1.34.3
   # static: nodebake writes the whole node. kubeadm: kubeadm finishes it after boot.
   bootstrap: static
+
+# The disk image that nodes start from. Without it, pass `--base IMAGE` to `nodebake bake`.
+# base:
+#   url: https://cloud.debian.org/images/cloud/trixie/latest/debian-13-genericcloud-amd64.qcow2
 
 cluster:
   serviceSubnet: 10.233.0.0/18
@@ -22,6 +27,8 @@ cluster:
 #   images: [images]                 # docker-archive or OCI archives, or folders of them
 
 # defaults:                          # any node setting, for every node
+#   users:                           # without a user, nobody may be able to log in
+#     ops: {sshKeys: ["ssh-ed25519 AAAA... you@example.org"], sudo: true}
 #   kubelet:
 #     extraArgs: {v: "4"}
 #     config: {maxPods: 200}

@@ -192,3 +192,82 @@ fn scripts_and_their_parts_are_overridden_by_name() {
     project.write("mine/nodebake-etcd.j2", "");
     assert_has(&project.refused(&args), &["templates/nodebake-etcd.sh"]);
 }
+
+#[test]
+fn plan_starts_with_a_summary_and_shows_nodes_that_are_alike_once() {
+    let more = "  w2: {address: 10.77.0.22}\n  pool: {}\n  spare: {}\n";
+    let project = Project::new(&format!("{CLUSTER}{more}"));
+    let summary = project.ok(&["plan", "--summary"]);
+    let rows: Vec<Vec<_>> = summary
+        .lines()
+        .map(|row| row.split_whitespace().collect())
+        .collect();
+    assert_eq!(rows.len(), 6, "{summary}");
+    assert!(rows.contains(&vec![
+        "w2",
+        "v1.34.3",
+        "linux/amd64",
+        "static",
+        "worker",
+        "10.77.0.22",
+        "-"
+    ]));
+
+    let text = project.ok(&["plan"]);
+    assert!(text.starts_with(&summary), "{text}");
+    assert_eq!(text.matches("  run  kubelet-config ").count(), 3, "{text}");
+    assert_has(&text, &["\nspare: the same steps and paths as pool\n"]);
+    let (_, of_w2) = text
+        .split_once("\nw2: the same steps and paths as w1, except for these\n")
+        .unwrap();
+    let alone = project.ok(&["plan", "--node=w2"]);
+    let of_w1 = project.ok(&["plan", "--node=w1"]);
+    let own_entries = alone
+        .lines()
+        .filter(|line| line.starts_with("    ") && !of_w1.contains(line));
+    assert_eq!(
+        of_w2.lines().collect::<Vec<_>>(),
+        own_entries.collect::<Vec<_>>()
+    );
+    assert_has(
+        of_w2,
+        &[
+            "add 10.77.0.22 w2",
+            "node-w2-key.pem",
+            "that the first bake or render issues",
+        ],
+    );
+
+    let json: Value =
+        serde_json::from_str(&project.ok(&["plan", "--summary", "--json", "-n=w2"])).unwrap();
+    let expected = json!([{
+        "name": "w2", "kubernetesVersion": "v1.34.3", "os": "linux", "arch": "amd64", "bootstrap": "static",
+        "roles": ["worker"], "addresses": ["10.77.0.22"], "provider": null,
+    }]);
+    assert_eq!(json["nodes"], expected);
+}
+
+#[test]
+fn the_starters_commented_settings_work_once_they_are_uncommented() {
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIPVfN3nGtN3nXvKk0yJb0m0Zq7o1m8m7d2rQm3o0pYxA";
+    for (bootstrap, keys) in [
+        (
+            "static",
+            &["base:", "url:", "defaults:", "users:", "ops:"][..],
+        ),
+        ("kubeadm", &["base:", "url:", "provider:", "users:", "ops:"]),
+    ] {
+        let project = Project::empty();
+        project.ok(&["init", "--bootstrap", bootstrap]);
+        let mut spec = project
+            .read("nodebake.yaml")
+            .replace("ssh-ed25519 AAAA...", key);
+        for key in keys {
+            let line = regex::Regex::new(&format!("# ( *{key})")).unwrap();
+            assert!(line.is_match(&spec), "{key} in {spec}");
+            spec = line.replace(&spec, "$1").into_owned();
+        }
+        project.write("nodebake.yaml", spec);
+        assert_has(&project.ok(&["plan"]), &["  run  users "]);
+    }
+}

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     Access, Account, Action, Content, Edit, Effect, Entry, FileKind, ImagePath, OnChange, Packages,
-    Phase, Unresolved, windows,
+    Phase, Reference, Unresolved, windows,
 };
 
 #[derive(PartialEq, Serialize)]
@@ -89,12 +89,23 @@ impl<'a> Description<'a> {
             file_kind: Some(file.kind),
             path: Some(&file.path),
             access: Permissions::of(&file.access),
-            detail: format!("(needs {})", file.reference),
+            detail: source_of(&file.reference),
             secret: file.kind == FileKind::Secret,
             bake_only: false,
             deferred: false,
             on_change: file.on_change.clone(),
         }
+    }
+}
+
+/// Says where a bake or a render will get a file from. On a first run, most files have such a note.
+fn source_of(reference: &Reference) -> String {
+    match reference {
+        Reference::Credential => {
+            "(made with a credential that the first bake or render issues)".into()
+        }
+        Reference::Listing | Reference::Record => "(made once the other files are known)".into(),
+        other => format!("(needs {other})"),
     }
 }
 

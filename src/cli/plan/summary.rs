@@ -1,0 +1,79 @@
+//! The summary with which `plan` starts: one line for each node.
+
+use std::io::Write;
+use std::net::IpAddr;
+
+use anyhow::Result;
+use nodebake_core::platform::{Arch, Os, Provider};
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+use crate::node::steps::PlannedNode;
+use crate::release::Version;
+use crate::spec::{Bootstrap, Role};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeSummary<'a> {
+    name: &'a str,
+    kubernetes_version: &'a Version,
+    os: Os,
+    arch: Arch,
+    bootstrap: Bootstrap,
+    /// A node has no roles here if kubeadm gives it its role after boot.
+    roles: &'a [Role],
+    /// A generic node has no addresses.
+    addresses: &'a [IpAddr],
+    provider: Option<Provider>,
+}
+
+impl<'a> NodeSummary<'a> {
+    pub fn of(planned: &'a PlannedNode) -> Self {
+        let node = &planned.node;
+        let is_static = node.cluster.is_static();
+        Self {
+            name: node.name,
+            kubernetes_version: node.version,
+            os: node.spec.os,
+            arch: node.arch,
+            bootstrap: node.cluster.spec.kubernetes.bootstrap,
+            roles: if is_static { &node.spec.roles } else { &[] },
+            addresses: &node.addresses,
+            provider: node.spec.provider,
+        }
+    }
+
+    /// The node's row of the table, with tabs between its cells.
+    fn row(&self) -> String {
+        let cells = [
+            self.name.to_owned(),
+            self.kubernetes_version.to_string(),
+            format!("{}/{}", self.os, self.arch),
+            self.bootstrap.to_string(),
+            cell(self.roles, "-"),
+            cell(self.addresses, "generic"),
+            cell(self.provider.as_slice(), "-"),
+        ];
+        cells.join("\t")
+    }
+}
+
+fn cell(values: &[impl ToString], if_empty: &str) -> String {
+    if values.is_empty() {
+        return if_empty.to_owned();
+    }
+    let values: Vec<_> = values.iter().map(ToString::to_string).collect();
+    values.join(",")
+}
+
+pub fn print(nodes: &[PlannedNode], out: &mut dyn Write) -> Result<()> {
+    let mut table = TabWriter::new(out);
+    writeln!(
+        table,
+        "NODE\tKUBERNETES\tPLATFORM\tBOOTSTRAP\tROLES\tADDRESS\tPROVIDER"
+    )?;
+    for planned in nodes {
+        writeln!(table, "{}", NodeSummary::of(planned).row())?;
+    }
+    Ok(table.flush()?)
+}
