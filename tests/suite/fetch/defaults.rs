@@ -122,3 +122,27 @@ fn a_lock_file_or_an_archive_keeps_an_earlier_default() {
         &["etcd:3.5.21-0"],
     );
 }
+
+#[test]
+fn a_lock_file_gives_its_images_and_its_chart_unless_the_spec_states_others() {
+    let project = project("v1.34.3", "static");
+    let lock = "version = 3
+        [versions.kubernetes.'1.34']
+        coredns = 'v1.12.9'
+        nginx = '1.28.0-alpine'
+        [versions.charts]
+        flannel = 'v0.27.0'";
+    project.write("nodebake.lock", lock);
+    let downloads = |plugin: &str, more: &[&str]| {
+        let plugin = format!("--set=cluster.networkPlugin={plugin}");
+        let fetch = ["fetch", "--set=nodes.w1.address=10.77.0.21", &plugin];
+        project.refused(&[&fetch[..], more].concat())
+    };
+    assert_says(
+        &downloads("none", &[]),
+        &["coredns:v1.12.9", "nginx:1.28.0-alpine"],
+    );
+    assert_says(&downloads("flannel", &[]), &["0.27.0"]);
+    let stated = "--set=kubernetes.images.nginx=docker.io/library/nginx:1.30.1-alpine";
+    assert_says(&downloads("none", &[stated]), &["nginx:1.30.1-alpine"]);
+}

@@ -121,6 +121,16 @@ fn both_managers_on_both_sides_of_the_links_gate_and_again_over_the_result() {
     check_bake_over_another_node(&project);
 }
 
+#[test(needs = [Base::NEEDS])]
+fn a_baked_image_with_no_record_is_refused_as_a_base() {
+    let project = fleet_project();
+    let base = Base::new(2);
+    base.write("nodebake/first-boot.ps1", "another node's");
+    base.build(&project.path("old.raw"));
+    let refusal = project.refused(&["bake", "-n", "a", "--base", "old.raw", "-o", "a.raw"]);
+    assert!(refusal.contains("bake from the original base"), "{refusal}");
+}
+
 fn check_link(volume: &Volume, is_wanted: bool) {
     assert_eq!(volume.paths().contains(&LINK.into()), is_wanted);
     if !is_wanted {
