@@ -16,7 +16,7 @@ use crate::sparse::{ZEROS, is_zero};
 
 /// The size of deflate's window, which is as far back as it can refer.
 const DICTIONARY: usize = 32 << 10;
-/// The bytes of input that may be under way, which bounds the memory.
+/// The most bytes of input that may be in compression at once, which limits the memory use.
 const MOST_UNDER_WAY: usize = 64 << 20;
 /// The gzip header: deflate, with no name and no time, from an unknown system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
@@ -40,7 +40,7 @@ pub enum Codec {
 pub struct Writer<W: Write> {
     out: W,
     block: Block,
-    /// `None` stands for a block of zeros.
+    /// The blocks that are being compressed, oldest first. `None` stands for a block of zeros.
     under_way: VecDeque<Option<Receiver<io::Result<Vec<u8>>>>>,
     most_under_way: usize,
     /// The compressed form of a block of zeros. It is reused, as most of a disk is zeros.
@@ -85,7 +85,7 @@ impl<W: Write> Writer<W> {
         }
     }
 
-    /// Gives the same bytes as writing so many zeros does, without looking at whole blocks of them.
+    /// Writes `count` zeros. The output is the same as from `write`, but whole blocks of zeros are not scanned.
     pub fn write_zeros(&mut self, mut count: u64) -> io::Result<()> {
         let block = self.block.codec.block();
         while count > 0 {
@@ -167,7 +167,8 @@ impl<W: Write> Write for Writer<W> {
         Ok(taken.len())
     }
 
-    /// The block that is being filled is kept back, as ending it early would change the bytes.
+    /// Writes the finished blocks. The block that is being filled is kept back, as ending it early would change the
+    /// output.
     fn flush(&mut self) -> io::Result<()> {
         self.write_all_but(0)?;
         self.out.flush()

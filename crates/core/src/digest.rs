@@ -70,18 +70,19 @@ impl Digest {
         &self.0
     }
 
-    /// Where the cache, a bundle and an OCI archive keep the content.
+    /// Returns the path at which the cache, a bundle and an OCI archive keep the content.
     pub fn member(&self) -> String {
         format!("blobs/{}/{}", self.algorithm(), self.0)
     }
 
-    /// Computes a digest that can be compared with this one.
+    /// Returns a hasher for the same algorithm as this digest.
     pub fn hasher(&self) -> Hasher {
         let is_short = self.algorithm() == "sha256";
         Hasher(Context::new(if is_short { &SHA256 } else { &SHA512 }))
     }
 
-    /// `file`'s digest in a list as `sha256sum`, its `--tag` or `openssl` writes it, or a digest on its own.
+    /// Finds the digest of `file` in a checksum list from `sha256sum`, `sha256sum --tag` or `openssl`. The list may
+    /// also be a bare digest.
     pub fn listed(list: &str, file: &str) -> Option<Self> {
         let list = list.trim_start_matches('\u{feff}').trim();
         let in_line = |line: &str| {

@@ -1,4 +1,4 @@
-//! The line between the user's mistakes (exit status 2) and everything else (1).
+//! Separates the user's mistakes (exit status 2) from all other errors (exit status 1).
 
 use anyhow::Result;
 
@@ -14,7 +14,7 @@ pub struct BadInput(#[error(ignore)] pub Vec<String>);
 #[display("{}", _0.join("\n"))]
 pub struct Failures(#[error(ignore)] pub Vec<String>);
 
-/// Gathers bad input, so that one run tells of all of it.
+/// Collects errors of bad input, so that one run reports all of them.
 #[derive(Debug, Default)]
 pub struct Faults {
     messages: Vec<String>,
@@ -48,7 +48,7 @@ impl Faults {
         }
     }
 
-    /// Every value, or else all of the bad input.
+    /// Returns all the values, or else one error with all of the bad input.
     pub fn gather<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
         let mut faults = Self::default();
         let mut values = Vec::new();
@@ -123,7 +123,7 @@ pub fn exit_status(error: &anyhow::Error) -> u8 {
     if error.is::<BadInput>() { 2 } else { 1 }
 }
 
-/// "; did you mean `x`?" for the candidate that `word` is most likely a misspelling of, or nothing.
+/// Returns "; did you mean `x`?" for the candidate that is nearest to `word`. The text is empty if none is near.
 pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let nearest = nearest_names(word, candidates).into_iter().next();
     nearest
@@ -136,7 +136,7 @@ pub fn nearest_names<'a>(
     word: &str,
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Vec<&'a str> {
-    // Comparing takes time and memory by the product of two lengths.
+    // The word is truncated, as a comparison takes time and memory in proportion to the product of the two lengths.
     let word = word.chars().take(256).collect::<String>().to_lowercase();
     let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&word, &name.to_lowercase());
     let alike = candidates.into_iter().map(|name| (likeness(name), name));

@@ -36,7 +36,7 @@ pub trait Reporter: Sync {
     fn masks(&self) -> &Masks;
 }
 
-/// Something that the user chose, and that may not work or cannot be judged from here.
+/// A warning about something that the user chose, and that may not work or that nodebake cannot check.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, derive_more::Display)]
 #[display("{place}: {cause}; {remedy}")]
 pub struct Warning {

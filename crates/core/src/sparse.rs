@@ -16,7 +16,7 @@ pub static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
 /// How much is read at once when copying.
 const PIECE: usize = 1 << 20;
 
-/// Cuts a range into offsets and lengths, of `most` bytes but for the last.
+/// Splits a range into offsets and lengths. Each piece has `most` bytes, except perhaps the last.
 pub fn pieces(range: Range<u64>, most: usize) -> impl Iterator<Item = (u64, usize)> {
     let offsets = range.clone().step_by(most);
     offsets.map(move |offset| (offset, (range.end - offset).min(most as u64) as usize))

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tar::{Builder, EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 
 const BLOCK: usize = 512;
-/// A header has this in place of a name that only its pax record can hold.
+/// The placeholder in a header for a name that only fits in a pax record.
 const LONG_NAME: &str = "long-name";
 
 /// The kind of headers that an archive has.
@@ -155,7 +155,7 @@ impl<W: Write> TarWriter<W> {
         if let Some(acl) = &member.acl {
             records.push(("SCHILY.acl.access", acl.as_bytes()));
         }
-        // A name that does not fit may leave a part of itself in the header, so a copy is tried.
+        // A name that does not fit may be left partly written in the header, so it is tried on a copy first.
         if header.clone().set_path(member.name).is_ok() {
             header.set_path(member.name)?;
         } else {

@@ -49,7 +49,7 @@ pub fn decode(bytes: &[u8], name: &str) -> Result<String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// Text from an image, with nothing that a terminal or an XML reader would act on.
+/// Replaces the characters that a terminal or an XML reader would act on, in text from an image.
 pub fn printable(text: &str) -> String {
     text.replace(
         |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'),

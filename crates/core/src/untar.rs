@@ -1,4 +1,4 @@
-//! Bounds what the tar crate loads whole: long names and extended headers.
+//! Limits the size of what the tar crate loads into memory: long names and extended headers.
 
 use std::cell::Cell;
 use std::io::{self, Read, Seek, SeekFrom};

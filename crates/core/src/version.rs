@@ -7,7 +7,8 @@ use std::str::FromStr;
 use anyhow::Result;
 use regex::bytes::Regex;
 
-/// The suffix (`-rc.1`, `-eks-x`, `+build`) is kept for names, and ignored by every comparison.
+/// A semantic version. Its suffix (`-rc.1`, `-eks-x`, `+build`) is kept for names, and ignored by `triple` and
+/// [`Span`].
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[display("v{bare}")]
 pub struct Version {
@@ -22,7 +23,7 @@ impl Version {
         (self.major, self.minor, self.patch)
     }
 
-    /// The release that a package's version such as `1:1.7.24~ds1-6` or `2.31-13` is of.
+    /// Returns the upstream version within a package version such as `1:1.7.24~ds1-6` or `2.31-13`.
     pub fn in_package(version: &str) -> Option<Self> {
         let version = version.split_once(':').map_or(version, |(_, rest)| rest);
         let numbers = version
@@ -63,8 +64,8 @@ impl FromStr for Version {
     }
 }
 
-/// Finds the version in a Kubernetes program, whose linker stores it twice, each time between NUL
-/// bytes. `read` gives up to so many of the program's bytes from an offset.
+/// Finds the version in a Kubernetes program, whose linker stores it twice, each time between NUL bytes. `read` takes
+/// an offset and a maximum length, and returns the program's bytes there.
 pub fn version_in_program(
     size: u64,
     read: impl Fn(u64, usize) -> Result<Vec<u8>>,

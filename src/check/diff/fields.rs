@@ -1,4 +1,4 @@
-//! How a secret file changes, by its objects and fields. No value is ever shown.
+//! Describes how a secret file changes, by naming its objects and fields. No value is ever shown.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,10 +7,11 @@ use nodebake_core::document::manifest;
 use nodebake_core::plan::Syntax;
 use serde_json::Value;
 
-/// The objects, by their kind and name. Both are empty for a file of plain settings.
+/// The objects of a file, by kind and name. The key is empty for a file of plain settings.
 type Objects = BTreeMap<String, Value>;
 
-/// Returns `None` if either text cannot be parsed. A file that is not there has an empty text.
+/// Lists the objects and fields that differ. Returns `None` if either text cannot be parsed. A missing file has an
+/// empty text.
 pub fn changes(syntax: Syntax, before: &str, after: &str) -> Option<Vec<String>> {
     let before = objects(syntax, before)?;
     let after = objects(syntax, after)?;
@@ -58,7 +59,7 @@ fn objects(syntax: Syntax, text: &str) -> Option<Objects> {
     Some(objects)
 }
 
-/// An item of a list such as `SecretList` may leave its kind to the list.
+/// Returns an object's kind and name. An item of a list such as `SecretList` may take its kind from the list.
 fn name_of(object: &Value, kind_of_list: &str) -> String {
     let kind = object["kind"].as_str().unwrap_or(kind_of_list);
     let metadata = &object["metadata"];

@@ -1,4 +1,4 @@
-//! What an image holds, for comparing it with another.
+//! Reads the Contents of an image, and compares two images.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -64,7 +64,8 @@ pub fn read_image(fs: &dyn ReadFs, facts: &Facts) -> Result<Contents<'static>> {
     Ok(contents)
 }
 
-/// If `base` was never baked and `baked` was, each file that the bake has removed is a secret.
+/// If `base` was never baked and `baked` was, marks each file that the bake removed as a secret, so that it is not
+/// shown.
 fn hide_removed(base: &mut Contents, baked: &Contents) {
     let is_baked = |contents: &Contents| contents.items.values().any(|item| item.step.is_some());
     if is_baked(base) || !is_baked(baked) {

@@ -1,4 +1,4 @@
-//! Puts a difference between two Contents into words.
+//! Turns a difference between two Contents into the lines that `diff` prints.
 
 use std::collections::BTreeSet;
 
@@ -18,12 +18,12 @@ const MAX_SHOWN_BYTES: u64 = 1 << 20;
 
 pub struct Comparer<'a> {
     pub digests: &'a DigestCache,
-    /// The lines to show around a change.
+    /// The number of unchanged lines to show around a change.
     pub context: usize,
     pub cancellation: &'a Cancellation,
 }
 
-/// What differs between two Contents, less what only follows from the rest.
+/// The differences between two Contents. Derived differences are left out unless there are no others.
 pub(super) struct Compared<'c, 'a> {
     pub differences: Vec<Difference<'c, 'a>>,
     /// The highest cost of all the differences, including those that are left out.
@@ -119,7 +119,8 @@ impl Comparer<'_> {
         }
     }
 
-    /// A user's own file may hold a secret that nothing has called one, so such lines are masked.
+    /// Returns the diff as lines. A user's file may hold a secret that is not marked as one, so lines that look secret
+    /// are masked.
     fn unified_diff(&self, difference: &Difference, before: &str, after: &str) -> Vec<String> {
         let shown_before = without_certificates(&mask_text(before));
         let shown_after = without_certificates(&mask_text(after));
@@ -147,7 +148,7 @@ impl Comparer<'_> {
         lines
     }
 
-    /// A setting's lines, or a file's digest.
+    /// Returns what to show of an item that has no text diff: a setting's lines, or a file's digest.
     fn summary(&self, item: Option<&Item>, other: Option<&Item>) -> Result<BTreeSet<String>> {
         Ok(match item.map(|item| &item.shape) {
             Some(Shape::Lines(Some(lines))) => match other.map(|other| &other.shape) {
@@ -199,7 +200,7 @@ fn about(item: &Item) -> Option<String> {
     })
 }
 
-/// What the operator should know of an effect, beyond its cost.
+/// Returns a note on what the operator should know about an effect, beyond its cost.
 fn advice(effect: &Effect) -> Option<String> {
     match effect {
         Effect::RemoveCheckpoint(path) => Some(format!("# an update removes the kubelet's checkpoint {path}")),
@@ -208,7 +209,7 @@ fn advice(effect: &Effect) -> Option<String> {
     }
 }
 
-/// Returns `None` for an item that is not text. An item that is not there has an empty text.
+/// Returns an item's text, or `None` if it is not text. A missing item has an empty text.
 fn text(item: Option<&Item>) -> Result<Option<String>> {
     item.map_or(Ok(Some(String::new())), |item| item.text(MAX_SHOWN_BYTES))
 }

@@ -1,4 +1,5 @@
-//! What differs between two versions of a spec, or between two images; why; and what it costs.
+//! Compares two versions of a spec, or two images. It reports what differs, why, and what each node needs in order to
+//! follow.
 
 mod fields;
 mod image;

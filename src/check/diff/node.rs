@@ -1,4 +1,4 @@
-//! What a change to the spec does to one node.
+//! Works out how a change to the spec affects one node.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ use crate::node::steps::PlannedNode;
 /// A node under one version of the spec.
 pub struct Side<'a> {
     pub planned: PlannedNode<'a>,
-    /// The files of its base, without any earlier bake, if that is open.
+    /// The files of the node's base, without any earlier bake. This is `None` if no base is open.
     pub fs: Option<&'a dyn ReadFs>,
 }
 
@@ -29,7 +29,8 @@ impl Side<'_> {
 }
 
 impl Comparer<'_> {
-    /// `memory` is what the state would hold once every old node was made.
+    /// Compares the two versions of a node. `memory` is the history that the state would hold once every old node was
+    /// made.
     pub fn node(
         &self,
         old: Option<&Side>,
@@ -70,7 +71,7 @@ impl Comparer<'_> {
             cost = Cost::Image;
         }
         let certificates = reasons::certificate_lines(was, is)?;
-        // A line says that a certificate is issued again, and there is no more to say of its key.
+        // A credential's new content is not listed, as another line already says that its certificate is issued again.
         let is_told = |difference: &&Difference| {
             let is_at = |path: &nodebake_core::plan::ImagePath| {
                 difference.key == Key::Path(after.real_path(path.as_str()).into())
@@ -134,7 +135,7 @@ fn new_warnings(was: &PlannedNode, is: &PlannedNode) -> impl Iterator<Item = Str
     lines.into_iter()
 }
 
-/// Why `update` would refuse the node.
+/// Returns a line for each reason why `update` would refuse the node.
 fn refusals(node: &Node, memory: &ClusterHistory) -> Vec<String> {
     if !node.takes_updates() {
         return Vec::new();

@@ -1,4 +1,5 @@
-//! Why a node's files differ: the release's row, its rules, the gates of steps, and its certificates.
+//! Explains why a node's files differ, by the release table, the version rules, the gates of steps, and the
+//! certificates.
 
 use std::collections::BTreeSet;
 
@@ -94,7 +95,7 @@ pub fn certificate_lines(old: &PlannedNode, new: &PlannedNode) -> Result<Vec<Str
         .collect())
 }
 
-/// The rules that the step asked about, and got another answer for.
+/// Returns a line for each version rule that the step uses, and that applies to only one of the two versions.
 pub fn rule_lines(old: &PlannedNode, new: &PlannedNode, step: &str) -> BTreeSet<String> {
     let asked = [old, new]
         .into_iter()

@@ -1,4 +1,4 @@
-//! The changes of any number of nodes, each shown once: as text, Markdown or JSON.
+//! Collects the changes of any number of nodes, and shows each change once: as text, Markdown or JSON.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -10,7 +10,8 @@ use nodebake_core::text::printable;
 use serde_json::{Value, json};
 
 const MAX_NAMES: usize = 8;
-/// This annotation differs from node to node, and only follows from the files that a static pod reads.
+/// The annotation with a digest of a static pod's input files. It differs from node to node, so it is ignored when
+/// changes are grouped.
 const POD_INPUTS: &str = crate::node::steps::INPUTS_ANNOTATION;
 
 keywords! {
@@ -19,11 +20,11 @@ keywords! {
 }
 
 pub struct Change {
-    /// The title is empty for lines that stand by themselves.
+    /// The heading of the change. It is empty for lines that stand by themselves.
     pub title: String,
     /// A unified diff, and comments that start with `#`.
     pub lines: Vec<String>,
-    /// A note is not a difference, and has `None`.
+    /// What a running node needs for the change. It is `None` for a note that is not a difference.
     pub cost: Option<Cost>,
 }
 
@@ -57,14 +58,14 @@ pub struct Report {
 }
 
 struct SharedChange {
-    /// The change, as the first of the nodes has it.
+    /// The change, with the lines of the first node that has it.
     change: Change,
     /// The indices of the nodes that have it.
     nodes: Vec<usize>,
 }
 
-/// Changes with the same key are shown once. It has only the words that go and those that come,
-/// so that an address beside them does not set a node apart.
+/// Changes with the same key are shown once. The key has only the removed and added words, so that an unchanged address
+/// on the same line does not set a node apart.
 #[derive(PartialEq, Eq, Hash)]
 struct ChangeKey {
     title_and_comments: String,
@@ -73,7 +74,7 @@ struct ChangeKey {
 }
 
 struct NodeSummary {
-    /// The cluster's name is empty where there is only one cluster.
+    /// The cluster's name, which is empty if there is only one cluster.
     cluster: String,
     name: String,
     cost: Option<Cost>,
@@ -166,7 +167,7 @@ impl Report {
         self.nodes.iter().any(|node| node.cost.is_some())
     }
 
-    /// What to say if nothing is known to differ.
+    /// Returns the message for a report in which nothing is known to differ.
     pub fn no_difference(&self) -> &'static str {
         if self.not_compared.is_empty() {
             "nothing changes"
@@ -220,7 +221,7 @@ impl Report {
             .collect()
     }
 
-    /// Notes come first, and then the changes by their titles.
+    /// Returns the body of the report: the notes first, and then the changes in the order of their titles.
     fn lines(&self) -> Vec<String> {
         let mut changes: Vec<_> = self.changes.iter().collect();
         let mut lines = Vec::new();
@@ -294,7 +295,8 @@ impl Report {
             };
             text += &format!("| {need} | {nodes} |\n");
         }
-        // In a fence, no text of a file is markup. The signs of lists get their colours too.
+        // The code fence keeps a file's text from being read as Markdown. List items lose their `# `, so that they are
+        // coloured too.
         let lines = self.lines().into_iter().map(|line| {
             if line.starts_with("# - ") || line.starts_with("# + ") {
                 line[2..].to_owned()

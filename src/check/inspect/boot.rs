@@ -1,4 +1,4 @@
-//! The last boot, from the journal and the static pods' logs.
+//! Reads what happened in the last boot, from the journal and the static pods' logs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -20,9 +20,10 @@ use crate::node::inputs::host::file_name;
 
 /// systemd's own ID for its message that a unit has failed.
 const UNIT_FAILED: &str = "MESSAGE_ID=d9b373ed55a64feb8242e02dbe79a49c";
-/// A device that never came fails no unit, but only the job that waits for it.
+/// This matches a job that timed out. A missing device fails no unit, but only the job that waits for it.
 const TIMED_OUT: &str = "JOB_RESULT=timeout";
-/// Until journald runs, as when the first mounts fail, systemd writes only text, to the kernel's log.
+/// These match systemd's messages in the kernel log. It writes plain text there until journald runs, as when the first
+/// mounts fail.
 const EARLY: [&str; 2] = ["_TRANSPORT=kernel", "SYSLOG_IDENTIFIER=systemd"];
 const SHUTTING_DOWN: &str = "MESSAGE_ID=98268866d1d54a499c4e98921d93bc40";
 const ALWAYS_SHOWN: [&str; 5] = [
@@ -159,7 +160,7 @@ impl<'a> Journal<'a> {
             ..Boot::default()
         };
         let this_boot = format!("--boot={}", last["_BOOT_ID"].as_str().unwrap_or_default());
-        // What a shutdown brings says nothing of why the node failed.
+        // Messages from the shutdown are left out, as they do not explain why the node failed.
         let end = self
             .entries(&[&this_boot, SHUTTING_DOWN])?
             .first()
@@ -229,8 +230,8 @@ impl<'a> Journal<'a> {
     }
 }
 
-/// The log of a container's last run. A restarted one may have said why in its first lines, before its
-/// usage.
+/// Reads the log of a container's last run. The first lines of a restarted container are kept too, as a program prints
+/// its error before its usage.
 fn container_log(fs: &dyn ReadFs, dir: &Path, pod: &str, lines: usize) -> Result<Option<Log>> {
     let runs = fs.entries(dir)?.into_iter().filter_map(|path| {
         Some((

@@ -1,4 +1,5 @@
-//! What an image is, and what went wrong on a disk that has been booted. The disk is only read.
+//! The `inspect` command, which describes an image, and shows what failed on a disk that has been booted. The disk is
+//! only read.
 
 mod boot;
 
@@ -28,7 +29,7 @@ pub struct Inspection {
     system: String,
     arch: Option<Arch>,
     versions: BTreeMap<String, String>,
-    /// The certificate that expires first comes first.
+    /// The certificates, in the order in which they expire.
     certificates: Vec<Certificate>,
     /// The programs and image archives, by their paths.
     inputs: BTreeMap<String, Option<Digest>>,
@@ -47,7 +48,7 @@ struct Certificate {
 }
 
 impl Inspection {
-    /// `lines` is the most that is kept of each log.
+    /// Inspects an image. At most `lines` lines are kept of each log.
     pub fn of(fs: &dyn ReadFs, facts: &Facts, lines: usize, report: &dyn Reporter) -> Result<Self> {
         let record = facts.record.clone().unwrap_or_default();
         let mut found =

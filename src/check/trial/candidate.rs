@@ -1,4 +1,4 @@
-//! An image that is to be booted, and whether a set of them could become a cluster.
+//! Reads the images that are to be booted, and checks that they could form a cluster.
 
 use std::path::{Path, PathBuf};
 
@@ -20,7 +20,7 @@ pub struct Candidate {
     pub facts: Facts,
     pub subject: Subject,
     pub version: Version,
-    /// The node's name, numbered if an image is given twice. Files and messages go by it.
+    /// The node's name in messages and file names. It is numbered if a generic image is given twice.
     pub label: String,
 }
 

@@ -1,4 +1,4 @@
-//! Takes the machines through the stages. The first machine asks the API for all of them.
+//! Takes the machines through the stages. The first machine makes the API requests for all of them.
 
 use std::net::IpAddr;
 
@@ -120,7 +120,7 @@ fn start_pod(watch: &mut Watch, node: usize, node_name: &str) -> Result<Pod> {
     })
 }
 
-/// A stage that only a stand-in could pass is left out, and the result says why.
+/// Tests the pod network, Services and DNS. A stage that would only test a stand-in is left out, with the reason.
 fn use_network(watch: &mut Watch, first: &Subject, pods: &[Pod]) -> Result<()> {
     let why_apart = match first.pod_network {
         _ if pods.len() == 1 => None,

@@ -13,7 +13,8 @@ use super::segment::Segment;
 
 const AGENT: &str = "/usr/local/sbin/nodebake-try";
 const UNIT: &str = "/etc/systemd/system/nodebake-try.service";
-/// The unit runs early and needs nothing, so that it also reports a boot that ends in emergency mode.
+/// The agent's unit. It starts early and has no dependencies, so that it also reports a boot that ends in emergency
+/// mode.
 const UNIT_TEXT: &str = "[Unit]
 DefaultDependencies=no
 IgnoreOnIsolate=yes
@@ -22,13 +23,13 @@ After=systemd-remount-fs.service systemd-journald.service
 [Service]
 ExecStart=/usr/local/sbin/nodebake-try
 ";
-/// This range is reserved for documentation, so no site uses it.
+/// The pod range of the stand-in bridge. It is reserved for documentation, so no real network uses it.
 const STAND_IN_POD_RANGE: &str = "198.51.100.0/24";
 
-/// A machine's cards and disks, and its place on the segment.
+/// A machine's network cards, disks and address.
 pub struct Hardware {
     pub cards: Vec<Card>,
-    /// The disks that follow the system's disk.
+    /// The disks that are attached after the system disk.
     pub disks: Vec<BlankDisk>,
     pub address: Option<IpAddr>,
 }
@@ -41,7 +42,8 @@ pub struct Card {
 
 #[derive(Clone)]
 pub struct BlankDisk {
-    /// The device that the image expects it to be, unless its place makes it that.
+    /// The device path that the image expects, if udev must create it as a link. It is `None` if the disk's position
+    /// gives it that name.
     link: Option<String>,
     /// The size is no more than needed, as a node reads all of a disk before it formats it.
     pub gib: u64,
@@ -72,7 +74,7 @@ impl Hardware {
                 name: None,
             });
         }
-        // A virtio disk's own name follows from its place. Any other is a link.
+        // A `/dev/vdX` name follows from the disk's position. Any other name needs a udev link.
         let place = |device: &str| match device.strip_prefix("/dev/vd")?.as_bytes() {
             [letter @ b'b'..=b'p'] => Some(usize::from(letter - b'a')),
             _ => None,
@@ -100,7 +102,7 @@ impl Hardware {
     }
 }
 
-/// The path of the user's script of this number.
+/// Returns the path in the guest of the `--run` script with this index.
 pub fn script_path(index: usize) -> String {
     format!("/usr/local/sbin/nodebake-try-{index}")
 }
@@ -120,7 +122,8 @@ impl AddedFile {
     }
 }
 
-/// `has_own_data` is true for a machine that is given a disk for cloud-init.
+/// Returns the Plan that adds the trial's files. `has_own_data` is true if `--attach` gives the machine a disk for
+/// cloud-init.
 pub fn plan(
     candidate: &Candidate,
     hardware: &Hardware,
@@ -237,7 +240,7 @@ fn pod_bridge(subject: &Subject) -> AddedFile {
     let ipam = json!({"type": "host-local", "subnet": STAND_IN_POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}]});
     let bridge = json!({"type": "bridge", "bridge": "cni-try", "isGateway": true, "ipMasq": true, "ipam": ipam});
     let network = json!({"cniVersion": "0.4.0", "name": "nodebake-try", "plugins": [bridge]});
-    // The runtime takes the first configuration by name, so one of the image's own wins.
+    // The runtime takes the first configuration by name, so any configuration in the image overrides this one.
     let path = format!("{}/zz-nodebake-try.conflist", subject.cni_config_dir);
     AddedFile::new(path, network.to_string())
 }

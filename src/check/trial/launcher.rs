@@ -1,4 +1,4 @@
-//! Makes the machines' disks, and starts them on one segment.
+//! Makes the machines' disks, and starts the machines on one network segment.
 
 use std::fs;
 use std::os::unix::net::UnixStream;
@@ -22,9 +22,9 @@ pub struct Launcher<'a> {
     candidates: &'a [Candidate],
     options: &'a TrialOptions,
     pub segment: Segment,
-    /// There is one for each candidate.
+    /// The hardware and disk of each candidate, in the same order.
     prepared: Vec<Prepared>,
-    /// qemu keeps its files open, so a machine that is left running does not need this.
+    /// The folder of the machines' disks. It can be removed while a machine runs, as qemu keeps its files open.
     scratch: Scratch,
 }
 

@@ -15,7 +15,7 @@ use nodebake_core::tool::{Running, ToolOutput};
 use super::qemu::{Qemu, REMEDY};
 
 const TICK: Duration = Duration::from_millis(100);
-/// A guest could send a line without end.
+/// The limit on a line's length in bytes, as a guest could send an endless line.
 const LONGEST_LINE: u64 = 2 << 20;
 
 pub struct Machine {
@@ -23,12 +23,12 @@ pub struct Machine {
     control: Port,
     /// The port of qemu's guest agent, if the image has one.
     agent: Port,
-    /// A guest that restarts is sent this call again.
+    /// The latest call, which is sent again if the guest restarts.
     last_call: Call,
     pub has_greeted: bool,
     pub console: Log,
     pub journal: Log,
-    /// What qemu itself has said.
+    /// The output of qemu itself.
     pub complaints: Log,
 }
 
@@ -39,7 +39,7 @@ struct Call {
 }
 
 impl Machine {
-    /// The paths of the machine's logs start with `stem`.
+    /// Starts qemu. The paths of the machine's logs start with `stem`.
     pub fn start(mut qemu: Qemu, stem: &Path, may_outlive: bool) -> Result<Self> {
         let log = |kind: &str| Log::create(stem.with_extension(format!("{kind}.log")));
         let console = log("console")?;
@@ -82,7 +82,7 @@ impl Machine {
         Ok(())
     }
 
-    /// The answer to the last call, if it comes within a moment.
+    /// Returns the answer to the last call, if it arrives within one `TICK`.
     pub fn answer(&mut self) -> Option<ToolOutput> {
         let line = self.control.receive()?;
         if line == "hello" {
@@ -122,7 +122,7 @@ struct Port {
 }
 
 impl Port {
-    /// A failed write is ignored, as `Watch` notices that qemu has ended.
+    /// Sends `text`. A failed write is ignored, as `Watch` notices that qemu has exited.
     fn send(&mut self, text: &str) {
         let _ = self.socket.get_mut().write_all(text.as_bytes());
     }
@@ -160,7 +160,7 @@ impl Log {
         })
     }
 
-    /// The lines since the last call. One that has not ended, such as a prompt, comes each time.
+    /// Returns the lines since the last call. An unfinished line, such as a prompt, is returned each time.
     pub fn new_lines(&mut self) -> io::Result<Vec<String>> {
         (&self.file)
             .take(LONGEST_LINE)

@@ -1,4 +1,4 @@
-//! Boots copies of images in qemu, and sees whether they run pods.
+//! Boots copies of images in qemu, and tests whether they run pods.
 
 mod candidate;
 mod course;
@@ -111,7 +111,7 @@ fn check_junit_path(path: &Path, candidates: &[Candidate]) -> Result<()> {
     Ok(())
 }
 
-/// With `--keep`, a free port of this host leads to the API server.
+/// With `--keep`, chooses a free port on this host to forward to the API server.
 fn api_forward(options: &TrialOptions, api_port: u16) -> Result<Option<PortForward>> {
     let free =
         std::net::TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
@@ -143,7 +143,7 @@ fn summary(watch: &Watch, failure: Option<&Failure>) -> String {
     text
 }
 
-/// Shuts each machine down with its journal on its disk, where `inspect` can read it.
+/// Shuts each machine down after flushing its journal to disk, where `inspect` can read it.
 fn power_off(watch: &mut Watch) {
     let script = "journalctl --flush; journalctl --sync; systemctl poweroff --force; sleep 300";
     for node in 0..watch.candidates.len() {
@@ -151,7 +151,7 @@ fn power_off(watch: &mut Watch) {
     }
 }
 
-/// Starts again under emulation if KVM turns out not to work.
+/// Boots the machines and runs the stages. It starts again under emulation if KVM turns out not to work.
 fn boot(
     watch: &mut Watch,
     launcher: &Launcher,
@@ -178,7 +178,7 @@ fn boot(
         watch.machines = launcher.start(obstacle.is_none(), watch.logs, forward)?;
         (watch.has_kvm, watch.started) = (obstacle.is_none(), Instant::now());
         let ended = course::run(watch, launcher.segment.first, scripts);
-        // Only a guest that runs without KVM shows that KVM was at fault.
+        // KVM is blamed for the stall only once the same guest has made progress without KVM.
         if has_stalled && !watch.reached.is_empty() {
             kvm::remember_stall();
         }
@@ -190,7 +190,7 @@ fn boot(
     }
 }
 
-/// Returns the lines that say how to reach the machines, and how to end them.
+/// Leaves the machines running. Returns the lines that say how to reach them and how to stop them.
 fn leave_running(watch: &mut Watch, port: u16) -> Result<String> {
     let view = [
         "kube",

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use super::candidate::Candidate;
 use crate::release::rules::{KUBEADM_PATCHES, KUBEADM_TIMEOUTS, SECCOMP_FIELD};
 
-/// The trial's own time limit comes first.
+/// The timeout that kubeadm gets. It is long, so that the trial's own limit applies first.
 const NO_HURRY: &str = "4h";
 
-/// A pod of the pause image, which every node holds. It meets the strictest pod security.
+/// A pod that runs the pause image, which every node has. It meets the `restricted` Pod Security level.
 pub fn pod(name: &str, node: &str, candidate: &Candidate) -> Value {
     let seccomp = SECCOMP_FIELD
         .span

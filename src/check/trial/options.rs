@@ -6,7 +6,7 @@ use std::time::Duration;
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "The trial")]
 pub struct TrialOptions {
-    /// The time limit, from power-on
+    /// The time limit for the whole trial, counted from power-on
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = humantime::parse_duration)]
     pub timeout: Duration,
 
@@ -14,7 +14,7 @@ pub struct TrialOptions {
     #[arg(long, value_name = "FILE")]
     pub run: Vec<PathBuf>,
 
-    /// A raw disk for each machine to read, such as a NoCloud seed or a config drive (repeatable)
+    /// Attach this raw disk to each machine, read-only, such as a NoCloud seed or a config drive (repeatable)
     #[arg(long, value_name = "FILE")]
     pub attach: Vec<PathBuf>,
 
@@ -22,11 +22,11 @@ pub struct TrialOptions {
     #[arg(long)]
     pub keep: bool,
 
-    /// Shut the machines down, and leave each one's disk among the logs, as a qcow2 over its image
+    /// Shut the machines down, and keep their disks in the logs folder, as qcow2 files backed by the images
     #[arg(long, conflicts_with = "keep")]
     pub keep_disks: bool,
 
-    /// A new or empty folder for the logs [default: a temporary one, which stays after a failure]
+    /// A new or empty folder for the logs [default: a temporary folder, which is kept after a failure]
     #[arg(long, value_name = "DIR")]
     pub logs: Option<PathBuf>,
 
@@ -34,7 +34,7 @@ pub struct TrialOptions {
     #[arg(long, value_name = "FILE")]
     pub junit: Option<PathBuf>,
 
-    /// Boot by UEFI even if the image can do without
+    /// Boot with UEFI even if the image can boot with a BIOS
     #[arg(long)]
     pub uefi: bool,
 

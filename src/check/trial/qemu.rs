@@ -45,13 +45,13 @@ impl Qemu {
             Arch::Amd64 => ("qemu-system-x86_64", "q35,graphics=off"),
             Arch::Arm64 => ("qemu-system-aarch64", "virt,gic-version=max"),
         };
-        // Emulated vector instructions are slow, but the Red Hat family demands them.
+        // Emulated vector instructions are slow, but the Red Hat family requires them.
         let (accelerator, processor) = match (candidate.arch(), candidate.facts.os_family) {
             _ if has_kvm => ("kvm", "host"),
             (Arch::Arm64, _) => ("tcg,thread=multi", "cortex-a72"),
             (_, Some(OsFamily::Redhat)) => ("tcg,thread=multi", "max"),
-            // This model number is an Atom's, which never speculates. For any other, Linux switches page
-            // tables at each system call, and qemu then forgets all that it has looked up.
+            // Model 54 is an Atom, which never speculates. On other models Linux switches page tables at each system
+            // call, which empties qemu's TLB.
             _ => ("tcg,thread=multi", "Nehalem,model=54"),
         };
         let mut command = Command::new(program);
@@ -155,7 +155,7 @@ impl Qemu {
         Ok(())
     }
 
-    /// Every card, and all that [`Self::plug`] is given, is on one hub.
+    /// Adds the network cards. They share one hub with every network that [`Self::plug`] adds.
     pub fn add_cards(&mut self, hardware: &Hardware) {
         for (index, Card { mac, .. }) in hardware.cards.iter().enumerate() {
             self.add("-netdev", format!("hubport,id=card{index},hubid=0"));
@@ -176,7 +176,7 @@ impl Qemu {
         );
     }
 
-    /// Plugs in one end of a cable to another machine.
+    /// Connects the hub to another machine, through one end of a socket pair.
     pub fn plug_cable(&mut self, end: OwnedFd) -> Result<()> {
         let number = self.inherit(end)?;
         self.plug(&format!("socket,fd={number}"));
@@ -220,7 +220,8 @@ impl Qemu {
     }
 }
 
-/// An absolute path cannot be taken for a protocol, and a doubled comma ends no option.
+/// Formats a path for a qemu option. It is made absolute so that qemu cannot take it for a protocol, and its commas are
+/// doubled to escape them.
 fn quoted(path: &Path) -> Result<String> {
     let whole = std::path::absolute(path)?;
     let text = whole

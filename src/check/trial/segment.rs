@@ -1,4 +1,4 @@
-//! The machines' private network, which takes the shape that the first of them expects.
+//! The machines' private network. Its subnet is the one that the first machine expects.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -7,19 +7,19 @@ use ipnet::IpNet;
 
 use super::candidate::Candidate;
 
-/// Where qemu's own DHCP server would put a machine.
+/// The address that qemu's DHCP server gives a machine by default.
 const USUAL: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
 /// qemu's DHCP server hands out this many addresses.
 const LEASES: u8 = 16;
 
-/// A port of this host that leads to a port of the first machine.
+/// A port on this host that is forwarded to a port of the first machine.
 #[derive(Clone, Copy)]
 pub struct PortForward {
     pub host_port: u16,
     pub guest_port: u16,
 }
 
-/// A /24, on which qemu plays a DHCP server and a gateway that leads nowhere.
+/// A /24 network, on which qemu acts as the DHCP server and as a gateway with no outside access.
 pub struct Segment {
     /// The address of the first machine, which gets one even if its image is generic.
     pub first: IpAddr,
@@ -81,7 +81,7 @@ impl Segment {
         format!("52:55:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
     }
 
-    /// The `-netdev` option for qemu's network, from which nothing leads out.
+    /// The `-netdev` option for qemu's user network, with outside access turned off.
     pub fn option(&self, forward: Option<PortForward>) -> String {
         let Self {
             first,
@@ -105,7 +105,7 @@ impl Segment {
     }
 }
 
-/// The longest prefix that holds every machine's address, up to the usual length of a subnet's.
+/// Returns the longest prefix length that covers every machine's address, up to /24 or /64.
 fn common_prefix(first: IpAddr, all: &[Candidate]) -> u8 {
     let longest = if first.is_ipv4() { 24 } else { 64 };
     let addresses = all

@@ -1,19 +1,19 @@
-//! The stages on a node's way to running a pod, and how each is known to have failed.
+//! The stages that a node passes before it runs a pod, and the log lines that show a stage has failed.
 
 use std::time::Duration;
 
 pub struct Stage {
     pub name: &'static str,
-    /// What holds once it is reached.
+    /// What is true once the stage is reached.
     pub summary: &'static str,
-    /// The longest that it may take, where that is less than the trial's limit.
+    /// The stage's own time limit. The trial's limit applies too.
     pub patience: Duration,
     pub signs: &'static [Sign],
-    /// Matches the journal's lines that may tell why it failed.
+    /// A pattern for the journal lines that may explain why the stage failed.
     pub relevant_lines: &'static str,
 }
 
-/// Lines of the console or the journal after which waiting is of no use.
+/// A sign of failure: a pattern of console or journal lines after which the trial stops waiting.
 pub struct Sign {
     pub pattern: &'static str,
     /// How many such lines must appear within the stage.
@@ -139,7 +139,7 @@ pub const API: Stage = stage(
     KUBELET_LINES,
 );
 
-/// While several members of etcd find one another, the API server may exit many times.
+/// The API stage for several etcd members. While they find one another, the API server may exit many times.
 pub const SHARED_API: Stage = Stage {
     signs: &[KUBELET_EXITS, NO_IMAGE],
     ..API

@@ -1,4 +1,5 @@
-//! What a trial gives the machines in place of their site. It proves nothing about these.
+//! The stand-ins that a trial gives the machines in place of their real environment. The trial proves nothing about
+//! what they replace.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! Waits for one stage on one machine, and says why if that was in vain.
+//! Waits for one stage on one machine, and explains the failure if the stage is not reached.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -17,7 +17,7 @@ use super::stand_ins::StandIn;
 
 const LINES_SHOWN: usize = 12;
 const WIDEST_LINE: usize = 400;
-/// With a KVM that works, any guest has long started systemd by then.
+/// How long to wait for the agent under KVM. If KVM works, any guest starts systemd well within this time.
 const KVM_PATIENCE: Duration = Duration::from_secs(60);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 const AGENT_PATIENCE: Duration = Duration::from_secs(60);
@@ -45,7 +45,7 @@ pub struct Milestone {
     pub time: Duration,
 }
 
-/// A stage that the trial cannot judge.
+/// A stage that the trial cannot test.
 pub struct LeftOut {
     pub at: Milestone,
     pub reason: &'static str,
@@ -65,7 +65,8 @@ pub struct Failure {
 pub struct KvmStalls;
 
 impl Watch<'_> {
-    /// Has the machine `asked` call a function of its agent, on behalf of `node`, and returns what that printed.
+    /// Calls a function of the agent on the machine `asked`, and returns its output. A failure is reported against
+    /// `node`.
     pub fn ask(
         &mut self,
         stage: &Stage,
@@ -92,7 +93,7 @@ impl Watch<'_> {
 
     pub fn reach(&mut self, stage: &Stage, node: usize) {
         let milestone = self.milestone(stage, node);
-        // A reader that has gone must not end the trial.
+        // A closed output pipe must not stop the trial.
         let _ = writeln!(
             self.out,
             "{:>5} s  {}  {}",
@@ -174,7 +175,7 @@ impl Watch<'_> {
         })
     }
 
-    /// Says why more waiting is of no use. `counts` has how often each of the stage's signs was seen.
+    /// Returns the reason to stop waiting, if there is one. `counts` says how often each of the stage's signs was seen.
     fn cause_to_give_up(
         &self,
         stage: &Stage,
@@ -205,7 +206,7 @@ impl Watch<'_> {
         Ok(self.machines[node].journal.new_lines().map(drop)?)
     }
 
-    /// The answer to a call that no stage depends on, if the machine gives one soon.
+    /// Makes a call that no stage depends on. Returns its answer if it arrives within `patience`.
     pub fn query(&mut self, node: usize, words: &[&str], patience: Duration) -> Option<String> {
         let machine = &mut self.machines[node];
         let began = Instant::now();
@@ -229,7 +230,7 @@ impl Watch<'_> {
         }
     }
 
-    /// The console tells of emergency mode before the agent has sent the journal.
+    /// Waits for the journal to arrive, as the console shows emergency mode before the agent has sent the journal.
     fn await_journal(&mut self, node: usize) -> Result<()> {
         let machine = &mut self.machines[node];
         let began = Instant::now();
@@ -290,7 +291,8 @@ impl Watch<'_> {
     }
 }
 
-/// The log of etcd or of the API server, whichever was restarted most often. When etcd exits, both do.
+/// Returns the log of etcd or of the API server, whichever was restarted more often. etcd wins a tie, as its exit takes
+/// the API server down too.
 fn most_restarted(pods: &str) -> Result<Option<&str>> {
     let heading =
         Regex::new(r"^/var/log/pods/kube-system_(etcd|kube-apiserver)-\S+/([1-9]\d*)\.log")?;

@@ -1,4 +1,4 @@
-//! Where an image differs from an Outline. No finding quotes a secret.
+//! Finds where an image differs from an Outline. No finding quotes a secret.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -31,19 +31,19 @@ pub struct Expected<'a> {
 #[derive(Default)]
 pub struct Compared {
     pub findings: Vec<Finding>,
-    /// What the spec, the state and the lock file do not settle.
+    /// The items that cannot be compared, as the spec, the state and the lock file do not determine them.
     pub not_compared: Vec<Finding>,
 }
 
 impl Compared {
-    /// Adds the findings of `differences`. Returns those that only follow from others, and so are left out.
+    /// Adds the findings of `differences`. Derived findings, which only follow from others, are returned instead.
     fn add_differences(&mut self, differences: &[Difference]) -> Result<Vec<Finding>> {
         let mut derived = Vec::new();
         for difference in differences {
             if let Verdict::NotCompared(why) = &difference.content {
                 self.not_compared.push(Finding::new(&difference.key, why));
             }
-            // A file that follows from a setting is worth a finding of its own.
+            // A derived file that a step wrote still gets a finding of its own.
             let is_minor =
                 difference.is_derived() && difference.items().all(|item| item.step.is_none());
             let list = if is_minor {
@@ -57,18 +57,19 @@ impl Compared {
     }
 }
 
-/// `on_windows` has what a Windows engine found by comparing the Plan itself.
+/// Compares an image with what it should be. `windows_differences` has what a Windows engine found by comparing the
+/// Plan itself.
 pub fn compare(
     survey: &Survey,
     should_be: &Expected,
     on_windows: Option<Result<Vec<Finding>>>,
 ) -> Result<Compared> {
     let outline = &should_be.planned.outline;
-    // A record that cannot be read fails a check of its own.
+    // An unreadable record is ignored here, as the `record` check reports it.
     let whole = survey.record().ok().flatten();
     let record = whole.map(|record| record.of_steps(|step| outline.coverage.covers(step)));
     let none = BTreeSet::new();
-    // The spec's paths lead through the base's links, and not through those of the bake.
+    // The spec's paths are resolved through the base's links, and not through links that the bake made.
     let unbaked = survey
         .facts
         .map(|_| earlier::unbaked(survey.fs, record.as_ref(), survey.os))
@@ -117,7 +118,7 @@ pub fn compare(
     Ok(compared)
 }
 
-/// A Windows engine compares each path of the Plan itself, unless the file is not resolved.
+/// Whether a Windows engine has compared this path already. It compares each path of the Plan, except unresolved files.
 fn is_compared_by_engine(os: Os, difference: &Difference) -> bool {
     let is_resolved = |item: &Item| {
         !matches!(
@@ -130,14 +131,15 @@ fn is_compared_by_engine(os: Os, difference: &Difference) -> bool {
         && difference.is.is_some_and(is_resolved)
 }
 
-/// A folder that only holds what other steps wrote is not part of this Plan.
+/// Whether this is a folder that only holds what other steps wrote, and so is not part of this Plan.
 fn is_mere_parent(difference: &Difference) -> bool {
     difference.is.is_none()
         && difference.is_derived()
         && difference.was.is_some_and(|was| was.step.is_none())
 }
 
-/// Without the state no certificate can be compared, but the image must still trust one of the cluster's CAs.
+/// Finds a CA that belongs to another cluster. Without the state no certificate can be compared, but the image must
+/// still trust one of the cluster's CAs.
 fn foreign_ca(survey: &Survey, should_be: &Expected) -> Result<Option<Finding>> {
     let lacking = should_be.planned.outline.unresolved.iter();
     let lacking = lacking

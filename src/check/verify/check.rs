@@ -1,4 +1,4 @@
-//! What a named check is made of.
+//! The definition of a named check.
 
 use nodebake_core::platform::keywords;
 
@@ -10,7 +10,7 @@ keywords! { Severity { Error = "error", Warning = "warning" } }
 pub struct Check {
     pub name: &'static str,
     pub severity: Severity,
-    /// What holds when the check passes.
+    /// What is true when the check passes.
     pub summary: &'static str,
     pub remedy: &'static str,
     pub(super) run: fn(&Survey) -> Outcome,

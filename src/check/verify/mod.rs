@@ -1,4 +1,4 @@
-//! Checks a cold image or a directory, which is never written.
+//! Checks an image without booting it, or a directory. Neither is changed.
 
 mod against_plan;
 mod benchmark;
@@ -45,11 +45,11 @@ pub struct CheckOptions {
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]
     pub skip: Vec<String>,
 
-    /// Run this profile's checks too, each by its number
+    /// Also run this profile's checks. Each is named by its number in the benchmark, also for --skip
     #[arg(long, value_enum)]
     pub profile: Option<Profile>,
 
-    /// Hold the image against this platform [default: that of the spec, or of the image's record]
+    /// Check the image for this provider [default: the spec's, or the one recorded in the image]
     #[arg(long, value_name = "NAME", value_parser = provider)]
     pub provider: Option<Provider>,
 }
@@ -101,7 +101,7 @@ pub fn check_disk(
 pub struct ImageDirectory {
     files: Directory,
     os: Os,
-    /// An overlay has no facts.
+    /// The facts of a root filesystem. This is `None` for an overlay.
     facts: Option<Facts>,
 }
 

@@ -2,14 +2,14 @@
 
 pub use nodebake_core::rootfs::Finding;
 
-/// A check with no findings has passed.
+/// The findings of a check, or why it did not run. A check with no findings has passed.
 pub type Outcome = Result<Vec<Finding>, NotRun>;
 
 #[derive(Clone, Debug)]
 pub enum NotRun {
     /// The check is not for this kind of image.
     Skipped(String),
-    /// No file answers this, so a person must.
+    /// The image's files cannot decide the check, so a person must review it.
     Manual,
     /// The check is for this kind of image, but something could not be read.
     Broken(String),

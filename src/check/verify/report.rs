@@ -16,12 +16,12 @@ use crate::check::junit::{Case, Verdict};
 keywords! {
     Status {
         Passed = "passed",
-        /// It found nothing, but could not compare everything.
+        /// The check found nothing, but could not compare everything.
         Incomplete = "incomplete",
         Failed = "failed",
         Skipped = "skipped",
         Broken = "broken",
-        /// No file answers it.
+        /// The image's files cannot decide the check, so a person must review it.
         Manual = "manual",
     }
 }
@@ -33,16 +33,16 @@ pub struct Report {
     pub strict: bool,
 }
 
-/// What a check or a profile's control is.
+/// The description of a check, or of a profile's control.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Heading {
     pub name: &'static str,
     pub severity: Severity,
-    /// What holds when it passes.
+    /// What is true when the check passes.
     pub summary: &'static str,
     pub remedy: &'static str,
-    /// Whether the benchmark leaves the last word to a person. Only a control has this.
+    /// Whether a person must review the findings. This is `None` for a named check.
     #[serde(skip_serializing_if = "Option::is_none")]
     needs_person: Option<bool>,
 }
@@ -80,7 +80,7 @@ impl From<&Control> for Heading {
 }
 
 impl Heading {
-    /// A control's number says nothing by itself, so its summary follows it.
+    /// Returns the title in reports. A control's summary follows its number, which says nothing by itself.
     fn title(&self) -> String {
         match self.needs_person {
             None => self.name.into(),
@@ -105,7 +105,7 @@ struct Row {
 
 impl Row {
     fn details(&self) -> impl Iterator<Item = String> {
-        // An image chooses its own file names, and must not get to drive the terminal with them.
+        // File names come from the image, so their control characters must not reach the terminal.
         let lines = self.findings.iter().flat_map(|finding| {
             [format!("{}: {}", finding.subject, finding.problem)]
                 .into_iter()
@@ -145,7 +145,7 @@ impl Report {
             && (self.strict || row.severity == Severity::Error)
     }
 
-    /// A check that could not run has not passed.
+    /// Whether the image passed. A check that could not run counts like one that failed.
     pub fn passed(&self) -> bool {
         !self.rows.iter().any(|row| self.is_fault(row))
     }

@@ -49,7 +49,7 @@ impl Results {
         }
     }
 
-    /// With `--all`, the text shows only what needs a look.
+    /// Returns the report as text. With `--all`, it shows only the checks that failed or could not run.
     pub fn to_text(&self) -> String {
         let images = match self {
             Self::One(report) => return report.to_text(true),

@@ -1,4 +1,5 @@
-//! A Plan's edits, removals and accounts change nothing the second time, unless something has undone them.
+//! Finds the Plan's edits, removals and accounts that have been reverted. Applying them again changes nothing unless
+//! they were.
 
 use anyhow::Result;
 use nodebake_core::error::BadInput;

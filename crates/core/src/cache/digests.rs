@@ -1,4 +1,4 @@
-//! The digests of large files that have not changed since they were read.
+//! Caches the digests of large files, for as long as the files do not change.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File, Metadata};
@@ -72,12 +72,13 @@ impl DigestCache {
         let Some(dir) = self.dir.as_ref().filter(|_| is_trusted) else {
             return Digest::of_file(file, cancellation);
         };
-        // Files share 4,096 slots, which bounds the folder.
+        // Three hex digits give 4,096 slots for all files, which limits the folder's size.
         let slot = dir.join(format!(
             "{:.3}",
             Digest::of(format!("{} {}", before.dev(), before.ino())).hex()
         ));
-        // The second half ties the digest to the file's state, and shows any damage.
+        // An entry is the digest, and a checksum of the digest with the file's metadata. The checksum reveals a changed
+        // file or a damaged entry.
         let entry = |digest: &Digest, state: &Metadata| {
             format!(
                 "{} {}",
@@ -95,7 +96,8 @@ impl DigestCache {
         if let Some(digest) = kept.filter(|digest| entry(digest, &before) == text) {
             return Ok((digest, before.len()));
         }
-        // A page that is mapped and dirty could be written again without any time being set.
+        // The file is synced first, as a mapped page that is dirty could be written again without updating any
+        // timestamp.
         let changed =
             SystemTime::UNIX_EPOCH + Duration::from_secs(before.ctime().unsigned_abs() + 1);
         let has_settled = changed + SETTLING_TIME < now && file.sync_data().is_ok();

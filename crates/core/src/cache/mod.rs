@@ -1,4 +1,4 @@
-//! Caches that lie beside the downloads and save work. Any entry may be removed at any time.
+//! Caches that are kept beside the downloads, and that only save work. Any entry may be removed at any time.
 
 mod digests;
 mod layout;

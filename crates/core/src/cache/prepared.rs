@@ -48,7 +48,7 @@ impl PreparedCache {
         let scratch = Scratch::within(&self.dir)?;
         let draft = scratch.path().join("entry");
         let file = publish::create(&draft, true).with_context(writing)?;
-        // The entry is not synced, as damage from a power cut is detected when the entry is read.
+        // The entry is not synced, as damage from a power failure is detected when the entry is read.
         write(&file).with_context(writing)?;
         let size = file.metadata()?.len();
         ensure!(size <= self.limit, "it is larger than --cache-limit");

@@ -1,4 +1,4 @@
-//! How two Contents differ. What cannot be compared never counts as equal.
+//! Compares two Contents. What cannot be compared never counts as equal.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::digest::Digest;
 use crate::plan::{Draft, FileKind, HostFile, Lines, Reference, UnknownPart, Unresolved};
 use crate::report::Cancellation;
 
-/// Gives the digest of a host file that is no secret, perhaps from a cache.
+/// A function that returns the digest of a host file, perhaps from a cache. It is never given a secret.
 pub type HostDigests<'a> = &'a dyn Fn(&HostFile) -> Result<Digest>;
 
 pub struct Difference<'c, 'a> {
@@ -77,7 +77,8 @@ impl<'a> Contents<'a> {
         Ok(differences)
     }
 
-    /// Whether these Contents lack the `item` of others only because they do not know all that they hold.
+    /// Whether these Contents may have `item` although they do not list it, as some of their file names or settings are
+    /// not known.
     fn may_hold(&self, key: &Key, item: &Item) -> bool {
         match key {
             Key::Setting(_) => matches!(item.shape, Shape::Lines(None)),
@@ -208,7 +209,7 @@ fn compare_with_unresolved(
             !fits(draft, bytes)
         }
         (Some(draft), Body::Found(bytes)) => !fits(draft, bytes),
-        // One spec refers to a secret that the other spells out, or lacks.
+        // One spec refers to a secret where the other spec has a literal value, or none.
         (_, Body::Planned(_) | Body::Host(_)) => matches!(file.reference, Reference::Secret(_)),
         _ => false,
     };
@@ -219,7 +220,7 @@ fn compare_with_unresolved(
     })
 }
 
-/// Whether the whole file could be `bytes`.
+/// Whether `bytes` match the part of the file that `draft` knows.
 fn fits(draft: &Draft, bytes: &[u8]) -> bool {
     draft.known_part(&draft.bytes) == draft.known_part(bytes)
 }

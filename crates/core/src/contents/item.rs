@@ -1,4 +1,4 @@
-//! The things that a node holds.
+//! The files, links, directories and settings that a node holds.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ pub struct Contents<'a> {
     pub items: BTreeMap<Key, Item<'a>>,
     /// The sets of files whose names are not known, each with its folder.
     pub(super) open_sets: Vec<(String, &'a Unresolved)>,
-    /// The paths that lead through a link of the base, each with where it really is.
+    /// For each path that passes through a link in the base, its real path.
     pub(super) real_paths: BTreeMap<&'a str, String>,
 }
 
@@ -66,7 +66,7 @@ pub enum Body<'a> {
     Found(Vec<u8>),
     /// The digest of a large file on a disk, or a digest from a record.
     Digest(Digest),
-    /// A record has no digest of a secret.
+    /// The content of a secret in a record, which stores no digest of it.
     Unrecorded,
 }
 

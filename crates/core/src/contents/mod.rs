@@ -1,6 +1,6 @@
-//! What a node holds, as one value. It is made from a Plan, a record or a disk.
+//! Everything that a node holds, as one value. It is made from a Plan, a record or a disk.
 //!
-//! `diff` and `verify` compare two of them, and the record that an update goes by is made from one.
+//! `diff` and `verify` compare two such values, and the record that an update relies on is made from one.
 
 mod compare;
 mod item;

@@ -71,7 +71,8 @@ impl Contents<'_> {
 }
 
 impl Disk<'_> {
-    /// A file of no recorded `kind` is taken for a secret if its mode keeps others from reading it.
+    /// Reads what is at `real`. A file with no recorded `kind` counts as a secret if its mode keeps others from reading
+    /// it.
     fn shape(
         &self,
         real: &Path,
@@ -111,7 +112,8 @@ impl Disk<'_> {
             .transpose()
     }
 
-    /// An ACL that does more than add readers is given whole, in the readers' place.
+    /// Reads a path's owner, mode and readers. If its ACL does more than add readers, the ACL's text is returned as the
+    /// only reader.
     pub fn linux_access(fs: &dyn ReadFs, real: &Path, stat: Stat) -> Result<Access> {
         let mut access = Access {
             uid: stat.uid,

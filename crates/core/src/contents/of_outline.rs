@@ -24,7 +24,7 @@ pub(super) const NODE: &str = "the node";
 #[derive(Clone, Copy)]
 pub struct Base<'a> {
     pub fs: &'a dyn ReadFs,
-    /// The directories in it that are a bake's, and not the base's own.
+    /// The directories in `fs` that an earlier bake made, and that the original base did not have.
     pub made: &'a BTreeSet<String>,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Contents<'a> {
         }
     }
 
-    /// What the record says of the node itself. Nearly all of it shows in some file too.
+    /// Adds the item that describes the node itself. It is derived, as nearly all of it shows in some file too.
     pub(super) fn add_node(
         &mut self,
         subject: Option<&Subject>,
@@ -87,7 +87,7 @@ impl<'a> Contents<'a> {
         let Value::Object(mut fields) = serde_json::to_value(subject)? else {
             return Ok(());
         };
-        // The pod network is left out, as it depends on whether the add-ons are at hand.
+        // The pod network is left out, as it depends on whether the add-ons have been downloaded.
         fields.remove("podNetwork");
         let text = |value: Value| {
             value
@@ -154,7 +154,7 @@ impl<'a> Collector<'a, '_> {
                 let line = one_line(format!("{:.12}", digest.hex()));
                 self.add_setting(Description::of(entry).to_string(), item_of(entry, line));
             }
-            // Cleaning adds nothing, and a setting tells what is prepared.
+            // Cleaning adds nothing to a node, and a setting already describes what is prepared.
             Action::Edit { .. }
             | Action::Remove { .. }
             | Action::Clear { .. }
@@ -259,7 +259,7 @@ impl<'a> Collector<'a, '_> {
 
     fn add_parents(&mut self) -> Result<()> {
         for folder in std::mem::take(&mut self.parents) {
-            // Two paths may be spelt apart, and meet only by a link of the base.
+            // Two different paths may be the same through a link in the base.
             let item = self.contents.items.get(&Key::Path(folder.clone()));
             if let Some(shape @ (Shape::File(_) | Shape::Link(_))) = item.map(|item| &item.shape) {
                 refuse!(
@@ -305,7 +305,7 @@ impl<'a> Collector<'a, '_> {
         }
     }
 
-    /// `access` with each reader as a uid, as a disk has them, where the Plan or the base tells the
+    /// Returns `access` with each reader as a uid, as on a disk. A name stays if neither the Plan nor the base has its
     /// uid.
     fn with_numeric_readers(&self, access: &Access) -> Result<Access> {
         let mut readers = BTreeSet::new();

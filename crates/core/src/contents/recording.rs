@@ -48,7 +48,8 @@ impl Contents<'_> {
         }
         for (path, images) in &outline.plan.archives {
             let path = self.real_path(path.as_str());
-            // The store that a bake fills is no file of the Plan's.
+            // With `containerd.preload: bake` the archive is not a file of the Plan, so it is recorded under the step
+            // that fills the store.
             let fills = |entry: &&Entry| matches!(entry.action, Action::Prepare { .. });
             if let Some(filling) = outline.plan.entries.iter().find(fills) {
                 record
@@ -104,7 +105,8 @@ impl Contents<'_> {
 }
 
 impl Shape<'_> {
-    /// A setting as a record has it. A script or a package is one line, with its digest unless it is secret.
+    /// Returns a setting's lines for the record. A script or a package is one line, with its digest unless it is
+    /// secret.
     pub(super) fn recorded_lines(&self, digests: HostDigests) -> Result<Option<Lines>> {
         Ok(match self {
             Self::Lines(lines) => lines.clone(),
@@ -158,7 +160,7 @@ fn record_path(record: &mut Record, path: &str, item: &Item, digests: HostDigest
     Ok(())
 }
 
-/// Notes the edits, accounts and Windows services that a later bake must take back.
+/// Records the edits, accounts and Windows services that a later bake must undo.
 fn record_how_to_undo(record: &mut Record, outline: &Outline) {
     for entry in &outline.plan.entries {
         let key = match &entry.action {

@@ -60,7 +60,7 @@ impl<T: JsonSchema> JsonSchema for OneOrMore<T> {
 }
 
 impl Tree {
-    /// Reads the tree as a `T`. `keys` is the tree's own place in the document, for messages.
+    /// Reads the tree as a `T`. `keys` is the tree's path in the document, for messages.
     pub fn typed<T: DeserializeOwned>(&self, keys: &[&str]) -> anyhow::Result<T> {
         self.read()
             .map_err(|(below, cause)| self.fault(keys, &below, &below, &cause))
@@ -77,8 +77,8 @@ impl Tree {
         self.read_in_part(keys, unread, faults, None)
     }
 
-    /// If this tree is a copy of a `layer`, a section that lacks a required key is no fault, and
-    /// stays in the layer.
+    /// Reads the tree, removing each faulty value. If the tree is a copy of a `layer`, a missing required key is not a
+    /// fault, and its section stays in the layer.
     fn read_in_part<T: DeserializeOwned>(
         &mut self,
         keys: &[&str],
@@ -104,7 +104,7 @@ impl Tree {
                 }
                 layer.remove(&below);
             }
-            // The items after one that was taken out have moved up.
+            // The message needs the indices as they were written, but removing an item has shifted those after it.
             let mut written: Vec<String> = Vec::new();
             for key in &below {
                 let removed_siblings = removed.iter().filter(|gone| {
@@ -130,7 +130,7 @@ impl Tree {
         }
     }
 
-    /// Like [`Self::typed_in_part`], for a layer that leaves required keys to others.
+    /// Like [`Self::typed_in_part`], for a layer whose required keys may come from other layers.
     pub fn check_layer<T: DeserializeOwned>(
         &mut self,
         keys: &[&str],

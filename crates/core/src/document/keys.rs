@@ -1,6 +1,6 @@
 //! The keys that lead to a value: matching them, and showing them.
 
-/// Whether `keys` begin as a pattern such as `files.*.source` does.
+/// Whether `keys` start with a pattern such as `files.*.source`.
 pub fn starts_as(keys: &[String], pattern: &str) -> bool {
     let mut keys = keys.iter();
     pattern.split('.').all(|wanted| {

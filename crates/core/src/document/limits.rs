@@ -8,12 +8,13 @@ const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 250_000;
 const MAX_TEXT_MIB: usize = 16;
 
-/// Aliases have no limit of their own: every node of a fleet may merge the same anchor.
+/// Returns the parser's options. Aliases have no tighter limit than values, as every node of a fleet may merge the same
+/// anchor.
 pub fn options() -> Options {
     serde_saphyr::options! {
         // A snippet could show a secret from a neighbouring line.
         with_snippet: false,
-        // A commit named 5e31234 looks like an infinite number. Its text is taken from the file.
+        // A commit hash such as 5e31234 parses as an infinite number, so its text is taken from the file.
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,

@@ -20,7 +20,7 @@ pub fn apply_setting(root: &mut Tree, option: &str, setting: &str) -> Result<()>
     descend(root, &keys, value_tree(value, &origin))
 }
 
-/// Lists are entered by index. Below the last of them the setting merges like any layer.
+/// Sets `value` at `keys`. Lists are entered by index, and below the last list the value merges like any layer.
 fn descend(tree: &mut Tree, keys: &[&str], value: Tree) -> Result<()> {
     match (&mut tree.kind, keys) {
         (Kind::List(items), [key, rest @ ..]) => {

@@ -1,4 +1,4 @@
-//! TOML that the old Go reader in containerd 1.x takes as it is meant.
+//! Writes TOML that the old Go parser in containerd 1.x reads correctly.
 
 use std::ops::Range;
 

@@ -18,11 +18,12 @@ pub struct Tree {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     Null,
-    /// A typed field parses `text`, so `0755` and `1.10` survive. A free-form one takes `value`.
+    /// A single value. A typed field parses `text`, so `0755` and `1.10` keep their digits. A free-form field takes
+    /// `value`.
     Scalar {
         text: String,
         value: Value,
-        /// For a secret that is withheld, `text` and `value` hold a placeholder.
+        /// The secret, if the value is one. If it is withheld, `text` and `value` hold a placeholder.
         secret: Option<Secret>,
     },
     List(Vec<Tree>),
@@ -61,7 +62,7 @@ impl Tree {
         Self::from_value(Value::Object(serde_json::Map::new()), origin)
     }
 
-    /// This tree at the end of a chain of maps.
+    /// Wraps this tree in one map for each key, so that it is found at `keys`.
     pub fn under(self, keys: &[&str]) -> Self {
         keys.iter().rev().fold(self, |tree, key| Self {
             origin: tree.origin.clone(),
@@ -178,7 +179,7 @@ impl Tree {
         }
     }
 
-    /// Where a value is exactly this text.
+    /// Returns the origin of each value whose text is exactly `wanted`.
     pub fn origins_of(&self, wanted: &str) -> Vec<&Origin> {
         match &self.kind {
             Kind::Scalar { text, .. } if text == wanted => vec![&self.origin],
@@ -213,9 +214,8 @@ impl Tree {
         keys.split_first().and_then(below).unwrap_or(&self.origin)
     }
 
-    /// Maps merge, `files` merge by path, and anything else replaces. A null stays as a
-    /// tombstone: it unsets a typed key, and in [`Overrides`](super::Overrides) it drops one of
-    /// nodebake's own.
+    /// Merges `upper` over this tree. Maps merge, `files` merge by path, and anything else replaces. A null is kept: it
+    /// unsets a typed key, and in [`Overrides`](super::Overrides) it drops one of nodebake's defaults.
     pub fn merge(&mut self, upper: Self) {
         // A reference to a secret is one value, although it is written as a map.
         let is_reference = REFERENCES.iter().any(|key| self.get(key).is_some())

@@ -1,6 +1,7 @@
-//! Stored JSON that says which format it has.
+//! Parses stored JSON that has a format version.
 
-/// Parses stored JSON, once its `version` is known to be one of these. No message quotes the file.
+/// Parses stored JSON, if its `version` is in `versions`. Messages call the file `name` and its content `what`, and
+/// never quote it.
 pub fn versioned_json<T: serde::de::DeserializeOwned>(
     bytes: &[u8],
     versions: std::ops::RangeInclusive<u32>,

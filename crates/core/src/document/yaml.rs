@@ -1,4 +1,4 @@
-//! YAML, and so JSON, to and from text.
+//! Parses and writes YAML. JSON parses too, as it is valid YAML.
 
 use std::fmt;
 use std::path::Path;
@@ -84,7 +84,8 @@ fn to_tree(raw: Spanned<Raw>, line: u64, text: &str, source: &Arc<str>) -> Tree 
     Tree { origin, kind }
 }
 
-/// The line and key of a value such as that of `{modes: Node,RBAC}`, whose tail YAML takes for a key.
+/// Finds a value that a comma splits. In `{modes: Node,RBAC}`, YAML reads `RBAC` as a second key. Returns the line and
+/// name of the key before it.
 fn value_cut_at_comma<'a>(raw: &'a Raw, text: &str) -> Option<(u64, &'a str)> {
     let entries = match raw {
         Raw::Map(entries) => entries,
@@ -123,7 +124,7 @@ fn as_written(span: serde_saphyr::Span, text: &str) -> Option<&str> {
 
 enum Raw {
     Scalar(Value),
-    /// Text that looks like a number, and is larger than any.
+    /// A number that is not a finite `f64`. It is kept as text.
     TooLarge,
     List(Vec<Spanned<Raw>>),
     Map(Vec<(Spanned<String>, Spanned<Raw>)>),

@@ -11,9 +11,9 @@ use crate::record::Record;
 /// How much is known of a node's base.
 #[derive(Clone, Copy)]
 pub enum BaseFacts<'a> {
-    /// There is no base, as for an overlay, so the spec and the defaults settle everything.
+    /// There is no base, as for an overlay, so the spec and the defaults decide everything.
     NoBase,
-    /// There will be a base, so nothing may be demanded that the base could bring.
+    /// There will be a base, but it has not been read. Nothing that it could provide may be reported as missing.
     Unknown,
     Known(&'a Facts),
 }
@@ -47,7 +47,7 @@ pub struct Facts {
     /// Whether release 0.1.0, which keeps no record, baked the image.
     pub is_baked_without_record: bool,
     pub windows_build: Option<u32>,
-    /// What an earlier bake put there.
+    /// The record of an earlier bake, if the base has one.
     pub record: Option<Record>,
 }
 
@@ -86,7 +86,7 @@ impl<'a> BaseFacts<'a> {
         }
     }
 
-    /// Whether the node surely gets no such thing from a base.
+    /// Whether the node is certain not to get something from a base. `has` tests the facts for it.
     pub fn lacks(self, has: impl FnOnce(&Facts) -> bool) -> bool {
         match self {
             Self::NoBase => true,

@@ -1,4 +1,4 @@
-//! What an earlier bake left in a base, and how to take it back.
+//! Reads what an earlier bake left in a base, and works out how to undo it.
 
 use std::cmp::Reverse;
 
@@ -10,7 +10,7 @@ use crate::platform::Os;
 use crate::record::{AMENDMENTS, INVENTORY, Record, Replaced};
 use crate::rootfs::{self, Kind, ReadFs};
 
-/// This is enough for the record of a million files.
+/// The limit on a record's size, which is enough for a million files.
 const MAX_RECORD_MIB: u64 = 256;
 
 /// The image's record. It is `None` if nodebake did not bake the image, or if the release that
@@ -53,10 +53,10 @@ pub fn unbaked<'a>(
     rootfs::after(fs, &plan.unwrap_or(Plan::new(os)))
 }
 
-/// Removes what `record` lists, and puts back what that had replaced. A file whose bytes were not
-/// kept comes back empty, so the bake that follows must write or clean it.
+/// Returns the Plan that removes what `record` lists, and restores what the bake replaced. A file whose bytes were not
+/// kept is restored empty, so the next bake must write or clean it.
 pub fn undo(fs: &dyn ReadFs, record: &Record, os: Os) -> Result<Plan> {
-    // A link to a directory would keep the base's file from coming back in its place.
+    // Links are deleted first, as a link to a directory would keep the base's file from being restored at its path.
     let links = record.links.keys().map(ImagePath::new);
     let mut actions = vec![Action::Delete(links.collect::<Result<_>>()?)];
     let own = [Record::path(os), INVENTORY, AMENDMENTS].map(ImagePath::new);

@@ -140,7 +140,7 @@ pub fn asks_for_cgroup_v1<'a>(lines: impl DoubleEndedIterator<Item = &'a str>) -
     )
 }
 
-/// What the boot loader's settings say, or else what the distribution's systemd does by itself.
+/// Whether the system boots with cgroup v1, by the boot loader's settings or else by the distribution's default.
 fn boots_with_cgroup_v1(fs: &dyn ReadFs) -> Result<bool> {
     let mut files = vec!["/etc/default/grub".into(), "/etc/kernel/cmdline".into()];
     files.extend(fs.entries("/etc/default/grub.d")?);

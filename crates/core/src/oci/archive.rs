@@ -16,11 +16,13 @@ use crate::untar::Meter;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_METADATA: u64 = 32 << 20;
-/// A document counts each time that it is referred to, and a configuration once for each name.
+/// The limit on the bytes parsed. A document counts each time that it is referred to, and a configuration once for each
+/// name.
 const MAX_PARSED: u64 = 2 * MAX_METADATA;
 const MAX_MEMBERS: usize = 20_000;
 const MAX_DESCRIPTORS: usize = 4_096;
-/// Image layers shrink to about a third; far more than that is a decompression bomb.
+/// The limit on the compression ratio. Image layers shrink to about a third, so far more than that is a decompression
+/// bomb.
 const MAX_EXPANSION: u64 = 200;
 
 #[derive(Clone, Debug)]
@@ -171,7 +173,7 @@ impl Members {
         Ok(())
     }
 
-    /// Where an archive is in both formats, containerd reads the OCI one.
+    /// Lists the images. If the archive is in both formats, the OCI format is read, as containerd does.
     fn images(&self) -> Result<Vec<ContainerImage>> {
         let mut images = Vec::new();
         if self.documents.contains_key("index.json") {
@@ -221,7 +223,8 @@ impl Members {
         Ok(images)
     }
 
-    /// An index often lists platforms whose blobs were not saved; those are left out.
+    /// Lists the builds below `root`. An index often lists platforms whose blobs were not saved, and those are left
+    /// out.
     fn oci_variants(&self, root: &Descriptor<String>, budget: &mut usize) -> Result<Vec<Variant>> {
         let entry =
             |descriptor: &Descriptor<String>| (member_of(descriptor), descriptor.platform.clone());

@@ -6,7 +6,7 @@ use crate::values::{checked_text, only};
 const DEFAULT_REGISTRY: &str = "docker.io";
 
 checked_text!(
-    /// An image's name as it was written. A spec may also give just the start of one.
+    /// An image's name as it was written. A spec may also give just a prefix, such as a registry.
     ImageName,
     "an image or registry name, such as registry.example.org/k8s/pause:3.10",
     |text| {
@@ -51,7 +51,7 @@ impl ImageName {
         written?.parse().ok()
     }
 
-    /// What a registry is asked for. As in a runtime, a digest makes the tag void.
+    /// Returns the reference to request from a registry. As in a runtime, a digest overrides the tag.
     pub fn tag_or_digest(&self) -> &str {
         self.parts().digest.or(self.tag()).unwrap_or("latest")
     }

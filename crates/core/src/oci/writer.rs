@@ -38,7 +38,7 @@ impl<'a, W: Write> ArchiveWriter<'a, W> {
         Self { tar }
     }
 
-    /// Writes all but the blobs of the `builds`, with the `manifest.json` that `docker load` reads.
+    /// Writes everything except the blobs of the `builds`, including the `manifest.json` that `docker load` reads.
     pub fn pulled_image(mut self, name: &str, builds: &[Build]) -> Result<()> {
         let mut root = match builds {
             [only] => only.descriptor(),
@@ -55,7 +55,7 @@ impl<'a, W: Write> ArchiveWriter<'a, W> {
         self.tar.text("manifest.json", &for_docker.to_string())
     }
 
-    /// Writes all but the `layer` of a nameless image that has no other.
+    /// Writes an unnamed image with one layer, except for the `layer`'s blob.
     pub fn new_image(mut self, os: Os, arch: Arch, layer: &Layer) -> Result<()> {
         let config = json!({
             "os": os,

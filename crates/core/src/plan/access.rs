@@ -1,7 +1,7 @@
 //! A file's owner, mode and further readers.
 
-/// On Windows, a mode that lets others read means "a program", 0750 on a directory means "for
-/// containers", and any other means "private".
+/// The owner, mode and extra readers of a path. On Windows, a mode that lets others read means "a program", 0750 on a
+/// directory means "for containers", and any other mode means "private".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
     pub uid: u32,

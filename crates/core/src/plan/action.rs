@@ -23,7 +23,7 @@ keywords! {
 }
 
 keywords! {
-    /// No plan, diff, log or record shows a secret, or its digest.
+    /// The kind of a file. No plan, diff, log or record shows a secret, or its digest.
     FileKind {
         Program = "program",
         ImageArchive = "image-archive",
@@ -73,7 +73,7 @@ pub enum Action {
         dir: ImagePath,
         remove: Vec<String>,
     },
-    /// Removes these very paths, in order. A directory goes only if it is empty by then.
+    /// Removes exactly these paths, in order. A directory is removed only if it is empty by then.
     Delete(Vec<ImagePath>),
     Account(Account),
     /// Removes a user with their group, home, mail, crontab and sudo rules, where there are any.
@@ -157,7 +157,7 @@ impl Action {
         }
     }
 
-    /// The path that no other action may write.
+    /// Returns the path that this action writes, and that no other action may write.
     pub fn claim(&self) -> Option<&ImagePath> {
         match self {
             Self::Remove { .. } | Self::Clear { .. } => None,

@@ -1,4 +1,4 @@
-//! Each path has one owner.
+//! Checks that only one step writes each path.
 
 use std::collections::HashMap;
 

@@ -15,7 +15,7 @@ use crate::digest::Digest;
 use crate::error::bad_input;
 use crate::report::Cancellation;
 
-/// How much is copied between two looks at the cancellation flag.
+/// The number of bytes that are copied between two checks for cancellation.
 const STRIDE: u64 = 32 << 20;
 
 #[derive(Clone, PartialEq, Eq)]
@@ -52,7 +52,7 @@ impl Content {
     }
 }
 
-/// This shows no bytes, as they may be a key.
+/// The bytes are not shown, as they may be a key.
 impl fmt::Debug for Content {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -11,13 +11,13 @@ pub enum Edit {
     EnableSwap,
     /// Marks these packages in dpkg's database, as `apt-mark hold` does.
     Hold(Vec<String>),
-    /// Takes the mark of [`Self::Hold`] away.
+    /// Removes the mark that [`Self::Hold`] sets.
     Release(Vec<String>),
     /// Takes a machine's own name out of a hosts file: the line for 127.0.1.1, and any block.
     ForgetName,
     /// Keeps these lines, between marker comments, at the end of the file, which is made if missing.
     Block(Vec<String>),
-    /// Gives the kernel these words, in a file or folder of the boot loader's.
+    /// Adds these kernel arguments, in a file or folder of the boot loader.
     AddKernelArgs(String),
     DropKernelArgs(String),
     /// Empties a regular file. A missing file stays missing, and a link is left alone.

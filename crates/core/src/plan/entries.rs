@@ -16,17 +16,17 @@ pub struct Plan {
     /// The entries are in the order of the steps. Writers apply them in the order of their
     /// [`Phase`](super::Phase).
     pub entries: Vec<Entry>,
-    /// Bytes that first boot will need on top of the files, and where: unpacked container images.
+    /// The bytes that first boot needs on top of the files, by directory, for unpacked container images.
     pub headroom: Vec<(ImagePath, u64)>,
     /// What each file of the kind [`ImageArchive`](super::FileKind::ImageArchive) holds.
     pub archives: BTreeMap<ImagePath, Vec<HeldImage>>,
     pub pods: Vec<StaticPod>,
-    /// What each package that was chosen by name is, by its path in the cache.
+    /// The details of each package that was chosen by name, by its path in the cache.
     pub packages: BTreeMap<PathBuf, PackageFile>,
     /// The programs that read each path. Each entry's [`OnChange`] includes what they need. An
     /// update also looks up the kubelet's own files here.
     pub readers: Readers,
-    /// The release of each of Kubernetes' own programs that the spec supplies, where the program tells it.
+    /// The version of each Kubernetes program that the spec supplies, if it can be read from the program.
     pub releases: BTreeMap<ImagePath, crate::version::Version>,
     /// The regular files of the base that entries replace, by the entries' paths.
     pub replaces: BTreeSet<ImagePath>,

@@ -1,4 +1,4 @@
-//! Container images on their way into a Plan.
+//! The container images that are to be preloaded, before they become part of a Plan.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,8 @@ pub struct ImageArchive {
     pub contents: oci::Archive,
 }
 
-/// An archive for the node to import, as far as `resolve` has found it. A digest is the lock file's.
+/// An archive for the node to import. The variant says how far `resolve` got with it, and each digest is from the lock
+/// file.
 #[derive(Clone)]
 pub enum Preload {
     Local(ImageArchive),

@@ -1,6 +1,6 @@
-//! What a running node cannot change, and the versions from which it cannot come.
+//! What a running node cannot change, and the versions from which it cannot be updated.
 //!
-//! The state, `diff`, `update` and the node's own script all judge a change by this one value.
+//! The state, `diff`, `update` and the node's own script all check a change against this one value.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -24,7 +24,7 @@ pub struct Invariants {
 }
 
 keywords! {
-    /// What runs on a node, or serves it, before an update.
+    /// A program whose running version is checked before an update.
     Running { Kubelet = "kubelet", ApiServer = "api-server", Etcd = "etcd" }
 }
 
@@ -48,7 +48,7 @@ const PATCHES: u64 = 1000;
 const OLDEST_KUBERNETES: u64 = 16;
 const LAST_MINOR: u64 = 999;
 
-/// Minor and patch as one number, which a shell can compare. The major version never changes.
+/// Packs the minor and patch into one number, which a shell can compare. The major version never changes.
 pub fn version_number(version: &Version) -> u64 {
     (version.minor.saturating_mul(PATCHES)).saturating_add(version.patch.min(PATCHES - 1))
 }
@@ -68,7 +68,7 @@ impl Invariants {
         "cluster.podSubnet",
         "cluster.dnsDomain",
     ];
-    /// Changing one of these would lose data or mix two nodes up, so `--force` does not allow it.
+    /// The keys that not even `--force` may change, as that would lose data or mix up two nodes.
     pub const NEVER_FORCED: [&str; 5] = [
         Self::NODE_NAME,
         Self::ROLES,
@@ -91,7 +91,7 @@ impl Invariants {
         self.fixed.iter().filter_map(breach).collect()
     }
 
-    /// The first barrier between this `version` of a running program and these invariants.
+    /// Returns the first barrier that forbids an update to these invariants while a program runs at `version`.
     pub fn barrier(&self, running: Running, version: &Version) -> Option<Barrier> {
         let number = version_number(version);
         let mut barriers = self.barriers().into_iter();
@@ -114,7 +114,7 @@ impl Invariants {
             barriers.extend(self.skipped_minors(Running::Kubelet));
             barriers.extend(self.skipped_minors(Running::ApiServer));
         } else {
-            // A worker may catch up with the control plane in one go, but may not pass it.
+            // A worker may skip minors to catch up with the control plane, but may not be newer than it.
             barriers.push(Barrier {
                 running: Running::ApiServer,
                 versions: minors(0..wanted),

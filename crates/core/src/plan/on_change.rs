@@ -1,4 +1,4 @@
-//! What must happen on a running node when an entry changes, comes or goes.
+//! What must happen on a running node when an entry is added, changed or removed.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,7 +11,7 @@ pub enum Effect {
     /// The runtime imports the image archives, before any other file changes.
     #[display("images")]
     ImportImages,
-    /// `nodebake-site` brings the users, the CA store and the boot loader into line.
+    /// `nodebake-site` applies the users, the trusted CAs and the kernel arguments.
     #[display("site")]
     ApplySiteSettings,
     /// Kernel modules and sysctls are loaded again.
@@ -22,12 +22,12 @@ pub enum Effect {
     /// The kubelet reads the file as soon as it changes, so it is written after all others.
     #[display("manifest")]
     ReadManifest,
-    /// One of nodebake's static pods, by its name.
+    /// One of nodebake's static pods is restarted, by its name.
     #[display("pod:{_0}")]
     RestartPod(String),
     #[display("kubelet")]
     RestartKubelet,
-    /// A systemd unit, by its full name.
+    /// A systemd unit is restarted, by its full name.
     #[display("unit:{_0}")]
     RestartUnit(String),
     /// `nodebake-apply` applies the cluster's objects again.
@@ -36,14 +36,14 @@ pub enum Effect {
     /// The kubelet would exit on this checkpoint, so it is removed while the kubelet is stopped.
     #[display("checkpoint:{_0}")]
     RemoveCheckpoint(String),
-    /// The kubelet tells the API of this only when the node first registers.
+    /// The kubelet sends this setting to the API only when the node first registers.
     #[display("register")]
     Register,
     #[display("drain")]
     Drain,
     #[display("reboot")]
     Reboot,
-    /// No update can bring the change about.
+    /// An update cannot make the change, so the node needs a new image.
     #[display("image")]
     NewImage,
 }
@@ -65,7 +65,7 @@ impl Effect {
 }
 
 impl OnChange {
-    /// Whatever reads the entry does so each time that it needs it, or only at the next boot.
+    /// No effect is needed, as whatever reads the entry does so on each use, or only at the next boot.
     pub const NOTHING: Self = Self(BTreeSet::new());
 
     pub fn iter(&self) -> impl Iterator<Item = &Effect> {

@@ -1,5 +1,5 @@
-//! A Plan in the making. What it only names so far is kept apart from the Plan, so that no writer
-//! can be handed it, and `verify` cannot take it for a file.
+//! An Outline is a Plan whose files are not all resolved yet. The unresolved files are kept apart from the Plan, so
+//! that no writer is handed one, and `verify` cannot mistake one for a real file.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,10 +29,9 @@ pub struct Outline {
     /// The syntax of each secret file that has fields, so that the fields can be named without
     /// their values.
     pub syntaxes: BTreeMap<ImagePath, Syntax>,
-    /// The steps whose files only follow from their settings, which say the same in fewer words.
+    /// The steps whose files are derived from their settings. A diff shows the settings, which are shorter.
     pub summarised_steps: BTreeSet<&'static str>,
-    /// The paths of which no copy is kept, as the user may be writing over a file of the base to be
-    /// rid of it.
+    /// The paths at which the base's file is not backed up, as the user may be overwriting it to get rid of it.
     pub discarded: BTreeSet<ImagePath>,
     pub coverage: Coverage,
     /// The files that are made from a certificate, a key or a token.
@@ -48,12 +47,12 @@ pub struct Unresolved {
     pub kind: FileKind,
     pub reference: Reference,
     pub on_change: OnChange,
-    /// Whether a setting names the file's source, and so tells whether the file changes.
+    /// Whether a setting names the file's source, so that comparing the setting shows whether the file changes.
     pub follows_setting: bool,
     pub draft: Option<Draft>,
 }
 
-/// As much of a file as is known.
+/// The known part of an unresolved file.
 #[derive(Clone, PartialEq)]
 pub struct Draft {
     pub bytes: Vec<u8>,
@@ -101,10 +100,10 @@ pub enum Reference {
     /// A program that the cache lacks, with its digest from the lock file.
     #[display("the program {_0}")]
     LockedProgram(String, Digest),
-    /// The shims that lie beside containerd, but for the one that is named.
+    /// The shims beside containerd, except the one that `besides` names.
     #[display("containerd's other shims")]
     Shims { besides: &'static str },
-    /// The CNI plugins, but for those whose names start with `except`.
+    /// The CNI plugins, except those whose names start with `except`.
     #[display("the CNI plugins")]
     CniPlugins { except: Option<&'static str> },
     /// A container image that the cache lacks. Its digest in the lock file names its archive.
@@ -155,7 +154,7 @@ impl Outline {
         }
     }
 
-    /// Adds `lines` to the setting of this name, which is unknown until it gets some.
+    /// Adds `lines` to the named setting, and creates the setting if needed. A setting without lines counts as unknown.
     pub fn set(
         &mut self,
         step: &str,
@@ -175,8 +174,8 @@ impl Outline {
         setting
     }
 
-    /// Gives each entry what its readers need, whichever step made it. On a node that takes no
-    /// updates, every change needs a new image instead.
+    /// Adds to each entry the effects that the programs which read its path need. On a node that takes no updates,
+    /// every change needs a new image instead.
     pub fn settle_on_change(&mut self, takes_updates: bool) {
         let readers = &self.plan.readers;
         let settle = |path: Option<&ImagePath>, on_change: &mut OnChange| match path {

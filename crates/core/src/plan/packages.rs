@@ -1,4 +1,4 @@
-//! Packages by name, on their way into a Plan.
+//! The packages that a spec asks for by name, and the files that are chosen for them.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -31,7 +31,7 @@ pub enum Packages {
     },
 }
 
-/// The answer to a request, as the lock file holds it.
+/// A request and the files that were chosen for it, as the lock file holds them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PackageSet {

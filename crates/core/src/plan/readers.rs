@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::on_change::OnChange;
 
-/// By a file's or a folder's path, what must happen when anything at or below it changes.
+/// For each file or folder, what must happen when anything at or below it changes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Readers(BTreeMap<String, OnChange>);
 

@@ -1,4 +1,4 @@
-//! What a node holds that is no file: its base, its packages, a policy of its kubelet.
+//! Settings are what a node holds apart from files, such as its base, its packages or a kubelet policy.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::on_change::OnChange;
 
-/// An image's record holds these, so a setting's lines are never secret.
+/// One setting. It is stored in the image's record, so its lines are never secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Setting {
@@ -20,8 +20,8 @@ pub struct Setting {
     pub is_lasting: bool,
 }
 
-/// Each line has a name, and a detail such as a digest. A detail is `None` where it is not known,
-/// as for a download that no lock file pins.
+/// The lines of a setting. Each has a name, and a detail such as a digest. The detail is `None` if it is not known, as
+/// for a download that no lock file pins.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::Deref)]
 pub struct Lines(BTreeMap<String, Option<String>>);
 

@@ -30,7 +30,7 @@ pub struct Subject {
     /// A balancer outside the cluster, through which the node reaches the API.
     pub balancer: Option<Endpoint>,
     pub api_port: u16,
-    /// On a static control plane, how many members etcd has on such nodes.
+    /// Under `static`, the number of etcd members that run on control-plane nodes.
     pub etcd_members: usize,
     pub pod_network: Option<PodNetwork>,
     pub has_kube_proxy: bool,
@@ -47,6 +47,6 @@ pub struct Subject {
 }
 
 keywords! {
-    /// What gives pods their addresses, of what the image holds.
+    /// The part of the image that gives pods their addresses.
     PodNetwork { Bridge = "bridge", Addon = "addon" }
 }

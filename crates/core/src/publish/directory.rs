@@ -16,7 +16,7 @@ use crate::error::refuse;
 
 const ATTRIBUTE: &str = "user.nodebake";
 
-/// Refuses a path that no directory may be published at. An empty directory is as good as none.
+/// Refuses a path at which no directory can be published. An empty directory may always be replaced.
 pub fn check_directory(path: &Path, force: bool) -> Result<()> {
     let name = path.display();
     let Some(found) = existing(path)? else {
@@ -43,15 +43,15 @@ pub fn check_directory(path: &Path, force: bool) -> Result<()> {
     }
 }
 
-/// Marks the draft of `output`. If the draft cannot hold the mark, this returns the path and the
-/// text of a file to hold it.
+/// Marks the draft of `output` as made by nodebake. If the filesystem has no extended attributes, this returns the path
+/// and text of a marker file instead.
 pub fn mark(draft: &Path, output: &Path) -> Result<Option<(PathBuf, String)>> {
     let mark = mark_of(&fs::metadata(draft)?);
     let marked = lsetxattr(draft, ATTRIBUTE, mark.as_bytes(), XattrFlags::empty());
     Ok(marked.is_err().then(|| (mark_file(output), mark)))
 }
 
-/// The birth time tells a directory from a later one that was given the same inode.
+/// Returns a directory's mark. The birth time tells it from a later directory that reuses its inode.
 fn mark_of(dir: &Metadata) -> String {
     let born = dir.created().ok();
     let born = born.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());

@@ -70,7 +70,7 @@ impl Drafts {
         self.scratch.path()
     }
 
-    /// A word that no other run has.
+    /// Returns a random ID that is unique to this run.
     pub fn id(&self) -> String {
         self.scratch.id()
     }
@@ -101,9 +101,9 @@ impl Drafts {
         create_holding(&self.path(output), bytes, 0o644).with_context(|| writing(output))
     }
 
-    /// Puts the drafts in place, in order. `companions` are the files that describe them. The old
-    /// ones go first and the drafted ones come last, so that not even a run that is killed leaves
-    /// an output beside another's.
+    /// Puts the drafts in place, in order. `companions` are the files that describe them, such as checksums. Old
+    /// companions are removed first and new ones placed last, so that even a killed run never leaves an output beside
+    /// the wrong companion.
     pub fn publish(
         &self,
         drafts: &[Draft],
@@ -186,7 +186,7 @@ impl Drafts {
     fn put(&self, output: &Path) -> io::Result<Move> {
         let draft = self.path(output);
         fs::create_dir_all(parent(output))?;
-        // An empty directory is as good as none, and a plain rename replaces no other.
+        // A plain rename replaces an empty directory, which is allowed, and fails on any other.
         let renamed = if draft.is_dir() {
             fs::rename(&draft, output)
         } else {
@@ -213,7 +213,7 @@ impl Move {
     fn undo(&self) {
         let _ = match self {
             Self::Swapped { draft, output } => swap(draft, output),
-            // A folder that was made for this output alone goes with it.
+            // The output's folder is removed too if it is now empty.
             Self::Renamed { from, to } => {
                 fs::rename(to, from).and_then(|()| fs::remove_dir(parent(to)))
             }
@@ -223,7 +223,7 @@ impl Move {
 
 fn swap(draft: &Path, output: &Path) -> io::Result<()> {
     match renameat_with(CWD, draft, CWD, output, RenameFlags::EXCHANGE) {
-        // NFS has no such rename. With a hard link, a file is still never absent.
+        // NFS cannot exchange two names atomically. The hard link keeps a file from ever being absent.
         Err(Errno::INVAL | Errno::NOSYS) => {
             let aside = parent(parent(draft)).join("swapped");
             fs::hard_link(output, &aside).or_else(|_| fs::rename(output, &aside))?;

@@ -80,8 +80,8 @@ pub fn publish_file(draft: &Path, path: &Path, force: bool) -> Result<()> {
     Ok(())
 }
 
-/// A failure is ignored, as some network filesystems cannot sync a directory and the outputs are
-/// whole either way.
+/// Syncs a directory. A failure is ignored, as some network filesystems cannot do it, and the outputs are complete
+/// either way.
 pub(super) fn sync_directory(dir: &Path) {
     let _ = File::open(dir).and_then(|dir| dir.sync_all());
 }
@@ -89,7 +89,7 @@ pub(super) fn sync_directory(dir: &Path) {
 /// Renames a file, unless something has the new name.
 pub(super) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
     match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-        // NFS has no such rename, and some shared folders have no hard links either.
+        // NFS does not support RENAME_NOREPLACE, and some shared folders have no hard links either.
         Err(Errno::INVAL | Errno::NOSYS) => match fs::hard_link(from, to) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => fs::rename(from, to),
             linked => linked.and_then(|()| fs::remove_file(from)),
@@ -98,7 +98,8 @@ pub(super) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
-/// Rewrites a file that is committed. Several specs may share one through links, which stay.
+/// Rewrites a file that users commit to git. Links are followed and kept, as several specs may share the file through
+/// them.
 pub fn update_file(path: &Path, bytes: &[u8]) -> Result<()> {
     write_file(&target_of(path), bytes, 0o644, true)
 }

@@ -1,4 +1,4 @@
-//! Keeps an output from replacing a cluster's keys, and one that holds keys from becoming an input.
+//! Keeps an output from replacing a cluster's state, and keeps an output that holds keys from being used as an input.
 
 use std::fs::{File, Metadata};
 use std::io::Read;
@@ -35,8 +35,8 @@ pub fn refuse_replacing_state(output: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Marks a draft as secret. A failure is ignored, as some filesystems have no extended attributes
-/// and the output is whole either way.
+/// Marks a draft as secret. A failure is ignored, as some filesystems have no extended attributes, and the output is
+/// complete either way.
 pub fn mark_secret(draft: &Path) {
     let _ = lsetxattr(draft, ATTRIBUTE, b"1", XattrFlags::empty());
 }

@@ -1,4 +1,4 @@
-//! Outputs that appear whole or not at all.
+//! Publishes outputs, so that each appears complete or not at all.
 //!
 //! An output is built in a [`Scratch`] directory beside it, and then renamed into place.
 

@@ -18,7 +18,7 @@ pub fn parent(path: &Path) -> &Path {
         .unwrap_or(Path::new("."))
 }
 
-/// What is at `path`, once it is clear that something can be put there.
+/// Checks that an output can be written at `path`, and returns the metadata of what is there already.
 pub(super) fn existing(path: &Path) -> Result<Option<Metadata>> {
     let name = path.display();
     let Some(last) = path.file_name() else {
@@ -53,7 +53,7 @@ pub(super) fn already_exists(path: &Path) -> anyhow::Error {
     )
 }
 
-/// Where links lead, even if nothing is there yet.
+/// Follows the links at `path`, and returns the final target even if it does not exist.
 pub fn target_of(path: &Path) -> PathBuf {
     const MAX_LINKS: usize = 40;
     let follow = |path: &PathBuf| Some(path.with_file_name("").join(path.read_link().ok()?));

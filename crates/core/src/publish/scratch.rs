@@ -65,7 +65,7 @@ impl Scratch {
             if path.symlink_metadata().is_ok() {
                 continue;
             }
-            // Another run that is clearing up can take a new directory before it is locked.
+            // Another run that is removing leftovers can remove a new directory before it is locked.
             match fs::create_dir_all(&dir).and_then(|()| make_locked(&path)) {
                 Ok(Some(_lock)) => return Ok(Self { path, made, _lock }),
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -168,7 +168,7 @@ fn remove_tree(path: &Path) {
     }
 }
 
-/// An overlay may hold directories that even their owner cannot change.
+/// Makes a tree's directories writable, as an overlay may hold some that even their owner cannot change.
 fn unlock_directories(dir: &Path) {
     let _ = fs::set_permissions(dir, Permissions::from_mode(0o700));
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {

@@ -1,4 +1,4 @@
-//! The note in a folder whose outputs are being replaced. It stays if the run is killed.
+//! `UNFINISHED.txt`, which lists the outputs in a folder while they are being replaced. It stays if the run is killed.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -87,7 +87,7 @@ fn note_about(output: &Path) -> Option<PathBuf> {
     (listed(parent(&output)).contains(&name(&output))).then(|| parent(&output).join(FILE))
 }
 
-/// Tells of a stopped run in the folder of these outputs.
+/// Reports an earlier run that was interrupted in the folder of these outputs.
 pub fn tell(outputs: &[PathBuf], report: &dyn Reporter) {
     let Some(folder) = outputs.first().map(|output| parent(output)) else {
         return;

@@ -1,4 +1,4 @@
-//! The record as lines, which is how an update's script knows what a node holds.
+//! The inventory: the record as lines of text, from which an update's script learns what a node holds.
 //!
 //! A line has a kind, a step, effects, a state, a digest and a name, with tabs between them. No field is empty.
 
@@ -92,7 +92,7 @@ impl Record {
     }
 }
 
-/// The setting's lines as one, or their digest if they are long.
+/// Returns the setting's lines joined into one, or their digest if they are long.
 fn state(setting: &Setting) -> String {
     match setting.lines.as_ref().map(Lines::to_string) {
         None => UNKNOWN.to_owned(),

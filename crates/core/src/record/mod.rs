@@ -17,7 +17,7 @@ use crate::platform::Os;
 
 const FORMAT_VERSION: u32 = 1;
 
-/// What lies in this folder does not outlast a boot, and so is not recorded.
+/// The folder whose files do not survive a reboot, and so are not recorded.
 pub const VOLATILE: &str = "/run/nodebake";
 
 /// The record in lines, for an update's script.
@@ -32,7 +32,7 @@ const COPIES: &str = "/etc/nodebake/replaced";
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     version: u32,
-    /// `None` in the record of an earlier release.
+    /// The node that the image was baked for. It is `None` in the record of an earlier release.
     pub node: Option<Subject>,
     /// The versions of nodebake, of Kubernetes, and of the other components whose versions are
     /// known.
@@ -40,12 +40,11 @@ pub struct Record {
     pub files: BTreeMap<String, RecordedFile>,
     /// Each link's target.
     pub links: BTreeMap<String, String>,
-    /// The file that defines each service. Windows has its services in the registry.
+    /// The file that defines each service. It is `None` for a Windows service, which is in the registry.
     pub services: BTreeMap<String, Option<String>>,
     /// For each name that a container image has on the node, the archive that holds it.
     pub images: BTreeMap<String, String>,
-    /// The step that made each path, Windows service or account. With the rest, a later bake can
-    /// undo this one.
+    /// The step that made each path, Windows service or account.
     pub steps: BTreeMap<String, String>,
     /// The accounts and directories that the base did not have.
     pub accounts: BTreeSet<String>,
@@ -60,7 +59,7 @@ pub struct Record {
     /// What a running node needs when a path changes, for each path that needs anything.
     #[serde(default)]
     pub on_change: BTreeMap<String, OnChange>,
-    /// `None` in the record of an earlier release.
+    /// The settings by name. This is `None` in the record of an earlier release.
     #[serde(default)]
     pub settings: Option<BTreeMap<String, Setting>>,
     #[serde(default)]
@@ -76,7 +75,7 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Replaced {
-    /// If it `is_kept`, its bytes are in the image, at [`Record::copy_of`] its path.
+    /// A regular file. If `is_kept`, the image has a copy of it at the path that [`Record::copy_of`] gives.
     #[serde(rename_all = "camelCase")]
     File {
         uid: u32,
@@ -155,7 +154,7 @@ impl Record {
         part
     }
 
-    /// What the image holds once a run with the record `newer` has been written over this one's.
+    /// Returns the record of the image after a later run, whose record is `newer`, has been applied to it.
     pub fn amended_by(&self, mut newer: Self) -> Self {
         let left_out = self.of_steps(|step| !newer.coverage.covers(step));
         let mut kept = left_out.only(|key| !newer.steps.contains_key(key));
@@ -173,7 +172,7 @@ impl Record {
             .retain(|dir| parents.contains(Path::new(dir)) || Some(dir.as_str()) == copies);
         (kept.access)
             .retain(|path, _| kept.files.contains_key(path) || kept.directories.contains(path));
-        // A directory that a step asked for stays as it is where the newer run needs only a parent.
+        // A directory that a step asked for keeps its access if the newer run only needs it as a parent.
         newer
             .access
             .retain(|path, _| !kept.steps.contains_key(path));
@@ -214,8 +213,8 @@ impl Record {
         }
     }
 
-    /// The part whose paths and names pass `stays`. It has all the settings, and every directory
-    /// that no step asked for.
+    /// Returns the part of the record whose paths and names pass `stays`. It keeps all the settings, and every
+    /// directory that no step asked for.
     pub fn only(&self, stays: impl Fn(&str) -> bool) -> Self {
         let mut kept = self.clone();
         kept.files.retain(|path, _| stays(path));

@@ -154,7 +154,7 @@ pub fn remove(stage: &mut Stage, cleaner: &Cleaner, name: &str) -> Result<()> {
         refuse!("`{name}` has the uid 0 in the base, and cannot be removed");
     }
     for user in &named {
-        // A system account may have `/` or `/var` for a home.
+        // Only a home that the user owns alone is removed, as a system account's home may be `/` or `/var`.
         if let Some((home, stat)) = stage.view().find(user.home())?
             && stat.kind == Kind::Directory
             && Some(stat.uid) == user.id()
@@ -203,7 +203,8 @@ pub fn remove(stage: &mut Stage, cleaner: &Cleaner, name: &str) -> Result<()> {
     sudoers::remove_rules(stage, cleaner, name, removes_group)
 }
 
-/// An account file without `name` in the fields that are `lists`, and perhaps without its row.
+/// Removes `name` from the member lists in the fields numbered `lists`. With `drop_row`, the row of `name` is removed
+/// too.
 fn without(bytes: &[u8], name: &str, drop_row: bool, lists: &[usize]) -> Vec<u8> {
     let mut new = Vec::new();
     for line in lines(bytes) {

@@ -42,7 +42,7 @@ impl Acl {
         let mask = self.mask();
         for (&(tag, _), permissions) in &mut self.0 {
             if [USER, OWNING_GROUP, GROUP].contains(&tag) {
-                // What the old mask held back must not come through the wider one.
+                // Permissions that the old mask blocked must stay blocked under the wider mask.
                 *permissions &= mask | !wanted;
             }
         }

@@ -9,8 +9,8 @@ use super::stage::Stage;
 
 const GRUB: &str = "linux linux16 linuxefi";
 
-/// A file, or a folder of `.conf` files, and the words that start its lines of arguments. With no
-/// word, each line is one.
+/// Each boot file, or folder of `.conf` files, with the keywords that start its lines of kernel arguments. With no
+/// keyword, every line has arguments.
 pub const BOOT_FILES: [(&str, &str); 10] = [
     ("/boot/grub/grub.cfg", GRUB),
     ("/boot/grub2/grub.cfg", GRUB),

@@ -60,7 +60,7 @@ fn create(stage: &mut Stage, actions: &[&Action]) -> Result<()> {
         .iter()
         .filter(|action| action.fits_overlay())
         .collect();
-    // Directories go first, lest one be made as a mere parent by a path that passes through a link.
+    // Directories are made first. Otherwise a path through a link could create one as a parent, with the default mode.
     actions.sort_by_key(|action| (!matches!(action, Action::Directory { .. }), action.path()));
     for action in actions {
         match action {

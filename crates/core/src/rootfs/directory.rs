@@ -16,8 +16,7 @@ use crate::publish;
 use crate::report::Reporter;
 use crate::report::Warning;
 
-/// A host directory as a root filesystem. Only root can give files away, so any other user owns all
-/// that is written.
+/// A host directory as a root filesystem. Only root can change owners, so any other user owns all that is written.
 pub struct Directory {
     root: PathBuf,
 }
@@ -43,7 +42,7 @@ impl Directory {
         self.root.join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    /// What is made stays private until it has its owner.
+    /// Creates a file, directory or link. It stays private until its owner and mode are set.
     fn create(&self, new: &Creation, report: &dyn Reporter) -> Result<()> {
         match &new.body {
             Body::Directory => {
@@ -159,7 +158,7 @@ impl RootFs for Directory {
 fn set_metadata(at: &Path, new: &Creation, as_root: bool, time: Option<u64>) -> io::Result<()> {
     if as_root {
         match lchown(at, Some(new.uid), Some(new.gid)) {
-            // Root in a user namespace or on an NFS client may not give files away.
+            // Root in a user namespace or on an NFS client may not be allowed to change owners.
             Err(error)
                 if matches!(
                     Errno::from_io_error(&error),

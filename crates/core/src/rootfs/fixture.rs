@@ -43,7 +43,7 @@ fn set_mode(path: &Path, mode: u32) {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
 }
 
-/// A tree in the words of [`tree`], sorted, without the parents that go without saying.
+/// Lists a tree in the syntax of [`tree`], sorted. Directories that have entries and the usual mode are left out.
 pub fn listing(fs: &dyn ReadFs) -> Vec<String> {
     let mut lines = Vec::new();
     for visited in Walk::below(fs, "/").unwrap() {

@@ -72,7 +72,7 @@ impl dyn ReadFs + '_ {
         Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    /// The real paths of a directory's entries, sorted. None if `dir` leads to no directory.
+    /// Returns the real paths of a directory's entries, sorted. The list is empty if `dir` is not a directory.
     pub fn entries(&self, dir: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         match self.find(dir)? {
             Some((real, stat)) if stat.kind == Kind::Directory => self.sorted_paths(&real),

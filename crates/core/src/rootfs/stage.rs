@@ -1,4 +1,4 @@
-//! A filesystem as it will be once the changes so far are made.
+//! A Stage is a view of a filesystem with the pending changes applied. Nothing is written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;

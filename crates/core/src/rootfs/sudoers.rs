@@ -9,7 +9,7 @@ use super::edits::lines;
 use super::removals::Cleaner;
 use super::stage::Stage;
 
-/// A rule up to the end of its list of users, which is the second group.
+/// A pattern for the start of a rule. Its second group is the list of users.
 const USERS: &str =
     r"(?-u)^(\s*(?:Defaults:|User_Alias\s+\w+\s*=\s*)?)([^\s,]+(?:\s*,\s*[^\s,]+)*)";
 

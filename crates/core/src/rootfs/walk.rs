@@ -13,7 +13,7 @@ use super::{Kind, ReadFs, Stat};
 /// It reads only as far as it is asked to, so a caller limits the work by stopping.
 pub struct Walk<'a> {
     fs: &'a dyn ReadFs,
-    /// The tops that are left, and then what is left of each directory that the walk is in.
+    /// The starting paths that are left, and then the entries that are left in each directory that the walk is in.
     levels: Vec<std::vec::IntoIter<PathBuf>>,
     is_reversed: bool,
     max_depth: usize,

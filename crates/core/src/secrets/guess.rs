@@ -1,11 +1,11 @@
-//! Tells a secret in a user's file by its form, or by the name that it stands under.
+//! Recognises a secret in a user's file by its form, or by the name of its key.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 use serde_json::Value;
 
-/// What stands in a secret's place.
+/// The text that replaces a secret in output.
 pub const MASK: &str = "<secret>";
 
 /// The private key of age, classic or post-quantum.
@@ -25,7 +25,7 @@ const NAME_ENDINGS: [&str; 11] = [
     "token",
 ];
 
-/// Everything below these keys is sent to a server, to log in.
+/// The keys below which every value is a credential that is sent to a server.
 const LOGINS: [&str; 4] = ["auth", "header", "headers", "staticpodurlheader"];
 
 macro_rules! matches_pattern {
@@ -135,7 +135,7 @@ pub(super) fn is_secret_name(name: &str) -> bool {
     NAME_ENDINGS.iter().any(|ending| end.ends_with(ending)) && !end.ends_with("initialclustertoken")
 }
 
-/// A switch, a path or a variable is no secret.
+/// Whether `text` could be a secret. A boolean, a path or a variable cannot.
 fn could_be_secret(text: &str) -> bool {
     let is_path = text.starts_with('/') && text.matches('/').count() > 1;
     let is_switch = ["true", "false", "yes", "no", "on", "off"].contains(&&*text.to_lowercase());

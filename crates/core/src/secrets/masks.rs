@@ -7,10 +7,10 @@ use super::guess::MASK;
 use super::secret::Secret;
 use super::text::mask_private_keys;
 
-/// Masking a shorter secret would spoil other words, and so tell what it is.
+/// The shortest secret that is masked. Masking a shorter one would hit ordinary words too, and so reveal it.
 const SHORTEST_MASKED: usize = 6;
 
-/// The secrets to mask. Only messages depend on this, and what a node gets never does.
+/// The secrets to mask. They affect only messages, and never a node's files.
 #[derive(Clone, Default)]
 pub struct Masks(Arc<RwLock<BTreeSet<String>>>);
 

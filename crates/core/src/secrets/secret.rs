@@ -49,7 +49,7 @@ pub enum Secrecy {
 }
 
 impl Secret {
-    /// A secret that the spec spells out.
+    /// A secret that is written in the spec itself.
     pub fn known(bytes: impl AsRef<[u8]>) -> Self {
         Self::Known {
             bytes: bytes.as_ref().into(),
@@ -57,7 +57,7 @@ impl Secret {
         }
     }
 
-    /// A secret that was read from where the spec says.
+    /// A secret that was read from a variable or file that the spec refers to.
     pub fn referenced(bytes: impl AsRef<[u8]>) -> Self {
         Self::Known {
             bytes: bytes.as_ref().into(),

@@ -46,8 +46,7 @@ pub(super) fn mask_private_keys(text: &str) -> String {
     }
 }
 
-/// Masks what looks like a secret in a log, or in a file that no step has made and so none has
-/// called secret.
+/// Masks what looks like a secret, in a log or in a file that no step has marked as secret.
 pub fn mask_text(text: &str) -> String {
     let Some(patterns) = &*PATTERNS else {
         return MASK.into();
@@ -100,7 +99,8 @@ fn mask_secret_object(document: &str) -> String {
 }
 
 fn mask_settings(document: &str, setting: &Regex) -> String {
-    // What is indented further than a secret's name is part of it. A container's variable has its name a line above.
+    // Lines that are indented below a secret's name are part of the secret. A container's environment variable has its
+    // name on the line before its value.
     let mut block = None;
     let mut follows_name = false;
     let line = |line: &str| {

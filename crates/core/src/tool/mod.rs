@@ -16,7 +16,7 @@ use crate::report::Cancellation;
 
 pub const POLL: Duration = Duration::from_millis(2);
 
-/// What a program printed if it succeeded, or its complaint if it failed.
+/// A program's standard output if it succeeded, or its standard error if it failed.
 pub type ToolOutput = Result<String, String>;
 
 /// A running program, which is killed when this is dropped.

@@ -3,7 +3,7 @@
 use super::parsed;
 use super::text::{is_dns_name, only};
 
-/// Of the names below `kubernetes.io` and `k8s.io`, a kubelet may set these and its own prefixes.
+/// The labels below `kubernetes.io` and `k8s.io` that a kubelet may set, apart from those with its own prefixes.
 const KUBELET_LABELS: [&str; 10] = [
     "kubernetes.io/hostname",
     "kubernetes.io/arch",

@@ -37,7 +37,8 @@ checked_text!(
     |text| !text.contains(|c: char| c.is_control() || "\u{2028}\u{2029}".contains(c) || is_noncharacter(c))
 );
 
-/// systemd takes these for broken UTF-8, and then reads nothing of an environment file.
+/// Whether `c` is a Unicode noncharacter. systemd treats one as invalid UTF-8, and then ignores the whole environment
+/// file.
 fn is_noncharacter(c: char) -> bool {
     ('\u{fdd0}'..='\u{fdef}').contains(&c) || u32::from(c) & 0xfffe == 0xfffe
 }
@@ -57,7 +58,7 @@ pub(super) fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && !text.contains(char::is_uppercase) && text.split('.').all(is_label)
 }
 
-/// A name that ends in a number is a mistyped address.
+/// Whether `text` is a host name. A name whose last label is a number is a mistyped address.
 pub(super) fn is_host_name(text: &str) -> bool {
     is_dns_name(text)
         && !text

@@ -1,4 +1,4 @@
-//! URLs of the web.
+//! HTTP and HTTPS URLs.
 
 use url::Url;
 

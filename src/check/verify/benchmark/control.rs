@@ -10,12 +10,12 @@ use crate::check::verify::survey::Survey;
 
 pub struct Control {
     pub number: &'static str,
-    /// The benchmark leaves it to a person to judge a finding of one that is not automated.
+    /// Whether the benchmark calls the control automated. If not, a person must review its findings.
     pub is_automated: bool,
-    /// What holds when it passes.
+    /// What is true when the control passes.
     pub summary: &'static str,
     pub(super) test: Test,
-    /// The named check that runs this control too, and so without `--profile`.
+    /// The named check that also runs this control, even without `--profile`.
     pub(super) named_check: Option<NamedCheck>,
 }
 
@@ -30,10 +30,11 @@ pub(super) enum Test {
     File(Files, FileDemand),
     /// Each of these flags of this static pod meets the demand.
     Flag(&'static str, &'static [&'static str], Demand),
-    /// A flag of the kubelet's, its field, and its value when neither is set, with a configuration file and without.
+    /// A kubelet setting meets the demand. The fields are its flag, its JSON pointer in the configuration, and its
+    /// defaults with and without a configuration file.
     Kubelet(&'static str, &'static str, [&'static str; 2], Demand),
     Other(fn(&Survey) -> Outcome),
-    /// No file answers this, so a person must.
+    /// The image's files cannot decide the control, so a person must review it.
     Person,
 }
 

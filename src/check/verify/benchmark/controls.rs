@@ -1,4 +1,4 @@
-//! The controls of version 1.12, by their numbers there. The facts are those of kube-bench's definitions.
+//! The controls of the CIS Kubernetes Benchmark 1.12, with its numbers. The tests follow kube-bench's definitions.
 
 use super::control::NamedCheck::*;
 use super::control::Test::*;
@@ -194,7 +194,7 @@ fn etcd_ca(survey: &Survey) -> Outcome {
     })))
 }
 
-/// An override that only repeats the machine's name changes nothing.
+/// Reports a `--hostname-override`, unless it only repeats the machine's host name.
 fn node_name(survey: &Survey) -> Outcome {
     let own = survey.fs.text("/etc/hostname")?.unwrap_or_default();
     let other = survey

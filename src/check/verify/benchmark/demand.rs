@@ -2,7 +2,7 @@
 
 use crate::check::verify::outcome::Finding;
 
-/// The items of a list have commas between them. A flag that is not set is empty.
+/// A condition on a value. A list is separated by commas, and a flag that is not set has an empty value.
 #[derive(Clone, Copy)]
 pub(super) enum Demand {
     Set,

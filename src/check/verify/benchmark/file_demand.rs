@@ -37,7 +37,7 @@ impl FileDemand {
     }
 }
 
-/// An overlay has its accounts in files for systemd-sysusers.
+/// Returns a user's uid. An overlay has its accounts in files for systemd-sysusers.
 fn number_of(survey: &Survey, user: &str) -> Result<Option<u32>> {
     if user == "root" {
         return Ok(Some(0));

@@ -13,20 +13,20 @@ pub(super) enum Files {
     At(&'static str),
     ManifestOf(&'static str),
     AllManifests,
-    /// What this flag of this pod names.
+    /// The file that a static pod's flag names. The fields are the pod and the flag.
     NamedBy(&'static str, &'static str),
     KubeletsOwn(&'static [&'static str]),
     KubeletUnit,
     ClientCa,
     Admin,
-    /// The kubeconfigs in the folder of the kubelet's own.
+    /// The kubeconfigs in the same folder as the kubelet's kubeconfig.
     AllKubeconfigs,
     Cni,
     /// The folder of the API server's certificates, and all below it.
     Pki,
-    /// The certificates in [`Self::Pki`], by their names.
+    /// The files in [`Self::Pki`] that are named like certificates.
     Certificates,
-    /// The keys in [`Self::Pki`], by their names.
+    /// The files in [`Self::Pki`] that are named like keys.
     Keys,
     /// Each file that was found to hold a private key, wherever it is.
     AllKeys,

@@ -1,4 +1,4 @@
-//! The CIS Kubernetes Benchmark, as far as a cold image's files answer it.
+//! The CIS Kubernetes Benchmark, as far as an image's files can answer it without a boot.
 
 mod control;
 mod controls;

@@ -48,7 +48,7 @@ fn controls_of(check: NamedCheck) -> impl Iterator<Item = &'static Control> {
 fn file_permissions(survey: &Survey) -> Outcome {
     survey.linux_only()?;
     let tests = controls_of(NamedCheck::FilePermissions).map(|control| &control.test);
-    // A file may be of several kinds, and each of its faults is to be reported once.
+    // A file may be of several kinds, so the map keeps each of its faults from being reported twice.
     let mut demanded = BTreeMap::new();
     for test in tests.chain(ON_EVERY_NODE) {
         if let Test::File(files, demand) = *test {

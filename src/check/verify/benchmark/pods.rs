@@ -25,7 +25,7 @@ pub(super) fn file_of(survey: &Survey, pod: &Manifest, flag: &str) -> Result<Val
         .map(|path| survey.fs.text(path))
         .transpose()?
         .flatten();
-    // The parser's message could quote a key.
+    // A parse error is dropped, as its message could quote a key.
     Ok(text
         .and_then(|text| serde_saphyr::from_str(&text).ok())
         .unwrap_or_default())

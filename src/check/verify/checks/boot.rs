@@ -1,4 +1,4 @@
-//! Whether the machine will come up as the node that it is meant to be.
+//! Checks that the machine will boot as the intended node.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -175,7 +175,7 @@ fn name(survey: &Survey) -> Outcome {
         .ok_or(NotRun::skip("the kubelet has no certificate yet"))?;
     let flag = survey.kubelet()?.flag("hostname-override");
     let host = survey.fs.text("/etc/hostname")?;
-    // Another builder may mean the two to differ.
+    // /etc/hostname may differ from `--hostname-override` on purpose, unless nodebake wrote it.
     let is_ours = survey
         .record()?
         .is_some_and(|record| record.files.contains_key("/etc/hostname"));

@@ -1,4 +1,4 @@
-//! Certificates and keys.
+//! Checks of certificates and keys.
 
 use std::path::{Path, PathBuf};
 
@@ -79,7 +79,7 @@ fn ends(survey: &Survey) -> Outcome {
     Ok(findings.collect())
 }
 
-/// Where a certificate's key would be: in the same file, or by either usual naming.
+/// Returns the paths where a certificate's key may be: the same file, `NAME.key` and `NAME-key.pem`.
 fn key_paths(certificate: &Path) -> [PathBuf; 3] {
     let stem = certificate
         .file_stem()

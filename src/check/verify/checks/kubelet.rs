@@ -1,4 +1,4 @@
-//! Whether the kubelet will start, and agree with its runtime.
+//! Checks that the kubelet will start, and that it agrees with its runtime.
 
 use std::path::Path;
 
@@ -100,7 +100,7 @@ fn flags(survey: &Survey) -> Outcome {
     Ok(survey.kubelet()?.flags.iter().filter_map(refused).collect())
 }
 
-/// A program or an image whose version must go with the kubelet's.
+/// A program or a container image whose version must be compatible with the kubelet's.
 struct Peer {
     name: String,
     version: Version,
@@ -128,7 +128,7 @@ fn skew(survey: &Survey) -> Outcome {
     Ok(findings)
 }
 
-/// A finding for each of the `peers` that does not go with the kubelet's `version`.
+/// Returns a finding for each of the `peers` that is not compatible with the kubelet's `version`.
 fn misfits(peers: Vec<Peer>, version: &Version) -> Vec<Finding> {
     let mut findings = Vec::new();
     for peer in peers {
@@ -145,7 +145,8 @@ fn misfits(peers: Vec<Peer>, version: &Version) -> Vec<Finding> {
     findings
 }
 
-/// The programs beside the `kubelet`, which may be `behind` the API server by so many minors.
+/// Returns the programs in the same folder as `kubelet`. `behind` is how many minors the kubelet may lag the API
+/// server.
 fn program_peers(survey: &Survey, kubelet: &Path, behind: u64) -> Result<Vec<Peer>, NotRun> {
     let mut peers = Vec::new();
     for (name, older, newer) in [
@@ -169,7 +170,7 @@ fn program_peers(survey: &Survey, kubelet: &Path, behind: u64) -> Result<Vec<Pee
 
 /// The images of Kubernetes' own components.
 fn image_peers(survey: &Survey, behind: u64) -> Result<Vec<Peer>, NotRun> {
-    // Where there are static pods, other preloaded versions are only spares.
+    // If there are static pods, only their images count, as other preloaded versions are not run.
     let mut images: Vec<_> = survey
         .manifests()?
         .iter()
@@ -202,7 +203,8 @@ fn image_peers(survey: &Survey, behind: u64) -> Result<Vec<Peer>, NotRun> {
     Ok(peers)
 }
 
-/// A setting of containerd's CRI plugin, under its key in format 2 or in the later ones.
+/// Finds a setting of containerd's CRI plugin. `pointers` are its JSON pointers in configuration format 2 and in later
+/// formats.
 pub fn containerd_setting<'a>(configs: &'a [Value], pointers: [&str; 2]) -> Option<&'a Value> {
     // Before containerd 2, a file that has a plugin's section replaces the whole of it.
     let has_old_section = |config: &&Value| {

@@ -1,4 +1,4 @@
-//! The named checks. Each is a value, so listing and documenting them comes free.
+//! The named checks. Each is a value, so that the manual's table is generated from them.
 
 mod boot;
 mod credentials;
@@ -14,7 +14,7 @@ use super::check::{Check, Severity};
 use super::outcome::{Finding, NotRun, Outcome};
 use super::survey::Survey;
 
-/// The one check that compares with a spec, and so is not run on a [`Survey`].
+/// The name of the one check that compares with a spec, and so needs more than a [`Survey`].
 pub const SPEC: &str = "spec";
 
 const AGAINST_SPEC: &[Check] = &[Check {

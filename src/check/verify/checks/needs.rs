@@ -1,4 +1,4 @@
-//! What the node needs of its operating system, by the table that `bake` goes by.
+//! Checks that the operating system has what the node needs, by the same table that `bake` uses.
 
 use nodebake_core::facts::Equipment;
 use nodebake_core::plan::MissingRequirement;
@@ -51,7 +51,7 @@ fn lacks(survey: &Survey, vital: bool) -> Outcome {
         }
     }
     let duties = survey.duties.map_or_else(|| duties_of_image(survey), Ok)?;
-    // The platform has a check of its own.
+    // The `provider` check covers what the platform needs.
     let duties = Duties {
         provider: None,
         ..duties
@@ -72,7 +72,7 @@ pub fn finding(lack: MissingRequirement) -> Finding {
     )
 }
 
-/// Works out the node's duties, as far as an image tells them without its spec.
+/// Infers the node's roles and features from an image that has no spec.
 fn duties_of_image<'a>(survey: &'a Survey) -> Result<Duties<'a>, NotRun> {
     let fs = survey.fs;
     let kubelet = survey.kubelet()?;

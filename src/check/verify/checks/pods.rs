@@ -1,4 +1,4 @@
-//! Static pods, and the images that they need.
+//! Checks of static pods, and of the container images that they need.
 
 use std::collections::HashMap;
 

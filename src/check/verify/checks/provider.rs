@@ -1,4 +1,4 @@
-//! What the image's platform asks of it.
+//! Checks that the image meets its platform's requirements.
 
 use nodebake_core::facts::Equipment;
 use nodebake_core::platform::OsFamily;

@@ -1,4 +1,4 @@
-//! Whether the image still holds what nodebake recorded in it.
+//! Checks that the image still holds what nodebake recorded in it.
 
 use nodebake_core::plan::FileKind;
 
@@ -12,7 +12,8 @@ pub const CHECKS: &[Check] = &[Check {
     run: artifacts,
 }];
 
-/// Configuration is left to the spec, as a `run` script or a later provisioner may change it.
+/// Checks the programs and image archives. Configuration is left to the `spec` check, as a `run` script or a later
+/// provisioner may change it.
 fn artifacts(survey: &Survey) -> Outcome {
     let record = survey
         .record()?

@@ -1,4 +1,4 @@
-//! The operating system under the kubelet.
+//! Checks of the operating system under the kubelet.
 
 use std::path::Path;
 

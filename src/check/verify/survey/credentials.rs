@@ -67,7 +67,8 @@ impl Credentials {
         let mut places = Vec::from(PLACES.map(PathBuf::from));
         places.extend(own);
         places.extend(fs.entries("/home")?.iter().map(|home| home.join(".kube")));
-        // A place may lie inside an earlier one, and is searched to its full depth only if it comes first.
+        // A folder may lie inside an earlier one in the list, and is searched to its full depth only if it is visited
+        // first.
         places.reverse();
         let walk = Walk::new(fs, places).following_links().max_depth(MAX_DEPTH);
         let mut credentials = Self::default();

@@ -1,4 +1,4 @@
-//! The kubelet as an image would start it.
+//! The kubelet's command line and configuration, as the image would start it.
 
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ use super::service::{self, image_path};
 pub struct Flag {
     /// The name, without its leading dashes.
     pub name: String,
-    /// A flag with no value has `true`.
+    /// The value, which is `true` for a flag that is given without one.
     pub value: String,
 }
 
@@ -66,7 +66,7 @@ impl Kubelet {
             .map(|flag| flag.value.as_str())
     }
 
-    /// A setting from its flag, which wins, or from `pointer` in the configuration.
+    /// Returns a setting from its flag, or else from the JSON `pointer` in the configuration.
     pub fn text(&self, flag: &str, pointer: &str) -> Option<String> {
         let configured = || match self.config.as_ref()?.pointer(pointer)? {
             Value::String(text) => Some(text.clone()),

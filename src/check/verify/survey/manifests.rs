@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use super::kubelet::{Flag, flags};
 
-/// A file that the kubelet would read, whatever its extension.
+/// A file in the manifest directory. The kubelet reads it whatever its extension.
 pub struct Manifest {
     pub path: PathBuf,
-    /// `NAMESPACE/NAME`, or `None` if the file is no pod.
+    /// `NAMESPACE/NAME`, or `None` if the file is not a pod.
     pub pod: Option<String>,
     pub images: Vec<String>,
     /// The flags of the pod's first container, in order.

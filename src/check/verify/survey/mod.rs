@@ -1,4 +1,5 @@
-//! What an image holds, whoever built it. Each part is read when a check first asks for it.
+//! A Survey reads the parts of an image that checks need, whoever built the image. Each part is read when a check first
+//! asks for it.
 
 mod credentials;
 mod kubelet;
@@ -33,14 +34,14 @@ type Lazy<T> = OnceCell<Result<T, NotRun>>;
 
 pub struct Survey<'a> {
     pub fs: &'a dyn ReadFs,
-    /// An overlay has no facts.
+    /// The facts of the base. This is `None` for an overlay.
     pub facts: Option<&'a Facts>,
     pub os: Os,
     /// The user and group that rendered a directory without being root, and so own all of it.
     renderer: Option<(u32, u32)>,
     /// The command line in a Windows disk's registry.
     windows_service: Option<Vec<String>>,
-    /// The node's duties by the spec, if there is a spec.
+    /// The node's roles and features according to the spec, if there is a spec.
     pub duties: Option<Duties<'a>>,
     /// The platform that `--provider` names, or else the spec.
     pub provider: Option<Provider>,
@@ -105,7 +106,7 @@ impl<'a> Survey<'a> {
         })
     }
 
-    /// Takes from a spec what would otherwise be guessed.
+    /// Sets what the spec says about the node, which would otherwise be guessed from the image.
     pub fn expect(&mut self, duties: Duties<'a>, has_artifacts: bool) {
         self.provider = duties.provider;
         self.duties = Some(duties);
@@ -124,7 +125,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Whether the disk has a journal under its own machine ID. A bake leaves neither.
+    /// Whether the disk has been booted, which shows as a journal under its own machine ID. A bake leaves neither.
     pub fn is_booted(&self) -> Result<bool> {
         let id = self.fs.text("/etc/machine-id")?.unwrap_or_default();
         Ok(id.trim().len() == 32
@@ -149,7 +150,7 @@ impl<'a> Survey<'a> {
         .map(Option::as_ref)
     }
 
-    /// Returns `None` if `path` leads to no regular file. Each file is read once, as programs are
+    /// Returns a file's digest, or `None` if `path` is not a regular file. Each file is read once, as programs are
     /// large.
     pub fn digest(&self, path: &str) -> Result<Option<Digest>> {
         let Some((real, _)) = self
@@ -262,7 +263,7 @@ impl<'a> Survey<'a> {
         Ok(images.any(|image| image.contains("kube-apiserver") || image.contains("hyperkube")))
     }
 
-    /// Without a spec, an image is generic if its kubelet has neither a name nor credentials.
+    /// Whether the image is for clones. Without a spec, it is if its kubelet has neither a name nor credentials.
     pub fn is_generic(&self) -> Result<bool, NotRun> {
         if let Some(duties) = self.duties {
             return Ok(duties.is_generic);

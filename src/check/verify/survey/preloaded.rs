@@ -40,7 +40,8 @@ impl Preloaded {
         Ok(Self { imported, stores })
     }
 
-    /// A store is searched for the name, not parsed, so a deleted image may still be found.
+    /// Whether the node has `image`. A store is searched for the name, not parsed, so a deleted image may still be
+    /// found.
     pub fn has(&self, image: &str) -> Result<bool> {
         if self
             .imported

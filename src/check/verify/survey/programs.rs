@@ -1,4 +1,4 @@
-//! What installed programs are, learnt without running them.
+//! Reads the versions and settings of installed programs, without running them.
 
 use std::path::Path;
 

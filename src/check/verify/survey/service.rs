@@ -92,7 +92,7 @@ fn systemd(fs: &dyn ReadFs, unit: PathBuf) -> Result<Service> {
     })
 }
 
-/// Init scripts take the flags from `DAEMON_ARGS`, in a file that they source.
+/// Reads the command line of an init script. It takes the flags from `DAEMON_ARGS`, in a file that it sources.
 fn sysvinit(fs: &dyn ReadFs, script: &str) -> Result<Service> {
     let mut variables = Variables::default();
     variables.read(script);
@@ -118,7 +118,8 @@ fn sysvinit(fs: &dyn ReadFs, script: &str) -> Result<Service> {
     })
 }
 
-/// The service may start a log runner, or PowerShell with a script. A tree has only scripts.
+/// Reads the kubelet's command line on Windows. The `registered` service may start a log runner, or PowerShell with a
+/// script. A directory has no registry, and so only scripts.
 pub fn windows(fs: &dyn ReadFs, registered: Option<&[String]>) -> Result<Option<Service>> {
     let is_kubelet = |word: &String| word.to_lowercase().ends_with("kubelet.exe");
     let service = |words| {

@@ -37,7 +37,7 @@ pub(super) fn packages(fs: &dyn ReadFs) -> Result<Option<Vec<Package>>> {
         return Ok(None);
     };
     let connection = rusqlite::Connection::open(database)?;
-    // The image's own views could make the query run for ever.
+    // Views are turned off, as a view in the image's database could make the query run for ever.
     connection.set_db_config(
         rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW,
         false,

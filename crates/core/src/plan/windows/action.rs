@@ -22,7 +22,8 @@ pub enum Action {
         path: ImagePath,
         target: String,
     },
-    /// These directories get their descriptors even if the base has them. Any other keeps its own.
+    /// These directories get their security descriptors even if the base has them already. Any other existing directory
+    /// keeps its descriptor.
     Protect {
         directories: Vec<ImagePath>,
     },

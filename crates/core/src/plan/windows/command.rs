@@ -6,7 +6,7 @@ pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String 
     words.join(" ")
 }
 
-/// Backslashes are special only before a quotation mark, where they are read in pairs.
+/// Quotes a word if needed. Backslashes are special only before a quotation mark, where they are read in pairs.
 fn quote(word: &str) -> String {
     if !word.is_empty() && !word.contains([' ', '\t', '"']) {
         return word.to_owned();
@@ -48,7 +48,7 @@ pub fn words(line: &str) -> Vec<String> {
     words
 }
 
-/// The first `%NAME%` that the service manager could take for a variable. Nothing escapes one.
+/// Returns the first `%NAME%` that the service manager could expand as a variable. There is no way to escape one.
 pub fn variable_in(line: &str) -> Option<&str> {
     let (_, rest) = line.split_once('%')?;
     let (between, _) = rest.rsplit_once('%')?;

@@ -18,7 +18,7 @@ pub struct Item<'a> {
     pub enforced: bool,
 }
 
-/// The variants are ordered from the fewest readers to the most.
+/// Who may read an item. The variants are ordered from the fewest readers to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Readers {
     Nobody,
@@ -39,7 +39,8 @@ impl Readers {
     pub fn identifiers(self) -> &'static [(&'static str, &'static [u32])] {
         match self {
             Self::Nobody => &[],
-            // Every process in a container is in the first. The others are those of HostProcess pods.
+            // Every process in a container is in the first group. LocalService and NetworkService are the accounts of
+            // HostProcess pods.
             Self::Containers => &[("S-1-5-93-0", &[93, 0]), ("LS", &[19]), ("NS", &[20])],
             Self::Users => &[("BU", &[32, 545])],
         }
@@ -121,7 +122,7 @@ pub fn tree(plan: &Plan) -> Result<BTreeMap<ImagePath, Item<'_>>> {
             item.enforced = true;
         }
     }
-    // Windows lets anyone through a directory that they may not read, so its files must say no too.
+    // Windows lets anyone traverse a directory that they may not read, so the files in it must deny access too.
     let mut closed = BTreeMap::new();
     for (path, item) in &mut tree {
         let above = path

@@ -65,7 +65,7 @@ fn cleaning_spares_what_the_plan_writes() {
             .chain([file("/net/sub/own", "n"), file("/log/own", "l")]),
     );
     super::apply_all(&mut root, &plan).unwrap();
-    // As after the user's scripts.
+    // A bake cleans again after the user's scripts.
     let again: Vec<_> = cleaning.iter().collect();
     crate::rootfs::apply(
         &mut root,

@@ -18,7 +18,7 @@ fn apply_all(root: &mut Directory, plan: &Plan) -> anyhow::Result<Changes> {
     apply(root, plan, &actions, &Recorder::default())
 }
 
-/// Baking the result again must change nothing.
+/// Asserts that `actions` turn the tree `before` into `after`, and that a second bake changes nothing.
 #[track_caller]
 fn gives(before: &[&str], actions: Vec<Action>, after: &[&str]) {
     let (_dir, mut root) = tree(before);
