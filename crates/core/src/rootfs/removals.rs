@@ -68,8 +68,8 @@ impl Cleaner {
     pub fn clear(&self, stage: &mut Stage, dir: &ImagePath, remove: &[String]) -> Result<()> {
         let globs: Result<Vec<_>, _> = remove.iter().map(|glob| Glob::new(glob)).collect();
         let globs = GlobSet::new(globs?)?;
-        let found: Result<Vec<_>> = Walk::below(stage.view(), dir.as_path())?.collect();
-        for Visited { real, stat } in found? {
+        let found = Walk::below(stage.view(), dir.as_path())?.collect_bounded(dir.as_path())?;
+        for Visited { real, stat } in found {
             if stat.kind != Kind::File || self.spared.contains(&real) {
                 continue;
             }

@@ -6,6 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Kind, ReadFs, Stat};
+use crate::error::refuse;
+
+/// The limits of [`Walk::collect_bounded`]. A damaged filesystem may have a loop of directories, which has no end.
+const MAX_LEVELS: usize = 100;
+const MAX_ENTRIES: usize = 1_000_000;
 
 /// Yields each directory and then what it holds, in the order of the names. A link is yielded as a
 /// link, and a path with nothing at it is left out.
@@ -61,6 +66,26 @@ impl<'a> Walk<'a> {
     pub fn following_links(mut self) -> Self {
         self.follows_links = true;
         self
+    }
+
+    /// Collects the whole walk, and refuses a tree that is too deep or too large. Messages call the tree `top`.
+    pub fn collect_bounded(mut self, top: &Path) -> Result<Vec<Visited>> {
+        let top = top.display();
+        let mut all = Vec::new();
+        while let Some(visited) = self.next() {
+            all.push(visited?);
+            if self.levels.len() > MAX_LEVELS {
+                refuse!(
+                    "{top} in the image is nested deeper than the limit of {MAX_LEVELS} levels; its filesystem may have a loop of directories, so check it with fsck"
+                );
+            }
+            if all.len() > MAX_ENTRIES {
+                refuse!(
+                    "{top} in the image has more entries than the limit of {MAX_ENTRIES}; remove some, or check its filesystem with fsck"
+                );
+            }
+        }
+        Ok(all)
     }
 
     fn next_path(&mut self) -> Option<PathBuf> {

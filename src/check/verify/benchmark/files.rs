@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use nodebake_core::rootfs::{Kind, Stat, Walk};
+use nodebake_core::rootfs::{Stat, Walk};
 
 use super::pods::{file_of, pod};
 use crate::check::verify::outcome::NotRun;
@@ -103,19 +103,17 @@ fn named_by(survey: &Survey, name: &str, flag: &str) -> Result<Option<PathBuf>, 
     Ok(pod(survey, name)?.flag(flag).map(PathBuf::from))
 }
 
+/// Returns the folder of the API server's certificate, and all below it. The folder itself may be a link.
 fn pki(survey: &Survey) -> Result<Vec<PathBuf>, NotRun> {
-    let fs = survey.fs;
     let certificate = named_by(survey, "kube-apiserver", "tls-cert-file")?;
     let Some(folder) = certificate.as_deref().and_then(Path::parent) else {
         return Ok(Vec::new());
     };
+    let below = Walk::below(survey.fs, folder)?
+        .reversed()
+        .collect_bounded(folder)?;
     let mut paths = vec![folder.to_owned()];
-    let stat = fs.stat_if_reachable(&fs.resolve_parent(folder)?)?;
-    if stat.is_some_and(|stat| stat.kind == Kind::Directory) {
-        for visited in Walk::below(fs, folder)?.reversed() {
-            paths.push(visited?.real);
-        }
-    }
+    paths.extend(below.into_iter().map(|visited| visited.real));
     Ok(paths)
 }
 

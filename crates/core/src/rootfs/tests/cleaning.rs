@@ -159,3 +159,18 @@ fn a_block_replaces_the_one_before_it() {
         "no `# END nodebake`",
     );
 }
+
+/// A loop of directories reads as a tree of endless depth.
+#[test]
+fn clearing_refuses_a_tree_that_is_too_deep() {
+    let deep_file = format!("log/{}file = x", "d/".repeat(101));
+    let clear = Action::Clear {
+        dir: path("/log"),
+        remove: Vec::new(),
+    };
+    refuses(
+        &[&deep_file],
+        vec![clear],
+        "/log in the image is nested deeper than the limit of 100 levels",
+    );
+}
