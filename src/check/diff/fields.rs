@@ -94,8 +94,8 @@ fn add_fields(
         }
         _ => {
             let verb = match (was, is) {
-                (None, _) => "comes",
-                (_, None) => "goes",
+                (None, _) => "is added",
+                (_, None) => "is removed",
                 _ => "changes",
             };
             return lines.push(format!("# {label}{} {verb}", display_keys(&*keys)));

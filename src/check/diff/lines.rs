@@ -204,7 +204,7 @@ fn about(item: &Item) -> Option<String> {
 fn advice(effect: &Effect) -> Option<String> {
     match effect {
         Effect::RemoveCheckpoint(path) => Some(format!("# an update removes the kubelet's checkpoint {path}")),
-        Effect::Register => Some("# the kubelet sets these only when it first registers, so change a running node's with kubectl".into()),
+        Effect::Register => Some("# the kubelet sets these only when it first registers, so use kubectl to change them on a running node".into()),
         _ => None,
     }
 }

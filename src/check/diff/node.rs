@@ -39,14 +39,18 @@ impl Comparer<'_> {
     ) -> Result<Outcome> {
         match (old, new) {
             (Some(old), Some(new)) => self.changed_node(old, new, memory),
-            (None, Some(new)) => Ok(whole_node("a node comes", &new.planned.node, Cost::Image)),
+            (None, Some(new)) => Ok(whole_node(
+                "a node is added",
+                &new.planned.node,
+                Cost::Image,
+            )),
             (Some(old), None) => Ok(Self::removed(&old.planned.node)),
             (None, None) => Ok(Outcome::default()),
         }
     }
 
     pub fn removed(node: &Node) -> Outcome {
-        whole_node("a node goes", node, Cost::Removal)
+        whole_node("a node is removed", node, Cost::Removal)
     }
 
     fn changed_node(&self, old: &Side, new: &Side, memory: &ClusterHistory) -> Result<Outcome> {
@@ -72,7 +76,7 @@ impl Comparer<'_> {
         }
         let certificates = reasons::certificate_lines(was, is)?;
         // A credential's new content is not listed, as another line already says that its certificate is issued again.
-        let is_told = |difference: &&Difference| {
+        let is_reissued_credential = |difference: &&Difference| {
             let is_at = |path: &nodebake_core::plan::ImagePath| {
                 difference.key == Key::Path(after.real_path(path.as_str()).into())
             };
@@ -82,7 +86,7 @@ impl Comparer<'_> {
         for difference in compared
             .differences
             .iter()
-            .filter(|difference| !is_told(difference))
+            .filter(|difference| !is_reissued_credential(difference))
         {
             let mut change = self.change(difference)?;
             let step = difference.items().find_map(|item| item.step.as_deref());

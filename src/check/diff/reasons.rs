@@ -69,14 +69,14 @@ pub fn step_lines(old: &PlannedNode, new: &PlannedNode) -> Vec<String> {
     let line = |(was, is @ Outcome { step, .. }): (&Outcome, &Outcome)| {
         if is.ran {
             format!(
-                "# step {} comes: before, it {} (gate: {})",
+                "# step {} is added: before, it {} (gate: {})",
                 step.name,
                 was.reason.replacen("needs", "lacked", 1),
                 step.gate
             )
         } else {
             format!(
-                "# step {} goes: it {} (gate: {})",
+                "# step {} is removed: it {} (gate: {})",
                 step.name, is.reason, step.gate
             )
         }

@@ -205,13 +205,11 @@ impl Report {
 
     /// Each cost with the nodes that have it, the highest cost first.
     fn costs(&self) -> Vec<(&'static str, String)> {
+        if !self.has_differences() || self.is_of_images {
+            return Vec::new();
+        }
         let mut by_cost = BTreeMap::<_, Vec<_>>::new();
-        for (index, node) in self
-            .nodes
-            .iter()
-            .enumerate()
-            .filter(|_| self.has_differences() && !self.is_of_images)
-        {
+        for (index, node) in self.nodes.iter().enumerate() {
             by_cost.entry(node.cost).or_default().push(index);
         }
         by_cost

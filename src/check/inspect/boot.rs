@@ -105,15 +105,18 @@ impl<'a> Journal<'a> {
                 "the image's journal is larger than the limit of {MAX_JOURNAL_GIB} GiB; read it on the node"
             );
         }
-        let scratch = (!files.is_empty()).then(Scratch::roomy).transpose()?;
-        for ((index, path), scratch) in files.iter().enumerate().zip(scratch.iter().cycle()) {
+        if files.is_empty() {
+            return Ok(None);
+        }
+        let scratch = Scratch::roomy()?;
+        for (index, path) in files.iter().enumerate() {
             report.cancellation().check()?;
             fs.copy_out(
                 path,
                 &mut publish::create(&scratch.path().join(format!("{index}.journal")), true)?,
             )?;
         }
-        Ok(scratch.map(|scratch| Self { scratch, report }))
+        Ok(Some(Self { scratch, report }))
     }
 
     fn ask(&self, arguments: &[&str]) -> Result<String> {
@@ -124,7 +127,7 @@ impl<'a> Journal<'a> {
             .args(arguments);
         let said = Running::start(
             &mut command,
-            "install systemd, which need not run, to read a booted disk's journal",
+            "install systemd to read a booted disk's journal (systemd does not have to be running)",
         )?;
         said.finish(self.report.cancellation())?.map_err(|complaint| anyhow!("journalctl cannot read the image's journal, and may be too old for it: {complaint}"))
     }
@@ -263,7 +266,7 @@ fn container_log(fs: &dyn ReadFs, dir: &Path, pod: &str, lines: usize) -> Result
     let name = if restarts == 0 {
         format!("pod {pod}")
     } else {
-        format!("pod {pod}, started again {restarts}×")
+        format!("pod {pod}, restarted {restarts}×")
     };
     Ok(log(name, all.into_iter()))
 }

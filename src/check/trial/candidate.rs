@@ -43,7 +43,7 @@ impl Candidate {
             if all.iter().any(|earlier| earlier.label == new.label) {
                 if !new.subject.addresses.is_empty() {
                     refuse!(
-                        "{} is the second image of the node {}; give one",
+                        "{} is the second image of the node {}; pass only one image of each node",
                         path.display(),
                         new.label
                     );
@@ -74,7 +74,7 @@ impl Candidate {
         });
         let Some((subject, version)): Option<(Subject, _)> = recorded else {
             refuse!(
-                "{name} does not say which node it is, so this nodebake did not bake it; bake it again"
+                "{name} has no record of which node it is, so this version of nodebake did not bake it; bake it again"
             );
         };
         // The label becomes part of file names and of qemu's arguments.
@@ -108,7 +108,7 @@ fn check_cluster(all: &[Candidate]) -> Result<()> {
     };
     if let Some(other) = all.iter().find(differs) {
         refuse!(
-            "{} and {name} are of different clusters; try them apart",
+            "{} and {name} belong to different clusters; try them separately",
             other.image.path.display()
         );
     }
@@ -122,7 +122,7 @@ fn check_cluster(all: &[Candidate]) -> Result<()> {
             "{name} is a worker, and needs its control plane; name that image too, or use --all"
         ),
         0 => refuse!(
-            "{name} uses an etcd outside the cluster, which it cannot reach here; check it with `verify`"
+            "{name} uses an etcd outside the cluster, which a trial cannot reach; check it with `verify`"
         ),
         needed if members < needed => refuse!(
             "{name} starts only with all {needed} control-plane nodes; name their images too, or use --all"

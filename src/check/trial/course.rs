@@ -93,6 +93,7 @@ fn join_network(watch: &mut Watch, first: &Subject, server: IpAddr) -> Result<()
 
 /// Returns the name under which each kubelet registers.
 fn start_kubelets(watch: &mut Watch, first: &Subject, server: IpAddr) -> Result<Vec<String>> {
+    // A bootstrap token has 6 characters, a dot and 16 more. The shift leaves 24 bits, which is 6 hex digits.
     let token = format!("{:06x}.{:016x}", getrandom::u32()? >> 8, getrandom::u64()?);
     let mut names = Vec::new();
     for (node, candidate) in watch.candidates.iter().enumerate() {
@@ -124,7 +125,7 @@ fn start_pod(watch: &mut Watch, node: usize, node_name: &str) -> Result<Pod> {
 fn use_network(watch: &mut Watch, first: &Subject, pods: &[Pod]) -> Result<()> {
     let why_apart = match first.pod_network {
         _ if pods.len() == 1 => None,
-        None => Some("the images bring no pod network"),
+        None => Some("the images include no pod network"),
         Some(PodNetwork::Bridge) if first.is_kubeadm => {
             Some("under kubeadm, `bridge` has no routes between nodes")
         }
@@ -170,6 +171,7 @@ fn use_network(watch: &mut Watch, first: &Subject, pods: &[Pod]) -> Result<()> {
 fn reach_pod(watch: &mut Watch, pods: &[Pod], node: usize) -> Result<()> {
     let stage = &stages::POD_NETWORK;
     let server = &pods[node];
+    // Nothing in the pod listens on port 9 (discard), so a refused connection shows that the pod was reached.
     let closed_port = Endpoint::new(&server.address, 9).to_string();
     watch.ask(
         stage,

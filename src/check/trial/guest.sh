@@ -8,7 +8,7 @@ set -u
 PATH=$bin_dir:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 export HOME=/run/nodebake-try KUBECONFIG="$kubeconfig"
 
-# Repeats a command until it succeeds. Each new complaint goes to the journal.
+# Repeats a command until it succeeds. Each new error message goes to the journal.
 retry() {
     told=
     until said=$("$@" 2>&1); do
@@ -24,7 +24,7 @@ listens() { grep -qs ":$(printf %04X "$1") 0*:0000 0A" /proc/net/tcp /proc/net/t
 
 booted() { retry systemctl is-active --quiet basic.target; }
 
-# Sets `device` and `found` to the first card that has this address, or with none given, any of IPv4.
+# Sets `device` and `found` to the first interface that has this address. An empty argument matches any IPv4 address.
 find_address() {
     while read -r _ device family found _; do
         found=${found%/*}
@@ -49,7 +49,7 @@ hold_address() {
 print_address() { hold_address && find_address "$address" && echo "$found"; }
 
 network() {
-    command -v ip >/dev/null || { echo "the image has no ip; install iproute2" && return 1; }
+    command -v ip >/dev/null || { echo "the image does not have the ip command; install iproute2" && return 1; }
     retry print_address
     # A network manager that starts again removes the addresses that it does not know.
     if [ "$is_static" = false ] && [ -n "$address" ]; then
@@ -90,7 +90,7 @@ runtime() {
 
 is_set_up() { [ -z "$(systemctl list-jobs --no-legend cloud-final.service)" ]; }
 
-# set_up init|join CONFIGURATION: unless the user data has run kubeadm.
+# set_up init|join CONFIGURATION: runs kubeadm, unless the user data has run it already.
 set_up() {
     retry is_set_up
     [ ! -e /etc/kubernetes/kubelet.conf ] || return 0
@@ -99,7 +99,7 @@ set_up() {
     kubeadm "$1" --config "$HOME/kubeadm.yaml"
 }
 
-# A kubelet may listen, and then find that it cannot go on.
+# Prints the kubelet's PID if it still runs 5 seconds after it listens, as it may listen and then exit.
 is_steady() {
     listens 10248 || listens 10250 || return
     pid=$(systemctl show --property=MainPID --value kubelet)
@@ -130,7 +130,7 @@ pod() {
 
 process_of() { grep -ls "$(echo "$1" | tr - .)" /proc/[0-9]*/cgroup | head -n 1 | cut -d / -f 3; }
 
-# knock UID ADDRESS: from within that pod. Nothing listens there, so a refusal is the answer.
+# knock UID ADDRESS: connects from within that pod. Nothing listens there, so a refused connection means success.
 knock() {
     answer=$(nsenter --net --target "$(process_of "$1")" kubectl --server="https://$2" get --raw=/ --request-timeout=5s 2>&1)
     case $answer in *refused*) ;; *) echo "$answer" && return 1 ;; esac
@@ -144,7 +144,7 @@ has_answered() {
 
 api_service() { retry kubectl get service kubernetes --namespace=default --output='jsonpath={.spec.clusterIP}'; }
 
-# connect UID ADDRESS PORT: from within that pod.
+# connect UID ADDRESS PORT: opens a TCP connection from within that pod.
 connect() { nsenter --net --target "$(process_of "$1")" timeout 10 bash -c ": </dev/tcp/$2/$3"; }
 
 # look_up UID NAME ADDRESS: asks that pod's name server, from within that pod.

@@ -163,7 +163,7 @@ fn boot(
         .iter()
         .any(|candidate| candidate.arch() != Arch::HOST);
     let mut obstacle = is_foreign
-        .then_some("an image is of another architecture")
+        .then_some("an image is for a different architecture than this machine")
         .or_else(kvm::obstacle);
     let mut has_stalled = false;
     loop {
@@ -288,7 +288,7 @@ impl Logs {
         };
         if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
             refuse!(
-                "--logs {} holds files already; name a new or empty folder",
+                "--logs {} is not empty; name a new or empty folder",
                 dir.display()
             );
         }

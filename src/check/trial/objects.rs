@@ -11,7 +11,7 @@ use super::candidate::Candidate;
 use crate::release::rules::{KUBEADM_PATCHES, KUBEADM_TIMEOUTS, SECCOMP_FIELD};
 
 /// The timeout that kubeadm gets. It is long, so that the trial's own limit applies first.
-const NO_HURRY: &str = "4h";
+const KUBEADM_TIMEOUT: &str = "4h";
 
 /// A pod that runs the pause image, which every node has. It meets the `restricted` Pod Security level.
 pub fn pod(name: &str, node: &str, candidate: &Candidate) -> Value {
@@ -50,6 +50,7 @@ pub fn kubeadm(
     let version = &candidate.version;
     let has_patches = KUBEADM_PATCHES.span.contains(version);
     let has_timeouts = KUBEADM_TIMEOUTS.span.contains(version);
+    // v1beta3 came with patches, and v1beta4 with timeouts.
     let api = format!(
         "kubeadm.k8s.io/v1beta{}",
         2 + u8::from(has_patches) + u8::from(has_timeouts)
@@ -85,9 +86,9 @@ pub fn kubeadm(
             "kubernetesAPICall",
             "tlsBootstrap",
         ];
-        own["timeouts"] = Value::from_iter(waits.map(|wait| (wait, NO_HURRY)));
+        own["timeouts"] = Value::from_iter(waits.map(|wait| (wait, KUBEADM_TIMEOUT)));
     } else {
-        cluster["apiServer"] = json!({"timeoutForControlPlane": NO_HURRY});
+        cluster["apiServer"] = json!({"timeoutForControlPlane": KUBEADM_TIMEOUT});
     }
     let mut text = String::new();
     for mut document in [own].into_iter().chain(starts.then_some(cluster)) {

@@ -75,12 +75,9 @@ impl Qemu {
         ]);
         command.args(["-device", "virtio-rng-pci", "-device", "virtio-serial-pci"]);
         // Under a BIOS, the GRUB of Debian's cloud images hangs where there is no graphics card.
-        command.args(
-            (candidate.arch() == Arch::Amd64)
-                .then_some(["-vga", "std"])
-                .iter()
-                .flatten(),
-        );
+        if candidate.arch() == Arch::Amd64 {
+            command.args(["-vga", "std"]);
+        }
         Self {
             command,
             sockets: Vec::new(),
@@ -226,6 +223,6 @@ fn quoted(path: &Path) -> Result<String> {
     let whole = std::path::absolute(path)?;
     let text = whole
         .to_str()
-        .with_context(|| format!("{}: qemu needs a name in UTF-8", path.display()))?;
+        .with_context(|| format!("{}: qemu needs a path that is valid UTF-8", path.display()))?;
     Ok(text.replace(',', ",,"))
 }

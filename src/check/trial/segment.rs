@@ -51,7 +51,7 @@ impl Segment {
             (2..255 - count)
                 .find(is_free)
                 .map(at)
-                .context("the nodes leave no address free")
+                .context("the nodes' addresses leave too few free addresses in their /24 for the trial's gateway, DNS and DHCP")
         };
         let stated =
             subject.gateways.iter().filter_map(v4).find(|address| {

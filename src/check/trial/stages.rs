@@ -170,7 +170,7 @@ pub const POD_NETWORK: Stage = Stage {
     patience: Duration::from_secs(300),
     ..stage(
         "pod-network",
-        "A pod on the first node reaches the one on this node",
+        "A pod on the first node reaches a pod on this node",
         &[],
         KUBELET_LINES,
     )
@@ -190,7 +190,7 @@ pub const DNS: Stage = Stage {
     patience: Duration::from_secs(600),
     ..stage(
         "dns",
-        "The cluster's DNS tells the node's pod that address",
+        "The node's pod resolves the API's Service name through the cluster's DNS",
         &[NO_DNS_IMAGE],
         KUBELET_LINES,
     )
@@ -200,7 +200,7 @@ pub const AGENT: Stage = Stage {
     patience: Duration::from_secs(120),
     ..stage(
         "agent",
-        "qemu's guest agent answers, on a platform that asks it",
+        "qemu's guest agent answers, on a platform that uses it",
         &[],
         "qemu-g",
     )

@@ -15,7 +15,7 @@ pub enum StandIn {
     #[display("a direct link between nodes of different subnets, in place of a router")]
     Routers,
     #[display(
-        "a rule that leads to the first node, in place of the balancer at `cluster.endpoint`"
+        "a rule that forwards to the first node, in place of the load balancer at `cluster.endpoint`"
     )]
     Balancer,
     #[display("blank disks for `dataDisk` and `disks`")]
@@ -48,7 +48,9 @@ pub fn before_boot(candidates: &[Candidate], options: &TrialOptions) -> BTreeSet
             (StandIn::PodNetwork, subject.pod_network.is_none()),
         ];
         for (stand_in, is_used) in conditions {
-            used.extend(is_used.then_some(stand_in));
+            if is_used {
+                used.insert(stand_in);
+            }
         }
     }
     used

@@ -192,7 +192,7 @@ impl Watch<'_> {
         };
         match signs.find(|(sign, count)| **count >= sign.count) {
             Some((sign, _)) => Some(sign.cause.into()),
-            None if has_ended => Some("qemu has ended".into()),
+            None if has_ended => Some("qemu has exited".into()),
             None if self.started.elapsed() > self.limit => {
                 Some(too_long(self.limit) + " (--timeout)")
             }
@@ -210,7 +210,10 @@ impl Watch<'_> {
     pub fn query(&mut self, node: usize, words: &[&str], patience: Duration) -> Option<String> {
         let machine = &mut self.machines[node];
         let began = Instant::now();
-        machine.call(words).ok().filter(|()| machine.has_greeted)?;
+        machine.call(words).ok()?;
+        if !machine.has_greeted {
+            return None;
+        }
         while began.elapsed() < patience
             && !self.report.cancellation().is_cancelled()
             && !machine.process.has_ended().ok()?

@@ -14,8 +14,8 @@ use nodebake_core::record::Record;
 use nodebake_core::secrets::mask_text;
 
 use super::outcome::Finding;
+use super::reverted;
 use super::survey::Survey;
-use super::undone;
 use crate::node::steps::PlannedNode;
 
 const MAX_SHOWN_BYTES: u64 = 256 << 10;
@@ -62,7 +62,7 @@ impl Compared {
 pub fn compare(
     survey: &Survey,
     should_be: &Expected,
-    on_windows: Option<Result<Vec<Finding>>>,
+    windows_differences: Option<Result<Vec<Finding>>>,
 ) -> Result<Compared> {
     let outline = &should_be.planned.outline;
     // An unreadable record is ignored here, as the `record` check reports it.
@@ -88,9 +88,9 @@ pub fn compare(
     {
         expected.items.retain(|key, _| matches!(key, Key::Path(_)));
         found.items.retain(|key, _| matches!(key, Key::Path(_)));
-        let problem = "the image has no record of this release's kind";
+        let problem = "the image has no record that lists them";
         compared.not_compared.push(Finding::new(
-            "what is no file, such as its packages and scripts",
+            "settings other than files, such as packages and scripts",
             problem,
         ));
     }
@@ -100,9 +100,9 @@ pub fn compare(
         !is_compared_by_engine(outline.plan.os, difference) && !is_mere_parent(difference)
     });
 
-    compared.findings = match on_windows {
+    compared.findings = match windows_differences {
         Some(findings) => findings?,
-        None => undone::findings(survey, outline)?,
+        None => reverted::findings(survey, outline)?,
     };
     let derived = compared.add_differences(&differences)?;
     if let (Packages::Named { names, .. }, Some(facts)) = (&outline.packages, survey.facts) {
@@ -141,11 +141,14 @@ fn is_mere_parent(difference: &Difference) -> bool {
 /// Finds a CA that belongs to another cluster. Without the state no certificate can be compared, but the image must
 /// still trust one of the cluster's CAs.
 fn foreign_ca(survey: &Survey, should_be: &Expected) -> Result<Option<Finding>> {
+    if should_be.authorities.is_empty() {
+        return Ok(None);
+    }
     let lacking = should_be.planned.outline.unresolved.iter();
     let lacking = lacking
         .filter(|file| file.reference == Reference::Credential && file.kind != FileKind::Secret);
     let mut foreign = None;
-    for file in lacking.filter(|_| !should_be.authorities.is_empty()) {
+    for file in lacking {
         let bytes = survey.fs.bytes(file.path.as_path())?.unwrap_or_default();
         for block in pem::parse_many(bytes).unwrap_or_default() {
             if should_be
@@ -161,7 +164,7 @@ fn foreign_ca(survey: &Survey, should_be: &Expected) -> Result<Option<Finding>> 
             }
         }
     }
-    let problem = "is another cluster's CA than the one that nodebake-ca.txt names";
+    let problem = "is another cluster's CA, not the CA that nodebake-ca.txt names";
     Ok(foreign.map(|path| Finding::new(path, problem)))
 }
 
@@ -174,7 +177,7 @@ fn found_in(
     let digest = |real: &Path| {
         survey
             .digest(&real.to_string_lossy())?
-            .context("a file went while it was read")
+            .context("a file disappeared while it was being read")
     };
     let disk = Disk {
         fs: survey.fs,
@@ -280,7 +283,7 @@ fn setting_problem(found: &Lines, wanted: &Lines) -> String {
             .map(|(name, detail)| (name, detail.clone()))
             .collect();
         if own.is_empty() {
-            "no more".to_owned()
+            "nothing extra".to_owned()
         } else {
             own.to_string()
         }

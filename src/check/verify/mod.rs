@@ -7,8 +7,8 @@ mod checks;
 mod outcome;
 mod report;
 mod results;
+mod reverted;
 mod survey;
-mod undone;
 
 use std::path::Path;
 
@@ -23,7 +23,7 @@ pub use survey::Credentials;
 
 use crate::node::needs::Duties;
 use crate::node::steps::{ARTIFACTS, PlannedNode};
-use checks::SPEC;
+use checks::SPEC_CHECK_NAME;
 use nodebake_core::facts::{self, BaseFacts, Facts};
 use nodebake_core::platform::{Os, Provider};
 use nodebake_core::rootfs::{Directory, ReadFs};
@@ -71,7 +71,7 @@ impl CheckOptions {
         .collect()
     }
 
-    fn refusal(&self, name: &str) -> Option<NotRun> {
+    fn skip_reason(&self, name: &str) -> Option<NotRun> {
         (self.skip.iter().any(|skipped| skipped == name))
             .then(|| NotRun::skip("left out by --skip"))
     }
@@ -83,17 +83,17 @@ pub fn check_disk(
     expected: Option<Expected>,
     options: &CheckOptions,
 ) -> Result<Report> {
-    let service = engine.windows_service("kubelet")?;
+    let windows_kubelet = engine.windows_service("kubelet")?;
     let plan = expected
         .as_ref()
         .map(|expected| &expected.planned.outline.plan);
-    let on_windows = plan.filter(|plan| plan.os == Os::Windows);
-    let on_windows = on_windows.map(|plan| engine.windows_differences(plan));
+    let windows_plan = plan.filter(|plan| plan.os == Os::Windows);
+    let windows_differences = windows_plan.map(|plan| engine.windows_differences(plan));
     let absent_mounts = engine.absent_mounts();
     engine.with_files(|fs| {
-        let mut survey = Survey::of_disk(fs, facts, service);
+        let mut survey = Survey::of_disk(fs, facts, windows_kubelet);
         survey.absent_mounts = Some(absent_mounts);
-        judge(survey, expected.as_ref(), on_windows, options)
+        run_checks(survey, expected.as_ref(), windows_differences, options)
     })
 }
 
@@ -111,8 +111,11 @@ impl ImageDirectory {
         let fs: &dyn ReadFs = &files;
         let is_windows = fs.exists("/nodebake/apply.ps1")?
             || (&Caseless::new(fs) as &dyn ReadFs).exists("/k/kubelet.exe")?;
-        let is_root = fs.exists("/etc/passwd")? && facts::linux::is_root(fs, Path::new("/"))?;
-        let facts = is_root.then(|| facts::linux::read(fs)).transpose()?;
+        let is_root_filesystem =
+            fs.exists("/etc/passwd")? && facts::linux::is_root(fs, Path::new("/"))?;
+        let facts = is_root_filesystem
+            .then(|| facts::linux::read(fs))
+            .transpose()?;
         let os = if is_windows { Os::Windows } else { Os::Linux };
         Ok(Self { files, os, facts })
     }
@@ -127,7 +130,7 @@ impl ImageDirectory {
         let plan = expected
             .as_ref()
             .map(|expected| &expected.planned.outline.plan);
-        let on_windows = plan.filter(|plan| plan.os == Os::Windows).map(|plan| {
+        let windows_differences = plan.filter(|plan| plan.os == Os::Windows).map(|plan| {
             let mut overlay = plan.clone();
             overlay.entries.retain(|entry| entry.action.fits_overlay());
             tree_differences(&self.files, &overlay)
@@ -137,43 +140,50 @@ impl ImageDirectory {
             Os::Windows => &Caseless::new(&self.files),
         };
         let survey = Survey::of_directory(fs, self.facts.as_ref(), self.os)?;
-        Ok(judge(survey, expected.as_ref(), on_windows, options))
+        Ok(run_checks(
+            survey,
+            expected.as_ref(),
+            windows_differences,
+            options,
+        ))
     }
 }
 
-fn judge<'a>(
+fn run_checks<'a>(
     mut survey: Survey<'a>,
     expected: Option<&Expected<'a>>,
-    mut on_windows: Option<Result<Vec<Finding>>>,
+    mut windows_differences: Option<Result<Vec<Finding>>>,
     options: &CheckOptions,
 ) -> Report {
     if let Some(PlannedNode { node, steps, .. }) = expected.map(|expected| &expected.planned) {
         let has_artifacts = steps
             .iter()
             .any(|outcome| outcome.ran && outcome.step.tags.contains(&ARTIFACTS));
-        survey.expect(Duties::of(node), has_artifacts);
+        survey.set_expectations(Duties::of(node), has_artifacts);
     }
     survey.provider = options.provider.or(survey.provider);
     let mut report = Report::default();
     for check in checks() {
-        match (options.refusal(check.name), expected) {
-            (Some(left_out), _) => report.add(check.into(), Err(left_out), Vec::new()),
-            (None, Some(expected)) if check.name == SPEC => {
-                match against_plan::compare(&survey, expected, on_windows.take()) {
-                    Ok(compared) => {
-                        report.add(check.into(), Ok(compared.findings), compared.not_compared)
-                    }
-                    Err(error) => report.add(check.into(), Err(error.into()), Vec::new()),
+        match (options.skip_reason(check.name), expected) {
+            (Some(left_out), _) => report.add(check.into(), Err(left_out)),
+            (None, Some(expected)) if check.name == SPEC_CHECK_NAME => {
+                match against_plan::compare(&survey, expected, windows_differences.take()) {
+                    Ok(compared) => report.add_with_not_compared(
+                        check.into(),
+                        Ok(compared.findings),
+                        compared.not_compared,
+                    ),
+                    Err(error) => report.add(check.into(), Err(error.into())),
                 }
             }
-            (None, _) => report.add(check.into(), check.run(&survey), Vec::new()),
+            (None, _) => report.add(check.into(), check.run(&survey)),
         }
     }
     for control in options.controls() {
         let outcome = options
-            .refusal(control.number)
+            .skip_reason(control.number)
             .map_or_else(|| control.run(&survey), Err);
-        report.add(control.into(), outcome, Vec::new());
+        report.add(control.into(), outcome);
     }
     report
 }

@@ -85,7 +85,7 @@ impl Heading {
         match self.needs_person {
             None => self.name.into(),
             Some(false) => format!("{} {}", self.name, self.summary),
-            Some(true) => format!("{} {} (for a person to judge)", self.name, self.summary),
+            Some(true) => format!("{} {} (needs manual review)", self.name, self.summary),
         }
     }
 }
@@ -119,7 +119,16 @@ impl Row {
 }
 
 impl Report {
-    pub(super) fn add(&mut self, heading: Heading, outcome: Outcome, not_compared: Vec<Finding>) {
+    pub(super) fn add(&mut self, heading: Heading, outcome: Outcome) {
+        self.add_with_not_compared(heading, outcome, Vec::new());
+    }
+
+    pub(super) fn add_with_not_compared(
+        &mut self,
+        heading: Heading,
+        outcome: Outcome,
+        not_compared: Vec<Finding>,
+    ) {
         let (status, reason, findings) = match outcome {
             Ok(findings) if !findings.is_empty() => (Status::Failed, None, findings),
             Ok(findings) if not_compared.is_empty() => (Status::Passed, None, findings),
@@ -197,7 +206,7 @@ impl Report {
         .map(|status| self.count(status));
         let manual = Some(self.count(Status::Manual)).filter(|count| *count > 0);
         let manual = manual
-            .map(|count| format!(", {count} that no file answers"))
+            .map(|count| format!(", {count} for manual review"))
             .unwrap_or_default();
         text + &format!(
             "checks: {passed} ok, {failed} with findings, {broken} unable to run, {skipped} skipped, {incomplete} incomplete{manual}\n"
@@ -212,7 +221,7 @@ impl Report {
             let verdict = match row.status {
                 Status::Passed => Verdict::Passed,
                 Status::Skipped | Status::Incomplete => Verdict::Skipped(reason),
-                Status::Manual => Verdict::Skipped("no file answers this".into()),
+                Status::Manual => Verdict::Skipped("needs manual review".into()),
                 _ if !self.is_fault(row) => {
                     details.insert_str(0, &reason);
                     Verdict::Passed

@@ -51,7 +51,10 @@ impl PreparedCache {
         // The entry is not synced, as damage from a power failure is detected when the entry is read.
         write(&file).with_context(writing)?;
         let size = file.metadata()?.len();
-        ensure!(size <= self.limit, "it is larger than --cache-limit");
+        ensure!(
+            size <= self.limit,
+            "the prepared base is larger than --cache-limit"
+        );
         self.shrink_to(self.limit - size)?;
         fs::rename(draft, self.dir.join(key.hex())).with_context(writing)
     }

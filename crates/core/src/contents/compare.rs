@@ -152,7 +152,7 @@ fn compare_items(was: &Item, is: &Item, digests: HostDigests) -> Result<Verdict>
 }
 
 fn unrecorded() -> Verdict {
-    Verdict::NotCompared("it is a secret, of which no digest is recorded".into())
+    Verdict::NotCompared("it is a secret, and no digest of a secret is recorded".into())
 }
 
 fn compare_lines(was: Option<&Lines>, is: Option<&Lines>) -> Verdict {
@@ -160,7 +160,7 @@ fn compare_lines(was: Option<&Lines>, is: Option<&Lines>) -> Verdict {
         _ if was == is => Verdict::Same,
         Some((was, is)) if !was.agree_with(is) => Verdict::Differs,
         Some(_) => Verdict::NotCompared("only one side pins it".into()),
-        None => Verdict::NotCompared("only one side tells it".into()),
+        None => Verdict::NotCompared("it is known on only one side".into()),
     }
 }
 

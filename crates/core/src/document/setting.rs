@@ -31,7 +31,7 @@ fn descend(tree: &mut Tree, keys: &[&str], value: Tree) -> Result<()> {
                 .and_then(|index| items.get_mut(index))
             else {
                 refuse!(
-                    "{}: `{key}` is not an index of a list of {count}; count from 0, or set the whole list",
+                    "{}: `{key}` is not an index of a list of {count} items; count from 0, or set the whole list",
                     value.origin
                 );
             };

@@ -40,7 +40,7 @@ pub fn parse(text: &str, source: &str) -> Result<Tree> {
         })?;
     if let Some((line, key)) = value_cut_at_comma(&root.value, text) {
         refuse!(
-            "{source}:{line}: the value of `{key}` ends at its first comma, as it stands between {{ and }}; put the whole value in quotes"
+            "{source}:{line}: the value of `{key}` ends at its first comma, as it is between {{ and }}; put the whole value in quotes"
         );
     }
     let line = root.referenced.line();
@@ -53,6 +53,8 @@ pub fn to_yaml(value: &impl serde::Serialize) -> Result<String> {
     Ok(serde_saphyr::to_string_with_options(value, options)?)
 }
 
+/// Converts a parsed value. For an alias, `referenced` is the alias's position, which messages show, and `defined` is
+/// the anchor's position, where the text is.
 fn to_tree(raw: Spanned<Raw>, line: u64, text: &str, source: &Arc<str>) -> Tree {
     let origin = Origin::new(source.clone(), Some(line.max(1)));
     let child = |at: Location, raw| to_tree(raw, at.line(), text, source);
@@ -60,11 +62,12 @@ fn to_tree(raw: Spanned<Raw>, line: u64, text: &str, source: &Arc<str>) -> Tree 
         Raw::Scalar(value @ (Value::Null | Value::String(_))) => {
             return Tree::from_value(value, &origin);
         }
-        Raw::TooLarge => {
+        Raw::NonFinite => {
             let written = as_written(raw.defined.span(), text).unwrap_or_default();
             return Tree::from_value(written.into(), &origin);
         }
         Raw::Scalar(value) => {
+            // A number keeps its text as it was written, so that 1.30 does not become 1.3.
             let written = as_written(raw.defined.span(), text);
             Kind::Scalar {
                 secret: None,
@@ -94,7 +97,7 @@ fn value_cut_at_comma<'a>(raw: &'a Raw, text: &str) -> Option<(u64, &'a str)> {
                 .iter()
                 .find_map(|item| value_cut_at_comma(&item.value, text));
         }
-        Raw::Scalar(_) | Raw::TooLarge => return None,
+        Raw::Scalar(_) | Raw::NonFinite => return None,
     };
     let is_tail = |key: &Spanned<String>, value: &Raw| {
         let span = key.defined.span();
@@ -105,15 +108,17 @@ fn value_cut_at_comma<'a>(raw: &'a Raw, text: &str) -> Option<(u64, &'a str)> {
         let rest = end.and_then(|end| text.get(end..)).unwrap_or_default();
         matches!(value, Raw::Scalar(Value::Null)) && rest.trim_start().starts_with([',', '}'])
     };
-    let pairs = entries.iter().zip(entries.iter().skip(1));
-    let mut pairs = pairs
-        .filter(|((_, before), _)| matches!(&before.value, Raw::Scalar(value) if !value.is_null()));
-    match pairs.find(|(_, (key, value))| is_tail(key, &value.value)) {
-        Some(((key, _), _)) => Some((key.defined.line(), &key.value)),
-        None => entries
-            .iter()
-            .find_map(|(_, child)| value_cut_at_comma(&child.value, text)),
+    for pair in entries.windows(2) {
+        let (key, value) = &pair[0];
+        let (next_key, next_value) = &pair[1];
+        let has_scalar_value = matches!(&value.value, Raw::Scalar(scalar) if !scalar.is_null());
+        if has_scalar_value && is_tail(next_key, &next_value.value) {
+            return Some((key.defined.line(), &key.value));
+        }
     }
+    entries
+        .iter()
+        .find_map(|(_, child)| value_cut_at_comma(&child.value, text))
 }
 
 fn as_written(span: serde_saphyr::Span, text: &str) -> Option<&str> {
@@ -125,7 +130,7 @@ fn as_written(span: serde_saphyr::Span, text: &str) -> Option<&str> {
 enum Raw {
     Scalar(Value),
     /// A number that is not a finite `f64`. It is kept as text.
-    TooLarge,
+    NonFinite,
     List(Vec<Spanned<Raw>>),
     Map(Vec<(Spanned<String>, Spanned<Raw>)>),
 }
@@ -159,7 +164,7 @@ impl<'de> Visitor<'de> for RawVisitor {
         Ok(if value.is_finite() {
             Raw::Scalar(value.into())
         } else {
-            Raw::TooLarge
+            Raw::NonFinite
         })
     }
 

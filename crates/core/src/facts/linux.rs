@@ -149,6 +149,7 @@ pub fn arch(fs: &dyn ReadFs) -> Result<Option<Arch>> {
             && let [0x7f, b'E', b'L', b'F', .., low, high] = *fs.read_at(&real, 0, 20)?
         {
             return Ok(Some(match u16::from_le_bytes([low, high]) {
+                // These are the ELF machine numbers EM_X86_64 and EM_AARCH64.
                 0x3e => Arch::Amd64,
                 0xb7 => Arch::Arm64,
                 other => refuse!(

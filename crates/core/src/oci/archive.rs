@@ -65,7 +65,8 @@ impl Archive {
             let mut archive = tar::Archive::new(meter.on(reader));
             Members::read(meter.entries(archive.entries_with_seek()?), size)
         };
-        let members = members.context("it is not a whole tar archive of images; save it again")?;
+        let members =
+            members.context("it is not a complete tar archive of images; save it again")?;
         Ok(Self {
             gzipped,
             images: members.images()?,
@@ -127,10 +128,11 @@ impl Members {
             let size = entry.size();
             ensure!(
                 entry.raw_file_position().saturating_add(size) <= limit,
-                "it is cut short, or expands more than {MAX_EXPANSION} times"
+                "it is truncated, or expands more than {MAX_EXPANSION} times"
             );
             let mut bytes = Vec::new();
             entry.by_ref().take(2).read_to_end(&mut bytes)?;
+            // A layer is stored as it is and again unpacked, and a gzipped layer unpacks to about three times its size.
             let copies = if bytes == GZIP_MAGIC { 4 } else { 2 };
             members.imported_size = members
                 .imported_size

@@ -44,6 +44,7 @@ pub struct Breach<'a> {
     pub was: &'a str,
 }
 
+/// [`version_number`] multiplies the minor by this, which leaves room for the patch.
 const PATCHES: u64 = 1000;
 const OLDEST_KUBERNETES: u64 = 16;
 const LAST_MINOR: u64 = 999;

@@ -116,7 +116,7 @@ pub enum Reference {
     #[display("the add-on {_0}")]
     Addon(String),
     /// A certificate, key or token that the state lacks.
-    #[display("a credential that the state lacks")]
+    #[display("a credential that is not in the state yet")]
     Credential,
     #[display("a secret that is not read here, from {}", sources(_0))]
     Secret(BTreeSet<SecretSource>),

@@ -98,7 +98,7 @@ pub fn tell(outputs: &[PathBuf], report: &dyn Reporter) {
     let left = stopped.difference(&own).count();
     if left > 0 {
         let cause = format!(
-            "an earlier run was stopped here, and {left} of the outputs that it left unfinished are not among this run's"
+            "an earlier run was interrupted here, and this run does not replace {left} of the outputs that it left unfinished"
         );
         report.warn(Warning::new(
             note.display(),
@@ -107,7 +107,7 @@ pub fn tell(outputs: &[PathBuf], report: &dyn Reporter) {
         ));
     } else if !stopped.is_empty() {
         report.notice(&format!(
-            "an earlier run left {} unfinished; --force makes it whole",
+            "an earlier run left {} unfinished; pass --force to complete it",
             folder.display()
         ));
     }

@@ -38,6 +38,7 @@ impl Acl {
 
     /// Lets a user read, and search if this is a directory's ACL. Nobody else gains anything.
     pub fn add_reader(&mut self, uid: u32, directory: bool) {
+        // 5 is r-x, and 4 is r--.
         let wanted = if directory { 5 } else { 4 };
         let mask = self.mask();
         for (&(tag, _), permissions) in &mut self.0 {

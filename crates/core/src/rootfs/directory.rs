@@ -145,7 +145,7 @@ impl RootFs for Directory {
             ) {
                 Err(Errno::NOTSUP) => report.warn(Warning::new(
                     path.display(),
-                    "it has no readers, as this filesystem has no ACLs",
+                    "its `readers` are not applied, as this filesystem has no ACLs",
                     "render a tar to keep them",
                 )),
                 set => set.with_context(|| format!("setting the ACL of {}", path.display()))?,

@@ -31,7 +31,9 @@ const LOGINS: [&str; 4] = ["auth", "header", "headers", "staticpodurlheader"];
 macro_rules! matches_pattern {
     ($pattern:expr, $bytes:expr) => {{
         static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new($pattern).ok());
-        PATTERN.iter().any(|pattern| pattern.is_match($bytes))
+        PATTERN
+            .as_ref()
+            .is_some_and(|pattern| pattern.is_match($bytes))
     }};
 }
 

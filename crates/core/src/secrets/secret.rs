@@ -148,6 +148,6 @@ impl FromIterator<Secrecy> for Secrecy {
 pub fn variable(name: &str) -> Result<String> {
     let value = std::env::var(name).ok().filter(|value| !value.is_empty());
     value.ok_or_else(|| {
-        bad_input!("the variable {name} is not set, or empty; set it where nodes are written")
+        bad_input!("the variable {name} is not set, or empty; set it for the commands that write a node, such as bake")
     })
 }

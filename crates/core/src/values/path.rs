@@ -62,7 +62,7 @@ impl FromStr for ImagePath {
         } else if path.contains(char::is_control) {
             "has a control character; remove it"
         } else if path.len() > MAX_PATH || names.iter().any(|name| name.len() > MAX_NAME) {
-            "is too long: a name holds 255 bytes and a path 4095"
+            "is too long: the limit is 255 bytes for a name and 4095 for a path"
         } else {
             return Ok(Self(format!("/{}", names.join("/"))));
         };

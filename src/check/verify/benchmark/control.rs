@@ -54,15 +54,15 @@ impl Control {
 
     pub fn remedy(&self) -> &'static str {
         match self.test {
-            Test::File(_, FileDemand::Mode(_)) => "Narrow the file's mode",
+            Test::File(_, FileDemand::Mode(_)) => "Restrict the file's mode",
             Test::File(_, FileDemand::Owner("etcd")) => "Set cluster.etcd.owner",
-            Test::File(_, FileDemand::Owner(_)) => "Give the file to root:root",
+            Test::File(_, FileDemand::Owner(_)) => "Change the file's owner to root:root",
             Test::Flag(..) => {
-                "Change the component's extraArgs, or the setting that examples/hardened has for it"
+                "Change the component's extraArgs, or change the setting as examples/hardened does"
             }
-            Test::Kubelet(..) => "Change it in kubelet.config",
-            Test::Other(_) => "Change the setting that examples/hardened has for it",
-            Test::Person => "Have a person judge it",
+            Test::Kubelet(..) => "Change the setting in kubelet.config",
+            Test::Other(_) => "Change the setting as examples/hardened does",
+            Test::Person => "Review this control manually",
         }
     }
 

@@ -15,7 +15,7 @@ pub const CHECKS: &[Check] = &[
         name: "cis-file-permissions",
         severity: Severity::Warning,
         summary: "Root owns the kubelet's unit, configuration, kubeconfigs, manifests and keys, at 0600; the client CA is at most 0644, and etcd's data 0700",
-        remedy: "Give the file to root:root, and narrow its mode",
+        remedy: "Change the file's owner to root:root, and restrict its mode",
         run: file_permissions,
     },
     Check {

@@ -17,14 +17,14 @@ pub const CHECKS: &[Check] = &[
     Check {
         name: "certificate-ends",
         severity: Severity::Warning,
-        summary: "No certificate is within 30 days of its end, or in the last quarter of a shorter life",
-        remedy: "Update or bake the node again, which renews it; for a CA, run `nodebake certs rotate-ca`",
+        summary: "No certificate expires within 30 days, or within the last quarter of a shorter lifetime",
+        remedy: "Update or bake the node again, which renews the certificate; for a CA, run `nodebake certs rotate-ca`",
         run: ends,
     },
     Check {
         name: "certificate-match",
         severity: Severity::Error,
-        summary: "Each certificate goes with the key beside it, and with the image's CA",
+        summary: "Each certificate matches the key beside it, and the image's CA",
         remedy: "Take the certificate, its key and the CA from one cluster",
         run: matching,
     },
@@ -103,7 +103,7 @@ fn matching(survey: &Survey) -> Outcome {
                 .iter()
                 .all(|certificate| certificate.public_key != *public_key)
         {
-            let problem = format!("does not go with the key in {}", key.path.display());
+            let problem = format!("does not match the key in {}", key.path.display());
             findings.push(Finding::new(first.path.display(), problem));
         }
     }
@@ -113,7 +113,7 @@ fn matching(survey: &Survey) -> Outcome {
         .filter(|certificate| !certificate.is_ca)
     {
         if credentials.is_from_another_ca(certificate) {
-            let problem = "was signed by another CA than the image's";
+            let problem = "was signed by another CA, not by the image's CA";
             findings.push(Finding::new(certificate.path.display(), problem));
         }
     }

@@ -21,14 +21,14 @@ pub const CHECKS: &[Check] = &[
     Check {
         name: "kubelet-flags",
         severity: Severity::Error,
-        summary: "The installed kubelet's version takes each of its flags",
+        summary: "The installed kubelet's version accepts each of its flags",
         remedy: "Remove the flag, or move its setting to the kubelet's configuration",
         run: flags,
     },
     Check {
         name: "version-skew",
         severity: Severity::Error,
-        summary: "The kubelet, kubeadm, kubectl and the Kubernetes images are of versions that work together",
+        summary: "The kubelet, kubeadm, kubectl and the Kubernetes images have compatible versions",
         remedy: "Take the binaries and the images from one release",
         run: skew,
     },
@@ -118,9 +118,10 @@ fn skew(survey: &Survey) -> Outcome {
     } else {
         2
     };
-    let mut findings = misfits(program_peers(survey, &kubelet.program, behind)?, version);
+    let mut findings =
+        incompatible_peers(program_peers(survey, &kubelet.program, behind)?, version);
     match image_peers(survey, behind) {
-        Ok(peers) => findings.extend(misfits(peers, version)),
+        Ok(peers) => findings.extend(incompatible_peers(peers, version)),
         Err(not_run) if findings.is_empty() => return Err(not_run),
         // The check has failed already, and its findings say more than that it could not finish.
         Err(_) => {}
@@ -129,14 +130,14 @@ fn skew(survey: &Survey) -> Outcome {
 }
 
 /// Returns a finding for each of the `peers` that is not compatible with the kubelet's `version`.
-fn misfits(peers: Vec<Peer>, version: &Version) -> Vec<Finding> {
+fn incompatible_peers(peers: Vec<Peer>, version: &Version) -> Vec<Finding> {
     let mut findings = Vec::new();
     for peer in peers {
         let fitting =
             version.minor.saturating_sub(peer.older)..=version.minor.saturating_add(peer.newer);
         if !fitting.contains(&peer.version.minor) {
             let problem = format!(
-                "is {}, which does not go with the kubelet's {version}",
+                "is {}, which is not compatible with the kubelet's {version}",
                 peer.version
             );
             findings.push(Finding::new(peer.name, problem));

@@ -15,10 +15,10 @@ use super::outcome::{Finding, NotRun, Outcome};
 use super::survey::Survey;
 
 /// The name of the one check that compares with a spec, and so needs more than a [`Survey`].
-pub const SPEC: &str = "spec";
+pub const SPEC_CHECK_NAME: &str = "spec";
 
 const AGAINST_SPEC: &[Check] = &[Check {
-    name: SPEC,
+    name: SPEC_CHECK_NAME,
     severity: Severity::Error,
     summary: "Every file, owner, mode, link, service and registry value is as the spec gives it",
     remedy: "Bake the image again, or verify it with the spec, state and options that it was baked with",

@@ -9,7 +9,7 @@ use crate::node::needs::Duties;
 use crate::node::steps::BRIDGE_TEMPLATE;
 use crate::spec::{ProxyMode, Runtime};
 
-const REMEDY: &str = "Bake with the guestfs engine and `osPackages.required`, or mend the base";
+const REMEDY: &str = "Bake with the guestfs engine and `osPackages.required`, or fix the base";
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -22,7 +22,7 @@ pub const CHECKS: &[Check] = &[
     Check {
         name: "other-needs",
         severity: Severity::Warning,
-        summary: "It has the other programs and the kernel modules that the node's release and settings use",
+        summary: "The image has the other programs and the kernel modules that the node's release and settings use",
         remedy: REMEDY,
         run: |survey| lacks(survey, false),
     },
@@ -30,7 +30,7 @@ pub const CHECKS: &[Check] = &[
 
 fn lacks(survey: &Survey, vital: bool) -> Outcome {
     survey.linux_only()?;
-    let facts = survey.facts.ok_or(NotRun::skip("the base is not here"))?;
+    let facts = survey.facts.ok_or(NotRun::skip("an overlay has no base"))?;
     if !survey.has_artifacts {
         return Err(NotRun::skip("artifacts are left out"));
     }

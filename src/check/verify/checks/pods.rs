@@ -19,14 +19,14 @@ pub const CHECKS: &[Check] = &[
         name: "pause-image",
         severity: Severity::Error,
         summary: "The runtime's pause image is preloaded",
-        remedy: "Preload it, or point the runtime at the one that is; pass `--skip pause-image` if nodes may pull it",
+        remedy: "Preload the pause image, or point the runtime at a preloaded one; pass `--skip pause-image` if nodes may pull it",
         run: pause,
     },
     Check {
         name: "manifest-images",
         severity: Severity::Warning,
         summary: "Each static pod's image is preloaded",
-        remedy: "Preload it, unless nodes may pull it",
+        remedy: "Preload the container image, unless nodes may pull it",
         run: images,
     },
 ];

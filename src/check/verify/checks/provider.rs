@@ -57,7 +57,7 @@ fn provider(survey: &Survey) -> Outcome {
         if let Some(name) = needed.filter(|name| listed.iter().all(|source| source != **name)) {
             findings.push(Finding::new(
                 path.display(),
-                format!("its datasource_list lacks {name}"),
+                format!("its datasource_list does not include {name}"),
             ));
         }
         break;

@@ -172,7 +172,7 @@ fn resolver(survey: &Survey) -> Outcome {
     let kubelet = survey.kubelet()?;
     let facts = survey.facts.filter(|_| !kubelet.awaits_kubeadm());
     let facts = facts.ok_or(NotRun::skip(
-        "the base or the kubelet's configuration is not here",
+        "there is no base, or the kubelet's configuration is not there yet",
     ))?;
     let path = kubelet
         .text("resolv-conf", "/resolvConf")

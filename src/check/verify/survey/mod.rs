@@ -107,7 +107,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Sets what the spec says about the node, which would otherwise be guessed from the image.
-    pub fn expect(&mut self, duties: Duties<'a>, has_artifacts: bool) {
+    pub fn set_expectations(&mut self, duties: Duties<'a>, has_artifacts: bool) {
         self.provider = duties.provider;
         self.duties = Some(duties);
         self.has_artifacts = has_artifacts;
@@ -189,7 +189,7 @@ impl<'a> Survey<'a> {
                 return Err(NotRun::skip("the kubelet is not installed"));
             }
             self.version_of(program)?.ok_or_else(|| {
-                NotRun::Broken(format!("{} does not tell its version", program.display()))
+                NotRun::Broken(format!("cannot find a version in {}", program.display()))
             })
         })
     }

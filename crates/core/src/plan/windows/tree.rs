@@ -64,6 +64,7 @@ impl Item<'_> {
     /// The item's security descriptor: owned by Administrators, with full control for them and for
     /// SYSTEM.
     pub fn sddl(&self) -> String {
+        // OICI makes a directory's entries inherit. FA is full access, and 0x1200a9 is read and execute.
         let flags = if self.is_directory() { "OICI" } else { "" };
         let readers = self.readers.identifiers().iter();
         let users: String = readers

@@ -15,7 +15,7 @@ fn filesystem(volume: &'static str, tags: &[(&str, &str)]) -> Filesystem<&'stati
 }
 
 #[test]
-fn a_source_names_a_filesystem_in_many_ways() {
+fn an_fstab_source_matches_by_uuid_label_partition_or_lvm_name() {
     let filesystems = [
         Filesystem {
             partition: Some(1),
@@ -27,6 +27,8 @@ fn a_source_names_a_filesystem_in_many_ways() {
             ..filesystem("var", &[("LABEL", "data"), ("DM_UUID", "LVM-x")])
         },
     ];
+    // UUIDs ignore case, but labels and device-mapper UUIDs do not. /dev/vda is the image's own disk, so an unknown
+    // partition of it is `Unlisted`, while another disk or an unknown logical volume is `Elsewhere`.
     for (fields, expected) in [
         ("UUID=AB12-CD34 /x", Origin::Volume(&"efi")),
         ("/dev/vda1 /x", Origin::Volume(&"efi")),
@@ -45,6 +47,7 @@ fn a_source_names_a_filesystem_in_many_ways() {
         ("/dev/vdb1 /x", Origin::Elsewhere),
         ("/srv /x none bind", Origin::Directory(Path::new("/srv"))),
     ] {
+        // In the fixture's syntax, `PATH = TEXT` is a file and its content.
         let (_dir, root) = tree(&[&format!("etc/fstab = {fields}")]);
         let lines = lines(&root).unwrap();
         assert_eq!(origin(&lines[0].source, &filesystems), expected, "{fields}");
@@ -62,5 +65,5 @@ fn a_disk_with_two_roots_is_refused() {
             .to_string()
             .contains("on partition 2 and partition 3;")
     );
-    assert_eq!(exit_status(&error), 2);
+    assert_eq!(exit_status(&error), 2, "the status for bad input");
 }

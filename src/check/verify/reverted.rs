@@ -46,7 +46,11 @@ fn of_action(survey: &Survey, outline: &Outline, action: &Action) -> Result<Vec<
     let left = left.map(|path| Finding::new(path.display(), "should not be there"));
     let edited = changes.rewrites.iter().map(|(path, _)| path);
     let unchanged = edited.chain(changes.creations.iter().map(|new| &new.path));
-    let unchanged = unchanged
-        .map(|path| Finding::new(path.display(), "lacks the change that a bake makes to it"));
+    let unchanged = unchanged.map(|path| {
+        Finding::new(
+            path.display(),
+            "is missing the change that a bake makes to it",
+        )
+    });
     Ok(left.chain(unchanged).collect())
 }
