@@ -1,4 +1,4 @@
-//! What a change to the spec does to one node.
+//! Works out how a change to the spec affects one node.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ use crate::node::steps::PlannedNode;
 /// A node under one version of the spec.
 pub struct Side<'a> {
     pub planned: PlannedNode<'a>,
-    /// The files of its base, without any earlier bake, if that is open.
+    /// The files of the node's base, without any earlier bake. This is `None` if no base is open.
     pub fs: Option<&'a dyn ReadFs>,
 }
 
@@ -29,7 +29,8 @@ impl Side<'_> {
 }
 
 impl Comparer<'_> {
-    /// `memory` is what the state would hold once every old node was made.
+    /// Compares the two versions of a node. `memory` is the history that the state would hold once every old node was
+    /// made.
     pub fn node(
         &self,
         old: Option<&Side>,
@@ -38,14 +39,18 @@ impl Comparer<'_> {
     ) -> Result<Outcome> {
         match (old, new) {
             (Some(old), Some(new)) => self.changed_node(old, new, memory),
-            (None, Some(new)) => Ok(whole_node("a node comes", &new.planned.node, Cost::Image)),
+            (None, Some(new)) => Ok(whole_node(
+                "a node is added",
+                &new.planned.node,
+                Cost::Image,
+            )),
             (Some(old), None) => Ok(Self::removed(&old.planned.node)),
             (None, None) => Ok(Outcome::default()),
         }
     }
 
     pub fn removed(node: &Node) -> Outcome {
-        whole_node("a node goes", node, Cost::Removal)
+        whole_node("a node is removed", node, Cost::Removal)
     }
 
     fn changed_node(&self, old: &Side, new: &Side, memory: &ClusterHistory) -> Result<Outcome> {
@@ -70,8 +75,8 @@ impl Comparer<'_> {
             cost = Cost::Image;
         }
         let certificates = reasons::certificate_lines(was, is)?;
-        // A line says that a certificate is issued again, and there is no more to say of its key.
-        let is_told = |difference: &&Difference| {
+        // A credential's new content is not listed, as another line already says that its certificate is issued again.
+        let is_reissued_credential = |difference: &&Difference| {
             let is_at = |path: &nodebake_core::plan::ImagePath| {
                 difference.key == Key::Path(after.real_path(path.as_str()).into())
             };
@@ -81,7 +86,7 @@ impl Comparer<'_> {
         for difference in compared
             .differences
             .iter()
-            .filter(|difference| !is_told(difference))
+            .filter(|difference| !is_reissued_credential(difference))
         {
             let mut change = self.change(difference)?;
             let step = difference.items().find_map(|item| item.step.as_deref());
@@ -134,7 +139,7 @@ fn new_warnings(was: &PlannedNode, is: &PlannedNode) -> impl Iterator<Item = Str
     lines.into_iter()
 }
 
-/// Why `update` would refuse the node.
+/// Returns a line for each reason why `update` would refuse the node.
 fn refusals(node: &Node, memory: &ClusterHistory) -> Vec<String> {
     if !node.takes_updates() {
         return Vec::new();

@@ -1,4 +1,5 @@
-//! Why a node's files differ: the release's row, its rules, the gates of steps, and its certificates.
+//! Explains why a node's files differ, by the release table, the version rules, the gates of steps, and the
+//! certificates.
 
 use std::collections::BTreeSet;
 
@@ -68,14 +69,14 @@ pub fn step_lines(old: &PlannedNode, new: &PlannedNode) -> Vec<String> {
     let line = |(was, is @ Outcome { step, .. }): (&Outcome, &Outcome)| {
         if is.ran {
             format!(
-                "# step {} comes: before, it {} (gate: {})",
+                "# step {} is added: before, it {} (gate: {})",
                 step.name,
                 was.reason.replacen("needs", "lacked", 1),
                 step.gate
             )
         } else {
             format!(
-                "# step {} goes: it {} (gate: {})",
+                "# step {} is removed: it {} (gate: {})",
                 step.name, is.reason, step.gate
             )
         }
@@ -94,7 +95,7 @@ pub fn certificate_lines(old: &PlannedNode, new: &PlannedNode) -> Result<Vec<Str
         .collect())
 }
 
-/// The rules that the step asked about, and got another answer for.
+/// Returns a line for each version rule that the step uses, and that applies to only one of the two versions.
 pub fn rule_lines(old: &PlannedNode, new: &PlannedNode, step: &str) -> BTreeSet<String> {
     let asked = [old, new]
         .into_iter()

@@ -1,4 +1,4 @@
-//! The last boot, from the journal and the static pods' logs.
+//! Reads what happened in the last boot, from the journal and the static pods' logs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -20,9 +20,10 @@ use crate::node::inputs::host::file_name;
 
 /// systemd's own ID for its message that a unit has failed.
 const UNIT_FAILED: &str = "MESSAGE_ID=d9b373ed55a64feb8242e02dbe79a49c";
-/// A device that never came fails no unit, but only the job that waits for it.
+/// This matches a job that timed out. A missing device fails no unit, but only the job that waits for it.
 const TIMED_OUT: &str = "JOB_RESULT=timeout";
-/// Until journald runs, as when the first mounts fail, systemd writes only text, to the kernel's log.
+/// These match systemd's messages in the kernel log. It writes plain text there until journald runs, as when the first
+/// mounts fail.
 const EARLY: [&str; 2] = ["_TRANSPORT=kernel", "SYSLOG_IDENTIFIER=systemd"];
 const SHUTTING_DOWN: &str = "MESSAGE_ID=98268866d1d54a499c4e98921d93bc40";
 const ALWAYS_SHOWN: [&str; 5] = [
@@ -104,15 +105,18 @@ impl<'a> Journal<'a> {
                 "the image's journal is larger than the limit of {MAX_JOURNAL_GIB} GiB; read it on the node"
             );
         }
-        let scratch = (!files.is_empty()).then(Scratch::roomy).transpose()?;
-        for ((index, path), scratch) in files.iter().enumerate().zip(scratch.iter().cycle()) {
+        if files.is_empty() {
+            return Ok(None);
+        }
+        let scratch = Scratch::roomy()?;
+        for (index, path) in files.iter().enumerate() {
             report.cancellation().check()?;
             fs.copy_out(
                 path,
                 &mut publish::create(&scratch.path().join(format!("{index}.journal")), true)?,
             )?;
         }
-        Ok(scratch.map(|scratch| Self { scratch, report }))
+        Ok(Some(Self { scratch, report }))
     }
 
     fn ask(&self, arguments: &[&str]) -> Result<String> {
@@ -123,7 +127,7 @@ impl<'a> Journal<'a> {
             .args(arguments);
         let said = Running::start(
             &mut command,
-            "install systemd, which need not run, to read a booted disk's journal",
+            "install systemd to read a booted disk's journal (systemd does not have to be running)",
         )?;
         said.finish(self.report.cancellation())?.map_err(|complaint| anyhow!("journalctl cannot read the image's journal, and may be too old for it: {complaint}"))
     }
@@ -159,7 +163,7 @@ impl<'a> Journal<'a> {
             ..Boot::default()
         };
         let this_boot = format!("--boot={}", last["_BOOT_ID"].as_str().unwrap_or_default());
-        // What a shutdown brings says nothing of why the node failed.
+        // Messages from the shutdown are left out, as they do not explain why the node failed.
         let end = self
             .entries(&[&this_boot, SHUTTING_DOWN])?
             .first()
@@ -229,8 +233,8 @@ impl<'a> Journal<'a> {
     }
 }
 
-/// The log of a container's last run. A restarted one may have said why in its first lines, before its
-/// usage.
+/// Reads the log of a container's last run. The first lines of a restarted container are kept too, as a program prints
+/// its error before its usage.
 fn container_log(fs: &dyn ReadFs, dir: &Path, pod: &str, lines: usize) -> Result<Option<Log>> {
     let runs = fs.entries(dir)?.into_iter().filter_map(|path| {
         Some((
@@ -262,7 +266,7 @@ fn container_log(fs: &dyn ReadFs, dir: &Path, pod: &str, lines: usize) -> Result
     let name = if restarts == 0 {
         format!("pod {pod}")
     } else {
-        format!("pod {pod}, started again {restarts}×")
+        format!("pod {pod}, restarted {restarts}×")
     };
     Ok(log(name, all.into_iter()))
 }

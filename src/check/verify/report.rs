@@ -16,12 +16,12 @@ use crate::check::junit::{Case, Verdict};
 keywords! {
     Status {
         Passed = "passed",
-        /// It found nothing, but could not compare everything.
+        /// The check found nothing, but could not compare everything.
         Incomplete = "incomplete",
         Failed = "failed",
         Skipped = "skipped",
         Broken = "broken",
-        /// No file answers it.
+        /// The image's files cannot decide the check, so a person must review it.
         Manual = "manual",
     }
 }
@@ -33,16 +33,16 @@ pub struct Report {
     pub strict: bool,
 }
 
-/// What a check or a profile's control is.
+/// The description of a check, or of a profile's control.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Heading {
     pub name: &'static str,
     pub severity: Severity,
-    /// What holds when it passes.
+    /// What is true when the check passes.
     pub summary: &'static str,
     pub remedy: &'static str,
-    /// Whether the benchmark leaves the last word to a person. Only a control has this.
+    /// Whether a person must review the findings. This is `None` for a named check.
     #[serde(skip_serializing_if = "Option::is_none")]
     needs_person: Option<bool>,
 }
@@ -80,12 +80,12 @@ impl From<&Control> for Heading {
 }
 
 impl Heading {
-    /// A control's number says nothing by itself, so its summary follows it.
+    /// Returns the title in reports. A control's summary follows its number, which says nothing by itself.
     fn title(&self) -> String {
         match self.needs_person {
             None => self.name.into(),
             Some(false) => format!("{} {}", self.name, self.summary),
-            Some(true) => format!("{} {} (for a person to judge)", self.name, self.summary),
+            Some(true) => format!("{} {} (needs manual review)", self.name, self.summary),
         }
     }
 }
@@ -105,7 +105,7 @@ struct Row {
 
 impl Row {
     fn details(&self) -> impl Iterator<Item = String> {
-        // An image chooses its own file names, and must not get to drive the terminal with them.
+        // File names come from the image, so their control characters must not reach the terminal.
         let lines = self.findings.iter().flat_map(|finding| {
             [format!("{}: {}", finding.subject, finding.problem)]
                 .into_iter()
@@ -119,7 +119,16 @@ impl Row {
 }
 
 impl Report {
-    pub(super) fn add(&mut self, heading: Heading, outcome: Outcome, not_compared: Vec<Finding>) {
+    pub(super) fn add(&mut self, heading: Heading, outcome: Outcome) {
+        self.add_with_not_compared(heading, outcome, Vec::new());
+    }
+
+    pub(super) fn add_with_not_compared(
+        &mut self,
+        heading: Heading,
+        outcome: Outcome,
+        not_compared: Vec<Finding>,
+    ) {
         let (status, reason, findings) = match outcome {
             Ok(findings) if !findings.is_empty() => (Status::Failed, None, findings),
             Ok(findings) if not_compared.is_empty() => (Status::Passed, None, findings),
@@ -145,7 +154,7 @@ impl Report {
             && (self.strict || row.severity == Severity::Error)
     }
 
-    /// A check that could not run has not passed.
+    /// Whether the image passed. A check that could not run counts like one that failed.
     pub fn passed(&self) -> bool {
         !self.rows.iter().any(|row| self.is_fault(row))
     }
@@ -197,7 +206,7 @@ impl Report {
         .map(|status| self.count(status));
         let manual = Some(self.count(Status::Manual)).filter(|count| *count > 0);
         let manual = manual
-            .map(|count| format!(", {count} that no file answers"))
+            .map(|count| format!(", {count} for manual review"))
             .unwrap_or_default();
         text + &format!(
             "checks: {passed} ok, {failed} with findings, {broken} unable to run, {skipped} skipped, {incomplete} incomplete{manual}\n"
@@ -212,7 +221,7 @@ impl Report {
             let verdict = match row.status {
                 Status::Passed => Verdict::Passed,
                 Status::Skipped | Status::Incomplete => Verdict::Skipped(reason),
-                Status::Manual => Verdict::Skipped("no file answers this".into()),
+                Status::Manual => Verdict::Skipped("needs manual review".into()),
                 _ if !self.is_fault(row) => {
                     details.insert_str(0, &reason);
                     Verdict::Passed

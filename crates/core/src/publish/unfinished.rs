@@ -1,4 +1,4 @@
-//! The note in a folder whose outputs are being replaced. It stays if the run is killed.
+//! `UNFINISHED.txt`, which lists the outputs in a folder while they are being replaced. It stays if the run is killed.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -87,7 +87,7 @@ fn note_about(output: &Path) -> Option<PathBuf> {
     (listed(parent(&output)).contains(&name(&output))).then(|| parent(&output).join(FILE))
 }
 
-/// Tells of a stopped run in the folder of these outputs.
+/// Reports an earlier run that was interrupted in the folder of these outputs.
 pub fn tell(outputs: &[PathBuf], report: &dyn Reporter) {
     let Some(folder) = outputs.first().map(|output| parent(output)) else {
         return;
@@ -98,7 +98,7 @@ pub fn tell(outputs: &[PathBuf], report: &dyn Reporter) {
     let left = stopped.difference(&own).count();
     if left > 0 {
         let cause = format!(
-            "an earlier run was stopped here, and {left} of the outputs that it left unfinished are not among this run's"
+            "an earlier run was interrupted here, and this run does not replace {left} of the outputs that it left unfinished"
         );
         report.warn(Warning::new(
             note.display(),
@@ -107,7 +107,7 @@ pub fn tell(outputs: &[PathBuf], report: &dyn Reporter) {
         ));
     } else if !stopped.is_empty() {
         report.notice(&format!(
-            "an earlier run left {} unfinished; --force makes it whole",
+            "an earlier run left {} unfinished; pass --force to complete it",
             folder.display()
         ));
     }

@@ -38,11 +38,12 @@ impl Acl {
 
     /// Lets a user read, and search if this is a directory's ACL. Nobody else gains anything.
     pub fn add_reader(&mut self, uid: u32, directory: bool) {
+        // 5 is r-x, and 4 is r--.
         let wanted = if directory { 5 } else { 4 };
         let mask = self.mask();
         for (&(tag, _), permissions) in &mut self.0 {
             if [USER, OWNING_GROUP, GROUP].contains(&tag) {
-                // What the old mask held back must not come through the wider one.
+                // Permissions that the old mask blocked must stay blocked under the wider mask.
                 *permissions &= mask | !wanted;
             }
         }

@@ -49,7 +49,7 @@ pub enum Secrecy {
 }
 
 impl Secret {
-    /// A secret that the spec spells out.
+    /// A secret that is written in the spec itself.
     pub fn known(bytes: impl AsRef<[u8]>) -> Self {
         Self::Known {
             bytes: bytes.as_ref().into(),
@@ -57,7 +57,7 @@ impl Secret {
         }
     }
 
-    /// A secret that was read from where the spec says.
+    /// A secret that was read from a variable or file that the spec refers to.
     pub fn referenced(bytes: impl AsRef<[u8]>) -> Self {
         Self::Known {
             bytes: bytes.as_ref().into(),
@@ -148,6 +148,6 @@ impl FromIterator<Secrecy> for Secrecy {
 pub fn variable(name: &str) -> Result<String> {
     let value = std::env::var(name).ok().filter(|value| !value.is_empty());
     value.ok_or_else(|| {
-        bad_input!("the variable {name} is not set, or empty; set it where nodes are written")
+        bad_input!("the variable {name} is not set, or empty; set it for the commands that write a node, such as bake")
     })
 }

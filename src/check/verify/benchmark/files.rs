@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use nodebake_core::rootfs::{Kind, Stat, Walk};
+use nodebake_core::rootfs::{Stat, Walk};
 
 use super::pods::{file_of, pod};
 use crate::check::verify::outcome::NotRun;
@@ -13,20 +13,20 @@ pub(super) enum Files {
     At(&'static str),
     ManifestOf(&'static str),
     AllManifests,
-    /// What this flag of this pod names.
+    /// The file that a static pod's flag names. The fields are the pod and the flag.
     NamedBy(&'static str, &'static str),
     KubeletsOwn(&'static [&'static str]),
     KubeletUnit,
     ClientCa,
     Admin,
-    /// The kubeconfigs in the folder of the kubelet's own.
+    /// The kubeconfigs in the same folder as the kubelet's kubeconfig.
     AllKubeconfigs,
     Cni,
     /// The folder of the API server's certificates, and all below it.
     Pki,
-    /// The certificates in [`Self::Pki`], by their names.
+    /// The files in [`Self::Pki`] that are named like certificates.
     Certificates,
-    /// The keys in [`Self::Pki`], by their names.
+    /// The files in [`Self::Pki`] that are named like keys.
     Keys,
     /// Each file that was found to hold a private key, wherever it is.
     AllKeys,
@@ -103,19 +103,17 @@ fn named_by(survey: &Survey, name: &str, flag: &str) -> Result<Option<PathBuf>, 
     Ok(pod(survey, name)?.flag(flag).map(PathBuf::from))
 }
 
+/// Returns the folder of the API server's certificate, and all below it. The folder itself may be a link.
 fn pki(survey: &Survey) -> Result<Vec<PathBuf>, NotRun> {
-    let fs = survey.fs;
     let certificate = named_by(survey, "kube-apiserver", "tls-cert-file")?;
     let Some(folder) = certificate.as_deref().and_then(Path::parent) else {
         return Ok(Vec::new());
     };
+    let below = Walk::below(survey.fs, folder)?
+        .reversed()
+        .collect_bounded(folder)?;
     let mut paths = vec![folder.to_owned()];
-    let stat = fs.stat_if_reachable(&fs.resolve_parent(folder)?)?;
-    if stat.is_some_and(|stat| stat.kind == Kind::Directory) {
-        for visited in Walk::below(fs, folder)?.reversed() {
-            paths.push(visited?.real);
-        }
-    }
+    paths.extend(below.into_iter().map(|visited| visited.real));
     Ok(paths)
 }
 

@@ -1,4 +1,4 @@
-//! Whether the machine will come up as the node that it is meant to be.
+//! Checks that the machine will boot as the intended node.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -12,7 +12,7 @@ pub const CHECKS: &[Check] = &[
     Check {
         name: "never-booted",
         severity: Severity::Warning,
-        summary: "The disk has not been booted. On one that has, `spec` passes over what a boot brings back, such as logs and host keys",
+        summary: "The disk has not been booted. On a booted disk, the `spec` check ignores what a boot recreates, such as logs and host keys",
         remedy: "Clone and upload only the image that was baked. `nodebake inspect` shows how this disk's boot went",
         run: never_booted,
     },
@@ -20,13 +20,13 @@ pub const CHECKS: &[Check] = &[
         name: "runtime-service",
         severity: Severity::Error,
         summary: "The kubelet's container runtime is not masked",
-        remedy: "Unmask it",
+        remedy: "Unmask the runtime's service",
         run: runtime,
     },
     Check {
         name: "mounts",
         severity: Severity::Warning,
-        summary: "fstab needs no disk but this one to boot",
+        summary: "/etc/fstab needs no other disk to boot",
         remedy: "Add `nofail` to the line or remove it, unless every machine has that disk",
         run: mounts,
     },
@@ -34,13 +34,13 @@ pub const CHECKS: &[Check] = &[
         name: "node-address",
         severity: Severity::Warning,
         summary: "Where all interfaces have static addresses, the kubelet's `--node-ip` is one of them",
-        remedy: "Give an interface that address, or correct the node's",
+        remedy: "Give an interface that address, or correct the node's `address`",
         run: address,
     },
     Check {
         name: "node-name",
         severity: Severity::Error,
-        summary: "The node has the name that its kubelet's certificate has",
+        summary: "The node's name matches its kubelet's certificate",
         remedy: "Put the name back, or bake the node under its new name",
         run: name,
     },
@@ -175,7 +175,7 @@ fn name(survey: &Survey) -> Outcome {
         .ok_or(NotRun::skip("the kubelet has no certificate yet"))?;
     let flag = survey.kubelet()?.flag("hostname-override");
     let host = survey.fs.text("/etc/hostname")?;
-    // Another builder may mean the two to differ.
+    // /etc/hostname may differ from `--hostname-override` on purpose, unless nodebake wrote it.
     let is_ours = survey
         .record()?
         .is_some_and(|record| record.files.contains_key("/etc/hostname"));

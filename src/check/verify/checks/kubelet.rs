@@ -1,4 +1,4 @@
-//! Whether the kubelet will start, and agree with its runtime.
+//! Checks that the kubelet will start, and that it agrees with its runtime.
 
 use std::path::Path;
 
@@ -21,14 +21,14 @@ pub const CHECKS: &[Check] = &[
     Check {
         name: "kubelet-flags",
         severity: Severity::Error,
-        summary: "The installed kubelet's version takes each of its flags",
+        summary: "The installed kubelet's version accepts each of its flags",
         remedy: "Remove the flag, or move its setting to the kubelet's configuration",
         run: flags,
     },
     Check {
         name: "version-skew",
         severity: Severity::Error,
-        summary: "The kubelet, kubeadm, kubectl and the Kubernetes images are of versions that work together",
+        summary: "The kubelet, kubeadm, kubectl and the Kubernetes images have compatible versions",
         remedy: "Take the binaries and the images from one release",
         run: skew,
     },
@@ -100,7 +100,7 @@ fn flags(survey: &Survey) -> Outcome {
     Ok(survey.kubelet()?.flags.iter().filter_map(refused).collect())
 }
 
-/// A program or an image whose version must go with the kubelet's.
+/// A program or a container image whose version must be compatible with the kubelet's.
 struct Peer {
     name: String,
     version: Version,
@@ -118,9 +118,10 @@ fn skew(survey: &Survey) -> Outcome {
     } else {
         2
     };
-    let mut findings = misfits(program_peers(survey, &kubelet.program, behind)?, version);
+    let mut findings =
+        incompatible_peers(program_peers(survey, &kubelet.program, behind)?, version);
     match image_peers(survey, behind) {
-        Ok(peers) => findings.extend(misfits(peers, version)),
+        Ok(peers) => findings.extend(incompatible_peers(peers, version)),
         Err(not_run) if findings.is_empty() => return Err(not_run),
         // The check has failed already, and its findings say more than that it could not finish.
         Err(_) => {}
@@ -128,15 +129,15 @@ fn skew(survey: &Survey) -> Outcome {
     Ok(findings)
 }
 
-/// A finding for each of the `peers` that does not go with the kubelet's `version`.
-fn misfits(peers: Vec<Peer>, version: &Version) -> Vec<Finding> {
+/// Returns a finding for each of the `peers` that is not compatible with the kubelet's `version`.
+fn incompatible_peers(peers: Vec<Peer>, version: &Version) -> Vec<Finding> {
     let mut findings = Vec::new();
     for peer in peers {
         let fitting =
             version.minor.saturating_sub(peer.older)..=version.minor.saturating_add(peer.newer);
         if !fitting.contains(&peer.version.minor) {
             let problem = format!(
-                "is {}, which does not go with the kubelet's {version}",
+                "is {}, which is not compatible with the kubelet's {version}",
                 peer.version
             );
             findings.push(Finding::new(peer.name, problem));
@@ -145,7 +146,8 @@ fn misfits(peers: Vec<Peer>, version: &Version) -> Vec<Finding> {
     findings
 }
 
-/// The programs beside the `kubelet`, which may be `behind` the API server by so many minors.
+/// Returns the programs in the same folder as `kubelet`. `behind` is how many minors the kubelet may lag the API
+/// server.
 fn program_peers(survey: &Survey, kubelet: &Path, behind: u64) -> Result<Vec<Peer>, NotRun> {
     let mut peers = Vec::new();
     for (name, older, newer) in [
@@ -169,7 +171,7 @@ fn program_peers(survey: &Survey, kubelet: &Path, behind: u64) -> Result<Vec<Pee
 
 /// The images of Kubernetes' own components.
 fn image_peers(survey: &Survey, behind: u64) -> Result<Vec<Peer>, NotRun> {
-    // Where there are static pods, other preloaded versions are only spares.
+    // If there are static pods, only their images count, as other preloaded versions are not run.
     let mut images: Vec<_> = survey
         .manifests()?
         .iter()
@@ -202,7 +204,8 @@ fn image_peers(survey: &Survey, behind: u64) -> Result<Vec<Peer>, NotRun> {
     Ok(peers)
 }
 
-/// A setting of containerd's CRI plugin, under its key in format 2 or in the later ones.
+/// Finds a setting of containerd's CRI plugin. `pointers` are its JSON pointers in configuration format 2 and in later
+/// formats.
 pub fn containerd_setting<'a>(configs: &'a [Value], pointers: [&str; 2]) -> Option<&'a Value> {
     // Before containerd 2, a file that has a plugin's section replaces the whole of it.
     let has_old_section = |config: &&Value| {

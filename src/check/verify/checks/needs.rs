@@ -1,4 +1,4 @@
-//! What the node needs of its operating system, by the table that `bake` goes by.
+//! Checks that the operating system has what the node needs, by the same table that `bake` uses.
 
 use nodebake_core::facts::Equipment;
 use nodebake_core::plan::MissingRequirement;
@@ -9,7 +9,7 @@ use crate::node::needs::Duties;
 use crate::node::steps::BRIDGE_TEMPLATE;
 use crate::spec::{ProxyMode, Runtime};
 
-const REMEDY: &str = "Bake with the guestfs engine and `osPackages.required`, or mend the base";
+const REMEDY: &str = "Bake with the guestfs engine and `osPackages.required`, or fix the base";
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -22,7 +22,7 @@ pub const CHECKS: &[Check] = &[
     Check {
         name: "other-needs",
         severity: Severity::Warning,
-        summary: "It has the other programs and the kernel modules that the node's release and settings use",
+        summary: "The image has the other programs and the kernel modules that the node's release and settings use",
         remedy: REMEDY,
         run: |survey| lacks(survey, false),
     },
@@ -30,7 +30,7 @@ pub const CHECKS: &[Check] = &[
 
 fn lacks(survey: &Survey, vital: bool) -> Outcome {
     survey.linux_only()?;
-    let facts = survey.facts.ok_or(NotRun::skip("the base is not here"))?;
+    let facts = survey.facts.ok_or(NotRun::skip("an overlay has no base"))?;
     if !survey.has_artifacts {
         return Err(NotRun::skip("artifacts are left out"));
     }
@@ -51,7 +51,7 @@ fn lacks(survey: &Survey, vital: bool) -> Outcome {
         }
     }
     let duties = survey.duties.map_or_else(|| duties_of_image(survey), Ok)?;
-    // The platform has a check of its own.
+    // The `provider` check covers what the platform needs.
     let duties = Duties {
         provider: None,
         ..duties
@@ -72,7 +72,7 @@ pub fn finding(lack: MissingRequirement) -> Finding {
     )
 }
 
-/// Works out the node's duties, as far as an image tells them without its spec.
+/// Infers the node's roles and features from an image that has no spec.
 fn duties_of_image<'a>(survey: &'a Survey) -> Result<Duties<'a>, NotRun> {
     let fs = survey.fs;
     let kubelet = survey.kubelet()?;

@@ -65,7 +65,7 @@ fn cleaning_spares_what_the_plan_writes() {
             .chain([file("/net/sub/own", "n"), file("/log/own", "l")]),
     );
     super::apply_all(&mut root, &plan).unwrap();
-    // As after the user's scripts.
+    // A bake cleans again after the user's scripts.
     let again: Vec<_> = cleaning.iter().collect();
     crate::rootfs::apply(
         &mut root,
@@ -157,5 +157,20 @@ fn a_block_replaces_the_one_before_it() {
         &["hosts = # BEGIN nodebake\nmine"],
         vec![block("/hosts")],
         "no `# END nodebake`",
+    );
+}
+
+/// A loop of directories reads as a tree of endless depth.
+#[test]
+fn clearing_refuses_a_tree_that_is_too_deep() {
+    let deep_file = format!("log/{}file = x", "d/".repeat(101));
+    let clear = Action::Clear {
+        dir: path("/log"),
+        remove: Vec::new(),
+    };
+    refuses(
+        &[&deep_file],
+        vec![clear],
+        "/log in the image is nested deeper than the limit of 100 levels",
     );
 }
