@@ -20,6 +20,7 @@ pub(super) fn addresses(spec: &Spec, node: &NodeSpec) -> Vec<IpAddr> {
     addresses
 }
 
+/// Returns the address at `offset` from the start of the subnet, if the subnet is large enough.
 pub(super) fn nth_address(subnet: &Subnet, offset: u32) -> Option<IpAddr> {
     let address = match subnet.0.network() {
         IpAddr::V4(first) => IpAddr::V4(u32::from(first).checked_add(offset)?.into()),

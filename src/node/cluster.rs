@@ -12,6 +12,9 @@ use super::locked::Locked;
 use super::network::Network;
 use crate::spec::{Bootstrap, KubeletServing, NetworkPlugin, NodeSpec, Spec};
 
+/// The position of the DNS Service's default address in the service subnet.
+const DEFAULT_DNS_OFFSET: u32 = 10;
+
 pub struct Cluster {
     pub spec: Spec,
     /// The control-plane nodes, in the order of their names.
@@ -31,13 +34,13 @@ pub struct Member {
 }
 
 impl Cluster {
-    /// Adds to `faults` each fault after which the spec can still be checked. After any other, it fails
-    /// with them all.
+    /// Checks the spec. An error that still lets the other checks run is added to `faults`. After
+    /// any other error, this fails with all of them.
     pub fn new(spec: Spec, faults: &mut Faults) -> Result<Self> {
-        let foundations = Faults::gather([checks::networks(&spec), checks::nodes(&spec)]);
-        let is_founded = faults.note(foundations)?.is_some();
+        let essential_checks = Faults::gather([checks::networks(&spec), checks::nodes(&spec)]);
+        let can_continue = faults.note(essential_checks)?.is_some();
         faults.note(checks::details(&spec))?;
-        if !is_founded {
+        if !can_continue {
             return Err(faults.error());
         }
         let services = &spec.cluster.service_subnet;
@@ -54,7 +57,9 @@ impl Cluster {
             .collect();
         let dns_address = match &spec.cluster.dns.address {
             Some(address) => Some(address.0),
-            None => services.first().and_then(|subnet| nth_address(subnet, 10)),
+            None => services
+                .first()
+                .and_then(|subnet| nth_address(subnet, DEFAULT_DNS_OFFSET)),
         };
         Ok(Self {
             control_planes,
@@ -76,6 +81,7 @@ impl Cluster {
         })
     }
 
+    /// Whether `kubernetes.bootstrap` is `static`. It says nothing about addresses.
     pub fn is_static(&self) -> bool {
         self.spec.kubernetes.bootstrap == Bootstrap::Static
     }

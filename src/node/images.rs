@@ -26,7 +26,7 @@ struct Tags<'a> {
     coredns: &'a str,
 }
 
-/// The images of etcd that are at hand without a new download.
+/// The images of etcd that are available without a new download.
 struct EtcdImages<'a> {
     untagged: ImageName,
     pinned: &'a BTreeSet<String>,
@@ -80,7 +80,8 @@ impl Images {
         let nested = repository == &*default_repository()
             && rules::COREDNS_SUBDIRECTORY.span.contains(version);
         Self {
-            // containerd 2.3.0 to 2.3.3 looks for it under the very name that it is given.
+            // containerd 2.3.0 to 2.3.3 looks for the pause image under exactly the name that it is
+            // given.
             pause: normalize(&image(&chosen.pause, "pause", tags.pause)),
             etcd: image(&chosen.etcd, "etcd", &etcd_tag),
             coredns: image(
@@ -112,8 +113,9 @@ impl<'a> EtcdImages<'a> {
             .collect()
     }
 
-    /// No lock file pins the spec's own archives, so an etcd in them is used if it suits the release.
-    /// Only the default displaces an image that is at hand already.
+    /// Chooses etcd's tag. No lock file pins the spec's own archives, so an etcd in them is used if
+    /// it suits the release. If the locked image is available too, only the release's default
+    /// replaces it.
     fn prefer_archived(&self, release: &Release, locked: &'a str) -> &'a str {
         match Dependency::Etcd.pick(release, &self.tags_among(self.archived)) {
             Some(archived) if archived == release.etcd || !self.has(locked) => archived,

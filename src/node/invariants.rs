@@ -25,7 +25,8 @@ impl Cluster {
 }
 
 impl Node<'_> {
-    /// A Windows node, or one that kubeadm looks after, changes only by a new image.
+    /// Whether update bundles work for this node. A Windows or kubeadm node changes only by a new
+    /// image.
     pub fn takes_updates(&self) -> bool {
         self.is_linux() && self.cluster.is_static()
     }
@@ -75,11 +76,9 @@ impl Node<'_> {
         if self.runs_etcd() {
             let data_dir = self.shared().etcd.data_dir.to_string();
             known.push(("cluster.etcd.dataDir", data_dir));
-            known.extend(
-                spec.data_disk
-                    .iter()
-                    .map(|_| ("dataDisk", "set".to_owned())),
-            );
+            if spec.data_disk.is_some() {
+                known.push(("dataDisk", "set".to_owned()));
+            }
         }
         let known = known.into_iter().map(|(key, value)| (key, Some(value)));
         let fixed = known.chain(self.values_of_base());
@@ -90,7 +89,8 @@ impl Node<'_> {
         }
     }
 
-    /// Without a base these are only defaults, unless the spec states them.
+    /// The invariants that come from the base. Without a base, each is `None` unless the spec
+    /// states it.
     fn values_of_base(&self) -> [(&'static str, Option<String>); 4] {
         let facts = self.base.known();
         let settled =

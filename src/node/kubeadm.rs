@@ -27,7 +27,7 @@ impl Node<'_> {
         names
     }
 
-    /// kubeadm's preflight pulls this one, whichever the runtime uses.
+    /// The pause image that kubeadm's preflight pulls, whichever one the runtime uses.
     pub fn kubeadm_pause(&self) -> String {
         let repository = &self.cluster.spec.kubernetes.image_repository;
         let repository = repository.trim_end_matches('/');
@@ -37,14 +37,15 @@ impl Node<'_> {
     /// Every name under which an older kubeadm may look for one of its images. It depends on the
     /// patch release, and on whether Cluster API names a registry.
     pub fn kubeadm_aliases(&self, image: &str) -> Vec<String> {
-        let official = image
-            .split_once('/')
-            .filter(|(registry, _)| OFFICIAL_REGISTRIES.contains(registry))
-            .filter(|_| rules::KUBEADM_OLD_REGISTRY.span.contains(self.version))
-            .filter(|_| self.kubeadm_images().iter().any(|own| own == image));
-        let Some((_, path)) = official else {
+        let Some((registry, path)) = image.split_once('/') else {
             return Vec::new();
         };
+        let has_aliases = OFFICIAL_REGISTRIES.contains(&registry)
+            && rules::KUBEADM_OLD_REGISTRY.span.contains(self.version)
+            && self.kubeadm_images().iter().any(|own| own == image);
+        if !has_aliases {
+            return Vec::new();
+        }
         let mut paths = vec![path.trim_start_matches("coredns/").to_owned()];
         // The tags gained their `v` when the image moved to its subdirectory.
         let nested = paths.iter().filter(|path| path.starts_with("coredns:v"));

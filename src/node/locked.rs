@@ -14,11 +14,12 @@ pub struct Locked {
     pub images: BTreeSet<String>,
 }
 
-/// These take the place of nodebake's defaults. A version that the spec states outranks them.
+/// The locked versions, which replace nodebake's defaults. A version in the spec overrides them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LockedVersions {
-    /// The defaults differ by minor, and the nodes that share a lock file may have several.
+    /// The versions for each minor of Kubernetes, as the nodes that share a lock file may run
+    /// several.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     kubernetes: BTreeMap<Minor, BTreeMap<Dependency, VersionText>>,
     /// The version of each network plugin's chart, by the plugin's name.
@@ -53,7 +54,8 @@ impl LockedVersions {
         Some(&version.0)
     }
 
-    /// An upgrade of Kubernetes moves only what the new minor has another default for.
+    /// Returns the version locked for the nearest minor, if both minors have the same default. An
+    /// upgrade of Kubernetes thus changes only the dependencies whose default changes.
     fn of_nearest_minor(
         &self,
         dependency: Dependency,
@@ -116,7 +118,7 @@ impl TryFrom<String> for Minor {
 
     fn try_from(text: String) -> Result<Self, String> {
         let minor = text.strip_prefix("1.").and_then(|minor| minor.parse().ok());
-        let fault = || format!("{text:?} is not a minor of Kubernetes, such as \"1.34\"");
+        let fault = || format!("{text:?} is not a Kubernetes minor version, such as \"1.34\"");
         minor.map(Self).ok_or_else(fault)
     }
 }

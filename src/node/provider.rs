@@ -23,7 +23,7 @@ pub struct Platform {
     pub guarded_address: Option<&'static str>,
     /// The path and the text of each file that the platform needs.
     pub files: &'static [(&'static str, &'static str)],
-    /// The image's name, and then its tags, in the words of [`Platform::labels`].
+    /// The templates of the image's name and tags, with the placeholders of [`Platform::labels`].
     name: &'static str,
     tags: &'static [(&'static str, &'static str)],
 }

@@ -22,9 +22,9 @@ impl Node<'_> {
                 (spec.files.iter()).any(|file| file.path.0.as_path().ends_with("bin/containerd"));
             let may_come_otherwise =
                 is_a_file || !spec.packages.is_empty() || self.base.known().is_none();
-            let can =
+            let can_install =
                 Upstream::Containerd.is_downloaded(self) && self.init_system == InitSystem::Systemd;
-            spec.os_packages.required && base_lacks_it && can && !may_come_otherwise
+            spec.os_packages.required && base_lacks_it && can_install && !may_come_otherwise
         } else {
             base_lacks_it || settings.version.is_some()
         };
@@ -41,7 +41,8 @@ impl Node<'_> {
     pub fn keeps_program_of_base(&self, upstream: Upstream, name: &str) -> bool {
         let has_it =
             (self.base.known()).is_some_and(|facts| facts.equipment.has_in(&self.layout.bin, name));
-        // One in /usr/local belongs to no package, and may be what release 0.1.0 put there.
+        // A program in /usr/local belongs to no package, and may be left from a bake by nodebake
+        // 0.1.0.
         has_it
             && !self.layout.bin.starts_with("/usr/local/")
             && upstream.stated_version(self).is_none()

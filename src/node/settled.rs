@@ -95,6 +95,7 @@ impl Cluster {
         })
     }
 
+    /// Returns the value from the spec, or else from the base. It fails if the two differ.
     fn settle<T: PartialEq + Display>(
         &self,
         node: &str,
@@ -126,7 +127,8 @@ impl Node<'_> {
         self.spec.os == Os::Linux
     }
 
-    /// Returns `None` while a base that has not been opened may still be of another architecture.
+    /// The node's architecture, or `None` while an unopened base may still turn out to have
+    /// another.
     pub fn settled_arch(&self) -> Option<Arch> {
         let is_open = matches!(self.base, BaseFacts::Unknown) && self.spec.arch.is_none();
         (!is_open || !self.is_linux()).then_some(self.arch)
@@ -154,7 +156,11 @@ impl Node<'_> {
 
     /// The secrecy of whatever holds the proxy's URLs.
     pub fn proxy_secrecy(&self) -> Secrecy {
-        let has_password = self.spec.proxy.iter().any(|proxy| proxy.has_password());
+        let has_password = self
+            .spec
+            .proxy
+            .as_ref()
+            .is_some_and(|proxy| proxy.has_password());
         Secrecy::known_if(has_password).and(self.secrecy(&["proxy"]))
     }
 
@@ -206,13 +212,14 @@ impl Node<'_> {
         wanted.any(|package| package.name() == name)
     }
 
-    /// One of the kubelet's settings as the user has written it, in either of its two places.
+    /// A kubelet setting as the user has written it, either as a flag or in `kubelet.config`.
     pub fn kubelet_setting(&self, flag: &str, field: &str) -> Option<&str> {
         let of_config = || self.written(&["kubelet", "config", field])?.text();
         self.spec.kubelet.extra_args.value(flag).or_else(of_config)
     }
 
-    /// Whether the user has set this switch of the kubelet's to false, in either of its two places.
+    /// Whether the user has set this kubelet setting to false, either as a flag or in
+    /// `kubelet.config`.
     pub fn kubelet_has_off(&self, flag: &str, field: &str) -> bool {
         let value = self.kubelet_setting(flag, field);
         value.and_then(nodebake_core::values::switch) == Some(false)
@@ -230,7 +237,7 @@ impl Node<'_> {
         self.spec.is_control_plane() && self.shared().etcd.external.is_none()
     }
 
-    /// Returns `None` if the spec names an image whose tag does not tell the version.
+    /// etcd's version, or `None` if the spec names an image whose tag does not tell the version.
     pub fn etcd_version(&self) -> Option<Version> {
         let stated = self.shared().etcd.version.clone();
         stated.or_else(|| ImageName(self.images.etcd.clone()).tag()?.parse().ok())
@@ -264,7 +271,8 @@ impl Node<'_> {
                 || (self.spec.joins_by_token() && self.spec.token_file.is_none()))
     }
 
-    /// A node that joins by token gets a key only where the API server would otherwise refuse it.
+    /// Whether the kubelet's serving certificate is baked in. A node that joins by token gets one
+    /// only if the API server verifies kubelets' certificates.
     pub fn has_serving_certificate(&self) -> bool {
         let could_hold_one =
             self.is_linux() && !self.spec.is_generic() && self.spec.token_file.is_none();

@@ -1,4 +1,5 @@
-//! What follows from the site's settings for one node.
+//! A node's time client, virtual IP, cgroup version and proxy variables, as derived from its
+//! settings.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -11,23 +12,27 @@ use super::Node;
 
 /// The machine itself, and a cloud's metadata service.
 const LOCAL: [&str; 4] = ["localhost", "127.0.0.0/8", "::1", "169.254.0.0/16"];
-/// Where machines are whose addresses the spec does not know.
+/// The private ranges, which are added to `NO_PROXY` when some nodes' addresses are unknown.
 const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
 
 impl Node<'_> {
-    /// With neither chrony nor timesyncd in the base, the node gets its family's usual one.
+    /// Whether the node uses chrony rather than timesyncd. If the base has neither, chrony is the
+    /// default in the Red Hat family and under sysvinit.
     pub fn uses_chrony(&self) -> bool {
         let has = |name| {
             self.base
                 .known()
                 .is_some_and(|facts| facts.has_program(name))
         };
-        let is_usual =
+        let defaults_to_chrony =
             self.os_family == OsFamily::Redhat || self.init_system == InitSystem::Sysvinit;
-        has("chronyd") || self.wants_package("chrony") || (is_usual && !has("systemd-timesyncd"))
+        has("chronyd")
+            || self.wants_package("chrony")
+            || (defaults_to_chrony && !has("systemd-timesyncd"))
     }
 
-    /// Whether the spec or the platform sets the time servers. A platform leaves a base's ntpd alone.
+    /// Whether the spec or the platform sets the time servers. The platform's time server is not
+    /// applied if the base has ntpd.
     pub fn sets_time(&self) -> bool {
         let has_ntpd = self
             .base
@@ -40,6 +45,7 @@ impl Node<'_> {
                 && !has_ntpd)
     }
 
+    /// Whether the node may announce the virtual IP. At run time, only one such node holds it.
     pub fn holds_vip(&self) -> bool {
         self.spec.is_control_plane() && self.shared().vip.is_some()
     }
@@ -53,27 +59,21 @@ impl Node<'_> {
         )
     }
 
-    /// The items of `NO_PROXY`. Only the control plane reaches the workers, so a new worker changes no
-    /// other worker's list.
-    pub fn unproxied(&self) -> Vec<String> {
+    /// The items of `NO_PROXY`. Only control-plane nodes list the workers' addresses, so adding a
+    /// worker does not change the other workers.
+    fn no_proxy_items(&self) -> Vec<String> {
         let shared = self.shared();
         let nodes = &self.cluster.spec.nodes;
-        let is_server = self.spec.is_control_plane();
+        let is_control_plane = self.spec.is_control_plane();
         let mut names = BTreeSet::from([
             ".svc".into(),
             format!(".{}", shared.dns_domain),
             self.name.into(),
         ]);
         names.extend(shared.endpoint.iter().map(|endpoint| endpoint.host.clone()));
-        let etcd = shared
-            .etcd
-            .external
-            .iter()
-            .flat_map(|external| &external.endpoints);
-        names.extend(
-            etcd.filter(|_| is_server)
-                .map(|endpoint| endpoint.host.clone()),
-        );
+        if is_control_plane && let Some(etcd) = &shared.etcd.external {
+            names.extend(etcd.endpoints.iter().map(|endpoint| endpoint.host.clone()));
+        }
 
         let subnets = shared.service_subnet.iter().chain(shared.pod_subnet.iter());
         let mut nets: Vec<_> = subnets.map(|subnet| subnet.0).collect();
@@ -85,12 +85,15 @@ impl Node<'_> {
                 .iter()
                 .map(|member| member.address),
         );
-        for node in nodes.values().filter(|_| is_server) {
-            addresses.extend(node.address.iter().map(|address| address.0));
+        if is_control_plane {
+            for node in nodes.values() {
+                addresses.extend(node.address.iter().map(|address| address.0));
+            }
         }
         nets.extend(addresses.into_iter().map(<IpNet as From<IpAddr>>::from));
-        if !self.cluster.is_static() || (is_server && nodes.values().any(|node| node.is_generic()))
-        {
+        let has_unknown_addresses = !self.cluster.is_static()
+            || (is_control_plane && nodes.values().any(|node| node.is_generic()));
+        if has_unknown_addresses {
             nets.extend(
                 PRIVATE
                     .iter()
@@ -104,9 +107,9 @@ impl Node<'_> {
                 net.to_string()
             }
         });
-        let own = self.spec.proxy.iter().flat_map(|proxy| &proxy.no_proxy);
+        let from_spec = self.spec.proxy.iter().flat_map(|proxy| &proxy.no_proxy);
         (LOCAL.map(String::from).into_iter().chain(nets).chain(names))
-            .chain(own.map(ToString::to_string))
+            .chain(from_spec.map(ToString::to_string))
             .collect()
     }
 
@@ -119,7 +122,7 @@ impl Node<'_> {
         let urls = proxy
             .urls()
             .map(|(scheme, url)| (format!("{scheme}_proxy"), url.to_owned()));
-        let all = urls.chain([("no_proxy".into(), self.unproxied().join(","))]);
+        let all = urls.chain([("no_proxy".into(), self.no_proxy_items().join(","))]);
         all.flat_map(|(name, value)| [(name.to_uppercase(), value.clone()), (name, value)])
             .collect()
     }

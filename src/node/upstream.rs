@@ -58,7 +58,7 @@ impl Upstream {
         }
     }
 
-    /// Whether the node's programs of this maker are downloaded, rather than taken from `binaries`.
+    /// Whether the node's programs from this project are downloaded, rather than taken from `binaries`.
     pub fn is_downloaded(self, node: &Node) -> bool {
         let artifacts = &node.cluster.spec.artifacts;
         let own = node.own_artifacts();
@@ -78,7 +78,8 @@ impl Upstream {
         }
     }
 
-    /// It is `None` for Kubernetes, whose version the spec always states.
+    /// The project's key in the lock file, or `None` for Kubernetes, whose version the spec always
+    /// states.
     pub fn dependency(self) -> Option<Dependency> {
         match self {
             Self::Kubernetes => None,

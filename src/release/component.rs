@@ -16,6 +16,7 @@ keywords! {
     }
 }
 
+/// Patterns of removed flags, as [`names`] reads them, each with the remedy to suggest.
 const SUCCESSORS: &[(&str, &str)] = &[
     (
         "policy-config* use-legacy-policy-config",
@@ -41,7 +42,8 @@ const SUCCESSORS: &[(&str, &str)] = &[
     ("register-schedulable", "use taints instead"),
 ];
 
-/// The patterns have spaces between them. One that ends in `*` stands for every name that starts so.
+/// Whether `name` matches one of the space-separated `patterns`. A pattern that ends in `*` is a
+/// prefix.
 pub fn names(patterns: &str, name: &str) -> bool {
     patterns
         .split(' ')

@@ -9,8 +9,8 @@ struct Pairing {
     oldest: &'static [(u64, u64, u64)],
 }
 
-/// containerd's project lists later patches for some minors in between. Those only add features, and
-/// the distributions' own builds, which are older, run these minors.
+/// The oldest containerd for each minor. Upstream lists later patches for some minors in between,
+/// but those only add features, and the distributions' older builds run these minors.
 const PAIRINGS: [Pairing; 3] = [
     Pairing {
         since: 26,

@@ -10,7 +10,8 @@ pub const NGINX_REPOSITORY: &str = "docker.io/library/nginx";
 /// Every minor gets this tag.
 pub const NGINX_TAG: &str = "1.30.1-alpine";
 
-/// Lock files hold these names, so none may change.
+/// A program or image whose version nodebake chooses. Lock files hold these names, so none may
+/// change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dependency {

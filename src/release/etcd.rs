@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 
 use super::Version;
 
-/// For a minor, patches that Kubernetes' registry has as `X.Y.Z-0`. It has every release as `vX.Y.Z`.
+/// The minors and patches of etcd 3 that Kubernetes' registry tags as `X.Y.Z-0`. It also has every
+/// release as `vX.Y.Z`.
 const REVISED: [(u64, RangeInclusive<u64>); 12] = [
     (4, 3..=3),
     (4, 9..=9),
@@ -32,6 +33,7 @@ pub fn published_tag(version: &Version) -> String {
     }
 }
 
+/// Whether this is etcd 3.5.0 to 3.5.2, which have a known data corruption bug.
 pub fn can_corrupt_data(version: &Version) -> bool {
     matches!(version.triple(), (3, 5, ..3))
 }

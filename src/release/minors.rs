@@ -2,7 +2,8 @@
 
 use nodebake_core::version::Version;
 
-/// A version here may change in any release of nodebake, as a lock file keeps the one that it has.
+/// The default versions for one minor of Kubernetes. They may change in any release of nodebake, as
+/// a lock file keeps the versions that it has.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Release {
     pub minor: u64,
@@ -113,7 +114,8 @@ impl Release {
         RELEASES.iter().rfind(|release| release.minor <= minor)
     }
 
-    /// The error is the cause and remedy, for the caller to put a place before.
+    /// Returns the row for `version`. The error gives the cause and the remedy, and the caller adds
+    /// the place.
     pub fn of(version: &Version, allow_newer: bool) -> Result<&'static Self, String> {
         let [oldest, .., newest] = &RELEASES;
         let unknown = format!(

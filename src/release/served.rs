@@ -11,8 +11,8 @@ struct Api {
     instead: Option<&'static str>,
 }
 
-const STILL: u64 = u64::MAX;
-const ALWAYS: Range<u64> = 0..STILL;
+const NO_END: u64 = u64::MAX;
+const ALWAYS: Range<u64> = 0..NO_END;
 
 const fn api(version: &'static str, minors: Range<u64>, kinds: &'static [&'static str]) -> Api {
     Api {
@@ -72,13 +72,14 @@ const AUTOSCALER: &[&str] = &["HorizontalPodAutoscaler"];
 const FLOW_CONTROL: &[&str] = &["FlowSchema", "PriorityLevelConfiguration"];
 const ROLES: &[&str] = &["ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"];
 
-/// A test holds this to the real API servers.
+/// The built-in APIs, and the minors that serve them. A test compares this table with real API
+/// servers.
 #[rustfmt::skip]
 const APIS: &[Api] = &[
     api("v1", ALWAYS, CORE),
     api("admissionregistration.k8s.io/v1", ALWAYS, WEBHOOKS),
-    api("admissionregistration.k8s.io/v1", 30..STILL, &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]),
-    api("admissionregistration.k8s.io/v1", 36..STILL, &["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"]),
+    api("admissionregistration.k8s.io/v1", 30..NO_END, &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]),
+    api("admissionregistration.k8s.io/v1", 36..NO_END, &["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"]),
     api("admissionregistration.k8s.io/v1beta1", 0..22, WEBHOOKS).or("admissionregistration.k8s.io/v1"),
     api("apiextensions.k8s.io/v1", ALWAYS, &["CustomResourceDefinition"]),
     api("apiextensions.k8s.io/v1beta1", 0..22, &["CustomResourceDefinition"]).or("apiextensions.k8s.io/v1"),
@@ -88,52 +89,52 @@ const APIS: &[Api] = &[
     api("apps/v1beta1", 0..16, WORKLOADS).or("apps/v1"),
     api("apps/v1beta2", 0..16, WORKLOADS).or("apps/v1"),
     api("authentication.k8s.io/v1", ALWAYS, &["TokenReview"]),
-    api("authentication.k8s.io/v1", 28..STILL, &["SelfSubjectReview"]),
+    api("authentication.k8s.io/v1", 28..NO_END, &["SelfSubjectReview"]),
     api("authentication.k8s.io/v1beta1", 0..22, &["TokenReview"]).or("authentication.k8s.io/v1"),
     api("authorization.k8s.io/v1", ALWAYS, REVIEWS),
     api("authorization.k8s.io/v1beta1", 0..22, REVIEWS).or("authorization.k8s.io/v1"),
     api("autoscaling/v1", ALWAYS, AUTOSCALER),
-    api("autoscaling/v2", 23..STILL, AUTOSCALER).or("autoscaling/v2beta2"),
+    api("autoscaling/v2", 23..NO_END, AUTOSCALER).or("autoscaling/v2beta2"),
     api("autoscaling/v2beta1", 0..25, AUTOSCALER).or("autoscaling/v2"),
     api("autoscaling/v2beta2", 0..26, AUTOSCALER).or("autoscaling/v2"),
     api("batch/v1", ALWAYS, &["Job"]),
-    api("batch/v1", 21..STILL, &["CronJob"]).or("batch/v1beta1"),
+    api("batch/v1", 21..NO_END, &["CronJob"]).or("batch/v1beta1"),
     api("batch/v1beta1", 0..25, &["CronJob"]).or("batch/v1"),
-    api("certificates.k8s.io/v1", 19..STILL, &["CertificateSigningRequest"]).or("certificates.k8s.io/v1beta1"),
+    api("certificates.k8s.io/v1", 19..NO_END, &["CertificateSigningRequest"]).or("certificates.k8s.io/v1beta1"),
     api("certificates.k8s.io/v1beta1", 0..22, &["CertificateSigningRequest"]).or("certificates.k8s.io/v1"),
     api("coordination.k8s.io/v1", ALWAYS, &["Lease"]),
     api("coordination.k8s.io/v1beta1", 0..22, &["Lease"]).or("coordination.k8s.io/v1"),
-    api("discovery.k8s.io/v1", 21..STILL, &["EndpointSlice"]).or("discovery.k8s.io/v1beta1"),
+    api("discovery.k8s.io/v1", 21..NO_END, &["EndpointSlice"]).or("discovery.k8s.io/v1beta1"),
     api("discovery.k8s.io/v1beta1", 0..25, &["EndpointSlice"]).or("discovery.k8s.io/v1"),
-    api("events.k8s.io/v1", 19..STILL, &["Event"]).or("events.k8s.io/v1beta1"),
+    api("events.k8s.io/v1", 19..NO_END, &["Event"]).or("events.k8s.io/v1beta1"),
     api("events.k8s.io/v1beta1", 0..25, &["Event"]).or("events.k8s.io/v1"),
     api("extensions/v1beta1", 0..22, &["Ingress"]).or("networking.k8s.io/v1"),
     api("extensions/v1beta1", 0..16, &["DaemonSet", "Deployment", "ReplicaSet"]).or("apps/v1"),
     api("extensions/v1beta1", 0..16, &["NetworkPolicy"]).or("networking.k8s.io/v1"),
     api("extensions/v1beta1", 0..16, &["PodSecurityPolicy"]),
-    api("flowcontrol.apiserver.k8s.io/v1", 29..STILL, FLOW_CONTROL),
+    api("flowcontrol.apiserver.k8s.io/v1", 29..NO_END, FLOW_CONTROL),
     api("flowcontrol.apiserver.k8s.io/v1beta1", 20..26, FLOW_CONTROL),
     api("flowcontrol.apiserver.k8s.io/v1beta2", 23..29, FLOW_CONTROL),
     api("flowcontrol.apiserver.k8s.io/v1beta3", 26..32, FLOW_CONTROL),
     api("networking.k8s.io/v1", ALWAYS, &["NetworkPolicy"]),
-    api("networking.k8s.io/v1", 19..STILL, &["Ingress", "IngressClass"]).or("networking.k8s.io/v1beta1"),
-    api("networking.k8s.io/v1", 33..STILL, &["IPAddress", "ServiceCIDR"]),
+    api("networking.k8s.io/v1", 19..NO_END, &["Ingress", "IngressClass"]).or("networking.k8s.io/v1beta1"),
+    api("networking.k8s.io/v1", 33..NO_END, &["IPAddress", "ServiceCIDR"]),
     api("networking.k8s.io/v1beta1", 0..22, &["Ingress"]).or("networking.k8s.io/v1"),
     api("networking.k8s.io/v1beta1", 18..22, &["IngressClass"]).or("networking.k8s.io/v1"),
-    api("node.k8s.io/v1", 20..STILL, &["RuntimeClass"]).or("node.k8s.io/v1beta1"),
+    api("node.k8s.io/v1", 20..NO_END, &["RuntimeClass"]).or("node.k8s.io/v1beta1"),
     api("node.k8s.io/v1beta1", 0..25, &["RuntimeClass"]).or("node.k8s.io/v1"),
-    api("policy/v1", 21..STILL, &["PodDisruptionBudget"]).or("policy/v1beta1"),
+    api("policy/v1", 21..NO_END, &["PodDisruptionBudget"]).or("policy/v1beta1"),
     api("policy/v1beta1", 0..25, &["PodDisruptionBudget"]).or("policy/v1"),
     api("policy/v1beta1", 0..25, &["PodSecurityPolicy"]),
     api("rbac.authorization.k8s.io/v1", ALWAYS, ROLES),
     api("rbac.authorization.k8s.io/v1beta1", 0..22, ROLES).or("rbac.authorization.k8s.io/v1"),
-    api("resource.k8s.io/v1", 34..STILL, &["DeviceClass", "ResourceClaim", "ResourceClaimTemplate", "ResourceSlice"]),
+    api("resource.k8s.io/v1", 34..NO_END, &["DeviceClass", "ResourceClaim", "ResourceClaimTemplate", "ResourceSlice"]),
     api("scheduling.k8s.io/v1", ALWAYS, &["PriorityClass"]),
     api("scheduling.k8s.io/v1beta1", 0..22, &["PriorityClass"]).or("scheduling.k8s.io/v1"),
     api("storage.k8s.io/v1", ALWAYS, &["CSINode", "StorageClass", "VolumeAttachment"]),
-    api("storage.k8s.io/v1", 18..STILL, &["CSIDriver"]).or("storage.k8s.io/v1beta1"),
-    api("storage.k8s.io/v1", 24..STILL, &["CSIStorageCapacity"]).or("storage.k8s.io/v1beta1"),
-    api("storage.k8s.io/v1", 34..STILL, &["VolumeAttributesClass"]),
+    api("storage.k8s.io/v1", 18..NO_END, &["CSIDriver"]).or("storage.k8s.io/v1beta1"),
+    api("storage.k8s.io/v1", 24..NO_END, &["CSIStorageCapacity"]).or("storage.k8s.io/v1beta1"),
+    api("storage.k8s.io/v1", 34..NO_END, &["VolumeAttributesClass"]),
     api("storage.k8s.io/v1beta1", 0..22, &["CSIDriver", "CSINode", "StorageClass", "VolumeAttachment"]).or("storage.k8s.io/v1"),
     api("storage.k8s.io/v1beta1", 21..27, &["CSIStorageCapacity"]).or("storage.k8s.io/v1"),
 ];

@@ -6,7 +6,7 @@ const ABSENT: &str = "-";
 const UNSURE: &str = "?";
 
 pub struct Table {
-    /// The minors whose real binaries were asked.
+    /// The minors whose real binaries were probed to make the table.
     probed: Vec<u64>,
     /// Each state holds from its minor until the next.
     rows: BTreeMap<&'static str, Vec<(u64, &'static str)>>,
@@ -18,7 +18,7 @@ pub enum Presence {
     Has(&'static str),
     /// The name came or went between two minors that were probed.
     Unsure,
-    /// The text completes "it was removed".
+    /// The name has been removed. The text completes "it was removed".
     Gone(String),
     /// The first minor that is known to have it.
     Later(u64),

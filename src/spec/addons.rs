@@ -22,7 +22,7 @@ section! {
         url: Option<Url>,
         /// For a `url`: `sha256:HEX` or `sha512:HEX`.
         checksum: Option<Digest>,
-        /// A folder with a kustomization, or a URL of one, for `kustomize build`. The lock file pins what is remote.
+        /// A folder with a kustomization, or a URL of one, for `kustomize build`. The lock file pins remote content.
         kustomize: Option<Line>,
         /// A Helm chart, for `helm template`: a folder, an archive, an `oci://` address, or a name in `repository`.
         chart: Option<Line>,
@@ -32,33 +32,33 @@ section! {
         version: Option<Line>,
         /// The name of the chart's release. The default is the chart's name.
         release: Option<DnsName>,
-        /// The chart's namespace, which is made. The default is `kube-system`.
+        /// The chart's namespace, which is created. The default is `kube-system`.
         namespace: Option<DnsName>,
         /// Files of values for the chart. Later ones win.
         values_files: OneOrMore<PathBuf>,
-        /// Values for the chart, over those of `valuesFiles`.
+        /// Values for the chart. They override those in `valuesFiles`.
         values: Config,
-        /// More APIs for the chart to find, such as `monitoring.coreos.com/v1`. It is told those of the release and of the add-ons' CRDs.
+        /// Extra API versions to report to the chart, such as `monitoring.coreos.com/v1`. Those of the Kubernetes release and of the add-ons' CRDs are always reported.
         api_versions: Vec<Line>,
     }
 }
 
 section! {
     NetworkChart {
-        /// In place of upstream's chart: a folder, an archive, an `oci://` address, or a name in `repository`.
+        /// A chart to use instead of the upstream one: a folder, an archive, an `oci://` address, or a name in `repository`.
         chart: Option<Line>,
-        /// In place of upstream's repository.
+        /// A chart repository to use instead of the upstream one.
         repository: Option<Url>,
-        /// In place of the version that nodebake pins.
+        /// A chart version to use instead of the one that nodebake pins.
         version: Option<Line>,
-        /// Files of values, over those that nodebake fills in. Later ones win.
+        /// Files of values, which override the values that nodebake fills in. Later files win.
         values_files: OneOrMore<PathBuf>,
-        /// Values over those of `valuesFiles`.
+        /// Values that override those in `valuesFiles`.
         values: Config,
     }
 }
 
-/// It may be written as its `path` or its `url` alone.
+/// One item of `cluster.addons`. It may be written as its `path` or its `url` alone.
 #[derive(Clone, Debug, PartialEq, derive_more::Deref)]
 pub struct AddonSpec(AddonSource);
 

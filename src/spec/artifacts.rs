@@ -16,29 +16,29 @@ use crate::release::Version;
 
 section! {
     ArtifactsSpec {
-        /// A folder with `kubelet`, `kubectl` and other programs, and the CNI plugins in its subfolder `cni`. `{version}` in the path stands for the node's Kubernetes version. With it, nothing is downloaded but what `download` and `pull` list.
+        /// A folder with `kubelet`, `kubectl` and other programs, and the CNI plugins in its subfolder `cni`. `{version}` in the path stands for the node's Kubernetes version. When this is set, nothing is downloaded except what `download` and `pull` list.
         binaries: Option<PathBuf>,
-        /// docker-archive or OCI archives, or folders of them. `{version}` works here too. With it, even as `[]`, no image is downloaded but what `download` and `pull` list.
+        /// docker-archive or OCI archives, or folders of them. `{version}` works here too. When this is set, even to `[]`, no image is downloaded except what `download` and `pull` list.
         images: Option<OneOrMore<PathBuf>>,
         /// What to download although `binaries` or `images` is set. `addons` preloads the images of `cluster.addons` on every Linux node.
         download: Vec<Downloadable>,
         /// More container images to download and preload on Linux nodes, by tag or by digest.
         pull: Vec<ImageName>,
-        /// The releases to download. Each default suits the node's Kubernetes version. containerd's is the node setting `containerd.version`.
+        /// The releases to download. Each default suits the node's Kubernetes version. For containerd, use the node setting `containerd.version`.
         versions: Versions,
-        /// Servers to download from in place of the makers' own.
+        /// Servers to download from instead of the upstream ones.
         mirrors: Mirrors,
-        /// A PEM file of CA certificates that downloads trust besides this machine's own.
+        /// A PEM file of CA certificates that downloads trust in addition to this machine's CAs.
         ca: Option<PathBuf>,
-        /// Gives imported images a second name: each key is a registry or repository, and its value takes its place.
+        /// Gives imported images a second name: each key is a registry or repository, and its value replaces that part of the name.
         retag: BTreeMap<ImageName, ImageName>,
-        /// In place of `binaries`, `images` and `pull`, for this platform.
+        /// Overrides `binaries`, `images` and `pull` for this platform.
         #[serde(rename = "linux/amd64")]
         linux_amd64: PlatformArtifacts,
-        /// In place of `binaries`, `images` and `pull`, for this platform.
+        /// Overrides `binaries`, `images` and `pull` for this platform.
         #[serde(rename = "linux/arm64")]
         linux_arm64: PlatformArtifacts,
-        /// In place of `binaries`, `images` and `pull`, for this platform.
+        /// Overrides `binaries`, `images` and `pull` for this platform.
         #[serde(rename = "windows/amd64")]
         windows_amd64: PlatformArtifacts,
     }
@@ -91,19 +91,19 @@ section! {
 
 section! {
     Mirrors {
-        /// In place of `https://dl.k8s.io/release`.
+        /// A mirror of `https://dl.k8s.io/release`.
         kubernetes: Option<Url>,
-        /// In place of `https://github.com/containerd/containerd/releases/download`.
+        /// A mirror of `https://github.com/containerd/containerd/releases/download`.
         containerd: Option<Url>,
-        /// In place of `https://github.com/opencontainers/runc/releases/download`.
+        /// A mirror of `https://github.com/opencontainers/runc/releases/download`.
         runc: Option<Url>,
-        /// In place of `https://github.com/kubernetes-sigs/cri-tools/releases/download`.
+        /// A mirror of `https://github.com/kubernetes-sigs/cri-tools/releases/download`.
         crictl: Option<Url>,
-        /// In place of `https://github.com/containernetworking/plugins/releases/download`.
+        /// A mirror of `https://github.com/containernetworking/plugins/releases/download`.
         cni: Option<Url>,
         /// For a registry such as `docker.io`, the URL to download its images from. A path in the URL goes before each repository's name. Images keep their own names on the node.
         registries: BTreeMap<Registry, Url>,
-        /// For the start of a package repository's address, such as `deb.debian.org/debian`, the URL in its place.
+        /// For the start of a package repository's address, such as `deb.debian.org/debian`, the URL that replaces it.
         packages: BTreeMap<Line, Url>,
     }
 }
@@ -147,7 +147,7 @@ checked_text!(
 
 parsed!(Url(String), |text| checked_url(text).map_err(Into::into));
 
-/// What is wrong with a URL is said without quoting it, as it may hold a password.
+/// Checks a URL. The error does not quote the URL, which may hold a password.
 fn checked_url(text: &str) -> Result<String, &'static str> {
     let url = web_url(text)
         .ok_or("this is not a URL; start with http:// or https://, and write a space as %20")?;
@@ -161,7 +161,7 @@ fn checked_url(text: &str) -> Result<String, &'static str> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub enum Checksum {
     Stated(Digest),
-    /// In the file at this URL.
+    /// The checksum is listed in the file at this URL.
     Listed(String),
 }
 

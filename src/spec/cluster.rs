@@ -28,18 +28,18 @@ keywords! { NetworkPlugin { None = "none", Bridge = "bridge", Flannel = "flannel
 
 record! {
     Kubernetes {
-        /// From 1.17 to 1.37, in three parts, with or without `v`. Gates ignore a suffix.
+        /// The Kubernetes version, from 1.17 to 1.37, in three parts, with or without `v`. Gates ignore a suffix.
         version: Version,
         /// `static`: nodebake writes the whole node. `kubeadm`: kubeadm finishes it after boot.
         #[serde(default = "static_bootstrap")]
         bootstrap: Bootstrap,
-        /// Where the Kubernetes, pause, etcd and CoreDNS images are.
+        /// The registry or repository that holds the Kubernetes, pause, etcd and CoreDNS images.
         #[serde(default = "default_repository")]
         image_repository: ImageName,
-        /// Accepts a minor newer than nodebake knows, under the newest known rules.
+        /// Accepts a minor version that is newer than nodebake knows, and applies the newest known rules to it.
         #[serde(default)]
         allow_newer_version: bool,
-        /// Whole image names, in place of the release's.
+        /// Full image names that replace the release's defaults.
         #[serde(default)]
         images: Images,
     }
@@ -57,11 +57,11 @@ section! {
     Images {
         /// The sandbox image, for both the runtime and the preload.
         pause: Option<ImageName>,
-        /// etcd. Its flags follow the version in this tag, unless `cluster.etcd.version` is set.
+        /// The etcd image. etcd's flags follow the version in this tag, unless `cluster.etcd.version` is set.
         etcd: Option<ImageName>,
-        /// CoreDNS.
+        /// The CoreDNS image.
         coredns: Option<ImageName>,
-        /// The workers' local balancer. It needs nginx's stream module.
+        /// The image of the workers' local load balancer. It needs nginx's stream module.
         nginx: ImageName = ImageName(format!("{NGINX_REPOSITORY}:{NGINX_TAG}")),
     }
 }
@@ -72,9 +72,9 @@ section! {
         name: Name = Name("kubernetes".into()),
         /// The DNS domain of Services.
         dns_domain: DnsName = DnsName("cluster.local".into()),
-        /// One subnet, or an IPv4 and an IPv6 one. The first one's family is the cluster's primary.
+        /// The subnet of Services, or an IPv4 and an IPv6 subnet. The first subnet's IP family is the cluster's primary family.
         service_subnet: OneOrMore<Subnet> = default_subnet(0),
-        /// The same families as `serviceSubnet`, in the same order.
+        /// The subnet of pods. It needs the same IP families as `serviceSubnet`, in the same order.
         pod_subnet: OneOrMore<Subnet> = default_subnet(64),
         /// The prefix length of each node's IPv4 pod range.
         node_prefix_ipv4: u8 = 24,
@@ -82,15 +82,15 @@ section! {
         node_prefix_ipv6: u8 = 64,
         /// The ports of NodePort Services, which the kernel is told to keep free.
         node_port_range: PortRange = PortRange(30000, 32767),
-        /// The port of the API servers, and of the workers' local balancer.
+        /// The port of the API servers, and of the workers' local load balancer.
         api_port: u16 = 6443,
-        /// `HOST:PORT` of an external balancer. Without this or `vip`, Linux workers run a local nginx.
+        /// `HOST:PORT` of an external load balancer. Without this or `vip`, Linux workers run a local nginx.
         endpoint: Option<Endpoint>,
         /// A floating address for the API, which a control-plane node holds while its API server is ready.
         vip: Option<Vip>,
         /// More names and addresses for the API servers' certificates.
         api_sans: Vec<San>,
-        /// Whether the API server checks kubelets' certificates. With `verified`, the default, a node that holds no serving certificate asks for one, and `kubectl logs` and `exec` reach it once that is approved.
+        /// Whether the API server checks kubelets' certificates. With `verified`, the default, a node with no baked serving certificate requests one, and `kubectl logs` and `exec` work on that node once the request is approved.
         kubelet_serving: Option<KubeletServing>,
         /// The pod network. A new static cluster gets `bridge`, unless its `addons` hold a plugin or it has several nodes on a cloud `provider`. Otherwise the default is `none`, which leaves the network to an add-on. The state remembers the choice.
         network_plugin: Option<NetworkPlugin>,
@@ -98,21 +98,21 @@ section! {
         network_chart: NetworkChart,
         /// Settings of the Calico plugin.
         calico: Calico,
-        /// Lets the scheduler place a pod in another zone than its volume.
+        /// Lets the scheduler place a pod in a different zone from its volume.
         cross_zone_volumes: bool,
         /// Feature gates, for every component that has them.
         feature_gates: BTreeMap<Name, bool>,
         /// Cluster DNS.
         dns: Dns,
-        /// What the control plane applies, in order, and applies again when it changes. A path or a URL may stand alone.
+        /// The add-ons that the control plane applies, in order. An add-on is applied again when it changes. An item may be just a path or a URL.
         addons: Vec<AddonSpec>,
-        /// The cluster's store.
+        /// Settings of etcd, which stores the cluster's data.
         etcd: Etcd,
         /// Encrypts Secrets in etcd, with a key from the state.
         encryption: Option<Encryption>,
-        /// Has the API servers log each request.
+        /// Turns on the API servers' audit log.
         audit: Option<Audit>,
-        /// Lets users in with the tokens of an OpenID Connect provider.
+        /// Lets users authenticate with tokens from an OpenID Connect provider.
         oidc: Option<Oidc>,
         /// The Pod Security Standards for all namespaces, from Kubernetes 1.23.
         pod_security: Option<PodSecurity>,
@@ -123,6 +123,7 @@ section! {
     }
 }
 
+/// Returns `10.233.THIRD.0/18`.
 fn default_subnet(third: u8) -> OneOrMore<Subnet> {
     OneOrMore(vec![Subnet(
         Ipv4Net::new_assert(Ipv4Addr::new(10, 233, third, 0), 18).into(),
@@ -133,9 +134,9 @@ record! {
     Vip {
         /// A free address on the control plane's segment, outside the range of DHCP.
         address: Address,
-        /// The default is the interface that leads to that segment.
+        /// The interface that holds the address. The default is the interface that leads to that segment.
         interface: Option<Name>,
-        /// VRRP's number for it, from 1 to 255. The default follows from the address.
+        /// The VRRP router ID, from 1 to 255. The default is derived from the address.
         router_id: Option<std::num::NonZeroU8>,
     }
 }
@@ -161,33 +162,33 @@ section! {
         coredns: bool = true,
         /// The resolver that pods get. The default is address 10 of the service subnet.
         address: Option<Address>,
-        /// Where CoreDNS sends other names. The default is the node's own resolvers.
+        /// The DNS servers to which CoreDNS forwards names outside the cluster. The default is the node's own resolvers.
         upstreams: Vec<Address>,
     }
 }
 
 section! {
     Etcd {
-        /// The default is the one that kubeadm pairs with the Kubernetes release.
+        /// etcd's version. The default is the one that kubeadm pairs with the Kubernetes release.
         version: Option<Version>,
         /// Where each member keeps its data.
         data_dir: PlainPath = PlainPath("/var/lib/etcd".into()),
-        /// The number of an account `etcd` that is made to own `dataDir`, as the CIS benchmark asks. The default is to leave it to root.
+        /// The user ID of an `etcd` account that is created to own `dataDir`, as the CIS benchmark asks. By default, root owns `dataDir`.
         owner: Option<std::num::NonZeroU32>,
         /// An etcd of your own, in place of one on each control-plane node.
         external: Option<ExternalEtcd>,
-        /// The snapshots that each member takes by itself, in `snapshots` below `dataDir`.
+        /// The snapshots that each member takes automatically, in `snapshots` below `dataDir`.
         snapshots: Snapshots,
     }
 }
 
 section! {
     Snapshots {
-        /// Whether to take any.
+        /// Whether to take snapshots.
         enabled: bool = true,
-        /// The time between two.
+        /// The time between two snapshots.
         every: Lifetime = Lifetime(Duration::from_secs(12 * 3600)),
-        /// How many to keep.
+        /// How many snapshots to keep.
         keep: u16 = 5,
     }
 }
@@ -200,7 +201,7 @@ record! {
         ca: PathBuf,
         /// The PEM file of the API servers' client certificate.
         cert: PathBuf,
-        /// The PEM file of its key, or `{fromEnv: NAME}`.
+        /// The PEM file of that certificate's key, or `{fromEnv: NAME}`.
         key: PemSource,
     }
 }

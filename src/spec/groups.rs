@@ -18,7 +18,8 @@ pub struct Layer {
     settings: BTreeMap<String, serde::de::IgnoredAny>,
 }
 
-/// The node's groups. Their order does not count, so no two may differ in what the node leaves open.
+/// Returns the node's groups. Their order does not matter, so two groups may differ only in
+/// settings that the node sets itself.
 pub fn of_node<'a>(
     name: &str,
     node: &Tree,
@@ -70,7 +71,7 @@ fn contradiction<'a>(
     own: Option<&Tree>,
 ) -> Option<Contradiction<'a>> {
     let (Kind::Map(lower), Kind::Map(upper)) = (&first.kind, &second.kind) else {
-        return as_wholes(first, second, own);
+        return compare_unmerged(first, second, own);
     };
     if own.is_some_and(|own| !matches!(own.kind, Kind::Map(_))) {
         return None;
@@ -80,7 +81,7 @@ fn contradiction<'a>(
         let own = own.and_then(|own| own.get(key));
         let mut found = if key == "files" {
             files(first).find_map(|(path, file)| {
-                as_wholes(
+                compare_unmerged(
                     file,
                     file_at(second, path)?,
                     own.and_then(|own| file_at(own, path)),
@@ -94,8 +95,8 @@ fn contradiction<'a>(
     })
 }
 
-/// Compares values that replace one another whole, as two files with one path do.
-fn as_wholes<'a>(
+/// Compares values that replace each other without being merged, as two files with one path do.
+fn compare_unmerged<'a>(
     first: &'a Tree,
     second: &'a Tree,
     own: Option<&Tree>,

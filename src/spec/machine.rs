@@ -1,4 +1,4 @@
-//! What a site asks of each machine: logins, a proxy, time, kernel arguments and disks.
+//! The operating system's settings: logins, a proxy, time, kernel arguments and disks.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -26,7 +26,7 @@ checked_text!(
     |text| only(text, "-._:/*")
 );
 
-// No message quotes these three, as a secret may be what was given.
+// The errors of the next three types do not quote the value, which may be a secret.
 parsed!(SshKey(String), |text| {
     match text.trim() {
     text if text.contains("PRIVATE KEY") || text.starts_with("PuTTY-User-Key") => Err(
@@ -34,14 +34,14 @@ parsed!(SshKey(String), |text| {
             .into()
     ),
     line if line.parse::<Line>().is_ok() && has_public_key(line) => Ok(line.to_owned()),
-    _ => Err("this is not a whole public key; give the one line in a .pub file, which starts with a type such as ssh-ed25519".into()),
+    _ => Err("this is not a complete public key; give the one line in a .pub file, which starts with a type such as ssh-ed25519".into()),
 }
 });
 parsed!(PasswordHash(String), |text| {
     if text.starts_with('$') && text.matches('$').count() >= 3 && only(text, "$./=,+-") {
         Ok(text.to_owned())
     } else {
-        Err("this is not a password's hash; make one with `openssl passwd -6`".into())
+        Err("this is not a password hash; make one with `openssl passwd -6`".into())
     }
 });
 parsed!(ProxyUrl(String), |text| {
@@ -53,7 +53,9 @@ parsed!(ProxyUrl(String), |text| {
     }
 });
 
-/// Options may stand before the type. The key is a row of counted fields, and the first is the type again.
+/// Whether a line of `authorized_keys` has a key type followed by a complete key. Options may come
+/// before the type. A key is a series of length-prefixed fields, of which the first repeats the
+/// type.
 fn has_public_key(line: &str) -> bool {
     let words: Vec<_> = line.split(' ').collect();
     words.iter().zip(words.iter().skip(1)).any(|(kind, key)| {
@@ -74,17 +76,17 @@ section! {
     Login {
         /// Public keys, each as a line of `authorized_keys`.
         ssh_keys: OneOrMore<SshKey>,
-        /// Lets the user run anything as root: with their password if they have one, and otherwise without. On Windows it makes them an administrator.
+        /// Lets the user run anything as root: sudo asks for a password only if the user has one. On Windows it makes them an administrator.
         sudo: bool,
-        /// More groups. One that the base lacks is made.
+        /// Extra groups for the user. A group that the base does not have is created.
         groups: Vec<AccountName>,
-        /// The default for a new user is bash, where the base has it.
+        /// The login shell. The default for a new user is bash, where the base has it.
         shell: Option<PlainPath>,
-        /// The number of a new user. The default is the next free one.
+        /// The user ID of a new user. The default is the next free ID.
         uid: Option<u32>,
-        /// For the console and for sudo, as `openssl passwd -6` prints it. It is a secret.
+        /// The hash of the password for the console and for sudo, as `openssl passwd -6` prints it. It is a secret.
         password_hash: Option<PasswordHash>,
-        /// Lets this user give that password to SSH too.
+        /// Lets this user log in over SSH with that password too.
         ssh_password: bool,
     }
 }
@@ -95,9 +97,9 @@ section! {
         http: Option<ProxyUrl>,
         /// The proxy for `https://` addresses.
         https: Option<ProxyUrl>,
-        /// What is reached directly, besides the cluster itself.
+        /// Hosts, domains and subnets that bypass the proxy, in addition to the cluster itself.
         no_proxy: Vec<Unproxied>,
-        /// Whether the API server and the controller manager use it. The default is true unless it has a password, which anyone who may read their pods would then see.
+        /// Whether the API server and the controller manager use the proxy. The default is true unless the proxy has a password, which anyone who may read their pods would then see.
         control_plane: Option<bool>,
     }
 }
@@ -120,7 +122,7 @@ impl Proxy {
 
 section! {
     Ntp {
-        /// In place of the base's. With none, the node only gets a time client.
+        /// Time servers that replace the base's. With none, the node only gets a time client.
         servers: OneOrMore<Host>,
     }
 }
@@ -129,7 +131,7 @@ record! {
     Disk {
         /// The whole disk or a partition, such as `/dev/vdc` or a name in `/dev/disk/by-id`.
         device: Device,
-        /// Where it is mounted.
+        /// The mount point.
         mount: PlainPath,
     }
 }

@@ -27,7 +27,7 @@ pub struct Spec {
     /// Whether the spec is made of several files.
     pub is_layered: bool,
 
-    /// Whether the command writes no node, and so can do without a key that is not at hand.
+    /// Whether the command writes no node, and so can do without a private key that is unavailable.
     pub needs_no_secrets: bool,
     /// The certificates and keys that the spec names. Each is read once, so that the state and the
     /// steps see the same text.
@@ -35,6 +35,7 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// Resolves a path that is relative to the spec.
     pub fn host_path(&self, path: impl AsRef<Path>) -> PathBuf {
         // Specs in different folders must come to the same path for a file that they share.
         let mut dir = self.dir.clone();
@@ -46,9 +47,12 @@ impl Spec {
             dir.pop();
             rest = below;
         }
-        Some(dir.join(rest))
-            .filter(|path| path != Path::new(""))
-            .unwrap_or(".".into())
+        let path = dir.join(rest);
+        if path == Path::new("") {
+            ".".into()
+        } else {
+            path
+        }
     }
 
     /// A path of `artifacts`, in which `{version}` stands for a node's Kubernetes version.
@@ -59,7 +63,7 @@ impl Spec {
         )
     }
 
-    /// Refuses to write these nodes without a secret that they need.
+    /// Fails if a secret that one of these nodes needs could not be read.
     pub fn check_secrets(&self, names: &[String]) -> Result<()> {
         let mut faults = Faults::default();
         let nodes = names
@@ -120,7 +124,8 @@ impl Spec {
         format!("{}: {shown}", self.origin(keys))
     }
 
-    /// Bad input at `keys`. It has no message where it only follows from a value that was not read.
+    /// Returns a bad-input error for the setting at `keys`. The error has no message if it only
+    /// results from an unreadable value, which is reported already.
     pub fn fault(&self, keys: &[&str], message: impl Display) -> anyhow::Error {
         let own = within_node(keys);
         let follows = |unread: &Vec<String>| {
@@ -173,6 +178,7 @@ fn hide_secrets(written: &Tree, value: &mut Value, shows_known: bool) -> bool {
     has_masked
 }
 
+/// Removes the keys whose value is null.
 fn drop_unset(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_unset),
@@ -180,6 +186,7 @@ fn drop_unset(value: &mut Value) {
             // In these settings a null drops nodebake's own value, so it must stay.
             let free_form =
                 ["admission", "extraArgs", "config", "sysctls", "values"].contains(&key.as_str());
+            // A map with `roles` is a node or certificate that happens to have one of those names.
             if !free_form || value.get("roles").is_some() {
                 drop_unset(value);
             }

@@ -38,22 +38,23 @@ impl Interface {
     }
 }
 
-/// serde cannot flatten one section into another that refuses unknown keys.
+/// Defines a record with the keys that `Link` and `Network` share. It is a macro because serde
+/// cannot flatten one section into another that refuses unknown keys.
 macro_rules! with_link_keys {
     ($name:ident { $($more:tt)* }) => {
         record! {
             $name {
                 /// The interface's name or MAC address. With `bond`, the name to give the bond.
                 interface: Interface,
-                /// Makes the interface a bond of others.
+                /// Makes the interface a bond of other interfaces.
                 bond: Option<Bond>,
-                /// Puts the addresses on this VLAN of the interface, which is named like `vlan100`.
+                /// The VLAN ID. The addresses go on a new VLAN device, with a name such as `vlan100`.
                 vlan: Option<u16>,
                 /// The largest packet, in bytes.
                 mtu: Option<u16>,
                 /// Addresses with their prefix lengths, such as `10.0.0.5/24`.
                 addresses: OneOrMore<InterfaceAddress>,
-                /// The default route, one for each family.
+                /// The default gateway, at most one for IPv4 and one for IPv6.
                 #[serde(default)]
                 gateway: OneOrMore<Address>,
                 /// More routes.
@@ -68,16 +69,16 @@ macro_rules! with_link_keys {
 with_link_keys!(Link {});
 
 with_link_keys!(Network {
-    /// Gives the interface the node's `address` with this prefix length, in place of `addresses`. A pair of addresses takes a pair.
+    /// Gives the interface the node's `address` with this prefix length, in place of `addresses`. With an IPv4 and an IPv6 address, give two lengths.
     #[serde(default)]
     prefix_length: OneOrMore<u8>,
     /// DNS servers.
     #[serde(default)]
     nameservers: Vec<Address>,
-    /// More interfaces, or more VLANs of one.
+    /// More interfaces, or more VLANs on one interface.
     #[serde(default)]
     others: Vec<Link>,
-    /// Read from the base by `bake`. Otherwise `networkd`, or under sysvinit the family's own scripts.
+    /// The program that configures the network. By default, `bake` reads it from the base. If it is unknown, the default is `networkd`, or under sysvinit the distribution's own network scripts.
     manager: Option<NetworkManager>,
 });
 
@@ -100,20 +101,20 @@ impl Network {
 
 record! {
     Bond {
-        /// Their names or MAC addresses.
+        /// The bonded interfaces, by name or MAC address.
         interfaces: Vec<Interface>,
-        /// The default is `active-backup`, which needs nothing of the switch.
+        /// The bonding mode. The default is `active-backup`, which needs no configuration on the switch.
         mode: Option<BondMode>,
     }
 }
 
 record! {
     Route {
-        /// The subnet that it leads to.
+        /// The destination subnet.
         to: Subnet,
         /// The next hop. Without one, the subnet is on the link.
         via: Option<Address>,
-        /// A lower one wins.
+        /// The route's metric. Of two routes to one subnet, the one with the lower metric is used.
         metric: Option<u32>,
     }
 }

@@ -47,15 +47,15 @@ impl Runtime {
 
 section! {
     NodeSpec {
-        /// A control-plane node that is not also a worker registers tainted.
+        /// The node's roles. A control-plane node that is not also a worker registers with a taint.
         roles: Vec<Role> = vec![Role::Worker],
-        /// The groups whose settings the node takes, over `defaults`.
+        /// The groups whose settings the node takes. They override `defaults`.
         groups: Vec<String>,
-        /// One address or a dual-stack pair. It only identifies the node. Without one, the image is generic.
+        /// One address or a dual-stack pair. It identifies the node, and does not configure an interface. Without an address, the image is generic.
         address: OneOrMore<Address>,
-        /// The default is `certificate` for a Linux node with an address, and `token` for any other.
+        /// How the node joins the cluster. The default is `certificate` for a Linux node with an address, and `token` for any other.
         join: Option<Join>,
-        /// A file on the node, written by cloud-init for example, that holds the bootstrap token. The image then holds none.
+        /// A file on the node, written by cloud-init for example, that holds the bootstrap token. The image then holds no token.
         token_file: Option<PlainPath>,
         /// This node's own Kubernetes release.
         kubernetes: NodeKubernetes,
@@ -63,37 +63,37 @@ section! {
         os: Os = Os::Linux,
         /// This node's own base, in place of the spec's.
         base: Option<BaseSpec>,
-        /// Read from the base by `bake`. For `render` the default is `debian`.
+        /// The distribution family. `bake` reads it from the base. For `render` the default is `debian`.
         os_family: Option<OsFamily>,
-        /// Read from the base by `bake`. For `render` the default is `systemd`.
+        /// The init system. `bake` reads it from the base. For `render` the default is `systemd`.
         init_system: Option<InitSystem>,
-        /// Read from the base by `bake`. For `render` the default is `amd64`.
+        /// The CPU architecture. `bake` reads it from the base. For `render` the default is `amd64`.
         arch: Option<Arch>,
         /// The [platform](platforms.md) that the image is for. It brings that platform's guest programs, data sources and time source.
         provider: Option<Provider>,
-        /// What the kubelet takes from the `provider`.
+        /// The kubelet's integration with the `provider`.
         cloud: Cloud,
         /// The container runtime. `docker-ee` is another name for `docker`.
         runtime: Runtime = Runtime::Containerd,
-        /// For both the kubelet and the runtime. The default is `systemd`, or `cgroupfs` under sysvinit.
+        /// The cgroup driver of both the kubelet and the runtime. The default is `systemd`, or `cgroupfs` under sysvinit.
         cgroup_driver: Option<CgroupDriver>,
-        /// The node's labels. The control plane sets those that a kubelet may not, such as `node-role.kubernetes.io/edge`.
+        /// The node's labels. The control plane sets the labels that a kubelet may not set itself, such as `node-role.kubernetes.io/edge`.
         labels: BTreeMap<String, String>,
         /// Taints that the kubelet registers with, each as `KEY[=VALUE]:EFFECT`.
         taints: Vec<Taint>,
-        /// Static addresses. Without it the base's networking is left alone, but for DHCP as a last resort.
+        /// Static network configuration. Without it, the base's networking is left alone, except that DHCP is added as a last resort.
         network: Option<Network>,
-        /// Who may log in, by name.
+        /// The users who may log in, by name.
         users: BTreeMap<AccountName, Login>,
-        /// The proxy through which the node reaches what is outside the cluster.
+        /// The proxy through which the node reaches hosts outside the cluster.
         proxy: Option<Proxy>,
         /// Files of CA certificates, in PEM or DER, for the system's store. The runtime and the control plane trust them too.
         trusted_cas: OneOrMore<PathBuf>,
-        /// Time, by chrony or systemd-timesyncd, whichever the base has.
+        /// Time synchronization, by chrony or systemd-timesyncd, whichever the base has.
         ntp: Option<Ntp>,
         /// More arguments for the kernel, in the base's boot loader.
         kernel_args: Vec<KernelArg>,
-        /// More disks. A blank one is formatted, and gets what the image has below its mount point.
+        /// Extra disks. A blank disk is formatted, and gets the files that the image has below its mount point.
         disks: Vec<Disk>,
         /// Directories in a Linux image.
         paths: Paths,
@@ -129,7 +129,7 @@ section! {
         packages: OneOrMore<PathBuf>,
         /// Scripts that `bake` runs in the image, in order, after the files are written: as root, with no network and no service running.
         run: Vec<Script>,
-        /// The cleaning that ends the bake of a generic Linux image.
+        /// The cleanup at the end of the bake of a generic Linux image.
         sysprep: Sysprep,
         /// Settings for `os: windows`.
         windows: WindowsSpec,
@@ -151,6 +151,7 @@ impl NodeSpec {
         }
     }
 
+    /// Whether the node has no address, so that its image can be cloned.
     pub fn is_generic(&self) -> bool {
         self.address.is_empty()
     }
@@ -165,7 +166,7 @@ impl NodeSpec {
 
 section! {
     NodeKubernetes {
-        /// In place of `kubernetes.version`, within the skew that Kubernetes supports.
+        /// Overrides `kubernetes.version` for this node, within the skew that Kubernetes supports.
         version: Option<Version>,
     }
 }
@@ -174,7 +175,7 @@ section! {
     Cloud {
         /// Gives the kubelet `--cloud-provider=external`. The node then runs no ordinary pod until the platform's cloud controller manager has seen it.
         external: bool,
-        /// Lets the kubelet log in to the platform's registry, by that platform's program from `artifacts.binaries`. It needs Kubernetes 1.26.
+        /// Lets the kubelet log in to the platform's registry, using the platform's credential provider from `artifacts.binaries`. It needs Kubernetes 1.26.
         credential_provider: bool,
     }
 }
@@ -189,22 +190,22 @@ section! {
         certs: Option<PlainPath>,
         /// Binaries and scripts.
         bin: PlainPath = PlainPath("/usr/local/bin".into()),
-        /// CNI plugins. The default is `/opt/cni/bin`, with links to those of a package.
+        /// CNI plugins. The default is `/opt/cni/bin`, with links to any plugins that a package installed.
         cni_bin: Option<PlainPath>,
         /// CNI configuration.
         cni_config: PlainPath = PlainPath("/etc/cni/net.d".into()),
-        /// The local balancer's configuration.
+        /// The local load balancer's configuration.
         nginx: PlainPath = PlainPath("/etc/nginx".into()),
-        /// Image archives, and the marks that first-boot work leaves.
+        /// Image archives, and the marker files that first boot leaves.
         data: PlainPath = PlainPath("/var/lib/nodebake".into()),
     }
 }
 
 section! {
     User {
-        /// The user's number.
+        /// The user ID.
         uid: u32 = 144,
-        /// The group's number.
+        /// The group ID.
         gid: u32 = 144,
     }
 }
@@ -213,14 +214,14 @@ section! {
     Kernel {
         /// More modules to load at boot.
         modules: Vec<Name>,
-        /// More sysctls. Null drops one of nodebake's.
+        /// More sysctls. Null removes a sysctl that nodebake sets.
         sysctls: Overrides<Line>,
     }
 }
 
 section! {
     Kubelet {
-        /// Flags.
+        /// Extra command-line flags.
         extra_args: ExtraArgs,
         /// Merged into the `KubeletConfiguration`.
         config: Config,
@@ -231,11 +232,11 @@ section! {
 
 section! {
     KubeProxy {
-        /// Turn it off for a network plugin that replaces it.
+        /// Whether to run kube-proxy. Turn it off for a network plugin that replaces it.
         enabled: bool = true,
-        /// On Linux. `nftables` needs Kubernetes 1.29.
+        /// The proxy mode on Linux. `nftables` needs Kubernetes 1.29.
         mode: ProxyMode = ProxyMode::Iptables,
-        /// Flags.
+        /// Extra command-line flags.
         extra_args: ExtraArgs,
         /// Merged into the `KubeProxyConfiguration`.
         config: Config,
@@ -244,20 +245,20 @@ section! {
 
 section! {
     StaticPod {
-        /// Flags.
+        /// Extra command-line flags.
         extra_args: ExtraArgs,
-        /// More of the node's paths for the pod to see, such as an audit policy and its log.
+        /// Extra host paths to mount in the pod, such as an audit policy and its log.
         mounts: Vec<Mount>,
     }
 }
 
 section! {
     Scheduler {
-        /// Flags.
+        /// Extra command-line flags.
         extra_args: ExtraArgs,
         /// Merged into the `KubeSchedulerConfiguration`.
         config: Config,
-        /// More of the node's paths for the pod to see.
+        /// Extra host paths to mount in the pod.
         mounts: Vec<Mount>,
     }
 }
@@ -273,9 +274,9 @@ record! {
     Mount {
         /// The path on the node.
         path: PlainPath,
-        /// Where the pod sees it. The default is the same path.
+        /// The path inside the pod. The default is the same path.
         at: Option<PlainPath>,
-        /// A writable path is a directory, and is made if it is missing.
+        /// Whether the pod may write there. A writable path is a directory, and is created if it is missing.
         #[serde(default)]
         writable: bool,
     }
@@ -283,19 +284,19 @@ record! {
 
 record! {
     FileSpec {
-        /// Where in the image it goes.
+        /// The file's path in the image.
         path: FilePath,
         /// The file's text, which may be [a secret from elsewhere](secrets.md#keeping-secrets-out-of-the-spec). Give one of `content`, `source` and `link`.
         content: Option<String>,
-        /// A file to copy, or a folder to copy with all below it.
+        /// A file to copy, or a folder to copy with all its contents.
         source: Option<PathBuf>,
         /// The target of a symbolic link.
         link: Option<Line>,
-        /// Octal. The default is `0644`, or `0755` for a `source` that is executable. It is `0600` or `0700` for a private key, and for a `source` that others may not read. A file that others may not read counts as a secret.
+        /// The file's mode, in octal. The default is `0644`, or `0755` for a `source` that is executable. It is `0600` or `0700` for a private key, and for a `source` that others may not read. A file that others may not read counts as a secret.
         mode: Option<Mode>,
-        /// `root` (the default), `kube` or a number.
+        /// The file's owner: `root` (the default), `kube` or a user ID.
         owner: Option<Name>,
-        /// `root` (the default), `kube` or a number.
+        /// The file's group: `root` (the default), `kube` or a group ID.
         group: Option<Name>,
     }
 }
@@ -313,7 +314,7 @@ section! {
     Sysprep {
         /// The account that built the base, or several. Each is removed with its home, keys and sudo rules.
         user: OneOrMore<Name>,
-        /// What to leave as the base has it. `cloudInit` is its state and what installers add to its settings, and `network` is the files that it or an installer generated, and the build machine's name in `/etc/hosts`.
+        /// What the cleanup leaves as it is in the base. `cloudInit` is cloud-init's state and the settings that installers add to it. `network` is the network files that cloud-init or an installer generated, and the build machine's name in `/etc/hosts`.
         keep: Vec<Leftover>,
     }
 }

@@ -4,10 +4,11 @@ use nodebake_core::document::{OneOrMore, Overrides};
 use nodebake_core::values::Line;
 use serde_json::Value;
 
-/// Flags without their dashes. A list repeats the flag, and null drops one of nodebake's.
+/// Flags without their dashes. A list repeats the flag, and null removes a flag that nodebake sets.
 pub type ExtraArgs = Overrides<OneOrMore<Line>>;
 
-/// The components read `_` in a flag's name as `-`.
+/// Normalizes a flag's name: it drops the leading dashes, and reads `_` as `-` as the components
+/// do.
 pub fn flag_name(written: &str) -> String {
     written.trim_start_matches('-').replace('_', "-")
 }

@@ -23,7 +23,8 @@ checked_text!(
     |text| { !text.is_empty() && only(text, "+-._/") }
 );
 
-/// apt takes a name that ends in `-` for one to remove.
+/// Whether `text` is a package name. A trailing `-` is refused, as it tells apt to remove the
+/// package.
 fn is_name(text: &str) -> bool {
     let is_file = [".deb", ".rpm"].iter().any(|ending| text.ends_with(ending));
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -34,13 +35,13 @@ fn is_name(text: &str) -> bool {
 
 section! {
     OsPackages {
-        /// Names, each perhaps with `=VERSION`. What they depend on comes with them.
+        /// Package names, each optionally with `=VERSION`. Their dependencies are installed too.
         install: Vec<WantedPackage>,
-        /// More names, for a base of the Debian family alone.
+        /// More packages, only for a base of the Debian family.
         debs: Vec<WantedPackage>,
-        /// More names, for a base of the Red Hat family alone.
+        /// More packages, only for a base of the Red Hat family.
         rpms: Vec<WantedPackage>,
-        /// Installs what the node needs and its base lacks.
+        /// Installs the packages that the node needs and that are missing from the base.
         required: bool = true,
         /// Upgrades the base's packages.
         upgrade: bool,
@@ -57,15 +58,15 @@ section! {
 
 section! {
     Repository {
-        /// Its address. Give one of `url` and `file`.
+        /// The repository's URL. Give one of `url` and `file`.
         url: Option<Url>,
-        /// For apt. Without one, the repository is a flat one, as those of pkgs.k8s.io are.
+        /// The apt suite. Without one, the repository is a flat repository, like those of pkgs.k8s.io.
         suite: Option<Suite>,
-        /// For apt. With a `suite`, the default is `main`.
+        /// The apt components. With a `suite`, the default is `main`.
         components: Vec<Suite>,
-        /// A `.list`, `.sources` or `.repo` file. One for the other family is passed over.
+        /// A `.list`, `.sources` or `.repo` file. A file for the other distribution family is ignored.
         file: Option<PathBuf>,
-        /// A file with the OpenPGP key that signs it. A `url` needs one, unless the base trusts that key.
+        /// A file with the OpenPGP key that signs the repository. A `url` needs one, unless the base trusts that key.
         key: Option<PathBuf>,
     }
 }

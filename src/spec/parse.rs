@@ -16,8 +16,8 @@ const MAX_NODES: usize = 10_000;
 /// The limit on the size of `defaults` and groups, times the nodes that each get a copy.
 const MAX_DEFAULTS_MIB: usize = 256;
 
-/// If one of these keys cannot be read, the rest of the spec would be misjudged.
-const FOUNDATIONS: [&str; 8] = [
+/// If one of these keys cannot be read, checking the rest of the spec would give misleading errors.
+const ESSENTIAL_KEYS: [&str; 8] = [
     "address",
     "endpoint",
     "external",
@@ -41,7 +41,8 @@ fn node_trees(tree: &mut Tree) -> impl Iterator<Item = &mut Tree> {
     .flatten()
 }
 
-/// Each lower layer is read by itself first, so that a fault in it is told once, and at its own place.
+/// Merges `defaults` and the groups into each node. Each of those layers is checked alone first, so
+/// that an error in it is reported once, where it was written.
 fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) -> Result<()> {
     let Kind::Map(root) = &mut tree.kind else {
         return Ok(());
@@ -81,7 +82,7 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
             .cloned()
             .chain([own])
             .for_each(|layer| node.merge(layer));
-        give_addresses(node);
+        derive_interface_addresses(node);
     }
     Ok(())
 }
@@ -101,7 +102,7 @@ fn checked_groups(
             group.check_layer::<NodeSpec>(&["groups", name], unread, faults)?;
             if let Some(nested) = group.get("groups") {
                 refuse!(
-                    "{}: groups.{name}.groups: a group cannot be in another; list both on the node",
+                    "{}: groups.{name}.groups: a group cannot be in another group; list both on the node",
                     nested.origin
                 );
             }
@@ -112,7 +113,7 @@ fn checked_groups(
 }
 
 /// With `network.prefixLength`, the interface gets the node's own address.
-fn give_addresses(node: &mut Tree) {
+fn derive_interface_addresses(node: &mut Tree) {
     let texts = |keys: &[&str]| match node.at(keys).map(|tree| (&tree.kind, tree.text())) {
         Some((Kind::List(items), _)) => items.iter().filter_map(Tree::text).collect(),
         other => other
@@ -136,7 +137,8 @@ fn give_addresses(node: &mut Tree) {
 }
 
 impl Spec {
-    /// A value that cannot be read is left out and added to `faults`, if the rest can do without it.
+    /// Parses the merged tree. A value that cannot be read is left out and added to `faults`, if
+    /// the rest can be checked without it.
     pub fn from_tree(mut tree: Tree, dir: PathBuf, faults: &mut Faults) -> Result<Self> {
         let mut unread = Vec::new();
         for origin in tree.origins_of(secrets::MASK) {
@@ -154,10 +156,10 @@ impl Spec {
             .iter()
             .map(|keys| within_node(keys).to_vec())
             .collect();
-        let is_foundation = |key: &String| FOUNDATIONS.contains(&key.as_str());
+        let is_essential = |key: &String| ESSENTIAL_KEYS.contains(&key.as_str());
         if unread
             .iter()
-            .any(|keys| keys.is_empty() || keys.iter().any(is_foundation))
+            .any(|keys| keys.is_empty() || keys.iter().any(is_essential))
         {
             return Err(faults.error());
         }

@@ -22,9 +22,9 @@ keywords! {
 
 section! {
     Pki {
-        /// The kind of new keys. A change reissues the leaves, and keeps the CAs.
+        /// The algorithm of new keys. A change reissues the leaf certificates, and keeps the CAs.
         key_algorithm: KeyAlgorithm = KeyAlgorithm::EcdsaP256,
-        /// How long a leaf certificate lasts, but never past its CA.
+        /// How long a leaf certificate is valid. It never outlives its CA.
         leaf_lifetime: Lifetime = Lifetime::days(365),
         /// How long a new CA lasts.
         ca_lifetime: Lifetime = Lifetime::days(3650),
@@ -37,7 +37,7 @@ section! {
 
 section! {
     StateSpec {
-        /// Public keys of age, such as `age1…`, to which the state is [encrypted](secrets.md#an-encrypted-state).
+        /// age public keys, such as `age1…`, to which the state is [encrypted](secrets.md#an-encrypted-state).
         recipients: OneOrMore<AgeRecipient>,
     }
 }
@@ -64,11 +64,11 @@ impl StateSpec {
     }
 }
 
-// No message quotes it, as a private key may be what was given.
+// The error does not quote the value, which may be a private key.
 parsed!(AgeRecipient(String), |text| match age_key(text) {
     Some(_) => Ok(text.to_owned()),
     None => Err(
-        "this is not a public key of age; give what `age-keygen -y` prints, which starts with age1"
+        "this is not an age public key; give what `age-keygen -y` prints, which starts with age1"
             .into()
     ),
 });
@@ -107,9 +107,9 @@ record! {
 
 section! {
     ExtraCertificate {
-        /// The subject's CN: the user, to Kubernetes. The default is the certificate's name.
+        /// The subject's CN, which Kubernetes takes as the user name. The default is the certificate's name.
         common_name: Option<Line>,
-        /// The subject's O: the user's group.
+        /// The subject's O, which Kubernetes takes as the user's group.
         organization: Option<Line>,
         /// DNS names and addresses.
         sans: Vec<San>,
@@ -130,7 +130,7 @@ impl ExtraCertificate {
 
 record! {
     ExtraKubeconfig {
-        /// Where in the image it goes.
+        /// The kubeconfig's path in the image.
         path: FilePath,
         /// `HOST:PORT` of the API. The default is the one that the node's kubelet uses.
         server: Option<Endpoint>,

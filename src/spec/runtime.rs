@@ -39,7 +39,7 @@ section! {
     Containerd {
         /// Installs containerd, runc, crictl and the CNI plugins from the artifacts. With `bootstrap: kubeadm` the default is true, unless the base has containerd and `version` is not set. With `static` it is true only in a bake whose base has no containerd, if programs are downloaded. On Windows it installs containerd alone, and the default is whether `containerd.exe` is among the binaries.
         install: Option<bool>,
-        /// The release to install, or else the one that the base has. From 2.0 on, `config.toml` is in format 3, and from 2.3 on in format 4. Before that, or when the version is not known, it is in format 2, which containerd 2 reads too.
+        /// The release to install, or else the release that the base has. From 2.0 on, `config.toml` is in format 3, and from 2.3 on in format 4. Before that, or when the version is not known, it is in format 2, which containerd 2 reads too.
         version: Option<Version>,
         /// For each registry, such as `docker.io`, the URLs to try before it, in order. `_default` stands for every other registry, from containerd 1.7.
         mirrors: BTreeMap<MirroredRegistry, OneOrMore<MirrorUrl>>,

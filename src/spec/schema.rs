@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::settings::Settings;
 use crate::release::{Component, FeatureGate, Table};
 
+/// The type and key of each setting that also accepts a reference to a secret, such as `fromEnv`.
 const SECRETS: [(&str, &str); 6] = [
     ("FileSpec", "content"),
     ("Login", "passwordHash"),
@@ -19,16 +20,16 @@ pub fn schema() -> schemars::Schema {
     schemars::schema_for!(Settings)
 }
 
-/// The names are those of every release. They carry no types, as a value is read by its text.
+/// Returns the schema with the flags, fields and feature gates of every release added. They carry
+/// no types, as a value is read by its text.
 pub fn schema_for_editors() -> Value {
     let mut schema = schema().to_value();
     let gates = names(FeatureGate::table());
     let mut node = json!({});
     for component in Component::ALL {
         let mut config = component.fields().map(fields);
-        if let Some(config) = config
-            .as_mut()
-            .filter(|_| component != Component::Scheduler)
+        if let Some(config) = &mut config
+            && component != Component::Scheduler
         {
             merge_patch(config, &json!({"properties": {"featureGates": gates}}));
         }
@@ -81,7 +82,7 @@ fn fields(table: &Table) -> Value {
                 "*" => json!({"items": inner}),
                 key => json!({"properties": {key: inner}}),
             });
-        // What a map or a list of plain values holds has no names.
+        // The items of a map or list of plain values have no names to complete.
         if !path.ends_with('*') {
             merge_patch(&mut schema, &nested);
         }

@@ -1,6 +1,7 @@
 //! Declares a section of the spec: its keys, with each one's default beside it.
 
-/// A key without `= default` takes its type's.
+/// Defines a section whose keys are all optional. A key without `= default` takes its type's
+/// default.
 macro_rules! section {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $key:ident: $type:ty $(= $default:expr)?),* $(,)? }) => {
         $crate::spec::section::record! {

@@ -18,20 +18,20 @@ checked_text!(Issuer, "an https:// URL with no query", |text| {
 
 section! {
     Encryption {
-        /// The default is true for a new cluster. A running one follows by `nodebake encryption rotate`.
+        /// Whether Secrets are encrypted. The default is true for a new cluster. To change a running cluster, also run `nodebake encryption rotate`.
         enabled: Option<bool>,
-        /// Lets the API servers read with the keys that rotations have retired, as an older snapshot needs.
+        /// Lets the API servers decrypt with the keys that rotations have retired, which an older snapshot needs.
         read_retired_keys: bool,
     }
 }
 
 section! {
     Audit {
-        /// A file with a `Policy`, in place of nodebake's.
+        /// A file with an audit `Policy` that replaces nodebake's policy.
         policy: Option<PathBuf>,
-        /// A policy's rules, in place of nodebake's. Give these or `policy`.
+        /// Audit rules that replace nodebake's rules. Give these or `policy`.
         rules: Vec<Config>,
-        /// The log, on each control-plane node.
+        /// The path of the log on each control-plane node.
         path: PlainPath = PlainPath("/var/log/kubernetes/audit/audit.log".into()),
         /// For how many days old logs are kept.
         max_age: u16 = 30,
@@ -44,19 +44,19 @@ section! {
 
 record! {
     Oidc {
-        /// The provider's URL, exactly as its tokens have it.
+        /// The provider's URL, exactly as it appears in the provider's tokens.
         issuer: Issuer,
         /// The audience that a token must have.
         client_id: Line,
-        /// A file with the CA of the provider's certificate. The default is to trust what the node does.
+        /// A file with the CA of the provider's certificate. The default is to trust the node's CAs.
         ca: Option<PathBuf>,
         /// The claim that names the user. The default is `sub`.
         username_claim: Option<Line>,
-        /// Goes before the user's name. The default is the issuer and `#`, or nothing for the claim `email`.
+        /// The prefix of user names. The default is the issuer and `#`, or nothing for the claim `email`.
         username_prefix: Option<Line>,
         /// The claim that lists the user's groups.
         groups_claim: Option<Line>,
-        /// Goes before each group. The default is `oidc:`, so that the provider cannot name `system:masters`.
+        /// The prefix of group names. The default is `oidc:`, so that the provider cannot name `system:masters`.
         groups_prefix: Option<Line>,
         /// Claims that a token must have, with their values.
         #[serde(default)]
@@ -66,11 +66,11 @@ record! {
 
 section! {
     PodSecurity {
-        /// The level that pods must meet, in a namespace that has no label of its own for it.
+        /// The level that pods must meet, in a namespace that has no `enforce` label of its own.
         enforce: PodLevel = PodLevel::Baseline,
-        /// The level below which the audit log notes a pod.
+        /// A pod that violates this level is noted in the audit log.
         audit: PodLevel = PodLevel::Restricted,
-        /// The level below which the client is warned.
+        /// A pod that violates this level causes a warning to the client.
         warn: PodLevel = PodLevel::Restricted,
         /// Namespaces that are exempt, besides `kube-system`.
         exempt_namespaces: Vec<DnsName>,

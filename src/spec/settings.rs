@@ -21,12 +21,12 @@ record! {
     Settings {
         /// The version of this format.
         api_version: ApiVersion,
-        /// Specs to lay this one over, lowest first.
+        /// Specs that this spec extends and overrides, lowest precedence first.
         #[serde(default, skip_serializing)]
         extends: OneOrMore<PathBuf>,
         /// The release, and how nodes are set up.
         kubernetes: Kubernetes,
-        /// What all nodes share.
+        /// The settings that all nodes share.
         #[serde(default)]
         cluster: ClusterSpec,
         /// Keys and certificates.
@@ -41,7 +41,7 @@ record! {
         /// The disk image that `bake` starts from, unless `--base` names one or the node has its own.
         #[serde(default)]
         base: Option<BaseSpec>,
-        /// What `bake` writes with, unless `--engine` says. The default, `guestfs`, reads the base's filesystems in a virtual machine. `auto` is much faster, for a base that you trust.
+        /// The engine that `bake` writes with, unless `--engine` names one. The default, `guestfs`, reads the base's filesystems in a virtual machine. `auto` is much faster, for a base that you trust.
         #[serde(default)]
         engine: Option<EngineName>,
         /// Any node setting, for every node.
@@ -55,6 +55,7 @@ record! {
     }
 }
 
+/// Returns the keys without a leading `defaults`, `groups.NAME` or `nodes.NAME`.
 pub fn within_node<S: AsRef<str>>(keys: &[S]) -> &[S] {
     match keys {
         [first, rest @ ..] if first.as_ref() == "defaults" => rest,

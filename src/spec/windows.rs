@@ -13,7 +13,7 @@ checked_text!(Drive, "a drive's letter, such as C", |text| {
 });
 
 impl Drive {
-    /// Such as `C:`, however it was written.
+    /// Returns the drive in the form `C:`, however it was written.
     pub fn prefix(&self) -> String {
         format!("{self:.1}:").to_uppercase()
     }

@@ -48,7 +48,7 @@ pub fn networks(spec: &Spec) -> Result<()> {
         families(&cluster.pod_subnet) == service_families,
         spec,
         PODS,
-        "its families must be those of cluster.serviceSubnet, in the same order: {}",
+        "its IP families must be those of cluster.serviceSubnet, in the same order: {}",
         service_families.join(" then ")
     );
     for (Subnet(services), Subnet(pods)) in
@@ -114,7 +114,7 @@ fn api_port(spec: &Spec) -> Result<()> {
         !(ports.0..=ports.1).contains(&port),
         spec,
         ["cluster", "nodePortRange"],
-        "{ports} holds the API server's port {port}; move one of them"
+        "{ports} includes the API server's port {port}; move one of them"
     );
     Ok(())
 }
@@ -187,12 +187,13 @@ fn family(address: IpAddr) -> &'static str {
 
 fn service_subnet_size(spec: &Spec, subnet: &IpNet) -> Result<()> {
     let version = &spec.kubernetes.version;
+    // Without the gates, the API server allocates from at most 2^20 addresses.
     let shortest = subnet.max_prefix_len() - 20;
     let is_on = |name: &str| {
         let stated = spec.cluster.feature_gates.get(&Name(name.into())).copied();
         stated.or(FeatureGate::find(name, version.minor).map(|gate| gate.is_on))
     };
-    // Once the gates are gone, they are on for good.
+    // After 1.34, a gate that no longer exists is permanently on.
     let is_allowed =
         (LARGE_SUBNET_GATES.iter()).all(|gate| is_on(gate).unwrap_or(version.minor > 34));
     require!(
@@ -210,6 +211,7 @@ fn pod_subnet_size(spec: &Spec, subnet: &IpNet) -> Result<()> {
         IpNet::V4(_) => ("nodePrefixIpv4", spec.cluster.node_prefix_ipv4),
         IpNet::V6(_) => ("nodePrefixIpv6", spec.cluster.node_prefix_ipv6),
     };
+    // A node's range needs at least four addresses.
     let longest = subnet.max_prefix_len() - 2;
     require!(
         prefix <= longest,
@@ -222,7 +224,7 @@ fn pod_subnet_size(spec: &Spec, subnet: &IpNet) -> Result<()> {
         subnet.addr().is_ipv4() || bits.is_none_or(|bits| bits <= 16),
         spec,
         PODS,
-        "the controller manager cuts an IPv6 subnet into at most 65,536 ranges; narrow {subnet}, or shorten cluster.{key}"
+        "the controller manager splits an IPv6 subnet into at most 65,536 ranges; narrow {subnet}, or shorten cluster.{key}"
     );
     let ranges = bits.map_or(0, |bits| 1_u64 << bits);
     let nodes = spec.nodes.len();
@@ -257,7 +259,7 @@ fn node_addresses(spec: &Spec) -> impl Iterator<Item = Result<()>> {
             !primary.is_empty() && (secondary.is_empty() || spec.cluster.service_subnet.len() > 1),
             spec,
             keys,
-            "its families do not fit cluster.serviceSubnet: a node needs an address in the family of the first subnet, and may have one in that of a second"
+            "its IP families do not fit cluster.serviceSubnet: a node needs an address in the family of the first subnet, and may also have one in the family of the second subnet"
         );
         for address in primary.into_iter().chain(secondary) {
             if let Some(subnet) = subnets(spec).find(|subnet| subnet.0.contains(&address)) {

@@ -98,7 +98,7 @@ fn control_plane_count(spec: &Spec, count: usize) -> Result<()> {
                 spec.cluster.etcd.snapshots.keep > 0,
                 spec,
                 ["cluster", "etcd", "snapshots", "keep"],
-                "keep at least one, or set `enabled: false` to take none"
+                "keep at least one snapshot, or set `enabled: false` to take none"
             );
             require!(
                 [0, 1, 3, 5].contains(&count),
@@ -111,6 +111,7 @@ fn control_plane_count(spec: &Spec, count: usize) -> Result<()> {
     Ok(())
 }
 
+/// Checks the node's version against the oldest and newest minor version of the API servers.
 fn skew(spec: &Spec, name: &str, node: &NodeSpec, oldest_api: u64, newest_api: u64) -> Result<()> {
     let version = version(spec, node);
     let (behind, newest) = if node.is_control_plane() {
@@ -124,7 +125,7 @@ fn skew(spec: &Spec, name: &str, node: &NodeSpec, oldest_api: u64, newest_api: u
         (newest_api.saturating_sub(behind)..=newest).contains(&version.minor),
         spec,
         ["nodes", name, "kubernetes", "version"],
-        "{version} is outside the supported skew: this node may be no newer than 1.{newest}, and at most {behind} minors behind 1.{newest_api}"
+        "{version} is outside the supported skew: this node may be no newer than 1.{newest}, and at most {behind} minor versions behind 1.{newest_api}"
     );
     require!(
         spec.cluster.service_subnet.len() == 1 || rules::DUAL_STACK.span.contains(version),
@@ -182,7 +183,8 @@ fn identity(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
 
 fn label(spec: &Spec, name: &str, node: &NodeSpec, key: &str, value: &str) -> Result<()> {
     let fault = |why| spec.fault(&["nodes", name, "labels", key], why);
-    // The control plane cannot tell a clone from any other holder of the token.
+    // The control plane sets the labels that a kubelet may not, but not for a clone, which it
+    // cannot tell from any other holder of the token.
     if spec.kubernetes.bootstrap == Bootstrap::Static && !node.is_generic() {
         check_label(key, value).map_err(fault)
     } else {

@@ -14,6 +14,7 @@ use crate::spec::{Bootstrap, Link, NodeSpec, Spec};
 const IN_USE_BELOW: [&str; 10] = [
     "/bin", "/boot", "/dev", "/etc", "/lib", "/proc", "/run", "/sbin", "/sys", "/usr",
 ];
+/// The system uses these folders too, but a disk may be mounted below them.
 const IN_USE: [&str; 3] = ["/tmp", "/var/lib/systemd", "/var/log"];
 
 pub fn vip(spec: &Spec) -> Result<()> {
@@ -42,7 +43,7 @@ pub fn vip(spec: &Spec) -> Result<()> {
                     .any(|listed| listed.0.is_ipv6() == address.is_ipv6()),
             spec,
             keys,
-            "the node {name} has no address of this family, and so could not hold it; choose one on the control plane's segment"
+            "the node {name} has no address of this IP family, and so could not hold the virtual IP; choose an address on the control plane's segment"
         );
     }
     for subnet in subnets(spec) {
@@ -57,7 +58,7 @@ pub fn vip(spec: &Spec) -> Result<()> {
         spec.nodes.values().any(NodeSpec::is_control_plane),
         spec,
         ["cluster", "vip"],
-        "only a control-plane node can hold it, and the spec has none; give a node that role, or use cluster.endpoint"
+        "only a control-plane node can hold the virtual IP, and the spec has none; give a node that role, or use cluster.endpoint"
     );
     Ok(())
 }
@@ -87,7 +88,7 @@ fn users(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
             login.uid.is_none_or(|uid| uids.insert(uid)),
             spec,
             at("uid"),
-            "another user has this number; choose another"
+            "another user has this uid; choose another"
         );
     }
     Ok(())
@@ -95,7 +96,9 @@ fn users(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
 
 fn proxy(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
     require!(
-        node.proxy.iter().all(|proxy| proxy.urls().next().is_some()),
+        node.proxy
+            .as_ref()
+            .is_none_or(|proxy| proxy.urls().next().is_some()),
         spec,
         ["nodes", name, "proxy"],
         "it names no proxy; set `https`, `http` or both"
@@ -117,7 +120,7 @@ fn disks(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
             devices.insert(&disk.device),
             spec,
             at("device"),
-            "this disk is named twice; give each use its own"
+            "this disk is named twice; use a separate disk for each purpose"
         );
         require!(
             mounts.insert(mount),
@@ -136,7 +139,7 @@ fn disks(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
             !has_etcd || !holds(&spec.cluster.etcd.data_dir),
             spec,
             at("mount"),
-            "this holds etcd's data, whose disk must be known for this member's own; use dataDisk"
+            "this folder holds etcd's data, whose disk must be verified as this member's own; use dataDisk"
         );
     }
     Ok(())
@@ -162,7 +165,7 @@ fn network(spec: &Spec, name: &str, node: &NodeSpec) -> Result<()> {
     Ok(())
 }
 
-/// The key at fault, and why.
+/// Returns the key of the link's first invalid setting, and the message for it.
 fn link_fault(link: &Link, earlier: &[Link], all: &[Link]) -> Option<(&'static str, &'static str)> {
     let has_family = |is_ipv6| {
         link.addresses
@@ -175,7 +178,7 @@ fn link_fault(link: &Link, earlier: &[Link], all: &[Link]) -> Option<(&'static s
             .flat_map(|bond| &bond.interfaces)
     };
     let own = link.bond.iter().flat_map(|bond| &bond.interfaces);
-    let is_twin = |other: &Link| {
+    let is_duplicate = |other: &Link| {
         other.vlan == link.vlan && (other.vlan.is_some() || other.interface == link.interface)
     };
     let is_other_bond = |other: &Link| {
@@ -190,20 +193,24 @@ fn link_fault(link: &Link, earlier: &[Link], all: &[Link]) -> Option<(&'static s
     };
     let is_routable = |route: &crate::spec::Route| {
         let is_ipv6 = route.to.0.addr().is_ipv6();
-        has_family(is_ipv6) && route.via.iter().all(|via| via.0.is_ipv6() == is_ipv6)
+        has_family(is_ipv6)
+            && route
+                .via
+                .as_ref()
+                .is_none_or(|via| via.0.is_ipv6() == is_ipv6)
     };
     #[rustfmt::skip]
     let faults = [
-        (link.vlan.is_some_and(|vlan| !(1..=4094).contains(&vlan)), "vlan", "a VLAN's number is from 1 to 4094"),
+        (link.vlan.is_some_and(|vlan| !(1..=4094).contains(&vlan)), "vlan", "a VLAN ID is from 1 to 4094"),
         (link.mtu.is_some_and(|mtu| mtu < if has_family(true) { 1280 } else { 576 }), "mtu", "this is too small; give at least 576, or 1280 with IPv6"),
-        (earlier.iter().any(is_twin), "interface", "this interface or VLAN is described twice; put its addresses in one place"),
+        (earlier.iter().any(is_duplicate), "interface", "this interface or VLAN is described twice; put its addresses in one place"),
         (members().any(|member| *member == link.interface), "interface", "this interface is part of a bond; give the addresses to the bond"),
         (link.bond.is_some() && (link.interface.mac().is_some() || link.interface.0.len() > 15), "interface", "a bond needs a name of up to 15 characters, such as bond0"),
-        (link.bond.iter().any(|bond| bond.interfaces.is_empty()), "bond", "it has no interfaces; list them"),
+        (link.bond.as_ref().is_some_and(|bond| bond.interfaces.is_empty()), "bond", "it has no interfaces; list them"),
         (link.bond.is_some() && earlier.iter().any(is_other_bond), "bond", "this bond is described above; leave `bond` out here"),
         (earlier.iter().filter(|other| other.interface != link.interface).flat_map(|other| &other.bond).any(|bond| own.clone().any(|own| bond.interfaces.contains(own))), "bond", "one of its interfaces is in another bond too; take it out of one"),
-        (earlier.iter().any(has_its_gateway), "gateway", "another interface has this family's default route; use `routes`, with a metric"),
-        (!link.routes.iter().all(is_routable), "routes", "a route, its next hop and one of the interface's addresses must be of one family"),
+        (earlier.iter().any(has_its_gateway), "gateway", "another interface has the default route for this IP family; use `routes`, with a metric"),
+        (!link.routes.iter().all(is_routable), "routes", "a route, its next hop and one of the interface's addresses must be of the same IP family"),
     ];
     faults
         .into_iter()

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::rendered::Rendered;
 use crate::node::state::Generated;
 
-/// etcd stores no larger value.
+/// The size of the largest value that etcd stores.
 const MAX_OBJECT_KIB: usize = 1536;
 const KUSTOMIZE: &str = "kustomize.config.k8s.io/";
 
@@ -50,6 +50,7 @@ impl Addon {
         self.rendered()?.generated.as_ref()
     }
 
+    /// Whether the add-on's content is available, and does not still have to be downloaded.
     pub fn is_at_hand(&self) -> bool {
         !matches!(self.manifest, Manifest::Remote(_))
     }
@@ -127,7 +128,8 @@ pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> + Clone {
     items(pod, "/spec/initContainers").chain(items(pod, "/spec/containers"))
 }
 
-/// Refuses what kubectl would, as that keeps first boot retrying for ever.
+/// Returns the objects in the documents. It refuses what kubectl would refuse, as first boot would
+/// otherwise retry forever.
 pub fn objects(documents: &[Document]) -> Result<Vec<Object>> {
     let each = documents.iter().flat_map(|Document { value, place, .. }| {
         let items = value
@@ -140,7 +142,8 @@ pub fn objects(documents: &[Document]) -> Result<Vec<Object>> {
     Faults::gather(each)
 }
 
-/// An item of a list such as `RoleList` may leave its version and kind to the `document`.
+/// Reads one object. An item of a list such as `RoleList` may leave its version and kind to the
+/// `document`.
 fn object(value: &Value, document: &Value, place: &str) -> Result<Object> {
     let of_list = text(document, "/kind")
         .and_then(|kind| kind.strip_suffix("List"))
@@ -151,7 +154,7 @@ fn object(value: &Value, document: &Value, place: &str) -> Result<Object> {
     let (Some(api_version), Some(kind), Some(name)) =
         (api_version, kind, text(value, "/metadata/name"))
     else {
-        refuse!("{place}: {}", likeness(value));
+        refuse!("{place}: {}", explain_non_object(value));
     };
     for section in ["labels", "annotations"] {
         let entries = value
@@ -183,8 +186,8 @@ fn object(value: &Value, document: &Value, place: &str) -> Result<Object> {
     })
 }
 
-/// What a document that is no object seems to be, and the remedy.
-fn likeness(value: &Value) -> &'static str {
+/// Says what a document that is not a Kubernetes object seems to be, and gives the remedy.
+fn explain_non_object(value: &Value) -> &'static str {
     let has = |key: &str| value.get(key).is_some();
     let is_status = |key: &str| key.len() == 3 && key.parse::<u16>().is_ok();
     let is_page = match value {
@@ -202,25 +205,25 @@ fn likeness(value: &Value) -> &'static str {
                 .is_some_and(Value::is_array));
     match value {
         _ if is_page => {
-            "this is no manifest, and seems to be a web server's page or error; download it again, from the address of the raw file"
+            "this is not a manifest, and seems to be a web server's page or error; download it again, from the address of the raw file"
         }
         _ if is_kustomization => {
             "this seems to be a kustomization; name its folder as {kustomize: FOLDER}"
         }
         _ if has("kind") && has("apiVersion") => {
-            "this object has no `metadata.name`, and only one with a name can be applied; give it one"
+            "this object has no `metadata.name`, so it cannot be applied; give it a name"
         }
         _ if has("apiVersion") && has("version") && has("name") => {
             "this seems to be a Helm chart's Chart.yaml; name its folder as {chart: FOLDER}"
         }
         _ if has("kind") || has("apiVersion") || has("metadata") => {
-            "this object needs both `apiVersion` and `kind`; add the one that it lacks"
+            "this object needs both `apiVersion` and `kind`; add the missing one"
         }
         Value::Object(_) => {
             "this has no `apiVersion` and `kind`, and seems to be values for a Helm chart; name it in `valuesFiles`, beside `chart`"
         }
         _ => {
-            "this is no Kubernetes object, which is a map with `apiVersion`, `kind` and `metadata`"
+            "this is not a Kubernetes object, which is a map with `apiVersion`, `kind` and `metadata`"
         }
     }
 }

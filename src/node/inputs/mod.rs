@@ -31,7 +31,8 @@ use toml_file::TomlFile;
 
 #[derive(Default)]
 pub struct UserFiles {
-    /// For each item of `files`, what its `source` holds, by path below it. The source's own is empty.
+    /// For each item of `files`, the entries of its `source`, by relative path. The source itself
+    /// has the empty path.
     pub sources: Vec<Arc<Vec<(String, Source)>>>,
     /// The add-ons, in the order to apply them. A node that neither applies them nor preloads their
     /// images has none.
@@ -85,7 +86,8 @@ impl Reader {
         }
     }
 
-    /// What cannot be read is added to `faults`, and left out.
+    /// Reads the files that the node's settings name. A file that cannot be read is added to
+    /// `faults`, and left out.
     pub fn read(&self, node: &Node, faults: &mut Faults) -> Result<UserFiles> {
         let spec = &node.cluster.spec;
         let containerd = node.spec.containerd.config_file.as_ref().map(|path| {
@@ -160,7 +162,8 @@ impl Reader {
         Ok(found)
     }
 
-    /// What is wrong with the file is told when the state is read.
+    /// Returns the digest of the certificate in `pki.ca`. Errors in that file are reported when the
+    /// state is read.
     fn own_ca(node: &Node) -> Option<Digest> {
         let spec = &node.cluster.spec;
         let ca = spec.pki.ca.as_ref().filter(|_| node.cluster.is_static())?;
@@ -205,7 +208,8 @@ impl Reader {
         }
     }
 
-    /// A script is read as text, since a shell takes a CR or a byte order mark for part of a command.
+    /// Reads the `run` scripts. They are decoded as text, since a shell takes a CR or a byte order
+    /// mark for part of a command.
     fn scripts(&self, node: &Node) -> Result<Vec<(String, Arc<String>)>> {
         let read = |(index, script): (usize, &Script)| {
             let keys = ["run", &index.to_string()];

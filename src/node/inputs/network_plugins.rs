@@ -18,6 +18,7 @@ struct Signs {
     addresses: &'static [&'static str],
 }
 
+/// Describes a plugin that `cluster.networkPlugin` has no value for.
 const fn other(
     name: &'static str,
     images: &'static [&'static str],
@@ -89,9 +90,11 @@ pub struct FoundPlugin<'a> {
     pub place: &'a str,
 }
 
-/// An add-on that has not been downloaded is judged by its address.
+/// Finds the network plugins among the add-ons. An add-on that has not been downloaded is
+/// recognised by its URL.
 pub fn find(addons: &[Addon]) -> Vec<FoundPlugin<'_>> {
     let objects = || addons.iter().flat_map(|addon| &addon.objects);
+    // In chaining mode, Cilium adds to another plugin and does not provide the network itself.
     let is_chained = objects().any(|object| {
         object.name == CILIUM_CONFIG
             && object

@@ -8,11 +8,11 @@ use serde_json::Value;
 use crate::node::state::Generated;
 
 pub struct Rendered {
-    /// The ID tells this add-on from the cluster's others, as in `NAMESPACE/RELEASE`.
+    /// The add-on's unique ID in the cluster, such as `NAMESPACE/RELEASE`.
     pub id: String,
     /// Where the objects go that name no namespace.
     pub namespace: Option<String>,
-    /// The Namespace object for that, unless the cluster or another add-on has it.
+    /// The Namespace object for `namespace`, unless the cluster or another add-on has it.
     pub own_namespace: Option<Value>,
     pub documents: Vec<RenderedDocument>,
     /// The values in `documents` that come out differently each time.
@@ -56,7 +56,8 @@ fn hooks(object: &Value) -> Option<&str> {
     text(object, "/metadata/annotations/helm.sh~1hook")
 }
 
-/// Returns false for the hooks that Helm runs only when it deletes, rolls back or tests.
+/// Whether the node applies the object. It skips hooks that Helm runs only to delete, roll back or
+/// test.
 pub fn is_applied(object: &Value) -> bool {
     hooks(object).is_none() || Event::ALL.iter().any(|event| event.fires(object))
 }

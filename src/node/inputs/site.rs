@@ -1,4 +1,4 @@
-//! The certificates and the audit policy that a site's settings name.
+//! Reads the CA certificates and the audit policy that the spec names.
 
 use std::path::Path;
 

@@ -18,8 +18,10 @@ use super::host::unreadable;
 use crate::node::Node;
 use crate::node::pki;
 
-/// A larger file is no key and no component's setting, and is not looked into.
-const MAX_LOOKED_INTO: u64 = 1 << 20;
+/// A larger file is neither a key nor a component's configuration, so its content is not inspected.
+const MAX_INSPECTED_BYTES: u64 = 1 << 20;
+/// How much of a larger file is read, to recognise a cluster's state by its start.
+const HEADER_BYTES: u64 = 64;
 const SETTINGS_EXTENSIONS: [&str; 6] = ["conf", "json", "manifest", "toml", "yaml", "yml"];
 
 pub enum Source {
@@ -39,20 +41,26 @@ pub struct SourceFile {
 }
 
 impl SourceFile {
-    /// `start` has the file's first bytes, which are all of them if `is_whole`.
-    fn new(file: HostFile, mode: u32, start: Vec<u8>, is_whole: bool, is_settings: bool) -> Self {
+    /// `start` has the file's first bytes, which are all of them if `is_complete`.
+    fn new(
+        file: HostFile,
+        mode: u32,
+        start: Vec<u8>,
+        is_complete: bool,
+        is_settings: bool,
+    ) -> Self {
         Self {
             file,
             mode,
-            has_private_key: secrets::has_private_key(&start) && is_whole,
-            digest: if is_whole {
+            has_private_key: secrets::has_private_key(&start) && is_complete,
+            digest: if is_complete {
                 Digest::of(&start).into()
             } else {
                 OnceLock::new()
             },
             text: String::from_utf8(start)
                 .ok()
-                .filter(|_| is_whole && is_settings)
+                .filter(|_| is_complete && is_settings)
                 .unwrap_or_default(),
         }
     }
@@ -77,7 +85,7 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
             state.display()
         )
     };
-    if once_made(state).is_some_and(|real| real.starts_with(&root)) {
+    if future_real_path(state).is_some_and(|real| real.starts_with(&root)) {
         return Err(holds_state(state));
     }
     let describe = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
@@ -103,12 +111,12 @@ pub fn walk(root: &Path, state: &Path, place: &str) -> Result<Vec<(String, Sourc
             Source::Link(text(&path.read_link().map_err(failed)?)?)
         } else if metadata.is_file() {
             let file = HostFile::new(path, &metadata);
-            let (start, is_whole) = start_of(&file).map_err(failed)?;
+            let (start, is_complete) = start_of(&file).map_err(failed)?;
             if secrets::is_state(&start) {
                 return Err(holds_state(path));
             }
             let is_settings = entry.depth() == 0 || has_settings_extension(path);
-            Source::File(SourceFile::new(file, mode, start, is_whole, is_settings))
+            Source::File(SourceFile::new(file, mode, start, is_complete, is_settings))
         } else {
             refuse!(
                 "{place}: {} is a device, socket or pipe; remove it",
@@ -140,17 +148,17 @@ pub fn check_rights(
         .any(|key| spec.state.is_opened_by(key))
     {
         refuse!(
-            "{}: {name} holds the age key that opens the state, which no node may hold; move it out, or name only what the node needs",
+            "{}: {name} holds the age key that decrypts the state, which no node may hold; move it out, or name only what the node needs",
             place()
         );
+    }
+    if node.spec.is_control_plane() {
+        return Ok(());
     }
     let of_ca = spec.pki.ca.iter().map(|ca| (&ca.key, "pki.ca.key"));
     let of_etcd =
         (spec.cluster.etcd.external.iter()).map(|etcd| (&etcd.key, "cluster.etcd.external.key"));
-    for (key, setting) in of_ca
-        .chain(of_etcd)
-        .filter(|_| !node.spec.is_control_plane())
-    {
+    for (key, setting) in of_ca.chain(of_etcd) {
         if secrets::has_private_key(text.as_bytes())
             && pki::read_pem(spec, &[], key).is_ok_and(|key| text.contains(key.trim()))
         {
@@ -165,17 +173,21 @@ pub fn check_rights(
 
 /// The first bytes of a large file, or all of a small one; and whether they are all.
 fn start_of(file: &HostFile) -> std::io::Result<(Vec<u8>, bool)> {
-    let is_whole = file.size <= MAX_LOOKED_INTO;
+    let is_complete = file.size <= MAX_INSPECTED_BYTES;
     let mut start = Vec::new();
-    let limit = if is_whole { MAX_LOOKED_INTO } else { 64 };
+    let limit = if is_complete {
+        MAX_INSPECTED_BYTES
+    } else {
+        HEADER_BYTES
+    };
     std::fs::File::open(&file.path)?
         .take(limit)
         .read_to_end(&mut start)?;
-    Ok((start, is_whole))
+    Ok((start, is_complete))
 }
 
-/// Where `path` will really be, once the folders that it lacks are made.
-fn once_made(path: &Path) -> Option<PathBuf> {
+/// Returns the real path that `path` will have once its missing folders are created.
+fn future_real_path(path: &Path) -> Option<PathBuf> {
     let path = std::path::absolute(path).ok()?;
     let found = |part: &Path| {
         Some(

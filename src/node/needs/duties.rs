@@ -12,7 +12,7 @@ pub struct Duties<'a> {
     pub is_kubeadm: bool,
     pub is_generic: bool,
     pub runtime: Runtime,
-    /// This is `None` without kube-proxy.
+    /// kube-proxy's mode, or `None` without kube-proxy.
     pub proxy: Option<ProxyMode>,
     pub has_bridge: bool,
     pub is_control_plane: bool,
@@ -22,7 +22,8 @@ pub struct Duties<'a> {
     pub site: SiteSettings,
 }
 
-/// What the site's settings add. An image does not tell these without its spec.
+/// Which optional settings, such as `users` and `ntp`, the node uses. An image does not reveal
+/// these without its spec.
 #[derive(Clone, Copy, Default)]
 pub struct SiteSettings {
     pub(super) users: bool,

@@ -9,7 +9,7 @@ use super::{Duties, NEEDS, Need, SiteSettings, Thing};
 use crate::node::provider::Platform;
 
 impl Duties<'_> {
-    /// The rows for the programs that only the site's settings call for.
+    /// The rows for the programs that are needed only because of the [`SiteSettings`].
     pub fn site_programs(&self) -> impl Iterator<Item = &'static Need> {
         let plain = Self {
             site: SiteSettings::default(),
@@ -23,7 +23,7 @@ impl Duties<'_> {
             .filter(|need| matches!(need.thing, Thing::Program(_)))
     }
 
-    /// What is not in `equipment`, nor in a package that `will_come`.
+    /// Returns the requirements that are neither in `equipment` nor in a package that `will_come`.
     pub fn lacks(
         &self,
         equipment: &Equipment,
@@ -59,13 +59,14 @@ impl Duties<'_> {
 }
 
 impl Need {
+    /// Returns the missing requirement and its remedy, or `None` if `equipment` meets this need.
     pub fn lack(&self, equipment: &Equipment, family: OsFamily) -> Option<MissingRequirement> {
         let package = match family {
             OsFamily::Debian => self.packages[0],
             OsFamily::Redhat => self.packages[1],
             OsFamily::Other => "",
         };
-        let or = |advice| match package {
+        let package_or = |advice| match package {
             "" => Remedy::Advice(advice),
             name => Remedy::Package(name.into()),
         };
@@ -75,19 +76,21 @@ impl Need {
             (Thing::CaStore, _) if has_ca_store(equipment) => return None,
             (Thing::CaStore, _) => (
                 self.thing.to_string(),
-                or("install the distribution's ca-certificates"),
+                package_or("install the distribution's ca-certificates"),
             ),
             (Thing::CgroupV2, _) if !equipment.boots_with_cgroup_v1 => return None,
             (Thing::Program("containerd") | Thing::CniPlugins, _) => {
-                (self.thing.to_string(), or("set containerd.install"))
+                (self.thing.to_string(), package_or("set containerd.install"))
             }
             (Thing::Program(name), _) => (
                 name.into(),
-                or("name its package and repository in osPackages"),
+                package_or("name its package and repository in osPackages"),
             ),
             (Thing::CgroupV2, _) => (
                 self.thing.to_string(),
-                or("add systemd.unified_cgroup_hierarchy=1 to kernelArgs, or use a newer base"),
+                package_or(
+                    "add systemd.unified_cgroup_hierarchy=1 to kernelArgs, or use a newer base",
+                ),
             ),
             (Thing::Modules(_), None) => (
                 "kernel modules".into(),
@@ -101,13 +104,15 @@ impl Need {
                     .copied()
                     .filter(|name| !kernel.modules.contains(*name))
                     .collect();
-                let remedy = match or(
+                let remedy = match package_or(
                     "install a kernel that has them, such as linux-image-ARCH or linux-generic",
                 ) {
                     Remedy::Package(name) => Remedy::Package(format!("{name}-{}", kernel.release)),
                     advice => advice,
                 };
-                missing.first()?;
+                if missing.is_empty() {
+                    return None;
+                }
                 (format!("the kernel modules {}", missing.join(" ")), remedy)
             }
         };

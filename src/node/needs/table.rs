@@ -143,7 +143,8 @@ pub const fn drivers(names: &'static [&'static str]) -> Need {
     )
 }
 
-/// Of several rows for one thing, the first that applies counts. kube-proxy's image has its own programs.
+/// Everything that a node may need. Of several rows for one thing, the first that applies counts.
+/// kube-proxy's programs are not listed, as its image has them.
 #[rustfmt::skip]
 pub const NEEDS: &[Need] = {
     use Thing::{CaStore, CgroupV2, CniPlugins, Modules, Program};

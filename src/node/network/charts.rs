@@ -1,4 +1,5 @@
-//! The network plugins that are one line of the spec: each one's upstream chart, and the values that fit it to a cluster.
+//! The network plugins that `cluster.networkPlugin` installs: each plugin's upstream chart, and the
+//! values that fit it to a cluster.
 
 use std::net::Ipv4Addr;
 
@@ -120,7 +121,8 @@ fn cilium(wiring: &Wiring) -> Value {
     })
 }
 
-/// VXLAN passes where BGP and IP-in-IP do not. The parts that are turned off are not needed for a pod network.
+/// Returns Calico's values. VXLAN works on networks that block BGP and IP-in-IP. The parts that are
+/// turned off are not needed for a pod network.
 fn calico(wiring: &Wiring) -> Value {
     let pool = |ranges: &PodRanges| json!({"cidr": ranges.subnet, "encapsulation": "VXLAN", "natOutgoing": "Enabled"});
     let pools: Vec<Value> = wiring.ipv4.iter().chain(&wiring.ipv6).map(pool).collect();

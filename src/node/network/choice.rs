@@ -20,7 +20,8 @@ pub struct Network {
     pub plugin: NetworkPlugin,
     /// Whether no node of the cluster has been made yet.
     pub is_new: bool,
-    /// An add-on that is not at hand might hold a plugin, so the state must not remember this one.
+    /// Whether an add-on that is not downloaded yet might hold a plugin. If so, the state must not
+    /// remember this choice.
     pub is_a_guess: bool,
     /// The spec's `binaries` have `calico`. The user then brings Calico's manifest too.
     pub has_own_calico: bool,
@@ -78,6 +79,7 @@ pub fn has_own_config(node: &NodeSpec) -> bool {
     paths.any(|path| path.starts_with(&*node.paths.cni_config))
 }
 
+/// Whether a one-node cluster whose state has no stored choice got `bridge` by default.
 fn ran_pods_alone(node: &NodeSpec) -> bool {
     node.is_control_plane()
         && node.roles.contains(&Role::Worker)

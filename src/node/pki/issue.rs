@@ -17,10 +17,11 @@ use super::requests::Usage;
 use super::{Authority, Pair, Request};
 use crate::spec::{KeyAlgorithm, Pki};
 
-/// A node may boot with its clock in local time, or otherwise behind, before it finds a time server.
+/// How far a certificate's start is moved into the past. A node's clock may be behind, or in local
+/// time, until the node finds a time server.
 pub const BACKDATE: Duration = Duration::days(1);
 
-/// The time from which a certificate counts as near its `end`.
+/// The time from which a certificate that expires at `end` is due for renewal.
 pub fn near_end(end: OffsetDateTime, lifetime: Duration) -> OffsetDateTime {
     end - (lifetime / 4_i32).min(Duration::days(30))
 }
@@ -91,7 +92,7 @@ pub fn new_authority(authority: Authority, pki: &Pki, now: OffsetDateTime) -> Re
 pub struct Signer {
     pub(super) issuer: Issuer<'static, KeyPair>,
     pub expiry: OffsetDateTime,
-    /// Tells whether a stored leaf came from this CA.
+    /// The SHA-256 of the CA's certificate, which tells whether a stored leaf came from this CA.
     pub fingerprint: String,
 }
 

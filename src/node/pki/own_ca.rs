@@ -29,7 +29,7 @@ pub fn raw_public_key(text: &str) -> Result<Vec<u8>> {
         .to_vec())
 }
 
-/// kubeadm, cfssl and older OpenSSL write PKCS #1 and SEC 1.
+/// Converts a private key to PKCS #8. kubeadm, cfssl and older OpenSSL write PKCS #1 and SEC 1.
 fn to_pkcs8(text: &str) -> Result<String> {
     const UNUSABLE: &str = "nodebake cannot use this key; give an unencrypted RSA or ECDSA key, converted if need be with `openssl pkcs8 -topk8 -nocrypt`";
     let blocks = pem::parse_many(text)?;
@@ -59,7 +59,7 @@ fn checked(text: &str, key: String) -> Result<Pair> {
     blocks.retain(|block| block.tag() == "CERTIFICATE");
     let [block] = blocks.as_slice() else {
         bail!(
-            "the file has {} certificates; give only the signing CA's, as the controller manager takes no chain",
+            "the file has {} certificates; give only the signing CA's certificate, as the controller manager does not accept a chain",
             blocks.len()
         );
     };
@@ -67,7 +67,7 @@ fn checked(text: &str, key: String) -> Result<Pair> {
         .context("this is not an X.509 certificate")?;
     ensure!(
         certificate.is_ca(),
-        "this certificate is not a CA's; give one with CA:TRUE"
+        "this is not a CA certificate; give one with CA:TRUE"
     );
     ensure!(
         *certificate.public_key().subject_public_key.data == *raw_public_key(&key)?,

@@ -17,7 +17,8 @@ const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
 const SUBJECT: usize = 5;
 
 impl Signer {
-    /// rcgen writes only one organization, so the subject is put in afterwards, and signed again.
+    /// Issues a client certificate for a user in these groups. rcgen writes only one organization,
+    /// so the subject is replaced afterwards, and the certificate is signed again.
     pub fn issue_to_person(
         &self,
         pki: &Pki,

@@ -105,6 +105,7 @@ pub fn admin_request(pki: &Pki) -> Request {
     Request::client(pki, "kubernetes-admin").in_group(Some("system:masters"))
 }
 
+/// The name of the kubelet's client certificate.
 pub fn kubelet_client(node: &Node) -> String {
     format!("node-{}", node.name)
 }

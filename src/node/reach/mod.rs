@@ -1,4 +1,4 @@
-//! A setting takes effect or is reported. This finds those of a node that do not reach it.
+//! Finds the settings that have no effect on a node, so that each is warned about or refused.
 
 pub mod table;
 
@@ -45,13 +45,13 @@ impl Node<'_> {
                 .or(self.cluster.spec.written(&keys))
                 .is_some()
         };
-        let doubtful = TABLE
+        let limited = TABLE
             .iter()
             .filter(|row| !matches!(reach_of(row), Reach::TakesEffect));
-        let doubtful: Vec<&Row> = doubtful
+        let limited: Vec<&Row> = limited
             .filter(|row| row.keys.iter().any(is_written))
             .collect();
-        if doubtful.is_empty() {
+        if limited.is_empty() {
             return Ok(Vec::new());
         }
 
@@ -74,10 +74,10 @@ impl Node<'_> {
         let mut warnings = Vec::new();
         for setting in of_cluster.chain(of_node) {
             let path = display_keys(&setting.keys);
-            if let Some(row) = doubtful.iter().find(|row| row.covers(&path)) {
+            if let Some(row) = limited.iter().find(|row| row.covers(&path)) {
                 warnings.extend(
                     faults
-                        .note(self.judge(&setting, column, reach_of(row)))?
+                        .note(self.check_setting(&setting, column, reach_of(row)))?
                         .flatten(),
                 );
             }
@@ -85,7 +85,12 @@ impl Node<'_> {
         faults.check().map(|()| warnings)
     }
 
-    fn judge(&self, setting: &Changed, column: Column, reach: Reach) -> Result<Option<Warning>> {
+    fn check_setting(
+        &self,
+        setting: &Changed,
+        column: Column,
+        reach: Reach,
+    ) -> Result<Option<Warning>> {
         let keys = &setting.keys;
         let (origin, place) = if setting.is_shared {
             (
@@ -104,7 +109,7 @@ impl Node<'_> {
             (Reach::OtherSystem, _) if self.shares_with_other_system(keys) => return Ok(None),
             (Reach::Refused(remedy), Column::Kubeadm) => {
                 return Err(bad_input!(
-                    "{place}: this cannot be had with `bootstrap: kubeadm`; {remedy}"
+                    "{place}: this is not supported with `bootstrap: kubeadm`; {remedy}"
                 ));
             }
             (Reach::Refused(remedy), _) => {
@@ -128,7 +133,7 @@ impl Node<'_> {
             ),
             Column::Overlay(_) => (
                 format!("an overlay only adds files, so {path} is left out"),
-                "`nodebake bake` does it",
+                "use `nodebake bake` to apply it",
             ),
         };
         Ok(Some(Warning::new(origin, cause, remedy)))

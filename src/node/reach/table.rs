@@ -1,6 +1,6 @@
 //! For each key of the spec, whether it takes effect in each output and on each operating system.
 //!
-//! A test holds this table to the schema, so a new key cannot be left out of it.
+//! A test compares this table with the schema, so a new key cannot be left out of it.
 
 use crate::node::Node;
 use crate::release::rules::KUBELET_DROP_INS;
@@ -14,8 +14,8 @@ pub struct Row {
     /// The reach under `bootstrap: kubeadm`, on either system.
     pub kubeadm: Reach,
     pub overlay: Reach,
-    /// Only the manual shows this column. Each entry's `OnChange` decides, and a test holds this column
-    /// to that.
+    /// Whether an update can change the setting. Only the manual shows this column. Each entry's
+    /// `OnChange` decides, and a test compares this column with that.
     #[cfg_attr(not(test), expect(dead_code, reason = "only the manual reads it"))]
     pub update: Update,
 }
@@ -74,7 +74,7 @@ const STATIC_LINUX: Row = Row {
     ..LINUX
 };
 
-const EMPTY_IT: Reach = Refused("set it to [] on this node");
+const MUST_BE_EMPTY: Reach = Refused("set it to [] on this node");
 /// The settings with this reach go into `NO_PROXY`.
 const WITH_PROXY: Reach = If("with `proxy`", |node| node.spec.proxy.is_some());
 
@@ -300,7 +300,7 @@ pub const TABLE: &[Row] = &[
     },
     Row {
         keys: &["disks", "kernelArgs"],
-        windows: EMPTY_IT,
+        windows: MUST_BE_EMPTY,
         ..EVERYWHERE
     },
     Row {
@@ -328,13 +328,13 @@ pub const TABLE: &[Row] = &[
     },
     Row {
         keys: &["packages"],
-        windows: EMPTY_IT,
+        windows: MUST_BE_EMPTY,
         overlay: NeedsStep("packages"),
         ..BY_IMAGE
     },
     Row {
         keys: &["run"],
-        windows: EMPTY_IT,
+        windows: MUST_BE_EMPTY,
         overlay: NeedsStep("run"),
         ..BY_IMAGE
     },

@@ -13,7 +13,8 @@ use crate::spec::{Bootstrap, Spec};
 pub enum Cipher {
     #[default]
     Plain,
-    /// The name is no secret, and tells nothing of the key.
+    /// Secrets are encrypted with this key. Its name is not secret, and reveals nothing about the
+    /// key.
     Key { name: String, secret: String },
 }
 
@@ -40,14 +41,15 @@ impl Cipher {
     }
 }
 
-/// Someone who gives the API server a configuration of their own gets none from nodebake.
+/// Whether nodebake encrypts Secrets. It does not if the user gives an API server their own
+/// encryption configuration.
 pub fn is_wanted(spec: &Spec) -> bool {
     let mut flags = spec.nodes.values().map(|node| &node.api_server.extra_args);
     spec.kubernetes.bootstrap == Bootstrap::Static
         && spec
             .cluster
             .encryption
-            .iter()
-            .all(|encryption| encryption.enabled != Some(false))
+            .as_ref()
+            .is_none_or(|encryption| encryption.enabled != Some(false))
         && flags.all(|args| args.value("encryption-provider-config").is_none())
 }

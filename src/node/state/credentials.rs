@@ -8,8 +8,9 @@ use super::{Ciphers, KeptCharts, Needs, State, Token};
 use crate::node::Node;
 use crate::node::pki::{self, Authority, Pair, names};
 
-/// A worker's credentials hold no CA key, so no step can place one there. Asking for what the node
-/// may not have is an error; what it may have, and the state lacks, is `None`.
+/// The certificates, keys and token of one node. A worker's credentials hold no CA key, so no step
+/// can place one there. Asking for an item that the node may not have is an error. An item that it
+/// may have, but that is missing from the state, is `None`.
 pub struct Credentials {
     certs: BTreeMap<String, Option<String>>,
     keys: BTreeMap<String, Option<String>>,

@@ -8,15 +8,15 @@ use crate::spec::Spec;
 pub struct Ciphers {
     /// The first cipher writes, and every cipher reads. Plain text can always be read.
     pub all: Vec<Cipher>,
-    /// Whether the stored Secrets are to be brought under the first.
+    /// Whether the stored Secrets must be rewritten with the first cipher.
     pub rewrites: bool,
     /// Whether a rotation is under way.
     pub is_changing: bool,
 }
 
 impl State {
-    /// Returns `None` for a cluster whose control plane has never been made, and which will get a key
-    /// then.
+    /// Returns the API servers' ciphers, or `None` if the key will only be created with the first
+    /// control-plane node.
     pub(super) fn ciphers(&self, spec: &Spec) -> Option<Ciphers> {
         if self.service_account_key.is_none() && is_wanted(spec) {
             return None;
@@ -28,8 +28,8 @@ impl State {
         let reads_retired = spec
             .cluster
             .encryption
-            .iter()
-            .any(|encryption| encryption.read_retired_keys);
+            .as_ref()
+            .is_some_and(|encryption| encryption.read_retired_keys);
         let retired = self.retired_ciphers.iter().filter(|_| reads_retired);
         let mut all = vec![self.cipher.clone()];
         for cipher in (rotation

@@ -16,7 +16,7 @@ use crate::node::network::RememberedNetwork;
 use crate::node::pki::{Authority, Pair};
 use crate::spec::{NetworkPlugin, Spec};
 
-/// Ansible passes over a `.txt` file in a folder of inventories.
+/// The extension is `.txt`, because Ansible ignores such a file in a folder of inventories.
 const FILE: &str = "nodebake-ca.txt";
 const VERSION: u32 = 1;
 const HEADING: &str = "# Written by nodebake. Commit it: it holds no secret, and keeps a checkout from making a second CA.\n";
@@ -81,7 +81,8 @@ impl Fingerprints {
         }
     }
 
-    /// Read this before the state, which another run writes first.
+    /// Reads the file. Call this before reading the state, because a concurrent run writes the
+    /// state first.
     pub fn read(&self) -> Result<Known<'_>> {
         let name = self.path.display();
         let mut stored = Stored::default();
@@ -108,7 +109,7 @@ impl Fingerprints {
         })
     }
 
-    /// Returns whether the file has changed.
+    /// Writes the state's fingerprints to the file, and returns whether the file has changed.
     pub fn note(&self, state: &State) -> Result<bool> {
         let authorities = state.authorities.iter();
         let own = Entry {
@@ -120,7 +121,7 @@ impl Fingerprints {
                 .collect(),
         };
         let folder = File::open(publish::parent(&self.path))?;
-        // Some network filesystems cannot lock a folder. The file is whole either way.
+        // Some network filesystems cannot lock a folder. The write is atomic either way.
         let _ = folder.lock();
         let mut clusters = self.read()?.entries;
         let is_piped = !self.spec.is_empty() && !self.path.with_file_name(&self.spec).is_file();
@@ -146,7 +147,8 @@ impl Fingerprints {
         publish::update_file(&self.path, format!("{HEADING}{text}").as_bytes()).map(|()| true)
     }
 
-    /// The entry of a spec that is gone is taken for this one's, under an earlier name.
+    /// Whether the entry is this spec's. An entry whose spec file is gone counts as this spec's,
+    /// from before a rename.
     fn is_own(&self, entry: &Entry) -> bool {
         entry.name == self.name && (entry.spec == self.spec || !self.has_spec(entry))
     }
@@ -193,7 +195,7 @@ impl Known<'_> {
         let was = state.cluster.name().or(owner.map(|entry| &*entry.name));
         if let Some(was) = was.filter(|was| was != name && !accepts_changes) {
             refuse!(
-                "{dir}: this is the state of the cluster `{was}`, and the spec is of `{name}`; give each cluster its own --state, or to rename the cluster, pass --accept-changes once"
+                "{dir}: this is the state of the cluster `{was}`, but the spec is for `{name}`; give each cluster its own --state, or to rename the cluster, pass --accept-changes once"
             );
         }
         match (own, owner) {
@@ -201,14 +203,14 @@ impl Known<'_> {
                 let found = if state.authorities.is_empty() {
                     "there is no state here"
                 } else {
-                    "this state has other CAs, or lacks some"
+                    "this state has different CAs, or is missing some"
                 };
                 refuse!(
                     "{dir}: {found}, but {path} says that the cluster `{name}` has its CAs already, and a node with others would never join; restore the cluster's state, or name it with --state. To start a new cluster, or after a rotation that was not committed, remove its entry from that file"
                 )
             }
             (None, Some(owner)) if !accepts_changes => refuse!(
-                "{dir}: this is the state of the cluster in {}; give each cluster its own --state and cluster.name, or if both specs are of one cluster, pass --accept-changes once",
+                "{dir}: this is the state of the cluster in {}; give each cluster its own --state and cluster.name, or if both specs describe the same cluster, pass --accept-changes once",
                 owner.spec
             ),
             _ => Ok(()),

@@ -18,7 +18,8 @@ use super::kept_charts::{CERTIFICATE, Certificate, KeptCharts, certificates_in, 
 
 /// `-----BEGIN`, in base64.
 const ENCODED_PEM: &str = "LS0tLS1CRUdJT";
-/// A shorter generated value could stand in another field by chance.
+/// The shortest generated value that is also replaced in other fields. A shorter one could appear
+/// there by chance.
 const SHORTEST_SHARED: usize = 8;
 
 /// A PEM block, a word, or any one other character.
@@ -74,7 +75,8 @@ pub struct Settled {
 }
 
 impl Generated {
-    /// Returns `None` if the renderings are the same.
+    /// Finds the values that differ between two renderings of a chart, or returns `None` if none
+    /// do.
     pub fn between(id: &str, first: Vec<Value>, second: &[Value]) -> Option<Self> {
         let mut fields = Vec::new();
         for (index, (own, other)) in first.iter().zip(second).enumerate() {
@@ -110,6 +112,8 @@ impl Generated {
         self.fields.iter().any(|field| field.object == index)
     }
 
+    /// Returns the chart's objects, with the generated values replaced by those that the state
+    /// keeps.
     pub fn settle(&self, kept: &KeptCharts) -> Result<Settled> {
         let renderings = kept.renderings_of(&self.id)?;
         let with_certificates = renderings
@@ -164,7 +168,7 @@ impl Generated {
                     .iter()
                     .find_map(|rendering| self.stored(field, rendering)),
             };
-            let (first, second) = field.with(&replacements);
+            let (first, second) = field.texts_after(&replacements);
             settled.has_new_values |= stored.is_none() && first != second;
             let text = merge(
                 &first,
@@ -275,8 +279,8 @@ impl Field {
         }
     }
 
-    /// The field's two texts, with the generated values that are settled already.
-    fn with(&self, replacements: &[Replacement]) -> (String, String) {
+    /// The field's two texts, after the `replacements` that are known so far.
+    fn texts_after(&self, replacements: &[Replacement]) -> (String, String) {
         let mut first = self.first.clone();
         let mut second = self.second.clone();
         for replacement in replacements {
@@ -365,8 +369,8 @@ fn merge(first: &str, second: &str, stored: &str, replacements: &mut Vec<Replace
     kept.concat()
 }
 
-/// Returns `None` if the generated parts cannot be told from the rest, as in a password with
-/// punctuation.
+/// Returns `own`, with the `stored` token wherever `own` and `other` differ. It returns `None` if
+/// the generated parts cannot be told from the rest, as in a password with punctuation.
 fn kept_tokens<'a>(own: &[&'a str], other: &[&str], stored: &[&'a str]) -> Option<Vec<&'a str>> {
     let varies_in_punctuation = own
         .iter()

@@ -1,4 +1,4 @@
-//! Brings the state up to what a set of nodes needs.
+//! Adds to the state the CAs, certificates, keys and token that a set of nodes needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -32,14 +32,14 @@ pub struct Needs<'a> {
 #[derive(Clone, Copy)]
 pub enum Renewal {
     None,
-    /// The leaves that are near their end, or were made while the clock was ahead.
+    /// The leaves that expire soon, or were issued while the clock was ahead.
     Due,
     ExpiringBy(OffsetDateTime),
     All,
 }
 
 impl Renewal {
-    fn takes(self, certificate: &Certificate) -> bool {
+    fn includes(self, certificate: &Certificate) -> bool {
         let Range { start, end } = certificate.validity;
         match self {
             Self::None => false,
@@ -130,8 +130,8 @@ impl<'a> Needs<'a> {
         self.leaves.contains_key(id)
     }
 
-    /// The stored state, less the certificates that no longer suit the spec. Nodes that kubeadm
-    /// finishes need none, so for them none is looked for.
+    /// Reads the stored state, without the certificates that no longer suit the spec. Nodes that
+    /// kubeadm finishes need no state, so none is read for them.
     pub fn read(&self, store: &Store) -> Result<State> {
         if self.authorities.is_empty() || store.lacks_key() {
             return Ok(State::default());
@@ -162,7 +162,7 @@ impl<'a> Needs<'a> {
             if settled.has_new_values
                 || settled
                     .certificate
-                    .is_some_and(|certificate| renewal.takes(&certificate))
+                    .is_some_and(|certificate| renewal.includes(&certificate))
             {
                 return Ok(false);
             }
@@ -170,7 +170,8 @@ impl<'a> Needs<'a> {
         Ok(true)
     }
 
-    /// Issues what `stored` lacks, in memory. If it lacks nothing, the state is not even locked.
+    /// Issues, in memory, what is missing from `stored`. If nothing is missing, the state is not
+    /// even locked.
     pub fn issue<'s>(
         &self,
         stored: &State,
@@ -213,7 +214,7 @@ impl<'a> Needs<'a> {
             let now = now();
             if valid.start > now {
                 refuse!(
-                    "the CA `{authority}` is not valid until {start}, and this machine's clock says {}; set the clock right, or if it was ahead when the CA was made, start the cluster with a new state",
+                    "the CA `{authority}` is not valid until {start}, and this machine's clock says {}; correct the clock, or if it was ahead when the CA was made, start the cluster with a new state",
                     timestamp(now)
                 );
             }
@@ -221,7 +222,7 @@ impl<'a> Needs<'a> {
                 let remedy = "replace it with `nodebake certs rotate-ca`";
                 report.warn(Warning::new(
                     format!("the CA `{authority}`"),
-                    format!("it expires at {end}, and its certificates with it"),
+                    format!("it expires at {end}, and so do the certificates that it signed"),
                     remedy,
                 ));
             }
@@ -244,7 +245,7 @@ impl<'a> Needs<'a> {
             .stale_leaves(state, &self.signers(state)?, Renewal::Due)
             .first()
         {
-            let cause = "it is due to be issued again, and --read-only-state is set";
+            let cause = "it is due for renewal, but --read-only-state is set";
             report.warn(Warning::new(
                 format!("the certificate {id}"),
                 cause,
@@ -322,7 +323,9 @@ impl<'a> Needs<'a> {
             state.cluster.network.clone_from(&self.network);
         }
         for chart in self.charts.values() {
-            chart.keep(&mut state.charts, |certificate| renewal.takes(certificate))?;
+            chart.keep(&mut state.charts, |certificate| {
+                renewal.includes(certificate)
+            })?;
         }
         let signers = self.signers(state)?;
         let issue = |(id, request): (&String, &Request)| {

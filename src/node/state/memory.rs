@@ -1,6 +1,7 @@
 //! What the state remembers of the cluster, and the changes that a running cluster cannot follow.
 //!
-//! It knows what was made, not what was applied, so an update's script has the last word.
+//! The state knows which images and updates were made, but not which were applied, so an update's
+//! script does the final check on the node.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -46,7 +47,7 @@ impl ClusterHistory {
         }
     }
 
-    /// This memory, once images or updates of `nodes` have been made.
+    /// Returns the history as it will be once images or updates of `nodes` have been made.
     pub fn after<'n>(
         &self,
         cluster: &Cluster,
@@ -84,7 +85,7 @@ impl ClusterHistory {
         }
     }
 
-    /// What neither an update nor new images of `nodes` can bring about.
+    /// Returns the changes in the spec that neither an update nor new images of `nodes` can apply.
     pub fn conflicts<'n>(
         &self,
         cluster: &Cluster,
@@ -98,7 +99,7 @@ impl ClusterHistory {
                 found.push(spec.warning(
                     &["cluster", key],
                     format!("this state's cluster was made with {was}, which a running cluster cannot change"),
-                    "put that back, or give another cluster its own --state",
+                    "restore that value, or use a separate --state for a different cluster",
                 ));
             }
         }
@@ -108,8 +109,8 @@ impl ClusterHistory {
         {
             found.push(spec.warning(
                 &["cluster", "networkPlugin"],
-                format!("this state's cluster was made with {was}, and its pods lose one another while nodes have two plugins"),
-                "put that back, or give another cluster its own --state",
+                format!("this state's cluster was made with {was}, and its pods cannot reach each other while nodes run different plugins"),
+                "restore that value, or use a separate --state for a different cluster",
             ));
         }
         if spec.cluster.etcd.external.is_none() {
@@ -121,7 +122,7 @@ impl ClusterHistory {
         found
     }
 
-    /// What a new image of `node` can change, and no update.
+    /// Returns the changes that a new image of `node` can apply, but an update cannot.
     pub fn breaches(&self, node: &Node) -> Vec<Warning> {
         let Some(last) = self.versions.get(node.name) else {
             return Vec::new();
@@ -137,7 +138,7 @@ impl ClusterHistory {
                 "{} was last made with {}, and only a new image can change that",
                 node.name, breach.was
             );
-            Warning::new(place, cause, "bake the node, or put that back")
+            Warning::new(place, cause, "bake the node, or restore that value")
         });
         warnings.collect()
     }
@@ -159,13 +160,13 @@ impl ClusterHistory {
             return Some(cluster.spec.warning(
                 &["nodes", name, "address"],
                 format!("etcd knows this member at {was}"),
-                "put that back, or add a member of another name and remove this one",
+                "restore that address, or add a member with another name and remove this one",
             ));
         }
         let departed = self.departed(cluster);
         (!departed.is_empty() && departed.len() == self.members.len()).then(|| {
             let cause = format!(
-                "none of the control-plane nodes {} is left, so the new ones would found an empty cluster",
+                "none of the control-plane nodes {} is left, so the new ones would start an empty cluster",
                 departed.join(", ")
             );
             (cluster.spec).warning(&["nodes"], cause, "keep one until the new ones have joined")
@@ -187,7 +188,7 @@ impl ClusterHistory {
             );
             Warning::new(place, cause, barrier.remedy)
         };
-        // The control plane's bundles are made in the same run, so a worker may be one minor ahead of the memory.
+        // The control plane's bundles are made in the same run, so a worker may be one minor ahead of the history.
         let api_servers = self.members.keys().filter_map(|name| version_of(name));
         let oldest = api_servers.min_by_key(|version| version.minor).or(own)?;
         let mut skipped = wanted.skipped_minors(Running::ApiServer);

@@ -13,11 +13,11 @@ impl State {
     /// Whether this is the one phase in which a node comes to trust a key.
     pub fn brings_new_keys(&self) -> bool {
         self.rotation
-            .iter()
-            .any(|rotation| rotation.phase == Phase::Trust)
+            .as_ref()
+            .is_some_and(|rotation| rotation.phase == Phase::Trust)
     }
 
-    /// Goes to the next phase, and returns it. `only` is needed in the first alone.
+    /// Goes to the next phase, and returns it. `only` is needed only to start a rotation.
     pub fn rotate(&mut self, spec: &Spec, only: Option<Keys>, force: bool) -> Result<Phase> {
         let is_of_cipher = only == Some(Keys::Encryption);
         let nodes = spec
@@ -77,7 +77,7 @@ impl State {
         if cipher.as_ref() == Some(&self.cipher)
             || (cipher.is_some() && self.service_account_key.is_none())
         {
-            let message = "there is no key to replace, and none to bring in: it is off, or no control-plane node has been made";
+            let message = "there is no key to replace or add: encryption is off, or no control-plane node has been made";
             return Err(spec.fault(&["cluster", "encryption"], message));
         }
         if has_cas && spec.pki.ca.is_some() {

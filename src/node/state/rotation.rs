@@ -11,7 +11,7 @@ use super::Cipher;
 use crate::node::pki::{Authority, Pair};
 
 keywords! {
-    /// Each is safe beside the one before it, and no other.
+    /// A phase of a rotation. Nodes work together only if their phases are the same or adjacent.
     Phase {
         /// The new keys are trusted, and the old ones still sign.
         Trust = "trust",
@@ -25,7 +25,7 @@ keywords! {
 pub enum Keys {
     Cas,
     ServiceAccount,
-    /// It has a command of its own.
+    /// The key that encrypts Secrets, which `nodebake encryption rotate` replaces.
     #[value(skip)]
     Encryption,
 }
@@ -79,7 +79,7 @@ impl Rotation {
             .collect();
         if !waiting.is_empty() && !force {
             refuse!(
-                "no update or image of the phase `{}` has been made for {}, and a node that misses a phase is shut out; run `nodebake update --all` and apply the bundles, or pass --force if that was done with another copy of the state",
+                "no update or image of the phase `{}` has been made for {}, and a node that misses a phase is locked out of the cluster; run `nodebake update --all` and apply the bundles, or pass --force if that was done with another copy of the state",
                 self.phase,
                 waiting.join(", ")
             );

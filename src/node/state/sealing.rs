@@ -21,7 +21,7 @@ impl Identities<'_> {
         self.0.is_some() || secrets::variable(VARIABLE).is_ok()
     }
 
-    /// `name` is the state's file.
+    /// Decrypts the state. `name` is the state's file, for messages.
     pub fn open(&self, sealed: &[u8], name: &str) -> Result<Vec<u8>> {
         let (source, text) = match (self.0, secrets::variable(VARIABLE)) {
             (Some(path), _) if secrets::has_private_key(path.as_os_str().as_encoded_bytes()) => {
@@ -32,7 +32,7 @@ impl Identities<'_> {
             (Some(path), _) => (path.display().to_string(), nodebake_core::text::read(path)?),
             (None, Ok(text)) => (VARIABLE.into(), text.replace('\r', "")),
             (None, Err(_)) => refuse!(
-                "{name}: the state is encrypted; name a file with its age key by --identity, or put the key in {VARIABLE}"
+                "{name}: the state is encrypted; pass --identity with a file that holds its age key, or put the key in {VARIABLE}"
             ),
         };
         let keys = IdentityFile::from_buffer(text.trim().as_bytes())
@@ -42,13 +42,13 @@ impl Identities<'_> {
         let keys = keys.ok_or_else(|| bad_input!("{source}: this is not an age key; give what `age-keygen` writes, with its line AGE-SECRET-KEY-1…"))?;
         let damaged = || {
             bad_input!(
-                "{name}: the state is damaged; restore it from a backup, as a new one would be another cluster's"
+                "{name}: the state is damaged; restore it from a backup, as a new state would create a different cluster"
             )
         };
         let decryptor =
             Decryptor::new_buffered(ArmoredReader::new(sealed)).map_err(|_| damaged())?;
         let mut reader = decryptor.decrypt(keys.iter().map(|key| key.as_ref() as _)).map_err(|error| match error {
-            DecryptError::NoMatchingKeys => bad_input!("{name}: the key in {source} does not open it; use the key of one of `state.recipients`"),
+            DecryptError::NoMatchingKeys => bad_input!("{name}: the key in {source} does not decrypt it; use the key of one of `state.recipients`"),
             _ => damaged(),
         })?;
         let mut plain = Vec::new();

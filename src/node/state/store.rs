@@ -38,11 +38,11 @@ pub struct StateOptions {
     #[arg(long)]
     pub require_state: bool,
 
-    /// Never write the state, and fail if it lacks something
+    /// Never write the state, and fail if something is missing from it
     #[arg(long)]
     pub read_only_state: bool,
 
-    /// Take the spec's name, subnets, members and versions, although the state remembers others
+    /// Accept the spec's cluster name, subnets, members and versions even if the state remembers different ones
     #[arg(long)]
     pub accept_changes: bool,
 }
@@ -115,7 +115,8 @@ impl Store {
             .state
             .clone()
             .unwrap_or_else(|| spec.host_path(".nodebake")));
-        // Sites that are files in one folder each have their own, unless one had the folder's before it had layers.
+        // Layered specs in one folder each get their own subfolder for the state. A spec whose
+        // cluster already has its state in the shared folder keeps using that.
         let stem = spec
             .file
             .as_deref()
@@ -183,7 +184,8 @@ impl Store {
         };
         let name = |file| self.dir.join(file).display().to_string();
         let parse = |bytes: Vec<u8>, file| {
-            let remedy = "restore it from a backup, as a new one would be another cluster's";
+            let remedy =
+                "restore it from a backup, as a new state would create a different cluster";
             versioned_json(&bytes, FORMAT_VERSIONS, &name(file), "the state", remedy)
                 .map(State::migrated)
         };
@@ -200,7 +202,7 @@ impl Store {
                     .all(|(name, ca)| sealed.authorities.get(name) == Some(ca)) =>
             {
                 refuse!(
-                    "{} has other CAs than {} beside it; move away the one that is not the cluster's",
+                    "{} has different CAs from {} beside it; move away the one that is not the cluster's",
                     name(PLAIN),
                     name(SEALED)
                 )
@@ -216,7 +218,7 @@ impl Store {
         self.read()?.ok_or_else(|| self.missing())
     }
 
-    /// Refuses another cluster's state, and the lack of this one's.
+    /// Fails if the state is another cluster's, or if this cluster's state is missing.
     pub fn check_cluster(&self) -> Result<()> {
         self.read_checked().map(drop)
     }
@@ -228,7 +230,7 @@ impl Store {
 
     /// The pod network by the state, or without one by `nodebake-ca.txt`. A new cluster has `None`.
     ///
-    /// What keeps either from being read is told by the command that needs it.
+    /// Read errors are ignored here. The command that needs the file reports them.
     pub fn remembered_network(&self, spec: &Spec) -> Option<RememberedNetwork> {
         match self.read() {
             Ok(Some(state)) => state.cluster.network,
@@ -244,17 +246,20 @@ impl Store {
             .map(|()| state)
     }
 
-    /// The nodes work without the fingerprints, so a folder that cannot be written is not a failure.
+    /// Writes `nodebake-ca.txt`. The nodes work without it, so a failure is only a notice.
     pub fn leave_fingerprints(&self, state: &State, report: &dyn Reporter) {
+        if self.is_read_only() {
+            return;
+        }
         let path = self.fingerprints.path.display();
-        match (!self.is_read_only()).then(|| self.fingerprints.note(state)) {
-            Some(Ok(true)) => report.notice(&format!(
+        match self.fingerprints.note(state) {
+            Ok(true) => report.notice(&format!(
                 "{path} has the fingerprints of the cluster's CAs; commit it"
             )),
-            Some(Err(error)) => report.notice(&format!(
-                "the CAs' fingerprints are not noted in {path}: {error:#}"
+            Err(error) => report.notice(&format!(
+                "the CAs' fingerprints could not be written to {path}: {error:#}"
             )),
-            Some(Ok(false)) | None => {}
+            Ok(false) => {}
         }
     }
 
@@ -274,7 +279,7 @@ impl Store {
             );
         }
         let started = Instant::now();
-        let mut has_told = false;
+        let mut has_reported_wait = false;
         loop {
             report.cancellation().check()?;
             let locked = self.try_lock();
@@ -288,8 +293,8 @@ impl Store {
                     report,
                 });
             }
-            if !has_told && started.elapsed() > Duration::from_secs(2) {
-                has_told = true;
+            if !has_reported_wait && started.elapsed() > Duration::from_secs(2) {
+                has_reported_wait = true;
                 report.notice(&format!(
                     "waiting for another run that is changing the state in {dir}"
                 ));
@@ -304,7 +309,7 @@ impl Store {
         match (self.recipients.is_empty(), self.is_sealed()) {
             (true, false) => Ok(plain),
             (true, true) => refuse!(
-                "{name}: the state is encrypted, and the spec has no `state.recipients`; put them back, or replace it by what `age --decrypt` gives, as {PLAIN}"
+                "{name}: the state is encrypted, and the spec has no `state.recipients`; restore that setting, or replace this file with the output of `age --decrypt`, named {PLAIN}"
             ),
             (false, _) => {
                 // A state that nobody here can open would be as good as lost.
@@ -314,7 +319,7 @@ impl Store {
         }
     }
 
-    /// The state itself is settled last, so that the next run finishes what a killed one began.
+    /// Writes the state, after `.gitignore`, so that the next run finishes what a killed run began.
     fn write(&self, bytes: &[u8]) -> Result<()> {
         if self.recipients.is_empty() {
             return self.replace(PLAIN, bytes);
@@ -330,7 +335,8 @@ impl Store {
         Ok(())
     }
 
-    /// The lock makes one name enough for the draft, so the next write replaces a killed run's.
+    /// Replaces a file atomically. Under the lock one name is enough for the temporary file, and
+    /// the next write replaces one that a killed run left.
     fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let draft = self.dir.join("state.json.new");
         let _ = fs::remove_file(&draft);
@@ -341,7 +347,8 @@ impl Store {
         publish().inspect_err(|_| drop(fs::remove_file(&draft)))
     }
 
-    /// Returns `None` while another run holds the lock, or if that run has just removed its new folder.
+    /// Takes the state's lock. It returns `None` while another run holds the lock, or if that run
+    /// has just removed its new folder.
     fn try_lock(&self) -> Result<Option<Lock<'_>>> {
         fs::create_dir_all(publish::parent(&self.dir))?;
         let made_dir = match DirBuilder::new().mode(0o700).create(&self.dir) {
@@ -379,7 +386,8 @@ impl Store {
         }))
     }
 
-    /// A folder that holds other things, as with `--state .`, keeps its mode and its place in git.
+    /// Makes a new state folder private, and has git ignore it. A folder that holds other things,
+    /// as with `--state .`, is left as it is.
     fn make_private(&self) -> Result<()> {
         // A run that was killed here, or found the disk full, has left these two empty.
         let is_ours = fs::read_dir(&self.dir)?.flatten().all(|entry| {

@@ -12,8 +12,9 @@ use crate::node::network::RememberedNetwork;
 use crate::node::pki::{Authority, Pair, Request};
 use nodebake_core::digest::Digest;
 
-/// Earlier versions lack fields that have a default. An older nodebake would drop them, in the
-/// middle of a rotation too, so what is written has the newer number.
+/// The versions of the format that can be read. Earlier versions only omit fields that have a
+/// default. The newest is always written, because an older nodebake would drop those fields, even
+/// during a rotation.
 pub(super) const FORMAT_VERSIONS: RangeInclusive<u32> = 1..=3;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -65,7 +66,7 @@ impl State {
                 .keys()
                 .filter_map(|id| Some(id.split_once('/')?.0));
             let names: BTreeSet<&str> = of_leaves.chain(self.cluster.node_names()).collect();
-            // Only a cluster with nodes that join by it has a token.
+            // A token shows that more nodes may have joined.
             self.cluster.network = Some(match names.first() {
                 Some(name) if names.len() == 1 && self.token.is_none() => {
                     RememberedNetwork::OfOnlyNode((*name).to_owned())
@@ -76,7 +77,7 @@ impl State {
         self
     }
 
-    /// Tells this cluster's data disks from another's, for as long as the cluster lives.
+    /// The ID that marks this cluster's data disks. It stays the same when the CAs are rotated.
     pub fn cluster_id(&self) -> Option<String> {
         let of_first_ca = || Some(Digest::of(&self.authorities.get(&Authority::Etcd)?.cert));
         (self.founding_id.clone()).or_else(|| Some(of_first_ca()?.hex().to_owned()))

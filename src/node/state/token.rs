@@ -42,7 +42,7 @@ impl Token {
         format!("the bootstrap token {verb} at {}", timestamp(self.expires))
     }
 
-    /// Refuses a token that has expired, and tells when another will.
+    /// Fails if the token has expired, and otherwise reports when it will expire.
     pub fn check_expiry(&self, report: &dyn Reporter) -> Result<()> {
         if self.expires <= now() {
             refuse!("{}; run `nodebake token rotate`", self.expiry_notice());

@@ -15,7 +15,8 @@ use nodebake_core::error::{bad_input, did_you_mean, refuse};
 
 /// One instruction, or 64 bytes of text made or read, takes one step. So this bounds memory too.
 const MAX_STEPS: u64 = 200_000;
-/// Compiling a chain of operators takes time by the square of its length.
+/// The limit on a template's size. The time to compile a chain of operators grows with the square
+/// of its length.
 const MAX_KIB: usize = 16;
 
 const MAX_PARTS_DEPTH: usize = 10;
@@ -84,7 +85,7 @@ impl Templates {
     fn append_script(&self, text: &mut String, file: &str, depth: usize) -> Result<()> {
         if depth > MAX_PARTS_DEPTH {
             refuse!(
-                "--templates: the parts of a script read one another in a circle, which includes {file}"
+                "--templates: the parts of a script source each other in a cycle, which includes {file}"
             );
         }
         let overridden = self.scripts.get(file).map(String::as_str);
@@ -103,7 +104,7 @@ impl Templates {
         Ok(())
     }
 
-    /// `name` is without `.j2`.
+    /// Renders the template `name`, which is given without `.j2`.
     pub fn render(&self, name: &str, values: &serde_json::Value) -> Result<String> {
         if self.has_overrides {
             on_deep_stack(|| self.render_here(name, values))
@@ -163,7 +164,7 @@ fn add_overrides(
                 .map_err(|error| bad_input!("{}: {error}", path.display()))?;
         } else if let Some(script) = script_named_like(&file_name) {
             refuse!(
-                "{}: this is a plain script and no template; start from nodebake's templates/{script}, and give your copy that name",
+                "{}: this is a plain script, not a template; start from nodebake's templates/{script}, and give your copy that name",
                 path.display()
             );
         } else if file_name == name {

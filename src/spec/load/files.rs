@@ -119,15 +119,15 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
         })?;
         let is_same_file = |other: &PathBuf| other.canonicalize().is_ok_and(|other| other == real);
         if let Some(start) = above.iter().position(is_same_file) {
-            let circle: Vec<_> = above
+            let cycle: Vec<_> = above
                 .iter()
                 .skip(start)
                 .chain([&path])
                 .map(|step| step.display().to_string())
                 .collect();
             refuse!(
-                "{origin}: extends: these go in a circle: {}; take one out",
-                circle.join(" -> ")
+                "{origin}: extends: these files form a cycle: {}; remove one of them from `extends`",
+                cycle.join(" -> ")
             );
         }
         // A second copy would undo what the files between the two have changed.

@@ -23,7 +23,7 @@ pub const DEFAULT_FILE: &str = "nodebake.yaml";
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Spec")]
 pub struct Layers {
-    /// The spec, in YAML or JSON (repeatable; later ones are laid over it) [default: nodebake.yaml]
+    /// The spec, in YAML or JSON (repeatable; later files override earlier ones) [default: nodebake.yaml]
     #[arg(short = 'f', long = "file", value_name = "SPEC")]
     pub spec: Vec<PathBuf>,
 
@@ -31,11 +31,11 @@ pub struct Layers {
     #[arg(skip)]
     pub is_listed: bool,
 
-    /// An Ansible inventory (INI, YAML, or a folder of them), laid over the spec
+    /// An Ansible inventory (INI, YAML, or a folder of them), which overrides the spec
     #[arg(short, long, value_name = "FILE")]
     pub inventory: Option<PathBuf>,
 
-    /// A JSON variable file of image-builder, laid over the inventory (repeatable; later ones win)
+    /// An image-builder JSON variable file, which overrides the inventory (repeatable; later ones win)
     #[arg(long = "var-file", value_name = "FILE")]
     pub var_files: Vec<PathBuf>,
 
@@ -84,7 +84,7 @@ impl Layers {
                 late.origin
             );
         }
-        references::settle(&mut tree, &dir, secrets, report)?;
+        references::resolve(&mut tree, &dir, secrets, report)?;
         let mut spec = Spec::from_tree(tree, dir, faults)?;
         spec.file = file;
         spec.is_layered = is_layered;
@@ -180,12 +180,13 @@ fn warn_of_calico_without_manifest(spec: &Spec, report: &dyn Reporter) {
         report.warn(spec.warning(
             &["cluster", "networkPlugin"],
             "with `calico` in `artifacts.binaries` nodebake applies no manifest, so the nodes stay NotReady until one is applied",
-            "put it in `cluster.addons`, or take that program out",
+            "put Calico's manifest in `cluster.addons`, or remove `calico` from `artifacts.binaries`",
         ));
     }
 }
 
-/// A list replaces the one below it, but a host is in the inventory's groups as well as in the spec's.
+/// Adds each node's groups in the spec to its groups in the inventory's `layer`. Without this, the
+/// merge would replace the spec's list.
 fn keep_groups(below: Option<&Tree>, layer: &mut Tree) {
     let Some(Kind::Map(nodes)) = below.map(|nodes| &nodes.kind) else {
         return;

@@ -22,8 +22,9 @@ pub enum Secrets {
     Named,
 }
 
-/// Where a secret may stand, and what its placeholder must look like there. Each of these leads to a private file.
-const PLACES: [(&str, &str); 10] = [
+/// The settings that accept a secret, each with the form that its placeholder must have. Each of
+/// these settings is written to a private file.
+const SECRET_SETTINGS: [(&str, &str); 10] = [
     ("files.*.content", "{}"),
     ("users.*.passwordHash", "$6${}$"),
     ("proxy.http", "http://user:{}@proxy.invalid"),
@@ -45,7 +46,7 @@ struct Finder<'a> {
 }
 
 /// Replaces each reference by its secret or a placeholder, and marks every secret in the tree.
-pub fn settle(tree: &mut Tree, dir: &Path, secrets: Secrets, report: &dyn Reporter) -> Result<()> {
+pub fn resolve(tree: &mut Tree, dir: &Path, secrets: Secrets, report: &dyn Reporter) -> Result<()> {
     let finder = Finder {
         dir,
         secrets,
@@ -89,7 +90,9 @@ impl Finder<'_> {
             Some(("literal", inner, text)) => {
                 let secret = text.map(Secret::known);
                 *value = inner.clone();
-                secret.into_iter().for_each(|own| value.mark_secret(own));
+                if let Some(secret) = secret {
+                    value.mark_secret(secret);
+                }
                 return Ok(false);
             }
             Some(("fromEnv", _, Some(name))) => SecretSource::Variable(name.into()),
@@ -97,10 +100,12 @@ impl Finder<'_> {
             _ => return check_near_miss(own_keys, value, &place).map(|()| true),
         };
         let Some(form) = form_at(own_keys) else {
-            let places = PLACES.iter().map(|(keys, _)| keys.trim_end_matches(".*"));
+            let places = SECRET_SETTINGS
+                .iter()
+                .map(|(keys, _)| keys.trim_end_matches(".*"));
             let key = reference.map_or("", |(key, _)| key);
             refuse!(
-                "{}: `{key}` is for secrets, which this setting would not keep; it works in {}",
+                "{}: `{key}` is for secrets, and this setting would not be kept secret; it works in {}",
                 place(),
                 places.chain(KEYS).collect::<Vec<_>>().join(", ")
             );
@@ -125,7 +130,7 @@ impl Finder<'_> {
             && text.trim().contains(char::is_whitespace);
         if !is_in_file {
             refuse!(
-                "{}: nodebake expands no ${{NAME}}, and would bake those very characters; {REMEDY}",
+                "{}: nodebake does not expand ${{NAME}}, and would bake that text literally; {REMEDY}",
                 place()
             );
         }
@@ -172,7 +177,7 @@ impl Finder<'_> {
             bytes.pop();
         }
         if bytes.is_empty() || secrets::is_state(&bytes) {
-            refuse!("{source} is empty, or a cluster's state; give the secret");
+            refuse!("{source} is empty, or is a cluster's state; give the secret");
         }
         if starts_as(keys, "proxy") && !bytes.contains(&b'@') {
             refuse!(
@@ -203,7 +208,8 @@ impl Finder<'_> {
         }
     }
 
-    /// A `source` that is not here may be a secret that only others hold.
+    /// Replaces a missing `source` with a placeholder, as the file may be a secret that only others
+    /// hold.
     fn withhold_absent_source(&self, file: &mut Tree, is_guess: bool, place: &dyn Fn() -> String) {
         let is_absent = |path: &&str| matches!(self.dir.join(path).try_exists(), Ok(false));
         let Some(path) = file.get("source").and_then(Tree::text).filter(is_absent) else {
@@ -212,7 +218,7 @@ impl Finder<'_> {
         if is_guess {
             self.report.warn(Warning::new(
                 format!("{}.source", place()),
-                format!("{path} is not here, and is taken for a secret"),
+                format!("{path} does not exist, and is assumed to be a secret"),
                 "correct the path, or give it the mode 0600",
             ));
         }
@@ -227,7 +233,9 @@ impl Finder<'_> {
 }
 
 fn form_at(keys: &[String]) -> Option<&'static str> {
-    let place = PLACES.iter().find(|(pattern, _)| starts_as(keys, pattern));
+    let place = SECRET_SETTINGS
+        .iter()
+        .find(|(pattern, _)| starts_as(keys, pattern));
     place.map(|(_, form)| *form)
 }
 
@@ -239,7 +247,8 @@ fn withheld(withheld: Withheld, form: &str, original: &Tree) -> Tree {
     value
 }
 
-/// A free-form setting takes any map, so a misspelt reference would be baked in the secret's place.
+/// Refuses a misspelt `fromEnv` or `fromFile`. A free-form setting takes any map, so the map would
+/// be baked in the secret's place.
 fn check_near_miss(keys: &[String], value: &Tree, place: &dyn Fn() -> String) -> Result<()> {
     const FROM: [&str; 2] = ["fromEnv", "fromFile"];
     let (Kind::Map(map), Some(_)) = (&value.kind, form_at(keys)) else {

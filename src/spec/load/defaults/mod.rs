@@ -1,4 +1,4 @@
-//! Tells a variable that asks another tool for something from one that only repeats its default.
+//! The defaults of kubespray and image-builder, to tell whether a user has changed a variable.
 //!
 //! `scripts/tables/defaults.py` writes the tables: a name, and each default as `=TEXT` or `#DIGEST`.
 
@@ -14,8 +14,9 @@ pub const KUBESPRAY: Defaults = Defaults(include_str!("kubespray.txt"));
 pub const IMAGE_BUILDER: Defaults = Defaults(include_str!("image-builder.txt"));
 
 impl Defaults {
-    /// Whether `value` is the default, for each variable that the tool has one for.
-    pub fn judge(&self) -> impl Fn(&str, &Tree) -> Option<bool> + use<> {
+    /// Returns a test of whether a variable has its default value. The test gives `None` for a
+    /// variable that has no default in the table.
+    pub fn default_test(&self) -> impl Fn(&str, &Tree) -> Option<bool> + use<> {
         let table: HashMap<_, _> = self
             .0
             .lines()
@@ -23,7 +24,9 @@ impl Defaults {
             .collect();
         move |name, value| {
             let mut defaults = table.get(name)?.split(' ');
-            let text = plain(value);
+            let text = canonical_text(value);
+            // The tables hold a short, simple value as text, and any other as the start of its
+            // digest.
             let short = if text.is_empty() || (text.len() <= 24 && only(&text, "_.:/-")) {
                 format!("={text}")
             } else {
@@ -34,13 +37,14 @@ impl Defaults {
     }
 }
 
-fn plain(value: &Tree) -> String {
+/// Returns the value in the form in which the tables have it.
+fn canonical_text(value: &Tree) -> String {
     let parts = match &value.kind {
         Kind::Null => Vec::new(),
-        Kind::List(items) => items.iter().map(plain).collect(),
+        Kind::List(items) => items.iter().map(canonical_text).collect(),
         Kind::Map(map) => map
             .iter()
-            .map(|(key, item)| format!("{key}={}", plain(item)))
+            .map(|(key, item)| format!("{key}={}", canonical_text(item)))
             .collect(),
         Kind::Scalar { text, .. } => {
             return match text.trim().to_lowercase().as_str() {

@@ -42,10 +42,10 @@ struct UnsupportedSwitch {
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[UnsupportedSwitch] = &[
-    UnsupportedSwitch { name: "enable_nodelocaldns", position: true, consequence: "pods ask CoreDNS directly" },
+    UnsupportedSwitch { name: "enable_nodelocaldns", position: true, consequence: "pods query CoreDNS directly" },
     UnsupportedSwitch { name: "kube_token_auth", position: true, consequence: "no static tokens are made" },
-    UnsupportedSwitch { name: "kube_vip_bgp_enabled", position: true, consequence: "the address is announced on its own segment alone" },
-    UnsupportedSwitch { name: "kube_vip_services_enabled", position: true, consequence: "put a balancer for Services in `cluster.addons`" },
+    UnsupportedSwitch { name: "kube_vip_bgp_enabled", position: true, consequence: "the address is announced only on its own network segment" },
+    UnsupportedSwitch { name: "kube_vip_services_enabled", position: true, consequence: "put a load balancer for Services in `cluster.addons`" },
 ];
 
 /// The variable `NAME_enabled` has kubespray install each of these in the cluster.
@@ -70,7 +70,7 @@ const ADDONS: &[&str] = &[
     "vsphere_csi",
 ];
 
-/// `first_server` is the first control-plane host's address.
+/// Returns the cluster-wide settings. `first_server` is the first control-plane host's address.
 pub fn settings(scope: &Scope, first_server: Option<&str>) -> Result<Settings> {
     let mut settings = scope.settings(ROWS)?;
     subnets(scope, &mut settings)?;

@@ -71,7 +71,7 @@ const SECTIONS: &[(&str, &str, &[Row])] = &[
 ];
 
 /// Variables, and the value at which each asks for what nodebake does anyway.
-const HOLDS_ALREADY: [(&str, &str); 6] = [
+const ALREADY_SATISFIED: [(&str, &str); 6] = [
     // nodebake makes no role for anonymous users, and no static files of the user `kube`.
     ("remove_anonymous_access", "true"),
     ("kube_owner", "root"),
@@ -81,9 +81,9 @@ const HOLDS_ALREADY: [(&str, &str); 6] = [
     ("kube_encrypt_secret_data", "false"),
 ];
 
-pub fn holds_already(name: &str, value: &Tree) -> bool {
+pub fn is_already_satisfied(name: &str, value: &Tree) -> bool {
     let text = text(name, value).unwrap_or_default();
-    HOLDS_ALREADY.contains(&(name, &text))
+    ALREADY_SATISFIED.contains(&(name, &text))
 }
 
 pub fn cluster(scope: &Scope, settings: &mut Settings) -> Result<()> {
@@ -121,7 +121,7 @@ fn check_encryption(scope: &Scope) -> Result<()> {
                 && list(name, &tree)? != [only]
             {
                 refuse!(
-                    "{}: {name}: nodebake encrypts Secrets alone, with secretbox; remove this, or turn kube_encrypt_secret_data off and give the API server your own encryption-provider-config",
+                    "{}: {name}: nodebake encrypts only Secrets, with secretbox; remove this, or turn kube_encrypt_secret_data off and give the API server your own encryption-provider-config",
                     tree.origin
                 );
             }
@@ -189,7 +189,8 @@ fn limits(name: &str, tree: &Tree) -> Result<Value> {
     limits.values().map(limit).collect()
 }
 
-/// Limits whom the kubelet may talk to, with systemd's own firewall.
+/// Adds a drop-in that limits the addresses that the kubelet may talk to, with systemd's own
+/// firewall.
 pub fn kubelet_unit(scope: &Scope, node: &mut Tree) -> Result<()> {
     let Some(from) = scope.switched_on("kubelet_systemd_hardening")? else {
         return Ok(());
@@ -199,7 +200,7 @@ pub fn kubelet_unit(scope: &Scope, node: &mut Tree) -> Result<()> {
         .filter(|(addresses, _)| !addresses.contains('\n'))
     else {
         refuse!(
-            "{}: kubelet_systemd_hardening: list whom the kubelet may talk to in kubelet_secure_addresses, on one line: localhost, the pod subnet and the control plane",
+            "{}: kubelet_systemd_hardening: list the addresses that the kubelet may talk to in kubelet_secure_addresses, on one line: localhost, the pod subnet and the control plane",
             from.origin
         );
     };

@@ -37,7 +37,7 @@ pub fn build(
     hosts.extend((inventory.members(WORKERS).into_iter()).filter(|host| !servers.contains(host)));
     let Some(first) = hosts.first() else {
         refuse!(
-            "{}: no host is in the group {CONTROL_PLANE} (once kube-master) or {WORKERS}; list the nodes there",
+            "{}: no host is in the group {CONTROL_PLANE} (formerly kube-master) or {WORKERS}; list the nodes there",
             inventory.origin
         );
     };
@@ -62,7 +62,8 @@ pub fn build(
     Ok(layer)
 }
 
-/// Every host is compared with the first, which is of the control plane if there is one.
+/// Collects the hosts' settings. Every host is compared with the first, which is a control-plane
+/// host if there is one.
 #[derive(Default)]
 struct Builder {
     origin: Origin,
@@ -95,7 +96,9 @@ impl Builder {
     fn add(&mut self, scope: &Scope) -> Result<()> {
         self.check_agreement(scope)?;
         self.warnings.extend(cluster::warnings(scope)?);
-        let entry = scope.entry().map_or(&self.origin, |host| &host.origin);
+        let entry = scope
+            .inventory_host()
+            .map_or(&self.origin, |host| &host.origin);
         let (name, origin) = match scope.text("kube_override_hostname")? {
             Some((name, from)) => (name, from.origin),
             None => (scope.host.to_string(), entry.clone()),
@@ -183,7 +186,7 @@ impl Builder {
                     "access_ip differs from ip for {}",
                     some_of(&self.behind_nat)
                 ),
-                "nodes reach each other at ip, so see that they can",
+                "nodes connect to each other at `ip`, so make sure that those addresses are reachable",
             ));
         }
         let mut layer = Tree::empty_map(&origin);
@@ -232,8 +235,8 @@ fn external_etcd(
         return Ok(None);
     };
     let set = members.iter().cloned().collect();
-    let odd: Vec<_> = servers.symmetric_difference(&set).cloned().collect();
-    if odd.is_empty() {
+    let differing: Vec<_> = servers.symmetric_difference(&set).cloned().collect();
+    if differing.is_empty() {
         return Ok(None);
     }
     let mut endpoints = Vec::new();
@@ -242,7 +245,7 @@ fn external_etcd(
             refuse!(
                 "{}: the groups etcd and {CONTROL_PLANE} differ in {}; nodebake runs etcd on exactly the control-plane nodes, so make the groups equal, or list only machines that are not nodes under etcd",
                 group.origin,
-                some_of(&odd)
+                some_of(&differing)
             );
         }
         let host = match scope.text("access_ip")? {
@@ -252,7 +255,7 @@ fn external_etcd(
         endpoints.push(Endpoint::new(host, ETCD_PORT).to_string());
     }
     report.notice(&format!(
-        "{}: the group etcd is apart from the control plane, so it is an external etcd: nodebake makes no image for {}, and needs `ca`, `cert` and `key` under `cluster.etcd.external` in the spec",
+        "{}: the group etcd is separate from the control plane, so it is an external etcd: nodebake makes no image for {}, and needs `ca`, `cert` and `key` under `cluster.etcd.external` in the spec",
         group.origin,
         some_of(&members)
     ));
@@ -288,13 +291,15 @@ fn report_ignored(evaluator: &Evaluator, nodes: &[Name], report: &dyn Reporter) 
         .flat_map(|host| &host.layers)
         .filter(|vars| seen.insert(Arc::as_ptr(vars)))
         .flat_map(|vars| vars.iter())
-        .filter(|(name, value)| !used.contains(*name) && !hardening::holds_already(name, value));
-    let is_default = KUBESPRAY.judge();
+        .filter(|(name, value)| {
+            !used.contains(*name) && !hardening::is_already_satisfied(name, value)
+        });
+    let is_default = KUBESPRAY.default_test();
     let mut unknown = BTreeSet::new();
-    let mut told = BTreeSet::new();
+    let mut reported = BTreeSet::new();
     for (name, value) in unused {
         match is_default(name, value) {
-            Some(false) if told.insert(name) => report.warn(Warning::new(
+            Some(false) if reported.insert(name) => report.warn(Warning::new(
                 &value.origin,
                 format!("{name} differs from kubespray's default, and nodebake ignores it"),
                 "make the change in the spec, or remove this",
@@ -309,6 +314,7 @@ fn report_ignored(evaluator: &Evaluator, nodes: &[Name], report: &dyn Reporter) 
     }
 }
 
+/// Lists the first few names for a message, and counts the rest.
 fn some_of(names: &[Name]) -> String {
     match names.split_at_checked(8) {
         Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),

@@ -24,6 +24,7 @@ pub fn parse(text: &str, origin: &Origin) -> Tree {
     tree
 }
 
+/// Parses one literal from the start of `rest`, and advances `rest` past it.
 fn value(rest: &mut &str, depth: usize) -> Option<Value> {
     if depth > MAX_DEPTH {
         return None;
@@ -39,7 +40,9 @@ fn value(rest: &mut &str, depth: usize) -> Option<Value> {
                 Value::String(key) => key,
                 key => key.to_string(),
             };
-            eat(rest, ':').then_some(())?;
+            if !eat(rest, ':') {
+                return None;
+            }
             Some((key, value(rest, depth + 1)?))
         };
         return Some(Map::from_iter(items(rest, '}', entry)?).into());

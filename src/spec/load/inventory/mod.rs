@@ -26,7 +26,7 @@ use nodebake_core::document::{Origin, Tree};
 use nodebake_core::error::refuse;
 use nodebake_core::report::Reporter;
 
-use model::{Inventory, VAULT};
+use model::{Inventory, VAULT_PREFIX};
 
 /// `path` is an inventory file, or a folder of them.
 pub fn read(path: &Path, report: &dyn Reporter) -> Result<Tree> {
@@ -60,14 +60,14 @@ pub fn parse(text: &str, name: &str, report: &dyn Reporter) -> Result<Tree> {
 
 fn add(inventory: &mut Inventory, text: &str, file: &Path) -> Result<()> {
     let name = file.display().to_string();
-    if text.starts_with(VAULT) {
+    if text.starts_with(VAULT_PREFIX) {
         refuse!(
             "{name}:1: this file is encrypted; give nodebake the output of `ansible-vault view`"
         );
     }
     if text.starts_with("#!") {
         refuse!(
-            "{name}:1: nodebake runs no inventory script; {}",
+            "{name}:1: nodebake does not run inventory scripts; {}",
             yaml::EXPORT
         );
     }

@@ -10,7 +10,7 @@ use nodebake_core::error::refuse;
 use super::pattern::{self, MAX_HOSTS};
 
 /// How every file and value that ansible-vault has encrypted begins.
-pub const VAULT: &str = "$ANSIBLE_VAULT;";
+pub const VAULT_PREFIX: &str = "$ANSIBLE_VAULT;";
 
 const MAX_GROUPS: usize = 2_000;
 const MAX_CHILDREN: usize = 20_000;
@@ -122,12 +122,12 @@ impl Inventory {
                 host.layers.push(vars.clone());
             }
             at.check_limit(self.hosts.len(), MAX_HOSTS, "there are more hosts")?;
-            self.enrol(&name, &group, at)?;
+            self.add_to_group(&name, &group, at)?;
         }
         Ok(())
     }
 
-    fn enrol(&mut self, name: &Name, group: &Name, origin: &Origin) -> Result<()> {
+    fn add_to_group(&mut self, name: &Name, group: &Name, origin: &Origin) -> Result<()> {
         if let Some(host) = self.hosts.get_mut(name)
             && host.groups.insert(group.clone())
         {
@@ -174,7 +174,7 @@ impl Inventory {
             }
         }
         for name in ungrouped {
-            self.enrol(&name, &UNGROUPED.into(), &origin)?;
+            self.add_to_group(&name, &UNGROUPED.into(), &origin)?;
         }
         let mut roots: Vec<_> = self
             .groups
@@ -210,7 +210,7 @@ impl Inventory {
         absent.retain(|host| !present.contains(host));
         absent
             .iter()
-            .try_for_each(|host| self.enrol(host, &to, &origin))
+            .try_for_each(|host| self.add_to_group(host, &to, &origin))
     }
 
     /// A group's depth is its longest path from `all`. One that no path reaches is in a loop.
@@ -250,7 +250,7 @@ impl Inventory {
         let looped = std::iter::successors(waiting.keys().next(), above).nth(waiting.len());
         match looped.and_then(|name| self.groups.get_key_value(name)) {
             Some((name, group)) => refuse!(
-                "{}: the group `{name}` is among its own children; break the loop",
+                "{}: the group `{name}` is its own descendant; break the loop",
                 group.origin
             ),
             None => Ok(()),
@@ -286,5 +286,5 @@ impl Inventory {
 
 fn count_membership(count: &mut usize, origin: &Origin) -> Result<()> {
     *count += 1;
-    origin.check_limit(*count, MAX_MEMBERSHIPS, "hosts are in groups more often")
+    origin.check_limit(*count, MAX_MEMBERSHIPS, "there are more group memberships")
 }

@@ -101,7 +101,10 @@ pub fn settings(scope: &Scope, origin: &Origin) -> Result<Tree> {
     if let Some(address) = addresses(scope)? {
         node.merge_at("address", address);
     }
-    let groups = scope.entry().into_iter().flat_map(|host| &host.groups);
+    let groups = scope
+        .inventory_host()
+        .into_iter()
+        .flat_map(|host| &host.groups);
     let groups = groups.filter(|group| !["all", "ungrouped"].contains(&&***group));
     node.set(
         "groups",
@@ -143,7 +146,8 @@ fn cloud_provider(name: &str, tree: &Tree) -> Result<Value> {
     Ok("external".into())
 }
 
-/// In kubespray a component's own list of gates takes the place of the cluster's. Here the two add up.
+/// Removes the cluster's feature gates from each component that lists its own. In kubespray a
+/// component's list replaces the cluster's, whereas nodebake would merge the two.
 fn drop_shared_gates(scope: &Scope, node: &mut Tree) -> Result<()> {
     const SHARED: &str = "kube_feature_gates";
     let Some(shared) = scope.stated(SHARED)? else {
@@ -231,7 +235,7 @@ pub fn addresses(scope: &Scope) -> Result<Option<Tree>> {
 /// Where Ansible connects to, if that is an address which other machines could use.
 fn ssh_address(scope: &Scope) -> Result<Option<(IpAddr, Origin)>> {
     let stated = scope.first_stated(&["ansible_host", "ansible_ssh_host"])?;
-    let (text, origin) = match (&stated, scope.entry()) {
+    let (text, origin) = match (&stated, scope.inventory_host()) {
         (Some(tree), _) => (tree.text().unwrap_or_default(), &tree.origin),
         (None, Some(host)) => (&*scope.host, &host.origin),
         (None, None) => return Ok(None),

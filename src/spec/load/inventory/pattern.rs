@@ -27,7 +27,7 @@ pub fn expand(pattern: &str, origin: &Origin) -> Result<Vec<String>> {
         let (range, tail) = tail.split_once(']').unwrap_or_default();
         let items = range_items(range).ok_or_else(|| {
             bad_input!(
-                "{origin}: this host range is not valid; write it rising, as in [1:9], [01:20], [a:f] or [0:10:2]"
+                "{origin}: this host range is not valid; write it in ascending order, as in [1:9], [01:20], [a:f] or [0:10:2]"
             )
         })?;
         let count = names.len() * items.len();

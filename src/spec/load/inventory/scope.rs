@@ -1,6 +1,8 @@
-//! One host's variables. A template is evaluated only when a setting needs its value, so a
-//! lookup or a fact elsewhere in the inventory does no harm.
+//! One host's variables. A template is evaluated only when a setting needs its value, so an Ansible
+//! `lookup()` or gathered fact, which nodebake cannot evaluate, does no harm elsewhere in the
+//! inventory.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,17 +14,23 @@ use nodebake_core::document::{self, Kind, Origin, Tree};
 use nodebake_core::error::{bad_input, refuse};
 use regex::{Captures, Regex};
 
-use super::model::{ALL, Host, Inventory, Name, VAULT};
+use super::model::{ALL, Host, Inventory, Name, VAULT_PREFIX};
 use super::{filters, literal};
 
-/// A step is about one template instruction. The hosts share these, so that too much work is
-/// noticed at the first host and not after the last.
-const MAX_STEPS: u64 = 30_000_000;
+/// The budget of steps for all hosts together. A step is about one template instruction. The budget
+/// is divided evenly, so that the first host already reveals an excess.
+const MAX_TOTAL_STEPS: u64 = 30_000_000;
 const MAX_HOST_STEPS: u64 = 200_000;
-const MAX_REFERENCES: usize = 16;
+const MAX_REFERENCE_DEPTH: usize = 16;
 const MAX_TEMPLATE_BYTES: usize = 4096;
 const MAX_VALUE_DEPTH: usize = 32;
-/// This variable is like `groups`, with a map of hosts in place of each list.
+// These are rough costs of the work that minijinja does not count itself.
+const STEPS_PER_VALUE: usize = 8;
+const STEPS_PER_TEMPLATE: usize = 20;
+const VALUE_BYTES_PER_STEP: usize = 16;
+const TEMPLATE_BYTES_PER_STEP: usize = 4;
+/// A hidden template variable that replaces `groups` in membership tests. It has a map of hosts in
+/// place of each list.
 const GROUP_SETS: &str = "__group_sets";
 
 #[derive(Debug)]
@@ -47,22 +55,36 @@ impl Evaluator {
             used: Mutex::default(),
             members: Mutex::default(),
             membership: Regex::new(
-                r"(inventory_hostname\s+(?:not\s+)?in\s+)groups(\[[^\[\]]*\]|\.\w+)(\s*(?:[\[+*.(]|\|\s*\w+))?",
+                r"(?<test>inventory_hostname\s+(?:not\s+)?in\s+)groups(?<group>\[[^\[\]]*\]|\.\w+)(?<after>\s*(?:[\[+*.(]|\|\s*\w+))?",
             )?,
         }))
     }
 
     pub fn scope(self: &Arc<Self>, host: &Name) -> Scope {
-        let share = MAX_STEPS / self.inventory.hosts.len().max(1) as u64;
+        let share = MAX_TOTAL_STEPS / self.inventory.hosts.len().max(1) as u64;
         Scope {
             evaluator: self.clone(),
             host: host.clone(),
             depth: 0,
-            work: Arc::new(Work {
-                limit: share.min(MAX_HOST_STEPS),
-                ..Work::default()
+            evaluation: Arc::new(Evaluation {
+                step_limit: share.min(MAX_HOST_STEPS),
+                ..Evaluation::default()
             }),
         }
+    }
+
+    /// Rewrites `inventory_hostname in groups['a']` as `inventory_hostname in __group_sets['a']`.
+    /// minijinja searches a list from its start, which for all hosts would take quadratic time.
+    fn rewrite_membership_tests<'t>(&self, template: &'t str) -> Cow<'t, str> {
+        self.membership.replace_all(template, |found: &Captures| {
+            let after = found.name("after").map_or("", |after| after.as_str());
+            // Anything but `| default` after the group may need it to be a list.
+            if after.is_empty() || after.ends_with("default") {
+                format!("{}{GROUP_SETS}{}{after}", &found["test"], &found["group"])
+            } else {
+                found.get_match().as_str().to_owned()
+            }
+        })
     }
 
     /// The variables that have been read so far.
@@ -71,18 +93,36 @@ impl Evaluator {
     }
 }
 
+/// Returns the expression inside `{{ … }}`, if the template consists of nothing else.
+fn as_single_expression(template: &str) -> Option<&str> {
+    let inner = template.strip_prefix("{{")?.strip_suffix("}}")?;
+    if inner.contains("{{") || inner.contains("}}") {
+        return None;
+    }
+    // A dash next to the braces only controls white space.
+    let inner = inner.strip_prefix('-').unwrap_or(inner);
+    Some(inner.strip_suffix('-').unwrap_or(inner))
+}
+
+/// The cost of one value. `text` is the value's text, if it has any.
+fn steps_for_value(text: Option<&str>) -> usize {
+    STEPS_PER_VALUE + text.map_or(0, str::len) / VALUE_BYTES_PER_STEP
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// What the scopes that evaluate one host's variables share: the budget of steps, and pending
+/// errors.
 #[derive(Debug, Default)]
-struct Work {
-    limit: u64,
+struct Evaluation {
+    step_limit: u64,
     steps: AtomicU64,
-    /// minijinja's errors cannot carry `failure` and `undefined` out of a lookup, so they are kept
-    /// here.
+    /// An error from reading a variable. minijinja's own errors cannot carry it, or the name below,
+    /// out of a template.
     failure: Mutex<Option<anyhow::Error>>,
-    undefined: Mutex<Option<String>>,
+    last_undefined_name: Mutex<Option<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -90,21 +130,22 @@ pub struct Scope {
     evaluator: Arc<Evaluator>,
     pub host: Name,
     depth: usize,
-    work: Arc<Work>,
+    evaluation: Arc<Evaluation>,
 }
 
 impl Scope {
-    pub fn entry(&self) -> Option<&Host> {
+    pub fn inventory_host(&self) -> Option<&Host> {
         self.evaluator.inventory.hosts.get(&self.host)
     }
 
     pub fn is_in(&self, group: &str) -> bool {
-        self.entry().is_some_and(|host| host.groups.contains(group))
+        self.inventory_host()
+            .is_some_and(|host| host.groups.contains(group))
     }
 
     /// The value that the inventory gives, unless it is empty.
     pub fn stated(&self, name: &str) -> Result<Option<Tree>> {
-        let Some(tree) = self.definition(name) else {
+        let Some(tree) = self.read_and_mark_used(name) else {
             return Ok(None);
         };
         Ok(
@@ -129,8 +170,8 @@ impl Scope {
         }
     }
 
-    fn definition(&self, name: &str) -> Option<&Tree> {
-        let tree = self.entry()?.variable(name)?;
+    fn read_and_mark_used(&self, name: &str) -> Option<&Tree> {
+        let tree = self.inventory_host()?.variable(name)?;
         let mut used = self.evaluator.used();
         if !used.contains(name) {
             used.insert(name.to_owned());
@@ -138,24 +179,35 @@ impl Scope {
         Some(tree)
     }
 
-    fn spend(&self, steps: u64) -> bool {
-        self.work.steps.fetch_add(steps, Ordering::Relaxed) + steps <= self.work.limit
+    fn add_steps(&self, steps: u64) {
+        self.evaluation.steps.fetch_add(steps, Ordering::Relaxed);
     }
 
+    fn is_over_budget(&self) -> bool {
+        self.evaluation.steps.load(Ordering::Relaxed) > self.evaluation.step_limit
+    }
+
+    /// Adds `steps`, and fails if that exceeds the budget.
     fn charge(&self, steps: usize, name: &str, origin: &Origin) -> Result<()> {
-        if !self.spend(steps as u64) {
+        self.add_steps(steps as u64);
+        self.ensure_within_budget(name, origin)
+    }
+
+    fn ensure_within_budget(&self, name: &str, origin: &Origin) -> Result<()> {
+        if self.is_over_budget() {
             refuse!(
                 "{origin}: {name}: the variables of `{}` take more work than the limit of {} steps",
                 self.host,
-                self.work.limit
+                self.evaluation.step_limit
             );
         }
         Ok(())
     }
 
+    /// Returns `tree` with every template in it rendered.
     fn evaluate(&self, name: &str, tree: &Tree) -> Result<Tree> {
         let origin = &tree.origin;
-        self.charge(8 + tree.text().map_or(0, str::len) / 16, name, origin)?;
+        self.charge(steps_for_value(tree.text()), name, origin)?;
         let kind = match &tree.kind {
             Kind::List(items) => {
                 let items = items.iter().map(|item| self.evaluate(name, item));
@@ -163,7 +215,7 @@ impl Scope {
             }
             Kind::Map(map) => {
                 self.charge(
-                    map.keys().map(String::len).sum::<usize>() / 16,
+                    map.keys().map(String::len).sum::<usize>() / VALUE_BYTES_PER_STEP,
                     name,
                     origin,
                 )?;
@@ -172,8 +224,8 @@ impl Scope {
                     .map(|(key, item)| Ok((key.clone(), self.evaluate(name, item)?)));
                 Kind::Map(entries.collect::<Result<_>>()?)
             }
-            Kind::Scalar { text, .. } if text.starts_with(VAULT) => refuse!(
-                "{origin}: {name}: nodebake needs this value, but it is encrypted; write it in plain"
+            Kind::Scalar { text, .. } if text.starts_with(VAULT_PREFIX) => refuse!(
+                "{origin}: {name}: nodebake needs this value, but it is encrypted; write it as plain text"
             ),
             Kind::Scalar { text, .. }
                 if ["{{", "{%", "{#"].iter().any(|mark| text.contains(mark)) =>
@@ -186,10 +238,11 @@ impl Scope {
         Ok(Tree { origin, kind })
     }
 
+    /// Renders one template of the variable `name`, and turns any failure into a message.
     fn render(&self, name: &str, template: &str, origin: &Origin) -> Result<Tree> {
-        if self.depth >= MAX_REFERENCES {
+        if self.depth >= MAX_REFERENCE_DEPTH {
             refuse!(
-                "{origin}: {name}: this refers to itself, or through more variables than the limit of {MAX_REFERENCES}"
+                "{origin}: {name}: this refers to itself, or to a chain of more variables than the limit of {MAX_REFERENCE_DEPTH}"
             );
         }
         if template.len() > MAX_TEMPLATE_BYTES {
@@ -197,17 +250,21 @@ impl Scope {
                 "{origin}: {name}: this template is longer than the limit of {MAX_TEMPLATE_BYTES} bytes"
             );
         }
-        self.charge(20 + template.len() / 4, name, origin)?;
-        let value = self.run(template).and_then(|value| self.export(&value, 0));
-        if let Some(failure) = lock(&self.work.failure).take() {
+        let steps = STEPS_PER_TEMPLATE + template.len() / TEMPLATE_BYTES_PER_STEP;
+        self.charge(steps, name, origin)?;
+        let value = self
+            .execute_template(template)
+            .and_then(|value| self.to_json(&value, 0));
+        if let Some(failure) = lock(&self.evaluation.failure).take() {
             let trail = match self.depth {
                 0 => format!(" (needed by `{name}` at {origin})"),
                 _ => String::new(),
             };
             refuse!("{failure}{trail}");
         }
-        self.charge(0, name, origin)?;
+        self.ensure_within_budget(name, origin)?;
         match value {
+            // Ansible reads output that looks like a list or a map as a Python literal.
             Ok(serde_json::Value::String(text)) if text.starts_with(['[', '{']) => {
                 Ok(literal::parse(&text, origin))
             }
@@ -215,59 +272,51 @@ impl Scope {
             Err(error) => Err(bad_input!(
                 "{origin}: {name}: cannot evaluate this for `{}`: {}; write the value out",
                 self.host,
-                self.cause(&error)
+                self.describe_error(&error)
             )),
         }
     }
 
-    /// A template that is one expression keeps that expression's type.
-    fn run(&self, template: &str) -> Result<Value, Error> {
-        let expression = (template
-            .strip_prefix("{{")
-            .and_then(|rest| rest.strip_suffix("}}")))
-        .filter(|inner| !inner.contains("{{") && !inner.contains("}}"))
-        .map(|inner| inner.strip_prefix('-').unwrap_or(inner))
-        .map(|inner| inner.strip_suffix('-').unwrap_or(inner))
-        .map(|inner| format!("{{% set __value = ({inner}) %}}"));
-        // minijinja searches a list from its start, which for every host would take quadratic time.
-        let source = self.evaluator.membership.replace_all(
-            expression.as_deref().unwrap_or(template),
-            |found: &Captures| match found.get(3).map_or("", |rest| rest.as_str()) {
-                after if after.is_empty() || after.ends_with("default") => {
-                    format!("{}{GROUP_SETS}{}{after}", &found[1], &found[2])
-                }
-                _ => found[0].to_owned(),
-            },
-        );
+    /// Runs a template in minijinja. A template that is one expression keeps that expression's
+    /// type.
+    fn execute_template(&self, template: &str) -> Result<Value, Error> {
+        let assignment = as_single_expression(template)
+            .map(|expression| format!("{{% set __value = ({expression}) %}}"));
+        let source = self
+            .evaluator
+            .rewrite_membership_tests(assignment.as_deref().unwrap_or(template));
         let inner = Self {
             depth: self.depth + 1,
             ..self.clone()
         };
         let compiled = self.evaluator.env.template_from_str(&source)?;
         let done = compiled.render_captured(Value::from_object(inner))?;
-        self.spend(done.state().fuel_levels().map_or(0, |(used, _)| used));
-        Ok(match expression {
+        self.add_steps(done.state().fuel_levels().map_or(0, |(used, _)| used));
+        Ok(match assignment {
             Some(_) => done.state().lookup("__value").unwrap_or_default(),
             None => done.output().into(),
         })
     }
 
-    /// Lists may be lazy or shared, so walking one is work too.
-    fn export(&self, value: &Value, depth: usize) -> Result<serde_json::Value, Error> {
-        let steps = 8 + value.as_str().map_or(0, str::len) as u64 / 16;
-        if depth > MAX_VALUE_DEPTH || !self.spend(steps) {
+    /// Converts a template's result. Lists may be lazy or shared, so walking one costs steps too.
+    fn to_json(&self, value: &Value, depth: usize) -> Result<serde_json::Value, Error> {
+        if depth > MAX_VALUE_DEPTH {
+            return Err(ErrorKind::OutOfFuel.into());
+        }
+        self.add_steps(steps_for_value(value.as_str()) as u64);
+        if self.is_over_budget() {
             return Err(ErrorKind::OutOfFuel.into());
         }
         match value.kind() {
             ValueKind::Undefined | ValueKind::Invalid => Err(ErrorKind::UndefinedError.into()),
             ValueKind::Seq | ValueKind::Iterable => {
-                (value.try_iter()?.map(|item| self.export(&item, depth + 1))).collect()
+                (value.try_iter()?.map(|item| self.to_json(&item, depth + 1))).collect()
             }
             ValueKind::Map => (value.try_iter()?)
                 .map(|key| {
                     Ok((
                         key.to_string(),
-                        self.export(&value.get_item(&key)?, depth + 1)?,
+                        self.to_json(&value.get_item(&key)?, depth + 1)?,
                     ))
                 })
                 .collect(),
@@ -275,8 +324,8 @@ impl Scope {
         }
     }
 
-    fn cause(&self, error: &Error) -> String {
-        let undefined = lock(&self.work.undefined).take();
+    fn describe_error(&self, error: &Error) -> String {
+        let undefined = lock(&self.evaluation.last_undefined_name).take();
         match (error.kind(), undefined, error.detail()) {
             (ErrorKind::OutOfFuel, ..) => {
                 "it takes more work than the limit for one template".into()
@@ -298,13 +347,13 @@ impl Scope {
         }
     }
 
-    fn magic(&self, name: &str) -> Option<Value> {
+    fn ansible_magic_variable(&self, name: &str) -> Option<Value> {
         Some(match name {
             "inventory_hostname" => self.host.clone().into(),
             "inventory_hostname_short" => self.host.split('.').next()?.into(),
             "group_names" => {
-                let groups = &self.entry()?.groups;
-                self.spend(groups.len() as u64);
+                let groups = &self.inventory_host()?.groups;
+                self.add_steps(groups.len() as u64);
                 let names = groups.iter().filter(|group| &***group != ALL);
                 names.cloned().collect::<Vec<_>>().into()
             }
@@ -326,7 +375,9 @@ impl Scope {
 
     fn members(&self, group: &str) -> Option<Value> {
         let inventory = &self.evaluator.inventory;
-        inventory.groups.get(group)?;
+        if !inventory.groups.contains_key(group) {
+            return None;
+        }
         let mut known = lock(&self.evaluator.members);
         Some(
             known
@@ -337,7 +388,9 @@ impl Scope {
     }
 
     fn member_set(&self, group: &str) -> Option<Value> {
-        self.evaluator.inventory.groups.get(group)?;
+        if !self.evaluator.inventory.groups.contains_key(group) {
+            return None;
+        }
         Some(Value::from_object(MemberSet {
             evaluator: self.evaluator.clone(),
             group: group.to_owned(),
@@ -345,9 +398,11 @@ impl Scope {
     }
 
     fn variables_of(&self, host: &str) -> Option<Value> {
+        if !self.evaluator.inventory.hosts.contains_key(host) {
+            return None;
+        }
         let mut scope = self.clone();
         scope.host = host.into();
-        scope.entry()?;
         Some(Value::from_object(scope))
     }
 }
@@ -355,14 +410,14 @@ impl Scope {
 impl Object for Scope {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         let name = key.as_str()?;
-        if let Some(value) = self.magic(name) {
+        if let Some(value) = self.ansible_magic_variable(name) {
             return Some(value);
         }
         let Some(tree) = self
-            .definition(name)
+            .read_and_mark_used(name)
             .or_else(|| self.evaluator.defaults.get(name))
         else {
-            *lock(&self.work.undefined) = Some(name.to_owned());
+            *lock(&self.evaluation.last_undefined_name) = Some(name.to_owned());
             return None;
         };
         let value = self
@@ -371,7 +426,7 @@ impl Object for Scope {
         Some(match value {
             Ok(value) => Serde(value).into(),
             Err(failure) => {
-                lock(&self.work.failure).get_or_insert(failure);
+                lock(&self.evaluation.failure).get_or_insert(failure);
                 Error::from(ErrorKind::InvalidOperation).into()
             }
         })

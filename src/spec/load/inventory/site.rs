@@ -88,11 +88,12 @@ pub fn vip(scope: &Scope, settings: &mut Settings) -> Result<()> {
         .and_then(|balancer| balancer.get("address").cloned());
     let Some(value) = scope.stated("kube_vip_address")?.or(of_balancer) else {
         refuse!(
-            "{}: {name}: the control plane has no address to hold; set kube_vip_address",
+            "{}: {name}: no virtual IP address is given; set kube_vip_address",
             from.origin
         );
     };
-    // keepalived announces the address by ARP in any case.
+    // keepalived always announces the address by ARP. Reading the variable marks it as used, so
+    // that it is not reported as ignored.
     scope.stated("kube_vip_arp_enabled")?;
     settings.push((
         "cluster.vip.address",
@@ -109,7 +110,7 @@ fn items<'a>(name: &str, tree: Option<&'a Tree>, above: &Tree) -> Result<&'a [Tr
     match tree.map(|tree| &tree.kind) {
         Some(Kind::List(items)) => Ok(items),
         _ => refuse!(
-            "{}: {name}: expected a list, in the form that kubespray's defaults have",
+            "{}: {name}: expected a list, in the same form as in kubespray's defaults",
             above.origin
         ),
     }
@@ -149,7 +150,7 @@ fn mirrors(name: &str, tree: &Tree) -> Result<Value> {
                 .any(|key| mirror.get(key).is_some())
         {
             refuse!(
-                "{}: {name}: nodebake gives a mirror no skip_verify, ca, client or header; put its CA in `trustedCas`, or write its hosts.toml with `files`",
+                "{}: {name}: nodebake does not support skip_verify, ca, client or header for a mirror; put the mirror's CA in `trustedCas`, or write its hosts.toml with `files`",
                 mirror.origin
             );
         }

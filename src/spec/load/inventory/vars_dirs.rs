@@ -10,11 +10,11 @@ use nodebake_core::report::Reporter;
 use nodebake_core::report::Warning;
 use walkdir::{DirEntry, WalkDir};
 
-use super::model::{Inventory, VAULT, Vars};
+use super::model::{Inventory, VAULT_PREFIX, Vars};
 use super::yaml;
 
-/// These are in Ansible's order: of `NAME`, `NAME.yml` and so on, only the first that exists is
-/// read.
+/// The extensions of variable files, in Ansible's order: of `NAME`, `NAME.yml` and so on, only the
+/// first that exists is read.
 const EXTENSIONS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
 const MAX_FILES: usize = 50_000;
 const MAX_MIB: usize = 8;
@@ -63,6 +63,7 @@ fn walk(walk: WalkDir, keep: impl Fn(&DirEntry) -> bool) -> Result<Vec<PathBuf>>
     Ok(files)
 }
 
+/// Adds the variables in the folder's `group_vars` and `host_vars` to the inventory.
 pub fn attach(inventory: &mut Inventory, folder: &Path, report: &dyn Reporter) -> Result<()> {
     let mut reader = Reader { report, bytes: 0 };
     let groups = folder.join("group_vars");
@@ -117,9 +118,9 @@ impl Reader<'_> {
         let name = path.display().to_string();
         self.bytes += text.len();
         if self.bytes > MAX_MIB << 20 {
-            refuse!("{name}: group_vars and host_vars together pass the limit of {MAX_MIB} MiB");
+            refuse!("{name}: group_vars and host_vars together exceed the limit of {MAX_MIB} MiB");
         }
-        if text.starts_with(VAULT) {
+        if text.starts_with(VAULT_PREFIX) {
             self.report.warn(Warning::new(
                 &name,
                 "not read, because it is encrypted",

@@ -13,7 +13,7 @@ pub fn parse(inventory: &mut Inventory, text: &str, source: &str) -> Result<()> 
     let root = document::parse(text, source)?;
     if let Some(mark) = root.get("plugin").or(root.get("_meta")) {
         refuse!(
-            "{}: nodebake reads no dynamic inventory; {EXPORT}",
+            "{}: nodebake does not read dynamic inventories; {EXPORT}",
             mark.origin
         );
     }
@@ -57,7 +57,8 @@ pub fn variables(tree: Tree) -> Result<Vars> {
     Ok(entries(tree, "variables")?.into_iter().collect())
 }
 
-/// A map of names may be written as its only name.
+/// Returns the entries of a map of hosts or groups. A map with one name may be written as that
+/// name.
 fn names(tree: Tree, what: &str) -> Result<Vec<(String, Tree)>> {
     match tree.text() {
         Some(name) if !name.contains(char::is_whitespace) => {

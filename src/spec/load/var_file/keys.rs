@@ -19,8 +19,8 @@ const UNSUPPORTED: &[Unsupported] = &[
     Unsupported { key: "additional_executables", harmless: &[], remedy: "place them with `files`" },
     Unsupported { key: "additional_s3", harmless: &[], remedy: "download the object, and place it with `files`" },
     Unsupported { key: "additional_url_images", harmless: &[], remedy: "download the archives, and name them in `artifacts.images`" },
-    Unsupported { key: "ansible_extra_vars", harmless: &["ansible_python_interpreter=/usr/bin/python3"], remedy: "nodebake runs no Ansible" },
-    Unsupported { key: "ansible_user_vars", harmless: &[], remedy: "nodebake runs no Ansible" },
+    Unsupported { key: "ansible_extra_vars", harmless: &["ansible_python_interpreter=/usr/bin/python3"], remedy: "nodebake does not run Ansible" },
+    Unsupported { key: "ansible_user_vars", harmless: &[], remedy: "nodebake does not run Ansible" },
     Unsupported { key: "block_nouveau_loading", harmless: &[], remedy: "add a modprobe.d file with `files`" },
     Unsupported { key: "cloudbase_init_version", harmless: &[], remedy: "install Cloudbase-Init in the base" },
     Unsupported { key: "containerd_cri_socket", harmless: &["/var/run/containerd/containerd.sock", "/run/containerd/containerd.sock"], remedy: "containerd keeps its usual socket" },
@@ -38,12 +38,12 @@ const UNSUPPORTED: &[Unsupported] = &[
     Unsupported { key: "https_proxy", harmless: &[], remedy: "set it in nodebake's environment, and for the running node in `proxy`" },
     Unsupported { key: "immutable_data_partition", harmless: &[], remedy: "partition the base" },
     Unsupported { key: "immutable_read_only_root", harmless: &[], remedy: "prepare the base that way" },
-    Unsupported { key: "iso_url", harmless: &[], remedy: "only a disk image at a URL is used, and no installer; give `bake` an image with --base" },
+    Unsupported { key: "iso_url", harmless: &[], remedy: "nodebake uses a disk image at a URL, but not an installer; give `bake` an image with --base" },
     Unsupported { key: "kubeadm_template", harmless: &["etc/kubeadm.yml"], remedy: "place kubeadm's configuration with `files`" },
     Unsupported { key: "kubernetes_base_url", harmless: &[], remedy: "use `artifacts.mirrors`" },
-    Unsupported { key: "kubernetes_deb_repo", harmless: &["https://pkgs.k8s.io/"], remedy: "nodebake takes the release's own programs; name a mirror of those in `artifacts.mirrors.kubernetes`" },
+    Unsupported { key: "kubernetes_deb_repo", harmless: &["https://pkgs.k8s.io/"], remedy: "nodebake uses the upstream release binaries; name a mirror of those in `artifacts.mirrors.kubernetes`" },
     Unsupported { key: "kubernetes_enable_automatic_resource_sizing", harmless: &[], remedy: "reserve resources in kubeadm's configuration" },
-    Unsupported { key: "kubernetes_rpm_repo", harmless: &["https://pkgs.k8s.io/"], remedy: "nodebake takes the release's own programs; name a mirror of those in `artifacts.mirrors.kubernetes`" },
+    Unsupported { key: "kubernetes_rpm_repo", harmless: &["https://pkgs.k8s.io/"], remedy: "nodebake uses the upstream release binaries; name a mirror of those in `artifacts.mirrors.kubernetes`" },
     Unsupported { key: "netplan_removal_excludes", harmless: &[], remedy: "place the netplan files with `files`" },
     Unsupported { key: "no_proxy", harmless: &[], remedy: "set it in nodebake's environment, and for the running node in `proxy`" },
     Unsupported { key: "nssm_url", harmless: &["https://upstreamartifacts.azureedge.net/"], remedy: "download nssm.exe, and put it among `artifacts.binaries`" },
@@ -66,7 +66,8 @@ const ROLES: [&str; 6] = [
 ];
 
 impl VarFiles {
-    /// A role may be what hardens the image, so leaving it out with a warning is not enough.
+    /// Refuses custom Ansible roles. A role may be what hardens the image, so a warning is not
+    /// enough.
     pub(super) fn refuse_roles(&self) -> Result<()> {
         let passed_on = regex::Regex::new(r#"custom_role\w*["']?\s*[=:]["']?[^\s"']"#)?;
         for (key, tree) in &self.keys {
@@ -79,7 +80,7 @@ impl VarFiles {
             };
             if has_role {
                 refuse!(
-                    "{}: {key}: nodebake runs no Ansible role; do the role's work with `files`, `packages` and `run` in a spec, then empty this key",
+                    "{}: {key}: nodebake does not run Ansible roles; do the role's work with `files`, `packages` and `run` in a spec, then empty this key",
                     tree.origin
                 );
             }
@@ -105,7 +106,8 @@ impl VarFiles {
         (!asks_for_nothing).then_some(remedy)
     }
 
-    /// A key that nodebake does not use is never an error for failing to expand.
+    /// Returns the key's expanded text, or its template if that fails. A key that nodebake does not
+    /// use must not cause an error.
     fn text_or_template(&self, key: &str) -> String {
         match self.peek(key) {
             Ok(value) => value.map(|value| value.text).unwrap_or_default(),
@@ -139,6 +141,6 @@ pub fn misspelling_of(key: &str) -> Option<&'static str> {
 }
 
 /// Whether [`UNSUPPORTED`] has `key`, or the switch that `key` is a detail of.
-pub fn is_judged(key: &str) -> bool {
+pub fn is_listed_as_unsupported(key: &str) -> bool {
     UNSUPPORTED.iter().any(|row| key.starts_with(row.key))
 }

@@ -16,8 +16,10 @@ use nodebake_core::values::switch;
 use serde::de::IgnoredAny;
 
 const MAX_KEYS: usize = 10_000;
-const MAX_REFERENCES: usize = 16;
+const MAX_REFERENCE_DEPTH: usize = 16;
 const MAX_EXPANSION_MIB: usize = 4;
+/// The fixed cost of each piece of text, so that endless empty expansions also reach the limit.
+const OVERHEAD_BYTES: usize = 64;
 
 /// The keys of all the files, a later file winning. Any value may be secret, so no message
 /// quotes one, and only those that nodebake needs are expanded.
@@ -85,7 +87,7 @@ impl VarFiles {
         };
         if let Some(builders) = keys.get("builders") {
             refuse!(
-                "{}: this is a Packer template; give the files that you pass it with -var-file",
+                "{}: this is a Packer template; give the files that you pass to Packer with -var-file",
                 builders.origin
             );
         }
@@ -123,9 +125,9 @@ impl VarFiles {
     fn expand(&self, key: &str, tree: &Tree, depth: usize) -> Result<String> {
         let origin = &tree.origin;
         self.used.borrow_mut().insert(key.to_owned());
-        if depth > MAX_REFERENCES {
+        if depth > MAX_REFERENCE_DEPTH {
             refuse!(
-                "{origin}: {key}: this refers to itself, or through more keys than the limit of {MAX_REFERENCES}"
+                "{origin}: {key}: this refers to itself, or to a chain of more keys than the limit of {MAX_REFERENCE_DEPTH}"
             );
         }
         match &tree.kind {
@@ -173,7 +175,8 @@ impl template::Context for Expansion<'_> {
     }
 
     fn reserve(&self, bytes: usize) -> Result<()> {
-        let total = (self.files.expanded_bytes.get().saturating_add(bytes)).saturating_add(64);
+        let total =
+            (self.files.expanded_bytes.get().saturating_add(bytes)).saturating_add(OVERHEAD_BYTES);
         self.files.expanded_bytes.set(total);
         if total > MAX_EXPANSION_MIB << 20 {
             Err(self.fault(&format!(

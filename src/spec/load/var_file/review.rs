@@ -18,7 +18,7 @@ impl VarFiles {
         self.review_source(spec, report)?;
         let mut used = Vec::new();
         let mut irrelevant = Vec::new();
-        let is_default = IMAGE_BUILDER.judge();
+        let is_default = IMAGE_BUILDER.default_test();
         for (key, tree) in &self.keys {
             let origin = &tree.origin;
             if self.used.borrow().contains(key) {
@@ -38,7 +38,7 @@ impl VarFiles {
             } else {
                 match is_default(key, tree) {
                     Some(true) => {}
-                    Some(false) if !keys::is_judged(key) => report.warn(Warning::new(
+                    Some(false) if !keys::is_listed_as_unsupported(key) => report.warn(Warning::new(
                         origin,
                         format!(
                             "{key} differs from image-builder's default, and nodebake ignores it"
@@ -57,7 +57,8 @@ impl VarFiles {
         Ok(())
     }
 
-    /// In image-builder the package's version is what gets installed, whatever `kubernetes_semver` says.
+    /// Warns if the package versions differ from the spec's version. image-builder installs the
+    /// package's version, whatever `kubernetes_semver` says.
     fn review_versions(&self, version: &Version, report: &dyn Reporter) {
         let (major, minor, patch) = version.triple();
         let release = format!("{major}.{minor}.{patch}");
@@ -69,11 +70,12 @@ impl VarFiles {
         if let Some((key, value)) = stated.first()
             && !stated.iter().any(|(_, value)| agrees(value))
         {
-            report.warn(Warning::new(&value.origin, format!("{key} names another release than {version}, which is the one that nodebake uses"), "make them agree"));
+            report.warn(Warning::new(&value.origin, format!("{key} names a different release from {version}, which is the one that nodebake uses"), "make them agree"));
         }
     }
 
-    /// People raise `kubernetes_semver` and leave `pause_image` at image-builder's default.
+    /// Warns if `pause_image` is not the one that kubeadm asks for. People often raise
+    /// `kubernetes_semver` and leave `pause_image` at image-builder's default.
     fn review_pause(&self, spec: &Spec, report: &dyn Reporter) -> Result<()> {
         let kubernetes = &spec.kubernetes;
         let (Some(stated), Ok(release)) = (

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use super::{Stated, VarFiles};
 
+const SHA512_HEX_DIGITS: usize = 128;
+
 /// Keys whose text is the setting.
 const PLAIN: &[(&str, &str)] = &[
     ("kubernetes_semver", "kubernetes.version"),
@@ -215,7 +217,7 @@ impl VarFiles {
         .and_then(|bytes| String::from_utf8(bytes).ok())
         .ok_or_else(|| {
             bad_input!(
-                "{origin}: {KEY}: this is not text in base64; encode the TOML with `base64 -w0`"
+                "{origin}: {KEY}: this is not base64-encoded text; encode the TOML with `base64 -w0`"
             )
         })?;
         // The parser's own message would quote the line, which may hold a registry's password.
@@ -256,7 +258,7 @@ impl VarFiles {
         let checksum = match self.get("iso_checksum_type")? {
             _ if text.contains(':') => text.trim_start_matches("file:").to_owned(),
             Some(kind) => format!("{}:{text}", kind.text),
-            None if text.len() == 128 => format!("sha512:{text}"),
+            None if text.len() == SHA512_HEX_DIGITS => format!("sha512:{text}"),
             None => format!("sha256:{text}"),
         };
         layer.set("base.url", url.text, &url.origin);
@@ -305,7 +307,8 @@ impl VarFiles {
     }
 
     fn downloads(&self, layer: &mut Tree) -> Result<()> {
-        // With plugins from a package, image-builder passes over this version, which it never raises.
+        // When the plugins come from a package, image-builder ignores this version, so its default
+        // is stale.
         let is_packaged = self
             .get("kubernetes_cni_source_type")?
             .is_some_and(|source| source.text == "pkg");

@@ -136,7 +136,7 @@ impl<'a> Parser<'a> {
             ("split", [text, separator, index]) => (usize::try_from(number(index)?).ok())
                 .and_then(|index| text.split(separator.as_str()).nth(index))
                 .map(str::to_owned)
-                .ok_or_else(|| self.context.fault("`split` finds no part of that number")),
+                .ok_or_else(|| self.context.fault("`split` has no part at that index")),
             ("", _) => Err(self.malformed()),
             _ => Err(self.context.fault(&format!(
                 "nodebake cannot evaluate this use of `{function}`; write the value out"
