@@ -60,7 +60,8 @@ impl<Choice> Builder<'_, Choice> {
         self.outline.plan.readers.add(path, &on_change.into());
     }
 
-    /// Adds an action that takes something out of the base. What a running node has there is its own.
+    /// Adds an action that removes something from the base. An update does not repeat the removal, because
+    /// whatever a running node has at that path is the node's own state.
     pub fn clean(&mut self, action: Action) {
         self.on_change(OnChange::NOTHING).add(action);
     }
@@ -239,6 +240,7 @@ impl Entries<'_> {
         self.refer(path, Access::root(0o755), FileKind::Program, reference)
     }
 
+    /// Adds a file whose content is not known yet. `reference` says where the content will come from.
     pub fn refer(
         &mut self,
         path: impl AsRef<str>,

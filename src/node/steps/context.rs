@@ -1,4 +1,4 @@
-//! What a step is handed.
+//! The inputs of a step, and how the step reports warnings and bad input.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -58,7 +58,8 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Whether the node's release is under `rule`.
+    /// Whether `rule` applies to the node's Kubernetes version. This also records that the current step depends
+    /// on the rule, in the step's `Outcome`.
     pub fn under(&self, rule: &'static Rule) -> bool {
         let mut asked = self.rules.borrow_mut();
         if !asked.contains(&rule) {
@@ -67,7 +68,7 @@ impl<'a> Context<'a> {
         rule.span.contains(self.node.version)
     }
 
-    /// A warning that several nodes share is shown once.
+    /// Adds a warning. A warning that several nodes share is shown once.
     pub fn warn(&self, warning: Warning) {
         self.warnings.borrow_mut().push(warning);
     }
@@ -85,7 +86,7 @@ impl<'a> Context<'a> {
     /// Warns, once all steps have run, if none of them has put a file at `path`.
     pub fn expect(&self, path: &str, keys: &[String]) {
         let keys: Vec<_> = keys.iter().map(String::as_str).collect();
-        let remedy = "add it to `files`, unless the base or first boot makes it";
+        let remedy = "add it to `files`, unless the base has it or it is created at first boot";
         let warning = self.node.warning(
             &keys,
             format!("nothing in the spec provides {path}"),

@@ -13,7 +13,7 @@ pub struct TagFilter {
     #[arg(long, value_name = "TAG", value_delimiter = ',')]
     pub tags: Vec<String>,
 
-    /// Leave out the steps with one of these tags or names; `artifacts` leaves the configuration alone
+    /// Leave out the steps with one of these tags or names; skip `artifacts` to write only the configuration
     #[arg(long, value_name = "TAG", value_delimiter = ',')]
     pub skip_tags: Vec<String>,
 }

@@ -28,7 +28,7 @@ impl Gate {
         Self { span, ..self }
     }
 
-    /// The first thing that the node lacks, if any.
+    /// Returns the first requirement that the node does not meet, if there is one.
     pub fn unmet(&self, node: &Node) -> Option<String> {
         match self
             .conditions

@@ -200,8 +200,8 @@ impl Planner {
     }
 }
 
-/// What a step that the tags leave out has written is still on the node, and still reads its files.
-/// So the step runs on a scratch Plan, whose entries and faults are discarded.
+/// Finds the pods and the file readers of a step that the tags leave out. What that step wrote earlier is still
+/// on the node, so the step runs on a scratch Plan, whose entries and faults are discarded.
 fn learn_from_left_out(step: &Step, cx: &Context, outline: &mut Outline) {
     let cx = Context {
         credentials: cx.credentials,

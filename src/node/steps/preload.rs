@@ -43,7 +43,7 @@ pub fn check(cx: &Context, outline: &Outline) -> Result<()> {
     let lacking = Vec::from_iter(&outline.addon_images - &held);
     if is_air_gapped && !lacking.is_empty() {
         let cause = format!(
-            "no archive holds {}, so nodes will have to pull what the add-ons run",
+            "no archive holds {}, so nodes will have to pull the add-ons' images",
             lacking.join(", ")
         );
         let remedy = "add `addons` to artifacts.download, which locks and preloads them";
@@ -145,7 +145,8 @@ pub fn by_path<'a>(
         .collect()
 }
 
-/// An archive is named after its content, so that a changed archive is imported again and two cannot clash.
+/// Returns the archive's path in `dir`. The name comes from the content, so that a changed archive is imported
+/// again and two archives cannot clash.
 fn path(preload: &Preload, dir: &str) -> Option<String> {
     let mut hasher = Hasher::default();
     let names = preload.names();

@@ -20,7 +20,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "record",
-        summary: "The record of which node the image is and what the other steps put in it, for `verify`, `try` and later bakes",
+        summary: "The record, which names the node and lists what the other steps wrote, for `verify`, `try` and later bakes",
         tags: &[ALWAYS],
         gate: Gate::when(&[]),
         run: record,

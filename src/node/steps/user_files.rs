@@ -219,13 +219,16 @@ fn item(
     }
 }
 
-/// An overlay has no base in which to look up other names.
+/// Returns the numeric ID of an owner or a group. Only `root` and `kube` are known by name, because an overlay
+/// has no base in which to look up other names.
 fn number(name: &Option<Name>, kube: u32) -> Result<u32, String> {
     match name.as_deref() {
         None | Some("root") => Ok(0),
         Some("kube") => Ok(kube),
         Some(other) => other.parse().map_err(|_| {
-            format!("nodebake does not know the number of `{other}`; give root, kube or a number")
+            format!(
+                "nodebake does not know the numeric ID of `{other}`; give root, kube or a number"
+            )
         }),
     }
 }

@@ -44,7 +44,7 @@ fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
         let other = packages.iter().find(|other| other.kind != package.kind);
         let clash = match (family, other) {
             (Some(family), _) if !package.kind.suits(family) => {
-                format!("the node is of the {family} family")
+                format!("the node's OS family is {family}")
             }
             (None | Some(OsFamily::Other), Some(other)) => {
                 format!("{} is not", other.file.path.display())
@@ -54,7 +54,7 @@ fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
         let path = package.file.path.display();
         let kind = package.kind;
         let message = format!(
-            "{path} is a {kind} package, but {clash}; name packages of one kind, the base's"
+            "{path} is a {kind} package, but {clash}; list only packages of the kind that the base uses"
         );
         return Err(node.fault(&["packages"], message));
     }
@@ -75,7 +75,7 @@ fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
             cx.warn(node.warning(
                 &["packages"],
                 format!(
-                    "{} does not seem to be of {version}, for which the images are chosen",
+                    "{} does not seem to be version {version}, for which the container images are chosen",
                     package.file.path.display()
                 ),
                 "use the package of that release",

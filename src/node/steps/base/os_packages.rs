@@ -1,4 +1,4 @@
-//! Packages by name, and what the node needs that its base lacks.
+//! Installs OS packages by name, and finds the programs that the node needs but its base does not have.
 
 use std::collections::BTreeSet;
 
@@ -18,17 +18,18 @@ conditions! {
     FREEZE: "`osPackages.freeze`", |node| node.spec.os_packages.freeze == Some(true);
 }
 
+/// `base-needs` comes first, because `os-packages` installs what it finds missing.
 pub const STEPS: &[Step] = &[
     Step {
         name: "base-needs",
-        summary: "Finds what the node [needs](#needs) that neither its base nor another step gives it",
+        summary: "Finds what the node [needs](#needs) and gets from neither its base nor another step",
         tags: &["system"],
         gate: Gate::when(&[LINUX]),
         run: needs,
     },
     Step {
         name: "os-packages",
-        summary: "Installs those, and `osPackages`, from the base's repositories",
+        summary: "Installs the missing packages and `osPackages` from the base's repositories",
         tags: &["guest-code", ARTIFACTS],
         gate: Gate::when(&[LINUX]),
         run: install,
@@ -184,10 +185,10 @@ fn freeze(cx: &Context, out: &mut Builder) -> Result<()> {
         ],
         OsFamily::Other => &[],
     };
-    let mut units = units
-        .iter()
-        .filter(|_| cx.node.init_system == InitSystem::Systemd);
-    units.try_for_each(|unit| {
+    if cx.node.init_system != InitSystem::Systemd {
+        return Ok(());
+    }
+    units.iter().try_for_each(|unit| {
         out.on_change(Effect::RestartUnit((*unit).into()))
             .link(format!("/etc/systemd/system/{unit}"), "/dev/null")
     })

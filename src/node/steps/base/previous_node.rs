@@ -1,5 +1,5 @@
-//! Removes what a base holds from having been another node. The files of an earlier bake are
-//! removed by its record instead.
+//! Removes the state that a base has because it once ran as another node. The files of an earlier bake are
+//! removed through that bake's record instead.
 
 use anyhow::Result;
 
@@ -10,13 +10,13 @@ use crate::node::steps::{Builder, Context, Gate, Step};
 
 conditions! {
     OTHER_MACHINE: "a base that is not this node's own disk", |node| !is_own_disk(node);
-    NO_MEMBER: "no etcd, or such a base", |node| !node.runs_etcd() || !is_own_disk(node);
+    NO_MEMBER: "no etcd, or a base that is not this node's own disk", |node| !node.runs_etcd() || !is_own_disk(node);
 }
 
 pub const STEPS: &[Step] = &[
     Step {
         name: "past-node",
-        summary: "Removes another node's kubelet state, and what kubeadm gave it",
+        summary: "Removes another node's kubelet state, and its kubeadm keys, kubeconfigs and manifests",
         tags: &["sysprep", "pki"],
         gate: Gate::when(&[LINUX, STATIC, OTHER_MACHINE]),
         run: node_state,
@@ -30,7 +30,8 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-/// `config.json` and `seccomp` are the user's own.
+/// The globs of the kubelet's state in `/var/lib/kubelet`. `config.json` and `seccomp` belong to the user, and
+/// stay.
 pub const KUBELET_STATE: [&str; 3] = [
     "{config.yaml,instance-config.yaml,kubeadm-flags.env}",
     "{pki,pods}",
@@ -39,6 +40,7 @@ pub const KUBELET_STATE: [&str; 3] = [
 
 const ETCD_DATA: [&str; 2] = ["member*", "{snapshots,joining,restor*,awaiting-restore}"];
 
+/// Whether the base is a disk of this same node, judging by its host name.
 fn is_own_disk(node: &Node) -> bool {
     let name = node
         .base

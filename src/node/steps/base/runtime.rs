@@ -19,7 +19,7 @@ conditions! {
     INSTALL: "`containerd.install`", |node| node.installs_containerd();
     CRICTL: "`containerd.install` or kubeadm bootstrap",
         |node| node.installs_runtime() || !node.cluster.is_static();
-    PLUGINS: "`containerd.install`, or kubeadm bootstrap on a base that lacks them", |node| {
+    PLUGINS: "`containerd.install`, or kubeadm bootstrap on a base without CNI plugins", |node| {
         let base_lacks_them = node.base.lacks(|facts| facts.equipment.cni_bin_dir.as_ref() == Some(&node.layout.cni_bin));
         node.installs_runtime() || (!node.cluster.is_static() && base_lacks_them)
     };

@@ -37,7 +37,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "sysprep-authorized-keys",
-        summary: "Removes the base's authorized SSH keys. Those in `files` stay",
+        summary: "Removes the base's authorized SSH keys. Keys in `files` stay",
         tags: TAGS,
         gate: Gate::when(&[LINUX, GENERIC, KEYS]),
         run: |_, out| remove(out, AUTHORIZED_KEYS),
@@ -103,7 +103,7 @@ const AUTHORIZED_KEYS: Removals = &[
     ("/home", &["*/.ssh/authorized_keys*"]),
 ];
 
-/// `scripts` and `handlers` in /var/lib/cloud are the user's own.
+/// The state of cloud-init. `scripts` and `handlers` in /var/lib/cloud belong to the user, and stay.
 const CLOUD_INIT_STATE: Removals = &[
     ("/var/lib/cloud", &["{data,instance,instances,seed,sem}"]),
     ("/etc/sudoers.d", &["90-cloud-init-users"]),
@@ -137,7 +137,7 @@ const GENERATED_NETWORK: Removals = &[
     ("/var/lib/NetworkManager", &["*.lease", "secret_key"]),
 ];
 
-/// An installer's answers hold the build user's password hash.
+/// The secrets that a base may hold. An installer's answers include the build user's password hash.
 const SECRETS: Removals = &[
     ("/var/lib/systemd", &["credential.secret"]),
     ("/root", &["anaconda-ks.cfg", "original-ks.cfg"]),

@@ -13,7 +13,8 @@ pub fn uses_systemd(node: &Node) -> bool {
     node.cgroup_driver() == CgroupDriver::Systemd
 }
 
-/// A runtime that the user adds, such as NVIDIA's, would otherwise fall back to cgroupfs.
+/// Sets the kubelet's cgroup driver on every runtime of the runc type. A runtime that the user adds, such as
+/// NVIDIA's, would otherwise fall back to cgroupfs.
 pub(super) fn share_cgroup_driver(node: &Node, format: Format, config: &mut Value) {
     let runtimes = config
         .pointer_mut(&format!(

@@ -16,11 +16,11 @@ use nodebake_core::error::{bad_input, did_you_mean};
 use nodebake_core::report::Warning;
 use nodebake_core::secrets::Secrecy;
 
-/// `config.toml`.
+/// The text of `config.toml`, and of the drop-in that nodebake may write with it.
 pub struct Config {
     pub text: String,
-    /// Before containerd 2, an import that sets anything of a plugin resets the rest of it. So
-    /// where there are drop-ins, this last one has all of the settings.
+    /// The drop-in that containerd reads last. Before containerd 2, an import that sets any key of a plugin
+    /// resets that plugin's other keys. So if there are drop-ins, this one repeats all of the settings.
     pub last_drop_in: Option<DropIn>,
     pub secrecy: Secrecy,
 }
@@ -122,7 +122,8 @@ fn has_credentials(format: Format, config: &Value) -> bool {
     mirrors::has_credentials(format, config) || nodebake_core::secrets::is_in(config)
 }
 
-/// `settings` is the configuration with all drop-ins laid over it, and `secrecy` that of `config.toml`.
+/// Returns a drop-in that repeats the settings of every plugin. `settings` is the configuration with all
+/// drop-ins merged in, and `secrecy` is the secrecy of `config.toml`.
 fn drop_in_with_all_plugins(
     cx: &Context,
     format: Format,
@@ -175,7 +176,7 @@ fn parse_base_file(cx: &Context, text: &str) -> Option<Value> {
         cx.warn(Warning::new(
             "the base's config.toml for containerd",
             "it is not TOML, so its settings are not kept",
-            "fix it in the base, or give them as containerd.config",
+            "fix it in the base, or put the settings in containerd.config",
         ));
     }
     settings

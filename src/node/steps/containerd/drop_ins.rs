@@ -42,8 +42,7 @@ pub fn secrecy(cx: &Context) -> Secrecy {
     drop_ins.map(|file| file.secrecy()).collect()
 }
 
-/// `config` as it is once the drop-ins of the base and of `files` are laid over it. `None` if
-/// there are none.
+/// Returns `config` with the drop-ins of the base and of `files` merged in, or `None` if there are no drop-ins.
 pub fn laid_over(cx: &Context, format: Format, config: &Value) -> Result<Option<Value>> {
     let of_base = cx
         .node
@@ -93,7 +92,7 @@ pub fn laid_over(cx: &Context, format: Format, config: &Value) -> Result<Option<
         let own = format.number();
         if stated.is_some_and(|number| number > own.into()) {
             return Err(bad_input!(
-                "{place}: containerd exits if an import's format is higher than {own}, that of its config.toml; write it in that format, or set containerd.version to the release that the node runs{remedy}"
+                "{place}: containerd exits if an import's format is higher than {own}, the format of its config.toml; write this file in that format, or set containerd.version to the release that the node runs{remedy}"
             ));
         }
         merge(cx.node, format, &mut merged, &settings)
@@ -118,10 +117,11 @@ pub fn import_last(format: Format, ours: &Value, config: &mut Value) -> Result<V
     Ok(settings)
 }
 
-/// Before containerd 2, an imported file that sets anything of the CRI plugin resets all the rest of it.
+/// Refuses or warns about the user's own `imports`. Before containerd 2, an imported file that sets any key of
+/// the CRI plugin resets the plugin's other keys.
 pub fn check_other_imports(cx: &Context, imports: &Value) -> Result<()> {
     let node = cx.node;
-    let cause = "before containerd 2, an imported file that sets anything of a plugin resets the rest of it, the pause image and cgroup driver included";
+    let cause = "before containerd 2, an imported file that sets any key of a plugin resets the plugin's other keys, including the pause image and the cgroup driver";
     let remedy = format!(
         "move that file to {CONTAINERD_DROP_INS} and remove `imports`, or name it as containerd.configFile"
     );

@@ -11,7 +11,7 @@ pub const CRI: &str = "io.containerd.grpc.v1.cri";
 pub const IMAGES: &str = "io.containerd.cri.v1.images";
 pub const RUNTIME: &str = "io.containerd.cri.v1.runtime";
 
-/// The keys that stay where they were.
+/// The keys that stay in the CRI plugin in format 3.
 const SERVER_KEYS: [&str; 6] = [
     "disable_tcp_service",
     "enable_tls_streaming",
@@ -105,7 +105,8 @@ impl fmt::Display for Fault {
 impl std::error::Error for Fault {}
 
 impl Format {
-    /// Format 2 suits every containerd from 1.3 on.
+    /// Returns the newest format that this version reads. An unknown version gets format 2, which every
+    /// containerd from 1.3 on reads.
     pub fn of(version: Option<&Version>) -> Self {
         match version.filter(|version| version.major >= 2) {
             Some(version) if version.triple() >= (2, 3, 0) => Self::Four,
@@ -127,7 +128,8 @@ impl Format {
         }
     }
 
-    /// From containerd 2.1, images are pulled by a service that takes `config_path` for one folder.
+    /// Whether images are pulled by the transfer service, as they are from containerd 2.1. That service reads
+    /// `config_path` as one folder, not as a list.
     pub fn pulls_by_transfer_service(self) -> bool {
         matches!(self, Self::Three { has_bin_dirs: true } | Self::Four)
     }
@@ -277,7 +279,7 @@ fn swap<'a>(
     pairs.find_map(|(from, to)| Some([to, keys.strip_prefix(from)?].concat()))
 }
 
-/// Every value that is not a table with something in it, and the keys that lead there.
+/// Returns each leaf value with the keys that lead to it. An empty table counts as a leaf.
 pub fn leaves(table: &Value) -> Vec<(Vec<&str>, &Value)> {
     let mut found = Vec::new();
     for (key, value) in table.as_object().into_iter().flatten() {

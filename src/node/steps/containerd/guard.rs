@@ -44,9 +44,12 @@ fn check(node: &Node, patch: &Value) -> Result<(), Fault> {
     Ok(())
 }
 
+/// Returns the reason for refusing this setting, or `None` if the setting is acceptable.
 fn objection(node: &Node, keys: &[&str], value: &Value) -> Option<String> {
     let disagrees = |setting| {
-        format!("this must agree with the kubelet; remove it, and set {setting}, which drives both")
+        format!(
+            "this must agree with the kubelet; remove it, and set {setting}, which configures both"
+        )
     };
     let is_pause = |name| normalize(name) == normalize(&node.images.pause);
     let is_cri = |name: &Value| ["cri", CRI, IMAGES, RUNTIME].iter().any(|cri| name == cri);
@@ -81,7 +84,10 @@ fn objection(node: &Node, keys: &[&str], value: &Value) -> Option<String> {
             (value != uses_systemd(node)).then(|| disagrees("cgroupDriver"))
         }
         _ => (!value.is_object() && NEEDED.iter().any(|needed| needed.starts_with(keys))).then(
-            || "this table holds what the kubelet depends on; set single keys within it".into(),
+            || {
+                "this table has settings that the kubelet depends on; set individual keys within it"
+                    .into()
+            },
         ),
     }
 }

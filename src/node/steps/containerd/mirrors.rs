@@ -13,6 +13,7 @@ use crate::release::Version;
 pub fn hosts_files(node: &Node, version: Option<&Version>) -> Result<Vec<(String, String)>> {
     let mut files = Vec::new();
     for (registry, urls) in &node.spec.containerd.mirrors {
+        // containerd reads `hosts.toml` from 1.5, and the `_default` folder from 1.7.
         let since = if &**registry == "_default" { 7 } else { 5 };
         if let Some(version) = version.filter(|version| version.triple() < (1, since, 0)) {
             let message = format!(
@@ -45,7 +46,8 @@ fn registry(format: Format, config: &Value) -> Vec<(Vec<&str>, &Value)> {
     config.pointer(&pointer).map(leaves).unwrap_or_default()
 }
 
-/// Turns `certs.d` on, unless the user has the older keys, with which containerd refuses it.
+/// Points `config_path` at `certs.d`, unless the user has the older registry keys. containerd refuses
+/// `config_path` together with those keys.
 pub fn set_config_path(
     node: &Node,
     format: Format,
@@ -65,7 +67,7 @@ pub fn set_config_path(
     let path = theirs.unwrap_or(if has_older_keys { "" } else { hosts_dir });
     if !node.spec.containerd.mirrors.is_empty() && !path.contains(hosts_dir) {
         let message = format!(
-            "containerd would not read these from {hosts_dir}; remove registry.mirrors, registry.configs.*.tls and registry.config_path from its configuration"
+            "containerd would not read these mirrors from {hosts_dir}; remove registry.mirrors, registry.configs.*.tls and registry.config_path from its configuration"
         );
         return Err(node.fault(&["containerd", "mirrors"], message));
     }
@@ -82,7 +84,7 @@ pub fn set_config_path(
             settings["use_local_image_pull"] = json!(true);
         } else if has_unknown_version && !node.spec.containerd.mirrors.is_empty() {
             let message = format!(
-                "from 2.1 containerd would not read these, as registry.config_path is a list; make it {hosts_dir}, or set containerd.version"
+                "from 2.1 containerd would not read these mirrors, because registry.config_path is a list; set it to {hosts_dir}, or set containerd.version"
             );
             return Err(node.fault(&["containerd", "mirrors"], message));
         }

@@ -92,7 +92,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         .get("bind-address")
         .and_then(|address| address.parse::<IpAddr>().ok());
     if bound.is_some_and(|address| !address.is_unspecified()) {
-        let message = "this node reaches the API server at 127.0.0.1, and the others at its address, so it must listen on both; remove this";
+        let message = "this node reaches the API server at 127.0.0.1, and other nodes reach it at this node's address, so it must listen on both; remove this";
         cx.refuse(node.fault(&["apiServer", "extraArgs", "bind-address"], message));
     }
     let probes = Probes::of(&args, node.shared().api_port, has_livez);
@@ -123,7 +123,8 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         .write(cx, out, "kube-apiserver.manifest")
 }
 
-/// The kubelet's probes have no credentials, and it is RBAC that opens the health paths to all.
+/// Whether the API server answers the kubelet's probes. The probes have no credentials, and RBAC is what opens
+/// the health paths to anonymous requests.
 fn admits_probes(cx: &Context, args: &Args) -> bool {
     let mentions = |flag: &str, word: &str| {
         let path = args.get(flag)?;

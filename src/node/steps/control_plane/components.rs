@@ -19,8 +19,8 @@ pub(super) fn common_args(cx: &Context, component: Component) -> Args {
     args
 }
 
-/// What the scheduler and the controller manager both need, as clients of the local API server:
-/// their flags, and the files that they read. The kubeconfig comes first.
+/// Writes the credentials of the scheduler or the controller manager, which are clients of the local API
+/// server. Returns the component's flags and the files that it reads, with the kubeconfig first.
 pub(super) fn client(
     cx: &Context,
     out: &mut Entries,

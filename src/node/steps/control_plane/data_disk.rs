@@ -18,7 +18,7 @@ conditions! {
 
 pub const STEPS: &[Step] = &[Step {
     name: "data-disk",
-    summary: "`nodebake-disk`, which formats a blank data disk, and mounts this member's own",
+    summary: "`nodebake-disk`, which formats the data disk if it is blank, and mounts it if it belongs to this member",
     tags: &["control-plane", "etcd"],
     gate: Gate::when(&[STATIC, CONTROL_PLANE, DATA_DISK]),
     run: script,
@@ -29,7 +29,8 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
     let layout = &node.layout;
     if node.shared().etcd.external.is_some() {
-        let message = "it is for etcd's data, and this cluster's etcd is external; remove it";
+        let message =
+            "the data disk is for etcd's data, but this cluster's etcd is external; remove it";
         return Err(node.fault(&["dataDisk"], message));
     }
     let etcd = &node.shared().etcd;

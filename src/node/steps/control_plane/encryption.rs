@@ -1,4 +1,4 @@
-//! Secrets at rest.
+//! Encryption of Secrets at rest.
 
 use anyhow::Result;
 use nodebake_core::document::to_yaml;
@@ -32,14 +32,14 @@ pub fn configure(cx: &Context, out: &mut Entries, args: &mut Args) -> Result<()>
         .any(|flag| crate::spec::flag_name(flag) == FLAG)
         && (has_key || is_asked_for)
     {
-        let message = "this takes the place of nodebake's encryption, whose Secrets could then not be read; set cluster.encryption.enabled to false, and on a running cluster first go through `nodebake encryption rotate`";
+        let message = "this flag replaces nodebake's encryption, so the Secrets that are already encrypted could not be read; set cluster.encryption.enabled to false, and on a running cluster first go through `nodebake encryption rotate`";
         return Err(node.fault(&["apiServer", "extraArgs", FLAG], message));
     }
     let writes_plain = ciphers.is_some_and(|ciphers| ciphers.all.first() == Some(&Cipher::Plain));
     let is_changing = ciphers.is_some_and(|ciphers| ciphers.is_changing);
     if stated.is_some() && is_asked_for == writes_plain && !is_changing {
         let now = if writes_plain {
-            "in the clear"
+            "unencrypted"
         } else {
             "encrypted"
         };

@@ -80,11 +80,12 @@ fn version(node: &Node) -> Result<(u64, u64, u64)> {
     let message = match node.etcd_version().map(|version| version.triple()) {
         Some(version @ (3, 4.., _)) => return Ok(version),
         Some(_) => "nodebake supports etcd 3.4 and later; choose one of those",
-        None => "the tag of kubernetes.images.etcd does not tell etcd's version; set it here",
+        None => "the tag of kubernetes.images.etcd does not show etcd's version; set it here",
     };
     Err((node.cluster.spec).fault(&["cluster", "etcd", "version"], message))
 }
 
+/// Reports an etcd release that is known to corrupt data. It is only a warning if the spec names that release.
 fn check_corruption(cx: &Context) {
     let Some(version) = cx.node.etcd_version().filter(etcd::can_corrupt_data) else {
         return;
@@ -240,7 +241,8 @@ fn probes(version: (u64, u64, u64), args: &Args) -> Option<Probes> {
     })
 }
 
-/// etcd's flags are not known by release, so only what nodebake depends on is checked.
+/// Merges `etcd.extraArgs` into `args`. nodebake has no table of etcd's flags, so it checks only what the node
+/// depends on.
 fn with_extra(cx: &Context, mut args: Args) -> Args {
     let node = cx.node;
     for NamedFlag { name, values, .. } in named_flags(cx, "etcd", &node.spec.etcd.extra_args) {

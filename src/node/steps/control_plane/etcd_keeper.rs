@@ -18,7 +18,7 @@ use crate::node::steps::{Context, Entries};
 const SCRIPT: &str = "nodebake-etcd";
 /// The name of the pods that run in etcd's place, and of their folder below `paths.config`.
 const STAND_IN: &str = "etcd-stand-in";
-/// The script puts a value of its own in place of this one.
+/// A placeholder in the manifests of those pods, which the script replaces at run time.
 const FILL_IN: &str = "FILL_IN";
 
 /// An etcd member, whose `args` are nodebake's flags with the user's merged in.
@@ -35,6 +35,7 @@ impl Member<'_> {
         self.args.get(name).unwrap_or_default()
     }
 
+    /// Returns this member's peer URLs if `own` is set, and otherwise the peer URLs of the other members.
     fn peer_urls(&self, own: bool) -> Vec<&str> {
         let members = self.flag("initial-cluster").split(',');
         let members = members.filter_map(|member| member.split_once('='));
@@ -58,7 +59,7 @@ impl Member<'_> {
         let is_plain =
             nodebake_core::values::only(data, "_-.+/") && self.args.get("wal-dir").is_none();
         let ([own_url], true) = (&self.peer_urls(true)[..], is_plain) else {
-            let cause = "with `wal-dir`, or without a plain `data-dir` and one peer URL, etcd gets no snapshots and no data disk, and a node whose disk was replaced may found an empty cluster";
+            let cause = "with `wal-dir`, with special characters in `data-dir`, or without exactly one peer URL, etcd gets no snapshots and no data disk, and a node whose disk was replaced may found an empty cluster";
             let warning = node.warning(&["etcd", "extraArgs"], cause, "remove these flags");
             if has_disk {
                 nodebake_core::error::refuse!("{warning}");
@@ -148,6 +149,8 @@ impl Member<'_> {
             ("initial-cluster", FILL_IN),
             ("initial-cluster-state", "existing"),
         ]);
+        // The restore raises the revision far beyond any that a client has seen, so that clients discard their
+        // caches.
         let restored = format!("{data}/restoring/data");
         let mut flags = Args::default();
         flags

@@ -54,7 +54,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "bridge-rbac",
-        summary: "Lets each node read the others' pod ranges",
+        summary: "Lets each node read the pod ranges of the other nodes",
         tags: &["control-plane", "first-boot", "network"],
         gate: Gate::when(&[STATIC, CONTROL_PLANE, BRIDGE]),
         run: bridge_rbac,
@@ -197,7 +197,8 @@ fn bootstrap_token(cx: &Context, out: &mut Builder) -> Result<()> {
     )
 }
 
-/// A kubelet may read only its own node, and `nodebake-routes` asks with its certificate.
+/// Lets nodes list all nodes. `nodebake-routes` uses the kubelet's certificate, which by default may read only
+/// its own node.
 fn bridge_rbac(cx: &Context, out: &mut Builder) -> Result<()> {
     const ROLE: &str = "nodebake:read-nodes";
     let role = json!({

@@ -53,7 +53,7 @@ fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
         ));
     }
     if node.init_system == InitSystem::Sysvinit {
-        let message = "only systemd would start keepalived again, and take cluster.vip from a node where it has ended; use a base that has it";
+        let message = "cluster.vip needs systemd, which restarts keepalived and releases the address when keepalived exits; use a base that has systemd";
         return Err(node.fault(&["initSystem"], message));
     }
     settings(cx, vip).write(out, SCRIPT)?;

@@ -56,7 +56,7 @@ fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
     if node.init_system != InitSystem::Systemd {
-        let message = "kubeadm drives the kubelet through systemd; use a base that has it, or `bootstrap: static`";
+        let message = "kubeadm controls the kubelet through systemd; use a base that has systemd, or `bootstrap: static`";
         return Err(node.fault(&["initSystem"], message));
     }
     let values = json!({

@@ -22,7 +22,7 @@ conditions! {
 
 pub const STEPS: &[Step] = &[Step {
     name: "kubeadm-patch",
-    summary: "On a control-plane node, their files, and the patch in `/etc/kubernetes/patches` that gives them to kubeadm's API server",
+    summary: "On a control-plane node, the files for these settings, and the patch in `/etc/kubernetes/patches` that passes them to kubeadm's API server",
     tags: &["kubeadm"],
     gate: Gate::when(&[LINUX, KUBEADM, POLICIES]),
     run: patch,
@@ -36,7 +36,7 @@ fn patch(cx: &Context, out: &mut Builder) -> Result<()> {
         .find(|key| spec.written(&["cluster", key]).is_some());
     let keys = ["cluster", key.unwrap_or_default()];
     if !spec.nodes.values().any(|node| node.is_control_plane()) {
-        return Err(spec.fault(&keys, "this is for the API server, and no node of the spec has the role control-plane; give it to one, or remove this"));
+        return Err(spec.fault(&keys, "this is for the API server, and no node of the spec has the role control-plane; give a node that role, or remove this"));
     }
     if !cx.node.spec.is_control_plane() {
         return Ok(());
@@ -53,7 +53,7 @@ fn patch(cx: &Context, out: &mut Builder) -> Result<()> {
     );
     cx.warn(spec.warning(
         &keys,
-        "this takes effect only if kubeadm is told of the image's patches",
+        "this takes effect only if kubeadm is configured to read the image's patches",
         remedy,
     ));
     let policies = Policies::write(cx, out)?;

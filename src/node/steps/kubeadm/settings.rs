@@ -26,7 +26,7 @@ fn warn(cx: &Context, _: &mut Builder) -> Result<()> {
         cx.warn(node.warning(
             &["paths", "bin"],
             format!(
-                "cloud-init and kubeadm look for programs on the PATH, which lacks {}",
+                "cloud-init and kubeadm look for programs on the PATH, which does not include {}",
                 node.layout.bin
             ),
             "use /usr/local/bin or /usr/bin",
@@ -40,7 +40,7 @@ fn warn(cx: &Context, _: &mut Builder) -> Result<()> {
                 node.images.pause,
                 node.kubeadm_pause()
             ),
-            "remove this to use one",
+            "remove this to use only kubeadm's pause image",
         ));
     }
     Ok(())

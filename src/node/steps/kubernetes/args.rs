@@ -43,7 +43,8 @@ impl Args {
         );
     }
 
-    /// An item takes the place of one with the same name, and `-NAME` only takes that one out.
+    /// Adds items to a flag that takes a list. An item replaces an existing item of the same name, and `-NAME`
+    /// only removes that item.
     pub fn add_items<'a>(&mut self, name: &str, items: impl IntoIterator<Item = &'a str>) {
         let mut all = self.items(name);
         for item in items.into_iter().filter(|item| !item.is_empty()) {

@@ -18,7 +18,8 @@ pub fn args(node: &Node, config_file: &str) -> Args {
     args
 }
 
-/// `own` has the fields that the node's OS needs, and `gate` the feature gate, if any.
+/// Returns kube-proxy's configuration. `own` has the fields that the node's OS needs, and `gate` is a feature
+/// gate to turn on.
 pub fn config(cx: &Context, kubeconfig: &str, gate: Option<&str>, own: Value) -> Value {
     let gates = feature_gates(cx, Component::KubeProxy, gate.map(|name| (name, true)));
     let mut ours = json!({

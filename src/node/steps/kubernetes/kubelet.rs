@@ -115,12 +115,13 @@ pub fn must_agree(node: &Node, agrees: bool, keys: [&str; 2], setting: &str) -> 
         return Ok(());
     }
     let message = format!(
-        "this must agree with the container runtime; remove it, and set {setting}, which drives both"
+        "this must agree with the container runtime; remove it, and set {setting}, which configures both"
     );
     Err(node.fault(&["kubelet", keys[0], keys[1]], message))
 }
 
-/// A null in the result stands for a key to leave out, which a merge does.
+/// Returns nodebake's configuration for the kubelet. A null in the result marks a key that the later merge
+/// leaves out.
 pub fn config(cx: &Context, endpoint: &str, ca_file: &str) -> Value {
     let node = cx.node;
     let taints: Vec<_> = taints(cx).iter().map(|taint| taint_object(taint)).collect();

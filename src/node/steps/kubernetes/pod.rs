@@ -60,7 +60,7 @@ impl Pod {
         }
     }
 
-    /// `args` already has the `overrides` laid over it.
+    /// Returns the pod of a Kubernetes component. The `overrides` must already be applied to `args`.
     pub fn of(cx: &Context, component: Component, args: &Args, overrides: &Overrides) -> Self {
         let name = component.to_string();
         let image = cx.node.images.of(component);
@@ -116,7 +116,8 @@ impl Pod {
         }
     }
 
-    /// `kind` is a hostPath type; an empty one makes no check.
+    /// Mounts the path `host` at `inside`. `kind` is a hostPath type; with an empty type the kubelet checks
+    /// nothing.
     pub fn volume(mut self, host: &str, inside: &str, kind: &'static str, writable: bool) -> Self {
         self.volumes.add(host, inside, kind, writable);
         self
@@ -166,7 +167,8 @@ impl Pod {
             .fold(self, |pod, store| pod.reads_directory(store))
     }
 
-    /// Call this after adding the files that the pod reads.
+    /// Writes the manifest, and lists the pod among those that the node runs. Call this after adding the files
+    /// that the pod reads.
     pub fn write(mut self, cx: &Context, out: &mut Entries, file_name: &str) -> Result<()> {
         self.volumes
             .mount_named(cx, &std::mem::take(&mut self.named));
@@ -284,7 +286,8 @@ impl Pod {
     }
 }
 
-/// The kubelet would expand `$(NAME)`, and reads `$$` as one dollar sign.
+/// Returns the container's command, with each `$` doubled. The kubelet would expand `$(NAME)`, and reads `$$`
+/// as one dollar sign.
 fn command(words: &[&str], args: &Args) -> Vec<String> {
     let words = words.iter().map(ToString::to_string).chain(args.words());
     words.map(|word| word.replace('$', "$$")).collect()

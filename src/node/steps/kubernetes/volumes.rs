@@ -48,7 +48,7 @@ impl Volumes {
         }
     }
 
-    /// Mounts what the user's settings name, and what the files among that name in turn.
+    /// Mounts the paths that the user's settings name, and the further paths that those files name.
     pub fn mount_named(&mut self, cx: &Context, named: &[NamedPath]) {
         for NamedPath { path, usage, keys } in named {
             // A path below such a mount is the pod's own name for something else.
@@ -101,7 +101,7 @@ impl Volumes {
         }
     }
 
-    /// A credential or a secret that the pod reads, and that is not at hand.
+    /// Returns a credential or a secret that the pod reads but whose content is not available, if there is one.
     pub fn unknown_input(&self, cx: &Context, outline: &Outline) -> Option<Reference> {
         let is_mounted = |path: &str| self.covering(path).next().is_some();
         let own = outline.unresolved.iter().find(|file| {

@@ -20,7 +20,7 @@ const CNI_CONFIG: &str = "10-containerd-net.conflist";
 pub const STEPS: &[Step] = &[
     Step {
         name: "cni-bridge",
-        summary: "A bridge network, into which the node's pod range is filled once it has one",
+        summary: "The CNI template of a bridge network, which is filled in once the node has a pod range",
         tags: &["network", "cni"],
         gate: Gate::when(&[LINUX, BRIDGE]),
         run: template,
@@ -38,7 +38,7 @@ fn template(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
     let is_kubeadm = !node.cluster.is_static();
     if is_kubeadm && node.spec.runtime != Runtime::Containerd {
-        let message = "under kubeadm only containerd can give the bridge plugin its pod range; use it, or choose another cluster.networkPlugin";
+        let message = "under kubeadm only containerd can give the bridge plugin its pod range; use containerd, or choose another cluster.networkPlugin";
         return Err(node.fault(&["runtime"], message));
     }
     let out = &mut out.on_change(Effect::restart_service(SCRIPT));
@@ -79,7 +79,8 @@ fn routes(cx: &Context, out: &mut Builder) -> Result<()> {
     install_script(cx, out, SCRIPT)
 }
 
-/// Only the default is warned of, because a user who names `bridge` may have the routes on their routers.
+/// Warns if another node is on a different segment. Only the default plugin gets this warning, because a user
+/// who names `bridge` may have the routes on their routers.
 fn warn_of_other_segment(cx: &Context) {
     let node = cx.node;
     let is_default = node.shared().network_plugin.is_none();

@@ -77,7 +77,8 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
     if matches!(node.base, BaseFacts::NoBase) {
         return links_at_boot(cx, out);
     }
-    // The lock file may not tell what a running node's bake chose, but the node cannot be without them.
+    // The lock file may not show which packages a running node's bake installed, but the node must have the
+    // plugins.
     let was_installed = node.is_running
         && node.spec.os_packages.required
         && (out.outline.lacks.iter())
@@ -117,7 +118,8 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
     Ok(())
 }
 
-/// An overlay's own links would replace the plugins of a machine that has them there.
+/// Adds a script that links the plugins at boot. Links in the overlay itself would replace the plugins of a
+/// machine that already has them there.
 fn links_at_boot(cx: &Context, out: &mut Entries) -> Result<()> {
     const SCRIPT: &str = "nodebake-cni";
     let node = cx.node;

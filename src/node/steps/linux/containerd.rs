@@ -73,7 +73,7 @@ fn warn_if_too_old(cx: &Context, version: &Version) {
         cx.warn(cx.node.warning(
             &["containerd", "version"],
             format!(
-                "containerd {} is too old for Kubernetes 1.{minor}, which wants {wanted}",
+                "containerd {} is too old for Kubernetes 1.{minor}, which needs {wanted}",
                 version.bare()
             ),
             "use a newer base, or set containerd.install to true and name no older version",
@@ -108,7 +108,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     Ok(())
 }
 
-/// containerd reads these files at each pull.
+/// Writes the `hosts.toml` files. containerd reads them at each pull, so a change needs no restart.
 fn mirrors(cx: &Context, out: &mut Builder) -> Result<()> {
     for (registry, text) in containerd::hosts_files(cx.node, version(cx, out).as_ref())? {
         let path = format!("{HOSTS_DIR}/{registry}/hosts.toml");

@@ -9,6 +9,8 @@ use serde::Serialize;
 use crate::node::Node;
 use crate::spec::{BondMode, Interface, Link, Network, Route};
 
+const ETHERNET_MTU: u16 = 1500;
+
 /// What the templates of each network manager are given.
 #[derive(Default, Serialize)]
 pub struct Device {
@@ -85,7 +87,7 @@ pub fn devices(node: &Node, network: &Network) -> Vec<Device> {
     let usual = links
         .iter()
         .any(|link| link.mtu.is_some() && links.len() > 1)
-        .then_some(1500);
+        .then_some(ETHERNET_MTU);
     for (index, link) in links.iter().enumerate() {
         let vlan = link.vlan.map(|id| (id, Interface(format!("vlan{id}"))));
         let mtu = link.mtu.or(usual);
@@ -164,7 +166,8 @@ fn family(
     })
 }
 
-/// With no default route, the kernel refuses a Service's address before kube-proxy can translate it.
+/// Returns a route to the service subnet if no other route covers it. Without one, the kernel refuses a
+/// Service's address before kube-proxy can translate it.
 fn service_route(node: &Node, links: &[Link], ipv6: bool) -> Option<Route> {
     let to = node
         .shared()

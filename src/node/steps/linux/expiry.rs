@@ -1,4 +1,4 @@
-//! Warnings, in the node's own log, of certificates that end soon.
+//! Warnings, in the node's own log, about certificates that expire soon.
 
 use anyhow::Result;
 use nodebake_core::plan::Effect;
@@ -38,7 +38,8 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
     install_script(cx, out, SCRIPT)
 }
 
-/// The certificate's name, the times at which the warnings start and it ends, and the command that replaces it.
+/// Returns a line with the certificate's name, the time at which warnings start, its expiry time, and the
+/// command that replaces it.
 fn line(name: &str, cert: &str) -> Result<String> {
     let valid = pki::validity(cert)?;
     let warning = ((valid.end - valid.start) / 4_i32).min(LONGEST_WARNING);

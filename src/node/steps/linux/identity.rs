@@ -1,4 +1,4 @@
-//! What makes an image one machine, or keeps it from being one.
+//! Gives an addressed node its identity, and removes the base's identity so that each clone gets its own.
 
 use anyhow::Result;
 use nodebake_core::plan::{Edit, IDENTITY_STEPS};
@@ -132,7 +132,7 @@ fn identify(cx: &Context, out: &mut Builder) -> Result<()> {
         .or(endpoint)
         .filter(|address| address.is_ipv6() == node.cluster.is_primarily_ipv6());
     ScriptSettings::default()
-        // The machine ID's share is nine characters, and a host name's label holds 63.
+        // A host name's label holds 63 characters, of which the suffix from the machine ID takes nine.
         .set("POOL", format!("{pool:.54}"))
         .optional("API_ADDRESS", api_address)
         .optional("FIRST_FAMILY", families.next())

@@ -1,6 +1,6 @@
 //! What is kept of the base's own files for ifupdown and network-scripts, which nodebake replaces.
 
-/// The options that nodebake's stanza settles.
+/// The options that nodebake's own stanza sets.
 const OWN_OPTIONS: [&str; 7] = [
     "address",
     "netmask",
@@ -10,7 +10,7 @@ const OWN_OPTIONS: [&str; 7] = [
     "pointopoint",
     "dns-nameservers",
 ];
-/// The starts of the keys that its `ifcfg` file settles.
+/// The prefixes of the keys that nodebake's own `ifcfg` file sets.
 const OWN_KEYS: [&str; 11] = [
     "DEVICE",
     "BOOTPROTO",

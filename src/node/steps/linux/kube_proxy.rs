@@ -25,7 +25,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "kube-proxy-pod",
-        summary: "`kube-proxy.manifest` and its kubeconfig: its own certificate, or on a token-joined node the kubelet's",
+        summary: "`kube-proxy.manifest` and its kubeconfig, which uses kube-proxy's own certificate, or the kubelet's on a node that joins by token",
         tags: &["kube-proxy"],
         gate: Gate::when(&[LINUX, STATIC, KUBE_PROXY]),
         run: pod,

@@ -163,7 +163,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         && node.has_local_balancer()
         && config.get("rotateCertificates") != Some(&Value::Bool(true))
     {
-        let message = "without it the kubelet waits for the API before it starts the balancer that leads there; leave it true, or set cluster.endpoint";
+        let message = "without this setting, the kubelet waits for the API before it starts the local balancer through which it reaches the API; leave it true, or set cluster.endpoint";
         return Err(node.fault(&["kubelet", "config", "rotateCertificates"], message));
     }
     out.is_read(&layout.ca(), Effect::RestartKubelet);

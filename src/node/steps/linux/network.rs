@@ -109,7 +109,7 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
     {
         cx.warn(node.warning(
             &["network", "addresses"],
-            format!("the node's address {address} is not among them"),
+            format!("the node's address {address} is not among these addresses"),
             "add it, unless another interface has it",
         ));
     }
@@ -134,7 +134,7 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
     });
     for gateway in in_subnets.filter_map(|family| family.far_gateway) {
         let cause = format!(
-            "{gateway} is in none of the interface's subnets, so it is taken to be on the link"
+            "{gateway} is in none of the interface's subnets, so it is assumed to be on the link"
         );
         cx.warn(node.warning(
             &["network", "gateway"],

@@ -41,7 +41,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "worker-only",
-        summary: "Removes the control plane's keys and pods, in case the base was baked as one",
+        summary: "Removes the control plane's keys and pods, in case the base was baked as a control-plane node",
         tags: &["pki"],
         gate: Gate::when(&[LINUX, STATIC, WORKER_ONLY]),
         run: worker_only,

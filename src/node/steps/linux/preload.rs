@@ -21,7 +21,7 @@ const SCRIPT: &str = "nodebake-images";
 
 pub const STEPS: &[Step] = &[Step {
     name: "images",
-    summary: "Image archives, and the script that imports and pins them before the kubelet starts. With `containerd.preload: bake`, containerd's store holds them instead. Workers do not get the control plane's",
+    summary: "Image archives, and the script that imports and pins them before the kubelet starts. With `containerd.preload: bake`, containerd's store holds them instead. Workers do not get the control plane's images",
     tags: &[ARTIFACTS],
     gate: Gate::when(&[LINUX]),
     run: images,
@@ -76,7 +76,8 @@ fn images(cx: &Context, out: &mut Builder) -> Result<()> {
     }
 }
 
-/// This drop-in sorts before the one with the user's settings, so that the user's list wins.
+/// Pins the images in CRI-O's configuration. This drop-in sorts before the one with the user's settings, so
+/// that the user's list wins.
 fn pin_for_crio(cx: &Context, out: &mut Entries) -> Result<()> {
     let pinned = cx
         .node
@@ -86,7 +87,8 @@ fn pin_for_crio(cx: &Context, out: &mut Entries) -> Result<()> {
     out.file("/etc/crio/crio.conf.d/80-nodebake-pinned.conf", 0o644, text)
 }
 
-/// A worker is spared the control plane's own images, which are most of the set. Under kubeadm its role is not yet known.
+/// Whether the node needs this archive. A worker does not need the control plane's images, which are most of
+/// the set. Under kubeadm the node's role is not yet known.
 fn is_needed(node: &Node, archive: &Preload) -> bool {
     if node.spec.is_control_plane() || !node.cluster.is_static() {
         return true;

@@ -83,7 +83,7 @@ fn merged_config(
         let pointer = format!("/{}", keys.join("/"));
         if ours.pointer(&pointer) != config.pointer(&pointer) {
             let message = format!(
-                "this must agree with the kubelet; remove it, and set {setting}, which drives both"
+                "this must agree with the kubelet; remove it, and set {setting}, which configures both"
             );
             return Err(node.fault(&[&[section, "config"], *keys].concat(), message));
         }
@@ -95,7 +95,7 @@ pub fn to_toml(node: &Node, section: &str, config: &Value) -> Result<String> {
     nodebake_core::document::to_toml(config).map_err(|error| {
         node.fault(
             &[section, "config"],
-            format!("TOML cannot hold this: {error}"),
+            format!("this cannot be written as TOML: {error}"),
         )
     })
 }

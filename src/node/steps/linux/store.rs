@@ -17,7 +17,8 @@ use crate::spec::{PreloadTime, Runtime};
 
 pub const ROOT: &str = "/var/lib/containerd";
 
-/// Returns whether the bake fills it with `preloads`, which would otherwise lie in `dir`.
+/// Has the bake import `preloads` into the store if it can, and returns whether it will. Otherwise the archives
+/// go into `dir`.
 pub fn fill<'a>(
     cx: &Context,
     out: &mut Entries,
@@ -85,6 +86,7 @@ pub fn fill<'a>(
     Ok(true)
 }
 
+/// Returns the reason why the bake cannot fill the store, if there is one.
 fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
     let node = cx.node;
     let spec = node.spec;
@@ -105,12 +107,12 @@ fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
         ),
         (
             node.arch != Arch::HOST,
-            "this machine cannot run the image's containerd, which is of another architecture",
+            "this machine cannot run the image's containerd, which is for another architecture",
         ),
         (is_hidden, "one of `disks` is mounted over the store"),
         (
             is_elsewhere,
-            "containerd has another `root` or snapshotter than the usual",
+            "containerd has a non-default `root` or snapshotter",
         ),
     ];
     Ok(causes

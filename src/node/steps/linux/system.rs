@@ -42,7 +42,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "journal",
-        summary: "A journal on disk, of at most 256 MiB, for `inspect` to read. The base's own is removed",
+        summary: "A journal on disk, of at most 256 MiB, for `inspect` to read. The base's journal is removed",
         tags: &["system"],
         gate: Gate::when(&[LINUX, SYSTEMD]),
         run: journal,
@@ -74,9 +74,7 @@ fn account(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let user = &cx.node.spec.user;
     if user.uid == 0 || user.gid == 0 {
-        return Err(cx
-            .node
-            .fault(&["user"], "0 is root's number; choose another"));
+        return Err(cx.node.fault(&["user"], "0 is root's ID; choose another"));
     }
     out.add(Action::Account(system_account(
         cx.node, "kube", user.uid, user.gid,
@@ -163,8 +161,12 @@ fn sysctls(cx: &Context, out: &mut Builder) -> Result<()> {
                 ));
             }
             Some(_) if key == RESERVED_PORTS => {}
-            Some(value) => drop(values.insert(key, value)),
-            None => drop(values.remove(key.as_str())),
+            Some(value) => {
+                values.insert(key, value);
+            }
+            None => {
+                values.remove(key.as_str());
+            }
         }
     }
     let lines = values
@@ -173,7 +175,8 @@ fn sysctls(cx: &Context, out: &mut Builder) -> Result<()> {
     out.file(SYSCTL_FILE, 0o644, lines.collect::<String>())
 }
 
-/// The kernel keeps only the last value written, so the base's and the user's are merged in.
+/// Returns the ports to reserve. The kernel keeps only the last value written, so the base's ports and the
+/// user's are merged with the NodePorts.
 fn reserved_ports(cx: &Context) -> String {
     let node = cx.node;
     let own = node.spec.kernel.sysctls.0.get(RESERVED_PORTS);

@@ -24,13 +24,14 @@ conditions! {
 
 pub const STEPS: &[Step] = &[Step {
     name: "disks",
-    summary: "`nodebake-disks`, which formats, fills and mounts them. The runtime and the kubelet do not start without it",
+    summary: "`nodebake-disks`, which formats and mounts the disks, and copies the image's files to them. The runtime and the kubelet do not start without it",
     tags: &["site"],
     gate: Gate::when(&[LINUX, DISKS]),
     run: disks,
 }];
 
-/// Users' disks carry this UUID, so the way it is derived must never change.
+/// Derives a filesystem UUID from the names of the cluster and the disk's holder. Users' disks carry this UUID,
+/// so the derivation must never change.
 pub fn uuid(cluster: &str, holder: &str) -> String {
     let digest = Digest::of(format!("{cluster}/{holder}"));
     let parts = [0..8, 8..12, 12..16, 16..20, 20..32];

@@ -18,7 +18,7 @@ conditions! {
 
 pub const STEPS: &[Step] = &[Step {
     name: "kernel-args",
-    summary: "The arguments, in the boot loader's entries and in the settings that later kernels get theirs from",
+    summary: "The kernel arguments, in the boot loader's entries and in its defaults for kernels that are installed later",
     tags: &["site", "kernel"],
     gate: Gate::when(&[LINUX, ARGS]),
     run: kernel_args,

@@ -1,4 +1,5 @@
-//! What a site asks of each Linux machine.
+//! The settings of a Linux machine that are not about Kubernetes: users, CAs, proxy, time, kernel arguments,
+//! disks and the provider.
 //!
 //! Users, the store of CAs and dnf's settings are in files of the base, which neither an overlay nor
 //! an update can edit. So the steps write what is wanted below [`SITE`], and `nodebake-site` carries it

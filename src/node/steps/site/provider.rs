@@ -1,4 +1,4 @@
-//! What the platform asks of the machine, by its row of the table.
+//! The settings that the node's `provider` needs, as its `Platform` lists them.
 
 use anyhow::Result;
 use nodebake_core::plan::{Effect, OnChange};
@@ -33,7 +33,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "cloud",
-        summary: "Holds `cloud` against the `provider`, and configures the credential provider",
+        summary: "Checks `cloud` against the `provider`, and configures the credential provider",
         tags: &["provider", "kubelet"],
         gate: Gate::when(&[LINUX, CLOUD]),
         run: cloud,
@@ -101,7 +101,7 @@ fn machine(cx: &Context, out: &mut Builder) -> Result<()> {
     {
         cx.warn(node.warning(
             &["provider"],
-            format!("Cluster API's templates for Azure tell the kubelet of {CONFIG}, without which it exits"),
+            format!("Cluster API's templates for Azure point the kubelet at {CONFIG}, and the kubelet exits if that file is missing"),
             "set cloud.credentialProvider, or take the two flags out of your template",
         ));
     }

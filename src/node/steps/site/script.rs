@@ -26,7 +26,7 @@ conditions! {
 
 pub const STEPS: &[Step] = &[Step {
     name: "site",
-    summary: "`nodebake-site`, which makes the users, and brings the CA store, dnf and the boot loader into line",
+    summary: "`nodebake-site`, which creates the users, and updates the CA store, dnf and the boot loader",
     tags: &["site", "users", "trusted-cas", "proxy", "kernel-args"],
     gate: Gate::when(&[LINUX, HAS_WORK]),
     run: script,

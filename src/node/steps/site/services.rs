@@ -12,7 +12,7 @@ pub(super) fn require_systemd(node: &Node, key: &str) -> Result<()> {
         InitSystem::Systemd => Ok(()),
         InitSystem::Sysvinit => Err(node.fault(
             &[key],
-            "this must be in place before the runtime starts, which takes systemd; use a base that has it, or remove this",
+            "this must be in place before the runtime starts, which needs systemd; use a base that has systemd, or remove this",
         )),
     }
 }

@@ -16,7 +16,7 @@ conditions! {
 
 pub const STEPS: &[Step] = &[Step {
     name: "ntp",
-    summary: "The time servers, for chrony or systemd-timesyncd, and that service enabled. An overlay has the files of both",
+    summary: "The time servers, for chrony or systemd-timesyncd, and that service enabled. An overlay has the files for both services",
     tags: &["site"],
     gate: Gate::when(&[LINUX, NTP]),
     run: time,
@@ -29,7 +29,7 @@ fn time(cx: &Context, out: &mut Builder) -> Result<()> {
         .known()
         .is_some_and(|facts| facts.has_program("ntpd"))
     {
-        let message = "the base keeps its time by ntpd, and nodebake knows chrony and timesyncd; take ntpd out of the base, or configure it with `files`";
+        let message = "the base uses ntpd, but nodebake configures only chrony and timesyncd; take ntpd out of the base, or configure it with `files`";
         return Err(node.fault(&["ntp"], message));
     }
     let mut servers: Vec<_> = node

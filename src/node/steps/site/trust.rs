@@ -23,7 +23,7 @@ conditions! {
 
 pub const STEPS: &[Step] = &[Step {
     name: "trusted-cas",
-    summary: "A file for each CA, where the family's store takes them from",
+    summary: "A file for each CA, in the folder from which the OS builds its trust store",
     tags: &["site"],
     gate: Gate::when(&[LINUX, CAS]),
     run: anchors,
@@ -50,7 +50,7 @@ fn anchors(cx: &Context, out: &mut Builder) -> Result<()> {
     let folder = match (cx.node.os_family, ANCHORS) {
         (OsFamily::Debian, [folder, _]) | (OsFamily::Redhat, [_, folder]) => folder,
         (OsFamily::Other, _) => {
-            let message = "nodebake knows the stores of the Debian and Red Hat families alone; place the certificates with `files`";
+            let message = "nodebake supports only the trust stores of the Debian and Red Hat families; place the certificates with `files`";
             return Err(cx.node.fault(&["trustedCas"], message));
         }
     };

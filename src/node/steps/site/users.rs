@@ -10,7 +10,8 @@ use crate::node::steps::when::LINUX;
 use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::spec::Login;
 
-/// sshd keeps the first value that it reads, and cloud-init's file starts with 50.
+/// nodebake's drop-in for sshd. It starts with 00 because sshd keeps the first value that it reads, and
+/// cloud-init's file starts with 50.
 pub const SSH_SETTINGS: &str = "/etc/ssh/sshd_config.d/00-nodebake.conf";
 
 conditions! {

@@ -6,7 +6,7 @@ use nodebake_core::plan::windows::{Action, Service, Shape, tree};
 use nodebake_core::plan::{Access, Content, Outline, Unresolved};
 use serde_json::json;
 
-use super::layout::{KUBEADM_FLAGS, native};
+use super::layout::{KUBEADM_FLAGS, backslash_path};
 use super::{WINDOWS, checks, first_boot, script};
 use crate::node::steps::{Builder, Context, Gate, Step};
 
@@ -49,7 +49,7 @@ fn text(cx: &Context, outline: &Outline) -> Result<String> {
     let mut descriptors = Vec::new();
     let mut links = Vec::new();
     for (path, item) in tree(plan)? {
-        let path = native(cx, path.as_str());
+        let path = backslash_path(cx, path.as_str());
         match item.shape {
             Shape::Link(target) => links.push(json!({"path": path, "target": target})),
             _ if item.enforced => descriptors.push(json!({"path": path, "sddl": item.sddl()})),
@@ -59,14 +59,14 @@ fn text(cx: &Context, outline: &Outline) -> Result<String> {
     let mut actions = plan.windows_actions();
     let has_first_boot = actions.any(|action| matches!(action, Action::AfterSetup { .. }));
     let values = json!({
-        "drive": native(cx, ""),
+        "drive": backslash_path(cx, ""),
         "descriptors": descriptors,
         "links": links,
         "actions": plan.windows_actions().collect::<Vec<_>>(),
         "restart_delay": Service::RESTART_DELAY_MS,
         "reset_seconds": Service::RESET_SECONDS,
-        "kubeadm_flags": native(cx, KUBEADM_FLAGS),
-        "first_boot": has_first_boot.then(|| native(cx, first_boot::SCRIPT)),
+        "kubeadm_flags": backslash_path(cx, KUBEADM_FLAGS),
+        "first_boot": has_first_boot.then(|| backslash_path(cx, first_boot::SCRIPT)),
     });
     script(cx, "apply.ps1", values)
 }

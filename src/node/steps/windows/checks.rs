@@ -1,4 +1,4 @@
-//! What a Windows node cannot be given. No tag turns these checks off.
+//! Refuses the settings and paths that a Windows node cannot have. No tag turns these checks off.
 
 use std::collections::{HashMap, HashSet};
 
@@ -27,7 +27,7 @@ pub fn finish(node: &Node, plan: &mut Plan) -> Result<()> {
         let Some(path) = action.claim() else { continue };
         let fault = match action {
             Action::Link { .. } => Some(format!(
-                "{path} is a link, and nodebake makes none of your own on Windows; copy the file instead"
+                "{path} is a link, and `files` cannot create links on Windows; copy the file instead"
             )),
             _ => path_fault(path).map(|fault| format!("Windows forbids the path {path}: {fault}")),
         };
@@ -97,9 +97,9 @@ fn path_fault(path: &ImagePath) -> Option<String> {
         let is_port = port
             .is_some_and(|number| number.chars().count() == 1 && "0123456789¹²³".contains(number));
         if name.contains('\\') {
-            Some("a name cannot hold `\\`; put `/` between the names".into())
+            Some("a name cannot contain `\\`; put `/` between the names".into())
         } else if let Some(c) = name.chars().find(|c| "<>:\"|?*".contains(*c)) {
-            Some(format!("a name cannot hold `{c}`; rename it"))
+            Some(format!("a name cannot contain `{c}`; rename it"))
         } else if name.ends_with(['.', ' ']) {
             Some("a name cannot end in a dot or a space; rename it".into())
         } else if is_port || DEVICES.contains(&stem) {

@@ -15,7 +15,8 @@ pub(super) fn add(out: &mut Entries, action: Action) {
     out.add(plan::Action::Windows(action));
 }
 
-/// Without a byte order mark, Windows PowerShell reads a script in the machine's old code page.
+/// Renders a PowerShell script, with CRLF line ends and a byte order mark. Without that mark, Windows
+/// PowerShell reads a script in the machine's legacy code page.
 pub(super) fn script(cx: &Context, template: &str, values: Value) -> Result<String> {
     let text = cx.render(template, values)?;
     Ok(format!("\u{feff}{}", text.replace('\n', "\r\n")))

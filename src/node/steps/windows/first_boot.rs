@@ -1,4 +1,4 @@
-//! What only a running Windows can do.
+//! The work that only a running Windows can do, and that is left for first boot.
 
 use anyhow::Result;
 use nodebake_core::plan::Effect;
@@ -8,7 +8,7 @@ use nodebake_core::report::Warning;
 use nodebake_core::values::PortRange;
 use serde_json::json;
 
-use super::layout::{BIN, CONTAINERD, OPEN, POWERSHELL_DIR, native};
+use super::layout::{BIN, CONTAINERD, POWERSHELL_DIR, READABLE_BY_ALL, backslash_path};
 use super::{WINDOWS, add, runtime, script, site};
 use crate::node::steps::kubernetes::kubelet;
 use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step, preload};
@@ -27,7 +27,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "windows-first-boot",
-        summary: "`first-boot.ps1`, which carries out the site's settings, imports the images, sets the dynamic ports and Defender's exclusions and schedules `trim-logs.ps1`, and its line in `SetupComplete.cmd`",
+        summary: "`first-boot.ps1`, which sets up the addresses, CAs, time servers and users, imports the images, sets the dynamic ports and Defender's exclusions and schedules `trim-logs.ps1`, and its line in `SetupComplete.cmd`",
         tags: &["first-boot"],
         gate: Gate::when(&[WINDOWS]),
         run: first_boot,
@@ -59,7 +59,7 @@ fn check_builds(cx: &Context, archive: &ImageArchive) {
         };
         if !builds.is_empty() && !builds.contains(&guest.as_str()) {
             builds.sort_unstable();
-            cx.warn(Warning::new(&image.name, format!("it is for Windows build {}, but the base is build {guest}, so pods that use it may not start", builds.join(" or ")), "save a version of it that has that build"));
+            cx.warn(Warning::new(&image.name, format!("it is for Windows build {}, but the base is build {guest}, so pods that use it may not start", builds.join(" or ")), "save a version of the image for the base's build"));
         }
     }
 }
@@ -87,12 +87,14 @@ fn dynamic_ports(cx: &Context) -> Result<PortRange> {
 
 fn excluded_programs(cx: &Context) -> Vec<String> {
     let spec = cx.node.spec;
+    if !spec.windows.defender_exclusions {
+        return Vec::new();
+    }
     let mut programs = vec![(BIN, "kubelet"), (BIN, "kube-proxy")];
     if !spec.runtime.is_docker() {
         programs.extend([(CONTAINERD, "containerd"), (CONTAINERD, "ctr")]);
     }
-    programs.retain(|_| spec.windows.defender_exclusions);
-    let path = |(dir, name)| native(cx, &format!("{dir}/{name}.exe"));
+    let path = |(dir, name)| backslash_path(cx, &format!("{dir}/{name}.exe"));
     programs.into_iter().map(path).collect()
 }
 
@@ -102,8 +104,12 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
     let exclusions = excluded_programs(cx);
     let host_network = kubelet::uses_dockershim(cx);
 
-    let values = json!({"logs": native(cx, "/var/log")});
-    out.file(TRIM_LOGS, OPEN, script(cx, "trim-logs.ps1", values)?)?;
+    let values = json!({"logs": backslash_path(cx, "/var/log")});
+    out.file(
+        TRIM_LOGS,
+        READABLE_BY_ALL,
+        script(cx, "trim-logs.ps1", values)?,
+    )?;
 
     let (site, mut tasks) = site::for_first_boot(cx);
     tasks.push(format!("set the dynamic ports to {ports}"));
@@ -119,14 +125,14 @@ fn first_boot(cx: &Context, out: &mut Builder) -> Result<()> {
     archives.sort_by(|(one, _), (other, _)| one.cmp(other));
     let entries = archives
         .iter()
-        .map(|(path, archive)| preload::Import::new(cx.node, archive, native(cx, path)));
+        .map(|(path, archive)| preload::Import::new(cx.node, archive, backslash_path(cx, path)));
     let values = json!({
         "ports": {"first": first, "count": last - first + 1},
-        "trim_logs": format!("powershell.exe -ExecutionPolicy Bypass -NoProfile -File {}", native(cx, TRIM_LOGS)),
+        "trim_logs": format!("powershell.exe -ExecutionPolicy Bypass -NoProfile -File {}", backslash_path(cx, TRIM_LOGS)),
         "site": site,
         "exclusions": exclusions,
         "runtime": runtime::service(cx),
-        "containerd_dir": native(cx, CONTAINERD),
+        "containerd_dir": backslash_path(cx, CONTAINERD),
         "host_network": host_network,
         "archives": entries.collect::<Vec<_>>(),
     });

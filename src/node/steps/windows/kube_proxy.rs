@@ -5,7 +5,7 @@ use nodebake_core::plan::Effect;
 use serde_json::{Value, json};
 
 use super::WINDOWS;
-use super::layout::{BIN, CA, KUBELET_PKI, PRIVATE, own_directories, portable};
+use super::layout::{BIN, CA, KUBELET_PKI, PRIVATE, own_directories, slash_path};
 use super::service::{self, Program};
 use crate::node::pki::names::KUBE_PROXY as KUBE_PROXY_LEAF;
 use crate::node::steps::kubernetes::{kube_proxy, kubeconfig};
@@ -48,17 +48,18 @@ pub const STEPS: &[Step] = &[
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
-    let says_service = service::is_native(cx) && cx.under(&rules::WINDOWS_PROXY_SERVICE_FIELD);
+    let says_service =
+        service::runs_without_nssm(cx) && cx.under(&rules::WINDOWS_PROXY_SERVICE_FIELD);
     let own = json!({
         "bindAddress": node.addresses.first(),
         "mode": "kernelspace",
         "windowsRunAsService": says_service.then_some(true),
     });
-    let config = kube_proxy::config(cx, &portable(cx, KUBECONFIG), None, own);
+    let config = kube_proxy::config(cx, &slash_path(cx, KUBECONFIG), None, own);
     check_overlay(cx, &config);
     out.yaml(CONFIG_FILE, &config, node.secrecy(&["kubeProxy"]))?;
 
-    let pair = portable(cx, &format!("{KUBELET_PKI}/kubelet-client-current.pem"));
+    let pair = slash_path(cx, &format!("{KUBELET_PKI}/kubelet-client-current.pem"));
     let (user, [cert, key]) = if node.spec.joins_by_token() {
         ("kubelet", [pair.clone(), pair])
     } else {
@@ -67,7 +68,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
             super::kubelet::write_pair(cx, out, KUBE_PROXY_LEAF)?,
         )
     };
-    let text = kubeconfig::with_files(node, &portable(cx, CA), user, &cert, &key)?;
+    let text = kubeconfig::with_files(node, &slash_path(cx, CA), user, &cert, &key)?;
     out.file(KUBECONFIG, 0o600, text)
 }
 
@@ -121,6 +122,6 @@ fn service(cx: &Context, out: &mut Builder) -> Result<()> {
         depends_on: "kubelet",
         start_script: "StartKubeProxy.ps1",
     };
-    let args = kube_proxy::args(cx.node, &portable(cx, CONFIG_FILE));
+    let args = kube_proxy::args(cx.node, &slash_path(cx, CONFIG_FILE));
     program.install(cx, out, &program.args(cx, args)).map(drop)
 }

@@ -8,8 +8,8 @@ use nodebake_core::plan::{Access, FileKind};
 use serde_json::json;
 
 use super::layout::{
-    BIN, CA, CNI_BIN, CNI_CONFIG, CONFIG, KUBEADM_FLAGS, KUBELET_PKI, MANIFESTS, OPEN, PKI, native,
-    portable,
+    BIN, CA, CNI_BIN, CNI_CONFIG, CONFIG, KUBEADM_FLAGS, KUBELET_PKI, MANIFESTS, PKI,
+    READABLE_BY_ALL, backslash_path, slash_path,
 };
 use super::service::{self, LOG_RUNNER, NSSM, Program};
 use super::{WINDOWS, add, runtime, script};
@@ -79,7 +79,7 @@ fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
             out.program(format!("{BIN}/{name}"), name)?;
         }
     }
-    if service::is_native(cx) {
+    if service::runs_without_nssm(cx) {
         return Ok(());
     }
     let path = format!("{BIN}/{NSSM}");
@@ -87,7 +87,7 @@ fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
         let mut files = node.spec.files.iter();
         files.any(|file| file.path.0.as_str().eq_ignore_ascii_case(path))
     };
-    let lack = format!("nssm needs {}", native(cx, &path));
+    let lack = format!("nssm needs {}", backslash_path(cx, &path));
     let remedy = "put nssm.exe among the binaries, or use windows_service";
     match node.base.known() {
         _ if cx.supplied.contains(NSSM) => out.program(path, NSSM)?,
@@ -111,24 +111,24 @@ fn args(cx: &Context) -> Args {
     let endpoint = runtime::endpoint(cx);
     let dockershim = kubelet::uses_dockershim(cx);
     let mut args = kubelet::args(cx, endpoint);
-    args.set("config", portable(cx, CONFIG_FILE))
+    args.set("config", slash_path(cx, CONFIG_FILE))
         .set(
             "kubeconfig",
-            portable(cx, &format!("{CONFIG}/{KUBECONFIG}")),
+            slash_path(cx, &format!("{CONFIG}/{KUBECONFIG}")),
         )
         .set_if(
             node.spec.joins_by_token() || !node.cluster.is_static(),
             "bootstrap-kubeconfig",
-            portable(cx, BOOTSTRAP_KUBECONFIG),
+            slash_path(cx, BOOTSTRAP_KUBECONFIG),
         )
-        .set("cert-dir", portable(cx, KUBELET_PKI))
+        .set("cert-dir", slash_path(cx, KUBELET_PKI))
         // These are flags, because kubeadm hands every node the configuration of a Linux node.
         .set("cgroups-per-qos", false)
         .set("enforce-node-allocatable", "")
         .set("resolv-conf", "")
         .set_if(dockershim, "image-pull-progress-deadline", "20m")
-        .set_if(dockershim, "cni-bin-dir", portable(cx, CNI_BIN))
-        .set_if(dockershim, "cni-conf-dir", portable(cx, CNI_CONFIG));
+        .set_if(dockershim, "cni-bin-dir", slash_path(cx, CNI_BIN))
+        .set_if(dockershim, "cni-conf-dir", slash_path(cx, CNI_CONFIG));
     if !node.cluster.is_static() {
         args.set_if(!dockershim, "container-runtime-endpoint", endpoint)
             .set_list("register-with-taints", &node.spec.taints)
@@ -159,9 +159,13 @@ fn service(cx: &Context, out: &mut Builder) -> Result<()> {
     if !service.takes_kubeadm_flags {
         return Ok(());
     }
-    let values = json!({"service": service, "kubeadm_flags": native(cx, KUBEADM_FLAGS)});
+    let values = json!({"service": service, "kubeadm_flags": backslash_path(cx, KUBEADM_FLAGS)});
     let name = "RestartKubelet.ps1";
-    out.file(format!("{BIN}/{name}"), OPEN, script(cx, name, values)?)
+    out.file(
+        format!("{BIN}/{name}"),
+        READABLE_BY_ALL,
+        script(cx, name, values)?,
+    )
 }
 
 fn firewall(_: &Context, out: &mut Builder) -> Result<()> {
@@ -174,15 +178,15 @@ fn firewall(_: &Context, out: &mut Builder) -> Result<()> {
 
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
-    let mut ours = kubelet::config(cx, runtime::endpoint(cx), &portable(cx, CA));
+    let mut ours = kubelet::config(cx, runtime::endpoint(cx), &slash_path(cx, CA));
     let [cert, key] = pair_paths(names::KUBELET_SERVER).map(|path| {
         cx.node
             .has_serving_certificate()
-            .then(|| portable(cx, &path))
+            .then(|| slash_path(cx, &path))
     });
     merge_patch(
         &mut ours,
-        &json!({"staticPodPath": portable(cx, MANIFESTS), "tlsCertFile": cert, "tlsPrivateKeyFile": key}),
+        &json!({"staticPodPath": slash_path(cx, MANIFESTS), "tlsCertFile": cert, "tlsPrivateKeyFile": key}),
     );
     let config = Overrides::of(cx, Component::Kubelet).config_over(&ours);
     out.yaml(
@@ -199,10 +203,10 @@ fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
         cx.warn(node.cluster.spec.warning(
             &["cluster", "endpoint"],
             format!(
-                "Windows has no local balancer, so Windows nodes reach the API at {} alone",
+                "Windows has no local balancer, so Windows nodes reach the API only at {}",
                 node.api_endpoint()?
             ),
-            "set cluster.vip or cluster.endpoint to outlast the loss of that node",
+            "set cluster.vip or cluster.endpoint so that they keep working if that node fails",
         ));
     }
     let ca = cx.credentials.cert(&Authority::Cluster.to_string())?;
@@ -214,11 +218,15 @@ fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
         refuse_impersonation(node)?;
         write_pair(cx, out, names::KUBELET_SERVER)?;
         let [cert, key] = write_pair(cx, out, &pki::kubelet_client(node))?;
-        let text = kubeconfig::with_files(node, &portable(cx, CA), "kubelet", &cert, &key)?;
+        let text = kubeconfig::with_files(node, &slash_path(cx, CA), "kubelet", &cert, &key)?;
         return out.file(format!("{CONFIG}/{KUBECONFIG}"), 0o600, text);
     }
-    let token_file = node.spec.token_file.as_ref().map(|path| portable(cx, path));
-    let (kind, text) = kubeconfig::for_bootstrap(cx, &portable(cx, CA), token_file.as_deref())?;
+    let token_file = node
+        .spec
+        .token_file
+        .as_ref()
+        .map(|path| slash_path(cx, path));
+    let (kind, text) = kubeconfig::for_bootstrap(cx, &slash_path(cx, CA), token_file.as_deref())?;
     out.credential(BOOTSTRAP_KUBECONFIG, Access::root(0o600), kind, text)
 }
 
@@ -241,5 +249,5 @@ pub fn write_pair(cx: &Context, out: &mut Entries, name: &str) -> Result<[String
         FileKind::Secret,
         cx.credentials.key(name)?,
     )?;
-    Ok([cert, key].map(|path| portable(cx, path)))
+    Ok([cert, key].map(|path| slash_path(cx, path)))
 }

@@ -24,7 +24,7 @@ pub const OWN: &str = "/nodebake";
 pub const POWERSHELL_DIR: &str = r"%SystemRoot%\System32\WindowsPowerShell\v1.0";
 
 /// With this mode, ordinary users may read and run what is there.
-pub const OPEN: u32 = 0o755;
+pub const READABLE_BY_ALL: u32 = 0o755;
 /// With this mode, containers may read what is there, and ordinary users may not.
 const FOR_CONTAINERS: u32 = 0o750;
 pub const PRIVATE: u32 = 0o700;
@@ -46,13 +46,13 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-/// A path as Windows writes it: `C:\k`.
-pub fn native(cx: &Context, path: &str) -> String {
-    portable(cx, path).replace('/', "\\")
+/// Returns a path as Windows writes it, such as `C:\k`.
+pub fn backslash_path(cx: &Context, path: &str) -> String {
+    slash_path(cx, path).replace('/', "\\")
 }
 
-/// A path for Kubernetes' flags and files, in which it needs no escapes: `C:/k`.
-pub fn portable(cx: &Context, path: &str) -> String {
+/// Returns a path with forward slashes, such as `C:/k`, which needs no escapes in Kubernetes' flags and files.
+pub fn slash_path(cx: &Context, path: &str) -> String {
     format!("{}{path}", cx.node.spec.windows.system_drive.prefix())
 }
 
@@ -72,28 +72,28 @@ fn base_directories(cx: &Context, out: &mut Builder) -> Result<()> {
     own_directories(
         out,
         &[
-            (BIN, OPEN),
-            (OWN, OPEN),
-            ("/etc", OPEN),
+            (BIN, READABLE_BY_ALL),
+            (OWN, READABLE_BY_ALL),
+            ("/etc", READABLE_BY_ALL),
             (CONFIG, PRIVATE),
             (MANIFESTS, PRIVATE),
             (PKI, PRIVATE),
-            ("/etc/cni", OPEN),
-            (CNI_CONFIG, OPEN),
-            ("/opt", OPEN),
-            ("/opt/cni", OPEN),
-            (CNI_BIN, OPEN),
-            ("/var", OPEN),
-            ("/var/lib", OPEN),
+            ("/etc/cni", READABLE_BY_ALL),
+            (CNI_CONFIG, READABLE_BY_ALL),
+            ("/opt", READABLE_BY_ALL),
+            ("/opt/cni", READABLE_BY_ALL),
+            (CNI_BIN, READABLE_BY_ALL),
+            ("/var", READABLE_BY_ALL),
+            ("/var/lib", READABLE_BY_ALL),
             // Pods that do not run as an administrator have their volumes here, Secrets included.
             ("/var/lib/kubelet", FOR_CONTAINERS),
             (KUBELET_PKI, PRIVATE),
-            ("/var/log", OPEN),
+            ("/var/log", READABLE_BY_ALL),
             ("/var/log/kubelet", PRIVATE),
             ("/var/log/pods", FOR_CONTAINERS),
         ],
     )?;
-    let directory = native(cx, BIN);
+    let directory = backslash_path(cx, BIN);
     add(out, Action::SearchPath { directory });
     Ok(())
 }
@@ -108,7 +108,7 @@ fn pki_link(cx: &Context, out: &mut Builder) -> Result<()> {
         ],
     )?;
     let path = ImagePath::new(format!("/var/lib/kubelet{PKI}"))?;
-    let target = native(cx, &format!("{PKI}/"));
+    let target = backslash_path(cx, &format!("{PKI}/"));
     add(out, Action::DirectoryLink { path, target });
     Ok(())
 }

@@ -10,7 +10,9 @@ use nodebake_core::plan::{Effect, Syntax};
 use nodebake_core::secrets::{self, Secrecy};
 use serde_json::json;
 
-use super::layout::{CNI_BIN, CNI_CONFIG, CONTAINERD, OPEN, native, own_directories, portable};
+use super::layout::{
+    CNI_BIN, CNI_CONFIG, CONTAINERD, READABLE_BY_ALL, backslash_path, own_directories, slash_path,
+};
 use super::{WINDOWS, add};
 use crate::node::steps::SettingsFile;
 use crate::node::steps::containerd::{self, CRI};
@@ -25,7 +27,7 @@ const SHIM: &str = "containerd-shim-runhcs-v1.exe";
 pub const STEPS: &[Step] = &[
     Step {
         name: "windows-runtime",
-        summary: "Warns of a runtime that the base lacks, or a pause image with no Windows build",
+        summary: "Warns of a runtime that is missing from the base, or a pause image with no Windows build",
         tags: &["runtime"],
         gate: Gate::when(&[WINDOWS]),
         run: check,
@@ -115,13 +117,13 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
     if !is_supplied(cx) {
         return Ok(());
     }
-    own_directories(out, &[(CONTAINERD, OPEN)])?;
+    own_directories(out, &[(CONTAINERD, READABLE_BY_ALL)])?;
     let crictl = cx.supplied.get("crictl.exe");
     for name in [DAEMON, SHIM, "ctr.exe"].iter().chain(crictl) {
         out.program(format!("{CONTAINERD}/{name}"), name)?;
     }
     out.programs(CONTAINERD, Reference::Shims { besides: SHIM })?;
-    let directory = native(cx, CONTAINERD);
+    let directory = backslash_path(cx, CONTAINERD);
     let service = Service {
         name: "containerd",
         command_line: command_line([&format!(r"{directory}\{DAEMON}"), "--run-service"]),
@@ -136,7 +138,7 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
     Ok(())
 }
 
-/// containerd's own defaults for Windows settle the rest.
+/// Writes `config.toml` and the mirrors. Everything else keeps containerd's defaults for Windows.
 fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
@@ -160,7 +162,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     }
     let ours = json!({"plugins": {CRI: {
         "sandbox_image": node.images.pause,
-        "cni": {"bin_dir": portable(cx, CNI_BIN), "conf_dir": portable(cx, CNI_CONFIG)},
+        "cni": {"bin_dir": slash_path(cx, CNI_BIN), "conf_dir": slash_path(cx, CNI_CONFIG)},
     }}});
     let hosts = format!("{CONTAINERD}/certs.d");
     for (registry, text) in containerd::hosts_files(node, version.as_ref())? {
@@ -174,7 +176,13 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
             secrecy,
         )?;
     }
-    let config = containerd::config(cx, version.as_ref(), of_base, &ours, &native(cx, &hosts))?;
+    let config = containerd::config(
+        cx,
+        version.as_ref(),
+        of_base,
+        &ours,
+        &backslash_path(cx, &hosts),
+    )?;
     let file = SettingsFile {
         text: config.text,
         mode: 0o644,

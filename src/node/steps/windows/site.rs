@@ -1,11 +1,12 @@
-//! What a site asks of a Windows machine, and the settings of Windows that any node needs.
+//! The users, CAs, proxy, time and network of a Windows machine, and the Windows settings that every node
+//! needs.
 
 use anyhow::Result;
 use nodebake_core::plan::Effect;
 use nodebake_core::plan::windows::{Action, Value};
 use serde_json::{Value as Json, json};
 
-use super::layout::{OPEN, native};
+use super::layout::{READABLE_BY_ALL, backslash_path};
 use super::{WINDOWS, add, runtime};
 use crate::node::steps::gate::conditions;
 use crate::node::steps::linux::{devices, warn_of_addresses};
@@ -55,6 +56,7 @@ pub const STEPS: &[Step] = &[
             let out = &mut out.on_change(Effect::NewImage);
             let values = vec![
                 ("NoAutoUpdate", Value::DWord(1)),
+                // The option 2 only notifies of updates, and downloads none.
                 ("AUOptions", Value::DWord(2)),
             ];
             add(
@@ -133,7 +135,7 @@ fn proxy(cx: &Context, out: &mut Builder) -> Result<()> {
 fn files(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     for (name, pem) in certificates(cx) {
-        out.file(format!("{CAS}/{name}"), OPEN, pem)?;
+        out.file(format!("{CAS}/{name}"), READABLE_BY_ALL, pem)?;
     }
     // sshd refuses a file of keys that others than administrators may change.
     for (name, login) in &cx.node.spec.users {
@@ -161,8 +163,9 @@ pub fn for_first_boot(cx: &Context) -> (Json, Vec<String>) {
     }
     let cas: Vec<_> = certificates(cx)
         .keys()
-        .map(|name| native(cx, &format!("{CAS}/{name}")))
+        .map(|name| backslash_path(cx, &format!("{CAS}/{name}")))
         .collect();
+    // The flag 0x8 makes the Windows time service query a server in client mode.
     let servers: Vec<_> = spec
         .ntp
         .iter()
@@ -170,7 +173,7 @@ pub fn for_first_boot(cx: &Context) -> (Json, Vec<String>) {
         .map(|server| format!("{server},0x8"))
         .collect();
     let users = spec.users.iter().map(|(name, login)| {
-        let keys = super::layout::portable(cx, &format!("{KEYS}/{name}.keys"));
+        let keys = super::layout::slash_path(cx, &format!("{KEYS}/{name}.keys"));
         json!({"name": name, "is_admin": login.sudo, "groups": login.groups, "keys": keys})
     });
     let tasks = [

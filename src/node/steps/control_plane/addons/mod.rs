@@ -63,11 +63,12 @@ fn addons(cx: &Context, out: &mut Builder) -> Result<()> {
     }
     check_objects(cx);
     network::check(cx);
-    pod_security::check(cx);
+    pod_security::warn_of_rejected_pods(cx);
     Ok(())
 }
 
-/// An add-on may hold a Secret, so each add-on's file is secret. `path` has no extension.
+/// Writes an add-on's files at `path`, which has no extension. The files are secret, because an add-on may hold
+/// a Secret.
 fn write(cx: &Context, out: &mut Entries, addon: &Addon, path: &str) -> Result<()> {
     if !addon.downloads.is_empty() {
         out.setting("downloaded add-ons", addon.downloads.clone());
@@ -129,12 +130,12 @@ fn check_objects(cx: &Context) {
             .filter(|name| has_all && namespaces.insert(name))
         {
             let cause = format!(
-                "no add-on makes the namespace {name}, so its objects wait until something does"
+                "no add-on creates the namespace {name}, so its objects cannot be applied until it exists"
             );
             cx.warn(Warning::new(
                 &object.place,
                 cause,
-                "add a Namespace object, unless an operator makes it",
+                "add a Namespace object, unless an operator creates it",
             ));
         }
     }

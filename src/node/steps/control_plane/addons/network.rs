@@ -12,7 +12,8 @@ use crate::node::network::{has_own_config, needs_overlay_network};
 use crate::node::steps::Context;
 use crate::spec::NetworkPlugin;
 
-/// Calico's pool where nothing names one, as no static cluster has kubeadm's ConfigMap.
+/// The pool that Calico uses if none is configured. Calico would read kubeadm's ConfigMap, but a static cluster
+/// has none.
 const CALICO_DEFAULT_POOL: &str = "192.168.0.0/16";
 
 pub fn check_choice(cx: &Context) {
@@ -60,7 +61,8 @@ pub fn check(cx: &Context) {
     }
 }
 
-/// A running cluster gets only a warning, because it may work anyway and could not apply the remedy safely.
+/// Refuses the setting for a new cluster. A running cluster gets only a warning, because it may work anyway and
+/// could not apply the remedy safely.
 fn refuse_if_new(cx: &Context, warning: Warning) {
     if cx.node.cluster.network.is_new {
         cx.refuse(bad_input!("{warning}"));
@@ -69,6 +71,7 @@ fn refuse_if_new(cx: &Context, warning: Warning) {
     }
 }
 
+/// Reports a network plugin among the add-ons that conflicts with the plugin which nodebake installs.
 fn check_beside_own(cx: &Context, found: &FoundPlugin) {
     let cluster = cx.node.cluster;
     let own = cluster.network.plugin;
@@ -113,14 +116,15 @@ fn flannel(cx: &Context, config: &Object) {
             && !network.contains(&subnet)
         {
             cx.refuse(bad_input!(
-                "{}: Flannel would exit, as its {key} is {network} and cluster.podSubnet is {subnet}; set its {key}, or its chart's value {value}, to {subnet}. `cluster.networkPlugin: flannel` in the add-on's place does that",
+                "{}: Flannel would exit, as its {key} is {network} and cluster.podSubnet is {subnet}; set its {key}, or its chart's value {value}, to {subnet}. `cluster.networkPlugin: flannel` does that for you, and replaces the add-on",
                 config.place
             ));
         }
     }
 }
 
-/// `setting` names what the user would change, and `plugin` is its word in `cluster.networkPlugin`.
+/// Checks that the plugin's address `pool` is inside the pod subnet. `setting` names what the user would
+/// change, and `plugin` is the plugin's value in `cluster.networkPlugin`.
 fn check_pool(cx: &Context, object: &Object, pool: &str, setting: &str, plugin: NetworkPlugin) {
     let Ok(pool) = pool.parse::<IpNet>() else {
         return;
@@ -131,7 +135,7 @@ fn check_pool(cx: &Context, object: &Object, pool: &str, setting: &str, plugin: 
         let cause =
             format!("pods would get addresses from {pool}, and cluster.podSubnet is {subnet}");
         let remedy = format!(
-            "for a new cluster, set {setting} to {subnet}. `cluster.networkPlugin: {plugin}` in the add-on's place does that"
+            "for a new cluster, set {setting} to {subnet}. `cluster.networkPlugin: {plugin}` does that for you, and replaces the add-on"
         );
         refuse_if_new(cx, Warning::new(&object.place, cause, remedy));
     }
@@ -202,7 +206,7 @@ fn check_cilium_finds_api(cx: &Context, agent: &Object) {
     let lacks_host = !has_kube_proxy && variable_entry(agent, "KUBERNETES_SERVICE_HOST").is_none();
     if lacks_host || variable(agent, "KUBERNETES_SERVICE_HOST") == Some("auto") {
         cx.refuse(bad_input!(
-            "{}: Cilium would not find the API; set its values k8sServiceHost and k8sServicePort. `cluster.networkPlugin: cilium` in the add-on's place does that",
+            "{}: Cilium would not find the API; set its values k8sServiceHost and k8sServicePort. `cluster.networkPlugin: cilium` does that for you, and replaces the add-on",
             agent.place
         ));
     }

@@ -35,7 +35,9 @@ const fn restricted(name: &'static str, is_broken: fn(&Value) -> bool) -> Rule {
     }
 }
 
-/// A test compares these rules with those of the real API server.
+/// The rules of the Pod Security Standards. `seccompProfile` appears twice, because the API server uses that
+/// name at both levels.
+/// A test in `tests/suite/boot/addons.rs` compares these rules with those of the real API server.
 const RULES: [Rule; 15] = [
     baseline("host namespaces", |pod| {
         ["hostNetwork", "hostPID", "hostIPC"]
@@ -154,8 +156,10 @@ fn has_custom_selinux(context: &Value) -> bool {
         || option("/type").is_some_and(|kind| !SELINUX_TYPES.contains(&kind))
 }
 
-fn level_of(cx: &Context, namespace: &str) -> Option<PodLevel> {
+/// Returns the level that is enforced in the namespace, or `None` if the namespace is exempt or has no level.
+fn enforced_level(cx: &Context, namespace: &str) -> Option<PodLevel> {
     let settings = cx.node.shared().pod_security.as_ref();
+    // With `cluster.podSecurity`, nodebake always exempts kube-system.
     if settings.is_some_and(|settings| {
         namespace == "kube-system"
             || settings
@@ -166,14 +170,16 @@ fn level_of(cx: &Context, namespace: &str) -> Option<PodLevel> {
         return None;
     }
     let objects = cx.user_files.addons.iter().flat_map(|addon| &addon.objects);
-    let mut own = objects.filter(|object| object.kind == "Namespace" && object.name == namespace);
-    let label = own.next_back().and_then(|object| {
+    let mut declarations =
+        objects.filter(|object| object.kind == "Namespace" && object.name == namespace);
+    // The last declaration of the namespace is applied last, so its label wins.
+    let label = declarations.next_back().and_then(|object| {
         serde_json::from_value(object.value["metadata"]["labels"][ENFORCE_LABEL].clone()).ok()
     });
     label.or(settings.map(|settings| settings.enforce))
 }
 
-pub fn check(cx: &Context) {
+pub fn warn_of_rejected_pods(cx: &Context) {
     if !cx.under(&rules::POD_SECURITY) {
         return;
     }
@@ -184,18 +190,19 @@ pub fn check(cx: &Context) {
         .collect();
     for addon in cx.user_files.addons.iter() {
         for object in &addon.objects {
-            let is_judged = |pod: &&Value| {
+            let is_not_exempt = |pod: &&Value| {
                 text(pod, "/spec/runtimeClassName")
                     .is_none_or(|class| !exempt_classes.contains(&class))
             };
             let namespace = addon.namespace_of(object);
             let Some((pod, level)) = object
                 .pod()
-                .filter(is_judged)
-                .and_then(|pod| Some((pod, level_of(cx, namespace)?)))
+                .filter(is_not_exempt)
+                .and_then(|pod| Some((pod, enforced_level(cx, namespace)?)))
             else {
                 continue;
             };
+            // The restricted level includes every rule of the baseline level.
             let applies = |rule: &&Rule| level == PodLevel::Restricted || level == rule.level;
             let broken: Vec<&str> = RULES
                 .iter()
@@ -205,7 +212,7 @@ pub fn check(cx: &Context) {
                 .collect();
             if !broken.is_empty() {
                 let cause = format!(
-                    "{} {} would get no pod, as it breaks the pod security level `{level}`: {}",
+                    "{} {} would get no pods, because it violates the pod security level `{level}`: {}",
                     object.kind,
                     object.name,
                     broken.join(", ")

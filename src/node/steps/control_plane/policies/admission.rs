@@ -71,7 +71,7 @@ fn configured_plugins(cx: &Context, policies: &mut Policies) -> Result<Vec<Value
         }
         if &**name == "PodSecurity" && shared.pod_security.is_some() {
             return Err(fault(
-                "cluster.podSecurity settles this too; keep one of the two".into(),
+                "cluster.podSecurity also configures this; keep one of the two".into(),
             ));
         }
         let header = match &**name {
@@ -114,7 +114,7 @@ fn check_needed_keys(cx: &Context, plugins: &[Value]) -> Result<()> {
                 .iter()
                 .any(|plugin| plugin["name"] == name && !plugin["configuration"][key].is_null())
         {
-            return Err(spec.fault(&["cluster", "admission", name], format!("the API server would exit, as this plugin is on and has no `{key}`; give them here")));
+            return Err(spec.fault(&["cluster", "admission", name], format!("the API server would exit, as this plugin is on and has no `{key}`; set that key here")));
         }
     }
     Ok(())

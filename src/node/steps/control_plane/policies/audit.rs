@@ -8,7 +8,8 @@ use crate::node::steps::{Context, Entries};
 
 const LEVELS: [&str; 4] = ["None", "Metadata", "Request", "RequestResponse"];
 
-/// Any object may hold a secret, so only changes of rights have their bodies logged.
+/// The default audit rules. Any object may hold a secret, so only changes to RBAC objects have their bodies
+/// logged.
 fn own_rules() -> Value {
     json!([
         {"level": "None", "nonResourceURLs": ["/healthz*", "/livez*", "/readyz*", "/version"]},
@@ -87,7 +88,7 @@ fn items<'a>(value: &'a Value, key: &str) -> &'a [Value] {
     value[key].as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The first rule that matches a request decides.
+/// Whether these rules would log the content of Secrets. The first rule that matches a request decides.
 fn logs_secrets(rules: &[Value]) -> bool {
     let has_secrets = |group: &Value| {
         let resources = items(group, "resources");

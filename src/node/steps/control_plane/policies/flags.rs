@@ -63,7 +63,7 @@ pub(super) fn refuse_beside(cx: &Context, patterns: &[&str], setting: &str) -> R
     match flags.find(|flag| matches_any(patterns, &flag_name(flag))) {
         Some(flag) => Err(cx.node.fault(
             &["apiServer", "extraArgs", flag],
-            format!("{setting} settles this too; keep one of the two"),
+            format!("{setting} also configures this; keep one of the two"),
         )),
         None => Ok(()),
     }

@@ -28,8 +28,8 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
     if (node.spec.proxy.iter()).any(|proxy| proxy.control_plane.is_none() && proxy.has_password()) {
         cx.warn(node.warning(
             &["proxy"],
-            "it has a password, so the API server does not get it, and must reach the OIDC provider directly",
-            "set `controlPlane` to false if it can, and else to true",
+            "the proxy has a password, so the API server does not use the proxy, and must reach the OIDC provider directly",
+            "set `controlPlane` to false if the API server can reach the provider directly, and otherwise to true",
         ));
     }
     let claims = Claims::of(oidc);
@@ -123,6 +123,7 @@ fn structured_config(
 
 fn set_flags(oidc: &Oidc, claims: &Claims, args: &mut Args) {
     let prefix = claims.username.prefix.as_str();
+    // The API server reads a prefix of `-` as no prefix.
     args.set("oidc-issuer-url", &oidc.issuer)
         .set("oidc-client-id", &oidc.client_id)
         .set("oidc-signing-algs", ALGORITHMS)

@@ -10,7 +10,8 @@ use super::{constraints, gates, types};
 use crate::release::{Component, Presence, Table};
 
 impl Reader<'_> {
-    /// `path` is the table's name for the value at `keys`. Returns `None` for a value that is refused.
+    /// Reads the value at `keys` as its type. `path` is the value's name in the release table. Returns `None`
+    /// for a value that is refused.
     pub(super) fn field(
         &self,
         table: &Table,
@@ -35,7 +36,8 @@ impl Reader<'_> {
         let expected = match (kind, &tree.kind) {
             ("any", _) | (_, Kind::Null) => return tree.typed(&[]).ok(),
             ("object", Kind::Map(map)) => {
-                // A key with a dot in it would pass for the path of another field.
+                // A key with a dot in it would look like the path of another field, so its dots become the
+                // look-alike U+2024.
                 let name = |key: &str| key.replace('.', "․");
                 let entries = map
                     .iter()
@@ -83,7 +85,10 @@ impl Reader<'_> {
         keys: &[&str],
         text: &str,
     ) -> Option<Value> {
-        let value = self.report(keys, types::read(kind, text).map_err(Objection::Certain))?;
+        let value = self.report(
+            keys,
+            types::parse_as(kind, text).map_err(Objection::Certain),
+        )?;
         let checked = limits::check(self.component, self.minor(), name, &types::as_text(&value));
         let is_refused = matches!(checked, Err(Objection::Certain(_)));
         match self.report(keys, checked) {
@@ -114,7 +119,8 @@ impl Reader<'_> {
         Some((types::as_text(&key), value))
     }
 
-    /// Only the scheduler refuses a field that it does not know. The other components ignore it.
+    /// Reports a field that the release does not have. Only the scheduler refuses an unknown field; the other
+    /// components ignore it.
     fn no_such_field(&self, table: &Table, path: &str, keys: &[&str], presence: &Presence) {
         let component = self.component;
         let minor = self.minor();

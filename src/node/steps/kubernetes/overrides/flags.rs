@@ -123,7 +123,7 @@ impl Reader<'_> {
             return Some(item.to_owned());
         }
         let refuse = |why: &str| {
-            self.refuse(keys, format!("{}: {why}", types::shown(item)));
+            self.refuse(keys, format!("{}: {why}", types::quote_unless_long(item)));
             None
         };
         if kind == "words" {
@@ -171,14 +171,14 @@ impl Reader<'_> {
             (_, Some(kind)) if !self.cx.node.is_linux() => return kind,
             (_, Some(_)) => self.refuse(
                 keys,
-                format!("only the Windows build of {component} could take --{name}; remove it"),
+                format!("only the Windows build of {component} accepts --{name}; remove it"),
             ),
             (Presence::Gone(_) | Presence::Later(_), _) => {
                 (component.lacks_flag(name, minor).iter()).for_each(|why| self.refuse(keys, why))
             }
             (Presence::Unsure, _) => self.warn(
                 keys,
-                format!("{component} --{name} came or went at about 1.{minor}"),
+                format!("{component} --{name} was added or removed around 1.{minor}"),
                 "check that this release has it",
             ),
             (Presence::Unknown, _) => {
@@ -188,7 +188,10 @@ impl Reader<'_> {
                 let nearest = nearest_names(name, table.of(minor).map(|(known, _)| known));
                 let remedy = match (Component::ALL.iter().find(has_the_flag), nearest.first()) {
                     (Some(other), _) => {
-                        format!("{other} has one, in {}.extraArgs", other.section())
+                        format!(
+                            "{other} has that flag, so put it in {}.extraArgs",
+                            other.section()
+                        )
                     }
                     (None, Some(nearest)) => format!("did you mean `{nearest}`?"),
                     (None, None) => CHECK_THE_HELP.into(),

@@ -38,7 +38,8 @@ pub fn feature_gates<'a>(
     all.map(|(name, on)| (name.to_owned(), on)).collect()
 }
 
-/// With no `component`, it is enough that one of them has the gate.
+/// Checks that the release has the feature gate and allows this value. With no `component`, it is enough that
+/// any component has the gate.
 pub fn check(
     component: Option<Component>,
     version: &Version,

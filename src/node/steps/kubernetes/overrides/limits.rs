@@ -3,7 +3,7 @@
 use Limit::*;
 use nodebake_core::error::did_you_mean;
 
-use super::types::{self, magnitude, shown};
+use super::types::{self, magnitude, quote_unless_long};
 use crate::release::Component::{self, *};
 use crate::release::{Presence, Table, admission_plugins, cipher_suites};
 
@@ -21,6 +21,7 @@ pub enum Limit {
     Listed(fn() -> &'static Table),
 }
 
+/// The upper bound of a range that has no upper limit.
 const ANY: f64 = f64::MAX;
 const PORT: Limit = Within(0.0, 65535.0);
 const POSITIVE: Limit = Within(1e-9, ANY);
@@ -164,14 +165,17 @@ pub fn check(
     text: &str,
 ) -> Result<String, Objection> {
     let refusal = |expected: &str| {
-        Objection::Certain(format!("expected {expected}, but found {}", shown(text)))
+        Objection::Certain(format!(
+            "expected {expected}, but found {}",
+            quote_unless_long(text)
+        ))
     };
     let mut checked = text.to_owned();
     // Empty text stands for the default.
     for limit in limits(component, name).filter(|_| !text.is_empty() || name.ends_with(".*")) {
         match limit {
             As(kind) => {
-                checked = types::as_text(&types::read(kind, text).map_err(Objection::Certain)?)
+                checked = types::as_text(&types::parse_as(kind, text).map_err(Objection::Certain)?)
             }
             ZeroOr(..) if magnitude(text) == Some(0.0) => {}
             Within(low, high) | ZeroOr(low, high) => {
@@ -201,6 +205,8 @@ pub fn check(
     Ok(checked)
 }
 
+/// Returns a word of [`Limit::OneOf`] without its version suffix, or `None` if this minor does not have the
+/// word.
 fn of_minor(word: &str, minor: u64) -> Option<&str> {
     let has_reached = |text: &str| text.parse().is_ok_and(|boundary: u64| minor >= boundary);
     match (word.split_once('<'), word.split_once('>')) {
@@ -211,14 +217,12 @@ fn of_minor(word: &str, minor: u64) -> Option<&str> {
 }
 
 fn listed(table: &Table, minor: u64, word: &str) -> Result<(), Objection> {
-    let name = shown(word);
+    let name = quote_unless_long(word);
     Err(match table.presence(word, minor) {
         Presence::Has(_) | Presence::Unsure => return Ok(()),
-        Presence::Gone(when) => {
-            Objection::Certain(format!("{name} was removed {when}; take it out"))
-        }
+        Presence::Gone(when) => Objection::Certain(format!("{name} was removed {when}; remove it")),
         Presence::Later(first) => Objection::Certain(format!(
-            "1.{minor} has no {name} yet (1.{first} does); take it out"
+            "1.{minor} has no {name} yet (1.{first} does); remove it"
         )),
         Presence::Unknown => {
             let nearest = did_you_mean(word, table.of(minor).map(|(known, _)| known));

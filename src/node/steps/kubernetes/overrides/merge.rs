@@ -32,6 +32,7 @@ impl Setting {
 }
 
 impl Overrides<'_> {
+    /// Applies the user's `extraArgs` to nodebake's `args`, and reports each constraint that the result breaks.
     pub fn over(&self, mut args: Args) -> Args {
         let ours = args.clone();
         let settings = self.settings();
@@ -80,7 +81,9 @@ impl Overrides<'_> {
     fn refuse_if_required(&self, name: &str, keys: &[&str]) {
         for constraint in constraints::of(self.component, name) {
             if let Constraint::Required(source) = constraint {
-                let cause = format!("the node cannot work without this, which follows {source}");
+                let cause = format!(
+                    "the node cannot work without this setting, which nodebake derives from {source}"
+                );
                 self.refuse(keys, format!("{cause}; leave it, or give it another value"));
             }
         }
@@ -157,14 +160,16 @@ impl Overrides<'_> {
         match constraint {
             Constraint::SetBy(source) if differs() && !self.may_rename(name) => {
                 let message = format!(
-                    "certificates and other files follow {source}; remove this, and change that"
+                    "certificates and other files are derived from {source}; remove this, and change that setting instead"
                 );
                 self.refuse(&keys, message);
             }
             Constraint::BetterSetBy(source) if differs() => {
                 self.warn(
                     &keys,
-                    format!("other files follow {source}, and no longer agree with this"),
+                    format!(
+                        "other files are derived from {source}, and would no longer agree with this"
+                    ),
                     "set that instead",
                 );
             }
@@ -208,7 +213,7 @@ impl Overrides<'_> {
         match constraint {
             Constraint::Exits => self.refuse(
                 &keys,
-                format!("with this {component} does one task and exits; remove it"),
+                format!("with this setting, {component} does one task and exits; remove it"),
             ),
             Constraint::Excludes(others) => {
                 for (other, _) in all
@@ -253,7 +258,8 @@ impl Overrides<'_> {
         }
     }
 
-    /// A node with no baked certificate requests one for whatever name it has.
+    /// Whether the user may override the node's name. A node with no baked certificate requests one for
+    /// whatever name it has.
     fn may_rename(&self, name: &str) -> bool {
         name == "hostname-override"
             && (self.cx.node.spec.joins_by_token() || !self.cx.node.cluster.is_static())
@@ -321,7 +327,8 @@ impl Overrides<'_> {
         }
     }
 
-    /// The kubelet reads its flags after its configuration.
+    /// Warns of each field of `config` that a flag overrides. The kubelet reads its flags after its
+    /// configuration.
     fn warn_of_outranked(&self, args: &Args) {
         for (field, value) in self.config.as_object().into_iter().flatten() {
             let mut flags = args
@@ -340,7 +347,7 @@ impl Overrides<'_> {
                 );
                 self.warn(
                     &["config", field],
-                    format!("the flag --{flag} outranks this"),
+                    format!("the flag --{flag} overrides this"),
                     remedy,
                 );
             }

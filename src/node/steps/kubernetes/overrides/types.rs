@@ -8,6 +8,10 @@ use nodebake_core::values::switch;
 use regex::Regex;
 use serde_json::Value;
 
+const MAX_QUOTED_BYTES: usize = 40;
+/// Go keeps a duration as an `i64` of nanoseconds.
+const MAX_GO_DURATION_SECONDS: f64 = i64::MAX as f64 / 1e9;
+/// The units of a Go duration, each with its length in seconds.
 const UNITS: [(&str, f64); 7] = [
     ("ns", 1e-9),
     ("us", 1e-6),
@@ -18,9 +22,9 @@ const UNITS: [(&str, f64); 7] = [
     ("h", 3600.0),
 ];
 
-/// The value as the component takes it, or what was expected. `kind` is a type of the release
-/// tables, or one of the narrower ones that `limits` gives to text.
-pub fn read(kind: &str, text: &str) -> Result<Value, String> {
+/// Parses `text` as the type `type_name`, or returns a message that says what was expected. The type is one
+/// from the release tables, or a stricter type, such as `subnet`, that limits.rs assigns to a string field.
+pub fn parse_as(type_name: &str, text: &str) -> Result<Value, String> {
     let whole = |low: i128, high: i128| {
         let number = text
             .parse()
@@ -30,16 +34,19 @@ pub fn read(kind: &str, text: &str) -> Result<Value, String> {
         number.map(Value::Number).ok_or("a whole number")
     };
     let text_if = |is_valid: bool, expected| is_valid.then(|| text.into()).ok_or(expected);
-    let read = match kind {
-        "bool" => {
-            (switch(text).or_else(|| go_letter(text)).map(Value::Bool)).ok_or("true or false")
-        }
+    let parsed = match type_name {
+        "bool" => (switch(text)
+            .or_else(|| parse_go_bool_letter(text))
+            .map(Value::Bool))
+        .ok_or("true or false"),
         "int32" => whole(i32::MIN.into(), i32::MAX.into()),
         "int64" => whole(i64::MIN.into(), i64::MAX.into()),
         "uint32" => whole(0, u32::MAX.into()),
         "uint64" => whole(0, u64::MAX.into()),
         "float" => (text.parse::<serde_json::Number>().map(Value::Number)).or(Err("a number")),
-        "interval" => return read("int64", text).or_else(|_| read("duration", text)),
+        // => Kubernetes' `TimeOrMetaDuration` is an integer of nanoseconds, or a duration.
+        "interval" => return parse_as("int64", text).or_else(|_| parse_as("duration", text)),
+        // Go allows zero without a unit. The unit is added so that the value stays a duration in YAML.
         "duration" if text == "0" => Ok("0s".into()),
         "duration" => text_if(
             seconds(text).is_some(),
@@ -65,13 +72,13 @@ pub fn read(kind: &str, text: &str) -> Result<Value, String> {
         ),
         _ => Ok(text.into()),
     };
-    read.map_err(|expected| format!("expected {expected}, but found {}", shown(text)))
+    parsed.map_err(|expected| format!("expected {expected}, but found {}", quote_unless_long(text)))
 }
 
-/// Long text may be a secret that is in the wrong place.
-pub fn shown(text: &str) -> String {
+/// Quotes text for a message, unless it is long enough to be a misplaced secret.
+pub fn quote_unless_long(text: &str) -> String {
     match text.len() {
-        ..=40 => format!("{text:?}"),
+        ..=MAX_QUOTED_BYTES => format!("{text:?}"),
         _ => "other text".into(),
     }
 }
@@ -89,8 +96,8 @@ pub fn magnitude(text: &str) -> Option<f64> {
     text.parse().ok().or_else(|| seconds(text))
 }
 
-/// Go also takes a truth value's first letter.
-fn go_letter(text: &str) -> Option<bool> {
+/// Parses `t` and `f`, which Go also accepts as booleans.
+fn parse_go_bool_letter(text: &str) -> Option<bool> {
     let is_letter = |letter: &str| text.eq_ignore_ascii_case(letter);
     (is_letter("t") || is_letter("f")).then(|| is_letter("t"))
 }
@@ -107,7 +114,7 @@ fn seconds(text: &str) -> Option<f64> {
         total = Some(total.unwrap_or(0.0) + number.parse::<f64>().ok()? * scale);
         rest = after;
     }
-    let total = total.filter(|total| *total < i64::MAX as f64 / 1e9)?;
+    let total = total.filter(|total| *total < MAX_GO_DURATION_SECONDS)?;
     Some(if text.starts_with('-') { -total } else { total })
 }
 
@@ -115,7 +122,9 @@ fn is_quantity(text: &str) -> bool {
     const PATTERN: &str =
         r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$";
     static QUANTITY: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(PATTERN).ok());
-    QUANTITY.iter().any(|pattern| pattern.is_match(text))
+    QUANTITY
+        .as_ref()
+        .is_some_and(|pattern| pattern.is_match(text))
 }
 
 fn is_percentage(text: &str) -> bool {
