@@ -116,7 +116,8 @@ const LIMITS: &[Row] = &[
 
     for_one(KubeProxy, &["bindAddress"], As("ip")),
     for_one(KubeProxy, &["healthzBindAddress", "metricsBindAddress"], As("socket")),
-    for_one(KubeProxy, &["nodePortAddresses.*", "ipvs.excludeCIDRs.*"], As("subnet")),
+    for_one(KubeProxy, &["nodePortAddresses.*"], As("subnet-or-primary")),
+    for_one(KubeProxy, &["ipvs.excludeCIDRs.*"], As("subnet")),
     for_one(KubeProxy, &["iptables.masqueradeBit", "nftables.masqueradeBit"], Within(0.0, 31.0)),
     for_one(KubeProxy, &["oomScoreAdj"], Within(-1000.0, 1000.0)),
     for_one(KubeProxy, &["conntrack.maxPerCore", "conntrack.min", "conntrack.tcpCloseWaitTimeout", "conntrack.tcpEstablishedTimeout", "conntrack.udpTimeout", "conntrack.udpStreamTimeout", "configSyncPeriod", "iptables.syncPeriod", "iptables.minSyncPeriod"], NOT_NEGATIVE),
@@ -234,4 +235,18 @@ fn listed(table: &Table, minor: u64, word: &str) -> Result<(), Objection> {
             }
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{KubeProxy, check};
+
+    #[test]
+    fn only_node_port_addresses_take_the_keyword_primary() {
+        let accepts = |field, text| check(KubeProxy, 34, field, text).is_ok();
+        assert!(accepts("nodePortAddresses.*", "primary"));
+        assert!(accepts("nodePortAddresses.*", "10.0.0.0/24"));
+        assert!(!accepts("ipvs.excludeCIDRs.*", "primary"));
+        assert!(accepts("ipvs.excludeCIDRs.*", "10.0.0.0/24"));
+    }
 }

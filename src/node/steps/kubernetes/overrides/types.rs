@@ -58,8 +58,10 @@ pub fn parse_as(type_name: &str, text: &str) -> Result<Value, String> {
             "a quantity or a percentage, such as 500Mi or 10%",
         ),
         "ip" => text_if(text.parse::<IpAddr>().is_ok(), "one IP address"),
-        "subnet" => text_if(
-            text.parse::<IpNet>().is_ok() || text == "primary",
+        // kube-proxy's `nodePortAddresses` takes this keyword for the node's primary addresses.
+        "subnet-or-primary" if text == "primary" => Ok(text.into()),
+        "subnet" | "subnet-or-primary" => text_if(
+            text.parse::<IpNet>().is_ok(),
             "a subnet, such as 10.0.0.0/24",
         ),
         "socket" => text_if(
