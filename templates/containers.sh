@@ -1,8 +1,9 @@
 # shellcheck shell=sh
 # Part of the scripts that must know what the kubelet really runs, under any runtime.
 
-# The kubelet mounts a file into each container, and names it after the pod, the container and the attempt.
-# Static pods are on the node's network, which tells them from those of a cluster that runs inside a pod.
+# mounts_of NAME: prints a line for each process in a static pod's container whose name matches NAME. The kubelet
+# mounts a file into each container, and names that file after the pod, the container and the attempt. Static pods use
+# the node's network, which distinguishes them from the pods of a cluster that runs inside a pod.
 mounts_of() {
     network=$(readlink /proc/self/ns/net)
     grep -soE "/pods/[0-9a-f]{32}/containers/$1/[0-9a-f]+" /proc/[0-9]*/mountinfo /dev/null | while read -r mount; do
@@ -15,4 +16,5 @@ containers() { mounts_of "$1" | cut -d : -f 2 | sort -u; }
 
 processes_of() { mounts_of "$1" | cut -d / -f 3 | sort -u; }
 
+# signal NAME: sends the signal to each process ID on standard input.
 signal() { while read -r pid; do kill "-$1" "$pid" 2>/dev/null || true; done; }

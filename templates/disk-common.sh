@@ -10,14 +10,14 @@ die() {
 
 probe() { blkid -p -o value -s "$1" "$DEVICE" || true; }
 
-# Disks can change names between boots.
+# Sets DEVICE to the disk that has this UUID, if there is one, because disks can change names between boots.
 find_disk() {
     known=$(blkid -c /dev/null -o device -t "UUID=$UUID" | head -n 1)
     DEVICE=${known:-$DEVICE}
     [ -b "$DEVICE" ]
 }
 
-# Ends the shell if the disk is mounted already.
+# Waits up to 30 seconds for the disk. Exits the shell if the disk is already mounted.
 await_disk() {
     mkdir -p /run/nodebake "$FOLDER"
     exec 9>/run/nodebake/disk.lock
@@ -30,7 +30,7 @@ await_disk() {
     done
     mountpoint -q "$FOLDER" || return 0
     [ "$(mountpoint -d "$FOLDER")" != "$(mountpoint -x "$DEVICE")" ] || exit 0
-    die "another disk than $DEVICE is mounted at $FOLDER. Take it out of /etc/fstab, or this one out of the spec"
+    die "a disk other than $DEVICE is mounted at $FOLDER. Remove that disk from /etc/fstab, or remove $DEVICE from the spec"
 }
 
 require_blank() {
@@ -40,7 +40,7 @@ require_blank() {
     [ ! -e "$FORMATTING" ] || return 0
     echo "reading all of $DEVICE, to see that it is blank"
     cmp -s -n "$(blockdev --getsize64 "$DEVICE")" "$DEVICE" /dev/zero ||
-        die "$DEVICE holds data of an unknown kind, and is left alone. If that is of no use, run: mkfs.ext4 -L $LABEL -U $UUID $DEVICE"
+        die "$DEVICE holds data of an unknown kind, and is left alone. If you do not need that data, run: mkfs.ext4 -L $LABEL -U $UUID $DEVICE"
 }
 
 format() {
@@ -51,6 +51,7 @@ format() {
     echo "formatted $DEVICE"
 }
 
+# e2fsck exits with 1 when it has corrected errors.
 check_disk() {
     rm -f "$FORMATTING"
     sync

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Part of nodebake-etcd: questions to etcd, through the kubectl that the node has.
+# Part of nodebake-etcd: requests to etcd, which are sent with the node's kubectl.
 . ./etcd-common.sh
 
 # request URL ARGUMENT...
@@ -19,15 +19,17 @@ ask() {
 # member URL VERB JSON: changes or lists the members.
 member() { printf '%s' "$3" | ask "$1" create --raw "/v3/cluster/member/$2" -f -; }
 
-# From any answer that lists members, one member on each line.
+# Splits an answer that lists members into one line for each member.
 lines() { tr '{' '\n' | grep '"peerURLs"'; }
 
-# field KEY: on each line, that key's text or the first of its list. Nothing but a name, a number or a URL passes.
+# field KEY: prints the value of KEY on each line, or the first item if the value is a list. A value is printed only
+# if it is a name, a number or a URL.
 field() { sed -n 's|.*"'"$1"'":\[\{0,1\}"\([][A-Za-z0-9:/._-]*\)".*|\1|p'; }
 
 is_healthy() { ask "$1" get --raw /health </dev/null | grep -q '"health":"true"'; }
 
-# Where a node answers while it waits for a cluster that exists: on the client port, which it does not need yet.
+# Prints the URL at which a node answers while it waits to join an existing cluster. It uses the client port, which
+# the node does not need yet.
 aside_url() { echo "${1%:*}:${LOCAL_URL##*:}"; }
 
 # Sets $silent to the peers that do not answer, $knowing to those that know of a cluster, and

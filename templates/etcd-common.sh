@@ -4,13 +4,15 @@
 
 wal=$DATA/member/wal
 snapshots=$DATA/snapshots
-# It holds a learner's ID and its copy of the data, and stays until the learner is promoted.
+# This folder holds a learner's ID and its copy of the data, and stays until the learner is promoted.
 joining=$DATA/joining
 # While this exists, the node neither founds a cluster nor returns to the one that it left.
 awaiting=$DATA/awaiting-restore
+# A stand-in is a temporary pod that runs instead of etcd while the node waits, joins or restores.
 stand_in=$MANIFESTS/etcd-stand-in.manifest
 
 said=
+# Prints a message, unless it repeats the previous one.
 say() {
     if [ "$*" != "$said" ]; then echo "$*"; fi
     said=$*

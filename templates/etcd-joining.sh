@@ -10,7 +10,7 @@
 decide() {
     survey
     if [ -e "$awaiting" ] && { [ -z "$server" ] || ! member "$server" list '{}' | lines | all_lack "\"$OWN_URL\""; }; then
-        verdict=wait reason="this node awaits a restored cluster. Run 'nodebake-etcd restore FILE' on one member"
+        verdict=wait reason="this node is waiting for a restored cluster. Run 'nodebake-etcd restore FILE' on one member"
     elif [ -n "$server" ]; then
         verdict=join reason="the cluster has a quorum at $server"
     elif [ -n "$knowing" ]; then
@@ -22,7 +22,7 @@ decide() {
     fi
 }
 
-# Whether there are lines, and none holds the text.
+# Succeeds if standard input is not empty, and none of its lines contains the text.
 all_lack() { all=$(cat) && [ -n "$all" ] && ! echo "$all" | grep -qF "$1"; }
 
 verdict=
@@ -36,7 +36,7 @@ first_start_step() {
         fi
         return
     fi
-    [ -z "$PEERS" ] || [ -x "$KUBECTL" ] || die "$KUBECTL is missing, and the other members cannot be asked without it"
+    [ -z "$PEERS" ] || [ -x "$KUBECTL" ] || die "$KUBECTL is missing, and this script needs it to query the other members"
     release_pods
     if [ -e "$joining/as-voter" ]; then
         continue_as_voter
@@ -83,11 +83,12 @@ join_step() {
         say "this member was removed while it joined, and starts over"
     elif [ -z "$id" ]; then
         add_learner
-    # Its ID stands for a log that is gone, and etcd would take this node to have that log.
+    # The member's ID belongs to a log that is lost. etcd would assume that this node still has that log, so the
+    # member is removed first.
     elif member "$server" remove "{\"ID\":\"$id\"}" >/dev/null; then
         say "removed the member $id, which this node was before"
     else
-        say "waiting: etcd does not let this node's earlier member go yet, as it needs the others up"
+        say "waiting: etcd refuses to remove this node's earlier member until the other members are up"
     fi
 }
 
@@ -95,7 +96,7 @@ add_learner() {
     if [ -e "$joining/member" ]; then stop_stand_in; fi
     rm -rf "$joining"
     if ! added=$(member "$server" add "{\"peerURLs\":[\"$OWN_URL\"],\"isLearner\":true}" | lines); then
-        say "waiting to be added: etcd takes one learner at a time, and none while a member is down. 'nodebake-etcd remove NAME' removes a member that is gone for good"
+        say "waiting to be added: etcd takes one learner at a time, and none while a member is down. 'nodebake-etcd remove NAME' removes a member that is permanently lost"
         return
     fi
     mkdir -p "$joining"
@@ -128,7 +129,7 @@ continue_as_voter() {
         take_over_data
     else
         run_stand_in join "$(cat "$joining/as-voter")"
-        say "took this node's old place, and waiting for a quorum"
+        say "rejoined as this node's earlier member, and waiting for a quorum"
     fi
 }
 
@@ -140,7 +141,8 @@ take_over_data() {
     say "received the cluster's data"
 }
 
-# etcd wants exactly the current $members, and tells them apart by their URLs.
+# Prints the value of --initial-cluster. etcd requires exactly the current $members, and identifies them by their
+# URLs.
 member_list() {
     printf '%s' "$MEMBER_NAME=$OWN_URL"
     echo "$members" | grep -vF "\"$OWN_URL\"" | field peerURLs | sort | grep -n . | sed 's/^\([0-9]*\):/,other.\1=/' | tr -d '\n'

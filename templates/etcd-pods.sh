@@ -38,7 +38,7 @@ run_stand_in() {
 # etcd, and the pods that would keep what they have read from it.
 control_plane='kube-scheduler kube-controller-manager kube-apiserver etcd'
 
-# The kubelet ignores a name that starts with a dot.
+# Stops the control plane's pods by renaming their manifests. The kubelet ignores a name that starts with a dot.
 hold_pods() {
     for pod in $control_plane; do
         if [ -e "$MANIFESTS/$pod.manifest" ]; then mv "$MANIFESTS/$pod.manifest" "$MANIFESTS/.$pod.held"; fi
@@ -53,17 +53,18 @@ release_pods() {
     done
 }
 
-# Left alone, the kubelet would wait for minutes before it tried etcd and the API server again.
+# Restarts the kubelet, which would otherwise wait for minutes before it tried etcd and the API server again.
 start_etcd() {
     sync
     release_pods
     restart_kubelet
 }
 
-# set_aside WHY: no data is this script's to destroy.
+# set_aside WHY: moves the member's data to a new folder named after WHY, because this script never deletes a member's
+# data.
 set_aside() {
     [ -e "$DATA/member" ] || return 0
     aside=$(mktemp -d "$DATA/$1.XXXXXX")
     mv "$DATA/member" "$aside/"
-    echo "moved this member's data to $aside; remove that once the cluster is well"
+    echo "moved this member's data to $aside; remove that folder once the cluster is healthy"
 }

@@ -4,10 +4,10 @@
 
 timestamp() { date -u +%Y%m%dT%H%M%SZ; }
 
-# Oldest first.
+# Prints the paths of the scheduled snapshots, oldest first.
 scheduled() { for file in "$snapshots"/scheduled-*.db; do if [ -f "$file" ]; then echo "$file"; fi; done; }
 
-# etcd ends a snapshot with the SHA-256 of the rest.
+# Succeeds if the snapshot is complete. The last 32 bytes of a snapshot are the SHA-256 of the rest.
 is_whole() {
     size=$(wc -c <"$1")
     [ "$size" -gt 32 ] &&
@@ -25,7 +25,8 @@ kib_short() {
     }
 }
 
-# Older scheduled snapshots go only if that is enough, and the newest never does.
+# Makes room for a snapshot. Older scheduled snapshots are deleted only if that frees enough, and the newest is always
+# kept.
 make_room() {
     short=$(kib_short "$1") doomed=''
     if [ "$1" = "$snapshots" ]; then
@@ -39,7 +40,7 @@ make_room() {
 }
 
 snapshot() {
-    has_data || die "this node has no data; take the snapshot on a member that has"
+    has_data || die "this node has no data; take the snapshot on a member that has data"
     [ ! -e "$1" ] || die "$1 exists; name a new file"
     folder=$(dirname "$1")
     mkdir -p "$folder" || exit
@@ -50,7 +51,7 @@ snapshot() {
         tr -d ' ' | grep -o '"blob":"[^"]*' | cut -c 9- | (set -C && base64 -d >"$partial") || true
     if ! is_whole "$partial"; then
         rm -f "$partial"
-        die "etcd gave no whole snapshot; 'nodebake-etcd status' tells whether it runs"
+        die "etcd did not return a complete snapshot; 'nodebake-etcd status' shows whether etcd is running"
     fi
     sync
     mv "$partial" "$1" || exit

@@ -29,7 +29,8 @@ noted() { kube get secret "$1" -n kube-system --ignore-not-found -o "jsonpath={.
 # heading FILE KEY: a chart's manifest starts with a few comments for this script.
 heading() { sed -n "1,2s/^# $2: //p" "$1"; }
 
-# A chart's hook Jobs run when it is first applied, or when it has changed. A Job cannot be changed, so it is made anew.
+# Runs a chart's hook Jobs when the chart is first applied, or when it has changed. A Job cannot be changed, so it is
+# deleted and created again.
 run_hooks() {
     release=$(heading "$1" hooks)
     [ -n "$release" ] || return 0
@@ -45,6 +46,7 @@ run_hooks() {
 
 apply_manifest() {
     # Validating nodebake's own objects would only download the API's whole schema.
+    # The names of those files start with 0 to 4.
     case ${1##*/} in [0-4]*) validate=false ;; *) validate=true ;; esac
     # A chart may have nothing but hooks.
     grep -qv '^#' "$1" || return 0
@@ -64,8 +66,8 @@ apply_file() (
     apply_manifest "$1" && run_hooks "$1"
 )
 
-# The cluster keeps a note of the newest Kubernetes minor that has applied objects, and of the sets
-# that were applied, the latest first. This fails if the node's own set is outdated, and else enters it.
+# Records in the cluster that this node applies its set of objects, or fails if that set is outdated. The cluster's
+# note has the newest Kubernetes minor that has applied objects, and the digests of the applied sets, latest first.
 take_turn() {
     told=
     while :; do
@@ -100,7 +102,7 @@ apply_objects() {
     pause=3
     while :; do
         if [ $# -gt 0 ] && ! take_turn; then
-            echo "another node has applied newer objects, so those in $OBJECTS are left out"
+            echo "another node has applied newer objects, so the objects in $OBJECTS are not applied"
             rm -f "$MARK.asked" "$MARK.error"
             set --
         fi
@@ -129,14 +131,15 @@ writers() {
 
 is_rewritten() { [ "$(noted nodebake-encrypted cipher)" = "$CIPHER" ]; }
 
-# A Secret that has been changed or deleted since it was read is in no need of it.
+# Rewrites the Secrets of one namespace. A Secret that was changed or deleted after it was read needs no rewrite.
 rewrite_namespace() {
     secrets=$(kube get secrets -n "$1" -o json) || return
     case $secrets in *'"kind": "Secret"'*) ;; *) return ;; esac
     ! printf '%s\n' "$secrets" | kube replace --validate=false -f - 2>&1 >/dev/null | grep -vE '\((Conflict|NotFound)\)|^Warning' >&2
 }
 
-# Only the last API server to change sees that none writes the old way. The note lets an update retire the old key.
+# Rewrites all Secrets once every API server encrypts with CIPHER, which only the last node to be updated sees. The
+# note in the cluster lets a later update retire the old key.
 rewrite_secrets() {
     until [ "$(writers -l component=kube-apiserver --field-selector "spec.nodeName=$NODE_NAME")" = "$CIPHER" ]; do sleep 3; done
     if is_rewritten; then return; fi

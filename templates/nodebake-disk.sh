@@ -17,7 +17,7 @@ is_own=false
 if [ "$(probe UUID)" = "$UUID" ]; then is_own=true; else require_blank; fi
 if [ -d "$FOLDER/member" ]; then
     # The node had no data disk before an update, and mounting one would hide its data.
-    if "$is_own" && [ ! -e "$FORMATTING" ]; then die "both $DEVICE and the root disk hold etcd's data. Move $FOLDER/member away to use the data disk's"; fi
+    if "$is_own" && [ ! -e "$FORMATTING" ]; then die "both $DEVICE and the root disk hold etcd's data. Move $FOLDER/member away to use the data on $DEVICE"; fi
     if grep -qsxE 'kubelet|etcd' /proc/[0-9]*/comm; then die "etcd's data moves to $DEVICE at the next boot"; fi
     format -d "$FOLDER"
     sync

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Looks after this node's member of a stacked etcd. It is safe to stop at any line.
+# Manages this node's member of a stacked etcd. It is safe to interrupt at any line.
 # docs/operations.md is its manual.
 set -eu
 umask 077
@@ -13,7 +13,7 @@ export LC_ALL=C
 # Each part reads the one before it.
 . ./etcd-repair.sh
 
-# The service and the operator's commands take turns.
+# Takes the lock that keeps the service and an operator's command from running at the same time.
 lock() {
     mkdir -p /run/nodebake
     exec 9>/run/nodebake/etcd.lock

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Warns once a day of each certificate that ends soon. With `once`, it looks a single time.
+# Warns once a day about each certificate that expires soon. With `once`, it checks a single time.
 set -eu
 
 # CERTIFICATES has a line for each certificate, with the arguments of `check`.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Settles this clone's name and address. It runs on generic nodes, before each start of the kubelet.
+# Chooses this clone's name and address. It runs on generic nodes, before each start of the kubelet.
 set -eu
 
 # A family is -4 or -6. SECOND_FAMILY is empty without dual stack, and API_ADDRESS is empty if the API has only a name.
@@ -47,7 +47,7 @@ tries=0
 until find_addresses; do
     tries=$((tries + 1))
     if [ "$tries" -ge 60 ]; then
-        echo "nodebake-identify: no interface leads to the API server" >&2
+        echo "nodebake-identify: no interface has a route to the API server" >&2
         exit 1
     fi
     sleep 1

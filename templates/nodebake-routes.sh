@@ -1,6 +1,6 @@
 #!/bin/sh
-# Keeps the pod network `bridge` whole: a route to each other node's pods, masquerading for what leaves
-# the cluster, and this node's own CNI configuration. It follows the API's list of nodes.
+# Maintains the pod network `bridge`: a route to each other node's pods, masquerading for traffic that leaves the
+# cluster, and this node's own CNI configuration. It watches the API's list of nodes.
 set -eu
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
 # shellcheck source=/dev/null
@@ -115,9 +115,9 @@ own_routes() {
 add_route() {
     case $range in *:*) family=-6 ;; *) family=-4 ;; esac
     if [ "$address" = - ]; then
-        echo "the pods of $name at $range cannot be reached, as that node has no address of their family; give it one"
+        echo "the pods of $name at $range cannot be reached, because that node has no address in their IP family; give the node one"
     elif [ -n "$(ip -o "$family" route show exact "$range")" ]; then
-        echo "this node has a route to $range already, so the pods of $name are left to that"
+        echo "this node has a route to $range already, so no route is added for the pods of $name"
     elif ! error=$(ip "$family" route add "$range" via "$address" proto "$PROTOCOL" 2>&1); then
         echo "$name at $address is not on a link of this node ($error), so its pods are reached only if your routers have a route" \
             "to $range. Add that route, put the nodes on one segment, or make the cluster with cluster.networkPlugin: flannel, cilium or calico"
@@ -136,7 +136,8 @@ keep_routes() {
         while read -r name range address; do add_route; done
 }
 
-# While the API is away, the last list of nodes stands.
+# Updates the masquerading, the CNI configuration and the routes. While the API is unreachable, the last list of nodes
+# is used.
 round() {
     own_name=${NODE_NAME:-$(uname -n | tr '[:upper:]' '[:lower:]')}
     masquerade
@@ -153,13 +154,14 @@ round() {
     fi
 }
 
-# A complaint is logged when it first appears.
+# Runs one round, and logs only the messages that the previous round did not print.
 logged_round() {
     round >"$run/said" 2>&1
     grep -vxFf "$run/said-before" "$run/said" || true
     mv "$run/said" "$run/said-before"
 }
 
+# Succeeds if a watch event deletes a node, or has a pod range or an address that is not known yet.
 is_news() {
     case $1 in '{"type":"DELETED"'*) return 0 ;; esac
     printf '%s\n' "$1" | pod_ranges | grep -qvxFf "$run/nodes"

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Brings the users, the store of CAs, dnf and the boot loader into line with what is wanted below SITE.
+# Updates the users, the CA store, dnf and the boot loader to match the files below SITE.
 # It runs at each boot and in an update. Each `settle_*` does nothing if nothing has changed.
 set -eu
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
@@ -13,7 +13,8 @@ settled=$DATA/site
 
 field() { [ ! -f "$2" ] || sed -n "s/^$1 //p" "$2"; }
 
-# As the user, whose home may hold links to anywhere. Keys from elsewhere, such as cloud-init's, stay.
+# Writes the user's SSH keys. It runs as that user, because the home may hold links to anywhere. Keys from other
+# sources, such as cloud-init, stay.
 settle_keys() {
     home=$(getent passwd "$user" | cut -d : -f 6)
     if [ -z "$(field key "$wanted")" ] && [ ! -f "$home/.ssh/authorized_keys" ]; then return; fi
@@ -59,17 +60,17 @@ settle_user() {
         echo "password set" >>"$done"
         printf '%s:%s\n' "$user" "${password:-*}" | chpasswd --encrypted
     fi
-    # One who leaves the spec keeps their files, and can no longer log in.
+    # A user who is removed from the spec keeps their files, but the account expires.
     if [ -n "$made" ]; then chage --expiredate "$([ -f "$wanted" ] && echo -1 || echo 1)" "$user"; fi
     {
         field group "$wanted" | sed 's/^/group /'
         printf '%s\n' ${made:+"made yes"} ${password:+"password set"} "digest $digest"
     } >"$done.new~"
     mv "$done.new~" "$done"
-    echo "the user $user is as the spec says"
+    echo "the user $user now matches the spec"
 }
 
-# Before OpenSSH 8.2 there are no drop-ins.
+# Turns passwords off in sshd_config itself if that file reads no drop-ins, as before OpenSSH 8.2.
 settle_sshd() {
     file=/etc/ssh/sshd_config line='PasswordAuthentication no'
     if [ -f "$SSH_SETTINGS" ] && [ -f "$file" ] && ! grep -qi '^Include.*sshd_config\.d' "$file"; then
@@ -93,7 +94,7 @@ settle_dnf() {
     sed -i "/^\[main\]/r $SITE/dnf-proxy" "$file"
 }
 
-# set_arguments PATH PATTERN: in the lines that match.
+# set_arguments PATH PATTERN: replaces the kernel arguments $before with $after in the lines that match.
 set_arguments() {
     for file in "$1" "$1"/*.conf; do
         [ -f "$file" ] || continue

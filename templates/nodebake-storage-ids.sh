@@ -1,5 +1,6 @@
 #!/bin/sh
-# Gives this machine the names by which storage knows it, where its system has those and they are missing.
+# Creates this machine's iSCSI initiator name and NVMe host IDs, if their folders exist and the files are missing or
+# empty.
 # It runs early in each boot.
 set -eu
 

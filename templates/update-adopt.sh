@@ -37,7 +37,8 @@ record_values() {
         }' "$record"
 }
 
-# The record does not say what reads a file, so one that goes restarts all that may have.
+# Prints inventory lines made from the record. The record does not say what reads a file, so removing a file restarts
+# everything that may have read it.
 recorded_lines() {
     record_values | awk -F '\t' -v OFS='\t' '
         function step_of(path) { return path in steps ? steps[path] : "*" }
@@ -75,7 +76,8 @@ checkpoint_lines() {
     done <"$new$inventory"
 }
 
-# Prints the inventory that the node would have. Only a whole bundle speaks for the step `*`.
+# Prints the inventory that the node would have. The step `*` means an unknown step, which only a complete bundle
+# covers.
 adopted_lines() {
     if [ -f "$record" ]; then
         recorded_lines
@@ -110,10 +112,10 @@ check_default_network() {
     wants=$(setting bridge-by-default)
     if [ -f "$(setting bridge-template)" ]; then has=true plugin=bridge; else has=false plugin=none; fi
     [ "${wants:-$has}" = "$has" ] ||
-        object "this node has another pod network than the bundle. Set cluster.networkPlugin to $plugin, and make the bundle with --accept-changes"
+        object "this node's pod network differs from the bundle's. Set cluster.networkPlugin to $plugin, and make the bundle with --accept-changes"
 }
 
-# Such a node has noted none of the values that cannot change, so its files are asked.
+# Checks a node that has no inventory. The values that cannot change are read from the node's files instead.
 check_adopted_node() {
     recorded_name=$node
     if [ -f "$record" ]; then
@@ -142,6 +144,6 @@ check_adopted_node() {
     has=$(grep -shoE 'unix:[a-z/-]*\.sock' "$config/kubelet.env" "$config/kubelet-config.yaml" | head -n 1)
     case ${has:-docker} in
     *"$runtime"*) ;;
-    *) object "this node has another runtime than the bundle's $runtime. Bake the node" ;;
+    *) object "this node's runtime is not the bundle's $runtime. Bake the node" ;;
     esac
 }

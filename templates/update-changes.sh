@@ -5,7 +5,8 @@
 # `link`, `copy`, `remove` and `rmdir`, and `save` for a file of the kubelet's that only the journal needs to know.
 . ./update-inventory.sh
 
-# A link that nodebake made may lead anywhere, and is never followed.
+# Succeeds if a folder above the path is a link that nodebake made. Such a link may lead anywhere, and is never
+# followed.
 is_behind_own_link() {
     above=${1%/*}
     while [ -n "$above" ]; do
@@ -30,7 +31,7 @@ set_access() {
         case ${rest%% *} in
         *:*) setfacl --set "${rest%% *}" "$1" ;;
         *) setfacl -m "u:${rest%% *}:r" "$1" ;;
-        esac || die "$path has readers, which takes the program setfacl and those users; install the package acl"
+        esac || die "$path has readers, so the program setfacl and those users must exist; install the package acl"
     done
 }
 
@@ -67,7 +68,7 @@ is_of_a_package() {
         { [ -d /var/lib/rpm ] && rpm -qf "$1" >/dev/null 2>&1; }
 }
 
-# A file or link that the spec no longer has goes, or gives way to the one that the base has there.
+# Lists a file or link that the spec no longer has. It is removed, or replaced by the base's original.
 drop_file() {
     original=$(path=$path awk -F '\t' -v OFS='\t' '$3 == ENVIRON["path"] { print $1, $2 }' "$bundle/originals")
     case ${original%%"$tab"*} in
@@ -78,13 +79,13 @@ drop_file() {
     absent) ;;
     *)
         if "$replaced_one" || is_listed "$path" "$bundle/base-paths"; then
-            die "$path took the place of a file of the base, which this bundle lacks. Make it again with --restore '$path'. Nothing was changed"
+            die "$path replaced a file of the base, and this bundle does not have the original. Make the bundle again with --restore '$path'. Nothing was changed"
         fi
         ;;
     esac
     if exists "$path" && ! is_directory "$path"; then
         if is_of_a_package "$path"; then
-            object "$path took the place of a package's file, which only a new image brings back. Bake the node, or keep the file in the spec" >&2
+            object "$path replaced a package's file, which only a new image can restore. Bake the node, or keep the file in the spec" >&2
         fi
         tabbed remove "$effects" - - "$path"
     fi
@@ -109,7 +110,8 @@ list_dropped() {
     done <"$scratch/dropped"
 }
 
-# These go back to how they were before the unfinished update, whose effects the journal still holds.
+# Lists the paths that only an unfinished update changed. They return to their earlier state, which the journal still
+# holds.
 list_leftovers() {
     leftover_paths >"$scratch/leftovers"
     while IFS=$tab read -r number was state path; do
@@ -146,7 +148,7 @@ each_change() {
     while IFS=$tab read -r action effects state source path <&3; do "$@"; done 3<"$scratch/changes"
 }
 
-# Refuses to put anything in the place of what is not nodebake's to remove.
+# Refuses a change that would replace a file or a directory which nodebake does not own.
 check_way() {
     case $action in
     directory)
@@ -197,7 +199,7 @@ describe_change() {
 }
 
 describe_changes() {
-    if [ -f "$journal" ]; then say "going on with an unfinished update"; fi
+    if [ -f "$journal" ]; then say "resuming an unfinished update"; fi
     each_change describe_change
     while IFS=$tab read -r _ effects was wanted name; do
         if has_effect "$effects" drain; then

@@ -4,7 +4,7 @@
 
 check_unfinished_update() {
     [ ! -e "$work/paths" ] ||
-        die "an update of an earlier nodebake is unfinished here. Run its script again first. Nothing was changed"
+        die "an update made by an earlier version of nodebake is unfinished here. Run its script again first. Nothing was changed"
     if [ -f "$journal" ] && [ "$coverage" != all ] && [ "$coverage" != "$(cat "$work/coverage")" ]; then
         die "an update of other steps is unfinished here. Apply that bundle again, or one made with no --tags or --skip-tags. Nothing was changed"
     fi
@@ -26,10 +26,11 @@ check_node() {
         object "$message"
     fi
 kube version --client >/dev/null ||
-        die "$kubectl does not run. The bundle is for another architecture, or lies on a filesystem mounted noexec, or was made without artifacts"
+        die "$kubectl does not run. The bundle is for another architecture, or is on a filesystem mounted noexec, or was made without artifacts"
 }
 
-# With --force the node keeps its own line for such a setting, as it still is what it was.
+# Refuses changes that only a new image can make. With --force the inventory keeps the node's old line for such a
+# setting, because the setting has not changed.
 check_settings() {
     awk -F '\t' -v OFS='\t' '$2 ~ /(^|,)image(,|$)/' "$scratch/settings" >"$scratch/refused"
     [ -s "$scratch/refused" ] || return 0
@@ -53,14 +54,14 @@ check_trust() {
         keys_in "$path" >"$scratch/has"
         keys_in "$new$path" >"$scratch/wants"
         if ! is_listed "$(head -n 1 "$scratch/wants")" "$scratch/has" || ! is_listed "$(head -n 1 "$scratch/has")" "$scratch/wants"; then
-            object "the bundle's ${path##*/} does not go with this node's: it is for another cluster, or this node has missed a phase of a rotation"
+            object "the bundle's ${path##*/} does not match this node's: it is for another cluster, or this node has missed a phase of a rotation"
         elif [ "$(setting brings-new-keys)" != true ] && grep -qvxFf "$scratch/has" "$scratch/wants"; then
-            object "the bundle's ${path##*/} would make this node trust a key that it has retired: the bundle is of an earlier phase of a rotation"
+            object "the bundle's ${path##*/} would make this node trust a key that it has retired: the bundle is from an earlier phase of a rotation"
         fi
     done <"$scratch/trusted"
 }
 
-# An update installs no package.
+# Checks that the node has the programs that it needs, because an update installs no package.
 check_programs() {
     setting program >"$scratch/programs"
     while IFS=$tab read -r program effect; do
@@ -94,13 +95,14 @@ check_ciphers() {
     for cipher in $(echo "$has" | tr , ' '); do
         reads "$wants" "$cipher" ||
             [ "$(as_admin get secret nodebake-encrypted -o 'jsonpath={.metadata.annotations.cipher}')" = "${wants%%,*}" ] ||
-            object "this bundle lacks the key $cipher, and the Secrets have not all been rewritten. See the log of nodebake-apply on the node that was updated last"
+            object "this bundle does not have the key $cipher, and the Secrets have not all been rewritten. See the log of nodebake-apply on the node that was updated last"
     done
 }
 
 version_in() { grep -oE '[0-9]+\.[0-9]+\.[0-9]+' | head -n 1; }
 
-# check_barriers PROGRAM VERSION SUBJECT: a barrier has a range of minor * 1000 + patch.
+# check_barriers PROGRAM VERSION SUBJECT: refuses to update from a version that the bundle's `barriers` file lists.
+# Each line has a range of versions, written as minor * 1000 + patch.
 check_barriers() {
     [ -n "$2" ] || return 0
     barrier=$(awk -F '\t' -v OFS='\t' -v program="$1" -v version="$2" '
@@ -109,7 +111,7 @@ check_barriers() {
     [ -z "$barrier" ] || object "$3 $2, and $barrier"
 }
 
-# The bundle's script, or the node's if the bundle leaves etcd out.
+# Runs nodebake-etcd from the bundle, or from the node if the bundle leaves etcd out.
 etcd_script() {
     if is_planned "$bin/nodebake-etcd"; then
         NODEBAKE_SETTINGS=$new/etc/nodebake/settings sh "$new$bin/nodebake-etcd" "$@"
@@ -148,15 +150,16 @@ check_quorum() {
     voters=$(echo "$members" | grep -c ' voter ' || true)
     up=$(echo "$members" | grep -c ' voter up ' || true)
     [ "$up" = "$voters" ] || [ $(((up - 1) * 2)) -gt "$voters" ] ||
-        object "only $up of $voters etcd members are up, and restarting this one would cost the quorum. Start the others, or remove them"
+        object "only $up of $voters etcd members are up, and restarting this one would lose the quorum. Start the others, or remove them"
 }
 
-# A checkpoint says which CPUs and memory the running pods hold.
+# Requires a drained node if a kubelet checkpoint must be removed. A checkpoint says which CPUs and memory the running
+# pods hold.
 check_drained() {
     [ -n "$(checkpoints)" ] && [ ! -f "$journal" ] || return 0
     cordoned=$(as_node get node "$(node_name)" -o 'jsonpath={.spec.unschedulable}') || return 0
     [ "$cordoned" = true ] ||
-        object "the kubelet's checkpoint must be removed, and running pods would lose what it grants them. Run kubectl drain $(node_name) first"
+        object "the kubelet's checkpoint must be removed, and running pods would lose their assigned CPUs and memory. Run kubectl drain $(node_name) first"
 }
 
 add_size() {
@@ -173,6 +176,7 @@ add_size() {
 check_room() {
     needed=0
     each_change add_size
+    # An update of at most 10 MiB is not checked.
     [ "$needed" -gt 10240 ] || return 0
     if [ -d "$data" ]; then folder=$data; else folder=$config; fi
     short=$(df -Pk "$folder" | tail -n 1 | { read -r _ total _ free _ && echo $((needed + total * 15 / 100 - free)); })

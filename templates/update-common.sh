@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2034
-# The first part of an update's script: its options, the bundle's settings, and how it speaks.
+# The first part of an update's script: its options, the bundle's settings, and how it reports.
 
 bundle=$(pwd)
 tab=$(printf '\t')
@@ -18,7 +18,7 @@ die() {
 # Refuses the update, unless --force is given.
 object() {
     "$is_forced" || die "$1. Nothing was changed"
-    say "going on, as --force is given: $1"
+    say "continuing because of --force: $1"
 }
 
 is_dry=false
@@ -65,10 +65,10 @@ has_systemd=$(setting has-systemd)
 new=$bundle/files
 kubeconfig=$config/node-kubeconfig.yaml
 kubelet_pair=$kubelet_certs/kubelet-client-current.pem
-# It exists while an update is unfinished.
+# This folder exists while an update is unfinished.
 work=$data/update
 journal=$work/journal
-# It is made once the script holds its lock.
+# This temporary folder is created once the script holds its lock.
 scratch=
 
 is_listed() { grep -qxF -e "$1" "$2"; }

@@ -16,7 +16,7 @@ saved_copy_of() {
     echo "$work/before/$(path=$1 awk -F '\t' -v OFS='\t' '$2 == "saved" && $4 == ENVIRON["path"] { print $1 }' "$journal")"
 }
 
-# The journal is whole before the first file changes.
+# Saves each path that will change. The journal is complete before the first file changes.
 write_journal() {
     mkdir -p "$work/before"
     number=$(wc -l <"$scratch/journal")
@@ -51,7 +51,8 @@ remove_temporary_files() {
     : >"$work/temporary"
 }
 
-# Its place is in the nearest folder that is there already, and so on the right filesystem.
+# Chooses the temporary file for a change. It goes in the nearest folder that already exists, so that it is on the
+# right filesystem.
 choose_temporary_file() {
     case $action in file | link | copy) ;; *) return 0 ;; esac
     folder=${path%/*}
@@ -160,7 +161,7 @@ restore_all() {
     sync
 }
 
-# A whole bundle's record replaces the node's. That of a partial one is added to it.
+# Writes the record. A complete bundle's record replaces the node's, and a partial bundle's is added as an amendment.
 write_record() {
     if [ "$coverage" = all ] || [ ! -f "$record" ]; then
         cmp -s "$new$record" "$record" || put "$new$record" "$record"
@@ -173,7 +174,7 @@ write_record() {
     cmp -s "$scratch/merged" "$inventory" || put "$scratch/merged" "$inventory"
 }
 
-# The kubelet may then collect the images that no archive holds any more.
+# Unpins the images that no archive holds any more, so that the kubelet may garbage-collect them.
 release_old_images() {
     for mark in "$data"/images/*.imported; do [ -e "${mark%.imported}" ] || rm -f "$mark"; done
     [ "$runtime" = containerd ] || return 0

@@ -2,14 +2,15 @@
 # Part of an update's script: whether the node is healthy. Each `*_trouble` prints what is wrong, or nothing.
 . ./update-restarts.sh
 
-# The bundle's, or the node's if the bundle was made without artifacts.
+# This is the bundle's kubectl, or the node's if the bundle was made without artifacts.
 kubectl=$new$(setting kubectl)
 if [ -f "$kubectl" ]; then chmod u+x "$kubectl"; else kubectl=$bin/kubectl; fi
 
 kube() { NO_PROXY='*' "$kubectl" --cache-dir=/run/nodebake/kubectl --request-timeout=10s "$@" </dev/null 2>/dev/null; }
 as_node() { kube --kubeconfig="$kubeconfig" "$@"; }
 
-# As the kubelet's probes ask: a name and password keep kubectl from prompting, and no component reads them.
+# probe SERVER PATH: sends a request as the kubelet's probes do. The dummy name and password keep kubectl from
+# prompting, and no component reads them.
 probe() { kube --kubeconfig=/dev/null --insecure-skip-tls-verify --username=- --password=- --server="$1" get --raw "$2" >/dev/null; }
 
 node_name() { if "$is_generic"; then uname -n | tr '[:upper:]' '[:lower:]'; else echo "$node"; fi; }
@@ -73,7 +74,8 @@ await() {
 
 processes() { kubelets && each_pod containers; }
 
-# A program may start well and then end. So the same ones must run for a while, in which the kubelet reports to the API.
+# Waits until the node stays healthy. A program may start and then exit, so the same processes must run for 12
+# seconds, which is longer than the kubelet's 10 seconds between heartbeats.
 await_steady() {
     until=$(($(date +%s) + patience))
     while :; do

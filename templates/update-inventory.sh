@@ -4,7 +4,7 @@
 # A line of an inventory has a kind, a step, effects, a state, a digest and a name. `?` is a state that is not known.
 . ./update-adopt.sh
 
-# held_lines 1|0: the node's lines that this bundle speaks for, or the others.
+# held_lines 1|0: prints the node's inventory lines that this bundle covers (1), or does not cover (0).
 held_lines() {
     awk -F '\t' -v OFS='\t' -v coverage="$coverage" -v wanted="$1" '
         BEGIN {
@@ -54,7 +54,8 @@ wanted_paths() {
         }' "$scratch/held" "$scratch/journal" "$scratch/merged" "$new$inventory"
 }
 
-# Each path that the node holds and is not to: its kind, effects, whether it replaced one of the base's, and the path.
+# Prints each path that the node has and should no longer have: its kind, its effects, whether it replaced a file of
+# the base, and the path.
 dropped_paths() {
     awk -F '\t' -v OFS='\t' '
         { is_path = $1 ~ /^(directory|file|link)$/ }
@@ -87,7 +88,7 @@ changed_settings() {
         }' "$scratch/held" "$new$inventory" "$scratch/covered"
 }
 
-# Each value that cannot change, and would: its key, what it is, and what it would be.
+# Prints each fixed value that the bundle would change: its key, the node's value and the bundle's value.
 breaches() {
     awk -F '\t' -v OFS='\t' '
         FILENAME == ARGV[1] && $1 == "fixed" { wanted[$6] = $4 }
@@ -97,7 +98,7 @@ breaches() {
         }' "$new$inventory" "$scratch/held"
 }
 
-# The names of the container images that the node is no longer to hold.
+# Prints the names of the container images that the node should no longer have.
 dropped_images() {
     awk -F '\t' -v OFS='\t' '
         FILENAME == ARGV[1] && $1 == "image" { stays[$6] = 1 }

@@ -60,7 +60,8 @@ load_kernel_settings() {
     fi
 }
 
-# The bundle has a copy of its own, as the node's goes with the last of the site's settings.
+# Runs nodebake-site. The bundle has its own copy, because the node's copy is removed together with the last setting
+# that needs it.
 settle_site() { ! is_affected site || NODEBAKE_SETTINGS=$bundle/site sh "$bundle/nodebake-site" >>"$log" 2>&1 9>&-; }
 
 restart_runtime() {
@@ -99,13 +100,14 @@ follow_server() {
 }
 
 # Whether a certificate that the kubelet got for itself comes from another CA than the one that now signs.
-# Each certificate holds the ID of its CA's key, and the empty text too.
+# Each certificate holds the ID of its CA's key. An empty ID matches every certificate.
 is_of_old_ca() {
     [ -f "$1" ] && ! sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$1" | grep -v -e ----- | base64 -d |
         od -An -v -tx1 | tr -d ' \n' | grep -q "$(setting ca-key-id)"
 }
 
-# Without them the kubelet takes the bundle's certificate, and asks for a new one to serve with.
+# Prints the kubelet's certificates that come from the old CA. Once they are removed, the kubelet uses the bundle's
+# client certificate, and requests a new serving certificate.
 certificates_of_old_ca() {
     serving=$kubelet_certs/kubelet-server-current.pem
     if is_of_old_ca "$serving"; then echo "$serving"; fi
@@ -114,8 +116,8 @@ certificates_of_old_ca() {
 
 needs_kubelet_renewal() { "$joins_by_token" && is_of_old_ca "$kubelet_pair"; }
 
-# The token may have expired long ago. A kubelet whose only certificate is inside its kubeconfig
-# uses that one to ask for another at once.
+# Makes a kubelet that joined by token renew its certificate without the token, which may have expired. A kubelet
+# whose only certificate is inside its kubeconfig uses that certificate to request another at once.
 prepare_kubelet_renewal() {
     needs_kubelet_renewal || return 0
     {

@@ -14,7 +14,7 @@ begin() {
         if [ "$ready" = True ]; then touch "$work/was-ready"; fi
     fi
     if "$crosses_etcd_minor" && [ ! -e "$work/snapshot" ]; then
-        say "etcd goes to its next minor, from which there is no way back but a snapshot"
+        say "etcd is upgraded to its next minor version, which only restoring a snapshot can undo"
         taken=$(etcd_script snapshot) || die "nothing was changed, as no snapshot could be taken"
         echo "$taken" >"$work/snapshot"
         say "took the snapshot $taken"
@@ -49,7 +49,7 @@ go_forward() {
 }
 
 go_back() {
-    say "going back to the files from before"
+    say "rolling back to the previous files"
     restore_all
     if [ -e "$work/begun" ]; then
         settle_site || true
@@ -58,7 +58,7 @@ go_back() {
         restart_services
     fi
     rm "$journal"
-    if (await_steady old_node_trouble); then outcome="is as it was"; else outcome="has its old files, but is not healthy"; fi
+    if (await_steady old_node_trouble); then outcome="was rolled back"; else outcome="has its old files, but is not healthy"; fi
     rm -rf "$work"
     die "the update failed, and $node $outcome"
 }
@@ -89,7 +89,7 @@ trap clean_up EXIT
 mkdir -p /run/nodebake
 exec 9>/run/nodebake/update.lock
 if ! flock -n 9; then
-    # The other may be a run of this very bundle, which needs its secrets.
+    # The other update may be a run of this same bundle, which still needs its secrets.
     trap - EXIT
     die "another update is running on this node"
 fi
@@ -129,9 +129,9 @@ if [ -s "$journal" ] || grep -qvx -e image -e register "$scratch/effects"; then
     set -e
     if [ "$failure" != 0 ] && [ -e "$work/begun" ]; then
         [ ! -e "$work/snapshot" ] ||
-            die "$node keeps the new files, as etcd may have changed its data. Apply a mended bundle, or restore $(cat "$work/snapshot")"
+            die "$node keeps the new files, as etcd may have changed its data. Apply a corrected bundle, or restore $(cat "$work/snapshot")"
         [ -e "$work/was-up" ] ||
-            die "$node keeps the new files, as it was down before too. Update the control-plane nodes, and run this again"
+            die "$node keeps the new files, as it was already down before the update. Update the control-plane nodes, and run this again"
     fi
     if [ "$failure" != 0 ]; then go_back; fi
 fi

@@ -22,7 +22,7 @@
         done <secrets
     fi
     if ! sha256sum -c SHA256SUMS >/dev/null 2>&1; then
-        echo "the bundle is damaged, or was not unpacked whole; copy it again" >&2
+        echo "the bundle is damaged, or was not unpacked completely; copy it again" >&2
         exit 1
     fi
 

@@ -73,7 +73,7 @@ fn warn_if_too_old(cx: &Context, version: &Version) {
         cx.warn(cx.node.warning(
             &["containerd", "version"],
             format!(
-                "containerd {} is too old for Kubernetes 1.{minor}, which needs {wanted}",
+                "containerd {} is too old for Kubernetes 1.{minor}, which wants {wanted}",
                 version.bare()
             ),
             "use a newer base, or set containerd.install to true and name no older version",

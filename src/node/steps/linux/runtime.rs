@@ -70,7 +70,7 @@ pub fn restart_of(cx: &Context, service: &str) -> Effect {
 }
 
 /// nodebake's settings with the user's `section.config` merged in. Each of `fixed` has the keys of
-/// a value that must agree with the kubelet, and the setting that drives both.
+/// a value that must agree with the kubelet, and the setting that configures both.
 fn merged_config(
     node: &Node,
     section: &str,
