@@ -13,9 +13,10 @@ use crate::job::Summary;
 
 pub struct Artifact {
     id: String,
-    /// The nodes' images, then any that they lie over.
-    pub own: Vec<PathBuf>,
-    /// The input's other files, such as `efivars.fd`. They stay the input's.
+    /// The nodes' images, followed by any shared backing files.
+    pub images: Vec<PathBuf>,
+    /// The input artifact's other files, such as `efivars.fd`. They still belong to the input, so
+    /// `destroy` leaves them.
     pub passed_on: Vec<PathBuf>,
     state: BTreeMap<&'static str, Value>,
 }
@@ -32,15 +33,17 @@ impl Artifact {
             .map(|output| output.node.as_str())
             .collect();
         nodes.dedup();
-        // Among several nodes none is the main disk.
-        if let Some(output) = summary.outputs.first().filter(|_| nodes.len() == 1) {
+        // With several nodes, no image is the artifact's main disk.
+        if nodes.len() == 1
+            && let Some(output) = summary.outputs.first()
+        {
             state.extend(disk_keys(&output.path));
         }
         let images = summary.outputs.iter().map(|output| &output.path);
         let others = input.files.iter().filter(|file| *file != base);
         Self {
             id: nodes.join(","),
-            own: images.chain(&summary.shared).cloned().collect(),
+            images: images.chain(&summary.shared).cloned().collect(),
             passed_on: others.cloned().collect(),
             state,
         }
@@ -50,10 +53,10 @@ impl Artifact {
         Ok(match call.method.as_str() {
             "Artifact.BuilderId" => BUILDER_ID.into(),
             "Artifact.Id" => self.id.as_str().into(),
-            "Artifact.String" if self.own.is_empty() => "No node is in this shard".into(),
-            "Artifact.String" => format!("Baked {}", list(&self.own)).into(),
+            "Artifact.String" if self.images.is_empty() => "No node is in this shard".into(),
+            "Artifact.String" => format!("Baked {}", list(&self.images)).into(),
             "Artifact.Files" => {
-                let files = self.own.iter().chain(&self.passed_on);
+                let files = self.images.iter().chain(&self.passed_on);
                 Value::Array(files.map(|file| file.to_string_lossy().into()).collect())
             }
             "Artifact.State" => {
@@ -66,7 +69,7 @@ impl Artifact {
     }
 
     fn destroy(&self) -> Result<()> {
-        self.own
+        self.images
             .iter()
             .try_for_each(|file| match std::fs::remove_file(file) {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -75,7 +78,7 @@ impl Artifact {
     }
 }
 
-/// These values are set as the qemu builder sets them.
+/// Returns the state keys that describe the disk, with values like those of the qemu builder.
 fn disk_keys(image: &Path) -> [(&'static str, Value); 3] {
     let name = image.file_name().unwrap_or_default().to_string_lossy();
     let format = DiskFormat::of(image).map_or("", |format| format.name);

@@ -13,9 +13,10 @@ use nodebake_core::error::refuse;
 
 use crate::job::Bake;
 
-/// Packer starts a process for each block of each build, and keeps it until the run ends. A socket
-/// with no file is a name that only one of them can hold, and that none can leave behind.
-pub fn output_of(job: &Bake) -> Result<()> {
+/// Reserves the job's outputs for this process, and refuses one that another build has reserved.
+/// Packer starts a process for each block of each build, and keeps it until the run ends. The lock
+/// is an abstract socket, because only one process can bind its name, and it leaves no file behind.
+pub fn reserve_outputs(job: &Bake) -> Result<()> {
     job.output.iter().try_for_each(|path| claim(job, path))
 }
 
@@ -45,7 +46,7 @@ fn claim(job: &Bake, path: &Path) -> Result<()> {
     ))?) {
         Ok(socket) => drop(held.insert(key, socket)),
         Err(error) if error.kind() == ErrorKind::AddrInUse => refuse!(
-            "`output`: another build of this run writes {} too; put ${{source.name}} in it, which differs for each source, as {{{{.BuildName}}}} does not for renamed ones",
+            "`output`: another build of this run writes {} too; put ${{source.name}} in the path, because it differs for each source, whereas {{{{.BuildName}}}} is the same for renamed sources",
             path.display()
         ),
         // A sandbox may forbid sockets, and the bake needs none.

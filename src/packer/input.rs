@@ -21,7 +21,8 @@ const STATE_KEYS: [&str; 5] = [
     "generated_data",
 ];
 
-/// The only makers of artifacts that are known to delete just the files that they list.
+/// The IDs of the only builders and post-processors whose artifacts are known to delete just the
+/// files that they list.
 const DELETES_ONLY_ITS_FILES: [&str; 3] =
     ["packer.file", "packer.post-processor.artifice", BUILDER_ID];
 
@@ -62,7 +63,7 @@ impl Input {
                 "the artifact from {from} has no files, and so no disk to bake; use a builder that leaves a disk image on this machine, such as qemu, or name an image with the `artifice` post-processor"
             ),
             [] => refuse!(
-                "the artifact from {from} has no disk in raw, qcow2, vmdk or vhdx among {}; put nodebake before any step that packs the disk",
+                "the artifact from {from} has no raw, qcow2, vmdk or vhdx disk among {}; put nodebake before any post-processor that compresses or archives the disk",
                 list(&self.files)
             ),
             _ => refuse!(
@@ -82,8 +83,9 @@ impl Input {
         })
     }
 
-    /// Whether deleting this artifact may take `path` with it. qemu's removes its whole folder.
-    pub fn surrounds(&self, path: &Path) -> bool {
+    /// Whether deleting this artifact may delete `path` too. The qemu builder's artifact removes
+    /// its whole folder.
+    pub fn may_delete(&self, path: &Path) -> bool {
         let folder = |file: &Path| nodebake_core::publish::parent(file).canonicalize().ok();
         !DELETES_ONLY_ITS_FILES.contains(&self.builder_id.as_str())
             && folder(path).is_some_and(|inner| {
@@ -92,7 +94,8 @@ impl Input {
             })
     }
 
-    /// What `build.NAME` reads. Packer fails on a value that is not a scalar.
+    /// Returns the values that templates read as `build.NAME`. Only scalars are kept, because
+    /// Packer fails on other values.
     pub fn generated_data(&self) -> Vec<(Value, Value)> {
         let all = self.state.get("generated_data").and_then(Value::as_map);
         let is_scalar = |value: &Value| value.is_str() || value.is_bool() || value.is_number();
@@ -176,7 +179,7 @@ mod tests {
     }
 
     #[test]
-    fn the_builders_word_settles_a_tie() {
+    fn the_builders_state_chooses_among_several_disks() {
         let dir = tempfile::tempdir().unwrap();
         let mut input = artifact(dir.path(), &[("a", &DISKS[..1]), ("b", &DISKS[..1])]);
         assert!(input.disk().unwrap_err().to_string().contains("2 disks"));
@@ -188,13 +191,13 @@ mod tests {
     }
 
     #[test]
-    fn only_a_builder_that_removes_its_folder_surrounds_an_output() {
+    fn only_a_builder_that_removes_its_folder_may_delete_an_output() {
         let dir = tempfile::tempdir().unwrap();
         std::fs::create_dir_all(dir.path().join("vm/sub")).unwrap();
         let mut input = artifact(&dir.path().join("vm"), &[("disk", &[])]);
-        assert!(input.surrounds(&dir.path().join("vm/sub/node.qcow2")));
-        assert!(!input.surrounds(&dir.path().join("vm/../node.qcow2")));
+        assert!(input.may_delete(&dir.path().join("vm/sub/node.qcow2")));
+        assert!(!input.may_delete(&dir.path().join("vm/../node.qcow2")));
         input.builder_id = "packer.file".into();
-        assert!(!input.surrounds(&dir.path().join("vm/node.qcow2")));
+        assert!(!input.may_delete(&dir.path().join("vm/node.qcow2")));
     }
 }

@@ -27,8 +27,9 @@ use nodebake_packer_protocol::transport::{Broker, Listener};
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-/// Gives the post-processor the plugin's own name.
+/// The component name that tells Packer to call the post-processor by the plugin's own name.
 const DEFAULT_NAME: &str = "-packer-default-plugin-name-";
+/// The fixed value that Packer puts in `PACKER_PLUGIN_MAGIC_COOKIE` when it starts a plugin.
 const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const USAGE: &str = "this is a plugin, which only Packer starts. Install it with
@@ -75,6 +76,7 @@ fn start(encoding: Encoding) -> Result<()> {
     let making = "making a socket for Packer; set TMPDIR to a short, writable path";
     let folder = Scratch::for_sockets().context(making)?;
     let listener = Listener::bind(folder.path()).context(making)?;
+    // The handshake line has the major and minor API version, the kind of socket and its address.
     print(&format!("5|0|unix|{}", listener.path().display()))?;
     let broker = Broker::new(listener.accept()?)?;
     // Packer may kill the plugin, which must then leave nothing behind.

@@ -17,13 +17,14 @@ pub struct Outcome {
     pub needs_input: bool,
 }
 
-/// Finds all that it can before the builder runs, as Packer deletes the builder's work when its
-/// first post-processor fails. Writes nothing.
+/// Checks as much as possible before the builder runs, because Packer deletes the builder's work
+/// when its first post-processor fails. Writes nothing.
 pub fn validate(config: &Config, report: &dyn Reporter) -> Result<()> {
     check(config, report).map_err(|error| without_secrets(&error, report))
 }
 
-/// Packer shows an error itself, so it does not pass through `report`.
+/// Masks the secrets in an error. Packer prints the error itself, so it does not pass through the
+/// masking of `report`.
 fn without_secrets(error: &anyhow::Error, report: &dyn Reporter) -> anyhow::Error {
     anyhow::anyhow!(report.masks().apply(&format!("{error:#}")))
 }
@@ -35,26 +36,30 @@ fn check(config: &Config, report: &dyn Reporter) -> Result<()> {
         return check_around_unknown_settings(&job, &settings, report);
     }
     if settings.unknown.is_empty() {
-        claim::output_of(&job)?;
+        claim::reserve_outputs(&job)?;
     }
     match settings.unknown.as_slice() {
         [] => job
             .checked_outputs(&job.check_spec(report)?, report)
             .map(drop),
         [name] if name == "output" => job.check_spec(report).map(drop),
-        _ if settings.knows_the_layers() => job.inputs.layers.load(report).map(drop),
+        _ if settings.are_spec_files_known() => job.inputs.layers.load(report).map(drop),
         _ => Ok(()),
     }
 }
 
-/// Only the spec's form can be judged, and only away from the paths whose values are yet to come.
+/// Checks the spec while some values of `set` are unknown. Only the spec's form can be checked, and
+/// an error that names one of those keys is ignored.
 fn check_around_unknown_settings(
     job: &Bake,
     settings: &Settings,
     report: &dyn Reporter,
 ) -> Result<()> {
     match job.inputs.layers.load(report) {
-        Err(error) if settings.knows_the_layers() && !settings.may_mend(&format!("{error:#}")) => {
+        Err(error)
+            if settings.are_spec_files_known()
+                && !settings.may_be_fixed_later(&format!("{error:#}")) =>
+        {
             Err(error)
         }
         _ => Ok(()),
@@ -70,7 +75,7 @@ fn bake(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outcome
     let job = config
         .after_the_build(&input.generated_data())?
         .job(&base)?;
-    claim::output_of(&job)?;
+    claim::reserve_outputs(&job)?;
     report.stage(&format!("Baking from {}", base.display()));
     let clusters = Clusters::new(&[], &job.inputs, report);
     let baked = job.run(&clusters)?;
@@ -80,12 +85,12 @@ fn bake(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outcome
     let reason = if !artifact.passed_on.is_empty() {
         Some(format!("the result includes {}", list(&artifact.passed_on)))
     } else {
-        let inside = artifact.own.iter().find(|file| input.surrounds(file));
+        let inside = artifact.images.iter().find(|file| input.may_delete(file));
         inside.map(|file| format!("{} is in the input's folder", file.display()))
     };
     if let Some(reason) = &reason {
         report.notice(&format!(
-            "the input is kept, whatever keep_input_artifact says, as {reason}"
+            "the input artifact is kept regardless of keep_input_artifact, because {reason}"
         ));
     }
     Ok(Outcome {

@@ -63,7 +63,8 @@ struct Service<'a> {
 impl Service<'_> {
     /// Bakes, replies, and then serves the new artifact for as long as Packer wants it.
     fn post_process(&self, call: &Message, config: &Config) -> Result<()> {
-        // Packer waits for the reply for ever, and through Ctrl-C.
+        // A panic must become a reply, because Packer waits for the reply for ever, even after
+        // Ctrl-C.
         let outcome = catch_unwind(AssertUnwindSafe(|| self.bake(call, config)))
             .unwrap_or_else(|_| Err(anyhow!("nodebake crashed; PACKER_LOG=1 shows where")));
         let outcome = match outcome {
@@ -87,7 +88,7 @@ impl Service<'_> {
 
     fn bake(&self, call: &Message, config: &Config) -> Result<Outcome> {
         let channel = call.body.as_u64().and_then(|id| id.try_into().ok());
-        let channel = channel.context("Packer named no channel")?;
+        let channel = channel.context("Packer sent no channel number")?;
         let packer = Client::new(self.broker.dial(channel)?);
         let ui = Ui::new(&packer, self.cancellation);
         post_processor::run(config, &Input::read(&packer)?, &ui)

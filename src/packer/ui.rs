@@ -8,7 +8,8 @@ use nodebake_core::report::{Cancellation, Reporter, Warning, Warnings};
 use nodebake_core::secrets::Masks;
 use nodebake_packer_protocol::rpc::Client;
 
-/// Progress is told in lines, as Packer draws bars only on a terminal.
+/// The interval between lines of progress. Lines are used because Packer draws bars only on a
+/// terminal.
 const BETWEEN_PROGRESS: Duration = Duration::from_secs(10);
 
 pub struct Ui<'a> {

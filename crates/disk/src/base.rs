@@ -14,19 +14,23 @@ use nodebake_core::publish::Scratch;
 use nodebake_core::report::{Cancellation, Reporter};
 use nodebake_core::sparse;
 
-use super::cut_short;
+use super::compression::Compression;
 use super::device::{BlockDevice, RawFile};
-use super::packed::Compression;
 use super::qcow2::Qcow2;
 use super::qemu_img::{self, Info};
 use super::qemu_nbd::ServedImage;
 use super::signatures::{self, InputFormat, SIGNATURE_BYTES};
 use super::size::MAX_TIB;
+use super::truncation;
 use super::window::{Fields, Window};
+
+const READABLE_BY_GROUP_OR_OTHERS: u32 = 0o044;
+const BYTES_PER_TIB: u64 = 1 << 40;
 
 pub struct Base {
     pub path: PathBuf,
-    /// The file that holds the disk: the one at `path`, or what that unpacks to.
+    /// The file that holds the disk. This is `path`, or the decompressed copy if `path` is
+    /// compressed.
     image: PathBuf,
     /// The directory that a compressed base was unpacked into.
     scratch: Option<Scratch>,
@@ -40,18 +44,19 @@ pub struct Base {
     pub is_private: bool,
     /// Each file that the base is made of, as it was when the base was examined.
     files: Vec<(PathBuf, Metadata)>,
+    /// The cached result of [`Self::measure`].
     measured: OnceLock<Result<(Digest, u64), String>>,
 }
 
 impl Base {
-    /// Refuses a file that is no whole disk. This starts no engine.
+    /// Opens a base, and refuses a file that is not a complete disk image. This starts no engine.
     pub fn examine(path: &Path, allow_backing_file: bool, report: &dyn Reporter) -> Result<Self> {
         let cancellation = report.cancellation();
         let name = path.display();
         let unreadable = |error| bad_input!("{name}: cannot read the disk image: {error}");
         let metadata = fs::metadata(path).map_err(unreadable)?;
         if !metadata.is_file() && !metadata.file_type().is_block_device() {
-            refuse!("{name} is not a disk image, as it is no regular file");
+            refuse!("{name} is not a disk image: it is not a regular file or a block device");
         }
         let (mut file, mut head) = open(path).map_err(unreadable)?;
         let mut base = Self {
@@ -61,7 +66,7 @@ impl Base {
             format: InputFormat::Raw,
             qcow2: None,
             size: 0,
-            is_private: metadata.mode() & 0o044 == 0,
+            is_private: metadata.mode() & READABLE_BY_GROUP_OR_OTHERS == 0,
             files: vec![(path.to_owned(), metadata)],
             measured: OnceLock::new(),
         };
@@ -75,7 +80,7 @@ impl Base {
         if base.format != InputFormat::Raw {
             base.describe(&head, allow_backing_file, cancellation)?;
         }
-        if base.size > MAX_TIB << 40 {
+        if base.size > MAX_TIB * BYTES_PER_TIB {
             refuse!("{name} holds a disk that is larger than the limit of {MAX_TIB} TiB");
         }
         base.qcow2 = (base.format == InputFormat::Qcow2)
@@ -87,14 +92,18 @@ impl Base {
 
     /// Whether writing `path` would change the base.
     pub fn is_at(&self, path: &Path) -> bool {
-        fs::metadata(path)
-            .is_ok_and(|other| self.files.iter().any(|(_, file)| id(file) == id(&other)))
+        fs::metadata(path).is_ok_and(|other| {
+            self.files
+                .iter()
+                .any(|(_, file)| file_id(file) == file_id(&other))
+        })
     }
 
-    /// A copy or a digest of the base is true only if this passes once it is made.
+    /// Fails if a file of the base has changed since it was examined. Call this after copying or
+    /// hashing the base.
     pub fn check_unchanged(&self) -> Result<()> {
         // Unlike the modification time, the change time cannot be set back.
-        let stamp = |file: &Metadata| (id(file), file.len(), file.ctime(), file.ctime_nsec());
+        let stamp = |file: &Metadata| (file_id(file), file.len(), file.ctime(), file.ctime_nsec());
         for (path, before) in &self.files {
             ensure!(
                 fs::metadata(path).is_ok_and(|now| stamp(&now) == stamp(before)),
@@ -110,7 +119,7 @@ impl Base {
         (&self.image, self.format.name())
     }
 
-    /// The disk, to be read in place.
+    /// Opens the disk as a read-only device, without copying it.
     pub(super) fn device(&self, cancellation: &Cancellation) -> Result<Arc<dyn BlockDevice>> {
         let path = &self.image;
         let size = self.size;
@@ -124,9 +133,9 @@ impl Base {
         })
     }
 
-    /// The disk, extended to `size`, as a file at `path` that is only to be read: a link to the
-    /// image where that can be read quickly, and else a raw copy.
-    pub(super) fn place(
+    /// Creates a read-only working file at `path`, and opens it as a disk of `size` bytes. The file
+    /// is a symlink to the image if the image can be read quickly, and a raw copy otherwise.
+    pub(super) fn open_as_work_file(
         &self,
         path: &Path,
         size: u64,
@@ -151,15 +160,15 @@ impl Base {
         if is_raw {
             sparse::copy(&image, &file, cancellation).with_context(copying)?;
         } else if let Err(said) = qemu_img::run(&arguments, &[&self.image, path], cancellation)? {
-            cut_short::check_complaint(&self.path, &said)?;
+            truncation::check_complaint(&self.path, &said)?;
             return Err(anyhow!(said).context(copying()));
         }
         file.set_len(self.size).with_context(copying)?;
         Ok(Arc::new(RawFile { file, size }))
     }
 
-    /// Returns the digest and the size of the base's file. They are worked out once, so a caller
-    /// may ask early to have them at hand.
+    /// Returns the digest and the size of the base's file. The result is cached, so a caller may
+    /// ask early to have it ready.
     pub fn measure(
         &self,
         digests: &DigestCache,
@@ -191,6 +200,7 @@ impl Base {
 
     /// The size of the disk if the image is raw, or a fixed VHD, which qemu would size by its geometry.
     fn raw_size(&self, file: &File) -> Result<u64> {
+        /// The disk type at offset 60 of a differencing VHD's footer.
         const DIFFERENCING: &[u8] = &[0, 0, 0, 4];
         let length = rustix::fs::seek(file, rustix::fs::SeekFrom::End(0))?;
         let mut footer = Fields(vec![0; 512]);
@@ -199,10 +209,10 @@ impl Base {
         match (footer.has(0, signatures::VHD), self.format) {
             (true, InputFormat::Raw) => Ok(start.next_multiple_of(512)),
             (true, InputFormat::Vhd) if footer.has(60, DIFFERENCING) => refuse!(
-                "{} holds only the differences from another VHD; merge the two",
+                "{} is a differencing VHD, which holds only the changes to a parent VHD; merge it with its parent",
                 self.path.display()
             ),
-            (false, InputFormat::Vhd) => Err(cut_short::refusal(&self.path, "it has no footer")),
+            (false, InputFormat::Vhd) => Err(truncation::refusal(&self.path, "it has no footer")),
             _ => Ok(length.next_multiple_of(512)),
         }
     }
@@ -220,7 +230,7 @@ impl Base {
                 "{name} is not a disk image with an operating system: it has no partition table and no filesystem; use a raw, qcow2, vmdk, vhd or vhdx image of an installed system"
             );
         }
-        cut_short::check_disk(&self.path, disk)
+        truncation::check_disk(&self.path, disk)
     }
 
     /// Finds the disk's size, and the other files that it refers to. An image from elsewhere could
@@ -228,7 +238,7 @@ impl Base {
     fn describe(
         &mut self,
         head: &Fields,
-        allowed: bool,
+        allow_backing_file: bool,
         cancellation: &Cancellation,
     ) -> Result<()> {
         let name = self.path.display();
@@ -238,31 +248,37 @@ impl Base {
         };
         // qemu-img opens these kinds of file even to describe the image.
         let opens_others = match self.format {
+            // Version 3 has a feature bit for an external data file.
             InputFormat::Qcow2 => head.number(7, 1) == 3 && head.number(79, 1) & 4 != 0,
+            // A text descriptor, or a sparse header with no capacity, names separate extent files.
             InputFormat::Vmdk => !head.has(0, b"KDMV") || head.number(12, 8) == 0,
             InputFormat::Raw | InputFormat::Vhd | InputFormat::Vhdx => false,
         };
-        if opens_others && !allowed {
+        if opens_others && !allow_backing_file {
             return Err(not_allowed("other files for its data"));
         }
         let mut arguments = vec!["info", "--output=json", "-f", format];
-        arguments.extend(allowed.then_some("--backing-chain"));
+        arguments.extend(allow_backing_file.then_some("--backing-chain"));
         let json = qemu_img::run(&arguments, &[&self.image], cancellation)?.or_else(|said| {
-            cut_short::check_complaint(&self.path, &said)?;
+            truncation::check_complaint(&self.path, &said)?;
             refuse!("{name} is not a usable {format} disk image: {said}")
         })?;
-        let json = if allowed { json } else { format!("[{json}]") };
+        let json = if allow_backing_file {
+            json
+        } else {
+            format!("[{json}]")
+        };
         let chain: Vec<Info> = serde_json::from_str(&json).context("reading qemu-img's info")?;
         let (info, backing_files) = chain.split_first().context("qemu-img described no image")?;
-        if let Some(backing) = info.backing_filename.as_ref().filter(|_| !allowed) {
+        if !allow_backing_file && let Some(backing) = &info.backing_filename {
             return Err(not_allowed(&format!("the backing file {backing:?}")));
         }
         if info.encrypted {
             refuse!("{name} is encrypted; decrypt it with `qemu-img convert`");
         }
-        cut_short::check_image(&self.path, info, cancellation)?;
+        truncation::check_image(&self.path, info, cancellation)?;
         for info in backing_files {
-            cut_short::check_image(&info.filename, info, cancellation)?;
+            truncation::check_image(&info.filename, info, cancellation)?;
         }
         self.size = info.virtual_size;
         let parts = chain.iter().flat_map(Info::files);
@@ -280,6 +296,7 @@ fn open(path: &Path) -> std::io::Result<(File, Fields)> {
     Ok((file, head))
 }
 
-fn id(file: &Metadata) -> (u64, u64) {
+/// Returns the device and inode numbers, which identify a file under any name.
+fn file_id(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }

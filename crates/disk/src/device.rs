@@ -1,4 +1,5 @@
-//! What every disk is read and written through: a base, the layers over it, or a drive of the appliance.
+//! The interface through which every disk is read and written: a base, the layers over it, or a
+//! drive of the appliance.
 
 use std::fs::File;
 use std::io;
@@ -8,14 +9,14 @@ use std::sync::Arc;
 
 use nodebake_core::sparse;
 
-/// A read-only device needs just the first two methods.
+/// A disk that is addressed in bytes. A read-only device needs just the first two methods.
 pub trait BlockDevice: Send + Sync {
     fn size(&self) -> u64;
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
 
     fn write_at(&self, _bytes: &[u8], _offset: u64) -> io::Result<()> {
-        Err(io::Error::other("a disk that is only read was written to"))
+        Err(io::Error::other("cannot write to a read-only disk"))
     }
 
     /// Makes a range read as zeros, and gives back its space.
@@ -28,8 +29,9 @@ pub trait BlockDevice: Send + Sync {
         Ok(vec![range])
     }
 
-    /// Gives a range the bytes of `file` from `at` on. They may be read only later, so the file must not change.
-    fn lend(&self, range: Range<u64>, file: &Arc<File>, at: u64) -> io::Result<()> {
+    /// Copies `file`, from offset `at`, into `range`. A device may put off the copy until the image
+    /// is saved, so the file must not change.
+    fn copy_deferred(&self, range: Range<u64>, file: &Arc<File>, at: u64) -> io::Result<()> {
         for (offset, length) in sparse::pieces(range.clone(), 1 << 20) {
             let mut bytes = vec![0; length];
             file.read_exact_at(&mut bytes, at + offset - range.start)?;
@@ -38,8 +40,9 @@ pub trait BlockDevice: Send + Sync {
         Ok(())
     }
 
-    /// The place of the cluster at `offset`, if the file holds it as a deflate stream.
-    fn packed(&self, _offset: u64) -> Option<(&File, Range<u64>)> {
+    /// Returns the file and the byte range of the cluster at `offset`, if the cluster is stored as
+    /// a deflate stream.
+    fn compressed_cluster(&self, _offset: u64) -> Option<(&File, Range<u64>)> {
         None
     }
 
@@ -49,7 +52,7 @@ pub trait BlockDevice: Send + Sync {
     }
 }
 
-/// What lies past the end of the file reads as zeros.
+/// A raw disk image. Bytes past the end of the file read as zeros.
 pub struct RawFile {
     pub file: File,
     pub size: u64,

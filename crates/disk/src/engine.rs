@@ -1,4 +1,4 @@
-//! What a bake asks of the code that understands the filesystems on a disk.
+//! The interface of an engine, which reads and writes the filesystems on a disk.
 
 use std::path::PathBuf;
 
@@ -25,12 +25,13 @@ pub trait Engine {
     /// earlier state for the next node.
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()>;
 
-    /// Leaves the filesystems as a write does, after they were only read or grown.
+    /// Closes the filesystems cleanly after they were only read or grown. A write closes them
+    /// itself.
     fn close(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Where the image's fstab mounts something that is not on its disk.
+    /// The mount points in the image's fstab whose filesystems are not on its disk.
     fn absent_mounts(&self) -> Vec<PathBuf> {
         Vec::new()
     }
@@ -42,7 +43,8 @@ pub trait Engine {
         )
     }
 
-    /// The words of the command that a service of a Windows disk runs. Under nssm, it is nssm's child.
+    /// The command line of a service on a Windows disk, split into words. For a service under nssm,
+    /// this is the command that nssm runs.
     fn windows_service(&mut self, _name: &str) -> Result<Option<Vec<String>>> {
         Ok(None)
     }

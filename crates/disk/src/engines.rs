@@ -1,4 +1,5 @@
-//! Hands each piece of work to the engine that was chosen, or with `auto`, to the quickest that can do it.
+//! Runs each operation with the chosen engine. `auto` uses the fastest engine that can do the
+//! operation.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,14 +18,15 @@ use super::{direct, guestfs};
 pub struct Engines<'a> {
     choice: EngineName,
     pub disk: Arc<WorkingDisk>,
-    /// What messages call the disk.
+    /// The disk's name in messages.
     pub name: String,
     /// Where layers are kept.
     dir: PathBuf,
-    /// The appliance is kept, as it takes seconds to start. The direct engine is started for each
-    /// piece of work.
+    /// The guestfs engine, once it has started. It is kept because it takes seconds to start,
+    /// whereas the direct engine is opened for each operation.
     appliance: Option<Box<dyn Engine>>,
-    /// The appliance has the filesystems mounted, so the top layer is not yet a whole disk.
+    /// Whether the appliance has the filesystems mounted, in which case the top layer is not yet
+    /// consistent.
     is_mounted: bool,
     pub started: Instant,
     pub report: &'a dyn Reporter,
@@ -54,7 +56,7 @@ impl<'a> Engines<'a> {
         self.appliance.is_some()
     }
 
-    /// With `auto`, leaves to libguestfs a base that the direct engine could read but not write.
+    /// With `auto`, switches to the guestfs engine if the direct engine cannot write the base.
     pub fn choose(&mut self) {
         if self.choice != EngineName::Auto {
             return;
@@ -66,12 +68,13 @@ impl<'a> Engines<'a> {
         }
     }
 
-    /// What `work` writes goes into a layer of its own, or into that of a mounted appliance.
+    /// Calls `work` with an engine. Its writes go into a new layer, or into the current layer while
+    /// the appliance has the disk mounted.
     pub fn run<T>(&mut self, mut work: impl FnMut(&mut dyn Engine) -> Result<T>) -> Result<T> {
         let result = match self.choice {
             EngineName::Direct => self.directly(work),
             EngineName::Auto if !self.is_mounted => match self.directly(&mut work) {
-                Err(error) if direct::leaves_to_guestfs(&error) => {
+                Err(error) if direct::needs_guestfs(&error) => {
                     if !self.has_appliance() {
                         self.tell_why_not_direct(&error);
                     }
@@ -93,9 +96,11 @@ impl<'a> Engines<'a> {
         Ok(self.disk.view())
     }
 
-    /// The disk as it is, with its filesystems closed.
+    /// Closes the filesystems, and returns a snapshot of the disk.
     pub fn view(&mut self) -> Result<View> {
-        if let Some(appliance) = self.appliance.as_mut().filter(|_| self.is_mounted) {
+        if self.is_mounted
+            && let Some(appliance) = &mut self.appliance
+        {
             appliance.close()?;
         }
         self.is_mounted = false;
@@ -103,9 +108,13 @@ impl<'a> Engines<'a> {
     }
 
     pub fn return_to(&mut self, view: &View) -> Result<()> {
-        self.view().map(|_| self.disk.return_to(view))
+        // Taking a view closes the filesystems.
+        self.view()?;
+        self.disk.return_to(view);
+        Ok(())
     }
 
+    /// Calls `work` with the direct engine, and discards its writes if it fails.
     fn directly<T>(&mut self, work: impl FnOnce(&mut dyn Engine) -> Result<T>) -> Result<T> {
         let before = self.disk.view();
         self.disk.begin_layer(&self.dir)?;
@@ -117,7 +126,8 @@ impl<'a> Engines<'a> {
 
     fn in_appliance<T>(&mut self, work: impl FnOnce(&mut dyn Engine) -> Result<T>) -> Result<T> {
         // Mounting writes to a filesystem, if only to replay its journal.
-        if !std::mem::replace(&mut self.is_mounted, true) {
+        if !self.is_mounted {
+            self.is_mounted = true;
             self.disk.begin_layer(&self.dir)?;
         }
         let appliance = match self.appliance.take() {
@@ -127,6 +137,8 @@ impl<'a> Engines<'a> {
         work(self.appliance.insert(appliance).as_mut())
     }
 
+    /// Reports why the direct engine is not used. The error's remedy, after the semicolon, is left
+    /// out.
     fn tell_why_not_direct(&self, error: &anyhow::Error) {
         let message = format!("{error:#}");
         let cause = message
@@ -136,12 +148,12 @@ impl<'a> Engines<'a> {
     }
 }
 
-/// Why the engine can install no package in such a base, and the remedy.
+/// Why `engine` cannot install packages in this base, with the remedy, or `None` if it can.
 pub fn obstacle_to_packages(engine: EngineName, base: &Facts) -> Option<&'static str> {
     if engine == EngineName::Direct {
-        return Some("the direct engine installs no packages; use --engine guestfs");
+        return Some("the direct engine cannot install packages; use --engine guestfs");
     }
     let is_foreign = base.arch.is_some_and(|arch| arch != Arch::HOST);
     is_foreign
-        .then_some("packages run the base's own programs; bake on a machine of its architecture")
+        .then_some("installing packages runs the base's own programs; bake on a machine with the base's architecture")
 }

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use nodebake_core::publish;
 
-/// A machine that was only very busy gets another chance after this long.
+/// How long a stall of KVM is remembered. KVM is then tried again, because the machine may only
+/// have been busy.
 const REMEMBER_STALL: Duration = Duration::from_secs(3 * 3600);
 pub const STALLS: &str = "KVM opens but does not run guests here";
 
-/// Why a guest has to be emulated, if it has.
+/// Why a guest has to be emulated, or `None` if KVM may work.
 pub fn obstacle() -> Option<&'static str> {
     match File::options().read(true).write(true).open("/dev/kvm") {
         Ok(_) => stalled_lately().then_some(STALLS),
@@ -51,6 +52,8 @@ fn folder() -> PathBuf {
     Path::new(&set.unwrap_or("/var/tmp".into())).join(format!(".guestfs-{uid}"))
 }
 
+/// Returns the path of the file that records a stall, and its content for the current boot. Returns
+/// `None` unless the file's folder belongs to this user.
 fn stall_note() -> Option<(PathBuf, String)> {
     let dir = folder();
     let uid = rustix::process::geteuid().as_raw();

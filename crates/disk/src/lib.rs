@@ -9,7 +9,7 @@
 //! of the steps that make a Plan, or of the command line.
 
 mod base;
-mod cut_short;
+mod compression;
 mod device;
 mod direct;
 mod doctor;
@@ -24,7 +24,6 @@ mod nbd;
 mod open;
 pub mod outputs;
 pub mod overlay;
-mod packed;
 mod partitions;
 mod prepared;
 pub mod qcow2;
@@ -36,6 +35,7 @@ mod size;
 mod superblock;
 #[cfg(test)]
 mod tests;
+mod truncation;
 mod window;
 pub mod windows;
 mod working;

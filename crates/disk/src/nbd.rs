@@ -1,7 +1,7 @@
 //! Serves a disk to the appliance's qemu, by the part of the NBD protocol that qemu needs.
 //!
-//! This is what lets one appliance write many images, and read
-//! host files that were not known at its launch. qemu never opens the base or an output.
+//! This lets one appliance write many images, and read host files that were not known at its
+//! launch. qemu never opens the base or an output.
 
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -16,7 +16,7 @@ const OPTION_REPLY: u64 = 0x0003_e889_0455_65a9;
 pub const OPTION_EXPORT_NAME: u32 = 1;
 const UNSUPPORTED: u32 = 0x8000_0001;
 /// These bits say that there are flags, and that the disk takes trims and writes of zeros.
-const ABILITIES: u16 = 1 | 1 << 5 | 1 << 6;
+const TRANSMISSION_FLAGS: u16 = 1 | 1 << 5 | 1 << 6;
 pub const REQUEST: u32 = 0x2560_9513;
 const REPLY: u32 = 0x6744_6698;
 const READ: u16 = 0;
@@ -29,8 +29,8 @@ const INVALID: u32 = 22;
 /// Requests are passed on in pieces that stay in the processor's cache.
 const PIECE: usize = 256 << 10;
 
-/// Serves one client until it leaves. An error is the disk's, and the client is not told of it:
-/// qemu would pause for ever on a full disk, and a guest might shrug off any other fault.
+/// Serves one client until it disconnects. An error of the disk is returned, and is not sent to the
+/// client: qemu would pause for ever on a full disk, and a guest might ignore any other error.
 pub fn serve(socket: &UnixStream, disk: &dyn BlockDevice) -> io::Result<()> {
     let mut client = Client(BufReader::new(socket));
     match client
@@ -70,6 +70,8 @@ impl Client<'_> {
         self.send(GREETING)?;
         let flags = u32::from_be_bytes(self.take()?);
         loop {
+            // Each option has a magic number, a type, a length and data, of which only the type
+            // matters.
             self.take::<8>()?;
             let option = u32::from_be_bytes(self.take()?);
             for _ in 0..u32::from_be_bytes(self.take()?) {
@@ -78,8 +80,14 @@ impl Client<'_> {
             if option == OPTION_EXPORT_NAME {
                 let is_padded = flags & CLIENT_WANTS_NO_PADDING == 0;
                 let padding = vec![0; if is_padded { 124 } else { 0 }];
-                return self
-                    .send(&[&size.to_be_bytes()[..], &ABILITIES.to_be_bytes(), &padding].concat());
+                return self.send(
+                    &[
+                        &size.to_be_bytes()[..],
+                        &TRANSMISSION_FLAGS.to_be_bytes(),
+                        &padding,
+                    ]
+                    .concat(),
+                );
             }
             let refusal = [option, UNSUPPORTED, 0].map(u32::to_be_bytes);
             self.send(&[&OPTION_REPLY.to_be_bytes(), refusal.as_flattened()].concat())?;
@@ -89,6 +97,7 @@ impl Client<'_> {
     fn transmit(&mut self, disk: &dyn BlockDevice) -> Result<(), End> {
         let mut buffer = vec![0; PIECE];
         while u32::from_be_bytes(self.take()?) == REQUEST {
+            // The command's flags are ignored.
             self.take::<2>()?;
             let command = u16::from_be_bytes(self.take()?);
             let cookie = self.take::<8>()?;

@@ -18,7 +18,7 @@ use super::engines::Engines;
 use super::working::{View, WorkingDisk};
 use super::write::{Purpose, WorkingCopy};
 
-/// The file under every layer, in the working directory. It is only to be read.
+/// The name of the read-only file in the working directory that lies below all layers.
 pub const WORK_FILE: &str = "base";
 
 pub struct OpenBase<'a> {
@@ -37,7 +37,11 @@ pub fn open<'a>(base: &Base, purpose: &Purpose, report: &'a dyn Reporter) -> Res
             HumanBytes(base.size)
         );
     }
-    let disk = WorkingDisk::new(base.place(&purpose.work_dir.join(WORK_FILE), size, report)?);
+    let disk = WorkingDisk::new(base.open_as_work_file(
+        &purpose.work_dir.join(WORK_FILE),
+        size,
+        report,
+    )?);
     let mut engines = Engines::new(purpose.engine, disk, name, purpose.work_dir, report);
     if purpose.engine != EngineName::Guestfs {
         report.stage("Reading the base");
@@ -48,7 +52,7 @@ pub fn open<'a>(base: &Base, purpose: &Purpose, report: &'a dyn Reporter) -> Res
     if is_linux && facts.init_system.is_none() {
         report.warn(Warning::new(
             &engines.name,
-            "it has neither systemd nor sysvinit, so it may not start the kubelet",
+            "the base has neither systemd nor sysvinit, so the kubelet may not start",
             "use a base that has one of them",
         ));
     }
@@ -57,12 +61,16 @@ pub fn open<'a>(base: &Base, purpose: &Purpose, report: &'a dyn Reporter) -> Res
     Ok(OpenBase { facts, copy })
 }
 
-/// The base's own disk, over a working file in `work_dir`.
+/// Returns the base's disk with no changes. Its working file is created in `work_dir`.
 pub fn unchanged(base: &Base, work_dir: &Path, report: &dyn Reporter) -> Result<View> {
-    Ok(WorkingDisk::new(base.place(&work_dir.join(WORK_FILE), base.size, report)?).view())
+    Ok(
+        WorkingDisk::new(base.open_as_work_file(&work_dir.join(WORK_FILE), base.size, report)?)
+            .view(),
+    )
 }
 
-/// Lets `work` look into a disk image. `auto` takes the direct engine if that can read it.
+/// Calls `work` with an engine that has the image open. `auto` uses the direct engine if that
+/// engine can read the image.
 pub fn read<T>(
     base: &Base,
     choice: EngineName,
@@ -86,7 +94,8 @@ pub fn read<T>(
     })
 }
 
-/// The image with `plan` written into a layer over it, which is kept in `dir`.
+/// Writes `plan` into a layer over the image, and returns the resulting disk. The layer is kept in
+/// `dir`.
 pub fn amended(base: &Base, plan: &Plan, dir: &Path, report: &dyn Reporter) -> Result<View> {
     let mut engines = engines(EngineName::Auto, base, dir, report)?;
     engines.choose();

@@ -1,7 +1,7 @@
 //! MBR and GPT partition tables, for both engines.
 //!
-//! Only the crates' headers are used. Their types for whole tables panic on some damaged ones, and
-//! gptman's takes the backup of a damaged GPT without a word.
+//! Only the header types of gptman and mbrman are used. Their types for whole tables panic on some
+//! damaged tables, and gptman silently falls back to the backup of a damaged GPT.
 
 use std::io;
 use std::ops::Range;
@@ -15,6 +15,7 @@ use super::window::{Cursor, Window};
 use super::working::View;
 
 const SECTOR: u64 = 512;
+/// The type of the MBR entry that covers a GPT disk.
 const PROTECTIVE: u8 = 0xee;
 const MAX_LOGICAL: usize = 256;
 /// gptman panics on entries of another size.
@@ -42,7 +43,8 @@ struct MbrEntry {
     range: Range<u64>,
 }
 
-/// The list is empty if the disk has no table, and `None` if its GPT is damaged.
+/// Lists the partitions. The list is empty if the disk has no table, and `None` if its GPT is
+/// damaged.
 pub fn list(disk: &Window) -> io::Result<Option<Vec<Partition>>> {
     let Some(mbr) = mbr_at(disk, 0)? else {
         return Ok(Some(Vec::new()));
@@ -63,6 +65,7 @@ pub fn needs_uefi(disk: &View) -> bool {
             .iter()
             .any(|entry| entry.partition_type_guid == kind)
     };
+    // The type GUID of GRUB's BIOS boot partition spells this text.
     has(EFI) && !has(*b"Hah!IdontNeedEFI")
 }
 
@@ -80,7 +83,9 @@ pub fn extend(disk: &Window, partition: &Partition) -> Result<u64> {
         return gpt.extend(disk, partition);
     }
     if disk.size() / SECTOR > u32::MAX.into() {
-        refuse!("the base has an MBR partition table, which ends below 2T; give a smaller --size");
+        refuse!(
+            "the base has an MBR partition table, which is limited to disks smaller than 2T; give a smaller --size"
+        );
     }
     for MbrEntry { table, slot, range } in &partition.mbr_entries {
         let mut mbr = mbr_at(disk, *table)?.context("the MBR is damaged")?;
@@ -186,13 +191,17 @@ impl Gpt {
         let length = u64::from(header.number_of_partition_entries * GPT_ENTRY);
         let spare_entries = last.saturating_sub(length.div_ceil(sector));
         let limit = spare_entries * sector;
-        ensure!(partition.range.end <= limit, "the GPT has no room");
+        ensure!(
+            partition.range.end <= limit,
+            "the disk has no room for the backup GPT after its last partition"
+        );
         let end = (limit - limit % ALIGNMENT).max(partition.range.end);
         if (partition.range.end / sector..last).contains(&header.backup_lba) {
             disk.zero(header.backup_lba * sector..(header.backup_lba + 1) * sector)?;
         }
         self.entries[partition.number as usize - 1].ending_lba = end / sector - 1;
         header.last_usable_lba = spare_entries - 1;
+        // The primary header is written first, and then the backup.
         for places in [
             (1, last, header.partition_entry_lba),
             (last, 1, spare_entries),

@@ -1,8 +1,9 @@
 //! Reads a plain qcow2 file in place.
 //!
-//! qemu's programs do not tell where a compressed cluster lies, which a copy that keeps it compressed
-//! must know. Letting them change a copy will not do either: the compressed bytes of what a bake
-//! removes, such as a host key, would stay in the file. Any less usual file is left to them.
+//! A copy that keeps clusters compressed must know where each one lies in the file, and qemu's
+//! tools do not report that. Nor can those tools edit a copy in place: the compressed bytes of
+//! removed files, such as a host key, would stay in the file. Unusual qcow2 files are still read
+//! through qemu.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -20,12 +21,15 @@ use super::working::{CLUSTER, pieces};
 pub const ENTRIES_PER_TABLE: u64 = CLUSTER / 8;
 pub const READS_AS_ZEROS: u64 = 1;
 pub const COMPRESSED: u64 = 1 << 62;
-/// Above a compressed cluster's offset stands the count of the further sectors that it reaches into.
+/// In the L2 entry of a compressed cluster, the bits from here up count its additional sectors. The
+/// lower bits are its offset in the file.
 pub const SECTORS_SHIFT: u32 = 54;
+/// The bits of an L1 or L2 entry that hold an offset in the file.
 const OFFSET: u64 = 0x00ff_ffff_ffff_fe00;
-/// This allows 64 GiB of data, whose index takes 32 MiB.
+/// The most clusters that are indexed. This allows 64 GiB of data, whose index takes 32 MiB.
 const MAX_CLUSTERS: usize = 1 << 20;
-/// Filesystems read a block at a time, and each would cost the unpacking of a whole cluster.
+/// How many decompressed clusters are cached. Filesystems read a block at a time, and each read
+/// would otherwise decompress a whole cluster.
 const CLUSTERS_KEPT: usize = 64;
 
 #[derive(Clone)]
@@ -34,10 +38,10 @@ struct Stored {
     start: u64,
     /// The cluster's bytes in the file.
     range: Range<u64>,
-    is_packed: bool,
+    is_compressed: bool,
 }
 
-/// What lies past the end of the image reads as zeros.
+/// An open qcow2 file. Bytes past the end of the image read as zeros.
 #[derive(Clone)]
 pub struct Qcow2 {
     file: Arc<File>,
@@ -61,12 +65,12 @@ impl Qcow2 {
             clusters: clusters.into(),
             unpacked: Arc::default(),
         };
-        // Only unpacking shows that the last stream is whole.
+        // Only decompressing the last cluster shows that the file is not truncated.
         let last = image
             .clusters
             .iter()
             .max_by_key(|stored| stored.range.start)
-            .filter(|stored| stored.is_packed);
+            .filter(|stored| stored.is_compressed);
         last.is_none_or(|stored| image.unpack(stored).is_ok())
             .then_some(image)
     }
@@ -84,7 +88,7 @@ impl Qcow2 {
         let mut cluster = vec![0; CLUSTER as usize];
         let read = flate2::bufread::DeflateDecoder::new(&*packed).read_exact(&mut cluster);
         read.map(|()| cluster)
-            .map_err(|_| io::Error::other("the disk image is cut short or damaged"))
+            .map_err(|_| io::Error::other("the disk image is truncated or damaged"))
     }
 }
 
@@ -148,8 +152,8 @@ fn stored_clusters(file: &File, length: u64, header: &Header) -> Option<Vec<Stor
         let entries = read_numbers(file, table & OFFSET, ENTRIES_PER_TABLE)?;
         for (index, entry) in (first..header.disk_size.div_ceil(CLUSTER)).zip(entries) {
             let start = index * CLUSTER;
-            let is_packed = entry & COMPRESSED != 0;
-            let range = if is_packed {
+            let is_compressed = entry & COMPRESSED != 0;
+            let range = if is_compressed {
                 let at = entry & ((1 << SECTORS_SHIFT) - 1);
                 at..((at / 512 + (entry >> SECTORS_SHIFT & 0xff) + 1) * 512).min(length)
             } else if entry & OFFSET == 0 || entry & READS_AS_ZEROS != 0 {
@@ -163,7 +167,7 @@ fn stored_clusters(file: &File, length: u64, header: &Header) -> Option<Vec<Stor
             clusters.extend((!is_hole(&range)).then_some(Stored {
                 start,
                 range,
-                is_packed,
+                is_compressed,
             }));
         }
     }
@@ -175,7 +179,7 @@ fn stored_clusters(file: &File, length: u64, header: &Header) -> Option<Vec<Stor
 fn trim_compressed(clusters: &mut [Stored], file_length: u64) {
     let mut starts: Vec<_> = clusters.iter().map(|stored| stored.range.start).collect();
     starts.sort_unstable();
-    for Stored { range, .. } in clusters.iter_mut().filter(|stored| stored.is_packed) {
+    for Stored { range, .. } in clusters.iter_mut().filter(|stored| stored.is_compressed) {
         let next = starts.get(starts.partition_point(|start| *start <= range.start));
         range.end = range.end.min(next.copied().unwrap_or(file_length));
     }
@@ -192,7 +196,7 @@ impl BlockDevice for Qcow2 {
             let within = piece.start % CLUSTER;
             match self.find(piece.start) {
                 None => part.fill(0),
-                Some(stored) if stored.is_packed => {
+                Some(stored) if stored.is_compressed => {
                     let mut kept = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner);
                     if kept.len() > CLUSTERS_KEPT {
                         kept.clear();
@@ -225,10 +229,10 @@ impl BlockDevice for Qcow2 {
             .collect())
     }
 
-    fn packed(&self, offset: u64) -> Option<(&File, Range<u64>)> {
-        let stored = self
-            .find(offset)
-            .filter(|stored| stored.is_packed && stored.range.end - stored.range.start < CLUSTER)?;
+    fn compressed_cluster(&self, offset: u64) -> Option<(&File, Range<u64>)> {
+        let stored = self.find(offset).filter(|stored| {
+            stored.is_compressed && stored.range.end - stored.range.start < CLUSTER
+        })?;
         Some((&self.file, stored.range.clone()))
     }
 

@@ -19,7 +19,8 @@ use super::qemu_img::REMEDY;
 use super::signatures::InputFormat;
 use super::working::{CLUSTER, pieces};
 
-/// Filesystems read a block at a time, and qemu would unpack a whole cluster for each.
+/// How many clusters are cached. Filesystems read a block at a time, and qemu would decompress a
+/// whole cluster for each read.
 const CLUSTERS_KEPT: usize = 64;
 
 /// What lies past the end of the disk reads as zeros.
@@ -67,8 +68,9 @@ impl ServedImage {
         let request = [&REQUEST.to_be_bytes()[..], &[0; 12], &start.to_be_bytes()].concat();
         socket.write_all(&[request, length.to_be_bytes().into()].concat())?;
         socket.read_exact(&mut reply)?;
+        // Bytes 4 to 7 of the reply are its error code.
         if !matches!(reply, [_, _, _, _, 0, 0, 0, 0, ..]) {
-            return Err(io::Error::other("the disk image is cut short or damaged"));
+            return Err(io::Error::other("the disk image is truncated or damaged"));
         }
         let mut cluster = vec![0; CLUSTER as usize];
         socket.read_exact(cluster.split_at_mut(length as usize).0)?;
@@ -76,7 +78,7 @@ impl ServedImage {
     }
 }
 
-/// Asks for the disk with no name. The answer holds its size and abilities, which are known.
+/// Does the NBD handshake for the default export. The size and flags in the reply are not needed.
 fn greet(mut socket: UnixStream) -> io::Result<UnixStream> {
     socket.read_exact(&mut [0; GREETING.len()])?;
     socket.write_all(&CLIENT_WANTS_NO_PADDING.to_be_bytes())?;

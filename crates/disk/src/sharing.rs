@@ -6,14 +6,15 @@ use nodebake_core::plan::{Action, Entry, FileKind, ImagePath, Phase, Plan};
 
 /// The Plans' indices, in groups of those that have the same steps and the same host files.
 pub fn groups<'a>(plans: impl Iterator<Item = &'a Plan>) -> Vec<Vec<usize>> {
-    /// A node's own small files should not set it apart from the others of its role.
-    const WORTH_SHARING: u64 = 1 << 20;
+    /// Smaller host files are ignored, so that a node's own small files do not put it in a group of
+    /// its own.
+    const MIN_COMPARED_BYTES: u64 = 1 << 20;
     let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     for (index, plan) in plans.enumerate() {
         let steps: BTreeSet<_> = plan.entries.iter().map(|entry| entry.step).collect();
         let files: BTreeSet<_> = plan
             .host_files()
-            .filter(|file| file.size >= WORTH_SHARING)
+            .filter(|file| file.size >= MIN_COMPARED_BYTES)
             .collect();
         groups.entry((steps, files)).or_default().push(index);
     }
@@ -22,8 +23,8 @@ pub fn groups<'a>(plans: impl Iterator<Item = &'a Plan>) -> Vec<Vec<usize>> {
     groups
 }
 
-/// What can be written for all of `plans` first, and leave each image as if it were written alone.
-/// The result holds no secret, and is `None` if there are no Plans.
+/// Returns the part of `plans` that can be written once for all of them, with each image ending up
+/// as if it were written alone. The result holds no secret, and is `None` if there are no Plans.
 pub fn common(plans: &[&Plan]) -> Option<Plan> {
     let first = plans.first()?;
     let indexes: Vec<_> = plans.iter().map(|plan| Index::of(plan)).collect();
@@ -38,48 +39,52 @@ pub fn common(plans: &[&Plan]) -> Option<Plan> {
         return Some(common);
     }
     let has_scripts = actions().any(|action| action.phase() == Phase::Scripts);
-    let mut own_directories = BTreeSet::new();
+    let mut unshared_directories = BTreeSet::new();
     for action in actions() {
         if let Action::Directory { path, .. } = action
-            && !own_directories.contains(path)
+            && !unshared_directories.contains(path)
             && !in_all(action)
         {
-            own_directories.insert(path);
+            unshared_directories.insert(path);
         }
     }
     // Written early, such a path would give its directory the default owner and mode.
-    let is_below_own = |path: &ImagePath| {
+    let is_below_unshared = |path: &ImagePath| {
         path.ancestors()
-            .any(|ancestor| own_directories.contains(&ancestor))
+            .any(|ancestor| unshared_directories.contains(&ancestor))
     };
     let can_share = |entry: &&Entry| match &entry.action {
         Action::Run { .. } | Action::Windows(_) => false,
         // Cleaning follows the scripts, which see each node's own files.
         action if has_scripts && action.phase() == Phase::Cleaning => false,
-        action => !action.is_secret() && in_all(action) && !action.path().is_some_and(is_below_own),
+        action => {
+            !action.is_secret() && in_all(action) && !action.path().is_some_and(is_below_unshared)
+        }
     };
     common.entries = first.entries.iter().filter(can_share).cloned().collect();
-    // The free space is then zeroed once, and not again for each node that writes its own file there.
+    // Files of the base that every node replaces are deleted in the shared layer. The free space is
+    // then zeroed once, instead of once for each node.
     let shared = Index::of(&common);
     let is_replaced_later = |path: &&ImagePath| {
         !shared.by_path.contains_key(&Some(*path))
             && plans.iter().all(|plan| plan.replaces.contains(*path))
     };
-    let going = first.replaces.iter().filter(is_replaced_later);
-    let going = going.map(|path| Action::Delete(vec![path.clone()]));
-    let going = Plan::of_actions(first.os, "sharing", going);
-    common.entries.extend(going.entries);
+    let deletions = first.replaces.iter().filter(is_replaced_later);
+    let deletions = deletions.map(|path| Action::Delete(vec![path.clone()]));
+    let deletions = Plan::of_actions(first.os, "sharing", deletions);
+    common.entries.extend(deletions.entries);
     common.replaces.clone_from(&first.replaces);
     Some(common)
 }
 
-/// Whether the action may write something that tells of its cluster, such as a name or an address.
+/// Whether the action may write something specific to its cluster, such as a name or an address.
 pub fn may_be_of_cluster(action: &Action) -> bool {
     action.file_kind() == Some(FileKind::Configuration)
         || matches!(action, Action::Link { .. } | Action::Edit { .. })
 }
 
-/// Whether any of `actions`, which are some of those of `plan`, frees what the base holds, once `written` is on the disk.
+/// Whether any of `actions` frees blocks that hold data of the base. The actions are a part of
+/// `plan`, and `written` is already on the disk.
 pub fn frees_data(plan: &Plan, actions: &[&Action], written: &Plan) -> bool {
     let is_gone = |path: &ImagePath| {
         written

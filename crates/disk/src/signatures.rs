@@ -1,4 +1,4 @@
-//! What the first bytes of a file or of a disk say about it.
+//! Identifies a file or a disk by its first bytes.
 
 use super::window::Fields;
 
@@ -30,7 +30,8 @@ const FORMATS: [(&[u8], InputFormat); 5] = [
     (b"vhdxfile", InputFormat::Vhdx),
 ];
 
-/// A FAT seed for cloud-init ends its first sector as an MBR does.
+/// The signatures of FAT. A FAT seed disk for cloud-init ends its first sector as an MBR does, but
+/// is not a base.
 const FAT: [Signature; 2] = [(54, b"FAT1"), (82, b"FAT32")];
 
 /// The signatures of a partition table or boot sector, ext4, xfs, btrfs, LVM and LUKS.
@@ -43,7 +44,7 @@ const DISKS: [Signature; 6] = [
     (0, b"LUKS"),
 ];
 
-/// What people take for a disk image, and what to do about it.
+/// The signatures of files that are often mistaken for a disk image, each with advice.
 const MISTAKES: [(Signature, &str); 6] = [
     ((0, b"BZh"), "is compressed; unpack it with `bzip2 -d`"),
     (
@@ -69,7 +70,7 @@ const MISTAKES: [(Signature, &str); 6] = [
 ];
 
 impl InputFormat {
-    /// A file's name is no guide: Ubuntu's `.img` is qcow2.
+    /// Detects the format by content. The file name is no guide: Ubuntu's `.img` is qcow2.
     pub fn of(head: &Fields) -> Self {
         let found = FORMATS.iter().find(|(magic, _)| head.has(0, magic));
         found.map_or(Self::Raw, |(_, format)| *format)

@@ -1,10 +1,11 @@
-//! What is on a partition, and whether it is safe to touch.
+//! Identifies the content of a partition, and reads the superblock of an ext filesystem.
 
 use std::io;
 use std::ops::Range;
 
 use super::window::{Fields, Window};
 
+// These are the offsets of the three fields of feature bits.
 const COMPATIBLE: usize = 0x5c;
 const INCOMPATIBLE: usize = 0x60;
 const READ_ONLY: usize = 0x64;
@@ -14,7 +15,7 @@ type Feature = (usize, u64);
 
 const NEEDS_RECOVERY: Feature = (INCOMPATIBLE, 0x4);
 const EXTENTS: Feature = (INCOMPATIBLE, 0x40);
-const WIDE: Feature = (INCOMPATIBLE, 0x80);
+const IS_64_BIT: Feature = (INCOMPATIBLE, 0x80);
 const HAS_ORPHANS: Feature = (READ_ONLY, 0x1_0000);
 const ATTRIBUTES: Feature = (COMPATIBLE, 0x8);
 const INDEXES: Feature = (COMPATIBLE, 0x20);
@@ -35,7 +36,7 @@ const UNWRITABLE_FEATURES: [(Feature, &str); 10] = [
     ((READ_ONLY, 0x8000), "verity"),
 ];
 
-/// These formats may hold a part of the system, and so cannot be ignored.
+/// The signatures of formats that may hold a part of the system, and so cannot be ignored.
 const OTHER_SIGNATURES: [(usize, &[u8], &str); 8] = [
     (512, b"LABELONE", "LVM"),
     (0, b"LUKS\xba\xbe", "LUKS"),
@@ -76,8 +77,8 @@ pub fn probe(window: &Window) -> io::Result<PartitionKind> {
     )
 }
 
-/// The superblock of ext2, ext3 or ext4. It is read here as libext2fs has no calls for most of its
-/// fields.
+/// The superblock of ext2, ext3 or ext4. It is parsed here because libext2fs has no calls for most
+/// of its fields. The offsets are those of the kernel's `struct ext4_super_block`.
 pub struct Superblock(Fields);
 
 impl Superblock {
@@ -113,7 +114,7 @@ impl Superblock {
     pub fn max_growth_size(&self) -> u64 {
         let per_group = self.0.number(0x20, 4).max(1);
         let spare_blocks = self.0.number(0xce, 2);
-        let descriptor = if self.has(WIDE) {
+        let descriptor = if self.has(IS_64_BIT) {
             self.0.number(0xfe, 2)
         } else {
             32
@@ -162,21 +163,24 @@ impl Superblock {
         }
     }
 
-    /// What stands in the way of writing, if anything does.
+    /// Why the direct engine cannot write the filesystem, or `None` if it can.
     pub fn obstacle(&self) -> Option<String> {
         let found = UNWRITABLE_FEATURES
             .iter()
             .find(|(feature, _)| self.has(*feature));
         let found = found.map(|(_, name)| format!("has the feature {name}"));
-        found.or_else(|| (!self.has(ATTRIBUTES)).then(|| "lacks the feature ext_attr".to_owned()))
+        found.or_else(|| {
+            (!self.has(ATTRIBUTES)).then(|| "does not have the feature ext_attr".to_owned())
+        })
     }
 
     fn has(&self, (field, bit): Feature) -> bool {
         self.0.number(field, 4) & bit != 0
     }
 
+    /// Reads a number whose high half is stored apart, and only with the feature `64bit`.
     fn wide_number(&self, low: usize, high: usize) -> u64 {
-        let high = if self.has(WIDE) {
+        let high = if self.has(IS_64_BIT) {
             self.0.number(high, 4)
         } else {
             0

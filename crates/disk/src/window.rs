@@ -1,4 +1,5 @@
-//! A disk or one of its partitions, with checks on every offset that the disk itself names.
+//! Bounds-checked access to a disk or a partition, because offsets that are read from a disk cannot
+//! be trusted.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -7,7 +8,8 @@ use std::sync::Arc;
 
 use super::device::BlockDevice;
 
-/// A range of a disk, which is addressed from its own start and cannot be left.
+/// A byte range of a disk, such as a partition. Offsets count from the start of the range, and
+/// access outside the range is an error.
 #[derive(Clone)]
 pub struct Window {
     device: Arc<dyn BlockDevice>,
@@ -66,21 +68,24 @@ impl Window {
         self.device.zero(at..at + length)
     }
 
-    pub fn lend(&self, range: Range<u64>, file: &Arc<File>, from: u64) -> io::Result<()> {
+    pub fn copy_deferred(&self, range: Range<u64>, file: &Arc<File>, from: u64) -> io::Result<()> {
         let length = range.end.saturating_sub(range.start);
         let at = self.locate(range.start, length)?;
-        self.device.lend(at..at + length, file, from)
+        self.device.copy_deferred(at..at + length, file, from)
     }
 
+    /// Checks the bounds of an access, and returns its offset on the whole disk.
     fn locate(&self, offset: u64, length: u64) -> io::Result<u64> {
         match offset.checked_add(length) {
             Some(end) if end <= self.size() => Ok(self.range.start + offset),
-            _ => Err(io::Error::other("it points past the end of its partition")),
+            _ => Err(io::Error::other(
+                "an offset in the image points past the end of its partition",
+            )),
         }
     }
 }
 
-/// A place in a window, for code that wants a stream.
+/// A position in a [`Window`], for code that needs `Read`, `Write` or `Seek`.
 pub struct Cursor<'a> {
     window: &'a Window,
     position: u64,
@@ -123,7 +128,8 @@ impl Seek for Cursor<'_> {
     }
 }
 
-/// Bytes of the disk, with little-endian fields. What lies outside them reads as nothing.
+/// Bytes of a disk, to be read as little-endian fields. A field outside the bytes reads as empty,
+/// or as zero.
 pub struct Fields(pub Vec<u8>);
 
 impl Fields {

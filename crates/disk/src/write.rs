@@ -1,7 +1,8 @@
 //! Writes any number of disks over one base.
 //!
-//! What all nodes share goes into layers over the base, what a kind of node shares into layers over
-//! those, and each node's own part into the last.
+//! The files that all nodes share go into layers over the base. Nodes with the same steps and large
+//! files are of one kind, and what they share goes into the next layers. Each node's own files go
+//! into the top layer.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -24,7 +25,7 @@ use super::{direct, sharing};
 /// After a libguestfs bake that took longer, the direct engine is worth a mention.
 const SLOW: Duration = Duration::from_secs(10);
 
-/// What the later stages will want of an open base.
+/// The options for opening a base, which depend on what the bake will do with it.
 pub struct Purpose<'a> {
     pub engine: EngineName,
     /// The size to which the disk grows.
@@ -43,10 +44,10 @@ pub struct WorkingCopy<'a> {
     os: Os,
     /// The base's packages, or `None` if packages are not listed.
     packages: Option<Arc<Installed>>,
-    /// The disk is larger than the base, and its filesystem is not yet.
+    /// Whether the disk is larger than the base, and its filesystem has yet to be grown.
     must_grow: bool,
     needs_layers: bool,
-    /// What a disk starts from if it shares nothing, where more than one write may.
+    /// The state that each disk starts from when several disks are written and they share no layer.
     start: Option<View>,
 }
 
@@ -65,7 +66,8 @@ pub struct WrittenDisk {
     /// Disks of one kind differ only in their top layers.
     pub kind: usize,
     pub view: View,
-    /// How many of its layers all disks have, and how many those of its kind do.
+    /// The number of layers that all disks share, and then the number that the disks of its kind
+    /// share.
     pub shared_layers: [usize; 2],
     pub holds_secrets: bool,
     pub packages: Option<Arc<Installed>>,
@@ -125,7 +127,7 @@ impl Fleet<'_> {
             .write_over(self.for_kind.as_ref(), plan, cache, &stage);
         let (view, packages) = written.with_context(|| format!("baking {name}"))?;
         if self.begun == self.disks.len() {
-            self.copy.tell_of_engine(&self.disks);
+            self.copy.report_engine_choice(&self.disks);
         }
         let shared_layers = [self.for_all.as_ref(), self.for_kind.as_ref()]
             .map(|shared| shared.map_or(0, |shared| shared.view.layers().len()));
@@ -164,14 +166,14 @@ impl<'a> WorkingCopy<'a> {
         Ok(copy)
     }
 
-    /// What `work` makes of the base's files.
+    /// Calls `work` with the base's files, and returns its result.
     pub fn with_files<T>(&mut self, work: impl FnOnce(&dyn ReadFs) -> T) -> Result<T> {
         let mut work = Some(work);
         self.engines
             .run(|engine| engine.with_files(work.take().context("the base was read twice")?))
     }
 
-    /// The disk as the base has it.
+    /// Returns the base's disk, without any layers.
     pub fn bare(&self) -> View {
         self.engines.disk.bottom()
     }
@@ -199,7 +201,7 @@ impl<'a> WorkingCopy<'a> {
         let cache = cache.filter(|_| undo.is_none());
         disks.iter().try_for_each(|disk| self.check(disk.plan))?;
         if let Some(plan) = undo {
-            self.engines.report.stage("Taking back the earlier bake");
+            self.engines.report.stage("Undoing the earlier bake");
             self.engines.write(&Part {
                 plan,
                 actions: &plan.actions().collect::<Vec<_>>(),
@@ -212,7 +214,7 @@ impl<'a> WorkingCopy<'a> {
         {
             let (view, packages) =
                 self.write_over(None, plan, cache.as_ref(), "Writing the files")?;
-            self.tell_of_engine(&disks);
+            self.report_engine_choice(&disks);
             let disk = WrittenDisk {
                 node: 0,
                 kind: 0,
@@ -268,7 +270,8 @@ impl<'a> WorkingCopy<'a> {
         Ok(())
     }
 
-    /// Writes over `below` what else all `disks` have. Returns `None` while they share nothing.
+    /// Writes the rest of what all `disks` have in common, in a layer over `below`. Returns `None`
+    /// if they share nothing at all.
     fn share(
         &mut self,
         below: Option<&Written>,
@@ -279,7 +282,8 @@ impl<'a> WorkingCopy<'a> {
         let plans: Vec<_> = disks.iter().map(|disk| disk.plan).collect();
         let clusters: BTreeSet<_> = disks.iter().map(|disk| disk.owner.site).collect();
         let mut plan = sharing::common(&plans).context("there are no nodes")?;
-        // Configuration is known to belong to no cluster only if two clusters have it alike.
+        // A configuration file is known not to be specific to a cluster only if two clusters have
+        // the same file.
         if clusters.len() == 1 && !clusters.contains(&None) {
             plan.entries
                 .retain(|entry| !sharing::may_be_of_cluster(&entry.action));
@@ -288,7 +292,8 @@ impl<'a> WorkingCopy<'a> {
             sharing::rest(&plan, &below.plan).is_empty()
         }) {
             if below.is_none() && self.start.is_none() {
-                // The appliance may come to run, and must then not see the partitions change.
+                // The disk is grown now, because the appliance may start later, and must not see
+                // the partitions change.
                 self.grow()?;
                 self.start = Some(self.engines.view()?);
             }
@@ -302,7 +307,8 @@ impl<'a> WorkingCopy<'a> {
         }))
     }
 
-    /// Writes what `below` lacks of `plan`. Returns the disk, and its packages if they are listed.
+    /// Writes the part of `plan` that is not yet in `below`. Returns the disk, and its packages if
+    /// they are listed.
     fn write_over(
         &mut self,
         below: Option<&Written>,
@@ -345,7 +351,8 @@ impl<'a> WorkingCopy<'a> {
         Ok((view, packages))
     }
 
-    /// Does the slow work that comes before any file, as far as the cache lacks it. Returns whether there is any.
+    /// Runs the stages that come before any file, such as installing packages, or takes their
+    /// result from the cache. Returns whether the Plan has such stages.
     fn prepare(&mut self, plan: &Plan, cache: Option<&Prepared>) -> Result<bool> {
         let stages = prepared::stages(plan);
         let report = self.engines.report;
@@ -361,7 +368,7 @@ impl<'a> WorkingCopy<'a> {
         let done = kept.as_ref().map_or(0, |(index, _)| index + 1);
         if let Some((_, layer)) = kept {
             report.stage("Taking the prepared base from the cache");
-            let view = self.bare().under(layer);
+            let view = self.bare().with_top_layer(layer);
             self.engines.return_to(&view)?;
             self.must_grow = false;
         }
@@ -379,10 +386,11 @@ impl<'a> WorkingCopy<'a> {
         Ok(!stages.is_empty())
     }
 
-    fn tell_of_engine(&self, disks: &[Disk]) {
+    /// Reports that `auto` used the direct engine, or that `auto` would have been faster.
+    fn report_engine_choice(&self, disks: &[Disk]) {
         let report = self.engines.report;
         let has_appliance = self.engines.has_appliance();
-        let would_do =
+        let check_direct =
             || direct::open(self.engines.disk.window(), "", report)?.check(&Plan::new(Os::Linux));
         let has_scripts = disks
             .iter()
@@ -391,7 +399,9 @@ impl<'a> WorkingCopy<'a> {
         match self.choice {
             EngineName::Auto if !has_appliance => report.notice("the direct engine was used"),
             EngineName::Guestfs
-                if self.engines.started.elapsed() > SLOW && !has_scripts && would_do().is_ok() =>
+                if self.engines.started.elapsed() > SLOW
+                    && !has_scripts
+                    && check_direct().is_ok() =>
             {
                 report.notice("`engine: auto` in the spec, or --engine auto, would make the next bake many times faster");
             }

@@ -5,13 +5,14 @@ use nodebake_packer_protocol::hcl::{Attribute, Kind};
 
 use crate::job::Bake;
 
-/// The other names are the option's, with underscores.
+/// The options whose attribute has another name. Every other attribute has its option's name, with
+/// underscores.
 const RENAMED: [(&str, &str); 2] = [("file", "spec"), ("var-file", "var_files")];
 
 /// This attribute holds each `--output` after the first, as an attribute has only one type.
 pub const MORE_OUTPUTS: &str = "more_outputs";
 
-/// The option that the input artifact gives.
+/// The option whose value comes from the input artifact, and which therefore has no attribute.
 pub const BASE: &str = "base";
 
 pub struct BakeOption {
@@ -24,7 +25,7 @@ pub fn command() -> Command {
     Bake::augment_args(command.disable_help_flag(true))
 }
 
-/// The options come in order of name.
+/// Returns the options of `bake` that have an attribute, sorted by the name of the attribute.
 pub fn options() -> Vec<BakeOption> {
     let mut options: Vec<_> = command().get_arguments().filter_map(option).collect();
     options.push(BakeOption {
@@ -66,7 +67,7 @@ fn option(arg: &Arg) -> Option<BakeOption> {
     })
 }
 
-/// Adds the attribute behind each option that the message names.
+/// Adds to an error the Packer attribute for each command-line option that its message names.
 pub fn explain(error: anyhow::Error) -> anyhow::Error {
     let message = format!("{error:#}");
     let words = || message.split(|c: char| !c.is_alphanumeric() && c != '-');

@@ -78,7 +78,7 @@ impl<'a> Functions<'a> {
                 absolute(nodebake_core::publish::parent(Path::new(&template)))
             }
             _ => refuse!(
-                "cannot expand {{{{{action}}}}}; nodebake knows user, build, build_name, build_type, template_dir, pwd and timestamp, so compute it in a variable"
+                "cannot expand {{{{{action}}}}}; nodebake supports only user, build, build_name, build_type, template_dir, pwd and timestamp, so compute the value in a variable"
             ),
         }
     }

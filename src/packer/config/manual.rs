@@ -1,4 +1,4 @@
-//! Holds the table in docs/packer.md to the attributes. `make docs` rewrites it.
+//! Checks that the table in docs/packer.md matches the attributes. `make docs` rewrites it.
 
 use super::attributes::{BakeOption, MORE_OUTPUTS, command, options};
 use crate::cli::manual::{keep_current, table};
@@ -9,7 +9,11 @@ fn the_page_lists_every_attribute() {
     let row = |BakeOption { long, attribute }| {
         let mut args = command.get_arguments();
         let arg = args.find(|arg| arg.get_long() == Some(&long)).unwrap();
-        let required = ["", ", required"][usize::from(attribute.is_required)];
+        let required = if attribute.is_required {
+            ", required"
+        } else {
+            ""
+        };
         [
             format!("`{}`", attribute.name),
             format!("{}{required}", attribute.kind),

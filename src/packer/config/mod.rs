@@ -56,7 +56,9 @@ impl Config {
     pub fn after_the_build(&self, generated: &[(Value, Value)]) -> Result<Settings> {
         let settings = self.settings(Some(&to_json(&Value::Map(generated.to_vec()))))?;
         if let Some(name) = settings.unknown.first() {
-            refuse!("`{name}` uses a build value that this builder does not give; use a variable");
+            refuse!(
+                "`{name}` uses a build value that this builder does not provide; use a variable"
+            );
         }
         Ok(settings)
     }

@@ -1,4 +1,4 @@
-//! A block as the arguments of `nodebake bake`, so that both are held to the same rules.
+//! Turns a block into the arguments of `nodebake bake`, so that the same rules apply to both.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -17,7 +17,7 @@ use crate::job::Bake;
 pub(super) const UNKNOWN: &str = "<unknown>";
 
 /// The attributes that name the files of the spec.
-const LAYERS: [&str; 3] = ["spec", "inventory", "var_files"];
+const SPEC_FILE_ATTRIBUTES: [&str; 3] = ["spec", "inventory", "var_files"];
 
 #[derive(Debug, Default)]
 pub struct Settings {
@@ -33,12 +33,13 @@ impl Settings {
         let options = options();
         let mut settings = Self::default();
         let mut stated: Vec<_> = block.iter().filter(|(_, value)| !value.is_null()).collect();
+        // `more_outputs` goes last, so that its paths come after that of `output`.
         stated.sort_by_key(|(name, _)| *name == MORE_OUTPUTS);
         for (name, value) in stated {
             match options.iter().find(|option| option.attribute.name == *name) {
                 Some(option) => settings.add(option, value)?,
                 None if name == BASE => refuse!(
-                    "there is no `base`, as the base is the input artifact; name an image with the `artifice` post-processor"
+                    "`base` is not an attribute, because the base is the input artifact; name an image with the `artifice` post-processor"
                 ),
                 None => {
                     let names = options.iter().map(|option| option.attribute.name.as_str());
@@ -78,6 +79,7 @@ impl Settings {
                 self.unknown.push(attribute.name.clone());
             }
             if attribute.is_required {
+                // A placeholder lets the other arguments be parsed and checked.
                 self.arguments.push(format!("--{long}=unknown.qcow2"));
             } else if attribute.kind == Kind::Map {
                 let path = value.split('=').next().map(str::to_owned);
@@ -103,12 +105,12 @@ impl Settings {
             })
     }
 
-    pub fn knows_the_layers(&self) -> bool {
-        !(self.unknown.iter()).any(|name| LAYERS.contains(&name.as_str()))
+    pub fn are_spec_files_known(&self) -> bool {
+        !(self.unknown.iter()).any(|name| SPEC_FILE_ATTRIBUTES.contains(&name.as_str()))
     }
 
-    /// Whether the fault names a key that `set` is yet to give a value.
-    pub fn may_mend(&self, fault: &str) -> bool {
+    /// Whether the error message names a key whose value in `set` is not known yet.
+    pub fn may_be_fixed_later(&self, fault: &str) -> bool {
         fn words(text: &str) -> impl Iterator<Item = &str> {
             let words = text.split(|c: char| !c.is_alphanumeric());
             words.filter(|word| !word.is_empty())

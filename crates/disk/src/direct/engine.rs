@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::files::ExtFiles;
 use super::grow;
 use super::layout::Layout;
-use super::refusal::unsupported;
+use super::refusal::{DirectCannot, unsupported};
 use super::sys::version;
 use crate::engine::{Engine, Part};
 use crate::window::Window;
-use nodebake_core::error::refuse;
+use nodebake_core::error::bad_input;
 use nodebake_core::facts::{self, Facts};
 use nodebake_core::plan::{Action, Plan};
 use nodebake_core::publish;
@@ -29,11 +29,12 @@ struct Direct {
 
 /// Refuses a base that this engine cannot read. [`Engine::check`] decides whether it can write one.
 pub fn open(disk: Window, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
-    version()?;
+    version().context(DirectCannot("start".into()))?;
     let direct = Direct::new(disk, name, report.cancellation().clone())?;
     Ok(Box::new(direct))
 }
 
+/// Refuses actions that run the image's own programs.
 fn check_actions<'a>(actions: impl Iterator<Item = &'a Action>) -> Result<()> {
     for action in actions {
         let work = match action {
@@ -42,13 +43,13 @@ fn check_actions<'a>(actions: impl Iterator<Item = &'a Action>) -> Result<()> {
             Action::Run { name, .. } => format!("run the script {name}"),
             _ => continue,
         };
-        refuse!(
-            "the direct engine cannot {work}, as it runs none of the image's programs; use --engine guestfs"
-        );
+        let cause = bad_input!("it does not run programs inside the image; use --engine guestfs");
+        return Err(cause.context(DirectCannot(work)));
     }
     Ok(())
 }
 
+/// Returns the time to give to written files, in seconds since 1970.
 fn now() -> Result<u64> {
     let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     Ok(publish::source_date()?.unwrap_or(clock.as_secs()))
@@ -101,13 +102,18 @@ impl Engine for Direct {
     }
 
     fn absent_mounts(&self) -> Vec<PathBuf> {
-        let unnamed = self
+        let unreadable = self
             .layout
             .foreign
             .iter()
             .filter(|mount| mount.fat.is_none())
             .map(|mount| &mount.point);
-        self.layout.covered.iter().chain(unnamed).cloned().collect()
+        self.layout
+            .covered
+            .iter()
+            .chain(unreadable)
+            .cloned()
+            .collect()
     }
 
     fn grow(&mut self) -> Result<()> {

@@ -1,4 +1,5 @@
-//! Looks into a FAT filesystem, such as that of EFI, to see that nothing there must change.
+//! Lists the directories of a FAT filesystem, such as the EFI partition, to check that nothing
+//! there must change.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -11,9 +12,9 @@ use nodebake_core::rootfs::Stat;
 use crate::partitions::Partition;
 use crate::window::{Cursor, Window};
 
-/// A FAT directory holds no more entries than this, so one that seems to has a loop.
+/// The most entries that a FAT directory can hold. A directory that seems to have more has a loop.
 const MAX_ENTRIES: usize = 1 << 16;
-/// This is far more reads than a path and a listing take.
+/// The limit on reads, which is far more than it takes to find and list a directory.
 const MAX_READS: u32 = 2 << 20;
 
 #[derive(Clone)]
@@ -51,6 +52,7 @@ impl Fat {
         let mut entries = Vec::new();
         for entry in dir.iter().take(MAX_ENTRIES) {
             let entry = entry?;
+            // FAT has no modes, so each entry is a directory or a regular file with the mode 0700.
             let mode = if entry.is_dir() { 0o040_700 } else { 0o100_700 };
             if ![".", ".."].contains(&&*entry.file_name()) {
                 entries.push((entry.file_name().into(), Stat::new(mode, 0, 0, entry.len())));

@@ -19,14 +19,14 @@ use crate::superblock::Superblock;
 
 type Entries = HashMap<OsString, Ino>;
 
-const MAX_LINK: usize = 4096;
+const MAX_LINK_TARGET_BYTES: usize = 4096;
 
 pub struct ExtFiles<'a> {
     layout: &'a Layout,
     mounts: Vec<Mount<'a>>,
     /// The directories that were read, by mount point and inode. They are kept because a lookup
     /// reads a whole directory.
-    known: RefCell<HashMap<(&'a Path, Ino), Entries>>,
+    directory_cache: RefCell<HashMap<(&'a Path, Ino), Entries>>,
     /// The time to give to what is written.
     now: u64,
 }
@@ -43,7 +43,8 @@ impl<'a> ExtFiles<'a> {
         Self::open(layout, None)
     }
 
-    /// Opening writes nothing, and the filesystems are not whole again until [`Self::close`].
+    /// Opens the filesystems for writing. Opening writes nothing, but after a write the filesystems
+    /// are inconsistent until [`Self::close`].
     pub fn to_write(layout: &'a Layout, now: u64) -> Result<Self> {
         Self::open(layout, Some(now))
     }
@@ -65,18 +66,19 @@ impl<'a> ExtFiles<'a> {
         Ok(Self {
             layout,
             mounts,
-            known: RefCell::default(),
+            directory_cache: RefCell::default(),
             now: now.unwrap_or_default(),
         })
     }
 
-    /// With `trim`, free blocks are zeroed, so that nothing that was removed can be read.
+    /// Flushes the filesystems. With `trim`, free blocks are zeroed, so that nothing that was
+    /// removed can be read.
     pub fn close(self, trim: bool) -> Result<()> {
         for Mount { fs, superblock, .. } in &self.mounts {
             fs.flush()?;
             if trim {
                 for range in fs.free_ranges(superblock.blocks())? {
-                    fs.window().zero(range)?;
+                    fs.partition_bytes().zero(range)?;
                 }
             }
         }
@@ -84,7 +86,7 @@ impl<'a> ExtFiles<'a> {
     }
 
     pub fn attribute(&self, path: &Path, name: &str) -> Result<Option<Vec<u8>>> {
-        self.at(path, |fs, ino| fs.attribute(ino, name))
+        self.with_inode(path, |fs, ino| fs.attribute(ino, name))
     }
 
     fn mount(&self, path: &Path) -> Result<&Mount<'a>> {
@@ -111,7 +113,7 @@ impl<'a> ExtFiles<'a> {
         }
     }
 
-    /// Returns `None` unless `dir` is on FAT.
+    /// Lists `dir` if it is on a FAT filesystem, and returns `None` otherwise.
     fn entries_on_fat(&self, dir: &Path) -> Option<Result<Vec<(OsString, Stat)>>> {
         self.layout
             .foreign
@@ -129,8 +131,8 @@ impl<'a> ExtFiles<'a> {
         for name in path.strip_prefix(mount.point)? {
             self.check_on_ext(&real)?;
             real.push(name);
-            let mut known = self.known.borrow_mut();
-            let entries = match known.entry((mount.point, ino)) {
+            let mut directory_cache = self.directory_cache.borrow_mut();
+            let entries = match directory_cache.entry((mount.point, ino)) {
                 Entry::Occupied(entries) => entries.into_mut(),
                 Entry::Vacant(_) if !mount.fs.inode(ino)?.is_directory() => return Ok(None),
                 Entry::Vacant(slot) => slot.insert(mount.fs.entries(ino)?.into_iter().collect()),
@@ -143,8 +145,12 @@ impl<'a> ExtFiles<'a> {
         Ok(Some(ino))
     }
 
-    /// Reads something of a path that exists.
-    fn at<T>(&self, path: &Path, read: impl FnOnce(&Filesystem, Ino) -> Result<T>) -> Result<T> {
+    /// Calls `read` with the filesystem and the inode number of `path`, which must exist.
+    fn with_inode<T>(
+        &self,
+        path: &Path,
+        read: impl FnOnce(&Filesystem, Ino) -> Result<T>,
+    ) -> Result<T> {
         let found = self.ino(path).and_then(|ino| ino.context("it is missing"));
         found
             .and_then(|ino| read(&self.mount(path)?.fs, ino))
@@ -155,9 +161,9 @@ impl<'a> ExtFiles<'a> {
         let mount = self.mount(path)?;
         Ok(Writer {
             fs: &mount.fs,
-            extents: mount.superblock.has_extents(),
+            uses_extents: mount.superblock.has_extents(),
             index: mount.superblock.index_style(),
-            now: self.now,
+            unix_seconds: self.now,
         })
     }
 
@@ -181,7 +187,8 @@ impl<'a> ExtFiles<'a> {
         Ok(())
     }
 
-    /// Changes a path, given its directory and its name in that.
+    /// Calls `work` with a writer, the inode of the path's parent directory, and the path's last
+    /// name.
     fn change(
         &self,
         path: &Path,
@@ -213,7 +220,7 @@ impl ReadFs for ExtFiles<'_> {
         }
         let found = self.ino(path);
         let found = found.with_context(|| format!("reading {}", path.display()))?;
-        let stat = |_| self.at(path, |fs, ino| Ok(fs.inode(ino)?.stat()));
+        let stat = |_| self.with_inode(path, |fs, ino| Ok(fs.inode(ino)?.stat()));
         found.map(stat).transpose()
     }
 
@@ -222,7 +229,7 @@ impl ReadFs for ExtFiles<'_> {
             return Ok(entries?.into_iter().map(|(name, _)| name).collect());
         }
         self.check_on_ext(dir)?;
-        let entries = self.at(dir, Filesystem::entries)?;
+        let entries = self.with_inode(dir, Filesystem::entries)?;
         let mut names = Vec::new();
         for (name, _) in entries {
             ensure!(
@@ -236,15 +243,15 @@ impl ReadFs for ExtFiles<'_> {
     }
 
     fn read_link(&self, path: &Path) -> Result<PathBuf> {
-        let target = match self.at(path, Filesystem::inode)?.short_target() {
+        let target = match self.with_inode(path, Filesystem::inode)?.short_target() {
             Some(target) => target.to_vec(),
-            None => self.read_at(path, 0, MAX_LINK)?,
+            None => self.read_at(path, 0, MAX_LINK_TARGET_BYTES)?,
         };
         Ok(OsString::from_vec(target).into())
     }
 
     fn read_at(&self, path: &Path, offset: u64, length: usize) -> Result<Vec<u8>> {
-        self.at(path, |fs, ino| {
+        self.with_inode(path, |fs, ino| {
             let left = fs.inode(ino)?.stat().size.saturating_sub(offset);
             let mut bytes = vec![0; left.min(length as u64) as usize];
             let read = fs.read(ino, offset, &mut bytes)?;
@@ -263,7 +270,7 @@ impl RootFs for ExtFiles<'_> {
     fn space(&self) -> Result<Vec<Space>> {
         let space = |mount: &Mount| {
             let superblock = &mount.superblock;
-            // Linux keeps a reserve that not even root may use.
+            // ext4 reserves 2% of the blocks, up to 4096, which not even root may use.
             let reserve = (superblock.blocks().end / 50).min(4096);
             let free = superblock.free_blocks().saturating_sub(reserve);
             Space {
@@ -287,22 +294,22 @@ impl RootFs for ExtFiles<'_> {
             by_directory.entry(dir).or_default().insert(name);
         }
         for (dir, names) in by_directory {
-            let ino = self.at(dir, |_, ino| Ok(ino))?;
+            let ino = self.with_inode(dir, |_, ino| Ok(ino))?;
             self.writer(dir)?.remove(dir, ino, names)?;
         }
-        self.known.get_mut().clear();
+        self.directory_cache.get_mut().clear();
         let total = changes.creations.iter().map(|new| new.body.size()).sum();
         let mut done = 0;
-        let mut advance = |bytes: u64| {
+        let mut report_written = |bytes: u64| {
             done += bytes;
             report.progress(done, total);
             report.cancellation().check()
         };
         for new in &changes.creations {
             self.change(&new.path, |writer, dir, name| {
-                let ino = writer.create(dir, name, new, &mut advance)?;
+                let ino = writer.create(dir, name, new, &mut report_written)?;
                 if let Some(entries) = self
-                    .known
+                    .directory_cache
                     .borrow_mut()
                     .get_mut(&(self.mount(&new.path)?.point, dir))
                 {

@@ -16,12 +16,13 @@ use crate::partitions::{self, Partition};
 use crate::superblock::{self, PartitionKind};
 use crate::window::Window;
 
-/// What a disk holds.
+/// The filesystems that a disk holds.
 #[derive(Default)]
 struct Volumes {
     ext: Vec<Volume>,
     fat: Vec<Fat>,
-    /// Whether any partition is not ext. A source of fstab that names nothing known may mean that one.
+    /// Whether any partition is not ext. An fstab source that matches no known filesystem may refer
+    /// to such a partition.
     has_foreign: bool,
 }
 
@@ -60,6 +61,7 @@ impl Layout {
         Ok(layout)
     }
 
+    /// Records one line of fstab, which mounts `origin` on `target`.
     fn add(&mut self, target: &Path, origin: Origin<Readable>, has_foreign: bool) -> Result<()> {
         let shown = target.display();
         let refusal = |what: &str| unsupported(&self.name, format!("mounts {shown} {what}"));
@@ -78,7 +80,7 @@ impl Layout {
             Origin::Directory(_) => return Err(refusal("from another directory")),
             Origin::Volume(&Readable::Ext(volume)) => {
                 if found.is_none_or(|(_, stat)| stat.kind != Kind::Directory) {
-                    return Err(refusal("where there is no directory"));
+                    return Err(refusal("on a path that is not a directory"));
                 }
                 if self
                     .volumes()
@@ -105,6 +107,7 @@ impl Volumes {
         let mut volumes = Self::default();
         let partitions =
             partitions::list(disk)?.ok_or_else(|| unsupported(name, "has a damaged GPT"))?;
+        // The final `None` tries the whole disk as one filesystem, if no partition is ext.
         for partition in partitions.into_iter().map(Some).chain([None]) {
             let window = match &partition {
                 Some(partition) => disk.moved_to(partition.range.clone()),
@@ -146,6 +149,7 @@ impl Volumes {
 }
 
 impl Readable<'_> {
+    /// Describes the filesystem by the names that fstab may use for it.
     fn named(self, uuid: String, label: &str, partition: Option<&Partition>) -> Filesystem<Self> {
         let mut tags = HashMap::from([("UUID".into(), uuid), ("LABEL".into(), label.into())]);
         if let Some(partition) = partition {

@@ -7,22 +7,24 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use indicatif::HumanBytes;
-use nodebake_core::error::refuse;
+use nodebake_core::error::bad_input;
 use nodebake_core::publish::{self, Scratch};
 use nodebake_core::report::Cancellation;
 use nodebake_core::sparse;
 use nodebake_core::tool::{Running, ToolOutput};
 
 use super::layout::Layout;
-use super::refusal::unsupported;
+use super::refusal::{DirectCannot, unsupported};
 use super::sys::Filesystem;
 use crate::partitions;
 use crate::window::Window;
 
 const PIECE: usize = 1 << 20;
+/// The file name of the temporary copy that resize2fs works on.
 const COPY: &str = "root";
 
-/// `layout` is out of date afterwards.
+/// Grows the root partition and its filesystem to the end of the disk. `layout` is out of date
+/// afterwards.
 pub fn grow(disk: &Window, layout: &Layout, now: u64, cancellation: &Cancellation) -> Result<()> {
     let name = &layout.name;
     let root = &layout.root;
@@ -34,14 +36,15 @@ pub fn grow(disk: &Window, layout: &Layout, now: u64, cancellation: &Cancellatio
         end = partitions::extend(disk, partition)?;
     }
     let window = disk.moved_to(root.window.range.start..end);
-    // resize2fs cuts a file to the size of the filesystem, even one that starts at an offset. So it
-    // gets a copy of the blocks that are in use.
+    // resize2fs truncates a file to the size of the filesystem, even if the filesystem starts at an
+    // offset. So it works on a copy of the blocks that are in use.
     let scratch = Scratch::roomy()?;
     let path = scratch.path().join(COPY);
     let file = publish::create(&path, true)?;
     file.set_len(window.size())?;
     let superblock = root.superblock()?;
     let mut free = Filesystem::open_to_write(&window, now)?.free_ranges(superblock.blocks())?;
+    // An empty range at the end makes the loop copy the blocks after the last free range.
     free.push(superblock.size()..superblock.size());
     let mut start = 0;
     for gap in free {
@@ -54,11 +57,14 @@ pub fn grow(disk: &Window, layout: &Layout, now: u64, cancellation: &Cancellatio
         superblock.max_growth_size(),
     ) {
         (Ok(_), _) => copy_back(&file, &window, cancellation),
-        (Err(_), limit) if window.size() > limit => refuse!(
-            "the root filesystem of {name} can grow to at most {}; give a smaller --size, or use --engine guestfs",
-            HumanBytes(limit)
-        ),
-        // The further lines of resize2fs are advice about the copy.
+        (Err(_), limit) if window.size() > limit => {
+            let cause = bad_input!(
+                "its root filesystem can grow to at most {}; give a smaller --size, or use --engine guestfs",
+                HumanBytes(limit)
+            );
+            Err(cause.context(DirectCannot(format!("grow {name}"))))
+        }
+        // The rest of the output advises running e2fsck on the temporary copy, which would mislead.
         (Err(said), _) => bail!(
             "growing the root filesystem: {}",
             said.split("\nPlease run").next().unwrap_or_default()
@@ -115,5 +121,7 @@ fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<ToolOu
     // The new inode tables are left for Linux to zero, as it does when it grows a filesystem.
     command.env("RESIZE2FS_FORCE_LAZY_ITABLE_INIT", "1");
     let remedy = "--size needs it, so install e2fsprogs, or use --engine guestfs";
-    Running::start(&mut command, remedy)?.finish(cancellation)
+    Running::start(&mut command, remedy)
+        .context(DirectCannot("grow the disk".into()))?
+        .finish(cancellation)
 }

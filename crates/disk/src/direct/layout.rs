@@ -14,6 +14,7 @@ use crate::window::Window;
 /// An ext2, ext3 or ext4 filesystem.
 #[derive(Clone)]
 pub struct Volume {
+    /// The bytes of the filesystem's partition.
     pub window: Window,
     /// This is `None` if the disk has no partition table.
     pub partition: Option<Partition>,
@@ -21,13 +22,15 @@ pub struct Volume {
 
 #[derive(Clone)]
 pub struct Layout {
-    /// What messages call the disk.
+    /// The disk's name in messages.
     pub name: String,
     pub root: Volume,
     /// The ext filesystems other than the root.
     pub mounts: Vec<ExtMount>,
+    /// The filesystems on this disk that are not ext.
     pub foreign: Vec<ForeignMount>,
-    /// Where something that is not on this disk is mounted at boot.
+    /// The mount points of filesystems that are not on this disk. At boot, such a mount hides
+    /// whatever was baked below it.
     pub covered: Vec<PathBuf>,
 }
 
@@ -73,7 +76,7 @@ impl Volume {
         }
         if superblock.size() > self.window.size() {
             refuse!(
-                "{name} is cut short: its filesystem is larger than {self}; fetch or build it again"
+                "{name} is truncated: its filesystem is larger than {self}; download or build it again"
             );
         }
         Ok(())

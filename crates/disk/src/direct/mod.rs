@@ -13,5 +13,5 @@ mod tests;
 mod writer;
 
 pub use engine::open;
-pub use refusal::leaves_to_guestfs;
+pub use refusal::needs_guestfs;
 pub use sys::version;

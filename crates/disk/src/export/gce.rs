@@ -24,13 +24,13 @@ pub fn save(saver: &Saver, Image { disk, .. }: &Image, path: &Path) -> Saved {
             _ => extents.push(offset..offset + PIECE as u64),
         }
     }
-    // tar learns from this that the file ends in a hole.
+    // An empty extent at the end tells tar that the file ends in a hole.
     extents.push(disk.size()..disk.size());
     let stored: Vec<_> = extents
         .iter()
         .flat_map(|extent| extent.clone().step_by(PIECE))
         .collect();
-    saver.expect((stored.len() * PIECE) as u64);
+    saver.add_to_total((stored.len() * PIECE) as u64);
     let kind = MemberKind::SparseFile {
         size: disk.size(),
         extents: &extents,

@@ -50,6 +50,7 @@ pub fn of_vhdx(file: &File, id: [u8; 16]) -> Result<()> {
     const DISK_ID: u128 = 0xab12_cabe_e6b2_2345_93ef_c309_e000_c746;
     let number =
         |bytes: &[u8]| (bytes.iter().rev()).fold(0, |sum, byte| sum << 8 | u64::from(*byte));
+    // A VHDX has two copies of its header.
     for (sequence, offset) in [(1u64, 64 << 10), (2, 128 << 10)] {
         let mut header = read(file, offset, 4096)?;
         // These fields are the checksum, the sequence number, the IDs of the last writes, and the
@@ -71,6 +72,8 @@ pub fn of_vhdx(file: &File, id: [u8; 16]) -> Result<()> {
         let entry = entry.context("qemu-img wrote a VHDX in an unknown way")?;
         anyhow::Ok(number(&entry[16..16 + width]))
     };
+    // The region table starts at 192 KiB, with a header of 16 bytes. The metadata table has a
+    // header of 32.
     let metadata = find((192 << 10) + 16, METADATA, 8)?;
     Ok(file.write_all_at(&id, metadata + find(metadata + 32, DISK_ID, 4)?)?)
 }

@@ -1,4 +1,4 @@
-//! What some formats tell of the system on their disk.
+//! The facts about the installed system that some output formats record.
 
 use nodebake_core::facts::Facts;
 use nodebake_core::platform::{Arch, Os};

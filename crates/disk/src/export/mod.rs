@@ -1,5 +1,5 @@
-//! Turns written disks into drafts of the images that were asked for. The table of outputs names each
-//! format's packing.
+//! Saves written disks as drafts, which are output files that are not yet published. The table in
+//! `outputs` names the function that writes each format.
 
 pub(crate) mod container;
 pub(crate) mod converted;
@@ -77,7 +77,7 @@ pub struct ExportedImage {
     pub packages: Option<Arc<Installed>>,
 }
 
-/// A draft to make: the whole disk, or a `share` of it.
+/// One file to save. It holds the whole disk, or for thin images only the clusters in `share`.
 struct Task<'a> {
     draft: Draft,
     image: Image<'a>,
@@ -124,8 +124,8 @@ impl<'a> Exporter<'a> {
         }
     }
 
-    /// Saves each disk while the next is written, and no more than `--jobs` at once. There is a machine
-    /// for each Plan.
+    /// Saves each disk while the next is written, and no more than `--jobs` at once. `machines` has
+    /// an item for each Plan.
     pub fn export(
         &self,
         disks: impl Iterator<Item = Result<WrittenDisk>>,
@@ -172,7 +172,8 @@ impl<'a> Exporter<'a> {
         })
     }
 
-    /// Asks for each disk in turn, and hands the savers its drafts. Thin ones wait until all are written.
+    /// Takes each disk in turn, and sends a task for each of its outputs to the saving threads.
+    /// Thin images are sent only once all disks are written.
     fn queue_tasks<'m>(
         &self,
         disks: impl Iterator<Item = Result<WrittenDisk>>,
@@ -231,8 +232,8 @@ impl<'a> Exporter<'a> {
         })
     }
 
-    /// The name is new with each bake, as replacing a shared image would ruin the images of an
-    /// earlier bake that still lie over it.
+    /// Returns the path of a shared backing file. The name is new with each bake, because replacing
+    /// the file would corrupt the thin images of an earlier bake.
     fn shared_path(&self, level: &str) -> PathBuf {
         let name = format!("{}-{level}.qcow2", self.drafts.id());
         self.drafts.folder().join(SHARED).join(name)
@@ -301,7 +302,8 @@ pub fn write_qcow2(disk: &View, backing: Option<Backing>, file: &File) -> Result
 }
 
 impl Exported {
-    /// The shared images come first, so that no thin one is ever published without them.
+    /// Returns the drafts to publish. The shared images come first, so that no thin image is ever
+    /// published without them.
     pub fn drafts(&self) -> Vec<Draft> {
         let shared = self.shared.iter().map(|path| Draft {
             is_shared: true,

@@ -38,12 +38,12 @@ impl ExportOptions {
             }
             if folder(output)? != folder(first)? {
                 refuse!(
-                    "{name} is not beside {}, and a run's outputs appear together; name one folder for all",
+                    "{name} is not in the same folder as {}; put all outputs of a run in one folder, because they are published together",
                     first.display()
                 );
             }
             if !names.insert(output.file_name()) {
-                refuse!("{name} is asked for twice; name each output once");
+                refuse!("{name} is given twice as an output; name each output once");
             }
             can_compress |= format.can_compress();
         }
@@ -51,12 +51,13 @@ impl ExportOptions {
             let name = first.display();
             let suffixes = DiskFormat::compressible().map(|format| format!(".{}", format.name));
             let suffixes = listed(suffixes, "and");
-            refuse!("--compress is for {suffixes}, and {name} is neither");
+            refuse!("--compress applies only to {suffixes}, and {name} has another format");
         }
         Ok(())
     }
 
-    /// Refuses outputs that the platform cannot take. It takes `formats` besides the plain ones, and is set at `place`.
+    /// Refuses outputs that the provider does not accept. It accepts `formats` as well as qcow2 and
+    /// raw. `place` says where the provider was set, for messages.
     pub fn check_provider(
         &self,
         outputs: &[PathBuf],
@@ -66,17 +67,17 @@ impl ExportOptions {
     ) -> Result<()> {
         if self.thin {
             refuse!(
-                "{place}: {provider} takes a whole image, and a thin one needs the files beside it; leave out --thin"
+                "{place}: {provider} needs a self-contained image, but a thin image depends on its backing files; leave out --thin"
             );
         }
-        let taken = [&[QCOW2.name, RAW.name], formats].concat();
+        let accepted = [&[QCOW2.name, RAW.name], formats].concat();
         for output in outputs {
             let format = DiskFormat::of(output)?.name;
-            if !taken.contains(&format) {
+            if !accepted.contains(&format) {
                 refuse!(
-                    "{place}: {provider} takes no .{format}, as {} would be; use .{}, or another provider",
+                    "{place}: {provider} does not accept .{format}, the format of {}; use .{}, or another provider",
                     output.display(),
-                    taken.join(", .")
+                    accepted.join(", .")
                 );
             }
         }

@@ -59,8 +59,8 @@ pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Save
     })
 }
 
-/// Returns CIM's number for the system, and VMware's name. Each is one that hardware version 15
-/// knows.
+/// Returns the operating system's CIM ID and its VMware guest type. Virtual hardware version 15
+/// knows all of these.
 fn guest(machine: &Machine) -> (u32, &'static str) {
     match (machine.os, machine.distribution.as_str()) {
         (Os::Windows, _) => (112, "windows9Server64Guest"),

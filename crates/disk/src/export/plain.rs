@@ -33,7 +33,7 @@ pub fn raw_zst(saver: &Saver, image: &Image, path: &Path) -> Saved {
 fn compressed_raw(saver: &Saver, disk: &View, path: &Path, codec: Codec) -> Saved {
     let used = saver.used_pieces(disk)?;
     let mut piece = vec![0; PIECE];
-    saver.expect((used.len() * PIECE) as u64);
+    saver.add_to_total((used.len() * PIECE) as u64);
     saver.stream(path, |out| {
         let mut out = compress::Writer::new(codec, out)?;
         let mut done = 0;

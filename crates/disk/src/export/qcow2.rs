@@ -20,7 +20,7 @@ const BACKING_FORMAT_EXTENSION: u32 = 0xe279_2aca;
 const BACKING_NAME_OFFSET: usize = 512;
 const MAX_BACKING_NAME: usize = 1023;
 
-/// The file that holds the clusters which the new one lacks.
+/// A backing file, which holds the clusters that are not in the new file.
 pub struct Backing<'a> {
     /// The name is relative to the new file's directory.
     pub name: &'a str,
@@ -50,8 +50,8 @@ impl<'a> Qcow2Writer<'a> {
     ) -> Result<Self> {
         ensure!(
             backing
-                .iter()
-                .all(|backing| backing.name.len() <= MAX_BACKING_NAME),
+                .as_ref()
+                .is_none_or(|backing| backing.name.len() <= MAX_BACKING_NAME),
             "the backing file's name is too long"
         );
         let mut tables = BTreeMap::<_, Vec<_>>::new();
@@ -70,6 +70,7 @@ impl<'a> Qcow2Writer<'a> {
                 .or_default()
                 .push((start, held));
         }
+        // An L1 cluster points to L2 tables, each of which points to data clusters.
         let l1 = disk
             .size()
             .div_ceil(CLUSTER * ENTRIES_PER_TABLE * ENTRIES_PER_TABLE)
@@ -127,13 +128,13 @@ impl<'a> Qcow2Writer<'a> {
         });
         let mut entries = entries.collect::<Vec<_>>().into_iter();
 
-        part(out, self.header(), 1)?;
+        write_padded(out, self.header(), 1)?;
         let places = (self.first_table()..).map(|cluster| (cluster * CLUSTER) | COPIED);
-        part(out, table(self.tables.keys().copied().zip(places)), self.l1)?;
+        write_padded(out, table(self.tables.keys().copied().zip(places)), self.l1)?;
         let blocks = (0..self.refcount_blocks)
             .map(|block| (block, (1 + self.l1 + self.refcount_table + block) * CLUSTER));
-        part(out, table(blocks), self.refcount_table)?;
-        part(
+        write_padded(out, table(blocks), self.refcount_table)?;
+        write_padded(
             out,
             counts
                 .iter()
@@ -145,7 +146,7 @@ impl<'a> Qcow2Writer<'a> {
             let indices = members
                 .iter()
                 .map(|(start, _)| start / CLUSTER % ENTRIES_PER_TABLE);
-            part(out, table(indices.zip(&mut entries)), 1)?;
+            write_padded(out, table(indices.zip(&mut entries)), 1)?;
         }
         for (start, _) in clusters().filter(|(_, held)| matches!(held, Held::Plain)) {
             out.fill(CLUSTER as usize, |bytes| self.disk.read_at(bytes, *start))?;
@@ -211,7 +212,8 @@ fn table(entries: impl Iterator<Item = (u64, u64)>) -> Vec<u8> {
     bytes
 }
 
-fn part(out: &mut Stream, mut bytes: Vec<u8>, clusters: u64) -> Result<()> {
+/// Writes `bytes`, padded with zeros to a length of `clusters`.
+fn write_padded(out: &mut Stream, mut bytes: Vec<u8>, clusters: u64) -> Result<()> {
     bytes.resize((clusters * CLUSTER) as usize, 0);
     out.put(&bytes)
 }

@@ -1,4 +1,4 @@
-//! Whether the images will fit where they go.
+//! Checks that the output folder has enough free space for the images.
 
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
@@ -9,14 +9,15 @@ use super::qcow2::Qcow2Writer;
 use crate::View;
 use crate::outputs::DiskFormat;
 
-/// XFS, btrfs, ZFS and bcachefs may share or compress blocks, so that an image takes next to no room.
+/// The `statfs` magic numbers of XFS, btrfs, ZFS and bcachefs. These may share or compress blocks,
+/// so that an image takes almost no space.
 const SPACE_SAVING_FILESYSTEMS: [u32; 4] = [0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e];
-/// No disk with an operating system shrinks to less than this share.
+/// The highest compression ratio that a disk with an operating system can reach.
 const BEST_COMPRESSION: u64 = 10;
 
 impl Exporter<'_> {
-    /// Fails if the images surely will not fit. `added` has the bytes that each node's disk gets
-    /// over `base`.
+    /// Fails if the images certainly will not fit. `added` has the number of bytes that each node
+    /// adds to `base`.
     pub fn check_room(&self, base: &View, added: &[u64]) -> Result<()> {
         let Ok(filesystem) = rustix::fs::statfs(self.drafts.work_dir()) else {
             return Ok(());
@@ -51,7 +52,7 @@ impl Exporter<'_> {
             && let Some(output) = self.outputs.iter().flatten().next()
         {
             bail!(
-                "No space left on device: {} has {} free, and the images need about {}; make room, or write them elsewhere",
+                "No space left on device: {} has {} free, and the images need about {}; free some space, or write them elsewhere",
                 publish::parent(output).display(),
                 HumanBytes(free),
                 HumanBytes(needed)

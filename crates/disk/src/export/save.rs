@@ -1,4 +1,5 @@
-//! What the packings of disks share: streams, progress, raw and qcow2 files, and qemu-img.
+//! Helpers for the writers of all disk formats: streams, progress, raw and qcow2 files, and
+//! qemu-img.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -69,14 +70,14 @@ impl Saver<'_> {
     /// Reads a working file from its start, and counts its bytes in the progress.
     pub fn reader<'r>(&'r self, mut file: &'r File) -> Result<impl Read + 'r> {
         file.rewind()?;
-        self.expect(file.metadata()?.len());
+        self.add_to_total(file.metadata()?.len());
         Ok(BufReader::with_capacity(
             PIECE,
             ProgressReader { file, saver: self },
         ))
     }
 
-    /// Has `work` write an output from start to end.
+    /// Creates the output at `path`, and calls `work` to write it from start to end.
     pub fn stream(&self, path: &Path, work: impl FnOnce(&mut Stream) -> Result<()>) -> Saved {
         Stream::write(&File::create(path)?, self.stream_options, &|_| Ok(()), work)
     }
@@ -89,7 +90,8 @@ impl Saver<'_> {
         self.stream_options.is_hashed.then(hash).transpose()
     }
 
-    /// A raw base is copied, as that may be a reflink.
+    /// Saves `disk` as a raw file: first the base, and then the layers over it. A raw base is
+    /// copied as a file, which may be a reflink.
     pub fn raw(&self, disk: &View, path: &Path) -> Result<()> {
         let work_file = self.work_dir.join(WORK_FILE);
         let file = File::create(path)?;
@@ -102,7 +104,7 @@ impl Saver<'_> {
         super::sys::start_writeback(&file);
         let written = disk.written_after(0);
         let mut cluster = vec![0; CLUSTER as usize];
-        self.expect(written.len() as u64 * CLUSTER);
+        self.add_to_total(written.len() as u64 * CLUSTER);
         for offset in written {
             disk.read_at(&mut cluster, offset)?;
             if sparse::is_zero(&cluster) {
@@ -116,7 +118,7 @@ impl Saver<'_> {
     }
 
     pub fn qcow2(&self, image: &Qcow2Writer, file: &File, options: StreamOptions) -> Saved {
-        self.expect(image.size());
+        self.add_to_total(image.size());
         Stream::write(file, options, &|bytes| self.advance(bytes), |out| {
             image.write(out)
         })
@@ -130,7 +132,7 @@ impl Saver<'_> {
         ids::new(path, self.time)
     }
 
-    /// The offsets of the pieces that are no holes. They may still be all zeros.
+    /// Returns the offsets of the pieces that are not holes. Such a piece may still be all zeros.
     pub fn used_pieces(&self, disk: &View) -> Result<BTreeSet<u64>> {
         Ok(disk
             .used()?
@@ -140,7 +142,7 @@ impl Saver<'_> {
     }
 
     /// Adds `bytes` to the total that the progress bar shows.
-    pub fn expect(&self, bytes: u64) {
+    pub fn add_to_total(&self, bytes: u64) {
         self.progress.total.fetch_add(bytes, Ordering::Relaxed);
     }
 
@@ -152,7 +154,7 @@ impl Saver<'_> {
         self.report.cancellation().check()
     }
 
-    /// `arguments` tell qemu-img what to write.
+    /// Saves `disk` with `qemu-img convert`. `arguments` choose the output format.
     pub fn convert(&self, disk: &View, path: &Path, arguments: &[&str]) -> Result<()> {
         let layers = NamedTempFile::new_in(&self.work_dir)?;
         let backing = Backing {

@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 use nodebake_core::digest::{Digest, Hasher};
 use rustix::fs::{Advice, fadvise};
 
-/// Both threads find a piece of this size in the processor's cache.
+/// The size of a write. It is small enough to stay in the processor's cache for both threads.
 const PIECE: usize = 1 << 20;
-/// This many pieces are under way, which lets the hasher go on while a write waits.
+/// The number of buffers in flight, which lets the hasher go on while a write waits.
 const PIECES: usize = 8;
+/// Writeback is started each time this many bytes are written.
 const WRITEBACK: usize = 8 << 20;
 
 /// What is done with the file, besides writing it.
@@ -35,7 +36,7 @@ pub struct Stream<'a> {
 }
 
 impl Stream<'_> {
-    /// Has `work` write the empty `file`, and returns its digest if it is hashed.
+    /// Calls `work` to write the empty `file`, and returns its digest if it is hashed.
     pub fn write(
         file: &File,
         options: StreamOptions,
@@ -72,7 +73,7 @@ impl Stream<'_> {
         })
     }
 
-    /// Has `read` give the next `length` bytes.
+    /// Appends `length` bytes, which `read` puts into the buffer that it is given.
     pub fn fill(
         &mut self,
         length: usize,

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use crate::{View, WrittenDisk};
 
-/// What one file holds of a disk.
+/// The clusters of a disk that one qcow2 file holds, and the backing file that has the rest.
 #[derive(Clone)]
 pub struct Share {
     pub clusters: Arc<BTreeSet<u64>>,
@@ -47,7 +47,8 @@ pub fn gather(
     disks.map(spooled).collect()
 }
 
-/// `path_of` gives the path of the shared image with this word in its name.
+/// Decides which clusters go into shared images, and which into thin images. `path_of` returns the
+/// path of a shared image, given a word for its name such as `all`.
 pub fn divide(disks: &[WrittenDisk], path_of: impl Fn(&str) -> PathBuf) -> Result<Division> {
     let mut division = Division::default();
     let Some(first) = disks.first() else {
@@ -79,7 +80,9 @@ pub fn divide(disks: &[WrittenDisk], path_of: impl Fn(&str) -> PathBuf) -> Resul
 }
 
 impl Division {
-    /// Adds an image of what is `left` to hold of the lowest `layers` of `members`. Returns what is left after it.
+    /// Adds a shared image for the lowest `layers` layers of `members`. It holds those clusters of
+    /// `left` that no member changes in a higher layer. Returns the changed clusters, which the
+    /// files above must hold.
     fn add_shared(
         &mut self,
         path: PathBuf,

@@ -6,11 +6,13 @@ use std::path::Path;
 
 use super::save::{Image, Saved, Saver};
 
+/// VHD timestamps count from the start of 2000, which is this Unix time.
 const YEAR_2000: u64 = 946_684_800;
-/// With the largest geometry, readers go by the size, and do not round it.
+/// The largest cylinder, head and sector counts. They make readers use the exact size instead of
+/// rounding it.
 const GEOMETRY: [u8; 4] = [0xff, 0xff, 16, 255];
-const FIXED: u32 = 2;
-const CHECKSUM: usize = 64;
+const FIXED_DISK_TYPE: u32 = 2;
+const CHECKSUM_OFFSET: usize = 64;
 
 pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
     saver.raw(&image.disk, path)?;
@@ -27,14 +29,14 @@ pub fn save(saver: &Saver, image: &Image, path: &Path) -> Saved {
         &size.to_be_bytes(),
         &size.to_be_bytes(),
         &GEOMETRY,
-        &FIXED.to_be_bytes(),
+        &FIXED_DISK_TYPE.to_be_bytes(),
         &[0; 4],
         &saver.id_of(path),
     ]
     .concat();
     footer.resize(512, 0);
     let sum: u32 = footer.iter().map(|byte| u32::from(*byte)).sum();
-    footer[CHECKSUM..CHECKSUM + 4].copy_from_slice(&(!sum).to_be_bytes());
+    footer[CHECKSUM_OFFSET..CHECKSUM_OFFSET + 4].copy_from_slice(&(!sum).to_be_bytes());
     let file = File::options().write(true).open(path)?;
     file.write_all_at(&footer, size)?;
     saver.read_back(path)

@@ -61,7 +61,7 @@ pub fn write(
     stream_options: StreamOptions,
 ) -> Saved {
     let used: Vec<_> = disk.used()?.into_iter().collect();
-    saver.expect(used.len() as u64 * CLUSTER);
+    saver.add_to_total(used.len() as u64 * CLUSTER);
     let pool = compress::processors()?;
     let capacity = disk.size().div_ceil(SECTOR as u64);
     let table_of = |start: &u64| (start / CLUSTER / GRAINS_PER_TABLE) as usize;

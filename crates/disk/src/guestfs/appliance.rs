@@ -22,13 +22,14 @@ use crate::working::WorkingDisk;
 /// Where the appliance mounts the image. Paths given to libguestfs are below it.
 pub const SYSROOT: &str = "/sysroot";
 
-/// Smaller files cross the serial channel sooner than `dd` starts.
-const BULK: u64 = 256 << 10;
+/// The smallest file that is copied with `dd` from the payload drive. A smaller file crosses the
+/// serial channel in less time than `dd` takes to start.
+const MIN_PAYLOAD_BYTES: u64 = 256 << 10;
 const PAGE: u64 = 4096;
 
-/// Under emulation the defences against speculative execution defend nothing, and cost much, as does
-/// clearing the kernel's own pages. And qemu reuses its translation of a program only if that is
-/// loaded at the same address again.
+/// Kernel arguments that speed up an emulated appliance. The mitigations for speculative execution
+/// and the clearing of kernel pages are slow there, and protect nothing. Address randomisation is
+/// off because qemu reuses translated code only at the same address.
 const EMULATED_KERNEL_ARGUMENTS: &str = "mitigations=off init_on_alloc=0 norandmaps";
 /// A second emulated processor shortens the launch, in which udev works in parallel.
 const EMULATED_PROCESSORS: usize = 2;
@@ -51,7 +52,7 @@ impl Appliance {
         report.stage("Starting the libguestfs appliance");
         let mut has_hung = false;
         loop {
-            if let Some(reason) = emulated.filter(|_| !has_hung) {
+            if !has_hung && let Some(reason) = emulated {
                 report.notice(&format!(
                     "{reason}, so the appliance is emulated, which is slower"
                 ));
@@ -66,7 +67,7 @@ impl Appliance {
                 kvm::remember_stall();
                 emulated = Some(kvm::STALLS);
             } else if appliance.supervisor.has_stalled() && !has_hung {
-                report.notice("the appliance hung as it booted, and is started once more");
+                report.notice("the appliance hung while booting, so nodebake is starting it again");
                 has_hung = true;
             } else if emulated.is_none() && appliance.supervisor.fault().is_none() {
                 emulated = Some("the appliance did not start with KVM");
@@ -141,8 +142,8 @@ impl Appliance {
         })
     }
 
-    /// Makes a file in the mounted image, or gives new bytes to the inode that is there.
-    /// `progress` hears, now and then, how many bytes of a large file are done.
+    /// Creates a file in the mounted image, or overwrites an existing file in place. For a large
+    /// file, `progress` is called periodically with the number of bytes copied.
     pub fn put(
         &self,
         path: &Path,
@@ -151,7 +152,9 @@ impl Appliance {
     ) -> Result<()> {
         match content {
             Content::Bytes(bytes) => self.write_file(path, bytes),
-            Content::Host(file) if file.size >= BULK => self.copy_in(path, file, progress),
+            Content::Host(file) if file.size >= MIN_PAYLOAD_BYTES => {
+                self.copy_in(path, file, progress)
+            }
             Content::Host(_) => {
                 let mut bytes = Vec::new();
                 content.copy_to(&mut bytes, &Default::default())?;
@@ -161,7 +164,8 @@ impl Appliance {
         .with_context(|| format!("writing {}", path.display()))
     }
 
-    /// With direct I/O the guest's processor never touches the bytes, so emulation costs little.
+    /// Copies a large host file in through the payload drive. With direct I/O the guest's processor
+    /// never touches the bytes, so emulation costs little.
     fn copy_in(&self, path: &Path, file: &HostFile, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
         let drive = format!("/dev/disk/guestfs/{}", payload::LABEL);
         let dd = format!(
@@ -180,7 +184,8 @@ impl Appliance {
                         progress(payload.served().min(file.size));
                     }
                 });
-                // Not every filesystem has direct I/O, nor has uutils' dd. The cache holds the last file.
+                // Some filesystems and uutils' dd have no direct I/O. The fallback first flushes
+                // the drive's cache, which still holds the previous file.
                 self.sh(&format!(
                     "{dd},direct oflag=direct 2>/dev/null || {{ blockdev --flushbufs {drive} && {dd}; }}"
                 ))
@@ -204,7 +209,7 @@ impl Drop for Appliance {
     }
 }
 
-/// One word of the appliance's shell, whatever bytes it holds.
+/// Quotes any bytes as one word for the appliance's shell.
 pub fn quote(word: impl AsRef<Path>) -> String {
     let mut quoted = String::from("'");
     for chunk in word.as_ref().as_os_str().as_bytes().utf8_chunks() {
@@ -216,7 +221,7 @@ pub fn quote(word: impl AsRef<Path>) -> String {
     quoted + "'"
 }
 
-/// A real path of the image, as a word of the appliance's shell.
+/// Returns the appliance's path for a resolved path in the image, quoted for the shell.
 pub fn in_sysroot(path: &Path) -> String {
     format!("{SYSROOT}{}", quote(path))
 }
@@ -240,7 +245,7 @@ mod tests {
         appliance.sh(DD).unwrap();
         for byte in [1, 2] {
             let source = tempfile::NamedTempFile::new().unwrap();
-            let bytes = vec![byte; BULK as usize + 1];
+            let bytes = vec![byte; MIN_PAYLOAD_BYTES as usize + 1];
             std::fs::write(&source, &bytes).unwrap();
             let file = HostFile::new(source.path(), &source.as_file().metadata().unwrap());
             appliance

@@ -10,9 +10,9 @@ use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{Acl, Body, Changes, Creation, Kind, ReadFs, RootFs, Space, Stat};
 
 use super::Appliance;
-use super::sys::unless;
+use super::sys::none_on_errno;
 
-/// The protocol's limit on a message is 4 MiB.
+/// The size of one read. libguestfs limits a message to 4 MiB.
 const PIECE: usize = 2 << 20;
 
 /// The mounted files. Reads are cached, as each call takes milliseconds. Make a new value after any
@@ -57,7 +57,7 @@ impl<'a> Files<'a> {
 
     fn remove(&self, path: &Path) -> Result<()> {
         match self.stat(path)? {
-            // This starts a program, and so takes ten times as long.
+            // `rm_rf` starts a program, and so takes ten times as long as `rm`.
             Some(stat) if stat.kind == Kind::Directory => self.appliance.rm_rf(path),
             _ => self.appliance.rm(path),
         }
@@ -89,7 +89,8 @@ impl<'a> Files<'a> {
 impl ReadFs for Files<'_> {
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {
         let stat = self.stats.get(path.to_owned(), |path| {
-            let found = unless(&[libc::ENOENT, libc::ENOTDIR], self.appliance.lstatns(path))?;
+            let found =
+                none_on_errno(&[libc::ENOENT, libc::ENOTDIR], self.appliance.lstatns(path))?;
             Ok(found.map(|[_, _, mode, _, uid, gid, _, size, ..]| {
                 Stat::new(mode as u32, uid as u32, gid as u32, size as u64)
             }))
@@ -117,7 +118,7 @@ impl ReadFs for Files<'_> {
 
     fn acl(&self, path: &Path) -> Result<Option<Acl>> {
         let value = self.appliance.attribute(path, Acl::ATTRIBUTE);
-        let value = unless(&[libc::ENODATA, libc::EOPNOTSUPP], value)?;
+        let value = none_on_errno(&[libc::ENODATA, libc::EOPNOTSUPP], value)?;
         value.as_deref().map(Acl::from_attribute).transpose()
     }
 }
@@ -136,7 +137,8 @@ impl RootFs for Files<'_> {
                 free_inodes,
                 ..,
             ] = fields;
-            // ext4 counts as free a reserve that not even root may use.
+            // ext4 reports as free a reserve of 2% of the blocks, up to 4096, which not even root
+            // may use.
             let for_root = free.saturating_sub((blocks / 50).min(4096));
             Ok(Space {
                 mount_point: mount_point.clone(),
@@ -152,6 +154,7 @@ impl RootFs for Files<'_> {
         for path in &changes.removals {
             self.remove(path)?;
         }
+        // The removals have made the cached reads stale.
         *self = Self::new(self.appliance, std::mem::take(&mut self.mount_points));
         let total = changes.creations.iter().map(|new| new.body.size()).sum();
         let mut done = 0;
@@ -166,7 +169,7 @@ impl RootFs for Files<'_> {
         for (path, acl) in &changes.acls {
             self.appliance
                 .acl_set_file(path, "access", &acl.to_string())
-                .with_context(|| format!("giving {} its readers", path.display()))?;
+                .with_context(|| format!("setting the ACL of {}", path.display()))?;
         }
         if let Some(time) = publish::source_date()?.map(u64::cast_signed) {
             for new in &changes.creations {

@@ -1,4 +1,4 @@
-//! Gives the end of an enlarged disk to the root filesystem. All of it is done while mounted.
+//! Grows the root filesystem to the end of an enlarged disk, while it is mounted.
 
 use anyhow::{Context, Result};
 use nodebake_core::error::refuse;

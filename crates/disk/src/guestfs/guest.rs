@@ -61,7 +61,7 @@ impl Packaging {
         }
     }
 
-    /// apt takes only a name that ends in .deb for a file.
+    /// The extension of a package file. apt treats an argument as a file only if it ends in `.deb`.
     fn extension(self) -> &'static str {
         match self {
             Self::Deb => "deb",
@@ -118,7 +118,7 @@ pub fn check(fs: &dyn ReadFs, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// A file that holds no machine ID, and must hold none after a script has run.
+/// A machine ID file that was empty or missing before a script ran, and must hold no ID afterwards.
 struct UnsetId {
     path: PathBuf,
     existed: bool,
@@ -188,10 +188,11 @@ impl Guest<'_> {
         Ok(arguments)
     }
 
-    /// Returns the end of what the script printed. A failure's message starts with `what`.
+    /// Runs a script inside the image, and returns the end of its output. The message of a failure
+    /// starts with `what`.
     pub fn run(&self, what: &str, script: &Content) -> Result<String> {
         let appliance = self.appliance;
-        let unset_ids = self.unset_machine_ids()?;
+        let unset_ids = self.find_unset_machine_ids()?;
         let [run, proc, sys, dev] =
             ["/run", "/proc", "/sys", "/dev"].map(|dir| self.real_path(dir));
         let script_path = self.real_path("/run")?.join("nodebake-script");
@@ -205,7 +206,7 @@ impl Guest<'_> {
             [b'#', b'!', ..] | b"\x7fELF" => "",
             _ => "/bin/sh -e",
         };
-        let (policy, own_policy) = self.service_policy()?;
+        let (policy, temporary_policy) = self.service_policy()?;
         let inside = format!(
             "{policy} mount -t proc proc {proc}; mount -t sysfs -o ro sysfs {sys}; mount --rbind /dev {dev}
             umask 022; env -i {ENVIRONMENT} chroot {SYSROOT} {shell} {}; exit",
@@ -225,13 +226,17 @@ impl Guest<'_> {
                 "{what} failed with exit status {status} inside the image, where there is no network{lines}"
             );
         }
-        own_policy.map(|path| appliance.rm_rf(&path)).transpose()?;
-        self.unset_again(&unset_ids)?;
+        temporary_policy
+            .map(|path| appliance.rm_rf(&path))
+            .transpose()?;
+        self.clear_new_machine_ids(&unset_ids)?;
         Ok(output.to_owned())
     }
 
-    /// Forbids starting services. Returns the commands that do so inside, and a file to remove after.
+    /// Stops packages from starting services. Returns the commands to run first in the script's
+    /// namespace, and a file to remove afterwards.
     fn service_policy(&self) -> Result<(String, Option<PathBuf>)> {
+        /// Exit status 101 from policy-rc.d means that the action is forbidden.
         const FORBID: &str = "#!/bin/sh\nexit 101\n";
         let files = self.files();
         let path = self.real_path(SERVICE_POLICY)?;
@@ -251,7 +256,7 @@ impl Guest<'_> {
         Ok((String::new(), Some(path)))
     }
 
-    fn unset_machine_ids(&self) -> Result<Vec<UnsetId>> {
+    fn find_unset_machine_ids(&self) -> Result<Vec<UnsetId>> {
         let files = self.files();
         let mut unset = Vec::new();
         for path in MACHINE_IDS {
@@ -269,8 +274,9 @@ impl Guest<'_> {
         Ok(unset)
     }
 
-    /// The packages of systemd and D-Bus make up an ID, which every clone would then share.
-    fn unset_again(&self, unset: &[UnsetId]) -> Result<()> {
+    /// Clears the machine IDs that a script has set. The packages of systemd and D-Bus generate an
+    /// ID, which every clone would then share.
+    fn clear_new_machine_ids(&self, unset: &[UnsetId]) -> Result<()> {
         for UnsetId { path, existed } in unset {
             const ID_LENGTH: u64 = 32;
             let stat = self.files().stat(path)?;

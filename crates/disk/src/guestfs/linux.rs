@@ -21,7 +21,7 @@ pub struct Linux {
     appliance: Appliance,
     mounts: Mounts,
     volumes: Vec<Volume>,
-    mounted: bool,
+    is_mounted: bool,
     labeller: RefCell<Labeller>,
 }
 
@@ -32,16 +32,17 @@ impl Linux {
             appliance,
             mounts,
             volumes,
-            mounted: true,
+            is_mounted: true,
             labeller: RefCell::default(),
         }
     }
 
     /// Runs `work` with the filesystems mounted.
-    fn mounted<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let mounted = if std::mem::replace(&mut self.mounted, true) {
+    fn with_mounted<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let mounted = if self.is_mounted {
             Ok(())
         } else {
+            self.is_mounted = true;
             self.mounts.mount(&self.appliance)
         };
         mounted
@@ -74,7 +75,8 @@ impl Linux {
             .label(&self.appliance, &self.files(), &policy, &items, report)
     }
 
-    /// Accounts come first, before a package can take their IDs. Cleaning is done again at the end.
+    /// Writes a part that installs packages or runs scripts. Accounts come first, before a package
+    /// can take their IDs. Removals and edits are repeated at the end.
     fn write_with_guest_code(&self, part: &Part, report: &dyn Reporter) -> Result<()> {
         let apply = |wanted: fn(&Action) -> bool| {
             let actions: Vec<_> = part
@@ -133,7 +135,8 @@ impl Linux {
         Ok(changes)
     }
 
-    /// Blocks count as free only once the journal says so. Not every filesystem can be trimmed.
+    /// Discards the free blocks. The sync comes first, because blocks are free only once the
+    /// journal is committed. Failures are ignored, because not every filesystem can be trimmed.
     fn trim(&self) -> Result<()> {
         let trims = self
             .mounts
@@ -148,16 +151,16 @@ impl Linux {
 
 impl Engine for Linux {
     fn read(&mut self, work: &mut dyn FnMut(&dyn ReadFs) -> Result<()>) -> Result<()> {
-        self.mounted(|linux| work(&linux.files()))
+        self.with_mounted(|linux| work(&linux.files()))
     }
 
     fn facts(&mut self) -> Result<Facts> {
-        self.mounted(|linux| facts::linux::read(&linux.files()))
+        self.with_mounted(|linux| facts::linux::read(&linux.files()))
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
         if plan.actions().any(Action::runs_guest_code) {
-            self.mounted(|linux| guest::check(&linux.files(), plan))
+            self.with_mounted(|linux| guest::check(&linux.files(), plan))
         } else {
             Ok(())
         }
@@ -168,11 +171,11 @@ impl Engine for Linux {
     }
 
     fn grow(&mut self) -> Result<()> {
-        self.mounted(|linux| grow::root(&linux.appliance, &linux.mounts.root, &linux.volumes))
+        self.with_mounted(|linux| grow::root(&linux.appliance, &linux.mounts.root, &linux.volumes))
     }
 
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
-        self.mounted(|linux| {
+        self.with_mounted(|linux| {
             linux.write_labelled(part, report)?;
             if part.trim { linux.trim() } else { Ok(()) }
         })?;
@@ -180,7 +183,7 @@ impl Engine for Linux {
     }
 
     fn close(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.mounted) {
+        if std::mem::take(&mut self.is_mounted) {
             mounts::unmount(&self.appliance).map_err(|error| self.appliance.explain(error))
         } else {
             Ok(())

@@ -42,7 +42,9 @@ pub fn open(disk: &Arc<WorkingDisk>, name: &str, report: &dyn Reporter) -> Resul
         return windows::open(appliance, &volumes, name);
     }
     if has("crypto_LUKS") {
-        refuse!("{name} is encrypted with LUKS, which nodebake cannot open; use a plain base");
+        refuse!(
+            "{name} is encrypted with LUKS, which nodebake cannot open; use an unencrypted base"
+        );
     }
     let found = volumes.iter().filter(|volume| !volume.kind.is_empty());
     let found: Vec<_> = found

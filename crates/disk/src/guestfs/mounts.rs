@@ -21,7 +21,8 @@ pub struct Mounts {
     /// The commands that mount the filesystems, in order.
     commands: Vec<String>,
     pub mount_points: Vec<PathBuf>,
-    /// Where something that is not on this disk is mounted at boot.
+    /// The mount points of filesystems that are not on this disk. At boot, such a mount hides
+    /// whatever was baked below it.
     pub covered: Vec<PathBuf>,
 }
 
@@ -159,14 +160,14 @@ fn is_linux(volume: &Volume) -> bool {
 }
 
 fn mount_command(volume: &Volume, option: Option<&str>, target: &Path) -> String {
-    let own = match volume.kind.as_str() {
+    let for_type = match volume.kind.as_str() {
         // Left to itself, ext4 would fill unused inode tables with zeros, in the background.
         "ext4" => Some("noinit_itable"),
-        // FAT has no owners or modes, and setting them is to be no error.
+        // FAT has no owners or modes, and `quiet` keeps attempts to set them from failing.
         "vfat" => Some("quiet"),
         _ => None,
     };
-    let options: Vec<_> = [Some("noatime"), own, option]
+    let options: Vec<_> = [Some("noatime"), for_type, option]
         .into_iter()
         .flatten()
         .collect();
@@ -229,7 +230,7 @@ fn filesystems<'a>(
     Ok(filesystems)
 }
 
-/// Blames the base, unless the appliance itself is gone.
+/// Reports a failed mount as a fault of the base, unless the appliance itself has died.
 fn unmountable(
     appliance: &Appliance,
     name: &str,

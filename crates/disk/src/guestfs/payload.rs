@@ -1,4 +1,5 @@
-//! A drive that shows one host file at a time, so that bulk data avoids the serial channel.
+//! A virtual drive whose content is one host file at a time, so that bulk data avoids the slow
+//! serial channel.
 
 use std::fs::File;
 use std::io;

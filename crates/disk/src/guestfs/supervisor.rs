@@ -26,8 +26,8 @@ use crate::working::WorkingDisk;
 pub const DISK_LABEL: &str = "disk";
 const POLL: Duration = Duration::from_millis(20);
 const SECTOR: usize = 512;
-/// This is some thirty times what an emulated launch takes. An emulated kernel now and then spins
-/// for ever as it boots.
+/// The time limit of a launch, which is about thirty times what an emulated launch takes. An
+/// emulated kernel occasionally hangs as it boots.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Supervisor {
@@ -40,7 +40,7 @@ pub struct Supervisor {
 #[derive(Default)]
 struct State {
     qemu: OnceLock<Qemu>,
-    /// The guest's kernel has come as far as to read a drive.
+    /// Whether the guest's kernel has booted far enough to read a drive.
     guest_runs: AtomicBool,
     is_launched: AtomicBool,
     stalled: AtomicBool,

@@ -1,4 +1,4 @@
-//! What a row of the table of outputs says.
+//! The types that describe an output format.
 
 use std::path::Path;
 
@@ -44,7 +44,8 @@ pub struct DiskFormat {
     pub(super) max_gib: u64,
 }
 
-/// Writes a disk into the empty file at a path.
+/// The function that writes a disk into the empty file at a path, either with nodebake's own code
+/// or with qemu-img.
 #[derive(Clone, Copy, Debug)]
 pub enum Save {
     Own(fn(&Saver, &Image, &Path) -> Saved),
@@ -89,7 +90,7 @@ impl DiskFormat {
         if !size.is_multiple_of(self.unit) {
             let unit = if self.unit == 1 << 30 { 'G' } else { 'M' };
             refuse!(
-                "{name}: the disk in a .{format} must be whole {unit}iB, and this one has {size} bytes; bake it with --size {}{unit}",
+                "{name}: the disk in a .{format} must be a whole number of {unit}iB, and this disk has {size} bytes; bake it with --size {}{unit}",
                 size.div_ceil(self.unit)
             );
         }
@@ -97,7 +98,10 @@ impl DiskFormat {
     }
 
     pub(crate) fn save(&self, compress: bool) -> Save {
-        self.compressed.filter(|_| compress).unwrap_or(self.packing)
+        match self.compressed {
+            Some(compressed) if compress => compressed,
+            _ => self.packing,
+        }
     }
 
     pub(crate) fn can_compress(&self) -> bool {

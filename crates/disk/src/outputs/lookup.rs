@@ -8,7 +8,8 @@ use nodebake_core::error::refuse;
 use super::format::{DiskFormat, Output, PlanFormat};
 use super::table::{DIRECTORY, OUTPUTS, QCOW2};
 
-/// These suffixes promise an archive, so nobody who writes one means a directory.
+/// The suffixes of archives that nodebake does not write. Such a name is refused instead of
+/// becoming a directory.
 const OTHER_ARCHIVES: &[&str] = &[".gz", ".xz", ".txz", ".bz2", ".tbz2", ".zst", ".7z"];
 
 impl PlanFormat {

@@ -1,7 +1,8 @@
 //! Every format that nodebake writes, whether it is made from a Plan or from a disk.
 //!
-//! A new format is a row in `table.rs`, and a file with its packing: in `overlay/` if its input is a
-//! Plan, and in `export/` if its input is a disk. Messages and `--help` list the formats from the table.
+//! A new format needs a row in `table.rs`, and a file with the function that writes it: in
+//! `overlay/` if its input is a Plan, and in `export/` if its input is a disk. Messages and
+//! `--help` list the formats from the table.
 
 mod format;
 mod lookup;

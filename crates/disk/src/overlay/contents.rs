@@ -1,4 +1,4 @@
-//! What of a Plan an overlay holds.
+//! Reduces a Plan to the parts that an overlay can hold.
 
 use anyhow::Result;
 use nodebake_core::plan::{Access, Account, Action, Content, Entry, FileKind, ImagePath, Plan};
@@ -39,7 +39,8 @@ pub fn of(plan: &Plan) -> Result<Plan> {
     Ok(overlay)
 }
 
-/// An ACL on a directory's files holds numbers, and only the base knows those of its users.
+/// Removes the readers that are given by name, with a warning. An ACL on a real file holds user
+/// IDs, and only the base knows the IDs of its users.
 pub fn drop_named_readers(overlay: &mut Plan, report: &dyn Reporter) {
     for entry in &mut overlay.entries {
         if let Action::Directory { path, access } | Action::File { path, access, .. } =
@@ -49,7 +50,7 @@ pub fn drop_named_readers(overlay: &mut Plan, report: &dyn Reporter) {
                 .readers
                 .extract_if(.., |reader| reader.parse::<u32>().is_err())
             {
-                report.warn(Warning::new(&path, format!("`{name}` is left out of its readers, as only the base knows that user's number"), "give the number, render a tar, or bake"));
+                report.warn(Warning::new(&path, format!("`{name}` is left out of its readers, because only the base knows that user's ID"), "give the numeric user ID, render a tar archive, or bake an image"));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Writes a Plan as a directory or an archive. The table of outputs names each format's packing.
+//! Writes a Plan as a directory or an archive. The table in `outputs` names the function that
+//! writes each format.
 
 mod archive;
 mod contents;

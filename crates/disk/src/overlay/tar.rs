@@ -73,18 +73,23 @@ fn member<'a>(path: &'a ImagePath, kind: MemberKind<'a>, access: &Access) -> Mem
     }
 }
 
-/// Readers that are given by name keep it, for tar to look up where it unpacks.
+/// Returns the ACL as text. A reader that is given by name stays a name, which tar looks up when it
+/// unpacks.
 fn acl_text(access: &Access, directory: bool) -> Option<String> {
     if access.readers.is_empty() {
         return None;
     }
-    // This stands for each name in turn, as no user has this number.
+    // No user has this ID, so it serves as a placeholder that the names replace below.
     const NAMED: u32 = u32::MAX;
     let mut acl = Acl::from_mode(access.mode);
     let mut names = std::collections::BTreeSet::new();
     for reader in &access.readers {
-        let uid = reader.parse().inspect_err(|_| _ = names.insert(reader));
-        acl.add_reader(uid.unwrap_or(NAMED), directory);
+        if let Ok(uid) = reader.parse() {
+            acl.add_reader(uid, directory);
+        } else {
+            names.insert(reader);
+            acl.add_reader(NAMED, directory);
+        }
     }
     let text = acl.to_string();
     let entries =

@@ -1,4 +1,4 @@
-//! GNU tar and getfacl judge what is written.
+//! Checks the written overlays with GNU tar and getfacl.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;

@@ -20,8 +20,11 @@ use serde_json::{Value, json};
 use super::base::Base;
 use super::working::{CLUSTER, Layer, View};
 
-/// A change to what a stage does must change this.
+/// The version of the cache entries, which is a part of every key. Raise its number whenever the
+/// work of a stage changes.
 const RECIPE: &str = concat!("2 ", env!("CARGO_PKG_VERSION"));
+/// The bit of an index entry that marks a cluster of zeros. It is free because a cluster's offset
+/// is aligned.
 const IS_ZEROS: u64 = 1;
 
 pub struct Prepared<'a> {
@@ -33,7 +36,7 @@ pub struct Prepared<'a> {
     pub sources: &'a Digests,
 }
 
-/// Whether [`stages`] has done the action, where there are any.
+/// Whether the action belongs to the [`stages`] of a prepared base, if the Plan has any.
 pub fn is_part(action: &Action) -> bool {
     action.phase() < Phase::Files
 }
@@ -105,22 +108,26 @@ impl Prepared<'_> {
         Ok(keys)
     }
 
-    /// The whole entry is checked first, so a damaged entry counts as a missing one.
+    /// Loads a cache entry. Its checksum is verified first, so a damaged entry counts as a missing
+    /// one.
     pub fn load(&self, key: &Digest, report: &dyn Reporter) -> Option<Layer> {
         let layer = read(self.cache.open(key)?, key);
         if layer.is_none() {
-            report.notice("an entry of the cache is damaged, so its work is done again");
+            report.notice("a prepared base in the cache is damaged, so it is prepared again");
         }
         layer
     }
 
-    /// The bake does not need the entry, so a cache that cannot be written is no failure.
+    /// Saves `view` in the cache. The bake does not need the entry, so a failure to write it is
+    /// only a notice.
     pub fn keep(&self, key: &Digest, view: &View, report: &dyn Reporter) -> Result<()> {
-        // The key is true only of a base that has not changed since it was measured.
+        // The key is valid only if the base has not changed since it was hashed.
         self.base.check_unchanged()?;
         if let Err(error) = self.cache.put(key, |file| write(file, key, view, report)) {
             report.cancellation().check()?;
-            report.notice(&format!("the prepared base is not kept: {error:#}"));
+            report.notice(&format!(
+                "the prepared base could not be saved in the cache: {error:#}"
+            ));
         }
         Ok(())
     }
@@ -183,6 +190,7 @@ fn write(file: &File, key: &Digest, view: &View, report: &dyn Reporter) -> Resul
 }
 
 fn read(mut file: File, key: &Digest) -> Option<Layer> {
+    // The trailer holds the count of clusters, the key in hex and the checksum.
     let mut end = [0; 8 + 64 + 4];
     let counted = file.metadata().ok()?.len().checked_sub(end.len() as u64)?;
     file.read_exact_at(&mut end, counted).ok()?;

@@ -39,7 +39,7 @@ fn an_entry_with_any_byte_changed_or_cut_off_counts_as_none() {
     let [mut expected, mut found] = [1, 2].map(|byte| vec![byte; 4 * CLUSTER as usize]);
     disk.read_at(&mut expected, 0).unwrap();
     disk.bottom()
-        .under(load(&whole, &key).unwrap())
+        .with_top_layer(load(&whole, &key).unwrap())
         .read_at(&mut found, 0)
         .unwrap();
     assert!(found == expected);

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nodebake_core::rootfs::{Acl, Kind, ReadFs, Stat};
 
-/// This caches the directories that it has listed, so make a new value after any write.
+/// A case-insensitive view of a filesystem. It caches directory listings, so make a new value after
+/// any write.
 pub struct Caseless<'a> {
     fs: &'a dyn ReadFs,
     /// Each directory's names, by their lower case.
@@ -92,7 +93,7 @@ impl ReadFs for Caseless<'_> {
         self.fs.read_at(&self.real_path(path)?, offset, length)
     }
 
-    /// Windows has descriptors instead.
+    /// Windows has security descriptors instead of POSIX ACLs.
     fn acl(&self, _path: &Path) -> Result<Option<Acl>> {
         Ok(None)
     }

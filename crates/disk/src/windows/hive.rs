@@ -23,13 +23,14 @@ pub struct Data {
 
 impl From<&Value> for Data {
     fn from(value: &Value) -> Self {
-        let ended = |text: &str| utf16(&format!("{text}\0"));
+        let with_nul = |text: &str| utf16(&format!("{text}\0"));
+        // The types are REG_SZ, REG_EXPAND_SZ, REG_BINARY, REG_DWORD and REG_MULTI_SZ.
         let (kind, bytes) = match value {
-            Value::String(text) => (1, ended(text)),
-            Value::ExpandString(text) => (2, ended(text)),
+            Value::String(text) => (1, with_nul(text)),
+            Value::ExpandString(text) => (2, with_nul(text)),
             Value::Binary(bytes) => (3, bytes.clone()),
             Value::DWord(number) => (4, number.to_le_bytes().into()),
-            Value::MultiString(texts) => (7, ended(&format!("{}\0", texts.join("\0")))),
+            Value::MultiString(texts) => (7, with_nul(&format!("{}\0", texts.join("\0")))),
         };
         Self { kind, bytes }
     }
@@ -55,7 +56,8 @@ pub struct Hive<'a> {
     root: i64,
 }
 
-/// The hive's real path, once its header is known to be whole and clean. Messages call the disk `name`.
+/// Returns the hive's real path, after checking that its header is valid and that the hive is not
+/// dirty. `name` is the disk's name in messages.
 pub fn find(files: &Caseless, path: &str, name: &str) -> Result<PathBuf> {
     let (real, stat) = files.locate(Path::new(path))?;
     if stat.is_none_or(|stat| stat.kind != Kind::File) {
@@ -64,6 +66,8 @@ pub fn find(files: &Caseless, path: &str, name: &str) -> Result<PathBuf> {
     let header = files.read_at(&real, 0, 512)?;
     let words = header.as_chunks().0.iter();
     let words: Vec<_> = words.map(|bytes| u32::from_le_bytes(*bytes)).collect();
+    // The header has two sequence numbers, which differ while a write is unfinished. Its last word
+    // is a checksum.
     match words.as_slice() {
         [_, begun, ended, ..] if header.starts_with(b"regf") && begun != ended => refuse!(
             "{name}: the registry hive {path} is dirty, with changes still in its logs that an edit would lose; boot the image, and shut it down with `shutdown /s /t 0`"
@@ -94,11 +98,12 @@ impl<'a> Hive<'a> {
         Ok(Self { appliance, root })
     }
 
-    fn node(&self, key: &str, make: bool) -> Result<Option<i64>> {
+    /// Returns hivex's handle for a key. With `create`, missing keys are added.
+    fn node(&self, key: &str, create: bool) -> Result<Option<i64>> {
         let mut node = self.root;
         for name in key.split('\\') {
             node = match self.appliance.hivex_node_get_child(node, name)? {
-                0 if make => self.appliance.hivex_node_add_child(node, name)?,
+                0 if create => self.appliance.hivex_node_add_child(node, name)?,
                 0 => return Ok(None),
                 child => child,
             };

@@ -24,7 +24,8 @@ pub struct Installation {
     pub software: PathBuf,
     /// The key that Windows will call `CurrentControlSet`.
     pub control_set: String,
-    /// Windows Setup is over, and will not run again unless sysprep generalises the image.
+    /// Whether Windows Setup has completed. It then does not run again unless sysprep generalises
+    /// the image.
     pub is_set_up: bool,
 }
 
@@ -58,20 +59,22 @@ impl Installation {
         let mut equipment = Equipment::default();
         for (service, program) in [("containerd", "containerd"), ("docker", "dockerd")] {
             let is_ours = record
-                .iter()
-                .any(|record| record.services.contains_key(service));
+                .as_ref()
+                .is_some_and(|record| record.services.contains_key(service));
             if !is_ours && hive.has(&format!(r"{control_set}\Services\{service}"))? {
                 equipment.add(program);
             }
         }
         if files.view().exists(NSSM)?
-            && !record.iter().any(|record| record.files.contains_key(NSSM))
+            && !record
+                .as_ref()
+                .is_some_and(|record| record.files.contains_key(NSSM))
         {
             equipment.add("nssm");
         }
         let is_replaced = record
-            .iter()
-            .any(|record| record.paths().any(|path| path == CONFIG));
+            .as_ref()
+            .is_some_and(|record| record.paths().any(|path| path == CONFIG));
         let config = files
             .view()
             .text(if is_replaced { KEPT_CONFIG } else { CONFIG })?;

@@ -66,18 +66,22 @@ struct Windows {
 }
 
 impl Windows {
+    /// Runs `work` with the volume mounted read-only.
     fn reading<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let mounted = if std::mem::replace(&mut self.is_mounted, true) {
+        let mounted = if self.is_mounted {
             Ok(())
         } else {
+            self.is_mounted = true;
             volume::mount(&self.appliance, &self.volume, false)
         };
         let result = mounted.and_then(|()| work(self));
         result.map_err(|error| self.appliance.explain(error))
     }
 
+    /// Runs `work` with the volume unmounted.
     fn unmounted(&mut self, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
-        let unmounted = if std::mem::replace(&mut self.is_mounted, false) {
+        let unmounted = if self.is_mounted {
+            self.is_mounted = false;
             volume::unmount(&self.appliance, &self.volume)
         } else {
             Ok(())
@@ -112,7 +116,7 @@ impl Windows {
         Ok([system_edits, software_edits])
     }
 
-    /// Returns whether it removed or replaced anything.
+    /// Writes the files of `part`, and returns whether that removed or replaced anything.
     fn write_files(&self, part: &Part, report: &dyn Reporter) -> Result<bool> {
         let mut files = self.files();
         let caseless = Caseless::new(&files);
@@ -196,16 +200,20 @@ impl Engine for Windows {
     }
 
     fn check(&mut self, plan: &Plan) -> Result<()> {
-        let fits = |action: &Action| {
+        let is_supported = |action: &Action| {
             use Action::{Directory, File, Remove, Windows};
             matches!(
                 action,
                 Directory { .. } | File { .. } | Remove { .. } | Windows(_)
             )
         };
-        match plan.entries.iter().find(|entry| !fits(&entry.action)) {
+        match plan
+            .entries
+            .iter()
+            .find(|entry| !is_supported(&entry.action))
+        {
             Some(entry) => refuse!(
-                "step `{0}` does what a Windows disk cannot take; leave it out with --skip-tags {0}",
+                "step `{0}` makes a change that is not supported on a Windows disk; leave it out with --skip-tags {0}",
                 entry.step
             ),
             None => Ok(()),
@@ -232,10 +240,11 @@ impl Engine for Windows {
     }
 
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
-        let hooks = |action: &&Action| {
+        let runs_after_setup = |action: &&Action| {
             matches!(action, Action::Windows(windows::Action::AfterSetup { .. }))
         };
-        if self.installation.is_set_up && part.actions.iter().any(hooks) {
+        if self.installation.is_set_up && part.actions.iter().any(runs_after_setup) {
+            // Clearing the flag keeps the warning from being repeated for each node.
             self.installation.is_set_up = false;
             report.warn(Warning::new(
                 &self.name,

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nodebake_core::plan::windows::Item;
 
-use crate::guestfs::sys::unless;
+use crate::guestfs::sys::none_on_errno;
 use crate::guestfs::{Appliance, in_sysroot};
 
 pub const DESCRIPTOR: &str = "system.ntfs_acl";
 pub const REPARSE_POINT: &str = "system.ntfs_reparse_data";
 
-/// Identifiers below `S-1-5`.
+/// The SIDs of SYSTEM and Administrators, without their prefix `S-1-5`.
 const SYSTEM: &[u32] = &[18];
 const ADMINISTRATORS: &[u32] = &[32, 544];
 
@@ -32,6 +32,7 @@ pub struct Attribute {
     pub value: Vec<u8>,
 }
 
+/// Encodes numbers as little-endian words of 16 bits.
 fn words(words: &[usize]) -> Vec<u8> {
     words
         .iter()
@@ -96,11 +97,11 @@ pub fn link(target: &str) -> Vec<u8> {
 }
 
 pub fn read(appliance: &Appliance, path: &Path, name: &str) -> Result<Option<Vec<u8>>> {
-    unless(&[libc::ENODATA], appliance.attribute(path, name))
+    none_on_errno(&[libc::ENODATA], appliance.attribute(path, name))
 }
 
-/// libguestfs's own call would cut each value at its first NUL, and ntfs-3g accepts some values
-/// without storing them, so all are read back.
+/// Sets extended attributes with setfattr, because libguestfs's own call truncates a value at its
+/// first NUL. Each is read back, because ntfs-3g accepts some values without storing them.
 pub fn write(appliance: &Appliance, attributes: &[Attribute]) -> Result<()> {
     // Sorting by name puts descriptors first. Once a directory is a link, the kernel's idea of it
     // is stale.

@@ -44,7 +44,7 @@ impl Edit {
         if matches!(&self.value, Value::ExpandString(text) if text.encode_utf16().count() > MAX_REGISTRY_TEXT)
         {
             refuse!(
-                "the base's {} would pass the limit of {MAX_REGISTRY_TEXT} characters; shorten it in the base",
+                "the base's {} would exceed the limit of {MAX_REGISTRY_TEXT} characters; shorten it in the base",
                 self.name
             );
         }
@@ -52,7 +52,8 @@ impl Edit {
     }
 }
 
-/// Values that are right are left out, as each edit makes the hive grow.
+/// Returns the edits that the hive SYSTEM needs. Values that are already right are left out,
+/// because each edit makes the hive grow.
 pub fn edits(hive: &Hive, control_set: &str, plan: &Plan) -> Result<Vec<Edit>> {
     let mut keys = Vec::new();
     let mut directories = Vec::new();
@@ -185,7 +186,7 @@ fn service_values(service: &Service) -> Vec<(&'static str, Value)> {
     values
 }
 
-/// Returns `path` with the directories that it lacks, or `None` if it has them all.
+/// Returns `path` with the missing `directories` appended, or `None` if none is missing.
 fn extended(path: &str, directories: &[&str]) -> Option<String> {
     let has = |directory: &str| {
         let mut entries = path
@@ -207,7 +208,7 @@ mod tests {
     use super::extended;
 
     #[test]
-    fn the_path_gains_only_what_it_lacks() {
+    fn only_missing_directories_are_appended_to_the_path() {
         let wanted = [r"C:\k", r"C:\a b"];
         assert_eq!(extended("", &wanted).unwrap(), r"C:\k;C:\a b");
         assert_eq!(

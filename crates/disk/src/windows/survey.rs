@@ -13,7 +13,8 @@ use super::Caseless;
 use super::ntfs::{self, Attribute, DESCRIPTOR, REPARSE_POINT};
 use crate::guestfs::{Appliance, in_sysroot};
 
-/// Hashing a larger file in the appliance is quicker than fetching it.
+/// The largest file that is hashed on the host. Hashing a larger file in the appliance is quicker
+/// than fetching it.
 const SMALL: u64 = 256 << 10;
 
 #[derive(Default)]
@@ -36,9 +37,11 @@ pub struct Survey<'a> {
 
 enum Verdict {
     Right,
-    /// What is there, if anything, makes way for this.
+    /// The path is wrong for this reason, and must be replaced with this body.
     Replace(&'static str, Body),
+    /// The file is wrong for this reason, and must get these bytes.
     Rewrite(&'static str, Vec<u8>),
+    /// The path is wrong for this reason, and a bake must not change it.
     Obstacle(&'static str),
 }
 
@@ -48,10 +51,12 @@ impl Survey<'_> {
         for (path, item) in tree(plan)? {
             let (real, stat) = self.files.locate(path.as_path())?;
             let difference = |problem: &str| Finding::new(&path, problem);
-            match self.judge(&path, &item, &real, stat)? {
+            match self.compare(&path, &item, &real, stat)? {
                 Verdict::Right => {
-                    if item.enforced && !self.has(&real, DESCRIPTOR, &ntfs::descriptor(&item))? {
-                        let problem = format!("has other rights than {}", item.sddl());
+                    if item.enforced
+                        && !self.has_attribute(&real, DESCRIPTOR, &ntfs::descriptor(&item))?
+                    {
+                        let problem = format!("has permissions that differ from {}", item.sddl());
                         found.differences.push(difference(&problem));
                         found.protect(real, &item);
                     }
@@ -74,7 +79,7 @@ impl Survey<'_> {
         Ok(found)
     }
 
-    fn judge(
+    fn compare(
         &self,
         path: &ImagePath,
         item: &Item,
@@ -93,8 +98,8 @@ impl Survey<'_> {
                 return Ok(Obstacle("is a link or a junction, not a directory"));
             }
             (Shape::Directory, Some(_)) => return Ok(Obstacle("is a file, not a directory")),
-            (Shape::Link(target), Some(kind)) => return self.judge_link(real, kind, target),
-            (Shape::Batch(line, None), Some(_)) => return self.judge_batch(real, kind, line),
+            (Shape::Link(target), Some(kind)) => return self.compare_link(real, kind, target),
+            (Shape::Batch(line, None), Some(_)) => return self.compare_batch(real, kind, line),
             (_, Some(Kind::Directory)) => return Ok(Obstacle("is a directory, not a file")),
             (Shape::File(content), _) => Cow::Borrowed(content),
             (Shape::Batch(line, content), _) => {
@@ -111,15 +116,19 @@ impl Survey<'_> {
             // in a stray file.
             Some(stat) if stat.kind != Kind::File => "is a link, or is compressed by Windows",
             Some(stat) if stat.size != content.size() => "has other content",
-            Some(_) if (self.is_written)(path) || self.holds(real, &content)? => return Ok(Right),
+            Some(_) if (self.is_written)(path) || self.has_content(real, &content)? => {
+                return Ok(Right);
+            }
             Some(_) => "has other content",
         };
         Ok(Replace(problem, Body::File(content.into_owned())))
     }
 
-    fn judge_link(&self, real: &Path, kind: Kind, target: &str) -> Result<Verdict> {
+    fn compare_link(&self, real: &Path, kind: Kind, target: &str) -> Result<Verdict> {
         Ok(match kind {
-            Kind::Link if self.has(real, REPARSE_POINT, &ntfs::link(target))? => Verdict::Right,
+            Kind::Link if self.has_attribute(real, REPARSE_POINT, &ntfs::link(target))? => {
+                Verdict::Right
+            }
             // ntfs-3g would make it a link all the same, and hide its files.
             Kind::Directory if !self.files.list(real)?.is_empty() => {
                 Verdict::Obstacle("is a directory with files in it, not a link")
@@ -131,16 +140,16 @@ impl Survey<'_> {
         })
     }
 
-    fn judge_batch(&self, real: &Path, kind: Option<Kind>, line: &str) -> Result<Verdict> {
+    fn compare_batch(&self, real: &Path, kind: Option<Kind>, line: &str) -> Result<Verdict> {
         if kind != Some(Kind::File) {
             return Ok(Verdict::Obstacle(
                 "is not a plain file, or is compressed by Windows (`compact /u` undoes that)",
             ));
         }
-        let theirs = self.files.view().bytes(real)?.unwrap_or_default();
-        Ok(if theirs.contains(&0) {
+        let script = self.files.view().bytes(real)?.unwrap_or_default();
+        Ok(if script.contains(&0) {
             Verdict::Obstacle("is UTF-16 text, which cmd.exe cannot run")
-        } else if String::from_utf8_lossy(&theirs)
+        } else if String::from_utf8_lossy(&script)
             .lines()
             .any(|existing| existing == line)
         {
@@ -148,19 +157,21 @@ impl Survey<'_> {
         } else {
             Verdict::Rewrite(
                 "does not run the first-boot script",
-                with_line(line, &theirs),
+                with_line(line, &script),
             )
         })
     }
 
-    fn has(&self, real: &Path, name: &str, value: &[u8]) -> Result<bool> {
+    /// Whether an NTFS attribute has this value. A rendered tree has no attributes, and always
+    /// passes.
+    fn has_attribute(&self, real: &Path, name: &str, value: &[u8]) -> Result<bool> {
         match self.appliance {
             Some(appliance) => Ok(ntfs::read(appliance, real, name)?.as_deref() == Some(value)),
             None => Ok(true),
         }
     }
 
-    fn holds(&self, real: &Path, content: &Content) -> Result<bool> {
+    fn has_content(&self, real: &Path, content: &Content) -> Result<bool> {
         let wanted = sha256(|out| content.copy_to(out, &Default::default()))?;
         let found = match self.appliance.filter(|_| content.size() > SMALL) {
             Some(appliance) => appliance.sh(&format!("sha256sum <{}", in_sysroot(real)))?,
@@ -199,7 +210,8 @@ impl Findings {
     }
 }
 
-/// The line goes first, as the others may end with `exit` or a reboot.
+/// Puts `line` at the start of a batch file, because its other lines may end with `exit` or a
+/// reboot.
 fn with_line(line: &str, others: &[u8]) -> Vec<u8> {
     let others = others.strip_prefix("\u{feff}".as_bytes()).unwrap_or(others);
     [line.as_bytes(), b"\r\n", others].concat()

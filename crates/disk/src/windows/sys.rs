@@ -43,6 +43,7 @@ struct HiveOptions {
 impl Handle {
     pub fn open_hive(&self, path: &Path, for_writing: bool) -> Result<()> {
         let options = HiveOptions {
+            // Only `write` is set.
             given: 0b100,
             verbose: 0,
             debug: 0,

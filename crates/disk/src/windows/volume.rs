@@ -12,7 +12,8 @@ use crate::guestfs::{Appliance, Files, Volume, quote};
 const HIBERNATED: i32 = 14;
 const UNCLEAN: i32 = 15;
 
-/// Leaves the volume mounted, read-only. Messages call the disk `name`.
+/// Finds the volume that holds Windows, and leaves it mounted read-only. `name` is the disk's name
+/// in messages.
 pub fn find(appliance: &Appliance, volumes: &[Volume], name: &str) -> Result<Volume> {
     let candidates: Vec<_> = volumes
         .iter()
@@ -86,7 +87,8 @@ pub fn mount(appliance: &Appliance, volume: &Volume, for_writing: bool) -> Resul
     appliance.mount_vfs(options, "ntfs", &volume.device, "/")
 }
 
-/// Also drops the appliance's cache, as the image may be taken back to an earlier state.
+/// Unmounts the volume. This also drops the appliance's cache, because the image may be taken back
+/// to an earlier state.
 pub fn unmount(appliance: &Appliance, volume: &Volume) -> Result<()> {
     let script = format!(
         "umount /sysroot && blockdev --flushbufs {}",
@@ -98,7 +100,8 @@ pub fn unmount(appliance: &Appliance, volume: &Volume) -> Result<()> {
         .map(drop)
 }
 
-/// The second wording is that of RHEL's libguestfs, which keeps NTFS for Red Hat's own tools.
+/// Whether a mount failed because the appliance does not support NTFS. The second wording is that
+/// of RHEL's libguestfs, which allows NTFS only for Red Hat's own tools.
 fn is_unsupported(error: &anyhow::Error) -> bool {
     let message = error.to_string();
     ["unknown filesystem type", "unsupported filesystem type"]
@@ -109,7 +112,7 @@ fn is_unsupported(error: &anyhow::Error) -> bool {
 fn no_ntfs(name: &str, error: &anyhow::Error) -> anyhow::Error {
     let cause = error.to_string();
     anyhow!(
-        "this machine's libguestfs cannot open NTFS, which is no fault of {name} ({}); install ntfs-3g (Debian, Ubuntu, Fedora), or bake on one of those, as RHEL's libguestfs blocks NTFS. `nodebake render` works without it",
+        "this machine's libguestfs cannot open NTFS, which is not a problem with {name} ({}); install ntfs-3g (Debian, Ubuntu, Fedora), or bake on one of those distributions, because RHEL's libguestfs blocks NTFS. `nodebake render` works without it",
         cause.lines().next().unwrap_or_default()
     )
 }

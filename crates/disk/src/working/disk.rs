@@ -40,12 +40,14 @@ impl WorkingDisk {
     /// Sends later writes to a new layer, kept in an unnamed file in `dir`.
     pub fn begin_layer(&self, dir: &Path) -> io::Result<()> {
         let layer = Layer::new(dir)?;
+        // Taking a view finishes the current layer.
         self.view();
         self.lock().top = Some(layer);
         Ok(())
     }
 
-    /// The disk as it is now. This ends the layer that is being written, if there is one.
+    /// Finishes the layer that is being written, if there is one, and returns a snapshot of the
+    /// disk.
     pub fn view(&self) -> View {
         let mut stack = self.lock();
         let top = stack
@@ -57,6 +59,7 @@ impl WorkingDisk {
         stack.below.clone()
     }
 
+    /// Returns the disk without any layers.
     pub fn bottom(&self) -> View {
         self.lock().below.with_layers(0)
     }
@@ -69,7 +72,8 @@ impl WorkingDisk {
         };
     }
 
-    fn access(&self, offset: u64, length: u64) -> io::Result<MutexGuard<'_, Stack>> {
+    /// Checks that a range lies within the disk, and locks the layers.
+    fn lock_range(&self, offset: u64, length: u64) -> io::Result<MutexGuard<'_, Stack>> {
         if offset.checked_add(length).is_none_or(|end| end > self.size) {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
@@ -82,10 +86,10 @@ impl WorkingDisk {
         work: impl FnOnce(&mut Layer, &View) -> io::Result<()>,
     ) -> io::Result<()> {
         let Stack { below, top } =
-            &mut *self.access(range.start, range.end.saturating_sub(range.start))?;
+            &mut *self.lock_range(range.start, range.end.saturating_sub(range.start))?;
         let top = top
             .as_mut()
-            .ok_or_else(|| io::Error::other("a disk that is only read was written to"))?;
+            .ok_or_else(|| io::Error::other("cannot write to a read-only disk"))?;
         work(top, below)
     }
 
@@ -100,7 +104,7 @@ impl BlockDevice for WorkingDisk {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let stack = self.access(offset, buffer.len() as u64)?;
+        let stack = self.lock_range(offset, buffer.len() as u64)?;
         stack.below.read_under(stack.top.as_ref(), buffer, offset)
     }
 
@@ -113,9 +117,9 @@ impl BlockDevice for WorkingDisk {
         self.change(&range, |layer, below| layer.zero(range.clone(), below))
     }
 
-    fn lend(&self, range: Range<u64>, file: &Arc<File>, at: u64) -> io::Result<()> {
+    fn copy_deferred(&self, range: Range<u64>, file: &Arc<File>, at: u64) -> io::Result<()> {
         self.change(&range, |layer, below| {
-            layer.lend(range.clone(), file, at, below)
+            layer.copy_deferred(range.clone(), file, at, below)
         })
     }
 }

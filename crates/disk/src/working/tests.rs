@@ -136,7 +136,7 @@ fn untouched_clusters_stay_compressed_and_no_byte_of_a_replaced_one_is_left() {
     .unwrap();
     let new = fs::read(path("saved.qcow2")).unwrap();
     for (cluster, is_kept) in [(6, true), (7, false), (8, true)] {
-        let stream = bottom.packed(cluster * CLUSTER).unwrap().1;
+        let stream = bottom.compressed_cluster(cluster * CLUSTER).unwrap().1;
         for at in [stream.start as usize + 40, stream.end as usize - 24] {
             assert_eq!(
                 new.windows(16).any(|window| *window == old[at..at + 16]),

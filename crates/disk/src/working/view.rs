@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use nodebake_core::sparse;
 
-use super::layer::{CLUSTER, Layer, pieces, start_of};
+use super::layer::{CLUSTER, Layer, cluster_start, pieces};
 use crate::device::BlockDevice;
 
-/// The disk as it was at one time.
+/// An immutable snapshot of a disk: the base, and the layers that were written over it.
 #[derive(Clone)]
 pub struct View {
     pub(super) bottom: Arc<dyn BlockDevice>,
@@ -58,10 +58,11 @@ impl View {
         }
         Ok(self
             .with_layers(layers)
-            .under(Layer::stored_in(Arc::clone(spool), places)))
+            .with_top_layer(Layer::stored_in(Arc::clone(spool), places)))
     }
 
-    pub fn under(mut self, layer: Layer) -> Self {
+    /// Returns the disk with `layer` added on top.
+    pub fn with_top_layer(mut self, layer: Layer) -> Self {
         self.layers.push(layer.into());
         self
     }
@@ -71,7 +72,7 @@ impl View {
         self.bottom.format()
     }
 
-    /// The clusters that may hold anything but zeros.
+    /// Returns the offsets of the clusters that may hold anything but zeros.
     pub fn used(&self) -> io::Result<BTreeSet<u64>> {
         let mut used = self.written_after(0);
         let below = self
@@ -79,11 +80,11 @@ impl View {
             .data_ranges(0..self.size())?
             .into_iter()
             .flat_map(pieces);
-        used.extend(below.map(|piece| start_of(piece.start)));
+        used.extend(below.map(|piece| cluster_start(piece.start)));
         Ok(used)
     }
 
-    /// The clusters of the layers above the lowest `layers`.
+    /// Returns the offsets of the clusters in all layers except the lowest `layers`.
     pub fn written_after(&self, layers: usize) -> BTreeSet<u64> {
         self.layers
             .iter()
@@ -92,12 +93,13 @@ impl View {
             .collect()
     }
 
+    /// Returns how to save the cluster at `start`.
     pub fn held(&self, start: u64) -> io::Result<Held<'_>> {
         let is_written = self.layers.iter().any(|layer| layer.holds(start));
-        if let Some((file, range)) = self.bottom.packed(start).filter(|_| !is_written) {
+        if !is_written && let Some((file, range)) = self.bottom.compressed_cluster(start) {
             return Ok(Held::Packed(file, range));
         }
-        // Most clusters show at once that they are not empty.
+        // The first few bytes of most clusters show that they are not all zeros.
         for length in [256, CLUSTER as usize] {
             let mut bytes = vec![0; length];
             self.read_at(&mut bytes, start)?;
@@ -116,6 +118,7 @@ impl View {
         self.read_under(None, buffer, offset)
     }
 
+    /// Reads the disk as if `top` were one more layer on it.
     pub(super) fn read_under(
         &self,
         top: Option<&Layer>,

@@ -10,59 +10,67 @@ use std::sync::Arc;
 use nodebake_core::sparse;
 
 use super::View;
-use super::layer::{CLUSTER, Layer, Place, pieces, start_of};
+use super::layer::{CLUSTER, ClusterSource, Layer, cluster_start, pieces};
 
-/// Each file that lends clusters stays open, so files beyond this limit are copied.
-const MAX_LENDERS: usize = 128;
+/// The most host files that a layer reads in place. Each one stays open, so further files are
+/// copied.
+const MAX_HOST_FILES: usize = 128;
 
 impl Layer {
     pub(super) fn write_at(&mut self, bytes: &[u8], offset: u64, below: &View) -> io::Result<()> {
         let mut rest = bytes;
         for piece in pieces(offset..offset + bytes.len() as u64) {
             let (part, after) = rest.split_at((piece.end - piece.start) as usize);
-            let start = start_of(piece.start);
+            let start = cluster_start(piece.start);
             let at = match self.clusters.get(&start) {
-                Some(Place::Own(at)) => *at,
+                Some(ClusterSource::InDataFile(at)) => *at,
                 _ => {
-                    let at = self.stored;
+                    let at = self.next_offset;
                     if (part.len() as u64) < CLUSTER {
                         let mut old = vec![0; CLUSTER as usize];
                         below.read_under(Some(self), &mut old, start)?;
-                        self.store.write_all_at(&old, at)?;
+                        self.data_file.write_all_at(&old, at)?;
                     }
-                    self.stored += CLUSTER;
-                    self.clusters.insert(start, Place::Own(at));
+                    self.next_offset += CLUSTER;
+                    self.clusters.insert(start, ClusterSource::InDataFile(at));
                     at
                 }
             };
-            self.store.write_all_at(part, at + piece.start - start)?;
+            self.data_file
+                .write_all_at(part, at + piece.start - start)?;
             rest = after;
         }
         Ok(())
     }
 
-    /// Whole clusters are only noted, so that a large file is read once, when the image is saved.
-    pub(super) fn lend(
+    /// Copies `file`, from offset `from`, into `range`. Whole clusters are only recorded as
+    /// references to the file, so that a large file is read just once, when the image is saved.
+    pub(super) fn copy_deferred(
         &mut self,
         range: Range<u64>,
         file: &Arc<File>,
         from: u64,
         below: &View,
     ) -> io::Result<()> {
-        let is_known = |lenders: &[Arc<File>]| {
-            lenders
+        let is_registered = |host_files: &[Arc<File>]| {
+            host_files
                 .last()
-                .is_some_and(|lender| Arc::ptr_eq(lender, file))
+                .is_some_and(|last| Arc::ptr_eq(last, file))
         };
-        if !is_known(&self.lenders) && self.lenders.len() < MAX_LENDERS {
-            self.lenders.push(Arc::clone(file));
+        if !is_registered(&self.host_files) && self.host_files.len() < MAX_HOST_FILES {
+            self.host_files.push(Arc::clone(file));
         }
         for piece in pieces(range.clone()) {
             let at = from + piece.start - range.start;
             let length = piece.end - piece.start;
-            if length == CLUSTER && is_known(&self.lenders) {
-                self.clusters
-                    .insert(piece.start, Place::Lent(self.lenders.len() as u8 - 1, at));
+            if length == CLUSTER && is_registered(&self.host_files) {
+                self.clusters.insert(
+                    piece.start,
+                    ClusterSource::InHostFile {
+                        index: self.host_files.len() as u8 - 1,
+                        offset: at,
+                    },
+                );
             } else {
                 let mut bytes = vec![0; length as usize];
                 file.read_exact_at(&mut bytes, at)?;
@@ -72,15 +80,16 @@ impl Layer {
         Ok(())
     }
 
-    /// Leaves alone what is zero already, so that trimming free space adds little to the layer.
+    /// Zeroes a range. Clusters that are already zero are skipped, so that trimming free space adds
+    /// little to the layer.
     pub(super) fn zero(&mut self, range: Range<u64>, below: &View) -> io::Result<()> {
-        let span = start_of(range.start)..range.end;
+        let span = cluster_start(range.start)..range.end;
         let mut used = BTreeSet::new();
         for layer in below.layers.iter().map(AsRef::as_ref).chain([&*self]) {
             used.extend(layer.clusters.range(span.clone()).map(|(start, _)| *start));
         }
         for data in below.bottom.data_ranges(range.clone())? {
-            used.extend(pieces(data).map(|piece| start_of(piece.start)));
+            used.extend(pieces(data).map(|piece| cluster_start(piece.start)));
         }
         for start in used {
             let piece = start.max(range.start)..(start + CLUSTER).min(range.end);
@@ -90,7 +99,7 @@ impl Layer {
                 continue;
             }
             if bytes.len() as u64 == CLUSTER {
-                self.clusters.insert(start, Place::Zeros);
+                self.clusters.insert(start, ClusterSource::Zeros);
             } else {
                 bytes.fill(0);
                 self.write_at(&bytes, piece.start, below)?;

@@ -107,14 +107,18 @@ fn record(fields: &[(u64, Bytes)]) -> Bytes {
     bytes
 }
 
+/// Puts the length before `content`.
 fn sized(content: &[u8]) -> Bytes {
     [&uint(content.len() as u64), content].concat()
 }
 
+/// Encodes a signed number as an unsigned one, with the sign in the lowest bit.
 fn int(value: i64) -> Bytes {
     uint((value << 1 ^ value >> 63) as u64)
 }
 
+/// Encodes a number below 128 as one byte, and a larger one as its negated length in bytes and then
+/// its big-endian bytes.
 fn uint(value: u64) -> Bytes {
     if value < 0x80 {
         return vec![value as u8];

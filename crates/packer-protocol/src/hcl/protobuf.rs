@@ -2,6 +2,7 @@
 
 use super::{Attribute, Kind};
 
+/// Field 3, `required`, as a varint with the value true.
 const REQUIRED: &[u8] = &[3 << 3, 1];
 
 pub fn object_spec(attributes: &[Attribute]) -> Vec<u8> {
@@ -27,6 +28,7 @@ fn cty_type(kind: Kind) -> Vec<u8> {
 
 /// A length-delimited field.
 fn field(number: u8, content: &[u8]) -> Vec<u8> {
+    // The low three bits are the wire type, which is 2 for a length-delimited field.
     let mut bytes = vec![number << 3 | 2];
     let mut length = content.len();
     while length >= 0x80 {

@@ -9,7 +9,7 @@ use rmpv::Value;
 use super::Message;
 use crate::transport::Stream;
 
-/// The side that calls. Threads take turns.
+/// The calling side of a channel. Calls from several threads are made one at a time.
 pub struct Client {
     stream: Stream,
     sequence: Mutex<u64>,
@@ -36,9 +36,12 @@ impl Client {
             body,
         };
         (&self.stream).write_all(&call.encode()?)?;
-        // Nothing follows the one reply, so the buffer may go with it.
+        // Packer sends nothing after the reply, so dropping the buffer loses no bytes.
         let reply = Message::decode(&mut BufReader::new(&self.stream))?.context("no reply")?;
-        ensure!(reply.sequence == *sequence, "the reply is to another call");
+        ensure!(
+            reply.sequence == *sequence,
+            "the reply belongs to another call"
+        );
         match reply.error {
             Some(error) if !error.is_empty() => bail!(error),
             _ => Ok(reply.body),

@@ -9,7 +9,7 @@ use rmpv::Value;
 use super::Message;
 use crate::transport::Stream;
 
-/// The side that answers. Replies may come from any thread, in any order.
+/// The answering side of a channel. Replies may come from any thread, in any order.
 pub struct Server {
     stream: Stream,
     replying: Mutex<()>,

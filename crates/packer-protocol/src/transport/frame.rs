@@ -2,7 +2,8 @@
 
 use std::io::{self, BufRead, ErrorKind};
 
-/// The credit that each direction of a stream starts with. We never grant more, so no frame is larger.
+/// The number of bytes that each side of a new stream may send before it needs more credit. The
+/// window is never enlarged, so no frame is larger.
 pub const WINDOW: u32 = 256 * 1024;
 
 pub const SYN: u16 = 1;
@@ -20,6 +21,7 @@ pub struct Frame {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body {
     Data(Vec<u8>),
+    /// A window update, which lets the other side send this many more bytes.
     Credit(u32),
     Ping(u32),
     GoAway(u32),

@@ -18,7 +18,8 @@ pub use listener::Listener;
 use session::Session;
 pub use session::Stream;
 
-/// Whoever dials a channel opens a stream and writes the channel's number, and the other side echoes it.
+/// Opens and accepts numbered channels. The side that dials opens a stream and writes the channel
+/// number, and the other side echoes it.
 pub struct Broker {
     session: Session,
     last_channel: AtomicU32,
@@ -67,6 +68,9 @@ fn expect_number(mut stream: &Stream, channel: u32) -> Result<()> {
     let mut number = [0; 4];
     stream.read_exact(&mut number)?;
     let number = u32::from_le_bytes(number);
-    ensure!(number == channel, "Packer named channel {number}");
+    ensure!(
+        number == channel,
+        "Packer sent the unexpected channel number {number}"
+    );
     Ok(())
 }

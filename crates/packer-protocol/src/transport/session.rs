@@ -1,4 +1,5 @@
-//! The server's side of yamux. One thread only reads the socket, as Packer hangs up on a late ping.
+//! The server's side of yamux. One thread does nothing but read the socket, because Packer
+//! disconnects if a ping is answered late.
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, BufReader, ErrorKind, Read, Write};
@@ -29,15 +30,17 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    streams: HashMap<u32, Pipe>,
+    streams: HashMap<u32, StreamState>,
     unaccepted: VecDeque<u32>,
     last_opened: u32,
     /// Once the connection is over: `Ok` if it was closed between frames, else what went wrong.
     end: Option<Result<(), String>>,
 }
 
-struct Pipe {
+/// The state of one open stream.
+struct StreamState {
     received: VecDeque<u8>,
+    /// How many more bytes may be sent before the peer grants more.
     credit: u32,
     is_finished: bool,
     is_reset: bool,
@@ -145,7 +148,7 @@ impl State {
         if self.streams.len() >= MAX_STREAMS {
             return Err(malformed(format!("more than {MAX_STREAMS} streams")));
         }
-        let pipe = Pipe {
+        let pipe = StreamState {
             received: VecDeque::new(),
             credit: WINDOW,
             is_finished: false,

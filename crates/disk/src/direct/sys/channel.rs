@@ -13,6 +13,7 @@ use crate::window::Window;
 /// An `errcode_t`: zero, an errno or one of the library's own.
 pub type Code = c_long;
 
+// These are `EXT2_ET_MAGIC_IO_CHANNEL` and `EXT2_ET_MAGIC_IO_MANAGER`.
 const CHANNEL_MAGIC: Code = 2_133_571_333;
 const MANAGER_MAGIC: Code = 2_133_571_335;
 
@@ -76,7 +77,7 @@ static MANAGER: Manager = Manager {
 };
 
 thread_local! {
-    /// The library hands a manager's `open` nothing but a name.
+    /// The device that the next `open` uses. The library passes `open` nothing but a name.
     static DEVICE_TO_OPEN: RefCell<Option<Rc<Device>>> = const { RefCell::new(None) };
 }
 
@@ -99,6 +100,7 @@ impl Channel {
         count.unsigned_abs() as usize * unit.unsigned_abs() as usize
     }
 
+    /// Turns a result into an error code, and keeps the error itself in [`Device::fault`].
     fn code(&self, result: io::Result<()>) -> Code {
         result.map_or_else(
             |error| {
@@ -181,7 +183,7 @@ unsafe extern "C" fn zero(channel: *mut Channel, block: u64, count: u64) -> Code
     channel.code(channel.device.window.zero(range))
 }
 
-/// Outputs are synced once, when they are whole.
+/// Does nothing, because outputs are synced once, when they are complete.
 extern "C" fn flush(_channel: *mut Channel) -> Code {
     0
 }

@@ -94,7 +94,7 @@ impl Inode {
         self.flags & IMMUTABLE_OR_APPEND_ONLY != 0
     }
 
-    /// What a directory's entry for a new inode says of its kind.
+    /// The file type to store in a directory entry for this inode, as an `EXT2_FT_*` value.
     pub fn entry_type(&self) -> c_int {
         match self.stat().kind {
             Kind::Other => 0,

@@ -12,7 +12,7 @@ use super::{Ino, Inode};
 const NAME: &str = "libext2fs.so.2";
 const REMEDY: &str =
     "install libext2fs2 (Debian, Ubuntu) or e2fsprogs-libs (Fedora, RHEL), or use --engine guestfs";
-/// Older versions cannot add to an indexed directory.
+/// The oldest usable version. Older ones cannot add to an indexed directory.
 const OLDEST: [u32; 2] = [1, 46];
 
 pub type FindBit = unsafe extern "C" fn(Opaque, u64, u64, *mut u64) -> Code;
@@ -97,7 +97,7 @@ pub fn load() -> Result<&'static Library> {
         if numbers.lt(OLDEST) {
             let [major, minor] = OLDEST;
             return Err(format!(
-                "{NAME} is version {version}, and the direct engine needs {major}.{minor}; use --engine guestfs"
+                "{NAME} is version {version}, and the direct engine needs {major}.{minor} or later; use --engine guestfs"
             ));
         }
         // SAFETY: this runs once, before any other thread has the library.

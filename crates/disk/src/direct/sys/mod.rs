@@ -24,6 +24,7 @@ pub use library::version;
 use crate::superblock::IndexStyle;
 use crate::window::Window;
 
+// These flags are from `ext2fs.h`.
 const READ_WRITE: c_int = 0x1;
 const WIDE_BITMAPS: c_int = 0x2_0000;
 const ALLOCATE_INITIALISED: c_int = 0x2;
@@ -31,6 +32,7 @@ const ONLY_LOOK_AT_DATA_BLOCKS: c_int = 0x4 | 0x8;
 const ANYWHERE: u64 = u64::MAX;
 const ENTRY_CHANGED: c_int = 0x1;
 
+// These error codes are from `errno.h` and `ext2_err.h`.
 const NOT_FOUND: Code = libc::ENOENT as Code;
 const DIRECTORY_IS_FULL: Code = 2_133_571_366;
 const NO_DIRECTORY: Code = 2_133_571_402;
@@ -83,7 +85,8 @@ impl Filesystem {
         Self::open(window, 0)
     }
 
-    /// `now` is the time that the library stamps on what it writes.
+    /// Opens the filesystem for writing. `now` is the time that the library stamps on what it
+    /// writes.
     pub fn open_to_write(window: &Window, now: u64) -> Result<Self> {
         let fs = Self::open(window, READ_WRITE)?;
         // SAFETY: nothing else refers to the structure between calls. Zero would mean "the clock".
@@ -118,14 +121,16 @@ impl Filesystem {
         check(self.library, &self.device, code)
     }
 
-    /// Whether a call worked, where failing with one of `absent` is no error.
+    /// Returns whether a call found what it looked for. The codes in `absent` mean that it did not,
+    /// and any other failure is an error.
     fn found(&self, code: Code, absent: &[Code]) -> Result<bool> {
         let is_absent = absent.contains(&code);
         self.check(if is_absent { 0 } else { code })?;
         Ok(!is_absent)
     }
 
-    pub fn window(&self) -> &Window {
+    /// The bytes of the partition, for access that bypasses the library.
+    pub fn partition_bytes(&self) -> &Window {
         &self.device.window
     }
 
@@ -164,25 +169,34 @@ impl Filesystem {
     }
 
     /// Returns an inode number that is free, and stays so until something is made with it.
-    pub fn free_ino(&self, near: Ino) -> Result<Ino> {
+    pub fn find_unused_ino(&self, near: Ino) -> Result<Ino> {
         let mut ino = 0;
         let to = &raw mut ino;
         self.check(call!(self, ext2fs_new_inode, near, 0, null_mut(), to))?;
         Ok(ino)
     }
 
-    pub fn count_inode(&self, ino: Ino, in_use: bool, is_directory: bool) {
-        let change = if in_use { 1 } else { -1 };
-        let is_directory = is_directory.into();
+    /// Marks the inode of a new regular file as used, in the bitmap and in the counts.
+    pub fn mark_file_used(&self, ino: Ino) {
+        let change = 1;
+        let is_directory = false.into();
         call!(self, ext2fs_inode_alloc_stats2, ino, change, is_directory);
     }
 
-    /// The new directory is not yet an entry of `parent`, though it counts as a link to it.
+    /// Marks the number `ino`, which held `inode`, as unused in the bitmap and in the counts.
+    pub fn mark_unused(&self, ino: Ino, inode: &Inode) {
+        let change = -1;
+        let is_directory = inode.is_directory().into();
+        call!(self, ext2fs_inode_alloc_stats2, ino, change, is_directory);
+    }
+
+    /// Creates a directory. It is not yet an entry of `parent`, though it already counts as a link
+    /// to `parent`.
     pub fn make_directory(&self, parent: Ino, ino: Ino) -> Result<()> {
         self.check(call!(self, ext2fs_mkdir, parent, ino, null()))
     }
 
-    /// The new link is not yet an entry of `parent`.
+    /// Creates a symlink. It is not yet an entry of `parent`.
     pub fn make_link(&self, parent: Ino, ino: Ino, target: &OsStr) -> Result<()> {
         let target = CString::new(target.as_bytes())?;
         let target = target.as_ptr();
@@ -247,7 +261,8 @@ impl Filesystem {
         ))
     }
 
-    /// As in Linux, a directory that is full gets an `index`. Without one, each new entry costs a search of all the others.
+    /// Adds an entry to `dir`. As in Linux, a full directory gets a hash tree in the style `index`.
+    /// Without one, each new entry costs a search of all the others.
     pub fn add_entry(
         &self,
         dir: Ino,
@@ -293,8 +308,8 @@ impl Filesystem {
         Ok(read as usize)
     }
 
-    /// Gives blocks to a file that has none, and returns where its bytes go, in order. Until they
-    /// are written, the blocks hold whatever they held.
+    /// Allocates blocks for a file that has none, and returns their byte ranges in order. The
+    /// blocks keep their old content until they are written.
     pub fn allocate(&self, ino: Ino, blocks: u64) -> Result<Vec<Range<u64>>> {
         unsafe extern "C" fn collect(
             _fs: *mut c_void,
@@ -313,14 +328,31 @@ impl Filesystem {
             0
         }
         let how = ALLOCATE_INITIALISED;
-        let own = null_mut();
-        let code = call!(self, ext2fs_fallocate, how, ino, own, ANYWHERE, 0, blocks);
+        let no_inode = null_mut();
+        let code = call!(
+            self,
+            ext2fs_fallocate,
+            how,
+            ino,
+            no_inode,
+            ANYWHERE,
+            0,
+            blocks
+        );
         self.check(code)?;
         let mut runs: Vec<Range<u64>> = Vec::new();
         let how = ONLY_LOOK_AT_DATA_BLOCKS;
-        let own = null_mut();
+        let no_buffer = null_mut();
         let to = (&raw mut runs).cast();
-        let code = call!(self, ext2fs_block_iterate3, ino, how, own, collect, to);
+        let code = call!(
+            self,
+            ext2fs_block_iterate3,
+            ino,
+            how,
+            no_buffer,
+            collect,
+            to
+        );
         self.check(code)?;
         if runs.iter().map(|run| run.end - run.start).sum::<u64>() != blocks {
             bail!("libext2fs did not allocate the {blocks} blocks that were asked for");

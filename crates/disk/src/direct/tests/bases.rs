@@ -1,4 +1,4 @@
-//! One awkward little root, on disks of several shapes.
+//! Builds one small root with many special cases, on disks with several layouts.
 
 use std::fs;
 use std::io::Write;

@@ -1,4 +1,4 @@
-//! Random Plans, judged by e2fsck and by comparing the trees that they give.
+//! Writes random Plans, and checks the results with e2fsck and by comparing their trees.
 
 mod bases;
 mod plans;
@@ -108,8 +108,8 @@ fn describe(disk: &Path) -> BTreeMap<PathBuf, String> {
     found
 }
 
-/// Bakes the Plans into the first shape with `judge`, and then directly into each of `shapes`.
-fn compare(judge: EngineName, shapes: &[bases::Shape]) {
+/// Bakes the Plans into the first shape with `reference`, and then directly into each of `shapes`.
+fn compare(reference: EngineName, shapes: &[bases::Shape]) {
     let dir = tempfile::tempdir().unwrap();
     let root = dir.path().join("root");
     bases::make_root(&root);
@@ -117,9 +117,11 @@ fn compare(judge: EngineName, shapes: &[bases::Shape]) {
 
     // As a fleet, all the Plans take one launch.
     let base = SHAPES[0].make(&root);
-    let judged = bake(judge, &base, &plans);
-    let expected: Vec<_> = judged.iter().map(|disk| describe(disk)).collect();
-    judged.iter().for_each(|disk| SHAPES[0].e2fsck("-fn", disk));
+    let reference_disks = bake(reference, &base, &plans);
+    let expected: Vec<_> = reference_disks.iter().map(|disk| describe(disk)).collect();
+    reference_disks
+        .iter()
+        .for_each(|disk| SHAPES[0].e2fsck("-fn", disk));
     check_variety(&describe(&base), &expected);
 
     for shape in shapes {
@@ -181,7 +183,7 @@ fn check_variety(base: &BTreeMap<PathBuf, String>, trees: &[BTreeMap<PathBuf, St
 }
 
 #[test]
-fn what_this_engine_cannot_do_is_left_to_the_other() {
+fn unsupported_work_fails_with_an_error_that_selects_guestfs() {
     require_tools(&["mke2fs", "sfdisk"]);
     let dir = tempfile::tempdir().unwrap();
     let root = dir.path().join("root");
@@ -191,7 +193,7 @@ fn what_this_engine_cannot_do_is_left_to_the_other() {
     std::fs::create_dir(root.join("boot")).unwrap();
     let base = SHAPES[0].make(&root);
     let report = &Recorder::default();
-    let would_do = |action| {
+    let can_apply = |action| {
         let disk = Arc::new(WorkingDisk::new(
             Base::examine(&base, false, report)
                 .unwrap()
@@ -208,17 +210,17 @@ fn what_this_engine_cannot_do_is_left_to_the_other() {
             .unwrap()
             .write(&part, report);
         written
-            .map_err(|error| assert!(super::leaves_to_guestfs(&error), "{error:#}"))
+            .map_err(|error| assert!(super::needs_guestfs(&error), "{error:#}"))
             .is_ok()
     };
     let directory = |path| Action::Directory {
         path: ImagePath::new(path).unwrap(),
         access: Access::root(0o755),
     };
-    assert!(would_do(directory("/etc/new")));
-    assert!(!would_do(directory("/boot/new")));
-    assert!(!would_do(Action::Packages(Vec::new())));
-    assert!(!would_do(Action::Run {
+    assert!(can_apply(directory("/etc/new")));
+    assert!(!can_apply(directory("/boot/new")));
+    assert!(!can_apply(Action::Packages(Vec::new())));
+    assert!(!can_apply(Action::Run {
         kind: nodebake_core::plan::FileKind::Configuration,
         name: "script".to_owned(),
         script: Content::Bytes(Vec::new()),

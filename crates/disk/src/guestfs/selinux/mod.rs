@@ -16,7 +16,7 @@ use nodebake_core::rootfs::{Body, Changes, Kind, ReadFs};
 
 use super::Appliance;
 use super::appliance::{SYSROOT, in_sysroot};
-use super::sys::unless;
+use super::sys::none_on_errno;
 
 const SUFFIXES: [&str; 5] = ["", ".homedirs", ".local", ".subs", ".subs_dist"];
 
@@ -107,13 +107,14 @@ impl Labeller {
             if let Some(label) = contexts.label(path, *kind)? {
                 // FAT holds no labels.
                 let set = appliance.set_text_attribute(path, "security.selinux", &label);
-                unless(&[libc::EOPNOTSUPP], set)?;
+                none_on_errno(&[libc::EOPNOTSUPP], set)?;
             }
         }
         Ok(())
     }
 }
 
+/// Lists the files that `changes` created or rewrote.
 pub fn written(changes: &Changes) -> Vec<Item> {
     let created = changes.creations.iter().map(|new| {
         let kind = match new.body {
@@ -142,7 +143,8 @@ pub fn start_clock(appliance: &Appliance) -> Result<()> {
 
 /// Lists the files that have changed since [`start_clock`], or with `all`, every file.
 pub fn search(appliance: &Appliance, mount_points: &[PathBuf], all: bool) -> Result<Vec<Item>> {
-    /// An answer must be text, and under 4 MiB.
+    /// The list is read in pages of base64, because a command's output must be text and under 4
+    /// MiB.
     const PAGE: usize = 2 << 20;
     let tops: Vec<_> = mount_points.iter().map(|point| in_sysroot(point)).collect();
     let test = if all { "" } else { "-cnewer /tmp/started" };

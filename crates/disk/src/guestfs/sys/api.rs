@@ -69,6 +69,7 @@ impl Handle {
         let label = label.hold()?;
         let server = [format!("unix:{socket}").as_str()].as_slice().hold()?;
         let options = DriveOptions {
+            // The bits are those of format, label, protocol, server, cachemode and discard.
             given: 0b110_0111_0010,
             readonly: 0,
             format: c"raw".as_ptr(),
@@ -76,10 +77,10 @@ impl Handle {
             name: null(),
             label: label.as_ptr(),
             protocol: c"nbd".as_ptr(),
-            server: <&[&str]>::lend(&server),
+            server: <&[&str]>::as_c(&server),
             username: null(),
             secret: null(),
-            // Outputs are synced once, when they are whole.
+            // Outputs are synced once, when they are complete.
             cachemode: c"unsafe".as_ptr(),
             discard: c"besteffort".as_ptr(),
             copyonread: 0,
@@ -111,12 +112,13 @@ impl Handle {
         self.lsetxattr(name, value, (value.len() + 1).try_into()?, path)
     }
 
-    /// Makes a file, or gives new bytes to the inode that is there.
+    /// Creates a file, or overwrites an existing file in place.
     pub fn write_file(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         self.untraced(|| self.write(path, bytes.as_ptr(), bytes.len()))
     }
 
-    /// `LIBGUESTFS_TRACE` prints the first 256 bytes of a buffer, which is a whole private key.
+    /// Runs `call` with tracing off. `LIBGUESTFS_TRACE` prints the first 256 bytes of a buffer,
+    /// which can be a whole private key.
     fn untraced<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.get_trace()? {
             return call();

@@ -45,7 +45,7 @@ impl fmt::Display for CallError {
 impl std::error::Error for CallError {}
 
 /// Turns a call's failure with one of `errnos` into `None`.
-pub fn unless<T>(errnos: &[i32], result: Result<T>) -> Result<Option<T>> {
+pub fn none_on_errno<T>(errnos: &[i32], result: Result<T>) -> Result<Option<T>> {
     let expected = |error: &CallError| errnos.contains(&error.errno);
     match result {
         Err(error) if error.downcast_ref().is_some_and(expected) => Ok(None),
@@ -137,7 +137,7 @@ macro_rules! calls {
                 let value = unsafe {
                     let function: unsafe extern "C" fn(*mut std::ffi::c_void, $(<$type as sys::Argument>::C),*) -> <$result as sys::Returned>::C =
                         self.symbol(concat!("guestfs_", stringify!($name)))?;
-                    <$result as sys::Returned>::take(function(self.raw(), $(<$type as sys::Argument>::lend(&$arg)),*))
+                    <$result as sys::Returned>::take(function(self.raw(), $(<$type as sys::Argument>::as_c(&$arg)),*))
                 };
                 value.ok_or_else(|| self.last_error())
             }

@@ -14,10 +14,10 @@ pub trait Argument {
     type C;
 
     fn hold(self) -> Result<Self::Held>;
-    fn lend(held: &Self::Held) -> Self::C;
+    fn as_c(held: &Self::Held) -> Self::C;
 }
 
-macro_rules! as_they_are {
+macro_rules! passed_by_value {
     ($($type:ty $(where $generic:ident)? => $c:ty),+) => {$(
         impl$(<$generic>)? Argument for $type {
             type Held = $c;
@@ -27,15 +27,15 @@ macro_rules! as_they_are {
                 Ok(self.into())
             }
 
-            fn lend(held: &$c) -> $c {
+            fn as_c(held: &$c) -> $c {
                 *held
             }
         }
     )+};
 }
 
-as_they_are!(bool => c_int, i32 => i32, i64 => i64, usize => usize);
-as_they_are!(*const T where T => *const T, *mut T where T => *mut T);
+passed_by_value!(bool => c_int, i32 => i32, i64 => i64, usize => usize);
+passed_by_value!(*const T where T => *const T, *mut T where T => *mut T);
 
 impl Argument for &Path {
     type Held = CString;
@@ -45,7 +45,7 @@ impl Argument for &Path {
         Ok(CString::new(self.as_os_str().as_bytes())?)
     }
 
-    fn lend(held: &CString) -> Self::C {
+    fn as_c(held: &CString) -> Self::C {
         held.as_ptr()
     }
 }
@@ -58,7 +58,7 @@ impl Argument for &str {
         Path::new(self).hold()
     }
 
-    fn lend(held: &CString) -> Self::C {
+    fn as_c(held: &CString) -> Self::C {
         held.as_ptr()
     }
 }
@@ -80,7 +80,7 @@ impl Argument for &[&str] {
         Ok((strings, pointers))
     }
 
-    fn lend(held: &Self::Held) -> Self::C {
+    fn as_c(held: &Self::Held) -> Self::C {
         held.1.as_ptr()
     }
 }

@@ -13,9 +13,10 @@ use nodebake_core::sparse;
 
 use super::window::Fields;
 
-/// This is twice the largest of the published disks, which are Azure's.
+/// The limit on a decompressed base. It is twice the size of the largest published disks, which are
+/// Azure's.
 pub const MAX_UNPACKED_GIB: u64 = 64;
-/// What `xz -9` needs is a quarter of this.
+/// The memory limit of the xz decoder. A file from `xz -9` needs a quarter of it.
 const MAX_XZ_MEMORY: u64 = 256 << 20;
 const PIECE: usize = 256 << 10;
 
@@ -54,7 +55,8 @@ impl Compression {
         })
     }
 
-    /// Makes `to` a sparse file of what `packed`, which is at `path`, holds.
+    /// Decompresses `packed` into a new sparse file at `to`. `path` is the name of `packed` in
+    /// messages.
     pub fn unpack(
         self,
         packed: &File,
@@ -64,7 +66,12 @@ impl Compression {
     ) -> Result<()> {
         let name = path.display();
         report.stage(&format!("Unpacking {name}"));
-        let writing = || format!("writing {} (TMPDIR names another place)", to.display());
+        let writing = || {
+            format!(
+                "writing {} (set TMPDIR to use another folder)",
+                to.display()
+            )
+        };
         let output = publish::create(to, true).with_context(writing)?;
         let mut decoder = self.decoder(packed)?;
         let total = packed.metadata()?.len();
@@ -75,7 +82,7 @@ impl Compression {
             piece.clear();
             let read = (&mut decoder).take(PIECE as u64).read_to_end(&mut piece);
             let read = read.map_err(|error| {
-                bad_input!("{name} is cut short or damaged: {error}; fetch or build it again")
+                bad_input!("{name} is truncated or damaged: {error}; download or build it again")
             })?;
             if read == 0 {
                 return output.set_len(size).with_context(writing);

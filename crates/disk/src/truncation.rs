@@ -26,6 +26,7 @@ const COMPLAINTS: [&str; 5] = [
 #[derive(Deserialize)]
 struct Extent {
     length: u64,
+    /// The position in the backing chain. Zero is the image itself.
     depth: u32,
     /// The extent's offset in the file, unless it is compressed or not stored.
     offset: Option<u64>,
@@ -33,11 +34,12 @@ struct Extent {
 
 pub fn refusal(file: &Path, cause: &str) -> anyhow::Error {
     bad_input!(
-        "{} is cut short: {cause}; fetch or build it again",
+        "{} is truncated: {cause}; download or build it again",
         file.display()
     )
 }
 
+/// Refuses `file` as truncated if qemu-img's error message indicates truncation.
 pub fn check_complaint(file: &Path, complaint: &str) -> Result<()> {
     if COMPLAINTS.iter().any(|words| complaint.contains(words)) {
         return Err(refusal(file, "some of its data is missing or unreadable"));
@@ -45,8 +47,8 @@ pub fn check_complaint(file: &Path, complaint: &str) -> Result<()> {
     Ok(())
 }
 
-/// Checks that the image's tables lie within its file. Their other faults do not hinder reading.
-/// Messages call the image by `file`.
+/// Checks that the image's tables point only within its file. Other faults in the tables do not
+/// hinder reading. `file` is the image's name in messages.
 pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Result<()> {
     let run = |command| {
         let arguments = [command, "--output=json", "-f", &info.format];
@@ -67,7 +69,7 @@ pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Res
         let own = extents.iter().filter(|extent| extent.depth == 0);
         let mut ends = own.filter_map(|extent| extent.offset?.checked_add(extent.length));
         if ends.any(|end| end > metadata.len()) {
-            return Err(refusal(file, "its last cluster is not whole"));
+            return Err(refusal(file, "its last cluster is incomplete"));
         }
     }
     Ok(())
@@ -76,13 +78,16 @@ pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Res
 /// Checks that the partitions, or a bare ext filesystem, lie within the disk before it is grown.
 pub fn check_disk(file: &Path, disk: &Window) -> Result<()> {
     let partitions = partitions::list(disk)?.unwrap_or_default();
-    if let Some(cut) = partitions
+    if let Some(partition) = partitions
         .iter()
         .find(|partition| partition.range.end > disk.size())
     {
         return Err(refusal(
             file,
-            &format!("partition {} ends after the disk does", cut.number),
+            &format!(
+                "partition {} extends past the end of the disk",
+                partition.number
+            ),
         ));
     }
     let is_bare = partitions.is_empty() && matches!(superblock::probe(disk)?, PartitionKind::Ext);
