@@ -207,7 +207,7 @@ fn the_files_of_each_release_are_migrated_whole() {
 fn a_bad_version_is_refused_with_its_line() {
     for (table, line, cause) in [
         ("'1.34']\nrunc = '../1'", 3, "is not a version"),
-        ("'34']\nrunc = '1.3.3'", 2, "is not a minor"),
+        ("'34']\nrunc = '1.3.3'", 2, "is not a Kubernetes minor version"),
     ] {
         let error = parse(&format!("version = 3\n[versions.kubernetes.{table}")).unwrap_err();
         let message = error.to_string();

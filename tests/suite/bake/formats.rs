@@ -209,12 +209,12 @@ fn what_cannot_be_made_is_refused_before_the_work() {
     for (arguments, words) in [
         (
             "-n w1 -o o.raw -o o.tar.gz",
-            "whole GiB, and this one has 67108864 bytes; bake it with --size 1G",
+            "a whole number of GiB, and this disk has 67108864 bytes; bake it with --size 1G",
         ),
         ("-n w1 -o o.vhd --size 2T", "holds at most 2040 GiB"),
         ("-n w1 -o o.qcow2 -o o.ova --thin", "qcow2 only"),
         ("-n w1 -o o.raw -o ./o.raw", "twice"),
-        ("-n w1 -o o.raw -o new/o.vhd", "name one folder"),
+        ("-n w1 -o o.raw -o new/o.vhd", "put all outputs of a run in one folder"),
         ("--all -o a -o b", "list the formats in --format"),
     ] {
         let mut command = bake(&project, &format!("--base base.raw {arguments}"));

@@ -160,7 +160,7 @@ fn where_the_bake_cannot_fill_the_store_first_boot_does() {
         ),
         (
             "defaults.containerd.config.root=/data/containerd",
-            "another `root`",
+            "a non-default `root`",
         ),
     ] {
         assert_has(

@@ -47,7 +47,7 @@ fn what_can_be_seen_without_an_appliance_is_refused_at_once() {
         ("base.raw -o taken.qcow2", "pass --force"),
         ("base.raw -o o.iso", "use .qcow2"),
         ("base.raw -o o.raw --thin", "qcow2 only"),
-        ("base.raw -o o.raw --compress", "--compress is for"),
+        ("base.raw -o o.raw --compress", "--compress applies only to"),
         ("base.raw -o o.raw --size 32M", "cannot shrink"),
         ("base.raw -o o.raw --size 20", "with a unit"),
     ] {

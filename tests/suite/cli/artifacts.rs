@@ -89,7 +89,7 @@ fn a_missing_or_foreign_artifact_is_refused_at_its_line() {
         (
             "images/pause.tar",
             Some(docker_archive(PAUSE, "amd64")[..3000].to_vec()),
-            &["nodebake.yaml:10", "cut short"],
+            &["nodebake.yaml:10", "truncated"],
         ),
         (
             "images/pause.tar",

@@ -207,12 +207,12 @@ fn the_kubelet_and_the_runtime_cannot_be_set_apart() {
     refused(
         CLUSTER,
         &["defaults.kubelet.config.cgroupDriver=cgroupfs"],
-        &["cgroupDriver", "drives both"],
+        &["cgroupDriver", "configures both"],
     );
     refused(
         CLUSTER,
         &["defaults.kubelet.extraArgs.cgroup-driver=cgroupfs"],
-        &["cgroupDriver", "drives both"],
+        &["cgroupDriver", "configures both"],
     );
     refused(
         CLUSTER,

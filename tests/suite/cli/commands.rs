@@ -186,7 +186,7 @@ fn scripts_and_their_parts_are_overridden_by_name() {
     assert!(!script.contains("\n. ./"), "{script}");
 
     project.write("mine/containers.sh", ". ./etcd-common.sh\n");
-    assert_has(&project.refused(&args), &["in a circle"]);
+    assert_has(&project.refused(&args), &["in a cycle"]);
     project.write("mine/containers.sh", ". ./other.sh\n");
     assert_has(&project.refused(&args), &["./other.sh"]);
     project.write("mine/nodebake-etcd.j2", "");

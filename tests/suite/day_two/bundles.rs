@@ -197,7 +197,7 @@ fn a_node_that_stays_unhealthy_gets_its_files_back() {
     assert_eq!(outcome.code, Some(1));
     assert_has(
         &outcome.stderr,
-        &["the node is not Ready", "n is as it was"],
+        &["the node is not Ready", "n was rolled back"],
     );
     assert_eq!(guest.succeeds(TREE), before);
 }
@@ -309,7 +309,7 @@ fn the_node_refuses_a_bundle_that_does_not_suit_what_it_runs() {
     is_refused("has missed a phase");
     assert_has(
         &apply(&guest, "--dry-run --force").stdout,
-        &["going on, as --force is given"],
+        &["continuing because of --force"],
     );
     assert_eq!(guest.succeeds(TREE), before);
 }

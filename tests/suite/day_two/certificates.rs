@@ -65,7 +65,7 @@ fn kill_and_resume_update(fleet: &Fleet) {
     assert!(
         fleet
             .update("cp1")
-            .contains("going on with an unfinished update")
+            .contains("resuming an unfinished update")
     );
 }
 

@@ -170,7 +170,7 @@ fn a_member_that_awaits_a_restore_joins_only_a_cluster_that_does_not_count_it() 
     use Peer::*;
     let member = Member::new();
     member.project.write("data/awaiting-restore", "");
-    let waits = "wait: this node awaits a restored cluster";
+    let waits = "wait: this node is waiting for a restored cluster";
     member.decides([Waiting, Waiting], waits);
     member.decides([Serving(ALL), Serving(ALL)], waits);
     member.decides([Serving(&[1]), Waiting], "join");
@@ -187,7 +187,7 @@ fn recovery_is_refused_while_a_member_may_have_newer_data() {
             [Stalled(ALL), Off],
             "no answer from https://10.77.0.12:2380",
         ),
-        ([Stalled(&[1]), Waiting], "does not count this node"),
+        ([Stalled(&[1]), Waiting], "this node is not a member of the cluster"),
     ] {
         member.set_peers(peers);
         assert_has(&member.shell("nodebake-etcd recover").stderr, &[cause]);
@@ -208,7 +208,7 @@ fn a_snapshot_appears_whole_and_private_or_not_at_all() {
         ls -A disk; stat -c %a disk/it.db; cp disk/it.db .";
     member.offer_snapshot(100, 1);
     let outcome = member.shell(take);
-    assert_has(&outcome.stderr, &["no whole snapshot"]);
+    assert_has(&outcome.stderr, &["did not return a complete snapshot"]);
     assert_eq!(outcome.stdout, "");
     let bytes = member.offer_snapshot(100, 0);
     assert_eq!(member.shell(take).stdout, "disk/it.db\nit.db\n600\n");

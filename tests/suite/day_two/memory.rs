@@ -56,7 +56,7 @@ fn a_change_that_a_running_cluster_cannot_follow_is_reported_each_time() {
         ),
         (
             &["nodes.cp1=null", "nodes.w1.roles=[control-plane]"],
-            "would found an empty cluster",
+            "would start an empty cluster",
         ),
     ] {
         assert_has(

@@ -34,7 +34,7 @@ fn destroy_and_restore(fleet: &mut Fleet, saved: &[u8]) {
     fleet.refuses(
         "cp1",
         "nodebake-etcd restore /root/cut.db --force",
-        "not a whole etcd snapshot",
+        "not a complete etcd snapshot",
     );
     fleet.refuses(
         "cp1",
@@ -57,7 +57,7 @@ fn undo_a_mistake(fleet: &Fleet) {
     );
     for name in ["cp1", "cp2"] {
         fleet.run(name, "nodebake-etcd await-restore");
-        fleet.await_log(name, "nodebake-etcd", "awaits a restored cluster");
+        fleet.await_log(name, "nodebake-etcd", "is waiting for a restored cluster");
     }
     // The restore is refused until both of the other members answer again.
     fleet.until("cp3", "restores", "nodebake-etcd restore /root/good.db");

@@ -184,7 +184,7 @@ fn fatal_flags_are_rolled_back(fleet: &Fleet) {
     for name in ["cp2", "w1"] {
         let before = fleet.run(name, FILES);
         let outcome = fleet.try_update(name, "--timeout=60");
-        let verdict = format!("the update failed, and {name} is as it was");
+        let verdict = format!("the update failed, and {name} was rolled back");
         assert!(
             outcome.code == Some(1) && outcome.stderr.contains(&verdict),
             "{outcome}"

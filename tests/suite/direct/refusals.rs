@@ -145,7 +145,7 @@ fn damaged_bases() {
     site.format(&[]);
     let start = site.bytes("base.raw")[..20 << 20].to_vec();
     site.project.write("base.raw", start);
-    assert!(site.refusal("").contains("cut short"));
+    assert!(site.refusal("").contains("is truncated"));
 }
 
 #[test(needs = [Site::NEEDS])]

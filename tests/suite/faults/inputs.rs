@@ -70,7 +70,7 @@ fn a_base_that_is_cut_short_is_refused_by_either_engine_and_by_verify() {
             assert_refused_first(
                 &project,
                 command.arg("--allow-backing-file"),
-                "is cut short",
+                "is truncated",
             );
         }
     }
@@ -85,7 +85,7 @@ fn a_compressed_base_that_lacks_part_of_its_last_cluster_is_refused() {
     );
     let outcome = nodebake(&project, &format!("{BAKE} -n w1 -o out/w1.raw")).outcome();
     assert!(
-        outcome.code == Some(2) && outcome.stderr.contains("is cut short"),
+        outcome.code == Some(2) && outcome.stderr.contains("is truncated"),
         "{outcome}"
     );
 }

@@ -154,7 +154,7 @@ fn values_left_behind_by_a_new_version_are_noticed() {
         &said,
         &[
             "kubeadm v1.34.3 asks for registry.k8s.io/pause:3.10.1",
-            "kubernetes_deb_version names another release",
+            "kubernetes_deb_version names a different release",
             "the release binaries are used",
         ],
     );
@@ -180,9 +180,9 @@ fn bad_files_are_refused_without_showing_a_value() {
     let growing = format!("{{{{`aa`{}}}}}", "|replace_all `a` `aaaaaaaa`".repeat(30));
     #[rustfmt::skip]
     let table = [
-        ("{\n\"node_custom_roles_post\": \"hardening\"}".to_owned(), "b.json:2: node_custom_roles_post: nodebake runs no Ansible role"),
-        (json!({"custom_role_names": "{{user `x`}}", "x": "cis"}).to_string(), "runs no Ansible role"),
-        (json!({"ansible_user_vars": "p=hunter2 node_custom_roles_pre='cis'"}).to_string(), "runs no Ansible role"),
+        ("{\n\"node_custom_roles_post\": \"hardening\"}".to_owned(), "b.json:2: node_custom_roles_post: nodebake does not run Ansible roles"),
+        (json!({"custom_role_names": "{{user `x`}}", "x": "cis"}).to_string(), "does not run Ansible roles"),
+        (json!({"ansible_user_vars": "p=hunter2 node_custom_roles_pre='cis'"}).to_string(), "does not run Ansible roles"),
         ("{\"ssh_password\": \"hunter2\",\n}".into(), "b.json:2: this is not valid JSON"),
         ("ssh_password = \"hunter2\"".into(), "b.json:1: this is not valid JSON"),
         ("[]".into(), "one JSON object"),

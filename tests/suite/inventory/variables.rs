@@ -185,7 +185,7 @@ fn etcd_on_other_machines_is_an_external_etcd() {
     let said = project.refused(&[&["spec"], &args[..]].concat());
     assert_says(
         &said,
-        &["hosts:5: the group etcd is apart", "`ca` is required"],
+        &["hosts:5: the group etcd is separate", "`ca` is required"],
     );
     project.write(
         "nodebake.yaml",

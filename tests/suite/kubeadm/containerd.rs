@@ -194,9 +194,9 @@ fn conflicts_are_refused_in_both_layouts_whatever_the_version() {
             ),
             (
                 json!({"plugins": {RUNTIME: null}}),
-                [RUNTIME, "single keys"],
+                [RUNTIME, "individual keys"],
             ),
-            (json!({"plugins": "none"}), ["plugins", "single keys"]),
+            (json!({"plugins": "none"}), ["plugins", "individual keys"]),
             (json!({"plugins": {"cri": {"a": 1}}}), ["cri", "format 1"]),
             (json!({"version": 1}), ["version", "formats 2 to 4"]),
             (json!({"disabled_plugins": ["cri"]}), ["disabled", "CRI"]),

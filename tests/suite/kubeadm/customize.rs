@@ -40,7 +40,7 @@ fn a_package_that_cannot_be_installed_is_refused() {
         (json!({"packages": "gone.deb"}), "cannot read"),
         (json!({"packages": "page.deb"}), "is not a .deb or .rpm"),
         (json!({"packages": "empty"}), "holds no .deb or .rpm"),
-        (json!({"packages": ["debs", "c.rpm"]}), "of one kind"),
+        (json!({"packages": ["debs", "c.rpm"]}), "of the kind that the base uses"),
         (json!({"packages": "debs", "osFamily": "redhat"}), "redhat"),
     ] {
         let message = with_files(node).refused(&["plan"]);
@@ -86,7 +86,7 @@ fn kubernetes_own_packages_take_the_place_of_its_binaries() {
     assert_eq!(plan.stderr.matches("warning").count(), 1, "{}", plan.stderr);
     assert!(
         plan.stderr
-            .contains("kubeadm_1.34.30-1.1_amd64.deb does not seem to be of v1.34.3")
+            .contains("kubeadm_1.34.30-1.1_amd64.deb does not seem to be version v1.34.3")
     );
     project.ok(&RENDER);
     let drop_in = project.read("out/etc/systemd/system/kubelet.service.d/10-kubeadm.conf");

@@ -237,7 +237,7 @@ impl<'a> Pair<'a> {
         self.images.bundle(&fatal, &[]);
         let outcome = self.images.apply("node.raw", "");
         assert!(
-            outcome.stderr.contains("w1 is as it was"),
+            outcome.stderr.contains("w1 was rolled back"),
             "{}\n{outcome}",
             self.context("going back")
         );

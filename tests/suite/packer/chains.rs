@@ -158,7 +158,7 @@ fn no_disk_or_two_is_a_clear_error_that_loses_nothing() {
     let packer = Packer::new("1.15");
     fs::copy(packer.path("base"), packer.path("other.raw")).unwrap();
     for (files, output, expected) in [
-        (&["nodebake.yaml"][..], "a.raw", "has no disk"),
+        (&["nodebake.yaml"][..], "a.raw", "has no raw, qcow2, vmdk or vhdx disk"),
         (&["base", "other.raw"], "a.raw", "2 disks: base, other.raw"),
         (&["other.raw"], "other.raw", "is the base"),
     ] {

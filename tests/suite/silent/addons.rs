@@ -225,7 +225,7 @@ fn a_namespace_that_nothing_makes_is_warned_of() {
     project.write("a.yaml", object("a, namespace: web"));
     assert_has(
         &render(&project).stderr,
-        &["warning: ", "a.yaml:1: no add-on makes the namespace web"],
+        &["warning: ", "a.yaml:1: no add-on creates the namespace web"],
     );
 }
 

@@ -57,7 +57,7 @@ fn a_checkout_without_the_state_makes_no_second_ca() {
     let renamed = [&worker[..], &["-f", "site.yaml"]].concat();
     clone.refused(&renamed);
     clone.write(STATE, rendered("").read(STATE));
-    assert_has(&clone.refused(&renamed), &["this state has other CAs"]);
+    assert_has(&clone.refused(&renamed), &["this state has different CAs"]);
     clone.write(STATE, project.read(STATE));
     clone.ok(&renamed);
 }
@@ -73,7 +73,7 @@ fn the_fingerprints_follow_a_rotation() {
     }
     assert_ne!(project.read(FINGERPRINTS), noted);
     project.write(STATE, state);
-    assert_has(&project.refused(&RENDER), &["this state has other CAs"]);
+    assert_has(&project.refused(&RENDER), &["this state has different CAs"]);
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn certificates_near_their_end_are_issued_anew_and_verify_reports_them() {
     let outcome = project.run(&[&RENDER[..], &["--read-only-state"]].concat());
     assert_has(
         &outcome.stderr,
-        &["warning: the certificate", "due to be issued again"],
+        &["warning: the certificate", "due for renewal"],
     );
     project.ok(&[&RENDER[..], &["--strict"]].concat());
     assert_eq!(status(), "passed");

@@ -224,7 +224,7 @@ fn what_cannot_be_carried_is_refused_with_the_setting_to_use() {
     assert_warned(&[
         ("v1.34.3", "defaults: {apiServer: {extraArgs: {audit-policy-file: /etc/audit.yaml}}}", "nothing in the spec provides /etc/audit.yaml"),
         ("v1.34.3", "defaults: {controllerManager: {extraArgs: {cluster-cidr: 10.0.0.0/16}}}", "cluster.podSubnet"),
-        ("v1.34.3", "  win: {os: windows, kubeProxy: {enabled: false}, kubelet: {config: {resolvConf: C:/a}}}", "the flag --resolv-conf outranks this"),
+        ("v1.34.3", "  win: {os: windows, kubeProxy: {enabled: false}, kubelet: {config: {resolvConf: C:/a}}}", "the flag --resolv-conf overrides this"),
     ]);
     let more = "  win: {os: windows, kubeProxy: {extraArgs: {network-name: vxlan0, source-vip: 10.233.65.2}}}";
     assert_eq!(render(&project("v1.34.3", more)).code, Some(0));

@@ -171,14 +171,14 @@ fn the_example_passes_and_a_plain_cluster_is_told_what_it_lacks() {
         ]);
         assert_has(
             &said,
-            &["ok   4.2.1 The kubelet", "ask  5 ", "that no file answers"],
+            &["ok   4.2.1 The kubelet", "ask  5 ", "for manual review"],
         );
         assert_has(
             &project.read("cis.xml"),
             &[
                 "name=\"4.2.1 The kubelet",
                 "failures=\"0\"",
-                "no file answers this",
+                "message=\"needs manual review",
             ],
         );
     }
@@ -196,7 +196,7 @@ fn the_example_passes_and_a_plain_cluster_is_told_what_it_lacks() {
         &[
             "FAIL 1.2.16",
             "skip 1.2.17",
-            "warn 1.2.11 It has each pod pull its images (for a person to judge)",
+            "warn 1.2.11 The API server has the plugin AlwaysPullImages (needs manual review)",
         ],
     );
 }

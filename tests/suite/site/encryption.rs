@@ -75,7 +75,7 @@ fn a_new_cluster_has_a_key_which_is_replaced_retired_and_at_last_dropped() {
         &project,
         "defaults: {apiServer: {extraArgs: {encryption-provider-config: /own}}}",
     );
-    assert_has(&project.refused(&RENDER), &["could then not be read"]);
+    assert_has(&project.refused(&RENDER), &["already encrypted could not be read"]);
     set(&project, "cluster: {encryption: {enabled: false}}");
     assert_has(
         &render(&project).stderr,
@@ -100,7 +100,7 @@ fn a_cluster_from_before_stays_as_it_is_until_it_is_told() {
     set(&project, "cluster: {encryption: {}}");
     assert_has(
         &render(&project).stderr,
-        &["stores its Secrets in the clear"],
+        &["stores its Secrets unencrypted"],
     );
     assert_eq!(ciphers(&project), ["plain"]);
     assert_eq!(rotate(&project).len(), 2);

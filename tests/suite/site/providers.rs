@@ -90,7 +90,7 @@ fn an_image_is_named_for_its_platform_and_verified_against_it() {
     assert_eq!(found(&[]), None);
     assert_has(
         &found(&["--provider", "vsphere"]).unwrap(),
-        &["vmtoolsd", "vmw_pvscsi", "lacks VMware"],
+        &["vmtoolsd", "vmw_pvscsi", "does not include VMware"],
     );
     stock.sh("debugfs -w -R 'rm /usr/bin/qemu-ga' w1.raw");
     stock.plant("w1.raw", "/etc/cloud/cloud-init.disabled");
@@ -101,7 +101,7 @@ fn an_image_is_named_for_its_platform_and_verified_against_it() {
 fn an_output_that_the_platform_cannot_take_is_refused_before_the_base_is_read() {
     let project = Project::new(&format!("{CLUSTER}defaults: {{provider: azure}}\n"));
     for (output, words) in [
-        ("-o w1.ova", "azure takes no .ova"),
+        ("-o w1.ova", "azure does not accept .ova"),
         ("-o w1.qcow2 --thin", "leave out --thin"),
     ] {
         let command = format!("bake -n w1 --skip-tags artifacts --base absent.raw {output}");

@@ -132,7 +132,7 @@ fn bad_layers_are_refused_at_their_place() {
         (
             "fleet/common.yaml",
             "\nextends: ../sites/north/nodebake.yaml",
-            &["fleet/common.yaml:2", "circle", "-> fleet/common.yaml ->"][..],
+            &["fleet/common.yaml:2", "cycle", "-> fleet/common.yaml ->"][..],
         ),
         (
             "fleet/common.yaml",

@@ -168,7 +168,7 @@ fn each_change_is_shown_with_what_it_costs() {
     }
     assert_has(
         &nodebake(&project, "diff -n n4 --to nodes.n4.address=10.77.0.24").succeeds(),
-        &["# needs a new image: n4", "a node comes"],
+        &["# needs a new image: n4", "a node is added"],
     );
 }
 

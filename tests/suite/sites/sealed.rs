@@ -14,7 +14,7 @@ fn assert_misuse_of_an_encrypted_state_is_refused(project: &Project) {
     refused(
         project,
         "plan --identity wrong",
-        &[".nodebake/state.age", "the key in wrong does not open it"],
+        &[".nodebake/state.age", "the key in wrong does not decrypt it"],
     );
     refused(
         project,
@@ -60,7 +60,7 @@ fn an_encrypted_state_opens_with_age_and_bakes_the_same_bytes() {
     refused(
         project,
         "certs issue --identity wrong",
-        &["does not open it"],
+        &["does not decrypt it"],
     );
     assert!(project.path(".nodebake/state.json").exists());
     nodebake(project, "certs issue --identity ours.txt").succeeds();
@@ -88,7 +88,7 @@ fn an_encrypted_state_opens_with_age_and_bakes_the_same_bytes() {
 
     encrypt_to("ours");
     nodebake(project, "certs issue --identity ours").succeeds();
-    refused(project, "certs --identity theirs", &["does not open it"]);
+    refused(project, "certs --identity theirs", &["does not decrypt it"]);
     stock.sh("sed -i 9d .nodebake/state.age");
     refused(project, "certs --identity ours", &["damaged"]);
 }

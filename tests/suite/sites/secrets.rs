@@ -121,7 +121,7 @@ fn other_runtimes_keep_a_secret_private_too_and_a_node_needs_only_its_own() {
     refused(
         &project,
         "plan --set defaults.kubelet.extraArgs.v.fromEnv=WORD",
-        &["would not keep", "files.*.content"],
+        &["would not be kept secret", "files.*.content"],
     );
 }
 

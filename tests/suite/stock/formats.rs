@@ -42,7 +42,7 @@ fn packed_bases_and_vhds_give_the_disk_that_they_hold() {
         stock.sh(&format!("head -c -1100 {base} >cut-{base}"));
         assert_has(
             &stock.refusal("w1", &format!("--base cut-{base}"), &[]),
-            &[&format!("cut-{base} is cut short")],
+            &[&format!("cut-{base} is truncated")],
         );
     }
     stock.bake("w1", "--base fixed.vhd --size 80M", &[]);

@@ -87,7 +87,7 @@ fn a_cluster_of_two_passes_behind_a_balancer_and_with_a_data_disk() {
             "pool  pod-network",
             "pool  service",
             "pool  dns",
-            "in place of the balancer",
+            "in place of the load balancer",
             "blank disks",
         ],
     );

@@ -25,7 +25,7 @@ fn assert_bad_arguments_are_refused(project: &Project) {
         (base.to_str().unwrap(), "did not bake it"),
         ("--all .", "has no a.qcow2"),
         ("--all images --junit images/w.qcow2", "is being tried"),
-        ("--all images --logs images", "holds files already"),
+        ("--all images --logs images", "images is not empty"),
         ("--all images --attach nothing.iso", "nothing.iso"),
     ] {
         let words = format!("try --allow-backing-file {words}");

@@ -136,7 +136,7 @@ fn a_baked_addressed_cluster_passes_every_check_until_it_is_changed() {
         &verify("w1")["spec"],
         &[
             "old.bak: should not be there",
-            "/etc/hosts: lacks the change",
+            "/etc/hosts: is missing the change",
         ],
     );
 }

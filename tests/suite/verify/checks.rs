@@ -177,7 +177,7 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
         "certificate-match",
         "w1",
         "cp $k/ssl/kube-proxy-key.pem $k/ssl/node-w1-key.pem",
-        "node-w1.pem: does not go with",
+        "node-w1.pem: does not match",
     ),
     (
         "certificate-match",

@@ -15,7 +15,7 @@ fn an_upgrade_shows_files_steps_and_their_gates_and_needs_nothing() {
         &text,
         &[
             "# release table: pause 3.6 -> 3.7",
-            "# step cri-dockerd-config comes",
+            "# step cri-dockerd-config is added",
             "Kubernetes >=1.24.0",
             "# gate <1.24.0 no longer applies: The kubelet drives Docker itself",
             "--- a/etc/kubernetes/kubelet.env\n+++ b/etc/kubernetes/kubelet.env\n@@",

@@ -19,7 +19,7 @@ const AT_ONCE: usize = 8;
 /// nodebake refuses some overrides that the component takes. Each row has words of such a refusal, and the reason for it.
 #[rustfmt::skip]
 const OWN_RULES: &[(&str, &str)] = &[
-    ("certificates and other files follow", "a setting of the spec drives it"),
+    ("certificates and other files are derived from", "a setting of the spec drives it"),
     ("must agree with the container runtime", "a setting of the spec drives it"),
     ("cannot work without this", "the node needs it"),
     ("must listen on both", "the node needs the flag"),

@@ -204,7 +204,7 @@ fn a_libguestfs_without_ntfs_is_blamed_and_can_still_render() {
         ["LIBGUESTFS_PATH", "LIBGUESTFS_CACHEDIR"].map(|name| (name, host.root().to_owned()));
     let words = [
         "this machine's libguestfs cannot open NTFS",
-        "no fault of",
+        "not a problem with",
         "install ntfs-3g",
     ];
     refuses(&project, &path, &environment, 1, &words);

@@ -182,8 +182,8 @@ fn what_windows_cannot_take_is_refused_at_its_line() {
     let file = |path: &str| json!({"files": [{"path": path, "content": ""}]});
     let flag = |name: &str, value: &str| json!({"kubelet": {"extraArgs": {name: value}}});
     let cases: [(Value, &str); 18] = [
-        (file("/k/a:b"), "cannot hold `:`"),
-        (file("/k/q?/a"), "cannot hold `?`"),
+        (file("/k/a:b"), "cannot contain `:`"),
+        (file("/k/q?/a"), "cannot contain `?`"),
         (file(r"/k\a"), "put `/` between"),
         (file("/k/dot."), "end in a dot"),
         (file("/k/CON"), "`con` is the name of a device"),

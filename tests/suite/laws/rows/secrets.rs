@@ -90,9 +90,9 @@ fn the_key_of_the_state_reaches_no_node_and_no_message() {
                 identity,
                 "--set=defaults.files=[{path: /opt/site, source: site}]",
             ][..],
-            "the age key that opens the state",
+            "the age key that decrypts the state",
         ),
-        (&[identity, &inline], "the age key that opens the state"),
+        (&[identity, &inline], "the age key that decrypts the state"),
         (&["--identity", key.trim()], "was given the key itself"),
     ] {
         let outcome = render(options);
