@@ -14,7 +14,7 @@ use super::printing::{Printing, print_json};
 use crate::fetch::FetchOptions;
 
 /// The folders that nodebake makes in its cache.
-const PARTS: [&str; 8] = [
+const SUBFOLDERS: [&str; 8] = [
     "blobs", "digests", "images", "locks", "names", "prepared", "tmp", "unpacked",
 ];
 
@@ -23,7 +23,7 @@ pub struct Cache {
     #[command(subcommand)]
     action: Option<Action>,
 
-    /// The cache [default: $NODEBAKE_CACHE, or nodebake in $XDG_CACHE_HOME or ~/.cache]
+    /// The cache folder [default: $NODEBAKE_CACHE, or nodebake in $XDG_CACHE_HOME or ~/.cache]
     #[arg(long, value_name = "DIR", global = true)]
     cache: Option<PathBuf>,
 
@@ -33,13 +33,13 @@ pub struct Cache {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Remove the prepared bases, which a bake can make again
+    /// Remove the prepared bases (bases with packages and container images installed), which a bake can recreate
     Prune {
-        /// Keep those that were used last, up to this size, such as 2G
+        /// Keep the most recently used prepared bases, up to this total size, such as 2G
         #[arg(long, value_name = "SIZE")]
         keep: Option<Size>,
 
-        /// Remove the downloads too, without which an offline bake fails
+        /// Also remove the downloads, which an offline bake needs
         #[arg(long, conflicts_with = "keep")]
         all: bool,
     },
@@ -53,12 +53,13 @@ impl Cache {
         }
         .cache_dir()?;
         let prepared = PreparedCache::within(&dir, u64::MAX);
-        let own = dir.join(LAYOUT);
+        let root = dir.join(LAYOUT);
         match self.action {
-            // Only what is nodebake's goes, as the user may have named a folder with more in it.
+            // Only nodebake's own subfolders are removed, as the user's folder may hold other
+            // files.
             Some(Action::Prune { all: true, .. }) => {
-                for part in PARTS
-                    .map(|name| own.join(name))
+                for part in SUBFOLDERS
+                    .map(|name| root.join(name))
                     .iter()
                     .filter(|part| part.exists())
                 {
@@ -72,8 +73,8 @@ impl Cache {
             None => {}
         }
         let entries = prepared.entries();
-        let others = PARTS.iter().filter(|name| **name != "prepared");
-        let downloads: u64 = others.map(|name| size_of(&own.join(name))).sum();
+        let others = SUBFOLDERS.iter().filter(|name| **name != "prepared");
+        let downloads: u64 = others.map(|name| size_of(&root.join(name))).sum();
         if self.printing.json {
             let entries = entries.iter().map(|entry| {
                 let used = humantime::format_rfc3339_seconds(entry.used).to_string();

@@ -47,13 +47,13 @@ enum Action {
     List(Common),
     /// Create all of the spec's state ahead of time: CAs, certificates and token
     Issue(Common),
-    /// Issue leaf certificates again, with new keys, from the same CAs; charts make theirs anew
+    /// Reissue leaf certificates with new keys, from the same CAs; Helm charts regenerate their certificates too
     Renew {
-        /// Only this node's
+        /// Renew only this node's certificates
         #[arg(short, long, value_name = "NAME")]
         node: Option<String>,
 
-        /// Only those that expire within this time, such as 30d
+        /// Renew only the certificates that expire within this time, such as 30d
         #[arg(long, value_name = "TIME")]
         within: Option<Lifetime>,
 
@@ -62,7 +62,7 @@ enum Action {
     },
     /// Go to the next of the three phases that replace the CAs and the service-account key
     RotateCa {
-        /// Replace only these keys; it counts in the first phase [default: both]
+        /// Replace only these keys; the choice is made in the first phase [default: both]
         #[arg(long, value_enum, value_name = "KEYS")]
         only: Option<Keys>,
 
@@ -121,14 +121,15 @@ impl Action {
             Action::Issue(_) => {
                 add_charts(&mut needs, &project, inputs, report)?;
                 let state = needs.satisfy(store, Renewal::Due, report)?;
-                // A pipeline learns here, and not in each of its jobs, that no node can be made.
-                if nodes.iter().any(|node| node.holds_token()) {
-                    state
-                        .token
-                        .iter()
-                        .try_for_each(|token| token.check_expiry(&Recorder::default()))?;
+                // An expired token fails a pipeline here, rather than later in each of its bake
+                // jobs.
+                if nodes.iter().any(|node| node.holds_token())
+                    && let Some(token) = &state.token
+                {
+                    token.check_expiry(&Recorder::default())?;
                 }
-                // A pipeline that bakes with --read-only-state has only this command to write it.
+                // A pipeline that bakes with --read-only-state has only this command to write the
+                // state.
                 project.tell_of_conflicts(&state, &[], report);
                 project.remember(&state, &[], report);
                 state
@@ -171,14 +172,14 @@ fn print_table(rows: &[Row], report: &dyn Reporter, out: &mut dyn Write) -> Resu
     for row @ Row { name, expires, .. } in rows {
         let authority = &row.authority;
         let days = row.days_left;
-        let note = if row.orphaned { "  (of no node)" } else { "" };
+        let note = if row.orphaned { "  (orphaned)" } else { "" };
         writeln!(
             out,
             "{name:width$}  {authority:14}  {expires}  {days}{note}"
         )?;
     }
     if rows.iter().any(|row| row.orphaned) {
-        report.notice("a certificate of no node is accepted until it expires; `nodebake certs rotate-ca` shuts its holder out");
+        report.notice("an orphaned certificate, whose node or setting is no longer in the spec, is accepted until it expires; to revoke its access, run `nodebake certs rotate-ca`");
     }
     Ok(())
 }
@@ -197,7 +198,7 @@ fn add_charts(
     {
         return Ok(());
     }
-    // Their values may hold secrets, which `project` has not read.
+    // The charts' values may hold secrets, which `project` has not read.
     let with_secrets = Project::open(inputs, Secrets::Read, report)?;
     with_secrets.cluster.spec.check_secrets(&[])?;
     let names = cluster

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::job::{ClusterRun, Clusters, FailedClusters};
 
-/// Has `print` show what was done, unless the only cluster has failed. With `--each`, `print` is
-/// given each cluster's name, spec and errors.
+/// Calls `print` to show the results, and fails if any cluster failed. Without `--each`, a failure
+/// prints nothing. With `--each`, `print` is given each cluster's name, spec and errors.
 pub fn conclude(
     clusters: &Clusters,
     failed: FailedClusters,
@@ -27,6 +27,7 @@ pub fn conclude(
     clusters.finish(failed).and(printed)
 }
 
+/// Prints a JSON result, with the run's warnings and the `outcomes` of the clusters of `--each`.
 pub fn print_document(
     out: &mut dyn Write,
     mut document: Value,
@@ -37,8 +38,8 @@ pub fn print_document(
     Ok(writeln!(out, "{:#}", with_warnings(document, report))?)
 }
 
-/// Runs a command whose result is one cluster's. With `--each`, each result has a heading, or its
-/// place in the JSON.
+/// Runs `work` for each cluster. With `--each`, each cluster's output gets a heading, or an entry
+/// in the JSON list `clusters`.
 pub fn print_each(
     clusters: &Clusters,
     is_json: bool,

@@ -12,12 +12,15 @@ use nodebake_core::report::{Cancellation, Reporter, Warning, Warnings};
 use nodebake_core::secrets::Masks;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+/// The width of the progress bar, in characters.
+const BAR_WIDTH: usize = 20;
+
 pub struct Console {
     bar: Option<ProgressBar>,
     started: Instant,
     warnings: Warnings,
     cancellation: Cancellation,
-    masks: Masks,
+    secret_masks: Masks,
 }
 
 impl Console {
@@ -26,19 +29,21 @@ impl Console {
             && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         let style =
             ProgressStyle::with_template("{spinner} [{elapsed:>3}] {prefix} {wide_msg}").ok();
-        let bar = style
-            .filter(|_| is_live)
-            .map(|style| ProgressBar::new_spinner().with_style(style));
+        let bar = match style {
+            Some(style) if is_live => Some(ProgressBar::new_spinner().with_style(style)),
+            _ => None,
+        };
         Self {
             bar,
             started: Instant::now(),
             warnings: Warnings::default(),
             cancellation: Cancellation::default(),
-            masks: Masks::default(),
+            secret_masks: Masks::default(),
         }
     }
 
-    /// While `work` runs, Ctrl-C cancels it, so that it cleans up. Afterwards it ends the process.
+    /// Runs `work`, during which a signal such as Ctrl-C only asks it to stop, so that it can clean
+    /// up. Once `work` has returned, a signal ends the process.
     pub fn cancellable<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let is_done = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM, SIGHUP] {
@@ -51,8 +56,11 @@ impl Console {
         result
     }
 
+    /// Clears the live progress line.
     pub fn finish(&self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 
     pub fn error(&self, error: &anyhow::Error) {
@@ -62,7 +70,7 @@ impl Console {
     }
 
     fn line(&self, label: StyledObject<&str>, message: &str) {
-        let message = self.masks.apply(message);
+        let message = self.secret_masks.apply(message);
         // A closed stderr must not stop the work.
         let print = || {
             drop(writeln!(
@@ -98,10 +106,13 @@ impl Reporter for Console {
             bar.set_length(total);
             bar.set_position(done);
             let left = HumanDuration(bar.eta());
-            let full = "#".repeat((done * 20 / total.max(1)).min(20) as usize);
+            let width = BAR_WIDTH as u64;
+            let filled = "#".repeat((done * width / total.max(1)).min(width) as usize);
             let done = HumanBytes(done);
             let total = HumanBytes(total);
-            bar.set_message(format!("[{full:<20}] {done} of {total}, {left:#} left"));
+            bar.set_message(format!(
+                "[{filled:<BAR_WIDTH$}] {done} of {total}, {left:#} left"
+            ));
         }
     }
 
@@ -115,7 +126,7 @@ impl Reporter for Console {
     }
 
     fn masks(&self) -> &Masks {
-        &self.masks
+        &self.secret_masks
     }
 
     fn warnings(&self) -> &Warnings {

@@ -12,7 +12,7 @@ use crate::job::{self, Clusters, Each, Outcome};
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Diff {
-    /// Print it as Markdown, for a pull request or a job's summary
+    /// Print the differences as Markdown, for a pull request or a job's summary
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
 

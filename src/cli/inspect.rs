@@ -13,14 +13,14 @@ use crate::job::ReadOptions;
 
 #[derive(clap::Args)]
 pub struct Inspect {
-    /// A disk image, which is never written
+    /// The disk image to inspect; it is never modified
     image: PathBuf,
 
     /// How many of each log's last lines to show
     #[arg(long, value_name = "N", default_value_t = 12)]
     lines: u16,
 
-    /// Follow the image's backing file, as a thin image needs
+    /// Allow reading the image's backing file, which a thin image has
     #[arg(long)]
     allow_backing_file: bool,
 

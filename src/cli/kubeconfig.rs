@@ -17,9 +17,11 @@ use crate::node::state::{Needs, Renewal, now, timestamp};
 use crate::node::steps::kubeconfig;
 use crate::spec::Pki;
 
+const DEFAULT_USER_LIFETIME: Duration = Duration::from_secs(8 * 3600);
+
 #[derive(clap::Args)]
 pub struct Kubeconfig {
-    /// Write it to this file, which only you can read, and not to stdout
+    /// Write the kubeconfig to this file, which only you can read, instead of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -27,15 +29,15 @@ pub struct Kubeconfig {
     #[arg(long)]
     force: bool,
 
-    /// Where the API is [default: cluster.endpoint, cluster.vip, or else the first control-plane node]
+    /// The API server's address [default: cluster.endpoint, cluster.vip, or else the first control-plane node]
     #[arg(long, value_name = "HOST:PORT")]
     server: Option<Endpoint>,
 
-    /// Make it for this user, and not the admin; it is not stored, and cannot be revoked
+    /// Issue the kubeconfig for this user instead of the admin; its certificate is not stored, and cannot be revoked
     #[arg(long, value_name = "NAME")]
     user: Option<Line>,
 
-    /// A group of that user's (repeatable)
+    /// A group that the --user belongs to (repeatable)
     #[arg(
         long = "group",
         visible_alias = "groups",
@@ -45,7 +47,7 @@ pub struct Kubeconfig {
     )]
     groups: Vec<Line>,
 
-    /// How long that user's lasts [default: 8h]
+    /// How long the certificate of the --user is valid [default: 8h]
     #[arg(long, value_name = "TIME", requires = "user")]
     lifetime: Option<Lifetime>,
 
@@ -64,7 +66,7 @@ impl Kubeconfig {
                 "kubeadm makes this cluster's CA; use the admin.conf that it writes",
             ));
         }
-        // A CA made now would be of no cluster that exists.
+        // The state must exist already, as no running cluster would trust a newly created CA.
         if spec.pki.ca.is_none() {
             project.store.read_existing()?;
         }
@@ -117,7 +119,8 @@ impl Kubeconfig {
             refuse!("--user and --group each need a name");
         }
         if is_admin(user, &groups) {
-            let cause = "this user is an admin whom no change of roles can shut out";
+            let cause =
+                "this user is an admin whose access cannot be revoked by changing RBAC roles";
             report.warn(Warning::new(
                 "--user",
                 cause,
@@ -128,10 +131,10 @@ impl Kubeconfig {
         let lifetime = self
             .lifetime
             .as_ref()
-            .map_or(Duration::from_secs(8 * 3600), |lifetime| lifetime.0);
+            .map_or(DEFAULT_USER_LIFETIME, |lifetime| lifetime.0);
         let pair = Signer::new(ca)?.issue_to_person(settings, user, &groups, lifetime, now())?;
         report.notice(&format!(
-            "{user} may use this until {}, with the roles that are bound to that user or those groups",
+            "{user} may use this kubeconfig until {}, with the roles that are bound to that user or those groups",
             timestamp(pki::expiry(&pair.cert)?)
         ));
         Ok(pair)

@@ -60,12 +60,12 @@ pub(super) fn print_json(
 ) -> Result<()> {
     let mut out = io::BufWriter::new(out);
     let mut json = serde_json::Serializer::pretty(&mut out);
-    let mut whole = json.serialize_map(None).map_err(io::Error::from)?;
-    let written = (whole.serialize_entry(key, &value))
-        .and_then(|()| whole.serialize_entry("version", &1))
-        .and_then(|()| whole.serialize_entry("warnings", &report.warnings().all()));
+    let mut document = json.serialize_map(None).map_err(io::Error::from)?;
+    let written = (document.serialize_entry(key, &value))
+        .and_then(|()| document.serialize_entry("version", &1))
+        .and_then(|()| document.serialize_entry("warnings", &report.warnings().all()));
     written
-        .and_then(|()| whole.end())
+        .and_then(|()| document.end())
         .map_err(io::Error::from)?;
     writeln!(out)?;
     Ok(out.flush()?)

@@ -10,7 +10,7 @@ use crate::node::state::{Keys, Needs, Phase, Renewal, State};
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Rotate {
-    /// Go to the next phase although the state has not seen this one made for every node
+    /// Go to the next phase even if the state records no image or update of the current phase for some nodes
     #[arg(long)]
     force: bool,
 }
@@ -56,13 +56,14 @@ impl Rotate {
     }
 }
 
+/// Tells the user what a phase of a rotation does, and what to do next.
 pub fn next_steps(phase: Phase, is_of_cipher: bool) -> &'static str {
     match phase {
         Phase::Trust if is_of_cipher => {
-            "encryption, phase 1 of 3: the API servers learn to read Secrets the new way. Update every control-plane node. Then run `nodebake encryption rotate` again"
+            "encryption, phase 1 of 3: the API servers can read Secrets with the new key or setting, but do not write with it yet. Update every control-plane node. Then run `nodebake encryption rotate` again"
         }
         Phase::Sign if is_of_cipher => {
-            "encryption, phase 2 of 3: the API servers write Secrets the new way. Update every control-plane node; the last one rewrites all Secrets. Then run `nodebake encryption rotate` again"
+            "encryption, phase 2 of 3: the API servers write Secrets with the new key or setting. Update every control-plane node; the last one rewrites all Secrets. Then run `nodebake encryption rotate` again"
         }
         Phase::Retire if is_of_cipher => {
             "encryption, phase 3 of 3: any old key is retired. Update every control-plane node, and back up the state"
@@ -71,10 +72,10 @@ pub fn next_steps(phase: Phase, is_of_cipher: bool) -> &'static str {
             "rotation, phase 1 of 3: the new keys are trusted, and the old ones still sign. Update every node, restart the pods that use the API, and hand out a new `nodebake kubeconfig`. Then run `nodebake certs rotate-ca` again"
         }
         Phase::Sign => {
-            "rotation, phase 2 of 3: the new keys sign, and the old ones are still trusted. Update every node, hand out a new `nodebake kubeconfig`, and make again any service-account token that is kept in a Secret or outside the cluster. Then run `nodebake certs rotate-ca` again"
+            "rotation, phase 2 of 3: the new keys sign, and the old ones are still trusted. Update every node, hand out a new `nodebake kubeconfig`, and recreate any service-account token that is kept in a Secret or outside the cluster. Then run `nodebake certs rotate-ca` again"
         }
         Phase::Retire => {
-            "rotation, phase 3 of 3: the old keys are gone. Update every node; what the old keys signed is then refused"
+            "rotation, phase 3 of 3: the old keys are gone. Update every node; certificates and tokens that the old keys signed are then rejected"
         }
     }
 }

@@ -95,7 +95,8 @@ impl Spec {
     }
 }
 
-/// The value at `path`, whose keys it adds to `keys`. `.` is the whole.
+/// Returns the value at `path`, and adds the path's keys to `keys`. The path `.` is the entire
+/// spec.
 fn find<'a>(mut value: &'a Value, path: &str, keys: &mut Vec<String>) -> Result<&'a Value> {
     let wanted = if path == "." {
         Some(Vec::new())
@@ -124,7 +125,8 @@ fn find<'a>(mut value: &'a Value, path: &str, keys: &mut Vec<String>) -> Result<
     Ok(value)
 }
 
-/// A value that was written as a whole, or not at all, is one row.
+/// Adds a row for each leaf at or below `value`. A list of scalars is one row, and so is a value
+/// that the user wrote as one scalar.
 fn explain(spec: &spec::Spec, value: &Value, keys: &mut Vec<String>, rows: &mut Vec<Row>) {
     let written = spec.written(&keys.iter().map(String::as_str).collect::<Vec<_>>());
     let below: Vec<(String, &Value)> = match value {

@@ -1,4 +1,4 @@
-//! What the commands that only touch the state take.
+//! The options of the commands that work only on the state.
 
 use anyhow::Result;
 use nodebake_core::report::Reporter;

@@ -27,7 +27,7 @@ enum Action {
     Show(StateInputs),
     /// Replace the token, and print the Secret to apply to a running cluster
     Rotate {
-        /// How long the new token lasts [default: cluster.tokenLifetime]
+        /// How long the new token is valid [default: cluster.tokenLifetime]
         #[arg(long, value_name = "TIME")]
         lifetime: Option<Lifetime>,
 

@@ -13,15 +13,15 @@ use crate::spec::load::Secrets;
 
 #[derive(clap::Args)]
 pub struct Try {
-    /// Baked images, which are booted together and never written; with --all, the folder that holds them
+    /// The baked images, which are booted together and never modified; with --all, the folder that holds them
     #[arg(value_name = "IMAGE", required = true)]
     images: Vec<PathBuf>,
 
-    /// Each Linux node of the spec, as `bake --all` wrote them
+    /// Boot every Linux node of the spec, from the images that `bake --all` wrote
     #[arg(long, help_heading = "Nodes")]
     all: bool,
 
-    /// With --all, only the nodes whose names match; commas join globs, and a leading ! excludes
+    /// With --all, only the nodes whose names match; separate globs with commas, and start a glob with ! to exclude
     #[arg(
         long,
         value_name = "PATTERN",

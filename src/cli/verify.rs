@@ -19,7 +19,7 @@ use crate::spec::load::{DEFAULT_FILE, Secrets};
 
 #[derive(clap::Args)]
 pub struct Verify {
-    /// A disk image or a directory, which is never written; with --all, the folder that holds them
+    /// The disk image or directory to check, which is never modified; with --all, the folder that holds one for each node
     #[arg(value_name = "IMAGE|DIR", required_unless_present = "list")]
     target: Option<PathBuf>,
 
@@ -27,7 +27,7 @@ pub struct Verify {
     #[arg(long, conflicts_with = "target")]
     list: bool,
 
-    /// Run only the checks that need no spec, even if there is one here
+    /// Run only the checks that need no spec, even if the current folder has a spec
     #[arg(long, conflicts_with_all = ["node", "all", "each", "spec", "inventory"])]
     no_spec: bool,
 
@@ -38,7 +38,7 @@ pub struct Verify {
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
 
-    /// Follow the image's backing file, as a thin image needs
+    /// Allow reading the image's backing file, which a thin image has
     #[arg(long)]
     allow_backing_file: bool,
 
@@ -106,13 +106,13 @@ impl Verify {
             } else {
                 Ok(out.write_all(results.to_text().as_bytes())?)
             };
-            // The exit status must tell of a fault even if the reader has gone.
+            // The exit status must report a failed check even if stdout is a closed pipe.
             if results.passed() { printed } else { Ok(()) }
         })?;
         Ok(results.passed())
     }
 
-    /// Each image's result, with its path.
+    /// Verifies one cluster's images, and returns each image's path and result.
     fn check(
         &self,
         cluster: &ClusterRun,

@@ -17,7 +17,7 @@ use super::pack;
 use crate::node::locked::LockedVersions;
 
 const INDEX: &str = "bundle.toml";
-const MAX_INDEX: u64 = 8 << 20;
+const MAX_INDEX_BYTES: u64 = 8 << 20;
 const REMEDY: &str = "copy it again, or make one with `nodebake fetch --output`";
 
 pub fn write(
@@ -41,7 +41,7 @@ pub fn write(
 /// Returns the bundle's index. Given a cache, it also checks each blob and stores it there.
 pub fn read(path: &Path, cache: Option<&Cache>) -> Result<Pins> {
     let name = path.display();
-    let damaged = || bad_input!("{name}: this is not a whole bundle; {REMEDY}");
+    let damaged = || bad_input!("{name}: this is not a complete bundle; {REMEDY}");
     let file = File::open(path).map_err(|error| bad_input!("{name}: cannot read it: {error}"))?;
     let length = file.metadata()?.len();
     let meter = Meter::default();
@@ -50,7 +50,7 @@ pub fn read(path: &Path, cache: Option<&Cache>) -> Result<Pins> {
     let index = entries.next().and_then(Result::ok);
     let index = index.filter(|entry| *entry.path_bytes() == *INDEX.as_bytes());
     let mut text = String::new();
-    let mut index = index.ok_or_else(damaged)?.take(MAX_INDEX);
+    let mut index = index.ok_or_else(damaged)?.take(MAX_INDEX_BYTES);
     index.read_to_string(&mut text).map_err(|_| damaged())?;
     let pins = Pins::parse(&text, &path.join(INDEX), REMEDY)?;
     let Some(cache) = cache else {
@@ -59,13 +59,13 @@ pub fn read(path: &Path, cache: Option<&Cache>) -> Result<Pins> {
     for entry in entries {
         let entry = entry.map_err(|_| damaged())?;
         let member = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-        let is_whole = entry.header().entry_type().is_file()
+        let is_complete = entry.header().entry_type().is_file()
             && entry.raw_file_position().saturating_add(entry.size()) <= length;
         let digest = member
             .rsplit('/')
             .next()
             .and_then(|hex| hex.parse::<Digest>().ok());
-        let digest = digest.filter(|_| is_whole).ok_or_else(damaged)?;
+        let digest = digest.filter(|_| is_complete).ok_or_else(damaged)?;
         match cache.store(&digest, entry) {
             Err(error) if error.is::<WrongDigest>() => {
                 refuse!("{name}: {member}: {error}; {REMEDY}")

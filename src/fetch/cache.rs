@@ -1,7 +1,7 @@
 //! The cache: blobs named by their digests, and what is made from them.
 //!
-//! Everything enters by a rename, once it is checked and synced. It is then sealed, which gives it
-//! a fixed modification time, so that a later write shows without reading the file again.
+//! Each file is renamed into place once it is checked and synced. It is also "sealed": it gets a
+//! fixed modification time, so that a later write can be detected without reading the file again.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Read, Write};
@@ -15,7 +15,9 @@ use nodebake_core::digest::{Digest, Hasher};
 use nodebake_core::publish::{self, Scratch};
 use nodebake_core::report::Cancellation;
 
+/// The modification time of a checked file, after the Unix epoch. Any fixed time in the past works.
 const SEALED_MTIME: Duration = Duration::from_secs(1_000_000_000);
+/// The size of I/O buffers, in bytes.
 pub const CHUNK: usize = 256 << 10;
 
 pub struct Cache<'a> {
@@ -49,7 +51,7 @@ impl<'a> Cache<'a> {
         self.root.join(digest.member())
     }
 
-    /// A damaged blob counts as absent.
+    /// Whether the cache has the blob. A damaged blob counts as absent.
     pub fn has(&self, digest: &Digest) -> Result<bool> {
         let path = self.path(digest);
         if !self.checks_again && is_sealed(&path) {
@@ -64,14 +66,14 @@ impl<'a> Cache<'a> {
             Ok(())
         });
         read.with_context(|| format!("reading {}", path.display()))?;
-        let is_whole = hasher.finish() == *digest;
-        // The cache may be read-only.
-        let _ = file.set_modified(if is_whole {
+        let is_intact = hasher.finish() == *digest;
+        // The error is ignored, as the cache may be read-only.
+        let _ = file.set_modified(if is_intact {
             SystemTime::UNIX_EPOCH + SEALED_MTIME
         } else {
             SystemTime::now()
         });
-        Ok(is_whole)
+        Ok(is_intact)
     }
 
     /// Makes sure that the cache has a blob. If it is absent, one thread of one process runs `fill`
@@ -138,7 +140,7 @@ impl<'a> Cache<'a> {
         Ok(path)
     }
 
-    /// Notes the digest that a name had, for an offline run with no lock file.
+    /// Records the digest that a URL or image name had, for an offline run with no lock file.
     pub fn remember(&self, name: &str, digest: &Digest) -> Result<()> {
         let path = self.name_file(name);
         self.make_folder(publish::parent(&path))?;
@@ -167,7 +169,8 @@ impl<'a> Cache<'a> {
         Ok(())
     }
 
-    /// A folder's files are replaced one by one, as another process may be reading them.
+    /// Seals `draft` and moves it to `path`. A folder's files are replaced one by one, as another
+    /// process may be reading them.
     fn publish(&self, draft: &Path, path: &Path) -> Result<()> {
         let writing = || format!("writing {}", path.display());
         if !draft.is_dir() {
@@ -213,8 +216,12 @@ impl<'a> Cache<'a> {
     }
 
     fn make_folder(&self, dir: &Path) -> Result<()> {
-        fs::create_dir_all(dir)
-            .with_context(|| format!("making {} (--cache names another place)", dir.display()))
+        fs::create_dir_all(dir).with_context(|| {
+            format!(
+                "creating {} (use --cache to choose another folder)",
+                dir.display()
+            )
+        })
     }
 }
 

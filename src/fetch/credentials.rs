@@ -14,7 +14,7 @@ use nodebake_core::error::bad_input;
 use nodebake_core::report::Reporter;
 use serde::Deserialize;
 
-use super::options::path_variable;
+use super::options::env_path;
 
 pub const DOCKER_HUB: &str = "registry-1.docker.io";
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
@@ -70,8 +70,10 @@ pub fn login(host: &str, report: &dyn Reporter) -> Result<Option<Login>> {
         match ask(helper, host) {
             Ok(Some(login)) => return Ok(Some(login)),
             Ok(None) => {}
-            // The image may be public.
-            Err(error) => report.notice(&format!("{name}: {error:#}; going on without it")),
+            // A failing helper is not fatal, as the image may be public.
+            Err(error) => report.notice(&format!(
+                "{name}: {error:#}; continuing without this credential helper"
+            )),
         }
     }
     Ok(match entry(&config.auths, host) {
@@ -93,12 +95,11 @@ pub fn login(host: &str, report: &dyn Reporter) -> Result<Option<Login>> {
 }
 
 fn config_path() -> Option<PathBuf> {
-    let dir =
-        path_variable("DOCKER_CONFIG").or_else(|| Some(path_variable("HOME")?.join(".docker")));
+    let dir = env_path("DOCKER_CONFIG").or_else(|| Some(env_path("HOME")?.join(".docker")));
     Some(dir?.join("config.json"))
 }
 
-/// A key may be a whole URL, and Docker Hub has several names.
+/// Finds the entry for `host`. A key may be a full URL, and Docker Hub has several names.
 fn entry<'a, T>(map: &'a Option<BTreeMap<String, T>>, host: &str) -> Option<&'a T> {
     let map = map.as_ref()?;
     let is_for_host = |key: &str| {
@@ -129,7 +130,7 @@ fn ask(helper: &str, host: &str) -> Result<Option<Login>> {
         host
     };
     if let Some(mut input) = child.stdin.take() {
-        // A helper that answers without reading is judged by its answer.
+        // A helper may answer without reading its input, so a failed write is not an error.
         let _ = input.write_all(server.as_bytes());
     }
     let output = child.wait_with_output().with_context(running)?;
@@ -142,6 +143,7 @@ fn ask(helper: &str, host: &str) -> Result<Option<Login>> {
     };
     Ok(match username.as_str() {
         _ if secret.is_empty() => None,
+        // In Docker's helper protocol, this user name marks the secret as an identity token.
         "<token>" => Some(Login::IdentityToken(secret)),
         _ => Some(basic(format!("{username}:{secret}"))),
     })

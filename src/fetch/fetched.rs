@@ -1,4 +1,4 @@
-//! What a download has come to: its digest, and its place in the cache.
+//! The result of a download: its digest, and its path in the cache.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;

@@ -21,7 +21,7 @@ use super::session::{Missing, Session};
 use crate::node::Cluster;
 use crate::node::locked::{Locked, LockedVersions};
 
-const PARALLEL: usize = 4;
+const PARALLEL_DOWNLOADS: usize = 4;
 
 /// How far the cache and the lock file are trusted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +30,8 @@ pub enum CacheMode {
     Use,
     /// Checks all that is cached against its digest.
     Check,
-    /// Also asks the servers for every digest anew. The lock file is left to [`Fetcher::renew_lock`].
+    /// Also asks the servers for every digest again. The lock file is left to
+    /// [`Fetcher::renew_lock`].
     Update,
 }
 
@@ -41,7 +42,7 @@ pub struct Fetcher<'a> {
 }
 
 impl Fetcher<'_> {
-    /// Gets everything or fails, and records it in the lock file.
+    /// Gets all of the downloads or fails, and records them in the lock file.
     pub fn get(&self, all_needed: &BTreeSet<NeededDownload>, mode: CacheMode) -> Result<Downloads> {
         let lock_path = self.lock_path();
         if mode == CacheMode::Update && self.options.is_offline() {
@@ -62,7 +63,7 @@ impl Fetcher<'_> {
             .collect();
         if self.options.locked && !unlocked.is_empty() {
             refuse!(
-                "{}: --locked forbids adding these; run `nodebake fetch` without it, and commit the file:{}",
+                "{}: --locked forbids adding these downloads; run `nodebake fetch` without --locked, and commit the lock file:{}",
                 lock_path.display(),
                 listed(&unlocked)
             );
@@ -78,8 +79,8 @@ impl Fetcher<'_> {
         Ok(downloads)
     }
 
-    /// Pins `downloads` and `versions`. If they are all that the lock file's users need, every other pin is
-    /// dropped.
+    /// Pins `downloads` and `versions`. `are_all` says that they cover every cluster which uses the
+    /// lock file, in which case every other pin is dropped.
     pub fn renew_lock(
         &self,
         downloads: &Downloads,
@@ -140,8 +141,9 @@ impl Fetcher<'_> {
         Ok(all_needed.iter().filter_map(peek).collect())
     }
 
-    /// Returns what the bundle and the lock file settle, of which the lock file wins. A damaged file is
-    /// ignored here, as the code that reads it later reports the damage.
+    /// Returns the versions and image names that the bundle and the lock file pin. The lock file
+    /// takes precedence. A damaged file is ignored here, as the code that reads it later reports
+    /// the damage.
     pub fn locked(&self) -> Locked {
         let bundled = (self.options.bundle.iter()).map(|path| bundle::read(path, None));
         let mut locked = Locked::default();
@@ -205,7 +207,7 @@ impl Fetcher<'_> {
             results
         };
         let pool = rayon::ThreadPoolBuilder::new()
-            .num_threads(PARALLEL)
+            .num_threads(PARALLEL_DOWNLOADS)
             .build()?;
         let results: Vec<_> =
             pool.install(|| groups.par_iter().with_max_len(1).map(get_group).collect());
@@ -221,15 +223,16 @@ impl Fetcher<'_> {
         match (listed(&missing), &self.options.bundle) {
             _ if missing.is_empty() => Ok(downloads),
             (list, Some(bundle)) => refuse!(
-                "{} lacks these; make it again with `nodebake fetch --output`, from the same spec and lock file:{list}",
+                "{} is missing these downloads; create the bundle again with `nodebake fetch --output`, from the same spec and lock file:{list}",
                 bundle.display()
             ),
             (list, None) => refuse!(
-                "nodebake is offline, and the cache lacks these; run `nodebake fetch` online, name them under `artifacts`, or leave them out with --skip-tags artifacts:{list}"
+                "nodebake is offline, and the cache is missing these downloads; run `nodebake fetch` online, name them under `artifacts`, or leave them out with --skip-tags artifacts:{list}"
             ),
         }
     }
 
+    /// Loads the blobs of `--bundle` into the cache, and returns the bundle's pins.
     pub(super) fn bundled(&self, cache: &Cache) -> Result<Pins> {
         let bundle = self.options.bundle.as_ref();
         bundle.map_or(Ok(Pins::default()), |path| bundle::read(path, Some(cache)))
@@ -250,6 +253,7 @@ impl Fetcher<'_> {
         )
     }
 
+    /// Reads the certificates in `artifacts.ca`, and returns each as DER.
     pub(super) fn private_roots(&self) -> Result<Vec<Vec<u8>>> {
         let Some(path) = &self.cluster.spec.artifacts.ca else {
             return Ok(Vec::new());
@@ -261,7 +265,7 @@ impl Fetcher<'_> {
         let roots = blocks.filter(|block| block.tag() == "CERTIFICATE");
         let roots: Vec<_> = roots.map(pem::Pem::into_contents).collect();
         if roots.is_empty() {
-            let remedy = "save the CA's in PEM format";
+            let remedy = "save the CA's certificate in PEM format";
             return Err(fault(anyhow!(
                 "{} holds no certificate; {remedy}",
                 path.display()

@@ -1,4 +1,4 @@
-//! One HTTP request, with its redirects. Failures that may pass are [`Transient`].
+//! One HTTP request, with its redirects. Failures that are worth a retry are [`Transient`].
 
 use std::io;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ pub struct Reply {
     cancellation: Cancellation,
 }
 
-/// An answer that asking again will not change.
+/// An HTTP error status that a retry will not change, such as 404.
 #[derive(Debug, Display, Error)]
 #[display("{shown} answers {status}")]
 pub struct Refused {
@@ -145,7 +145,8 @@ impl<'a> Http<'a> {
         bail!("{shown} redirects more than {MAX_REDIRECTS} times")
     }
 
-    /// Whether the server answers TLS with something else.
+    /// Whether the server answers a TLS handshake with something other than TLS, such as plain
+    /// HTTP.
     pub fn is_plain(&self, secure_url: &Url) -> bool {
         let error = self.send_once(secure_url, None, Call::default());
         let error = error.ok().and_then(Result::err);
@@ -207,7 +208,8 @@ impl<'a> Http<'a> {
         })
     }
 
-    /// Writes the reply to a request from `draft.size` on. A server may send it all instead.
+    /// Appends the reply to `draft`. The request asked for the bytes from `draft.size` on; if the
+    /// server sends the entire file instead, the draft starts again.
     fn receive(&self, reply: Reply, draft: &mut Draft, limit: u64) -> Result<()> {
         let resumed = format!("bytes {}-", draft.size);
         let status = reply.status();
@@ -233,7 +235,7 @@ impl<'a> Http<'a> {
         while let Some(chunk) = chunks.next(self.report.cancellation())? {
             let chunk = chunk.map_err(|error| {
                 self.total.fetch_sub(left, Relaxed);
-                cut(&shown, &error)
+                interrupted(&shown, &error)
             })?;
             draft.write(&chunk)?;
             ensure!(draft.size <= limit, too_large());
@@ -272,7 +274,7 @@ impl Reply {
         let chunks = waiting::chunks_of(body.into_reader())?;
         let mut bytes = Vec::new();
         while let Some(chunk) = chunks.next(&cancellation)? {
-            bytes.extend(chunk.map_err(|error| cut(&shown, &error))?);
+            bytes.extend(chunk.map_err(|error| interrupted(&shown, &error))?);
             ensure!(
                 bytes.len() as u64 <= max_mib << 20,
                 "{shown} is larger than the limit of {max_mib} MiB"
@@ -335,8 +337,8 @@ fn explain(shown: &str, error: &ureq::Error) -> anyhow::Error {
     }
 }
 
-fn cut(shown: &str, error: &io::Error) -> anyhow::Error {
-    transient(shown, format!("the download was cut short ({error})"))
+fn interrupted(shown: &str, error: &io::Error) -> anyhow::Error {
+    transient(shown, format!("the download was interrupted ({error})"))
 }
 
 fn transient(shown: &str, cause: impl std::fmt::Display) -> anyhow::Error {

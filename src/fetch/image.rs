@@ -124,9 +124,9 @@ fn read<T: DeserializeOwned>(cache: &Cache, digest: &Digest) -> Result<T> {
     let path = cache.path(digest);
     ensure!(
         fs::metadata(&path)?.len() <= MAX_DOCUMENT,
-        "its document {digest} is larger than the limit of {} MiB",
+        "its manifest or config {digest} is larger than the limit of {} MiB",
         MAX_DOCUMENT >> 20
     );
     serde_json::from_slice(&fs::read(path)?)
-        .with_context(|| format!("its document {digest} is malformed"))
+        .with_context(|| format!("its manifest or config {digest} is malformed"))
 }

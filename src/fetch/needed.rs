@@ -59,7 +59,7 @@ impl NeededDownload {
         }
     }
 
-    /// The digest that the spec itself gives, which outranks the lock file's.
+    /// The digest that the spec itself gives, which takes precedence over the lock file's.
     pub fn stated(&self) -> Option<Digest> {
         match self {
             Self::File(download) => match &download.checksum {

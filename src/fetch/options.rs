@@ -9,7 +9,7 @@ use nodebake_core::error::bad_input;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Downloads")]
 pub struct FetchOptions {
-    /// Use no network, and name what the cache lacks; NODEBAKE_OFFLINE=true does the same
+    /// Use no network, and fail with a list of any downloads that are not in the cache; NODEBAKE_OFFLINE=true does the same
     #[arg(long)]
     pub offline: bool,
 
@@ -25,34 +25,37 @@ pub struct FetchOptions {
     #[arg(long, value_name = "FILE")]
     pub bundle: Option<PathBuf>,
 
-    /// Where downloads and prepared bases are kept [default: $NODEBAKE_CACHE, or nodebake in $XDG_CACHE_HOME or ~/.cache]
+    /// The folder for downloads and prepared bases (bases with packages and container images installed) [default: $NODEBAKE_CACHE, or nodebake in $XDG_CACHE_HOME or ~/.cache]
     #[arg(long, value_name = "DIR")]
     pub cache: Option<PathBuf>,
 }
 
 impl FetchOptions {
     pub fn is_offline(&self) -> bool {
+        // Any value but a clear "false" means offline, so a misspelt value never allows the
+        // network.
         let is_on = |value: String| nodebake_core::values::switch(&value) != Some(false);
-        self.offline || self.bundle.is_some() || variable("NODEBAKE_OFFLINE").is_some_and(is_on)
+        self.offline || self.bundle.is_some() || env_text("NODEBAKE_OFFLINE").is_some_and(is_on)
     }
 
     pub fn cache_dir(&self) -> Result<PathBuf> {
-        let under = |name, rest| Some(path_variable(name)?.join(rest));
+        let under = |name, rest| Some(env_path(name)?.join(rest));
         self.cache
             .clone()
-            .or_else(|| path_variable("NODEBAKE_CACHE"))
+            .or_else(|| env_path("NODEBAKE_CACHE"))
             .or_else(|| under("XDG_CACHE_HOME", "nodebake"))
             .or_else(|| under("HOME", ".cache/nodebake"))
             .ok_or_else(|| bad_input!("HOME is not set; name a folder for downloads with --cache"))
     }
 }
 
-/// An empty variable counts as unset.
-pub fn variable(name: &str) -> Option<String> {
+/// Reads an environment variable. An empty variable counts as unset.
+pub fn env_text(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-pub fn path_variable(name: &str) -> Option<PathBuf> {
+/// Reads an environment variable as a path, which need not be UTF-8. An empty one counts as unset.
+pub fn env_path(name: &str) -> Option<PathBuf> {
     let value = env::var_os(name).filter(|value| !value.is_empty());
     value.map(PathBuf::from)
 }

@@ -101,6 +101,7 @@ impl<'a> Repository<'a> {
         format!("{origin}/v2/{}/{kind}/{reference}", self.path)
     }
 
+    /// Adds a remedy to an error for a denied or unknown image.
     fn advise(&self, error: anyhow::Error) -> anyhow::Error {
         let host = &self.host;
         let advice = match (Refused::status_of(&error), self.login.get()) {
@@ -114,7 +115,8 @@ impl<'a> Repository<'a> {
         anyhow::anyhow!("{error}; {advice}")
     }
 
-    /// Answers one challenge, which also renews a token that has expired.
+    /// Sends a request, and repeats it once with credentials if the registry asks for
+    /// authentication. This also renews an expired token.
     fn send(&self, call: Call) -> Result<Reply> {
         let send = || {
             let authorization = self.authorization.borrow();
@@ -124,7 +126,7 @@ impl<'a> Repository<'a> {
             })
         };
         let reply = send()?;
-        // A server that a redirect led to has no claim to the registry's login.
+        // The registry's login must not be sent to a server that a redirect led to.
         let is_challenge = reply.status() == StatusCode::UNAUTHORIZED && reply.is_same_origin;
         let Some(challenge) = reply.header("www-authenticate").filter(|_| is_challenge) else {
             return Ok(reply);
@@ -154,7 +156,7 @@ impl<'a> Repository<'a> {
         let mut server = url::parse(realm)?;
         ensure!(
             url::is_secure(&server) || !url::is_secure(&self.server),
-            "the registry's token server {} has no TLS, so it is not asked",
+            "the registry's token server {} has no TLS, so nodebake does not request a token from it",
             url::shown(realm)
         );
         let scope = format!("repository:{}:pull", self.path);

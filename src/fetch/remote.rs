@@ -70,8 +70,8 @@ impl Remote {
         Self::new(&name, Client::Helm(args), None)
     }
 
-    /// The name keeps only the part of a query that picks a version, as the rest may be a signature
-    /// that grants access.
+    /// Derives the lock file's name from `address`. The name drops any login, and keeps only the
+    /// part of a query that picks a version, as the rest may be a signature that grants access.
     fn new(address: &str, by: Client, checksum: Option<Digest>) -> Self {
         let (start, query) = address.split_once('?').unwrap_or((address, ""));
         let picks = |pair: &&str| {
@@ -95,7 +95,7 @@ impl Remote {
         Self { name, checksum, by }
     }
 
-    /// `ca` is the spec's file of private CAs.
+    /// Returns the add-on's bytes. `ca` is the spec's file of private CAs.
     pub(super) fn download(&self, http: &Http, ca: Option<&Path>) -> Result<Vec<u8>> {
         let run = |command: &mut Command| {
             let running = Running::start(command, "this add-on needs it on the PATH")?;

@@ -1,4 +1,4 @@
-//! Trying again after a failure that may pass.
+//! Retries after a temporary failure.
 
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ const ATTEMPTS: u32 = 5;
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
+/// A temporary failure, which is worth a retry.
 #[derive(Debug, Display, Error)]
 #[display("{cause}")]
 pub struct Transient {
@@ -20,7 +21,7 @@ pub struct Transient {
     pub wait: Option<Duration>,
 }
 
-/// Runs `attempt` until it succeeds, fails with anything but a [`Transient`], or has had its tries.
+/// Runs `attempt` until it succeeds, fails with anything but a [`Transient`], or runs out of tries.
 pub fn retrying<T>(report: &dyn Reporter, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     retrying_with_progress(report, || Attempt {
         result: attempt(),
@@ -35,7 +36,7 @@ pub struct Attempt<T> {
     pub has_progressed: bool,
 }
 
-/// Works as [`retrying`] does, but counts the tries anew after each one that makes progress.
+/// Works as [`retrying`] does, but resets the count of tries after each try that makes progress.
 pub fn retrying_with_progress<T>(
     report: &dyn Reporter,
     mut attempt: impl FnMut() -> Attempt<T>,
@@ -60,7 +61,7 @@ pub fn retrying_with_progress<T>(
         anyhow::ensure!(tries < ATTEMPTS, "{cause}, after {ATTEMPTS} tries");
         anyhow::ensure!(
             wait <= LONGEST_WAIT,
-            "{cause}, and asks for a wait of {shown}; try again then"
+            "{cause}, and the server asks for a wait of {shown}; try again after that"
         );
         report.notice(&format!("{cause}; trying again in {shown}"));
         let started = Instant::now();
@@ -70,7 +71,7 @@ pub fn retrying_with_progress<T>(
     }
 }
 
-/// A `Retry-After` header holds seconds or a date.
+/// Parses a `Retry-After` header, which holds seconds or a date.
 pub fn retry_after(header: &str, now: OffsetDateTime) -> Option<Duration> {
     let until = |date: OffsetDateTime| (date - now).whole_seconds().try_into().unwrap_or(0);
     let date = || OffsetDateTime::parse(header, &Rfc2822).ok().map(until);

@@ -17,9 +17,9 @@ use super::retry::retrying;
 use super::{Download, NeededDownload, Pull, Remote, lock, unpack, url};
 use crate::spec::{Checksum, Registry, Spec};
 
-const MAX_FILE: u64 = 256 << 30;
+const MAX_FILE_BYTES: u64 = 256 << 30;
 
-/// The cache lacks a download, and the network may not be used.
+/// A download is not in the cache, and the network may not be used.
 #[derive(Debug, derive_more::Display)]
 #[display("it is not in the cache")]
 pub struct Missing;
@@ -52,7 +52,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Without a `pinned` digest, the server says which one to expect.
+    /// Gets the download. Without a `pinned` digest, the server says which digest to expect.
     pub fn get(&self, pinned: Option<Digest>) -> Result<Fetched> {
         let is_pinned = pinned.is_some();
         let name = self.needed.name();
@@ -71,6 +71,8 @@ impl<'a> Session<'a> {
         Ok(fetched)
     }
 
+    /// Returns the HTTP client, and announces the download on first use. Offline, it fails with
+    /// [`Missing`].
     fn network(&self) -> Result<&'a Http<'a>> {
         let http = self.http.ok_or_else(|| anyhow!(Missing))?;
         if !self.is_announced.replace(true) {
@@ -105,7 +107,8 @@ impl<'a> Session<'a> {
         )
     }
 
-    /// Offline, this takes no lock and makes no folder.
+    /// Makes sure that the cache has a blob. Offline, this only looks, so it takes no lock and
+    /// creates no folder.
     fn ensure(&self, digest: &Digest, fill: impl FnOnce(&mut Draft) -> Result<()>) -> Result<()> {
         match self.http {
             Some(_) => self.cache.ensure(digest, fill),
@@ -129,7 +132,7 @@ impl<'a> Session<'a> {
             _ => "it differs from its published checksum; try another mirror".to_owned(),
         };
         self.ensure(&digest, |draft| {
-            self.download(&download.url, draft, MAX_FILE)
+            self.download(&download.url, draft, MAX_FILE_BYTES)
         })
         .map_err(|error| {
             if error.is::<WrongDigest>() {
@@ -198,7 +201,7 @@ impl<'a> Session<'a> {
             let ensured = self.ensure(digest, |draft| self.download(&url, draft, *size));
             let ensured = ensured.map_err(|error| match Refused::status_of(&error) {
                 Some(404 | 410) => anyhow!(
-                    "{error}; the repository has dropped this file, as they do with superseded ones. Take it from a bundle, or from a snapshot named in artifacts.mirrors.packages, or run `nodebake fetch --update --base IMAGE`"
+                    "{error}; the repository has dropped this file, probably because a newer version replaced it. Take the file from a bundle, or from a snapshot named in artifacts.mirrors.packages, or run `nodebake fetch --update --base IMAGE`"
                 ),
                 _ => error,
             });
@@ -241,7 +244,7 @@ impl<'a> Session<'a> {
             }
         }
         refuse!(
-            "none of {} beside it has its checksum; check the URL, or give --base-checksum or base.checksum",
+            "no checksum for this file was found in {} in the same folder; check the URL, or give --base-checksum or base.checksum",
             lists.join(", ")
         )
     }
@@ -314,8 +317,8 @@ impl Parts for Session<'_> {
     fn blob(&self, blob: &Descriptor) -> Result<()> {
         let size = blob
             .size
-            .context("one of its parts has no size")?
-            .min(MAX_FILE);
+            .context("the image's manifest gives no size for a layer or config")?
+            .min(MAX_FILE_BYTES);
         let elsewhere = blob.urls.iter().flatten().next();
         let ensured = self.ensure(&blob.digest, |draft| {
             match (
@@ -326,6 +329,6 @@ impl Parts for Session<'_> {
                 (result, _) => result,
             }
         });
-        ensured.context("one of its parts")
+        ensured.context("downloading a layer or config")
     }
 }

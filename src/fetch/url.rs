@@ -9,7 +9,7 @@ use nodebake_core::values::web_url;
 use ureq::Proxy;
 use url::{Host, Url};
 
-use super::options::variable;
+use super::options::env_text;
 
 /// Returns the URL without its query, which may be a signature that grants access. The rest stays
 /// as written, as lock files hold it.
@@ -44,7 +44,7 @@ fn address(url: &Url) -> Option<IpAddr> {
 
 /// Reads a proxy variable, whose name may be in lower or in upper case.
 pub fn proxy_variable(name: &str) -> Option<String> {
-    variable(name).or_else(|| variable(&name.to_uppercase()))
+    env_text(name).or_else(|| env_text(&name.to_uppercase()))
 }
 
 /// The proxy that the environment names for this URL. Loopback never has one.

@@ -10,7 +10,8 @@ use nodebake_core::report::Cancellation;
 
 use super::cache::CHUNK;
 
-/// What a thread sends. Once this is dropped, the thread ends at its next send.
+/// The items that a background thread produces. Once this is dropped, the thread ends at its next
+/// send.
 pub struct Awaited<T>(Receiver<T>);
 
 impl<T: Send + 'static> Awaited<T> {

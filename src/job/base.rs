@@ -15,11 +15,11 @@ use crate::spec::{Checksum, Url};
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct BaseChoice {
-    /// The disk image that nodes start from, or its URL; it is never written [default: the spec's `base`]
+    /// The disk image that nodes start from, or its URL; it is never modified [default: the spec's `base`]
     #[arg(long, value_name = "IMAGE")]
     pub base: Option<PathBuf>,
 
-    /// For a URL: sha256:HEX, sha512:HEX or the URL of a list of checksums [default: the list beside the image]
+    /// The checksum of a --base URL: sha256:HEX, sha512:HEX or the URL of a list of checksums [default: the list beside the image]
     #[arg(long, value_name = "CHECKSUM", requires = "base")]
     pub base_checksum: Option<Checksum>,
 
@@ -36,7 +36,8 @@ pub enum BaseSource {
 }
 
 impl BaseChoice {
-    /// Returns the nodes of each base, in their order. Among `all` nodes, a node's own base outranks `--base`.
+    /// Returns the nodes of each base, in their order. With `--all`, a node's own base takes
+    /// precedence over `--base`.
     pub fn groups(
         &self,
         project: &Project,
@@ -62,7 +63,7 @@ impl BaseChoice {
             report.warn(Warning::new(
                 "--base",
                 "no node uses it, as each has its own `base`",
-                "leave it out, or take those out of the spec",
+                "leave out --base, or remove the nodes' `base` from the spec",
             ));
         }
         Ok(groups)
@@ -91,7 +92,7 @@ impl BaseSource {
     /// The node's base, as the spec names it.
     pub fn of(node: &Node) -> Result<Self> {
         let spec = &node.cluster.spec;
-        let message = "give either `path`, or `url` and perhaps its `checksum`";
+        let message = "give either `path`, or `url` with an optional `checksum`";
         match node
             .base_spec()
             .map(|base| (&base.url, &base.path, &base.checksum))

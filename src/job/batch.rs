@@ -51,7 +51,7 @@ pub struct Batch<'a> {
     groups: Vec<GroupJobs<'a>>,
     /// The Plan that takes an earlier bake out of the base.
     pub undo: Option<Plan>,
-    /// The digest of every host file that is no secret.
+    /// The digest of every host file that is not a secret.
     pub sources: Digests,
 }
 
@@ -109,7 +109,8 @@ impl<'a> Batch<'a> {
         self.jobs().map(|job| job.outputs.clone()).collect()
     }
 
-    /// Called after writing, this shows that the digests are of the bytes that were written.
+    /// Fails if a host file has changed. Call this after writing, to be sure that the digests match
+    /// the bytes that were written.
     pub fn check_sources_unchanged(&self) -> Result<()> {
         let files: HashSet<_> = self.jobs().flat_map(|job| job.plan.host_files()).collect();
         files.iter().try_for_each(|file| file.check_unchanged())
@@ -133,7 +134,7 @@ impl DraftedBatch<'_> {
         }
         let mut images = self.exported.drafts();
         images.retain(|image| image.is_shared || wanted.contains(&image.output));
-        // An earlier image's provenance goes even if there is no new one.
+        // An earlier image's provenance is removed even if the new image has none.
         let companions = provenance::companions(&outputs);
         self.drafts.publish(&images, &companions, report)?;
         for GroupJobs { group, jobs } in &self.batch.groups {

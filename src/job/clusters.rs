@@ -1,4 +1,5 @@
-//! The clusters of a run: one, or with `--each` several, of which one that fails stops no other.
+//! The clusters of a run: one, or with `--each` several, where one cluster's failure does not stop
+//! the others.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use super::Inputs;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Each {
-    /// Run for each of these clusters, on all its nodes; a folder of outputs, or of --state, has a folder for each
+    /// Run on all nodes of each of these clusters; the output folder and the --state folder get a subfolder for each cluster
     #[arg(long, value_name = "SPEC", num_args = 1.., help_heading = "Spec")]
     pub each: Vec<PathBuf>,
 }
@@ -138,7 +139,8 @@ impl<'a> Clusters<'a> {
     }
 }
 
-/// Each message comes once, so that a fault in a layer that the clusters share is not repeated.
+/// Prefixes each error message with its spec. Equal messages are merged, so that a fault in a layer
+/// that the clusters share is not repeated.
 fn messages_with_specs<'a>(errors: impl Iterator<Item = (&'a Path, &'a Error)>) -> Vec<String> {
     struct Fault {
         message: String,
@@ -196,12 +198,14 @@ impl ClusterRun<'_> {
         });
         if let Some(other_spec) = namesake.and_then(Self::spec) {
             refuse!(
-                "{place}: `{name}` is also the name of the cluster in {}; give each its own",
+                "{place}: `{name}` is also the name of the cluster in {}; give each its own name",
                 other_spec.display()
             );
         }
         if name.starts_with('.') {
-            refuse!("{place}: with --each this names a folder; do not start it with a dot");
+            refuse!(
+                "{place}: with --each the cluster's name is used as a folder name; do not start it with a dot"
+            );
         }
         Ok(name)
     }
@@ -247,7 +251,8 @@ impl ClusterRun<'_> {
         })
     }
 
-    /// This cluster's error for shared work that failed. A cancellation outranks what it broke.
+    /// This cluster's error for shared work that failed. If the run was cancelled, the cancellation
+    /// is reported instead of the error that it caused.
     pub fn share_of(&self, error: Error) -> ClusterError {
         ClusterError {
             index: self.index,

@@ -33,7 +33,7 @@ pub struct Diff {
     #[arg(value_name = "IMAGE", num_args = 2, conflicts_with_all = ["to", "to_spec", "since", "base", "node", "all"])]
     images: Vec<PathBuf>,
 
-    /// The change, as --set takes it (repeatable)
+    /// A change to compare with, in the same form as --set (repeatable)
     #[arg(long, value_name = "PATH=VALUE")]
     to: Vec<String>,
 
@@ -41,7 +41,7 @@ pub struct Diff {
     #[arg(long, value_name = "SPEC")]
     to_spec: Option<PathBuf>,
 
-    /// Compare the files as git has them at this revision with those that are here
+    /// Compare the files at this git revision with those in the working tree
     #[arg(long, value_name = "REV")]
     since: Option<String>,
 
@@ -49,7 +49,7 @@ pub struct Diff {
     #[arg(long, value_name = "IMAGE")]
     base: Option<PathBuf>,
 
-    /// Follow an image's backing file, as a thin image needs
+    /// Allow reading an image's backing file, which a thin image has
     #[arg(long)]
     allow_backing_file: bool,
 
@@ -89,7 +89,7 @@ impl Diff {
     pub fn run(&self, clusters: &Clusters) -> Result<Outcome<Report>> {
         let report = clusters.report();
         if clusters.are_listed() && (self.to_spec.is_some() || !self.images.is_empty()) {
-            refuse!("--each goes with --since or --to; leave it out");
+            refuse!("--each works only with --since or --to; leave out --each");
         }
         if let [old, new] = &self.images[..] {
             return self
@@ -110,7 +110,9 @@ impl Diff {
             Some(path) => self.with_base(path, clusters, |base| compare(Some(base)))?,
             None => compare(None),
         };
-        if let Some(revision) = revision.as_ref().filter(|_| clusters.are_listed()) {
+        if let Some(revision) = &revision
+            && clusters.are_listed()
+        {
             self.add_deleted_clusters(clusters, revision, &mut result);
         }
         Ok(compared.map(|_| result))
@@ -160,7 +162,8 @@ impl Diff {
         })
     }
 
-    /// A shell's pattern for `--each` does not find a spec that has gone since the revision.
+    /// Reports the nodes of the specs that were deleted since the revision, as a shell glob for
+    /// `--each` cannot match those specs.
     fn add_deleted_clusters(&self, clusters: &Clusters, revision: &Revision, result: &mut Report) {
         let specs: Vec<&Path> = clusters.all.iter().filter_map(ClusterRun::spec).collect();
         for spec in revision.deleted_beside(&specs) {
@@ -169,7 +172,7 @@ impl Diff {
             inputs.layers.spec.insert(0, spec);
             inputs.layers.is_listed = true;
             inputs.layers.strict = false;
-            // A deleted file that is no cluster's spec is of no account.
+            // A deleted file that is not a cluster's spec is ignored.
             let Ok(project) = Project::open(
                 &inputs,
                 Secrets::NotNeeded,
@@ -182,8 +185,10 @@ impl Diff {
             let nodes = project
                 .nodes(&project.names(), BaseFacts::NoBase)
                 .unwrap_or_default();
-            for node in nodes.iter().filter(|_| !is_renamed) {
-                result.add(&name, node.name, Comparer::removed(node));
+            if !is_renamed {
+                for node in &nodes {
+                    result.add(&name, node.name, Comparer::removed(node));
+                }
             }
         }
     }
@@ -269,7 +274,7 @@ impl Diff {
                 let cause = nodebake_core::error::messages(&error).into_iter().next();
                 report.warn(Warning::new(
                     "artifacts",
-                    "the local ones are compared by their paths alone",
+                    "local artifacts are compared by their paths alone",
                     cause.unwrap_or_default(),
                 ));
             }

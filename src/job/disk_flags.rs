@@ -12,7 +12,7 @@ use nodebake_disk::outputs::{DiskFormat, listed};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct DiskOptions {
-    /// What writes into the image [default: the spec's `engine`, or guestfs]
+    /// The engine that writes into the image [default: the spec's `engine`, or guestfs]
     #[arg(long, value_parser = engine_parser(), ignore_case = true)]
     pub engine: Option<EngineName>,
 
@@ -20,7 +20,7 @@ pub struct DiskOptions {
     #[arg(long)]
     pub size: Option<Size>,
 
-    /// The most that the cache keeps of prepared bases [default: 10G]
+    /// The maximum total size of the prepared bases in the cache [default: 10G]
     #[arg(
         long,
         value_name = "SIZE",
@@ -29,7 +29,7 @@ pub struct DiskOptions {
     )]
     pub cache_limit: Option<Size>,
 
-    /// Install the packages and fill containerd's store anew, and keep nothing of that in the cache
+    /// Do not use or cache a prepared base: install the packages and fill containerd's store again
     #[arg(long)]
     pub no_prepared: bool,
 }
@@ -39,7 +39,7 @@ pub struct ExportFlags {
     #[arg(long, help = compress_help())]
     pub compress: bool,
 
-    /// Write each node as a small qcow2 over an image that nodes like it share
+    /// Write each node as a small qcow2 file, with a backing file that similar nodes share
     #[arg(long)]
     pub thin: bool,
 
@@ -52,7 +52,7 @@ pub struct ExportFlags {
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct ReadOptions {
-    /// What reads the disk. With guestfs, no filesystem of it is parsed in nodebake's own process [default: the spec's `engine`, or else auto]
+    /// The engine that reads the disk. With guestfs, nodebake's own process parses none of the disk's filesystems [default: the spec's `engine`, or else auto]
     #[arg(long, value_parser = engine_parser(), ignore_case = true)]
     pub engine: Option<EngineName>,
 }
@@ -68,7 +68,8 @@ impl ExportFlags {
 }
 
 impl ReadOptions {
-    /// Picks the engine. `of_spec` is the spec's `engine`.
+    /// Picks the engine: `--engine`, else guestfs if the spec's `engine` (`of_spec`) asks for it,
+    /// else auto.
     pub fn or(self, of_spec: Option<EngineName>) -> EngineName {
         self.engine
             .or(of_spec.filter(|engine| *engine == EngineName::Guestfs))

@@ -41,7 +41,7 @@ pub struct Export {
     #[arg(long)]
     pub no_provenance: bool,
 
-    /// Read the files that the image refers to, as a thin one does
+    /// Allow reading the files that the image refers to, such as a thin image's backing file
     #[arg(long)]
     pub allow_backing_file: bool,
 
@@ -120,8 +120,8 @@ impl Export {
     }
 }
 
-/// A download or a copy may have lost the image's mode, so the record decides. With no record,
-/// nothing says that the image is harmless.
+/// Whether the image may hold secrets. A download or a copy may have lost the image's file mode, so
+/// the record decides. An image with no record is assumed to hold secrets.
 fn may_hold_secrets(facts: &Facts) -> bool {
     (facts.record.as_ref()).is_none_or(|record| {
         record
@@ -158,7 +158,7 @@ fn while_checking(
     checked.and(exported)
 }
 
-/// Refuses whatever stands in the way of these images, or of their provenance.
+/// Fails if these images or their provenance cannot be written.
 pub fn check_outputs(
     outputs: &[PathBuf],
     options: &ExportOptions,
@@ -170,8 +170,10 @@ pub fn check_outputs(
     options.check(outputs)?;
     for output in outputs {
         publish::check_file(output, force)?;
-        for file in provenance::files(output).iter().filter(|_| has_provenance) {
-            publish::check_file(file, true)?;
+        if has_provenance {
+            for file in &provenance::files(output) {
+                publish::check_file(file, true)?;
+            }
         }
     }
     Ok(())

@@ -25,7 +25,7 @@ pub struct Fetch {
     #[arg(short, long, value_name = "NAME")]
     node: Option<String>,
 
-    /// Also write it all into one bundle, a tar file for --bundle to read
+    /// Also write all downloads into one bundle, a tar file for --bundle to read
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -85,13 +85,15 @@ impl Fetch {
             locked.versions.extend(versions.clone());
             all_versions.extend(versions);
         }
-        for locked in by_lock.values().filter(|_| self.update) {
-            let fetcher = locked.project.fetcher(report);
-            fetcher.renew_lock(
-                &locked.downloads,
-                locked.versions.clone(),
-                failed.is_empty(),
-            )?;
+        if self.update {
+            for locked in by_lock.values() {
+                let fetcher = locked.project.fetcher(report);
+                fetcher.renew_lock(
+                    &locked.downloads,
+                    locked.versions.clone(),
+                    failed.is_empty(),
+                )?;
+            }
         }
         if let Some((path, first)) = self.output.as_ref().zip(by_lock.values().next()) {
             let fetcher = first.project.fetcher(report);
@@ -126,9 +128,9 @@ impl Fetch {
             let names_packages = own().any(names_packages);
             let is_for_base = base != BaseSource::Missing && has_linux;
             // A machine that only downloads may be unable to open a disk image.
-            let may_stay_shut = !names_packages && self.base.base.is_none();
+            let is_base_optional = !names_packages && self.base.base.is_none();
             let on_base = is_for_base.then(|| {
-                self.needed_on_base(project, (&base, &names), mode, may_stay_shut, report)
+                self.needed_on_base(project, (&base, &names), mode, is_base_optional, report)
             });
             if let Some(more) = on_base.transpose()?.flatten() {
                 needed.extend(more);
@@ -137,32 +139,30 @@ impl Fetch {
                 if names_packages && (locked.is_empty() || self.update) {
                     report.warn(Warning::new(
                         "osPackages",
-                        "these are chosen for a base",
-                        "name it with --base",
+                        "packages can be chosen only for a specific base",
+                        "name the base with --base",
                     ));
                 }
-                needed.extend(
-                    locked
-                        .into_iter()
-                        .filter(|_| has_linux)
-                        .map(NeededDownload::Packages),
-                );
+                if has_linux {
+                    needed.extend(locked.into_iter().map(NeededDownload::Packages));
+                }
             }
         }
         if needed.is_empty() {
-            report.notice("there is nothing to download; artifacts.download lists what to fetch beside local artifacts");
+            report.notice("there is nothing to download; artifacts.download lists what to fetch in addition to local artifacts");
         }
         report.warnings().check()?;
         fetcher.get(&needed, mode)
     }
 
-    /// Returns what the nodes that suit the base need on it, or `None` if the base stays shut.
+    /// Returns what the nodes that suit the base need on it, or `None` if the base cannot be opened
+    /// and `is_base_optional` is set.
     fn needed_on_base(
         &self,
         project: &Project,
         (base, names): (&BaseSource, &[String]),
         mode: CacheMode,
-        may_stay_shut: bool,
+        is_base_optional: bool,
         report: &dyn Reporter,
     ) -> Result<Option<BTreeSet<NeededDownload>>> {
         let path = base.file(project, mode, report)?;
@@ -176,9 +176,8 @@ impl Fetch {
                 let mut planned = loaded.plan(Sources::local(base))?;
                 let mut chooser = loaded.chooser(BaseFiles { fs, obstacle: None }, Some(mode));
                 for planned in &mut planned {
-                    if let Some(why) = chooser
-                        .choose(planned)?
-                        .filter(|_| !planned.outline.lacks.is_empty())
+                    if let Some(why) = chooser.choose(planned)?
+                        && !planned.outline.lacks.is_empty()
                     {
                         report.notice(&format!("{} gets no packages: {why}", planned.node.name));
                     }
@@ -190,10 +189,10 @@ impl Fetch {
         let engine = ReadOptions::default().or(project.cluster.spec.engine);
         match base.and_then(|base| disk::read(&base, engine, report, look)) {
             Ok(needed) => needed.map(Some),
-            Err(error) if may_stay_shut => {
+            Err(error) if is_base_optional => {
                 report.cancellation().check()?;
                 report.notice(&format!(
-                    "what the base lacks is not fetched, as it cannot be opened: {error:#}"
+                    "the base cannot be opened, so any packages that it is missing are not fetched: {error:#}"
                 ));
                 Ok(None)
             }

@@ -1,4 +1,4 @@
-//! Each command's line of stages, from its options to its outputs.
+//! Each command's sequence of stages, from its options to its outputs.
 //!
 //! The command line and the Packer plugin both call these jobs. A job may use the crates, `release`,
 //! `spec`, `node`, `fetch` and `check`. It prints nothing itself: progress goes to a `Reporter`, and

@@ -1,5 +1,5 @@
-//! The line that `render` and `update` share. Both write each node as an overlay, one cluster after
-//! another, and differ only in how they load the nodes and what they draft.
+//! The stages that `render` and `update` share. Both write each node as an overlay, one cluster
+//! after another, and differ only in how they load the nodes and what they draft.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -20,7 +20,7 @@ use crate::node::{Cluster, Node};
 use crate::spec::NetworkPlugin;
 use crate::spec::load::{Layers, Secrets};
 
-/// What every command that plans takes.
+/// The options of every command that plans nodes.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Inputs {
     #[command(flatten)]
@@ -29,7 +29,7 @@ pub struct Inputs {
     #[command(flatten)]
     pub filter: TagFilter,
 
-    /// A folder of templates that take the place of the built-in ones of the same name
+    /// A folder of templates that replace the built-in ones of the same name
     #[arg(long, value_name = "DIR", help_heading = "Steps")]
     pub templates: Option<PathBuf>,
 
@@ -68,7 +68,8 @@ pub struct Project {
 }
 
 impl Project {
-    /// Leaves out the values that it adds to `faults`.
+    /// Opens the project even if some values are invalid: those are left out, and reported in
+    /// `faults`.
     pub(super) fn open_in_part(
         inputs: &Inputs,
         secrets: Secrets,
@@ -93,7 +94,8 @@ impl Project {
         Ok(project)
     }
 
-    /// A command that writes nodes downloads the add-ons if the choice depends on them.
+    /// Chooses the pod network. A command that writes nodes downloads the add-ons if the choice
+    /// depends on them.
     fn choose_network(&mut self, secrets: Secrets, report: &dyn Reporter) -> Result<()> {
         let spec = &self.cluster.spec;
         let remembered = self
@@ -126,7 +128,7 @@ impl Project {
             is_a_guess: plugin == NetworkPlugin::Bridge && !addons.iter().all(has_all),
             has_own_calico: plugin == NetworkPlugin::Calico && self.has_own_program("calico"),
         };
-        // The command that needs the add-ons reads them again, and tells what is wrong then.
+        // The command that needs the add-ons reads them again, and reports any error then.
         self.addons = match secrets {
             Secrets::Read => addons.transpose()?,
             _ => addons.and_then(Result::ok),

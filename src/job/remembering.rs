@@ -1,4 +1,5 @@
-//! Holds a job against what the state remembers of the cluster, and adds to that what was made.
+//! Checks a job against the cluster's history in the state, and adds the job's nodes to that
+//! history.
 
 use anyhow::Result;
 use nodebake_core::report::{Reporter, Warning};
@@ -8,14 +9,15 @@ use crate::fetch::resolve::ResolvedNode;
 use crate::node::Node;
 use crate::node::state::State;
 
-/// Adds to a conflict the way out for a cluster that never ran.
+/// Adds `--accept-changes` to a conflict's remedy, for a cluster that never ran.
 pub fn acceptable(mut conflict: Warning) -> Warning {
     conflict.remedy += ". If no such cluster runs, pass --accept-changes";
     conflict
 }
 
 impl Project {
-    /// Every command that uses the state's keys calls this first.
+    /// Fails if the state belongs to another cluster. Every command that uses the state's keys
+    /// calls this first.
     pub fn check_state(&self) -> Result<()> {
         if self.cluster.is_static() {
             self.store.check_cluster()
@@ -24,7 +26,8 @@ impl Project {
         }
     }
 
-    /// What a running cluster could not follow, unless the user has accepted it.
+    /// Returns the spec's changes that a running cluster could not follow, unless the user has
+    /// accepted them.
     pub fn conflicts<'n>(
         &self,
         state: &State,
@@ -47,7 +50,7 @@ impl Project {
         }
         for name in state.cluster.departed(&self.cluster) {
             report.notice(&format!(
-                "{name} has left the spec, but etcd counts it until you run `nodebake-etcd remove {name}` on another control-plane node"
+                "{name} has left the spec, but remains an etcd member until you run `nodebake-etcd remove {name}` on another control-plane node"
             ));
         }
     }
@@ -57,17 +60,17 @@ impl Project {
     pub fn remember(&self, stored: &State, made: &[ResolvedNode], report: &dyn Reporter) {
         let phase = stored.rotation.as_ref().map(|rotation| rotation.phase);
         // An output without the node's keys and certificates takes it to no new phase or version.
-        let whole = || {
+        let with_credentials = || {
             made.iter()
                 .filter(|made| !made.plan.lacks_credentials)
                 .map(|made| made.node)
         };
-        let is_made = |name: &String| whole().any(|node| node.name == name);
+        let is_made = |name: &String| with_credentials().any(|node| node.name == name);
         let memory = |state: &State| {
-            // A change that was reported is not taken up, so that it is reported again.
+            // A change that was reported is not recorded, so that it is reported again.
             let conflicts = self.conflicts(state, made.iter().map(|made| made.node));
             let mut memory = if conflicts.is_empty() {
-                state.cluster.after(&self.cluster, whole())
+                state.cluster.after(&self.cluster, with_credentials())
             } else {
                 state.cluster.clone()
             };
@@ -75,18 +78,20 @@ impl Project {
             memory.replaced.extend(replaced.cloned());
             memory
         };
-        let ends_a_wait =
-            (stored.rotation.iter()).any(|rotation| rotation.waiting.iter().any(is_made));
-        let is_news = ends_a_wait || memory(stored) != stored.cluster;
-        if !is_news || !self.cluster.is_static() || self.store.is_read_only() {
+        let advances_rotation = stored
+            .rotation
+            .as_ref()
+            .is_some_and(|rotation| rotation.waiting.iter().any(is_made));
+        let changes_state = advances_rotation || memory(stored) != stored.cluster;
+        if !changes_state || !self.cluster.is_static() || self.store.is_read_only() {
             return;
         }
         let write = || -> Result<State> {
             let mut change = self.store.change(report)?;
             let state = &mut change.state;
             state.cluster = memory(state);
-            for rotation in
-                (state.rotation.iter_mut()).filter(|rotation| Some(rotation.phase) == phase)
+            if let Some(rotation) = &mut state.rotation
+                && Some(rotation.phase) == phase
             {
                 rotation.waiting.retain(|name| !is_made(name));
             }

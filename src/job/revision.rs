@@ -11,7 +11,7 @@ use nodebake_core::publish::{Scratch, parent};
 use nodebake_core::report::Cancellation;
 use nodebake_core::tool::Running;
 
-/// The mode by which git tells a submodule.
+/// The mode that marks a submodule in `git ls-tree`.
 const SUBMODULE: &str = "160000";
 
 pub struct Revision {
@@ -58,7 +58,8 @@ impl Revision {
         })
     }
 
-    /// Where a file of the working tree was. One outside the repository is taken to be as it was.
+    /// Returns the checkout's path for a file of the working tree. A file outside the repository is
+    /// assumed to be unchanged.
     pub fn path(&self, now: &Path) -> PathBuf {
         self.below_root(now)
             .map_or(now.to_owned(), |below| self.copy.join(below))
@@ -107,7 +108,7 @@ impl Git<'_> {
     fn finish(&self, command: &mut Command) -> Result<String> {
         let said = Running::start(command, "--since needs it")?.finish(self.cancellation)?;
         said.map_err(|complaint| bad_input!(
-            "--since {}: git says: {complaint}; name a commit that this clone has, and in a shallow one fetch it first",
+            "--since {}: git says: {complaint}; name a commit that this clone has, and in a shallow clone fetch that commit first",
             self.revision
         ))
     }
@@ -138,8 +139,8 @@ impl Git<'_> {
         Ok(files)
     }
 
-    /// Git knows nothing of what it ignores, such as programs and secrets, or of empty folders. So
-    /// those are taken to be as they were.
+    /// Adds ignored files, such as programs and secrets, and empty folders to the checkout. Git
+    /// does not track them, so they are assumed to be unchanged.
     fn add_untracked(&self, root: &Path, copy: &Path) -> Result<()> {
         let list = |more: &[&str]| {
             let arguments = [
@@ -183,7 +184,8 @@ impl Git<'_> {
     }
 }
 
-/// Of a mode, git keeps only whether a file may be run. The rest is taken to be as it is `now`.
+/// Copies the mode of `now` to `then`, except for the owner's execute bit, which is the only part
+/// that git records.
 fn copy_mode(now: &Path, then: &Path) -> Result<()> {
     let (Ok(own), Ok(old)) = (now.symlink_metadata(), then.symlink_metadata()) else {
         return Ok(());
@@ -200,7 +202,7 @@ fn copy_mode(now: &Path, then: &Path) -> Result<()> {
 /// Links to all that lies beside `root` and each folder above it, at the same paths below `top`.
 fn link_neighbours(root: &Path, top: &Path) -> Result<()> {
     for folder in root.ancestors().skip(1) {
-        // A folder that may only be passed through has no neighbours to give.
+        // A folder that cannot be listed is skipped.
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let path = entry.path();
             if !root.starts_with(&path) {

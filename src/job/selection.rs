@@ -24,11 +24,11 @@ pub struct Selection {
     #[command(flatten)]
     pub one: OneNode,
 
-    /// Every node, each named after itself in the output folder
+    /// Select every node; each node's file in the output folder is named after the node
     #[arg(long, conflicts_with = "node")]
     pub all: bool,
 
-    /// With --all, only the nodes whose names match; commas join globs, and a leading ! excludes
+    /// With --all, only the nodes whose names match; separate globs with commas, and start a glob with ! to exclude
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     #[arg(requires = "all", conflicts_with = "node")]
     pub limit: Vec<String>,
@@ -76,7 +76,7 @@ impl OneNode {
 }
 
 impl Selection {
-    /// With `--each` a command takes every node.
+    /// Returns the selection to use for these clusters. `--each` implies `--all`.
     pub fn among(&self, clusters: &Clusters) -> Result<Self> {
         if clusters.are_listed() && self.one.node.is_some() {
             refuse!(

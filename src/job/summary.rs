@@ -15,7 +15,7 @@ use crate::job::provenance;
 
 pub struct Summary {
     pub outputs: Vec<Output>,
-    /// The images that thin outputs lie over.
+    /// The backing files of thin outputs.
     pub shared: Vec<PathBuf>,
     /// The images that the bake has measured already, for its checksum files.
     pub measured: Measured,
@@ -27,7 +27,7 @@ pub struct Summary {
 }
 
 pub struct Output {
-    /// The cluster's name, which an exported image may not tell.
+    /// The cluster's name, which an exported image may not record.
     pub cluster: Option<String>,
     pub node: String,
     pub path: PathBuf,

@@ -1,4 +1,5 @@
-//! `update`: bundles for running nodes. It is a bake's line, with a bundle in place of a disk.
+//! `update`: bundles for running nodes. It has the same stages as a bake, with a bundle in place of
+//! a disk.
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
@@ -40,7 +41,7 @@ pub struct Update {
     #[arg(long)]
     pub force: bool,
 
-    /// Carry the base's file at this path, for a node whose script asks for it (repeatable)
+    /// Include the base's original file at this path, when the update script on a node asks for it (repeatable)
     #[arg(long, value_name = "PATH")]
     pub restore: Vec<ImagePath>,
 
@@ -102,7 +103,7 @@ impl Update {
             });
         }
         let mut outputs = cluster.publish(&drafts, &drafted)?;
-        report.notice("apply the bundles in this order, and each control-plane node's only once the one before has succeeded. Where the minor of Kubernetes changes, drain the node before and uncordon it after");
+        report.notice("apply the bundles in this order, and update each control-plane node only after the previous one has succeeded. If the Kubernetes minor version changes, drain each node before its update and uncordon it afterwards");
         outputs.sort_by_cached_key(|output| names.iter().position(|name| *name == output.node));
         Ok(Published { outputs, planned })
     }
@@ -193,17 +194,19 @@ impl Update {
     }
 }
 
-/// The control plane comes first, as no kubelet may be newer than an API server.
+/// Returns the nodes in the order in which to update them. The control plane comes first, as no
+/// kubelet may be newer than an API server.
 fn names_in_order(cluster: &ClusterOverlays) -> Result<Vec<String>> {
     let project = &cluster.project;
     if !project.cluster.is_static() {
-        let message = "kubeadm looks after this cluster's nodes; use `kubeadm upgrade`, or replace them with new images";
+        let message = "kubeadm manages this cluster's nodes; use `kubeadm upgrade`, or replace them with new images";
         let spec = &project.cluster.spec;
         return Err(spec.fault(&["kubernetes", "bootstrap"], message));
     }
     let mut nodes = project.nodes(&cluster.selection.names(project)?, BaseFacts::Unknown)?;
     for node in nodes.extract_if(.., |node| !node.is_linux()) {
-        let message = "a Windows node takes no update; drain it, and give it a new image";
+        let message =
+            "a Windows node cannot be updated in place; drain it, and give it a new image";
         if !cluster.selection.all {
             return Err(node.fault(&["os"], message));
         }

@@ -1,3 +1,5 @@
+//! Generates the tables of docs/commands.md from the clap definitions.
+
 use std::collections::BTreeMap;
 
 use clap::{Arg, Command, CommandFactory};
@@ -8,15 +10,17 @@ use crate::cli::Cli;
 /// Options under these headings are the same for each command that takes them.
 const SHARED: [&str; 5] = ["Spec", "Nodes", "Steps", "State", "Downloads"];
 
-type Options = BTreeMap<String, Vec<[String; 2]>>;
+/// A table row: the option, and its meaning.
+type Row = [String; 2];
+type RowsByHeading = BTreeMap<String, Vec<Row>>;
 
 #[test]
-fn the_commands_are_listed() {
+fn commands_md_matches_the_cli() {
     let mut cli = Cli::command();
     cli.build();
     let mut text = String::new();
-    let mut shared = Options::new();
-    describe(&cli, "nodebake", &mut text, &mut shared);
+    let mut shared = RowsByHeading::new();
+    write_subcommands(&cli, "nodebake", &mut text, &mut shared);
     for (heading, rows) in shared {
         text += &format!(
             "### {heading} options\n\n{}\n",
@@ -26,15 +30,25 @@ fn the_commands_are_listed() {
     keep_current("commands.md", "commands", &text);
 }
 
-fn describe(parent: &Command, prefix: &str, text: &mut String, shared: &mut Options) {
+/// Writes a section for each command below `parent`. Options under the [`SHARED`] headings are
+/// collected in `shared` instead, so that each is described once.
+fn write_subcommands(
+    parent: &Command,
+    prefix: &str,
+    text: &mut String,
+    shared: &mut RowsByHeading,
+) {
     for command in parent
         .get_subcommands()
         .filter(|command| command.get_name() != "help" && !command.is_hide_set())
     {
-        let name = format!("{prefix} {}", command.get_name());
-        *text += &format!("### `{name}`\n\n{}.\n\n", command.get_about().unwrap());
-        let mut own = Vec::new();
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        let command_path = format!("{prefix} {}", command.get_name());
+        *text += &format!(
+            "### `{command_path}`\n\n{}.\n\n",
+            command.get_about().unwrap()
+        );
+        let mut own_rows = Vec::new();
+        let mut shared_flags_by_heading = BTreeMap::<_, Vec<_>>::new();
         for arg in command
             .get_arguments()
             .filter(|arg| arg.get_id() != "help" && !arg.is_hide_set())
@@ -43,30 +57,36 @@ fn describe(parent: &Command, prefix: &str, text: &mut String, shared: &mut Opti
                 .get_help_heading()
                 .filter(|heading| SHARED.contains(heading))
             else {
-                own.push(row(arg));
+                own_rows.push(row(arg));
                 continue;
             };
             let rows = shared.entry(heading.to_owned()).or_default();
             if !rows.contains(&row(arg)) {
                 rows.push(row(arg));
             }
-            let name = format!("`--{}`", arg.get_long().unwrap());
-            groups.entry(heading.to_lowercase()).or_default().push(name);
+            let flag = format!("`--{}`", arg.get_long().unwrap());
+            shared_flags_by_heading
+                .entry(heading.to_lowercase())
+                .or_default()
+                .push(flag);
         }
-        if !own.is_empty() {
-            *text += &(table(["Option", "Meaning"], own) + "\n");
+        if !own_rows.is_empty() {
+            *text += &(table(["Option", "Meaning"], own_rows) + "\n");
         }
-        if !groups.is_empty() {
-            let groups = groups
+        if !shared_flags_by_heading.is_empty() {
+            let links: Vec<_> = shared_flags_by_heading
                 .iter()
-                .map(|(name, all)| format!("[{name}](#{name}-options) {}", all.join(" ")));
-            *text += &format!("Shared options: {}.\n\n", Vec::from_iter(groups).join("; "));
+                .map(|(heading, flags)| {
+                    format!("[{heading}](#{heading}-options) {}", flags.join(" "))
+                })
+                .collect();
+            *text += &format!("Shared options: {}.\n\n", links.join("; "));
         }
-        describe(command, &name, text, shared);
+        write_subcommands(command, &command_path, text, shared);
     }
 }
 
-fn row(arg: &Arg) -> [String; 2] {
+fn row(arg: &Arg) -> Row {
     let short = arg
         .get_short()
         .map(|short| format!("-{short}, "))

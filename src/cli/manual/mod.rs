@@ -9,7 +9,8 @@ mod steps;
 
 use std::path::Path;
 
-/// Compares, or rewrites, what stands between a page's `<!-- NAME -->` and `<!-- /NAME -->`.
+/// Asserts that a page has `text` between `<!-- NAME -->` and `<!-- /NAME -->`. With
+/// `NODEBAKE_WRITE_DOCS` set, it writes `text` there instead.
 #[track_caller]
 pub fn keep_current(page: &str, name: &str, text: &str) {
     // Several tests rewrite parts of one page.

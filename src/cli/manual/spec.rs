@@ -29,7 +29,7 @@ fn the_keys_are_listed() {
     keep_current("spec.md", "keys", &text);
 }
 
-/// Follows a reference, and looks through "or null".
+/// Returns the schema of `property`, following `$ref` and unwrapping an optional value.
 fn resolve<'a>(schema: &'a Value, property: &'a Value) -> &'a Value {
     match (
         property["$ref"].as_str(),
@@ -41,6 +41,7 @@ fn resolve<'a>(schema: &'a Value, property: &'a Value) -> &'a Value {
     }
 }
 
+/// Adds a row for each key of `section`, and for the keys nested below it.
 fn walk(schema: &Value, section: &Value, prefix: &str, rows: &mut Vec<[String; 4]>) {
     for (key, property) in section["properties"].as_object().into_iter().flatten() {
         let path = format!("{prefix}{key}");

@@ -16,7 +16,7 @@ pub struct PinnedNames<'a> {
     pub images: Vec<&'a str>,
 }
 
-/// An image's full name, cut at its last slash and at its tag.
+/// An image's full name, split at its last slash and at its tag.
 struct TaggedImage<'a> {
     folder: &'a str,
     name: &'a str,
@@ -34,7 +34,8 @@ pub fn versions(pinned: &PinnedNames, spec: &Spec) -> LockedVersions {
         let stated = stated_versions(dependency, spec);
         let mut unstated = all.clone();
         unstated.retain(|version| !stated.iter().any(|stated| stated == version));
-        // What one node states may also be what the others got by default, so it is the last resort.
+        // A version that the spec states is picked last. It is still a candidate, as other nodes
+        // may have got the same version by default.
         let pick = |release: &Release| match dependency.pick(release, &all) {
             Some(default) if default == dependency.default_in(release) => Some(default),
             any => dependency.pick(release, &unstated).or(any),

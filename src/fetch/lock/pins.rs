@@ -16,7 +16,8 @@ use crate::node::locked::{Locked, LockedVersions};
 use crate::spec::Spec;
 
 pub const FILE: &str = "nodebake.lock";
-/// Format 1 lacks `packages`, and formats 1 and 2 lack `versions`.
+/// The current format of the lock file. Format 1 has no `packages`, and formats 1 and 2 have no
+/// `versions`.
 const VERSION: u64 = 3;
 const HEADING: &str = "# Written by nodebake. Commit it; `nodebake fetch --update` renews it.\n";
 
@@ -108,7 +109,7 @@ impl Pins {
         }
     }
 
-    /// Adds what these pins settle to `locked`, and outranks what that has.
+    /// Adds the pinned versions and image names to `locked`, overriding the versions that it has.
     pub fn settle(self, locked: &mut Locked, spec: &Spec) {
         let pins = self.migrated(spec);
         locked.versions.extend(pins.versions);
@@ -143,7 +144,8 @@ impl Pins {
         let target = nodebake_core::publish::target_of(path);
         let dir = nodebake_core::publish::parent(&target);
         let folder = File::open(dir).with_context(|| format!("opening {}", dir.display()))?;
-        // Some network filesystems cannot lock a folder. The file is whole either way.
+        // Some network filesystems cannot lock a folder. The file is replaced atomically either
+        // way.
         let _ = folder.lock();
         let mut all = Self::read(path)?.migrated(spec);
         all.versions.extend(self.versions.clone());

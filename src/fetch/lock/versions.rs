@@ -1,4 +1,4 @@
-//! Which versions a cluster has the lock file record.
+//! Works out which dependency versions the lock file records for a cluster.
 
 use std::collections::BTreeSet;
 

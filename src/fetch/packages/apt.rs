@@ -26,6 +26,7 @@ const OPTIONS: [(&str, &str); 9] = [
     ("Debug::NoLocking", "true"),
 ];
 
+/// Phrases in apt's output that indicate a missing or invalid signature.
 const BAD_SIGNATURE: [&str; 6] = [
     "NO_PUBKEY",
     "BADSIG",
@@ -43,7 +44,7 @@ struct Apt<'a> {
 pub fn choose(resolver: &PackageResolver) -> Result<Vec<PackageFile>> {
     let apt = Apt::set_up(resolver)?;
     apt.run("apt-get", &["update", "-qq"])?
-        .map_err(|said| apt.explain_update(&said))?;
+        .map_err(|output| apt.explain_update(&output))?;
     let verb: &[_] = if resolver.request.upgrade {
         &["upgrade", "--with-new-pkgs"]
     } else {
@@ -60,15 +61,15 @@ pub fn choose(resolver: &PackageResolver) -> Result<Vec<PackageFile>> {
         "--",
     ];
     let words = [verb, &flags, &names].concat();
-    let said = apt.run("apt-get", &words)?;
-    let said = said.or_else(|said| Err(apt.explain_install(&said)?))?;
-    let lines = said.lines().filter(|line| line.starts_with('\''));
+    let output = apt.run("apt-get", &words)?;
+    let output = output.or_else(|output| Err(apt.explain_install(&output)?))?;
+    let lines = output.lines().filter(|line| line.starts_with('\''));
     lines.map(|line| apt.file(line)).collect()
 }
 
 impl<'a> Apt<'a> {
-    /// Sets `Dir`, so that apt reads neither this machine's settings nor the base's. Both can hold
-    /// commands.
+    /// Sets `Dir`, so that apt reads neither this machine's settings nor the base's. Either could
+    /// make apt run commands.
     fn set_up(resolver: &'a PackageResolver) -> Result<Self> {
         let base = resolver.from.base;
         let arch = resolver.from.arch;
@@ -80,9 +81,9 @@ impl<'a> Apt<'a> {
         }
         resolver.write("etc/apt/sources.list.d/all.sources", sources)?;
         for file in [DPKG_STATUS, "/etc/apt/trusted.gpg", "/etc/apt/preferences"] {
-            base.bytes(file)?
-                .map(|bytes| resolver.write(file, bytes))
-                .transpose()?;
+            if let Some(bytes) = base.bytes(file)? {
+                resolver.write(file, bytes)?;
+            }
         }
         for dir in ["/etc/apt/trusted.gpg.d", "/etc/apt/preferences.d"] {
             resolver.copy_files(dir, dir)?;
@@ -141,26 +142,26 @@ impl<'a> Apt<'a> {
         };
         let file = read().with_context(|| format!("apt gave no SHA-256 for a package: {line}"))?;
         Ok(PackageFile {
-            url: self.resolver.own_url(&file.url)?,
+            url: self.resolver.upstream_url(&file.url)?,
             ..file
         })
     }
 
-    fn explain_update(&self, said: &str) -> anyhow::Error {
+    fn explain_update(&self, output: &str) -> anyhow::Error {
         let resolver = self.resolver;
-        if said.contains("is expired") || said.contains("not valid yet") {
+        if output.contains("is expired") || output.contains("not valid yet") {
             resolver.fault(format!(
                 "a repository's Release file has expired, or is not valid yet; check this machine's clock, or name a current mirror in artifacts.mirrors.packages{}",
-                resolver.quoted(said)
+                resolver.quoted(output)
             ))
-        } else if BAD_SIGNATURE.iter().any(|words| said.contains(words)) {
-            resolver.bad_signature(said)
+        } else if BAD_SIGNATURE.iter().any(|words| output.contains(words)) {
+            resolver.bad_signature(output)
         } else {
-            resolver.unreachable(said)
+            resolver.unreachable(output)
         }
     }
 
-    fn explain_install(&self, said: &str) -> Result<anyhow::Error> {
+    fn explain_install(&self, output: &str) -> Result<anyhow::Error> {
         let is_unknown = |wanted: &&String| {
             let (name, version) = wanted.split_once('=').unwrap_or((wanted, ""));
             let complaints = [
@@ -168,7 +169,8 @@ impl<'a> Apt<'a> {
                 format!("E: Package '{name}' has no installation candidate"),
                 format!("E: Version '{version}' for '{name}' was not found"),
             ];
-            said.lines()
+            output
+                .lines()
                 .any(|line| complaints.iter().any(|complaint| complaint == line))
         };
         Ok(
@@ -177,7 +179,7 @@ impl<'a> Apt<'a> {
                     let known = self.run("apt-cache", &["pkgnames"])?.unwrap_or_default();
                     self.resolver.unknown(wanted, &known)
                 }
-                None => self.resolver.conflict(said),
+                None => self.resolver.conflict(output),
             },
         )
     }

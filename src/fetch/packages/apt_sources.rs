@@ -1,4 +1,4 @@
-//! Reads apt's sources in either format, and writes what is safe of them as one deb822 file.
+//! Reads apt's sources in either format, and writes their safe fields as one deb822 file.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use super::resolver::{ExtraRepository, PackageResolver, is_plain_web};
 /// A stanza's fields, by their names in lower case.
 type Source = BTreeMap<String, String>;
 
-/// All others are dropped, such as `Trusted`, with which apt would check no signature.
+/// The fields that are copied. All others are dropped, such as `Trusted`, with which apt would
+/// check no signature.
 const KEPT: [&str; 4] = ["suites", "components", "architectures", "check-valid-until"];
 
 pub fn rewritten(resolver: &PackageResolver) -> Result<String> {
@@ -130,7 +131,8 @@ fn words<'a>(source: &'a Source, field: &str) -> impl Iterator<Item = &'a str> +
         .flat_map(|value| value.split_whitespace())
 }
 
-/// Empty if the source has no address that may be used. `key` takes the place of its own.
+/// Returns the source as a deb822 stanza, or an empty string if it has no usable URL. `key`
+/// replaces the source's own keys.
 fn stanza(
     resolver: &PackageResolver,
     file: &str,
@@ -168,7 +170,8 @@ fn stanza(
     Ok(format!("types: deb\n{}\n", String::from_iter(lines)))
 }
 
-/// `Signed-By` is a key itself, or paths in the base and fingerprints.
+/// Returns the new value of `Signed-By`, with its keys copied to the private folder. The source's
+/// value is either an inline key, or a list of fingerprints and of paths in the base.
 fn keys(resolver: &PackageResolver, source: &Source) -> Result<String> {
     let value = source.get("signed-by").map_or("", |value| value.trim());
     if value.starts_with("-----BEGIN") {

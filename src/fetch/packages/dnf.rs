@@ -15,6 +15,7 @@ use nodebake_core::tool::ToolOutput;
 use super::dnf_repos;
 use super::resolver::PackageResolver;
 
+/// Phrases in dnf's output that indicate a missing or invalid signature.
 const BAD_SIGNATURE: [&str; 4] = ["GPG", "not signed", "Public key", "public key"];
 
 struct Dnf<'a> {
@@ -35,7 +36,7 @@ pub fn choose(resolver: &PackageResolver) -> Result<Vec<PackageFile>> {
         words.extend(more);
         dnf.run(&words)?
             .map(drop)
-            .or_else(|said| Err(dnf.explain(&said)?))
+            .or_else(|output| Err(dnf.explain(&output)?))
     };
     if resolver.request.upgrade {
         let fixed = wanted.iter().filter_map(|package| package.split_once('='));
@@ -65,7 +66,7 @@ pub fn choose(resolver: &PackageResolver) -> Result<Vec<PackageFile>> {
         String::new()
     } else {
         dnf.run(&query)?
-            .map_err(|said| resolver.unreachable(&said))?
+            .map_err(|output| resolver.unreachable(&output))?
     };
     paths.iter().map(|path| dnf.file(path, &urls)).collect()
 }
@@ -137,7 +138,7 @@ impl<'a> Dnf<'a> {
         let url = urls
             .lines()
             .find(|url| url.ends_with(&format!("/{file_name}")));
-        let url = url.with_context(|| format!("dnf does not tell where {file_name} came from"))?;
+        let url = url.with_context(|| format!("dnf did not report the URL of {file_name}"))?;
         let stem = file_name.rsplitn(3, '.').last().unwrap_or_default();
         let name = stem.rsplitn(3, '-').last().unwrap_or_default();
         let (digest, size) = Digest::of_file(&File::open(path)?, self.resolver.cache.cancellation)?;
@@ -145,15 +146,15 @@ impl<'a> Dnf<'a> {
         Ok(PackageFile {
             name: name.to_owned(),
             version: stem.get(name.len() + 1..).unwrap_or_default().to_owned(),
-            url: self.resolver.own_url(url)?,
+            url: self.resolver.upstream_url(url)?,
             size,
             digest,
         })
     }
 
-    fn explain(&self, said: &str) -> Result<anyhow::Error> {
+    fn explain(&self, output: &str) -> Result<anyhow::Error> {
         let resolver = self.resolver;
-        let unmatched = said
+        let unmatched = output
             .lines()
             .find_map(|line| line.strip_prefix("Error: Unable to find a match: "));
         let is_unknown = |wanted: &&String| {
@@ -164,17 +165,17 @@ impl<'a> Dnf<'a> {
             if let Some(wanted) = resolver.request.install.iter().find(is_unknown) {
                 let query = ["repoquery", "--queryformat=%{name}\n"].map(String::from);
                 resolver.unknown(wanted, &self.run(&query)?.unwrap_or_default())
-            } else if said.starts_with("unshare") {
+            } else if output.starts_with("unshare") {
                 anyhow!(
-                    "dnf needs root or a user namespace; allow those, or run `nodebake fetch` as root{}",
-                    resolver.quoted(said)
+                    "dnf needs root or a user namespace; enable user namespaces, or run `nodebake fetch` as root{}",
+                    resolver.quoted(output)
                 )
-            } else if BAD_SIGNATURE.iter().any(|words| said.contains(words)) {
-                resolver.bad_signature(said)
-            } else if said.contains("Problem") {
-                resolver.conflict(said)
+            } else if BAD_SIGNATURE.iter().any(|words| output.contains(words)) {
+                resolver.bad_signature(output)
+            } else if output.contains("Problem") {
+                resolver.conflict(output)
             } else {
-                resolver.unreachable(said)
+                resolver.unreachable(output)
             },
         )
     }
@@ -183,6 +184,7 @@ impl<'a> Dnf<'a> {
 /// Copies the base's rpm database to where this machine's rpm looks for it.
 fn copy_database(resolver: &PackageResolver) -> Result<()> {
     let dir = resolver.run(Command::new("rpm").args(["--eval", "%{_dbpath}"]), &[])?;
-    let dir = dir.map_err(|said| anyhow!("rpm does not tell where its database is: {said}"))?;
+    let dir =
+        dir.map_err(|output| anyhow!("rpm did not report the path of its database: {output}"))?;
     rpm::copy_database(resolver.from.base, &resolver.folder(&format!("root{dir}"))?).map(drop)
 }

@@ -1,4 +1,4 @@
-//! Reads `.repo` files, and writes what is safe of them as one.
+//! Reads `.repo` files, and writes their safe fields as one file.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

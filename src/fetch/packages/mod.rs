@@ -1,7 +1,8 @@
 //! Chooses the files for packages that are asked for by name, with this machine's apt or dnf.
 //!
-//! They are given copies of the base's database and keys, and repositories that nodebake has
-//! written anew from the base's. So nothing of the base runs, and it names no file of this machine.
+//! apt and dnf get copies of the base's database and keys, and repository files that nodebake has
+//! rewritten from the base's. So no code from the base runs, and the base cannot refer to a file on
+//! this machine.
 
 mod apt;
 mod apt_sources;
@@ -60,7 +61,7 @@ impl Fetcher<'_> {
             let lock = self.lock_path();
             let system = &other.request.system;
             let cause = format!(
-                "{}: its packages were chosen for another base, a {system} that has other packages installed than this one",
+                "{}: its packages were chosen for another base, a {system} whose installed packages differ from this base's",
                 lock.display()
             );
             match forbidding {
@@ -69,12 +70,12 @@ impl Fetcher<'_> {
                 }
                 None => self
                     .report
-                    .notice(&format!("{cause}, so they are chosen anew")),
+                    .notice(&format!("{cause}, so the packages are chosen again")),
             }
         }
         if let Some(forbidding) = forbidding {
             return Ok(Choice::Impossible(format!(
-                "{forbidding} that the lock file lacks; {remedy}"
+                "{forbidding} that are not in the lock file; {remedy}"
             )));
         }
         let (program, choose): (_, fn(&_) -> _) = match from.family {
@@ -83,7 +84,7 @@ impl Fetcher<'_> {
         };
         if !resolver::is_installed(program) {
             return Ok(Choice::Impossible(format!(
-                "choosing packages needs {program} on this machine; install it, or where it is, {remedy}"
+                "choosing packages needs {program} on this machine; install it or, on a machine that has it, {remedy}"
             )));
         }
         self.report
@@ -93,7 +94,7 @@ impl Fetcher<'_> {
         Ok(Choice::Made(PackageSet { request, files }))
     }
 
-    /// The answer to `request` that the lock file or the bundle has.
+    /// Returns the packages that the lock file or the bundle records for `request`.
     pub fn locked_set(&self, request: &PackageRequest) -> Result<Option<PackageSet>> {
         let mut known = self.known_sets(request)?.into_iter();
         Ok(known.find(|set| set.request == *request))

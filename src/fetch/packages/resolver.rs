@@ -19,7 +19,7 @@ use crate::fetch::cache::Cache;
 use crate::fetch::{Fetcher, url};
 use crate::spec::Repository;
 
-const MAX_KEY: u64 = 16 << 20;
+const MAX_KEY_BYTES: u64 = 16 << 20;
 const SHOWN_LINES: usize = 12;
 
 pub struct PackageResolver<'a> {
@@ -126,8 +126,7 @@ impl<'a> PackageResolver<'a> {
         }
     }
 
-    /// Copies a key of the base. A missing key becomes an empty one, with which no signature is
-    /// good.
+    /// Copies a key of the base. A missing key becomes an empty file, which verifies no signature.
     pub fn key_of_base(&self, path: &str) -> Result<PathBuf> {
         self.key(&self.from.base.bytes(path)?.unwrap_or_default())
     }
@@ -157,7 +156,7 @@ impl<'a> PackageResolver<'a> {
             let key = settings.key.as_ref().map(|path| {
                 let mut bytes = Vec::new();
                 let read = fs::File::open(spec.host_path(path))
-                    .and_then(|file| file.take(MAX_KEY).read_to_end(&mut bytes));
+                    .and_then(|file| file.take(MAX_KEY_BYTES).read_to_end(&mut bytes));
                 read.map_err(|error| {
                     self.fault(format!("cannot read the key {}: {error}", path.display()))
                 })?;
@@ -202,10 +201,10 @@ impl<'a> PackageResolver<'a> {
     }
 
     /// Returns a package's upstream URL, for the lock file, even if it came from a mirror.
-    pub fn own_url(&self, url: &str) -> Result<String> {
+    pub fn upstream_url(&self, url: &str) -> Result<String> {
         ensure!(
             is_plain_web(url),
-            "a repository puts a package at an address that is not plain HTTP"
+            "a repository lists a package whose URL is not HTTP or HTTPS, or contains a login"
         );
         let mirrored = self.mirrored.borrow();
         let found = mirrored.iter().filter_map(|Mirrored { mirror, upstream }| {
@@ -219,7 +218,7 @@ impl<'a> PackageResolver<'a> {
 
     pub fn report_skipped(&self, file: &str) {
         self.fetcher.report.notice(&format!(
-            "{file}: a repository is passed over, as it is not at an HTTP or HTTPS address without a login"
+            "{file}: a repository is skipped, as its URL is not HTTP or HTTPS, or contains a login"
         ));
     }
 
@@ -271,14 +270,14 @@ impl<'a> PackageResolver<'a> {
         bad_input!("{}: {message}", self.from.place)
     }
 
-    /// The error for a package that the repositories lack. `known` has a package's name on each
-    /// line.
+    /// The error for a package that the repositories do not have. `known` has a package's name on
+    /// each line.
     pub fn unknown(&self, wanted: &str, known: &str) -> anyhow::Error {
         let system = &self.request.system;
         let name = wanted.split('=').next().unwrap_or(wanted);
         if name != wanted && known.lines().any(|line| line == name) {
             return self.fault(format!(
-                "the repositories of {system} have `{name}`, but not `{wanted}`; name a version that they have, or none"
+                "the repositories of {system} have `{name}`, but not `{wanted}`; name an available version, or leave the version out"
             ));
         }
         let remedy = match nearest_names(name, known.lines()).as_slice() {
@@ -290,34 +289,34 @@ impl<'a> PackageResolver<'a> {
         ))
     }
 
-    pub fn conflict(&self, said: &str) -> anyhow::Error {
+    pub fn conflict(&self, output: &str) -> anyhow::Error {
         self.fault(format!(
-            "the packages conflict with each other or with the base's, and nodebake removes none; leave one out, or change a version or a hold{}",
-            self.quoted(said)
+            "the packages conflict with each other or with the base's packages, and nodebake does not remove packages to resolve a conflict; leave one out, or change a version or a hold{}",
+            self.quoted(output)
         ))
     }
 
-    pub fn bad_signature(&self, said: &str) -> anyhow::Error {
+    pub fn bad_signature(&self, output: &str) -> anyhow::Error {
         self.fault(format!(
-            "a repository's signature is missing or not good; check its address, and give its `key` or use a newer base{}",
-            self.quoted(said)
+            "a repository's signature is missing or invalid; check its address, and give its `key` or use a newer base{}",
+            self.quoted(output)
         ))
     }
 
-    pub fn unreachable(&self, said: &str) -> anyhow::Error {
+    pub fn unreachable(&self, output: &str) -> anyhow::Error {
         anyhow::anyhow!(
             "cannot read the package repositories; check the network, name a mirror in artifacts.mirrors.packages, or install nothing, with osPackages.required: false{}",
-            self.quoted(said)
+            self.quoted(output)
         )
     }
 
     /// Returns the last lines of a program's output, without any proxy's login.
-    pub fn quoted(&self, said: &str) -> String {
+    pub fn quoted(&self, output: &str) -> String {
         let login = regex::Regex::new(r"://[^/\s]*@");
-        let said = login
-            .map(|login| login.replace_all(said, "://").into_owned())
+        let output = login
+            .map(|login| login.replace_all(output, "://").into_owned())
             .unwrap_or_default();
-        let lines: Vec<_> = said
+        let lines: Vec<_> = output
             .lines()
             .filter(|line| !line.trim().is_empty())
             .collect();

@@ -1,4 +1,5 @@
-//! What a base has at the paths that a Plan writes. With that, a later bake can undo this one.
+//! Records what the base has at the paths that a Plan writes, so that a later bake can undo this
+//! one.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -21,14 +22,16 @@ pub struct BaseFiles<'a> {
 }
 
 impl BaseFiles<'_> {
-    /// Completes the record of `outline`, and returns the files that keep what is replaced.
+    /// Completes the record of `outline`, and returns the actions that write backup copies of
+    /// replaced files.
     pub fn note_replaced(
         &self,
         record: &mut Record,
         outline: &Outline,
         contents: &Contents,
     ) -> Result<Vec<Action>> {
-        // A file may be replaced to be rid of a secret in it. So only a few files of settings are kept.
+        // A file may be replaced in order to remove a secret, so only a few settings files are
+        // backed up.
         let settings = self.facts.settings.keys();
         let mut worth_keeping: BTreeSet<&str> =
             settings.map(|path| contents.real_path(path)).collect();
@@ -124,7 +127,7 @@ pub fn check_restorable(superseded: &Record, outline: &Outline, contents: &Conte
     for (path, _) in lost.filter(|(path, _)| !written.contains(path.as_str())) {
         if !outline.plan.cleans(Path::new(path))? {
             refuse!(
-                "the base is a baked image whose bake replaced {path}, and this one does not write it, so the original base's file cannot come back; bake from the original base, or add the file to `files`"
+                "the base is a baked image, and its earlier bake replaced {path} without keeping a copy. This bake does not write that file, and cannot restore the original; bake from the original base, or add the file to `files`"
             );
         }
     }
@@ -132,7 +135,7 @@ pub fn check_restorable(superseded: &Record, outline: &Outline, contents: &Conte
 }
 
 /// Reports the packages and scripts of the earlier bake that stay in the image although the new
-/// `record` lacks them.
+/// `record` does not list them.
 pub fn report_what_stays(superseded: &Record, record: &Record, report: &dyn Reporter) {
     let lines_of = |record: &Record, name: &str| -> BTreeSet<String> {
         let setting = record
@@ -153,7 +156,7 @@ pub fn report_what_stays(superseded: &Record, record: &Record, report: &dyn Repo
         .collect();
     if !staying.is_empty() {
         report.notice(&format!(
-            "the base is a baked image, and what these did to it stays: {}. To be without that, bake from the original base",
+            "the base is a baked image, and the changes that its earlier bake made for these settings remain: {}. For an image without those changes, bake from the original base",
             staying.join(", ")
         ));
     }

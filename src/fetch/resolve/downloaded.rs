@@ -1,4 +1,4 @@
-//! The downloads, opened: releases as folders of programs, and images as archives.
+//! Opens the downloads: upstream releases as folders of programs, and container images as archives.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +8,16 @@ use nodebake_core::plan::Effect;
 use nodebake_core::plan::{Action, Entry, HostFile, Outline, PackageFile, Packages, Preload};
 
 use super::folder::Folder;
-use super::local::{narrowed, read_archive};
+use super::local::{only_for_platform, read_archive};
 use crate::fetch::{Download, Downloads, Fetched, NeededDownload, Pull};
 
 #[derive(Default)]
 pub struct Downloaded {
-    pub releases: BTreeMap<Download, Folder>,
-    /// The digest of each release that is locked, whether or not the cache has it.
-    pub pins: BTreeMap<Download, Digest>,
+    /// The programs in each downloaded upstream release, such as containerd's archive.
+    pub program_folders: BTreeMap<Download, Folder>,
+    /// The digest that the lock file has for each upstream release, whether or not the cache has
+    /// it.
+    pub locked_digests: BTreeMap<Download, Digest>,
     pub images: BTreeMap<Pull, Preload>,
     packages: BTreeMap<Digest, HostFile>,
 }
@@ -25,19 +27,22 @@ impl Downloaded {
         let mut opened = Self::default();
         for (needed, Fetched { path, digest, .. }) in downloads {
             if let NeededDownload::File(download) = &needed {
-                opened.pins.insert(download.clone(), digest.clone());
+                opened
+                    .locked_digests
+                    .insert(download.clone(), digest.clone());
             }
             match (needed, path) {
                 (NeededDownload::File(download), Some(path)) => {
                     let name = program_name(&download);
-                    let place = download.name.clone();
+                    let upstream_url = download.name.clone();
                     let folder = if download.is_archive {
-                        Folder::read(&path, place)?
+                        Folder::read(&path, upstream_url)?
                     } else {
-                        Folder::of([(name.to_owned(), path.clone())], &path, place)?
+                        Folder::of([(name.to_owned(), path.clone())], &path, upstream_url)?
                     };
-                    opened.releases.insert(download, folder);
+                    opened.program_folders.insert(download, folder);
                 }
+                // `Addons` reads the add-ons, and a download without a path is not cached.
                 (NeededDownload::Addon(_), _)
                 | (NeededDownload::File(_) | NeededDownload::Packages(_), None) => {}
                 (NeededDownload::Packages(set), Some(folder)) => {
@@ -55,7 +60,7 @@ impl Downloaded {
                 }
                 (NeededDownload::Image(pull), Some(path)) => {
                     let archive = read_archive(&path)
-                        .and_then(|archive| narrowed(&archive, pull.os, Some(pull.arch)))
+                        .and_then(|archive| only_for_platform(&archive, pull.os, Some(pull.arch)))
                         .with_context(|| format!("reading the download of {}", pull.name))?;
                     opened
                         .images
@@ -66,8 +71,8 @@ impl Downloaded {
         Ok(opened)
     }
 
-    /// Moves the packages that were chosen into the Plan.
-    pub fn place_packages(&self, Outline { plan, packages, .. }: &mut Outline) -> Result<()> {
+    /// Adds to the Plan the files of the packages that apt, dnf or the lock file chose.
+    pub fn add_packages_to_plan(&self, Outline { plan, packages, .. }: &mut Outline) -> Result<()> {
         let Packages::Chosen { step, set } = packages else {
             return Ok(());
         };
@@ -89,7 +94,7 @@ impl Downloaded {
     }
 }
 
-/// runc's file is named after its architecture.
+/// Returns the program's name, which is the file's name, except that `runc.amd64` becomes `runc`.
 fn program_name(download: &Download) -> &str {
     match download.file_name() {
         name if name.starts_with("runc.") => "runc",

@@ -124,7 +124,7 @@ impl LocalArtifacts {
             let found = files_at(&path, &[".tar", ".tar.gz", ".tgz", ".oci"], place)?;
             if found.is_empty() {
                 refuse!(
-                    "{place}: {} holds no .tar, .tar.gz, .tgz or .oci file, so not even the pause image; add the archives, or write `images: []` to preload none",
+                    "{place}: {} holds no .tar, .tar.gz, .tgz or .oci file, so the node would not even have the pause image; add the archives, or write `images: []` to preload none",
                     path.display()
                 );
             }
@@ -136,7 +136,7 @@ impl LocalArtifacts {
                 .archives
                 .get(file.clone(), |file| read_archive(file));
             archive
-                .and_then(|archive| narrowed(&archive, node.spec.os, node.settled_arch()))
+                .and_then(|archive| only_for_platform(&archive, node.spec.os, node.settled_arch()))
                 .map_err(|error| bad_input!("{place}: {}: {error:#}", file.display()))
         };
         files.iter().map(read).collect()
@@ -153,7 +153,11 @@ pub fn read_archive(path: &Path) -> Result<ImageArchive> {
 }
 
 /// Returns the archive with only the builds for the platform, if the architecture is known.
-pub fn narrowed(archive: &ImageArchive, os: Os, arch: Option<Arch>) -> Result<ImageArchive> {
+pub fn only_for_platform(
+    archive: &ImageArchive,
+    os: Os,
+    arch: Option<Arch>,
+) -> Result<ImageArchive> {
     let mut archive = archive.clone();
     if let Some(arch) = arch {
         archive.contents = archive.contents.for_platform(os, arch)?;

@@ -1,4 +1,5 @@
-//! Turns a node's named packages, and those that its base lacks, into a set of files.
+//! Turns a node's named packages, and the required ones that its base is missing, into a set of
+//! files.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,8 +28,9 @@ pub struct PackageChooser<'a> {
 }
 
 impl PackageChooser<'_> {
-    /// Chooses the Outline's packages, and removes the lacks that they fix. If nothing can be
-    /// installed and the user named no package, it returns the reason instead of an error.
+    /// Chooses the Outline's packages, and removes the missing requirements that they satisfy. If
+    /// nothing can be installed and the user named no package, it returns the reason instead of an
+    /// error.
     pub fn choose(
         &mut self,
         PlannedNode { node, outline, .. }: &mut PlannedNode,
@@ -126,7 +128,7 @@ impl PackageChooser<'_> {
             None => {
                 let locked = self.fetcher.locked_set(&request)?;
                 locked.map_or(
-                    Choice::Impossible("the lock file lacks them".into()),
+                    Choice::Impossible("the packages are not in the lock file".into()),
                     Choice::Made,
                 )
             }
@@ -141,8 +143,8 @@ fn note_locked(outline: &mut Outline, set: &PackageSet) {
     }
 }
 
-/// Notes what a bake would choose of the `locked` sets, for a node whose own base is not at hand.
-/// An image that is checked tells by its record which of them it had, if any.
+/// Notes what a bake would choose of the `locked` sets, for a node whose own base is not available.
+/// When an image is being verified, its record shows which set it was baked with, if any.
 pub fn guess_locked(planned: &mut PlannedNode, locked: &[PackageSet]) {
     let Packages::Named { names, .. } = planned.outline.packages.clone() else {
         return;
@@ -181,8 +183,8 @@ fn system(node: &Node, facts: &Facts) -> String {
     )
 }
 
-/// Refuses a node that surely cannot start, and warns of what else it lacks. `why` is the reason
-/// that nothing was installed.
+/// Refuses a node that surely cannot start, and warns of any other missing requirement. `why` is
+/// the reason that nothing was installed.
 pub fn check_missing_packages(planned: &mut PlannedNode, why: Option<String>) -> Result<()> {
     let PlannedNode {
         node,
@@ -206,12 +208,12 @@ pub fn check_missing_packages(planned: &mut PlannedNode, why: Option<String>) ->
         || !spec.run.is_empty();
     if !is_left_to_user && outline.lacks.iter().any(|lack| lack.is_vital) {
         refuse!(
-            "{} cannot start, as its base lacks what follows{why}. If that comes another way, set osPackages.required to false:{list}",
+            "{} cannot start, as its base is missing these requirements{why}. If you install them another way, set osPackages.required to false:{list}",
             node.name
         );
     }
-    let cause = format!("the base lacks what follows{why}");
-    let remedy = format!("install it:{list}");
+    let cause = format!("the base is missing these requirements{why}");
+    let remedy = format!("install them:{list}");
     warnings.push(node.warning(&["osPackages"], cause, remedy));
     Ok(())
 }

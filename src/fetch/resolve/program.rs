@@ -12,6 +12,22 @@ use nodebake_core::platform::{Arch, Os};
 use crate::node::Node;
 use crate::release::{Version, version_in_program};
 
+/// How much of a file is read to identify it.
+const HEADER_BYTES: u64 = 4096;
+
+/// The offset of `e_machine` in an ELF header, and its values.
+const ELF_MACHINE_OFFSET: usize = 18;
+const ELF_AMD64: u16 = 62;
+const ELF_ARM64: u16 = 183;
+
+/// The offset at which a Windows program states where its PE header starts.
+const PE_POINTER_OFFSET: usize = 0x3c;
+
+/// The offset of `Machine` in a PE header, and its values.
+const PE_MACHINE_OFFSET: usize = 4;
+const PE_AMD64: u16 = 0x8664;
+const PE_ARM64: u16 = 0xaa64;
+
 pub struct Program {
     file: HostFile,
     header: Header,
@@ -30,7 +46,7 @@ impl Program {
     pub fn read(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let mut start = Vec::new();
-        (&file).take(4096).read_to_end(&mut start)?;
+        (&file).take(HEADER_BYTES).read_to_end(&mut start)?;
         Ok(Self {
             file: HostFile::new(path, &file.metadata()?),
             header: header_of(&start).unwrap_or(Header::Unknown),
@@ -86,11 +102,21 @@ fn header_of(header: &[u8]) -> Option<Header> {
             .map(|(_, arch)| arch)
     };
     match header {
-        [0x7f, b'E', b'L', b'F', ..] => Some(Header::Native(Os::Linux, arch(u16_at(18)?, 62, 183))),
-        [b'M', b'Z', ..] => Some(Header::Native(
-            Os::Windows,
-            arch(u16_at(usize::from(u16_at(0x3c)?) + 4)?, 0x8664, 0xaa64),
-        )),
+        [0x7f, b'E', b'L', b'F', ..] => {
+            let machine = u16_at(ELF_MACHINE_OFFSET)?;
+            Some(Header::Native(
+                Os::Linux,
+                arch(machine, ELF_AMD64, ELF_ARM64),
+            ))
+        }
+        [b'M', b'Z', ..] => {
+            let pe_header = usize::from(u16_at(PE_POINTER_OFFSET)?);
+            let machine = u16_at(pe_header + PE_MACHINE_OFFSET)?;
+            Some(Header::Native(
+                Os::Windows,
+                arch(machine, PE_AMD64, PE_ARM64),
+            ))
+        }
         [b'#', b'!', ..] => Some(Header::Script),
         _ => None,
     }

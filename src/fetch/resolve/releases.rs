@@ -18,7 +18,7 @@ fn mirror<'a>(upstream: Upstream, node: &Node<'a>) -> &'a Option<Url> {
     }
 }
 
-/// The file of the maker's release that is, or holds, `program`.
+/// Returns the upstream release file that is, or holds, `program`.
 pub fn download(upstream: Upstream, node: &Node, program: &str) -> Download {
     let version = upstream.version(node);
     let os = node.spec.os;
@@ -51,7 +51,8 @@ pub fn download(upstream: Upstream, node: &Node, program: &str) -> Download {
     }
 }
 
-/// From 1.7 the usual build wants glibc 2.35, which Debian 11, Ubuntu 20.04 and Enterprise Linux 9 lack.
+/// Whether the node needs containerd's static build. From 1.7 the usual build needs glibc 2.35,
+/// which Debian 11, Ubuntu 20.04 and Enterprise Linux 9 do not have.
 fn needs_static_containerd(node: &Node) -> bool {
     let is_recent = node
         .containerd_version()

@@ -69,7 +69,9 @@ impl Resolver<'_> {
         }
         let os = node.spec.os;
         let arch = node.arch;
-        names.retain(|_| self.preloads);
+        if !self.preloads {
+            names.clear();
+        }
         names.into_iter().map(move |name| Pull { name, os, arch })
     }
 
@@ -83,23 +85,25 @@ impl Resolver<'_> {
         local.map(Preload::Local).chain(pulled).collect()
     }
 
-    /// Moves each program that is at hand into the Plan. The others stay unresolved.
+    /// Moves each program that is local or cached into the Plan. The others stay unresolved.
     pub fn place_programs(&self, outline: &mut Outline, downloaded: &Downloaded) -> Result<()> {
         let mut faults = Faults::default();
         for mut file in std::mem::take(&mut outline.unresolved) {
             let release = self.release(&file.reference);
-            if let Some(release) = release
-                .as_ref()
-                .filter(|_| !file.path.as_path().starts_with(VOLATILE))
+            if let Some(release) = &release
+                && !file.path.as_path().starts_with(VOLATILE)
             {
-                let pin = downloaded.pins.get(release).map(ToString::to_string);
+                let pin = downloaded
+                    .locked_digests
+                    .get(release)
+                    .map(ToString::to_string);
                 let line = Lines::from_iter([(release.name.as_str(), pin)]);
                 let name = format!("the downloads of {}", file.step);
                 outline.set(file.step, &name, OnChange::NOTHING, Some(line));
                 file.follows_setting = true;
             }
             let folder = match (&release, &file.reference) {
-                (Some(release), _) => downloaded.releases.get(release),
+                (Some(release), _) => downloaded.program_folders.get(release),
                 (None, Reference::CniPlugins { .. }) => {
                     faults.note(self.local_plugins())?.flatten()
                 }
@@ -115,7 +119,7 @@ impl Resolver<'_> {
             }
             if let Reference::Program(name) = &file.reference
                 && let Some(release) = release.filter(|release| !release.is_archive)
-                && let Some(digest) = downloaded.pins.get(&release)
+                && let Some(digest) = downloaded.locked_digests.get(&release)
             {
                 file.reference = Reference::LockedProgram(name.clone(), digest.clone());
             }
@@ -190,12 +194,13 @@ impl Resolver<'_> {
         match (plugins, &self.local.binaries) {
             (None, Some(binaries)) => {
                 let what = format!("subfolder `{}` of CNI plugins", local::CNI_FOLDER);
-                Err(lacks(binaries, &what, Some(Upstream::Cni)))
+                Err(missing_from_folder(binaries, &what, Some(Upstream::Cni)))
             }
             _ => Ok(plugins),
         }
     }
 
+    /// Returns a Plan entry for each program in `folder` that the reference selects.
     fn expand(&self, file: &Unresolved, folder: &Folder) -> Result<Vec<Entry>> {
         let reference = &file.reference;
         let programs = folder.pick(self.node, |name, program| match reference {
@@ -217,7 +222,7 @@ impl Resolver<'_> {
             Some(what) if self.release(reference).is_some() => {
                 bail!("{} holds no {what}", folder.place)
             }
-            Some(what) => return Err(lacks(folder, &what, upstream(reference))),
+            Some(what) => return Err(missing_from_folder(folder, &what, upstream(reference))),
             None => {}
         }
         let entry = |(name, program)| {
@@ -240,7 +245,7 @@ fn upstream(reference: &Reference) -> Option<Upstream> {
     }
 }
 
-fn lacks(folder: &Folder, what: &str, upstream: Option<Upstream>) -> anyhow::Error {
+fn missing_from_folder(folder: &Folder, what: &str, upstream: Option<Upstream>) -> anyhow::Error {
     let download =
         upstream.map(|upstream| format!(" add `{}` to artifacts.download,", upstream.key()));
     bad_input!(

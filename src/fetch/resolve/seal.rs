@@ -46,7 +46,8 @@ impl Resolved<'_> {
         all.map(|((node, plan), record)| ResolvedNode { node, plan, record })
     }
 
-    /// Called after writing, this shows that the digests are of the bytes that were written.
+    /// Fails if a host file has changed. Call this after writing, to be sure that the digests match
+    /// the bytes that were written.
     pub fn check_sources_unchanged(&self) -> Result<()> {
         let files: HashSet<_> = self.plans.iter().flat_map(Plan::host_files).collect();
         files.iter().try_for_each(|file| file.check_unchanged())
@@ -200,23 +201,26 @@ fn with_record(
     Ok(plan)
 }
 
-/// A local program's version is known only where the spec states it.
+/// Returns the program versions for the record. A local program's version is known only where the
+/// spec states it.
 fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
     let programs = outline
         .plan
         .actions()
         .filter(|action| action.file_kind() == Some(FileKind::Program));
-    let makers = programs.filter_map(|action| Upstream::of(action.path()?.names().next_back()?));
-    let known = makers.chain([Upstream::Kubernetes]).filter_map(|upstream| {
-        let version = match upstream {
-            Upstream::Containerd => node.containerd_version()?.bare().to_owned(),
-            _ if upstream == Upstream::Kubernetes || upstream.is_downloaded(node) => {
-                upstream.version(node)
-            }
-            _ => return None,
-        };
-        Some((upstream.key().to_string(), version))
-    });
+    let upstreams = programs.filter_map(|action| Upstream::of(action.path()?.names().next_back()?));
+    let known = upstreams
+        .chain([Upstream::Kubernetes])
+        .filter_map(|upstream| {
+            let version = match upstream {
+                Upstream::Containerd => node.containerd_version()?.bare().to_owned(),
+                _ if upstream == Upstream::Kubernetes || upstream.is_downloaded(node) => {
+                    upstream.version(node)
+                }
+                _ => return None,
+            };
+            Some((upstream.key().to_string(), version))
+        });
     let releases = outline.plan.releases.iter().filter_map(|(path, version)| {
         let name = path.names().next_back()?.trim_end_matches(".exe");
         (version != node.version).then(|| (name.to_owned(), version.bare().to_owned()))

@@ -52,7 +52,7 @@ impl Bake {
             _ => return blame(together, &groups),
         };
         report.notice(&format!(
-            "each cluster is now baked by itself, as together they failed: {error:#}"
+            "baking the clusters together failed, so each cluster is now baked separately: {error:#}"
         ));
         let mut failed = together.failed;
         let mut done = Vec::new();
@@ -65,7 +65,8 @@ impl Bake {
         Outcome { done, failed }
     }
 
-    /// Each attempt is given an empty place for its `facts`, as the base may have changed since the last.
+    /// Bakes `groups` as one batch. `facts` must be empty, as the base may have changed since an
+    /// earlier attempt.
     fn bake_together<'a>(
         &self,
         groups: &[&'a NodeGroup<'a>],
@@ -88,7 +89,7 @@ impl Bake {
                 report,
             };
             std::thread::scope(|scope| {
-                // The base is hashed beside all else, and no longer than the bake lasts.
+                // The base is hashed in the background, and the hashing stops when the bake ends.
                 if !self.no_provenance {
                     scope.spawn(|| base.measure(digests, &stop_hashing));
                 }

@@ -1,4 +1,4 @@
-//! The two ends of a bake: it loads every cluster first, and publishes last.
+//! The outer stages of a bake: it loads every cluster first, and publishes last.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;

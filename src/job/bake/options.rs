@@ -71,8 +71,8 @@ impl Bake {
         Ok(Loaded::checked(&project, names, BaseFacts::Unknown, report)?.names)
     }
 
-    /// Returns each node's output paths if nothing stands in the way of the images or of their
-    /// provenance. It writes nothing.
+    /// Returns each node's output paths if the images and their provenance can be written there. It
+    /// writes nothing.
     pub fn checked_outputs(
         &self,
         names: &[String],

@@ -20,20 +20,21 @@ pub struct BaseBake<'a, 'b> {
     pub options: &'b Bake,
     pub base: &'b Base,
     pub groups: &'b [&'a NodeGroup<'a>],
-    /// The groups have one engine and one cache of digests, so the first speaks for all.
+    /// The groups have one engine and one cache of digests, so both are taken from this first
+    /// group.
     pub first: &'a NodeGroup<'a>,
     /// The place for the base's facts, which the planned nodes borrow until they are published.
     pub facts: &'a OnceCell<Facts>,
     pub report: &'b dyn Reporter,
 }
 
-/// What came of baking some groups together. A cluster that cannot be planned fails alone, and
-/// there is no batch if every cluster did.
+/// The result of baking some groups together. A cluster that cannot be planned fails alone, and
+/// there is no batch if every cluster failed.
 pub type Attempt<'a> = Outcome<Result<Option<DraftedBatch<'a>>, BatchError>>;
 
 /// Why a whole batch failed.
 pub enum BatchError {
-    /// The base could not be opened, so no cluster would fare better alone.
+    /// The base could not be opened, so baking each cluster separately would not help.
     Opening(Error),
     /// A later stage failed, perhaps by the fault of one cluster.
     Writing(Error),
@@ -70,7 +71,8 @@ impl<'a> BaseBake<'a, '_> {
                 .write(opened, facts, &batch)
                 .and_then(|disks| exporter.export(disks, &machines(&batch, facts), self.report))
                 .and_then(|exported| self.provenance(exported, &batch, &drafts));
-            // All is read in place, so a file that has changed may be why the rest failed.
+            // Inputs are read in place, so a changed input is reported first: it may have caused
+            // the other errors.
             let unchanged = self.base.check_unchanged();
             unchanged.and(batch.check_sources_unchanged()).and(exported)
         });
@@ -113,7 +115,7 @@ impl<'a> BaseBake<'a, '_> {
         let mut opened = disk::open(self.base, &purpose, self.report)?;
         if is_baked_without_record(&mut opened)? {
             refuse!(
-                "{}: it holds a bake that has no record, as nodebake 0.1.0 kept none, so that node's files and keys cannot be taken out; bake from the original base",
+                "{}: this image holds an earlier bake that has no record, as nodebake 0.1.0 kept none, so the earlier node's files and keys cannot be removed; bake from the original base",
                 self.first.base.display()
             );
         }
@@ -145,7 +147,7 @@ impl<'a> BaseBake<'a, '_> {
         outcome
     }
 
-    /// Each disk is written only when the exporter asks for it.
+    /// Returns the nodes' disks. Each disk is written only when the exporter asks for it.
     fn write<'s>(
         &'s self,
         opened: OpenBase<'s>,
@@ -184,7 +186,8 @@ impl<'a> BaseBake<'a, '_> {
     }
 }
 
-/// The facts tell this only of Linux. A Windows bake is known by its first-boot script.
+/// Whether the base holds an earlier bake that left no record. The facts say so only for Linux, so
+/// a Windows bake is recognised by its first-boot script.
 fn is_baked_without_record(opened: &mut OpenBase) -> Result<bool> {
     if opened.facts.os == Os::Windows && opened.facts.record.is_none() {
         return (opened.copy).with_files(|fs| fs.exists("/nodebake/first-boot.ps1"))?;

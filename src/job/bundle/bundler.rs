@@ -18,8 +18,9 @@ use crate::node::templates::Templates;
 
 /// All of a bundle is in this one folder.
 const FOLDER: &str = "/nodebake-update";
-/// Linux takes 4,095 bytes, and the bundle's own folders come before each path.
-const MAX_PATH: usize = 3800;
+/// The longest path in an update, in bytes. Linux allows 4,095, and the bundle's own folders come
+/// before each path.
+const MAX_PATH_BYTES: usize = 3800;
 
 /// Makes the bundles for the nodes of one base.
 pub struct Bundler<'a> {
@@ -27,7 +28,7 @@ pub struct Bundler<'a> {
     paths_in_etc: String,
     /// The paths at which a node may hold a file of the spec's in place of the base's.
     pub replaced: BTreeSet<String>,
-    /// Whether a rotation is in the one phase in which a node comes to trust a key.
+    /// Whether a rotation is in its trust phase, the only one that gives a node new keys to trust.
     pub brings_new_keys: bool,
     templates: &'a Templates,
 }
@@ -36,7 +37,7 @@ pub struct Bundler<'a> {
 #[derive(Default)]
 struct Files {
     all: Vec<(String, Content)>,
-    /// The node's paths of those that are secret, one on each line.
+    /// The paths on the node of the secret files, one on each line.
     secrets: String,
 }
 
@@ -57,7 +58,8 @@ impl<'a> Bundler<'a> {
         })
     }
 
-    /// The bundle, as a Plan of private files. `known` has the digests of the host files that are no secret.
+    /// The bundle, as a Plan of private files. `known` has the digests of the host files that are
+    /// not secret.
     pub fn plan(
         &self,
         node: &Node,
@@ -94,7 +96,8 @@ impl<'a> Bundler<'a> {
             writeln!(sums, "{}  {name}", digest.hex())?;
         }
         files.add("SHA256SUMS", sums);
-        // The script writes to it once it has succeeded. Unpacking over an earlier bundle empties it.
+        // The script writes to `applied` once it has succeeded. Unpacking over an earlier bundle
+        // empties that file.
         files.add("applied", "");
 
         let mut actions = vec![Action::Directory {
@@ -126,9 +129,9 @@ impl<'a> Bundler<'a> {
                 .resolve_parent(path.as_path())?
                 .display()
                 .to_string();
-            if real.len() > MAX_PATH {
+            if real.len() > MAX_PATH_BYTES {
                 refuse!(
-                    "{real:.60}… is longer than the limit of {MAX_PATH} bytes for a path in an update; shorten it, or bake the node"
+                    "{real:.60}… is longer than the limit of {MAX_PATH_BYTES} bytes for a path in an update; shorten it, or bake the node"
                 );
             }
             if action.is_secret() {
@@ -150,7 +153,8 @@ impl<'a> Bundler<'a> {
     }
 
     fn add_originals(&self, plan: &Plan, record: &Record, files: &mut Files) -> Result<()> {
-        // This also refuses whatever a bake would. A reader may be a user whom a package brings.
+        // Simulating the bake also refuses whatever a real bake would. The files' extra readers are
+        // left out, as a reader may be a user that only a package creates.
         let mut without_readers = plan.clone();
         for entry in &mut without_readers.entries {
             if let Action::File { access, .. } = &mut entry.action {

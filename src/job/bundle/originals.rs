@@ -1,4 +1,4 @@
-//! The files of the base that come back where the spec no longer writes over them.
+//! The base's original files, which an update restores when the spec no longer overwrites them.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -21,8 +21,9 @@ pub struct Originals {
     pub contents: Vec<(ImagePath, Vec<u8>)>,
 }
 
-/// `baked` has the files as a bake of the node leaves them, and `record` says which of those are
-/// not the base's. A node may have had one of the `candidates` written over.
+/// Returns the base's version of each of the `candidates`, the paths that may have been overwritten
+/// on a node. `baked` has the files as a bake of the node leaves them, and `record` says which of
+/// those are not the base's.
 pub fn find(
     baked: &dyn ReadFs,
     record: &Record,
@@ -47,7 +48,7 @@ pub fn find(
             Some(stat) if stat.kind == Kind::File => {
                 if stat.size > MAX_ORIGINAL_MIB << 20 {
                     refuse!(
-                        "the base's {path} is larger than the limit of {MAX_ORIGINAL_MIB} MiB for a file that an update brings back; bake the node"
+                        "the base's {path} is larger than the limit of {MAX_ORIGINAL_MIB} MiB for a file that an update restores; bake the node"
                     );
                 }
                 let mut bytes = Vec::new();
@@ -69,8 +70,8 @@ pub fn find(
     Ok(originals)
 }
 
-/// What the base has in `/etc`, one path on each line. By it the script knows a file of the base
-/// on a node whose own inventory does not say what it replaced, as after an overlay.
+/// Lists the base's paths in `/etc`, one on each line. The script uses the list to recognise a file
+/// of the base on a node whose own inventory does not say what it replaced, as after an overlay.
 pub fn paths_in_etc(base: &dyn ReadFs) -> Result<String> {
     let mut text = String::new();
     let walk = Walk::new(base, vec!["/etc".into()]).reversed();

@@ -22,11 +22,12 @@ pub struct Settings<'a> {
     pub coverage: &'a Coverage,
     /// Every path in the lists is resolved in these files.
     pub base: &'a dyn ReadFs,
-    /// Whether a rotation is in the one phase in which a node comes to trust a key.
+    /// Whether a rotation is in its trust phase, the only one that gives a node new keys to trust.
     pub brings_new_keys: bool,
 }
 
-/// Where the script finds the kubectl with which it asks about health. A worker does not keep it.
+/// The path of the kubectl that the script uses for health checks. A worker does not keep kubectl
+/// after the update.
 fn kubectl(node: &Node) -> String {
     if node.spec.is_control_plane() {
         node.layout.program("kubectl")
@@ -63,7 +64,7 @@ impl Settings<'_> {
         ])
     }
 
-    /// A line for each value, after its name. A name may have several.
+    /// Returns the `settings` file: a name, a tab and a value on each line. A name may repeat.
     fn values(&self) -> Result<String> {
         let node = self.node;
         let layout = &node.layout;
@@ -88,15 +89,14 @@ impl Settings<'_> {
         }
         self.add_api_access(&mut add)?;
         let has_etcd = self.bytes(&layout.program("nodebake-etcd")).is_some();
-        if let Some(version) = node.etcd_version().filter(|_| has_etcd) {
+        if has_etcd && let Some(version) = node.etcd_version() {
             add("etcd-minor", &format!("3.{}", version.minor));
         }
         let duties = Duties::of(node);
-        for program in duties
-            .site_programs()
-            .filter(|_| *self.coverage == Coverage::All)
-        {
-            add("program", &format!("{}\t{}", program.thing, program.effect));
+        if *self.coverage == Coverage::All {
+            for program in duties.site_programs() {
+                add("program", &format!("{}\t{}", program.thing, program.effect));
+            }
         }
         Ok(lines.concat())
     }
@@ -185,7 +185,8 @@ impl Settings<'_> {
         Ok(text)
     }
 
-    /// The effects of a change at or below each path, for the files that no inventory tells them of.
+    /// The effects of a change at or below each path, for files whose effects are not in an
+    /// inventory.
     fn readers(&self) -> Result<String> {
         let mut text = String::new();
         for (path, on_change) in self.plan.readers.iter() {

@@ -16,6 +16,7 @@ impl Project {
         if faults.is_empty() {
             return Ok(project);
         }
+        // The spec is invalid, but it is planned anyway so that one run reports all of its errors.
         let loaded = Loaded::new(&project, project.names(), report);
         let planned =
             loaded.and_then(|loaded| loaded.plan(Sources::local(BaseFacts::Unknown)).map(drop));

@@ -1,4 +1,5 @@
-//! What only a job that writes nodes does: it issues credentials before planning, and commits them after.
+//! Issues credentials before planning, and commits them afterwards. Only jobs that write nodes do
+//! this.
 
 use anyhow::Result;
 use nodebake_core::facts::BaseFacts;
@@ -31,7 +32,7 @@ impl Issued<'_> {
 }
 
 impl Loaded<'_> {
-    /// Issues in memory what the stored state lacks.
+    /// Issues, in memory, the credentials that the stored state is missing.
     pub fn issue(&self) -> Result<Issued<'_>> {
         let needs = &self.needs;
         let store = &self.project.store;
@@ -71,7 +72,8 @@ impl Loaded<'_> {
         Ok(resolved)
     }
 
-    /// Call this once the nodes' outputs are published.
+    /// Records in the state that the nodes were made. Call this once the nodes' outputs are
+    /// published.
     pub fn remember<'m>(&self, made: impl Iterator<Item = ResolvedNode<'m>>) {
         let made: Vec<_> = made.collect();
         self.project.remember(&self.stored, &made, self.report);

@@ -39,7 +39,8 @@ pub struct Loaded<'a> {
 }
 
 impl<'a> Loaded<'a> {
-    /// Loading downloads nothing, so an add-on that the cache lacks stays unresolved.
+    /// Loads the named nodes. Nothing is downloaded, so an add-on that is not cached stays
+    /// unresolved.
     pub fn new(project: &'a Project, names: Vec<String>, report: &'a dyn Reporter) -> Result<Self> {
         let nodes = project.nodes(&names, BaseFacts::Unknown)?;
         let reader = Reader::new(project.store.file());
@@ -67,11 +68,13 @@ impl<'a> Loaded<'a> {
         if faults.is_empty() {
             return Ok(loaded);
         }
+        // The nodes are planned anyway, so that one run reports all of the spec's errors.
         let _ = faults.note(loaded.plan(Sources::local(BaseFacts::Unknown)).map(drop));
         Err(faults.error())
     }
 
-    /// Downloads the add-ons, which the steps must see. With [`CacheMode::Update`] it does so anew.
+    /// Downloads the add-ons, which the steps must see. With [`CacheMode::Update`] it downloads
+    /// cached ones again.
     pub fn with_addons(mut self, mode: CacheMode) -> Result<Self> {
         let fetcher = self.project.fetcher(self.report);
         let mut addons = self.user_files.iter().flat_map(|files| files.addons.iter());

@@ -19,7 +19,7 @@ impl Loaded<'_> {
             && cluster.spec.cluster.kubelet_serving.is_none()
         {
             self.report.notice(&format!(
-                "{} holds no serving certificate, so its kubelet will ask for one. `kubectl logs` and `exec` reach such a node once its request is approved, with `kubectl certificate approve` or by an approver among the add-ons. `cluster.kubeletServing: selfSigned` needs no approval, and turns off the check of every kubelet",
+                "{} holds no serving certificate, so its kubelet will request one. `kubectl logs` and `exec` work on such a node only after its certificate signing request is approved, with `kubectl certificate approve` or by an approver among the add-ons. `cluster.kubeletServing: selfSigned` needs no approval, but turns off certificate verification for every kubelet",
                 node.name
             ));
         }
@@ -28,7 +28,8 @@ impl Loaded<'_> {
         Ok(())
     }
 
-    /// A single control plane has no other member from which a new image could get the data.
+    /// Tells the user if a new image would lose etcd's data: a single control-plane node has no
+    /// other member to copy the data from.
     pub fn tell_what_new_images_lose<'n>(&self, nodes: impl Iterator<Item = &'n Node<'n>>) {
         let is_single = self.project.cluster.control_planes.len() == 1;
         for Node { name, .. } in nodes.filter(|node| {
@@ -37,7 +38,7 @@ impl Loaded<'_> {
             is_single && is_known && node.runs_etcd() && node.spec.data_disk.is_none()
         }) {
             self.report.notice(&format!(
-                "if {name} already runs, putting this image in place of its disk loses every object in the cluster and etcd's snapshots, as it is the only control-plane node and has no `dataDisk`. `nodebake update` keeps them"
+                "if {name} already runs, replacing its disk with this image loses every object in the cluster and etcd's snapshots, as it is the only control-plane node and has no `dataDisk`. `nodebake update` keeps them"
             ));
         }
     }

@@ -108,7 +108,7 @@ impl Loaded<'_> {
     fn run_steps<'s>(&'s self, base: BaseFacts<'s>, state: &State) -> Result<Vec<PlannedNode<'s>>> {
         let nodes = self.project.nodes(&self.names, base)?;
         let planner = &self.project.planner;
-        // The nodes take turns here, so that a faulty archive is read for the first node alone.
+        // This runs serially, so that a faulty archive is read only for the first node.
         (nodes.iter()).try_for_each(|node| self.resolver(node).map(drop))?;
         self.for_each(
             nodes.into_par_iter().zip(&self.user_files),
@@ -143,7 +143,7 @@ impl Loaded<'_> {
             let warnings = resolver.check_releases(&mut planned.outline)?;
             planned.warnings.extend(warnings);
             resolver.place_programs(&mut planned.outline, &downloaded)?;
-            downloaded.place_packages(&mut planned.outline)?;
+            downloaded.add_packages_to_plan(&mut planned.outline)?;
             let preloads = resolver.preloads(&planned.outline, &downloaded);
             let base = bases.get(planned.node.name);
             planner.list(&mut planned, &preloads, base)?;
@@ -151,7 +151,8 @@ impl Loaded<'_> {
         })
     }
 
-    /// Tells by each node's name where the spec's base comes from: its path, or its URL with the digest that pins it.
+    /// Returns, by node name, where the spec's base comes from: its path, or its URL with the
+    /// digest that pins it.
     fn bases<'s>(&self, planned: &[PlannedNode<'s>]) -> Result<BTreeMap<&'s str, Lines>> {
         let nodes = || {
             planned
@@ -178,7 +179,8 @@ impl Loaded<'_> {
             .collect())
     }
 
-    /// The results are collected in order first, so that the errors are in the nodes' order.
+    /// Runs `work` on the nodes in parallel. The results are collected in order first, so that the
+    /// errors are in the nodes' order.
     fn for_each<T: Send, U: Send>(
         &self,
         nodes: impl IndexedParallelIterator<Item = T>,

@@ -20,7 +20,7 @@ pub struct Sources<'facts, 'a> {
 pub enum PackageSource<'a> {
     /// The packages stay names.
     None,
-    /// The base is not at hand, so the lock file's likeliest set is noted.
+    /// The base is not available, so the lock file's likeliest set is noted.
     Guessed,
     /// The lock file's set for this base is used, and no repository is asked.
     Locked(BaseFiles<'a>),
@@ -37,7 +37,7 @@ pub enum DownloadSource {
     Pins,
     /// What is pinned and in the cache is used.
     Cache,
-    /// What the cache lacks is downloaded, and added to the lock file.
+    /// Whatever is not cached is downloaded, and added to the lock file.
     Network,
 }
 

@@ -17,11 +17,11 @@ use super::manifest::FORMAT_VERSION;
 use super::sbom;
 use crate::node::inputs::host::file_name;
 
-/// This is enough for the manifest of a million files.
+/// The size limit for a manifest or an SBOM. It is enough for the manifest of a million files.
 const MAX_MIB: u64 = 1024;
 const REMEDY: &str = "bake it again, or pass --no-provenance";
 
-/// The provenance beside an image. A document is `None` if the image lacks it.
+/// The provenance beside an image. A document is `None` if the image does not have it.
 pub struct Carried {
     manifest: Option<Value>,
     sbom: Option<Value>,
@@ -47,7 +47,7 @@ impl Carried {
                     .map_err(|error| bad_input!("{name} is damaged: {error}; {REMEDY}"))?;
             if document["version"] != FORMAT_VERSION {
                 refuse!(
-                    "{name} is not of version {FORMAT_VERSION}; use the nodebake that baked it, or pass --no-provenance"
+                    "{name} is not in format version {FORMAT_VERSION}; use the version of nodebake that baked the image, or pass --no-provenance"
                 );
             }
             Ok(document)
@@ -58,7 +58,7 @@ impl Carried {
         })
     }
 
-    /// Refuses documents that describe other bytes than the image has.
+    /// Fails if the documents' digests do not match the image or its backing files.
     pub fn check(
         &self,
         image: &Base,
@@ -73,7 +73,7 @@ impl Carried {
             let (digest, _) = digests.of_file(&File::open(layer)?, cancellation)?;
             if !shared.iter().any(|known| known["digest"] == json!(digest)) {
                 refuse!(
-                    "{} lies over {}, which has other bytes than its manifest gives any shared image; {REMEDY}",
+                    "{} has the backing file {}, whose digest matches no shared image in the manifest; {REMEDY}",
                     image.path.display(),
                     layer.display()
                 );
@@ -90,12 +90,11 @@ impl Carried {
                 sbom::hashes(&digest),
             ),
         ] {
-            if document
-                .iter()
-                .any(|document| document.pointer(pointer) != Some(&expected))
+            if let Some(document) = document
+                && document.pointer(pointer) != Some(&expected)
             {
                 refuse!(
-                    "{} describes other bytes than {} has, as after a boot; {REMEDY}",
+                    "{} does not match the contents of {}, which may have been booted since the bake; {REMEDY}",
                     path.display(),
                     image.path.display()
                 );

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// Where the provenance of the image at `path` goes.
+/// Returns the paths of the checksum file, the manifest and the SBOM for the image at `path`.
 pub fn files(path: &Path) -> [PathBuf; 3] {
     [".sha256", ".manifest.json", ".cdx.json"].map(|suffix| {
         let mut name = path.as_os_str().to_owned();
@@ -20,7 +20,7 @@ pub fn companions(outputs: &[Vec<PathBuf>]) -> Vec<PathBuf> {
         .collect()
 }
 
-/// As `sha256sum` writes it: a line starts with a backslash if its name has an escape.
+/// Formats a line as `sha256sum` does: the line starts with a backslash if its name has an escape.
 pub(super) fn checksum_line(hex: &str, path: &Path) -> Vec<u8> {
     let name = path.file_name().unwrap_or_default().as_bytes();
     let escaped = name.iter().flat_map(|byte| match byte {

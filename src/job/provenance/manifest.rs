@@ -16,7 +16,8 @@ use crate::node::provider::Platform;
 
 pub const FORMAT_VERSION: u32 = 1;
 
-/// What grows with the Plan is no `Value`, which would take kilobytes for each file.
+/// The manifest's document. The parts that grow with the Plan are structs, as a JSON `Value` would
+/// take kilobytes for each file.
 #[derive(Serialize)]
 struct Manifest<'a> {
     #[serde(flatten)]
@@ -31,7 +32,7 @@ struct Inputs {
     files: Vec<Named>,
 }
 
-/// A file's folder belongs to the machine that baked it, and so is left out.
+/// A file in the manifest. Its folder is specific to the machine that baked it, and so is left out.
 #[derive(Serialize)]
 struct Named {
     name: String,
@@ -120,7 +121,8 @@ fn platform(bake: &Bake, node: &Node) -> Option<Value> {
     })
 }
 
-/// A secret gets no digest, as a short one could be guessed from it.
+/// Describes one entry of the Plan. A secret gets no digest, as a short secret could be guessed
+/// from its digest.
 fn describe<'a>(plan: &Plan, entry: &'a Entry, digests: &Digests) -> Result<Listed<'a>> {
     let mut description = Description::of(entry);
     let mut measure = None;

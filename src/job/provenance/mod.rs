@@ -62,7 +62,7 @@ pub fn draft(
     {
         report.warn(Warning::new(
             "the SBOM",
-            format!("it lacks the base's packages: {gap}"),
+            format!("it does not list the base's packages: {gap}"),
             "scan the image with another tool to list them",
         ));
     }

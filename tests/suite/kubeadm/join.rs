@@ -14,9 +14,16 @@ use crate::boot::roots;
 use crate::boot::site::{GATEWAY, Site};
 use crate::support::{Project, Run};
 
+/// The byte offset of the root partition in the baked disk.
+const ROOT_PARTITION_OFFSET: u64 = 1 << 20;
+
+/// The length of a machine ID, without its newline. An SSH host key is longer.
+const MACHINE_ID_LEN: usize = 32;
+
 const fn host(name: &'static str, address: &'static str) -> Host<'static> {
     Host {
         name,
+        // systemd-nspawn gives this name to the container's end of its veth pair.
         interface: "host0",
         address,
         gateway: GATEWAY,
@@ -38,17 +45,32 @@ fn plant_seed(project: &Project, disk: &Path, files: [(&str, String); 3]) {
     project.write("commands", commands);
     let mut debugfs = Command::new("debugfs");
     debugfs.args(["-w", "-f", "commands"]);
-    debugfs.arg(format!("{}?offset=1048576", disk.display()));
+    debugfs.arg(format!("{}?offset={ROOT_PARTITION_OFFSET}", disk.display()));
     debugfs.current_dir(project.root()).succeeds();
 }
 
-/// Waits for the seed's script to end, and returns what it printed.
-fn kubeadm_output(node: &Container) -> String {
+/// Waits for the seed's script to end, asserts that kubeadm succeeded, and returns its output.
+fn wait_for_kubeadm_success(node: &Container) -> String {
     const LOG: &str = "/var/log/cloud-init-output.log";
     let wait = format!("until grep -qsE \"^kubeadm (succeeded|failed)\" {LOG}; do sleep 1; done");
     let output = node.shell(&format!("timeout 600 sh -c '{wait}'; cat {LOG}"));
     assert!(output.stdout.contains("kubeadm succeeded"), "{output}");
     output.stdout
+}
+
+/// Asserts that each clone has its own machine ID and SSH host key. The check of the length rules
+/// out empty output.
+fn assert_identities_differ(clones: [&Container; 2]) {
+    for command in [
+        "cat /etc/machine-id",
+        "cat /etc/ssh/ssh_host_ed25519_key.pub | cut -d' ' -f2",
+    ] {
+        let [one, other] = clones.map(|node| node.shell(command).stdout);
+        assert!(
+            one.len() > MACHINE_ID_LEN && one != other,
+            "{command}: {one}, {other}"
+        );
+    }
 }
 
 #[test(tier = Kubeadm, needs = [machine::NEEDS, Tool("systemd-nspawn"), Tool("debugfs")])]
@@ -61,7 +83,8 @@ fn one_clone_starts_a_cluster_and_another_joins_it() {
     }));
     let registration = json!({"ignorePreflightErrors": ["SystemVerification", "Swap"]});
     let mut init = CONTROL_PLANE.init(&registration);
-    // The size of the connection table is machine-wide.
+    // The size of the connection table is machine-wide, so a container cannot set it.
+    // A size of 0 tells kube-proxy to leave it alone.
     init.push(json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
         "oomScoreAdj": 0, "conntrack": {"maxPerCore": 0, "min": 0},
@@ -77,36 +100,33 @@ fn one_clone_starts_a_cluster_and_another_joins_it() {
     });
 
     let image = machine::bake(&project, "capi.raw");
-    let [first, second] = ["first", "second"].map(|name| roots::clone(&image, name));
-    plant_seed(&project, &first, CONTROL_PLANE.seed("init", &init));
-    plant_seed(&project, &second, WORKER.seed("join", &[join]));
+    let [init_disk, join_disk] = ["first", "second"].map(|name| roots::clone(&image, name));
+    plant_seed(&project, &init_disk, CONTROL_PLANE.seed("init", &init));
+    plant_seed(&project, &join_disk, WORKER.seed("join", &[join]));
 
-    let site = Site::create();
+    let network = Site::create();
     let started = Instant::now();
-    let first = Container::boot(&site, "first", first, None);
-    let second = Container::boot(&site, "second", second, None);
-    let kubeconfig = machine::kubeconfig(&kubeadm_output(&first));
+    // The seeds set static addresses, so neither container needs a DHCP lease.
+    let no_lease = None;
+    let control_plane = Container::boot(&network, "first", init_disk, no_lease);
+    let worker = Container::boot(&network, "second", join_disk, no_lease);
+    let kubeconfig = machine::kubeconfig(&wait_for_kubeadm_success(&control_plane));
     println!("{:>4} s  kubeadm init ended", started.elapsed().as_secs());
-    kubeadm_output(&second);
+    wait_for_kubeadm_success(&worker);
     println!("{:>4} s  kubeadm join ended", started.elapsed().as_secs());
 
-    let api = Api::with_kubeconfig(&site, &project, MINOR, &kubeconfig);
+    let api = Api::with_kubeconfig(&network, &project, MINOR, &kubeconfig);
     api.wait_for_nodes(&["first", "second"]);
     api.route_pods();
     machine::run_pods(&api, "first", "second");
     let taints = api.kubectl("get node second --output=jsonpath={.spec.taints[*].key}");
     assert_eq!(taints.stdout, "example.org/baked");
 
-    for command in [
-        "cat /etc/machine-id",
-        "cat /etc/ssh/ssh_host_ed25519_key.pub | cut -d' ' -f2",
-    ] {
-        let [one, other] = [&first, &second].map(|node| node.shell(command).stdout);
-        assert!(one.len() > 32 && one != other, "{command}: {one}, {other}");
-    }
+    assert_identities_differ([&control_plane, &worker]);
+    // `machine::lab_project` names `builder` as the build user, whom sysprep must remove.
     let traces = "grep -rs builder /etc/passwd /etc/shadow /etc/sudoers.d; ls -d /home/builder";
-    assert_eq!(second.shell(traces).stdout, "");
-    let failed = second.shell("systemctl --failed --no-legend").stdout;
-    let log = second.shell("grep -A8 WARNING /var/log/cloud-init.log");
+    assert_eq!(worker.shell(traces).stdout, "");
+    let failed = worker.shell("systemctl --failed --no-legend").stdout;
+    let log = worker.shell("grep -A8 WARNING /var/log/cloud-init.log");
     assert_eq!(failed, "", "{log}");
 }

@@ -1,4 +1,5 @@
-//! These tests run `nodebake-site` with the base's own useradd and store of CAs.
+//! These tests run `nodebake-site` on the base, to check the users, trusted CAs and proxy
+//! settings that it applies.
 
 use serde_json::json;
 
@@ -10,13 +11,16 @@ use crate::init_systems::guest::{Guest, project};
 
 const HASH: &str = "$6$salt$IxDD3jeSOb5eB1CX5LBsqZFVkJdido3OUILO5Ifz5iwMuTS4XMS130MTSuDDl3aCI6WouIL9AjRbLCelDCy.g.";
 
+/// The name that [`project`] gives to the node under test.
+const NODE: &str = "n";
+
 /// Renders the node again and unpacks the files over the guest, as an update would.
-/// It removes only the earlier users, kernel arguments and CAs.
+/// tar deletes nothing, so the old files of users, kernel arguments and CAs are removed first.
 pub fn rerender(guest: &Guest) {
     guest.0.ok(&[
         "render",
         "-n",
-        "n",
+        NODE,
         "--skip-tags=artifacts",
         "--force",
         "-o",
@@ -35,9 +39,11 @@ fn users_come_change_and_go_beside_those_of_the_base() {
         "debian": {"sshKeys": [format!("from=\"10.*\" {KEY}")], "shell": "/bin/sh"},
     });
     let guest = Guest::new(json!({"address": "10.77.0.21", "users": users}));
+    // The base already has the user `debian`, with the password hash `kept` and the SSH key
+    // `theirs`. Both must survive.
     guest.succeeds("useradd -m -p kept debian; su debian -c 'mkdir ~/.ssh; printf theirs >~/.ssh/authorized_keys'; mkdir -p /etc/ssh; echo 'UsePAM yes' >/etc/ssh/sshd_config");
-    let look = "nodebake-site >&2; id ops; grep -E '^(ops|debian):' /etc/shadow /etc/passwd; tail -n 9 /home/*/.ssh/* /etc/ssh/sshd_config; stat -c '%U %a' /home/ops/.ssh/*";
-    let first = guest.succeeds(look);
+    let apply_and_show = "nodebake-site >&2; id ops; grep -E '^(ops|debian):' /etc/shadow /etc/passwd; tail -n 9 /home/*/.ssh/* /etc/ssh/sshd_config; stat -c '%U %a' /home/ops/.ssh/*";
+    let first = guest.succeeds(apply_and_show);
     assert_has(
         &first,
         &[
@@ -52,7 +58,9 @@ fn users_come_change_and_go_beside_those_of_the_base() {
             "PasswordAuthentication no\nUsePAM",
         ],
     );
-    assert_eq!(guest.succeeds(look), first);
+    // A second run changes nothing.
+    assert_eq!(guest.succeeds(apply_and_show), first);
+    // No world-readable file holds the password hash. The pattern is a piece of `HASH`.
     assert!(
         !guest
             .succeeds("grep -rlF 'IxDD3jeSOb5' /etc /var /usr/local/bin | xargs stat -c %a")
@@ -60,21 +68,22 @@ fn users_come_change_and_go_beside_those_of_the_base() {
     );
 
     roots::amend(&guest.0, |spec| {
-        spec["nodes"]["n"]["users"] = json!({"ops": {"groups": ["adm"]}})
+        spec["nodes"][NODE]["users"] = json!({"ops": {"groups": ["adm"]}})
     });
     rerender(&guest);
-    let second = guest.succeeds(look);
+    let second = guest.succeeds(apply_and_show);
     assert_has(&second, &["(adm)", "ops:*:", "debian:kept:", "theirs"]);
     assert!(
         !second.contains("on-call") && !second.contains("ssh-ed25519"),
         "{second}"
     );
 
+    // A user who leaves the spec is expired, not deleted. The base's own user stays active.
     guest.succeeds("rm /etc/nodebake/users/ops; nodebake-site; chage -l ops | grep 'Account expires.*1970'; chage -l debian | grep 'Account expires.*never'");
 }
 
 #[test(needs = [Guest::NEEDS])]
-fn a_link_in_a_home_leads_root_nowhere() {
+fn keys_are_not_written_through_a_symlinked_ssh_directory() {
     let guest = Guest::new(
         json!({"address": "10.77.0.21", "users": {"a": {"sshKeys": KEY}, "b": {"sshKeys": KEY}}}),
     );
@@ -92,6 +101,8 @@ fn cas_in_any_form_are_trusted_until_they_leave_the_spec() {
     ["a", "b", "c"]
         .into_iter()
         .for_each(|name| new_ca(&project, name));
+    // bundle.pem is as Windows might save it, in UTF-16 with CRLF, and holds a stray private key.
+    // c.cer is in DER form.
     sh(
         &project,
         "cat a.pem a.key b.pem | sed 's/$/\\r/' | iconv -t UTF-16 >bundle.pem; openssl x509 -in c.pem -outform der -out c.cer",
@@ -104,7 +115,7 @@ fn cas_in_any_form_are_trusted_until_they_leave_the_spec() {
     let trusted = "nodebake-site >&2; for it in a b c; do if openssl verify -no-CApath -no-CAstore -CAfile /etc/ssl/certs/ca-certificates.crt /$it.pem >&2; then printf $it; fi; done";
     assert_eq!(guest.succeeds(trusted), "abc");
     roots::amend(&guest.0, |spec| {
-        spec["nodes"]["n"]["trustedCas"] = json!("c.cer")
+        spec["nodes"][NODE]["trustedCas"] = json!("c.cer")
     });
     rerender(&guest);
     assert_eq!(guest.succeeds(trusted), "c");
@@ -122,19 +133,22 @@ fn apt_and_dnf_get_the_proxy_and_only_root_its_password() {
             "Proxy::repo.example.org \"DIRECT\"",
         ],
     );
+    // 10.77.0.11 is the control plane that `project` adds. 10.233.0.0/17 is the default service and
+    // pod subnets, merged.
     assert_eq!(
         guest.succeeds(". /etc/nodebake/proxy.env; echo \"$HTTPS_PROXY $no_proxy\""),
         format!(
-            "{url} localhost,127.0.0.0/8,::1,169.254.0.0/16,10.77.0.11,10.77.0.21,10.233.0.0/17,.cluster.local,.svc,n,repo.example.org,.example.net\n"
+            "{url} localhost,127.0.0.0/8,::1,169.254.0.0/16,10.77.0.11,10.77.0.21,10.233.0.0/17,.cluster.local,.svc,{NODE},repo.example.org,.example.net\n"
         )
     );
     roots::amend(&guest.0, |spec| {
-        spec["nodes"]["n"]["osFamily"] = json!("redhat")
+        spec["nodes"][NODE]["osFamily"] = json!("redhat")
     });
     rerender(&guest);
-    let settled = guest.succeeds("mkdir /etc/dnf; printf '[main]\\nbest=1\\n' >/etc/dnf/dnf.conf; nodebake-site; nodebake-site; cat /etc/dnf/dnf.conf");
+    // The second run must not add the proxy again.
+    let after_two_runs = guest.succeeds("mkdir /etc/dnf; printf '[main]\\nbest=1\\n' >/etc/dnf/dnf.conf; nodebake-site; nodebake-site; cat /etc/dnf/dnf.conf");
     assert_eq!(
-        settled,
+        after_two_runs,
         format!("[main]\n# nodebake\nproxy={url}\nbest=1\n")
     );
     assert_eq!(

@@ -16,7 +16,7 @@ use crate::node::inputs::host::unreadable;
 pub fn prepare(item: &Item, chart: &str) -> Result<Prepared> {
     let source = &item.source;
     let place = &item.place;
-    let release = source.release.as_deref().unwrap_or(own_name(chart));
+    let release = source.release.as_deref().unwrap_or(chart_name(chart));
     let is_remote = source.repository.is_some() || chart.contains("://");
     let path = match &source.version {
         Some(version) if is_remote => {
@@ -30,7 +30,7 @@ pub fn prepare(item: &Item, chart: &str) -> Result<Prepared> {
             refuse!("{place}: a chart that is downloaded needs its `version`; add it")
         }
         Some(_) => refuse!(
-            "{place}: `version` is for a chart in a `repository` or at an oci:// address; add that, or remove it"
+            "{place}: `version` is for a chart in a `repository` or at an oci:// address; add the repository, or remove `version`"
         ),
         None => item.spec.host_path(chart),
     };
@@ -73,7 +73,7 @@ pub fn kubernetes_version(item: &Item) -> String {
     format!("{major}.{minor}.{patch}")
 }
 
-/// The text of each file of values, the lowest first.
+/// Returns the text of each values file. Later files override earlier ones.
 fn values_files(item: &Item) -> Result<Vec<String>> {
     let mut texts: Vec<String> = item.own_values.iter().map(Value::to_string).collect();
     for path in item.source.values_files.iter() {
@@ -100,14 +100,15 @@ fn values_files(item: &Item) -> Result<Vec<String>> {
         .is_some_and(|host| host == "auto")
     {
         refuse!(
-            "{}: `k8sServiceHost: auto` has Helm ask a running cluster, and none runs at a bake; set `cluster.networkPlugin: cilium`, which fills it in, or give the API's address",
+            "{}: `k8sServiceHost: auto` makes Helm query a running cluster, but there is none during a bake; set `cluster.networkPlugin: cilium`, which fills it in, or give the API's address",
             item.place
         );
     }
     Ok(texts)
 }
 
-/// Helm reads YAML 1.1, in which `0400` is octal.
+/// Converts the numbers that were written with a leading zero, as Helm reads YAML 1.1, in which
+/// `0400` is octal.
 fn read_octal_numbers(written: &Tree, value: &mut Value) {
     match (&written.kind, value) {
         (Kind::Scalar { text, .. }, number @ Value::Number(_)) if text.starts_with('0') => {
@@ -131,8 +132,8 @@ fn read_octal_numbers(written: &Tree, value: &mut Value) {
     }
 }
 
-/// An archive is named `NAME-VERSION.tgz`.
-fn own_name(chart: &str) -> &str {
+/// Returns a chart's name from its path or URL. An archive is named `NAME-VERSION.tgz`.
+fn chart_name(chart: &str) -> &str {
     let last = chart
         .trim_end_matches('/')
         .rsplit('/')

@@ -65,7 +65,7 @@ pub fn at_path(item: &Item, root: &Path) -> Result<Vec<Addon>> {
     addons.retain(|addon| !addon.objects.is_empty());
     if addons.is_empty() {
         let cause = format!("{} holds no Kubernetes object", root.display());
-        let remedy = "put .yaml, .yml or .json manifests there, or remove this";
+        let remedy = "put .yaml, .yml or .json manifests there, or remove this add-on";
         item.report.warn(Warning::new(&item.place, cause, remedy));
     }
     Ok(addons)

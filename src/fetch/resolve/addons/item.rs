@@ -70,7 +70,7 @@ impl<'a> Item<'a> {
             .map_err(|error| bad_input!("{}: {error}", self.place))
     }
 
-    /// `source` names the text in messages.
+    /// Parses manifests into an add-on. `source` names the text in messages.
     pub fn parsed(&self, name: &str, source: &str, text: String) -> Result<Addon> {
         let source = format!("{}: {source}", self.place);
         let objects = manifests::objects(&manifest::documents(&text, &source)?)?;
@@ -80,7 +80,7 @@ impl<'a> Item<'a> {
         })
     }
 
-    /// Stands for an add-on that needs a download which is not at hand.
+    /// Returns a placeholder for an add-on whose download is not in the cache.
     pub fn absent(&self, name: &str, remote: Remote) -> Addon {
         self.addon(name, Manifest::Remote(remote.name))
     }
@@ -96,7 +96,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// Returns the downloaded file, or `None` if the cache lacks it and the command downloads
+    /// Returns the downloaded file, or `None` if it is not cached and the command downloads
     /// nothing.
     pub fn download(&self, remote: &Remote) -> Result<Option<PathBuf>> {
         let needed = BTreeSet::from([NeededDownload::Addon(remote.clone())]);

@@ -1,7 +1,8 @@
 //! A kustomization, built by the real `kustomize`.
 //!
-//! kustomize would download remote resources and charts anew each time. So they are downloaded and
-//! locked first, and it builds a copy of the folders in which they are files.
+//! kustomize would download remote resources and charts again on every build. So nodebake downloads
+//! and locks them first, and kustomize builds a copy of the folders that refers to the downloaded
+//! files.
 
 use std::ffi::OsString;
 use std::fs;
@@ -30,14 +31,14 @@ const MAX_FOLDERS: usize = 500;
 /// The subfolder in which a copied kustomization finds its charts.
 const CHART_HOME: &str = ".charts";
 
-/// Copies a kustomization and those that it takes in. Their other files become links.
+/// Copies a kustomization and those that it includes. Their other files become links.
 struct Copier<'a> {
     item: &'a Item<'a>,
     root: &'a Path,
     folders: usize,
     downloads: usize,
-    /// The first download that is not at hand.
-    lacking: Option<Remote>,
+    /// The first download that is not in the cache.
+    first_missing: Option<Remote>,
     has_charts: bool,
 }
 
@@ -64,11 +65,11 @@ pub fn prepare(item: &Item, target: &str) -> Result<Prepared> {
         root: scratch.path(),
         folders: 0,
         downloads: 0,
-        lacking: None,
+        first_missing: None,
         has_charts: false,
     };
     let copy = copier.copy(&folder)?;
-    if let Some(remote) = copier.lacking {
+    if let Some(remote) = copier.first_missing {
         return read(item.absent(NAME, remote));
     }
     let mut arguments: Vec<OsString> = vec!["build".into()];
@@ -117,7 +118,7 @@ impl Copier<'_> {
         self.folders += 1;
         if self.folders > MAX_FOLDERS {
             refuse!(
-                "{place}: it takes in more than {MAX_FOLDERS} kustomizations; see whether {shown} takes in itself"
+                "{place}: it includes more than {MAX_FOLDERS} kustomizations; check whether {shown} includes itself"
             );
         }
         let copy = self.root.join(self.folders.to_string());
@@ -164,7 +165,8 @@ impl Copier<'_> {
         Ok(name)
     }
 
-    /// kustomize looks for a chart in its home before it asks the repository.
+    /// Puts the charts of `helmCharts` into the copy's chart folder, where kustomize looks before
+    /// it asks the repository.
     fn copy_charts(
         &mut self,
         settings: &mut Value,
@@ -225,7 +227,7 @@ impl Copier<'_> {
         self.downloads += 1;
         let file = self.item.download(&remote)?;
         if file.is_none() {
-            self.lacking.get_or_insert(remote);
+            self.first_missing.get_or_insert(remote);
         }
         Ok(file)
     }

@@ -106,14 +106,15 @@ fn add_defined_apis(addons: &[Addon], apis: &mut Apis) {
     apis.extend(objects.flat_map(|object| object.defined_apis()));
 }
 
-/// What a chart gave before every add-on's CRDs were known.
+/// A chart's output from before every add-on's CRDs were known.
 struct FirstRendering {
     /// How many APIs the chart was told of.
     known_apis: usize,
     text: String,
 }
 
-/// Each chart is told of the CRDs of all the add-ons, so a first rendering is made to learn those.
+/// Reads or renders each source. Every chart is told of the CRDs of all the add-ons, so the charts
+/// are rendered once beforehand to find those CRDs.
 fn read_items(items: &[Item], apis: &mut Apis) -> Result<Vec<Addon>> {
     let mut faults = Faults::default();
     let mut prepared = Vec::new();
@@ -157,7 +158,8 @@ fn read_items(items: &[Item], apis: &mut Apis) -> Result<Vec<Addon>> {
     faults.check().map(|()| all)
 }
 
-/// A chart's namespace is made only if no add-on has it, as a bare Namespace would undo that one's labels.
+/// Adds a Namespace object for each chart's namespace, unless an add-on defines it already, as a
+/// bare Namespace would remove that definition's labels.
 fn add_namespaces(addons: &mut [Addon]) -> Result<()> {
     let objects = addons.iter().flat_map(|addon| &addon.objects);
     let defined = objects
