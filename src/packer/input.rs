@@ -63,7 +63,7 @@ impl Input {
                 "the artifact from {from} has no files, and so no disk to bake; use a builder that leaves a disk image on this machine, such as qemu, or name an image with the `artifice` post-processor"
             ),
             [] => refuse!(
-                "the artifact from {from} has no raw, qcow2, vmdk or vhdx disk among {}; put nodebake before any post-processor that compresses or archives the disk",
+                "the artifact from {from} has no raw, qcow2, vmdk, vhd or vhdx disk among {}; put nodebake before any post-processor that compresses or archives the disk",
                 list(&self.files)
             ),
             _ => refuse!(

@@ -33,7 +33,9 @@ pub fn findings(survey: &Survey, outline: &Outline) -> Result<Vec<Finding>> {
 
 fn of_action(survey: &Survey, outline: &Outline, action: &Action) -> Result<Vec<Finding>> {
     let changes = match rootfs::changes(survey.fs, &outline.plan, &[action]) {
-        Err(error) if error.is::<BadInput>() => return Ok(vec![Finding::new("the image", error)]),
+        Err(error) if error.is::<BadInput>() => {
+            return Ok(vec![Finding::new("the image", format!("{error:#}"))]);
+        }
         changes => changes?,
     };
     let spared = outline.unresolved.iter().filter_map(Unresolved::claim);

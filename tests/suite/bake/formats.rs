@@ -177,7 +177,7 @@ fn an_export_gives_the_same_bytes_on_any_processors_and_carries_its_provenance()
         &project,
         &mut stale,
         2,
-        "describes other bytes than w1.qcow2 has",
+        "does not match the contents of w1.qcow2",
     );
     sh(&project, "rm w1.qcow2.manifest.json");
     stale.succeeds();
@@ -214,7 +214,10 @@ fn what_cannot_be_made_is_refused_before_the_work() {
         ("-n w1 -o o.vhd --size 2T", "holds at most 2040 GiB"),
         ("-n w1 -o o.qcow2 -o o.ova --thin", "qcow2 only"),
         ("-n w1 -o o.raw -o ./o.raw", "twice"),
-        ("-n w1 -o o.raw -o new/o.vhd", "put all outputs of a run in one folder"),
+        (
+            "-n w1 -o o.raw -o new/o.vhd",
+            "put all outputs of a run in one folder",
+        ),
         ("--all -o a -o b", "list the formats in --format"),
     ] {
         let mut command = bake(&project, &format!("--base base.raw {arguments}"));

@@ -328,7 +328,7 @@ fn a_bundle_is_made_only_for_a_linux_node_of_a_cluster_that_has_a_state() {
     project.ok(&["certs", "issue"]);
     assert_has(
         &refused(&["--node=win", "-o", "x.tar"]),
-        &["takes no update"],
+        &["cannot be updated in place"],
     );
     assert_has(
         &refused(&["--node=w1", "-o", "x.zip"]),

@@ -187,7 +187,10 @@ fn recovery_is_refused_while_a_member_may_have_newer_data() {
             [Stalled(ALL), Off],
             "no answer from https://10.77.0.12:2380",
         ),
-        ([Stalled(&[1]), Waiting], "this node is not a member of the cluster"),
+        (
+            [Stalled(&[1]), Waiting],
+            "this node is not a member of the cluster",
+        ),
     ] {
         member.set_peers(peers);
         assert_has(&member.shell("nodebake-etcd recover").stderr, &[cause]);

@@ -55,7 +55,7 @@ fn ctrl_c_ends_a_stalled_download() {
             .succeeds();
         let said = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
         assert!(
-            said.contains("cancelled") && !said.contains("cut short"),
+            said.contains("cancelled") && !said.contains("download was interrupted"),
             "{said}"
         );
     }

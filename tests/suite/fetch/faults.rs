@@ -72,7 +72,7 @@ fn a_cut_download_resumes_or_starts_again() {
         second
             .into_iter()
             .for_each(|fault| server.fail("kubelet", fault));
-        assert_says(&site.exits(0, &FETCH), &["cut short"]);
+        assert_says(&site.exits(0, &FETCH), &["download was interrupted"]);
         let ranges: Vec<_> = server
             .requests("kubelet")
             .iter()
@@ -256,10 +256,13 @@ fn a_release_archive_cannot_reach_outside_or_expand_without_bound() {
         (gzip(link.as_bytes(), 1), "holds no `crictl`"),
         (
             gzip(&tar(&[("crictl", vec![0; 2 << 20])]), 6),
-            "expands more than",
+            "expands to more than",
         ),
-        (gzip(&tar(&[("crictl", crictl())])[..600], 1), "cut short"),
-        (b"<html>".to_vec(), "not a whole .tar.gz"),
+        (
+            gzip(&tar(&[("crictl", crictl())])[..600], 1),
+            "is truncated",
+        ),
+        (b"<html>".to_vec(), "not a complete .tar.gz"),
     ] {
         let _ = fs::remove_file(site.project.path("nodebake.lock"));
         site.mirror

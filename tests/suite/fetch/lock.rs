@@ -135,7 +135,7 @@ fn a_bundle_gives_the_same_bytes_with_the_servers_stopped() {
     assert_says(
         &stderr,
         &[
-            "bundle.tar lacks",
+            "bundle.tar is missing these downloads",
             "linux/arm64/kubelet",
             "pause:3.10.1 for linux/arm64",
         ],
@@ -152,12 +152,12 @@ fn a_damaged_bundle_is_refused() {
     flipped[4096] ^= 1;
     let index = members(&site.project.path("bundle.tar"))["bundle.toml"].clone();
     for (bytes, cause) in [
-        (whole[..4096].to_vec(), "not a whole bundle"),
+        (whole[..4096].to_vec(), "not a complete bundle"),
         (flipped, "its digest is"),
-        (Vec::new(), "not a whole bundle"),
+        (Vec::new(), "not a complete bundle"),
         (
             tar(&[("bundle.toml", index), ("../x", kubelet())]),
-            "not a whole bundle",
+            "not a complete bundle",
         ),
         (
             tar(&[("bundle.toml", b"version = 4".to_vec())]),

@@ -135,7 +135,7 @@ fn a_pull_survives_cuts_and_errors_but_never_a_wrong_digest() {
     relay.fail(&layer, answer(500));
     assert_says(
         &site.exits(0, &["fetch", "--tags", "images"]),
-        &["429", "500", "cut short"],
+        &["429", "500", "download was interrupted"],
     );
     assert!(
         relay

@@ -40,7 +40,10 @@ fn a_package_that_cannot_be_installed_is_refused() {
         (json!({"packages": "gone.deb"}), "cannot read"),
         (json!({"packages": "page.deb"}), "is not a .deb or .rpm"),
         (json!({"packages": "empty"}), "holds no .deb or .rpm"),
-        (json!({"packages": ["debs", "c.rpm"]}), "of the kind that the base uses"),
+        (
+            json!({"packages": ["debs", "c.rpm"]}),
+            "of the kind that the base uses",
+        ),
         (json!({"packages": "debs", "osFamily": "redhat"}), "redhat"),
     ] {
         let message = with_files(node).refused(&["plan"]);

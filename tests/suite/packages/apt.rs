@@ -171,7 +171,10 @@ fn nothing_of_the_base_runs_here_and_its_sources_name_no_file_of_this_machine() 
         put etc/apt/mirrors/local.list file:{here}/site/flat
         put etc/apt/sources.list 'deb [trusted=yes] file:{here}/site/flat /\ndeb [trusted=yes] mirror+file:/etc/apt/mirrors/local.list /'"#
     ));
-    site.assert_refused("{install: [tool]}", &["passed over", "no package `tool`"]);
+    site.assert_refused(
+        "{install: [tool]}",
+        &["a repository is skipped", "no package `tool`"],
+    );
     site.stock.change(&format!(
         "put etc/apt/sources.list 'deb [signed-by={here}/other.asc] {}/flat /'",
         site.server.url()

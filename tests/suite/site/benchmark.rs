@@ -26,6 +26,7 @@ const FAULTS: &[(&str, &str)] = &[
     ("1.1.15", "chmod 644 kube-scheduler-kubeconfig.yaml"), ("1.1.16", "chown 5 kube-scheduler-kubeconfig.yaml"),
     ("1.1.17", "chmod 644 $manager-kubeconfig.yaml"), ("1.1.18", "chown 5 $manager-kubeconfig.yaml"),
     ("1.1.19", "chown 5 ssl/admin.pem"), ("1.1.20", "chmod 664 ssl/etcd-ca.pem"), ("1.1.21", "chmod 640 ssl/ca-key.pem"),
+    ("1.1.21", "mv ssl real; ln -s real ssl; chmod 640 real/ca-key.pem"),
     ("1.2.1", "flag $api anonymous-auth"),
     ("1.2.2", "flag $api token-auth-file /tokens"),
     ("1.2.3 1.2.9 1.2.11 1.2.14", "flag $api enable-admission-plugins"),

@@ -14,7 +14,10 @@ fn assert_misuse_of_an_encrypted_state_is_refused(project: &Project) {
     refused(
         project,
         "plan --identity wrong",
-        &[".nodebake/state.age", "the key in wrong does not decrypt it"],
+        &[
+            ".nodebake/state.age",
+            "the key in wrong does not decrypt it",
+        ],
     );
     refused(
         project,

@@ -109,11 +109,10 @@ fn pki(survey: &Survey) -> Result<Vec<PathBuf>, NotRun> {
     let Some(folder) = certificate.as_deref().and_then(Path::parent) else {
         return Ok(Vec::new());
     };
-    let below = Walk::below(survey.fs, folder)?
-        .reversed()
-        .collect_bounded(folder)?;
     let mut paths = vec![folder.to_owned()];
-    paths.extend(below.into_iter().map(|visited| visited.real));
+    for visited in Walk::below(survey.fs, folder)?.reversed() {
+        paths.push(visited?.real);
+    }
     Ok(paths)
 }
 

@@ -199,7 +199,7 @@ fn export_holds_a_thin_images_shared_layers_to_its_manifest() {
     stock.sh("qemu-io -c 'write -P 0x41 60M 64k' fleet/shared/*-all.qcow2");
     assert_has(
         &stock.0.refused(&export),
-        &["-all.qcow2, which has other bytes"],
+        &["-all.qcow2, whose digest matches no shared image"],
     );
 }
 
